@@ -1,0 +1,152 @@
+/* The vocabulary that workers and the aggregator share: errors, columns and results. */
+#ifndef MUSTER_TYPES_H
+#define MUSTER_TYPES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Every call that can fail returns 0 or one of these. They also travel on the wire. */
+enum muster_status {
+    MUSTER_OK = 0,
+    MUSTER_E_INVALID = -1,      /* a bad argument, or a call out of order */
+    MUSTER_E_LIMIT = -2,        /* past one of the limits in docs/limits.md */
+    MUSTER_E_NO_MEMORY = -3,    /* here or in the aggregator */
+    MUSTER_E_TIMEOUT = -4,      /* the message says what was being waited for */
+    MUSTER_E_INTERRUPTED = -5,  /* the caller's `interrupted` hook ended a wait */
+    MUSTER_E_DISCONNECTED = -6, /* the aggregator cannot be reached, or has lost this worker */
+    MUSTER_E_DENIED = -7,       /* the token is missing or wrong */
+    MUSTER_E_PROTOCOL = -8,     /* the peer sent something malformed */
+    MUSTER_E_MISMATCH = -9,     /* ranks or pushes disagree on a column or an option */
+    MUSTER_E_INCOMPLETE = -10,  /* ranks or rows are missing */
+    MUSTER_E_CONFLICT = -11,    /* rows with one key differ */
+    MUSTER_E_SUPERSEDED = -12,  /* a newer launch, or process, has taken this one's place */
+    MUSTER_E_NOT_FOUND = -13,   /* no such dataset, column or metric */
+    MUSTER_E_UNSUPPORTED = -14, /* this build or this machine cannot do it */
+    MUSTER_E_SYSTEM = -15,      /* a system call failed */
+};
+
+/* Filled in when a call fails. The message names the cause and, where there is one, the cure. */
+struct muster_error {
+    int code;
+    char message[1020];
+};
+
+enum muster_type {
+    /* No values: every row is missing or, if ndim > 0, empty. Fits a column of any type. */
+    MUSTER_NULL = 0,
+    MUSTER_BOOL, /* one byte; zero is false */
+    MUSTER_I8,
+    MUSTER_I16,
+    MUSTER_I32,
+    MUSTER_I64,
+    MUSTER_U8,
+    MUSTER_U16,
+    MUSTER_U32,
+    MUSTER_U64,
+    MUSTER_F16,
+    MUSTER_BF16,
+    MUSTER_F32,
+    MUSTER_F64,
+    MUSTER_TEXT, /* UTF-8, which may hold NUL */
+    MUSTER_BYTES,
+    MUSTER_JSON, /* text holding one JSON value, for rows that no tensor can describe */
+    /* The parent of the columns named "<name>.*". It has no values, so it needs pushing only to
+     * say, with `valid`, that some rows have no dict at all. */
+    MUSTER_DICT,
+};
+
+enum muster_column_flag {
+    MUSTER_RAGGED = 1 << 0, /* `shape` holds ndim sizes for each row */
+    MUSTER_REPEAT = 1 << 1, /* the buffers hold one row, which stands for every row */
+    MUSTER_WIDEN = 1 << 2,  /* MUSTER_I64 that becomes floating point if other pushes are */
+    MUSTER_DEVICE = 1 << 3, /* `data` is a CUDA device pointer; other buffers are on the host */
+};
+
+#define MUSTER_MAX_DIMS 8
+
+/* One column of a batch of rows. A column of scalars needs only the first three members. */
+struct muster_column {
+    /* Dots nest: "scores.dice" is the key "dice" of the dict "scores". A backslash takes the dot
+     * or backslash after it literally. */
+    const char *name;
+    uint32_t type;          /* enum muster_type */
+    const void *data;       /* every row's elements, back to back in row-major order */
+    uint32_t flags;         /* enum muster_column_flag */
+    uint32_t ndim;          /* dimensions of one row; 0 for scalars */
+    const int64_t *shape;   /* ndim sizes, or rows * ndim of them with MUSTER_RAGGED */
+    const int64_t *offsets; /* text, bytes, JSON: element i is data[offsets[i]..offsets[i + 1]) */
+    const uint8_t *valid;   /* NULL, or a byte a row: 0 marks it missing. It keeps its place. */
+    uint64_t reserved[2];   /* zero */
+};
+
+/* A metric to compute at the seal, such as {"auc", "auroc(score, label)"}. */
+struct muster_metric_spec {
+    const char *name;
+    const char *expression;
+};
+
+/* What to do when rows with one key differ. */
+enum muster_on_conflict {
+    MUSTER_CONFLICT_AUTO = 0, /* an error only if there are more than padding could explain */
+    MUSTER_CONFLICT_WARN,
+    MUSTER_CONFLICT_ERROR,
+};
+
+/* One column of an assembled dataset. A dict comes before the columns in it. */
+struct muster_field {
+    const char *name;
+    uint32_t type;
+    uint32_t ndim;
+    int64_t shape[MUSTER_MAX_DIMS]; /* -1 where the size varies by row */
+    int32_t parent;                 /* the index of the dict that holds it, or -1 */
+    bool has_missing;
+    uint64_t reserved[2];
+};
+
+/* One number or array that a metric produced. */
+struct muster_value {
+    const char *part;  /* "" for the metric's main value, else a name such as "threshold" */
+    const char *slice; /* NULL for the whole dataset, else the group of rows that it describes */
+    uint32_t ndim;
+    int64_t shape[2];
+    const double *data;
+};
+
+struct muster_metric {
+    const char *name;
+    const char *expression;
+    int status;       /* 0, or why this metric alone failed */
+    const char *note; /* the error, or why the value is NaN; else "" */
+    double value;     /* the main value if it is one number, else NaN */
+    int64_t rows_used;
+    int64_t rows_ignored;
+    size_t value_count;
+    const struct muster_value *values;
+    uint64_t reserved[4];
+};
+
+/* Everything about a result but its rows. Later releases may append members. */
+struct muster_summary {
+    const char *name;
+    int64_t step;
+    int64_t generation;  /* from 1, for this name and step */
+    bool complete;       /* false labels a partial result */
+    const char *problem; /* why it is not complete; else "" */
+    const char *warning; /* a line for each thing that a person should be told; else "" */
+    int64_t rows;        /* distinct rows */
+    int64_t duplicates;  /* copies removed */
+    int64_t conflicts;   /* of those, the ones that differed from the row that was kept */
+    size_t missing_rank_count;
+    const int64_t *missing_ranks; /* will never finish */
+    size_t pending_rank_count;
+    const int64_t *pending_ranks; /* may yet finish */
+    size_t missing_id_count;
+    const int64_t *missing_ids; /* ascending; the first 65,536 */
+    size_t field_count;
+    const struct muster_field *fields;
+    size_t metric_count;
+    const struct muster_metric *metrics;
+};
+
+#endif

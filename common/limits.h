@@ -1,0 +1,63 @@
+/* Every limit on input, with its reason. docs/limits.md lists them for users. */
+#ifndef COMMON_LIMITS_H
+#define COMMON_LIMITS_H
+
+#include <stdint.h>
+
+#define KIB ((uint64_t)1 << 10)
+#define MIB ((uint64_t)1 << 20)
+#define GIB ((uint64_t)1 << 30)
+
+/* Names appear in errors, which have room for a few of them. */
+#define MAX_NAME_BYTES 255
+#define MAX_JOB_NAME_BYTES 64
+#define MAX_TOKEN_BYTES 256
+
+/* Each dataset and launch has a slot for every rank. */
+#define MAX_WORLD_SIZE 65536
+
+/* A chunk maps columns with 16 bits each. Dicts count as columns. */
+#define MAX_COLUMNS 4096
+/* Readers recurse once for each level. */
+#define MAX_NESTING 16
+
+/* The aggregator sets a whole push aside before its bytes arrive. */
+#define MAX_PUSH_BYTES (16 * GIB)
+/* The index names a row by two 32-bit numbers. */
+#define MAX_PUSH_ROWS INT32_MAX
+#define MAX_DATASET_ROWS UINT32_MAX
+
+/* Sorting recurses once for each column, and each seven bytes, of a key. */
+#define MAX_KEY_COLUMNS 8
+#define MAX_KEY_BYTES 4096
+
+/* All of a dataset's metrics travel in one request. */
+#define MAX_METRICS 256
+#define MAX_EXPRESSION_BYTES 1024
+
+/* Keeps a summary small when most of a large dataset is absent. */
+#define MAX_MISSING_IDS 65536
+
+/* What one worker can make the aggregator hold for it. */
+#define MAX_HANDLES 65536
+#define MAX_PENDING_REQUESTS 256
+
+/* A stranger may send only a login. A reply has to hold a row, which may be a whole push. */
+#define MAX_LOGIN_BYTES (4 * KIB)
+#define MAX_REQUEST_BYTES (64 * MIB)
+#define MAX_REPLY_BYTES (MAX_PUSH_BYTES + 64 * MIB)
+
+/* A frame is resent whole after a cut, so it stays small. */
+#define MAX_FRAME_BYTES MIB
+
+#define MIN_RING_BYTES (64 * KIB)
+#define MAX_RING_BYTES (4 * GIB)
+#define MIN_WINDOW_BYTES (64 * KIB)
+#define MAX_WINDOW_BYTES (16 * MIB)
+
+/* Below the first, scheduling delays pass for death. The second keeps deadlines from overflowing.
+ */
+#define MIN_LEASE_MS 100
+#define MAX_DURATION_MS ((int64_t)365 * 24 * 3600 * 1000)
+
+#endif

@@ -1,0 +1,276 @@
+/* The same host: the aggregator maps the worker's ring, so the ring is the window.
+ * A Unix socket carries the ring's descriptor and then each commit. Its system calls are also
+ * what orders the worker's writes to the ring before the aggregator's reads. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "common/random.h"
+#include "common/transport/transport.h"
+
+enum {
+    COMMITS_PER_ROUND = 64
+};
+
+struct greeting {
+    struct nonce ticket;
+    uint64_t ring_size;
+};
+
+/* A message with room for one descriptor. */
+struct envelope {
+    struct msghdr header;
+    struct iovec body;
+    _Alignas(struct cmsghdr) char rights[CMSG_SPACE(sizeof(int))];
+};
+
+enum local_state {
+    SENDING,
+    LISTENING,
+    ACCEPTED,
+    RECEIVING
+};
+
+struct local_link {
+    struct link link;
+    enum local_state state;
+    struct nonce ticket;
+    struct nonce name;
+    uint8_t *ring;
+    size_t ring_size;
+    uint64_t committed;
+    uint64_t consumed;
+};
+
+static struct local_link *local_of(struct link *link)
+{
+    return CONTAINER_OF(link, struct local_link, link);
+}
+
+static void local_forget(struct link *link)
+{
+    if (link->fd >= 0)
+        close(link->fd);
+    link->fd = -1;
+}
+
+static void local_close(struct link *link)
+{
+    struct local_link *local = local_of(link);
+    if (local->ring)
+        munmap(local->ring, local->ring_size);
+    local_forget(link);
+    free(local);
+}
+
+/* In the abstract namespace, so there is no file to leave behind. */
+static struct sockaddr_un socket_name(const struct nonce *name)
+{
+    struct sockaddr_un address = {AF_UNIX, "\0muster"};
+    memcpy(address.sun_path + sizeof "muster", name, sizeof *name);
+    return address;
+}
+
+static void envelope_init(struct envelope *envelope, struct greeting *greeting)
+{
+    memset(envelope, 0, sizeof *envelope);
+    envelope->body = (struct iovec){greeting, sizeof *greeting};
+    envelope->header = (struct msghdr){.msg_iov = &envelope->body,
+                                       .msg_iovlen = 1,
+                                       .msg_control = envelope->rights,
+                                       .msg_controllen = CMSG_LEN(sizeof(int))};
+}
+
+static int start_listening(struct local_link *local, const struct link_terms *terms,
+                           struct muster_error *error)
+{
+    (void)terms;
+    TRY(random_bytes(&local->name, sizeof local->name, error));
+    struct sockaddr_un address = socket_name(&local->name);
+    if (bind(local->link.fd, (struct sockaddr *)&address, sizeof address) != 0 ||
+        listen(local->link.fd, 1) != 0)
+        return FAIL_ERRNO(error, "cannot listen on a Unix socket");
+    local->state = LISTENING;
+    local->link.offer = &local->name;
+    local->link.offer_size = sizeof local->name;
+    return 0;
+}
+
+static int send_ring(struct local_link *local, const struct link_terms *terms,
+                     struct muster_error *error)
+{
+    if (terms->offer_size != sizeof local->name)
+        return FAIL(error, MUSTER_E_PROTOCOL, "malformed offer");
+    struct sockaddr_un address = socket_name(terms->offer);
+    if (connect(local->link.fd, (struct sockaddr *)&address, sizeof address) != 0)
+        return FAIL(error, MUSTER_E_UNSUPPORTED,
+                    "the aggregator is on another host, or in another network namespace");
+
+    struct greeting greeting = {terms->ticket, terms->ring_size};
+    struct envelope envelope;
+    envelope_init(&envelope, &greeting);
+    struct cmsghdr *rights = (struct cmsghdr *)envelope.rights;
+    rights->cmsg_len = CMSG_LEN(sizeof(int));
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(rights), &terms->ring_file, sizeof(int));
+    if (sendmsg(local->link.fd, &envelope.header, MSG_NOSIGNAL) < 0)
+        return FAIL_ERRNO(error, "cannot pass the ring to the aggregator");
+    return 0;
+}
+
+static int local_new(const struct link_terms *terms, struct link **out, struct muster_error *error,
+                     int (*start)(struct local_link *, const struct link_terms *,
+                                  struct muster_error *))
+{
+    struct local_link *local = malloc(sizeof *local);
+    if (!local)
+        return FAIL_MEMORY(error);
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    *local = (struct local_link){
+        .link = {&local_transport, .fd = fd, .events = POLLIN, .finished = terms->position},
+        .ticket = terms->ticket,
+        .committed = terms->position,
+        .consumed = terms->position,
+    };
+    int status = fd < 0 ? FAIL_ERRNO(error, "cannot make a socket") : start(local, terms, error);
+    if (status == 0)
+        *out = &local->link;
+    else
+        local_close(&local->link);
+    return status;
+}
+
+static int local_offer(const struct link_terms *terms, struct link **out,
+                       struct muster_error *error)
+{
+    return local_new(terms, out, error, start_listening);
+}
+
+static int local_dial(const struct link_terms *terms, struct link **out, struct muster_error *error)
+{
+    return local_new(terms, out, error, send_ring);
+}
+
+static int accept_worker(struct local_link *local, struct muster_error *error)
+{
+    int fd = accept4(local->link.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0)
+        return errno == EAGAIN ? 0 : FAIL_ERRNO(error, "cannot accept on a Unix socket");
+    close(local->link.fd);
+    local->link.fd = fd;
+    local->state = ACCEPTED;
+    return 0;
+}
+
+static int map_ring(struct local_link *local, int file, size_t size, struct muster_error *error)
+{
+    /* Without the seal, the worker could shrink the file and make our reads fault. */
+    int seals = fcntl(file, F_GET_SEALS);
+    struct stat status;
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(file, &status) != 0 ||
+        size < MIN_RING_BYTES || size > MAX_RING_BYTES || size != floor_power_of_two(size) ||
+        (size_t)status.st_size < size)
+        return FAIL(error, MUSTER_E_PROTOCOL, "the ring is not a sealed memfd of the stated size");
+    void *ring = mmap(NULL, size, PROT_READ, MAP_SHARED, file, 0);
+    if (ring == MAP_FAILED)
+        return FAIL_ERRNO(error, "cannot map the ring");
+    local->ring = ring;
+    local->ring_size = size;
+    local->state = RECEIVING;
+    local->link.established = true;
+    return 0;
+}
+
+static int receive_ring(struct local_link *local, struct muster_error *error)
+{
+    struct greeting greeting;
+    struct envelope envelope;
+    envelope_init(&envelope, &greeting);
+    ssize_t size = recvmsg(local->link.fd, &envelope.header, MSG_CMSG_CLOEXEC);
+    if (size < 0)
+        return errno == EAGAIN ? 0 : FAIL_ERRNO(error, "cannot receive the ring");
+    const struct cmsghdr *rights = CMSG_FIRSTHDR(&envelope.header);
+    if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof(int)))
+        return FAIL(error, MUSTER_E_PROTOCOL, "the ring's descriptor did not arrive");
+    int file;
+    memcpy(&file, CMSG_DATA(rights), sizeof file);
+    int status = size == sizeof greeting && nonce_equal(&greeting.ticket, &local->ticket)
+                     ? map_ring(local, file, greeting.ring_size, error)
+                     : FAIL(error, MUSTER_E_DENIED, "wrong ticket");
+    close(file);
+    return status;
+}
+
+/* The worker gets no commits, but reads all the same to notice a hang-up. */
+static int receive_commits(struct local_link *local, struct muster_error *error)
+{
+    for (int i = 0; i < COMMITS_PER_ROUND; i++) {
+        uint64_t position;
+        ssize_t size = recv(local->link.fd, &position, sizeof position, 0);
+        if (size < 0 && errno == EAGAIN)
+            break;
+        if (size <= 0)
+            return FAIL(error, MUSTER_E_DISCONNECTED, "the local link was closed");
+        if (size != sizeof position || position < local->committed ||
+            position - local->consumed > local->ring_size)
+            return FAIL(error, MUSTER_E_PROTOCOL, "a commit lies outside the ring");
+        local->committed = position;
+    }
+    return 0;
+}
+
+static int local_progress(struct link *link, struct muster_error *error)
+{
+    struct local_link *local = local_of(link);
+    if (local->state == LISTENING)
+        TRY(accept_worker(local, error));
+    if (local->state == ACCEPTED)
+        TRY(receive_ring(local, error));
+    if (local->state == RECEIVING || local->state == SENDING)
+        TRY(receive_commits(local, error));
+    return 0;
+}
+
+static int local_send(struct link *link, const struct segment *segments, size_t count,
+                      size_t *taken, struct muster_error *error)
+{
+    uint64_t position = link->finished;
+    for (size_t i = 0; i < count; i++)
+        position += segments[i].size;
+    bool sent = send(link->fd, &position, sizeof position, MSG_NOSIGNAL) >= 0;
+    if (!sent && errno != EAGAIN)
+        return FAIL(error, MUSTER_E_DISCONNECTED, "the local link was closed");
+    link->events = sent ? POLLIN : POLLIN | POLLOUT;
+    *taken = sent ? position - link->finished : 0;
+    link->finished += *taken;
+    return 0;
+}
+
+static int local_receive(struct link *link, void *bytes, size_t size, size_t *count,
+                         struct muster_error *error)
+{
+    (void)error;
+    struct local_link *local = local_of(link);
+    *count = MIN(size, local->committed - local->consumed);
+    circular_read(bytes, local->ring, local->ring_size, local->consumed, *count);
+    local->consumed += *count;
+    return 0;
+}
+
+const struct transport local_transport = {
+    .name = "local",
+    .offer = local_offer,
+    .dial = local_dial,
+    .progress = local_progress,
+    .send = local_send,
+    .receive = local_receive,
+    .forget = local_forget,
+    .close = local_close,
+};

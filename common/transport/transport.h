@@ -1,0 +1,108 @@
+/* A transport moves one worker's stream of bytes from its ring to the aggregator, in order.
+ * It knows nothing of frames or acknowledgements, and a link that fails is simply replaced.
+ *
+ * No operation blocks. When one can do no more, the link's descriptor becomes ready for `events`
+ * once it can. Both may change in any operation. One thread at a time uses a link. */
+#ifndef COMMON_TRANSPORT_TRANSPORT_H
+#define COMMON_TRANSPORT_TRANSPORT_H
+
+#include "common/network.h"
+#include "common/protocol.h"
+
+/* What a link is made from. It is borrowed for the one call. */
+struct link_terms {
+    struct network *network;
+    int control; /* the control connection, whose addresses say how the peers reach each other */
+    struct nonce ticket;
+    uint64_t position; /* of the first byte that the link will carry */
+
+    /* On the aggregator. */
+    size_t window_size; /* a power of two; a transport may take less */
+
+    /* On the worker. The byte at position p lies at ring[p % ring_size]. */
+    uint32_t route;
+    const void *offer;
+    size_t offer_size;
+    uint8_t *ring;
+    int ring_file;        /* the sealed memfd behind it */
+    size_t ring_size;     /* a power of two */
+    bool ring_may_shrink; /* it is empty, so a transport that cannot pin it all may use less */
+};
+
+struct link {
+    const struct transport *transport;
+    int fd; /* -1 while there is nothing to wait for */
+    short events;
+
+    /* On the aggregator. */
+    bool established;  /* the worker has shown its ticket */
+    const void *offer; /* what the worker needs in order to dial */
+    size_t offer_size;
+    size_t pinned_size;
+
+    /* On the worker. */
+    size_t ring_size;  /* 0, or the smaller size that the ring has to take */
+    uint64_t finished; /* this side has stopped reading the ring before this position */
+};
+
+/* A run of the stream that is contiguous in memory. */
+struct segment {
+    const uint8_t *data;
+    size_t size;
+};
+
+struct transport {
+    const char *name;
+
+    /* Optional. Says why this machine cannot use the transport, before a peer is troubled. */
+    int (*probe)(struct muster_error *error);
+
+    /* The aggregator prepares for one worker. */
+    int (*offer)(const struct link_terms *terms, struct link **out, struct muster_error *error);
+
+    /* The worker starts to connect. The aggregator says when it has succeeded. */
+    int (*dial)(const struct link_terms *terms, struct link **out, struct muster_error *error);
+
+    /* Optional. Takes over a socket that came to the control port with this link's ticket. */
+    void (*adopt)(struct link *link, int socket);
+
+    /* Handles what made the descriptor ready. Comes before each round of sends or receives. */
+    int (*progress)(struct link *link, struct muster_error *error);
+
+    /* Sends the next bytes of the stream, and says how many it took: perhaps none. */
+    int (*send)(struct link *link, const struct segment *segments, size_t count, size_t *taken,
+                struct muster_error *error);
+
+    /* Copies up to `size` bytes that have arrived to where the worker cannot touch them. */
+    int (*receive)(struct link *link, void *bytes, size_t size, size_t *count,
+                   struct muster_error *error);
+
+    /* In a forked child: closes the inherited descriptors, and touches nothing else. */
+    void (*forget)(struct link *link);
+
+    /* On return the peer can reach none of this side's memory through the link. */
+    void (*close)(struct link *link);
+};
+
+/* Finds a transport that this machine can use, loading its module if it has one. */
+typedef int transport_finder(const char *name, const struct transport **out,
+                             struct muster_error *error);
+transport_finder transport_find;
+
+/* The order in which `auto` tries them. Ends in NULL. */
+extern const char *const transport_names[];
+
+extern const struct transport local_transport;
+extern const struct transport tcp_transport;
+
+/* Copies out of a circular buffer whose size is a power of two. */
+static inline void circular_read(void *out, const uint8_t *circle, size_t circle_size,
+                                 uint64_t position, size_t size)
+{
+    size_t at = position & (circle_size - 1);
+    size_t before_wrap = MIN(size, circle_size - at);
+    memcpy(out, circle + at, before_wrap);
+    memcpy((uint8_t *)out + before_wrap, circle, size - before_wrap);
+}
+
+#endif

@@ -1,0 +1,287 @@
+#include "common/transport/verbs/endpoint.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define NOTES_BYTES (sizeof(struct note) * 2 * NOTE_SLOTS)
+
+enum {
+    RETRIES = 7,
+    /* 4.096 us * 2^18, about a second a try, rides out many workers converging on one port. */
+    ACK_TIMEOUT_EXPONENT = 18,
+    MAX_PRIVATE_DATA = UINT8_MAX,
+};
+
+static int watch(struct endpoint *endpoint, int fd, struct muster_error *error)
+{
+    struct epoll_event interest = {.events = EPOLLIN};
+    if (fcntl(fd, F_SETFL, O_NONBLOCK) != 0 ||
+        epoll_ctl(endpoint->link.fd, EPOLL_CTL_ADD, fd, &interest) != 0)
+        return FAIL_ERRNO(error, "cannot watch an RDMA channel");
+    return 0;
+}
+
+static int open_channels(struct endpoint *endpoint, struct muster_error *error)
+{
+    endpoint->link.fd = epoll_create1(EPOLL_CLOEXEC);
+    if (endpoint->link.fd < 0)
+        return FAIL_ERRNO(error, "epoll_create1");
+    endpoint->events = rdma_create_event_channel();
+    if (!endpoint->events)
+        return FAIL_ERRNO(error, "cannot open rdma_cm (is the rdma_ucm module loaded?)");
+    return watch(endpoint, endpoint->events->fd, error);
+}
+
+int endpoint_new(size_t size, const struct endpoint_role *role, const struct link_terms *terms,
+                 struct endpoint **out, struct muster_error *error)
+{
+    struct endpoint *endpoint = calloc(1, size);
+    if (!endpoint)
+        return FAIL_MEMORY(error);
+    endpoint->link =
+        (struct link){&muster_transport, .events = POLLIN, .finished = terms->position};
+    endpoint->role = role;
+    endpoint->ticket = terms->ticket;
+    int status = open_channels(endpoint, error);
+    if (status == 0)
+        *out = endpoint;
+    else
+        endpoint_close(&endpoint->link);
+    return status;
+}
+
+void *endpoint_map(size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return NULL;
+    madvise(memory, size, MADV_DONTFORK);
+    return memory;
+}
+
+static int failed_to_pin(const char *what, struct muster_error *error)
+{
+    if (errno == ENOMEM || errno == EPERM)
+        return FAIL(error, MUSTER_E_NO_MEMORY,
+                    "cannot pin memory for %s; raise the locked-memory limit (ulimit -l)", what);
+    return FAIL_ERRNO(error, "cannot create %s", what);
+}
+
+int endpoint_register(struct endpoint *endpoint, void *memory, size_t size, size_t min_size,
+                      int access, struct muster_error *error)
+{
+    for (;; size /= 2) {
+        endpoint->data_region = ibv_reg_mr(endpoint->domain, memory, size, (unsigned)access);
+        if (endpoint->data_region)
+            return 0;
+        if (errno != ENOMEM || size <= min_size)
+            return failed_to_pin("an RDMA buffer", error);
+    }
+}
+
+static struct ibv_sge note_slot(const struct endpoint *endpoint, uint64_t slot)
+{
+    return (struct ibv_sge){(uintptr_t)&endpoint->notes[slot], sizeof(struct note),
+                            endpoint->notes_region->lkey};
+}
+
+static int post_receive(struct endpoint *endpoint, uint64_t slot, struct muster_error *error)
+{
+    struct ibv_sge piece = note_slot(endpoint, slot);
+    struct ibv_recv_wr request = {.wr_id = slot, .sg_list = &piece, .num_sge = 1};
+    struct ibv_recv_wr *refused;
+    errno = ibv_post_recv(endpoint->id->qp, &request, &refused);
+    return errno ? FAIL_ERRNO(error, "ibv_post_recv") : 0;
+}
+
+static int arm(struct endpoint *endpoint, struct muster_error *error)
+{
+    errno = ibv_req_notify_cq(endpoint->queue, 0);
+    return errno ? FAIL_ERRNO(error, "ibv_req_notify_cq") : 0;
+}
+
+int endpoint_make_queues(struct endpoint *endpoint, uint32_t writes_per_note,
+                         struct muster_error *error)
+{
+    struct ibv_context *device = endpoint->id->verbs;
+    uint32_t send_slots = NOTE_SLOTS * (writes_per_note + 1);
+    endpoint->domain = ibv_alloc_pd(device);
+    if (!endpoint->domain)
+        return FAIL_ERRNO(error, "ibv_alloc_pd");
+    endpoint->completions = ibv_create_comp_channel(device);
+    if (!endpoint->completions)
+        return FAIL_ERRNO(error, "ibv_create_comp_channel");
+    TRY(watch(endpoint, endpoint->completions->fd, error));
+    /* Room for every request: when a queue pair fails, even the unsignalled ones complete. */
+    endpoint->queue =
+        ibv_create_cq(device, (int)(send_slots + NOTE_SLOTS), NULL, endpoint->completions, 0);
+    if (!endpoint->queue)
+        return failed_to_pin("a completion queue", error);
+    TRY(arm(endpoint, error));
+
+    struct ibv_qp_init_attr attributes = {
+        .send_cq = endpoint->queue,
+        .recv_cq = endpoint->queue,
+        .cap = {.max_send_wr = send_slots,
+                .max_recv_wr = NOTE_SLOTS,
+                .max_send_sge = 1,
+                .max_recv_sge = 1},
+        .qp_type = IBV_QPT_RC,
+    };
+    /* iWARP has no such option, and needs none. */
+    uint8_t ack_timeout = ACK_TIMEOUT_EXPONENT;
+    rdma_set_option(endpoint->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &ack_timeout,
+                    sizeof ack_timeout);
+    if (rdma_create_qp(endpoint->id, endpoint->domain, &attributes) != 0)
+        return failed_to_pin("a queue pair", error);
+
+    endpoint->notes = endpoint_map(NOTES_BYTES);
+    if (!endpoint->notes)
+        return FAIL_MEMORY(error);
+    endpoint->notes_region =
+        ibv_reg_mr(endpoint->domain, endpoint->notes, NOTES_BYTES, IBV_ACCESS_LOCAL_WRITE);
+    if (!endpoint->notes_region)
+        return failed_to_pin("commit messages", error);
+    for (uint64_t slot = 0; slot < NOTE_SLOTS; slot++)
+        TRY(post_receive(endpoint, slot, error));
+    return 0;
+}
+
+int endpoint_post(struct endpoint *endpoint, struct ibv_send_wr *writes, size_t write_count,
+                  struct note note, struct muster_error *error)
+{
+    uint64_t slot = NOTE_SLOTS + endpoint->notes_posted % NOTE_SLOTS;
+    endpoint->notes[slot] = note;
+    struct ibv_sge piece = note_slot(endpoint, slot);
+    struct ibv_send_wr send = {.wr_id = slot,
+                               .sg_list = &piece,
+                               .num_sge = 1,
+                               .opcode = IBV_WR_SEND,
+                               .send_flags = IBV_SEND_SIGNALED};
+    struct ibv_send_wr *first = &send;
+    while (write_count--) {
+        writes[write_count].next = first;
+        first = &writes[write_count];
+    }
+    struct ibv_send_wr *refused;
+    errno = ibv_post_send(endpoint->id->qp, first, &refused);
+    if (errno)
+        return FAIL_ERRNO(error, "ibv_post_send");
+    endpoint->notes_posted++;
+    return 0;
+}
+
+struct rdma_conn_param endpoint_parameters(const void *private_data, size_t size)
+{
+    return (struct rdma_conn_param){.private_data = private_data,
+                                    .private_data_len = (uint8_t)size,
+                                    .retry_count = RETRIES,
+                                    .rnr_retry_count = RETRIES};
+}
+
+static int handle_events(struct endpoint *endpoint, struct muster_error *error)
+{
+    struct rdma_cm_event *borrowed;
+    while (rdma_get_cm_event(endpoint->events, &borrowed) == 0) {
+        /* Acknowledged first, since destroying an id waits for that. */
+        struct rdma_cm_event event = *borrowed;
+        uint8_t private_data[MAX_PRIVATE_DATA] = {0};
+        if (event.param.conn.private_data)
+            memcpy(private_data, event.param.conn.private_data, event.param.conn.private_data_len);
+        event.param.conn.private_data = private_data;
+        rdma_ack_cm_event(borrowed);
+        TRY(endpoint->role->on_event(endpoint, &event, error));
+    }
+    return errno == EAGAIN ? 0 : FAIL_ERRNO(error, "rdma_get_cm_event");
+}
+
+static int handle_completion(struct endpoint *endpoint, const struct ibv_wc *completion,
+                             struct muster_error *error)
+{
+    if (completion->status != IBV_WC_SUCCESS)
+        return FAIL(error, MUSTER_E_DISCONNECTED, "the queue pair failed: %s",
+                    ibv_wc_status_str(completion->status));
+    struct note note = endpoint->notes[completion->wr_id];
+    if (completion->wr_id >= NOTE_SLOTS) {
+        endpoint->notes_completed++;
+        return endpoint->role->on_sent(endpoint, &note, error);
+    }
+    if (completion->byte_len != sizeof note)
+        return FAIL(error, MUSTER_E_PROTOCOL, "malformed commit or credit");
+    TRY(post_receive(endpoint, completion->wr_id, error));
+    return endpoint->role->on_note(endpoint, &note, error);
+}
+
+static int handle_completions(struct endpoint *endpoint, struct muster_error *error)
+{
+    struct ibv_cq *queue;
+    void *context;
+    /* A notification fires once, so arm again and only then poll: nothing falls between. */
+    if (ibv_get_cq_event(endpoint->completions, &queue, &context) == 0) {
+        ibv_ack_cq_events(queue, 1);
+        TRY(arm(endpoint, error));
+    }
+    struct ibv_wc completions[NOTE_SLOTS];
+    for (int count = NOTE_SLOTS; count == NOTE_SLOTS;) {
+        count = ibv_poll_cq(endpoint->queue, NOTE_SLOTS, completions);
+        if (count < 0)
+            return FAIL(error, MUSTER_E_DISCONNECTED, "the completion queue failed");
+        for (int i = 0; i < count; i++)
+            TRY(handle_completion(endpoint, &completions[i], error));
+    }
+    return 0;
+}
+
+int endpoint_progress(struct link *link, struct muster_error *error)
+{
+    struct endpoint *endpoint = endpoint_of(link);
+    TRY(handle_events(endpoint, error));
+    return endpoint->queue ? handle_completions(endpoint, error) : 0;
+}
+
+void endpoint_forget(struct link *link)
+{
+    struct endpoint *endpoint = endpoint_of(link);
+    if (endpoint->completions)
+        close(endpoint->completions->fd);
+    close(endpoint->events->fd);
+    close(link->fd);
+}
+
+void endpoint_close(struct link *link)
+{
+    struct endpoint *endpoint = endpoint_of(link);
+    /* The queue pair goes first: only its end revokes the peer's access to the window. */
+    if (endpoint->id && endpoint->id->qp) {
+        rdma_disconnect(endpoint->id);
+        rdma_destroy_qp(endpoint->id);
+    }
+    if (endpoint->data_region)
+        ibv_dereg_mr(endpoint->data_region);
+    if (endpoint->window)
+        munmap(endpoint->window, endpoint->window_size);
+    if (endpoint->notes_region)
+        ibv_dereg_mr(endpoint->notes_region);
+    if (endpoint->notes)
+        munmap(endpoint->notes, NOTES_BYTES);
+    if (endpoint->queue)
+        ibv_destroy_cq(endpoint->queue);
+    if (endpoint->completions)
+        ibv_destroy_comp_channel(endpoint->completions);
+    if (endpoint->domain)
+        ibv_dealloc_pd(endpoint->domain);
+    if (endpoint->id)
+        rdma_destroy_id(endpoint->id);
+    if (endpoint->listener)
+        rdma_destroy_id(endpoint->listener);
+    if (endpoint->events)
+        rdma_destroy_event_channel(endpoint->events);
+    if (link->fd >= 0)
+        close(link->fd);
+    free(endpoint);
+}

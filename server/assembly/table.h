@@ -1,0 +1,87 @@
+/* An assembled dataset: an index of the rows that won, in order, over chunks that stay where they
+ * are. Once built it never changes, so any number of threads may read it. */
+#ifndef SERVER_ASSEMBLY_TABLE_H
+#define SERVER_ASSEMBLY_TABLE_H
+
+#include "common/buffer.h"
+#include "server/base/pool.h"
+#include "server/store/chunk.h"
+
+struct row_ref {
+    uint32_t chunk;
+    uint32_t row;
+};
+
+/* Where a field's values are. */
+struct source {
+    size_t field;    /* in the schema */
+    size_t row_size; /* in bytes, if every row has the same; else 0 */
+    /* Each chunk's data, if every row is simply `row_size` bytes at its place there; else NULL. */
+    const uint8_t **plain;
+};
+
+struct table {
+    /* Set by the owner before table_build, and freed by table_free. */
+    struct chunk **chunks; /* by rank and then push order, which is the order of precedence */
+    size_t chunk_count;
+    struct field *schema; /* a copy of the schema's fields, with their names borrowed */
+    size_t schema_count;
+
+    size_t key[MAX_KEY_COLUMNS]; /* fields of the schema */
+    size_t key_count;
+    struct row_ref *rows;
+    int64_t row_count;
+    int64_t duplicates;
+    int64_t conflicts;
+    struct buffer conflict_samples; /* "id=3 on ranks 0 and 1, ..." */
+    struct buffer conflict_columns;
+    struct muster_error key_error; /* why the key could not be used; all rows were then kept */
+
+    struct muster_field *fields; /* in order of first appearance, without `keep` */
+    struct source *sources;
+    size_t field_count;
+};
+
+int table_build(struct table *table, const struct key_spec *key, struct pool *pool,
+                struct muster_error *error);
+void table_free(struct table *table);
+
+/* The index of a field, or -1. */
+int32_t table_find_field(const struct table *table, const char *name);
+
+/* `field` indexes the schema. Returns false if the value is missing. */
+static inline bool table_cell(const struct table *table, struct row_ref ref, size_t field,
+                              struct cell *cell)
+{
+    return column_cell(chunk_column(table->chunks[ref.chunk], field), ref.row, cell);
+}
+
+/* Appends `id=3`, or `(id=3, part="a")`. The table must have a key. */
+void table_describe_key(const struct table *table, struct row_ref ref, struct buffer *out);
+
+/* Appends `the row with id=3`, or `row 7 (from rank 1)` if there is no key. */
+void table_describe_row(const struct table *table, int64_t row, struct buffer *out);
+
+/* If the key is one integer and all rows' are in 0 .. expected - 1, appends the first
+ * MAX_MISSING_IDS that are absent, as int64_t. */
+void table_missing_ids(const struct table *table, int64_t expected, struct buffer *out);
+
+/* The steps of table_build. */
+
+/* index.c: fills in the key and the rows. */
+int index_build(struct table *table, const struct key_spec *key, struct pool *pool,
+                struct muster_error *error);
+
+/* duplicates.c: counts each copy that lost, and describes those that differ from the winner. */
+struct duplicates {
+    struct table *table;
+    bool differs[MAX_COLUMNS];
+};
+
+void duplicates_add(struct duplicates *duplicates, struct row_ref winner, struct row_ref copy);
+void duplicates_finish(struct duplicates *duplicates);
+
+/* fields.c: fills in the fields and their sources. */
+int fields_build(struct table *table, struct muster_error *error);
+
+#endif

@@ -1,0 +1,84 @@
+/* The `muster` command. Each subcommand returns the process's exit status. */
+#ifndef SERVER_CLI_CLI_H
+#define SERVER_CLI_CLI_H
+
+#include "server/service.h"
+
+enum {
+    EXIT_USAGE = 2
+};
+
+int command_serve(char **argv);
+int command_run(char **argv);
+int command_token(char **argv);
+
+/* Prints the error, and returns the exit status that goes with it. */
+int cli_report(const struct muster_error *error);
+
+/* flags.c */
+
+struct flag {
+    const char *name;        /* "--listen", or "-n" */
+    const char *placeholder; /* NULL for a flag that takes no value */
+    const char *help;
+    const char **value; /* left alone unless the flag is given */
+};
+
+struct usage {
+    const char *synopsis;
+    const char *description;
+    bool takes_command; /* its first operand ends the flags */
+};
+
+/* Reads argv[1..] and moves the operands to its front, ending in NULL.
+ * Prints the help and exits if it is asked for. */
+int flags_parse(const struct usage *usage, const struct flag *flags, size_t count, char **argv,
+                struct muster_error *error);
+
+/* secret.c */
+
+/* Reads the secret, creating the file if there is none. NULL means the user's own file. */
+int secret_load(const char *path, struct secret *out, struct muster_error *error);
+
+/* Writes a file that only its owner can read. It appears whole or not at all, and replaces one
+ * that is there only if told to. */
+int write_private_file(const char *path, const char *text, bool replace,
+                       struct muster_error *error);
+
+/* host.c: what `serve` and `run` share. */
+
+struct host {
+    /* From flags. */
+    const char *listen;
+    const char *lease;
+    const char *address_file;
+    const char *secret_file;
+    const char *job;
+    const char *threads;
+
+    struct service *service;
+    int64_t lease_ms;
+    char token[MAX_TOKEN_BYTES + 1];
+    bool wrote_address_file;
+    struct event *signals;
+    /* Called on the main thread for SIGINT, SIGTERM, SIGHUP and SIGCHLD. */
+    void (*on_signal)(struct host *host, int number, bool from_terminal);
+};
+
+enum {
+    HOST_FLAGS = 6
+};
+void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS]);
+
+/* Without --secret-file it uses the user's own secret if `lasting`, else one made for this run. */
+int host_start(struct host *host, bool lasting, struct muster_error *error);
+
+/* Serves until host_interrupt. */
+void host_serve(struct host *host);
+void host_interrupt(struct host *host);
+void host_stop(struct host *host);
+
+/* In a forked child: undoes what host_start did to signals and limits. */
+void host_reset_in_child(void);
+
+#endif

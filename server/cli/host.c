@@ -1,0 +1,135 @@
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "common/setting.h"
+#include "server/cli/cli.h"
+
+enum {
+    DEFAULT_LEASE_MS = 30000,
+    MAX_THREADS = 1024
+};
+
+/* As the process found them, for its children. */
+static struct {
+    sigset_t blocked;
+    struct sigaction on_broken_pipe;
+    struct rlimit descriptors;
+} original;
+
+void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS])
+{
+    const struct flag flags[HOST_FLAGS] = {
+        {"--listen", "HOST:PORT", "where workers connect; port 0 picks a free one", &host->listen},
+        {"--lease", "SECONDS", "how long a worker may be silent before it is lost (30)",
+         &host->lease},
+        {"--address-file", "FILE", "once ready, write MUSTER_ADDRESS and MUSTER_TOKEN there",
+         &host->address_file},
+        {"--job", "NAME", "the job that this token is for (default)", &host->job},
+        {"--secret-file", "FILE", "what tokens are derived from; made if it is not there",
+         &host->secret_file},
+        {"--threads", "N", "for assembly and metrics (one a core)", &host->threads},
+    };
+    for (size_t i = 0; i < HOST_FLAGS; i++)
+        out[i] = flags[i];
+}
+
+static int configure(struct host *host, bool lasting, struct service_config *config,
+                     struct muster_error *error)
+{
+    *config = (struct service_config){.listen = host->listen, .lease_ms = DEFAULT_LEASE_MS};
+    if (host->lease)
+        TRY(setting_duration(host->lease, "--lease", MIN_LEASE_MS, &config->lease_ms, error));
+    host->lease_ms = config->lease_ms;
+    int64_t threads = 0;
+    if (host->threads)
+        TRY(setting_integer(host->threads, "--threads", 1, MAX_THREADS, &threads, error));
+    config->threads = (size_t)threads;
+    if (host->secret_file || lasting)
+        TRY(secret_load(host->secret_file, &config->secret, error));
+    else
+        TRY(secret_generate(&config->secret, error));
+    return token_derive(&config->secret, host->job ? host->job : "default", host->token, error);
+}
+
+/* Before any thread starts, so that they all inherit the mask. */
+static int prepare_process(int *signals, struct muster_error *error)
+{
+    getrlimit(RLIMIT_NOFILE, &original.descriptors);
+    rlim_t most = original.descriptors.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){most, most}); /* a worker takes up to four */
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, &original.on_broken_pipe);
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+
+    sigset_t handled;
+    sigemptyset(&handled);
+    sigaddset(&handled, SIGINT);
+    sigaddset(&handled, SIGTERM);
+    sigaddset(&handled, SIGCHLD);
+    struct sigaction on_hangup;
+    sigaction(SIGHUP, NULL, &on_hangup);
+    if (on_hangup.sa_handler != SIG_IGN) /* as it is under nohup */
+        sigaddset(&handled, SIGHUP);
+    sigprocmask(SIG_BLOCK, &handled, &original.blocked);
+    *signals = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
+    return *signals < 0 ? FAIL_ERRNO(error, "cannot watch for signals") : 0;
+}
+
+void host_reset_in_child(void)
+{
+    setrlimit(RLIMIT_NOFILE, &original.descriptors);
+    sigaction(SIGPIPE, &original.on_broken_pipe, NULL);
+    sigprocmask(SIG_SETMASK, &original.blocked, NULL);
+}
+
+static void on_signals(evutil_socket_t signals, short what, void *context)
+{
+    (void)what;
+    struct host *host = context;
+    struct signalfd_siginfo signal;
+    while (read(signals, &signal, sizeof signal) == sizeof signal)
+        host->on_signal(host, (int)signal.ssi_signo, signal.ssi_code == SI_KERNEL);
+}
+
+int host_start(struct host *host, bool lasting, struct muster_error *error)
+{
+    struct service_config config;
+    TRY(configure(host, lasting, &config, error));
+    int signals;
+    TRY(prepare_process(&signals, error));
+    TRY(service_start(&config, &host->service, error));
+    host->signals =
+        event_new(service_base(host->service), signals, EV_READ | EV_PERSIST, on_signals, host);
+    if (!host->signals || event_add(host->signals, NULL) != 0)
+        return FAIL_MEMORY(error);
+    if (!host->address_file)
+        return 0;
+    char text[ADDRESS_TEXT_BYTES + sizeof host->token + 64];
+    snprintf(text, sizeof text, "MUSTER_ADDRESS=%s\nMUSTER_TOKEN=%s\n",
+             service_address(host->service), host->token);
+    TRY(write_private_file(host->address_file, text, true, error));
+    host->wrote_address_file = true;
+    return 0;
+}
+
+void host_serve(struct host *host)
+{
+    event_base_dispatch(service_base(host->service));
+}
+
+void host_interrupt(struct host *host)
+{
+    event_base_loopbreak(service_base(host->service));
+}
+
+void host_stop(struct host *host)
+{
+    if (host->wrote_address_file)
+        unlink(host->address_file);
+    if (host->signals)
+        event_free(host->signals);
+    if (host->service)
+        service_stop(host->service);
+}

@@ -1,0 +1,59 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/text.h"
+#include "server/cli/cli.h"
+
+static const struct {
+    const char *name;
+    int (*run)(char **argv);
+    const char *summary;
+} commands[] = {
+    {"serve", command_serve, "run an aggregator"},
+    {"run", command_run, "run an aggregator for the life of a command"},
+    {"token", command_token, "print the token for a job"},
+};
+
+int cli_report(const struct muster_error *error)
+{
+    fprintf(stderr, "muster: %s\n", error->message);
+    return error->code == MUSTER_E_INVALID ? EXIT_USAGE : EXIT_FAILURE;
+}
+
+static void print_help(FILE *out)
+{
+    fprintf(out, "Muster assembles the outputs of a distributed evaluation.\n\n"
+                 "Usage: muster COMMAND [--help]\n       muster --version\n\n");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_USAGE;
+    }
+    const char *name = argv[1];
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_help(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(name, "--version") == 0) {
+        puts("muster " MUSTER_VERSION);
+        return EXIT_SUCCESS;
+    }
+    struct suggestion suggestion = {.typed = name};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (strcmp(name, commands[i].name) == 0)
+            return commands[i].run(argv + 1);
+        suggestion_offer(&suggestion, commands[i].name);
+    }
+    if (suggestion.best)
+        fprintf(stderr, "muster: there is no command \"%s\"; did you mean \"%s\"?\n", name,
+                suggestion.best);
+    else
+        fprintf(stderr, "muster: there is no command \"%s\"; see `muster --help`\n", name);
+    return EXIT_USAGE;
+}

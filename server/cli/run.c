@@ -1,0 +1,208 @@
+/* `muster run`: an aggregator in this process, and a command, or its ranks, as children. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/setting.h"
+#include "server/base/log.h"
+#include "server/cli/cli.h"
+#include "server/loop.h"
+
+enum {
+    GRACE_MS = 5000,
+    EXIT_NOT_RUNNABLE = 126,
+    EXIT_NOT_FOUND = 127,
+    EXIT_SIGNALLED = 128
+};
+
+enum {
+    ADDRESS,
+    TOKEN,
+    RANK,
+    WORLD_SIZE,
+    VARIABLES
+};
+
+struct run {
+    struct host host;
+    bool numbers_ranks;
+    pid_t *children; /* 0 once reaped */
+    size_t count;
+    size_t running;
+    int exit_status; /* the first that was not 0 */
+    struct event *reaper;
+    int next_signal; /* what the reaper sends */
+};
+
+static void signal_children(const struct run *run, int number)
+{
+    for (size_t rank = 0; rank < run->count; rank++)
+        if (run->children[rank])
+            kill(run->children[rank], number);
+}
+
+static void reap_after(struct run *run, int64_t delay_ms, int number)
+{
+    run->next_signal = number;
+    timer_start(run->reaper, delay_ms);
+}
+
+static void on_reaper(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    struct run *run = context;
+    log_event(LOG_WARNING, "stopping the ranks that remain");
+    signal_children(run, run->next_signal);
+    reap_after(run, GRACE_MS, SIGKILL);
+}
+
+/* The others get long enough to hear of the loss from the aggregator, and to say so. */
+static void note_exit(struct run *run, size_t rank, int how)
+{
+    run->children[rank] = 0;
+    run->running--;
+    int status = WIFSIGNALED(how) ? EXIT_SIGNALLED + WTERMSIG(how) : WEXITSTATUS(how);
+    if (status == 0 || run->exit_status != 0)
+        return;
+    run->exit_status = status;
+    if (run->numbers_ranks)
+        log_event(LOG_WARNING, "rank %zu ended with status %d", rank, status);
+    if (!run->next_signal)
+        reap_after(run, run->host.lease_ms + GRACE_MS, SIGTERM);
+}
+
+static void on_signal(struct host *host, int number, bool from_terminal)
+{
+    struct run *run = CONTAINER_OF(host, struct run, host);
+    if (number != SIGCHLD) {
+        if (!from_terminal) /* a terminal signals the children itself */
+            signal_children(run, number);
+        return;
+    }
+    int how;
+    for (size_t rank = 0; rank < run->count; rank++)
+        if (run->children[rank] && waitpid(run->children[rank], &how, WNOHANG) > 0)
+            note_exit(run, rank, how);
+    if (run->running == 0)
+        host_interrupt(host);
+}
+
+/* This process's environment, with `count` variables in place of those of the same names. */
+static char **environment_with(char (*variables)[512], size_t count)
+{
+    size_t inherited = 0;
+    while (environ[inherited])
+        inherited++;
+    char **all = calloc(inherited + count + 1, sizeof(char *));
+    size_t used = 0;
+    for (; all && used < count; used++)
+        all[used] = variables[used];
+    for (size_t i = 0; all && i < inherited; i++) {
+        bool replaced = false;
+        for (size_t j = 0; j < count; j++)
+            replaced |= strncmp(environ[i], variables[j], strcspn(variables[j], "=") + 1) == 0;
+        if (!replaced)
+            all[used++] = environ[i];
+    }
+    return all;
+}
+
+/* The parent has threads, so this uses nothing that takes a lock. */
+static void become(char **command, char **environment, pid_t parent)
+{
+    host_reset_in_child();
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (getppid() != parent)
+        _exit(EXIT_FAILURE);
+    execvpe(command[0], command, environment);
+    bool absent = errno == ENOENT;
+    const char *const words[] = {"muster: cannot run ", command[0],
+                                 absent ? ": not found\n" : ": not executable\n"};
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (write(STDERR_FILENO, words[i], strlen(words[i])) < 0)
+            break;
+    _exit(absent ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
+}
+
+static int start_children(struct run *run, char **command, struct muster_error *error)
+{
+    char variables[VARIABLES][512];
+    snprintf(variables[ADDRESS], sizeof variables[0], "MUSTER_ADDRESS=%s",
+             service_address(run->host.service));
+    snprintf(variables[TOKEN], sizeof variables[0], "MUSTER_TOKEN=%s", run->host.token);
+    snprintf(variables[RANK], sizeof variables[0], "MUSTER_RANK=");
+    snprintf(variables[WORLD_SIZE], sizeof variables[0], "MUSTER_WORLD_SIZE=%zu", run->count);
+    char **environment = environment_with(variables, run->numbers_ranks ? VARIABLES : RANK);
+    if (!environment)
+        return FAIL_MEMORY(error);
+
+    int status = 0;
+    pid_t parent = getpid();
+    for (size_t rank = 0; rank < run->count && status == 0; rank++) {
+        snprintf(variables[RANK], sizeof variables[0], "MUSTER_RANK=%zu", rank);
+        pid_t child = fork();
+        if (child == 0)
+            become(command, environment, parent);
+        if (child < 0)
+            status = FAIL_ERRNO(error, "cannot start rank %zu", rank);
+        run->children[rank] = MAX(child, 0);
+        run->running += child > 0;
+    }
+    free((void *)environment);
+    return status;
+}
+
+static int serve_children(struct run *run, const char *ranks, char **command,
+                          struct muster_error *error)
+{
+    if (!command[0])
+        return FAIL(error, MUSTER_E_INVALID, "name a command, as in `muster run -n 4 -- ./eval`");
+    int64_t count = 1;
+    if (ranks)
+        TRY(setting_integer(ranks, "-n", 1, MAX_WORLD_SIZE, &count, error));
+    run->numbers_ranks = ranks != NULL;
+    run->count = (size_t)count;
+    TRY(host_start(&run->host, false, error));
+    run->children = calloc(run->count, sizeof *run->children);
+    run->reaper = evtimer_new(service_base(run->host.service), on_reaper, run);
+    if (!run->children || !run->reaper)
+        return FAIL_MEMORY(error);
+    TRY(start_children(run, command, error));
+    host_serve(&run->host);
+    return 0;
+}
+
+int command_run(char **argv)
+{
+    static const struct usage usage = {
+        "run [FLAGS] -- COMMAND [ARGUMENT...]",
+        "Runs COMMAND with an aggregator of its own, named in MUSTER_ADDRESS and MUSTER_TOKEN, "
+        "and\n"
+        "exits with its status. Unless flags say otherwise, the aggregator listens on a free\n"
+        "loopback port and has a secret made for this run.",
+        true,
+    };
+    struct run run = {.host = {.listen = "127.0.0.1:0", .on_signal = on_signal}};
+    const char *ranks = NULL;
+    const char *verbose = NULL;
+    struct flag flags[HOST_FLAGS + 2] = {
+        {"-n", "RANKS", "start that many copies, with MUSTER_RANK and MUSTER_WORLD_SIZE", &ranks},
+        {"--verbose", NULL, "log every event, not only warnings", &verbose},
+    };
+    host_describe_flags(&run.host, flags + 2);
+    struct muster_error error;
+    int status = flags_parse(&usage, flags, COUNT_OF(flags), argv, &error);
+    log_set_level(verbose ? LOG_INFO : LOG_WARNING);
+    if (status == 0)
+        status = serve_children(&run, ranks, argv, &error);
+    if (run.reaper)
+        event_free(run.reaper);
+    host_stop(&run.host);
+    free(run.children);
+    return status == 0 ? run.exit_status : cli_report(&error);
+}

@@ -1,0 +1,74 @@
+#include "server/core/aggregator.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "server/core/session.h"
+
+int aggregator_init(struct aggregator *aggregator, struct muster_error *error)
+{
+    pthread_mutex_init(&aggregator->lock, NULL);
+    return aggregator->random_bytes(&aggregator->identity, sizeof aggregator->identity, error);
+}
+
+void aggregator_free(struct aggregator *aggregator)
+{
+    while (aggregator->jobs) {
+        struct job *job = aggregator->jobs;
+        aggregator->jobs = job->next;
+        while (job->sessions)
+            session_free(job->sessions);
+        datasets_free(job->datasets);
+        launches_free(job->launches);
+        free(job);
+    }
+    pthread_mutex_destroy(&aggregator->lock);
+}
+
+struct job *aggregator_job(struct aggregator *aggregator, const char *name)
+{
+    struct job *job = aggregator->jobs;
+    while (job && strcmp(job->name, name) != 0)
+        job = job->next;
+    if (job)
+        return job;
+    job = calloc(1, sizeof *job);
+    if (job) {
+        snprintf(job->name, sizeof job->name, "%s", name);
+        job->next = aggregator->jobs;
+        aggregator->jobs = job;
+    }
+    return job;
+}
+
+/* A connected session's lease is watched by its connection. */
+static int64_t expire_sessions(struct job *job, int64_t lease_ms, int64_t now)
+{
+    int64_t next = NEVER;
+    for (struct session *session = job->sessions, *following; session; session = following) {
+        following = session->next;
+        if (session->waker)
+            continue;
+        if (now >= session->heard_at + lease_ms)
+            session_expire(session, now);
+        else
+            next = MIN(next, session->heard_at + lease_ms);
+    }
+    return next;
+}
+
+int64_t aggregator_tick(struct aggregator *aggregator, int64_t now)
+{
+    int64_t next = NEVER;
+    pthread_mutex_lock(&aggregator->lock);
+    for (struct job *job = aggregator->jobs; job; job = job->next) {
+        int64_t due = expire_sessions(job, aggregator->lease_ms, now);
+        next = MIN(next, due);
+        for (struct dataset *dataset = job->datasets; dataset; dataset = dataset->next) {
+            due = dataset_review(dataset, now);
+            next = MIN(next, due);
+        }
+    }
+    pthread_mutex_unlock(&aggregator->lock);
+    return next;
+}

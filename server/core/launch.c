@@ -1,0 +1,94 @@
+#include "server/core/launch.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "server/base/log.h"
+#include "server/core/session.h"
+
+/* A member whose connection is gone counts as lost here: a restart comes sooner than its lease. */
+static int64_t first_loss(const struct job *job, const struct launch *launch)
+{
+    int64_t first = launch->first_loss_at;
+    for (const struct session *session = job->sessions; session; session = session->next)
+        if (session->launch == launch && !session->waker)
+            first = MIN(first, session->detached_at);
+    return first;
+}
+
+static bool belongs(const struct job *job, const struct launch *launch, const struct hello *hello,
+                    int64_t now)
+{
+    if (!launch || strcmp(launch->name, hello->launch) != 0)
+        return false;
+    if (launch->name[0])
+        return true;
+    if (launch->world_size != hello->world_size)
+        return false;
+    const struct seat *seat = &launch->seats[hello->rank];
+    if (seat->taken)
+        return nonce_equal(&seat->process, &hello->process);
+    return now - hello->process_age_ms <= first_loss(job, launch);
+}
+
+static int begin_launch(struct job *job, const struct hello *hello, struct muster_error *error)
+{
+    for (const struct launch *old = job->launches; old && hello->launch[0]; old = old->previous)
+        if (strcmp(old->name, hello->launch) == 0)
+            return FAIL(error, MUSTER_E_SUPERSEDED,
+                        "launch \"%s\" of job \"%s\" has been replaced by a newer one; choose a "
+                        "new MUSTER_LAUNCH, and give runs that overlap a job each",
+                        hello->launch, job->name);
+    struct launch *launch = calloc(1, sizeof *launch + hello->world_size * sizeof(struct seat));
+    if (!launch)
+        return FAIL_MEMORY(error);
+    struct launch *previous = job->launches;
+    launch->previous = previous;
+    launch->number = previous ? previous->number + 1 : 1;
+    launch->first_loss_at = NEVER;
+    launch->world_size = hello->world_size;
+    snprintf(launch->name, sizeof launch->name, "%s", hello->launch);
+    job->launches = launch;
+    log_event(LOG_INFO, "job \"%s\": launch %" PRId64 " began, with a world size of %u", job->name,
+              launch->number, launch->world_size);
+    if (!previous)
+        return 0;
+    previous->superseded = true;
+    for (struct session *session = job->sessions; session; session = session->next)
+        if (session->launch == previous)
+            session_supersede(session, "a newer launch of its job");
+    return 0;
+}
+
+int launch_admit(struct job *job, const struct hello *hello, int64_t now, struct launch **out,
+                 struct muster_error *error)
+{
+    if (!belongs(job, job->launches, hello, now))
+        TRY(begin_launch(job, hello, error));
+    struct launch *launch = job->launches;
+    if (launch->world_size != hello->world_size)
+        return FAIL(error, MUSTER_E_MISMATCH,
+                    "launch \"%s\" has a world size of %u, not %u; choose a new MUSTER_LAUNCH",
+                    launch->name, launch->world_size, hello->world_size);
+
+    struct seat *seat = &launch->seats[hello->rank];
+    if (seat->taken && !nonce_equal(&seat->process, &hello->process)) {
+        for (struct session *session = job->sessions; session; session = session->next)
+            if (session->launch == launch && session->rank == hello->rank)
+                session_supersede(session, "a newer process for its rank");
+        seat->sessions = 0;
+    }
+    *seat = (struct seat){.taken = true, .process = hello->process, .sessions = seat->sessions + 1};
+    *out = launch;
+    return 0;
+}
+
+void launches_free(struct launch *newest)
+{
+    while (newest) {
+        struct launch *previous = newest->previous;
+        free(newest);
+        newest = previous;
+    }
+}

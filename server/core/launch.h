@@ -1,0 +1,33 @@
+/* One start of a job's ranks. Launchers do not say when a job restarts, so it is inferred.
+ * Everything here needs the aggregator's lock. */
+#ifndef SERVER_CORE_LAUNCH_H
+#define SERVER_CORE_LAUNCH_H
+
+#include "server/core/aggregator.h"
+
+/* One rank of a launch. */
+struct seat {
+    bool taken;
+    bool lost; /* its process fell silent, or left work unfinished */
+    struct nonce process;
+    uint32_t sessions;
+    int64_t left_at; /* when the last session ended */
+};
+
+struct launch {
+    struct launch *previous;
+    int64_t number; /* from 1 */
+    char name[MAX_NAME_BYTES + 1];
+    bool superseded;
+    int64_t first_loss_at;
+    uint32_t world_size;
+    struct seat seats[];
+};
+
+/* Seats a new session's process in the job's current launch, or begins a new launch with it. */
+int launch_admit(struct job *job, const struct hello *hello, int64_t now, struct launch **out,
+                 struct muster_error *error);
+
+void launches_free(struct launch *newest);
+
+#endif

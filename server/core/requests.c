@@ -1,0 +1,197 @@
+/* Answers requests. A worker sends one again if its answer was lost, so each may be repeated. */
+#include "common/text.h"
+#include "server/core/connection.h"
+
+enum {
+    SHOWN_REASON_BYTES = 300
+};
+
+struct call {
+    struct connection *connection;
+    struct session *session;
+    struct message *message;
+    int64_t now;
+    bool deferred; /* an errand will answer */
+    struct buffer reply;
+};
+
+static void reply_opened(struct call *call, const struct handle *handle)
+{
+    struct opened opened = {handle->dataset->step, handle->dataset->generation, handle->leads};
+    struct codec body = codec_writer(&call->reply);
+    opened_codec(&body, &opened);
+}
+
+static int find_dataset(const struct call *call, uint32_t number, struct handle **out,
+                        struct muster_error *error)
+{
+    *out = session_handle(call->session, number);
+    if (!*out || !(*out)->dataset)
+        return FAIL(error, MUSTER_E_INVALID, "handle %u is no dataset", number);
+    return 0;
+}
+
+static int open_dataset(struct call *call, const struct open_request *request,
+                        struct muster_error *error)
+{
+    struct session *session = call->session;
+    if (!session->launch)
+        return FAIL(error, MUSTER_E_INVALID, "a reader cannot open a dataset");
+    if (session->superseded_by)
+        return FAIL(error, MUSTER_E_SUPERSEDED,
+                    "this worker was replaced by %s; give runs that overlap a job each",
+                    session->superseded_by);
+    TRY(session_reserve_handle(session, error));
+    struct opener opener = {session->aggregator, session->job, session->launch, session->rank,
+                            &session->process};
+    struct handle handle = {.number = request->handle};
+    TRY(dataset_open(&opener, request, call->now, &handle.dataset, &handle.shard, error));
+    handle.leads = handle.dataset->leader == session->rank;
+    session_add_handle(session, handle);
+    return 0;
+}
+
+static int on_open(struct call *call, struct muster_error *error)
+{
+    struct open_request request = {0};
+    open_request_codec(&call->message->body, &request);
+    TRY(message_check(call->message, error));
+    if (!session_handle(call->session, request.handle))
+        TRY(open_dataset(call, &request, error));
+    struct handle *handle;
+    TRY(find_dataset(call, request.handle, &handle, error));
+    reply_opened(call, handle);
+    return 0;
+}
+
+static int on_attach(struct call *call, struct muster_error *error)
+{
+    struct attach_request request;
+    attach_request_codec(&call->message->body, &request);
+    TRY(message_check(call->message, error));
+    if (!session_handle(call->session, request.handle)) {
+        struct handle attached = {.number = request.handle};
+        TRY(session_reserve_handle(call->session, error));
+        TRY(dataset_find(call->session->job, &request, &attached.dataset, error));
+        session_add_handle(call->session, attached);
+    }
+    struct handle *handle;
+    TRY(find_dataset(call, request.handle, &handle, error));
+    reply_opened(call, handle);
+    return 0;
+}
+
+static void expect_rows(const struct handle *handle, int64_t rows)
+{
+    struct muster_error cause;
+    if (handle->shard->state != SHARD_OPEN ||
+        dataset_expect(handle->dataset, rows, handle->shard->rank, &cause) == 0)
+        return;
+    error_prefix(&cause, "disagreed on the size: ");
+    dataset_lose(handle->dataset, handle->shard, cause.code, cause.message);
+}
+
+static void abort_shard(struct session *session, const struct handle *handle, const char *reason)
+{
+    struct buffer fate = {0};
+    buffer_printf(&fate, "aborted%s", *reason ? ": " : "");
+    text_escape(&fate, reason, strlen(reason), SHOWN_REASON_BYTES);
+    dataset_lose(handle->dataset, handle->shard, 0, buffer_text(&fate));
+    buffer_free(&fate);
+    session->gave_up = true;
+}
+
+static int on_handle_request(struct call *call, struct muster_error *error)
+{
+    struct handle_request request;
+    handle_request_codec(&call->message->body, &request);
+    TRY(message_check(call->message, error));
+    uint32_t type = call->message->type;
+    if (type == REQUEST_RELEASE) {
+        errands_cancel_wait(call->connection, request.handle);
+        /* A frame that is half here would have nowhere to go. No honest worker does this. */
+        if (call->connection->frame_received && call->session->push.handle == request.handle)
+            return FAIL(error, MUSTER_E_INVALID, "a push to handle %u is arriving", request.handle);
+        session_release_handle(call->session, request.handle);
+        return 0;
+    }
+    struct handle *handle;
+    TRY(find_dataset(call, request.handle, &handle, error));
+    if (type != REQUEST_FLUSH && !handle->shard)
+        return FAIL(error, MUSTER_E_INVALID, "%s was attached, not opened", handle->dataset->title);
+    if (type == REQUEST_EXPECT)
+        expect_rows(handle, request.number);
+    else if (type == REQUEST_FINISH)
+        dataset_finish(handle->dataset, handle->shard);
+    else if (type == REQUEST_ABORT)
+        abort_shard(call->session, handle, request.text);
+    return dataset_check_shard(handle->dataset, handle->shard, error);
+}
+
+static int on_wait(struct call *call, struct muster_error *error)
+{
+    struct wait_request request;
+    wait_request_codec(&call->message->body, &request);
+    TRY(message_check(call->message, error));
+    struct handle *handle;
+    TRY(find_dataset(call, request.handle, &handle, error));
+    TRY(errand_wait(call->connection, call->message->request, &request, handle->dataset, call->now,
+                    error));
+    call->deferred = true;
+    return 0;
+}
+
+static int on_read(struct call *call, struct muster_error *error)
+{
+    struct read_request request = {0};
+    read_request_codec(&call->message->body, &request);
+    TRY(message_check(call->message, error));
+    const struct handle *handle = session_handle(call->session, request.result);
+    if (!handle || !handle->result)
+        return FAIL(error, MUSTER_E_INVALID, "handle %u is no result", request.result);
+    TRY(errand_read(call->connection, call->message->request, &request, handle->result, error));
+    call->deferred = true;
+    return 0;
+}
+
+static int dispatch(struct call *call, struct muster_error *error)
+{
+    switch (call->message->type) {
+    case REQUEST_OPEN:
+        return on_open(call, error);
+    case REQUEST_ATTACH:
+        return on_attach(call, error);
+    case REQUEST_EXPECT:
+    case REQUEST_FLUSH:
+    case REQUEST_FINISH:
+    case REQUEST_ABORT:
+    case REQUEST_RELEASE:
+        return on_handle_request(call, error);
+    case REQUEST_WAIT:
+        return on_wait(call, error);
+    case REQUEST_READ:
+        return on_read(call, error);
+    default:
+        return FAIL(error, MUSTER_E_UNSUPPORTED,
+                    "aggregator " MUSTER_VERSION " does not know request %u; upgrade it",
+                    call->message->type);
+    }
+}
+
+int request_handle(struct connection *connection, struct message *message, int64_t now,
+                   struct muster_error *error)
+{
+    struct call call = {connection, connection->session, message, .now = now};
+    pthread_mutex_lock(&connection->aggregator->lock);
+    int status = dispatch(&call, error);
+    pthread_mutex_unlock(&connection->aggregator->lock);
+    if (status == 0 && call.reply.failed)
+        status = FAIL_MEMORY(error);
+    if (status != 0)
+        connection_send_failure(connection, MESSAGE_FAILED, message->request, 0, error);
+    else if (!call.deferred)
+        channel_post(&connection->channel, MESSAGE_REPLY, message->request, call.reply.data,
+                     call.reply.size);
+    buffer_free(&call.reply);
+    return message->body.failed ? status : 0;
+}

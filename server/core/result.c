@@ -1,0 +1,208 @@
+#include "server/core/result.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/text.h"
+
+struct result *result_reference(struct result *result)
+{
+    result->references++;
+    return result;
+}
+
+void result_unreference(struct result *result)
+{
+    if (!result || --result->references > 0)
+        return;
+    buffer_free(&result->summary);
+    table_free(&result->table);
+    roster_free(&result->roster);
+    for (size_t i = 0; i < result->shard_count; i++)
+        shard_unreference(result->shards[i]);
+    free((void *)result->shards);
+    free(result);
+}
+
+static bool take_rows(struct result *result, const struct dataset *dataset)
+{
+    struct table *table = &result->table;
+    size_t chunk_count = 0;
+    for (uint32_t rank = 0; rank < dataset->launch->world_size; rank++)
+        chunk_count += dataset->shards[rank] ? dataset->shards[rank]->chunk_count : 0;
+    result->shards = calloc(dataset->joined + 1, sizeof(struct shard *));
+    table->chunks = calloc(chunk_count + 1, sizeof(struct chunk *));
+    table->schema = calloc(dataset->schema.count + 1, sizeof *table->schema);
+    if (!result->shards || !table->chunks || !table->schema)
+        return false;
+
+    for (uint32_t rank = 0; rank < dataset->launch->world_size; rank++) {
+        struct shard *shard = dataset->shards[rank];
+        if (!shard)
+            continue;
+        result->shards[result->shard_count++] = shard_reference(shard);
+        for (size_t i = 0; i < shard->chunk_count; i++)
+            table->chunks[table->chunk_count++] = shard->chunks[i];
+    }
+    for (; table->schema_count < dataset->schema.count; table->schema_count++)
+        table->schema[table->schema_count] = dataset->schema.fields[table->schema_count];
+    return true;
+}
+
+struct result *result_snapshot(const struct dataset *dataset)
+{
+    struct result *result = calloc(1, sizeof *result);
+    if (!result)
+        return NULL;
+    result->references = 1;
+    result->dataset = dataset;
+    result->expected_rows = dataset->expected_rows;
+    for (; result->metric_count < dataset->metric_count; result->metric_count++)
+        result->metrics[result->metric_count] = dataset->metrics[result->metric_count];
+    if (roster_take(&result->roster, dataset) && take_rows(result, dataset))
+        return result;
+    result_unreference(result);
+    return NULL;
+}
+
+/* What is wrong with a result, and what is merely worth saying. */
+struct findings {
+    int code; /* of the first problem */
+    struct buffer problems;
+    struct buffer warnings;
+    struct buffer missing_ids;
+};
+
+static struct buffer *add_problem(struct findings *findings, int code)
+{
+    findings->code = findings->code ? findings->code : code;
+    buffer_separate(&findings->problems, "; ");
+    return &findings->problems;
+}
+
+static struct buffer *add_warning(struct findings *findings, const struct dataset *dataset)
+{
+    buffer_separate(&findings->warnings, "\n");
+    buffer_printf(&findings->warnings, "%s: ", dataset->title);
+    return &findings->warnings;
+}
+
+static void judge_count(const struct result *result, struct findings *findings)
+{
+    const struct table *table = &result->table;
+    int64_t expected = result->expected_rows;
+    if (expected < 0 || expected == table->row_count)
+        return;
+    struct buffer *text = add_problem(findings, MUSTER_E_INCOMPLETE);
+    buffer_printf(text, "it has %" PRId64 " %srow%s, not the %" PRId64 " expected",
+                  table->row_count, table->key_count ? "distinct " : "",
+                  plural((uint64_t)table->row_count), expected);
+    table_missing_ids(table, expected, &findings->missing_ids);
+    size_t count = findings->missing_ids.size / sizeof(int64_t);
+    if (count) {
+        buffer_printf(text, ": missing id%s ", plural(count));
+        text_list_numbers(text, (const int64_t *)findings->missing_ids.data, count,
+                          (size_t)(expected - table->row_count));
+        if (!result->roster.text.size)
+            buffer_printf(text, " (does the loader or its sampler have drop_last set?)");
+    } else if (!table->key_count && table->row_count > expected) {
+        buffer_printf(text, " (push an \"id\" column, so that padding can be removed)");
+    }
+}
+
+static void judge_conflicts(struct result *result, struct findings *findings)
+{
+    struct table *table = &result->table;
+    if (table->conflicts == 0)
+        return;
+    const struct dataset *dataset = result->dataset;
+    uint32_t largest_push = 0;
+    for (size_t i = 0; i < table->chunk_count; i++)
+        largest_push = MAX(largest_push, table->chunks[i]->rows);
+    bool beyond_padding = table->conflicts > (int64_t)dataset->ranks * largest_push;
+    bool fatal = dataset->on_conflict == MUSTER_CONFLICT_ERROR ||
+                 (dataset->on_conflict == MUSTER_CONFLICT_AUTO && beyond_padding);
+
+    struct buffer *text =
+        fatal ? add_problem(findings, MUSTER_E_CONFLICT) : add_warning(findings, dataset);
+    buffer_printf(text, "%" PRId64 " row%s had the key of another but differed in %s (%s%s)",
+                  table->conflicts, plural((uint64_t)table->conflicts),
+                  buffer_text(&table->conflict_columns), table->conflicts > 1 ? "such as " : "",
+                  buffer_text(&table->conflict_samples));
+    buffer_printf(text, fatal ? "; give distinct rows distinct keys, or set on_conflict to warn"
+                              : "; the lowest rank's earliest copy was kept");
+}
+
+static void judge(struct result *result, struct findings *findings)
+{
+    const struct dataset *dataset = result->dataset;
+    const struct table *table = &result->table;
+    if (result->roster.text.size)
+        buffer_printf(add_problem(findings, MUSTER_E_INCOMPLETE), "%s",
+                      buffer_text(&result->roster.text));
+    if (table->key_error.code)
+        buffer_printf(add_problem(findings, table->key_error.code), "%s", table->key_error.message);
+    else if (!table->key_count && !dataset->key.none && dataset->ranks > 1 && table->row_count)
+        buffer_printf(add_warning(findings, dataset),
+                      "no \"id\" column was pushed, so rows that a sampler repeated as padding "
+                      "cannot be removed; push one, or open the dataset with no key");
+    judge_conflicts(result, findings);
+    judge_count(result, findings);
+    if (findings->code)
+        error_set(&result->verdict, findings->code, "%s is %s: %s", dataset->title,
+                  findings->code == MUSTER_E_INCOMPLETE ? "incomplete" : "unsound",
+                  buffer_text(&findings->problems));
+}
+
+static void encode(struct result *result, struct findings *findings,
+                   const struct muster_metric *metrics)
+{
+    const struct table *table = &result->table;
+    const struct roster *roster = &result->roster;
+    struct muster_summary summary = {
+        .name = result->dataset->name,
+        .step = result->dataset->step,
+        .generation = result->dataset->generation,
+        .complete = result->verdict.code == 0,
+        .problem = result->verdict.message,
+        .warning = buffer_text(&findings->warnings),
+        .rows = table->row_count,
+        .duplicates = table->duplicates,
+        .conflicts = table->conflicts,
+        .missing_rank_count = roster->missing.size / sizeof(int64_t),
+        .missing_ranks = (const int64_t *)roster->missing.data,
+        .pending_rank_count = roster->pending.size / sizeof(int64_t),
+        .pending_ranks = (const int64_t *)roster->pending.data,
+        .missing_id_count = findings->missing_ids.size / sizeof(int64_t),
+        .missing_ids = (const int64_t *)findings->missing_ids.data,
+        .field_count = table->field_count,
+        .fields = table->fields,
+        .metric_count = result->metric_count,
+        .metrics = metrics,
+    };
+    struct codec codec = codec_writer(&result->summary);
+    summary_codec(&codec, &summary);
+}
+
+int result_build(struct result *result, struct pool *pool, struct muster_error *error)
+{
+    TRY(table_build(&result->table, &result->dataset->key, pool, error));
+    struct scoring *scorings = calloc(result->metric_count + 1, sizeof *scorings);
+    if (!scorings)
+        return FAIL_MEMORY(error);
+    struct muster_metric metrics[MAX_METRICS];
+    for (size_t i = 0; i < result->metric_count; i++) {
+        scoring_run(&scorings[i], result->metrics[i], &result->table, pool);
+        metrics[i] = scorings[i].outcome;
+    }
+    struct findings findings = {0};
+    judge(result, &findings);
+    encode(result, &findings, metrics);
+
+    bool failed = result->summary.failed || findings.missing_ids.failed;
+    buffer_free(&findings.problems);
+    buffer_free(&findings.warnings);
+    buffer_free(&findings.missing_ids);
+    free(scorings);
+    return failed ? FAIL_MEMORY(error) : 0;
+}

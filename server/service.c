@@ -1,0 +1,175 @@
+#include "server/service.h"
+
+#include <errno.h>
+#include <event2/listener.h>
+#include <event2/thread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/random.h"
+#include "server/base/log.h"
+#include "server/loop.h"
+
+#define MAX_PINNED_BYTES GIB
+
+/* A few threads copy faster than a network delivers. */
+enum {
+    MAX_LOOPS = 8,
+    MIN_POOL_THREADS = 2,
+    ACCEPT_PAUSE_MS = 100
+};
+
+struct service {
+    struct aggregator aggregator;
+    struct sockets sockets;
+    struct event_base *base;
+    struct evconnlistener *listener;
+    struct event *accept_again;
+    struct alarm ticker;
+    struct loop *loops[MAX_LOOPS];
+    size_t loop_count;
+    size_t accepted;
+    char address[ADDRESS_TEXT_BYTES];
+};
+
+static size_t usable_cores(void)
+{
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
+}
+
+/* Half of the limit is left for queues, which are pinned too. */
+static size_t pinned_budget(void)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    return MIN(limit.rlim_cur / 2, MAX_PINNED_BYTES);
+}
+
+static void on_tick(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    struct service *service = context;
+    alarm_set(&service->ticker, aggregator_tick(&service->aggregator, clock_ms()));
+}
+
+static void on_accept(struct evconnlistener *listener, evutil_socket_t socket,
+                      struct sockaddr *peer, int peer_size, void *context)
+{
+    (void)listener, (void)peer, (void)peer_size;
+    struct service *service = context;
+    socket_tune(socket);
+    loop_adopt(service->loops[service->accepted++ % service->loop_count], socket);
+}
+
+/* Out of descriptors, the listener stays ready, and trying again at once would spin. */
+static void on_accept_error(struct evconnlistener *listener, void *context)
+{
+    struct service *service = context;
+    log_event(LOG_WARNING, "cannot accept a connection: %m");
+    evconnlistener_disable(listener);
+    timer_start(service->accept_again, ACCEPT_PAUSE_MS);
+}
+
+static void on_accept_again(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    evconnlistener_enable(((struct service *)context)->listener);
+}
+
+static int start_listening(struct service *service, const char *wanted, struct muster_error *error)
+{
+    TRY(sockets_init(&service->sockets, wanted, "--listen", error));
+    struct address address = service->sockets.addresses[0];
+    service->listener =
+        evconnlistener_new_bind(service->base, on_accept, service,
+                                LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
+                                SOMAXCONN, (struct sockaddr *)&address.storage, (int)address.size);
+    if (!service->listener && errno == EADDRINUSE)
+        return FAIL(error, MUSTER_E_SYSTEM,
+                    "%s is in use; give --listen another port, or 0 for any free one", wanted);
+    if (!service->listener)
+        return FAIL_ERRNO(error, "cannot listen on %s", wanted);
+    evconnlistener_set_error_cb(service->listener, on_accept_error);
+
+    TRY(socket_address(evconnlistener_get_fd(service->listener), false, &address, error));
+    address_format(&address, service->address);
+    char host[MAX_NAME_BYTES + 1] = "";
+    if (address_is_wildcard(&address) && gethostname(host, sizeof host - 1) == 0)
+        snprintf(service->address, sizeof service->address, "%s:%u", host, address_port(&address));
+    return 0;
+}
+
+static int start(struct service *service, const struct service_config *config,
+                 struct muster_error *error)
+{
+    struct aggregator *aggregator = &service->aggregator;
+    *aggregator = (struct aggregator){
+        .secret = config->secret,
+        .lease_ms = config->lease_ms,
+        .pinned_budget = pinned_budget(),
+        .network = &service->sockets.network,
+        .find_transport = transport_find,
+        .random_bytes = random_bytes,
+        .ticker = &service->ticker.waker,
+    };
+    TRY(aggregator_init(aggregator, error));
+    service->base = evthread_use_pthreads() == 0 ? event_base_new() : NULL;
+    if (!service->base)
+        return FAIL_ERRNO(error, "cannot make an event loop");
+    service->accept_again = evtimer_new(service->base, on_accept_again, service);
+    if (!service->accept_again || !alarm_init(&service->ticker, service->base, on_tick, service))
+        return FAIL_MEMORY(error);
+    TRY(start_listening(service, config->listen, error));
+
+    size_t cores = usable_cores();
+    aggregator->pool = pool_new(config->threads ? config->threads : MAX(cores, MIN_POOL_THREADS));
+    if (!aggregator->pool)
+        return FAIL(error, MUSTER_E_SYSTEM, "cannot start the pool's threads; lower --threads");
+    for (; service->loop_count < MIN(cores, MAX_LOOPS); service->loop_count++)
+        TRY(loop_start(aggregator, &service->loops[service->loop_count], error));
+    return 0;
+}
+
+int service_start(const struct service_config *config, struct service **out,
+                  struct muster_error *error)
+{
+    struct service *service = calloc(1, sizeof *service);
+    if (!service)
+        return FAIL_MEMORY(error);
+    int status = start(service, config, error);
+    if (status == 0)
+        *out = service;
+    else
+        service_stop(service);
+    return status;
+}
+
+struct event_base *service_base(const struct service *service)
+{
+    return service->base;
+}
+
+const char *service_address(const struct service *service)
+{
+    return service->address;
+}
+
+void service_stop(struct service *service)
+{
+    if (service->listener)
+        evconnlistener_free(service->listener);
+    for (size_t i = 0; i < service->loop_count; i++)
+        loop_stop(service->loops[i]);
+    pool_free(service->aggregator.pool);
+    aggregator_free(&service->aggregator);
+    alarm_free(&service->ticker);
+    if (service->accept_again)
+        event_free(service->accept_again);
+    if (service->base)
+        event_base_free(service->base);
+    free(service);
+}

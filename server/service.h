@@ -1,0 +1,31 @@
+/* The aggregator on real sockets and threads. The caller's thread accepts connections and keeps
+ * time, and each ingest thread owns the connections that it is dealt. */
+#ifndef SERVER_SERVICE_H
+#define SERVER_SERVICE_H
+
+#include <event2/event.h>
+
+#include "common/sockets.h"
+#include "server/core/token.h"
+
+struct service;
+
+struct service_config {
+    const char *listen;
+    struct secret secret;
+    int64_t lease_ms;
+    size_t threads; /* in the pool; 0 for one a core */
+};
+
+/* Listens and starts the threads. Connections are accepted while service_base's loop runs. */
+int service_start(const struct service_config *config, struct service **out,
+                  struct muster_error *error);
+
+struct event_base *service_base(const struct service *service);
+
+/* What workers should connect to. With a wildcard address, that is this host's name. */
+const char *service_address(const struct service *service);
+
+void service_stop(struct service *service);
+
+#endif

@@ -1,0 +1,63 @@
+#include "server/store/chunk.h"
+
+#include <stdlib.h>
+
+#include "common/batch.h"
+
+/* Stands in for a dict that was pushed only by way of the columns in it. */
+static const struct column implied_dict = {.name = "", .type = MUSTER_DICT, .row_elements = 1};
+
+int chunk_decode(const void *batch, size_t size, uint32_t rank, struct chunk **out,
+                 struct muster_error *error)
+{
+    struct batch_header header;
+    TRY(batch_decode_header(batch, size, &header, error));
+    if (header.rows == 0 || header.column_count == 0)
+        return FAIL(error, MUSTER_E_PROTOCOL, "malformed batch: it is empty");
+    struct chunk *chunk = malloc(sizeof *chunk + header.column_count * sizeof chunk->columns[0]);
+    if (!chunk)
+        return FAIL_MEMORY(error);
+    *chunk = (struct chunk){.rank = rank, .rows = header.rows, .column_count = header.column_count};
+    int status = batch_decode_columns(batch, size, chunk->columns, error);
+    if (status == 0)
+        *out = chunk;
+    else
+        free(chunk);
+    return status;
+}
+
+int chunk_admit(struct chunk *chunk, struct schema *schema, struct muster_error *error)
+{
+    uint16_t indices[MAX_COLUMNS];
+    TRY(schema_admit(schema, chunk->columns, chunk->column_count, chunk->rank, indices, error));
+    size_t last = 0;
+    for (size_t i = 0; i < chunk->column_count; i++)
+        last = MAX(last, indices[i]);
+    chunk->by_field = calloc(last + 1, sizeof(const struct column *));
+    if (!chunk->by_field)
+        return FAIL_MEMORY(error);
+    chunk->field_count = (uint32_t)last + 1;
+
+    for (size_t i = 0; i < chunk->column_count; i++) {
+        chunk->by_field[indices[i]] = &chunk->columns[i];
+        for (int32_t at = schema->fields[indices[i]].parent; at >= 0 && !chunk->by_field[at];
+             at = schema->fields[at].parent)
+            chunk->by_field[at] = &implied_dict;
+    }
+    return 0;
+}
+
+void chunk_readmit(const struct chunk *chunk, struct schema *schema)
+{
+    /* It cannot fail: its fields exist, and it agreed with these chunks before. */
+    uint16_t indices[MAX_COLUMNS];
+    schema_admit(schema, chunk->columns, chunk->column_count, chunk->rank, indices, NULL);
+}
+
+void chunk_free(struct chunk *chunk)
+{
+    if (!chunk)
+        return;
+    free((void *)chunk->by_field);
+    free(chunk);
+}

@@ -1,0 +1,34 @@
+/* One push, checked and immutable. Its columns point into the batch's bytes, wherever those lie. */
+#ifndef SERVER_STORE_CHUNK_H
+#define SERVER_STORE_CHUNK_H
+
+#include "common/schema.h"
+
+struct chunk {
+    uint32_t rank;
+    uint32_t rows;
+    uint32_t column_count;
+    uint32_t field_count;
+    const struct column **by_field; /* indexed as the dataset's schema is; may hold NULL */
+    struct column columns[];
+};
+
+/* Checks a batch that the worker can no longer change, and borrows it. */
+int chunk_decode(const void *batch, size_t size, uint32_t rank, struct chunk **out,
+                 struct muster_error *error);
+
+/* Admits the chunk's columns to the schema, which makes chunk_column work. */
+int chunk_admit(struct chunk *chunk, struct schema *schema, struct muster_error *error);
+
+/* Admits them again after schema_reset_types. The chunk is left alone, so it may be in use. */
+void chunk_readmit(const struct chunk *chunk, struct schema *schema);
+
+void chunk_free(struct chunk *chunk);
+
+/* NULL if the push had no such column. */
+static inline const struct column *chunk_column(const struct chunk *chunk, size_t field)
+{
+    return field < chunk->field_count ? chunk->by_field[field] : NULL;
+}
+
+#endif

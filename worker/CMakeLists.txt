@@ -1,0 +1,14 @@
+# The part that does no I/O, which the simulator drives too.
+add_library(muster_client STATIC core/client.c core/ring.c core/uplink.c)
+target_link_libraries(muster_client PUBLIC muster_common)
+
+add_library(worker SHARED
+  arrow.c config.c dataset.c process.c progress.c push.c result.c wait.c worker.c)
+target_include_directories(worker PUBLIC include ${PROJECT_SOURCE_DIR}/common/include)
+target_link_libraries(worker PRIVATE muster_client Threads::Threads)
+# It is never unloaded, because its fork handlers and threads outlive a dlclose.
+target_link_options(worker PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libworker.map LINKER:-z,nodelete)
+set_target_properties(worker PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+install(TARGETS worker)
+install(DIRECTORY include/muster TYPE INCLUDE)

@@ -1,0 +1,339 @@
+#include "worker/core/client.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    FIRST_LOGIN_MS = 10000,
+    GOODBYE_MS = 1000,
+    MIN_BACKOFF_MS = 5,
+    MAX_BACKOFF_MS = 250,
+    MAX_HEARTBEAT_MS = 2000,
+};
+
+struct request *request_new(uint32_t type, uint64_t after)
+{
+    struct request *request = calloc(1, sizeof *request);
+    if (request) {
+        request->type = type;
+        request->after = after;
+    }
+    return request;
+}
+
+void request_free(struct request *request)
+{
+    if (!request)
+        return;
+    buffer_free(&request->body);
+    buffer_free(&request->reply);
+    free(request);
+}
+
+void client_withdraw(struct client *client, struct request *request)
+{
+    struct request **at = &client->requests;
+    while (*at != request)
+        at = &(*at)->next;
+    *at = request->next;
+}
+
+static void complete(struct client *client, struct request *request)
+{
+    request->done = true;
+    if (request->type == REQUEST_FINISH && !client->finish_error.code)
+        client->finish_error = request->error;
+    if (request->detached)
+        request_free(request);
+}
+
+static void fail_requests(struct client *client)
+{
+    while (client->requests) {
+        struct request *request = client->requests;
+        client->requests = request->next;
+        request->error = client->error;
+        complete(client, request);
+    }
+}
+
+void client_submit(struct client *client, struct request *request)
+{
+    request->id = ++client->last_request_id;
+    struct request **end = &client->requests;
+    while (*end)
+        end = &(*end)->next;
+    *end = request;
+    if (client->state == CLIENT_ENDED)
+        fail_requests(client);
+}
+
+static void enter(struct client *client, enum client_state state, int64_t until)
+{
+    client->state = state;
+    client->state_ends_at = until;
+    if (state == CLIENT_DOWN || state == CLIENT_ENDED) {
+        uplink_close(&client->uplink);
+        channel_close(&client->channel);
+        for (struct request *request = client->requests; request; request = request->next)
+            request->sent = false;
+    }
+    if (state == CLIENT_ENDED)
+        fail_requests(client);
+}
+
+static void end_closed(struct client *client)
+{
+    error_set(&client->error, MUSTER_E_DISCONNECTED, "this worker has been closed");
+    enter(client, CLIENT_ENDED, NEVER);
+}
+
+/* A connection that has been silent this long is replaced, leaving time for two more tries. */
+static int64_t patience_ms(const struct client *client)
+{
+    return client->logins ? client->lease_ms / 3 : FIRST_LOGIN_MS;
+}
+
+static void go_down(struct client *client, int64_t now)
+{
+    if (client->state != CLIENT_LOGGED_IN)
+        client->route++;
+    int64_t longest = client->logins ? MIN(MAX_BACKOFF_MS, client->lease_ms / 10) : MAX_BACKOFF_MS;
+    client->backoff_ms = MIN(MAX(2 * client->backoff_ms, MIN_BACKOFF_MS), longest);
+    enter(client, CLIENT_DOWN, now + client->backoff_ms);
+}
+
+static void give_up(struct client *client, int64_t now)
+{
+    const char *reason = client->state == CLIENT_DOWN ? client->error.message : "no answer";
+    if (client->logins)
+        error_set(&client->error, MUSTER_E_DISCONNECTED,
+                  "lost the aggregator at %s: nothing was heard from it for a lease of %g s (%s)",
+                  client->address, seconds_of(client->lease_ms), reason);
+    else
+        error_set(&client->error, MUSTER_E_DISCONNECTED,
+                  "cannot reach an aggregator at %s after %.1f s (%s); check that `muster serve` "
+                  "is running and listens on that address",
+                  client->address, seconds_of(now - client->started_at), reason);
+    enter(client, CLIENT_ENDED, NEVER);
+}
+
+static int begin_login(struct client *client, int64_t now)
+{
+    int socket;
+    TRY(client->network->connect(client->network, client->route, &socket, &client->error));
+    channel_open(&client->channel, client->network, socket, MAX_LOGIN_BYTES);
+    client->hello.process_age_ms = now - client->process_started_at;
+    struct codec body = channel_begin(&client->channel, MESSAGE_HELLO, 0);
+    hello_codec(&body, &client->hello);
+    channel_end(&client->channel);
+    enter(client, CLIENT_LOGGING_IN, now + patience_ms(client));
+    return 0;
+}
+
+static int on_welcome(struct client *client, struct message *message, int64_t now)
+{
+    struct welcome welcome;
+    welcome_codec(&message->body, &welcome);
+    TRY(message_check(message, &client->error));
+    if (client->logins++ == 0)
+        snprintf(client->job, sizeof client->job, "%s", welcome.job);
+    client->hello.aggregator = welcome.aggregator;
+    client->lease_ms = welcome.lease_ms;
+    client->backoff_ms = 0;
+    client->heartbeat_at = now;
+    client->channel.max_message_size = MAX_REPLY_BYTES;
+    enter(client, CLIENT_LOGGED_IN, NEVER);
+    return 0;
+}
+
+static int on_failure(struct client *client, struct message *message)
+{
+    struct failure failure;
+    failure_codec(&message->body, &failure);
+    TRY(message_check(message, &client->error));
+    if (message->type == MESSAGE_REFUSED) {
+        client->on_refused(client, &failure);
+        return 0;
+    }
+    error_set(&client->error, failure.code, "the aggregator at %s refused this worker: %s",
+              client->address, failure.message);
+    enter(client, CLIENT_ENDED, NEVER);
+    return failure.code;
+}
+
+static int on_answer(struct client *client, struct message *message)
+{
+    struct request *request = client->requests;
+    while (request && request->id != message->request)
+        request = request->next;
+    if (!request) /* it was withdrawn */
+        return 0;
+    if (message->type == MESSAGE_FAILED) {
+        struct failure failure;
+        failure_codec(&message->body, &failure);
+        TRY(message_check(message, &client->error));
+        error_set(&request->error, failure.code, "%s", failure.message);
+    } else {
+        buffer_append(&request->reply, message->body.in, message->body.size);
+        if (request->reply.failed)
+            (void)FAIL_MEMORY(&request->error);
+    }
+    client_withdraw(client, request);
+    complete(client, request);
+    return 0;
+}
+
+static int on_message(struct client *client, struct message *message, int64_t now)
+{
+    if (message->type == MESSAGE_FATAL)
+        return on_failure(client, message);
+    if (client->state == CLIENT_LOGGING_IN) {
+        if (message->type == MESSAGE_WELCOME)
+            return on_welcome(client, message, now);
+        if (message->type == MESSAGE_RETRY)
+            return FAIL(&client->error, MUSTER_E_DISCONNECTED, "it still had the last connection");
+        return FAIL(&client->error, MUSTER_E_PROTOCOL,
+                    "it did not answer the login as Muster does");
+    }
+    switch (message->type) {
+    case MESSAGE_REFUSED:
+        return on_failure(client, message);
+    case MESSAGE_REPLY:
+    case MESSAGE_FAILED:
+        return on_answer(client, message);
+    default:
+        return uplink_on_message(&client->uplink, message, now, &client->error);
+    }
+}
+
+static int receive_messages(struct client *client, int64_t now)
+{
+    uint64_t bytes_before = client->channel.bytes_read;
+    struct message message;
+    do {
+        TRY(channel_receive(&client->channel, &message, &client->error));
+        if (message.type)
+            TRY(on_message(client, &message, now));
+        if (client->state == CLIENT_LOGGED_IN && client->channel.bytes_read != bytes_before) {
+            client->state_ends_at = now + patience_ms(client);
+            client->give_up_at = now + client->lease_ms;
+        }
+    } while (message.type);
+    return 0;
+}
+
+static int send_work(struct client *client, int64_t now)
+{
+    if (now >= client->heartbeat_at) {
+        channel_post(&client->channel, MESSAGE_HEARTBEAT, 0, NULL, 0);
+        client->heartbeat_at = now + MIN(client->lease_ms / 10, MAX_HEARTBEAT_MS);
+    }
+    struct uplink *uplink = &client->uplink;
+    if (!client->hello.reader) {
+        uplink->route = client->route;
+        uplink->lease_ms = client->lease_ms;
+        int status = uplink_step(uplink, now, &client->error);
+        if (status != 0) {
+            error_prefix(&client->error,
+                         "cannot send rows to the aggregator at %s: ", client->address);
+            channel_post(&client->channel, MESSAGE_GOODBYE, 0, NULL, 0);
+            channel_flush(&client->channel, NULL);
+            enter(client, CLIENT_ENDED, NEVER);
+            return status;
+        }
+    }
+    for (struct request *request = client->requests; request; request = request->next) {
+        if (!request->sent && request->after <= uplink->stored) {
+            channel_post(&client->channel, request->type, request->id, request->body.data,
+                         request->body.size);
+            request->sent = true;
+        }
+    }
+    return 0;
+}
+
+/* Any failure here costs the connection. */
+static int converse(struct client *client, int64_t now)
+{
+    if (client->state == CLIENT_DOWN) {
+        if (now < client->state_ends_at)
+            return 0;
+        TRY(begin_login(client, now));
+    }
+    TRY(receive_messages(client, now));
+    if (now >= client->state_ends_at)
+        return FAIL(&client->error, MUSTER_E_DISCONNECTED, "no answer");
+    if (client->state == CLIENT_LOGGED_IN)
+        TRY(send_work(client, now));
+    return channel_flush(&client->channel, &client->error);
+}
+
+void client_start(struct client *client, int64_t connect_timeout_ms, int64_t now)
+{
+    client->hello.magic = PROTOCOL_MAGIC;
+    client->hello.version = PROTOCOL_VERSION;
+    client->channel.socket = -1;
+    client->uplink.channel = &client->channel;
+    client->started_at = now;
+    client->give_up_at = now + connect_timeout_ms;
+    enter(client, CLIENT_DOWN, now);
+}
+
+int64_t client_step(struct client *client, int64_t now)
+{
+    if (client->state == CLIENT_ENDED)
+        return NEVER;
+    int status = converse(client, now);
+    if (client->state == CLIENT_ENDED)
+        return NEVER;
+
+    if (status != 0 && client->state == CLIENT_LEAVING) {
+        end_closed(client);
+    } else if (status == MUSTER_E_PROTOCOL) {
+        error_prefix(&client->error, "cannot talk to the aggregator at %s: ", client->address);
+        enter(client, CLIENT_ENDED, NEVER);
+    } else if (status != 0) {
+        go_down(client, now);
+    }
+    if (client->state < CLIENT_LEAVING && now >= client->give_up_at)
+        give_up(client, now);
+
+    int64_t next = client->state_ends_at;
+    if (client->state < CLIENT_LEAVING)
+        next = MIN(next, client->give_up_at);
+    if (client->state == CLIENT_LOGGED_IN)
+        next = MIN(next, client->heartbeat_at);
+    if (client->state == CLIENT_LOGGED_IN && !client->hello.reader)
+        next = MIN(next, client->uplink.deadline);
+    return next;
+}
+
+bool client_is_ready(const struct client *client)
+{
+    return client->state == CLIENT_LOGGED_IN &&
+           (client->hello.reader || client->uplink.state == UPLINK_UP);
+}
+
+bool client_is_drained(struct client *client)
+{
+    return !client->requests && client->uplink.stored == atomic_load(&client->uplink.ring->head);
+}
+
+void client_leave(struct client *client, int64_t now)
+{
+    if (client->state == CLIENT_LOGGED_IN) {
+        uplink_close(&client->uplink);
+        channel_post(&client->channel, MESSAGE_GOODBYE, 0, NULL, 0);
+        enter(client, CLIENT_LEAVING, now + GOODBYE_MS);
+    } else if (client->state < CLIENT_LEAVING) {
+        end_closed(client);
+    }
+}
+
+void client_free(struct client *client)
+{
+    if (client->state != CLIENT_ENDED)
+        end_closed(client);
+    buffer_free(&client->uplink.notes);
+}

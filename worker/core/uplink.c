@@ -1,0 +1,196 @@
+#include "worker/core/uplink.h"
+
+enum {
+    SETUP_MS = 10000,
+    RETRY_MS = 20,
+    LAST_CANDIDATE_TRIES = 3
+};
+
+static void enter(struct uplink *uplink, enum uplink_state state, int64_t deadline)
+{
+    uplink->state = state;
+    uplink->deadline = deadline;
+}
+
+/* Room is free once the aggregator has the bytes and the transport has let go of them. */
+static void free_room(struct uplink *uplink)
+{
+    bool pinned = uplink->state == UPLINK_UP && uplink->link->finished < uplink->stored;
+    atomic_store(&uplink->ring->tail, pinned ? uplink->link->finished : uplink->stored);
+}
+
+void uplink_close(struct uplink *uplink)
+{
+    if (uplink->link)
+        uplink->link->transport->close(uplink->link);
+    uplink->link = NULL;
+    enter(uplink, UPLINK_DOWN, 0);
+    free_room(uplink);
+}
+
+/* Before any link has been up, a failure moves on to the next candidate. */
+static void fail_link(struct uplink *uplink, int64_t now)
+{
+    uplink_close(uplink);
+    if (uplink->failures++ == 0)
+        uplink->give_up_at = now + uplink->lease_ms;
+    bool passing = uplink->last_failure.code == MUSTER_E_DISCONNECTED;
+    bool retry_last = !uplink->candidates[1] && passing && uplink->failures < LAST_CANDIDATE_TRIES;
+    if (uplink->links || retry_last) {
+        uplink->deadline = now + (int64_t)RETRY_MS * MIN(uplink->failures - 1, 10);
+        return;
+    }
+    buffer_separate(&uplink->notes, "; ");
+    buffer_printf(&uplink->notes, "%s: %s", *uplink->candidates++, uplink->last_failure.message);
+    uplink->failures = 0;
+}
+
+static int ask(struct uplink *uplink, int64_t now)
+{
+    if (!uplink->links)
+        TRY(uplink->find(*uplink->candidates, &uplink->transport, &uplink->last_failure));
+    struct link_message request = {.attempt = ++uplink->attempt, .text = uplink->transport->name};
+    struct codec body = channel_begin(uplink->channel, MESSAGE_LINK, 0);
+    link_message_codec(&body, &request);
+    channel_end(uplink->channel);
+    enter(uplink, UPLINK_ASKED, now + (uplink->links ? uplink->lease_ms / 3 : SETUP_MS));
+    return 0;
+}
+
+static int dial(struct uplink *uplink, const struct link_message *offer)
+{
+    struct ring *ring = uplink->ring;
+    struct link_terms terms = {
+        .network = uplink->channel->network,
+        .control = uplink->channel->socket,
+        .ticket = offer->ticket,
+        .position = offer->position,
+        .route = uplink->route,
+        .offer = offer->offer,
+        .offer_size = offer->offer_size,
+        .ring = ring->bytes,
+        .ring_file = ring->file,
+        .ring_size = ring->size,
+        .ring_may_shrink = uplink->links == 0,
+    };
+    TRY(uplink->transport->dial(&terms, &uplink->link, &uplink->last_failure));
+    enter(uplink, UPLINK_DIALING, uplink->deadline);
+    return 0;
+}
+
+static int acknowledge(struct uplink *uplink, uint64_t stored, struct muster_error *error)
+{
+    if (stored < uplink->stored || stored > atomic_load(&uplink->ring->head))
+        return FAIL(error, MUSTER_E_PROTOCOL,
+                    "it acknowledged what was never sent, or forgot rows");
+    if (stored > uplink->stored || (uplink->state == UPLINK_UP && stored == uplink->sent))
+        uplink->failures = 0;
+    uplink->stored = stored;
+    return 0;
+}
+
+static int on_ack(struct uplink *uplink, struct message *message, struct muster_error *error)
+{
+    struct ack ack;
+    ack_codec(&message->body, &ack);
+    TRY(message_check(message, error));
+    TRY(acknowledge(uplink, ack.stored, error));
+    if (uplink->state == UPLINK_UP && ack.received != uplink->received)
+        uplink->deadline = NEVER; /* it is moving; uplink_step starts the watch afresh */
+    uplink->received = ack.received;
+    free_room(uplink);
+    return 0;
+}
+
+static int on_link_message(struct uplink *uplink, struct message *message, int64_t now,
+                           struct muster_error *error)
+{
+    struct link_message link = {0};
+    link_message_codec(&message->body, &link);
+    TRY(message_check(message, error));
+    if (link.attempt != uplink->attempt || uplink->state == UPLINK_DOWN)
+        return 0;
+
+    if (message->type == MESSAGE_OFFER && uplink->state == UPLINK_ASKED) {
+        /* Whatever the last link left unstored is sent again from here. */
+        TRY(acknowledge(uplink, link.position, error));
+        uplink->sent = link.position;
+        if (dial(uplink, &link) != 0)
+            fail_link(uplink, now);
+    } else if (message->type == MESSAGE_LINKED && uplink->state == UPLINK_DIALING) {
+        if (uplink->links++ == 0 && uplink->link->ring_size)
+            uplink->ring->size = uplink->link->ring_size;
+        enter(uplink, UPLINK_UP, NEVER);
+    } else if (message->type == MESSAGE_UNLINKED) {
+        error_set(&uplink->last_failure, MUSTER_E_DISCONNECTED, "on the aggregator, %s", link.text);
+        fail_link(uplink, now);
+    }
+    return 0;
+}
+
+int uplink_on_message(struct uplink *uplink, struct message *message, int64_t now,
+                      struct muster_error *error)
+{
+    switch (message->type) {
+    case MESSAGE_ACK:
+        return on_ack(uplink, message, error);
+    case MESSAGE_OFFER:
+    case MESSAGE_LINKED:
+    case MESSAGE_UNLINKED:
+        return on_link_message(uplink, message, now, error);
+    default:
+        return 0;
+    }
+}
+
+/* Neighbouring pushes go as one, since the link sees only bytes. */
+static int send_ring(struct uplink *uplink)
+{
+    struct ring *ring = uplink->ring;
+    uint64_t head = atomic_load(&ring->head);
+    for (size_t taken = 1; taken && uplink->sent < head; uplink->sent += taken) {
+        size_t at = uplink->sent & (ring->size - 1);
+        size_t unsent = head - uplink->sent;
+        size_t before_wrap = MIN(unsent, ring->size - at);
+        struct segment segments[] = {{ring->bytes + at, before_wrap},
+                                     {ring->bytes, unsent - before_wrap}};
+        TRY(uplink->transport->send(uplink->link, segments, before_wrap < unsent ? 2 : 1, &taken,
+                                    &uplink->last_failure));
+    }
+    return 0;
+}
+
+static int drive_link(struct uplink *uplink, int64_t now)
+{
+    if (uplink->link)
+        TRY(uplink->transport->progress(uplink->link, &uplink->last_failure));
+    if (uplink->state == UPLINK_UP) {
+        TRY(send_ring(uplink));
+        free_room(uplink);
+        /* A link that swallows bytes without a word is replaced like one that broke. */
+        if (uplink->stored == uplink->sent)
+            uplink->deadline = NEVER;
+        else if (uplink->deadline == NEVER)
+            uplink->deadline = now + uplink->lease_ms / 2;
+    }
+    if (now >= uplink->deadline)
+        return FAIL(&uplink->last_failure, MUSTER_E_TIMEOUT, "the link timed out");
+    return 0;
+}
+
+int uplink_step(struct uplink *uplink, int64_t now, struct muster_error *error)
+{
+    if (uplink->state != UPLINK_DOWN && drive_link(uplink, now) != 0)
+        fail_link(uplink, now);
+    while (uplink->state == UPLINK_DOWN && now >= uplink->deadline) {
+        if (!*uplink->candidates)
+            return FAIL(error, MUSTER_E_UNSUPPORTED, "no transport works (%s)",
+                        buffer_text(&uplink->notes));
+        if (uplink->failures && now >= uplink->give_up_at)
+            return FAIL(error, MUSTER_E_DISCONNECTED, "%s: %s", *uplink->candidates,
+                        uplink->last_failure.message);
+        if (ask(uplink, now) != 0)
+            fail_link(uplink, now);
+    }
+    return 0;
+}

@@ -1,0 +1,209 @@
+/* libworker: push one rank's rows to a Muster aggregator, and read the assembled result.
+ *
+ *     muster_connect, muster_open, muster_push..., muster_finish, [muster_wait], muster_close
+ *
+ * A call that can fail returns 0 or a negative muster_status. It then describes the failure in
+ * `error`, which may be NULL, and leaves its outputs alone. Calls are thread-safe, except that a
+ * handle must not be in use while it is freed. Every wait has a deadline.
+ *
+ * The library never prints, aborts or installs a signal handler. In a forked child the parent's
+ * handles are dead: calls on them fail, and freeing them does nothing. */
+#ifndef MUSTER_WORKER_H
+#define MUSTER_WORKER_H
+
+#include <muster/arrow.h>
+#include <muster/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+#define MUSTER_MUST_CHECK __attribute__((warn_unused_result))
+
+/* As a timeout_ms argument: the worker's own timeout. */
+#define MUSTER_DEFAULT_TIMEOUT (-1)
+
+typedef struct muster_worker muster_worker;   /* one rank's connection */
+typedef struct muster_dataset muster_dataset; /* that rank's view of one pass */
+typedef struct muster_result muster_result;   /* assembled rows and their metrics */
+
+const char *muster_version(void);
+
+/* ---- Workers ---- */
+
+/* A member left at zero takes the environment variable beside it, and failing that a default. */
+struct muster_options {
+    size_t struct_size;
+    const char *address;   /* MUSTER_ADDRESS: HOST:PORT */
+    const char *token;     /* MUSTER_TOKEN, or the contents of MUSTER_TOKEN_FILE */
+    const char *transport; /* MUSTER_TRANSPORT: "auto", or one transport's name */
+    const char *launch;    /* MUSTER_LAUNCH: names the launch, for job arrays */
+    /* MUSTER_RANK and MUSTER_WORLD_SIZE, else torchrun's, Open MPI's or Slurm's, else 0 of 1.
+     * `rank` counts only when `world_size` is set. */
+    int32_t rank;
+    int32_t world_size;
+    size_t ring_size;           /* MUSTER_RING_SIZE: 16 MiB. Rounded down to a power of two. */
+    int64_t connect_timeout_ms; /* MUSTER_CONNECT_TIMEOUT: a minute */
+    int64_t timeout_ms;         /* MUSTER_TIMEOUT: 10 minutes, for every other wait */
+    /* Called about ten times a second on a thread that is waiting, with no lock held that another
+     * call waits for without a deadline. True ends the wait with MUSTER_E_INTERRUPTED. */
+    bool (*interrupted)(void *context);
+    void *context;
+    bool reader; /* claims no rank and cannot push; see muster_attach */
+};
+
+/* MUSTER_OPTIONS(.rank = 1, .world_size = 4) points to a struct that lives until the block ends. */
+#define MUSTER_OPTIONS(...)                                                                        \
+    (&(struct muster_options){.struct_size = sizeof(struct muster_options), __VA_ARGS__})
+
+/* Logs in and sets up a transport, trying until the connect timeout. `options` may be NULL.
+ * From then on a background thread sends rows and heartbeats, and reconnects when it must. */
+MUSTER_MUST_CHECK int muster_connect(const struct muster_options *options, muster_worker **out,
+                                     struct muster_error *error);
+
+/* Waits until the aggregator has everything that was pushed, then frees the worker and its
+ * datasets, whatever the outcome. A dataset that was not finished becomes incomplete.
+ * Call it before the process exits, and check it: it reports rows that were not stored. */
+int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error *error);
+
+/* The strings live as long as the worker. */
+struct muster_stats {
+    size_t struct_size; /* set by the caller */
+    const char *job;
+    int32_t rank;
+    int32_t world_size;
+    const char *transport;       /* "" for a reader */
+    const char *transport_notes; /* why each better one was not taken */
+    uint64_t ring_size;
+    uint64_t pushes;
+    uint64_t rows;
+    uint64_t bytes;
+    uint64_t unacknowledged_bytes;
+    uint64_t stalls; /* times that a push found the ring full */
+    uint64_t stalled_ms;
+    uint64_t reconnects;
+};
+
+MUSTER_MUST_CHECK int muster_stats(muster_worker *worker, struct muster_stats *out,
+                                   struct muster_error *error);
+
+/* ---- Datasets ---- */
+
+/* Zero is the default for every member. All ranks must agree on key, ranks and on_conflict.
+ * Metrics and expected_rows may come from any of them. */
+struct muster_open_options {
+    size_t struct_size;
+    const struct muster_metric_spec *metrics;
+    size_t metric_count;
+    const char *const *key; /* integer or text columns; by default "id", if it is pushed */
+    size_t key_count;
+    int64_t step;            /* by default, this worker's nth open of a name is step n */
+    int64_t expected_rows;   /* any other count of distinct rows is incomplete */
+    int64_t join_timeout_ms; /* how long a rank may take to connect: 10 minutes */
+    int32_t ranks;           /* how many ranks open the dataset: the world size */
+    uint32_t on_conflict;    /* enum muster_on_conflict */
+    bool has_step;           /* `step` is meant, even though it is 0 */
+    bool no_key;             /* keep every row, by rank and then push order */
+};
+
+#define MUSTER_OPEN_OPTIONS(...)                                                                   \
+    (&(struct muster_open_options){.struct_size = sizeof(struct muster_open_options), __VA_ARGS__})
+
+/* Joins a dataset. It waits for the aggregator to check the options, and for no other rank.
+ * Opening a name and step again begins a new, empty generation. `options` may be NULL. */
+MUSTER_MUST_CHECK int muster_open(muster_worker *worker, const char *name,
+                                  const struct muster_open_options *options, muster_dataset **out,
+                                  struct muster_error *error);
+
+/* Finds a dataset of this job in order to read it, without becoming one of its ranks.
+ * A step of -1 means the one opened last, and a generation of 0 the latest. */
+MUSTER_MUST_CHECK int muster_attach(muster_worker *worker, const char *name, int64_t step,
+                                    int64_t generation, muster_dataset **out,
+                                    struct muster_error *error);
+
+struct muster_dataset_info {
+    const char *name;
+    int64_t step;
+    int64_t generation;
+    bool leads; /* true on exactly one rank: the first to open it */
+};
+
+const struct muster_dataset_info *muster_dataset_info(const muster_dataset *dataset);
+
+/* Sets expected_rows after the open. It does not wait; a disagreement shows at the next flush. */
+MUSTER_MUST_CHECK int muster_expect(muster_dataset *dataset, int64_t rows,
+                                    struct muster_error *error);
+
+/* Adds `rows` rows. The columns are copied before it returns, so they may be reused at once; the
+ * rows are stored once muster_flush succeeds. It waits only while the ring is full. A push that
+ * fails leaves nothing behind. `stream` is the CUDA stream that produces any MUSTER_DEVICE
+ * columns, which this version refuses. */
+MUSTER_MUST_CHECK int muster_push(muster_dataset *dataset, int64_t rows,
+                                  const struct muster_column *columns, size_t column_count,
+                                  void *stream, struct muster_error *error);
+
+/* Waits until the aggregator has stored this dataset's pushes, or says why it refused one. */
+MUSTER_MUST_CHECK int muster_flush(muster_dataset *dataset, int64_t timeout_ms,
+                                   struct muster_error *error);
+
+/* Says that this rank has no more rows. It does not wait. Saying so again does nothing. */
+MUSTER_MUST_CHECK int muster_finish(muster_dataset *dataset, struct muster_error *error);
+
+/* Gives up, so that those who wait are told `reason` at once. The rows pushed so far remain in a
+ * partial result. It does not wait, and does nothing after muster_finish. */
+int muster_abort(muster_dataset *dataset, const char *reason, struct muster_error *error);
+
+/* Frees a dataset before muster_close would. If it was not finished, it becomes incomplete. */
+void muster_dataset_free(muster_dataset *dataset);
+
+/* ---- Results ---- */
+
+enum muster_wait_flag {
+    /* Accept a dataset that turns out incomplete, or else whatever is there at the deadline. */
+    MUSTER_PARTIAL = 1 << 0,
+};
+
+/* Waits for every rank to finish and for the metrics. It fails as soon as the dataset cannot be
+ * completed, naming the ranks and ids. After a timeout it can be called again.
+ * With MUSTER_PARTIAL and a timeout of 0 it is a peek at the rows so far. */
+MUSTER_MUST_CHECK int muster_wait(muster_dataset *dataset, int64_t timeout_ms, uint32_t flags,
+                                  muster_result **out, struct muster_error *error);
+
+/* Lives as long as the result, even past muster_close. */
+const struct muster_summary *muster_summary(const muster_result *result);
+
+/* Finds a metric by name. If that metric failed, this fails with its error. */
+MUSTER_MUST_CHECK int muster_metric(const muster_result *result, const char *name,
+                                    const struct muster_metric **out, struct muster_error *error);
+
+/* Streams the rows in order, a few megabytes at a time, for as long as the worker is open.
+ * The caller releases the stream, which may outlive the result. */
+MUSTER_MUST_CHECK int muster_fetch(muster_result *result, struct ArrowArrayStream *out,
+                                   struct muster_error *error);
+
+/* Rows in the form that muster_push takes. Every buffer is aligned to 8 bytes. */
+struct muster_batch {
+    int64_t rows;
+    size_t column_count;
+    const struct muster_column *columns;
+};
+
+/* Reads some rows from `first_row` on: at least one, unless that is the end. `fields` holds indices
+ * into the summary's fields; a count of 0 means all. A column is MUSTER_RAGGED exactly if its
+ * field's shape varies, and has `valid` exactly if its field has missing rows. */
+MUSTER_MUST_CHECK int muster_read(muster_result *result, int64_t first_row, const uint32_t *fields,
+                                  size_t field_count, struct muster_batch **out,
+                                  struct muster_error *error);
+
+void muster_batch_free(struct muster_batch *batch);
+void muster_result_free(muster_result *result);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

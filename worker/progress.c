@@ -1,0 +1,90 @@
+/* The thread that drives the client. While pushes keep coming it looks at the ring on a short
+ * timer, so that they need no system call and are sent together. Otherwise it sleeps. */
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+
+#include "worker/worker.h"
+
+enum {
+    LINGER_MS = 10,
+    LINGER_TICK_MS = 2
+};
+
+void progress_wake(muster_worker *worker)
+{
+    eventfd_write(worker->doorbell, 1);
+}
+
+/* Call with `lock` held. It is released for the sleep. */
+static void sleep_until(muster_worker *worker, int64_t deadline)
+{
+    const struct channel *channel = &worker->client.channel;
+    const struct link *link = worker->client.uplink.link;
+    struct pollfd watched[] = {
+        {.fd = worker->doorbell, .events = POLLIN},
+        {.fd = channel->socket, .events = channel_backlog(channel) ? POLLIN | POLLOUT : POLLIN},
+        {.fd = -1},
+    };
+    if (link)
+        watched[2] = (struct pollfd){.fd = link->fd, .events = link->events};
+    pthread_mutex_unlock(&worker->lock);
+    poll(watched, COUNT_OF(watched), (int)MAX(0, MIN(deadline - clock_ms(), INT32_MAX)));
+    eventfd_t rings;
+    if (watched[0].revents)
+        eventfd_read(worker->doorbell, &rings);
+    pthread_mutex_lock(&worker->lock);
+}
+
+static void *run(void *argument)
+{
+    muster_worker *worker = argument;
+    struct ring *ring = &worker->ring;
+    uint64_t seen = 0;
+    int64_t linger_until = 0;
+    pthread_mutex_lock(&worker->lock);
+    for (;;) {
+        int64_t now = clock_ms();
+        uint64_t head = atomic_load(&ring->head);
+        if (head != seen)
+            linger_until = now + LINGER_MS;
+        seen = head;
+
+        int64_t deadline = client_step(&worker->client, now);
+        pthread_cond_broadcast(&worker->changed);
+        if (worker->client.state == CLIENT_ENDED)
+            break;
+
+        /* A push stores the head and then loads wake_at; this does the reverse. With sequential
+         * consistency, one of the two sees the other. */
+        bool lingering = now < linger_until;
+        uint64_t wake_at = seen + (lingering ? ring->size / 8 : 1);
+        atomic_store(&worker->wake_at, wake_at);
+        if (atomic_load(&ring->head) >= wake_at)
+            deadline = now;
+        sleep_until(worker, lingering ? MIN(deadline, now + LINGER_TICK_MS) : deadline);
+    }
+    worker->ended = true;
+    pthread_mutex_unlock(&worker->lock);
+    return NULL;
+}
+
+int progress_start(muster_worker *worker, struct muster_error *error)
+{
+    worker->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (worker->doorbell < 0)
+        return FAIL_ERRNO(error, "cannot create an eventfd");
+    /* The host program's signals are for its own threads. */
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int failure = pthread_create(&worker->thread, NULL, run, worker);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    errno = failure;
+    if (failure)
+        return FAIL_ERRNO(error, "cannot start the progress thread");
+    pthread_setname_np(worker->thread, "muster-worker");
+    return 0;
+}

@@ -1,0 +1,152 @@
+/* The hot path. On a busy stream a push takes one uncontended lock, and makes no system call and
+ * no allocation. */
+#include <inttypes.h>
+
+#include "worker/worker.h"
+
+struct push {
+    struct ring_writer writer;
+    muster_worker *worker;
+    struct muster_error *error;
+};
+
+static bool has_room(muster_worker *worker, const void *size)
+{
+    return ring_room(&worker->ring) >= *(const size_t *)size;
+}
+
+static int wait_for_room(struct ring_writer *writer, size_t size)
+{
+    struct push *push = CONTAINER_OF(writer, struct push, writer);
+    muster_worker *worker = push->worker;
+    int64_t started_at = clock_ms();
+    progress_wake(worker);
+    pthread_mutex_lock(&worker->lock);
+    int status = worker_wait(worker, has_room, &size, worker->config.options.timeout_ms,
+                             "the aggregator to take rows from a full ring", push->error);
+    pthread_mutex_unlock(&worker->lock);
+    worker->stalls++;
+    worker->stalled_ms += (uint64_t)(clock_ms() - started_at);
+    return status;
+}
+
+static void published(struct ring_writer *writer, uint64_t head)
+{
+    muster_worker *worker = CONTAINER_OF(writer, struct push, writer)->worker;
+    if (head >= atomic_load(&worker->wake_at)) {
+        /* Once is enough. If this overwrites a newer value, the wake makes the thread renew it. */
+        atomic_store(&worker->wake_at, UINT64_MAX);
+        progress_wake(worker);
+    }
+}
+
+static int check_writable(muster_dataset *dataset, struct muster_error *error)
+{
+    static const char *const reasons[] = {
+        [DATASET_FINISHED] = "this rank has finished it; open it again for a new pass",
+        [DATASET_ABORTED] = "this rank has aborted it; open it again for a new pass",
+        [DATASET_ATTACHED] = "it was attached for reading, not opened",
+    };
+    enum dataset_state state = dataset->state;
+    if (state != DATASET_OPEN)
+        return FAIL(error, MUSTER_E_INVALID, "cannot push to dataset \"%s\": %s", dataset->name,
+                    reasons[state]);
+    if (dataset->refused)
+        return error_copy(error, &dataset->refusal);
+    /* An ended client's error never changes, so it can be read without the lock. */
+    return dataset->worker->ended ? error_copy(error, &dataset->worker->client.error) : 0;
+}
+
+/* A named key has to be in every push, except that rows which `keep` drops need none. */
+static int check_key(const struct key_spec *key, const struct column *columns, size_t count,
+                     struct muster_error *error)
+{
+    for (size_t k = 0; k < key->count; k++) {
+        bool found = false;
+        for (size_t i = 0; i < count && !found; i++)
+            found = strcmp(columns[i].name, key->names[k]) == 0 ||
+                    strcmp(columns[i].name, KEEP_COLUMN) == 0;
+        if (!found)
+            return FAIL(error, MUSTER_E_INVALID,
+                        "the push has no column \"%s\", which is part of the dataset's key",
+                        key->names[k]);
+    }
+    return 0;
+}
+
+static int adopt_columns(const struct muster_column *given, size_t count, int64_t rows,
+                         struct column *columns, struct muster_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (given[i].flags & MUSTER_DEVICE)
+            return FAIL(error, MUSTER_E_UNSUPPORTED,
+                        "this version cannot push from device memory; copy it to the host first");
+        TRY(column_adopt(&given[i], rows, &columns[i], error));
+    }
+    return 0;
+}
+
+/* Only the holder of push_lock adds, so a plain load and store will do. */
+static void count_up(_Atomic uint64_t *counter, uint64_t amount)
+{
+    uint64_t value = atomic_load_explicit(counter, memory_order_relaxed);
+    atomic_store_explicit(counter, value + amount, memory_order_relaxed);
+}
+
+static int push_locked(muster_dataset *dataset, int64_t rows, const struct muster_column *given,
+                       size_t count, struct muster_error *error)
+{
+    muster_worker *worker = dataset->worker;
+    TRY(check_writable(dataset, error));
+    if (rows == 0) /* the types of an empty batch are often accidents, so they are not held to */
+        return 0;
+    struct column *columns =
+        buffer_reserve(&worker->push_scratch, count * (sizeof *columns + sizeof(uint16_t)));
+    if (!columns) {
+        buffer_free(&worker->push_scratch);
+        return FAIL_MEMORY(error);
+    }
+    TRY(adopt_columns(given, count, rows, columns, error));
+    size_t size = batch_size(rows, columns, count);
+    if (size > MAX_PUSH_BYTES)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "the push has %zu bytes, and the limit is %" PRIu64
+                    " GiB; push fewer rows at a time",
+                    size, MAX_PUSH_BYTES / GIB);
+    TRY(check_key(&dataset->key, columns, count, error));
+    TRY(schema_admit(&dataset->schema, columns, count, (uint32_t)worker->config.options.rank,
+                     (uint16_t *)(columns + count), error));
+
+    struct push push = {
+        .writer = {.ring = &worker->ring, wait_for_room, published, dataset->handle},
+        .worker = worker,
+        .error = error,
+    };
+    int status = ring_push(&push.writer, rows, columns, count, size);
+    /* Even the frames of a failed push must reach the aggregator before the handle is released. */
+    atomic_store_explicit(&dataset->pushed_to, push.writer.position, memory_order_release);
+    TRY(status);
+    count_up(&worker->pushes, 1);
+    count_up(&worker->rows, (uint64_t)rows);
+    return 0;
+}
+
+int muster_push(muster_dataset *dataset, int64_t rows, const struct muster_column *columns,
+                size_t column_count, void *stream, struct muster_error *error)
+{
+    (void)stream;
+    TRY(dataset_check(dataset, error));
+    if (rows < 0 || rows > MAX_PUSH_ROWS)
+        return FAIL(error, MUSTER_E_LIMIT, "a push may have from 0 to %d rows, not %" PRId64,
+                    MAX_PUSH_ROWS, rows);
+    if (column_count > MAX_COLUMNS)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "a push may have %d columns, not %zu; push related values as one tensor",
+                    MAX_COLUMNS, column_count);
+    if (rows && (!column_count || !columns))
+        return FAIL(error, MUSTER_E_INVALID, "a push needs at least one column");
+    TRY(worker_lock_pushes(dataset->worker, error));
+    int status = push_locked(dataset, rows, columns, column_count, error);
+    pthread_mutex_unlock(&dataset->worker->push_lock);
+    return status;
+}
