@@ -66,7 +66,8 @@ enum message_type {
     MESSAGE_REPLY,        /* the answer to a request */
     MESSAGE_FAILED,       /* struct failure: the other answer to a request */
 
-    /* Requests. Each can be repeated without harm, which is how they survive a reconnection. */
+    /* Requests. Each begins with a handle, and can be repeated without harm, which is how they
+     * survive a reconnection. */
     REQUEST_OPEN = 64, /* struct open_request -> struct opened */
     REQUEST_ATTACH,    /* struct attach_request -> struct opened */
     REQUEST_EXPECT,    /* struct handle_request: `number` rows */

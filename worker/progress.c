@@ -20,11 +20,10 @@ void progress_wake(muster_worker *worker)
 /* Call with `lock` held. It is released for the sleep. */
 static void sleep_until(muster_worker *worker, int64_t deadline)
 {
-    const struct channel *channel = &worker->client.channel;
     const struct link *link = worker->client.uplink.link;
     struct pollfd watched[] = {
         {.fd = worker->doorbell, .events = POLLIN},
-        {.fd = channel->socket, .events = channel_backlog(channel) ? POLLIN | POLLOUT : POLLIN},
+        {.fd = worker->client.channel.socket, .events = client_events(&worker->client)},
         {.fd = -1},
     };
     if (link)

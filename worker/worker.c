@@ -176,6 +176,18 @@ static bool is_drained(muster_worker *worker, const void *unused)
     return client_is_drained(&worker->client);
 }
 
+/* Losing the aggregator after every finish was acknowledged is no failure of this worker's. */
+static int check_nothing_lost(const muster_worker *worker, struct muster_error *error)
+{
+    TRY(error_copy(error, &worker->client.finish_error));
+    for (const muster_dataset *dataset = worker->datasets; dataset; dataset = dataset->next) {
+        TRY(error_copy(error, &dataset->refusal));
+        if (dataset->state == DATASET_OPEN && worker->client.state == CLIENT_ENDED)
+            return error_copy(error, &worker->client.error);
+    }
+    return 0;
+}
+
 int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error *error)
 {
     if (!worker || worker->forked)
@@ -185,9 +197,7 @@ int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error 
     int status = worker_wait(worker, is_drained, NULL, worker_timeout(worker, timeout_ms),
                              "the aggregator to acknowledge the last rows", error);
     if (status == 0)
-        status = error_copy(error, &worker->client.finish_error);
-    for (muster_dataset *dataset = worker->datasets; dataset && !status; dataset = dataset->next)
-        status = error_copy(error, &dataset->refusal);
+        status = check_nothing_lost(worker, error);
     stop(worker);
     return status;
 }

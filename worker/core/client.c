@@ -1,5 +1,6 @@
 #include "worker/core/client.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -223,6 +224,19 @@ static int receive_messages(struct client *client, int64_t now)
     return 0;
 }
 
+/* If a release overtook the answer to an earlier request, and that answer were lost, the request
+ * would be sent again for a handle that is gone. Every body begins with its handle. */
+static bool may_send(const struct client *client, const struct request *request)
+{
+    if (request->sent || request->after > client->uplink.stored)
+        return false;
+    for (const struct request *earlier = client->requests;
+         request->type == REQUEST_RELEASE && earlier != request; earlier = earlier->next)
+        if (memcmp(earlier->body.data, request->body.data, sizeof(uint32_t)) == 0)
+            return false;
+    return true;
+}
+
 static int send_work(struct client *client, int64_t now)
 {
     if (now >= client->heartbeat_at) {
@@ -244,7 +258,7 @@ static int send_work(struct client *client, int64_t now)
         }
     }
     for (struct request *request = client->requests; request; request = request->next) {
-        if (!request->sent && request->after <= uplink->stored) {
+        if (may_send(client, request)) {
             channel_post(&client->channel, request->type, request->id, request->body.data,
                          request->body.size);
             request->sent = true;
@@ -307,6 +321,11 @@ int64_t client_step(struct client *client, int64_t now)
     if (client->state == CLIENT_LOGGED_IN && !client->hello.reader)
         next = MIN(next, client->uplink.deadline);
     return next;
+}
+
+short client_events(const struct client *client)
+{
+    return channel_backlog(&client->channel) ? POLLIN | POLLOUT : POLLIN;
 }
 
 bool client_is_ready(const struct client *client)

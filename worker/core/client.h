@@ -61,6 +61,9 @@ void client_start(struct client *client, int64_t connect_timeout_ms, int64_t now
 /* Does all that can be done now. Returns when to call again if no descriptor becomes ready. */
 int64_t client_step(struct client *client, int64_t now);
 
+/* For poll(2): what to wait for on the control socket. */
+short client_events(const struct client *client);
+
 /* Logged in, with a link unless it is a reader. */
 bool client_is_ready(const struct client *client);
 

@@ -1,0 +1,55 @@
+# Installs system packages and builds Muster, for the scripts that source this file.
+# shellcheck shell=bash
+
+# What each purpose needs: its packages on Debian and Ubuntu, then on Fedora and its relatives.
+declare -A debian_packages=(
+    [build]="gcc libc6-dev cmake make pkg-config libevent-dev libssl-dev libibverbs-dev
+             librdmacm-dev"
+    [test]="libcriterion-dev python3-venv python3-dev git"
+    [lint]="clang-format clang-tidy shellcheck"
+    [rdma]="ibverbs-providers iproute2"
+    [vm]="qemu-system-x86 busybox-static cpio kmod"
+)
+declare -A fedora_packages=(
+    [build]="gcc cmake make pkgconf libevent-devel openssl-devel rdma-core-devel"
+    [test]="python3-devel git libasan libubsan, and Criterion from its source"
+    [lint]="clang-tools-extra ShellCheck"
+    [rdma]="libibverbs iproute"
+    [vm]="(none: the virtual machine boots Debian's kernel, so it needs Debian)"
+)
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# need_packages PURPOSE...
+need_packages() {
+    local purpose package missing=()
+    if ! command -v apt-get >/dev/null; then
+        for purpose; do
+            echo "This is not Debian, so nothing is installed for you. On Fedora it needs:" \
+                "${fedora_packages[$purpose]}" >&2
+        done
+        return 0
+    fi
+    for purpose; do
+        for package in ${debian_packages[$purpose]}; do
+            [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+                missing+=("$package")
+        done
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    echo "Installing with apt-get: ${missing[*]}" >&2
+    as_root apt-get -qq update
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# build_muster DIRECTORY [CMAKE_ARGUMENT...]: quiet unless it fails.
+build_muster() {
+    local directory=$1 log
+    shift
+    echo "Building in $directory" >&2
+    log=$({ cmake -S . -B "$directory" "$@" && cmake --build "$directory" -j "$(nproc)"; } 2>&1) ||
+        { echo "$log" >&2; return 1; }
+}

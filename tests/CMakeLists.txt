@@ -1,0 +1,37 @@
+pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+# Criterion finds tests by their symbols. Optimising its macros would only slow the build.
+set(CMAKE_C_VISIBILITY_PRESET default)
+add_compile_options(-O1)
+
+add_library(expect STATIC support/expect.c)
+target_link_libraries(expect PUBLIC muster_common PkgConfig::CRITERION m)
+
+add_executable(puppet support/puppet.c)
+target_link_libraries(puppet PRIVATE worker)
+
+add_library(harness STATIC support/processes.c support/render.c support/stream.c support/workers.c)
+target_compile_definitions(harness PRIVATE BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")
+target_link_libraries(harness PUBLIC expect worker Threads::Threads)
+
+# One program from the C files in a directory.
+function(muster_add_suite name directory)
+  file(GLOB sources CONFIGURE_DEPENDS ${directory}/*.c)
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE ${ARGN})
+endfunction()
+
+muster_add_suite(unit unit expect muster_aggregator)
+target_sources(unit PRIVATE ${PROJECT_SOURCE_DIR}/worker/config.c)
+target_include_directories(unit PRIVATE ${PROJECT_SOURCE_DIR}/worker/include)
+
+muster_add_suite(simulate simulation muster_aggregator muster_client)
+muster_add_suite(e2e e2e harness)
+muster_add_suite(conformance conformance harness)
+if(TARGET verbs)
+  pkg_check_modules(TEST_RDMA REQUIRED IMPORTED_TARGET libibverbs librdmacm)
+  muster_add_suite(rdma rdma harness PkgConfig::TEST_RDMA)
+  # Its own rdma_create_qp would otherwise make the real one look unneeded.
+  target_link_options(rdma PRIVATE LINKER:--no-as-needed)
+  set_target_properties(rdma PROPERTIES ENABLE_EXPORTS ON)
+endif()

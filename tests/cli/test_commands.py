@@ -1,0 +1,88 @@
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+def test_run_numbers_its_ranks_and_gives_them_the_aggregator(muster, monkeypatch):
+    monkeypatch.setenv("MUSTER_RANK", "stale")
+    script = "echo $MUSTER_RANK/$MUSTER_WORLD_SIZE $MUSTER_ADDRESS ${MUSTER_TOKEN%.*}"
+    done = muster("run", "-n3", "--job=mine", "--", "sh", "-c", script)
+    lines = [line.split() for line in sorted(done.stdout.splitlines())]
+    assert [line[0] for line in lines] == ["0/3", "1/3", "2/3"]
+    assert all(line[1].startswith("127.0.0.1:") and line[2] == "mine" for line in lines)
+    assert (done.returncode, done.stderr, list(Path().iterdir())) == (0, "", [])
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [(["sh", "-c", "exit 7"], 7), (["sh", "-c", "kill -9 $$"], 137), (["./absent"], 127)],
+)
+def test_run_exits_with_the_commands_status(muster, command, status):
+    assert muster("run", *command).returncode == status
+
+
+def test_run_stops_the_other_ranks_after_one_fails(muster):
+    script = '[ "$MUSTER_RANK" = 1 ] && exit 3; exec sleep 600'
+    done = muster("run", "-n", "2", "--lease", "100ms", "--", "sh", "-c", script)
+    assert done.returncode == 3
+    assert "rank 1 ended with status 3" in done.stderr
+
+
+def test_run_passes_on_a_signal(start):
+    process = start("run", "--", "sh", "-c", "echo ready; exec sleep 600")
+    assert process.stdout.readline() == "ready\n"
+    process.terminate()
+    assert process.wait(120) == 128 + signal.SIGTERM
+
+
+def test_serve_publishes_a_private_address_file_and_removes_it(start, muster):
+    process = start("serve", "--listen", ":0", "--address-file", "address")
+    ready = process.stderr.readline()
+    settings = dict(line.split("=") for line in Path("address").read_text().splitlines())
+    assert settings["MUSTER_ADDRESS"] in ready
+    assert settings["MUSTER_TOKEN"] == muster("token", "default").stdout.strip()
+    for private in ["address", ".config/muster/secret"]:
+        assert Path(private).stat().st_mode & 0o777 == 0o600
+    assert "is in use" in muster("serve", "--listen", settings["MUSTER_ADDRESS"]).stderr
+
+    process.terminate()
+    assert process.wait(120) == 0
+    assert not Path("address").exists()
+    assert settings["MUSTER_TOKEN"] not in ready + process.stderr.read()
+
+
+def test_a_secret_that_others_can_read_is_refused(muster):
+    Path("secret").write_text("a long enough secret\n")
+    Path("secret").chmod(0o644)
+    assert "chmod 600" in muster("token", "--secret-file", "secret", "job").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["serv"], 'did you mean "serve"'),
+        (["serve", "--lisen", ":0"], "did you mean --listen"),
+        (["serve", "--lease"], "--lease needs a value"),
+        (["run", "--lease", "soon", "true"], "such as 30, 2.5s or 10m"),
+        (["run", "--listen", "127.0.0.1:99999", "true"], "must be HOST:PORT"),
+        (["run", "-n", "0", "true"], "from 1 to 65536"),
+        (["run"], "name a command"),
+        (["token", "a/b"], "letters, digits"),
+    ],
+)
+def test_a_mistake_is_explained(muster, arguments, words):
+    done = muster(*arguments)
+    assert done.returncode == 2
+    assert words in done.stderr
+
+
+def test_libworker_needs_only_libc_and_exports_only_its_header(libworker):
+    dynamic = subprocess.check_output(["readelf", "-d", libworker], text=True)
+    assert re.findall(r"NEEDED.*\[(.*)\]", dynamic) == ["libc.so.6"]
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", libworker], text=True)
+    header = (Path(__file__).parents[2] / "worker/include/muster/worker.h").read_text()
+    declared = set(re.findall(r"\b(muster_\w+)\(", header))
+    assert set(re.findall(r" T (\w+)", symbols)) == declared

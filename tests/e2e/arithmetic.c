@@ -1,0 +1,80 @@
+/* Values that other libraries get wrong, and what happens when there is no right one. */
+#include <math.h>
+
+#include "tests/e2e/cases.h"
+
+#define SCORE(expression, rows, ...)                                                               \
+    score(expression, rows, VALUES(struct muster_column, __VA_ARGS__),                             \
+          COUNT_OF(VALUES(struct muster_column, __VA_ARGS__)))
+
+static const struct muster_metric *score(const char *expression, int64_t rows,
+                                         const struct muster_column *columns, size_t count)
+{
+    muster_dataset *dataset =
+        open_on(connect_rank(0, 1), "val", MUSTER_OPEN_OPTIONS(METRIC(expression)));
+    OK(muster_push(dataset, rows, columns, count, NULL, &error));
+    finish_ranks(&dataset, 1);
+    return muster_summary(await_result(dataset))->metrics;
+}
+
+SERVED(arithmetic, large_logits_are_not_squashed_into_ties, LONG_LEASE)
+{
+    const uint16_t seven_to_ten[] = {0x40E0, 0x4100, 0x4110, 0x4120};
+    EXACTLY(SCORE("auroc(s, y)", 4, COLUMN("s", MUSTER_BF16, seven_to_ten), I64("y", 0, 0, 1, 1))
+                ->value,
+            1);
+    EXACTLY(SCORE("auroc(s, y)", 3, F32("s", 30, 31, 32), I64("y", 0, 1, 1))->value, 1);
+}
+
+SERVED(arithmetic, ties_count_half, LONG_LEASE)
+{
+    EXACTLY(SCORE("auroc(s, y)", 4, F32("s", 3, 3, 3, 3), BOOL("y", 0, 1, 0, 1))->value, .5);
+    EXACTLY(SCORE("auroc(s, y)", 2, F64("s", -0.0, 0.0), BOOL("y", 0, 1))->value, .5);
+    EXACTLY(SCORE("auroc(s, y)", 2, I64("s", INT64_MAX - 1, INT64_MAX), BOOL("y", 0, 1))->value, 1);
+    EXACTLY(
+        SCORE("auroc(s, y)", 3, F32("s", -INFINITY, INFINITY, INFINITY), F32("y", 0, 0, 1))->value,
+        .75);
+}
+
+SERVED(arithmetic, an_undefined_value_is_nan_with_a_reason, LONG_LEASE)
+{
+    const struct muster_metric *one_class = SCORE("auroc(s, y)", 2, F32("s", 1, 2), I64("y", 1, 1));
+    TRUE(one_class->status == 0 && isnan(one_class->value));
+    CONTAINS(one_class->note, "every label is 1");
+    const struct muster_metric *empty = SCORE("auroc(s, y)", 0, F32("s", 1));
+    TRUE(empty->status == 0 && isnan(empty->value));
+    CONTAINS(empty->note, "no rows");
+}
+
+SERVED(arithmetic, a_nan_input_fails_its_metric_by_row_and_spares_the_rest, LONG_LEASE)
+{
+    const struct muster_metric_spec metrics[] = {{"auc", "auroc(score, label)"},
+                                                 {"typo", "auroc(scores, label)"},
+                                                 {"same", "accuracy(label, label)"}};
+    muster_dataset *dataset = open_on(connect_rank(0, 1), "val",
+                                      MUSTER_OPEN_OPTIONS(.metrics = metrics, .metric_count = 3));
+    PUSH(dataset, 4, I64("id", 10, 11, 12, 13), F32("score", .1F, NAN, .8F, .3F),
+         I64("label", 0, 1, 1, 0));
+    finish_ranks(&dataset, 1);
+    muster_result *result = await_result(dataset);
+    const struct muster_metric *found;
+    FAILS(muster_metric(result, "auc", &found, &error), MUSTER_E_INVALID,
+          "metric \"auc\": in the row with id=11, column \"score\" is NaN");
+    FAILS(muster_metric(result, "typo", &found, &error), MUSTER_E_NOT_FOUND,
+          "did you mean \"score\"");
+    EXACTLY(metric(result, "same"), 1);
+    SAME_TEXT(render(result, "id"), "10 11 12 13");
+}
+
+SERVED(arithmetic, accuracy_takes_classes_text_or_scores_and_never_guesses, LONG_LEASE)
+{
+    EXACTLY(SCORE("accuracy(p, y)", 4, I64("p", 0, 1, 2, 2), F32("y", 0, 1, 2, 1))->value, .75);
+    EXACTLY(SCORE("accuracy(p, y)", 2, TEXT("p", "catdog", 3, 6), TEXT("y", "catdo", 3, 5))->value,
+            .5);
+    const struct muster_column scores = {"p", MUSTER_F32, VALUES(float, 1, 5, 5, 9, 0, 0),
+                                         .ndim = 1, .shape = VALUES(int64_t, 3)};
+    EXACTLY(SCORE("accuracy(p, y)", 2, scores, I64("y", 1, 2))->value, .5);
+    CONTAINS(SCORE("accuracy(p, y)", 2, scores, I64("y", 1, 3))->note, "row 1 (from rank 0)");
+    CONTAINS(SCORE("accuracy(p, y)", 1, F32("p", .7F), I64("y", 1))->note, "apply a threshold");
+    CONTAINS(SCORE("auroc(p, y)", 2, F32("p", 1, 2), I64("y", 0, 2))->note, "neither 0 nor 1");
+}

@@ -1,0 +1,126 @@
+/* Rows of old weights never mix in, and no stale answer is given. */
+#include "tests/support/harness.h"
+
+static void push_value(muster_dataset *dataset, int64_t id, int64_t value)
+{
+    PUSH(dataset, 1, I64("id", id), I64("value", value));
+    finish_ranks(&dataset, 1);
+}
+
+static const char *values_at(int64_t generation)
+{
+    muster_dataset *dataset = NULL;
+    OK(muster_attach(connect_with(MUSTER_OPTIONS(.reader = true)), "val", 0, generation, &dataset,
+                     &error));
+    return render(await_partial(dataset), "value");
+}
+
+SERVED(launches, the_nth_open_of_a_name_is_step_n, LONG_LEASE)
+{
+    muster_worker *worker = connect_rank(0, 1);
+    muster_dataset *refused;
+    EQUAL(muster_dataset_info(open_on(worker, "val", NULL))->step, 0);
+    EQUAL(muster_dataset_info(open_on(worker, "test", NULL))->step, 0);
+    FAILS(muster_open(worker, "val", MUSTER_OPEN_OPTIONS(METRIC("aurok(a, b)")), &refused, &error),
+          MUSTER_E_INVALID, "did you mean \"auroc\"");
+    EQUAL(muster_dataset_info(open_on(worker, "val", NULL))->step, 1);
+}
+
+SERVED(launches, opening_a_step_again_begins_a_generation_even_if_one_rank_runs_ahead, LONG_LEASE)
+{
+    muster_dataset *last = NULL;
+    for (int rank = 0; rank < 2; rank++) {
+        muster_worker *worker = connect_rank(rank, 2);
+        for (int64_t generation = 1; generation <= 2; generation++) {
+            last = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.has_step = true));
+            EQUAL(muster_dataset_info(last)->generation, generation);
+            EQUAL(muster_dataset_info(last)->leads, rank == 0);
+            push_value(last, rank, 10 * generation + rank);
+        }
+    }
+    SAME_TEXT(render(await_result(last), "value"), "20 21");
+    SAME_TEXT(values_at(1), "10 11");
+}
+
+SERVED(launches, a_new_process_for_a_rank_begins_a_launch_and_the_old_cannot_write, LONG_LEASE)
+{
+    struct puppet old[] = {puppet_start(0, 2, NULL), puppet_start(1, 2, NULL)};
+    OK(puppet_try(&old[0], "connect; open; push 0 10; finish; flush"));
+    OK(puppet_try(&old[1], "connect; open; push 1 11; flush"));
+
+    muster_dataset *ranks[2];
+    open_ranks(ranks, 2, NULL);
+    FAILS(puppet_try(&old[1], "push 2 12; flush"), MUSTER_E_SUPERSEDED, "a newer launch");
+    FAILS(puppet_try(&old[0], "open"), MUSTER_E_SUPERSEDED, "a newer launch");
+    push_value(ranks[0], 0, 20);
+    push_value(ranks[1], 1, 21);
+    SAME_TEXT(render(await_result(ranks[0]), "value"), "20 21");
+    SAME_TEXT(values_at(1), "10 11");
+    puppet_kill(&old[0]);
+    puppet_kill(&old[1]);
+}
+
+SERVED(launches, a_process_started_after_a_loss_does_not_join_the_dead_launch, LONG_LEASE)
+{
+    struct puppet old = puppet_start(0, 2, NULL);
+    OK(puppet_try(&old, "connect; open; push 0 10; close"));
+    puppet_kill(&old);
+    /* A process's start time is known only to the kernel's 10 ms tick. */
+    int64_t lost_at = clock_ms();
+    AWAIT(clock_ms() > lost_at + 30);
+
+    struct puppet fresh[] = {puppet_start(1, 2, NULL), puppet_start(0, 2, NULL)};
+    OK(puppet_try(&fresh[0], "connect; open; push 1 21; finish; flush"));
+    OK(puppet_try(&fresh[1], "connect; open; push 0 20; finish; flush"));
+    SAME_TEXT(values_at(0), "20 21");
+    puppet_kill(&fresh[0]);
+    puppet_kill(&fresh[1]);
+}
+
+SERVED(launches, in_a_named_launch_a_rerun_replaces_only_its_own_rows, LONG_LEASE)
+{
+    muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 2, .launch = "array"));
+    muster_dataset *dataset = open_on(worker, "val", NULL);
+    push_value(dataset, 0, 10);
+    struct puppet first = puppet_start(1, 2, "array");
+    OK(puppet_try(&first, "connect; open; push 1 11; push 2 12; close"));
+    FAILS(try_wait(dataset, PATIENCE_MS), MUSTER_E_INCOMPLETE, "rank 1");
+
+    struct puppet rerun = puppet_start(1, 2, "array");
+    OK(puppet_try(&rerun, "connect; open; push 1 21; finish; close"));
+    SAME_TEXT(render(await_result(dataset), "value"), "10 21");
+
+    connect_with(MUSTER_OPTIONS(.world_size = 2, .launch = "next"));
+    FAILS(puppet_try(&first, "connect"), MUSTER_E_SUPERSEDED, "choose a new MUSTER_LAUNCH");
+    puppet_kill(&first);
+    puppet_kill(&rerun);
+}
+
+SERVED(launches, a_restarted_aggregator_says_that_it_lost_the_rows, LONG_LEASE)
+{
+    muster_worker *worker = connect_rank(0, 1);
+    muster_dataset *dataset = open_on(worker, "val", NULL);
+    PUSH(dataset, 1, I64("id", 0));
+    flush(dataset);
+    int port = server_port();
+    server_stop();
+    server_start(LONG_LEASE, port);
+    FAILS(muster_flush(dataset, PATIENCE_MS, &error), MUSTER_E_DISCONNECTED, "has restarted");
+    FAILS(try_close(worker), MUSTER_E_DISCONNECTED, "has restarted");
+}
+
+Test(launches, a_worker_names_an_aggregator_that_has_gone)
+{
+    server_start("1", 0);
+    muster_worker *worker = connect_rank(0, 1);
+    muster_dataset *dataset = open_on(worker, "val", NULL);
+    server_stop();
+    FAILS(muster_flush(dataset, PATIENCE_MS, &error), MUSTER_E_DISCONNECTED, server.address);
+    FAILS(TRY_PUSH(dataset, 1, I64("id", 0)), MUSTER_E_DISCONNECTED, "lost the aggregator");
+    FAILS(try_close(worker), MUSTER_E_DISCONNECTED, "lost the aggregator");
+
+    FAILS(muster_connect(MUSTER_OPTIONS(.address = server.address, .token = server.token,
+                                        .connect_timeout_ms = 200),
+                         &worker, &error),
+          MUSTER_E_DISCONNECTED, "check that `muster serve` is running");
+}

@@ -1,0 +1,156 @@
+/* Peers that do not keep to the protocol. Each test also runs an honest rank alongside. */
+#include <poll.h>
+#include <unistd.h>
+
+#include "common/batch.h"
+#include "common/channel.h"
+#include "common/sockets.h"
+#include "tests/e2e/cases.h"
+
+static struct sockets sockets;
+
+static void dial(struct channel *channel)
+{
+    int socket;
+    OK(sockets_init(&sockets, server.address, "the address", &error));
+    OK(sockets.network.connect(&sockets.network, 0, &socket, &error));
+    channel_open(channel, &sockets.network, socket, MAX_REPLY_BYTES);
+}
+
+static struct message await_message(struct channel *channel, uint32_t type)
+{
+    for (;;) {
+        struct message message;
+        OK(channel_flush(channel, &error));
+        OK(channel_receive(channel, &message, &error));
+        if (message.type == type)
+            return message;
+        struct pollfd ready = {channel->socket, channel_backlog(channel) ? POLLOUT : POLLIN};
+        if (!message.type)
+            EQUAL(poll(&ready, 1, PATIENCE_MS), 1);
+    }
+}
+
+static int await_failure(struct channel *channel, uint32_t type)
+{
+    struct message message = await_message(channel, type);
+    struct failure failure;
+    failure_codec(&message.body, &failure);
+    error_set(&error, failure.code, "%s", failure.message);
+    return failure.code;
+}
+
+static void send_raw(struct channel *channel, const void *bytes, size_t size)
+{
+    buffer_append(&channel->outbox, bytes, size);
+    AWAIT(channel_flush(channel, &error) == 0 && channel_backlog(channel) == 0);
+}
+
+/* Logs in to a job of its own, opens handle 1, and sets up a tcp link. */
+static void link_up(struct channel *control, struct channel *data)
+{
+    static uint8_t logins;
+    struct hello hello = {PROTOCOL_MAGIC, PROTOCOL_VERSION, token_for("stranger"),
+                          .session = {{++logins}}, .world_size = 1};
+    dial(control);
+    struct codec body = channel_begin(control, MESSAGE_HELLO, 0);
+    hello_codec(&body, &hello);
+    channel_end(control);
+    body = channel_begin(control, REQUEST_OPEN, 1);
+    open_request_codec(&body, &(struct open_request){1, "val", .expected_rows = -1, .ranks = 1,
+                                                     .join_timeout_ms = PATIENCE_MS});
+    channel_end(control);
+    struct link_message link = {1, "tcp"};
+    body = channel_begin(control, MESSAGE_LINK, 0);
+    link_message_codec(&body, &link);
+    channel_end(control);
+
+    struct message offer = await_message(control, MESSAGE_OFFER);
+    link_message_codec(&offer.body, &link);
+    dial(data);
+    channel_post(data, MESSAGE_JOIN, 0, &link.ticket, sizeof link.ticket);
+    send_raw(data, NULL, 0);
+    await_message(control, MESSAGE_LINKED);
+}
+
+static muster_dataset *begin_honest_work(muster_worker **worker)
+{
+    *worker = connect_rank(0, 1);
+    muster_dataset *dataset = open_on(*worker, "val", MUSTER_OPEN_OPTIONS(AUROC));
+    push_of_five(dataset, 0, 2, true);
+    return dataset;
+}
+
+static void end_honest_work(muster_worker *worker, muster_dataset *dataset)
+{
+    push_of_five(dataset, 2, 3, true);
+    finish_ranks(&dataset, 1);
+    EXACTLY(metric(await_result(dataset), "m"), FIVE_AUROC);
+    EQUAL(stats_of(worker).reconnects, 0);
+}
+
+SERVED(strangers, a_malformed_frame_ends_only_its_own_session, LONG_LEASE)
+{
+    muster_worker *worker;
+    muster_dataset *honest = begin_honest_work(&worker);
+    const struct {
+        struct frame_header header;
+        const char *words;
+    } wrong[] = {
+        {{9, FRAME_BEGINS_PUSH, 8, 0, 8, 1}, "bad header"},
+        {{1, FRAME_BEGINS_PUSH, MAX_FRAME_BYTES + 1, 0, GIB, 1}, "bad header"},
+        {{1, FRAME_BEGINS_PUSH, 16, 0, 8, 1}, "bad header"},
+        {{1, FRAME_BEGINS_PUSH, 8, 40, 8, 1}, "it is for position 40"},
+        {{1, FRAME_BEGINS_PUSH, 8, 0, 8, 2}, "handle 2 is no open dataset"},
+        {{1, FRAME_BEGINS_PUSH, 8, 0, MAX_PUSH_BYTES + 1, 1}, "a push of 17179869185 bytes"},
+        {{1, 0, 8, 0, 8, 1}, "it continues no push"},
+    };
+    for (size_t i = 0; i < COUNT_OF(wrong); i++) {
+        struct channel control;
+        struct channel data;
+        link_up(&control, &data);
+        send_raw(&data, &wrong[i].header, sizeof wrong[i].header);
+        FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_PROTOCOL, wrong[i].words);
+        channel_close(&control);
+        channel_close(&data);
+    }
+    end_honest_work(worker, honest);
+}
+
+SERVED(strangers, a_malformed_batch_or_an_unknown_request_is_refused, LONG_LEASE)
+{
+    muster_worker *worker;
+    muster_dataset *honest = begin_honest_work(&worker);
+    struct channel control;
+    struct channel data;
+    link_up(&control, &data);
+    const struct {
+        struct frame_header frame;
+        struct batch_header batch;
+    } truncated = {{1, FRAME_BEGINS_PUSH, 8, 0, 8, 1}, {1000, 1}};
+    send_raw(&data, &truncated, sizeof truncated);
+    FAILS(await_failure(&control, MESSAGE_REFUSED), MUSTER_E_PROTOCOL, "malformed batch");
+    channel_post(&control, 999, 7, NULL, 0);
+    FAILS(await_failure(&control, MESSAGE_FAILED), MUSTER_E_UNSUPPORTED, "upgrade it");
+    channel_post(&control, REQUEST_OPEN, 8, "short", 5);
+    FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_PROTOCOL, "malformed message");
+    channel_close(&control);
+    channel_close(&data);
+    end_honest_work(worker, honest);
+}
+
+SERVED(strangers, what_is_not_a_login_is_turned_away, LONG_LEASE)
+{
+    muster_worker *worker;
+    muster_dataset *honest = begin_honest_work(&worker);
+    struct channel idle;
+    struct channel browser;
+    dial(&idle);
+    dial(&browser);
+    const char request[] = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
+    send_raw(&browser, request, sizeof request - 1);
+    FAILS(await_failure(&browser, MESSAGE_FATAL), MUSTER_E_PROTOCOL, "may not be Muster");
+    end_honest_work(worker, honest);
+    channel_close(&browser);
+    channel_close(&idle);
+}

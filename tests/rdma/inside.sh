@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Everything that runs on the RDMA device, so that a virtual machine boots only once.
+set -euo pipefail
+export MUSTER_TRANSPORT=verbs
+build/tests/conformance --jobs 2
+build/tests/rdma --jobs 2
+tests/example/run.sh build verbs build/example-verbs

@@ -1,0 +1,203 @@
+#include <poll.h>
+
+#include "tests/simulation/world.h"
+
+enum {
+    MAX_SOCKETS = 4096
+};
+
+/* One end of a connection, with the bytes on their way to it. */
+struct end {
+    struct buffer bytes;
+    size_t taken;
+    size_t arrived;
+    int64_t arrival_at; /* NEVER while nothing is on its way */
+    int owner;
+    bool closed;
+    bool peer_closed; /* and the news has arrived */
+    bool reset;
+    bool silent; /* nothing more arrives */
+};
+
+static struct {
+    struct end ends[MAX_SOCKETS];
+    int count;
+    int unaccepted[MAX_SOCKETS];
+    int unaccepted_count;
+    size_t capacity;
+    uint64_t max_delay_ms;
+    uint64_t fragment_odds;
+} net;
+
+void network_start(void)
+{
+    net.count = net.unaccepted_count = 0;
+    net.capacity = (size_t)4096 << roll(7);
+    net.max_delay_ms = 1 + roll(20);
+    net.fragment_odds = 2 + roll(8);
+}
+
+void network_stop(void)
+{
+    for (int socket = 0; socket < net.count; socket++)
+        buffer_free(&net.ends[socket].bytes);
+}
+
+int network_pair(int owner)
+{
+    CHECK(net.count < MAX_SOCKETS, "connections are being made without end");
+    for (int side = 0; side < 2; side++)
+        net.ends[net.count++] = (struct end){.arrival_at = NEVER, .owner = owner};
+    return net.count - 2;
+}
+
+int network_owner(int socket)
+{
+    return net.ends[socket].owner;
+}
+
+int network_accept(void)
+{
+    if (net.unaccepted_count == 0)
+        return -1;
+    int *chosen = &net.unaccepted[roll((uint64_t)net.unaccepted_count)];
+    int socket = *chosen;
+    *chosen = net.unaccepted[--net.unaccepted_count];
+    return socket;
+}
+
+static size_t fragment(size_t size)
+{
+    if (size < 2 || !one_in(net.fragment_odds))
+        return size;
+    return 1 + roll(one_in(2) ? MIN(size, 40) : size);
+}
+
+static void send_toward(struct end *end)
+{
+    if (end->arrival_at == NEVER && !end->silent)
+        end->arrival_at = world.now + (int64_t)roll(net.max_delay_ms);
+}
+
+int64_t network_deliver(void)
+{
+    int64_t next = NEVER;
+    for (int socket = 0; socket < net.count; socket++) {
+        struct end *end = &net.ends[socket];
+        if (end->arrival_at <= world.now) {
+            end->arrival_at = NEVER;
+            end->arrived += fragment(end->bytes.size - end->arrived);
+            if (end->arrived < end->bytes.size)
+                send_toward(end);
+            else
+                end->peer_closed = net.ends[socket ^ 1].closed;
+        }
+        next = MIN(next, end->arrival_at);
+    }
+    return next;
+}
+
+static size_t room_toward(const struct end *end)
+{
+    return end->closed && !end->silent ? SIZE_MAX : net.capacity - (end->bytes.size - end->taken);
+}
+
+bool network_is_ready(int socket, short events)
+{
+    if (socket < 0)
+        return false;
+    const struct end *end = &net.ends[socket];
+    return end->reset || (events & POLLIN && (end->taken < end->arrived || end->peer_closed)) ||
+           (events & POLLOUT && room_toward(&net.ends[socket ^ 1]) > 0);
+}
+
+static int simulated_connect(struct network *network, uint32_t route, int *socket,
+                             struct muster_error *error)
+{
+    (void)network, (void)route, (void)error;
+    *socket = network_pair(world.acting_rank);
+    net.unaccepted[net.unaccepted_count++] = *socket ^ 1;
+    return 0;
+}
+
+static int simulated_read(struct network *network, int socket, void *bytes, size_t size,
+                          size_t *count, struct muster_error *error)
+{
+    (void)network;
+    struct end *end = &net.ends[socket];
+    CHECK(!end->closed, "socket %d was read after it was closed", socket);
+    if (end->reset || (end->taken == end->arrived && end->peer_closed))
+        return FAIL(error, MUSTER_E_DISCONNECTED, "the connection was closed");
+    *count = fragment(MIN(size, end->arrived - end->taken));
+    if (*count) {
+        memcpy(bytes, end->bytes.data + end->taken, *count);
+        world.trace = mix(world.trace + (uint64_t)world.now + *count + (uint64_t)socket);
+    }
+    end->taken += *count;
+    if (end->taken == end->bytes.size)
+        end->bytes.size = end->taken = end->arrived = 0;
+    return 0;
+}
+
+static int simulated_write(struct network *network, int socket, const void *bytes, size_t size,
+                           size_t *count, struct muster_error *error)
+{
+    (void)network;
+    struct end *peer = &net.ends[socket ^ 1];
+    CHECK(!net.ends[socket].closed, "socket %d was written after it was closed", socket);
+    if (net.ends[socket].reset)
+        return FAIL(error, MUSTER_E_DISCONNECTED, "the connection was reset");
+    *count = fragment(MIN(size, room_toward(peer)));
+    if (*count && (!peer->closed || peer->silent)) {
+        buffer_append(&peer->bytes, bytes, *count);
+        send_toward(peer);
+    }
+    return 0;
+}
+
+static void simulated_close(struct network *network, int socket)
+{
+    (void)network;
+    CHECK(!net.ends[socket].closed, "socket %d was closed twice", socket);
+    net.ends[socket].closed = true;
+    send_toward(&net.ends[socket ^ 1]);
+}
+
+struct network simulated_network = {simulated_connect, simulated_read, simulated_write,
+                                    simulated_close};
+
+static void break_pair(int socket, enum fault fault)
+{
+    uint64_t told = roll(2);
+    for (int side = 0; side < 2; side++) {
+        struct end *end = &net.ends[socket + side];
+        end->silent = true;
+        end->arrival_at = NEVER;
+        end->reset |= fault == FAULT_RESET || (fault == FAULT_ONE_SIDED && told == (uint64_t)side);
+    }
+}
+
+static bool is_live(int socket, int rank)
+{
+    const struct end *end = &net.ends[socket];
+    return end->owner == rank && !end->silent && !end->closed && !end[1].closed;
+}
+
+void network_break_one(int rank, enum fault fault)
+{
+    int chosen = -1;
+    uint64_t seen = 0;
+    for (int socket = 0; socket < net.count; socket += 2)
+        if (is_live(socket, rank) && one_in(++seen))
+            chosen = socket;
+    world_trace("fault %d strikes socket %d of rank %d", fault, chosen, rank);
+    if (chosen >= 0)
+        break_pair(chosen, fault);
+}
+
+void network_kill(int rank, enum fault fault)
+{
+    for (int socket = 0; socket < net.count; socket += 2)
+        if (net.ends[socket].owner == rank)
+            break_pair(socket, fault);
+}

@@ -1,0 +1,120 @@
+/* Commits cross a simulated socket, and the receiver then reads the sender's ring where it lies.
+ * So a worker that reuses its ring too early corrupts rows, as it would on a real NIC. */
+#include <poll.h>
+#include <stdlib.h>
+
+#include "common/channel.h"
+#include "tests/simulation/world.h"
+
+struct commit {
+    const uint8_t *ring;
+    size_t ring_size;
+    uint64_t position;
+};
+
+struct window_link {
+    struct link link;
+    struct channel channel;
+    int other_end;
+    struct commit commit;
+    uint64_t consumed;
+};
+
+static struct window_link *window_of(struct link *link)
+{
+    return CONTAINER_OF(link, struct window_link, link);
+}
+
+static struct window_link *window_new(const struct link_terms *terms, int socket)
+{
+    struct window_link *window = malloc(sizeof *window);
+    CHECK(window, "out of memory");
+    *window = (struct window_link){
+        .link = {&window_transport, .fd = socket, .events = POLLIN, .finished = terms->position},
+        .commit = {terms->ring, terms->ring_size, terms->position},
+        .consumed = terms->position,
+    };
+    channel_open(&window->channel, terms->network, socket, sizeof(struct commit));
+    return window;
+}
+
+static int window_offer(const struct link_terms *terms, struct link **out,
+                        struct muster_error *error)
+{
+    (void)error;
+    int socket = network_pair(network_owner(terms->control));
+    struct window_link *window = window_new(terms, socket ^ 1);
+    window->other_end = socket;
+    window->link.offer = &window->other_end;
+    window->link.offer_size = sizeof window->other_end;
+    *out = &window->link;
+    return 0;
+}
+
+static int flush(struct window_link *window, struct muster_error *error)
+{
+    TRY(channel_flush(&window->channel, error));
+    window->link.events = channel_backlog(&window->channel) ? POLLIN | POLLOUT : POLLIN;
+    return 0;
+}
+
+static int window_dial(const struct link_terms *terms, struct link **out,
+                       struct muster_error *error)
+{
+    (void)error;
+    struct window_link *window = window_new(terms, *(const int *)terms->offer);
+    channel_post(&window->channel, 1, 0, &window->commit, sizeof window->commit);
+    *out = &window->link;
+    return 0;
+}
+
+static int window_progress(struct link *link, struct muster_error *error)
+{
+    struct window_link *window = window_of(link);
+    for (;;) {
+        struct message message;
+        TRY(channel_receive(&window->channel, &message, error));
+        if (!message.type)
+            return flush(window, error);
+        CODEC_VALUE(&message.body, window->commit);
+        link->established = true;
+    }
+}
+
+static int window_send(struct link *link, const struct segment *segments, size_t count,
+                       size_t *taken, struct muster_error *error)
+{
+    (void)count;
+    struct window_link *window = window_of(link);
+    *taken = one_in(3) ? 1 + roll(segments[0].size) : segments[0].size;
+    link->finished = window->commit.position += *taken;
+    channel_post(&window->channel, 1, 0, &window->commit, sizeof window->commit);
+    return flush(window, error);
+}
+
+static int window_receive(struct link *link, void *bytes, size_t size, size_t *count,
+                          struct muster_error *error)
+{
+    (void)error;
+    struct window_link *window = window_of(link);
+    *count = MIN(size, window->commit.position - window->consumed);
+    circular_read(bytes, window->commit.ring, window->commit.ring_size, window->consumed, *count);
+    window->consumed += *count;
+    return 0;
+}
+
+static void window_close(struct link *link)
+{
+    channel_close(&window_of(link)->channel);
+    free(window_of(link));
+}
+
+const struct transport window_transport = {
+    .name = "window",
+    .offer = window_offer,
+    .dial = window_dial,
+    .progress = window_progress,
+    .send = window_send,
+    .receive = window_receive,
+    .close = window_close,
+};

@@ -1,0 +1,59 @@
+#include "tests/simulation/world.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+struct world world;
+
+uint64_t mix(uint64_t value)
+{
+    for (int round = 0; round < 3; round++)
+        value = (value ^ value >> 29) * 0xD6E8FEB86659FD93U + 1;
+    return value ^ value >> 32;
+}
+
+uint64_t roll(uint64_t bound)
+{
+    return mix(world.chance++) % bound;
+}
+
+bool one_in(uint64_t odds)
+{
+    return roll(odds) == 0;
+}
+
+int world_random_bytes(void *out, size_t size, struct muster_error *error)
+{
+    (void)error;
+    for (size_t i = 0; i < size; i++)
+        ((uint8_t *)out)[i] = (uint8_t)roll(256);
+    return 0;
+}
+
+static void print_line(const char *format, va_list arguments)
+{
+    fprintf(stderr, "[seed %" PRIu64 ", %" PRId64 " ms] ", world.seed, world.now);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+}
+
+void world_trace(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (world.verbose)
+        print_line(format, arguments);
+    va_end(arguments);
+}
+
+void world_fail(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_line(format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "Replay it with: simulate --seed %" PRIu64 "\n", world.seed);
+    _exit(1);
+}

@@ -1,0 +1,8 @@
+# The demo, and its values against scikit-learn's. The rdma suite does the same over verbs.
+# shellcheck shell=bash
+deploy/demo.sh
+use_python
+for transport in local tcp; do
+    tests/example/run.sh build "$transport" "build/example-$transport"
+    python tests/example/check.py "$transport" "build/example-$transport"
+done

@@ -1,0 +1,28 @@
+# Formatting, static analysis, and the direction of the layers.
+# shellcheck shell=bash
+need_packages lint
+build_tests
+use_python
+
+sources() {
+    git ls-files --cached --others --exclude-standard -- "$@"
+}
+
+# forbid DIRECTORY PATTERN REASON
+forbid() {
+    if git grep --untracked -nE "#include [\"<]($2)" -- "$1"; then
+        echo "$3" >&2
+        exit 1
+    fi
+}
+
+forbid common 'worker/|server/|muster/worker' "common/ must know neither side"
+forbid worker 'server/' "worker/ must not include the server's headers"
+forbid server 'worker/|muster/worker' "server/ must not include the worker's headers"
+
+sources '*.c' '*.h' '*.inc' '*.cu' | xargs clang-format --dry-run -Werror
+sources '*.sh' .ci/run tests/rdma/softroce-vm | xargs shellcheck --external-sources
+ruff check --quiet
+ruff format --check --quiet
+sources '*.c' | xargs -n 4 -P "$(nproc)" clang-tidy -p build --quiet 2>&1 |
+    { grep -v 'warnings\? generated' || true; }

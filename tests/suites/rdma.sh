@@ -1,0 +1,8 @@
+# Real verbs: on this machine's RDMA device if it has one, else on Soft-RoCE in a virtual machine.
+# shellcheck shell=bash
+need_packages rdma
+build_tests
+use_python
+source tests/support/rdma.sh
+on_rdma_device tests/rdma/inside.sh
+python tests/example/check.py verbs build/example-verbs

@@ -1,0 +1,8 @@
+# The C tests again, under AddressSanitizer and UndefinedBehaviorSanitizer.
+# shellcheck shell=bash
+need_packages build test
+build_muster build/asan -DMUSTER_TESTS=ON -DMUSTER_WERROR=ON -DCMAKE_BUILD_TYPE=RelWithDebInfo \
+    -DMUSTER_SANITIZE=address,undefined
+build/asan/tests/unit
+build/asan/tests/simulate 300
+run_end_to_end build/asan

@@ -1,0 +1,43 @@
+# What every file in tests/suites may use. They run from the top of the checkout.
+# shellcheck shell=bash
+source deploy/setup.sh
+
+# The tests choose these themselves, and their traffic stays on this machine.
+unset "${!MUSTER_@}" RANK WORLD_SIZE
+export GLOO_SOCKET_IFNAME=lo UCX_NET_DEVICES=lo
+
+# skip REASON: ends the suite.
+skip() {
+    echo "SKIPPED: $*"
+    exit 77
+}
+
+build_tests() {
+    need_packages build test
+    build_muster build -DMUSTER_TESTS=ON -DMUSTER_WERROR=ON
+}
+
+# Puts first on the PATH a virtual environment that is kept outside the checkout.
+use_python() {
+    local hash venv
+    need_packages test
+    hash=$({ python3 -VV && cat tests/requirements.txt; } | sha256sum | cut -c1-16)
+    venv=${XDG_CACHE_HOME:-$HOME/.cache}/muster/venv-$hash
+    if [ ! -f "$venv/ready" ]; then
+        echo "Installing tests/requirements.txt with pip, into $venv" >&2
+        python3 -m venv "$venv"
+        "$venv/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
+        touch "$venv/ready"
+    fi
+    export PATH=$venv/bin:$PATH
+}
+
+# run_end_to_end BUILD_DIRECTORY: these mostly wait, so several run at once.
+run_end_to_end() {
+    local transport
+    "$1/tests/e2e" --jobs 4
+    for transport in local tcp; do
+        echo "Conformance of $transport"
+        MUSTER_TRANSPORT=$transport "$1/tests/conformance" --jobs 2
+    done
+}
