@@ -95,7 +95,7 @@ int setting_integer(const char *text, const char *source, int64_t min, int64_t m
 /* Returns the quantity, or -1. It avoids strtod, which follows the host program's locale. */
 static double parse_quantity(const char *text, const struct unit *units)
 {
-    char trimmed[MAX_NUMBER_BYTES];
+    char trimmed[MAX_NUMBER_BYTES] = "";
     if (setting_trim(text, "", trimmed, sizeof trimmed, NULL) != 0)
         return -1;
     const char *at = trimmed;

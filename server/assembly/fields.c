@@ -125,7 +125,7 @@ int fields_build(struct table *table, struct muster_error *error)
     table->sources = calloc(table->schema_count + 1, sizeof *table->sources);
     if (!table->fields || !table->sources)
         return FAIL_MEMORY(error);
-    int32_t positions[MAX_COLUMNS];
+    int32_t positions[MAX_COLUMNS] = {0};
     list_fields(table, positions);
     for (size_t i = 0; i < table->field_count; i++)
         TRY(describe(table, &table->fields[i], &table->sources[i], error));

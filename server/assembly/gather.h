@@ -12,7 +12,7 @@ struct gathered {
     struct buffer data, shape, starts, offsets, valid;
 };
 
-int table_gather(const struct table *table, size_t field, int64_t first_row, int64_t count,
+int table_gather(const struct table *table, size_t index, int64_t first_row, int64_t count,
                  struct gathered *out, struct muster_error *error);
 void gathered_free(struct gathered *gathered);
 

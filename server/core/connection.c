@@ -124,7 +124,7 @@ static void send_ack(struct connection *connection)
 static int on_message(struct connection *connection, struct message *message, int64_t now,
                       struct muster_error *error)
 {
-    if (connection->state == CONNECTION_NEW) {
+    if (!connection->session) {
         if (message->type == MESSAGE_HELLO)
             return on_hello(connection, message, now, error);
         if (message->type == MESSAGE_JOIN)

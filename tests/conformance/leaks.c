@@ -14,17 +14,15 @@ struct holdings {
     long rdma_objects;
 };
 
-/* The kernel's own count of queue pairs, registrations, queues, domains and connection ids. */
+/* The kernel's own count of queue pairs, registrations, queues, domains and connection ids:
+ * those of Muster's threads, and of threads that have ended. No other test may be running. */
 static long count_rdma_objects(void)
 {
     const char *transport = getenv("MUSTER_TRANSPORT");
     if (!transport || strcmp(transport, "verbs") != 0)
         return 0;
-    char command[160];
-    snprintf(command, sizeof command,
-             "for kind in qp mr cq pd cm_id; do rdma resource show $kind; done | "
-             "grep -cE 'pid (%d|%d) '",
-             getpid(), server.pid);
+    const char *command = "for kind in qp mr cq pd cm_id; do rdma resource show $kind; done | "
+                          "grep -cvP 'comm (?!muster-)'";
     FILE *output = popen(command, "re"); // NOLINT(cert-env33-c): the command is our own
     char line[32];
     TRUE(output && fgets(line, sizeof line, output));

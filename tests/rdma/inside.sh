@@ -2,6 +2,6 @@
 # Everything that runs on the RDMA device, so that a virtual machine boots only once.
 set -euo pipefail
 export MUSTER_TRANSPORT=verbs
-build/tests/conformance --jobs 2
+build/tests/conformance --jobs 1
 build/tests/rdma --jobs 2
 tests/example/run.sh build verbs build/example-verbs

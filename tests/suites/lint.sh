@@ -25,4 +25,4 @@ sources '*.sh' .ci/run tests/rdma/softroce-vm | xargs shellcheck --external-sour
 ruff check --quiet
 ruff format --check --quiet
 sources '*.c' | xargs -n 4 -P "$(nproc)" clang-tidy -p build --quiet 2>&1 |
-    { grep -v 'warnings\? generated' || true; }
+    { grep -A2 -E 'error:|warning:' || true; }

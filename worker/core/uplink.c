@@ -15,8 +15,8 @@ static void enter(struct uplink *uplink, enum uplink_state state, int64_t deadli
 /* Room is free once the aggregator has the bytes and the transport has let go of them. */
 static void free_room(struct uplink *uplink)
 {
-    bool pinned = uplink->state == UPLINK_UP && uplink->link->finished < uplink->stored;
-    atomic_store(&uplink->ring->tail, pinned ? uplink->link->finished : uplink->stored);
+    const struct link *link = uplink->link;
+    atomic_store(&uplink->ring->tail, link ? MIN(link->finished, uplink->stored) : uplink->stored);
 }
 
 void uplink_close(struct uplink *uplink)
@@ -162,7 +162,7 @@ static int send_ring(struct uplink *uplink)
 
 static int drive_link(struct uplink *uplink, int64_t now)
 {
-    if (uplink->link)
+    if (uplink->state != UPLINK_ASKED)
         TRY(uplink->transport->progress(uplink->link, &uplink->last_failure));
     if (uplink->state == UPLINK_UP) {
         TRY(send_ring(uplink));
