@@ -74,6 +74,14 @@ void codec_optional_text(struct codec *codec, const char **text)
         *text = NULL;
 }
 
+void codec_align(struct codec *codec)
+{
+    if (codec->out)
+        buffer_append_zeros(codec->out, align8(codec->out->size) - codec->out->size);
+    else
+        take(codec, align8(codec->at) - codec->at);
+}
+
 void codec_count(struct codec *codec, size_t *count, size_t max)
 {
     CODEC_VALUE(codec, *count);
@@ -86,12 +94,11 @@ void codec_count(struct codec *codec, size_t *count, size_t max)
 const void *codec_array(struct codec *codec, const void *items, size_t *count, size_t item_size)
 {
     codec_count(codec, count, codec->size / item_size);
+    codec_align(codec);
     if (codec->out) {
-        buffer_append_zeros(codec->out, align8(codec->out->size) - codec->out->size);
         buffer_append(codec->out, items, *count * item_size);
         return items;
     }
-    take(codec, align8(codec->at) - codec->at);
     items = take(codec, *count * item_size);
     if (!items)
         *count = 0;

@@ -31,6 +31,9 @@ void codec_bool(struct codec *codec, bool *value);
 void codec_text(struct codec *codec, const char **text);
 void codec_optional_text(struct codec *codec, const char **text);
 
+/* Skips to a multiple of 8, so that parts encoded apart can be joined. */
+void codec_align(struct codec *codec);
+
 /* A count that may not exceed `max`. */
 void codec_count(struct codec *codec, size_t *count, size_t max);
 

@@ -35,6 +35,9 @@
 #define MAX_METRICS 256
 #define MAX_EXPRESSION_BYTES 1024
 
+/* A published metric travels in one request, and is kept with the dataset. */
+#define MAX_PUBLISHED_BYTES (60 * MIB)
+
 /* Keeps a summary small when most of a large dataset is absent. */
 #define MAX_MISSING_IDS 65536
 

@@ -53,6 +53,17 @@ void ack_codec(struct codec *codec, struct ack *ack)
     CODEC_VALUE(codec, ack->received);
 }
 
+static const struct muster_metric_spec *
+specs_codec(struct codec *codec, const struct muster_metric_spec *given, size_t *count)
+{
+    struct muster_metric_spec *specs = codec_list(codec, given, count, sizeof *specs);
+    for (size_t i = 0; i < *count; i++) {
+        codec_text(codec, &specs[i].name);
+        codec_text(codec, &specs[i].expression);
+    }
+    return specs;
+}
+
 void open_request_codec(struct codec *codec, struct open_request *open)
 {
     CODEC_VALUE(codec, open->handle);
@@ -66,13 +77,14 @@ void open_request_codec(struct codec *codec, struct open_request *open)
     CODEC_VALUE(codec, open->ranks);
     CODEC_VALUE(codec, open->on_conflict);
     CODEC_VALUE(codec, open->join_timeout_ms);
-    struct muster_metric_spec *metrics =
-        codec_list(codec, open->metrics, &open->metric_count, sizeof *metrics);
-    for (size_t i = 0; i < open->metric_count; i++) {
-        codec_text(codec, &metrics[i].name);
-        codec_text(codec, &metrics[i].expression);
-    }
-    open->metrics = metrics;
+    open->metrics = specs_codec(codec, open->metrics, &open->metric_count);
+}
+
+void eval_request_codec(struct codec *codec, struct eval_request *eval)
+{
+    CODEC_VALUE(codec, eval->handle);
+    CODEC_VALUE(codec, eval->result);
+    eval->metrics = specs_codec(codec, eval->metrics, &eval->metric_count);
 }
 
 void attach_request_codec(struct codec *codec, struct attach_request *attach)
@@ -101,10 +113,10 @@ void wait_request_codec(struct codec *codec, struct wait_request *wait)
 {
     CODEC_VALUE(codec, wait->handle);
     CODEC_VALUE(codec, wait->result);
-    CODEC_VALUE(codec, wait->mode);
+    codec_bool(codec, &wait->partial);
+    codec_bool(codec, &wait->unpublished);
     CODEC_VALUE(codec, wait->timeout_ms);
-    codec->failed |=
-        wait->mode > WAIT_PARTIAL || wait->timeout_ms < 0 || wait->timeout_ms > MAX_DURATION_MS;
+    codec->failed |= wait->timeout_ms < 0 || wait->timeout_ms > MAX_DURATION_MS;
 }
 
 void read_request_codec(struct codec *codec, struct read_request *read)
@@ -151,6 +163,8 @@ void metric_codec(struct codec *codec, struct muster_metric *metric)
     CODEC_VALUE(codec, metric->value);
     CODEC_VALUE(codec, metric->rows_used);
     CODEC_VALUE(codec, metric->rows_ignored);
+    codec_text(codec, &metric->json);
+    CODEC_VALUE(codec, metric->promised_by);
     struct muster_value *values =
         codec_list(codec, metric->values, &metric->value_count, sizeof *values);
     for (size_t i = 0; i < metric->value_count; i++)
@@ -182,23 +196,29 @@ void summary_codec(struct codec *codec, struct muster_summary *summary)
     for (size_t i = 0; i < summary->field_count; i++)
         field_codec(codec, &fields[i], i);
     summary->fields = fields;
-
-    struct muster_metric *metrics =
-        codec_list(codec, summary->metrics, &summary->metric_count, sizeof *metrics);
-    for (size_t i = 0; i < summary->metric_count; i++)
-        metric_codec(codec, &metrics[i]);
-    summary->metrics = metrics;
+    codec_align(codec);
 }
 
-static int check_metrics(const struct open_request *open, struct muster_error *error)
+const struct muster_metric *metrics_codec(struct codec *codec, const struct muster_metric *given,
+                                          size_t *count)
 {
-    if (open->metric_count > MAX_METRICS)
+    struct muster_metric *metrics = codec_list(codec, given, count, sizeof *metrics);
+    for (size_t i = 0; i < *count; i++)
+        metric_codec(codec, &metrics[i]);
+    codec_align(codec);
+    return metrics;
+}
+
+int metric_specs_check(const struct muster_metric_spec *specs, size_t count,
+                       struct muster_error *error)
+{
+    if (count > MAX_METRICS)
         return FAIL(error, MUSTER_E_LIMIT, "%zu metrics are more than the %d a dataset may have",
-                    open->metric_count, MAX_METRICS);
-    if (open->metric_count && !open->metrics)
+                    count, MAX_METRICS);
+    if (count && !specs)
         return FAIL(error, MUSTER_E_INVALID, "metric_count is set, but metrics is NULL");
-    for (size_t i = 0; i < open->metric_count; i++) {
-        const struct muster_metric_spec *metric = &open->metrics[i];
+    for (size_t i = 0; i < count; i++) {
+        const struct muster_metric_spec *metric = &specs[i];
         TRY(text_check_name(metric->name, "a metric's name", error));
         if (!metric->expression)
             return FAIL(error, MUSTER_E_INVALID, "metric \"%s\" has no expression", metric->name);
@@ -206,7 +226,7 @@ static int check_metrics(const struct open_request *open, struct muster_error *e
             return FAIL(error, MUSTER_E_LIMIT, "metric \"%s\" is longer than %d bytes",
                         metric->name, MAX_EXPRESSION_BYTES);
         for (size_t j = 0; j < i; j++)
-            if (strcmp(metric->name, open->metrics[j].name) == 0)
+            if (strcmp(metric->name, specs[j].name) == 0)
                 return FAIL(error, MUSTER_E_INVALID, "two metrics are named \"%s\"; rename one",
                             metric->name);
     }
@@ -226,5 +246,5 @@ int open_request_check(const struct open_request *open, struct muster_error *err
         return FAIL(error, MUSTER_E_INVALID, "on_conflict is not one of enum muster_on_conflict");
     if (open->join_timeout_ms <= 0 || open->join_timeout_ms > MAX_DURATION_MS)
         return FAIL(error, MUSTER_E_INVALID, "join_timeout must be from 1 ms to 365 days");
-    return check_metrics(open, error);
+    return metric_specs_check(open->metrics, open->metric_count, error);
 }

@@ -75,8 +75,11 @@ enum message_type {
     REQUEST_FINISH,    /* struct handle_request */
     REQUEST_ABORT,     /* struct handle_request: `text` says why */
     REQUEST_RELEASE,   /* struct handle_request */
-    REQUEST_WAIT,      /* struct wait_request -> struct muster_summary */
+    REQUEST_WAIT,      /* struct wait_request -> a summary, its metrics, the promised metrics */
     REQUEST_READ,      /* struct read_request -> a batch */
+    REQUEST_EVAL,      /* struct eval_request -> as REQUEST_WAIT */
+    REQUEST_PROMISE,   /* struct handle_request: `text` names the metric */
+    REQUEST_PUBLISH,   /* a result's handle, then struct muster_metric */
 };
 
 struct hello {
@@ -154,16 +157,19 @@ struct handle_request {
     const char *text;
 };
 
-enum wait_mode {
-    WAIT_COMPLETE, /* an incomplete dataset is an error */
-    WAIT_PARTIAL,  /* an incomplete dataset will do, and so will what is there at the deadline */
-};
-
 struct wait_request {
     uint32_t handle;
-    uint32_t result; /* a new handle */
-    uint32_t mode;
+    uint32_t result;  /* a new handle */
+    bool partial;     /* an incomplete dataset will do, and so will what is there at the deadline */
+    bool unpublished; /* promised metrics need not have come */
     int64_t timeout_ms;
+};
+
+struct eval_request {
+    uint32_t handle; /* of a result */
+    uint32_t result; /* a new handle */
+    size_t metric_count;
+    const struct muster_metric_spec *metrics;
 };
 
 struct read_request {
@@ -185,9 +191,16 @@ void handle_request_codec(struct codec *codec, struct handle_request *request);
 void wait_request_codec(struct codec *codec, struct wait_request *wait);
 void read_request_codec(struct codec *codec, struct read_request *read);
 void metric_codec(struct codec *codec, struct muster_metric *metric);
+void eval_request_codec(struct codec *codec, struct eval_request *eval);
+
+/* Leaves out the metrics. */
 void summary_codec(struct codec *codec, struct muster_summary *summary);
+const struct muster_metric *metrics_codec(struct codec *codec, const struct muster_metric *given,
+                                          size_t *count);
 
 /* Both sides check an open: the worker so that it never sends more than the limits allow. */
 int open_request_check(const struct open_request *open, struct muster_error *error);
+int metric_specs_check(const struct muster_metric_spec *specs, size_t count,
+                       struct muster_error *error);
 
 #endif

@@ -8,11 +8,12 @@ add_library(muster_aggregator STATIC
   assembly/duplicates.c assembly/fields.c assembly/gather.c assembly/index.c assembly/table.c
   base/log.c base/pages.c base/pool.c base/sort.c
   core/aggregator.c core/connection.c core/dataset.c core/downlink.c core/errands.c core/ingest.c
-  core/launch.c core/requests.c core/result.c core/roster.c core/seal.c core/session.c core/token.c
+  core/launch.c core/promises.c core/requests.c core/result.c core/roster.c core/seal.c
+  core/session.c core/token.c
   store/chunk.c store/shard.c ${metrics})
 target_link_libraries(muster_aggregator PUBLIC muster_common PkgConfig::CRYPTO Threads::Threads m)
 
 add_executable(muster
-  cli/flags.c cli/host.c cli/main.c cli/run.c cli/secret.c cli/serve.c loop.c service.c)
+  cli/embedded.c cli/flags.c cli/host.c cli/main.c cli/run.c cli/secret.c cli/serve.c loop.c service.c)
 target_link_libraries(muster PRIVATE muster_aggregator PkgConfig::EVENT)
 install(TARGETS muster)

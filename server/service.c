@@ -158,6 +158,11 @@ const char *service_address(const struct service *service)
     return service->address;
 }
 
+bool service_is_needed(struct service *service, struct buffer *why)
+{
+    return aggregator_is_needed(&service->aggregator, why);
+}
+
 void service_stop(struct service *service)
 {
     if (service->listener)

@@ -5,6 +5,7 @@
 
 #include <event2/event.h>
 
+#include "common/buffer.h"
 #include "common/sockets.h"
 #include "server/core/token.h"
 
@@ -25,6 +26,9 @@ struct event_base *service_base(const struct service *service);
 
 /* What workers should connect to. With a wildcard address, that is this host's name. */
 const char *service_address(const struct service *service);
+
+/* As aggregator_is_needed. */
+bool service_is_needed(struct service *service, struct buffer *why);
 
 void service_stop(struct service *service);
 

@@ -181,17 +181,33 @@ static struct request *request_after_pushes(muster_dataset *dataset, uint32_t ty
                               (struct handle_request){.handle = dataset->handle, .text = text});
 }
 
+static int check_open(const muster_dataset *dataset, struct muster_error *error)
+{
+    if (dataset->state != DATASET_OPEN)
+        return FAIL(error, MUSTER_E_INVALID, "dataset \"%s\" is not open for writing",
+                    dataset->name);
+    return 0;
+}
+
 int muster_expect(muster_dataset *dataset, int64_t rows, struct muster_error *error)
 {
     TRY(dataset_check(dataset, error));
     if (rows < 0 || rows > MAX_DATASET_ROWS)
         return FAIL(error, MUSTER_E_LIMIT, "expected_rows must be from 0 to %u, not %" PRId64,
                     MAX_DATASET_ROWS, rows);
-    if (dataset->state != DATASET_OPEN)
-        return FAIL(error, MUSTER_E_INVALID, "dataset \"%s\" is not open for writing",
-                    dataset->name);
+    TRY(check_open(dataset, error));
     struct handle_request body = {.handle = dataset->handle, .number = rows};
     return worker_post(dataset->worker, handle_request_new(REQUEST_EXPECT, 0, body), error);
+}
+
+int muster_promise(muster_dataset *dataset, const char *name, struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    TRY(text_check_name(name, "a metric's name", error));
+    TRY(check_open(dataset, error));
+    struct handle_request body = {.handle = dataset->handle, .text = name};
+    return worker_call(dataset->worker, handle_request_new(REQUEST_PROMISE, 0, body),
+                       dataset->worker->config.options.timeout_ms, NULL, error);
 }
 
 int muster_flush(muster_dataset *dataset, int64_t timeout_ms, struct muster_error *error)

@@ -18,6 +18,7 @@ struct muster_result {
     struct buffer reply;
     struct codec codec;
     struct muster_summary summary;
+    struct buffer metrics; /* the aggregator's, then the promised ones */
 };
 
 struct owned_batch {
@@ -39,57 +40,116 @@ void muster_result_free(muster_result *result)
         return;
     worker_release_handle(result->worker, result->handle, 0);
     worker_unreference(result->worker);
+    buffer_free(&result->metrics);
     codec_free(&result->codec);
     buffer_free(&result->reply);
     free(result);
 }
 
-static int ask_for_result(muster_dataset *dataset, int64_t timeout_ms, bool partial,
-                          muster_result *result, struct muster_error *error)
+static int decode_result(muster_result *result, struct muster_error *error)
 {
-    muster_worker *worker = dataset->worker;
-    struct request *request = request_new(REQUEST_WAIT, dataset->pushed_to);
-    if (request) {
-        struct wait_request wait = {dataset->handle, result->handle,
-                                    partial ? WAIT_PARTIAL : WAIT_COMPLETE, timeout_ms};
-        struct codec body = codec_writer(&request->body);
-        wait_request_codec(&body, &wait);
-    }
-    /* A partial result is only assembled once the deadline has passed. */
-    int64_t grace_ms = partial ? worker->config.options.timeout_ms : ANSWER_GRACE_MS;
-    TRY(worker_call(worker, request, timeout_ms + grace_ms, &result->reply, error));
     result->codec = codec_reader(result->reply.data, result->reply.size);
     summary_codec(&result->codec, &result->summary);
+    for (int list = 0; list < 2; list++) {
+        size_t count = 0;
+        const struct muster_metric *metrics = metrics_codec(&result->codec, NULL, &count);
+        buffer_append(&result->metrics, metrics, count * sizeof *metrics);
+        result->summary.metric_count += count;
+    }
+    result->summary.metrics = (const struct muster_metric *)result->metrics.data;
     if (result->codec.failed)
         return FAIL(error, MUSTER_E_PROTOCOL, "the aggregator sent a malformed result");
-    return 0;
+    return result->metrics.failed ? FAIL_MEMORY(error) : 0;
+}
+
+/* Sends a request that makes `handle` a result. */
+static int ask_for_result(muster_worker *worker, struct request *request, uint32_t handle,
+                          int64_t timeout_ms, muster_result **out, struct muster_error *error)
+{
+    muster_result *result = malloc(sizeof *result);
+    if (!result) {
+        request_free(request);
+        return FAIL_MEMORY(error);
+    }
+    *result = (muster_result){.worker = worker, .handle = handle, .references = 1};
+    worker->references++;
+    int status = worker_call(worker, request, timeout_ms, &result->reply, error);
+    if (status == 0)
+        status = decode_result(result, error);
+    if (status == 0)
+        *out = result;
+    else
+        muster_result_free(result);
+    return status;
 }
 
 int muster_wait(muster_dataset *dataset, int64_t timeout_ms, uint32_t flags, muster_result **out,
                 struct muster_error *error)
 {
     TRY(dataset_check(dataset, error));
-    if (flags & ~(uint32_t)MUSTER_PARTIAL)
+    if (flags & ~(uint32_t)(MUSTER_PARTIAL | MUSTER_UNPUBLISHED))
         return FAIL(error, MUSTER_E_INVALID, "muster_wait was given an unknown flag");
-    bool partial = flags & MUSTER_PARTIAL;
-    if (dataset->state == DATASET_OPEN && !partial && timeout_ms != 0)
+    muster_worker *worker = dataset->worker;
+    struct wait_request wait = {dataset->handle, ++worker->last_handle, flags & MUSTER_PARTIAL,
+                                flags & MUSTER_UNPUBLISHED, worker_timeout(worker, timeout_ms)};
+    if (dataset->state == DATASET_OPEN && !wait.partial && timeout_ms != 0)
         return FAIL(error, MUSTER_E_INVALID,
                     "this rank has not finished dataset \"%s\", so it would wait for itself; "
                     "finish it first, or peek",
                     dataset->name);
-    muster_worker *worker = dataset->worker;
-    muster_result *result = malloc(sizeof *result);
-    if (!result)
-        return FAIL_MEMORY(error);
-    *result = (muster_result){.worker = worker, .handle = ++worker->last_handle, .references = 1};
-    worker->references++;
-    int status =
-        ask_for_result(dataset, worker_timeout(worker, timeout_ms), partial, result, error);
-    if (status == 0)
-        *out = result;
-    else
-        muster_result_free(result);
-    return status;
+    struct request *request = request_new(REQUEST_WAIT, dataset->pushed_to);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        wait_request_codec(&body, &wait);
+    }
+    /* A partial result is only assembled once the deadline has passed. */
+    int64_t grace_ms = wait.partial ? worker->config.options.timeout_ms : ANSWER_GRACE_MS;
+    return ask_for_result(worker, request, wait.result, wait.timeout_ms + grace_ms, out, error);
+}
+
+int muster_eval(muster_result *result, const struct muster_metric_spec *metrics,
+                size_t metric_count, int64_t timeout_ms, muster_result **out,
+                struct muster_error *error)
+{
+    TRY(worker_check(result ? result->worker : NULL, error));
+    TRY(metric_specs_check(metrics, metric_count, error));
+    muster_worker *worker = result->worker;
+    struct eval_request eval = {result->handle, ++worker->last_handle, metric_count, metrics};
+    struct request *request = request_new(REQUEST_EVAL, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        eval_request_codec(&body, &eval);
+    }
+    return ask_for_result(worker, request, eval.result, worker_timeout(worker, timeout_ms), out,
+                          error);
+}
+
+int muster_publish(muster_result *result, const struct muster_metric *metric,
+                   struct muster_error *error)
+{
+    TRY(worker_check(result ? result->worker : NULL, error));
+    TRY(text_check_name(metric ? metric->name : NULL, "a metric's name", error));
+    for (size_t i = 0; i < metric->value_count; i++) {
+        const struct muster_value *value = &metric->values[i];
+        if (value->ndim > COUNT_OF(value->shape) || shape_elements(value->shape, value->ndim) < 0)
+            return FAIL(error, MUSTER_E_INVALID, "a value of metric \"%s\" has a bad shape",
+                        metric->name);
+    }
+    struct request *request = request_new(REQUEST_PUBLISH, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        CODEC_VALUE(&body, result->handle);
+        metric_codec(&body, (struct muster_metric *)metric);
+    }
+    if (request && request->body.size > MAX_PUBLISHED_BYTES) {
+        request_free(request);
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "the value of metric \"%s\" is larger than %" PRIu64
+                    " MiB; write it to a file instead",
+                    metric->name, MAX_PUBLISHED_BYTES / MIB);
+    }
+    return worker_call(result->worker, request, result->worker->config.options.timeout_ms, NULL,
+                       error);
 }
 
 const struct muster_summary *muster_summary(const muster_result *result)

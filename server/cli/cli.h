@@ -11,6 +11,7 @@ enum {
 int command_serve(char **argv);
 int command_run(char **argv);
 int command_token(char **argv);
+int command_embedded(char **argv);
 
 /* Prints the error, and returns the exit status that goes with it. */
 int cli_report(const struct muster_error *error);

@@ -13,6 +13,7 @@ static const struct {
     {"serve", command_serve, "run an aggregator"},
     {"run", command_run, "run an aggregator for the life of a command"},
     {"token", command_token, "print the token for a job"},
+    {"embedded", command_embedded, NULL},
 };
 
 int cli_report(const struct muster_error *error)
@@ -26,7 +27,8 @@ static void print_help(FILE *out)
     fprintf(out, "Muster assembles the outputs of a distributed evaluation.\n\n"
                  "Usage: muster COMMAND [--help]\n       muster --version\n\n");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
+        if (commands[i].summary)
+            fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
 }
 
 int main(int argc, char **argv)

@@ -72,3 +72,28 @@ int64_t aggregator_tick(struct aggregator *aggregator, int64_t now)
     pthread_mutex_unlock(&aggregator->lock);
     return next;
 }
+
+static void describe_need(const struct job *job, struct buffer *why)
+{
+    for (const struct dataset *dataset = job->datasets; dataset; dataset = dataset->next) {
+        if (!dataset_is_settled(dataset)) {
+            struct roster roster = {0};
+            roster_take(&roster, dataset);
+            buffer_printf(why, "in %s, %s", dataset->title, buffer_text(&roster.text));
+            roster_free(&roster);
+            return;
+        }
+    }
+    if (job->sessions)
+        buffer_printf(why, "pid %u on %s is still connected", job->sessions->pid,
+                      job->sessions->host);
+}
+
+bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why)
+{
+    pthread_mutex_lock(&aggregator->lock);
+    for (const struct job *job = aggregator->jobs; job && !why->size; job = job->next)
+        describe_need(job, why);
+    pthread_mutex_unlock(&aggregator->lock);
+    return why->size || why->failed;
+}

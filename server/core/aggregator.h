@@ -50,6 +50,9 @@ void aggregator_free(struct aggregator *aggregator);
 /* Ends the leases and join timeouts that are due. Returns when to call again, unless woken. */
 int64_t aggregator_tick(struct aggregator *aggregator, int64_t now);
 
+/* Whether any worker is connected, or any dataset still expects one. If so, says which. */
+bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why);
+
 /* With the lock held: finds a job, or adds it. Returns NULL if there is no memory. */
 struct job *aggregator_job(struct aggregator *aggregator, const char *name);
 

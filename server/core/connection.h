@@ -77,8 +77,10 @@ int errand_wait(struct connection *connection, uint32_t request, const struct wa
                 struct dataset *dataset, int64_t now, struct muster_error *error);
 int errand_read(struct connection *connection, uint32_t request, const struct read_request *read,
                 struct result *result, struct muster_error *error);
-/* Drops the wait that would make `handle`, if there is one. */
-void errands_cancel_wait(struct connection *connection, uint32_t handle);
+int errand_eval(struct connection *connection, uint32_t request, const struct eval_request *eval,
+                struct result *result, struct muster_error *error);
+/* Drops the errand that would make `handle`, if there is one. */
+void errands_cancel(struct connection *connection, uint32_t handle);
 void errands_cancel_all(struct connection *connection);
 
 /* Answers the errands that are ready, taking the lock itself. Returns the next deadline. */

@@ -21,6 +21,7 @@ static void dataset_free(struct dataset *dataset)
     free((void *)dataset->shards);
     for (size_t i = 0; i < dataset->metric_count; i++)
         free(dataset->metrics[i]);
+    promises_free(dataset);
     schema_free(&dataset->schema);
     key_spec_free(&dataset->key);
     free(dataset);

@@ -7,6 +7,7 @@
 #define SERVER_CORE_DATASET_H
 
 #include "server/core/launch.h"
+#include "server/core/promises.h"
 #include "server/metrics/metric.h"
 #include "server/store/shard.h"
 
@@ -30,6 +31,7 @@ struct dataset {
     int64_t expected_rows;
     struct metric_call *metrics[MAX_METRICS]; /* only ever added to */
     size_t metric_count;
+    struct promise *promises;
     struct schema schema;
     int64_t rows;
 
@@ -91,6 +93,8 @@ bool dataset_is_doomed(const struct dataset *dataset);
 
 /* Call after ranks join, finish or are lost. It drops the result, and begins a new one if due. */
 void dataset_changed(struct dataset *dataset);
+
+void dataset_wake_waiters(const struct dataset *dataset);
 
 /* Gives up on the ranks that are overdue. Returns when the next one will be. */
 int64_t dataset_review(struct dataset *dataset, int64_t now);

@@ -1,6 +1,7 @@
 /* Answers requests. A worker sends one again if its answer was lost, so each may be repeated. */
 #include "common/text.h"
 #include "server/core/connection.h"
+#include "server/core/result.h"
 
 enum {
     SHOWN_REASON_BYTES = 300
@@ -28,6 +29,16 @@ static int find_dataset(const struct call *call, uint32_t number, struct handle 
     *out = session_handle(call->session, number);
     if (!*out || !(*out)->dataset)
         return FAIL(error, MUSTER_E_INVALID, "handle %u is no dataset", number);
+    return 0;
+}
+
+static int find_result(const struct call *call, uint32_t number, struct result **out,
+                       struct muster_error *error)
+{
+    const struct handle *handle = session_handle(call->session, number);
+    if (!handle || !handle->result)
+        return FAIL(error, MUSTER_E_INVALID, "handle %u is no result", number);
+    *out = handle->result;
     return 0;
 }
 
@@ -108,7 +119,7 @@ static int on_handle_request(struct call *call, struct muster_error *error)
     TRY(message_check(call->message, error));
     uint32_t type = call->message->type;
     if (type == REQUEST_RELEASE) {
-        errands_cancel_wait(call->connection, request.handle);
+        errands_cancel(call->connection, request.handle);
         /* A frame that is half here would have nowhere to go. No honest worker does this. */
         if (call->connection->frame_received && call->session->push.handle == request.handle)
             return FAIL(error, MUSTER_E_INVALID, "a push to handle %u is arriving", request.handle);
@@ -119,7 +130,9 @@ static int on_handle_request(struct call *call, struct muster_error *error)
     TRY(find_dataset(call, request.handle, &handle, error));
     if (type != REQUEST_FLUSH && !handle->shard)
         return FAIL(error, MUSTER_E_INVALID, "%s was attached, not opened", handle->dataset->title);
-    if (type == REQUEST_EXPECT)
+    if (type == REQUEST_PROMISE && handle->shard->state == SHARD_OPEN)
+        TRY(promise_make(handle->dataset, request.text, handle->shard->rank, handle->shard, error));
+    else if (type == REQUEST_EXPECT)
         expect_rows(handle, request.number);
     else if (type == REQUEST_FINISH)
         dataset_finish(handle->dataset, handle->shard);
@@ -146,12 +159,38 @@ static int on_read(struct call *call, struct muster_error *error)
     struct read_request request = {0};
     read_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
-    const struct handle *handle = session_handle(call->session, request.result);
-    if (!handle || !handle->result)
-        return FAIL(error, MUSTER_E_INVALID, "handle %u is no result", request.result);
-    TRY(errand_read(call->connection, call->message->request, &request, handle->result, error));
+    struct result *result;
+    TRY(find_result(call, request.result, &result, error));
+    TRY(errand_read(call->connection, call->message->request, &request, result, error));
     call->deferred = true;
     return 0;
+}
+
+static int on_eval(struct call *call, struct muster_error *error)
+{
+    struct eval_request request = {0};
+    eval_request_codec(&call->message->body, &request);
+    TRY(message_check(call->message, error));
+    struct result *result;
+    TRY(find_result(call, request.handle, &result, error));
+    TRY(errand_eval(call->connection, call->message->request, &request, result, error));
+    call->deferred = true;
+    return 0;
+}
+
+static int on_publish(struct call *call, struct muster_error *error)
+{
+    uint32_t number;
+    struct muster_metric metric = {0};
+    CODEC_VALUE(&call->message->body, number);
+    metric_codec(&call->message->body, &metric);
+    TRY(message_check(call->message, error));
+    struct result *result;
+    TRY(find_result(call, number, &result, error));
+    if (result != result->dataset->result)
+        return FAIL(error, MUSTER_E_SUPERSEDED, "%s has changed since that result was made",
+                    result->dataset->title);
+    return promise_keep(result->dataset, &metric, error);
 }
 
 static int dispatch(struct call *call, struct muster_error *error)
@@ -166,11 +205,16 @@ static int dispatch(struct call *call, struct muster_error *error)
     case REQUEST_FINISH:
     case REQUEST_ABORT:
     case REQUEST_RELEASE:
+    case REQUEST_PROMISE:
         return on_handle_request(call, error);
     case REQUEST_WAIT:
         return on_wait(call, error);
     case REQUEST_READ:
         return on_read(call, error);
+    case REQUEST_EVAL:
+        return on_eval(call, error);
+    case REQUEST_PUBLISH:
+        return on_publish(call, error);
     default:
         return FAIL(error, MUSTER_E_UNSUPPORTED,
                     "aggregator " MUSTER_VERSION " does not know request %u; upgrade it",

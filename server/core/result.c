@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/text.h"
+#include "server/metrics/scorecard.h"
 
 struct result *result_reference(struct result *result)
 {
@@ -16,6 +17,7 @@ void result_unreference(struct result *result)
     if (!result || --result->references > 0)
         return;
     buffer_free(&result->summary);
+    buffer_free(&result->scores);
     table_free(&result->table);
     roster_free(&result->roster);
     for (size_t i = 0; i < result->shard_count; i++)
@@ -49,7 +51,7 @@ static bool take_rows(struct result *result, const struct dataset *dataset)
     return true;
 }
 
-struct result *result_snapshot(const struct dataset *dataset)
+struct result *result_snapshot(struct dataset *dataset)
 {
     struct result *result = calloc(1, sizeof *result);
     if (!result)
@@ -154,8 +156,7 @@ static void judge(struct result *result, struct findings *findings)
                   buffer_text(&findings->problems));
 }
 
-static void encode(struct result *result, struct findings *findings,
-                   const struct muster_metric *metrics)
+static void encode(struct result *result, struct findings *findings)
 {
     const struct table *table = &result->table;
     const struct roster *roster = &result->roster;
@@ -177,32 +178,33 @@ static void encode(struct result *result, struct findings *findings,
         .missing_ids = (const int64_t *)findings->missing_ids.data,
         .field_count = table->field_count,
         .fields = table->fields,
-        .metric_count = result->metric_count,
-        .metrics = metrics,
     };
     struct codec codec = codec_writer(&result->summary);
     summary_codec(&codec, &summary);
 }
 
+int result_score(const struct result *result, struct metric_call *const *calls, size_t count,
+                 struct pool *pool, struct buffer *out, struct muster_error *error)
+{
+    struct scorecard *scorecard;
+    TRY(scorecard_compute(calls, count, &result->table, pool, &scorecard, error));
+    struct codec codec = codec_writer(out);
+    metrics_codec(&codec, scorecard_metrics(scorecard), &count);
+    scorecard_free(scorecard);
+    return out->failed ? FAIL_MEMORY(error) : 0;
+}
+
 int result_build(struct result *result, struct pool *pool, struct muster_error *error)
 {
     TRY(table_build(&result->table, &result->dataset->key, pool, error));
-    struct scoring *scorings = calloc(result->metric_count + 1, sizeof *scorings);
-    if (!scorings)
-        return FAIL_MEMORY(error);
-    struct muster_metric metrics[MAX_METRICS];
-    for (size_t i = 0; i < result->metric_count; i++) {
-        scoring_run(&scorings[i], result->metrics[i], &result->table, pool);
-        metrics[i] = scorings[i].outcome;
-    }
+    TRY(result_score(result, result->metrics, result->metric_count, pool, &result->scores, error));
     struct findings findings = {0};
     judge(result, &findings);
-    encode(result, &findings, metrics);
+    encode(result, &findings);
 
     bool failed = result->summary.failed || findings.missing_ids.failed;
     buffer_free(&findings.problems);
     buffer_free(&findings.warnings);
     buffer_free(&findings.missing_ids);
-    free(scorings);
     return failed ? FAIL_MEMORY(error) : 0;
 }

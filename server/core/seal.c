@@ -21,7 +21,7 @@ bool dataset_is_doomed(const struct dataset *dataset)
            dataset->joined + hopeful_ranks(dataset) < dataset->ranks;
 }
 
-static void wake_waiters(const struct dataset *dataset)
+void dataset_wake_waiters(const struct dataset *dataset)
 {
     for (struct session *session = dataset->job->sessions; session; session = session->next)
         if (session->waiting)
@@ -69,7 +69,7 @@ static void assemble(struct task *task)
             error_set(&dataset->assembly_error, status,
                       "cannot assemble %s, whose rows are kept: %s", dataset->title, error.message);
         log_outcome(dataset);
-        wake_waiters(dataset);
+        dataset_wake_waiters(dataset);
         break;
     }
     dataset->assembling = false;
@@ -82,10 +82,11 @@ void dataset_changed(struct dataset *dataset)
     result_unreference(dataset->result);
     dataset->result = NULL;
     dataset->assembly_error.code = 0;
+    promises_reset(dataset);
     if (!dataset_is_settled(dataset)) {
         /* While it was being assembled, waiters with a partial result in mind had no deadline. */
         if (dataset_is_doomed(dataset) || dataset->assembling)
-            wake_waiters(dataset);
+            dataset_wake_waiters(dataset);
     } else if (!dataset->assembling) {
         dataset->assembling = true;
         dataset->assembly.run = assemble;

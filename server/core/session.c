@@ -169,6 +169,8 @@ void session_expel(struct session *session, const char *offence, int64_t now)
 
 static void drop_references(struct handle *handle)
 {
+    if (handle->shard)
+        promises_abandon(handle->dataset, handle->shard);
     shard_unreference(handle->shard);
     result_unreference(handle->result);
 }

@@ -56,7 +56,8 @@ void scoring_run(struct scoring *scoring, const struct metric_call *call, const 
         .outcome = {.name = call->name,
                     .expression = call->expression,
                     .note = scoring->note.message,
-                    .value = NAN},
+                    .value = NAN,
+                    .promised_by = -1},
     };
     scoring->outcome.status = bind_and_compute(scoring, &scoring->note);
     if (scoring->outcome.status != 0)

@@ -169,7 +169,7 @@ static void push_rows(struct rank *rank)
 static void wait_for_result(struct rank *rank, enum rank_stage stage)
 {
     struct wait_request wait = {dataset_handle(rank), result_handle(rank),
-                                stage == WAITING ? WAIT_COMPLETE : WAIT_PARTIAL, PATIENT_MS};
+                                .partial = stage == WAITING_PARTIAL, .timeout_ms = PATIENT_MS};
     struct codec body = begin_request(rank, REQUEST_WAIT, stage);
     wait_request_codec(&body, &wait);
     submit(rank, rank->request);

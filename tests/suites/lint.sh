@@ -18,7 +18,7 @@ forbid() {
 
 forbid common 'worker/|server/|muster/worker' "common/ must know neither side"
 forbid worker 'server/' "worker/ must not include the server's headers"
-forbid server 'worker/|muster/worker' "server/ must not include the worker's headers"
+forbid server 'worker/' "server/ must not include the worker's private headers"
 
 sources '*.c' '*.h' '*.inc' '*.cu' | xargs clang-format --dry-run -Werror
 sources '*.sh' .ci/run tests/rdma/softroce-vm | xargs shellcheck --external-sources

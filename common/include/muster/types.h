@@ -123,6 +123,8 @@ struct muster_metric {
     int64_t rows_ignored;
     size_t value_count;
     const struct muster_value *values;
+    const char *json;    /* a published value in full, in a form of its publisher's; else "" */
+    int32_t promised_by; /* the rank that publishes it, or -1 if the aggregator computes it */
     uint64_t reserved[4];
 };
 

@@ -163,6 +163,8 @@ void muster_dataset_free(muster_dataset *dataset);
 enum muster_wait_flag {
     /* Accept a dataset that turns out incomplete, or else whatever is there at the deadline. */
     MUSTER_PARTIAL = 1 << 0,
+    /* Do not wait for promised metrics, as those who compute them must not. */
+    MUSTER_UNPUBLISHED = 1 << 1,
 };
 
 /* Waits for every rank to finish and for the metrics. It fails as soon as the dataset cannot be
@@ -177,6 +179,11 @@ const struct muster_summary *muster_summary(const muster_result *result);
 /* Finds a metric by name. If that metric failed, this fails with its error. */
 MUSTER_MUST_CHECK int muster_metric(const muster_result *result, const char *name,
                                     const struct muster_metric **out, struct muster_error *error);
+
+/* Computes further metrics. The new result has the same rows, and only those metrics. */
+MUSTER_MUST_CHECK int muster_eval(muster_result *result, const struct muster_metric_spec *metrics,
+                                  size_t metric_count, int64_t timeout_ms, muster_result **out,
+                                  struct muster_error *error);
 
 /* Streams the rows in order, a few megabytes at a time, for as long as the worker is open.
  * The caller releases the stream, which may outlive the result. */
@@ -199,6 +206,19 @@ MUSTER_MUST_CHECK int muster_read(muster_result *result, int64_t first_row, cons
 
 void muster_batch_free(struct muster_batch *batch);
 void muster_result_free(muster_result *result);
+
+/* ---- Metrics of your own ---- */
+
+/* Before finishing, says that this rank will see to a metric, which muster_wait then waits for.
+ * If several ranks promise one, it falls to rank 0, or else the first: see `promised_by`.
+ * It fails if that rank frees the dataset, or is lost, before it is published. */
+MUSTER_MUST_CHECK int muster_promise(muster_dataset *dataset, const char *name,
+                                     struct muster_error *error);
+
+/* Gives a promised metric its value, or its error, for a complete result. Any worker or reader of
+ * the job may; the first one stands. */
+MUSTER_MUST_CHECK int muster_publish(muster_result *result, const struct muster_metric *metric,
+                                     struct muster_error *error);
 
 #pragma GCC visibility pop
 

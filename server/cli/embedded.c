@@ -1,0 +1,102 @@
+/* The aggregator that `import muster` starts when it is given none. It is not for people.
+ *
+ *     muster embedded PARENT_PID HOST:PORT
+ *
+ * It prints its address and token, and dies with its parent. A byte on standard input says that the
+ * parent is leaving; it then exits as soon as no rank needs it. */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/buffer.h"
+#include "common/setting.h"
+#include "server/cli/cli.h"
+#include "server/loop.h"
+
+enum {
+    WATCH_MS = 500,
+    DRAIN_MS = 10,
+    FIRST_REPORT_MS = 5000
+};
+
+struct embedded {
+    struct host host;
+    int64_t parent;
+    struct event *timer;
+    int64_t leaving_since; /* 0 until the parent says so */
+    int64_t report_after_ms;
+};
+
+/* The parent decides when to stop: Ctrl-C in a notebook must not cost it its rows. */
+static void on_signal(struct host *host, int number, bool from_terminal)
+{
+    (void)from_terminal;
+    if (number == SIGTERM)
+        host_interrupt(host);
+}
+
+static bool is_still_needed(struct embedded *embedded)
+{
+    struct buffer why = {0};
+    bool needed = service_is_needed(embedded->host.service, &why);
+    if (needed && clock_ms() - embedded->leaving_since >= embedded->report_after_ms) {
+        fprintf(stderr, "muster: this process hosts the aggregator, so its exit waits: %s\n",
+                buffer_text(&why));
+        embedded->report_after_ms *= 4;
+    }
+    buffer_free(&why);
+    return needed;
+}
+
+/* The pid is polled because a pipe's end can be held open by the parent's forks. */
+static void on_timer(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    struct embedded *embedded = context;
+    if (getppid() != embedded->parent || (embedded->leaving_since && !is_still_needed(embedded)))
+        host_interrupt(&embedded->host);
+    bool just_left = clock_ms() - embedded->leaving_since < FIRST_REPORT_MS;
+    timer_start(embedded->timer, just_left ? DRAIN_MS : WATCH_MS);
+}
+
+static void on_input(evutil_socket_t input, short what, void *context)
+{
+    (void)what;
+    struct embedded *embedded = context;
+    char byte;
+    if (read(input, &byte, 1) != 1)
+        host_interrupt(&embedded->host);
+    embedded->leaving_since = clock_ms();
+    timer_start(embedded->timer, 0);
+}
+
+static int serve(struct embedded *embedded, char **argv, struct muster_error *error)
+{
+    if (!argv[1] || !argv[2])
+        return FAIL(error, MUSTER_E_INVALID, "`embedded` is for the Python package; use `serve`");
+    TRY(setting_integer(argv[1], "the parent's pid", 1, INT32_MAX, &embedded->parent, error));
+    embedded->host.listen = argv[2];
+    embedded->host.lease = getenv("MUSTER_LEASE");
+    TRY(host_start(&embedded->host, false, error));
+    struct event_base *base = service_base(embedded->host.service);
+    embedded->timer = evtimer_new(base, on_timer, embedded);
+    if (!embedded->timer || event_base_once(base, STDIN_FILENO, EV_READ, on_input, embedded, NULL))
+        return FAIL_MEMORY(error);
+    timer_start(embedded->timer, 0);
+    printf("%s %s\n", service_address(embedded->host.service), embedded->host.token);
+    fflush(stdout);
+    host_serve(&embedded->host);
+    return 0;
+}
+
+int command_embedded(char **argv)
+{
+    struct embedded embedded = {.host.on_signal = on_signal, .report_after_ms = FIRST_REPORT_MS};
+    struct muster_error error;
+    int status = serve(&embedded, argv, &error);
+    if (embedded.timer)
+        event_free(embedded.timer);
+    host_stop(&embedded.host);
+    return status == 0 ? EXIT_SUCCESS : cli_report(&error);
+}

@@ -1,0 +1,139 @@
+#include "server/core/promises.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/text.h"
+#include "server/core/dataset.h"
+
+struct promise {
+    struct promise *next;
+    char name[MAX_NAME_BYTES + 1];
+    uint32_t rank;
+    const void *keeper;  /* NULL once it has gone */
+    struct buffer value; /* an encoded metric; empty until it is published */
+};
+
+/* Where the promise of that name is, or where it would go. */
+static struct promise **find(struct dataset *dataset, const char *name, size_t *count)
+{
+    struct promise **at = &dataset->promises;
+    for (*count = 0; *at && strcmp((*at)->name, name) != 0; ++*count)
+        at = &(*at)->next;
+    return at;
+}
+
+int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const void *keeper,
+                 struct muster_error *error)
+{
+    TRY(text_check_name(name, "a metric's name", error));
+    for (size_t i = 0; i < dataset->metric_count; i++)
+        if (strcmp(dataset->metrics[i]->name, name) == 0)
+            return FAIL(error, MUSTER_E_MISMATCH, "metric \"%s\" is already %s; rename one", name,
+                        dataset->metrics[i]->expression);
+    size_t count;
+    struct promise **at = find(dataset, name, &count);
+    if (!*at) {
+        if (count == MAX_METRICS)
+            return FAIL(error, MUSTER_E_LIMIT, "a dataset may have %d promised metrics",
+                        MAX_METRICS);
+        *at = calloc(1, sizeof **at);
+        if (!*at)
+            return FAIL_MEMORY(error);
+        snprintf((*at)->name, sizeof(*at)->name, "%s", name);
+    }
+    if (rank == 0 || !(*at)->keeper) {
+        (*at)->rank = rank;
+        (*at)->keeper = keeper;
+    }
+    return 0;
+}
+
+int promise_keep(struct dataset *dataset, struct muster_metric *metric, struct muster_error *error)
+{
+    size_t count;
+    struct promise *promise = *find(dataset, metric->name, &count);
+    if (!promise)
+        return FAIL(error, MUSTER_E_NOT_FOUND, "no rank promised that metric");
+    if (promise->value.size)
+        return 0;
+    metric->promised_by = (int32_t)promise->rank;
+    struct codec codec = codec_writer(&promise->value);
+    metric_codec(&codec, metric);
+    if (promise->value.failed) {
+        buffer_free(&promise->value);
+        return FAIL_MEMORY(error);
+    }
+    dataset_wake_waiters(dataset);
+    return 0;
+}
+
+void promises_abandon(struct dataset *dataset, const void *keeper)
+{
+    for (struct promise *promise = dataset->promises; promise; promise = promise->next) {
+        if (promise->keeper == keeper) {
+            promise->keeper = NULL;
+            dataset_wake_waiters(dataset);
+        }
+    }
+}
+
+void promises_reset(struct dataset *dataset)
+{
+    for (struct promise *promise = dataset->promises; promise; promise = promise->next)
+        buffer_free(&promise->value);
+}
+
+const char *promises_outstanding(const struct dataset *dataset)
+{
+    for (const struct promise *promise = dataset->promises; promise; promise = promise->next)
+        if (promise->keeper && !promise->value.size)
+            return promise->name;
+    return NULL;
+}
+
+static void encode_one(const struct promise *promise, bool values, struct codec *codec)
+{
+    struct muster_error note;
+    struct muster_metric metric = {.name = promise->name,
+                                   .note = note.message,
+                                   .value = NAN,
+                                   .promised_by = (int32_t)promise->rank};
+    struct codec stored = codec_reader(promise->value.data, promise->value.size);
+    if (values && promise->value.size)
+        metric_codec(&stored, &metric);
+    else if (promise->keeper || !values)
+        metric.status = FAIL(&note, MUSTER_E_INCOMPLETE,
+                             "metric \"%s\" is computed by rank %u once the dataset is complete",
+                             promise->name, promise->rank);
+    else
+        metric.status = FAIL(&note, MUSTER_E_DISCONNECTED,
+                             "metric \"%s\" was never computed: rank %u, which had it, has gone",
+                             promise->name, promise->rank);
+    metric_codec(codec, &metric);
+    codec->out->failed |= stored.failed;
+    codec_free(&stored);
+}
+
+void promises_encode(const struct dataset *dataset, bool values, struct buffer *out)
+{
+    size_t count = 0;
+    for (const struct promise *promise = dataset->promises; promise; promise = promise->next)
+        count++;
+    struct codec codec = codec_writer(out);
+    CODEC_VALUE(&codec, count);
+    for (const struct promise *promise = dataset->promises; promise; promise = promise->next)
+        encode_one(promise, values, &codec);
+    codec_align(&codec);
+}
+
+void promises_free(struct dataset *dataset)
+{
+    while (dataset->promises) {
+        struct promise *promise = dataset->promises;
+        dataset->promises = promise->next;
+        buffer_free(&promise->value);
+        free(promise);
+    }
+}
