@@ -24,5 +24,6 @@ sources '*.c' '*.h' '*.inc' '*.cu' | xargs clang-format --dry-run -Werror
 sources '*.sh' .ci/run tests/rdma/softroce-vm | xargs shellcheck --external-sources
 ruff check --quiet
 ruff format --check --quiet
+mypy --no-error-summary
 sources '*.c' | xargs -n 4 -P "$(nproc)" clang-tidy -p build --quiet 2>&1 |
     { grep -A2 -E 'error:|warning:' || true; }

@@ -1,0 +1,178 @@
+"""Python metrics, and what a result says."""
+
+import ctypes
+import os
+import pickle
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import muster
+
+FIVE = {"id": range(5), "score": [0.1, 0.8, 0.6, 0.4, 0.9], "label": [0, 1, 0, 1, 1]}
+
+
+def result_of(metrics, **options):
+    with muster.open("test", metrics, **options) as out:
+        out.push(FIVE)
+    return out.result()
+
+
+def test_functions_lambdas_and_closures_run_in_another_process():
+    threshold = 0.5
+
+    def above(table):
+        return table["score"] > threshold
+
+    result = result_of(
+        {
+            "auc": "auroc(score, label)",
+            "pid": lambda table: os.getpid(),
+            "above": above,
+            "nested": lambda table: {1: np.float32(0.5), "more": {"nan": np.nan, "text": "é"}},
+        }
+    )
+    assert list(result) == ["auc", "pid", "above", "nested"]
+    assert result["auc"] == 5 / 6
+    assert result["pid"] not in (os.getpid(), 0)
+    assert result["above"].tolist() == [False, True, True, False, True]
+    assert result["nested"][1] == 0.5
+    assert np.isnan(result["nested"]["more"]["nan"])
+
+
+def test_a_metric_that_changes_its_table_affects_no_other():
+    result = result_of({"a": lambda t: t["score"].sort(), "b": lambda t: t["score"][1]})
+    assert result["b"] == 0.8
+
+
+def test_an_exception_crash_or_hang_is_that_metrics_error_with_its_traceback():
+    def raises(table):
+        return table["score"][99]
+
+    def crashes(table):
+        return ctypes.string_at(0)
+
+    def hangs(table):
+        ctypes.PyDLL(None).pause()  # holding the GIL
+
+    metrics = [raises, crashes, hangs, len, "auroc(score, label)"]
+    result = result_of(metrics, metric_timeout=3)
+    for name, words in [
+        ("raises", "IndexError"),
+        ("crashes", "SIGSEGV"),
+        ("hangs", "metric_timeout"),
+    ]:
+        with pytest.raises(muster.MetricError, match=words) as caught:
+            result[name]
+        assert f"in {name}" in str(caught.value)
+    assert (result["len"], result["auroc"], len(result.table())) == (5, 5 / 6, 5)
+
+
+def test_a_metric_that_exits_or_returns_nonsense_fails_alone():
+    result = result_of({"exits": lambda t: sys.exit(3), "odd": lambda t: object(), "fine": len})
+    assert "SystemExit" in result.metrics["exits"].error
+    assert "cannot carry a object" in result.metrics["odd"].error
+    assert result["fine"] == 5
+
+
+def test_the_next_pass_runs_while_a_metric_does_and_each_result_has_its_step():
+    gate = Path("gate").absolute()
+    os.mkfifo(gate)
+    with muster.open("epochs", {"slow": lambda table: int(gate.read_text())}) as first:
+        first.push(FIVE)
+    with muster.open("epochs") as second:
+        second.push(FIVE)
+    assert (second.result().step, first.done()) == (1, False)
+    with pytest.raises(muster.Timeout, match='metric "slow" is being computed'):
+        first.result(timeout=0.01)
+    gate.write_text("7")
+    assert (first.result().step, first.result()["slow"], first.done()) == (0, 7, True)
+
+
+def test_a_peek_is_partial_and_runs_functions_on_demand():
+    with muster.open("test", {"rows": len, "auc": "auroc(score, label)"}) as out:
+        out.push({name: list(column)[:3] for name, column in FIVE.items()})
+        early = out.peek()
+        assert (early.complete, early["rows"], early["auc"], out.done()) == (False, 3, 1, False)
+        assert "PARTIAL" in repr(early)
+        with pytest.raises(muster.Invalid, match="would wait for itself"):
+            out.result()
+        out.push({name: list(column)[3:] for name, column in FIVE.items()})
+    assert (out.result()["rows"], len(early.table())) == (5, 3)
+
+
+def test_further_metrics_need_no_new_pass():
+    result = result_of(None)
+    assert result.eval("auroc(score, label)") == 5 / 6
+    assert dict(result.eval({"same": "accuracy(label, label)", "rows": len})) == {
+        "same": 1,
+        "rows": 5,
+    }
+
+
+def test_an_undefined_value_is_nan_with_its_reason():
+    with muster.open("test", "auroc(score, label)") as out:
+        out.push(score=[0.1, 0.2], label=1)
+    with pytest.warns(muster.MusterWarning, match="label"):
+        assert np.isnan(out.result()["auroc"])
+
+
+def test_an_exception_in_the_block_aborts_and_keeps_the_rows():
+    with pytest.raises(ZeroDivisionError), muster.open("test", expected_rows=6) as out:
+        out.push(FIVE)
+        out.push(x=1 / 0)
+    with pytest.raises(muster.Incomplete, match="aborted: ZeroDivisionError") as caught:
+        out.result()
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (copy.missing_ranks, copy.missing_ids) == ([0], [5])
+    partial = out.result(partial=True)
+    assert (partial.complete, partial.rows) == (False, 5)
+
+
+def test_conflicts_are_a_warning_or_an_error():
+    for on_conflict, check in [
+        (None, pytest.warns(muster.MusterWarning, match="id=1")),
+        ("error", pytest.raises(muster.Conflict, match="id=1")),
+    ]:
+        with muster.open("test", on_conflict=on_conflict) as out:
+            out.push(id=[1, 1], x=[1, 2])
+        with check:
+            assert out.result().conflicts == 1
+
+
+def test_the_same_evaluation_twice_gives_the_new_answer():
+    for generation, label in enumerate([[0, 1], [1, 0]], 1):
+        with muster.open("cell", "auroc(score, label)", step=0) as out:
+            out.push(id=[0, 1], score=[0.1, 0.9], label=label)
+        assert (out.result()["auroc"], out.generation) == (label[1], generation)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"metrics": "aurok(a, b)"}, 'did you mean "auroc"'),
+        ({"metrics": {"m": 3}}, "or a function of the table"),
+        ({"metrics": {"m": lambda table, lock=threading.Lock(): 0}}, "cannot be sent"),  # noqa: B008
+        ({"metrics": [len, len]}, "is taken"),
+        ({"on_conflict": "ignore"}, "'warn', 'error' or None"),
+        ({"ranks": 2}, "from 1 to 1"),
+        ({"step": -1}, "step must be a whole number"),
+        ({"expected_rows": 1.5}, "expected_rows must be a whole number"),
+        ({"key": 3}, "key must be"),
+        ({"join_timeout": "soon"}, "number of seconds"),
+    ],
+)
+def test_a_mistake_is_refused_at_open(options, words):
+    with pytest.raises(muster.Invalid, match=words):
+        muster.open("test", **options)
+
+
+def test_a_wrong_name_gets_a_suggestion():
+    result = result_of({"auc": "auroc(score, label)"})
+    with pytest.raises(muster.NotFound, match="did you mean 'auc'"):
+        result["auroc"]
+    with pytest.raises(KeyError, match="did you mean 'score'"):
+        result.table()["scores"]

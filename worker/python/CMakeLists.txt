@@ -1,0 +1,23 @@
+set(Python_FIND_UNVERSIONED_NAMES FIRST)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+set(package ${PROJECT_BINARY_DIR}/python/muster)
+Python_add_library(_native MODULE WITH_SOABI
+  native/batch.c native/dataset.c native/module.c native/push.c native/result.c native/tensor.c
+  native/worker.c)
+target_link_libraries(_native PRIVATE worker muster_common Threads::Threads)
+set_target_properties(_native PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
+
+if(SKBUILD)
+  install(TARGETS _native DESTINATION .)
+else()
+  # Links make build/python a package that can be imported in place.
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB entries CONFIGURE_DEPENDS muster/*)
+  list(FILTER entries EXCLUDE REGEX __pycache__)
+  foreach(entry ${entries} ${PROJECT_BINARY_DIR}/bin)
+    get_filename_component(name ${entry} NAME)
+    file(CREATE_LINK ${entry} ${package}/${name} SYMBOLIC)
+  endforeach()
+endif()

@@ -1,0 +1,52 @@
+"""Collects the outputs of a distributed evaluation, with no collective.
+
+with muster.open("val", metrics={"auc": "auroc(score, label)"}) as out:
+    for batch in out.iterate(loader):
+        out.push(score=model(batch["x"]), label=batch["y"])
+print(out.result()["auc"])
+"""
+
+from muster._cells import Json
+from muster._dataset import Dataset, open
+from muster._errors import (
+    Conflict,
+    Denied,
+    Disconnected,
+    Error,
+    Incomplete,
+    Invalid,
+    MetricError,
+    Mismatch,
+    MusterWarning,
+    NotFound,
+    Superseded,
+    Timeout,
+    Unsupported,
+)
+from muster._native import version as __version__
+from muster._result import Metric, Result
+from muster._table import DictColumn, Table
+
+__all__ = [
+    "Conflict",
+    "Dataset",
+    "Denied",
+    "DictColumn",
+    "Disconnected",
+    "Error",
+    "Incomplete",
+    "Invalid",
+    "Json",
+    "Metric",
+    "MetricError",
+    "Mismatch",
+    "MusterWarning",
+    "NotFound",
+    "Result",
+    "Superseded",
+    "Table",
+    "Timeout",
+    "Unsupported",
+    "__version__",
+    "open",
+]

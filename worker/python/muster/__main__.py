@@ -1,0 +1,17 @@
+"""The `muster` command, which is a C program that comes with the package."""
+
+import os
+import signal
+import sys
+
+from muster._embedded import PROGRAM
+
+
+def main() -> None:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execv(PROGRAM, ["muster", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

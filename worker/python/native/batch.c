@@ -1,0 +1,84 @@
+/* A batch of fetched rows, as pieces of memory that NumPy can wrap without a copy. */
+#include "worker/python/native/native.h"
+
+#include "common/column.h"
+
+struct memory {
+    PyObject ob_base;
+    PyObject *batch; /* a capsule */
+    const void *bytes;
+    size_t size;
+};
+
+static int memory_get_buffer(struct memory *self, Py_buffer *buffer, int flags)
+{
+    return PyBuffer_FillInfo(buffer, (PyObject *)self, (void *)self->bytes, (Py_ssize_t)self->size,
+                             0, flags);
+}
+
+static void memory_dealloc(struct memory *self)
+{
+    Py_DECREF(self->batch);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject memory_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "muster._native.Memory",
+    .tp_basicsize = sizeof(struct memory),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = (destructor)memory_dealloc,
+    .tp_as_buffer = &(PyBufferProcs){(getbufferproc)memory_get_buffer},
+};
+
+static PyObject *memory_or_none(PyObject *batch, const void *bytes, size_t size)
+{
+    if (!bytes)
+        Py_RETURN_NONE;
+    struct memory *memory = PyObject_New(struct memory, &memory_type);
+    if (memory) {
+        memory->batch = Py_NewRef(batch);
+        memory->bytes = bytes;
+        memory->size = size;
+    }
+    return (PyObject *)memory;
+}
+
+static PyObject *column_to_python(PyObject *batch, const struct muster_column *given, int64_t rows)
+{
+    struct column column = {.name = given->name,
+                            .shape = given->shape,
+                            .offsets = given->offsets,
+                            .type = (uint8_t)given->type,
+                            .flags = (uint8_t)given->flags,
+                            .ndim = (uint8_t)given->ndim};
+    struct muster_error error;
+    if (column_measure(&column, rows, &error) != 0)
+        return raise_error(&error);
+    bool ragged = given->flags & MUSTER_RAGGED;
+    return Py_BuildValue(
+        "NNNN", memory_or_none(batch, given->data, column_data_size(&column)),
+        memory_or_none(batch, ragged ? given->shape : NULL, (size_t)rows * given->ndim * 8),
+        memory_or_none(batch, given->offsets, ((size_t)column.elements + 1) * 8),
+        memory_or_none(batch, given->valid, (size_t)rows));
+}
+
+static void free_batch(PyObject *capsule)
+{
+    muster_batch_free(PyCapsule_GetPointer(capsule, NULL));
+}
+
+PyObject *batch_to_python(struct muster_batch *batch)
+{
+    PyObject *capsule = PyCapsule_New(batch, NULL, free_batch);
+    if (!capsule) {
+        muster_batch_free(batch);
+        return NULL;
+    }
+    PyObject *columns = PyList_New((Py_ssize_t)batch->column_count);
+    for (size_t i = 0; columns && i < batch->column_count; i++)
+        list_put(&columns, i, column_to_python(capsule, &batch->columns[i], batch->rows));
+    PyObject *pair = Py_BuildValue("lN", batch->rows, columns);
+    Py_DECREF(capsule);
+    return pair;
+}

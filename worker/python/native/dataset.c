@@ -1,0 +1,187 @@
+/* The base of muster.Dataset, so that `push` is a method written in C. */
+#include "worker/python/native/native.h"
+
+#include <structmember.h>
+
+#include "common/limits.h"
+
+static PyObject *dataset_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
+{
+    (void)arguments, (void)keywords;
+    struct dataset *self = (struct dataset *)type->tp_alloc(type, 0);
+    if (self) {
+        self->ids = Py_NewRef(Py_None);
+        self->spent_ids = Py_NewRef(Py_None);
+    }
+    return (PyObject *)self;
+}
+
+static void dataset_dealloc(struct dataset *self)
+{
+    if (self->worker && self->worker->handle)
+        muster_dataset_free(self->handle);
+    Py_XDECREF(self->worker);
+    Py_XDECREF(self->ids);
+    Py_XDECREF(self->spent_ids);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *adopt(struct dataset *self, struct worker *worker)
+{
+    self->worker = (struct worker *)Py_NewRef(worker);
+    const struct muster_dataset_info *info = muster_dataset_info(self->handle);
+    return Py_BuildValue("llN", info->step, info->generation, PyBool_FromLong(info->leads));
+}
+
+static bool parse_key(PyObject *key, const char **names, struct muster_open_options *options)
+{
+    options->no_key = key == Py_None;
+    options->key_count = options->no_key ? 0 : (size_t)PyTuple_Size(key);
+    options->key = options->key_count ? names : NULL;
+    for (size_t i = 0; !PyErr_Occurred() && i < MIN(options->key_count, MAX_KEY_COLUMNS); i++)
+        PyArg_Parse(PyTuple_GET_ITEM(key, i), "s", &names[i]);
+    return !PyErr_Occurred();
+}
+
+static PyObject *dataset_open(struct dataset *self, PyObject *arguments, PyObject *keywords)
+{
+    static char *names[] = {"worker", "name",        "metrics",         "key", "step",
+                            "ranks",  "on_conflict", "join_timeout_ms", NULL};
+    struct muster_open_options options = {.struct_size = sizeof options};
+    struct worker *worker;
+    const char *name;
+    PyObject *metrics;
+    PyObject *key;
+    const char *key_names[MAX_KEY_COLUMNS];
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!sO!OliIl", names, &worker_type,
+                                     &worker, &name, &PyList_Type, &metrics, &key, &options.step,
+                                     &options.ranks, &options.on_conflict,
+                                     &options.join_timeout_ms) ||
+        !parse_key(key, key_names, &options))
+        return NULL;
+    options.has_step = options.step >= 0;
+    options.step = MAX(options.step, 0);
+    struct muster_metric_spec *specs = parse_metrics(metrics);
+    options.metrics = specs;
+    options.metric_count = (size_t)PyList_GET_SIZE(metrics);
+    struct call call;
+    bool opened =
+        specs && CALL(&call, worker,
+                      muster_open(worker->handle, name, &options, &self->handle, &call.error));
+    PyMem_Free(specs);
+    return opened ? adopt(self, worker) : NULL;
+}
+
+static PyObject *dataset_attach(struct dataset *self, PyObject *arguments)
+{
+    struct worker *worker;
+    const char *name;
+    int64_t step;
+    int64_t generation;
+    struct call call;
+    if (!PyArg_ParseTuple(arguments, "O!sll", &worker_type, &worker, &name, &step, &generation) ||
+        !CALL(&call, worker,
+              muster_attach(worker->handle, name, step, generation, &self->handle, &call.error)))
+        return NULL;
+    return adopt(self, worker);
+}
+
+static PyObject *none_if(bool succeeded)
+{
+    return succeeded ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *dataset_expect(struct dataset *self, PyObject *argument)
+{
+    int64_t rows;
+    struct call call;
+    return none_if(PyArg_Parse(argument, "l", &rows) &&
+                   CALL(&call, self->worker, muster_expect(self->handle, rows, &call.error)));
+}
+
+static PyObject *dataset_promise(struct dataset *self, PyObject *argument)
+{
+    const char *name;
+    struct call call;
+    return none_if(PyArg_Parse(argument, "s", &name) &&
+                   CALL(&call, self->worker, muster_promise(self->handle, name, &call.error)));
+}
+
+static PyObject *dataset_flush(struct dataset *self, PyObject *argument)
+{
+    int64_t timeout_ms;
+    struct call call;
+    return none_if(PyArg_Parse(argument, "l", &timeout_ms) &&
+                   CALL(&call, self->worker, muster_flush(self->handle, timeout_ms, &call.error)));
+}
+
+static PyObject *dataset_finish(struct dataset *self, PyObject *unused)
+{
+    (void)unused;
+    struct call call;
+    return none_if(CALL(&call, self->worker, muster_finish(self->handle, &call.error)));
+}
+
+static PyObject *dataset_abort(struct dataset *self, PyObject *argument)
+{
+    const char *reason;
+    struct call call;
+    return none_if(PyArg_Parse(argument, "y", &reason) &&
+                   CALL(&call, self->worker, muster_abort(self->handle, reason, &call.error)));
+}
+
+static PyObject *dataset_wait(struct dataset *self, PyObject *arguments, PyObject *keywords)
+{
+    static char *names[] = {"timeout_ms", "partial", "unpublished", NULL};
+    int64_t timeout_ms;
+    int partial = 0;
+    int unpublished = 0;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "l|pp", names, &timeout_ms, &partial,
+                                     &unpublished))
+        return NULL;
+    uint32_t flags = (partial ? MUSTER_PARTIAL : 0) | (unpublished ? MUSTER_UNPUBLISHED : 0);
+    muster_result *result = NULL;
+    struct call call;
+    if (!CALL(&call, self->worker,
+              muster_wait(self->handle, timeout_ms, flags, &result, &call.error)))
+        return NULL;
+    return result_wrap(self->worker, result);
+}
+
+static PyMethodDef methods[] = {
+    {"push", AS_METHOD(dataset_push), METH_FASTCALL | METH_KEYWORDS,
+     "push($self, columns=None, /, **named)\n--\n\n"
+     "Adds a batch of rows, given as a mapping or as keywords, and returns at once.\n\n"
+     "Each value holds one entry for each row: a tensor, an array, a list, or a dict of those.\n"
+     "Numbers, strings and 0-d tensors repeat for every row. Everything is copied, so it may be\n"
+     "reused. A push that fails leaves nothing behind."},
+    {"_push_columns", AS_METHOD(dataset_push_columns), METH_VARARGS},
+    {"_open", AS_METHOD(dataset_open), METH_VARARGS | METH_KEYWORDS},
+    {"_attach", AS_METHOD(dataset_attach), METH_VARARGS},
+    {"_expect", AS_METHOD(dataset_expect), METH_O},
+    {"_promise", AS_METHOD(dataset_promise), METH_O},
+    {"_flush", AS_METHOD(dataset_flush), METH_O},
+    {"_finish", AS_METHOD(dataset_finish), METH_NOARGS},
+    {"_abort", AS_METHOD(dataset_abort), METH_O},
+    {"_wait", AS_METHOD(dataset_wait), METH_VARARGS | METH_KEYWORDS},
+    {NULL},
+};
+
+static PyMemberDef members[] = {
+    {"_ids", T_OBJECT_EX, offsetof(struct dataset, ids)},
+    {"_spent_ids", T_OBJECT_EX, offsetof(struct dataset, spent_ids)},
+    {"_rows_pushed", T_LONGLONG, offsetof(struct dataset, rows_pushed)},
+    {"_rows_with_own_id", T_LONGLONG, offsetof(struct dataset, rows_with_own_id)},
+    {NULL},
+};
+
+PyTypeObject dataset_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "muster._native.Dataset",
+    .tp_basicsize = sizeof(struct dataset),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_new = dataset_new,
+    .tp_dealloc = (destructor)dataset_dealloc,
+    .tp_methods = methods,
+    .tp_members = members,
+};

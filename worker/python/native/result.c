@@ -1,0 +1,174 @@
+#include "worker/python/native/native.h"
+
+#include "common/column.h"
+#include "common/limits.h"
+
+struct result {
+    PyObject ob_base;
+    struct worker *worker;
+    muster_result *handle;
+};
+
+PyObject *result_wrap(struct worker *worker, muster_result *handle)
+{
+    struct result *self = PyObject_New(struct result, &result_type);
+    if (!self) {
+        muster_result_free(handle);
+        return NULL;
+    }
+    self->worker = (struct worker *)Py_NewRef(worker);
+    self->handle = handle;
+    return (PyObject *)self;
+}
+
+static void result_dealloc(struct result *self)
+{
+    muster_result_free(self->handle);
+    Py_DECREF(self->worker);
+    Py_TYPE(self)->tp_free(self);
+}
+
+/* Messages may have been cut short, or come from a peer, so bad bytes are shown and not raised. */
+static PyObject *text_of(const char *text)
+{
+    return text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace")
+                : Py_NewRef(Py_None);
+}
+
+static PyObject *metric_to_python(const struct muster_metric *metric)
+{
+    PyObject *values = PyList_New((Py_ssize_t)metric->value_count);
+    for (size_t i = 0; values && i < metric->value_count; i++) {
+        const struct muster_value *value = &metric->values[i];
+        Py_ssize_t size = shape_elements(value->shape, value->ndim) * (Py_ssize_t)sizeof(double);
+        list_put(&values, i,
+                 Py_BuildValue("NNNy#", text_of(value->part), text_of(value->slice),
+                               list_of_integers(value->shape, value->ndim), value->data, size));
+    }
+    return Py_BuildValue("{sN sN si sN sd sl sl sN sN si}", "name", text_of(metric->name),
+                         "expression", text_of(metric->expression), "status", metric->status,
+                         "note", text_of(metric->note), "value", metric->value, "rows_used",
+                         metric->rows_used, "rows_ignored", metric->rows_ignored, "values", values,
+                         "json", text_of(metric->json), "promised_by", metric->promised_by);
+}
+
+static PyObject *result_summary(struct result *self, PyObject *unused)
+{
+    (void)unused;
+    const struct muster_summary *summary = muster_summary(self->handle);
+    PyObject *fields = PyList_New((Py_ssize_t)summary->field_count);
+    for (size_t i = 0; fields && i < summary->field_count; i++) {
+        const struct muster_field *field = &summary->fields[i];
+        list_put(&fields, i,
+                 Py_BuildValue("NINiN", text_of(field->name), field->type,
+                               list_of_integers(field->shape, field->ndim), field->parent,
+                               PyBool_FromLong(field->has_missing)));
+    }
+    PyObject *metrics = PyList_New((Py_ssize_t)summary->metric_count);
+    for (size_t i = 0; metrics && i < summary->metric_count; i++)
+        list_put(&metrics, i, metric_to_python(&summary->metrics[i]));
+
+#define TEXT(name) #name, text_of(summary->name)
+#define NUMBER(name) #name, summary->name
+#define NUMBERS(one) #one "s", list_of_integers(summary->one##s, summary->one##_count)
+    return Py_BuildValue("{sN sN sN sl sl sl sl sl sN sN sN sN sN sN}", TEXT(name), TEXT(problem),
+                         TEXT(warning), NUMBER(step), NUMBER(generation), NUMBER(rows),
+                         NUMBER(duplicates), NUMBER(conflicts), NUMBERS(missing_rank),
+                         NUMBERS(pending_rank), NUMBERS(missing_id), "complete",
+                         PyBool_FromLong(summary->complete), "fields", fields, "metrics", metrics);
+}
+
+static PyObject *result_read(struct result *self, PyObject *arguments)
+{
+    int64_t first_row;
+    PyObject *list;
+    if (!PyArg_ParseTuple(arguments, "lO!", &first_row, &PyList_Type, &list))
+        return NULL;
+    uint32_t fields[MAX_COLUMNS];
+    size_t count = MIN((size_t)PyList_GET_SIZE(list), MAX_COLUMNS);
+    for (size_t i = 0; i < count; i++)
+        if (!PyArg_Parse(PyList_GET_ITEM(list, i), "I", &fields[i]))
+            return NULL;
+    struct muster_batch *batch = NULL;
+    struct call call;
+    if (!CALL(&call, self->worker,
+              muster_read(self->handle, first_row, fields, count, &batch, &call.error)))
+        return NULL;
+    return batch_to_python(batch);
+}
+
+#define STREAM_CAPSULE "arrow_array_stream"
+
+static void free_stream(PyObject *capsule)
+{
+    struct ArrowArrayStream *stream = PyCapsule_GetPointer(capsule, STREAM_CAPSULE);
+    if (stream->release) /* unless a consumer has moved it out */
+        stream->release(stream);
+    free(stream);
+}
+
+static PyObject *result_stream(struct result *self, PyObject *unused)
+{
+    (void)unused;
+    struct ArrowArrayStream *stream = calloc(1, sizeof *stream);
+    PyObject *capsule =
+        stream ? PyCapsule_New(stream, STREAM_CAPSULE, free_stream) : PyErr_NoMemory();
+    if (!capsule) {
+        free(stream);
+        return NULL;
+    }
+    struct call call;
+    if (!CALL(&call, self->worker, muster_fetch(self->handle, stream, &call.error)))
+        Py_CLEAR(capsule);
+    return capsule;
+}
+
+static PyObject *result_eval(struct result *self, PyObject *arguments)
+{
+    PyObject *list;
+    int64_t timeout_ms;
+    if (!PyArg_ParseTuple(arguments, "O!l", &PyList_Type, &list, &timeout_ms))
+        return NULL;
+    struct muster_metric_spec *specs = parse_metrics(list);
+    size_t count = (size_t)PyList_GET_SIZE(list);
+    muster_result *further = NULL;
+    struct call call;
+    bool done =
+        specs && CALL(&call, self->worker,
+                      muster_eval(self->handle, specs, count, timeout_ms, &further, &call.error));
+    PyMem_Free(specs);
+    return done ? result_wrap(self->worker, further) : NULL;
+}
+
+static PyObject *result_publish(struct result *self, PyObject *arguments, PyObject *keywords)
+{
+    static char *names[] = {"name", "value", "json", "error", NULL};
+    struct muster_metric metric = {.value = Py_NAN,
+                                   .rows_used = muster_summary(self->handle)->rows};
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "s|dsy", names, &metric.name,
+                                     &metric.value, &metric.json, &metric.note))
+        return NULL;
+    metric.status = metric.note ? MUSTER_E_INVALID : 0;
+    struct call call;
+    if (!CALL(&call, self->worker, muster_publish(self->handle, &metric, &call.error)))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {
+    {"summary", AS_METHOD(result_summary), METH_NOARGS},
+    {"read", AS_METHOD(result_read), METH_VARARGS},
+    {"stream", AS_METHOD(result_stream), METH_NOARGS},
+    {"eval", AS_METHOD(result_eval), METH_VARARGS},
+    {"publish", AS_METHOD(result_publish), METH_VARARGS | METH_KEYWORDS},
+    {NULL},
+};
+
+PyTypeObject result_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "muster._native.Result",
+    .tp_basicsize = sizeof(struct result),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_dealloc = (destructor)result_dealloc,
+    .tp_methods = methods,
+};

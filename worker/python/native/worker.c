@@ -1,0 +1,152 @@
+#include "worker/python/native/native.h"
+
+/* A waiting call looks at `closing` ten times a second. */
+enum {
+    EVICTION_MS = 5000
+};
+
+bool call_begin(struct call *call, struct worker *worker)
+{
+    if (!worker || !worker->handle || worker->closing) {
+        raise_error(&(struct muster_error){MUSTER_E_DISCONNECTED, "this worker has been closed"});
+        return false;
+    }
+    worker->calls++;
+    call->worker = worker;
+    call->thread = PyEval_SaveThread();
+    return true;
+}
+
+bool call_end(struct call *call, int status)
+{
+    PyEval_RestoreThread(call->thread);
+    call->worker->calls--;
+    if (status == 0)
+        return true;
+    call->worker->raised |= 1U << -status % 32;
+    raise_error(&call->error);
+    return false;
+}
+
+/* Python runs signal handlers on its main thread alone. One that raises leaves its exception set.
+ */
+static bool is_interrupted(void *context)
+{
+    const struct worker *self = context;
+    if (self->closing || PyThread_get_thread_ident() != self->main_thread)
+        return self->closing;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    bool raised = PyErr_CheckSignals() != 0;
+    PyGILState_Release(gil);
+    return raised;
+}
+
+static PyObject *worker_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
+{
+    static char *names[] = {
+        "main_thread",        "address", "token", "rank", "world_size", "reader",
+        "connect_timeout_ms", NULL};
+    struct muster_options options = {.struct_size = sizeof options, .interrupted = is_interrupted};
+    unsigned long main_thread;
+    int reader = 0;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "k|zziipl", names, &main_thread,
+                                     &options.address, &options.token, &options.rank,
+                                     &options.world_size, &reader, &options.connect_timeout_ms))
+        return NULL;
+    struct worker *self = (struct worker *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->main_thread = main_thread;
+    options.reader = reader;
+    options.context = self;
+
+    struct call call = {self, PyEval_SaveThread()};
+    self->calls++;
+    if (!call_end(&call, muster_connect(&options, &self->handle, &call.error)))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+/* Interrupts other threads' calls, since the handles that they use are about to go. */
+static bool evict_callers(struct worker *self)
+{
+    self->closing = true;
+    for (int64_t deadline = clock_ms() + EVICTION_MS; self->calls && clock_ms() < deadline;) {
+        PyThreadState *thread = PyEval_SaveThread();
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        PyEval_RestoreThread(thread);
+    }
+    self->closing = false;
+    return self->calls == 0;
+}
+
+static PyObject *worker_close(struct worker *self, PyObject *arguments)
+{
+    int64_t timeout_ms;
+    if (!PyArg_ParseTuple(arguments, "l", &timeout_ms))
+        return NULL;
+    if (!evict_callers(self))
+        return raise_invalid("cannot close the worker while another thread is using it");
+    muster_worker *handle = self->handle;
+    self->handle = NULL;
+    struct muster_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    int status = muster_close(handle, timeout_ms, &error);
+    PyEval_RestoreThread(thread);
+    bool old_news = status != MUSTER_E_TIMEOUT && self->raised & 1U << -status % 32;
+    if (status != 0 && (!old_news || PyErr_Occurred()))
+        return raise_error(&error);
+    Py_RETURN_NONE;
+}
+
+static void worker_dealloc(struct worker *self)
+{
+    self->closing = true;
+    muster_close(self->handle, 0, NULL);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *worker_stats(struct worker *self, PyObject *unused)
+{
+    (void)unused;
+    struct call call;
+    struct muster_stats stats = {.struct_size = sizeof stats};
+    if (!CALL(&call, self, muster_stats(self->handle, &stats, &call.error)))
+        return NULL;
+#define STAT(name) #name, stats.name
+    return Py_BuildValue("{ss si si ss ss sk sk sk sk sk sk sk sk}", STAT(job), STAT(rank),
+                         STAT(world_size), STAT(transport), STAT(transport_notes), STAT(ring_size),
+                         STAT(pushes), STAT(rows), STAT(bytes), STAT(unacknowledged_bytes),
+                         STAT(stalls), STAT(stalled_ms), STAT(reconnects));
+}
+
+struct muster_metric_spec *parse_metrics(PyObject *list)
+{
+    struct muster_metric_spec *specs = PyMem_Calloc((size_t)PyList_GET_SIZE(list), sizeof *specs);
+    if (!specs)
+        PyErr_NoMemory();
+    for (Py_ssize_t i = 0; specs && i < PyList_GET_SIZE(list); i++) {
+        if (!PyArg_ParseTuple(PyList_GET_ITEM(list, i), "ss", &specs[i].name,
+                              &specs[i].expression)) {
+            PyMem_Free(specs);
+            return NULL;
+        }
+    }
+    return specs;
+}
+
+static PyMethodDef methods[] = {
+    {"close", AS_METHOD(worker_close), METH_VARARGS},
+    {"stats", AS_METHOD(worker_stats), METH_NOARGS},
+    {NULL},
+};
+
+PyTypeObject worker_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "muster._native.Worker",
+    .tp_basicsize = sizeof(struct worker),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = worker_new,
+    .tp_dealloc = (destructor)worker_dealloc,
+    .tp_methods = methods,
+};
