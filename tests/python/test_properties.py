@@ -41,7 +41,7 @@ def test_any_table_dealt_out_at_random_comes_back_equal_and_others_can_read_it(l
         multiline = pa.csv.ParseOptions(newlines_in_values=True)
         for read in [
             pd.read_json(f"{seed}.jsonl", lines=True, dtype=False),
-            duckdb.sql(f"select id from '{seed}.jsonl'").df(),
+            {"id": [id for (id,) in duckdb.sql(f"select id from '{seed}.jsonl'").fetchall()]},
             pd.read_csv(f"{seed}.csv"),
             duckdb.sql(f"select id from read_csv('{seed}.csv', header=true)").df(),
             pa.csv.read_csv(f"{seed}.csv", parse_options=multiline).to_pandas(),
