@@ -175,6 +175,7 @@ static bool view_by_capsule(PyObject *object, struct tensor *self)
             PyCapsule_GetPointer(self->owner, "dltensor_versioned");
         tensor = versioned && versioned->major == DLPACK_MAJOR ? &versioned->tensor : NULL;
     }
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's handle for it is that number
     self->view.stream = on_device ? (void *)LEGACY_STREAM : NULL;
     if (tensor && view_dlpack(tensor, &self->view))
         return true;
