@@ -107,7 +107,7 @@ def test_where_ids_cannot_be_known_it_says_so_once(loader, words):
 
 def test_a_push_that_does_not_match_its_batch_is_refused_and_may_bring_ids():
     with muster.open("test") as out:
-        for batch in out.iterate(DataLoader(DATA, 4)):
+        for batch in out.iterate(DataLoader(DATA, 4), expect=False):
             with pytest.raises(muster.Invalid, match="cannot say which is which"):
                 out.push(x=batch[1:])
             out.push(id=out.ids[1:], x=batch[1:])
@@ -121,3 +121,20 @@ def test_a_batch_is_not_given_its_ids_twice():
             with pytest.raises(muster.Invalid, match="pushed already"):
                 out.push(y=batch)
     assert out.result().rows == 23
+
+
+@pytest.mark.parametrize("key", ["id", "name"])
+def test_rows_with_keys_of_their_own_are_still_counted(key):
+    with muster.open("test", key=key) as out:
+        for batch in out.iterate(DataLoader(DATA, 5, drop_last=True)):
+            out.push({key: batch})
+    with pytest.raises(muster.Incomplete, match="20 distinct rows, not the 23"):
+        out.result()
+
+
+def test_reading_ahead_is_said_to_lose_the_ids():
+    with muster.open("test") as out:
+        batches = out.iterate(DataLoader(DATA, 4))
+        assert len(batches) == 6
+        with pytest.warns(muster.MusterWarning, match="read ahead"):
+            out.push(x=torch.cat(list(batches)))

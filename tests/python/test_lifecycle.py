@@ -218,3 +218,45 @@ def test_after_an_uncaught_exception_nobody_waits(launch, in_child):
     ranks = {"MUSTER_RANK": "0", "MUSTER_WORLD_SIZE": "2"}
     done = launch.run("muster", "run", sys.executable, script, status=1, **ranks)
     assert "the model broke" in done.stderr
+
+
+def test_a_host_that_exits_with_a_failure_does_not_wait_for_the_others(launch):
+    script = f"""{UNTIL}
+        if os.environ["RANK"] == "1":
+            until("hosting")
+        with muster.open("val") as out:
+            open("hosting", "w").close()
+        out.result()
+        if os.environ["RANK"] == "0":
+            exit(3)
+        until("never")
+    """
+    assert "exitcode  : 3" in launch.torchrun(2, script, status=1).stderr
+
+
+def test_a_result_says_that_its_file_was_not_saved(launch):
+    script = """
+        import os
+        os.mkdir("d")
+        with muster.open("test", save="d/out.csv") as out:
+            os.rmdir("d")
+        out.result()
+    """
+    assert "MusterWarning: the file was not saved" in launch.python(script, status=1).stderr
+
+
+def test_under_mp_spawn_a_scripts_function_works_but_an_unknown_rank_is_refused(launch):
+    script = """
+        import pytest, torch.multiprocessing as mp
+        def twice(table):
+            return 2 * len(table)
+        def main(rank):
+            with pytest.raises(muster.Invalid, match="init_process_group first"):
+                muster.open("val")
+            with muster.open("val", {"f": lambda table: twice(table)}, ranks=1) as out:
+                out.push(x=1)
+            print(out.result()["f"])
+        if __name__ == "__main__":
+            mp.spawn(main)
+    """
+    assert launch.python(script).stdout == "2\n"

@@ -1,6 +1,7 @@
 """Python metrics, and what a result says."""
 
 import ctypes
+import importlib
 import os
 import pickle
 import sys
@@ -62,7 +63,7 @@ def test_an_exception_crash_or_hang_is_that_metrics_error_with_its_traceback():
     result = result_of(metrics, metric_timeout=3)
     for name, words in [
         ("raises", "IndexError"),
-        ("crashes", "SIGSEGV"),
+        ("crashes", "signal 11"),
         ("hangs", "metric_timeout"),
     ]:
         with pytest.raises(muster.MetricError, match=words) as caught:
@@ -88,6 +89,7 @@ def test_the_next_pass_runs_while_a_metric_does_and_each_result_has_its_step():
     assert (second.result().step, first.done()) == (1, False)
     with pytest.raises(muster.Timeout, match='metric "slow" is being computed'):
         first.result(timeout=0.01)
+    assert first.peek().complete
     gate.write_text("7")
     assert (first.result().step, first.result()["slow"], first.done()) == (0, 7, True)
 
@@ -176,3 +178,14 @@ def test_a_wrong_name_gets_a_suggestion():
         result["auroc"]
     with pytest.raises(KeyError, match="did you mean 'score'"):
         result.table()["scores"]
+
+
+def test_a_function_from_a_module_is_as_it_is_now(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("helper.py").write_text("def offset():\n    return 0")
+    Path("mine.py").write_text("import helper\nSCALE = 1\nf = lambda t: SCALE + helper.offset()")
+    mine = importlib.import_module("mine")
+    mine.SCALE = 2
+    assert result_of({"f": mine.f})["f"] == 2
+    Path("helper.py").write_text("def offset():\n    return 100")
+    assert result_of({"f": mine.f})["f"] == 102

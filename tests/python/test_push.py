@@ -102,6 +102,8 @@ class Colour(str, enum.Enum):
         (pd.Series([1, None], dtype="Int64"), [1, None]),
         (pd.Series([0.5, 1.5], index=[7, 3]), [0.5, 1.5]),
         (pa.array([1, None]), [1, None]),
+        (pd.Series(["a", np.nan], dtype=object), ["a", None]),
+        (torch._neg_view(torch.tensor([1.0, 2.0])), [-1, -2]),
         (pa.array(["a", "b"]), ["a", "b"]),
         ([[5, 6], [7, 8, 9, 10], []], [[5, 6], [7, 8, 9, 10], []]),
         ([[], None, [1, 2.5]], [[], None, [1.0, 2.5]]),
@@ -189,6 +191,7 @@ def test_a_tensor_may_be_reused_at_once():
         ({"a": "\ud800"}, "push it as bytes"),
         ({"a\0": 1}, "printable text"),
         ({"id": [0.5]}, "is the key"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "share a name"),
         ({}, "at least one column"),
         ([1, 2], "keywords or a mapping"),
     ],
@@ -218,3 +221,9 @@ def test_plain_tensors_are_pushed_without_running_python_or_keeping_them():
     assert not calls
     assert (sys.getrefcount(ids), sys.getrefcount(score)) == references
     assert out.result().table()["score"].tolist() == score.tolist()
+
+
+def test_a_missing_value_does_not_change_a_columns_type(table_of):
+    batches = [pa.array([1], pa.float32()), pa.array([2, None], pa.float32())]
+    table = table_of(*({"x": x} for x in [*batches, pd.Series([None, 3], dtype="Float32")]))
+    assert (table["x"], pa.table(table)["x"].type) == ([1, 2, None, None, 3], pa.float32())

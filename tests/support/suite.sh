@@ -21,13 +21,13 @@ build_tests() {
 use_python() {
     local hash venv
     need_packages test
-    hash=$({ python3 -VV && cat tests/requirements.txt; } | sha256sum | cut -c1-16)
+    hash=$(python3 -VV | sha256sum | cut -c1-16)
     venv=${XDG_CACHE_HOME:-$HOME/.cache}/muster/venv-$hash
-    if [ ! -f "$venv/ready" ]; then
+    if ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then
         echo "Installing tests/requirements.txt with pip, into $venv" >&2
         python3 -m venv "$venv"
         "$venv/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
-        touch "$venv/ready"
+        cp tests/requirements.txt "$venv"
     fi
     export PATH=$venv/bin:$PATH
 }

@@ -100,6 +100,28 @@ def _from_numpy(array: Array) -> Any:
     return Cell(Type(_native.Tensor(flat).describe()[0]), array.shape, flat)
 
 
+def _from_arrow(array: Any) -> Any:
+    """NumPy would read a null as NaN, and make floats of the integers beside it."""
+    present = np.asarray(array.drop_null())
+    if present.dtype.kind not in "biuf" or present.ndim != 1:
+        return array.to_pylist()
+    missing = np.asarray(array.is_null())
+    values = np.zeros(len(missing), present.dtype)
+    values[~missing] = present
+    return _from_numpy(np.ma.array(values, mask=missing))
+
+
+def _from_pandas(column: Any) -> Any:
+    """NaN is a value in a column of plain floats, and marks a missing one in any other."""
+    dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
+    if isinstance(column.dtype, np.dtype) and dtype.kind != "O":
+        return _from_numpy(np.asarray(column))
+    missing = np.asarray(column.isna())
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return _from_numpy(np.ma.array(column.to_numpy(dtype, na_value=0), mask=missing))
+    return [None if absent else value for value, absent in zip(column, missing, strict=True)]
+
+
 def unwrap(value: Any) -> Any:
     """An array as a Cell or, if it holds more than numbers, as Python's own containers.
 
@@ -110,13 +132,12 @@ def unwrap(value: Any) -> Any:
     if is_torch(value):
         plain = _plain_torch(value)
         return plain if isinstance(plain, list) else _from_dlpack(plain)
-    if hasattr(value, "to_pylist"):  # Arrow, whose arrays NumPy would read with NaN for null
-        numeric = getattr(value, "null_count", 1) == 0 and np.asarray(value).dtype.kind in "biuf"
-        return _from_numpy(np.asarray(value)) if numeric else value.to_pylist()
+    if hasattr(value, "to_pylist"):
+        return _from_arrow(value)
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value)
-    if hasattr(value, "isna") and not isinstance(value.dtype, np.dtype):  # pandas' nullable types
-        return value.to_numpy(dtype=object, na_value=None).tolist()
+    if hasattr(value, "isna") and hasattr(value, "dtype"):
+        return _from_pandas(value)
     if hasattr(value, "__array__"):
         return _from_numpy(np.asarray(value))
     return value

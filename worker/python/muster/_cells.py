@@ -33,7 +33,10 @@ def simplify(value: Any) -> Any:
     if hasattr(value, "_asdict"):
         return value._asdict()
     if isinstance(value, Mapping) or (hasattr(value, "columns") and hasattr(value, "items")):
-        return dict(value.items())
+        items = list(value.items())
+        if len(dict(items)) < len(items):
+            raise TypeError("two of its columns share a name; rename one")
+        return dict(items)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, list | tuple | range):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import multiprocessing
 import numbers
 import os
 import time
@@ -12,7 +13,7 @@ from typing import Any, Literal, TypeVar
 from muster import _native, _save, _session, _waiting
 from muster._cells import simplify
 from muster._columns import Batch
-from muster._errors import Error, Incomplete, Invalid, Timeout, to_message, warn
+from muster._errors import Error, Incomplete, Invalid, Timeout, tell, to_message, warn
 from muster._evaluator import Work
 from muster._result import SAVE, Function, Metrics, Result, split_metrics
 from muster._samples import Samples, why_ids_are_unknown
@@ -68,6 +69,10 @@ def open(
     work.save = None if save is None else _save.check_format(save)
 
     session = _session.current()
+    if ranks is None:
+        session.check_not_stranded()
+    if work.save and multiprocessing.current_process().daemon:
+        warn("a pool may end this process before it has saved; result() waits for the file")
     ranks = _whole(ranks, "ranks", 1, session.world_size) or session.world_size
     # Rank 0 does the work if it writes, and otherwise the first to open. Only the seal tells which.
     if session.rank == 0 or ranks < session.world_size:
@@ -112,6 +117,22 @@ def _key_names(key: str | Sequence[str] | None) -> tuple[str, ...] | None:
     if not all(isinstance(name, str) and name.isprintable() for name in names):
         raise Invalid(f"key must be a column's name, a list of names, or None, not {key!r}")
     return names
+
+
+class _Batches(Iterator[T]):
+    """With the loader's length, for progress bars."""
+
+    def __init__(self, batches: Iterator[T], loader: Any) -> None:
+        self._batches, self._loader = batches, loader
+
+    def __next__(self) -> T:
+        return next(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __bool__(self) -> bool:
+        return True
 
 
 class Dataset(_native.Dataset):
@@ -175,18 +196,24 @@ class Dataset(_native.Dataset):
     def iterate(self, loader: Iterable[T], *, expect: bool = True) -> Iterator[T]:
         """Yields a DataLoader's batches, and gives each push its samples' indices as "id".
 
+        Push each batch before taking the next, with its rows in the sampler's order. If a collate
+        function sorts them, push id= yourself.
+
         It also has the dataset expect one row for each sample. Pass `expect=False` to skip or drop
         some on purpose.
         """
+        return _Batches(self._iterate(loader, expect and len(self._key) == 1), loader)
+
+    def _iterate(self, loader: Iterable[T], expect: bool) -> Iterator[T]:
         uses_ids = "id" in self._key
+        unknown = why_ids_are_unknown(loader)
+        self._ids = unknown if uses_ids else None
         try:
-            if unknown := why_ids_are_unknown(loader):
-                self._ids = unknown if uses_ids else None
-                yield from loader
-            else:
-                yield from self._iterate_samples(loader, uses_ids, expect and self._key == ("id",))
+            yield from loader if unknown else self._iterate_samples(loader, uses_ids, expect)
         finally:
-            self._ids = self._spent_ids = self._batch_ids = None
+            self._spent_ids = self._batch_ids = None
+            if uses_ids and not unknown:
+                self._ids = "it has ended; does something read ahead of the loop, or push after it?"
 
     def _iterate_samples(self, loader: Any, uses_ids: bool, expect: bool) -> Iterator[Any]:
         samples = Samples(loader, self._ranks)
@@ -228,6 +255,8 @@ class Dataset(_native.Dataset):
         batch = Batch()
         batch.add(values)
         rows = batch.count_rows()
+        if isinstance(self._ids, str) and "keep" in values and self._samples_given:
+            self._ids = None  # a dummy batch after the last real one needs no ids
         if "id" not in values and rows != 0 and (ids := self._take_ids(rows)) is not None:
             rows, given = len(ids), batch.columns
             batch.columns = []
@@ -240,7 +269,7 @@ class Dataset(_native.Dataset):
         ids = self._ids
         if isinstance(ids, str):
             self._ids = None
-            warn(f"iterate cannot supply ids, because {ids}; push id=, or padding will be counted")
+            warn(f"iterate cannot supply ids, so push id=, or padding will be counted: {ids}")
             return None
         if ids is _SPENT:
             raise Invalid(
@@ -264,20 +293,31 @@ class Dataset(_native.Dataset):
             self._finish()  # does nothing, or says that it was aborted
             return
         try:
-            # Rows with ids of their own need not be one for each sample.
-            one_each = not self._rows_with_own_id or self._rows_pushed == self._samples_given
-            if self._samples_in_all is not None and one_each:
-                self._expect(self._samples_in_all)
+            self._expect_samples()
             self._finish()
         finally:
             if self._work:
                 self._session.evaluator.watch(self, self._title, self._work)
 
+    def _expect_samples(self) -> None:
+        if self._samples_in_all is None:
+            return
+        own_keys = self._rows_with_own_id if self._key == ("id",) else self._rows_pushed
+        if own_keys <= self._samples_given:
+            self._expect(self._samples_in_all)
+        else:
+            tell(
+                f"{self._title} has more rows than samples, so lost rows would go unnoticed; pass "
+                "expected_rows= to open, or expect=False to iterate"
+            )
+
     def abort(self, reason: str = "") -> None:
         """Gives up, so that the ranks that wait are told at once."""
         if self._session.unfinished.pop(id(self), None) is not None:
             if self._work:
-                self._session.evaluator.note_unsaved(self._work, f"{self._title} was aborted")
+                self._session.evaluator.note_unsaved(
+                    self._work, f"{self._title} was aborted: {reason}"
+                )
             self._abort(to_message(str(reason)))
 
     def done(self) -> bool:
@@ -308,7 +348,7 @@ class Dataset(_native.Dataset):
             )
         native = self._wait_for(_waiting.seconds(timeout), partial)
         result = Result(native, self._functions)
-        for line in result._summary["warning"].splitlines():
+        for line in result._warnings():
             warn(line)
         if result.complete and not partial:
             self._result = result
@@ -338,8 +378,8 @@ class Dataset(_native.Dataset):
 def _merge(given: Mapping[str, Any] | None, named: dict[str, Any]) -> dict[Any, Any]:
     try:
         values = {} if given is None else simplify(given)
-    except TypeError:
-        values = None
+    except TypeError as error:
+        raise Invalid(f"a push takes keywords or a mapping of columns: {error}") from error
     if not isinstance(values, dict):
         raise Invalid(
             f"a push takes keywords or a mapping of columns, not a {type(given).__name__}"

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from muster import _waiting
+from muster import _native, _waiting
 from muster._errors import Denied, Disconnected, Error, Timeout, require, tell
 
 T = TypeVar("T")
@@ -64,13 +64,20 @@ class Aggregator:
         finally:
             self.stop()
 
+    def stop_when_unneeded_after_python(self, timeout: float) -> None:
+        """Only then is the exit status known, and a process that fails must not wait."""
+        _native.await_child_at_exit(
+            self._process.pid, os.dup(self._lifeline.fileno()), _waiting.milliseconds(timeout)
+        )
+        self.forget()
+
     def stop(self) -> None:
         self._process.kill()
         self._process.wait(START_SECONDS)
         self._lifeline.close()
 
     def forget(self) -> None:
-        """In a forked child."""
+        """Lets go of it, as a forked child must."""
         self._lifeline.close()
         self._process.returncode = 0
 

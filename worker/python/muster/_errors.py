@@ -90,6 +90,8 @@ def from_status(code: int, message: bytes) -> Error:
     kind, text = _CLASSES.get(code, Error), message.decode(errors="backslashreplace")
     if kind is Mismatch and " json " in text:
         text += ", or wrap every row's value in muster.Json"
+    if kind is Mismatch and " u64 " in text:
+        text += ", as np.array(values, np.uint64) does for 64-bit hashes"
     return kind(text)
 
 

@@ -10,9 +10,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Pipe
 from pathlib import Path
 
-import cloudpickle
-
-from muster import _native, _waiting
+from muster import _native, _pickling, _waiting
 from muster._errors import Error, Invalid, Superseded, Timeout, tell, to_message
 from muster._result import SAVE, Function
 
@@ -37,7 +35,7 @@ class Work:
 
     def add(self, name: str, function: Function) -> None:
         try:
-            self.code[name] = cloudpickle.dumps(function)
+            self.code[name] = _pickling.dumps(function)
         except Exception as error:
             raise Invalid(
                 f"metric {name!r} cannot be sent to the evaluator process ({error}); have it refer "
@@ -83,7 +81,7 @@ class _Process:
         if trace.startswith("Timeout"):
             return f"it ran for longer than metric_timeout, {timeout:g} s\n{trace}"
         how = (
-            f"was killed by {signal.Signals(-status).name}"
+            f"was killed by signal {-status} ({signal.strsignal(-status)})"
             if status < 0
             else f"exited with {status}"
         )
@@ -156,6 +154,9 @@ class Evaluator:
             self._process.stop()
 
     def stop(self) -> None:
+        for thread, work in self._watchers:
+            if thread.is_alive():
+                self.note_unsaved(work, "the process is ending before it could")
         self._stopped = True
         if self._process:
             self._process.kill()
@@ -181,7 +182,7 @@ class Evaluator:
                 self._run(result, identity, name, work)
             if work.save and summary["warning"] and owners.get(SAVE) == self._rank:
                 tell(summary["warning"])
-        except (Error, OSError) as error:
+        except Exception as error:  # readers wait for these metrics, whatever went wrong
             self.note_unsaved(work, error)
             for name in work.code if result and not isinstance(error, Superseded) else []:
                 with contextlib.suppress(Error):

@@ -15,16 +15,22 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
-from muster import _native, _values
+from muster import _native, _pickling, _values
 from muster._errors import Error
 from muster._table import Table
+
+_sources = _pickling.ImportedSources()
 
 
 def _compute(worker: _native.Worker, dataset: tuple[str, int, int], name: str, code: bytes) -> None:
     attached = _native.Dataset()
     attached._attach(worker, *dataset)
     result = attached._wait(-1, unpublished=True)
-    text = _values.dumps(pickle.loads(code)(Table(result, result.summary())))
+    _sources.forget_if_edited()
+    try:
+        text = _values.dumps(pickle.loads(code)(Table(result, result.summary())))
+    finally:
+        _sources.note()  # before anyone sees the value, and edits a file
     value: Any = _values.loads(text)
     result.publish(name, float(value) if isinstance(value, int | float) else math.nan, text)
 
@@ -50,6 +56,7 @@ def main() -> None:
     for code in early:  # does their imports while the ranks are still pushing
         with contextlib.suppress(Exception):
             pickle.loads(code)
+    _sources.note()
 
     while (order := orders.recv()) is not None:
         dataset, name, code, timeout, directory, sys.path[:] = order

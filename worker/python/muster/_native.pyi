@@ -9,6 +9,9 @@ def parse_duration(text: str, source: str, /) -> float: ...
 def fail_at_exit() -> None:
     """Turns an exit status of 0 into 1, once Python has finalised."""
 
+def await_child_at_exit(pid: int, lifeline: int, timeout_ms: int, /) -> None:
+    """If the process exits with 0: writes a byte to the descriptor, and waits for the child."""
+
 def die_with_parent(pid: int, /) -> None:
     """Kills this process, and its group if it leads one, once that is no longer its parent."""
 

@@ -14,8 +14,9 @@ from muster._table import Table
 Function = Callable[[Table], Any]
 Metrics = Mapping[str, str | Function] | Sequence[str | Function] | str | Function
 
-# Saving is promised as a metric is, so that a result means that the file is there.
+# Saving is promised as a metric is, so that a result waits for the file.
 SAVE = "muster:save"
+_PENDING = -10  # MUSTER_E_INCOMPLETE
 
 
 def split_metrics(metrics: Metrics | None) -> tuple[list[tuple[str, str]], dict[str, Function]]:
@@ -100,8 +101,13 @@ class Result(Mapping[str, Any]):
         self.metrics = {m["name"]: _metric_from(m) for m in summary["metrics"] if m["name"] != SAVE}
 
         self._native, self._summary = native, summary
-        # The evaluator sees only complete datasets, so on others a function runs here, on demand.
-        self._deferred = {} if self.complete else dict(functions)
+        # What the evaluator has not published, as on a partial result, runs here on demand.
+        pending = {m["name"] for m in summary["metrics"] if m["status"] == _PENDING}
+        self._deferred = {
+            name: function
+            for name, function in functions.items()
+            if name in pending or not self.complete
+        }
         for name in functions:
             unowned = (
                 f"metric {name!r} was not computed, because rank 0 did not give it; give it there"
@@ -155,6 +161,13 @@ class Result(Mapping[str, Any]):
             if isinstance(metrics, str) or callable(metrics)
             else further
         )
+
+    def _warnings(self) -> Iterator[str]:
+        yield from self._summary["warning"].splitlines()
+        for metric in self._summary["metrics"]:
+            if metric["name"] == SAVE and metric["status"] not in (0, _PENDING):
+                why = metric["note"].partition(": ")[2]
+                yield f"the file was not saved, but result.table().save() still can: {why}"
 
     def _show(self, name: str) -> str:
         metric = self.metrics[name]

@@ -54,6 +54,15 @@ class Session:
         self.most_ranks = 1  # that any of its datasets expects
         self.join_timeout = 0.0
 
+    def check_not_stranded(self) -> None:
+        """mp.spawn tells its children nothing of each other, so each would stand alone."""
+        alone = self.hosted and not self.rendezvous and _process.group == (0, 0)
+        if alone and _caller("torch.multiprocessing.spawn", "_wrap"):
+            raise Invalid(
+                "this process was started by mp.spawn, and does not know its rank; call "
+                "torch.distributed.init_process_group first, or pass ranks=1 if it works alone"
+            )
+
     def close(self, crashed: bool) -> bool:
         """Waits for whatever still needs this process. Returns whether all went well."""
         troubles: list[BaseException] = []
@@ -84,10 +93,12 @@ class Session:
             if self.rendezvous and not self.hosted and not crashed:
                 self.rendezvous.outlive_arrivals(self.most_ranks, self.join_timeout)
         with step():
-            if self.hosted and not crashed:
+            if self.hosted and crashed:
+                self.hosted.stop()
+            elif self.hosted and multiprocessing.parent_process() is None:
+                self.hosted.stop_when_unneeded_after_python(_waiting.exit_timeout())
+            elif self.hosted:
                 self.hosted.stop_when_unneeded(_waiting.exit_timeout())
-        if self.hosted:
-            self.hosted.stop()
         return not troubles and not self.evaluator.unsaved
 
 
@@ -138,10 +149,14 @@ def _watch_exit(process: _Process) -> None:
         return
     # A forked child runs no atexit handlers. The lowest priority runs last.
     multiprocessing.util.Finalize(None, _close_all, (process,), exitpriority=-sys.maxsize)
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_name != "_bootstrap":
+    process.bootstrap = _caller("multiprocessing.process", "_bootstrap")
+
+
+def _caller(module: str, function: str) -> FrameType | None:
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != (module, function):
         frame = frame.f_back
-    process.bootstrap = frame
+    return frame
 
 
 def _has_crashed(process: _Process) -> bool:
@@ -158,6 +173,9 @@ def _close_all(process: _Process) -> None:
     if process is not _process:
         return
     crashed = _has_crashed(process)
+    for thread in [] if crashed else threading.enumerate():  # before 3.12, a child has not yet
+        if not thread.daemon and thread is not threading.current_thread():
+            thread.join(_waiting.exit_timeout())
     sessions, process.sessions = process.sessions, []
     went_well = [session.close(crashed) for _, session in sessions]
     if crashed or all(went_well):

@@ -3,12 +3,14 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/setting.h"
 
 enum {
-    PARENT_CHECK_MS = 200
+    PARENT_CHECK_MS = 200,
+    CHILD_CHECK_MS = 10
 };
 
 PyObject *raise_error(const struct muster_error *error)
@@ -66,10 +68,12 @@ static PyObject *parse_duration(PyObject *module, PyObject *arguments)
     return PyFloat_FromDouble(seconds_of(duration_ms));
 }
 
-static void fail_if_successful(int status, void *unused)
+static bool must_fail;
+
+static void fail_if_told(int status, void *unused)
 {
     (void)unused;
-    if (status == 0) {
+    if (status == 0 && must_fail) {
         fflush(NULL);
         _exit(EXIT_FAILURE);
     }
@@ -78,7 +82,46 @@ static void fail_if_successful(int status, void *unused)
 static PyObject *fail_at_exit(PyObject *module, PyObject *unused)
 {
     (void)module, (void)unused;
-    on_exit(fail_if_successful, NULL);
+    must_fail = true;
+    Py_RETURN_NONE;
+}
+
+struct awaited {
+    pid_t child;
+    int lifeline;
+    int64_t timeout_ms;
+};
+
+static void await_child(int status, void *context)
+{
+    struct awaited awaited = *(const struct awaited *)context;
+    free(context);
+    fflush(NULL);
+    if (status != 0 || write(awaited.lifeline, ".", 1) != 1)
+        return;
+    for (int64_t deadline = clock_ms() + awaited.timeout_ms; clock_ms() < deadline;) {
+        if (waitpid(awaited.child, NULL, WNOHANG) != 0)
+            return;
+        nanosleep(&(struct timespec){.tv_nsec = CHILD_CHECK_MS * 1000000L}, NULL);
+    }
+    fputs("muster: stopped the aggregator, though other ranks still needed it; raise "
+          "MUSTER_EXIT_TIMEOUT\n",
+          stderr);
+    _exit(EXIT_FAILURE);
+}
+
+static PyObject *await_child_at_exit(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    struct awaited *awaited = malloc(sizeof *awaited);
+    if (!awaited)
+        return PyErr_NoMemory();
+    if (!PyArg_ParseTuple(arguments, "iil", &awaited->child, &awaited->lifeline,
+                          &awaited->timeout_ms)) {
+        free(awaited);
+        return NULL;
+    }
+    on_exit(await_child, awaited);
     Py_RETURN_NONE;
 }
 
@@ -108,6 +151,7 @@ static PyObject *die_with_parent(PyObject *module, PyObject *arguments)
 static PyMethodDef functions[] = {
     {"parse_duration", parse_duration, METH_VARARGS},
     {"fail_at_exit", fail_at_exit, METH_NOARGS},
+    {"await_child_at_exit", await_child_at_exit, METH_VARARGS},
     {"die_with_parent", die_with_parent, METH_VARARGS},
     {NULL},
 };
@@ -119,6 +163,7 @@ PyMODINIT_FUNC PyInit__native(void) // NOLINT(bugprone-reserved-identifier): Pyt
                                             functions};
     PyTypeObject *const types[] = {&worker_type, &dataset_type, &result_type, &tensor_type,
                                    &memory_type};
+    on_exit(fail_if_told, NULL); /* now, so that it runs after the handlers that come later */
     PyObject *module = PyModule_Create(&definition);
     bool made = module && PyModule_AddStringConstant(module, "version", muster_version()) == 0;
     for (size_t i = 0; made && i < COUNT_OF(types); i++)

@@ -56,14 +56,14 @@ static bool shares_stream(const struct view **first, const struct view *view)
     return (*first)->device == view->device && (*first)->stream == view->stream;
 }
 
-/* torch negates lazily, which DLPack cannot say. The imaginary part of a conjugate is such a view,
- * and is contiguous only when it has one element. */
+/* torch may negate lazily, as for the imaginary part of a conjugate, and DLPack cannot say so. */
 static bool may_be_negated(PyObject *value, const struct view *view)
 {
-    if (view->buffer.obj || !type_is_float(view->type) ||
-        shape_elements(view->shape, (size_t)view->ndim) != 1)
+    static PyObject *is_neg;
+    if (view->buffer.obj || !type_is_float(view->type))
         return false;
-    PyObject *answer = PyObject_CallMethod(value, "is_neg", NULL);
+    is_neg = is_neg ? is_neg : PyUnicode_InternFromString("is_neg");
+    PyObject *answer = is_neg ? PyObject_CallMethodNoArgs(value, is_neg) : NULL;
     PyErr_Clear();
     Py_XDECREF(answer);
     return answer == Py_True;

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from muster._blocks import to_python
+from muster._errors import Invalid
 from muster._types import Type
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ def write_csv(table: "Table", file: BinaryIO) -> None:
         file.write((",".join(cells) or '""').encode() + b"\n")
 
     columns = table._leaves()
+    if len({column.path for column in columns}) < len(columns):
+        raise Invalid("two columns would share a name in CSV; rename one, or save Parquet")
     if columns:
         write_line(_text_cell(column.path) for column in columns)
     for block in table._blocks(table._root):
