@@ -1,100 +1,62 @@
-/* The share of rows whose predicted class is the label. A prediction is a class, as a whole number
- * or text, or else a score for each class, of which the first highest counts. */
-#include <math.h>
-#include <stdatomic.h>
-#include <string.h>
+/* The share of samples whose label is the predicted class, or among the k best. */
+#include "server/metrics/tally.h"
 
-#include "server/metrics/metric.h"
-
-enum {
-    PREDICTION,
-    LABEL
-};
-
-static int read_classes(struct block *block, size_t parameter, const double **out,
-                        struct muster_error *error)
+static int check_whole(const struct block *block, enum argument column, size_t sample, double value,
+                       struct muster_error *error)
 {
-    TRY(block_doubles(block, parameter, out, error));
-    for (size_t i = 0; i < block->rows; i++)
-        if ((*out)[i] != trunc((*out)[i]) || fabs((*out)[i]) >= 0x1p53)
-            return scoring_fail_at(block->scoring, parameter, block->first_row + (int64_t)i,
-                                   "is not a class, which is a whole number below 2^53; apply a "
-                                   "threshold, or push a score for each class",
-                                   error);
-    return 0;
+    if (fabs(value) < 0x1p53 && value == (double)(int64_t)value)
+        return 0;
+    return FAIL_IN_SAMPLE(
+        error, block, column, sample, "is %.10g, but a class is a whole number below 2^53%s", value,
+        column == ARG_PREDICTION ? "; for scores, give threshold= or push one for each class" : "");
 }
 
-static int match_classes(struct block *block, void *correct, struct muster_error *error)
+static int match_best(struct block *block, void *context, struct muster_error *error)
 {
-    const double *predictions;
-    const double *labels;
-    TRY(read_classes(block, PREDICTION, &predictions, error));
-    TRY(read_classes(block, LABEL, &labels, error));
-    size_t matches = 0;
-    for (size_t i = 0; i < block->rows; i++)
-        matches += predictions[i] == labels[i];
-    *(_Atomic size_t *)correct += matches;
-    return 0;
-}
-
-static int match_scores(struct block *block, void *correct, struct muster_error *error)
-{
-    const uint64_t *scores;
-    const double *labels;
-    TRY(block_keys(block, PREDICTION, &scores, error));
-    TRY(read_classes(block, LABEL, &labels, error));
-    size_t classes = (size_t)block->gathered[PREDICTION].column.row_elements;
-    size_t matches = 0;
-    for (size_t i = 0; i < block->rows; i++, scores += classes) {
-        if (labels[i] < 0 || labels[i] >= (double)classes)
-            return scoring_fail_at(block->scoring, LABEL, block->first_row + (int64_t)i,
-                                   "is not one of the classes that have a score", error);
-        size_t best = 0;
-        for (size_t class = 1; class < classes; class ++)
-            best = scores[class] > scores[best] ? class : best;
-        matches += best == (size_t)labels[i];
+    (void)context;
+    if (block->keys || scoring_has(block->scoring, ARG_THRESHOLD))
+        TRY(block_check_labels(block, MAX(block->scoring->width, 2), error));
+    for (size_t i = 0; i < block->count; i++) {
+        double predicted = predicted_class(block, i);
+        TRY(check_whole(block, ARG_PREDICTION, i, predicted, error));
+        TRY(check_whole(block, ARG_TRUTH, i, block->truth[i], error));
+        block_add(block, i, predicted == block->truth[i]);
     }
-    *(_Atomic size_t *)correct += matches;
     return 0;
 }
 
-static int match_texts(struct block *block, void *correct, struct muster_error *error)
+/* Of tied classes the last ranks highest, as in scikit-learn's top_k_accuracy_score. */
+static int match_top(struct block *block, void *context, struct muster_error *error)
 {
-    const struct column *a;
-    const struct column *b;
-    TRY(block_column(block, PREDICTION, &a, error));
-    TRY(block_column(block, LABEL, &b, error));
-    size_t matches = 0;
-    for (size_t i = 0; i < block->rows; i++) {
-        int64_t size = a->offsets[i + 1] - a->offsets[i];
-        matches += size == b->offsets[i + 1] - b->offsets[i] &&
-                   memcmp(a->data + a->offsets[i], b->data + b->offsets[i], (size_t)size) == 0;
+    (void)context;
+    size_t classes = block->scoring->width;
+    size_t k = (size_t)scoring_option(block->scoring, ARG_K);
+    TRY(block_check_labels(block, classes, error));
+    for (size_t i = 0; i < block->count; i++) {
+        const uint64_t *keys = block->keys + i * classes;
+        size_t label = (size_t)block->truth[i];
+        size_t ahead = 0;
+        for (size_t other = 0; other < classes; other++)
+            ahead += other > label ? keys[other] >= keys[label] : keys[other] > keys[label];
+        block_add(block, i, ahead < k);
     }
-    *(_Atomic size_t *)correct += matches;
     return 0;
 }
 
-static bool is_text(const struct muster_field *field)
+static int accuracy(struct scoring *scoring, struct muster_error *error)
 {
-    return field->type == MUSTER_TEXT && field->ndim == 0;
+    bool top = scoring_has(scoring, ARG_K);
+    if (scoring->width == 1 && scoring_option(scoring, ARG_K) > 1)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "k= needs column \"%s\" to have a score for each class",
+                    scoring_field(scoring, ARG_PREDICTION)->name);
+    unsigned reading;
+    double share;
+    TRY(classes_reading(scoring, &reading, error));
+    TRY(scan_mean(scoring, reading, top && scoring->width > 1 ? match_top : match_best, NULL,
+                  &share, error));
+    return report_value(scoring, share, error);
 }
 
-static int compute(struct scoring *scoring, struct muster_error *error)
-{
-    const struct muster_field *prediction = scoring_field(scoring, PREDICTION);
-    block_body *match = match_texts;
-    if (!is_text(prediction) || !is_text(scoring_field(scoring, LABEL))) {
-        bool scores =
-            type_is_number(prediction->type) && prediction->ndim == 1 && prediction->shape[0] > 1;
-        match = scores ? match_scores : match_classes;
-        if (!scores)
-            TRY(scoring_need_scalars(scoring, PREDICTION, error));
-        TRY(scoring_need_scalars(scoring, LABEL, error));
-    }
-    _Atomic size_t correct = 0;
-    TRY(scoring_for_blocks(scoring, match, (void *)&correct, error));
-    scoring_set_value(scoring, (double)correct / (double)scoring->table->row_count);
-    return 0;
-}
-
-const struct metric_kind accuracy_metric = {"accuracy", {"prediction", "label"}, compute};
+const struct metric_kind accuracy_metric = {
+    "accuracy", {"prediction", "label"}, accuracy, CLASS_ARGS | ARG(K), .reads_text = true};

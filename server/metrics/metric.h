@@ -1,22 +1,73 @@
-/* What a metric is. To add one, write a file in this directory that defines a metric_kind, and
- * name it in registry.c. */
+/* What a metric is, and its text form. To add one, define a metric_kind in this directory with the
+ * help of scan.h, and name it in registry.c. */
 #ifndef SERVER_METRICS_METRIC_H
 #define SERVER_METRICS_METRIC_H
 
-#include "server/assembly/gather.h"
+#include "common/buffer.h"
+#include "common/error.h"
+#include "common/limits.h"
 
-enum {
-    MAX_PARAMETERS = 4
+/* Everything that a call can be given. arguments.c has their names, ranges and defaults. */
+enum argument {
+    ARG_PREDICTION,
+    ARG_TRUTH,
+    ARG_WEIGHT,
+    ARG_GROUP,
+    ARG_RELEVANT,
+    ARG_BY,
+
+    ARG_IGNORE,
+    ARG_CLASS_AXIS,
+    ARG_AVERAGE,
+    ARG_CLASS_AVERAGE,
+    ARG_CLASS,
+    ARG_CLASSES,
+    ARG_MULTILABEL,
+    ARG_THRESHOLD,
+    ARG_ZERO_DIVISION,
+    ARG_LOGITS,
+    ARG_BINS,
+    ARG_POINTS,
+    ARG_FPR,
+    ARG_K,
+    ARG_GAIN,
+    ARG_Q,
+    ARG_CI,
+    ARG_RESAMPLES,
+    ARG_SEED,
+
+    ARGUMENT_COUNT,
+    POSITIONAL_COUNT = ARG_WEIGHT,
+    COLUMN_ARGUMENT_COUNT = ARG_IGNORE
+};
+
+/* Sets of arguments. */
+#define ARG(name) (UINT32_C(1) << ARG_##name)
+#define INTERVAL_ARGS (ARG(CI) | ARG(RESAMPLES) | ARG(SEED))
+#define USUAL_ARGS (ARG(WEIGHT) | ARG(IGNORE) | ARG(BY) | INTERVAL_ARGS)
+
+enum average {
+    AVERAGE_MACRO,
+    AVERAGE_WEIGHTED,
+    AVERAGE_MICRO,
+    AVERAGE_NONE,
+    AVERAGE_BINARY
 };
 
 struct scoring;
 
 struct metric_kind {
     const char *name;
-    const char *parameters[MAX_PARAMETERS]; /* its columns: predictions first, then the truth */
-    /* Gives scoring_set_value or scoring_set_undefined, or fails. The table has at least one row.
-     * The same rows must give the same bits, however the pool shares out the work. */
+    /* What it calls its predictions and the truth. Without the second, the first serves as both. */
+    const char *parameters[POSITIONAL_COUNT];
+    /* Reports values, or fails. The table has a row, though every sample may be ignored. The same
+     * rows must give the same bits, however the pool shares out the work. */
     int (*compute)(struct scoring *scoring, struct muster_error *error);
+    /* Its optional arguments. With ARG(CLASS_AXIS), a prediction may be a score for each class. */
+    uint32_t takes;
+    uint32_t needs; /* the options that must be given */
+    bool reads_text;
+    bool is_total; /* so its value for no rows is 0 */
 };
 
 /* Ends in NULL. */
@@ -27,8 +78,15 @@ struct metric_call {
     const struct metric_kind *kind;
     char name[MAX_NAME_BYTES + 1];
     char expression[MAX_EXPRESSION_BYTES + 1];
-    char columns[MAX_PARAMETERS][MAX_NAME_BYTES + 1];
+    uint32_t has; /* the arguments that were given, or have a default */
+    char columns[COLUMN_ARGUMENT_COUNT][MAX_NAME_BYTES + 1];
+    double options[ARGUMENT_COUNT]; /* a choice is its place among the choices; 0 if absent */
 };
+
+static inline bool call_has(const struct metric_call *call, enum argument argument)
+{
+    return call->has >> argument & 1;
+}
 
 /* `spec` has passed open_request_check. */
 int metric_parse(const struct muster_metric_spec *spec, struct metric_call *out,
@@ -37,64 +95,23 @@ int metric_parse(const struct muster_metric_spec *spec, struct metric_call *out,
 /* Whether two calls compute the same thing, however each was spelt. */
 bool metric_calls_agree(const struct metric_call *a, const struct metric_call *b);
 
-/* One metric at work on one table. */
-struct scoring {
-    const struct metric_call *call;
-    const struct table *table;
-    struct pool *pool;
-    size_t fields[MAX_PARAMETERS]; /* of the table, for each parameter */
+/* Whether they agree on the set `arguments`, whatever their kinds. */
+bool metric_calls_share(const struct metric_call *a, const struct metric_call *b,
+                        uint32_t arguments);
 
-    struct muster_metric outcome; /* points into this struct */
-    struct muster_value value;
-    struct muster_error note;
-};
+/* Appends a kind's form: `quantile(value, q=; weight=, by=)`, the optional after the semicolon. */
+void metric_describe(const struct metric_kind *kind, struct buffer *out);
 
-/* Computes a metric. A failure becomes the outcome's status and note. */
-void scoring_run(struct scoring *scoring, const struct metric_call *call, const struct table *table,
-                 struct pool *pool);
+/* arguments.c */
 
-void scoring_set_value(struct scoring *scoring, double value);
-void scoring_set_undefined(struct scoring *scoring, const char *reason);
+/* NULL if the kind does not take it. */
+const char *argument_name(const struct metric_kind *kind, enum argument argument);
 
-static inline const struct muster_field *scoring_field(const struct scoring *scoring,
-                                                       size_t parameter)
-{
-    return &scoring->table->fields[scoring->fields[parameter]];
-}
-
-/* Fails unless the parameter's column holds one number a row. */
-int scoring_need_scalars(const struct scoring *scoring, size_t parameter,
-                         struct muster_error *error);
-
-/* Fails with `column "NAME" PROBLEM in the row with id=3`. */
-int scoring_fail_at(const struct scoring *scoring, size_t parameter, int64_t row,
-                    const char *problem, struct muster_error *error);
-
-/* The rows are worked on in blocks, whose bounds depend on the table alone. */
-struct block {
-    const struct scoring *scoring;
-    size_t index;
-    int64_t first_row;
-    size_t rows;
-    struct gathered gathered[MAX_PARAMETERS];
-    struct buffer numbers[MAX_PARAMETERS];
-};
-
-typedef int block_body(struct block *block, void *context, struct muster_error *error);
-
-size_t scoring_block_count(const struct scoring *scoring);
-
-/* Runs `body` on every block, in parallel. The failure reported is that of the first block. */
-int scoring_for_blocks(const struct scoring *scoring, block_body *body, void *context,
-                       struct muster_error *error);
-
-/* These read a parameter's elements, which last until it is read again. Each fails, naming the
- * row, on a missing value; the last two, which are for numbers, also on a NaN. */
-int block_column(struct block *block, size_t parameter, const struct column **out,
+/* Checks the text of an argument, and puts it in the call. */
+int argument_set(struct metric_call *call, enum argument argument, const char *text,
                  struct muster_error *error);
-int block_doubles(struct block *block, size_t parameter, const double **out,
-                  struct muster_error *error);
-int block_keys(struct block *block, size_t parameter, const uint64_t **out,
-               struct muster_error *error);
+
+/* Checks that the arguments are enough and go together, and adds the defaults. */
+int arguments_finish(struct metric_call *call, struct muster_error *error);
 
 #endif

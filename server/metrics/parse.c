@@ -3,11 +3,12 @@
  *     call     = word "(" [argument {"," argument} [","]] ")"
  *     argument = [word "="] (word | quoted)
  *
- * A word is letters, digits and _ . / -, or any character beyond ASCII. Blanks may stand between
+ * A word is letters, digits and _ . / + -, or any character beyond ASCII. Blanks may stand between
  * the parts. Quotes are ', " or `, and hold any column name that has no such quote in it. */
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/text.h"
 #include "server/metrics/metric.h"
@@ -15,17 +16,9 @@
 struct parser {
     const char *at;
     struct metric_call *call;
-    size_t positional;
+    enum argument positional;
     bool seen_named;
 };
-
-static size_t parameter_count(const struct metric_kind *kind)
-{
-    size_t count = 0;
-    while (count < MAX_PARAMETERS && kind->parameters[count])
-        count++;
-    return count;
-}
 
 static bool accept(struct parser *parser, char wanted)
 {
@@ -49,7 +42,7 @@ static int expected(const struct parser *parser, const char *what, struct muster
 
 static bool is_word_byte(char byte)
 {
-    return isalnum((uint8_t)byte) || (uint8_t)byte >= 0x80 || (byte && strchr("_./-", byte));
+    return isalnum((uint8_t)byte) || (uint8_t)byte >= 0x80 || (byte && strchr("_./+-", byte));
 }
 
 static int read_name(struct parser *parser, const char *what, char out[static MAX_NAME_BYTES + 1],
@@ -80,8 +73,11 @@ static int read_name(struct parser *parser, const char *what, char out[static MA
 static int find_kind(const char *name, const struct metric_kind **out, struct muster_error *error)
 {
     struct suggestion suggestion = {.typed = name};
+    const char *abbreviated = NULL; /* "acc" is nearer to "mcc", but means "accuracy" */
     for (const struct metric_kind *const *kind = metric_registry; *kind; kind++) {
         suggestion_offer(&suggestion, (*kind)->name);
+        if (!abbreviated && strncasecmp((*kind)->name, name, MAX(strlen(name), 3)) == 0)
+            abbreviated = (*kind)->name;
         if (strcmp((*kind)->name, name) == 0) {
             *out = *kind;
             return 0;
@@ -89,7 +85,7 @@ static int find_kind(const char *name, const struct metric_kind **out, struct mu
     }
     if (suggestion.best)
         return FAIL(error, MUSTER_E_INVALID, "there is no metric \"%s\"; did you mean \"%s\"?",
-                    name, suggestion.best);
+                    name, abbreviated ? abbreviated : suggestion.best);
     struct buffer known = {0};
     for (const struct metric_kind *const *kind = metric_registry; *kind; kind++) {
         buffer_separate(&known, ", ");
@@ -101,13 +97,16 @@ static int find_kind(const char *name, const struct metric_kind **out, struct mu
     return MUSTER_E_INVALID;
 }
 
-static int find_parameter(const struct metric_kind *kind, const char *name, size_t *out,
-                          struct muster_error *error)
+static int find_argument(const struct metric_kind *kind, const char *name, enum argument *out,
+                         struct muster_error *error)
 {
     struct suggestion suggestion = {.typed = name};
-    for (*out = 0; *out < parameter_count(kind); ++*out) {
-        suggestion_offer(&suggestion, kind->parameters[*out]);
-        if (strcmp(kind->parameters[*out], name) == 0)
+    for (*out = 0; *out < ARGUMENT_COUNT; ++*out) {
+        const char *known = argument_name(kind, *out);
+        if (!known)
+            continue;
+        suggestion_offer(&suggestion, known);
+        if (strcmp(known, name) == 0)
             return 0;
     }
     if (suggestion.best)
@@ -119,23 +118,21 @@ static int find_parameter(const struct metric_kind *kind, const char *name, size
 static int read_argument(struct parser *parser, struct muster_error *error)
 {
     const struct metric_kind *kind = parser->call->kind;
-    char name[MAX_NAME_BYTES + 1];
-    size_t parameter = parser->positional;
-    TRY(read_name(parser, "a column", name, error));
+    char word[MAX_NAME_BYTES + 1];
+    enum argument argument = parser->positional;
+    TRY(read_name(parser, "a column", word, error));
     if (accept(parser, '=')) {
-        TRY(find_parameter(kind, name, &parameter, error));
-        TRY(read_name(parser, "a value", name, error));
+        TRY(find_argument(kind, word, &argument, error));
+        TRY(read_name(parser, "a value", word, error));
         parser->seen_named = true;
     } else if (parser->seen_named) {
         return FAIL(error, MUSTER_E_INVALID, "\"%s\" follows a named argument, so it needs a name",
-                    name);
-    } else if (parser->positional++ == parameter_count(kind)) {
-        return FAIL(error, MUSTER_E_INVALID, "\"%s\" is one column too many", name);
+                    word);
+    } else if (parser->positional++ == POSITIONAL_COUNT || !kind->parameters[argument]) {
+        return FAIL(error, MUSTER_E_INVALID, "\"%s\" is one column too many; options need a name",
+                    word);
     }
-    if (parser->call->columns[parameter][0])
-        return FAIL(error, MUSTER_E_INVALID, "%s is given twice", kind->parameters[parameter]);
-    memcpy(parser->call->columns[parameter], name, sizeof name);
-    return 0;
+    return argument_set(parser->call, argument, word, error);
 }
 
 static int read_call(struct parser *parser, struct muster_error *error)
@@ -153,19 +150,7 @@ static int read_call(struct parser *parser, struct muster_error *error)
     }
     if (!accept(parser, '\0'))
         return expected(parser, "nothing more", error);
-    for (size_t i = 0; i < parameter_count(call->kind); i++)
-        if (!call->columns[i][0])
-            return FAIL(error, MUSTER_E_INVALID, "the %s column is missing",
-                        call->kind->parameters[i]);
-    return 0;
-}
-
-static void append_usage(const struct metric_kind *kind, struct buffer *out)
-{
-    buffer_printf(out, " (the form is %s(", kind->name);
-    for (size_t i = 0; i < parameter_count(kind); i++)
-        buffer_printf(out, "%s%s", i ? ", " : "", kind->parameters[i]);
-    buffer_printf(out, "))");
+    return arguments_finish(call, error);
 }
 
 int metric_parse(const struct muster_metric_spec *spec, struct metric_call *out,
@@ -176,20 +161,14 @@ int metric_parse(const struct muster_metric_spec *spec, struct metric_call *out,
     snprintf(out->expression, sizeof out->expression, "%s", spec->expression);
     struct parser parser = {.at = out->expression, .call = out};
     int status = read_call(&parser, error);
-    if (status != 0) {
-        struct buffer usage = {0};
-        if (out->kind)
-            append_usage(out->kind, &usage);
-        error_prefix(error, "metric \"%s\"%s: ", out->name, buffer_text(&usage));
-        buffer_free(&usage);
+    if (status == 0)
+        return 0;
+    struct buffer form = {0};
+    if (out->kind) {
+        buffer_printf(&form, ", of the form ");
+        metric_describe(out->kind, &form);
     }
+    error_prefix(error, "metric \"%s\"%s: ", out->name, buffer_text(&form));
+    buffer_free(&form);
     return status;
-}
-
-bool metric_calls_agree(const struct metric_call *a, const struct metric_call *b)
-{
-    bool agree = a->kind == b->kind;
-    for (size_t i = 0; i < MAX_PARAMETERS; i++)
-        agree &= strcmp(a->columns[i], b->columns[i]) == 0;
-    return agree;
 }

@@ -3,6 +3,7 @@
 #ifndef SERVER_METRICS_SCORECARD_H
 #define SERVER_METRICS_SCORECARD_H
 
+#include "server/assembly/table.h"
 #include "server/metrics/metric.h"
 
 struct scorecard;

@@ -1,218 +1,162 @@
-/* Runs a metric over a table, and feeds it checked blocks of rows. */
+/* Runs a metric on the dataset, and again for each slice and each resample. */
+#include "server/metrics/scoring.h"
+
 #include <math.h>
 #include <string.h>
 
-#include "common/number.h"
 #include "common/text.h"
-#include "server/metrics/metric.h"
+#include "server/metrics/bootstrap.h"
+#include "server/metrics/groups.h"
 
-/* A block's elements, as doubles, should stay in cache. */
 enum {
-    BLOCK_ELEMENTS = 16384,
-    MIN_BLOCK_ROWS = 16
+    RUN_OVERHEAD = 256, /* what an empty run costs, in numbers gone through */
+    SHOWN_SLICE_BYTES = 40
 };
 
-static int no_such_column(const struct table *table, const char *name, struct muster_error *error)
+void *memo_recall(struct scoring *scoring, void (*release)(void *))
 {
-    struct suggestion suggestion = {.typed = name};
-    struct buffer known = {0};
-    for (size_t i = 0; i < table->field_count; i++) {
-        suggestion_offer(&suggestion, table->fields[i].name);
-        buffer_printf(&known, "%s\"%s\"", i ? ", " : "", table->fields[i].name);
-    }
-    if (suggestion.best)
-        error_set(error, MUSTER_E_NOT_FOUND, "no column \"%s\" was pushed; did you mean \"%s\"?",
-                  name, suggestion.best);
-    else
-        error_set(error, MUSTER_E_NOT_FOUND, "no column \"%s\" was pushed; there are %s", name,
-                  buffer_text(&known));
-    buffer_free(&known);
-    return MUSTER_E_NOT_FOUND;
+    if (scoring->memo->release != release)
+        return NULL;
+    scoring->coverage = scoring->memo->coverage;
+    return scoring->memo->data;
 }
 
-static int bind_and_compute(struct scoring *scoring, struct muster_error *error)
+void memo_keep(struct scoring *scoring, void *data, void (*release)(void *))
 {
-    const struct metric_call *call = scoring->call;
-    if (scoring->table->row_count == 0) {
-        scoring_set_undefined(scoring, "there are no rows");
+    memo_clear(scoring->memo);
+    *scoring->memo = (struct memo){data, release, scoring->coverage};
+}
+
+void memo_clear(struct memo *memo)
+{
+    if (memo->release)
+        memo->release(memo->data);
+    *memo = (struct memo){0};
+}
+
+struct scoring scoring_on(const struct scoring *scoring, const struct table *table,
+                          struct memo *memo, struct report *report)
+{
+    struct scoring run = *scoring;
+    run.table = table;
+    run.memo = memo;
+    run.report = report;
+    run.first_value = report_count(report);
+    run.note[0] = '\0';
+    return run;
+}
+
+int scoring_afford(double work, struct muster_error *error)
+{
+    if (work <= MAX_REPEATED_WORK)
         return 0;
+    return FAIL(error, MUSTER_E_LIMIT,
+                "its slices and resamples would go through %.3g numbers, and the limit is %.3g; "
+                "lower resamples=, or ask for fewer slices",
+                work, MAX_REPEATED_WORK);
+}
+
+/* Call once the metric has been computed. */
+static bool needs_bootstrap(const struct scoring *scoring)
+{
+    return scoring_has(scoring, ARG_CI) && !report_find(scoring, "low");
+}
+
+static int afford_runs(const struct scoring *scoring, size_t tables, bool resampled,
+                       struct muster_error *error)
+{
+    size_t samples = MAX(scoring->coverage.samples, (size_t)scoring->table->row_count);
+    size_t classes = MAX(scoring->classes, scoring->width);
+    double work = (double)(samples * scoring->width + tables * (classes + RUN_OVERHEAD));
+    return scoring_afford(resampled ? work * scoring_option(scoring, ARG_RESAMPLES) : work, error);
+}
+
+static void explain_nan(struct scoring *scoring)
+{
+    const struct muster_value *value = report_find(scoring, MAIN_VALUE);
+    if (value && (value->ndim > 0 || !isnan(*value->data)))
+        return;
+    if (scoring->coverage.samples == 0) {
+        scoring->note[0] = '\0';
+        report_note(scoring, "every row is ignored or empty");
+    } else if (value && !scoring->note[0]) {
+        report_note(scoring, "infinite inputs leave it undefined");
     }
-    for (size_t i = 0; i < MAX_PARAMETERS && call->kind->parameters[i]; i++) {
-        int32_t field = table_find_field(scoring->table, call->columns[i]);
-        if (field < 0)
-            return no_such_column(scoring->table, call->columns[i], error);
-        scoring->fields[i] = (size_t)field;
-    }
-    return call->kind->compute(scoring, error);
 }
 
-void scoring_run(struct scoring *scoring, const struct metric_call *call, const struct table *table,
-                 struct pool *pool)
+static int compute(struct scoring *scoring, struct muster_error *error)
 {
-    *scoring = (struct scoring){
-        .call = call,
-        .table = table,
-        .pool = pool,
-        .outcome = {.name = call->name,
-                    .expression = call->expression,
-                    .note = scoring->note.message,
-                    .value = NAN,
-                    .promised_by = -1},
-    };
-    scoring->outcome.status = bind_and_compute(scoring, &scoring->note);
-    if (scoring->outcome.status != 0)
-        error_prefix(&scoring->note, "metric \"%s\": ", call->name);
-}
-
-void scoring_set_value(struct scoring *scoring, double value)
-{
-    struct muster_metric *outcome = &scoring->outcome;
-    outcome->value = value;
-    outcome->rows_used = scoring->table->row_count;
-    scoring->value = (struct muster_value){.part = "", .data = &outcome->value};
-    outcome->values = &scoring->value;
-    outcome->value_count = 1;
-}
-
-void scoring_set_undefined(struct scoring *scoring, const char *reason)
-{
-    scoring_set_value(scoring, NAN);
-    error_set(&scoring->note, 0, "%s", reason);
-}
-
-int scoring_need_scalars(const struct scoring *scoring, size_t parameter,
-                         struct muster_error *error)
-{
-    const struct muster_field *field = scoring_field(scoring, parameter);
-    if (!type_is_number(field->type))
-        return FAIL(error, MUSTER_E_INVALID, "column \"%s\" holds %s, but %s must be a number",
-                    field->name, type_name(field->type),
-                    scoring->call->kind->parameters[parameter]);
-    if (shape_elements(field->shape, field->ndim) != 1)
-        return FAIL(error, MUSTER_E_INVALID,
-                    "column \"%s\" holds a tensor in each row, but %s must be one number",
-                    field->name, scoring->call->kind->parameters[parameter]);
+    TRY(scoring->call->kind->compute(scoring, error));
+    explain_nan(scoring);
     return 0;
 }
 
-int scoring_fail_at(const struct scoring *scoring, size_t parameter, int64_t row,
-                    const char *problem, struct muster_error *error)
+/* Of the slices' notes, only the first is passed on. */
+static int compute_slice(struct scoring *whole, struct table rows, const char *label, size_t *noted,
+                         struct muster_error *error)
 {
-    struct buffer where = {0};
-    table_describe_row(scoring->table, row, &where);
-    error_set(error, MUSTER_E_INVALID, "in %s, column \"%s\" %s", buffer_text(&where),
-              scoring_field(scoring, parameter)->name, problem);
-    buffer_free(&where);
-    return MUSTER_E_INVALID;
-}
+    struct memo memo = {0};
+    struct scoring slice = scoring_on(whole, &rows, &memo, whole->report);
+    slice.slice = label;
+    int status = compute(&slice, error);
+    memo_clear(&memo);
+    if (status == 0 && needs_bootstrap(&slice))
+        status = bootstrap_rows(&slice, error);
 
-static size_t block_rows(const struct scoring *scoring)
-{
-    int64_t widest = 1;
-    for (size_t i = 0; i < MAX_PARAMETERS && scoring->call->kind->parameters[i]; i++) {
-        const struct muster_field *field = scoring_field(scoring, i);
-        widest = MAX(widest, shape_elements(field->shape, field->ndim));
-    }
-    return (size_t)MAX(BLOCK_ELEMENTS / widest, MIN_BLOCK_ROWS);
-}
-
-size_t scoring_block_count(const struct scoring *scoring)
-{
-    size_t rows = block_rows(scoring);
-    return ((size_t)scoring->table->row_count + rows - 1) / rows;
-}
-
-struct block_loop {
-    const struct scoring *scoring;
-    block_body *body;
-    void *context;
-};
-
-/* A thread takes several blocks at a time, and reuses their buffers. */
-enum {
-    BLOCKS_PER_TURN = 16
-};
-
-static int run_blocks(void *context, size_t turn, struct muster_error *error)
-{
-    const struct block_loop *loop = context;
-    size_t rows = block_rows(loop->scoring);
-    size_t end = MIN((turn + 1) * BLOCKS_PER_TURN, scoring_block_count(loop->scoring));
-    struct block block = {.scoring = loop->scoring};
-    int status = 0;
-    for (block.index = turn * BLOCKS_PER_TURN; block.index < end && status == 0; block.index++) {
-        block.first_row = (int64_t)(block.index * rows);
-        block.rows = MIN(rows, (size_t)(loop->scoring->table->row_count - block.first_row));
-        status = loop->body(&block, loop->context, error);
-    }
-    for (size_t i = 0; i < MAX_PARAMETERS; i++) {
-        gathered_free(&block.gathered[i]);
-        buffer_free(&block.numbers[i]);
-    }
+    struct buffer shown = {0};
+    text_escape(&shown, label, strlen(label), SHOWN_SLICE_BYTES);
+    if (status != 0)
+        error_prefix(error, "in slice \"%s\": ", buffer_text(&shown));
+    else if (slice.note[0] && ++*noted == 1)
+        report_note(whole, "in slice \"%s\": %s", buffer_text(&shown), slice.note);
+    buffer_free(&shown);
     return status;
 }
 
-int scoring_for_blocks(const struct scoring *scoring, block_body *body, void *context,
-                       struct muster_error *error)
+static int compute_slices(struct scoring *scoring, const struct groups *slices, bool resampled,
+                          struct muster_error *error)
 {
-    struct block_loop loop = {scoring, body, context};
-    size_t turns = (scoring_block_count(scoring) + BLOCKS_PER_TURN - 1) / BLOCKS_PER_TURN;
-    return pool_for(scoring->pool, turns, run_blocks, &loop, error);
+    if (slices->count > MAX_SLICES)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "column \"%s\" has %zu distinct values, and by= allows %d slices",
+                    scoring_field(scoring, ARG_BY)->name, slices->count, MAX_SLICES);
+    if (resampled || scoring->classes || scoring->width > 1)
+        TRY(afford_runs(scoring, slices->count, resampled, error));
+    size_t noted = 0;
+    int status = 0;
+    for (size_t i = 0; i < slices->count && status == 0; i++) {
+        struct buffer label = {0};
+        groups_label(slices, i, &label);
+        const char *text = buffer_text(&label);
+        status = label.failed ? FAIL_MEMORY(error)
+                              : compute_slice(scoring, groups_rows(slices, i), text, &noted, error);
+        buffer_free(&label);
+    }
+    if (noted > 1)
+        report_note(scoring, "%zu slices in all have such notes", noted);
+    return status;
 }
 
-int block_column(struct block *block, size_t parameter, const struct column **out,
-                 struct muster_error *error)
+int scoring_run(struct scoring *scoring, struct muster_error *error)
 {
-    const struct scoring *scoring = block->scoring;
-    struct gathered *gathered = &block->gathered[parameter];
-    TRY(table_gather(scoring->table, scoring->fields[parameter], block->first_row,
-                     (int64_t)block->rows, gathered, error));
-    const uint8_t *valid = gathered->column.valid;
-    const uint8_t *missing = valid ? memchr(valid, 0, block->rows) : NULL;
-    if (missing)
-        return scoring_fail_at(scoring, parameter, block->first_row + (missing - valid),
-                               "is missing; drop such rows with a `keep` column", error);
-    *out = &gathered->column;
-    return 0;
-}
-
-static int64_t row_of_element(const struct column *column, int64_t element)
-{
-    if (!(column->flags & MUSTER_RAGGED))
-        return element / column->row_elements;
-    int64_t row = 0;
-    while (column->starts[row + 1] <= element)
-        row++;
-    return row;
-}
-
-int block_doubles(struct block *block, size_t parameter, const double **out,
-                  struct muster_error *error)
-{
-    const struct column *column;
-    TRY(block_column(block, parameter, &column, error));
-    size_t count = (size_t)column->elements;
-    double *values = buffer_reserve(&block->numbers[parameter], count * sizeof *values);
-    if (!values)
-        return FAIL_MEMORY(error);
-    numbers_to_doubles(column->type, column->data, count, values);
-    for (size_t i = 0; type_is_float(column->type) && i < count; i++)
-        if (isnan(values[i]))
-            return scoring_fail_at(block->scoring, parameter,
-                                   block->first_row + row_of_element(column, (int64_t)i), "is NaN",
-                                   error);
-    *out = values;
-    return 0;
-}
-
-int block_keys(struct block *block, size_t parameter, const uint64_t **out,
-               struct muster_error *error)
-{
-    const double *checked;
-    TRY(block_doubles(block, parameter, &checked, error));
-    const struct column *column = &block->gathered[parameter].column;
-    uint64_t *keys = (uint64_t *)block->numbers[parameter].data;
-    numbers_to_keys(column->type, column->data, (size_t)column->elements, keys);
-    *out = keys;
-    return 0;
+    scoring->table = scoring->dataset;
+    if (scoring->table->row_count == 0)
+        return scoring->call->kind->is_total
+                   ? report_value(scoring, 0, error)
+                   : report_undefined(scoring, "there are no rows", error);
+    TRY(scoring_bind(scoring, error));
+    TRY(compute(scoring, error));
+    bool resampled = needs_bootstrap(scoring);
+    if (resampled) {
+        TRY(afford_runs(scoring, 1, true, error));
+        TRY(bootstrap_rows(scoring, error));
+    }
+    if (!scoring_has(scoring, ARG_BY))
+        return 0;
+    struct groups slices = {0};
+    int status = groups_build(scoring, ARG_BY, &slices, error);
+    if (status == 0)
+        status = compute_slices(scoring, &slices, resampled, error);
+    groups_free(&slices);
+    return status;
 }

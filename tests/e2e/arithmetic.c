@@ -29,6 +29,8 @@ SERVED(arithmetic, large_logits_are_not_squashed_into_ties, LONG_LEASE)
 SERVED(arithmetic, ties_count_half, LONG_LEASE)
 {
     EXACTLY(SCORE("auroc(s, y)", 4, F32("s", 3, 3, 3, 3), BOOL("y", 0, 1, 0, 1))->value, .5);
+    EXACTLY(SCORE("average_precision(s, y)", 4, F32("s", 3, 3, 3, 3), BOOL("y", 0, 1, 0, 1))->value,
+            .5);
     EXACTLY(SCORE("auroc(s, y)", 2, F64("s", -0.0, 0.0), BOOL("y", 0, 1))->value, .5);
     EXACTLY(SCORE("auroc(s, y)", 2, I64("s", INT64_MAX - 1, INT64_MAX), BOOL("y", 0, 1))->value, 1);
     EXACTLY(
@@ -75,6 +77,50 @@ SERVED(arithmetic, accuracy_takes_classes_text_or_scores_and_never_guesses, LONG
                                          .ndim = 1, .shape = VALUES(int64_t, 3)};
     EXACTLY(SCORE("accuracy(p, y)", 2, scores, I64("y", 1, 2))->value, .5);
     CONTAINS(SCORE("accuracy(p, y)", 2, scores, I64("y", 1, 3))->note, "row 1 (from rank 0)");
-    CONTAINS(SCORE("accuracy(p, y)", 1, F32("p", .7F), I64("y", 1))->note, "apply a threshold");
+    CONTAINS(SCORE("accuracy(p, y)", 1, F32("p", .7F), I64("y", 1))->note, "give threshold=");
     CONTAINS(SCORE("auroc(p, y)", 2, F32("p", 1, 2), I64("y", 0, 2))->note, "neither 0 nor 1");
+}
+
+SERVED(arithmetic, an_ignored_class_is_left_out_of_a_macro_average, LONG_LEASE)
+{
+    const struct muster_metric *recall = SCORE("recall(p, y, average=macro, ignore=0)", 5,
+                                               I64("p", 0, 1, 0, 2, 2), I64("y", 0, 1, 1, 2, 2));
+    EXACTLY(recall->value, .75);
+    EQUAL(recall->rows_used, 4);
+    EQUAL(recall->rows_ignored, 1);
+}
+
+SERVED(arithmetic, a_query_spread_over_ranks_has_one_ndcg_in_any_order, LONG_LEASE)
+{
+    const float scores[] = {.5F, .5F, .1F};
+    const int orders[][3] = {{0, 1, 2}, {0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}};
+    for (size_t trial = 0; trial < COUNT_OF(orders); trial++) {
+        muster_dataset *ranks[2];
+        open_ranks(ranks, 2, MUSTER_OPEN_OPTIONS(METRIC("ndcg(s, r, group=q)")));
+        for (int i = 0; i < 3; i++)
+            PUSH(ranks[i % 2], 1, I64("id", i), I64("q", 7), F32("s", scores[orders[trial][i]]),
+                 I64("r", orders[trial][i] == 0));
+        finish_ranks(ranks, 2);
+        TRUE(fabs(metric(await_result(ranks[0]), "m") - .8154648768) < 1e-10);
+        workers_close_all();
+    }
+}
+
+static void push_alike(muster_dataset *dataset, int64_t rows, float score, uint8_t label)
+{
+    PUSH(dataset, rows, COLUMN("s", MUSTER_F32, &score, MUSTER_REPEAT),
+         COLUMN("y", MUSTER_BOOL, &label, MUSTER_REPEAT),
+         COLUMN("w", MUSTER_F32, VALUES(float, 1), MUSTER_REPEAT));
+}
+
+/* A running total in f32 stops growing at 2^24. */
+SERVED(arithmetic, forty_million_f32_weights_add_up_exactly, LONG_LEASE)
+{
+    muster_dataset *dataset =
+        open_on(connect_rank(0, 1), "val", MUSTER_OPEN_OPTIONS(METRIC("auroc(s, y, weight=w)")));
+    push_alike(dataset, 30000000, .9F, 1);
+    push_alike(dataset, 10000000, .1F, 1);
+    push_alike(dataset, 100000, .5F, 0);
+    finish_ranks(&dataset, 1);
+    EXACTLY(metric(await_result(dataset), "m"), .75);
 }
