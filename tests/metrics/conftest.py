@@ -1,0 +1,94 @@
+import os
+import subprocess
+import time
+
+import numpy as np
+import pytest
+
+import muster
+
+PATIENCE = 120
+
+
+@pytest.fixture(scope="session", autouse=True)
+def aggregator(tmp_path_factory):
+    """One for all tests, which must then exit cleanly. A sanitized build may stand in for it."""
+    directory = tmp_path_factory.mktemp("aggregator")
+    address = directory / "address"
+    program = os.environ.get("TESTED_AGGREGATOR", "muster")
+    flags = ["--listen", "127.0.0.1:0", "--threads", "3", "--address-file", address]
+    with (directory / "log").open("w") as log:
+        process = subprocess.Popen(
+            [program, "serve", *flags, "--secret-file", directory / "secret"], stderr=log
+        )
+    deadline = time.monotonic() + PATIENCE
+    while not address.exists():
+        assert time.monotonic() < deadline
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.01)
+    os.environ.update(line.split("=", 1) for line in address.read_text().splitlines())
+    yield
+    process.terminate()
+    assert process.wait(PATIENCE) == 0, (directory / "log").read_text()[-5000:]
+
+
+@pytest.fixture(params=range(4))
+def rng(request):
+    return np.random.default_rng(request.param)
+
+
+class Sealed:
+    """Columns that the aggregator has, and can be asked about."""
+
+    def __init__(self, **columns):
+        with muster.open("metrics") as out:
+            if columns:
+                out.push(**columns)
+        self.result = out.result(PATIENCE)
+
+    def metric(self, expression):
+        metric = self.result.eval({"m": expression}).metrics["m"]
+        assert metric.error is None
+        return metric
+
+    def error(self, expression):
+        return self.result.eval({"m": expression}).metrics["m"].error or "(there was no error)"
+
+    def check(self, expression, expected, **parts):
+        metric = self.metric(expression)
+        found = {"": metric.value} | metric.parts
+        for part, value in (parts if expected is None else {"": expected} | parts).items():
+            where = f"{expression} {part}"
+            assert np.shape(found[part]) == np.shape(value), where
+            np.testing.assert_allclose(found[part], value, 1e-9, 1e-12, err_msg=where)
+        if expected is not None and np.isnan(expected).any():
+            assert metric.note, f"{expression} gives no reason"
+        return metric
+
+
+@pytest.fixture
+def sealed():
+    return Sealed
+
+
+@pytest.fixture
+def tied(rng):
+    """Makes scores with heavy ties, both zeros and both infinities, and some that are distinct."""
+
+    def make(*shape):
+        common = rng.choice([-np.inf, -2.5, -0.0, 0.0, 0.5, 1, 30, 31, np.inf], shape)
+        return np.where(rng.random(shape) < 0.7, common, rng.normal(size=shape))
+
+    return make
+
+
+@pytest.fixture
+def finite():
+    """scikit-learn refuses infinities, so it gets other numbers in the same order."""
+    return lambda scores: np.clip(scores, -1e9, 1e9)
+
+
+@pytest.fixture(params=["", ", weight=w"], ids=["plain", "weighted"])
+def weighting(request, rng):
+    """The option, and a maker of its weights."""
+    return request.param, lambda rows: rng.random(rows) + 0.01 if request.param else np.ones(rows)
