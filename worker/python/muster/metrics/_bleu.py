@@ -1,0 +1,45 @@
+"""Corpus BLEU, by sacreBLEU."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from muster._errors import Invalid, require
+from muster._table import Table
+
+
+def bleu(
+    prediction: str = "prediction", reference: str = "reference", **options: Any
+) -> Callable[[Table], float]:
+    """Makes a metric that gives BLEU, from 0 to 100, over all rows.
+
+    Args:
+        prediction: The column of detokenized text.
+        reference: The column of references: for each row one text, or a list of any length.
+        options: For sacrebleu.BLEU, such as `tokenize="zh"` or `lowercase=True`.
+    """
+
+    def make_scorer() -> Any:
+        return require("sacrebleu", "muster.metrics.bleu").BLEU(**options)
+
+    def bleu(table: Table) -> float:
+        if not len(table):
+            return math.nan
+        predictions = [_texts(cell, prediction, row) for row, cell in enumerate(table[prediction])]
+        if any(len(texts) > 1 for texts in predictions):
+            raise Invalid(f"column {prediction!r} must hold one text in each row")
+        references = [_texts(cell, reference, row) for row, cell in enumerate(table[reference])]
+        # sacreBLEU takes a stream for each nth reference, with None where a row has fewer.
+        streams = list(itertools.zip_longest(*references))
+        return float(make_scorer().corpus_score([texts[0] for texts in predictions], streams).score)
+
+    make_scorer()  # so that a wrong option, or a missing package, shows before the model runs
+    return bleu
+
+
+def _texts(cell: object, column: str, row: int) -> list[str]:
+    texts = cell if isinstance(cell, list) else [cell]
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise Invalid(f"in row {row}, column {column!r} must hold text; decode tokens first")
+    return texts

@@ -1,0 +1,153 @@
+"""COCO's average precision and recall of boxes, by pycocotools."""
+
+import contextlib
+import io
+import json
+import math
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from muster._errors import Invalid, require
+from muster._table import Table
+from muster._types import Array
+
+Record = dict[str, Any]
+
+# In the order of COCOeval.stats.
+_STATISTICS = (
+    *("map", "map_50", "map_75", "map_small", "map_medium", "map_large"),
+    *("mar_1", "mar_10", "mar_100", "mar_small", "mar_medium", "mar_large"),
+)
+_BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
+
+
+def coco_map(
+    annotations: str | os.PathLike[str] | None = None,
+    *,
+    boxes: str = "boxes",
+    scores: str = "scores",
+    labels: str = "labels",
+    image: str = "id",
+    true_boxes: str = "true_boxes",
+    true_labels: str = "true_labels",
+    true_crowd: str | None = None,
+    true_area: str | None = None,
+    box_format: Literal["xyxy", "xywh", "cxcywh"] = "xyxy",
+) -> Callable[[Table], dict[str, float]]:
+    """Makes a metric that gives COCO's twelve figures, for a table with a row for each image.
+
+    Args:
+        annotations: A COCO file of the truth, in which the column `image` holds each row's id.
+            Without one, the truth is in the `true_` columns.
+        boxes, scores, labels: The columns of an image's detections: (n, 4), (n,) and (n,).
+        true_boxes, true_labels: Likewise, of its objects.
+        true_crowd, true_area: By default no object is a crowd, and each has the area of its box.
+        box_format: That of the columns, in pixels.
+    """
+    _import("coco")
+    if box_format not in _BOX_FORMATS:
+        raise Invalid(f"box_format must be one of {_BOX_FORMATS}, not {box_format!r}")
+    path = None if annotations is None else os.path.abspath(annotations)
+    if path and not os.path.isfile(path):
+        raise Invalid(f"there is no file of annotations at {path}")
+    detected = {"category_id": labels, "score": scores}
+    actual = {"category_id": true_labels, "iscrowd": true_crowd, "area": true_area}
+
+    def coco_map(table: Table) -> dict[str, float]:
+        if not len(table):
+            return dict.fromkeys(_STATISTICS, math.nan)
+        if path:
+            images = np.asarray(table[image]).tolist()
+            truth = _read_truth(path, images)
+        else:
+            images = list(range(len(table)))
+            truth = _dataset(images, list(_objects(table, images, true_boxes, actual, box_format)))
+        detections = _dataset(images, list(_objects(table, images, boxes, detected, box_format)))
+        return _evaluate(truth, detections, images)
+
+    return coco_map
+
+
+def _import(module: str) -> Any:
+    return require(f"pycocotools.{module}", "muster.metrics.coco_map")
+
+
+def _read_truth(path: str, images: list[Any]) -> Record:
+    with open(path, "rb") as file:
+        truth: Record = json.load(file)
+    if len(set(images)) < len(images):
+        raise Invalid("two rows are of the same image; make its id the dataset's key")
+    if unknown := set(images) - {image["id"] for image in truth["images"]}:
+        raise Invalid(f"{path} has no image {min(unknown)!r}; push each image's own id")
+    return truth
+
+
+def _cells(table: Table, column: str) -> Iterator[Array]:
+    for row, cell in enumerate(table[column]):
+        values = np.asarray(cell, np.float64)
+        if np.isnan(values).any():
+            raise Invalid(f"in row {row}, column {column!r} is NaN or missing")
+        yield values
+
+
+def _to_xywh(boxes: Array, box_format: str) -> Array:
+    start, rest = boxes[:, :2], boxes[:, 2:]
+    if box_format == "xyxy":
+        return np.hstack([start, rest - start])
+    return np.hstack([start - rest / 2, rest]) if box_format == "cxcywh" else boxes
+
+
+def _objects(
+    table: Table, images: list[Any], boxes: str, columns: dict[str, Any], box_format: str
+) -> Iterator[Record]:
+    """COCO's record of each box. `columns` says where its other members come from, if anywhere."""
+    cells = {member: _cells(table, column) for member, column in columns.items() if column}
+    for row, (image, corners) in enumerate(zip(images, _cells(table, boxes), strict=True)):
+        if corners.size and corners.shape[1:] != (4,):
+            raise Invalid(f"in row {row}, column {boxes!r} has shape {corners.shape}, not (n, 4)")
+        records = [
+            {"image_id": image, "bbox": box, "area": box[2] * box[3], "iscrowd": 0}
+            for box in _to_xywh(corners.reshape(-1, 4), box_format).tolist()
+        ]
+        for member, column in cells.items():
+            values = next(column).ravel().tolist()
+            if len(values) != len(records):
+                raise Invalid(
+                    f"in row {row}, column {columns[member]!r} has {len(values)} values for "
+                    f"{len(records)} boxes"
+                )
+            for record, value in zip(records, values, strict=True):
+                record[member] = value
+        yield from records
+
+
+def _dataset(images: list[Any], objects: list[Record]) -> Record:
+    return {
+        "images": [{"id": image} for image in images],
+        "categories": [{"id": label} for label in sorted({o["category_id"] for o in objects})],
+        # pycocotools takes an id of 0 to mean no match.
+        "annotations": [record | {"id": number} for number, record in enumerate(objects, 1)],
+    }
+
+
+def _index(dataset: Record) -> Any:
+    """COCO.loadRes would do this for detections, but fails if there are none."""
+    coco = _import("coco").COCO()
+    coco.dataset = dataset
+    coco.createIndex()
+    return coco
+
+
+def _evaluate(truth: Record, detections: Record, images: list[Any]) -> dict[str, float]:
+    with contextlib.redirect_stdout(io.StringIO()):
+        evaluation = _import("cocoeval").COCOeval(_index(truth), _index(detections), "bbox")
+        evaluation.params.imgIds = images
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.summarize()
+    # It gives -1 where there is no object of a size.
+    values = [math.nan if value < 0 else float(value) for value in evaluation.stats]
+    return dict(zip(_STATISTICS, values, strict=True))
