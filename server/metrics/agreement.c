@@ -1,11 +1,6 @@
 /* The confusion matrix, and the two measures of agreement beyond chance. */
 #include "server/metrics/tally.h"
 
-enum {
-    MAX_MATRIX_CLASSES = 4096
-};
-_Static_assert(MAX_MATRIX_CLASSES *MAX_MATRIX_CLASSES <= MAX_OUTCOME_NUMBERS, "a matrix must fit");
-
 /* Chances that two samples, drawn at random, differ. They are sums of terms that are not negative,
  * so each is exactly 0 when one class is all there is. */
 struct discord {

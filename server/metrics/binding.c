@@ -72,10 +72,10 @@ static int find_width(struct scoring *scoring, struct muster_error *error)
     size_t axes[MUSTER_MAX_DIMS] = {0};
     scoring->width = 1;
     size_t truth_axes = scoring_sample_axes(scoring, ARG_TRUTH, axes);
-    if (!scoring_has(scoring, ARG_CLASS_AXIS) ||
+    const struct muster_field *field = scoring_field(scoring, ARG_PREDICTION);
+    if (!scoring_has(scoring, ARG_CLASS_AXIS) || type_is_string(field->type) ||
         scoring_sample_axes(scoring, ARG_PREDICTION, axes) != truth_axes + 1)
         return 0;
-    const struct muster_field *field = scoring_field(scoring, ARG_PREDICTION);
     bool first = scoring_option(scoring, ARG_CLASS_AXIS);
     int64_t classes = field->shape[axes[first ? 0 : truth_axes]];
     if (classes < 2)

@@ -235,15 +235,14 @@ static int check_values(const struct block *block, struct muster_error *error)
 
 int block_read(struct block *block, unsigned reading, struct muster_error *error)
 {
-    bool weighted = block->scoring->fields[ARG_WEIGHT] != NO_FIELD;
     block->origins = NULL;
     block->rows_ignored = 0;
     TRY(read_truth(block, reading, error));
-    if (weighted)
+    if (block->scoring->fields[ARG_WEIGHT] != NO_FIELD)
         TRY(read_weights(block, error));
     if (reading & (READ_PREDICTIONS | READ_KEYS))
         TRY(read_predictions(block, reading & READ_KEYS, error));
-    if (weighted || scoring_has(block->scoring, ARG_IGNORE))
+    if (scoring_drops_samples(block->scoring))
         TRY(drop_ignored(block, error));
     return check_values(block, error);
 }

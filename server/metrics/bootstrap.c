@@ -172,7 +172,8 @@ int bootstrap_rows(struct scoring *scoring, struct muster_error *error)
 int bootstrap_mean(struct scoring *scoring, const struct weighted *terms, size_t count,
                    struct muster_error *error)
 {
-    TRY(scoring_afford((double)count * scoring_option(scoring, ARG_RESAMPLES), error));
+    scoring->report->draws += (double)count * scoring_option(scoring, ARG_RESAMPLES);
+    TRY(scoring_afford(scoring->report->draws, error));
     struct bootstrap bootstrap = {scoring, .count = count, .terms = terms};
     return run(scoring, &bootstrap, estimate_from_terms, true, error);
 }

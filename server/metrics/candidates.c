@@ -80,6 +80,7 @@ static int find_queries(struct scoring *scoring, struct candidates *candidates,
 {
     const struct muster_field *field = scoring_field(scoring, ARG_TRUTH);
     candidates->grouped = scoring_has(scoring, ARG_GROUP);
+    candidates->in_lists = !candidates->grouped || shape_elements(field->shape, field->ndim) != 1;
     if (candidates->grouped)
         TRY(groups_build(scoring, ARG_GROUP, &candidates->groups, error));
     else if (field->ndim == 0)
@@ -109,7 +110,7 @@ static int list(struct scoring *scoring, struct candidates *candidates, struct m
     TRY(scan(&ordered, READ_KEYS, copy_candidates, &listing, error));
     scoring->coverage = ordered.coverage;
     /* A list that is all padding is an empty list, and so a query that found nothing. */
-    if (!candidates->grouped)
+    if (candidates->in_lists)
         scoring->coverage.rows_ignored = 0;
     return pool_for(scoring->pool, candidates_turns(candidates), sort_queries, &listing, error);
 }

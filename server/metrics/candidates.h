@@ -8,6 +8,7 @@
 
 struct candidates {
     bool grouped;
+    bool in_lists; /* a row holds a list, and not one candidate */
     struct groups groups;
     size_t queries;
     size_t *starts;      /* of each query's items, then the total */

@@ -10,6 +10,7 @@
 
 /* An outcome is kept with the dataset, and sent whole to every reader. */
 #define MAX_OUTCOME_NUMBERS (1 << 24)
+#define MAX_MATRIX_CLASSES (1 << 12)
 
 /* NDCG has a discount for each rank that a relevant item could hold. */
 #define MAX_RELEVANT (1 << 24)

@@ -135,13 +135,13 @@ static int measure_query(struct poll *poll, size_t index, struct buffer *scratch
     size_t row = candidates_first_row(poll->candidates, index);
     double weight = poll->weights ? poll->weights[row] : 1;
     poll->terms[index] = (struct weighted){0};
-    if (query.count == 0 && poll->candidates->grouped)
+    if (query.count == 0 && !poll->candidates->in_lists)
         return 0; /* all of its rows are ignored */
     bool skipped = measure->compares_classes && (query.found == 0 || query.found == query.count);
     if (skipped || weight == 0) {
         poll->skipped += skipped;
         size_t rows = candidates_first_row(poll->candidates, index + 1) - row;
-        poll->rows_left_out += poll->candidates->grouped ? MIN(rows, query.count) : 1;
+        poll->rows_left_out += poll->candidates->in_lists ? rows : query.count;
         return 0;
     }
     if (measure->needs_k_candidates && query.count < query.k)

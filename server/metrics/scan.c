@@ -50,6 +50,11 @@ static void cut_rows(struct plan *plan)
     plan->parts = MIN((plan->blocks - 1) / MIN_PART_BLOCKS + 1, MAX_PARTS);
 }
 
+static size_t first_block(const struct plan *plan, size_t part)
+{
+    return part * plan->blocks / plan->parts;
+}
+
 static int run_part(void *context, size_t part, struct muster_error *error)
 {
     struct plan *plan = context;
@@ -57,9 +62,9 @@ static int run_part(void *context, size_t part, struct muster_error *error)
     if (plan->sums)
         block.sums =
             memset(plan->sums + part * plan->sum_stride, 0, plan->sum_stride * sizeof(struct sum));
-    size_t end = (part + 1) * plan->blocks / plan->parts;
+    size_t end = first_block(plan, part + 1);
     int status = 0;
-    for (size_t index = part * plan->blocks / plan->parts; index < end && status == 0; index++) {
+    for (size_t index = first_block(plan, part); index < end && status == 0; index++) {
         block.first_row = (int64_t)(index * plan->block_rows);
         block.rows =
             MIN(plan->block_rows, (size_t)(plan->scoring->table->row_count - block.first_row));
@@ -137,11 +142,29 @@ static int count_samples(struct block *block, void *counts, struct muster_error 
     return 0;
 }
 
+/* Returns false if only a scan can tell. */
+static bool foresee_counts(const struct scoring *scoring, size_t counts[static MAX_PARTS])
+{
+    const struct muster_field *truth = scoring_field(scoring, ARG_TRUTH);
+    int64_t row_samples = shape_elements(truth->shape, truth->ndim);
+    if (row_samples < 0 || scoring_drops_samples(scoring))
+        return false;
+    struct plan plan = {scoring};
+    cut_rows(&plan);
+    for (size_t part = 0; part < plan.parts; part++) {
+        size_t start = first_block(&plan, part) * plan.block_rows;
+        size_t end = first_block(&plan, part + 1) * plan.block_rows;
+        counts[part] = (MIN(end, (size_t)scoring->table->row_count) - start) * (size_t)row_samples;
+    }
+    return true;
+}
+
 int scan_places(struct scoring *scoring, size_t places[static MAX_PARTS], size_t *total,
                 struct muster_error *error)
 {
     size_t counts[MAX_PARTS] = {0};
-    TRY(scan(scoring, READ_TRUTH, count_samples, counts, error));
+    if (!foresee_counts(scoring, counts))
+        TRY(scan(scoring, READ_TRUTH, count_samples, counts, error));
     *total = 0;
     for (size_t part = 0; part < MAX_PARTS; part++) {
         places[part] = *total;

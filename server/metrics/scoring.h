@@ -5,6 +5,8 @@
 #ifndef SERVER_METRICS_SCORING_H
 #define SERVER_METRICS_SCORING_H
 
+#include <math.h>
+
 #include "server/assembly/table.h"
 #include "server/metrics/limits.h"
 #include "server/metrics/metric.h"
@@ -13,6 +15,7 @@
 struct report {
     struct buffer values; /* struct muster_value */
     size_t numbers;
+    double draws; /* that bootstrap_mean has made, over all slices */
 };
 
 struct coverage {
@@ -92,7 +95,12 @@ static inline bool scoring_ignores(const struct scoring *scoring, double label)
 {
     double ignored = scoring_option(scoring, ARG_IGNORE);
     return scoring_has(scoring, ARG_IGNORE) &&
-           (label == ignored || (label != label && ignored != ignored));
+           (label == ignored || (isnan(label) && isnan(ignored)));
+}
+
+static inline bool scoring_drops_samples(const struct scoring *scoring)
+{
+    return scoring->fields[ARG_WEIGHT] != NO_FIELD || scoring_has(scoring, ARG_IGNORE);
 }
 
 /* binding.c */

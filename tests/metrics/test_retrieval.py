@@ -128,6 +128,9 @@ def test_an_empty_list_scores_nothing_but_an_ignored_group_is_gone(sealed):
 def test_lists_of_one_query_may_span_rows(sealed):
     data = sealed(s=[[0.9, 0.1], [0.3], [0.5]], r=[[0, 1], [1], [0]], q=[4, 2, 4])
     data.check("mrr(s, r, group=q)", (1 / 3 + 1) / 2)
+    data = sealed(s=[[0.9, 0.1], [], []], r=[[0, 1], [], []], q=[4, 4, 2])
+    data.check("mrr(s, r, group=q)", (1 / 2 + 0) / 2)
+    assert data.check("gauc(s, r, group=q)", 0, skipped=1).rows_ignored == 1
 
 
 def test_mistakes_name_the_row_as_it_was_pushed(sealed):
