@@ -54,7 +54,7 @@ size_t scoring_sample_axes(const struct scoring *scoring, enum argument column,
 {
     const struct muster_field *field = scoring_field(scoring, column);
     bool has_classes = column == ARG_PREDICTION && scoring->width > 1;
-    bool skip_first = has_classes && scoring_option(scoring, ARG_CLASS_AXIS);
+    bool skip_first = has_classes && scoring_flag(scoring, ARG_CLASS_AXIS);
     size_t found = 0;
     for (size_t axis = 0; axis < field->ndim; axis++) {
         if (field->shape[axis] == 1)
@@ -76,7 +76,7 @@ static int find_width(struct scoring *scoring, struct muster_error *error)
     if (!scoring_has(scoring, ARG_CLASS_AXIS) || type_is_string(field->type) ||
         scoring_sample_axes(scoring, ARG_PREDICTION, axes) != truth_axes + 1)
         return 0;
-    bool first = scoring_option(scoring, ARG_CLASS_AXIS);
+    bool first = scoring_flag(scoring, ARG_CLASS_AXIS);
     int64_t classes = field->shape[axes[first ? 0 : truth_axes]];
     if (classes < 2)
         return FAIL(error, MUSTER_E_INVALID,
@@ -112,7 +112,7 @@ int scoring_count_labels(const struct scoring *scoring, size_t *out, struct must
     size_t axes[MUSTER_MAX_DIMS];
     size_t count = scoring_sample_axes(scoring, ARG_TRUTH, axes);
     int64_t labels = count ? field->shape[axes[count - 1]] : 1;
-    if (labels < 1 || scoring->width > 1 || (count > 1 && scoring_option(scoring, ARG_CLASS_AXIS)))
+    if (labels < 1 || scoring->width > 1 || (count > 1 && scoring_flag(scoring, ARG_CLASS_AXIS)))
         return FAIL(error, MUSTER_E_INVALID,
                     "to be taken label by label, column \"%s\" and the predictions need the labels "
                     "along their last axis, the same number in every row",

@@ -146,7 +146,7 @@ static int read_predictions(struct block *block, bool as_keys, struct muster_err
     TRY(block_column(block, ARG_PREDICTION, &column, error));
     TRY(check_shapes(block, ARG_PREDICTION, error));
     size_t count = (size_t)column->elements;
-    bool transposed = block->scoring->width > 1 && scoring_option(block->scoring, ARG_CLASS_AXIS);
+    bool transposed = block->scoring->width > 1 && scoring_flag(block->scoring, ARG_CLASS_AXIS);
     void *words = buffer_reserve(&block->numbers[ARG_PREDICTION], count * WORD);
     void *given = transposed ? buffer_reserve(&block->spare, count * WORD) : words;
     if (!words || !given)

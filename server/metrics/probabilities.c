@@ -6,7 +6,7 @@
 
 static bool has_logits(const struct block *block)
 {
-    return scoring_option(block->scoring, ARG_LOGITS);
+    return scoring_flag(block->scoring, ARG_LOGITS);
 }
 
 static int check_inputs(const struct block *block, struct muster_error *error)

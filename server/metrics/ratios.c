@@ -37,7 +37,7 @@ static double stand_in(const struct scoring *scoring, double otherwise)
 
 static bool is_ignored(const struct scoring *scoring, size_t class)
 {
-    return !scoring_option(scoring, ARG_MULTILABEL) && scoring_ignores(scoring, (double)class);
+    return !scoring_flag(scoring, ARG_MULTILABEL) && scoring_ignores(scoring, (double)class);
 }
 
 static int report_one(struct scoring *scoring, const struct ratio *ratio, struct tally tally,
@@ -54,7 +54,7 @@ static int report_one(struct scoring *scoring, const struct ratio *ratio, struct
 static int report_binary(struct scoring *scoring, const struct ratio *ratio,
                          const struct tally *tallies, struct muster_error *error)
 {
-    if (scoring->classes != 2 || scoring_option(scoring, ARG_MULTILABEL))
+    if (scoring->classes != 2 || scoring_flag(scoring, ARG_MULTILABEL))
         return FAIL(error, MUSTER_E_INVALID,
                     "there are %zu classes or labels, so give average=macro, weighted, micro or "
                     "none",
@@ -98,7 +98,7 @@ static int report_mean(struct scoring *scoring, const struct ratio *ratio,
     struct mean mean = {0};
     for (size_t i = 0; i < scoring->classes; i++) {
         bool occurs = tallies[i].predicted > 0 || tallies[i].actual > 0;
-        if (is_ignored(scoring, i) || !(occurs || scoring_option(scoring, ARG_MULTILABEL)))
+        if (is_ignored(scoring, i) || !(occurs || scoring_flag(scoring, ARG_MULTILABEL)))
             continue;
         double value = ratio->of(tallies[i]);
         value = isnan(value) ? stand_in(scoring, 0) : value;

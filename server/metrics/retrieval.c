@@ -6,7 +6,7 @@
 
 static double gain_of(const struct query *query, double relevance)
 {
-    return scoring_option(query->scoring, ARG_GAIN) ? exp2(relevance) - 1 : relevance;
+    return scoring_flag(query->scoring, ARG_GAIN) ? exp2(relevance) - 1 : relevance;
 }
 
 /* Of the places from `start` to before `end`, as far as they are among the first k. */

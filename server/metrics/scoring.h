@@ -91,6 +91,12 @@ static inline double scoring_option(const struct scoring *scoring, enum argument
     return scoring->call->options[option];
 }
 
+/* Whether a choice of two is not the default: logits=true, class_axis=first, gain=exponential. */
+static inline bool scoring_flag(const struct scoring *scoring, enum argument option)
+{
+    return scoring_option(scoring, option) != 0;
+}
+
 static inline bool scoring_ignores(const struct scoring *scoring, double label)
 {
     double ignored = scoring_option(scoring, ARG_IGNORE);

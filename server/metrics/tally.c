@@ -60,7 +60,7 @@ int classes_count(struct scoring *scoring, struct muster_error *error)
 {
     if (scoring->classes)
         return 0;
-    if (scoring_option(scoring, ARG_MULTILABEL))
+    if (scoring_flag(scoring, ARG_MULTILABEL))
         return scoring_count_labels(scoring, &scoring->classes, error);
     scoring->classes = MAX(scoring->width, 2);
     if (scoring->width > 1 || scoring_has(scoring, ARG_THRESHOLD))
@@ -121,7 +121,7 @@ int classes_tally(struct scoring *scoring, tally_reader *read, const void *conte
     void *tallies = pages_take_for(count * sizeof(double), "tallies", error);
     if (!tallies)
         return MUSTER_E_NO_MEMORY;
-    block_body *body = scoring_option(scoring, ARG_MULTILABEL) ? tally_labels : tally_classes;
+    block_body *body = scoring_flag(scoring, ARG_MULTILABEL) ? tally_labels : tally_classes;
     int status = scan_sums(scoring, reading, body, NULL, count, tallies, error);
     if (status == 0)
         status = read(scoring, tallies, context, error);

@@ -102,6 +102,7 @@ def test_ragged_rows_are_as_their_elements(sealed, rng):
     w, q = rng.random(8), rng.integers(3, size=8)
     ragged = {name: np.split(values, cuts) for name, values in table.items()}
     sizes = [len(row) for row in ragged["y"]]
+    q[np.equal(sizes, 0)] = q[2]  # a query of empty lists alone would have no flat form
     w = w[q]
     data = sealed(**ragged | {"w": w, "q": q})
     flat = sealed(**table | {"w": np.repeat(w, sizes), "q": np.repeat(q, sizes)})

@@ -38,7 +38,7 @@ def bleu(
     return bleu
 
 
-def _texts(cell: object, column: str, row: int) -> list[str]:
+def _texts(cell: Any, column: str, row: int) -> list[str]:
     texts = cell if isinstance(cell, list) else [cell]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise Invalid(f"in row {row}, column {column!r} must hold text; decode tokens first")
