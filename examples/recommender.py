@@ -9,7 +9,6 @@ spread over all of them. There is no barrier and no gather, so no rank can fall 
 import sys
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
@@ -17,7 +16,11 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import muster
 
-ROWS, USERS, K = 1024, 20_000, 10
+ROWS, USERS = 1024, 20_000
+METRICS = {
+    "ndcg": "ndcg(score, clicked, group=user, k=10)",
+    "recall": "recall_at(score, clicked, group=user, k=10)",
+}
 
 
 class Impressions(IterableDataset[dict[str, torch.Tensor]]):
@@ -38,19 +41,6 @@ class Impressions(IterableDataset[dict[str, torch.Tensor]]):
             }
 
 
-def ranking(table: muster.Table) -> dict[str, float]:
-    order = np.lexsort((-table["score"], table["user"]))
-    _, starts, user = np.unique(table["user"][order], return_index=True, return_inverse=True)
-    place, clicked = np.arange(len(order)) - starts[user], table["clicked"][order]
-    clicks, hits = np.bincount(user, clicked), clicked & (place < K)
-    ideal = np.cumsum([0, *(1 / np.log2(np.arange(K) + 2))])[np.minimum(clicks, K).astype(int)]
-    gain = np.bincount(user, hits / np.log2(place + 2))
-    return {
-        "ndcg": float(np.mean(gain / np.where(clicks, ideal, 1))),
-        "recall": float(np.mean(np.bincount(user, hits) / np.maximum(clicks, 1))),
-    }
-
-
 def make_model() -> torch.nn.Module:
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 1))
@@ -66,12 +56,12 @@ if __name__ == "__main__":
     # collective, in which a rank with one more batch than the others can wait for ever.
     model = DistributedDataParallel(make_model()).module
 
-    with muster.open("val", metrics=[ranking]) as out, torch.no_grad():
+    with muster.open("val", metrics=METRICS) as out, torch.no_grad():
         for batch in DataLoader(Impressions(batches, rank, ranks), batch_size=None):
             score = model(batch.pop("features")).squeeze(1)
             out.push(batch, score=score)
 
     if rank == 0:
         result = out.result()
-        print(f"{result.rows} rows: {result['ranking']}")
+        print(f"{result.rows} rows: {dict(result)}")
     dist.destroy_process_group()

@@ -1,5 +1,6 @@
 pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core libevent_pthreads)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 
 file(GLOB metrics CONFIGURE_DEPENDS metrics/*.c)
 
@@ -14,6 +15,8 @@ add_library(muster_aggregator STATIC
 target_link_libraries(muster_aggregator PUBLIC muster_common PkgConfig::CRYPTO Threads::Threads m)
 
 add_executable(muster
-  cli/embedded.c cli/flags.c cli/host.c cli/main.c cli/run.c cli/secret.c cli/serve.c loop.c service.c)
-target_link_libraries(muster PRIVATE muster_aggregator PkgConfig::EVENT)
+  cli/embedded.c cli/flags.c cli/host.c cli/main.c cli/run.c cli/secret.c cli/serve.c loop.c service.c
+  cli/eval.c cli/outcomes.c)
+target_link_libraries(muster PRIVATE muster_aggregator PkgConfig::EVENT PkgConfig::JANSSON worker)
+set_target_properties(muster PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 install(TARGETS muster)

@@ -10,6 +10,7 @@ enum {
 
 int command_serve(char **argv);
 int command_run(char **argv);
+int command_eval(char **argv);
 int command_token(char **argv);
 int command_embedded(char **argv);
 

@@ -12,6 +12,7 @@ static const struct {
 } commands[] = {
     {"serve", command_serve, "run an aggregator"},
     {"run", command_run, "run an aggregator for the life of a command"},
+    {"eval", command_eval, "compute further metrics on a dataset"},
     {"token", command_token, "print the token for a job"},
     {"embedded", command_embedded, NULL},
 };

@@ -1,4 +1,4 @@
-# The C tests again, under AddressSanitizer and UndefinedBehaviorSanitizer.
+# The C tests and the metrics again, under AddressSanitizer and UndefinedBehaviorSanitizer.
 # shellcheck shell=bash
 need_packages build test
 build_muster build/asan -DMUSTER_TESTS=ON -DMUSTER_WERROR=ON -DCMAKE_BUILD_TYPE=RelWithDebInfo \
@@ -6,3 +6,5 @@ build_muster build/asan -DMUSTER_TESTS=ON -DMUSTER_WERROR=ON -DCMAKE_BUILD_TYPE=
 build/asan/tests/unit
 build/asan/tests/simulate 300
 run_end_to_end build/asan
+source tests/support/package.sh
+TESTED_AGGREGATOR=$PWD/build/asan/bin/muster pytest -q tests/metrics

@@ -6,6 +6,7 @@ with muster.open("val", metrics={"auc": "auroc(score, label)"}) as out:
 print(out.result()["auc"])
 """
 
+from muster import metrics
 from muster._cells import Json
 from muster._dataset import Dataset, open
 from muster._errors import (
@@ -48,5 +49,6 @@ __all__ = [
     "Timeout",
     "Unsupported",
     "__version__",
+    "metrics",
     "open",
 ]
