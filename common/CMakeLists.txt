@@ -1,12 +1,26 @@
 add_library(muster_common STATIC
   batch.c buffer.c channel.c codec.c column.c error.c number.c protocol.c schema.c setting.c
-  sockets.c text.c transport/local.c transport/registry.c transport/tcp.c)
+  sockets.c text.c transport/local.c transport/registry.c transport/tcp.c transport/topology.c)
 target_include_directories(muster_common PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_link_libraries(muster_common PUBLIC ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_property(SOURCE transport/registry.c PROPERTY
   COMPILE_DEFINITIONS INSTALLED_MODULES="${libraries_from_programs}/muster")
 install(DIRECTORY include/muster TYPE INCLUDE)
+
+# Only the headers are needed: the driver is opened at run time. NVIDIA's wheels have them too.
+find_path(MUSTER_CUDA_HEADERS cudaTypedefs.h
+  HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda /opt/cuda
+  PATH_SUFFIXES include nvidia/cu13/include nvidia/cuda_runtime/include
+  DOC "The directory that holds cuda.h, from CUDA 11.7 or later")
+if(MUSTER_CUDA_HEADERS)
+  add_library(muster_cuda STATIC driver.c)
+  target_include_directories(muster_cuda SYSTEM PUBLIC ${MUSTER_CUDA_HEADERS})
+  target_compile_definitions(muster_cuda PUBLIC MUSTER_HAS_CUDA)
+  target_link_libraries(muster_cuda PUBLIC muster_common Threads::Threads)
+else()
+  message(WARNING "Leaving out pushes from GPUs: cuda.h was not found. Set CUDA_HOME.")
+endif()
 
 # A transport that is loaded on demand, from muster/ beside the libraries.
 function(muster_add_module name)

@@ -83,9 +83,10 @@ static void encode_column(const struct column *column, int64_t rows, struct sink
         sink->write(sink, column->offsets, boundaries_size(column->elements));
 
     size_t size = column_data_size(column);
-    if (size)
-        (column->flags & MUSTER_DEVICE ? sink->write_device : sink->write)(sink, column->data,
-                                                                           size);
+    if (size && column->flags & MUSTER_DEVICE)
+        sink->write_device(sink, column, size);
+    else if (size)
+        sink->write(sink, column->data, size);
     write_padding(sink, size);
 }
 

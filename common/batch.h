@@ -26,7 +26,7 @@ _Static_assert(sizeof(struct column_header) == 8, "wire layout changed");
 struct sink {
     void (*write)(struct sink *sink, const void *bytes, size_t size);
     /* Takes the data of a MUSTER_DEVICE column. NULL in a sink that never sees one. */
-    void (*write_device)(struct sink *sink, const void *device_bytes, size_t size);
+    void (*write_device)(struct sink *sink, const struct column *column, size_t size);
 };
 
 size_t batch_size(int64_t rows, const struct column *columns, size_t count);

@@ -127,6 +127,8 @@ int column_adopt(const struct muster_column *given, int64_t rows, struct column 
     TRY(column_check_kind(name, given->type, given->flags, given->ndim, error));
     if (given->reserved[0] || given->reserved[1])
         return REFUSE(error, name, "sets a reserved member; start from a zeroed struct");
+    if (given->strides && (given->flags & (MUSTER_DEVICE | MUSTER_RAGGED)) != MUSTER_DEVICE)
+        return REFUSE(error, name, "has strides, so it must be on a device and not ragged");
     if (given->ndim && !given->shape)
         return REFUSE(error, name, "has dimensions but no shape");
     if (given->type == MUSTER_NULL && given->data)

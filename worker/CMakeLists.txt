@@ -6,6 +6,13 @@ add_library(worker SHARED
   arrow.c config.c dataset.c process.c progress.c push.c result.c wait.c worker.c)
 target_include_directories(worker PUBLIC include ${PROJECT_SOURCE_DIR}/common/include)
 target_link_libraries(worker PRIVATE muster_client Threads::Threads)
+if(TARGET muster_cuda)
+  target_sources(worker PRIVATE
+    cuda/copy.c cuda/enqueue.c cuda/gate.c cuda/gpu.c cuda/path.c cuda/staging.c cuda/watcher.c)
+  target_link_libraries(worker PRIVATE muster_cuda)
+else()
+  target_sources(worker PRIVATE cuda/absent.c)
+endif()
 # It is never unloaded, because its fork handlers and threads outlive a dlclose.
 target_link_options(worker PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libworker.map LINKER:-z,nodelete)

@@ -75,25 +75,60 @@ static int load_token(struct config *config, struct muster_error *error)
     return 0;
 }
 
+static int load_gpudirect(struct config *config, struct muster_error *error)
+{
+    static const struct {
+        const char *word;
+        enum gpudirect meaning;
+    } words[] = {
+        {"", GPUDIRECT_AUTO},           {"auto", GPUDIRECT_AUTO},
+        {"require", GPUDIRECT_REQUIRE}, {"required", GPUDIRECT_REQUIRE},
+        {"off", GPUDIRECT_OFF},         {"no", GPUDIRECT_OFF},
+        {"false", GPUDIRECT_OFF},       {"0", GPUDIRECT_OFF},
+    };
+    char word[MAX_NAME_BYTES + 1];
+    TRY(load_text(config->options.gpudirect, "MUSTER_GPUDIRECT", word, sizeof word, error));
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (strcasecmp(word, words[i].word) == 0) {
+            config->gpudirect = words[i].meaning;
+            return 0;
+        }
+    }
+    return FAIL(error, MUSTER_E_INVALID,
+                "MUSTER_GPUDIRECT must be one of auto, require, off, not \"%s\"", word);
+}
+
+/* Only verbs can read a GPU, so it goes first if that is required, even on the aggregator's host.
+ */
+static void list_all_transports(struct config *config)
+{
+    const char *first = config->gpudirect == GPUDIRECT_REQUIRE ? "verbs" : transport_names[0];
+    size_t count = 0;
+    config->transports[count++] = first;
+    for (const char *const *at = transport_names; *at && count < MAX_TRANSPORTS; at++)
+        if (strcmp(*at, first) != 0)
+            config->transports[count++] = *at;
+}
+
 static int load_transports(struct config *config, struct muster_error *error)
 {
     char name[MAX_NAME_BYTES + 1];
     TRY(load_text(config->options.transport, "MUSTER_TRANSPORT", name, sizeof name, error));
-    config->transports = transport_names;
-    if (!name[0] || strcasecmp(name, "auto") == 0)
+    memset(config->transports, 0, sizeof config->transports);
+    if (!name[0] || strcasecmp(name, "auto") == 0) {
+        list_all_transports(config);
         return 0;
+    }
     struct buffer known = {0};
     for (const char *const *at = transport_names; *at; at++) {
         buffer_printf(&known, ", %s", *at);
         if (strcasecmp(name, *at) == 0)
-            config->only_transport[0] = *at;
+            config->transports[0] = *at;
     }
-    config->transports = config->only_transport;
-    int status =
-        config->only_transport[0]
-            ? 0
-            : FAIL(error, MUSTER_E_INVALID, "MUSTER_TRANSPORT must be one of auto%s, not \"%s\"",
-                   buffer_text(&known), name);
+    int status = config->transports[0] ? 0
+                                       : FAIL(error, MUSTER_E_INVALID,
+                                              "MUSTER_TRANSPORT must be one of auto%s, not \"%s\"",
+                                              buffer_text(&known), name);
     buffer_free(&known);
     return status;
 }
@@ -177,6 +212,7 @@ int config_load(struct config *config, const struct muster_options *given,
     TRY(load_text(options->launch, "MUSTER_LAUNCH", config->launch, sizeof config->launch, error));
     if (config->launch[0])
         TRY(text_check_name(config->launch, "MUSTER_LAUNCH", error));
+    TRY(load_gpudirect(config, error));
     TRY(load_transports(config, error));
     TRY(load_rank(options, error));
     TRY(load_ring_size(&options->ring_size, error));
@@ -188,6 +224,6 @@ int config_load(struct config *config, const struct muster_options *given,
     options->address = config->address;
     options->token = config->token;
     options->launch = config->launch;
-    options->transport = NULL;
+    options->transport = options->gpudirect = NULL;
     return 0;
 }

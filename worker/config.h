@@ -7,14 +7,24 @@
 #include "common/limits.h"
 #include "common/sockets.h"
 
+enum gpudirect {
+    GPUDIRECT_AUTO,
+    GPUDIRECT_REQUIRE,
+    GPUDIRECT_OFF
+};
+
+enum {
+    MAX_TRANSPORTS = 7
+};
+
 struct config {
     struct muster_options options; /* every member filled in; the strings point below */
     char address[ADDRESS_TEXT_BYTES];
     char token[MAX_TOKEN_BYTES + 1];
     char launch[MAX_NAME_BYTES + 1];
     char host[MAX_NAME_BYTES + 1];
-    const char *const *transports; /* to try, ending in NULL */
-    const char *only_transport[2];
+    const char *transports[MAX_TRANSPORTS + 1]; /* to try, ending in NULL */
+    enum gpudirect gpudirect;
 };
 
 int config_load(struct config *config, const struct muster_options *given,

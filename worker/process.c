@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "common/random.h"
-#include "worker/worker.h"
+#include "worker/cuda/staging.h"
 
 enum {
     FIELDS_FROM_NAME_TO_START_TIME = 20
@@ -62,6 +62,8 @@ static void after_fork_in_child(void)
         struct link *link = worker->client.uplink.link;
         if (link)
             link->transport->forget(link);
+        if (worker->staging)
+            staging_forget(worker->staging);
         const int inherited[] = {worker->client.channel.socket, worker->doorbell,
                                  worker->ring.file};
         for (size_t i = 0; i < COUNT_OF(inherited); i++)

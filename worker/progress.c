@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 
-#include "worker/worker.h"
+#include "worker/cuda/staging.h"
 
 enum {
     LINGER_MS = 10,
@@ -50,6 +50,8 @@ static void *run(void *argument)
             linger_until = now + LINGER_MS;
         seen = head;
 
+        if (worker->staging)
+            staging_move_gate(worker, head);
         int64_t deadline = client_step(&worker->client, now);
         pthread_cond_broadcast(&worker->changed);
         if (worker->client.state == CLIENT_ENDED)
@@ -60,7 +62,7 @@ static void *run(void *argument)
         bool lingering = now < linger_until;
         uint64_t wake_at = seen + (lingering ? ring->size / 8 : 1);
         atomic_store(&worker->wake_at, wake_at);
-        if (atomic_load(&ring->head) >= wake_at)
+        if (atomic_load(&ring->head) >= wake_at || (worker->staging && staging_is_due(worker)))
             deadline = now;
         sleep_until(worker, lingering ? MIN(deadline, now + LINGER_TICK_MS) : deadline);
     }
@@ -69,21 +71,26 @@ static void *run(void *argument)
     return NULL;
 }
 
+int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument,
+                 struct muster_error *error)
+{
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int failure = pthread_create(thread, NULL, body, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    errno = failure;
+    if (failure)
+        return FAIL_ERRNO(error, "cannot start the thread %s", name);
+    pthread_setname_np(*thread, name);
+    return 0;
+}
+
 int progress_start(muster_worker *worker, struct muster_error *error)
 {
     worker->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (worker->doorbell < 0)
         return FAIL_ERRNO(error, "cannot create an eventfd");
-    /* The host program's signals are for its own threads. */
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int failure = pthread_create(&worker->thread, NULL, run, worker);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    errno = failure;
-    if (failure)
-        return FAIL_ERRNO(error, "cannot start the progress thread");
-    pthread_setname_np(worker->thread, "muster-worker");
-    return 0;
+    return thread_start(&worker->thread, "muster-worker", run, worker, error);
 }

@@ -2,7 +2,7 @@
  * no allocation. */
 #include <inttypes.h>
 
-#include "worker/worker.h"
+#include "worker/cuda/staging.h"
 
 struct push {
     struct ring_writer writer;
@@ -18,16 +18,8 @@ static bool has_room(muster_worker *worker, const void *size)
 static int wait_for_room(struct ring_writer *writer, size_t size)
 {
     struct push *push = CONTAINER_OF(writer, struct push, writer);
-    muster_worker *worker = push->worker;
-    int64_t started_at = clock_ms();
-    progress_wake(worker);
-    pthread_mutex_lock(&worker->lock);
-    int status = worker_wait(worker, has_room, &size, worker->config.options.timeout_ms,
-                             "the aggregator to take rows from a full ring", push->error);
-    pthread_mutex_unlock(&worker->lock);
-    worker->stalls++;
-    worker->stalled_ms += (uint64_t)(clock_ms() - started_at);
-    return status;
+    return worker_stall(push->worker, has_room, &size,
+                        "the aggregator to take rows from a full ring", push->error);
 }
 
 static void published(struct ring_writer *writer, uint64_t head)
@@ -75,13 +67,11 @@ static int check_key(const struct key_spec *key, const struct column *columns, s
 }
 
 static int adopt_columns(const struct muster_column *given, size_t count, int64_t rows,
-                         struct column *columns, struct muster_error *error)
+                         struct column *columns, bool *any_on_device, struct muster_error *error)
 {
     for (size_t i = 0; i < count; i++) {
-        if (given[i].flags & MUSTER_DEVICE)
-            return FAIL(error, MUSTER_E_UNSUPPORTED,
-                        "this version cannot push from device memory; copy it to the host first");
         TRY(column_adopt(&given[i], rows, &columns[i], error));
+        *any_on_device |= (columns[i].flags & MUSTER_DEVICE) != 0;
     }
     return 0;
 }
@@ -94,7 +84,7 @@ static void count_up(_Atomic uint64_t *counter, uint64_t amount)
 }
 
 static int push_locked(muster_dataset *dataset, int64_t rows, const struct muster_column *given,
-                       size_t count, struct muster_error *error)
+                       size_t count, void *stream, struct muster_error *error)
 {
     muster_worker *worker = dataset->worker;
     TRY(check_writable(dataset, error));
@@ -106,7 +96,8 @@ static int push_locked(muster_dataset *dataset, int64_t rows, const struct muste
         buffer_free(&worker->push_scratch);
         return FAIL_MEMORY(error);
     }
-    TRY(adopt_columns(given, count, rows, columns, error));
+    bool any_on_device = false;
+    TRY(adopt_columns(given, count, rows, columns, &any_on_device, error));
     size_t size = batch_size(rows, columns, count);
     if (size > MAX_PUSH_BYTES)
         return FAIL(error, MUSTER_E_LIMIT,
@@ -114,17 +105,23 @@ static int push_locked(muster_dataset *dataset, int64_t rows, const struct muste
                     " GiB; push fewer rows at a time",
                     size, MAX_PUSH_BYTES / GIB);
     TRY(check_key(&dataset->key, columns, count, error));
+    struct device_copier *copier = NULL;
+    if (any_on_device)
+        TRY(staging_begin_push(dataset, &(struct device_push){rows, given, columns, count, stream},
+                               &copier, error));
     TRY(schema_admit(&dataset->schema, columns, count, (uint32_t)worker->config.options.rank,
                      (uint16_t *)(columns + count), error));
 
     struct push push = {
-        .writer = {.ring = &worker->ring, wait_for_room, published, dataset->handle},
+        .writer = {.ring = &worker->ring, wait_for_room, published, dataset->handle, copier},
         .worker = worker,
         .error = error,
     };
     int status = ring_push(&push.writer, rows, columns, count, size);
     /* Even the frames of a failed push must reach the aggregator before the handle is released. */
     atomic_store_explicit(&dataset->pushed_to, push.writer.position, memory_order_release);
+    if (copier)
+        staging_end_push(dataset);
     TRY(status);
     count_up(&worker->pushes, 1);
     count_up(&worker->rows, (uint64_t)rows);
@@ -134,7 +131,6 @@ static int push_locked(muster_dataset *dataset, int64_t rows, const struct muste
 int muster_push(muster_dataset *dataset, int64_t rows, const struct muster_column *columns,
                 size_t column_count, void *stream, struct muster_error *error)
 {
-    (void)stream;
     TRY(dataset_check(dataset, error));
     if (rows < 0 || rows > MAX_PUSH_ROWS)
         return FAIL(error, MUSTER_E_LIMIT, "a push may have from 0 to %d rows, not %" PRId64,
@@ -146,7 +142,7 @@ int muster_push(muster_dataset *dataset, int64_t rows, const struct muster_colum
     if (rows && (!column_count || !columns))
         return FAIL(error, MUSTER_E_INVALID, "a push needs at least one column");
     TRY(worker_lock_pushes(dataset->worker, error));
-    int status = push_locked(dataset, rows, columns, column_count, error);
+    int status = push_locked(dataset, rows, columns, column_count, stream, error);
     pthread_mutex_unlock(&dataset->worker->push_lock);
     return status;
 }

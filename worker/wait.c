@@ -5,7 +5,7 @@ enum {
     INTERRUPT_CHECK_MS = 100
 };
 
-static struct timespec from_now(clockid_t clock, int64_t delay_ms)
+struct timespec time_from_now(clockid_t clock, int64_t delay_ms)
 {
     struct timespec time;
     clock_gettime(clock, &time);
@@ -25,11 +25,18 @@ static int time_out(const muster_worker *worker, int64_t timeout_ms, const char 
                     struct muster_error *error)
 {
     const struct client *client = &worker->client;
+    const struct uplink *uplink = &client->uplink;
+    if (client_is_ready(client) && uplink->gated && uplink->stored == uplink->gate &&
+        uplink->gate < atomic_load(&worker->ring.head))
+        return FAIL(error, MUSTER_E_TIMEOUT,
+                    "timed out after %g s waiting for %s: a push is still behind earlier work on "
+                    "its CUDA stream, such as a long kernel or a stuck collective",
+                    seconds_of(timeout_ms), what);
     const char *trouble = "";
     if (client->state != CLIENT_LOGGED_IN)
         trouble = client->error.message;
     else if (!client_is_ready(client))
-        trouble = client->uplink.last_failure.message;
+        trouble = uplink->last_failure.message;
     return FAIL(error, MUSTER_E_TIMEOUT, "timed out after %g s waiting for %s (%s%s%s)",
                 seconds_of(timeout_ms), what, client->address, *trouble ? ", reconnecting: " : "",
                 trouble);
@@ -47,7 +54,7 @@ int worker_wait(muster_worker *worker, wait_condition *condition, const void *ar
         if (now >= deadline)
             return time_out(worker, timeout_ms, what, error);
         if (now < check_at) {
-            struct timespec until = from_now(CLOCK_MONOTONIC, MIN(deadline, check_at) - now);
+            struct timespec until = time_from_now(CLOCK_MONOTONIC, MIN(deadline, check_at) - now);
             pthread_cond_timedwait(&worker->changed, &worker->lock, &until);
             continue;
         }
@@ -60,13 +67,27 @@ int worker_wait(muster_worker *worker, wait_condition *condition, const void *ar
     return 0;
 }
 
+int worker_stall(muster_worker *worker, wait_condition *condition, const void *argument,
+                 const char *what, struct muster_error *error)
+{
+    int64_t started_at = clock_ms();
+    progress_wake(worker);
+    pthread_mutex_lock(&worker->lock);
+    int status =
+        worker_wait(worker, condition, argument, worker->config.options.timeout_ms, what, error);
+    pthread_mutex_unlock(&worker->lock);
+    worker->stalls++;
+    worker->stalled_ms += (uint64_t)(clock_ms() - started_at);
+    return status;
+}
+
 int worker_lock_pushes(muster_worker *worker, struct muster_error *error)
 {
     if (pthread_mutex_trylock(&worker->push_lock) == 0)
         return 0;
     int64_t timeout_ms = worker->config.options.timeout_ms;
     for (int64_t deadline = clock_ms() + timeout_ms; clock_ms() < deadline;) {
-        struct timespec until = from_now(CLOCK_REALTIME, INTERRUPT_CHECK_MS);
+        struct timespec until = time_from_now(CLOCK_REALTIME, INTERRUPT_CHECK_MS);
         if (pthread_mutex_timedlock(&worker->push_lock, &until) == 0)
             return 0;
         TRY(check_interrupt(worker, error));

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/random.h"
+#include "worker/cuda/staging.h"
 
 /* The client has its own, better-worded deadline for connecting; this only backs it up. */
 enum {
@@ -94,7 +95,11 @@ static void dismantle(muster_worker *worker)
     if (worker->ring.file >= 0)
         close(worker->ring.file);
     worker->ring.file = -1;
+    struct staging *staging = worker->staging;
+    worker->staging = NULL;
     pthread_mutex_unlock(&worker->lock);
+    if (staging)
+        staging_close(staging);
     datasets_free_all(worker);
     buffer_free(&worker->push_scratch);
     worker_unreference(worker);
@@ -225,7 +230,11 @@ int muster_stats(muster_worker *worker, struct muster_stats *out, struct muster_
         .stalls = worker->stalls,
         .stalled_ms = worker->stalled_ms,
         .reconnects = MAX(uplink->links, worker->client.logins) - 1,
+        .gpu_path = "",
+        .gpu_notes = "",
     };
+    if (worker->staging)
+        staging_describe(worker->staging, &stats);
     pthread_mutex_unlock(&worker->lock);
     memcpy(out, &stats, stats.struct_size);
     return 0;

@@ -8,6 +8,7 @@
 #include "worker/config.h"
 #include "worker/core/client.h"
 
+struct staging;
 struct step_counter;
 
 struct muster_worker {
@@ -15,7 +16,7 @@ struct muster_worker {
     struct sockets sockets;
     struct ring ring;
     size_t ring_mapped_size;
-    _Atomic size_t references; /* the caller's, and one for each result */
+    _Atomic size_t references; /* the caller's, each result's and the GPU watcher's */
     _Atomic uint32_t last_handle;
     _Atomic bool ended; /* mirrors the client's state, for pushes to see without the lock */
     bool forked;        /* this is a child's copy */
@@ -30,6 +31,7 @@ struct muster_worker {
     struct client client;
     muster_dataset *datasets;
     struct step_counter *step_counters;
+    struct staging *staging; /* NULL until the first push from a GPU; set under both locks */
 
     /* Held for a whole push, and guards each dataset's writing state. */
     pthread_mutex_t push_lock;
@@ -71,7 +73,13 @@ void worker_unreference(muster_worker *worker);
 int progress_start(muster_worker *worker, struct muster_error *error);
 void progress_wake(muster_worker *worker);
 
+/* Starts a thread that takes none of the host program's signals. */
+int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument,
+                 struct muster_error *error);
+
 /* wait.c */
+
+struct timespec time_from_now(clockid_t clock, int64_t delay_ms);
 
 typedef bool wait_condition(muster_worker *worker, const void *argument);
 
@@ -79,6 +87,10 @@ typedef bool wait_condition(muster_worker *worker, const void *argument);
  * A timeout's message is "timed out after N s waiting for " and then `what`. */
 int worker_wait(muster_worker *worker, wait_condition *condition, const void *argument,
                 int64_t timeout_ms, const char *what, struct muster_error *error);
+
+/* As worker_wait, for a push that cannot go on: takes `lock`, and counts the stall. */
+int worker_stall(muster_worker *worker, wait_condition *condition, const void *argument,
+                 const char *what, struct muster_error *error);
 
 int worker_lock_pushes(muster_worker *worker, struct muster_error *error);
 

@@ -9,6 +9,34 @@
 #include "common/network.h"
 #include "common/protocol.h"
 
+struct address;
+
+enum {
+    MAX_DEVICE_RINGS = 16,
+    TRIAL_BYTES = 4096
+};
+
+/* GPU memory that runs parallel to the ring: it has a place for position p at p % size. */
+struct device_ring {
+    const uint8_t *bytes; /* the CPU cannot read them */
+    size_t size;          /* a power of two */
+    int dma_buf;          /* exports exactly those bytes; -1 to rely on a peer-memory module */
+    uint32_t slot;        /* below MAX_DEVICE_RINGS, and different for each of a worker's rings */
+};
+
+/* A test write from a device ring, which the aggregator checks. */
+enum trial {
+    TRIAL_PENDING,
+    TRIAL_INTACT,
+    TRIAL_GARBLED
+};
+
+/* The words that a trial carries. */
+static inline uint64_t trial_word(uint64_t seed, size_t index)
+{
+    return (seed + index) * 0x9E3779B97F4A7C15U;
+}
+
 /* What a link is made from. It is borrowed for the one call. */
 struct link_terms {
     struct network *network;
@@ -27,6 +55,7 @@ struct link_terms {
     int ring_file;        /* the sealed memfd behind it */
     size_t ring_size;     /* a power of two */
     bool ring_may_shrink; /* it is empty, so a transport that cannot pin it all may use less */
+    const struct address *source; /* of the NIC to leave by; NULL to follow the routing table */
 };
 
 struct link {
@@ -43,12 +72,15 @@ struct link {
     /* On the worker. */
     size_t ring_size;  /* 0, or the smaller size that the ring has to take */
     uint64_t finished; /* this side has stopped reading the ring before this position */
+    const char *nic;   /* the RDMA device that it leaves by, or NULL */
+    enum trial trial;  /* the last one that was started */
 };
 
 /* A run of the stream that is contiguous in memory. */
 struct segment {
     const uint8_t *data;
     size_t size;
+    const struct device_ring *device; /* that holds it, or NULL for host memory */
 };
 
 struct transport {
@@ -72,6 +104,12 @@ struct transport {
     /* Sends the next bytes of the stream, and says how many it took: perhaps none. */
     int (*send)(struct link *link, const struct segment *segments, size_t count, size_t *taken,
                 struct muster_error *error);
+
+    /* Optional, for a transport that can send from GPU memory. On a link that is up, registers the
+     * ring and starts a trial of its last TRIAL_BYTES, which hold the words of a nonzero `seed`.
+     * If they arrive intact, the ring may appear in segments, on this link and later ones. */
+    int (*try_device)(struct link *link, const struct device_ring *ring, uint64_t seed,
+                      struct muster_error *error);
 
     /* Copies up to `size` bytes that have arrived to where the worker cannot touch them. */
     int (*receive)(struct link *link, void *bytes, size_t size, size_t *count,

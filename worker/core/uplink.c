@@ -3,7 +3,8 @@
 enum {
     SETUP_MS = 10000,
     RETRY_MS = 20,
-    LAST_CANDIDATE_TRIES = 3
+    LAST_CANDIDATE_TRIES = 3,
+    SEGMENTS_PER_SEND = 16
 };
 
 static void enter(struct uplink *uplink, enum uplink_state state, int64_t deadline)
@@ -16,7 +17,7 @@ static void enter(struct uplink *uplink, enum uplink_state state, int64_t deadli
 static void free_room(struct uplink *uplink)
 {
     const struct link *link = uplink->link;
-    atomic_store(&uplink->ring->tail, link ? MIN(link->finished, uplink->stored) : uplink->stored);
+    ring_free_to(uplink->ring, link ? MIN(link->finished, uplink->stored) : uplink->stored);
 }
 
 void uplink_close(struct uplink *uplink)
@@ -32,6 +33,10 @@ void uplink_close(struct uplink *uplink)
 static void fail_link(struct uplink *uplink, int64_t now)
 {
     uplink_close(uplink);
+    if (uplink->source && !uplink->source_works) {
+        uplink->source = NULL;
+        return;
+    }
     if (uplink->failures++ == 0)
         uplink->give_up_at = now + uplink->lease_ms;
     bool passing = uplink->last_failure.code == MUSTER_E_DISCONNECTED;
@@ -72,6 +77,7 @@ static int dial(struct uplink *uplink, const struct link_message *offer)
         .ring_file = ring->file,
         .ring_size = ring->size,
         .ring_may_shrink = uplink->links == 0,
+        .source = uplink->source,
     };
     TRY(uplink->transport->dial(&terms, &uplink->link, &uplink->last_failure));
     enter(uplink, UPLINK_DIALING, uplink->deadline);
@@ -120,6 +126,7 @@ static int on_link_message(struct uplink *uplink, struct message *message, int64
     } else if (message->type == MESSAGE_LINKED && uplink->state == UPLINK_DIALING) {
         if (uplink->links++ == 0 && uplink->link->ring_size)
             uplink->ring->size = uplink->link->ring_size;
+        uplink->source_works = uplink->source != NULL;
         enter(uplink, UPLINK_UP, NEVER);
     } else if (message->type == MESSAGE_UNLINKED) {
         error_set(&uplink->last_failure, MUSTER_E_DISCONNECTED, "on the aggregator, %s", link.text);
@@ -146,16 +153,11 @@ int uplink_on_message(struct uplink *uplink, struct message *message, int64_t no
 /* Neighbouring pushes go as one, since the link sees only bytes. */
 static int send_ring(struct uplink *uplink)
 {
-    struct ring *ring = uplink->ring;
-    uint64_t head = atomic_load(&ring->head);
-    for (size_t taken = 1; taken && uplink->sent < head; uplink->sent += taken) {
-        size_t at = uplink->sent & (ring->size - 1);
-        size_t unsent = head - uplink->sent;
-        size_t before_wrap = MIN(unsent, ring->size - at);
-        struct segment segments[] = {{ring->bytes + at, before_wrap},
-                                     {ring->bytes, unsent - before_wrap}};
-        TRY(uplink->transport->send(uplink->link, segments, before_wrap < unsent ? 2 : 1, &taken,
-                                    &uplink->last_failure));
+    uint64_t end = uplink->gated ? uplink->gate : atomic_load(&uplink->ring->head);
+    for (size_t taken = 1; taken && uplink->sent < end; uplink->sent += taken) {
+        struct segment segments[SEGMENTS_PER_SEND];
+        size_t count = ring_segments(uplink->ring, uplink->sent, end, segments, COUNT_OF(segments));
+        TRY(uplink->transport->send(uplink->link, segments, count, &taken, &uplink->last_failure));
     }
     return 0;
 }

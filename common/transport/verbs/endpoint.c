@@ -84,6 +84,16 @@ int endpoint_register(struct endpoint *endpoint, void *memory, size_t size, size
     }
 }
 
+int endpoint_make_trial_page(struct endpoint *endpoint, struct muster_error *error)
+{
+    endpoint->trial_page = endpoint_map(TRIAL_BYTES);
+    if (!endpoint->trial_page)
+        return FAIL_MEMORY(error);
+    endpoint->trial_region = ibv_reg_mr(endpoint->domain, endpoint->trial_page, TRIAL_BYTES,
+                                        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    return endpoint->trial_region ? 0 : failed_to_pin("test writes", error);
+}
+
 static struct ibv_sge note_slot(const struct endpoint *endpoint, uint64_t slot)
 {
     return (struct ibv_sge){(uintptr_t)&endpoint->notes[slot], sizeof(struct note),
@@ -253,6 +263,15 @@ void endpoint_forget(struct link *link)
     close(link->fd);
 }
 
+/* Either may be NULL. */
+static void release_memory(struct ibv_mr *region, void *mapping, size_t size)
+{
+    if (region)
+        ibv_dereg_mr(region);
+    if (mapping)
+        munmap(mapping, size);
+}
+
 void endpoint_close(struct link *link)
 {
     struct endpoint *endpoint = endpoint_of(link);
@@ -261,14 +280,11 @@ void endpoint_close(struct link *link)
         rdma_disconnect(endpoint->id);
         rdma_destroy_qp(endpoint->id);
     }
-    if (endpoint->data_region)
-        ibv_dereg_mr(endpoint->data_region);
-    if (endpoint->window)
-        munmap(endpoint->window, endpoint->window_size);
-    if (endpoint->notes_region)
-        ibv_dereg_mr(endpoint->notes_region);
-    if (endpoint->notes)
-        munmap(endpoint->notes, NOTES_BYTES);
+    for (size_t slot = 0; slot < MAX_DEVICE_RINGS; slot++)
+        release_memory(endpoint->device_regions[slot], NULL, 0);
+    release_memory(endpoint->data_region, endpoint->window, endpoint->window_size);
+    release_memory(endpoint->trial_region, endpoint->trial_page, TRIAL_BYTES);
+    release_memory(endpoint->notes_region, endpoint->notes, NOTES_BYTES);
     if (endpoint->queue)
         ibv_destroy_cq(endpoint->queue);
     if (endpoint->completions)

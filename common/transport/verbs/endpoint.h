@@ -3,7 +3,10 @@
  *
  * The worker RDMA-writes into the aggregator's window and then SENDs a note, the commit. The
  * aggregator SENDs a note back, the credit, as it empties the window. No more than NOTE_SLOTS
- * commits are ever uncredited, and a credit covers at least one, so a receive is always posted. */
+ * commits are ever uncredited, and a credit covers at least one, so a receive is always posted.
+ *
+ * A trial is a write to a page beside the window, and an empty commit that names its seed. It is
+ * credited at once, and the credit repeats the seed if the page held what it should. */
 #ifndef COMMON_TRANSPORT_VERBS_ENDPOINT_H
 #define COMMON_TRANSPORT_VERBS_ENDPOINT_H
 
@@ -13,12 +16,13 @@
 
 enum {
     NOTE_SLOTS = 32,
-    WRITES_PER_COMMIT = 7
+    WRITES_PER_COMMIT = 15
 };
 
 struct note {
     uint64_t position; /* the stream is written, or consumed, up to here */
     uint64_t commits;  /* how many commits that makes on this link */
+    uint64_t seed;     /* of a trial, or 0 */
 };
 
 /* The private data of the aggregator's accept. */
@@ -26,7 +30,8 @@ struct window_grant {
     uint64_t address;
     uint64_t size;
     uint32_t key;
-    uint32_t reserved;
+    uint32_t trial_key;
+    uint64_t trial_address;
 };
 
 struct endpoint;
@@ -55,6 +60,9 @@ struct endpoint {
     struct ibv_mr *data_region; /* the ring or the window */
     uint8_t *window;            /* mapped by this end */
     size_t window_size;
+    uint64_t *trial_page; /* likewise */
+    struct ibv_mr *trial_region;
+    struct ibv_mr *device_regions[MAX_DEVICE_RINGS];
     uint64_t notes_posted;
     uint64_t notes_completed;
 };
@@ -79,6 +87,9 @@ int endpoint_make_queues(struct endpoint *endpoint, uint32_t writes_per_note,
 int endpoint_register(struct endpoint *endpoint, void *memory, size_t size, size_t min_size,
                       int access, struct muster_error *error);
 
+/* Maps and registers trial_page, for the peer to write to. */
+int endpoint_make_trial_page(struct endpoint *endpoint, struct muster_error *error);
+
 /* Memory that can be registered without harm to a forked child. */
 void *endpoint_map(size_t size);
 
@@ -100,6 +111,8 @@ void endpoint_close(struct link *link);
 int sender_dial(const struct link_terms *terms, struct link **out, struct muster_error *error);
 int sender_send(struct link *link, const struct segment *segments, size_t count, size_t *taken,
                 struct muster_error *error);
+int sender_try_device(struct link *link, const struct device_ring *ring, uint64_t seed,
+                      struct muster_error *error);
 int receiver_offer(const struct link_terms *terms, struct link **out, struct muster_error *error);
 int receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,
                      struct muster_error *error);

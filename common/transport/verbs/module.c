@@ -17,6 +17,7 @@ __attribute__((visibility("default"))) const struct transport muster_transport =
     .dial = sender_dial,
     .progress = endpoint_progress,
     .send = sender_send,
+    .try_device = sender_try_device,
     .receive = receiver_receive,
     .forget = endpoint_forget,
     .close = endpoint_close,

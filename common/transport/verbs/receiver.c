@@ -11,6 +11,7 @@ struct receiver {
     struct note committed;
     struct note consumed; /* counts the commits that are wholly consumed */
     struct note credited;
+    uint64_t trial_commit; /* the count of commits at the last trial */
 };
 
 static struct receiver *receiver_of(struct endpoint *endpoint)
@@ -31,6 +32,7 @@ static int accept_worker(struct endpoint *endpoint, const struct rdma_cm_event *
     endpoint->listener = NULL;
 
     TRY(endpoint_make_queues(endpoint, 0, error));
+    TRY(endpoint_make_trial_page(endpoint, error));
     endpoint->window = endpoint_map(endpoint->window_size);
     if (!endpoint->window)
         return FAIL_MEMORY(error);
@@ -38,7 +40,9 @@ static int accept_worker(struct endpoint *endpoint, const struct rdma_cm_event *
                           IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, error));
     struct window_grant grant = {.address = (uintptr_t)endpoint->window,
                                  .size = endpoint->data_region->length,
-                                 .key = endpoint->data_region->rkey};
+                                 .key = endpoint->data_region->rkey,
+                                 .trial_key = endpoint->trial_region->rkey,
+                                 .trial_address = (uintptr_t)endpoint->trial_page};
     struct rdma_conn_param parameters = endpoint_parameters(&grant, sizeof grant);
     return rdma_accept(endpoint->id, &parameters) ? FAIL_ERRNO(error, "rdma_accept") : 0;
 }
@@ -66,10 +70,21 @@ static int give_credit(struct receiver *receiver, struct muster_error *error)
     uint64_t commits = consumed->commits - receiver->credited.commits;
     uint64_t bytes = consumed->position - receiver->credited.position;
     bool due = commits >= NOTE_SLOTS / 4 || (commits && bytes >= endpoint->data_region->length / 4);
+    due |= receiver->credited.commits < receiver->trial_commit &&
+           receiver->trial_commit <= consumed->commits;
     if (!due || !endpoint_can_post(endpoint))
         return 0;
     receiver->credited = *consumed;
     return endpoint_post(endpoint, NULL, 0, *consumed, error);
+}
+
+static void judge_trial(struct receiver *receiver, const struct note *note)
+{
+    bool intact = true;
+    for (size_t i = 0; i < TRIAL_BYTES / sizeof(uint64_t); i++)
+        intact &= receiver->endpoint.trial_page[i] == trial_word(note->seed, i);
+    receiver->consumed.seed = intact ? note->seed : 0;
+    receiver->trial_commit = note->commits;
 }
 
 static int on_commit(struct endpoint *endpoint, const struct note *note, struct muster_error *error)
@@ -83,6 +98,8 @@ static int on_commit(struct endpoint *endpoint, const struct note *note, struct 
     receiver->commit_ends[receiver->committed.commits % NOTE_SLOTS] = note->position;
     receiver->committed = *note;
     endpoint->link.established = true;
+    if (note->seed)
+        judge_trial(receiver, note);
     return 0;
 }
 

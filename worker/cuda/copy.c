@@ -1,0 +1,135 @@
+/* Gathers a column of any strides with the driver's own copies, so that there is no kernel to build
+ * for each kind of GPU. A contiguous column takes one copy, and so does a slice such as x[:, -1].
+ */
+#include "worker/cuda/gpu.h"
+
+enum {
+    MAX_AXES = MUSTER_MAX_DIMS + 2
+};
+
+/* In bytes. */
+struct axis {
+    size_t count;
+    int64_t source_step;
+    size_t target_step;
+};
+
+/* Innermost first. Axis 0 is a run of bytes that is contiguous at both ends. */
+struct box {
+    size_t axis_count;
+    struct axis axes[MAX_AXES];
+};
+
+static void add_axis(struct box *box, size_t count, int64_t step)
+{
+    struct axis *inner = &box->axes[box->axis_count - 1];
+    /* Unsigned, so that absurd strides wrap and are left for the driver to refuse. */
+    if (count == 1 || (size_t)step == inner->count * (size_t)inner->source_step)
+        inner->count *= count;
+    else
+        box->axes[box->axis_count++] =
+            (struct axis){count, step, inner->count * inner->target_step};
+}
+
+static struct box column_box(const struct muster_column *column, int64_t rows)
+{
+    size_t element = type_size(column->type);
+    struct box box = {1, {{element, 1, 1}}};
+    for (size_t i = column->ndim + 1; i-- > 0;)
+        add_axis(&box, (size_t)(i ? column->shape[i - 1] : rows),
+                 (int64_t)((size_t)column->strides[i] * element));
+    return box;
+}
+
+static int copy_run(const struct lane *lane, CUdeviceptr source, const uint8_t *target, size_t size,
+                    struct muster_error *error)
+{
+    if (gpu_is_direct(lane->gpu))
+        return DRIVER_CALL(error, MemcpyDtoDAsync, (CUdeviceptr)target, source, size, lane->stream);
+    return DRIVER_CALL(error, MemcpyDtoHAsync, (void *)target, source, size, lane->stream);
+}
+
+/* The 2-D call may refuse pitches that cuMemAllocPitch did not give. This one takes any. */
+static int copy_runs(const struct lane *lane, CUdeviceptr source, const uint8_t *target,
+                     size_t width, struct axis along, struct muster_error *error)
+{
+    if (along.count == 1)
+        return copy_run(lane, source, target, width, error);
+    CUDA_MEMCPY3D copy = {
+        .srcMemoryType = CU_MEMORYTYPE_DEVICE,
+        .srcDevice = source,
+        .srcPitch = (size_t)along.source_step,
+        .srcHeight = along.count,
+        .dstMemoryType = gpu_is_direct(lane->gpu) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST,
+        .dstDevice = (CUdeviceptr)target,
+        .dstHost = (void *)target,
+        .dstPitch = along.target_step,
+        .dstHeight = along.count,
+        .WidthInBytes = width,
+        .Height = along.count,
+        .Depth = 1,
+    };
+    return DRIVER_CALL(error, Memcpy3DAsync, &copy, lane->stream);
+}
+
+/* Takes out the longest axis that one copy can run along. */
+static struct axis take_best_axis(struct box *box, size_t max_pitch)
+{
+    struct axis none = {.count = 1};
+    struct axis *best = &none;
+    for (struct axis *axis = box->axes + 1; axis < box->axes + box->axis_count; axis++)
+        if (axis->count > best->count && axis->source_step >= (int64_t)box->axes[0].count &&
+            MAX((size_t)axis->source_step, axis->target_step) <= max_pitch)
+            best = axis;
+    struct axis taken = *best;
+    best->count = 1;
+    return taken;
+}
+
+static int copy_box(const struct lane *lane, struct box box, CUdeviceptr source,
+                    const uint8_t *target, struct muster_error *error)
+{
+    struct axis along = take_best_axis(&box, lane->gpu->max_pitch);
+    for (size_t n = 0;; n++) {
+        CUdeviceptr from = source;
+        const uint8_t *to = target;
+        size_t rest = n;
+        for (const struct axis *axis = box.axes + 1; axis < box.axes + box.axis_count; axis++) {
+            from += rest % axis->count * (size_t)axis->source_step;
+            to += rest % axis->count * axis->target_step;
+            rest /= axis->count;
+        }
+        if (rest)
+            return 0;
+        TRY(copy_runs(lane, from, to, box.axes[0].count, along, error));
+    }
+}
+
+/* The largest box that starts `offset` bytes into the whole, and has at most `size`. */
+static struct box box_at(struct box whole, size_t offset, size_t size)
+{
+    struct axis *outer = &whole.axes[whole.axis_count - 1];
+    while (offset % outer->target_step || size < outer->target_step)
+        outer--;
+    size_t left = outer->count - offset / outer->target_step % outer->count;
+    outer->count = MIN(left, size / outer->target_step);
+    whole.axis_count = (size_t)(outer - whole.axes) + 1;
+    return whole;
+}
+
+int copy_column(const struct lane *lane, const struct muster_column *column, int64_t stored_rows,
+                size_t offset, size_t size, const uint8_t *target, struct muster_error *error)
+{
+    if (!column->strides)
+        return copy_run(lane, (CUdeviceptr)column->data + offset, target, size, error);
+    struct box whole = column_box(column, stored_rows);
+    for (size_t done = 0; done < size;) {
+        CUdeviceptr source = (CUdeviceptr)column->data;
+        for (const struct axis *axis = whole.axes; axis < whole.axes + whole.axis_count; axis++)
+            source += (offset + done) / axis->target_step % axis->count * (size_t)axis->source_step;
+        struct box box = box_at(whole, offset + done, size - done);
+        TRY(copy_box(lane, box, source, target + done, error));
+        done += box.axes[box.axis_count - 1].count * box.axes[box.axis_count - 1].target_step;
+    }
+    return 0;
+}

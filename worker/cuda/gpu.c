@@ -1,0 +1,169 @@
+/* What libworker holds on one GPU. */
+#include "worker/cuda/gpu.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    TRIAL_COPY_MS = 10000
+};
+
+/* A GPU's page, and a multiple of any host's. A dma-buf has to start on one. */
+#define RING_ALIGNMENT (64 * KIB)
+
+static int describe(struct gpu *gpu, struct muster_error *error)
+{
+    int max_pitch;
+    TRY(DRIVER_CALL(error, DeviceGet, &gpu->device, gpu->ordinal));
+    TRY(DRIVER_CALL(error, DeviceGetPCIBusId, gpu->pci_address, sizeof gpu->pci_address,
+                    gpu->device));
+    TRY(DRIVER_CALL(error, DeviceGetAttribute, &max_pitch, CU_DEVICE_ATTRIBUTE_MAX_PITCH,
+                    gpu->device));
+    gpu->max_pitch = (size_t)max_pitch;
+    return DRIVER_CALL(error, DevicePrimaryCtxRetain, &gpu->context, gpu->device);
+}
+
+int gpu_open(int ordinal, struct gpu **out, struct muster_error *error)
+{
+    struct gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu)
+        return FAIL_MEMORY(error);
+    gpu->ordinal = ordinal;
+    gpu->ring.dma_buf = -1;
+    int status = describe(gpu, error);
+    if (status == 0)
+        *out = gpu;
+    else
+        free(gpu);
+    return status;
+}
+
+/* Failures are ignored: after a fault, or as the process exits, every call fails. */
+void gpu_close(struct gpu *gpu)
+{
+    gpu_unexport_ring(gpu);
+    CUstreamCaptureMode mode;
+    if (gpu_enter(gpu, &mode, NULL) == 0) {
+        for (size_t i = 0; i < MAX_FENCES && gpu->events[i]; i++)
+            driver.EventDestroy(gpu->events[i]);
+        if (gpu->allocation)
+            driver.MemFree(gpu->allocation);
+        gpu_leave(mode);
+    }
+    driver.DevicePrimaryCtxRelease(gpu->device);
+    buffer_free(&gpu->notes);
+    free(gpu);
+}
+
+static int check_current_stream(const struct gpu *gpu, CUstream stream, struct muster_error *error)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = driver.StreamIsCapturing(stream, &capture);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "cannot push while a CUDA graph is being captured, since a replay would not "
+                    "push again; push the graph's outputs after each replay");
+    TRY(driver_check(result, "cuStreamIsCapturing", error));
+    CUcontext owner;
+    TRY(DRIVER_CALL(error, StreamGetCtx, stream, &owner));
+    if (owner != gpu->context)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "its stream is not of the primary context of GPU %d, where its data is; give "
+                    "it a stream of that GPU",
+                    gpu->ordinal);
+    return 0;
+}
+
+int gpu_check_stream(const struct gpu *gpu, CUstream stream, struct muster_error *error)
+{
+    TRY(DRIVER_CALL(error, CtxPushCurrent, gpu->context));
+    int status = check_current_stream(gpu, stream, error);
+    driver_pop_context();
+    return status;
+}
+
+int gpu_enter(const struct gpu *gpu, CUstreamCaptureMode *saved, struct muster_error *error)
+{
+    TRY(DRIVER_CALL(error, CtxPushCurrent, gpu->context));
+    *saved = CU_STREAM_CAPTURE_MODE_RELAXED;
+    int status = DRIVER_CALL(error, ThreadExchangeStreamCaptureMode, saved);
+    if (status != 0)
+        driver_pop_context();
+    return status;
+}
+
+void gpu_leave(CUstreamCaptureMode saved)
+{
+    driver.ThreadExchangeStreamCaptureMode(&saved);
+    driver_pop_context();
+}
+
+int gpu_make_events(struct gpu *gpu, struct muster_error *error)
+{
+    for (size_t i = 0; i < MAX_FENCES; i++)
+        TRY(DRIVER_CALL(error, EventCreate, &gpu->events[i], CU_EVENT_DISABLE_TIMING));
+    return 0;
+}
+
+int gpu_make_ring(struct gpu *gpu, size_t size, size_t min_size, struct muster_error *error)
+{
+    CUdeviceptr allocation;
+    CUresult result = driver.MemAlloc(&allocation, size + RING_ALIGNMENT);
+    while (result == CUDA_ERROR_OUT_OF_MEMORY && size > min_size) {
+        size /= 2;
+        result = driver.MemAlloc(&allocation, size + RING_ALIGNMENT);
+    }
+    TRY(driver_check(result, "allocating a ring on the GPU", error));
+    gpu->allocation = allocation;
+    CUdeviceptr start = (allocation + RING_ALIGNMENT - 1) & ~(RING_ALIGNMENT - 1);
+    gpu->ring.bytes = (const uint8_t *)start; // NOLINT(performance-no-int-to-ptr)
+    gpu->ring.size = size;
+    unsigned on = 1;
+    return DRIVER_CALL(error, PointerSetAttribute, &on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                       allocation);
+}
+
+int gpu_export_ring(struct gpu *gpu, struct muster_error *error)
+{
+    int file;
+    CUresult result =
+        driver.MemGetHandleForAddressRange(&file, (CUdeviceptr)gpu->ring.bytes, gpu->ring.size,
+                                           CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    TRY(driver_check(result, "the export, which needs NVIDIA's open kernel module,", error));
+    fcntl(file, F_SETFD, FD_CLOEXEC);
+    gpu->ring.dma_buf = file; /* it stays open, since each new link registers it again */
+    return 0;
+}
+
+void gpu_unexport_ring(struct gpu *gpu)
+{
+    if (gpu->ring.dma_buf >= 0)
+        close(gpu->ring.dma_buf);
+    gpu->ring.dma_buf = -1;
+}
+
+static int await_stream(CUstream stream, struct muster_error *error)
+{
+    int64_t deadline = clock_ms() + TRIAL_COPY_MS;
+    CUresult result;
+    while ((result = driver.StreamQuery(stream)) == CUDA_ERROR_NOT_READY && clock_ms() < deadline)
+        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    return driver_check(result, "copying a test pattern to the GPU", error);
+}
+
+int gpu_write_trial(struct gpu *gpu, uint64_t seed, struct muster_error *error)
+{
+    /* These are pageable, so the driver has taken them by the time that the copy call returns. */
+    uint64_t words[TRIAL_BYTES / sizeof(uint64_t)];
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        words[i] = trial_word(seed, i);
+    CUstream stream;
+    TRY(DRIVER_CALL(error, StreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+    CUdeviceptr target = (CUdeviceptr)gpu->ring.bytes + gpu->ring.size - sizeof words;
+    int status = DRIVER_CALL(error, MemcpyHtoDAsync, target, words, sizeof words, stream);
+    if (status == 0)
+        status = await_stream(stream, error);
+    driver.StreamDestroy(stream);
+    return status;
+}

@@ -1,0 +1,138 @@
+/* The life of a worker's staging, and its list of GPUs. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "worker/cuda/gpu.h"
+
+enum {
+    CLOSE_MS = 2000
+};
+
+static int start(struct staging *staging, struct muster_error *error)
+{
+    const struct ring *ring = &staging->worker->ring;
+    void *bytes = mmap(NULL, ring->size, PROT_READ | PROT_WRITE, MAP_SHARED, ring->file, 0);
+    if (bytes == MAP_FAILED)
+        return FAIL(error, MUSTER_E_NO_MEMORY, "cannot map the ring for a GPU to copy into");
+    madvise(bytes, ring->size, MADV_DONTFORK);
+    staging->host_ring = bytes;
+    staging->host_ring_size = ring->size;
+    return watcher_start(staging, error);
+}
+
+int staging_open(muster_worker *worker, struct muster_error *error)
+{
+    TRY(driver_load(error));
+    struct staging *staging = calloc(1, sizeof *staging);
+    if (!staging)
+        return FAIL_MEMORY(error);
+    staging->worker = worker;
+    worker->references++;
+    pthread_mutex_init(&staging->lock, NULL);
+    pthread_cond_init(&staging->alarm, NULL);
+    int status = start(staging, error);
+    if (status != 0) {
+        staging_free(staging);
+        return status;
+    }
+    pthread_mutex_lock(&worker->lock);
+    worker->staging = staging;
+    worker->ring.spans = staging->spans;
+    worker->client.uplink.gated = true;
+    pthread_mutex_unlock(&worker->lock);
+    return 0;
+}
+
+static int set_up(struct staging *staging, struct gpu *gpu, CUstream stream,
+                  struct muster_error *error)
+{
+    TRY(gpu_check_stream(gpu, stream, error));
+    CUstreamCaptureMode mode;
+    TRY(gpu_enter(gpu, &mode, error));
+    int status = gpu_make_events(gpu, error);
+    if (status == 0)
+        status = path_choose(staging, gpu, error);
+    gpu_leave(mode);
+    return status;
+}
+
+static int add_gpu(struct staging *staging, int ordinal, CUstream stream, struct gpu **out,
+                   struct muster_error *error)
+{
+    if (staging->gpu_count == MAX_GPUS)
+        return FAIL(error, MUSTER_E_LIMIT, "one worker may push from %d GPUs; use more ranks",
+                    MAX_GPUS);
+    struct gpu *gpu;
+    TRY(gpu_open(ordinal, &gpu, error));
+    int status = set_up(staging, gpu, stream, error);
+    if (status != 0) {
+        gpu_close(gpu);
+        return status;
+    }
+    pthread_mutex_lock(&staging->worker->lock);
+    *out = staging->gpus[staging->gpu_count++] = gpu;
+    pthread_mutex_unlock(&staging->worker->lock);
+    return error_copy(error, &gpu->refusal);
+}
+
+int staging_find_gpu(struct staging *staging, int ordinal, CUstream stream, struct gpu **out,
+                     struct muster_error *error)
+{
+    for (size_t i = 0; i < staging->gpu_count; i++) {
+        if (staging->gpus[i]->ordinal == ordinal) {
+            *out = staging->gpus[i];
+            TRY(error_copy(error, &(*out)->refusal));
+            return gpu_check_stream(*out, stream, error);
+        }
+    }
+    return add_gpu(staging, ordinal, stream, out, error);
+}
+
+void staging_describe(const struct staging *staging, struct muster_stats *stats)
+{
+    enum path worst = PATH_DMABUF;
+    for (size_t i = 0; i < staging->gpu_count; i++) {
+        struct gpu *gpu = staging->gpus[i];
+        stats->gpu_notes = buffer_text(&gpu->notes);
+        if (gpu->refusal.code)
+            continue;
+        worst = MAX(worst, gpu->path);
+        stats->gpu_path = path_name(worst);
+        if (gpu_is_direct(gpu) && (!stats->gpu_ring_size || gpu->ring.size < stats->gpu_ring_size))
+            stats->gpu_ring_size = gpu->ring.size;
+    }
+}
+
+void staging_forget(struct staging *staging)
+{
+    for (size_t i = 0; i < staging->gpu_count; i++)
+        gpu_unexport_ring(staging->gpus[i]);
+}
+
+void staging_free(struct staging *staging)
+{
+    CUstreamCaptureMode mode;
+    if (staging->pinned_by && gpu_enter(staging->pinned_by, &mode, NULL) == 0) {
+        driver.MemHostUnregister(staging->host_ring);
+        gpu_leave(mode);
+    }
+    if (staging->host_ring)
+        munmap(staging->host_ring, staging->host_ring_size);
+    for (size_t i = 0; i < staging->gpu_count; i++)
+        gpu_close(staging->gpus[i]);
+    request_free(staging->abort);
+    pthread_cond_destroy(&staging->alarm);
+    pthread_mutex_destroy(&staging->lock);
+    worker_unreference(staging->worker);
+    free(staging);
+}
+
+/* Freeing GPU memory waits for every stream, which is why it is left to the watcher. */
+void staging_close(struct staging *staging)
+{
+    pthread_t watcher = staging->watcher;
+    watcher_dismiss(staging);
+    struct timespec until = time_from_now(CLOCK_REALTIME, CLOSE_MS);
+    if (pthread_timedjoin_np(watcher, NULL, &until) != 0)
+        pthread_detach(watcher);
+}
