@@ -1,0 +1,104 @@
+/* Each way from a GPU to a NIC, and each reason to pass one over. These need a real RDMA device
+ * that has no GPUDirect of its own for the stand-in's memory, and MUSTER_TRANSPORT=verbs. */
+#include <stdlib.h>
+
+#include "tests/cuda/tensors.h"
+
+static struct muster_stats check_path(size_t ring_size, const char *path)
+{
+    muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = ring_size));
+    expect_path(worker, path);
+    return stats_of(worker);
+}
+
+SERVED(paths, a_nic_without_dmabuf_takes_peermem, LONG_LEASE)
+{
+    standin.dmabuf = NIC_REFUSES;
+    CONTAINS(check_path(MIB, "peermem").gpu_notes, "GPU 0: dmabuf: ");
+}
+
+SERVED(paths, a_gpu_without_dmabuf_takes_peermem, LONG_LEASE)
+{
+    standin.cannot_export = true;
+    CONTAINS(check_path(MIB, "peermem").gpu_notes, "open kernel module");
+}
+
+SERVED(paths, with_neither_it_takes_the_pinned_ring, LONG_LEASE)
+{
+    standin.dmabuf = standin.peermem = NIC_REFUSES;
+    struct muster_stats stats = check_path(2 * MIB, "pinned");
+    CONTAINS(stats.gpu_notes, "dmabuf: ");
+    CONTAINS(stats.gpu_notes, "load nvidia-peermem");
+    EQUAL(stats.gpu_ring_size, 0);
+}
+
+SERVED(paths, the_aggregator_catches_a_path_that_garbles, LONG_LEASE)
+{
+    standin.dmabuf = NIC_GARBLES;
+    struct muster_stats stats = check_path(MIB, "peermem");
+    CONTAINS(stats.gpu_notes, "dmabuf: a test write arrived with the wrong bytes");
+    EQUAL(stats.reconnects, 0);
+}
+
+SERVED(paths, a_path_that_breaks_the_link_costs_no_rows, LONG_LEASE)
+{
+    standin.dmabuf = NIC_FAULTS;
+    standin.peermem = NIC_GARBLES;
+    muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = MIB));
+    muster_dataset *earlier = open_on(worker, "earlier", NULL);
+    PUSH(earlier, 2, I64("id", 0, 1));
+    expect_path(worker, "pinned");
+    CONTAINS(stats_of(worker).gpu_notes, "dmabuf: a test write broke the link");
+    CONTAINS(stats_of(worker).gpu_notes, "peermem: a test write arrived with the wrong bytes");
+    SAME_TEXT(render(finish_and_wait(earlier), "id"), "0 1");
+}
+
+SERVED(paths, the_ring_is_halved_to_fit_bar1, LONG_LEASE)
+{
+    standin.bar1_size = 3 * MIB / 2;
+    struct muster_stats stats = check_path(8 * MIB, "dmabuf");
+    EQUAL(stats.gpu_ring_size, MIB);
+    EQUAL(stats.ring_size, 8 * MIB);
+    CONTAINS(stats.gpu_notes, "halved");
+
+    standin.bar1_size = MIB / 2;
+    CONTAINS(check_path(2 * MIB, "pinned").gpu_notes, "is BAR1 full?");
+}
+
+SERVED(paths, the_ring_is_halved_to_fit_the_gpu, LONG_LEASE)
+{
+    standin.largest_allocation = 3 * MIB;
+    EQUAL(check_path(8 * MIB, "dmabuf").gpu_ring_size, 2 * MIB);
+    standin.largest_allocation = MIB / 2;
+    CONTAINS(check_path(8 * MIB, "pinned").gpu_notes, "CUDA_ERROR_OUT_OF_MEMORY");
+}
+
+SERVED(paths, gpus_may_take_different_paths, LONG_LEASE)
+{
+    muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = MIB));
+    muster_dataset *dataset = open_unkeyed(worker);
+    CUstream stream = use_gpu(0);
+    struct muster_column a = GPU_I64("a", stream, 1);
+    PUSH(dataset, 1, a);
+    standin.dmabuf = standin.peermem = NIC_REFUSES;
+    stream = use_gpu(1);
+    PUSH(dataset, 1, a, GPU_I64("b", stream, 2));
+    SAME_TEXT(render(finish_and_wait(dataset), "b"), "null 2");
+    EQUAL(standin.bytes_to_host, sizeof(int64_t));
+    SAME_TEXT(stats_of(worker).gpu_path, "pinned");
+    CONTAINS(stats_of(worker).gpu_notes, "GPU 1: dmabuf: ");
+}
+
+SERVED(paths, require_prefers_verbs_and_turns_a_fallback_into_an_error, LONG_LEASE)
+{
+    setenv("MUSTER_TRANSPORT", "auto", 1);
+    setenv("MUSTER_GPUDIRECT", "require", 1);
+    check_path(MIB, "dmabuf");
+
+    standin.dmabuf = standin.peermem = NIC_REFUSES;
+    muster_dataset *dataset = open_unkeyed(connect_rank(0, 1));
+    CUstream stream = use_gpu(0);
+    FAILS(TRY_PUSH(dataset, 1, GPU_I64("x", stream, 1)), MUSTER_E_UNSUPPORTED, "nvidia-peermem");
+    CONTAINS(error.message, "MUSTER_GPUDIRECT is \"require\", but GPU 0 cannot use it");
+    EQUAL(standin.bytes_to_host, 0);
+}

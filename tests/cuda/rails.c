@@ -1,0 +1,60 @@
+/* The choice of NIC. These need the virtual machine's devices: rail0 has the aggregator, rail1 is
+ * wired to it, and rxe0 is wired to nothing. None is on a PCI bus, so this file places them. */
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#include "tests/cuda/tensors.h"
+
+static const char *nearest_nic;
+
+__attribute__((visibility("default"))) char *realpath(const char *name, char *resolved)
+{
+    const char *place = NULL;
+    if (nearest_nic && strncmp(name, "/sys/class/infiniband/", 22) == 0)
+        place = strstr(name, nearest_nic) ? "pci0000:17/root/switch/b/nic" : "pci0000:97/root/nic";
+    if (nearest_nic && strcmp(name, "/sys/bus/pci/devices/ffff:a0:00.0") == 0)
+        place = "pci0000:17/root/switch/a/gpu";
+    if (place) {
+        snprintf(resolved, PATH_MAX, "/sys/devices/%s", place);
+        return resolved;
+    }
+    char *(*real)(const char *, char *);
+    *(void **)&real = dlvsym(RTLD_NEXT, "realpath", "GLIBC_2.3");
+    return real(name, resolved);
+}
+
+static struct muster_stats push_with_nearest(const char *nic)
+{
+    nearest_nic = nic;
+    muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = MIB));
+    expect_path(worker, "dmabuf");
+    return stats_of(worker);
+}
+
+static long queue_pairs_on(const char *nic)
+{
+    char line[128];
+    snprintf(line, sizeof line, "rdma resource show qp link %s | grep -c 'type RC'", nic);
+    FILE *output = popen(line, "re"); // NOLINT(cert-env33-c): the command is our own
+    TRUE(output && fgets(line, sizeof line, output));
+    pclose(output);
+    return strtol(line, NULL, 10);
+}
+
+SERVED(rails, a_link_on_the_nearest_nic_stays, LONG_LEASE)
+{
+    EQUAL(push_with_nearest("rail0").reconnects, 0);
+    EQUAL(queue_pairs_on("rail1/1"), 0);
+}
+
+SERVED(rails, a_link_moves_to_the_nearest_nic, LONG_LEASE)
+{
+    CONTAINS(push_with_nearest("rail1").gpu_notes, "rail1: taken");
+    EQUAL(queue_pairs_on("rail1/1"), 1);
+}
+
+SERVED(rails, a_link_comes_back_if_that_nic_does_not_reach, "15")
+{
+    CONTAINS(push_with_nearest("rxe0").gpu_notes, "rxe0: it is the NIC nearest the GPU, but");
+}

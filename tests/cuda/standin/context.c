@@ -1,0 +1,210 @@
+/* Devices, contexts, errors and entry points. */
+#include <stdio.h>
+#include <string.h>
+
+#include "tests/cuda/standin/inside.h"
+
+enum {
+    DRIVER_VERSION = 11070, /* the oldest that libworker supports */
+    MAX_DEPTH = 8
+};
+
+struct standin standin;
+
+static struct CUctx_st contexts[STANDIN_GPUS] = {{0}, {1}};
+static _Atomic bool initialised;
+static _Thread_local CUcontext stack[MAX_DEPTH];
+static _Thread_local size_t depth;
+static _Thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+CUresult current_context(CUcontext *out)
+{
+    REQUIRE(depth > 0, CUDA_ERROR_INVALID_CONTEXT);
+    *out = stack[depth - 1];
+    return (*out)->fault;
+}
+
+CUresult unsafe_call(CUcontext *out)
+{
+    TRY(current_context(out));
+    REQUIRE(capture_mode != CU_STREAM_CAPTURE_MODE_GLOBAL || !streams_spoil_captures(),
+            CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    CUstreamCaptureMode previous = capture_mode;
+    capture_mode = *mode;
+    *mode = previous;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuInit(unsigned Flags)
+{
+    REQUIRE(Flags == 0, CUDA_ERROR_INVALID_VALUE);
+    initialised = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *driverVersion)
+{
+    *driverVersion = DRIVER_VERSION;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult error, const char **pStr)
+{
+    static const char *const names[CUDA_ERROR_UNKNOWN + 1] = {
+        [CUDA_ERROR_INVALID_VALUE] = "CUDA_ERROR_INVALID_VALUE",
+        [CUDA_ERROR_OUT_OF_MEMORY] = "CUDA_ERROR_OUT_OF_MEMORY",
+        [CUDA_ERROR_ILLEGAL_ADDRESS] = "CUDA_ERROR_ILLEGAL_ADDRESS",
+        [CUDA_ERROR_NOT_SUPPORTED] = "CUDA_ERROR_NOT_SUPPORTED",
+    };
+    *pStr = names[error];
+    return *pStr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **pStr)
+{
+    (void)error;
+    *pStr = "from the stand-in";
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_device(CUdevice device)
+{
+    REQUIRE(initialised, CUDA_ERROR_NOT_INITIALIZED);
+    return device >= 0 && device < STANDIN_GPUS ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+    *count = STANDIN_GPUS;
+    return check_device(0);
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    *device = ordinal;
+    return check_device(ordinal);
+}
+
+CUresult cuDeviceGetName(char *name, int len, CUdevice dev)
+{
+    snprintf(name, (size_t)len, "Stand-in");
+    return check_device(dev);
+}
+
+CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev)
+{
+    snprintf(pciBusId, (size_t)len, "FFFF:A%d:00.0", dev);
+    return check_device(dev);
+}
+
+CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
+{
+    if (attrib == CU_DEVICE_ATTRIBUTE_MAX_PITCH)
+        *pi = MAX_PITCH;
+    else if (attrib == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)
+        *pi = !standin.cannot_export;
+    else if (attrib == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)
+        *pi = 1;
+    else
+        return CUDA_ERROR_INVALID_VALUE;
+    return check_device(dev);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
+{
+    TRY(check_device(dev));
+    *pctx = &contexts[dev];
+    standin.acquisitions++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
+{
+    standin.releases++;
+    return check_device(dev);
+}
+
+CUresult cuCtxPushCurrent(CUcontext ctx)
+{
+    REQUIRE(ctx && depth < MAX_DEPTH, CUDA_ERROR_INVALID_VALUE);
+    stack[depth++] = ctx;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *pctx)
+{
+    REQUIRE(depth > 0, CUDA_ERROR_INVALID_CONTEXT);
+    *pctx = stack[--depth];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *pctx)
+{
+    *pctx = depth ? stack[depth - 1] : NULL;
+    return CUDA_SUCCESS;
+}
+
+/* `since` is the version that gave a function the signature that it has here. */
+#define ENTRY(name, since)                                                                         \
+    {                                                                                              \
+#name, since, (void (*)(void))(name)                                                       \
+    }
+
+static const struct {
+    const char *name;
+    int since;
+    void (*function)(void);
+} entries[] = {
+    ENTRY(cuInit, 2000),
+    ENTRY(cuDriverGetVersion, 2020),
+    ENTRY(cuGetErrorName, 6000),
+    ENTRY(cuGetErrorString, 6000),
+    ENTRY(cuDeviceGet, 2000),
+    ENTRY(cuDeviceGetCount, 2000),
+    ENTRY(cuDeviceGetName, 2000),
+    ENTRY(cuDeviceGetAttribute, 2000),
+    ENTRY(cuDeviceGetPCIBusId, 4010),
+    ENTRY(cuDevicePrimaryCtxRetain, 7000),
+    ENTRY(cuDevicePrimaryCtxRelease, 11000),
+    ENTRY(cuCtxPushCurrent, 4000),
+    ENTRY(cuCtxPopCurrent, 4000),
+    ENTRY(cuThreadExchangeStreamCaptureMode, 10010),
+    ENTRY(cuPointerGetAttributes, 7000),
+    ENTRY(cuPointerSetAttribute, 6000),
+    ENTRY(cuMemAlloc, 3020),
+    ENTRY(cuMemFree, 3020),
+    ENTRY(cuMemHostRegister, 6050),
+    ENTRY(cuMemHostUnregister, 4000),
+    ENTRY(cuMemGetHandleForAddressRange, 11070),
+    ENTRY(cuMemcpyHtoDAsync, 3020),
+    ENTRY(cuMemcpyDtoHAsync, 3020),
+    ENTRY(cuMemcpyDtoDAsync, 3020),
+    ENTRY(cuMemcpy3DAsync, 3020),
+    ENTRY(cuStreamCreate, 2000),
+    ENTRY(cuStreamDestroy, 4000),
+    ENTRY(cuStreamQuery, 2000),
+    ENTRY(cuStreamGetCtx, 9020),
+    ENTRY(cuStreamIsCapturing, 10000),
+    ENTRY(cuEventCreate, 2000),
+    ENTRY(cuEventDestroy, 4000),
+    ENTRY(cuEventRecord, 2000),
+    ENTRY(cuEventQuery, 2000),
+};
+
+#undef cuGetProcAddress
+
+CUresult cuGetProcAddress(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags)
+{
+    REQUIRE(cudaVersion <= DRIVER_VERSION && flags <= CU_GET_PROC_ADDRESS_LEGACY_STREAM,
+            CUDA_ERROR_INVALID_VALUE);
+    *pfn = NULL;
+    for (size_t i = 0; i < COUNT_OF(entries); i++)
+        if (strcmp(entries[i].name, symbol) == 0 && cudaVersion >= entries[i].since)
+            memcpy(pfn, &entries[i].function, sizeof *pfn);
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,315 @@
+/* Streams, events and graph capture. One lock guards them all. */
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/cuda/standin/inside.h"
+
+enum {
+    LATENESS_NS = 300 * 1000
+};
+
+struct work {
+    struct work *next;
+    enum {
+        TRANSFER,
+        HOLD,
+        CRASH
+    } kind;
+    struct transfer transfer;
+};
+
+struct CUstream_st {
+    CUstream next;
+    CUcontext context;
+    bool destroyed;
+    struct work *first, *last;
+    uint64_t submitted, completed;
+    int releases;
+    CUstreamCaptureStatus capture;
+};
+
+struct CUevent_st {
+    CUcontext context;
+    CUstream stream; /* NULL until it is recorded */
+    uint64_t after;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static CUstream streams;
+static bool queries_block;
+
+static void unlock_changed(void)
+{
+    pthread_cond_broadcast(&changed);
+    pthread_mutex_unlock(&lock);
+}
+
+static void perform(CUstream stream, struct work *work)
+{
+    const struct transfer *transfer = &work->transfer;
+    if (work->kind == CRASH)
+        stream->context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+    while (work->kind == HOLD && stream->releases == 0)
+        pthread_cond_wait(&changed, &lock);
+    stream->releases -= work->kind == HOLD;
+    for (size_t y = 0; y < transfer->height && !stream->context->fault; y++)
+        memcpy(transfer->target + y * transfer->target_pitch,
+               transfer->source + y * transfer->source_pitch, transfer->width);
+    free(transfer->owned);
+}
+
+static void *run(void *argument)
+{
+    CUstream stream = argument;
+    pthread_mutex_lock(&lock);
+    while (stream->first || !stream->destroyed) {
+        if (!stream->first) {
+            pthread_cond_wait(&changed, &lock);
+            continue;
+        }
+        uint64_t due = stream->submitted;
+        pthread_mutex_unlock(&lock);
+        nanosleep(&(struct timespec){.tv_nsec = LATENESS_NS}, NULL);
+        pthread_mutex_lock(&lock);
+        for (; stream->completed < due; stream->completed++) {
+            struct work *work = stream->first;
+            perform(stream, work);
+            stream->first = work->next;
+            free(work);
+        }
+        pthread_cond_broadcast(&changed);
+    }
+    pthread_mutex_unlock(&lock);
+    return NULL;
+}
+
+/* With the lock held. */
+static CUstream stream_new(CUcontext context)
+{
+    CUstream stream = calloc(1, sizeof *stream);
+    pthread_t thread;
+    if (!stream)
+        abort();
+    *stream = (struct CUstream_st){.next = streams, .context = context};
+    streams = stream;
+    if (pthread_create(&thread, NULL, run, stream) != 0)
+        abort();
+    pthread_detach(thread);
+    return stream;
+}
+
+/* Turns a default stream's handle into the current context's own. */
+static CUresult resolve(CUstream *stream)
+{
+    CUcontext context;
+    TRY(current_context(&context));
+    pthread_mutex_lock(&lock);
+    if (!*stream || *stream == CU_STREAM_LEGACY) {
+        if (!context->default_stream)
+            context->default_stream = stream_new(context);
+        *stream = context->default_stream;
+    }
+    bool destroyed = (*stream)->destroyed;
+    pthread_mutex_unlock(&lock);
+    return destroyed ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS;
+}
+
+/* Work on a capturing stream goes into the graph, and does not run. */
+static CUresult submit(CUstream stream, struct work given)
+{
+    CUresult result = resolve(&stream);
+    struct work *work = result == CUDA_SUCCESS && !stream->capture ? malloc(sizeof *work) : NULL;
+    if (!work) {
+        free(given.transfer.owned);
+        return result;
+    }
+    *work = given;
+    pthread_mutex_lock(&lock);
+    *(stream->first ? &stream->last->next : &stream->first) = work;
+    stream->last = work;
+    stream->submitted++;
+    unlock_changed();
+    return CUDA_SUCCESS;
+}
+
+CUresult stream_transfer(CUstream stream, struct transfer transfer)
+{
+    return submit(stream, (struct work){.kind = TRANSFER, .transfer = transfer});
+}
+
+void standin_hold(CUstream stream)
+{
+    submit(stream, (struct work){.kind = HOLD});
+}
+
+void standin_crash(CUstream stream)
+{
+    submit(stream, (struct work){.kind = CRASH});
+}
+
+void standin_release(CUstream stream)
+{
+    if (resolve(&stream) != CUDA_SUCCESS)
+        abort();
+    pthread_mutex_lock(&lock);
+    stream->releases++;
+    unlock_changed();
+}
+
+void standin_jam(bool jammed)
+{
+    pthread_mutex_lock(&lock);
+    queries_block = jammed;
+    unlock_changed();
+}
+
+void streams_wait(CUcontext context)
+{
+    standin.waits++;
+    pthread_mutex_lock(&lock);
+    for (CUstream stream = streams; stream; stream = stream->next)
+        while (stream->context == context && stream->first)
+            pthread_cond_wait(&changed, &lock);
+    pthread_mutex_unlock(&lock);
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    CUcontext context;
+    TRY(unsafe_call(&context));
+    streams_wait(context);
+    return context->fault;
+}
+
+CUresult cuStreamCreate(CUstream *phStream, unsigned Flags)
+{
+    CUcontext context;
+    TRY(current_context(&context));
+    /* How other streams wait for the default one is not modelled. */
+    REQUIRE(Flags == CU_STREAM_NON_BLOCKING, CUDA_ERROR_NOT_SUPPORTED);
+    pthread_mutex_lock(&lock);
+    *phStream = stream_new(context);
+    pthread_mutex_unlock(&lock);
+    standin.acquisitions++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream hStream)
+{
+    pthread_mutex_lock(&lock);
+    hStream->destroyed = true;
+    unlock_changed();
+    standin.releases++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx)
+{
+    TRY(resolve(&hStream));
+    *pctx = hStream->context;
+    return CUDA_SUCCESS;
+}
+
+static CUresult query(CUstream stream, const uint64_t *until)
+{
+    pthread_mutex_lock(&lock);
+    while (queries_block)
+        pthread_cond_wait(&changed, &lock);
+    CUresult fault = stream->context->fault;
+    bool done = stream->completed >= *until;
+    pthread_mutex_unlock(&lock);
+    REQUIRE(fault == CUDA_SUCCESS, fault);
+    return done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuStreamQuery(CUstream hStream)
+{
+    CUcontext context;
+    TRY(unsafe_call(&context));
+    TRY(resolve(&hStream));
+    return query(hStream, &hStream->submitted);
+}
+
+bool streams_spoil_captures(void)
+{
+    bool any = false;
+    pthread_mutex_lock(&lock);
+    for (CUstream stream = streams; stream; stream = stream->next) {
+        any |= stream->capture != CU_STREAM_CAPTURE_STATUS_NONE;
+        if (stream->capture)
+            stream->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+    }
+    pthread_mutex_unlock(&lock);
+    return any;
+}
+
+static CUstreamCaptureStatus exchange_capture(CUstream stream, CUstreamCaptureStatus status)
+{
+    pthread_mutex_lock(&lock);
+    CUstreamCaptureStatus previous = stream->capture;
+    stream->capture = status;
+    pthread_mutex_unlock(&lock);
+    return previous;
+}
+
+CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
+{
+    REQUIRE(hStream && mode == CU_STREAM_CAPTURE_MODE_GLOBAL, CUDA_ERROR_NOT_SUPPORTED);
+    exchange_capture(hStream, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
+{
+    *phGraph = NULL;
+    CUstreamCaptureStatus status = exchange_capture(hStream, CU_STREAM_CAPTURE_STATUS_NONE);
+    return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? CUDA_SUCCESS
+                                                     : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+}
+
+CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus)
+{
+    TRY(resolve(&hStream));
+    *captureStatus = hStream->capture;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
+{
+    CUcontext context;
+    TRY(current_context(&context));
+    REQUIRE(Flags == CU_EVENT_DISABLE_TIMING, CUDA_ERROR_NOT_SUPPORTED);
+    *phEvent = calloc(1, sizeof **phEvent);
+    REQUIRE(*phEvent, CUDA_ERROR_OUT_OF_MEMORY);
+    (*phEvent)->context = context;
+    standin.acquisitions++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent hEvent)
+{
+    free(hEvent);
+    standin.releases++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
+{
+    TRY(resolve(&hStream));
+    REQUIRE(hEvent->context == hStream->context, CUDA_ERROR_INVALID_HANDLE);
+    REQUIRE(!hStream->capture, CUDA_ERROR_CAPTURED_EVENT);
+    pthread_mutex_lock(&lock);
+    hEvent->stream = hStream;
+    hEvent->after = hStream->submitted;
+    pthread_mutex_unlock(&lock);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent hEvent)
+{
+    CUcontext context;
+    TRY(unsafe_call(&context));
+    return hEvent->stream ? query(hEvent->stream, &hEvent->after) : CUDA_SUCCESS;
+}

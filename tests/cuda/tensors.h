@@ -1,0 +1,41 @@
+/* Data on the stand-in's GPUs, for tests to push. */
+#ifndef TESTS_CUDA_TENSORS_H
+#define TESTS_CUDA_TENSORS_H
+
+#include "common/limits.h"
+#include "tests/cuda/standin/standin.h"
+#include "tests/support/stream.h"
+
+#define CUDA(call) EQUAL(call, CUDA_SUCCESS)
+
+/* Long enough for a frame to be stored, had anything let it go. */
+enum {
+    WHILE_MS = 300
+};
+
+/* Makes that GPU's context current, and returns a new stream in it. */
+CUstream use_gpu(int ordinal);
+
+/* New device memory, which gets these bytes when the stream comes to it. */
+const void *upload(const void *bytes, size_t size, CUstream stream);
+void overwrite(const void *device_bytes, const void *bytes, size_t size, CUstream stream);
+
+#define ON_GPU(name, muster_type, type, on, ...)                                                   \
+    COLUMN(name, muster_type,                                                                      \
+           upload(VALUES(type, __VA_ARGS__), sizeof VALUES(type, __VA_ARGS__), on), MUSTER_DEVICE, \
+           .stream = (on))
+#define GPU_I64(name, on, ...) ON_GPU(name, MUSTER_I64, int64_t, on, __VA_ARGS__)
+
+muster_dataset *open_unkeyed(muster_worker *worker);
+muster_result *finish_and_wait(muster_dataset *dataset);
+
+/* Pushes rows first .. first + count - 1, of `words` words each, through one device buffer that is
+ * overwritten at once. Each row also has a host column. */
+void push_series(muster_dataset *dataset, int64_t first, int64_t count, int64_t words,
+                 CUstream stream);
+void verify_series(muster_result *result, int64_t count);
+
+/* Pushes several rings' worth, checks every byte, and checks which way they went. */
+void expect_path(muster_worker *worker, const char *path);
+
+#endif

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# GPUDirect with the CUDA stand-in: memory that the CPU cannot read, sent by real RDMA WRITEs.
+set -euo pipefail
+export MUSTER_TRANSPORT=verbs
+build/tests/staging --jobs 2
+build/tests/gpudirect --jobs 2 --filter 'paths/*'
+
+if [ -z "${SOFTROCE_VM:-}" ]; then
+    echo "SKIPPED: the choice of NIC, whose tests add devices, runs only in the virtual machine"
+    exit
+fi
+ip link add wire0 mtu 4200 type veth peer name wire1 mtu 4200
+for end in 0 1; do
+    echo 1 >"/proc/sys/net/ipv4/conf/wire$end/accept_local"
+    ip address add "198.51.100.$((end + 1))/24" dev "wire$end"
+    ip link set "wire$end" up
+    rdma link add "rail$end" type rxe netdev "wire$end"
+done
+MUSTER_TEST_HOST=198.51.100.1 build/tests/gpudirect --jobs 1 --filter 'rails/*'
