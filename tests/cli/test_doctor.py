@@ -1,0 +1,59 @@
+import json
+import socket
+from pathlib import Path
+
+import pytest
+
+STANDIN = Path(__file__).parents[2] / "build" / "tests" / "standin"
+
+
+def findings(run, check):
+    report = json.loads(run.stdout)
+    assert report["ok"] == (run.returncode == 0)
+    assert all((each["cure"] is None) == (each["status"] == "ok") for each in report["findings"])
+    return [
+        (each["status"], each["finding"]) for each in report["findings"] if each["check"] == check
+    ]
+
+
+def test_with_no_address_it_makes_round_trips_to_its_own_aggregator(muster):
+    run = muster("doctor", "--json")
+    assert run.returncode == 0
+    trips = [text for status, text in findings(run, "round trip") if status == "ok"]
+    assert trips[0].startswith("local, which a worker here takes")
+    assert trips[-1].startswith("tcp: connected, pushed 1 MiB and read it back intact")
+    for check in ("rdma", "locked memory", "transport", "cuda"):
+        assert findings(run, check)
+
+
+def test_it_claims_no_rank_in_a_real_job(muster):
+    run = muster("run", "--verbose", "--job", "training", "--", "muster", "doctor")
+    assert run.returncode == 0
+    assert 'to job "training"' in run.stdout
+    assert "-> set MUSTER_TOKEN to what `muster token doctor` prints" in run.stdout
+    assert "launch" not in run.stderr
+
+
+def test_an_aggregator_that_is_not_there_fails_it(muster, monkeypatch):
+    monkeypatch.setenv("MUSTER_TOKEN", "doctor.0")
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        run = muster("doctor", "--json", "--address", f"127.0.0.1:{unheard.getsockname()[1]}")
+    assert run.returncode == 1
+    [(status, text)] = findings(run, "aggregator")
+    assert status == "failed"
+    assert "cannot reach an aggregator" in text
+
+
+@pytest.mark.skipif(not STANDIN.exists(), reason="this build has no CUDA headers")
+def test_it_pushes_from_each_gpu(muster, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(STANDIN))
+    run = muster("doctor", "--json")
+    assert [status for status, _ in findings(run, "dma-buf")] == ["ok", "ok"]
+    for gpu, (_, text) in zip((0, 1), findings(run, "gpu push"), strict=True):
+        assert f"from GPU {gpu} came back intact, over local by the pinned path" in text
+
+    monkeypatch.setenv("MUSTER_GPUDIRECT", "require")
+    run = muster("doctor", "--json")
+    assert run.returncode == 1
+    assert [status for status, _ in findings(run, "gpu push")] == ["failed", "failed"]
