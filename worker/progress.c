@@ -29,7 +29,8 @@ static void sleep_until(muster_worker *worker, int64_t deadline)
     if (link)
         watched[2] = (struct pollfd){.fd = link->fd, .events = link->events};
     pthread_mutex_unlock(&worker->lock);
-    poll(watched, COUNT_OF(watched), (int)MAX(0, MIN(deadline - clock_ms(), INT32_MAX)));
+    int64_t left = deadline - clock_ms();
+    poll(watched, COUNT_OF(watched), (int)MAX(0, MIN(left, INT32_MAX)));
     eventfd_t rings;
     if (watched[0].revents)
         eventfd_read(worker->doorbell, &rings);
