@@ -5,6 +5,13 @@ export MUSTER_TRANSPORT=verbs
 build/tests/staging --jobs 2
 build/tests/gpudirect --jobs 2 --filter 'paths/*'
 
+run=(build/bin/muster run --job doctor --listen "$MUSTER_TEST_HOST:0" --)
+findings=$("${run[@]}" env LD_PRELOAD=build/tests/standin/libcuda.so.1 build/bin/muster doctor)
+echo "$findings"
+grep -q "is ACTIVE .* at $MUSTER_TEST_HOST" <<<"$findings"
+grep -q "from GPU 1 came back intact, over verbs by the dmabuf path" <<<"$findings"
+"${run[@]}" env PYTHONPATH="$PWD/build/python" pytest -q tests/cuda
+
 if [ -z "${SOFTROCE_VM:-}" ]; then
     echo "SKIPPED: the choice of NIC, whose tests add devices, runs only in the virtual machine"
     exit

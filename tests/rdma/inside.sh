@@ -5,3 +5,4 @@ export MUSTER_TRANSPORT=verbs
 build/tests/conformance --jobs 1
 build/tests/rdma --jobs 2
 tests/example/run.sh build verbs build/example-verbs
+tests/rdma/gpudirect.sh

@@ -1,0 +1,97 @@
+import weakref
+from ctypes import byref, c_void_p
+
+import numpy as np
+import pytest
+
+import muster
+
+PATIENCE = 300
+CUBE = np.arange(4 * 5 * 6, dtype=np.float32).reshape(4, 5, 6)
+
+
+def column(out, name):
+    return out.result(PATIENCE).table()[name].tolist()
+
+
+@pytest.mark.parametrize("kind", ["tensor", "foreign"])
+def test_gpu_scores_cpu_labels_and_a_list_of_ids(gpu, kind):
+    score = getattr(gpu, kind)([0.1, 0.8, 0.6, 0.4, 0.9])
+    with muster.open("mixed", metrics={"auc": "auroc(score, label)"}) as out:
+        out.push(id=[0, 1, 2, 3, 4], score=score, label=np.array([0, 1, 0, 1, 1]))
+    assert out.result(PATIENCE)["auc"] == 5 / 6
+
+    stats = out.stats()
+    if stats["transport"] == "verbs":
+        assert (stats["gpu_path"], stats["gpu_notes"]) == ("dmabuf", "")
+        assert stats["gpu_ring_size"] == stats["ring_size"]
+    else:
+        assert (stats["gpu_path"], stats["gpu_ring_size"]) == ("pinned", 0)
+        assert "transport sends from host memory" in stats["gpu_notes"]
+
+
+@pytest.mark.parametrize("beside", [{}, {"words": ["takes the", "slower way"]}])
+def test_each_gpus_current_stream_orders_its_copy(gpus, beside):
+    for gpu in gpus.values():
+        gpu.use_side_stream()
+        gpu.within("standin_hold", gpu.stream)
+    a, b = gpus[0].tensor([1, 2]), gpus[1].tensor([3, 4])
+    with muster.open("streams", key=None) as out:
+        out.push(a=a, b=b, **beside)
+        a.write(np.array([-1, -1]))
+        b.write(np.array([-1, -1]))
+        for gpu in gpus.values():
+            with pytest.raises(TimeoutError):
+                out.flush(0.3)
+            gpu.within("standin_release", gpu.stream)
+    assert (column(out, "a"), column(out, "b")) == ([1, 2], [3, 4])
+
+
+def test_ids_keep_and_a_repeated_value_may_be_on_the_gpu(gpu):
+    with muster.open("keep") as out:
+        out.push(id=gpu.tensor([2, 1, 0]), keep=gpu.tensor([True, False, True]), x=gpu.tensor(0.5))
+    assert (column(out, "id"), column(out, "x")) == ([0, 2], [0.5, 0.5])
+
+
+@pytest.mark.parametrize("kind", ["tensor", "foreign"])
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x[:, 1, 2], lambda x: x[:, -1], lambda x: x.T, lambda x: x[::-1, ::2, 1:]],
+    ids=["element", "last", "transposed", "reversed"],
+)
+def test_views_that_are_not_contiguous(gpu, kind, view):
+    tensor = getattr(gpu, kind)(CUBE, view)
+    with muster.open("view", key=None) as out:
+        out.push(x=tensor)
+    assert column(out, "x") == view(CUBE).tolist()
+    with muster.open("view", key=None) as out:
+        out.push_row(x=tensor)
+    assert column(out, "x") == [view(CUBE).tolist()]
+
+
+def test_a_push_during_a_capture_is_refused(gpu):
+    gpu.use_side_stream()
+    tensor = gpu.tensor([1])
+    with muster.open("graph", key=None) as out:
+        gpu.within("cuStreamBeginCapture_v2", gpu.stream, 0)
+        with pytest.raises(muster.Error, match="graph is being captured"):
+            out.push(x=tensor)
+        gpu.within("cuStreamEndCapture", gpu.stream, byref(c_void_p()))
+        out.push(x=tensor)
+    assert column(out, "x") == [1]
+
+
+def test_another_librarys_array_lives_until_its_copy_is_made(gpu):
+    array = gpu.foreign([1])
+    capsule_owner = weakref.ref(array)
+    with muster.open("kept", key=None) as out:
+        gpu.within("standin_hold", None)
+        out.push(x=array)
+        del array
+        out.push(x=gpu.foreign([2]))
+        assert capsule_owner() is not None
+        gpu.within("standin_release", None)
+        out.flush()
+        out.push(x=gpu.foreign([3]))
+        assert capsule_owner() is None
+    assert column(out, "x") == [1, 2, 3]
