@@ -1,0 +1,89 @@
+"""The Python package against torch on a real GPU. Run it under `muster run`."""
+
+import time
+import unittest
+
+import torch
+
+import muster
+
+# About two seconds: far longer than a push takes, unless it waits for the stream.
+SLOW_KERNEL_CYCLES = 4_000_000_000
+
+
+def pushed(out):
+    return out.result(300).table().torch("x")
+
+
+class TorchPushes(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        with muster.open("set-up", key=None) as out:
+            for gpu in range(torch.cuda.device_count()):
+                out.push(x=torch.zeros(1, device=gpu))
+        print(out.stats())
+
+    def test_gpu_scores_cpu_labels_and_a_list_of_ids(self):
+        with muster.open("mixed", metrics={"auc": "auroc(score, label)"}) as out:
+            score = torch.tensor([0.1, 0.8, 0.6, 0.4, 0.9], device="cuda")
+            out.push(id=[0, 1, 2, 3, 4], score=score, label=torch.tensor([0, 1, 0, 1, 1]))
+        self.assertAlmostEqual(out.result(300)["auc"], 5 / 6, places=15)
+
+    def test_a_slow_kernel_ahead_and_an_overwrite_behind_on_each_kind_of_stream(self):
+        for stream in torch.cuda.default_stream(), torch.cuda.Stream():
+            with torch.cuda.stream(stream), muster.open("slow", key=None) as out:
+                tensor = torch.zeros(1000, device="cuda").add_(0).fill_(0)  # loads the kernels
+                torch.cuda._sleep(SLOW_KERNEL_CYCLES)
+                out.push(x=tensor.add_(7))
+                out.push(x=tensor, words=["through Python"] * 1000)
+                self.assertFalse(stream.query())
+                tensor.fill_(-1)
+            self.assertEqual(pushed(out).tolist(), [7] * 2000)
+
+    def test_memory_that_the_allocator_recycles_and_unmaps(self):
+        with muster.open("recycled", key=None) as out:
+            for serial in range(40):
+                out.push(x=torch.full((1, 1 << 20), serial, dtype=torch.int32, device="cuda"))
+                if serial % 8 == 7:
+                    torch.cuda.empty_cache()
+        self.assertTrue((pushed(out) == torch.arange(40)[:, None]).all())
+
+    def test_views_that_are_not_contiguous(self):
+        cube = torch.randn(8, 9, 10, device="cuda").bfloat16()
+        for view in cube[:, 1, 2], cube[:, -1], cube.permute(2, 0, 1), cube[:1].expand(4, 9, 10):
+            with muster.open("view", key=None) as out:
+                out.push(x=view)
+            self.assertTrue(torch.equal(pushed(out), view.cpu()))
+
+    def test_ids_and_keep_on_the_last_gpu(self):
+        ids = torch.tensor([2, 1, 0], device=torch.cuda.device_count() - 1)
+        with muster.open("keep") as out:
+            out.push(id=ids, keep=ids != 1, x=torch.tensor([20, 10, 0], device=0))
+        self.assertEqual(pushed(out).tolist(), [0, 20])
+
+    def test_a_graph_refuses_a_push_and_survives_earlier_ones(self):
+        tensor = torch.ones(4, device="cuda")
+        graph = torch.cuda.CUDAGraph()
+        with muster.open("graph", key=None) as out:
+            out.push(x=tensor)
+            with torch.cuda.graph(graph):
+                tensor.add_(1)
+                with self.assertRaisesRegex(muster.Error, "graph is being captured"):
+                    out.push(x=tensor)
+                out.flush()
+            graph.replay()
+            out.push(x=tensor)
+        self.assertEqual(pushed(out).tolist(), [1] * 4 + [2] * 4)
+
+    def test_many_small_pushes_and_print_their_cost(self):
+        tensor = torch.arange(256, device="cuda")
+        with muster.open("cost", key=None) as out:
+            start = time.perf_counter()
+            for _ in range(500):
+                out.push(x=tensor)
+            print(f"{(time.perf_counter() - start) / 500 * 1e6:.1f} us a push")
+        self.assertTrue(torch.equal(pushed(out), tensor.cpu().repeat(500)))
+
+
+if __name__ == "__main__":
+    unittest.main()
