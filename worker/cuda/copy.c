@@ -23,8 +23,10 @@ struct box {
 static void add_axis(struct box *box, size_t count, int64_t step)
 {
     struct axis *inner = &box->axes[box->axis_count - 1];
+    if (count <= 1)
+        return;
     /* Unsigned, so that absurd strides wrap and are left for the driver to refuse. */
-    if (count == 1 || (size_t)step == inner->count * (size_t)inner->source_step)
+    if ((size_t)step == inner->count * (size_t)inner->source_step)
         inner->count *= count;
     else
         box->axes[box->axis_count++] =
@@ -109,7 +111,7 @@ static int copy_box(const struct lane *lane, struct box box, CUdeviceptr source,
 static struct box box_at(struct box whole, size_t offset, size_t size)
 {
     struct axis *outer = &whole.axes[whole.axis_count - 1];
-    while (offset % outer->target_step || size < outer->target_step)
+    while (outer > whole.axes && (offset % outer->target_step || size < outer->target_step))
         outer--;
     size_t left = outer->count - offset / outer->target_step % outer->count;
     outer->count = MIN(left, size / outer->target_step);
