@@ -73,7 +73,7 @@ enum message_type {
     REQUEST_EXPECT,    /* struct handle_request: `number` rows */
     REQUEST_FLUSH,     /* struct handle_request */
     REQUEST_FINISH,    /* struct handle_request */
-    REQUEST_ABORT,     /* struct handle_request: `text` says why */
+    REQUEST_ABORT,     /* struct handle_request: `text` says why; `number` is 1 if rows were lost */
     REQUEST_RELEASE,   /* struct handle_request */
     REQUEST_WAIT,      /* struct wait_request -> a summary, its metrics, the promised metrics */
     REQUEST_READ,      /* struct read_request -> a batch */

@@ -8,6 +8,7 @@ declare -A debian_packages=(
     [test]="libcriterion-dev python3-venv python3-dev git"
     [lint]="clang-format clang-tidy shellcheck"
     [fuzz]="clang libclang-rt-dev"
+    [cuda]="python3-venv"
     [rdma]="ibverbs-providers iproute2"
     [vm]="qemu-system-x86 busybox-static cpio kmod"
 )
@@ -16,6 +17,7 @@ declare -A fedora_packages=(
     [test]="python3-devel git libasan libubsan, and Criterion from its source"
     [lint]="clang-tools-extra ShellCheck"
     [fuzz]="clang compiler-rt"
+    [cuda]="python3"
     [rdma]="libibverbs iproute"
     [vm]="(none: the virtual machine boots Debian's kernel, so it needs Debian)"
 )
@@ -47,10 +49,13 @@ need_packages() {
         apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+source deploy/cuda.sh
+
 # build_muster DIRECTORY [CMAKE_ARGUMENT...]: quiet unless it fails.
 build_muster() {
     local directory=$1 log
     shift
+    need_cuda_headers
     echo "Building in $directory" >&2
     log=$({ cmake -S . -B "$directory" "$@" && cmake --build "$directory" -j "$(nproc)"; } 2>&1) ||
         { echo "$log" >&2; return 1; }

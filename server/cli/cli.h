@@ -12,6 +12,7 @@ int command_serve(char **argv);
 int command_run(char **argv);
 int command_eval(char **argv);
 int command_token(char **argv);
+int command_doctor(char **argv);
 int command_embedded(char **argv);
 
 /* Prints the error, and returns the exit status that goes with it. */

@@ -102,12 +102,14 @@ static void expect_rows(const struct handle *handle, int64_t rows)
     dataset_lose(handle->dataset, handle->shard, cause.code, cause.message);
 }
 
-static void abort_shard(struct session *session, const struct handle *handle, const char *reason)
+static void abort_shard(struct session *session, const struct handle *handle, const char *reason,
+                        bool by_fault)
 {
     struct buffer fate = {0};
     buffer_printf(&fate, "aborted%s", *reason ? ": " : "");
     text_escape(&fate, reason, strlen(reason), SHOWN_REASON_BYTES);
-    dataset_lose(handle->dataset, handle->shard, 0, buffer_text(&fate));
+    dataset_lose(handle->dataset, handle->shard, by_fault ? MUSTER_E_SYSTEM : 0,
+                 buffer_text(&fate));
     buffer_free(&fate);
     session->gave_up = true;
 }
@@ -137,7 +139,7 @@ static int on_handle_request(struct call *call, struct muster_error *error)
     else if (type == REQUEST_FINISH)
         dataset_finish(handle->dataset, handle->shard);
     else if (type == REQUEST_ABORT)
-        abort_shard(call->session, handle, request.text);
+        abort_shard(call->session, handle, request.text, request.number != 0);
     return dataset_check_shard(handle->dataset, handle->shard, error);
 }
 

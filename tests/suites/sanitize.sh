@@ -8,3 +8,4 @@ build/asan/tests/simulate 300
 run_end_to_end build/asan
 source tests/support/package.sh
 TESTED_AGGREGATOR=$PWD/build/asan/bin/muster pytest -q tests/metrics
+MUSTER_TRANSPORT=local build/asan/tests/staging --jobs 4

@@ -77,7 +77,11 @@ struct muster_column {
     const int64_t *shape;   /* ndim sizes, or rows * ndim of them with MUSTER_RAGGED */
     const int64_t *offsets; /* text, bytes, JSON: element i is data[offsets[i]..offsets[i + 1]) */
     const uint8_t *valid;   /* NULL, or a byte a row: 0 marks it missing. It keeps its place. */
-    uint64_t reserved[2];   /* zero */
+    /* MUSTER_DEVICE only. NULL if `data` is contiguous, else ndim + 1 steps in elements: from one
+     * row to the next, then along each dimension. A ragged column has to be contiguous. */
+    const int64_t *strides;
+    void *stream;         /* MUSTER_DEVICE only: its own CUDA stream, or NULL for the push's */
+    uint64_t reserved[2]; /* zero */
 };
 
 /* A metric to compute at the seal, such as {"auc", "auroc(score, label)"}. */

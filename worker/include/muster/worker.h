@@ -52,6 +52,9 @@ struct muster_options {
     bool (*interrupted)(void *context);
     void *context;
     bool reader; /* claims no rank and cannot push; see muster_attach */
+    /* MUSTER_GPUDIRECT: "auto"; "require" to refuse GPU columns rather than send them through host
+     * memory; or "off". */
+    const char *gpudirect;
 };
 
 /* MUSTER_OPTIONS(.rank = 1, .world_size = 4) points to a struct that lives until the block ends. */
@@ -84,6 +87,11 @@ struct muster_stats {
     uint64_t stalls; /* times that a push found the ring full */
     uint64_t stalled_ms;
     uint64_t reconnects;
+    /* How GPU columns travel: "dmabuf" or "peermem" (GPUDirect), "pinned" or "pageable" (through
+     * host memory), or "" before the first. With several GPUs, the worst. */
+    const char *gpu_path;
+    const char *gpu_notes;  /* why each better path was not taken */
+    uint64_t gpu_ring_size; /* the smallest ring in GPU memory, or 0 */
 };
 
 MUSTER_MUST_CHECK int muster_stats(muster_worker *worker, struct muster_stats *out,
@@ -138,8 +146,11 @@ MUSTER_MUST_CHECK int muster_expect(muster_dataset *dataset, int64_t rows,
 
 /* Adds `rows` rows. The columns are copied before it returns, so they may be reused at once; the
  * rows are stored once muster_flush succeeds. It waits only while the ring is full. A push that
- * fails leaves nothing behind. `stream` is the CUDA stream that produces any MUSTER_DEVICE
- * columns, which this version refuses. */
+ * fails leaves nothing behind.
+ *
+ * MUSTER_DEVICE columns are copied by work that is put on `stream`, a cudaStream_t, and nothing
+ * waits for that: later work on the stream may overwrite them. The first push from each GPU also
+ * sets up its path. A CUDA error, then or later, fails this rank's part of the dataset. */
 MUSTER_MUST_CHECK int muster_push(muster_dataset *dataset, int64_t rows,
                                   const struct muster_column *columns, size_t column_count,
                                   void *stream, struct muster_error *error);

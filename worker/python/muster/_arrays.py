@@ -16,7 +16,7 @@ class Cell:
 
     type: Type
     shape: tuple[int, ...]
-    data: Any  # a flat NumPy array, a list of encoded strings, or a contiguous tensor on a GPU
+    data: Any  # a flat NumPy array, a list of encoded strings, or a tensor on a GPU
     widens: bool = False  # Python's own integers
 
     @property
@@ -59,8 +59,17 @@ def _plain_torch(tensor: Any) -> Any:
     return tensor.as_subclass(torch.Tensor).resolve_conj().resolve_neg().contiguous()
 
 
+def borrow(source: Any) -> _native.Tensor:
+    """An older torch has only __dlpack__, which has to be told the current stream."""
+    if not (is_torch(source) and source.is_cuda):
+        return _native.Tensor(source)
+    cuda = sys.modules["torch"].cuda
+    with cuda.device(source.device):
+        return _native.Tensor(source, cuda.current_stream().cuda_stream)
+
+
 def _from_dlpack(source: Any) -> Cell:
-    tensor = _native.Tensor(source)
+    tensor = borrow(source)
     code, shape, strides, _, device, address = tensor.describe()
     kind = Type(code)
     if 0 in shape:

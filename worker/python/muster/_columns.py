@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from muster._arrays import Cell, is_torch
+from muster import _native
+from muster._arrays import Cell, borrow, is_torch
 from muster._cells import cell_of, join, scalars, simplify
 from muster._errors import Error, Invalid
 from muster._types import RAGGED, REPEAT, WIDEN, Array, Type, escape
@@ -144,12 +145,13 @@ class Batch:
             )
         return next(iter(self.lengths.values()), None)
 
-    def gather_on_one_device(self) -> None:
-        """A push has one stream. torch orders these copies on the streams of both devices."""
-        device = next((c.data.device for c in self.columns if is_torch(c.data)), None)
+    def borrow_tensors(self) -> list[Any]:
+        """Returns the GPU arrays of other libraries, which may not free in the stream's order."""
+        foreign = [c.data for c in self.columns if isinstance(c.data, _native.Tensor)]
         self.columns = [
-            c._replace(data=c.data.to(device)) if is_torch(c.data) else c for c in self.columns
+            c._replace(data=borrow(c.data)) if is_torch(c.data) else c for c in self.columns
         ]
+        return foreign
 
 
 def _name(parent: str, key: object, depth: int) -> str:

@@ -262,8 +262,10 @@ class Dataset(_native.Dataset):
             batch.columns = []
             batch.add({"id": ids})
             batch.columns += given
-        batch.gather_on_one_device()
+        foreign = batch.borrow_tensors()
         self._push_columns(1 if rows is None else rows, batch.columns, "id" in values)
+        if foreign:
+            self._session.keep_until_stored(foreign)
 
     def _take_ids(self, rows: int | None) -> Array | None:
         ids = self._ids

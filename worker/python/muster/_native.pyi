@@ -61,7 +61,7 @@ class Worker:
 class Tensor:
     """Keeps a NumPy array or a DLPack producer's tensor alive, and says where its numbers are."""
 
-    def __init__(self, source: object, /) -> None: ...
+    def __init__(self, source: object, stream: int = 0, /) -> None: ...
     def describe(self) -> tuple[int, list[int], list[int], bool, int, int]:
         """Type, shape, strides in bytes, whether it is contiguous, CUDA device or -1, address."""
 

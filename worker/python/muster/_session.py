@@ -53,6 +53,16 @@ class Session:
         self.unfinished: dict[int, tuple[_native.Dataset, str]] = {}
         self.most_ranks = 1  # that any of its datasets expects
         self.join_timeout = 0.0
+        self._keeping = threading.Lock()
+        self._kept: list[tuple[int, object]] = []
+
+    def keep_until_stored(self, arrays: object) -> None:
+        """Keeps GPU arrays alive for the last push's copies, and lets go of earlier ones."""
+        stats = self.worker.stats()
+        stored = stats["bytes"] - stats["unacknowledged_bytes"]
+        with self._keeping:
+            self._kept = [kept for kept in self._kept if kept[0] > stored]
+            self._kept.append((stats["bytes"], arrays))
 
     def check_not_stranded(self) -> None:
         """mp.spawn tells its children nothing of each other, so each would stand alone."""

@@ -23,7 +23,6 @@ struct quick_push {
     int64_t rows;
     size_t count;
     bool has_id;
-    const struct view *on_device; /* the first such column */
     struct muster_column columns[QUICK_COLUMNS];
     struct loan loans[QUICK_COLUMNS];
 };
@@ -47,13 +46,23 @@ static bool adopt_scalar(PyObject *value, struct loan *loan, struct muster_colum
     return column->type != MUSTER_NULL && !overflow;
 }
 
-/* One push has one stream, so its device columns must share one. */
-static bool shares_stream(const struct view **first, const struct view *view)
+/* A tensor that is one row, as push_row gives, has no axis of rows. */
+static void point_at(const struct view *view, struct muster_column *column)
 {
+    column->data = view->data;
     if (view->device < 0)
-        return true;
-    *first = *first ? *first : view;
-    return (*first)->device == view->device && (*first)->stream == view->stream;
+        return;
+    column->flags |= MUSTER_DEVICE;
+    column->stream = view->stream;
+    if (!view->contiguous)
+        column->strides = view->steps + (view->ndim > (int)column->ndim);
+}
+
+/* On a GPU, slices such as x[:, 1] and x[:, -1, :] take one copy, as contiguous tensors do. */
+static bool takes_one_copy(const struct view *view)
+{
+    return view->contiguous || (view->device >= 0 && view->steps[1] > 0 &&
+                                (view->ndim == 1 || (view->ndim == 2 && view->steps[2] == 1)));
 }
 
 /* torch may negate lazily, as for the imaginary part of a conjugate, and DLPack cannot say so. */
@@ -72,15 +81,14 @@ static bool may_be_negated(PyObject *value, const struct view *view)
 static bool adopt_tensor(struct quick_push *push, PyObject *value, struct view *view,
                          struct muster_column *column)
 {
-    if (!view_acquire(value, view) || !view->contiguous || may_be_negated(value, view) ||
-        !shares_stream(&push->on_device, view))
+    if (!view_acquire(value, view) || !takes_one_copy(view) || may_be_negated(value, view))
         return false;
     column->type = view->type;
-    column->data = view->data;
-    column->flags = (view->device >= 0 ? MUSTER_DEVICE : 0) | (view->ndim ? 0 : MUSTER_REPEAT);
+    column->flags = view->ndim ? 0 : MUSTER_REPEAT;
+    column->ndim = view->ndim ? (uint32_t)view->ndim - 1 : 0;
+    point_at(view, column);
     if (view->ndim == 0)
         return true;
-    column->ndim = (uint32_t)view->ndim - 1;
     column->shape = view->shape + 1;
     push->rows = push->rows == UNKNOWN_ROWS ? view->shape[0] : push->rows;
     return push->rows == view->shape[0];
@@ -133,13 +141,11 @@ static bool adopt_all(struct quick_push *push, PyObject *mapping, PyObject *name
 }
 
 static PyObject *send_columns(struct dataset *self, int64_t rows,
-                              const struct muster_column *columns, size_t count,
-                              const struct view *on_device, bool has_own_id)
+                              const struct muster_column *columns, size_t count, bool has_own_id)
 {
-    void *stream = on_device ? on_device->stream : NULL;
     struct call call;
     if (!CALL(&call, self->worker,
-              muster_push(self->handle, rows, columns, count, stream, &call.error)))
+              muster_push(self->handle, rows, columns, count, NULL, &call.error)))
         return NULL;
     self->rows_pushed += rows;
     if (has_own_id)
@@ -156,7 +162,6 @@ PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssiz
     push.rows = UNKNOWN_ROWS;
     push.count = 0;
     push.has_id = false;
-    push.on_device = NULL;
     /* These references keep everything alive while the GIL is released. */
     PyObject *ids = Py_NewRef(self->ids ? self->ids : Py_None);
     PyObject *mapping =
@@ -166,7 +171,7 @@ PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssiz
     PyObject *outcome = NULL;
     if (quick)
         outcome = send_columns(self, push.rows == UNKNOWN_ROWS ? 1 : push.rows, push.columns,
-                               push.count, push.on_device, push.has_id);
+                               push.count, push.has_id);
     for (size_t i = 0; i < push.count; i++)
         view_release(&push.loans[i].view);
     Py_XDECREF(mapping);
@@ -188,9 +193,8 @@ enum {
     PARTS
 };
 
-/* The parts are None, or contiguous arrays that Python has made of the right sizes. */
-static bool adopt_prepared(PyObject *prepared, struct muster_column *column, struct view *views,
-                           const struct view **on_device)
+/* The parts are None, or arrays of the right sizes. Those on the host are contiguous. */
+static bool adopt_prepared(PyObject *prepared, struct muster_column *column, struct view *views)
 {
     PyObject *parts[PARTS];
     if (!PyArg_ParseTuple(prepared, "sIIIOOOO", &column->name, &column->type, &column->flags,
@@ -199,15 +203,11 @@ static bool adopt_prepared(PyObject *prepared, struct muster_column *column, str
         return false;
     for (size_t i = 0; i < PARTS; i++) {
         views[i].device = -1;
-        if (parts[i] != Py_None && !(view_acquire(parts[i], &views[i]) && views[i].contiguous))
+        if (parts[i] != Py_None &&
+            !(view_acquire(parts[i], &views[i]) && (views[i].contiguous || views[i].device >= 0)))
             return raise_invalid("column \"%s\" is not contiguous; make it so", column->name);
     }
-    if (!shares_stream(on_device, &views[DATA]))
-        return raise_invalid("column \"%s\" is on another GPU or stream than the one before it; "
-                             "move it there",
-                             column->name);
-    column->data = views[DATA].data;
-    column->flags |= views[DATA].device >= 0 ? MUSTER_DEVICE : 0;
+    point_at(&views[DATA], column);
     column->shape = views[SHAPE].data;
     column->offsets = views[OFFSETS].data;
     column->valid = views[VALID].data;
@@ -224,13 +224,10 @@ PyObject *dataset_push_columns(struct dataset *self, PyObject *arguments)
     size_t count = (size_t)PyList_GET_SIZE(list);
     struct muster_column *columns = PyMem_Calloc(count, sizeof *columns);
     struct view *views = PyMem_Calloc(count * PARTS, sizeof *views);
-    const struct view *on_device = NULL;
     bool adopted = (columns && views) || PyErr_NoMemory();
     for (size_t i = 0; adopted && columns && views && i < count; i++)
-        adopted =
-            adopt_prepared(PyList_GET_ITEM(list, i), &columns[i], views + i * PARTS, &on_device);
-    PyObject *outcome =
-        adopted ? send_columns(self, rows, columns, count, on_device, has_own_id) : NULL;
+        adopted = adopt_prepared(PyList_GET_ITEM(list, i), &columns[i], views + i * PARTS);
+    PyObject *outcome = adopted ? send_columns(self, rows, columns, count, has_own_id) : NULL;
     for (size_t i = 0; views && i < count * PARTS; i++)
         view_release(&views[i]);
     PyMem_Free(views);

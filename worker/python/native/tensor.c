@@ -36,10 +36,12 @@ static bool set_layout(struct view *view, int ndim, const int64_t *shape, const 
         return false;
     view->ndim = ndim;
     view->contiguous = true;
+    view->steps[0] = 0;
     int64_t dense = (int64_t)type_size(view->type);
     for (int axis = ndim - 1; axis >= 0; axis--) {
         view->shape[axis] = shape[axis];
         view->strides[axis] = strides ? strides[axis] * unit : dense;
+        view->steps[axis + 1] = view->strides[axis] >> __builtin_ctzl(type_size(view->type));
         view->contiguous &= shape[axis] == 1 || view->strides[axis] == dense;
         dense *= shape[axis];
     }
@@ -133,11 +135,12 @@ void view_release(struct view *view)
 }
 
 /* With a stream, the producer makes that stream wait until the tensor is ready. */
-static PyObject *export_capsule(PyObject *object, bool on_device)
+static PyObject *export_capsule(PyObject *object, void *stream)
 {
     PyObject *method = PyObject_GetAttrString(object, "__dlpack__");
     PyObject *none = PyTuple_New(0);
-    PyObject *keywords = on_device ? Py_BuildValue("{si}", "stream", LEGACY_STREAM) : PyDict_New();
+    PyObject *keywords =
+        stream ? Py_BuildValue("{sN}", "stream", PyLong_FromVoidPtr(stream)) : PyDict_New();
     PyObject *version = Py_BuildValue("ii", DLPACK_MAJOR, 0);
     PyObject *capsule = NULL;
     if (method && none && keywords && version &&
@@ -155,7 +158,7 @@ static PyObject *export_capsule(PyObject *object, bool on_device)
     return capsule;
 }
 
-static bool view_by_capsule(PyObject *object, struct tensor *self)
+static bool view_by_capsule(PyObject *object, void *stream, struct tensor *self)
 {
     int device_type = DL_CPU;
     int device_id;
@@ -163,7 +166,8 @@ static bool view_by_capsule(PyObject *object, struct tensor *self)
     bool parsed = device && PyArg_ParseTuple(device, "ii", &device_type, &device_id);
     Py_XDECREF(device);
     bool on_device = device_type == DL_CUDA || device_type == DL_CUDA_MANAGED;
-    self->owner = parsed ? export_capsule(object, on_device) : NULL;
+    self->view.stream = on_device ? stream : NULL;
+    self->owner = parsed ? export_capsule(object, self->view.stream) : NULL;
     if (!self->owner)
         return false;
 
@@ -175,8 +179,6 @@ static bool view_by_capsule(PyObject *object, struct tensor *self)
             PyCapsule_GetPointer(self->owner, "dltensor_versioned");
         tensor = versioned && versioned->major == DLPACK_MAJOR ? &versioned->tensor : NULL;
     }
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's handle for it is that number
-    self->view.stream = on_device ? (void *)LEGACY_STREAM : NULL;
     if (tensor && view_dlpack(tensor, &self->view))
         return true;
     if (!PyErr_Occurred())
@@ -190,12 +192,14 @@ static PyObject *tensor_new(PyTypeObject *type, PyObject *arguments, PyObject *k
 {
     (void)keywords;
     PyObject *object;
-    if (!PyArg_ParseTuple(arguments, "O", &object))
+    unsigned long handle = 0;
+    if (!PyArg_ParseTuple(arguments, "O|k", &object, &handle))
         return NULL;
+    void *stream = (void *)(handle ? handle : LEGACY_STREAM); // NOLINT(performance-no-int-to-ptr)
     struct tensor *self = (struct tensor *)type->tp_alloc(type, 0);
     if (self && view_acquire(object, &self->view))
         self->owner = Py_NewRef(object);
-    else if (self && !view_by_capsule(object, self))
+    else if (self && !view_by_capsule(object, stream, self))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
