@@ -1,0 +1,63 @@
+"""The frameworks take long to import, so most of these tests fork their ranks."""
+
+import multiprocessing
+import os
+import pickle
+import time
+from multiprocessing.connection import wait
+from pathlib import Path
+
+import pytest
+import torch.distributed as dist
+
+PATIENCE = 300
+
+
+def be_rank(function, rank, count, port):
+    os.environ.update(ACCELERATE_USE_CPU="1", HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+    if count > 1:  # as torchrun would
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), GROUP_RANK="0")
+        os.environ.update(WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
+        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), TORCHELASTIC_RUN_ID="0")
+        dist.init_process_group("gloo")
+    Path(f"rank-{rank}.pickle").write_bytes(pickle.dumps(function()))
+    if count > 1:
+        dist.barrier()  # or a rank that is still in a collective would see its peer vanish
+
+
+@pytest.fixture
+def on_ranks(launch):
+    """Calls a function in each process of a gloo group, and gives what each returned."""
+
+    def run(count, function):
+        fork, port = multiprocessing.get_context("fork"), launch.free_port()
+        ranks = [
+            fork.Process(target=be_rank, args=(function, r, count, port)) for r in range(count)
+        ]
+        for rank in ranks:
+            rank.start()
+        deadline = time.monotonic() + PATIENCE
+        try:
+            while running := [rank.sentinel for rank in ranks if rank.exitcode is None]:
+                assert time.monotonic() < deadline, "the ranks hang"
+                assert not any(rank.exitcode for rank in ranks), "a rank failed; see its stderr"
+                wait(running, 1)
+        finally:
+            for rank in ranks:
+                rank.kill()
+        assert [rank.exitcode for rank in ranks] == [0] * count
+        return [pickle.loads(Path(f"rank-{rank}.pickle").read_bytes()) for rank in range(count)]
+
+    return run
+
+
+@pytest.fixture
+def collectives():
+    """Counts those of a call. The group numbers them itself, so even DDP's in C++ are seen."""
+
+    def count(call):
+        before = dist.group.WORLD._get_sequence_number_for_group()
+        call()
+        return dist.group.WORLD._get_sequence_number_for_group() - before
+
+    return count

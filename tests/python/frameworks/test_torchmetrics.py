@@ -1,0 +1,103 @@
+import math
+
+import pytest
+import torch
+import torch.distributed as dist
+import torchmetrics
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torchmetrics.classification import BinaryAUROC, BinaryF1Score, MulticlassRecall
+
+import muster
+from muster.torchmetrics import bind
+
+RANDOM = torch.Generator().manual_seed(0)
+FEATURES, LABELS = torch.randn(23, 4, generator=RANDOM), torch.randint(2, (23,), generator=RANDOM)
+SCORES = FEATURES[:, 0].sigmoid()
+
+
+def result_of(*pushes):
+    with muster.open("test") as out:
+        for push in pushes:
+            out.push(push)
+    return out.result()
+
+
+def collection():
+    return torchmetrics.MetricCollection({"auc": BinaryAUROC(), "f1": BinaryF1Score()}, prefix="v_")
+
+
+def test_1_2_and_3_ranks_give_the_one_process_value_with_no_collective(on_ranks, collectives):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 1), torch.nn.Sigmoid(), torch.nn.Flatten(0))
+    expected = {name: value.item() for name, value in collection()(model(FEATURES), LABELS).items()}
+
+    def evaluate():
+        ranks, rank = (dist.get_world_size(), dist.get_rank()) if dist.is_initialized() else (1, 0)
+        data = TensorDataset(FEATURES, LABELS)
+        loader = DataLoader(data, sampler=DistributedSampler(data, ranks, rank))
+        with muster.open("val", collection()) as out:
+            for x, y in out.iterate(loader):
+                out.push(preds=model(x), target=y)
+        if ranks > 1 and rank == 0:  # here, in the group, its own sync would wait for the others
+            synced = BinaryAUROC(process_group=dist.group.WORLD, dist_sync_on_step=True)
+            assert collectives(lambda: out.result().eval(synced)) == 0
+        return dict(out.result())
+
+    assert [value for count in (1, 2, 3) for value in on_ranks(count, evaluate)] == [expected] * 6
+
+
+def test_columns_may_be_mapped_and_the_original_is_left_alone():
+    result, used = result_of({"score": SCORES, "label": LABELS}), BinaryAUROC()
+    used.update(torch.tensor([0.9, 0.1]), torch.tensor([0, 1]))
+    expected = {name: value.item() for name, value in collection()(SCORES, LABELS).items()}
+    bound = bind(used, preds="score", target="label")
+    assert [result.eval(bound), result.eval(bound)] == [expected["v_auc"]] * 2
+    assert (used.compute(), used.sync_on_compute) == (0, True)
+
+    several = bind(collection(), {"preds": "score", "target": "label"})
+    assert result.eval({"named": several})["named"] == expected
+    assert result.eval(several) == expected
+
+
+def test_wrappers_compositions_and_optional_parameters():
+    classes = (SCORES * 2).long()
+    result = result_of({"preds": classes, "target": LABELS, "value": SCORES, "weight": LABELS})
+    by_class = torchmetrics.ClasswiseWrapper(MulticlassRecall(2, average=None))
+    expected = {name: value.item() for name, value in by_class.clone()(classes, LABELS).items()}
+    assert result.eval(by_class) == expected
+    assert result.eval(1 - BinaryF1Score()) == 1 - BinaryF1Score()(classes, LABELS)
+    assert result.eval(torchmetrics.MeanMetric()) == torchmetrics.MeanMetric()(SCORES, LABELS)
+
+
+def test_nested_columns_arrive_as_lists_of_dicts_of_tensors():
+    class Boxes(torchmetrics.Metric):
+        def update(self, preds):
+            self.seen = [{k: (str(v.dtype), *v.shape) for k, v in row.items()} for row in preds]
+
+        def compute(self):
+            return self.seen
+
+    images = [{"boxes": torch.rand(n, 4), "labels": torch.arange(n)} for n in (0, 2, 5)]
+    seen = [{"boxes": ["torch.float32", n, 4], "labels": ["torch.int64", n]} for n in (0, 2, 5)]
+    images[1]["iscrowd"], seen[1]["iscrowd"] = torch.ones(2, dtype=torch.bool), ["torch.bool", 2]
+    assert result_of({"preds": images}).eval(Boxes()) == seen
+
+
+def test_text_and_sequences_that_were_padded_by_batch():
+    said, heard = ["one two three", "four"], ["one too three", "four"]
+    assert (
+        result_of({"preds": heard, "target": said}).eval(torchmetrics.text.WordErrorRate()) == 0.25
+    )
+
+    batches = [{"preds": torch.ones(2, n) * n, "target": torch.zeros(2, n)} for n in (1, 3)]
+    assert result_of(*batches).eval(torchmetrics.MeanAbsoluteError()) == 2.5
+
+
+def test_mistakes_name_their_cure():
+    with pytest.raises(muster.MetricError, match=r"needs .?'preds.*bind\(metric, preds=COLUMN\)"):
+        result_of({"score": SCORES, "target": LABELS}).eval(BinaryAUROC())
+    with pytest.raises(muster.Invalid, match="did you mean 'preds'"):
+        bind(BinaryAUROC(), pred="score")
+    with pytest.raises(muster.Invalid, match="an instance"):
+        bind(BinaryAUROC)
+    assert math.isnan(result_of().eval(BinaryAUROC()))
