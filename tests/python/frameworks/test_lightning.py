@@ -1,0 +1,375 @@
+import copy
+import math
+import os
+import time
+import warnings
+from pathlib import Path
+
+import lightning.pytorch as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import pytorch_lightning
+import torch
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from sklearn.metrics import roc_auc_score
+from torch.utils.data import DataLoader, IterableDataset, Subset
+
+import muster
+from muster.lightning import Aggregate
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::lightning.fabric.utilities.warnings.PossibleUserWarning",
+    "ignore::lightning_fabric.utilities.warnings.PossibleUserWarning",
+)
+
+AUC = {"auc": "auroc(score, label)"}
+FEATURES = torch.randn(23, 4, generator=torch.Generator().manual_seed(0))
+DATA = [{"x": x, "label": int(x[0] > 0), "index": index} for index, x in enumerate(FEATURES)]
+
+
+def make_model(step=None, package=pl):
+    """`step` takes the model and a batch, and gives the columns."""
+
+    class Model(package.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.allow_zero_length_dataloader_with_multiple_devices = True
+            self.norm, self.linear = torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 1)
+
+        def forward(self, x):
+            # A matrix product's last bits would depend on the batch's shape.
+            return (self.norm(x) * self.linear.weight).sum(1) + self.linear.bias
+
+        def training_step(self, batch):
+            return (self(batch["x"]) - batch["label"]).square().mean()
+
+        def validation_step(self, batch, batch_idx, dataloader_idx=0):
+            return step(self, batch) if step else {"score": self(batch["x"]), **batch}
+
+        test_step = predict_step = validation_step
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.05)
+
+    torch.manual_seed(0)
+    return Model()
+
+
+def make_trainer(*callbacks, package=pl, **options):
+    ranks = int(os.environ.get("WORLD_SIZE", 1))
+    defaults = {
+        "accelerator": "cpu",
+        "devices": ranks,
+        "strategy": "ddp" if ranks > 1 else "auto",
+        "max_epochs": 1,
+        "logger": False,
+        "enable_checkpointing": any(isinstance(c, ModelCheckpoint) for c in callbacks),
+        "enable_model_summary": False,
+        "enable_progress_bar": False,
+    }
+    return package.Trainer(callbacks=list(callbacks), **defaults | options)
+
+
+def loader(data=DATA, batch_size=4, **options):
+    return DataLoader(data, batch_size, **options)
+
+
+def auc_of(model, data=DATA):
+    with torch.no_grad():
+        scores = model.eval()(torch.stack([row["x"] for row in data]))
+    return pytest.approx(roc_auc_score([row["label"] for row in data], scores), abs=1e-15)
+
+
+class Records(pl.loggers.Logger):
+    name, version = "records", 0
+
+    def __init__(self):
+        self.records = []
+
+    def log_hyperparams(self, params):
+        pass
+
+    def log_metrics(self, metrics, step):
+        self.records.append((step, metrics))
+
+
+class Stream(IterableDataset):
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        return iter(self.rows)
+
+
+def test_every_stage_gives_the_one_process_value_on_1_2_and_3_ranks(on_ranks):
+    def evaluate():
+        values = []
+        for package in (pl, pytorch_lightning):
+            aggregate = Aggregate(AUC)
+            trainer, model = make_trainer(aggregate, package=package), make_model(package=package)
+            for stage in (trainer.validate, trainer.test, trainer.predict):
+                returned = stage(model, loader())
+                table = aggregate.result.table()
+                assert table["id"].tolist() == table["index"].tolist() == list(range(23))
+                if stage != trainer.predict:
+                    assert returned == [dict(aggregate.result)]
+                    assert aggregate.result.duplicates == -23 % trainer.world_size
+                values.append((aggregate.result["auc"], table["score"].tolist()))
+        return values
+
+    (alone,) = on_ranks(1, evaluate)
+    assert [auc for auc, _ in alone] == [auc_of(make_model())] * 6
+    assert on_ranks(2, evaluate) + on_ranks(3, evaluate) == [alone] * 5
+
+
+def test_the_checkpoint_kept_is_the_best_and_a_tiny_gain_counts(on_ranks):
+    def fit(scores):
+        best = ModelCheckpoint(f"kept-{scores[0]}", "{epoch}", monitor="score", mode="max")
+        stop = EarlyStopping("score", mode="max", patience=1)
+        aggregate = Aggregate({"score": lambda table: scores[table["epoch"][0]]})
+        trainer = make_trainer(best, stop, aggregate, max_epochs=5)
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            trainer.fit(make_model(lambda m, _: {"epoch": m.current_epoch}), loader(), loader())
+        assert not [warning for warning in said if "sync_dist" in str(warning.message)]
+        return Path(best.best_model_path).name, best.best_model_score.item(), stop.stopped_epoch
+
+    kept = on_ranks(2, lambda: [fit([0.5, 0.7, 0.6]), fit([0.6, 0.6 + 1e-12, 0.6])])
+    assert kept == [[("epoch=1.ckpt", 0.7, 2), ("epoch=1.ckpt", 0.6 + 1e-12, 2)]] * 2
+
+
+def test_one_file_holds_every_patient_once_with_its_types(on_ranks):
+    def step(model, batch):
+        score = model(batch["x"])[0]
+        dice = {"liver": score, "tumour": score.double()}
+        return {"id": f"case-{batch['index'].item():02}", "seconds": 0.25, "dice": dice}
+
+    aggregate = Aggregate(save="{stage}.parquet")
+    on_ranks(2, lambda: make_trainer(aggregate).test(make_model(step), loader(batch_size=1)))
+    saved = pq.read_table("test.parquet")
+    assert saved["id"].to_pylist() == [f"case-{index:02}" for index in range(23)]
+    dice = pa.struct({"liver": pa.float32(), "tumour": pa.float64()})
+    assert saved.schema.types == [pa.large_string(), pa.float64(), dice]
+
+
+def test_several_loaders_checked_within_the_epoch_and_cut_short(on_ranks):
+    def fit():
+        aggregate, logger = Aggregate({**AUC, "rows": len}, "val-{step}.jsonl"), Records()
+        trainer = make_trainer(aggregate, logger=logger, val_check_interval=2, limit_val_batches=2)
+        model = make_model()
+        trainer.fit(model, loader(batch_size=3), [loader(shuffle=True), loader(DATA[:7])])
+        assert trainer.callback_metrics["auc/dataloader_idx_1"].item() == auc_of(model, DATA[:7])
+        for result in aggregate.results:
+            assert result.table()["id"].tolist() == result.table()["index"].tolist()
+        return [
+            (s, m["rows/dataloader_idx_0"], m["rows/dataloader_idx_1"]) for s, m in logger.records
+        ]
+
+    assert on_ranks(2, fit)[0] == [(1, 16, 7), (3, 16, 7)]
+    saved = {path.name: len(path.read_text().splitlines()) for path in Path().glob("*.jsonl")}
+    assert saved == {
+        "val-2-0.jsonl": 16,
+        "val-2-1.jsonl": 7,
+        "val-4-0.jsonl": 16,
+        "val-4-1.jsonl": 7,
+    }
+
+
+@pytest.mark.parametrize("sized", [True, False])
+@pytest.mark.parametrize("interval", [1.0, 2])
+def test_a_rank_with_no_batches_does_not_deadlock_batch_norm(on_ranks, sized, interval):
+    def fit():
+        rank = torch.distributed.get_rank()
+        share = [range(0), range(16), range(16, 23)][rank]
+        held_out = Subset(DATA, share) if sized else Stream([{**DATA[i], "id": i} for i in share])
+        aggregate, model = Aggregate(AUC), make_model()
+        monitors = EarlyStopping("auc"), ModelCheckpoint("kept", monitor="auc")
+        options = {"use_distributed_sampler": False, "val_check_interval": interval}
+        trainer = make_trainer(aggregate, *monitors, max_epochs=2, **options)
+        trainer.fit(model, loader(DATA[rank : rank + 16]), loader(held_out))
+        with torch.no_grad():  # all ranks scored with the same statistics
+            assert aggregate.result.table()["score"].tolist() == model.eval()(FEATURES).tolist()
+        assert trainer.callback_metrics["auc"].item() == auc_of(model)
+        trainer.test(model, loader(held_out))
+        return aggregate.result.name, aggregate.result.rows
+
+    assert on_ranks(3, fit) == [("test", 23)] * 3
+
+
+def test_it_adds_no_collective(on_ranks, collectives):
+    def count(*callbacks):
+        trainer, model = make_trainer(*callbacks, max_epochs=2), make_model()
+        stages = trainer.validate, trainer.test, trainer.predict
+        fit = collectives(lambda: trainer.fit(model, loader(), loader()))
+        return [fit, *(collectives(lambda s=stage: s(model, loader())) for stage in stages)]
+
+    for without, with_it in on_ranks(2, lambda: (count(), count(Aggregate(AUC, "rows.jsonl")))):
+        assert min(without) > 0
+        assert with_it == without  # the buffer sync takes the place of DDP's own
+
+
+def test_where_ids_are_unknown_it_says_so_once_and_keeps_every_row(on_ranks):
+    def fit():
+        aggregate, rank = Aggregate(AUC), torch.distributed.get_rank()
+        with pytest.warns(muster.MusterWarning) as said:
+            trainer = make_trainer(aggregate, max_epochs=2)
+            trainer.fit(make_model(), loader(), loader(Stream(DATA[rank::2])))
+        ours = [str(w.message) for w in said if w.category is muster.MusterWarning]
+        return aggregate.result.rows, [message.partition(";")[0] for message in ours]
+
+    said = "duplicates cannot be removed, because an iterable dataset has no indices"
+    assert on_ranks(2, fit) == [(23, [said])] * 2
+
+
+def test_a_rank_that_fails_tells_those_that_wait(on_ranks):
+    def step(model, batch):
+        assert model.global_rank == 0, "out of memory"
+        return batch
+
+    def validate():
+        with pytest.raises((muster.Incomplete, AssertionError), match="out of memory") as caught:
+            make_trainer(Aggregate()).validate(make_model(step), loader())
+        return caught.type
+
+    assert on_ranks(2, validate) == [muster.Incomplete, AssertionError]
+
+
+def test_one_device_may_test_inside_a_larger_job(on_ranks):
+    def test():
+        trainer = make_trainer(Aggregate(AUC), devices=1, strategy="auto")
+        return trainer.test(make_model(), loader())
+
+    assert on_ranks(2, test) == [[{"auc": auc_of(make_model())}]] * 2
+
+
+def test_without_waiting_training_goes_on_and_values_keep_their_steps(on_ranks, launch):
+    def held_back(table):
+        while not Path("released").exists():  # metric_timeout is its deadline
+            time.sleep(0.01)
+        return table["score"].sum()
+
+    def fit(wait):
+        logger = Records()
+
+        def release(trainer, _):
+            if trainer.current_epoch == 2 and not wait:
+                assert not logger.records
+                if trainer.is_global_zero:
+                    Path("released").touch()
+                launch.wait_until(lambda: all(ended.done() for ended in aggregate._unscored))
+
+        def check(trainer, _):  # the values do not wait for the end
+            assert logger.records or not trainer.is_global_zero
+
+        aggregate = Aggregate({"sum": held_back}, wait=wait, metric_timeout=60)
+        hooks = pl.callbacks.LambdaCallback(on_train_epoch_start=release, on_train_end=check)
+        trainer = make_trainer(aggregate, hooks, logger=logger, max_epochs=3)
+        trainer.fit(make_model(), loader(), loader())
+        assert aggregate.result.step == trainer.global_step
+        return logger.records
+
+    late, prompt = on_ranks(2, lambda: (fit(False), fit(True)))[0]
+    assert [step for step, _ in late] == [2, 5, 8]
+    assert late == prompt
+
+
+def test_a_late_value_may_not_be_monitored():
+    for monitor in EarlyStopping("auc"), ModelCheckpoint(monitor="auc/dataloader_idx_0"):
+        trainer = make_trainer(Aggregate(AUC, wait=False), monitor)
+        with pytest.raises(muster.Invalid, match=f"{type(monitor).__name__} monitors 'auc"):
+            trainer.fit(make_model(), loader(), loader())
+
+    model = make_model()
+    optimizer = model.configure_optimizers()
+    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer)
+    model.configure_optimizers = lambda: {
+        "optimizer": optimizer,
+        "lr_scheduler": {"scheduler": plateau, "monitor": "auc"},
+    }
+    with pytest.raises(muster.Invalid, match="ReduceLROnPlateau monitors 'auc'"):
+        make_trainer(Aggregate(AUC, wait=False)).fit(model, loader(), loader())
+
+
+@pytest.mark.parametrize(("stops", "epochs"), [(True, 1), (False, 3)])
+def test_an_undefined_metric_is_explained(stops, epochs):
+    positives = [row for row in DATA if row["label"]]
+    trainer = make_trainer(Aggregate(AUC), EarlyStopping("auc", check_finite=stops), max_epochs=3)
+    with pytest.warns(muster.MusterWarning, match=r"'auc' is undefined at step \d+.*NaN: ") as said:
+        trainer.fit(make_model(), loader(), loader(positives))
+    assert any("EarlyStopping will end training" in str(w.message) for w in said) == stops
+    assert trainer.current_epoch == epochs
+    assert math.isnan(trainer.callback_metrics["auc"])
+
+
+def test_a_failing_metric_is_a_warning_in_the_sanity_check_and_then_an_error():
+    trainer = make_trainer(Aggregate({"typo": lambda table: table["scores"]}))
+    with (
+        pytest.warns(muster.MusterWarning, match="in the sanity check"),
+        pytest.raises(muster.MetricError, match="did you mean 'score'"),
+    ):
+        trainer.fit(make_model(), loader(), loader())
+    assert trainer.global_step == 6
+
+
+def test_the_numbers_in_a_dict_are_logged_and_arrays_are_not():
+    aggregate = Aggregate({"stats": lambda table: {"rows": len(table), "ids": table["id"]}})
+    assert make_trainer(aggregate).validate(make_model(), loader()) == [{"stats/rows": 23}]
+    assert aggregate.result["stats"]["ids"].tolist() == list(range(23))
+    assert copy.deepcopy(aggregate).result is None
+
+
+def test_lost_samples_are_named_unless_that_is_meant():
+    with pytest.raises(muster.Incomplete, match=r"missing ids 20-22.*expect=False"):
+        make_trainer(Aggregate()).validate(make_model(), loader(drop_last=True))
+    for aggregate, model, data in [
+        (Aggregate(expect=False), make_model(), loader(drop_last=True)),
+        (
+            Aggregate(),
+            make_model(lambda _, batch: {"keep": batch["index"] < 20, **batch}),
+            loader(),
+        ),
+    ]:
+        make_trainer(aggregate).validate(model, data)
+        assert aggregate.result.rows == 20
+
+
+def test_a_shuffled_loader_in_one_process_is_given_no_wrong_ids():
+    aggregate, model = Aggregate(AUC), make_model()
+    assert make_trainer(aggregate).test(model, loader(shuffle=True)) == [{"auc": auc_of(model)}]
+    assert "id" not in aggregate.result.table()
+
+
+def test_fast_dev_run_and_resuming_from_within_an_epoch():
+    aggregate = Aggregate(AUC)
+    make_trainer(aggregate, fast_dev_run=2).fit(make_model(), loader(), loader())
+    assert aggregate.result.rows == 8
+
+    saver, model = ModelCheckpoint("kept", "{step}", save_top_k=-1), make_model()
+    make_trainer(aggregate, saver, val_check_interval=3).fit(model, loader(), loader())
+    trainer = make_trainer(aggregate, val_check_interval=3, max_epochs=2)
+    trainer.fit(model, loader(), loader(), ckpt_path="kept/step=3.ckpt")
+    assert (aggregate.result.rows, aggregate.result["auc"]) == (23, auc_of(model))
+
+
+def test_mistakes_name_their_cure():
+    def by_token(_, batch):
+        return {"token": batch["x"].flatten()}
+
+    with pytest.raises(muster.Invalid, match=r"4 samples.*key=None"):
+        make_trainer(Aggregate()).validate(make_model(by_token), loader())
+    make_trainer(tokens := Aggregate(key=None)).validate(make_model(by_token), loader())
+    assert tokens.result.rows == 92
+
+    bare = make_model(lambda model, batch: model(batch["x"]))
+    with pytest.raises(muster.Invalid, match=r"predict_step must return a dict.*stages="):
+        make_trainer(Aggregate()).predict(bare, loader())
+    assert len(make_trainer(Aggregate(stages="test")).predict(bare, loader())) == 6
+
+    for save, cure in [("absent/a.csv", "make its directory"), ("{run}.csv", "may hold {stage}")]:
+        trainer = make_trainer(Aggregate(save=save))
+        with pytest.raises(muster.Invalid, match=cure):
+            trainer.fit(make_model(), loader(), loader())
+        assert trainer.global_step == 0
+    with pytest.raises(muster.Invalid, match="stages must be among"):
+        Aggregate(stages=["val"])

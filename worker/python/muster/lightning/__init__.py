@@ -1,0 +1,170 @@
+"""Whole-dataset metrics for Lightning, from the dict of columns that each step returns.
+
+Trainer(callbacks=[muster.lightning.Aggregate({"val_auc": "auroc(score, label)"})])
+"""
+
+import collections
+import contextlib
+import importlib
+import os
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import cloudpickle
+
+from muster import _dataset, _save, _session, _waiting
+from muster._errors import Invalid, require
+from muster._result import Metrics, Result, split_metrics
+from muster.lightning import _empty_ranks, _logs
+from muster.lightning._passes import STAGES, Options, Pass
+
+__all__ = ["Aggregate"]
+
+
+def _callback_classes() -> list[type]:
+    """Lightning comes under two names, and each trainer knows only its own Callback."""
+    classes = []
+    for package in ("lightning.pytorch", "pytorch_lightning"):
+        with contextlib.suppress(ImportError):
+            classes.append(importlib.import_module(package).Callback)
+    return classes or [require("lightning.pytorch", "muster.lightning").Callback]
+
+
+class Aggregate(*_callback_classes()):  # type: ignore[misc]
+    """Collects what the steps return, from all ranks, and logs each metric on every rank.
+
+    Args:
+        metrics: As for `muster.open`. Each is logged under its name.
+        save: A file for the rows. It may hold {stage}, {epoch}, {step} and {loader}.
+        wait: With False, `fit` goes on training while validation is scored.
+        stages: Which of "validate", "test" and "predict" to collect.
+        key, on_conflict, metric_timeout: As for `muster.open`.
+        expect: Whether a sample that the sampler has and no step returned is an error.
+        timeout: The seconds to wait for other ranks and the metrics, as for `Dataset.result`.
+    """
+
+    def __init__(
+        self,
+        metrics: Metrics | None = None,
+        save: str | os.PathLike[str] | None = None,
+        *,
+        wait: bool = True,
+        stages: str | Sequence[str] = STAGES,
+        key: str | Sequence[str] | None = _dataset._DEFAULT_KEY,
+        on_conflict: Literal["warn", "error"] | None = None,
+        expect: bool = True,
+        timeout: float | None = None,
+        metric_timeout: float = 3600,
+    ) -> None:
+        self._stages = (stages,) if isinstance(stages, str) else tuple(stages)
+        if not set(self._stages) <= set(STAGES):
+            raise Invalid(f"stages must be among {STAGES}, not {stages!r}")
+        expressions, functions = split_metrics(metrics)
+        self._options = Options(
+            metrics={**dict(expressions), **functions},
+            save=None if save is None else str(_save.check_format(save)),
+            expect=expect,
+            for_open={"key": key, "on_conflict": on_conflict, "metric_timeout": metric_timeout},
+        )
+        self._wait = wait
+        self._timeout = None if timeout is None else _waiting.seconds(timeout)
+        self._forget_passes()
+
+    def _forget_passes(self) -> None:
+        self.results: list[Result] = []  # of the latest pass: one for each loader
+        self._running: Pass | None = None
+        self._unscored: collections.deque[Pass] = collections.deque()
+
+    @property
+    def result(self) -> Result | None:
+        """The latest result. Of several loaders it is the last one's; `results` has them all."""
+        return self.results[-1] if self.results else None
+
+    @property
+    def state_key(self) -> str:
+        return f"Aggregate{[*self._options.metrics, self._options.save, *self._stages]}"
+
+    def __getstate__(self) -> bytes:
+        """For ddp_spawn. A metric may be a lambda, and a connection cannot travel."""
+        local = "results", "_running", "_unscored"
+        return bytes(cloudpickle.dumps({k: v for k, v in vars(self).items() if k not in local}))
+
+    def __setstate__(self, state: bytes) -> None:
+        self.__dict__.update(cloudpickle.loads(state))
+        self._forget_passes()
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        stage = "validate" if stage == "fit" else getattr(stage, "value", stage)
+        if stage not in self._stages:
+            return
+        _session.current()  # all ranks are here, so this is the time to agree on an aggregator
+        if trainer.is_global_zero and (path := self._options.path(trainer, stage)):
+            _save.check_path(path)  # now, and not after an epoch of training
+        _empty_ranks.keep_in_the_loop(trainer, stage)
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        if not self._wait and "validate" in self._stages:
+            _logs.refuse_monitors(trainer, self._options.metrics)
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        if "validate" in self._stages:
+            _empty_ranks.sync_buffers_now(trainer)
+        self._begin(trainer, "validate")
+
+    def on_test_start(self, trainer: Any, pl_module: Any) -> None:
+        self._begin(trainer, "test")
+
+    def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
+        self._begin(trainer, "predict")
+
+    def _begin(self, trainer: Any, stage: str) -> None:
+        if stage in self._stages:
+            self._running = Pass(trainer, stage, self._options)
+
+    def _push(
+        self,
+        trainer: Any,
+        pl_module: Any,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if self._running:
+            self._running.push(outputs, batch_idx, dataloader_idx)
+
+    on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _push
+
+    def _end(self, trainer: Any, pl_module: Any) -> None:
+        if (ended := self._running) is None:
+            return
+        ended.finish()
+        self._running = None
+        if not self._wait and trainer.state.fn == "fit":
+            self._unscored.append(ended)
+            return
+        self.results = ended.results(self._timeout)
+        if ended.stage != "predict":
+            _logs.log_now(trainer, pl_module, ended, self.results)
+
+    # The last hooks that may log, and they come before ModelCheckpoint and EarlyStopping look.
+    on_validation_epoch_end = on_test_epoch_end = on_predict_epoch_end = _end
+
+    def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        while self._unscored and self._unscored[0].done():
+            self._log_oldest(trainer)
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        while self._unscored:
+            self._log_oldest(trainer)
+
+    def _log_oldest(self, trainer: Any) -> None:
+        oldest = self._unscored.popleft()
+        self.results = oldest.results(self._timeout)
+        _logs.log_late(trainer, oldest, self.results)
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        if self._running:
+            self._running.abort(exception)
+        self._running = None
+        self._unscored.clear()
