@@ -55,9 +55,12 @@ def on_ranks(launch):
 def collectives():
     """Counts those of a call. The group numbers them itself, so even DDP's in C++ are seen."""
 
+    def so_far():
+        return dist.group.WORLD._get_sequence_number_for_group() if dist.is_initialized() else 0
+
     def count(call):
-        before = dist.group.WORLD._get_sequence_number_for_group()
+        before = so_far()
         call()
-        return dist.group.WORLD._get_sequence_number_for_group() - before
+        return so_far() - before
 
     return count

@@ -33,15 +33,20 @@ def test_1_2_and_3_ranks_give_the_one_process_value_with_no_collective(on_ranks,
 
     def evaluate():
         ranks, rank = (dist.get_world_size(), dist.get_rank()) if dist.is_initialized() else (1, 0)
-        data = TensorDataset(FEATURES, LABELS)
+        data, values = TensorDataset(FEATURES, LABELS), {}
         loader = DataLoader(data, sampler=DistributedSampler(data, ranks, rank))
-        with muster.open("val", collection()) as out:
-            for x, y in out.iterate(loader):
-                out.push(preds=model(x), target=y)
-        if ranks > 1 and rank == 0:  # here, in the group, its own sync would wait for the others
+
+        def run():
+            with muster.open("val", collection()) as out:
+                for x, y in out.iterate(loader):
+                    out.push(preds=model(x), target=y)
+            values.update(out.result())
+            # This one runs here, inside the group, where its own sync would gather.
             synced = BinaryAUROC(process_group=dist.group.WORLD, dist_sync_on_step=True)
-            assert collectives(lambda: out.result().eval(synced)) == 0
-        return dict(out.result())
+            assert out.result().eval(synced) == expected["v_auc"]
+
+        assert collectives(run) == 0
+        return values
 
     assert [value for count in (1, 2, 3) for value in on_ranks(count, evaluate)] == [expected] * 6
 
