@@ -6,6 +6,9 @@ with muster.open("val", metrics={"auc": "auroc(score, label)"}) as out:
 print(out.result()["auc"])
 """
 
+import importlib
+from types import ModuleType
+
 from muster import metrics
 from muster._cells import Json
 from muster._dataset import Dataset, open
@@ -52,3 +55,10 @@ __all__ = [
     "metrics",
     "open",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Each of these loads its framework, so it is imported only when it is used."""
+    if name in ("huggingface", "lightning", "torchmetrics"):
+        return importlib.import_module(f"muster.{name}")
+    raise AttributeError(f"module 'muster' has no attribute {name!r}")

@@ -41,6 +41,10 @@ class Unsupported(Error):
     """This machine or this installation cannot do it."""
 
 
+class _NotInstalled(Unsupported, ImportError):
+    """An optional dependency is absent."""
+
+
 class NotFound(Error, KeyError):
     """There is no such column, metric or dataset."""
 
@@ -113,7 +117,7 @@ def require(module: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        raise Unsupported(f"{purpose} needs {package}: pip install {package}") from error
+        raise _NotInstalled(f"{purpose} needs {package}: pip install {package}") from error
 
 
 def warn(message: str) -> None:

@@ -1,6 +1,7 @@
 """A dataset's metrics, and what is known of its rows."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,7 @@ _PENDING = -10  # MUSTER_E_INCOMPLETE
 
 def split_metrics(metrics: Metrics | None) -> tuple[list[tuple[str, str]], dict[str, Function]]:
     """The expressions and the functions, by name. Those given no name go by their own."""
+    metrics = _with_torchmetrics_bound(metrics)
     if isinstance(metrics, Mapping):
         named = list(metrics.items())
     else:
@@ -39,6 +41,14 @@ def split_metrics(metrics: Metrics | None) -> tuple[list[tuple[str, str]], dict[
             )
     expressions = [(name, metric) for name, metric in named if isinstance(metric, str)]
     return expressions, {name: metric for name, metric in named if not isinstance(metric, str)}
+
+
+def _with_torchmetrics_bound(metrics: Any) -> Any:
+    if not sys.modules.get("torchmetrics"):
+        return metrics
+    from muster.torchmetrics import _bind_all
+
+    return _bind_all(metrics)
 
 
 def _own_name(metric: object) -> str:
@@ -152,6 +162,7 @@ class Result(Mapping[str, Any]):
 
         One metric gives its value, and a dict or list of them gives a Result.
         """
+        metrics = _with_torchmetrics_bound(metrics)  # a collection is several
         expressions, functions = split_metrics(metrics)
         timeout_ms = _waiting.milliseconds(_waiting.seconds(timeout))
         further = Result(self._native.eval(expressions, timeout_ms), functions)
