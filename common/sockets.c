@@ -1,6 +1,7 @@
 #include "common/sockets.h"
 
 #include <errno.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -12,7 +13,8 @@
 #include "common/setting.h"
 
 enum {
-    KEEPALIVE_IDLE_SECONDS = 60
+    KEEPALIVE_IDLE_SECONDS = 60,
+    SYN_RETRIES_WITH_A_CHOICE = 1 /* 3 seconds in all */
 };
 
 static int failed_connection(struct muster_error *error)
@@ -38,6 +40,8 @@ static int sockets_connect(struct network *network, uint32_t route, int *out,
     if (fd < 0)
         return FAIL_ERRNO(error, "cannot make a socket");
     socket_tune(fd);
+    if (sockets->address_count > 1)
+        setsockopt(fd, IPPROTO_TCP, TCP_SYNCNT, &(int){SYN_RETRIES_WITH_A_CHOICE}, sizeof(int));
     if (connect(fd, (const struct sockaddr *)&address->storage, address->size) != 0 &&
         errno != EINPROGRESS) {
         int status = failed_connection(error);
@@ -95,34 +99,71 @@ static bool split_address(char *text, const char **host, const char **port)
     return !strchr(*host, '/') && setting_integer(*port, "", 0, UINT16_MAX, &number, NULL) == 0;
 }
 
-int sockets_init(struct sockets *sockets, const char *address, const char *source,
-                 struct muster_error *error)
+char *address_list_next(char **list)
+{
+    char *entry = strsep(list, ",");
+    entry += strspn(entry, " ");
+    for (size_t size = strlen(entry); size && entry[size - 1] == ' ';)
+        entry[--size] = '\0';
+    bool last_is_empty = *list && !**list;
+    return (*list && !*entry) || last_is_empty ? NULL : entry;
+}
+
+/* Returns getaddrinfo's status. */
+static int add_addresses(struct sockets *sockets, const char *host, const char *port, int flags)
+{
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV | flags};
+    struct addrinfo *found;
+    TRY(getaddrinfo(host, port, &hints, &found));
+    for (struct addrinfo *at = found; at && sockets->address_count < MAX_ADDRESSES;
+         at = at->ai_next)
+        sockets->address_count +=
+            address_from(at->ai_addr, &sockets->addresses[sockets->address_count]);
+    freeaddrinfo(found);
+    return 0;
+}
+
+/* Fails only for a malformed list. `unresolved` describes the last host that gave no address. */
+static int read_list(struct sockets *sockets, const char *address, const char *source, int flags,
+                     struct muster_error *unresolved, struct muster_error *error)
 {
     char text[ADDRESS_TEXT_BYTES];
     TRY(setting_trim(address, source, text, sizeof text, error));
-    const char *host;
-    const char *port;
-    if (!split_address(text, &host, &port))
-        return FAIL(error, MUSTER_E_INVALID,
-                    "%s must be HOST:PORT, such as node1:" DEFAULT_PORT " or [::1]:" DEFAULT_PORT
-                    ", not \"%s\"",
-                    source, address);
-
-    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    struct addrinfo *found;
-    int status = getaddrinfo(host, port, &hints, &found);
-    if (status != 0)
-        return FAIL(error, MUSTER_E_DISCONNECTED, "cannot resolve \"%s\", the host in %s: %s", host,
-                    source, gai_strerror(status));
     *sockets =
         (struct sockets){.network = {sockets_connect, sockets_read, sockets_write, sockets_close}};
-    for (struct addrinfo *at = found; at && sockets->address_count < MAX_ADDRESSES;
-         at = at->ai_next) {
-        struct address *next = &sockets->addresses[sockets->address_count++];
-        memcpy(&next->storage, at->ai_addr, at->ai_addrlen);
-        next->size = at->ai_addrlen;
+    for (char *rest = text; rest;) {
+        char *entry = address_list_next(&rest);
+        const char *host;
+        const char *port;
+        if (!entry || !split_address(entry, &host, &port))
+            return FAIL(error, MUSTER_E_INVALID,
+                        "%s must be HOST:PORT, such as node1:" DEFAULT_PORT
+                        " or [::1]:" DEFAULT_PORT ", or a list of those, not \"%s\"",
+                        source, address);
+        int status = add_addresses(sockets, host, port, flags);
+        if (status != 0)
+            error_set(unresolved, MUSTER_E_DISCONNECTED,
+                      "cannot resolve \"%s\", the host in %s: %s", host, source,
+                      gai_strerror(status));
     }
-    freeaddrinfo(found);
+    return 0;
+}
+
+int sockets_init(struct sockets *sockets, const char *address, const char *source,
+                 struct muster_error *error)
+{
+    struct muster_error unresolved = {0};
+    TRY(read_list(sockets, address, source, 0, &unresolved, error));
+    return sockets->address_count ? 0 : error_copy(error, &unresolved);
+}
+
+int sockets_init_numeric(struct sockets *sockets, const char *address, const char *source,
+                         struct muster_error *error)
+{
+    struct muster_error unresolved = {0};
+    TRY(read_list(sockets, address, source, AI_NUMERICHOST, &unresolved, error));
+    if (unresolved.code)
+        sockets->address_count = 0;
     return 0;
 }
 
@@ -153,6 +194,35 @@ int socket_address(int socket, bool peer, struct address *out, struct muster_err
     return 0;
 }
 
+int socket_interface(int socket, char out[static IF_NAMESIZE], struct muster_error *error)
+{
+    struct address own;
+    TRY(socket_address(socket, false, &own, error));
+    struct ifaddrs *all;
+    if (getifaddrs(&all) != 0)
+        return FAIL_ERRNO(error, "cannot list the network interfaces");
+    /* Loopback answers to more addresses than it lists. An alias, "eth0:1", is on "eth0". */
+    const char *name = "lo";
+    for (const struct ifaddrs *at = all; at; at = at->ifa_next) {
+        struct address address;
+        if (address_from(at->ifa_addr, &address) && address_same_host(&address, &own))
+            name = at->ifa_name;
+    }
+    snprintf(out, IF_NAMESIZE, "%.*s", (int)strcspn(name, ":"), name);
+    freeifaddrs(all);
+    return 0;
+}
+
+bool address_from(const struct sockaddr *name, struct address *out)
+{
+    if (!name || (name->sa_family != AF_INET && name->sa_family != AF_INET6))
+        return false;
+    bool six = name->sa_family == AF_INET6;
+    *out = (struct address){.size = six ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in)};
+    memcpy(&out->storage, name, out->size);
+    return true;
+}
+
 _Static_assert(offsetof(struct sockaddr_in, sin_port) == offsetof(struct sockaddr_in6, sin6_port),
                "both families keep the port in one place");
 
@@ -171,6 +241,23 @@ bool address_is_wildcard(const struct address *address)
     if (address->storage.ss_family == AF_INET)
         return ((const struct sockaddr_in *)&address->storage)->sin_addr.s_addr == INADDR_ANY;
     return IN6_IS_ADDR_UNSPECIFIED(&((const struct sockaddr_in6 *)&address->storage)->sin6_addr);
+}
+
+bool address_is_link_local(const struct address *address)
+{
+    const struct sockaddr_in6 *six = (const struct sockaddr_in6 *)&address->storage;
+    return six->sin6_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&six->sin6_addr);
+}
+
+bool address_same_host(const struct address *a, const struct address *b)
+{
+    if (a->storage.ss_family != b->storage.ss_family)
+        return false;
+    if (a->storage.ss_family == AF_INET)
+        return ((const struct sockaddr_in *)&a->storage)->sin_addr.s_addr ==
+               ((const struct sockaddr_in *)&b->storage)->sin_addr.s_addr;
+    return IN6_ARE_ADDR_EQUAL(&((const struct sockaddr_in6 *)&a->storage)->sin6_addr,
+                              &((const struct sockaddr_in6 *)&b->storage)->sin6_addr);
 }
 
 void address_format(const struct address *address, char out[static ADDRESS_TEXT_BYTES])

@@ -30,8 +30,9 @@ _ARRIVALS_KEY = "muster/arrivals"
 class Aggregator:
     """A child process, which dies with this one."""
 
-    def __init__(self, host: str) -> None:
-        command = [str(PROGRAM), "embedded", str(os.getpid()), f"{host}:0"]
+    def __init__(self, *hosts: str) -> None:
+        listen = ",".join(f"{host}:0" for host in hosts)
+        command = [str(PROGRAM), "embedded", str(os.getpid()), listen]
         # In a session of its own, out of reach of the terminal's Ctrl-C.
         self._process = subprocess.Popen(
             command,
@@ -131,30 +132,42 @@ def _spans_hosts(store_host: str | None) -> bool:
     return store_host is not None and not _is_loopback(store_host)
 
 
-def _host_to_listen_on(store_host: str | None) -> str:
-    """Loopback, unless the job spans hosts; then the address that reaches the store."""
+def _hosts_to_listen_on(store_host: str | None) -> list[str]:
+    """Loopback, unless the job spans hosts; then the RDMA network, and the way to the store."""
     if not _spans_hosts(store_host):
-        return "127.0.0.1"
+        return ["127.0.0.1"]
+    everywhere = "0.0.0.0"
     with contextlib.suppress(OSError):
         family, _, _, _, target = socket.getaddrinfo(store_host, 1, type=socket.SOCK_DGRAM)[0]
+        everywhere = "[::]" if family == socket.AF_INET6 else everywhere
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
             probe.connect(target)  # picks a route, and sends nothing
             own = str(probe.getsockname()[0])
-        if not _is_loopback(own) or (store_host and _is_loopback(store_host)):
-            return f"[{own}]" if ":" in own else own
-    return "0.0.0.0"
+        host = f"[{own}]" if ":" in own else own
+        if not _is_loopback(own):
+            return ["@rdma", host]
+        if store_host and _is_loopback(store_host):
+            return [host]
+    # Debian gives a host's own name a loopback address, which says nothing of how others reach it.
+    return [everywhere]
 
 
-def _is_listening(address: str) -> bool:
-    host, _, port = address.rpartition(":")
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), PROBE_SECONDS).close()
-    except ConnectionRefusedError:
-        return False
-    except OSError as error:
-        tell(f"cannot reach the aggregator that another rank started at {address}: {error}")
-        return False
-    return True
+def _is_listening(addresses: str) -> bool:
+    """One refusal is not enough: a bridge's address may be this host's own as well."""
+    failure = None
+    for address in addresses.split(","):
+        host, _, port = address.rpartition(":")
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), PROBE_SECONDS).close()
+        except ConnectionRefusedError:
+            continue
+        except OSError as error:
+            failure = error
+        else:
+            return True
+    if failure:
+        tell(f"cannot reach the aggregator that another rank started at {addresses}: {failure}")
+    return False
 
 
 class Rendezvous:
@@ -190,7 +203,7 @@ class Rendezvous:
             with contextlib.suppress(Denied, Disconnected):
                 return self._arrive(connect(*seen.split())), None
 
-        own = Aggregator(_host_to_listen_on(self._host))
+        own = Aggregator(*_hosts_to_listen_on(self._host))
         with contextlib.ExitStack() as unless_it_won:
             unless_it_won.callback(own.stop)
             entry = f"{own.address} {own.token}"
