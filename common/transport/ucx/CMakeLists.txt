@@ -1,0 +1,10 @@
+target_sources(muster_common PRIVATE devices.c loader.c)
+target_link_libraries(muster_common PUBLIC Threads::Threads)
+
+pkg_check_modules(UCX QUIET IMPORTED_TARGET ucx>=1.13)
+if(UCX_FOUND)
+  muster_add_module(ucx context.c hub.c module.c receiver.c sender.c spoke.c)
+  target_link_libraries(ucx PRIVATE PkgConfig::UCX)
+else()
+  message(WARNING "Leaving out the ucx transport: UCX 1.13 or later has no headers here.")
+endif()

@@ -1,0 +1,57 @@
+/* The settings that UCX runs with. The environment overrides each of them. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/transport/ucx/hub.h"
+
+static const struct setting {
+    const char *table; /* of a transport, or "" for UCP's own */
+    const char *name;
+    const char *value;
+} settings[] = {
+    /* The ring is host memory, and `local` is for one host. */
+    {"", "SHM_DEVICES", ""},
+    {"", "ACC_DEVICES", ""},
+    {"", "SELF_DEVICES", ""},
+    /* Else one unreachable worker would stop its ingest thread for minutes. */
+    {"TCP_", "CONN_NB", "y"},
+    /* Else a rendezvous may write to an address that the peer gives, which is never checked. */
+    {"TCP_", "PUT_ENABLE", "n"},
+};
+
+/* UCX accepts a transport's key that it does not know, and releases differ in whether the key has
+ * its table's prefix. So it is given both ways. */
+static void apply(ucp_config_t *config, const struct setting *setting)
+{
+    char variable[64];
+    snprintf(variable, sizeof variable, "UCX_%s%s", setting->table, setting->name);
+    if (getenv(variable))
+        return;
+    ucp_config_modify(config, setting->name, setting->value);
+    if (setting->table[0])
+        ucp_config_modify(config, variable + strlen("UCX_"), setting->value);
+}
+
+int context_open(const char *devices, ucp_context_h *out, struct muster_error *error)
+{
+    ucp_config_t *config;
+    ucs_status_t status = ucp_config_read(NULL, NULL, &config);
+    if (status != UCS_OK)
+        return FAIL_UCX(error, status, "cannot read the UCX_ variables");
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        apply(config, &settings[i]);
+
+    /* Without UCP_FEATURE_RMA, UCX does not serve a peer's puts in software. */
+    const ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                                     .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
+    status = ucp_config_modify(config, "NET_DEVICES", devices);
+    if (status == UCS_OK)
+        status = ucp_init(&parameters, config, out);
+    ucp_config_release(config);
+    if (status != UCS_OK)
+        return FAIL(
+            error, MUSTER_E_UNSUPPORTED,
+            "UCX cannot start on %s: %s; set UCX_NET_DEVICES to one that `ucx_info -d` lists",
+            devices, ucs_status_string(status));
+    return 0;
+}

@@ -1,0 +1,252 @@
+#include "common/transport/ucx/hub.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+enum {
+    ROUNDS_PER_DRIVE = 64, /* before the thread's other work gets a turn */
+    CLOSE_MS = 100
+};
+
+TAILQ_HEAD(spokes, spoke);
+
+struct hub {
+    LIST_ENTRY(hub) siblings;
+    pthread_t thread;
+    bool shared;
+    struct ucx_devices devices;
+    ucp_context_h context;
+    ucp_worker_h worker;
+    int fd;
+    ucp_address_t *address;
+    size_t address_size;
+    bool stirred;
+    struct spokes open;
+    struct spokes closed;
+};
+
+/* The lock guards only the list. A hub's links are all used by one thread at a time. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, hub) shared_hubs;
+static bool forked_while_in_use;
+
+ucp_context_h hub_context(const struct hub *hub)
+{
+    return hub->context;
+}
+
+ucp_worker_h hub_worker(const struct hub *hub)
+{
+    return hub->worker;
+}
+
+const void *hub_address(const struct hub *hub, size_t *size)
+{
+    *size = hub->address_size;
+    return hub->address;
+}
+
+/* What has no ticket of ours is dropped. A rendezvous has to be told so, or it would succeed. */
+static ucs_status_t on_message(void *context, const void *header_bytes, size_t header_size,
+                               void *data, size_t size, const ucp_am_recv_param_t *how)
+{
+    struct hub *hub = context;
+    struct piece_header header;
+    struct spoke *spoke = NULL;
+    if (header_size == sizeof header) {
+        memcpy(&header, header_bytes, sizeof header);
+        spoke = TAILQ_FIRST(&hub->open);
+        while (spoke && !nonce_equal(&spoke->ticket, &header.ticket))
+            spoke = TAILQ_NEXT(spoke, siblings);
+    }
+    if (spoke) {
+        hub_wake(spoke);
+        if (spoke->role->on_piece(spoke, header.number, data, size, how->recv_attr))
+            return UCS_INPROGRESS;
+    }
+    return how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV ? UCS_ERR_REJECTED : UCS_OK;
+}
+
+static int start(struct hub *hub, struct muster_error *error)
+{
+    TRY(context_open(hub->devices.names, &hub->context, error));
+    /* Serialized, because links are closed by another thread when the aggregator stops. */
+    const ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                            .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    const ucp_am_handler_param_t handler = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
+                      UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = ACTIVE_MESSAGE_ID,
+        .flags = UCP_AM_FLAG_WHOLE_MSG | UCP_AM_FLAG_PERSISTENT_DATA,
+        .cb = on_message,
+        .arg = hub,
+    };
+    ucs_status_t status = ucp_worker_create(hub->context, &parameters, &hub->worker);
+    if (status == UCS_OK && hub->shared)
+        status = ucp_worker_set_am_recv_handler(hub->worker, &handler);
+    if (status == UCS_OK)
+        status = ucp_worker_get_efd(hub->worker, &hub->fd);
+    if (status == UCS_OK)
+        status = ucp_worker_get_address(hub->worker, &hub->address, &hub->address_size);
+    return status == UCS_OK ? 0 : FAIL_UCX(error, status, "cannot start a UCX worker");
+}
+
+static void free_closed_spokes(struct hub *hub, bool even_if_busy)
+{
+    for (struct spoke *spoke = TAILQ_FIRST(&hub->closed), *next; spoke; spoke = next) {
+        next = TAILQ_NEXT(spoke, siblings);
+        if (spoke->operations == 0 || even_if_busy) {
+            TAILQ_REMOVE(&hub->closed, spoke, siblings);
+            spoke_free(spoke);
+        }
+    }
+}
+
+/* A forced close needs nothing from the peer, so it takes only a few rounds. */
+static void hub_free(struct hub *hub)
+{
+    for (int64_t until = clock_ms() + CLOSE_MS; !TAILQ_EMPTY(&hub->closed) && clock_ms() < until;) {
+        ucp_worker_progress(hub->worker);
+        free_closed_spokes(hub, false);
+    }
+    if (hub->address)
+        ucp_worker_release_address(hub->worker, hub->address);
+    if (hub->worker)
+        ucp_worker_destroy(hub->worker);
+    free_closed_spokes(hub, true);
+    if (hub->context)
+        ucp_cleanup(hub->context);
+    free(hub);
+}
+
+static int hub_new(const struct ucx_devices *devices, bool shared, struct hub **out,
+                   struct muster_error *error)
+{
+    struct hub *hub = malloc(sizeof *hub);
+    if (!hub)
+        return FAIL_MEMORY(error);
+    *hub = (struct hub){.thread = pthread_self(), .shared = shared, .devices = *devices};
+    TAILQ_INIT(&hub->open);
+    TAILQ_INIT(&hub->closed);
+    int status = start(hub, error);
+    if (status != 0) {
+        hub_free(hub);
+        return status;
+    }
+    if (shared) {
+        pthread_mutex_lock(&lock);
+        LIST_INSERT_HEAD(&shared_hubs, hub, siblings);
+        pthread_mutex_unlock(&lock);
+    }
+    *out = hub;
+    return 0;
+}
+
+static struct hub *find_shared(const struct ucx_devices *devices)
+{
+    pthread_mutex_lock(&lock);
+    struct hub *hub = LIST_FIRST(&shared_hubs);
+    while (hub && !(pthread_equal(hub->thread, pthread_self()) &&
+                    strcmp(hub->devices.names, devices->names) == 0))
+        hub = LIST_NEXT(hub, siblings);
+    pthread_mutex_unlock(&lock);
+    return hub;
+}
+
+int hub_join(struct spoke *spoke, const struct ucx_devices *devices, struct muster_error *error)
+{
+    bool shared = spoke->role->on_piece != NULL;
+    struct hub *hub = shared ? find_shared(devices) : NULL;
+    if (!hub)
+        TRY(hub_new(devices, shared, &hub, error));
+    spoke->hub = hub;
+    TAILQ_INSERT_TAIL(&hub->open, spoke, siblings);
+    hub_wake(spoke);
+    return 0;
+}
+
+void hub_leave(struct spoke *spoke)
+{
+    struct hub *hub = spoke->hub;
+    TAILQ_REMOVE(&hub->open, spoke, siblings);
+    TAILQ_INSERT_TAIL(&hub->closed, spoke, siblings);
+    if (!TAILQ_EMPTY(&hub->open)) {
+        hub_wake(TAILQ_FIRST(&hub->open)); /* which may have just become the driver */
+        return;
+    }
+    if (hub->shared) {
+        pthread_mutex_lock(&lock);
+        LIST_REMOVE(hub, siblings);
+        pthread_mutex_unlock(&lock);
+    }
+    hub_free(hub);
+}
+
+void hub_stir(struct hub *hub)
+{
+    if (!hub->stirred)
+        ucp_worker_signal(hub->worker);
+    hub->stirred = true;
+}
+
+void hub_wake(struct spoke *spoke)
+{
+    if (spoke->closed)
+        return;
+    if (spoke->link.fd != spoke->doorbell)
+        hub_stir(spoke->hub);
+    else if (!spoke->rung)
+        spoke->rung = eventfd_write(spoke->doorbell, 1) == 0;
+}
+
+/* Returns whether UCX has nothing more to do, and will make the descriptor ready when it has. */
+static bool run_until_armed(struct hub *hub, struct spoke *driver)
+{
+    for (int round = 0; round < ROUNDS_PER_DRIVE; round++) {
+        driver->role->advance(driver);
+        if (ucp_worker_progress(hub->worker) != 0)
+            continue;
+        ucs_status_t status = ucp_worker_arm(hub->worker);
+        if (status == UCS_ERR_BUSY)
+            continue;
+        if (status != UCS_OK)
+            spoke_fail(driver, MUSTER_E_DISCONNECTED, ucs_status_string(status));
+        return true;
+    }
+    return false;
+}
+
+void hub_drive(struct spoke *spoke)
+{
+    struct hub *hub = spoke->hub;
+    if (spoke != TAILQ_FIRST(&hub->open))
+        return;
+    spoke->link.fd = hub->fd;
+    hub->stirred = true; /* no signal is needed while it runs */
+    bool armed = run_until_armed(hub, spoke);
+    hub->stirred = false;
+    if (!armed)
+        hub_stir(hub);
+    free_closed_spokes(hub, false);
+}
+
+int hub_probe(struct muster_error *error)
+{
+    if (!forked_while_in_use)
+        return 0;
+    return FAIL(error, MUSTER_E_UNSUPPORTED,
+                "this process was forked from one that was using UCX, whose thread it lacks; "
+                "start it with spawn, or take another transport");
+}
+
+/* UCX has no call that closes its own sockets. The control connection shows a parent's death. */
+void hub_forget(struct link *link)
+{
+    struct spoke *spoke = spoke_of(link);
+    forked_while_in_use = true;
+    close(spoke->doorbell);
+    close(spoke->hub->fd);
+    link->fd = -1;
+}

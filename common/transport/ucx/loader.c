@@ -1,0 +1,88 @@
+/* UCX reads these settings in its constructors, so only the environment can give them. setenv
+ * could crash a host thread that is in getenv, and would pass them on to the host's children.
+ * So `environ` points at a longer copy for as long as the load takes. */
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/transport/ucx/setup.h"
+
+static const char *const settings[] = {
+    "UCX_ERROR_SIGNALS=",  /* no handlers for SEGV, BUS, ILL and FPE */
+    "UCX_DEBUG_SIGNO=0",   /* nor for HUP */
+    "UCX_MEM_EVENTS=n",    /* mmap, munmap, madvise and brk stay as they are */
+    "UCX_LOG_LEVEL=fatal", /* it would write to the host's standard output */
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Made once and never freed, since another thread may still be reading it. */
+static char **extended;
+
+static bool is_set(char *const *environment, const char *setting)
+{
+    for (; environment && *environment; environment++)
+        if (strncmp(*environment, setting, strcspn(setting, "=") + 1) == 0)
+            return true;
+    return false;
+}
+
+/* Someone who says how errors are to be handled wants the handlers that do it. */
+static bool is_left_to_user(char *const *environment, const char *setting)
+{
+    return is_set(environment, setting) ||
+           (setting == settings[0] && is_set(environment, "UCX_HANDLE_ERRORS="));
+}
+
+/* Returns twice the same list, `*length` entries each, so that a change to the first will show. */
+static char **extend(char *const *environment, size_t *length)
+{
+    size_t count = 0;
+    while (environment && environment[count])
+        count++;
+    *length = count + COUNT_OF(settings) + 1;
+    char **copy = calloc(2 * *length, sizeof *copy);
+    if (!copy)
+        return NULL;
+    for (size_t i = 0; i < count; i++)
+        copy[i] = environment[i];
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        if (!is_left_to_user(environment, settings[i]))
+            copy[count++] = (char *)settings[i];
+    memcpy(copy + *length, copy, *length * sizeof *copy);
+    return copy;
+}
+
+static void *load_with_settings(const char *path, struct muster_error *error)
+{
+    char **original = environ;
+    size_t length;
+    extended = extend(original, &length);
+    if (!extended) {
+        (void)FAIL_MEMORY(error);
+        return NULL;
+    }
+    __atomic_store_n(&environ, extended, __ATOMIC_RELEASE); /* the entries before the pointer */
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        error_set(error, MUSTER_E_UNSUPPORTED, "%s; install UCX 1.13 or later", dlerror());
+    /* If the host changed its environment meanwhile, going back would undo that. */
+    if (environ == extended && memcmp(extended, extended + length, length * sizeof *extended) == 0)
+        environ = original;
+    return library;
+}
+
+int ucx_load(const char *path, void **out, struct muster_error *error)
+{
+    static void *library;
+    static struct muster_error failure;
+    pthread_mutex_lock(&lock);
+    if (!extended)
+        library = load_with_settings(path, &failure);
+    *out = library;
+    int status = library ? 0 : error_copy(error, &failure);
+    pthread_mutex_unlock(&lock);
+    return status;
+}

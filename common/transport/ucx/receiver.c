@@ -1,0 +1,193 @@
+/* The aggregator's end of a UCX link. It decides where each piece lands, and when. */
+#include <sys/mman.h>
+
+#include "common/buffer.h"
+#include "common/transport/ucx/hub.h"
+
+/* Enough to keep a fast link busy, and little enough to stay in the cache. */
+#define MAX_UCX_WINDOW_BYTES (2 * MIB)
+
+/* A piece that has been announced, or has come whole if it is small. */
+struct held {
+    void *data;
+    size_t size;
+};
+
+/* Kept apart from that, since a sender may learn that a piece is gone before it has landed. */
+struct landing {
+    struct operation operation;
+    uint64_t end;
+};
+
+struct receiver {
+    struct spoke spoke;
+    size_t window_size; /* the part of it that could be registered */
+    /* Numbers of pieces: the first that has not been fetched, and the first that has not landed. */
+    uint64_t fetched;
+    uint64_t landed;
+    /* Positions: where those two begin, and how far the window has been emptied. */
+    uint64_t reserved;
+    uint64_t committed;
+    uint64_t consumed;
+    struct held held[PIECE_SLOTS];
+    struct landing landings[PIECE_SLOTS];
+    struct buffer offer;
+};
+
+static struct receiver *receiver_of(struct spoke *spoke)
+{
+    return CONTAINER_OF(spoke, struct receiver, spoke);
+}
+
+static bool on_piece(struct spoke *spoke, uint64_t number, void *data, size_t size,
+                     uint64_t attributes)
+{
+    struct receiver *receiver = receiver_of(spoke);
+    struct held *held = &receiver->held[number % PIECE_SLOTS];
+    bool rendezvous = attributes & UCP_AM_RECV_ATTR_FLAG_RNDV;
+    bool can_be_kept = rendezvous || attributes & UCP_AM_RECV_ATTR_FLAG_DATA;
+    size_t largest = rendezvous ? receiver->window_size / 4 : MAX_EAGER_BYTES;
+    if (number == 0)
+        largest = rendezvous ? 0 : MAX_UCX_ADDRESS_BYTES;
+    if (!can_be_kept || size == 0 || size > largest || number - receiver->fetched >= PIECE_SLOTS ||
+        held->data) {
+        spoke_fail(spoke, MUSTER_E_PROTOCOL, "a piece exceeds the worker's credit");
+        return false;
+    }
+    *held = (struct held){data, size};
+    return true;
+}
+
+/* The endpoint sends nothing of ours. It is there to hear of the worker's failure, and to cancel
+ * what is in flight when it is closed. */
+static void accept_greeting(struct receiver *receiver, struct held *greeting)
+{
+    struct spoke *spoke = &receiver->spoke;
+    spoke_connect(spoke, greeting->data);
+    ucp_am_data_release(hub_worker(spoke->hub), greeting->data);
+    greeting->data = NULL;
+    receiver->fetched = receiver->landed = 1;
+    spoke->link.established = true;
+}
+
+static void on_landed(void *request, ucs_status_t status, size_t size, void *operation)
+{
+    (void)size;
+    operation_completed(request, status, operation);
+}
+
+static void fetch(struct receiver *receiver, struct held *held)
+{
+    struct spoke *spoke = &receiver->spoke;
+    size_t at = receiver->reserved & (receiver->window_size - 1);
+    if (held->size > receiver->window_size - at) {
+        spoke_fail(spoke, MUSTER_E_PROTOCOL, "a piece runs past the end of the window");
+        return;
+    }
+    struct held piece = *held;
+    held->data = NULL;
+    struct landing *landing = &receiver->landings[receiver->fetched++ % PIECE_SLOTS];
+    landing->end = receiver->reserved += piece.size;
+    ucp_request_param_t parameters = operation_begin(&landing->operation, spoke);
+    parameters.cb.recv_am = on_landed;
+    operation_started(&landing->operation,
+                      ucp_am_recv_data_nbx(hub_worker(spoke->hub), piece.data, spoke->window + at,
+                                           piece.size, &parameters));
+}
+
+static void commit_landed(struct receiver *receiver)
+{
+    for (; receiver->landed < receiver->fetched; receiver->landed++) {
+        const struct landing *landing = &receiver->landings[receiver->landed % PIECE_SLOTS];
+        if (!landing->operation.done)
+            return;
+        receiver->committed = landing->end;
+    }
+}
+
+static void fetch_what_fits(struct spoke *spoke)
+{
+    struct receiver *receiver = receiver_of(spoke);
+    for (;;) {
+        commit_landed(receiver);
+        struct held *held = &receiver->held[receiver->fetched % PIECE_SLOTS];
+        size_t room = receiver->window_size - (receiver->reserved - receiver->consumed);
+        if (spoke->failure.code || !held->data || held->size > room ||
+            receiver->fetched - receiver->landed == PIECE_SLOTS)
+            return;
+        if (receiver->fetched == 0)
+            accept_greeting(receiver, held);
+        else
+            fetch(receiver, held);
+    }
+}
+
+static void let_go(struct spoke *spoke)
+{
+    struct receiver *receiver = receiver_of(spoke);
+    for (size_t i = 0; i < PIECE_SLOTS; i++)
+        if (receiver->held[i].data)
+            ucp_am_data_release(hub_worker(spoke->hub), receiver->held[i].data);
+    buffer_free(&receiver->offer);
+}
+
+static int map_window(struct receiver *receiver, size_t size, struct muster_error *error)
+{
+    struct spoke *spoke = &receiver->spoke;
+    void *window = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (window == MAP_FAILED)
+        return FAIL_MEMORY(error);
+    madvise(window, size, MADV_DONTFORK);
+    spoke->window = window;
+    spoke->window_size = receiver->window_size = size;
+    return spoke_register(spoke, window, &receiver->window_size, MIN_WINDOW_BYTES,
+                          UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE |
+                              UCP_MEM_MAP_PROT_REMOTE_WRITE,
+                          error);
+}
+
+static int write_offer(struct receiver *receiver, bool fabric, struct muster_error *error)
+{
+    struct link *link = &receiver->spoke.link;
+    struct ucx_offer offer = {(uint32_t)receiver->window_size, fabric};
+    size_t address_size;
+    const void *address = hub_address(receiver->spoke.hub, &address_size);
+    buffer_append(&receiver->offer, &offer, sizeof offer);
+    buffer_append(&receiver->offer, address, address_size);
+    link->offer = receiver->offer.data;
+    link->offer_size = receiver->offer.size;
+    link->pinned_size = fabric ? receiver->window_size : 0;
+    return receiver->offer.failed ? FAIL_MEMORY(error) : 0;
+}
+
+int receiver_offer(const struct link_terms *terms, struct link **out, struct muster_error *error)
+{
+    static const struct spoke_role role = {on_piece, fetch_what_fits, let_go};
+    struct ucx_devices devices;
+    struct spoke *spoke;
+    TRY(ucx_devices_choose(terms->control, &devices, error));
+    TRY(spoke_new(sizeof(struct receiver), &role, terms, &devices, &spoke, error));
+    struct receiver *receiver = receiver_of(spoke);
+    receiver->reserved = receiver->committed = receiver->consumed = terms->position;
+
+    int status = map_window(receiver, MIN(terms->window_size, MAX_UCX_WINDOW_BYTES), error);
+    if (status == 0)
+        status = write_offer(receiver, devices.fabric, error);
+    if (status == 0)
+        *out = &spoke->link;
+    else
+        spoke_close(&spoke->link);
+    return status;
+}
+
+int receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,
+                     struct muster_error *error)
+{
+    struct spoke *spoke = spoke_of(link);
+    struct receiver *receiver = receiver_of(spoke);
+    *count = MIN(size, receiver->committed - receiver->consumed);
+    circular_read(bytes, spoke->window, receiver->window_size, receiver->consumed, *count);
+    receiver->consumed += *count;
+    fetch_what_fits(spoke);
+    return error_copy(error, &spoke->failure);
+}
