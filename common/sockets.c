@@ -75,6 +75,12 @@ static void sockets_close(struct network *network, int socket)
     close(socket);
 }
 
+void sockets_init_empty(struct sockets *sockets)
+{
+    *sockets =
+        (struct sockets){.network = {sockets_connect, sockets_read, sockets_write, sockets_close}};
+}
+
 /* Splits `text` in place. An IPv6 address needs its brackets only when a port follows. */
 static bool split_address(char *text, const char **host, const char **port)
 {
@@ -129,8 +135,7 @@ static int read_list(struct sockets *sockets, const char *address, const char *s
 {
     char text[ADDRESS_TEXT_BYTES];
     TRY(setting_trim(address, source, text, sizeof text, error));
-    *sockets =
-        (struct sockets){.network = {sockets_connect, sockets_read, sockets_write, sockets_close}};
+    sockets_init_empty(sockets);
     for (char *rest = text; rest;) {
         char *entry = address_list_next(&rest);
         const char *host;

@@ -24,6 +24,9 @@ struct sockets {
     size_t address_count;
 };
 
+/* With no address, it serves only sockets that were accepted. */
+void sockets_init_empty(struct sockets *sockets);
+
 /* Resolves "host", "host:port", "[::1]:port" or ":port" (loopback), or several of those with commas
  * between. One host that resolves is enough. `source` names the setting. This may block. */
 int sockets_init(struct sockets *sockets, const char *address, const char *source,

@@ -155,7 +155,7 @@ def _hosts_to_listen_on(store_host: str | None) -> list[str]:
 def _is_listening(addresses: str) -> bool:
     """One refusal is not enough: a bridge's address may be this host's own as well."""
     failure = None
-    for address in addresses.split(","):
+    for address in reversed(addresses.split(",")):  # the first may be rails that lead elsewhere
         host, _, port = address.rpartition(":")
         try:
             socket.create_connection((host.strip("[]"), int(port)), PROBE_SECONDS).close()
