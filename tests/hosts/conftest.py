@@ -1,0 +1,187 @@
+"""Test hosts: network namespaces on two bridges, which lie in a namespace of their own."""
+
+import contextlib
+import json
+import os
+import re
+import select
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+
+PATIENCE = 100
+RANK = Path(__file__).parent / "rank.py"
+# With names from a file alone, no name server is ever asked.
+ENTER = """
+mount --bind "$0/hosts" /etc/hosts && mount --bind "$0/nsswitch.conf" /etc/nsswitch.conf &&
+hostname "$1" && shift && exec "$@"
+"""
+
+
+def ip(arguments):
+    subprocess.run(["ip", *arguments.split()], check=True)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+class Process(subprocess.Popen):
+    def __init__(self, command, environment, log):
+        self._log = log
+        with log.open("w") as errors:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+            super().__init__(command, env=environment, bufsize=0, start_new_session=True, **pipes)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def hear(self):
+        assert select.select([self.stdout], [], [], PATIENCE)[0], self.log
+        line = self.stdout.readline()
+        assert line, self.log
+        return json.loads(line)
+
+    def go_on(self):
+        self.stdin.write(b"\n")
+
+    def output(self, status=0):
+        printed, _ = self.communicate(timeout=PATIENCE)
+        assert self.returncode == status, self.log
+        return printed.decode()
+
+
+class Host:
+    """eth0 is on 192.0.2.0/24 and 2001:db8::/64, and eth1 on 198.51.100.0/24."""
+
+    def __init__(self, cluster, number, ipv4=True):
+        self.cluster = cluster
+        self.name = f"node{number}"
+        self.address = f"192.0.2.{number}"
+        self.address6 = f"2001:db8::{number}"
+        self.second_address = f"198.51.100.{number}"
+        self.namespace = own = cluster.add_namespace(self.name)
+        ip(f"-n {own} link set lo up")
+        for net, address in enumerate([self.address, self.second_address]):
+            port = f"{self.name}-{net}"
+            ip(f"-n {own} link add eth{net} type veth peer name {port} netns {cluster.switch}")
+            ip(f"-n {cluster.switch} link set {port} master bridge{net} up")
+            ip(f"-n {own} link set eth{net} up")
+            if ipv4:
+                ip(f"-n {own} address add {address}/24 dev eth{net}")
+        ip(f"-n {own} address add {self.address6}/64 dev eth0 nodad")
+        wait_until(lambda: self.run("ip", "-brief", "link").count(" UP ") == 2)
+
+    def start(self, *command, **variables):
+        cluster = self.cluster
+        inside = ["ip", "netns", "exec", self.namespace, "unshare", "--mount", "--uts"]
+        inside += ["sh", "-c", ENTER, cluster.directory, self.name, *command]
+        # Here the choice of interface is Muster's own.
+        environment = {**os.environ, "GLOO_SOCKET_IFNAME": "eth0"}
+        environment.pop("UCX_NET_DEVICES", None)
+        log = cluster.directory / f"{len(cluster.processes)}.log"
+        cluster.processes.append(Process(list(map(str, inside)), environment | variables, log))
+        return cluster.processes[-1]
+
+    def run(self, *command, **variables):
+        return self.start(*command, **variables).output()
+
+    def serve(self, listen=None, lease=60):
+        """The aggregator's `variables` are those that it offers to workers."""
+        file = self.cluster.directory / "address"
+        process = self.start(
+            *("muster", "serve", "--listen", listen or f"{self.address}:7117", "--lease", lease),
+            *("--secret-file", self.cluster.secret, "--address-file", file),
+        )
+        wait_until(lambda: file.exists() or process.poll() is not None)
+        assert process.poll() is None, process.log
+        process.variables = dict(line.split("=") for line in file.read_text().split())
+        return process
+
+    def rank(self, rank=0, ranks=1, *, pauses=False, **variables):
+        variables |= {"MUSTER_RANK": str(rank), "MUSTER_WORLD_SIZE": str(ranks)}
+        return self.start(sys.executable, RANK, *["--pause"] * pauses, **variables)
+
+    def listening(self):
+        return sorted(line.split()[3] for line in self.run("ss", "-Hltn").splitlines())
+
+    def drop(self, match):
+        """Drops the packets that arrive and match, and counts those that open a connection."""
+        rules = f"{match} tcp flags == syn counter; {match} drop;"
+        chain = f"chain in {{ type filter hook input priority 0; {rules} }}"
+        self.run("nft", f"table inet faults {{ {chain}; }}")
+
+    def dropped_connections(self):
+        return int(re.search(r"counter packets (\d+)", self.run("nft", "list", "ruleset"))[1])
+
+    def heal(self):
+        self.run("nft", "flush", "ruleset")
+
+
+class Cluster:
+    wait_until = staticmethod(wait_until)
+    script = RANK
+
+    def __init__(self, directory):
+        self.directory = directory
+        self.secret = directory / "secret"
+        self.processes = []
+        self.namespaces = []
+        self._prefix = f"muster-{uuid.uuid4().hex[:8]}"
+        (directory / "hosts").write_text("127.0.0.1 localhost\n")
+        (directory / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
+
+    def add_switch(self):
+        self.switch = self.add_namespace("switch")
+        for net in range(2):
+            ip(f"-n {self.switch} link add bridge{net} up type bridge mcast_snooping 0")
+
+    def add_namespace(self, name):
+        ip(f"netns add {self._prefix}-{name}")
+        self.namespaces.append(f"{self._prefix}-{name}")
+        return self.namespaces[-1]
+
+    def hosts(self, count, **options):
+        return [Host(self, number, **options) for number in range(1, count + 1)]
+
+    def publish(self, name, address):
+        with (self.directory / "hosts").open("a") as hosts:
+            hosts.write(f"{address} {name}\n")
+
+    def close(self):
+        for namespace in self.namespaces:
+            for pid in subprocess.check_output(["ip", "netns", "pids", namespace]).split():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(int(pid), signal.SIGKILL)
+            ip(f"netns delete {namespace}")
+        for process in self.processes:
+            with process:
+                process.kill()
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with contextlib.closing(Cluster(tmp_path)) as made:
+        made.add_switch()
+        yield made
+
+
+@pytest.fixture(params=["tcp", "ucx"])
+def transport(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def alone():
+    """What one process gets, with an aggregator of its own."""
+    printed = subprocess.check_output([sys.executable, RANK], timeout=PATIENCE)
+    return json.loads(printed)["values"]

@@ -1,0 +1,147 @@
+"""How a worker finds the aggregator, and which ports are open."""
+
+import sys
+
+import pytest
+
+
+def hosts_in(addresses):
+    return [address.rpartition(":")[0] for address in addresses]
+
+
+def token(cluster, host):
+    return host.run("muster", "token", "--secret-file", cluster.secret, "default").strip()
+
+
+def test_ipv6_alone(cluster, transport, alone):
+    server, host = cluster.hosts(2, ipv4=False)
+    variables = server.serve("[::]:7117").variables
+    assert variables["MUSTER_ADDRESS"] == f"[{server.address6}]:7117"
+    report = host.rank(**variables, MUSTER_TRANSPORT=transport).hear()
+    assert (report["values"], report["stats"]["transport"]) == (alone, transport)
+
+
+def test_a_worker_waits_for_the_name_and_then_for_the_aggregator(cluster, alone):
+    server, host = cluster.hosts(2)
+    variables = {"MUSTER_ADDRESS": "aggregator", "MUSTER_TOKEN": token(cluster, server)}
+    rank = host.rank(**variables)
+    impatient = host.rank(**variables, MUSTER_CONNECT_TIMEOUT="2")
+    impatient.output(status=1)
+    assert 'cannot resolve "aggregator", the host in MUSTER_ADDRESS' in impatient.log
+    assert "after 2." in impatient.log
+
+    server.drop("tcp dport 7117")
+    cluster.publish("aggregator", server.address)
+    cluster.wait_until(server.dropped_connections)
+    server.heal()
+    server.serve()
+    assert rank.hear()["values"] == alone
+
+
+def test_a_name_that_moves_is_followed(cluster, alone):
+    server, former, host = cluster.hosts(3)
+    variables = server.serve().variables | {"MUSTER_ADDRESS": "aggregator"}
+    cluster.publish("aggregator", former.address)
+    former.drop("tcp dport 7117")
+    rank = host.rank(**variables)
+    cluster.wait_until(former.dropped_connections)
+    (cluster.directory / "hosts").write_text(f"{server.address} aggregator\n")
+    former.heal()
+    assert rank.hear()["values"] == alone
+
+
+def test_a_wildcard_offers_every_address_and_a_dead_one_is_passed_over(cluster, transport, alone):
+    server, host = cluster.hosts(2)
+    variables = server.serve("0.0.0.0:7117").variables
+    assert variables["MUSTER_ADDRESS"] == f"{server.address}:7117,{server.second_address}:7117"
+    server.drop("iifname eth0")
+    assert host.rank(**variables, MUSTER_TRANSPORT=transport).hear()["values"] == alone
+    assert server.dropped_connections()
+
+
+def test_a_list_is_listened_on_and_offered_in_its_order(cluster, alone):
+    server, host = cluster.hosts(2)
+    variables = server.serve(f"{server.second_address}:0,[{server.address6}]:0").variables
+    offered = variables["MUSTER_ADDRESS"].split(",")
+    assert hosts_in(offered) == [server.second_address, f"[{server.address6}]"]
+    assert server.listening() == sorted(offered)
+    for address in offered:
+        assert host.rank(**variables | {"MUSTER_ADDRESS": address}).hear()["values"] == alone
+
+
+def test_ucx_listens_only_when_asked_and_only_on_the_way_to_the_peer(cluster):
+    server, host = cluster.hosts(2)
+    variables = server.serve(f"{server.second_address}:7117").variables
+    control = [f"{server.second_address}:7117"]
+    wrong = variables | {"MUSTER_TOKEN": variables["MUSTER_TOKEN"][:-8] + "0" * 8}
+    host.rank(**wrong, MUSTER_TRANSPORT="ucx").output(status=1)
+    assert server.listening() == control
+
+    rank = host.rank(pauses=True, **variables, MUSTER_TRANSPORT="ucx")
+    rank.hear()
+    assert hosts_in(server.listening()) == [server.second_address] * 2
+    assert hosts_in(host.listening()) == [host.second_address]
+    rank.go_on()
+    rank.output()
+    cluster.wait_until(lambda: server.listening() == control)
+
+
+def test_auto_says_why_it_took_tcp_and_never_loads_ucx(cluster):
+    server, host = cluster.hosts(2)
+    aggregator = server.serve()
+    rank = host.rank(pauses=True, **aggregator.variables)
+    stats = rank.hear()["stats"]
+    assert stats["transport"] == "tcp"
+    assert stats["transport_notes"].startswith("local: ")
+    assert "; verbs: " in stats["transport_notes"]
+    assert stats["transport_notes"].endswith("; ucx: on eth0 it offers no more than TCP")
+    for process in rank, aggregator:
+        with open(f"/proc/{process.pid}/maps") as maps:
+            assert "libucp" not in maps.read()
+
+
+def test_auto_leaves_ucx_when_only_the_worker_has_a_fabric(cluster):
+    server, host = cluster.hosts(2)
+    stats = host.rank(**server.serve().variables, UCX_NET_DEVICES="eth0,mlx5_0:1").hear()["stats"]
+    assert stats["transport"] == "tcp"
+    assert "ucx: on the aggregator, it offers no more than TCP" in stats["transport_notes"]
+
+
+def test_a_firewall_on_ucxs_ports_is_an_error_and_not_a_hang(cluster):
+    server, host = cluster.hosts(2)
+    variables = server.serve().variables | {"MUSTER_CONNECT_TIMEOUT": "3"}
+    server.drop("tcp dport != 7117")
+    rank = host.rank(**variables, MUSTER_TRANSPORT="ucx")
+    rank.output(status=1)
+    assert "ucx: the link timed out" in rank.log
+    assert server.dropped_connections()
+
+
+EMBEDDED = """
+import json, sys
+from muster import _embedded
+aggregator = _embedded.Aggregator(*_embedded._hosts_to_listen_on(sys.argv[1]))
+print(json.dumps([aggregator.address, _embedded._is_listening(aggregator.address)]), flush=True)
+input()
+"""
+
+
+@pytest.mark.parametrize(
+    ("local_ranks", "store", "listens", "offers"),
+    [
+        ("2", "198.51.100.2", "127.0.0.1", ["127.0.0.1"]),
+        ("1", "198.51.100.2", "198.51.100.1", ["198.51.100.1"]),
+        ("1", "2001:db8::2", "[2001:db8::1]", ["[2001:db8::1]"]),
+        ("1", "node1", "0.0.0.0", ["192.0.2.1", "198.51.100.1"]),
+    ],
+)
+def test_the_embedded_aggregator_leaves_loopback_only_if_the_job_spans_hosts(
+    cluster, local_ranks, store, listens, offers
+):
+    (host,) = cluster.hosts(1)
+    cluster.publish("node1", "127.0.1.1")
+    sizes = {"LOCAL_WORLD_SIZE": local_ranks, "WORLD_SIZE": "2"}
+    address, is_listening = host.start(sys.executable, "-c", EMBEDDED, store, **sizes).hear()
+    assert is_listening
+    assert hosts_in(address.split(",")) == offers
+    assert hosts_in(host.listening()) == [listens]

@@ -1,0 +1,11 @@
+muster_add_suite(choices unit expect muster_client)
+add_executable(scale scale.c)
+target_link_libraries(scale PRIVATE harness)
+
+if(TARGET ucx)
+  muster_add_suite(ucx_tests ucx harness)
+  if(TARGET standin)
+    add_executable(mixture mixture.c ../cuda/tensors.c)
+    target_link_libraries(mixture PRIVATE standin harness)
+  endif()
+endif()

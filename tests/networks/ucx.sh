@@ -1,0 +1,11 @@
+# Runs the tests of the ucx transport, for the suites that choose a release.
+# shellcheck shell=bash
+
+# test_ucx BUILD_DIRECTORY VERSION
+test_ucx() {
+    echo "UCX $2"
+    export MUSTER_TRANSPORT=ucx MUSTER_TEST_UCX=$2
+    "$1/tests/conformance" --jobs 2
+    "$1/tests/ucx_tests" --jobs 2
+    "$1/tests/mixture"
+}
