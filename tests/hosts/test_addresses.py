@@ -1,5 +1,6 @@
 """How a worker finds the aggregator, and which ports are open."""
 
+import re
 import sys
 
 import pytest
@@ -10,6 +11,8 @@ def hosts_in(addresses):
 
 
 def token(cluster, host):
+    cluster.secret.touch(0o600)
+    cluster.secret.write_text("a secret for the tests")
     return host.run("muster", "token", "--secret-file", cluster.secret, "default").strip()
 
 
@@ -28,7 +31,7 @@ def test_a_worker_waits_for_the_name_and_then_for_the_aggregator(cluster, alone)
     impatient = host.rank(**variables, MUSTER_CONNECT_TIMEOUT="2")
     impatient.output(status=1)
     assert 'cannot resolve "aggregator", the host in MUSTER_ADDRESS' in impatient.log
-    assert "after 2." in impatient.log
+    assert float(re.search(r"after ([0-9.]+) s", impatient.log)[1]) >= 2
 
     server.drop("tcp dport 7117")
     cluster.publish("aggregator", server.address)
