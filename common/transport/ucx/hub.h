@@ -132,10 +132,10 @@ void spoke_fail(struct spoke *spoke, int code, const char *reason);
 void spoke_connect(struct spoke *spoke, const void *address);
 
 /* Parameters for an operation on the registered memory. Pass what the call returns to
- * operation_started. Its callback has to call operation_completed. */
+ * operation_started. Its callback has to call operation_completed, with the same context. */
 ucp_request_param_t operation_begin(struct operation *operation, struct spoke *spoke);
 void operation_started(struct operation *operation, ucs_status_ptr_t request);
-void operation_completed(void *request, ucs_status_t status, void *operation);
+void operation_completed(void *request, ucs_status_t status, void *context);
 
 int spoke_progress(struct link *link, struct muster_error *error);
 void spoke_close(struct link *link);
