@@ -82,7 +82,8 @@ def test_ucx_listens_only_when_asked_and_only_on_the_way_to_the_peer(cluster):
 
     rank = host.rank(pauses=True, **variables, MUSTER_TRANSPORT="ucx")
     rank.hear()
-    assert hosts_in(server.listening()) == [server.second_address] * 2
+    assert len(server.listening()) > 1
+    assert set(hosts_in(server.listening())) == {server.second_address}
     assert hosts_in(host.listening()) == [host.second_address]
     rank.go_on()
     rank.output()

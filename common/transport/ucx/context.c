@@ -13,6 +13,8 @@ static const struct setting {
     {"", "SHM_DEVICES", ""},
     {"", "ACC_DEVICES", ""},
     {"", "SELF_DEVICES", ""},
+    /* The handshake goes by TCP, so that the fabric needs no address. */
+    {"", "SOCKADDR_TLS_PRIORITY", "tcp"},
     /* Else one unreachable worker would stop its ingest thread for minutes. */
     {"TCP_", "CONN_NB", "y"},
     /* Else a rendezvous may write to an address that the peer gives, which is never checked. */

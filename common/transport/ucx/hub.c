@@ -20,8 +20,8 @@ struct hub {
     ucp_context_h context;
     ucp_worker_h worker;
     int fd;
-    ucp_address_t *address;
-    size_t address_size;
+    struct address address; /* that it listens on */
+    ucp_listener_h listener;
     bool stirred;
     struct spokes open;
     struct spokes closed;
@@ -42,10 +42,32 @@ ucp_worker_h hub_worker(const struct hub *hub)
     return hub->worker;
 }
 
-const void *hub_address(const struct hub *hub, size_t *size)
+uint16_t hub_port(const struct hub *hub)
 {
-    *size = hub->address_size;
-    return hub->address;
+    return address_port(&hub->address);
+}
+
+/* A request to connect has room for half of the ticket. Every piece then shows all of it. */
+static uint64_t client_id_of(const struct spoke *spoke)
+{
+    uint64_t id;
+    memcpy(&id, &spoke->ticket, sizeof id);
+    return id;
+}
+
+static void on_connect(ucp_conn_request_h request, void *context)
+{
+    struct hub *hub = context;
+    ucp_conn_request_attr_t about = {.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID};
+    bool is_known = ucp_conn_request_query(request, &about) == UCS_OK;
+    struct spoke *spoke = is_known ? TAILQ_FIRST(&hub->open) : NULL;
+    while (spoke && (spoke->endpoint || client_id_of(spoke) != about.client_id))
+        spoke = TAILQ_NEXT(spoke, siblings);
+    if (spoke)
+        spoke_connect(spoke, (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST,
+                                               .conn_request = request});
+    else
+        ucp_listener_reject(hub->listener, request);
 }
 
 /* What has no ticket of ours is dropped. A rendezvous has to be told so, or it would succeed. */
@@ -69,12 +91,33 @@ static ucs_status_t on_message(void *context, const void *header_bytes, size_t h
     return how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV ? UCS_ERR_REJECTED : UCS_OK;
 }
 
-static int start(struct hub *hub, struct muster_error *error)
+/* A listener, and not an exchange of worker addresses: with those, any peer can make an endpoint
+ * here, and UCX 1.13 aborts if that peer goes away half-way through. */
+static ucs_status_t start_listening(struct hub *hub)
+{
+    address_set_port(&hub->address, 0);
+    const ucp_listener_params_t parameters = {
+        .field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
+        .sockaddr = {(struct sockaddr *)&hub->address.storage, hub->address.size},
+        .conn_handler = {on_connect, hub},
+    };
+    ucp_listener_attr_t bound = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
+    ucs_status_t status = ucp_listener_create(hub->worker, &parameters, &hub->listener);
+    if (status == UCS_OK)
+        status = ucp_listener_query(hub->listener, &bound);
+    hub->address.storage = bound.sockaddr;
+    return status;
+}
+
+static int start(struct hub *hub, uint64_t client_id, struct muster_error *error)
 {
     TRY(context_open(hub->devices.names, &hub->context, error));
     /* Serialized, because links are closed by another thread when the aggregator stops. */
-    const ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                            .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+    const ucp_worker_params_t parameters = {
+        .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_CLIENT_ID,
+        .thread_mode = UCS_THREAD_MODE_SERIALIZED,
+        .client_id = client_id,
+    };
     const ucp_am_handler_param_t handler = {
         .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
                       UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
@@ -88,8 +131,8 @@ static int start(struct hub *hub, struct muster_error *error)
         status = ucp_worker_set_am_recv_handler(hub->worker, &handler);
     if (status == UCS_OK)
         status = ucp_worker_get_efd(hub->worker, &hub->fd);
-    if (status == UCS_OK)
-        status = ucp_worker_get_address(hub->worker, &hub->address, &hub->address_size);
+    if (status == UCS_OK && hub->shared)
+        status = start_listening(hub);
     return status == UCS_OK ? 0 : FAIL_UCX(error, status, "cannot start a UCX worker");
 }
 
@@ -111,8 +154,8 @@ static void hub_free(struct hub *hub)
         ucp_worker_progress(hub->worker);
         free_closed_spokes(hub, false);
     }
-    if (hub->address)
-        ucp_worker_release_address(hub->worker, hub->address);
+    if (hub->listener)
+        ucp_listener_destroy(hub->listener);
     if (hub->worker)
         ucp_worker_destroy(hub->worker);
     free_closed_spokes(hub, true);
@@ -121,16 +164,18 @@ static void hub_free(struct hub *hub)
     free(hub);
 }
 
-static int hub_new(const struct ucx_devices *devices, bool shared, struct hub **out,
-                   struct muster_error *error)
+static int hub_new(const struct spoke *first, const struct address *address,
+                   const struct ucx_devices *devices, struct hub **out, struct muster_error *error)
 {
+    bool shared = first->role->on_piece != NULL;
     struct hub *hub = malloc(sizeof *hub);
     if (!hub)
         return FAIL_MEMORY(error);
-    *hub = (struct hub){.thread = pthread_self(), .shared = shared, .devices = *devices};
+    *hub = (struct hub){
+        .thread = pthread_self(), .shared = shared, .devices = *devices, .address = *address};
     TAILQ_INIT(&hub->open);
     TAILQ_INIT(&hub->closed);
-    int status = start(hub, error);
+    int status = start(hub, client_id_of(first), error);
     if (status != 0) {
         hub_free(hub);
         return status;
@@ -144,23 +189,25 @@ static int hub_new(const struct ucx_devices *devices, bool shared, struct hub **
     return 0;
 }
 
-static struct hub *find_shared(const struct ucx_devices *devices)
+static struct hub *find_shared(const struct address *address)
 {
     pthread_mutex_lock(&lock);
     struct hub *hub = LIST_FIRST(&shared_hubs);
     while (hub && !(pthread_equal(hub->thread, pthread_self()) &&
-                    strcmp(hub->devices.names, devices->names) == 0))
+                    address_same_host(&hub->address, address)))
         hub = LIST_NEXT(hub, siblings);
     pthread_mutex_unlock(&lock);
     return hub;
 }
 
-int hub_join(struct spoke *spoke, const struct ucx_devices *devices, struct muster_error *error)
+int hub_join(struct spoke *spoke, int control, const struct ucx_devices *devices,
+             struct muster_error *error)
 {
-    bool shared = spoke->role->on_piece != NULL;
-    struct hub *hub = shared ? find_shared(devices) : NULL;
+    struct address own;
+    TRY(socket_address(control, false, &own, error));
+    struct hub *hub = spoke->role->on_piece ? find_shared(&own) : NULL;
     if (!hub)
-        TRY(hub_new(devices, shared, &hub, error));
+        TRY(hub_new(spoke, &own, devices, &hub, error));
     spoke->hub = hub;
     TAILQ_INSERT_TAIL(&hub->open, spoke, siblings);
     hub_wake(spoke);

@@ -21,20 +21,19 @@ enum {
     PIECE_SLOTS = 16,
     CHECKPOINT_EVERY = PIECE_SLOTS / 2,
     MAX_EAGER_BYTES = 4096,
-    MAX_UCX_ADDRESS_BYTES = 16384,
     ACTIVE_MESSAGE_ID = 0
 };
 
-/* Piece 0 holds the address of the sender's UCX worker, and no part of the stream. */
+/* Piece 0 is the greeting: one byte, and no part of the stream. */
 struct piece_header {
     struct nonce ticket;
     uint64_t number;
 };
 
-/* The address of the aggregator's UCX worker follows. */
 struct ucx_offer {
     uint32_t window_size;
-    uint32_t fabric;
+    uint16_t port;
+    uint16_t fabric;
 };
 
 struct hub;
@@ -85,8 +84,10 @@ static inline struct spoke *spoke_of(struct link *link)
 
 /* hub.c */
 
-/* Finds this thread's hub for the devices if the spoke's role shares one, or makes one. */
-int hub_join(struct spoke *spoke, const struct ucx_devices *devices, struct muster_error *error);
+/* An aggregator's spoke joins this thread's hub for the address that `control` came to, which is
+ * made if need be. A worker's gets a hub of its own. */
+int hub_join(struct spoke *spoke, int control, const struct ucx_devices *devices,
+             struct muster_error *error);
 
 /* Takes over a spoke that is closing, and frees it once UCX has done with it. With the last one,
  * the hub and its ports go too. */
@@ -94,7 +95,7 @@ void hub_leave(struct spoke *spoke);
 
 ucp_context_h hub_context(const struct hub *hub);
 ucp_worker_h hub_worker(const struct hub *hub);
-const void *hub_address(const struct hub *hub, size_t *size);
+uint16_t hub_port(const struct hub *hub);
 
 /* For the link that drives the hub: runs callbacks, and arms the descriptor. Else does nothing. */
 void hub_drive(struct spoke *spoke);
@@ -129,7 +130,7 @@ int spoke_register(struct spoke *spoke, void *memory, size_t *size, size_t min_s
 
 /* These record a failure in the spoke, for the next `progress` to report. */
 void spoke_fail(struct spoke *spoke, int code, const char *reason);
-void spoke_connect(struct spoke *spoke, const void *address);
+void spoke_connect(struct spoke *spoke, ucp_ep_params_t whom);
 
 /* Parameters for an operation on the registered memory. Pass what the call returns to
  * operation_started. Its callback has to call operation_completed, with the same context. */

@@ -1,7 +1,6 @@
 /* The aggregator's end of a UCX link. It decides where each piece lands, and when. */
 #include <sys/mman.h>
 
-#include "common/buffer.h"
 #include "common/transport/ucx/hub.h"
 
 /* Enough to keep a fast link busy, and little enough to stay in the cache. */
@@ -11,6 +10,7 @@
 struct held {
     void *data;
     size_t size;
+    bool rendezvous;
 };
 
 /* Kept apart from that, since a sender may learn that a piece is gone before it has landed. */
@@ -31,7 +31,7 @@ struct receiver {
     uint64_t consumed;
     struct held held[PIECE_SLOTS];
     struct landing landings[PIECE_SLOTS];
-    struct buffer offer;
+    struct ucx_offer offer;
 };
 
 static struct receiver *receiver_of(struct spoke *spoke)
@@ -48,22 +48,19 @@ static bool on_piece(struct spoke *spoke, uint64_t number, void *data, size_t si
     bool can_be_kept = rendezvous || attributes & UCP_AM_RECV_ATTR_FLAG_DATA;
     size_t largest = rendezvous ? receiver->window_size / 4 : MAX_EAGER_BYTES;
     if (number == 0)
-        largest = rendezvous ? 0 : MAX_UCX_ADDRESS_BYTES;
+        largest = rendezvous ? 0 : 1;
     if (!can_be_kept || size == 0 || size > largest || number - receiver->fetched >= PIECE_SLOTS ||
         held->data) {
         spoke_fail(spoke, MUSTER_E_PROTOCOL, "a piece exceeds the worker's credit");
         return false;
     }
-    *held = (struct held){data, size};
+    *held = (struct held){data, size, rendezvous};
     return true;
 }
 
-/* The endpoint sends nothing of ours. It is there to hear of the worker's failure, and to cancel
- * what is in flight when it is closed. */
 static void accept_greeting(struct receiver *receiver, struct held *greeting)
 {
     struct spoke *spoke = &receiver->spoke;
-    spoke_connect(spoke, greeting->data);
     ucp_am_data_release(hub_worker(spoke->hub), greeting->data);
     greeting->data = NULL;
     receiver->fetched = receiver->landed = 1;
@@ -88,6 +85,13 @@ static void fetch(struct receiver *receiver, struct held *held)
     held->data = NULL;
     struct landing *landing = &receiver->landings[receiver->fetched++ % PIECE_SLOTS];
     landing->end = receiver->reserved += piece.size;
+    if (!piece.rendezvous) { /* ucp_am_recv_data_nbx takes these too, but UCX 1.13 leaks them */
+        memcpy(spoke->window + at, piece.data, piece.size);
+        ucp_am_data_release(hub_worker(spoke->hub), piece.data);
+        landing->operation.done = true;
+        hub_wake(spoke);
+        return;
+    }
     ucp_request_param_t parameters = operation_begin(&landing->operation, spoke);
     parameters.cb.recv_am = on_landed;
     operation_started(&landing->operation,
@@ -128,7 +132,6 @@ static void let_go(struct spoke *spoke)
     for (size_t i = 0; i < PIECE_SLOTS; i++)
         if (receiver->held[i].data)
             ucp_am_data_release(hub_worker(spoke->hub), receiver->held[i].data);
-    buffer_free(&receiver->offer);
 }
 
 static int map_window(struct receiver *receiver, size_t size, struct muster_error *error)
@@ -146,20 +149,6 @@ static int map_window(struct receiver *receiver, size_t size, struct muster_erro
                           error);
 }
 
-static int write_offer(struct receiver *receiver, bool fabric, struct muster_error *error)
-{
-    struct link *link = &receiver->spoke.link;
-    struct ucx_offer offer = {(uint32_t)receiver->window_size, fabric};
-    size_t address_size;
-    const void *address = hub_address(receiver->spoke.hub, &address_size);
-    buffer_append(&receiver->offer, &offer, sizeof offer);
-    buffer_append(&receiver->offer, address, address_size);
-    link->offer = receiver->offer.data;
-    link->offer_size = receiver->offer.size;
-    link->pinned_size = fabric ? receiver->window_size : 0;
-    return receiver->offer.failed ? FAIL_MEMORY(error) : 0;
-}
-
 int receiver_offer(const struct link_terms *terms, struct link **out, struct muster_error *error)
 {
     static const struct spoke_role role = {on_piece, fetch_what_fits, let_go};
@@ -171,13 +160,17 @@ int receiver_offer(const struct link_terms *terms, struct link **out, struct mus
     receiver->reserved = receiver->committed = receiver->consumed = terms->position;
 
     int status = map_window(receiver, MIN(terms->window_size, MAX_UCX_WINDOW_BYTES), error);
-    if (status == 0)
-        status = write_offer(receiver, devices.fabric, error);
-    if (status == 0)
-        *out = &spoke->link;
-    else
+    if (status != 0) {
         spoke_close(&spoke->link);
-    return status;
+        return status;
+    }
+    receiver->offer =
+        (struct ucx_offer){(uint32_t)receiver->window_size, hub_port(spoke->hub), devices.fabric};
+    spoke->link.offer = &receiver->offer;
+    spoke->link.offer_size = sizeof receiver->offer;
+    spoke->link.pinned_size = devices.fabric ? receiver->window_size : 0;
+    *out = &spoke->link;
+    return 0;
 }
 
 int receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,

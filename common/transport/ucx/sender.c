@@ -64,7 +64,7 @@ static void send_piece(struct sender *sender, const void *bytes, size_t size)
 static int read_offer(const struct link_terms *terms, struct ucx_offer *offer,
                       struct muster_error *error)
 {
-    if (terms->offer_size <= sizeof *offer)
+    if (terms->offer_size < sizeof *offer)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed offer");
     memcpy(offer, terms->offer, sizeof *offer);
     if (offer->window_size < MIN_WINDOW_BYTES ||
@@ -75,18 +75,25 @@ static int read_offer(const struct link_terms *terms, struct ucx_offer *offer,
     return 0;
 }
 
-static int greet(struct sender *sender, const struct link_terms *terms, struct muster_error *error)
+static int greet(struct sender *sender, const struct link_terms *terms, uint16_t port,
+                 struct muster_error *error)
 {
     struct spoke *spoke = &sender->spoke;
     spoke->link.ring_size = terms->ring_size;
     TRY(spoke_register(spoke, terms->ring, &spoke->link.ring_size,
                        terms->ring_may_shrink ? MIN_RING_BYTES : terms->ring_size,
                        UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_REMOTE_READ, error));
-    spoke_connect(spoke, (const uint8_t *)terms->offer + sizeof(struct ucx_offer));
+    struct address aggregator;
+    TRY(socket_address(terms->control, true, &aggregator, error));
+    address_set_port(&aggregator, port);
+    spoke_connect(
+        spoke, (ucp_ep_params_t){
+                   .field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR,
+                   .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER | UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID,
+                   .sockaddr = {(struct sockaddr *)&aggregator.storage, aggregator.size},
+               });
     TRY(error_copy(error, &spoke->failure));
-    size_t size;
-    const void *address = hub_address(spoke->hub, &size);
-    send_piece(sender, address, size);
+    send_piece(sender, "", 1);
     return 0;
 }
 
@@ -103,7 +110,7 @@ int sender_dial(const struct link_terms *terms, struct link **out, struct muster
     sender->window_size = offer.window_size;
     sender->position = terms->position;
 
-    int status = greet(sender, terms, error);
+    int status = greet(sender, terms, offer.port, error);
     if (status == 0)
         *out = &spoke->link;
     else

@@ -21,7 +21,7 @@ int spoke_new(size_t size, const struct spoke_role *role, const struct link_term
         .ticket = terms->ticket,
     };
     int status = doorbell < 0 ? FAIL_ERRNO(error, "cannot create an eventfd")
-                              : hub_join(spoke, devices, error);
+                              : hub_join(spoke, terms->control, devices, error);
     if (status == 0)
         *out = spoke;
     else
@@ -65,17 +65,13 @@ static void on_peer_failure(void *spoke, ucp_ep_h endpoint, ucs_status_t status)
     spoke_fail(spoke, MUSTER_E_DISCONNECTED, ucs_status_string(status));
 }
 
-void spoke_connect(struct spoke *spoke, const void *address)
+void spoke_connect(struct spoke *spoke, ucp_ep_params_t whom)
 {
-    const ucp_ep_params_t parameters = {
-        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
-        .address = address,
-        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-        .err_handler = {on_peer_failure, spoke},
-    };
+    whom.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    whom.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    whom.err_handler = (ucp_err_handler_t){on_peer_failure, spoke};
     ucp_ep_h endpoint;
-    ucs_status_t status = ucp_ep_create(hub_worker(spoke->hub), &parameters, &endpoint);
+    ucs_status_t status = ucp_ep_create(hub_worker(spoke->hub), &whom, &endpoint);
     if (status == UCS_OK)
         spoke->endpoint = endpoint;
     else

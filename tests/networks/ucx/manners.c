@@ -101,3 +101,22 @@ SERVED(manners, a_forked_child_is_told_why_it_cannot_use_ucx, LONG_LEASE)
     }
     EQUAL(exit_status_of(child), 0);
 }
+
+/* UCX warns of a buffer that was not given back when its worker is destroyed. */
+Test(manners, the_aggregator_gives_every_buffer_back)
+{
+    char path[] = "/tmp/muster-ucx-XXXXXX";
+    int file = mkstemp(path);
+    TRUE(file >= 0 && !setenv("UCX_LOG_FILE", path, 1) && !setenv("UCX_LOG_LEVEL", "diag", 1));
+    server_start(LONG_LEASE, 0);
+    TRUE(!unsetenv("UCX_LOG_FILE") && !unsetenv("UCX_LOG_LEVEL"));
+    muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .transport = "ucx"));
+    muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
+    stream_push(dataset, 0, 10);
+    finish_ranks(&dataset, 1);
+    workers_close_all();
+    server_stop();
+    static char log[65536];
+    TRUE(read(file, log, sizeof log - 1) > 0 && close(file) == 0 && unlink(path) == 0);
+    TRUE(!strstr(log, "not returned"));
+}

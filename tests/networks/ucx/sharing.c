@@ -23,12 +23,19 @@ static void push_some(muster_dataset *dataset, int64_t *serial)
     flush(dataset);
 }
 
+/* Returns once it has written several MiB of its ring. */
+static void start_flood(struct puppet *puppet)
+{
+    TRUE(fputs("flood\n", puppet->commands) >= 0 && fflush(puppet->commands) == 0);
+    AWAIT(process_status(puppet->pid, "RssShmem:", 10) > 4 * KIB);
+}
+
 SERVED(sharing, a_link_carries_on_as_each_older_one_is_stopped_and_killed, LONG_LEASE)
 {
     struct puppet victims[NEIGHBOURS];
     for (int rank = 0; rank < NEIGHBOURS; rank++) {
         victims[rank] = puppet_start(rank, NEIGHBOURS, "victims");
-        OK(puppet_try(&victims[rank], "connect; open; push 0 0; flush"));
+        OK(puppet_try(&victims[rank], "connect; open"));
     }
     muster_worker *worker =
         connect_with(MUSTER_OPTIONS(.world_size = 1, .token = token_for("other")));
@@ -36,7 +43,7 @@ SERVED(sharing, a_link_carries_on_as_each_older_one_is_stopped_and_killed, LONG_
     muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
     int64_t serial = 0;
     for (struct puppet *victim = victims; victim < victims + NEIGHBOURS; victim++) {
-        TRUE(fputs("flood\n", victim->commands) >= 0 && fflush(victim->commands) == 0);
+        start_flood(victim);
         push_some(dataset, &serial);
         kill(victim->pid, SIGSTOP);
         push_some(dataset, &serial);
@@ -56,11 +63,9 @@ SERVED(sharing, links_that_die_in_mid_transfer_leave_nothing_in_a_hub_that_lives
     size_t before = count_descriptors(server.pid);
     for (int rank = 0; rank < NEIGHBOURS; rank++) {
         struct puppet victim = puppet_start(rank, NEIGHBOURS, "victims");
-        OK(puppet_try(&victim, "connect; open; push 0 0; flush"));
+        OK(puppet_try(&victim, "connect; open"));
         TRUE(count_descriptors(server.pid) > before);
-        uint64_t resident_kib = process_status(victim.pid, "RssShmem:", 10);
-        TRUE(fputs("flood\n", victim.commands) >= 0 && fflush(victim.commands) == 0);
-        AWAIT(process_status(victim.pid, "RssShmem:", 10) > resident_kib + 8 * KIB); /* its ring */
+        start_flood(&victim);
         puppet_kill(&victim);
     }
     AWAIT(count_descriptors(server.pid) <= before);
@@ -74,11 +79,11 @@ SERVED(sharing, links_that_are_cut_together_lose_nothing, LONG_LEASE)
         workers[rank] = connect_rank(rank, NEIGHBOURS);
         datasets[rank] = open_on(workers[rank], "val", MUSTER_OPEN_OPTIONS(.no_key = true));
     }
-    const int64_t rounds = 12;
+    const int64_t rounds = 40;
     for (int64_t round = 0; round < rounds; round++) {
         for (int64_t rank = 0; rank < NEIGHBOURS; rank++)
             stream_push(datasets[rank], rank * rounds + round, varied(rank * rounds + round));
-        if (round % 4 == 2)
+        if (round % 2) /* often enough to catch links that are being set up */
             cut_connections(false);
     }
     finish_ranks(datasets, NEIGHBOURS);
