@@ -1,4 +1,4 @@
-"""What idle workers cost an aggregator, and how fast one worker fills it, on loopback.
+"""What idle workers cost an aggregator, on loopback.
 
 PYTHONPATH=build/python python tests/bench/networks.py [TRANSPORT...]
 """
@@ -11,15 +11,10 @@ import threading
 import time
 from pathlib import Path
 
-import numpy as np
-
-import muster
 from muster import _embedded, _native
 
 IDLE_WORKERS = 64
 IDLE_SECONDS = 20
-PUSH_BYTES = 1 << 20
-PUSHES = 256
 
 
 def cpu_seconds(pid):
@@ -38,21 +33,9 @@ def measure_idle():
         return (cpu_seconds(os.getppid()) - before) / (time.monotonic() - started)
 
 
-def measure_stream():
-    """Bytes a second, up to the last acknowledgement."""
-    block = np.ones((1, PUSH_BYTES), np.uint8)
-    with muster.open("stream", key=None) as out:
-        started = time.monotonic()
-        for _ in range(PUSHES):
-            out.push(block=block)
-        out.flush()
-        return PUSHES * PUSH_BYTES / (time.monotonic() - started)
-
-
 def main():
     if "MUSTER_ADDRESS" in os.environ:  # the parent is `muster run`
-        idle, rate = measure_idle(), max(measure_stream() for _ in range(3))
-        print(f"{os.environ['MUSTER_TRANSPORT']}: idle {idle:.3%} of a core, {rate / 1e9:.2f} GB/s")
+        print(f"{os.environ['MUSTER_TRANSPORT']}: {measure_idle():.3%} of a core")
         return
     for transport in sys.argv[1:] or ["local", "tcp", "ucx"]:
         subprocess.run(
