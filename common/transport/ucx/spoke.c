@@ -62,7 +62,10 @@ void spoke_fail(struct spoke *spoke, int code, const char *reason)
 static void on_peer_failure(void *spoke, ucp_ep_h endpoint, ucs_status_t status)
 {
     (void)endpoint;
-    spoke_fail(spoke, MUSTER_E_DISCONNECTED, ucs_status_string(status));
+    spoke_fail(spoke, MUSTER_E_DISCONNECTED,
+               status == UCS_ERR_UNREACHABLE
+                   ? "the peer is unreachable; UCX_NET_DEVICES has to include the interface to it"
+                   : ucs_status_string(status));
 }
 
 void spoke_connect(struct spoke *spoke, ucp_ep_params_t whom)
