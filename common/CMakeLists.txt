@@ -1,6 +1,6 @@
 add_library(muster_common STATIC
   batch.c buffer.c channel.c codec.c column.c error.c number.c protocol.c schema.c setting.c
-  sockets.c text.c transport/local.c transport/registry.c transport/tcp.c transport/topology.c)
+  resolver.c sockets.c text.c transport/local.c transport/registry.c transport/tcp.c transport/topology.c)
 target_include_directories(muster_common PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_link_libraries(muster_common PUBLIC ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
@@ -39,3 +39,5 @@ if(RDMA_FOUND)
 else()
   message(WARNING "Leaving out the verbs transport: libibverbs or librdmacm has no headers here.")
 endif()
+
+add_subdirectory(transport/ucx)

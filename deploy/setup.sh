@@ -4,20 +4,23 @@
 # What each purpose needs: its packages on Debian and Ubuntu, then on Fedora and its relatives.
 declare -A debian_packages=(
     [build]="gcc libc6-dev cmake make pkg-config libevent-dev libssl-dev libibverbs-dev
-             librdmacm-dev libjansson-dev"
+             librdmacm-dev libucx-dev libjansson-dev"
     [test]="libcriterion-dev python3-venv python3-dev git"
     [lint]="clang-format clang-tidy shellcheck"
     [fuzz]="clang libclang-rt-dev"
     [cuda]="python3-venv"
+    [hosts]="iproute2 nftables hostname"
     [rdma]="ibverbs-providers iproute2"
     [vm]="qemu-system-x86 busybox-static cpio kmod"
 )
 declare -A fedora_packages=(
-    [build]="gcc cmake make pkgconf libevent-devel openssl-devel rdma-core-devel jansson-devel"
+    [build]="gcc cmake make pkgconf libevent-devel openssl-devel rdma-core-devel ucx-devel
+             jansson-devel"
     [test]="python3-devel git libasan libubsan, and Criterion from its source"
     [lint]="clang-tools-extra ShellCheck"
     [fuzz]="clang compiler-rt"
     [cuda]="python3"
+    [hosts]="iproute nftables hostname"
     [rdma]="libibverbs iproute"
     [vm]="(none: the virtual machine boots Debian's kernel, so it needs Debian)"
 )

@@ -16,7 +16,7 @@ target_link_libraries(muster_aggregator PUBLIC muster_common PkgConfig::CRYPTO T
 
 add_executable(muster
   cli/embedded.c cli/flags.c cli/host.c cli/main.c cli/run.c cli/secret.c cli/serve.c loop.c service.c
-  cli/eval.c cli/outcomes.c)
+  cli/eval.c cli/outcomes.c listening.c)
 target_link_libraries(muster PRIVATE muster_aggregator PkgConfig::EVENT PkgConfig::JANSSON worker)
 target_sources(muster PRIVATE cli/doctor.c cli/doctor_gpu.c cli/doctor_machine.c cli/doctor_trip.c)
 target_link_libraries(muster PRIVATE $<TARGET_NAME_IF_EXISTS:muster_cuda>)

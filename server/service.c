@@ -11,6 +11,7 @@
 
 #include "common/random.h"
 #include "server/base/log.h"
+#include "server/listening.h"
 #include "server/loop.h"
 
 #define MAX_PINNED_BYTES GIB
@@ -26,7 +27,8 @@ struct service {
     struct aggregator aggregator;
     struct sockets sockets;
     struct event_base *base;
-    struct evconnlistener *listener;
+    struct evconnlistener *listeners[MAX_ADDRESSES];
+    size_t listener_count;
     struct event *accept_again;
     struct alarm ticker;
     struct loop *loops[MAX_LOOPS];
@@ -77,29 +79,26 @@ static void on_accept_error(struct evconnlistener *listener, void *context)
 static void on_accept_again(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
-    evconnlistener_enable(((struct service *)context)->listener);
+    struct service *service = context;
+    for (size_t i = 0; i < service->listener_count; i++)
+        evconnlistener_enable(service->listeners[i]);
 }
 
 static int start_listening(struct service *service, const char *wanted, struct muster_error *error)
 {
-    TRY(sockets_init(&service->sockets, wanted, "--listen", error));
-    struct address address = service->sockets.addresses[0];
-    service->listener =
-        evconnlistener_new_bind(service->base, on_accept, service,
-                                LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
-                                SOMAXCONN, (struct sockaddr *)&address.storage, (int)address.size);
-    if (!service->listener && errno == EADDRINUSE)
-        return FAIL(error, MUSTER_E_SYSTEM,
-                    "%s is in use; give --listen another port, or 0 for any free one", wanted);
-    if (!service->listener)
-        return FAIL_ERRNO(error, "cannot listen on %s", wanted);
-    evconnlistener_set_error_cb(service->listener, on_accept_error);
-
-    TRY(socket_address(evconnlistener_get_fd(service->listener), false, &address, error));
-    address_format(&address, service->address);
-    char host[MAX_NAME_BYTES + 1] = "";
-    if (address_is_wildcard(&address) && gethostname(host, sizeof host - 1) == 0)
-        snprintf(service->address, sizeof service->address, "%s:%u", host, address_port(&address));
+    sockets_init_empty(&service->sockets);
+    int sockets[MAX_ADDRESSES];
+    size_t count;
+    TRY(listening_open(wanted, sockets, &count, service->address, error));
+    for (size_t i = 0; i < count; i++) {
+        struct evconnlistener *listener =
+            evconnlistener_new(service->base, on_accept, service,
+                               LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, sockets[i]);
+        if (!listener)
+            return FAIL_MEMORY(error);
+        evconnlistener_set_error_cb(listener, on_accept_error);
+        service->listeners[service->listener_count++] = listener;
+    }
     return 0;
 }
 
@@ -165,8 +164,8 @@ bool service_is_needed(struct service *service, struct buffer *why)
 
 void service_stop(struct service *service)
 {
-    if (service->listener)
-        evconnlistener_free(service->listener);
+    for (size_t i = 0; i < service->listener_count; i++)
+        evconnlistener_free(service->listeners[i]);
     for (size_t i = 0; i < service->loop_count; i++)
         loop_stop(service->loops[i]);
     pool_free(service->aggregator.pool);

@@ -90,6 +90,7 @@ static void dismantle(muster_worker *worker)
 {
     pthread_mutex_lock(&worker->lock);
     client_free(&worker->client);
+    resolver_free(&worker->resolver);
     if (worker->ring.bytes)
         munmap(worker->ring.bytes, worker->ring_mapped_size);
     if (worker->ring.file >= 0)
@@ -110,14 +111,15 @@ static int start(muster_worker *worker, const struct muster_options *given,
 {
     struct config *config = &worker->config;
     TRY(config_load(config, given, error));
-    TRY(sockets_init(&worker->sockets, config->address, "MUSTER_ADDRESS", error));
+    TRY(resolver_init(&worker->resolver, config->address, "MUSTER_ADDRESS", error));
 
     struct client *client = &worker->client;
-    client->network = &worker->sockets.network;
+    client->network = &worker->resolver.network;
     client->address = config->address;
     client->on_refused = datasets_on_refused;
     client->uplink.candidates = config->transports;
     client->uplink.find = transport_find;
+    client->uplink.screen = transport_check_worth;
     client->hello = (struct hello){
         .token = config->token,
         .reader = config->options.reader,

@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 
+#include "common/resolver.h"
 #include "worker/config.h"
 #include "worker/core/client.h"
 
@@ -13,7 +14,7 @@ struct step_counter;
 
 struct muster_worker {
     struct config config;
-    struct sockets sockets;
+    struct resolver resolver;
     struct ring ring;
     size_t ring_mapped_size;
     _Atomic size_t references; /* the caller's, each result's and the GPU watcher's */

@@ -7,8 +7,9 @@
 #include <unistd.h>
 
 #include "common/transport/transport.h"
+#include "common/transport/ucx/setup.h"
 
-const char *const transport_names[] = {"local", "verbs", "tcp", NULL};
+const char *const transport_names[] = {"local", "verbs", "ucx", "tcp", NULL};
 
 /* The directory of the library or program that holds this code. */
 static bool own_directory(char out[static PATH_MAX])
@@ -35,7 +36,11 @@ static int load_module(const char *name, const struct transport **out, struct mu
         snprintf(path, sizeof path, "%s/%s/%s.so", directory, places[i], name);
         if (access(path, F_OK) != 0)
             continue;
-        void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+        void *module;
+        if (strcmp(name, "ucx") == 0)
+            TRY(ucx_load(path, &module, error));
+        else
+            module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
         *out = module ? dlsym(module, "muster_transport") : NULL;
         return *out ? 0 : FAIL(error, MUSTER_E_UNSUPPORTED, "%s", dlerror());
     }
@@ -50,9 +55,18 @@ int transport_find(const char *name, const struct transport **out, struct muster
         *out = &local_transport;
     else if (strcmp(name, "tcp") == 0)
         *out = &tcp_transport;
-    else if (strcmp(name, "verbs") == 0)
+    else if (strcmp(name, "verbs") == 0 || strcmp(name, "ucx") == 0)
         TRY(load_module(name, out, error));
     else
         return FAIL(error, MUSTER_E_UNSUPPORTED, "no such transport");
     return (*out)->probe ? (*out)->probe(error) : 0;
+}
+
+int transport_check_worth(const char *name, int control, struct muster_error *error)
+{
+    if (strcmp(name, "ucx") != 0)
+        return 0;
+    struct ucx_devices devices;
+    TRY(ucx_devices_choose(control, &devices, error));
+    return ucx_devices_check_fabric(&devices, error);
 }

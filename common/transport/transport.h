@@ -55,6 +55,7 @@ struct link_terms {
     int ring_file;        /* the sealed memfd behind it */
     size_t ring_size;     /* a power of two */
     bool ring_may_shrink; /* it is empty, so a transport that cannot pin it all may use less */
+    bool has_fallback;    /* another transport will be tried if this one declines */
     const struct address *source; /* of the NIC to leave by; NULL to follow the routing table */
 };
 
@@ -126,6 +127,10 @@ struct transport {
 typedef int transport_finder(const char *name, const struct transport **out,
                              struct muster_error *error);
 transport_finder transport_find;
+
+/* Says why `auto` should pass a transport over on this connection, without loading it. */
+typedef int transport_screen(const char *name, int control, struct muster_error *error);
+transport_screen transport_check_worth;
 
 /* The order in which `auto` tries them. Ends in NULL. */
 extern const char *const transport_names[];

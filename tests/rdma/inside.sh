@@ -5,4 +5,5 @@ export MUSTER_TRANSPORT=verbs
 build/tests/conformance --jobs 1
 build/tests/rdma --jobs 2
 tests/example/run.sh build verbs build/example-verbs
+tests/networks/rdma.sh
 tests/rdma/gpudirect.sh

@@ -9,3 +9,5 @@ run_end_to_end build/asan
 source tests/support/package.sh
 TESTED_AGGREGATOR=$PWD/build/asan/bin/muster pytest -q tests/metrics
 MUSTER_TRANSPORT=local build/asan/tests/staging --jobs 4
+source tests/networks/ucx.sh
+test_ucx build/asan "$(pkg-config --modversion ucx)"

@@ -66,7 +66,9 @@ int main(int argc, char **argv)
     char line[1024];
     while (fgets(line, sizeof line, stdin)) {
         int status = 0;
-        for (char *command = strtok(line, ";\n"); command && !status; command = strtok(NULL, ";\n"))
+        char *rest; /* not strtok, whose state UCX overwrites */
+        for (char *command = strtok_r(line, ";\n", &rest); command && !status;
+             command = strtok_r(NULL, ";\n", &rest))
             status = obey(command + strspn(command, " "), options);
         printf("%d %s\n", status, status ? error.message : "");
         fflush(stdout);

@@ -290,7 +290,7 @@ void client_start(struct client *client, int64_t connect_timeout_ms, int64_t now
     client->channel.socket = -1;
     client->uplink.channel = &client->channel;
     client->started_at = now;
-    client->give_up_at = now + connect_timeout_ms;
+    client->give_up_at = client->uplink.connect_by = now + connect_timeout_ms;
     enter(client, CLIENT_DOWN, now);
 }
 

@@ -1,7 +1,8 @@
 #include "worker/core/uplink.h"
 
 enum {
-    SETUP_MS = 10000,
+    MIN_SETUP_MS = 2000,
+    MAX_SETUP_MS = 10000,
     RETRY_MS = 20,
     LAST_CANDIDATE_TRIES = 3,
     SEGMENTS_PER_SEND = 16
@@ -38,10 +39,11 @@ static void fail_link(struct uplink *uplink, int64_t now)
         return;
     }
     if (uplink->failures++ == 0)
-        uplink->give_up_at = now + uplink->lease_ms;
-    bool passing = uplink->last_failure.code == MUSTER_E_DISCONNECTED;
-    bool retry_last = !uplink->candidates[1] && passing && uplink->failures < LAST_CANDIDATE_TRIES;
-    if (uplink->links || retry_last) {
+        uplink->give_up_at = uplink->links ? now + uplink->lease_ms : NEVER;
+    int code = uplink->last_failure.code;
+    bool may_pass = (code == MUSTER_E_DISCONNECTED && uplink->failures < LAST_CANDIDATE_TRIES) ||
+                    (code == MUSTER_E_TIMEOUT && now < uplink->connect_by);
+    if (uplink->links || (may_pass && !uplink->candidates[1])) {
         uplink->deadline = now + (int64_t)RETRY_MS * MIN(uplink->failures - 1, 10);
         return;
     }
@@ -50,15 +52,23 @@ static void fail_link(struct uplink *uplink, int64_t now)
     uplink->failures = 0;
 }
 
+static bool has_fallback(const struct uplink *uplink)
+{
+    return !uplink->links && uplink->candidates[1];
+}
+
 static int ask(struct uplink *uplink, int64_t now)
 {
+    if (uplink->screen && has_fallback(uplink))
+        TRY(uplink->screen(*uplink->candidates, uplink->channel->socket, &uplink->last_failure));
     if (!uplink->links)
         TRY(uplink->find(*uplink->candidates, &uplink->transport, &uplink->last_failure));
     struct link_message request = {.attempt = ++uplink->attempt, .text = uplink->transport->name};
     struct codec body = channel_begin(uplink->channel, MESSAGE_LINK, 0);
     link_message_codec(&body, &request);
     channel_end(uplink->channel);
-    enter(uplink, UPLINK_ASKED, now + (uplink->links ? uplink->lease_ms / 3 : SETUP_MS));
+    int64_t setup_ms = MIN(MAX(uplink->connect_by - now, MIN_SETUP_MS), MAX_SETUP_MS);
+    enter(uplink, UPLINK_ASKED, now + (uplink->links ? uplink->lease_ms / 3 : setup_ms));
     return 0;
 }
 
@@ -77,6 +87,7 @@ static int dial(struct uplink *uplink, const struct link_message *offer)
         .ring_file = ring->file,
         .ring_size = ring->size,
         .ring_may_shrink = uplink->links == 0,
+        .has_fallback = has_fallback(uplink),
         .source = uplink->source,
     };
     TRY(uplink->transport->dial(&terms, &uplink->link, &uplink->last_failure));
@@ -127,6 +138,8 @@ static int on_link_message(struct uplink *uplink, struct message *message, int64
         if (uplink->links++ == 0 && uplink->link->ring_size)
             uplink->ring->size = uplink->link->ring_size;
         uplink->source_works = uplink->source != NULL;
+        if (uplink->links == 1 || uplink->stored == atomic_load(&uplink->ring->head))
+            uplink->failures = 0; /* it has been given nothing that it failed to carry */
         enter(uplink, UPLINK_UP, NEVER);
     } else if (message->type == MESSAGE_UNLINKED) {
         error_set(&uplink->last_failure, MUSTER_E_DISCONNECTED, "on the aggregator, %s", link.text);

@@ -18,6 +18,7 @@ struct uplink {
     struct ring *ring;
     const char *const *candidates; /* transports to try, ending in NULL */
     transport_finder *find;
+    transport_screen *screen; /* optional */
     bool gated; /* a GPU may still be writing the frames from `gate` on, so they have to wait */
     uint64_t gate;
     const struct address *source; /* for link_terms; forgotten if its first link fails */
@@ -27,6 +28,7 @@ struct uplink {
     struct channel *channel;
     uint32_t route;
     int64_t lease_ms;
+    int64_t connect_by; /* when to stop trying for a first link */
 
     enum uplink_state state;
     int64_t deadline;
