@@ -125,6 +125,7 @@ int channel_flush(struct channel *channel, struct muster_error *error)
 
 int message_check(const struct message *message, struct muster_error *error)
 {
+    TRY(codec_check_memory(&message->body, error));
     if (message->body.failed)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed message of type %u", message->type);
     return 0;

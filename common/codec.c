@@ -113,7 +113,7 @@ void *codec_list(struct codec *codec, const void *items, size_t *count, size_t i
         return (void *)items;
     void **block = calloc(1, sizeof(void *) + *count * item_size);
     if (!block) {
-        codec->failed = true;
+        codec->failed = codec->starved = true;
         *count = 0;
         return NULL;
     }

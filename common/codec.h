@@ -4,6 +4,7 @@
 #define COMMON_CODEC_H
 
 #include "common/buffer.h"
+#include "common/error.h"
 
 struct codec {
     struct buffer *out; /* NULL when reading */
@@ -11,6 +12,7 @@ struct codec {
     size_t size;
     size_t at;
     bool failed;
+    bool starved;      /* it failed for want of memory, through no fault of the bytes */
     void *allocations; /* made by codec_list, chained */
 };
 
@@ -20,6 +22,11 @@ struct codec codec_writer(struct buffer *out);
 /* What is read points into `bytes`, which must be 8-aligned. Bytes left over are ignored, which
  * lets a later version append members. After a failure, values read as zero and text as "". */
 struct codec codec_reader(const void *bytes, size_t size);
+
+static inline int codec_check_memory(const struct codec *codec, struct muster_error *error)
+{
+    return codec->starved ? FAIL_MEMORY(error) : 0;
+}
 
 /* Frees the lists that a reader made. */
 void codec_free(struct codec *codec);

@@ -45,6 +45,13 @@
 #define MAX_HANDLES 65536
 #define MAX_PENDING_REQUESTS 256
 
+/* The default quotas of a job: a pass a minute for two months, and a reader beside each rank. */
+#define DEFAULT_JOB_DATASETS 100000
+#define DEFAULT_JOB_CONNECTIONS (2 * MAX_WORLD_SIZE)
+
+/* Half of the memory must hold the index and scratch of a useful dataset. */
+#define MIN_MEMORY_BYTES (16 * MIB)
+
 /* A stranger may send only a login. A reply has to hold a row, which may be a whole push. */
 #define MAX_LOGIN_BYTES (4 * KIB)
 #define MAX_REQUEST_BYTES (64 * MIB)

@@ -19,6 +19,7 @@ void hello_codec(struct codec *codec, struct hello *hello)
     codec_text(codec, &hello->launch);
     codec_text(codec, &hello->host);
     CODEC_VALUE(codec, hello->pid);
+    CODEC_VALUE(codec, hello->stored);
 }
 
 void welcome_codec(struct codec *codec, struct welcome *welcome)
@@ -78,6 +79,7 @@ void open_request_codec(struct codec *codec, struct open_request *open)
     CODEC_VALUE(codec, open->on_conflict);
     CODEC_VALUE(codec, open->join_timeout_ms);
     open->metrics = specs_codec(codec, open->metrics, &open->metric_count);
+    codec_bool(codec, &open->resume);
 }
 
 void eval_request_codec(struct codec *codec, struct eval_request *eval)
@@ -100,6 +102,13 @@ void opened_codec(struct codec *codec, struct opened *opened)
     CODEC_VALUE(codec, opened->step);
     CODEC_VALUE(codec, opened->generation);
     codec_bool(codec, &opened->leads);
+}
+
+void removed_codec(struct codec *codec, struct removed *removed)
+{
+    CODEC_VALUE(codec, removed->datasets);
+    CODEC_VALUE(codec, removed->bytes);
+    CODEC_VALUE(codec, removed->spared);
 }
 
 void handle_request_codec(struct codec *codec, struct handle_request *request)
@@ -237,6 +246,9 @@ int open_request_check(const struct open_request *open, struct muster_error *err
 {
     TRY(text_check_name(open->name, "a dataset's name", error));
     TRY(key_spec_check(&open->key, error));
+    if (open->resume && open->key.none)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "resume needs a key, to tell which rows are already there");
     if (open->step < 0)
         return FAIL(error, MUSTER_E_INVALID, "step must be 0 or more, not %" PRId64, open->step);
     if (open->expected_rows < -1 || open->expected_rows > MAX_DATASET_ROWS)

@@ -80,6 +80,8 @@ enum message_type {
     REQUEST_EVAL,      /* struct eval_request -> as REQUEST_WAIT */
     REQUEST_PROMISE,   /* struct handle_request: `text` names the metric */
     REQUEST_PUBLISH,   /* a result's handle, then struct muster_metric */
+    REQUEST_KEPT,      /* struct wait_request -> as REQUEST_WAIT, for the rows that were resumed */
+    REQUEST_REMOVE,    /* struct attach_request: "" is every name, -1 and 0 all -> struct removed */
 };
 
 struct hello {
@@ -96,6 +98,7 @@ struct hello {
     const char *launch;
     const char *host;
     uint32_t pid;
+    uint64_t stored; /* the last position that was acknowledged */
 };
 
 struct welcome {
@@ -136,6 +139,7 @@ struct open_request {
     int64_t join_timeout_ms;
     size_t metric_count;
     const struct muster_metric_spec *metrics;
+    bool resume;
 };
 
 struct attach_request {
@@ -149,6 +153,12 @@ struct opened {
     int64_t step;
     int64_t generation;
     bool leads; /* this rank was the first to open the generation */
+};
+
+struct removed {
+    uint64_t datasets;
+    uint64_t bytes;
+    uint64_t spared; /* datasets that match, but are not yet done with */
 };
 
 struct handle_request {
@@ -187,6 +197,7 @@ void ack_codec(struct codec *codec, struct ack *ack);
 void open_request_codec(struct codec *codec, struct open_request *open);
 void attach_request_codec(struct codec *codec, struct attach_request *attach);
 void opened_codec(struct codec *codec, struct opened *opened);
+void removed_codec(struct codec *codec, struct removed *removed);
 void handle_request_codec(struct codec *codec, struct handle_request *request);
 void wait_request_codec(struct codec *codec, struct wait_request *wait);
 void read_request_codec(struct codec *codec, struct read_request *read);

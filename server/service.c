@@ -11,7 +11,10 @@
 
 #include "common/random.h"
 #include "server/base/log.h"
+#include "server/base/pages.h"
+#include "server/journal/directory.h"
 #include "server/loop.h"
+#include "server/syncer.h"
 
 #define MAX_PINNED_BYTES GIB
 
@@ -24,6 +27,9 @@ enum {
 
 struct service {
     struct aggregator aggregator;
+    struct directory directory;
+    struct journal journal;
+    struct syncer *syncer;
     struct sockets sockets;
     struct event_base *base;
     struct evconnlistener *listener;
@@ -103,6 +109,26 @@ static int start_listening(struct service *service, const char *wanted, struct m
     return 0;
 }
 
+static int64_t epoch_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000 - clock_ms();
+}
+
+static int start_disk(struct service *service, const struct service_config *config,
+                      struct muster_error *error)
+{
+    if (!config->data_dir)
+        return directory_for_spill(&service->directory, config->spill_dir, error);
+    TRY(directory_for_journal(&service->directory, config->data_dir, error));
+    journal_init(&service->journal, &service->directory.disk, config->sync_mode);
+    service->aggregator.journal = &service->journal;
+    if (config->sync_mode == SYNC_PERIODIC)
+        TRY(syncer_start(&service->journal, config->sync_ms, &service->syncer, error));
+    return 0;
+}
+
 static int start(struct service *service, const struct service_config *config,
                  struct muster_error *error)
 {
@@ -111,12 +137,18 @@ static int start(struct service *service, const struct service_config *config,
         .secret = config->secret,
         .lease_ms = config->lease_ms,
         .pinned_budget = pinned_budget(),
+        .policy = config->policy,
+        .embedded = config->embedded,
+        .disk = &service->directory.disk,
+        .epoch_ms = epoch_ms(),
         .network = &service->sockets.network,
         .find_transport = transport_find,
         .random_bytes = random_bytes,
         .ticker = &service->ticker.waker,
     };
     TRY(aggregator_init(aggregator, error));
+    pages_set_budget(config->memory);
+    TRY(start_disk(service, config, error));
     service->base = evthread_use_pthreads() == 0 ? event_base_new() : NULL;
     if (!service->base)
         return FAIL_ERRNO(error, "cannot make an event loop");
@@ -129,6 +161,9 @@ static int start(struct service *service, const struct service_config *config,
     aggregator->pool = pool_new(config->threads ? config->threads : MAX(cores, MIN_POOL_THREADS));
     if (!aggregator->pool)
         return FAIL(error, MUSTER_E_SYSTEM, "cannot start the pool's threads; lower --threads");
+    if (aggregator->journal)
+        TRY(aggregator_recover(aggregator, clock_ms(), error));
+    aggregator_begin_leases(aggregator, clock_ms());
     for (; service->loop_count < MIN(cores, MAX_LOOPS); service->loop_count++)
         TRY(loop_start(aggregator, &service->loops[service->loop_count], error));
     return 0;
@@ -163,6 +198,22 @@ bool service_is_needed(struct service *service, struct buffer *why)
     return aggregator_is_needed(&service->aggregator, why);
 }
 
+bool service_drain(struct service *service)
+{
+    return !service->aggregator.journal && aggregator_drain(&service->aggregator);
+}
+
+static void stop_disk(struct service *service)
+{
+    struct journal *journal = service->aggregator.journal;
+    syncer_stop(service->syncer);
+    if (journal && journal->mode != SYNC_NEVER)
+        journal_sync(journal);
+    if (journal)
+        journal_free(journal);
+    directory_close(&service->directory);
+}
+
 void service_stop(struct service *service)
 {
     if (service->listener)
@@ -171,6 +222,7 @@ void service_stop(struct service *service)
         loop_stop(service->loops[i]);
     pool_free(service->aggregator.pool);
     aggregator_free(&service->aggregator);
+    stop_disk(service);
     alarm_free(&service->ticker);
     if (service->accept_again)
         event_free(service->accept_again);

@@ -7,7 +7,7 @@
 
 #include "common/buffer.h"
 #include "common/sockets.h"
-#include "server/core/token.h"
+#include "server/core/aggregator.h"
 
 struct service;
 
@@ -16,9 +16,17 @@ struct service_config {
     struct secret secret;
     int64_t lease_ms;
     size_t threads; /* in the pool; 0 for one a core */
+    struct policy policy;
+    bool embedded;
+    uint64_t memory;
+    const char *data_dir; /* or NULL, and then: */
+    const char *spill_dir;
+    enum sync_mode sync_mode;
+    int64_t sync_ms; /* for SYNC_PERIODIC */
 };
 
-/* Listens and starts the threads. Connections are accepted while service_base's loop runs. */
+/* Listens, recovers and starts the threads. Connections are accepted while service_base's loop
+ * runs. */
 int service_start(const struct service_config *config, struct service **out,
                   struct muster_error *error);
 
@@ -30,6 +38,10 @@ const char *service_address(const struct service *service);
 /* As aggregator_is_needed. */
 bool service_is_needed(struct service *service, struct buffer *why);
 
+/* As aggregator_drain. With a journal no worker need be waited for, since each can go on. */
+bool service_drain(struct service *service);
+
+/* Syncs the journal, unless it is never synced. */
 void service_stop(struct service *service);
 
 #endif

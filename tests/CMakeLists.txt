@@ -27,6 +27,8 @@ target_include_directories(unit PRIVATE ${PROJECT_SOURCE_DIR}/worker/include)
 
 muster_add_suite(simulate simulation muster_aggregator muster_client)
 muster_add_suite(e2e e2e harness)
+muster_add_suite(durability durability harness)
+target_compile_definitions(durability PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 muster_add_suite(conformance conformance harness)
 if(TARGET verbs)
   pkg_check_modules(TEST_RDMA REQUIRED IMPORTED_TARGET libibverbs librdmacm)

@@ -105,6 +105,11 @@ static int describe_open(const muster_worker *worker, const char *name,
                     options->key_count);
     if (!options->key != !options->key_count)
         return FAIL(error, MUSTER_E_INVALID, "set both key and key_count, or neither");
+    if (options->resume && !options->has_step && !options->step)
+        return FAIL(
+            error, MUSTER_E_INVALID,
+            "resume needs an explicit step, such as the checkpoint's, so that rows of other "
+            "weights are never carried over");
     *open = (struct open_request){
         .name = name,
         .step = options->step,
@@ -116,6 +121,7 @@ static int describe_open(const muster_worker *worker, const char *name,
             options->join_timeout_ms ? options->join_timeout_ms : DEFAULT_JOIN_TIMEOUT_MS,
         .metric_count = options->metric_count,
         .metrics = options->metrics,
+        .resume = options->resume,
     };
     for (size_t i = 0; i < options->key_count; i++)
         open->key.names[i] = options->key[i];

@@ -107,6 +107,21 @@ int muster_wait(muster_dataset *dataset, int64_t timeout_ms, uint32_t flags, mus
     return ask_for_result(worker, request, wait.result, wait.timeout_ms + grace_ms, out, error);
 }
 
+int muster_kept(muster_dataset *dataset, int64_t timeout_ms, muster_result **out,
+                struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    muster_worker *worker = dataset->worker;
+    struct wait_request wait = {.handle = dataset->handle, .result = ++worker->last_handle};
+    struct request *request = request_new(REQUEST_KEPT, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        wait_request_codec(&body, &wait);
+    }
+    return ask_for_result(worker, request, wait.result, worker_timeout(worker, timeout_ms), out,
+                          error);
+}
+
 int muster_eval(muster_result *result, const struct muster_metric_spec *metrics,
                 size_t metric_count, int64_t timeout_ms, muster_result **out,
                 struct muster_error *error)

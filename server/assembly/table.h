@@ -22,7 +22,7 @@ struct source {
 
 struct table {
     /* Set by the owner before table_build, and freed by table_free. */
-    struct chunk **chunks; /* by rank and then push order, which is the order of precedence */
+    struct chunk **chunks; /* in order of precedence */
     size_t chunk_count;
     struct field *schema; /* a copy of the schema's fields, with their names borrowed */
     size_t schema_count;

@@ -1,15 +1,22 @@
-/* Large blocks of memory. Touching a page for the first time costs several times as much as
- * filling it, so blocks that are given back are kept for the next taker, up to a bound. */
+/* The memory that --memory bounds: rows, indexes and the scratch of metrics. Touching a page for
+ * the first time costs several times as much as filling it, so large blocks that are given back are
+ * kept for the next taker, within the same bound. */
 #ifndef SERVER_BASE_PAGES_H
 #define SERVER_BASE_PAGES_H
 
 #include "common/error.h"
+
+/* Call before any thread starts. Until then there is no bound. */
+void pages_set_budget(size_t size);
 
 /* Returns uninitialised memory, or NULL. */
 void *pages_take(size_t size);
 
 /* As pages_take, with an error that says how much `purpose` needed. */
 void *pages_take_for(size_t size, const char *purpose, struct muster_error *error);
+
+/* As pages_take, for what could go to disk instead. It leaves half of the budget to what cannot. */
+void *pages_take_if_ample(size_t size);
 
 /* Accepts NULL. */
 void pages_give(void *memory);

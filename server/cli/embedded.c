@@ -78,6 +78,9 @@ static int serve(struct embedded *embedded, char **argv, struct muster_error *er
     TRY(setting_integer(argv[1], "the parent's pid", 1, INT32_MAX, &embedded->parent, error));
     embedded->host.listen = argv[2];
     embedded->host.lease = getenv("MUSTER_LEASE");
+    embedded->host.storage.keep = getenv("MUSTER_KEEP");
+    embedded->host.storage.memory = getenv("MUSTER_MEMORY");
+    embedded->host.embedded = true;
     TRY(host_start(&embedded->host, false, error));
     struct event_base *base = service_base(embedded->host.service);
     embedded->timer = evtimer_new(base, on_timer, embedded);

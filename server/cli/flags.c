@@ -10,7 +10,7 @@ static void print_help(const struct usage *usage, const struct flag *flags, size
     printf("Usage: muster %s\n\n%s\n\n", usage->synopsis, usage->description);
     for (size_t i = 0; i < count; i++) {
         const char *placeholder = flags[i].placeholder ? flags[i].placeholder : "";
-        printf("  %s %-*s %s\n", flags[i].name, 21 - (int)strlen(flags[i].name), placeholder,
+        printf("  %s %-*s %s\n", flags[i].name, 24 - (int)strlen(flags[i].name), placeholder,
                flags[i].help);
     }
 }

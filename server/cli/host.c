@@ -16,12 +16,13 @@ enum {
 static struct {
     sigset_t blocked;
     struct sigaction on_broken_pipe;
+    struct sigaction on_file_too_large;
     struct rlimit descriptors;
 } original;
 
 void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS])
 {
-    const struct flag flags[HOST_FLAGS] = {
+    const struct flag flags[] = {
         {"--listen", "HOST:PORT", "where workers connect; port 0 picks a free one", &host->listen},
         {"--lease", "SECONDS", "how long a worker may be silent before it is lost (30)",
          &host->lease},
@@ -32,14 +33,17 @@ void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS])
          &host->secret_file},
         {"--threads", "N", "for assembly and metrics (one a core)", &host->threads},
     };
-    for (size_t i = 0; i < HOST_FLAGS; i++)
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
         out[i] = flags[i];
+    storage_describe_flags(&host->storage, out + COUNT_OF(flags));
 }
 
 static int configure(struct host *host, bool lasting, struct service_config *config,
                      struct muster_error *error)
 {
-    *config = (struct service_config){.listen = host->listen, .lease_ms = DEFAULT_LEASE_MS};
+    *config = (struct service_config){
+        .listen = host->listen, .lease_ms = DEFAULT_LEASE_MS, .embedded = host->embedded};
+    TRY(storage_configure(&host->storage, config, error));
     if (host->lease)
         TRY(setting_duration(host->lease, "--lease", MIN_LEASE_MS, &config->lease_ms, error));
     host->lease_ms = config->lease_ms;
@@ -61,6 +65,7 @@ static int prepare_process(int *signals, struct muster_error *error)
     rlim_t most = original.descriptors.rlim_max;
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){most, most}); /* a worker takes up to four */
     sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, &original.on_broken_pipe);
+    sigaction(SIGXFSZ, &(struct sigaction){.sa_handler = SIG_IGN}, &original.on_file_too_large);
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
 
     sigset_t handled;
@@ -81,6 +86,7 @@ void host_reset_in_child(void)
 {
     setrlimit(RLIMIT_NOFILE, &original.descriptors);
     sigaction(SIGPIPE, &original.on_broken_pipe, NULL);
+    sigaction(SIGXFSZ, &original.on_file_too_large, NULL);
     sigprocmask(SIG_SETMASK, &original.blocked, NULL);
 }
 

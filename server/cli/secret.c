@@ -77,6 +77,17 @@ int secret_load(const char *path, struct secret *out, struct muster_error *error
     return 0;
 }
 
+int token_from_secret(const char *path, const char *job, char token[static MAX_TOKEN_BYTES + 1],
+                      struct muster_error *error)
+{
+    /* A mistyped path would otherwise give a token that no aggregator accepts. */
+    if (path && access(path, F_OK) != 0)
+        return FAIL_ERRNO(error, "cannot find %s, which `muster serve` would make", path);
+    struct secret secret;
+    TRY(secret_load(path, &secret, error));
+    return token_derive(&secret, job, token, error);
+}
+
 int command_token(char **argv)
 {
     static const struct usage usage = {
@@ -93,13 +104,8 @@ int command_token(char **argv)
     int status = flags_parse(&usage, flags, COUNT_OF(flags), argv, &error);
     if (status == 0 && (!argv[0] || argv[1]))
         status = FAIL(&error, MUSTER_E_INVALID, "name one job, as in `muster token my-job`");
-    /* A mistyped path would otherwise give a token that no aggregator accepts. */
-    if (status == 0 && path && access(path, F_OK) != 0)
-        status = FAIL_ERRNO(&error, "cannot find %s, which `muster serve` would make", path);
-    struct secret secret;
     char token[MAX_TOKEN_BYTES + 1];
-    if (status != 0 || secret_load(path, &secret, &error) != 0 ||
-        token_derive(&secret, argv[0], token, &error) != 0)
+    if (status != 0 || token_from_secret(path, argv[0], token, &error) != 0)
         return cli_report(&error);
     return puts(token) >= 0 && fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

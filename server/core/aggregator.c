@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "server/core/retention.h"
 #include "server/core/session.h"
 
 int aggregator_init(struct aggregator *aggregator, struct muster_error *error)
@@ -11,16 +12,22 @@ int aggregator_init(struct aggregator *aggregator, struct muster_error *error)
     return aggregator->random_bytes(&aggregator->identity, sizeof aggregator->identity, error);
 }
 
+void job_free(struct job *job)
+{
+    while (job->sessions)
+        session_free(job->sessions);
+    datasets_free(job->datasets);
+    datasets_free(job->removed);
+    launches_free(job->launches);
+    free(job);
+}
+
 void aggregator_free(struct aggregator *aggregator)
 {
     while (aggregator->jobs) {
         struct job *job = aggregator->jobs;
         aggregator->jobs = job->next;
-        while (job->sessions)
-            session_free(job->sessions);
-        datasets_free(job->datasets);
-        launches_free(job->launches);
-        free(job);
+        job_free(job);
     }
     pthread_mutex_destroy(&aggregator->lock);
 }
@@ -35,6 +42,8 @@ struct job *aggregator_job(struct aggregator *aggregator, const char *name)
     job = calloc(1, sizeof *job);
     if (job) {
         snprintf(job->name, sizeof job->name, "%s", name);
+        job->aggregator = aggregator;
+        job->idle_since = NEVER;
         job->next = aggregator->jobs;
         aggregator->jobs = job;
     }
@@ -69,8 +78,31 @@ int64_t aggregator_tick(struct aggregator *aggregator, int64_t now)
             next = MIN(next, due);
         }
     }
+    int64_t due = retention_tick(aggregator, now);
     pthread_mutex_unlock(&aggregator->lock);
-    return next;
+    return MIN(next, due);
+}
+
+void aggregator_begin_leases(struct aggregator *aggregator, int64_t now)
+{
+    pthread_mutex_lock(&aggregator->lock);
+    for (struct job *job = aggregator->jobs; job; job = job->next)
+        for (struct session *session = job->sessions; session; session = session->next)
+            session->heard_at = session->detached_at = now;
+    aggregator_wake(aggregator);
+    pthread_mutex_unlock(&aggregator->lock);
+}
+
+bool aggregator_drain(struct aggregator *aggregator)
+{
+    bool connected = false;
+    pthread_mutex_lock(&aggregator->lock);
+    aggregator->draining = true;
+    for (const struct job *job = aggregator->jobs; job; job = job->next)
+        for (const struct session *session = job->sessions; session; session = session->next)
+            connected |= session->waker != NULL;
+    pthread_mutex_unlock(&aggregator->lock);
+    return connected;
 }
 
 static void describe_need(const struct job *job, struct buffer *why)

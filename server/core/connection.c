@@ -219,6 +219,10 @@ static bool send_messages(struct connection *connection, int64_t now)
 {
     bool was_throttled = is_throttled(connection);
     size_t backlog = channel_backlog(&connection->channel);
+    /* Whatever a worker is told is then safe. Many connections share one sync. */
+    struct journal *journal = connection->aggregator->journal;
+    if (backlog && journal && journal->mode == SYNC_ALWAYS)
+        journal_sync(journal);
     if (channel_flush(&connection->channel, NULL) != 0) {
         connection_close(connection, now);
         return false;

@@ -75,10 +75,17 @@ int request_handle(struct connection *connection, struct message *message, int64
 /* errands.c: the requests that take time. All of these need the aggregator's lock. */
 int errand_wait(struct connection *connection, uint32_t request, const struct wait_request *wait,
                 struct dataset *dataset, int64_t now, struct muster_error *error);
+/* Answers with the result that `made` holds, under that handle. */
+int errand_give(struct connection *connection, uint32_t request, const struct handle *made,
+                struct muster_error *error);
 int errand_read(struct connection *connection, uint32_t request, const struct read_request *read,
                 struct result *result, struct muster_error *error);
 int errand_eval(struct connection *connection, uint32_t request, const struct eval_request *eval,
-                struct result *result, struct muster_error *error);
+                const struct handle *source, struct muster_error *error);
+/* Handles the message again when the dataset is no longer busy. `handle` is the one it would make,
+ * or 0. */
+int errand_postpone(struct connection *connection, const struct message *message, uint32_t handle,
+                    struct dataset *dataset, struct muster_error *error);
 /* Drops the errand that would make `handle`, if there is one. */
 void errands_cancel(struct connection *connection, uint32_t handle);
 void errands_cancel_all(struct connection *connection);

@@ -8,21 +8,86 @@
 #include "server/base/log.h"
 #include "server/core/result.h"
 
-static bool is_named(const struct dataset *dataset, const char *name, int64_t step)
+struct dataset *dataset_new(struct launch *launch, const struct open_request *terms,
+                            int64_t generation, uint32_t leader, int64_t now)
 {
-    return dataset->step == step && strcmp(dataset->name, name) == 0;
+    struct dataset *dataset = malloc(sizeof *dataset);
+    if (!dataset)
+        return NULL;
+    *dataset = (struct dataset){
+        .aggregator = launch->job->aggregator,
+        .job = launch->job,
+        .launch = launch,
+        .step = terms->step,
+        .generation = generation,
+        .ranks = terms->ranks,
+        .on_conflict = terms->on_conflict,
+        .resumed = terms->resume,
+        .leader = leader,
+        .opened_at = now,
+        .join_timeout_ms = terms->join_timeout_ms,
+        .expected_rows = -1,
+        .shards = calloc(launch->world_size, sizeof(struct shard *)),
+        .reviewed_at = now,
+        .extra_rank = -1,
+        .settled_at = NEVER,
+        .loaded_until = INT64_MIN,
+    };
+    snprintf(dataset->name, sizeof dataset->name, "%s", terms->name);
+    snprintf(dataset->title, sizeof dataset->title, "dataset \"%s\" (step %" PRId64 ")",
+             terms->name, terms->step);
+    if (dataset->shards && key_spec_copy(&terms->key, &dataset->key, NULL) == 0)
+        return dataset;
+    dataset_free(dataset);
+    return NULL;
 }
 
-static void dataset_free(struct dataset *dataset)
+void dataset_enlist(struct dataset *dataset)
+{
+    dataset->next = dataset->job->datasets;
+    dataset->job->datasets = dataset;
+    dataset->job->dataset_count++;
+}
+
+void shard_unreference(struct shard *shard)
+{
+    if (!shard || --shard->references > 0)
+        return;
+    free(shard->last_frame);
+    free(shard->fate);
+    free(shard);
+}
+
+void dataset_unload(struct dataset *dataset)
 {
     result_unreference(dataset->result);
+    result_unreference(dataset->kept);
+    store_unreference(dataset->store);
+    dataset->result = dataset->kept = NULL;
+    dataset->store = NULL;
+}
+
+void dataset_drop_rows(struct dataset *dataset)
+{
+    dataset_unload(dataset);
     for (uint32_t rank = 0; dataset->shards && rank < dataset->launch->world_size; rank++)
         shard_unreference(dataset->shards[rank]);
     free((void *)dataset->shards);
-    for (size_t i = 0; i < dataset->metric_count; i++)
-        free(dataset->metrics[i]);
+    dataset->shards = NULL;
+    buffer_free(&dataset->metrics);
+    dataset->metric_count = 0;
+    dataset->job->bytes -= dataset->bytes;
+    dataset->bytes = 0;
+}
+
+void dataset_free(struct dataset *dataset)
+{
+    dataset_drop_rows(dataset);
+    outcome_unreference(dataset->outcome);
     promises_free(dataset);
-    schema_free(&dataset->schema);
+    journal_close(&dataset->log);
+    buffer_free(&dataset->kept_files);
+    free(dataset->damage);
     key_spec_free(&dataset->key);
     free(dataset);
 }
@@ -36,214 +101,11 @@ void datasets_free(struct dataset *newest)
     }
 }
 
-static struct dataset *dataset_new(const struct opener *opener, const struct open_request *request,
-                                   int64_t now)
+bool dataset_matches(const struct dataset *dataset, const struct attach_request *request)
 {
-    struct dataset *dataset = malloc(sizeof *dataset);
-    if (!dataset)
-        return NULL;
-    const struct dataset *last = opener->job->datasets;
-    while (last && !is_named(last, request->name, request->step))
-        last = last->next;
-    *dataset = (struct dataset){
-        .aggregator = opener->aggregator,
-        .job = opener->job,
-        .launch = opener->launch,
-        .step = request->step,
-        .generation = last ? last->generation + 1 : 1,
-        .ranks = request->ranks,
-        .on_conflict = request->on_conflict,
-        .leader = opener->rank,
-        .opened_at = now,
-        .join_timeout_ms = request->join_timeout_ms,
-        .expected_rows = -1,
-        .schema = {.key = &dataset->key},
-        .shards = calloc(opener->launch->world_size, sizeof(struct shard *)),
-        .reviewed_at = now,
-        .extra_rank = -1,
-    };
-    snprintf(dataset->name, sizeof dataset->name, "%s", request->name);
-    snprintf(dataset->title, sizeof dataset->title, "dataset \"%s\" (step %" PRId64 ")",
-             request->name, request->step);
-    if (dataset->shards && key_spec_copy(&request->key, &dataset->key, NULL) == 0)
-        return dataset;
-    dataset_free(dataset);
-    return NULL;
-}
-
-/* The oldest generation that is newer than all those this process has joined, or NULL. */
-static struct dataset *next_generation(const struct opener *opener,
-                                       const struct open_request *request)
-{
-    struct dataset *found = NULL;
-    for (struct dataset *at = opener->job->datasets; at && at->launch == opener->launch;
-         at = at->next) {
-        if (!is_named(at, request->name, request->step))
-            continue;
-        const struct shard *shard = at->shards[opener->rank];
-        if (shard && nonce_equal(&shard->process, opener->process))
-            break;
-        found = at;
-    }
-    return found;
-}
-
-static int disagree(const struct dataset *dataset, uint32_t rank, const char *what,
-                    struct muster_error *error)
-{
-    return FAIL(error, MUSTER_E_MISMATCH,
-                "rank %u gave %s a different %s than rank %u did; all ranks must agree", rank,
-                dataset->title, what, dataset->leader);
-}
-
-static bool keys_agree(const struct key_spec *a, const struct key_spec *b)
-{
-    const char *const *a_names;
-    const char *const *b_names;
-    size_t count = key_spec_names(a, &a_names);
-    bool agree = count == key_spec_names(b, &b_names);
-    for (size_t i = 0; agree && i < count; i++)
-        agree = strcmp(a_names[i], b_names[i]) == 0;
-    return agree;
-}
-
-static int check_expected(const struct dataset *dataset, int64_t rows, uint32_t rank,
-                          struct muster_error *error)
-{
-    if (rows >= 0 && dataset->expected_rows >= 0 && rows != dataset->expected_rows)
-        return FAIL(error, MUSTER_E_MISMATCH,
-                    "rank %u expects %" PRId64 " rows in %s, but %" PRId64
-                    " were expected before; give the size of the whole dataset on every rank",
-                    rank, rows, dataset->title, dataset->expected_rows);
-    return 0;
-}
-
-static int check_terms(struct dataset *dataset, const struct open_request *request, uint32_t rank,
-                       struct muster_error *error)
-{
-    if (dataset->joined == dataset->ranks && !dataset->shards[rank]) {
-        if (dataset->extra_rank < 0) {
-            dataset->extra_rank = rank;
-            dataset_changed(dataset);
-        }
-        return FAIL(error, MUSTER_E_MISMATCH,
-                    "%s is for %u rank%s, and rank %u is one more; open it on no others, or raise "
-                    "`ranks`",
-                    dataset->title, dataset->ranks, plural(dataset->ranks), rank);
-    }
-    if (!keys_agree(&dataset->key, &request->key))
-        return disagree(dataset, rank, "key", error);
-    if (dataset->ranks != request->ranks)
-        return disagree(dataset, rank, "number of ranks", error);
-    if (dataset->on_conflict != request->on_conflict)
-        return disagree(dataset, rank, "on_conflict", error);
-    return check_expected(dataset, request->expected_rows, rank, error);
-}
-
-static int add_metric(struct dataset *dataset, const struct muster_metric_spec *spec,
-                      struct muster_error *error)
-{
-    struct metric_call call;
-    TRY(metric_parse(spec, &call, error));
-    for (size_t i = 0; i < dataset->metric_count; i++) {
-        const struct metric_call *known = dataset->metrics[i];
-        if (strcmp(known->name, call.name) != 0)
-            continue;
-        if (metric_calls_agree(known, &call))
-            return 0;
-        return FAIL(error, MUSTER_E_MISMATCH,
-                    "metric \"%s\" is %s here, but another rank gave %s; all ranks must agree",
-                    call.name, call.expression, known->expression);
-    }
-    if (dataset->metric_count == MAX_METRICS)
-        return FAIL(error, MUSTER_E_LIMIT, "the ranks together gave more than %d metrics",
-                    MAX_METRICS);
-    struct metric_call *copy = malloc(sizeof *copy);
-    if (!copy)
-        return FAIL_MEMORY(error);
-    *copy = call;
-    dataset->metrics[dataset->metric_count++] = copy;
-    return 0;
-}
-
-static int add_metrics(struct dataset *dataset, const struct open_request *request,
-                       struct muster_error *error)
-{
-    size_t count_before = dataset->metric_count;
-    int status = 0;
-    for (size_t i = 0; i < request->metric_count && status == 0; i++)
-        status = add_metric(dataset, &request->metrics[i], error);
-    while (status != 0 && dataset->metric_count > count_before)
-        free(dataset->metrics[--dataset->metric_count]);
-    return status;
-}
-
-/* In a named launch, a rank's new process starts that rank's part afresh. Its old one has been
- * superseded, so the shard is no longer open. */
-static void remove_shard(struct dataset *dataset, uint32_t rank)
-{
-    struct shard *removed = dataset->shards[rank];
-    dataset->shards[rank] = NULL;
-    dataset->joined--;
-    dataset->lost -= removed->state == SHARD_LOST;
-    dataset->rows -= removed->rows;
-    shard_unreference(removed);
-
-    schema_reset_types(&dataset->schema);
-    for (rank = 0; rank < dataset->launch->world_size; rank++)
-        for (size_t i = 0; dataset->shards[rank] && i < dataset->shards[rank]->chunk_count; i++)
-            chunk_readmit(dataset->shards[rank]->chunks[i], &dataset->schema);
-}
-
-static int join(struct dataset *dataset, const struct opener *opener,
-                const struct open_request *request, struct shard **out, struct muster_error *error)
-{
-    TRY(check_terms(dataset, request, opener->rank, error));
-    struct shard *shard = shard_new(opener->rank, opener->process);
-    int status = shard ? add_metrics(dataset, request, error) : FAIL_MEMORY(error);
-    if (status != 0) {
-        shard_unreference(shard);
-        return status;
-    }
-    if (dataset->shards[opener->rank])
-        remove_shard(dataset, opener->rank);
-    dataset->shards[opener->rank] = shard;
-    dataset->joined++;
-    dataset->open++;
-    dataset->expected_rows = MAX(dataset->expected_rows, request->expected_rows);
-    /* If this rank was overdue, the count is now too high. */
-    if (dataset->overdue)
-        dataset_review(dataset, dataset->reviewed_at);
-    dataset_changed(dataset);
-    *out = shard_reference(shard);
-    return 0;
-}
-
-int dataset_open(const struct opener *opener, const struct open_request *request, int64_t now,
-                 struct dataset **out, struct shard **shard, struct muster_error *error)
-{
-    TRY(open_request_check(request, error));
-    if (request->ranks == 0 || request->ranks > opener->launch->world_size)
-        return FAIL(error, MUSTER_E_INVALID, "ranks must be from 1 to the world size");
-    struct dataset *dataset = next_generation(opener, request);
-    bool is_new = !dataset;
-    if (is_new)
-        dataset = dataset_new(opener, request, now);
-    if (!dataset)
-        return FAIL_MEMORY(error);
-    int status = join(dataset, opener, request, shard, error);
-    if (status != 0) {
-        if (is_new)
-            dataset_free(dataset);
-        return status;
-    }
-    if (is_new) {
-        dataset->next = opener->job->datasets;
-        opener->job->datasets = dataset;
-        opener->aggregator->ticker->wake(opener->aggregator->ticker);
-    }
-    *out = dataset;
-    return 0;
+    return (!request->name[0] || strcmp(request->name, dataset->name) == 0) &&
+           (request->step < 0 || request->step == dataset->step) &&
+           (request->generation == 0 || request->generation == dataset->generation);
 }
 
 int dataset_find(const struct job *job, const struct attach_request *request, struct dataset **out,
@@ -253,8 +115,7 @@ int dataset_find(const struct job *job, const struct attach_request *request, st
     struct suggestion suggestion = {.typed = request->name};
     for (struct dataset *dataset = job->datasets; dataset; dataset = dataset->next) {
         suggestion_offer(&suggestion, dataset->name);
-        if (is_named(dataset, request->name, request->step < 0 ? dataset->step : request->step) &&
-            (request->generation == 0 || request->generation == dataset->generation)) {
+        if (dataset_matches(dataset, request)) {
             *out = dataset;
             return 0;
         }
@@ -265,51 +126,144 @@ int dataset_find(const struct job *job, const struct attach_request *request, st
     if (suggestion.best)
         return FAIL(error, MUSTER_E_NOT_FOUND, "no dataset is named \"%s\"; did you mean \"%s\"?",
                     request->name, suggestion.best);
-    return FAIL(error, MUSTER_E_NOT_FOUND, "no rank of job \"%s\" has opened a dataset \"%s\"",
+    return FAIL(error, MUSTER_E_NOT_FOUND,
+                "no rank of job \"%s\" has opened a dataset \"%s\", or it has been removed",
                 job->name, request->name);
+}
+
+int dataset_check_expected(const struct dataset *dataset, int64_t rows, uint32_t rank,
+                           struct muster_error *error)
+{
+    if (rows >= 0 && dataset->expected_rows >= 0 && rows != dataset->expected_rows)
+        return FAIL(error, MUSTER_E_MISMATCH,
+                    "rank %u expects %" PRId64 " rows in %s, but %" PRId64
+                    " were expected before; give the size of the whole dataset on every rank",
+                    rank, rows, dataset->title, dataset->expected_rows);
+    return 0;
 }
 
 int dataset_expect(struct dataset *dataset, int64_t rows, uint32_t rank, struct muster_error *error)
 {
-    TRY(check_expected(dataset, rows, rank, error));
-    dataset->expected_rows = MAX(dataset->expected_rows, rows);
+    TRY(dataset_check_expected(dataset, rows, rank, error));
+    if (rows <= dataset->expected_rows)
+        return 0;
+    TRY(record_event(dataset, RECORD_EXPECT, (struct event_record){rank, rows}, error));
+    dataset->expected_rows = rows;
     return 0;
 }
 
-int dataset_append(struct dataset *dataset, struct shard *shard, struct chunk *chunk,
-                   struct muster_error *error)
+static void count_chunk(struct dataset *dataset, uint32_t rows, const struct extent *extent)
+{
+    dataset->rows += rows;
+    dataset->bytes += extent->size;
+    dataset->job->bytes += extent->size;
+    dataset->edition += extent->checksum | 1;
+}
+
+void dataset_count_frame(struct dataset *dataset, struct shard *shard,
+                         const struct frame_record *frame)
+{
+    shard->share = (struct stream_share){shard->share.size + frame->size, frame->end};
+    shard->rows += frame->rows;
+    if (frame->rows)
+        count_chunk(dataset, frame->rows, &frame->extent);
+}
+
+bool dataset_keeps_from(const struct dataset *dataset, uint64_t file)
+{
+    for (size_t i = dataset->kept_files.size / sizeof file; i-- > 0;)
+        if (((const uint64_t *)dataset->kept_files.data)[i] == file)
+            return true;
+    return false;
+}
+
+int dataset_count_kept(struct dataset *dataset, const struct kept_record *kept,
+                       struct muster_error *error)
+{
+    count_chunk(dataset, kept->rows, &kept->extent);
+    if (!dataset_keeps_from(dataset, kept->extent.file))
+        buffer_append(&dataset->kept_files, &kept->extent.file, sizeof kept->extent.file);
+    return dataset->kept_files.failed ? FAIL_MEMORY(error) : 0;
+}
+
+int shard_check_open(const struct shard *shard, struct muster_error *error)
 {
     if (shard->state != SHARD_OPEN)
         return FAIL(error, MUSTER_E_INVALID, "the dataset is no longer open on this rank");
-    if (dataset->rows + chunk->rows > MAX_DATASET_ROWS)
+    return 0;
+}
+
+int dataset_append(struct dataset *dataset, struct shard *shard, const struct frame_record *frame,
+                   struct chunk *chunk, struct muster_error *error)
+{
+    TRY(shard_check_open(shard, error));
+    if (dataset->rows + frame->rows > MAX_DATASET_ROWS)
         return FAIL(error, MUSTER_E_LIMIT, "a dataset may have %u rows; split it in several",
                     MAX_DATASET_ROWS);
-    TRY(shard_append(shard, chunk, &dataset->schema, error));
-    dataset->rows += chunk->rows;
+    if (chunk)
+        TRY(store_admit(dataset->store, chunk, error));
+    TRY(record_in_dataset(dataset, RECORD_FRAME, frame, sizeof *frame, error));
+    if (chunk)
+        store_add(dataset->store, chunk);
+    dataset_count_frame(dataset, shard, frame);
     return 0;
+}
+
+static void close_shard(struct dataset *dataset, struct shard *shard, enum shard_state state)
+{
+    shard->state = state;
+    dataset->open--;
+    dataset->lost += state == SHARD_LOST;
+    if (!dataset->open)
+        journal_close(&dataset->log);
+    if (!dataset->open && dataset->store)
+        store_rest(dataset->store);
+    dataset_changed(dataset);
 }
 
 void dataset_finish(struct dataset *dataset, struct shard *shard)
 {
     if (shard->state != SHARD_OPEN)
         return;
-    shard->state = SHARD_FINISHED;
-    dataset->open--;
-    dataset_changed(dataset);
+    struct muster_error cause;
+    if (record_event(dataset, RECORD_FINISH, (struct event_record){shard->rank}, &cause) == 0) {
+        close_shard(dataset, shard, SHARD_FINISHED);
+        return;
+    }
+    error_prefix(&cause, "could not finish: ");
+    dataset_lose(dataset, shard, cause.code, cause.message);
 }
 
 void dataset_lose(struct dataset *dataset, struct shard *shard, int fault, const char *fate)
 {
     if (shard->state != SHARD_OPEN)
         return;
-    shard->state = SHARD_LOST;
+    /* Without this record a recovery finds the shard open, but never finished. */
+    record_event(dataset, RECORD_LOSS, (struct event_record){shard->rank, fault, fate}, NULL);
     shard->fault = fault;
     shard->fate = strdup(fate);
-    dataset->open--;
-    dataset->lost++;
-    log_event(LOG_WARNING, "job \"%s\": %s: rank %u %s", dataset->job->name, dataset->title,
-              shard->rank, fate);
+    if (!dataset->replaying)
+        log_event(LOG_WARNING, "job \"%s\": %s: rank %u %s", dataset->job->name, dataset->title,
+                  shard->rank, fate);
+    close_shard(dataset, shard, SHARD_LOST);
+}
+
+int dataset_condemn(struct dataset *dataset, const char *damage, struct muster_error *error)
+{
+    if (dataset->damage)
+        return 0;
+    dataset->damage = strdup(damage);
+    if (!dataset->damage)
+        return FAIL_MEMORY(error);
+    log_event(LOG_WARNING, "job \"%s\": %s is damaged: %s", dataset->job->name, dataset->title,
+              damage);
+    dataset->edition++;
+    for (uint32_t rank = 0; rank < dataset->launch->world_size; rank++)
+        if (dataset->shards[rank])
+            dataset_lose(dataset, dataset->shards[rank], MUSTER_E_INCOMPLETE,
+                         "had it open when its journal was found damaged");
     dataset_changed(dataset);
+    return 0;
 }
 
 int dataset_check_shard(const struct dataset *dataset, const struct shard *shard,

@@ -7,45 +7,74 @@
 /* How much one connection may take before the others on its thread get a turn. */
 #define BYTES_PER_STEP (2 * MIB)
 
+/* How much is copied to a file at a time. It fits the cache, and the thread's stack. */
+#define STAGED_BYTES (256 * KIB)
+
+static void lock(const struct session *session)
+{
+    pthread_mutex_lock(&session->aggregator->lock);
+}
+
+static void unlock(const struct session *session)
+{
+    pthread_mutex_unlock(&session->aggregator->lock);
+}
+
 /* A refused push costs the rank its part of the dataset, but not its connection. */
 static void refuse(struct connection *connection, const struct muster_error *cause)
 {
     struct session *session = connection->session;
-    const struct handle *handle = session_handle(session, session->push.handle);
     struct muster_error fate;
     error_set(&fate, 0, "had a push refused: %s", cause->message);
 
     struct muster_error told;
-    pthread_mutex_lock(&connection->aggregator->lock);
+    lock(session);
+    const struct handle *handle = session_handle(session, session->push.handle);
+    session_let_go_of_push(session, false);
     dataset_lose(handle->dataset, handle->shard, cause->code, fate.message);
     int fault = dataset_check_shard(handle->dataset, handle->shard, &told);
-    pthread_mutex_unlock(&connection->aggregator->lock);
+    unlock(session);
     if (fault)
-        connection_send_failure(connection, MESSAGE_REFUSED, 0, handle->number, &told);
+        connection_send_failure(connection, MESSAGE_REFUSED, 0, session->push.handle, &told);
+}
+
+static int reserve(struct session *session, const struct handle *handle, struct muster_error *error)
+{
+    const struct job *job = session->job;
+    uint64_t quota = session->aggregator->policy.job_bytes;
+    TRY(shard_check_open(handle->shard, error));
+    if (quota && job->bytes + session->push.size > quota)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "job \"%s\" holds %" PRIu64 " bytes of rows, and %zu more would pass its quota "
+                    "of %" PRIu64 "; make room with `muster rm`, or raise --job-bytes",
+                    job->name, job->bytes, session->push.size, quota);
+    struct room room;
+    TRY(store_reserve(handle->dataset->store, session->push.size, &room, error));
+    session_hold_push(session, handle->dataset->store, room);
+    return 0;
 }
 
 static int begin_push(struct connection *connection, struct muster_error *error)
 {
     struct session *session = connection->session;
     const struct frame_header *frame = &connection->frame;
-    const struct handle *handle = session_handle(session, frame->handle);
-    if (!handle || !handle->shard)
-        return FAIL(error, MUSTER_E_PROTOCOL, "malformed frame: handle %u is no open dataset",
-                    frame->handle);
     if (frame->push_size > MAX_PUSH_BYTES)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed frame: a push of %" PRIu64 " bytes",
                     frame->push_size);
+    struct muster_error cause;
+    lock(session);
     session_drop_push(session); /* the worker gave up on it, or this frame is being resent */
-    session->push = (struct inbound_push){.shard = handle->shard,
-                                          .handle = frame->handle,
-                                          .bytes = shard_reserve(handle->shard, frame->push_size),
-                                          .size = frame->push_size};
-    if (!session->push.bytes) {
-        struct muster_error cause;
-        error_set(&cause, MUSTER_E_NO_MEMORY, "the aggregator has no room for %" PRIu64 " bytes",
-                  frame->push_size);
+    const struct handle *handle = session_handle(session, frame->handle);
+    bool opened = handle && handle->shard;
+    if (opened)
+        session->push = (struct inbound_push){frame->push_size, frame->handle};
+    bool refused = opened && reserve(session, handle, &cause) != 0;
+    unlock(session);
+    if (!opened)
+        return FAIL(error, MUSTER_E_PROTOCOL, "malformed frame: handle %u is no open dataset",
+                    frame->handle);
+    if (refused)
         refuse(connection, &cause);
-    }
     return 0;
 }
 
@@ -64,24 +93,34 @@ static int begin_frame(struct connection *connection, struct muster_error *error
                     frame->position, stored);
     if (frame->flags & FRAME_BEGINS_PUSH)
         return begin_push(connection, error);
-    if (!push->shard || frame->handle != push->handle || frame->push_size != push->size ||
+    if (frame->handle != push->handle || frame->push_size != push->size ||
         frame->size > push->size - push->filled)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed frame: it continues no push");
     return 0;
 }
 
-static int store_push(struct session *session, struct muster_error *error)
+/* The frame is in the journal once this succeeds, so it may be acknowledged. */
+static int store_frame(struct session *session, struct frame_record frame,
+                       struct muster_error *error)
 {
     struct inbound_push *push = &session->push;
-    struct chunk *chunk;
-    TRY(chunk_decode(push->bytes, push->size, session->rank, &chunk, error));
-    struct dataset *dataset = session_handle(session, push->handle)->dataset;
-    pthread_mutex_lock(&session->aggregator->lock);
-    int status = dataset_append(dataset, push->shard, chunk, error);
-    pthread_mutex_unlock(&session->aggregator->lock);
-    if (status == 0)
-        push->bytes = NULL; /* they are the shard's now */
-    else
+    if (session->aggregator->journal)
+        frame.extent =
+            (struct extent){push->store->file.id.number, push->room.offset, push->size,
+                            checksum_extend(&push->checksum, push->room.bytes, push->filled)};
+    struct chunk *chunk = NULL;
+    if (push->filled == push->size) {
+        TRY(chunk_decode(push->room.bytes, push->size, session->rank, &chunk, error));
+        chunk->extent = frame.extent;
+        frame.rows = chunk->rows;
+    }
+    lock(session);
+    const struct handle *handle = session_handle(session, push->handle);
+    int status = dataset_append(handle->dataset, handle->shard, &frame, chunk, error);
+    if (status == 0 && chunk)
+        session_let_go_of_push(session, true);
+    unlock(session);
+    if (status != 0)
         chunk_free(chunk);
     return status;
 }
@@ -91,31 +130,56 @@ static void end_frame(struct connection *connection)
     struct session *session = connection->session;
     struct inbound_push *push = &session->push;
     session->stored += connection->frame_received;
-    connection->frame_received = 0;
     push->filled += connection->frame.size;
-    if (push->filled < push->size)
-        return;
+    struct frame_record frame = {.rank = session->rank,
+                                 .handle = push->handle,
+                                 .size = (uint32_t)connection->frame_received,
+                                 .end = session->stored,
+                                 .filled = push->filled,
+                                 .extent.size = push->size};
+    connection->frame_received = 0;
+
     struct muster_error cause;
-    if (push->bytes && store_push(session, &cause) != 0)
+    bool discarded = !push->store;
+    if (!discarded && store_frame(session, frame, &cause) != 0) {
         refuse(connection, &cause);
-    session_drop_push(session);
+        discarded = true;
+    }
+    if (discarded) {
+        lock(session);
+        record_in_session(session, RECORD_DISCARD, &frame, sizeof frame);
+        unlock(session);
+    }
+    if (push->filled == push->size)
+        *push = (struct inbound_push){0};
+}
+
+static int receive_payload(struct connection *connection, size_t received, size_t *count,
+                           struct muster_error *error)
+{
+    struct link *link = connection->link;
+    const struct inbound_push *push = &connection->session->push;
+    size_t left = connection->frame.size - received;
+    size_t at = push->filled + received;
+    if (push->store && push->room.writable)
+        return link->transport->receive(link, push->room.writable + at, left, count, error);
+    uint8_t staged[STAGED_BYTES];
+    TRY(link->transport->receive(link, staged, MIN(left, sizeof staged), count, error));
+    struct muster_error cause;
+    if (push->store && *count &&
+        store_write(push->store, &push->room, at, staged, *count, &cause) != 0)
+        refuse(connection, &cause);
+    return 0;
 }
 
 static int receive_some(struct connection *connection, size_t *count, struct muster_error *error)
 {
     struct link *link = connection->link;
-    const struct inbound_push *push = &connection->session->push;
     size_t received = connection->frame_received;
-    if (received < sizeof connection->frame)
-        return link->transport->receive(link, (uint8_t *)&connection->frame + received,
-                                        sizeof connection->frame - received, count, error);
-    received -= sizeof connection->frame;
-    size_t left = connection->frame.size - received;
-    if (push->bytes)
-        return link->transport->receive(link, push->bytes + push->filled + received, left, count,
-                                        error);
-    uint8_t scrap[16 * KIB];
-    return link->transport->receive(link, scrap, MIN(left, sizeof scrap), count, error);
+    if (received >= sizeof connection->frame)
+        return receive_payload(connection, received - sizeof connection->frame, count, error);
+    return link->transport->receive(link, (uint8_t *)&connection->frame + received,
+                                    sizeof connection->frame - received, count, error);
 }
 
 int ingest_frames(struct connection *connection, bool *more, bool *broken,

@@ -32,6 +32,29 @@ static bool belongs(const struct job *job, const struct launch *launch, const st
     return now - hello->process_age_ms <= first_loss(job, launch);
 }
 
+struct launch *launch_find_or_add(struct job *job, int64_t number, const char *name,
+                                  uint32_t world_size)
+{
+    struct launch **at = &job->launches;
+    while (*at && (*at)->number > number)
+        at = &(*at)->previous;
+    if (*at && (*at)->number == number)
+        return *at;
+    struct launch *launch = calloc(1, sizeof *launch + world_size * sizeof(struct seat));
+    if (!launch)
+        return NULL;
+    launch->previous = *at;
+    launch->job = job;
+    launch->number = number;
+    launch->superseded = at != &job->launches;
+    launch->first_loss_at = NEVER;
+    launch->world_size = world_size;
+    snprintf(launch->name, sizeof launch->name, "%s", name);
+    if (launch->previous)
+        launch->previous->superseded = true;
+    return *at = launch;
+}
+
 static int begin_launch(struct job *job, const struct hello *hello, struct muster_error *error)
 {
     for (const struct launch *old = job->launches; old && hello->launch[0]; old = old->previous)
@@ -40,24 +63,20 @@ static int begin_launch(struct job *job, const struct hello *hello, struct muste
                         "launch \"%s\" of job \"%s\" has been replaced by a newer one; choose a "
                         "new MUSTER_LAUNCH, and give runs that overlap a job each",
                         hello->launch, job->name);
-    struct launch *launch = calloc(1, sizeof *launch + hello->world_size * sizeof(struct seat));
+    struct launch *previous = job->launches;
+    struct launch *launch = launch_find_or_add(job, previous ? previous->number + 1 : 1,
+                                               hello->launch, hello->world_size);
     if (!launch)
         return FAIL_MEMORY(error);
-    struct launch *previous = job->launches;
-    launch->previous = previous;
-    launch->number = previous ? previous->number + 1 : 1;
-    launch->first_loss_at = NEVER;
-    launch->world_size = hello->world_size;
-    snprintf(launch->name, sizeof launch->name, "%s", hello->launch);
-    job->launches = launch;
+    record_launch(launch);
     log_event(LOG_INFO, "job \"%s\": launch %" PRId64 " began, with a world size of %u", job->name,
               launch->number, launch->world_size);
     if (!previous)
         return 0;
-    previous->superseded = true;
+    journal_discard(&previous->log);
     for (struct session *session = job->sessions; session; session = session->next)
         if (session->launch == previous)
-            session_supersede(session, "a newer launch of its job");
+            session_supersede(session, BY_LAUNCH);
     return 0;
 }
 
@@ -76,10 +95,11 @@ int launch_admit(struct job *job, const struct hello *hello, int64_t now, struct
     if (seat->taken && !nonce_equal(&seat->process, &hello->process)) {
         for (struct session *session = job->sessions; session; session = session->next)
             if (session->launch == launch && session->rank == hello->rank)
-                session_supersede(session, "a newer process for its rank");
+                session_supersede(session, BY_PROCESS);
         seat->sessions = 0;
     }
     *seat = (struct seat){.taken = true, .process = hello->process, .sessions = seat->sessions + 1};
+    record_seat(launch, hello->rank);
     *out = launch;
     return 0;
 }

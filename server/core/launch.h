@@ -16,7 +16,9 @@ struct seat {
 
 struct launch {
     struct launch *previous;
-    int64_t number; /* from 1 */
+    struct job *job;
+    struct journal_file log; /* while it is the current one */
+    int64_t number;          /* from 1 */
     char name[MAX_NAME_BYTES + 1];
     bool superseded;
     int64_t first_loss_at;
@@ -27,6 +29,10 @@ struct launch {
 /* Seats a new session's process in the job's current launch, or begins a new launch with it. */
 int launch_admit(struct job *job, const struct hello *hello, int64_t now, struct launch **out,
                  struct muster_error *error);
+
+/* Finds a launch by its number, or adds it in its place. Returns NULL if there is no memory. */
+struct launch *launch_find_or_add(struct job *job, int64_t number, const char *name,
+                                  uint32_t world_size);
 
 void launches_free(struct launch *newest);
 

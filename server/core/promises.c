@@ -28,25 +28,30 @@ int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const
                  struct muster_error *error)
 {
     TRY(text_check_name(name, "a metric's name", error));
-    for (size_t i = 0; i < dataset->metric_count; i++)
-        if (strcmp(dataset->metrics[i]->name, name) == 0)
-            return FAIL(error, MUSTER_E_MISMATCH, "metric \"%s\" is already %s; rename one", name,
-                        dataset->metrics[i]->expression);
+    const char *expression = dataset_metric(dataset, name);
+    if (expression)
+        return FAIL(error, MUSTER_E_MISMATCH, "metric \"%s\" is already %s; rename one", name,
+                    expression);
     size_t count;
     struct promise **at = find(dataset, name, &count);
-    if (!*at) {
-        if (count == MAX_METRICS)
-            return FAIL(error, MUSTER_E_LIMIT, "a dataset may have %d promised metrics",
-                        MAX_METRICS);
-        *at = calloc(1, sizeof **at);
+    if (!*at && count == MAX_METRICS)
+        return FAIL(error, MUSTER_E_LIMIT, "a dataset may have %d promised metrics", MAX_METRICS);
+    /* The journal has only the promises that stood. */
+    if (*at && (*at)->keeper && rank != 0 && !dataset->replaying)
+        return 0;
+    struct promise *promise = *at ? *at : calloc(1, sizeof *promise);
+    if (!promise)
+        return FAIL_MEMORY(error);
+    int status = record_event(dataset, RECORD_PROMISE, (struct event_record){rank, 0, name}, error);
+    if (status != 0) {
         if (!*at)
-            return FAIL_MEMORY(error);
-        snprintf((*at)->name, sizeof(*at)->name, "%s", name);
+            free(promise);
+        return status;
     }
-    if (rank == 0 || !(*at)->keeper) {
-        (*at)->rank = rank;
-        (*at)->keeper = keeper;
-    }
+    snprintf(promise->name, sizeof promise->name, "%s", name);
+    promise->rank = rank;
+    promise->keeper = keeper;
+    *at = promise;
     return 0;
 }
 
@@ -61,11 +66,16 @@ int promise_keep(struct dataset *dataset, struct muster_metric *metric, struct m
     metric->promised_by = (int32_t)promise->rank;
     struct codec codec = codec_writer(&promise->value);
     metric_codec(&codec, metric);
-    if (promise->value.failed) {
+    int status = promise->value.failed
+                     ? FAIL_MEMORY(error)
+                     : record_in_dataset(dataset, RECORD_PUBLISH, promise->value.data,
+                                         promise->value.size, error);
+    if (status != 0) {
         buffer_free(&promise->value);
-        return FAIL_MEMORY(error);
+        return status;
     }
     dataset_wake_waiters(dataset);
+    aggregator_wake(dataset->aggregator); /* its rows may have been kept for this alone */
     return 0;
 }
 
@@ -75,6 +85,7 @@ void promises_abandon(struct dataset *dataset, const void *keeper)
         if (promise->keeper == keeper) {
             promise->keeper = NULL;
             dataset_wake_waiters(dataset);
+            aggregator_wake(dataset->aggregator);
         }
     }
 }

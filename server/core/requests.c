@@ -2,6 +2,7 @@
 #include "common/text.h"
 #include "server/core/connection.h"
 #include "server/core/result.h"
+#include "server/core/retention.h"
 
 enum {
     SHOWN_REASON_BYTES = 300
@@ -14,11 +15,16 @@ struct call {
     int64_t now;
     bool deferred; /* an errand will answer */
     struct buffer reply;
+    /* For NOT_YET: the dataset that is awaited, and the handle that the request would make. */
+    struct dataset *awaited;
+    uint32_t new_handle;
 };
 
 static void reply_opened(struct call *call, const struct handle *handle)
 {
-    struct opened opened = {handle->dataset->step, handle->dataset->generation, handle->leads};
+    const struct dataset *dataset = handle->dataset;
+    struct opened opened = {dataset->step, dataset->generation,
+                            handle->shard && handle->shard->rank == dataset->leader};
     struct codec body = codec_writer(&call->reply);
     opened_codec(&body, &opened);
 }
@@ -27,18 +33,39 @@ static int find_dataset(const struct call *call, uint32_t number, struct handle 
                         struct muster_error *error)
 {
     *out = session_handle(call->session, number);
-    if (!*out || !(*out)->dataset)
+    if (!*out || (*out)->kind >= HANDLE_RESULT)
         return FAIL(error, MUSTER_E_INVALID, "handle %u is no dataset", number);
     return 0;
 }
 
-static int find_result(const struct call *call, uint32_t number, struct result **out,
+static int find_result(const struct call *call, uint32_t number, struct handle **out,
                        struct muster_error *error)
 {
-    const struct handle *handle = session_handle(call->session, number);
-    if (!handle || !handle->result)
+    *out = session_handle(call->session, number);
+    if (!*out || (*out)->kind < HANDLE_RESULT)
         return FAIL(error, MUSTER_E_INVALID, "handle %u is no result", number);
-    *out = handle->result;
+    return 0;
+}
+
+/* Gives a handle its result again, after a restart or once the rows have left memory. The same rows
+ * assemble to the same bits. */
+static int recall_result(struct call *call, struct handle *handle, struct muster_error *error)
+{
+    struct dataset *dataset = call->awaited = handle->dataset;
+    dataset->used |= dataset->loaded_until != INT64_MIN;
+    if (handle->result)
+        return 0;
+    bool kept = handle->kind == HANDLE_KEPT;
+    TRY(dataset_need(dataset, kept ? WANT_KEPT : WANT_RESULT, error));
+    if (dataset->damage && (kept || handle->edition != dataset->edition))
+        return FAIL(error, MUSTER_E_INCOMPLETE, "%s is damaged: %s", dataset->title,
+                    dataset->damage);
+    if (!kept && (!dataset->result || handle->edition != dataset->edition))
+        return FAIL(error, MUSTER_E_SUPERSEDED,
+                    "the aggregator has restarted, and %s is no longer as that result had it; ask "
+                    "for another",
+                    dataset->title);
+    handle->result = result_reference(kept ? dataset->kept : dataset->result);
     return 0;
 }
 
@@ -53,12 +80,11 @@ static int open_dataset(struct call *call, const struct open_request *request,
                     "this worker was replaced by %s; give runs that overlap a job each",
                     session->superseded_by);
     TRY(session_reserve_handle(session, error));
-    struct opener opener = {session->aggregator, session->job, session->launch, session->rank,
-                            &session->process};
-    struct handle handle = {.number = request->handle};
-    TRY(dataset_open(&opener, request, call->now, &handle.dataset, &handle.shard, error));
-    handle.leads = handle.dataset->leader == session->rank;
-    session_add_handle(session, handle);
+    call->new_handle = request->handle;
+    TRY(dataset_open(session, request, call->now, &call->awaited, error));
+    struct dataset *dataset = call->awaited;
+    session_add_handle(session, (struct handle){request->handle, HANDLE_OPENED, dataset,
+                                                dataset->shards[session->rank]});
     return 0;
 }
 
@@ -81,7 +107,7 @@ static int on_attach(struct call *call, struct muster_error *error)
     attach_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
     if (!session_handle(call->session, request.handle)) {
-        struct handle attached = {.number = request.handle};
+        struct handle attached = {request.handle, HANDLE_ATTACHED};
         TRY(session_reserve_handle(call->session, error));
         TRY(dataset_find(call->session->job, &request, &attached.dataset, error));
         session_add_handle(call->session, attached);
@@ -98,7 +124,8 @@ static void expect_rows(const struct handle *handle, int64_t rows)
     if (handle->shard->state != SHARD_OPEN ||
         dataset_expect(handle->dataset, rows, handle->shard->rank, &cause) == 0)
         return;
-    error_prefix(&cause, "disagreed on the size: ");
+    error_prefix(&cause, cause.code == MUSTER_E_MISMATCH ? "disagreed on the size: "
+                                                         : "could not give the size: ");
     dataset_lose(handle->dataset, handle->shard, cause.code, cause.message);
 }
 
@@ -156,14 +183,32 @@ static int on_wait(struct call *call, struct muster_error *error)
     return 0;
 }
 
+static int on_kept(struct call *call, struct muster_error *error)
+{
+    struct wait_request request;
+    wait_request_codec(&call->message->body, &request);
+    TRY(message_check(call->message, error));
+    struct handle *handle;
+    TRY(find_dataset(call, request.handle, &handle, error));
+    call->awaited = handle->dataset;
+    call->new_handle = request.result;
+    TRY(dataset_need(handle->dataset, WANT_KEPT, error));
+    struct handle made = {request.result, HANDLE_KEPT, handle->dataset,
+                          .result = handle->dataset->kept};
+    TRY(errand_give(call->connection, call->message->request, &made, error));
+    call->deferred = true;
+    return 0;
+}
+
 static int on_read(struct call *call, struct muster_error *error)
 {
     struct read_request request = {0};
     read_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
-    struct result *result;
-    TRY(find_result(call, request.result, &result, error));
-    TRY(errand_read(call->connection, call->message->request, &request, result, error));
+    struct handle *handle;
+    TRY(find_result(call, request.result, &handle, error));
+    TRY(recall_result(call, handle, error));
+    TRY(errand_read(call->connection, call->message->request, &request, handle->result, error));
     call->deferred = true;
     return 0;
 }
@@ -173,9 +218,11 @@ static int on_eval(struct call *call, struct muster_error *error)
     struct eval_request request = {0};
     eval_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
-    struct result *result;
-    TRY(find_result(call, request.handle, &result, error));
-    TRY(errand_eval(call->connection, call->message->request, &request, result, error));
+    struct handle *handle;
+    TRY(find_result(call, request.handle, &handle, error));
+    call->new_handle = request.result;
+    TRY(recall_result(call, handle, error));
+    TRY(errand_eval(call->connection, call->message->request, &request, handle, error));
     call->deferred = true;
     return 0;
 }
@@ -187,12 +234,28 @@ static int on_publish(struct call *call, struct muster_error *error)
     CODEC_VALUE(&call->message->body, number);
     metric_codec(&call->message->body, &metric);
     TRY(message_check(call->message, error));
-    struct result *result;
-    TRY(find_result(call, number, &result, error));
-    if (result != result->dataset->result)
+    struct handle *handle;
+    TRY(find_result(call, number, &handle, error));
+    struct dataset *dataset = handle->dataset;
+    if (handle->kind != HANDLE_RESULT || handle->edition != dataset->edition ||
+        !dataset_is_settled(dataset))
         return FAIL(error, MUSTER_E_SUPERSEDED, "%s has changed since that result was made",
-                    result->dataset->title);
-    return promise_keep(result->dataset, &metric, error);
+                    dataset->title);
+    return promise_keep(dataset, &metric, error);
+}
+
+static int on_remove(struct call *call, struct muster_error *error)
+{
+    struct attach_request request;
+    attach_request_codec(&call->message->body, &request);
+    TRY(message_check(call->message, error));
+    struct dataset *any;
+    if (request.name[0])
+        TRY(dataset_find(call->session->job, &request, &any, error));
+    struct removed removed = retention_remove(call->session->job, &request);
+    struct codec body = codec_writer(&call->reply);
+    removed_codec(&body, &removed);
+    return 0;
 }
 
 static int dispatch(struct call *call, struct muster_error *error)
@@ -217,6 +280,10 @@ static int dispatch(struct call *call, struct muster_error *error)
         return on_eval(call, error);
     case REQUEST_PUBLISH:
         return on_publish(call, error);
+    case REQUEST_KEPT:
+        return on_kept(call, error);
+    case REQUEST_REMOVE:
+        return on_remove(call, error);
     default:
         return FAIL(error, MUSTER_E_UNSUPPORTED,
                     "aggregator " MUSTER_VERSION " does not know request %u; upgrade it",
@@ -230,6 +297,10 @@ int request_handle(struct connection *connection, struct message *message, int64
     struct call call = {connection, connection->session, message, .now = now};
     pthread_mutex_lock(&connection->aggregator->lock);
     int status = dispatch(&call, error);
+    if (status == NOT_YET) {
+        call.deferred = true;
+        status = errand_postpone(connection, message, call.new_handle, call.awaited, error);
+    }
     pthread_mutex_unlock(&connection->aggregator->lock);
     if (status == 0 && call.reply.failed)
         status = FAIL_MEMORY(error);
@@ -239,5 +310,5 @@ int request_handle(struct connection *connection, struct message *message, int64
         channel_post(&connection->channel, MESSAGE_REPLY, message->request, call.reply.data,
                      call.reply.size);
     buffer_free(&call.reply);
-    return message->body.failed ? status : 0;
+    return message->body.failed && !message->body.starved ? status : 0;
 }

@@ -6,9 +6,25 @@
 #include "common/text.h"
 #include "server/metrics/scorecard.h"
 
+struct outcome *outcome_reference(struct outcome *outcome)
+{
+    if (outcome)
+        outcome->references++;
+    return outcome;
+}
+
+void outcome_unreference(struct outcome *outcome)
+{
+    if (!outcome || --outcome->references > 0)
+        return;
+    buffer_free(&outcome->encoded);
+    free(outcome);
+}
+
 struct result *result_reference(struct result *result)
 {
-    result->references++;
+    if (result)
+        result->references++;
     return result;
 }
 
@@ -16,52 +32,45 @@ void result_unreference(struct result *result)
 {
     if (!result || --result->references > 0)
         return;
-    buffer_free(&result->summary);
-    buffer_free(&result->scores);
+    outcome_unreference(result->outcome);
     table_free(&result->table);
     roster_free(&result->roster);
-    for (size_t i = 0; i < result->shard_count; i++)
-        shard_unreference(result->shards[i]);
-    free((void *)result->shards);
+    buffer_free(&result->metrics);
+    store_unreference(result->store);
+    dataset_unreference(result->dataset);
     free(result);
 }
 
-static bool take_rows(struct result *result, const struct dataset *dataset)
+static bool take_rows(struct table *table, const struct store *store, bool only_kept)
 {
-    struct table *table = &result->table;
-    size_t chunk_count = 0;
-    for (uint32_t rank = 0; rank < dataset->launch->world_size; rank++)
-        chunk_count += dataset->shards[rank] ? dataset->shards[rank]->chunk_count : 0;
-    result->shards = calloc(dataset->joined + 1, sizeof(struct shard *));
-    table->chunks = calloc(chunk_count + 1, sizeof(struct chunk *));
-    table->schema = calloc(dataset->schema.count + 1, sizeof *table->schema);
-    if (!result->shards || !table->chunks || !table->schema)
+    table->schema = calloc(store->schema.count + 1, sizeof *table->schema);
+    if (!table->schema || !store_rank_chunks(store, only_kept, &table->chunks, &table->chunk_count))
         return false;
-
-    for (uint32_t rank = 0; rank < dataset->launch->world_size; rank++) {
-        struct shard *shard = dataset->shards[rank];
-        if (!shard)
-            continue;
-        result->shards[result->shard_count++] = shard_reference(shard);
-        for (size_t i = 0; i < shard->chunk_count; i++)
-            table->chunks[table->chunk_count++] = shard->chunks[i];
-    }
-    for (; table->schema_count < dataset->schema.count; table->schema_count++)
-        table->schema[table->schema_count] = dataset->schema.fields[table->schema_count];
+    for (; table->schema_count < store->schema.count; table->schema_count++)
+        table->schema[table->schema_count] = store->schema.fields[table->schema_count];
     return true;
 }
 
-struct result *result_snapshot(struct dataset *dataset)
+static bool take_terms(struct result *result, const struct dataset *dataset)
 {
-    struct result *result = calloc(1, sizeof *result);
+    result->expected_rows = dataset->expected_rows;
+    result->metric_count = dataset->metric_count;
+    buffer_append(&result->metrics, dataset->metrics.data, dataset->metrics.size);
+    return !result->metrics.failed && roster_take(&result->roster, dataset);
+}
+
+struct result *result_snapshot(struct dataset *dataset, bool only_kept)
+{
+    struct result *result = malloc(sizeof *result);
     if (!result)
         return NULL;
-    result->references = 1;
-    result->dataset = dataset;
-    result->expected_rows = dataset->expected_rows;
-    for (; result->metric_count < dataset->metric_count; result->metric_count++)
-        result->metrics[result->metric_count] = dataset->metrics[result->metric_count];
-    if (roster_take(&result->roster, dataset) && take_rows(result, dataset))
+    *result = (struct result){.references = 1,
+                              .dataset = dataset_reference(dataset),
+                              .store = store_reference(dataset->store),
+                              .edition = dataset->edition,
+                              .expected_rows = -1};
+    if ((only_kept || take_terms(result, dataset)) &&
+        take_rows(&result->table, dataset->store, only_kept))
         return result;
     result_unreference(result);
     return NULL;
@@ -73,6 +82,7 @@ struct findings {
     struct buffer problems;
     struct buffer warnings;
     struct buffer missing_ids;
+    struct muster_error verdict;
 };
 
 static struct buffer *add_problem(struct findings *findings, int code)
@@ -151,7 +161,7 @@ static void judge(struct result *result, struct findings *findings)
     judge_conflicts(result, findings);
     judge_count(result, findings);
     if (findings->code)
-        error_set(&result->verdict, findings->code, "%s is %s: %s", dataset->title,
+        error_set(&findings->verdict, findings->code, "%s is %s: %s", dataset->title,
                   findings->code == MUSTER_E_INCOMPLETE ? "incomplete" : "unsound",
                   buffer_text(&findings->problems));
 }
@@ -164,8 +174,8 @@ static void encode(struct result *result, struct findings *findings)
         .name = result->dataset->name,
         .step = result->dataset->step,
         .generation = result->dataset->generation,
-        .complete = result->verdict.code == 0,
-        .problem = result->verdict.message,
+        .complete = findings->code == 0,
+        .problem = findings->verdict.message,
         .warning = buffer_text(&findings->warnings),
         .rows = table->row_count,
         .duplicates = table->duplicates,
@@ -179,12 +189,27 @@ static void encode(struct result *result, struct findings *findings)
         .field_count = table->field_count,
         .fields = table->fields,
     };
-    struct codec codec = codec_writer(&result->summary);
+    struct codec codec = codec_writer(&result->outcome->encoded);
     summary_codec(&codec, &summary);
+    result->outcome->summary_size = result->outcome->encoded.size;
 }
 
-int result_score(const struct result *result, struct metric_call *const *calls, size_t count,
-                 struct pool *pool, struct buffer *out, struct muster_error *error)
+static int conclude(struct result *result, struct findings *findings, struct muster_error *error)
+{
+    size_t size = strlen(findings->verdict.message) + 1;
+    result->outcome = malloc(sizeof *result->outcome + size);
+    if (!result->outcome)
+        return FAIL_MEMORY(error);
+    *result->outcome = (struct outcome){.references = 1, .code = findings->code};
+    memcpy(result->outcome->problem, findings->verdict.message, size);
+    encode(result, findings);
+    bool failed =
+        findings->problems.failed || findings->warnings.failed || findings->missing_ids.failed;
+    return failed ? FAIL_MEMORY(error) : 0;
+}
+
+static int score_calls(const struct result *result, struct metric_call *const *calls, size_t count,
+                       struct pool *pool, struct buffer *out, struct muster_error *error)
 {
     struct scorecard *scorecard;
     TRY(scorecard_compute(calls, count, &result->table, pool, &scorecard, error));
@@ -194,17 +219,33 @@ int result_score(const struct result *result, struct metric_call *const *calls, 
     return out->failed ? FAIL_MEMORY(error) : 0;
 }
 
+int result_score(const struct result *result, const uint8_t *metrics, size_t count,
+                 struct pool *pool, struct buffer *out, struct muster_error *error)
+{
+    struct metric_call *parsed = calloc(count + 1, sizeof *parsed);
+    struct metric_call *calls[MAX_METRICS];
+    int status = parsed ? 0 : FAIL_MEMORY(error);
+    for (size_t i = 0; i < count && status == 0; i++) {
+        struct muster_metric_spec spec = metric_spec_next(&metrics);
+        calls[i] = &parsed[i];
+        status = metric_parse(&spec, calls[i], error);
+    }
+    if (status == 0)
+        status = score_calls(result, calls, count, pool, out, error);
+    free(parsed);
+    return status;
+}
+
 int result_build(struct result *result, struct pool *pool, struct muster_error *error)
 {
     TRY(table_build(&result->table, &result->dataset->key, pool, error));
-    TRY(result_score(result, result->metrics, result->metric_count, pool, &result->scores, error));
     struct findings findings = {0};
     judge(result, &findings);
-    encode(result, &findings);
-
-    bool failed = result->summary.failed || findings.missing_ids.failed;
+    int status = conclude(result, &findings, error);
     buffer_free(&findings.problems);
     buffer_free(&findings.warnings);
     buffer_free(&findings.missing_ids);
-    return failed ? FAIL_MEMORY(error) : 0;
+    TRY(status);
+    return result_score(result, result->metrics.data, result->metric_count, pool,
+                        &result->outcome->encoded, error);
 }

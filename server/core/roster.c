@@ -34,7 +34,7 @@ static const char *const phrases[STANDINGS][2] = {
 int64_t roster_hope_ends_at(const struct dataset *dataset, uint32_t rank)
 {
     const struct seat *seat = &dataset->launch->seats[rank];
-    if (dataset->launch->superseded)
+    if (dataset->launch->superseded || dataset->damage)
         return INT64_MIN;
     if (seat->sessions)
         return NEVER;
@@ -84,6 +84,11 @@ static void describe_terms(struct buffer *text, const struct dataset *dataset)
 
 bool roster_take(struct roster *roster, const struct dataset *dataset)
 {
+    /* What the journal no longer says of the ranks cannot be told from what never happened. */
+    if (dataset->damage) {
+        buffer_printf(&roster->text, "its journal is damaged: %s", dataset->damage);
+        return !roster->text.failed;
+    }
     struct buffer groups[STANDINGS] = {0};
     struct buffer other_losses = {0};
     size_t losses = 0;

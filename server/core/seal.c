@@ -3,6 +3,7 @@
 
 #include "server/base/log.h"
 #include "server/core/result.h"
+#include "server/core/retention.h"
 #include "server/core/session.h"
 
 static uint32_t hopeful_ranks(const struct dataset *dataset)
@@ -17,7 +18,7 @@ bool dataset_is_settled(const struct dataset *dataset)
 
 bool dataset_is_doomed(const struct dataset *dataset)
 {
-    return dataset->lost || dataset->extra_rank >= 0 ||
+    return dataset->lost || dataset->extra_rank >= 0 || dataset->damage ||
            dataset->joined + hopeful_ranks(dataset) < dataset->ranks;
 }
 
@@ -30,72 +31,132 @@ void dataset_wake_waiters(const struct dataset *dataset)
 
 static void log_outcome(const struct dataset *dataset)
 {
-    const struct result *result = dataset->result;
+    const struct table *table = &dataset->result->table;
     const char *job = dataset->job->name;
-    if (!result)
-        log_event(LOG_WARNING, "job \"%s\": %s", job, dataset->assembly_error.message);
-    else if (result->verdict.code)
-        log_event(LOG_WARNING, "job \"%s\": %s", job, result->verdict.message);
+    if (dataset->outcome->code)
+        log_event(LOG_WARNING, "job \"%s\": %s", job, dataset->outcome->problem);
     else
         log_event(LOG_INFO,
                   "job \"%s\": %s is sealed: rows %" PRId64 ", duplicates %" PRId64
                   ", conflicts %" PRId64,
-                  job, dataset->title, result->table.row_count, result->table.duplicates,
-                  result->table.conflicts);
+                  job, dataset->title, table->row_count, table->duplicates, table->conflicts);
 }
 
-/* Runs on the pool, and again if the dataset changes meanwhile. */
-static void assemble(struct task *task)
+/* Lets go of the lock meanwhile. Gives NULL after a failure. */
+static int build(struct dataset *dataset, bool only_kept, struct result **out,
+                 struct muster_error *error)
 {
-    struct dataset *dataset = CONTAINER_OF(task, struct dataset, assembly);
+    struct aggregator *aggregator = dataset->aggregator;
+    struct result *result = result_snapshot(dataset, only_kept);
+    pthread_mutex_unlock(&aggregator->lock);
+    int status = result ? result_build(result, aggregator->pool, error) : FAIL_MEMORY(error);
+    if (status != 0) {
+        result_unreference(result);
+        result = NULL;
+    }
+    pthread_mutex_lock(&aggregator->lock);
+    *out = result;
+    return status;
+}
+
+/* If the dataset changes meanwhile, this comes to nothing. */
+static int assemble(struct dataset *dataset, struct muster_error *error)
+{
+    uint64_t version = dataset->version;
+    struct result *result;
+    int status = build(dataset, false, &result, error);
+    if (version != dataset->version) {
+        result_unreference(result);
+        return 0;
+    }
+    TRY(status);
+    dataset->result = result;
+    if (!dataset->outcome) {
+        dataset->outcome = outcome_reference(result->outcome);
+        log_outcome(dataset);
+    }
+    return 0;
+}
+
+static int provide(struct dataset *dataset, struct muster_error *error)
+{
+    if (!dataset->store)
+        TRY(dataset_load(dataset, error));
+    for (;;) {
+        if (dataset->wants & WANT_KEPT && !dataset->kept)
+            TRY(build(dataset, true, &dataset->kept, error));
+        else if (dataset->wants & WANT_RESULT && !dataset->result && dataset_is_settled(dataset))
+            TRY(assemble(dataset, error));
+        else
+            return 0;
+    }
+}
+
+static void run_on_pool(struct task *task)
+{
+    struct dataset *dataset = CONTAINER_OF(task, struct dataset, task);
     struct aggregator *aggregator = dataset->aggregator;
     pthread_mutex_lock(&aggregator->lock);
-    while (dataset_is_settled(dataset)) {
-        uint64_t version = dataset->version;
-        struct result *result = result_snapshot(dataset);
-        pthread_mutex_unlock(&aggregator->lock);
-        struct muster_error error;
-        int status = result ? result_build(result, aggregator->pool, &error) : FAIL_MEMORY(&error);
-        pthread_mutex_lock(&aggregator->lock);
-
-        bool current = version == dataset->version;
-        if (current && status == 0)
-            dataset->result = result;
-        else
-            result_unreference(result);
-        if (!current)
-            continue;
-        if (status != 0)
-            error_set(&dataset->assembly_error, status,
-                      "cannot assemble %s, whose rows are kept: %s", dataset->title, error.message);
-        log_outcome(dataset);
-        dataset_wake_waiters(dataset);
-        break;
+    struct muster_error error;
+    if (provide(dataset, &error) != 0) {
+        error_set(&dataset->failure, error.code, "cannot assemble %s, whose rows are kept: %s",
+                  dataset->title, error.message);
+        log_event(LOG_WARNING, "job \"%s\": %s", dataset->job->name, dataset->failure.message);
     }
-    dataset->assembling = false;
+    dataset->wants = 0;
+    dataset->busy = false;
+    /* Before anyone hears, so that the next pass finds the room that older ones had. */
+    retention_trim(dataset->job, INT64_MIN);
+    dataset_wake_waiters(dataset);
+    aggregator_wake(aggregator);
     pthread_mutex_unlock(&aggregator->lock);
+}
+
+void dataset_want(struct dataset *dataset, enum want want)
+{
+    dataset->wants |= want;
+    dataset->failure.code = 0;
+    dataset->used |= !dataset->store;
+    if (dataset->busy)
+        return;
+    dataset->busy = true;
+    dataset->task.run = run_on_pool;
+    pool_submit(dataset->aggregator->pool, &dataset->task);
+}
+
+int dataset_need(struct dataset *dataset, enum want want, struct muster_error *error)
+{
+    TRY(retention_check_rows(dataset, error));
+    bool to_hand = dataset->store && (want != WANT_KEPT || dataset->kept) &&
+                   (want != WANT_RESULT || dataset->result || !dataset_is_settled(dataset));
+    if (to_hand)
+        return 0;
+    dataset_want(dataset, want);
+    return NOT_YET;
 }
 
 void dataset_changed(struct dataset *dataset)
 {
     dataset->version++;
     result_unreference(dataset->result);
+    outcome_unreference(dataset->outcome);
     dataset->result = NULL;
-    dataset->assembly_error.code = 0;
+    dataset->outcome = NULL;
+    dataset->failure.code = 0;
     promises_reset(dataset);
-    if (!dataset_is_settled(dataset)) {
-        /* While it was being assembled, waiters with a partial result in mind had no deadline. */
-        if (dataset_is_doomed(dataset) || dataset->assembling)
-            dataset_wake_waiters(dataset);
-    } else if (!dataset->assembling) {
-        dataset->assembling = true;
-        dataset->assembly.run = assemble;
-        pool_submit(dataset->aggregator->pool, &dataset->assembly);
-    }
+    bool settled = dataset_is_settled(dataset);
+    /* Rows that are only in the journal stay there until someone asks. And while it was being
+     * assembled, waiters with a partial result in mind had no deadline. */
+    if (settled && dataset->store)
+        dataset_want(dataset, WANT_RESULT);
+    else if (settled || dataset_is_doomed(dataset) || dataset->busy)
+        dataset_wake_waiters(dataset);
 }
 
 int64_t dataset_review(struct dataset *dataset, int64_t now)
 {
+    if (!dataset->shards)
+        return NEVER;
     int64_t next = NEVER;
     uint32_t overdue = 0;
     for (uint32_t rank = 0; dataset->joined < dataset->ranks && rank < dataset->launch->world_size;

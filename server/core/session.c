@@ -1,10 +1,10 @@
 #include "server/core/session.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/text.h"
-#include "server/core/result.h"
 
 static int check_hello(const struct hello *hello, struct muster_error *error)
 {
@@ -30,68 +30,65 @@ int session_describe_expiry(const struct aggregator *aggregator, struct muster_e
 static int refuse_forgotten(const struct aggregator *aggregator, const struct hello *hello,
                             struct muster_error *error)
 {
-    if (!nonce_equal(&hello->aggregator, &aggregator->identity))
+    if (nonce_equal(&hello->aggregator, &aggregator->identity))
+        return session_describe_expiry(aggregator, error);
+    if (aggregator->journal)
         return FAIL(error, MUSTER_E_DISCONNECTED,
-                    "the aggregator has restarted, and has lost the rows that this worker pushed; "
-                    "run the job again");
-    return session_describe_expiry(aggregator, error);
+                    "the aggregator has restarted, and its journal has lost this worker or some of "
+                    "its rows; run the job again, with resume to keep the rest");
+    return FAIL(error, MUSTER_E_DISCONNECTED,
+                "the aggregator has restarted, and has lost the rows that this worker pushed; run "
+                "the job again, and give the aggregator a --data-dir to prevent this");
 }
 
-static int begin_session(struct aggregator *aggregator, struct job *job, const struct hello *hello,
-                         int64_t now, struct session **out, struct muster_error *error)
+struct session *session_new(struct job *job, const struct session_record *record)
 {
     struct session *session = malloc(sizeof *session);
     if (!session)
-        return FAIL_MEMORY(error);
-    *session = (struct session){.aggregator = aggregator,
+        return NULL;
+    *session = (struct session){.next = job->sessions,
+                                .aggregator = job->aggregator,
                                 .job = job,
-                                .identity = hello->session,
-                                .process = hello->process,
-                                .rank = hello->rank,
-                                .pid = hello->pid};
+                                .identity = record->identity,
+                                .process = record->process,
+                                .rank = record->rank,
+                                .pid = record->pid};
+    snprintf(session->host, sizeof session->host, "%s", record->host);
+    job->sessions = session;
+    job->session_count++;
+    job->idle_since = NEVER;
+    return session;
+}
+
+static int begin_session(struct job *job, const struct hello *hello, int64_t now,
+                         struct session **out, struct muster_error *error)
+{
+    uint64_t quota = job->aggregator->policy.job_connections;
+    if (quota && job->session_count >= quota)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "job \"%s\" has its quota of %" PRIu64
+                    " workers and readers; close some, or raise --job-connections",
+                    job->name, quota);
     struct buffer host = {0};
-    text_escape(&host, hello->host, strlen(hello->host), sizeof session->host - 8);
-    snprintf(session->host, sizeof session->host, "%s", buffer_text(&host));
+    text_escape(&host, hello->host, strlen(hello->host), sizeof(*out)->host - 8);
+    struct session_record record = {.identity = hello->session,
+                                    .process = hello->process,
+                                    .rank = hello->rank,
+                                    .pid = hello->pid,
+                                    .host = buffer_text(&host)};
+    struct session *session = session_new(job, &record);
     buffer_free(&host);
+    if (!session)
+        return FAIL_MEMORY(error);
 
     int status = hello->reader ? 0 : launch_admit(job, hello, now, &session->launch, error);
     if (status != 0) {
-        free(session);
+        session_free(session);
         return status;
     }
-    session->next = job->sessions;
-    job->sessions = session;
-    aggregator->ticker->wake(aggregator->ticker);
+    record_session(session);
+    aggregator_wake(job->aggregator);
     *out = session;
-    return 0;
-}
-
-int session_attach(struct aggregator *aggregator, const struct hello *hello, struct waker *waker,
-                   int64_t now, struct session **out, struct muster_error *error)
-{
-    char job_name[MAX_JOB_NAME_BYTES + 1];
-    TRY(token_verify(&aggregator->secret, hello->token, job_name, error));
-    TRY(check_hello(hello, error));
-    struct job *job = aggregator_job(aggregator, job_name);
-    if (!job)
-        return FAIL_MEMORY(error);
-
-    struct session *session = job->sessions;
-    while (session && !nonce_equal(&session->identity, &hello->session))
-        session = session->next;
-    if (!session && !nonce_equal(&hello->aggregator, &(struct nonce){{0}}))
-        return refuse_forgotten(aggregator, hello, error);
-    if (!session)
-        TRY(begin_session(aggregator, job, hello, now, &session, error));
-
-    *out = session->waker ? NULL : session;
-    if (session->waker) {
-        session->evicted = true;
-        session->waker->wake(session->waker);
-    } else {
-        session->waker = waker;
-        session->heard_at = now;
-    }
     return 0;
 }
 
@@ -101,7 +98,7 @@ void session_detach(struct session *session, int64_t now)
     session->evicted = false;
     session->waiting = false;
     session->detached_at = now;
-    session->aggregator->ticker->wake(session->aggregator->ticker);
+    aggregator_wake(session->aggregator);
 }
 
 static void lose_open_shards(struct session *session, int fault, const char *fate)
@@ -140,9 +137,11 @@ static void end(struct session *session, const char *what, int64_t lost_at, int6
         if (lost_at != NEVER || session->gave_up) {
             seat->lost = true;
             launch->first_loss_at = MIN(launch->first_loss_at, MIN(lost_at, now));
+            record_seat(launch, session->rank);
         }
-        session->aggregator->ticker->wake(session->aggregator->ticker);
     }
+    aggregator_wake(session->aggregator);
+    journal_discard(&session->log);
     session_free(session);
 }
 
@@ -167,12 +166,40 @@ void session_expel(struct session *session, const char *offence, int64_t now)
     end(session, what.message, now, now);
 }
 
-static void drop_references(struct handle *handle)
+int session_attach(struct aggregator *aggregator, const struct hello *hello, struct waker *waker,
+                   int64_t now, struct session **out, struct muster_error *error)
 {
-    if (handle->shard)
-        promises_abandon(handle->dataset, handle->shard);
-    shard_unreference(handle->shard);
-    result_unreference(handle->result);
+    char job_name[MAX_JOB_NAME_BYTES + 1];
+    TRY(token_verify(&aggregator->secret, hello->token, job_name, error));
+    TRY(check_hello(hello, error));
+    struct job *job = aggregator_job(aggregator, job_name);
+    if (!job)
+        return FAIL_MEMORY(error);
+
+    struct session *session = job->sessions;
+    while (session && !nonce_equal(&session->identity, &hello->session))
+        session = session->next;
+    if (!session && !nonce_equal(&hello->aggregator, &(struct nonce){{0}}))
+        return refuse_forgotten(aggregator, hello, error);
+    if (session && !session->waker && hello->stored > session->stored) {
+        end(session, "had acknowledged rows that the journal has lost", now, now);
+        return refuse_forgotten(aggregator, hello, error);
+    }
+    *out = NULL;
+    if (!session && aggregator->draining && !job->sessions)
+        return 0;
+    if (!session)
+        TRY(begin_session(job, hello, now, &session, error));
+
+    *out = session->waker ? NULL : session;
+    if (session->waker) {
+        session->evicted = true;
+        session->waker->wake(session->waker);
+    } else {
+        session->waker = waker;
+        session->heard_at = now;
+    }
+    return 0;
 }
 
 void session_free(struct session *session)
@@ -181,64 +208,8 @@ void session_free(struct session *session)
     while (*at != session)
         at = &(*at)->next;
     *at = session->next;
+    session->job->session_count--;
     session_drop_push(session);
-    for (size_t i = 0; i < session->handle_count; i++)
-        drop_references(&session->handles[i]);
-    free(session->handles);
+    session_free_handles(session);
     free(session);
-}
-
-struct handle *session_handle(const struct session *session, uint32_t number)
-{
-    /* The newest is the likeliest. */
-    for (size_t i = session->handle_count; i-- > 0;)
-        if (session->handles[i].number == number)
-            return &session->handles[i];
-    return NULL;
-}
-
-int session_reserve_handle(struct session *session, struct muster_error *error)
-{
-    if (session->handle_count == MAX_HANDLES)
-        return FAIL(error, MUSTER_E_LIMIT,
-                    "this worker holds %d datasets and results, which is the limit; free some",
-                    MAX_HANDLES);
-    if (session->handle_count < session->handle_capacity)
-        return 0;
-    size_t capacity = 2 * session->handle_capacity + 4;
-    struct handle *handles = realloc(session->handles, capacity * sizeof *handles);
-    if (!handles)
-        return FAIL_MEMORY(error);
-    session->handles = handles;
-    session->handle_capacity = capacity;
-    return 0;
-}
-
-struct handle *session_add_handle(struct session *session, struct handle handle)
-{
-    session->handles[session->handle_count] = handle;
-    return &session->handles[session->handle_count++];
-}
-
-void session_release_handle(struct session *session, uint32_t number)
-{
-    struct handle *handle = session_handle(session, number);
-    if (!handle)
-        return;
-    if (handle->shard && handle->shard->state == SHARD_OPEN) {
-        dataset_lose(handle->dataset, handle->shard, 0, "let go of it without finishing");
-        session->gave_up = true;
-    }
-    if (session->push.handle == number)
-        session_drop_push(session);
-    drop_references(handle);
-    *handle = session->handles[--session->handle_count];
-}
-
-void session_drop_push(struct session *session)
-{
-    struct inbound_push *push = &session->push;
-    if (push->bytes)
-        shard_unreserve(push->shard, push->size);
-    *push = (struct inbound_push){0};
 }

@@ -2,28 +2,39 @@
  * and its handles. It ends with a goodbye, or when its lease does.
  *
  * Every function needs the aggregator's lock. The connection that has the session attached may
- * also read its handles, and use `stored` and `push`, without it. */
+ * also use `stored` and `push` without it. */
 #ifndef SERVER_CORE_SESSION_H
 #define SERVER_CORE_SESSION_H
 
 #include "server/core/dataset.h"
 
+/* These numbers are in the journal. */
+enum handle_kind {
+    HANDLE_OPENED,
+    HANDLE_ATTACHED,
+    HANDLE_RESULT, /* of a settled dataset */
+    HANDLE_PEEK,
+    HANDLE_KEPT
+};
+
 /* A number that the worker chose for a dataset or a result. */
 struct handle {
     uint32_t number;
+    enum handle_kind kind;
     struct dataset *dataset;
-    struct shard *shard; /* NULL unless the worker is one of the dataset's ranks */
-    struct result *result;
-    bool leads;
+    struct shard *shard;   /* if it is opened */
+    struct result *result; /* may be taken away with the rows; `edition` tells what it was */
+    uint64_t edition;
 };
 
 /* The push whose frames are arriving. */
 struct inbound_push {
-    struct shard *shard; /* NULL if there is none */
+    size_t size; /* 0 if there is none */
     uint32_t handle;
-    uint8_t *bytes; /* NULL if it is being discarded */
-    size_t size;
-    size_t filled; /* by whole frames */
+    size_t filled;       /* by whole frames */
+    struct store *store; /* NULL if it is being discarded */
+    struct room room;
+    struct running_checksum checksum;
 };
 
 struct session {
@@ -36,6 +47,7 @@ struct session {
     uint32_t rank;
     uint32_t pid;
     char host[64];
+    struct journal_file log;
 
     struct waker *waker;  /* its connection's; NULL while it has none */
     _Atomic bool evicted; /* the worker is back on another connection, so this one must close */
@@ -53,8 +65,12 @@ struct session {
     struct inbound_push push;
 };
 
-/* Checks a login and attaches its session, new or resumed. Gives NULL if the session still has a
- * connection, which is then told to close. */
+/* Adds a session that has no connection, and no launch yet. Returns NULL if there is no memory. */
+struct session *session_new(struct job *job, const struct session_record *record);
+
+/* Checks a login and attaches its session, new or resumed. Gives NULL if the worker is to try
+ * again: the aggregator is stopping, or the session still has a connection, which is told to close.
+ */
 int session_attach(struct aggregator *aggregator, const struct hello *hello, struct waker *waker,
                    int64_t now, struct session **out, struct muster_error *error);
 
@@ -68,11 +84,16 @@ void session_expel(struct session *session, const char *offence, int64_t now);
 /* What a worker is told once its lease has ended. */
 int session_describe_expiry(const struct aggregator *aggregator, struct muster_error *error);
 
-/* Frees it and tells no one. */
+/* Frees it and tells no one. Its file stays. */
 void session_free(struct session *session);
 
-/* It may go on reading, but not writing. `successor` must be a constant. */
+#define BY_LAUNCH "a newer launch of its job"
+#define BY_PROCESS "a newer process for its rank"
+
+/* It may go on reading, but not writing. `successor` is one of the above. */
 void session_supersede(struct session *session, const char *successor);
+
+/* handles.c */
 
 /* Returns NULL if there is no such handle. A pointer lasts until the handles next change. */
 struct handle *session_handle(const struct session *session, uint32_t number);
@@ -80,12 +101,23 @@ struct handle *session_handle(const struct session *session, uint32_t number);
 /* Makes sure that session_add_handle will succeed. */
 int session_reserve_handle(struct session *session, struct muster_error *error);
 
-/* Takes over the handle's references. */
-struct handle *session_add_handle(struct session *session, struct handle handle);
+/* Takes references of its own. An opened handle is journalled by its open; others are here. */
+void session_add_handle(struct session *session, struct handle handle);
 
 void session_release_handle(struct session *session, uint32_t number);
 
-/* Discards the push that is arriving, if there is one. Needs no lock. */
+/* Tells the journal that the handle is no more, as when its dataset is removed. */
+void session_record_release(struct session *session, const struct handle *handle);
+
+void session_free_handles(struct session *session);
+
+/* A push counts against its job's quota from its beginning. */
+void session_hold_push(struct session *session, struct store *store, struct room room);
+
+/* Ends the push's hold on its room. Any more of it that arrives is discarded. */
+void session_let_go_of_push(struct session *session, bool stored);
+
+/* Discards the push that is arriving, if there is one. */
 void session_drop_push(struct session *session);
 
 #endif

@@ -21,28 +21,48 @@ struct server {
     char directory[64];
     char address[128];
     char token[128];
+    const char *flags[24]; /* of its last start, but for the address */
 };
 
 extern struct server server;
 
 /* A test with an aggregator of its own, which must then exit cleanly, having leaked nothing. */
-#define SERVED(suite, name, lease)                                                                 \
+#define SERVED(suite, name, lease) SERVED_WITH(suite, name, "--lease", lease)
+
+/* The same with any flags, of which DATA_DIR is a pair. */
+#define SERVED_WITH(suite, name, ...)                                                              \
     static void suite##_##name##_body(void);                                                       \
     Test(suite, name)                                                                              \
     {                                                                                              \
-        server_start(lease, 0);                                                                    \
+        server_prepare();                                                                          \
+        server_launch(0, VALUES(char *const, __VA_ARGS__, NULL));                                  \
         suite##_##name##_body();                                                                   \
         workers_close_all();                                                                       \
         server_stop();                                                                             \
     }                                                                                              \
     static void suite##_##name##_body(void)
 
+#define DATA_DIR "--data-dir", server_data_dir()
 #define LONG_LEASE "120"
 
 /* A `port` of 0 picks one. */
 void server_start(const char *lease, int port);
 void server_stop(void);
 int server_port(void);
+
+/* The steps of server_start. The flags end in NULL, and the lease is long unless they say not. */
+void server_prepare(void);
+void server_launch(int port, const char *const *flags);
+const char *server_data_dir(void);
+const char *server_log(void);
+
+/* Ends it with a signal, and starts it again on the same port with the same flags. */
+void server_kill(int signal);
+void server_revive(void);
+
+/* Runs `muster rm` for the aggregator's own job, and returns its exit status. */
+#define REMOVE(...) remove_datasets(VALUES(char *const, __VA_ARGS__, NULL))
+int remove_datasets(const char *const *arguments);
 
 /* The token of another job on the same aggregator. */
 const char *token_for(const char *job);

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -57,7 +58,33 @@ static const char *in_directory(const char *name)
     return path;
 }
 
-void server_start(const char *lease, int port)
+const char *server_data_dir(void)
+{
+    static char path[128];
+    snprintf(path, sizeof path, "%s/data", server.directory);
+    return path;
+}
+
+const char *server_log(void)
+{
+    return in_directory("log");
+}
+
+static pid_t spawn_muster(const char *const *first, const char *const *rest)
+{
+    const char *argv[48] = {"bin/muster"};
+    size_t count = 1;
+    while (*first)
+        argv[count++] = *first++;
+    while (*rest)
+        argv[count++] = *rest++;
+    int silence = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    pid_t pid = spawn(argv, -1, silence);
+    close(silence);
+    return pid;
+}
+
+void server_prepare(void)
 {
     alarm(5 * PATIENCE_MS / 1000);
     snprintf(server.directory, sizeof server.directory, "/tmp/muster-test-XXXXXX");
@@ -65,20 +92,59 @@ void server_start(const char *lease, int port)
     /* The same secret each time, so that a restarted aggregator accepts the old tokens. */
     int secret = open(in_directory("secret"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     TRUE(dprintf(secret, "a secret for the tests\r\n") > 0 && close(secret) == 0);
+}
 
+void server_launch(int port, const char *const *flags)
+{
+    size_t count = 0;
+    do
+        server.flags[count] = flags[count];
+    while (flags[count++]);
     const char *host = getenv("MUSTER_TEST_HOST");
     char listen[128];
     snprintf(listen, sizeof listen, "%s:%d", host ? host : "127.0.0.1", port);
     const char *address_file = in_directory("address");
-    server.pid =
-        spawn(VALUES(char *const, "bin/muster", "serve", "--listen", listen, "--lease", lease,
-                     "--secret-file", in_directory("secret"), "--address-file", address_file, NULL),
-              -1, -1);
+    unlink(address_file);
+    server.pid = spawn_muster(VALUES(char *const, "serve", "--listen", listen, "--lease",
+                                     LONG_LEASE, "--drain", "0", "--secret-file",
+                                     in_directory("secret"), "--address-file", address_file, NULL),
+                              flags);
     AWAIT(access(address_file, F_OK) == 0);
     FILE *file = fopen(address_file, "re");
     TRUE(file);
     EQUAL(fscanf(file, "MUSTER_ADDRESS=%127s MUSTER_TOKEN=%127s", server.address, server.token), 2);
     fclose(file);
+}
+
+void server_start(const char *lease, int port)
+{
+    server_prepare();
+    server_launch(port, VALUES(char *const, "--lease", lease, NULL));
+}
+
+void server_kill(int signal)
+{
+    kill(server.pid, signal);
+    EQUAL(exit_status_of(server.pid), signal == SIGKILL ? 128 + SIGKILL : 0);
+}
+
+void server_revive(void)
+{
+    server_launch(server_port(), server.flags);
+}
+
+int remove_datasets(const char *const *arguments)
+{
+    return exit_status_of(
+        spawn_muster(VALUES(char *const, "rm", "--address", server.address, "--job", "default",
+                            "--secret-file", in_directory("secret"), NULL),
+                     arguments));
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
+{
+    (void)status, (void)kind, (void)walk;
+    return remove(path);
 }
 
 int server_port(void)
@@ -92,6 +158,7 @@ void server_stop(void)
     int status = exit_status_of(server.pid);
     if (status != 0)
         fail_test(HERE, "the aggregator exited with %d; see %s", status, in_directory("log"));
+    nftw(server_data_dir(), remove_entry, 4, FTW_DEPTH | FTW_PHYS);
     unlink(in_directory("secret"));
     unlink(in_directory("log"));
     EQUAL(rmdir(server.directory), 0); /* so the address file has gone too */

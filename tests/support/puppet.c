@@ -2,6 +2,7 @@
  * It reads lines of commands separated by ";", and answers each line with a status and message.
  *
  *     connect, open, flush, finish, close
+ *     resume           opens step 0, with the last generation's rows
  *     push ID VALUE    one row
  *     flood            pushes until it is killed, or a push fails */
 #include <muster/worker.h>
@@ -42,6 +43,9 @@ static int obey(char *command, const struct muster_options *options)
         return muster_connect(options, &worker, &error);
     if (strcmp(command, "open") == 0)
         return muster_open(worker, "val", NULL, &dataset, &error);
+    if (strcmp(command, "resume") == 0)
+        return muster_open(worker, "val", MUSTER_OPEN_OPTIONS(.has_step = true, .resume = true),
+                           &dataset, &error);
     if (strncmp(command, "push ", 5) == 0)
         return push(command + 5);
     if (strcmp(command, "flood") == 0)

@@ -125,6 +125,7 @@ static int begin_login(struct client *client, int64_t now)
     TRY(client->network->connect(client->network, client->route, &socket, &client->error));
     channel_open(&client->channel, client->network, socket, MAX_LOGIN_BYTES);
     client->hello.process_age_ms = now - client->process_started_at;
+    client->hello.stored = client->uplink.stored;
     struct codec body = channel_begin(&client->channel, MESSAGE_HELLO, 0);
     hello_codec(&body, &client->hello);
     channel_end(&client->channel);
@@ -193,7 +194,8 @@ static int on_message(struct client *client, struct message *message, int64_t no
         if (message->type == MESSAGE_WELCOME)
             return on_welcome(client, message, now);
         if (message->type == MESSAGE_RETRY)
-            return FAIL(&client->error, MUSTER_E_DISCONNECTED, "it still had the last connection");
+            return FAIL(&client->error, MUSTER_E_DISCONNECTED,
+                        "it was stopping, or had not yet let go of the last connection");
         return FAIL(&client->error, MUSTER_E_PROTOCOL,
                     "it did not answer the login as Muster does");
     }

@@ -99,8 +99,8 @@ MUSTER_MUST_CHECK int muster_stats(muster_worker *worker, struct muster_stats *o
 
 /* ---- Datasets ---- */
 
-/* Zero is the default for every member. All ranks must agree on key, ranks and on_conflict.
- * Metrics and expected_rows may come from any of them. */
+/* Zero is the default for every member. All ranks must agree on key, ranks, on_conflict and
+ * resume. Metrics and expected_rows may come from any of them. */
 struct muster_open_options {
     size_t struct_size;
     const struct muster_metric_spec *metrics;
@@ -114,6 +114,9 @@ struct muster_open_options {
     uint32_t on_conflict;    /* enum muster_on_conflict */
     bool has_step;           /* `step` is meant, even though it is 0 */
     bool no_key;             /* keep every row, by rank and then push order */
+    /* Begin with the rows of the last generation of this name and step, if there is one. They win
+     * over new copies. It needs a key and an explicit step. See muster_kept. */
+    bool resume;
 };
 
 #define MUSTER_OPEN_OPTIONS(...)                                                                   \
@@ -183,6 +186,11 @@ enum muster_wait_flag {
  * With MUSTER_PARTIAL and a timeout of 0 it is a peek at the rows so far. */
 MUSTER_MUST_CHECK int muster_wait(muster_dataset *dataset, int64_t timeout_ms, uint32_t flags,
                                   muster_result **out, struct muster_error *error);
+
+/* The rows that `resume` carried over, and no others, so every rank gets the same ones whenever it
+ * asks. Read their key to learn which need not be computed again. It waits for no other rank. */
+MUSTER_MUST_CHECK int muster_kept(muster_dataset *dataset, int64_t timeout_ms, muster_result **out,
+                                  struct muster_error *error);
 
 /* Lives as long as the result, even past muster_close. */
 const struct muster_summary *muster_summary(const muster_result *result);

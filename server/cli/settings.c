@@ -1,0 +1,173 @@
+/* The flags that say where rows lie, for how long, and how many. */
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "common/setting.h"
+#include "server/cli/cli.h"
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+#define MAX_SIZE ((uint64_t)1 << 60)
+
+enum {
+    DEFAULT_SYNC_MS = 1000,
+    DEFAULT_KEEP = 2,
+    DEFAULT_EXPIRE_MS = 24 * 3600 * 1000
+};
+
+void storage_describe_flags(struct storage_flags *storage, struct flag out[static STORAGE_FLAGS])
+{
+    const struct flag flags[STORAGE_FLAGS] = {
+        {"--data-dir", "DIR", "journal everything there, and recover it at the start",
+         &storage->data_dir},
+        {"--fsync", "WHEN", "what a power cut may cost: always, never, or a time (1s)",
+         &storage->fsync},
+        {"--memory", "SIZE", "for rows, indexes and metrics (half of what is allowed)",
+         &storage->memory},
+        {"--spill-dir", "DIR", "for rows past that, without --data-dir ($TMPDIR or /var/tmp)",
+         &storage->spill_dir},
+        {"--keep", "N", "datasets of each name whose rows stay in memory, or all (2)",
+         &storage->keep},
+        {"--retain", "TIME", "remove a dataset this long after it ends (never)", &storage->retain},
+        {"--expire", "TIME", "without --data-dir, forget a job this long after it ends (24h)",
+         &storage->expire},
+        {"--job-bytes", "SIZE", "the rows that one job may hold (any)", &storage->job_bytes},
+        {"--job-datasets", "N", "the datasets that one job may have (100000)",
+         &storage->job_datasets},
+        {"--job-connections", "N", "the workers and readers that one job may have (131072)",
+         &storage->job_connections},
+    };
+    for (size_t i = 0; i < STORAGE_FLAGS; i++)
+        out[i] = flags[i];
+}
+
+/* The least limit on a control group and those above it. Cuts `group` short as it goes. */
+static uint64_t limit_along(const char *root, char *group, const char *file)
+{
+    uint64_t least = UINT64_MAX;
+    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+        *end = '\0';
+        char path[2 * PATH_MAX];
+        char text[64];
+        uint64_t limit;
+        snprintf(path, sizeof path, "%s%s/%s", root, group, file);
+        if (setting_read_file(path, file, text, sizeof text, NULL) == 0 &&
+            setting_size(text, file, 1, MAX_SIZE, &limit, NULL) == 0)
+            least = MIN(least, limit);
+    }
+    return least;
+}
+
+/* A line is "0::GROUP" under version 2 of control groups, and "N:memory:GROUP" under version 1. */
+static uint64_t cgroup_limit(char *line)
+{
+    line[strcspn(line, "\n")] = '\0';
+    char *legacy = strstr(line, ":memory:");
+    if (legacy)
+        return limit_along(CGROUP_ROOT "/memory", legacy + 8, "memory.limit_in_bytes");
+    return strncmp(line, "0::", 3) == 0 ? limit_along(CGROUP_ROOT, line + 3, "memory.max")
+                                        : UINT64_MAX;
+}
+
+static uint64_t allowed_memory(void)
+{
+    uint64_t least = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    FILE *groups = fopen("/proc/self/cgroup", "re");
+    for (char line[PATH_MAX]; groups && fgets(line, sizeof line, groups);) {
+        uint64_t limit = cgroup_limit(line);
+        least = MIN(least, limit);
+    }
+    if (groups)
+        fclose(groups);
+    return least;
+}
+
+/* Settings are compared with their words whatever their case, and the blanks around them. */
+static bool is_word(const char *text, const char *word)
+{
+    char trimmed[16];
+    return setting_trim(text, "", trimmed, sizeof trimmed, NULL) == 0 &&
+           strcasecmp(trimmed, word) == 0;
+}
+
+/* These two leave `out` alone if there is no text, and give 0 for no bound. */
+static int take_count(const char *text, const char *source, uint64_t *out,
+                      struct muster_error *error)
+{
+    int64_t count = 0;
+    if (text && !is_word(text, "all"))
+        TRY(setting_integer(text, source, 1, INT32_MAX, &count, error));
+    *out = text ? (uint64_t)count : *out;
+    return 0;
+}
+
+static int take_time(const char *text, const char *source, int64_t *out_ms,
+                     struct muster_error *error)
+{
+    if (text && !is_word(text, "never"))
+        return setting_duration(text, source, 1, out_ms, error);
+    *out_ms = text ? 0 : *out_ms;
+    return 0;
+}
+
+static int configure_sync(const char *text, struct service_config *config,
+                          struct muster_error *error)
+{
+    config->sync_ms = DEFAULT_SYNC_MS;
+    if (text && is_word(text, "always")) {
+        config->sync_mode = SYNC_ALWAYS;
+        return 0;
+    }
+    if (take_time(text, "--fsync", &config->sync_ms, NULL) != 0)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "--fsync must be always, never, or a time such as 1s, not \"%s\"", text);
+    config->sync_mode = config->sync_ms ? SYNC_PERIODIC : SYNC_NEVER;
+    return 0;
+}
+
+static int configure_disk(const struct storage_flags *storage, struct service_config *config,
+                          struct muster_error *error)
+{
+    if (!storage->data_dir && storage->fsync)
+        return FAIL(error, MUSTER_E_INVALID, "--fsync needs a --data-dir to sync");
+    if (storage->data_dir && storage->spill_dir)
+        return FAIL(error, MUSTER_E_INVALID, "rows spill to --data-dir, so leave out --spill-dir");
+    if (storage->data_dir && storage->expire)
+        return FAIL(error, MUSTER_E_INVALID, "with --data-dir no job expires; give --retain");
+    if (storage->spill_dir && access(storage->spill_dir, W_OK | X_OK) != 0)
+        return FAIL_ERRNO(error, "cannot use %s as --spill-dir", storage->spill_dir);
+    /* Not /tmp, which is often memory. */
+    const char *temporary = getenv("TMPDIR");
+    temporary = temporary && *temporary ? temporary : "/var/tmp";
+    config->spill_dir = storage->spill_dir ? storage->spill_dir : temporary;
+    config->data_dir = storage->data_dir;
+    return configure_sync(storage->fsync, config, error);
+}
+
+int storage_configure(const struct storage_flags *storage, struct service_config *config,
+                      struct muster_error *error)
+{
+    TRY(configure_disk(storage, config, error));
+    config->memory = allowed_memory() / 2;
+    if (storage->memory)
+        TRY(setting_size(storage->memory, config->embedded ? "MUSTER_MEMORY" : "--memory",
+                         MIN_MEMORY_BYTES, MAX_SIZE, &config->memory, error));
+
+    struct policy *policy = &config->policy;
+    *policy = (struct policy){.keep = DEFAULT_KEEP,
+                              .expire_ms = DEFAULT_EXPIRE_MS,
+                              .job_datasets = DEFAULT_JOB_DATASETS,
+                              .job_connections = DEFAULT_JOB_CONNECTIONS};
+    TRY(take_count(storage->keep, config->embedded ? "MUSTER_KEEP" : "--keep", &policy->keep,
+                   error));
+    TRY(take_time(storage->retain, "--retain", &policy->retain_ms, error));
+    TRY(take_time(storage->expire, "--expire", &policy->expire_ms, error));
+    if (storage->job_bytes)
+        TRY(setting_size(storage->job_bytes, "--job-bytes", 1, MAX_SIZE, &policy->job_bytes,
+                         error));
+    TRY(take_count(storage->job_datasets, "--job-datasets", &policy->job_datasets, error));
+    return take_count(storage->job_connections, "--job-connections", &policy->job_connections,
+                      error);
+}

@@ -1,0 +1,64 @@
+/* Files that are runs of checksummed records, and are only ever appended to. */
+#ifndef SERVER_JOURNAL_RECORD_H
+#define SERVER_JOURNAL_RECORD_H
+
+#include "common/codec.h"
+#include "server/journal/journal.h"
+
+/* Followed by `size` bytes, padded to 8. */
+struct record_header {
+    uint32_t type;
+    uint32_t size;
+    uint64_t body_checksum;
+    uint64_t checksum; /* of the members above, seeded with the record's offset */
+};
+
+_Static_assert(sizeof(struct record_header) == 24, "disk layout changed");
+
+/* Leaves the file open. After a failure the next record takes this one's place. */
+int record_append(struct journal_file *file, uint32_t type, const void *body, size_t size,
+                  struct muster_error *error);
+
+/* As record_append, and frees the body. */
+int record_append_buffer(struct journal_file *file, uint32_t type, struct buffer *body,
+                         struct muster_error *error);
+
+struct record {
+    uint32_t type;
+    struct codec body; /* valid until the next record is taken */
+};
+
+struct record_reader {
+    struct disk *disk;
+    const uint8_t *bytes;
+    uint64_t size;
+    uint64_t at; /* the end of the records taken so far */
+    struct record record;
+};
+
+int record_reader_open(struct record_reader *reader, struct journal *journal, struct file_id id,
+                       struct muster_error *error);
+
+/* Returns NULL at the end of the file, or at the first record that is not sound. */
+struct record *record_next(struct record_reader *reader);
+
+/* After the last record: whether a sound one lies further on. If none does, whatever is left is a
+ * write that was cut short. */
+bool record_reader_met_damage(const struct record_reader *reader);
+
+/* Readies a file for appending after the records that were taken, and cuts off the rest. */
+int record_reader_adopt(const struct record_reader *reader, struct journal_file *file,
+                        struct muster_error *error);
+
+void record_reader_close(struct record_reader *reader);
+
+/* The checksum of a run of bytes that grows. Start from all zeros. */
+struct running_checksum {
+    uint64_t value;
+    size_t size; /* the whole blocks that `value` covers */
+};
+
+/* The checksum of the first `size` bytes, however many calls it took to get there. */
+uint64_t checksum_extend(struct running_checksum *running, const uint8_t *bytes, size_t size);
+
+#endif

@@ -1,0 +1,199 @@
+/* Whatever happens to the files, there is the right answer or an error, and never a wrong one. */
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "tests/durability/support.h"
+
+enum {
+    FRAME_RECORD_BYTES = 88
+};
+
+static off_t size_of(const char *path)
+{
+    struct stat status;
+    EQUAL(stat(path, &status), 0);
+    return status.st_size;
+}
+
+static void flip_bit(const char *path, off_t offset)
+{
+    int file = open(path, O_RDWR | O_CLOEXEC);
+    uint8_t byte = 0;
+    EQUAL(pread(file, &byte, 1, offset), 1);
+    byte ^= 1;
+    TRUE(pwrite(file, &byte, 1, offset) == 1 && close(file) == 0);
+}
+
+static void shorten(const char *path, off_t by)
+{
+    EQUAL(truncate(path, size_of(path) - by), 0);
+}
+
+/* The first of each kind of file is then the victim's. */
+static void seal_two_and_stop(void)
+{
+    muster_worker *worker = connect_rank(0, 1);
+    run_pass(worker, "victim", 10, 0);
+    run_pass(worker, "bystander", 2, 50);
+    workers_close_all();
+    server_kill(SIGKILL);
+}
+
+static muster_dataset *expect_damage(const char *words)
+{
+    server_revive();
+    muster_dataset *victim = attach_to("victim", 0);
+    FAILS(try_wait(victim, PATIENCE_MS), MUSTER_E_INCOMPLETE,
+          "dataset \"victim\" (step 0) is incomplete: its journal is damaged");
+    CONTAINS(error.message, words);
+    SAME_TEXT(render(await_result(attach_to("bystander", 0)), "value"), "50 51");
+    return victim;
+}
+
+SERVED_WITH(damage, a_bit_of_a_row_costs_its_push_which_a_resume_replaces, DATA_DIR)
+{
+    seal_two_and_stop();
+    flip_bit(data_file("rows", 0), size_of(data_file("rows", 0)) / 2 - 1);
+    SAME_TEXT(render(await_partial(expect_damage("1 of the rows in")), "id"), "0 1 2 3 5 6 7 8 9");
+
+    muster_dataset *again = open_on(connect_rank(0, 1), "victim", RESUME);
+    SAME_TEXT(render_kept(again, "id"), "0 1 2 3 5 6 7 8 9");
+    push_ids(again, 4, 5, 0);
+    finish_ranks(&again, 1);
+    SAME_TEXT(render(await_result(again), "value"), "0 1 2 3 4 5 6 7 8 9");
+}
+
+SERVED_WITH(damage, rows_that_are_cut_short, DATA_DIR)
+{
+    seal_two_and_stop();
+    shorten(data_file("rows", 0), 60);
+    expect_damage("2 of the rows in");
+}
+
+SERVED_WITH(damage, a_record_in_the_middle_fails_at_every_start_until_it_is_removed, DATA_DIR)
+{
+    seal_two_and_stop();
+    flip_bit(data_file("dataset", 0), size_of(data_file("dataset", 0)) / 2);
+    expect_damage(".dataset cannot be read past byte");
+    server_kill(SIGKILL);
+    expect_damage(".dataset cannot be read past byte");
+    EQUAL(REMOVE("victim"), 0);
+    EQUAL(count_data_files("dataset") + count_data_files("rows"), 2);
+}
+
+SERVED_WITH(damage, the_label_names_a_dataset_whose_own_file_is_gone, DATA_DIR)
+{
+    seal_two_and_stop();
+    EQUAL(unlink(data_file("dataset", 0)), 0);
+    expect_damage("past byte 0");
+}
+
+SERVED_WITH(damage, a_label_or_a_launch_can_be_done_without, DATA_DIR)
+{
+    seal_two_and_stop();
+    flip_bit(data_file("label", 0), 30);
+    flip_bit(data_file("launch", 0), 30);
+    server_revive();
+    EQUAL(muster_summary(await_result(attach_to("victim", 0)))->rows, 10);
+}
+
+static muster_dataset *push_three_and_kill(muster_worker *worker)
+{
+    muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
+    push_ids(dataset, 0, 3, 0);
+    flush(dataset);
+    server_kill(SIGKILL);
+    return dataset;
+}
+
+SERVED_WITH(damage, a_torn_tail_is_cut, DATA_DIR)
+{
+    muster_dataset *dataset = push_three_and_kill(connect_rank(0, 1));
+    const char *path = data_file("dataset", 0);
+    off_t whole = size_of(path);
+    int file = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    TRUE(dprintf(file, "%01001d", 7) == 1001 && close(file) == 0);
+    server_revive();
+    EQUAL(size_of(path), whole);
+    push_ids(dataset, 3, 4, 0);
+    finish_ranks(&dataset, 1);
+    SAME_TEXT(render(await_result(dataset), "value"), "0 1 2 3");
+}
+
+/* As after a power cut, unless --fsync is always. */
+SERVED_WITH(damage, the_loss_of_an_acknowledged_tail_is_told_to_all, DATA_DIR)
+{
+    muster_worker *worker = connect_rank(0, 1);
+    muster_dataset *dataset = push_three_and_kill(worker);
+    shorten(data_file("dataset", 0), FRAME_RECORD_BYTES / 2);
+    server_revive();
+    FAILS(muster_flush(dataset, PATIENCE_MS, &error), MUSTER_E_DISCONNECTED,
+          "its journal has lost");
+    try_close(worker);
+    muster_dataset *attached = attach_to("val", 0);
+    FAILS(try_wait(attached, PATIENCE_MS), MUSTER_E_INCOMPLETE, "rows that the journal has lost");
+    SAME_TEXT(render(await_partial(attached), "value"), "0 1");
+}
+
+SERVED_WITH(damage, a_hole_in_a_stream_is_noticed_though_its_end_is_there, DATA_DIR)
+{
+    muster_worker *worker = connect_rank(0, 1);
+    muster_dataset *holed = open_on(worker, "holed", NULL);
+    push_ids(holed, 0, 2, 0);
+    push_three_and_kill(worker);
+    shorten(data_file("dataset", 0), FRAME_RECORD_BYTES);
+    server_revive();
+    FAILS(muster_flush(holed, PATIENCE_MS, &error), MUSTER_E_DISCONNECTED, "its journal has lost");
+    try_close(worker);
+    FAILS(try_wait(attach_to("holed", 0), PATIENCE_MS), MUSTER_E_INCOMPLETE, "lost in a restart");
+}
+
+/* A file system of 4 MiB, which only this test and its children see. */
+static void mount_small_disk(void)
+{
+    if (unshare(CLONE_NEWNS) != 0 || mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0)
+        cr_skip_test("mounting a file system needs root, or `unshare -Urm`");
+    server_prepare();
+    EQUAL(mkdir(server_data_dir(), 0700), 0);
+    EQUAL(mount("none", server_data_dir(), "tmpfs", 0, "size=4m"), 0);
+}
+
+static void fill_disk_and_go_on(const char *const *flags)
+{
+    static const uint8_t bytes[100000];
+    server_launch(0, flags);
+    muster_worker *worker = connect_rank(0, 1);
+    run_pass(worker, "before", 2, 0);
+    muster_dataset *flood = open_on(worker, "flood", NULL);
+    int status = 0;
+    for (int i = 0; i < 1000 && status == 0; i++) {
+        PUSH(flood, sizeof bytes, COLUMN("bulk", MUSTER_U8, bytes));
+        status = muster_flush(flood, PATIENCE_MS, &error);
+    }
+    FAILS(status, MUSTER_E_SYSTEM, "the aggregator's disk is full");
+    CONTAINS(error.message, flags[0]);
+
+    SAME_TEXT(render(await_result(attach_to("before", 0)), "value"), "0 1");
+    AWAIT(REMOVE("flood") == 0);
+    SAME_TEXT(render(await_result(run_pass(worker, "after", 2, 10)), "value"), "10 11");
+    FAILS(try_close(worker), MUSTER_E_SYSTEM, "the aggregator's disk is full");
+    workers_close_all();
+    EQUAL(umount2(server_data_dir(), MNT_DETACH), 0);
+    server_stop();
+}
+
+Test(damage, a_full_data_directory_is_the_pushers_error)
+{
+    mount_small_disk();
+    fill_disk_and_go_on(VALUES(char *const, DATA_DIR, NULL));
+}
+
+Test(damage, a_full_spill_directory_is_the_pushers_error)
+{
+    mount_small_disk();
+    fill_disk_and_go_on(
+        VALUES(char *const, "--spill-dir", server_data_dir(), "--memory", "16m", NULL));
+}

@@ -1,0 +1,119 @@
+/* A new launch computes only what the last one did not. */
+#include "tests/durability/support.h"
+
+static void push_six_and_die(void)
+{
+    struct puppet old[] = {puppet_start(0, 2, NULL), puppet_start(1, 2, NULL)};
+    OK(puppet_try(&old[0], "connect; resume; push 0 100; push 2 102; push 4 104; flush"));
+    OK(puppet_try(&old[1], "connect; resume; push 1 101; push 3 103; push 5 105; flush"));
+    puppet_kill(&old[0]);
+    puppet_kill(&old[1]);
+}
+
+static void resume_with_three_ranks(void)
+{
+    muster_dataset *ranks[3];
+    open_ranks(ranks, 3,
+               MUSTER_OPEN_OPTIONS(.has_step = true, .resume = true, .expected_rows = 10));
+    for (int rank = 0; rank < 3; rank++) {
+        /* The same for the last rank as for the first, though others have pushed since. */
+        SAME_TEXT(render_kept(ranks[rank], "id"), "0 1 2 3 4 5");
+        for (int64_t id = 6 + rank; id < 10; id += 3)
+            push_ids(ranks[rank], id, id + 1, 200);
+        flush(ranks[rank]);
+    }
+    finish_ranks(ranks, 3);
+    muster_result *result = await_result(ranks[0]);
+    SAME_TEXT(render(result, "value"), "100 101 102 103 104 105 206 207 208 209");
+    EQUAL(muster_summary(result)->duplicates, 0);
+    EQUAL(muster_summary(result)->generation, 2);
+}
+
+SERVED(resume, three_ranks_finish_what_two_began, LONG_LEASE)
+{
+    push_six_and_die();
+    resume_with_three_ranks();
+}
+
+SERVED_WITH(resume, the_aggregator_may_have_died_too, DATA_DIR)
+{
+    push_six_and_die();
+    crash();
+    resume_with_three_ranks();
+}
+
+SERVED_WITH(resume, kept_rows_outlast_the_removal_of_their_generation, DATA_DIR)
+{
+    push_six_and_die();
+    resume_with_three_ranks();
+    EQUAL(REMOVE("val", "--generation", "1"), 0);
+    crash();
+    muster_dataset *dataset = attach_to("val", 0);
+    SAME_TEXT(render(await_result(dataset), "id"), "0 1 2 3 4 5 6 7 8 9");
+    SAME_TEXT(render_kept(dataset, "id"), "0 1 2 3 4 5");
+    EQUAL(REMOVE("val"), 0);
+    EQUAL(count_data_files("rows"), 0);
+}
+
+SERVED(resume, kept_rows_win_over_any_rank_and_the_oldest_over_the_rest, LONG_LEASE)
+{
+    struct puppet first = puppet_start(1, 2, NULL);
+    OK(puppet_try(&first, "connect; resume; push 0 10; flush"));
+    struct puppet second = puppet_start(0, 3, NULL);
+    OK(puppet_try(&second, "connect; resume; push 0 20; push 1 21; flush"));
+    FAILS(puppet_try(&first, "push 2 12; flush"), MUSTER_E_SUPERSEDED, "a newer launch");
+
+    muster_dataset *third = open_on(
+        connect_rank(0, 1), "val",
+        MUSTER_OPEN_OPTIONS(.has_step = true, .resume = true, .on_conflict = MUSTER_CONFLICT_WARN));
+    SAME_TEXT(render_kept(third, "value"), "10 21");
+    push_ids(third, 0, 3, 30);
+    finish_ranks(&third, 1);
+    SAME_TEXT(render(await_result(third), "value"), "10 21 32");
+    puppet_kill(&first);
+    puppet_kill(&second);
+}
+
+SERVED(resume, the_first_launch_and_another_step_have_nothing_to_keep, LONG_LEASE)
+{
+    muster_worker *worker = connect_rank(0, 1);
+    muster_dataset *first = open_on(worker, "val", RESUME);
+    push_ids(first, 0, 2, 0);
+    flush(first);
+    SAME_TEXT(render_kept(first, "id"), "");
+    SAME_TEXT(
+        render_kept(open_on(worker, "val", MUSTER_OPEN_OPTIONS(.step = 1, .resume = true)), "id"),
+        "");
+    SAME_TEXT(render_kept(open_on(worker, "val", MUSTER_OPEN_OPTIONS(.has_step = true)), "id"), "");
+}
+
+SERVED(resume, it_needs_a_step_and_the_same_key_and_all_ranks, LONG_LEASE)
+{
+    muster_worker *worker = connect_rank(0, 2);
+    muster_dataset *refused;
+    FAILS(muster_open(worker, "val", MUSTER_OPEN_OPTIONS(.resume = true), &refused, &error),
+          MUSTER_E_INVALID, "explicit step");
+    FAILS(muster_open(worker, "val", MUSTER_OPEN_OPTIONS(.step = 1, .resume = true, .no_key = true),
+                      &refused, &error),
+          MUSTER_E_INVALID, "needs a key");
+
+    muster_dataset *keyless = open_on(worker, "val", RESUME);
+    PUSH(keyless, 1, I64("value", 1));
+    flush(keyless);
+    FAILS(muster_open(connect_rank(1, 2), "val", NULL, &refused, &error), MUSTER_E_MISMATCH,
+          "a different resume");
+    FAILS(muster_open(worker, "val", RESUME, &refused, &error), MUSTER_E_INVALID, "have no key");
+    FAILS(muster_open(worker, "val",
+                      MUSTER_OPEN_OPTIONS(.has_step = true, .resume = true, KEY("value")), &refused,
+                      &error),
+          MUSTER_E_MISMATCH, "another key");
+}
+
+SERVED_WITH(resume, rows_that_were_removed_are_not_silently_recomputed, "--keep", "1")
+{
+    muster_worker *worker = connect_rank(0, 1);
+    run_pass(worker, "val", 2, 0);
+    run_pass(worker, "val", 2, 0);
+    muster_dataset *refused;
+    FAILS(muster_open(worker, "val", RESUME, &refused, &error), MUSTER_E_NOT_FOUND, "--keep");
+}

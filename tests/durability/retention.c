@@ -1,0 +1,129 @@
+/* What goes, when, and what its reader is told. */
+#include "tests/durability/support.h"
+
+static int try_attach(muster_worker *worker, const char *name, int64_t step)
+{
+    muster_dataset *dataset = NULL;
+    int status = muster_attach(worker, name, step, 0, &dataset, &error);
+    muster_dataset_free(dataset);
+    return status;
+}
+
+SERVED(retention, the_last_two_of_each_name_keep_their_rows_and_all_their_results, LONG_LEASE)
+{
+    muster_worker *worker = connect_rank(0, 1);
+    muster_dataset *other = run_pass(worker, "test", 1, 50);
+    muster_dataset *first = run_pass(worker, "val", 2, 0);
+    muster_result *held = await_result(first);
+    muster_dataset *second = run_pass(worker, "val", 2, 10);
+    OK(try_read(held));
+    run_pass(worker, "val", 2, 20);
+
+    FAILS(try_read(held), MUSTER_E_NOT_FOUND,
+          "only the last 2 of each name; read them sooner, or raise its --keep");
+    muster_result *later = await_result(attach_to("val", 0));
+    EXACTLY(metric(later, "m"), 1);
+    EQUAL(muster_summary(later)->rows, 2);
+    FAILS(try_read(later), MUSTER_E_NOT_FOUND, "--keep");
+    SAME_TEXT(render(await_result(second), "value"), "10 11");
+    SAME_TEXT(render(await_result(other), "value"), "50");
+}
+
+SERVED_WITH(retention, an_open_dataset_and_one_with_a_promise_are_spared, "--keep", "1")
+{
+    muster_worker *worker = connect_rank(0, 1);
+    muster_dataset *open = open_on(worker, "val", NULL);
+    push_ids(open, 0, 1, 0);
+    muster_dataset *promised = open_on(worker, "val", NULL);
+    OK(muster_promise(promised, "mine", &error));
+    push_ids(promised, 0, 1, 10);
+    finish_ranks(&promised, 1);
+    muster_result *unpublished = NULL;
+    OK(muster_wait(promised, PATIENCE_MS, MUSTER_UNPUBLISHED, &unpublished, &error));
+    run_pass(worker, "val", 1, 20);
+    run_pass(worker, "val", 1, 30);
+
+    EQUAL(REMOVE("val", "--step", "0"), 1);
+    EQUAL(REMOVE("val", "--step", "1"), 1);
+    SAME_TEXT(render(peek(open), "value"), "0");
+    SAME_TEXT(render(unpublished, "value"), "10");
+    OK(muster_publish(unpublished, &(struct muster_metric){"mine", .value = 7}, &error));
+    AWAIT(try_read(unpublished) == MUSTER_E_NOT_FOUND);
+    EXACTLY(metric(await_result(promised), "mine"), 7);
+    muster_result_free(unpublished);
+}
+
+SERVED_WITH(retention, with_a_journal_old_rows_come_back, DATA_DIR, "--keep", "1")
+{
+    muster_worker *worker = connect_rank(0, 1);
+    muster_result *held = await_result(run_pass(worker, "val", 2, 0));
+    for (int64_t pass = 1; pass < 4; pass++)
+        run_pass(worker, "val", 2, 10 * pass);
+    SAME_TEXT(render(held, "value"), "0 1");
+    SAME_TEXT(render(await_result(attach_to("val", 1)), "value"), "10 11");
+}
+
+SERVED_WITH(retention, rm_takes_what_it_names_for_good_and_only_of_its_job, DATA_DIR)
+{
+    muster_worker *stranger =
+        connect_with(MUSTER_OPTIONS(.world_size = 1, .token = token_for("other")));
+    muster_dataset *theirs = run_pass(stranger, "val", 1, 90);
+    muster_worker *worker = connect_rank(0, 1);
+    muster_dataset *first = run_pass(worker, "val", 1, 0);
+    muster_result *held = await_result(first);
+    run_pass(worker, "val", 1, 10);
+    muster_dataset *open = open_on(worker, "test", NULL);
+    push_ids(open, 0, 1, 20);
+
+    EQUAL(REMOVE("vla"), 1);
+    EQUAL(REMOVE("val", "--step", "0"), 0);
+    FAILS(try_read(held), MUSTER_E_NOT_FOUND, "was removed by `muster rm`");
+    FAILS(try_wait(first, 0), MUSTER_E_NOT_FOUND, "was removed by `muster rm`");
+    crash();
+    FAILS(try_attach(worker, "val", 0), MUSTER_E_NOT_FOUND, "no such step");
+    OK(try_attach(worker, "val", 1));
+    finish_ranks(&open, 1);
+    SAME_TEXT(render(await_result(open), "value"), "20");
+
+    EQUAL(REMOVE("--all"), 0);
+    EQUAL(count_data_files("rows") + count_data_files("dataset") + count_data_files("label"), 3);
+    SAME_TEXT(render(await_result(theirs), "value"), "90");
+}
+
+SERVED_WITH(retention, retain_removes_only_what_has_ended, DATA_DIR, "--retain", "200ms")
+{
+    muster_worker *worker = connect_rank(0, 1);
+    muster_dataset *open = open_on(worker, "open", NULL);
+    push_ids(open, 0, 1, 0);
+    muster_dataset *ended = open_on(worker, "val", NULL);
+    push_ids(ended, 0, 1, 0);
+    finish_ranks(&ended, 1);
+    AWAIT(try_attach(worker, "val", 0) == MUSTER_E_NOT_FOUND);
+    FAILS(try_wait(ended, 0), MUSTER_E_NOT_FOUND, "was removed by --retain");
+    EQUAL(count_data_files("rows"), 1);
+    SAME_TEXT(render(peek(open), "value"), "0");
+}
+
+static bool has_expired(void)
+{
+    FILE *log = fopen(server_log(), "re");
+    char line[512];
+    bool found = false;
+    while (fgets(line, sizeof line, log))
+        found |= strstr(line, "\"val\" (step 0) was removed by --expire") != NULL;
+    fclose(log);
+    return found;
+}
+
+SERVED_WITH(retention, a_job_expires_once_its_workers_have_gone, "--expire", "100ms")
+{
+    muster_worker *stranger =
+        connect_with(MUSTER_OPTIONS(.world_size = 1, .token = token_for("other")));
+    muster_dataset *theirs = run_pass(stranger, "test", 1, 90);
+    muster_worker *worker = connect_rank(0, 1);
+    run_pass(worker, "val", 1, 0);
+    OK(try_close(worker));
+    AWAIT(has_expired());
+    FAILS(try_attach(connect_rank(0, 1), "val", 0), MUSTER_E_NOT_FOUND, "has been removed");
+    SAME_TEXT(render(await_result(theirs), "value"), "90");
+}
