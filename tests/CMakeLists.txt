@@ -25,7 +25,24 @@ muster_add_suite(unit unit expect muster_aggregator)
 target_sources(unit PRIVATE ${PROJECT_SOURCE_DIR}/worker/config.c)
 target_include_directories(unit PRIVATE ${PROJECT_SOURCE_DIR}/worker/include)
 
-muster_add_suite(simulate simulation muster_aggregator muster_client)
+add_library(rig STATIC support/memory_disk.c support/rig.c)
+target_link_libraries(rig PUBLIC muster_aggregator)
+
+muster_add_suite(simulate simulation rig muster_client)
+muster_add_suite(faults faults rig)
+target_link_options(faults PRIVATE
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free)
+
+foreach(target frames journal)
+  add_executable(fuzz_${target} fuzz/${target}.c)
+  target_link_libraries(fuzz_${target} PRIVATE rig)
+  if(MUSTER_SANITIZE MATCHES fuzzer)
+    target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(fuzz_${target} PRIVATE fuzz/replay.c)
+  endif()
+endforeach()
+
 muster_add_suite(e2e e2e harness)
 muster_add_suite(durability durability harness)
 target_compile_definitions(durability PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

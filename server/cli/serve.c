@@ -45,6 +45,7 @@ static void on_signal(struct host *host, int number, bool from_terminal)
         host_interrupt(host);
         return;
     }
+    service_drain(host->service);
     log_event(LOG_INFO, "draining");
     server->stop_at = clock_ms() + server->drain_ms;
     timer_start(server->timer, 0);

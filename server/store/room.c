@@ -24,6 +24,7 @@ struct view {
     uint64_t offset;
     size_t size;
     const uint8_t *bytes;
+    bool written; /* all of it was in the file when it was made, so any of it may be read */
 };
 
 static uint8_t *reserve_memory(struct store *store, size_t size)
@@ -50,28 +51,33 @@ static void drop_slab(struct store *store)
     pages_give(slab);
 }
 
+static bool covers(const struct view *view, const struct view *wanted)
+{
+    return view->file == wanted->file && view->written == wanted->written &&
+           wanted->offset >= view->offset && wanted->size <= view->size &&
+           wanted->offset - view->offset <= view->size - wanted->size;
+}
+
 /* The newest is the likeliest. */
-static const uint8_t *find_in_views(const struct store *store, uint64_t file, uint64_t offset,
-                                    size_t size)
+static const uint8_t *find_in_views(const struct store *store, struct view wanted)
 {
     const struct view *views = (const struct view *)store->views.data;
     for (size_t i = store->views.size / sizeof *views; i-- > 0;)
-        if (views[i].file == file && offset >= views[i].offset && size <= views[i].size &&
-            offset - views[i].offset <= views[i].size - size)
-            return views[i].bytes + (offset - views[i].offset);
+        if (covers(&views[i], &wanted))
+            return views[i].bytes + (wanted.offset - views[i].offset);
     return NULL;
 }
 
-static int add_view(struct store *store, const struct journal_file *file, uint64_t offset,
-                    size_t size, struct muster_error *error)
+static int add_view(struct store *store, int descriptor, struct view view,
+                    struct muster_error *error)
 {
     store->views.failed = false; /* a refused push must not fail those of other ranks */
-    if (!buffer_reserve(&store->views, sizeof(struct view)))
+    if (!buffer_reserve(&store->views, sizeof view))
         return FAIL_MEMORY(error);
-    size_t lead = offset % DISK_MAP_ALIGNMENT;
-    struct view view = {file->id.number, offset - lead, lead + size};
-    TRY(store->disk->map(store->disk, file->descriptor, view.offset, view.size, &view.bytes,
-                         error));
+    size_t lead = view.offset % DISK_MAP_ALIGNMENT;
+    view.offset -= lead;
+    view.size += lead;
+    TRY(store->disk->map(store->disk, descriptor, view.offset, view.size, &view.bytes, error));
     buffer_append(&store->views, &view, sizeof view);
     return 0;
 }
@@ -90,11 +96,12 @@ static int open_file(struct store *store, struct muster_error *error)
 int store_reserve_at(struct store *store, uint64_t offset, size_t size, struct room *out,
                      struct muster_error *error)
 {
-    uint64_t number = store->file.id.number;
+    struct view wanted = {store->file.id.number, offset, size};
+    struct view ample = {wanted.file, offset, size + MAX(offset, MIN_VIEW_BYTES)};
     TRY(open_file(store, error));
-    if (!find_in_views(store, number, offset, size))
-        TRY(add_view(store, &store->file, offset, size + MAX(offset, MIN_VIEW_BYTES), error));
-    *out = (struct room){find_in_views(store, number, offset, size), NULL, offset, size};
+    if (!find_in_views(store, wanted))
+        TRY(add_view(store, store->file.descriptor, ample, error));
+    *out = (struct room){find_in_views(store, wanted), NULL, offset, size};
     store->file.size = MAX(store->file.size, offset + align8(size));
     store->writers++;
     return 0;
@@ -140,7 +147,8 @@ static int view_whole_file(struct store *store, uint64_t number, struct muster_e
     TRY(journal_open(&file, error));
     int status = store->disk->measure(store->disk, file.descriptor, &file.size, error);
     if (status == 0 && file.size)
-        status = add_view(store, &file, 0, file.size, error);
+        status = add_view(store, file.descriptor,
+                          (struct view){number, 0, file.size, .written = true}, error);
     journal_close(&file);
     if (number == store->file.id.number) {
         store->file.size = MAX(store->file.size, align8(file.size));
@@ -152,9 +160,9 @@ static int view_whole_file(struct store *store, uint64_t number, struct muster_e
 int store_locate(struct store *store, uint64_t file, uint64_t offset, size_t size,
                  const uint8_t **out, struct muster_error *error)
 {
-    if (!find_in_views(store, file, 0, 0))
+    if (!find_in_views(store, (struct view){file, .written = true}))
         TRY(view_whole_file(store, file, error));
-    *out = find_in_views(store, file, offset, size);
+    *out = find_in_views(store, (struct view){file, offset, size, .written = true});
     return 0;
 }
 

@@ -72,6 +72,7 @@ struct job_plan {
     bool keyed[MAX_PASSES];
     int victim; /* the rank that has been killed, or -1 */
     int64_t killed_at;
+    int restarts; /* of the aggregator */
 };
 
 extern struct job_plan plan;

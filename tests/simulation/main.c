@@ -4,17 +4,20 @@
  *     simulate --seed N    one seed, with a trace
  *
  * A step runs only when its deadline, a waker or a descriptor calls for it, so a missed wake-up
- * shows as a hang. Faults stay within what a lease allows, except that one rank may be killed. */
+ * shows as a hang. Faults stay within what a lease allows, except that one rank may be killed.
+ * An aggregator with a journal is killed too, at any call to its disk, and its disk may fail. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "server/core/connection.h"
 #include "tests/simulation/job.h"
+#include "tests/support/memory_disk.h"
 
 enum {
     MAX_PEERS = 64,
     MAX_RESETS = 12,
+    MAX_RESTARTS = 6,
     MAX_RUN_MS = 500 * 1000,
     MAX_STEPS = 5 * 1000 * 1000
 };
@@ -35,6 +38,13 @@ struct peer {
 
 static struct {
     struct aggregator aggregator;
+    struct journal journal;
+    struct memory_disk disk;
+    bool durable;
+    uint64_t keep;
+    uint64_t calls_to_live; /* to the disk, if the aggregator is about to be killed; else 0 */
+    struct rank *served;    /* while its connection is being stepped */
+    uint64_t disk_fault_odds;
     struct timer ticker;
     struct peer peers[MAX_PEERS];
     uint64_t steps;
@@ -48,6 +58,8 @@ static struct {
     uint64_t relinks;
     uint64_t kills;
     uint64_t partial_results;
+    uint64_t restarts;
+    uint64_t disk_faults;
 } totals;
 
 static void wake(struct waker *waker)
@@ -104,7 +116,9 @@ static bool step_peer(struct peer *peer)
                 connection->link))
         return false;
     peer->timer.due = NEVER;
+    run.served = connection->session ? &plan.ranks[connection->session->rank] : NULL;
     int64_t due = connection_step(connection, world.now);
+    run.served = NULL;
     peer->timer.due = MIN(peer->timer.due, due);
     peer->live = connection->state != CONNECTION_CLOSED;
     return true;
@@ -131,6 +145,96 @@ static bool step_actor(size_t actor)
     return actor % 2 ? step_client(rank) : step_program(rank);
 }
 
+static void kill_rank(struct rank *rank)
+{
+    world_trace("rank %d is killed", rank->number);
+    plan.victim = rank->number;
+    plan.killed_at = world.now;
+    rank->stage = GONE;
+    network_kill(rank->number, one_in(2) ? FAULT_RESET : FAULT_SILENCE);
+}
+
+/* Not twice before a rank's first link, which it would take for a transport that does not work. */
+static void kill_aggregator(void)
+{
+    for (int i = 0; i < plan.rank_count; i++)
+        if (plan.ranks[i].early_fault && !plan.ranks[i].client.uplink.links)
+            return;
+    world_trace("the aggregator is killed");
+    run.disk.dead = true;
+    for (int i = 0; i < plan.rank_count; i++) {
+        plan.ranks[i].early_fault = true;
+        network_kill(i, FAULT_RESET);
+    }
+}
+
+/* A rank whose rows cannot be stored goes no further, so it stands in for the one that is killed.
+ */
+static bool disk_fails(void)
+{
+    if (run.calls_to_live && --run.calls_to_live == 0)
+        kill_aggregator();
+    struct rank *rank = run.served;
+    if (run.disk.dead || plan.victim >= 0 || !rank || rank->stage == GONE ||
+        !rank->client.uplink.links || !one_in(run.disk_fault_odds))
+        return run.disk.dead;
+    totals.disk_faults++;
+    kill_rank(rank);
+    return true;
+}
+
+static void start_aggregator(void)
+{
+    run.ticker = (struct timer){{wake}, NEVER};
+    run.aggregator = (struct aggregator){
+        .secret = {"the simulator's secret"},
+        .lease_ms = LEASE_MS,
+        .policy.keep = run.keep,
+        .disk = &run.disk.disk,
+        .journal = run.durable ? &run.journal : NULL,
+        .pool = pool_new(0),
+        .network = &simulated_network,
+        .find_transport = find_transport,
+        .random_bytes = world_random_bytes,
+        .ticker = &run.ticker.waker,
+    };
+    struct muster_error error;
+    CHECK(run.aggregator.pool && aggregator_init(&run.aggregator, NULL) == 0,
+          "cannot start the aggregator");
+    CHECK(!run.durable || aggregator_recover(&run.aggregator, world.now, &error) == 0, "%s",
+          error.message);
+    aggregator_begin_leases(&run.aggregator, world.now);
+}
+
+static void stop_aggregator(void)
+{
+    run.disk.dead = true;
+    for (size_t i = 0; i < MAX_PEERS; i++) {
+        if (run.peers[i].live)
+            connection_close(&run.peers[i].connection, world.now);
+        run.peers[i].live = false;
+    }
+    pool_free(run.aggregator.pool);
+    aggregator_free(&run.aggregator);
+    journal_free(&run.journal);
+    CHECK(!run.disk.in_use, "a file was never closed");
+    run.disk.dead = false;
+}
+
+/* One that syncs before it answers must outlast a power cut as well. */
+static void restart_aggregator(void)
+{
+    enum sync_mode mode = run.journal.mode;
+    stop_aggregator();
+    if (mode == SYNC_ALWAYS && one_in(2))
+        memory_disk_cut_power(&run.disk);
+    plan.restarts++;
+    plan.killed_at = world.now; /* leases begin again */
+    run.calls_to_live = 0;
+    journal_init(&run.journal, &run.disk.disk, mode);
+    start_aggregator();
+}
+
 static void strike(void)
 {
     struct rank *rank = &plan.ranks[roll((uint64_t)plan.rank_count)];
@@ -138,11 +242,11 @@ static void strike(void)
     if (rank->stage == GONE)
         return;
     if (plan.victim < 0 && linked && one_in(run.kill_odds)) {
-        world_trace("rank %d is killed", rank->number);
-        plan.victim = rank->number;
-        plan.killed_at = world.now;
-        rank->stage = GONE;
-        network_kill(rank->number, one_in(2) ? FAULT_RESET : FAULT_SILENCE);
+        kill_rank(rank);
+    } else if (run.durable && plan.restarts < MAX_RESTARTS && one_in(3)) {
+        run.calls_to_live = roll(12);
+        if (!run.calls_to_live)
+            kill_aggregator();
     } else if (linked && world.now >= run.quiet_until && one_in(3)) {
         run.quiet_until = world.now + 2 * (int64_t)LEASE_MS;
         network_break_one(rank->number, one_in(2) ? FAULT_ONE_SIDED : FAULT_SILENCE);
@@ -189,6 +293,8 @@ void world_step(void)
         if (step_actor((first + i) % actors)) {
             if (one_in(run.fault_odds))
                 strike();
+            if (run.disk.dead)
+                restart_aggregator();
             return;
         }
     }
@@ -211,20 +317,14 @@ static void begin(uint64_t seed)
     network_start();
     run.fault_odds = (uint64_t)10 << roll(6);
     run.kill_odds = one_in(3) ? 4 : UINT64_MAX;
-    run.ticker = (struct timer){{wake}, NEVER};
-    run.aggregator = (struct aggregator){
-        .secret = {"the simulator's secret"},
-        .lease_ms = LEASE_MS,
-        .pool = pool_new(0),
-        .network = &simulated_network,
-        .find_transport = find_transport,
-        .random_bytes = world_random_bytes,
-        .ticker = &run.ticker.waker,
-    };
+    run.disk_fault_odds = one_in(3) ? 100 : UINT64_MAX;
+    run.durable = one_in(2);
+    run.keep = run.durable ? roll(2) : 0;
+    memory_disk_init(&run.disk, disk_fails);
+    journal_init(&run.journal, &run.disk.disk, one_in(4) ? SYNC_ALWAYS : SYNC_NEVER);
+    start_aggregator();
     static char token[MAX_TOKEN_BYTES + 1];
-    CHECK(run.aggregator.pool && aggregator_init(&run.aggregator, NULL) == 0 &&
-              token_derive(&run.aggregator.secret, "job", token, NULL) == 0,
-          "cannot start the aggregator");
+    CHECK(token_derive(&run.aggregator.secret, "job", token, NULL) == 0, "there is no token");
 
     plan.victim = -1;
     plan.rank_count = 1 + (int)roll(MAX_RANKS);
@@ -248,11 +348,9 @@ static void end(void)
                 rank->records[pass].has_result && !rank->records[pass].complete;
         rank_free(rank);
     }
-    for (size_t i = 0; i < MAX_PEERS; i++)
-        if (run.peers[i].live)
-            connection_close(&run.peers[i].connection, world.now);
-    pool_free(run.aggregator.pool);
-    aggregator_free(&run.aggregator);
+    totals.restarts += (uint64_t)plan.restarts;
+    stop_aggregator();
+    memory_disk_free(&run.disk);
     network_stop();
 }
 
@@ -282,9 +380,13 @@ int main(int argc, char **argv)
     for (uint64_t seed = 2; seed <= number; seed++)
         simulate(seed);
     printf("%" PRIu64 " seeds agree with the model, through %" PRIu64 " reconnections, %" PRIu64
-           " killed ranks and %" PRIu64 " partial results\n",
-           number, totals.relinks, totals.kills, totals.partial_results);
+           " restarts, %" PRIu64 " disk faults, %" PRIu64 " killed ranks and %" PRIu64
+           " partial results\n",
+           number, totals.relinks, totals.restarts, totals.disk_faults, totals.kills,
+           totals.partial_results);
     CHECK(simulate(1) == first_trace, "a seed did not replay");
-    CHECK(number < 100 || (totals.relinks && totals.partial_results), "no fault had any effect");
+    CHECK(number < 100 ||
+              (totals.relinks && totals.partial_results && totals.restarts && totals.disk_faults),
+          "no fault had any effect");
     return 0;
 }

@@ -254,6 +254,13 @@ static void take_answer(struct rank *rank)
         wait_for_result(rank, WAITING_PARTIAL);
         return;
     }
+    /* After a restart, a rank that was given up on may be hoped for again. */
+    if (rank->stage == READING && error->code == MUSTER_E_SUPERSEDED && plan.restarts &&
+        !rank->records[rank->pass].complete) {
+        rank->records[rank->pass].rows_read.size = 0;
+        wait_for_result(rank, WAITING_PARTIAL);
+        return;
+    }
     CHECK(!error->code, "rank %d, at stage %d: %s", rank->number, rank->stage, error->message);
     if (rank->stage == OPENING) {
         rank->stage = PUSHING;

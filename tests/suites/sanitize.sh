@@ -6,6 +6,8 @@ build_muster build/asan -DMUSTER_TESTS=ON -DMUSTER_WERROR=ON -DCMAKE_BUILD_TYPE=
 build/asan/tests/unit
 build/asan/tests/simulate 300
 run_end_to_end build/asan
+run_durability build/asan
+run_faults build/asan
 source tests/support/package.sh
 TESTED_AGGREGATOR=$PWD/build/asan/bin/muster pytest -q tests/metrics
 MUSTER_TRANSPORT=local build/asan/tests/staging --jobs 4

@@ -32,6 +32,25 @@ use_python() {
     export PATH=$venv/bin:$PATH
 }
 
+# run_durability BUILD_DIRECTORY [ARGUMENT...]: its full disks are mounts, which need a namespace.
+run_durability() {
+    local build=$1 privileged=()
+    shift
+    if [ "$(id -u)" -ne 0 ] && unshare -Urm true 2>/dev/null; then
+        privileged=(unshare -Urm)
+    fi
+    "${privileged[@]}" "$build/tests/durability" --jobs 4 "$@"
+}
+
+# run_faults BUILD_DIRECTORY
+run_faults() {
+    local target
+    "$1/tests/faults"
+    for target in frames journal; do
+        "$1/tests/fuzz_$target" "tests/fuzz/corpus/$target"/*
+    done
+}
+
 # run_end_to_end BUILD_DIRECTORY: these mostly wait, so several run at once.
 run_end_to_end() {
     local transport

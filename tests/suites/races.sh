@@ -1,0 +1,8 @@
+# The aggregator's threads and the library's, under ThreadSanitizer.
+# shellcheck shell=bash
+need_packages build test
+build_muster build/tsan -DMUSTER_TESTS=ON -DMUSTER_WERROR=ON -DCMAKE_BUILD_TYPE=RelWithDebInfo \
+    -DMUSTER_SANITIZE=thread
+export TSAN_OPTIONS=halt_on_error=1
+run_end_to_end build/tsan
+KILL_ROUNDS=4 run_durability build/tsan
