@@ -6,6 +6,8 @@
 
 struct handle *session_handle(const struct session *session, uint32_t number)
 {
+    if (number > session->highest_handle)
+        return NULL;
     /* The newest is the likeliest. */
     for (size_t i = session->handle_count; i-- > 0;)
         if (session->handles[i].number == number)
@@ -37,6 +39,7 @@ void session_add_handle(struct session *session, struct handle handle)
     if (handle.shard)
         handle.shard->references++;
     session->handles[session->handle_count++] = handle;
+    session->highest_handle = MAX(session->highest_handle, handle.number);
     struct handle_record record = {handle.number, handle.kind, handle.dataset->log.id.number,
                                    handle.edition};
     if (handle.kind != HANDLE_OPENED && !handle.dataset->removed_by)

@@ -60,6 +60,7 @@ struct session {
     struct handle *handles;
     size_t handle_count;
     size_t handle_capacity;
+    uint32_t highest_handle; /* that it has had, which spares a new one the search */
 
     uint64_t stored;
     struct inbound_push push;

@@ -72,6 +72,8 @@ def test_a_directory_of_another_format_is_refused_and_left_alone(muster, text, w
     ("good", "bad", "words"),
     [
         ("--memory 16M", "--memory 16777215", "--memory"),
+        ("--lease 100ms", "--lease 99ms", "--lease"),
+        ("--job " + "j" * 64, "--job " + "j" * 65, "1 to 64"),
         ("--keep 1", "--keep 0", "--keep"),
         ("--keep ALL", "--keep some", "--keep"),
         ("--retain 365d", "--retain 366d", "--retain"),

@@ -25,7 +25,8 @@ static struct message await_message(struct channel *channel, uint32_t type)
         OK(channel_receive(channel, &message, &error));
         if (message.type == type)
             return message;
-        struct pollfd ready = {channel->socket, channel_backlog(channel) ? POLLOUT : POLLIN};
+        short events = channel_backlog(channel) ? POLLIN | POLLOUT : POLLIN;
+        struct pollfd ready = {channel->socket, events};
         if (!message.type)
             EQUAL(poll(&ready, 1, PATIENCE_MS), 1);
     }
@@ -153,4 +154,37 @@ SERVED(strangers, what_is_not_a_login_is_turned_away, LONG_LEASE)
     end_honest_work(worker, honest);
     channel_close(&browser);
     channel_close(&idle);
+}
+
+/* Its room is in a file, so it costs nothing until its bytes come. */
+SERVED_WITH(strangers, a_push_of_the_largest_size_may_begin, "--memory", "16m")
+{
+    struct channel control;
+    struct channel data;
+    link_up(&control, &data);
+    struct frame_header header = {1, FRAME_BEGINS_PUSH, 8, 0, MAX_PUSH_BYTES, 1};
+    send_raw(&data, &header, sizeof header);
+    send_raw(&data, "8 bytes", 8);
+    await_message(&control, MESSAGE_ACK);
+    struct codec body = channel_begin(&control, REQUEST_FLUSH, 2);
+    handle_request_codec(&body, &(struct handle_request){1});
+    channel_end(&control);
+    await_message(&control, MESSAGE_REPLY);
+    channel_close(&control);
+    channel_close(&data);
+}
+
+SERVED(strangers, a_worker_may_hold_so_many_handles, LONG_LEASE)
+{
+    struct channel control;
+    struct channel data;
+    link_up(&control, &data);
+    for (uint32_t handle = 2; handle <= MAX_HANDLES + 1; handle++) {
+        struct codec body = channel_begin(&control, REQUEST_ATTACH, handle);
+        attach_request_codec(&body, &(struct attach_request){handle, "val"});
+        channel_end(&control);
+    }
+    EQUAL(await_message(&control, MESSAGE_FAILED).request, MAX_HANDLES + 1);
+    channel_close(&control);
+    channel_close(&data);
 }
