@@ -104,7 +104,7 @@ void opened_codec(struct codec *codec, struct opened *opened)
     codec_bool(codec, &opened->leads);
 }
 
-void removed_codec(struct codec *codec, struct removed *removed)
+void removed_codec(struct codec *codec, struct muster_removal *removed)
 {
     CODEC_VALUE(codec, removed->datasets);
     CODEC_VALUE(codec, removed->bytes);

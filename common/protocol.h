@@ -81,7 +81,7 @@ enum message_type {
     REQUEST_PROMISE,   /* struct handle_request: `text` names the metric */
     REQUEST_PUBLISH,   /* a result's handle, then struct muster_metric */
     REQUEST_KEPT,      /* struct wait_request -> as REQUEST_WAIT, for the rows that were resumed */
-    REQUEST_REMOVE,    /* struct attach_request: "" is every name, -1 and 0 all -> struct removed */
+    REQUEST_REMOVE,    /* struct attach_request -> struct muster_removal */
 };
 
 struct hello {
@@ -155,12 +155,6 @@ struct opened {
     bool leads; /* this rank was the first to open the generation */
 };
 
-struct removed {
-    uint64_t datasets;
-    uint64_t bytes;
-    uint64_t spared; /* datasets that match, but are not yet done with */
-};
-
 struct handle_request {
     uint32_t handle;
     int64_t number;
@@ -197,7 +191,7 @@ void ack_codec(struct codec *codec, struct ack *ack);
 void open_request_codec(struct codec *codec, struct open_request *open);
 void attach_request_codec(struct codec *codec, struct attach_request *attach);
 void opened_codec(struct codec *codec, struct opened *opened);
-void removed_codec(struct codec *codec, struct removed *removed);
+void removed_codec(struct codec *codec, struct muster_removal *removed);
 void handle_request_codec(struct codec *codec, struct handle_request *request);
 void wait_request_codec(struct codec *codec, struct wait_request *wait);
 void read_request_codec(struct codec *codec, struct read_request *read);

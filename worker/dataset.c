@@ -175,6 +175,25 @@ int muster_attach(muster_worker *worker, const char *name, int64_t step, int64_t
     return introduce(dataset, request, out, error);
 }
 
+int muster_remove(muster_worker *worker, const char *name, int64_t step, int64_t generation,
+                  struct muster_removal *out, struct muster_error *error)
+{
+    TRY(worker_check(worker, error));
+    if (name)
+        TRY(text_check_name(name, "a dataset's name", error));
+    struct request *request = request_new(REQUEST_REMOVE, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        attach_request_codec(&body, &(struct attach_request){0, name, step, generation});
+    }
+    struct buffer reply;
+    TRY(worker_call(worker, request, worker->config.options.timeout_ms, &reply, error));
+    struct codec codec = codec_reader(reply.data, reply.size);
+    removed_codec(&codec, out);
+    buffer_free(&reply);
+    return 0;
+}
+
 const struct muster_dataset_info *muster_dataset_info(const muster_dataset *dataset)
 {
     return &dataset->info;

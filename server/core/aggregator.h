@@ -95,7 +95,7 @@ static inline void aggregator_wake(struct aggregator *aggregator)
 /* With the lock held: finds a job, or adds it. Returns NULL if there is no memory. */
 struct job *aggregator_job(struct aggregator *aggregator, const char *name);
 
-/* Frees one that is no longer in the list. Its files stay. */
+/* Frees a job that is no longer in the list. Its files stay. */
 void job_free(struct job *job);
 
 #endif

@@ -252,7 +252,7 @@ static int on_remove(struct call *call, struct muster_error *error)
     struct dataset *any;
     if (request.name[0])
         TRY(dataset_find(call->session->job, &request, &any, error));
-    struct removed removed = retention_remove(call->session->job, &request);
+    struct muster_removal removed = retention_remove(call->session->job, &request);
     struct codec body = codec_writer(&call->reply);
     removed_codec(&body, &removed);
     return 0;

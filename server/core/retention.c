@@ -114,9 +114,9 @@ static void remove_dataset(struct dataset **at, const char *remover)
     dataset_wake_waiters(dataset);
 }
 
-struct removed retention_remove(struct job *job, const struct attach_request *request)
+struct muster_removal retention_remove(struct job *job, const struct attach_request *request)
 {
-    struct removed removed = {0};
+    struct muster_removal removed = {0};
     for (struct dataset **at = &job->datasets; *at;) {
         bool matches = dataset_matches(*at, request);
         if (matches && is_done_with(*at)) {

@@ -13,7 +13,7 @@ int64_t retention_trim(struct job *job, int64_t now);
 int64_t retention_tick(struct aggregator *aggregator, int64_t now);
 
 /* Removes the datasets that match, with their files. */
-struct removed retention_remove(struct job *job, const struct attach_request *request);
+struct muster_removal retention_remove(struct job *job, const struct attach_request *request);
 
 /* Fails unless the job may have another dataset. One that has only its result left makes way. */
 int retention_make_room(struct job *job, struct muster_error *error);

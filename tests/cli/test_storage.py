@@ -130,7 +130,7 @@ def test_sigterm_lets_a_job_finish_and_admits_no_other(serve, muster):
         obey("connect; open; push 0 1")
         server.terminate()
         await_line(server, "draining")
-        assert "it is stopping" in muster("rm", "val", "--job", "other").stderr
+        assert "it was stopping" in muster("rm", "val", "--job", "other").stderr
         obey("push 1 1; finish; flush")
         await_line(server, "is sealed: rows 2")
         obey("close")

@@ -132,6 +132,13 @@ struct muster_metric {
     uint64_t reserved[4];
 };
 
+/* What muster_remove did. */
+struct muster_removal {
+    uint64_t datasets;
+    uint64_t bytes;  /* of their rows */
+    uint64_t spared; /* datasets that match, but are not yet done with */
+};
+
 /* Everything about a result but its rows. Later releases may append members. */
 struct muster_summary {
     const char *name;

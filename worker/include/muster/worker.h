@@ -172,6 +172,13 @@ int muster_abort(muster_dataset *dataset, const char *reason, struct muster_erro
 /* Frees a dataset before muster_close would. If it was not finished, it becomes incomplete. */
 void muster_dataset_free(muster_dataset *dataset);
 
+/* Removes this job's datasets for good, rows and results alike. A NULL name, a step of -1 and a
+ * generation of 0 match all. It spares those that ranks may yet add to, and those with a promised
+ * metric still to come. A name that matches nothing is an error. */
+MUSTER_MUST_CHECK int muster_remove(muster_worker *worker, const char *name, int64_t step,
+                                    int64_t generation, struct muster_removal *out,
+                                    struct muster_error *error);
+
 /* ---- Results ---- */
 
 enum muster_wait_flag {
