@@ -202,7 +202,9 @@ static int check_format(struct directory *directory, struct muster_error *error)
         return fail(&directory->disk, "read", error);
     if (size == 0) {
         snprintf(text, sizeof text, FORMAT_PREFIX "%d\n", JOURNAL_FORMAT);
-        return write_file(&directory->disk, directory->lock, 0, text, strlen(text), error);
+        TRY(write_file(&directory->disk, directory->lock, 0, text, strlen(text), error));
+        sync_file(&directory->disk, FORMAT_FILE);
+        return 0;
     }
     size_t prefix = strlen(FORMAT_PREFIX);
     long format = strncmp(text, FORMAT_PREFIX, prefix) == 0 ? strtol(text + prefix, NULL, 10) : 0;

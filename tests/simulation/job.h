@@ -72,13 +72,41 @@ struct job_plan {
     bool keyed[MAX_PASSES];
     int victim; /* the rank that has been killed, or -1 */
     int64_t killed_at;
-    int restarts; /* of the aggregator */
+    bool durable; /* the aggregator has a journal */
+    int restarts;
+    bool disk_failed;
 };
 
 extern struct job_plan plan;
 
 /* main.c: lets one thing happen anywhere in the world. */
 void world_step(void);
+void kill_rank(struct rank *rank);
+transport_finder find_transport;
+bool is_due(int64_t due, const struct channel *channel, short events, const struct link *link);
+
+/* server.c */
+
+enum {
+    MAX_PEERS = 64,
+    SERVER_ACTORS = MAX_PEERS + 2
+};
+
+/* Returns the job's token. */
+const char *server_begin(void);
+void server_end(void);
+
+/* Returns false if that actor has nothing to do. */
+bool server_step(size_t actor);
+
+/* The earliest of `next` and its own deadlines. */
+int64_t server_next_due(int64_t next);
+
+/* Kills it now, or at one of its next calls to the disk. */
+void server_doom(void);
+void server_restart_if_dead(void);
+
+void server_check_lease(void);
 
 /* rank.c */
 void rank_start(struct rank *rank, const char *token, transport_finder *find);

@@ -10,12 +10,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "server/core/connection.h"
 #include "tests/simulation/job.h"
-#include "tests/support/memory_disk.h"
 
 enum {
-    MAX_PEERS = 64,
     MAX_RESETS = 12,
     MAX_RESTARTS = 6,
     MAX_RUN_MS = 500 * 1000,
@@ -24,29 +21,7 @@ enum {
 
 struct job_plan plan;
 
-/* A step function's deadline, which a waker brings forward. */
-struct timer {
-    struct waker waker;
-    int64_t due;
-};
-
-struct peer {
-    struct timer timer;
-    struct connection connection;
-    bool live;
-};
-
 static struct {
-    struct aggregator aggregator;
-    struct journal journal;
-    struct memory_disk disk;
-    bool durable;
-    uint64_t keep;
-    uint64_t calls_to_live; /* to the disk, if the aggregator is about to be killed; else 0 */
-    struct rank *served;    /* while its connection is being stepped */
-    uint64_t disk_fault_odds;
-    struct timer ticker;
-    struct peer peers[MAX_PEERS];
     uint64_t steps;
     uint64_t fault_odds;
     uint64_t kill_odds;
@@ -62,20 +37,13 @@ static struct {
     uint64_t disk_faults;
 } totals;
 
-static void wake(struct waker *waker)
-{
-    CONTAINER_OF(waker, struct timer, waker)->due = world.now;
-}
-
-static int find_transport(const char *name, const struct transport **out,
-                          struct muster_error *error)
+int find_transport(const char *name, const struct transport **out, struct muster_error *error)
 {
     *out = strcmp(name, "tcp") == 0 ? &tcp_transport : &window_transport;
     return strcmp(name, (*out)->name) == 0 ? 0 : FAIL(error, MUSTER_E_UNSUPPORTED, "absent");
 }
 
-static bool is_due(int64_t due, const struct channel *channel, short events,
-                   const struct link *link)
+bool is_due(int64_t due, const struct channel *channel, short events, const struct link *link)
 {
     return due <= world.now || network_is_ready(channel->socket, events) ||
            (link && network_is_ready(link->fd, link->events));
@@ -102,137 +70,22 @@ static bool step_program(struct rank *rank)
     return true;
 }
 
-static bool step_peer(struct peer *peer)
-{
-    struct connection *connection = &peer->connection;
-    if (!peer->live) {
-        int socket = network_accept();
-        if (socket < 0)
-            return false;
-        *peer = (struct peer){.timer = {{wake}, world.now}, .live = true};
-        connection_init(connection, &run.aggregator, socket, &peer->timer.waker, world.now);
-    }
-    if (!is_due(peer->timer.due, &connection->channel, connection_events(connection),
-                connection->link))
-        return false;
-    peer->timer.due = NEVER;
-    run.served = connection->session ? &plan.ranks[connection->session->rank] : NULL;
-    int64_t due = connection_step(connection, world.now);
-    run.served = NULL;
-    peer->timer.due = MIN(peer->timer.due, due);
-    peer->live = connection->state != CONNECTION_CLOSED;
-    return true;
-}
-
-static bool step_ticker(void)
-{
-    if (run.ticker.due > world.now)
-        return false;
-    run.ticker.due = NEVER;
-    int64_t due = aggregator_tick(&run.aggregator, world.now);
-    run.ticker.due = MIN(run.ticker.due, due);
-    return true;
-}
-
 static bool step_actor(size_t actor)
 {
-    if (actor < MAX_PEERS)
-        return step_peer(&run.peers[actor]);
-    actor -= MAX_PEERS;
-    if (actor < 2)
-        return actor ? step_ticker() : pool_run_one(run.aggregator.pool);
-    struct rank *rank = &plan.ranks[actor / 2 - 1];
+    if (actor < SERVER_ACTORS)
+        return server_step(actor);
+    actor -= SERVER_ACTORS;
+    struct rank *rank = &plan.ranks[actor / 2];
     return actor % 2 ? step_client(rank) : step_program(rank);
 }
 
-static void kill_rank(struct rank *rank)
+void kill_rank(struct rank *rank)
 {
     world_trace("rank %d is killed", rank->number);
     plan.victim = rank->number;
     plan.killed_at = world.now;
     rank->stage = GONE;
     network_kill(rank->number, one_in(2) ? FAULT_RESET : FAULT_SILENCE);
-}
-
-/* Not twice before a rank's first link, which it would take for a transport that does not work. */
-static void kill_aggregator(void)
-{
-    for (int i = 0; i < plan.rank_count; i++)
-        if (plan.ranks[i].early_fault && !plan.ranks[i].client.uplink.links)
-            return;
-    world_trace("the aggregator is killed");
-    run.disk.dead = true;
-    for (int i = 0; i < plan.rank_count; i++) {
-        plan.ranks[i].early_fault = true;
-        network_kill(i, FAULT_RESET);
-    }
-}
-
-/* A rank whose rows cannot be stored goes no further, so it stands in for the one that is killed.
- */
-static bool disk_fails(void)
-{
-    if (run.calls_to_live && --run.calls_to_live == 0)
-        kill_aggregator();
-    struct rank *rank = run.served;
-    if (run.disk.dead || plan.victim >= 0 || !rank || rank->stage == GONE ||
-        !rank->client.uplink.links || !one_in(run.disk_fault_odds))
-        return run.disk.dead;
-    totals.disk_faults++;
-    kill_rank(rank);
-    return true;
-}
-
-static void start_aggregator(void)
-{
-    run.ticker = (struct timer){{wake}, NEVER};
-    run.aggregator = (struct aggregator){
-        .secret = {"the simulator's secret"},
-        .lease_ms = LEASE_MS,
-        .policy.keep = run.keep,
-        .disk = &run.disk.disk,
-        .journal = run.durable ? &run.journal : NULL,
-        .pool = pool_new(0),
-        .network = &simulated_network,
-        .find_transport = find_transport,
-        .random_bytes = world_random_bytes,
-        .ticker = &run.ticker.waker,
-    };
-    struct muster_error error;
-    CHECK(run.aggregator.pool && aggregator_init(&run.aggregator, NULL) == 0,
-          "cannot start the aggregator");
-    CHECK(!run.durable || aggregator_recover(&run.aggregator, world.now, &error) == 0, "%s",
-          error.message);
-    aggregator_begin_leases(&run.aggregator, world.now);
-}
-
-static void stop_aggregator(void)
-{
-    run.disk.dead = true;
-    for (size_t i = 0; i < MAX_PEERS; i++) {
-        if (run.peers[i].live)
-            connection_close(&run.peers[i].connection, world.now);
-        run.peers[i].live = false;
-    }
-    pool_free(run.aggregator.pool);
-    aggregator_free(&run.aggregator);
-    journal_free(&run.journal);
-    CHECK(!run.disk.in_use, "a file was never closed");
-    run.disk.dead = false;
-}
-
-/* One that syncs before it answers must outlast a power cut as well. */
-static void restart_aggregator(void)
-{
-    enum sync_mode mode = run.journal.mode;
-    stop_aggregator();
-    if (mode == SYNC_ALWAYS && one_in(2))
-        memory_disk_cut_power(&run.disk);
-    plan.restarts++;
-    plan.killed_at = world.now; /* leases begin again */
-    run.calls_to_live = 0;
-    journal_init(&run.journal, &run.disk.disk, mode);
-    start_aggregator();
 }
 
 static void strike(void)
@@ -243,10 +96,8 @@ static void strike(void)
         return;
     if (plan.victim < 0 && linked && one_in(run.kill_odds)) {
         kill_rank(rank);
-    } else if (run.durable && plan.restarts < MAX_RESTARTS && one_in(3)) {
-        run.calls_to_live = roll(12);
-        if (!run.calls_to_live)
-            kill_aggregator();
+    } else if (plan.durable && plan.restarts < MAX_RESTARTS && one_in(3)) {
+        server_doom();
     } else if (linked && world.now >= run.quiet_until && one_in(3)) {
         run.quiet_until = world.now + 2 * (int64_t)LEASE_MS;
         network_break_one(rank->number, one_in(2) ? FAULT_ONE_SIDED : FAULT_SILENCE);
@@ -257,21 +108,10 @@ static void strike(void)
     }
 }
 
-static void check_lease(void)
-{
-    if (plan.victim < 0 || world.now < plan.killed_at + LEASE_MS)
-        return;
-    for (const struct session *at = run.aggregator.jobs->sessions; at; at = at->next)
-        CHECK((int)at->rank != plan.victim, "a killed rank has outlived its lease");
-}
-
 static void advance_clock(int64_t next)
 {
-    check_lease();
-    next = MIN(next, run.ticker.due);
-    for (size_t i = 0; i < MAX_PEERS; i++)
-        if (run.peers[i].live)
-            next = MIN(next, run.peers[i].timer.due);
+    server_check_lease();
+    next = server_next_due(next);
     for (int i = 0; i < plan.rank_count; i++) {
         const struct rank *rank = &plan.ranks[i];
         if (i != plan.victim)
@@ -287,14 +127,13 @@ void world_step(void)
 {
     CHECK(++run.steps < MAX_STEPS, "the job spins");
     int64_t next_arrival = network_deliver();
-    size_t actors = MAX_PEERS + 2 + 2 * (size_t)plan.rank_count;
+    size_t actors = SERVER_ACTORS + 2 * (size_t)plan.rank_count;
     size_t first = roll(actors);
     for (size_t i = 0; i < actors; i++) {
         if (step_actor((first + i) % actors)) {
             if (one_in(run.fault_odds))
                 strike();
-            if (run.disk.dead)
-                restart_aggregator();
+            server_restart_if_dead();
             return;
         }
     }
@@ -317,14 +156,7 @@ static void begin(uint64_t seed)
     network_start();
     run.fault_odds = (uint64_t)10 << roll(6);
     run.kill_odds = one_in(3) ? 4 : UINT64_MAX;
-    run.disk_fault_odds = one_in(3) ? 100 : UINT64_MAX;
-    run.durable = one_in(2);
-    run.keep = run.durable ? roll(2) : 0;
-    memory_disk_init(&run.disk, disk_fails);
-    journal_init(&run.journal, &run.disk.disk, one_in(4) ? SYNC_ALWAYS : SYNC_NEVER);
-    start_aggregator();
-    static char token[MAX_TOKEN_BYTES + 1];
-    CHECK(token_derive(&run.aggregator.secret, "job", token, NULL) == 0, "there is no token");
+    const char *token = server_begin();
 
     plan.victim = -1;
     plan.rank_count = 1 + (int)roll(MAX_RANKS);
@@ -349,8 +181,8 @@ static void end(void)
         rank_free(rank);
     }
     totals.restarts += (uint64_t)plan.restarts;
-    stop_aggregator();
-    memory_disk_free(&run.disk);
+    totals.disk_faults += plan.disk_failed;
+    server_end();
     network_stop();
 }
 
