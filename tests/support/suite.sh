@@ -51,10 +51,10 @@ run_faults() {
     done
 }
 
-# run_end_to_end BUILD_DIRECTORY: these mostly wait, so several run at once.
+# run_end_to_end BUILD_DIRECTORY [ARGUMENT...]: these mostly wait, so several run at once.
 run_end_to_end() {
     local transport
-    "$1/tests/e2e" --jobs 4
+    "$1/tests/e2e" --jobs 4 "${@:2}"
     for transport in local tcp; do
         echo "Conformance of $transport"
         MUSTER_TRANSPORT=$transport "$1/tests/conformance" --jobs 2

@@ -66,7 +66,7 @@ int main(int argc, char **argv)
     }
     long running = 0;
     for (struct test *test = tests; test < tests + test_count; test++) {
-        if (fnmatch(filter, test->name, 0) != 0)
+        if (fnmatch(filter, test->name, FNM_EXTMATCH) != 0)
             continue;
         start(test);
         for (running++; running > 0 && running >= jobs; running--)
