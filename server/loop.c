@@ -50,7 +50,6 @@ struct peer {
     struct alarm alarm;
     struct watch control;
     struct watch link;
-    uint64_t watched_link; /* a new link may have the old one's descriptor number */
 };
 
 struct loop {
@@ -83,21 +82,24 @@ static bool watch(struct peer *peer, struct watch *watch, int fd, short events)
     return watch->event && event_add(watch->event, NULL) == 0;
 }
 
+/* Once a descriptor is closed, another thread may be given its number. */
+static void unwatch_descriptors(struct connection *connection)
+{
+    struct peer *peer = CONTAINER_OF(connection, struct peer, connection);
+    unwatch(&peer->link);
+    unwatch(&peer->control);
+}
+
 static bool watch_descriptors(struct peer *peer)
 {
     const struct connection *connection = &peer->connection;
     const struct link *link = connection->link;
-    if (!link || peer->watched_link != connection->links_made)
-        unwatch(&peer->link);
-    peer->watched_link = connection->links_made;
     return (!link || watch(peer, &peer->link, link->fd, link->events)) &&
            watch(peer, &peer->control, connection->channel.socket, connection_events(connection));
 }
 
 static void peer_free(struct peer *peer)
 {
-    unwatch(&peer->link);
-    unwatch(&peer->control);
     connection_close(&peer->connection, clock_ms());
     alarm_free(&peer->alarm);
     pthread_mutex_lock(&peer->loop->lock);
@@ -127,6 +129,7 @@ void loop_adopt(struct loop *loop, int socket)
     }
     peer->loop = loop;
     connection_init(&peer->connection, loop->aggregator, socket, &peer->alarm.waker, clock_ms());
+    peer->connection.unwatch = unwatch_descriptors;
     pthread_mutex_lock(&loop->lock);
     LIST_INSERT_HEAD(&loop->peers, peer, siblings);
     pthread_mutex_unlock(&loop->lock);

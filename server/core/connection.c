@@ -52,6 +52,7 @@ static void part_with_session(struct connection *connection, enum parting partin
 void connection_close(struct connection *connection, int64_t now)
 {
     part_with_session(connection, DETACH, NULL, now);
+    connection_unwatch(connection);
     channel_close(&connection->channel);
     connection->state = CONNECTION_CLOSED;
 }

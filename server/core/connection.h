@@ -18,6 +18,8 @@ struct errand;
 struct connection {
     struct aggregator *aggregator;
     struct waker *waker;
+    /* The owner may set this, to stop watching the descriptors before any is closed. */
+    void (*unwatch)(struct connection *connection);
     enum connection_state state;
     int64_t deadline; /* unless it is active */
     struct channel channel;
@@ -25,7 +27,6 @@ struct connection {
     struct errand *errands;
 
     struct link *link;
-    uint64_t links_made;
     uint32_t link_attempt;
     bool link_confirmed;
     struct frame_header frame;
@@ -51,6 +52,12 @@ short connection_events(const struct connection *connection);
 void connection_close(struct connection *connection, int64_t now);
 
 /* The rest is shared by the files that make up a connection. */
+
+static inline void connection_unwatch(struct connection *connection)
+{
+    if (connection->unwatch)
+        connection->unwatch(connection);
+}
 
 void connection_send_failure(struct connection *connection, uint32_t type, uint32_t request,
                              uint32_t handle, const struct muster_error *error);

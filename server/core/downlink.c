@@ -41,6 +41,7 @@ void downlink_close(struct connection *connection)
     if (unadopted >= 0)
         aggregator->network->close(aggregator->network, unadopted);
 
+    connection_unwatch(connection);
     link->transport->close(link);
     connection->link = NULL;
     connection->link_confirmed = false;
@@ -77,7 +78,6 @@ static int offer(struct connection *connection, const char *name, struct muster_
     };
     TRY(aggregator->random_bytes(&terms.ticket, sizeof terms.ticket, error));
     TRY(transport->offer(&terms, &connection->link, error));
-    connection->links_made++;
 
     const struct link *link = connection->link;
     pthread_mutex_lock(&aggregator->lock);
@@ -118,6 +118,7 @@ int downlink_on_join(struct connection *connection, struct message *message,
     struct nonce ticket;
     CODEC_VALUE(&message->body, ticket);
     TRY(message_check(message, error));
+    connection_unwatch(connection);
     struct aggregator *aggregator = connection->aggregator;
     pthread_mutex_lock(&aggregator->lock);
     struct connection *owner = aggregator->awaiting_join;
@@ -138,6 +139,8 @@ int downlink_on_join(struct connection *connection, struct message *message,
 static int advance(struct connection *connection, struct muster_error *error)
 {
     struct link *link = connection->link;
+    if (!link->established) /* it may be about to exchange its descriptor */
+        connection_unwatch(connection);
     if (link->transport->adopt && !link->established) {
         pthread_mutex_lock(&connection->aggregator->lock);
         int socket = take_joined_socket(connection);

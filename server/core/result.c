@@ -28,10 +28,8 @@ struct result *result_reference(struct result *result)
     return result;
 }
 
-void result_unreference(struct result *result)
+static void result_free(struct result *result)
 {
-    if (!result || --result->references > 0)
-        return;
     outcome_unreference(result->outcome);
     table_free(&result->table);
     roster_free(&result->roster);
@@ -39,6 +37,12 @@ void result_unreference(struct result *result)
     store_unreference(result->store);
     dataset_unreference(result->dataset);
     free(result);
+}
+
+void result_unreference(struct result *result)
+{
+    if (result && --result->references == 0)
+        result_free(result);
 }
 
 static bool take_rows(struct table *table, const struct store *store, bool only_kept)
@@ -72,7 +76,7 @@ struct result *result_snapshot(struct dataset *dataset, bool only_kept)
     if ((only_kept || take_terms(result, dataset)) &&
         take_rows(&result->table, dataset->store, only_kept))
         return result;
-    result_unreference(result);
+    result_free(result);
     return NULL;
 }
 
