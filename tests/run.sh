@@ -7,7 +7,7 @@ set -uo pipefail
 cd "$(dirname "$0")/.." || exit 1
 
 readonly SKIPPED=77
-all=(lint unit simulation e2e metrics example python cuda gpu sanitize rdma)
+all=(lint unit simulation e2e durability metrics example python cuda gpu sanitize races rdma)
 suites=("$@")
 [ $# -gt 0 ] || suites=("${all[@]}")
 for suite in "${suites[@]}"; do

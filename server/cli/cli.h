@@ -12,6 +12,7 @@ int command_serve(char **argv);
 int command_run(char **argv);
 int command_eval(char **argv);
 int command_token(char **argv);
+int command_rm(char **argv);
 int command_doctor(char **argv);
 int command_embedded(char **argv);
 
@@ -43,10 +44,29 @@ int flags_parse(const struct usage *usage, const struct flag *flags, size_t coun
 /* Reads the secret, creating the file if there is none. NULL means the user's own file. */
 int secret_load(const char *path, struct secret *out, struct muster_error *error);
 
+/* As secret_load and token_derive, but a path that is given must be there. */
+int token_from_secret(const char *path, const char *job, char token[static MAX_TOKEN_BYTES + 1],
+                      struct muster_error *error);
+
 /* Writes a file that only its owner can read. It appears whole or not at all, and replaces one
  * that is there only if told to. */
 int write_private_file(const char *path, const char *text, bool replace,
                        struct muster_error *error);
+
+/* settings.c: the flags that say where rows lie, for how long, and how many. */
+
+struct storage_flags {
+    const char *data_dir, *fsync, *memory, *spill_dir;
+    const char *keep, *retain, *expire;
+    const char *job_bytes, *job_datasets, *job_connections;
+};
+
+enum {
+    STORAGE_FLAGS = 10
+};
+void storage_describe_flags(struct storage_flags *storage, struct flag out[static STORAGE_FLAGS]);
+int storage_configure(const struct storage_flags *storage, struct service_config *config,
+                      struct muster_error *error);
 
 /* host.c: what `serve` and `run` share. */
 
@@ -58,6 +78,8 @@ struct host {
     const char *secret_file;
     const char *job;
     const char *threads;
+    struct storage_flags storage;
+    bool embedded;
 
     struct service *service;
     int64_t lease_ms;
@@ -69,7 +91,7 @@ struct host {
 };
 
 enum {
-    HOST_FLAGS = 6
+    HOST_FLAGS = 6 + STORAGE_FLAGS
 };
 void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS]);
 

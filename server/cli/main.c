@@ -14,6 +14,7 @@ static const struct {
     {"run", command_run, "run an aggregator for the life of a command"},
     {"eval", command_eval, "compute further metrics on a dataset"},
     {"token", command_token, "print the token for a job"},
+    {"rm", command_rm, "remove a job's datasets"},
     {"doctor", command_doctor, "check this machine's RDMA and GPUs, and an aggregator"},
     {"embedded", command_embedded, NULL},
 };

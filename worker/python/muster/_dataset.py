@@ -35,6 +35,7 @@ def open(
     key: str | Sequence[str] | None = _DEFAULT_KEY,
     expected_rows: int | None = None,
     ranks: int | None = None,
+    resume: bool = False,
     on_conflict: Literal["warn", "error"] | None = None,
     save: str | os.PathLike[str] | None = None,
     join_timeout: float = 600,
@@ -50,6 +51,8 @@ def open(
             None keeps every row.
         expected_rows: Any other count of distinct rows makes the dataset incomplete.
         ranks: How many ranks open it: by default, all.
+        resume: Begin with the rows of the last run of this name and step, which must be given.
+            `present_ids` says which those are.
         on_conflict: What to do about rows with one key that differ. By default they are a warning
             while padding could explain them, and beyond that an error.
         save: A file to write at the seal, as Table.save does.
@@ -91,6 +94,7 @@ def open(
         ranks,
         _ON_CONFLICT[on_conflict],
         max(_waiting.milliseconds(join_timeout), 1),
+        resume,
     )
     session.most_ranks = max(session.most_ranks, ranks)
     session.join_timeout = max(session.join_timeout, join_timeout)
@@ -284,6 +288,19 @@ class Dataset(_native.Dataset):
                 "say which is which; pass id=, which you can take from out.ids"
             )
         return ids  # type: ignore[no-any-return]
+
+    def present_ids(self, timeout: float | None = None) -> frozenset[Any]:
+        """The keys of the rows that `resume` carried over: the same on every rank, at any time.
+
+        A key of several columns gives tuples.
+        """
+        kept = self._kept(_waiting.milliseconds(_waiting.seconds(timeout)))
+        table = Table(kept, kept.summary())
+        if not len(table):
+            return frozenset()
+        columns = [table[name] for name in self._key]
+        parts = [column if isinstance(column, list) else column.tolist() for column in columns]
+        return frozenset(parts[0] if len(parts) == 1 else zip(*parts, strict=True))
 
     def flush(self, timeout: float | None = None) -> None:
         """Waits until the aggregator has stored what this rank has pushed."""

@@ -45,20 +45,22 @@ static bool parse_key(PyObject *key, const char **names, struct muster_open_opti
 
 static PyObject *dataset_open(struct dataset *self, PyObject *arguments, PyObject *keywords)
 {
-    static char *names[] = {"worker", "name",        "metrics",         "key", "step",
-                            "ranks",  "on_conflict", "join_timeout_ms", NULL};
+    static char *names[] = {"worker", "name",        "metrics",         "key",    "step",
+                            "ranks",  "on_conflict", "join_timeout_ms", "resume", NULL};
     struct muster_open_options options = {.struct_size = sizeof options};
     struct worker *worker;
     const char *name;
     PyObject *metrics;
     PyObject *key;
     const char *key_names[MAX_KEY_COLUMNS];
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!sO!OliIl", names, &worker_type,
+    int resume = 0;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!sO!OliIl|p", names, &worker_type,
                                      &worker, &name, &PyList_Type, &metrics, &key, &options.step,
-                                     &options.ranks, &options.on_conflict,
-                                     &options.join_timeout_ms) ||
+                                     &options.ranks, &options.on_conflict, &options.join_timeout_ms,
+                                     &resume) ||
         !parse_key(key, key_names, &options))
         return NULL;
+    options.resume = resume;
     options.has_step = options.step >= 0;
     options.step = MAX(options.step, 0);
     struct muster_metric_spec *specs = parse_metrics(metrics);
@@ -148,6 +150,17 @@ static PyObject *dataset_wait(struct dataset *self, PyObject *arguments, PyObjec
     return result_wrap(self->worker, result);
 }
 
+static PyObject *dataset_kept(struct dataset *self, PyObject *argument)
+{
+    int64_t timeout_ms;
+    muster_result *result = NULL;
+    struct call call;
+    if (!PyArg_Parse(argument, "l", &timeout_ms) ||
+        !CALL(&call, self->worker, muster_kept(self->handle, timeout_ms, &result, &call.error)))
+        return NULL;
+    return result_wrap(self->worker, result);
+}
+
 static PyMethodDef methods[] = {
     {"push", AS_METHOD(dataset_push), METH_FASTCALL | METH_KEYWORDS,
      "push($self, columns=None, /, **named)\n--\n\n"
@@ -163,6 +176,7 @@ static PyMethodDef methods[] = {
     {"_flush", AS_METHOD(dataset_flush), METH_O},
     {"_finish", AS_METHOD(dataset_finish), METH_NOARGS},
     {"_abort", AS_METHOD(dataset_abort), METH_O},
+    {"_kept", AS_METHOD(dataset_kept), METH_O},
     {"_wait", AS_METHOD(dataset_wait), METH_VARARGS | METH_KEYWORDS},
     {NULL},
 };
