@@ -80,6 +80,8 @@ enum message_type {
     REQUEST_EVAL,      /* struct eval_request -> as REQUEST_WAIT */
     REQUEST_PROMISE,   /* struct handle_request: `text` names the metric */
     REQUEST_PUBLISH,   /* a result's handle, then struct muster_metric */
+    REQUEST_KEPT,      /* struct wait_request -> as REQUEST_WAIT, for the rows that were resumed */
+    REQUEST_REMOVE,    /* struct attach_request -> struct muster_removal */
 };
 
 struct hello {
@@ -96,6 +98,7 @@ struct hello {
     const char *launch;
     const char *host;
     uint32_t pid;
+    uint64_t stored; /* the last position that was acknowledged */
 };
 
 struct welcome {
@@ -136,6 +139,7 @@ struct open_request {
     int64_t join_timeout_ms;
     size_t metric_count;
     const struct muster_metric_spec *metrics;
+    bool resume;
 };
 
 struct attach_request {
@@ -187,6 +191,7 @@ void ack_codec(struct codec *codec, struct ack *ack);
 void open_request_codec(struct codec *codec, struct open_request *open);
 void attach_request_codec(struct codec *codec, struct attach_request *attach);
 void opened_codec(struct codec *codec, struct opened *opened);
+void removed_codec(struct codec *codec, struct muster_removal *removed);
 void handle_request_codec(struct codec *codec, struct handle_request *request);
 void wait_request_codec(struct codec *codec, struct wait_request *wait);
 void read_request_codec(struct codec *codec, struct read_request *read);

@@ -105,6 +105,11 @@ static int describe_open(const muster_worker *worker, const char *name,
                     options->key_count);
     if (!options->key != !options->key_count)
         return FAIL(error, MUSTER_E_INVALID, "set both key and key_count, or neither");
+    if (options->resume && !options->has_step && !options->step)
+        return FAIL(
+            error, MUSTER_E_INVALID,
+            "resume needs an explicit step, such as the checkpoint's, so that rows of other "
+            "weights are never carried over");
     *open = (struct open_request){
         .name = name,
         .step = options->step,
@@ -116,6 +121,7 @@ static int describe_open(const muster_worker *worker, const char *name,
             options->join_timeout_ms ? options->join_timeout_ms : DEFAULT_JOIN_TIMEOUT_MS,
         .metric_count = options->metric_count,
         .metrics = options->metrics,
+        .resume = options->resume,
     };
     for (size_t i = 0; i < options->key_count; i++)
         open->key.names[i] = options->key[i];
@@ -167,6 +173,25 @@ int muster_attach(muster_worker *worker, const char *name, int64_t step, int64_t
                              &(struct attach_request){dataset->handle, name, step, generation});
     }
     return introduce(dataset, request, out, error);
+}
+
+int muster_remove(muster_worker *worker, const char *name, int64_t step, int64_t generation,
+                  struct muster_removal *out, struct muster_error *error)
+{
+    TRY(worker_check(worker, error));
+    if (name)
+        TRY(text_check_name(name, "a dataset's name", error));
+    struct request *request = request_new(REQUEST_REMOVE, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        attach_request_codec(&body, &(struct attach_request){0, name, step, generation});
+    }
+    struct buffer reply;
+    TRY(worker_call(worker, request, worker->config.options.timeout_ms, &reply, error));
+    struct codec codec = codec_reader(reply.data, reply.size);
+    removed_codec(&codec, out);
+    buffer_free(&reply);
+    return 0;
 }
 
 const struct muster_dataset_info *muster_dataset_info(const muster_dataset *dataset)

@@ -52,6 +52,7 @@ static void part_with_session(struct connection *connection, enum parting partin
 void connection_close(struct connection *connection, int64_t now)
 {
     part_with_session(connection, DETACH, NULL, now);
+    connection_unwatch(connection);
     channel_close(&connection->channel);
     connection->state = CONNECTION_CLOSED;
 }
@@ -219,6 +220,10 @@ static bool send_messages(struct connection *connection, int64_t now)
 {
     bool was_throttled = is_throttled(connection);
     size_t backlog = channel_backlog(&connection->channel);
+    /* Whatever a worker is told is then safe. Many connections share one sync. */
+    struct journal *journal = connection->aggregator->journal;
+    if (backlog && journal && journal->mode == SYNC_ALWAYS)
+        journal_sync(journal);
     if (channel_flush(&connection->channel, NULL) != 0) {
         connection_close(connection, now);
         return false;

@@ -18,6 +18,8 @@ struct errand;
 struct connection {
     struct aggregator *aggregator;
     struct waker *waker;
+    /* The owner may set this, to stop watching the descriptors before any is closed. */
+    void (*unwatch)(struct connection *connection);
     enum connection_state state;
     int64_t deadline; /* unless it is active */
     struct channel channel;
@@ -25,7 +27,6 @@ struct connection {
     struct errand *errands;
 
     struct link *link;
-    uint64_t links_made;
     uint32_t link_attempt;
     bool link_confirmed;
     struct frame_header frame;
@@ -52,6 +53,12 @@ void connection_close(struct connection *connection, int64_t now);
 
 /* The rest is shared by the files that make up a connection. */
 
+static inline void connection_unwatch(struct connection *connection)
+{
+    if (connection->unwatch)
+        connection->unwatch(connection);
+}
+
 void connection_send_failure(struct connection *connection, uint32_t type, uint32_t request,
                              uint32_t handle, const struct muster_error *error);
 
@@ -75,10 +82,17 @@ int request_handle(struct connection *connection, struct message *message, int64
 /* errands.c: the requests that take time. All of these need the aggregator's lock. */
 int errand_wait(struct connection *connection, uint32_t request, const struct wait_request *wait,
                 struct dataset *dataset, int64_t now, struct muster_error *error);
+/* Answers with the result that `made` holds, under that handle. */
+int errand_give(struct connection *connection, uint32_t request, const struct handle *made,
+                struct muster_error *error);
 int errand_read(struct connection *connection, uint32_t request, const struct read_request *read,
                 struct result *result, struct muster_error *error);
 int errand_eval(struct connection *connection, uint32_t request, const struct eval_request *eval,
-                struct result *result, struct muster_error *error);
+                const struct handle *source, struct muster_error *error);
+/* Handles the message again when the dataset is no longer busy. `handle` is the one it would make,
+ * or 0. */
+int errand_postpone(struct connection *connection, const struct message *message, uint32_t handle,
+                    struct dataset *dataset, struct muster_error *error);
 /* Drops the errand that would make `handle`, if there is one. */
 void errands_cancel(struct connection *connection, uint32_t handle);
 void errands_cancel_all(struct connection *connection);

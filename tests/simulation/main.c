@@ -4,39 +4,24 @@
  *     simulate --seed N    one seed, with a trace
  *
  * A step runs only when its deadline, a waker or a descriptor calls for it, so a missed wake-up
- * shows as a hang. Faults stay within what a lease allows, except that one rank may be killed. */
+ * shows as a hang. Faults stay within what a lease allows, except that one rank may be killed.
+ * An aggregator with a journal is killed too, at any call to its disk, and its disk may fail. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "server/core/connection.h"
 #include "tests/simulation/job.h"
 
 enum {
-    MAX_PEERS = 64,
     MAX_RESETS = 12,
+    MAX_RESTARTS = 6,
     MAX_RUN_MS = 500 * 1000,
     MAX_STEPS = 5 * 1000 * 1000
 };
 
 struct job_plan plan;
 
-/* A step function's deadline, which a waker brings forward. */
-struct timer {
-    struct waker waker;
-    int64_t due;
-};
-
-struct peer {
-    struct timer timer;
-    struct connection connection;
-    bool live;
-};
-
 static struct {
-    struct aggregator aggregator;
-    struct timer ticker;
-    struct peer peers[MAX_PEERS];
     uint64_t steps;
     uint64_t fault_odds;
     uint64_t kill_odds;
@@ -48,22 +33,17 @@ static struct {
     uint64_t relinks;
     uint64_t kills;
     uint64_t partial_results;
+    uint64_t restarts;
+    uint64_t disk_faults;
 } totals;
 
-static void wake(struct waker *waker)
-{
-    CONTAINER_OF(waker, struct timer, waker)->due = world.now;
-}
-
-static int find_transport(const char *name, const struct transport **out,
-                          struct muster_error *error)
+int find_transport(const char *name, const struct transport **out, struct muster_error *error)
 {
     *out = strcmp(name, "tcp") == 0 ? &tcp_transport : &window_transport;
     return strcmp(name, (*out)->name) == 0 ? 0 : FAIL(error, MUSTER_E_UNSUPPORTED, "absent");
 }
 
-static bool is_due(int64_t due, const struct channel *channel, short events,
-                   const struct link *link)
+bool is_due(int64_t due, const struct channel *channel, short events, const struct link *link)
 {
     return due <= world.now || network_is_ready(channel->socket, events) ||
            (link && network_is_ready(link->fd, link->events));
@@ -90,45 +70,22 @@ static bool step_program(struct rank *rank)
     return true;
 }
 
-static bool step_peer(struct peer *peer)
-{
-    struct connection *connection = &peer->connection;
-    if (!peer->live) {
-        int socket = network_accept();
-        if (socket < 0)
-            return false;
-        *peer = (struct peer){.timer = {{wake}, world.now}, .live = true};
-        connection_init(connection, &run.aggregator, socket, &peer->timer.waker, world.now);
-    }
-    if (!is_due(peer->timer.due, &connection->channel, connection_events(connection),
-                connection->link))
-        return false;
-    peer->timer.due = NEVER;
-    int64_t due = connection_step(connection, world.now);
-    peer->timer.due = MIN(peer->timer.due, due);
-    peer->live = connection->state != CONNECTION_CLOSED;
-    return true;
-}
-
-static bool step_ticker(void)
-{
-    if (run.ticker.due > world.now)
-        return false;
-    run.ticker.due = NEVER;
-    int64_t due = aggregator_tick(&run.aggregator, world.now);
-    run.ticker.due = MIN(run.ticker.due, due);
-    return true;
-}
-
 static bool step_actor(size_t actor)
 {
-    if (actor < MAX_PEERS)
-        return step_peer(&run.peers[actor]);
-    actor -= MAX_PEERS;
-    if (actor < 2)
-        return actor ? step_ticker() : pool_run_one(run.aggregator.pool);
-    struct rank *rank = &plan.ranks[actor / 2 - 1];
+    if (actor < SERVER_ACTORS)
+        return server_step(actor);
+    actor -= SERVER_ACTORS;
+    struct rank *rank = &plan.ranks[actor / 2];
     return actor % 2 ? step_client(rank) : step_program(rank);
+}
+
+void kill_rank(struct rank *rank)
+{
+    world_trace("rank %d is killed", rank->number);
+    plan.victim = rank->number;
+    plan.killed_at = world.now;
+    rank->stage = GONE;
+    network_kill(rank->number, one_in(2) ? FAULT_RESET : FAULT_SILENCE);
 }
 
 static void strike(void)
@@ -138,11 +95,9 @@ static void strike(void)
     if (rank->stage == GONE)
         return;
     if (plan.victim < 0 && linked && one_in(run.kill_odds)) {
-        world_trace("rank %d is killed", rank->number);
-        plan.victim = rank->number;
-        plan.killed_at = world.now;
-        rank->stage = GONE;
-        network_kill(rank->number, one_in(2) ? FAULT_RESET : FAULT_SILENCE);
+        kill_rank(rank);
+    } else if (plan.durable && plan.restarts < MAX_RESTARTS && one_in(3)) {
+        server_doom();
     } else if (linked && world.now >= run.quiet_until && one_in(3)) {
         run.quiet_until = world.now + 2 * (int64_t)LEASE_MS;
         network_break_one(rank->number, one_in(2) ? FAULT_ONE_SIDED : FAULT_SILENCE);
@@ -153,21 +108,10 @@ static void strike(void)
     }
 }
 
-static void check_lease(void)
-{
-    if (plan.victim < 0 || world.now < plan.killed_at + LEASE_MS)
-        return;
-    for (const struct session *at = run.aggregator.jobs->sessions; at; at = at->next)
-        CHECK((int)at->rank != plan.victim, "a killed rank has outlived its lease");
-}
-
 static void advance_clock(int64_t next)
 {
-    check_lease();
-    next = MIN(next, run.ticker.due);
-    for (size_t i = 0; i < MAX_PEERS; i++)
-        if (run.peers[i].live)
-            next = MIN(next, run.peers[i].timer.due);
+    server_check_lease();
+    next = server_next_due(next);
     for (int i = 0; i < plan.rank_count; i++) {
         const struct rank *rank = &plan.ranks[i];
         if (i != plan.victim)
@@ -183,12 +127,13 @@ void world_step(void)
 {
     CHECK(++run.steps < MAX_STEPS, "the job spins");
     int64_t next_arrival = network_deliver();
-    size_t actors = MAX_PEERS + 2 + 2 * (size_t)plan.rank_count;
+    size_t actors = SERVER_ACTORS + 2 * (size_t)plan.rank_count;
     size_t first = roll(actors);
     for (size_t i = 0; i < actors; i++) {
         if (step_actor((first + i) % actors)) {
             if (one_in(run.fault_odds))
                 strike();
+            server_restart_if_dead();
             return;
         }
     }
@@ -211,20 +156,7 @@ static void begin(uint64_t seed)
     network_start();
     run.fault_odds = (uint64_t)10 << roll(6);
     run.kill_odds = one_in(3) ? 4 : UINT64_MAX;
-    run.ticker = (struct timer){{wake}, NEVER};
-    run.aggregator = (struct aggregator){
-        .secret = {"the simulator's secret"},
-        .lease_ms = LEASE_MS,
-        .pool = pool_new(0),
-        .network = &simulated_network,
-        .find_transport = find_transport,
-        .random_bytes = world_random_bytes,
-        .ticker = &run.ticker.waker,
-    };
-    static char token[MAX_TOKEN_BYTES + 1];
-    CHECK(run.aggregator.pool && aggregator_init(&run.aggregator, NULL) == 0 &&
-              token_derive(&run.aggregator.secret, "job", token, NULL) == 0,
-          "cannot start the aggregator");
+    const char *token = server_begin();
 
     plan.victim = -1;
     plan.rank_count = 1 + (int)roll(MAX_RANKS);
@@ -248,11 +180,9 @@ static void end(void)
                 rank->records[pass].has_result && !rank->records[pass].complete;
         rank_free(rank);
     }
-    for (size_t i = 0; i < MAX_PEERS; i++)
-        if (run.peers[i].live)
-            connection_close(&run.peers[i].connection, world.now);
-    pool_free(run.aggregator.pool);
-    aggregator_free(&run.aggregator);
+    totals.restarts += (uint64_t)plan.restarts;
+    totals.disk_faults += plan.disk_failed;
+    server_end();
     network_stop();
 }
 
@@ -282,9 +212,13 @@ int main(int argc, char **argv)
     for (uint64_t seed = 2; seed <= number; seed++)
         simulate(seed);
     printf("%" PRIu64 " seeds agree with the model, through %" PRIu64 " reconnections, %" PRIu64
-           " killed ranks and %" PRIu64 " partial results\n",
-           number, totals.relinks, totals.kills, totals.partial_results);
+           " restarts, %" PRIu64 " disk faults, %" PRIu64 " killed ranks and %" PRIu64
+           " partial results\n",
+           number, totals.relinks, totals.restarts, totals.disk_faults, totals.kills,
+           totals.partial_results);
     CHECK(simulate(1) == first_trace, "a seed did not replay");
-    CHECK(number < 100 || (totals.relinks && totals.partial_results), "no fault had any effect");
+    CHECK(number < 100 ||
+              (totals.relinks && totals.partial_results && totals.restarts && totals.disk_faults),
+          "no fault had any effect");
     return 0;
 }

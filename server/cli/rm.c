@@ -1,0 +1,92 @@
+#include <inttypes.h>
+#include <muster/worker.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/setting.h"
+#include "common/text.h"
+#include "server/cli/cli.h"
+
+/* A person is waiting, and no aggregator is about to start. */
+enum {
+    CONNECT_TIMEOUT_MS = 3000
+};
+
+struct removal {
+    const char *address, *job, *secret_file, *step, *generation, *all, *json;
+    struct muster_removal removed;
+};
+
+static int log_in(const struct removal *removal, muster_worker **out, struct muster_error *error)
+{
+    char token[MAX_TOKEN_BYTES + 1];
+    if (removal->job)
+        TRY(token_from_secret(removal->secret_file, removal->job, token, error));
+    int64_t timeout_ms = getenv("MUSTER_CONNECT_TIMEOUT") ? 0 : CONNECT_TIMEOUT_MS;
+    return muster_connect(MUSTER_OPTIONS(.address = removal->address,
+                                         .token = removal->job ? token : NULL,
+                                         .connect_timeout_ms = timeout_ms, .reader = true),
+                          out, error);
+}
+
+static int ask(struct removal *removal, char **operands, struct muster_error *error)
+{
+    if (removal->all ? operands[0] != NULL : !operands[0] || operands[1])
+        return FAIL(error, MUSTER_E_INVALID,
+                    "name one dataset, as in `muster rm val`, or give --all");
+    int64_t step = -1;
+    int64_t generation = 0;
+    if (removal->step)
+        TRY(setting_integer(removal->step, "--step", 0, INT64_MAX, &step, error));
+    if (removal->generation)
+        TRY(setting_integer(removal->generation, "--generation", 1, INT64_MAX, &generation, error));
+    muster_worker *reader;
+    TRY(log_in(removal, &reader, error));
+    int status = muster_remove(reader, operands[0], step, generation, &removal->removed, error);
+    muster_close(reader, MUSTER_DEFAULT_TIMEOUT, NULL);
+    return status;
+}
+
+static int report(const struct removal *removal, struct muster_error *error)
+{
+    const struct muster_removal *removed = &removal->removed;
+    if (removal->json)
+        printf("{\"removed\": %" PRIu64 ", \"bytes\": %" PRIu64 ", \"spared\": %" PRIu64 "}\n",
+               removed->datasets, removed->bytes, removed->spared);
+    else
+        printf("removed %" PRIu64 " dataset%s, with %.1f MiB of rows\n", removed->datasets,
+               plural(removed->datasets), (double)removed->bytes / MIB);
+    if (removed->spared)
+        return FAIL(error, MUSTER_E_INCOMPLETE,
+                    "spared %" PRIu64
+                    " that ranks may yet add to, or whose metrics are still being "
+                    "computed; try again later",
+                    removed->spared);
+    return 0;
+}
+
+int command_rm(char **argv)
+{
+    static const struct usage usage = {
+        "rm [FLAGS] NAME | --all",
+        "Removes a job's datasets of that name, rows and results alike, for good. It spares those\n"
+        "that are not yet sealed or failed.",
+        false,
+    };
+    struct removal removal = {0};
+    const struct flag flags[] = {
+        {"--step", "N", "only that step (every one)", &removal.step},
+        {"--generation", "N", "only that generation (every one)", &removal.generation},
+        {"--all", NULL, "whatever their names", &removal.all},
+        {"--address", "HOST:PORT", "the aggregator (MUSTER_ADDRESS)", &removal.address},
+        {"--job", "NAME", "the job (the one that MUSTER_TOKEN is for)", &removal.job},
+        {"--secret-file", "FILE", "for --job: the aggregator's secret (~/.config/muster/secret)",
+         &removal.secret_file},
+        {"--json", NULL, "print the counts as JSON", &removal.json},
+    };
+    struct muster_error error;
+    if (flags_parse(&usage, flags, COUNT_OF(flags), argv, &error) != 0 ||
+        ask(&removal, argv, &error) != 0 || report(&removal, &error) != 0)
+        return cli_report(&error);
+    return EXIT_SUCCESS;
+}
