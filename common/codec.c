@@ -107,8 +107,8 @@ const void *codec_array(struct codec *codec, const void *items, size_t *count, s
 
 void *codec_list(struct codec *codec, const void *items, size_t *count, size_t item_size)
 {
-    /* An item takes at least a byte, which bounds what a short message can make us allocate. */
-    codec_count(codec, count, codec->size - codec->at);
+    /* No item is less than an eighth of its size here, which bounds what a message can allocate. */
+    codec_count(codec, count, (codec->size - codec->at) / MAX(item_size / 8, 1));
     if (codec->out)
         return (void *)items;
     void **block = calloc(1, sizeof(void *) + *count * item_size);

@@ -8,33 +8,36 @@
 
 #include "server/core/connection.h"
 
-/* Not as EV_TIMEOUT: setting the alarm again would cancel that. */
 static void alarm_wake(struct waker *waker)
 {
-    event_active(CONTAINER_OF(waker, struct alarm, waker)->event, EV_READ, 0);
+    event_active(CONTAINER_OF(waker, struct alarm, waker)->wake, EV_READ, 0);
 }
 
 bool alarm_init(struct alarm *alarm, struct event_base *base, event_callback_fn callback,
                 void *context)
 {
-    *alarm = (struct alarm){{alarm_wake}, evtimer_new(base, callback, context)};
-    return alarm->event != NULL;
+    *alarm = (struct alarm){
+        {alarm_wake}, evtimer_new(base, callback, context), evtimer_new(base, callback, context)};
+    return alarm->timer && alarm->wake;
 }
 
 /* Even a deadline that has passed goes through the timer, so that other sockets get a turn. */
 void alarm_set(struct alarm *alarm, int64_t deadline)
 {
     if (deadline == NEVER) {
-        event_remove_timer(alarm->event);
+        event_del(alarm->timer);
         return;
     }
-    timer_start(alarm->event, MAX(deadline - clock_ms(), 0));
+    int64_t delay_ms = deadline - clock_ms();
+    timer_start(alarm->timer, MAX(delay_ms, 0));
 }
 
 void alarm_free(struct alarm *alarm)
 {
-    if (alarm->event)
-        event_free(alarm->event);
+    if (alarm->timer)
+        event_free(alarm->timer);
+    if (alarm->wake)
+        event_free(alarm->wake);
 }
 
 struct watch {
@@ -123,6 +126,8 @@ void loop_adopt(struct loop *loop, int socket)
 {
     struct peer *peer = calloc(1, sizeof *peer);
     if (!peer || !alarm_init(&peer->alarm, loop->base, on_ready, peer)) {
+        if (peer)
+            alarm_free(&peer->alarm);
         free(peer);
         close(socket);
         return;

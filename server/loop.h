@@ -15,7 +15,8 @@ static inline void timer_start(struct event *timer, int64_t delay_ms)
 /* Calls back on its loop's thread at a deadline, or sooner if any thread uses the waker. */
 struct alarm {
     struct waker waker;
-    struct event *event;
+    struct event *timer;
+    struct event *wake; /* apart, because setting a timer again cancels its activation */
 };
 
 bool alarm_init(struct alarm *alarm, struct event_base *base, event_callback_fn callback,

@@ -144,6 +144,8 @@ static int rank_from_environment(struct muster_options *options, struct muster_e
             size = size ? size : launchers[i].world_size;
         }
     }
+    if (!size && environment("RANK") && strcmp(environment("RANK"), "0") != 0)
+        return FAIL(error, MUSTER_E_INVALID, "RANK is set, so set WORLD_SIZE too");
     int64_t rank_value = 0;
     int64_t size_value = 1;
     if (size)

@@ -165,7 +165,9 @@ static size_t row_cost(const struct selection *selection, int64_t row, bool *var
                 cell_bytes(&cell, &size);
                 size += type_is_string(cell.column->type) ? (size_t)cell.count * 8 : 0;
             }
-            size += 8;
+            /* A missing row of strings is given an empty one for each place in its shape. */
+            const struct muster_field *field = &table->fields[selected(selection, i)];
+            size += 8 * (size_t)MAX(shape_elements(field->shape, field->ndim), 1);
         }
         cost += size;
     }

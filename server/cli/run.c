@@ -174,6 +174,10 @@ static int serve_children(struct run *run, const char *ranks, char **command,
         return FAIL_MEMORY(error);
     TRY(start_children(run, command, error));
     host_serve(&run->host);
+    struct buffer why = {0};
+    if (run->exit_status == 0 && service_is_needed(run->host.service, &why))
+        log_event(LOG_WARNING, "the command has ended, but %s", buffer_text(&why));
+    buffer_free(&why);
     return 0;
 }
 

@@ -6,9 +6,15 @@
 #include "server/core/retention.h"
 #include "server/core/session.h"
 
+enum {
+    TICKS_PER_LEASE = 10
+};
+
 int aggregator_init(struct aggregator *aggregator, struct muster_error *error)
 {
     pthread_mutex_init(&aggregator->lock, NULL);
+    aggregator->tick_due_at = NEVER;
+    aggregator->resumed_at = INT64_MIN;
     return aggregator->random_bytes(&aggregator->identity, sizeof aggregator->identity, error);
 }
 
@@ -50,18 +56,31 @@ struct job *aggregator_job(struct aggregator *aggregator, const char *name)
     return job;
 }
 
-/* A connected session's lease is watched by its connection. */
-static int64_t expire_sessions(struct job *job, int64_t lease_ms, int64_t now)
+/* While there are workers the ticks are regular, so a late one shows that nothing was running. */
+static bool has_overslept(const struct aggregator *aggregator, int64_t now)
 {
-    int64_t next = NEVER;
+    return now - aggregator->lease_ms / TICKS_PER_LEASE > aggregator->tick_due_at;
+}
+
+int64_t aggregator_lease_end(const struct aggregator *aggregator, int64_t heard_at, int64_t now)
+{
+    int64_t resumed_at = has_overslept(aggregator, now) ? now : aggregator->resumed_at;
+    return MAX(heard_at + aggregator->lease_ms, resumed_at + aggregator->lease_ms / 2);
+}
+
+/* A connected session's lease is watched by its connection. */
+static int64_t expire_sessions(struct job *job, int64_t now)
+{
+    int64_t next = job->sessions ? now + job->aggregator->lease_ms / TICKS_PER_LEASE : NEVER;
     for (struct session *session = job->sessions, *following; session; session = following) {
         following = session->next;
         if (session->waker)
             continue;
-        if (now >= session->heard_at + lease_ms)
+        int64_t lease_end = aggregator_lease_end(job->aggregator, session->heard_at, now);
+        if (now >= lease_end)
             session_expire(session, now);
         else
-            next = MIN(next, session->heard_at + lease_ms);
+            next = MIN(next, lease_end);
     }
     return next;
 }
@@ -69,9 +88,11 @@ static int64_t expire_sessions(struct job *job, int64_t lease_ms, int64_t now)
 int64_t aggregator_tick(struct aggregator *aggregator, int64_t now)
 {
     int64_t next = NEVER;
+    if (has_overslept(aggregator, now))
+        aggregator->resumed_at = now;
     pthread_mutex_lock(&aggregator->lock);
     for (struct job *job = aggregator->jobs; job; job = job->next) {
-        int64_t due = expire_sessions(job, aggregator->lease_ms, now);
+        int64_t due = expire_sessions(job, now);
         next = MIN(next, due);
         for (struct dataset *dataset = job->datasets; dataset; dataset = dataset->next) {
             due = dataset_review(dataset, now);
@@ -80,7 +101,7 @@ int64_t aggregator_tick(struct aggregator *aggregator, int64_t now)
     }
     int64_t due = retention_tick(aggregator, now);
     pthread_mutex_unlock(&aggregator->lock);
-    return MIN(next, due);
+    return aggregator->tick_due_at = MIN(next, due);
 }
 
 void aggregator_begin_leases(struct aggregator *aggregator, int64_t now)
@@ -116,9 +137,12 @@ static void describe_need(const struct job *job, struct buffer *why)
             return;
         }
     }
-    if (job->sessions)
-        buffer_printf(why, "pid %u on %s is still connected", job->sessions->pid,
-                      job->sessions->host);
+    /* A reader that has lost its connection is an evaluator that a metric has killed. */
+    const struct session *session = job->sessions;
+    while (session && !session->launch && !session->waker)
+        session = session->next;
+    if (session)
+        buffer_printf(why, "pid %u on %s has not closed its worker", session->pid, session->host);
 }
 
 bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why)

@@ -60,6 +60,8 @@ struct aggregator {
     struct waker *ticker; /* for aggregator_tick */
 
     struct nonce identity; /* tells a restarted aggregator from this one */
+    _Atomic int64_t tick_due_at;
+    _Atomic int64_t resumed_at; /* after this process was last found to have been suspended */
     pthread_mutex_t lock;
     struct job *jobs;
     bool draining;
@@ -80,6 +82,10 @@ void aggregator_free(struct aggregator *aggregator);
 /* Ends the leases and join timeouts that are due, and removes what is no longer to be kept.
  * Returns when to call again, unless woken. */
 int64_t aggregator_tick(struct aggregator *aggregator, int64_t now);
+
+/* When to give up a worker that was last heard then. Time that this process spent suspended is not
+ * held against it. Needs no lock. */
+int64_t aggregator_lease_end(const struct aggregator *aggregator, int64_t heard_at, int64_t now);
 
 /* Whether any worker is connected, or any dataset still expects one. If so, says which. */
 bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why);

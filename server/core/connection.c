@@ -192,14 +192,14 @@ static int64_t serve_session(struct connection *connection, int64_t now)
     if (session->stored != stored_before)
         send_ack(connection);
 
-    int64_t lease_ms = connection->aggregator->lease_ms;
-    if (now >= session->heard_at + lease_ms) {
+    int64_t lease_end = aggregator_lease_end(connection->aggregator, session->heard_at, now);
+    if (now >= lease_end) {
         session_describe_expiry(connection->aggregator, &error);
         turn_away(connection, EXPIRE, &error, now);
         return now;
     }
     int64_t due = errands_step(connection, now);
-    due = more ? now : MIN(due, session->heard_at + lease_ms);
+    due = more ? now : MIN(due, lease_end);
     if (session->evicted)
         connection_close(connection, now);
     return due;

@@ -55,6 +55,13 @@ static void run_on_pool(struct task *task)
     struct errand *errand = CONTAINER_OF(task, struct errand, task);
     struct aggregator *aggregator = errand->aggregator;
     struct result *result = errand->handle.result;
+    pthread_mutex_lock(&aggregator->lock);
+    bool cancelled = !errand->connection;
+    if (cancelled)
+        errand_free(errand);
+    pthread_mutex_unlock(&aggregator->lock);
+    if (cancelled)
+        return;
     if (errand->kind == ERRAND_WAIT)
         result_build(result, aggregator->pool, &errand->error);
     else if (errand->kind == ERRAND_EVAL)

@@ -32,6 +32,26 @@ static bool belongs(const struct job *job, const struct launch *launch, const st
     return now - hello->process_age_ms <= first_loss(job, launch);
 }
 
+/* When `launch` had ended, as far as is known, given that this process begins the next. */
+static int64_t known_end(const struct job *job, const struct launch *launch,
+                         const struct hello *hello)
+{
+    int64_t end = first_loss(job, launch);
+    const struct seat *seat = hello->rank < launch->world_size ? &launch->seats[hello->rank] : NULL;
+    if (seat && seat->taken && !seat->sessions)
+        end = MIN(end, seat->left_at);
+    return end == NEVER ? INT64_MIN : end;
+}
+
+/* A rank of the last launch that is so slow to connect that the next has begun. */
+static bool is_straggler(const struct launch *current, const struct hello *hello, int64_t now)
+{
+    const struct launch *last = current ? current->previous : NULL;
+    return last && !last->name[0] && !hello->launch[0] && last->world_size == hello->world_size &&
+           !last->seats[hello->rank].taken && current->world_size == hello->world_size &&
+           !current->seats[hello->rank].taken && now - hello->process_age_ms < last->ended_at;
+}
+
 struct launch *launch_find_or_add(struct job *job, int64_t number, const char *name,
                                   uint32_t world_size)
 {
@@ -48,6 +68,7 @@ struct launch *launch_find_or_add(struct job *job, int64_t number, const char *n
     launch->number = number;
     launch->superseded = at != &job->launches;
     launch->first_loss_at = NEVER;
+    launch->ended_at = INT64_MIN;
     launch->world_size = world_size;
     snprintf(launch->name, sizeof launch->name, "%s", name);
     if (launch->previous)
@@ -73,6 +94,7 @@ static int begin_launch(struct job *job, const struct hello *hello, struct muste
               launch->number, launch->world_size);
     if (!previous)
         return 0;
+    previous->ended_at = known_end(job, previous, hello);
     journal_discard(&previous->log);
     for (struct session *session = job->sessions; session; session = session->next)
         if (session->launch == previous)
@@ -83,6 +105,11 @@ static int begin_launch(struct job *job, const struct hello *hello, struct muste
 int launch_admit(struct job *job, const struct hello *hello, int64_t now, struct launch **out,
                  struct muster_error *error)
 {
+    if (is_straggler(job->launches, hello, now))
+        return FAIL(error, MUSTER_E_SUPERSEDED,
+                    "this process is older than the current launch of job \"%s\", so its rows "
+                    "would be from another run; give runs that overlap a job each",
+                    job->name);
     if (!belongs(job, job->launches, hello, now))
         TRY(begin_launch(job, hello, error));
     struct launch *launch = job->launches;

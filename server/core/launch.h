@@ -22,6 +22,8 @@ struct launch {
     char name[MAX_NAME_BYTES + 1];
     bool superseded;
     int64_t first_loss_at;
+    int64_t
+        ended_at; /* once superseded: a process older than this is its own, not the next one's */
     uint32_t world_size;
     struct seat seats[];
 };

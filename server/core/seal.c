@@ -29,6 +29,24 @@ void dataset_wake_waiters(const struct dataset *dataset)
             session->waker->wake(session->waker);
 }
 
+/* libworker never prints, so this may be all that a C program's user sees of these. */
+static void log_cautions(const struct dataset *dataset)
+{
+    const struct buffer *encoded = &dataset->outcome->encoded;
+    struct codec codec = codec_reader(encoded->data, encoded->size);
+    struct muster_summary summary = {0};
+    size_t count = 0;
+    summary_codec(&codec, &summary);
+    const struct muster_metric *metrics = metrics_codec(&codec, NULL, &count);
+    if (summary.warning[0])
+        log_event(LOG_WARNING, "job \"%s\": %s", dataset->job->name, summary.warning);
+    for (size_t i = 0; i < count; i++)
+        if (metrics[i].status != 0)
+            log_event(LOG_WARNING, "job \"%s\": %s: %s", dataset->job->name, dataset->title,
+                      metrics[i].note);
+    codec_free(&codec);
+}
+
 static void log_outcome(const struct dataset *dataset)
 {
     const struct table *table = &dataset->result->table;
@@ -74,6 +92,7 @@ static int assemble(struct dataset *dataset, struct muster_error *error)
     if (!dataset->outcome) {
         dataset->outcome = outcome_reference(result->outcome);
         log_outcome(dataset);
+        log_cautions(dataset);
     }
     return 0;
 }
@@ -170,6 +189,9 @@ int64_t dataset_review(struct dataset *dataset, int64_t now)
             next = MIN(next, hope_ends_at);
     }
     dataset->reviewed_at = now;
+    /* A process that starts after this is a rerun, and not a rank that was merely late. */
+    if (overdue && dataset->launch->world_size - overdue < dataset->ranks)
+        dataset->launch->first_loss_at = MIN(dataset->launch->first_loss_at, now);
     if (overdue != dataset->overdue) {
         dataset->overdue = overdue;
         dataset_changed(dataset);

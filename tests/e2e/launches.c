@@ -15,6 +15,13 @@ static const char *values_at(int64_t generation)
     return render(await_partial(dataset), "value");
 }
 
+/* A process's start time is known only to the kernel's 10 ms tick. */
+static void let_a_tick_pass(void)
+{
+    int64_t before = clock_ms();
+    AWAIT(clock_ms() > before + 30);
+}
+
 SERVED(launches, the_nth_open_of_a_name_is_step_n, LONG_LEASE)
 {
     muster_worker *worker = connect_rank(0, 1);
@@ -65,9 +72,7 @@ SERVED(launches, a_process_started_after_a_loss_does_not_join_the_dead_launch, L
     struct puppet old = puppet_start(0, 2, NULL);
     OK(puppet_try(&old, "connect; open; push 0 10; close"));
     puppet_kill(&old);
-    /* A process's start time is known only to the kernel's 10 ms tick. */
-    int64_t lost_at = clock_ms();
-    AWAIT(clock_ms() > lost_at + 30);
+    let_a_tick_pass();
 
     struct puppet fresh[] = {puppet_start(1, 2, NULL), puppet_start(0, 2, NULL)};
     OK(puppet_try(&fresh[0], "connect; open; push 1 21; finish; flush"));
@@ -123,4 +128,35 @@ Test(launches, a_worker_names_an_aggregator_that_has_gone)
                                         .connect_timeout_ms = 200),
                          &worker, &error),
           MUSTER_E_DISCONNECTED, "check that `muster serve` is running");
+}
+
+SERVED(launches, a_straggler_of_the_last_launch_does_not_join_the_next, LONG_LEASE)
+{
+    struct puppet straggler = puppet_start(0, 2, NULL);
+    let_a_tick_pass();
+    struct puppet first = puppet_start(1, 2, NULL);
+    OK(puppet_try(&first, "connect; open; push 1 11; finish; close"));
+    let_a_tick_pass();
+
+    struct puppet next[] = {puppet_start(0, 2, NULL), puppet_start(1, 2, NULL)};
+    OK(puppet_try(&next[1], "connect; open; push 1 21; finish; flush"));
+    FAILS(puppet_try(&straggler, "connect"), MUSTER_E_SUPERSEDED, "older than the current launch");
+    OK(puppet_try(&next[0], "connect; open; push 0 20; finish; flush"));
+    SAME_TEXT(values_at(0), "20 21");
+    struct puppet *all[] = {&straggler, &first, &next[0], &next[1]};
+    for (size_t i = 0; i < COUNT_OF(all); i++)
+        puppet_kill(all[i]);
+}
+
+SERVED(launches, a_rerun_after_the_join_timeout_does_not_complete_the_old_dataset, LONG_LEASE)
+{
+    muster_dataset *old =
+        open_on(connect_rank(0, 2), "val", MUSTER_OPEN_OPTIONS(.join_timeout_ms = 1));
+    push_value(old, 0, 10);
+    FAILS(try_wait(old, PATIENCE_MS), MUSTER_E_INCOMPLETE, "rank 1 did not connect");
+    let_a_tick_pass();
+    struct puppet rerun = puppet_start(1, 2, NULL);
+    OK(puppet_try(&rerun, "connect; open; push 1 21; finish; flush"));
+    SAME_TEXT(render(await_partial(old), "value"), "10");
+    puppet_kill(&rerun);
 }

@@ -225,3 +225,17 @@ SERVED(waiting, a_reader_gets_the_result_without_being_a_rank, LONG_LEASE)
     finish_ranks(&writer, 1);
     EXACTLY(metric(await_result(attached), "m"), FIVE_AUROC);
 }
+
+SERVED(waiting, a_job_that_is_suspended_whole_for_longer_than_a_lease_goes_on, "2")
+{
+    struct puppet rank = puppet_start(0, 1, NULL);
+    OK(puppet_try(&rank, "connect; open; push 0 10; flush"));
+    kill(rank.pid, SIGSTOP);
+    kill(server.pid, SIGSTOP);
+    int64_t stopped_at = clock_ms();
+    AWAIT(clock_ms() > stopped_at + 3000);
+    kill(server.pid, SIGCONT);
+    kill(rank.pid, SIGCONT);
+    OK(puppet_try(&rank, "push 1 11; finish; close"));
+    puppet_kill(&rank);
+}

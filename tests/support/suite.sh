@@ -22,7 +22,7 @@ use_python() {
     local hash venv
     need_packages test
     hash=$(python3 -VV | sha256sum | cut -c1-16)
-    venv=${XDG_CACHE_HOME:-$HOME/.cache}/muster/venv-$hash
+    venv=${XDG_CACHE_HOME:-$HOME/.cache}/muster/python-$hash
     if ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then
         echo "Installing tests/requirements.txt with pip, into $venv" >&2
         python3 -m venv "$venv"

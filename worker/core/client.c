@@ -239,6 +239,16 @@ static bool may_send(const struct client *client, const struct request *request)
     return true;
 }
 
+/* A wait that is sent again keeps its deadline. Its timeout is the last member of its body. */
+static void shorten_wait(struct request *request, int64_t elapsed_ms)
+{
+    int64_t timeout_ms;
+    uint8_t *member = request->body.data + request->body.size - sizeof timeout_ms;
+    memcpy(&timeout_ms, member, sizeof timeout_ms);
+    timeout_ms = MAX(timeout_ms - elapsed_ms, 0);
+    memcpy(member, &timeout_ms, sizeof timeout_ms);
+}
+
 static int send_work(struct client *client, int64_t now)
 {
     if (now >= client->heartbeat_at) {
@@ -261,6 +271,9 @@ static int send_work(struct client *client, int64_t now)
     }
     for (struct request *request = client->requests; request; request = request->next) {
         if (may_send(client, request)) {
+            if (request->type == REQUEST_WAIT && request->sent_at)
+                shorten_wait(request, now - request->sent_at);
+            request->sent_at = now;
             channel_post(&client->channel, request->type, request->id, request->body.data,
                          request->body.size);
             request->sent = true;
@@ -300,6 +313,9 @@ int64_t client_step(struct client *client, int64_t now)
 {
     if (client->state == CLIENT_ENDED)
         return NEVER;
+    /* Time that this process spent suspended is not held against the aggregator. */
+    if (client->logins && now > client->step_due_at)
+        client->give_up_at += now - client->step_due_at;
     int status = converse(client, now);
     if (client->state == CLIENT_ENDED)
         return NEVER;
@@ -322,7 +338,7 @@ int64_t client_step(struct client *client, int64_t now)
         next = MIN(next, client->heartbeat_at);
     if (client->state == CLIENT_LOGGED_IN && !client->hello.reader)
         next = MIN(next, client->uplink.deadline);
-    return next;
+    return client->step_due_at = next;
 }
 
 short client_events(const struct client *client)

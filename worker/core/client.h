@@ -16,6 +16,7 @@ struct request {
     uint64_t after;
     bool detached; /* nobody waits for it, so the client frees it */
     bool sent;
+    int64_t sent_at; /* the last time; 0 before the first */
     bool done;
     struct muster_error error;
     struct buffer reply;
@@ -50,6 +51,7 @@ struct client {
     int64_t state_ends_at;
     int64_t heartbeat_at;
     int64_t give_up_at;
+    int64_t step_due_at;
     int64_t started_at;
 
     struct request *requests; /* oldest first */

@@ -41,7 +41,7 @@ struct muster_options {
     const char *transport; /* MUSTER_TRANSPORT: "auto", or one transport's name */
     const char *launch;    /* MUSTER_LAUNCH: names the launch, for job arrays */
     /* MUSTER_RANK and MUSTER_WORLD_SIZE, else torchrun's, Open MPI's or Slurm's, else 0 of 1.
-     * `rank` counts only when `world_size` is set. */
+     * `rank` needs `world_size` to be set too. */
     int32_t rank;
     int32_t world_size;
     size_t ring_size;           /* MUSTER_RING_SIZE: 16 MiB. Rounded down to a power of two. */
