@@ -32,9 +32,7 @@ struct frame_header {
     uint32_t reserved;
 };
 
-enum {
-    FRAME_BEGINS_PUSH = 1
-};
+enum { FRAME_BEGINS_PUSH = 1 };
 
 /* The control connection is a run of messages, each a header and `size` bytes, padded to 8. */
 struct message_header {

@@ -6,9 +6,7 @@
 #include <stdlib.h>
 
 /* Every rank of a job may be asking the same name server. */
-enum {
-    LOOKUP_INTERVAL_MS = 1000
-};
+enum { LOOKUP_INTERVAL_MS = 1000 };
 
 /* getaddrinfo cannot be cancelled, so its thread is detached and the last to let go frees this. */
 struct lookup {

@@ -11,10 +11,7 @@
 
 #include "common/limits.h"
 
-enum {
-    MAX_NUMBER_BYTES = 64,
-    MAX_FILE_BYTES = 4096
-};
+enum { MAX_NUMBER_BYTES = 64, MAX_FILE_BYTES = 4096 };
 
 struct unit {
     const char *spellings; /* each between bars */

@@ -8,10 +8,7 @@
 
 #include "common/network.h"
 
-enum {
-    MAX_ADDRESSES = 8,
-    ADDRESS_TEXT_BYTES = 280
-};
+enum { MAX_ADDRESSES = 8, ADDRESS_TEXT_BYTES = 280 };
 
 struct address {
     struct sockaddr_storage storage;

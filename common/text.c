@@ -6,9 +6,7 @@
 
 #include "common/limits.h"
 
-enum {
-    LISTED_RANGES = 12
-};
+enum { LISTED_RANGES = 12 };
 
 /* The length of the well-formed character at `text`, or 0 (Unicode 15, table 3-7). */
 static size_t character_size(const uint8_t *text, size_t left)

@@ -20,11 +20,7 @@
 #define MAX_PINNED_BYTES GIB
 
 /* A few threads copy faster than a network delivers. */
-enum {
-    MAX_LOOPS = 8,
-    MIN_POOL_THREADS = 2,
-    ACCEPT_PAUSE_MS = 100
-};
+enum { MAX_LOOPS = 8, MIN_POOL_THREADS = 2, ACCEPT_PAUSE_MS = 100 };
 
 struct service {
     struct aggregator aggregator;

@@ -18,9 +18,7 @@ static const char *const formats[] = {
 };
 
 /* The table itself is a dict that is never missing. */
-enum {
-    ROOT = -1
-};
+enum { ROOT = -1 };
 
 /* Parquet cannot hold fixed-size lists of nothing. */
 static bool is_fixed_list(const struct muster_field *field, size_t axis)

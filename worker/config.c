@@ -10,10 +10,7 @@
 
 #define DEFAULT_RING_BYTES (16 * MIB)
 
-enum {
-    DEFAULT_CONNECT_TIMEOUT_MS = 60 * 1000,
-    DEFAULT_TIMEOUT_MS = 10 * 60 * 1000
-};
+enum { DEFAULT_CONNECT_TIMEOUT_MS = 60 * 1000, DEFAULT_TIMEOUT_MS = 10 * 60 * 1000 };
 
 /* An inner launcher comes before the one that started it: torchrun often runs under Slurm. */
 static const struct {

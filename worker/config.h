@@ -7,15 +7,9 @@
 #include "common/limits.h"
 #include "common/sockets.h"
 
-enum gpudirect {
-    GPUDIRECT_AUTO,
-    GPUDIRECT_REQUIRE,
-    GPUDIRECT_OFF
-};
+enum gpudirect { GPUDIRECT_AUTO, GPUDIRECT_REQUIRE, GPUDIRECT_OFF };
 
-enum {
-    MAX_TRANSPORTS = 7
-};
+enum { MAX_TRANSPORTS = 7 };
 
 struct config {
     struct muster_options options; /* every member filled in; the strings point below */

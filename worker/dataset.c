@@ -6,10 +6,7 @@
 #include "common/text.h"
 #include "worker/worker.h"
 
-enum {
-    DEFAULT_JOIN_TIMEOUT_MS = 10 * 60 * 1000,
-    MAX_REASON_BYTES = 1000
-};
+enum { DEFAULT_JOIN_TIMEOUT_MS = 10 * 60 * 1000, MAX_REASON_BYTES = 1000 };
 
 /* How often this worker has opened one name. */
 struct step_counter {

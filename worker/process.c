@@ -7,9 +7,7 @@
 #include "common/random.h"
 #include "worker/cuda/staging.h"
 
-enum {
-    FIELDS_FROM_NAME_TO_START_TIME = 20
-}; /* in /proc/self/stat; see proc(5) */
+enum { FIELDS_FROM_NAME_TO_START_TIME = 20 }; /* in /proc/self/stat; see proc(5) */
 
 static struct {
     pthread_mutex_t lock;

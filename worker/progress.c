@@ -7,10 +7,7 @@
 
 #include "worker/cuda/staging.h"
 
-enum {
-    LINGER_MS = 10,
-    LINGER_TICK_MS = 2
-};
+enum { LINGER_MS = 10, LINGER_TICK_MS = 2 };
 
 void progress_wake(muster_worker *worker)
 {

@@ -7,9 +7,7 @@
 #include "common/text.h"
 
 /* The aggregator answers at the deadline with who is outstanding; this lets that answer arrive. */
-enum {
-    ANSWER_GRACE_MS = 2000
-};
+enum { ANSWER_GRACE_MS = 2000 };
 
 struct muster_result {
     muster_worker *worker;

@@ -1,9 +1,7 @@
 /* Everything that blocks a caller, each with a deadline and the chance to interrupt. */
 #include "worker/worker.h"
 
-enum {
-    INTERRUPT_CHECK_MS = 100
-};
+enum { INTERRUPT_CHECK_MS = 100 };
 
 struct timespec time_from_now(clockid_t clock, int64_t delay_ms)
 {

@@ -10,9 +10,7 @@
 #include "worker/cuda/staging.h"
 
 /* The client has its own, better-worded deadline for connecting; this only backs it up. */
-enum {
-    CONNECT_GRACE_MS = 15000
-};
+enum { CONNECT_GRACE_MS = 15000 };
 
 const char *muster_version(void)
 {

@@ -40,12 +40,7 @@ struct muster_worker {
     _Atomic uint64_t pushes, rows, stalls, stalled_ms;
 };
 
-enum dataset_state {
-    DATASET_OPEN,
-    DATASET_FINISHED,
-    DATASET_ABORTED,
-    DATASET_ATTACHED
-};
+enum dataset_state { DATASET_OPEN, DATASET_FINISHED, DATASET_ABORTED, DATASET_ATTACHED };
 
 struct muster_dataset {
     muster_worker *worker;

@@ -14,9 +14,7 @@
 #include "common/random.h"
 #include "common/transport/transport.h"
 
-enum {
-    COMMITS_PER_ROUND = 64
-};
+enum { COMMITS_PER_ROUND = 64 };
 
 struct greeting {
     struct nonce ticket;
@@ -30,12 +28,7 @@ struct envelope {
     _Alignas(struct cmsghdr) char rights[CMSG_SPACE(sizeof(int))];
 };
 
-enum local_state {
-    SENDING,
-    LISTENING,
-    ACCEPTED,
-    RECEIVING
-};
+enum local_state { SENDING, LISTENING, ACCEPTED, RECEIVING };
 
 struct local_link {
     struct link link;

@@ -7,9 +7,7 @@
 
 #include "common/sockets.h"
 
-enum {
-    MAX_RDMA_PORTS = 64
-};
+enum { MAX_RDMA_PORTS = 64 };
 
 struct rdma_port {
     char nic[64];

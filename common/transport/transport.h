@@ -11,10 +11,7 @@
 
 struct address;
 
-enum {
-    MAX_DEVICE_RINGS = 16,
-    TRIAL_BYTES = 4096
-};
+enum { MAX_DEVICE_RINGS = 16, TRIAL_BYTES = 4096 };
 
 /* GPU memory that runs parallel to the ring: it has a place for position p at p % size. */
 struct device_ring {
@@ -25,11 +22,7 @@ struct device_ring {
 };
 
 /* A test write from a device ring, which the aggregator checks. */
-enum trial {
-    TRIAL_PENDING,
-    TRIAL_INTACT,
-    TRIAL_GARBLED
-};
+enum trial { TRIAL_PENDING, TRIAL_INTACT, TRIAL_GARBLED };
 
 /* The words that a trial carries. */
 static inline uint64_t trial_word(uint64_t seed, size_t index)

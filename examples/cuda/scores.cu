@@ -6,11 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    ROWS = 1000000,
-    BATCH = 4096,
-    BLOCK = 256
-};
+enum { ROWS = 1000000, BATCH = 4096, BLOCK = 256 };
 
 static struct muster_error error;
 

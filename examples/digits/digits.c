@@ -10,13 +10,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum {
-    IMAGES = 1797,
-    TRAINING = 1000,
-    TESTS = IMAGES - TRAINING,
-    PIXELS = 64,
-    BATCH = 32
-};
+enum { IMAGES = 1797, TRAINING = 1000, TESTS = IMAGES - TRAINING, PIXELS = 64, BATCH = 32 };
 
 static double images[IMAGES][PIXELS + 1]; /* the pixels, then the digit */
 static double weights[10][PIXELS];

@@ -4,10 +4,7 @@
 #include "common/number.h"
 #include "server/assembly/table.h"
 
-enum {
-    SAMPLED_CONFLICTS = 3,
-    NAMED_COLUMNS = 5
-};
+enum { SAMPLED_CONFLICTS = 3, NAMED_COLUMNS = 5 };
 
 static bool same_strings(const struct cell *a, const struct cell *b)
 {

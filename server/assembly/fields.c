@@ -4,11 +4,7 @@
 
 #include "server/assembly/table.h"
 
-enum {
-    UNLISTED = -1,
-    SIZE_VARIES = -1,
-    SIZE_UNSEEN = -2
-};
+enum { UNLISTED = -1, SIZE_VARIES = -1, SIZE_UNSEEN = -2 };
 
 static void list_field(struct table *table, int32_t *positions, size_t index)
 {

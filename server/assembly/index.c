@@ -8,10 +8,7 @@
 #include "server/base/pages.h"
 #include "server/base/sort.h"
 
-enum {
-    RUN_ROWS = 1024,
-    TEXT_BYTES_PER_WORD = 7
-};
+enum { RUN_ROWS = 1024, TEXT_BYTES_PER_WORD = 7 };
 
 #define NO_FIELD SIZE_MAX
 

@@ -8,9 +8,7 @@
 #include "common/text.h"
 #include "server/base/pages.h"
 
-enum {
-    SHOWN_KEY_BYTES = 60
-};
+enum { SHOWN_KEY_BYTES = 60 };
 
 int table_build(struct table *table, const struct key_spec *key, struct pool *pool,
                 struct muster_error *error)

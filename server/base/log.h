@@ -4,11 +4,7 @@
 
 #include "common/base.h"
 
-enum log_level {
-    LOG_INFO,
-    LOG_WARNING,
-    LOG_NOTHING
-};
+enum log_level { LOG_INFO, LOG_WARNING, LOG_NOTHING };
 
 /* Call before any thread starts. Until then nothing is logged. */
 void log_set_level(enum log_level level);

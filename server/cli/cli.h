@@ -4,9 +4,7 @@
 
 #include "server/service.h"
 
-enum {
-    EXIT_USAGE = 2
-};
+enum { EXIT_USAGE = 2 };
 
 int command_serve(char **argv);
 int command_run(char **argv);
@@ -61,9 +59,7 @@ struct storage_flags {
     const char *job_bytes, *job_datasets, *job_connections;
 };
 
-enum {
-    STORAGE_FLAGS = 10
-};
+enum { STORAGE_FLAGS = 10 };
 void storage_describe_flags(struct storage_flags *storage, struct flag out[static STORAGE_FLAGS]);
 int storage_configure(const struct storage_flags *storage, struct service_config *config,
                       struct muster_error *error);
@@ -90,9 +86,7 @@ struct host {
     void (*on_signal)(struct host *host, int number, bool from_terminal);
 };
 
-enum {
-    HOST_FLAGS = 6 + STORAGE_FLAGS
-};
+enum { HOST_FLAGS = 6 + STORAGE_FLAGS };
 void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS]);
 
 /* Without --secret-file it uses the user's own secret if `lasting`, else one made for this run. */

@@ -14,9 +14,7 @@ enum verdict {
     VERDICT_FAILED,  /* a worker would fail here */
 };
 
-enum {
-    TRIP_BYTES = 1 << 20
-};
+enum { TRIP_BYTES = 1 << 20 };
 
 struct doctor {
     json_t *findings; /* NULL to print each as it comes */

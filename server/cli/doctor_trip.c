@@ -4,10 +4,7 @@
 
 #define JOB_PREFIX "doctor"
 
-enum {
-    CONNECT_MS = 5000,
-    TRIP_MS = 30000
-};
+enum { CONNECT_MS = 5000, TRIP_MS = 30000 };
 
 const uint8_t *trip_pattern(void)
 {

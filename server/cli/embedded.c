@@ -14,11 +14,7 @@
 #include "server/cli/cli.h"
 #include "server/loop.h"
 
-enum {
-    WATCH_MS = 500,
-    DRAIN_MS = 10,
-    FIRST_REPORT_MS = 5000
-};
+enum { WATCH_MS = 500, DRAIN_MS = 10, FIRST_REPORT_MS = 5000 };
 
 struct embedded {
     struct host host;

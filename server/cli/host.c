@@ -7,10 +7,7 @@
 #include "common/setting.h"
 #include "server/cli/cli.h"
 
-enum {
-    DEFAULT_LEASE_MS = 30000,
-    MAX_THREADS = 1024
-};
+enum { DEFAULT_LEASE_MS = 30000, MAX_THREADS = 1024 };
 
 /* As the process found them, for its children. */
 static struct {

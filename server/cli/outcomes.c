@@ -8,9 +8,7 @@
 
 #include "common/text.h"
 
-enum {
-    SHOWN_NUMBERS = 12
-};
+enum { SHOWN_NUMBERS = 12 };
 
 static void print_text(const char *text)
 {

@@ -8,9 +8,7 @@
 #include "server/cli/cli.h"
 
 /* A person is waiting, and no aggregator is about to start. */
-enum {
-    CONNECT_TIMEOUT_MS = 3000
-};
+enum { CONNECT_TIMEOUT_MS = 3000 };
 
 struct removal {
     const char *address, *job, *secret_file, *step, *generation, *all, *json;

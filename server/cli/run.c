@@ -13,20 +13,9 @@
 #include "server/cli/cli.h"
 #include "server/loop.h"
 
-enum {
-    GRACE_MS = 5000,
-    EXIT_NOT_RUNNABLE = 126,
-    EXIT_NOT_FOUND = 127,
-    EXIT_SIGNALLED = 128
-};
+enum { GRACE_MS = 5000, EXIT_NOT_RUNNABLE = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
 
-enum {
-    ADDRESS,
-    TOKEN,
-    RANK,
-    WORLD_SIZE,
-    VARIABLES
-};
+enum { ADDRESS, TOKEN, RANK, WORLD_SIZE, VARIABLES };
 
 struct run {
     struct host host;

@@ -8,10 +8,7 @@
 #include "server/loop.h"
 
 /* The default is well within what service managers wait before they kill. */
-enum {
-    DEFAULT_DRAIN_MS = 5000,
-    DRAIN_CHECK_MS = 10
-};
+enum { DEFAULT_DRAIN_MS = 5000, DRAIN_CHECK_MS = 10 };
 
 struct server {
     struct host host;

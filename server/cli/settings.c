@@ -11,11 +11,7 @@
 #define CGROUP_ROOT "/sys/fs/cgroup"
 #define MAX_SIZE ((uint64_t)1 << 60)
 
-enum {
-    DEFAULT_SYNC_MS = 1000,
-    DEFAULT_KEEP = 2,
-    DEFAULT_EXPIRE_MS = 24 * 3600 * 1000
-};
+enum { DEFAULT_SYNC_MS = 1000, DEFAULT_KEEP = 2, DEFAULT_EXPIRE_MS = 24 * 3600 * 1000 };
 
 void storage_describe_flags(struct storage_flags *storage, struct flag out[static STORAGE_FLAGS])
 {

@@ -6,9 +6,7 @@
 #include "server/core/retention.h"
 #include "server/core/session.h"
 
-enum {
-    TICKS_PER_LEASE = 10
-};
+enum { TICKS_PER_LEASE = 10 };
 
 int aggregator_init(struct aggregator *aggregator, struct muster_error *error)
 {

@@ -4,21 +4,12 @@
 
 #include "server/base/log.h"
 
-enum {
-    LOGIN_MS = 10000,
-    CLOSING_MS = 1000,
-    MESSAGES_PER_STEP = 64
-};
+enum { LOGIN_MS = 10000, CLOSING_MS = 1000, MESSAGES_PER_STEP = 64 };
 
 /* Past this, no request is read until the worker has taken some answers. */
 #define MAX_BACKLOG_BYTES (16 * MIB)
 
-enum parting {
-    DETACH,
-    LEAVE,
-    EXPIRE,
-    EXPEL
-};
+enum parting { DETACH, LEAVE, EXPIRE, EXPEL };
 
 void connection_init(struct connection *connection, struct aggregator *aggregator, int socket,
                      struct waker *waker, int64_t now)

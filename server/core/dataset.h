@@ -11,11 +11,7 @@
 #include "server/core/records.h"
 #include "server/store/store.h"
 
-enum shard_state {
-    SHARD_OPEN,
-    SHARD_FINISHED,
-    SHARD_LOST
-};
+enum shard_state { SHARD_OPEN, SHARD_FINISHED, SHARD_LOST };
 
 /* One rank's part in a dataset. */
 struct shard {
@@ -98,9 +94,7 @@ struct dataset {
 };
 
 /* Not a failure: the call is to be made again once the dataset that it names is no longer busy. */
-enum {
-    NOT_YET = 1
-};
+enum { NOT_YET = 1 };
 
 /* It has no store, and is not among its job's datasets until it is enlisted. May return NULL. */
 struct dataset *dataset_new(struct launch *launch, const struct open_request *terms,

@@ -5,18 +5,9 @@
 #include "server/core/connection.h"
 #include "server/core/result.h"
 
-enum errand_kind {
-    ERRAND_WAIT,
-    ERRAND_EVAL,
-    ERRAND_READ,
-    ERRAND_POSTPONED
-};
+enum errand_kind { ERRAND_WAIT, ERRAND_EVAL, ERRAND_READ, ERRAND_POSTPONED };
 
-enum errand_state {
-    ERRAND_WAITING,
-    ERRAND_RUNNING,
-    ERRAND_DONE
-};
+enum errand_state { ERRAND_WAITING, ERRAND_RUNNING, ERRAND_DONE };
 
 struct errand {
     struct errand *next;

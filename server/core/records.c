@@ -3,9 +3,7 @@
 #include "server/base/log.h"
 #include "server/core/session.h"
 
-enum {
-    KEPT_PER_RECORD = 1024
-};
+enum { KEPT_PER_RECORD = 1024 };
 
 void launch_record_codec(struct codec *codec, struct launch_record *record)
 {

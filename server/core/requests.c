@@ -4,9 +4,7 @@
 #include "server/core/result.h"
 #include "server/core/retention.h"
 
-enum {
-    SHOWN_REASON_BYTES = 300
-};
+enum { SHOWN_REASON_BYTES = 300 };
 
 struct call {
     struct connection *connection;

@@ -4,9 +4,7 @@
 #include "common/text.h"
 #include "server/core/dataset.h"
 
-enum {
-    DESCRIBED_LOSSES = 3
-};
+enum { DESCRIBED_LOSSES = 3 };
 
 /* Where a rank stands that has neither finished nor been lost with the dataset open. */
 enum standing {

@@ -7,10 +7,7 @@
 
 #include "common/random.h"
 
-enum {
-    MAC_BYTES = 16,
-    GENERATED_SECRET_BYTES = 32
-};
+enum { MAC_BYTES = 16, GENERATED_SECRET_BYTES = 32 };
 
 #define JOB_NAME_BYTES "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-"
 

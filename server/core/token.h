@@ -6,10 +6,7 @@
 #include "common/error.h"
 #include "common/limits.h"
 
-enum {
-    MIN_SECRET_BYTES = 16,
-    MAX_SECRET_BYTES = 256
-};
+enum { MIN_SECRET_BYTES = 16, MAX_SECRET_BYTES = 256 };
 
 struct secret {
     char text[MAX_SECRET_BYTES + 1];

@@ -17,10 +17,7 @@
 #define FORMAT_PREFIX "muster journal "
 
 /* A process that was killed a moment ago holds its lock until the kernel has cleared it away. */
-enum {
-    LOCK_PATIENCE_MS = 1000,
-    LOCK_RETRY_MS = 10
-};
+enum { LOCK_PATIENCE_MS = 1000, LOCK_RETRY_MS = 10 };
 
 static struct directory *directory_of(struct disk *disk)
 {

@@ -6,9 +6,7 @@
 
 #include "server/journal/disk.h"
 
-enum {
-    JOURNAL_FORMAT = 1
-};
+enum { JOURNAL_FORMAT = 1 };
 
 struct directory {
     struct disk disk;

@@ -7,14 +7,7 @@
 
 #include "server/journal/disk.h"
 
-enum file_kind {
-    FILE_ROWS,
-    FILE_DATASET,
-    FILE_LABEL,
-    FILE_LAUNCH,
-    FILE_SESSION,
-    FILE_KINDS
-};
+enum file_kind { FILE_ROWS, FILE_DATASET, FILE_LABEL, FILE_LAUNCH, FILE_SESSION, FILE_KINDS };
 
 struct file_id {
     uint64_t number; /* from 1 */
@@ -27,9 +20,7 @@ enum sync_mode {
     SYNC_ALWAYS
 };
 
-enum {
-    FILE_NAME_BYTES = 32
-};
+enum { FILE_NAME_BYTES = 32 };
 
 struct journal {
     struct disk *disk;

@@ -10,9 +10,7 @@
 
 #define CHECKSUM_BLOCK_BYTES ((size_t)1 << 16)
 
-enum {
-    SMALL_RECORD_BYTES = 512
-};
+enum { SMALL_RECORD_BYTES = 512 };
 
 uint64_t checksum_extend(struct running_checksum *running, const uint8_t *bytes, size_t size)
 {

@@ -4,9 +4,7 @@
 #include "server/metrics/ranking.h"
 #include "server/metrics/scan.h"
 
-enum {
-    MIN_STRETCH = 1 << 16
-};
+enum { MIN_STRETCH = 1 << 16 };
 
 /* Without weights, AUROC counts pairs in integers. Each stretch of the positives counts its own. */
 struct contest {

@@ -17,9 +17,7 @@ enum form {
     LABEL     /* any number, or NaN */
 };
 
-enum {
-    MAX_CHOICES = 5
-};
+enum { MAX_CHOICES = 5 };
 
 static const struct rule {
     const char *name;

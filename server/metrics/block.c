@@ -5,9 +5,7 @@
 #include "server/metrics/keys.h"
 #include "server/metrics/scan.h"
 
-enum {
-    WORD = 8
-};
+enum { WORD = 8 };
 
 int block_column(struct block *block, enum argument column, const struct column **out,
                  struct muster_error *error)

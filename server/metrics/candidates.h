@@ -35,9 +35,7 @@ static inline double relevance_of(struct keyed candidate)
 }
 
 /* Loops on the pool take this many queries at a time. */
-enum {
-    QUERIES_PER_TURN = 64
-};
+enum { QUERIES_PER_TURN = 64 };
 
 static inline size_t candidates_turns(const struct candidates *candidates)
 {

@@ -5,9 +5,7 @@
 #include "server/base/pages.h"
 #include "server/metrics/scan.h"
 
-enum {
-    CACHE_LINE_PLACES = 8
-};
+enum { CACHE_LINE_PLACES = 8 };
 
 static const size_t item_sizes[] = {
     [RANKING_NARROW] = sizeof(uint32_t),

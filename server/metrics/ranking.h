@@ -18,11 +18,7 @@ enum ranking_form {
     RANKING_KEYED,  /* struct keyed: a key, and a weight as a double */
 };
 
-enum side {
-    NEGATIVE,
-    POSITIVE,
-    SIDES
-};
+enum side { NEGATIVE, POSITIVE, SIDES };
 
 struct ranking {
     enum ranking_form form;

@@ -10,9 +10,7 @@
 #include "server/metrics/scoring.h"
 #include "server/metrics/sum.h"
 
-enum {
-    MAX_PARTS = 64
-};
+enum { MAX_PARTS = 64 };
 
 /* What to put in each block. Any but the first also brings the truth and the weights. */
 enum reading {

@@ -34,10 +34,7 @@ struct memo {
 #define MEMO_ARGS                                                                                  \
     (ARG(PREDICTION) | ARG(TRUTH) | ARG(WEIGHT) | ARG(GROUP) | ARG(IGNORE) | ARG(CLASS_AXIS))
 
-enum {
-    NO_FIELD = -1,
-    MAX_NOTE_BYTES = 500
-};
+enum { NO_FIELD = -1, MAX_NOTE_BYTES = 500 };
 
 struct scoring {
     const struct metric_call *call;

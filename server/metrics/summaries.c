@@ -3,11 +3,7 @@
 #include "server/metrics/ranking.h"
 #include "server/metrics/scan.h"
 
-enum total {
-    OF_VALUES,
-    OF_WEIGHTS,
-    TOTAL_COUNT
-};
+enum total { OF_VALUES, OF_WEIGHTS, TOTAL_COUNT };
 
 static int add_values(struct block *block, void *context, struct muster_error *error)
 {

@@ -2,12 +2,7 @@
 
 #include "server/base/pages.h"
 
-enum {
-    CORRECT,
-    PREDICTED,
-    ACTUAL,
-    TALLY_SUMS
-};
+enum { CORRECT, PREDICTED, ACTUAL, TALLY_SUMS };
 
 int classes_reading(const struct scoring *scoring, unsigned *out, struct muster_error *error)
 {

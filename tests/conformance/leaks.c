@@ -3,9 +3,7 @@
 
 #include "tests/support/stream.h"
 
-enum {
-    ROUNDS = 200
-};
+enum { ROUNDS = 200 };
 
 struct holdings {
     size_t descriptors;

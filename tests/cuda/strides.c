@@ -3,10 +3,7 @@
 
 #include "tests/cuda/tensors.h"
 
-enum {
-    ELEMENTS = 1 << 20,
-    MAX_AXES = 4
-};
+enum { ELEMENTS = 1 << 20, MAX_AXES = 4 };
 
 struct view {
     int64_t first;

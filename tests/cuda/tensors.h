@@ -9,9 +9,7 @@
 #define CUDA(call) EQUAL(call, CUDA_SUCCESS)
 
 /* Long enough for a frame to be stored, had anything let it go. */
-enum {
-    WHILE_MS = 300
-};
+enum { WHILE_MS = 300 };
 
 /* Makes that GPU's context current, and returns a new stream in it. */
 CUstream use_gpu(int ordinal);

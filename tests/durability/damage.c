@@ -7,9 +7,7 @@
 
 #include "tests/durability/support.h"
 
-enum {
-    FRAME_RECORD_BYTES = 88
-};
+enum { FRAME_RECORD_BYTES = 88 };
 
 static off_t size_of(const char *path)
 {

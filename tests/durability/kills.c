@@ -10,11 +10,7 @@
 
 #include "tests/durability/support.h"
 
-enum {
-    RANKS = 3,
-    MAX_ROW_BYTES = 200000,
-    MAX_ROWS = 20000
-};
+enum { RANKS = 3, MAX_ROW_BYTES = 200000, MAX_ROWS = 20000 };
 
 static struct progress {
     _Atomic int64_t acknowledged[RANKS];

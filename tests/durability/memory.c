@@ -5,10 +5,7 @@
 
 #include "tests/durability/support.h"
 
-enum {
-    ROW_WORDS = 512,
-    PUSH_ROWS = 256
-};
+enum { ROW_WORDS = 512, PUSH_ROWS = 256 };
 
 /* The sanitizers keep freed memory, and much of their own. */
 #if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
@@ -142,10 +139,7 @@ static void run_wide_passes(muster_worker *worker, int count)
 /* A pass holds 64 KiB in rows and index. What stays of it is its result. */
 static void stay_flat(void)
 {
-    enum {
-        PASSES = 2000,
-        RESULT_BYTES = 4096
-    };
+    enum { PASSES = 2000, RESULT_BYTES = 4096 };
     muster_worker *worker = connect_rank(0, 1);
     run_wide_passes(worker, 50);
     int64_t memory = memory_of(server.pid, "RssAnon");

@@ -120,10 +120,7 @@ SERVED(columns, a_result_outlives_its_worker_but_its_rows_do_not, LONG_LEASE)
     FAILS(muster_read(result, 0, NULL, 0, &batch, &error), MUSTER_E_DISCONNECTED, "closed");
 }
 
-enum {
-    THREADS = 4,
-    PUSHES_EACH = 5000
-};
+enum { THREADS = 4, PUSHES_EACH = 5000 };
 
 static void *push_many(void *dataset)
 {

@@ -127,9 +127,7 @@ SERVED(limits, metrics_and_their_length, LONG_LEASE)
 SERVED_WITH(limits, promises_and_their_size, DATA_DIR)
 {
     /* What else a request to publish "n0" holds. */
-    enum {
-        OVERHEAD_BYTES = 50
-    };
+    enum { OVERHEAD_BYTES = 50 };
     static char json[MAX_PUBLISHED_BYTES];
     muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
     for (size_t i = 0; i < MAX_METRICS; i++)

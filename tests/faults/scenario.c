@@ -3,12 +3,7 @@
 #include "common/batch.h"
 #include "tests/faults/faults.h"
 
-enum {
-    DATASET = 1,
-    RESULT,
-    KEPT,
-    LARGE_BYTES = 250000
-};
+enum { DATASET = 1, RESULT, KEPT, LARGE_BYTES = 250000 };
 
 static struct {
     uint64_t sent;

@@ -3,10 +3,7 @@
 
 #include "tests/cuda/tensors.h"
 
-enum {
-    ROUNDS = 20,
-    WORDS = 5000
-};
+enum { ROUNDS = 20, WORDS = 5000 };
 
 SERVED(mixture, one_dataset_takes_gpu_columns_over_every_transport_at_once, LONG_LEASE)
 {

@@ -7,12 +7,7 @@
 #include "common/limits.h"
 #include "tests/networks/status.h"
 
-enum {
-    MAX_WORKERS = 1024,
-    ROWS_PER_PUSH = 16,
-    PUSHES = 3,
-    CONTAINERS = 8
-};
+enum { MAX_WORKERS = 1024, ROWS_PER_PUSH = 16, PUSHES = 3, CONTAINERS = 8 };
 
 static muster_worker *workers[MAX_WORKERS];
 static muster_dataset *datasets[MAX_WORKERS];

@@ -6,13 +6,7 @@
 #include "tests/simulation/world.h"
 #include "worker/core/client.h"
 
-enum {
-    MAX_RANKS = 5,
-    MAX_PASSES = 3,
-    MAX_PUSHES = 12,
-    MAX_ROWS = 40,
-    ID_RANGE = 300
-};
+enum { MAX_RANKS = 5, MAX_PASSES = 3, MAX_PUSHES = 12, MAX_ROWS = 40, ID_RANGE = 300 };
 
 /* A row's tag says who pushed it, and decides the bytes of its blob. */
 struct row {
@@ -37,16 +31,7 @@ struct pass_record {
     struct buffer rows_read; /* struct row */
 };
 
-enum rank_stage {
-    CONNECTING,
-    OPENING,
-    PUSHING,
-    WAITING,
-    WAITING_PARTIAL,
-    READING,
-    DRAINING,
-    GONE
-};
+enum rank_stage { CONNECTING, OPENING, PUSHING, WAITING, WAITING_PARTIAL, READING, DRAINING, GONE };
 
 struct rank {
     int number;
@@ -87,10 +72,7 @@ bool is_due(int64_t due, const struct channel *channel, short events, const stru
 
 /* server.c */
 
-enum {
-    MAX_PEERS = 64,
-    SERVER_ACTORS = MAX_PEERS + 2
-};
+enum { MAX_PEERS = 64, SERVER_ACTORS = MAX_PEERS + 2 };
 
 /* Returns the job's token. */
 const char *server_begin(void);
@@ -118,8 +100,6 @@ void rank_free(struct rank *rank);
 size_t model_blob(int64_t tag, uint8_t *out);
 void model_check(void);
 
-enum {
-    MAX_BLOB_BYTES = 150000
-};
+enum { MAX_BLOB_BYTES = 150000 };
 
 #endif

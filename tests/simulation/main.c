@@ -12,12 +12,7 @@
 
 #include "tests/simulation/job.h"
 
-enum {
-    MAX_RESETS = 12,
-    MAX_RESTARTS = 6,
-    MAX_RUN_MS = 500 * 1000,
-    MAX_STEPS = 5 * 1000 * 1000
-};
+enum { MAX_RESETS = 12, MAX_RESTARTS = 6, MAX_RUN_MS = 500 * 1000, MAX_STEPS = 5 * 1000 * 1000 };
 
 struct job_plan plan;
 

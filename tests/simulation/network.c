@@ -2,9 +2,7 @@
 
 #include "tests/simulation/world.h"
 
-enum {
-    MAX_SOCKETS = 4096
-};
+enum { MAX_SOCKETS = 4096 };
 
 /* One end of a connection, with the bytes on their way to it. */
 struct end {

@@ -4,9 +4,7 @@
 
 #include "tests/simulation/job.h"
 
-enum {
-    PATIENT_MS = 1000 * 1000
-};
+enum { PATIENT_MS = 1000 * 1000 };
 
 static void on_refused(struct client *client, const struct failure *failure)
 {

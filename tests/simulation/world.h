@@ -5,9 +5,7 @@
 
 #include "common/transport/transport.h"
 
-enum {
-    LEASE_MS = 10000
-};
+enum { LEASE_MS = 10000 };
 
 struct world {
     uint64_t seed;

@@ -12,9 +12,7 @@
 #include "tests/support/expect.h"
 
 /* Far longer than anything takes, even under emulation. A test that reaches it has hung. */
-enum {
-    PATIENCE_MS = 120 * 1000
-};
+enum { PATIENCE_MS = 120 * 1000 };
 
 struct server {
     pid_t pid;

@@ -5,9 +5,7 @@
 #include "server/journal/directory.h"
 #include "server/journal/journal.h"
 
-enum {
-    MAX_MEMORY_FILES = 512
-};
+enum { MAX_MEMORY_FILES = 512 };
 
 struct memory_file {
     char name[FILE_NAME_BYTES];

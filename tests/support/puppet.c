@@ -10,10 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    FLOOD_BYTES = 100000,
-    MAX_FLOOD_PUSHES = 5000
-};
+enum { FLOOD_BYTES = 100000, MAX_FLOOD_PUSHES = 5000 };
 
 static muster_worker *worker;
 static muster_dataset *dataset;

@@ -6,9 +6,7 @@
 #include "server/core/connection.h"
 #include "tests/support/memory_disk.h"
 
-enum {
-    RIG_LEASE_MS = 1000
-};
+enum { RIG_LEASE_MS = 1000 };
 
 /* Bytes on their way. They lie outside the heap, so that its failures are the aggregator's. */
 struct pipe {

@@ -5,9 +5,7 @@
 
 #include "common/sockets.h"
 
-enum {
-    MAX_DESCRIPTOR = 256
-};
+enum { MAX_DESCRIPTOR = 256 };
 
 static uint8_t *pattern(int64_t serial, size_t size)
 {

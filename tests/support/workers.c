@@ -1,8 +1,6 @@
 #include "tests/support/harness.h"
 
-enum {
-    MAX_KEPT = 256
-};
+enum { MAX_KEPT = 256 };
 
 static muster_worker *workers[MAX_KEPT];
 static size_t worker_count;

@@ -3,9 +3,7 @@
  */
 #include "worker/cuda/gpu.h"
 
-enum {
-    MAX_AXES = MUSTER_MAX_DIMS + 2
-};
+enum { MAX_AXES = MUSTER_MAX_DIMS + 2 };
 
 /* In bytes. */
 struct axis {

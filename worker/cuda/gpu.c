@@ -5,9 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum {
-    TRIAL_COPY_MS = 10000
-};
+enum { TRIAL_COPY_MS = 10000 };
 
 /* A GPU's page, and a multiple of any host's. A dma-buf has to start on one. */
 #define RING_ALIGNMENT (64 * KIB)

@@ -5,19 +5,10 @@
 #include "common/driver.h"
 #include "worker/cuda/staging.h"
 
-enum {
-    MAX_GPUS = MAX_DEVICE_RINGS,
-    MAX_LANES = 32,
-    MAX_FENCES = 1024
-};
+enum { MAX_GPUS = MAX_DEVICE_RINGS, MAX_LANES = 32, MAX_FENCES = 1024 };
 
 /* Best first. */
-enum path {
-    PATH_DMABUF,
-    PATH_PEERMEM,
-    PATH_PINNED,
-    PATH_PAGEABLE
-};
+enum path { PATH_DMABUF, PATH_PEERMEM, PATH_PINNED, PATH_PAGEABLE };
 
 struct gpu {
     int ordinal;

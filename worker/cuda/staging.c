@@ -4,9 +4,7 @@
 
 #include "worker/cuda/gpu.h"
 
-enum {
-    CLOSE_MS = 2000
-};
+enum { CLOSE_MS = 2000 };
 
 static int start(struct staging *staging, struct muster_error *error)
 {

@@ -14,10 +14,7 @@
 
 #include "common/transport/transport.h"
 
-enum {
-    NOTE_SLOTS = 32,
-    WRITES_PER_COMMIT = 15
-};
+enum { NOTE_SLOTS = 32, WRITES_PER_COMMIT = 15 };
 
 struct note {
     uint64_t position; /* the stream is written, or consumed, up to here */

@@ -4,9 +4,7 @@
 #include "common/sockets.h"
 #include "common/transport/verbs/endpoint.h"
 
-enum {
-    RESOLVE_TIMEOUT_MS = 2000
-};
+enum { RESOLVE_TIMEOUT_MS = 2000 };
 
 struct sender {
     struct endpoint endpoint;

@@ -15,9 +15,7 @@
             return result;                                                                         \
     } while (0)
 
-enum {
-    MAX_PITCH = 1 << 20
-};
+enum { MAX_PITCH = 1 << 20 };
 
 struct CUctx_st {
     int ordinal;

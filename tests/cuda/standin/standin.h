@@ -11,9 +11,7 @@
 #include <cuda.h>
 #include <stdbool.h>
 
-enum {
-    STANDIN_GPUS = 2
-};
+enum { STANDIN_GPUS = 2 };
 
 enum nic_support {
     NIC_READS,   /* the memory is registered, and read truly */

@@ -5,17 +5,11 @@
 
 #include "tests/cuda/standin/inside.h"
 
-enum {
-    LATENESS_NS = 300 * 1000
-};
+enum { LATENESS_NS = 300 * 1000 };
 
 struct work {
     struct work *next;
-    enum {
-        TRANSFER,
-        HOLD,
-        CRASH
-    } kind;
+    enum { TRANSFER, HOLD, CRASH } kind;
     struct transfer transfer;
 };
 

@@ -6,10 +6,7 @@
 #include "tests/networks/status.h"
 #include "tests/support/stream.h"
 
-enum {
-    NEIGHBOURS = 10,
-    ROWS_BETWEEN = 3
-};
+enum { NEIGHBOURS = 10, ROWS_BETWEEN = 3 };
 
 static size_t varied(int64_t serial)
 {

@@ -2,10 +2,7 @@
 #include "worker/core/uplink.h"
 #include "tests/support/expect.h"
 
-enum {
-    LEASE_MS = 3000,
-    TICK_MS = 100
-};
+enum { LEASE_MS = 3000, TICK_MS = 100 };
 
 static struct ring ring = {.size = MIN_RING_BYTES};
 static struct channel channel = {.socket = -1};

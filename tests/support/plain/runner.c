@@ -6,9 +6,7 @@
 
 #include "tests/support/plain/criterion/criterion.h"
 
-enum {
-    MAX_TESTS = 1024
-};
+enum { MAX_TESTS = 1024 };
 
 static struct test {
     const char *name;

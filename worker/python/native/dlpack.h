@@ -5,22 +5,9 @@
 
 #include <stdint.h>
 
-enum {
-    DLPACK_MAJOR = 1
-};
-enum {
-    DL_CPU = 1,
-    DL_CUDA = 2,
-    DL_CUDA_HOST = 3,
-    DL_CUDA_MANAGED = 13
-};
-enum {
-    DL_INT = 0,
-    DL_UINT = 1,
-    DL_FLOAT = 2,
-    DL_BFLOAT = 4,
-    DL_BOOL = 6
-};
+enum { DLPACK_MAJOR = 1 };
+enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_CUDA_MANAGED = 13 };
+enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 };
 
 struct dl_tensor {
     void *data;

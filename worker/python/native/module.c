@@ -8,10 +8,7 @@
 
 #include "common/setting.h"
 
-enum {
-    PARENT_CHECK_MS = 200,
-    CHILD_CHECK_MS = 10
-};
+enum { PARENT_CHECK_MS = 200, CHILD_CHECK_MS = 10 };
 
 PyObject *raise_error(const struct muster_error *error)
 {

@@ -4,10 +4,7 @@
 
 #include "common/schema.h"
 
-enum {
-    QUICK_COLUMNS = 16,
-    UNKNOWN_ROWS = -1
-};
+enum { QUICK_COLUMNS = 16, UNKNOWN_ROWS = -1 };
 
 /* What one column borrows. */
 struct loan {
@@ -185,13 +182,7 @@ PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssiz
     return outcome;
 }
 
-enum {
-    DATA,
-    SHAPE,
-    OFFSETS,
-    VALID,
-    PARTS
-};
+enum { DATA, SHAPE, OFFSETS, VALID, PARTS };
 
 /* The parts are None, or arrays of the right sizes. Those on the host are contiguous. */
 static bool adopt_prepared(PyObject *prepared, struct muster_column *column, struct view *views)

@@ -5,9 +5,7 @@
 #include "worker/python/native/dlpack.h"
 
 /* CUDA's legacy default stream, as both DLPack and the driver write it. */
-enum {
-    LEGACY_STREAM = 1
-};
+enum { LEGACY_STREAM = 1 };
 
 struct tensor {
     PyObject ob_base;

@@ -1,9 +1,7 @@
 #include "worker/python/native/native.h"
 
 /* A waiting call looks at `closing` ten times a second. */
-enum {
-    EVICTION_MS = 5000
-};
+enum { EVICTION_MS = 5000 };
 
 bool call_begin(struct call *call, struct worker *worker)
 {

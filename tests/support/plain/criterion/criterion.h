@@ -6,9 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum {
-    PLAIN_SKIPPED = 77
-};
+enum { PLAIN_SKIPPED = 77 };
 
 void plain_register(const char *name, void (*run)(void));
 
