@@ -16,7 +16,7 @@ def aggregator(tmp_path_factory):
     directory = tmp_path_factory.mktemp("aggregator")
     address = directory / "address"
     program = os.environ.get("TESTED_AGGREGATOR", "muster")
-    flags = ["--listen", "127.0.0.1:0", "--threads", "3", "--address-file", address]
+    flags = ["--listen", "127.0.0.1:0", "--threads", "3", "--keep", "8", "--address-file", address]
     with (directory / "log").open("w") as log:
         process = subprocess.Popen(
             [program, "serve", *flags, "--secret-file", directory / "secret"], stderr=log
