@@ -131,6 +131,9 @@ static struct field_type type_of(const struct column *column, uint32_t rank)
 {
     struct field_type type = {column->type, column->ndim, column->flags & MUSTER_WIDEN, rank, 0};
     for (int64_t i = 0; type.widens && i < column->elements; i++) {
+        /* A missing row keeps its place, and may hold anything there. */
+        if (column->valid && column->row_elements && !column->valid[i / column->row_elements])
+            continue;
         int64_t value;
         memcpy(&value, column->data + i * 8, sizeof value);
         uint64_t magnitude = value < 0 ? -(uint64_t)value : (uint64_t)value;

@@ -119,6 +119,9 @@ static int add_metric(struct dataset *dataset, const struct muster_metric_spec *
     const char *known = dataset_metric(dataset, spec->name);
     if (known)
         return check_agreement(&call, known, error);
+    if (promises_include(dataset, spec->name))
+        return FAIL(error, MUSTER_E_MISMATCH,
+                    "metric \"%s\" is another rank's own function; rename one", spec->name);
     if (dataset->metric_count == MAX_METRICS)
         return FAIL(error, MUSTER_E_LIMIT, "the ranks together gave more than %d metrics",
                     MAX_METRICS);

@@ -24,6 +24,12 @@ static struct promise **find(struct dataset *dataset, const char *name, size_t *
     return at;
 }
 
+bool promises_include(struct dataset *dataset, const char *name)
+{
+    size_t count;
+    return *find(dataset, name, &count) != NULL;
+}
+
 int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const void *keeper,
                  struct muster_error *error)
 {

@@ -16,6 +16,8 @@ int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const
 /* The first value for each version of the dataset stands. */
 int promise_keep(struct dataset *dataset, struct muster_metric *metric, struct muster_error *error);
 
+bool promises_include(struct dataset *dataset, const char *name);
+
 /* The keeper has gone, so what it has not published fails. */
 void promises_abandon(struct dataset *dataset, const void *keeper);
 

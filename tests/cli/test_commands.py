@@ -1,5 +1,6 @@
 import re
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -86,3 +87,21 @@ def test_libworker_needs_only_libc_and_exports_only_its_header(libworker):
     header = (Path(__file__).parents[2] / "worker/include/muster/worker.h").read_text()
     declared = set(re.findall(r"\b(muster_\w+)\(", header))
     assert set(re.findall(r" T (\w+)", symbols)) == declared
+
+
+def test_run_shows_what_a_c_program_would_not_hear(muster, libworker):
+    puppet = f"{libworker.parents[1]}/tests/puppet $MUSTER_ADDRESS $MUSTER_TOKEN 0 1"
+    conflict = "connect; open; push 0 1; push 0 2; finish; close"
+    stay = f"echo '{conflict}' | {puppet}; muster eval val 'count(id)'"
+    assert 'differed in "value"' in muster("run", "sh", "-c", stay).stderr
+    leave = f"echo 'connect; open; push 0 1; flush' | {puppet}"
+    assert "rank 0 has not finished" in muster("run", "sh", "-c", leave).stderr
+
+
+def test_a_log_that_nobody_reads_does_not_stop_the_aggregator(start):
+    process = start("serve", "--listen", ":0")
+    host, port = process.stderr.readline().split()[-1].split(":")
+    for _ in range(1000):  # each is logged, and together they are more than a pipe holds
+        with socket.create_connection((host, int(port)), timeout=120) as stranger:
+            stranger.sendall(b"this is not a login message")
+            assert stranger.recv(1)

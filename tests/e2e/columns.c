@@ -81,6 +81,16 @@ SERVED(columns, loose_integers_widen_when_another_rank_has_floats, LONG_LEASE)
     EQUAL(muster_summary(result)->conflicts, 0);
 }
 
+SERVED(columns, what_lies_under_a_missing_row_does_not_hinder_widening, LONG_LEASE)
+{
+    muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
+    PUSH(dataset, 2,
+         COLUMN("x", MUSTER_I64, VALUES(int64_t, INT64_MAX, 1), MUSTER_WIDEN,
+                .valid = VALUES(uint8_t, 0, 1)));
+    PUSH(dataset, 1, F32("x", .5F));
+    SAME_TEXT(render(result_of(dataset), "x"), "null 1.00 0.500");
+}
+
 SERVED(columns, every_number_type_keeps_every_bit, LONG_LEASE)
 {
     static const size_t sizes[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8};

@@ -61,3 +61,11 @@ SERVED(promises, further_metrics_need_no_new_pass, LONG_LEASE)
     SAME_TEXT(render(second, "id"), "0 1 2 3 4");
     muster_result_free(second);
 }
+
+SERVED(promises, a_later_rank_cannot_give_a_promised_name_to_an_expression, LONG_LEASE)
+{
+    muster_dataset *dataset = open_on(connect_rank(0, 2), "val", NULL);
+    OK(muster_promise(dataset, "m", &error));
+    FAILS(muster_open(connect_rank(1, 2), "val", MUSTER_OPEN_OPTIONS(AUROC), &dataset, &error),
+          MUSTER_E_MISMATCH, "rename one");
+}

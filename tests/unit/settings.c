@@ -62,6 +62,10 @@ Test(settings, the_innermost_launcher_gives_the_rank)
     clearenv();
     setenv("MUSTER_ADDRESS", ":1", 1);
     setenv("MUSTER_TOKEN", "t", 1);
+    struct config config;
+    setenv("RANK", "3", 1);
+    FAILS(load(&config), MUSTER_E_INVALID, "set WORLD_SIZE too");
+    unsetenv("RANK");
     setenv("SLURM_PROCID", "1", 1);
     setenv("SLURM_NTASKS", "2", 1);
     expect_rank(0, 1);
@@ -76,7 +80,6 @@ Test(settings, the_innermost_launcher_gives_the_rank)
     setenv("MUSTER_RANK", " 5\r", 1);
     expect_rank(5, 8);
     setenv("MUSTER_WORLD_SIZE", "5", 1);
-    struct config config;
     FAILS(load(&config), MUSTER_E_INVALID, "MUSTER_RANK must be a whole number from 0 to 4");
 }
 

@@ -66,7 +66,9 @@ def a_nearest_neighbour_function_sees_every_embedding():
 def ranks_that_each_take_a_subset_get_its_indices():
     data = torch.arange(7) * 10
     with muster.open("subsets", expected_rows=7) as out:
-        for batch in out.iterate(DataLoader(Subset(data, range(rank, 7, 2)), 2, num_workers=1)):
+        for batch in out.iterate(
+            DataLoader(Subset(data, [[0, 2, 4, -1], [1, 3, 5, 6]][rank]), 2, num_workers=1)
+        ):
             out.push(x=batch)
     assert out.result().table()["x"].tolist() == data.tolist()
 

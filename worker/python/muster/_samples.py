@@ -122,7 +122,10 @@ class Samples:
         self._subsets: list[Array] = []
         dataset, data = self._loader.dataset, sys.modules["torch.utils.data"]
         while ranks > 1 and not shared_out and isinstance(dataset, data.Subset):
-            self._subsets.append(np.asarray(dataset.indices))
+            # Modulo the length, or -1 and the last index would be two rows.
+            self._subsets.append(
+                np.asarray(dataset.indices, np.int64) % max(len(dataset.dataset), 1)
+            )
             dataset = dataset.dataset
 
         self.total = None if self._subsets else _count_samples(self._source)
