@@ -1,6 +1,7 @@
 /* Pushes from GPUs, over whichever transport MUSTER_TRANSPORT names. */
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "tests/cuda/tensors.h"
 
@@ -22,11 +23,15 @@ static int64_t rows_stored(void)
     return muster_summary(peek(dataset))->rows;
 }
 
-Test(standin, the_cpu_cannot_read_device_memory, .signal = SIGSEGV)
+Test(standin, the_cpu_cannot_read_device_memory)
 {
     const volatile char *bytes = upload("x", 1, use_gpu(0));
-    signal(SIGSEGV, SIG_DFL); /* in place of a sanitizer's */
-    (void)*bytes;
+    pid_t child = fork();
+    if (child == 0) {
+        signal(SIGSEGV, SIG_DFL); /* in place of a sanitizer's */
+        _exit(*bytes);
+    }
+    EQUAL(exit_status_of(child), 128 + SIGSEGV);
 }
 
 SERVED(pushes, the_ring_wraps_and_the_stats_name_the_path, LONG_LEASE)
