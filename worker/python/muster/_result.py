@@ -67,8 +67,8 @@ class Metric:
     slices: dict[str, "Metric"] = field(default_factory=dict)  # for each value of `by=`
     note: str = ""  # why the value is NaN, or what was left out
     error: str | None = None  # why it failed
-    rows_used: int = 0
-    rows_ignored: int = 0
+    rows_used: int | None = None  # not counted for a slice
+    rows_ignored: int | None = None
 
 
 def _metric_from(summary: "_native.MetricSummary") -> Metric:
