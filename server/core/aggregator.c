@@ -99,7 +99,9 @@ int64_t aggregator_tick(struct aggregator *aggregator, int64_t now)
     }
     int64_t due = retention_tick(aggregator, now);
     pthread_mutex_unlock(&aggregator->lock);
-    return aggregator->tick_due_at = MIN(next, due);
+    next = MIN(next, due);
+    aggregator->tick_due_at = next;
+    return next;
 }
 
 void aggregator_begin_leases(struct aggregator *aggregator, int64_t now)
