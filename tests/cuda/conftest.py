@@ -13,20 +13,17 @@ NON_BLOCKING = 1
 TENSOR_NAME = b"dltensor"
 
 GPUS = {}
-EXPORTED = {}  # the arrays that capsules keep alive
+EXPORTED = {}  # the array that each capsule keeps alive, by the capsule's address
 
 driver = ctypes.CDLL(str(STANDIN), ctypes.RTLD_GLOBAL)
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
 )
-capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, c_void_p, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 @ctypes.PYFUNCTYPE(None, c_void_p)
 def forget_export(capsule):
-    EXPORTED.pop(capsule_pointer(capsule, TENSOR_NAME), None)
+    EXPORTED.pop(capsule, None)
 
 
 def call(name, *arguments):
@@ -103,8 +100,9 @@ class Foreign:
     def __dlpack__(self, stream):
         assert stream == 1
         assert not self.gpu.stream, "only the default stream needs no waiting for"
-        EXPORTED[ctypes.addressof(self.managed)] = self
-        return new_capsule(ctypes.addressof(self.managed), TENSOR_NAME, forget_export)
+        capsule = new_capsule(ctypes.addressof(self.managed), TENSOR_NAME, forget_export)
+        EXPORTED[id(capsule)] = self
+        return capsule
 
 
 @ctypes.PYFUNCTYPE(c_int32, ctypes.py_object, POINTER(DLTensor))
