@@ -102,7 +102,8 @@ def test_a_forked_child_cannot_use_the_parents_dataset_but_can_open_its_own(laun
 
 def test_a_long_wait_says_what_it_is_for_frees_other_threads_and_answers_ctrl_c(launch):
     script = launch.script("""
-        import sys, threading
+        import signal, sys, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         with muster.open("val") as out:
             out.push(id=[0, 1, 2])
         threading.Thread(target=lambda: print(sys.stdin.readline(), end="", flush=True)).start()
