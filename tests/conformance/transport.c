@@ -130,9 +130,9 @@ SERVED(transport, a_full_ring_blocks_until_its_deadline_and_drops_nothing, LONG_
     muster_worker *worker =
         connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = 64 * KIB, .timeout_ms = 3000));
     muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
-    stream_push(dataset, 0, tiny(0));
     kill(server.pid, SIGSTOP);
     EQUAL(waitpid(server.pid, NULL, WUNTRACED), server.pid);
+    stream_push(dataset, 0, tiny(0)); /* after the stop, so that no acknowledgement frees room */
     static const uint8_t bytes[200 * KIB];
     FAILS(
         TRY_PUSH(dataset, 1, I64("serial", -1),
