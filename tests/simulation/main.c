@@ -145,7 +145,7 @@ static bool is_over(void)
 
 static void begin(uint64_t seed)
 {
-    world = (struct world){.seed = seed, .chance = mix(seed), .verbose = world.verbose};
+    world = (struct world){.seed = seed, .chance = scramble(seed), .verbose = world.verbose};
     memset(&run, 0, sizeof run);
     memset(&plan, 0, sizeof plan);
     network_start();

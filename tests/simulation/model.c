@@ -3,7 +3,7 @@
 
 size_t model_blob(int64_t tag, uint8_t *out)
 {
-    uint64_t hash = mix((uint64_t)tag);
+    uint64_t hash = scramble((uint64_t)tag);
     /* Mostly small, so that many frames share the ring; now and then larger than it. */
     size_t size = (hash >> 32) % (hash % 150 == 0 ? MAX_BLOB_BYTES : 200);
     for (size_t i = 0; i < size; i++)

@@ -129,7 +129,7 @@ static int simulated_read(struct network *network, int socket, void *bytes, size
     *count = fragment(MIN(size, end->arrived - end->taken));
     if (*count) {
         memcpy(bytes, end->bytes.data + end->taken, *count);
-        world.trace = mix(world.trace + (uint64_t)world.now + *count + (uint64_t)socket);
+        world.trace = scramble(world.trace + (uint64_t)world.now + *count + (uint64_t)socket);
     }
     end->taken += *count;
     if (end->taken == end->bytes.size)

@@ -7,16 +7,9 @@
 
 struct world world;
 
-uint64_t mix(uint64_t value)
-{
-    for (int round = 0; round < 3; round++)
-        value = (value ^ value >> 29) * 0xD6E8FEB86659FD93U + 1;
-    return value ^ value >> 32;
-}
-
 uint64_t roll(uint64_t bound)
 {
-    return mix(world.chance++) % bound;
+    return scramble(world.chance++) % bound;
 }
 
 bool one_in(uint64_t odds)

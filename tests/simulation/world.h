@@ -4,6 +4,7 @@
 #define TESTS_SIMULATION_WORLD_H
 
 #include "common/transport/transport.h"
+#include "tests/support/scramble.h"
 
 enum { LEASE_MS = 10000 };
 
@@ -22,7 +23,6 @@ extern struct world world;
 uint64_t roll(uint64_t bound);
 bool one_in(uint64_t odds);
 int world_random_bytes(void *out, size_t size, struct muster_error *error);
-uint64_t mix(uint64_t value);
 
 void world_trace(const char *format, ...) PRINTF_LIKE(1);
 

@@ -43,10 +43,3 @@ void expect_text(const char *file, int line, const char *actual, const char *exp
     if (whole ? strcmp(actual, expected) != 0 : !strstr(actual, expected))
         fail_test(file, line, "got `%s`, not `%s`", actual, expected);
 }
-
-uint64_t scramble(uint64_t value)
-{
-    for (int round = 0; round < 3; round++)
-        value = (value ^ value >> 29) * 0xD6E8FEB86659FD93U + 1;
-    return value ^ value >> 32;
-}

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "tests/support/scramble.h"
 
 extern struct muster_error error;
 
@@ -24,8 +25,5 @@ void expect_equal(const char *file, int line, int64_t actual, int64_t expected);
 void expect_exactly(const char *file, int line, double actual, double expected);
 void expect_text(const char *file, int line, const char *actual, const char *expected, bool whole);
 _Noreturn void fail_test(const char *file, int line, const char *format, ...) PRINTF_LIKE(3);
-
-/* Repeatable pseudo-random numbers, for test data. */
-uint64_t scramble(uint64_t value);
 
 #endif
