@@ -48,8 +48,8 @@ need_packages() {
     [ ${#missing[@]} -gt 0 ] || return 0
     echo "Installing with apt-get: ${missing[*]}" >&2
     as_root apt-get -qq update
-    as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
+        install --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 source deploy/cuda.sh
