@@ -18,11 +18,9 @@ add_library(muster_aggregator STATIC
 target_include_directories(muster_aggregator SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(muster_aggregator PUBLIC muster_common PkgConfig::CRYPTO Threads::Threads m)
 
-add_executable(muster
-  cli/embedded.c cli/eval.c cli/flags.c cli/host.c cli/main.c cli/outcomes.c cli/rm.c cli/run.c
-  cli/secret.c cli/serve.c cli/settings.c listening.c loop.c service.c syncer.c)
+file(GLOB commands CONFIGURE_DEPENDS cli/*.c cli/*/*.c)
+add_executable(muster ${commands} listening.c loop.c service.c syncer.c)
 target_link_libraries(muster PRIVATE muster_aggregator PkgConfig::EVENT PkgConfig::JANSSON worker)
-target_sources(muster PRIVATE cli/doctor.c cli/doctor_gpu.c cli/doctor_machine.c cli/doctor_trip.c)
 target_link_libraries(muster PRIVATE $<TARGET_NAME_IF_EXISTS:muster_cuda>)
 set_target_properties(muster PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 install(TARGETS muster)
