@@ -42,6 +42,9 @@ int flags_parse(const struct usage *usage, const struct flag *flags, size_t coun
 /* Reads the secret, creating the file if there is none. NULL means the user's own file. */
 int secret_load(const char *path, struct secret *out, struct muster_error *error);
 
+/* Whether the user's own file is there. */
+bool secret_is_at_home(void);
+
 /* As secret_load and token_derive, but a path that is given must be there. */
 int token_from_secret(const char *path, const char *job, char token[static MAX_TOKEN_BYTES + 1],
                       struct muster_error *error);

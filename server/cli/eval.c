@@ -1,17 +1,16 @@
 /* `muster eval`: further metrics of a sealed dataset. It is a client of libworker like any other.
  */
-#include <muster/worker.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/setting.h"
-#include "server/cli/cli.h"
+#include "server/cli/login.h"
 #include "server/cli/outcomes.h"
 #include "server/metrics/metric.h"
 
 struct request {
-    const char *address;
+    struct login login;
     const char *step;
     const char *generation;
     const char *timeout;
@@ -114,13 +113,12 @@ int command_eval(char **argv)
         "eval [FLAGS] DATASET [[NAME=]METRIC]...",
         "Computes metrics on a dataset's rows, or with none given prints those it was opened "
         "with.\n"
-        "The job is that of MUSTER_TOKEN or MUSTER_TOKEN_FILE. For example:\n\n"
+        "For example:\n\n"
         "  muster eval val 'auc=auroc(score, label, by=site, ci=0.95)'",
         false,
     };
     struct request request = {0};
-    const struct flag flags[] = {
-        {"--address", "HOST:PORT", "the aggregator (MUSTER_ADDRESS)", &request.address},
+    struct flag flags[6 + LOGIN_FLAGS] = {
         {"--step", "N", "which pass (the one opened last)", &request.step},
         {"--generation", "N", "which generation of that pass (the latest)", &request.generation},
         {"--timeout", "SECONDS", "how long to wait for the seal (10m)", &request.timeout},
@@ -128,6 +126,7 @@ int command_eval(char **argv)
         {"--json", NULL, "print JSON, with arrays in full", &request.json},
         {"--list", NULL, "print the form of every metric, and stop", &request.list},
     };
+    login_describe_flags(&request.login, flags + 6);
     struct muster_error error;
     if (flags_parse(&usage, flags, COUNT_OF(flags), argv, &error) != 0)
         return cli_report(&error);
@@ -135,8 +134,7 @@ int command_eval(char **argv)
         return list_metrics();
     muster_worker *reader;
     if (read_operands(argv, &request, &error) != 0 ||
-        muster_connect(MUSTER_OPTIONS(.address = request.address, .reader = true), &reader,
-                       &error) != 0)
+        login_connect(&request.login, &reader, &error) != 0)
         return cli_report(&error);
     muster_result *result = NULL;
     int exit_status = evaluate(reader, &request, &result, &error) == 0

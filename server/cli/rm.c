@@ -1,31 +1,16 @@
 #include <inttypes.h>
-#include <muster/worker.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/setting.h"
 #include "common/text.h"
-#include "server/cli/cli.h"
-
-/* A person is waiting, and no aggregator is about to start. */
-enum { CONNECT_TIMEOUT_MS = 3000 };
+#include "server/cli/login.h"
 
 struct removal {
-    const char *address, *job, *secret_file, *step, *generation, *all, *json;
+    struct login login;
+    const char *step, *generation, *all, *json;
     struct muster_removal removed;
 };
-
-static int log_in(const struct removal *removal, muster_worker **out, struct muster_error *error)
-{
-    char token[MAX_TOKEN_BYTES + 1];
-    if (removal->job)
-        TRY(token_from_secret(removal->secret_file, removal->job, token, error));
-    int64_t timeout_ms = getenv("MUSTER_CONNECT_TIMEOUT") ? 0 : CONNECT_TIMEOUT_MS;
-    return muster_connect(MUSTER_OPTIONS(.address = removal->address,
-                                         .token = removal->job ? token : NULL,
-                                         .connect_timeout_ms = timeout_ms, .reader = true),
-                          out, error);
-}
 
 static int ask(struct removal *removal, char **operands, struct muster_error *error)
 {
@@ -39,7 +24,7 @@ static int ask(struct removal *removal, char **operands, struct muster_error *er
     if (removal->generation)
         TRY(setting_integer(removal->generation, "--generation", 1, INT64_MAX, &generation, error));
     muster_worker *reader;
-    TRY(log_in(removal, &reader, error));
+    TRY(login_connect(&removal->login, &reader, error));
     int status = muster_remove(reader, operands[0], step, generation, &removal->removed, error);
     muster_close(reader, MUSTER_DEFAULT_TIMEOUT, NULL);
     return status;
@@ -72,16 +57,13 @@ int command_rm(char **argv)
         false,
     };
     struct removal removal = {0};
-    const struct flag flags[] = {
+    struct flag flags[4 + LOGIN_FLAGS] = {
         {"--step", "N", "only that step (every one)", &removal.step},
         {"--generation", "N", "only that generation (every one)", &removal.generation},
         {"--all", NULL, "whatever their names", &removal.all},
-        {"--address", "HOST:PORT", "the aggregator (MUSTER_ADDRESS)", &removal.address},
-        {"--job", "NAME", "the job (the one that MUSTER_TOKEN is for)", &removal.job},
-        {"--secret-file", "FILE", "for --job: the aggregator's secret (~/.config/muster/secret)",
-         &removal.secret_file},
         {"--json", NULL, "print the counts as JSON", &removal.json},
     };
+    login_describe_flags(&removal.login, flags + 4);
     struct muster_error error;
     if (flags_parse(&usage, flags, COUNT_OF(flags), argv, &error) != 0 ||
         ask(&removal, argv, &error) != 0 || report(&removal, &error) != 0)

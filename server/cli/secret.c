@@ -38,12 +38,22 @@ static int default_path(char path[static PATH_MAX], struct muster_error *error)
         snprintf(path, PATH_MAX, "%s/.config/muster/secret", home);
     else
         return FAIL(error, MUSTER_E_INVALID, "HOME is not set, so give --secret-file");
+    return 0;
+}
+
+bool secret_is_at_home(void)
+{
+    char path[PATH_MAX];
+    return default_path(path, NULL) == 0 && access(path, F_OK) == 0;
+}
+
+static void make_parents(char *path)
+{
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         mkdir(path, 0700); /* a failure shows when the file is made */
         *slash = '/';
     }
-    return 0;
 }
 
 static int create_secret(const char *path, struct muster_error *error)
@@ -60,6 +70,7 @@ int secret_load(const char *path, struct secret *out, struct muster_error *error
     char own_path[PATH_MAX];
     if (!path) {
         TRY(default_path(own_path, error));
+        make_parents(own_path);
         path = own_path;
     }
     struct stat status;
@@ -91,19 +102,22 @@ int token_from_secret(const char *path, const char *job, char token[static MAX_T
 int command_token(char **argv)
 {
     static const struct usage usage = {
-        "token [--secret-file FILE] JOB",
+        "token [--secret-file FILE] JOB | --admin",
         "Prints the token that admits workers to JOB, and to no other job, on every aggregator\n"
         "that has the same secret. Give it to them as MUSTER_TOKEN, or in MUSTER_TOKEN_FILE.",
         false,
     };
     const char *path = NULL;
+    const char *admin = NULL;
     const struct flag flags[] = {
         {"--secret-file", "FILE", "the aggregator's secret (~/.config/muster/secret)", &path},
+        {"--admin", NULL, "the token that watches every job, and admits no worker", &admin},
     };
     struct muster_error error;
     int status = flags_parse(&usage, flags, COUNT_OF(flags), argv, &error);
-    if (status == 0 && (!argv[0] || argv[1]))
-        status = FAIL(&error, MUSTER_E_INVALID, "name one job, as in `muster token my-job`");
+    if (status == 0 && (admin ? argv[0] != NULL : !argv[0] || argv[1]))
+        status = FAIL(&error, MUSTER_E_INVALID,
+                      "name one job, as in `muster token my-job`, or give --admin");
     char token[MAX_TOKEN_BYTES + 1];
     if (status != 0 || token_from_secret(path, argv[0], token, &error) != 0)
         return cli_report(&error);

@@ -171,6 +171,10 @@ int session_attach(struct aggregator *aggregator, const struct hello *hello, str
 {
     char job_name[MAX_JOB_NAME_BYTES + 1];
     TRY(token_verify(&aggregator->secret, hello->token, job_name, error));
+    if (!job_name[0])
+        return FAIL(error, MUSTER_E_DENIED,
+                    "the admin token is only for watching; give workers one from `muster token "
+                    "JOB`");
     TRY(check_hello(hello, error));
     struct job *job = aggregator_job(aggregator, job_name);
     if (!job)
