@@ -10,6 +10,7 @@ declare -A debian_packages=(
     [fuzz]="clang libclang-rt-dev"
     [cuda]="python3-venv"
     [hosts]="iproute2 nftables hostname"
+    [browser]="chromium chromium-driver fonts-dejavu-core"
     [rdma]="ibverbs-providers iproute2"
     [vm]="qemu-system-x86 busybox-static cpio kmod"
 )
@@ -21,6 +22,7 @@ declare -A fedora_packages=(
     [fuzz]="clang compiler-rt"
     [cuda]="python3"
     [hosts]="iproute nftables hostname"
+    [browser]="chromium chromedriver golang-github-prometheus"
     [rdma]="libibverbs iproute"
     [vm]="(none: the virtual machine boots Debian's kernel, so it needs Debian)"
 )
