@@ -36,6 +36,11 @@ void pages_set_budget(size_t size)
     budget = size;
 }
 
+size_t pages_in_use(void)
+{
+    return taken;
+}
+
 static bool charge(size_t size, size_t bound)
 {
     size_t before = taken;

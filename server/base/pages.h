@@ -9,6 +9,9 @@
 /* Call before any thread starts. Until then there is no bound. */
 void pages_set_budget(size_t size);
 
+/* How much of the budget is taken. Any thread may ask. */
+size_t pages_in_use(void);
+
 /* Returns uninitialised memory, or NULL. */
 void *pages_take(size_t size);
 
