@@ -12,6 +12,10 @@ declare -A debian_packages=(
     [hosts]="iproute2 nftables hostname"
     [browser]="chromium chromium-driver fonts-dejavu-core"
     [rdma]="ibverbs-providers iproute2"
+    [package]="dpkg-dev file"
+    [deploy]="systemd util-linux iproute2 mandoc curl"
+    [slurm]="slurmctld slurmd slurm-client munge"
+    [image]="debootstrap"
     [vm]="qemu-system-x86 busybox-static cpio kmod"
 )
 declare -A fedora_packages=(
@@ -24,6 +28,10 @@ declare -A fedora_packages=(
     [hosts]="iproute nftables hostname"
     [browser]="chromium chromedriver golang-github-prometheus"
     [rdma]="libibverbs iproute"
+    [package]="(none: the packages are Debian's)"
+    [deploy]="(none: these tests install Debian packages)"
+    [slurm]="slurm-slurmctld slurm-slurmd munge"
+    [image]="debootstrap"
     [vm]="(none: the virtual machine boots Debian's kernel, so it needs Debian)"
 )
 

@@ -45,8 +45,9 @@ static int load_module(const char *name, const struct transport **out, struct mu
         return *out ? 0 : FAIL(error, MUSTER_E_UNSUPPORTED, "%s", dlerror());
     }
     return FAIL(error, MUSTER_E_UNSUPPORTED,
-                "this build has no %s module; install its development headers and build again",
-                name);
+                "this build has no %s module; install the muster-%s package, or else the "
+                "transport's development headers and build again",
+                name, name);
 }
 
 int transport_find(const char *name, const struct transport **out, struct muster_error *error)

@@ -65,6 +65,13 @@ static int create_secret(const char *path, struct muster_error *error)
     return write_private_file(path, line, false, error);
 }
 
+/* Root may share a secret with a group, as Kubernetes does with a pod's fsGroup. */
+static bool is_exposed(const struct stat *status)
+{
+    mode_t shared = status->st_uid == 0 ? S_IRGRP : 0;
+    return S_ISREG(status->st_mode) && status->st_mode & (S_IRWXG | S_IRWXO) & ~shared;
+}
+
 int secret_load(const char *path, struct secret *out, struct muster_error *error)
 {
     char own_path[PATH_MAX];
@@ -76,7 +83,7 @@ int secret_load(const char *path, struct secret *out, struct muster_error *error
     struct stat status;
     if (stat(path, &status) != 0)
         TRY(create_secret(path, error));
-    else if (S_ISREG(status.st_mode) && status.st_mode & (S_IRWXG | S_IRWXO))
+    else if (is_exposed(&status))
         return FAIL(error, MUSTER_E_DENIED,
                     "other users can get at the secret in %s; run `chmod 600` on it", path);
     TRY(setting_read_file(path, "the secret", out->text, sizeof out->text, error));
