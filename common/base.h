@@ -13,6 +13,8 @@ _Static_assert(sizeof(size_t) == 8, "sizes on the wire are 64 bits wide");
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+/* For a function whose callers each fix some arguments, to get a copy that is made for them. */
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 /* Times are milliseconds on the monotonic clock. */

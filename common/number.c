@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/column.h"
+#include "common/vectors.h"
 
 #define SIGN_BIT ((uint64_t)1 << 63)
 
@@ -75,7 +76,7 @@ void numbers_widen(const int64_t *integers, size_t count, uint32_t type, void *o
         }                                                                                          \
         break
 
-void numbers_to_doubles(uint32_t type, const void *data, size_t count, double *out)
+VECTORISED void numbers_to_doubles(uint32_t type, const void *data, size_t count, double *out)
 {
     switch (type) {
         CONVERT(MUSTER_BOOL, uint8_t, x != 0);
@@ -104,10 +105,11 @@ static uint64_t integer_key(int64_t value)
 /* Sign and magnitude become an offset from the middle, which also makes -0 equal 0. */
 static uint64_t float_key(uint64_t bits, uint64_t sign)
 {
-    return bits & sign ? sign - (bits & (sign - 1)) : sign + bits;
+    uint64_t negative = 0 - bits / sign; /* a mask, since signs cannot be predicted */
+    return sign + (((bits & (sign - 1)) ^ negative) - negative);
 }
 
-void numbers_to_keys(uint32_t type, const void *data, size_t count, uint64_t *out)
+VECTORISED void numbers_to_keys(uint32_t type, const void *data, size_t count, uint64_t *out)
 {
     typedef uint32_t __attribute__((may_alias)) bits32;
     typedef uint64_t __attribute__((may_alias)) bits64;

@@ -71,5 +71,5 @@ build_muster() {
     need_cuda_headers
     echo "Building in $directory" >&2
     log=$({ cmake -S . -B "$directory" "$@" && cmake --build "$directory" -j "$(nproc)"; } 2>&1) ||
-        { echo "$log" >&2; return 1; }
+        { grep -vE '^\[ *[0-9]+%]|^-- ' <<<"$log" >&2; return 1; }
 }

@@ -7,7 +7,8 @@ file(GLOB metrics CONFIGURE_DEPENDS metrics/*.c)
 
 # The part that does no I/O but through tables, which the simulator drives too.
 add_library(muster_aggregator STATIC
-  assembly/duplicates.c assembly/fields.c assembly/gather.c assembly/index.c assembly/table.c
+  assembly/dense.c assembly/duplicates.c assembly/fields.c assembly/gather.c assembly/index.c
+  assembly/key.c assembly/sorted.c assembly/table.c assembly/tiles.c
   base/log.c base/pages.c base/pool.c base/sort.c
   core/aggregator.c core/connection.c core/dataset.c core/downlink.c core/errands.c core/handles.c
   core/ingest.c core/launch.c core/load.c core/open.c core/promises.c core/records.c

@@ -1,10 +1,11 @@
 /* Copies are compared bit for bit, so a NaN equals itself and 0 differs from -0. */
+#include "server/assembly/duplicates.h"
+
 #include <string.h>
 
 #include "common/number.h"
-#include "server/assembly/table.h"
 
-enum { SAMPLED_CONFLICTS = 3, NAMED_COLUMNS = 5 };
+enum { NAMED_COLUMNS = 5 };
 
 static bool same_strings(const struct cell *a, const struct cell *b)
 {
@@ -52,6 +53,25 @@ static bool same_values(const struct cell *a, const struct cell *b)
            (!type_is_string(a->column->type) || same_strings(a, b));
 }
 
+static bool precedes(struct row_ref a, struct row_ref b)
+{
+    return a.chunk != b.chunk ? a.chunk < b.chunk : a.row < b.row;
+}
+
+static void add_conflict(struct duplicates *duplicates, struct conflict conflict)
+{
+    struct conflict *samples = duplicates->samples;
+    pthread_mutex_lock(&duplicates->lock);
+    int64_t at = MIN(duplicates->table->conflicts, SAMPLED_CONFLICTS);
+    duplicates->table->conflicts++;
+    for (; at > 0 && precedes(conflict.copy, samples[at - 1].copy); at--)
+        if (at < SAMPLED_CONFLICTS)
+            samples[at] = samples[at - 1];
+    if (at < SAMPLED_CONFLICTS)
+        samples[at] = conflict;
+    pthread_mutex_unlock(&duplicates->lock);
+}
+
 void duplicates_add(struct duplicates *duplicates, struct row_ref winner, struct row_ref copy)
 {
     struct table *table = duplicates->table;
@@ -66,23 +86,32 @@ void duplicates_add(struct duplicates *duplicates, struct row_ref winner, struct
         if (has_a != has_b || (has_a && !same_values(&a, &b)))
             conflicts = duplicates->differs[field] = true;
     }
-    table->duplicates++;
-    if (conflicts && table->conflicts++ < SAMPLED_CONFLICTS) {
-        struct buffer *samples = &table->conflict_samples;
-        uint32_t winner_rank = table->chunks[winner.chunk]->rank;
-        uint32_t copy_rank = table->chunks[copy.chunk]->rank;
-        buffer_separate(samples, ", ");
-        table_describe_key(table, winner, samples);
-        if (winner_rank == copy_rank)
-            buffer_printf(samples, " twice on rank %u", winner_rank);
-        else
-            buffer_printf(samples, " on ranks %u and %u", winner_rank, copy_rank);
-    }
+    tiles_strike(&table->tiles, copy);
+    if (conflicts)
+        add_conflict(duplicates, (struct conflict){winner, copy});
+}
+
+static void describe_conflict(const struct table *table, struct conflict conflict,
+                              struct buffer *out)
+{
+    uint32_t winner_rank = table->chunks[conflict.winner.chunk]->rank;
+    uint32_t copy_rank = table->chunks[conflict.copy.chunk]->rank;
+    buffer_separate(out, ", ");
+    table_describe_key(table, conflict.winner, out);
+    if (winner_rank == copy_rank)
+        buffer_printf(out, " twice on rank %u", winner_rank);
+    else
+        buffer_printf(out, " on ranks %u and %u", winner_rank, copy_rank);
 }
 
 void duplicates_finish(struct duplicates *duplicates)
 {
     struct table *table = duplicates->table;
+    table->duplicates = (int64_t)table->tiles.rows - table->row_count;
+    if (table->duplicates)
+        tiles_recount(&table->tiles);
+    for (int64_t i = 0; i < MIN(table->conflicts, SAMPLED_CONFLICTS); i++)
+        describe_conflict(table, duplicates->samples[i], &table->conflict_samples);
     size_t named = 0;
     for (size_t field = 0; field < table->schema_count; field++) {
         if (duplicates->differs[field] && named++ < NAMED_COLUMNS) {

@@ -86,6 +86,40 @@ static void append_row(struct gathered *out, const struct muster_field *field,
         append_values(out, cell);
 }
 
+static void append_rows(const struct table *table, size_t index, const struct row_ref *refs,
+                        size_t count, struct gathered *out)
+{
+    const struct source *source = &table->sources[index];
+    if (source->plain) {
+        gather_plain(source, refs, count, &out->data);
+        return;
+    }
+    struct cell cell;
+    for (size_t i = 0; i < count; i++)
+        append_row(out, &table->fields[index],
+                   table_cell(table, refs[i], source->field, &cell) ? &cell : NULL);
+}
+
+static void append_as_stored(const struct table *table, size_t index, size_t place, size_t end,
+                             struct gathered *out)
+{
+    const struct source *source = &table->sources[index];
+    for (const struct tile *tile = tiles_find(&table->tiles, place); place < end; tile++) {
+        size_t skipped = place - tile->place;
+        size_t count = MIN(tile->count - skipped, end - place);
+        place += count;
+        if (source->plain && tile->count == tile->size) {
+            size_t start = (tile->first.row + skipped) * source->row_size;
+            buffer_append(&out->data, source->plain[tile->first.chunk] + start,
+                          count * source->row_size);
+        } else {
+            struct row_ref refs[TILE_ROWS];
+            tile_rows(tile, refs);
+            append_rows(table, index, refs + skipped, count, out);
+        }
+    }
+}
+
 int table_gather(const struct table *table, size_t index, int64_t first_row, int64_t count,
                  struct gathered *out, struct muster_error *error)
 {
@@ -108,15 +142,12 @@ int table_gather(const struct table *table, size_t index, int64_t first_row, int
                               .ndim = (uint8_t)field->ndim,
                               .row_elements = MAX(row_elements, 0)};
 
-    const struct row_ref *refs = table->rows + first_row;
-    if (source->plain) {
-        gather_plain(source, refs, (size_t)count, &out->data);
+    if (table->reads_as_stored)
+        append_as_stored(table, index, (size_t)first_row, (size_t)(first_row + count), out);
+    else
+        append_rows(table, index, table->rows + first_row, (size_t)count, out);
+    if (source->plain)
         column->elements = count * row_elements;
-    } else {
-        struct cell cell;
-        for (int64_t i = 0; i < count; i++)
-            append_row(out, field, table_cell(table, refs[i], source->field, &cell) ? &cell : NULL);
-    }
 
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         if (buffers[i]->failed)

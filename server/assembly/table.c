@@ -26,6 +26,7 @@ void table_free(struct table *table)
     buffer_free(&table->conflict_columns);
     buffer_free(&table->conflict_samples);
     pages_give(table->rows);
+    tiles_free(&table->tiles);
     free(table->schema);
     free((void *)table->chunks);
 }
@@ -36,6 +37,14 @@ int32_t table_find_field(const struct table *table, const char *name)
         if (strcmp(table->fields[i].name, name) == 0)
             return (int32_t)i;
     return -1;
+}
+
+size_t table_find_in_schema(const struct table *table, const char *name)
+{
+    for (size_t i = 0; i < table->schema_count; i++)
+        if (strcmp(table->schema[i].name, name) == 0)
+            return i;
+    return SIZE_MAX;
 }
 
 /* The bits of an integer cell, sign-extended unless it is MUSTER_U64. */

@@ -4,13 +4,8 @@
 #define SERVER_ASSEMBLY_TABLE_H
 
 #include "common/buffer.h"
+#include "server/assembly/tiles.h"
 #include "server/base/pool.h"
-#include "server/store/chunk.h"
-
-struct row_ref {
-    uint32_t chunk;
-    uint32_t row;
-};
 
 /* Where a field's values are. */
 struct source {
@@ -31,6 +26,8 @@ struct table {
     size_t key_count;
     struct row_ref *rows;
     int64_t row_count;
+    struct tiles tiles;   /* the same rows, as they are stored */
+    bool reads_as_stored; /* set in a copy, this has table_gather follow `tiles` and not `rows` */
     int64_t duplicates;
     int64_t conflicts;
     struct buffer conflict_samples; /* "id=3 on ranks 0 and 1, ..." */
@@ -48,6 +45,9 @@ void table_free(struct table *table);
 
 /* The index of a field, or -1. */
 int32_t table_find_field(const struct table *table, const char *name);
+
+/* An index into the schema, or SIZE_MAX. */
+size_t table_find_in_schema(const struct table *table, const char *name);
 
 /* `field` indexes the schema. Returns false if the value is missing. */
 static inline bool table_cell(const struct table *table, struct row_ref ref, size_t field,
@@ -68,18 +68,9 @@ void table_missing_ids(const struct table *table, int64_t expected, struct buffe
 
 /* The steps of table_build. */
 
-/* index.c: fills in the key and the rows. */
+/* index.c: fills in the key, the rows and the duplicates. */
 int index_build(struct table *table, const struct key_spec *key, struct pool *pool,
                 struct muster_error *error);
-
-/* duplicates.c: counts each copy that lost, and describes those that differ from the winner. */
-struct duplicates {
-    struct table *table;
-    bool differs[MAX_COLUMNS];
-};
-
-void duplicates_add(struct duplicates *duplicates, struct row_ref winner, struct row_ref copy);
-void duplicates_finish(struct duplicates *duplicates);
 
 /* fields.c: fills in the fields and their sources. */
 int fields_build(struct table *table, struct muster_error *error);

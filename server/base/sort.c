@@ -1,19 +1,21 @@
-/* Items are split by their top bits until a bucket fits in cache, where passes from the bottom
- * bits finish it. The first split is shared among threads, and then the buckets are. */
+/* Items are split by their top bits until a bucket fits in cache. There, two passes order it by as
+ * many more bits as tell most items apart, and the few that still agree are sorted among
+ * themselves. The first split is shared among threads, and then the buckets are. */
 #include "server/base/sort.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/vectors.h"
+
 enum {
     DIGIT_BITS = 11,
     BUCKETS = 1 << DIGIT_BITS,
-    MAX_BOTTOM_UP_PASSES = 3,
+    BATCH = 4,
     MAX_INSERTION_ITEMS = 24,
-    MIN_BOTTOM_UP_ITEMS = 512,
-    IN_CACHE_BYTES = 256 * 1024,
-    MIN_SHARED_ITEMS = 1 << 16,
-    MAX_PARTS = 64,
+    IN_CACHE_BYTES = 1024 * 1024,
+    MIN_SHARE_ITEMS = 1 << 16,
+    MAX_SHARES = 64,
 };
 
 /* All keys lie in base .. base + 2^bits - 1. */
@@ -22,77 +24,102 @@ struct key_range {
     int bits;
 };
 
-/* One thread's stretch of the items, for the first split. */
-struct part {
+struct bounds {
     uint64_t lowest;
     uint64_t highest;
-    size_t places[BUCKETS];
 };
 
+/* The first split, for which each thread takes stretches of the items. */
 struct shared_sort {
     void *items;
     void *scratch;
     size_t count;
-    struct part *parts;
-    size_t part_count;
+    size_t shares;
+    size_t *places; /* for each share, and each bucket */
+    struct bounds bounds[MAX_SHARES];
     uint64_t base;
     int shift;
 };
 
-static int bit_width(uint64_t value)
+static struct key_range range_of(struct bounds bounds)
 {
-    return value ? 64 - __builtin_clzll(value) : 0;
+    return (struct key_range){bounds.lowest, bit_width(bounds.highest - bounds.lowest)};
 }
 
-static size_t part_start(const struct shared_sort *sort, size_t part)
+static size_t share_start(const struct shared_sort *sort, size_t share)
 {
-    return part == sort->part_count ? sort->count : sort->count / sort->part_count * part;
+    return share * sort->count / sort->shares;
 }
 
-static void counts_to_places(size_t *counts, size_t buckets)
+static size_t share_size(const struct shared_sort *sort, size_t share)
 {
-    for (size_t bucket = 0, total = 0; bucket < buckets; bucket++) {
-        size_t count = counts[bucket];
-        counts[bucket] = total;
-        total += count;
-    }
+    return share_start(sort, share + 1) - share_start(sort, share);
 }
 
-/* Earlier parts come first within a bucket, which keeps the sort stable. */
-static void share_out_places(struct shared_sort *sort)
+void sort_share_out_places(size_t *counts, size_t shares, size_t buckets)
 {
     size_t total = 0;
-    for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
-        for (size_t part = 0; part < sort->part_count; part++) {
-            size_t count = sort->parts[part].places[bucket];
-            sort->parts[part].places[bucket] = total;
+    for (size_t bucket = 0; bucket < buckets; bucket++) {
+        for (size_t share = 0; share < shares; share++) {
+            size_t count = counts[share * buckets + bucket];
+            counts[share * buckets + bucket] = total;
             total += count;
         }
     }
 }
 
-static void choose_digit(struct shared_sort *sort)
+/* The places for two passes over the same items. */
+struct digit_places {
+    uint32_t low[BUCKETS];
+    uint32_t high[BUCKETS];
+};
+
+static void digit_counts_to_places(struct digit_places *places, size_t buckets)
 {
-    uint64_t highest = 0;
-    sort->base = UINT64_MAX;
-    for (size_t part = 0; part < sort->part_count; part++) {
-        sort->base = MIN(sort->base, sort->parts[part].lowest);
-        highest = MAX(highest, sort->parts[part].highest);
+    uint32_t low = 0;
+    uint32_t high = 0;
+    for (size_t bucket = 0; bucket < buckets; bucket++) {
+        uint32_t low_count = places->low[bucket];
+        uint32_t high_count = places->high[bucket];
+        places->low[bucket] = low;
+        places->high[bucket] = high;
+        low += low_count;
+        high += high_count;
     }
-    sort->shift = MAX(bit_width(highest - sort->base) - DIGIT_BITS, 0);
+}
+
+static void choose_first_digit(struct shared_sort *sort)
+{
+    struct bounds all = {UINT64_MAX, 0};
+    for (size_t share = 0; share < sort->shares; share++) {
+        all.lowest = MIN(all.lowest, sort->bounds[share].lowest);
+        all.highest = MAX(all.highest, sort->bounds[share].highest);
+    }
+    struct key_range range = range_of(all);
+    sort->base = range.base;
+    sort->shift = MAX(range.bits - DIGIT_BITS, 0);
 }
 
 #define ITEM uint32_t
-#define KEY(item) ((uint64_t)(item))
+#define WORD uint32_t
+#define KEY(item) (item)
 #define NAMED(name) name##_u32
 #include "server/base/sort.inc"
 
 #define ITEM uint64_t
+#define WORD uint64_t
 #define KEY(item) (item)
 #define NAMED(name) name##_u64
 #include "server/base/sort.inc"
 
+#define ITEM uint64_t
+#define WORD uint32_t
+#define KEY(item) ((uint32_t)((item) >> 32))
+#define NAMED(name) name##_packed
+#include "server/base/sort.inc"
+
 #define ITEM struct keyed
+#define WORD uint64_t
 #define KEY(item) ((item).key)
 #define NAMED(name) name##_keyed
 #include "server/base/sort.inc"

@@ -2,6 +2,7 @@
  * number is a double or a key it takes one 8-byte word, so the same code moves both. */
 #include <inttypes.h>
 
+#include "common/vectors.h"
 #include "server/metrics/keys.h"
 #include "server/metrics/scan.h"
 
@@ -203,9 +204,27 @@ static int drop_ignored(struct block *block, struct muster_error *error)
     return 0;
 }
 
+/* Checks go through a block without stopping, which can be vectorised, and look for the place of a
+ * fault only once they know of one. */
+VECTORISED static bool any_nan(const double *values, size_t count)
+{
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++)
+        found += isnan(values[i]) != 0;
+    return found;
+}
+
+VECTORISED static bool all_binary(const double *labels, size_t count)
+{
+    size_t binary = 0;
+    for (size_t i = 0; i < count; i++)
+        binary += (size_t)(labels[i] == 0) + (size_t)(labels[i] == 1);
+    return binary == count;
+}
+
 static size_t find_nan(uint32_t type, const double *values, size_t count)
 {
-    size_t at = values && type_is_float(type) ? 0 : count;
+    size_t at = values && type_is_float(type) && any_nan(values, count) ? 0 : count;
     while (at < count && !isnan(values[at]))
         at++;
     return at;
@@ -247,6 +266,8 @@ int block_read(struct block *block, unsigned reading, struct muster_error *error
 
 int block_check_labels(const struct block *block, size_t classes, struct muster_error *error)
 {
+    if (classes == 2 && all_binary(block->truth, block->count))
+        return 0;
     for (size_t i = 0; i < block->count; i++) {
         double label = block->truth[i];
         if (is_class(label, classes))

@@ -43,19 +43,6 @@ static inline double key_to_double(uint32_t type, uint64_t key)
 }
 
 /* The place of the first NaN, or `count`. */
-static inline size_t keys_find_nan(uint32_t type, const uint64_t *keys, size_t count)
-{
-    if (!type_is_float(type))
-        return count;
-    uint64_t infinity = type == MUSTER_F16    ? 0x7C00
-                        : type == MUSTER_BF16 ? 0x7F80
-                        : type == MUSTER_F32  ? 0x7F800000
-                                              : 0x7FF0000000000000;
-    uint64_t lowest = key_of_zero(type) - infinity;
-    size_t at = 0;
-    while (at < count && keys[at] - lowest <= 2 * infinity)
-        at++;
-    return at;
-}
+size_t keys_find_nan(uint32_t type, const uint64_t *keys, size_t count);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/vectors.h"
 #include "server/base/pages.h"
 #include "server/metrics/scan.h"
 
@@ -19,6 +20,7 @@ struct dealing {
     struct ranking *ranking;
     struct pool *pool;
     size_t *places; /* for each part, and each side of each lane */
+    size_t parts;
     size_t stride;
 };
 
@@ -59,23 +61,46 @@ double ranking_weight(const struct ranking *ranking, size_t place)
     return weight;
 }
 
-/* The usual case, of one lane and one score a sample, keeps its two places in registers. */
-static void deal_binary(const struct block *block, const struct ranking *ranking, size_t *places)
+VECTORISED static size_t count_positives(const double *labels, size_t count)
 {
-    enum ranking_form form = ranking->form;
-    bool labelled = scoring_has(block->scoring, ARG_TRUTH);
+    size_t positives = 0;
+    for (size_t i = 0; i < count; i++)
+        positives += labels[i] > 0;
+    return positives;
+}
+
+/* The usual case, of one lane and one score a sample, keeps its two places in registers. */
+static ALWAYS_INLINE void deal_binary_as(enum ranking_form form, const struct block *block,
+                                         void *items, size_t *places)
+{
+    size_t labelled = scoring_has(block->scoring, ARG_TRUTH);
+    const double *labels = block->truth;
+    const uint64_t *keys = block->keys;
     size_t negative = places[NEGATIVE];
     size_t positive = places[POSITIVE];
-    for (size_t i = 0; i < block->count; i++) {
-        size_t is_positive = labelled && block->truth[i] > 0;
-        if (block->keys)
-            put(form, ranking->items, negative + ((positive - negative) & -is_positive),
-                block->keys[i], block_weight(block, i));
+    for (size_t i = 0, count = block->count; i < count; i++) {
+        size_t is_positive = labelled & (labels[i] > 0);
+        put(form, items, negative + ((positive - negative) & -is_positive), keys[i],
+            block_weight(block, i));
         positive += is_positive;
         negative += 1 - is_positive;
     }
     places[NEGATIVE] = negative;
     places[POSITIVE] = positive;
+}
+
+static void deal_binary(const struct block *block, const struct ranking *ranking, size_t *places)
+{
+    if (!block->keys) {
+        bool labelled = scoring_has(block->scoring, ARG_TRUTH);
+        size_t positives = labelled ? count_positives(block->truth, block->count) : 0;
+        places[POSITIVE] += positives;
+        places[NEGATIVE] += block->count - positives;
+    } else if (ranking->form == RANKING_NARROW) {
+        deal_binary_as(RANKING_NARROW, block, ranking->items, places);
+    } else {
+        deal_binary_as(ranking->form, block, ranking->items, places);
+    }
 }
 
 static void deal_to_lanes(const struct block *block, const struct ranking *ranking, size_t *places)
@@ -109,12 +134,12 @@ static int deal(struct block *block, void *context, struct muster_error *error)
     return 0;
 }
 
-static size_t counts_to_places(const struct dealing *dealing, size_t parts)
+static size_t counts_to_places(const struct dealing *dealing)
 {
     struct ranking *ranking = dealing->ranking;
     size_t total = 0;
     for (size_t side = 0; side < ranking->lanes * SIDES; side++) {
-        for (size_t part = 0; part < parts; part++) {
+        for (size_t part = 0; part < dealing->parts; part++) {
             size_t *place = &dealing->places[part * dealing->stride + side];
             size_t count = *place;
             *place = total;
@@ -145,17 +170,26 @@ static int sort_side(void *context, size_t side, struct muster_error *error)
     return 0;
 }
 
-static int deal_and_sort(struct scoring *scoring, struct dealing *dealing, size_t parts,
+static int deal_all(struct scoring *scoring, void *context, struct muster_error *error)
+{
+    struct dealing *dealing = context;
+    struct ranking *ranking = dealing->ranking;
+    memset(dealing->places, 0, dealing->parts * dealing->stride * sizeof *dealing->places);
+    TRY(scan(scoring, READ_TRUTH, deal, dealing, error));
+    size_t size = counts_to_places(dealing) * item_sizes[ranking->form];
+    if (!ranking->items)
+        ranking->items = pages_take_for(size, "sorted scores", error);
+    return ranking->items ? scan(scoring, READ_KEYS, deal, dealing, error) : MUSTER_E_NO_MEMORY;
+}
+
+static int deal_and_sort(struct scoring *scoring, struct dealing *dealing,
                          struct muster_error *error)
 {
-    struct ranking *ranking = dealing->ranking;
-    TRY(scan(scoring, READ_TRUTH, deal, dealing, error));
-    size_t size = counts_to_places(dealing, parts) * item_sizes[ranking->form];
-    ranking->items = pages_take_for(size, "sorted scores", error);
-    if (!ranking->items)
-        return MUSTER_E_NO_MEMORY;
-    TRY(scan(scoring, READ_KEYS, deal, dealing, error));
-    return pool_for(scoring->pool, ranking->lanes * SIDES, sort_side, dealing, error);
+    /* Only in this form can two items differ and yet sort alike. */
+    bool keeps_order = dealing->ranking->form == RANKING_KEYED;
+    TRY(keeps_order ? deal_all(scoring, dealing, error)
+                    : scan_in_any_order(scoring, deal_all, dealing, error));
+    return pool_for(scoring->pool, dealing->ranking->lanes * SIDES, sort_side, dealing, error);
 }
 
 static void release(void *data)
@@ -174,16 +208,16 @@ int ranking_get(struct scoring *scoring, size_t lanes, const struct ranking **ou
         return 0;
     memo_clear(scoring->memo);
 
-    size_t parts = scan_part_count(scoring);
     struct ranking *ranking = calloc(1, sizeof *ranking + (lanes * SIDES + 1) * sizeof(size_t));
-    struct dealing dealing = {ranking, scoring->pool, .stride = lanes * SIDES + CACHE_LINE_PLACES};
-    dealing.places = calloc(parts * dealing.stride, sizeof(size_t));
+    struct dealing dealing = {ranking, scoring->pool, .parts = scan_part_count(scoring),
+                              .stride = lanes * SIDES + CACHE_LINE_PLACES};
+    dealing.places = calloc(dealing.parts * dealing.stride, sizeof(size_t));
     int status = ranking && dealing.places ? 0 : FAIL_MEMORY(error);
     if (status == 0) {
         ranking->form = choose_form(scoring);
         ranking->type = scoring_field(scoring, ARG_PREDICTION)->type;
         ranking->lanes = lanes;
-        status = deal_and_sort(scoring, &dealing, parts, error);
+        status = deal_and_sort(scoring, &dealing, error);
     }
     free(dealing.places);
     if (status != 0) {

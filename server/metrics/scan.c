@@ -100,6 +100,22 @@ int scan(struct scoring *scoring, unsigned reading, block_body *body, void *cont
     return run(scoring, &plan, error);
 }
 
+int scan_in_any_order(struct scoring *scoring, scanner *work, void *context,
+                      struct muster_error *error)
+{
+    if (scoring->table == scoring->dataset) {
+        struct table stored = *scoring->dataset;
+        stored.reads_as_stored = true;
+        scoring->table = &stored;
+        struct muster_error failure = {0};
+        int status = work(scoring, context, &failure);
+        scoring->table = scoring->dataset;
+        if (status != MUSTER_E_INVALID)
+            return error_copy(error, &failure);
+    }
+    return work(scoring, context, error);
+}
+
 size_t scan_part_count(const struct scoring *scoring)
 {
     struct plan plan = {scoring};

@@ -58,6 +58,13 @@ int scan_sums(struct scoring *scoring, unsigned reading, block_body *body, void 
 int scan_mean(struct scoring *scoring, unsigned reading, block_body *body, void *context,
               double *mean, struct muster_error *error);
 
+typedef int scanner(struct scoring *scoring, void *context, struct muster_error *error);
+
+/* For work whose outcome no order of the rows can change: its scans may meet them as they are
+ * stored, which is much quicker. If it refuses a row it is run again, to name the first by key. */
+int scan_in_any_order(struct scoring *scoring, scanner *work, void *context,
+                      struct muster_error *error);
+
 /* How many parts `scan` makes. */
 size_t scan_part_count(const struct scoring *scoring);
 

@@ -83,3 +83,12 @@ def test_perplexity_is_over_tokens_and_not_rows(sealed, rng):
     data.check("perplexity(loss, label, ignore=-100)", np.exp(flat[kept].mean()))
     data.check("perplexity(loss, weight=mask)", np.exp(flat[kept].mean()))
     data.check("count(loss)", 21)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_spearman_of_many_rows_whose_ties_span_threads(sealed, dtype):
+    rng = np.random.default_rng(0)
+    x = np.maximum(rng.normal(size=300_000), -0.3).astype(dtype)
+    y = np.round(x + rng.normal(size=len(x)), 1).astype(dtype)
+    data = sealed(id=rng.permutation(len(x)), x=x, y=y)
+    data.check("spearman(x, y)", stats.spearmanr(x.astype(float), y.astype(float)).statistic)

@@ -284,3 +284,11 @@ def test_limits_on_slices_and_values(sealed):
     assert "more than 16777216" in data.error("f1(y, y, classes=300, average=none, by=fewer)")
     longest = sealed(text=["a" * 4095 + last for last in "bcb"]).metric("count(text, by=text)")
     assert [part.value for part in longest.slices.values()] == [2, 1]
+
+
+@pytest.mark.parametrize("name", ["auroc", "spearman"])
+def test_metrics_that_read_rows_as_stored_name_the_first_fault_by_key(sealed, name):
+    ids = np.arange(50_000)[::-1]
+    scores = np.where(np.isin(ids, [5, 40_000]), np.nan, ids).astype(np.float32)
+    data = sealed(id=ids, score=scores, label=(ids % 2).astype(np.float32))
+    assert 'id=5, column "score" is NaN' in data.error(f"{name}(score, label)")

@@ -31,20 +31,28 @@ static void check_sorts(struct pool *pool, size_t count, int kind)
     struct keyed *items = calloc(3 * count + 1, sizeof *items);
     uint64_t *wide = calloc(2 * count + 1, sizeof *wide);
     uint32_t *narrow = calloc(2 * count + 1, sizeof *narrow);
-    TRUE(items && wide && narrow);
+    uint64_t *packed = calloc(2 * count + 1, sizeof *packed);
+    TRUE(items && wide && narrow && packed);
     struct keyed *expected = items + 2 * count;
     for (size_t i = 0; i < count; i++) {
         expected[i] = items[i] = (struct keyed){key_of(i, kind), i};
         wide[i] = items[i].key;
         narrow[i] = (uint32_t)(items[i].key >> 32);
+        packed[i] = (uint64_t)narrow[i] << 32 | (count - i);
     }
     qsort(expected, count, sizeof *expected, compare_keyed);
     sort_keyed(pool, items, items + count, count);
     sort_u64(pool, wide, wide + count, count);
     sort_u32(pool, narrow, narrow + count, count);
-    for (size_t i = 0; i < count; i++)
+    sort_packed(pool, packed, packed + count, count);
+    for (size_t i = 0; i < count; i++) {
         TRUE(compare_keyed(&items[i], &expected[i]) == 0 && wide[i] == expected[i].key &&
              narrow[i] == expected[i].key >> 32);
+        TRUE(packed[i] >> 32 == narrow[i] &&
+             narrow[i] == key_of(count - (uint32_t)packed[i], kind) >> 32);
+        TRUE(i == 0 || narrow[i - 1] < narrow[i] || packed[i - 1] > packed[i]);
+    }
+    free(packed);
     free(items);
     free(wide);
     free(narrow);
