@@ -1,0 +1,14 @@
+# The benchmarks' C programs. They are optimised whatever the build type, and need no Criterion.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+add_compile_options(-O3)
+
+add_library(bench_support STATIC programs/support.c)
+target_include_directories(bench_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(bench_support PUBLIC worker Threads::Threads m)
+
+foreach(program crowd push ring stream)
+  add_executable(bench_${program} programs/${program}.c)
+  target_link_libraries(bench_${program} PRIVATE bench_support)
+  set_target_properties(bench_${program} PROPERTIES OUTPUT_NAME ${program})
+endforeach()
+target_sources(bench_push PRIVATE programs/allocations.c)
