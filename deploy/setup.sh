@@ -16,6 +16,7 @@ declare -A debian_packages=(
     [deploy]="systemd util-linux iproute2 mandoc curl"
     [slurm]="slurmctld slurmd slurm-client munge"
     [image]="debootstrap"
+    [bench]="perftest ucx-utils strace iproute2"
     [vm]="qemu-system-x86 busybox-static cpio kmod"
 )
 declare -A fedora_packages=(
@@ -32,6 +33,7 @@ declare -A fedora_packages=(
     [deploy]="(none: these tests install Debian packages)"
     [slurm]="slurm-slurmctld slurm-slurmd munge"
     [image]="debootstrap"
+    [bench]="perftest ucx strace iproute"
     [vm]="(none: the virtual machine boots Debian's kernel, so it needs Debian)"
 )
 
