@@ -7,7 +7,8 @@
 
 #include "worker/cuda/staging.h"
 
-enum { LINGER_MS = 10, LINGER_TICK_MS = 2 };
+/* At the speed of memory, a brisk tick is a small part of the ring. */
+enum { LINGER_MS = 10, CALM_TICK_US = 2000, BRISK_TICK_US = 250, NO_TICK = INT32_MAX };
 
 void progress_wake(muster_worker *worker)
 {
@@ -15,7 +16,7 @@ void progress_wake(muster_worker *worker)
 }
 
 /* Call with `lock` held. It is released for the sleep. */
-static void sleep_until(muster_worker *worker, int64_t deadline)
+static void sleep_until(muster_worker *worker, int64_t deadline, int64_t tick_us)
 {
     const struct link *link = worker->client.uplink.link;
     struct pollfd watched[] = {
@@ -26,8 +27,10 @@ static void sleep_until(muster_worker *worker, int64_t deadline)
     if (link)
         watched[2] = (struct pollfd){.fd = link->fd, .events = link->events};
     pthread_mutex_unlock(&worker->lock);
-    int64_t left = deadline - clock_ms();
-    poll(watched, COUNT_OF(watched), (int)MAX(0, MIN(left, INT32_MAX)));
+    int64_t left_ms = deadline - clock_ms();
+    int64_t left_us = left_ms > tick_us / 1000 ? tick_us : MAX(left_ms, 0) * 1000;
+    struct timespec left = {left_us / 1000000, left_us % 1000000 * 1000};
+    ppoll(watched, COUNT_OF(watched), &left, NULL);
     eventfd_t rings;
     if (watched[0].revents)
         eventfd_read(worker->doorbell, &rings);
@@ -44,6 +47,8 @@ static void *run(void *argument)
     for (;;) {
         int64_t now = clock_ms();
         uint64_t head = atomic_load(&ring->head);
+        /* A stream that has just begun may turn out to be a fast one. */
+        bool brisk = now >= linger_until || head - seen >= ring->size / 32;
         if (head != seen)
             linger_until = now + LINGER_MS;
         seen = head;
@@ -58,11 +63,12 @@ static void *run(void *argument)
         /* A push stores the head and then loads wake_at; this does the reverse. With sequential
          * consistency, one of the two sees the other. */
         bool lingering = now < linger_until;
-        uint64_t wake_at = seen + (lingering ? ring->size / 8 : 1);
+        uint64_t wake_at = seen + (lingering ? ring->size / 2 : 1);
         atomic_store(&worker->wake_at, wake_at);
         if (atomic_load(&ring->head) >= wake_at || (worker->staging && staging_is_due(worker)))
             deadline = now;
-        sleep_until(worker, lingering ? MIN(deadline, now + LINGER_TICK_MS) : deadline);
+        int64_t tick_us = brisk ? BRISK_TICK_US : CALM_TICK_US;
+        sleep_until(worker, deadline, lingering ? tick_us : NO_TICK);
     }
     worker->ended = true;
     pthread_mutex_unlock(&worker->lock);

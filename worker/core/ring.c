@@ -1,12 +1,14 @@
 #include "worker/core/ring.h"
 
+#include "common/copy.h"
+
 static void write_at(struct ring *ring, uint64_t position, const void *bytes, size_t size)
 {
     size_t at = position & (ring->size - 1);
     size_t before_wrap = MIN(size, ring->size - at);
-    memcpy(ring->bytes + at, bytes, before_wrap);
+    copy_past_cache(ring->bytes + at, bytes, before_wrap);
     if (before_wrap < size)
-        memcpy(ring->bytes, (const uint8_t *)bytes + before_wrap, size - before_wrap);
+        copy_past_cache(ring->bytes, (const uint8_t *)bytes + before_wrap, size - before_wrap);
 }
 
 static struct span *span_at(const struct ring *ring, uint64_t index)
@@ -141,6 +143,7 @@ static void advance(struct ring_writer *writer, size_t size)
         return;
     if (writer->copier)
         end_device_frame(writer);
+    copy_fence();
     atomic_store(&writer->ring->head, writer->position);
     writer->published(writer, writer->position);
 }
