@@ -3,13 +3,17 @@
 import { h, redraw } from "./dom.js";
 
 const MOST_DOTS = 40;
+const LARGEST = 1e300; // past it, the length of an axis could overflow
 
 let cursor = null; // the chart under the pointer or the arrow keys, and the index of its point
 
+export const isDrawable = (number) => Math.abs(number) <= LARGEST;
+
 /** An axis from `low` to `high`, with about `count` round ticks of at least `finest` apart. */
 export function axis(low, high, { count = 3, finest = 0, widen = false, label }) {
-  if (high - low <= Math.abs(high) * 1e-9) {
-    const margin = Math.max(finest, finest > 0 ? 0 : Math.abs(high) / 10) || 1;
+  const noise = Math.max(Math.abs(high) * 1e-9, 1 / LARGEST);
+  if (high - low <= noise) {
+    const margin = Math.max(finest || Math.abs(high) / 10 || 1, noise);
     [low, high] = [low - margin, high + margin];
   }
   const rough = Math.max((high - low) / count, finest);
@@ -24,26 +28,28 @@ export function axis(low, high, { count = 3, finest = 0, widen = false, label })
 
 /**
  * Each of `points` has `x`, `y` and a `text` to be read out, and may have `low` and `high` for a
- * band, or be `hollow` or `marked`. One whose `y` is not finite breaks the line.
+ * band, or be `hollow` or `marked`. One whose `y` cannot be drawn breaks the line.
  * `title` must differ between charts.
  */
-export function chart({ title, points, x, y, filled, dotted, diagonal }) {
+export function chart({ title, points, x, y, filled, dotted, stepped, diagonal }) {
   const along = (scale, value) => (100 * (value - scale.low)) / (scale.high - scale.low);
   const left = (point) => along(x, point.x).toFixed(2);
   const top = (point, name = "y") => (100 - along(y, point[name])).toFixed(2);
   const trace = (run, name) => run.map((point) => `${left(point)},${top(point, name)}`).join(" ");
+  const stairs = (run) => run.map((point) => `V${top(point)}H${left(point)}`).join("");
+  const outline = (run) => (stepped ? `M${trace([run[0]])}${stairs(run)}` : `M${trace(run)}`);
   const at = (point) => ({ left: `${left(point)}%`, top: `${top(point)}%` });
-  const path = (kind, parts) => h(`path.${kind}`, { d: parts.join("") });
+  const path = (kind, parts, draw) => h(`path.${kind}`, { d: parts.map(draw).join("") });
 
-  const lines = runs(points, (point) => Number.isFinite(point.y));
-  const bands = runs(points, (point) => [point.y, point.low, point.high].every(Number.isFinite));
+  const lines = runs(points, (point) => isDrawable(point.y));
+  const bands = runs(points, (point) => [point.y, point.low, point.high].every(isDrawable));
   const drawn = lines.flat();
   const dots = dotted && drawn.length <= MOST_DOTS ? drawn : drawn.filter((point) => point.marked);
   const read = cursor?.title === title ? drawn[cursor.index] : null;
 
   return h(
     "div.chart",
-    {},
+    { style: { "--digits": Math.max(...y.ticks.map((tick) => y.label(tick).length)) } },
     h(
       "div.plot",
       { tabindex: 0, role: "group", "aria-label": title, ...steering(title, drawn, left, top) },
@@ -54,24 +60,11 @@ export function chart({ title, points, x, y, filled, dotted, diagonal }) {
       h(
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true },
-        path(
-          "grid",
-          y.ticks.map((tick) => `M0,${top({ y: tick })}H100`),
-        ),
-        diagonal && path("chance", ["M0,100L100,0"]),
-        filled &&
-          path(
-            "area",
-            lines.map((run) => `M${trace(run)}V100H${left(run[0])}Z`),
-          ),
-        path(
-          "band",
-          bands.map((run) => `M${trace(run, "low")} ${trace([...run].reverse(), "high")}Z`),
-        ),
-        path(
-          "line",
-          lines.map((run) => `M${trace(run)}h0`),
-        ),
+        path("grid", y.ticks, (tick) => `M0,${top({ y: tick })}H100`),
+        diagonal && h("path.chance", { d: "M0,100L100,0" }),
+        filled && path("area", lines, (run) => `${outline(run)}V100H${left(run[0])}Z`),
+        path("band", bands, (run) => `M${trace(run, "low")} ${trace(run.toReversed(), "high")}Z`),
+        path("line", lines, (run) => `${outline(run)}h0`), // so that a lone point shows
       ),
       dots.map((point) => {
         const kind = [point.hollow && "hollow", point.marked && "marked"].filter(Boolean).join(" ");

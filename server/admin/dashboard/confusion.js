@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import * as format from "./format.js";
 import { scroller } from "./widgets.js";
 
+const MOST_CLASSES_IN_FULL = 4; // past it, counts are rounded to fit
 const MOST_CLASSES_IN_A_TABLE = 12;
 const SHADES = 8;
 const MISTAKES_NAMED = 3;
@@ -35,6 +36,7 @@ const tell = ({ label, guess, count, share }) =>
   `${label} predicted as ${guess}: ${format.value(count)} (${(share * 100).toFixed(1)}%)`;
 
 function table(rows) {
+  const isDense = rows.length > MOST_CLASSES_IN_FULL;
   const cell = (one) =>
     h(
       "td",
@@ -43,11 +45,11 @@ function table(rows) {
         style: { "--depth": format.percent(depth(one)) },
         title: tell(one),
       },
-      format.compact(one.count),
+      isDense ? format.rough(one.count) : format.value(one.count),
     );
   return h(
     "table.confusion",
-    { class: rows.length > 6 && "dense" },
+    { class: isDense && "dense" },
     h(
       "thead",
       {},

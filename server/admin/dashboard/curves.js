@@ -4,9 +4,10 @@ import { axis, chart } from "./chart.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
 
+// Straight lines between the points of a precision-recall curve would flatter it.
 const KINDS = [
   { x: "fpr", y: "tpr", caption: "True against false positive rate", diagonal: true },
-  { x: "recall", y: "precision", caption: "Precision against recall" },
+  { x: "recall", y: "precision", caption: "Precision against recall", stepped: true },
 ];
 
 /** Returns null if the metric is no curve. A Python metric that has the same parts is one. */
@@ -37,6 +38,7 @@ export function curve(name, { parts = {} }) {
       y: unit,
       filled: true,
       diagonal: kind.diagonal,
+      stepped: kind.stepped,
     }),
     h("p.caption", {}, kind.caption),
   ];

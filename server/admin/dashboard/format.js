@@ -2,10 +2,13 @@
 
 const whole = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+const shortest = new Intl.NumberFormat("en-US", { notation: "compact" });
 
 export const count = (number) => whole.format(number);
 
 export const compact = (number) => short.format(number);
+
+export const rough = (number) => shortest.format(number);
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 

@@ -62,7 +62,7 @@ async function loadScores(dataset, chosen, totals) {
   const { history } = await getOnce(version, "history", { job, name, limit: LARGEST_LIMIT });
 
   // Asking for a stored dataset's result reads it back from the journal, so that takes a click.
-  const isOwn = state !== "open" && (state !== "stored" || chosen);
+  const isOwn = dataset.rows !== null || (state === "stored" && chosen);
   const scored = isOwn ? dataset : history[0];
   if (!scored) return { history, result: null };
   const parameters = { ...identify({ ...scored, job, name }), points: CURVE_POINTS };

@@ -173,7 +173,7 @@ function draw() {
     h("div.banner", { id: "banner", role: "alert" }, banner()),
     h(
       "main.stack",
-      { class: state.unreachable && "stale" },
+      { class: (state.unreachable || isRecovering()) && "stale" },
       !isRecovering() && overview(state.totals),
       state.view ? jobs(state.view) : tokenForm(),
     ),

@@ -1,6 +1,6 @@
 // A result's metrics: single numbers with their course over steps, then curves and matrices.
 
-import { axis, chart } from "./chart.js";
+import { axis, chart, isDrawable } from "./chart.js";
 import { confusionMatrix } from "./confusion.js";
 import { curve } from "./curves.js";
 import { h } from "./dom.js";
@@ -79,7 +79,7 @@ function numberTiles(name, metric, steps, scored) {
     return tile(name, metric, null, absent, listing(name, metric, { open: "" }));
   }
   return parts.map(([part, value]) => {
-    const title = `${name} › ${part}`;
+    const title = `${name}.${part}`;
     const pick = (past) => ({ value: own(past.parts ?? {}, part) });
     return tile(title, metric, shown(value), course(title, pick));
   });
@@ -99,7 +99,7 @@ function pointOf(entry, { value, low, high }, scored) {
 }
 
 function overSteps(title, points) {
-  const heights = points.flatMap(({ y, low, high }) => [y, low, high]).filter(Number.isFinite);
+  const heights = points.flatMap(({ y, low, high }) => [y, low, high]).filter(isDrawable);
   if (heights.length === 0) return null;
   const extent = [Math.min(...heights), Math.max(...heights)];
   return chart({
