@@ -22,6 +22,8 @@
     X(DevicePrimaryCtxRelease, 11000)                                                              \
     X(CtxPushCurrent, 4000)                                                                        \
     X(CtxPopCurrent, 4000)                                                                         \
+    X(CtxGetCurrent, 4000)                                                                         \
+    X(CtxGetDevice, 2000)                                                                          \
     X(ThreadExchangeStreamCaptureMode, 10010)                                                      \
     X(PointerGetAttributes, 7000)                                                                  \
     X(PointerSetAttribute, 6000)                                                                   \

@@ -111,6 +111,35 @@ SERVED(pushes, one_push_may_span_gpus_and_waits_for_each_stream, LONG_LEASE)
     SAME_TEXT(render(result, "b"), "3 4 3");
 }
 
+SERVED(pushes, the_per_thread_default_stream_orders_its_copy, LONG_LEASE)
+{
+    use_gpu(0);
+    muster_dataset *dataset = open_unkeyed(connect_small());
+    standin_hold(CU_STREAM_PER_THREAD);
+    push_series(dataset, 0, 3, 100, CU_STREAM_PER_THREAD);
+    standin_release(CU_STREAM_PER_THREAD);
+    verify_series(finish_and_wait(dataset), 3);
+}
+
+/* The primary context's default streams would not wait for the work that makes the column. */
+SERVED(pushes, the_default_streams_of_another_context_are_refused, LONG_LEASE)
+{
+    muster_dataset *dataset = open_unkeyed(connect_small());
+    CUstream primarys = use_gpu(0);
+    struct muster_column column = GPU_I64("x", primarys, 5);
+    CUDA(cuCtxPushCurrent(standin_second_context(0)));
+    PUSH(dataset, 1, column);
+    const CUstream defaults[] = {NULL, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD};
+    for (size_t i = 0; i < COUNT_OF(defaults); i++) {
+        column.stream = defaults[i];
+        FAILS(TRY_PUSH(dataset, 1, column), MUSTER_E_INVALID, "not the primary one of GPU 0");
+    }
+    flush(dataset);
+    CUDA(cuCtxPushCurrent(standin_second_context(1)));
+    PUSH(dataset, 1, column);
+    SAME_TEXT(render(finish_and_wait(dataset), "x"), "5 5");
+}
+
 SERVED(pushes, a_push_may_be_far_larger_than_the_ring, LONG_LEASE)
 {
     muster_dataset *dataset = open_unkeyed(connect_small());

@@ -73,8 +73,24 @@ static int check_current_stream(const struct gpu *gpu, CUstream stream, struct m
     return 0;
 }
 
+/* To the caller, these handles mean streams of its current context. Here they would mean the
+ * primary one's, which do not wait for those. */
+static bool is_default_stream_of_another_context(const struct gpu *gpu, CUstream stream)
+{
+    CUcontext current;
+    CUdevice device;
+    return (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) &&
+           driver.CtxGetCurrent(&current) == CUDA_SUCCESS && current && current != gpu->context &&
+           driver.CtxGetDevice(&device) == CUDA_SUCCESS && device == gpu->device;
+}
+
 int gpu_check_stream(const struct gpu *gpu, CUstream stream, struct muster_error *error)
 {
+    if (is_default_stream_of_another_context(gpu, stream))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "it is on the default stream of the current context, which is not the primary "
+                    "one of GPU %d; work in that one, as CUDA's runtime does",
+                    gpu->ordinal);
     TRY(DRIVER_CALL(error, CtxPushCurrent, gpu->context));
     int status = check_current_stream(gpu, stream, error);
     driver_pop_context();

@@ -1,5 +1,6 @@
 /* Devices, contexts, errors and entry points. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/cuda/standin/inside.h"
@@ -12,6 +13,8 @@ enum {
 struct standin standin;
 
 static struct CUctx_st contexts[STANDIN_GPUS] = {{0}, {1}};
+static struct CUctx_st second_contexts[STANDIN_GPUS] = {{0}, {1}};
+static _Atomic int retained[STANDIN_GPUS];
 static _Atomic bool initialised;
 static _Thread_local CUcontext stack[MAX_DEPTH];
 static _Thread_local size_t depth;
@@ -119,14 +122,24 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 {
     TRY(check_device(dev));
     *pctx = &contexts[dev];
+    retained[dev]++;
     standin.acquisitions++;
     return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
 {
+    TRY(check_device(dev));
+    /* The driver would have destroyed the context under its other users by now. */
+    if (retained[dev]-- == 0)
+        abort();
     standin.releases++;
-    return check_device(dev);
+    return CUDA_SUCCESS;
+}
+
+CUcontext standin_second_context(int ordinal)
+{
+    return &second_contexts[ordinal];
 }
 
 CUresult cuCtxPushCurrent(CUcontext ctx)
@@ -146,6 +159,14 @@ CUresult cuCtxPopCurrent(CUcontext *pctx)
 CUresult cuCtxGetCurrent(CUcontext *pctx)
 {
     *pctx = depth ? stack[depth - 1] : NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    CUcontext context;
+    TRY(current_context(&context));
+    *device = context->ordinal;
     return CUDA_SUCCESS;
 }
 
@@ -173,6 +194,8 @@ static const struct {
     ENTRY(cuDevicePrimaryCtxRelease, 11000),
     ENTRY(cuCtxPushCurrent, 4000),
     ENTRY(cuCtxPopCurrent, 4000),
+    ENTRY(cuCtxGetCurrent, 4000),
+    ENTRY(cuCtxGetDevice, 2000),
     ENTRY(cuThreadExchangeStreamCaptureMode, 10010),
     ENTRY(cuPointerGetAttributes, 7000),
     ENTRY(cuPointerSetAttribute, 6000),

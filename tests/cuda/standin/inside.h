@@ -21,6 +21,7 @@ struct CUctx_st {
     int ordinal;
     _Atomic CUresult fault;
     CUstream default_stream;
+    CUstream per_thread_stream; /* one will do, since each test pushes from one thread */
 };
 
 /* context.c: fails if there is no current context, or it has been spoilt. */

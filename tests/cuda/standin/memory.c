@@ -227,6 +227,8 @@ CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D *pCopy, CUstream hStream)
 {
     REQUIRE(pCopy->Depth == 1 && pCopy->srcMemoryType == CU_MEMORYTYPE_DEVICE,
             CUDA_ERROR_NOT_SUPPORTED);
+    REQUIRE(!pCopy->srcLOD && !pCopy->dstLOD && !pCopy->reserved0 && !pCopy->reserved1,
+            CUDA_ERROR_INVALID_VALUE);
     REQUIRE(MIN(pCopy->srcPitch, pCopy->dstPitch) >= pCopy->WidthInBytes &&
                 MAX(pCopy->srcPitch, pCopy->dstPitch) <= MAX_PITCH &&
                 MIN(pCopy->srcHeight, pCopy->dstHeight) >= pCopy->Height,

@@ -38,6 +38,10 @@ extern struct standin {
     _Atomic size_t registrations;
 } standin;
 
+/* A context that is not the GPU's primary one, as cuCtxCreate makes. It has its own default stream.
+ */
+CUcontext standin_second_context(int ordinal);
+
 /* A kernel that runs until it is released. NULL is the current context's default stream. */
 void standin_hold(CUstream stream);
 void standin_release(CUstream stream);

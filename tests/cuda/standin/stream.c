@@ -100,10 +100,12 @@ static CUresult resolve(CUstream *stream)
     CUcontext context;
     TRY(current_context(&context));
     pthread_mutex_lock(&lock);
-    if (!*stream || *stream == CU_STREAM_LEGACY) {
-        if (!context->default_stream)
-            context->default_stream = stream_new(context);
-        *stream = context->default_stream;
+    bool per_thread = *stream == CU_STREAM_PER_THREAD;
+    if (!*stream || *stream == CU_STREAM_LEGACY || per_thread) {
+        CUstream *own = per_thread ? &context->per_thread_stream : &context->default_stream;
+        if (!*own)
+            *own = stream_new(context);
+        *stream = *own;
     }
     bool destroyed = (*stream)->destroyed;
     pthread_mutex_unlock(&lock);
