@@ -67,6 +67,9 @@ def test_views_that_are_not_contiguous(gpu, kind, view):
     with muster.open("view", key=None) as out:
         out.push_row(x=tensor)
     assert column(out, "x") == [view(CUBE).tolist()]
+    with muster.open("view", key=None) as out:
+        out.push_row(x=[tensor])
+    assert column(out, "x") == [[view(CUBE).tolist()]]
 
 
 def test_a_push_during_a_capture_is_refused(gpu):

@@ -72,7 +72,7 @@ struct view {
     int ndim;
     int64_t shape[MUSTER_MAX_DIMS + 1];
     int64_t strides[MUSTER_MAX_DIMS + 1]; /* in bytes */
-    int64_t steps[MUSTER_MAX_DIMS + 2];   /* a zero, and then the same in elements */
+    int64_t steps[MUSTER_MAX_DIMS + 1];   /* room for a column's strides */
     bool contiguous;
     int device; /* the CUDA device, or -1 for the host */
     void *stream;

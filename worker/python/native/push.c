@@ -43,8 +43,19 @@ static bool adopt_scalar(PyObject *value, struct loan *loan, struct muster_colum
     return column->type != MUSTER_NULL && !overflow;
 }
 
-/* A tensor that is one row, as push_row gives, has no axis of rows. */
-static void point_at(const struct view *view, struct muster_column *column)
+/* A tensor that is one row, or alone in a list, lacks the column's outer axes, which have length 1.
+ */
+static const int64_t *column_steps(struct view *view, uint32_t ndim)
+{
+    int64_t element = (int64_t)type_size(view->type);
+    int axes = (int)MIN(ndim + 1, COUNT_OF(view->steps));
+    int lacking = axes - view->ndim;
+    for (int axis = 0; axis < axes; axis++)
+        view->steps[axis] = axis < lacking ? 0 : view->strides[axis - lacking] / element;
+    return view->steps;
+}
+
+static void point_at(struct view *view, struct muster_column *column)
 {
     column->data = view->data;
     if (view->device < 0)
@@ -52,14 +63,17 @@ static void point_at(const struct view *view, struct muster_column *column)
     column->flags |= MUSTER_DEVICE;
     column->stream = view->stream;
     if (!view->contiguous)
-        column->strides = view->steps + (view->ndim > (int)column->ndim);
+        column->strides = column_steps(view, column->ndim);
 }
 
 /* On a GPU, slices such as x[:, 1] and x[:, -1, :] take one copy, as contiguous tensors do. */
 static bool takes_one_copy(const struct view *view)
 {
-    return view->contiguous || (view->device >= 0 && view->steps[1] > 0 &&
-                                (view->ndim == 1 || (view->ndim == 2 && view->steps[2] == 1)));
+    if (view->contiguous)
+        return true;
+    bool dense_rows =
+        view->ndim == 1 || (view->ndim == 2 && view->strides[1] == (int64_t)type_size(view->type));
+    return view->device >= 0 && view->strides[0] > 0 && dense_rows;
 }
 
 /* torch may negate lazily, as for the imaginary part of a conjugate, and DLPack cannot say so. */

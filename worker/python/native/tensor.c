@@ -34,12 +34,10 @@ static bool set_layout(struct view *view, int ndim, const int64_t *shape, const 
         return false;
     view->ndim = ndim;
     view->contiguous = true;
-    view->steps[0] = 0;
     int64_t dense = (int64_t)type_size(view->type);
     for (int axis = ndim - 1; axis >= 0; axis--) {
         view->shape[axis] = shape[axis];
         view->strides[axis] = strides ? strides[axis] * unit : dense;
-        view->steps[axis + 1] = view->strides[axis] >> __builtin_ctzl(type_size(view->type));
         view->contiguous &= shape[axis] == 1 || view->strides[axis] == dense;
         dense *= shape[axis];
     }
