@@ -1,4 +1,5 @@
 # That the benchmarks work, at tiny sizes. They check their answers; nothing checks their timings.
 # shellcheck shell=bash
-build_tests
-BENCH_BUILD=build tests/bench/run.sh --quick
+need_packages bench
+source tests/support/package.sh
+BENCH_BUILD=build PYTHONPATH=tests/bench pytest -q tests/bench

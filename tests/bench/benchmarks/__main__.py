@@ -124,7 +124,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that children are ended
     try:
         if options.join:
-            partner.join(*options.join, key=os.environ["BENCH_KEY"])
+            address, port = options.join
+            partner.join(address, port, os.environ["BENCH_KEY"])
             return 0
         return 0 if _measure(options) else 1
     except (Failure, OSError) as error:

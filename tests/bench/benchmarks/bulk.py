@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -35,7 +36,7 @@ class Sender(TorchRank):
 
     def by_muster(self) -> float:
         self._all += 1  # so that the last pass's bytes are wrong for this one
-        pieces = self._own.split(ROWS_IN_MIB)
+        pieces = torch.split(self._own, ROWS_IN_MIB)
         with muster.open("bulk", key=None) as out:
             started = self.together()
             for piece in pieces:
@@ -117,7 +118,9 @@ def gpu(lab: Lab) -> Rows:
         if team.each(Sender.collective)[0] != "NCCL":
             yield Gap("From GPU memory, against NCCL", "a host has no GPU, or its torch no NCCL")
             return
-        sides = [functools.partial(rate, team, size) for rate in (_muster_rate, _collective_rate)]
+        sides: list[Callable[[], float]] = [
+            functools.partial(rate, team, size) for rate in (_muster_rate, _collective_rate)
+        ]
         absent = perftest.why_no_writes(from_gpu=False) or team.last(
             perftest.why_no_writes, from_gpu=True
         )

@@ -1,5 +1,6 @@
 """What this process's host has."""
 
+import contextlib
 import json
 import os
 import platform
@@ -36,18 +37,16 @@ def interface() -> str:
 
 def rdma_device() -> str | None:
     """The one that serves the interface."""
-    for device in sorted(Path("/sys/class/infiniband").glob("*")):
-        names = [path.name for path in device.glob("device/net/*")]
-        for path in device.glob("ports/*/gid_attrs/ndevs/0"):
-            try:
-                names = [path.read_text().strip()]
-            except OSError:  # InfiniBand's entries name no interface
-                continue
-            if interface() in names:
-                break
-        if interface() in names:
-            return device.name
-    return None
+    devices = sorted(Path("/sys/class/infiniband").glob("*"))
+    return next((device.name for device in devices if interface() in _interfaces_of(device)), None)
+
+
+def _interfaces_of(device: Path) -> list[str]:
+    names = [path.name for path in device.glob("device/net/*")]
+    for path in device.glob("ports/*/gid_attrs/ndevs/0"):
+        with contextlib.suppress(OSError):  # InfiniBand's entries cannot be read
+            names.append(path.read_text().strip())
+    return names
 
 
 def free_port(address: str) -> int:

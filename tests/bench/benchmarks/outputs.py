@@ -16,7 +16,8 @@ SINGLE_PRECISION = 1e-4  # torchmetrics adds up in f32
 
 
 def _scores(random: np.random.Generator, rows: int) -> Array:
-    return np.reciprocal(1 + np.exp(random.standard_normal(rows, dtype=np.float32)))
+    logits = random.standard_normal(rows, dtype=np.float32)
+    return np.asarray(1 / (1 + np.exp(-logits)))
 
 
 def classified(rows: int) -> Columns:

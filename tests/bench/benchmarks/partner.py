@@ -53,7 +53,10 @@ class Partner:
     def process(self, module: str) -> Iterator[Connection]:
         with self._accept(team.PATIENCE_SECONDS) as connection:
             connection.send(module)
-            yield connection
+            try:
+                yield connection
+            finally:
+                connection.poll(team.PARTING_SECONDS)  # for it to leave before the aggregator does
 
     def dismiss(self) -> None:
         with (
@@ -78,7 +81,7 @@ class Partner:
 def join(address: str, port: int, key: str) -> None:
     """Is the second host, until the first has no more for it to do."""
     with _call(address, port, key, REACH_SECONDS) as connection:
-        with socket.socket(fileno=socket.dup(connection.fileno())) as own:
+        with socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as own:
             host.settle(own.getsockname()[0])
         same = connection.recv() == _version()
         connection.send(host.describe() if same else None)

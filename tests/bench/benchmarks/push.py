@@ -31,7 +31,7 @@ class Pusher(TorchRank):
             return 0
         score, label, seconds = self._score, self._label, 0.0
         all_ids = torch.arange(self._burst * BATCH_ROWS, device=self.device)
-        batches = all_ids.split(BATCH_ROWS)
+        batches = torch.split(all_ids, BATCH_ROWS)
         with muster.open("val", {"auroc": "auroc(score, label)"}, ranks=1) as out:
             for _ in range(self._bursts):
                 started = self.now()
@@ -59,7 +59,7 @@ class Pusher(TorchRank):
     def all_gather(self) -> float:
         score, group, calls = self._score, self.group, self._bursts * self._burst
         gathered = torch.zeros(self.world_size * BATCH_ROWS, device=self.device)
-        parts = list(gathered.split(BATCH_ROWS))
+        parts = list(torch.split(gathered, BATCH_ROWS))
         started = self.together()
         for _ in range(calls):
             dist.all_gather(parts, score, group)

@@ -2,7 +2,7 @@
 
 from benchmarks.rows import Gap, Ratio, Row, steady
 
-_SCALES = {
+_SCALES: dict[str, list[tuple[float, str]]] = {
     "s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
     "B": [(1e9, "GB"), (1e6, "MB")],
     "B/s": [(1e9, "GB/s"), (1e6, "MB/s")],

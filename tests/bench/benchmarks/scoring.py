@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from scipy import stats
+import torch
+from scipy import stats  # type: ignore[import-untyped]
 from torchmetrics import Metric
 from torchmetrics.classification import BinaryAUROC
 from torchmetrics.retrieval import RetrievalNormalizedDCG
@@ -35,7 +36,9 @@ class Scorer(TorchRank):
         own = [self.tensor(values[self.rank :: self.world_size]) for values in columns.values()]
         self.batches = [
             dict(zip(columns, batch, strict=True))
-            for batch in zip(*(values.split(outputs.BATCH_ROWS) for values in own), strict=True)
+            for batch in zip(
+                *(torch.split(values, outputs.BATCH_ROWS) for values in own), strict=True
+            )
         ]
 
     def by_muster(self) -> Times:

@@ -7,6 +7,7 @@ import os
 import traceback
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from benchmarks.rows import Failure
@@ -37,8 +38,10 @@ def _next_request(connection: Connection) -> Any:
     return None
 
 
-def _serve(connection: Connection) -> None:
+def _serve(connection: Connection, inherited: tuple[Connection, ...]) -> None:
     """The first request makes the rank, and the others are its methods. None ends it."""
+    for other_end in inherited:
+        other_end.close()  # or the death of the parent would go unnoticed
     rank = None
     try:
         while request := _next_request(connection):
@@ -62,9 +65,11 @@ def _serve(connection: Connection) -> None:
             rank.close()
 
 
-def start_serving(connection: Connection) -> multiprocessing.process.BaseProcess:
+def start_serving(connection: Connection, *inherited: Connection) -> BaseProcess:
     """A fork, so that torch is imported once, and yet each benchmark has fresh processes."""
-    process = multiprocessing.get_context("fork").Process(target=_serve, args=(connection,))
+    process = multiprocessing.get_context("fork").Process(
+        target=_serve, args=(connection, inherited)
+    )
     process.start()
     connection.close()
     return process
@@ -73,7 +78,7 @@ def start_serving(connection: Connection) -> multiprocessing.process.BaseProcess
 @contextlib.contextmanager
 def local_process() -> Iterator[Connection]:
     near, far = multiprocessing.Pipe()
-    process = start_serving(far)
+    process = start_serving(far, near)
     try:
         with near:
             yield near

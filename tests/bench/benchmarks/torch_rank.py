@@ -21,8 +21,8 @@ class TorchRank(Rank):
         self.rank = int(os.environ["MUSTER_RANK"])
         self.world_size = int(os.environ["MUSTER_WORLD_SIZE"])
         self.spans_hosts = os.environ["BENCH_HOSTS"] == "2"
-        neighbours = 1 if self.spans_hosts else self.world_size
-        torch.set_num_threads(max(host.cores() // neighbours, 1))
+        own_cores = max(host.cores() // (1 if self.spans_hosts else self.world_size), 1)
+        torch.set_num_threads(int(os.environ.get("BENCH_THREADS") or own_cores))
         dist.init_process_group(
             "gloo",
             init_method=f"tcp://{os.environ['BENCH_STORE']}",
@@ -30,7 +30,8 @@ class TorchRank(Rank):
             world_size=self.world_size,
             timeout=datetime.timedelta(seconds=PATIENCE_SECONDS),
         )
-        self.device, self.group = torch.device("cpu"), dist.group.WORLD
+        self.device = torch.device("cpu")
+        self.group: Any = dist.group.WORLD
         if gpu and self.spans_hosts and self._all_have_gpus():
             self.device = torch.device("cuda", 0)
             torch.cuda.set_device(self.device)

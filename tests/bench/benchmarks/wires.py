@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from benchmarks import host, perftest
@@ -30,7 +31,7 @@ def _ucx_over_tcp() -> dict[str, str]:
     return {"UCX_TLS": "tcp", "UCX_NET_DEVICES": host.interface()}
 
 
-def _push_rate(team: Team[Program], size: int, count: int) -> float:
+def _push_rate(team: Team[Any], size: int, count: int) -> float:
     return size * count / team.each(Program.ask)[0][0]
 
 
@@ -40,7 +41,7 @@ def ucx(lab: Lab) -> Rows:
         yield Gap(work, "it needs UCX's headers for the build, and ucx_perftest")
         return
     count = lab.size(512, 8)
-    make: functools.partial[Program] = functools.partial(OverTcp, MIB, count)
+    make = functools.partial(OverTcp, MIB, count)
     with mock.patch.dict(os.environ, _ucx_over_tcp()), lab.served_team(make, 1, "ucx") as team:
         ours, theirs = interleave(
             lab.passes(7),
@@ -84,7 +85,7 @@ def verbs(lab: Lab) -> Rows:
 def _on_an_rdma_device(lab: Lab) -> Rows:
     """Runs `verbs` again at the address of this machine's device, or else of the virtual one's."""
     script = 'source tests/support/suite.sh && source tests/support/rdma.sh && on_rdma_device "$@"'
-    inner = 'exec "$@" --address "$MUSTER_TEST_HOST" >"$0"'
+    inner = 'exec "$@" --address "$MUSTER_TEST_HOST" 2>&1 >"$0"'
     # The virtual machine can write only to the checkout, and inherits no variables.
     variables = [f"{name}={os.environ[name]}" for name in ("BENCH_BUILD", "PYTHONPATH")]
     with tempfile.NamedTemporaryFile(dir=host.built(""), suffix=".json") as report:
@@ -98,12 +99,15 @@ def _on_an_rdma_device(lab: Lab) -> Rows:
             *lab.size([], ["--quick"]),
         ]
         ended = subprocess.run(
-            ["bash", "-c", script, "bash", *command], stdout=sys.stderr, timeout=3600
+            ["bash", "-c", script, "bash", *command],
+            stdout=subprocess.PIPE,
+            text=True,
+            timeout=3600,
         )
         text = Path(report.name).read_text()
     if ended.returncode == SKIPPED:
         yield Gap("Pushes over `verbs`", "there is neither an RDMA device nor the virtual machine")
     elif not text:
-        raise Failure(f"the run on the RDMA device ended with status {ended.returncode}")
+        raise Failure(f"the run on the RDMA device failed: {ended.stdout}")
     else:
         yield from map(from_json, json.loads(text)["rows"])
