@@ -15,14 +15,16 @@ struct stripes {
     struct winners winners[MAX_SHARES];
 };
 
-/* Narrow stripes stay in cache, but a tile is read again for each one that it reaches into. */
+/* Narrow stripes stay in cache, but a tile with no stride is read again for each that it reaches
+ * into. */
 static size_t count_stripes(const struct indexer *indexer, size_t places)
 {
     const struct tiles *tiles = &indexer->table->tiles;
     double reach = 0; /* the share of the range that an average row's tile spans */
     for (size_t i = 0; i < tiles->count; i++) {
-        struct bounds bounds = indexer->tile_bounds[i];
-        reach += tiles->list[i].count * (double)(bounds.highest - bounds.lowest + 1);
+        struct tile_keys keys = indexer->tile_keys[i];
+        uint64_t span = keys.stride ? 1 : keys.bounds.highest - keys.bounds.lowest + 1;
+        reach += tiles->list[i].count * (double)span;
     }
     reach /= (double)places * (double)tiles->rows;
     size_t affordable = MAX((size_t)(1 / reach), pool_width(indexer->pool));
@@ -43,24 +45,45 @@ static void drop_outside(struct keyed_rows *rows, struct bounds stripe)
     rows->count = inside;
 }
 
-/* Returns how many of them won. */
-static size_t place_rows(struct indexer *indexer, const struct keyed_rows *rows)
+/* These three return how many rows won. */
+static size_t take_place(struct indexer *indexer, struct row_ref *place, struct row_ref ref)
 {
+    if (place->row != NO_ROW) {
+        duplicates_add(&indexer->duplicates, *place, ref);
+        return 0;
+    }
+    *place = ref;
+    return 1;
+}
+
+static size_t place_by_reading(struct indexer *indexer, size_t tile, struct bounds stripe)
+{
+    struct keyed_rows rows;
+    key_read_tile(indexer->table, &indexer->table->tiles.list[tile], &rows);
+    drop_outside(&rows, stripe);
     struct row_ref *places = indexer->table->rows;
     uint64_t lowest = indexer->bounds.lowest;
-    size_t count = rows->count;
-    size_t won = count;
-    for (size_t i = 0; i < count; i++) {
+    size_t won = 0;
+    for (size_t i = 0, count = rows.count; i < count; i++) {
         if (i + PREFETCH_DISTANCE < count)
-            __builtin_prefetch(&places[rows->words[i + PREFETCH_DISTANCE] - lowest], 1);
-        struct row_ref *place = &places[rows->words[i] - lowest];
-        if (place->row == NO_ROW) {
-            *place = rows->refs[i];
-        } else {
-            duplicates_add(&indexer->duplicates, *place, rows->refs[i]);
-            won--;
-        }
+            __builtin_prefetch(&places[rows.words[i + PREFETCH_DISTANCE] - lowest], 1);
+        won += take_place(indexer, &places[rows.words[i] - lowest], rows.refs[i]);
     }
+    return won;
+}
+
+static size_t place_by_stride(struct indexer *indexer, size_t tile, struct bounds stripe)
+{
+    struct tile_keys keys = indexer->tile_keys[tile];
+    uint64_t first_id = keys.bounds.lowest;
+    size_t start = stripe.lowest > first_id ? (stripe.lowest - first_id - 1) / keys.stride + 1 : 0;
+    size_t end = (MIN(stripe.highest, keys.bounds.highest) - first_id) / keys.stride + 1;
+    struct row_ref *places = indexer->table->rows + (first_id - indexer->bounds.lowest);
+    struct row_ref first = indexer->table->tiles.list[tile].first;
+    size_t won = 0;
+    for (size_t i = start; i < end; i++)
+        won += take_place(indexer, &places[i * keys.stride],
+                          (struct row_ref){first.chunk, first.row + (uint32_t)i});
     return won;
 }
 
@@ -85,14 +108,9 @@ static int fill_stripe(void *context, size_t index, struct muster_error *error)
 
     size_t won = 0;
     for (size_t i = 0; i < table->tiles.count; i++) {
-        struct bounds tile = indexer->tile_bounds[i];
-        if (tile.highest < stripe.lowest || tile.lowest > stripe.highest)
-            continue;
-        struct keyed_rows rows;
-        key_read_tile(table, &table->tiles.list[i], &rows);
-        if (tile.lowest < stripe.lowest || tile.highest > stripe.highest)
-            drop_outside(&rows, stripe);
-        won += place_rows(indexer, &rows);
+        const struct tile_keys *keys = &indexer->tile_keys[i];
+        if (keys->bounds.highest >= stripe.lowest && keys->bounds.lowest <= stripe.highest)
+            won += (keys->stride ? place_by_stride : place_by_reading)(indexer, i, stripe);
     }
     if (won < end - start)
         close_holes(table->rows + start, end - start);

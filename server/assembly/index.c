@@ -80,36 +80,56 @@ VECTORISED static struct bounds bounds_of(const uint64_t *words, size_t count)
     return (struct bounds){lowest, highest};
 }
 
-static int bound_tile(void *context, size_t share, const struct tile *tile,
-                      struct muster_error *error)
+VECTORISED static bool have_stride(const uint64_t *words, size_t count, uint64_t stride)
+{
+    uint64_t departures = 0;
+    for (size_t i = 1; i < count; i++)
+        departures |= words[i] - words[i - 1] - stride;
+    return departures == 0;
+}
+
+/* Samplers that do not shuffle give each rank every nth id. */
+static struct tile_keys survey(const struct tile *tile, const struct keyed_rows *rows)
+{
+    const uint64_t *words = rows->words;
+    size_t count = rows->count;
+    uint64_t stride = count == tile->size && count > 1 ? words[1] - words[0] : 0;
+    bool is_short = stride <= UINT32_MAX; /* so words that wrap round end below the first */
+    if (stride && is_short && words[0] < words[count - 1] && have_stride(words, count, stride))
+        return (struct tile_keys){{words[0], words[count - 1]}, stride};
+    return (struct tile_keys){bounds_of(words, count)};
+}
+
+static int survey_tile(void *context, size_t share, const struct tile *tile,
+                       struct muster_error *error)
 {
     (void)share, (void)error;
     const struct indexer *indexer = context;
     struct keyed_rows rows;
     key_read_tile(indexer->table, tile, &rows);
-    indexer->tile_bounds[tile - indexer->table->tiles.list] = bounds_of(rows.words, rows.count);
+    indexer->tile_keys[tile - indexer->table->tiles.list] = survey(tile, &rows);
     return 0;
 }
 
 static int order_by_key(struct indexer *indexer, struct muster_error *error)
 {
     const struct table *table = indexer->table;
-    indexer->tile_bounds =
-        pages_take_for(table->tiles.count * sizeof(struct bounds), "the dataset's index", error);
-    if (!indexer->tile_bounds)
+    indexer->tile_keys =
+        pages_take_for(table->tiles.count * sizeof(struct tile_keys), "the dataset's index", error);
+    if (!indexer->tile_keys)
         return MUSTER_E_NO_MEMORY;
-    indexer_each_tile(indexer, indexer_shares(indexer, READ_ROWS_EACH), bound_tile, indexer, NULL);
+    indexer_each_tile(indexer, indexer_shares(indexer, READ_ROWS_EACH), survey_tile, indexer, NULL);
     struct bounds all = {UINT64_MAX, 0};
     for (size_t i = 0; i < table->tiles.count; i++) {
-        all.lowest = MIN(all.lowest, indexer->tile_bounds[i].lowest);
-        all.highest = MAX(all.highest, indexer->tile_bounds[i].highest);
+        all.lowest = MIN(all.lowest, indexer->tile_keys[i].bounds.lowest);
+        all.highest = MAX(all.highest, indexer->tile_keys[i].bounds.highest);
     }
     indexer->bounds = all;
 
     bool dense = table->key_count == 1 && !key_is_text(table, 0) &&
                  all.highest - all.lowest < 2 * table->tiles.rows;
     int status = dense ? order_dense(indexer, error) : order_sorted(indexer, error);
-    pages_give(indexer->tile_bounds);
+    pages_give(indexer->tile_keys);
     if (status == 0)
         duplicates_finish(&indexer->duplicates);
     return status;

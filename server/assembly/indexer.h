@@ -15,11 +15,16 @@ struct bounds {
     uint64_t highest;
 };
 
+struct tile_keys {
+    struct bounds bounds;
+    uint64_t stride; /* if all of its rows count, and their words rise by this much each; else 0 */
+};
+
 struct indexer {
     struct table *table;
     struct pool *pool;
     struct bounds bounds;
-    struct bounds *tile_bounds;
+    struct tile_keys *tile_keys;
     struct duplicates duplicates;
 };
 

@@ -48,12 +48,21 @@ static void tally(const ITEM *items, size_t count, WORD base, int shift, size_t 
 /* Leaves each place at the end of its bucket. */
 static void scatter(const ITEM *from, ITEM *to, size_t count, WORD base, int shift, size_t *places)
 {
-    for (size_t i = 0; i < count; i++) {
-        ITEM item = from[i];
-        ITEM *place = &to[places[(KEY(item) - base) >> shift]++];
-        sort_prefetch_next_line(place);
-        *place = item;
+    size_t i = 0;
+    for (; i + BATCH <= count; i += BATCH) {
+        ITEM batch[BATCH];
+        size_t at[BATCH];
+        for (size_t k = 0; k < BATCH; k++)
+            batch[k] = from[i + k];
+        for (size_t k = 0; k < BATCH; k++)
+            at[k] = places[(KEY(batch[k]) - base) >> shift]++;
+        for (size_t k = 0; k < BATCH; k++) {
+            sort_prefetch_next_line(&to[at[k]]);
+            to[at[k]] = batch[k];
+        }
     }
+    for (; i < count; i++)
+        to[places[(KEY(from[i]) - base) >> shift]++] = from[i];
 }
 
 /* Taking several places before any is written lets their loads overlap. */

@@ -1,98 +1,7 @@
 /* The areas under the ROC and precision-recall curves: binary, one-vs-rest and multilabel. */
 #include <stdlib.h>
 
-#include "server/metrics/ranking.h"
-#include "server/metrics/scan.h"
-
-/* A merge takes so few positives that its sums fit 64 bits. */
-enum { MERGED_POSITIVES = 1 << 14 };
-
-/* Without weights, AUROC counts pairs in integers. Each stretch of the positives counts its own. */
-struct contest {
-    const struct ranking *ranking;
-    const size_t *starts;
-    size_t stretches;
-    __uint128_t half_wins[MAX_PARTS]; /* twice the pairs that a positive wins, plus the ties */
-};
-
-static size_t first_not_below(const struct ranking *ranking, size_t low, size_t high, uint64_t key)
-{
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (ranking_key(ranking, middle) < key)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-/* A merge of the two sides, which adds up how many negatives it has passed at each positive. */
-struct merge {
-    size_t negative;
-    size_t positive;
-    uint64_t passed;
-};
-
-/* With no branch, since the turns of the sides cannot be predicted. */
-static ALWAYS_INLINE void merge_step(struct merge *merge, const struct ranking *ranking,
-                                     bool passes_ties)
-{
-    uint64_t negative = ranking_key(ranking, merge->negative);
-    uint64_t positive = ranking_key(ranking, merge->positive);
-    size_t passes = passes_ties ? negative <= positive : negative < positive;
-    merge->passed += merge->negative & (passes - 1);
-    merge->negative += passes;
-    merge->positive += 1 - passes;
-}
-
-/* One merge counts the negatives below each positive, and another those not above it. Each step of
- * a merge waits for the last, so the processor can run both in the time of one. */
-static ALWAYS_INLINE uint64_t merge_both_ways(enum ranking_form form, void *items,
-                                              struct merge from, struct merge to)
-{
-    const struct ranking ranking = {form, .items = items};
-    struct merge below = from;
-    struct merge not_above = from;
-    while (below.positive < to.positive && not_above.negative < to.negative) {
-        merge_step(&below, &ranking, false);
-        merge_step(&not_above, &ranking, true);
-    }
-    while (below.positive < to.positive && below.negative < to.negative)
-        merge_step(&below, &ranking, false);
-    while (not_above.positive < to.positive && not_above.negative < to.negative)
-        merge_step(&not_above, &ranking, true);
-    size_t left = 2 * to.positive - below.positive - not_above.positive;
-    return below.passed + not_above.passed + left * to.negative;
-}
-
-static uint64_t half_wins_of(const struct contest *contest, size_t first, size_t end)
-{
-    const struct ranking *ranking = contest->ranking;
-    size_t negatives = contest->starts[NEGATIVE];
-    size_t positives = contest->starts[POSITIVE];
-    size_t below = first_not_below(ranking, negatives, positives, ranking_key(ranking, first));
-    struct merge from = {below, first};
-    struct merge to = {positives, end};
-    uint64_t passed = ranking->form == RANKING_NARROW
-                          ? merge_both_ways(RANKING_NARROW, ranking->items, from, to)
-                          : merge_both_ways(RANKING_WIDE, ranking->items, from, to);
-    return passed - 2 * negatives * (end - first);
-}
-
-static int count_half_wins(void *context, size_t stretch, struct muster_error *error)
-{
-    (void)error;
-    struct contest *contest = context;
-    size_t positives = contest->starts[POSITIVE];
-    size_t count = contest->starts[SIDES] - positives;
-    size_t end = positives + (stretch + 1) * count / contest->stretches;
-    for (size_t first = positives + stretch * count / contest->stretches; first < end;
-         first += MERGED_POSITIVES)
-        contest->half_wins[stretch] +=
-            half_wins_of(contest, first, MIN(first + MERGED_POSITIVES, end));
-    return 0;
-}
+#include "server/metrics/contest.h"
 
 static double area_under_roc(struct sweep sweep, struct pool *pool)
 {
@@ -104,12 +13,8 @@ static double area_under_roc(struct sweep sweep, struct pool *pool)
         }
         return sum_value(area) / sweep.total[NEGATIVE];
     }
-    size_t stretches = MIN((size_t)sweep.total[POSITIVE] / MERGED_POSITIVES + 1, MAX_PARTS);
-    struct contest contest = {sweep.ranking, sweep.starts, stretches};
-    pool_for(pool, stretches, count_half_wins, &contest, NULL);
-    for (size_t i = 1; i < stretches; i++)
-        contest.half_wins[0] += contest.half_wins[i];
-    return (double)contest.half_wins[0] / (2 * sweep.total[NEGATIVE] * sweep.total[POSITIVE]);
+    return (double)contest_half_wins(sweep.ranking, sweep.starts, pool) /
+           (2 * sweep.total[NEGATIVE] * sweep.total[POSITIVE]);
 }
 
 static double area_under_pr(struct sweep sweep, struct pool *pool)

@@ -33,6 +33,16 @@ struct ranking {
 int ranking_get(struct scoring *scoring, size_t lanes, const struct ranking **out,
                 struct muster_error *error);
 
+/* dealing.c: a step of ranking_get. Takes room for the items, and puts each sample on its side. */
+int ranking_deal(struct ranking *ranking, struct scoring *scoring, struct muster_error *error);
+
+static inline size_t ranking_item_size(const struct ranking *ranking)
+{
+    if (ranking->form == RANKING_KEYED)
+        return sizeof(struct keyed);
+    return ranking->form == RANKING_NARROW ? sizeof(uint32_t) : sizeof(uint64_t);
+}
+
 static inline uint64_t ranking_key(const struct ranking *ranking, size_t place)
 {
     if (ranking->form == RANKING_NARROW)
