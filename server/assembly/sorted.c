@@ -26,12 +26,7 @@ struct bucket {
 
 static struct row_ref ref_of(struct keyed item)
 {
-    return (struct row_ref){(uint32_t)item.payload, (uint32_t)(item.payload >> 32)};
-}
-
-static uint64_t payload_of(struct row_ref ref)
-{
-    return (uint64_t)ref.row << 32 | ref.chunk;
+    return row_ref_unpack(item.payload);
 }
 
 static int deal_tile(void *context, size_t share, const struct tile *tile,
@@ -49,7 +44,7 @@ static int deal_tile(void *context, size_t share, const struct tile *tile,
         size_t place = places[(rows.words[i] - lowest) >> shift]++;
         if (items) {
             sort_prefetch_next_line(&items[place]);
-            items[place] = (struct keyed){rows.words[i], payload_of(rows.refs[i])};
+            items[place] = (struct keyed){rows.words[i], row_ref_pack(rows.refs[i])};
         }
     }
     return 0;

@@ -12,6 +12,17 @@ struct row_ref {
     uint32_t row;
 };
 
+/* As the payload of a sort. */
+static inline uint64_t row_ref_pack(struct row_ref ref)
+{
+    return (uint64_t)ref.row << 32 | ref.chunk;
+}
+
+static inline struct row_ref row_ref_unpack(uint64_t bits)
+{
+    return (struct row_ref){(uint32_t)bits, (uint32_t)(bits >> 32)};
+}
+
 struct tile {
     struct row_ref first;
     uint32_t size;

@@ -18,16 +18,16 @@ enum {
 struct grouping {
     struct scoring *scoring;
     enum argument column;
-    struct keyed *items; /* the payload is the row */
+    struct keyed *items; /* each payload is a row_ref */
     struct keyed *scratch;
 };
 
 /* read_keys has seen that the row is not missing. */
-static const uint8_t *row_bytes(const struct table *table, size_t field, size_t row, uint32_t *type,
-                                size_t *size)
+static const uint8_t *row_bytes(const struct table *table, size_t field, struct row_ref ref,
+                                uint32_t *type, size_t *size)
 {
     struct cell cell;
-    if (!table_cell(table, table->rows[row], table->sources[field].field, &cell))
+    if (!table_cell(table, ref, table->sources[field].field, &cell))
         abort();
     *type = cell.column->type;
     return cell_bytes(&cell, size);
@@ -62,7 +62,7 @@ static int read_keys(struct block *block, void *context, struct muster_error *er
                                "is longer than %d bytes; group by an id", MAX_KEY_BYTES);
         uint64_t key =
             column->offsets ? text_key(column->data + column->offsets[i], size) : keys[i];
-        grouping->items[row] = (struct keyed){key, (uint64_t)row};
+        grouping->items[row] = (struct keyed){key, row_ref_pack(block->scoring->table->rows[row])};
     }
     return 0;
 }
@@ -82,7 +82,7 @@ static void read_text_keys(const struct grouping *grouping, size_t start, size_t
         uint32_t type;
         size_t size;
         const uint8_t *text = row_bytes(scoring->table, (size_t)scoring->fields[grouping->column],
-                                        item->payload, &type, &size);
+                                        row_ref_unpack(item->payload), &type, &size);
         item->key = text_key(text + offset, size - offset);
     }
 }
@@ -126,7 +126,7 @@ static int group_rows(struct grouping *grouping, struct groups *groups, struct m
     if (!groups->table.rows || !groups->starts)
         return MUSTER_E_NO_MEMORY;
     for (size_t i = 0, group = 0; i < rows; i++) {
-        groups->table.rows[i] = table->rows[grouping->items[i].payload];
+        groups->table.rows[i] = row_ref_unpack(grouping->items[i].payload);
         if (grouping->items[i].key)
             groups->starts[group++] = (uint32_t)i;
     }
@@ -187,8 +187,8 @@ void groups_label(const struct groups *groups, size_t group, struct buffer *out)
 {
     uint32_t type;
     size_t size;
-    const uint8_t *bytes =
-        row_bytes(&groups->table, groups->field, groups->starts[group], &type, &size);
+    const uint8_t *bytes = row_bytes(&groups->table, groups->field,
+                                     groups->table.rows[groups->starts[group]], &type, &size);
     uint64_t key = 0;
     numbers_to_keys(type, bytes, 1, &key);
     if (type_is_string(type))
