@@ -1,10 +1,12 @@
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/protocol.h"
 #include "common/setting.h"
 #include "server/base/log.h"
 #include "server/cli/cli.h"
+#include "server/cli/notify.h"
 #include "server/loop.h"
 
 /* The default is well within what service managers wait before they kill. */
@@ -15,7 +17,33 @@ struct server {
     int64_t drain_ms;
     int64_t stop_at; /* 0 until it is told to stop */
     struct event *timer;
+    struct notifier notifier;
+    struct event *watchdog;
 };
+
+/* The question is asked only because its answer takes the aggregator's lock. So the pings stop if
+ * this thread is stuck, or any thread that holds the lock, and no worker could be served. */
+static void on_watchdog(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    struct server *server = context;
+    struct buffer why = {0};
+    service_is_needed(server->host.service, &why);
+    buffer_free(&why);
+    notify(&server->notifier, "WATCHDOG=1", NULL);
+    timer_start(server->watchdog, server->notifier.watchdog_ms);
+}
+
+static void announce_ready(struct server *server)
+{
+    const char *address = service_address(server->host.service);
+    log_event(LOG_INFO, "version " MUSTER_VERSION " is serving at %s", address);
+    char status[ADDRESS_TEXT_BYTES + 16];
+    snprintf(status, sizeof status, "Serving at %s", address);
+    notify(&server->notifier, "READY=1", status);
+    if (server->notifier.watchdog_ms)
+        timer_start(server->watchdog, 0);
+}
 
 static void on_timer(evutil_socket_t unused, short what, void *context)
 {
@@ -44,6 +72,7 @@ static void on_signal(struct host *host, int number, bool from_terminal)
     }
     service_drain(host->service);
     log_event(LOG_INFO, "draining");
+    notify(&server->notifier, "STOPPING=1", "Draining");
     server->stop_at = clock_ms() + server->drain_ms;
     timer_start(server->timer, 0);
 }
@@ -52,15 +81,16 @@ static int serve(struct server *server, const char *drain, struct muster_error *
 {
     if (drain)
         TRY(setting_duration(drain, "--drain", 0, &server->drain_ms, error));
+    notify(&server->notifier, NULL, server->host.storage.data_dir ? "Recovering" : "Starting");
     TRY(host_start(&server->host, true, error));
     server->timer = evtimer_new(service_base(server->host.service), on_timer, server);
-    if (!server->timer)
+    server->watchdog = evtimer_new(service_base(server->host.service), on_watchdog, server);
+    if (!server->timer || !server->watchdog)
         return FAIL_MEMORY(error);
-    log_event(LOG_INFO, "version " MUSTER_VERSION " is serving at %s",
-              service_address(server->host.service));
+    announce_ready(server);
     host_serve(&server->host);
     log_event(LOG_INFO, "stopping");
-    event_free(server->timer);
+    notify(&server->notifier, "STOPPING=1", "Stopping");
     return 0;
 }
 
@@ -80,13 +110,21 @@ int command_serve(char **argv)
     };
     host_describe_flags(&server.host, flags);
     struct muster_error error;
-    int status = flags_parse(&usage, flags, COUNT_OF(flags), argv, &error);
+    int status = notifier_init(&server.notifier, &error);
+    if (status == 0)
+        status = flags_parse(&usage, flags, COUNT_OF(flags), argv, &error);
     if (status == 0 && argv[0])
         status = FAIL(&error, MUSTER_E_INVALID, "serve takes only flags, not \"%s\"; see --help",
                       argv[0]);
     log_set_level(LOG_INFO);
     if (status == 0)
         status = serve(&server, drain, &error);
+    if (status != 0)
+        notify(&server.notifier, NULL, error.message);
+    if (server.timer)
+        event_free(server.timer);
+    if (server.watchdog)
+        event_free(server.watchdog);
     host_stop(&server.host);
     return status == 0 ? EXIT_SUCCESS : cli_report(&error);
 }

@@ -1,0 +1,62 @@
+"""These tests install and purge Muster as root, so they run only inside tests/deploy/throwaway."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+PATIENCE = 180
+
+
+class Shell:
+    root = Path(__file__).parents[2]
+
+    def __init__(self):
+        self.daemons = {}
+
+    def __call__(self, *command, status=0, **options):
+        """Returns the output and errors of a command that must end with `status`."""
+        done = subprocess.run(
+            list(map(str, command)),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=options.pop("timeout", PATIENCE),
+            **options,
+        )
+        assert status is None or done.returncode == status, f"{command}:\n{done.stdout}"
+        return done.stdout
+
+    def start(self, *command, log, **options):
+        """In the background, until the copy of the machine is thrown away."""
+        with open(log, "w") as output:
+            return subprocess.Popen(
+                list(map(str, command)), stdout=output, stderr=output, **options
+            )
+
+    def daemon(self, *command, log, **options):
+        """As `start`, but every wait fails if it has ended."""
+        self.daemons[Path(log)] = self.start(*command, log=log, **options)
+
+    def logs(self):
+        return "".join(f"\n{log}:\n{log.read_text()[-2000:]}" for log in self.daemons)
+
+    def until(self, condition, what):
+        deadline = time.monotonic() + PATIENCE
+        while not (outcome := condition()):
+            alive = all(daemon.poll() is None for daemon in self.daemons.values())
+            if not alive or time.monotonic() > deadline:
+                pytest.fail(f"gave up waiting for {what}{self.logs()}", pytrace=False)
+            time.sleep(0.1)
+        return outcome
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sh():
+    if not Path("/run/throwaway").exists():
+        pytest.exit("this would change the machine; use tests/run.sh", 2)
+    Path("/var/lib/man-db/auto-update").unlink(missing_ok=True)  # which slows every dpkg
+    os.environ["PATH"] += ":/usr/sbin:/sbin"
+    return Shell()
