@@ -23,6 +23,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME aggregator)
 
 # Contraction would make a metric's bits depend on the machine that it was built for.
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wformat=2 -Wvla
@@ -45,6 +46,7 @@ if(SKBUILD OR MUSTER_PYTHON OR MUSTER_TESTS)
 endif()
 if(NOT SKBUILD)
   add_subdirectory(examples)
+  add_subdirectory(deploy)
 endif()
 if(MUSTER_TESTS)
   add_subdirectory(tests)

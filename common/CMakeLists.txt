@@ -6,7 +6,7 @@ target_link_libraries(muster_common PUBLIC ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_property(SOURCE transport/registry.c PROPERTY
   COMPILE_DEFINITIONS INSTALLED_MODULES="${libraries_from_programs}/muster")
-install(DIRECTORY include/muster TYPE INCLUDE)
+install(DIRECTORY include/muster TYPE INCLUDE COMPONENT dev)
 
 # Only the headers are needed: the driver is opened at run time. NVIDIA's wheels have them too.
 find_path(MUSTER_CUDA_HEADERS cudaTypedefs.h
@@ -28,7 +28,7 @@ function(muster_add_module name)
   set_target_properties(${name} PROPERTIES
     PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/muster)
   target_link_libraries(${name} PRIVATE muster_common)
-  install(TARGETS ${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/muster)
+  install(TARGETS ${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/muster COMPONENT ${name})
 endfunction()
 
 pkg_check_modules(RDMA QUIET IMPORTED_TARGET libibverbs librdmacm)

@@ -4,7 +4,10 @@ target_link_libraries(muster_client PUBLIC muster_common)
 
 add_library(worker SHARED
   arrow.c config.c dataset.c process.c progress.c push.c result.c wait.c worker.c)
-target_include_directories(worker PUBLIC include ${PROJECT_SOURCE_DIR}/common/include)
+add_library(Muster::worker ALIAS worker)
+target_include_directories(worker PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/common/include>)
 target_link_libraries(worker PRIVATE muster_client Threads::Threads)
 if(TARGET muster_cuda)
   target_sources(worker PRIVATE
@@ -15,7 +18,11 @@ else()
 endif()
 # It is never unloaded, because its fork handlers and threads outlive a dlclose.
 target_link_options(worker PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libworker.map LINKER:-z,nodelete)
-set_target_properties(worker PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-install(TARGETS worker)
-install(DIRECTORY include/muster TYPE INCLUDE)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libworker.map LINKER:--no-undefined-version
+  LINKER:-z,nodelete)
+set_target_properties(worker PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libworker.map)
+install(TARGETS worker EXPORT Muster
+  LIBRARY COMPONENT library NAMELINK_COMPONENT dev
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/muster TYPE INCLUDE COMPONENT dev)
