@@ -21,7 +21,8 @@ forbid worker 'server/' "worker/ must not include the server's headers"
 forbid server 'worker/' "server/ must not include the worker's private headers"
 
 sources '*.c' '*.h' '*.inc' '*.cu' | xargs clang-format --dry-run -Werror
-sources '*.sh' .ci/run tests/rdma/softroce-vm | xargs shellcheck --external-sources
+sources '*.sh' '*.sbatch' 'deploy/debian/pre*' 'deploy/debian/post*' .ci/run tests/rdma/softroce-vm \
+    tests/deploy/throwaway | xargs shellcheck --external-sources
 ruff check --quiet
 ruff format --check --quiet
 mypy --no-error-summary
