@@ -1,14 +1,18 @@
-/* The thread that drives the client. While pushes keep coming it looks at the ring on a short
- * timer, so that they need no system call and are sent together. Otherwise it sleeps. */
+/* The thread that drives the client. It sleeps until a socket, a caller or its pace wakes it. */
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 
+#include "worker/core/pace.h"
 #include "worker/cuda/staging.h"
 
-/* At the speed of memory, a brisk tick is a small part of the ring. */
-enum { LINGER_MS = 10, CALM_TICK_US = 2000, BRISK_TICK_US = 250, NO_TICK = INT32_MAX };
+static int64_t clock_us(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
 
 void progress_wake(muster_worker *worker)
 {
@@ -16,7 +20,7 @@ void progress_wake(muster_worker *worker)
 }
 
 /* Call with `lock` held. It is released for the sleep. */
-static void sleep_until(muster_worker *worker, int64_t deadline, int64_t tick_us)
+static void sleep_until(muster_worker *worker, int64_t deadline_us)
 {
     const struct link *link = worker->client.uplink.link;
     struct pollfd watched[] = {
@@ -27,8 +31,8 @@ static void sleep_until(muster_worker *worker, int64_t deadline, int64_t tick_us
     if (link)
         watched[2] = (struct pollfd){.fd = link->fd, .events = link->events};
     pthread_mutex_unlock(&worker->lock);
-    int64_t left_ms = deadline - clock_ms();
-    int64_t left_us = left_ms > tick_us / 1000 ? tick_us : MAX(left_ms, 0) * 1000;
+    int64_t left_us = deadline_us - clock_us();
+    left_us = MAX(left_us, 0);
     struct timespec left = {left_us / 1000000, left_us % 1000000 * 1000};
     ppoll(watched, COUNT_OF(watched), &left, NULL);
     eventfd_t rings;
@@ -41,34 +45,25 @@ static void *run(void *argument)
 {
     muster_worker *worker = argument;
     struct ring *ring = &worker->ring;
-    uint64_t seen = 0;
-    int64_t linger_until = 0;
+    struct pace pace = {0};
     pthread_mutex_lock(&worker->lock);
     for (;;) {
-        int64_t now = clock_ms();
+        int64_t now_us = clock_us();
         uint64_t head = atomic_load(&ring->head);
-        /* A stream that has just begun may turn out to be a fast one. */
-        bool brisk = now >= linger_until || head - seen >= ring->size / 32;
-        if (head != seen)
-            linger_until = now + LINGER_MS;
-        seen = head;
-
         if (worker->staging)
             staging_move_gate(worker, head);
-        int64_t deadline = client_step(&worker->client, now);
+        int64_t deadline = client_step(&worker->client, now_us / 1000);
         pthread_cond_broadcast(&worker->changed);
         if (worker->client.state == CLIENT_ENDED)
             break;
 
         /* A push stores the head and then loads wake_at; this does the reverse. With sequential
          * consistency, one of the two sees the other. */
-        bool lingering = now < linger_until;
-        uint64_t wake_at = seen + (lingering ? ring->size / 2 : 1);
-        atomic_store(&worker->wake_at, wake_at);
-        if (atomic_load(&ring->head) >= wake_at || (worker->staging && staging_is_due(worker)))
-            deadline = now;
-        int64_t tick_us = brisk ? BRISK_TICK_US : CALM_TICK_US;
-        sleep_until(worker, deadline, lingering ? tick_us : NO_TICK);
+        struct next_look next = pace_look(&pace, head, ring->size, now_us);
+        atomic_store(&worker->wake_at, next.wake_at);
+        if (atomic_load(&ring->head) >= next.wake_at || (worker->staging && staging_is_due(worker)))
+            next.at_us = now_us;
+        sleep_until(worker, deadline <= next.at_us / 1000 ? deadline * 1000 : next.at_us);
     }
     worker->ended = true;
     pthread_mutex_unlock(&worker->lock);
