@@ -57,6 +57,22 @@
 #define MAX_REQUEST_BYTES (64 * MIB)
 #define MAX_REPLY_BYTES (MAX_PUSH_BYTES + 64 * MIB)
 
+/* Those who watch: a request's line and headers, which leaves a proxy room for cookies; how many
+ * may be connected, since each may hold an answer; and how long each has to ask, and then to read
+ * the answer and ask again. */
+#define MAX_HTTP_HEAD_BYTES (16 * KIB)
+#define MAX_WATCHERS 64
+#define WATCHER_ASK_MS 10000
+#define WATCHER_READ_MS 30000
+
+/* These keep an answer to a few megabytes, and the lock's time to a page's. */
+#define MAX_PAGE_ITEMS 1000
+#define MAX_PAGE_BYTES MIB
+#define MAX_CURVE_POINTS 10000
+#define MAX_SHOWN_NUMBERS 262144
+#define MAX_CELL_ELEMENTS 256
+#define MAX_CELL_BYTES (4 * KIB)
+
 /* A frame is resent whole after a cut, so it stays small. */
 #define MAX_FRAME_BYTES MIB
 

@@ -54,6 +54,30 @@ void ack_codec(struct codec *codec, struct ack *ack)
     CODEC_VALUE(codec, ack->received);
 }
 
+void worker_report_codec(struct codec *codec, struct worker_report *report)
+{
+    codec_text(codec, &report->transport_notes);
+    codec_text(codec, &report->gpu_path);
+    codec_text(codec, &report->gpu_notes);
+    CODEC_VALUE(codec, report->unacknowledged_bytes);
+    CODEC_VALUE(codec, report->stalls);
+    CODEC_VALUE(codec, report->stalled_ms);
+    CODEC_VALUE(codec, report->reconnects);
+}
+
+void question_codec(struct codec *codec, struct question *question)
+{
+    CODEC_VALUE(codec, question->magic);
+    codec_text(codec, &question->token);
+    codec_text(codec, &question->target);
+}
+
+void answer_codec(struct codec *codec, struct answer *answer)
+{
+    CODEC_VALUE(codec, answer->status);
+    codec_text(codec, &answer->json);
+}
+
 static const struct muster_metric_spec *
 specs_codec(struct codec *codec, const struct muster_metric_spec *given, size_t *count)
 {

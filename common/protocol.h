@@ -49,8 +49,9 @@ enum message_type {
     MESSAGE_HELLO = 1, /* struct hello */
     MESSAGE_JOIN,      /* struct nonce: this socket is the data link with that ticket */
     MESSAGE_LINK,      /* struct link_message */
-    MESSAGE_HEARTBEAT,
+    MESSAGE_HEARTBEAT, /* struct worker_report, or nothing */
     MESSAGE_GOODBYE,
+    MESSAGE_QUESTION, /* struct question, in place of a login -> struct answer, as MESSAGE_REPLY */
 
     /* From the aggregator. */
     MESSAGE_WELCOME = 32, /* struct welcome */
@@ -126,6 +127,29 @@ struct ack {
     uint64_t received; /* a sign of life while a frame is still arriving */
 };
 
+/* What only the worker knows of itself. The counts are since it began. */
+struct worker_report {
+    const char *transport_notes;
+    const char *gpu_path;
+    const char *gpu_notes;
+    uint64_t unacknowledged_bytes;
+    uint64_t stalls;
+    uint64_t stalled_ms;
+    uint64_t reconnects;
+};
+
+/* A request of the HTTP API, for an aggregator that may have no HTTP port. */
+struct question {
+    uint32_t magic;
+    const char *token;
+    const char *target; /* the path and its parameters */
+};
+
+struct answer {
+    uint32_t status; /* as in HTTP */
+    const char *json;
+};
+
 struct open_request {
     uint32_t handle;
     const char *name;
@@ -186,6 +210,9 @@ void welcome_codec(struct codec *codec, struct welcome *welcome);
 void failure_codec(struct codec *codec, struct failure *failure);
 void link_message_codec(struct codec *codec, struct link_message *link);
 void ack_codec(struct codec *codec, struct ack *ack);
+void worker_report_codec(struct codec *codec, struct worker_report *report);
+void question_codec(struct codec *codec, struct question *question);
+void answer_codec(struct codec *codec, struct answer *answer);
 void open_request_codec(struct codec *codec, struct open_request *open);
 void attach_request_codec(struct codec *codec, struct attach_request *attach);
 void opened_codec(struct codec *codec, struct opened *opened);

@@ -13,6 +13,7 @@
 #define RDMA_HOST "@rdma"
 
 struct listening {
+    const char *flag;
     int sockets[MAX_ADDRESSES];
     size_t count;
     struct address offered[MAX_ADDRESSES];
@@ -79,7 +80,8 @@ static int listen_on(struct listening *listening, struct address address, const 
                      struct muster_error *error)
 {
     if (listening->count == MAX_ADDRESSES)
-        return FAIL(error, MUSTER_E_INVALID, "--listen takes at most %d addresses", MAX_ADDRESSES);
+        return FAIL(error, MUSTER_E_INVALID, "%s takes at most %d addresses", listening->flag,
+                    MAX_ADDRESSES);
     int fd = socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return FAIL_ERRNO(error, "cannot listen on %s", entry);
@@ -91,7 +93,8 @@ static int listen_on(struct listening *listening, struct address address, const 
         return errno != EADDRINUSE
                    ? FAIL_ERRNO(error, "cannot listen on %s", entry)
                    : FAIL(error, MUSTER_E_SYSTEM,
-                          "%s is in use; give --listen another port, or 0 for any free one", entry);
+                          "%s is in use; give %s another port, or 0 for any free one", entry,
+                          listening->flag);
 
     TRY(socket_address(fd, false, &address, error));
     if (address_is_wildcard(&address))
@@ -106,7 +109,7 @@ static int open_entry(struct listening *listening, const char *entry, struct mus
     bool on_rdma = strcspn(entry, ":") == strlen(RDMA_HOST) &&
                    strncmp(entry, RDMA_HOST, strlen(RDMA_HOST)) == 0;
     struct sockets parsed;
-    TRY(sockets_init(&parsed, on_rdma ? entry + strlen(RDMA_HOST) : entry, "--listen", error));
+    TRY(sockets_init(&parsed, on_rdma ? entry + strlen(RDMA_HOST) : entry, listening->flag, error));
     if (!on_rdma)
         return listen_on(listening, parsed.addresses[0], entry, error);
 
@@ -123,11 +126,12 @@ static int open_entry(struct listening *listening, const char *entry, struct mus
 static int open_all(struct listening *listening, const char *wanted, struct muster_error *error)
 {
     char text[ADDRESS_TEXT_BYTES];
-    TRY(setting_trim(wanted, "--listen", text, sizeof text, error));
+    TRY(setting_trim(wanted, listening->flag, text, sizeof text, error));
     for (char *rest = text; rest;) {
         const char *entry = address_list_next(&rest);
         if (!entry)
-            return FAIL(error, MUSTER_E_INVALID, "--listen has an empty entry: \"%s\"", wanted);
+            return FAIL(error, MUSTER_E_INVALID, "%s has an empty entry: \"%s\"", listening->flag,
+                        wanted);
         TRY(open_entry(listening, entry, error));
     }
     if (listening->count == 0)
@@ -149,10 +153,11 @@ static void format_offered(const struct listening *listening, char out[static AD
     }
 }
 
-int listening_open(const char *wanted, int sockets[static MAX_ADDRESSES], size_t *count,
-                   char offered[static ADDRESS_TEXT_BYTES], struct muster_error *error)
+int listening_open(const char *wanted, const char *flag, int sockets[static MAX_ADDRESSES],
+                   size_t *count, char offered[static ADDRESS_TEXT_BYTES],
+                   struct muster_error *error)
 {
-    struct listening listening = {0};
+    struct listening listening = {flag};
     int status = open_all(&listening, wanted, error);
     if (status != 0) {
         while (listening.count)

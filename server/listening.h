@@ -6,8 +6,10 @@
 
 /* Opens a non-blocking listener for each HOST:PORT of `wanted`, a list with commas. The host @rdma
  * stands for each active RDMA port that has an address, which may be none. `offered` is a value for
- * MUSTER_ADDRESS, in which a wildcard becomes the host's own addresses, those with RDMA first. */
-int listening_open(const char *wanted, int sockets[static MAX_ADDRESSES], size_t *count,
-                   char offered[static ADDRESS_TEXT_BYTES], struct muster_error *error);
+ * MUSTER_ADDRESS, in which a wildcard becomes the host's own addresses, those with RDMA first.
+ * Errors name `flag`. */
+int listening_open(const char *wanted, const char *flag, int sockets[static MAX_ADDRESSES],
+                   size_t *count, char offered[static ADDRESS_TEXT_BYTES],
+                   struct muster_error *error);
 
 #endif

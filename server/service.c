@@ -12,6 +12,7 @@
 #include "common/random.h"
 #include "server/base/log.h"
 #include "server/base/pages.h"
+#include "server/desk/desk.h"
 #include "server/journal/directory.h"
 #include "server/listening.h"
 #include "server/loop.h"
@@ -27,6 +28,7 @@ struct service {
     struct directory directory;
     struct journal journal;
     struct syncer *syncer;
+    struct desk *desk;
     struct sockets sockets;
     struct event_base *base;
     struct evconnlistener *listeners[MAX_ADDRESSES];
@@ -91,7 +93,7 @@ static int start_listening(struct service *service, const char *wanted, struct m
     sockets_init_empty(&service->sockets);
     int sockets[MAX_ADDRESSES];
     size_t count;
-    TRY(listening_open(wanted, sockets, &count, service->address, error));
+    TRY(listening_open(wanted, "--listen", sockets, &count, service->address, error));
     for (size_t i = 0; i < count; i++) {
         struct evconnlistener *listener =
             evconnlistener_new(service->base, on_accept, service,
@@ -124,6 +126,19 @@ static int start_disk(struct service *service, const struct service_config *conf
     return 0;
 }
 
+/* Before the recovery, so that a probe can tell a long one from a hang. */
+static int start_desk(struct service *service, const struct service_config *config,
+                      struct muster_error *error)
+{
+    struct desk_config desk = {config->http, service->directory.path, config->memory};
+    TRY(desk_start(&service->aggregator, &desk, &service->desk, error));
+    service->aggregator.answerer = desk_answerer(service->desk);
+    if (config->http)
+        log_about(LOG_INFO, (struct log_topic){"http_listening"}, "monitoring is at http://%s/",
+                  desk_http_address(service->desk));
+    return 0;
+}
+
 static int start(struct service *service, const struct service_config *config,
                  struct muster_error *error)
 {
@@ -151,6 +166,7 @@ static int start(struct service *service, const struct service_config *config,
     if (!service->accept_again || !alarm_init(&service->ticker, service->base, on_tick, service))
         return FAIL_MEMORY(error);
     TRY(start_listening(service, config->listen, error));
+    TRY(start_desk(service, config, error));
 
     size_t cores = usable_cores();
     aggregator->pool = pool_new(config->threads ? config->threads : MAX(cores, MIN_POOL_THREADS));
@@ -161,6 +177,7 @@ static int start(struct service *service, const struct service_config *config,
     aggregator_begin_leases(aggregator, clock_ms());
     for (; service->loop_count < MIN(cores, MAX_LOOPS); service->loop_count++)
         TRY(loop_start(aggregator, &service->loops[service->loop_count], error));
+    desk_set_readiness(service->desk, READY);
     return 0;
 }
 
@@ -188,6 +205,11 @@ const char *service_address(const struct service *service)
     return service->address;
 }
 
+const char *service_http_address(const struct service *service)
+{
+    return desk_http_address(service->desk);
+}
+
 bool service_is_needed(struct service *service, struct buffer *why)
 {
     return aggregator_is_needed(&service->aggregator, why);
@@ -195,6 +217,7 @@ bool service_is_needed(struct service *service, struct buffer *why)
 
 bool service_drain(struct service *service)
 {
+    desk_set_readiness(service->desk, DRAINING);
     return !service->aggregator.journal && aggregator_drain(&service->aggregator);
 }
 
@@ -215,6 +238,7 @@ void service_stop(struct service *service)
         evconnlistener_free(service->listeners[i]);
     for (size_t i = 0; i < service->loop_count; i++)
         loop_stop(service->loops[i]);
+    desk_stop(service->desk);
     pool_free(service->aggregator.pool);
     aggregator_free(&service->aggregator);
     stop_disk(service);

@@ -13,6 +13,7 @@ struct service;
 
 struct service_config {
     const char *listen;
+    const char *http; /* or NULL */
     struct secret secret;
     int64_t lease_ms;
     size_t threads; /* in the pool; 0 for one a core */
@@ -34,6 +35,9 @@ struct event_base *service_base(const struct service *service);
 
 /* What workers should connect to. With a wildcard address, that is this host's name. */
 const char *service_address(const struct service *service);
+
+/* Where HTTP is served, or NULL. */
+const char *service_http_address(const struct service *service);
 
 /* As aggregator_is_needed. */
 bool service_is_needed(struct service *service, struct buffer *why);

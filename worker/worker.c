@@ -104,6 +104,19 @@ static void dismantle(muster_worker *worker)
     worker_unreference(worker);
 }
 
+/* The client is stepped with `lock` held. */
+static void complete_report(struct client *client, struct worker_report *report)
+{
+    const muster_worker *worker = CONTAINER_OF(client, muster_worker, client);
+    struct muster_stats gpu = {0};
+    if (worker->staging)
+        staging_describe(worker->staging, &gpu);
+    report->gpu_path = gpu.gpu_path;
+    report->gpu_notes = gpu.gpu_notes;
+    report->stalls = worker->stalls;
+    report->stalled_ms = worker->stalled_ms;
+}
+
 static int start(muster_worker *worker, const struct muster_options *given,
                  struct muster_error *error)
 {
@@ -115,6 +128,7 @@ static int start(muster_worker *worker, const struct muster_options *given,
     client->network = &worker->resolver.network;
     client->address = config->address;
     client->on_refused = datasets_on_refused;
+    client->complete_report = complete_report;
     client->uplink.candidates = config->transports;
     client->uplink.find = transport_find;
     client->uplink.screen = transport_check_worth;
@@ -229,7 +243,7 @@ int muster_stats(muster_worker *worker, struct muster_stats *out, struct muster_
         .unacknowledged_bytes = head - uplink->stored,
         .stalls = worker->stalls,
         .stalled_ms = worker->stalled_ms,
-        .reconnects = MAX(uplink->links, worker->client.logins) - 1,
+        .reconnects = client_reconnects(&worker->client),
         .gpu_path = "",
         .gpu_notes = "",
     };

@@ -1,14 +1,44 @@
-/* One line on standard error for each event. Whatever users supplied is escaped. */
+/* One line on standard error for each event, as text or JSON. Whatever users supplied is escaped.
+ */
 #ifndef SERVER_BASE_LOG_H
 #define SERVER_BASE_LOG_H
 
+#include <stdbool.h>
+
 #include "common/base.h"
 
-enum log_level { LOG_INFO, LOG_WARNING, LOG_NOTHING };
+enum log_level { LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR, LOG_NOTHING };
 
-/* Call before any thread starts. Until then nothing is logged. */
+extern const char *const log_level_names[LOG_NOTHING];
+
+/* Call these two before any thread starts. Until a level is set, nothing is logged. */
 void log_set_level(enum log_level level);
+void log_set_json(bool json);
+
+bool log_is_json(void);
 
 void log_event(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
+
+/* What an event concerns, for JSON's members. Text names the job, and leaves the rest to the
+ * message. */
+struct log_topic {
+    const char *event;
+    const char *job;     /* or NULL */
+    const char *dataset; /* or NULL, and then the next two do not count */
+    int64_t step;
+    int64_t generation;
+    bool has_rank;
+    uint32_t rank;
+};
+
+void log_about(enum log_level level, struct log_topic topic, const char *format, ...)
+    PRINTF_LIKE(3);
+
+static inline struct log_topic log_with_rank(struct log_topic topic, uint32_t rank)
+{
+    topic.has_rank = true;
+    topic.rank = rank;
+    return topic;
+}
 
 #endif

@@ -9,6 +9,9 @@ enum { EXIT_USAGE = 2 };
 int command_serve(char **argv);
 int command_run(char **argv);
 int command_eval(char **argv);
+int command_ls(char **argv);
+int command_stats(char **argv);
+int command_top(char **argv);
 int command_token(char **argv);
 int command_rm(char **argv);
 int command_doctor(char **argv);
@@ -77,6 +80,9 @@ struct host {
     const char *secret_file;
     const char *job;
     const char *threads;
+    const char *http;
+    const char *log_level;
+    const char *log_format;
     struct storage_flags storage;
     bool embedded;
 
@@ -89,7 +95,7 @@ struct host {
     void (*on_signal)(struct host *host, int number, bool from_terminal);
 };
 
-enum { HOST_FLAGS = 6 + STORAGE_FLAGS };
+enum { HOST_FLAGS = 9 + STORAGE_FLAGS };
 void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS]);
 
 /* Without --secret-file it uses the user's own secret if `lasting`, else one made for this run. */

@@ -1,10 +1,12 @@
 #include <signal.h>
 #include <stdio.h>
+#include <strings.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "common/setting.h"
+#include "server/base/log.h"
 #include "server/cli/cli.h"
 
 enum { DEFAULT_LEASE_MS = 30000, MAX_THREADS = 1024 };
@@ -21,6 +23,8 @@ void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS])
 {
     const struct flag flags[] = {
         {"--listen", "HOST:PORT", "where workers connect; port 0 picks a free one", &host->listen},
+        {"--http", "HOST:PORT", "serve the dashboard, /metrics, probes and the API there",
+         &host->http},
         {"--lease", "SECONDS", "how long a worker may be silent before it is lost (30)",
          &host->lease},
         {"--address-file", "FILE", "once ready, write MUSTER_ADDRESS and MUSTER_TOKEN there",
@@ -29,17 +33,47 @@ void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS])
         {"--secret-file", "FILE", "what tokens are derived from; made if it is not there",
          &host->secret_file},
         {"--threads", "N", "for assembly and metrics (one a core)", &host->threads},
+        {"--log-level", "LEVEL", "debug, info, warning or error", &host->log_level},
+        {"--log-format", "FORMAT", "text or json (text)", &host->log_format},
     };
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         out[i] = flags[i];
     storage_describe_flags(&host->storage, out + COUNT_OF(flags));
 }
 
+static int configure_log(const struct host *host, struct muster_error *error)
+{
+    const char *format = host->log_format ? host->log_format : "text";
+    if (strcasecmp(format, "text") != 0 && strcasecmp(format, "json") != 0)
+        return FAIL(error, MUSTER_E_INVALID, "--log-format must be text or json, not \"%s\"",
+                    format);
+    log_set_json(strcasecmp(format, "json") == 0);
+    if (!host->log_level)
+        return 0;
+    for (enum log_level level = 0; level < LOG_NOTHING; level++) {
+        if (strcasecmp(host->log_level, log_level_names[level]) == 0 ||
+            (level == LOG_WARNING && strcasecmp(host->log_level, "warn") == 0)) {
+            log_set_level(level);
+            return 0;
+        }
+    }
+    return FAIL(error, MUSTER_E_INVALID,
+                "--log-level must be debug, info, warning or error, not \"%s\"", host->log_level);
+}
+
 static int configure(struct host *host, bool lasting, struct service_config *config,
                      struct muster_error *error)
 {
-    *config = (struct service_config){
-        .listen = host->listen, .lease_ms = DEFAULT_LEASE_MS, .embedded = host->embedded};
+    *config = (struct service_config){.listen = host->listen,
+                                      .http = host->http,
+                                      .lease_ms = DEFAULT_LEASE_MS,
+                                      .embedded = host->embedded};
+    TRY(configure_log(host, error));
+    /* Without one it would take the workers' port. */
+    const char *port = host->http ? strrchr(host->http, ':') : NULL;
+    if (host->http && (!port || strchr(port, ']')))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "--http needs a host and a port, as in 127.0.0.1:7118");
     TRY(storage_configure(&host->storage, config, error));
     if (host->lease)
         TRY(setting_duration(host->lease, "--lease", MIN_LEASE_MS, &config->lease_ms, error));
@@ -96,6 +130,22 @@ static void on_signals(evutil_socket_t signals, short what, void *context)
         host->on_signal(host, (int)signal.ssi_signo, signal.ssi_code == SI_KERNEL);
 }
 
+static int write_address_file(struct host *host, struct muster_error *error)
+{
+    const char *http = service_http_address(host->service);
+    struct buffer text = {0};
+    buffer_printf(&text, "MUSTER_ADDRESS=%s\nMUSTER_TOKEN=%s\n", service_address(host->service),
+                  host->token);
+    if (http)
+        buffer_printf(&text, "MUSTER_HTTP_ADDRESS=%s\n", http);
+    int status = text.failed
+                     ? FAIL_MEMORY(error)
+                     : write_private_file(host->address_file, buffer_text(&text), true, error);
+    buffer_free(&text);
+    host->wrote_address_file = status == 0;
+    return status;
+}
+
 int host_start(struct host *host, bool lasting, struct muster_error *error)
 {
     struct service_config config;
@@ -107,14 +157,7 @@ int host_start(struct host *host, bool lasting, struct muster_error *error)
         event_new(service_base(host->service), signals, EV_READ | EV_PERSIST, on_signals, host);
     if (!host->signals || event_add(host->signals, NULL) != 0)
         return FAIL_MEMORY(error);
-    if (!host->address_file)
-        return 0;
-    char text[ADDRESS_TEXT_BYTES + sizeof host->token + 64];
-    snprintf(text, sizeof text, "MUSTER_ADDRESS=%s\nMUSTER_TOKEN=%s\n",
-             service_address(host->service), host->token);
-    TRY(write_private_file(host->address_file, text, true, error));
-    host->wrote_address_file = true;
-    return 0;
+    return host->address_file ? write_address_file(host, error) : 0;
 }
 
 void host_serve(struct host *host)

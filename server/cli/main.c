@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "server/base/log.h"
 #include "server/cli/cli.h"
 
 static const struct {
@@ -12,6 +13,9 @@ static const struct {
 } commands[] = {
     {"serve", command_serve, "run an aggregator"},
     {"run", command_run, "run an aggregator for the life of a command"},
+    {"ls", command_ls, "list datasets, and who each is waiting for"},
+    {"stats", command_stats, "print totals, jobs and workers"},
+    {"top", command_top, "watch an aggregator live"},
     {"eval", command_eval, "compute further metrics on a dataset"},
     {"token", command_token, "print the token for a job"},
     {"rm", command_rm, "remove a job's datasets"},
@@ -21,7 +25,13 @@ static const struct {
 
 int cli_report(const struct muster_error *error)
 {
-    fprintf(stderr, "muster: %s\n", error->message);
+    struct buffer message = {0};
+    text_escape(&message, error->message, strlen(error->message), sizeof error->message);
+    if (log_is_json())
+        log_event(LOG_ERROR, "%s", error->message);
+    else
+        fprintf(stderr, "muster: %s\n", buffer_text(&message));
+    buffer_free(&message);
     return error->code == MUSTER_E_INVALID ? EXIT_USAGE : EXIT_FAILURE;
 }
 

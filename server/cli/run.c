@@ -15,7 +15,7 @@
 
 enum { GRACE_MS = 5000, EXIT_NOT_RUNNABLE = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
 
-enum { ADDRESS, TOKEN, RANK, WORLD_SIZE, VARIABLES };
+enum { MAX_VARIABLES = 5 };
 
 struct run {
     struct host host;
@@ -120,20 +120,25 @@ static void become(char **command, char **environment, pid_t parent)
 
 static int start_children(struct run *run, char **command, struct muster_error *error)
 {
-    char variables[VARIABLES][512];
-    snprintf(variables[ADDRESS], sizeof variables[0], "MUSTER_ADDRESS=%s",
+    char variables[MAX_VARIABLES][512];
+    size_t count = 0;
+    const char *http = service_http_address(run->host.service);
+    snprintf(variables[count++], sizeof variables[0], "MUSTER_ADDRESS=%s",
              service_address(run->host.service));
-    snprintf(variables[TOKEN], sizeof variables[0], "MUSTER_TOKEN=%s", run->host.token);
-    snprintf(variables[RANK], sizeof variables[0], "MUSTER_RANK=");
-    snprintf(variables[WORLD_SIZE], sizeof variables[0], "MUSTER_WORLD_SIZE=%zu", run->count);
-    char **environment = environment_with(variables, run->numbers_ranks ? VARIABLES : RANK);
+    snprintf(variables[count++], sizeof variables[0], "MUSTER_TOKEN=%s", run->host.token);
+    if (http)
+        snprintf(variables[count++], sizeof variables[0], "MUSTER_HTTP_ADDRESS=%s", http);
+    char *rank_variable = variables[count];
+    snprintf(rank_variable, sizeof variables[0], "MUSTER_RANK=");
+    snprintf(variables[count + 1], sizeof variables[0], "MUSTER_WORLD_SIZE=%zu", run->count);
+    char **environment = environment_with(variables, run->numbers_ranks ? count + 2 : count);
     if (!environment)
         return FAIL_MEMORY(error);
 
     int status = 0;
     pid_t parent = getpid();
     for (size_t rank = 0; rank < run->count && status == 0; rank++) {
-        snprintf(variables[RANK], sizeof variables[0], "MUSTER_RANK=%zu", rank);
+        snprintf(rank_variable, sizeof variables[0], "MUSTER_RANK=%zu", rank);
         pid_t child = fork();
         if (child == 0)
             become(command, environment, parent);
@@ -190,7 +195,8 @@ int command_run(char **argv)
     host_describe_flags(&run.host, flags + 2);
     struct muster_error error;
     int status = flags_parse(&usage, flags, COUNT_OF(flags), argv, &error);
-    log_set_level(verbose ? LOG_INFO : LOG_WARNING);
+    /* With --http it has to say where that is. */
+    log_set_level(verbose || run.host.http ? LOG_INFO : LOG_WARNING);
     if (status == 0)
         status = serve_children(&run, ranks, argv, &error);
     if (run.reaper)

@@ -109,7 +109,7 @@ void aggregator_begin_leases(struct aggregator *aggregator, int64_t now)
     pthread_mutex_lock(&aggregator->lock);
     for (struct job *job = aggregator->jobs; job; job = job->next)
         for (struct session *session = job->sessions; session; session = session->next)
-            session->heard_at = session->detached_at = now;
+            session->heard_at = session->detached_at = session->profile->contact_at = now;
     aggregator_wake(aggregator);
     pthread_mutex_unlock(&aggregator->lock);
 }
@@ -142,7 +142,8 @@ static void describe_need(const struct job *job, struct buffer *why)
     while (session && !session->launch && !session->waker)
         session = session->next;
     if (session)
-        buffer_printf(why, "pid %u on %s has not closed its worker", session->pid, session->host);
+        buffer_printf(why, "pid %u on %s has not closed its worker", session->profile->pid,
+                      session->profile->host);
 }
 
 bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why)

@@ -9,12 +9,18 @@
 
 #include "common/transport/transport.h"
 #include "server/base/pool.h"
+#include "server/core/stats.h"
 #include "server/core/token.h"
 #include "server/journal/journal.h"
 
 /* Asks for a step function to be called soon, on the thread that owns it. Any thread may wake. */
 struct waker {
     void (*wake)(struct waker *waker);
+};
+
+/* Takes over a socket on which a question has come, to answer it and close. Any thread may call. */
+struct answerer {
+    void (*adopt)(struct answerer *answerer, int socket, const struct question *question);
 };
 
 struct job {
@@ -26,6 +32,7 @@ struct job {
     struct dataset *datasets; /* the newest first */
     struct dataset *removed;  /* until nothing refers to them */
     int64_t idle_since;       /* NEVER while it has sessions */
+    struct flow flow;
 
     /* What its quotas count. */
     uint64_t bytes; /* of rows, with the pushes that are arriving */
@@ -57,7 +64,8 @@ struct aggregator {
     struct network *network;
     transport_finder *find_transport;
     int (*random_bytes)(void *out, size_t size, struct muster_error *error);
-    struct waker *ticker; /* for aggregator_tick */
+    struct waker *ticker;      /* for aggregator_tick */
+    struct answerer *answerer; /* or NULL */
 
     struct nonce identity; /* tells a restarted aggregator from this one */
     _Atomic int64_t tick_due_at;
@@ -66,6 +74,8 @@ struct aggregator {
     struct job *jobs;
     bool draining;
     size_t pinned_size;
+    struct stats stats;
+    struct flow flow;
     struct connection *awaiting_join; /* those whose link will come as a second socket */
 };
 

@@ -67,8 +67,13 @@ void connection_send_failure(struct connection *connection, uint32_t type, uint3
 static void turn_away(struct connection *connection, enum parting parting,
                       const struct muster_error *error, int64_t now)
 {
-    if (!connection->session)
-        log_event(LOG_WARNING, "refused a connection: %s", error->message);
+    if (!connection->session) {
+        log_about(LOG_WARNING, (struct log_topic){"connection_refused"}, "refused a connection: %s",
+                  error->message);
+        pthread_mutex_lock(&connection->aggregator->lock);
+        connection->aggregator->stats.connections_refused++;
+        pthread_mutex_unlock(&connection->aggregator->lock);
+    }
     part_with_session(connection, parting, error->message, now);
     connection_send_failure(connection, MESSAGE_FATAL, 0, 0, error);
     close_gently(connection, now);
@@ -113,6 +118,40 @@ static void send_ack(struct connection *connection)
     channel_end(&connection->channel);
 }
 
+static int on_heartbeat(struct connection *connection, struct message *message, int64_t now,
+                        struct muster_error *error)
+{
+    send_ack(connection);
+    if (!message->body.size)
+        return 0;
+    struct worker_report report;
+    worker_report_codec(&message->body, &report);
+    TRY(message_check(message, error));
+    struct aggregator *aggregator = connection->aggregator;
+    pthread_mutex_lock(&aggregator->lock);
+    profile_take_report(connection->session->profile, &report, &aggregator->stats, now);
+    pthread_mutex_unlock(&aggregator->lock);
+    return 0;
+}
+
+/* Watching needs no session, so it neither makes a job nor keeps one from expiring. */
+static int on_question(struct connection *connection, struct message *message, int64_t now,
+                       struct muster_error *error)
+{
+    struct question question;
+    question_codec(&message->body, &question);
+    struct answerer *answerer = connection->aggregator->answerer;
+    if (message->body.failed || question.magic != PROTOCOL_MAGIC || !answerer)
+        return FAIL(error, MUSTER_E_PROTOCOL, "malformed login: the peer is not a Muster worker");
+    char job[MAX_JOB_NAME_BYTES + 1];
+    TRY(token_verify(&connection->aggregator->secret, question.token, job, error));
+    connection_unwatch(connection);
+    answerer->adopt(answerer, connection->channel.socket, &question);
+    connection->channel.socket = -1;
+    connection_close(connection, now);
+    return 0;
+}
+
 static int on_message(struct connection *connection, struct message *message, int64_t now,
                       struct muster_error *error)
 {
@@ -121,12 +160,13 @@ static int on_message(struct connection *connection, struct message *message, in
             return on_hello(connection, message, now, error);
         if (message->type == MESSAGE_JOIN)
             return downlink_on_join(connection, message, error);
+        if (message->type == MESSAGE_QUESTION)
+            return on_question(connection, message, now, error);
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed login: the peer is not a Muster worker");
     }
     switch (message->type) {
     case MESSAGE_HEARTBEAT:
-        send_ack(connection);
-        return 0;
+        return on_heartbeat(connection, message, now, error);
     case MESSAGE_LINK:
         return downlink_on_request(connection, message, error);
     case MESSAGE_GOODBYE:
@@ -227,6 +267,7 @@ static bool send_messages(struct connection *connection, int64_t now)
 
 int64_t connection_step(struct connection *connection, int64_t now)
 {
+    connection->now = now;
     bool more = receive_messages(connection, now);
     int64_t due = NEVER;
     if (connection->state == CONNECTION_ACTIVE)

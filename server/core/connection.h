@@ -22,6 +22,7 @@ struct connection {
     void (*unwatch)(struct connection *connection);
     enum connection_state state;
     int64_t deadline; /* unless it is active */
+    int64_t now;      /* of the step that is under way */
     struct channel channel;
     struct session *session; /* while it is active */
     struct errand *errands;

@@ -29,6 +29,7 @@ struct dataset *dataset_new(struct launch *launch, const struct open_request *te
         .expected_rows = -1,
         .shards = calloc(launch->world_size, sizeof(struct shard *)),
         .reviewed_at = now,
+        .first_finished_at = NEVER,
         .extra_rank = -1,
         .settled_at = NEVER,
         .loaded_until = INT64_MIN,
@@ -53,6 +54,7 @@ void shard_unreference(struct shard *shard)
 {
     if (!shard || --shard->references > 0)
         return;
+    profile_assign(&shard->profile, NULL);
     free(shard->last_frame);
     free(shard->fate);
     free(shard);
@@ -221,12 +223,13 @@ static void close_shard(struct dataset *dataset, struct shard *shard, enum shard
     dataset_changed(dataset);
 }
 
-void dataset_finish(struct dataset *dataset, struct shard *shard)
+void dataset_finish(struct dataset *dataset, struct shard *shard, int64_t now)
 {
     if (shard->state != SHARD_OPEN)
         return;
     struct muster_error cause;
     if (record_event(dataset, RECORD_FINISH, (struct event_record){shard->rank}, &cause) == 0) {
+        dataset->first_finished_at = MIN(dataset->first_finished_at, now);
         close_shard(dataset, shard, SHARD_FINISHED);
         return;
     }
@@ -242,9 +245,11 @@ void dataset_lose(struct dataset *dataset, struct shard *shard, int fault, const
     record_event(dataset, RECORD_LOSS, (struct event_record){shard->rank, fault, fate}, NULL);
     shard->fault = fault;
     shard->fate = strdup(fate);
-    if (!dataset->replaying)
-        log_event(LOG_WARNING, "job \"%s\": %s: rank %u %s", dataset->job->name, dataset->title,
-                  shard->rank, fate);
+    if (!dataset->replaying) {
+        dataset->aggregator->stats.ranks_lost++;
+        log_about(LOG_WARNING, log_with_rank(dataset_topic(dataset, "rank_lost"), shard->rank),
+                  "%s: rank %u %s", dataset->title, shard->rank, fate);
+    }
     close_shard(dataset, shard, SHARD_LOST);
 }
 
@@ -255,8 +260,8 @@ int dataset_condemn(struct dataset *dataset, const char *damage, struct muster_e
     dataset->damage = strdup(damage);
     if (!dataset->damage)
         return FAIL_MEMORY(error);
-    log_event(LOG_WARNING, "job \"%s\": %s is damaged: %s", dataset->job->name, dataset->title,
-              damage);
+    log_about(LOG_WARNING, dataset_topic(dataset, "dataset_damaged"), "%s is damaged: %s",
+              dataset->title, damage);
     dataset->edition++;
     for (uint32_t rank = 0; rank < dataset->launch->world_size; rank++)
         if (dataset->shards[rank])

@@ -6,6 +6,7 @@
 #ifndef SERVER_CORE_DATASET_H
 #define SERVER_CORE_DATASET_H
 
+#include "server/base/log.h"
 #include "server/core/launch.h"
 #include "server/core/promises.h"
 #include "server/core/records.h"
@@ -27,6 +28,8 @@ struct shard {
     int64_t rows;
     struct stream_share share;
     struct frame_record *last_frame; /* in a recovery, if that left a push unfinished */
+    struct profile *profile;         /* NULL if its worker had gone before a restart */
+    struct flow flow;
 };
 
 /* What the pool can be asked to provide. */
@@ -64,6 +67,7 @@ struct dataset {
     int64_t rows;
     uint64_t bytes;   /* charged to the job */
     uint64_t edition; /* changes with the rows, and is the same after a restart */
+    struct flow flow;
 
     struct journal_file log;
     struct buffer kept_files; /* uint64_t: the older files of rows that it depends on */
@@ -76,7 +80,8 @@ struct dataset {
     uint32_t lost;
     uint32_t overdue; /* ranks that had not joined at reviewed_at, and no longer could */
     int64_t reviewed_at;
-    int64_t extra_rank; /* one that opened it when it was full, or -1 */
+    int64_t first_finished_at; /* NEVER until a rank finishes; after a restart, that moment */
+    int64_t extra_rank;        /* one that opened it when it was full, or -1 */
 
     uint64_t version; /* counts the changes that outdate a result */
     struct task task;
@@ -125,6 +130,12 @@ static inline bool dataset_is_named(const struct dataset *dataset, const char *n
     return dataset->step == step && strcmp(dataset->name, name) == 0;
 }
 
+static inline struct log_topic dataset_topic(const struct dataset *dataset, const char *event)
+{
+    return (struct log_topic){event, dataset->job->name, dataset->name, dataset->step,
+                              dataset->generation};
+}
+
 /* Whether some of its kept rows lie in that file. */
 bool dataset_keeps_from(const struct dataset *dataset, uint64_t file);
 
@@ -154,7 +165,7 @@ int dataset_count_kept(struct dataset *dataset, const struct kept_record *kept,
                        struct muster_error *error);
 
 /* These two do nothing to a shard that is no longer open. */
-void dataset_finish(struct dataset *dataset, struct shard *shard);
+void dataset_finish(struct dataset *dataset, struct shard *shard, int64_t now);
 void dataset_lose(struct dataset *dataset, struct shard *shard, int fault, const char *fate);
 
 /* Fails the dataset for good. What can still be read is there for a partial result, or a resume. */
@@ -204,6 +215,10 @@ void dataset_wake_waiters(const struct dataset *dataset);
 /* Gives up on the ranks that are overdue. Returns when the next one will be. */
 int64_t dataset_review(struct dataset *dataset, int64_t now);
 
+/* announce.c: these log and count a dataset's new outcome, or its `failure`. */
+void announce_outcome(const struct dataset *dataset);
+void announce_failure(const struct dataset *dataset);
+
 /* load.c: fills the store from the journal, and condemns the dataset if that is damaged.
  * It lets go of the lock meanwhile, so the dataset must have no worker that can push. */
 int dataset_load(struct dataset *dataset, struct muster_error *error);
@@ -212,6 +227,9 @@ int dataset_load(struct dataset *dataset, struct muster_error *error);
 
 /* Until when a rank that has not opened the dataset still may. */
 int64_t roster_hope_ends_at(const struct dataset *dataset, uint32_t rank);
+
+/* Why a rank has not opened the dataset, to follow "rank N ". */
+const char *roster_describe_absent(const struct dataset *dataset, uint32_t rank);
 
 /* The ranks that have not finished. */
 struct roster {

@@ -1,5 +1,7 @@
 /* A connection's link: offered when the worker asks, confirmed once it is up, dropped if it fails.
  */
+#include <stdio.h>
+
 #include "server/core/connection.h"
 
 static void tell(struct connection *connection, uint32_t type, struct link_message message)
@@ -136,6 +138,14 @@ int downlink_on_join(struct connection *connection, struct message *message,
     return 0;
 }
 
+static void note_transport(const struct connection *connection)
+{
+    pthread_mutex_lock(&connection->aggregator->lock);
+    snprintf(connection->session->profile->transport, PATH_NAME_BYTES, "%s",
+             connection->link->transport->name);
+    pthread_mutex_unlock(&connection->aggregator->lock);
+}
+
 static int advance(struct connection *connection, struct muster_error *error)
 {
     struct link *link = connection->link;
@@ -151,6 +161,7 @@ static int advance(struct connection *connection, struct muster_error *error)
     TRY(link->transport->progress(link, error));
     if (link->established && !connection->link_confirmed) {
         connection->link_confirmed = true;
+        note_transport(connection);
         tell(connection, MESSAGE_LINKED, (struct link_message){0});
     }
     return 0;

@@ -36,8 +36,10 @@ void session_add_handle(struct session *session, struct handle handle)
 {
     dataset_reference(handle.dataset);
     result_reference(handle.result);
-    if (handle.shard)
+    if (handle.shard) {
         handle.shard->references++;
+        profile_assign(&handle.shard->profile, session->profile);
+    }
     session->handles[session->handle_count++] = handle;
     session->highest_handle = MAX(session->highest_handle, handle.number);
     struct handle_record record = {handle.number, handle.kind, handle.dataset->log.id.number,
@@ -92,6 +94,17 @@ void session_hold_push(struct session *session, struct store *store, struct room
     session->push.store = store_reference(store);
     session->push.room = room;
     session->job->bytes += room.size;
+}
+
+void session_count_push(struct session *session, const struct handle *handle, uint64_t rows,
+                        int64_t now)
+{
+    struct aggregator *aggregator = session->aggregator;
+    struct flow *flows[] = {&handle->shard->flow, &handle->dataset->flow, &session->profile->flow,
+                            &session->job->flow, &aggregator->flow};
+    for (size_t i = 0; i < COUNT_OF(flows); i++)
+        flow_add(flows[i], rows, session->push.size, now);
+    session->profile->contact_at = now;
 }
 
 void session_let_go_of_push(struct session *session, bool stored)

@@ -76,6 +76,12 @@ struct launch *launch_find_or_add(struct job *job, int64_t number, const char *n
     return *at = launch;
 }
 
+static void forget_profiles(struct launch *launch)
+{
+    for (uint32_t rank = 0; rank < launch->world_size; rank++)
+        profile_assign(&launch->seats[rank].profile, NULL);
+}
+
 static int begin_launch(struct job *job, const struct hello *hello, struct muster_error *error)
 {
     for (const struct launch *old = job->launches; old && hello->launch[0]; old = old->previous)
@@ -90,12 +96,14 @@ static int begin_launch(struct job *job, const struct hello *hello, struct muste
     if (!launch)
         return FAIL_MEMORY(error);
     record_launch(launch);
-    log_event(LOG_INFO, "job \"%s\": launch %" PRId64 " began, with a world size of %u", job->name,
-              launch->number, launch->world_size);
+    log_about(LOG_INFO, (struct log_topic){"launch_began", job->name},
+              "launch %" PRId64 " began, with a world size of %u", launch->number,
+              launch->world_size);
     if (!previous)
         return 0;
     previous->ended_at = known_end(job, previous, hello);
     journal_discard(&previous->log);
+    forget_profiles(previous);
     for (struct session *session = job->sessions; session; session = session->next)
         if (session->launch == previous)
             session_supersede(session, BY_LAUNCH);
@@ -125,7 +133,10 @@ int launch_admit(struct job *job, const struct hello *hello, int64_t now, struct
                 session_supersede(session, BY_PROCESS);
         seat->sessions = 0;
     }
-    *seat = (struct seat){.taken = true, .process = hello->process, .sessions = seat->sessions + 1};
+    *seat = (struct seat){.taken = true,
+                          .process = hello->process,
+                          .sessions = seat->sessions + 1,
+                          .profile = seat->profile};
     record_seat(launch, hello->rank);
     *out = launch;
     return 0;
@@ -135,6 +146,7 @@ void launches_free(struct launch *newest)
 {
     while (newest) {
         struct launch *previous = newest->previous;
+        forget_profiles(newest);
         free(newest);
         newest = previous;
     }

@@ -4,6 +4,7 @@
 #define SERVER_CORE_LAUNCH_H
 
 #include "server/core/aggregator.h"
+#include "server/core/profile.h"
 
 /* One rank of a launch. */
 struct seat {
@@ -11,7 +12,8 @@ struct seat {
     bool lost; /* its process fell silent, or left work unfinished */
     struct nonce process;
     uint32_t sessions;
-    int64_t left_at; /* when the last session ended */
+    int64_t left_at;         /* when the last session ended */
+    struct profile *profile; /* of its newest session, while the launch is the current one */
 };
 
 struct launch {

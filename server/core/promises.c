@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "common/text.h"
-#include "server/core/dataset.h"
+#include "server/core/result.h"
 
 struct promise {
     struct promise *next;
@@ -13,6 +13,8 @@ struct promise {
     uint32_t rank;
     const void *keeper;  /* NULL once it has gone */
     struct buffer value; /* an encoded metric; empty until it is published */
+    double number;       /* these two are from that metric */
+    int status;
 };
 
 /* Where the promise of that name is, or where it would go. */
@@ -70,6 +72,8 @@ int promise_keep(struct dataset *dataset, struct muster_metric *metric, struct m
     if (promise->value.size)
         return 0;
     metric->promised_by = (int32_t)promise->rank;
+    promise->number = metric->value;
+    promise->status = metric->status;
     struct codec codec = codec_writer(&promise->value);
     metric_codec(&codec, metric);
     int status = promise->value.failed
@@ -110,7 +114,8 @@ const char *promises_outstanding(const struct dataset *dataset)
     return NULL;
 }
 
-static void encode_one(const struct promise *promise, bool values, struct codec *codec)
+static void encode_one(const struct promise *promise, bool values, size_t *budget,
+                       struct codec *codec)
 {
     struct muster_error note;
     struct muster_metric metric = {.name = promise->name,
@@ -118,22 +123,30 @@ static void encode_one(const struct promise *promise, bool values, struct codec 
                                    .value = NAN,
                                    .promised_by = (int32_t)promise->rank};
     struct codec stored = codec_reader(promise->value.data, promise->value.size);
-    if (values && promise->value.size)
+    bool published = values && promise->value.size;
+    if (published && promise->value.size <= *budget) {
+        *budget -= promise->value.size;
         metric_codec(&stored, &metric);
-    else if (promise->keeper || !values)
+    } else if (published) {
+        metric.value = promise->number;
+        metric.status = promise->status;
+        metric.note = "its value is too large to show here";
+    } else if (promise->keeper || !values) {
         metric.status = FAIL(&note, MUSTER_E_INCOMPLETE,
                              "metric \"%s\" is computed by rank %u once the dataset is complete",
                              promise->name, promise->rank);
-    else
+    } else {
         metric.status = FAIL(&note, MUSTER_E_DISCONNECTED,
                              "metric \"%s\" was never computed: rank %u, which had it, has gone",
                              promise->name, promise->rank);
+    }
     metric_codec(codec, &metric);
     codec->out->failed |= stored.failed;
     codec_free(&stored);
 }
 
-void promises_encode(const struct dataset *dataset, bool values, struct buffer *out)
+static void encode_all(const struct dataset *dataset, bool values, size_t *budget,
+                       struct buffer *out)
 {
     size_t count = 0;
     for (const struct promise *promise = dataset->promises; promise; promise = promise->next)
@@ -141,8 +154,18 @@ void promises_encode(const struct dataset *dataset, bool values, struct buffer *
     struct codec codec = codec_writer(out);
     CODEC_VALUE(&codec, count);
     for (const struct promise *promise = dataset->promises; promise; promise = promise->next)
-        encode_one(promise, values, &codec);
+        encode_one(promise, values, budget, &codec);
     codec_align(&codec);
+}
+
+void promises_encode(const struct dataset *dataset, bool values, struct buffer *out)
+{
+    encode_all(dataset, values, &(size_t){SIZE_MAX}, out);
+}
+
+void promises_sketch(const struct dataset *dataset, size_t *budget, struct buffer *out)
+{
+    encode_all(dataset, !dataset->outcome->code, budget, out);
 }
 
 void promises_free(struct dataset *dataset)

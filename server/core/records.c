@@ -99,8 +99,8 @@ void record_session(struct session *session)
                                     session->identity,
                                     session->process,
                                     session->rank,
-                                    session->pid,
-                                    session->host};
+                                    session->profile->pid,
+                                    session->profile->host};
     struct buffer body = {0};
     struct codec codec = codec_writer(&body);
     session_record_codec(&codec, &record);

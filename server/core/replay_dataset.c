@@ -113,7 +113,7 @@ static int replay_event(struct recovery *recovery, struct dataset *dataset, stru
     else if (shard && record->type == RECORD_PROMISE)
         return promise_make(dataset, event.text, event.rank, shard, error);
     else if (shard && record->type == RECORD_FINISH)
-        dataset_finish(dataset, shard);
+        dataset_finish(dataset, shard, recovery->now);
     else if (shard && record->type == RECORD_LOSS && event.number <= 0)
         dataset_lose(dataset, shard, (int)event.number, event.text);
     else

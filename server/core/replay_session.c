@@ -183,6 +183,8 @@ int replay_resume(struct session *session, struct muster_error *error)
 {
     if (session->launch && session->launch->superseded)
         session_supersede(session, BY_LAUNCH);
+    if (session->launch && !session->superseded_by)
+        profile_assign(&session->launch->seats[session->rank].profile, session->profile);
     const struct handle *handle = session_handle(session, session->push.handle);
     if (!session->push.size || handle->shard->state != SHARD_OPEN)
         return 0;

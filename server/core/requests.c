@@ -162,7 +162,7 @@ static int on_handle_request(struct call *call, struct muster_error *error)
     else if (type == REQUEST_EXPECT)
         expect_rows(handle, request.number);
     else if (type == REQUEST_FINISH)
-        dataset_finish(handle->dataset, handle->shard);
+        dataset_finish(handle->dataset, handle->shard, call->now);
     else if (type == REQUEST_ABORT)
         abort_shard(call->session, handle, request.text, request.number != 0);
     return dataset_check_shard(handle->dataset, handle->shard, error);

@@ -11,8 +11,9 @@ struct outcome {
     _Atomic size_t references;
     struct buffer encoded; /* the summary, and then its metrics */
     size_t summary_size;
-    int code;       /* why it is not complete, or 0 */
-    char problem[]; /* the same, for a person */
+    double assembly_seconds, metric_seconds; /* for the stats alone */
+    int code;                                /* why it is not complete, or 0 */
+    char problem[];                          /* the same, for a person */
 };
 
 struct result {

@@ -99,7 +99,8 @@ static void remove_dataset(struct dataset **at, const char *remover)
 {
     struct dataset *dataset = *at;
     struct job *job = dataset->job;
-    log_event(LOG_INFO, "job \"%s\": %s was removed by %s", job->name, dataset->title, remover);
+    log_about(LOG_INFO, dataset_topic(dataset, "dataset_removed"), "%s was removed by %s",
+              dataset->title, remover);
     *at = dataset->next;
     job->dataset_count--;
     dataset->next = job->removed;

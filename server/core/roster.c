@@ -54,6 +54,11 @@ static enum standing standing_of_absent(const struct dataset *dataset, uint32_t 
     return seat->taken ? GONE : NEVER_CONNECTED;
 }
 
+const char *roster_describe_absent(const struct dataset *dataset, uint32_t rank)
+{
+    return phrases[standing_of_absent(dataset, rank)][0];
+}
+
 static void describe_group(struct buffer *text, const struct buffer *ranks, const char *one,
                            const char *several)
 {

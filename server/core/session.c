@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/text.h"
+#include "server/base/log.h"
 
 static int check_hello(const struct hello *hello, struct muster_error *error)
 {
@@ -44,20 +45,33 @@ static int refuse_forgotten(const struct aggregator *aggregator, const struct he
 struct session *session_new(struct job *job, const struct session_record *record)
 {
     struct session *session = malloc(sizeof *session);
-    if (!session)
+    struct profile *profile = profile_new(record->rank, record->pid, record->host);
+    if (!session || !profile) {
+        free(session);
+        free(profile);
         return NULL;
+    }
     *session = (struct session){.next = job->sessions,
                                 .aggregator = job->aggregator,
                                 .job = job,
                                 .identity = record->identity,
                                 .process = record->process,
                                 .rank = record->rank,
-                                .pid = record->pid};
-    snprintf(session->host, sizeof session->host, "%s", record->host);
+                                .profile = profile};
     job->sessions = session;
     job->session_count++;
     job->idle_since = NEVER;
     return session;
+}
+
+static void log_worker(const struct session *session, enum log_level level, const char *event,
+                       const char *what)
+{
+    const struct profile *profile = session->profile;
+    if (session->launch)
+        log_about(level,
+                  log_with_rank((struct log_topic){event, session->job->name}, session->rank),
+                  "rank %u (pid %u on %s) %s", session->rank, profile->pid, profile->host, what);
 }
 
 static int begin_session(struct job *job, const struct hello *hello, int64_t now,
@@ -70,7 +84,7 @@ static int begin_session(struct job *job, const struct hello *hello, int64_t now
                     " workers and readers; close some, or raise --job-connections",
                     job->name, quota);
     struct buffer host = {0};
-    text_escape(&host, hello->host, strlen(hello->host), sizeof(*out)->host - 8);
+    text_escape(&host, hello->host, strlen(hello->host), HOST_BYTES - 8);
     struct session_record record = {.identity = hello->session,
                                     .process = hello->process,
                                     .rank = hello->rank,
@@ -86,6 +100,9 @@ static int begin_session(struct job *job, const struct hello *hello, int64_t now
         session_free(session);
         return status;
     }
+    if (session->launch)
+        profile_assign(&session->launch->seats[session->rank].profile, session->profile);
+    log_worker(session, LOG_DEBUG, "worker_joined", "joined");
     record_session(session);
     aggregator_wake(job->aggregator);
     *out = session;
@@ -98,6 +115,7 @@ void session_detach(struct session *session, int64_t now)
     session->evicted = false;
     session->waiting = false;
     session->detached_at = now;
+    session->profile->presence = WORKER_DISCONNECTED;
     aggregator_wake(session->aggregator);
 }
 
@@ -126,7 +144,13 @@ void session_supersede(struct session *session, const char *successor)
 static void end(struct session *session, const char *what, int64_t lost_at, int64_t now)
 {
     struct muster_error fate;
-    error_set(&fate, 0, "(pid %u on %s) %s", session->pid, session->host, what);
+    error_set(&fate, 0, "(pid %u on %s) %s", session->profile->pid, session->profile->host, what);
+    if (lost_at == NEVER)
+        log_worker(session, LOG_DEBUG, "worker_left", "left");
+    else
+        log_worker(session, LOG_INFO, "worker_lost", what);
+    session->profile->presence = lost_at == NEVER ? WORKER_LEFT : WORKER_LOST;
+    session->aggregator->stats.workers_lost += session->launch && lost_at != NEVER;
     session->waiting = false;
     lose_open_shards(session, 0, fate.message);
     struct launch *launch = session->launch;
@@ -201,7 +225,8 @@ int session_attach(struct aggregator *aggregator, const struct hello *hello, str
         session->waker->wake(session->waker);
     } else {
         session->waker = waker;
-        session->heard_at = now;
+        session->heard_at = session->profile->contact_at = now;
+        session->profile->presence = WORKER_CONNECTED;
     }
     return 0;
 }
@@ -215,5 +240,6 @@ void session_free(struct session *session)
     session->job->session_count--;
     session_drop_push(session);
     session_free_handles(session);
+    profile_assign(&session->profile, NULL);
     free(session);
 }

@@ -45,8 +45,7 @@ struct session {
     struct nonce identity;
     struct nonce process;
     uint32_t rank;
-    uint32_t pid;
-    char host[64];
+    struct profile *profile;
     struct journal_file log;
 
     struct waker *waker;  /* its connection's; NULL while it has none */
@@ -114,6 +113,10 @@ void session_free_handles(struct session *session);
 
 /* A push counts against its job's quota from its beginning. */
 void session_hold_push(struct session *session, struct store *store, struct room room);
+
+/* For the stats, once it is stored. */
+void session_count_push(struct session *session, const struct handle *handle, uint64_t rows,
+                        int64_t now);
 
 /* Ends the push's hold on its room. Any more of it that arrives is discarded. */
 void session_let_go_of_push(struct session *session, bool stored);

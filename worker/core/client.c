@@ -249,12 +249,33 @@ static void shorten_wait(struct request *request, int64_t elapsed_ms)
     memcpy(member, &timeout_ms, sizeof timeout_ms);
 }
 
+uint64_t client_reconnects(const struct client *client)
+{
+    return MAX(client->uplink.links, client->logins) - 1;
+}
+
+static void send_heartbeat(struct client *client, int64_t now)
+{
+    struct uplink *uplink = &client->uplink;
+    struct worker_report report = {
+        /* Not buffer_text, which would write to what muster_stats has lent out. */
+        .transport_notes =
+            uplink->notes.size && !uplink->notes.failed ? (const char *)uplink->notes.data : "",
+        .unacknowledged_bytes = atomic_load(&uplink->ring->head) - uplink->stored,
+        .reconnects = client_reconnects(client),
+    };
+    if (client->complete_report)
+        client->complete_report(client, &report);
+    struct codec body = channel_begin(&client->channel, MESSAGE_HEARTBEAT, 0);
+    worker_report_codec(&body, &report);
+    channel_end(&client->channel);
+    client->heartbeat_at = now + MIN(client->lease_ms / 10, MAX_HEARTBEAT_MS);
+}
+
 static int send_work(struct client *client, int64_t now)
 {
-    if (now >= client->heartbeat_at) {
-        channel_post(&client->channel, MESSAGE_HEARTBEAT, 0, NULL, 0);
-        client->heartbeat_at = now + MIN(client->lease_ms / 10, MAX_HEARTBEAT_MS);
-    }
+    if (now >= client->heartbeat_at)
+        send_heartbeat(client, now);
     struct uplink *uplink = &client->uplink;
     if (!client->hello.reader) {
         uplink->route = client->route;
@@ -273,6 +294,9 @@ static int send_work(struct client *client, int64_t now)
         if (may_send(client, request)) {
             if (request->type == REQUEST_WAIT && request->sent_at)
                 shorten_wait(request, now - request->sent_at);
+            /* A pass may be shorter than a heartbeat, and whoever sees its end should see this. */
+            if (request->type == REQUEST_FINISH)
+                send_heartbeat(client, now);
             request->sent_at = now;
             channel_post(&client->channel, request->type, request->id, request->body.data,
                          request->body.size);
@@ -360,6 +384,7 @@ bool client_is_drained(struct client *client)
 void client_leave(struct client *client, int64_t now)
 {
     if (client->state == CLIENT_LOGGED_IN) {
+        send_heartbeat(client, now);
         uplink_close(&client->uplink);
         channel_post(&client->channel, MESSAGE_GOODBYE, 0, NULL, 0);
         enter(client, CLIENT_LEAVING, now + GOODBYE_MS);

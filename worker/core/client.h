@@ -37,6 +37,8 @@ struct client {
     struct hello hello;
     int64_t process_started_at;
     void (*on_refused)(struct client *client, const struct failure *failure);
+    /* Optional: adds the stalls and the GPU's path. */
+    void (*complete_report)(struct client *client, struct worker_report *report);
     struct uplink uplink;
 
     enum client_state state;
@@ -65,6 +67,9 @@ int64_t client_step(struct client *client, int64_t now);
 
 /* For poll(2): what to wait for on the control socket. */
 short client_events(const struct client *client);
+
+/* How often it has replaced its connection or its link. */
+uint64_t client_reconnects(const struct client *client);
 
 /* Logged in, with a link unless it is a reader. */
 bool client_is_ready(const struct client *client);

@@ -1,0 +1,47 @@
+/* Answers those who watch: health, /metrics, the JSON API and the dashboard's files. This part does
+ * no I/O, and desk.c gives it a thread and sockets. One thread at a time may use it. */
+#ifndef SERVER_ADMIN_ADMIN_H
+#define SERVER_ADMIN_ADMIN_H
+
+#include "server/core/aggregator.h"
+
+enum readiness { RECOVERING, READY, DRAINING };
+
+struct admin {
+    struct aggregator *aggregator; /* not touched while it is recovering */
+    _Atomic enum readiness readiness;
+    int64_t started_at;
+    uint64_t memory_budget;
+    /* Optional: fills in the gauges that only the operating system knows. */
+    void (*measure)(struct admin *admin, struct stats *stats);
+    int64_t held_ns; /* grows by the time that it has the aggregator's lock */
+};
+
+enum http_status {
+    STATUS_OK = 200,
+    STATUS_BAD_REQUEST = 400,
+    STATUS_UNAUTHORIZED = 401,
+    STATUS_FORBIDDEN = 403,
+    STATUS_NOT_FOUND = 404,
+    STATUS_UNAVAILABLE = 503,
+};
+
+struct reply {
+    enum http_status status;
+    const char *type;
+    struct buffer body; /* the caller frees it, and checks `failed` */
+};
+
+/* `target` is a path and its parameters, as they came. `token` may be NULL. */
+struct reply admin_answer(struct admin *admin, const char *target, const char *token, int64_t now);
+
+/* The dashboard's files, which the build embeds. The list ends in a NULL path. */
+struct asset {
+    const char *path;
+    const uint8_t *bytes;
+    size_t size;
+};
+
+extern const struct asset assets[];
+
+#endif

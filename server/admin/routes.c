@@ -1,0 +1,156 @@
+/* Which path is answered by what, and who may ask. */
+#include <stdlib.h>
+
+#include "server/admin/visit.h"
+
+#define API "/api/v1/"
+#define JSON_TYPE "application/json"
+#define TEXT_TYPE "text/plain; charset=utf-8"
+
+enum { TAKES_DATASET = TAKES_JOB | TAKES_NAME | TAKES_PASS };
+
+static const struct route {
+    const char *path;
+    int (*answer)(struct visit *visit, struct muster_error *error);
+    unsigned parameters;
+    bool needs_no_token;
+} routes[] = {
+    {API "totals", route_totals, .needs_no_token = true},
+    {API "jobs", route_jobs, TAKES_JOB | TAKES_PAGE},
+    {API "workers", route_workers, TAKES_JOB | TAKES_PAGE},
+    {API "datasets", route_datasets, TAKES_DATASET | TAKES_STATE | TAKES_PAGE},
+    {API "ranks", route_ranks, TAKES_DATASET | TAKES_PAGE},
+    {API "result", route_result, TAKES_DATASET | TAKES_POINTS},
+    {API "history", route_history, TAKES_JOB | TAKES_NAME | TAKES_PAGE},
+    {API "rows", route_rows, TAKES_DATASET | TAKES_PAGE},
+};
+
+static bool has_path(const char *target, const char *path)
+{
+    size_t size = strcspn(target, "?");
+    return size == strlen(path) && memcmp(target, path, size) == 0;
+}
+
+static struct reply reply_with(enum http_status status, const char *type, const void *bytes,
+                               size_t size)
+{
+    struct reply reply = {status, type};
+    buffer_append(&reply.body, bytes, size);
+    return reply;
+}
+
+static struct reply reply_with_text(enum http_status status, const char *text)
+{
+    return reply_with(status, TEXT_TYPE, text, strlen(text));
+}
+
+static struct reply reply_with_object(enum http_status status, struct emitter *out)
+{
+    emit_object_end(out);
+    buffer_append(&out->text, "\n", 1);
+    return (struct reply){status, JSON_TYPE, out->text};
+}
+
+static struct reply refuse(enum http_status status, const char *message)
+{
+    struct emitter out = {0};
+    emit_object(&out, NULL);
+    emit_text(&out, "error", message);
+    return reply_with_object(status, &out);
+}
+
+static enum http_status status_of(int code)
+{
+    if (code == MUSTER_E_INVALID || code == MUSTER_E_LIMIT)
+        return STATUS_BAD_REQUEST;
+    if (code == MUSTER_E_DENIED)
+        return STATUS_FORBIDDEN;
+    return code == MUSTER_E_NOT_FOUND ? STATUS_NOT_FOUND : STATUS_UNAVAILABLE;
+}
+
+/* `job` is the token's, or "" if it may see any. */
+static int follow(const struct route *route, const char *target, const char *job,
+                  struct visit *visit, struct muster_error *error)
+{
+    const char *mark = strchr(target, '?');
+    struct query *query = &visit->query;
+    TRY(query_parse(mark ? mark + 1 : "", route->parameters, query, error));
+    if (*job && query->job[0] && strcmp(job, query->job) != 0)
+        return FAIL(error, MUSTER_E_DENIED,
+                    "this token shows only job \"%s\"; `muster token --admin` prints one for all",
+                    job);
+    if (*job)
+        memcpy(query->job, job, strlen(job) + 1);
+    emit_object(&visit->out, NULL);
+    return route->answer(visit, error);
+}
+
+static struct reply answer_api(struct admin *admin, const struct route *route, const char *target,
+                               const char *token, int64_t now)
+{
+    if (admin->readiness == RECOVERING)
+        return refuse(STATUS_UNAVAILABLE, "the aggregator is recovering; try again in a moment");
+    struct muster_error error;
+    char job[MAX_JOB_NAME_BYTES + 1] = "";
+    if (!route->needs_no_token && !token)
+        return refuse(STATUS_UNAUTHORIZED,
+                      "this needs the header \"Authorization: Bearer TOKEN\", with a token from "
+                      "`muster token JOB` or `muster token --admin`");
+    if (!route->needs_no_token && token_verify(&admin->aggregator->secret, token, job, &error) != 0)
+        return refuse(STATUS_UNAUTHORIZED, error.message);
+    struct visit visit = {admin, .now = now};
+    int status = follow(route, target, job, &visit, &error);
+    free(visit.page_room);
+    if (status == 0)
+        return reply_with_object(STATUS_OK, &visit.out);
+    buffer_free(&visit.out.text);
+    return refuse(status_of(status), error.message);
+}
+
+static const char *type_of_file(const char *path)
+{
+    static const char *const types[][2] = {
+        {".html", "text/html; charset=utf-8"},
+        {".css", "text/css; charset=utf-8"},
+        {".js", "text/javascript; charset=utf-8"},
+        {".svg", "image/svg+xml"},
+        {".png", "image/png"},
+    };
+    const char *dot = strrchr(path, '.');
+    for (size_t i = 0; dot && i < COUNT_OF(types); i++)
+        if (strcmp(dot, types[i][0]) == 0)
+            return types[i][1];
+    return "application/octet-stream";
+}
+
+static struct reply answer_readiness(enum readiness readiness)
+{
+    if (readiness == READY)
+        return reply_with_text(STATUS_OK, "ready\n");
+    return reply_with_text(STATUS_UNAVAILABLE,
+                           readiness == RECOVERING ? "recovering\n" : "draining\n");
+}
+
+struct reply admin_answer(struct admin *admin, const char *target, const char *token, int64_t now)
+{
+    if (has_path(target, "/healthz"))
+        return reply_with_text(STATUS_OK, "ok\n");
+    if (has_path(target, "/readyz"))
+        return answer_readiness(admin->readiness);
+    if (has_path(target, "/metrics")) {
+        struct reply reply = {STATUS_OK, "text/plain; version=0.0.4; charset=utf-8"};
+        totals_expose(admin, now, &reply.body);
+        return reply;
+    }
+    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++)
+        if (has_path(target, route->path))
+            return answer_api(admin, route, target, token, now);
+    if (has_path(target, "/"))
+        target = "/index.html";
+    for (const struct asset *asset = assets; asset->path; asset++)
+        if (has_path(target, asset->path))
+            return reply_with(STATUS_OK, type_of_file(asset->path), asset->bytes, asset->size);
+    return refuse(STATUS_NOT_FOUND,
+                  "there is no such path; try /, /healthz, /readyz, /metrics, or under " API
+                  " totals, jobs, workers, datasets, ranks, result, history or rows");
+}

@@ -1,0 +1,195 @@
+/* A page of a dataset's rows, for a look. */
+#include "common/number.h"
+#include "server/admin/visit.h"
+
+enum { BEGINNING_BYTES = 128, BEGINNING_NUMBERS = 8 };
+
+void emit_columns(struct emitter *out, const struct muster_field *fields, size_t count)
+{
+    emit_list(out, "columns");
+    for (size_t i = 0; i < count; i++) {
+        if (fields[i].type == MUSTER_DICT)
+            continue;
+        emit_object(out, NULL);
+        emit_text(out, "name", fields[i].name);
+        emit_text(out, "type", type_name(fields[i].type));
+        emit_list(out, "shape");
+        for (uint32_t axis = 0; axis < fields[i].ndim; axis++)
+            emit_integer(out, NULL, fields[i].shape[axis]);
+        emit_list_end(out);
+        emit_object_end(out);
+    }
+    emit_list_end(out);
+}
+
+static void emit_string(struct emitter *out, const char *key, uint32_t type, const uint8_t *bytes,
+                        size_t size)
+{
+    if (type != MUSTER_BYTES) {
+        emit_sized_text(out, key, bytes, size);
+        return;
+    }
+    struct buffer hex = {0};
+    for (size_t i = 0; i < size; i++)
+        buffer_printf(&hex, "%02x", bytes[i]);
+    emit_text(out, key, buffer_text(&hex));
+    out->text.failed |= hex.failed;
+    buffer_free(&hex);
+}
+
+static void emit_number(struct emitter *out, uint32_t type, const uint8_t *bytes)
+{
+    double number;
+    uint64_t key;
+    numbers_to_doubles(type, bytes, 1, &number);
+    if (type == MUSTER_BOOL) {
+        emit_bool(out, NULL, number != 0);
+    } else if (type == MUSTER_F64) {
+        emit_double(out, NULL, number);
+    } else if (type_is_float(type)) {
+        emit_float(out, NULL, (float)number);
+    } else if (type == MUSTER_U64) {
+        memcpy(&key, bytes, sizeof key);
+        emit_unsigned(out, NULL, key);
+    } else {
+        numbers_to_keys(type, bytes, 1, &key);
+        emit_integer(out, NULL, key_to_integer(key));
+    }
+}
+
+static void emit_element(struct emitter *out, const struct column *column, int64_t index)
+{
+    const int64_t *offsets = column->offsets;
+    if (type_is_string(column->type))
+        emit_string(out, NULL, column->type, column->data + offsets[index],
+                    (size_t)(offsets[index + 1] - offsets[index]));
+    else if (type_is_number(column->type))
+        emit_number(out, column->type, column->data + (size_t)index * type_size(column->type));
+    else
+        emit_null(out, NULL);
+}
+
+static void emit_nested(struct emitter *out, const struct cell *cell, size_t axis, int64_t *next)
+{
+    if (axis == cell->column->ndim) {
+        emit_element(out, cell->column, (*next)++);
+        return;
+    }
+    emit_list(out, NULL);
+    for (int64_t i = 0; i < cell->shape[axis]; i++)
+        emit_nested(out, cell, axis + 1, next);
+    emit_list_end(out);
+}
+
+static void emit_beginning(struct emitter *out, const char *key, const struct cell *cell)
+{
+    if (type_is_string(cell->column->type)) {
+        size_t size;
+        const uint8_t *bytes = cell_bytes(cell, &size);
+        size_t shown = MIN(size, BEGINNING_BYTES);
+        while (shown && shown < size && (bytes[shown] & 0xC0) == 0x80)
+            shown--;
+        emit_string(out, key, cell->column->type, bytes, shown);
+        return;
+    }
+    struct emitter numbers = {0};
+    for (int64_t i = 0; i < MIN(cell->count, BEGINNING_NUMBERS); i++)
+        emit_element(&numbers, cell->column, cell->first + i);
+    emit_text(out, key, buffer_text(&numbers.text));
+    out->text.failed |= numbers.text.failed;
+    buffer_free(&numbers.text);
+}
+
+/* Empty lists take room too. */
+static bool is_small(const struct cell *cell)
+{
+    double places = 1;
+    for (size_t axis = 0; axis < cell->column->ndim; axis++)
+        places *= (double)MAX(cell->shape[axis], 1);
+    size_t size = 0;
+    if (type_is_string(cell->column->type))
+        cell_bytes(cell, &size);
+    return places <= MAX_CELL_ELEMENTS && size <= MAX_CELL_BYTES;
+}
+
+static void emit_cell(struct emitter *out, const struct cell *cell)
+{
+    /* A page has at least one row, and that may have thousands of cells. */
+    bool is_number = cell->column->ndim == 0 && type_is_number(cell->column->type);
+    if (is_number || (is_small(cell) && out->text.size < 2 * MAX_PAGE_BYTES)) {
+        emit_nested(out, cell, 0, &(int64_t){cell->first});
+        return;
+    }
+    emit_object(out, NULL);
+    emit_beginning(out, "abridged", cell);
+    emit_list(out, "shape");
+    for (size_t axis = 0; axis < cell->column->ndim; axis++)
+        emit_integer(out, NULL, cell->shape[axis]);
+    emit_list_end(out);
+    emit_object_end(out);
+}
+
+static void emit_row(struct emitter *out, const struct table *table, int64_t row)
+{
+    emit_list(out, NULL);
+    for (size_t i = 0; i < table->field_count; i++) {
+        struct cell cell;
+        if (table->fields[i].type == MUSTER_DICT)
+            continue;
+        if (table_cell(table, table->rows[row], table->sources[i].field, &cell))
+            emit_cell(out, &cell);
+        else
+            emit_null(out, NULL);
+    }
+    emit_list_end(out);
+}
+
+static void emit_page(struct visit *visit, const struct table *table)
+{
+    struct emitter *out = &visit->out;
+    int64_t first = visit->query.offset;
+    int64_t most = MIN(visit->query.limit, table->row_count - first);
+    int64_t count = 0;
+    emit_columns(out, table->fields, table->field_count);
+    emit_list(out, "rows");
+    for (; count < most && (count == 0 || out->text.size < MAX_PAGE_BYTES); count++)
+        emit_row(out, table, first + count);
+    visit->matches = table->row_count;
+    visit_end_page(visit, (size_t)count);
+}
+
+/* Leaves `out` alone if the rows are still to come, or have been sent for. */
+static int take_result(struct dataset *dataset, struct result **out, struct muster_error *error)
+{
+    if (!dataset_is_settled(dataset))
+        return 0;
+    /* Asking again clears it, and there may be room by then. */
+    int earlier_failure = dataset->result ? 0 : error_copy(error, &dataset->failure);
+    dataset->used |= dataset->loaded_until != INT64_MIN;
+    int status = dataset_need(dataset, WANT_RESULT, error);
+    if (status == 0)
+        *out = result_reference(dataset->result);
+    return status == NOT_YET ? earlier_failure : status;
+}
+
+int route_rows(struct visit *visit, struct muster_error *error)
+{
+    struct dataset *dataset;
+    struct result *result = NULL;
+    TRY(visit_lock_dataset(visit, &dataset, error));
+    int status = take_result(dataset, &result, error);
+    struct dataset_view view = dataset_view_take(dataset, visit->now);
+    admin_unlock(visit->admin);
+
+    dataset_view_emit(visit, "dataset", &view);
+    if (result) {
+        emit_page(visit, &result->table);
+    } else {
+        const char *const unknown[] = {"columns", "rows", "total", "next"};
+        for (size_t i = 0; i < COUNT_OF(unknown); i++)
+            emit_null(&visit->out, unknown[i]);
+    }
+    result_unreference(result);
+    dataset_view_free(&view);
+    return status;
+}

@@ -1,0 +1,173 @@
+/* The series of core/stats.h, for Prometheus and as JSON. They name no job, so anyone may ask. */
+#include <math.h>
+
+#include "server/admin/visit.h"
+#include "server/base/pages.h"
+#include "server/core/session.h"
+
+static const struct series {
+    enum series_kind kind;
+    const char *name;
+    const char *help;
+    size_t offset;
+} all_series[] = {
+#define DESCRIBE(kind, name, help) {SERIES_##kind, #name, help, offsetof(struct stats, name)},
+    EACH_SERIES(DESCRIBE)
+#undef DESCRIBE
+};
+
+enum { BY_TRANSPORT, BY_GPU_PATH, BREAKDOWNS };
+enum { MAX_LABEL_VALUES = 8 };
+
+/* Only these values are ever labels, whatever a worker reports. */
+static const struct {
+    const char *name;
+    const char *label;
+    const char *help;
+    const char *const *values;
+} breakdowns[BREAKDOWNS] = {
+    {"workers_by_transport", "transport", "Connected workers, by how their rows travel.",
+     transport_names},
+    {"workers_by_gpu_path", "gpu_path", "Connected workers, by how their GPUs' rows travel.",
+     (const char *const[]){"dmabuf", "peermem", "pinned", "pageable", NULL}},
+};
+
+struct totals {
+    struct stats stats;
+    int64_t workers[BREAKDOWNS][MAX_LABEL_VALUES];
+};
+
+static void count_by(struct totals *totals, size_t breakdown, const char *value)
+{
+    for (size_t i = 0; breakdowns[breakdown].values[i]; i++)
+        totals->workers[breakdown][i] += strcmp(value, breakdowns[breakdown].values[i]) == 0;
+}
+
+static void count_session(struct totals *totals, const struct session *session)
+{
+    const struct profile *profile = session->profile;
+    bool connected = profile->presence == WORKER_CONNECTED;
+    if (!session->launch) {
+        totals->stats.readers += connected;
+    } else if (!connected) {
+        totals->stats.workers_disconnected++;
+    } else {
+        totals->stats.workers++;
+        count_by(totals, BY_TRANSPORT, profile->transport);
+        count_by(totals, BY_GPU_PATH, profile->gpu_path);
+    }
+}
+
+static void count_dataset(struct stats *stats, const struct dataset *dataset, int64_t now)
+{
+    enum phase phase = dataset_phase(dataset);
+    stats->datasets++;
+    stats->datasets_open += phase == PHASE_OPEN;
+    stats->datasets_scoring += phase == PHASE_SCORING;
+    if (phase == PHASE_OPEN)
+        stats->straggler_wait_seconds =
+            fmax(stats->straggler_wait_seconds, seconds_of(dataset_waited_ms(dataset, now)));
+    stats->stored_bytes += (double)dataset->bytes;
+    if (dataset->aggregator->journal)
+        stats->disk_used_bytes += (double)dataset->bytes;
+    else if (dataset->store)
+        stats->disk_used_bytes += (double)dataset->store->file.size;
+}
+
+static struct totals take_totals(struct admin *admin, int64_t now)
+{
+    const struct aggregator *aggregator = admin->aggregator;
+    admin_lock(admin);
+    struct totals totals = {aggregator->stats};
+    struct stats *stats = &totals.stats;
+    struct flow flow = aggregator->flow;
+    stats->pinned_bytes = (double)aggregator->pinned_size;
+    for (const struct job *job = aggregator->jobs; job; job = job->next) {
+        stats->jobs++;
+        for (const struct session *session = job->sessions; session; session = session->next)
+            count_session(&totals, session);
+        for (const struct dataset *dataset = job->datasets; dataset; dataset = dataset->next)
+            count_dataset(stats, dataset, now);
+    }
+    admin_unlock(admin);
+
+    struct rates rates = flow_rates(&flow, now);
+    stats->pushes = (double)flow.pushes;
+    stats->rows_received = (double)flow.rows;
+    stats->received_bytes = (double)flow.bytes;
+    stats->rows_per_second = rates.rows;
+    stats->bytes_per_second = rates.bytes;
+    stats->ready = admin->readiness == READY;
+    stats->start_time_seconds = seconds_of(admin->started_at + aggregator->epoch_ms);
+    stats->memory_used_bytes = (double)pages_in_use();
+    stats->memory_budget_bytes = (double)admin->memory_budget;
+    stats->pinned_budget_bytes = (double)aggregator->pinned_budget;
+    if (admin->measure)
+        admin->measure(admin, stats);
+    return totals;
+}
+
+static double value_of(const struct series *series, const struct stats *stats)
+{
+    double value = *(const double *)((const char *)stats + series->offset);
+    return value == floor(value) ? value : round(value * 1e6) / 1e6;
+}
+
+static void expose_heading(struct buffer *out, const char *name, bool counter, const char *help)
+{
+    const char *suffix = counter ? "_total" : "";
+    buffer_printf(out, "# HELP muster_%s%s %s\n# TYPE muster_%s%s %s\n", name, suffix, help, name,
+                  suffix, counter ? "counter" : "gauge");
+}
+
+static void expose_series(struct buffer *out, const struct series *series,
+                          const struct stats *stats)
+{
+    bool counter = series->kind == SERIES_COUNTER;
+    expose_heading(out, series->name, counter, series->help);
+    buffer_printf(out, "muster_%s%s %.15g\n", series->name, counter ? "_total" : "",
+                  value_of(series, stats));
+}
+
+void totals_expose(struct admin *admin, int64_t now, struct buffer *out)
+{
+    expose_heading(out, "build_info", false, "1, with the aggregator's version as a label.");
+    buffer_printf(out, "muster_build_info{version=\"" MUSTER_VERSION "\"} 1\n");
+
+    /* A recovery holds the lock throughout, and zeros would pass for facts. */
+    bool known = admin->readiness != RECOVERING;
+    struct totals totals = known ? take_totals(admin, now) : (struct totals){0};
+    for (const struct series *at = all_series; at < all_series + COUNT_OF(all_series); at++)
+        if (at->kind != SERIES_RATE && (known || at->offset == offsetof(struct stats, ready)))
+            expose_series(out, at, &totals.stats);
+    for (size_t i = 0; known && i < BREAKDOWNS; i++) {
+        expose_heading(out, breakdowns[i].name, false, breakdowns[i].help);
+        for (size_t j = 0; breakdowns[i].values[j]; j++)
+            buffer_printf(out, "muster_%s{%s=\"%s\"} %ld\n", breakdowns[i].name,
+                          breakdowns[i].label, breakdowns[i].values[j], totals.workers[i][j]);
+    }
+}
+
+int route_totals(struct visit *visit, struct muster_error *error)
+{
+    (void)error;
+    struct emitter *out = &visit->out;
+    struct totals totals = take_totals(visit->admin, visit->now);
+    emit_text(out, "version", MUSTER_VERSION);
+    for (const struct series *at = all_series; at < all_series + COUNT_OF(all_series); at++) {
+        double value = value_of(at, &totals.stats);
+        if (at->kind == SERIES_RATE)
+            emit_rate(out, at->name, value);
+        else if (strstr(at->name, "_seconds") || !(value < 0x1p64))
+            emit_double(out, at->name, value);
+        else
+            emit_unsigned(out, at->name, (uint64_t)value);
+    }
+    for (size_t i = 0; i < BREAKDOWNS; i++) {
+        emit_object(out, breakdowns[i].name);
+        for (size_t j = 0; breakdowns[i].values[j]; j++)
+            emit_integer(out, breakdowns[i].values[j], totals.workers[i][j]);
+        emit_object_end(out);
+    }
+    return 0;
+}
