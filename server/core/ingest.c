@@ -100,7 +100,7 @@ static int begin_frame(struct connection *connection, struct muster_error *error
 }
 
 /* The frame is in the journal once this succeeds, so it may be acknowledged. */
-static int store_frame(struct session *session, struct frame_record frame,
+static int store_frame(struct session *session, struct frame_record frame, int64_t now,
                        struct muster_error *error)
 {
     struct inbound_push *push = &session->push;
@@ -117,8 +117,10 @@ static int store_frame(struct session *session, struct frame_record frame,
     lock(session);
     const struct handle *handle = session_handle(session, push->handle);
     int status = dataset_append(handle->dataset, handle->shard, &frame, chunk, error);
-    if (status == 0 && chunk)
+    if (status == 0 && chunk) {
+        session_count_push(session, handle, frame.rows, now);
         session_let_go_of_push(session, true);
+    }
     unlock(session);
     if (status != 0)
         chunk_free(chunk);
@@ -141,7 +143,7 @@ static void end_frame(struct connection *connection)
 
     struct muster_error cause;
     bool discarded = !push->store;
-    if (!discarded && store_frame(session, frame, &cause) != 0) {
+    if (!discarded && store_frame(session, frame, connection->now, &cause) != 0) {
         refuse(connection, &cause);
         discarded = true;
     }

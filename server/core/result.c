@@ -240,8 +240,17 @@ int result_score(const struct result *result, const uint8_t *metrics, size_t cou
     return status;
 }
 
+/* The core is told the time for all that it decides. This is only ever shown. */
+static double stopwatch(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
 int result_build(struct result *result, struct pool *pool, struct muster_error *error)
 {
+    double began_at = stopwatch();
     TRY(table_build(&result->table, &result->dataset->key, pool, error));
     struct findings findings = {0};
     judge(result, &findings);
@@ -250,6 +259,10 @@ int result_build(struct result *result, struct pool *pool, struct muster_error *
     buffer_free(&findings.warnings);
     buffer_free(&findings.missing_ids);
     TRY(status);
-    return result_score(result, result->metrics.data, result->metric_count, pool,
-                        &result->outcome->encoded, error);
+    double assembled_at = stopwatch();
+    TRY(result_score(result, result->metrics.data, result->metric_count, pool,
+                     &result->outcome->encoded, error));
+    result->outcome->assembly_seconds = assembled_at - began_at;
+    result->outcome->metric_seconds = stopwatch() - assembled_at;
+    return 0;
 }

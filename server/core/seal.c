@@ -1,7 +1,4 @@
 /* Decides when a dataset has all that it will get, and has it assembled then. */
-#include <inttypes.h>
-
-#include "server/base/log.h"
 #include "server/core/result.h"
 #include "server/core/retention.h"
 #include "server/core/session.h"
@@ -27,37 +24,6 @@ void dataset_wake_waiters(const struct dataset *dataset)
     for (struct session *session = dataset->job->sessions; session; session = session->next)
         if (session->waiting)
             session->waker->wake(session->waker);
-}
-
-/* libworker never prints, so this may be all that a C program's user sees of these. */
-static void log_cautions(const struct dataset *dataset)
-{
-    const struct buffer *encoded = &dataset->outcome->encoded;
-    struct codec codec = codec_reader(encoded->data, encoded->size);
-    struct muster_summary summary = {0};
-    size_t count = 0;
-    summary_codec(&codec, &summary);
-    const struct muster_metric *metrics = metrics_codec(&codec, NULL, &count);
-    if (summary.warning[0])
-        log_event(LOG_WARNING, "job \"%s\": %s", dataset->job->name, summary.warning);
-    for (size_t i = 0; i < count; i++)
-        if (metrics[i].status != 0)
-            log_event(LOG_WARNING, "job \"%s\": %s: %s", dataset->job->name, dataset->title,
-                      metrics[i].note);
-    codec_free(&codec);
-}
-
-static void log_outcome(const struct dataset *dataset)
-{
-    const struct table *table = &dataset->result->table;
-    const char *job = dataset->job->name;
-    if (dataset->outcome->code)
-        log_event(LOG_WARNING, "job \"%s\": %s", job, dataset->outcome->problem);
-    else
-        log_event(LOG_INFO,
-                  "job \"%s\": %s is sealed: rows %" PRId64 ", duplicates %" PRId64
-                  ", conflicts %" PRId64,
-                  job, dataset->title, table->row_count, table->duplicates, table->conflicts);
 }
 
 /* Lets go of the lock meanwhile. Gives NULL after a failure. */
@@ -91,8 +57,7 @@ static int assemble(struct dataset *dataset, struct muster_error *error)
     dataset->result = result;
     if (!dataset->outcome) {
         dataset->outcome = outcome_reference(result->outcome);
-        log_outcome(dataset);
-        log_cautions(dataset);
+        announce_outcome(dataset);
     }
     return 0;
 }
@@ -120,7 +85,7 @@ static void run_on_pool(struct task *task)
     if (provide(dataset, &error) != 0) {
         error_set(&dataset->failure, error.code, "cannot assemble %s, whose rows are kept: %s",
                   dataset->title, error.message);
-        log_event(LOG_WARNING, "job \"%s\": %s", dataset->job->name, dataset->failure.message);
+        announce_failure(dataset);
     }
     dataset->wants = 0;
     dataset->busy = false;

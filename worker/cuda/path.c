@@ -220,6 +220,7 @@ static void publish_notes(struct search *search)
         buffer_separate(all, "\n");
         buffer_printf(all, "GPU %d: %s", search->gpu->ordinal, buffer_text(&search->notes));
     }
+    buffer_text(all); /* ends it in NUL now, so that a heartbeat need not write to it */
 }
 
 int path_choose(struct staging *staging, struct gpu *gpu, struct muster_error *error)

@@ -91,7 +91,7 @@ void staging_describe(const struct staging *staging, struct muster_stats *stats)
     enum path worst = PATH_DMABUF;
     for (size_t i = 0; i < staging->gpu_count; i++) {
         struct gpu *gpu = staging->gpus[i];
-        stats->gpu_notes = buffer_text(&gpu->notes);
+        stats->gpu_notes = gpu->notes.failed ? "" : (const char *)gpu->notes.data;
         if (gpu->refusal.code)
             continue;
         worst = MAX(worst, gpu->path);
