@@ -40,4 +40,5 @@ else()
   message(WARNING "Leaving out the verbs transport: libibverbs or librdmacm has no headers here.")
 endif()
 
+add_subdirectory(formats)
 add_subdirectory(transport/ucx)

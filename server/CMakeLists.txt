@@ -24,6 +24,6 @@ file(GLOB commands CONFIGURE_DEPENDS cli/*.c cli/*/*.c)
 add_executable(muster ${commands} desk/desk.c desk/http.c desk/inquiries.c desk/watchers.c
   listening.c loop.c service.c syncer.c)
 target_link_libraries(muster PRIVATE muster_admin PkgConfig::EVENT PkgConfig::JANSSON worker)
-target_link_libraries(muster PRIVATE $<TARGET_NAME_IF_EXISTS:muster_cuda>)
+target_link_libraries(muster PRIVATE muster_formats $<TARGET_NAME_IF_EXISTS:muster_cuda>)
 set_target_properties(muster PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 install(TARGETS muster)

@@ -12,6 +12,7 @@ int command_eval(char **argv);
 int command_ls(char **argv);
 int command_stats(char **argv);
 int command_top(char **argv);
+int command_export(char **argv);
 int command_token(char **argv);
 int command_rm(char **argv);
 int command_doctor(char **argv);

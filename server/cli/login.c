@@ -74,14 +74,21 @@ int login_resolve(const struct login *login, struct credentials *out, struct mus
     return resolve(login, true, out, error);
 }
 
-int login_connect(const struct login *login, muster_worker **out, struct muster_error *error)
+int login_resolve_job(const struct login *login, struct credentials *out,
+                      struct muster_error *error)
 {
-    struct credentials credentials;
-    TRY(resolve(login, false, &credentials, error));
-    if (token_claims(credentials.token, ADMIN))
+    TRY(resolve(login, false, out, error));
+    if (token_claims(out->token, ADMIN))
         return FAIL(error, MUSTER_E_INVALID,
                     "this command works on one job; set MUSTER_TOKEN to that job's token, or on "
                     "the aggregator's host give --job");
+    return 0;
+}
+
+int login_connect(const struct login *login, muster_worker **out, struct muster_error *error)
+{
+    struct credentials credentials;
+    TRY(login_resolve_job(login, &credentials, error));
     return muster_connect(MUSTER_OPTIONS(.address = credentials.address, .token = credentials.token,
                                          .connect_timeout_ms = credentials.connect_timeout_ms,
                                          .reader = true),

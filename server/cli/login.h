@@ -25,6 +25,10 @@ struct credentials {
 /* Takes the flags, then the environment, then what `muster serve` on this host would default to. */
 int login_resolve(const struct login *login, struct credentials *out, struct muster_error *error);
 
+/* The same, but an admin's token will not do. */
+int login_resolve_job(const struct login *login, struct credentials *out,
+                      struct muster_error *error);
+
 /* Connects as a reader of one job. */
 int login_connect(const struct login *login, muster_worker **out, struct muster_error *error);
 

@@ -78,7 +78,9 @@ class Piece:
         parts = [raw[start:end] for start, end in itertools.pairwise(self.offsets.tolist())]
         if kind is Type.BYTES:
             return parts
-        return [json.loads(part) if kind is Type.JSON else part.decode() for part in parts]
+        if kind is Type.JSON:
+            return [json.loads(part or b"null") for part in parts]  # a missing row's is empty
+        return [part.decode() for part in parts]
 
 
 @dataclass

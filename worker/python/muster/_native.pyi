@@ -72,6 +72,9 @@ class Result:
     ) -> tuple[int, list[tuple[Any, Any, Any, Any]]]:
         """The count of rows, and for each field None or a buffer: data, shapes, offsets, valid."""
 
+    def write(self, format: str, descriptor: int, name: str, /) -> None:
+        """Fills an empty file with "jsonl", "csv" or "safetensors". The name is for errors."""
+
     def stream(self) -> object: ...
     def eval(self, metrics: list[tuple[str, str]], timeout_ms: int, /) -> Result: ...
     def publish(

@@ -57,6 +57,9 @@ struct call {
 bool call_begin(struct call *call, struct worker *worker);
 bool call_end(struct call *call, int status);
 
+/* Whether a call, which does not hold the GIL, should give up. It takes a struct worker. */
+bool worker_is_interrupted(void *context);
+
 #define CALL(call, worker, expression) (call_begin(call, worker) && call_end(call, expression))
 
 /* Reads a list of (name, expression). The strings are borrowed; the caller PyMem_Frees the array.
@@ -91,6 +94,9 @@ PyObject *dataset_push_columns(struct dataset *self, PyObject *arguments);
 
 /* result.c: takes over the handle. */
 PyObject *result_wrap(struct worker *worker, muster_result *handle);
+
+/* save.c */
+PyObject *save_result(struct worker *worker, muster_result *result, PyObject *arguments);
 
 /* batch.c: takes over the batch. */
 PyObject *batch_to_python(struct muster_batch *batch);

@@ -97,6 +97,11 @@ static PyObject *result_read(struct result *self, PyObject *arguments)
     return batch_to_python(batch);
 }
 
+static PyObject *result_write(struct result *self, PyObject *arguments)
+{
+    return save_result(self->worker, self->handle, arguments);
+}
+
 #define STREAM_CAPSULE "arrow_array_stream"
 
 static void free_stream(PyObject *capsule)
@@ -158,6 +163,7 @@ static PyObject *result_publish(struct result *self, PyObject *arguments, PyObje
 static PyMethodDef methods[] = {
     {"summary", AS_METHOD(result_summary), METH_NOARGS},
     {"read", AS_METHOD(result_read), METH_VARARGS},
+    {"write", AS_METHOD(result_write), METH_VARARGS},
     {"stream", AS_METHOD(result_stream), METH_NOARGS},
     {"eval", AS_METHOD(result_eval), METH_VARARGS},
     {"publish", AS_METHOD(result_publish), METH_VARARGS | METH_KEYWORDS},

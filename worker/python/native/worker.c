@@ -28,7 +28,7 @@ bool call_end(struct call *call, int status)
 
 /* Python runs signal handlers on its main thread alone. One that raises leaves its exception set.
  */
-static bool is_interrupted(void *context)
+bool worker_is_interrupted(void *context)
 {
     const struct worker *self = context;
     if (self->closing || PyThread_get_thread_ident() != self->main_thread)
@@ -44,7 +44,7 @@ static PyObject *worker_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     static char *names[] = {
         "main_thread",        "address", "token", "rank", "world_size", "reader",
         "connect_timeout_ms", NULL};
-    struct muster_options options = {.struct_size = sizeof options, .interrupted = is_interrupted};
+    struct muster_options options = {.struct_size = sizeof options, .interrupted = worker_is_interrupted};
     unsigned long main_thread;
     int reader = 0;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "k|zziipl", names, &main_thread,
