@@ -10,6 +10,8 @@ from muster._embedded import PROGRAM
 def main() -> None:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
+    if sys.argv[1:2] == ["export"]:  # Parquet and Arrow come back to this package
+        os.environ.setdefault("MUSTER_PYTHON", sys.executable)
     os.execv(PROGRAM, ["muster", *sys.argv[1:]])
 
 

@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from muster._errors import Error, Invalid, Unsupported
-from muster._save import arrow, safetensors, text
+from muster._save import arrow
 
 if TYPE_CHECKING:
     from muster._table import Table
 
-_WRITERS: dict[str, Callable[["Table", BinaryIO], None]] = {
-    ".parquet": arrow.write_parquet,
-    ".arrow": arrow.write_ipc,
-    ".feather": arrow.write_ipc,
-    ".jsonl": text.write_json_lines,
-    ".ndjson": text.write_json_lines,
-    ".csv": text.write_csv,
-    ".safetensors": safetensors.write,
+_FORMATS = {
+    ".parquet": "parquet",
+    ".arrow": "arrow",
+    ".feather": "arrow",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".csv": "csv",
+    ".safetensors": "safetensors",
 }
 
 
@@ -30,10 +30,10 @@ def check_format(given: str | os.PathLike[str]) -> Path:
     if not isinstance(given, str | os.PathLike) or "://" in str(given) or "\0" in str(given):
         raise Invalid(f"cannot save to {given!r}; give the path of a file")
     path = Path(given).expanduser().absolute()
-    writer = _WRITERS.get(path.suffix.lower())
-    if writer is None:
-        raise Invalid(f"cannot tell a format from {path.name!r}; end it in {', '.join(_WRITERS)}")
-    if writer.__module__ == arrow.__name__ and not importlib.util.find_spec("pyarrow"):
+    kind = _FORMATS.get(path.suffix.lower())
+    if kind is None:
+        raise Invalid(f"cannot tell a format from {path.name!r}; end it in {', '.join(_FORMATS)}")
+    if kind in arrow.FORMATS and not importlib.util.find_spec("pyarrow"):
         raise Unsupported(f"saving {path.suffix} needs pyarrow: pip install pyarrow")
     return path
 
@@ -81,9 +81,13 @@ def _draft(path: Path) -> Iterator[tuple[BinaryIO, Callable[[], None]]]:
 
 
 def save(table: "Table", path: Path) -> None:
+    kind = _FORMATS[path.suffix.lower()]
     try:
         with _draft(path.resolve()) as (file, publish):
-            _WRITERS[path.suffix.lower()](table, file)
+            if kind in arrow.FORMATS:
+                arrow.write(file, kind, *arrow.read(table, table._root, kind))
+            else:
+                table._result.write(kind, file.fileno(), repr(str(path)))
             publish()
     except OSError as error:
         if isinstance(error, Error):

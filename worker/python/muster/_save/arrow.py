@@ -1,6 +1,7 @@
 """Parquet and Arrow files, through pyarrow."""
 
-from typing import TYPE_CHECKING, Any, BinaryIO
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from muster._errors import require
 
@@ -8,30 +9,27 @@ if TYPE_CHECKING:
     from muster._blocks import Field
     from muster._table import Table
 
+FORMATS = ("parquet", "arrow")
+
 # Batches are a few megabytes, and Parquet's readers work best on larger groups of rows.
 ROW_GROUP_BYTES = 64 << 20
 
 
-def write_ipc(table: "Table", file: BinaryIO) -> None:
-    pa = require("pyarrow", "saving an Arrow file")
-    reader = pa.RecordBatchReader.from_stream(table)
-    with pa.ipc.new_file(file, reader.schema) as writer:
-        for batch in reader:
-            writer.write_batch(batch)
+def _convert(pa: Any, array: Any, column: "Field", for_parquet: bool, may_be_missing: bool) -> Any:
+    """Keeps of each dict the children that `column` has.
 
-
-def _for_parquet(pa: Any, array: Any, column: "Field", may_be_missing: bool) -> Any:
-    """Parquet has no empty struct, and cannot read back a fixed-size list that is missing."""
+    Parquet has no empty struct, and cannot read back a fixed-size list that is missing.
+    """
     may_be_missing |= column.has_missing
     if pa.types.is_struct(array.type):
         if not column.children:
-            return pa.nulls(len(array))
+            return pa.nulls(len(array)) if for_parquet else array
         children = [
-            _for_parquet(pa, array.field(index), child, may_be_missing)
-            for index, child in enumerate(column.children.values())
+            _convert(pa, array.field(key), child, for_parquet, may_be_missing)
+            for key, child in column.children.items()
         ]
         return pa.StructArray.from_arrays(children, list(column.children), mask=array.is_null())
-    if may_be_missing and pa.types.is_fixed_size_list(array.type):
+    if for_parquet and may_be_missing and pa.types.is_fixed_size_list(array.type):
         size = array.type.list_size
         lengths = [size * present for present in array.is_valid().to_pylist()]
         offsets = require("pyarrow.compute", "").cumulative_sum(pa.array([0, *lengths], pa.int64()))
@@ -39,23 +37,40 @@ def _for_parquet(pa: Any, array: Any, column: "Field", may_be_missing: bool) -> 
     return array
 
 
-def write_parquet(table: "Table", file: BinaryIO) -> None:
-    pa = require("pyarrow", "saving Parquet")
-    parquet = require("pyarrow.parquet", "saving Parquet")
-    columns = table._root.children
+def read(table: "Table", root: "Field", kind: str) -> tuple[Any, Iterator[Any]]:
+    """The schema and the batches of the columns under `root`, as that kind of file holds them."""
+    pa = require("pyarrow", f"saving {kind}")
 
     def convert(batch: Any) -> Any:
-        arrays = [_for_parquet(pa, batch[name], field, False) for name, field in columns.items()]
-        return pa.record_batch(arrays, list(columns))
+        arrays = [
+            _convert(pa, batch[key], column, kind == "parquet", False)
+            for key, column in root.children.items()
+        ]
+        return pa.record_batch(arrays, list(root.children)) if arrays else batch
 
     reader = pa.RecordBatchReader.from_stream(table)
-    schema = convert(pa.RecordBatch.from_pylist([], reader.schema)).schema
-    with parquet.ParquetWriter(file, schema) as writer:
+    return convert(pa.RecordBatch.from_pylist([], reader.schema)).schema, map(convert, reader)
+
+
+def write(
+    file: Any,
+    kind: str,
+    schema: Any,
+    batches: Iterable[Any],
+    group_bytes: int = ROW_GROUP_BYTES,
+) -> None:
+    pa = require("pyarrow", f"saving {kind}")
+    if kind == "arrow":
+        with pa.ipc.new_file(file, schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+        return
+    with require("pyarrow.parquet", "saving Parquet").ParquetWriter(file, schema) as writer:
         group, size = [], 0
-        for batch in reader:
-            group.append(convert(batch))
+        for batch in batches:
+            group.append(batch)
             size += batch.nbytes
-            if size >= ROW_GROUP_BYTES:
+            if size >= group_bytes:
                 writer.write_table(pa.Table.from_batches(group))
                 group, size = [], 0
         if group:
