@@ -1,0 +1,71 @@
+#include "server/cli/allowance.h"
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/setting.h"
+
+/* A container sees only its own group, as the top, so the groups that are not there are passed by.
+ */
+static uint64_t limit_along(const char *root, const char *hierarchy, const char *group,
+                            const char *file)
+{
+    uint64_t least = UINT64_MAX;
+    for (const char *end = group + strlen(group); end;
+         end = memrchr(group, '/', (size_t)(end - group))) {
+        char path[2 * PATH_MAX];
+        char text[64];
+        uint64_t limit;
+        snprintf(path, sizeof path, "%s/sys/fs/cgroup%s%.*s/%s", root, hierarchy,
+                 (int)(end - group), group, file);
+        if (setting_read_file(path, file, text, sizeof text, NULL) == 0 &&
+            setting_size(text, file, 1, (uint64_t)1 << 60, &limit, NULL) == 0)
+            least = MIN(least, limit);
+    }
+    return least;
+}
+
+static bool lists_memory(char *controllers)
+{
+    while (controllers)
+        if (strcmp(strsep(&controllers, ","), "memory") == 0)
+            return true;
+    return false;
+}
+
+/* A line is "0::GROUP" under version 2 of control groups, and "N:CONTROLLERS:GROUP" under 1. */
+static uint64_t limit_of_line(const char *root, char *line)
+{
+    line[strcspn(line, "\n")] = '\0';
+    strsep(&line, ":");
+    char *controllers = strsep(&line, ":");
+    const char *group = line;
+    if (!group)
+        return UINT64_MAX;
+    if (*controllers)
+        return lists_memory(controllers)
+                   ? limit_along(root, "/memory", group, "memory.limit_in_bytes")
+                   : UINT64_MAX;
+    /* Past the first a process is killed, and past the second slowed to a crawl. */
+    uint64_t hard = limit_along(root, "", group, "memory.max");
+    uint64_t soft = limit_along(root, "", group, "memory.high");
+    return MIN(hard, soft);
+}
+
+uint64_t allowance_of_memory(const char *root)
+{
+    uint64_t least = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    char line[PATH_MAX];
+    snprintf(line, sizeof line, "%s/proc/self/cgroup", root);
+    FILE *groups = fopen(line, "re");
+    while (groups && fgets(line, sizeof line, groups)) {
+        uint64_t limit = limit_of_line(root, line);
+        least = MIN(least, limit);
+    }
+    if (groups)
+        fclose(groups);
+    return least;
+}
