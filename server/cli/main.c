@@ -17,6 +17,7 @@ static const struct {
     {"stats", command_stats, "print totals, jobs and workers"},
     {"top", command_top, "watch an aggregator live"},
     {"eval", command_eval, "compute further metrics on a dataset"},
+    {"export", command_export, "write a dataset's rows to files"},
     {"token", command_token, "print the token for a job"},
     {"rm", command_rm, "remove a job's datasets"},
     {"doctor", command_doctor, "check this machine's RDMA and GPUs, and an aggregator"},
