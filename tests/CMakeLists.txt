@@ -39,7 +39,7 @@ muster_add_suite(faults faults rig)
 target_link_options(faults PRIVATE
   LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free)
 
-foreach(target frames journal)
+foreach(target frames http journal)
   add_executable(fuzz_${target} fuzz/${target}.c)
   target_link_libraries(fuzz_${target} PRIVATE rig)
   if(MUSTER_SANITIZE MATCHES fuzzer)
@@ -48,6 +48,8 @@ foreach(target frames journal)
     target_sources(fuzz_${target} PRIVATE fuzz/replay.c)
   endif()
 endforeach()
+pkg_check_modules(TEST_JANSSON REQUIRED IMPORTED_TARGET jansson)
+target_link_libraries(fuzz_http PRIVATE muster_admin PkgConfig::TEST_JANSSON)
 
 muster_add_suite(e2e e2e harness)
 muster_add_suite(durability durability harness)

@@ -79,7 +79,7 @@ int route_result(struct visit *visit, struct muster_error *error)
     struct dataset *dataset;
     TRY(visit_lock_dataset(visit, &dataset, error));
     if (dataset_phase(dataset) == PHASE_STORED)
-        dataset_want(dataset, WANT_RESULT);
+        dataset_need(dataset, WANT_RESULT, NULL);
     struct dataset_view view = dataset_view_take(dataset, visit->now);
     struct scores scores = {0};
     if (dataset->outcome)

@@ -1,0 +1,188 @@
+"""What the JSON API says, and to whom."""
+
+import numpy as np
+import pytest
+from processes import eventually, muster
+
+LISTS = ["jobs", "workers", "datasets"]
+NAMED = ["ranks", "result", "history", "rows"]
+
+
+def test_a_token_shows_its_own_job_alone(server):
+    other = muster("token", "hush-hush").stdout.strip()
+    server.rank(token=other).do("open; push 0 0; finish; close")
+    server.await_state("sealed", token=other)
+    for route in LISTS + NAMED:
+        name = {"name": "val"} if route in NAMED else {}
+        for token in None, "wrong", server.token[:-1], "@admin." + server.token.split(".")[1]:
+            refusal = server.request(f"/api/v1/{route}", token)
+            assert refusal.status == 401
+            assert refusal.headers["WWW-Authenticate"].startswith("Bearer")
+        for job in "hush-hush", "absent":
+            assert "only job" in server.ask(route, status=403, job=job, **name)["error"]
+        assert "error" not in server.ask(route, server.admin, job="hush-hush", **name)
+    for route in LISTS:
+        assert server.ask(route)[route] == []
+        for token in other, server.admin:
+            assert [item["job"] for item in server.ask(route, token)[route]] == ["hush-hush"]
+    for route in "ranks", "result", "rows":
+        server.ask(route, status=404, name="val")
+        assert "name the job" in server.ask(route, server.admin, 400, name="val")["error"]
+    assert server.ask("history", name="val")["history"] == []
+    for path in "/metrics", "/api/v1/totals":
+        assert "hush" not in server.request(path).text
+
+
+def test_a_token_in_the_address_is_neither_taken_nor_repeated(server):
+    assert server.request(f"/api/v1/jobs?token={server.token}").status == 401
+    for query in f"token={server.token}", server.token:
+        refusal = server.request(f"/api/v1/jobs?{query}", server.token)
+        assert refusal.status == 400
+        assert server.token not in refusal.text
+
+
+@pytest.mark.parametrize(
+    ("route", "name", "good", "bad"),
+    [
+        ("datasets", "limit", [1, 1000], [0, 1001, "", "many"]),
+        ("datasets", "offset", [0, 2**32 - 1], [-1, 2**32]),
+        ("datasets", "step", [0, 2**63 - 1], [-1, 2**63]),
+        ("datasets", "name", ["n" * 255], ["n" * 256, "a\0b"]),
+        ("datasets", "job", ["j" * 64], ["j" * 65]),
+        ("datasets", "state", ["open", "stored"], ["opened"]),
+    ],
+)
+def test_parameters_have_limits(server, route, name, good, bad):
+    for value in good:
+        server.ask(route, server.admin, **{name: value})
+    for value in bad:
+        assert name in server.ask(route, server.admin, 400, **{name: value})["error"]
+
+
+def test_mistaken_parameters_are_named(server):
+    for query, words in ("nmae=x", "takes job, name"), ("step=1&step=2", "twice"), ("name=%4", "%"):
+        refusal = server.request(f"/api/v1/datasets?{query}", server.token)
+        assert refusal.status == 400
+        assert words in refusal.text
+
+
+def test_pages_cover_a_long_list_once(server):
+    server.run("""
+        for step in range(1001):
+            with muster.open("val", metrics={"m": "mean(x)"}) as out:
+                out.push(x=[step / 2])
+        out.result()
+    """)
+    eventually(lambda: server.ask("datasets", state="sealed")["total"] == 1001)
+    first = server.ask("history", name="val", limit=1000)
+    last = server.ask("history", name="val", offset=first["next"])
+    assert (first["total"], first["next"], last["next"]) == (1001, 1000, None)
+    assert [(one["step"], one["metrics"]) for one in first["history"] + last["history"]] == [
+        (step, {"m": {"value": step / 2}}) for step in reversed(range(1001))
+    ]
+    assert len(server.ask("datasets")["datasets"]) == 100
+    assert len(server.command("ls").stdout.splitlines()) == 1 + 1001
+    assert not server.dataset(step=0)["has_rows"]
+    assert "--keep" in server.ask("rows", status=404, name="val", step=0)["error"]
+
+
+def test_results_hold_curves_and_matrices_within_bounds(server):
+    server.run("""
+        metrics = {
+            "roc": "roc_curve(score, label)",
+            "pr": "pr_curve(score, label)",
+            "small": "confusion_matrix(label, label)",
+            "large": "confusion_matrix(label, label, classes=513)",
+            "sliced": "auroc(score, label, by=label)",
+            "broken": "mean(nothing)",
+            "mine": lambda table: len(table) / 2,
+            "huge": lambda table: np.zeros(1 << 18),
+        }
+        with muster.open("val", metrics=metrics) as out:
+            out.push(score=np.arange(2000.0), label=np.arange(2000) % 2)
+        out.result()
+        with muster.open("matrix", metrics={"m": "confusion_matrix(x, x, classes=512)"}) as out:
+            out.push(x=[0, 1])
+        out.result()
+    """)
+    whole = server.ask("result", name="val", points=10000)["metrics"]
+    assert len(whole["roc"]["parts"]["fpr"]) == 2001
+    assert whole["roc"]["parts"]["threshold"][:2] == ["inf", 1999]
+    assert "abridged" not in whole["roc"]
+    assert whole["small"]["value"] == [[1000, 0], [0, 1000]]
+    assert whole["large"]["abridged"]
+    assert "value" not in whole["large"]
+    assert whole["sliced"]["slices"] == {"0": {"value": None}, "1": {"value": None}}
+    assert "nothing" in whole["broken"]["error"]
+    assert whole["mine"]["value"] == 1000
+    assert "too large" in whole["huge"]["note"]
+    assert np.shape(server.ask("result", name="matrix")["metrics"]["m"]["value"]) == (512, 512)
+
+    thin = server.ask("result", name="val", points=5)["metrics"]
+    for curve in "roc", "pr":
+        assert thin[curve]["abridged"]
+        assert thin[curve]["parts"] == {
+            part: numbers[::500] for part, numbers in whole[curve]["parts"].items()
+        }
+    for points in 1, 10001:
+        server.ask("result", status=400, name="val", points=points)
+    assert server.ask("history", name="val")["history"][0]["metrics"] == {
+        "sliced": {"value": whole["sliced"]["value"]},
+        "mine": {"value": 1000},
+    }
+
+
+def test_rows_come_back_exactly_or_say_that_they_are_abridged(server):
+    server.run(r"""
+        with muster.open("val") as out:
+            out.push(
+                id=np.array([2**53 + 1, -(2**63), 2**53]),
+                unsigned=np.array([2**64 - 1, 0, 7], "u8"),
+                real=np.array([np.nan, -np.inf, 0.1]),
+                single=np.array([0.1, -0.0, 3e38], "f4"),
+                flag=[True, False, True],
+                text=['"\\\0\x1b\x9b\u2028é😀', "t" * 4096, "é" * 2048 + "t"],
+                raw=[b"\xff\0", b"", b"a"],
+                ragged=[np.zeros(257, "i1"), np.zeros(256, "i1"), np.zeros(0, "i1")],
+                nested={"box": np.arange(12).reshape(3, 2, 2), "maybe": [None, 1, None]},
+            )
+        out.result()
+        with muster.open("wide") as out:
+            out.push(text=["t" * 4096] * 1000)
+        out.result()
+    """)
+    page = server.ask("rows", name="val")
+    names = [column["name"] for column in page["columns"]]
+    assert dict(zip(names, map(list, zip(*page["rows"], strict=True)), strict=True)) == {
+        "id": [str(-(2**63)), 2**53, str(2**53 + 1)],
+        "unsigned": [0, 7, str(2**64 - 1)],
+        "real": ["-inf", 0.1, None],
+        "single": [-0.0, 3e38, 0.1],
+        "flag": [False, True, True],
+        "text": ["t" * 4096, {"abridged": "é" * 64, "shape": []}, '"\\\0\x1b\x9b\u2028é😀'],
+        "raw": ["", "61", "ff00"],
+        "ragged": [[0] * 256, [], {"abridged": "0,0,0,0,0,0,0,0", "shape": [257]}],
+        "nested.box": [[[4, 5], [6, 7]], [[8, 9], [10, 11]], [[0, 1], [2, 3]]],
+        "nested.maybe": [1, None, None],
+    }
+    assert server.ask("rows", name="val", offset=1, limit=1)["rows"] == page["rows"][1:2]
+    assert server.ask("rows", name="val", offset=9)["rows"] == []
+    wide = server.ask("rows", name="wide", limit=1000)
+    assert (len(wide["rows"]), wide["next"], wide["total"]) == (256, 256, 1000)
+
+
+def test_a_restarted_aggregator_assembles_what_is_asked_for(serve):
+    server = serve("--data-dir", "data")
+    rank = server.rank().do("open").push([5, 4])
+    assert server.ask("rows", name="val")["rows"] is None
+    assert server.ask("result", name="val")["metrics"] is None
+    rank.do("finish; close")
+    opened_at = server.dataset()["opened_at"]
+    server.stop()
+
+    server = serve("--data-dir", "data")
+    assert server.dataset()["state"] == "stored"
+    assert server.dataset()["opened_at"] == pytest.approx(opened_at, abs=1)
+    assert eventually(lambda: server.ask("rows", name="val")["rows"]) == [[4, 0], [5, 0]]
+    assert server.dataset()["state"] == "sealed"
+    assert server.ask("totals")["disk_used_bytes"] == 2 * 56

@@ -1,0 +1,102 @@
+"""Who is holding a dataset up."""
+
+import signal
+
+from processes import eventually
+
+
+def straggler(server):
+    found = server.dataset()["straggler"]
+    return found and (found["rank"], found["reason"])
+
+
+def states(server):
+    return [rank["state"] for rank in server.ask("ranks", name="val")["ranks"]]
+
+
+def test_the_straggler_changes_as_a_job_goes_on(serve):
+    server = serve("--lease", "10m")
+    ranks = [server.rank(rank, 3).do("open") for rank in (0, 1)]
+    assert straggler(server) == (2, "not_connected")
+    ranks.append(server.rank(2, 3))
+    assert straggler(server) == (2, "not_opened")
+    ranks[2].do("open")
+    assert straggler(server) is None
+
+    ranks[0].push(range(4))
+    ranks[2].push(range(4, 8))
+    ranks[1].push(range(8, 10))
+    assert straggler(server) == (1, "behind")
+    listed = server.ask("ranks", name="val")["ranks"]
+    assert [(rank["rows"], rank["straggler"]) for rank in listed] == [
+        (4, False),
+        (2, True),
+        (4, False),
+    ]
+    assert "rank 1 behind" in server.command("ls").stdout
+    ranks[1].push([10])  # exactly three quarters
+    assert straggler(server) is None
+    assert server.ask("totals")["straggler_wait_seconds"] == 0
+
+    ranks[1].do("finish; flush")
+    ranks[0].push([11])
+    assert straggler(server) == (2, "behind")
+    assert states(server) == ["pushing", "finished", "pushing"]
+    eventually(lambda: server.ask("totals")["straggler_wait_seconds"] > 0)
+
+    ranks[0].process.kill()
+    eventually(lambda: straggler(server) == (0, "silent"))
+    assert server.ask("totals")["workers_disconnected"] == 1
+    ranks[2].do("close")
+    assert straggler(server) == (2, "lost")
+    assert "exited without finishing" in server.command("ls", "val", "--ranks").stdout
+
+
+def test_a_frozen_rank_is_silent_until_it_thaws(serve):
+    server = serve("--lease", "9")
+    frozen = server.rank().do("open")
+    frozen.process.send_signal(signal.SIGSTOP)
+    eventually(lambda: straggler(server) == (0, "silent"))
+    worker = server.ask("workers")["workers"][0]
+    frozen.process.send_signal(signal.SIGCONT)
+    assert worker["state"] == "connected"
+    assert worker["last_contact_seconds"] > 3
+    eventually(lambda: straggler(server) is None)
+    frozen.do("close")
+
+
+def test_a_killed_rank_is_lost(serve):
+    server = serve("--lease", "1")
+    server.rank().do("open").process.kill()
+    server.await_state("failed")
+    assert "lease of 1 s" in server.dataset()["problem"]
+    assert states(server) == ["lost"]
+    assert server.ask("workers")["workers"][0]["state"] == "lost"
+    totals = server.ask("totals")
+    assert totals["workers_lost"] == totals["ranks_lost"] == totals["datasets_failed"] == 1
+
+
+def test_ranks_that_are_not_needed_hold_nothing_up(server):
+    script = """
+        with muster.open("val", ranks=1) as out:
+            out.push(id=[0])
+        out.result()
+    """
+    server.run(script, MUSTER_RANK="2", MUSTER_WORLD_SIZE="4")
+    assert [rank["rank"] for rank in server.ask("ranks", name="val")["ranks"]] == [2]
+    assert straggler(server) is None
+
+
+def test_workers_are_listed_until_the_next_launch(server):
+    for rank in range(2):
+        server.rank(rank, 2, MUSTER_TRANSPORT="tcp").do("open").push(range(rank + 1)).do(
+            "finish; close"
+        )
+    listed = server.ask("workers")["workers"]
+    assert [(w["rank"], w["state"], w["transport"], w["rows"]) for w in listed] == [
+        (0, "left", "tcp", 1),
+        (1, "left", "tcp", 2),
+    ]
+    server.rank(0, 2)
+    assert [(w["launch"], w["rank"]) for w in server.ask("workers")["workers"]] == [(2, 0)]
+    assert [r["transport"] for r in server.ask("ranks", name="val")["ranks"]] == ["tcp", "tcp"]
