@@ -115,7 +115,7 @@ static void sync_file(struct disk *disk, const char *name)
         return;
     /* With no descriptor to spare, the whole file system will do. */
     if ((file < 0 ? syncfs(directory->descriptor) : fdatasync(file)) != 0) {
-        log_event(LOG_WARNING, "stopping, since %s/%s cannot be synced: %m", directory->path, name);
+        log_event(LOG_ERROR, "stopping, since %s/%s cannot be synced: %m", directory->path, name);
         _exit(EXIT_FAILURE);
     }
     if (file >= 0)

@@ -46,7 +46,7 @@ run_durability() {
 run_faults() {
     local target
     "$1/tests/faults"
-    for target in frames journal; do
+    for target in frames http journal; do
         "$1/tests/fuzz_$target" "tests/fuzz/corpus/$target"/*
     done
 }
