@@ -1,5 +1,5 @@
 /* libworker against a real driver. Run it under `muster run`. With --any-gpu it only tells, by its
- * status, whether there is a GPU. */
+ * status, whether there is a GPU. With --exit-early it ends with pushes still on their way. */
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -15,7 +15,8 @@ enum {
     ROWS = 64,
     ELEMENTS = ROWS * WIDTH,
     /* Several times round the ring, so that it wraps and fills. */
-    ROUNDS = 200
+    ROUNDS = 200,
+    SKIPPED = 77
 };
 
 static struct muster_error error;
@@ -40,6 +41,13 @@ __global__ static void spin(volatile int *released, volatile int *gave_up)
     for (long long end = clock64() + 100000000000LL; !*released && !*gave_up;)
         if (clock64() > end)
             *gave_up = 1;
+}
+
+/* For about a second. */
+__global__ static void linger(void)
+{
+    for (long long end = clock64() + 2000000000LL; clock64() < end;)
+        ;
 }
 
 __global__ static void crash(int *nowhere)
@@ -83,6 +91,7 @@ static int push(muster_dataset *dataset, producer from, int64_t rows, const int6
 static void push_round(muster_dataset *dataset, producer from, int round)
 {
     count_from<<<1, 256, 0, from.stream>>>(from.tensor, round * ELEMENTS);
+    OK(cudaGetLastError());
     OK(push(dataset, from, ROWS, NULL));
     OK(cudaMemsetAsync(from.tensor, 0xFF, ELEMENTS * sizeof(int32_t), from.stream));
 }
@@ -138,11 +147,23 @@ static void side_streams_on_every_gpu(int gpus)
     for (int i = 0; i < 4; i++)
         sides[i] = producer_on(i % gpus);
     sides[0].stream = NULL;
+    sides[1].stream = cudaStreamPerThread;
     for (int round = 0; round < ROUNDS; round++) {
         OK(cudaSetDevice(round % 4 % gpus));
         push_round(dataset, sides[round % 4], round);
     }
     OK(cudaSetDevice(0));
+    verify(dataset, ROUNDS);
+}
+
+static void pool_memory_that_is_freed_behind_the_push(producer from)
+{
+    muster_dataset *dataset = open_dataset(__func__);
+    for (int round = 0; round < ROUNDS; round++) {
+        OK(cudaMallocAsync(&from.tensor, ELEMENTS * sizeof(int32_t), from.stream));
+        push_round(dataset, from, round);
+        OK(cudaFreeAsync(from.tensor, from.stream));
+    }
     verify(dataset, ROUNDS);
 }
 
@@ -201,18 +222,44 @@ static void a_kernel_that_crashes(producer from)
     CHECK(muster_close(worker, MUSTER_DEFAULT_TIMEOUT, &error) == MUSTER_E_SYSTEM);
 }
 
+/* The watcher is still polling as the driver is torn down, which must not change the status. */
+static void exit_amid_pushes(producer from)
+{
+    muster_dataset *dataset = open_dataset(__func__);
+    push_round(dataset, from, 0);
+    linger<<<1, 1, 0, from.stream>>>();
+    push_round(dataset, from, 1);
+    exit(EXIT_SUCCESS);
+}
+
+/* A driver that is too old for nvcc is a failure, and no reason to skip. */
+static int count_gpus(void)
+{
+    int gpus;
+    int driver_version = 0;
+    cudaError_t result = cudaGetDeviceCount(&gpus);
+    if (result == cudaSuccess)
+        return gpus;
+    printf("%s\n", cudaGetErrorString(result));
+    cudaDriverGetVersion(&driver_version);
+    exit(driver_version == 0 || result == cudaErrorNoDevice ? SKIPPED : EXIT_FAILURE);
+}
+
 int main(int argc, char **argv)
 {
-    int gpus = 0;
-    if (cudaGetDeviceCount(&gpus) != cudaSuccess || gpus == 0)
-        return EXIT_FAILURE;
-    if (argc > 1 && strcmp(argv[1], "--any-gpu") == 0)
+    setvbuf(stdout, NULL, _IOLBF, 0); /* so that a failure follows its test's name */
+    const char *option = argc > 1 ? argv[1] : "";
+    int gpus = count_gpus();
+    if (strcmp(option, "--any-gpu") == 0)
         return EXIT_SUCCESS;
     OK(muster_connect(NULL, &worker, &error));
     producer from = producer_on(0);
+    if (strcmp(option, "--exit-early") == 0)
+        exit_amid_pushes(from);
     overwrite_after_the_push(from);
     a_slow_kernel_ahead_of_the_push(from);
     side_streams_on_every_gpu(gpus);
+    pool_memory_that_is_freed_behind_the_push(from);
     a_transposed_tensor(from);
     graph_capture(from);
     print_the_cost_of_a_push(from, 1);

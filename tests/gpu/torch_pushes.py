@@ -55,6 +55,48 @@ class TorchPushes(unittest.TestCase):
                 out.push(x=view)
             self.assertTrue(torch.equal(pushed(out), view.cpu()))
 
+    def test_tall_slices_that_end_where_their_memory_does(self):
+        # Odd pitches, millions of rows in one copy, and more than one piece of a segment.
+        for dtype in torch.uint8, torch.float16, torch.int64:
+            whole = torch.randint(100, (3_000_001, 3), device="cuda").to(dtype)
+            for view in whole[:, -1], whole[:, 1:]:
+                with muster.open("tall", key=None) as out:
+                    out.push(x=view)
+                self.assertTrue(torch.equal(pushed(out), view.cpu()))
+
+    def test_each_kind_of_tensor_by_the_quick_way_and_the_slow(self):
+        numbers = torch.arange(6.0, device="cuda")
+        kinds = {
+            "bool": numbers > 2,
+            "bf16": numbers.bfloat16(),
+            "with a gradient": numbers.clone().requires_grad_() * 2,
+            "a parameter": torch.nn.Parameter(numbers),
+            "lazily negated": torch.complex(numbers, numbers).conj().imag,
+            "overlapping rows": torch.arange(8, device="cuda").unfold(0, 3, 1),
+            "empty rows": numbers.reshape(6, 1)[:, :0],
+            "pinned": numbers.cpu().pin_memory(),
+        }
+        for kind, tensor in kinds.items():
+            for beside in {}, {"words": "through Python"}:
+                with self.subTest(kind, **beside):
+                    with muster.open("kinds", key=None) as out:
+                        out.push(x=tensor[:0], **beside)
+                        out.push(x=tensor, repeated=numbers[4], **beside)
+                    self.assertEqual(pushed(out).tolist(), tensor.tolist())
+                    self.assertEqual(out.result(300).table()["repeated"].tolist(), [4] * 6)
+
+    def test_a_loader_forks_while_a_push_waits_for_its_stream(self):
+        loader = torch.utils.data.DataLoader(
+            range(8), 2, num_workers=2, pin_memory=True, multiprocessing_context="fork"
+        )
+        with muster.open("forks", key=None) as out:
+            first = torch.tensor([-1], device="cuda")
+            torch.cuda._sleep(SLOW_KERNEL_CYCLES)
+            out.push(x=first)
+            for batch in loader:
+                out.push(x=batch.cuda(non_blocking=True))
+        self.assertEqual(pushed(out).tolist(), list(range(-1, 8)))
+
     def test_ids_and_keep_on_the_last_gpu(self):
         ids = torch.tensor([2, 1, 0], device=torch.cuda.device_count() - 1)
         with muster.open("keep") as out:

@@ -6,5 +6,8 @@ if ! command -v nvcc >/dev/null; then
     skip "there is no nvcc"
 fi
 need_packages build
+use_python
 source tests/support/rdma.sh
-MUSTER_TEST_HOST=$(own_rdma_address || true) tests/gpu/run.sh
+# By way of a packed build, so that the route for a bare machine keeps working.
+tests/gpu/run.sh --pack build/gpu/packed >/dev/null
+MUSTER_TEST_HOST=$(own_rdma_address || true) tests/gpu/run.sh --from build/gpu/packed
