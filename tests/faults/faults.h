@@ -2,16 +2,13 @@
 #ifndef TESTS_FAULTS_FAULTS_H
 #define TESTS_FAULTS_FAULTS_H
 
+#include "tests/faults/heap.h"
 #include "tests/support/rig.h"
 
 /* main.c: says which fault it was, and exits. */
 _Noreturn void fault_fail(const char *format, ...) PRINTF_LIKE(1);
 
 #define CHECK(condition, ...) ((condition) ? (void)0 : fault_fail(__VA_ARGS__))
-
-/* heap.c, which the linker puts between the aggregator and malloc. */
-extern bool (*heap_fails)(void);
-size_t heap_blocks_in_use(void);
 
 /* scenario.c: runs up to the first error that a worker would be told. An answer that is wrong, or
  * that never comes, fails the test. */

@@ -1,10 +1,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "tests/faults/faults.h"
+#include "tests/faults/heap.h"
 
-bool (*heap_fails)(void);
-static size_t in_use;
+bool (*_Atomic heap_fails)(void);
+static _Atomic size_t in_use;
 
 size_t heap_blocks_in_use(void)
 {
@@ -13,7 +13,8 @@ size_t heap_blocks_in_use(void)
 
 static bool fails(void)
 {
-    if (!heap_fails || !heap_fails())
+    bool (*hook)(void) = heap_fails;
+    if (!hook || !hook())
         return false;
     errno = ENOMEM;
     return true;

@@ -45,7 +45,8 @@ static bool run_once(void)
     int status = scenario_run(series->durable, &error);
     CHECK(status == 0 || calls >= nth, "nothing failed, but: %s", error.message);
     CHECK(status == 0 || error.message[0], "error %d has no message", status);
-    heap_fails = rig.disk.fails = NULL;
+    heap_fails = NULL;
+    rig.disk.fails = NULL;
     rig_stop();
     if (series->durable)
         scenario_check_recovery();
