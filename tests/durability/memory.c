@@ -1,6 +1,8 @@
 /* More rows than memory, and more passes than memory. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "tests/durability/support.h"
@@ -12,6 +14,13 @@ enum { ROW_WORDS = 512, PUSH_ROWS = 256 };
 #define AT_MOST(actual, bound) ((void)(actual), (void)(bound))
 #else
 #define AT_MOST(actual, bound) TRUE((int64_t)(actual) <= (int64_t)(bound))
+#endif
+
+/* An export would then take long, and shows no race that a read does not. */
+#ifdef __SANITIZE_THREAD__
+enum { SEEKS_RACES = true };
+#else
+enum { SEEKS_RACES = false };
 #endif
 
 static _Atomic int64_t peak;
@@ -59,6 +68,60 @@ static void verify_wide_rows(muster_result *result, int64_t rows)
     }
 }
 
+/* Starts `muster export` of all the rows, and returns what it writes. */
+static FILE *start_export(pid_t *pid)
+{
+    int ends[2];
+    EQUAL(pipe2(ends, O_CLOEXEC), 0);
+    EQUAL(setenv("MUSTER_TOKEN", server.token, true), 0);
+    *pid = spawn(
+        VALUES(char *const, "bin/muster", "export", "val", "-", "--address", server.address, NULL),
+        -1, ends[1]);
+    close(ends[1]);
+    FILE *rows = fdopen(ends[0], "r");
+    TRUE(rows);
+    return rows;
+}
+
+/* Takes the digits that come next, wherever they begin. */
+static int64_t next_number(const char **text)
+{
+    while (**text && (**text < '0' || **text > '9'))
+        ++*text;
+    int64_t number = **text ? 0 : -1;
+    while (**text >= '0' && **text <= '9')
+        number = 10 * number + (*(*text)++ - '0');
+    return number;
+}
+
+static bool is_wide_row(const char *line, int64_t id)
+{
+    bool right = next_number(&line) == id && next_number(&line) == (id % 4 == 0 || id % 2) &&
+                 next_number(&line) == id % 2;
+    for (int64_t word = 0; word < ROW_WORDS; word++)
+        right &= next_number(&line) == id * ROW_WORDS + word;
+    return right && strcmp(line, "]}\n") == 0;
+}
+
+static void verify_export(int64_t rows)
+{
+    enum { EXPORT_BYTES = 48 * MIB, ROWS_NOT_YET_WRITTEN = 1000 };
+    pid_t pid;
+    FILE *lines = start_export(&pid);
+    char line[16 * ROW_WORDS];
+    for (int64_t id = 0; id < rows; id++) {
+        TRUE(fgets(line, sizeof line, lines) && is_wide_row(line, id));
+        if (id == rows - ROWS_NOT_YET_WRITTEN) {
+            int64_t own_peak = memory_of(pid, "VmHWM");
+            cr_log_info("the export's own peak is %.0f MiB", (double)own_peak / MIB);
+            AT_MOST(own_peak, EXPORT_BYTES);
+        }
+    }
+    EQUAL(fgetc(lines), EOF);
+    fclose(lines);
+    EQUAL(exit_status_of(pid), 0);
+}
+
 /* SPILL_MIB=512 SPILL_ROWS=1048576 is the full size. */
 static void outgrow_memory(const char *flag, const char *value)
 {
@@ -85,6 +148,8 @@ static void outgrow_memory(const char *flag, const char *value)
     EQUAL(muster_summary(result)->rows, rows);
     EXACTLY(metric(result, "m"), .75);
     verify_wide_rows(result, rows);
+    if (!SEEKS_RACES)
+        verify_export(rows);
 
     watching = false;
     pthread_join(watcher, NULL);
