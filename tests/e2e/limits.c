@@ -1,9 +1,13 @@
 /* The limits of docs/limits.md, each at its value and one past it. Those on names, columns and
- * nesting are among the unit tests, and that on a push's bytes is in strangers.c. */
+ * nesting are among the unit tests, as are those on a metric's arguments. Those that libworker
+ * never lets a caller reach are in strangers.c, and those on flags in tests/cli. */
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 
 #include "common/limits.h"
+#include "server/metrics/limits.h"
 #include "tests/support/harness.h"
 
 static const char *numbered(size_t number)
@@ -36,6 +40,7 @@ SERVED(limits, world_size_and_ring_and_timeouts, LONG_LEASE)
     OK(try_connect(MUSTER_OPTIONS(.ring_size = MIN_RING_BYTES)));
     TRUE(try_connect(MUSTER_OPTIONS(.ring_size = MIN_RING_BYTES - 1)) != 0);
     CONTAINS(error.message, "ring");
+    OK(try_connect(MUSTER_OPTIONS(.ring_size = MAX_RING_BYTES)));
     TRUE(try_connect(MUSTER_OPTIONS(.ring_size = MAX_RING_BYTES + 1)) != 0);
     CONTAINS(error.message, "ring");
 
@@ -45,6 +50,46 @@ SERVED(limits, world_size_and_ring_and_timeouts, LONG_LEASE)
     OK(try_open(worker, MUSTER_OPEN_OPTIONS(.join_timeout_ms = MAX_DURATION_MS)));
     FAILS(try_open(worker, MUSTER_OPEN_OPTIONS(.join_timeout_ms = MAX_DURATION_MS + 1)),
           MUSTER_E_INVALID, "365 days");
+}
+
+SERVED(limits, bytes_of_a_token, LONG_LEASE)
+{
+    char token[MAX_TOKEN_BYTES + 2] = "";
+    muster_worker *worker;
+    struct muster_options *options = MUSTER_OPTIONS(.address = server.address, .token = token);
+    memset(token, 't', MAX_TOKEN_BYTES);
+    FAILS(muster_connect(options, &worker, &error), MUSTER_E_DENIED, "token");
+    token[MAX_TOKEN_BYTES] = 't';
+    TRUE(muster_connect(options, &worker, &error) != 0);
+    CONTAINS(error.message, "256");
+}
+
+static bool at_once(void *armed)
+{
+    return *(bool *)armed;
+}
+
+/* With the aggregator stopped, the push that is admitted fills the ring and goes no further. */
+SERVED(limits, bytes_of_a_push, LONG_LEASE)
+{
+    enum { HEADER_BYTES = 32 }; /* of the batch, and of a column named "x" with one dimension */
+    void *zeros =
+        mmap(NULL, MAX_PUSH_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    TRUE(zeros != MAP_FAILED);
+    static bool armed;
+    muster_worker *worker = connect_with(
+        MUSTER_OPTIONS(.ring_size = MIN_RING_BYTES, .interrupted = at_once, .context = &armed));
+    muster_dataset *dataset = open_on(worker, "val", NULL);
+    int64_t size = MAX_PUSH_BYTES - HEADER_BYTES + 1;
+    const struct muster_column column = {"x", MUSTER_U8, zeros, .ndim = 1, .shape = &size};
+    FAILS(TRY_PUSH(dataset, 1, column), MUSTER_E_LIMIT, "16 GiB");
+    size--;
+    armed = true;
+    EQUAL(kill(server.pid, SIGSTOP), 0);
+    FAILS(TRY_PUSH(dataset, 1, column), MUSTER_E_INTERRUPTED, "");
+    EQUAL(kill(server.pid, SIGCONT), 0);
+    armed = false;
+    munmap(zeros, MAX_PUSH_BYTES);
 }
 
 SERVED(limits, dimensions, LONG_LEASE)
@@ -122,6 +167,42 @@ SERVED(limits, metrics_and_their_length, LONG_LEASE)
     PUSH(dataset, 1, I64("id", 1));
     finish_ranks(&dataset, 1);
     EXACTLY(metric(await_result(dataset), "n255"), 1);
+}
+
+/* The status of one metric over a result's rows. */
+static int try_metric(muster_result *rows, const char *expression)
+{
+    muster_result *scored = NULL;
+    const struct muster_metric *unused;
+    OK(muster_eval(rows, &(struct muster_metric_spec){"m", expression}, 1, PATIENCE_MS, &scored,
+                   &error));
+    int status = muster_metric(scored, "m", &unused, &error);
+    muster_result_free(scored);
+    return status;
+}
+
+SERVED(limits, values_that_metrics_read_and_give, LONG_LEASE)
+{
+    static char text[MAX_KEY_BYTES + 1];
+    muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
+    PUSH(dataset, 1, I64("one", 1), I64("most", MAX_RELEVANT), I64("more", MAX_RELEVANT + 1),
+         I64("last", MAX_CLASSES - 1), I64("past", MAX_CLASSES), TEXT("long", text, MAX_KEY_BYTES),
+         TEXT("longer", text, MAX_KEY_BYTES + 1));
+    finish_ranks(&dataset, 1);
+    muster_result *rows = await_result(dataset);
+    OK(try_metric(rows, "map(one, one, group=long, relevant=most)"));
+    TRUE(try_metric(rows, "map(one, one, group=long, relevant=more)") != 0);
+    CONTAINS(error.message, "from 0 to 16777216");
+    TRUE(try_metric(rows, "map(one, one, group=longer)") != 0);
+    CONTAINS(error.message, "4096 bytes");
+    OK(try_metric(rows, "f1(last, last, average=macro)"));
+    TRUE(try_metric(rows, "f1(past, past, average=macro)") != 0);
+    CONTAINS(error.message, "1048576");
+
+    _Static_assert(MAX_MATRIX_CLASSES * MAX_MATRIX_CLASSES == MAX_OUTCOME_NUMBERS, "both at once");
+    OK(try_metric(rows, "confusion_matrix(one, one, classes=4096)"));
+    TRUE(try_metric(rows, "confusion_matrix(one, one, classes=4097)") != 0);
+    CONTAINS(error.message, "4096");
 }
 
 SERVED_WITH(limits, promises_and_their_size, DATA_DIR)
