@@ -164,14 +164,29 @@ int directory_for_spill(struct directory *directory, const char *path, struct mu
     return choose(directory, path, "--spill-dir", error);
 }
 
+/* A failure shows when it is opened. A new one is lost in a power cut, with all that it holds,
+ * unless its own name has been synced. */
+static void make_one(const char *path)
+{
+    if (mkdir(path, 0700) != 0)
+        return;
+    char around[PATH_MAX + sizeof "/.."];
+    snprintf(around, sizeof around, "%s/..", path);
+    int parent = open(around, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (parent < 0 || fsync(parent) != 0)
+        log_event(LOG_WARNING, "cannot sync the directory that holds %s: %m", path);
+    if (parent >= 0)
+        close(parent);
+}
+
 static void make_with_parents(char *path)
 {
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        mkdir(path, 0700); /* a failure shows when it is opened */
+        make_one(path);
         *slash = '/';
     }
-    mkdir(path, 0700);
+    make_one(path);
 }
 
 static int take_lock(struct directory *directory, struct muster_error *error)
