@@ -36,8 +36,14 @@ target_link_libraries(rig PUBLIC muster_aggregator)
 
 muster_add_suite(simulate simulation rig muster_client)
 muster_add_suite(faults faults rig)
-target_link_options(faults PRIVATE
-  LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free)
+# It holds libworker's own objects, since the linker cannot wrap the calls of a shared library.
+muster_add_suite(worker_faults faults/worker
+  harness muster_client muster_formats $<TARGET_NAME_IF_EXISTS:muster_cuda>)
+target_sources(worker_faults PRIVATE faults/heap.c $<TARGET_OBJECTS:worker>)
+foreach(target faults worker_faults)
+  target_link_options(${target} PRIVATE
+    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free)
+endforeach()
 
 foreach(target frames http journal)
   add_executable(fuzz_${target} fuzz/${target}.c)
@@ -53,6 +59,7 @@ target_link_libraries(fuzz_http PRIVATE muster_admin PkgConfig::TEST_JANSSON)
 
 muster_add_suite(e2e e2e harness)
 muster_add_suite(durability durability harness)
+target_sources(durability PRIVATE ${PROJECT_SOURCE_DIR}/server/cli/allowance.c)
 target_compile_definitions(durability PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 muster_add_suite(conformance conformance harness)
 if(TARGET verbs)

@@ -8,7 +8,7 @@ cd "$(dirname "$0")/.." || exit 1
 
 readonly SKIPPED=77
 all=(lint unit simulation e2e durability metrics example python cuda gpu ucx ucx-current hosts scale
-     admin deploy slurm bench sanitize races rdma)
+     export admin deploy slurm bench sanitize races rdma)
 suites=("$@")
 [ $# -gt 0 ] || suites=("${all[@]}")
 for suite in "${suites[@]}"; do

@@ -55,6 +55,7 @@ static int decode_result(muster_result *result, struct muster_error *error)
         result->summary.metric_count += count;
     }
     result->summary.metrics = (const struct muster_metric *)result->metrics.data;
+    TRY(codec_check_memory(&result->codec, error));
     if (result->codec.failed)
         return FAIL(error, MUSTER_E_PROTOCOL, "the aggregator sent a malformed result");
     return result->metrics.failed ? FAIL_MEMORY(error) : 0;

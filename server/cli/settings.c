@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "common/setting.h"
+#include "server/cli/allowance.h"
 #include "server/cli/cli.h"
 
-#define CGROUP_ROOT "/sys/fs/cgroup"
 #define MAX_SIZE ((uint64_t)1 << 60)
 
 enum { DEFAULT_SYNC_MS = 1000, DEFAULT_KEEP = 2, DEFAULT_EXPIRE_MS = 24 * 3600 * 1000 };
@@ -37,47 +37,6 @@ void storage_describe_flags(struct storage_flags *storage, struct flag out[stati
     };
     for (size_t i = 0; i < STORAGE_FLAGS; i++)
         out[i] = flags[i];
-}
-
-/* The least limit on a control group and those above it. Cuts `group` short as it goes. */
-static uint64_t limit_along(const char *root, char *group, const char *file)
-{
-    uint64_t least = UINT64_MAX;
-    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
-        *end = '\0';
-        char path[2 * PATH_MAX];
-        char text[64];
-        uint64_t limit;
-        snprintf(path, sizeof path, "%s%s/%s", root, group, file);
-        if (setting_read_file(path, file, text, sizeof text, NULL) == 0 &&
-            setting_size(text, file, 1, MAX_SIZE, &limit, NULL) == 0)
-            least = MIN(least, limit);
-    }
-    return least;
-}
-
-/* A line is "0::GROUP" under version 2 of control groups, and "N:memory:GROUP" under version 1. */
-static uint64_t cgroup_limit(char *line)
-{
-    line[strcspn(line, "\n")] = '\0';
-    char *legacy = strstr(line, ":memory:");
-    if (legacy)
-        return limit_along(CGROUP_ROOT "/memory", legacy + 8, "memory.limit_in_bytes");
-    return strncmp(line, "0::", 3) == 0 ? limit_along(CGROUP_ROOT, line + 3, "memory.max")
-                                        : UINT64_MAX;
-}
-
-static uint64_t allowed_memory(void)
-{
-    uint64_t least = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-    for (char line[PATH_MAX]; groups && fgets(line, sizeof line, groups);) {
-        uint64_t limit = cgroup_limit(line);
-        least = MIN(least, limit);
-    }
-    if (groups)
-        fclose(groups);
-    return least;
 }
 
 /* Settings are compared with their words whatever their case, and the blanks around them. */
@@ -146,7 +105,7 @@ int storage_configure(const struct storage_flags *storage, struct service_config
                       struct muster_error *error)
 {
     TRY(configure_disk(storage, config, error));
-    config->memory = allowed_memory() / 2;
+    config->memory = allowance_of_memory("") / 2;
     if (storage->memory)
         TRY(setting_size(storage->memory, config->embedded ? "MUSTER_MEMORY" : "--memory",
                          MIN_MEMORY_BYTES, MAX_SIZE, &config->memory, error));

@@ -167,9 +167,20 @@ static bool are_rows_needed(const struct recovery *recovery, const struct file_i
     return false;
 }
 
+/* Only a dataset's own file says which rows it has resumed. */
+static bool are_all_needs_known(const struct recovery *recovery)
+{
+    for (size_t i = 0; i < dataset_count(recovery); i++)
+        if (dataset_at(recovery, i)->resumed && dataset_at(recovery, i)->damage)
+            return false;
+    return !recovery->met_nameless;
+}
+
 /* Finishes removals that a kill cut short. */
 static void sweep_rows(const struct recovery *recovery, const struct file_id *ids, size_t count)
 {
+    if (!are_all_needs_known(recovery))
+        return;
     for (const struct file_id *id = ids; id < ids + count; id++)
         if (id->kind == FILE_ROWS && !are_rows_needed(recovery, id, ids))
             journal_remove(recovery->aggregator->journal, *id);

@@ -9,6 +9,7 @@ struct recovery {
     struct aggregator *aggregator;
     int64_t now;
     struct buffer datasets; /* struct dataset *, by the number of their files */
+    bool met_nameless;      /* a dataset too damaged to be among them */
 };
 
 /* Whether a step failed through no fault of the journal's contents. */

@@ -214,6 +214,7 @@ int replay_dataset(struct recovery *recovery, uint64_t number, bool has_label,
         return recovery->datasets.failed ? FAIL_MEMORY(error) : 0;
     }
     char name[FILE_NAME_BYTES];
+    recovery->met_nameless |= nameless;
     if (nameless)
         log_event(LOG_WARNING, "%s is too damaged to say which dataset it was, and is left alone",
                   journal_name(log.id, name));

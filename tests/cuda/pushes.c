@@ -111,6 +111,23 @@ SERVED(pushes, one_push_may_span_gpus_and_waits_for_each_stream, LONG_LEASE)
     SAME_TEXT(render(result, "b"), "3 4 3");
 }
 
+SERVED(pushes, one_push_may_use_32_streams_and_no_more, LONG_LEASE)
+{
+    char names[33][4];
+    struct muster_column columns[33];
+    use_gpu(0);
+    for (int i = 0; i < 33; i++) {
+        CUstream stream;
+        CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+        snprintf(names[i], sizeof names[i], "c%d", i);
+        columns[i] = GPU_I64(names[i], stream, i);
+    }
+    muster_dataset *dataset = open_unkeyed(connect_small());
+    FAILS(muster_push(dataset, 1, columns, 33, NULL, &error), MUSTER_E_LIMIT, "32 streams");
+    OK(muster_push(dataset, 1, columns, 32, NULL, &error));
+    SAME_TEXT(render(finish_and_wait(dataset), "c31"), "31");
+}
+
 SERVED(pushes, the_per_thread_default_stream_orders_its_copy, LONG_LEASE)
 {
     use_gpu(0);

@@ -98,6 +98,36 @@ SERVED_WITH(damage, a_label_or_a_launch_can_be_done_without, DATA_DIR)
     EQUAL(muster_summary(await_result(attach_to("victim", 0)))->rows, 10);
 }
 
+/* Only the damaged file says which rows it shares, and whoever mends it will need them. */
+static void mend_a_resumed_generation(bool label_too)
+{
+    muster_worker *worker = connect_rank(0, 1);
+    run_pass(worker, "val", 3, 0);
+    muster_dataset *resumed = open_on(worker, "val", RESUME);
+    finish_ranks(&resumed, 1);
+    await_result(resumed);
+    workers_close_all();
+    EQUAL(REMOVE("val", "--generation", "1"), 0);
+    for (int damage_then_repair = 0; damage_then_repair < 2; damage_then_repair++) {
+        server_kill(SIGKILL);
+        flip_bit(data_file("dataset", 0), 30);
+        if (label_too)
+            flip_bit(data_file("label", 0), 30);
+        server_revive();
+    }
+    SAME_TEXT(render(await_result(attach_to("val", 0)), "value"), "0 1 2");
+}
+
+SERVED_WITH(damage, a_start_keeps_the_rows_that_a_damaged_generation_resumed, DATA_DIR)
+{
+    mend_a_resumed_generation(false);
+}
+
+SERVED_WITH(damage, even_if_that_generation_has_lost_its_name, DATA_DIR)
+{
+    mend_a_resumed_generation(true);
+}
+
 static muster_dataset *push_three_and_kill(muster_worker *worker)
 {
     muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));

@@ -118,6 +118,34 @@ SERVED(strangers, a_malformed_frame_ends_only_its_own_session, LONG_LEASE)
     end_honest_work(worker, honest);
 }
 
+SERVED(strangers, a_login_and_a_request_may_reach_their_sizes_but_not_pass_them, LONG_LEASE)
+{
+    struct channel control;
+    struct channel data;
+    for (size_t extra = 0; extra < 2; extra++) {
+        struct hello hello = {PROTOCOL_MAGIC, PROTOCOL_VERSION, "a wrong token", .world_size = 1};
+        dial(&control);
+        struct codec body = channel_begin(&control, MESSAGE_HELLO, 0);
+        size_t start = control.outbox.size;
+        hello_codec(&body, &hello);
+        buffer_append_zeros(&control.outbox, start + MAX_LOGIN_BYTES + extra - control.outbox.size);
+        channel_end(&control);
+        FAILS(await_failure(&control, MESSAGE_FATAL), extra ? MUSTER_E_PROTOCOL : MUSTER_E_DENIED,
+              extra ? "the limit is 4096" : "token");
+        channel_close(&control);
+    }
+    link_up(&control, &data);
+    channel_begin(&control, REQUEST_ATTACH, 2);
+    buffer_append_zeros(&control.outbox, MAX_REQUEST_BYTES);
+    channel_end(&control);
+    EQUAL(await_message(&control, MESSAGE_FAILED).request, 2);
+    struct message_header past = {REQUEST_ATTACH, 3, MAX_REQUEST_BYTES + 1};
+    send_raw(&control, &past, sizeof past);
+    FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_PROTOCOL, "the limit is 67108864");
+    channel_close(&control);
+    channel_close(&data);
+}
+
 SERVED(strangers, a_malformed_batch_or_an_unknown_request_is_refused, LONG_LEASE)
 {
     muster_worker *worker;

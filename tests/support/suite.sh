@@ -46,6 +46,7 @@ run_durability() {
 run_faults() {
     local target
     "$1/tests/faults"
+    "$1/tests/worker_faults" --jobs 4
     for target in frames http journal; do
         "$1/tests/fuzz_$target" "tests/fuzz/corpus/$target"/*
     done

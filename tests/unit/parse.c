@@ -2,6 +2,7 @@
 
 #include "server/metrics/limits.h"
 #include "server/metrics/metric.h"
+#include "server/metrics/scoring.h"
 #include "tests/support/expect.h"
 
 static struct metric_call call;
@@ -71,6 +72,12 @@ Test(parse, each_limit_admits_its_last_value_and_no_more)
     OK(parse(text));
     snprintf(text, sizeof text, "sum(%0*d)", MAX_NAME_BYTES + 1, 0);
     FAILS(parse(text), MUSTER_E_LIMIT, "longer than 255 bytes");
+}
+
+Test(scoring, repeated_work_may_reach_its_limit_but_not_pass_it)
+{
+    OK(scoring_afford(MAX_REPEATED_WORK, &error));
+    FAILS(scoring_afford(MAX_REPEATED_WORK + 1, &error), MUSTER_E_LIMIT, "the limit is 1e+10");
 }
 
 Test(parse, mistakes_are_explained)

@@ -176,7 +176,7 @@ static int on_answer(struct client *client, struct message *message)
         failure_codec(&message->body, &failure);
         TRY(message_check(message, &client->error));
         error_set(&request->error, failure.code, "%s", failure.message);
-    } else {
+    } else if (message->body.size) { /* so that no want of memory turns a plain yes into an error */
         buffer_append(&request->reply, message->body.in, message->body.size);
         if (request->reply.failed)
             (void)FAIL_MEMORY(&request->error);
