@@ -83,8 +83,10 @@ void duplicates_add(struct duplicates *duplicates, struct row_ref winner, struct
         struct cell b;
         bool has_a = table_cell(table, winner, field, &a);
         bool has_b = table_cell(table, copy, field, &b);
-        if (has_a != has_b || (has_a && !same_values(&a, &b)))
-            conflicts = duplicates->differs[field] = true;
+        if (has_a != has_b || (has_a && !same_values(&a, &b))) {
+            duplicates->differs[field] = true;
+            conflicts = true;
+        }
     }
     tiles_strike(&table->tiles, copy);
     if (conflicts)
