@@ -41,6 +41,18 @@ as_root() {
     if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
 }
 
+# in_turn PATH COMMAND...: once no other script is in a turn of its own for that path.
+in_turn() {
+    { flock 9 && "${@:2}" 9<&-; } 9<"$1"
+}
+
+install_packages() {
+    echo "Installing with apt-get: $*" >&2
+    as_root apt-get -qq update
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
+        install --no-install-recommends "$@" >/dev/null
+}
+
 # need_packages PURPOSE...
 need_packages() {
     local purpose package missing=()
@@ -57,21 +69,21 @@ need_packages() {
                 missing+=("$package")
         done
     done
-    [ ${#missing[@]} -gt 0 ] || return 0
-    echo "Installing with apt-get: ${missing[*]}" >&2
-    as_root apt-get -qq update
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
-        install --no-install-recommends "${missing[@]}" >/dev/null
+    [ ${#missing[@]} -eq 0 ] || in_turn deploy/setup.sh install_packages "${missing[@]}"
 }
 
 source deploy/cuda.sh
 
+configure_and_build() {
+    cmake -S . -B "$@" && cmake --build "$1" -j "$(nproc)"
+}
+
 # build_muster DIRECTORY [CMAKE_ARGUMENT...]: quiet unless it fails.
 build_muster() {
-    local directory=$1 log
-    shift
-    need_cuda_headers
-    echo "Building in $directory" >&2
-    log=$({ cmake -S . -B "$directory" "$@" && cmake --build "$directory" -j "$(nproc)"; } 2>&1) ||
+    local log
+    in_turn deploy/cuda.sh need_cuda_headers
+    echo "Building in $1" >&2
+    mkdir -p "$1"
+    log=$(in_turn "$1" configure_and_build "$@" 2>&1) ||
         { grep -vE '^\[ *[0-9]+%]|^-- ' <<<"$log" >&2; return 1; }
 }

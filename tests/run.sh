@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Runs the tests, after installing what they need.
 #
-#   tests/run.sh             every suite
+#   tests/run.sh             every suite, two at a time, or as many as TEST_JOBS says
 #   tests/run.sh SUITE...    some of those in tests/suites
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit 1
 
-readonly SKIPPED=77
-all=(lint unit simulation e2e durability metrics example python cuda gpu ucx ucx-current hosts scale
-     export admin deploy slurm bench sanitize races rdma)
+# The longest come first, so that the short ones can fill in beside them.
+all=(python rdma sanitize lint races hosts metrics deploy slurm bench e2e durability admin
+     export cuda gpu ucx ucx-current scale example simulation unit)
 suites=("$@")
 [ $# -gt 0 ] || suites=("${all[@]}")
 for suite in "${suites[@]}"; do
@@ -18,18 +18,44 @@ for suite in "${suites[@]}"; do
         [ "$suite" = --help ] && exit 0 || exit 2
     fi
 done
+jobs=${TEST_JOBS:-2}
+[ $# -ne 1 ] || jobs=1
+[[ $jobs =~ ^[1-9][0-9]?$ ]] || { echo "TEST_JOBS must be from 1 to 99, not \"$jobs\"" >&2 && exit 2; }
 
-passed=0 failed=0 skipped=0 summary=""
-for suite in "${suites[@]}"; do
-    echo "== $suite"
-    started=$SECONDS
-    bash -euo pipefail -c 'source tests/support/suite.sh; source "$0"' "tests/suites/$suite.sh"
+# run_suite SUITE: leaves its line of the summary in $verdicts.
+run_suite() {
+    local verdict
+    bash -euo pipefail -c 'source tests/support/suite.sh; source "$0"' "tests/suites/$1.sh"
     case $? in
-    0) verdict=passed passed=$((passed + 1)) ;;
-    "$SKIPPED") verdict=SKIPPED skipped=$((skipped + 1)) ;;
-    *) verdict=FAILED failed=$((failed + 1)) ;;
+    0) verdict=passed ;;
+    77) verdict=SKIPPED ;;
+    *) verdict=FAILED ;;
     esac
-    summary+=$(printf '%-12s %-8s %4d s' "$suite" "$verdict" $((SECONDS - started)))$'\n'
-done
-printf '\n%ssuites: %d passed, %d failed, %d skipped\n' "$summary" "$passed" "$failed" "$skipped"
+    printf '%-12s %-8s %4d s\n' "$1" "$verdict" "$SECONDS" >"$verdicts/$1"
+}
+
+# Suites that run side by side each print in one piece, when they end.
+announce_and_run() {
+    if [ "$jobs" -eq 1 ]; then
+        echo "== $1"
+        run_suite "$1"
+    else
+        echo "Starting $1, whose output so far is in $verdicts/$1.log"
+        run_suite "$1" >"$verdicts/$1.log" 2>&1
+        { flock 9 && echo "== $1" && cat "$verdicts/$1.log"; } 9<"$verdicts"
+    fi
+}
+
+verdicts=$(mktemp -d) || exit 1
+trap 'rm -rf "$verdicts"' EXIT
+export jobs verdicts
+export -f run_suite announce_and_run
+# shellcheck disable=SC2016 # it is for the inner shell to expand
+printf '%s\n' "${suites[@]}" | xargs -P "$jobs" -n 1 bash -c 'announce_and_run "$0"'
+
+summary=$(cd "$verdicts" && cat "${suites[@]}")
+passed=$(grep -c ' passed ' <<<"$summary")
+skipped=$(grep -c ' SKIPPED ' <<<"$summary")
+failed=$((${#suites[@]} - passed - skipped))
+printf '\n%s\nsuites: %d passed, %d failed, %d skipped\n' "$summary" "$passed" "$failed" "$skipped"
 [ "$failed" -eq 0 ]

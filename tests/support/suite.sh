@@ -17,18 +17,22 @@ build_tests() {
     build_muster build -DMUSTER_TESTS=ON -DMUSTER_WERROR=ON
 }
 
+install_requirements() {
+    ! cmp -s tests/requirements.txt "$1/requirements.txt" || return 0
+    echo "Installing tests/requirements.txt with pip, into $1" >&2
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
+    cp tests/requirements.txt "$1"
+}
+
 # Puts first on the PATH a virtual environment that is kept outside the checkout.
 use_python() {
     local hash venv
     need_packages test
     hash=$(python3 -VV | sha256sum | cut -c1-16)
     venv=${XDG_CACHE_HOME:-$HOME/.cache}/muster/python-$hash
-    if ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then
-        echo "Installing tests/requirements.txt with pip, into $venv" >&2
-        python3 -m venv "$venv"
-        "$venv/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
-        cp tests/requirements.txt "$venv"
-    fi
+    mkdir -p "$venv"
+    in_turn "$venv" install_requirements "$venv"
     export PATH=$venv/bin:$PATH
 }
 
