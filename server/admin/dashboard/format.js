@@ -51,3 +51,5 @@ export function tick(number) {
 export function number(json) {
   return json === "inf" ? Infinity : json === "-inf" ? -Infinity : Number(json ?? NaN);
 }
+
+export const json = (given) => value(number(given));

@@ -5,12 +5,10 @@ import { confusionMatrix } from "./confusion.js";
 import { curve } from "./curves.js";
 import { h } from "./dom.js";
 import * as format from "./format.js";
+import { listing } from "./listing.js";
 import { passOf } from "./navigation.js";
 import { keyOf } from "./place.js";
 import { notice, scroller, theirs } from "./widgets.js";
-
-const MOST_PARTS = 16; // of one metric that get a chart each
-const MOST_LISTED = 200;
 
 export function metricsPanel({ dataset, history, result }) {
   if (!result || Object.keys(result.metrics).length === 0) return null;
@@ -20,7 +18,7 @@ export function metricsPanel({ dataset, history, result }) {
   for (const [name, metric] of Object.entries(result.metrics)) {
     const picture = curve(name, metric) ?? confusionMatrix(name, metric);
     if (picture) pictures.push(tile(name, metric, null, picture));
-    else numbers.push(numberTiles(name, metric, steps, scored));
+    else numbers.push(numberTile(name, metric, steps, scored));
   }
   const source = keyOf(scored) === keyOf(dataset) ? "" : ", the last to be scored";
   return h(
@@ -56,89 +54,42 @@ function tile(name, metric, headline, ...body) {
   );
 }
 
-/** One tile, or one for each number of a metric that is only a dict of them. */
-function numberTiles(name, metric, steps, scored) {
-  const course = (title, pick) => {
-    const points = steps.map((entry) =>
-      pointOf(entry, pick(own(entry.metrics, name) ?? {}), scored),
-    );
-    return overSteps(title, points);
-  };
-  if (isSingle(metric.value)) {
-    const pick = ({ value, parts }) => ({ value, low: parts?.low, high: parts?.high });
-    return tile(name, metric, shown(metric.value), course(name, pick), listing(name, metric));
-  }
-  const parts = Object.entries(metric.parts ?? {});
-  if (
-    parts.length === 0 ||
-    parts.length > MOST_PARTS ||
-    !parts.every(([, part]) => isSingle(part))
-  ) {
-    const absent =
-      metric.abridged && h("p.muted", {}, "It is too large for this page. Use muster eval.");
-    return tile(name, metric, null, absent, listing(name, metric, { open: "" }));
-  }
-  return parts.map(([part, value]) => {
-    const title = `${name}.${part}`;
-    const pick = (past) => ({ value: own(past.parts ?? {}, part) });
-    return tile(title, metric, shown(value), course(title, pick));
-  });
+function numberTile(name, metric, steps, scored) {
+  const isSingle = metric.value !== undefined && !Array.isArray(metric.value);
+  const points = steps.map((entry) => pointOf(entry, name, scored));
+  return tile(
+    name,
+    metric,
+    isSingle && format.json(metric.value),
+    isSingle && overSteps(name, points),
+    !isSingle && metric.abridged && h("p.muted", {}, "It is too large for this page."),
+    listing(name, metric, { open: !isSingle }),
+  );
 }
 
-function pointOf(entry, { value, low, high }, scored) {
-  const interval = low === undefined ? "" : ` (${shown(low)} to ${shown(high)})`;
+function pointOf(entry, name, scored) {
+  const { value, parts: { low, high } = {} } = entry.metrics[name] ?? {};
+  const interval = low === undefined ? "" : ` (${format.json(low)} to ${format.json(high)})`;
   return {
     x: Number(entry.step),
     y: format.number(value),
     low: format.number(low),
     high: format.number(high),
-    text: `${passOf(entry)}: ${shown(value)}${interval}${entry.complete ? "" : ", partial"}`,
+    text: `${passOf(entry)}: ${format.json(value)}${interval}${entry.complete ? "" : ", partial"}`,
     hollow: !entry.complete,
     marked: entry.step === scored.step,
   };
 }
 
-function overSteps(title, points) {
+function overSteps(name, points) {
   const heights = points.flatMap(({ y, low, high }) => [y, low, high]).filter(isDrawable);
   if (heights.length === 0) return null;
   const extent = [Math.min(...heights), Math.max(...heights)];
   return chart({
-    title: `${title} over steps`,
+    title: `${name} over steps`,
     points,
     x: axis(points[0].x, points.at(-1).x, { count: 4, finest: 1, label: format.tick }),
     y: axis(...extent, { widen: true, label: format.tick }),
     dotted: true,
   });
 }
-
-/** Whatever else a metric has: an array's elements, its parts, and its slices. */
-function listing(name, { value, parts = {}, slices = {} }, attributes = {}) {
-  const entries = [
-    ...(Array.isArray(value) ? value.entries() : []),
-    ...Object.entries(parts),
-    ...Object.entries(slices).map(([label, slice]) => [label, slice.value]),
-  ].filter(([, entry]) => entry !== undefined);
-  if (entries.length === 0) return null;
-  const rows = entries
-    .slice(0, MOST_LISTED)
-    .map(([label, entry]) =>
-      h("tr", {}, h("th", { scope: "row" }, theirs(label)), h("td.number", {}, shown(entry))),
-    );
-  const cut = entries.length > MOST_LISTED ? `The first ${MOST_LISTED} of ` : "";
-  return h(
-    "details",
-    attributes,
-    h("summary", {}, cut, format.plural(entries.length, "value")),
-    scroller(`Values of ${name}`, h("table", {}, h("tbody", {}, rows))),
-  );
-}
-
-const isSingle = (value) => value !== undefined && !Array.isArray(value);
-
-const shown = (value) =>
-  Array.isArray(value)
-    ? format.plural(value.length, "element")
-    : format.value(format.number(value));
-
-/** A metric may well be named "constructor". */
-const own = (object, name) => (Object.hasOwn(object, name) ? object[name] : undefined);

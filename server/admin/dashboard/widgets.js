@@ -39,7 +39,7 @@ export function figure(label, value, detail, tone) {
     { key: label, class: tone },
     h("dt", {}, label),
     h("dd", {}, value),
-    detail && h("dd.detail", {}, detail),
+    detail && [" ", h("dd.detail", {}, detail)],
   );
 }
 
