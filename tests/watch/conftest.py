@@ -1,0 +1,210 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
+
+HERE = Path(__file__).parent
+PATIENCE = 120
+
+os.environ.update(no_proxy="127.0.0.1,localhost", SE_OFFLINE="true", SE_AVOID_STATS="true")
+
+
+def wait_for(find, expected=None):
+    """Returns what `find` does, once that is `expected` or, with none, true."""
+    deadline = time.monotonic() + PATIENCE
+    while not (found := find()) if expected is None else (found := find()) != expected:
+        assert time.monotonic() < deadline, f"waited for {expected!r}, and last found {found!r}"
+        time.sleep(0.03)
+    return found
+
+
+@pytest.fixture(scope="session")
+def until():
+    return wait_for
+
+
+class Rank:
+    """A process of rank.py, which runs the statements that it is given."""
+
+    def __init__(self, command, environment):
+        self.process = subprocess.Popen(
+            [*command, sys.executable, HERE / "rank.py"],
+            env=os.environ | environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def begin(self, code):
+        print(json.dumps(code), file=self.process.stdin, flush=True)
+
+    def join(self):
+        assert self.process.stdout.readline() == "done\n"  # or it ends, at its own deadline
+
+    def run(self, code):
+        self.begin(code)
+        self.join()
+
+
+class Ranks(list):
+    def run(self, code):
+        for rank in self:
+            rank.begin(code)
+        for rank in self:
+            rank.join()
+
+
+class Aggregator:
+    def __init__(self, directory):
+        self.directory = directory
+        self.address = self.http = "127.0.0.1:0"
+        self.processes = []
+
+    def start(self, *flags):
+        """After a stop, it takes the same ports again."""
+        ready = self.directory / "address"
+        flags += ("--listen", self.address, "--http", self.http, "--address-file", ready)
+        flags += ("--data-dir", self.directory / "data", "--secret-file", self.directory / "secret")
+        self.process = subprocess.Popen(["muster", "serve", *flags])
+        self.processes.append(self.process)
+        wait_for(lambda: ready.exists() or self.process.poll() is not None)
+        variables = dict(line.split("=", 1) for line in ready.read_text().splitlines())
+        self.address, self.http = variables["MUSTER_ADDRESS"], variables["MUSTER_HTTP_ADDRESS"]
+        self.url = f"http://{self.http}/"
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait(PATIENCE)
+        (self.directory / "address").unlink()
+
+    def token(self, job="--admin"):
+        command = ["muster", "token", job, "--secret-file", self.directory / "secret"]
+        return subprocess.check_output(command, text=True, timeout=PATIENCE).strip()
+
+    def ranks(self, job, world_size, launcher=lambda rank: [], **variables):
+        variables |= {"MUSTER_ADDRESS": self.address, "MUSTER_TOKEN": self.token(job)}
+        variables["MUSTER_WORLD_SIZE"] = str(world_size)
+        ranks = Ranks(
+            Rank(launcher(rank), variables | {"MUSTER_RANK": str(rank)})
+            for rank in range(world_size)
+        )
+        self.processes += [rank.process for rank in ranks]
+        return ranks
+
+
+@pytest.fixture
+def aggregator(tmp_path):
+    aggregator = Aggregator(tmp_path)
+    try:
+        aggregator.start()
+        yield aggregator
+    finally:
+        for process in reversed(aggregator.processes):
+            process.kill()
+            process.wait(PATIENCE)
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    for flag in (
+        "--headless",
+        "--disable-dev-shm-usage",
+        "--disable-gpu",
+        "--disable-extensions",
+        # It has no business of its own on the network, and can reach nothing but loopback.
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-domain-reliability",
+        "--disable-sync",
+        "--no-pings",
+        "--no-proxy-server",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        *(["--no-sandbox"] if os.geteuid() == 0 else []),  # it will not start as root otherwise
+    ):
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        driver.set_page_load_timeout(PATIENCE)
+        yield driver
+
+
+class Page:
+    """The dashboard, in a tab of its own."""
+
+    def __init__(self, driver):
+        self.driver = driver
+        self.script = driver.execute_script
+        self.excused = []  # what the console may complain of
+        self.requests = []
+
+    def each(self, selector, expression):
+        """A JavaScript expression of `it`, for each element that matches."""
+        source = f"return [...document.querySelectorAll(arguments[0])].map((it) => {expression})"
+        return self.script(source, selector)
+
+    def texts(self, selector):
+        return [" ".join(text.split()) for text in self.each(selector, "it.innerText")]
+
+    def shows(self, selector, *expected):
+        wait_for(lambda: self.texts(selector), list(expected))
+
+    def says(self, selector, words):
+        wait_for(
+            lambda: words if words in (text := " ".join(self.texts(selector))) else text, words
+        )
+
+    def find(self, selector):
+        return wait_for(lambda: self.driver.find_elements(By.CSS_SELECTOR, selector))[0]
+
+    def press(self, *keys):
+        webdriver.ActionChains(self.driver, duration=0).send_keys(*keys).perform()
+
+    def sign_in(self, token):
+        self.find("#token").clear()
+        self.find("#token").send_keys(token, Keys.ENTER)
+
+    def resize(self, width, height):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+
+    def prefer(self, scheme):
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+    def urls(self):
+        """All that the tab has asked for."""
+        for entry in self.driver.get_log("performance"):
+            message = json.loads(entry["message"])["message"]
+            if message["method"] == "Network.requestWillBeSent":
+                self.requests.append(message["params"]["request"]["url"])
+        return self.requests
+
+
+@pytest.fixture
+def page(chromium, aggregator):
+    """Every test also checks that the console is clean, and that no request went elsewhere."""
+    first_tab = chromium.current_window_handle
+    chromium.switch_to.new_window("tab")
+    chromium.get_log("performance")
+    chromium.get_log("browser")
+    page = Page(chromium)
+    page.resize(1360, 900)
+    page.prefer("light")
+    chromium.get(aggregator.url)
+    yield page
+    console, urls = [entry["message"] for entry in chromium.get_log("browser")], page.urls()
+    chromium.close()
+    chromium.switch_to.window(first_tab)
+    assert [line for line in console if not any(words in line for words in page.excused)] == []
+    assert f"{aggregator.url}api/v1/totals" in urls
+    assert [url for url in urls if not url.startswith(aggregator.url)] == []
