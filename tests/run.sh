@@ -8,7 +8,7 @@ cd "$(dirname "$0")/.." || exit 1
 
 # The longest come first, so that the short ones can fill in beside them.
 all=(python rdma sanitize lint races hosts metrics deploy slurm bench e2e durability admin
-     export cuda gpu ucx ucx-current scale example simulation unit)
+     watch export cuda gpu ucx ucx-current scale example simulation unit)
 suites=("$@")
 [ $# -gt 0 ] || suites=("${all[@]}")
 for suite in "${suites[@]}"; do
