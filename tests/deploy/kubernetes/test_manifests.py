@@ -1,0 +1,71 @@
+import json
+from pathlib import Path
+
+AGGREGATOR = "app.kubernetes.io/component=aggregator"
+RANKS = "job-name=digits"
+
+
+def test_the_sample_job_runs_against_the_statefulsets_pod(sh, cluster, container):
+    cluster.make_namespace("plain", security="restricted")
+    cluster.apply("base")
+    (pod,) = cluster.pods(AGGREGATOR, 1)
+    (service,) = cluster.get("services")
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    aggregator = container(pod).start()
+    ports = {port["name"]: port["containerPort"] for port in aggregator.spec["ports"]}
+    assert {port["targetPort"]: port["port"] for port in service["spec"]["ports"]} == ports
+    Path("/etc/hosts").write_text(f"127.0.0.1 localhost {service['metadata']['name']}\n")
+    sh.until(lambda: aggregator.passes("readinessProbe"), "the aggregator")
+    assert aggregator.passes("livenessProbe")
+
+    token = aggregator.execute("muster", "token", "digits")
+    create = ["kubectl", "create", "secret", "generic", "digits-token"]
+    sh(*create, "--from-file", "token=/dev/stdin", input=token)
+    cluster.apply("example")
+    ranks = [container(pod).start() for pod in cluster.pods(RANKS, 4)]
+    assert [rank.wait() for rank in ranks] == [0] * 4
+    assert "797 rows, 3 duplicates removed" in "".join(rank.log.read_text() for rank in ranks)
+    totals = json.loads(aggregator.execute("muster", "stats", "--json"))["totals"]
+    assert totals["rows_received"] == 800
+    assert totals["memory_budget_bytes"] == 2 << 30
+
+    assert aggregator.stop() == 0
+    aggregator.start()
+    assert "accuracy" in ranks[0].execute("muster", "eval", "test")
+    assert aggregator.stop() == 0
+
+
+def test_the_rdma_overlays_give_pods_the_devices_and_the_hosts_network(cluster):
+    cluster.make_namespace("rdma", security="privileged")
+    cluster.apply("rdma")
+    cluster.apply("example-rdma")
+    for pod in cluster.pods(AGGREGATOR, 1) + cluster.pods(RANKS, 4):
+        (spec,) = pod["spec"]["containers"]
+        assert pod["spec"]["hostNetwork"]
+        assert set(spec["resources"]["limits"]) == {"memory", "rdma/hca"}
+        assert spec["image"].startswith("muster:")
+
+
+def test_the_server_would_refuse_a_mistake(cluster):
+    cluster.make_namespace("mistaken", security="restricted")
+    assert "host namespaces" in cluster.apply("rdma", status=1)
+    job = cluster.manifests / "example/job.yaml"
+    text = job.read_text()
+    job.write_text(text.replace("parallelism", "paralelism"))
+    assert "paralelism" in cluster.apply("example", status=1)
+    job.write_text(text)
+
+
+def test_the_images_own_command_serves_and_its_tag_is_this_version(sh, cluster, image):
+    user, group = image["USER"].split(":")
+    run = ["setpriv", f"--reuid={user}", f"--regid={group}", "--clear-groups"]
+    environment = dict([image["ENV"].split("="), ("PATH", "/usr/bin")])
+    log = Path("/run/image.log")
+    process = sh.start(*run, *image["ENTRYPOINT"], *image["CMD"], env=environment, log=log)
+    sh.until(lambda: process.poll() is not None or "is serving" in log.read_text(), "its start")
+    process.terminate()
+    assert process.wait(300) == 0, log.read_text()
+
+    tagged = ":".join(sh("/usr/bin/muster", "--version").split())
+    for name in ["base", "example"]:
+        assert f"image: {tagged}\n" in sh("kubectl", "kustomize", cluster.manifests / name)
