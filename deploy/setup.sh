@@ -16,7 +16,6 @@ declare -A debian_packages=(
     [package]="dpkg-dev file"
     [deploy]="systemd util-linux iproute2 mandoc curl jq openssl procps"
     [slurm]="slurmctld slurmd slurm-client munge"
-    [image]="debootstrap"
     [bench]="perftest ucx-utils strace iproute2"
     [vm]="qemu-system-x86 busybox-static cpio kmod"
 )
@@ -34,7 +33,6 @@ declare -A fedora_packages=(
     [package]="(none: the packages are Debian's)"
     [deploy]="(none: these tests install Debian packages)"
     [slurm]="slurm-slurmctld slurm-slurmd munge"
-    [image]="debootstrap"
     [bench]="perftest ucx strace iproute"
     [vm]="(none: the virtual machine boots Debian's kernel, so it needs Debian)"
 )

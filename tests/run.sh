@@ -7,7 +7,7 @@ set -uo pipefail
 cd "$(dirname "$0")/.." || exit 1
 
 # The longest come first, so that the short ones can fill in beside them.
-all=(python rdma sanitize lint races hosts metrics deploy slurm bench e2e durability admin
+all=(python rdma sanitize lint races hosts metrics deploy slurm kubernetes bench e2e durability admin
      watch export cuda gpu ucx ucx-current scale example simulation unit)
 suites=("$@")
 [ $# -gt 0 ] || suites=("${all[@]}")
