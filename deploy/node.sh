@@ -39,16 +39,14 @@ begin() {
     trap 'rm -rf "$scratch"' EXIT
 }
 
-# place SOURCE TARGET: by a rename, so that a program that runs from the old file keeps it.
-place() {
-    if [ -L "$1" ]; then
-        [ "$(readlink "$1")" != "$(readlink "$2")" ] || return 0
-    else
-        ! cmp -s "$1" "$2" || return 0
-    fi
-    mkdir -p "${2%/*}"
-    cp --no-dereference --preserve=mode --remove-destination "$1" "$2.new"
-    mv -T "$2.new" "$2"
+# Through any link, and by a rename, so that the settings are never half written.
+replace_settings() {
+    local target
+    ! cmp -s "$1" $settings || return 0
+    target=$(realpath $settings)
+    cp -p "$target" "$target.new"
+    cat "$1" >"$target.new"
+    mv "$target.new" "$target"
     changed=true
 }
 
@@ -65,33 +63,37 @@ remove_files() {
 }
 
 install_files() {
-    local stage=$scratch/stage file
+    local stage=$scratch/stage files
     DESTDIR=$stage cmake --install "$1" --prefix $prefix >/dev/null
-    "$stage$prefix/bin/muster" --version >/dev/null || fail "the build in $1 cannot run on this node"
-    find "$stage" ! -type d -printf '/%P\n' | sort >"$scratch/files"
+    version=$("$stage$prefix/bin/muster" --version) || fail "the build in $1 cannot run on this node"
+    cd "$stage"
+    find . ! -type d -printf '/%P\n' | sort >"$scratch/files"
+    mapfile -t files <"$scratch/files"
 
     # The manifest names both versions' files meanwhile, so that an interruption leaves no strays.
     mkdir -p "${manifest%/*}"
-    touch $manifest
+    : >>$manifest
     sort -u -o $manifest $manifest "$scratch/files"
-    while read -r file; do
-        place "$stage$file" "$file"
-    done <"$scratch/files"
+    if ! sha256sum "${files[@]#/}" | (cd / && sha256sum --check --status 2>/dev/null); then
+        # A program that runs from an old file keeps it.
+        cp --parents --no-dereference --remove-destination "${files[@]#/}" /
+        changed=true
+    fi
     remove_files < <(comm -23 $manifest "$scratch/files")
     cp "$scratch/files" $manifest
+    cd /
     ldconfig
     systemd-sysusers $prefix/lib/sysusers.d/muster.conf
 }
 
 # Other lines of the settings stay as they are.
 install_settings() {
-    [ -e $settings ] || place $prefix/share/muster/settings $settings
-    cp -p $settings "$scratch/old-settings"
+    [ -e $settings ] || install -D -m 644 $prefix/share/muster/settings $settings
+    cp $settings "$scratch/old-settings"
     [ $# -gt 0 ] || return 0
-    cp -p $settings "$scratch/settings"
     { grep -v '^[[:space:]]*MUSTER_FLAGS=' $settings || true; echo "MUSTER_FLAGS=\"$*\""; } \
         >"$scratch/settings"
-    place "$scratch/settings" "$(realpath $settings)"
+    replace_settings "$scratch/settings"
 }
 
 # start_service VERB: systemctl returns once the aggregator says that it is ready.
@@ -104,7 +106,7 @@ service_status() {
     systemctl show --value --property StatusText muster.service
 }
 
-# A file's change time is when it was placed, so this holds even after a run that was interrupted.
+# A file's change time is when it was installed, so this holds even after a run that was interrupted.
 is_stale() {
     local started files
     started=$(TZ=UTC systemctl show --value --property ExecMainStartTimestamp muster.service)
@@ -113,21 +115,20 @@ is_stale() {
 }
 
 install_service() {
-    local build=$1 verb=start reason
+    local build=$1 verb=start version reason
     shift
     install_files "$build"
     install_settings "$@"
-    systemctl daemon-reload
-    systemctl --quiet enable muster.service
+    systemctl --quiet enable muster.service # which also reloads the unit
     if $changed || is_stale; then verb=restart; fi
     if start_service $verb; then
-        echo "$($prefix/bin/muster --version): $(service_status)"
+        echo "$version: $(service_status)"
         echo "For a job's token, run: sudo -u muster $prefix/bin/muster token JOB"
         return
     fi
     reason=$(service_status)
     if ! cmp -s "$scratch/old-settings" $settings; then
-        place "$scratch/old-settings" "$(realpath $settings)"
+        replace_settings "$scratch/old-settings"
         echo "node.sh: going back to the last settings" >&2
         start_service restart || true
     fi

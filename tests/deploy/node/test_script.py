@@ -30,6 +30,7 @@ def test_each_verb_can_be_run_twice_and_only_a_purge_loses_anything(sh, node, se
     before = sh(*listing)
     address = "127.0.0.1:7000"
     assert f"Serving at {address}" in node("install", "--listen", address)
+    assert "/usr/local/lib/libworker.so.0" in sh("ldconfig", "-p")
     assert service.show("UnitFileState") == "enabled"
     service.evaluate("job", address=address)
     first, secret = service.show("MainPID"), service.secret.read_text()
@@ -65,6 +66,7 @@ def test_an_upgrade_restarts_it_and_removes_the_old_versions_files(node, service
     assert service.show("MainPID") != first
     assert "older" not in manual.read_text()
     assert not old.exists()
+    assert service.show("NeedDaemonReload") == "no"
     assert service.has_results("job")
 
 
