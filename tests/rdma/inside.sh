@@ -6,4 +6,5 @@ build/tests/conformance --jobs 1
 build/tests/rdma --jobs 2
 tests/example/run.sh build verbs build/example-verbs
 tests/networks/rdma.sh
+tests/rdma/system.sh "$MUSTER_TEST_HOST"
 tests/rdma/gpudirect.sh

@@ -1,6 +1,6 @@
 # Real verbs: on this machine's RDMA device if it has one, else on Soft-RoCE in a virtual machine.
 # shellcheck shell=bash
-need_packages rdma
+need_packages rdma deploy
 build_tests
 use_python
 source tests/support/rdma.sh
