@@ -169,6 +169,12 @@ class Page:
     def press(self, *keys):
         webdriver.ActionChains(self.driver, duration=0).send_keys(*keys).perform()
 
+    def point_at(self, selector):
+        self.script("arguments[0].scrollIntoView({block: 'center'})", self.find(selector))
+        webdriver.ActionChains(self.driver, duration=0).move_to_element(
+            self.find(selector)
+        ).perform()
+
     def sign_in(self, token):
         self.find("#token").clear()
         self.find("#token").send_keys(token, Keys.ENTER)

@@ -90,6 +90,8 @@ def test_a_pass_from_its_straggler_to_its_metrics(page, aggregator):
     assert read_out(page, "accuracy over steps", Keys.RIGHT) == "step 200: 0.8000"
     assert read_out(page, "The curve roc", Keys.HOME, Keys.RIGHT) == "tpr 1, fpr 0.02000 at 0.7500"
     assert read_out(page, "The curve pr", Keys.HOME, Keys.RIGHT).startswith("precision 0.9804,")
+    page.point_at('[aria-label="accuracy over steps"]')
+    page.shows("output:not(:empty)", "step 200: 0.8000")
     roc = page.each('[aria-label="The curve roc"] .line', "it.getAttribute('d')")
     assert roc == ["M0.00,100.00 2.00,0.00 100.00,0.00h0"]
 
@@ -167,7 +169,7 @@ metrics = {
 }
 label = np.arange(200) % 20
 deep = {"NaN": np.nan, "all": np.zeros((2, 3))}
-for step, x in enumerate([-1.7e308, 5e-324, 1.7e308, np.inf], 2**63 - 4):
+for step, x in enumerate([-1.7e308, 0.0, 5e-324, 1.7e308, np.inf], 2**63 - 5):
     if x == np.inf:
         metrics["mine"] = lambda table: {"rows": len(table), "deep": deep}
     with muster.open("val", metrics, step=step) as out:
@@ -196,7 +198,8 @@ def test_one_straggler_among_a_thousand_ranks(page, aggregator):
     assert page.texts(".rank-bars .rank")[:2] == ["rank 1017", "rank 603"]
     squares = page.each(".rank-squares i", "it.classList.contains('straggler')")
     assert (len(squares), squares.count(True), squares.index(True)) == (1024, 1, 1017)
-    assert page.each("#dataset", "it.getBoundingClientRect().bottom < innerHeight") == [True]
+    in_sight = "it.getBoundingClientRect().bottom < innerHeight"
+    assert page.each("#dataset .straggler", in_sight) == [True] * 3  # its notice, square and bar
 
     page.find('[aria-label="Next workers"]').send_keys(Keys.ENTER)
     page.says("#workers .pager", "17\u201332 of 1,024")

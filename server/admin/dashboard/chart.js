@@ -3,6 +3,7 @@
 import { h, redraw } from "./dom.js";
 
 const MOST_DOTS = 40;
+const CHARACTERS_ACROSS = 36;
 const LARGEST = 1e300; // past it, the length of an axis could overflow
 
 let cursor = null; // the chart under the pointer or the arrow keys, and the index of its point
@@ -56,7 +57,9 @@ export function chart({ title, points, x, y, filled, dotted, stepped, diagonal }
       y.ticks.map((tick) =>
         h("span.y", { style: { bottom: `${along(y, tick)}%` } }, y.label(tick)),
       ),
-      x.ticks.map((tick) => h("span.x", { style: { left: `${along(x, tick)}%` } }, x.label(tick))),
+      spacedOut(x).map((tick) =>
+        h("span.x", { style: { left: `${along(x, tick)}%` } }, x.label(tick)),
+      ),
       h(
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true },
@@ -74,6 +77,13 @@ export function chart({ title, points, x, y, filled, dotted, stepped, diagonal }
       h("output", { style: { "--along": `${read ? left(read) : 0}%` } }, read?.text),
     ),
   );
+}
+
+/** Ticks whose labels are long, as when steps are times, would run into each other. */
+function spacedOut({ ticks, label }) {
+  const longest = Math.max(...ticks.map((tick) => label(tick).length));
+  const stride = Math.ceil((ticks.length * longest) / CHARACTERS_ACROSS);
+  return ticks.filter((_, i) => (ticks.length - 1 - i) % stride === 0);
 }
 
 function runs(points, belongs) {

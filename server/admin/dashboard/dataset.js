@@ -76,7 +76,7 @@ function progress(dataset) {
 function outcome(dataset) {
   const { expected_rows: expected, conflicts, assembly_seconds: assembly } = dataset;
   const scoring =
-    assembly !== null && `scored in ${format.value(assembly + dataset.metric_seconds)} s`;
+    assembly !== null && `scored in ${format.latency(assembly + dataset.metric_seconds)}`;
   return [
     figure("Rows", format.count(dataset.rows), expected !== null && `of ${format.count(expected)}`),
     figure(

@@ -8,6 +8,8 @@ export const count = (number) => whole.format(number);
 
 export const compact = (number) => short.format(number);
 
+export const rate = (rowsPerSecond) => `${compact(rowsPerSecond)} rows/s`;
+
 export const rough = (number) => shortest.format(number);
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -29,6 +31,9 @@ export function duration(seconds) {
   if (total < 86400) return `${Math.floor(total / 3600)} h ${Math.floor(total / 60) % 60} min`;
   return `${Math.floor(total / 86400)} d ${Math.floor(total / 3600) % 24} h`;
 }
+
+export const latency = (seconds) =>
+  seconds < 1 ? `${Math.ceil(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`;
 
 /** A metric's value, to four significant digits unless it is whole. */
 export function value(number) {

@@ -82,8 +82,8 @@ function pointOf(entry, name, scored) {
 }
 
 function overSteps(name, points) {
+  if (points.filter((point) => isDrawable(point.y)).length < 2) return null;
   const heights = points.flatMap(({ y, low, high }) => [y, low, high]).filter(isDrawable);
-  if (heights.length === 0) return null;
   const extent = [Math.min(...heights), Math.max(...heights)];
   return chart({
     title: `${name} over steps`,

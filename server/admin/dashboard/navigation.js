@@ -31,13 +31,12 @@ function entry(key, href, isCurrent, ...children) {
 }
 
 function jobEntry(job, view) {
-  const rate = `${format.compact(Math.round(job.rows_per_second))} rows/s`;
   return entry(
     job.job,
     linkTo({ job: job.job, jobs: here().jobs }),
     job.job === view.job?.job,
     h("span.name", { title: job.job }, theirs(job.job)),
-    h("span.muted", {}, job.datasets_open > 0 ? rate : "idle"),
+    h("span.muted", {}, job.datasets_open > 0 ? format.rate(job.rows_per_second) : "idle"),
     h(
       "span.detail",
       {},
@@ -64,7 +63,7 @@ function datasetEntry(dataset, isChosen) {
     isChosen,
     h("span.name", { title: dataset.name }, theirs(dataset.name)),
     badge(state),
-    h("span.detail", {}, `${passOf(dataset)} · ${format.compact(rows ?? received)} rows`),
+    h("span.detail", {}, `${passOf(dataset)} · ${format.plural(rows ?? received, "row")}`),
     state === "open" && expected > 0 && bar(received / expected, "busy"),
     stragglerTag(dataset.straggler),
   );

@@ -14,7 +14,7 @@ let samples = [];
 /** The aggregator keeps no past, so the chart begins when the page is opened. */
 export function recordThroughput({ rows_per_second: rows, bytes_per_second: bytes }) {
   const time = Date.now() / 1000;
-  const text = `${format.clock(time * 1000)} · ${format.compact(rows)} rows/s · ${format.bytes(bytes)}/s`;
+  const text = `${format.clock(time * 1000)} · ${format.rate(rows)} · ${format.bytes(bytes)}/s`;
   if (time - samples.at(-1)?.time > LONGEST_GAP_S) samples.push({ time, y: NaN });
   samples.push({ time, y: rows, text });
   samples = samples.filter((sample) => sample.time > time - LONGEST_SPAN_S);
@@ -31,7 +31,7 @@ export function overview(totals) {
       h(
         "p.headline",
         { id: "throughput" },
-        h("strong", {}, format.compact(Math.round(totals.rows_per_second))),
+        h("strong", {}, format.compact(totals.rows_per_second)),
         ` rows/s · ${format.bytes(totals.bytes_per_second)}/s`,
       ),
       throughputChart(),
