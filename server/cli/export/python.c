@@ -205,7 +205,7 @@ void python_stop(struct python *python)
 {
     if (!python->program)
         return;
-    /* The child takes this as its cue to log out and exit, whatever it is doing. */
+    /* Its next read or write then fails, and it logs out. */
     close(python->socket);
     for (int64_t deadline = clock_ms() + 5000; python->pid && clock_ms() < deadline; usleep(2000))
         if (waitpid(python->pid, NULL, WNOHANG) != 0)

@@ -49,7 +49,11 @@ def read(table: "Table", root: "Field", kind: str) -> tuple[Any, Iterator[Any]]:
         return pa.record_batch(arrays, list(root.children)) if arrays else batch
 
     reader = pa.RecordBatchReader.from_stream(table)
-    return convert(pa.RecordBatch.from_pylist([], reader.schema)).schema, map(convert, reader)
+    # Not from Python's lists, for which pyarrow would import pandas.
+    empty = pa.record_batch(
+        [pa.nulls(0, each.type) for each in reader.schema], schema=reader.schema
+    )
+    return convert(empty).schema, map(convert, reader)
 
 
 def write(
