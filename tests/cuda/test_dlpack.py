@@ -72,6 +72,14 @@ def test_views_that_are_not_contiguous(gpu, kind, view):
     assert column(out, "x") == [[view(CUBE).tolist()]]
 
 
+@pytest.mark.parametrize("wrap", [lambda x: [x, None], lambda x: [muster.Json({"a": x})]])
+def test_another_librarys_array_where_only_torchs_can_go(gpu, wrap):
+    refusal = pytest.raises(muster.Error, match=r'"x": .* copy it to the host')
+    with muster.open("foreign", key=None) as out, refusal:
+        out.push(x=wrap(gpu.foreign(1.5)))
+    assert out.result(PATIENCE).rows == 0
+
+
 def test_a_push_during_a_capture_is_refused(gpu):
     gpu.use_side_stream()
     tensor = gpu.tensor([1])

@@ -23,9 +23,17 @@ class Cell:
     def on_device(self) -> bool:
         return not isinstance(self.data, np.ndarray | list)
 
+    def device_tensor(self) -> Any:
+        """For work on the GPU, which Muster can ask only of torch."""
+        if not is_torch(self.data):
+            raise TypeError(
+                "a GPU array in such a place must be torch's; copy it to the host first"
+            )
+        return self.data
+
     def to_python(self) -> Any:
         if self.on_device:
-            return self.data.tolist()
+            return self.device_tensor().tolist()
         data = widen_bf16(self.data) if self.type is Type.BF16 else self.data
         return data.reshape(self.shape).tolist()
 

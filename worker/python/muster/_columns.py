@@ -48,7 +48,7 @@ def _spread(cell: Cell, valid: Array) -> Cell:
         strings = iter(cell.data)
         cell.data = [next(strings) if present else b"" for present in valid]
     elif cell.on_device:
-        cell.data = cell.data.reshape(-1)[np.maximum(np.cumsum(valid) - 1, 0).tolist()]
+        cell.data = cell.device_tensor().reshape(-1)[np.maximum(np.cumsum(valid) - 1, 0).tolist()]
     else:
         spread = np.zeros(len(valid), cell.data.dtype)
         spread[valid] = cell.data
