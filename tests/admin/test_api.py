@@ -86,6 +86,19 @@ def test_pages_cover_a_long_list_once(server):
     assert "--keep" in server.ask("rows", status=404, name="val", step=0)["error"]
 
 
+def test_the_numbers_of_a_python_metrics_dict_have_a_history(server):
+    server.run("""
+        value = {"map": np.float32(0.5), "count": 3, "words": "text", 7: 1.0, "each": [1.0]}
+        many = {f"n{i}": i for i in range(65)}
+        with muster.open("val", metrics={"coco": lambda _: value, "many": lambda _: many}) as out:
+            out.push(x=1)
+        assert (out.result()["coco"], out.result()["many"]) == (value, many)
+    """)
+    (step,) = server.ask("history", name="val")["history"]
+    assert step["metrics"]["coco"] == {"parts": {"map": 0.5, "count": 3}}
+    assert step["metrics"]["many"] == {"parts": {f"n{i}": i for i in range(64)}}
+
+
 def test_results_hold_curves_and_matrices_within_bounds(server):
     server.run("""
         metrics = {

@@ -6,14 +6,12 @@ functions, come from the rank, over a private socket.
 
 import contextlib
 import faulthandler
-import math
 import os
 import pickle
 import sys
 import threading
 import traceback
 from multiprocessing.connection import Connection
-from typing import Any
 
 from muster import _native, _pickling, _values
 from muster._errors import Error
@@ -31,8 +29,7 @@ def _compute(worker: _native.Worker, dataset: tuple[str, int, int], name: str, c
         text = _values.dumps(pickle.loads(code)(Table(result, result.summary())))
     finally:
         _sources.note()  # before anyone sees the value, and edits a file
-    value: Any = _values.loads(text)
-    result.publish(name, float(value) if isinstance(value, int | float) else math.nan, text)
+    _values.publish(result, name, text)
 
 
 def _explain(error: BaseException) -> str:

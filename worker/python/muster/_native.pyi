@@ -78,7 +78,12 @@ class Result:
     def stream(self) -> object: ...
     def eval(self, metrics: list[tuple[str, str]], timeout_ms: int, /) -> Result: ...
     def publish(
-        self, name: str, value: float = ..., json: str = "", error: bytes = ...
+        self,
+        name: str,
+        value: float = ...,
+        json: str = "",
+        parts: list[tuple[str, float]] = ...,
+        error: bytes = ...,
     ) -> None: ...
 
 class Dataset:

@@ -82,6 +82,8 @@ def _metric_from(summary: "_native.MetricSummary") -> Metric:
         rows_used=summary["rows_used"],
         rows_ignored=summary["rows_ignored"],
     )
+    if summary["json"]:
+        return whole
     for part, label, shape, doubles in summary["values"]:
         metric = whole if label is None else whole.slices.setdefault(label, Metric(name))
         array = np.frombuffer(bytearray(doubles)).reshape(shape)

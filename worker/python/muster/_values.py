@@ -2,10 +2,12 @@
 
 import base64
 import json
+import math
 from typing import Any
 
 import numpy as np
 
+from muster import _native
 from muster._arrays import Cell, is_torch
 from muster._cells import simplify
 from muster._types import Type, widen_bf16
@@ -42,3 +44,19 @@ def dumps(value: Any) -> str:
 
 def loads(text: str) -> Any:
     return json.loads(text, object_hook=_decode)
+
+
+def _named_numbers(value: Any) -> list[tuple[str, float]]:
+    return [
+        (key, float(item))
+        for key, item in (value.items() if isinstance(value, dict) else ())
+        if isinstance(key, str) and key and key.isprintable()
+        if isinstance(item, float) or (isinstance(item, int) and abs(item) <= 2**53)
+    ]
+
+
+def publish(result: _native.Result, name: str, text: str) -> None:
+    """Gives the aggregator its numbers as well, for the dashboard to chart over steps."""
+    value = loads(text)
+    number = float(value) if isinstance(value, int | float) else math.nan
+    result.publish(name, number, text, _named_numbers(value))

@@ -104,6 +104,9 @@ static PyObject *result_write(struct result *self, PyObject *arguments)
 
 #define STREAM_CAPSULE "arrow_array_stream"
 
+/* Parts are only for show. The JSON has the whole value. */
+enum { MAX_PUBLISHED_PARTS = 64 };
+
 static void free_stream(PyObject *capsule)
 {
     struct ArrowArrayStream *stream = PyCapsule_GetPointer(capsule, STREAM_CAPSULE);
@@ -145,13 +148,31 @@ static PyObject *result_eval(struct result *self, PyObject *arguments)
     return done ? result_wrap(self->worker, further) : NULL;
 }
 
+/* The names are borrowed from the list of (name, number). */
+static bool parse_parts(PyObject *list, struct muster_value *parts, double *numbers, size_t *count)
+{
+    *count = list ? (size_t)PyList_GET_SIZE(list) : 0;
+    *count = MIN(*count, MAX_PUBLISHED_PARTS);
+    for (size_t i = 0; i < *count; i++) {
+        parts[i] = (struct muster_value){.data = &numbers[i]};
+        if (!PyArg_ParseTuple(PyList_GET_ITEM(list, i), "sd", &parts[i].part, &numbers[i]))
+            return false;
+    }
+    return true;
+}
+
 static PyObject *result_publish(struct result *self, PyObject *arguments, PyObject *keywords)
 {
-    static char *names[] = {"name", "value", "json", "error", NULL};
-    struct muster_metric metric = {.value = Py_NAN,
-                                   .rows_used = muster_summary(self->handle)->rows};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "s|dsy", names, &metric.name,
-                                     &metric.value, &metric.json, &metric.note))
+    static char *names[] = {"name", "value", "json", "parts", "error", NULL};
+    struct muster_value parts[MAX_PUBLISHED_PARTS];
+    double numbers[MAX_PUBLISHED_PARTS];
+    struct muster_metric metric = {
+        .value = Py_NAN, .rows_used = muster_summary(self->handle)->rows, .values = parts};
+    PyObject *list = NULL;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "s|dsO!y", names, &metric.name,
+                                     &metric.value, &metric.json, &PyList_Type, &list,
+                                     &metric.note) ||
+        !parse_parts(list, parts, numbers, &metric.value_count))
         return NULL;
     metric.status = metric.note ? MUSTER_E_INVALID : 0;
     struct call call;

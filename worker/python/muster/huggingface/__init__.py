@@ -120,7 +120,7 @@ def _score(trainer: Any, out: Dataset, prefix: str) -> _outputs.Outputs:
     try:
         outputs = _outputs.Outputs(Table(sealed, sealed.summary()), trainer.args)
         scores = _values.dumps(outputs.score(trainer.compute_metrics, prefix))
-        sealed.publish(_METRICS, json=scores)
+        _values.publish(sealed, _METRICS, scores)
     except BaseException as error:
         with contextlib.suppress(Error):
             sealed.publish(_METRICS, error=to_message(f"{_METRICS} failed on rank 0: {error!r}"))
