@@ -64,8 +64,8 @@ void notify(const struct notifier *notifier, const char *assignment, const char 
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     struct timeval timeout = {SEND_TIMEOUT_SECONDS};
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) != 0 ||
-        sendto(fd, message, (size_t)size, MSG_NOSIGNAL,
-               (const struct sockaddr *)&notifier->address, notifier->address_size) < 0)
+        sendto(fd, message, (size_t)size, MSG_NOSIGNAL, (const struct sockaddr *)&notifier->address,
+               notifier->address_size) < 0)
         log_event(LOG_WARNING, "cannot reach the service manager at NOTIFY_SOCKET: %m");
     if (fd >= 0)
         close(fd);
