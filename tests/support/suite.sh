@@ -36,6 +36,18 @@ use_python() {
     export PATH=$venv/bin:$PATH
 }
 
+# need_from_conda NAME PACKAGE...: sets `conda_prefix` to where they are, outside the checkout.
+need_from_conda() {
+    conda_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/muster/$1
+    [ ! -f "$conda_prefix/ready" ] || return 0
+    command -v micromamba >/dev/null || skip "$1 comes through micromamba, which is absent"
+    echo "Installing with micromamba, into $conda_prefix: ${*:2}" >&2
+    rm -rf "$conda_prefix"
+    in_turn tests/support/suite.sh micromamba create --yes --quiet --prefix "$conda_prefix" \
+        --override-channels --channel conda-forge "${@:2}"
+    touch "$conda_prefix/ready"
+}
+
 # run_durability BUILD_DIRECTORY [ARGUMENT...]: its full disks are mounts, which need a namespace.
 run_durability() {
     local build=$1 privileged=()
