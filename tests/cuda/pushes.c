@@ -113,7 +113,7 @@ SERVED(pushes, one_push_may_span_gpus_and_waits_for_each_stream, LONG_LEASE)
 
 SERVED(pushes, one_push_may_use_32_streams_and_no_more, LONG_LEASE)
 {
-    char names[33][4];
+    char names[33][16];
     struct muster_column columns[33];
     use_gpu(0);
     for (int i = 0; i < 33; i++) {

@@ -44,7 +44,8 @@ static PyObject *worker_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     static char *names[] = {
         "main_thread",        "address", "token", "rank", "world_size", "reader",
         "connect_timeout_ms", NULL};
-    struct muster_options options = {.struct_size = sizeof options, .interrupted = worker_is_interrupted};
+    struct muster_options options = {.struct_size = sizeof options,
+                                     .interrupted = worker_is_interrupted};
     unsigned long main_thread;
     int reader = 0;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "k|zziipl", names, &main_thread,
