@@ -115,10 +115,10 @@ void duplicates_finish(struct duplicates *duplicates)
     for (int64_t i = 0; i < MIN(table->conflicts, SAMPLED_CONFLICTS); i++)
         describe_conflict(table, duplicates->samples[i], &table->conflict_samples);
     size_t named = 0;
-    for (size_t field = 0; field < table->schema_count; field++) {
-        if (duplicates->differs[field] && named++ < NAMED_COLUMNS) {
+    for (size_t i = 0; i < table->field_count; i++) {
+        if (duplicates->differs[table->sources[i].field] && named++ < NAMED_COLUMNS) {
             buffer_separate(&table->conflict_columns, ", ");
-            buffer_printf(&table->conflict_columns, "\"%s\"", table->schema[field].name);
+            buffer_printf(&table->conflict_columns, "\"%s\"", table->fields[i].name);
         }
     }
     if (named > NAMED_COLUMNS)

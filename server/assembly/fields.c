@@ -115,7 +115,7 @@ static int describe(const struct table *table, struct muster_field *field, struc
     return 0;
 }
 
-int fields_build(struct table *table, struct muster_error *error)
+int fields_list(struct table *table, struct muster_error *error)
 {
     table->fields = calloc(table->schema_count + 1, sizeof *table->fields);
     table->sources = calloc(table->schema_count + 1, sizeof *table->sources);
@@ -123,6 +123,11 @@ int fields_build(struct table *table, struct muster_error *error)
         return FAIL_MEMORY(error);
     int32_t positions[MAX_COLUMNS] = {0};
     list_fields(table, positions);
+    return 0;
+}
+
+int fields_describe(struct table *table, struct muster_error *error)
+{
     for (size_t i = 0; i < table->field_count; i++)
         TRY(describe(table, &table->fields[i], &table->sources[i], error));
     return 0;

@@ -68,11 +68,14 @@ void table_missing_ids(const struct table *table, int64_t expected, struct buffe
 
 /* The steps of table_build. */
 
+/* fields.c: fills in the fields' names and types, and which of the schema's each is. */
+int fields_list(struct table *table, struct muster_error *error);
+
 /* index.c: fills in the key, the rows and the duplicates. */
 int index_build(struct table *table, const struct key_spec *key, struct pool *pool,
                 struct muster_error *error);
 
-/* fields.c: fills in the fields and their sources. */
-int fields_build(struct table *table, struct muster_error *error);
+/* fields.c: fills in the rest of the fields and their sources. */
+int fields_describe(struct table *table, struct muster_error *error);
 
 #endif

@@ -5,7 +5,7 @@
 #include "server/assembly/gather.h"
 #include "tests/support/expect.h"
 
-enum { ROWS = 300000, RANKS = 3, LARGEST_PUSH = 2500 };
+enum { ROWS = 300000, RANKS = 3, COLUMNS = 3, LARGEST_PUSH = 2500 };
 
 enum layout { STRIDED, SHUFFLED, WITH_HOLES, HASHED, CLUSTERED, ALL_ALIKE, LAYOUTS };
 
@@ -43,6 +43,20 @@ static void write_bytes(struct sink *sink, const void *bytes, size_t size)
     writer->at += size;
 }
 
+static struct chunk *admit(struct writer *writer, struct schema *schema, uint32_t rank,
+                           const struct muster_column given[static COLUMNS], size_t rows)
+{
+    struct column columns[COLUMNS];
+    for (size_t i = 0; i < COLUMNS; i++)
+        OK(column_adopt(&given[i], (int64_t)rows, &columns[i], &error));
+    const uint8_t *batch = writer->at;
+    batch_encode((int64_t)rows, columns, COUNT_OF(columns), &writer->sink);
+    struct chunk *chunk;
+    OK(chunk_decode(batch, (size_t)(writer->at - batch), rank, &chunk, &error));
+    OK(chunk_admit(chunk, schema, &error));
+    return chunk;
+}
+
 static struct chunk *push(struct writer *writer, struct schema *schema, size_t first, size_t rows)
 {
     const struct muster_column given[] = {
@@ -50,16 +64,23 @@ static struct chunk *push(struct writer *writer, struct schema *schema, size_t f
         {.name = "place", .type = MUSTER_I64, .data = pushed.places + first},
         {.name = "keep", .type = MUSTER_BOOL, .data = pushed.keep + first},
     };
-    struct column columns[COUNT_OF(given)];
-    for (size_t i = 0; i < COUNT_OF(given); i++)
-        OK(column_adopt(&given[i], (int64_t)rows, &columns[i], &error));
-    const uint8_t *batch = writer->at;
-    batch_encode((int64_t)rows, columns, COUNT_OF(columns), &writer->sink);
-    struct chunk *chunk;
-    OK(chunk_decode(batch, (size_t)(writer->at - batch), (uint32_t)(first / (ROWS / RANKS)), &chunk,
-                    &error));
-    OK(chunk_admit(chunk, schema, &error));
-    return chunk;
+    return admit(writer, schema, (uint32_t)(first / (ROWS / RANKS)), given, rows);
+}
+
+static void build(struct table *table, const struct schema *schema, struct pool *pool)
+{
+    table->schema = calloc(schema->count + 1, sizeof *table->schema);
+    for (; table->schema_count < schema->count; table->schema_count++)
+        table->schema[table->schema_count] = schema->fields[table->schema_count];
+    OK(table_build(table, schema->key, pool, &error));
+}
+
+static void free_all(struct table *table, struct schema *schema)
+{
+    for (size_t i = 0; i < table->chunk_count; i++)
+        chunk_free(table->chunks[i]);
+    table_free(table);
+    schema_free(schema);
 }
 
 static int by_place(const void *left, const void *right)
@@ -115,10 +136,7 @@ static void check_index(struct pool *pool, struct buffer *samples)
         rows = MIN(scramble(first) % LARGEST_PUSH + 1, ROWS - first);
         table.chunks[table.chunk_count++] = push(&writer, &schema, first, rows);
     }
-    table.schema = calloc(schema.count + 1, sizeof *table.schema);
-    for (; table.schema_count < schema.count; table.schema_count++)
-        table.schema[table.schema_count] = schema.fields[table.schema_count];
-    OK(table_build(&table, &key, pool, &error));
+    build(&table, &schema, pool);
 
     size_t kept;
     size_t count = model(winners, &kept);
@@ -129,11 +147,7 @@ static void check_index(struct pool *pool, struct buffer *samples)
     qsort(winners, count, sizeof *winners, by_place);
     check_places(&table, winners);
     buffer_printf(samples, "%s", buffer_text(&table.conflict_samples));
-
-    for (size_t i = 0; i < table.chunk_count; i++)
-        chunk_free(table.chunks[i]);
-    table_free(&table);
-    schema_free(&schema);
+    free_all(&table, &schema);
 }
 
 Test(index, agrees_with_a_plain_model_at_any_thread_count)
@@ -155,4 +169,31 @@ Test(index, agrees_with_a_plain_model_at_any_thread_count)
     }
     pool_free(pools[0]);
     pool_free(pools[1]);
+}
+
+Test(index, names_conflicting_columns_alike_whichever_rank_comes_first)
+{
+    static const int64_t values[] = {0, 1};
+    const struct muster_column given[][COLUMNS] = {
+        {{.name = "id", .type = MUSTER_I64, .data = values},
+         {.name = "b", .type = MUSTER_I64, .data = values},
+         {.name = "a", .type = MUSTER_I64, .data = values}},
+        {{.name = "id", .type = MUSTER_I64, .data = values},
+         {.name = "a", .type = MUSTER_I64, .data = values + 1},
+         {.name = "b", .type = MUSTER_I64, .data = values + 1}},
+    };
+    struct pool *pool = pool_new(0);
+    for (uint32_t first = 0; first < 2; first++) {
+        _Alignas(8) uint8_t batches[1024];
+        struct writer writer = {{write_bytes}, batches};
+        struct key_spec key = {0};
+        struct schema schema = {&key};
+        struct table table = {(struct chunk **)calloc(2, sizeof(struct chunk *)), 2};
+        table.chunks[first] = admit(&writer, &schema, first, given[first], 1);
+        table.chunks[!first] = admit(&writer, &schema, !first, given[!first], 1);
+        build(&table, &schema, pool);
+        SAME_TEXT(buffer_text(&table.conflict_columns), "\"b\", \"a\"");
+        free_all(&table, &schema);
+    }
+    pool_free(pool);
 }
