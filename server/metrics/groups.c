@@ -191,14 +191,15 @@ void groups_label(const struct groups *groups, size_t group, struct buffer *out)
                                      groups->table.rows[groups->starts[group]], &type, &size);
     uint64_t key = 0;
     numbers_to_keys(type, bytes, 1, &key);
-    if (type_is_string(type))
+    uint32_t column_type = groups->table.fields[groups->field].type; /* an integer may widen */
+    if (type_is_float(column_type))
+        append_float(out, column_type, key_to_double(type, key));
+    else if (type_is_string(type))
         text_escape(out, bytes, size, size);
     else if (type == MUSTER_BOOL)
         buffer_printf(out, "%s", *bytes ? "true" : "false");
     else if (type == MUSTER_U64)
         buffer_printf(out, "%" PRIu64, key);
-    else if (type_is_integer(type))
-        buffer_printf(out, "%" PRId64, key_to_integer(key));
     else
-        append_float(out, type, key_to_double(type, key));
+        buffer_printf(out, "%" PRId64, key_to_integer(key));
 }

@@ -9,6 +9,8 @@ import pytest
 import torch
 from sklearn import metrics
 
+import muster
+
 FORMS = subprocess.check_output(["muster", "eval", "--list"], text=True).splitlines()
 COLUMNS = {"prediction": "p", "probability": "s", "score": "s", "loss": "s", "value": "s"}
 
@@ -81,6 +83,16 @@ def test_slices_have_readable_labels_and_their_own_notes(sealed):
         assert list(data.metric(f"count(s, by={column})").slices) == labels
     assert 'in slice "10": every label is 1' in data.metric("auroc(s, y, by=i)").note
     assert data.metric("confusion_matrix(s, y, by=i)").slices["10"].value.shape == (4, 4)
+
+
+def test_a_slices_label_does_not_depend_on_the_batching():
+    labels = []
+    for batches in [[1000000, 2.5]], [[1000000], [2.5]]:
+        with muster.open("batching", {"m": "count(x, by=x)"}) as out:
+            for batch in batches:
+                out.push(x=batch)
+        labels.append(list(out.result().metrics["m"].slices))
+    assert labels == [["2.5", "1e+06"]] * 2
 
 
 def test_ignored_rows_and_rows_of_no_weight_are_as_if_absent(sealed, rng):
