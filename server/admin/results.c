@@ -2,8 +2,10 @@
 #include "server/admin/metric.h"
 #include "server/admin/visit.h"
 
-/* Of published values, which have to be copied under the lock. */
-#define MAX_COPIED_BYTES MIB
+/* Published values have to be copied under the lock: whole for a result, and as sketches for a
+ * history, where they are about twice the size of their text. */
+#define MAX_WHOLE_BYTES MIB
+#define MAX_HISTORY_BYTES (2 * MAX_PAGE_BYTES)
 
 /* A dataset's outcome, and its promised metrics. */
 struct scores {
@@ -13,7 +15,7 @@ struct scores {
 };
 
 /* With the lock held, for a dataset that has an outcome. */
-static struct scores scores_take(const struct dataset *dataset, size_t *budget)
+static struct scores scores_take(const struct dataset *dataset, size_t budget)
 {
     struct scores scores = {outcome_reference(dataset->outcome), .opened_at = dataset->opened_at};
     promises_sketch(dataset, budget, &scores.promised);
@@ -83,7 +85,7 @@ int route_result(struct visit *visit, struct muster_error *error)
     struct dataset_view view = dataset_view_take(dataset, visit->now);
     struct scores scores = {0};
     if (dataset->outcome)
-        scores = scores_take(dataset, &(size_t){MAX_COPIED_BYTES});
+        scores = scores_take(dataset, MAX_WHOLE_BYTES);
     admin_unlock(visit->admin);
 
     dataset_view_emit(visit, "dataset", &view);
@@ -107,12 +109,16 @@ int route_history(struct visit *visit, struct muster_error *error)
     if (!steps)
         return FAIL_MEMORY(error);
     size_t count = 0;
-    size_t budget = MAX_COPIED_BYTES;
+    size_t copied = 0;
     admin_lock(visit->admin);
     const struct job *job = visit_next_job(visit, NULL);
-    for (const struct dataset *at = job ? job->datasets : NULL; at; at = at->next)
-        if (at->outcome && strcmp(at->name, visit->query.name) == 0 && visit_admits(visit))
-            steps[count++] = scores_take(at, &budget);
+    for (const struct dataset *at = job ? job->datasets : NULL; at; at = at->next) {
+        if (at->outcome && strcmp(at->name, visit->query.name) == 0 && visit_admits(visit) &&
+            copied < MAX_HISTORY_BYTES) {
+            steps[count] = scores_take(at, 0);
+            copied += steps[count++].promised.size;
+        }
+    }
     admin_unlock(visit->admin);
 
     size_t shown = 0;

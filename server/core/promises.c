@@ -7,14 +7,15 @@
 #include "common/text.h"
 #include "server/core/result.h"
 
+#define MAX_SKETCH_BYTES (16 * KIB)
+
 struct promise {
     struct promise *next;
     char name[MAX_NAME_BYTES + 1];
     uint32_t rank;
-    const void *keeper;  /* NULL once it has gone */
-    struct buffer value; /* an encoded metric; empty until it is published */
-    double number;       /* these two are from that metric */
-    int status;
+    const void *keeper;   /* NULL once it has gone */
+    struct buffer value;  /* an encoded metric; empty until it is published */
+    struct buffer sketch; /* the same, cut down to what is quick to copy */
 };
 
 /* Where the promise of that name is, or where it would go. */
@@ -63,6 +64,26 @@ int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const
     return 0;
 }
 
+static void encode_sketch(const struct muster_metric *metric, struct buffer *out)
+{
+    struct muster_metric sketch = *metric;
+    sketch.expression = sketch.json = "";
+    sketch.note = "its value is too large to show here";
+    struct codec codec = codec_writer(out);
+    metric_codec(&codec, &sketch);
+    if (out->size <= MAX_SKETCH_BYTES)
+        return;
+    buffer_free(out);
+    sketch.value_count = 0;
+    metric_codec(&codec, &sketch);
+}
+
+static void forget_value(struct promise *promise)
+{
+    buffer_free(&promise->value);
+    buffer_free(&promise->sketch);
+}
+
 int promise_keep(struct dataset *dataset, struct muster_metric *metric, struct muster_error *error)
 {
     size_t count;
@@ -72,16 +93,15 @@ int promise_keep(struct dataset *dataset, struct muster_metric *metric, struct m
     if (promise->value.size)
         return 0;
     metric->promised_by = (int32_t)promise->rank;
-    promise->number = metric->value;
-    promise->status = metric->status;
+    encode_sketch(metric, &promise->sketch);
     struct codec codec = codec_writer(&promise->value);
     metric_codec(&codec, metric);
-    int status = promise->value.failed
+    int status = promise->value.failed || promise->sketch.failed
                      ? FAIL_MEMORY(error)
                      : record_in_dataset(dataset, RECORD_PUBLISH, promise->value.data,
                                          promise->value.size, error);
     if (status != 0) {
-        buffer_free(&promise->value);
+        forget_value(promise);
         return status;
     }
     dataset_wake_waiters(dataset);
@@ -103,7 +123,7 @@ void promises_abandon(struct dataset *dataset, const void *keeper)
 void promises_reset(struct dataset *dataset)
 {
     for (struct promise *promise = dataset->promises; promise; promise = promise->next)
-        buffer_free(&promise->value);
+        forget_value(promise);
 }
 
 const char *promises_outstanding(const struct dataset *dataset)
@@ -128,9 +148,8 @@ static void encode_one(const struct promise *promise, bool values, size_t *budge
         *budget -= promise->value.size;
         metric_codec(&stored, &metric);
     } else if (published) {
-        metric.value = promise->number;
-        metric.status = promise->status;
-        metric.note = "its value is too large to show here";
+        stored = codec_reader(promise->sketch.data, promise->sketch.size);
+        metric_codec(&stored, &metric);
     } else if (promise->keeper || !values) {
         metric.status = FAIL(&note, MUSTER_E_INCOMPLETE,
                              "metric \"%s\" is computed by rank %u once the dataset is complete",
@@ -145,7 +164,7 @@ static void encode_one(const struct promise *promise, bool values, size_t *budge
     codec_free(&stored);
 }
 
-static void encode_all(const struct dataset *dataset, bool values, size_t *budget,
+static void encode_all(const struct dataset *dataset, bool values, size_t budget,
                        struct buffer *out)
 {
     size_t count = 0;
@@ -154,16 +173,16 @@ static void encode_all(const struct dataset *dataset, bool values, size_t *budge
     struct codec codec = codec_writer(out);
     CODEC_VALUE(&codec, count);
     for (const struct promise *promise = dataset->promises; promise; promise = promise->next)
-        encode_one(promise, values, budget, &codec);
+        encode_one(promise, values, &budget, &codec);
     codec_align(&codec);
 }
 
 void promises_encode(const struct dataset *dataset, bool values, struct buffer *out)
 {
-    encode_all(dataset, values, &(size_t){SIZE_MAX}, out);
+    encode_all(dataset, values, SIZE_MAX, out);
 }
 
-void promises_sketch(const struct dataset *dataset, size_t *budget, struct buffer *out)
+void promises_sketch(const struct dataset *dataset, size_t budget, struct buffer *out)
 {
     encode_all(dataset, !dataset->outcome->code, budget, out);
 }
@@ -173,7 +192,7 @@ void promises_free(struct dataset *dataset)
     while (dataset->promises) {
         struct promise *promise = dataset->promises;
         dataset->promises = promise->next;
-        buffer_free(&promise->value);
+        forget_value(promise);
         free(promise);
     }
 }

@@ -31,9 +31,9 @@ const char *promises_outstanding(const struct dataset *dataset);
 void promises_encode(const struct dataset *dataset, bool values, struct buffer *out);
 
 /* The same for a look at a dataset that has an outcome. That must be quick, so a value that is
- * larger than what is left of `budget` keeps only its one number, and is given a note that says so.
- */
-void promises_sketch(const struct dataset *dataset, size_t *budget, struct buffer *out);
+ * larger than what is left of `budget` loses its JSON, and its other values unless they are few. It
+ * is given a note that says so. */
+void promises_sketch(const struct dataset *dataset, size_t budget, struct buffer *out);
 
 void promises_free(struct dataset *dataset);
 

@@ -99,6 +99,39 @@ def test_the_numbers_of_a_python_metrics_dict_have_a_history(server):
     assert step["metrics"]["many"] == {"parts": {f"n{i}": i for i in range(64)}}
 
 
+def test_large_python_metrics_keep_their_numbers_at_every_step(server):
+    server.run("""
+        for step in range(4):
+            value = {"map": step, "report": "x" * (2_000_000 if step == 1 else 600_000)}
+            with muster.open("val", step=step, metrics={"coco": lambda _: value}) as out:
+                out.push(x=1)
+            out.result()
+    """)
+    history = server.ask("history", name="val")["history"]
+    expected = [{"coco": {"parts": {"map": step}}} for step in (3, 2, 1, 0)]
+    assert [step["metrics"] for step in history] == expected
+    largest = server.ask("result", name="val", step=1)["metrics"]["coco"]
+    assert largest["parts"] == {"map": 1} and "published" not in largest
+    assert "too large" in largest["note"]
+
+
+def test_a_history_of_many_numbers_comes_whole_in_several_pages(server):
+    server.run("""
+        metrics = {f"m{i}": lambda _: {str(n): n for n in range(64)} for i in range(128)}
+        for step in range(8):
+            with muster.open("val", step=step, metrics=metrics) as out:
+                out.push(x=1)
+            out.result()
+    """)
+    first = server.ask("history", name="val")
+    rest = server.ask("history", name="val", offset=first["next"] or 8)
+    steps = first["history"] + rest["history"]
+    assert [step["step"] for step in steps] == list(reversed(range(8)))
+    whole = {f"m{i}": {"parts": {str(n): n for n in range(64)}} for i in range(128)}
+    assert all(step["metrics"] == whole for step in steps)
+    assert first["total"] == 8 and rest["history"] and rest["next"] is None
+
+
 def test_results_hold_curves_and_matrices_within_bounds(server):
     server.run("""
         metrics = {
