@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "server/admin/visit.h"
+#include "server/core/recall.h"
 
 static void take_straggler(struct dataset_view *view, const struct dataset *dataset, int64_t now)
 {
@@ -33,7 +34,7 @@ struct dataset_view dataset_view_take(const struct dataset *dataset, int64_t now
         .bytes = dataset->bytes,
         .rate = flow_rates(&dataset->flow, now).rows,
         .has_rows = dataset->shards != NULL,
-        .outcome = outcome_reference(dataset->outcome),
+        .outcome = outcome_reference(outcome_to_show(dataset)),
     };
     memcpy(view.job, dataset->job->name, sizeof view.job);
     memcpy(view.name, dataset->name, sizeof view.name);

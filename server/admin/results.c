@@ -1,6 +1,7 @@
 /* One dataset's metrics, and a name's metrics over its steps. */
 #include "server/admin/metric.h"
 #include "server/admin/visit.h"
+#include "server/core/recall.h"
 
 /* Published values have to be copied under the lock: whole for a result, and as sketches for a
  * history, where they are about twice the size of their text. */
@@ -17,7 +18,8 @@ struct scores {
 /* With the lock held, for a dataset that has an outcome. */
 static struct scores scores_take(const struct dataset *dataset, size_t budget)
 {
-    struct scores scores = {outcome_reference(dataset->outcome), .opened_at = dataset->opened_at};
+    struct scores scores = {outcome_reference(outcome_to_show(dataset)),
+                            .opened_at = dataset->opened_at};
     promises_sketch(dataset, budget, &scores.promised);
     return scores;
 }
@@ -84,7 +86,7 @@ int route_result(struct visit *visit, struct muster_error *error)
         dataset_need(dataset, WANT_RESULT, NULL);
     struct dataset_view view = dataset_view_take(dataset, visit->now);
     struct scores scores = {0};
-    if (dataset->outcome)
+    if (view.outcome)
         scores = scores_take(dataset, MAX_WHOLE_BYTES);
     admin_unlock(visit->admin);
 
@@ -113,8 +115,8 @@ int route_history(struct visit *visit, struct muster_error *error)
     admin_lock(visit->admin);
     const struct job *job = visit_next_job(visit, NULL);
     for (const struct dataset *at = job ? job->datasets : NULL; at; at = at->next) {
-        if (at->outcome && strcmp(at->name, visit->query.name) == 0 && visit_admits(visit) &&
-            copied < MAX_HISTORY_BYTES) {
+        if (outcome_to_show(at) && strcmp(at->name, visit->query.name) == 0 &&
+            visit_admits(visit) && copied < MAX_HISTORY_BYTES) {
             steps[count] = scores_take(at, 0);
             copied += steps[count++].promised.size;
         }

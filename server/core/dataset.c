@@ -86,6 +86,7 @@ void dataset_free(struct dataset *dataset)
 {
     dataset_drop_rows(dataset);
     outcome_unreference(dataset->outcome);
+    outcome_unreference(dataset->recalled);
     promises_free(dataset);
     journal_close(&dataset->log);
     buffer_free(&dataset->kept_files);
@@ -123,8 +124,10 @@ int dataset_find(const struct job *job, const struct attach_request *request, st
         }
     }
     if (suggestion.best && strcmp(suggestion.best, request->name) == 0)
-        return FAIL(error, MUSTER_E_NOT_FOUND, "dataset \"%s\" has no such step or generation",
-                    request->name);
+        return FAIL(
+            error, MUSTER_E_NOT_FOUND,
+            "dataset \"%s\" has no such step or generation; `muster ls` lists those that it has",
+            request->name);
     if (suggestion.best)
         return FAIL(error, MUSTER_E_NOT_FOUND, "no dataset is named \"%s\"; did you mean \"%s\"?",
                     request->name, suggestion.best);

@@ -90,6 +90,7 @@ struct dataset {
     struct muster_error failure; /* why the task could not provide them */
     struct result *result;       /* of this version, or NULL */
     struct outcome *outcome;     /* the part of that result which outlasts the rows */
+    struct outcome *recalled;    /* from before a restart, until there is one; see recall.h */
     struct result *kept;         /* of the kept rows alone, once that has been asked for */
 
     int64_t settled_at;     /* NEVER until the tick has seen it so */

@@ -1,6 +1,6 @@
 #include "server/core/progress.h"
 
-#include "server/core/result.h"
+#include "server/core/recall.h"
 
 const char *const phase_names[PHASES] = {"open", "scoring", "sealed", "failed", "stored"};
 
@@ -11,9 +11,10 @@ enum phase dataset_phase(const struct dataset *dataset)
 {
     if (!dataset_is_settled(dataset))
         return PHASE_OPEN;
-    if (dataset->outcome && dataset->outcome->code)
+    const struct outcome *outcome = outcome_to_show(dataset);
+    if (outcome && outcome->code)
         return PHASE_FAILED;
-    if (dataset->outcome)
+    if (outcome)
         return promises_outstanding(dataset) ? PHASE_SCORING : PHASE_SEALED;
     if (dataset->busy)
         return PHASE_SCORING;

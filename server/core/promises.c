@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "common/text.h"
-#include "server/core/result.h"
+#include "server/core/recall.h"
 
 #define MAX_SKETCH_BYTES (16 * KIB)
 
@@ -184,7 +184,7 @@ void promises_encode(const struct dataset *dataset, bool values, struct buffer *
 
 void promises_sketch(const struct dataset *dataset, size_t budget, struct buffer *out)
 {
-    encode_all(dataset, !dataset->outcome->code, budget, out);
+    encode_all(dataset, !outcome_to_show(dataset)->code, budget, out);
 }
 
 void promises_free(struct dataset *dataset)

@@ -31,6 +31,7 @@ enum record_type {
     RECORD_PROMISE,      /* struct event_record: `text` names the metric */
     RECORD_PUBLISH,      /* struct muster_metric */
     RECORD_SETTLED,      /* struct event_record: `number` is the time */
+    RECORD_OUTCOME,      /* struct outcome_record, then a summary and its metrics as on the wire */
 };
 
 /* Times in records are milliseconds since 1970. */
@@ -114,9 +115,15 @@ struct event_record {
     const char *text;
 };
 
+struct outcome_record {
+    int64_t code;
+    double assembly_seconds;
+    double metric_seconds;
+};
+
 _Static_assert(sizeof(struct seat_record) == 32 && sizeof(struct handle_record) == 24 &&
                    sizeof(struct release_record) == 24 && sizeof(struct frame_record) == 64 &&
-                   sizeof(struct kept_record) == 40,
+                   sizeof(struct kept_record) == 40 && sizeof(struct outcome_record) == 24,
                "disk layout changed");
 
 void launch_record_codec(struct codec *codec, struct launch_record *record);

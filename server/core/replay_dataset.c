@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "server/base/log.h"
+#include "server/core/recall.h"
 #include "server/core/recovery.h"
 
 #define MALFORMED(error) FAIL(error, MUSTER_E_PROTOCOL, "a record makes no sense")
@@ -133,6 +134,8 @@ static int replay_record(struct recovery *recovery, struct dataset *dataset, str
         return replay_frame(dataset, &record->body, error);
     case RECORD_PUBLISH:
         return replay_publish(dataset, &record->body, error);
+    case RECORD_OUTCOME:
+        return recall_replay(dataset, &record->body, error);
     default:
         return replay_event(recovery, dataset, record, error);
     }

@@ -6,6 +6,17 @@
 #include "common/text.h"
 #include "server/metrics/scorecard.h"
 
+struct outcome *outcome_new(int code, const char *problem)
+{
+    size_t size = strlen(problem) + 1;
+    struct outcome *outcome = malloc(sizeof *outcome + size);
+    if (outcome) {
+        *outcome = (struct outcome){.references = 1, .code = code};
+        memcpy(outcome->problem, problem, size);
+    }
+    return outcome;
+}
+
 struct outcome *outcome_reference(struct outcome *outcome)
 {
     if (outcome)
@@ -200,12 +211,9 @@ static void encode(struct result *result, struct findings *findings)
 
 static int conclude(struct result *result, struct findings *findings, struct muster_error *error)
 {
-    size_t size = strlen(findings->verdict.message) + 1;
-    result->outcome = malloc(sizeof *result->outcome + size);
+    result->outcome = outcome_new(findings->code, findings->verdict.message);
     if (!result->outcome)
         return FAIL_MEMORY(error);
-    *result->outcome = (struct outcome){.references = 1, .code = findings->code};
-    memcpy(result->outcome->problem, findings->verdict.message, size);
     encode(result, findings);
     bool failed =
         findings->problems.failed || findings->warnings.failed || findings->missing_ids.failed;

@@ -44,6 +44,9 @@ int result_build(struct result *result, struct pool *pool, struct muster_error *
 int result_score(const struct result *result, const uint8_t *metrics, size_t count,
                  struct pool *pool, struct buffer *out, struct muster_error *error);
 
+/* With nothing encoded yet. Returns NULL if there is no memory. */
+struct outcome *outcome_new(int code, const char *problem);
+
 /* All four accept NULL, and take no lock. */
 struct result *result_reference(struct result *result);
 void result_unreference(struct result *result);

@@ -1,5 +1,5 @@
 /* Decides when a dataset has all that it will get, and has it assembled then. */
-#include "server/core/result.h"
+#include "server/core/recall.h"
 #include "server/core/retention.h"
 #include "server/core/session.h"
 
@@ -57,6 +57,7 @@ static int assemble(struct dataset *dataset, struct muster_error *error)
     dataset->result = result;
     if (!dataset->outcome) {
         dataset->outcome = outcome_reference(result->outcome);
+        recall_record(dataset);
         announce_outcome(dataset);
     }
     return 0;
@@ -124,8 +125,9 @@ void dataset_changed(struct dataset *dataset)
     dataset->version++;
     result_unreference(dataset->result);
     outcome_unreference(dataset->outcome);
+    outcome_unreference(dataset->recalled);
     dataset->result = NULL;
-    dataset->outcome = NULL;
+    dataset->outcome = dataset->recalled = NULL;
     dataset->failure.code = 0;
     promises_reset(dataset);
     bool settled = dataset_is_settled(dataset);

@@ -60,6 +60,6 @@ int token_verify(const struct secret *secret, const char *token,
         strlen(token) != strlen(right) || CRYPTO_memcmp(token, right, strlen(right)) != 0)
         return FAIL(error, MUSTER_E_DENIED,
                     "the token is wrong; take MUSTER_TOKEN from this aggregator's address file, or "
-                    "from `muster token JOB` on its host");
+                    "from `muster token JOB` on its host, as the user who runs it");
     return 0;
 }

@@ -1,9 +1,13 @@
 """What the JSON API says, and to whom."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from processes import eventually, muster
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 LISTS = ["jobs", "workers", "datasets"]
 NAMED = ["ranks", "result", "history", "rows"]
 
@@ -227,8 +231,58 @@ def test_a_restarted_aggregator_assembles_what_is_asked_for(serve):
     server.stop()
 
     server = serve("--data-dir", "data")
-    assert server.dataset()["state"] == "stored"
+    assert server.dataset()["state"] == "sealed"
     assert server.dataset()["opened_at"] == pytest.approx(opened_at, abs=1)
     assert eventually(lambda: server.ask("rows", name="val")["rows"]) == [[4, 0], [5, 0]]
     assert server.dataset()["state"] == "sealed"
     assert server.ask("totals")["disk_used_bytes"] == 2 * 56
+
+
+def test_states_and_metrics_are_shown_after_a_restart_without_reading_rows(serve):
+    server = serve("--data-dir", "data")
+    server.run("""
+        for step in range(3):
+            with muster.open("val", metrics={"m": "mean(x)", "own": lambda _: {"n": 7}}) as out:
+                out.push(id=[0, 0, 1], x=[step, step, step + 1])
+            out.result()
+        with muster.open("short", expected_rows=2) as out:
+            out.push(id=0)
+        out.result(partial=True)
+    """)
+
+    def look():
+        kept = "name", "step", "state", "problem", "rows", "duplicates", "metric_seconds"
+        return (
+            [{key: one[key] for key in kept} for one in server.ask("datasets")["datasets"]],
+            [one["metrics"] for one in server.ask("history", name="val")["history"]],
+            server.ask("result", name="val", step=1)["metrics"],
+        )
+
+    before = look()
+    assert [one["state"] for one in before[0]] == ["failed", "sealed", "sealed", "sealed"]
+    assert before[1][0] == {"m": {"value": 2.5}, "own": {"parts": {"n": 7}}}
+    for _ in range(2):
+        server.stop()
+        server = serve("--data-dir", "data")
+        assert look() == before
+        assert server.ask("totals")["assembly_seconds"] == 0
+        assert eventually(lambda: server.ask("rows", name="val")["rows"]) == [[0, 2], [1, 3]]  # noqa: B023
+
+
+def test_a_dataset_whose_result_was_never_journalled_is_assembled_when_asked(serve):
+    shutil.copytree(FIXTURES / "format-1", "data")
+    server = serve("--data-dir", "data")
+    stored = server.ask("datasets", server.admin, state="stored")["datasets"][0]
+    which = {key: stored[key] for key in ("job", "name", "step", "generation")}
+    assert eventually(lambda: server.ask("result", server.admin, **which)["columns"])
+
+
+def test_outcomes_that_the_first_release_journalled_are_still_shown(serve):
+    shutil.copytree(FIXTURES / "format-1-outcomes", "data")
+    server = serve("--data-dir", "data")
+    short, val = server.ask("datasets", server.admin)["datasets"]
+    assert (val["state"], val["rows"], val["duplicates"]) == ("sealed", 2, 1)
+    assert short["state"] == "failed"
+    assert "missing id 1" in short["problem"]
+    (step,) = server.ask("history", server.admin, job="fixture", name="val")["history"]
+    assert step["metrics"] == {"m": {"value": 2.5}}
