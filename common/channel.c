@@ -47,6 +47,9 @@ static int parse(struct channel *channel, struct message *out, size_t *lacking,
     }
     const uint8_t *start = channel->inbox.data + channel->inbox_taken;
     memcpy(&header, start, sizeof header);
+    if (memcmp(&header, "HTTP/", strlen("HTTP/")) == 0)
+        return FAIL(error, MUSTER_E_PROTOCOL,
+                    "it answers in HTTP, so this may be the port of --http; use that of --listen");
     if (header.type == 0 || header.size > channel->max_message_size)
         return FAIL(error, MUSTER_E_PROTOCOL,
                     "malformed message: type %u with %" PRIu64 " bytes, where the limit is %" PRIu64

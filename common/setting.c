@@ -33,6 +33,7 @@ static const struct unit time_units[] = {
     {"|m|min|mins|minute|minutes|", 60e3},
     {"|h|hr|hour|hours|", 3600e3},
     {"|d|day|days|", 86400e3},
+    {"|w|week|weeks|", 7 * 86400e3},
     {NULL, 0},
 };
 

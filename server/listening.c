@@ -76,6 +76,22 @@ static void offer_own_addresses(struct listening *listening, const struct addres
         offer(listening, address, port);
 }
 
+static int explain_refusal(const struct listening *listening, const char *entry,
+                           struct muster_error *error)
+{
+    if (errno == EADDRINUSE)
+        return FAIL(error, MUSTER_E_SYSTEM,
+                    "%s is in use; give %s another port, or 0 for any free one", entry,
+                    listening->flag);
+    if (errno == EADDRNOTAVAIL)
+        return FAIL(
+            error, MUSTER_E_SYSTEM,
+            "cannot listen on %s, which is no address of this host; give %s HOST:PORT, with "
+            "0.0.0.0 as the host for all of them",
+            entry, listening->flag);
+    return FAIL_ERRNO(error, "cannot listen on %s", entry);
+}
+
 static int listen_on(struct listening *listening, struct address address, const char *entry,
                      struct muster_error *error)
 {
@@ -90,11 +106,7 @@ static int listen_on(struct listening *listening, struct address address, const 
     if (address.storage.ss_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
     if (bind(fd, (struct sockaddr *)&address.storage, address.size) || listen(fd, SOMAXCONN))
-        return errno != EADDRINUSE
-                   ? FAIL_ERRNO(error, "cannot listen on %s", entry)
-                   : FAIL(error, MUSTER_E_SYSTEM,
-                          "%s is in use; give %s another port, or 0 for any free one", entry,
-                          listening->flag);
+        return explain_refusal(listening, entry, error);
 
     TRY(socket_address(fd, false, &address, error));
     if (address_is_wildcard(&address))

@@ -28,6 +28,7 @@ struct flag {
     const char *placeholder; /* NULL for a flag that takes no value */
     const char *help;
     const char **value; /* left alone unless the flag is given */
+    bool is_list;       /* so a second one is more likely meant to add to it than to replace it */
 };
 
 struct usage {

@@ -34,6 +34,9 @@ static int take_flag(const struct flag *flags, size_t count, char ***rest,
             return FAIL(error, MUSTER_E_INVALID, "%s takes no value", name);
         if (flag->placeholder && !attached && (!**rest || strncmp(**rest, "--", 2) == 0))
             return FAIL(error, MUSTER_E_INVALID, "%s needs a value: %s", name, flag->placeholder);
+        if (flag->is_list && *flag->value)
+            return FAIL(error, MUSTER_E_INVALID, "%s is given twice; give it once, with commas",
+                        name);
         if (flag->placeholder)
             *flag->value = attached ? attached : *(*rest)++;
         else

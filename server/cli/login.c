@@ -35,8 +35,13 @@ static int token_from_environment(char token[static MAX_TOKEN_BYTES + 1],
     const char *file = environment("MUSTER_TOKEN_FILE");
     if (text)
         return setting_trim(text, "MUSTER_TOKEN", token, MAX_TOKEN_BYTES + 1, error);
-    if (file)
-        return setting_read_file(file, "MUSTER_TOKEN_FILE", token, MAX_TOKEN_BYTES + 1, error);
+    if (!file)
+        return 0;
+    TRY(setting_read_file(file, "MUSTER_TOKEN_FILE", token, MAX_TOKEN_BYTES + 1, error));
+    if (!token[0])
+        return FAIL(error, MUSTER_E_DENIED,
+                    "MUSTER_TOKEN_FILE, %s, is empty; put what `muster token JOB` prints there",
+                    file);
     return 0;
 }
 

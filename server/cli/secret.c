@@ -11,12 +11,17 @@
 #include "common/setting.h"
 #include "server/cli/cli.h"
 
+#define SERVICE_HOME "/var/lib/muster"
+
 int write_private_file(const char *path, const char *text, bool replace, struct muster_error *error)
 {
     char draft[PATH_MAX];
     if (snprintf(draft, sizeof draft, "%s.XXXXXX", path) >= (int)sizeof draft)
         return FAIL(error, MUSTER_E_LIMIT, "a path is longer than %d bytes", PATH_MAX - 8);
     int file = mkostemp(draft, O_CLOEXEC);
+    if (file < 0 && errno == ENOENT &&
+        strncmp(path, SERVICE_HOME "/.", sizeof SERVICE_HOME + 1) == 0)
+        return FAIL(error, MUSTER_E_SYSTEM, "there is no %s yet; start the service first", path);
     if (file < 0)
         return FAIL_ERRNO(error, "cannot create %s", path);
     bool written = dprintf(file, "%s", text) >= 0 && fsync(file) == 0;
@@ -95,14 +100,28 @@ int secret_load(const char *path, struct secret *out, struct muster_error *error
     return 0;
 }
 
+static bool service_is_anothers(void)
+{
+    struct stat home;
+    return stat(SERVICE_HOME, &home) == 0 && home.st_uid != geteuid();
+}
+
 int token_from_secret(const char *path, const char *job, char token[static MAX_TOKEN_BYTES + 1],
                       struct muster_error *error)
 {
     /* A mistyped path would otherwise give a token that no aggregator accepts. */
     if (path && access(path, F_OK) != 0)
         return FAIL_ERRNO(error, "cannot find %s, which `muster serve` would make", path);
+    bool is_new = !path && !secret_is_at_home();
+    if (is_new && service_is_anothers())
+        return FAIL(error, MUSTER_E_DENIED,
+                    "you have no secret, and this host's service has its own; run this as "
+                    "`sudo -u muster muster ...`, or give --secret-file");
     struct secret secret;
     TRY(secret_load(path, &secret, error));
+    if (is_new)
+        fprintf(stderr, "muster: made you a new secret, so this token is good only for aggregators "
+                        "that you start from now on\n");
     return token_derive(&secret, job, token, error);
 }
 

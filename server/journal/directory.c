@@ -239,6 +239,12 @@ int directory_for_journal(struct directory *directory, const char *path, struct 
     directory->descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (directory->descriptor < 0)
         return FAIL_ERRNO(error, "cannot use %s as --data-dir", path);
+    if (access(path, W_OK) != 0 && errno == EROFS)
+        return FAIL(
+            error, MUSTER_E_SYSTEM,
+            "cannot use %s as --data-dir, since it is read-only here; under systemd, name it "
+            "in ReadWritePaths= with `systemctl edit muster`",
+            path);
     TRY(take_lock(directory, error));
     return check_format(directory, error);
 }

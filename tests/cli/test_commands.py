@@ -72,12 +72,44 @@ def test_a_secret_that_others_can_read_is_refused(muster):
         (["run", "-n", "0", "true"], "from 1 to 65536"),
         (["run"], "name a command"),
         (["token", "a/b"], "letters, digits"),
+        (["export", "val", "-", "--columns", "a", "--columns", "b"], "give it once, with commas"),
     ],
 )
 def test_a_mistake_is_explained(muster, arguments, words):
     done = muster(*arguments)
     assert done.returncode == 2
     assert words in done.stderr
+
+
+def test_a_port_alone_is_no_address(muster):
+    assert "give --listen HOST:PORT" in muster("run", "--listen", "7117", "true").stderr
+
+
+def test_an_empty_token_file_is_named(muster, monkeypatch):
+    Path("token").touch()
+    monkeypatch.setenv("MUSTER_TOKEN_FILE", "token")
+    assert "token, is empty" in muster("ls").stderr
+
+
+def test_a_token_from_a_new_secret_says_so(muster):
+    first, second = muster("token", "job"), muster("token", "job")
+    assert "new secret" in first.stderr
+    assert (second.stdout, second.stderr) == (first.stdout, "")
+
+
+def test_a_listing_that_nothing_matches_says_so(muster):
+    assert "None matches" in muster("run", "muster", "ls", "vla").stdout
+    assert "None matches" not in muster("run", "muster", "ls").stdout
+
+
+def test_a_worker_that_is_answered_in_http_names_the_ports(start, monkeypatch):
+    monkeypatch.setenv("MUSTER_TOKEN", "job.0")
+    with socket.create_server(("127.0.0.1", 0)) as web:
+        web.settimeout(120)
+        process = start("rm", "val", "--address", f"127.0.0.1:{web.getsockname()[1]}")
+        with web.accept()[0] as peer:
+            peer.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+            assert "the port of --http" in process.communicate(timeout=120)[1]
 
 
 def test_libworker_needs_only_libc_and_exports_only_its_header(libworker):

@@ -14,6 +14,8 @@ Test(settings, sizes_and_times_work_as_people_type_them)
     const char *const wrong[] = {"", "g", "-1", "4 furlongs", "1.2.3", "1,5", "1e99", "nan"};
     uint64_t size;
     int64_t duration;
+    OK(setting_duration("2 weeks", "it", 0, &duration, &error));
+    EQUAL(duration, 14 * 86400000);
     for (size_t i = 0; i < COUNT_OF(four_gib); i++) {
         OK(setting_size(four_gib[i], "it", 0, 8 * GIB, &size, &error));
         EQUAL(size, 4 * GIB);

@@ -88,7 +88,7 @@ int export_request_parse(char **argv, struct export_request *out, struct muster_
     struct flag flags[] = {
         [LOGIN_FLAGS] = {"--step", "N", "which pass (the one opened last)", &typed.step},
         {"--generation", "N", "which generation of that pass (the latest)", &typed.generation},
-        {"--columns", "A,B.C", "only these, in this order (all)", &out->columns},
+        {"--columns", "A,B.C", "only these, in this order (all)", &out->columns, true},
         {"--format", "NAME", FORMAT_NAMES " (by the suffix)", &typed.format},
         {"--part-rows", "N", "make PATH a directory of parts, each of N rows", &typed.part_rows},
         {"--part-size", "SIZE", "the same, each of about that size", &typed.part_size},

@@ -91,6 +91,9 @@ static int list(struct listing *listing, char **operands, struct muster_error *e
         const json_t *datasets = json_object_get(listing->document, "datasets");
         view_datasets(&listing->text, datasets, SIZE_MAX);
         view_problems(&listing->text, datasets);
+        if (!json_array_size(datasets) && (listing->parameters.size || listing->watch.login.job))
+            buffer_printf(&listing->text,
+                          "None matches. With no name or flag, `muster ls` lists all.\n");
     }
     return watch_print(&listing->watch, listing->document, &listing->text, error);
 }

@@ -25,6 +25,15 @@ def drop_in(text):
     (directory / "test.conf").write_text(f"[Service]\n{text}\n")
 
 
+def test_mistakes_of_a_first_installation_are_explained(sh, node):
+    node("install")
+    stranger = os.environ | {"HOME": str(Path.cwd())}
+    assert "sudo -u muster" in sh("muster", "token", "job", env=stranger, status=1)
+    assert not Path(".config").exists()
+    sh("install", "--directory", "--owner", "muster", "/srv/rows")
+    assert "ReadWritePaths=" in node("install", "--data-dir", "/srv/rows", status=1)
+
+
 def test_each_verb_can_be_run_twice_and_only_a_purge_loses_anything(sh, node, service):
     listing = ["find", "/usr/local/", "-xdev", "-ipath", "*muster*", "-o", "-name", "libworker*"]
     before = sh(*listing)
