@@ -24,5 +24,9 @@ if(MUSTER_PYTHON)
   set_target_properties(muster_common PROPERTIES
     IMPORTED_LOCATION ${MUSTER_BUILD}/common/libmuster_common.a)
   target_include_directories(muster_common INTERFACE ${top})
+  add_library(muster_formats STATIC IMPORTED)
+  set_target_properties(muster_formats PROPERTIES
+    IMPORTED_LOCATION ${MUSTER_BUILD}/common/formats/libmuster_formats.a)
+  target_link_libraries(muster_formats INTERFACE muster_common)
   add_subdirectory(${top}/worker/python package)
 endif()

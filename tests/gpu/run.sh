@@ -46,9 +46,10 @@ fingerprint() (
 
 # pack DIRECTORY: the program finds its libraries in ../lib. Only libc's are left to the machine.
 pack() {
-    mkdir -p "$1/common"
+    mkdir -p "$1/common/formats"
     cp -a "$muster/bin" "$muster/lib" "$1"
     cp "$muster/common/libmuster_common.a" "$1/common"
+    cp "$muster/common/formats/libmuster_formats.a" "$1/common/formats"
     ldd "$muster/bin/muster" |
         awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|worker)\./ { print $3 }' |
         xargs -d '\n' cp -t "$1/lib"
