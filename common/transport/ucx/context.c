@@ -21,6 +21,13 @@ static const struct setting {
     {"TCP_", "PUT_ENABLE", "n"},
 };
 
+/* By default a rendezvous over TCP takes a system call for each 8 KiB. UCX aborts on receiving more
+ * than its own size, so a worker sends these only if the aggregator has said that it takes them. */
+static const struct setting segment_sizes[] = {
+    {"TCP_", "TX_SEG_SIZE", "256k"},
+    {"TCP_", "RX_SEG_SIZE", "256k"},
+};
+
 /* UCX accepts a transport's key that it does not know, and releases differ in whether the key has
  * its table's prefix. So it is given both ways. */
 static void apply(ucp_config_t *config, const struct setting *setting)
@@ -34,7 +41,12 @@ static void apply(ucp_config_t *config, const struct setting *setting)
         ucp_config_modify(config, variable + strlen("UCX_"), setting->value);
 }
 
-int context_open(const char *devices, ucp_context_h *out, struct muster_error *error)
+bool context_may_enlarge_segments(void)
+{
+    return !getenv("UCX_TCP_TX_SEG_SIZE") && !getenv("UCX_TCP_RX_SEG_SIZE");
+}
+
+int context_open(const struct ucx_devices *devices, ucp_context_h *out, struct muster_error *error)
 {
     ucp_config_t *config;
     ucs_status_t status = ucp_config_read(NULL, NULL, &config);
@@ -42,11 +54,13 @@ int context_open(const char *devices, ucp_context_h *out, struct muster_error *e
         return FAIL_UCX(error, status, "cannot read the UCX_ variables");
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         apply(config, &settings[i]);
+    for (size_t i = 0; devices->large_segments && i < COUNT_OF(segment_sizes); i++)
+        apply(config, &segment_sizes[i]);
 
     /* Without UCP_FEATURE_RMA, UCX does not serve a peer's puts in software. */
     const ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                      .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
-    status = ucp_config_modify(config, "NET_DEVICES", devices);
+    status = ucp_config_modify(config, "NET_DEVICES", devices->names);
     if (status == UCS_OK)
         status = ucp_init(&parameters, config, out);
     ucp_config_release(config);
@@ -54,6 +68,6 @@ int context_open(const char *devices, ucp_context_h *out, struct muster_error *e
         return FAIL(
             error, MUSTER_E_UNSUPPORTED,
             "UCX cannot start on %s: %s; set UCX_NET_DEVICES to one that `ucx_info -d` lists",
-            devices, ucs_status_string(status));
+            devices->names, ucs_status_string(status));
     return 0;
 }

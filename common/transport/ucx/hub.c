@@ -111,7 +111,7 @@ static ucs_status_t start_listening(struct hub *hub)
 
 static int start(struct hub *hub, uint64_t client_id, struct muster_error *error)
 {
-    TRY(context_open(hub->devices.names, &hub->context, error));
+    TRY(context_open(&hub->devices, &hub->context, error));
     /* Serialized, because links are closed by another thread when the aggregator stops. */
     const ucp_worker_params_t parameters = {
         .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_CLIENT_ID,

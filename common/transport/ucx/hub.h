@@ -33,7 +33,8 @@ struct piece_header {
 struct ucx_offer {
     uint32_t window_size;
     uint16_t port;
-    uint16_t fabric;
+    uint8_t fabric;
+    uint8_t large_segments;
 };
 
 struct hub;
@@ -111,7 +112,10 @@ void hub_forget(struct link *link);
 
 /* context.c */
 
-int context_open(const char *devices, ucp_context_h *out, struct muster_error *error);
+/* Whether the user has left the size of TCP's segments to us. */
+bool context_may_enlarge_segments(void);
+
+int context_open(const struct ucx_devices *devices, ucp_context_h *out, struct muster_error *error);
 
 #define FAIL_UCX(error, status, what)                                                              \
     FAIL(error, MUSTER_E_UNSUPPORTED, "%s: %s; UCX_LOG_LEVEL=diag may say more", what,             \

@@ -155,6 +155,7 @@ int receiver_offer(const struct link_terms *terms, struct link **out, struct mus
     struct ucx_devices devices;
     struct spoke *spoke;
     TRY(ucx_devices_choose(terms->control, &devices, error));
+    devices.large_segments = context_may_enlarge_segments();
     TRY(spoke_new(sizeof(struct receiver), &role, terms, &devices, &spoke, error));
     struct receiver *receiver = receiver_of(spoke);
     receiver->reserved = receiver->committed = receiver->consumed = terms->position;
@@ -164,8 +165,8 @@ int receiver_offer(const struct link_terms *terms, struct link **out, struct mus
         spoke_close(&spoke->link);
         return status;
     }
-    receiver->offer =
-        (struct ucx_offer){(uint32_t)receiver->window_size, hub_port(spoke->hub), devices.fabric};
+    receiver->offer = (struct ucx_offer){(uint32_t)receiver->window_size, hub_port(spoke->hub),
+                                         devices.fabric, devices.large_segments};
     spoke->link.offer = &receiver->offer;
     spoke->link.offer_size = sizeof receiver->offer;
     spoke->link.pinned_size = devices.fabric ? receiver->window_size : 0;

@@ -105,6 +105,7 @@ int sender_dial(const struct link_terms *terms, struct link **out, struct muster
     struct spoke *spoke;
     TRY(read_offer(terms, &offer, error));
     TRY(ucx_devices_choose(terms->control, &devices, error));
+    devices.large_segments = offer.large_segments && context_may_enlarge_segments();
     TRY(spoke_new(sizeof(struct sender), &role, terms, &devices, &spoke, error));
     struct sender *sender = sender_of(spoke);
     sender->window_size = offer.window_size;

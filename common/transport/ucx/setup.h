@@ -5,8 +5,9 @@
 #include "common/transport/topology.h"
 
 struct ucx_devices {
-    char names[1024]; /* as UCX_NET_DEVICES has them */
-    bool fabric;      /* one of them offers more than TCP */
+    char names[1024];    /* as UCX_NET_DEVICES has them */
+    bool fabric;         /* one of them offers more than TCP */
+    bool large_segments; /* for TCP; see context.c */
 };
 
 /* The interface, and the RDMA ports on it. If it has none, the ports that IP says nothing about:
