@@ -31,17 +31,29 @@ size_t batch_size(int64_t rows, const struct column *columns, size_t count)
     return size;
 }
 
+/* Most of a batch's pieces are headers, names and padding. */
+static ALWAYS_INLINE void put(struct sink *sink, const void *bytes, size_t size)
+{
+    if (size > sink->room) {
+        sink->write(sink, bytes, size);
+        return;
+    }
+    memcpy(sink->at, bytes, size);
+    sink->at += size;
+    sink->room -= size;
+}
+
 static void write_padding(struct sink *sink, size_t size)
 {
     static const uint8_t zeros[8];
     if (size % 8)
-        sink->write(sink, zeros, 8 - size % 8);
+        put(sink, zeros, 8 - size % 8);
 }
 
 static void write_padded(struct sink *sink, const void *bytes, size_t size)
 {
     if (size)
-        sink->write(sink, bytes, size);
+        put(sink, bytes, size);
     write_padding(sink, size);
 }
 
@@ -54,12 +66,12 @@ static void write_starts(struct sink *sink, const struct column *column, int64_t
         starts[filled++] = total;
         total += shape_elements(column->shape + row * column->ndim, column->ndim);
         if (filled == COUNT_OF(starts)) {
-            sink->write(sink, starts, sizeof starts);
+            put(sink, starts, sizeof starts);
             filled = 0;
         }
     }
     starts[filled++] = total;
-    sink->write(sink, starts, filled * sizeof starts[0]);
+    put(sink, starts, filled * sizeof starts[0]);
 }
 
 static void encode_column(const struct column *column, int64_t rows, struct sink *sink)
@@ -72,7 +84,7 @@ static void encode_column(const struct column *column, int64_t rows, struct sink
         .has_valid = column->valid != NULL,
         .name_size = (uint32_t)strlen(column->name) + 1,
     };
-    sink->write(sink, &header, sizeof header);
+    put(sink, &header, sizeof header);
     write_padded(sink, column->name, header.name_size);
     write_padded(sink, column->shape, shape_size(column, stored));
     if (column->valid)
@@ -80,20 +92,20 @@ static void encode_column(const struct column *column, int64_t rows, struct sink
     if (column->flags & MUSTER_RAGGED)
         write_starts(sink, column, stored);
     if (type_is_string(column->type))
-        sink->write(sink, column->offsets, boundaries_size(column->elements));
+        put(sink, column->offsets, boundaries_size(column->elements));
 
     size_t size = column_data_size(column);
     if (size && column->flags & MUSTER_DEVICE)
         sink->write_device(sink, column, size);
     else if (size)
-        sink->write(sink, column->data, size);
+        put(sink, column->data, size);
     write_padding(sink, size);
 }
 
 void batch_encode(int64_t rows, const struct column *columns, size_t count, struct sink *sink)
 {
     struct batch_header header = {(uint32_t)rows, (uint32_t)count};
-    sink->write(sink, &header, sizeof header);
+    put(sink, &header, sizeof header);
     for (size_t i = 0; i < count; i++)
         encode_column(&columns[i], rows, sink);
 }

@@ -27,6 +27,10 @@ struct sink {
     void (*write)(struct sink *sink, const void *bytes, size_t size);
     /* Takes the data of a MUSTER_DEVICE column. NULL in a sink that never sees one. */
     void (*write_device)(struct sink *sink, const struct column *column, size_t size);
+    /* Optional: where a few bytes may be put with no call, as in stdio. The sink must count those
+     * when it is next called, and so always leave the last byte for that. */
+    uint8_t *at;
+    size_t room;
 };
 
 size_t batch_size(int64_t rows, const struct column *columns, size_t count);

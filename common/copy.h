@@ -17,6 +17,9 @@ static inline void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size
         memcpy(to, from, size);
         return;
     }
+    /* Plain stores will follow in these lines, and everything after them would wait. */
+    __builtin_prefetch(to + size, 1);
+    __builtin_prefetch(to + size + LINE_BYTES, 1);
     size_t done = -(uintptr_t)to % LINE_BYTES;
     memcpy(to, from, done);
     for (; done + LINE_BYTES <= size; done += LINE_BYTES)

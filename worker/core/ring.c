@@ -2,6 +2,9 @@
 
 #include "common/copy.h"
 
+/* Enough for the headers between two columns' data. */
+enum { MAX_LENT_BYTES = 256 };
+
 static void write_at(struct ring *ring, uint64_t position, const void *bytes, size_t size)
 {
     size_t at = position & (ring->size - 1);
@@ -148,22 +151,40 @@ static void advance(struct ring_writer *writer, size_t size)
     writer->published(writer, writer->position);
 }
 
-static void write_bytes(struct sink *sink, const void *bytes, size_t size)
+/* Between calls, the sink may put a little in the frame by itself. */
+static void lend_room(struct ring_writer *writer)
+{
+    size_t at = writer->position & (writer->ring->size - 1);
+    size_t room = MIN(writer->frame_end - writer->position, writer->ring->size - at);
+    writer->sink.at = writer->ring->bytes + at;
+    writer->sink.room = writer->lent = room ? MIN(room - 1, MAX_LENT_BYTES) : 0;
+}
+
+static struct ring_writer *take_back_room(struct sink *sink)
 {
     struct ring_writer *writer = CONTAINER_OF(sink, struct ring_writer, sink);
+    writer->position += writer->lent - sink->room;
+    return writer;
+}
+
+static void write_bytes(struct sink *sink, const void *bytes, size_t size)
+{
+    struct ring_writer *writer = take_back_room(sink);
     for (size_t done = 0, part; done < size && (part = claim(writer, size - done)); done += part) {
         write_at(writer->ring, writer->position, (const uint8_t *)bytes + done, part);
         advance(writer, part);
     }
+    lend_room(writer);
 }
 
 static void write_device(struct sink *sink, const struct column *column, size_t size)
 {
-    struct ring_writer *writer = CONTAINER_OF(sink, struct ring_writer, sink);
+    struct ring_writer *writer = take_back_room(sink);
     for (size_t done = 0, part; done < size && (part = claim(writer, size - done)); done += part) {
         writer->status = writer->copier->copy(writer, column, done, part);
         advance(writer, writer->status == 0 ? part : writer->frame_end - writer->position);
     }
+    lend_room(writer);
 }
 
 int ring_push(struct ring_writer *writer, int64_t rows, const struct column *columns, size_t count,
@@ -171,6 +192,7 @@ int ring_push(struct ring_writer *writer, int64_t rows, const struct column *col
 {
     writer->sink = (struct sink){write_bytes, write_device};
     writer->status = 0;
+    writer->lent = 0;
     writer->position = writer->frame_end = atomic_load(&writer->ring->head);
     writer->push_size = writer->unframed = size;
     batch_encode(rows, columns, count, &writer->sink);

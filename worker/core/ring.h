@@ -84,6 +84,7 @@ struct ring_writer {
     uint64_t frame_end;
     size_t push_size;
     size_t unframed;
+    size_t lent; /* to the sink, from `position` on */
 };
 
 /* `size` is the batch's batch_size. If it fails, the frames already written are a push that
