@@ -28,8 +28,11 @@ class Crowd:
     aggregator: Path  # in /proc
     rows: int
 
-    def seconds_for_each_row(self) -> float:
-        return self.team.each(Program.ask)[0][0] / self.rows
+    def seconds_for_each_row(self) -> tuple[float, float]:
+        """The clock's, and the aggregator's running time."""
+        busy = self.busy_seconds()
+        seconds = self.team.each(Program.ask)[0][0]
+        return seconds / self.rows, (self.busy_seconds() - busy) / self.rows
 
     def peak_and_pushed_bytes(self) -> tuple[float, float]:
         (self.aggregator / "clear_refs").write_text("5")  # forgets the last peak
@@ -66,16 +69,19 @@ def memory(lab: Lab) -> Rows:
     yield Row(work, "the bytes pushed", "B", peaks, pushed, Goal(Ratio.TIMES, at_most=limit))
 
 
-def _growth(lab: Lab, work: str, peer: str, large: tuple[int, int], small: tuple[int, int]) -> Row:
+def _growth(lab: Lab, work: str, peer: str, large: tuple[int, int], small: tuple[int, int]) -> Rows:
     with _crowd(lab, *large) as ours, _crowd(lab, *small) as theirs:
         costs = interleave(lab.passes(), ours.seconds_for_each_row, theirs.seconds_for_each_row)
-    work = f"First push to AUROC, for each row, {work}"
-    return Row(work, peer, "s", costs[0], costs[1], Goal(Ratio.TIMES, at_most=1.5))
+    (clock, busy), (peers_clock, peers_busy) = (map(list, zip(*c, strict=True)) for c in costs)
+    goal = Goal(Ratio.TIMES, at_most=1.5)
+    yield Row(f"First push to AUROC, for each row, {work}", peer, "s", clock, peers_clock, goal)
+    work = f"The aggregator's running time, for each row, {work}"
+    yield Row(work, peer, "s", busy, peers_busy, Goal(Ratio.TIMES))
 
 
 def many_rows(lab: Lab) -> Rows:
     rows = lab.size(10_000_000, 10_000)
-    yield _growth(lab, f"of {10 * rows:,}", f"itself, of {rows:,}", (2, 10 * rows), (2, rows))
+    yield from _growth(lab, f"of {10 * rows:,}", f"itself, of {rows:,}", (2, 10 * rows), (2, rows))
 
 
 def many_workers(lab: Lab) -> Rows:
@@ -87,7 +93,7 @@ def many_workers(lab: Lab) -> Rows:
             f"it needs {many * FILES_FOR_EACH_WORKER:,} open files; raise `ulimit -Hn`",
         )
     else:
-        yield _growth(lab, work, f"itself, from {few}", (many, rows), (few, rows))
+        yield from _growth(lab, work, f"itself, from {few}", (many, rows), (few, rows))
 
 
 def idle(lab: Lab) -> Rows:
