@@ -97,6 +97,12 @@ static int replay_publish(struct dataset *dataset, struct codec *body, struct mu
     return body->failed ? MALFORMED(error) : promise_keep(dataset, &metric, error);
 }
 
+static void replay_extra_rank(struct dataset *dataset, uint32_t rank)
+{
+    dataset->extra_rank = rank;
+    dataset_changed(dataset);
+}
+
 static int replay_event(struct recovery *recovery, struct dataset *dataset, struct record *record,
                         struct muster_error *error)
 {
@@ -108,7 +114,7 @@ static int replay_event(struct recovery *recovery, struct dataset *dataset, stru
     if (record->type == RECORD_SETTLED)
         dataset->settled_at = recovery_time(recovery, event.number);
     else if (record->type == RECORD_EXTRA_RANK)
-        dataset->extra_rank = event.rank;
+        replay_extra_rank(dataset, event.rank);
     else if (shard && record->type == RECORD_EXPECT)
         return dataset_expect(dataset, event.number, event.rank, error);
     else if (shard && record->type == RECORD_PROMISE)

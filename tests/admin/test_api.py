@@ -286,3 +286,32 @@ def test_outcomes_that_the_first_release_journalled_are_still_shown(serve):
     assert "missing id 1" in short["problem"]
     (step,) = server.ask("history", server.admin, job="fixture", name="val")["history"]
     assert step["metrics"] == {"m": {"value": 2.5}}
+
+
+def test_a_journalled_result_is_not_shown_once_one_rank_too_many_has_come(serve):
+    server = serve("--data-dir", "data")
+    launch = {"WORLD_SIZE": "2", "MUSTER_LAUNCH": "first"}
+    script = """
+        with muster.open("val", ranks=1) as out:
+            out.push(id=0)
+        out.result()
+    """
+    server.run(script, RANK="0", **launch)
+    server.stop()
+
+    server = serve("--data-dir", "data")
+    assert server.dataset()["state"] == "sealed"
+    script = """
+        import pytest
+        with pytest.raises(muster.Mismatch, match="one more"):
+            muster.open("val", ranks=1)
+    """
+    server.run(script, RANK="1", **launch)
+    server.await_state("failed")
+    server.stop()
+    (journal,) = Path("data").rglob("*.dataset")
+    journal.write_bytes(journal.read_bytes()[:-8])  # as if killed while writing the new result
+
+    server = serve("--data-dir", "data")
+    assert server.dataset()["state"] == "stored"
+    eventually(lambda: server.ask("result", name="val")["dataset"]["state"] == "failed")
