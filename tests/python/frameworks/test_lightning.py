@@ -1,6 +1,7 @@
 import copy
 import math
 import os
+import re
 import time
 import warnings
 from pathlib import Path
@@ -174,6 +175,17 @@ def test_several_loaders_checked_within_the_epoch_and_cut_short(on_ranks):
         "val-4-0.jsonl": 16,
         "val-4-1.jsonl": 7,
     }
+
+
+@pytest.mark.parametrize("stage", ["validate", "test"])
+def test_each_loader_is_returned_and_printed_with_its_own_value(stage, capsys):
+    trainer = make_trainer(Aggregate({"rows": len}), Aggregate({"all": lambda t: {"n": len(t)}}))
+    returned = getattr(trainer, stage)(make_model(), [loader(), loader(DATA[:7]), loader([])])
+    assert returned == [
+        {f"rows/dataloader_idx_{index}": rows, f"all/n/dataloader_idx_{index}": rows}
+        for index, rows in enumerate([23, 7, 0])
+    ]
+    assert re.search(r"rows\W+23\.0\W+7\.0", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("sized", [True, False])

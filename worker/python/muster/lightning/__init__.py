@@ -73,6 +73,7 @@ class Aggregate(*_callback_classes()):  # type: ignore[misc]
     def _forget_passes(self) -> None:
         self.results: list[Result] = []  # of the latest pass: one for each loader
         self._running: Pass | None = None
+        self._logged: Pass | None = None
         self._unscored: collections.deque[Pass] = collections.deque()
 
     @property
@@ -86,7 +87,7 @@ class Aggregate(*_callback_classes()):  # type: ignore[misc]
 
     def __getstate__(self) -> bytes:
         """For ddp_spawn. A metric may be a lambda, and a connection cannot travel."""
-        local = "results", "_running", "_unscored"
+        local = "results", "_running", "_logged", "_unscored"
         return bytes(cloudpickle.dumps({k: v for k, v in vars(self).items() if k not in local}))
 
     def __setstate__(self, state: bytes) -> None:
@@ -146,9 +147,17 @@ class Aggregate(*_callback_classes()):  # type: ignore[misc]
         self.results = ended.results(self._timeout)
         if ended.stage != "predict":
             _logs.log_now(trainer, pl_module, ended, self.results)
+            self._logged = ended
 
     # The last hooks that may log, and they come before ModelCheckpoint and EarlyStopping look.
     on_validation_epoch_end = on_test_epoch_end = on_predict_epoch_end = _end
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._logged:
+            _logs.keep_loaders_apart(self._logged)
+        self._logged = None
+
+    on_test_end = on_validation_end
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
         while self._unscored and self._unscored[0].done():

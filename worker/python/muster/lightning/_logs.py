@@ -20,6 +20,19 @@ def log_now(trainer: Any, module: Any, ended: Pass, results: list[Result]) -> No
         # A Python float would be rounded to float32, and a small gain lost.
         exact = torch.tensor(value, dtype=torch.float64, device=module.device)
         module.log(key, exact, batch_size=1, add_dataloader_idx=False)
+        ended.logged_keys.append(key)
+    ended.reports.extend({} for _ in ended.suffixes[len(ended.reports) :])  # loaders with no batch
+
+
+def keep_loaders_apart(ended: Pass) -> None:
+    """Lightning copies what is logged at the end of a pass into every loader's report.
+
+    It prints them without the suffixes, so each column would show the last loader's value.
+    """
+    for report, suffix in zip(ended.reports, ended.suffixes, strict=False):
+        for key in ended.logged_keys:
+            if not key.endswith(suffix):
+                report.pop(key, None)
 
 
 def log_late(trainer: Any, ended: Pass, results: list[Result]) -> None:

@@ -69,6 +69,9 @@ class Pass:
         # In its other modes, each step gets a batch of every loader at once.
         loaders = combined.flattened if combined._mode == "sequential" else [combined]
         self.suffixes = [f"/dataloader_idx_{i}" * (len(loaders) > 1) for i in range(len(loaders))]
+        # What `validate` and `test` will print and return: a dict for each loader.
+        self.reports: list[dict[str, Any]] = getattr(loop, "_logged_outputs", [])
+        self.logged_keys: list[str] = []
         limit = getattr(trainer, f"limit_{name}_batches")
         # All ranks must agree on this, so it goes by the settings and not by a shard's length.
         cut_short = self.is_sanity_check or isinstance(limit, int) or limit < 1 or loop.restarting
