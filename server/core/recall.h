@@ -14,7 +14,8 @@ int recall_replay(struct dataset *dataset, struct codec *body, struct muster_err
 /* The dataset's outcome, else the one that is recalled, else NULL. */
 static inline struct outcome *outcome_to_show(const struct dataset *dataset)
 {
-    return dataset->outcome || dataset->failure.code ? dataset->outcome : dataset->recalled;
+    bool recalls = !dataset->outcome && !dataset->failure.code && dataset_is_settled(dataset);
+    return recalls ? dataset->recalled : dataset->outcome;
 }
 
 #endif

@@ -160,8 +160,11 @@ int64_t dataset_review(struct dataset *dataset, int64_t now)
     if (overdue && dataset->launch->world_size - overdue < dataset->ranks)
         dataset->launch->first_loss_at = MIN(dataset->launch->first_loss_at, now);
     if (overdue != dataset->overdue) {
+        /* A restart waits for absent ranks anew. Unless one joins, it ends as it did before. */
+        struct outcome *recalled = outcome_reference(dataset->recalled);
         dataset->overdue = overdue;
         dataset_changed(dataset);
+        dataset->recalled = recalled;
     }
     return next;
 }

@@ -315,3 +315,23 @@ def test_a_journalled_result_is_not_shown_once_one_rank_too_many_has_come(serve)
     server = serve("--data-dir", "data")
     assert server.dataset()["state"] == "stored"
     eventually(lambda: server.ask("result", name="val")["dataset"]["state"] == "failed")
+
+
+def test_a_dataset_that_a_rank_never_opened_is_failed_again_after_a_restart(serve):
+    flags = "--data-dir", "data", "--lease", "1s"
+    server = serve(*flags)
+    launch = {"WORLD_SIZE": "2", "MUSTER_LAUNCH": "first"}
+    server.run("muster._session.current()", RANK="1", **launch)
+    server.run("muster.open('val').finish()", RANK="0", **launch)
+    server.await_state("failed")
+    problem = server.dataset()["problem"]
+    server.stop()
+
+    server = serve(*flags)
+
+    def once_settled():
+        shown = server.dataset()
+        assert shown["state"] != "open" or shown["problem"] is None
+        return shown["state"] != "open" and (shown["state"], shown["problem"])
+
+    assert eventually(once_settled) == ("failed", problem)
