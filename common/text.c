@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/limits.h"
@@ -101,6 +102,16 @@ void text_list_numbers(struct buffer *out, const int64_t *numbers, size_t count,
     }
     if (at < total)
         buffer_printf(out, " and %zu more", total - at);
+}
+
+const char *describe_size(double bytes, char out[static 16])
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+    size_t unit = 0;
+    for (; bytes >= 1024 && unit + 1 < COUNT_OF(units); unit++)
+        bytes /= 1024;
+    snprintf(out, 16, "%.*f %s", unit > 0, bytes, units[unit]);
+    return out;
 }
 
 /* Levenshtein's distance, ignoring case. Both words are at most MAX_NAME_BYTES long. */

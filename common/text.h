@@ -18,6 +18,9 @@ void text_escape(struct buffer *out, const void *text, size_t size, size_t limit
  * `total` may exceed `count` when the list is itself only a beginning. */
 void text_list_numbers(struct buffer *out, const int64_t *numbers, size_t count, size_t total);
 
+/* "512 B", "1.5 GiB" */
+const char *describe_size(double bytes, char out[static 16]);
+
 /* Finds the likeliest intended word: start from {.typed = ...} and offer each candidate. */
 struct suggestion {
     const char *typed;

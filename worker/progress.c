@@ -7,13 +7,6 @@
 #include "worker/core/pace.h"
 #include "worker/cuda/staging.h"
 
-static int64_t clock_us(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
-
 void progress_wake(muster_worker *worker)
 {
     eventfd_write(worker->doorbell, 1);
@@ -31,7 +24,7 @@ static void sleep_until(muster_worker *worker, int64_t deadline_us)
     if (link)
         watched[2] = (struct pollfd){.fd = link->fd, .events = link->events};
     pthread_mutex_unlock(&worker->lock);
-    int64_t left_us = deadline_us - clock_us();
+    int64_t left_us = deadline_us - clock_ns() / 1000;
     left_us = MAX(left_us, 0);
     struct timespec left = {left_us / 1000000, left_us % 1000000 * 1000};
     ppoll(watched, COUNT_OF(watched), &left, NULL);
@@ -48,7 +41,7 @@ static void *run(void *argument)
     struct pace pace = {0};
     pthread_mutex_lock(&worker->lock);
     for (;;) {
-        int64_t now_us = clock_us();
+        int64_t now_us = clock_ns() / 1000;
         uint64_t head = atomic_load(&ring->head);
         if (worker->staging)
             staging_move_gate(worker, head);

@@ -176,7 +176,7 @@ static void emit_rank(struct visit *visit, struct rank_view *view, bool straggle
     emit_bool(out, "straggler", straggles);
     emit_integer(out, "rows", view->rows);
     emit_rate(out, "rows_per_second", view->rate);
-    emit_text(out, "problem", view->problem.size ? buffer_text(&view->problem) : NULL);
+    emit_text(out, "problem", or_null(buffer_text(&view->problem)));
     emit_text(out, "host", or_null(view->profile.host));
     emit_text(out, "transport", or_null(view->profile.transport));
     emit_text(out, "gpu_path", or_null(view->profile.gpu_path));

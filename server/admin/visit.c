@@ -3,13 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-static int64_t clock_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 void admin_lock(struct admin *admin)
 {
     pthread_mutex_lock(&admin->aggregator->lock);

@@ -251,9 +251,7 @@ int result_score(const struct result *result, const uint8_t *metrics, size_t cou
 /* The core is told the time for all that it decides. This is only ever shown. */
 static double stopwatch(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+    return (double)clock_ns() / 1e9;
 }
 
 int result_build(struct result *result, struct pool *pool, struct muster_error *error)

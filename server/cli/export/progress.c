@@ -5,20 +5,12 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "common/text.h"
+
 /* An export that is over sooner needs no line. */
 enum { FIRST_MS = 500, INTERVAL_MS = 200 };
 
 #define ERASE_LINE "\r\033[K"
-
-const char *describe_size(double bytes, char out[static 16])
-{
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
-    size_t unit = 0;
-    for (; bytes >= 1024 && unit + 1 < COUNT_OF(units); unit++)
-        bytes /= 1024;
-    snprintf(out, 16, "%.*f %s", unit > 0, bytes, units[unit]);
-    return out;
-}
 
 void progress_begin(struct progress *progress, int64_t total_rows, bool wanted)
 {

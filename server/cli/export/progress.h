@@ -20,7 +20,4 @@ void progress_update(struct progress *progress, int64_t rows, uint64_t bytes);
 /* Takes the line away. Any thread may. */
 void progress_clear(struct progress *progress);
 
-/* "512 B", "1.5 GiB" */
-const char *describe_size(double bytes, char out[static 16]);
-
 #endif

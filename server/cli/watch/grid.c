@@ -90,12 +90,9 @@ void show_count(struct buffer *out, const json_t *item, const char *key)
 
 void show_size(struct buffer *out, const json_t *item, const char *key)
 {
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
     double size = *text_at(item, key) ? strtod(text_at(item, key), NULL) : number_at(item, key);
-    size_t unit = 0;
-    for (; size >= 1024 && unit + 1 < COUNT_OF(units); unit++)
-        size /= 1024;
-    buffer_printf(out, "%.*f %s", unit ? 1 : 0, size, units[unit]);
+    char shown[16];
+    buffer_printf(out, "%s", describe_size(size, shown));
 }
 
 void show_duration(struct buffer *out, const json_t *item, const char *key)
