@@ -12,6 +12,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 
 include(GNUInstallDirs)
+include(cmake/layers.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 

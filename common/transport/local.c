@@ -11,7 +11,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "common/transport/transport.h"
 
 enum { COMMITS_PER_ROUND = 64 };

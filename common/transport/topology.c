@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/setting.h"
+#include "common/base/setting.h"
 
 /* Leaves "" if the file cannot be read. */
 static void read_attribute(const char *directory, const char *name, char *out, size_t capacity)

@@ -5,7 +5,7 @@
 #include <net/if.h>
 #include <stdbool.h>
 
-#include "common/sockets.h"
+#include "common/net/sockets.h"
 
 enum { MAX_RDMA_PORTS = 64 };
 

@@ -6,8 +6,8 @@
 #ifndef COMMON_TRANSPORT_TRANSPORT_H
 #define COMMON_TRANSPORT_TRANSPORT_H
 
-#include "common/network.h"
-#include "common/protocol.h"
+#include "common/wire/network.h"
+#include "common/wire/protocol.h"
 
 struct address;
 

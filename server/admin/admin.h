@@ -3,7 +3,7 @@
 #ifndef SERVER_ADMIN_ADMIN_H
 #define SERVER_ADMIN_ADMIN_H
 
-#include "server/core/aggregator.h"
+#include "server/job/aggregator.h"
 
 enum readiness { RECOVERING, READY, DRAINING };
 

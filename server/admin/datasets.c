@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "server/admin/visit.h"
-#include "server/core/recall.h"
+#include "server/dataset/recall.h"
 
 static void take_straggler(struct dataset_view *view, const struct dataset *dataset, int64_t now)
 {

@@ -1,6 +1,6 @@
 /* The lists of jobs and of workers. */
 #include "server/admin/visit.h"
-#include "server/core/session.h"
+#include "server/job/session.h"
 
 struct job_view {
     char name[MAX_JOB_NAME_BYTES + 1];

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "common/setting.h"
+#include "common/base/setting.h"
 
 enum { DEFAULT_PAGE_ITEMS = 100, DEFAULT_CURVE_POINTS = 1000 };
 

@@ -2,7 +2,7 @@
 #ifndef SERVER_ADMIN_QUERY_H
 #define SERVER_ADMIN_QUERY_H
 
-#include "server/core/progress.h"
+#include "server/dataset/progress.h"
 
 enum parameter {
     TAKES_JOB = 1 << 0,

@@ -1,7 +1,7 @@
 /* One dataset's metrics, and a name's metrics over its steps. */
-#include "server/admin/metric.h"
+#include "common/metrics/json.h"
 #include "server/admin/visit.h"
-#include "server/core/recall.h"
+#include "server/dataset/recall.h"
 
 /* Published values have to be copied under the lock: whole for a result, and as sketches for a
  * history, where they are about twice the size of their text. */

@@ -1,5 +1,5 @@
 /* A page of a dataset's rows, for a look. */
-#include "common/number.h"
+#include "common/columns/number.h"
 #include "server/admin/visit.h"
 
 enum { BEGINNING_BYTES = 128, BEGINNING_NUMBERS = 8 };

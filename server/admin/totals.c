@@ -1,9 +1,9 @@
 /* The series of core/stats.h, for Prometheus and as JSON. They name no job, so anyone may ask. */
 #include <math.h>
 
+#include "common/compute/pages.h"
 #include "server/admin/visit.h"
-#include "server/base/pages.h"
-#include "server/core/session.h"
+#include "server/job/session.h"
 
 static const struct series {
     enum series_kind kind;

@@ -3,10 +3,10 @@
 #ifndef SERVER_ADMIN_VISIT_H
 #define SERVER_ADMIN_VISIT_H
 
+#include "common/base/emit.h"
 #include "server/admin/admin.h"
 #include "server/admin/query.h"
-#include "server/base/emit.h"
-#include "server/core/result.h"
+#include "server/dataset/result.h"
 
 /* One request. If it has a job's token, `query.job` is that job whatever it asked for. */
 struct visit {

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/text.h"
-#include "server/base/emit.h"
+#include "common/base/emit.h"
+#include "common/base/text.h"
 
 enum { MAX_MESSAGE_BYTES = 2048, STAMP_BYTES = 32 };
 

@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 enum log_level { LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR, LOG_NOTHING };
 

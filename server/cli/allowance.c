@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/setting.h"
+#include "common/base/setting.h"
 
 /* A container sees only its own group, as the top, so the groups that are not there are passed by.
  */

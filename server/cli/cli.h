@@ -2,7 +2,7 @@
 #ifndef SERVER_CLI_CLI_H
 #define SERVER_CLI_CLI_H
 
-#include "server/service.h"
+#include "server/runtime/service.h"
 
 enum { EXIT_USAGE = 2 };
 

@@ -9,10 +9,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/buffer.h"
-#include "common/setting.h"
+#include "common/base/buffer.h"
+#include "common/base/setting.h"
 #include "server/cli/cli.h"
-#include "server/loop.h"
+#include "server/runtime/loop.h"
 
 enum { WATCH_MS = 500, DRAIN_MS = 10, FIRST_REPORT_MS = 5000 };
 

@@ -5,7 +5,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "common/setting.h"
+#include "common/base/setting.h"
 #include "server/base/log.h"
 #include "server/cli/cli.h"
 

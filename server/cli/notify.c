@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/setting.h"
+#include "common/base/setting.h"
 #include "server/base/log.h"
 
 enum { MAX_STATUS_BYTES = 1024, SEND_TIMEOUT_SECONDS = 1, PINGS_A_PERIOD = 4 };

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 struct notifier {
     struct sockaddr_un address;

@@ -8,10 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/setting.h"
+#include "common/base/setting.h"
 #include "server/base/log.h"
 #include "server/cli/cli.h"
-#include "server/loop.h"
+#include "server/runtime/loop.h"
 
 enum { GRACE_MS = 5000, EXIT_NOT_RUNNABLE = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
 

@@ -2,12 +2,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/protocol.h"
-#include "common/setting.h"
+#include "common/base/setting.h"
+#include "common/wire/protocol.h"
 #include "server/base/log.h"
 #include "server/cli/cli.h"
 #include "server/cli/notify.h"
-#include "server/loop.h"
+#include "server/runtime/loop.h"
 
 /* The default is well within what service managers wait before they kill. */
 enum { DEFAULT_DRAIN_MS = 5000, DRAIN_CHECK_MS = 10 };

@@ -5,7 +5,7 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "common/setting.h"
+#include "common/base/setting.h"
 #include "server/cli/allowance.h"
 #include "server/cli/cli.h"
 

@@ -3,8 +3,8 @@
 #ifndef SERVER_JOURNAL_DISK_H
 #define SERVER_JOURNAL_DISK_H
 
-#include "common/buffer.h"
-#include "common/error.h"
+#include "common/base/buffer.h"
+#include "common/base/error.h"
 
 /* Mappings begin at a multiple of this, which every page size divides. */
 #define DISK_MAP_ALIGNMENT ((uint64_t)1 << 16)

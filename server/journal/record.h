@@ -2,7 +2,7 @@
 #ifndef SERVER_JOURNAL_RECORD_H
 #define SERVER_JOURNAL_RECORD_H
 
-#include "common/codec.h"
+#include "common/wire/codec.h"
 #include "server/journal/journal.h"
 
 /* Followed by `size` bytes, padded to 8. */

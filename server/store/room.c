@@ -1,5 +1,5 @@
 /* Where a store's bytes lie: slabs of memory, and files with views of them. */
-#include "server/base/pages.h"
+#include "common/compute/pages.h"
 #include "server/store/store.h"
 
 /* Slabs double between these, so that a small dataset stays small and a large one is few pieces.

@@ -6,8 +6,8 @@
 #ifndef SERVER_STORE_STORE_H
 #define SERVER_STORE_STORE_H
 
+#include "common/table/chunk.h"
 #include "server/journal/journal.h"
-#include "server/store/chunk.h"
 
 struct slab;
 

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "tests/support/stream.h"
 
 static muster_dataset *open_stream(muster_worker **worker, size_t ring_size)

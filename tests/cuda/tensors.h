@@ -2,7 +2,7 @@
 #ifndef TESTS_CUDA_TENSORS_H
 #define TESTS_CUDA_TENSORS_H
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "tests/cuda/standin/standin.h"
 #include "tests/support/stream.h"
 

@@ -4,7 +4,7 @@
 
 #include <signal.h>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "tests/support/stream.h"
 
 #define RESUME MUSTER_OPEN_OPTIONS(.has_step = true, .resume = true)

@@ -6,8 +6,8 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
-#include "common/limits.h"
-#include "server/metrics/limits.h"
+#include "common/base/limits.h"
+#include "common/metrics/limits.h"
 #include "tests/support/harness.h"
 
 static const char *numbered(size_t number)

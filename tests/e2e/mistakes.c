@@ -1,7 +1,7 @@
 /* A mistake gets an error that names its cause, and harms nothing else. */
 #include <stdlib.h>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "tests/e2e/cases.h"
 
 SERVED(mistakes, a_wrong_token_is_refused_and_never_echoed, LONG_LEASE)

@@ -2,9 +2,9 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "common/batch.h"
-#include "common/channel.h"
-#include "common/sockets.h"
+#include "common/columns/batch.h"
+#include "common/net/sockets.h"
+#include "common/wire/channel.h"
 #include "tests/e2e/cases.h"
 
 static struct sockets sockets;

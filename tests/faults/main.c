@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "server/base/pages.h"
+#include "common/compute/pages.h"
 #include "tests/faults/faults.h"
 
 /* The scenario's large push needs more than half of this, so it spills. */

@@ -1,6 +1,6 @@
 /* A rank pushes twice, with a restart in the middle of the second push if there is a journal. A new
  * launch resumes, adds a row, publishes a metric and reads it all back. */
-#include "common/batch.h"
+#include "common/columns/batch.h"
 #include "tests/faults/faults.h"
 
 enum { DATASET = 1, RESULT, KEPT, LARGE_BYTES = 250000 };

@@ -1,7 +1,7 @@
 /* Whatever a worker that has logged in could send, on its link and its control connection. */
 #include <stdlib.h>
 
-#include "server/base/pages.h"
+#include "common/compute/pages.h"
 #include "tests/fuzz/input.h"
 
 enum action {

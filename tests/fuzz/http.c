@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/batch.h"
+#include "common/columns/batch.h"
 #include "server/admin/admin.h"
 #include "tests/fuzz/input.h"
 

@@ -2,8 +2,8 @@
  * A piece's `kind` picks the file. Its `detail` is a record's type, or 0 for raw bytes. */
 #include <stdlib.h>
 
-#include "server/base/pages.h"
-#include "server/core/result.h"
+#include "common/compute/pages.h"
+#include "server/dataset/result.h"
 #include "tests/fuzz/input.h"
 
 static void write_files(const uint8_t *input, size_t size)

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
-#include "server/metrics/metric.h"
+#include "common/base/text.h"
+#include "common/metrics/metric.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 

@@ -1,4 +1,4 @@
-muster_add_suite(choices unit expect muster_client)
+muster_add_suite(choices unit expect muster_worker_core)
 add_executable(scale scale.c)
 target_link_libraries(scale PRIVATE harness)
 

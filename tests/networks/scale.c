@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "tests/networks/status.h"
 
 enum { MAX_WORKERS = 1024, ROWS_PER_PUSH = 16, PUSHES = 3, CONTAINERS = 8 };

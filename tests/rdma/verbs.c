@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "tests/support/stream.h"
 
 static struct ibv_qp *_Atomic newest_queue_pair;

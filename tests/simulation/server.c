@@ -1,5 +1,5 @@
 /* The simulated aggregator: its connections, its ticker, its pool and its disk. */
-#include "server/core/connection.h"
+#include "server/connection/connection.h"
 #include "tests/simulation/job.h"
 #include "tests/support/memory_disk.h"
 

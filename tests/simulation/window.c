@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "common/channel.h"
+#include "common/wire/channel.h"
 #include "tests/simulation/world.h"
 
 struct commit {

@@ -6,8 +6,8 @@ pytest -q tests/metrics
 
 clang -std=c11 -D_GNU_SOURCE -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
     -I. -Icommon/include -o build/tests/fuzz_parse tests/metrics/fuzz_parse.c \
-    server/metrics/{parse,arguments}.c common/{buffer,error,text}.c \
-    build/server/libmuster_aggregator.a build/common/libmuster_common.a -lm
+    common/metrics/{parse,arguments}.c common/base/{buffer,error,text}.c \
+    build/common/{metrics,table,compute,columns,base}/*.a -lm
 # Each metric's form gives it a call to start from, and each word of the manual one to try.
 corpus=build/fuzz-corpus
 rm -rf "$corpus" && mkdir "$corpus"

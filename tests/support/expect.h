@@ -5,7 +5,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "tests/support/scramble.h"
 
 extern struct muster_error error;

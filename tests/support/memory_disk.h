@@ -2,8 +2,8 @@
 #ifndef TESTS_SUPPORT_MEMORY_DISK_H
 #define TESTS_SUPPORT_MEMORY_DISK_H
 
-#include "server/journal/directory.h"
 #include "server/journal/journal.h"
+#include "server/runtime/directory.h"
 
 enum { MAX_MEMORY_FILES = 512 };
 

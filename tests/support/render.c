@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/support/harness.h"
 
 static bool bit(const void *bits, int64_t index)

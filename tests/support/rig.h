@@ -3,7 +3,7 @@
 #ifndef TESTS_SUPPORT_RIG_H
 #define TESTS_SUPPORT_RIG_H
 
-#include "server/core/connection.h"
+#include "server/connection/connection.h"
 #include "tests/support/memory_disk.h"
 
 enum { RIG_LEASE_MS = 1000 };

@@ -3,7 +3,7 @@
 #include <dirent.h>
 #include <stdlib.h>
 
-#include "common/sockets.h"
+#include "common/net/sockets.h"
 
 enum { MAX_DESCRIPTOR = 256 };
 

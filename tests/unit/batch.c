@@ -1,9 +1,9 @@
-#include "common/batch.h"
+#include "common/columns/batch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/protocol.h"
+#include "common/wire/protocol.h"
 #include "tests/support/expect.h"
 
 static struct buffer encoded;

@@ -1,8 +1,8 @@
 /* The index against a plain model, at sizes where threads share the work. */
 #include <stdlib.h>
 
-#include "common/batch.h"
-#include "server/assembly/gather.h"
+#include "common/columns/batch.h"
+#include "common/table/gather.h"
 #include "tests/support/expect.h"
 
 enum { ROWS = 300000, RANKS = 3, COLUMNS = 3, LARGEST_PUSH = 2500 };

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "common/number.h"
+#include "common/columns/number.h"
 #include "tests/support/expect.h"
 
 Test(numbers, every_f16_converts_by_its_definition)

@@ -1,6 +1,6 @@
 #include "worker/core/pace.h"
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "tests/support/expect.h"
 
 enum { SECOND_US = 1000 * 1000, PUSH_BYTES = 20000 };

@@ -1,8 +1,8 @@
 #include <stdio.h>
 
-#include "server/metrics/limits.h"
-#include "server/metrics/metric.h"
-#include "server/metrics/scoring.h"
+#include "common/metrics/limits.h"
+#include "common/metrics/metric.h"
+#include "common/metrics/scoring.h"
 #include "tests/support/expect.h"
 
 static struct metric_call call;

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/setting.h"
-#include "server/core/token.h"
+#include "common/base/setting.h"
+#include "common/token/token.h"
 #include "tests/support/expect.h"
-#include "worker/config.h"
+#include "worker/api/config.h"
 
 Test(settings, sizes_and_times_work_as_people_type_them)
 {

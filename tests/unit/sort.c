@@ -1,4 +1,4 @@
-#include "server/base/sort.h"
+#include "common/compute/sort.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
-#include "common/text.h"
+#include "common/base/text.h"
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "tests/support/expect.h"
 
 Test(text, utf8_excludes_overlong_forms_surrogates_and_cut_characters)

@@ -1,8 +1,8 @@
 /* Rates, and the writing of JSON. */
 #include <math.h>
 
-#include "server/base/emit.h"
-#include "server/core/stats.h"
+#include "common/base/emit.h"
+#include "server/base/stats.h"
 #include "tests/support/expect.h"
 
 Test(rates, are_right_from_the_first_second_and_fade_after_the_last)

@@ -4,7 +4,7 @@
 #ifndef WORKER_CORE_CLIENT_H
 #define WORKER_CORE_CLIENT_H
 
-#include "common/channel.h"
+#include "common/wire/channel.h"
 #include "worker/core/uplink.h"
 
 struct request {

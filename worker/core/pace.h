@@ -4,7 +4,7 @@
 #ifndef WORKER_CORE_PACE_H
 #define WORKER_CORE_PACE_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 enum {
     SHORTEST_TICK_US = 100,

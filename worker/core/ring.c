@@ -1,6 +1,6 @@
 #include "worker/core/ring.h"
 
-#include "common/copy.h"
+#include "common/base/copy.h"
 
 /* Enough for the headers between two columns' data. */
 enum { MAX_LENT_BYTES = 256 };

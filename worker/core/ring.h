@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-#include "common/batch.h"
+#include "common/columns/batch.h"
 #include "common/transport/transport.h"
 
 /* Several frames' worth, even if every column is on a GPU. */

@@ -2,8 +2,8 @@
 #ifndef WORKER_CORE_UPLINK_H
 #define WORKER_CORE_UPLINK_H
 
-#include "common/channel.h"
 #include "common/transport/transport.h"
+#include "common/wire/channel.h"
 #include "worker/core/ring.h"
 
 enum uplink_state {

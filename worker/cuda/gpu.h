@@ -2,7 +2,7 @@
 #ifndef WORKER_CUDA_GPU_H
 #define WORKER_CUDA_GPU_H
 
-#include "common/driver.h"
+#include "common/cuda/driver.h"
 #include "worker/cuda/staging.h"
 
 enum { MAX_GPUS = MAX_DEVICE_RINGS, MAX_LANES = 32, MAX_FENCES = 1024 };

@@ -1,6 +1,6 @@
 /* Chooses how a GPU's bytes reach the aggregator. What a machine says of itself is unreliable, so
  * each path is tried in turn, and counts only once a test write has arrived intact. */
-#include "common/random.h"
+#include "common/base/random.h"
 #include "common/transport/topology.h"
 #include "worker/cuda/gpu.h"
 

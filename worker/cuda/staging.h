@@ -6,7 +6,7 @@
 #ifndef WORKER_CUDA_STAGING_H
 #define WORKER_CUDA_STAGING_H
 
-#include "worker/worker.h"
+#include "worker/api/worker.h"
 
 struct device_push {
     int64_t rows;

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/setting.h"
+#include "common/base/setting.h"
 #include "common/transport/ucx/setup.h"
 
 /* Soft-RoCE and Soft-iWARP are the kernel's own IP stack again. */

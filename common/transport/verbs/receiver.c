@@ -1,7 +1,7 @@
 /* The aggregator's end of a verbs link. It listens for one worker, on a port of its own. */
 #include <arpa/inet.h>
 
-#include "common/sockets.h"
+#include "common/net/sockets.h"
 #include "common/transport/verbs/endpoint.h"
 
 struct receiver {

@@ -1,7 +1,7 @@
 /* The worker's end of a verbs link. */
 #include <errno.h>
 
-#include "common/sockets.h"
+#include "common/net/sockets.h"
 #include "common/transport/verbs/endpoint.h"
 
 enum { RESOLVE_TIMEOUT_MS = 2000 };

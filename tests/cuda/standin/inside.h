@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "tests/cuda/standin/standin.h"
 
 #pragma GCC visibility push(hidden)

@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/formats/writer.h"
 #include "tests/faults/heap.h"
 #include "tests/support/stream.h"
+#include "worker/formats/writer.h"
 
 /* The bytes of a row's `bulk`: three of them take several frames, and more than the ring. */
 enum { BULK_BYTES = 40000, ROWS = 3 };

@@ -2,7 +2,7 @@
  * workers here than there can be threads. These need MUSTER_TRANSPORT=ucx. */
 #include <signal.h>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "tests/networks/status.h"
 #include "tests/support/stream.h"
 

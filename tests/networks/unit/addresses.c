@@ -1,4 +1,4 @@
-#include "common/sockets.h"
+#include "common/net/sockets.h"
 #include "tests/support/expect.h"
 
 Test(addresses, a_list_keeps_its_order)

@@ -1,7 +1,7 @@
 /* A batch of fetched rows, as pieces of memory that NumPy can wrap without a copy. */
 #include "worker/python/native/native.h"
 
-#include "common/column.h"
+#include "common/columns/column.h"
 
 struct memory {
     PyObject ob_base;

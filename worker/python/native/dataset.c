@@ -3,7 +3,7 @@
 
 #include <structmember.h>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 
 static PyObject *dataset_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {

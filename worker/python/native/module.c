@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/setting.h"
+#include "common/base/setting.h"
 
 enum { PARENT_CHECK_MS = 200, CHILD_CHECK_MS = 10 };
 

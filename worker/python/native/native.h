@@ -8,7 +8,7 @@
 #include <muster/worker.h>
 #include <stdatomic.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* Python's tables hold every kind of method as one type. */
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))

@@ -2,7 +2,7 @@
  * For anything else, or anything wrong, Python's _push_any prepares the columns or explains. */
 #include "worker/python/native/native.h"
 
-#include "common/schema.h"
+#include "common/columns/schema.h"
 
 enum { QUICK_COLUMNS = 16, UNKNOWN_ROWS = -1 };
 

@@ -1,7 +1,7 @@
 #include "worker/python/native/native.h"
 
-#include "common/column.h"
-#include "common/limits.h"
+#include "common/base/limits.h"
+#include "common/columns/column.h"
 
 struct result {
     PyObject ob_base;

@@ -1,7 +1,7 @@
 /* Result.write: the formats that need no other library, by the code that `muster export` uses. */
 #include "worker/python/native/native.h"
 
-#include "common/formats/writer.h"
+#include "worker/formats/writer.h"
 
 enum { SIGNAL_INTERVAL_MS = 100 };
 

@@ -1,7 +1,7 @@
 /* Finds the numbers in other libraries' objects, through DLPack or the buffer protocol. */
 #include "worker/python/native/native.h"
 
-#include "common/column.h"
+#include "common/columns/column.h"
 #include "worker/python/native/dlpack.h"
 
 /* CUDA's legacy default stream, as both DLPack and the driver write it. */

@@ -1,4 +1,4 @@
-"""The child of `muster export` that encodes Parquet and Arrow: server/cli/export/python.h.
+"""The child of `muster export` that encodes Parquet and Arrow: worker/cli/export/python.h.
 
 Its standard input is a socket. The order comes in as a line of JSON, and the bytes of each file go
 back. The command writes them, and sees to names, signals and progress.

@@ -1,0 +1,51 @@
+/* Small things that every file needs. */
+#ifndef COMMON_BASE_BASE_H
+#define COMMON_BASE_BASE_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is little-endian");
+_Static_assert(sizeof(size_t) == 8, "sizes on the wire are 64 bits wide");
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+/* For a function whose callers each fix some arguments, to get a copy that is made for them. */
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+static inline int64_t clock_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* Times are milliseconds on the monotonic clock. */
+#define NEVER INT64_MAX
+
+static inline int64_t clock_ms(void)
+{
+    return clock_ns() / 1000000;
+}
+
+static inline double seconds_of(int64_t duration_ms)
+{
+    return (double)duration_ms / 1000;
+}
+
+static inline size_t align8(size_t size)
+{
+    return (size + 7) & ~(size_t)7;
+}
+
+/* `value` must not be zero. */
+static inline uint64_t floor_power_of_two(uint64_t value)
+{
+    return (uint64_t)1 << (63 - __builtin_clzll(value));
+}
+
+#endif

@@ -1,0 +1,82 @@
+#include "common/base/buffer.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void *buffer_reserve(struct buffer *buffer, size_t extra)
+{
+    if (buffer->failed)
+        return NULL;
+    if (!buffer->data || extra > buffer->capacity - buffer->size) {
+        size_t capacity = MAX(buffer->size + extra, 2 * buffer->capacity + 64);
+        uint8_t *data = extra < SIZE_MAX / 4 ? realloc(buffer->data, capacity) : NULL;
+        if (!data) {
+            buffer->failed = true;
+            return NULL;
+        }
+        buffer->data = data;
+        buffer->capacity = capacity;
+    }
+    return buffer->data + buffer->size;
+}
+
+void *buffer_extend(struct buffer *buffer, size_t extra)
+{
+    void *room = buffer_reserve(buffer, extra);
+    if (room)
+        buffer->size += extra;
+    return room;
+}
+
+void buffer_append(struct buffer *buffer, const void *bytes, size_t size)
+{
+    void *room = buffer_extend(buffer, size);
+    if (room && size)
+        memcpy(room, bytes, size);
+}
+
+void buffer_append_zeros(struct buffer *buffer, size_t size)
+{
+    void *room = buffer_extend(buffer, size);
+    if (room)
+        memset(room, 0, size);
+}
+
+void buffer_printf(struct buffer *buffer, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+
+    char *room = buffer_reserve(buffer, length + 1);
+    if (!room)
+        return;
+    va_start(arguments, format);
+    vsnprintf(room, length + 1, format, arguments);
+    va_end(arguments);
+    buffer->size += length;
+}
+
+void buffer_separate(struct buffer *buffer, const char *separator)
+{
+    if (buffer->size)
+        buffer_append(buffer, separator, strlen(separator));
+}
+
+const char *buffer_text(struct buffer *buffer)
+{
+    char *end = buffer_reserve(buffer, 1);
+    if (!end)
+        return "(out of memory)";
+    *end = '\0';
+    return (const char *)buffer->data;
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    free(buffer->data);
+    *buffer = (struct buffer){0};
+}

@@ -1,0 +1,36 @@
+/* A growable run of bytes. Running out of memory is remembered, so callers check once. */
+#ifndef COMMON_BASE_BUFFER_H
+#define COMMON_BASE_BUFFER_H
+
+#include <stdbool.h>
+
+#include "common/base/base.h"
+
+/* All zeros is an empty buffer. */
+struct buffer {
+    uint8_t *data;
+    size_t size;
+    size_t capacity;
+    bool failed;
+};
+
+/* Makes room for `extra` bytes past the end and returns it, or NULL. The size is unchanged. */
+void *buffer_reserve(struct buffer *buffer, size_t extra);
+
+/* Adds `extra` uninitialised bytes and returns them, or NULL. */
+void *buffer_extend(struct buffer *buffer, size_t extra);
+
+void buffer_append(struct buffer *buffer, const void *bytes, size_t size);
+void buffer_append_zeros(struct buffer *buffer, size_t size);
+void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2);
+
+/* Appends `separator` unless the buffer is empty. */
+void buffer_separate(struct buffer *buffer, const char *separator);
+
+/* The contents as a C string, valid until the buffer changes. */
+const char *buffer_text(struct buffer *buffer);
+
+/* Leaves the buffer empty and usable. */
+void buffer_free(struct buffer *buffer);
+
+#endif

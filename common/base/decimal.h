@@ -1,0 +1,20 @@
+/* Numbers as decimal text, several times faster than printf and whatever the locale. */
+#ifndef COMMON_BASE_DECIMAL_H
+#define COMMON_BASE_DECIMAL_H
+
+#include "common/base/base.h"
+
+/* Each call may scribble on this many bytes. It returns the end of the text, which has no NUL. */
+enum { DECIMAL_ROOM = 48 };
+
+char *decimal_unsigned(char *out, uint64_t value);
+char *decimal_signed(char *out, int64_t value);
+
+/* The fewest digits that read back as this finite value, laid out as Python's repr does: "1.0",
+ * "0.0001", "1e-05", "1.5e+16". decimal_prepare must have been called. */
+char *decimal_double(char *out, double value);
+
+/* May be called any number of times, from any thread. */
+void decimal_prepare(void);
+
+#endif

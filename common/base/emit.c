@@ -1,0 +1,150 @@
+#include "common/base/emit.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/text.h"
+
+#define MAX_EXACT_INTEGER ((int64_t)1 << 53)
+
+static void put(struct emitter *out, const char *text)
+{
+    buffer_append(&out->text, text, strlen(text));
+}
+
+/* Returns how many bytes it took. */
+static size_t put_character(struct emitter *out, const uint8_t *at, size_t left)
+{
+    size_t size = *at < 0x80 ? 1 : *at < 0xE0 ? 2 : *at < 0xF0 ? 3 : 4;
+    if (size > left || (size > 1 && !text_is_utf8(at, size))) {
+        put(out, "\\ufffd");
+        return 1;
+    }
+    bool ends_line = size == 3 && at[0] == 0xE2 && at[1] == 0x80 && (at[2] & 0xFE) == 0xA8;
+    if (*at == '"' || *at == '\\')
+        buffer_printf(&out->text, "\\%c", *at);
+    else if (*at < 0x20 || *at == 0x7F || (*at == 0xC2 && at[1] < 0xA0))
+        buffer_printf(&out->text, "\\u%04x", at[size - 1]);
+    else if (ends_line)
+        put(out, at[2] == 0xA8 ? "\\u2028" : "\\u2029");
+    else
+        buffer_append(&out->text, at, size);
+    return size;
+}
+
+static void put_quoted(struct emitter *out, const uint8_t *text, size_t size)
+{
+    put(out, "\"");
+    for (size_t at = 0; at < size;)
+        at += put_character(out, text + at, size - at);
+    put(out, "\"");
+}
+
+static void begin_value(struct emitter *out, const char *key)
+{
+    if (out->after_value)
+        put(out, ",");
+    out->after_value = true;
+    if (key) {
+        put_quoted(out, (const uint8_t *)key, strlen(key));
+        put(out, ":");
+    }
+}
+
+static void emit_word(struct emitter *out, const char *key, const char *word)
+{
+    begin_value(out, key);
+    put(out, word);
+}
+
+void emit_object(struct emitter *out, const char *key)
+{
+    emit_word(out, key, "{");
+    out->after_value = false;
+}
+
+void emit_object_end(struct emitter *out)
+{
+    put(out, "}");
+    out->after_value = true;
+}
+
+void emit_list(struct emitter *out, const char *key)
+{
+    emit_word(out, key, "[");
+    out->after_value = false;
+}
+
+void emit_list_end(struct emitter *out)
+{
+    put(out, "]");
+    out->after_value = true;
+}
+
+void emit_null(struct emitter *out, const char *key)
+{
+    emit_word(out, key, "null");
+}
+
+void emit_bool(struct emitter *out, const char *key, bool value)
+{
+    emit_word(out, key, value ? "true" : "false");
+}
+
+void emit_integer(struct emitter *out, const char *key, int64_t value)
+{
+    bool exact = value >= -MAX_EXACT_INTEGER && value <= MAX_EXACT_INTEGER;
+    begin_value(out, key);
+    buffer_printf(&out->text, exact ? "%" PRId64 : "\"%" PRId64 "\"", value);
+}
+
+void emit_unsigned(struct emitter *out, const char *key, uint64_t value)
+{
+    begin_value(out, key);
+    buffer_printf(&out->text, value <= MAX_EXACT_INTEGER ? "%" PRIu64 : "\"%" PRIu64 "\"", value);
+}
+
+static void emit_real(struct emitter *out, const char *key, double value, bool single)
+{
+    if (!isfinite(value)) {
+        emit_text(out, key, isnan(value) ? NULL : value > 0 ? "inf" : "-inf");
+        return;
+    }
+    char digits[32];
+    for (int count = single ? FLT_DIG : DBL_DIG; count <= DBL_DECIMAL_DIG; count++) {
+        snprintf(digits, sizeof digits, "%.*g", count, value);
+        if (single ? strtof(digits, NULL) == value : strtod(digits, NULL) == value)
+            break;
+    }
+    emit_word(out, key, digits);
+    if (!strpbrk(digits, ".e")) /* or some readers would take -0 for the integer 0 */
+        put(out, ".0");
+}
+
+void emit_double(struct emitter *out, const char *key, double value)
+{
+    emit_real(out, key, value, false);
+}
+
+void emit_float(struct emitter *out, const char *key, float value)
+{
+    emit_real(out, key, value, true);
+}
+
+void emit_sized_text(struct emitter *out, const char *key, const void *text, size_t size)
+{
+    begin_value(out, key);
+    put_quoted(out, text, size);
+}
+
+void emit_text(struct emitter *out, const char *key, const char *text)
+{
+    if (text)
+        emit_sized_text(out, key, text, strlen(text));
+    else
+        emit_null(out, key);
+}

@@ -1,0 +1,39 @@
+/* One convention: return 0 or a muster_status, and describe a failure where its cause is known. */
+#ifndef COMMON_BASE_ERROR_H
+#define COMMON_BASE_ERROR_H
+
+#include <muster/types.h>
+
+#include "common/base/base.h"
+
+/* All of these accept a NULL `error`. A message that is too long ends in "...". */
+void error_set(struct muster_error *error, int code, const char *format, ...) PRINTF_LIKE(3);
+
+/* As error_set with MUSTER_E_SYSTEM, followed by ": " and the text of errno. */
+void error_set_errno(struct muster_error *error, const char *format, ...) PRINTF_LIKE(2);
+
+/* Puts context in front of a message that is already there. */
+void error_prefix(struct muster_error *error, const char *format, ...) PRINTF_LIKE(2);
+
+/* Macros, so that readers and analysers see which code comes back. */
+#define FAIL(error, code, ...) (error_set(error, code, __VA_ARGS__), (code))
+#define FAIL_ERRNO(error, ...) (error_set_errno(error, __VA_ARGS__), MUSTER_E_SYSTEM)
+#define FAIL_MEMORY(error) FAIL(error, MUSTER_E_NO_MEMORY, "out of memory")
+
+/* Returns the status of `call` from the enclosing function unless it is 0. */
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        int status_ = (call);                                                                      \
+        if (status_ != 0)                                                                          \
+            return status_;                                                                        \
+    } while (0)
+
+/* Passes on a failure that was recorded earlier, if there is one. */
+static inline int error_copy(struct muster_error *error, const struct muster_error *recorded)
+{
+    if (error && recorded->code)
+        *error = *recorded;
+    return recorded->code;
+}
+
+#endif

@@ -1,0 +1,146 @@
+#include "common/base/text.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/base/limits.h"
+
+enum { LISTED_RANGES = 12 };
+
+/* The length of the well-formed character at `text`, or 0 (Unicode 15, table 3-7). */
+static size_t character_size(const uint8_t *text, size_t left)
+{
+    uint8_t lead = text[0];
+    if (lead < 0x80)
+        return 1;
+    if (lead < 0xC2 || lead > 0xF4)
+        return 0;
+    size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+    uint8_t low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    uint8_t high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    if (size > left || text[1] < low || text[1] > high)
+        return 0;
+    for (size_t i = 2; i < size; i++)
+        if ((text[i] & 0xC0) != 0x80)
+            return 0;
+    return size;
+}
+
+static size_t printable_size(const uint8_t *text, size_t left)
+{
+    size_t size = character_size(text, left);
+    bool control = text[0] < 0x20 || text[0] == 0x7F;
+    return control || (size == 2 && text[0] == 0xC2 && text[1] < 0xA0) ? 0 : size;
+}
+
+bool text_is_utf8(const void *text, size_t size)
+{
+    const uint8_t *bytes = text;
+    for (size_t at = 0; at < size;) {
+        uint64_t word = UINT64_MAX;
+        if (size - at >= sizeof word)
+            memcpy(&word, bytes + at, sizeof word);
+        bool ascii = (word & 0x8080808080808080U) == 0;
+        size_t step = ascii ? sizeof word : character_size(bytes + at, size - at);
+        if (step == 0)
+            return false;
+        at += step;
+    }
+    return true;
+}
+
+int text_check_name(const char *name, const char *what, struct muster_error *error)
+{
+    if (!name || !*name)
+        return FAIL(error, MUSTER_E_INVALID, "%s is empty", what);
+    size_t size = strnlen(name, MAX_NAME_BYTES + 1);
+    if (size > MAX_NAME_BYTES)
+        return FAIL(error, MUSTER_E_LIMIT, "%s is longer than %d bytes; shorten it", what,
+                    MAX_NAME_BYTES);
+    for (size_t at = 0, step; at < size; at += step) {
+        step = printable_size((const uint8_t *)name + at, size - at);
+        if (step == 0)
+            return FAIL(error, MUSTER_E_INVALID,
+                        "%s must be UTF-8 with no control characters, but has byte 0x%02X after "
+                        "\"%.*s\"",
+                        what, (uint8_t)name[at], (int)at, name);
+    }
+    return 0;
+}
+
+void text_escape(struct buffer *out, const void *text, size_t size, size_t limit)
+{
+    const uint8_t *bytes = text;
+    size_t at = 0;
+    while (at < MIN(size, limit)) {
+        size_t step = printable_size(bytes + at, size - at);
+        if (step)
+            buffer_append(out, bytes + at, step);
+        else
+            buffer_printf(out, "\\x%02X", bytes[at]);
+        at += MAX(step, 1);
+    }
+    if (at < size)
+        buffer_printf(out, "...");
+}
+
+void text_list_numbers(struct buffer *out, const int64_t *numbers, size_t count, size_t total)
+{
+    size_t at = 0;
+    for (int ranges = 0; at < count && ranges < LISTED_RANGES; ranges++) {
+        size_t last = at;
+        while (last + 1 < count && numbers[last + 1] - 1 == numbers[last])
+            last++;
+        buffer_printf(out, "%s%" PRId64, at ? ", " : "", numbers[at]);
+        if (last >= at + 2) {
+            buffer_printf(out, "-%" PRId64, numbers[last]);
+            at = last;
+        }
+        at++;
+    }
+    if (at < total)
+        buffer_printf(out, " and %zu more", total - at);
+}
+
+const char *describe_size(double bytes, char out[static 16])
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+    size_t unit = 0;
+    for (; bytes >= 1024 && unit + 1 < COUNT_OF(units); unit++)
+        bytes /= 1024;
+    snprintf(out, 16, "%.*f %s", unit > 0, bytes, units[unit]);
+    return out;
+}
+
+/* Levenshtein's distance, ignoring case. Both words are at most MAX_NAME_BYTES long. */
+static size_t edit_distance(const char *a, size_t a_size, const char *b, size_t b_size)
+{
+    size_t row[MAX_NAME_BYTES + 1];
+    for (size_t j = 0; j <= b_size; j++)
+        row[j] = j;
+    for (size_t i = 1; i <= a_size; i++) {
+        size_t diagonal = row[0];
+        row[0] = i;
+        for (size_t j = 1; j <= b_size; j++) {
+            size_t swap = diagonal + (tolower((uint8_t)a[i - 1]) != tolower((uint8_t)b[j - 1]));
+            diagonal = row[j];
+            row[j] = MIN(swap, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[b_size];
+}
+
+void suggestion_offer(struct suggestion *suggestion, const char *candidate)
+{
+    size_t typed_size = strnlen(suggestion->typed, MAX_NAME_BYTES);
+    size_t size = strnlen(candidate, MAX_NAME_BYTES);
+    size_t distance = edit_distance(suggestion->typed, typed_size, candidate, size);
+    bool close = distance <= (MAX(typed_size, size) + 1) / 3 ||
+                 (typed_size >= 3 && strcasestr(candidate, suggestion->typed));
+    if (close && (!suggestion->best || distance < suggestion->distance)) {
+        suggestion->best = candidate;
+        suggestion->distance = distance;
+    }
+}

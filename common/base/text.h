@@ -1,0 +1,38 @@
+/* Checking users' text, and showing it without letting it pass for ours. */
+#ifndef COMMON_BASE_TEXT_H
+#define COMMON_BASE_TEXT_H
+
+#include "common/base/buffer.h"
+#include "common/base/error.h"
+
+bool text_is_utf8(const void *text, size_t size);
+
+/* A name is 1 to MAX_NAME_BYTES of UTF-8 with no control characters, so it is safe to print.
+ * `what` begins the error: "a dataset's name". */
+int text_check_name(const char *name, const char *what, struct muster_error *error);
+
+/* Appends up to `limit` bytes of the text, with control characters and bad UTF-8 as \xNN. */
+void text_escape(struct buffer *out, const void *text, size_t size, size_t limit);
+
+/* Appends ascending numbers as "1, 4-7, 9", ending in "and N more" if that would be long.
+ * `total` may exceed `count` when the list is itself only a beginning. */
+void text_list_numbers(struct buffer *out, const int64_t *numbers, size_t count, size_t total);
+
+/* "512 B", "1.5 GiB" */
+const char *describe_size(double bytes, char out[static 16]);
+
+/* Finds the likeliest intended word: start from {.typed = ...} and offer each candidate. */
+struct suggestion {
+    const char *typed;
+    const char *best; /* NULL while nothing is close */
+    size_t distance;
+};
+
+void suggestion_offer(struct suggestion *suggestion, const char *candidate);
+
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+#endif

@@ -1,0 +1,2 @@
+muster_layer(USES common/base
+  SOURCES batch.c column.c number.c schema.c)

@@ -1,0 +1,154 @@
+#include "common/columns/column.h"
+
+#include <inttypes.h>
+
+#include "common/base/limits.h"
+#include "common/base/text.h"
+
+static const struct {
+    const char *name;
+    uint8_t size;
+} types[] = {
+    [MUSTER_NULL] = {"null", 0},   [MUSTER_BOOL] = {"bool", 1}, [MUSTER_I8] = {"i8", 1},
+    [MUSTER_I16] = {"i16", 2},     [MUSTER_I32] = {"i32", 4},   [MUSTER_I64] = {"i64", 8},
+    [MUSTER_U8] = {"u8", 1},       [MUSTER_U16] = {"u16", 2},   [MUSTER_U32] = {"u32", 4},
+    [MUSTER_U64] = {"u64", 8},     [MUSTER_F16] = {"f16", 2},   [MUSTER_BF16] = {"bf16", 2},
+    [MUSTER_F32] = {"f32", 4},     [MUSTER_F64] = {"f64", 8},   [MUSTER_TEXT] = {"text", 0},
+    [MUSTER_BYTES] = {"bytes", 0}, [MUSTER_JSON] = {"json", 0}, [MUSTER_DICT] = {"dict", 0},
+};
+
+const char *type_name(uint32_t type)
+{
+    return types[type].name;
+}
+
+size_t type_size(uint32_t type)
+{
+    return types[type].size;
+}
+
+#define REFUSE(error, name, problem) FAIL(error, MUSTER_E_INVALID, "column \"%s\" " problem, name)
+
+static int refuse_size(const struct column *column, struct muster_error *error)
+{
+    return FAIL(error, MUSTER_E_LIMIT,
+                "column \"%s\" has a negative size, or is larger than the %" PRIu64
+                " GiB that one push may hold; push fewer rows at a time",
+                column->name, MAX_PUSH_BYTES / GIB);
+}
+
+int column_check_kind(const char *name, uint32_t type, uint32_t flags, uint32_t ndim,
+                      struct muster_error *error)
+{
+    if (type >= COUNT_OF(types))
+        return REFUSE(error, name, "has an unknown type");
+    if (flags & ~(uint32_t)(MUSTER_RAGGED | MUSTER_REPEAT | MUSTER_WIDEN | MUSTER_DEVICE))
+        return REFUSE(error, name, "has an unknown flag");
+    if (ndim > MUSTER_MAX_DIMS)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "column \"%s\" has %u dimensions in a row, and the limit is %d; flatten some",
+                    name, ndim, MUSTER_MAX_DIMS);
+    if (flags & MUSTER_RAGGED && ndim == 0)
+        return REFUSE(error, name, "is ragged, so it needs an ndim of 1 or more");
+    if (flags & MUSTER_WIDEN && (type != MUSTER_I64 || flags & MUSTER_DEVICE))
+        return REFUSE(error, name, "has MUSTER_WIDEN, which is for MUSTER_I64 on the host");
+    if (flags & MUSTER_DEVICE && !type_is_number(type))
+        return REFUSE(error, name, "is on a device, where only numbers can be");
+    if (type == MUSTER_DICT && ndim != 0)
+        return REFUSE(error, name, "is a dict, which has no dimensions");
+    return 0;
+}
+
+int64_t shape_elements(const int64_t *shape, size_t ndim)
+{
+    /* The axes beside an empty one are bounded too, since readers build a list for each. */
+    int64_t nonzero = 1;
+    bool empty = false;
+    for (size_t axis = 0; axis < ndim; axis++) {
+        empty |= shape[axis] == 0;
+        if (shape[axis] < 0 || __builtin_mul_overflow(nonzero, MAX(shape[axis], 1), &nonzero) ||
+            nonzero > (int64_t)MAX_PUSH_BYTES)
+            return -1;
+    }
+    return empty ? 0 : nonzero;
+}
+
+int column_measure(struct column *column, int64_t rows, struct muster_error *error)
+{
+    int64_t stored = column_stored_rows(column, rows);
+    int64_t total = 0;
+    if (column->flags & MUSTER_RAGGED) {
+        for (int64_t row = 0; row < stored; row++) {
+            int64_t count = shape_elements(column->shape + row * column->ndim, column->ndim);
+            if (count < 0 || total > (int64_t)MAX_PUSH_BYTES)
+                return refuse_size(column, error);
+            total += count;
+        }
+    } else {
+        column->row_elements = shape_elements(column->shape, column->ndim);
+        if (column->row_elements < 0 ||
+            __builtin_mul_overflow(column->row_elements, stored, &total))
+            return refuse_size(column, error);
+    }
+    if (total > (int64_t)MAX_PUSH_BYTES)
+        return refuse_size(column, error);
+    if (column->type == MUSTER_NULL && column->ndim > 0 && total > 0)
+        return REFUSE(error, column->name, "has elements but no type; set its type");
+    column->elements = total;
+    return 0;
+}
+
+int column_check_strings(const struct column *column, struct muster_error *error)
+{
+    const int64_t *offsets = column->offsets;
+    bool ordered = offsets[0] == 0;
+    for (int64_t i = 0; i < column->elements; i++)
+        ordered &= offsets[i] <= offsets[i + 1];
+    if (!ordered)
+        return REFUSE(error, column->name, "needs offsets that start at 0 and never decrease");
+    if (offsets[column->elements] > (int64_t)MAX_PUSH_BYTES)
+        return refuse_size(column, error);
+    for (int64_t i = 0; column->type != MUSTER_BYTES && i < column->elements; i++) {
+        size_t size = (size_t)(offsets[i + 1] - offsets[i]);
+        if (size && !text_is_utf8(column->data + offsets[i], size))
+            return FAIL(error, MUSTER_E_INVALID,
+                        "string %" PRId64 " of column \"%s\" is not UTF-8; push it as bytes", i,
+                        column->name);
+    }
+    return 0;
+}
+
+int column_adopt(const struct muster_column *given, int64_t rows, struct column *out,
+                 struct muster_error *error)
+{
+    const char *name = given->name;
+    if (!name)
+        return FAIL(error, MUSTER_E_INVALID, "a column has no name");
+    TRY(column_check_kind(name, given->type, given->flags, given->ndim, error));
+    if (given->reserved[0] || given->reserved[1])
+        return REFUSE(error, name, "sets a reserved member; start from a zeroed struct");
+    if (given->strides && (given->flags & (MUSTER_DEVICE | MUSTER_RAGGED)) != MUSTER_DEVICE)
+        return REFUSE(error, name, "has strides, so it must be on a device and not ragged");
+    if (given->ndim && !given->shape)
+        return REFUSE(error, name, "has dimensions but no shape");
+    if (given->type == MUSTER_NULL && given->data)
+        return REFUSE(error, name, "has data but no type; set its type");
+
+    bool strings = type_is_string(given->type);
+    if (strings && !given->offsets)
+        return REFUSE(error, name, "holds strings, so it needs offsets");
+    *out = (struct column){
+        .name = name,
+        .data = given->data,
+        .shape = given->shape,
+        .offsets = strings ? given->offsets : NULL,
+        .valid = given->valid,
+        .type = (uint8_t)given->type,
+        .flags = (uint8_t)given->flags,
+        .ndim = (uint8_t)given->ndim,
+    };
+    TRY(column_measure(out, rows, error));
+    if (!out->data && column_data_size(out) > 0)
+        return REFUSE(error, name, "has no data");
+    return strings ? column_check_strings(out, error) : 0;
+}

@@ -1,0 +1,110 @@
+/* Column types, and a checked view of one column of a batch. */
+#ifndef COMMON_COLUMNS_COLUMN_H
+#define COMMON_COLUMNS_COLUMN_H
+
+#include "common/base/error.h"
+
+const char *type_name(uint32_t type);
+
+/* Bytes in one element: 0 for strings, dicts and MUSTER_NULL. */
+size_t type_size(uint32_t type);
+
+static inline bool type_is_integer(uint32_t type)
+{
+    return type >= MUSTER_I8 && type <= MUSTER_U64;
+}
+
+static inline bool type_is_float(uint32_t type)
+{
+    return type >= MUSTER_F16 && type <= MUSTER_F64;
+}
+
+static inline bool type_is_number(uint32_t type)
+{
+    return type >= MUSTER_BOOL && type <= MUSTER_F64;
+}
+
+static inline bool type_is_string(uint32_t type)
+{
+    return type >= MUSTER_TEXT && type <= MUSTER_JSON;
+}
+
+/* A muster_column whose sizes are known. It borrows every buffer. */
+struct column {
+    const char *name;
+    const uint8_t *data;
+    const int64_t *shape;
+    const int64_t *starts; /* ragged: each row's first element, then the total */
+    const int64_t *offsets;
+    const uint8_t *valid;
+    int64_t elements;     /* in all stored rows */
+    int64_t row_elements; /* in each row, unless ragged */
+    uint8_t type;
+    uint8_t flags;
+    uint8_t ndim;
+};
+
+/* One row of one column. */
+struct cell {
+    const struct column *column;
+    const int64_t *shape;
+    int64_t first; /* element */
+    int64_t count;
+};
+
+/* Checks a caller's column, its name aside, and sizes it. `starts` is left NULL. */
+int column_adopt(const struct muster_column *given, int64_t rows, struct column *out,
+                 struct muster_error *error);
+
+/* The steps of column_adopt, for a decoder that finds each buffer from the sizes before it. */
+int column_check_kind(const char *name, uint32_t type, uint32_t flags, uint32_t ndim,
+                      struct muster_error *error);
+int column_measure(struct column *column, int64_t rows, struct muster_error *error);
+int column_check_strings(const struct column *column, struct muster_error *error);
+
+/* The elements in a row of that shape, or -1 if it is negative or larger than any push. */
+int64_t shape_elements(const int64_t *shape, size_t ndim);
+
+static inline int64_t column_stored_rows(const struct column *column, int64_t rows)
+{
+    return column->flags & MUSTER_REPEAT ? 1 : rows;
+}
+
+static inline size_t column_data_size(const struct column *column)
+{
+    return type_is_string(column->type) ? (size_t)column->offsets[column->elements]
+                                        : (size_t)column->elements * type_size(column->type);
+}
+
+/* Returns false if the row is missing, as all are in a NULL `column`. */
+static inline bool column_cell(const struct column *column, int64_t row, struct cell *cell)
+{
+    if (!column || (column->type == MUSTER_NULL && column->ndim == 0))
+        return false;
+    if (column->flags & MUSTER_REPEAT)
+        row = 0;
+    if (column->valid && !column->valid[row])
+        return false;
+    if (column->flags & MUSTER_RAGGED)
+        *cell = (struct cell){column, column->shape + row * column->ndim, column->starts[row],
+                              column->starts[row + 1] - column->starts[row]};
+    else
+        *cell =
+            (struct cell){column, column->shape, row * column->row_elements, column->row_elements};
+    return true;
+}
+
+/* A cell's elements, or all of its strings end to end. */
+static inline const uint8_t *cell_bytes(const struct cell *cell, size_t *size)
+{
+    const struct column *column = cell->column;
+    if (type_is_string(column->type)) {
+        const int64_t *offsets = column->offsets + cell->first;
+        *size = (size_t)(offsets[cell->count] - offsets[0]);
+        return column->data + offsets[0];
+    }
+    *size = (size_t)cell->count * type_size(column->type);
+    return column->data + (size_t)cell->first * type_size(column->type);
+}
+
+#endif

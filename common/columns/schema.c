@@ -1,0 +1,273 @@
+#include "common/columns/schema.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/text.h"
+#include "common/columns/number.h"
+
+int key_spec_check(const struct key_spec *key, struct muster_error *error)
+{
+    if (key->none && key->count)
+        return FAIL(error, MUSTER_E_INVALID, "a dataset cannot have both a key and no key");
+    for (size_t i = 0; i < key->count; i++) {
+        TRY(text_check_name(key->names[i], "a key column's name", error));
+        for (size_t j = 0; j < i; j++)
+            if (strcmp(key->names[i], key->names[j]) == 0)
+                return FAIL(error, MUSTER_E_INVALID, "the key names \"%s\" twice", key->names[i]);
+    }
+    return 0;
+}
+
+int key_spec_copy(const struct key_spec *key, struct key_spec *out, struct muster_error *error)
+{
+    *out = (struct key_spec){.none = key->none};
+    for (; out->count < key->count; out->count++) {
+        out->names[out->count] = strdup(key->names[out->count]);
+        if (!out->names[out->count]) {
+            key_spec_free(out);
+            return FAIL_MEMORY(error);
+        }
+    }
+    return 0;
+}
+
+void key_spec_free(struct key_spec *key)
+{
+    while (key->count)
+        free((char *)key->names[--key->count]);
+}
+
+size_t key_spec_names(const struct key_spec *key, const char *const **names)
+{
+    static const char *const default_names[] = {DEFAULT_KEY};
+    *names = key->count ? key->names : default_names;
+    return key->none ? 0 : MAX(key->count, 1);
+}
+
+/* Finds how much of `name` names its parent: 0 at the top level. */
+static int split_path(const char *name, size_t *parent_size, struct muster_error *error)
+{
+    size_t depth = 1;
+    size_t part = 0;
+    *parent_size = 0;
+    for (size_t at = 0;; at++) {
+        if (name[at] == '\\') {
+            at++;
+            if (name[at] != '.' && name[at] != '\\')
+                return FAIL(error, MUSTER_E_INVALID,
+                            "column \"%s\" has a lone backslash in its name; double it", name);
+        } else if (name[at] == '.' || name[at] == '\0') {
+            if (at == part)
+                return FAIL(error, MUSTER_E_INVALID,
+                            "column \"%s\" has an empty part in its name; dots nest, so put a "
+                            "backslash before one that is meant literally",
+                            name);
+            if (name[at] == '\0')
+                return 0;
+            if (++depth > MAX_NESTING)
+                return FAIL(error, MUSTER_E_LIMIT, "column \"%s\" is nested more than %d deep",
+                            name, MAX_NESTING);
+            *parent_size = at;
+            part = at + 1;
+        }
+    }
+}
+
+static int append_field(struct schema *schema, const char *name, int32_t parent,
+                        struct muster_error *error)
+{
+    if (schema->count == MAX_COLUMNS)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "column \"%s\" is one more than the %d that a dataset may have; push related "
+                    "values as one tensor",
+                    name, MAX_COLUMNS);
+    if (schema->count == schema->capacity) {
+        size_t capacity = 2 * schema->capacity + 8;
+        struct field *fields = realloc(schema->fields, capacity * sizeof *fields);
+        if (!fields)
+            return FAIL_MEMORY(error);
+        schema->fields = fields;
+        schema->capacity = capacity;
+    }
+    struct field field = {
+        .name = strdup(name), .parent = parent, .is_keep = strcmp(name, KEEP_COLUMN) == 0};
+    if (!field.name)
+        return FAIL_MEMORY(error);
+    const char *const *key;
+    for (size_t i = key_spec_names(schema->key, &key); i-- > 0;)
+        field.is_key |= strcmp(key[i], name) == 0;
+    schema->fields[schema->count++] = field;
+    return 0;
+}
+
+/* Pushes tend to repeat their order, so the search starts at `*index`. */
+static int find_or_add(struct schema *schema, const char *name, size_t *index,
+                       struct muster_error *error)
+{
+    for (size_t tried = 0, at = *index; tried < schema->count; tried++, at++) {
+        at = at < schema->count ? at : 0;
+        if (strcmp(schema->fields[at].name, name) == 0) {
+            *index = at;
+            return 0;
+        }
+    }
+    size_t parent_size;
+    TRY(text_check_name(name, "a column's name", error));
+    TRY(split_path(name, &parent_size, error));
+    size_t parent = 0;
+    if (parent_size) {
+        char parent_name[MAX_NAME_BYTES + 1];
+        snprintf(parent_name, sizeof parent_name, "%.*s", (int)parent_size, name);
+        TRY(find_or_add(schema, parent_name, &parent, error));
+    }
+    *index = schema->count;
+    return append_field(schema, name, parent_size ? (int32_t)parent : -1, error);
+}
+
+static struct field_type type_of(const struct column *column, uint32_t rank)
+{
+    struct field_type type = {column->type, column->ndim, column->flags & MUSTER_WIDEN, rank, 0};
+    for (int64_t i = 0; type.widens && i < column->elements; i++) {
+        /* A missing row keeps its place, and may hold anything there. */
+        if (column->valid && column->row_elements && !column->valid[i / column->row_elements])
+            continue;
+        int64_t value;
+        memcpy(&value, column->data + i * 8, sizeof value);
+        uint64_t magnitude = value < 0 ? -(uint64_t)value : (uint64_t)value;
+        type.largest_integer = MAX(type.largest_integer, magnitude);
+    }
+    return type;
+}
+
+/* Whether values of type `from` can be read as `to`. */
+static bool converts(const struct field_type *from, const struct field_type *to)
+{
+    if (from->type == MUSTER_NULL)
+        return from->ndim == 0 || from->ndim <= to->ndim;
+    if (from->ndim != to->ndim)
+        return false;
+    if (from->widens && type_is_float(to->type))
+        return from->largest_integer <= float_exact_limit(to->type);
+    return from->type == to->type && (from->widens || !to->widens);
+}
+
+static const char *describe(const struct field_type *type, char text[static 64])
+{
+    if (type->type == MUSTER_NULL)
+        snprintf(text, 64, "an empty list of %u dimension%s", type->ndim, plural(type->ndim));
+    else if (type->ndim)
+        snprintf(text, 64, "%s with %u dimension%s a row", type_name(type->type), type->ndim,
+                 plural(type->ndim));
+    else
+        snprintf(text, 64, "%s", type_name(type->type));
+    return text;
+}
+
+static int mismatch(const struct field *field, const struct field_type *pushed,
+                    struct muster_error *error)
+{
+    const struct field_type *known = &field->proposed;
+    const struct field_type *integers = pushed->widens ? pushed : known;
+    bool inexact = integers->widens && pushed->ndim == known->ndim &&
+                   (type_is_float(pushed->type) || type_is_float(known->type));
+    char texts[2][64];
+    return FAIL(error, MUSTER_E_MISMATCH,
+                "column \"%s\" is %s on rank %u, but was %s in an earlier push from rank %u%s; "
+                "convert them to one type before pushing",
+                field->name, describe(pushed, texts[0]), pushed->rank, describe(known, texts[1]),
+                known->rank, inexact ? ", and the integers are too large to widen exactly" : "");
+}
+
+static int check_role(const struct field *field, struct muster_error *error)
+{
+    const struct field_type *type = &field->proposed;
+    bool unknown = type->type == MUSTER_NULL;
+    bool keyable = unknown || type_is_integer(type->type) || type->type == MUSTER_TEXT;
+    char text[64];
+    if (field->is_key && (type->ndim || !keyable))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "column \"%s\" is the key, so it needs one integer or text a row, not %s; "
+                    "convert it, or choose another key",
+                    field->name, describe(type, text));
+    if (field->is_keep && (type->ndim || !(unknown || type->type == MUSTER_BOOL)))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "column \"keep\" drops rows, so it needs one bool a row, not %s; convert it, "
+                    "or rename it",
+                    describe(type, text));
+    return 0;
+}
+
+static int propose(struct schema *schema, struct field *field, const struct field_type *pushed,
+                   struct muster_error *error)
+{
+    struct field_type *known = &field->proposed;
+    if (field->proposed_in != schema->admissions)
+        *known = field->settled;
+    field->proposed_in = schema->admissions;
+
+    if (converts(pushed, known))
+        known->largest_integer = MAX(known->largest_integer, pushed->largest_integer);
+    else if (converts(known, pushed))
+        *known = *pushed;
+    else
+        return mismatch(field, pushed, error);
+    TRY(check_role(field, error));
+    if (field->parent < 0)
+        return 0;
+    struct field_type dict = {.type = MUSTER_DICT, .rank = pushed->rank};
+    return propose(schema, &schema->fields[field->parent], &dict, error);
+}
+
+static int propose_all(struct schema *schema, const struct column *columns, size_t count,
+                       uint32_t rank, uint16_t *indices, struct muster_error *error)
+{
+    size_t index = 0;
+    for (size_t i = 0; i < count; i++, index++) {
+        TRY(find_or_add(schema, columns[i].name, &index, error));
+        struct field *field = &schema->fields[index];
+        if (field->pushed_in == schema->admissions)
+            return FAIL(error, MUSTER_E_INVALID, "column \"%s\" is in the push twice", field->name);
+        field->pushed_in = schema->admissions;
+        struct field_type pushed = type_of(&columns[i], rank);
+        TRY(propose(schema, field, &pushed, error));
+        indices[i] = (uint16_t)index;
+    }
+    return 0;
+}
+
+static void truncate_fields(struct schema *schema, size_t count)
+{
+    while (schema->count > count)
+        free(schema->fields[--schema->count].name);
+}
+
+int schema_admit(struct schema *schema, const struct column *columns, size_t count, uint32_t rank,
+                 uint16_t *indices, struct muster_error *error)
+{
+    size_t known_count = schema->count;
+    schema->admissions++;
+    int status = propose_all(schema, columns, count, rank, indices, error);
+    if (status != 0) {
+        truncate_fields(schema, known_count);
+        return status;
+    }
+    for (size_t i = 0; i < count; i++)
+        for (int32_t at = indices[i]; at >= 0; at = schema->fields[at].parent)
+            schema->fields[at].settled = schema->fields[at].proposed;
+    return 0;
+}
+
+void schema_reset_types(struct schema *schema)
+{
+    for (size_t i = 0; i < schema->count; i++)
+        schema->fields[i].settled = (struct field_type){0};
+}
+
+void schema_free(struct schema *schema)
+{
+    truncate_fields(schema, 0);
+    free(schema->fields);
+}

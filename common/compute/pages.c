@@ -1,0 +1,161 @@
+#include "common/compute/pages.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "common/base/limits.h"
+
+/* Below this, malloc reuses memory well enough. The sanitizer sees only what malloc gave out. */
+#ifdef __SANITIZE_ADDRESS__
+#define MIN_MAPPED_BYTES GIB
+#else
+#define MIN_MAPPED_BYTES MIB
+#endif
+#define HUGE_PAGE_BYTES (2 * MIB)
+#define MAX_SPARE_BYTES GIB
+
+struct block {
+    struct block *next;
+    size_t size;         /* with this header */
+    uint8_t padding[48]; /* keeps mapped contents on a cache line */
+};
+
+static size_t budget = SIZE_MAX / 2;
+static _Atomic size_t taken;
+
+static struct {
+    pthread_mutex_t lock;
+    struct block *blocks;
+    _Atomic size_t size;
+} spare = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+void pages_set_budget(size_t size)
+{
+    budget = size;
+}
+
+size_t pages_in_use(void)
+{
+    return taken;
+}
+
+static bool charge(size_t size, size_t bound)
+{
+    size_t before = taken;
+    while (before + size <= bound)
+        if (atomic_compare_exchange_weak(&taken, &before, before + size))
+            return true;
+    return false;
+}
+
+/* The closest fit that wastes no more than a third. `size` has been charged, and the waste is. */
+static struct block *take_spare(size_t size, size_t bound)
+{
+    pthread_mutex_lock(&spare.lock);
+    struct block **best = NULL;
+    for (struct block **at = &spare.blocks; *at; at = &(*at)->next) {
+        size_t have = (*at)->size;
+        if (have >= size && have <= size + size / 2 && (!best || have < (*best)->size))
+            best = at;
+    }
+    struct block *block = best && charge((*best)->size - size, bound) ? *best : NULL;
+    if (block) {
+        *best = block->next;
+        spare.size -= block->size;
+    }
+    pthread_mutex_unlock(&spare.lock);
+    return block;
+}
+
+static void trim_spare(void)
+{
+    while (spare.size && taken + spare.size > budget) {
+        pthread_mutex_lock(&spare.lock);
+        struct block *block = spare.blocks;
+        if (block) {
+            spare.blocks = block->next;
+            spare.size -= block->size;
+        }
+        pthread_mutex_unlock(&spare.lock);
+        if (block)
+            munmap(block, block->size);
+    }
+}
+
+static struct block *map_block(size_t size)
+{
+    struct block *block =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED)
+        return NULL;
+    madvise(block, size, MADV_HUGEPAGE);
+    return block;
+}
+
+static void *take_within(size_t size, size_t bound)
+{
+    if (size > SIZE_MAX / 4)
+        return NULL;
+    size += sizeof(struct block);
+    bool mapped = size >= MIN_MAPPED_BYTES;
+    if (mapped)
+        size = (size + HUGE_PAGE_BYTES - 1) & ~(HUGE_PAGE_BYTES - 1);
+    if (!charge(size, bound))
+        return NULL;
+    struct block *block = mapped ? take_spare(size, bound) : NULL;
+    if (block)
+        return block + 1;
+    trim_spare();
+    block = mapped ? map_block(size) : malloc(size);
+    if (!block) {
+        taken -= size;
+        return NULL;
+    }
+    block->size = size;
+    return block + 1;
+}
+
+void *pages_take(size_t size)
+{
+    return take_within(size, budget);
+}
+
+void *pages_take_if_ample(size_t size)
+{
+    return take_within(size, budget / 2);
+}
+
+void *pages_take_for(size_t size, const char *purpose, struct muster_error *error)
+{
+    void *memory = pages_take(size);
+    if (!memory)
+        error_set(error, MUSTER_E_NO_MEMORY,
+                  "the aggregator has no room for the %.1f MiB of %s, on top of the %.1f MiB in "
+                  "use; raise its --memory",
+                  (double)size / MIB, purpose, (double)taken / MIB);
+    return memory;
+}
+
+void pages_give(void *memory)
+{
+    if (!memory)
+        return;
+    struct block *block = (struct block *)memory - 1;
+    taken -= block->size;
+    if (block->size < MIN_MAPPED_BYTES) {
+        free(block);
+        return;
+    }
+    pthread_mutex_lock(&spare.lock);
+    bool kept = spare.size + block->size <= MAX_SPARE_BYTES;
+    if (kept) {
+        block->next = spare.blocks;
+        spare.blocks = block;
+        spare.size += block->size;
+    }
+    pthread_mutex_unlock(&spare.lock);
+    if (!kept)
+        munmap(block, block->size);
+}

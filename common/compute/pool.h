@@ -1,0 +1,35 @@
+/* The threads that assemble, score and read, so that the ingest threads never do. */
+#ifndef COMMON_COMPUTE_POOL_H
+#define COMMON_COMPUTE_POOL_H
+
+#include "common/base/error.h"
+
+struct pool;
+
+struct task {
+    struct task *next;
+    void (*run)(struct task *task);
+};
+
+/* With no threads, tasks wait for pool_run_one. Returns NULL if it cannot start them all. */
+struct pool *pool_new(size_t threads);
+
+/* Runs the tasks that are still queued. */
+void pool_free(struct pool *pool);
+
+/* How many threads may work on one loop. Results must never depend on it. */
+size_t pool_width(const struct pool *pool);
+
+void pool_submit(struct pool *pool, struct task *task);
+
+/* Runs the oldest task on this thread. Returns false if there is none. */
+bool pool_run_one(struct pool *pool);
+
+typedef int loop_body(void *context, size_t index, struct muster_error *error);
+
+/* Calls `body` for each index below `count`, on this thread and any idle ones. A failure stops
+ * the loop, and the one reported is that of the lowest index, whatever the timing. */
+int pool_for(struct pool *pool, size_t count, loop_body *body, void *context,
+             struct muster_error *error);
+
+#endif

@@ -1,0 +1,79 @@
+#include "common/cuda/driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+struct driver driver;
+static struct muster_error load_error;
+
+int driver_check(CUresult result, const char *what, struct muster_error *error)
+{
+    if (result == CUDA_SUCCESS)
+        return 0;
+    const char *name = NULL;
+    const char *text = NULL;
+    driver.GetErrorName(result, &name);
+    driver.GetErrorString(result, &text);
+    if (!name || !text)
+        return FAIL(error, MUSTER_E_SYSTEM, "%s failed with CUDA error %d", what, (int)result);
+    return FAIL(error, MUSTER_E_SYSTEM, "%s failed with %s (%s)", what, name, text);
+}
+
+static int lacks(const char *name, struct muster_error *error)
+{
+    return FAIL(error, MUSTER_E_UNSUPPORTED,
+                "the NVIDIA driver has no %s; install one for CUDA 11.7 or later", name);
+}
+
+static int find_functions(void *library, struct muster_error *error)
+{
+    static const struct {
+        const char *name;
+        int version;
+        void *slot;
+    } functions[] = {
+#define DRIVER_ENTRY(name, version) {"cu" #name, version, &driver.name},
+        DRIVER_FUNCTIONS(DRIVER_ENTRY)
+#undef DRIVER_ENTRY
+    };
+    /* Under this name it has four parameters in every driver. */
+    PFN_cuGetProcAddress_v11030 find;
+    *(void **)&find = dlsym(library, "cuGetProcAddress");
+    if (!find)
+        return lacks("cuGetProcAddress", error);
+    for (size_t i = 0; i < COUNT_OF(functions); i++) {
+        /* A function that is missing may come back as a success, and NULL. */
+        void **slot = functions[i].slot;
+        if (find(functions[i].name, slot, functions[i].version,
+                 CU_GET_PROC_ADDRESS_LEGACY_STREAM) != CUDA_SUCCESS ||
+            !*slot)
+            return lacks(functions[i].name, error);
+    }
+    return 0;
+}
+
+static int load(struct muster_error *error)
+{
+    /* Without its version the name may be missing, or be the toolkit's stub. */
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return FAIL(error, MUSTER_E_UNSUPPORTED,
+                    "there is no NVIDIA driver (%s); install one, or give the container its GPUs",
+                    dlerror());
+    TRY(find_functions(library, error));
+    TRY(DRIVER_CALL(error, Init, 0));
+    return DRIVER_CALL(error, DriverGetVersion, &driver.version);
+}
+
+static void load_once(void)
+{
+    if (load(&load_error) != 0)
+        load_error.code = MUSTER_E_UNSUPPORTED;
+}
+
+int driver_load(struct muster_error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_once);
+    return error_copy(error, &load_error);
+}

@@ -1,0 +1,111 @@
+/* What a metric is, and its text form. To add one, define a metric_kind in this directory with the
+ * help of scan.h, and name it in registry.c. */
+#ifndef COMMON_METRICS_METRIC_H
+#define COMMON_METRICS_METRIC_H
+
+#include "common/base/buffer.h"
+#include "common/base/error.h"
+#include "common/base/limits.h"
+
+/* Everything that a call can be given. arguments.c has their names, ranges and defaults. */
+enum argument {
+    ARG_PREDICTION,
+    ARG_TRUTH,
+    ARG_WEIGHT,
+    ARG_GROUP,
+    ARG_RELEVANT,
+    ARG_BY,
+
+    ARG_IGNORE,
+    ARG_CLASS_AXIS,
+    ARG_AVERAGE,
+    ARG_CLASS_AVERAGE,
+    ARG_CLASS,
+    ARG_CLASSES,
+    ARG_MULTILABEL,
+    ARG_THRESHOLD,
+    ARG_ZERO_DIVISION,
+    ARG_LOGITS,
+    ARG_BINS,
+    ARG_POINTS,
+    ARG_FPR,
+    ARG_K,
+    ARG_GAIN,
+    ARG_Q,
+    ARG_CI,
+    ARG_RESAMPLES,
+    ARG_SEED,
+
+    ARGUMENT_COUNT,
+    POSITIONAL_COUNT = ARG_WEIGHT,
+    COLUMN_ARGUMENT_COUNT = ARG_IGNORE
+};
+
+/* Sets of arguments. */
+#define ARG(name) (UINT32_C(1) << ARG_##name)
+#define INTERVAL_ARGS (ARG(CI) | ARG(RESAMPLES) | ARG(SEED))
+#define USUAL_ARGS (ARG(WEIGHT) | ARG(IGNORE) | ARG(BY) | INTERVAL_ARGS)
+
+enum average { AVERAGE_MACRO, AVERAGE_WEIGHTED, AVERAGE_MICRO, AVERAGE_NONE, AVERAGE_BINARY };
+
+struct scoring;
+
+struct metric_kind {
+    const char *name;
+    /* What it calls its predictions and the truth. Without the second, the first serves as both. */
+    const char *parameters[POSITIONAL_COUNT];
+    /* Reports values, or fails. The table has a row, though every sample may be ignored. The same
+     * rows must give the same bits, however the pool shares out the work. */
+    int (*compute)(struct scoring *scoring, struct muster_error *error);
+    /* Its optional arguments. With ARG(CLASS_AXIS), a prediction may be a score for each class. */
+    uint32_t takes;
+    uint32_t needs; /* the options that must be given */
+    bool reads_text;
+    bool is_total; /* so its value for no rows is 0 */
+};
+
+/* Ends in NULL. */
+extern const struct metric_kind *const metric_registry[];
+
+/* A parsed and checked expression. */
+struct metric_call {
+    const struct metric_kind *kind;
+    char name[MAX_NAME_BYTES + 1];
+    char expression[MAX_EXPRESSION_BYTES + 1];
+    uint32_t has; /* the arguments that were given, or have a default */
+    char columns[COLUMN_ARGUMENT_COUNT][MAX_NAME_BYTES + 1];
+    double options[ARGUMENT_COUNT]; /* a choice is its place among the choices; 0 if absent */
+};
+
+static inline bool call_has(const struct metric_call *call, enum argument argument)
+{
+    return call->has >> argument & 1;
+}
+
+/* `spec` has passed open_request_check. */
+int metric_parse(const struct muster_metric_spec *spec, struct metric_call *out,
+                 struct muster_error *error);
+
+/* Whether two calls compute the same thing, however each was spelt. */
+bool metric_calls_agree(const struct metric_call *a, const struct metric_call *b);
+
+/* Whether they agree on the set `arguments`, whatever their kinds. */
+bool metric_calls_share(const struct metric_call *a, const struct metric_call *b,
+                        uint32_t arguments);
+
+/* Appends a kind's form: `quantile(value, q=; weight=, by=)`, the optional after the semicolon. */
+void metric_describe(const struct metric_kind *kind, struct buffer *out);
+
+/* arguments.c */
+
+/* NULL if the kind does not take it. */
+const char *argument_name(const struct metric_kind *kind, enum argument argument);
+
+/* Checks the text of an argument, and puts it in the call. */
+int argument_set(struct metric_call *call, enum argument argument, const char *text,
+                 struct muster_error *error);
+
+/* Checks that the arguments are enough and go together, and adds the defaults. */
+int arguments_finish(struct metric_call *call, struct muster_error *error);
+
+#endif

@@ -1,0 +1,2 @@
+muster_layer(USES common/wire
+  SOURCES resolver.c sockets.c)

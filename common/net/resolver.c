@@ -1,0 +1,104 @@
+#include "common/net/resolver.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Every rank of a job may be asking the same name server. */
+enum { LOOKUP_INTERVAL_MS = 1000 };
+
+/* getaddrinfo cannot be cancelled, so its thread is detached and the last to let go frees this. */
+struct lookup {
+    atomic_bool other_let_go; /* setting it releases the members below */
+    char text[ADDRESS_TEXT_BYTES];
+    const char *source;
+    int status;
+    struct sockets found;
+    struct muster_error failure;
+};
+
+static void let_go(struct lookup *lookup)
+{
+    if (atomic_exchange(&lookup->other_let_go, true))
+        free(lookup);
+}
+
+static void *look_up(void *argument)
+{
+    struct lookup *lookup = argument;
+    lookup->status = sockets_init(&lookup->found, lookup->text, lookup->source, &lookup->failure);
+    let_go(lookup);
+    return NULL;
+}
+
+/* The thread inherits the progress thread's mask, so it takes none of the host's signals. */
+static void start_lookup(struct resolver *resolver)
+{
+    resolver->next_lookup_at = clock_ms() + LOOKUP_INTERVAL_MS;
+    struct lookup *lookup = calloc(1, sizeof *lookup);
+    pthread_t thread;
+    if (lookup) {
+        snprintf(lookup->text, sizeof lookup->text, "%s", resolver->text);
+        lookup->source = resolver->source;
+    }
+    if (!lookup || pthread_create(&thread, NULL, look_up, lookup) != 0) {
+        error_set(&resolver->failure, MUSTER_E_DISCONNECTED, "cannot start a thread to look it up");
+        free(lookup);
+        return;
+    }
+    pthread_detach(thread);
+    resolver->lookup = lookup;
+}
+
+/* Addresses that are known outlast a failure of the name server. */
+static void collect_lookup(struct resolver *resolver)
+{
+    struct lookup *lookup = resolver->lookup;
+    if (!lookup || !atomic_load(&lookup->other_let_go))
+        return;
+    if (lookup->status == 0)
+        resolver->sockets = lookup->found;
+    else
+        resolver->failure = lookup->failure;
+    free(lookup);
+    resolver->lookup = NULL;
+}
+
+/* The addresses change only between rounds of them, and never under a route that has been used: a
+ * link has to go where its control connection went. */
+static int resolver_connect(struct network *network, uint32_t route, int *socket,
+                            struct muster_error *error)
+{
+    struct resolver *resolver = CONTAINER_OF(network, struct resolver, network);
+    struct sockets *sockets = &resolver->sockets;
+    if (resolver->has_names && route - resolver->first_route >= sockets->address_count) {
+        resolver->first_route = route;
+        collect_lookup(resolver);
+        if (!resolver->lookup && clock_ms() >= resolver->next_lookup_at)
+            start_lookup(resolver);
+    }
+    if (sockets->address_count == 0)
+        return FAIL(error, MUSTER_E_DISCONNECTED, "%s", resolver->failure.message);
+    return sockets->network.connect(&sockets->network, route - resolver->first_route, socket,
+                                    error);
+}
+
+int resolver_init(struct resolver *resolver, const char *address, const char *source,
+                  struct muster_error *error)
+{
+    *resolver = (struct resolver){.text = address, .source = source};
+    TRY(sockets_init_numeric(&resolver->sockets, address, source, error));
+    resolver->has_names = resolver->sockets.address_count == 0;
+    resolver->network = resolver->sockets.network;
+    resolver->network.connect = resolver_connect;
+    error_set(&resolver->failure, MUSTER_E_DISCONNECTED, "the name server has not answered");
+    return 0;
+}
+
+void resolver_free(struct resolver *resolver)
+{
+    if (resolver->lookup)
+        let_go(resolver->lookup);
+    resolver->lookup = NULL;
+}

@@ -1,0 +1,31 @@
+/* A worker's network: sockets whose host names are looked up in the background, and again for as
+ * long as the aggregator cannot be reached. A name server that is slow, or does not know the name
+ * yet, then costs no more than the connect timeout allows. */
+#ifndef COMMON_NET_RESOLVER_H
+#define COMMON_NET_RESOLVER_H
+
+#include "common/net/sockets.h"
+
+struct lookup;
+
+/* All zeros is one that resolver_free accepts. */
+struct resolver {
+    struct network network;
+    struct sockets sockets; /* the addresses that are known */
+    const char *text;
+    const char *source;
+    bool has_names;
+    struct lookup *lookup; /* that is running, or has not been collected */
+    int64_t next_lookup_at;
+    struct muster_error failure; /* why no address is known */
+    uint32_t first_route;        /* the route that takes the first address */
+};
+
+/* Takes what sockets_init does, and keeps both strings. Fails only if the address is malformed. */
+int resolver_init(struct resolver *resolver, const char *address, const char *source,
+                  struct muster_error *error);
+
+/* Does not wait for a lookup. */
+void resolver_free(struct resolver *resolver);
+
+#endif

@@ -1,0 +1,23 @@
+/* Copies stretches of a table out through its index, for metrics and for readers. */
+#ifndef COMMON_TABLE_GATHER_H
+#define COMMON_TABLE_GATHER_H
+
+#include "common/table/table.h"
+
+/* Start from all zeros. It can be gathered into again, which reuses its memory. */
+struct gathered {
+    /* Has the field's type. It is ragged exactly if the field's shape varies, and has `valid`
+     * exactly if the field has missing rows. Those are zeros, or empty. */
+    struct column column;
+    struct buffer data, shape, starts, offsets, valid;
+};
+
+int table_gather(const struct table *table, size_t index, int64_t first_row, int64_t count,
+                 struct gathered *out, struct muster_error *error);
+void gathered_free(struct gathered *gathered);
+
+/* Appends a batch of a few megabytes from `first_row` on. A count of 0 means all fields. */
+int table_encode_rows(const struct table *table, int64_t first_row, const uint32_t *fields,
+                      size_t field_count, struct buffer *out, struct muster_error *error);
+
+#endif

@@ -1,0 +1,106 @@
+/* Finds a table's key, checks that every row has one, and reads it as words that sort. */
+#include <string.h>
+
+#include "common/columns/number.h"
+#include "common/table/indexer.h"
+
+enum { CHECKED_ROWS_EACH = 1 << 18 };
+
+struct key_column {
+    const struct table *table;
+    size_t field;
+    const char *name;
+};
+
+static int check_values(void *context, size_t share, const struct tile *tile,
+                        struct muster_error *error)
+{
+    (void)share;
+    const struct key_column *key = context;
+    const struct chunk *chunk = key->table->chunks[tile->first.chunk];
+    const struct column *column = chunk_column(chunk, key->field);
+    if (column && type_is_integer(column->type) && !column->valid)
+        return 0;
+    struct row_ref refs[TILE_ROWS];
+    size_t count = tile_rows(tile, refs);
+    for (size_t i = 0; i < count; i++) {
+        struct cell cell;
+        if (!column_cell(column, refs[i].row, &cell))
+            return FAIL(error, MUSTER_E_INVALID,
+                        "rank %u pushed a row with no \"%s\", which is the key; give every row "
+                        "one, or open the dataset with no key",
+                        chunk->rank, key->name);
+        size_t size;
+        cell_bytes(&cell, &size);
+        if (size > MAX_KEY_BYTES)
+            return FAIL(error, MUSTER_E_LIMIT,
+                        "rank %u pushed a row whose key \"%s\" has %zu bytes, and the limit is %d; "
+                        "use a hash of it",
+                        chunk->rank, key->name, size, MAX_KEY_BYTES);
+    }
+    return 0;
+}
+
+static bool any_row_has(const struct table *table, size_t field)
+{
+    for (size_t i = 0; i < table->tiles.count; i++) {
+        const struct tile *tile = &table->tiles.list[i];
+        if (tile->count && chunk_column(table->chunks[tile->first.chunk], field))
+            return true;
+    }
+    return false;
+}
+
+void key_choose(const struct indexer *indexer, const struct key_spec *key)
+{
+    struct table *table = indexer->table;
+    const char *const *names;
+    size_t count = key_spec_names(key, &names);
+    for (size_t i = 0; i < count; i++) {
+        table->key[i] = table_find_in_schema(table, names[i]);
+        if (!key->count && !any_row_has(table, table->key[i]))
+            return;
+        struct key_column column = {table, table->key[i], names[i]};
+        if (indexer_each_tile(indexer, indexer_shares(indexer, CHECKED_ROWS_EACH), check_values,
+                              &column, &table->key_error) != 0)
+            return;
+    }
+    table->key_count = table->tiles.rows ? count : 0;
+}
+
+bool key_is_text(const struct table *table, size_t part)
+{
+    return table->schema[table->key[part]].settled.type == MUSTER_TEXT;
+}
+
+uint64_t key_word(const struct table *table, struct row_ref ref, size_t part, size_t depth)
+{
+    struct cell cell;
+    if (!table_cell(table, ref, table->key[part], &cell))
+        return 0;
+    size_t size;
+    const uint8_t *bytes = cell_bytes(&cell, &size);
+    uint64_t word = 0;
+    if (cell.column->type != MUSTER_TEXT) {
+        numbers_to_keys(cell.column->type, bytes, 1, &word);
+        return word;
+    }
+    size_t left = size - depth;
+    memcpy(&word, bytes + depth, MIN(left, TEXT_BYTES_PER_WORD));
+    return __builtin_bswap64(word) | MIN(left, TEXT_BYTES_PER_WORD + 1);
+}
+
+void key_read_tile(const struct table *table, const struct tile *tile, struct keyed_rows *out)
+{
+    size_t count = out->count = tile_rows(tile, out->refs);
+    const struct column *column = chunk_column(table->chunks[tile->first.chunk], table->key[0]);
+    if (count == 0 || key_is_text(table, 0) || column->flags & MUSTER_REPEAT) {
+        for (size_t i = 0; i < count; i++)
+            out->words[i] = key_word(table, out->refs[i], 0, 0);
+        return;
+    }
+    numbers_to_keys(column->type, column->data + tile->first.row * type_size(column->type),
+                    tile->size, out->words);
+    for (size_t i = 0; count < tile->size && i < count; i++)
+        out->words[i] = out->words[out->refs[i].row - tile->first.row];
+}

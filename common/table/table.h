@@ -1,0 +1,81 @@
+/* An assembled dataset: an index of the rows that won, in order, over chunks that stay where they
+ * are. Once built it never changes, so any number of threads may read it. */
+#ifndef COMMON_TABLE_TABLE_H
+#define COMMON_TABLE_TABLE_H
+
+#include "common/base/buffer.h"
+#include "common/compute/pool.h"
+#include "common/table/tiles.h"
+
+/* Where a field's values are. */
+struct source {
+    size_t field;    /* in the schema */
+    size_t row_size; /* in bytes, if every row has the same; else 0 */
+    /* Each chunk's data, if every row is simply `row_size` bytes at its place there; else NULL. */
+    const uint8_t **plain;
+};
+
+struct table {
+    /* Set by the owner before table_build, and freed by table_free. */
+    struct chunk **chunks; /* in order of precedence */
+    size_t chunk_count;
+    struct field *schema; /* a copy of the schema's fields, with their names borrowed */
+    size_t schema_count;
+
+    size_t key[MAX_KEY_COLUMNS]; /* fields of the schema */
+    size_t key_count;
+    struct row_ref *rows;
+    int64_t row_count;
+    struct tiles tiles;   /* the same rows, as they are stored */
+    bool reads_as_stored; /* set in a copy, this has table_gather follow `tiles` and not `rows` */
+    int64_t duplicates;
+    int64_t conflicts;
+    struct buffer conflict_samples; /* "id=3 on ranks 0 and 1, ..." */
+    struct buffer conflict_columns;
+    struct muster_error key_error; /* why the key could not be used; all rows were then kept */
+
+    struct muster_field *fields; /* in order of first appearance, without `keep` */
+    struct source *sources;
+    size_t field_count;
+};
+
+int table_build(struct table *table, const struct key_spec *key, struct pool *pool,
+                struct muster_error *error);
+void table_free(struct table *table);
+
+/* The index of a field, or -1. */
+int32_t table_find_field(const struct table *table, const char *name);
+
+/* An index into the schema, or SIZE_MAX. */
+size_t table_find_in_schema(const struct table *table, const char *name);
+
+/* `field` indexes the schema. Returns false if the value is missing. */
+static inline bool table_cell(const struct table *table, struct row_ref ref, size_t field,
+                              struct cell *cell)
+{
+    return column_cell(chunk_column(table->chunks[ref.chunk], field), ref.row, cell);
+}
+
+/* Appends `id=3`, or `(id=3, part="a")`. The table must have a key. */
+void table_describe_key(const struct table *table, struct row_ref ref, struct buffer *out);
+
+/* Appends `the row with id=3`, or `row 7 (from rank 1)` if there is no key. */
+void table_describe_row(const struct table *table, int64_t row, struct buffer *out);
+
+/* If the key is one integer and all rows' are in 0 .. expected - 1, appends the first
+ * MAX_MISSING_IDS that are absent, as int64_t. */
+void table_missing_ids(const struct table *table, int64_t expected, struct buffer *out);
+
+/* The steps of table_build. */
+
+/* fields.c: fills in the fields' names and types, and which of the schema's each is. */
+int fields_list(struct table *table, struct muster_error *error);
+
+/* index.c: fills in the key, the rows and the duplicates. */
+int index_build(struct table *table, const struct key_spec *key, struct pool *pool,
+                struct muster_error *error);
+
+/* fields.c: fills in the rest of the fields and their sources. */
+int fields_describe(struct table *table, struct muster_error *error);
+
+#endif

@@ -1,0 +1,151 @@
+/* The secret's file, and `muster token`. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/setting.h"
+#include "server/cli/cli.h"
+
+#define SERVICE_HOME "/var/lib/muster"
+
+int write_private_file(const char *path, const char *text, bool replace, struct muster_error *error)
+{
+    char draft[PATH_MAX];
+    if (snprintf(draft, sizeof draft, "%s.XXXXXX", path) >= (int)sizeof draft)
+        return FAIL(error, MUSTER_E_LIMIT, "a path is longer than %d bytes", PATH_MAX - 8);
+    int file = mkostemp(draft, O_CLOEXEC);
+    if (file < 0 && errno == ENOENT &&
+        strncmp(path, SERVICE_HOME "/.", sizeof SERVICE_HOME + 1) == 0)
+        return FAIL(error, MUSTER_E_SYSTEM, "there is no %s yet; start the service first", path);
+    if (file < 0)
+        return FAIL_ERRNO(error, "cannot create %s", path);
+    bool written = dprintf(file, "%s", text) >= 0 && fsync(file) == 0;
+    written = close(file) == 0 && written;
+    bool placed =
+        written && (replace ? rename(draft, path) == 0 : link(draft, path) == 0 || errno == EEXIST);
+    int status = placed ? 0 : FAIL_ERRNO(error, "cannot write %s", path);
+    unlink(draft);
+    return status;
+}
+
+static int default_path(char path[static PATH_MAX], struct muster_error *error)
+{
+    const char *config = getenv("XDG_CONFIG_HOME");
+    const char *home = getenv("HOME");
+    if (config && *config)
+        snprintf(path, PATH_MAX, "%s/muster/secret", config);
+    else if (home && *home)
+        snprintf(path, PATH_MAX, "%s/.config/muster/secret", home);
+    else
+        return FAIL(error, MUSTER_E_INVALID, "HOME is not set, so give --secret-file");
+    return 0;
+}
+
+bool secret_is_at_home(void)
+{
+    char path[PATH_MAX];
+    return default_path(path, NULL) == 0 && access(path, F_OK) == 0;
+}
+
+static void make_parents(char *path)
+{
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, 0700); /* a failure shows when the file is made */
+        *slash = '/';
+    }
+}
+
+static int create_secret(const char *path, struct muster_error *error)
+{
+    struct secret secret;
+    TRY(secret_generate(&secret, error));
+    char line[sizeof secret.text + 1];
+    snprintf(line, sizeof line, "%s\n", secret.text);
+    return write_private_file(path, line, false, error);
+}
+
+/* Root may share a secret with a group, as Kubernetes does with a pod's fsGroup. */
+static bool is_exposed(const struct stat *status)
+{
+    mode_t shared = status->st_uid == 0 ? S_IRGRP : 0;
+    return S_ISREG(status->st_mode) && status->st_mode & (S_IRWXG | S_IRWXO) & ~shared;
+}
+
+int secret_load(const char *path, struct secret *out, struct muster_error *error)
+{
+    char own_path[PATH_MAX];
+    if (!path) {
+        TRY(default_path(own_path, error));
+        make_parents(own_path);
+        path = own_path;
+    }
+    struct stat status;
+    if (stat(path, &status) != 0)
+        TRY(create_secret(path, error));
+    else if (is_exposed(&status))
+        return FAIL(error, MUSTER_E_DENIED,
+                    "other users can get at the secret in %s; run `chmod 600` on it", path);
+    TRY(setting_read_file(path, "the secret", out->text, sizeof out->text, error));
+    if (strlen(out->text) < MIN_SECRET_BYTES)
+        return FAIL(error, MUSTER_E_DENIED,
+                    "the secret in %s is shorter than %d bytes; remove the file to have a good one "
+                    "made",
+                    path, MIN_SECRET_BYTES);
+    return 0;
+}
+
+static bool service_is_anothers(void)
+{
+    struct stat home;
+    return stat(SERVICE_HOME, &home) == 0 && home.st_uid != geteuid();
+}
+
+int token_from_secret(const char *path, const char *job, char token[static MAX_TOKEN_BYTES + 1],
+                      struct muster_error *error)
+{
+    /* A mistyped path would otherwise give a token that no aggregator accepts. */
+    if (path && access(path, F_OK) != 0)
+        return FAIL_ERRNO(error, "cannot find %s, which `muster serve` would make", path);
+    bool is_new = !path && !secret_is_at_home();
+    if (is_new && service_is_anothers())
+        return FAIL(error, MUSTER_E_DENIED,
+                    "you have no secret, and this host's service has its own; run this as "
+                    "`sudo -u muster muster ...`, or give --secret-file");
+    struct secret secret;
+    TRY(secret_load(path, &secret, error));
+    if (is_new)
+        fprintf(stderr, "muster: made you a new secret, so this token is good only for aggregators "
+                        "that you start from now on\n");
+    return token_derive(&secret, job, token, error);
+}
+
+int command_token(char **argv)
+{
+    static const struct usage usage = {
+        "token [--secret-file FILE] JOB | --admin",
+        "Prints the token that admits workers to JOB, and to no other job, on every aggregator\n"
+        "that has the same secret. Give it to them as MUSTER_TOKEN, or in MUSTER_TOKEN_FILE.",
+        false,
+    };
+    const char *path = NULL;
+    const char *admin = NULL;
+    const struct flag flags[] = {
+        {"--secret-file", "FILE", "the aggregator's secret (~/.config/muster/secret)", &path},
+        {"--admin", NULL, "the token that watches every job, and admits no worker", &admin},
+    };
+    struct muster_error error;
+    int status = flags_parse(&usage, flags, COUNT_OF(flags), argv, &error);
+    if (status == 0 && (admin ? argv[0] != NULL : !argv[0] || argv[1]))
+        status = FAIL(&error, MUSTER_E_INVALID,
+                      "name one job, as in `muster token my-job`, or give --admin");
+    char token[MAX_TOKEN_BYTES + 1];
+    if (status != 0 || token_from_secret(path, argv[0], token, &error) != 0)
+        return cli_report(&error);
+    return puts(token) >= 0 && fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}

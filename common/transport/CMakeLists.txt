@@ -1,0 +1,32 @@
+muster_layer(USES common/net
+  SOURCES local.c registry.c tcp.c topology.c ucx/devices.c ucx/loader.c)
+target_link_libraries(${layer} PUBLIC ${CMAKE_DL_LIBS})
+file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(SOURCE registry.c PROPERTY
+  COMPILE_DEFINITIONS INSTALLED_MODULES="${libraries_from_programs}/muster")
+
+# A transport that is loaded on demand, from muster/ beside the libraries.
+function(muster_add_module name)
+  add_library(${name} MODULE ${ARGN})
+  set_target_properties(${name} PROPERTIES
+    PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/muster)
+  target_link_libraries(${name} PRIVATE ${layer})
+  install(TARGETS ${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/muster COMPONENT ${name})
+endfunction()
+
+pkg_check_modules(RDMA QUIET IMPORTED_TARGET libibverbs librdmacm)
+if(RDMA_FOUND)
+  muster_add_module(verbs verbs/endpoint.c verbs/module.c verbs/receiver.c verbs/sender.c)
+  target_link_libraries(verbs PRIVATE PkgConfig::RDMA)
+else()
+  message(WARNING "Leaving out the verbs transport: libibverbs or librdmacm has no headers here.")
+endif()
+
+pkg_check_modules(UCX QUIET IMPORTED_TARGET ucx>=1.13)
+if(UCX_FOUND)
+  muster_add_module(ucx
+    ucx/context.c ucx/hub.c ucx/module.c ucx/receiver.c ucx/sender.c ucx/spoke.c)
+  target_link_libraries(ucx PRIVATE PkgConfig::UCX)
+else()
+  message(WARNING "Leaving out the ucx transport: UCX 1.13 or later has no headers here.")
+endif()

@@ -1,0 +1,54 @@
+/* Reads or writes the body of a control message. One function describes each message for both
+ * directions, so the two cannot drift apart. A failure is remembered; callers check once. */
+#ifndef COMMON_WIRE_CODEC_H
+#define COMMON_WIRE_CODEC_H
+
+#include "common/base/buffer.h"
+#include "common/base/error.h"
+
+struct codec {
+    struct buffer *out; /* NULL when reading */
+    const uint8_t *in;
+    size_t size;
+    size_t at;
+    bool failed;
+    bool starved;      /* it failed for want of memory, through no fault of the bytes */
+    void *allocations; /* made by codec_list, chained */
+};
+
+/* Appends to `out`, whose size must be a multiple of 8. Writing changes nothing it is given. */
+struct codec codec_writer(struct buffer *out);
+
+/* What is read points into `bytes`, which must be 8-aligned. Bytes left over are ignored, which
+ * lets a later version append members. After a failure, values read as zero and text as "". */
+struct codec codec_reader(const void *bytes, size_t size);
+
+static inline int codec_check_memory(const struct codec *codec, struct muster_error *error)
+{
+    return codec->starved ? FAIL_MEMORY(error) : 0;
+}
+
+/* Frees the lists that a reader made. */
+void codec_free(struct codec *codec);
+
+void codec_raw(struct codec *codec, void *value, size_t size);
+#define CODEC_VALUE(codec, value) codec_raw(codec, &(value), sizeof(value))
+
+void codec_bool(struct codec *codec, bool *value);
+void codec_text(struct codec *codec, const char **text);
+void codec_optional_text(struct codec *codec, const char **text);
+
+/* Skips to a multiple of 8, so that parts encoded apart can be joined. */
+void codec_align(struct codec *codec);
+
+/* A count that may not exceed `max`. */
+void codec_count(struct codec *codec, size_t *count, size_t max);
+
+/* `*count` plain items, read in place. Returns where they are. */
+const void *codec_array(struct codec *codec, const void *items, size_t *count, size_t item_size);
+
+/* The count of a list whose items the caller goes on to code one by one. Returns `items` when
+ * writing, and zeroed room for them when reading. */
+void *codec_list(struct codec *codec, const void *items, size_t *count, size_t item_size);
+
+#endif

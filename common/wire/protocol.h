@@ -1,0 +1,236 @@
+/* The messages and frames of the wire protocol, which docs/protocol.md explains. */
+#ifndef COMMON_WIRE_PROTOCOL_H
+#define COMMON_WIRE_PROTOCOL_H
+
+#include <string.h>
+
+#include "common/columns/schema.h"
+#include "common/wire/codec.h"
+
+#define PROTOCOL_MAGIC 0x5254534DU /* "MSTR" */
+#define PROTOCOL_VERSION 1
+#define DEFAULT_PORT "7117"
+
+/* 128 random bits. */
+struct nonce {
+    uint8_t bytes[16];
+};
+
+static inline bool nonce_equal(const struct nonce *a, const struct nonce *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
+}
+
+/* The data stream is a run of frames, each a header and `size` bytes of one push's batch. */
+struct frame_header {
+    uint16_t version;
+    uint16_t flags;
+    uint32_t size;
+    uint64_t position; /* of this header in the stream: the frame's sequence number */
+    uint64_t push_size;
+    uint32_t handle;
+    uint32_t reserved;
+};
+
+enum { FRAME_BEGINS_PUSH = 1 };
+
+/* The control connection is a run of messages, each a header and `size` bytes, padded to 8. */
+struct message_header {
+    uint32_t type;
+    uint32_t request; /* chosen by the worker and echoed in the reply; else 0 */
+    uint64_t size;
+};
+
+_Static_assert(sizeof(struct frame_header) == 32, "wire layout changed");
+_Static_assert(sizeof(struct message_header) == 16, "wire layout changed");
+
+enum message_type {
+    /* From a worker. */
+    MESSAGE_HELLO = 1, /* struct hello */
+    MESSAGE_JOIN,      /* struct nonce: this socket is the data link with that ticket */
+    MESSAGE_LINK,      /* struct link_message */
+    MESSAGE_HEARTBEAT, /* struct worker_report, or nothing */
+    MESSAGE_GOODBYE,
+    MESSAGE_QUESTION, /* struct question, in place of a login -> struct answer, as MESSAGE_REPLY */
+
+    /* From the aggregator. */
+    MESSAGE_WELCOME = 32, /* struct welcome */
+    MESSAGE_RETRY,        /* the worker's previous connection is still being closed */
+    MESSAGE_FATAL,        /* struct failure; the connection then closes */
+    MESSAGE_OFFER,        /* struct link_message */
+    MESSAGE_LINKED,       /* struct link_message */
+    MESSAGE_UNLINKED,     /* struct link_message */
+    MESSAGE_ACK,          /* struct ack */
+    MESSAGE_REFUSED,      /* struct failure: a push to `handle` was not stored */
+    MESSAGE_REPLY,        /* the answer to a request */
+    MESSAGE_FAILED,       /* struct failure: the other answer to a request */
+
+    /* Requests. Each begins with a handle, and can be repeated without harm, which is how they
+     * survive a reconnection. */
+    REQUEST_OPEN = 64, /* struct open_request -> struct opened */
+    REQUEST_ATTACH,    /* struct attach_request -> struct opened */
+    REQUEST_EXPECT,    /* struct handle_request: `number` rows */
+    REQUEST_FLUSH,     /* struct handle_request */
+    REQUEST_FINISH,    /* struct handle_request */
+    REQUEST_ABORT,     /* struct handle_request: `text` says why; `number` is 1 if rows were lost */
+    REQUEST_RELEASE,   /* struct handle_request */
+    REQUEST_WAIT,      /* struct wait_request -> a summary, its metrics, the promised metrics */
+    REQUEST_READ,      /* struct read_request -> a batch */
+    REQUEST_EVAL,      /* struct eval_request -> as REQUEST_WAIT */
+    REQUEST_PROMISE,   /* struct handle_request: `text` names the metric */
+    REQUEST_PUBLISH,   /* a result's handle, then struct muster_metric */
+    REQUEST_KEPT,      /* struct wait_request -> as REQUEST_WAIT, for the rows that were resumed */
+    REQUEST_REMOVE,    /* struct attach_request -> struct muster_removal */
+};
+
+struct hello {
+    uint32_t magic;
+    uint32_t version;
+    const char *token;
+    struct nonce session;
+    struct nonce process;
+    struct nonce aggregator; /* from the last welcome; zero until there has been one */
+    int64_t process_age_ms;
+    bool reader; /* claims no rank */
+    uint32_t rank;
+    uint32_t world_size;
+    const char *launch;
+    const char *host;
+    uint32_t pid;
+    uint64_t stored; /* the last position that was acknowledged */
+};
+
+struct welcome {
+    uint32_t version;
+    struct nonce aggregator;
+    int64_t lease_ms;
+    const char *job;
+};
+
+struct failure {
+    int32_t code;
+    uint32_t handle;
+    const char *message;
+};
+
+struct link_message {
+    uint32_t attempt;    /* pairs the aggregator's answers with the worker's MESSAGE_LINK */
+    const char *text;    /* the transport's name; in MESSAGE_UNLINKED, what went wrong */
+    uint64_t position;   /* MESSAGE_OFFER: where the stream goes on from */
+    struct nonce ticket; /* MESSAGE_OFFER: proves that a link belongs to this login */
+    size_t offer_size;
+    const void *offer;
+};
+
+struct ack {
+    uint64_t stored;   /* frames before this position are stored, or were refused */
+    uint64_t received; /* a sign of life while a frame is still arriving */
+};
+
+/* What only the worker knows of itself. The counts are since it began. */
+struct worker_report {
+    const char *transport_notes;
+    const char *gpu_path;
+    const char *gpu_notes;
+    uint64_t unacknowledged_bytes;
+    uint64_t stalls;
+    uint64_t stalled_ms;
+    uint64_t reconnects;
+};
+
+/* A request of the HTTP API, for an aggregator that may have no HTTP port. */
+struct question {
+    uint32_t magic;
+    const char *token;
+    const char *target; /* the path and its parameters */
+};
+
+struct answer {
+    uint32_t status; /* as in HTTP */
+    const char *json;
+};
+
+struct open_request {
+    uint32_t handle;
+    const char *name;
+    int64_t step;
+    struct key_spec key;
+    int64_t expected_rows; /* -1 if unknown */
+    uint32_t ranks;
+    uint32_t on_conflict;
+    int64_t join_timeout_ms;
+    size_t metric_count;
+    const struct muster_metric_spec *metrics;
+    bool resume;
+};
+
+struct attach_request {
+    uint32_t handle;
+    const char *name;
+    int64_t step;       /* -1 for the one opened last */
+    int64_t generation; /* 0 for the latest */
+};
+
+struct opened {
+    int64_t step;
+    int64_t generation;
+    bool leads; /* this rank was the first to open the generation */
+};
+
+struct handle_request {
+    uint32_t handle;
+    int64_t number;
+    const char *text;
+};
+
+struct wait_request {
+    uint32_t handle;
+    uint32_t result;  /* a new handle */
+    bool partial;     /* an incomplete dataset will do, and so will what is there at the deadline */
+    bool unpublished; /* promised metrics need not have come */
+    int64_t timeout_ms;
+};
+
+struct eval_request {
+    uint32_t handle; /* of a result */
+    uint32_t result; /* a new handle */
+    size_t metric_count;
+    const struct muster_metric_spec *metrics;
+};
+
+struct read_request {
+    uint32_t result;
+    int64_t first_row;
+    size_t field_count; /* 0 for all */
+    const uint32_t *fields;
+};
+
+void hello_codec(struct codec *codec, struct hello *hello);
+void welcome_codec(struct codec *codec, struct welcome *welcome);
+void failure_codec(struct codec *codec, struct failure *failure);
+void link_message_codec(struct codec *codec, struct link_message *link);
+void ack_codec(struct codec *codec, struct ack *ack);
+void worker_report_codec(struct codec *codec, struct worker_report *report);
+void question_codec(struct codec *codec, struct question *question);
+void answer_codec(struct codec *codec, struct answer *answer);
+void open_request_codec(struct codec *codec, struct open_request *open);
+void attach_request_codec(struct codec *codec, struct attach_request *attach);
+void opened_codec(struct codec *codec, struct opened *opened);
+void removed_codec(struct codec *codec, struct muster_removal *removed);
+void handle_request_codec(struct codec *codec, struct handle_request *request);
+void wait_request_codec(struct codec *codec, struct wait_request *wait);
+void read_request_codec(struct codec *codec, struct read_request *read);
+void metric_codec(struct codec *codec, struct muster_metric *metric);
+void eval_request_codec(struct codec *codec, struct eval_request *eval);
+
+/* Leaves out the metrics. */
+void summary_codec(struct codec *codec, struct muster_summary *summary);
+const struct muster_metric *metrics_codec(struct codec *codec, const struct muster_metric *given,
+                                          size_t *count);
+
+/* Both sides check an open: the worker so that it never sends more than the limits allow. */
+int open_request_check(const struct open_request *open, struct muster_error *error);
+int metric_specs_check(const struct muster_metric_spec *specs, size_t count,
+                       struct muster_error *error);
+
+#endif

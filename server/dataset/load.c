@@ -1,0 +1,123 @@
+/* Fills a dataset's store from the journal. No byte is used before its checksum has held. */
+#include <inttypes.h>
+
+#include "server/dataset/dataset.h"
+
+struct loader {
+    struct store *store;
+    uint32_t world_size;
+    uint64_t spoilt_rows;
+    uint64_t spoilt_file;
+    uint64_t sound_size; /* of the dataset's own file */
+};
+
+static int decode(struct loader *loader, const struct kept_record *record, struct chunk **out,
+                  struct muster_error *error)
+{
+    const struct extent *extent = &record->extent;
+    const uint8_t *bytes;
+    TRY(store_locate(loader->store, extent->file, extent->offset, extent->size, &bytes, error));
+    if (!bytes || extent->offset % 8 || record->rank >= MAX_WORLD_SIZE ||
+        checksum_extend(&(struct running_checksum){0}, bytes, extent->size) != extent->checksum)
+        return FAIL(error, MUSTER_E_PROTOCOL, "damaged");
+    return chunk_decode(bytes, extent->size, record->rank, out, error);
+}
+
+/* Fails only for want of memory or of the disk. Rows that are damaged are counted, and left out. */
+static int load_chunk(struct loader *loader, const struct kept_record *record,
+                      enum chunk_standing standing, struct muster_error *error)
+{
+    struct chunk *chunk = NULL;
+    int status = decode(loader, record, &chunk, error);
+    if (status == 0)
+        status = store_admit(loader->store, chunk, error);
+    if (status == 0) {
+        chunk->extent = record->extent;
+        chunk->standing = standing;
+        store_add(loader->store, chunk);
+        return 0;
+    }
+    chunk_free(chunk);
+    if (status == MUSTER_E_NO_MEMORY || status == MUSTER_E_SYSTEM)
+        return status;
+    loader->spoilt_rows += MAX(record->rows, 1);
+    loader->spoilt_file = record->extent.file;
+    return 0;
+}
+
+static int load_record(struct loader *loader, struct record *record, uint8_t *joined,
+                       struct muster_error *error)
+{
+    if (record->type == RECORD_FRAME) {
+        struct frame_record frame;
+        CODEC_VALUE(&record->body, frame);
+        struct kept_record whole = {frame.rank, frame.rows, frame.extent};
+        return frame.rows ? load_chunk(loader, &whole, CHUNK_PUSHED, error) : 0;
+    }
+    if (record->type == RECORD_JOIN) {
+        uint32_t rank;
+        CODEC_VALUE(&record->body, rank);
+        if (rank < loader->world_size && joined[rank])
+            store_drop_rank(loader->store, rank);
+        if (rank < loader->world_size)
+            joined[rank] = true;
+    }
+    while (record->type == RECORD_KEPT && record->body.at < record->body.size &&
+           !record->body.failed) {
+        struct kept_record kept;
+        CODEC_VALUE(&record->body, kept);
+        TRY(load_chunk(loader, &kept, CHUNK_KEPT, error));
+    }
+    return 0;
+}
+
+/* Only as far as `log.size`, which is what the dataset's state was made from. */
+static int load_records(struct loader *loader, const struct journal_file *log,
+                        struct muster_error *error)
+{
+    uint8_t joined[MAX_WORLD_SIZE] = {0};
+    struct record_reader reader;
+    int status = record_reader_open(&reader, log->journal, log->id, error);
+    while (status == 0 && reader.at < log->size && record_next(&reader))
+        status = load_record(loader, &reader.record, joined, error);
+    loader->sound_size = reader.at;
+    record_reader_close(&reader);
+    return status;
+}
+
+static int report_damage(struct dataset *dataset, const struct loader *loader,
+                         const struct journal_file *log, struct muster_error *error)
+{
+    char name[FILE_NAME_BYTES];
+    struct muster_error damage;
+    if (loader->sound_size < log->size)
+        error_set(&damage, 0, "%s cannot be read past byte %" PRIu64, journal_name(log->id, name),
+                  loader->sound_size);
+    else if (loader->spoilt_rows)
+        error_set(&damage, 0, "%" PRIu64 " of the rows in %s are missing or fail their checksum",
+                  loader->spoilt_rows,
+                  journal_name((struct file_id){loader->spoilt_file, FILE_ROWS}, name));
+    else
+        return 0;
+    return dataset_condemn(dataset, damage.message, error);
+}
+
+int dataset_load(struct dataset *dataset, struct muster_error *error)
+{
+    struct aggregator *aggregator = dataset->aggregator;
+    struct journal_file log = dataset->log;
+    struct loader loader = {store_new(&dataset->key, aggregator->disk, &log),
+                            dataset->launch->world_size};
+    if (!loader.store)
+        return FAIL_MEMORY(error);
+    pthread_mutex_unlock(&aggregator->lock);
+    int status = load_records(&loader, &log, error);
+    pthread_mutex_lock(&aggregator->lock);
+    if (status == 0)
+        status = report_damage(dataset, &loader, &log, error);
+    if (status == 0)
+        dataset->store = loader.store;
+    else
+        store_unreference(loader.store);
+    return status;
+}

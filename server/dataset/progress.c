@@ -1,0 +1,87 @@
+#include "server/dataset/progress.h"
+
+#include "server/dataset/recall.h"
+
+const char *const phase_names[PHASES] = {"open", "scoring", "sealed", "failed", "stored"};
+
+const char *const rank_state_names[RANK_NOT_NEEDED] = {"lost",       "silent",  "not_connected",
+                                                       "not_opened", "pushing", "finished"};
+
+enum phase dataset_phase(const struct dataset *dataset)
+{
+    if (!dataset_is_settled(dataset))
+        return PHASE_OPEN;
+    const struct outcome *outcome = outcome_to_show(dataset);
+    if (outcome && outcome->code)
+        return PHASE_FAILED;
+    if (outcome)
+        return promises_outstanding(dataset) ? PHASE_SCORING : PHASE_SEALED;
+    if (dataset->busy)
+        return PHASE_SCORING;
+    return dataset->failure.code || dataset->damage ? PHASE_FAILED : PHASE_STORED;
+}
+
+/* A worker that is alive reports ten times in a lease, however slow its rank is. */
+static bool is_silent(const struct dataset *dataset, const struct profile *profile, int64_t now)
+{
+    return !profile || profile->presence != WORKER_CONNECTED ||
+           now - profile->contact_at > dataset->aggregator->lease_ms / 3;
+}
+
+static struct rank_progress progress_of_absent(const struct dataset *dataset, uint32_t rank)
+{
+    const struct seat *seat = &dataset->launch->seats[rank];
+    struct rank_progress progress = {rank, .profile = seat->profile};
+    if (dataset->joined == dataset->ranks) {
+        progress.state = RANK_NOT_NEEDED;
+    } else if (roster_hope_ends_at(dataset, rank) > dataset->reviewed_at) {
+        progress.state = seat->sessions ? RANK_NOT_OPENED : RANK_NOT_CONNECTED;
+    } else {
+        /* If only some ranks are to open it, others may yet take this one's place. */
+        bool missed = dataset->launch->world_size - dataset->overdue < dataset->ranks;
+        progress.state = missed ? RANK_LOST : RANK_NOT_NEEDED;
+        progress.problem = roster_describe_absent(dataset, rank);
+    }
+    return progress;
+}
+
+struct rank_progress rank_progress(const struct dataset *dataset, uint32_t rank, int64_t now)
+{
+    const struct shard *shard = dataset->shards[rank];
+    if (!shard)
+        return progress_of_absent(dataset, rank);
+    struct rank_progress progress = {rank, RANK_FINISHED, shard->rows, shard, shard->profile};
+    if (shard->state == SHARD_OPEN) {
+        progress.state = is_silent(dataset, shard->profile, now) ? RANK_SILENT : RANK_PUSHING;
+    } else if (shard->state == SHARD_LOST) {
+        progress.state = RANK_LOST;
+        progress.problem = shard->fate ? shard->fate : "was lost";
+    }
+    return progress;
+}
+
+bool dataset_straggler(const struct dataset *dataset, int64_t now, struct rank_progress *out)
+{
+    if (dataset_is_settled(dataset))
+        return false;
+    struct rank_progress worst = {.state = RANK_NOT_NEEDED};
+    int64_t all_rows = 0;
+    for (uint32_t rank = 0; rank < dataset->launch->world_size; rank++) {
+        struct rank_progress one = rank_progress(dataset, rank, now);
+        all_rows += one.rows;
+        if (one.state < worst.state || (one.state == worst.state && one.rows < worst.rows))
+            worst = one;
+    }
+    *out = worst;
+    if (worst.state != RANK_PUSHING)
+        return worst.state < RANK_PUSHING;
+    /* Some rank always has the fewest rows. While all are level, naming it would mislead. */
+    int64_t others = dataset->joined - 1;
+    return dataset->open < dataset->joined || 4 * worst.rows * others < 3 * (all_rows - worst.rows);
+}
+
+int64_t dataset_waited_ms(const struct dataset *dataset, int64_t now)
+{
+    bool any_finished = dataset->joined > dataset->open + dataset->lost;
+    return any_finished ? now - MIN(dataset->first_finished_at, now) : 0;
+}

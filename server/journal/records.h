@@ -1,0 +1,159 @@
+/* What the journal says. docs/journal.md is the format's specification: the numbers here and the
+ * order of members in records.c never change, and members are only ever added at the end.
+ * Everything here needs the aggregator's lock, and does nothing without a journal. */
+#ifndef SERVER_JOURNAL_RECORDS_H
+#define SERVER_JOURNAL_RECORDS_H
+
+#include "common/table/chunk.h"
+#include "common/wire/protocol.h"
+#include "server/journal/record.h"
+
+enum record_type {
+    /* In a launch's file. */
+    RECORD_LAUNCH = 1, /* struct launch_record */
+    RECORD_SEAT,       /* struct seat_record */
+
+    /* In a session's. */
+    RECORD_SESSION = 16, /* struct session_record */
+    RECORD_HANDLE,       /* struct handle_record */
+    RECORD_RELEASE,      /* struct release_record */
+    RECORD_DISCARD,      /* struct frame_record */
+
+    /* In a dataset's. The first is also its label. */
+    RECORD_DATASET = 32, /* struct dataset_record */
+    RECORD_KEPT,         /* a run of struct kept_record */
+    RECORD_JOIN,         /* struct join_record */
+    RECORD_FRAME,        /* struct frame_record */
+    RECORD_EXPECT,       /* struct event_record: `number` rows */
+    RECORD_FINISH,       /* struct event_record */
+    RECORD_LOSS,         /* struct event_record: `number` is the fault, and `text` the fate */
+    RECORD_EXTRA_RANK,   /* struct event_record */
+    RECORD_PROMISE,      /* struct event_record: `text` names the metric */
+    RECORD_PUBLISH,      /* struct muster_metric */
+    RECORD_SETTLED,      /* struct event_record: `number` is the time */
+    RECORD_OUTCOME,      /* struct outcome_record, then a summary and its metrics as on the wire */
+};
+
+/* Times in records are milliseconds since 1970. */
+
+struct launch_record {
+    const char *job;
+    int64_t number; /* 0 for a reader, which has no launch */
+    const char *name;
+    uint32_t world_size;
+};
+
+struct seat_record {
+    struct nonce process;
+    int64_t first_loss_at; /* the launch's, or NEVER */
+    uint32_t rank;
+    uint32_t lost;
+};
+
+struct session_record {
+    struct launch_record launch;
+    struct nonce identity;
+    struct nonce process;
+    uint32_t rank;
+    uint32_t pid;
+    const char *host;
+};
+
+struct handle_record {
+    uint32_t number;
+    uint32_t kind;    /* enum handle_kind */
+    uint64_t dataset; /* the number of its file */
+    uint64_t edition;
+};
+
+/* What a handle's dataset has of the session's stream. It is said again when the handle is
+ * released, since the dataset may then be removed. */
+struct stream_share {
+    uint64_t size;
+    uint64_t end;
+};
+
+struct release_record {
+    uint64_t number;
+    struct stream_share share;
+};
+
+struct frame_record {
+    uint32_t rank;
+    uint32_t handle;
+    uint32_t rows;        /* of the push, if this frame completes it; else 0 */
+    uint32_t size;        /* in the stream, with its header */
+    uint64_t end;         /* the stream's position after it */
+    uint64_t filled;      /* how much of the push is there now */
+    struct extent extent; /* of the whole push, with the checksum of what is there */
+};
+
+struct dataset_record {
+    struct launch_record launch;
+    int64_t generation;
+    int64_t opened_at;
+    uint32_t leader;
+    struct open_request terms;
+};
+
+struct kept_record {
+    uint32_t rank;
+    uint32_t rows;
+    struct extent extent;
+};
+
+struct join_record {
+    uint32_t rank;
+    struct nonce process;
+    struct nonce session;
+    struct open_request request;
+};
+
+struct event_record {
+    uint32_t rank;
+    int64_t number;
+    const char *text;
+};
+
+struct outcome_record {
+    int64_t code;
+    double assembly_seconds;
+    double metric_seconds;
+};
+
+_Static_assert(sizeof(struct seat_record) == 32 && sizeof(struct handle_record) == 24 &&
+                   sizeof(struct release_record) == 24 && sizeof(struct frame_record) == 64 &&
+                   sizeof(struct kept_record) == 40 && sizeof(struct outcome_record) == 24,
+               "disk layout changed");
+
+void launch_record_codec(struct codec *codec, struct launch_record *record);
+void session_record_codec(struct codec *codec, struct session_record *record);
+void dataset_record_codec(struct codec *codec, struct dataset_record *record);
+void join_record_codec(struct codec *codec, struct join_record *record);
+void event_record_codec(struct codec *codec, struct event_record *record);
+
+struct dataset;
+struct launch;
+struct session;
+
+/* A launch's and a session's records never fail a worker, so that a full disk can still be read
+ * and cleared. If one cannot be written, the file goes, and a restart tells the worker so. */
+void record_launch(struct launch *launch);
+void record_seat(struct launch *launch, uint32_t rank);
+void record_session(struct session *session);
+void record_in_session(struct session *session, uint32_t type, const void *body, size_t size);
+
+/* A new dataset's first records: its terms, and the rows that it has kept. */
+int record_dataset(struct dataset *dataset, const struct open_request *terms,
+                   struct muster_error *error);
+
+/* A copy of the first record in a file of its own, so that damage to either leaves a name. */
+void record_label(const struct dataset *dataset, const struct open_request *terms);
+
+int record_join(struct dataset *dataset, struct join_record *join, struct muster_error *error);
+int record_in_dataset(struct dataset *dataset, uint32_t type, const void *body, size_t size,
+                      struct muster_error *error);
+int record_event(struct dataset *dataset, uint32_t type, struct event_record event,
+                 struct muster_error *error);
+
+#endif

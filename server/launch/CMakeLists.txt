@@ -1,0 +1,2 @@
+muster_layer(USES server/journal
+  SOURCES launch.c profile.c)

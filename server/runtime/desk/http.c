@@ -1,0 +1,119 @@
+#include <event2/buffer.h>
+#include <event2/listener.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "server/base/log.h"
+#include "server/runtime/desk/inside.h"
+#include "server/runtime/listening.h"
+
+enum { ACCEPT_PAUSE_MS = 100 };
+
+static const char *const common_headers[][2] = {
+    {"Content-Security-Policy",
+     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"},
+    {"X-Content-Type-Options", "nosniff"},
+    {"Referrer-Policy", "no-referrer"},
+    {"Cross-Origin-Resource-Policy", "same-origin"},
+    {"Cache-Control", "no-store"},
+};
+
+static const char *bearer_token(struct evhttp_request *request)
+{
+    static const char scheme[] = "Bearer ";
+    const char *value =
+        evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
+    if (!value || strncasecmp(value, scheme, strlen(scheme)) != 0)
+        return NULL;
+    value += strlen(scheme);
+    return value + strspn(value, " ");
+}
+
+static void send_reply(struct evhttp_request *request, const struct reply *reply)
+{
+    /* libevent would send a body even after a HEAD. */
+    bool has_body = reply->body.size && evhttp_request_get_command(request) != EVHTTP_REQ_HEAD;
+    struct evbuffer *body = evhttp_request_get_output_buffer(request);
+    if (reply->body.failed ||
+        (has_body && evbuffer_add(body, reply->body.data, reply->body.size) != 0)) {
+        evhttp_send_error(request, STATUS_UNAVAILABLE, "Out of memory");
+        return;
+    }
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+    evhttp_add_header(headers, "Content-Type", reply->type);
+    for (size_t i = 0; i < COUNT_OF(common_headers); i++)
+        evhttp_add_header(headers, common_headers[i][0], common_headers[i][1]);
+    if (reply->status == STATUS_UNAUTHORIZED)
+        evhttp_add_header(headers, "WWW-Authenticate", "Bearer realm=\"muster\"");
+    evhttp_send_reply(request, (int)reply->status, NULL, NULL);
+}
+
+static void on_request(struct evhttp_request *request, void *desk)
+{
+    watchers_extend(desk,
+                    evhttp_connection_get_bufferevent(evhttp_request_get_connection(request)));
+    struct reply reply = desk_answer(desk, evhttp_request_get_uri(request), bearer_token(request));
+    send_reply(request, &reply);
+    buffer_free(&reply.body);
+}
+
+static struct bufferevent *on_connection(struct event_base *base, void *desk)
+{
+    (void)base;
+    return watchers_admit(desk, -1);
+}
+
+static void on_accept_again(evutil_socket_t unused, short what, void *listener)
+{
+    (void)unused, (void)what;
+    evconnlistener_enable(listener);
+}
+
+/* Out of descriptors, the listener stays ready, and trying again at once would spin. */
+static void on_accept_error(struct evconnlistener *listener, void *unused)
+{
+    (void)unused;
+    log_event(LOG_WARNING, "cannot accept an HTTP connection: %m");
+    struct timeval pause = {.tv_usec = ACCEPT_PAUSE_MS * 1000};
+    if (event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, on_accept_again,
+                        listener, &pause) == 0)
+        evconnlistener_disable(listener);
+}
+
+static bool accept_from(struct desk *desk, int socket)
+{
+    struct evconnlistener *listener = evconnlistener_new(
+        desk->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, socket);
+    if (!listener) {
+        close(socket);
+        return false;
+    }
+    evconnlistener_set_error_cb(listener, on_accept_error);
+    if (evhttp_bind_listener(desk->http, listener))
+        return true;
+    evconnlistener_free(listener);
+    return false;
+}
+
+int http_start(struct desk *desk, const char *address, struct muster_error *error)
+{
+    desk->http = evhttp_new(desk->base);
+    if (!desk->http)
+        return FAIL_MEMORY(error);
+    evhttp_set_allowed_methods(desk->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
+    evhttp_set_max_headers_size(desk->http, MAX_HTTP_HEAD_BYTES);
+    evhttp_set_max_body_size(desk->http, 0);
+    evhttp_set_bevcb(desk->http, on_connection, desk);
+    evhttp_set_gencb(desk->http, on_request, desk);
+
+    int sockets[MAX_ADDRESSES];
+    size_t count;
+    TRY(listening_open(address, "--http", sockets, &count, desk->http_address, error));
+    /* A wildcard stands for several addresses, and a URL takes one. */
+    desk->http_address[strcspn(desk->http_address, ",")] = '\0';
+    bool accepting = true;
+    for (size_t i = 0; i < count; i++)
+        accepting &= accept_from(desk, sockets[i]);
+    return accepting ? 0 : FAIL_MEMORY(error);
+}

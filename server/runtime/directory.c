@@ -1,0 +1,258 @@
+#include "server/runtime/directory.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "server/base/log.h"
+
+#define FORMAT_FILE "format"
+#define FORMAT_PREFIX "muster journal "
+
+/* A process that was killed a moment ago holds its lock until the kernel has cleared it away. */
+enum { LOCK_PATIENCE_MS = 1000, LOCK_RETRY_MS = 10 };
+
+static struct directory *directory_of(struct disk *disk)
+{
+    return CONTAINER_OF(disk, struct directory, disk);
+}
+
+static int fail(struct disk *disk, const char *verb, struct muster_error *error)
+{
+    const struct directory *directory = directory_of(disk);
+    if (errno == ENOSPC || errno == EDQUOT)
+        return FAIL(error, MUSTER_E_SYSTEM,
+                    "the aggregator's disk is full at %s; make room, as `muster rm` does, or give "
+                    "it another %s",
+                    directory->path, directory->flag);
+    return FAIL_ERRNO(error, "the aggregator cannot %s a file in its %s, %s", verb, directory->flag,
+                      directory->path);
+}
+
+/* Not every file system has O_TMPFILE. */
+static int open_unnamed(const struct directory *directory)
+{
+    int file = open(directory->path, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (file >= 0)
+        return file;
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/muster-spill-XXXXXX", directory->path);
+    file = mkostemp(path, O_CLOEXEC);
+    if (file >= 0)
+        unlink(path);
+    return file;
+}
+
+static int open_file(struct disk *disk, const char *name, int *file, struct muster_error *error)
+{
+    const struct directory *directory = directory_of(disk);
+    *file = name ? openat(directory->descriptor, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600)
+                 : open_unnamed(directory);
+    return *file < 0 ? fail(disk, "open", error) : 0;
+}
+
+static void close_file(struct disk *disk, int file)
+{
+    (void)disk;
+    close(file);
+}
+
+static int write_file(struct disk *disk, int file, uint64_t offset, const void *bytes, size_t size,
+                      struct muster_error *error)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count =
+            pwrite(file, (const uint8_t *)bytes + done, size - done, (off_t)(offset + done));
+        if (count < 0 && errno != EINTR)
+            return fail(disk, "write", error);
+        done += (size_t)MAX(count, 0);
+    }
+    return 0;
+}
+
+static int measure_file(struct disk *disk, int file, uint64_t *size, struct muster_error *error)
+{
+    struct stat status;
+    if (fstat(file, &status) != 0)
+        return fail(disk, "measure", error);
+    *size = (uint64_t)status.st_size;
+    return 0;
+}
+
+static int truncate_file(struct disk *disk, int file, uint64_t size, struct muster_error *error)
+{
+    return ftruncate(file, (off_t)size) != 0 ? fail(disk, "shorten", error) : 0;
+}
+
+static int map_file(struct disk *disk, int file, uint64_t offset, size_t size, const uint8_t **out,
+                    struct muster_error *error)
+{
+    void *bytes = mmap(NULL, size, PROT_READ, MAP_SHARED, file, (off_t)offset);
+    if (bytes == MAP_FAILED)
+        return fail(disk, "map", error);
+    *out = bytes;
+    return 0;
+}
+
+static void unmap_file(struct disk *disk, const uint8_t *bytes, size_t size)
+{
+    (void)disk;
+    munmap((void *)bytes, size);
+}
+
+static void sync_file(struct disk *disk, const char *name)
+{
+    const struct directory *directory = directory_of(disk);
+    int file = openat(directory->descriptor, name, O_RDONLY | O_CLOEXEC);
+    if (file < 0 && errno == ENOENT) /* it has been removed since */
+        return;
+    /* With no descriptor to spare, the whole file system will do. */
+    if ((file < 0 ? syncfs(directory->descriptor) : fdatasync(file)) != 0) {
+        log_event(LOG_ERROR, "stopping, since %s/%s cannot be synced: %m", directory->path, name);
+        _exit(EXIT_FAILURE);
+    }
+    if (file >= 0)
+        close(file);
+}
+
+static void remove_file(struct disk *disk, const char *name)
+{
+    const struct directory *directory = directory_of(disk);
+    if (unlinkat(directory->descriptor, name, 0) != 0 && errno != ENOENT)
+        log_event(LOG_WARNING, "cannot remove %s/%s: %m", directory->path, name);
+}
+
+static int list_files(struct disk *disk, struct buffer *names, struct muster_error *error)
+{
+    struct dirent **entries;
+    int count = scandirat(directory_of(disk)->descriptor, ".", &entries, NULL, alphasort);
+    if (count < 0)
+        return fail(disk, "list", error);
+    for (int i = 0; i < count; i++) {
+        buffer_append(names, entries[i]->d_name, strlen(entries[i]->d_name) + 1);
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return names->failed ? FAIL_MEMORY(error) : 0;
+}
+
+static int choose(struct directory *directory, const char *path, const char *flag,
+                  struct muster_error *error)
+{
+    *directory = (struct directory){
+        .disk = {open_file, close_file, write_file, measure_file, truncate_file, map_file,
+                 unmap_file, sync_file, remove_file, list_files},
+        .flag = flag,
+        .descriptor = -1,
+        .lock = -1,
+    };
+    if (!*path || snprintf(directory->path, PATH_MAX, "%s", path) >= PATH_MAX)
+        return FAIL(error, MUSTER_E_INVALID, "%s needs a path of 1 to %d bytes", flag,
+                    PATH_MAX - 1);
+    return 0;
+}
+
+int directory_for_spill(struct directory *directory, const char *path, struct muster_error *error)
+{
+    return choose(directory, path, "--spill-dir", error);
+}
+
+/* A failure shows when it is opened. A new one is lost in a power cut, with all that it holds,
+ * unless its own name has been synced. */
+static void make_one(const char *path)
+{
+    if (mkdir(path, 0700) != 0)
+        return;
+    char around[PATH_MAX + sizeof "/.."];
+    snprintf(around, sizeof around, "%s/..", path);
+    int parent = open(around, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (parent < 0 || fsync(parent) != 0)
+        log_event(LOG_WARNING, "cannot sync the directory that holds %s: %m", path);
+    if (parent >= 0)
+        close(parent);
+}
+
+static void make_with_parents(char *path)
+{
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        make_one(path);
+        *slash = '/';
+    }
+    make_one(path);
+}
+
+static int take_lock(struct directory *directory, struct muster_error *error)
+{
+    TRY(open_file(&directory->disk, FORMAT_FILE, &directory->lock, error));
+    int64_t give_up_at = clock_ms() + LOCK_PATIENCE_MS;
+    while (flock(directory->lock, LOCK_EX | LOCK_NB) != 0) {
+        if (errno != EWOULDBLOCK)
+            return fail(&directory->disk, "lock", error);
+        if (clock_ms() >= give_up_at)
+            return FAIL(error, MUSTER_E_SYSTEM,
+                        "%s is in use by another aggregator; stop that one, or give another "
+                        "--data-dir",
+                        directory->path);
+        nanosleep(&(struct timespec){.tv_nsec = LOCK_RETRY_MS * 1000000L}, NULL);
+    }
+    return 0;
+}
+
+static int check_format(struct directory *directory, struct muster_error *error)
+{
+    char text[64] = "";
+    ssize_t size = pread(directory->lock, text, sizeof text - 1, 0);
+    if (size < 0)
+        return fail(&directory->disk, "read", error);
+    if (size == 0) {
+        snprintf(text, sizeof text, FORMAT_PREFIX "%d\n", JOURNAL_FORMAT);
+        TRY(write_file(&directory->disk, directory->lock, 0, text, strlen(text), error));
+        sync_file(&directory->disk, FORMAT_FILE);
+        return 0;
+    }
+    size_t prefix = strlen(FORMAT_PREFIX);
+    long format = strncmp(text, FORMAT_PREFIX, prefix) == 0 ? strtol(text + prefix, NULL, 10) : 0;
+    if (format < 1)
+        return FAIL(error, MUSTER_E_UNSUPPORTED,
+                    "%s/" FORMAT_FILE " is not Muster's; give --data-dir a directory of its own",
+                    directory->path);
+    if (format > JOURNAL_FORMAT)
+        return FAIL(error, MUSTER_E_UNSUPPORTED,
+                    "%s is of format %ld, which is newer than the %d that Muster " MUSTER_VERSION
+                    " reads; upgrade Muster",
+                    directory->path, format, JOURNAL_FORMAT);
+    return 0;
+}
+
+int directory_for_journal(struct directory *directory, const char *path, struct muster_error *error)
+{
+    TRY(choose(directory, path, "--data-dir", error));
+    make_with_parents(directory->path);
+    directory->descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory->descriptor < 0)
+        return FAIL_ERRNO(error, "cannot use %s as --data-dir", path);
+    if (access(path, W_OK) != 0 && errno == EROFS)
+        return FAIL(
+            error, MUSTER_E_SYSTEM,
+            "cannot use %s as --data-dir, since it is read-only here; under systemd, name it "
+            "in ReadWritePaths= with `systemctl edit muster`",
+            path);
+    TRY(take_lock(directory, error));
+    return check_format(directory, error);
+}
+
+void directory_close(struct directory *directory)
+{
+    if (directory->flag && directory->lock >= 0)
+        close(directory->lock);
+    if (directory->flag && directory->descriptor >= 0)
+        close(directory->descriptor);
+}

@@ -1,0 +1,30 @@
+/* The disk table on a real directory. */
+#ifndef SERVER_RUNTIME_DIRECTORY_H
+#define SERVER_RUNTIME_DIRECTORY_H
+
+#include <limits.h>
+
+#include "server/journal/disk.h"
+
+enum { JOURNAL_FORMAT = 1 };
+
+struct directory {
+    struct disk disk;
+    char path[PATH_MAX];
+    const char *flag; /* the one that chose it */
+    int descriptor;
+    int lock;
+};
+
+/* For files that have no name. Nothing is touched until the first is made. */
+int directory_for_spill(struct directory *directory, const char *path, struct muster_error *error);
+
+/* Makes a data directory if there is none, and holds it until directory_close. It refuses one that
+ * is in use, or of a newer format. */
+int directory_for_journal(struct directory *directory, const char *path,
+                          struct muster_error *error);
+
+/* Call even after a failure. Accepts one that is all zeros. */
+void directory_close(struct directory *directory);
+
+#endif

@@ -1,0 +1,183 @@
+#include "server/runtime/listening.h"
+
+#include <errno.h>
+#include <ifaddrs.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/base/setting.h"
+#include "common/transport/topology.h"
+
+#define RDMA_HOST "@rdma"
+
+struct listening {
+    const char *flag;
+    int sockets[MAX_ADDRESSES];
+    size_t count;
+    struct address offered[MAX_ADDRESSES];
+    size_t offered_count;
+};
+
+static bool is_offered(const struct listening *listening, const struct address *address)
+{
+    for (size_t i = 0; i < listening->offered_count; i++)
+        if (address_same_host(&listening->offered[i], address))
+            return true;
+    return false;
+}
+
+static void offer(struct listening *listening, struct address address, uint16_t port)
+{
+    address_set_port(&address, port);
+    if (listening->offered_count < MAX_ADDRESSES && !is_offered(listening, &address))
+        listening->offered[listening->offered_count++] = address;
+}
+
+static size_t rdma_addresses(int family, struct address out[static MAX_RDMA_PORTS])
+{
+    struct rdma_port ports[MAX_RDMA_PORTS];
+    size_t port_count = topology_ports("/sys", ports);
+    size_t count = 0;
+    for (size_t i = 0; i < port_count; i++)
+        count += port_is_active(&ports[i]) && port_address(&ports[i], family, &out[count]);
+    return count;
+}
+
+static void offer_interfaces(struct listening *listening, int family, uint16_t port)
+{
+    struct ifaddrs *all;
+    if (getifaddrs(&all) != 0)
+        return;
+    for (const struct ifaddrs *at = all; at; at = at->ifa_next) {
+        struct address address;
+        if ((at->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING &&
+            address_from(at->ifa_addr, &address) && !address_is_link_local(&address) &&
+            (family == AF_UNSPEC || family == address.storage.ss_family))
+            offer(listening, address, port);
+    }
+    freeifaddrs(all);
+}
+
+/* Numbers, because other hosts often cannot resolve a container's name. */
+static void offer_own_addresses(struct listening *listening, const struct address *wildcard)
+{
+    uint16_t port = address_port(wildcard);
+    int family = wildcard->storage.ss_family == AF_INET ? AF_INET : AF_UNSPEC;
+    struct address rdma[MAX_RDMA_PORTS];
+    /* A place is kept for a worker that is on none of the rails. */
+    for (size_t i = 0, count = rdma_addresses(family, rdma); i < MIN(count, MAX_ADDRESSES / 2); i++)
+        offer(listening, rdma[i], port);
+    offer_interfaces(listening, family, port);
+    struct sockaddr_in loopback = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct address address;
+    if (listening->offered_count == 0 && address_from((struct sockaddr *)&loopback, &address))
+        offer(listening, address, port);
+}
+
+static int explain_refusal(const struct listening *listening, const char *entry,
+                           struct muster_error *error)
+{
+    if (errno == EADDRINUSE)
+        return FAIL(error, MUSTER_E_SYSTEM,
+                    "%s is in use; give %s another port, or 0 for any free one", entry,
+                    listening->flag);
+    if (errno == EADDRNOTAVAIL)
+        return FAIL(
+            error, MUSTER_E_SYSTEM,
+            "cannot listen on %s, which is no address of this host; give %s HOST:PORT, with "
+            "0.0.0.0 as the host for all of them",
+            entry, listening->flag);
+    return FAIL_ERRNO(error, "cannot listen on %s", entry);
+}
+
+static int listen_on(struct listening *listening, struct address address, const char *entry,
+                     struct muster_error *error)
+{
+    if (listening->count == MAX_ADDRESSES)
+        return FAIL(error, MUSTER_E_INVALID, "%s takes at most %d addresses", listening->flag,
+                    MAX_ADDRESSES);
+    int fd = socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return FAIL_ERRNO(error, "cannot listen on %s", entry);
+    listening->sockets[listening->count++] = fd;
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    if (address.storage.ss_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+    if (bind(fd, (struct sockaddr *)&address.storage, address.size) || listen(fd, SOMAXCONN))
+        return explain_refusal(listening, entry, error);
+
+    TRY(socket_address(fd, false, &address, error));
+    if (address_is_wildcard(&address))
+        offer_own_addresses(listening, &address);
+    else
+        offer(listening, address, address_port(&address));
+    return 0;
+}
+
+static int open_entry(struct listening *listening, const char *entry, struct muster_error *error)
+{
+    bool on_rdma = strcspn(entry, ":") == strlen(RDMA_HOST) &&
+                   strncmp(entry, RDMA_HOST, strlen(RDMA_HOST)) == 0;
+    struct sockets parsed;
+    TRY(sockets_init(&parsed, on_rdma ? entry + strlen(RDMA_HOST) : entry, listening->flag, error));
+    if (!on_rdma)
+        return listen_on(listening, parsed.addresses[0], entry, error);
+
+    struct address rdma[MAX_RDMA_PORTS];
+    size_t count = rdma_addresses(AF_UNSPEC, rdma);
+    for (size_t i = 0; i < MIN(count, MAX_ADDRESSES / 2); i++) {
+        address_set_port(&rdma[i], address_port(&parsed.addresses[0]));
+        if (!is_offered(listening, &rdma[i]))
+            TRY(listen_on(listening, rdma[i], entry, error));
+    }
+    return 0;
+}
+
+static int open_all(struct listening *listening, const char *wanted, struct muster_error *error)
+{
+    char text[ADDRESS_TEXT_BYTES];
+    TRY(setting_trim(wanted, listening->flag, text, sizeof text, error));
+    for (char *rest = text; rest;) {
+        const char *entry = address_list_next(&rest);
+        if (!entry)
+            return FAIL(error, MUSTER_E_INVALID, "%s has an empty entry: \"%s\"", listening->flag,
+                        wanted);
+        TRY(open_entry(listening, entry, error));
+    }
+    if (listening->count == 0)
+        return FAIL(error, MUSTER_E_SYSTEM, "cannot listen on %s: no RDMA port has an address",
+                    wanted);
+    return 0;
+}
+
+/* As many whole entries as fit. */
+static void format_offered(const struct listening *listening, char out[static ADDRESS_TEXT_BYTES])
+{
+    size_t used = 0;
+    for (size_t i = 0; i < listening->offered_count; i++) {
+        char entry[ADDRESS_TEXT_BYTES];
+        address_format(&listening->offered[i], entry);
+        if (used + strlen(entry) + 2 <= ADDRESS_TEXT_BYTES)
+            used += (size_t)snprintf(out + used, ADDRESS_TEXT_BYTES - used, "%s%s", used ? "," : "",
+                                     entry);
+    }
+}
+
+int listening_open(const char *wanted, const char *flag, int sockets[static MAX_ADDRESSES],
+                   size_t *count, char offered[static ADDRESS_TEXT_BYTES],
+                   struct muster_error *error)
+{
+    struct listening listening = {flag};
+    int status = open_all(&listening, wanted, error);
+    if (status != 0) {
+        while (listening.count)
+            close(listening.sockets[--listening.count]);
+        return status;
+    }
+    memcpy(sockets, listening.sockets, sizeof listening.sockets);
+    *count = listening.count;
+    format_offered(&listening, offered);
+    return 0;
+}

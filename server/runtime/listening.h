@@ -1,0 +1,15 @@
+/* The sockets that workers connect to, and the addresses to tell them. */
+#ifndef SERVER_RUNTIME_LISTENING_H
+#define SERVER_RUNTIME_LISTENING_H
+
+#include "common/net/sockets.h"
+
+/* Opens a non-blocking listener for each HOST:PORT of `wanted`, a list with commas. The host @rdma
+ * stands for each active RDMA port that has an address, which may be none. `offered` is a value for
+ * MUSTER_ADDRESS, in which a wildcard becomes the host's own addresses, those with RDMA first.
+ * Errors name `flag`. */
+int listening_open(const char *wanted, const char *flag, int sockets[static MAX_ADDRESSES],
+                   size_t *count, char offered[static ADDRESS_TEXT_BYTES],
+                   struct muster_error *error);
+
+#endif

@@ -1,0 +1,187 @@
+#include "server/runtime/loop.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+#include <unistd.h>
+
+#include "server/connection/connection.h"
+
+static void alarm_wake(struct waker *waker)
+{
+    event_active(CONTAINER_OF(waker, struct alarm, waker)->wake, EV_READ, 0);
+}
+
+bool alarm_init(struct alarm *alarm, struct event_base *base, event_callback_fn callback,
+                void *context)
+{
+    *alarm = (struct alarm){
+        {alarm_wake}, evtimer_new(base, callback, context), evtimer_new(base, callback, context)};
+    return alarm->timer && alarm->wake;
+}
+
+/* Even a deadline that has passed goes through the timer, so that other sockets get a turn. */
+void alarm_set(struct alarm *alarm, int64_t deadline)
+{
+    if (deadline == NEVER) {
+        event_del(alarm->timer);
+        return;
+    }
+    int64_t delay_ms = deadline - clock_ms();
+    timer_start(alarm->timer, MAX(delay_ms, 0));
+}
+
+void alarm_free(struct alarm *alarm)
+{
+    if (alarm->timer)
+        event_free(alarm->timer);
+    if (alarm->wake)
+        event_free(alarm->wake);
+}
+
+struct watch {
+    struct event *event;
+    int fd;
+    short events;
+};
+
+struct peer {
+    LIST_ENTRY(peer) siblings;
+    struct loop *loop;
+    struct connection connection;
+    struct alarm alarm;
+    struct watch control;
+    struct watch link;
+};
+
+struct loop {
+    struct aggregator *aggregator;
+    struct event_base *base;
+    pthread_t thread;
+    pthread_mutex_t lock; /* guards the list */
+    LIST_HEAD(, peer) peers;
+};
+
+static void on_ready(evutil_socket_t fd, short what, void *context);
+
+static void unwatch(struct watch *watch)
+{
+    if (watch->event)
+        event_free(watch->event);
+    watch->event = NULL;
+}
+
+static bool watch(struct peer *peer, struct watch *watch, int fd, short events)
+{
+    if (watch->event && watch->fd == fd && watch->events == events)
+        return true;
+    unwatch(watch);
+    if (fd < 0)
+        return true;
+    int what = EV_PERSIST | (events & POLLIN ? EV_READ : 0) | (events & POLLOUT ? EV_WRITE : 0);
+    *watch =
+        (struct watch){event_new(peer->loop->base, fd, (short)what, on_ready, peer), fd, events};
+    return watch->event && event_add(watch->event, NULL) == 0;
+}
+
+/* Once a descriptor is closed, another thread may be given its number. */
+static void unwatch_descriptors(struct connection *connection)
+{
+    struct peer *peer = CONTAINER_OF(connection, struct peer, connection);
+    unwatch(&peer->link);
+    unwatch(&peer->control);
+}
+
+static bool watch_descriptors(struct peer *peer)
+{
+    const struct connection *connection = &peer->connection;
+    const struct link *link = connection->link;
+    return (!link || watch(peer, &peer->link, link->fd, link->events)) &&
+           watch(peer, &peer->control, connection->channel.socket, connection_events(connection));
+}
+
+static void peer_free(struct peer *peer)
+{
+    connection_close(&peer->connection, clock_ms());
+    alarm_free(&peer->alarm);
+    pthread_mutex_lock(&peer->loop->lock);
+    LIST_REMOVE(peer, siblings);
+    pthread_mutex_unlock(&peer->loop->lock);
+    free(peer);
+}
+
+static void on_ready(evutil_socket_t fd, short what, void *context)
+{
+    (void)fd, (void)what;
+    struct peer *peer = context;
+    int64_t deadline = connection_step(&peer->connection, clock_ms());
+    if (peer->connection.state != CONNECTION_CLOSED && watch_descriptors(peer))
+        alarm_set(&peer->alarm, deadline);
+    else
+        peer_free(peer);
+}
+
+void loop_adopt(struct loop *loop, int socket)
+{
+    struct peer *peer = calloc(1, sizeof *peer);
+    if (!peer || !alarm_init(&peer->alarm, loop->base, on_ready, peer)) {
+        if (peer)
+            alarm_free(&peer->alarm);
+        free(peer);
+        close(socket);
+        return;
+    }
+    peer->loop = loop;
+    connection_init(&peer->connection, loop->aggregator, socket, &peer->alarm.waker, clock_ms());
+    peer->connection.unwatch = unwatch_descriptors;
+    pthread_mutex_lock(&loop->lock);
+    LIST_INSERT_HEAD(&loop->peers, peer, siblings);
+    pthread_mutex_unlock(&loop->lock);
+    alarm_wake(&peer->alarm.waker);
+}
+
+static void *run(void *argument)
+{
+    struct loop *loop = argument;
+    event_base_loop(loop->base, EVLOOP_NO_EXIT_ON_EMPTY);
+    return NULL;
+}
+
+static void loop_free(struct loop *loop)
+{
+    if (loop->base)
+        event_base_free(loop->base);
+    pthread_mutex_destroy(&loop->lock);
+    free(loop);
+}
+
+int loop_start(struct aggregator *aggregator, struct loop **out, struct muster_error *error)
+{
+    struct loop *loop = calloc(1, sizeof *loop);
+    if (!loop)
+        return FAIL_MEMORY(error);
+    loop->aggregator = aggregator;
+    pthread_mutex_init(&loop->lock, NULL);
+    loop->base = event_base_new();
+    int failure = loop->base ? pthread_create(&loop->thread, NULL, run, loop) : errno;
+    if (failure || !loop->base) {
+        loop_free(loop);
+        errno = failure;
+        return FAIL_ERRNO(error, "cannot start an ingest thread");
+    }
+    pthread_setname_np(loop->thread, "muster-ingest");
+    *out = loop;
+    return 0;
+}
+
+void loop_stop(struct loop *loop)
+{
+    event_base_loopexit(loop->base, NULL);
+    pthread_join(loop->thread, NULL);
+    for (struct peer *peer = LIST_FIRST(&loop->peers), *next; peer; peer = next) {
+        next = LIST_NEXT(peer, siblings);
+        peer_free(peer);
+    }
+    loop_free(loop);
+}

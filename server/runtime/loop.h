@@ -1,0 +1,37 @@
+/* An ingest thread: an event loop that steps its connections when they have something to do. */
+#ifndef SERVER_RUNTIME_LOOP_H
+#define SERVER_RUNTIME_LOOP_H
+
+#include <event2/event.h>
+
+#include "server/job/aggregator.h"
+
+static inline void timer_start(struct event *timer, int64_t delay_ms)
+{
+    struct timeval delay = {delay_ms / 1000, delay_ms % 1000 * 1000};
+    evtimer_add(timer, &delay);
+}
+
+/* Calls back on its loop's thread at a deadline, or sooner if any thread uses the waker. */
+struct alarm {
+    struct waker waker;
+    struct event *timer;
+    struct event *wake; /* apart, because setting a timer again cancels its activation */
+};
+
+bool alarm_init(struct alarm *alarm, struct event_base *base, event_callback_fn callback,
+                void *context);
+void alarm_set(struct alarm *alarm, int64_t deadline);
+void alarm_free(struct alarm *alarm);
+
+struct loop;
+
+int loop_start(struct aggregator *aggregator, struct loop **out, struct muster_error *error);
+
+/* Takes over a connected socket. Any thread may call it. */
+void loop_adopt(struct loop *loop, int socket);
+
+/* Ends the thread and closes its connections. */
+void loop_stop(struct loop *loop);
+
+#endif

@@ -1,0 +1,251 @@
+#include "server/runtime/service.h"
+
+#include <errno.h>
+#include <event2/listener.h>
+#include <event2/thread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/base/random.h"
+#include "common/compute/pages.h"
+#include "server/base/log.h"
+#include "server/runtime/desk/desk.h"
+#include "server/runtime/directory.h"
+#include "server/runtime/listening.h"
+#include "server/runtime/loop.h"
+#include "server/runtime/syncer.h"
+
+#define MAX_PINNED_BYTES GIB
+
+/* A few threads copy faster than a network delivers. */
+enum { MAX_LOOPS = 8, MIN_POOL_THREADS = 2, ACCEPT_PAUSE_MS = 100 };
+
+struct service {
+    struct aggregator aggregator;
+    struct directory directory;
+    struct journal journal;
+    struct syncer *syncer;
+    struct desk *desk;
+    struct sockets sockets;
+    struct event_base *base;
+    struct evconnlistener *listeners[MAX_ADDRESSES];
+    size_t listener_count;
+    struct event *accept_again;
+    struct alarm ticker;
+    struct loop *loops[MAX_LOOPS];
+    size_t loop_count;
+    size_t accepted;
+    char address[ADDRESS_TEXT_BYTES];
+};
+
+static size_t usable_cores(void)
+{
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
+}
+
+/* Half of the limit is left for queues, which are pinned too. */
+static size_t pinned_budget(void)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    return MIN(limit.rlim_cur / 2, MAX_PINNED_BYTES);
+}
+
+static void on_tick(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    struct service *service = context;
+    alarm_set(&service->ticker, aggregator_tick(&service->aggregator, clock_ms()));
+}
+
+static void on_accept(struct evconnlistener *listener, evutil_socket_t socket,
+                      struct sockaddr *peer, int peer_size, void *context)
+{
+    (void)listener, (void)peer, (void)peer_size;
+    struct service *service = context;
+    socket_tune(socket);
+    loop_adopt(service->loops[service->accepted++ % service->loop_count], socket);
+}
+
+/* Out of descriptors, the listener stays ready, and trying again at once would spin. */
+static void on_accept_error(struct evconnlistener *listener, void *context)
+{
+    struct service *service = context;
+    log_event(LOG_WARNING, "cannot accept a connection: %m");
+    evconnlistener_disable(listener);
+    timer_start(service->accept_again, ACCEPT_PAUSE_MS);
+}
+
+static void on_accept_again(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    struct service *service = context;
+    for (size_t i = 0; i < service->listener_count; i++)
+        evconnlistener_enable(service->listeners[i]);
+}
+
+static int start_listening(struct service *service, const char *wanted, struct muster_error *error)
+{
+    sockets_init_empty(&service->sockets);
+    int sockets[MAX_ADDRESSES];
+    size_t count;
+    TRY(listening_open(wanted, "--listen", sockets, &count, service->address, error));
+    for (size_t i = 0; i < count; i++) {
+        struct evconnlistener *listener =
+            evconnlistener_new(service->base, on_accept, service,
+                               LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, sockets[i]);
+        if (!listener)
+            return FAIL_MEMORY(error);
+        evconnlistener_set_error_cb(listener, on_accept_error);
+        service->listeners[service->listener_count++] = listener;
+    }
+    return 0;
+}
+
+static int64_t epoch_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000 - clock_ms();
+}
+
+static int start_disk(struct service *service, const struct service_config *config,
+                      struct muster_error *error)
+{
+    if (!config->data_dir)
+        return directory_for_spill(&service->directory, config->spill_dir, error);
+    TRY(directory_for_journal(&service->directory, config->data_dir, error));
+    journal_init(&service->journal, &service->directory.disk, config->sync_mode);
+    service->aggregator.journal = &service->journal;
+    if (config->sync_mode == SYNC_PERIODIC)
+        TRY(syncer_start(&service->journal, config->sync_ms, &service->syncer, error));
+    return 0;
+}
+
+/* Before the recovery, so that a probe can tell a long one from a hang. */
+static int start_desk(struct service *service, const struct service_config *config,
+                      struct muster_error *error)
+{
+    struct desk_config desk = {config->http, service->directory.path, config->memory};
+    TRY(desk_start(&service->aggregator, &desk, &service->desk, error));
+    service->aggregator.answerer = desk_answerer(service->desk);
+    if (config->http)
+        log_about(LOG_INFO, (struct log_topic){"http_listening"}, "monitoring is at http://%s/",
+                  desk_http_address(service->desk));
+    return 0;
+}
+
+static int start(struct service *service, const struct service_config *config,
+                 struct muster_error *error)
+{
+    struct aggregator *aggregator = &service->aggregator;
+    *aggregator = (struct aggregator){
+        .secret = config->secret,
+        .lease_ms = config->lease_ms,
+        .pinned_budget = pinned_budget(),
+        .policy = config->policy,
+        .embedded = config->embedded,
+        .disk = &service->directory.disk,
+        .epoch_ms = epoch_ms(),
+        .network = &service->sockets.network,
+        .find_transport = transport_find,
+        .random_bytes = random_bytes,
+        .ticker = &service->ticker.waker,
+    };
+    TRY(aggregator_init(aggregator, error));
+    pages_set_budget(config->memory);
+    TRY(start_disk(service, config, error));
+    service->base = evthread_use_pthreads() == 0 ? event_base_new() : NULL;
+    if (!service->base)
+        return FAIL_ERRNO(error, "cannot make an event loop");
+    service->accept_again = evtimer_new(service->base, on_accept_again, service);
+    if (!service->accept_again || !alarm_init(&service->ticker, service->base, on_tick, service))
+        return FAIL_MEMORY(error);
+    TRY(start_listening(service, config->listen, error));
+    TRY(start_desk(service, config, error));
+
+    size_t cores = usable_cores();
+    aggregator->pool = pool_new(config->threads ? config->threads : MAX(cores, MIN_POOL_THREADS));
+    if (!aggregator->pool)
+        return FAIL(error, MUSTER_E_SYSTEM, "cannot start the pool's threads; lower --threads");
+    if (aggregator->journal)
+        TRY(aggregator_recover(aggregator, clock_ms(), error));
+    aggregator_begin_leases(aggregator, clock_ms());
+    for (; service->loop_count < MIN(cores, MAX_LOOPS); service->loop_count++)
+        TRY(loop_start(aggregator, &service->loops[service->loop_count], error));
+    desk_set_readiness(service->desk, READY);
+    return 0;
+}
+
+int service_start(const struct service_config *config, struct service **out,
+                  struct muster_error *error)
+{
+    struct service *service = calloc(1, sizeof *service);
+    if (!service)
+        return FAIL_MEMORY(error);
+    int status = start(service, config, error);
+    if (status == 0)
+        *out = service;
+    else
+        service_stop(service);
+    return status;
+}
+
+struct event_base *service_base(const struct service *service)
+{
+    return service->base;
+}
+
+const char *service_address(const struct service *service)
+{
+    return service->address;
+}
+
+const char *service_http_address(const struct service *service)
+{
+    return desk_http_address(service->desk);
+}
+
+bool service_is_needed(struct service *service, struct buffer *why)
+{
+    return aggregator_is_needed(&service->aggregator, why);
+}
+
+bool service_drain(struct service *service)
+{
+    desk_set_readiness(service->desk, DRAINING);
+    return !service->aggregator.journal && aggregator_drain(&service->aggregator);
+}
+
+static void stop_disk(struct service *service)
+{
+    struct journal *journal = service->aggregator.journal;
+    syncer_stop(service->syncer);
+    if (journal && journal->mode != SYNC_NEVER)
+        journal_sync(journal);
+    if (journal)
+        journal_free(journal);
+    directory_close(&service->directory);
+}
+
+void service_stop(struct service *service)
+{
+    for (size_t i = 0; i < service->listener_count; i++)
+        evconnlistener_free(service->listeners[i]);
+    for (size_t i = 0; i < service->loop_count; i++)
+        loop_stop(service->loops[i]);
+    desk_stop(service->desk);
+    pool_free(service->aggregator.pool);
+    aggregator_free(&service->aggregator);
+    stop_disk(service);
+    alarm_free(&service->ticker);
+    if (service->accept_again)
+        event_free(service->accept_again);
+    if (service->base)
+        event_base_free(service->base);
+    free(service);
+}

@@ -1,0 +1,51 @@
+/* The aggregator on real sockets and threads. The caller's thread accepts connections and keeps
+ * time, and each ingest thread owns the connections that it is dealt. */
+#ifndef SERVER_RUNTIME_SERVICE_H
+#define SERVER_RUNTIME_SERVICE_H
+
+#include <event2/event.h>
+
+#include "common/base/buffer.h"
+#include "common/net/sockets.h"
+#include "server/job/aggregator.h"
+
+struct service;
+
+struct service_config {
+    const char *listen;
+    const char *http; /* or NULL */
+    struct secret secret;
+    int64_t lease_ms;
+    size_t threads; /* in the pool; 0 for one a core */
+    struct policy policy;
+    bool embedded;
+    uint64_t memory;
+    const char *data_dir; /* or NULL, and then: */
+    const char *spill_dir;
+    enum sync_mode sync_mode;
+    int64_t sync_ms; /* for SYNC_PERIODIC */
+};
+
+/* Listens, recovers and starts the threads. Connections are accepted while service_base's loop
+ * runs. */
+int service_start(const struct service_config *config, struct service **out,
+                  struct muster_error *error);
+
+struct event_base *service_base(const struct service *service);
+
+/* What workers should connect to. With a wildcard address, that is this host's name. */
+const char *service_address(const struct service *service);
+
+/* Where HTTP is served, or NULL. */
+const char *service_http_address(const struct service *service);
+
+/* As aggregator_is_needed. */
+bool service_is_needed(struct service *service, struct buffer *why);
+
+/* As aggregator_drain. With a journal no worker need be waited for, since each can go on. */
+bool service_drain(struct service *service);
+
+/* Syncs the journal, unless it is never synced. */
+void service_stop(struct service *service);
+
+#endif

@@ -1,0 +1,2 @@
+muster_layer(USES server/journal common/table
+  SOURCES room.c store.c)

@@ -1,0 +1,16 @@
+add_library(worker SHARED
+  arrow.c config.c dataset.c process.c progress.c push.c result.c wait.c worker.c)
+muster_layer(TARGET worker USES worker/cuda)
+add_library(Muster::worker ALIAS worker)
+target_include_directories(worker PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/worker/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/common/include>)
+# It is never unloaded, because its fork handlers and threads outlive a dlclose.
+target_link_options(worker PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libworker.map LINKER:--no-undefined-version
+  LINKER:-z,nodelete)
+set_target_properties(worker PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libworker.map)
+install(TARGETS worker EXPORT Muster
+  LIBRARY COMPONENT library NAMELINK_COMPONENT dev
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

@@ -1,0 +1,320 @@
+/* A result as an Arrow C stream. Dicts become structs, and each dimension of a tensor a list:
+ * of fixed size where every row agrees. Arrays point into the batch wherever the layouts match. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/columns/number.h"
+#include "worker/api/result.h"
+
+static const char *const formats[] = {
+    [MUSTER_NULL] = "n",  [MUSTER_BOOL] = "b", [MUSTER_I8] = "c",   [MUSTER_I16] = "s",
+    [MUSTER_I32] = "i",   [MUSTER_I64] = "l",  [MUSTER_U8] = "C",   [MUSTER_U16] = "S",
+    [MUSTER_U32] = "I",   [MUSTER_U64] = "L",  [MUSTER_F16] = "e",  [MUSTER_F32] = "f",
+    [MUSTER_F64] = "g",   [MUSTER_TEXT] = "U", [MUSTER_JSON] = "U", [MUSTER_BYTES] = "Z",
+    [MUSTER_DICT] = "+s", [MUSTER_BF16] = "f", /* Arrow has no bf16, and f32 holds every one exactly
+                                                */
+};
+
+/* The table itself is a dict that is never missing. */
+enum { ROOT = -1 };
+
+/* Parquet cannot hold fixed-size lists of nothing. */
+static bool is_fixed_list(const struct muster_field *field, size_t axis)
+{
+    return field->shape[axis] > 0 && field->shape[axis] <= INT32_MAX;
+}
+
+static size_t count_children(const struct muster_summary *summary, int32_t parent)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < summary->field_count; i++)
+        count += summary->fields[i].parent == parent;
+    return count;
+}
+
+struct schema_node {
+    char format[32];
+    char name[MAX_NAME_BYTES + 1];
+    struct ArrowSchema **pointers;
+    struct ArrowSchema children[];
+};
+
+static void release_schema(struct ArrowSchema *schema)
+{
+    for (int64_t i = 0; i < schema->n_children; i++)
+        if (schema->children[i]->release)
+            schema->children[i]->release(schema->children[i]);
+    free(schema->private_data);
+    schema->release = NULL;
+}
+
+static struct schema_node *schema_init(struct ArrowSchema *schema, const char *name,
+                                       const char *format, size_t children)
+{
+    struct schema_node *node =
+        calloc(1, sizeof *node + children * (sizeof node->children[0] + sizeof(void *)));
+    if (!node)
+        return NULL;
+    node->pointers = (struct ArrowSchema **)(node->children + children);
+    for (size_t i = 0; i < children; i++)
+        node->pointers[i] = &node->children[i];
+    snprintf(node->format, sizeof node->format, "%s", format);
+    for (size_t size = 0; *name && size < MAX_NAME_BYTES; size++) {
+        name += name[0] == '\\' && name[1];
+        node->name[size] = *name++;
+    }
+    *schema = (struct ArrowSchema){.format = node->format,
+                                   .name = node->name,
+                                   .flags = ARROW_FLAG_NULLABLE,
+                                   .n_children = (int64_t)children,
+                                   .children = node->pointers,
+                                   .release = release_schema,
+                                   .private_data = node};
+    return node;
+}
+
+static int tensor_schema(const struct muster_field *field, const char *name,
+                         struct ArrowSchema *schema)
+{
+    for (size_t axis = 0; axis < field->ndim; axis++, name = "item") {
+        struct schema_node *list = schema_init(schema, name, "+L", 1);
+        if (!list)
+            return ENOMEM;
+        if (is_fixed_list(field, axis))
+            snprintf(list->format, sizeof list->format, "+w:%" PRId64, field->shape[axis]);
+        schema = &list->children[0];
+    }
+    return schema_init(schema, name, formats[field->type], 0) ? 0 : ENOMEM;
+}
+
+static int dict_schema(const struct muster_summary *summary, int32_t dict, const char *name,
+                       struct ArrowSchema *schema)
+{
+    struct schema_node *node = schema_init(schema, name, "+s", count_children(summary, dict));
+    if (!node)
+        return ENOMEM;
+    size_t prefix = dict == ROOT ? 0 : strlen(summary->fields[dict].name) + 1;
+    struct ArrowSchema *child = node->children;
+    for (int32_t i = 0; i < (int32_t)summary->field_count; i++) {
+        const struct muster_field *field = &summary->fields[i];
+        if (field->parent != dict)
+            continue;
+        const char *own_name = field->name + strnlen(field->name, prefix);
+        TRY(field->type == MUSTER_DICT ? dict_schema(summary, i, own_name, child++)
+                                       : tensor_schema(field, own_name, child++));
+    }
+    return 0;
+}
+
+struct array_node {
+    struct muster_batch *batch;
+    const void *buffers[3];
+    void *owned[2]; /* the buffers that had to be converted */
+    struct ArrowArray **pointers;
+    struct ArrowArray children[];
+};
+
+static void release_array(struct ArrowArray *array)
+{
+    struct array_node *node = array->private_data;
+    for (int64_t i = 0; i < array->n_children; i++)
+        if (array->children[i]->release)
+            array->children[i]->release(array->children[i]);
+    muster_batch_free(node->batch);
+    free(node->owned[0]);
+    free(node->owned[1]);
+    free(node);
+    array->release = NULL;
+}
+
+static void *own_buffer(struct array_node *node, size_t index, size_t size)
+{
+    node->buffers[index] = node->owned[index] = calloc(1, align8(size + 1));
+    return node->owned[index];
+}
+
+/* Returns how many bits are clear, or -1. */
+static int64_t pack_bits(struct array_node *node, size_t index, const uint8_t *bytes, int64_t count)
+{
+    uint8_t *bits = own_buffer(node, index, (size_t)count / 8);
+    if (!bits)
+        return -1;
+    int64_t clear = 0;
+    for (int64_t i = 0; i < count; i++) {
+        bits[i / 8] |= (uint8_t)((bytes[i] != 0) << i % 8);
+        clear += bytes[i] == 0;
+    }
+    return clear;
+}
+
+/* `array` comes with its length and counts, and leaves complete but for its values. */
+static struct array_node *array_init(struct ArrowArray *array, struct muster_batch *batch,
+                                     const uint8_t *valid)
+{
+    size_t children = (size_t)array->n_children;
+    struct array_node *node =
+        calloc(1, sizeof *node + children * (sizeof node->children[0] + sizeof(void *)));
+    if (!node)
+        return NULL;
+    node->batch = batch_reference(batch);
+    node->pointers = (struct ArrowArray **)(node->children + children);
+    for (size_t i = 0; i < children; i++)
+        node->pointers[i] = &node->children[i];
+    array->buffers = node->buffers;
+    array->children = node->pointers;
+    array->release = release_array;
+    array->private_data = node;
+    if (valid)
+        array->null_count = pack_bits(node, 0, valid, array->length);
+    return array->null_count < 0 ? NULL : node;
+}
+
+static int element_array(struct muster_batch *batch, const struct muster_column *column,
+                         int64_t count, const uint8_t *valid, struct ArrowArray *array)
+{
+    if (column->type == MUSTER_NULL) {
+        *array = (struct ArrowArray){.length = count, .null_count = count};
+        return array_init(array, batch, NULL) ? 0 : ENOMEM;
+    }
+    bool strings = type_is_string(column->type);
+    *array = (struct ArrowArray){.length = count, .n_buffers = strings ? 3 : 2};
+    struct array_node *node = array_init(array, batch, valid);
+    if (!node)
+        return ENOMEM;
+    node->buffers[1] = column->offsets;
+    node->buffers[array->n_buffers - 1] = column->data;
+    if (column->type == MUSTER_BOOL)
+        return pack_bits(node, 1, column->data, count) < 0 ? ENOMEM : 0;
+    if (column->type == MUSTER_BF16) {
+        float *floats = own_buffer(node, 1, (size_t)count * sizeof *floats);
+        if (!floats)
+            return ENOMEM;
+        for (int64_t i = 0; i < count; i++)
+            floats[i] = bf16_to_float(((const uint16_t *)column->data)[i]);
+    }
+    return 0;
+}
+
+/* Fills in where each list along `axis` begins, and returns how many items they hold in all. */
+static int64_t list_offsets(const struct muster_column *column, int64_t rows, size_t axis,
+                            int64_t *offsets)
+{
+    int64_t total = 0;
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t *shape =
+            column->shape + (column->flags & MUSTER_RAGGED ? row * column->ndim : 0);
+        for (int64_t lists = shape_elements(shape, axis); lists > 0; lists--) {
+            *offsets++ = total;
+            total += shape[axis];
+        }
+    }
+    *offsets = total;
+    return total;
+}
+
+static int tensor_array(struct muster_batch *batch, const struct muster_field *field,
+                        const struct muster_column *column, struct ArrowArray *array)
+{
+    int64_t count = batch->rows;
+    const uint8_t *valid = column->valid;
+    for (size_t axis = 0; axis < field->ndim; axis++, valid = NULL) {
+        bool fixed = is_fixed_list(field, axis);
+        *array = (struct ArrowArray){.length = count, .n_buffers = fixed ? 1 : 2, .n_children = 1};
+        struct array_node *list = array_init(array, batch, valid);
+        if (!list || (!fixed && !own_buffer(list, 1, ((size_t)count + 1) * sizeof(int64_t))))
+            return ENOMEM;
+        count = fixed ? count * field->shape[axis]
+                      : list_offsets(column, batch->rows, axis, list->owned[1]);
+        array = &list->children[0];
+    }
+    return element_array(batch, column, count, valid, array);
+}
+
+static int dict_array(struct muster_batch *batch, const struct muster_summary *summary,
+                      int32_t dict, struct ArrowArray *array)
+{
+    *array = (struct ArrowArray){.length = batch->rows,
+                                 .n_buffers = 1,
+                                 .n_children = (int64_t)count_children(summary, dict)};
+    struct array_node *node =
+        array_init(array, batch, dict == ROOT ? NULL : batch->columns[dict].valid);
+    if (!node)
+        return ENOMEM;
+    struct ArrowArray *child = node->children;
+    for (int32_t i = 0; i < (int32_t)summary->field_count; i++) {
+        const struct muster_field *field = &summary->fields[i];
+        if (field->parent == dict)
+            TRY(field->type == MUSTER_DICT
+                    ? dict_array(batch, summary, i, child++)
+                    : tensor_array(batch, field, &batch->columns[i], child++));
+    }
+    return 0;
+}
+
+struct stream_state {
+    muster_result *result;
+    int64_t next_row;
+    struct muster_error error;
+};
+
+static int get_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out)
+{
+    struct stream_state *state = stream->private_data;
+    out->release = NULL;
+    if (dict_schema(muster_summary(state->result), ROOT, "", out) == 0)
+        return 0;
+    if (out->release)
+        out->release(out);
+    (void)FAIL_MEMORY(&state->error);
+    return ENOMEM;
+}
+
+static int get_next(struct ArrowArrayStream *stream, struct ArrowArray *out)
+{
+    struct stream_state *state = stream->private_data;
+    const struct muster_summary *summary = muster_summary(state->result);
+    out->release = NULL;
+    if (state->next_row == summary->rows)
+        return 0;
+    struct muster_batch *batch;
+    if (muster_read(state->result, state->next_row, NULL, 0, &batch, &state->error) != 0)
+        return EIO;
+    int status = dict_array(batch, summary, ROOT, out);
+    if (status == 0) {
+        state->next_row += batch->rows;
+    } else {
+        (void)FAIL_MEMORY(&state->error);
+        if (out->release)
+            out->release(out);
+    }
+    muster_batch_free(batch);
+    return status;
+}
+
+static const char *get_last_error(struct ArrowArrayStream *stream)
+{
+    const struct stream_state *state = stream->private_data;
+    return state->error.code ? state->error.message : NULL;
+}
+
+static void release_stream(struct ArrowArrayStream *stream)
+{
+    struct stream_state *state = stream->private_data;
+    muster_result_free(state->result);
+    free(state);
+    stream->release = NULL;
+}
+
+int muster_fetch(muster_result *result, struct ArrowArrayStream *out, struct muster_error *error)
+{
+    if (!result)
+        return FAIL(error, MUSTER_E_INVALID, "the handle is NULL");
+    struct stream_state *state = calloc(1, sizeof *state);
+    if (!state)
+        return FAIL_MEMORY(error);
+    state->result = result_reference(result);
+    *out = (struct ArrowArrayStream){get_schema, get_next, get_last_error, release_stream, state};
+    return 0;
+}

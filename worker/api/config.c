@@ -1,0 +1,228 @@
+#include "worker/api/config.h"
+
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "common/base/setting.h"
+#include "common/base/text.h"
+#include "common/transport/transport.h"
+
+#define DEFAULT_RING_BYTES (16 * MIB)
+
+enum { DEFAULT_CONNECT_TIMEOUT_MS = 60 * 1000, DEFAULT_TIMEOUT_MS = 10 * 60 * 1000 };
+
+/* An inner launcher comes before the one that started it: torchrun often runs under Slurm. */
+static const struct {
+    const char *rank;
+    const char *world_size;
+} launchers[] = {
+    {"MUSTER_RANK", "MUSTER_WORLD_SIZE"},
+    {"RANK", "WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    /* Unlike SLURM_NTASKS, this is unset in the batch script itself, which is one process. */
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+};
+
+int copy_sized_struct(void *out, size_t size, const void *given, const char *name,
+                      struct muster_error *error)
+{
+    memset(out, 0, size);
+    if (!given)
+        return 0;
+    size_t given_size = *(const size_t *)given;
+    if (given_size < sizeof given_size || given_size > 4 * KIB)
+        return FAIL(error, MUSTER_E_INVALID, "set struct_size to sizeof(struct %s)", name);
+    for (size_t i = size; i < given_size; i++)
+        if (((const uint8_t *)given)[i])
+            return FAIL(error, MUSTER_E_UNSUPPORTED,
+                        "struct %s sets a member that libworker " MUSTER_VERSION
+                        " does not have; upgrade the library",
+                        name);
+    memcpy(out, given, MIN(size, given_size));
+    return 0;
+}
+
+/* A variable that is empty counts as unset. */
+static const char *environment(const char *name)
+{
+    const char *value = getenv(name);
+    return value && value[strspn(value, " \t\r\n")] ? value : NULL;
+}
+
+static int load_text(const char *given, const char *variable, char *out, size_t capacity,
+                     struct muster_error *error)
+{
+    const char *value = given ? given : environment(variable);
+    return setting_trim(value ? value : "", variable, out, capacity, error);
+}
+
+static int load_token(struct config *config, struct muster_error *error)
+{
+    TRY(load_text(config->options.token, "MUSTER_TOKEN", config->token, sizeof config->token,
+                  error));
+    const char *file = environment("MUSTER_TOKEN_FILE");
+    if (!config->token[0] && file)
+        TRY(setting_read_file(file, "MUSTER_TOKEN_FILE", config->token, sizeof config->token,
+                              error));
+    if (!config->token[0])
+        return FAIL(error, MUSTER_E_DENIED,
+                    "no token was given; set MUSTER_TOKEN or MUSTER_TOKEN_FILE to one that "
+                    "`muster token JOB` prints on the aggregator's host");
+    return 0;
+}
+
+static int load_gpudirect(struct config *config, struct muster_error *error)
+{
+    static const struct {
+        const char *word;
+        enum gpudirect meaning;
+    } words[] = {
+        {"", GPUDIRECT_AUTO},           {"auto", GPUDIRECT_AUTO},
+        {"require", GPUDIRECT_REQUIRE}, {"required", GPUDIRECT_REQUIRE},
+        {"off", GPUDIRECT_OFF},         {"no", GPUDIRECT_OFF},
+        {"false", GPUDIRECT_OFF},       {"0", GPUDIRECT_OFF},
+    };
+    char word[MAX_NAME_BYTES + 1];
+    TRY(load_text(config->options.gpudirect, "MUSTER_GPUDIRECT", word, sizeof word, error));
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (strcasecmp(word, words[i].word) == 0) {
+            config->gpudirect = words[i].meaning;
+            return 0;
+        }
+    }
+    return FAIL(error, MUSTER_E_INVALID,
+                "MUSTER_GPUDIRECT must be one of auto, require, off, not \"%s\"", word);
+}
+
+/* Only verbs can read a GPU, so it goes first if that is required, even on the aggregator's host.
+ */
+static void list_all_transports(struct config *config)
+{
+    const char *first = config->gpudirect == GPUDIRECT_REQUIRE ? "verbs" : transport_names[0];
+    size_t count = 0;
+    config->transports[count++] = first;
+    for (const char *const *at = transport_names; *at && count < MAX_TRANSPORTS; at++)
+        if (strcmp(*at, first) != 0)
+            config->transports[count++] = *at;
+}
+
+static int load_transports(struct config *config, struct muster_error *error)
+{
+    char name[MAX_NAME_BYTES + 1];
+    TRY(load_text(config->options.transport, "MUSTER_TRANSPORT", name, sizeof name, error));
+    memset(config->transports, 0, sizeof config->transports);
+    if (!name[0] || strcasecmp(name, "auto") == 0) {
+        list_all_transports(config);
+        return 0;
+    }
+    struct buffer known = {0};
+    for (const char *const *at = transport_names; *at; at++) {
+        buffer_printf(&known, ", %s", *at);
+        if (strcasecmp(name, *at) == 0)
+            config->transports[0] = *at;
+    }
+    int status = config->transports[0] ? 0
+                                       : FAIL(error, MUSTER_E_INVALID,
+                                              "MUSTER_TRANSPORT must be one of auto%s, not \"%s\"",
+                                              buffer_text(&known), name);
+    buffer_free(&known);
+    return status;
+}
+
+static int rank_from_environment(struct muster_options *options, struct muster_error *error)
+{
+    /* Muster's own variables override a launcher's one by one. */
+    const char *rank = environment(launchers[0].rank) ? launchers[0].rank : NULL;
+    const char *size = environment(launchers[0].world_size) ? launchers[0].world_size : NULL;
+    for (size_t i = 1; i < COUNT_OF(launchers); i++) {
+        if (environment(launchers[i].rank) && environment(launchers[i].world_size)) {
+            rank = rank ? rank : launchers[i].rank;
+            size = size ? size : launchers[i].world_size;
+        }
+    }
+    if (!size && environment("RANK") && strcmp(environment("RANK"), "0") != 0)
+        return FAIL(error, MUSTER_E_INVALID, "RANK is set, so set WORLD_SIZE too");
+    int64_t rank_value = 0;
+    int64_t size_value = 1;
+    if (size)
+        TRY(setting_integer(getenv(size), size, 1, MAX_WORLD_SIZE, &size_value, error));
+    if (rank ? !size : size_value > 1)
+        return FAIL(error, MUSTER_E_INVALID, "set both MUSTER_RANK and MUSTER_WORLD_SIZE");
+    if (rank)
+        TRY(setting_integer(getenv(rank), rank, 0, size_value - 1, &rank_value, error));
+    options->rank = (int32_t)rank_value;
+    options->world_size = (int32_t)size_value;
+    return 0;
+}
+
+static int load_rank(struct muster_options *options, struct muster_error *error)
+{
+    if (options->reader)
+        return 0;
+    if (options->world_size == 0 && options->rank == 0)
+        return rank_from_environment(options, error);
+    if (options->world_size > MAX_WORLD_SIZE)
+        return FAIL(error, MUSTER_E_LIMIT, "world_size is %d, and the limit is %d",
+                    options->world_size, MAX_WORLD_SIZE);
+    if (options->rank < 0 || options->rank >= options->world_size)
+        return FAIL(error, MUSTER_E_INVALID, "rank %d is not in a world_size of %d", options->rank,
+                    options->world_size);
+    return 0;
+}
+
+static int load_timeout(int64_t *timeout_ms, const char *variable, int64_t default_ms,
+                        struct muster_error *error)
+{
+    if (*timeout_ms < 0 || *timeout_ms > MAX_DURATION_MS)
+        return FAIL(error, MUSTER_E_INVALID, "a timeout must be from 1 ms to 365 days");
+    if (*timeout_ms)
+        return 0;
+    *timeout_ms = default_ms;
+    const char *value = environment(variable);
+    return value ? setting_duration(value, variable, 1, timeout_ms, error) : 0;
+}
+
+static int load_ring_size(size_t *size, struct muster_error *error)
+{
+    const char *value = environment("MUSTER_RING_SIZE");
+    if (!*size && value)
+        TRY(setting_size(value, "MUSTER_RING_SIZE", MIN_RING_BYTES, MAX_RING_BYTES, size, error));
+    if (!*size)
+        *size = DEFAULT_RING_BYTES;
+    if (*size < MIN_RING_BYTES || *size > MAX_RING_BYTES)
+        return FAIL(error, MUSTER_E_LIMIT, "ring_size must be from 64 KiB to 4 GiB");
+    *size = floor_power_of_two(*size);
+    return 0;
+}
+
+int config_load(struct config *config, const struct muster_options *given,
+                struct muster_error *error)
+{
+    struct muster_options *options = &config->options;
+    TRY(copy_sized_struct(options, sizeof *options, given, "muster_options", error));
+    TRY(load_text(options->address, "MUSTER_ADDRESS", config->address, sizeof config->address,
+                  error));
+    if (!config->address[0])
+        return FAIL(error, MUSTER_E_INVALID,
+                    "no aggregator was given; start this program with `muster run -- PROGRAM`, or "
+                    "set MUSTER_ADDRESS to the HOST:PORT of `muster serve`");
+    TRY(load_token(config, error));
+    TRY(load_text(options->launch, "MUSTER_LAUNCH", config->launch, sizeof config->launch, error));
+    if (config->launch[0])
+        TRY(text_check_name(config->launch, "MUSTER_LAUNCH", error));
+    TRY(load_gpudirect(config, error));
+    TRY(load_transports(config, error));
+    TRY(load_rank(options, error));
+    TRY(load_ring_size(&options->ring_size, error));
+    TRY(load_timeout(&options->connect_timeout_ms, "MUSTER_CONNECT_TIMEOUT",
+                     DEFAULT_CONNECT_TIMEOUT_MS, error));
+    TRY(load_timeout(&options->timeout_ms, "MUSTER_TIMEOUT", DEFAULT_TIMEOUT_MS, error));
+    gethostname(config->host, sizeof config->host - 1);
+
+    options->address = config->address;
+    options->token = config->token;
+    options->launch = config->launch;
+    options->transport = options->gpudirect = NULL;
+    return 0;
+}

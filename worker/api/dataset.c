@@ -1,0 +1,315 @@
+/* A dataset's life on the worker: open, expect, flush, finish, abort. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/base/text.h"
+#include "worker/api/worker.h"
+
+enum { DEFAULT_JOIN_TIMEOUT_MS = 10 * 60 * 1000, MAX_REASON_BYTES = 1000 };
+
+/* How often this worker has opened one name. */
+struct step_counter {
+    struct step_counter *next;
+    _Atomic int64_t opens;
+    char name[MAX_NAME_BYTES + 1];
+};
+
+int dataset_check(const muster_dataset *dataset, struct muster_error *error)
+{
+    return worker_check(dataset ? dataset->worker : NULL, error);
+}
+
+static struct step_counter *find_step_counter(muster_worker *worker, const char *name)
+{
+    pthread_mutex_lock(&worker->lock);
+    struct step_counter *counter = worker->step_counters;
+    while (counter && strcmp(counter->name, name) != 0)
+        counter = counter->next;
+    if (!counter) {
+        counter = calloc(1, sizeof *counter);
+        if (counter) {
+            snprintf(counter->name, sizeof counter->name, "%s", name);
+            counter->next = worker->step_counters;
+            worker->step_counters = counter;
+        }
+    }
+    pthread_mutex_unlock(&worker->lock);
+    return counter;
+}
+
+static void destroy(muster_dataset *dataset)
+{
+    schema_free(&dataset->schema);
+    key_spec_free(&dataset->key);
+    free(dataset);
+}
+
+static int dataset_new(muster_worker *worker, const char *name, const struct key_spec *key,
+                       muster_dataset **out, struct muster_error *error)
+{
+    muster_dataset *dataset = calloc(1, sizeof *dataset);
+    if (!dataset || key_spec_copy(key, &dataset->key, error) != 0) {
+        free(dataset);
+        return FAIL_MEMORY(error);
+    }
+    dataset->worker = worker;
+    dataset->handle = ++worker->last_handle;
+    snprintf(dataset->name, sizeof dataset->name, "%s", name);
+    dataset->schema.key = &dataset->key;
+
+    pthread_mutex_lock(&worker->lock);
+    dataset->next = worker->datasets;
+    worker->datasets = dataset;
+    pthread_mutex_unlock(&worker->lock);
+    *out = dataset;
+    return 0;
+}
+
+/* Sends the request that makes the dataset's handle known. Frees the dataset if that fails. */
+static int introduce(muster_dataset *dataset, struct request *request, muster_dataset **out,
+                     struct muster_error *error)
+{
+    muster_worker *worker = dataset->worker;
+    struct buffer reply;
+    int status = worker_call(worker, request, worker->config.options.timeout_ms, &reply, error);
+    if (status != 0) {
+        muster_dataset_free(dataset);
+        return status;
+    }
+    struct codec codec = codec_reader(reply.data, reply.size);
+    struct opened opened;
+    opened_codec(&codec, &opened);
+    buffer_free(&reply);
+    dataset->info =
+        (struct muster_dataset_info){dataset->name, opened.step, opened.generation, opened.leads};
+    *out = dataset;
+    return 0;
+}
+
+static int describe_open(const muster_worker *worker, const char *name,
+                         const struct muster_open_options *options, struct open_request *open,
+                         struct muster_error *error)
+{
+    int32_t world_size = worker->config.options.world_size;
+    if (worker->config.options.reader)
+        return FAIL(error, MUSTER_E_INVALID, "a reader cannot open a dataset; use muster_attach");
+    if (options->ranks < 0 || options->ranks > world_size)
+        return FAIL(error, MUSTER_E_INVALID, "ranks must be from 1 to the world size, %d, not %d",
+                    world_size, options->ranks);
+    if (options->key_count > MAX_KEY_COLUMNS)
+        return FAIL(error, MUSTER_E_LIMIT, "a key may have %d columns, not %zu", MAX_KEY_COLUMNS,
+                    options->key_count);
+    if (!options->key != !options->key_count)
+        return FAIL(error, MUSTER_E_INVALID, "set both key and key_count, or neither");
+    if (options->resume && !options->has_step && !options->step)
+        return FAIL(
+            error, MUSTER_E_INVALID,
+            "resume needs an explicit step, such as the checkpoint's, so that rows of other "
+            "weights are never carried over");
+    *open = (struct open_request){
+        .name = name,
+        .step = options->step,
+        .key = {.none = options->no_key, .count = options->key_count},
+        .expected_rows = options->expected_rows ? options->expected_rows : -1,
+        .ranks = (uint32_t)(options->ranks ? options->ranks : world_size),
+        .on_conflict = options->on_conflict,
+        .join_timeout_ms =
+            options->join_timeout_ms ? options->join_timeout_ms : DEFAULT_JOIN_TIMEOUT_MS,
+        .metric_count = options->metric_count,
+        .metrics = options->metrics,
+        .resume = options->resume,
+    };
+    for (size_t i = 0; i < options->key_count; i++)
+        open->key.names[i] = options->key[i];
+    return open_request_check(open, error);
+}
+
+int muster_open(muster_worker *worker, const char *name, const struct muster_open_options *given,
+                muster_dataset **out, struct muster_error *error)
+{
+    TRY(worker_check(worker, error));
+    struct muster_open_options options;
+    TRY(copy_sized_struct(&options, sizeof options, given, "muster_open_options", error));
+    struct open_request open;
+    TRY(describe_open(worker, name, &options, &open, error));
+    struct step_counter *counter = find_step_counter(worker, name);
+    if (!counter)
+        return FAIL_MEMORY(error);
+    muster_dataset *dataset;
+    TRY(dataset_new(worker, name, &open.key, &dataset, error));
+
+    int64_t nth = counter->opens++;
+    if (!options.has_step && !options.step)
+        open.step = nth;
+    open.handle = dataset->handle;
+    struct request *request = request_new(REQUEST_OPEN, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        open_request_codec(&body, &open);
+    }
+    int status = introduce(dataset, request, out, error);
+    /* A refused open does not count, so a corrected one meets the other ranks at their step. */
+    if (status != 0 && status != MUSTER_E_TIMEOUT && status != MUSTER_E_INTERRUPTED)
+        atomic_compare_exchange_strong(&counter->opens, &(int64_t){nth + 1}, nth);
+    return status;
+}
+
+int muster_attach(muster_worker *worker, const char *name, int64_t step, int64_t generation,
+                  muster_dataset **out, struct muster_error *error)
+{
+    TRY(worker_check(worker, error));
+    TRY(text_check_name(name, "a dataset's name", error));
+    muster_dataset *dataset;
+    TRY(dataset_new(worker, name, &(struct key_spec){0}, &dataset, error));
+    dataset->state = DATASET_ATTACHED;
+    struct request *request = request_new(REQUEST_ATTACH, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        attach_request_codec(&body,
+                             &(struct attach_request){dataset->handle, name, step, generation});
+    }
+    return introduce(dataset, request, out, error);
+}
+
+int muster_remove(muster_worker *worker, const char *name, int64_t step, int64_t generation,
+                  struct muster_removal *out, struct muster_error *error)
+{
+    TRY(worker_check(worker, error));
+    if (name)
+        TRY(text_check_name(name, "a dataset's name", error));
+    struct request *request = request_new(REQUEST_REMOVE, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        attach_request_codec(&body, &(struct attach_request){0, name, step, generation});
+    }
+    struct buffer reply;
+    TRY(worker_call(worker, request, worker->config.options.timeout_ms, &reply, error));
+    struct codec codec = codec_reader(reply.data, reply.size);
+    removed_codec(&codec, out);
+    buffer_free(&reply);
+    return 0;
+}
+
+const struct muster_dataset_info *muster_dataset_info(const muster_dataset *dataset)
+{
+    return &dataset->info;
+}
+
+static struct request *request_after_pushes(muster_dataset *dataset, uint32_t type,
+                                            const char *text)
+{
+    return handle_request_new(type, dataset->pushed_to,
+                              (struct handle_request){.handle = dataset->handle, .text = text});
+}
+
+static int check_open(const muster_dataset *dataset, struct muster_error *error)
+{
+    if (dataset->state != DATASET_OPEN)
+        return FAIL(error, MUSTER_E_INVALID, "dataset \"%s\" is not open for writing",
+                    dataset->name);
+    return 0;
+}
+
+int muster_expect(muster_dataset *dataset, int64_t rows, struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    if (rows < 0 || rows > MAX_DATASET_ROWS)
+        return FAIL(error, MUSTER_E_LIMIT, "expected_rows must be from 0 to %u, not %" PRId64,
+                    MAX_DATASET_ROWS, rows);
+    TRY(check_open(dataset, error));
+    struct handle_request body = {.handle = dataset->handle, .number = rows};
+    return worker_post(dataset->worker, handle_request_new(REQUEST_EXPECT, 0, body), error);
+}
+
+int muster_promise(muster_dataset *dataset, const char *name, struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    TRY(text_check_name(name, "a metric's name", error));
+    TRY(check_open(dataset, error));
+    struct handle_request body = {.handle = dataset->handle, .text = name};
+    return worker_call(dataset->worker, handle_request_new(REQUEST_PROMISE, 0, body),
+                       dataset->worker->config.options.timeout_ms, NULL, error);
+}
+
+int muster_flush(muster_dataset *dataset, int64_t timeout_ms, struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    return worker_call(dataset->worker, request_after_pushes(dataset, REQUEST_FLUSH, NULL),
+                       worker_timeout(dataset->worker, timeout_ms), NULL, error);
+}
+
+static int end_writing(muster_dataset *dataset, enum dataset_state state, const char *reason,
+                       struct muster_error *error)
+{
+    muster_worker *worker = dataset->worker;
+    TRY(worker_lock_pushes(worker, error));
+    int status = 0;
+    if (dataset->state == DATASET_OPEN) {
+        uint32_t type = state == DATASET_FINISHED ? REQUEST_FINISH : REQUEST_ABORT;
+        status = worker_post(worker, request_after_pushes(dataset, type, reason), error);
+        if (status == 0)
+            dataset->state = state;
+    }
+    pthread_mutex_unlock(&worker->push_lock);
+    return status;
+}
+
+int muster_finish(muster_dataset *dataset, struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    TRY(end_writing(dataset, DATASET_FINISHED, NULL, error));
+    if (dataset->state != DATASET_FINISHED)
+        return FAIL(error, MUSTER_E_INVALID, "dataset \"%s\" cannot be finished: it was %s",
+                    dataset->name,
+                    dataset->state == DATASET_ABORTED ? "aborted" : "attached, not opened");
+    return dataset->refused ? error_copy(error, &dataset->refusal) : 0;
+}
+
+int muster_abort(muster_dataset *dataset, const char *reason, struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    char shortened[MAX_REASON_BYTES];
+    snprintf(shortened, sizeof shortened, "%s", reason ? reason : "");
+    return end_writing(dataset, DATASET_ABORTED, shortened, error);
+}
+
+void muster_dataset_free(muster_dataset *dataset)
+{
+    if (dataset_check(dataset, NULL) != 0)
+        return;
+    muster_worker *worker = dataset->worker;
+    worker_release_handle(worker, dataset->handle, dataset->pushed_to);
+    pthread_mutex_lock(&worker->lock);
+    muster_dataset **at = &worker->datasets;
+    while (*at != dataset)
+        at = &(*at)->next;
+    *at = dataset->next;
+    pthread_mutex_unlock(&worker->lock);
+    destroy(dataset);
+}
+
+void datasets_on_refused(struct client *client, const struct failure *failure)
+{
+    muster_worker *worker = CONTAINER_OF(client, muster_worker, client);
+    for (muster_dataset *dataset = worker->datasets; dataset; dataset = dataset->next) {
+        if (dataset->handle == failure->handle && !dataset->refused) {
+            error_set(&dataset->refusal, failure->code, "%s", failure->message);
+            dataset->refused = true;
+        }
+    }
+}
+
+void datasets_free_all(muster_worker *worker)
+{
+    while (worker->datasets) {
+        muster_dataset *dataset = worker->datasets;
+        worker->datasets = dataset->next;
+        destroy(dataset);
+    }
+    while (worker->step_counters) {
+        struct step_counter *counter = worker->step_counters;
+        worker->step_counters = counter->next;
+        free(counter);
+    }
+}

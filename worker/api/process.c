@@ -1,0 +1,110 @@
+/* Who this process is, which the aggregator needs in order to tell launches apart, and what
+ * happens to its workers in a forked child. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/base/random.h"
+#include "worker/cuda/staging.h"
+
+enum { FIELDS_FROM_NAME_TO_START_TIME = 20 }; /* in /proc/self/stat; see proc(5) */
+
+static struct {
+    pthread_mutex_t lock;
+    muster_worker *workers;
+    bool identified;
+    struct nonce identity;
+    int64_t started_at;
+} process = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* 0 where /proc does not say. */
+static int64_t age_ms(void)
+{
+    char text[1024] = "";
+    int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return 0;
+    bool was_read = read(file, text, sizeof text - 1) > 0;
+    close(file);
+    const char *field = was_read ? strrchr(text, ')') : NULL;
+    for (int i = 0; field && i < FIELDS_FROM_NAME_TO_START_TIME; i++)
+        field = strchr(field + 1, ' ');
+    if (!field)
+        return 0;
+    struct timespec uptime;
+    clock_gettime(CLOCK_BOOTTIME, &uptime);
+    int64_t started_ms = strtoll(field, NULL, 10) * 1000 / sysconf(_SC_CLK_TCK);
+    return MAX(0, uptime.tv_sec * 1000 + uptime.tv_nsec / 1000000 - started_ms);
+}
+
+/* With every lock held, no progress thread is half-way through opening or closing a descriptor. */
+static void before_fork(void)
+{
+    pthread_mutex_lock(&process.lock);
+    for (muster_worker *worker = process.workers; worker; worker = worker->next_in_process)
+        pthread_mutex_lock(&worker->lock);
+}
+
+static void after_fork_in_parent(void)
+{
+    for (muster_worker *worker = process.workers; worker; worker = worker->next_in_process)
+        pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_unlock(&process.lock);
+}
+
+/* A child that kept the descriptors would hide the parent's death, and keep its ring alive. */
+static void after_fork_in_child(void)
+{
+    for (muster_worker *worker = process.workers; worker; worker = worker->next_in_process) {
+        worker->forked = true;
+        struct link *link = worker->client.uplink.link;
+        if (link)
+            link->transport->forget(link);
+        if (worker->staging)
+            staging_forget(worker->staging);
+        const int inherited[] = {worker->client.channel.socket, worker->doorbell,
+                                 worker->ring.file};
+        for (size_t i = 0; i < COUNT_OF(inherited); i++)
+            if (inherited[i] >= 0)
+                close(inherited[i]);
+        pthread_mutex_unlock(&worker->lock);
+    }
+    process.workers = NULL;
+    process.identified = false;
+    pthread_mutex_unlock(&process.lock);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+int process_enrol(muster_worker *worker, struct muster_error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&process.lock);
+    int status = 0;
+    if (!process.identified) {
+        status = random_bytes(&process.identity, sizeof process.identity, error);
+        process.started_at = clock_ms() - age_ms();
+        process.identified = status == 0;
+    }
+    worker->client.hello.process = process.identity;
+    worker->client.process_started_at = process.started_at;
+    worker->next_in_process = process.workers;
+    process.workers = worker;
+    pthread_mutex_unlock(&process.lock);
+    return status;
+}
+
+void process_withdraw(muster_worker *worker)
+{
+    pthread_mutex_lock(&process.lock);
+    muster_worker **at = &process.workers;
+    while (*at && *at != worker)
+        at = &(*at)->next_in_process;
+    if (*at)
+        *at = worker->next_in_process;
+    pthread_mutex_unlock(&process.lock);
+}

@@ -1,0 +1,306 @@
+/* Waiting for a result, and reading its rows. */
+#include "worker/api/result.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/base/text.h"
+
+/* The aggregator answers at the deadline with who is outstanding; this lets that answer arrive. */
+enum { ANSWER_GRACE_MS = 2000 };
+
+struct muster_result {
+    muster_worker *worker;
+    uint32_t handle;
+    _Atomic size_t references;
+    struct buffer reply;
+    struct codec codec;
+    struct muster_summary summary;
+    struct buffer metrics; /* the aggregator's, then the promised ones */
+};
+
+struct owned_batch {
+    struct muster_batch batch;
+    _Atomic size_t references;
+    struct buffer reply;
+    struct muster_column columns[];
+};
+
+muster_result *result_reference(muster_result *result)
+{
+    result->references++;
+    return result;
+}
+
+void muster_result_free(muster_result *result)
+{
+    if (!result || result->worker->forked || --result->references > 0)
+        return;
+    worker_release_handle(result->worker, result->handle, 0);
+    worker_unreference(result->worker);
+    buffer_free(&result->metrics);
+    codec_free(&result->codec);
+    buffer_free(&result->reply);
+    free(result);
+}
+
+static int decode_result(muster_result *result, struct muster_error *error)
+{
+    result->codec = codec_reader(result->reply.data, result->reply.size);
+    summary_codec(&result->codec, &result->summary);
+    for (int list = 0; list < 2; list++) {
+        size_t count = 0;
+        const struct muster_metric *metrics = metrics_codec(&result->codec, NULL, &count);
+        buffer_append(&result->metrics, metrics, count * sizeof *metrics);
+        result->summary.metric_count += count;
+    }
+    result->summary.metrics = (const struct muster_metric *)result->metrics.data;
+    TRY(codec_check_memory(&result->codec, error));
+    if (result->codec.failed)
+        return FAIL(error, MUSTER_E_PROTOCOL, "the aggregator sent a malformed result");
+    return result->metrics.failed ? FAIL_MEMORY(error) : 0;
+}
+
+/* Sends a request that makes `handle` a result. */
+static int ask_for_result(muster_worker *worker, struct request *request, uint32_t handle,
+                          int64_t timeout_ms, muster_result **out, struct muster_error *error)
+{
+    muster_result *result = malloc(sizeof *result);
+    if (!result) {
+        request_free(request);
+        return FAIL_MEMORY(error);
+    }
+    *result = (muster_result){.worker = worker, .handle = handle, .references = 1};
+    worker->references++;
+    int status = worker_call(worker, request, timeout_ms, &result->reply, error);
+    if (status == 0)
+        status = decode_result(result, error);
+    if (status == 0)
+        *out = result;
+    else
+        muster_result_free(result);
+    return status;
+}
+
+int muster_wait(muster_dataset *dataset, int64_t timeout_ms, uint32_t flags, muster_result **out,
+                struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    if (flags & ~(uint32_t)(MUSTER_PARTIAL | MUSTER_UNPUBLISHED))
+        return FAIL(error, MUSTER_E_INVALID, "muster_wait was given an unknown flag");
+    muster_worker *worker = dataset->worker;
+    struct wait_request wait = {dataset->handle, ++worker->last_handle, flags & MUSTER_PARTIAL,
+                                flags & MUSTER_UNPUBLISHED, worker_timeout(worker, timeout_ms)};
+    if (dataset->state == DATASET_OPEN && !wait.partial && timeout_ms != 0)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "this rank has not finished dataset \"%s\", so it would wait for itself; "
+                    "finish it first, or peek",
+                    dataset->name);
+    struct request *request = request_new(REQUEST_WAIT, dataset->pushed_to);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        wait_request_codec(&body, &wait);
+    }
+    /* A partial result is only assembled once the deadline has passed. */
+    int64_t grace_ms = wait.partial ? worker->config.options.timeout_ms : ANSWER_GRACE_MS;
+    return ask_for_result(worker, request, wait.result, wait.timeout_ms + grace_ms, out, error);
+}
+
+int muster_kept(muster_dataset *dataset, int64_t timeout_ms, muster_result **out,
+                struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    muster_worker *worker = dataset->worker;
+    struct wait_request wait = {.handle = dataset->handle, .result = ++worker->last_handle};
+    struct request *request = request_new(REQUEST_KEPT, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        wait_request_codec(&body, &wait);
+    }
+    return ask_for_result(worker, request, wait.result, worker_timeout(worker, timeout_ms), out,
+                          error);
+}
+
+int muster_eval(muster_result *result, const struct muster_metric_spec *metrics,
+                size_t metric_count, int64_t timeout_ms, muster_result **out,
+                struct muster_error *error)
+{
+    TRY(worker_check(result ? result->worker : NULL, error));
+    TRY(metric_specs_check(metrics, metric_count, error));
+    muster_worker *worker = result->worker;
+    struct eval_request eval = {result->handle, ++worker->last_handle, metric_count, metrics};
+    struct request *request = request_new(REQUEST_EVAL, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        eval_request_codec(&body, &eval);
+    }
+    return ask_for_result(worker, request, eval.result, worker_timeout(worker, timeout_ms), out,
+                          error);
+}
+
+int muster_publish(muster_result *result, const struct muster_metric *metric,
+                   struct muster_error *error)
+{
+    TRY(worker_check(result ? result->worker : NULL, error));
+    TRY(text_check_name(metric ? metric->name : NULL, "a metric's name", error));
+    for (size_t i = 0; i < metric->value_count; i++) {
+        const struct muster_value *value = &metric->values[i];
+        if (value->ndim > COUNT_OF(value->shape) || shape_elements(value->shape, value->ndim) < 0)
+            return FAIL(error, MUSTER_E_INVALID, "a value of metric \"%s\" has a bad shape",
+                        metric->name);
+    }
+    struct request *request = request_new(REQUEST_PUBLISH, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        CODEC_VALUE(&body, result->handle);
+        metric_codec(&body, (struct muster_metric *)metric);
+    }
+    if (request && request->body.size > MAX_PUBLISHED_BYTES) {
+        request_free(request);
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "the value of metric \"%s\" is larger than %" PRIu64
+                    " MiB; write it to a file instead",
+                    metric->name, MAX_PUBLISHED_BYTES / MIB);
+    }
+    return worker_call(result->worker, request, result->worker->config.options.timeout_ms, NULL,
+                       error);
+}
+
+const struct muster_summary *muster_summary(const muster_result *result)
+{
+    return &result->summary;
+}
+
+int muster_metric(const muster_result *result, const char *name, const struct muster_metric **out,
+                  struct muster_error *error)
+{
+    if (!result || !name)
+        return FAIL(error, MUSTER_E_INVALID, "the result or the name is NULL");
+    const struct muster_summary *summary = &result->summary;
+    struct suggestion suggestion = {.typed = name};
+    for (size_t i = 0; i < summary->metric_count; i++) {
+        const struct muster_metric *metric = &summary->metrics[i];
+        suggestion_offer(&suggestion, metric->name);
+        if (strcmp(metric->name, name) != 0)
+            continue;
+        if (metric->status != 0)
+            return FAIL(error, metric->status, "%s", metric->note);
+        *out = metric;
+        return 0;
+    }
+    if (suggestion.best)
+        return FAIL(error, MUSTER_E_NOT_FOUND, "no metric is named \"%s\"; did you mean \"%s\"?",
+                    name, suggestion.best);
+    return FAIL(error, MUSTER_E_NOT_FOUND, "no metric is named \"%s\"; metrics are given at open",
+                name);
+}
+
+struct muster_batch *batch_reference(struct muster_batch *batch)
+{
+    CONTAINER_OF(batch, struct owned_batch, batch)->references++;
+    return batch;
+}
+
+void muster_batch_free(struct muster_batch *batch)
+{
+    if (!batch)
+        return;
+    struct owned_batch *owned = CONTAINER_OF(batch, struct owned_batch, batch);
+    if (--owned->references > 0)
+        return;
+    buffer_free(&owned->reply);
+    free(owned);
+}
+
+/* Readers size their work by the field, so a column that strays from it is never handed on. */
+static bool column_fits(const struct column *column, int64_t rows, const struct muster_field *field)
+{
+    bool fits = column->type == field->type && column->ndim == field->ndim &&
+                !column->valid == !field->has_missing;
+    uint8_t flags = 0;
+    for (size_t axis = 0; fits && axis < field->ndim; axis++) {
+        if (field->shape[axis] < 0)
+            flags = MUSTER_RAGGED;
+        for (int64_t row = 0; row < (column->flags & MUSTER_RAGGED ? rows : 1); row++)
+            fits &= field->shape[axis] < 0 ||
+                    field->shape[axis] == column->shape[row * column->ndim + (int64_t)axis];
+    }
+    return fits && column->flags == flags;
+}
+
+static int decode(struct owned_batch *owned, const struct muster_summary *summary,
+                  const struct read_request *read, struct column *views, struct muster_error *error)
+{
+    struct batch_header header;
+    TRY(batch_decode_header(owned->reply.data, owned->reply.size, &header, error));
+    int64_t left = summary->rows - read->first_row;
+    bool fits = header.column_count == owned->batch.column_count && header.rows <= left &&
+                (header.rows > 0 || left == 0);
+    if (fits)
+        TRY(batch_decode_columns(owned->reply.data, owned->reply.size, views, error));
+    owned->batch.rows = header.rows;
+    for (size_t i = 0; fits && i < header.column_count; i++) {
+        const struct column *view = &views[i];
+        fits = column_fits(view, header.rows,
+                           &summary->fields[read->field_count ? read->fields[i] : i]);
+        owned->columns[i] = (struct muster_column){
+            .name = view->name,
+            .type = view->type,
+            .data = view->type == MUSTER_NULL ? NULL : view->data,
+            .flags = view->flags,
+            .ndim = view->ndim,
+            .shape = view->shape,
+            .offsets = view->offsets,
+            .valid = view->valid,
+        };
+    }
+    return fits ? 0 : FAIL(error, MUSTER_E_PROTOCOL, "the aggregator sent the wrong rows");
+}
+
+static int check_read(const struct muster_summary *summary, const struct read_request *read,
+                      struct muster_error *error)
+{
+    if (read->first_row < 0 || read->first_row > summary->rows)
+        return FAIL(error, MUSTER_E_INVALID, "row %" PRId64 " is not among the result's %" PRId64,
+                    read->first_row, summary->rows);
+    if (read->field_count > summary->field_count || (read->field_count && !read->fields))
+        return FAIL(error, MUSTER_E_INVALID, "the result has only %zu fields",
+                    summary->field_count);
+    for (size_t i = 0; i < read->field_count; i++)
+        if (read->fields[i] >= summary->field_count)
+            return FAIL(error, MUSTER_E_INVALID, "field %u is not among the result's %zu",
+                        read->fields[i], summary->field_count);
+    return 0;
+}
+
+int muster_read(muster_result *result, int64_t first_row, const uint32_t *fields,
+                size_t field_count, struct muster_batch **out, struct muster_error *error)
+{
+    TRY(worker_check(result ? result->worker : NULL, error));
+    struct read_request read = {result->handle, first_row, field_count, fields};
+    TRY(check_read(&result->summary, &read, error));
+    struct request *request = request_new(REQUEST_READ, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        read_request_codec(&body, &read);
+    }
+    struct buffer reply;
+    TRY(worker_call(result->worker, request, result->worker->config.options.timeout_ms, &reply,
+                    error));
+
+    size_t count = field_count ? field_count : result->summary.field_count;
+    struct owned_batch *owned = malloc(sizeof *owned + count * sizeof owned->columns[0]);
+    struct column *views = calloc(count + 1, sizeof *views);
+    if (owned)
+        *owned = (struct owned_batch){{0, count, owned->columns}, 1, reply};
+    int status =
+        owned && views ? decode(owned, &result->summary, &read, views, error) : FAIL_MEMORY(error);
+    free(views);
+    if (status == 0) {
+        *out = &owned->batch;
+        return 0;
+    }
+    buffer_free(&reply);
+    free(owned);
+    return status;
+}

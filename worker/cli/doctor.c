@@ -1,0 +1,89 @@
+#include "worker/cli/doctor.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/text.h"
+#include "server/cli/cli.h"
+
+void doctor_report(struct doctor *doctor, const char *check, enum verdict verdict, const char *cure,
+                   const char *format, ...)
+{
+    static const char *const verdicts[] = {"ok", "note", "warning", "failed"};
+    char text[4096];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    struct buffer finding = {0};
+    text_escape(&finding, text, strlen(text), sizeof text);
+
+    doctor->failed |= verdict == VERDICT_FAILED;
+    if (doctor->findings) {
+        json_array_append_new(doctor->findings, json_pack("{ss ss ss ss?}", "check", check,
+                                                          "status", verdicts[verdict], "finding",
+                                                          buffer_text(&finding), "cure", cure));
+    } else {
+        printf("%-8s %-14s %s\n", verdicts[verdict], check, buffer_text(&finding));
+        if (cure)
+            printf("%-23s -> %s\n", "", cure);
+        fflush(stdout);
+    }
+    buffer_free(&finding);
+}
+
+static int run_with_own_aggregator(char *json)
+{
+    char self[PATH_MAX];
+    if (!realpath("/proc/self/exe", self)) {
+        struct muster_error error;
+        error_set_errno(&error, "cannot find this program, to start an aggregator with");
+        return cli_report(&error);
+    }
+    return command_run((char *[]){"run", "--job", "doctor", "--", self, "doctor", json, NULL});
+}
+
+static int examine(const char *address, bool as_json)
+{
+    struct doctor doctor = {.address = address, .findings = as_json ? json_array() : NULL};
+    doctor_check_machine(&doctor);
+    doctor_check_aggregator(&doctor);
+    doctor_check_gpus(&doctor);
+    if (as_json) {
+        json_t *report = json_pack("{sb so}", "ok", !doctor.failed, "findings", doctor.findings);
+        json_dumpf(report, stdout, JSON_INDENT(2));
+        putchar('\n');
+        json_decref(report);
+    }
+    return doctor.failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int command_doctor(char **argv)
+{
+    static const struct usage usage = {
+        "doctor [FLAGS]",
+        "Checks this machine's RDMA devices and GPUs, and sends rows to an aggregator and back.\n"
+        "It uses MUSTER_ADDRESS and MUSTER_TOKEN, or else starts an aggregator on loopback. It\n"
+        "pushes only to a job whose name begins with \"doctor\", and exits with 1 if a check "
+        "fails.",
+        false,
+    };
+    const char *address = getenv("MUSTER_ADDRESS");
+    const char *json = NULL;
+    const struct flag flags[] = {
+        {"--address", "HOST:PORT", "the aggregator (MUSTER_ADDRESS)", &address},
+        {"--json", NULL, "print the findings as JSON", &json},
+    };
+    struct muster_error error;
+    int status = flags_parse(&usage, flags, COUNT_OF(flags), argv, &error);
+    if (status == 0 && argv[0])
+        status = FAIL(&error, MUSTER_E_INVALID, "doctor takes only flags, not \"%s\"; see --help",
+                      argv[0]);
+    if (status != 0)
+        return cli_report(&error);
+    if (!address || !address[strspn(address, " \t\r\n")])
+        return run_with_own_aggregator((char *)json);
+    return examine(address, json != NULL);
+}

@@ -1,0 +1,138 @@
+/* Each GPU: what it says of itself, its nearest NIC, and the path that a push from it takes. */
+#include "worker/cli/doctor.h"
+
+#ifndef MUSTER_HAS_CUDA
+
+void doctor_check_gpus(struct doctor *doctor)
+{
+    doctor_report(doctor, "cuda", VERDICT_NOTE, "set CUDA_HOME, and build again",
+                  "this build cannot push from a GPU, because cuda.h was not found");
+}
+
+#else
+
+#include <string.h>
+#include <unistd.h>
+
+#include "common/cuda/driver.h"
+
+static void check_peermem(struct doctor *doctor)
+{
+    static const char *const signs[] = {"/sys/module/nvidia_peermem/version",
+                                        "/sys/kernel/mm/memory_peers/nv_mem/version",
+                                        "/sys/kernel/mm/memory_peers/nv_mem_nc/version"};
+    bool loaded = false;
+    for (size_t i = 0; i < COUNT_OF(signs); i++)
+        loaded |= access(signs[i], F_OK) == 0;
+    if (loaded)
+        doctor_report(doctor, "peermem", VERDICT_OK, NULL, "the module is loaded");
+    else
+        doctor_report(doctor, "peermem", VERDICT_NOTE,
+                      "only if dma-buf does not work: `modprobe nvidia-peermem`",
+                      "the module is not loaded");
+}
+
+static bool has(CUdevice device, CUdevice_attribute attribute)
+{
+    int value = 0;
+    return driver.DeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && value;
+}
+
+static void check_dma_buf(struct doctor *doctor, int ordinal, CUdevice device)
+{
+    if (!has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED))
+        doctor_report(doctor, "dma-buf", VERDICT_NOTE,
+                      "that takes a data-centre or workstation GPU",
+                      "GPU %d does not support GPUDirect RDMA", ordinal);
+    else if (!has(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED))
+        doctor_report(doctor, "dma-buf", VERDICT_NOTE,
+                      "use NVIDIA's open kernel module on Linux 5.12 or later, or else peermem",
+                      "GPU %d cannot export its memory", ordinal);
+    else
+        doctor_report(doctor, "dma-buf", VERDICT_OK, NULL, "GPU %d can export its memory", ordinal);
+}
+
+static void check_distance(struct doctor *doctor, int ordinal, const char *pci_address)
+{
+    struct rdma_port nearest;
+    if (!topology_nearest("/sys", pci_address, AF_UNSPEC, &nearest))
+        return;
+    enum distance distance = topology_route("/sys", pci_address, nearest.nic).distance;
+    bool near = distance == DISTANCE_SWITCH;
+    doctor_report(doctor, "distance", near ? VERDICT_OK : VERDICT_NOTE,
+                  near ? NULL : "host memory may be the faster path; try MUSTER_GPUDIRECT=off",
+                  "GPU %d's nearest NIC is %s, %s", ordinal, nearest.nic, distance_text(distance));
+}
+
+static int push_from(struct doctor *doctor, int ordinal, CUdeviceptr bytes,
+                     struct muster_error *error)
+{
+    TRY(DRIVER_CALL(error, MemcpyHtoDAsync, bytes, trip_pattern(), TRIP_BYTES, NULL));
+    muster_worker *worker;
+    struct muster_stats stats;
+    const void *data = (const void *)bytes; // NOLINT(performance-no-int-to-ptr)
+    TRY(trip_make(doctor, doctor->verbs_works ? "verbs" : NULL, data, MUSTER_DEVICE, &worker,
+                  &stats, error));
+    enum verdict indirect = doctor->verbs_works ? VERDICT_WARNING : VERDICT_NOTE;
+    doctor_report(doctor, "gpu push", stats.gpu_ring_size ? VERDICT_OK : indirect,
+                  stats.gpu_ring_size ? NULL : "GPUDirect needs verbs, and dma-buf or peermem",
+                  "1 MiB from GPU %d came back intact, over %s by the %s path%s%s", ordinal,
+                  stats.transport, stats.gpu_path, *stats.gpu_notes ? ". " : "", stats.gpu_notes);
+    return muster_close(worker, MUSTER_DEFAULT_TIMEOUT, error);
+}
+
+static int allocate_and_push(struct doctor *doctor, int ordinal, struct muster_error *error)
+{
+    CUdeviceptr bytes;
+    TRY(DRIVER_CALL(error, MemAlloc, &bytes, TRIP_BYTES));
+    int status = push_from(doctor, ordinal, bytes, error);
+    driver.MemFree(bytes);
+    return status;
+}
+
+static int check_push(struct doctor *doctor, int ordinal, CUdevice device,
+                      struct muster_error *error)
+{
+    CUcontext context;
+    TRY(DRIVER_CALL(error, DevicePrimaryCtxRetain, &context, device));
+    int status = DRIVER_CALL(error, CtxPushCurrent, context);
+    if (status == 0) {
+        status = allocate_and_push(doctor, ordinal, error);
+        driver_pop_context();
+    }
+    driver.DevicePrimaryCtxRelease(device);
+    return status;
+}
+
+static int check_gpu(struct doctor *doctor, int ordinal, struct muster_error *error)
+{
+    CUdevice device;
+    char name[128];
+    char pci_address[32];
+    TRY(DRIVER_CALL(error, DeviceGet, &device, ordinal));
+    TRY(DRIVER_CALL(error, DeviceGetName, name, sizeof name, device));
+    TRY(DRIVER_CALL(error, DeviceGetPCIBusId, pci_address, sizeof pci_address, device));
+    doctor_report(doctor, "cuda", VERDICT_OK, NULL, "GPU %d is %s at %s, with CUDA %d.%d", ordinal,
+                  name, pci_address, driver.version / 1000, driver.version % 1000 / 10);
+    check_dma_buf(doctor, ordinal, device);
+    check_distance(doctor, ordinal, pci_address);
+    return doctor->may_push ? check_push(doctor, ordinal, device, error) : 0;
+}
+
+void doctor_check_gpus(struct doctor *doctor)
+{
+    struct muster_error error;
+    int count = 0;
+    if (driver_load(&error) != 0 || DRIVER_CALL(&error, DeviceGetCount, &count) != 0)
+        doctor_report(doctor, "cuda", VERDICT_NOTE,
+                      "if there is a GPU, check `nvidia-smi` and CUDA_VISIBLE_DEVICES", "%s",
+                      error.message);
+    check_peermem(doctor);
+    for (int ordinal = 0; ordinal < count; ordinal++)
+        if (check_gpu(doctor, ordinal, &error) != 0)
+            doctor_report(doctor, "gpu push", VERDICT_FAILED,
+                          "check `nvidia-smi`, and MUSTER_GPUDIRECT", "GPU %d: %s", ordinal,
+                          error.message);
+}
+
+#endif

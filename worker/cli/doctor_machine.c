@@ -1,0 +1,73 @@
+/* What can be told without an aggregator or a GPU. */
+#include <inttypes.h>
+#include <sys/resource.h>
+
+#include "common/transport/transport.h"
+#include "worker/cli/doctor.h"
+
+/* A default ring or the largest window, and the queues beside it. */
+#define ENOUGH_LOCKED_BYTES (MAX_WINDOW_BYTES + MIB)
+
+static void check_port(struct doctor *doctor, const struct rdma_port *port)
+{
+    struct address address;
+    if (!port_is_active(port)) {
+        doctor_report(doctor, "rdma", VERDICT_WARNING,
+                      "check its cable and `ip link`, and on InfiniBand the subnet manager",
+                      "%s port %d is %s", port->nic, port->number, port->state);
+    } else if (!port_address(port, AF_UNSPEC, &address)) {
+        doctor_report(doctor, "rdma", VERDICT_WARNING,
+                      "give its interface an address; on InfiniBand that is IPoIB's",
+                      "%s port %d is ACTIVE, but has no IP address, which rdma_cm needs", port->nic,
+                      port->number);
+    } else {
+        char text[ADDRESS_TEXT_BYTES];
+        address_format(&address, text);
+        *strrchr(text, ':') = '\0';
+        doctor_report(doctor, "rdma", VERDICT_OK, NULL, "%s port %d is ACTIVE (%s), at %s on %s",
+                      port->nic, port->number, port->link_layer, text, port->interface);
+    }
+}
+
+static void check_locked_memory(struct doctor *doctor)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    uint64_t kib = limit.rlim_cur / KIB;
+    if (limit.rlim_cur == RLIM_INFINITY)
+        doctor_report(doctor, "locked memory", VERDICT_OK, NULL, "unlimited");
+    else if (limit.rlim_cur >= ENOUGH_LOCKED_BYTES)
+        doctor_report(doctor, "locked memory", VERDICT_OK, NULL, "%" PRIu64 " KiB", kib);
+    else
+        doctor_report(doctor, "locked memory", doctor->port_count ? VERDICT_WARNING : VERDICT_NOTE,
+                      "`ulimit -l unlimited`; LimitMEMLOCK=infinity for systemd; --ulimit "
+                      "memlock=-1 for Docker",
+                      "%" PRIu64 " KiB, so verbs will use smaller rings and windows", kib);
+}
+
+static void check_transport(struct doctor *doctor, const char *name)
+{
+    const struct transport *transport;
+    struct muster_error error;
+    if (transport_find(name, &transport, &error) == 0)
+        doctor_report(doctor, "transport", VERDICT_OK, NULL, "%s is available", name);
+    else
+        doctor_report(doctor, "transport", doctor->port_count ? VERDICT_WARNING : VERDICT_NOTE,
+                      "it needs its libraries (for verbs, ibverbs-providers) and a device; "
+                      "without it, workers take another",
+                      "%s is not available: %s", name, error.message);
+}
+
+void doctor_check_machine(struct doctor *doctor)
+{
+    doctor->port_count = topology_ports("/sys", doctor->ports);
+    for (size_t i = 0; i < doctor->port_count; i++)
+        check_port(doctor, &doctor->ports[i]);
+    if (doctor->port_count == 0)
+        doctor_report(doctor, "rdma", VERDICT_NOTE,
+                      "if there is a NIC, load its driver, and give a container /dev/infiniband",
+                      "no RDMA device, so rows between hosts go over TCP");
+    check_locked_memory(doctor);
+    for (const char *const *name = transport_names; *name; name++)
+        check_transport(doctor, *name);
+}

@@ -1,0 +1,122 @@
+/* Real round trips, through libworker's public interface as a rank makes them. */
+#include "common/transport/transport.h"
+#include "worker/cli/doctor.h"
+
+#define JOB_PREFIX "doctor"
+
+enum { CONNECT_MS = 5000, TRIP_MS = 30000 };
+
+const uint8_t *trip_pattern(void)
+{
+    static uint64_t words[TRIP_BYTES / sizeof(uint64_t)];
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        words[i] = trial_word(1, i);
+    return (const uint8_t *)words;
+}
+
+static int compare(muster_result *result, struct muster_error *error)
+{
+    struct muster_batch *batch;
+    TRY(muster_read(result, 0, NULL, 0, &batch, error));
+    bool intact = batch->rows == 1 && batch->column_count == 1 && batch->columns[0].ndim == 1 &&
+                  batch->columns[0].shape[0] == TRIP_BYTES &&
+                  memcmp(batch->columns[0].data, trip_pattern(), TRIP_BYTES) == 0;
+    muster_batch_free(batch);
+    return intact ? 0 : FAIL(error, MUSTER_E_PROTOCOL, "the bytes came back changed");
+}
+
+static int push_and_read(muster_worker *worker, const void *data, uint32_t flags,
+                         struct muster_error *error)
+{
+    const struct muster_column column = {"bytes", MUSTER_U8, data,
+                                         flags,   1,         &(int64_t){TRIP_BYTES}};
+    muster_dataset *dataset;
+    muster_result *result;
+    TRY(muster_open(worker, "round trip", MUSTER_OPEN_OPTIONS(.no_key = true), &dataset, error));
+    TRY(muster_push(dataset, 1, &column, 1, NULL, error));
+    TRY(muster_finish(dataset, error));
+    TRY(muster_wait(dataset, MUSTER_DEFAULT_TIMEOUT, 0, &result, error));
+    int status = compare(result, error);
+    muster_result_free(result);
+    return status;
+}
+
+int trip_make(const struct doctor *doctor, const char *transport, const void *data, uint32_t flags,
+              muster_worker **worker, struct muster_stats *stats, struct muster_error *error)
+{
+    TRY(muster_connect(MUSTER_OPTIONS(.address = doctor->address, .transport = transport,
+                                      .launch = "", .world_size = 1,
+                                      .connect_timeout_ms = CONNECT_MS, .timeout_ms = TRIP_MS),
+                       worker, error));
+    *stats = (struct muster_stats){.struct_size = sizeof *stats};
+    int status = push_and_read(*worker, data, flags, error);
+    if (status == 0)
+        status = muster_stats(*worker, stats, error);
+    if (status != 0)
+        muster_close(*worker, 0, NULL);
+    return status;
+}
+
+/* With a `transport` of NULL it takes what a worker would, and says which that was. */
+static void check_trip(struct doctor *doctor, const char *transport, char taken[static 16])
+{
+    muster_worker *worker;
+    struct muster_stats stats;
+    struct muster_error error;
+    int64_t started_at = clock_ms();
+    if (trip_make(doctor, transport, trip_pattern(), 0, &worker, &stats, &error) != 0) {
+        doctor_report(doctor, "round trip", transport ? VERDICT_NOTE : VERDICT_FAILED,
+                      "local needs the aggregator's host, verbs its address on the RDMA network, "
+                      "and tcp its port",
+                      "%s: %s", transport ? transport : "as a worker would", error.message);
+        return;
+    }
+    doctor_report(doctor, "round trip", VERDICT_OK, NULL,
+                  "%s%s: connected, pushed 1 MiB and read it back intact in %d ms", stats.transport,
+                  transport ? "" : ", which a worker here takes", (int)(clock_ms() - started_at));
+    doctor->verbs_works |= strcmp(stats.transport, "verbs") == 0;
+    if (!transport)
+        snprintf(taken, 16, "%s", stats.transport);
+    muster_close(worker, MUSTER_DEFAULT_TIMEOUT, NULL);
+}
+
+/* A reader claims no rank, so it disturbs no job. */
+static void check_login(struct doctor *doctor)
+{
+    muster_worker *reader = NULL;
+    struct muster_stats stats = {.struct_size = sizeof stats};
+    struct muster_error error;
+    if (muster_connect(MUSTER_OPTIONS(.address = doctor->address, .reader = true,
+                                      .connect_timeout_ms = CONNECT_MS),
+                       &reader, &error) != 0 ||
+        muster_stats(reader, &stats, &error) != 0) {
+        doctor_report(doctor, "aggregator", VERDICT_FAILED,
+                      "set MUSTER_ADDRESS to a running `muster serve`, and MUSTER_TOKEN to what "
+                      "`muster token " JOB_PREFIX "` prints there",
+                      "%s", error.message);
+    } else {
+        doctor_report(doctor, "aggregator", VERDICT_OK, NULL, "logged in at %s, to job \"%s\"",
+                      doctor->address, stats.job);
+        doctor->may_push = strncmp(stats.job, JOB_PREFIX, strlen(JOB_PREFIX)) == 0;
+        if (!doctor->may_push)
+            doctor_report(doctor, "round trip", VERDICT_NOTE,
+                          "set MUSTER_TOKEN to what `muster token " JOB_PREFIX "` prints",
+                          "no rows were pushed, since a new rank would end a run of job \"%s\"",
+                          stats.job);
+    }
+    muster_close(reader, MUSTER_DEFAULT_TIMEOUT, NULL);
+}
+
+void doctor_check_aggregator(struct doctor *doctor)
+{
+    check_login(doctor);
+    if (!doctor->may_push)
+        return;
+    char taken[16] = "";
+    check_trip(doctor, NULL, taken);
+    for (const char *const *name = transport_names; *name; name++) {
+        const struct transport *transport;
+        if (strcmp(*name, taken) != 0 && transport_find(*name, &transport, NULL) == 0)
+            check_trip(doctor, *name, taken);
+    }
+}

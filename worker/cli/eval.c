@@ -1,0 +1,146 @@
+/* `muster eval`: further metrics of a sealed dataset. It is a client of libworker like any other.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/setting.h"
+#include "common/metrics/metric.h"
+#include "worker/cli/login.h"
+#include "worker/cli/outcomes.h"
+
+struct request {
+    struct login login;
+    const char *step;
+    const char *generation;
+    const char *timeout;
+    const char *partial;
+    const char *json;
+    const char *list;
+
+    const char *dataset;
+    struct muster_metric_spec metrics[MAX_METRICS];
+    size_t metric_count;
+};
+
+static int list_metrics(void)
+{
+    for (const struct metric_kind *const *kind = metric_registry; *kind; kind++) {
+        struct buffer form = {0};
+        metric_describe(*kind, &form);
+        puts(buffer_text(&form));
+        buffer_free(&form);
+    }
+    return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+/* An "=" before the "(" ends a name. Without one, the expression is its own name. */
+static struct muster_metric_spec read_metric(char *word)
+{
+    char *end = word + strcspn(word, "=(");
+    if (*end != '=')
+        return (struct muster_metric_spec){word, word};
+    *end = '\0';
+    return (struct muster_metric_spec){word, end + 1};
+}
+
+static int read_operands(char **operands, struct request *request, struct muster_error *error)
+{
+    request->dataset = *operands++;
+    if (!request->dataset)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "name a dataset, as in `muster eval val 'auroc(score, label)'`");
+    for (; *operands; operands++) {
+        if (request->metric_count == MAX_METRICS)
+            return FAIL(error, MUSTER_E_LIMIT, "ask for at most %d metrics at once", MAX_METRICS);
+        request->metrics[request->metric_count++] = read_metric(*operands);
+    }
+    return 0;
+}
+
+static int evaluate(muster_worker *reader, const struct request *request, muster_result **out,
+                    struct muster_error *error)
+{
+    int64_t step = -1;
+    int64_t generation = 0;
+    int64_t timeout_ms = request->partial ? 0 : MUSTER_DEFAULT_TIMEOUT;
+    if (request->step)
+        TRY(setting_integer(request->step, "--step", 0, INT64_MAX, &step, error));
+    if (request->generation)
+        TRY(setting_integer(request->generation, "--generation", 1, INT64_MAX, &generation, error));
+    if (request->timeout)
+        TRY(setting_duration(request->timeout, "--timeout", 0, &timeout_ms, error));
+    muster_dataset *dataset;
+    TRY(muster_attach(reader, request->dataset, step, generation, &dataset, error));
+    uint32_t flags = request->partial ? MUSTER_PARTIAL : 0;
+    if (request->metric_count == 0)
+        return muster_wait(dataset, timeout_ms, flags, out, error);
+
+    muster_result *rows;
+    TRY(muster_wait(dataset, timeout_ms, flags | MUSTER_UNPUBLISHED, &rows, error));
+    int status = muster_eval(rows, request->metrics, request->metric_count, MUSTER_DEFAULT_TIMEOUT,
+                             out, error);
+    muster_result_free(rows);
+    return status;
+}
+
+static int print(const struct request *request, const struct muster_summary *summary)
+{
+    struct muster_error error;
+    if (!summary->complete)
+        fprintf(stderr, "muster: this is a partial result: %s\n", summary->problem);
+    int status = 0;
+    if (request->json)
+        status = outcomes_print_json(summary, &error);
+    else
+        outcomes_print(summary);
+    if (status == 0 && fflush(stdout) != 0)
+        status = FAIL_ERRNO(&error, "cannot print the result");
+    if (status != 0)
+        return cli_report(&error);
+    for (size_t i = 0; i < summary->metric_count; i++) {
+        if (summary->metrics[i].status != 0) {
+            fprintf(stderr, "muster: %s\n", summary->metrics[i].note);
+            status = summary->metrics[i].status;
+        }
+    }
+    return status == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int command_eval(char **argv)
+{
+    static const struct usage usage = {
+        "eval [FLAGS] DATASET [[NAME=]METRIC]...",
+        "Computes metrics on a dataset's rows, or with none given prints those it was opened "
+        "with.\n"
+        "For example:\n\n"
+        "  muster eval val 'auc=auroc(score, label, by=site, ci=0.95)'",
+        false,
+    };
+    struct request request = {0};
+    struct flag flags[6 + LOGIN_FLAGS] = {
+        {"--step", "N", "which pass (the one opened last)", &request.step},
+        {"--generation", "N", "which generation of that pass (the latest)", &request.generation},
+        {"--timeout", "SECONDS", "how long to wait for the seal (10m)", &request.timeout},
+        {"--partial", NULL, "accept the rows that are there now", &request.partial},
+        {"--json", NULL, "print JSON, with arrays in full", &request.json},
+        {"--list", NULL, "print the form of every metric, and stop", &request.list},
+    };
+    login_describe_flags(&request.login, flags + 6);
+    struct muster_error error;
+    if (flags_parse(&usage, flags, COUNT_OF(flags), argv, &error) != 0)
+        return cli_report(&error);
+    if (request.list)
+        return list_metrics();
+    muster_worker *reader;
+    if (read_operands(argv, &request, &error) != 0 ||
+        login_connect(&request.login, &reader, &error) != 0)
+        return cli_report(&error);
+    muster_result *result = NULL;
+    int exit_status = evaluate(reader, &request, &result, &error) == 0
+                          ? print(&request, muster_summary(result))
+                          : cli_report(&error);
+    muster_result_free(result);
+    muster_close(reader, MUSTER_DEFAULT_TIMEOUT, NULL);
+    return exit_status;
+}

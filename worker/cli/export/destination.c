@@ -1,0 +1,257 @@
+#include "worker/cli/export/destination.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/text.h"
+
+enum { MAX_LINKS = 40 };
+
+static int refuse(const struct destination *destination, struct muster_error *error)
+{
+    if (errno == ENOENT)
+        return FAIL(error, MUSTER_E_INVALID, "cannot write to %s; make its directory first",
+                    destination->shown);
+    return FAIL_ERRNO(error, "cannot write to %s", destination->shown);
+}
+
+static bool begins_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* Such a path may lead to a file that the shell is appending to, which must not be replaced. */
+static bool names_a_descriptor(const char *path)
+{
+    return begins_with(path, "/dev/std") || begins_with(path, "/dev/fd/") ||
+           begins_with(path, "/proc/self/fd/");
+}
+
+/* Sets `parent` and `name` to what the path leads to, so that a link stays a link. */
+static int locate(struct destination *destination, const char *given, struct muster_error *error)
+{
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s", given) >= (int)sizeof path)
+        return FAIL(error, MUSTER_E_INVALID, "the path is longer than %d bytes", PATH_MAX - 1);
+    for (int links = 0; links < MAX_LINKS; links++) {
+        char copy[PATH_MAX];
+        const char *name = basename(memcpy(copy, path, sizeof copy));
+        if (snprintf(destination->name, sizeof destination->name, "%s", name) > NAME_MAX)
+            return FAIL(error, MUSTER_E_INVALID, "a file's name may have %d bytes", NAME_MAX);
+        int from = destination->parent;
+        int parent =
+            openat(links ? from : AT_FDCWD, dirname(path), O_PATH | O_DIRECTORY | O_CLOEXEC);
+        if (parent < 0)
+            return refuse(destination, error);
+        if (links)
+            close(from);
+        destination->parent = parent;
+        ssize_t size = readlinkat(parent, destination->name, path, sizeof path - 1);
+        if (size < 0)
+            return 0;
+        path[size] = '\0';
+    }
+    errno = ELOOP;
+    return refuse(destination, error);
+}
+
+/* Where the filesystem allows, the file has no name yet, so even SIGKILL leaves nothing behind. */
+static int make_draft_file(struct destination *destination, struct muster_error *error)
+{
+    int flags = O_WRONLY | O_CLOEXEC;
+    if (access("/proc/self/fd", F_OK) == 0)
+        destination->file = openat(destination->parent, ".", flags | O_TMPFILE, 0666);
+    if (destination->file >= 0)
+        return 0;
+    destination->file =
+        openat(destination->parent, destination->draft, flags | O_CREAT | O_EXCL, 0666);
+    destination->has_draft = destination->file >= 0;
+    return destination->has_draft ? 0 : refuse(destination, error);
+}
+
+static int make_draft_directory(struct destination *destination, struct muster_error *error)
+{
+    TRY(parts_check(destination->parent, destination->name, destination->shown, error));
+    if (mkdirat(destination->parent, destination->draft, 0777) != 0)
+        return refuse(destination, error);
+    destination->has_draft = true;
+    destination->parts =
+        openat(destination->parent, destination->draft, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return destination->parts >= 0 ? 0 : refuse(destination, error);
+}
+
+static int make_draft(struct destination *destination, struct muster_error *error)
+{
+    uint64_t random;
+    if (getrandom(&random, sizeof random, 0) != sizeof random)
+        return FAIL_ERRNO(error, "cannot make up a name");
+    snprintf(destination->draft, sizeof destination->draft, ".muster-%016" PRIx64, random);
+    bool in_parts = destination->kind == TO_PARTS;
+    TRY(in_parts ? make_draft_directory(destination, error) : make_draft_file(destination, error));
+    /* Rows that were private stay so, even while they are being written. */
+    struct stat old;
+    if (fstatat(destination->parent, destination->name, &old, 0) == 0)
+        fchmod(in_parts ? destination->parts : destination->file,
+               old.st_mode & (in_parts ? 07777 : 0777));
+    return 0;
+}
+
+static void show_path(struct destination *destination, const char *path)
+{
+    struct buffer shown = {0};
+    text_escape(&shown, path, strlen(path), SIZE_MAX);
+    snprintf(destination->shown, sizeof destination->shown, "%s",
+             strcmp(path, "-") == 0 ? "the standard output" : buffer_text(&shown));
+    buffer_free(&shown);
+}
+
+int destination_open(struct destination *destination, const char *path, const char *part_suffix,
+                     struct muster_error *error)
+{
+    show_path(destination, path);
+    const char *shown = destination->shown;
+    if (!*path || strstr(path, "://"))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "cannot write to \"%s\"; give the path of a file, or - and a pipe", shown);
+    struct stat old;
+    bool is_stdout = strcmp(path, "-") == 0;
+    bool exists = !is_stdout && stat(path, &old) == 0;
+    bool is_directory = exists && S_ISDIR(old.st_mode);
+    if (part_suffix && (is_stdout || (exists && !is_directory)))
+        return FAIL(error, MUSTER_E_INVALID, "parts go in a directory, which %s is not", shown);
+    if (!part_suffix && (is_directory || path[strlen(path) - 1] == '/'))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "%s is a directory; name a file, or give --part-rows or --part-size", shown);
+
+    if (!part_suffix &&
+        (is_stdout || names_a_descriptor(path) || (exists && !S_ISREG(old.st_mode)))) {
+        destination->kind = TO_STREAM;
+        destination->file = is_stdout ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
+                                      : open(path, O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC);
+        return destination->file >= 0 ? 0 : FAIL_ERRNO(error, "cannot write to %s", shown);
+    }
+    TRY(locate(destination, path, error));
+    pthread_mutex_lock(&destination->lock);
+    destination->kind = part_suffix ? TO_PARTS : TO_FILE;
+    destination->suffix = part_suffix;
+    int status = make_draft(destination, error);
+    pthread_mutex_unlock(&destination->lock);
+    return status;
+}
+
+static int begin_part(struct destination *destination, struct muster_error *error)
+{
+    if (destination->files == MAX_PARTS)
+        return FAIL(error, MUSTER_E_LIMIT, "an export may have %d parts; make them larger",
+                    MAX_PARTS);
+    char name[64];
+    snprintf(name, sizeof name, "part-%05" PRId64 ".%s", destination->files, destination->suffix);
+    pthread_mutex_lock(&destination->lock);
+    destination->file =
+        openat(destination->parts, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    int status = destination->file >= 0 ? 0 : refuse(destination, error);
+    pthread_mutex_unlock(&destination->lock);
+    return status;
+}
+
+int destination_begin_file(struct destination *destination, struct output *out,
+                           struct muster_error *error)
+{
+    if (destination->kind == TO_PARTS)
+        TRY(begin_part(destination, error));
+    destination->files++;
+    *out = (struct output){.descriptor = destination->file,
+                           .name = destination->shown,
+                           .can_seek = destination->kind != TO_STREAM,
+                           .is_terminal = isatty(destination->file)};
+    return 0;
+}
+
+int destination_end_file(struct destination *destination, struct muster_error *error)
+{
+    if (destination->kind != TO_STREAM && fsync(destination->file) != 0)
+        return refuse(destination, error);
+    if (destination->kind == TO_FILE)
+        return 0; /* without a name, it would be gone if it were closed */
+    int status = close(destination->file) == 0 ? 0 : refuse(destination, error);
+    destination->file = -1;
+    return status;
+}
+
+static int publish_file(struct destination *destination, struct muster_error *error)
+{
+    int parent = destination->parent;
+    char self[64];
+    snprintf(self, sizeof self, "/proc/self/fd/%d", destination->file);
+    if (!destination->has_draft &&
+        linkat(AT_FDCWD, self, parent, destination->draft, AT_SYMLINK_FOLLOW) != 0)
+        return refuse(destination, error);
+    destination->has_draft = true;
+    if (renameat(parent, destination->draft, parent, destination->name) != 0)
+        return refuse(destination, error);
+    return 0;
+}
+
+static int publish_parts(struct destination *destination, struct muster_error *error)
+{
+    if (fsync(destination->parts) != 0 && errno != EINVAL)
+        return refuse(destination, error);
+    return parts_replace(destination->parent, destination->draft, destination->name,
+                         destination->shown, error);
+}
+
+int destination_publish(struct destination *destination, struct muster_error *error)
+{
+    if (destination->kind == TO_STREAM)
+        return 0;
+    pthread_mutex_lock(&destination->lock);
+    int status = destination->kind == TO_FILE ? publish_file(destination, error)
+                                              : publish_parts(destination, error);
+    destination->has_draft &= status != 0;
+    pthread_mutex_unlock(&destination->lock);
+
+    /* People remove a dataset once it is exported, so the new name has to last. */
+    int parent = openat(destination->parent, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (status == 0 && parent >= 0 && fsync(parent) != 0 && errno != EINVAL)
+        status = refuse(destination, error);
+    if (parent >= 0)
+        close(parent);
+    return status;
+}
+
+static void remove_draft(struct destination *destination)
+{
+    if (destination->has_draft && destination->kind == TO_PARTS)
+        parts_remove(destination->parent, destination->draft);
+    else if (destination->has_draft)
+        unlinkat(destination->parent, destination->draft, 0);
+    destination->has_draft = false;
+}
+
+void destination_close(struct destination *destination)
+{
+    pthread_mutex_lock(&destination->lock);
+    /* First, since NFS keeps a file that is removed while it is open under another name. */
+    if (destination->file >= 0)
+        close(destination->file);
+    if (destination->parts >= 0)
+        close(destination->parts);
+    remove_draft(destination);
+    if (destination->parent >= 0)
+        close(destination->parent);
+    destination->file = destination->parts = destination->parent = -1;
+    pthread_mutex_unlock(&destination->lock);
+}
+
+void destination_abandon(struct destination *destination)
+{
+    pthread_mutex_lock(&destination->lock);
+    remove_draft(destination);
+}

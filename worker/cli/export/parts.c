@@ -1,0 +1,121 @@
+/* A directory of parts is replaced whole, so no reader finds parts of two exports side by side. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/text.h"
+#include "worker/cli/export/destination.h"
+#include "worker/cli/export/request.h"
+
+static bool is_part(const char *name)
+{
+    static const char prefix[] = "part-";
+    enum { DIGITS = 5 };
+    if (strncmp(name, prefix, strlen(prefix)) != 0)
+        return false;
+    name += strlen(prefix);
+    return strspn(name, "0123456789") == DIGITS && name[DIGITS] == '.' &&
+           export_format_find(name + DIGITS + 1);
+}
+
+static DIR *open_directory(int parent, const char *name)
+{
+    int descriptor = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *directory = descriptor < 0 ? NULL : fdopendir(descriptor);
+    if (!directory && descriptor >= 0)
+        close(descriptor);
+    return directory;
+}
+
+static const char *next_name(DIR *directory)
+{
+    const struct dirent *entry;
+    do
+        entry = readdir(directory);
+    while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
+    return entry ? entry->d_name : NULL;
+}
+
+/* A mount point cannot be renamed, and the working directory would be gone from under the shell. */
+static bool must_stay(int parent, const char *name)
+{
+    struct stat own, around, working;
+    if (fstatat(parent, name, &own, 0) != 0 || fstat(parent, &around) != 0)
+        return false;
+    return own.st_dev != around.st_dev || name[strspn(name, "./")] == '\0' ||
+           (stat(".", &working) == 0 && own.st_dev == working.st_dev &&
+            own.st_ino == working.st_ino);
+}
+
+int parts_check(int parent, const char *name, const char *shown, struct muster_error *error)
+{
+    if (must_stay(parent, name))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "parts need a directory of their own, which each export replaces; name a new "
+                    "one inside %s",
+                    shown);
+    DIR *directory = open_directory(parent, name);
+    if (!directory)
+        return errno == ENOENT ? 0 : FAIL_ERRNO(error, "cannot look into %s", shown);
+    const char *other;
+    do
+        other = next_name(directory);
+    while (other && is_part(other));
+    if (other) {
+        struct buffer text = {0};
+        text_escape(&text, other, strlen(other), SIZE_MAX);
+        error_set(error, MUSTER_E_INVALID,
+                  "%s holds \"%s\", which is no part of an export; name a directory that is new, "
+                  "empty, or an earlier export",
+                  shown, buffer_text(&text));
+        buffer_free(&text);
+    }
+    closedir(directory);
+    return other ? MUSTER_E_INVALID : 0;
+}
+
+void parts_remove(int parent, const char *name)
+{
+    DIR *directory = open_directory(parent, name);
+    if (!directory)
+        return;
+    for (const char *entry; (entry = next_name(directory));)
+        if (is_part(entry))
+            unlinkat(dirfd(directory), entry, 0);
+    closedir(directory);
+    unlinkat(parent, name, AT_REMOVEDIR);
+}
+
+/* NFS and Lustre cannot exchange two names, so there the name is absent for a moment. */
+static int replace_in_steps(int parent, const char *draft, const char *name, const char *shown,
+                            struct muster_error *error)
+{
+    char aside[NAME_MAX + 1];
+    snprintf(aside, sizeof aside, "%s.old", draft);
+    if (renameat(parent, name, parent, aside) != 0)
+        return FAIL_ERRNO(error, "cannot replace %s", shown);
+    if (renameat(parent, draft, parent, name) == 0) {
+        parts_remove(parent, aside);
+        return 0;
+    }
+    error_set_errno(error, "cannot replace %s", shown);
+    if (renameat(parent, aside, parent, name) != 0)
+        error_prefix(error, "the earlier export is now in %s; ", aside);
+    return MUSTER_E_SYSTEM;
+}
+
+int parts_replace(int parent, const char *draft, const char *name, const char *shown,
+                  struct muster_error *error)
+{
+    if (renameat(parent, draft, parent, name) == 0)
+        return 0;
+    TRY(parts_check(parent, name, shown, error)); /* again, since the export may have been long */
+    if (renameat2(parent, draft, parent, name, RENAME_EXCHANGE) != 0)
+        return replace_in_steps(parent, draft, name, shown, error);
+    parts_remove(parent, draft);
+    return 0;
+}

@@ -1,0 +1,39 @@
+/* What `muster export` was asked for. */
+#ifndef WORKER_CLI_EXPORT_REQUEST_H
+#define WORKER_CLI_EXPORT_REQUEST_H
+
+#include "worker/cli/login.h"
+#include "worker/formats/writer.h"
+
+struct export_format {
+    const char *name; /* also its suffix */
+    const char *other_suffix;
+    bool is_text;
+    const struct format *native; /* NULL if the Python package writes it */
+};
+
+/* By its name or either suffix, in any case. Returns NULL if there is none. */
+const struct export_format *export_format_find(const char *name);
+
+struct export_request {
+    struct login login;
+    const char *dataset;
+    int64_t step, generation, timeout_ms;
+    bool partial;
+    const char *columns; /* NULL for all */
+
+    const char *path;
+    const struct export_format *format;
+    bool in_parts;
+    struct file_limits limits;
+    bool json;
+};
+
+int export_request_parse(char **argv, struct export_request *out, struct muster_error *error);
+
+/* Lays out the columns that --columns names. */
+int export_request_layout(const struct export_request *request,
+                          const struct muster_summary *summary, struct layout *out,
+                          struct muster_error *error);
+
+#endif

@@ -1,0 +1,101 @@
+#include "worker/cli/login.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/base/setting.h"
+#include "common/wire/protocol.h"
+
+/* A person is waiting, and no aggregator is about to start. */
+enum { CONNECT_TIMEOUT_MS = 3000 };
+
+void login_describe_flags(struct login *login, struct flag out[static LOGIN_FLAGS])
+{
+    const struct flag flags[LOGIN_FLAGS] = {
+        {"--address", "HOST:PORT", "the aggregator (MUSTER_ADDRESS)", &login->address},
+        {"--job", "NAME", "the job (the one that MUSTER_TOKEN is for)", &login->job},
+        {"--secret-file", "FILE", "in place of a token: the aggregator's secret",
+         &login->secret_file},
+    };
+    memcpy(out, flags, sizeof flags);
+}
+
+/* A variable that is empty counts as unset. */
+static const char *environment(const char *name)
+{
+    const char *value = getenv(name);
+    return value && value[strspn(value, " \t\r\n")] ? value : NULL;
+}
+
+/* Leaves the token alone if there is none. */
+static int token_from_environment(char token[static MAX_TOKEN_BYTES + 1],
+                                  struct muster_error *error)
+{
+    const char *text = environment("MUSTER_TOKEN");
+    const char *file = environment("MUSTER_TOKEN_FILE");
+    if (text)
+        return setting_trim(text, "MUSTER_TOKEN", token, MAX_TOKEN_BYTES + 1, error);
+    if (!file)
+        return 0;
+    TRY(setting_read_file(file, "MUSTER_TOKEN_FILE", token, MAX_TOKEN_BYTES + 1, error));
+    if (!token[0])
+        return FAIL(error, MUSTER_E_DENIED,
+                    "MUSTER_TOKEN_FILE, %s, is empty; put what `muster token JOB` prints there",
+                    file);
+    return 0;
+}
+
+static int resolve(const struct login *login, bool admin_will_do, struct credentials *out,
+                   struct muster_error *error)
+{
+    *out = (struct credentials){.connect_timeout_ms = CONNECT_TIMEOUT_MS};
+    const char *timeout = environment("MUSTER_CONNECT_TIMEOUT");
+    if (timeout)
+        TRY(setting_duration(timeout, "MUSTER_CONNECT_TIMEOUT", 1, &out->connect_timeout_ms,
+                             error));
+    if (!login->secret_file)
+        TRY(token_from_environment(out->token, error));
+    bool suits = out->token[0] && (!login->job || token_claims(out->token, login->job) ||
+                                   (admin_will_do && token_claims(out->token, ADMIN)));
+    if (!suits && !login->secret_file && !secret_is_at_home())
+        return FAIL(error, MUSTER_E_DENIED,
+                    "no token%s was given; set MUSTER_TOKEN or MUSTER_TOKEN_FILE, or on the "
+                    "aggregator's host give --secret-file",
+                    login->job ? " for that job" : "");
+    if (!suits)
+        TRY(token_from_secret(login->secret_file, login->job, out->token, error));
+
+    /* Whoever has the secret is on the aggregator's host. */
+    const char *address = login->address ? login->address : environment("MUSTER_ADDRESS");
+    if (!address && suits)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "no address was given; set MUSTER_ADDRESS, or give --address HOST:PORT");
+    return setting_trim(address ? address : "127.0.0.1:" DEFAULT_PORT, "the address", out->address,
+                        sizeof out->address, error);
+}
+
+int login_resolve(const struct login *login, struct credentials *out, struct muster_error *error)
+{
+    return resolve(login, true, out, error);
+}
+
+int login_resolve_job(const struct login *login, struct credentials *out,
+                      struct muster_error *error)
+{
+    TRY(resolve(login, false, out, error));
+    if (token_claims(out->token, ADMIN))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "this command works on one job; set MUSTER_TOKEN to that job's token, or on "
+                    "the aggregator's host give --job");
+    return 0;
+}
+
+int login_connect(const struct login *login, muster_worker **out, struct muster_error *error)
+{
+    struct credentials credentials;
+    TRY(login_resolve_job(login, &credentials, error));
+    return muster_connect(MUSTER_OPTIONS(.address = credentials.address, .token = credentials.token,
+                                         .connect_timeout_ms = credentials.connect_timeout_ms,
+                                         .reader = true),
+                          out, error);
+}

@@ -1,0 +1,72 @@
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/base/setting.h"
+#include "common/base/text.h"
+#include "worker/cli/login.h"
+
+struct removal {
+    struct login login;
+    const char *step, *generation, *all, *json;
+    struct muster_removal removed;
+};
+
+static int ask(struct removal *removal, char **operands, struct muster_error *error)
+{
+    if (removal->all ? operands[0] != NULL : !operands[0] || operands[1])
+        return FAIL(error, MUSTER_E_INVALID,
+                    "name one dataset, as in `muster rm val`, or give --all");
+    int64_t step = -1;
+    int64_t generation = 0;
+    if (removal->step)
+        TRY(setting_integer(removal->step, "--step", 0, INT64_MAX, &step, error));
+    if (removal->generation)
+        TRY(setting_integer(removal->generation, "--generation", 1, INT64_MAX, &generation, error));
+    muster_worker *reader;
+    TRY(login_connect(&removal->login, &reader, error));
+    int status = muster_remove(reader, operands[0], step, generation, &removal->removed, error);
+    muster_close(reader, MUSTER_DEFAULT_TIMEOUT, NULL);
+    return status;
+}
+
+static int report(const struct removal *removal, struct muster_error *error)
+{
+    const struct muster_removal *removed = &removal->removed;
+    if (removal->json)
+        printf("{\"removed\": %" PRIu64 ", \"bytes\": %" PRIu64 ", \"spared\": %" PRIu64 "}\n",
+               removed->datasets, removed->bytes, removed->spared);
+    else
+        printf("removed %" PRIu64 " dataset%s, with %.1f MiB of rows\n", removed->datasets,
+               plural(removed->datasets), (double)removed->bytes / MIB);
+    if (removed->spared)
+        return FAIL(error, MUSTER_E_INCOMPLETE,
+                    "spared %" PRIu64
+                    " that ranks may yet add to, or whose metrics are still being "
+                    "computed; try again later",
+                    removed->spared);
+    return 0;
+}
+
+int command_rm(char **argv)
+{
+    static const struct usage usage = {
+        "rm [FLAGS] NAME | --all",
+        "Removes a job's datasets of that name, rows and results alike, for good. It spares those\n"
+        "that are not yet sealed or failed.",
+        false,
+    };
+    struct removal removal = {0};
+    struct flag flags[4 + LOGIN_FLAGS] = {
+        {"--step", "N", "only that step (every one)", &removal.step},
+        {"--generation", "N", "only that generation (every one)", &removal.generation},
+        {"--all", NULL, "whatever their names", &removal.all},
+        {"--json", NULL, "print the counts as JSON", &removal.json},
+    };
+    login_describe_flags(&removal.login, flags + 4);
+    struct muster_error error;
+    if (flags_parse(&usage, flags, COUNT_OF(flags), argv, &error) != 0 ||
+        ask(&removal, argv, &error) != 0 || report(&removal, &error) != 0)
+        return cli_report(&error);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,161 @@
+/* Asks the aggregator for the API's documents, on a connection each. */
+#include <poll.h>
+#include <stdio.h>
+
+#include "common/wire/channel.h"
+#include "server/admin/admin.h"
+#include "worker/cli/watch/watch.h"
+
+/* An answer is a page, so this is far above any that an aggregator gives. */
+#define MAX_ANSWER_BYTES (64 * MIB)
+
+enum { ANSWER_MS = 10000 };
+
+void watch_describe_flags(struct watch *watch, struct flag out[static WATCH_FLAGS])
+{
+    login_describe_flags(&watch->login, out);
+    out[LOGIN_FLAGS] = (struct flag){"--json", NULL, "print JSON", &watch->json};
+}
+
+int watch_start(struct watch *watch, struct muster_error *error)
+{
+    TRY(login_resolve(&watch->login, &watch->credentials, error));
+    return sockets_init(&watch->sockets, watch->credentials.address, "the address", error);
+}
+
+void parameter_add(struct buffer *parameters, const char *name, const char *value)
+{
+    if (!value)
+        return;
+    buffer_printf(parameters, "&%s=", name);
+    for (; *value; value++)
+        buffer_printf(parameters, "%%%02X", (uint8_t)*value);
+}
+
+static int await(const struct channel *channel, short events, int64_t deadline,
+                 struct muster_error *error)
+{
+    int64_t left_ms = deadline - clock_ms();
+    if (left_ms <= 0)
+        return FAIL(error, MUSTER_E_TIMEOUT, "no answer");
+    poll(&(struct pollfd){channel->socket, events}, 1, (int)MIN(left_ms, INT32_MAX));
+    return 0;
+}
+
+static int exchange(struct watch *watch, struct channel *channel, const char *target,
+                    struct message *out, struct muster_error *error)
+{
+    struct network *network = &watch->sockets.network;
+    int socket;
+    TRY(network->connect(network, watch->route, &socket, error));
+    channel_open(channel, network, socket, MAX_ANSWER_BYTES);
+    struct codec body = channel_begin(channel, MESSAGE_QUESTION, 0);
+    question_codec(&body, &(struct question){PROTOCOL_MAGIC, watch->credentials.token, target});
+    channel_end(channel);
+    int64_t deadline = clock_ms() + watch->credentials.connect_timeout_ms;
+    do {
+        TRY(await(channel, POLLOUT, deadline, error));
+        TRY(channel_flush(channel, error));
+    } while (channel_backlog(channel));
+    deadline = MAX(deadline, clock_ms() + ANSWER_MS);
+    do {
+        TRY(await(channel, POLLIN, deadline, error));
+        TRY(channel_receive(channel, out, error));
+    } while (!out->type);
+    return 0;
+}
+
+static int interpret(const struct watch *watch, struct message *message, json_t **out,
+                     struct muster_error *error)
+{
+    const char *address = watch->credentials.address;
+    if (message->type == MESSAGE_FATAL) {
+        struct failure failure;
+        failure_codec(&message->body, &failure);
+        return FAIL(error, MUSTER_E_DENIED, "the aggregator at %s refused: %s", address,
+                    failure.message);
+    }
+    struct answer answer;
+    answer_codec(&message->body, &answer);
+    json_t *json = message->type == MESSAGE_REPLY ? json_loads(answer.json, 0, NULL) : NULL;
+    if (!json)
+        return FAIL(error, MUSTER_E_PROTOCOL, "%s did not answer as Muster does", address);
+    if (answer.status == STATUS_OK) {
+        *out = json;
+        return 0;
+    }
+    int code = answer.status == STATUS_BAD_REQUEST ? MUSTER_E_INVALID : MUSTER_E_NOT_FOUND;
+    error_set(error, code, "%s", text_at(json, "error"));
+    json_decref(json);
+    return code;
+}
+
+static int ask(struct watch *watch, const char *target, json_t **out, struct muster_error *error)
+{
+    struct muster_error cause = {0};
+    for (size_t tries = 0; tries < watch->sockets.address_count; tries++, watch->route++) {
+        struct channel channel = {.socket = -1};
+        struct message message;
+        bool reached = exchange(watch, &channel, target, &message, &cause) == 0;
+        int status = reached ? interpret(watch, &message, out, error) : 0;
+        channel_close(&channel);
+        if (reached)
+            return status;
+    }
+    return FAIL(error, MUSTER_E_DISCONNECTED,
+                "cannot reach an aggregator at %s (%s); check that `muster serve` is running, and "
+                "that this is its --listen address",
+                watch->credentials.address, cause.message);
+}
+
+int watch_fetch_totals(struct watch *watch, json_t *document, struct muster_error *error)
+{
+    json_t *totals;
+    TRY(ask(watch, "/api/v1/totals", &totals, error));
+    return json_object_set_new(document, "totals", totals) == 0 ? 0 : FAIL_MEMORY(error);
+}
+
+static int ask_for_page(struct watch *watch, const char *route, const char *parameters,
+                        json_int_t offset, json_t **out, struct muster_error *error)
+{
+    struct buffer target = {0};
+    buffer_printf(&target, "/api/v1/%s?limit=%d&offset=%" JSON_INTEGER_FORMAT "%s", route,
+                  MAX_PAGE_ITEMS, offset, parameters);
+    parameter_add(&target, "job", watch->login.job);
+    const char *text = buffer_text(&target);
+    int status = target.failed ? FAIL_MEMORY(error) : ask(watch, text, out, error);
+    buffer_free(&target);
+    return status;
+}
+
+int watch_fetch_list(struct watch *watch, const char *route, const char *parameters,
+                     json_t *document, struct muster_error *error)
+{
+    for (json_int_t offset = 0, next;; offset = next) {
+        json_t *page;
+        TRY(ask_for_page(watch, route, parameters, offset, &page, error));
+        next = json_integer_value(json_object_get(page, "next"));
+        json_object_del(page, "next");
+        json_object_del(page, "total");
+        int failed = offset == 0 ? json_object_update(document, page)
+                                 : json_array_extend(json_object_get(document, route),
+                                                     json_object_get(page, route));
+        json_decref(page);
+        if (failed)
+            return FAIL_MEMORY(error);
+        if (next <= offset)
+            return 0;
+    }
+}
+
+int watch_print(const struct watch *watch, const json_t *document, struct buffer *text,
+                struct muster_error *error)
+{
+    if (text->failed)
+        return FAIL_MEMORY(error);
+    bool printed = watch->json ? json_dumpf(document, stdout,
+                                            JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15)) == 0 &&
+                                     putchar('\n') != EOF
+                               : fputs(buffer_text(text), stdout) != EOF;
+    return printed && fflush(stdout) == 0 ? 0 : FAIL_ERRNO(error, "cannot print");
+}

@@ -1,0 +1,154 @@
+/* Tables for a terminal. Users' text passes through show_text, and so stays text. */
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+
+#include "common/base/text.h"
+#include "worker/cli/watch/watch.h"
+
+enum { MAX_GRID_COLUMNS = 16, GAP = 2 };
+
+/* One long name pushes only its own line out. */
+enum { MAX_ALIGNED_WIDTH = 40 };
+
+/* The size and code of the character at `text`, which is UTF-8. */
+static size_t decode(const char *text, wchar_t *out)
+{
+    uint8_t lead = (uint8_t)*text;
+    size_t size = lead < 0x80 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+    *out = size == 1 ? lead : lead & (0x7F >> size);
+    for (size_t i = 1; i < size; i++)
+        *out = *out << 6 | (text[i] & 0x3F);
+    return size;
+}
+
+static size_t width_of_character(wchar_t character)
+{
+    static locale_t unicode;
+    if (character < 0x80)
+        return 1;
+    unicode = unicode ? unicode : newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    locale_t before = uselocale(unicode);
+    int width = wcwidth(character);
+    uselocale(before);
+    return width < 0 ? 1 : (size_t)width;
+}
+
+static size_t width_of(const char *text)
+{
+    size_t width = 0;
+    for (wchar_t character; *text; width += width_of_character(character))
+        text += decode(text, &character);
+    return width;
+}
+
+size_t grid_fit(const char *line, size_t size, size_t width)
+{
+    size_t at = 0;
+    for (size_t used = 0, step; at < size; at += step) {
+        wchar_t character;
+        step = decode(line + at, &character);
+        used += width_of_character(character);
+        if (used > width)
+            break;
+    }
+    return at;
+}
+
+/* Separators of lines, and what would turn the rest of a line round. */
+static bool upsets_layout(wchar_t character)
+{
+    return (character >= 0x2028 && character <= 0x202E) ||
+           (character >= 0x2066 && character <= 0x2069);
+}
+
+/* jansson has checked that its strings are UTF-8. */
+void show_text(struct buffer *out, const json_t *item, const char *key)
+{
+    const char *text = text_at(item, key);
+    if (!*text)
+        buffer_printf(out, "-");
+    for (size_t size; *text; text += size) {
+        wchar_t character;
+        size = decode(text, &character);
+        if (upsets_layout(character))
+            buffer_printf(out, "\\u%04X", (unsigned)character);
+        else
+            text_escape(out, text, size, size);
+    }
+}
+
+/* An integer that a double would round comes as text. */
+void show_count(struct buffer *out, const json_t *item, const char *key)
+{
+    if (json_is_number(json_object_get(item, key)))
+        buffer_printf(out, "%.0f", number_at(item, key));
+    else
+        show_text(out, item, key);
+}
+
+void show_size(struct buffer *out, const json_t *item, const char *key)
+{
+    double size = *text_at(item, key) ? strtod(text_at(item, key), NULL) : number_at(item, key);
+    char shown[16];
+    buffer_printf(out, "%s", describe_size(size, shown));
+}
+
+void show_duration(struct buffer *out, const json_t *item, const char *key)
+{
+    double seconds = number_at(item, key);
+    if (!json_is_number(json_object_get(item, key)))
+        buffer_printf(out, "-");
+    else if (seconds > 0 && seconds < 0.1)
+        buffer_printf(out, "%.1f ms", seconds * 1000);
+    else if (seconds < 120)
+        buffer_printf(out, "%.1f s", seconds);
+    else if (seconds < 2 * 3600)
+        buffer_printf(out, "%.0f min", seconds / 60);
+    else
+        buffer_printf(out, "%.1f h", seconds / 3600);
+}
+
+/* A NULL item stands for the headings. */
+static const char *format_cell(struct buffer *cell, const struct grid_column *column,
+                               const json_t *item)
+{
+    if (!item)
+        return column->heading;
+    cell->size = 0;
+    column->format(cell, item, column->key);
+    return buffer_text(cell);
+}
+
+void grid_print(struct buffer *out, const struct grid_column *columns, size_t count,
+                const json_t *items, size_t most)
+{
+    size_t shown = MIN(json_array_size(items), most);
+    size_t widths[MAX_GRID_COLUMNS] = {0};
+    struct buffer cell = {0};
+    for (size_t line = 0; line <= shown; line++) {
+        const json_t *item = line ? json_array_get(items, line - 1) : NULL;
+        for (size_t i = 0; i < count; i++) {
+            size_t width = width_of(format_cell(&cell, &columns[i], item));
+            widths[i] = MAX(widths[i], MIN(width, MAX_ALIGNED_WIDTH));
+        }
+    }
+    for (size_t line = 0; line <= shown; line++) {
+        const json_t *item = line ? json_array_get(items, line - 1) : NULL;
+        int blanks = 0; /* owed, so that no line ends in any */
+        for (size_t i = 0; i < count; i++) {
+            const char *text = format_cell(&cell, &columns[i], item);
+            int slack = MAX((int)widths[i] - (int)width_of(text), 0);
+            blanks += columns[i].on_right ? slack : 0;
+            if (*text)
+                buffer_printf(out, "%*s%s", blanks, "", text);
+            blanks = (*text ? 0 : blanks) + GAP + (columns[i].on_right ? 0 : slack);
+        }
+        buffer_printf(out, "\n");
+    }
+    if (shown < json_array_size(items))
+        buffer_printf(out, "and %zu more\n", json_array_size(items) - shown);
+    out->failed |= cell.failed;
+    buffer_free(&cell);
+}

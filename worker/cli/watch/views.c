@@ -1,0 +1,173 @@
+/* The API's documents, for a person. What matters most is on the left, where a narrow terminal
+ * still shows it. */
+#include <string.h>
+
+#include "worker/cli/watch/watch.h"
+
+enum { LEFT = false, RIGHT = true };
+enum { MAX_NOTES = 8 };
+
+/* Each {key} stands for that member, in the form that the end of its name calls for. */
+static void fill_in(struct buffer *out, const char *form, const json_t *item)
+{
+    for (const char *open; (open = strchr(form, '{')); form = strchr(open, '}') + 1) {
+        char key[64] = "";
+        memcpy(key, open + 1, strcspn(open + 1, "}"));
+        buffer_append(out, form, (size_t)(open - form));
+        cell_format *format = strstr(key, "_seconds") ? show_duration
+                              : strstr(key, "bytes")  ? show_size
+                                                      : show_count;
+        format(out, item, key);
+    }
+    buffer_printf(out, "%s", form);
+}
+
+static void show_form(struct buffer *out, const json_t *item, const char *form)
+{
+    fill_in(out, form, item);
+}
+
+void view_totals(struct buffer *out, const json_t *totals)
+{
+    fill_in(out,
+            "Rows      {rows_received} ({received_bytes}), now {rows_per_second}/s "
+            "({bytes_per_second}/s); duplicates {duplicates}, conflicts {conflicts}\n"
+            "Datasets  {datasets_open} open, {datasets_sealed} sealed, {datasets_failed} failed; "
+            "assembly {assembly_seconds}, metrics {metric_seconds}\n"
+            "Workers   {workers} connected, {workers_disconnected} disconnected, {workers_lost} "
+            "lost; stalls {stalls} ({stalled_seconds})\n"
+            "Memory    {memory_used_bytes} of {memory_budget_bytes}; pinned {pinned_bytes}; disk "
+            "{disk_used_bytes}, with {disk_free_bytes} free\n",
+            totals);
+    if (!number_at(totals, "ready"))
+        buffer_printf(out, "The aggregator is draining, and will stop.\n");
+}
+
+void view_jobs(struct buffer *out, const json_t *jobs)
+{
+    static const struct grid_column columns[] = {
+        {"JOB", "job", show_text, LEFT},
+        {"LAUNCH", "launch", show_count, RIGHT},
+        {"WORKERS", "{workers}/{world_size}", show_form, RIGHT},
+        {"DATASETS", "datasets", show_count, RIGHT},
+        {"OPEN", "datasets_open", show_count, RIGHT},
+        {"ROWS", "rows_received", show_count, RIGHT},
+        {"ROWS/S", "rows_per_second", show_count, RIGHT},
+        {"STORED", "stored_bytes", show_size, RIGHT},
+    };
+    grid_print(out, columns, COUNT_OF(columns), jobs, SIZE_MAX);
+}
+
+void view_workers(struct buffer *out, const json_t *workers, size_t most)
+{
+    static const struct grid_column columns[] = {
+        {"JOB", "job", show_text, LEFT},
+        {"RANK", "rank", show_count, RIGHT},
+        {"HOST", "host", show_text, LEFT},
+        {"STATE", "state", show_text, LEFT},
+        {"TRANSPORT", "transport", show_text, LEFT},
+        {"GPU", "gpu_path", show_text, LEFT},
+        {"ROWS", "rows", show_count, RIGHT},
+        {"ROWS/S", "rows_per_second", show_count, RIGHT},
+        {"STALLS", "stalls", show_count, RIGHT},
+        {"HEARD", "last_contact_seconds", show_duration, RIGHT},
+        {"BYTES", "bytes", show_size, RIGHT},
+        {"PID", "pid", show_count, RIGHT},
+    };
+    grid_print(out, columns, COUNT_OF(columns), workers, most);
+}
+
+static void show_rows(struct buffer *out, const json_t *dataset, const char *key)
+{
+    if (json_is_number(json_object_get(dataset, key)))
+        show_count(out, dataset, key);
+    else if (json_is_number(json_object_get(dataset, "expected_rows")))
+        fill_in(out, "{rows_received}/{expected_rows}", dataset);
+    else
+        show_count(out, dataset, "rows_received");
+}
+
+static void show_straggler(struct buffer *out, const json_t *dataset, const char *key)
+{
+    const json_t *straggler = json_object_get(dataset, key);
+    if (!json_is_object(straggler))
+        return;
+    fill_in(out, "rank {rank} {reason}", straggler);
+    if (*text_at(straggler, "host"))
+        fill_in(out, ", on {host}", straggler);
+    if (number_at(straggler, "waited_seconds") > 0)
+        fill_in(out, ", for {waited_seconds}", straggler);
+}
+
+void view_datasets(struct buffer *out, const json_t *datasets, size_t most)
+{
+    static const struct grid_column columns[] = {
+        {"JOB", "job", show_text, LEFT},
+        {"NAME", "name", show_text, LEFT},
+        {"STEP", "step", show_count, RIGHT},
+        {"GEN", "generation", show_count, RIGHT},
+        {"STATE", "state", show_text, LEFT},
+        {"DONE", "{ranks_finished}/{ranks}", show_form, RIGHT},
+        {"ROWS", "rows", show_rows, RIGHT},
+        {"SIZE", "stored_bytes", show_size, RIGHT},
+        {"WAITING FOR", "straggler", show_straggler, LEFT},
+    };
+    grid_print(out, columns, COUNT_OF(columns), datasets, most);
+}
+
+static void show_mark(struct buffer *out, const json_t *rank, const char *key)
+{
+    if (json_is_true(json_object_get(rank, key)))
+        buffer_printf(out, "<- straggler");
+}
+
+void view_ranks(struct buffer *out, const json_t *ranks)
+{
+    static const struct grid_column columns[] = {
+        {"RANK", "rank", show_count, RIGHT},
+        {"HOST", "host", show_text, LEFT},
+        {"STATE", "state", show_text, LEFT},
+        {"ROWS", "rows", show_count, RIGHT},
+        {"ROWS/S", "rows_per_second", show_count, RIGHT},
+        {"TRANSPORT", "transport", show_text, LEFT},
+        {"GPU", "gpu_path", show_text, LEFT},
+        {"STALLS", "stalls", show_count, RIGHT},
+        {"HEARD", "last_contact_seconds", show_duration, RIGHT},
+        {"", "straggler", show_mark, LEFT},
+    };
+    grid_print(out, columns, COUNT_OF(columns), ranks, SIZE_MAX);
+}
+
+void view_problems(struct buffer *out, const json_t *items)
+{
+    const char *gap = "\n";
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        const json_t *item = json_array_get(items, i);
+        if (!*text_at(item, "problem"))
+            continue;
+        buffer_printf(out, "%s", gap);
+        fill_in(out, *text_at(item, "job") ? "job {job}: {problem}\n" : "{problem}\n", item);
+        gap = "";
+    }
+}
+
+void view_notes(struct buffer *out, const json_t *workers)
+{
+    static const char *const kinds[][2] = {
+        {"transport_notes", "job {job}, rank {rank} took {transport}, since {transport_notes}\n"},
+        {"gpu_notes", "job {job}, rank {rank} took {gpu_path}, since {gpu_notes}\n"},
+    };
+    json_t *seen = json_object();
+    for (size_t i = 0; seen && i < json_array_size(workers); i++) {
+        const json_t *worker = json_array_get(workers, i);
+        for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
+            const char *notes = text_at(worker, kinds[kind][0]);
+            if (!*notes || json_object_get(seen, notes) || json_object_size(seen) == MAX_NOTES)
+                continue;
+            buffer_printf(out, "%s", json_object_size(seen) ? "" : "\n");
+            fill_in(out, kinds[kind][1], worker);
+            json_object_set_new(seen, notes, json_true());
+        }
+    }
+    json_decref(seen);
+}

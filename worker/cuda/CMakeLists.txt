@@ -1,0 +1,6 @@
+if(MUSTER_CUDA_HEADERS)
+  set(sources copy.c enqueue.c gate.c gpu.c path.c staging.c watcher.c)
+else()
+  set(sources absent.c)
+endif()
+muster_layer(USES worker/core worker/include common/cuda SOURCES ${sources})

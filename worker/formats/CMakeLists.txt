@@ -1,0 +1,2 @@
+muster_layer(USES worker/include common/columns
+  SOURCES csv.c cursor.c json.c json_check.c json_lines.c layout.c output.c safetensors.c writer.c)

@@ -1,0 +1,164 @@
+/* CSV: a column for each that holds no others. Text is always quoted and a missing value never is,
+ * which tells an empty text from none. */
+#include <stdlib.h>
+
+#include "worker/formats/json.h"
+#include "worker/formats/writer.h"
+
+/* What pandas, DuckDB and Arrow all read as such. */
+static const struct spelling csv_spelling = {{"False", "True"}, "nan", "inf"};
+
+/* Decodes one character of sound UTF-8. Those of four bytes are of no interest, and come as 0. */
+static uint32_t next_character(const uint8_t **text)
+{
+    const uint8_t *at = *text;
+    size_t size = at[0] < 0x80 ? 1 : at[0] < 0xE0 ? 2 : at[0] < 0xF0 ? 3 : 4;
+    *text += size;
+    if (size == 2)
+        return (at[0] & 0x1FU) << 6 | (at[1] & 0x3FU);
+    if (size == 3)
+        return (at[0] & 0x0FU) << 12 | (at[1] & 0x3FU) << 6 | (at[2] & 0x3FU);
+    return size == 1 ? at[0] : 0;
+}
+
+static bool is_blank(uint32_t c)
+{
+    return (c >= '\t' && c <= '\r') || (c >= 0x1C && c <= ' ') || c == 0x85 || c == 0xA0 ||
+           c == 0x1680 || (c >= 0x2000 && c <= 0x200A) || c == 0x2028 || c == 0x2029 ||
+           c == 0x202F || c == 0x205F || c == 0x3000;
+}
+
+/* East Asian spreadsheets take the full-width forms too. */
+static bool begins_formula(uint32_t c)
+{
+    c -= c > 0xFF00 && c < 0xFF5F ? 0xFF01 - '!' : 0;
+    return c == '=' || c == '+' || c == '-' || c == '@';
+}
+
+static bool skip_digits(const uint8_t **text, const uint8_t *end)
+{
+    const uint8_t *start = *text;
+    while (*text < end && **text >= '0' && **text <= '9')
+        ++*text;
+    return *text > start;
+}
+
+static bool is_negative_number(const uint8_t *text, const uint8_t *end)
+{
+    return *text++ == '-' && skip_digits(&text, end) &&
+           (text == end || (*text++ == '.' && skip_digits(&text, end) && text == end));
+}
+
+/* Quotes do not stop a spreadsheet from running a cell. */
+static bool would_run(const uint8_t *text, const uint8_t *end)
+{
+    if (text == end || is_negative_number(text, end))
+        return false;
+    if (*text == '\t' || *text == '\r' || *text == '\n')
+        return true;
+    uint32_t character;
+    do
+        character = next_character(&text);
+    while (text < end && is_blank(character));
+    return begins_formula(character);
+}
+
+static void put_text(struct buffer *out, const uint8_t *text, size_t size)
+{
+    const uint8_t *end = size ? text + size : text;
+    buffer_put(out, "\"'", would_run(text, end) ? 2 : 1);
+    while (text < end) {
+        const uint8_t *quote = memchr(text, '"', (size_t)(end - text));
+        const uint8_t *rest = quote ? quote + 1 : end;
+        buffer_put(out, text, (size_t)(rest - text));
+        if (quote)
+            buffer_put_text(out, "\"");
+        text = rest;
+    }
+    buffer_put_text(out, "\"");
+}
+
+/* Returns false as json_put_cell does. */
+static bool put_cell(struct buffer *out, const struct cell *cell, struct buffer *scratch)
+{
+    const struct column *column = cell->column;
+    if (type_is_number(column->type) && column->ndim == 0) {
+        json_put_number(out, column, cell->first, &csv_spelling);
+        return true;
+    }
+    size_t size = 0;
+    const uint8_t *bytes = type_is_string(column->type) ? cell_bytes(cell, &size) : NULL;
+    if (column->type == MUSTER_TEXT && column->ndim == 0) {
+        put_text(out, bytes, size);
+        return true;
+    }
+    scratch->size = 0;
+    if (column->type == MUSTER_BYTES && column->ndim == 0)
+        json_put_base64(scratch, bytes, size);
+    else if (column->type == MUSTER_DICT)
+        buffer_put_text(scratch, "{}");
+    else if (!json_put_cell(scratch, cell))
+        return false;
+    if (column->type != MUSTER_JSON || scratch->size != 4 || memcmp(scratch->data, "null", 4) != 0)
+        put_text(out, scratch->data, scratch->size);
+    return true;
+}
+
+static bool holds_others(const struct layout *layout, size_t position)
+{
+    return layout->columns[position].end > position + 1;
+}
+
+static int put_line(struct writer *writer, int64_t row, struct muster_error *error)
+{
+    const struct layout *layout = writer->layout;
+    struct buffer *out = &writer->pending;
+    size_t line_start = out->size;
+    size_t missing_until = 0; /* what a missing dict holds is missing too */
+    for (size_t position = 0; position < layout->count; position++) {
+        struct cell cell;
+        bool present =
+            position >= missing_until && column_cell(&writer->cursor.columns[position], row, &cell);
+        if (!present)
+            missing_until = MAX(missing_until, layout->columns[position].end);
+        if (holds_others(layout, position))
+            continue;
+        if (present && !put_cell(out, &cell, &writer->scratch))
+            return writer_refuse_json(writer, position, row, error);
+        if (position + 1 < layout->count)
+            buffer_put_text(out, ",");
+    }
+    /* Readers skip a blank line, which a lone missing cell would make. */
+    if (layout->count)
+        buffer_put_text(out, out->size == line_start ? "\"\"\n" : "\n");
+    return 0;
+}
+
+/* The plan is the line of names. */
+static int prepare(struct writer *writer, struct muster_error *error)
+{
+    const struct layout *layout = writer->layout;
+    const char **names = calloc(layout->count + 1, sizeof *names);
+    if (!names)
+        return FAIL_MEMORY(error);
+    size_t count = 0;
+    for (size_t position = 0; position < layout->count; position++) {
+        if (holds_others(layout, position))
+            continue;
+        const char *name = names[count++] = layout->columns[position].path;
+        put_text(&writer->plan, (const uint8_t *)name, strlen(name));
+        buffer_put_text(&writer->plan, position + 1 < layout->count ? "," : "\n");
+    }
+    int status = names_check_distinct(names, count, "CSV", error);
+    free(names);
+    return status;
+}
+
+static int write_file(struct writer *writer, struct file_limits limits, struct output *output,
+                      struct muster_error *error)
+{
+    buffer_put(&writer->pending, writer->plan.data, writer->plan.size);
+    return writer_write_lines(writer, put_line, limits, output, error);
+}
+
+const struct format format_csv = {"csv", prepare, write_file};

@@ -1,0 +1,96 @@
+#include "worker/formats/cursor.h"
+
+#include <stdlib.h>
+
+int cursor_init(struct cursor *cursor, const struct row_source *source, const struct layout *layout,
+                struct muster_error *error)
+{
+    *cursor = (struct cursor){
+        .source = *source,
+        .layout = layout,
+        .fields = calloc(layout->count + 1, sizeof *cursor->fields),
+        .positions = calloc(layout->count + 1, sizeof *cursor->positions),
+        .columns = calloc(layout->count + 1, sizeof *cursor->columns),
+    };
+    return cursor->fields && cursor->positions && cursor->columns ? 0 : FAIL_MEMORY(error);
+}
+
+static void drop_batch(struct cursor *cursor)
+{
+    if (cursor->batch.owner)
+        cursor->source.release(cursor->batch.owner);
+    cursor->batch = (struct row_batch){0};
+}
+
+void cursor_free(struct cursor *cursor)
+{
+    drop_batch(cursor);
+    buffer_free(&cursor->starts);
+    free(cursor->columns);
+    free(cursor->positions);
+    free(cursor->fields);
+    *cursor = (struct cursor){0};
+}
+
+void cursor_want(struct cursor *cursor, size_t position)
+{
+    const struct layout *layout = cursor->layout;
+    cursor->fields[cursor->count] =
+        (uint32_t)(layout->columns[position].field - layout->summary->fields);
+    cursor->positions[cursor->count++] = (uint32_t)position;
+}
+
+/* The batch has been checked, so this only finds where each row lies. */
+static int index_batch(struct cursor *cursor, struct muster_error *error)
+{
+    const struct row_batch *batch = &cursor->batch;
+    size_t ragged = 0;
+    for (size_t i = 0; i < cursor->count; i++)
+        ragged += (batch->columns[i].flags & MUSTER_RAGGED) != 0;
+    int64_t *starts =
+        buffer_reserve(&cursor->starts, ragged * ((size_t)batch->rows + 1) * sizeof *starts);
+    if (!starts)
+        return FAIL_MEMORY(error);
+
+    for (size_t i = 0; i < cursor->count; i++) {
+        const struct muster_column *given = &batch->columns[i];
+        struct column *column = &cursor->columns[cursor->positions[i]];
+        *column = (struct column){
+            .name = given->name,
+            .data = given->data,
+            .shape = given->shape,
+            .offsets = given->offsets,
+            .valid = given->valid,
+            .type = (uint8_t)given->type,
+            .flags = (uint8_t)given->flags,
+            .ndim = (uint8_t)given->ndim,
+        };
+        if (!(given->flags & MUSTER_RAGGED)) {
+            column->row_elements = shape_elements(given->shape, given->ndim);
+            continue;
+        }
+        column->starts = starts;
+        *starts++ = 0;
+        for (int64_t row = 0; row < batch->rows; row++, starts++)
+            *starts = starts[-1] + shape_elements(given->shape + row * given->ndim, given->ndim);
+    }
+    return 0;
+}
+
+int cursor_seek(struct cursor *cursor, int64_t row, struct muster_error *error)
+{
+    if (row >= cursor->first_row && row < cursor_end_row(cursor))
+        return 0;
+    drop_batch(cursor);
+    cursor->first_row = row;
+    if (cursor->count == 0) { /* to ask for no columns would be to ask for all */
+        cursor->batch.rows = cursor->layout->summary->rows - row;
+        return 0;
+    }
+    TRY(cursor->source.read(cursor->source.context, row, cursor->fields, cursor->count,
+                            &cursor->batch, error));
+    int status = index_batch(cursor, error);
+    if (status != 0)
+        drop_batch(cursor);
+    return status;
+}

@@ -1,0 +1,52 @@
+/* Some columns of a result, held one batch at a time. */
+#ifndef WORKER_FORMATS_CURSOR_H
+#define WORKER_FORMATS_CURSOR_H
+
+#include "common/base/buffer.h"
+#include "common/columns/column.h"
+#include "worker/formats/layout.h"
+
+struct row_batch {
+    int64_t rows;
+    const struct muster_column *columns;
+    void *owner; /* for `release` */
+};
+
+/* muster_read and muster_batch_free, which common/ may not call by name. */
+struct row_source {
+    int (*read)(void *context, int64_t first_row, const uint32_t *fields, size_t field_count,
+                struct row_batch *out, struct muster_error *error);
+    void (*release)(void *owner);
+    void *context;
+};
+
+struct cursor {
+    struct row_source source;
+    const struct layout *layout;
+    size_t count;
+    uint32_t *fields;
+    uint32_t *positions; /* of those, in the layout */
+
+    struct row_batch batch;
+    int64_t first_row;
+    struct column *columns; /* by position in the layout; only the wanted ones are set */
+    struct buffer starts;
+};
+
+/* It reads no column until cursor_want. Free it even if this fails. */
+int cursor_init(struct cursor *cursor, const struct row_source *source, const struct layout *layout,
+                struct muster_error *error);
+void cursor_free(struct cursor *cursor);
+
+/* Adds a column, once, before the first cursor_seek. */
+void cursor_want(struct cursor *cursor, size_t position);
+
+/* Makes the batch one that holds `row`. It reads only if the last one does not. */
+int cursor_seek(struct cursor *cursor, int64_t row, struct muster_error *error);
+
+static inline int64_t cursor_end_row(const struct cursor *cursor)
+{
+    return cursor->first_row + cursor->batch.rows;
+}
+
+#endif

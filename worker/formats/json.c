@@ -1,0 +1,161 @@
+#include "worker/formats/json.h"
+
+#include <math.h>
+
+#include "common/base/decimal.h"
+#include "common/columns/number.h"
+
+static const struct spelling json_spelling = {{"false", "true"}, "NaN", "Infinity"};
+
+static bool needs_escape(uint8_t byte)
+{
+    return byte < ' ' || byte == '"' || byte == '\\';
+}
+
+/* Whether any of eight bytes does. Subtracting borrows into the top bit of one that is less. */
+static bool any_needs_escape(const uint8_t *bytes)
+{
+    const uint64_t each = UINT64_MAX / 0xFF;
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    uint64_t borrows =
+        (word - each * ' ') | ((word ^ each * '"') - each) | ((word ^ each * '\\') - each);
+    return borrows & ~word & each * 0x80;
+}
+
+static void put_escape(struct buffer *out, uint8_t byte)
+{
+    static const char letters[] = {['"'] = '"',  ['\\'] = '\\', ['\b'] = 'b', ['\f'] = 'f',
+                                   ['\n'] = 'n', ['\r'] = 'r',  ['\t'] = 't'};
+    if (letters[byte])
+        buffer_put(out, (char[]){'\\', letters[byte]}, 2);
+    else
+        buffer_printf(out, "\\u%04x", byte);
+}
+
+void json_put_string(struct buffer *out, const void *text, size_t size)
+{
+    const uint8_t *bytes = text;
+    buffer_put_text(out, "\"");
+    for (size_t at = 0; at < size;) {
+        size_t start = at;
+        while (at + 8 <= size && !any_needs_escape(bytes + at))
+            at += 8;
+        while (at < size && !needs_escape(bytes[at]))
+            at++;
+        buffer_put(out, bytes + start, at - start);
+        if (at < size)
+            put_escape(out, bytes[at++]);
+    }
+    buffer_put_text(out, "\"");
+}
+
+void json_put_base64(struct buffer *out, const uint8_t *bytes, size_t size)
+{
+    static const char alphabet[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    char *text = buffer_extend(out, (size + 2) / 3 * 4);
+    for (size_t at = 0; text && at < size; at += 3) {
+        size_t left = size - at;
+        uint32_t bits = (uint32_t)(bytes[at] << 16 | (left > 1 ? bytes[at + 1] << 8 : 0) |
+                                   (left > 2 ? bytes[at + 2] : 0));
+        *text++ = alphabet[bits >> 18];
+        *text++ = alphabet[bits >> 12 & 63];
+        *text++ = (char)(left > 1 ? alphabet[bits >> 6 & 63] : '=');
+        *text++ = (char)(left > 2 ? alphabet[bits & 63] : '=');
+    }
+}
+
+static char *spell_float(char *out, double value, const struct spelling *spelling)
+{
+    if (isfinite(value))
+        return decimal_double(out, value);
+    *out = '-';
+    return stpcpy(out + (value < 0), isnan(value) ? spelling->not_a_number : spelling->infinity);
+}
+
+static char *spell_number(char *out, const struct column *column, int64_t index,
+                          const struct spelling *spelling)
+{
+#define ELEMENT(type) ((const type *)(const void *)column->data)[index]
+    switch (column->type) {
+    case MUSTER_BOOL:
+        return stpcpy(out, spelling->truth[ELEMENT(uint8_t) != 0]);
+    case MUSTER_I8:
+        return decimal_signed(out, ELEMENT(int8_t));
+    case MUSTER_I16:
+        return decimal_signed(out, ELEMENT(int16_t));
+    case MUSTER_I32:
+        return decimal_signed(out, ELEMENT(int32_t));
+    case MUSTER_I64:
+        return decimal_signed(out, ELEMENT(int64_t));
+    case MUSTER_U8:
+        return decimal_unsigned(out, ELEMENT(uint8_t));
+    case MUSTER_U16:
+        return decimal_unsigned(out, ELEMENT(uint16_t));
+    case MUSTER_U32:
+        return decimal_unsigned(out, ELEMENT(uint32_t));
+    case MUSTER_U64:
+        return decimal_unsigned(out, ELEMENT(uint64_t));
+    case MUSTER_F16:
+        return spell_float(out, f16_to_float(ELEMENT(uint16_t)), spelling);
+    case MUSTER_BF16:
+        return spell_float(out, bf16_to_float(ELEMENT(uint16_t)), spelling);
+    case MUSTER_F32:
+        return spell_float(out, ELEMENT(float), spelling);
+    default:
+        return spell_float(out, ELEMENT(double), spelling);
+    }
+#undef ELEMENT
+}
+
+void json_put_number(struct buffer *out, const struct column *column, int64_t index,
+                     const struct spelling *spelling)
+{
+    char *room = buffer_room(out, DECIMAL_ROOM);
+    if (room)
+        out->size += (size_t)(spell_number(room, column, index, spelling) - room);
+}
+
+static bool put_element(struct buffer *out, const struct column *column, int64_t index)
+{
+    if (type_is_number(column->type)) {
+        json_put_number(out, column, index, &json_spelling);
+        return true;
+    }
+    size_t size;
+    const uint8_t *bytes = cell_bytes(&(struct cell){column, NULL, index, 1}, &size);
+    if (column->type == MUSTER_JSON)
+        return json_put_checked(out, bytes, size);
+    if (column->type == MUSTER_TEXT) {
+        json_put_string(out, bytes, size);
+    } else {
+        buffer_put_text(out, "\"");
+        json_put_base64(out, bytes, size);
+        buffer_put_text(out, "\"");
+    }
+    return true;
+}
+
+/* Writes what lies along `axis` and those after it, from element `*next` on. */
+static bool put_list(struct buffer *out, const struct cell *cell, size_t axis, int64_t *next)
+{
+    bool innermost = axis + 1 == cell->column->ndim;
+    buffer_put_text(out, "[");
+    for (int64_t i = 0; i < cell->shape[axis] && !out->failed; i++) {
+        if (i > 0)
+            buffer_put_text(out, ",");
+        if (!(innermost ? put_element(out, cell->column, (*next)++)
+                        : put_list(out, cell, axis + 1, next)))
+            return false;
+    }
+    buffer_put_text(out, "]");
+    return true;
+}
+
+bool json_put_cell(struct buffer *out, const struct cell *cell)
+{
+    int64_t next = cell->first;
+    return cell->column->ndim ? put_list(out, cell, 0, &next)
+                              : put_element(out, cell->column, next);
+}

@@ -1,0 +1,295 @@
+/* safetensors: https://github.com/huggingface/safetensors#format
+ *
+ * It holds only dense tensors, so a column may come with NAME:offsets, NAME:shapes and NAME:valid
+ * beside it. The header gives every tensor's place, so rows that differ in size are read twice. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "worker/formats/json.h"
+#include "worker/formats/writer.h"
+
+enum part { DATA, OFFSETS, SHAPES, VALID, PARTS };
+
+static const char *const suffixes[PARTS] = {"", ":offsets", ":shapes", ":valid"};
+
+struct tensor {
+    char name[MAX_NAME_BYTES + sizeof ":offsets"];
+    const struct muster_field *field;
+    size_t position;
+    enum part part;
+    uint32_t type;
+    uint64_t size;        /* in the file that is being written */
+    uint64_t next_offset; /* there */
+    int64_t string_bytes; /* OFFSETS: the last that was written */
+};
+
+/* The plan is an array of them. */
+static struct tensor *first_tensor(const struct writer *writer)
+{
+    return (struct tensor *)writer->plan.data;
+}
+
+static size_t tensor_count(const struct writer *writer)
+{
+    return writer->plan.size / sizeof(struct tensor);
+}
+
+/* MUSTER_NULL if the field has no such part. */
+static uint32_t part_type(const struct muster_field *field, enum part part)
+{
+    bool strings = type_is_string(field->type);
+    bool numbers = type_is_number(field->type);
+    if (part == DATA)
+        return strings ? MUSTER_U8 : numbers ? field->type : MUSTER_NULL;
+    if (part == OFFSETS)
+        return strings ? MUSTER_I64 : MUSTER_NULL;
+    if (part == SHAPES)
+        return field_is_ragged(field) || (field->ndim && !numbers) ? MUSTER_I64 : MUSTER_NULL;
+    return field->has_missing ? MUSTER_BOOL : MUSTER_NULL;
+}
+
+static bool varies_in_size(const struct muster_field *field)
+{
+    return type_is_string(field->type) || field_is_ragged(field);
+}
+
+static void plan_tensors(struct writer *writer, size_t element_size)
+{
+    for (size_t position = 0; position < writer->layout->count; position++) {
+        const struct layout_column *column = &writer->layout->columns[position];
+        for (enum part part = DATA; part < PARTS; part++) {
+            struct tensor tensor = {.field = column->field,
+                                    .position = position,
+                                    .part = part,
+                                    .type = part_type(column->field, part)};
+            if (type_size(tensor.type) != element_size)
+                continue;
+            snprintf(tensor.name, sizeof tensor.name, "%s%s", column->path, suffixes[part]);
+            buffer_append(&writer->plan, &tensor, sizeof tensor);
+        }
+    }
+}
+
+static int prepare(struct writer *writer, struct muster_error *error)
+{
+    for (size_t size = 8; size > 0; size /= 2) /* the widest first, which keeps each aligned */
+        plan_tensors(writer, size);
+    for (size_t position = 0; position < writer->layout->count; position++)
+        if (varies_in_size(writer->layout->columns[position].field))
+            cursor_want(&writer->sizing, position);
+
+    size_t count = tensor_count(writer);
+    const char **names = calloc(count + 1, sizeof *names);
+    if (!names)
+        return FAIL_MEMORY(error);
+    for (size_t i = 0; i < count; i++)
+        names[i] = first_tensor(writer)[i].name;
+    names[count] = "__metadata__";
+    int status = names_check_distinct(names, count + 1, "safetensors", error);
+    free(names);
+    return status;
+}
+
+/* The elements of some rows of the cursor's batch. A missing row keeps its place. */
+static struct cell span(const struct cursor *cursor, const struct tensor *tensor, int64_t first_row,
+                        int64_t rows)
+{
+    const struct column *column = &cursor->columns[tensor->position];
+    int64_t row = first_row - cursor->first_row;
+    if (!(column->flags & MUSTER_RAGGED))
+        return (struct cell){column, column->shape, row * column->row_elements,
+                             rows * column->row_elements};
+    return (struct cell){column, column->shape + row * column->ndim, column->starts[row],
+                         column->starts[row + rows] - column->starts[row]};
+}
+
+static uint64_t size_of_rows(const struct cursor *sizing, const struct tensor *tensor,
+                             int64_t first_row, int64_t rows)
+{
+    const struct muster_field *field = tensor->field;
+    if (tensor->part == VALID || tensor->part == SHAPES)
+        return (uint64_t)rows * (tensor->part == VALID ? 1 : field->ndim * sizeof(int64_t));
+    if (!varies_in_size(field))
+        return (uint64_t)(rows * shape_elements(field->shape, field->ndim)) *
+               type_size(field->type);
+    struct cell elements = span(sizing, tensor, first_row, rows);
+    if (tensor->part == OFFSETS)
+        return (uint64_t)elements.count * sizeof(int64_t);
+    size_t size;
+    cell_bytes(&elements, &size);
+    return size;
+}
+
+/* Finds how many rows the file will have, and the size of each tensor. */
+static int measure(struct writer *writer, struct file_limits limits, const struct output *output,
+                   int64_t *out_rows, struct muster_error *error)
+{
+    enum { ROWS_BETWEEN_CHECK_INS = 4096 };
+    struct tensor *tensors = first_tensor(writer);
+    for (size_t i = 0; i < tensor_count(writer); i++)
+        tensors[i].size = tensors[i].part == OFFSETS ? sizeof(int64_t) : 0;
+    int64_t rows = 0;
+    for (uint64_t total = 0; rows < limits.rows && total < limits.bytes;) {
+        int64_t row = writer->next_row + rows;
+        TRY(cursor_seek(&writer->sizing, row, error));
+        int64_t step = MIN(cursor_end_row(&writer->sizing) - row, limits.rows - rows);
+        step = limits.bytes == UINT64_MAX ? step : 1;
+        if (step > 1 || rows % ROWS_BETWEEN_CHECK_INS == 0)
+            TRY(output->check_in(output, error));
+        for (size_t i = 0; i < tensor_count(writer); i++) {
+            uint64_t size = size_of_rows(&writer->sizing, &tensors[i], row, step);
+            tensors[i].size += size;
+            total += size;
+        }
+        rows += step;
+    }
+    *out_rows = rows;
+    return 0;
+}
+
+static void put_entry(struct buffer *out, const struct tensor *tensor, int64_t rows, uint64_t start)
+{
+    const struct muster_field *field = tensor->field;
+    json_put_string(out, tensor->name, strlen(tensor->name));
+    buffer_put_text(out, ":{\"dtype\":\"");
+    for (const char *letter = type_name(tensor->type); *letter; letter++)
+        buffer_put(out, &(char){(char)(*letter >= 'a' ? *letter - 'a' + 'A' : *letter)}, 1);
+    bool flat = tensor->part == OFFSETS || (tensor->part == DATA && varies_in_size(field));
+    buffer_printf(out, "\",\"shape\":[%" PRIu64,
+                  flat ? tensor->size / type_size(tensor->type) : (uint64_t)rows);
+    if (tensor->part == SHAPES)
+        buffer_printf(out, ",%u", field->ndim);
+    for (size_t axis = 0; tensor->part == DATA && !flat && axis < field->ndim; axis++)
+        buffer_printf(out, ",%" PRId64, field->shape[axis]);
+    buffer_printf(out, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", start,
+                  start + tensor->size);
+}
+
+/* Also gives each tensor its place. */
+static int write_header(struct writer *writer, int64_t rows, struct output *output,
+                        struct muster_error *error)
+{
+    struct tensor *tensors = first_tensor(writer);
+    struct buffer *header = &writer->pending;
+    uint64_t size = 0;
+    buffer_put(header, &size, sizeof size);
+    buffer_put_text(header, "{");
+    for (size_t i = 0; i < tensor_count(writer); size += tensors[i++].size) {
+        buffer_put_text(header, i ? "," : "");
+        put_entry(header, &tensors[i], rows, size);
+        tensors[i].next_offset = size;
+    }
+    buffer_put(header, "}       ", align8(header->size + 1) - header->size);
+    if (header->failed)
+        return FAIL_MEMORY(error);
+    memcpy(header->data, &(uint64_t){header->size - sizeof size}, sizeof size);
+    for (size_t i = 0; i < tensor_count(writer); i++)
+        tensors[i].next_offset += header->size;
+    return output_write(output, header->data, header->size, error);
+}
+
+static int append(struct tensor *tensor, const void *bytes, size_t size, struct output *output,
+                  struct muster_error *error)
+{
+    TRY(output_write_at(output, tensor->next_offset, bytes, size, error));
+    tensor->next_offset += size;
+    return 0;
+}
+
+/* A column's true is any byte but 0, and a tensor's is 1. */
+static void put_bools(struct buffer *out, const uint8_t *bytes, size_t count)
+{
+    uint8_t *bools = buffer_extend(out, count);
+    for (size_t i = 0; bools && i < count; i++)
+        bools[i] = bytes[i] != 0;
+}
+
+static void put_offsets(struct buffer *out, struct tensor *tensor, const struct cell *elements)
+{
+    const int64_t *offsets = elements->column->offsets + elements->first;
+    int64_t *ends = buffer_extend(out, (size_t)elements->count * sizeof *ends);
+    for (int64_t i = 0; ends && i < elements->count; i++)
+        ends[i] = tensor->string_bytes += offsets[i + 1] - offsets[i];
+}
+
+static int append_rows(struct tensor *tensor, const struct cursor *cursor, int64_t first_row,
+                       int64_t rows, struct buffer *made, struct output *output,
+                       struct muster_error *error)
+{
+    struct cell elements = span(cursor, tensor, first_row, rows);
+    const struct column *column = elements.column;
+    made->size = 0;
+    if (tensor->part == DATA) {
+        size_t size;
+        const uint8_t *bytes = cell_bytes(&elements, &size);
+        if (tensor->type != MUSTER_BOOL)
+            return append(tensor, bytes, size, output, error);
+        put_bools(made, bytes, size);
+    } else if (tensor->part == OFFSETS) {
+        put_offsets(made, tensor, &elements);
+    } else if (tensor->part == SHAPES) {
+        int64_t stride = column->flags & MUSTER_RAGGED ? column->ndim : 0;
+        for (int64_t row = 0; row < rows; row++)
+            buffer_put(made, elements.shape + row * stride, column->ndim * sizeof(int64_t));
+    } else {
+        put_bools(made, column->valid + (first_row - cursor->first_row), (size_t)rows);
+    }
+    return made->failed ? FAIL_MEMORY(error)
+                        : append(tensor, made->data, made->size, output, error);
+}
+
+/* One pass over the file's rows, which fills `count` tensors. */
+static int write_tensors(struct writer *writer, struct cursor *cursor, struct tensor *tensors,
+                         size_t count, int64_t rows, struct output *output,
+                         struct muster_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        tensors[i].string_bytes = 0;
+        if (tensors[i].part == OFFSETS)
+            TRY(append(&tensors[i], &(int64_t){0}, sizeof(int64_t), output, error));
+    }
+    for (int64_t done = 0, step; done < rows; done += step) {
+        int64_t row = writer->next_row + done;
+        TRY(cursor_seek(cursor, row, error));
+        step = MIN(cursor_end_row(cursor) - row, rows - done);
+        for (size_t i = 0; i < count; i++)
+            TRY(append_rows(&tensors[i], cursor, row, step, &writer->scratch, output, error));
+        /* For the show of progress, a row counts in proportion to its tensors that are written. */
+        int64_t earlier = (tensors - first_tensor(writer)) * rows;
+        output->rows = (earlier + (done + step) * (int64_t)count) / (int64_t)tensor_count(writer);
+    }
+    return 0;
+}
+
+/* A pipe takes the tensors one after another, so each has a pass over its own column. */
+static int stream_tensor(struct writer *writer, struct tensor *tensor, int64_t rows,
+                         struct output *output, struct muster_error *error)
+{
+    struct cursor cursor;
+    int status = cursor_init(&cursor, &writer->cursor.source, writer->layout, error);
+    if (status == 0) {
+        cursor_want(&cursor, tensor->position);
+        status = write_tensors(writer, &cursor, tensor, 1, rows, output, error);
+    }
+    cursor_free(&cursor);
+    return status;
+}
+
+static int write_file(struct writer *writer, struct file_limits limits, struct output *output,
+                      struct muster_error *error)
+{
+    int64_t rows;
+    TRY(measure(writer, limits, output, &rows, error));
+    TRY(write_header(writer, rows, output, error));
+    struct tensor *tensors = first_tensor(writer);
+    if (output->can_seek && tensor_count(writer) > 0)
+        TRY(write_tensors(writer, &writer->cursor, tensors, tensor_count(writer), rows, output,
+                          error));
+    for (size_t i = 0; !output->can_seek && i < tensor_count(writer); i++)
+        TRY(stream_tensor(writer, &tensors[i], rows, output, error));
+    output->rows = rows;
+    return 0;
+}
+
+const struct format format_safetensors = {"safetensors", prepare, write_file};

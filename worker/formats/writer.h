@@ -1,0 +1,59 @@
+/* Writes a result's rows as JSON Lines, CSV or safetensors, holding a few megabytes at a time.
+ * docs/export.md says how each kind of column comes out. */
+#ifndef WORKER_FORMATS_WRITER_H
+#define WORKER_FORMATS_WRITER_H
+
+#include "worker/formats/cursor.h"
+#include "worker/formats/output.h"
+
+/* A file ends with the row that brings it to either. */
+struct file_limits {
+    int64_t rows;
+    uint64_t bytes;
+};
+
+#define NO_FILE_LIMITS ((struct file_limits){INT64_MAX, UINT64_MAX})
+
+struct writer {
+    const struct format *format;
+    const struct layout *layout;
+    int64_t next_row;
+    struct cursor cursor; /* on every column */
+    struct cursor sizing; /* on those whose rows differ in size, if the format has to look ahead */
+    struct buffer plan;   /* what the format worked out from the layout */
+    struct buffer pending, scratch;
+};
+
+struct format {
+    const char *name;
+    int (*prepare)(struct writer *writer, struct muster_error *error);
+    /* Writes the rows from next_row on, and counts them in the output. `limits.rows` are there. */
+    int (*write)(struct writer *writer, struct file_limits limits, struct output *output,
+                 struct muster_error *error);
+};
+
+extern const struct format format_json_lines, format_csv, format_safetensors;
+
+/* Finds "jsonl", "csv" or "safetensors", and returns NULL for any other name. */
+const struct format *format_find(const char *name);
+
+/* Refuses columns that the format cannot hold. Free the writer even if this fails. */
+int writer_init(struct writer *writer, const struct format *format, const struct row_source *source,
+                const struct layout *layout, struct muster_error *error);
+void writer_free(struct writer *writer);
+
+/* Makes one whole file of the rows that come next: at least one, if any are left. */
+int writer_write_file(struct writer *writer, struct file_limits limits, struct output *output,
+                      struct muster_error *error);
+
+/* For formats of a line a row. `row` counts from the beginning of the cursor's batch. */
+typedef int line_encoder(struct writer *writer, int64_t row, struct muster_error *error);
+
+/* Writes what is pending, and then each line that `encode` adds to it. */
+int writer_write_lines(struct writer *writer, line_encoder *encode, struct file_limits limits,
+                       struct output *output, struct muster_error *error);
+
+int writer_refuse_json(const struct writer *writer, size_t position, int64_t row,
+                       struct muster_error *error);
+
+#endif
