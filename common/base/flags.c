@@ -1,9 +1,10 @@
+#include "common/base/flags.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/base/text.h"
-#include "server/cli/cli.h"
 
 static void print_help(const struct usage *usage, const struct flag *flags, size_t count)
 {
@@ -69,4 +70,18 @@ int flags_parse(const struct usage *usage, const struct flag *flags, size_t coun
     }
     *argv = NULL;
     return 0;
+}
+
+int command_exit_status(const struct muster_error *error)
+{
+    return error->code == MUSTER_E_INVALID ? EXIT_USAGE : EXIT_FAILURE;
+}
+
+int command_report_error(const struct muster_error *error)
+{
+    struct buffer message = {0};
+    text_escape(&message, error->message, strlen(error->message), sizeof error->message);
+    fprintf(stderr, "muster: %s\n", buffer_text(&message));
+    buffer_free(&message);
+    return command_exit_status(error);
 }

@@ -145,8 +145,17 @@ struct question {
     const char *target; /* the path and its parameters */
 };
 
+enum http_status {
+    STATUS_OK = 200,
+    STATUS_BAD_REQUEST = 400,
+    STATUS_UNAUTHORIZED = 401,
+    STATUS_FORBIDDEN = 403,
+    STATUS_NOT_FOUND = 404,
+    STATUS_UNAVAILABLE = 503,
+};
+
 struct answer {
-    uint32_t status; /* as in HTTP */
+    uint32_t status; /* enum http_status */
     const char *json;
 };
 

@@ -17,15 +17,6 @@ struct admin {
     int64_t held_ns; /* grows by the time that it has the aggregator's lock */
 };
 
-enum http_status {
-    STATUS_OK = 200,
-    STATUS_BAD_REQUEST = 400,
-    STATUS_UNAUTHORIZED = 401,
-    STATUS_FORBIDDEN = 403,
-    STATUS_NOT_FOUND = 404,
-    STATUS_UNAVAILABLE = 503,
-};
-
 struct reply {
     enum http_status status;
     const char *type;

@@ -97,5 +97,5 @@ int command_embedded(char **argv)
     if (embedded.timer)
         event_free(embedded.timer);
     host_stop(&embedded.host);
-    return status == 0 ? EXIT_SUCCESS : cli_report(&error);
+    return status == 0 ? EXIT_SUCCESS : host_report_error(&error);
 }

@@ -179,3 +179,11 @@ void host_stop(struct host *host)
     if (host->service)
         service_stop(host->service);
 }
+
+int host_report_error(const struct muster_error *error)
+{
+    if (!log_is_json())
+        return command_report_error(error);
+    log_event(LOG_ERROR, "%s", error->message);
+    return command_exit_status(error);
+}

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "common/base/text.h"
-#include "server/base/log.h"
 #include "server/cli/cli.h"
+#include "worker/cli/commands.h"
 
 static const struct {
     const char *name;
@@ -23,18 +23,6 @@ static const struct {
     {"doctor", command_doctor, "check this machine's RDMA and GPUs, and an aggregator"},
     {"embedded", command_embedded, NULL},
 };
-
-int cli_report(const struct muster_error *error)
-{
-    struct buffer message = {0};
-    text_escape(&message, error->message, strlen(error->message), sizeof error->message);
-    if (log_is_json())
-        log_event(LOG_ERROR, "%s", error->message);
-    else
-        fprintf(stderr, "muster: %s\n", buffer_text(&message));
-    buffer_free(&message);
-    return error->code == MUSTER_E_INVALID ? EXIT_USAGE : EXIT_FAILURE;
-}
 
 static void print_help(FILE *out)
 {

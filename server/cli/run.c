@@ -203,5 +203,5 @@ int command_run(char **argv)
         event_free(run.reaper);
     host_stop(&run.host);
     free(run.children);
-    return status == 0 ? run.exit_status : cli_report(&error);
+    return status == 0 ? run.exit_status : host_report_error(&error);
 }

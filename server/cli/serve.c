@@ -126,5 +126,5 @@ int command_serve(char **argv)
     if (server.watchdog)
         event_free(server.watchdog);
     host_stop(&server.host);
-    return status == 0 ? EXIT_SUCCESS : cli_report(&error);
+    return status == 0 ? EXIT_SUCCESS : host_report_error(&error);
 }

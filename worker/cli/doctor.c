@@ -4,9 +4,11 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "common/base/flags.h"
 #include "common/base/text.h"
-#include "server/cli/cli.h"
+#include "worker/cli/commands.h"
 
 void doctor_report(struct doctor *doctor, const char *check, enum verdict verdict, const char *cure,
                    const char *format, ...)
@@ -34,15 +36,15 @@ void doctor_report(struct doctor *doctor, const char *check, enum verdict verdic
     buffer_free(&finding);
 }
 
+/* Replaces this process with `muster run -- muster doctor`. Returns only if that fails. */
 static int run_with_own_aggregator(char *json)
 {
     char self[PATH_MAX];
-    if (!realpath("/proc/self/exe", self)) {
-        struct muster_error error;
-        error_set_errno(&error, "cannot find this program, to start an aggregator with");
-        return cli_report(&error);
-    }
-    return command_run((char *[]){"run", "--job", "doctor", "--", self, "doctor", json, NULL});
+    if (realpath("/proc/self/exe", self))
+        execv(self, (char *[]){self, "run", "--job", "doctor", "--", self, "doctor", json, NULL});
+    struct muster_error error;
+    error_set_errno(&error, "cannot find this program, to start an aggregator with");
+    return command_report_error(&error);
 }
 
 static int examine(const char *address, bool as_json)
@@ -82,7 +84,7 @@ int command_doctor(char **argv)
         status = FAIL(&error, MUSTER_E_INVALID, "doctor takes only flags, not \"%s\"; see --help",
                       argv[0]);
     if (status != 0)
-        return cli_report(&error);
+        return command_report_error(&error);
     if (!address || !address[strspn(address, " \t\r\n")])
         return run_with_own_aggregator((char *)json);
     return examine(address, json != NULL);

@@ -97,7 +97,7 @@ static int print(const struct request *request, const struct muster_summary *sum
     if (status == 0 && fflush(stdout) != 0)
         status = FAIL_ERRNO(&error, "cannot print the result");
     if (status != 0)
-        return cli_report(&error);
+        return command_report_error(&error);
     for (size_t i = 0; i < summary->metric_count; i++) {
         if (summary->metrics[i].status != 0) {
             fprintf(stderr, "muster: %s\n", summary->metrics[i].note);
@@ -129,17 +129,17 @@ int command_eval(char **argv)
     login_describe_flags(&request.login, flags + 6);
     struct muster_error error;
     if (flags_parse(&usage, flags, COUNT_OF(flags), argv, &error) != 0)
-        return cli_report(&error);
+        return command_report_error(&error);
     if (request.list)
         return list_metrics();
     muster_worker *reader;
     if (read_operands(argv, &request, &error) != 0 ||
         login_connect(&request.login, &reader, &error) != 0)
-        return cli_report(&error);
+        return command_report_error(&error);
     muster_result *result = NULL;
     int exit_status = evaluate(reader, &request, &result, &error) == 0
                           ? print(&request, muster_summary(result))
-                          : cli_report(&error);
+                          : command_report_error(&error);
     muster_result_free(result);
     muster_close(reader, MUSTER_DEFAULT_TIMEOUT, NULL);
     return exit_status;

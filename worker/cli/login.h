@@ -4,7 +4,10 @@
 
 #include <muster/worker.h>
 
-#include "server/cli/cli.h"
+#include "common/base/flags.h"
+#include "common/net/sockets.h"
+#include "common/token/secret.h"
+#include "worker/cli/commands.h"
 
 /* From flags. */
 struct login {

@@ -67,6 +67,6 @@ int command_rm(char **argv)
     struct muster_error error;
     if (flags_parse(&usage, flags, COUNT_OF(flags), argv, &error) != 0 ||
         ask(&removal, argv, &error) != 0 || report(&removal, &error) != 0)
-        return cli_report(&error);
+        return command_report_error(&error);
     return EXIT_SUCCESS;
 }

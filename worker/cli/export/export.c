@@ -230,5 +230,5 @@ int command_export(char **argv)
     layout_free(&transfer.layout);
     muster_result_free(transfer.result);
     muster_close(transfer.reader, MUSTER_DEFAULT_TIMEOUT, NULL);
-    return status == 0 ? EXIT_SUCCESS : cli_report(&error);
+    return status == 0 ? EXIT_SUCCESS : command_report_error(&error);
 }

@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "common/wire/channel.h"
-#include "server/admin/admin.h"
 #include "worker/cli/watch/watch.h"
 
 /* An answer is a page, so this is far above any that an aggregator gives. */

@@ -117,11 +117,11 @@ int command_ls(char **argv)
     watch_describe_flags(&listing.watch, flags + 4);
     struct muster_error error;
     if (flags_parse(&usage, flags, COUNT_OF(flags), argv, &error) != 0)
-        return cli_report(&error);
+        return command_report_error(&error);
     listing.document = json_object();
     int status = list(&listing, argv, &error);
     buffer_free(&listing.parameters);
     buffer_free(&listing.text);
     json_decref(listing.document);
-    return status == 0 ? EXIT_SUCCESS : cli_report(&error);
+    return status == 0 ? EXIT_SUCCESS : command_report_error(&error);
 }

@@ -45,11 +45,11 @@ int command_stats(char **argv)
     watch_describe_flags(&watch, flags);
     struct muster_error error;
     if (flags_parse(&usage, flags, COUNT_OF(flags), argv, &error) != 0)
-        return cli_report(&error);
+        return command_report_error(&error);
     json_t *document = json_object();
     struct buffer text = {0};
     int status = report(&watch, argv, document, &text, &error);
     buffer_free(&text);
     json_decref(document);
-    return status == 0 ? EXIT_SUCCESS : cli_report(&error);
+    return status == 0 ? EXIT_SUCCESS : command_report_error(&error);
 }

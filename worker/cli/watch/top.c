@@ -179,6 +179,6 @@ int command_top(char **argv)
     struct muster_error error;
     if (flags_parse(&usage, flags, COUNT_OF(flags), argv, &error) != 0 ||
         run(&top, interval, count, argv, &error) != 0)
-        return cli_report(&error);
+        return command_report_error(&error);
     return EXIT_SUCCESS;
 }

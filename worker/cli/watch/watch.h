@@ -5,6 +5,7 @@
 
 #include <jansson.h>
 
+#include "common/base/buffer.h"
 #include "worker/cli/login.h"
 
 /* ask.c */
