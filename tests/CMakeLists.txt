@@ -59,7 +59,7 @@ target_link_libraries(fuzz_http PRIVATE muster_server_admin PkgConfig::TEST_JANS
 
 muster_add_suite(e2e e2e harness)
 muster_add_suite(durability durability harness)
-target_sources(durability PRIVATE ${PROJECT_SOURCE_DIR}/server/cli/allowance.c)
+target_sources(durability PRIVATE ${PROJECT_SOURCE_DIR}/server/cli/memory_limit.c)
 target_compile_definitions(durability PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 muster_add_suite(conformance conformance harness)
 if(TARGET verbs)

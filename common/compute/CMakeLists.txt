@@ -1,2 +1,2 @@
 muster_layer(USES common/base
-  SOURCES pages.c pool.c sort.c)
+  SOURCES budget.c pool.c sort.c)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "common/metrics/sum.h"
 
 enum {
@@ -46,7 +46,7 @@ static int estimate_from_rows(void *context, size_t resample, struct muster_erro
     const struct bootstrap *bootstrap = context;
     struct table table = *bootstrap->scoring->table;
     size_t size = bootstrap->count * (sizeof(struct row_ref) + sizeof(uint32_t));
-    table.rows = pages_take_for(size, "a resample", error);
+    table.rows = budget_alloc_for(size, "a resample", error);
     if (!table.rows)
         return MUSTER_E_NO_MEMORY;
     draw_rows(bootstrap, resample, table.rows);
@@ -60,7 +60,7 @@ static int estimate_from_rows(void *context, size_t resample, struct muster_erro
             report_find(&run, MAIN_VALUE)->data[i];
     report_free(&report);
     memo_clear(&memo);
-    pages_give(table.rows);
+    budget_free(table.rows);
     return status;
 }
 
@@ -148,7 +148,7 @@ static int run(struct scoring *scoring, struct bootstrap *bootstrap, loop_body *
         return FAIL(error, MUSTER_E_LIMIT,
                     "%zu resamples of %zu numbers come to more than %d; lower resamples=",
                     bootstrap->resamples, bootstrap->size, MAX_OUTCOME_NUMBERS);
-    bootstrap->estimates = pages_take_for(numbers * sizeof(double), "a bootstrap", error);
+    bootstrap->estimates = budget_alloc_for(numbers * sizeof(double), "a bootstrap", error);
     if (!bootstrap->estimates)
         return MUSTER_E_NO_MEMORY;
     int status = 0;
@@ -158,7 +158,7 @@ static int run(struct scoring *scoring, struct bootstrap *bootstrap, loop_body *
         status = estimate(bootstrap, i, error);
     if (status == 0)
         status = report_interval(scoring, bootstrap, error);
-    pages_give(bootstrap->estimates);
+    budget_free(bootstrap->estimates);
     return status;
 }
 

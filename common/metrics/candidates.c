@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "common/metrics/scan.h"
 
 struct listing {
@@ -65,13 +65,13 @@ static int sort_queries(void *context, size_t turn, struct muster_error *error)
     size_t longest = 0;
     for (size_t query = first; query < end; query++)
         longest = MAX(longest, starts[query + 1] - starts[query]);
-    struct keyed *scratch = pages_take_for(longest * sizeof *scratch, "sorting a query", error);
+    struct keyed *scratch = budget_alloc_for(longest * sizeof *scratch, "sorting a query", error);
     if (!scratch)
         return MUSTER_E_NO_MEMORY;
     for (size_t query = first; query < end; query++)
         sort_keyed(listing->pool, listing->candidates->items + starts[query], scratch,
                    starts[query + 1] - starts[query]);
-    pages_give(scratch);
+    budget_free(scratch);
     return 0;
 }
 
@@ -101,9 +101,9 @@ static int list(struct scoring *scoring, struct candidates *candidates, struct m
     struct listing listing = {candidates, scoring->pool};
     size_t total;
     TRY(scan_places(&ordered, listing.places, &total, error));
-    candidates->items = pages_take_for(total * sizeof(struct keyed), "candidates", error);
+    candidates->items = budget_alloc_for(total * sizeof(struct keyed), "candidates", error);
     candidates->starts =
-        pages_take_for((candidates->queries + 1) * sizeof(size_t), "queries", error);
+        budget_alloc_for((candidates->queries + 1) * sizeof(size_t), "queries", error);
     if (!candidates->items || !candidates->starts)
         return MUSTER_E_NO_MEMORY;
     candidates->starts[candidates->queries] = total;
@@ -119,8 +119,8 @@ static void release(void *data)
 {
     struct candidates *candidates = data;
     groups_free(&candidates->groups);
-    pages_give(candidates->starts);
-    pages_give(candidates->items);
+    budget_free(candidates->starts);
+    budget_free(candidates->items);
     free(candidates);
 }
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/vectors.h"
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "common/metrics/ranking.h"
 #include "common/metrics/scan.h"
 
@@ -29,7 +29,8 @@ static inline void put(enum ranking_form form, void *items, size_t place, uint64
 static int take_items(struct ranking *ranking, size_t count, struct muster_error *error)
 {
     if (!ranking->items)
-        ranking->items = pages_take_for(count * ranking_item_size(ranking), "sorted scores", error);
+        ranking->items =
+            budget_alloc_for(count * ranking_item_size(ranking), "sorted scores", error);
     return ranking->items ? 0 : MUSTER_E_NO_MEMORY;
 }
 

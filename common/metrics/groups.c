@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "common/compute/sort.h"
 #include "common/metrics/keys.h"
 #include "common/metrics/scan.h"
@@ -115,14 +115,14 @@ static int group_rows(struct grouping *grouping, struct groups *groups, struct m
     const struct table *table = grouping->scoring->table;
     size_t rows = (size_t)table->row_count;
     TRY(scan(grouping->scoring, READ_NOTHING, read_keys, grouping, error));
-    grouping->scratch = pages_take_for(rows * sizeof(struct keyed), "grouping rows", error);
+    grouping->scratch = budget_alloc_for(rows * sizeof(struct keyed), "grouping rows", error);
     if (!grouping->scratch)
         return MUSTER_E_NO_MEMORY;
     groups->count = split(grouping, 0, rows, 0);
-    pages_give(grouping->scratch);
+    budget_free(grouping->scratch);
 
-    groups->table.rows = pages_take_for(rows * sizeof(struct row_ref), "grouped rows", error);
-    groups->starts = pages_take_for((groups->count + 1) * sizeof(uint32_t), "groups", error);
+    groups->table.rows = budget_alloc_for(rows * sizeof(struct row_ref), "grouped rows", error);
+    groups->starts = budget_alloc_for((groups->count + 1) * sizeof(uint32_t), "groups", error);
     if (!groups->table.rows || !groups->starts)
         return MUSTER_E_NO_MEMORY;
     for (size_t i = 0, group = 0; i < rows; i++) {
@@ -141,16 +141,16 @@ int groups_build(struct scoring *scoring, enum argument column, struct groups *o
     out->table.rows = NULL;
     out->field = (size_t)scoring->fields[column];
     size_t size = (size_t)scoring->table->row_count * sizeof(struct keyed);
-    struct grouping grouping = {scoring, column, pages_take_for(size, "grouping rows", error)};
+    struct grouping grouping = {scoring, column, budget_alloc_for(size, "grouping rows", error)};
     int status = grouping.items ? group_rows(&grouping, out, error) : MUSTER_E_NO_MEMORY;
-    pages_give(grouping.items);
+    budget_free(grouping.items);
     return status;
 }
 
 void groups_free(struct groups *groups)
 {
-    pages_give(groups->table.rows);
-    pages_give(groups->starts);
+    budget_free(groups->table.rows);
+    budget_free(groups->starts);
 }
 
 struct table groups_rows(const struct groups *groups, size_t group)

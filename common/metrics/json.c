@@ -5,7 +5,7 @@
 
 struct writing {
     struct emitter *out;
-    struct allowance *allowance;
+    struct output_limits *limits;
     bool is_curve;
     bool only_numbers;
     bool abridged;
@@ -19,9 +19,9 @@ static bool is_curve(const char *expression)
 
 static bool spend(struct writing *writing, double numbers)
 {
-    struct allowance *allowance = writing->allowance;
-    bool fits = numbers <= (double)allowance->numbers && writing->out->text.size < allowance->bytes;
-    allowance->numbers -= fits ? (size_t)numbers : 0;
+    struct output_limits *limits = writing->limits;
+    bool fits = numbers <= (double)limits->numbers && writing->out->text.size < limits->bytes;
+    limits->numbers -= fits ? (size_t)numbers : 0;
     writing->abridged |= !fits;
     return fits;
 }
@@ -38,7 +38,7 @@ static void emit_doubles(struct emitter *out, const char *key, const double *dat
 static void emit_thinned(struct writing *writing, const char *key, const struct muster_value *value,
                          int64_t length)
 {
-    int64_t points = writing->allowance->points;
+    int64_t points = writing->limits->points;
     writing->abridged = true;
     if (!spend(writing, (double)points))
         return;
@@ -59,7 +59,7 @@ static void emit_value(struct writing *writing, const char *key, const struct mu
         /* The main number is shown however much else there was. */
         if ((!value->slice && !*value->part) || spend(writing, 1))
             emit_double(writing->out, key, *value->data);
-    } else if (value->ndim == 1 && curve_length > writing->allowance->points) {
+    } else if (value->ndim == 1 && curve_length > writing->limits->points) {
         emit_thinned(writing, key, value, curve_length);
     } else if (value->ndim == 1) {
         if (spend(writing, (double)MAX(shape[0], 1)))
@@ -138,9 +138,9 @@ static void emit_content(struct writing *writing, const struct muster_metric *me
 }
 
 void emit_metric(struct emitter *out, const struct muster_metric *metric,
-                 struct allowance *allowance)
+                 struct output_limits *limits)
 {
-    struct writing writing = {out, allowance, is_curve(metric->expression)};
+    struct writing writing = {out, limits, is_curve(metric->expression)};
     emit_object(out, metric->name);
     emit_text(out, "expression", metric->expression);
     emit_text(out, metric->status ? "error" : "note", metric->note);

@@ -1,7 +1,7 @@
 /* Metrics of predicted probabilities: of class 1, or of each class. */
 #include <float.h>
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "common/metrics/scan.h"
 
 static bool has_logits(const struct block *block)
@@ -145,14 +145,14 @@ static int scan_shares(struct scoring *scoring, unsigned reading, block_body *bo
                        double (*measure)(double), double *out, struct muster_error *error)
 {
     scoring->classes = count;
-    double *totals = pages_take_for((count + 1) * sizeof *totals, "tallies", error);
+    double *totals = budget_alloc_for((count + 1) * sizeof *totals, "tallies", error);
     if (!totals)
         return MUSTER_E_NO_MEMORY;
     int status = scan_sums(scoring, reading, body, NULL, count + 1, totals, error);
     *out = 0;
     for (size_t i = 0; i < count && status == 0; i++)
         *out += measure(totals[i] / totals[count]);
-    pages_give(totals);
+    budget_free(totals);
     return status;
 }
 

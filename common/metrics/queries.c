@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "common/metrics/bootstrap.h"
 #include "common/metrics/scan.h"
 
@@ -72,7 +72,7 @@ static int read_query_column(struct poll *poll, enum argument column, double **o
                     "column \"%s\" holds a tensor in each row, but a query has one weight",
                     field->name);
     double *values = *out =
-        pages_take_for((size_t)scoring->table->row_count * sizeof *values, "queries", error);
+        budget_alloc_for((size_t)scoring->table->row_count * sizeof *values, "queries", error);
     if (!values)
         return MUSTER_E_NO_MEMORY;
     TRY(scan(scoring, READ_NOTHING, copy_row_numbers, &(struct row_numbers){column, values},
@@ -98,7 +98,7 @@ static int sum_discounts(struct poll *poll, struct muster_error *error)
             depth = MAX(depth, (size_t)poll->relevant[candidates_first_row(candidates, query)]);
     }
     depth = MIN(depth, poll->k);
-    poll->discounts = pages_take_for((depth + 1) * sizeof(double), "discounts", error);
+    poll->discounts = budget_alloc_for((depth + 1) * sizeof(double), "discounts", error);
     if (!poll->discounts)
         return MUSTER_E_NO_MEMORY;
     struct sum total = {0};
@@ -203,7 +203,8 @@ static int take_poll(struct scoring *scoring, struct poll *poll, struct muster_e
     TRY(read_query_column(poll, ARG_RELEVANT, &poll->relevant, error));
     if (poll->measure->wants_discounts)
         TRY(sum_discounts(poll, error));
-    poll->terms = pages_take_for(poll->candidates->queries * sizeof *poll->terms, "queries", error);
+    poll->terms =
+        budget_alloc_for(poll->candidates->queries * sizeof *poll->terms, "queries", error);
     if (!poll->terms)
         return MUSTER_E_NO_MEMORY;
     TRY(pool_for(scoring->pool, candidates_turns(poll->candidates), measure_queries, poll, error));
@@ -218,9 +219,9 @@ int queries_report(struct scoring *scoring, const struct query_measure *measure,
     size_t k = scoring_has(scoring, ARG_K) ? (size_t)scoring_option(scoring, ARG_K) : SIZE_MAX;
     struct poll poll = {candidates_scoring(candidates, scoring), measure, candidates, k};
     int status = take_poll(scoring, &poll, error);
-    pages_give(poll.weights);
-    pages_give(poll.relevant);
-    pages_give(poll.discounts);
-    pages_give(poll.terms);
+    budget_free(poll.weights);
+    budget_free(poll.relevant);
+    budget_free(poll.discounts);
+    budget_free(poll.terms);
     return status;
 }

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 
 struct sorting {
     const struct ranking *ranking;
@@ -37,7 +37,7 @@ static int sort_side(void *context, size_t side, struct muster_error *error)
     size_t count = ranking->starts[side + 1] - ranking->starts[side];
     size_t item_size = ranking_item_size(ranking);
     void *items = (uint8_t *)ranking->items + ranking->starts[side] * item_size;
-    void *scratch = pages_take_for(count * item_size, "sorting scores", error);
+    void *scratch = budget_alloc_for(count * item_size, "sorting scores", error);
     if (!scratch)
         return MUSTER_E_NO_MEMORY;
     if (ranking->form == RANKING_NARROW)
@@ -46,14 +46,14 @@ static int sort_side(void *context, size_t side, struct muster_error *error)
         sort_keyed(sorting->pool, items, scratch, count);
     else
         sort_u64(sorting->pool, items, scratch, count);
-    pages_give(scratch);
+    budget_free(scratch);
     return 0;
 }
 
 static void release(void *data)
 {
     struct ranking *ranking = data;
-    pages_give(ranking->items);
+    budget_free(ranking->items);
     free(ranking);
 }
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "common/metrics/scoring.h"
 
 int report_like(struct scoring *scoring, struct muster_value shape, double **out,
@@ -18,14 +18,14 @@ int report_like(struct scoring *scoring, struct muster_value shape, double **out
                     "thin a curve with points=1000",
                     MAX_OUTCOME_NUMBERS);
     size_t slice_size = scoring->slice ? strlen(scoring->slice) + 1 : 0;
-    double *data = pages_take_for(count * sizeof *data + slice_size, "a metric's values", error);
+    double *data = budget_alloc_for(count * sizeof *data + slice_size, "a metric's values", error);
     if (!data)
         return MUSTER_E_NO_MEMORY;
     shape.data = data;
     shape.slice = scoring->slice ? memcpy(data + count, scoring->slice, slice_size) : NULL;
     buffer_append(&report->values, &shape, sizeof shape);
     if (report->values.failed) {
-        pages_give(data);
+        budget_free(data);
         return FAIL_MEMORY(error);
     }
     report->numbers += count;
@@ -86,7 +86,7 @@ void report_free(struct report *report)
 {
     const struct muster_value *values = (const struct muster_value *)report->values.data;
     for (size_t i = 0; i < report_count(report); i++)
-        pages_give((void *)values[i].data);
+        budget_free((void *)values[i].data);
     buffer_free(&report->values);
     report->numbers = 0;
 }

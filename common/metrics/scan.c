@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 
 enum {
     BLOCK_ELEMENTS = 8192,
@@ -129,7 +129,8 @@ int scan_sums(struct scoring *scoring, unsigned reading, block_body *body, void 
     struct plan plan = {scoring, reading, body, context, .sum_stride = count + CACHE_LINE_SUMS};
     cut_rows(&plan);
     plan.parts = MIN(plan.parts, MAX_PARALLEL_SUMS / plan.sum_stride + 1);
-    plan.sums = pages_take_for(plan.parts * plan.sum_stride * sizeof(struct sum), "tallies", error);
+    plan.sums =
+        budget_alloc_for(plan.parts * plan.sum_stride * sizeof(struct sum), "tallies", error);
     if (!plan.sums)
         return MUSTER_E_NO_MEMORY;
     int status = run(scoring, &plan, error);
@@ -138,7 +139,7 @@ int scan_sums(struct scoring *scoring, unsigned reading, block_body *body, void 
             sum_merge(&plan.sums[i], plan.sums[part * plan.sum_stride + i]);
         totals[i] = sum_value(plan.sums[i]);
     }
-    pages_give(plan.sums);
+    budget_free(plan.sums);
     return status;
 }
 

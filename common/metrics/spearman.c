@@ -1,7 +1,7 @@
 /* The correlation of ranks, with ties sharing their mean rank. Pairs are sorted by one member and
  * then by the other, each carrying what it needs, so nothing is looked up at random. Ranks are
  * doubled and centred, which makes them integers and every sum exact. */
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "common/compute/sort.h"
 #include "common/metrics/scan.h"
 
@@ -69,7 +69,8 @@ static int copy_pairs(struct scoring *scoring, void *context, struct muster_erro
     pairs->packed = has_narrow_keys(scoring, ARG_PREDICTION) &&
                     has_narrow_keys(scoring, ARG_TRUTH) && pairs->count <= INT32_MAX;
     if (!pairs->items)
-        pairs->items = pages_take_for(2 * pairs->count * item_size(pairs), "ranking values", error);
+        pairs->items =
+            budget_alloc_for(2 * pairs->count * item_size(pairs), "ranking values", error);
     return pairs->items ? scan(scoring, READ_KEYS | READ_TRUTH_KEYS, copy_block, pairs, error)
                         : MUSTER_E_NO_MEMORY;
 }
@@ -158,7 +159,7 @@ static int spearman(struct scoring *scoring, struct muster_error *error)
 {
     struct pairs pairs = {scoring->pool};
     int status = correlate(scoring, &pairs, error);
-    pages_give(pairs.items);
+    budget_free(pairs.items);
     return status;
 }
 

@@ -1,6 +1,6 @@
 #include "common/metrics/tally.h"
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 
 enum { CORRECT, PREDICTED, ACTUAL, TALLY_SUMS };
 
@@ -113,13 +113,13 @@ int classes_tally(struct scoring *scoring, tally_reader *read, const void *conte
     TRY(classes_reading(scoring, &reading, error));
     TRY(classes_count(scoring, error));
     size_t count = (scoring->classes + 1) * TALLY_SUMS;
-    void *tallies = pages_take_for(count * sizeof(double), "tallies", error);
+    void *tallies = budget_alloc_for(count * sizeof(double), "tallies", error);
     if (!tallies)
         return MUSTER_E_NO_MEMORY;
     block_body *body = scoring_flag(scoring, ARG_MULTILABEL) ? tally_labels : tally_classes;
     int status = scan_sums(scoring, reading, body, NULL, count, tallies, error);
     if (status == 0)
         status = read(scoring, tallies, context, error);
-    pages_give(tallies);
+    budget_free(tallies);
     return status;
 }

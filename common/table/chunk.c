@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/columns/batch.h"
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 
 /* Stands in for a dict that was pushed only by way of the columns in it. */
 static const struct column implied_dict = {.name = "", .type = MUSTER_DICT, .row_elements = 1};
@@ -13,7 +13,7 @@ static const struct column implied_dict = {.name = "", .type = MUSTER_DICT, .row
 static int chunk_new(uint32_t rank, uint32_t rows, uint32_t column_count, struct chunk **out,
                      struct muster_error *error)
 {
-    *out = pages_take(sizeof **out + column_count * sizeof(struct column));
+    *out = budget_alloc(sizeof **out + column_count * sizeof(struct column));
     if (!*out)
         return FAIL(error, MUSTER_E_NO_MEMORY,
                     "the aggregator has no room to keep track of another push; push more rows at "
@@ -81,5 +81,5 @@ void chunk_free(struct chunk *chunk)
     if (!chunk)
         return;
     free((void *)chunk->by_field);
-    pages_give(chunk);
+    budget_free(chunk);
 }

@@ -4,9 +4,9 @@
 
 #include "common/columns/schema.h"
 
-enum chunk_standing {
+enum chunk_status {
     CHUNK_PUSHED,
-    CHUNK_KEPT,    /* carried over from the generation before */
+    CHUNK_RESUMED, /* carried over from the generation before */
     CHUNK_DROPPED, /* its rank has started afresh */
 };
 
@@ -20,7 +20,7 @@ struct extent {
 
 struct chunk {
     struct extent extent; /* without a journal, only the size */
-    enum chunk_standing standing;
+    enum chunk_status status;
     uint32_t rank;
     uint32_t rows;
     uint32_t column_count;

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/base/vectors.h"
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "common/table/indexer.h"
 
 enum { READ_ROWS_EACH = 1 << 16 };
@@ -38,7 +38,7 @@ size_t indexer_shares(const struct indexer *indexer, size_t rows_each)
 int indexer_take_rows(const struct indexer *indexer, size_t count, struct muster_error *error)
 {
     struct table *table = indexer->table;
-    table->rows = pages_take_for(count * sizeof *table->rows, "the dataset's index", error);
+    table->rows = budget_alloc_for(count * sizeof *table->rows, "the dataset's index", error);
     return table->rows ? 0 : MUSTER_E_NO_MEMORY;
 }
 
@@ -114,8 +114,8 @@ static int survey_tile(void *context, size_t share, const struct tile *tile,
 static int order_by_key(struct indexer *indexer, struct muster_error *error)
 {
     const struct table *table = indexer->table;
-    indexer->tile_keys =
-        pages_take_for(table->tiles.count * sizeof(struct tile_keys), "the dataset's index", error);
+    indexer->tile_keys = budget_alloc_for(table->tiles.count * sizeof(struct tile_keys),
+                                          "the dataset's index", error);
     if (!indexer->tile_keys)
         return MUSTER_E_NO_MEMORY;
     indexer_each_tile(indexer, indexer_shares(indexer, READ_ROWS_EACH), survey_tile, indexer, NULL);
@@ -129,7 +129,7 @@ static int order_by_key(struct indexer *indexer, struct muster_error *error)
     bool dense = table->key_count == 1 && !key_is_text(table, 0) &&
                  all.highest - all.lowest < 2 * table->tiles.rows;
     int status = dense ? order_dense(indexer, error) : order_sorted(indexer, error);
-    pages_give(indexer->tile_keys);
+    budget_free(indexer->tile_keys);
     if (status == 0)
         duplicates_finish(&indexer->duplicates);
     return status;

@@ -2,7 +2,7 @@
  * sorted by itself. So the sort needs scratch for a bucket, and not for the table. */
 #include <stdlib.h>
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "common/compute/sort.h"
 #include "common/table/indexer.h"
 
@@ -82,14 +82,14 @@ static int order_bucket(void *context, size_t index, struct muster_error *error)
     const size_t *ends = buckets->places + (buckets->shares - 1) * buckets->count;
     size_t start = index ? ends[index - 1] : 0;
     size_t count = ends[index] - start;
-    struct keyed *scratch = pages_take_for(count * sizeof *scratch, "sorting the keys", error);
+    struct keyed *scratch = budget_alloc_for(count * sizeof *scratch, "sorting the keys", error);
     if (!scratch)
         return MUSTER_E_NO_MEMORY;
     struct row_ref *rows = buckets->indexer->table->rows + start;
     struct bucket bucket = {buckets->indexer, scratch, rows};
     add_in_order(&bucket, buckets->items + start, count, 0, 0);
     buckets->winners[index] = (struct winners){start, (size_t)(bucket.next_winner - rows)};
-    pages_give(scratch);
+    budget_free(scratch);
     return 0;
 }
 
@@ -100,7 +100,7 @@ static int fill_and_order(struct buckets *buckets, struct muster_error *error)
     TRY(indexer_take_rows(indexer, rows, error));
     indexer_each_tile(indexer, buckets->shares, deal_tile, buckets, NULL);
     sort_share_out_places(buckets->places, buckets->shares, buckets->count);
-    buckets->items = pages_take_for(rows * sizeof(struct keyed), "sorting the keys", error);
+    buckets->items = budget_alloc_for(rows * sizeof(struct keyed), "sorting the keys", error);
     if (!buckets->items)
         return MUSTER_E_NO_MEMORY;
     indexer_each_tile(indexer, buckets->shares, deal_tile, buckets, NULL);
@@ -120,7 +120,7 @@ int order_sorted(struct indexer *indexer, struct muster_error *error)
     buckets.winners = calloc(buckets.count, sizeof *buckets.winners);
     int status =
         buckets.places && buckets.winners ? fill_and_order(&buckets, error) : FAIL_MEMORY(error);
-    pages_give(buckets.items);
+    budget_free(buckets.items);
     free(buckets.winners);
     free(buckets.places);
     return status;

@@ -6,7 +6,7 @@
 
 #include "common/base/text.h"
 #include "common/columns/number.h"
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 
 enum { SHOWN_KEY_BYTES = 60 };
 
@@ -26,7 +26,7 @@ void table_free(struct table *table)
     free(table->fields);
     buffer_free(&table->conflict_columns);
     buffer_free(&table->conflict_samples);
-    pages_give(table->rows);
+    budget_free(table->rows);
     tiles_free(&table->tiles);
     free(table->schema);
     free((void *)table->chunks);

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 
 enum { WORD_BITS = 64 };
 
@@ -45,7 +45,7 @@ int tiles_cut(struct chunk *const *chunks, size_t chunk_count, size_t keep, stru
         words += words_for(chunks[at]->rows);
     }
     size_t size = count * sizeof(struct tile) + (chunk_count + words) * sizeof(uint64_t);
-    struct tile *list = pages_take_for(size, "the dataset's index", error);
+    struct tile *list = budget_alloc_for(size, "the dataset's index", error);
     if (!list)
         return MUSTER_E_NO_MEMORY;
     *out = (struct tiles){list, .first_of_chunk = (size_t *)(list + count)};
@@ -66,7 +66,7 @@ int tiles_cut(struct chunk *const *chunks, size_t chunk_count, size_t keep, stru
 
 void tiles_free(struct tiles *tiles)
 {
-    pages_give(tiles->list);
+    budget_free(tiles->list);
 }
 
 void tiles_strike(const struct tiles *tiles, struct row_ref ref)

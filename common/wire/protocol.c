@@ -65,14 +65,14 @@ void worker_report_codec(struct codec *codec, struct worker_report *report)
     CODEC_VALUE(codec, report->reconnects);
 }
 
-void question_codec(struct codec *codec, struct question *question)
+void admin_query_codec(struct codec *codec, struct admin_query *question)
 {
     CODEC_VALUE(codec, question->magic);
     codec_text(codec, &question->token);
     codec_text(codec, &question->target);
 }
 
-void answer_codec(struct codec *codec, struct answer *answer)
+void admin_answer_codec(struct codec *codec, struct admin_answer *answer)
 {
     CODEC_VALUE(codec, answer->status);
     codec_text(codec, &answer->json);

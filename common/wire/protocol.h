@@ -51,7 +51,8 @@ enum message_type {
     MESSAGE_LINK,      /* struct link_message */
     MESSAGE_HEARTBEAT, /* struct worker_report, or nothing */
     MESSAGE_GOODBYE,
-    MESSAGE_QUESTION, /* struct question, in place of a login -> struct answer, as MESSAGE_REPLY */
+    MESSAGE_ADMIN_QUERY, /* struct admin_query, in place of a login -> struct admin_answer, as
+                            MESSAGE_REPLY */
 
     /* From the aggregator. */
     MESSAGE_WELCOME = 32, /* struct welcome */
@@ -79,7 +80,7 @@ enum message_type {
     REQUEST_EVAL,      /* struct eval_request -> as REQUEST_WAIT */
     REQUEST_PROMISE,   /* struct handle_request: `text` names the metric */
     REQUEST_PUBLISH,   /* a result's handle, then struct muster_metric */
-    REQUEST_KEPT,      /* struct wait_request -> as REQUEST_WAIT, for the rows that were resumed */
+    REQUEST_RESUMED,   /* struct wait_request -> as REQUEST_WAIT, for the rows that were resumed */
     REQUEST_REMOVE,    /* struct attach_request -> struct muster_removal */
 };
 
@@ -139,7 +140,7 @@ struct worker_report {
 };
 
 /* A request of the HTTP API, for an aggregator that may have no HTTP port. */
-struct question {
+struct admin_query {
     uint32_t magic;
     const char *token;
     const char *target; /* the path and its parameters */
@@ -154,7 +155,7 @@ enum http_status {
     STATUS_UNAVAILABLE = 503,
 };
 
-struct answer {
+struct admin_answer {
     uint32_t status; /* enum http_status */
     const char *json;
 };
@@ -220,8 +221,8 @@ void failure_codec(struct codec *codec, struct failure *failure);
 void link_message_codec(struct codec *codec, struct link_message *link);
 void ack_codec(struct codec *codec, struct ack *ack);
 void worker_report_codec(struct codec *codec, struct worker_report *report);
-void question_codec(struct codec *codec, struct question *question);
-void answer_codec(struct codec *codec, struct answer *answer);
+void admin_query_codec(struct codec *codec, struct admin_query *question);
+void admin_answer_codec(struct codec *codec, struct admin_answer *answer);
 void open_request_codec(struct codec *codec, struct open_request *open);
 void attach_request_codec(struct codec *codec, struct attach_request *attach);
 void opened_codec(struct codec *codec, struct opened *opened);

@@ -5,4 +5,4 @@ add_custom_command(OUTPUT assets.c
   DEPENDS embed.cmake ${dashboard} VERBATIM)
 
 muster_layer(USES server/job
-  SOURCES assets.c datasets.c jobs.c query.c results.c routes.c rows.c totals.c visit.c)
+  SOURCES assets.c datasets.c jobs.c query.c request.c results.c routes.c rows.c totals.c)

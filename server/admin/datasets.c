@@ -1,8 +1,8 @@
 /* The list of datasets, and of one's ranks. */
 #include <math.h>
 
-#include "server/admin/visit.h"
-#include "server/dataset/recall.h"
+#include "server/admin/request.h"
+#include "server/dataset/saved_summary.h"
 
 static void take_straggler(struct dataset_view *view, const struct dataset *dataset, int64_t now)
 {
@@ -12,8 +12,8 @@ static void take_straggler(struct dataset_view *view, const struct dataset *data
     view->straggler.reason = rank.state == RANK_PUSHING ? "behind" : rank_state_names[rank.state];
     view->straggler.rank = rank.rank;
     view->straggler.rows = rank.rows;
-    if (rank.profile)
-        memcpy(view->straggler.host, rank.profile->host, HOST_BYTES);
+    if (rank.worker)
+        memcpy(view->straggler.host, rank.worker->host, HOST_BYTES);
 }
 
 struct dataset_view dataset_view_take(const struct dataset *dataset, int64_t now)
@@ -33,8 +33,8 @@ struct dataset_view dataset_view_take(const struct dataset *dataset, int64_t now
         .lost = dataset->lost,
         .bytes = dataset->bytes,
         .rate = flow_rates(&dataset->flow, now).rows,
-        .has_rows = dataset->shards != NULL,
-        .outcome = outcome_reference(outcome_to_show(dataset)),
+        .has_rows = dataset->participants != NULL,
+        .outcome = result_summary_reference(outcome_to_show(dataset)),
     };
     memcpy(view.job, dataset->job->name, sizeof view.job);
     memcpy(view.name, dataset->name, sizeof view.name);
@@ -48,7 +48,7 @@ struct dataset_view dataset_view_take(const struct dataset *dataset, int64_t now
 
 void dataset_view_free(struct dataset_view *view)
 {
-    outcome_unreference(view->outcome);
+    result_summary_unreference(view->outcome);
     buffer_free(&view->problem);
 }
 
@@ -76,7 +76,7 @@ static void emit_straggler(struct emitter *out, const struct dataset_view *view)
     emit_object_end(out);
 }
 
-static void emit_assembly(struct emitter *out, const struct outcome *outcome)
+static void emit_assembly(struct emitter *out, const struct result_summary *outcome)
 {
     struct muster_summary summary = {.rows = -1, .duplicates = -1, .conflicts = -1};
     if (outcome) {
@@ -92,9 +92,9 @@ static void emit_assembly(struct emitter *out, const struct outcome *outcome)
     emit_float(out, "metric_seconds", outcome ? (float)outcome->metric_seconds : NAN);
 }
 
-void dataset_view_emit(struct visit *visit, const char *key, struct dataset_view *view)
+void dataset_view_emit(struct admin_request *request, const char *key, struct dataset_view *view)
 {
-    struct emitter *out = &visit->out;
+    struct emitter *out = &request->out;
     emit_object(out, key);
     emit_text(out, "job", view->job);
     emit_text(out, "name", view->name);
@@ -104,7 +104,7 @@ void dataset_view_emit(struct visit *visit, const char *key, struct dataset_view
     emit_text(out, "state", phase_names[view->phase]);
     emit_text(out, "problem",
               or_null(view->outcome ? view->outcome->problem : buffer_text(&view->problem)));
-    visit_emit_time(visit, "opened_at", view->opened_at);
+    admin_request_emit_time(request, "opened_at", view->opened_at);
     emit_integer(out, "ranks", view->ranks);
     emit_integer(out, "ranks_joined", view->joined);
     emit_integer(out, "ranks_finished", view->finished);
@@ -119,28 +119,28 @@ void dataset_view_emit(struct visit *visit, const char *key, struct dataset_view
     emit_object_end(out);
 }
 
-int route_datasets(struct visit *visit, struct muster_error *error)
+int route_datasets(struct admin_request *request, struct muster_error *error)
 {
-    const struct query *query = &visit->query;
+    const struct query *query = &request->query;
     struct attach_request wanted = {0, query->name, query->step, query->generation};
-    struct dataset_view *views = visit_page_room(visit, sizeof *views);
+    struct dataset_view *views = admin_request_page_room(request, sizeof *views);
     if (!views)
         return FAIL_MEMORY(error);
     size_t count = 0;
-    admin_lock(visit->admin);
-    for (const struct job *job = NULL; (job = visit_next_job(visit, job));)
+    admin_lock(request->admin);
+    for (const struct job *job = NULL; (job = admin_request_next_job(request, job));)
         for (const struct dataset *at = job->datasets; at; at = at->next)
             if ((query->phase == PHASES || query->phase == dataset_phase(at)) &&
-                dataset_matches(at, &wanted) && visit_admits(visit))
-                views[count++] = dataset_view_take(at, visit->now);
-    admin_unlock(visit->admin);
+                dataset_matches(at, &wanted) && admin_request_admits(request))
+                views[count++] = dataset_view_take(at, request->now);
+    admin_unlock(request->admin);
 
-    emit_list(&visit->out, "datasets");
+    emit_list(&request->out, "datasets");
     for (size_t i = 0; i < count; i++) {
-        dataset_view_emit(visit, NULL, &views[i]);
+        dataset_view_emit(request, NULL, &views[i]);
         dataset_view_free(&views[i]);
     }
-    visit_end_page(visit, count);
+    admin_request_end_page(request, count);
     return 0;
 }
 
@@ -151,25 +151,25 @@ struct rank_view {
     double rate;
     struct buffer problem;
     bool has_worker;
-    struct profile profile; /* all zeros if it has none */
+    struct worker_info worker; /* all zeros if it has none */
 };
 
 static struct rank_view take_rank(const struct rank_progress *progress, int64_t now)
 {
     struct rank_view view = {progress->rank, progress->state, progress->rows,
-                             .has_worker = progress->profile != NULL};
-    if (progress->shard)
-        view.rate = flow_rates(&progress->shard->flow, now).rows;
+                             .has_worker = progress->worker != NULL};
+    if (progress->participant)
+        view.rate = flow_rates(&progress->participant->flow, now).rows;
     if (progress->problem)
         buffer_printf(&view.problem, "rank %u %s", progress->rank, progress->problem);
-    if (progress->profile)
-        view.profile = *progress->profile;
+    if (progress->worker)
+        view.worker = *progress->worker;
     return view;
 }
 
-static void emit_rank(struct visit *visit, struct rank_view *view, bool straggles)
+static void emit_rank(struct admin_request *request, struct rank_view *view, bool straggles)
 {
-    struct emitter *out = &visit->out;
+    struct emitter *out = &request->out;
     emit_object(out, NULL);
     emit_integer(out, "rank", view->rank);
     emit_text(out, "state", rank_state_names[view->state]);
@@ -177,12 +177,12 @@ static void emit_rank(struct visit *visit, struct rank_view *view, bool straggle
     emit_integer(out, "rows", view->rows);
     emit_rate(out, "rows_per_second", view->rate);
     emit_text(out, "problem", or_null(buffer_text(&view->problem)));
-    emit_text(out, "host", or_null(view->profile.host));
-    emit_text(out, "transport", or_null(view->profile.transport));
-    emit_text(out, "gpu_path", or_null(view->profile.gpu_path));
+    emit_text(out, "host", or_null(view->worker.host));
+    emit_text(out, "transport", or_null(view->worker.transport));
+    emit_text(out, "gpu_path", or_null(view->worker.gpu_path));
     if (view->has_worker) {
-        emit_unsigned(out, "stalls", view->profile.stalls);
-        visit_emit_age(visit, "last_contact_seconds", view->profile.contact_at);
+        emit_unsigned(out, "stalls", view->worker.stalls);
+        admin_request_emit_age(request, "last_contact_seconds", view->worker.contact_at);
     } else {
         emit_null(out, "stalls");
         emit_null(out, "last_contact_seconds");
@@ -190,35 +190,37 @@ static void emit_rank(struct visit *visit, struct rank_view *view, bool straggle
     emit_object_end(out);
 }
 
-static size_t take_ranks(struct visit *visit, const struct dataset *dataset, struct rank_view *out)
+static size_t take_ranks(struct admin_request *request, const struct dataset *dataset,
+                         struct rank_view *out)
 {
     size_t count = 0;
-    for (uint32_t rank = 0; dataset->shards && rank < dataset->launch->world_size; rank++) {
-        struct rank_progress progress = rank_progress(dataset, rank, visit->now);
-        if (progress.state != RANK_NOT_NEEDED && visit_admits(visit))
-            out[count++] = take_rank(&progress, visit->now);
+    for (uint32_t rank = 0; dataset->participants && rank < dataset->launch->world_size; rank++) {
+        struct rank_progress progress = rank_progress(dataset, rank, request->now);
+        if (progress.state != RANK_NOT_NEEDED && admin_request_admits(request))
+            out[count++] = take_rank(&progress, request->now);
     }
     return count;
 }
 
-int route_ranks(struct visit *visit, struct muster_error *error)
+int route_ranks(struct admin_request *request, struct muster_error *error)
 {
-    struct rank_view *ranks = visit_page_room(visit, sizeof *ranks);
+    struct rank_view *ranks = admin_request_page_room(request, sizeof *ranks);
     if (!ranks)
         return FAIL_MEMORY(error);
     struct dataset *dataset;
-    TRY(visit_lock_dataset(visit, &dataset, error));
-    struct dataset_view view = dataset_view_take(dataset, visit->now);
-    size_t count = take_ranks(visit, dataset, ranks);
-    admin_unlock(visit->admin);
+    TRY(admin_request_lock_dataset(request, &dataset, error));
+    struct dataset_view view = dataset_view_take(dataset, request->now);
+    size_t count = take_ranks(request, dataset, ranks);
+    admin_unlock(request->admin);
 
-    dataset_view_emit(visit, "dataset", &view);
-    emit_list(&visit->out, "ranks");
+    dataset_view_emit(request, "dataset", &view);
+    emit_list(&request->out, "ranks");
     for (size_t i = 0; i < count; i++) {
-        emit_rank(visit, &ranks[i], view.straggler.reason && view.straggler.rank == ranks[i].rank);
+        emit_rank(request, &ranks[i],
+                  view.straggler.reason && view.straggler.rank == ranks[i].rank);
         buffer_free(&ranks[i].problem);
     }
-    visit_end_page(visit, count);
+    admin_request_end_page(request, count);
     dataset_view_free(&view);
     return 0;
 }

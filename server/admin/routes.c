@@ -1,7 +1,7 @@
 /* Which path is answered by what, and who may ask. */
 #include <stdlib.h>
 
-#include "server/admin/visit.h"
+#include "server/admin/request.h"
 
 #define API "/api/v1/"
 #define JSON_TYPE "application/json"
@@ -11,7 +11,7 @@ enum { TAKES_DATASET = TAKES_JOB | TAKES_NAME | TAKES_PASS };
 
 static const struct route {
     const char *path;
-    int (*answer)(struct visit *visit, struct muster_error *error);
+    int (*answer)(struct admin_request *request, struct muster_error *error);
     unsigned parameters;
     bool needs_no_token;
 } routes[] = {
@@ -70,10 +70,10 @@ static enum http_status status_of(int code)
 
 /* `job` is the token's, or "" if it may see any. */
 static int follow(const struct route *route, const char *target, const char *job,
-                  struct visit *visit, struct muster_error *error)
+                  struct admin_request *request, struct muster_error *error)
 {
     const char *mark = strchr(target, '?');
-    struct query *query = &visit->query;
+    struct query *query = &request->query;
     TRY(query_parse(mark ? mark + 1 : "", route->parameters, query, error));
     if (*job && query->job[0] && strcmp(job, query->job) != 0)
         return FAIL(error, MUSTER_E_DENIED,
@@ -81,8 +81,8 @@ static int follow(const struct route *route, const char *target, const char *job
                     job);
     if (*job)
         memcpy(query->job, job, strlen(job) + 1);
-    emit_object(&visit->out, NULL);
-    return route->answer(visit, error);
+    emit_object(&request->out, NULL);
+    return route->answer(request, error);
 }
 
 static struct reply answer_api(struct admin *admin, const struct route *route, const char *target,
@@ -98,12 +98,12 @@ static struct reply answer_api(struct admin *admin, const struct route *route, c
                       "`muster token JOB` or `muster token --admin`");
     if (!route->needs_no_token && token_verify(&admin->aggregator->secret, token, job, &error) != 0)
         return refuse(STATUS_UNAUTHORIZED, error.message);
-    struct visit visit = {admin, .now = now};
-    int status = follow(route, target, job, &visit, &error);
-    free(visit.page_room);
+    struct admin_request request = {admin, .now = now};
+    int status = follow(route, target, job, &request, &error);
+    free(request.page_room);
     if (status == 0)
-        return reply_with_object(STATUS_OK, &visit.out);
-    buffer_free(&visit.out.text);
+        return reply_with_object(STATUS_OK, &request.out);
+    buffer_free(&request.out.text);
     return refuse(status_of(status), error.message);
 }
 

@@ -1,6 +1,6 @@
 /* A page of a dataset's rows, for a look. */
 #include "common/columns/number.h"
-#include "server/admin/visit.h"
+#include "server/admin/request.h"
 
 enum { BEGINNING_BYTES = 128, BEGINNING_NUMBERS = 8 };
 
@@ -144,24 +144,24 @@ static void emit_row(struct emitter *out, const struct table *table, int64_t row
     emit_list_end(out);
 }
 
-static void emit_page(struct visit *visit, const struct table *table)
+static void emit_page(struct admin_request *request, const struct table *table)
 {
-    struct emitter *out = &visit->out;
-    int64_t first = visit->query.offset;
-    int64_t most = MIN(visit->query.limit, table->row_count - first);
+    struct emitter *out = &request->out;
+    int64_t first = request->query.offset;
+    int64_t most = MIN(request->query.limit, table->row_count - first);
     int64_t count = 0;
     emit_columns(out, table->fields, table->field_count);
     emit_list(out, "rows");
     for (; count < most && (count == 0 || out->text.size < MAX_PAGE_BYTES); count++)
         emit_row(out, table, first + count);
-    visit->matches = table->row_count;
-    visit_end_page(visit, (size_t)count);
+    request->matches = table->row_count;
+    admin_request_end_page(request, (size_t)count);
 }
 
 /* Leaves `out` alone if the rows are still to come, or have been sent for. */
 static int take_result(struct dataset *dataset, struct result **out, struct muster_error *error)
 {
-    if (!dataset_is_settled(dataset))
+    if (!dataset_is_closed(dataset))
         return 0;
     /* Asking again clears it, and there may be room by then. */
     int earlier_failure = dataset->result ? 0 : error_copy(error, &dataset->failure);
@@ -169,25 +169,25 @@ static int take_result(struct dataset *dataset, struct result **out, struct must
     int status = dataset_need(dataset, WANT_RESULT, error);
     if (status == 0)
         *out = result_reference(dataset->result);
-    return status == NOT_YET ? earlier_failure : status;
+    return status == RETRY_AFTER_TASK ? earlier_failure : status;
 }
 
-int route_rows(struct visit *visit, struct muster_error *error)
+int route_rows(struct admin_request *request, struct muster_error *error)
 {
     struct dataset *dataset;
     struct result *result = NULL;
-    TRY(visit_lock_dataset(visit, &dataset, error));
+    TRY(admin_request_lock_dataset(request, &dataset, error));
     int status = take_result(dataset, &result, error);
-    struct dataset_view view = dataset_view_take(dataset, visit->now);
-    admin_unlock(visit->admin);
+    struct dataset_view view = dataset_view_take(dataset, request->now);
+    admin_unlock(request->admin);
 
-    dataset_view_emit(visit, "dataset", &view);
+    dataset_view_emit(request, "dataset", &view);
     if (result) {
-        emit_page(visit, &result->table);
+        emit_page(request, &result->table);
     } else {
         const char *const unknown[] = {"columns", "rows", "total", "next"};
         for (size_t i = 0; i < COUNT_OF(unknown); i++)
-            emit_null(&visit->out, unknown[i]);
+            emit_null(&request->out, unknown[i]);
     }
     result_unreference(result);
     dataset_view_free(&view);

@@ -1,8 +1,8 @@
 /* The series of core/stats.h, for Prometheus and as JSON. They name no job, so anyone may ask. */
 #include <math.h>
 
-#include "common/compute/pages.h"
-#include "server/admin/visit.h"
+#include "common/compute/budget.h"
+#include "server/admin/request.h"
 #include "server/job/session.h"
 
 static const struct series {
@@ -45,16 +45,16 @@ static void count_by(struct totals *totals, size_t breakdown, const char *value)
 
 static void count_session(struct totals *totals, const struct session *session)
 {
-    const struct profile *profile = session->profile;
-    bool connected = profile->presence == WORKER_CONNECTED;
+    const struct worker_info *worker = session->worker;
+    bool connected = worker->presence == WORKER_CONNECTED;
     if (!session->launch) {
         totals->stats.readers += connected;
     } else if (!connected) {
         totals->stats.workers_disconnected++;
     } else {
         totals->stats.workers++;
-        count_by(totals, BY_TRANSPORT, profile->transport);
-        count_by(totals, BY_GPU_PATH, profile->gpu_path);
+        count_by(totals, BY_TRANSPORT, worker->transport);
+        count_by(totals, BY_GPU_PATH, worker->gpu_path);
     }
 }
 
@@ -99,7 +99,7 @@ static struct totals take_totals(struct admin *admin, int64_t now)
     stats->bytes_per_second = rates.bytes;
     stats->ready = admin->readiness == READY;
     stats->start_time_seconds = seconds_of(admin->started_at + aggregator->epoch_ms);
-    stats->memory_used_bytes = (double)pages_in_use();
+    stats->memory_used_bytes = (double)budget_in_use();
     stats->memory_budget_bytes = (double)admin->memory_budget;
     stats->pinned_budget_bytes = (double)aggregator->pinned_budget;
     if (admin->measure)
@@ -148,11 +148,11 @@ void totals_expose(struct admin *admin, int64_t now, struct buffer *out)
     }
 }
 
-int route_totals(struct visit *visit, struct muster_error *error)
+int route_totals(struct admin_request *request, struct muster_error *error)
 {
     (void)error;
-    struct emitter *out = &visit->out;
-    struct totals totals = take_totals(visit->admin, visit->now);
+    struct emitter *out = &request->out;
+    struct totals totals = take_totals(request->admin, request->now);
     emit_text(out, "version", MUSTER_VERSION);
     for (const struct series *at = all_series; at < all_series + COUNT_OF(all_series); at++) {
         double value = value_of(at, &totals.stats);

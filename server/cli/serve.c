@@ -21,7 +21,7 @@ struct server {
     struct event *watchdog;
 };
 
-/* The question is asked only because its answer takes the aggregator's lock. So the pings stop if
+/* The query is asked only because its answer takes the aggregator's lock. So the pings stop if
  * this thread is stuck, or any thread that holds the lock, and no worker could be served. */
 static void on_watchdog(evutil_socket_t unused, short what, void *context)
 {

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "common/base/setting.h"
-#include "server/cli/allowance.h"
 #include "server/cli/cli.h"
+#include "server/cli/memory_limit.h"
 
 #define MAX_SIZE ((uint64_t)1 << 60)
 
@@ -105,18 +105,18 @@ int storage_configure(const struct storage_flags *storage, struct service_config
                       struct muster_error *error)
 {
     TRY(configure_disk(storage, config, error));
-    config->memory = allowance_of_memory("") / 2;
+    config->memory = process_memory_limit("") / 2;
     if (storage->memory)
         TRY(setting_size(storage->memory, config->embedded ? "MUSTER_MEMORY" : "--memory",
                          MIN_MEMORY_BYTES, MAX_SIZE, &config->memory, error));
 
     struct policy *policy = &config->policy;
-    *policy = (struct policy){.keep = DEFAULT_KEEP,
+    *policy = (struct policy){.max_in_memory = DEFAULT_KEEP,
                               .expire_ms = DEFAULT_EXPIRE_MS,
                               .job_datasets = DEFAULT_JOB_DATASETS,
                               .job_connections = DEFAULT_JOB_CONNECTIONS};
-    TRY(take_count(storage->keep, config->embedded ? "MUSTER_KEEP" : "--keep", &policy->keep,
-                   error));
+    TRY(take_count(storage->keep, config->embedded ? "MUSTER_KEEP" : "--keep",
+                   &policy->max_in_memory, error));
     TRY(take_time(storage->retain, "--retain", &policy->retain_ms, error));
     TRY(take_time(storage->expire, "--expire", &policy->expire_ms, error));
     if (storage->job_bytes)

@@ -1,2 +1,2 @@
 muster_layer(USES server/job common/transport
-  SOURCES connection.c downlink.c errands.c ingest.c requests.c waits.c)
+  SOURCES connection.c downlink.c ingest.c pending.c requests.c waits.c)

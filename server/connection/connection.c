@@ -27,7 +27,7 @@ static void part_with_session(struct connection *connection, enum parting partin
         return;
     downlink_close(connection);
     pthread_mutex_lock(&connection->aggregator->lock);
-    errands_cancel_all(connection);
+    pending_cancel_all(connection);
     if (parting == DETACH)
         session_detach(session, now);
     else if (parting == LEAVE)
@@ -129,24 +129,24 @@ static int on_heartbeat(struct connection *connection, struct message *message, 
     TRY(message_check(message, error));
     struct aggregator *aggregator = connection->aggregator;
     pthread_mutex_lock(&aggregator->lock);
-    profile_take_report(connection->session->profile, &report, &aggregator->stats, now);
+    worker_info_take_report(connection->session->worker, &report, &aggregator->stats, now);
     pthread_mutex_unlock(&aggregator->lock);
     return 0;
 }
 
 /* Watching needs no session, so it neither makes a job nor keeps one from expiring. */
-static int on_question(struct connection *connection, struct message *message, int64_t now,
-                       struct muster_error *error)
+static int on_admin_query(struct connection *connection, struct message *message, int64_t now,
+                          struct muster_error *error)
 {
-    struct question question;
-    question_codec(&message->body, &question);
-    struct answerer *answerer = connection->aggregator->answerer;
-    if (message->body.failed || question.magic != PROTOCOL_MAGIC || !answerer)
+    struct admin_query query;
+    admin_query_codec(&message->body, &query);
+    struct query_handler *query_handler = connection->aggregator->query_handler;
+    if (message->body.failed || query.magic != PROTOCOL_MAGIC || !query_handler)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed login: the peer is not a Muster worker");
     char job[MAX_JOB_NAME_BYTES + 1];
-    TRY(token_verify(&connection->aggregator->secret, question.token, job, error));
+    TRY(token_verify(&connection->aggregator->secret, query.token, job, error));
     connection_unwatch(connection);
-    answerer->adopt(answerer, connection->channel.socket, &question);
+    query_handler->adopt(query_handler, connection->channel.socket, &query);
     connection->channel.socket = -1;
     connection_close(connection, now);
     return 0;
@@ -160,8 +160,8 @@ static int on_message(struct connection *connection, struct message *message, in
             return on_hello(connection, message, now, error);
         if (message->type == MESSAGE_JOIN)
             return downlink_on_join(connection, message, error);
-        if (message->type == MESSAGE_QUESTION)
-            return on_question(connection, message, now, error);
+        if (message->type == MESSAGE_ADMIN_QUERY)
+            return on_admin_query(connection, message, now, error);
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed login: the peer is not a Muster worker");
     }
     switch (message->type) {
@@ -229,7 +229,7 @@ static int64_t serve_session(struct connection *connection, int64_t now)
         turn_away(connection, EXPIRE, &error, now);
         return now;
     }
-    int64_t due = errands_step(connection, now);
+    int64_t due = pending_step(connection, now);
     due = more ? now : MIN(due, lease_end);
     if (session->evicted)
         connection_close(connection, now);

@@ -13,7 +13,7 @@ enum connection_state {
     CONNECTION_CLOSED,
 };
 
-struct errand;
+struct pending_request;
 
 struct connection {
     struct aggregator *aggregator;
@@ -25,7 +25,7 @@ struct connection {
     int64_t now;      /* of the step that is under way */
     struct channel channel;
     struct session *session; /* while it is active */
-    struct errand *errands;
+    struct pending_request *pending_requests;
 
     struct link *link;
     uint32_t link_attempt;
@@ -76,29 +76,30 @@ void downlink_close(struct connection *connection);
 int ingest_frames(struct connection *connection, bool *more, bool *broken,
                   struct muster_error *error);
 
-/* requests.c: answers a request, or starts an errand. A failure is the worker's offence. */
+/* requests.c: answers a request, or starts an pending. A failure is the worker's offence. */
 int request_handle(struct connection *connection, struct message *message, int64_t now,
                    struct muster_error *error);
 
-/* errands.c: the requests that take time. All of these need the aggregator's lock. */
-int errand_wait(struct connection *connection, uint32_t request, const struct wait_request *wait,
-                struct dataset *dataset, int64_t now, struct muster_error *error);
+/* pending_requests.c: the requests that take time. All of these need the aggregator's lock. */
+int pending_wait(struct connection *connection, uint32_t request, const struct wait_request *wait,
+                 struct dataset *dataset, int64_t now, struct muster_error *error);
 /* Answers with the result that `made` holds, under that handle. */
-int errand_give(struct connection *connection, uint32_t request, const struct handle *made,
-                struct muster_error *error);
-int errand_read(struct connection *connection, uint32_t request, const struct read_request *read,
-                struct result *result, struct muster_error *error);
-int errand_eval(struct connection *connection, uint32_t request, const struct eval_request *eval,
-                const struct handle *source, struct muster_error *error);
+int pending_give(struct connection *connection, uint32_t request, const struct handle *made,
+                 struct muster_error *error);
+int pending_read(struct connection *connection, uint32_t request, const struct read_request *read,
+                 struct result *result, struct muster_error *error);
+int pending_eval(struct connection *connection, uint32_t request, const struct eval_request *eval,
+                 const struct handle *source, struct muster_error *error);
 /* Handles the message again when the dataset is no longer busy. `handle` is the one it would make,
  * or 0. */
-int errand_postpone(struct connection *connection, const struct message *message, uint32_t handle,
-                    struct dataset *dataset, struct muster_error *error);
-/* Drops the errand that would make `handle`, if there is one. */
-void errands_cancel(struct connection *connection, uint32_t handle);
-void errands_cancel_all(struct connection *connection);
+int pending_postpone(struct connection *connection, const struct message *message, uint32_t handle,
+                     struct dataset *dataset, struct muster_error *error);
+/* Drops the pending that would make `handle`, if there is one. */
+void pending_cancel(struct connection *connection, uint32_t handle);
+void pending_cancel_all(struct connection *connection);
 
-/* Answers the errands that are ready, taking the lock itself. Returns the next deadline. */
-int64_t errands_step(struct connection *connection, int64_t now);
+/* Answers the pending_requests that are ready, taking the lock itself. Returns the next deadline.
+ */
+int64_t pending_step(struct connection *connection, int64_t now);
 
 #endif

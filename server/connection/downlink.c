@@ -141,7 +141,7 @@ int downlink_on_join(struct connection *connection, struct message *message,
 static void note_transport(const struct connection *connection)
 {
     pthread_mutex_lock(&connection->aggregator->lock);
-    snprintf(connection->session->profile->transport, PATH_NAME_BYTES, "%s",
+    snprintf(connection->session->worker->transport, PATH_NAME_BYTES, "%s",
              connection->link->transport->name);
     pthread_mutex_unlock(&connection->aggregator->lock);
 }

@@ -24,17 +24,17 @@ static void unlock(const struct session *session)
 static void refuse(struct connection *connection, const struct muster_error *cause)
 {
     struct session *session = connection->session;
-    struct muster_error fate;
-    error_set(&fate, 0, "had a push refused: %s", cause->message);
+    struct muster_error loss_reason;
+    error_set(&loss_reason, 0, "had a push refused: %s", cause->message);
 
     struct muster_error told;
     lock(session);
     const struct handle *handle = session_handle(session, session->push.handle);
     session_let_go_of_push(session, false);
-    dataset_lose(handle->dataset, handle->shard, cause->code, fate.message);
-    int fault = dataset_check_shard(handle->dataset, handle->shard, &told);
+    dataset_lose(handle->dataset, handle->participant, cause->code, loss_reason.message);
+    int loss_code = dataset_check_participant(handle->dataset, handle->participant, &told);
     unlock(session);
-    if (fault)
+    if (loss_code)
         connection_send_failure(connection, MESSAGE_REFUSED, 0, session->push.handle, &told);
 }
 
@@ -42,13 +42,13 @@ static int reserve(struct session *session, const struct handle *handle, struct 
 {
     const struct job *job = session->job;
     uint64_t quota = session->aggregator->policy.job_bytes;
-    TRY(shard_check_open(handle->shard, error));
+    TRY(participant_check_open(handle->participant, error));
     if (quota && job->bytes + session->push.size > quota)
         return FAIL(error, MUSTER_E_LIMIT,
                     "job \"%s\" holds %" PRIu64 " bytes of rows, and %zu more would pass its quota "
                     "of %" PRIu64 "; make room with `muster rm`, or raise --job-bytes",
                     job->name, job->bytes, session->push.size, quota);
-    struct room room;
+    struct reservation room;
     TRY(store_reserve(handle->dataset->store, session->push.size, &room, error));
     session_hold_push(session, handle->dataset->store, room);
     return 0;
@@ -65,7 +65,7 @@ static int begin_push(struct connection *connection, struct muster_error *error)
     lock(session);
     session_drop_push(session); /* the worker gave up on it, or this frame is being resent */
     const struct handle *handle = session_handle(session, frame->handle);
-    bool opened = handle && handle->shard;
+    bool opened = handle && handle->participant;
     if (opened)
         session->push = (struct inbound_push){frame->push_size, frame->handle};
     bool refused = opened && reserve(session, handle, &cause) != 0;
@@ -105,18 +105,18 @@ static int store_frame(struct session *session, struct frame_record frame, int64
 {
     struct inbound_push *push = &session->push;
     if (session->aggregator->journal)
-        frame.extent =
-            (struct extent){push->store->file.id.number, push->room.offset, push->size,
-                            checksum_extend(&push->checksum, push->room.bytes, push->filled)};
+        frame.extent = (struct extent){
+            push->store->file.id.number, push->reservation.offset, push->size,
+            checksum_extend(&push->checksum, push->reservation.bytes, push->filled)};
     struct chunk *chunk = NULL;
     if (push->filled == push->size) {
-        TRY(chunk_decode(push->room.bytes, push->size, session->rank, &chunk, error));
+        TRY(chunk_decode(push->reservation.bytes, push->size, session->rank, &chunk, error));
         chunk->extent = frame.extent;
         frame.rows = chunk->rows;
     }
     lock(session);
     const struct handle *handle = session_handle(session, push->handle);
-    int status = dataset_append(handle->dataset, handle->shard, &frame, chunk, error);
+    int status = dataset_append(handle->dataset, handle->participant, &frame, chunk, error);
     if (status == 0 && chunk) {
         session_count_push(session, handle, frame.rows, now);
         session_let_go_of_push(session, true);
@@ -163,13 +163,13 @@ static int receive_payload(struct connection *connection, size_t received, size_
     const struct inbound_push *push = &connection->session->push;
     size_t left = connection->frame.size - received;
     size_t at = push->filled + received;
-    if (push->store && push->room.writable)
-        return link->transport->receive(link, push->room.writable + at, left, count, error);
+    if (push->store && push->reservation.writable)
+        return link->transport->receive(link, push->reservation.writable + at, left, count, error);
     uint8_t staged[STAGED_BYTES];
     TRY(link->transport->receive(link, staged, MIN(left, sizeof staged), count, error));
     struct muster_error cause;
     if (push->store && *count &&
-        store_write(push->store, &push->room, at, staged, *count, &cause) != 0)
+        store_write(push->store, &push->reservation, at, staged, *count, &cause) != 0)
         refuse(connection, &cause);
     return 0;
 }

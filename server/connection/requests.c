@@ -11,9 +11,10 @@ struct call {
     struct session *session;
     struct message *message;
     int64_t now;
-    bool deferred; /* an errand will answer */
+    bool deferred; /* an pending will answer */
     struct buffer reply;
-    /* For NOT_YET: the dataset that is awaited, and the handle that the request would make. */
+    /* For RETRY_AFTER_TASK: the dataset that is awaited, and the handle that the request would
+     * make. */
     struct dataset *awaited;
     uint32_t new_handle;
 };
@@ -22,7 +23,7 @@ static void reply_opened(struct call *call, const struct handle *handle)
 {
     const struct dataset *dataset = handle->dataset;
     struct opened opened = {dataset->step, dataset->generation,
-                            handle->shard && handle->shard->rank == dataset->leader};
+                            handle->participant && handle->participant->rank == dataset->leader};
     struct codec body = codec_writer(&call->reply);
     opened_codec(&body, &opened);
 }
@@ -47,18 +48,18 @@ static int find_result(const struct call *call, uint32_t number, struct handle *
 
 /* Gives a handle its result again, after a restart or once the rows have left memory. The same rows
  * assemble to the same bits. */
-static int recall_result(struct call *call, struct handle *handle, struct muster_error *error)
+static int restore_result(struct call *call, struct handle *handle, struct muster_error *error)
 {
     struct dataset *dataset = call->awaited = handle->dataset;
     dataset->used |= dataset->loaded_until != INT64_MIN;
     if (handle->result)
         return 0;
-    bool kept = handle->kind == HANDLE_KEPT;
-    TRY(dataset_need(dataset, kept ? WANT_KEPT : WANT_RESULT, error));
-    if (dataset->damage && (kept || handle->edition != dataset->edition))
+    bool kept = handle->kind == HANDLE_RESUMED;
+    TRY(dataset_need(dataset, kept ? WANT_RESUMED : WANT_RESULT, error));
+    if (dataset->damage && (kept || handle->rows_digest != dataset->rows_digest))
         return FAIL(error, MUSTER_E_INCOMPLETE, "%s is damaged: %s", dataset->title,
                     dataset->damage);
-    if (!kept && (!dataset->result || handle->edition != dataset->edition))
+    if (!kept && (!dataset->result || handle->rows_digest != dataset->rows_digest))
         return FAIL(error, MUSTER_E_SUPERSEDED,
                     "the aggregator has restarted, and %s is no longer as that result had it; ask "
                     "for another",
@@ -82,7 +83,7 @@ static int open_dataset(struct call *call, const struct open_request *request,
     TRY(dataset_open(session, request, call->now, &call->awaited, error));
     struct dataset *dataset = call->awaited;
     session_add_handle(session, (struct handle){request->handle, HANDLE_OPENED, dataset,
-                                                dataset->shards[session->rank]});
+                                                dataset->participants[session->rank]});
     return 0;
 }
 
@@ -119,23 +120,23 @@ static int on_attach(struct call *call, struct muster_error *error)
 static void expect_rows(const struct handle *handle, int64_t rows)
 {
     struct muster_error cause;
-    if (handle->shard->state != SHARD_OPEN ||
-        dataset_expect(handle->dataset, rows, handle->shard->rank, &cause) == 0)
+    if (handle->participant->state != PARTICIPANT_OPEN ||
+        dataset_expect(handle->dataset, rows, handle->participant->rank, &cause) == 0)
         return;
     error_prefix(&cause, cause.code == MUSTER_E_MISMATCH ? "disagreed on the size: "
                                                          : "could not give the size: ");
-    dataset_lose(handle->dataset, handle->shard, cause.code, cause.message);
+    dataset_lose(handle->dataset, handle->participant, cause.code, cause.message);
 }
 
-static void abort_shard(struct session *session, const struct handle *handle, const char *reason,
-                        bool by_fault)
+static void abort_participant(struct session *session, const struct handle *handle,
+                              const char *reason, bool by_fault)
 {
-    struct buffer fate = {0};
-    buffer_printf(&fate, "aborted%s", *reason ? ": " : "");
-    text_escape(&fate, reason, strlen(reason), SHOWN_REASON_BYTES);
-    dataset_lose(handle->dataset, handle->shard, by_fault ? MUSTER_E_SYSTEM : 0,
-                 buffer_text(&fate));
-    buffer_free(&fate);
+    struct buffer loss_reason = {0};
+    buffer_printf(&loss_reason, "aborted%s", *reason ? ": " : "");
+    text_escape(&loss_reason, reason, strlen(reason), SHOWN_REASON_BYTES);
+    dataset_lose(handle->dataset, handle->participant, by_fault ? MUSTER_E_SYSTEM : 0,
+                 buffer_text(&loss_reason));
+    buffer_free(&loss_reason);
     session->gave_up = true;
 }
 
@@ -146,7 +147,7 @@ static int on_handle_request(struct call *call, struct muster_error *error)
     TRY(message_check(call->message, error));
     uint32_t type = call->message->type;
     if (type == REQUEST_RELEASE) {
-        errands_cancel(call->connection, request.handle);
+        pending_cancel(call->connection, request.handle);
         /* A frame that is half here would have nowhere to go. No honest worker does this. */
         if (call->connection->frame_received && call->session->push.handle == request.handle)
             return FAIL(error, MUSTER_E_INVALID, "a push to handle %u is arriving", request.handle);
@@ -155,17 +156,18 @@ static int on_handle_request(struct call *call, struct muster_error *error)
     }
     struct handle *handle;
     TRY(find_dataset(call, request.handle, &handle, error));
-    if (type != REQUEST_FLUSH && !handle->shard)
+    if (type != REQUEST_FLUSH && !handle->participant)
         return FAIL(error, MUSTER_E_INVALID, "%s was attached, not opened", handle->dataset->title);
-    if (type == REQUEST_PROMISE && handle->shard->state == SHARD_OPEN)
-        TRY(promise_make(handle->dataset, request.text, handle->shard->rank, handle->shard, error));
+    if (type == REQUEST_PROMISE && handle->participant->state == PARTICIPANT_OPEN)
+        TRY(promise_make(handle->dataset, request.text, handle->participant->rank,
+                         handle->participant, error));
     else if (type == REQUEST_EXPECT)
         expect_rows(handle, request.number);
     else if (type == REQUEST_FINISH)
-        dataset_finish(handle->dataset, handle->shard, call->now);
+        dataset_finish(handle->dataset, handle->participant, call->now);
     else if (type == REQUEST_ABORT)
-        abort_shard(call->session, handle, request.text, request.number != 0);
-    return dataset_check_shard(handle->dataset, handle->shard, error);
+        abort_participant(call->session, handle, request.text, request.number != 0);
+    return dataset_check_participant(handle->dataset, handle->participant, error);
 }
 
 static int on_wait(struct call *call, struct muster_error *error)
@@ -175,8 +177,8 @@ static int on_wait(struct call *call, struct muster_error *error)
     TRY(message_check(call->message, error));
     struct handle *handle;
     TRY(find_dataset(call, request.handle, &handle, error));
-    TRY(errand_wait(call->connection, call->message->request, &request, handle->dataset, call->now,
-                    error));
+    TRY(pending_wait(call->connection, call->message->request, &request, handle->dataset, call->now,
+                     error));
     call->deferred = true;
     return 0;
 }
@@ -190,10 +192,10 @@ static int on_kept(struct call *call, struct muster_error *error)
     TRY(find_dataset(call, request.handle, &handle, error));
     call->awaited = handle->dataset;
     call->new_handle = request.result;
-    TRY(dataset_need(handle->dataset, WANT_KEPT, error));
-    struct handle made = {request.result, HANDLE_KEPT, handle->dataset,
+    TRY(dataset_need(handle->dataset, WANT_RESUMED, error));
+    struct handle made = {request.result, HANDLE_RESUMED, handle->dataset,
                           .result = handle->dataset->kept};
-    TRY(errand_give(call->connection, call->message->request, &made, error));
+    TRY(pending_give(call->connection, call->message->request, &made, error));
     call->deferred = true;
     return 0;
 }
@@ -205,8 +207,8 @@ static int on_read(struct call *call, struct muster_error *error)
     TRY(message_check(call->message, error));
     struct handle *handle;
     TRY(find_result(call, request.result, &handle, error));
-    TRY(recall_result(call, handle, error));
-    TRY(errand_read(call->connection, call->message->request, &request, handle->result, error));
+    TRY(restore_result(call, handle, error));
+    TRY(pending_read(call->connection, call->message->request, &request, handle->result, error));
     call->deferred = true;
     return 0;
 }
@@ -219,8 +221,8 @@ static int on_eval(struct call *call, struct muster_error *error)
     struct handle *handle;
     TRY(find_result(call, request.handle, &handle, error));
     call->new_handle = request.result;
-    TRY(recall_result(call, handle, error));
-    TRY(errand_eval(call->connection, call->message->request, &request, handle, error));
+    TRY(restore_result(call, handle, error));
+    TRY(pending_eval(call->connection, call->message->request, &request, handle, error));
     call->deferred = true;
     return 0;
 }
@@ -235,11 +237,11 @@ static int on_publish(struct call *call, struct muster_error *error)
     struct handle *handle;
     TRY(find_result(call, number, &handle, error));
     struct dataset *dataset = handle->dataset;
-    if (handle->kind != HANDLE_RESULT || handle->edition != dataset->edition ||
-        !dataset_is_settled(dataset))
+    if (handle->kind != HANDLE_RESULT || handle->rows_digest != dataset->rows_digest ||
+        !dataset_is_closed(dataset))
         return FAIL(error, MUSTER_E_SUPERSEDED, "%s has changed since that result was made",
                     dataset->title);
-    return promise_keep(dataset, &metric, error);
+    return promise_publish(dataset, &metric, error);
 }
 
 static int on_remove(struct call *call, struct muster_error *error)
@@ -278,7 +280,7 @@ static int dispatch(struct call *call, struct muster_error *error)
         return on_eval(call, error);
     case REQUEST_PUBLISH:
         return on_publish(call, error);
-    case REQUEST_KEPT:
+    case REQUEST_RESUMED:
         return on_kept(call, error);
     case REQUEST_REMOVE:
         return on_remove(call, error);
@@ -295,9 +297,9 @@ int request_handle(struct connection *connection, struct message *message, int64
     struct call call = {connection, connection->session, message, .now = now};
     pthread_mutex_lock(&connection->aggregator->lock);
     int status = dispatch(&call, error);
-    if (status == NOT_YET) {
+    if (status == RETRY_AFTER_TASK) {
         call.deferred = true;
-        status = errand_postpone(connection, message, call.new_handle, call.awaited, error);
+        status = pending_postpone(connection, message, call.new_handle, call.awaited, error);
     }
     pthread_mutex_unlock(&connection->aggregator->lock);
     if (status == 0 && call.reply.failed)

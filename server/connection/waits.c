@@ -2,86 +2,87 @@
 #include <inttypes.h>
 
 #include "common/base/text.h"
-#include "server/connection/errand.h"
+#include "server/connection/pending.h"
 #include "server/job/retention.h"
 
-static void fail_wait(struct errand *errand, bool doomed)
+static void fail_wait(struct pending_request *pending, bool cannot_complete)
 {
-    const struct dataset *dataset = errand->handle.dataset;
-    struct roster roster = {0};
-    roster_take(&roster, dataset);
+    const struct dataset *dataset = pending->handle.dataset;
+    struct unfinished_ranks unfinished = {0};
+    unfinished_ranks_take(&unfinished, dataset);
     const char *who =
-        roster.text.size ? buffer_text(&roster.text) : "its metrics are being computed";
-    if (doomed)
-        error_set(&errand->error, MUSTER_E_INCOMPLETE, "%s is incomplete: %s", dataset->title, who);
+        unfinished.text.size ? buffer_text(&unfinished.text) : "its metrics are being computed";
+    if (cannot_complete)
+        error_set(&pending->error, MUSTER_E_INCOMPLETE, "%s is incomplete: %s", dataset->title,
+                  who);
     else
-        error_set(&errand->error, MUSTER_E_TIMEOUT,
+        error_set(&pending->error, MUSTER_E_TIMEOUT,
                   "still waiting for %s, with %" PRId64 " row%s so far: %s", dataset->title,
                   dataset->rows, plural((uint64_t)dataset->rows), who);
-    roster_free(&roster);
+    unfinished_ranks_free(&unfinished);
 }
 
-static int64_t done(struct errand *errand)
+static int64_t done(struct pending_request *pending)
 {
-    errand->state = ERRAND_DONE;
+    pending->state = PENDING_DONE;
     return NEVER;
 }
 
-static int64_t review_sealed(struct errand *errand, bool late)
+static int64_t review_sealed(struct pending_request *pending, bool late)
 {
-    struct dataset *dataset = errand->handle.dataset;
-    bool wanted = !errand->wait.unpublished && !dataset->outcome->code;
+    struct dataset *dataset = pending->handle.dataset;
+    bool wanted = !pending->wait.unpublished && !dataset->outcome->code;
     const char *promised = wanted ? promises_outstanding(dataset) : NULL;
     if (promised && !late)
-        return errand->deadline;
-    if (promised && !errand->wait.partial)
-        error_set(&errand->error, MUSTER_E_TIMEOUT,
+        return pending->deadline;
+    if (promised && !pending->wait.partial)
+        error_set(&pending->error, MUSTER_E_TIMEOUT,
                   "still waiting for %s, which is sealed: metric \"%s\" is being computed",
                   dataset->title, promised);
-    errand->handle.kind = HANDLE_RESULT;
-    errand->handle.edition = dataset->edition;
-    errand->handle.result = result_reference(dataset->result);
-    errand->outcome = outcome_reference(dataset->outcome);
-    return done(errand);
+    pending->handle.kind = HANDLE_RESULT;
+    pending->handle.rows_digest = dataset->rows_digest;
+    pending->handle.result = result_reference(dataset->result);
+    pending->outcome = result_summary_reference(dataset->outcome);
+    return done(pending);
 }
 
-static int64_t begin_peek(struct errand *errand)
+static int64_t begin_peek(struct pending_request *pending)
 {
-    struct dataset *dataset = errand->handle.dataset;
-    if (dataset_need(dataset, WANT_ROWS, NULL) == NOT_YET)
+    struct dataset *dataset = pending->handle.dataset;
+    if (dataset_need(dataset, WANT_ROWS, NULL) == RETRY_AFTER_TASK)
         return NEVER;
-    errand->handle.kind = HANDLE_PEEK;
-    errand->handle.edition = dataset->edition;
-    errand->handle.result = result_snapshot(dataset, false);
-    if (!errand->handle.result) {
-        (void)FAIL_MEMORY(&errand->error);
-        return done(errand);
+    pending->handle.kind = HANDLE_PEEK;
+    pending->handle.rows_digest = dataset->rows_digest;
+    pending->handle.result = result_snapshot(dataset, false);
+    if (!pending->handle.result) {
+        (void)FAIL_MEMORY(&pending->error);
+        return done(pending);
     }
-    errand_start(errand);
+    pending_start(pending);
     return NEVER;
 }
 
-int64_t wait_review(struct errand *errand, int64_t now)
+int64_t wait_review(struct pending_request *pending, int64_t now)
 {
-    struct dataset *dataset = errand->handle.dataset;
-    bool late = now >= errand->deadline;
+    struct dataset *dataset = pending->handle.dataset;
+    bool late = now >= pending->deadline;
     if (dataset->outcome)
-        return review_sealed(errand, late);
-    if (retention_check_rows(dataset, &errand->error) != 0 ||
-        error_copy(&errand->error, &dataset->failure) != 0)
-        return done(errand);
+        return review_sealed(pending, late);
+    if (retention_check_rows(dataset, &pending->error) != 0 ||
+        error_copy(&pending->error, &dataset->failure) != 0)
+        return done(pending);
 
-    bool settled = dataset_is_settled(dataset);
-    bool doomed = dataset_is_doomed(dataset);
-    if (settled)
+    bool closed = dataset_is_closed(dataset);
+    bool cannot_complete = dataset_cannot_complete(dataset);
+    if (closed)
         dataset_want(dataset, WANT_RESULT);
-    if (errand->wait.partial && settled)
+    if (pending->wait.partial && closed)
         return NEVER; /* its result is on the way, sooner than a snapshot would be */
-    if (errand->wait.partial)
-        return late ? begin_peek(errand) : errand->deadline;
-    /* Once it is settled, the result also names the missing ids. */
-    if (!late && (!doomed || settled))
-        return errand->deadline;
-    fail_wait(errand, doomed);
-    return done(errand);
+    if (pending->wait.partial)
+        return late ? begin_peek(pending) : pending->deadline;
+    /* Once it is closed, the result also names the missing ids. */
+    if (!late && (!cannot_complete || closed))
+        return pending->deadline;
+    fail_wait(pending, cannot_complete);
+    return done(pending);
 }

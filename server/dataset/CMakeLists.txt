@@ -1,2 +1,3 @@
 muster_layer(USES server/store server/launch common/metrics
-  SOURCES announce.c dataset.c load.c progress.c promises.c recall.c result.c roster.c seal.c)
+  SOURCES announce.c dataset.c load.c progress.c promises.c result.c saved_summary.c seal.c
+          unfinished_ranks.c)

@@ -5,7 +5,7 @@
 
 static void announce_summary(const struct dataset *dataset, const struct muster_summary *summary)
 {
-    const struct outcome *outcome = dataset->outcome;
+    const struct result_summary *outcome = dataset->outcome;
     struct stats *stats = &dataset->aggregator->stats;
     stats->datasets_sealed += !outcome->code;
     stats->datasets_failed += outcome->code != 0;

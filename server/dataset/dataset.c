@@ -27,17 +27,17 @@ struct dataset *dataset_new(struct launch *launch, const struct open_request *te
         .opened_at = now,
         .join_timeout_ms = terms->join_timeout_ms,
         .expected_rows = -1,
-        .shards = calloc(launch->world_size, sizeof(struct shard *)),
+        .participants = calloc(launch->world_size, sizeof(struct participant *)),
         .reviewed_at = now,
         .first_finished_at = NEVER,
         .extra_rank = -1,
-        .settled_at = NEVER,
+        .closed_at = NEVER,
         .loaded_until = INT64_MIN,
     };
     snprintf(dataset->name, sizeof dataset->name, "%s", terms->name);
     snprintf(dataset->title, sizeof dataset->title, "dataset \"%s\" (step %" PRId64 ")",
              terms->name, terms->step);
-    if (dataset->shards && key_spec_copy(&terms->key, &dataset->key, NULL) == 0)
+    if (dataset->participants && key_spec_copy(&terms->key, &dataset->key, NULL) == 0)
         return dataset;
     dataset_free(dataset);
     return NULL;
@@ -50,14 +50,14 @@ void dataset_enlist(struct dataset *dataset)
     dataset->job->dataset_count++;
 }
 
-void shard_unreference(struct shard *shard)
+void participant_unreference(struct participant *participant)
 {
-    if (!shard || --shard->references > 0)
+    if (!participant || --participant->references > 0)
         return;
-    profile_assign(&shard->profile, NULL);
-    free(shard->last_frame);
-    free(shard->fate);
-    free(shard);
+    worker_info_assign(&participant->worker, NULL);
+    free(participant->last_frame);
+    free(participant->loss_reason);
+    free(participant);
 }
 
 void dataset_unload(struct dataset *dataset)
@@ -72,10 +72,10 @@ void dataset_unload(struct dataset *dataset)
 void dataset_drop_rows(struct dataset *dataset)
 {
     dataset_unload(dataset);
-    for (uint32_t rank = 0; dataset->shards && rank < dataset->launch->world_size; rank++)
-        shard_unreference(dataset->shards[rank]);
-    free((void *)dataset->shards);
-    dataset->shards = NULL;
+    for (uint32_t rank = 0; dataset->participants && rank < dataset->launch->world_size; rank++)
+        participant_unreference(dataset->participants[rank]);
+    free((void *)dataset->participants);
+    dataset->participants = NULL;
     buffer_free(&dataset->metrics);
     dataset->metric_count = 0;
     dataset->job->bytes -= dataset->bytes;
@@ -85,11 +85,11 @@ void dataset_drop_rows(struct dataset *dataset)
 void dataset_free(struct dataset *dataset)
 {
     dataset_drop_rows(dataset);
-    outcome_unreference(dataset->outcome);
-    outcome_unreference(dataset->recalled);
+    result_summary_unreference(dataset->outcome);
+    result_summary_unreference(dataset->saved_summary);
     promises_free(dataset);
     journal_close(&dataset->log);
-    buffer_free(&dataset->kept_files);
+    buffer_free(&dataset->resumed_files);
     free(dataset->damage);
     key_spec_free(&dataset->key);
     free(dataset);
@@ -162,46 +162,47 @@ static void count_chunk(struct dataset *dataset, uint32_t rows, const struct ext
     dataset->rows += rows;
     dataset->bytes += extent->size;
     dataset->job->bytes += extent->size;
-    dataset->edition += extent->checksum | 1;
+    dataset->rows_digest += extent->checksum | 1;
 }
 
-void dataset_count_frame(struct dataset *dataset, struct shard *shard,
+void dataset_count_frame(struct dataset *dataset, struct participant *participant,
                          const struct frame_record *frame)
 {
-    shard->share = (struct stream_share){shard->share.size + frame->size, frame->end};
-    shard->rows += frame->rows;
+    participant->share = (struct stream_share){participant->share.size + frame->size, frame->end};
+    participant->rows += frame->rows;
     if (frame->rows)
         count_chunk(dataset, frame->rows, &frame->extent);
 }
 
 bool dataset_keeps_from(const struct dataset *dataset, uint64_t file)
 {
-    for (size_t i = dataset->kept_files.size / sizeof file; i-- > 0;)
-        if (((const uint64_t *)dataset->kept_files.data)[i] == file)
+    for (size_t i = dataset->resumed_files.size / sizeof file; i-- > 0;)
+        if (((const uint64_t *)dataset->resumed_files.data)[i] == file)
             return true;
     return false;
 }
 
-int dataset_count_kept(struct dataset *dataset, const struct kept_record *kept,
+int dataset_count_kept(struct dataset *dataset, const struct resumed_record *kept,
                        struct muster_error *error)
 {
     count_chunk(dataset, kept->rows, &kept->extent);
     if (!dataset_keeps_from(dataset, kept->extent.file))
-        buffer_append(&dataset->kept_files, &kept->extent.file, sizeof kept->extent.file);
-    return dataset->kept_files.failed ? FAIL_MEMORY(error) : 0;
+        buffer_append(&dataset->resumed_files, &kept->extent.file, sizeof kept->extent.file);
+    return dataset->resumed_files.failed ? FAIL_MEMORY(error) : 0;
 }
 
-int shard_check_open(const struct shard *shard, struct muster_error *error)
+int participant_check_open(const struct participant *participant, struct muster_error *error)
 {
-    if (shard->state != SHARD_OPEN)
+    if (participant->state != PARTICIPANT_OPEN)
         return FAIL(error, MUSTER_E_INVALID, "the dataset is no longer open on this rank");
     return 0;
 }
 
-int dataset_append(struct dataset *dataset, struct shard *shard, const struct frame_record *frame,
-                   struct chunk *chunk, struct muster_error *error)
+int dataset_append(struct dataset *dataset, struct participant *participant,
+                   const struct frame_record *frame, struct chunk *chunk,
+                   struct muster_error *error)
 {
-    TRY(shard_check_open(shard, error));
+    TRY(participant_check_open(participant, error));
     if (dataset->rows + frame->rows > MAX_DATASET_ROWS)
         return FAIL(error, MUSTER_E_LIMIT, "a dataset may have %u rows; split it in several",
                     MAX_DATASET_ROWS);
@@ -210,53 +211,58 @@ int dataset_append(struct dataset *dataset, struct shard *shard, const struct fr
     TRY(record_in_dataset(dataset, RECORD_FRAME, frame, sizeof *frame, error));
     if (chunk)
         store_add(dataset->store, chunk);
-    dataset_count_frame(dataset, shard, frame);
+    dataset_count_frame(dataset, participant, frame);
     return 0;
 }
 
-static void close_shard(struct dataset *dataset, struct shard *shard, enum shard_state state)
+static void close_participant(struct dataset *dataset, struct participant *participant,
+                              enum participant_state state)
 {
-    shard->state = state;
+    participant->state = state;
     dataset->open--;
-    dataset->lost += state == SHARD_LOST;
+    dataset->lost += state == PARTICIPANT_LOST;
     if (!dataset->open)
         journal_close(&dataset->log);
     if (!dataset->open && dataset->store)
-        store_rest(dataset->store);
+        store_close_idle_file(dataset->store);
     dataset_changed(dataset);
 }
 
-void dataset_finish(struct dataset *dataset, struct shard *shard, int64_t now)
+void dataset_finish(struct dataset *dataset, struct participant *participant, int64_t now)
 {
-    if (shard->state != SHARD_OPEN)
+    if (participant->state != PARTICIPANT_OPEN)
         return;
     struct muster_error cause;
-    if (record_event(dataset, RECORD_FINISH, (struct event_record){shard->rank}, &cause) == 0) {
+    if (record_event(dataset, RECORD_FINISH, (struct event_record){participant->rank}, &cause) ==
+        0) {
         dataset->first_finished_at = MIN(dataset->first_finished_at, now);
-        close_shard(dataset, shard, SHARD_FINISHED);
+        close_participant(dataset, participant, PARTICIPANT_FINISHED);
         return;
     }
     error_prefix(&cause, "could not finish: ");
-    dataset_lose(dataset, shard, cause.code, cause.message);
+    dataset_lose(dataset, participant, cause.code, cause.message);
 }
 
-void dataset_lose(struct dataset *dataset, struct shard *shard, int fault, const char *fate)
+void dataset_lose(struct dataset *dataset, struct participant *participant, int loss_code,
+                  const char *loss_reason)
 {
-    if (shard->state != SHARD_OPEN)
+    if (participant->state != PARTICIPANT_OPEN)
         return;
-    /* Without this record a recovery finds the shard open, but never finished. */
-    record_event(dataset, RECORD_LOSS, (struct event_record){shard->rank, fault, fate}, NULL);
-    shard->fault = fault;
-    shard->fate = strdup(fate);
+    /* Without this record a recovery finds the participant open, but never finished. */
+    record_event(dataset, RECORD_LOSS,
+                 (struct event_record){participant->rank, loss_code, loss_reason}, NULL);
+    participant->loss_code = loss_code;
+    participant->loss_reason = strdup(loss_reason);
     if (!dataset->replaying) {
         dataset->aggregator->stats.ranks_lost++;
-        log_about(LOG_WARNING, log_with_rank(dataset_topic(dataset, "rank_lost"), shard->rank),
-                  "%s: rank %u %s", dataset->title, shard->rank, fate);
+        log_about(LOG_WARNING,
+                  log_with_rank(dataset_topic(dataset, "rank_lost"), participant->rank),
+                  "%s: rank %u %s", dataset->title, participant->rank, loss_reason);
     }
-    close_shard(dataset, shard, SHARD_LOST);
+    close_participant(dataset, participant, PARTICIPANT_LOST);
 }
 
-int dataset_condemn(struct dataset *dataset, const char *damage, struct muster_error *error)
+int dataset_mark_damaged(struct dataset *dataset, const char *damage, struct muster_error *error)
 {
     if (dataset->damage)
         return 0;
@@ -265,20 +271,20 @@ int dataset_condemn(struct dataset *dataset, const char *damage, struct muster_e
         return FAIL_MEMORY(error);
     log_about(LOG_WARNING, dataset_topic(dataset, "dataset_damaged"), "%s is damaged: %s",
               dataset->title, damage);
-    dataset->edition++;
+    dataset->rows_digest++;
     for (uint32_t rank = 0; rank < dataset->launch->world_size; rank++)
-        if (dataset->shards[rank])
-            dataset_lose(dataset, dataset->shards[rank], MUSTER_E_INCOMPLETE,
+        if (dataset->participants[rank])
+            dataset_lose(dataset, dataset->participants[rank], MUSTER_E_INCOMPLETE,
                          "had it open when its journal was found damaged");
     dataset_changed(dataset);
     return 0;
 }
 
-int dataset_check_shard(const struct dataset *dataset, const struct shard *shard,
-                        struct muster_error *error)
+int dataset_check_participant(const struct dataset *dataset, const struct participant *participant,
+                              struct muster_error *error)
 {
-    if (!shard || !shard->fault)
+    if (!participant || !participant->loss_code)
         return 0;
-    return FAIL(error, shard->fault, "%s: rank %u %s", dataset->title, shard->rank,
-                shard->fate ? shard->fate : "was lost");
+    return FAIL(error, participant->loss_code, "%s: rank %u %s", dataset->title, participant->rank,
+                participant->loss_reason ? participant->loss_reason : "was lost");
 }

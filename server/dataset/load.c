@@ -6,12 +6,12 @@
 struct loader {
     struct store *store;
     uint32_t world_size;
-    uint64_t spoilt_rows;
-    uint64_t spoilt_file;
+    uint64_t corrupt_rows;
+    uint64_t corrupt_file;
     uint64_t sound_size; /* of the dataset's own file */
 };
 
-static int decode(struct loader *loader, const struct kept_record *record, struct chunk **out,
+static int decode(struct loader *loader, const struct resumed_record *record, struct chunk **out,
                   struct muster_error *error)
 {
     const struct extent *extent = &record->extent;
@@ -24,8 +24,8 @@ static int decode(struct loader *loader, const struct kept_record *record, struc
 }
 
 /* Fails only for want of memory or of the disk. Rows that are damaged are counted, and left out. */
-static int load_chunk(struct loader *loader, const struct kept_record *record,
-                      enum chunk_standing standing, struct muster_error *error)
+static int load_chunk(struct loader *loader, const struct resumed_record *record,
+                      enum chunk_status chunk_status, struct muster_error *error)
 {
     struct chunk *chunk = NULL;
     int status = decode(loader, record, &chunk, error);
@@ -33,15 +33,15 @@ static int load_chunk(struct loader *loader, const struct kept_record *record,
         status = store_admit(loader->store, chunk, error);
     if (status == 0) {
         chunk->extent = record->extent;
-        chunk->standing = standing;
+        chunk->status = chunk_status;
         store_add(loader->store, chunk);
         return 0;
     }
     chunk_free(chunk);
     if (status == MUSTER_E_NO_MEMORY || status == MUSTER_E_SYSTEM)
         return status;
-    loader->spoilt_rows += MAX(record->rows, 1);
-    loader->spoilt_file = record->extent.file;
+    loader->corrupt_rows += MAX(record->rows, 1);
+    loader->corrupt_file = record->extent.file;
     return 0;
 }
 
@@ -51,7 +51,7 @@ static int load_record(struct loader *loader, struct record *record, uint8_t *jo
     if (record->type == RECORD_FRAME) {
         struct frame_record frame;
         CODEC_VALUE(&record->body, frame);
-        struct kept_record whole = {frame.rank, frame.rows, frame.extent};
+        struct resumed_record whole = {frame.rank, frame.rows, frame.extent};
         return frame.rows ? load_chunk(loader, &whole, CHUNK_PUSHED, error) : 0;
     }
     if (record->type == RECORD_JOIN) {
@@ -62,11 +62,11 @@ static int load_record(struct loader *loader, struct record *record, uint8_t *jo
         if (rank < loader->world_size)
             joined[rank] = true;
     }
-    while (record->type == RECORD_KEPT && record->body.at < record->body.size &&
+    while (record->type == RECORD_RESUMED && record->body.at < record->body.size &&
            !record->body.failed) {
-        struct kept_record kept;
+        struct resumed_record kept;
         CODEC_VALUE(&record->body, kept);
-        TRY(load_chunk(loader, &kept, CHUNK_KEPT, error));
+        TRY(load_chunk(loader, &kept, CHUNK_RESUMED, error));
     }
     return 0;
 }
@@ -93,13 +93,13 @@ static int report_damage(struct dataset *dataset, const struct loader *loader,
     if (loader->sound_size < log->size)
         error_set(&damage, 0, "%s cannot be read past byte %" PRIu64, journal_name(log->id, name),
                   loader->sound_size);
-    else if (loader->spoilt_rows)
+    else if (loader->corrupt_rows)
         error_set(&damage, 0, "%" PRIu64 " of the rows in %s are missing or fail their checksum",
-                  loader->spoilt_rows,
-                  journal_name((struct file_id){loader->spoilt_file, FILE_ROWS}, name));
+                  loader->corrupt_rows,
+                  journal_name((struct file_id){loader->corrupt_file, FILE_ROWS}, name));
     else
         return 0;
-    return dataset_condemn(dataset, damage.message, error);
+    return dataset_mark_damaged(dataset, damage.message, error);
 }
 
 int dataset_load(struct dataset *dataset, struct muster_error *error)

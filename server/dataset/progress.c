@@ -1,6 +1,6 @@
 #include "server/dataset/progress.h"
 
-#include "server/dataset/recall.h"
+#include "server/dataset/saved_summary.h"
 
 const char *const phase_names[PHASES] = {"open", "scoring", "sealed", "failed", "stored"};
 
@@ -9,9 +9,9 @@ const char *const rank_state_names[RANK_NOT_NEEDED] = {"lost",       "silent",  
 
 enum phase dataset_phase(const struct dataset *dataset)
 {
-    if (!dataset_is_settled(dataset))
+    if (!dataset_is_closed(dataset))
         return PHASE_OPEN;
-    const struct outcome *outcome = outcome_to_show(dataset);
+    const struct result_summary *outcome = outcome_to_show(dataset);
     if (outcome && outcome->code)
         return PHASE_FAILED;
     if (outcome)
@@ -22,47 +22,48 @@ enum phase dataset_phase(const struct dataset *dataset)
 }
 
 /* A worker that is alive reports ten times in a lease, however slow its rank is. */
-static bool is_silent(const struct dataset *dataset, const struct profile *profile, int64_t now)
+static bool is_silent(const struct dataset *dataset, const struct worker_info *worker, int64_t now)
 {
-    return !profile || profile->presence != WORKER_CONNECTED ||
-           now - profile->contact_at > dataset->aggregator->lease_ms / 3;
+    return !worker || worker->presence != WORKER_CONNECTED ||
+           now - worker->contact_at > dataset->aggregator->lease_ms / 3;
 }
 
 static struct rank_progress progress_of_absent(const struct dataset *dataset, uint32_t rank)
 {
-    const struct seat *seat = &dataset->launch->seats[rank];
-    struct rank_progress progress = {rank, .profile = seat->profile};
+    const struct rank_slot *slot = &dataset->launch->slots[rank];
+    struct rank_progress progress = {rank, .worker = slot->worker};
     if (dataset->joined == dataset->ranks) {
         progress.state = RANK_NOT_NEEDED;
-    } else if (roster_hope_ends_at(dataset, rank) > dataset->reviewed_at) {
-        progress.state = seat->sessions ? RANK_NOT_OPENED : RANK_NOT_CONNECTED;
+    } else if (rank_join_deadline(dataset, rank) > dataset->reviewed_at) {
+        progress.state = slot->sessions ? RANK_NOT_OPENED : RANK_NOT_CONNECTED;
     } else {
         /* If only some ranks are to open it, others may yet take this one's place. */
         bool missed = dataset->launch->world_size - dataset->overdue < dataset->ranks;
         progress.state = missed ? RANK_LOST : RANK_NOT_NEEDED;
-        progress.problem = roster_describe_absent(dataset, rank);
+        progress.problem = rank_describe_absence(dataset, rank);
     }
     return progress;
 }
 
 struct rank_progress rank_progress(const struct dataset *dataset, uint32_t rank, int64_t now)
 {
-    const struct shard *shard = dataset->shards[rank];
-    if (!shard)
+    const struct participant *participant = dataset->participants[rank];
+    if (!participant)
         return progress_of_absent(dataset, rank);
-    struct rank_progress progress = {rank, RANK_FINISHED, shard->rows, shard, shard->profile};
-    if (shard->state == SHARD_OPEN) {
-        progress.state = is_silent(dataset, shard->profile, now) ? RANK_SILENT : RANK_PUSHING;
-    } else if (shard->state == SHARD_LOST) {
+    struct rank_progress progress = {rank, RANK_FINISHED, participant->rows, participant,
+                                     participant->worker};
+    if (participant->state == PARTICIPANT_OPEN) {
+        progress.state = is_silent(dataset, participant->worker, now) ? RANK_SILENT : RANK_PUSHING;
+    } else if (participant->state == PARTICIPANT_LOST) {
         progress.state = RANK_LOST;
-        progress.problem = shard->fate ? shard->fate : "was lost";
+        progress.problem = participant->loss_reason ? participant->loss_reason : "was lost";
     }
     return progress;
 }
 
 bool dataset_straggler(const struct dataset *dataset, int64_t now, struct rank_progress *out)
 {
-    if (dataset_is_settled(dataset))
+    if (dataset_is_closed(dataset))
         return false;
     struct rank_progress worst = {.state = RANK_NOT_NEEDED};
     int64_t all_rows = 0;

@@ -28,12 +28,12 @@ struct rank_progress {
     uint32_t rank;
     enum rank_state state;
     int64_t rows;
-    const struct shard *shard;     /* NULL if it has not opened the dataset */
-    const struct profile *profile; /* NULL if nothing is known of its worker */
-    const char *problem;           /* if it is lost; to follow "rank N " */
+    const struct participant *participant; /* NULL if it has not opened the dataset */
+    const struct worker_info *worker;      /* NULL if nothing is known of its worker */
+    const char *problem;                   /* if it is lost; to follow "rank N " */
 };
 
-/* The dataset must still have its shards. */
+/* The dataset must still have its participants. */
 struct rank_progress rank_progress(const struct dataset *dataset, uint32_t rank, int64_t now);
 
 /* Gives false if the dataset is not open, or no rank stands out. */

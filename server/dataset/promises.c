@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
-#include "server/dataset/recall.h"
+#include "server/dataset/saved_summary.h"
 
 #define MAX_SKETCH_BYTES (16 * KIB)
 
@@ -13,7 +13,7 @@ struct promise {
     struct promise *next;
     char name[MAX_NAME_BYTES + 1];
     uint32_t rank;
-    const void *keeper;   /* NULL once it has gone */
+    const void *owner;    /* NULL once it has gone */
     struct buffer value;  /* an encoded metric; empty until it is published */
     struct buffer sketch; /* the same, cut down to what is quick to copy */
 };
@@ -33,7 +33,7 @@ bool promises_include(struct dataset *dataset, const char *name)
     return *find(dataset, name, &count) != NULL;
 }
 
-int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const void *keeper,
+int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const void *owner,
                  struct muster_error *error)
 {
     TRY(text_check_name(name, "a metric's name", error));
@@ -46,7 +46,7 @@ int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const
     if (!*at && count == MAX_METRICS)
         return FAIL(error, MUSTER_E_LIMIT, "a dataset may have %d promised metrics", MAX_METRICS);
     /* The journal has only the promises that stood. */
-    if (*at && (*at)->keeper && rank != 0 && !dataset->replaying)
+    if (*at && (*at)->owner && rank != 0 && !dataset->replaying)
         return 0;
     struct promise *promise = *at ? *at : calloc(1, sizeof *promise);
     if (!promise)
@@ -59,7 +59,7 @@ int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const
     }
     snprintf(promise->name, sizeof promise->name, "%s", name);
     promise->rank = rank;
-    promise->keeper = keeper;
+    promise->owner = owner;
     *at = promise;
     return 0;
 }
@@ -84,7 +84,8 @@ static void forget_value(struct promise *promise)
     buffer_free(&promise->sketch);
 }
 
-int promise_keep(struct dataset *dataset, struct muster_metric *metric, struct muster_error *error)
+int promise_publish(struct dataset *dataset, struct muster_metric *metric,
+                    struct muster_error *error)
 {
     size_t count;
     struct promise *promise = *find(dataset, metric->name, &count);
@@ -109,11 +110,11 @@ int promise_keep(struct dataset *dataset, struct muster_metric *metric, struct m
     return 0;
 }
 
-void promises_abandon(struct dataset *dataset, const void *keeper)
+void promises_fail_unpublished(struct dataset *dataset, const void *owner)
 {
     for (struct promise *promise = dataset->promises; promise; promise = promise->next) {
-        if (promise->keeper == keeper) {
-            promise->keeper = NULL;
+        if (promise->owner == owner) {
+            promise->owner = NULL;
             dataset_wake_waiters(dataset);
             aggregator_wake(dataset->aggregator);
         }
@@ -129,7 +130,7 @@ void promises_reset(struct dataset *dataset)
 const char *promises_outstanding(const struct dataset *dataset)
 {
     for (const struct promise *promise = dataset->promises; promise; promise = promise->next)
-        if (promise->keeper && !promise->value.size)
+        if (promise->owner && !promise->value.size)
             return promise->name;
     return NULL;
 }
@@ -150,7 +151,7 @@ static void encode_one(const struct promise *promise, bool values, size_t *budge
     } else if (published) {
         stored = codec_reader(promise->sketch.data, promise->sketch.size);
         metric_codec(&stored, &metric);
-    } else if (promise->keeper || !values) {
+    } else if (promise->owner || !values) {
         metric.status = FAIL(&note, MUSTER_E_INCOMPLETE,
                              "metric \"%s\" is computed by rank %u once the dataset is complete",
                              promise->name, promise->rank);

@@ -10,16 +10,17 @@ struct dataset;
 struct promise;
 
 /* Rank 0's promise replaces another's. Otherwise the first stands, while its rank is there. */
-int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const void *keeper,
+int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const void *owner,
                  struct muster_error *error);
 
 /* The first value for each version of the dataset stands. */
-int promise_keep(struct dataset *dataset, struct muster_metric *metric, struct muster_error *error);
+int promise_publish(struct dataset *dataset, struct muster_metric *metric,
+                    struct muster_error *error);
 
 bool promises_include(struct dataset *dataset, const char *name);
 
-/* The keeper has gone, so what it has not published fails. */
-void promises_abandon(struct dataset *dataset, const void *keeper);
+/* The owner has gone, so what it has not published fails. */
+void promises_fail_unpublished(struct dataset *dataset, const void *owner);
 
 /* The rows have changed, so the values no longer hold. */
 void promises_reset(struct dataset *dataset);

@@ -6,25 +6,25 @@
 #include "common/base/text.h"
 #include "common/metrics/scorecard.h"
 
-struct outcome *outcome_new(int code, const char *problem)
+struct result_summary *result_summary_new(int code, const char *problem)
 {
     size_t size = strlen(problem) + 1;
-    struct outcome *outcome = malloc(sizeof *outcome + size);
+    struct result_summary *outcome = malloc(sizeof *outcome + size);
     if (outcome) {
-        *outcome = (struct outcome){.references = 1, .code = code};
+        *outcome = (struct result_summary){.references = 1, .code = code};
         memcpy(outcome->problem, problem, size);
     }
     return outcome;
 }
 
-struct outcome *outcome_reference(struct outcome *outcome)
+struct result_summary *result_summary_reference(struct result_summary *outcome)
 {
     if (outcome)
         outcome->references++;
     return outcome;
 }
 
-void outcome_unreference(struct outcome *outcome)
+void result_summary_unreference(struct result_summary *outcome)
 {
     if (!outcome || --outcome->references > 0)
         return;
@@ -41,9 +41,9 @@ struct result *result_reference(struct result *result)
 
 static void result_free(struct result *result)
 {
-    outcome_unreference(result->outcome);
+    result_summary_unreference(result->outcome);
     table_free(&result->table);
-    roster_free(&result->roster);
+    unfinished_ranks_free(&result->unfinished);
     buffer_free(&result->metrics);
     store_unreference(result->store);
     dataset_unreference(result->dataset);
@@ -56,10 +56,11 @@ void result_unreference(struct result *result)
         result_free(result);
 }
 
-static bool take_rows(struct table *table, const struct store *store, bool only_kept)
+static bool take_rows(struct table *table, const struct store *store, bool only_resumed)
 {
     table->schema = calloc(store->schema.count + 1, sizeof *table->schema);
-    if (!table->schema || !store_rank_chunks(store, only_kept, &table->chunks, &table->chunk_count))
+    if (!table->schema ||
+        !store_rank_chunks(store, only_resumed, &table->chunks, &table->chunk_count))
         return false;
     for (; table->schema_count < store->schema.count; table->schema_count++)
         table->schema[table->schema_count] = store->schema.fields[table->schema_count];
@@ -71,10 +72,10 @@ static bool take_terms(struct result *result, const struct dataset *dataset)
     result->expected_rows = dataset->expected_rows;
     result->metric_count = dataset->metric_count;
     buffer_append(&result->metrics, dataset->metrics.data, dataset->metrics.size);
-    return !result->metrics.failed && roster_take(&result->roster, dataset);
+    return !result->metrics.failed && unfinished_ranks_take(&result->unfinished, dataset);
 }
 
-struct result *result_snapshot(struct dataset *dataset, bool only_kept)
+struct result *result_snapshot(struct dataset *dataset, bool only_resumed)
 {
     struct result *result = malloc(sizeof *result);
     if (!result)
@@ -82,10 +83,10 @@ struct result *result_snapshot(struct dataset *dataset, bool only_kept)
     *result = (struct result){.references = 1,
                               .dataset = dataset_reference(dataset),
                               .store = store_reference(dataset->store),
-                              .edition = dataset->edition,
+                              .rows_digest = dataset->rows_digest,
                               .expected_rows = -1};
-    if ((only_kept || take_terms(result, dataset)) &&
-        take_rows(&result->table, dataset->store, only_kept))
+    if ((only_resumed || take_terms(result, dataset)) &&
+        take_rows(&result->table, dataset->store, only_resumed))
         return result;
     result_free(result);
     return NULL;
@@ -130,7 +131,7 @@ static void judge_count(const struct result *result, struct findings *findings)
         buffer_printf(text, ": missing id%s ", plural(count));
         text_list_numbers(text, (const int64_t *)findings->missing_ids.data, count,
                           (size_t)(expected - table->row_count));
-        if (!result->roster.text.size)
+        if (!result->unfinished.text.size)
             buffer_printf(text, " (does the loader or its sampler have drop_last set?)");
     } else if (!table->key_count && table->row_count > expected) {
         buffer_printf(text, " (push an \"id\" column, so that padding can be removed)");
@@ -164,9 +165,9 @@ static void judge(struct result *result, struct findings *findings)
 {
     const struct dataset *dataset = result->dataset;
     const struct table *table = &result->table;
-    if (result->roster.text.size)
+    if (result->unfinished.text.size)
         buffer_printf(add_problem(findings, MUSTER_E_INCOMPLETE), "%s",
-                      buffer_text(&result->roster.text));
+                      buffer_text(&result->unfinished.text));
     if (table->key_error.code)
         buffer_printf(add_problem(findings, table->key_error.code), "%s", table->key_error.message);
     else if (!table->key_count && !dataset->key.none && dataset->ranks > 1 && table->row_count)
@@ -184,7 +185,7 @@ static void judge(struct result *result, struct findings *findings)
 static void encode(struct result *result, struct findings *findings)
 {
     const struct table *table = &result->table;
-    const struct roster *roster = &result->roster;
+    const struct unfinished_ranks *unfinished = &result->unfinished;
     struct muster_summary summary = {
         .name = result->dataset->name,
         .step = result->dataset->step,
@@ -195,10 +196,10 @@ static void encode(struct result *result, struct findings *findings)
         .rows = table->row_count,
         .duplicates = table->duplicates,
         .conflicts = table->conflicts,
-        .missing_rank_count = roster->missing.size / sizeof(int64_t),
-        .missing_ranks = (const int64_t *)roster->missing.data,
-        .pending_rank_count = roster->pending.size / sizeof(int64_t),
-        .pending_ranks = (const int64_t *)roster->pending.data,
+        .missing_rank_count = unfinished->missing.size / sizeof(int64_t),
+        .missing_ranks = (const int64_t *)unfinished->missing.data,
+        .pending_rank_count = unfinished->pending.size / sizeof(int64_t),
+        .pending_ranks = (const int64_t *)unfinished->pending.data,
         .missing_id_count = findings->missing_ids.size / sizeof(int64_t),
         .missing_ids = (const int64_t *)findings->missing_ids.data,
         .field_count = table->field_count,
@@ -211,7 +212,7 @@ static void encode(struct result *result, struct findings *findings)
 
 static int conclude(struct result *result, struct findings *findings, struct muster_error *error)
 {
-    result->outcome = outcome_new(findings->code, findings->verdict.message);
+    result->outcome = result_summary_new(findings->code, findings->verdict.message);
     if (!result->outcome)
         return FAIL_MEMORY(error);
     encode(result, findings);

@@ -1,5 +1,5 @@
 /* Decides when a dataset has all that it will get, and has it assembled then. */
-#include "server/dataset/recall.h"
+#include "server/dataset/saved_summary.h"
 #include "server/job/retention.h"
 #include "server/job/session.h"
 
@@ -8,12 +8,12 @@ static uint32_t hopeful_ranks(const struct dataset *dataset)
     return dataset->launch->world_size - dataset->joined - dataset->overdue;
 }
 
-bool dataset_is_settled(const struct dataset *dataset)
+bool dataset_is_closed(const struct dataset *dataset)
 {
     return dataset->open == 0 && (dataset->joined == dataset->ranks || !hopeful_ranks(dataset));
 }
 
-bool dataset_is_doomed(const struct dataset *dataset)
+bool dataset_cannot_complete(const struct dataset *dataset)
 {
     return dataset->lost || dataset->extra_rank >= 0 || dataset->damage ||
            dataset->joined + hopeful_ranks(dataset) < dataset->ranks;
@@ -27,11 +27,11 @@ void dataset_wake_waiters(const struct dataset *dataset)
 }
 
 /* Lets go of the lock meanwhile. Gives NULL after a failure. */
-static int build(struct dataset *dataset, bool only_kept, struct result **out,
+static int build(struct dataset *dataset, bool only_resumed, struct result **out,
                  struct muster_error *error)
 {
     struct aggregator *aggregator = dataset->aggregator;
-    struct result *result = result_snapshot(dataset, only_kept);
+    struct result *result = result_snapshot(dataset, only_resumed);
     pthread_mutex_unlock(&aggregator->lock);
     int status = result ? result_build(result, aggregator->pool, error) : FAIL_MEMORY(error);
     if (status != 0) {
@@ -56,8 +56,8 @@ static int assemble(struct dataset *dataset, struct muster_error *error)
     TRY(status);
     dataset->result = result;
     if (!dataset->outcome) {
-        dataset->outcome = outcome_reference(result->outcome);
-        recall_record(dataset);
+        dataset->outcome = result_summary_reference(result->outcome);
+        saved_summary_write(dataset);
         announce_outcome(dataset);
     }
     return 0;
@@ -68,9 +68,9 @@ static int provide(struct dataset *dataset, struct muster_error *error)
     if (!dataset->store)
         TRY(dataset_load(dataset, error));
     for (;;) {
-        if (dataset->wants & WANT_KEPT && !dataset->kept)
+        if (dataset->wants & WANT_RESUMED && !dataset->kept)
             TRY(build(dataset, true, &dataset->kept, error));
-        else if (dataset->wants & WANT_RESULT && !dataset->result && dataset_is_settled(dataset))
+        else if (dataset->wants & WANT_RESULT && !dataset->result && dataset_is_closed(dataset))
             TRY(assemble(dataset, error));
         else
             return 0;
@@ -112,44 +112,44 @@ void dataset_want(struct dataset *dataset, enum want want)
 int dataset_need(struct dataset *dataset, enum want want, struct muster_error *error)
 {
     TRY(retention_check_rows(dataset, error));
-    bool to_hand = dataset->store && (want != WANT_KEPT || dataset->kept) &&
-                   (want != WANT_RESULT || dataset->result || !dataset_is_settled(dataset));
+    bool to_hand = dataset->store && (want != WANT_RESUMED || dataset->kept) &&
+                   (want != WANT_RESULT || dataset->result || !dataset_is_closed(dataset));
     if (to_hand)
         return 0;
     dataset_want(dataset, want);
-    return NOT_YET;
+    return RETRY_AFTER_TASK;
 }
 
 void dataset_changed(struct dataset *dataset)
 {
     dataset->version++;
     result_unreference(dataset->result);
-    outcome_unreference(dataset->outcome);
-    outcome_unreference(dataset->recalled);
+    result_summary_unreference(dataset->outcome);
+    result_summary_unreference(dataset->saved_summary);
     dataset->result = NULL;
-    dataset->outcome = dataset->recalled = NULL;
+    dataset->outcome = dataset->saved_summary = NULL;
     dataset->failure.code = 0;
     promises_reset(dataset);
-    bool settled = dataset_is_settled(dataset);
+    bool closed = dataset_is_closed(dataset);
     /* Rows that are only in the journal stay there until someone asks. And while it was being
      * assembled, waiters with a partial result in mind had no deadline. */
-    if (settled && dataset->store)
+    if (closed && dataset->store)
         dataset_want(dataset, WANT_RESULT);
-    else if (settled || dataset_is_doomed(dataset) || dataset->busy)
+    else if (closed || dataset_cannot_complete(dataset) || dataset->busy)
         dataset_wake_waiters(dataset);
 }
 
 int64_t dataset_review(struct dataset *dataset, int64_t now)
 {
-    if (!dataset->shards)
+    if (!dataset->participants)
         return NEVER;
     int64_t next = NEVER;
     uint32_t overdue = 0;
     for (uint32_t rank = 0; dataset->joined < dataset->ranks && rank < dataset->launch->world_size;
          rank++) {
-        if (dataset->shards[rank])
+        if (dataset->participants[rank])
             continue;
-        int64_t hope_ends_at = roster_hope_ends_at(dataset, rank);
+        int64_t hope_ends_at = rank_join_deadline(dataset, rank);
         if (hope_ends_at <= now)
             overdue++;
         else
@@ -161,10 +161,10 @@ int64_t dataset_review(struct dataset *dataset, int64_t now)
         dataset->launch->first_loss_at = MIN(dataset->launch->first_loss_at, now);
     if (overdue != dataset->overdue) {
         /* A restart waits for absent ranks anew. Unless one joins, it ends as it did before. */
-        struct outcome *recalled = outcome_reference(dataset->recalled);
+        struct result_summary *saved_summary = result_summary_reference(dataset->saved_summary);
         dataset->overdue = overdue;
         dataset_changed(dataset);
-        dataset->recalled = recalled;
+        dataset->saved_summary = saved_summary;
     }
     return next;
 }

@@ -109,7 +109,7 @@ void aggregator_begin_leases(struct aggregator *aggregator, int64_t now)
     pthread_mutex_lock(&aggregator->lock);
     for (struct job *job = aggregator->jobs; job; job = job->next)
         for (struct session *session = job->sessions; session; session = session->next)
-            session->heard_at = session->detached_at = session->profile->contact_at = now;
+            session->heard_at = session->detached_at = session->worker->contact_at = now;
     aggregator_wake(aggregator);
     pthread_mutex_unlock(&aggregator->lock);
 }
@@ -129,11 +129,11 @@ bool aggregator_drain(struct aggregator *aggregator)
 static void describe_need(const struct job *job, struct buffer *why)
 {
     for (const struct dataset *dataset = job->datasets; dataset; dataset = dataset->next) {
-        if (!dataset_is_settled(dataset)) {
-            struct roster roster = {0};
-            roster_take(&roster, dataset);
-            buffer_printf(why, "in %s, %s", dataset->title, buffer_text(&roster.text));
-            roster_free(&roster);
+        if (!dataset_is_closed(dataset)) {
+            struct unfinished_ranks unfinished = {0};
+            unfinished_ranks_take(&unfinished, dataset);
+            buffer_printf(why, "in %s, %s", dataset->title, buffer_text(&unfinished.text));
+            unfinished_ranks_free(&unfinished);
             return;
         }
     }
@@ -142,8 +142,8 @@ static void describe_need(const struct job *job, struct buffer *why)
     while (session && !session->launch && !session->waker)
         session = session->next;
     if (session)
-        buffer_printf(why, "pid %u on %s has not closed its worker", session->profile->pid,
-                      session->profile->host);
+        buffer_printf(why, "pid %u on %s has not closed its worker", session->worker->pid,
+                      session->worker->host);
 }
 
 bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why)

@@ -18,9 +18,9 @@ struct waker {
     void (*wake)(struct waker *waker);
 };
 
-/* Takes over a socket on which a question has come, to answer it and close. Any thread may call. */
-struct answerer {
-    void (*adopt)(struct answerer *answerer, int socket, const struct question *question);
+/* Takes over a socket on which a query has come, to answer it and close. Any thread may call. */
+struct query_handler {
+    void (*adopt)(struct query_handler *query_handler, int socket, const struct admin_query *query);
 };
 
 struct job {
@@ -42,8 +42,8 @@ struct job {
 
 /* How long things are kept, and how much one job may have. Zero sets no bound. */
 struct policy {
-    uint64_t keep;     /* the settled datasets of each name whose rows stay in memory */
-    int64_t retain_ms; /* a dataset is removed this long after it settles */
+    uint64_t max_in_memory; /* the closed datasets of each name whose rows stay in memory */
+    int64_t retain_ms;      /* a dataset is removed this long after it settles */
     int64_t expire_ms; /* a job is, this long after its last worker; with a journal, if empty */
     uint64_t job_bytes;
     uint64_t job_datasets;
@@ -64,8 +64,8 @@ struct aggregator {
     struct network *network;
     transport_finder *find_transport;
     int (*random_bytes)(void *out, size_t size, struct muster_error *error);
-    struct waker *ticker;      /* for aggregator_tick */
-    struct answerer *answerer; /* or NULL */
+    struct waker *ticker;                /* for aggregator_tick */
+    struct query_handler *query_handler; /* or NULL */
 
     struct nonce identity; /* tells a restarted aggregator from this one */
     _Atomic int64_t tick_due_at;

@@ -36,23 +36,23 @@ void session_add_handle(struct session *session, struct handle handle)
 {
     dataset_reference(handle.dataset);
     result_reference(handle.result);
-    if (handle.shard) {
-        handle.shard->references++;
-        profile_assign(&handle.shard->profile, session->profile);
+    if (handle.participant) {
+        handle.participant->references++;
+        worker_info_assign(&handle.participant->worker, session->worker);
     }
     session->handles[session->handle_count++] = handle;
     session->highest_handle = MAX(session->highest_handle, handle.number);
     struct handle_record record = {handle.number, handle.kind, handle.dataset->log.id.number,
-                                   handle.edition};
+                                   handle.rows_digest};
     if (handle.kind != HANDLE_OPENED && !handle.dataset->removed_by)
         record_in_session(session, RECORD_HANDLE, &record, sizeof record);
 }
 
 static void drop_references(struct handle *handle)
 {
-    if (handle->shard)
-        promises_abandon(handle->dataset, handle->shard);
-    shard_unreference(handle->shard);
+    if (handle->participant)
+        promises_fail_unpublished(handle->dataset, handle->participant);
+    participant_unreference(handle->participant);
     result_unreference(handle->result);
     dataset_unreference(handle->dataset);
 }
@@ -60,8 +60,8 @@ static void drop_references(struct handle *handle)
 void session_record_release(struct session *session, const struct handle *handle)
 {
     struct release_record record = {handle->number};
-    if (handle->shard)
-        record.share = handle->shard->share;
+    if (handle->participant)
+        record.share = handle->participant->share;
     record_in_session(session, RECORD_RELEASE, &record, sizeof record);
 }
 
@@ -70,8 +70,8 @@ void session_release_handle(struct session *session, uint32_t number)
     struct handle *handle = session_handle(session, number);
     if (!handle)
         return;
-    if (handle->shard && handle->shard->state == SHARD_OPEN) {
-        dataset_lose(handle->dataset, handle->shard, 0, "let go of it without finishing");
+    if (handle->participant && handle->participant->state == PARTICIPANT_OPEN) {
+        dataset_lose(handle->dataset, handle->participant, 0, "let go of it without finishing");
         session->gave_up = true;
     }
     if (session->push.handle == number)
@@ -89,10 +89,10 @@ void session_free_handles(struct session *session)
     free(session->handles);
 }
 
-void session_hold_push(struct session *session, struct store *store, struct room room)
+void session_hold_push(struct session *session, struct store *store, struct reservation room)
 {
     session->push.store = store_reference(store);
-    session->push.room = room;
+    session->push.reservation = room;
     session->job->bytes += room.size;
 }
 
@@ -100,11 +100,11 @@ void session_count_push(struct session *session, const struct handle *handle, ui
                         int64_t now)
 {
     struct aggregator *aggregator = session->aggregator;
-    struct flow *flows[] = {&handle->shard->flow, &handle->dataset->flow, &session->profile->flow,
-                            &session->job->flow, &aggregator->flow};
+    struct flow *flows[] = {&handle->participant->flow, &handle->dataset->flow,
+                            &session->worker->flow, &session->job->flow, &aggregator->flow};
     for (size_t i = 0; i < COUNT_OF(flows); i++)
         flow_add(flows[i], rows, session->push.size, now);
-    session->profile->contact_at = now;
+    session->worker->contact_at = now;
 }
 
 void session_let_go_of_push(struct session *session, bool stored)
@@ -112,8 +112,8 @@ void session_let_go_of_push(struct session *session, bool stored)
     struct inbound_push *push = &session->push;
     if (!push->store)
         return;
-    session->job->bytes -= push->room.size;
-    store_release(push->store, &push->room, stored);
+    session->job->bytes -= push->reservation.size;
+    store_release(push->store, &push->reservation, stored);
     store_unreference(push->store);
     push->store = NULL;
 }

@@ -16,10 +16,10 @@ static struct dataset *next_generation(const struct session *session,
          at = at->next) {
         if (!dataset_is_named(at, request->name, request->step))
             continue;
-        if (!at->shards)
+        if (!at->participants)
             break;
-        const struct shard *shard = at->shards[session->rank];
-        if (shard && nonce_equal(&shard->process, &session->process))
+        const struct participant *participant = at->participants[session->rank];
+        if (participant && nonce_equal(&participant->process, &session->process))
             break;
         found = at;
     }
@@ -52,7 +52,7 @@ static int check_terms(struct dataset *dataset, const struct open_request *reque
         return FAIL(error, MUSTER_E_INCOMPLETE,
                     "%s is damaged: %s; a new launch can resume from what is left", dataset->title,
                     dataset->damage);
-    if (dataset->joined == dataset->ranks && !dataset->shards[rank]) {
+    if (dataset->joined == dataset->ranks && !dataset->participants[rank]) {
         if (dataset->extra_rank < 0) {
             record_event(dataset, RECORD_EXTRA_RANK, (struct event_record){rank}, NULL);
             dataset->extra_rank = rank;
@@ -150,18 +150,18 @@ static int add_metrics_and_record(struct dataset *dataset, struct join_record *j
 }
 
 /* In a named launch, a rank's new process starts that rank's part afresh. */
-static void remove_shard(struct dataset *dataset, uint32_t rank)
+static void remove_participant(struct dataset *dataset, uint32_t rank)
 {
-    struct shard *removed = dataset->shards[rank];
-    dataset->shards[rank] = NULL;
+    struct participant *removed = dataset->participants[rank];
+    dataset->participants[rank] = NULL;
     dataset->joined--;
     /* It is open only in a replay, if its loss could not be journalled. */
-    dataset->open -= removed->state == SHARD_OPEN;
-    dataset->lost -= removed->state == SHARD_LOST;
+    dataset->open -= removed->state == PARTICIPANT_OPEN;
+    dataset->lost -= removed->state == PARTICIPANT_LOST;
     dataset->rows -= removed->rows;
-    dataset->edition++;
-    promises_abandon(dataset, removed);
-    shard_unreference(removed);
+    dataset->rows_digest++;
+    promises_fail_unpublished(dataset, removed);
+    participant_unreference(removed);
     if (dataset->store)
         store_drop_rank(dataset->store, rank);
 }
@@ -169,20 +169,21 @@ static void remove_shard(struct dataset *dataset, uint32_t rank)
 int dataset_join(struct dataset *dataset, struct join_record *join, struct muster_error *error)
 {
     TRY(check_terms(dataset, &join->request, join->rank, error));
-    struct shard *shard = malloc(sizeof *shard);
-    int status = shard ? add_metrics_and_record(dataset, join, error) : FAIL_MEMORY(error);
+    struct participant *participant = malloc(sizeof *participant);
+    int status = participant ? add_metrics_and_record(dataset, join, error) : FAIL_MEMORY(error);
     if (status != 0) {
-        free(shard);
+        free(participant);
         return status;
     }
-    *shard = (struct shard){1, join->rank, join->process, join->session, join->request.handle};
-    if (dataset->shards[join->rank])
-        remove_shard(dataset, join->rank);
-    dataset->shards[join->rank] = shard;
+    *participant =
+        (struct participant){1, join->rank, join->process, join->session, join->request.handle};
+    if (dataset->participants[join->rank])
+        remove_participant(dataset, join->rank);
+    dataset->participants[join->rank] = participant;
     dataset->joined++;
     dataset->open++;
     dataset->expected_rows = MAX(dataset->expected_rows, join->request.expected_rows);
-    dataset->settled_at = NEVER;
+    dataset->closed_at = NEVER;
     /* If this rank was overdue, the count is now too high. */
     if (dataset->overdue)
         dataset_review(dataset, dataset->reviewed_at);
@@ -234,7 +235,7 @@ static int inherit(struct dataset *dataset, struct dataset *last, struct muster_
     TRY(store_inherit(dataset->store, last->store, error));
     for (size_t i = 0; i < store_chunk_count(dataset->store); i++) {
         const struct chunk *chunk = store_chunk(dataset->store, i);
-        struct kept_record kept = {chunk->rank, chunk->rows, chunk->extent};
+        struct resumed_record kept = {chunk->rank, chunk->rows, chunk->extent};
         TRY(dataset_count_kept(dataset, &kept, error));
     }
     return 0;

@@ -8,7 +8,7 @@
 
 static bool is_done_with(const struct dataset *dataset)
 {
-    return dataset_is_settled(dataset) && !dataset->busy && !promises_outstanding(dataset);
+    return dataset_is_closed(dataset) && !dataset->busy && !promises_outstanding(dataset);
 }
 
 /* A result that a worker merely holds must not hold the rows. With a journal, one that could not
@@ -17,7 +17,8 @@ static void take_result(struct handle *handle)
 {
     const struct dataset *dataset = handle->dataset;
     bool irreplaceable = dataset->log.journal && !dataset->removed_by &&
-                         handle->kind != HANDLE_KEPT && handle->edition != dataset->edition;
+                         handle->kind != HANDLE_RESUMED &&
+                         handle->rows_digest != dataset->rows_digest;
     if (irreplaceable)
         return;
     result_unreference(handle->result);
@@ -43,7 +44,7 @@ static bool is_among_last(const struct dataset *dataset, uint64_t count)
     uint64_t newer = 0;
     for (const struct dataset *at = dataset->job->datasets; at != dataset && newer < count;
          at = at->next)
-        newer += dataset_is_settled(at) && strcmp(at->name, dataset->name) == 0;
+        newer += dataset_is_closed(at) && strcmp(at->name, dataset->name) == 0;
     return newer < count;
 }
 
@@ -51,11 +52,11 @@ int64_t retention_trim(struct job *job, int64_t now)
 {
     const struct aggregator *aggregator = job->aggregator;
     int64_t next = NEVER;
-    for (struct dataset *dataset = job->datasets; dataset && aggregator->policy.keep;
+    for (struct dataset *dataset = job->datasets; dataset && aggregator->policy.max_in_memory;
          dataset = dataset->next) {
         if (!dataset->store || dataset->used || !is_done_with(dataset) ||
             (!aggregator->journal && !dataset->outcome) ||
-            is_among_last(dataset, aggregator->policy.keep))
+            is_among_last(dataset, aggregator->policy.max_in_memory))
             continue;
         if (now < dataset->loaded_until) {
             next = MIN(next, dataset->loaded_until);
@@ -91,8 +92,8 @@ static void remove_files(struct dataset *dataset)
     journal_remove(dataset->log.journal, (struct file_id){number, FILE_LABEL});
     journal_discard(&dataset->log);
     remove_rows_unless_needed(dataset->job, number);
-    for (size_t i = 0; i < dataset->kept_files.size / sizeof number; i++)
-        remove_rows_unless_needed(dataset->job, ((const uint64_t *)dataset->kept_files.data)[i]);
+    for (size_t i = 0; i < dataset->resumed_files.size / sizeof number; i++)
+        remove_rows_unless_needed(dataset->job, ((const uint64_t *)dataset->resumed_files.data)[i]);
 }
 
 static void remove_dataset(struct dataset **at, const char *remover)
@@ -108,7 +109,7 @@ static void remove_dataset(struct dataset **at, const char *remover)
     dataset->removed_by = remover;
     take_from_handles(dataset);
     dataset_drop_rows(dataset);
-    outcome_unreference(dataset->outcome);
+    result_summary_unreference(dataset->outcome);
     dataset->outcome = NULL;
     if (dataset->log.journal)
         remove_files(dataset);
@@ -140,7 +141,7 @@ int retention_make_room(struct job *job, struct muster_error *error)
         return 0;
     struct dataset **oldest = NULL;
     for (struct dataset **at = &job->datasets; *at; at = &(*at)->next)
-        if (!(*at)->shards)
+        if (!(*at)->participants)
             oldest = at;
     if (!oldest)
         return FAIL(error, MUSTER_E_LIMIT,
@@ -157,12 +158,12 @@ int retention_check_rows(const struct dataset *dataset, struct muster_error *err
     if (dataset->removed_by)
         return FAIL(error, MUSTER_E_NOT_FOUND, "%s was removed by %s", dataset->title,
                     dataset->removed_by);
-    if (!dataset->shards)
+    if (!dataset->participants)
         return FAIL(
             error, MUSTER_E_NOT_FOUND,
             "the rows of %s were removed, since the aggregator keeps those of only the last "
             "%" PRIu64 " of each name; read them sooner, or raise %s",
-            dataset->title, aggregator->policy.keep,
+            dataset->title, aggregator->policy.max_in_memory,
             aggregator->embedded ? "MUSTER_KEEP" : "its --keep, or give it a --data-dir");
     return 0;
 }
@@ -175,9 +176,9 @@ static void stamp(struct dataset *dataset, int64_t now)
         dataset->used = false;
         dataset->loaded_until = now + aggregator->lease_ms;
     }
-    if (dataset->settled_at == NEVER && dataset_is_settled(dataset)) {
-        dataset->settled_at = now;
-        record_event(dataset, RECORD_SETTLED,
+    if (dataset->closed_at == NEVER && dataset_is_closed(dataset)) {
+        dataset->closed_at = now;
+        record_event(dataset, RECORD_CLOSED,
                      (struct event_record){.number = now + aggregator->epoch_ms}, NULL);
     }
 }
@@ -189,7 +190,7 @@ static int64_t remove_old_datasets(struct job *job, int64_t job_ends_at, int64_t
     for (struct dataset **at = &job->datasets; *at;) {
         stamp(*at, now);
         bool done_with = is_done_with(*at);
-        int64_t due = retain_ms && done_with ? (*at)->settled_at + retain_ms : NEVER;
+        int64_t due = retain_ms && done_with ? (*at)->closed_at + retain_ms : NEVER;
         if (due <= now) {
             remove_dataset(at, "--retain");
         } else if (done_with && job_ends_at <= now && !job->aggregator->journal) {

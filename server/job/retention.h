@@ -1,4 +1,4 @@
-/* What is let go of, and when. Only a settled dataset ever is, and not while a metric that was
+/* What is let go of, and when. Only a closed dataset ever is, and not while a metric that was
  * promised for it is still to come. Everything here needs the aggregator's lock. */
 #ifndef SERVER_JOB_RETENTION_H
 #define SERVER_JOB_RETENTION_H

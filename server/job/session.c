@@ -45,10 +45,10 @@ static int refuse_forgotten(const struct aggregator *aggregator, const struct he
 struct session *session_new(struct job *job, const struct session_record *record)
 {
     struct session *session = malloc(sizeof *session);
-    struct profile *profile = profile_new(record->rank, record->pid, record->host);
-    if (!session || !profile) {
+    struct worker_info *worker = worker_info_new(record->rank, record->pid, record->host);
+    if (!session || !worker) {
         free(session);
-        free(profile);
+        free(worker);
         return NULL;
     }
     *session = (struct session){.next = job->sessions,
@@ -57,7 +57,7 @@ struct session *session_new(struct job *job, const struct session_record *record
                                 .identity = record->identity,
                                 .process = record->process,
                                 .rank = record->rank,
-                                .profile = profile};
+                                .worker = worker};
     job->sessions = session;
     job->session_count++;
     job->idle_since = NEVER;
@@ -67,11 +67,11 @@ struct session *session_new(struct job *job, const struct session_record *record
 static void log_worker(const struct session *session, enum log_level level, const char *event,
                        const char *what)
 {
-    const struct profile *profile = session->profile;
+    const struct worker_info *worker = session->worker;
     if (session->launch)
         log_about(level,
                   log_with_rank((struct log_topic){event, session->job->name}, session->rank),
-                  "rank %u (pid %u on %s) %s", session->rank, profile->pid, profile->host, what);
+                  "rank %u (pid %u on %s) %s", session->rank, worker->pid, worker->host, what);
 }
 
 static int begin_session(struct job *job, const struct hello *hello, int64_t now,
@@ -101,7 +101,7 @@ static int begin_session(struct job *job, const struct hello *hello, int64_t now
         return status;
     }
     if (session->launch)
-        profile_assign(&session->launch->seats[session->rank].profile, session->profile);
+        worker_info_assign(&session->launch->slots[session->rank].worker, session->worker);
     log_worker(session, LOG_DEBUG, "worker_joined", "joined");
     record_session(session);
     aggregator_wake(job->aggregator);
@@ -115,16 +115,16 @@ void session_detach(struct session *session, int64_t now)
     session->evicted = false;
     session->waiting = false;
     session->detached_at = now;
-    session->profile->presence = WORKER_DISCONNECTED;
+    session->worker->presence = WORKER_DISCONNECTED;
     aggregator_wake(session->aggregator);
 }
 
-static void lose_open_shards(struct session *session, int fault, const char *fate)
+static void lose_open_participants(struct session *session, int loss_code, const char *loss_reason)
 {
     for (size_t i = 0; i < session->handle_count; i++) {
         struct handle *handle = &session->handles[i];
-        if (handle->shard && handle->shard->state == SHARD_OPEN) {
-            dataset_lose(handle->dataset, handle->shard, fault, fate);
+        if (handle->participant && handle->participant->state == PARTICIPANT_OPEN) {
+            dataset_lose(handle->dataset, handle->participant, loss_code, loss_reason);
             session->gave_up = true;
         }
     }
@@ -135,33 +135,34 @@ void session_supersede(struct session *session, const char *successor)
     if (session->superseded_by)
         return;
     session->superseded_by = successor;
-    char fate[128];
-    snprintf(fate, sizeof fate, "was replaced by %s", successor);
-    lose_open_shards(session, MUSTER_E_SUPERSEDED, fate);
+    char loss_reason[128];
+    snprintf(loss_reason, sizeof loss_reason, "was replaced by %s", successor);
+    lose_open_participants(session, MUSTER_E_SUPERSEDED, loss_reason);
 }
 
 /* `lost_at` is NEVER for a worker that said goodbye. */
 static void end(struct session *session, const char *what, int64_t lost_at, int64_t now)
 {
-    struct muster_error fate;
-    error_set(&fate, 0, "(pid %u on %s) %s", session->profile->pid, session->profile->host, what);
+    struct muster_error loss_reason;
+    error_set(&loss_reason, 0, "(pid %u on %s) %s", session->worker->pid, session->worker->host,
+              what);
     if (lost_at == NEVER)
         log_worker(session, LOG_DEBUG, "worker_left", "left");
     else
         log_worker(session, LOG_INFO, "worker_lost", what);
-    session->profile->presence = lost_at == NEVER ? WORKER_LEFT : WORKER_LOST;
+    session->worker->presence = lost_at == NEVER ? WORKER_LEFT : WORKER_LOST;
     session->aggregator->stats.workers_lost += session->launch && lost_at != NEVER;
     session->waiting = false;
-    lose_open_shards(session, 0, fate.message);
+    lose_open_participants(session, 0, loss_reason.message);
     struct launch *launch = session->launch;
     if (launch && !session->superseded_by) {
-        struct seat *seat = &launch->seats[session->rank];
-        seat->sessions--;
-        seat->left_at = now;
+        struct rank_slot *slot = &launch->slots[session->rank];
+        slot->sessions--;
+        slot->left_at = now;
         if (lost_at != NEVER || session->gave_up) {
-            seat->lost = true;
+            slot->lost = true;
             launch->first_loss_at = MIN(launch->first_loss_at, MIN(lost_at, now));
-            record_seat(launch, session->rank);
+            record_rank_slot(launch, session->rank);
         }
     }
     aggregator_wake(session->aggregator);
@@ -225,8 +226,8 @@ int session_attach(struct aggregator *aggregator, const struct hello *hello, str
         session->waker->wake(session->waker);
     } else {
         session->waker = waker;
-        session->heard_at = session->profile->contact_at = now;
-        session->profile->presence = WORKER_CONNECTED;
+        session->heard_at = session->worker->contact_at = now;
+        session->worker->presence = WORKER_CONNECTED;
     }
     return 0;
 }
@@ -240,6 +241,6 @@ void session_free(struct session *session)
     session->job->session_count--;
     session_drop_push(session);
     session_free_handles(session);
-    profile_assign(&session->profile, NULL);
+    worker_info_assign(&session->worker, NULL);
     free(session);
 }

@@ -12,9 +12,9 @@
 enum handle_kind {
     HANDLE_OPENED,
     HANDLE_ATTACHED,
-    HANDLE_RESULT, /* of a settled dataset */
+    HANDLE_RESULT, /* of a closed dataset */
     HANDLE_PEEK,
-    HANDLE_KEPT
+    HANDLE_RESUMED
 };
 
 /* A number that the worker chose for a dataset or a result. */
@@ -22,9 +22,9 @@ struct handle {
     uint32_t number;
     enum handle_kind kind;
     struct dataset *dataset;
-    struct shard *shard;   /* if it is opened */
-    struct result *result; /* may be taken away with the rows; `edition` tells what it was */
-    uint64_t edition;
+    struct participant *participant; /* if it is opened */
+    struct result *result; /* may be taken away with the rows; `rows_digest` tells what it was */
+    uint64_t rows_digest;
 };
 
 /* The push whose frames are arriving. */
@@ -33,7 +33,7 @@ struct inbound_push {
     uint32_t handle;
     size_t filled;       /* by whole frames */
     struct store *store; /* NULL if it is being discarded */
-    struct room room;
+    struct reservation reservation;
     struct running_checksum checksum;
 };
 
@@ -45,7 +45,7 @@ struct session {
     struct nonce identity;
     struct nonce process;
     uint32_t rank;
-    struct profile *profile;
+    struct worker_info *worker;
     struct journal_file log;
 
     struct waker *waker;  /* its connection's; NULL while it has none */
@@ -112,7 +112,7 @@ void session_record_release(struct session *session, const struct handle *handle
 void session_free_handles(struct session *session);
 
 /* A push counts against its job's quota from its beginning. */
-void session_hold_push(struct session *session, struct store *store, struct room room);
+void session_hold_push(struct session *session, struct store *store, struct reservation room);
 
 /* For the stats, once it is stored. */
 void session_count_push(struct session *session, const struct handle *handle, uint64_t rows,

@@ -80,15 +80,15 @@ void record_launch(struct launch *launch)
     settle(&launch->log, record_append_buffer(&launch->log, RECORD_LAUNCH, &body, &error), &error);
 }
 
-void record_seat(struct launch *launch, uint32_t rank)
+void record_rank_slot(struct launch *launch, uint32_t rank)
 {
-    const struct seat *seat = &launch->seats[rank];
+    const struct rank_slot *slot = &launch->slots[rank];
     int64_t first_loss_at = launch->first_loss_at;
     if (first_loss_at != NEVER)
         first_loss_at += launch->job->aggregator->epoch_ms;
-    struct seat_record record = {seat->process, first_loss_at, rank, seat->lost};
+    struct rank_slot_record record = {slot->process, first_loss_at, rank, slot->lost};
     struct muster_error error;
-    int status = record_append(&launch->log, RECORD_SEAT, &record, sizeof record, &error);
+    int status = record_append(&launch->log, RECORD_RANK_SLOT, &record, sizeof record, &error);
     settle(&launch->log, status, &error);
 }
 
@@ -99,8 +99,8 @@ void record_session(struct session *session)
                                     session->identity,
                                     session->process,
                                     session->rank,
-                                    session->profile->pid,
-                                    session->profile->host};
+                                    session->worker->pid,
+                                    session->worker->host};
     struct buffer body = {0};
     struct codec codec = codec_writer(&body);
     session_record_codec(&codec, &record);
@@ -164,10 +164,10 @@ int record_dataset(struct dataset *dataset, const struct open_request *terms,
     size_t count = store_chunk_count(dataset->store);
     for (size_t i = 0; i < count; i++) {
         const struct chunk *chunk = store_chunk(dataset->store, i);
-        struct kept_record kept = {chunk->rank, chunk->rows, chunk->extent};
+        struct resumed_record kept = {chunk->rank, chunk->rows, chunk->extent};
         buffer_append(&body, &kept, sizeof kept);
         if (i + 1 == count || (i + 1) % KEPT_PER_RECORD == 0)
-            TRY(record_encoded(dataset, RECORD_KEPT, &body, error));
+            TRY(record_encoded(dataset, RECORD_RESUMED, &body, error));
     }
     return 0;
 }

@@ -11,7 +11,7 @@
 enum record_type {
     /* In a launch's file. */
     RECORD_LAUNCH = 1, /* struct launch_record */
-    RECORD_SEAT,       /* struct seat_record */
+    RECORD_RANK_SLOT,  /* struct rank_slot_record */
 
     /* In a session's. */
     RECORD_SESSION = 16, /* struct session_record */
@@ -21,17 +21,17 @@ enum record_type {
 
     /* In a dataset's. The first is also its label. */
     RECORD_DATASET = 32, /* struct dataset_record */
-    RECORD_KEPT,         /* a run of struct kept_record */
+    RECORD_RESUMED,      /* a run of struct resumed_record */
     RECORD_JOIN,         /* struct join_record */
     RECORD_FRAME,        /* struct frame_record */
     RECORD_EXPECT,       /* struct event_record: `number` rows */
     RECORD_FINISH,       /* struct event_record */
-    RECORD_LOSS,         /* struct event_record: `number` is the fault, and `text` the fate */
-    RECORD_EXTRA_RANK,   /* struct event_record */
-    RECORD_PROMISE,      /* struct event_record: `text` names the metric */
-    RECORD_PUBLISH,      /* struct muster_metric */
-    RECORD_SETTLED,      /* struct event_record: `number` is the time */
-    RECORD_OUTCOME,      /* struct outcome_record, then a summary and its metrics as on the wire */
+    RECORD_LOSS, /* struct event_record: `number` is the loss_code, and `text` the loss_reason */
+    RECORD_EXTRA_RANK, /* struct event_record */
+    RECORD_PROMISE,    /* struct event_record: `text` names the metric */
+    RECORD_PUBLISH,    /* struct muster_metric */
+    RECORD_CLOSED,     /* struct event_record: `number` is the time */
+    RECORD_SUMMARY,    /* struct summary_record, then a summary and its metrics as on the wire */
 };
 
 /* Times in records are milliseconds since 1970. */
@@ -43,7 +43,7 @@ struct launch_record {
     uint32_t world_size;
 };
 
-struct seat_record {
+struct rank_slot_record {
     struct nonce process;
     int64_t first_loss_at; /* the launch's, or NEVER */
     uint32_t rank;
@@ -63,7 +63,7 @@ struct handle_record {
     uint32_t number;
     uint32_t kind;    /* enum handle_kind */
     uint64_t dataset; /* the number of its file */
-    uint64_t edition;
+    uint64_t rows_digest;
 };
 
 /* What a handle's dataset has of the session's stream. It is said again when the handle is
@@ -96,7 +96,7 @@ struct dataset_record {
     struct open_request terms;
 };
 
-struct kept_record {
+struct resumed_record {
     uint32_t rank;
     uint32_t rows;
     struct extent extent;
@@ -115,15 +115,15 @@ struct event_record {
     const char *text;
 };
 
-struct outcome_record {
+struct summary_record {
     int64_t code;
     double assembly_seconds;
     double metric_seconds;
 };
 
-_Static_assert(sizeof(struct seat_record) == 32 && sizeof(struct handle_record) == 24 &&
+_Static_assert(sizeof(struct rank_slot_record) == 32 && sizeof(struct handle_record) == 24 &&
                    sizeof(struct release_record) == 24 && sizeof(struct frame_record) == 64 &&
-                   sizeof(struct kept_record) == 40 && sizeof(struct outcome_record) == 24,
+                   sizeof(struct resumed_record) == 40 && sizeof(struct summary_record) == 24,
                "disk layout changed");
 
 void launch_record_codec(struct codec *codec, struct launch_record *record);
@@ -139,7 +139,7 @@ struct session;
 /* A launch's and a session's records never fail a worker, so that a full disk can still be read
  * and cleared. If one cannot be written, the file goes, and a restart tells the worker so. */
 void record_launch(struct launch *launch);
-void record_seat(struct launch *launch, uint32_t rank);
+void record_rank_slot(struct launch *launch, uint32_t rank);
 void record_session(struct session *session);
 void record_in_session(struct session *session, uint32_t type, const void *body, size_t size);
 

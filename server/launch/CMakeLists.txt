@@ -1,2 +1,2 @@
 muster_layer(USES server/journal
-  SOURCES launch.c profile.c)
+  SOURCES launch.c worker_info.c)

@@ -26,9 +26,9 @@ static bool belongs(const struct job *job, const struct launch *launch, const st
         return true;
     if (launch->world_size != hello->world_size)
         return false;
-    const struct seat *seat = &launch->seats[hello->rank];
-    if (seat->taken)
-        return nonce_equal(&seat->process, &hello->process);
+    const struct rank_slot *slot = &launch->slots[hello->rank];
+    if (slot->taken)
+        return nonce_equal(&slot->process, &hello->process);
     return now - hello->process_age_ms <= first_loss(job, launch);
 }
 
@@ -37,9 +37,10 @@ static int64_t known_end(const struct job *job, const struct launch *launch,
                          const struct hello *hello)
 {
     int64_t end = first_loss(job, launch);
-    const struct seat *seat = hello->rank < launch->world_size ? &launch->seats[hello->rank] : NULL;
-    if (seat && seat->taken && !seat->sessions)
-        end = MIN(end, seat->left_at);
+    const struct rank_slot *slot =
+        hello->rank < launch->world_size ? &launch->slots[hello->rank] : NULL;
+    if (slot && slot->taken && !slot->sessions)
+        end = MIN(end, slot->left_at);
     return end == NEVER ? INT64_MIN : end;
 }
 
@@ -48,8 +49,8 @@ static bool is_straggler(const struct launch *current, const struct hello *hello
 {
     const struct launch *last = current ? current->previous : NULL;
     return last && !last->name[0] && !hello->launch[0] && last->world_size == hello->world_size &&
-           !last->seats[hello->rank].taken && current->world_size == hello->world_size &&
-           !current->seats[hello->rank].taken && now - hello->process_age_ms < last->ended_at;
+           !last->slots[hello->rank].taken && current->world_size == hello->world_size &&
+           !current->slots[hello->rank].taken && now - hello->process_age_ms < last->ended_at;
 }
 
 struct launch *launch_find_or_add(struct job *job, int64_t number, const char *name,
@@ -60,7 +61,7 @@ struct launch *launch_find_or_add(struct job *job, int64_t number, const char *n
         at = &(*at)->previous;
     if (*at && (*at)->number == number)
         return *at;
-    struct launch *launch = calloc(1, sizeof *launch + world_size * sizeof(struct seat));
+    struct launch *launch = calloc(1, sizeof *launch + world_size * sizeof(struct rank_slot));
     if (!launch)
         return NULL;
     launch->previous = *at;
@@ -76,10 +77,10 @@ struct launch *launch_find_or_add(struct job *job, int64_t number, const char *n
     return *at = launch;
 }
 
-static void forget_profiles(struct launch *launch)
+static void forget_worker_infos(struct launch *launch)
 {
     for (uint32_t rank = 0; rank < launch->world_size; rank++)
-        profile_assign(&launch->seats[rank].profile, NULL);
+        worker_info_assign(&launch->slots[rank].worker, NULL);
 }
 
 static int begin_launch(struct job *job, const struct hello *hello, struct muster_error *error)
@@ -103,7 +104,7 @@ static int begin_launch(struct job *job, const struct hello *hello, struct muste
         return 0;
     previous->ended_at = known_end(job, previous, hello);
     journal_discard(&previous->log);
-    forget_profiles(previous);
+    forget_worker_infos(previous);
     for (struct session *session = job->sessions; session; session = session->next)
         if (session->launch == previous)
             session_supersede(session, BY_LAUNCH);
@@ -126,18 +127,18 @@ int launch_admit(struct job *job, const struct hello *hello, int64_t now, struct
                     "launch \"%s\" has a world size of %u, not %u; choose a new MUSTER_LAUNCH",
                     launch->name, launch->world_size, hello->world_size);
 
-    struct seat *seat = &launch->seats[hello->rank];
-    if (seat->taken && !nonce_equal(&seat->process, &hello->process)) {
+    struct rank_slot *slot = &launch->slots[hello->rank];
+    if (slot->taken && !nonce_equal(&slot->process, &hello->process)) {
         for (struct session *session = job->sessions; session; session = session->next)
             if (session->launch == launch && session->rank == hello->rank)
                 session_supersede(session, BY_PROCESS);
-        seat->sessions = 0;
+        slot->sessions = 0;
     }
-    *seat = (struct seat){.taken = true,
-                          .process = hello->process,
-                          .sessions = seat->sessions + 1,
-                          .profile = seat->profile};
-    record_seat(launch, hello->rank);
+    *slot = (struct rank_slot){.taken = true,
+                               .process = hello->process,
+                               .sessions = slot->sessions + 1,
+                               .worker = slot->worker};
+    record_rank_slot(launch, hello->rank);
     *out = launch;
     return 0;
 }
@@ -146,7 +147,7 @@ void launches_free(struct launch *newest)
 {
     while (newest) {
         struct launch *previous = newest->previous;
-        forget_profiles(newest);
+        forget_worker_infos(newest);
         free(newest);
         newest = previous;
     }

@@ -4,16 +4,16 @@
 #define SERVER_LAUNCH_LAUNCH_H
 
 #include "server/job/aggregator.h"
-#include "server/launch/profile.h"
+#include "server/launch/worker_info.h"
 
 /* One rank of a launch. */
-struct seat {
+struct rank_slot {
     bool taken;
     bool lost; /* its process fell silent, or left work unfinished */
     struct nonce process;
     uint32_t sessions;
-    int64_t left_at;         /* when the last session ended */
-    struct profile *profile; /* of its newest session, while the launch is the current one */
+    int64_t left_at;            /* when the last session ended */
+    struct worker_info *worker; /* of its newest session, while the launch is the current one */
 };
 
 struct launch {
@@ -27,7 +27,7 @@ struct launch {
     int64_t
         ended_at; /* once superseded: a process older than this is its own, not the next one's */
     uint32_t world_size;
-    struct seat seats[];
+    struct rank_slot slots[];
 };
 
 /* Seats a new session's process in the job's current launch, or begins a new launch with it. */

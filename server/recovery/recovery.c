@@ -27,12 +27,12 @@ int64_t recovery_time(const struct recovery *recovery, int64_t recorded)
     return MIN(MAX(recorded, 0), recovery->now + epoch_ms) - epoch_ms;
 }
 
-void recovery_seat(struct recovery *recovery, struct launch *launch, uint32_t rank,
-                   const struct nonce *process)
+void recovery_rank_slot(struct recovery *recovery, struct launch *launch, uint32_t rank,
+                        const struct nonce *process)
 {
-    if (!launch->seats[rank].taken)
-        launch->seats[rank] =
-            (struct seat){.taken = true, .process = *process, .left_at = recovery->now};
+    if (!launch->slots[rank].taken)
+        launch->slots[rank] =
+            (struct rank_slot){.taken = true, .process = *process, .left_at = recovery->now};
 }
 
 static size_t dataset_count(const struct recovery *recovery)
@@ -60,20 +60,21 @@ struct dataset *recovery_dataset(const struct recovery *recovery, uint64_t numbe
     return NULL;
 }
 
-static void replay_seat(struct recovery *recovery, struct launch *launch, struct record *record)
+static void replay_rank_slot(struct recovery *recovery, struct launch *launch,
+                             struct record *record)
 {
-    struct seat_record seat;
-    CODEC_VALUE(&record->body, seat);
-    if (record->type != RECORD_SEAT || record->body.failed || seat.rank >= launch->world_size)
+    struct rank_slot_record slot;
+    CODEC_VALUE(&record->body, slot);
+    if (record->type != RECORD_RANK_SLOT || record->body.failed || slot.rank >= launch->world_size)
         return;
-    launch->seats[seat.rank] = (struct seat){
-        .taken = true, .lost = seat.lost, .process = seat.process, .left_at = recovery->now};
-    if (seat.first_loss_at != NEVER)
-        launch->first_loss_at = recovery_time(recovery, seat.first_loss_at);
+    launch->slots[slot.rank] = (struct rank_slot){
+        .taken = true, .lost = slot.lost, .process = slot.process, .left_at = recovery->now};
+    if (slot.first_loss_at != NEVER)
+        launch->first_loss_at = recovery_time(recovery, slot.first_loss_at);
 }
 
-static int replay_seats(struct recovery *recovery, struct record_reader *reader, struct file_id id,
-                        struct muster_error *error)
+static int replay_rank_slots(struct recovery *recovery, struct record_reader *reader,
+                             struct file_id id, struct muster_error *error)
 {
     struct record *record = record_next(reader);
     struct launch_record first = {0};
@@ -85,7 +86,7 @@ static int replay_seats(struct recovery *recovery, struct record_reader *reader,
     struct launch *launch;
     TRY(recovery_launch(recovery, &first, &job, &launch, error));
     while ((record = record_next(reader)))
-        replay_seat(recovery, launch, record);
+        replay_rank_slot(recovery, launch, record);
     journal_discard(&launch->log);
     launch->log = (struct journal_file){recovery->aggregator->journal, id};
     return record_reader_adopt(reader, &launch->log, error);
@@ -97,7 +98,7 @@ static int replay_launch(struct recovery *recovery, struct file_id id, struct mu
     struct record_reader reader;
     int status = record_reader_open(&reader, recovery->aggregator->journal, id, error);
     if (status == 0)
-        status = replay_seats(recovery, &reader, id, error);
+        status = replay_rank_slots(recovery, &reader, id, error);
     record_reader_close(&reader);
     if (status != 0 && !recovery_is_stuck(status))
         journal_remove(recovery->aggregator->journal, id);
@@ -123,15 +124,15 @@ static int replay_files(struct recovery *recovery, const struct file_id *ids, si
     return 0;
 }
 
-/* A shard that only its dataset refers to has no worker to come back for it. */
+/* A participant that only its dataset refers to has no worker to come back for it. */
 static void lose_orphans(struct dataset *dataset)
 {
     for (uint32_t rank = 0; rank < dataset->launch->world_size; rank++) {
-        struct shard *shard = dataset->shards[rank];
-        if (!shard || shard->references > 1)
+        struct participant *participant = dataset->participants[rank];
+        if (!participant || participant->references > 1)
             continue;
-        dataset_lose(dataset, shard, 0, "was lost in a restart of the aggregator");
-        promises_abandon(dataset, shard);
+        dataset_lose(dataset, participant, 0, "was lost in a restart of the aggregator");
+        promises_fail_unpublished(dataset, participant);
     }
 }
 

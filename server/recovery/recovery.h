@@ -12,7 +12,7 @@ struct recovery {
     bool met_nameless;      /* a dataset too damaged to be among them */
 };
 
-/* Whether a step failed through no fault of the journal's contents. */
+/* Whether a step failed through no loss_code of the journal's contents. */
 static inline bool recovery_is_stuck(int status)
 {
     return status == MUSTER_E_NO_MEMORY || status == MUSTER_E_SYSTEM;
@@ -26,8 +26,8 @@ int recovery_launch(struct recovery *recovery, const struct launch_record *recor
 int64_t recovery_time(const struct recovery *recovery, int64_t recorded);
 
 /* Notes that a process had a rank, unless the launch's own file has said which did. */
-void recovery_seat(struct recovery *recovery, struct launch *launch, uint32_t rank,
-                   const struct nonce *process);
+void recovery_rank_slot(struct recovery *recovery, struct launch *launch, uint32_t rank,
+                        const struct nonce *process);
 
 /* Returns NULL if there is none of that number. */
 struct dataset *recovery_dataset(const struct recovery *recovery, uint64_t number);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "server/base/log.h"
-#include "server/dataset/recall.h"
+#include "server/dataset/saved_summary.h"
 #include "server/recovery/recovery.h"
 
 #define MALFORMED(error) FAIL(error, MUSTER_E_PROTOCOL, "a record makes no sense")
@@ -41,7 +41,7 @@ static bool is_plausible(const struct dataset *dataset, uint32_t rows, const str
 static int replay_kept(struct dataset *dataset, struct codec *body, struct muster_error *error)
 {
     while (body->at < body->size) {
-        struct kept_record kept;
+        struct resumed_record kept;
         CODEC_VALUE(body, kept);
         if (body->failed || !is_plausible(dataset, kept.rows, &kept.extent))
             return MALFORMED(error);
@@ -59,33 +59,33 @@ static int replay_join(struct recovery *recovery, struct dataset *dataset, struc
     if (body->failed || join.rank >= dataset->launch->world_size)
         return MALFORMED(error);
     TRY(open_request_check(&join.request, error));
-    recovery_seat(recovery, dataset->launch, join.rank, &join.process);
+    recovery_rank_slot(recovery, dataset->launch, join.rank, &join.process);
     return dataset_join(dataset, &join, error);
 }
 
-static struct shard *shard_of(const struct dataset *dataset, uint32_t rank)
+static struct participant *participant_of(const struct dataset *dataset, uint32_t rank)
 {
-    return rank < dataset->launch->world_size ? dataset->shards[rank] : NULL;
+    return rank < dataset->launch->world_size ? dataset->participants[rank] : NULL;
 }
 
 static int replay_frame(struct dataset *dataset, struct codec *body, struct muster_error *error)
 {
     struct frame_record frame;
     CODEC_VALUE(body, frame);
-    struct shard *shard = shard_of(dataset, frame.rank);
-    if (body->failed || !shard || !is_plausible(dataset, frame.rows, &frame.extent) ||
+    struct participant *participant = participant_of(dataset, frame.rank);
+    if (body->failed || !participant || !is_plausible(dataset, frame.rows, &frame.extent) ||
         frame.extent.file != dataset->log.id.number || frame.filled > frame.extent.size ||
         !frame.rows != (frame.filled < frame.extent.size))
         return MALFORMED(error);
-    dataset_count_frame(dataset, shard, &frame);
-    free(shard->last_frame);
-    shard->last_frame = NULL;
+    dataset_count_frame(dataset, participant, &frame);
+    free(participant->last_frame);
+    participant->last_frame = NULL;
     if (frame.rows)
         return 0;
-    shard->last_frame = malloc(sizeof frame);
-    if (!shard->last_frame)
+    participant->last_frame = malloc(sizeof frame);
+    if (!participant->last_frame)
         return FAIL_MEMORY(error);
-    *shard->last_frame = frame;
+    *participant->last_frame = frame;
     return 0;
 }
 
@@ -94,7 +94,7 @@ static int replay_publish(struct dataset *dataset, struct codec *body, struct mu
     struct muster_metric metric = {0};
     metric_codec(body, &metric);
     TRY(codec_check_memory(body, error));
-    return body->failed ? MALFORMED(error) : promise_keep(dataset, &metric, error);
+    return body->failed ? MALFORMED(error) : promise_publish(dataset, &metric, error);
 }
 
 static void replay_extra_rank(struct dataset *dataset, uint32_t rank)
@@ -108,21 +108,21 @@ static int replay_event(struct recovery *recovery, struct dataset *dataset, stru
 {
     struct event_record event;
     event_record_codec(&record->body, &event);
-    struct shard *shard = shard_of(dataset, event.rank);
+    struct participant *participant = participant_of(dataset, event.rank);
     if (record->body.failed)
         return MALFORMED(error);
-    if (record->type == RECORD_SETTLED)
-        dataset->settled_at = recovery_time(recovery, event.number);
+    if (record->type == RECORD_CLOSED)
+        dataset->closed_at = recovery_time(recovery, event.number);
     else if (record->type == RECORD_EXTRA_RANK)
         replay_extra_rank(dataset, event.rank);
-    else if (shard && record->type == RECORD_EXPECT)
+    else if (participant && record->type == RECORD_EXPECT)
         return dataset_expect(dataset, event.number, event.rank, error);
-    else if (shard && record->type == RECORD_PROMISE)
-        return promise_make(dataset, event.text, event.rank, shard, error);
-    else if (shard && record->type == RECORD_FINISH)
-        dataset_finish(dataset, shard, recovery->now);
-    else if (shard && record->type == RECORD_LOSS && event.number <= 0)
-        dataset_lose(dataset, shard, (int)event.number, event.text);
+    else if (participant && record->type == RECORD_PROMISE)
+        return promise_make(dataset, event.text, event.rank, participant, error);
+    else if (participant && record->type == RECORD_FINISH)
+        dataset_finish(dataset, participant, recovery->now);
+    else if (participant && record->type == RECORD_LOSS && event.number <= 0)
+        dataset_lose(dataset, participant, (int)event.number, event.text);
     else
         return MALFORMED(error);
     return 0;
@@ -132,7 +132,7 @@ static int replay_record(struct recovery *recovery, struct dataset *dataset, str
                          struct muster_error *error)
 {
     switch (record->type) {
-    case RECORD_KEPT:
+    case RECORD_RESUMED:
         return replay_kept(dataset, &record->body, error);
     case RECORD_JOIN:
         return replay_join(recovery, dataset, &record->body, error);
@@ -140,21 +140,21 @@ static int replay_record(struct recovery *recovery, struct dataset *dataset, str
         return replay_frame(dataset, &record->body, error);
     case RECORD_PUBLISH:
         return replay_publish(dataset, &record->body, error);
-    case RECORD_OUTCOME:
-        return recall_replay(dataset, &record->body, error);
+    case RECORD_SUMMARY:
+        return saved_summary_replay(dataset, &record->body, error);
     default:
         return replay_event(recovery, dataset, record, error);
     }
 }
 
 /* A damaged file is left as it is, so every recovery finds the same. */
-static int condemn(struct dataset *dataset, const char *why, struct muster_error *error)
+static int mark_damaged(struct dataset *dataset, const char *why, struct muster_error *error)
 {
     char name[FILE_NAME_BYTES];
     struct muster_error damage;
     error_set(&damage, 0, "%s cannot be read past byte %" PRIu64 " (%s)",
               journal_name(dataset->log.id, name), dataset->log.size, why);
-    return dataset_condemn(dataset, damage.message, error);
+    return dataset_mark_damaged(dataset, damage.message, error);
 }
 
 static int replay_records(struct recovery *recovery, struct dataset *dataset,
@@ -166,11 +166,11 @@ static int replay_records(struct recovery *recovery, struct dataset *dataset,
         if (recovery_is_stuck(status))
             return error_copy(error, &cause);
         if (status != 0)
-            return condemn(dataset, cause.message, error);
+            return mark_damaged(dataset, cause.message, error);
     }
     /* The label is written after the first join. */
     if (record_reader_met_damage(reader) || (has_label && !dataset->joined))
-        return condemn(dataset, "a checksum fails", error);
+        return mark_damaged(dataset, "a checksum fails", error);
     return record_reader_adopt(reader, &dataset->log, error);
 }
 
@@ -200,7 +200,7 @@ static int replay_file(struct recovery *recovery, struct record_reader *reader,
     (*out)->log = log;
     (*out)->replaying = true;
     TRY(begins_well ? replay_records(recovery, *out, reader, has_label, error)
-                    : condemn(*out, "a checksum fails", error));
+                    : mark_damaged(*out, "a checksum fails", error));
     (*out)->replaying = false;
     return 0;
 }

@@ -23,16 +23,16 @@ static int replay_handle(struct recovery *recovery, struct session *session,
 {
     struct handle handle = {record->number, record->kind,
                             recovery_dataset(recovery, record->dataset),
-                            .edition = record->edition};
-    if (!handle.dataset || handle.dataset->job != session->job || record->kind > HANDLE_KEPT ||
+                            .rows_digest = record->rows_digest};
+    if (!handle.dataset || handle.dataset->job != session->job || record->kind > HANDLE_RESUMED ||
         session_handle(session, record->number))
         return 0;
     if (handle.kind == HANDLE_OPENED) {
         if (handle.dataset->launch == session->launch)
-            handle.shard = handle.dataset->shards[session->rank];
-        if (!handle.shard || handle.shard->handle != handle.number ||
-            handle.shard->references > 1 ||
-            !nonce_equal(&handle.shard->session, &session->identity))
+            handle.participant = handle.dataset->participants[session->rank];
+        if (!handle.participant || handle.participant->handle != handle.number ||
+            handle.participant->references > 1 ||
+            !nonce_equal(&handle.participant->session, &session->identity))
             return 0;
     }
     TRY(session_reserve_handle(session, error));
@@ -46,8 +46,8 @@ static void replay_discard(struct session *session, struct tally *tally)
     const struct frame_record *frame = &tally->last_discard;
     add_share(tally, (struct stream_share){frame->size, frame->end});
     const struct handle *handle = session_handle(session, frame->handle);
-    if (handle && handle->shard)
-        dataset_lose(handle->dataset, handle->shard, MUSTER_E_INCOMPLETE,
+    if (handle && handle->participant)
+        dataset_lose(handle->dataset, handle->participant, MUSTER_E_INCOMPLETE,
                      "had a push refused before the aggregator restarted");
 }
 
@@ -77,7 +77,7 @@ static int replay_record(struct recovery *recovery, struct session *session, str
 static void expect_rest(struct session *session, const struct frame_record *frame)
 {
     const struct handle *handle = frame ? session_handle(session, frame->handle) : NULL;
-    if (handle && handle->shard && frame->end == session->stored &&
+    if (handle && handle->participant && frame->end == session->stored &&
         frame->filled < frame->extent.size)
         session->push = (struct inbound_push){frame->extent.size, frame->handle, frame->filled};
 }
@@ -85,26 +85,26 @@ static void expect_rest(struct session *session, const struct frame_record *fram
 static int find_place(struct session *session, struct tally *tally)
 {
     for (size_t i = 0; i < session->handle_count; i++)
-        if (session->handles[i].shard)
-            add_share(tally, session->handles[i].shard->share);
+        if (session->handles[i].participant)
+            add_share(tally, session->handles[i].participant->share);
     if (tally->whole.size != tally->whole.end)
         return MUSTER_E_INCOMPLETE;
     session->stored = tally->whole.end;
     expect_rest(session, &tally->last_discard);
     for (size_t i = 0; i < session->handle_count; i++)
-        if (session->handles[i].shard)
-            expect_rest(session, session->handles[i].shard->last_frame);
+        if (session->handles[i].participant)
+            expect_rest(session, session->handles[i].participant->last_frame);
     return 0;
 }
 
-static void take_seat(struct recovery *recovery, struct session *session)
+static void take_rank_slot(struct recovery *recovery, struct session *session)
 {
-    struct seat *seat = &session->launch->seats[session->rank];
-    recovery_seat(recovery, session->launch, session->rank, &session->process);
-    if (!nonce_equal(&seat->process, &session->process))
+    struct rank_slot *slot = &session->launch->slots[session->rank];
+    recovery_rank_slot(recovery, session->launch, session->rank, &session->process);
+    if (!nonce_equal(&slot->process, &session->process))
         session_supersede(session, BY_PROCESS);
     else
-        seat->sessions++;
+        slot->sessions++;
 }
 
 /* The caller owns what it is given, even after a failure. */
@@ -146,7 +146,7 @@ int replay_session(struct recovery *recovery, struct file_id id, struct muster_e
     if (status == 0) {
         session->log = log;
         if (session->launch)
-            take_seat(recovery, session);
+            take_rank_slot(recovery, session);
         return 0;
     }
     if (session)
@@ -165,15 +165,15 @@ static int reopen_room(struct session *session, const struct handle *handle,
 {
     struct inbound_push *push = &session->push;
     struct store *store = handle->dataset->store;
-    const struct extent *extent = &handle->shard->last_frame->extent;
+    const struct extent *extent = &handle->participant->last_frame->extent;
     const uint8_t *bytes;
     TRY(store_locate(store, extent->file, extent->offset, push->filled, &bytes, error));
     if (!bytes || checksum_extend(&push->checksum, bytes, push->filled) != extent->checksum) {
-        dataset_lose(handle->dataset, handle->shard, MUSTER_E_INCOMPLETE,
+        dataset_lose(handle->dataset, handle->participant, MUSTER_E_INCOMPLETE,
                      "had part of a push that the journal has lost");
         return 0;
     }
-    struct room room;
+    struct reservation room;
     TRY(store_reserve_at(store, extent->offset, push->size, &room, error));
     session_hold_push(session, store, room);
     return 0;
@@ -184,9 +184,9 @@ int replay_resume(struct session *session, struct muster_error *error)
     if (session->launch && session->launch->superseded)
         session_supersede(session, BY_LAUNCH);
     if (session->launch && !session->superseded_by)
-        profile_assign(&session->launch->seats[session->rank].profile, session->profile);
+        worker_info_assign(&session->launch->slots[session->rank].worker, session->worker);
     const struct handle *handle = session_handle(session, session->push.handle);
-    if (!session->push.size || handle->shard->state != SHARD_OPEN)
+    if (!session->push.size || handle->participant->state != PARTICIPANT_OPEN)
         return 0;
     return reopen_room(session, handle, error);
 }

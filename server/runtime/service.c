@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "common/base/random.h"
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "server/base/log.h"
-#include "server/runtime/desk/desk.h"
+#include "server/runtime/admin_server/admin_server.h"
 #include "server/runtime/directory.h"
 #include "server/runtime/listening.h"
 #include "server/runtime/loop.h"
@@ -28,7 +28,7 @@ struct service {
     struct directory directory;
     struct journal journal;
     struct syncer *syncer;
-    struct desk *desk;
+    struct admin_server *admin_server;
     struct sockets sockets;
     struct event_base *base;
     struct evconnlistener *listeners[MAX_ADDRESSES];
@@ -127,15 +127,16 @@ static int start_disk(struct service *service, const struct service_config *conf
 }
 
 /* Before the recovery, so that a probe can tell a long one from a hang. */
-static int start_desk(struct service *service, const struct service_config *config,
-                      struct muster_error *error)
+static int start_admin_server(struct service *service, const struct service_config *config,
+                              struct muster_error *error)
 {
-    struct desk_config desk = {config->http, service->directory.path, config->memory};
-    TRY(desk_start(&service->aggregator, &desk, &service->desk, error));
-    service->aggregator.answerer = desk_answerer(service->desk);
+    struct admin_server_config admin_server = {config->http, service->directory.path,
+                                               config->memory};
+    TRY(admin_server_start(&service->aggregator, &admin_server, &service->admin_server, error));
+    service->aggregator.query_handler = admin_server_query_handler(service->admin_server);
     if (config->http)
         log_about(LOG_INFO, (struct log_topic){"http_listening"}, "monitoring is at http://%s/",
-                  desk_http_address(service->desk));
+                  admin_server_http_address(service->admin_server));
     return 0;
 }
 
@@ -157,7 +158,7 @@ static int start(struct service *service, const struct service_config *config,
         .ticker = &service->ticker.waker,
     };
     TRY(aggregator_init(aggregator, error));
-    pages_set_budget(config->memory);
+    budget_set_limit(config->memory);
     TRY(start_disk(service, config, error));
     service->base = evthread_use_pthreads() == 0 ? event_base_new() : NULL;
     if (!service->base)
@@ -166,7 +167,7 @@ static int start(struct service *service, const struct service_config *config,
     if (!service->accept_again || !alarm_init(&service->ticker, service->base, on_tick, service))
         return FAIL_MEMORY(error);
     TRY(start_listening(service, config->listen, error));
-    TRY(start_desk(service, config, error));
+    TRY(start_admin_server(service, config, error));
 
     size_t cores = usable_cores();
     aggregator->pool = pool_new(config->threads ? config->threads : MAX(cores, MIN_POOL_THREADS));
@@ -177,7 +178,7 @@ static int start(struct service *service, const struct service_config *config,
     aggregator_begin_leases(aggregator, clock_ms());
     for (; service->loop_count < MIN(cores, MAX_LOOPS); service->loop_count++)
         TRY(loop_start(aggregator, &service->loops[service->loop_count], error));
-    desk_set_readiness(service->desk, READY);
+    admin_server_set_readiness(service->admin_server, READY);
     return 0;
 }
 
@@ -207,7 +208,7 @@ const char *service_address(const struct service *service)
 
 const char *service_http_address(const struct service *service)
 {
-    return desk_http_address(service->desk);
+    return admin_server_http_address(service->admin_server);
 }
 
 bool service_is_needed(struct service *service, struct buffer *why)
@@ -217,7 +218,7 @@ bool service_is_needed(struct service *service, struct buffer *why)
 
 bool service_drain(struct service *service)
 {
-    desk_set_readiness(service->desk, DRAINING);
+    admin_server_set_readiness(service->admin_server, DRAINING);
     return !service->aggregator.journal && aggregator_drain(&service->aggregator);
 }
 
@@ -238,7 +239,7 @@ void service_stop(struct service *service)
         evconnlistener_free(service->listeners[i]);
     for (size_t i = 0; i < service->loop_count; i++)
         loop_stop(service->loops[i]);
-    desk_stop(service->desk);
+    admin_server_stop(service->admin_server);
     pool_free(service->aggregator.pool);
     aggregator_free(&service->aggregator);
     stop_disk(service);

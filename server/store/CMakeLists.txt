@@ -1,2 +1,2 @@
 muster_layer(USES server/journal common/table
-  SOURCES room.c store.c)
+  SOURCES reservation.c store.c)

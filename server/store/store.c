@@ -28,7 +28,7 @@ void store_unreference(struct store *store)
             chunk_free(store_chunk(store, i));
         buffer_free(&store->chunks);
         schema_free(&store->schema);
-        store_free_rooms(store);
+        store_free_bytes(store);
         free(store);
         store = parent;
     }
@@ -52,9 +52,9 @@ void store_drop_rank(struct store *store, uint32_t rank)
     schema_reset_types(&store->schema);
     for (size_t i = 0; i < store_chunk_count(store); i++) {
         struct chunk *chunk = store_chunk(store, i);
-        if (chunk->standing == CHUNK_PUSHED && chunk->rank == rank)
-            chunk->standing = CHUNK_DROPPED;
-        if (chunk->standing != CHUNK_DROPPED)
+        if (chunk->status == CHUNK_PUSHED && chunk->rank == rank)
+            chunk->status = CHUNK_DROPPED;
+        if (chunk->status != CHUNK_DROPPED)
             chunk_readmit(chunk, &store->schema);
     }
 }
@@ -64,7 +64,7 @@ static int inherit_chunk(struct store *store, const struct chunk *original,
 {
     struct chunk *chunk;
     TRY(chunk_copy(original, &chunk, error));
-    chunk->standing = CHUNK_KEPT;
+    chunk->status = CHUNK_RESUMED;
     int status = store_admit(store, chunk, error);
     if (status == 0)
         store_add(store, chunk);
@@ -90,15 +90,15 @@ int store_inherit(struct store *store, struct store *parent, struct muster_error
 /* Kept chunks share the first place, and each rank has one after it. */
 static size_t place_of(const struct chunk *chunk)
 {
-    return chunk->standing == CHUNK_KEPT ? 0 : (size_t)chunk->rank + 1;
+    return chunk->status == CHUNK_RESUMED ? 0 : (size_t)chunk->rank + 1;
 }
 
-static bool counts(const struct chunk *chunk, bool only_kept)
+static bool counts(const struct chunk *chunk, bool only_resumed)
 {
-    return only_kept ? chunk->standing == CHUNK_KEPT : chunk->standing != CHUNK_DROPPED;
+    return only_resumed ? chunk->status == CHUNK_RESUMED : chunk->status != CHUNK_DROPPED;
 }
 
-bool store_rank_chunks(const struct store *store, bool only_kept, struct chunk ***out,
+bool store_rank_chunks(const struct store *store, bool only_resumed, struct chunk ***out,
                        size_t *count)
 {
     size_t total = store_chunk_count(store);
@@ -112,11 +112,11 @@ bool store_rank_chunks(const struct store *store, bool only_kept, struct chunk *
         return false;
     }
     for (size_t i = 0; i < total; i++)
-        starts[place_of(store_chunk(store, i)) + 1] += counts(store_chunk(store, i), only_kept);
+        starts[place_of(store_chunk(store, i)) + 1] += counts(store_chunk(store, i), only_resumed);
     for (size_t place = 0; place < places; place++)
         starts[place + 1] += starts[place];
     for (size_t i = 0; i < total; i++)
-        if (counts(store_chunk(store, i), only_kept))
+        if (counts(store_chunk(store, i), only_resumed))
             chunks[starts[place_of(store_chunk(store, i))]++] = store_chunk(store, i);
     *out = chunks;
     *count = starts[places];

@@ -25,7 +25,7 @@ struct store {
 };
 
 /* Room for one push. */
-struct room {
+struct reservation {
     const uint8_t *bytes;
     uint8_t *writable; /* NULL if it is in the file, at `offset` */
     uint64_t offset;
@@ -57,7 +57,7 @@ void store_drop_rank(struct store *store, uint32_t rank);
 
 /* Lists the chunks in order of precedence: the kept ones, then by rank and push order. The caller
  * frees the list. Returns false if there is no memory. */
-bool store_rank_chunks(const struct store *store, bool only_kept, struct chunk ***out,
+bool store_rank_chunks(const struct store *store, bool only_resumed, struct chunk ***out,
                        size_t *count);
 
 /* Begins an empty store with the rows of another, as kept chunks. No row is copied. */
@@ -65,17 +65,18 @@ int store_inherit(struct store *store, struct store *parent, struct muster_error
 
 /* room.c */
 
-int store_reserve(struct store *store, size_t size, struct room *out, struct muster_error *error);
+int store_reserve(struct store *store, size_t size, struct reservation *out,
+                  struct muster_error *error);
 
 /* As store_reserve, for a push that had its room in the file before a restart. */
-int store_reserve_at(struct store *store, uint64_t offset, size_t size, struct room *out,
+int store_reserve_at(struct store *store, uint64_t offset, size_t size, struct reservation *out,
                      struct muster_error *error);
 
 /* Ends a reservation. Room that holds no chunk is used again if it can be. */
-void store_release(struct store *store, const struct room *room, bool holds_chunk);
+void store_release(struct store *store, const struct reservation *room, bool holds_chunk);
 
 /* Fills part of a room that is in the file. */
-int store_write(struct store *store, const struct room *room, size_t at, const void *bytes,
+int store_write(struct store *store, const struct reservation *room, size_t at, const void *bytes,
                 size_t size, struct muster_error *error);
 
 /* Finds bytes in one of the journal's files of rows. Gives NULL if the file ends before they do. */
@@ -83,8 +84,8 @@ int store_locate(struct store *store, uint64_t file, uint64_t offset, size_t siz
                  const uint8_t **out, struct muster_error *error);
 
 /* Gives back a journalled store's descriptor, unless a push is using it. */
-void store_rest(struct store *store);
+void store_close_idle_file(struct store *store);
 
-void store_free_rooms(struct store *store);
+void store_free_bytes(struct store *store);
 
 #endif

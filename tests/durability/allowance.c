@@ -1,5 +1,5 @@
 /* What the default of --memory is half of, under control groups that are laid out as files. */
-#include "server/cli/allowance.h"
+#include "server/cli/memory_limit.h"
 
 #include <limits.h>
 #include <sys/stat.h>
@@ -28,7 +28,7 @@ static void put(const char *name, const char *text)
 
 static uint64_t allowed(void)
 {
-    return allowance_of_memory(server_data_dir());
+    return process_memory_limit(server_data_dir());
 }
 
 static uint64_t machine(void)

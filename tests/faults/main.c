@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "tests/faults/faults.h"
 
 /* The scenario's large push needs more than half of this, so it spills. */
@@ -66,7 +66,7 @@ int main(void)
         {"every call to the disk from one on, with a journal", true, true, true},
     };
     alarm(300);
-    pages_set_budget(SMALL_BUDGET_BYTES);
+    budget_set_limit(SMALL_BUDGET_BYTES);
     for (series = all; series < all + COUNT_OF(all); series++) {
         size_t errors = 0;
         nth = 0;

@@ -185,7 +185,7 @@ static int second_launch(bool durable, struct muster_error *error)
 {
     int64_t rows;
     TRY(begin_launch(2, error));
-    TRY(await(REQUEST_KEPT, (struct wait_request){DATASET, KEPT}, &rows, NULL, error));
+    TRY(await(REQUEST_RESUMED, (struct wait_request){DATASET, KEPT}, &rows, NULL, error));
     CHECK(rows == 2, "%ld rows were kept", rows);
     TRY(tell(REQUEST_EXPECT, 3, NULL, error));
     TRY(tell(REQUEST_PROMISE, 0, "mine", error));
@@ -222,7 +222,7 @@ static int resume_once_more(struct muster_error *error)
     int64_t rows;
     TRY(rig_start(true, error));
     TRY(begin_launch(3, error));
-    TRY(await(REQUEST_KEPT, (struct wait_request){DATASET, KEPT}, &rows, NULL, error));
+    TRY(await(REQUEST_RESUMED, (struct wait_request){DATASET, KEPT}, &rows, NULL, error));
     CHECK(rows == worker.safe_rows || rows == worker.safe_rows + 1,
           "%ld rows were acknowledged, and %ld recovered", worker.safe_rows, rows);
     return rows ? read_rows(KEPT, rows, error) : 0;

@@ -1,7 +1,7 @@
 /* Whatever a worker that has logged in could send, on its link and its control connection. */
 #include <stdlib.h>
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "tests/fuzz/input.h"
 
 enum action {
@@ -60,7 +60,7 @@ static void act(const struct piece *piece, bool durable)
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
 {
     /* A few bytes can repeat a row two billion times. The budget is what refuses that. */
-    pages_set_budget(MIB);
+    budget_set_limit(MIB);
     struct piece piece;
     if (!piece_next(&input, &size, &piece))
         return 0;

@@ -1,4 +1,4 @@
-/* Whatever path, parameters and token a watcher could send. An input is lines, each a letter and
+/* Whatever path, parameters and token a client could send. An input is lines, each a letter and
  * then a target. The letter chooses the token: j for a job's, a for the admin's, n for none, and t
  * for what follows a blank in the line. Any answer must be valid JSON if it says so, and only the
  * admin may learn anything of other jobs. */

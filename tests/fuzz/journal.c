@@ -2,7 +2,7 @@
  * A piece's `kind` picks the file. Its `detail` is a record's type, or 0 for raw bytes. */
 #include <stdlib.h>
 
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "server/dataset/result.h"
 #include "tests/fuzz/input.h"
 
@@ -59,7 +59,7 @@ static void recover_and_read(uint8_t process)
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
 {
-    pages_set_budget(MIB);
+    budget_set_limit(MIB);
     rig.now = 0;
     memory_disk_init(&rig.disk, NULL);
     write_files(input, size);

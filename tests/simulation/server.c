@@ -130,7 +130,7 @@ static void start_aggregator(void)
     server.aggregator = (struct aggregator){
         .secret = {"the simulator's secret"},
         .lease_ms = LEASE_MS,
-        .policy.keep = server.keep,
+        .policy.max_in_memory = server.keep,
         .disk = &server.disk.disk,
         .journal = plan.durable ? &server.journal : NULL,
         .pool = pool_new(0),

@@ -105,7 +105,7 @@ int rig_start(bool durable, struct muster_error *error)
     rig.aggregator = (struct aggregator){
         .secret = {"the secret of the rig"},
         .lease_ms = RIG_LEASE_MS,
-        .policy = {.keep = 1, .job_bytes = 64 * MIB, .job_datasets = 16},
+        .policy = {.max_in_memory = 1, .job_bytes = 64 * MIB, .job_datasets = 16},
         .disk = &rig.disk.disk,
         .journal = durable ? &rig.journal : NULL,
         .pool = pool_new(0),

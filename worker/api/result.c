@@ -112,7 +112,7 @@ int muster_kept(muster_dataset *dataset, int64_t timeout_ms, muster_result **out
     TRY(dataset_check(dataset, error));
     muster_worker *worker = dataset->worker;
     struct wait_request wait = {.handle = dataset->handle, .result = ++worker->last_handle};
-    struct request *request = request_new(REQUEST_KEPT, 0);
+    struct request *request = request_new(REQUEST_RESUMED, 0);
     if (request) {
         struct codec body = codec_writer(&request->body);
         wait_request_codec(&body, &wait);

@@ -48,8 +48,9 @@ static int exchange(struct watch *watch, struct channel *channel, const char *ta
     int socket;
     TRY(network->connect(network, watch->route, &socket, error));
     channel_open(channel, network, socket, MAX_ANSWER_BYTES);
-    struct codec body = channel_begin(channel, MESSAGE_QUESTION, 0);
-    question_codec(&body, &(struct question){PROTOCOL_MAGIC, watch->credentials.token, target});
+    struct codec body = channel_begin(channel, MESSAGE_ADMIN_QUERY, 0);
+    admin_query_codec(&body,
+                      &(struct admin_query){PROTOCOL_MAGIC, watch->credentials.token, target});
     channel_end(channel);
     int64_t deadline = clock_ms() + watch->credentials.connect_timeout_ms;
     do {
@@ -74,8 +75,8 @@ static int interpret(const struct watch *watch, struct message *message, json_t 
         return FAIL(error, MUSTER_E_DENIED, "the aggregator at %s refused: %s", address,
                     failure.message);
     }
-    struct answer answer;
-    answer_codec(&message->body, &answer);
+    struct admin_answer answer;
+    admin_answer_codec(&message->body, &answer);
     json_t *json = message->type == MESSAGE_REPLY ? json_loads(answer.json, 0, NULL) : NULL;
     if (!json)
         return FAIL(error, MUSTER_E_PROTOCOL, "%s did not answer as Muster does", address);

@@ -29,32 +29,32 @@ static const char *const phrases[STANDINGS][2] = {
     [NOT_CONNECTED] = {"has not opened it, nor connected", "have not opened it, nor connected"},
 };
 
-int64_t roster_hope_ends_at(const struct dataset *dataset, uint32_t rank)
+int64_t rank_join_deadline(const struct dataset *dataset, uint32_t rank)
 {
-    const struct seat *seat = &dataset->launch->seats[rank];
+    const struct rank_slot *slot = &dataset->launch->slots[rank];
     if (dataset->launch->superseded || dataset->damage)
         return INT64_MIN;
-    if (seat->sessions)
+    if (slot->sessions)
         return NEVER;
-    if (seat->lost)
+    if (slot->lost)
         return INT64_MIN;
     /* A process that has closed its worker may be about to connect again. */
-    if (seat->taken)
-        return MAX(seat->left_at, dataset->opened_at) + dataset->aggregator->lease_ms;
+    if (slot->taken)
+        return MAX(slot->left_at, dataset->opened_at) + dataset->aggregator->lease_ms;
     return dataset->opened_at + dataset->join_timeout_ms;
 }
 
 static enum standing standing_of_absent(const struct dataset *dataset, uint32_t rank)
 {
-    const struct seat *seat = &dataset->launch->seats[rank];
+    const struct rank_slot *slot = &dataset->launch->slots[rank];
     if (dataset->launch->superseded)
         return SUPERSEDED;
-    if (roster_hope_ends_at(dataset, rank) > dataset->reviewed_at)
-        return seat->taken ? NOT_OPENED : NOT_CONNECTED;
-    return seat->taken ? GONE : NEVER_CONNECTED;
+    if (rank_join_deadline(dataset, rank) > dataset->reviewed_at)
+        return slot->taken ? NOT_OPENED : NOT_CONNECTED;
+    return slot->taken ? GONE : NEVER_CONNECTED;
 }
 
-const char *roster_describe_absent(const struct dataset *dataset, uint32_t rank)
+const char *rank_describe_absence(const struct dataset *dataset, uint32_t rank)
 {
     return phrases[standing_of_absent(dataset, rank)][0];
 }
@@ -85,50 +85,53 @@ static void describe_terms(struct buffer *text, const struct dataset *dataset)
                       plural(dataset->joined), dataset->joined);
 }
 
-bool roster_take(struct roster *roster, const struct dataset *dataset)
+bool unfinished_ranks_take(struct unfinished_ranks *unfinished, const struct dataset *dataset)
 {
     /* What the journal no longer says of the ranks cannot be told from what never happened. */
     if (dataset->damage) {
-        buffer_printf(&roster->text, "its journal is damaged: %s", dataset->damage);
-        return !roster->text.failed;
+        buffer_printf(&unfinished->text, "its journal is damaged: %s", dataset->damage);
+        return !unfinished->text.failed;
     }
     struct buffer groups[STANDINGS] = {0};
     struct buffer other_losses = {0};
     size_t losses = 0;
     for (int64_t rank = 0; rank < dataset->launch->world_size; rank++) {
-        const struct shard *shard = dataset->shards[rank];
-        if (shard ? shard->state == SHARD_FINISHED : dataset->joined == dataset->ranks)
+        const struct participant *participant = dataset->participants[rank];
+        if (participant ? participant->state == PARTICIPANT_FINISHED
+                        : dataset->joined == dataset->ranks)
             continue;
         bool hopeful = false;
-        if (!shard || shard->state == SHARD_OPEN) {
-            enum standing standing = shard ? PUSHING : standing_of_absent(dataset, (uint32_t)rank);
+        if (!participant || participant->state == PARTICIPANT_OPEN) {
+            enum standing standing =
+                participant ? PUSHING : standing_of_absent(dataset, (uint32_t)rank);
             buffer_append(&groups[standing], &rank, sizeof rank);
             hopeful = standing >= FIRST_HOPEFUL;
         } else if (losses++ < DESCRIBED_LOSSES) {
-            buffer_separate(&roster->text, "; ");
-            buffer_printf(&roster->text, "rank %" PRId64 " %s", rank,
-                          shard->fate ? shard->fate : "was lost");
+            buffer_separate(&unfinished->text, "; ");
+            buffer_printf(&unfinished->text, "rank %" PRId64 " %s", rank,
+                          participant->loss_reason ? participant->loss_reason : "was lost");
         } else {
             buffer_append(&other_losses, &rank, sizeof rank);
         }
-        buffer_append(hopeful ? &roster->pending : &roster->missing, &rank, sizeof rank);
+        buffer_append(hopeful ? &unfinished->pending : &unfinished->missing, &rank, sizeof rank);
     }
 
     bool failed = other_losses.failed;
-    describe_group(&roster->text, &other_losses, "was lost too", "were lost too");
+    describe_group(&unfinished->text, &other_losses, "was lost too", "were lost too");
     buffer_free(&other_losses);
     for (size_t i = 0; i < STANDINGS; i++) {
-        describe_group(&roster->text, &groups[i], phrases[i][0], phrases[i][1]);
+        describe_group(&unfinished->text, &groups[i], phrases[i][0], phrases[i][1]);
         failed |= groups[i].failed;
         buffer_free(&groups[i]);
     }
-    describe_terms(&roster->text, dataset);
-    return !failed && !roster->text.failed && !roster->missing.failed && !roster->pending.failed;
+    describe_terms(&unfinished->text, dataset);
+    return !failed && !unfinished->text.failed && !unfinished->missing.failed &&
+           !unfinished->pending.failed;
 }
 
-void roster_free(struct roster *roster)
+void unfinished_ranks_free(struct unfinished_ranks *unfinished)
 {
-    buffer_free(&roster->missing);
-    buffer_free(&roster->pending);
-    buffer_free(&roster->text);
+    buffer_free(&unfinished->missing);
+    buffer_free(&unfinished->pending);
+    buffer_free(&unfinished->text);
 }

@@ -1,4 +1,4 @@
-#include "server/cli/allowance.h"
+#include "server/cli/memory_limit.h"
 
 #include <limits.h>
 #include <stdbool.h>
@@ -55,7 +55,7 @@ static uint64_t limit_of_line(const char *root, char *line)
     return MIN(hard, soft);
 }
 
-uint64_t allowance_of_memory(const char *root)
+uint64_t process_memory_limit(const char *root)
 {
     uint64_t least = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     char line[PATH_MAX];

@@ -1,24 +1,24 @@
-/* A request that is answered later. Shared by errands.c and waits.c. */
-#ifndef SERVER_CONNECTION_ERRAND_H
-#define SERVER_CONNECTION_ERRAND_H
+/* A request that is answered later. Shared by pending_requests.c and waits.c. */
+#ifndef SERVER_CONNECTION_PENDING_H
+#define SERVER_CONNECTION_PENDING_H
 
 #include "server/connection/connection.h"
 #include "server/dataset/result.h"
 
-enum errand_kind { ERRAND_WAIT, ERRAND_EVAL, ERRAND_READ, ERRAND_POSTPONED };
+enum pending_kind { PENDING_WAIT, PENDING_EVAL, PENDING_READ, PENDING_POSTPONED };
 
-enum errand_state { ERRAND_WAITING, ERRAND_RUNNING, ERRAND_DONE };
+enum pending_state { PENDING_WAITING, PENDING_RUNNING, PENDING_DONE };
 
-struct errand {
-    struct errand *next;
+struct pending_request {
+    struct pending_request *next;
     struct task task;
     struct aggregator *aggregator;
     struct connection *connection; /* NULL once cancelled, when the pool frees it instead */
-    enum errand_kind kind;
-    enum errand_state state;
+    enum pending_kind kind;
+    enum pending_state state;
     uint32_t request;
-    struct handle handle;    /* what it works on, with the number that it is to make, or 0 */
-    struct outcome *outcome; /* if the rows, and so the handle's result, are not to hand */
+    struct handle handle;           /* what it works on, with the number that it is to make, or 0 */
+    struct result_summary *outcome; /* if the rows, and so the handle's result, are not to hand */
     struct muster_error error;
     struct buffer input;  /* metrics, the indices of fields, or a postponed request's body */
     struct buffer output; /* the end of the reply: promised metrics, further ones, or rows */
@@ -35,9 +35,9 @@ struct errand {
 };
 
 /* Hands it to the pool. */
-void errand_start(struct errand *errand);
+void pending_start(struct pending_request *pending);
 
 /* waits.c: moves a wait on, if it can. Returns when to look again. */
-int64_t wait_review(struct errand *errand, int64_t now);
+int64_t wait_review(struct pending_request *pending, int64_t now);
 
 #endif

@@ -1,11 +1,11 @@
 /* How much memory this process may use. */
-#ifndef SERVER_CLI_ALLOWANCE_H
-#define SERVER_CLI_ALLOWANCE_H
+#ifndef SERVER_CLI_MEMORY_LIMIT_H
+#define SERVER_CLI_MEMORY_LIMIT_H
 
 #include <stdint.h>
 
 /* The machine's, or the least limit on the process's control group and those above it.
  * /proc and /sys are looked for under `root`, which is "" outside tests. */
-uint64_t allowance_of_memory(const char *root);
+uint64_t process_memory_limit(const char *root);
 
 #endif

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "server/base/log.h"
-#include "server/runtime/desk/inside.h"
+#include "server/runtime/admin_server/private.h"
 #include "server/runtime/listening.h"
 
 enum { ACCEPT_PAUSE_MS = 100 };
@@ -49,19 +49,20 @@ static void send_reply(struct evhttp_request *request, const struct reply *reply
     evhttp_send_reply(request, (int)reply->status, NULL, NULL);
 }
 
-static void on_request(struct evhttp_request *request, void *desk)
+static void on_request(struct evhttp_request *request, void *server)
 {
-    watchers_extend(desk,
-                    evhttp_connection_get_bufferevent(evhttp_request_get_connection(request)));
-    struct reply reply = desk_answer(desk, evhttp_request_get_uri(request), bearer_token(request));
+    admin_clients_extend(server,
+                         evhttp_connection_get_bufferevent(evhttp_request_get_connection(request)));
+    struct reply reply =
+        admin_server_answer(server, evhttp_request_get_uri(request), bearer_token(request));
     send_reply(request, &reply);
     buffer_free(&reply.body);
 }
 
-static struct bufferevent *on_connection(struct event_base *base, void *desk)
+static struct bufferevent *on_connection(struct event_base *base, void *server)
 {
     (void)base;
-    return watchers_admit(desk, -1);
+    return admin_clients_admit(server, -1);
 }
 
 static void on_accept_again(evutil_socket_t unused, short what, void *listener)
@@ -81,39 +82,39 @@ static void on_accept_error(struct evconnlistener *listener, void *unused)
         evconnlistener_disable(listener);
 }
 
-static bool accept_from(struct desk *desk, int socket)
+static bool accept_from(struct admin_server *server, int socket)
 {
     struct evconnlistener *listener = evconnlistener_new(
-        desk->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, socket);
+        server->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, socket);
     if (!listener) {
         close(socket);
         return false;
     }
     evconnlistener_set_error_cb(listener, on_accept_error);
-    if (evhttp_bind_listener(desk->http, listener))
+    if (evhttp_bind_listener(server->http, listener))
         return true;
     evconnlistener_free(listener);
     return false;
 }
 
-int http_start(struct desk *desk, const char *address, struct muster_error *error)
+int http_start(struct admin_server *server, const char *address, struct muster_error *error)
 {
-    desk->http = evhttp_new(desk->base);
-    if (!desk->http)
+    server->http = evhttp_new(server->base);
+    if (!server->http)
         return FAIL_MEMORY(error);
-    evhttp_set_allowed_methods(desk->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
-    evhttp_set_max_headers_size(desk->http, MAX_HTTP_HEAD_BYTES);
-    evhttp_set_max_body_size(desk->http, 0);
-    evhttp_set_bevcb(desk->http, on_connection, desk);
-    evhttp_set_gencb(desk->http, on_request, desk);
+    evhttp_set_allowed_methods(server->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
+    evhttp_set_max_headers_size(server->http, MAX_HTTP_HEAD_BYTES);
+    evhttp_set_max_body_size(server->http, 0);
+    evhttp_set_bevcb(server->http, on_connection, server);
+    evhttp_set_gencb(server->http, on_request, server);
 
     int sockets[MAX_ADDRESSES];
     size_t count;
-    TRY(listening_open(address, "--http", sockets, &count, desk->http_address, error));
+    TRY(listening_open(address, "--http", sockets, &count, server->http_address, error));
     /* A wildcard stands for several addresses, and a URL takes one. */
-    desk->http_address[strcspn(desk->http_address, ",")] = '\0';
+    server->http_address[strcspn(server->http_address, ",")] = '\0';
     bool accepting = true;
     for (size_t i = 0; i < count; i++)
-        accepting &= accept_from(desk, sockets[i]);
+        accepting &= accept_from(server, sockets[i]);
     return accepting ? 0 : FAIL_MEMORY(error);
 }

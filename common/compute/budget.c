@@ -1,4 +1,4 @@
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -31,12 +31,12 @@ static struct {
     _Atomic size_t size;
 } spare = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-void pages_set_budget(size_t size)
+void budget_set_limit(size_t size)
 {
     budget = size;
 }
 
-size_t pages_in_use(void)
+size_t budget_in_use(void)
 {
     return taken;
 }
@@ -117,19 +117,19 @@ static void *take_within(size_t size, size_t bound)
     return block + 1;
 }
 
-void *pages_take(size_t size)
+void *budget_alloc(size_t size)
 {
     return take_within(size, budget);
 }
 
-void *pages_take_if_ample(size_t size)
+void *budget_alloc_if_ample(size_t size)
 {
     return take_within(size, budget / 2);
 }
 
-void *pages_take_for(size_t size, const char *purpose, struct muster_error *error)
+void *budget_alloc_for(size_t size, const char *purpose, struct muster_error *error)
 {
-    void *memory = pages_take(size);
+    void *memory = budget_alloc(size);
     if (!memory)
         error_set(error, MUSTER_E_NO_MEMORY,
                   "the aggregator has no room for the %.1f MiB of %s, on top of the %.1f MiB in "
@@ -138,7 +138,7 @@ void *pages_take_for(size_t size, const char *purpose, struct muster_error *erro
     return memory;
 }
 
-void pages_give(void *memory)
+void budget_free(void *memory)
 {
     if (!memory)
         return;

@@ -1,5 +1,5 @@
 /* Where a store's bytes lie: slabs of memory, and files with views of them. */
-#include "common/compute/pages.h"
+#include "common/compute/budget.h"
 #include "server/store/store.h"
 
 /* Slabs double between these, so that a small dataset stays small and a large one is few pieces.
@@ -34,7 +34,7 @@ static uint8_t *reserve_memory(struct store *store, size_t size)
         size_t planned = slab ? 2 * floor_power_of_two(slab->capacity + HEADER_ROOM_BYTES) : 0;
         size_t capacity = MIN(MAX(planned, MIN_SLAB_BYTES), MAX_SLAB_BYTES) - HEADER_ROOM_BYTES;
         capacity = MAX(capacity, size);
-        slab = pages_take_if_ample(sizeof *slab + capacity);
+        slab = budget_alloc_if_ample(sizeof *slab + capacity);
         if (!slab)
             return NULL;
         *slab = (struct slab){.previous = store->slabs, .capacity = capacity};
@@ -48,7 +48,7 @@ static void drop_slab(struct store *store)
 {
     struct slab *slab = store->slabs;
     store->slabs = slab->previous;
-    pages_give(slab);
+    budget_free(slab);
 }
 
 static bool covers(const struct view *view, const struct view *wanted)
@@ -93,7 +93,7 @@ static int open_file(struct store *store, struct muster_error *error)
     return 0;
 }
 
-int store_reserve_at(struct store *store, uint64_t offset, size_t size, struct room *out,
+int store_reserve_at(struct store *store, uint64_t offset, size_t size, struct reservation *out,
                      struct muster_error *error)
 {
     struct view wanted = {store->file.id.number, offset, size};
@@ -101,22 +101,23 @@ int store_reserve_at(struct store *store, uint64_t offset, size_t size, struct r
     TRY(open_file(store, error));
     if (!find_in_views(store, wanted))
         TRY(add_view(store, store->file.descriptor, ample, error));
-    *out = (struct room){find_in_views(store, wanted), NULL, offset, size};
+    *out = (struct reservation){find_in_views(store, wanted), NULL, offset, size};
     store->file.size = MAX(store->file.size, offset + align8(size));
     store->writers++;
     return 0;
 }
 
-int store_reserve(struct store *store, size_t size, struct room *out, struct muster_error *error)
+int store_reserve(struct store *store, size_t size, struct reservation *out,
+                  struct muster_error *error)
 {
     uint8_t *memory = store->file.journal ? NULL : reserve_memory(store, align8(size));
     if (!memory)
         return store_reserve_at(store, store->file.size, size, out, error);
-    *out = (struct room){memory, memory, 0, size};
+    *out = (struct reservation){memory, memory, 0, size};
     return 0;
 }
 
-void store_release(struct store *store, const struct room *room, bool holds_chunk)
+void store_release(struct store *store, const struct reservation *room, bool holds_chunk)
 {
     struct slab *slab = store->slabs;
     size_t size = align8(room->size);
@@ -132,7 +133,7 @@ void store_release(struct store *store, const struct room *room, bool holds_chun
     }
 }
 
-int store_write(struct store *store, const struct room *room, size_t at, const void *bytes,
+int store_write(struct store *store, const struct reservation *room, size_t at, const void *bytes,
                 size_t size, struct muster_error *error)
 {
     TRY(store->disk->write(store->disk, store->file.descriptor, room->offset + at, bytes, size,
@@ -166,13 +167,13 @@ int store_locate(struct store *store, uint64_t file, uint64_t offset, size_t siz
     return 0;
 }
 
-void store_rest(struct store *store)
+void store_close_idle_file(struct store *store)
 {
     if (store->file.journal && !store->writers)
         journal_close(&store->file);
 }
 
-void store_free_rooms(struct store *store)
+void store_free_bytes(struct store *store)
 {
     while (store->slabs)
         drop_slab(store);

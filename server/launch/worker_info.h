@@ -1,7 +1,7 @@
-/* What an admin is shown of one worker. Its session, its shards and its seat share it, so it can
- * still be seen after the worker has gone. Everything here needs the aggregator's lock. */
-#ifndef SERVER_LAUNCH_PROFILE_H
-#define SERVER_LAUNCH_PROFILE_H
+/* What an admin is shown of one worker. Its session, its participants and its slot share it, so it
+ * can still be seen after the worker has gone. Everything here needs the aggregator's lock. */
+#ifndef SERVER_LAUNCH_WORKER_INFO_H
+#define SERVER_LAUNCH_WORKER_INFO_H
 
 #include "common/wire/protocol.h"
 #include "server/base/stats.h"
@@ -10,7 +10,7 @@ enum presence { WORKER_DISCONNECTED, WORKER_CONNECTED, WORKER_LEFT, WORKER_LOST 
 
 enum { HOST_BYTES = 64, PATH_NAME_BYTES = 16, NOTES_BYTES = 256 };
 
-struct profile {
+struct worker_info {
     uint32_t references;
     uint32_t rank;
     uint32_t pid;
@@ -31,13 +31,13 @@ struct profile {
 };
 
 /* Returns NULL if there is no memory. */
-struct profile *profile_new(uint32_t rank, uint32_t pid, const char *host);
+struct worker_info *worker_info_new(uint32_t rank, uint32_t pid, const char *host);
 
-/* Makes `*holder` refer to `profile`, and lets go of the one that it had. Either may be NULL. */
-void profile_assign(struct profile **holder, struct profile *profile);
+/* Makes `*holder` refer to `worker`, and lets go of the one that it had. Either may be NULL. */
+void worker_info_assign(struct worker_info **holder, struct worker_info *worker);
 
 /* Takes the figures over, and adds what is new in them to the counters. */
-void profile_take_report(struct profile *profile, const struct worker_report *report,
-                         struct stats *stats, int64_t now);
+void worker_info_take_report(struct worker_info *worker, const struct worker_report *report,
+                             struct stats *stats, int64_t now);
 
 #endif

@@ -1,0 +1,114 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "common/base/setting.h"
+#include "server/runtime/admin_server/private.h"
+
+/* For each part of time that it has had the aggregator's lock, it rests for this many. A shorter
+ * rest than the least is saved up, since a sleep costs more than that. */
+enum { REST_PARTS = 9, MIN_REST_NS = 1000000, MAX_REST_NS = 999999999 };
+
+struct reply admin_server_answer(struct admin_server *server, const char *target, const char *token)
+{
+    int64_t rest_ns = server->admin.held_ns * REST_PARTS;
+    if (rest_ns >= MIN_REST_NS) {
+        /* It may have been suspended with the lock, and a health probe will not wait for long. */
+        int64_t left_ns = MIN(rest_ns, MAX_REST_NS) - (clock_ms() - server->answered_at) * 1000000;
+        if (left_ns > 0)
+            nanosleep(&(struct timespec){.tv_nsec = left_ns}, NULL);
+        server->admin.held_ns = 0;
+    }
+    struct reply reply = admin_answer(&server->admin, target, token, clock_ms());
+    server->answered_at = clock_ms();
+    return reply;
+}
+
+static void measure(struct admin *admin, struct stats *stats)
+{
+    const struct admin_server *server = CONTAINER_OF(admin, struct admin_server, admin);
+    char pages[256]; /* the whole size, the resident size, and more */
+    if (setting_read_file("/proc/self/statm", "statm", pages, sizeof pages, NULL) == 0)
+        stats->memory_resident_bytes =
+            strtod(strchrnul(pages, ' '), NULL) * (double)sysconf(_SC_PAGESIZE);
+    struct statvfs disk;
+    if (statvfs(server->disk_path, &disk) == 0) {
+        stats->disk_free_bytes = (double)disk.f_bavail * (double)disk.f_frsize;
+        stats->disk_size_bytes = (double)disk.f_blocks * (double)disk.f_frsize;
+    }
+}
+
+static void *run(void *argument)
+{
+    struct admin_server *server = argument;
+    event_base_loop(server->base, EVLOOP_NO_EXIT_ON_EMPTY);
+    return NULL;
+}
+
+static int start(struct admin_server *server, const char *http, struct muster_error *error)
+{
+    server->base = event_base_new();
+    if (!server->base)
+        return FAIL_ERRNO(error, "cannot make an event loop");
+    TRY(admin_clients_init(server, error));
+    TRY(admin_queries_init(server, error));
+    if (http)
+        TRY(http_start(server, http, error));
+    errno = pthread_create(&server->thread, NULL, run, server);
+    if (errno)
+        return FAIL_ERRNO(error, "cannot start the thread that answers admins");
+    server->running = true;
+    pthread_setname_np(server->thread, "muster-admin");
+    return 0;
+}
+
+int admin_server_start(struct aggregator *aggregator, const struct admin_server_config *config,
+                       struct admin_server **out, struct muster_error *error)
+{
+    struct admin_server *server = malloc(sizeof *server);
+    if (!server)
+        return FAIL_MEMORY(error);
+    *server = (struct admin_server){
+        {aggregator, RECOVERING, clock_ms(), config->memory_budget, measure}, config->disk_path};
+    pthread_mutex_init(&server->lock, NULL);
+    int status = start(server, config->http, error);
+    if (status == 0)
+        *out = server;
+    else
+        admin_server_stop(server);
+    return status;
+}
+
+void admin_server_set_readiness(struct admin_server *server, enum readiness readiness)
+{
+    server->admin.readiness = readiness;
+}
+
+struct query_handler *admin_server_query_handler(struct admin_server *server)
+{
+    return &server->query_handler;
+}
+
+const char *admin_server_http_address(const struct admin_server *server)
+{
+    return server->http ? server->http_address : NULL;
+}
+
+void admin_server_stop(struct admin_server *server)
+{
+    if (!server)
+        return;
+    if (server->running) {
+        event_base_loopexit(server->base, NULL);
+        pthread_join(server->thread, NULL);
+    }
+    admin_queries_free(server);
+    admin_clients_free(server);
+    if (server->http)
+        evhttp_free(server->http);
+    if (server->base)
+        event_base_free(server->base);
+    pthread_mutex_destroy(&server->lock);
+    free(server);
+}

@@ -1,0 +1,85 @@
+/* Bounds how many connections the server has, and for how long. */
+#include "server/runtime/admin_server/private.h"
+
+enum { SWEEP_MS = 100 };
+
+/* Freeing a stream clears its callbacks, even while a reference keeps it. */
+static bool has_ended(const struct admin_client *client)
+{
+    bufferevent_event_cb on_event;
+    bufferevent_getcb(client->stream, NULL, NULL, &on_event, NULL);
+    return !on_event;
+}
+
+static void dismiss(struct admin_client *client)
+{
+    if (!has_ended(client))
+        bufferevent_trigger_event(client->stream, BEV_EVENT_ERROR | BEV_EVENT_READING, 0);
+    bufferevent_decref(client->stream);
+    client->stream = NULL;
+}
+
+/* Returns a place that is free, or else the one that has been quiet for longest. */
+static struct admin_client *sweep(struct admin_server *server)
+{
+    int64_t now = clock_ms();
+    struct admin_client *best = server->clients;
+    bool any = false;
+    for (struct admin_client *at = server->clients; at < server->clients + MAX_WATCHERS; at++) {
+        if (at->stream && (has_ended(at) || now >= at->deadline))
+            dismiss(at);
+        any |= at->stream != NULL;
+        if (best->stream && (!at->stream || at->heard_at < best->heard_at))
+            best = at;
+    }
+    if (any)
+        timer_start(server->sweeper, SWEEP_MS);
+    return best;
+}
+
+static void on_sweeper(evutil_socket_t unused, short what, void *server)
+{
+    (void)unused, (void)what;
+    sweep(server);
+}
+
+int admin_clients_init(struct admin_server *server, struct muster_error *error)
+{
+    server->sweeper = evtimer_new(server->base, on_sweeper, server);
+    return server->sweeper ? 0 : FAIL_MEMORY(error);
+}
+
+struct bufferevent *admin_clients_admit(struct admin_server *server, int socket)
+{
+    struct admin_client *place = sweep(server);
+    if (place->stream)
+        dismiss(place);
+    struct bufferevent *stream =
+        bufferevent_socket_new(server->base, socket, BEV_OPT_CLOSE_ON_FREE);
+    if (!stream)
+        return NULL;
+    /* Requests that are sent ahead of their answers wait in the kernel. */
+    bufferevent_setwatermark(stream, EV_READ, 0, 2 * MAX_HTTP_HEAD_BYTES);
+    bufferevent_incref(stream);
+    int64_t now = clock_ms();
+    *place = (struct admin_client){stream, now, now + WATCHER_ASK_MS};
+    timer_start(server->sweeper, SWEEP_MS);
+    return stream;
+}
+
+void admin_clients_extend(struct admin_server *server, const struct bufferevent *stream)
+{
+    int64_t now = clock_ms();
+    for (struct admin_client *at = server->clients; at < server->clients + MAX_WATCHERS; at++)
+        if (at->stream == stream)
+            *at = (struct admin_client){at->stream, now, now + WATCHER_READ_MS};
+}
+
+void admin_clients_free(struct admin_server *server)
+{
+    for (struct admin_client *at = server->clients; at < server->clients + MAX_WATCHERS; at++)
+        if (at->stream)
+            dismiss(at);
+    if (server->sweeper)
+        event_free(server->sweeper);
+}
