@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
-#include "common/metrics/scorecard.h"
+#include "common/metrics/metric_results.h"
 
 struct result_summary *result_summary_new(int code, const char *problem)
 {

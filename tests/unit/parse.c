@@ -1,8 +1,8 @@
 #include <stdio.h>
 
+#include "common/metrics/engine/scoring.h"
 #include "common/metrics/limits.h"
 #include "common/metrics/metric.h"
-#include "common/metrics/scoring.h"
 #include "tests/support/expect.h"
 
 static struct metric_call call;

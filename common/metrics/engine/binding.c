@@ -1,0 +1,150 @@
+/* Ties a call to the dataset's columns, and says where in them a fault lies. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "common/base/text.h"
+#include "common/metrics/engine/scoring.h"
+
+static int no_such_column(const struct table *table, const char *name, struct muster_error *error)
+{
+    struct suggestion suggestion = {.typed = name};
+    struct buffer known = {0};
+    for (size_t i = 0; i < table->field_count; i++) {
+        suggestion_offer(&suggestion, table->fields[i].name);
+        buffer_printf(&known, "%s\"%s\"", i ? ", " : "", table->fields[i].name);
+    }
+    if (suggestion.best)
+        error_set(error, MUSTER_E_NOT_FOUND, "no column \"%s\" was pushed; did you mean \"%s\"?",
+                  name, suggestion.best);
+    else
+        error_set(error, MUSTER_E_NOT_FOUND, "no column \"%s\" was pushed; there are %s", name,
+                  buffer_text(&known));
+    buffer_free(&known);
+    return MUSTER_E_NOT_FOUND;
+}
+
+static bool may_be_text(const struct scoring *scoring, enum argument column)
+{
+    if (column == ARG_GROUP || column == ARG_BY)
+        return true;
+    return column < POSITIONAL_COUNT && scoring->call->kind->reads_text &&
+           !(scoring->call->has & (ARG(IGNORE) | ARG(THRESHOLD))) &&
+           type_is_string(scoring_field(scoring, ARG_PREDICTION)->type) &&
+           type_is_string(scoring_field(scoring, ARG_TRUTH)->type);
+}
+
+static int check_type(const struct scoring *scoring, enum argument column,
+                      struct muster_error *error)
+{
+    const struct muster_field *field = scoring_field(scoring, column);
+    const char *role = argument_name(scoring->call->kind, column);
+    bool is_text = type_is_string(field->type) && may_be_text(scoring, column);
+    if (!type_is_number(field->type) && field->type != MUSTER_NULL && !is_text)
+        return FAIL(error, MUSTER_E_INVALID, "column \"%s\" holds %s, but %s must be a number",
+                    field->name, type_name(field->type), role);
+    if (column > ARG_WEIGHT && shape_elements(field->shape, field->ndim) != 1)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "column \"%s\" holds a tensor in each row, but %s must be one value",
+                    field->name, role);
+    return 0;
+}
+
+size_t scoring_sample_axes(const struct scoring *scoring, enum argument column,
+                           size_t axes[static MUSTER_MAX_DIMS])
+{
+    const struct muster_field *field = scoring_field(scoring, column);
+    bool has_classes = column == ARG_PREDICTION && scoring->width > 1;
+    bool skip_first = has_classes && scoring_flag(scoring, ARG_CLASS_AXIS);
+    size_t found = 0;
+    for (size_t axis = 0; axis < field->ndim; axis++) {
+        if (field->shape[axis] == 1)
+            continue;
+        if (found >= skip_first)
+            axes[found - skip_first] = axis;
+        found++;
+    }
+    return found - has_classes;
+}
+
+/* A prediction that has one axis more than the truth holds a score for each class. */
+static int find_width(struct scoring *scoring, struct muster_error *error)
+{
+    size_t axes[MUSTER_MAX_DIMS] = {0};
+    scoring->width = 1;
+    size_t truth_axes = scoring_sample_axes(scoring, ARG_TRUTH, axes);
+    const struct muster_field *field = scoring_field(scoring, ARG_PREDICTION);
+    if (!scoring_has(scoring, ARG_CLASS_AXIS) || type_is_string(field->type) ||
+        scoring_sample_axes(scoring, ARG_PREDICTION, axes) != truth_axes + 1)
+        return 0;
+    bool first = scoring_flag(scoring, ARG_CLASS_AXIS);
+    int64_t classes = field->shape[axes[first ? 0 : truth_axes]];
+    if (classes < 2)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "column \"%s\" must have a score for each class along its %s axis, the same "
+                    "number in every row; class_axis= names the axis",
+                    field->name, first ? "first" : "last");
+    if (classes > MAX_CLASSES)
+        return FAIL(error, MUSTER_E_LIMIT, "column \"%s\" has scores for more than %d classes",
+                    field->name, MAX_CLASSES);
+    scoring->width = (size_t)classes;
+    return 0;
+}
+
+int scoring_bind(struct scoring *scoring, struct muster_error *error)
+{
+    for (enum argument column = 0; column < COLUMN_ARGUMENT_COUNT; column++) {
+        const char *name = scoring->call->columns[column];
+        scoring->fields[column] = *name ? table_find_field(scoring->dataset, name) : NO_FIELD;
+        if (*name && scoring->fields[column] == NO_FIELD)
+            return no_such_column(scoring->dataset, name, error);
+    }
+    if (!scoring_has(scoring, ARG_TRUTH))
+        scoring->fields[ARG_TRUTH] = scoring->fields[ARG_PREDICTION];
+    for (enum argument column = 0; column < COLUMN_ARGUMENT_COUNT; column++)
+        if (scoring_has(scoring, column))
+            TRY(check_type(scoring, column, error));
+    return find_width(scoring, error);
+}
+
+int scoring_count_labels(const struct scoring *scoring, size_t *out, struct muster_error *error)
+{
+    const struct muster_field *field = scoring_field(scoring, ARG_TRUTH);
+    size_t axes[MUSTER_MAX_DIMS];
+    size_t count = scoring_sample_axes(scoring, ARG_TRUTH, axes);
+    int64_t labels = count ? field->shape[axes[count - 1]] : 1;
+    if (labels < 1 || scoring->width > 1 || (count > 1 && scoring_flag(scoring, ARG_CLASS_AXIS)))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "to be taken label by label, column \"%s\" and the predictions need the labels "
+                    "along their last axis, the same number in every row",
+                    field->name);
+    if (labels > MAX_CLASSES)
+        return FAIL(error, MUSTER_E_LIMIT, "column \"%s\" has more than %d labels", field->name,
+                    MAX_CLASSES);
+    *out = (size_t)labels;
+    return 0;
+}
+
+static int64_t row_in_dataset(const struct scoring *scoring, int64_t row)
+{
+    struct row_ref wanted = scoring->table->rows[row];
+    const struct row_ref *at = scoring->dataset->rows;
+    while (at->chunk != wanted.chunk || at->row != wanted.row)
+        at++;
+    return at - scoring->dataset->rows;
+}
+
+void scoring_blame(struct muster_error *error, const struct scoring *scoring, enum argument column,
+                   int64_t row, const char *problem, ...)
+{
+    char text[MAX_NOTE_BYTES + MAX_NAME_BYTES];
+    va_list arguments;
+    va_start(arguments, problem);
+    vsnprintf(text, sizeof text, problem, arguments);
+    va_end(arguments);
+
+    struct buffer where = {0};
+    table_describe_row(scoring->dataset, row_in_dataset(scoring, row), &where);
+    error_set(error, MUSTER_E_INVALID, "in %s, column \"%s\" %s", buffer_text(&where),
+              scoring_field(scoring, column)->name, text);
+    buffer_free(&where);
+}

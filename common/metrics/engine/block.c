@@ -1,0 +1,295 @@
+/* Turns a block of rows, of any types and shapes, into flat arrays of checked samples. Whether a
+ * number is a double or a key it takes one 8-byte word, so the same code moves both. */
+#include <inttypes.h>
+
+#include "common/base/vectors.h"
+#include "common/metrics/engine/keys.h"
+#include "common/metrics/engine/scan.h"
+
+enum { WORD = 8 };
+
+int block_column(struct block *block, enum argument column, const struct column **out,
+                 struct muster_error *error)
+{
+    const struct scoring *scoring = block->scoring;
+    struct gathered *gathered = &block->gathered[column];
+    TRY(table_gather(scoring->table, (size_t)scoring->fields[column], block->first_row,
+                     (int64_t)block->rows, gathered, error));
+    const uint8_t *valid = gathered->column.valid;
+    const uint8_t *missing = valid ? memchr(valid, 0, block->rows) : NULL;
+    if (missing)
+        return FAIL_IN_ROW(error, scoring, column, block->first_row + (missing - valid),
+                           "is missing; drop such rows with a `keep` column");
+    *out = &gathered->column;
+    return 0;
+}
+
+int64_t block_row_of(const struct block *block, size_t sample)
+{
+    size_t row = 0;
+    while (block_row_start(block, row + 1) <= block_origin(block, sample))
+        row++;
+    return block->first_row + (int64_t)row;
+}
+
+static const int64_t *row_shape(const struct column *column, size_t row)
+{
+    return column->starts ? column->shape + row * column->ndim : column->shape;
+}
+
+static void describe_shape(const struct column *column, size_t row, struct buffer *out)
+{
+    for (size_t axis = 0; axis < column->ndim; axis++)
+        buffer_printf(out, "%s%" PRId64, axis ? ", " : "", row_shape(column, row)[axis]);
+}
+
+static int shapes_differ(const struct block *block, enum argument argument, size_t row,
+                         struct muster_error *error)
+{
+    const struct column *truth = &block->gathered[ARG_TRUTH].column;
+    struct buffer shapes[2] = {0};
+    describe_shape(&block->gathered[argument].column, row, &shapes[0]);
+    describe_shape(truth, row, &shapes[1]);
+    bool has_classes = argument == ARG_PREDICTION && block->scoring->width > 1;
+    scoring_blame(error, block->scoring, argument, block->first_row + (int64_t)row,
+                  "has shape (%s), which does not go with the (%s) of \"%s\"%s",
+                  buffer_text(&shapes[0]), buffer_text(&shapes[1]), truth->name,
+                  has_classes ? "; class_axis= says whether classes come first or last" : "");
+    buffer_free(&shapes[0]);
+    buffer_free(&shapes[1]);
+    return MUSTER_E_INVALID;
+}
+
+static int check_shapes(const struct block *block, enum argument argument,
+                        struct muster_error *error)
+{
+    const struct column *column = &block->gathered[argument].column;
+    const struct column *truth = &block->gathered[ARG_TRUTH].column;
+    size_t axes[MUSTER_MAX_DIMS] = {0};
+    size_t truth_axes[MUSTER_MAX_DIMS] = {0};
+    size_t count = scoring_sample_axes(block->scoring, argument, axes);
+    bool same_count = count == scoring_sample_axes(block->scoring, ARG_TRUTH, truth_axes);
+    size_t rows = column->starts || truth->starts ? block->rows : 1;
+    for (size_t row = 0; row < rows; row++) {
+        bool same = same_count;
+        for (size_t i = 0; same && i < count; i++)
+            same = row_shape(column, row)[axes[i]] == row_shape(truth, row)[truth_axes[i]];
+        if (!same)
+            return shapes_differ(block, argument, row, error);
+    }
+    return 0;
+}
+
+static int read_truth(struct block *block, unsigned reading, struct muster_error *error)
+{
+    const struct column *column;
+    TRY(block_column(block, ARG_TRUTH, &column, error));
+    size_t count = block->count = (size_t)column->elements;
+    block->truth = buffer_reserve(&block->numbers[ARG_TRUTH], count * WORD);
+    if (!block->truth)
+        return FAIL_MEMORY(error);
+    if (type_is_string(column->type))
+        memset(block->truth, 0, count * WORD);
+    numbers_to_doubles(column->type, column->data, count, block->truth);
+    if (!(reading & READ_TRUTH_KEYS))
+        return 0;
+    block->truth_keys = buffer_reserve(&block->truth_key_room, count * WORD);
+    if (!block->truth_keys)
+        return FAIL_MEMORY(error);
+    numbers_to_keys(column->type, column->data, count, block->truth_keys);
+    return 0;
+}
+
+static int read_weights(struct block *block, struct muster_error *error)
+{
+    const struct column *column;
+    TRY(block_column(block, ARG_WEIGHT, &column, error));
+    bool one_a_row = column->row_elements == 1;
+    if (!one_a_row)
+        TRY(check_shapes(block, ARG_WEIGHT, error));
+    block->weights = buffer_reserve(&block->numbers[ARG_WEIGHT], block->count * WORD);
+    double *given = one_a_row ? buffer_reserve(&block->spare, block->rows * WORD) : block->weights;
+    if (!block->weights || !given)
+        return FAIL_MEMORY(error);
+    numbers_to_doubles(column->type, column->data, (size_t)column->elements, given);
+    for (size_t row = 0, i = 0; one_a_row && row < block->rows; row++)
+        for (; i < block_row_start(block, row + 1); i++)
+            block->weights[i] = given[row];
+    return 0;
+}
+
+static void compare_texts(const struct column *a, const struct column *b, double *differs)
+{
+    for (int64_t i = 0; i < a->elements; i++) {
+        int64_t size = a->offsets[i + 1] - a->offsets[i];
+        differs[i] = size != b->offsets[i + 1] - b->offsets[i] ||
+                     memcmp(a->data + a->offsets[i], b->data + b->offsets[i], (size_t)size) != 0;
+    }
+}
+
+static void move_classes_last(const struct block *block, const uint8_t *from, uint8_t *to)
+{
+    size_t width = block->scoring->width;
+    for (size_t row = 0; row < block->rows; row++) {
+        size_t start = block_row_start(block, row);
+        size_t end = block_row_start(block, row + 1);
+        for (size_t score = 0; score < width; score++)
+            for (size_t sample = start; sample < end; sample++, from += WORD)
+                memcpy(to + (sample * width + score) * WORD, from, WORD);
+    }
+}
+
+static int read_predictions(struct block *block, bool as_keys, struct muster_error *error)
+{
+    const struct column *column;
+    TRY(block_column(block, ARG_PREDICTION, &column, error));
+    TRY(check_shapes(block, ARG_PREDICTION, error));
+    size_t count = (size_t)column->elements;
+    bool transposed = block->scoring->width > 1 && scoring_flag(block->scoring, ARG_CLASS_AXIS);
+    void *words = buffer_reserve(&block->numbers[ARG_PREDICTION], count * WORD);
+    void *given = transposed ? buffer_reserve(&block->spare, count * WORD) : words;
+    if (!words || !given)
+        return FAIL_MEMORY(error);
+    if (type_is_string(column->type))
+        compare_texts(column, &block->gathered[ARG_TRUTH].column, given);
+    else if (as_keys)
+        numbers_to_keys(column->type, column->data, count, given);
+    else
+        numbers_to_doubles(column->type, column->data, count, given);
+    if (transposed)
+        move_classes_last(block, given, words);
+    block->keys = as_keys ? words : NULL;
+    block->predictions = as_keys ? NULL : words;
+    return 0;
+}
+
+/* `words` may be NULL. */
+static void close_gaps(const struct block *block, void *words, size_t width)
+{
+    uint8_t *bytes = words;
+    for (size_t i = 0; bytes && i < block->count; i++) {
+        if (width == 1)
+            memmove(bytes + i * WORD, bytes + block->origins[i] * WORD, WORD);
+        else
+            memmove(bytes + i * width * WORD, bytes + block->origins[i] * width * WORD,
+                    width * WORD);
+    }
+}
+
+static int drop_ignored(struct block *block, struct muster_error *error)
+{
+    size_t *origins = buffer_reserve(&block->origin_room, block->count * sizeof *origins);
+    if (!origins)
+        return FAIL_MEMORY(error);
+    size_t kept = 0;
+    for (size_t row = 0, i = 0; row < block->rows; row++) {
+        size_t start = i;
+        size_t kept_before = kept;
+        for (size_t end = block_row_start(block, row + 1); i < end; i++) {
+            origins[kept] = i;
+            kept +=
+                !scoring_ignores(block->scoring, block->truth[i]) && block_weight(block, i) != 0;
+        }
+        block->rows_ignored += i > start && kept == kept_before;
+    }
+    if (kept == block->count)
+        return 0;
+    block->origins = origins;
+    block->count = kept;
+    close_gaps(block, block->truth, 1);
+    close_gaps(block, block->truth_keys, 1);
+    close_gaps(block, block->weights, 1);
+    close_gaps(block, block->predictions, block->scoring->width);
+    close_gaps(block, block->keys, block->scoring->width);
+    return 0;
+}
+
+/* Checks go through a block without stopping, which can be vectorised, and look for the place of a
+ * fault only once they know of one. */
+VECTORISED static bool any_nan(const double *values, size_t count)
+{
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++)
+        found += isnan(values[i]) != 0;
+    return found;
+}
+
+VECTORISED static bool all_binary(const double *labels, size_t count)
+{
+    size_t binary = 0;
+    for (size_t i = 0; i < count; i++)
+        binary += (size_t)(labels[i] == 0) + (size_t)(labels[i] == 1);
+    return binary == count;
+}
+
+static size_t find_nan(uint32_t type, const double *values, size_t count)
+{
+    size_t at = values && type_is_float(type) && any_nan(values, count) ? 0 : count;
+    while (at < count && !isnan(values[at]))
+        at++;
+    return at;
+}
+
+static int check_values(const struct block *block, struct muster_error *error)
+{
+    size_t width = block->scoring->width;
+    size_t count = block->count * width;
+    uint32_t type = block->gathered[ARG_PREDICTION].column.type;
+    size_t at = block->keys ? keys_find_nan(type, block->keys, count)
+                            : find_nan(type, block->predictions, count);
+    if (at < count)
+        return FAIL_IN_SAMPLE(error, block, ARG_PREDICTION, at / width, "is NaN");
+    at = find_nan(block->gathered[ARG_TRUTH].column.type, block->truth, block->count);
+    if (at < block->count)
+        return FAIL_IN_SAMPLE(error, block, ARG_TRUTH, at, "is NaN");
+    for (size_t i = 0; block->weights && i < block->count; i++)
+        if (!(block->weights[i] > 0 && block->weights[i] < INFINITY))
+            return FAIL_IN_SAMPLE(error, block, ARG_WEIGHT, i,
+                                  "is %g, but a weight must be finite and not negative",
+                                  block->weights[i]);
+    return 0;
+}
+
+int block_read(struct block *block, unsigned reading, struct muster_error *error)
+{
+    block->origins = NULL;
+    block->rows_ignored = 0;
+    TRY(read_truth(block, reading, error));
+    if (block->scoring->fields[ARG_WEIGHT] != NO_FIELD)
+        TRY(read_weights(block, error));
+    if (reading & (READ_PREDICTIONS | READ_KEYS))
+        TRY(read_predictions(block, reading & READ_KEYS, error));
+    if (scoring_drops_samples(block->scoring))
+        TRY(drop_ignored(block, error));
+    return check_values(block, error);
+}
+
+int block_check_labels(const struct block *block, size_t classes, struct muster_error *error)
+{
+    if (classes == 2 && all_binary(block->truth, block->count))
+        return 0;
+    for (size_t i = 0; i < block->count; i++) {
+        double label = block->truth[i];
+        if (is_class(label, classes))
+            continue;
+        if (classes == 2)
+            return FAIL_IN_SAMPLE(error, block, ARG_TRUTH, i,
+                                  "is %.10g, which is neither 0 nor 1; ignore= skips padding",
+                                  label);
+        return FAIL_IN_SAMPLE(error, block, ARG_TRUTH, i,
+                              "is %.10g, which is not a class from 0 to %zu; ignore= skips padding",
+                              label, classes - 1);
+    }
+    return 0;
+}
+
+void block_free(struct block *block)
+{
+    for (size_t i = 0; i < COLUMN_ARGUMENT_COUNT; i++) {
+        gathered_free(&block->gathered[i]);
+        buffer_free(&block->numbers[i]);
+    }
+    buffer_free(&block->truth_key_room);
+    buffer_free(&block->origin_room);
+    buffer_free(&block->spare);
+}

@@ -1,0 +1,179 @@
+#include "common/metrics/engine/bootstrap.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/compute/budget.h"
+#include "common/metrics/engine/sum.h"
+
+enum {
+    /* Larger resamples take turns, each using the whole pool, so that only one is in memory. */
+    MAX_SIDE_BY_SIDE_NUMBERS = 1 << 20
+};
+
+struct bootstrap {
+    const struct scoring *scoring;
+    size_t resamples;
+    size_t count;                 /* of what is drawn from */
+    const struct weighted *terms; /* for a mean */
+    size_t size;                  /* of the value */
+    double *estimates;            /* all resamples' for its first number, then for the next */
+};
+
+/* Output number `resample * count + index` of SplitMix64, scaled to below `count`. */
+static size_t draw(const struct bootstrap *bootstrap, size_t resample, size_t index)
+{
+    uint64_t bits = (uint64_t)scoring_option(bootstrap->scoring, ARG_SEED) +
+                    (resample * bootstrap->count + index + 1) * 0x9E3779B97F4A7C15U;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+    return (size_t)((__uint128_t)(bits ^ bits >> 31) * bootstrap->count >> 64);
+}
+
+/* The rows are left in the table's order, in which they are quickest to read. */
+static void draw_rows(const struct bootstrap *bootstrap, size_t resample, struct row_ref *rows)
+{
+    uint32_t *times = memset(rows + bootstrap->count, 0, bootstrap->count * sizeof *times);
+    for (size_t i = 0; i < bootstrap->count; i++)
+        times[draw(bootstrap, resample, i)]++;
+    for (size_t row = 0; row < bootstrap->count; row++)
+        for (uint32_t i = 0; i < times[row]; i++)
+            *rows++ = bootstrap->scoring->table->rows[row];
+}
+
+static int estimate_from_rows(void *context, size_t resample, struct muster_error *error)
+{
+    const struct bootstrap *bootstrap = context;
+    struct table table = *bootstrap->scoring->table;
+    size_t size = bootstrap->count * (sizeof(struct row_ref) + sizeof(uint32_t));
+    table.rows = budget_alloc_for(size, "a resample", error);
+    if (!table.rows)
+        return MUSTER_E_NO_MEMORY;
+    draw_rows(bootstrap, resample, table.rows);
+
+    struct memo memo = {0};
+    struct report report = {0};
+    struct scoring run = scoring_on(bootstrap->scoring, &table, &memo, &report);
+    int status = run.call->kind->compute(&run, error);
+    for (size_t i = 0; i < bootstrap->size && status == 0; i++)
+        bootstrap->estimates[i * bootstrap->resamples + resample] =
+            report_find(&run, MAIN_VALUE)->data[i];
+    report_free(&report);
+    memo_clear(&memo);
+    budget_free(table.rows);
+    return status;
+}
+
+static int estimate_from_terms(void *context, size_t resample, struct muster_error *error)
+{
+    (void)error;
+    const struct bootstrap *bootstrap = context;
+    struct mean mean = {0};
+    for (size_t i = 0; i < bootstrap->count; i++) {
+        struct weighted term = bootstrap->terms[draw(bootstrap, resample, i)];
+        mean_add(&mean, term.value, term.weight);
+    }
+    bootstrap->estimates[resample] = mean_value(mean);
+    return 0;
+}
+
+double interpolate(double from, double to, double fraction)
+{
+    if (fraction == 0 || from == to)
+        return from;
+    return isfinite(to - from) ? from + (to - from) * fraction
+                               : from * (1 - fraction) + to * fraction;
+}
+
+static int compare_doubles(const void *left, const void *right)
+{
+    double a = *(const double *)left;
+    double b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+/* Returns how many are not NaN. */
+static size_t sort_defined(double *values, size_t count)
+{
+    size_t defined = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!isnan(values[i]))
+            values[defined++] = values[i];
+    qsort(values, defined, sizeof *values, compare_doubles);
+    return defined;
+}
+
+static double percentile(const double *sorted, size_t count, double q)
+{
+    if (count == 0)
+        return NAN;
+    double place = q * (double)(count - 1);
+    size_t below = (size_t)place;
+    return interpolate(sorted[below], sorted[MIN(below + 1, count - 1)], place - (double)below);
+}
+
+static int report_interval(struct scoring *scoring, const struct bootstrap *bootstrap,
+                           struct muster_error *error)
+{
+    struct muster_value shape = *report_find(scoring, MAIN_VALUE);
+    double *low;
+    double *high;
+    shape.part = "low";
+    TRY(report_like(scoring, shape, &low, error));
+    shape.part = "high";
+    TRY(report_like(scoring, shape, &high, error));
+    double tail = (1 - scoring_option(scoring, ARG_CI)) / 2;
+    size_t undefined = 0;
+    for (size_t i = 0; i < bootstrap->size; i++) {
+        double *estimates = bootstrap->estimates + i * bootstrap->resamples;
+        size_t defined = sort_defined(estimates, bootstrap->resamples);
+        low[i] = percentile(estimates, defined, tail);
+        high[i] = percentile(estimates, defined, 1 - tail);
+        if (!isnan(shape.data[i]))
+            undefined = MAX(undefined, bootstrap->resamples - defined);
+    }
+    if (undefined)
+        report_note(scoring, "the interval leaves out %zu of %zu resamples, which had no value",
+                    undefined, bootstrap->resamples);
+    return 0;
+}
+
+static int run(struct scoring *scoring, struct bootstrap *bootstrap, loop_body *estimate,
+               bool side_by_side, struct muster_error *error)
+{
+    bootstrap->resamples = (size_t)scoring_option(scoring, ARG_RESAMPLES);
+    bootstrap->size = value_size(report_find(scoring, MAIN_VALUE));
+    size_t numbers = bootstrap->resamples * bootstrap->size;
+    if (numbers > MAX_OUTCOME_NUMBERS)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "%zu resamples of %zu numbers come to more than %d; lower resamples=",
+                    bootstrap->resamples, bootstrap->size, MAX_OUTCOME_NUMBERS);
+    bootstrap->estimates = budget_alloc_for(numbers * sizeof(double), "a bootstrap", error);
+    if (!bootstrap->estimates)
+        return MUSTER_E_NO_MEMORY;
+    int status = 0;
+    if (side_by_side)
+        status = pool_for(scoring->pool, bootstrap->resamples, estimate, bootstrap, error);
+    for (size_t i = 0; !side_by_side && i < bootstrap->resamples && status == 0; i++)
+        status = estimate(bootstrap, i, error);
+    if (status == 0)
+        status = report_interval(scoring, bootstrap, error);
+    budget_free(bootstrap->estimates);
+    return status;
+}
+
+int bootstrap_rows(struct scoring *scoring, struct muster_error *error)
+{
+    struct bootstrap bootstrap = {scoring, .count = (size_t)scoring->table->row_count};
+    size_t numbers = MAX(scoring->coverage.samples * scoring->width, bootstrap.count);
+    return run(scoring, &bootstrap, estimate_from_rows, numbers <= MAX_SIDE_BY_SIDE_NUMBERS, error);
+}
+
+int bootstrap_mean(struct scoring *scoring, const struct weighted *terms, size_t count,
+                   struct muster_error *error)
+{
+    scoring->report->draws += (double)count * scoring_option(scoring, ARG_RESAMPLES);
+    TRY(scoring_afford(scoring->report->draws, error));
+    struct bootstrap bootstrap = {scoring, .count = count, .terms = terms};
+    return run(scoring, &bootstrap, estimate_from_terms, true, error);
+}

@@ -1,0 +1,23 @@
+/* Percentile bootstrap intervals for a run's main value, reported as "low" and "high". Draws depend
+ * on the seed and their own number alone, so an interval is as repeatable as its value. */
+#ifndef COMMON_METRICS_ENGINE_BOOTSTRAP_H
+#define COMMON_METRICS_ENGINE_BOOTSTRAP_H
+
+#include "common/metrics/engine/scoring.h"
+
+/* Computes the metric again on resamples of the rows. */
+int bootstrap_rows(struct scoring *scoring, struct muster_error *error);
+
+struct weighted {
+    double value;
+    double weight;
+};
+
+/* For a metric that is the mean of some terms: resamples those. */
+int bootstrap_mean(struct scoring *scoring, const struct weighted *terms, size_t count,
+                   struct muster_error *error);
+
+/* The point that lies `fraction` of the way from one number to the next, infinities included. */
+double interpolate(double from, double to, double fraction);
+
+#endif

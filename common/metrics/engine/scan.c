@@ -1,0 +1,222 @@
+#include "common/metrics/engine/scan.h"
+
+#include <string.h>
+
+#include "common/compute/budget.h"
+
+enum {
+    BLOCK_ELEMENTS = 8192,
+    MIN_PART_BLOCKS = 4,
+    SAMPLED_ROWS = 64,
+    MAX_PARALLEL_SUMS = 1 << 22,
+    CACHE_LINE_SUMS = 4
+};
+
+struct plan {
+    const struct scoring *scoring;
+    unsigned reading;
+    block_body *body;
+    void *context;
+    size_t block_rows;
+    size_t blocks;
+    size_t parts;
+    struct sum *sums;
+    size_t sum_stride;
+    struct coverage coverage[MAX_PARTS];
+};
+
+static size_t typical_row_elements(const struct scoring *scoring)
+{
+    const struct muster_field *field = scoring_field(scoring, ARG_PREDICTION);
+    int64_t fixed = shape_elements(field->shape, field->ndim);
+    if (fixed >= 0)
+        return (size_t)fixed;
+    const struct table *table = scoring->table;
+    size_t source = table->sources[scoring->fields[ARG_PREDICTION]].field;
+    int64_t elements = 0;
+    for (int64_t i = 0; i < SAMPLED_ROWS; i++) {
+        struct cell cell;
+        if (table_cell(table, table->rows[i * table->row_count / SAMPLED_ROWS], source, &cell))
+            elements += cell.count;
+    }
+    return (size_t)elements / SAMPLED_ROWS;
+}
+
+static void cut_rows(struct plan *plan)
+{
+    size_t elements = typical_row_elements(plan->scoring);
+    plan->block_rows = elements < BLOCK_ELEMENTS ? BLOCK_ELEMENTS / MAX(elements, 1) : 1;
+    plan->blocks = ((size_t)plan->scoring->table->row_count - 1) / plan->block_rows + 1;
+    plan->parts = MIN((plan->blocks - 1) / MIN_PART_BLOCKS + 1, MAX_PARTS);
+}
+
+static size_t first_block(const struct plan *plan, size_t part)
+{
+    return part * plan->blocks / plan->parts;
+}
+
+static int run_part(void *context, size_t part, struct muster_error *error)
+{
+    struct plan *plan = context;
+    struct block block = {.scoring = plan->scoring, .part = part};
+    if (plan->sums)
+        block.sums =
+            memset(plan->sums + part * plan->sum_stride, 0, plan->sum_stride * sizeof(struct sum));
+    size_t end = first_block(plan, part + 1);
+    int status = 0;
+    for (size_t index = first_block(plan, part); index < end && status == 0; index++) {
+        block.first_row = (int64_t)(index * plan->block_rows);
+        block.rows =
+            MIN(plan->block_rows, (size_t)(plan->scoring->table->row_count - block.first_row));
+        if (plan->reading != READ_NOTHING)
+            status = block_read(&block, plan->reading, error);
+        if (status == 0)
+            status = plan->body(&block, plan->context, error);
+        plan->coverage[part].samples += block.count;
+        plan->coverage[part].rows_ignored += block.rows_ignored;
+    }
+    block_free(&block);
+    return status;
+}
+
+static int run(struct scoring *scoring, struct plan *plan, struct muster_error *error)
+{
+    TRY(pool_for(scoring->pool, plan->parts, run_part, plan, error));
+    if (plan->reading == READ_NOTHING)
+        return 0;
+    scoring->coverage = (struct coverage){0};
+    for (size_t part = 0; part < plan->parts; part++) {
+        scoring->coverage.samples += plan->coverage[part].samples;
+        scoring->coverage.rows_ignored += plan->coverage[part].rows_ignored;
+    }
+    return 0;
+}
+
+int scan(struct scoring *scoring, unsigned reading, block_body *body, void *context,
+         struct muster_error *error)
+{
+    struct plan plan = {scoring, reading, body, context};
+    cut_rows(&plan);
+    return run(scoring, &plan, error);
+}
+
+int scan_in_any_order(struct scoring *scoring, scanner *work, void *context,
+                      struct muster_error *error)
+{
+    if (scoring->table == scoring->dataset) {
+        struct table stored = *scoring->dataset;
+        stored.reads_as_stored = true;
+        scoring->table = &stored;
+        struct muster_error failure = {0};
+        int status = work(scoring, context, &failure);
+        scoring->table = scoring->dataset;
+        if (status != MUSTER_E_INVALID)
+            return error_copy(error, &failure);
+    }
+    return work(scoring, context, error);
+}
+
+size_t scan_part_count(const struct scoring *scoring)
+{
+    struct plan plan = {scoring};
+    cut_rows(&plan);
+    return plan.parts;
+}
+
+int scan_sums(struct scoring *scoring, unsigned reading, block_body *body, void *context,
+              size_t count, double *totals, struct muster_error *error)
+{
+    struct plan plan = {scoring, reading, body, context, .sum_stride = count + CACHE_LINE_SUMS};
+    cut_rows(&plan);
+    plan.parts = MIN(plan.parts, MAX_PARALLEL_SUMS / plan.sum_stride + 1);
+    plan.sums =
+        budget_alloc_for(plan.parts * plan.sum_stride * sizeof(struct sum), "tallies", error);
+    if (!plan.sums)
+        return MUSTER_E_NO_MEMORY;
+    int status = run(scoring, &plan, error);
+    for (size_t i = 0; i < count && status == 0; i++) {
+        for (size_t part = 1; part < plan.parts; part++)
+            sum_merge(&plan.sums[i], plan.sums[part * plan.sum_stride + i]);
+        totals[i] = sum_value(plan.sums[i]);
+    }
+    budget_free(plan.sums);
+    return status;
+}
+
+int scan_mean(struct scoring *scoring, unsigned reading, block_body *body, void *context,
+              double *mean, struct muster_error *error)
+{
+    double totals[2] = {0};
+    TRY(scan_sums(scoring, reading, body, context, COUNT_OF(totals), totals, error));
+    *mean = totals[0] / totals[1];
+    return 0;
+}
+
+static int count_samples(struct block *block, void *counts, struct muster_error *error)
+{
+    (void)error;
+    ((size_t *)counts)[block->part] += block->count;
+    return 0;
+}
+
+/* Returns false if only a scan can tell. */
+static bool foresee_counts(const struct scoring *scoring, size_t counts[static MAX_PARTS])
+{
+    const struct muster_field *truth = scoring_field(scoring, ARG_TRUTH);
+    int64_t row_samples = shape_elements(truth->shape, truth->ndim);
+    if (row_samples < 0 || scoring_drops_samples(scoring))
+        return false;
+    struct plan plan = {scoring};
+    cut_rows(&plan);
+    for (size_t part = 0; part < plan.parts; part++) {
+        size_t start = first_block(&plan, part) * plan.block_rows;
+        size_t end = first_block(&plan, part + 1) * plan.block_rows;
+        counts[part] = (MIN(end, (size_t)scoring->table->row_count) - start) * (size_t)row_samples;
+    }
+    return true;
+}
+
+int scan_places(struct scoring *scoring, size_t places[static MAX_PARTS], size_t *total,
+                struct muster_error *error)
+{
+    size_t counts[MAX_PARTS] = {0};
+    if (!foresee_counts(scoring, counts))
+        TRY(scan(scoring, READ_TRUTH, count_samples, counts, error));
+    *total = 0;
+    for (size_t part = 0; part < MAX_PARTS; part++) {
+        places[part] = *total;
+        *total += counts[part];
+    }
+    return 0;
+}
+
+static struct extremes widen(struct extremes range, const double *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        range = (struct extremes){MIN(range.lowest, values[i]), MAX(range.highest, values[i])};
+    return range;
+}
+
+static int find_extremes(struct block *block, void *context, struct muster_error *error)
+{
+    (void)error;
+    struct extremes *part = (struct extremes *)context + block->part * POSITIONAL_COUNT;
+    part[ARG_PREDICTION] = widen(part[ARG_PREDICTION], block->predictions, block->count);
+    part[ARG_TRUTH] = widen(part[ARG_TRUTH], block->truth, block->count);
+    return 0;
+}
+
+int scan_extremes(struct scoring *scoring, struct extremes out[static POSITIONAL_COUNT],
+                  struct muster_error *error)
+{
+    struct extremes parts[MAX_PARTS * POSITIONAL_COUNT];
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        out[i % POSITIONAL_COUNT] = parts[i] = (struct extremes){INFINITY, -INFINITY};
+    TRY(scan(scoring, READ_PREDICTIONS, find_extremes, parts, error));
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        struct extremes *all = &out[i % POSITIONAL_COUNT];
+        all->lowest = MIN(all->lowest, parts[i].lowest);
+        all->highest = MAX(all->highest, parts[i].highest);
+    }
+    return 0;
+}

@@ -1,0 +1,62 @@
+/* The share of samples whose label is the predicted class, or among the k best. */
+#include "common/metrics/kinds/tally.h"
+
+static int check_whole(const struct block *block, enum argument column, size_t sample, double value,
+                       struct muster_error *error)
+{
+    if (fabs(value) < 0x1p53 && value == (double)(int64_t)value)
+        return 0;
+    return FAIL_IN_SAMPLE(
+        error, block, column, sample, "is %.10g, but a class is a whole number below 2^53%s", value,
+        column == ARG_PREDICTION ? "; for scores, give threshold= or push one for each class" : "");
+}
+
+static int match_best(struct block *block, void *context, struct muster_error *error)
+{
+    (void)context;
+    if (block->keys || scoring_has(block->scoring, ARG_THRESHOLD))
+        TRY(block_check_labels(block, MAX(block->scoring->width, 2), error));
+    for (size_t i = 0; i < block->count; i++) {
+        double predicted = predicted_class(block, i);
+        TRY(check_whole(block, ARG_PREDICTION, i, predicted, error));
+        TRY(check_whole(block, ARG_TRUTH, i, block->truth[i], error));
+        block_add(block, i, predicted == block->truth[i]);
+    }
+    return 0;
+}
+
+/* Of tied classes the last ranks highest, as in scikit-learn's top_k_accuracy_score. */
+static int match_top(struct block *block, void *context, struct muster_error *error)
+{
+    (void)context;
+    size_t classes = block->scoring->width;
+    size_t k = (size_t)scoring_option(block->scoring, ARG_K);
+    TRY(block_check_labels(block, classes, error));
+    for (size_t i = 0; i < block->count; i++) {
+        const uint64_t *keys = block->keys + i * classes;
+        size_t label = (size_t)block->truth[i];
+        size_t ahead = 0;
+        for (size_t other = 0; other < classes; other++)
+            ahead += other > label ? keys[other] >= keys[label] : keys[other] > keys[label];
+        block_add(block, i, ahead < k);
+    }
+    return 0;
+}
+
+static int accuracy(struct scoring *scoring, struct muster_error *error)
+{
+    bool top = scoring_has(scoring, ARG_K);
+    if (scoring->width == 1 && scoring_option(scoring, ARG_K) > 1)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "k= needs column \"%s\" to have a score for each class",
+                    scoring_field(scoring, ARG_PREDICTION)->name);
+    unsigned reading;
+    double share;
+    TRY(classes_reading(scoring, &reading, error));
+    TRY(scan_mean(scoring, reading, top && scoring->width > 1 ? match_top : match_best, NULL,
+                  &share, error));
+    return report_value(scoring, share, error);
+}
+
+const struct metric_kind accuracy_metric = {
+    "accuracy", {"prediction", "label"}, accuracy, CLASS_ARGS | ARG(K), .reads_text = true};

@@ -1,0 +1,145 @@
+#include "common/metrics/kinds/candidates.h"
+
+#include <stdlib.h>
+
+#include "common/compute/budget.h"
+#include "common/metrics/engine/scan.h"
+
+struct listing {
+    struct candidates *candidates;
+    struct pool *pool;
+    size_t places[MAX_PARTS];
+};
+
+struct scoring candidates_scoring(const struct candidates *candidates,
+                                  const struct scoring *scoring)
+{
+    struct scoring ordered = *scoring;
+    if (candidates->grouped)
+        ordered.table = &candidates->groups.table;
+    return ordered;
+}
+
+/* Notes where each query whose first row is in the block begins. */
+static void mark_starts(const struct block *block, struct candidates *candidates, size_t place)
+{
+    size_t first_row = (size_t)block->first_row;
+    size_t query = candidates->grouped ? groups_find(&candidates->groups, first_row) : first_row;
+    query += candidates_first_row(candidates, query) < first_row;
+    for (size_t sample = 0; candidates_first_row(candidates, query) < first_row + block->rows;
+         query++) {
+        size_t element =
+            block_row_start(block, candidates_first_row(candidates, query) - first_row);
+        while (sample < block->count && block_origin(block, sample) < element)
+            sample++;
+        candidates->starts[query] = place + sample;
+    }
+}
+
+static int copy_candidates(struct block *block, void *context, struct muster_error *error)
+{
+    struct listing *listing = context;
+    size_t place = listing->places[block->part];
+    struct keyed *items = listing->candidates->items + place;
+    if (!scoring_has(block->scoring, ARG_TRUTH))
+        TRY(block_check_labels(block, 2, error));
+    for (size_t i = 0; i < block->count; i++) {
+        if (block->truth[i] < 0 || isinf(block->truth[i]))
+            return FAIL_IN_SAMPLE(error, block, ARG_TRUTH, i,
+                                  "is %g, but relevance must be finite and not negative; ignore= "
+                                  "skips padding",
+                                  block->truth[i]);
+        items[i] = (struct keyed){~block->keys[i], double_to_bits(block->truth[i])};
+    }
+    mark_starts(block, listing->candidates, place);
+    listing->places[block->part] += block->count;
+    return 0;
+}
+
+static int sort_queries(void *context, size_t turn, struct muster_error *error)
+{
+    const struct listing *listing = context;
+    const size_t *starts = listing->candidates->starts;
+    size_t first = turn * QUERIES_PER_TURN;
+    size_t end = MIN(first + QUERIES_PER_TURN, listing->candidates->queries);
+    size_t longest = 0;
+    for (size_t query = first; query < end; query++)
+        longest = MAX(longest, starts[query + 1] - starts[query]);
+    struct keyed *scratch = budget_alloc_for(longest * sizeof *scratch, "sorting a query", error);
+    if (!scratch)
+        return MUSTER_E_NO_MEMORY;
+    for (size_t query = first; query < end; query++)
+        sort_keyed(listing->pool, listing->candidates->items + starts[query], scratch,
+                   starts[query + 1] - starts[query]);
+    budget_free(scratch);
+    return 0;
+}
+
+static int find_queries(struct scoring *scoring, struct candidates *candidates,
+                        struct muster_error *error)
+{
+    const struct muster_field *field = scoring_field(scoring, ARG_TRUTH);
+    candidates->grouped = scoring_has(scoring, ARG_GROUP);
+    candidates->in_lists = !candidates->grouped || shape_elements(field->shape, field->ndim) != 1;
+    if (candidates->grouped)
+        TRY(groups_build(scoring, ARG_GROUP, &candidates->groups, error));
+    else if (field->ndim == 0)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "column \"%s\" has one value a row, so group= must name the column that says "
+                    "which query a row is for",
+                    field->name);
+    candidates->queries =
+        candidates->grouped ? candidates->groups.count : (size_t)scoring->table->row_count;
+    return 0;
+}
+
+static int list(struct scoring *scoring, struct candidates *candidates, struct muster_error *error)
+{
+    TRY(find_queries(scoring, candidates, error));
+    struct scoring ordered = candidates_scoring(candidates, scoring);
+    ordered.fields[ARG_WEIGHT] = NO_FIELD;
+    struct listing listing = {candidates, scoring->pool};
+    size_t total;
+    TRY(scan_places(&ordered, listing.places, &total, error));
+    candidates->items = budget_alloc_for(total * sizeof(struct keyed), "candidates", error);
+    candidates->starts =
+        budget_alloc_for((candidates->queries + 1) * sizeof(size_t), "queries", error);
+    if (!candidates->items || !candidates->starts)
+        return MUSTER_E_NO_MEMORY;
+    candidates->starts[candidates->queries] = total;
+    TRY(scan(&ordered, READ_KEYS, copy_candidates, &listing, error));
+    scoring->coverage = ordered.coverage;
+    /* A list that is all padding is an empty list, and so a query that found nothing. */
+    if (candidates->in_lists)
+        scoring->coverage.rows_ignored = 0;
+    return pool_for(scoring->pool, candidates_turns(candidates), sort_queries, &listing, error);
+}
+
+static void release(void *data)
+{
+    struct candidates *candidates = data;
+    groups_free(&candidates->groups);
+    budget_free(candidates->starts);
+    budget_free(candidates->items);
+    free(candidates);
+}
+
+int candidates_get(struct scoring *scoring, const struct candidates **out,
+                   struct muster_error *error)
+{
+    *out = memo_recall(scoring, release);
+    if (*out)
+        return 0;
+    memo_clear(scoring->memo);
+    struct candidates *candidates = calloc(1, sizeof *candidates);
+    if (!candidates)
+        return FAIL_MEMORY(error);
+    int status = list(scoring, candidates, error);
+    if (status != 0) {
+        release(candidates);
+        return status;
+    }
+    memo_keep(scoring, candidates, release);
+    *out = candidates;
+    return 0;
+}

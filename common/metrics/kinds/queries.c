@@ -1,0 +1,227 @@
+#include "common/metrics/kinds/queries.h"
+
+#include <stdatomic.h>
+
+#include "common/compute/budget.h"
+#include "common/metrics/engine/bootstrap.h"
+#include "common/metrics/engine/scan.h"
+
+struct poll {
+    struct scoring ordered;
+    const struct query_measure *measure;
+    const struct candidates *candidates;
+    size_t k;
+    double *weights;  /* for each row, or NULL */
+    double *relevant; /* likewise */
+    double *discounts;
+    struct weighted *terms; /* for each query; a weight of 0 leaves it out */
+    _Atomic size_t unanswerable;
+    _Atomic size_t skipped;
+    _Atomic size_t rows_left_out;
+};
+
+bool query_next_tie(const struct query *query, struct tie *tie)
+{
+    size_t start = tie->start + tie->size;
+    if (start >= MIN(query->count, query->k))
+        return false;
+    *tie = (struct tie){.start = start, .hits_before = tie->hits_before + tie->hits};
+    const struct keyed *candidates = query->candidates + start;
+    for (; start + tie->size < query->count && candidates[tie->size].key == candidates->key;
+         tie->size++)
+        tie->hits += relevance_of(candidates[tie->size]) > 0;
+    tie->shown = MIN(tie->size, query->k - start);
+    return true;
+}
+
+struct row_numbers {
+    enum argument column;
+    double *values;
+};
+
+static int copy_row_numbers(struct block *block, void *context, struct muster_error *error)
+{
+    const struct row_numbers *numbers = context;
+    const struct column *column;
+    TRY(block_column(block, numbers->column, &column, error));
+    double *values = numbers->values + block->first_row;
+    numbers_to_doubles(column->type, column->data, block->rows, values);
+    for (size_t i = 0; i < block->rows; i++) {
+        int64_t row = block->first_row + (int64_t)i;
+        if (numbers->column == ARG_WEIGHT && !(values[i] >= 0 && values[i] < INFINITY))
+            return FAIL_IN_ROW(error, block->scoring, ARG_WEIGHT, row,
+                               "is %g, but a weight must be finite and not negative", values[i]);
+        if (numbers->column == ARG_RELEVANT && !is_class(values[i], MAX_RELEVANT + 1))
+            return FAIL_IN_ROW(error, block->scoring, ARG_RELEVANT, row,
+                               "is %.10g, which is not a count from 0 to %d", values[i],
+                               MAX_RELEVANT);
+    }
+    return 0;
+}
+
+/* Reads a column that describes queries, and so must be the same in all rows of each. */
+static int read_query_column(struct poll *poll, enum argument column, double **out,
+                             struct muster_error *error)
+{
+    struct scoring *scoring = &poll->ordered;
+    if (!scoring_has(scoring, column))
+        return 0;
+    const struct muster_field *field = scoring_field(scoring, column);
+    if (shape_elements(field->shape, field->ndim) != 1)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "column \"%s\" holds a tensor in each row, but a query has one weight",
+                    field->name);
+    double *values = *out =
+        budget_alloc_for((size_t)scoring->table->row_count * sizeof *values, "queries", error);
+    if (!values)
+        return MUSTER_E_NO_MEMORY;
+    TRY(scan(scoring, READ_NOTHING, copy_row_numbers, &(struct row_numbers){column, values},
+             error));
+    for (size_t query = 0; query < poll->candidates->queries; query++) {
+        size_t first = candidates_first_row(poll->candidates, query);
+        for (size_t row = first; row < candidates_first_row(poll->candidates, query + 1); row++)
+            if (values[row] != values[first])
+                return FAIL_IN_ROW(error, scoring, column, (int64_t)row,
+                                   "is %.10g, but %.10g in another row of the same query",
+                                   values[row], values[first]);
+    }
+    return 0;
+}
+
+static int sum_discounts(struct poll *poll, struct muster_error *error)
+{
+    const struct candidates *candidates = poll->candidates;
+    size_t depth = 0;
+    for (size_t query = 0; query < candidates->queries; query++) {
+        depth = MAX(depth, candidates->starts[query + 1] - candidates->starts[query]);
+        if (poll->relevant)
+            depth = MAX(depth, (size_t)poll->relevant[candidates_first_row(candidates, query)]);
+    }
+    depth = MIN(depth, poll->k);
+    poll->discounts = budget_alloc_for((depth + 1) * sizeof(double), "discounts", error);
+    if (!poll->discounts)
+        return MUSTER_E_NO_MEMORY;
+    struct sum total = {0};
+    for (size_t rank = 0; rank <= depth; rank++) {
+        poll->discounts[rank] = sum_value(total);
+        sum_add(&total, 1 / log2((double)rank + 2));
+    }
+    return 0;
+}
+
+static int describe_query(const struct poll *poll, size_t index, struct query *query,
+                          struct muster_error *error)
+{
+    const size_t *starts = poll->candidates->starts + index;
+    size_t row = candidates_first_row(poll->candidates, index);
+    *query = (struct query){&poll->ordered, poll->candidates->items + starts[0],
+                            starts[1] - starts[0], .k = poll->k, .discounts = poll->discounts};
+    for (size_t i = 0; i < query->count; i++)
+        query->found += relevance_of(query->candidates[i]) > 0;
+    query->relevant = poll->relevant ? (size_t)poll->relevant[row] : query->found;
+    if (query->relevant < query->found)
+        return FAIL_IN_ROW(error, &poll->ordered, ARG_RELEVANT, (int64_t)row,
+                           "is %zu, but the query's list has %zu relevant items", query->relevant,
+                           query->found);
+    return 0;
+}
+
+static int measure_query(struct poll *poll, size_t index, struct buffer *scratch,
+                         struct muster_error *error)
+{
+    const struct query_measure *measure = poll->measure;
+    struct query query;
+    TRY(describe_query(poll, index, &query, error));
+    size_t row = candidates_first_row(poll->candidates, index);
+    double weight = poll->weights ? poll->weights[row] : 1;
+    poll->terms[index] = (struct weighted){0};
+    if (query.count == 0 && !poll->candidates->in_lists)
+        return 0; /* all of its rows are ignored */
+    bool skipped = measure->compares_classes && (query.found == 0 || query.found == query.count);
+    if (skipped || weight == 0) {
+        poll->skipped += skipped;
+        size_t rows = candidates_first_row(poll->candidates, index + 1) - row;
+        poll->rows_left_out += poll->candidates->in_lists ? rows : query.count;
+        return 0;
+    }
+    if (measure->needs_k_candidates && query.count < query.k)
+        return FAIL_IN_ROW(error, &poll->ordered, poll->candidates->grouped ? ARG_GROUP : ARG_TRUTH,
+                           (int64_t)row, "has a group of %zu, but k=%zu needs at least that many",
+                           query.count, query.k);
+    if (measure->wants_discounts)
+        query.scratch = buffer_reserve(scratch, 2 * query.found * sizeof *query.scratch);
+    if (scratch->failed)
+        return FAIL_MEMORY(error);
+    if (query.relevant == 0)
+        poll->unanswerable++;
+    poll->terms[index].value = query.relevant ? measure->of(&query) : 0;
+    poll->terms[index].weight = measure->compares_classes ? weight * (double)query.count : weight;
+    return 0;
+}
+
+static int measure_queries(void *context, size_t turn, struct muster_error *error)
+{
+    struct poll *poll = context;
+    size_t end = MIN((turn + 1) * QUERIES_PER_TURN, poll->candidates->queries);
+    struct buffer scratch = {0};
+    int status = 0;
+    for (size_t query = turn * QUERIES_PER_TURN; query < end && status == 0; query++)
+        status = measure_query(poll, query, &scratch, error);
+    buffer_free(&scratch);
+    return status;
+}
+
+static int report_mean(struct scoring *scoring, struct poll *poll, struct muster_error *error)
+{
+    struct mean mean = {0};
+    size_t counted = 0;
+    for (size_t query = 0; query < poll->candidates->queries; query++) {
+        struct weighted term = poll->terms[query];
+        mean_add(&mean, term.value, term.weight);
+        if (term.weight > 0)
+            poll->terms[counted++] = term;
+    }
+    scoring->coverage.rows_ignored += (int64_t)poll->rows_left_out;
+    size_t skipped = poll->skipped;
+    if (skipped)
+        report_note(scoring, "it skips %zu of %zu groups, which have one class", skipped,
+                    skipped + counted);
+    else if (!counted)
+        report_note(scoring, "every query has a weight of 0");
+    TRY(report_value(scoring, mean_value(mean), error));
+    TRY(report_number(scoring, "queries", (double)counted, error));
+    if (poll->measure->compares_classes)
+        TRY(report_number(scoring, "skipped", (double)skipped, error));
+    else
+        TRY(report_number(scoring, "without_relevant", (double)poll->unanswerable, error));
+    return scoring_has(scoring, ARG_CI) ? bootstrap_mean(scoring, poll->terms, counted, error) : 0;
+}
+
+static int take_poll(struct scoring *scoring, struct poll *poll, struct muster_error *error)
+{
+    TRY(read_query_column(poll, ARG_WEIGHT, &poll->weights, error));
+    TRY(read_query_column(poll, ARG_RELEVANT, &poll->relevant, error));
+    if (poll->measure->wants_discounts)
+        TRY(sum_discounts(poll, error));
+    poll->terms =
+        budget_alloc_for(poll->candidates->queries * sizeof *poll->terms, "queries", error);
+    if (!poll->terms)
+        return MUSTER_E_NO_MEMORY;
+    TRY(pool_for(scoring->pool, candidates_turns(poll->candidates), measure_queries, poll, error));
+    return report_mean(scoring, poll, error);
+}
+
+int queries_report(struct scoring *scoring, const struct query_measure *measure,
+                   struct muster_error *error)
+{
+    const struct candidates *candidates;
+    TRY(candidates_get(scoring, &candidates, error));
+    size_t k = scoring_has(scoring, ARG_K) ? (size_t)scoring_option(scoring, ARG_K) : SIZE_MAX;
+    struct poll poll = {candidates_scoring(candidates, scoring), measure, candidates, k};
+    int status = take_poll(scoring, &poll, error);
+    budget_free(poll.weights);
+    budget_free(poll.relevant);
+    budget_free(poll.discounts);
+    budget_free(poll.terms);
+    return status;
+}

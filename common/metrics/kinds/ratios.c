@@ -1,0 +1,139 @@
+/* Precision, recall, F1 and IoU: a ratio of each class's tallies, and the ways to average it. */
+#include "common/metrics/kinds/tally.h"
+
+struct ratio {
+    double (*of)(struct tally tally); /* NaN if it is 0/0 */
+    const char *lack;                 /* what makes it so, said of a class */
+};
+
+static double precision_of(struct tally tally)
+{
+    return tally.correct / tally.predicted;
+}
+
+static double recall_of(struct tally tally)
+{
+    return tally.correct / tally.actual;
+}
+
+static double f1_of(struct tally tally)
+{
+    return 2 * tally.correct / (tally.predicted + tally.actual);
+}
+
+static double iou_of(struct tally tally)
+{
+    return tally.correct / (tally.predicted + tally.actual - tally.correct);
+}
+
+/* What 0/0 counts as. */
+static double stand_in(const struct scoring *scoring, double otherwise)
+{
+    const double choices[] = {0, 1, NAN};
+    return scoring_has(scoring, ARG_ZERO_DIVISION)
+               ? choices[(size_t)scoring_option(scoring, ARG_ZERO_DIVISION)]
+               : otherwise;
+}
+
+static bool is_ignored(const struct scoring *scoring, size_t class)
+{
+    return !scoring_flag(scoring, ARG_MULTILABEL) && scoring_ignores(scoring, (double)class);
+}
+
+static int report_one(struct scoring *scoring, const struct ratio *ratio, struct tally tally,
+                      const char *subject, struct muster_error *error)
+{
+    double value = ratio->of(tally);
+    if (isnan(value) && scoring->coverage.samples)
+        value = stand_in(scoring, NAN);
+    if (isnan(value))
+        report_note(scoring, "%s %s", subject, ratio->lack);
+    return report_value(scoring, value, error);
+}
+
+static int report_binary(struct scoring *scoring, const struct ratio *ratio,
+                         const struct tally *tallies, struct muster_error *error)
+{
+    if (scoring->classes != 2 || scoring_flag(scoring, ARG_MULTILABEL))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "there are %zu classes or labels, so give average=macro, weighted, micro or "
+                    "none",
+                    scoring->classes);
+    return report_one(scoring, ratio, tallies[1], "class 1", error);
+}
+
+static int report_micro(struct scoring *scoring, const struct ratio *ratio,
+                        const struct tally *tallies, struct muster_error *error)
+{
+    struct tally all = {0};
+    for (size_t i = 0; i < scoring->classes; i++) {
+        if (is_ignored(scoring, i))
+            continue;
+        all.correct += tallies[i].correct;
+        all.predicted += tallies[i].predicted;
+        all.actual += tallies[i].actual;
+    }
+    return report_one(scoring, ratio, all, "each class", error);
+}
+
+static int report_each(struct scoring *scoring, const struct ratio *ratio,
+                       const struct tally *tallies, struct muster_error *error)
+{
+    double *values;
+    TRY(report_array(scoring, MAIN_VALUE, scoring->classes, &values, error));
+    for (size_t i = 0; i < scoring->classes; i++) {
+        double value = ratio->of(tallies[i]);
+        values[i] = is_ignored(scoring, i) ? NAN : isnan(value) ? stand_in(scoring, NAN) : value;
+        if (isnan(values[i]) && !scoring->note[0])
+            report_note(scoring, "class %zu %s", i,
+                        is_ignored(scoring, i) ? "is ignored" : ratio->lack);
+    }
+    return 0;
+}
+
+/* As in scikit-learn, this is over the classes that occur, and one whose ratio is 0/0 counts 0. */
+static int report_mean(struct scoring *scoring, const struct ratio *ratio,
+                       const struct tally *tallies, bool weighted, struct muster_error *error)
+{
+    struct mean mean = {0};
+    for (size_t i = 0; i < scoring->classes; i++) {
+        bool occurs = tallies[i].predicted > 0 || tallies[i].actual > 0;
+        if (is_ignored(scoring, i) || !(occurs || scoring_flag(scoring, ARG_MULTILABEL)))
+            continue;
+        double value = ratio->of(tallies[i]);
+        value = isnan(value) ? stand_in(scoring, 0) : value;
+        if (!isnan(value))
+            mean_add(&mean, value, weighted ? tallies[i].actual : 1);
+    }
+    if (isnan(mean_value(mean)) || !scoring->coverage.samples)
+        return report_undefined(scoring, "no class has a value to average", error);
+    return report_value(scoring, mean_value(mean), error);
+}
+
+static int report_ratio(struct scoring *scoring, const struct tally *tallies, const void *ratio,
+                        struct muster_error *error)
+{
+    enum average average = (enum average)scoring_option(scoring, ARG_CLASS_AVERAGE);
+    if (average == AVERAGE_BINARY)
+        return report_binary(scoring, ratio, tallies, error);
+    if (average == AVERAGE_MICRO)
+        return report_micro(scoring, ratio, tallies, error);
+    if (average == AVERAGE_NONE)
+        return report_each(scoring, ratio, tallies, error);
+    return report_mean(scoring, ratio, tallies, average == AVERAGE_WEIGHTED, error);
+}
+
+#define RATIO_ARGS                                                                                 \
+    (CLASS_ARGS | ARG(CLASS_AVERAGE) | ARG(CLASSES) | ARG(MULTILABEL) | ARG(ZERO_DIVISION))
+
+#define RATIO_METRIC(name, lack)                                                                   \
+    static int name(struct scoring *scoring, struct muster_error *error)                           \
+    {                                                                                              \
+        return classes_tally(scoring, report_ratio, &(struct ratio){name##_of, lack}, error);      \
+    }                                                                                              \
+    const struct metric_kind name##_metric = {#name, {"prediction", "label"}, name, RATIO_ARGS}
+
+RATIO_METRIC(precision, "is never predicted");
+RATIO_METRIC(recall, "is never the label");
+RATIO_METRIC(f1, "is neither predicted nor the label");
+RATIO_METRIC(iou, "is neither predicted nor the label");

@@ -1,0 +1,126 @@
+/* Errors and linear fit of numeric predictions. */
+#include "common/metrics/engine/scan.h"
+
+static int add_errors(struct block *block, void *squared, struct muster_error *error)
+{
+    (void)error;
+    for (size_t i = 0; i < block->count; i++) {
+        double miss = block->predictions[i] - block->truth[i];
+        block_add(block, i, *(bool *)squared ? miss * miss : fabs(miss));
+    }
+    return 0;
+}
+
+static int report_error(struct scoring *scoring, bool squared, bool rooted,
+                        struct muster_error *error)
+{
+    double mean;
+    TRY(scan_mean(scoring, READ_PREDICTIONS, add_errors, &squared, &mean, error));
+    return report_value(scoring, rooted ? sqrt(mean) : mean, error);
+}
+
+static int mae(struct scoring *scoring, struct muster_error *error)
+{
+    return report_error(scoring, false, false, error);
+}
+
+static int mse(struct scoring *scoring, struct muster_error *error)
+{
+    return report_error(scoring, true, false, error);
+}
+
+static int rmse(struct scoring *scoring, struct muster_error *error)
+{
+    return report_error(scoring, true, true, error);
+}
+
+enum moment {
+    WEIGHT,
+    X, /* the prediction, scaled and less its centre */
+    Y, /* the truth, likewise */
+    XX,
+    YY,
+    XY,
+    MISSES, /* squared, at the truth's scale */
+    MOMENT_COUNT
+};
+
+/* Scaling keeps the squares in range, and centring keeps a large mean from drowning them. */
+struct fit {
+    bool is_constant[POSITIONAL_COUNT];
+    double scales[POSITIONAL_COUNT];
+    double centres[POSITIONAL_COUNT];
+    double moments[MOMENT_COUNT];
+};
+
+static int add_moments(struct block *block, void *context, struct muster_error *error)
+{
+    (void)error;
+    const struct fit *fit = context;
+    for (size_t i = 0; i < block->count; i++) {
+        double x =
+            block->predictions[i] * fit->scales[ARG_PREDICTION] - fit->centres[ARG_PREDICTION];
+        double y = block->truth[i] * fit->scales[ARG_TRUTH] - fit->centres[ARG_TRUTH];
+        double miss = (block->predictions[i] - block->truth[i]) * fit->scales[ARG_TRUTH];
+        const double terms[MOMENT_COUNT] = {1, x, y, x * x, y * y, x * y, miss * miss};
+        for (size_t moment = 0; moment < MOMENT_COUNT; moment++)
+            sum_add(&block->sums[moment], block_weight(block, i) * terms[moment]);
+    }
+    return 0;
+}
+
+/* A power of two, which scales without rounding. */
+static double scale_for(struct extremes range)
+{
+    double largest = fmax(fabs(range.lowest), fabs(range.highest));
+    return isnormal(largest) ? ldexp(1, -ilogb(largest)) : 1;
+}
+
+static int measure_fit(struct scoring *scoring, struct fit *fit, struct muster_error *error)
+{
+    struct extremes ranges[POSITIONAL_COUNT];
+    TRY(scan_extremes(scoring, ranges, error));
+    *fit = (struct fit){0};
+    for (size_t i = 0; i < POSITIONAL_COUNT; i++) {
+        fit->is_constant[i] = ranges[i].lowest >= ranges[i].highest;
+        fit->scales[i] = scale_for(ranges[i]);
+    }
+    double *moments = fit->moments;
+    TRY(scan_sums(scoring, READ_PREDICTIONS, add_moments, fit, MOMENT_COUNT, moments, error));
+    fit->centres[ARG_PREDICTION] = moments[X] / moments[WEIGHT];
+    fit->centres[ARG_TRUTH] = moments[Y] / moments[WEIGHT];
+    TRY(scan_sums(scoring, READ_PREDICTIONS, add_moments, fit, MOMENT_COUNT, moments, error));
+    /* What is left of the means is the rounding of the centres. */
+    moments[XX] -= moments[X] * moments[X] / moments[WEIGHT];
+    moments[YY] -= moments[Y] * moments[Y] / moments[WEIGHT];
+    moments[XY] -= moments[X] * moments[Y] / moments[WEIGHT];
+    return 0;
+}
+
+static int r2(struct scoring *scoring, struct muster_error *error)
+{
+    struct fit fit;
+    TRY(measure_fit(scoring, &fit, error));
+    if (fit.is_constant[ARG_TRUTH])
+        return report_undefined(scoring, "every target is the same", error);
+    return report_value(scoring, 1 - fit.moments[MISSES] / fit.moments[YY], error);
+}
+
+static int pearson(struct scoring *scoring, struct muster_error *error)
+{
+    struct fit fit;
+    TRY(measure_fit(scoring, &fit, error));
+    if (fit.is_constant[ARG_TRUTH])
+        return report_undefined(scoring, "every target is the same", error);
+    if (fit.is_constant[ARG_PREDICTION])
+        return report_undefined(scoring, "every prediction is the same", error);
+    double r = fit.moments[XY] / sqrt(fit.moments[XX] * fit.moments[YY]);
+    return report_value(scoring, fabs(r) > 1 ? copysign(1, r) : r, error);
+}
+
+const struct metric_kind mae_metric = {"mae", {"prediction", "target"}, mae, USUAL_ARGS};
+const struct metric_kind mse_metric = {"mse", {"prediction", "target"}, mse, USUAL_ARGS};
+const struct metric_kind rmse_metric = {"rmse", {"prediction", "target"}, rmse, USUAL_ARGS};
+const struct metric_kind r2_metric = {"r2", {"prediction", "target"}, r2, USUAL_ARGS};
+const struct metric_kind pearson_metric = {
+    "pearson", {"prediction", "target"}, pearson, USUAL_ARGS};

@@ -1,0 +1,163 @@
+/* Measures of one query's ranked candidates. None depends on the order within a tie: each gives
+ * the mean over all such orders, except average precision, which takes a tie as one step. */
+#include <math.h>
+
+#include "common/metrics/kinds/queries.h"
+
+static double gain_of(const struct query *query, double relevance)
+{
+    return scoring_flag(query->scoring, ARG_GAIN) ? exp2(relevance) - 1 : relevance;
+}
+
+/* Of the places from `start` to before `end`, as far as they are among the first k. */
+static double discount_of(const struct query *query, size_t start, size_t end)
+{
+    return query->discounts[MIN(end, query->k)] - query->discounts[MIN(start, query->k)];
+}
+
+/* Relevant items that the list lacks are taken to have a relevance of 1. */
+static double ideal_dcg(const struct query *query)
+{
+    /* Positive doubles sort as their bits do. */
+    uint64_t *sorted = query->scratch;
+    for (size_t i = 0, found = 0; found < query->found; i++) {
+        sorted[found] = query->candidates[i].payload;
+        found += relevance_of(query->candidates[i]) > 0;
+    }
+    sort_u64(query->scoring->pool, sorted, sorted + query->found, query->found);
+    size_t unlisted = query->relevant - query->found;
+    size_t above_one = 0;
+    double dcg = 0;
+    for (size_t i = 0; i < MIN(query->found, query->k); i++) {
+        double relevance = double_from_bits(sorted[query->found - 1 - i]);
+        size_t place = relevance > 1 ? above_one++ : i + unlisted;
+        dcg += gain_of(query, relevance) * discount_of(query, place, place + 1);
+    }
+    return dcg + discount_of(query, above_one, above_one + unlisted);
+}
+
+static double ndcg_of(const struct query *query)
+{
+    double dcg = 0;
+    for (struct tie tie = {0}; query_next_tie(query, &tie);) {
+        double gain = 0;
+        for (size_t i = tie.start; i < tie.start + tie.size; i++)
+            gain += gain_of(query, relevance_of(query->candidates[i]));
+        dcg += gain / (double)tie.size * discount_of(query, tie.start, tie.start + tie.size);
+    }
+    return dcg / ideal_dcg(query);
+}
+
+static double hits_shown(struct tie tie)
+{
+    return (double)tie.hits * (double)tie.shown / (double)tie.size;
+}
+
+static double hits_of(const struct query *query)
+{
+    double hits = 0;
+    for (struct tie tie = {0}; query_next_tie(query, &tie);)
+        hits += hits_shown(tie);
+    return hits;
+}
+
+static double recall_at_of(const struct query *query)
+{
+    return hits_of(query) / (double)query->relevant;
+}
+
+static double precision_at_of(const struct query *query)
+{
+    return hits_of(query) / (double)query->k;
+}
+
+static double map_of(const struct query *query)
+{
+    double area = 0;
+    for (struct tie tie = {0}; query_next_tie(query, &tie);) {
+        double hits = hits_shown(tie);
+        area += hits * ((double)tie.hits_before + hits) / (double)(tie.start + tie.shown);
+    }
+    return area / (double)query->relevant;
+}
+
+/* The first tie that has a hit, or one that has no places. */
+static struct tie first_hit(const struct query *query)
+{
+    for (struct tie tie = {0}; query_next_tie(query, &tie);)
+        if (tie.hits)
+            return tie;
+    return (struct tie){0};
+}
+
+static double mrr_of(const struct query *query)
+{
+    struct tie tie = first_hit(query);
+    double mean = 0;
+    double all_missed = 1;
+    for (size_t i = 0; i < tie.shown && i + tie.hits <= tie.size; i++) {
+        double chance = (double)tie.hits / (double)(tie.size - i);
+        mean += all_missed * chance / (double)(tie.start + i + 1);
+        all_missed *= 1 - chance;
+    }
+    return mean;
+}
+
+/* The chance of a hit among `draws` of `size` items: 1 - C(size - hits, draws) / C(size, draws). */
+static double chance_of_hit(size_t size, size_t hits, size_t draws)
+{
+    double all_missed = 1;
+    for (size_t i = 0; i < draws && all_missed > 0; i++)
+        all_missed *= (double)(size - hits - i) / (double)(size - i);
+    return 1 - all_missed;
+}
+
+static double hit_rate_of(const struct query *query)
+{
+    struct tie tie = first_hit(query);
+    return chance_of_hit(tie.size, tie.hits, tie.shown);
+}
+
+static double pass_at_of(const struct query *query)
+{
+    return chance_of_hit(query->count, query->found, query->k);
+}
+
+static double gauc_of(const struct query *query)
+{
+    double wins = 0;
+    for (struct tie tie = {0}; query_next_tie(query, &tie);)
+        wins += (double)(tie.size - tie.hits) * ((double)tie.hits_before + (double)tie.hits / 2);
+    return wins / ((double)query->found * (double)(query->count - query->found));
+}
+
+#define MEAN_OVER_QUERIES(name, ...)                                                               \
+    static int name(struct scoring *scoring, struct muster_error *error)                           \
+    {                                                                                              \
+        return queries_report(scoring, &(struct query_measure){name##_of, __VA_ARGS__}, error);    \
+    }
+
+MEAN_OVER_QUERIES(ndcg, .wants_discounts = true)
+MEAN_OVER_QUERIES(mrr, )
+MEAN_OVER_QUERIES(map, )
+MEAN_OVER_QUERIES(recall_at, )
+MEAN_OVER_QUERIES(precision_at, )
+MEAN_OVER_QUERIES(hit_rate, )
+MEAN_OVER_QUERIES(gauc, .compares_classes = true)
+MEAN_OVER_QUERIES(pass_at, .needs_k_candidates = true)
+
+#define LIST_ARGS (QUERY_ARGS | ARG(K) | ARG(RELEVANT))
+
+const struct metric_kind ndcg_metric = {
+    "ndcg", {"score", "relevance"}, ndcg, LIST_ARGS | ARG(GAIN)};
+const struct metric_kind mrr_metric = {"mrr", {"score", "relevance"}, mrr, LIST_ARGS};
+const struct metric_kind map_metric = {"map", {"score", "relevance"}, map, LIST_ARGS};
+const struct metric_kind recall_at_metric = {
+    "recall_at", {"score", "relevance"}, recall_at, LIST_ARGS, .needs = ARG(K)};
+const struct metric_kind precision_at_metric = {
+    "precision_at", {"score", "relevance"}, precision_at, LIST_ARGS, .needs = ARG(K)};
+const struct metric_kind hit_rate_metric = {
+    "hit_rate", {"score", "relevance"}, hit_rate, LIST_ARGS};
+const struct metric_kind gauc_metric = {"gauc", {"score", "label"}, gauc, QUERY_ARGS};
+const struct metric_kind pass_at_metric = {
+    "pass_at", {"correct"}, pass_at, QUERY_ARGS, .needs = ARG(K)};

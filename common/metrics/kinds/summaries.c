@@ -1,0 +1,118 @@
+/* Summaries of one column's elements. */
+#include "common/metrics/engine/bootstrap.h"
+#include "common/metrics/engine/scan.h"
+#include "common/metrics/kinds/ranking.h"
+
+enum total { OF_VALUES, OF_WEIGHTS, TOTAL_COUNT };
+
+static int add_values(struct block *block, void *context, struct muster_error *error)
+{
+    (void)context;
+    (void)error;
+    const double *values = block->predictions ? block->predictions : block->truth;
+    for (size_t i = 0; i < block->count; i++)
+        block_add(block, i, values[i]);
+    return 0;
+}
+
+static int report_total(struct scoring *scoring, enum total total, struct muster_error *error)
+{
+    double totals[TOTAL_COUNT] = {0};
+    TRY(scan_sums(scoring, READ_TRUTH, add_values, NULL, TOTAL_COUNT, totals, error));
+    return report_value(scoring, totals[total], error);
+}
+
+static int count(struct scoring *scoring, struct muster_error *error)
+{
+    return report_total(scoring, OF_WEIGHTS, error);
+}
+
+static int sum(struct scoring *scoring, struct muster_error *error)
+{
+    return report_total(scoring, OF_VALUES, error);
+}
+
+static int mean(struct scoring *scoring, struct muster_error *error)
+{
+    double value;
+    TRY(scan_mean(scoring, READ_TRUTH, add_values, NULL, &value, error));
+    return report_value(scoring, value, error);
+}
+
+/* The labels, if there are any, only say which losses to ignore. */
+static int perplexity(struct scoring *scoring, struct muster_error *error)
+{
+    double loss;
+    TRY(scan_mean(scoring, READ_PREDICTIONS, add_values, NULL, &loss, error));
+    return report_value(scoring, exp(loss), error);
+}
+
+static int report_extreme(struct scoring *scoring, bool highest, struct muster_error *error)
+{
+    struct extremes ranges[POSITIONAL_COUNT];
+    TRY(scan_extremes(scoring, ranges, error));
+    double extreme = highest ? ranges->highest : ranges->lowest;
+    return report_value(scoring, scoring->coverage.samples ? extreme : NAN, error);
+}
+
+static int min(struct scoring *scoring, struct muster_error *error)
+{
+    return report_extreme(scoring, false, error);
+}
+
+static int max(struct scoring *scoring, struct muster_error *error)
+{
+    return report_extreme(scoring, true, error);
+}
+
+static double value_at(const struct ranking *sorted, size_t place)
+{
+    return key_to_double(sorted->type, ranking_key(sorted, place));
+}
+
+static double linear_quantile(const struct ranking *sorted, size_t size, double q)
+{
+    double place = q * (double)(size - 1);
+    size_t below = (size_t)place;
+    return interpolate(value_at(sorted, below), value_at(sorted, MIN(below + 1, size - 1)),
+                       place - (double)below);
+}
+
+/* The lowest value that, with those below it, has a share `q` of the weight. */
+static double weighted_quantile(const struct ranking *sorted, size_t size, double q)
+{
+    double total = sweep_start(sorted, 0).total[NEGATIVE];
+    struct sum reached = {0};
+    size_t place = 0;
+    for (; place < size - 1; place++) {
+        sum_add(&reached, ranking_weight(sorted, place));
+        if (sum_value(reached) / total >= q)
+            break;
+    }
+    return value_at(sorted, place);
+}
+
+static int quantile(struct scoring *scoring, struct muster_error *error)
+{
+    const struct ranking *sorted;
+    TRY(ranking_get(scoring, 1, &sorted, error));
+    size_t size = scoring->coverage.samples;
+    double q = scoring_option(scoring, ARG_Q);
+    double value = size == 0                     ? NAN
+                   : ranking_is_weighted(sorted) ? weighted_quantile(sorted, size, q)
+                                                 : linear_quantile(sorted, size, q);
+    return report_value(scoring, value, error);
+}
+
+#define EXACT_ARGS (USUAL_ARGS & ~INTERVAL_ARGS)
+
+const struct metric_kind count_metric = {"count",    {"value"},          count,
+                                         EXACT_ARGS, .reads_text = true, .is_total = true};
+const struct metric_kind sum_metric = {"sum", {"value"}, sum, USUAL_ARGS, .is_total = true};
+const struct metric_kind mean_metric = {"mean", {"value"}, mean, USUAL_ARGS};
+const struct metric_kind min_metric = {"min", {"value"}, min, EXACT_ARGS};
+const struct metric_kind max_metric = {"max", {"value"}, max, EXACT_ARGS};
+const struct metric_kind quantile_metric = {
+    "quantile", {"value"}, quantile, USUAL_ARGS, .needs = ARG(Q)};
+const struct metric_kind perplexity_metric = {
+    "perplexity", {"loss", "label"}, perplexity, USUAL_ARGS | ARG(TRUTH)};

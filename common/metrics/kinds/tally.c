@@ -1,0 +1,125 @@
+#include "common/metrics/kinds/tally.h"
+
+#include "common/compute/budget.h"
+
+enum { CORRECT, PREDICTED, ACTUAL, TALLY_SUMS };
+
+int classes_reading(const struct scoring *scoring, unsigned *out, struct muster_error *error)
+{
+    const char *column = scoring_field(scoring, ARG_PREDICTION)->name;
+    *out = scoring->width > 1 ? READ_KEYS : READ_PREDICTIONS;
+    if (scoring->width == 1)
+        return 0;
+    if (scoring_has(scoring, ARG_THRESHOLD))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "column \"%s\" has a score for each class, so threshold= has no meaning",
+                    column);
+    if (scoring_has(scoring, ARG_CLASSES) &&
+        scoring_option(scoring, ARG_CLASSES) != (double)scoring->width)
+        return FAIL(error, MUSTER_E_INVALID, "column \"%s\" has scores for %zu classes, not %.0f",
+                    column, scoring->width, scoring_option(scoring, ARG_CLASSES));
+    return 0;
+}
+
+int classes_predicted(const struct block *block, size_t sample, size_t classes, size_t *out,
+                      struct muster_error *error)
+{
+    double predicted = predicted_class(block, sample);
+    bool known = is_class(predicted, classes);
+    if (!known && !scoring_ignores(block->scoring, predicted))
+        return FAIL_IN_SAMPLE(error, block, ARG_PREDICTION, sample,
+                              "is %.10g, which is not a class from 0 to %zu; for scores, give "
+                              "threshold= or push one for each class",
+                              predicted, classes - 1);
+    *out = known ? (size_t)predicted : classes;
+    return 0;
+}
+
+/* What is no class at all is left for the next scan to blame. */
+static int find_highest(struct block *block, void *context, struct muster_error *error)
+{
+    (void)error;
+    double *part = (double *)context + block->part;
+    double highest = *part;
+    for (size_t i = 0; i < block->count; i++) {
+        const double values[] = {block->truth[i], block->predictions[i]};
+        for (size_t j = 0; j < COUNT_OF(values); j++)
+            if (values[j] > highest && !scoring_ignores(block->scoring, values[j]))
+                highest = values[j];
+    }
+    *part = highest;
+    return 0;
+}
+
+int classes_count(struct scoring *scoring, struct muster_error *error)
+{
+    if (scoring->classes)
+        return 0;
+    if (scoring_flag(scoring, ARG_MULTILABEL))
+        return scoring_count_labels(scoring, &scoring->classes, error);
+    scoring->classes = MAX(scoring->width, 2);
+    if (scoring->width > 1 || scoring_has(scoring, ARG_THRESHOLD))
+        return 0;
+    if (scoring_has(scoring, ARG_CLASSES)) {
+        scoring->classes = (size_t)scoring_option(scoring, ARG_CLASSES);
+        return 0;
+    }
+    double highest[MAX_PARTS] = {0};
+    TRY(scan(scoring, READ_PREDICTIONS, find_highest, highest, error));
+    for (size_t part = 0; part < MAX_PARTS; part++)
+        scoring->classes = MAX(scoring->classes, (size_t)MIN(highest[part] + 1, MAX_CLASSES));
+    return 0;
+}
+
+static int tally_classes(struct block *block, void *context, struct muster_error *error)
+{
+    (void)context;
+    size_t classes = block->scoring->classes;
+    TRY(block_check_labels(block, classes, error));
+    for (size_t i = 0; i < block->count; i++) {
+        size_t actual = (size_t)block->truth[i];
+        size_t predicted;
+        TRY(classes_predicted(block, i, classes, &predicted, error));
+        double weight = block_weight(block, i);
+        sum_add(&block->sums[actual * TALLY_SUMS + CORRECT], predicted == actual ? weight : 0);
+        sum_add(&block->sums[predicted * TALLY_SUMS + PREDICTED], weight);
+        sum_add(&block->sums[actual * TALLY_SUMS + ACTUAL], weight);
+    }
+    return 0;
+}
+
+static int tally_labels(struct block *block, void *context, struct muster_error *error)
+{
+    (void)context;
+    TRY(block_check_labels(block, 2, error));
+    for (size_t i = 0; i < block->count; i++) {
+        size_t predicted;
+        TRY(classes_predicted(block, i, 2, &predicted, error));
+        struct sum *sums =
+            block->sums + block_origin(block, i) % block->scoring->classes * TALLY_SUMS;
+        double weight = block_weight(block, i);
+        sum_add(&sums[CORRECT], predicted == 1 ? weight * block->truth[i] : 0);
+        sum_add(&sums[PREDICTED], predicted == 1 ? weight : 0);
+        sum_add(&sums[ACTUAL], weight * block->truth[i]);
+    }
+    return 0;
+}
+
+int classes_tally(struct scoring *scoring, tally_reader *read, const void *context,
+                  struct muster_error *error)
+{
+    _Static_assert(sizeof(struct tally) == TALLY_SUMS * sizeof(double), "a tally is its sums");
+    unsigned reading;
+    TRY(classes_reading(scoring, &reading, error));
+    TRY(classes_count(scoring, error));
+    size_t count = (scoring->classes + 1) * TALLY_SUMS;
+    void *tallies = budget_alloc_for(count * sizeof(double), "tallies", error);
+    if (!tallies)
+        return MUSTER_E_NO_MEMORY;
+    block_body *body = scoring_flag(scoring, ARG_MULTILABEL) ? tally_labels : tally_classes;
+    int status = scan_sums(scoring, reading, body, NULL, count, tallies, error);
+    if (status == 0)
+        status = read(scoring, tallies, context, error);
+    budget_free(tallies);
+    return status;
+}
