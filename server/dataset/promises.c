@@ -97,10 +97,13 @@ int promise_publish(struct dataset *dataset, struct muster_metric *metric,
     encode_sketch(metric, &promise->sketch);
     struct codec codec = codec_writer(&promise->value);
     metric_codec(&codec, metric);
-    int status = promise->value.failed || promise->sketch.failed
+    struct buffer record = {0};
+    codec = codec_writer(&record);
+    publish_record_codec(&codec, metric);
+    int status = promise->value.failed || promise->sketch.failed || record.failed
                      ? FAIL_MEMORY(error)
-                     : record_in_dataset(dataset, RECORD_PUBLISH, promise->value.data,
-                                         promise->value.size, error);
+                     : record_in_dataset(dataset, RECORD_PUBLISH, record.data, record.size, error);
+    buffer_free(&record);
     if (status != 0) {
         forget_value(promise);
         return status;

@@ -1,6 +1,6 @@
 pkg_check_modules(XXHASH REQUIRED libxxhash>=0.8)
 
 muster_layer(USES server/base
-  SOURCES journal.c record.c records.c)
+  SOURCES format.c journal.c record.c records.c)
 target_include_directories(${layer} SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(${layer} PUBLIC muster_server_job)

@@ -5,53 +5,6 @@
 
 enum { KEPT_PER_RECORD = 1024 };
 
-void launch_record_codec(struct codec *codec, struct launch_record *record)
-{
-    codec_text(codec, &record->job);
-    CODEC_VALUE(codec, record->number);
-    codec_text(codec, &record->name);
-    CODEC_VALUE(codec, record->world_size);
-    codec->failed |= record->number < 0 || record->number == INT64_MAX ||
-                     record->world_size > MAX_WORLD_SIZE || !record->number != !record->world_size;
-}
-
-void session_record_codec(struct codec *codec, struct session_record *record)
-{
-    launch_record_codec(codec, &record->launch);
-    CODEC_VALUE(codec, record->identity);
-    CODEC_VALUE(codec, record->process);
-    CODEC_VALUE(codec, record->rank);
-    CODEC_VALUE(codec, record->pid);
-    codec_text(codec, &record->host);
-    codec->failed |= record->launch.number && record->rank >= record->launch.world_size;
-}
-
-void dataset_record_codec(struct codec *codec, struct dataset_record *record)
-{
-    launch_record_codec(codec, &record->launch);
-    CODEC_VALUE(codec, record->generation);
-    CODEC_VALUE(codec, record->opened_at);
-    CODEC_VALUE(codec, record->leader);
-    open_request_codec(codec, &record->terms);
-    codec->failed |= record->generation < 1 || record->generation == INT64_MAX ||
-                     record->terms.ranks == 0 || record->terms.ranks > record->launch.world_size;
-}
-
-void join_record_codec(struct codec *codec, struct join_record *record)
-{
-    CODEC_VALUE(codec, record->rank);
-    CODEC_VALUE(codec, record->process);
-    CODEC_VALUE(codec, record->session);
-    open_request_codec(codec, &record->request);
-}
-
-void event_record_codec(struct codec *codec, struct event_record *record)
-{
-    CODEC_VALUE(codec, record->rank);
-    CODEC_VALUE(codec, record->number);
-    codec_text(codec, &record->text);
-}
-
 static struct launch_record describe_launch(const struct job *job, const struct launch *launch)
 {
     if (!launch)

@@ -92,7 +92,7 @@ static int replay_frame(struct dataset *dataset, struct codec *body, struct must
 static int replay_publish(struct dataset *dataset, struct codec *body, struct muster_error *error)
 {
     struct muster_metric metric = {0};
-    metric_codec(body, &metric);
+    publish_record_codec(body, &metric);
     TRY(codec_check_memory(body, error));
     return body->failed ? MALFORMED(error) : promise_publish(dataset, &metric, error);
 }

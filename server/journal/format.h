@@ -1,0 +1,138 @@
+/* The bodies of the journal's records, and their codecs. docs/journal.md is the specification.
+ *
+ * Every later release must read these bytes, so the numbers here and the order of members in
+ * format.c never change. That is why no codec here calls one of the wire's, even where the two
+ * agree today. Times are milliseconds since 1970. */
+#ifndef SERVER_JOURNAL_FORMAT_H
+#define SERVER_JOURNAL_FORMAT_H
+
+#include "common/table/chunk.h"
+#include "common/wire/protocol.h"
+
+enum record_type {
+    /* In a launch's file. */
+    RECORD_LAUNCH = 1, /* struct launch_record */
+    RECORD_RANK_SLOT,  /* struct rank_slot_record */
+
+    /* In a session's. */
+    RECORD_SESSION = 16, /* struct session_record */
+    RECORD_HANDLE,       /* struct handle_record */
+    RECORD_RELEASE,      /* struct release_record */
+    RECORD_DISCARD,      /* struct frame_record */
+
+    /* In a dataset's. The first is also its label. */
+    RECORD_DATASET = 32, /* struct dataset_record */
+    RECORD_RESUMED,      /* a run of struct resumed_record */
+    RECORD_JOIN,         /* struct join_record */
+    RECORD_FRAME,        /* struct frame_record */
+    RECORD_EXPECT,       /* struct event_record: `number` rows */
+    RECORD_FINISH,       /* struct event_record */
+    RECORD_LOSS, /* struct event_record: `number` is the loss_code, and `text` the loss_reason */
+    RECORD_EXTRA_RANK, /* struct event_record */
+    RECORD_PROMISE,    /* struct event_record: `text` names the metric */
+    RECORD_PUBLISH,    /* struct muster_metric */
+    RECORD_CLOSED,     /* struct event_record: `number` is the time */
+    RECORD_SUMMARY,    /* struct summary_record */
+};
+
+struct launch_record {
+    const char *job;
+    int64_t number; /* 0 for a reader, which has no launch */
+    const char *name;
+    uint32_t world_size;
+};
+
+struct rank_slot_record {
+    struct nonce process;
+    int64_t first_loss_at; /* the launch's, or NEVER */
+    uint32_t rank;
+    uint32_t lost;
+};
+
+struct session_record {
+    struct launch_record launch;
+    struct nonce identity;
+    struct nonce process;
+    uint32_t rank;
+    uint32_t pid;
+    const char *host;
+};
+
+struct handle_record {
+    uint32_t number;
+    uint32_t kind;    /* enum handle_kind */
+    uint64_t dataset; /* the number of its file */
+    uint64_t rows_digest;
+};
+
+/* What a handle's dataset has of the session's stream. It is said again when the handle is
+ * released, since the dataset may then be removed. */
+struct stream_share {
+    uint64_t size;
+    uint64_t end;
+};
+
+struct release_record {
+    uint64_t number;
+    struct stream_share share;
+};
+
+struct frame_record {
+    uint32_t rank;
+    uint32_t handle;
+    uint32_t rows;        /* of the push, if this frame completes it; else 0 */
+    uint32_t size;        /* in the stream, with its header */
+    uint64_t end;         /* the stream's position after it */
+    uint64_t filled;      /* how much of the push is there now */
+    struct extent extent; /* of the whole push, with the checksum of what is there */
+};
+
+struct dataset_record {
+    struct launch_record launch;
+    int64_t generation;
+    int64_t opened_at;
+    uint32_t leader;
+    struct open_request terms;
+};
+
+struct resumed_record {
+    uint32_t rank;
+    uint32_t rows;
+    struct extent extent;
+};
+
+struct join_record {
+    uint32_t rank;
+    struct nonce process;
+    struct nonce session;
+    struct open_request request;
+};
+
+struct event_record {
+    uint32_t rank;
+    int64_t number;
+    const char *text;
+};
+
+struct summary_record {
+    int64_t code;
+    double assembly_seconds;
+    double metric_seconds;
+    struct muster_summary summary; /* with its built-in metrics */
+};
+
+_Static_assert(sizeof(struct rank_slot_record) == 32 && sizeof(struct handle_record) == 24 &&
+                   sizeof(struct release_record) == 24 && sizeof(struct frame_record) == 64 &&
+                   sizeof(struct resumed_record) == 40,
+               "disk layout changed");
+
+void launch_record_codec(struct codec *codec, struct launch_record *record);
+void session_record_codec(struct codec *codec, struct session_record *record);
+void dataset_record_codec(struct codec *codec, struct dataset_record *record);
+void join_record_codec(struct codec *codec, struct join_record *record);
+void event_record_codec(struct codec *codec, struct event_record *record);
+
+void publish_record_codec(struct codec *codec, struct muster_metric *metric);
+void summary_record_codec(struct codec *codec, struct summary_record *record);
+
+#endif
