@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(muster VERSION 0.1.0 LANGUAGES C)
+project(muster VERSION 0.2.0 LANGUAGES C)
 
 option(MUSTER_TESTS "Build the tests, which need Criterion" OFF)
 option(MUSTER_BENCH "Build the programs that tests/bench/run.sh runs" OFF)

@@ -173,12 +173,16 @@ static int mismatch(const struct field *field, const struct field_type *pushed,
     const struct field_type *integers = pushed->widens ? pushed : known;
     bool inexact = integers->widens && pushed->ndim == known->ndim &&
                    (type_is_float(pushed->type) || type_is_float(known->type));
+    bool has_json = pushed->type == MUSTER_JSON || known->type == MUSTER_JSON;
+    bool has_u64 = pushed->type == MUSTER_U64 || known->type == MUSTER_U64;
     char texts[2][64];
     return FAIL(error, MUSTER_E_MISMATCH,
                 "column \"%s\" is %s on rank %u, but was %s in an earlier push from rank %u%s; "
-                "convert them to one type before pushing",
+                "convert them to one type before pushing%s%s",
                 field->name, describe(pushed, texts[0]), pushed->rank, describe(known, texts[1]),
-                known->rank, inexact ? ", and the integers are too large to widen exactly" : "");
+                known->rank, inexact ? ", and the integers are too large to widen exactly" : "",
+                has_json ? ", or in Python wrap every row's value in muster.Json" : "",
+                has_u64 ? ", as Python's np.array(values, np.uint64) does for 64-bit hashes" : "");
 }
 
 static int check_role(const struct field *field, struct muster_error *error)

@@ -1,2 +1,2 @@
 muster_layer(USES common/columns
-  SOURCES channel.c codec.c protocol.c)
+  SOURCES channel.c codec.c greeting.c protocol.c)

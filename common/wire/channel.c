@@ -126,8 +126,9 @@ int channel_flush(struct channel *channel, struct muster_error *error)
     return 0;
 }
 
-int message_check(const struct message *message, struct muster_error *error)
+int message_check(struct message *message, struct muster_error *error)
 {
+    message->body.failed |= message->body.at != message->body.size;
     TRY(codec_check_memory(&message->body, error));
     if (message->body.failed)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed message of type %u", message->type);

@@ -46,7 +46,7 @@ static inline size_t channel_backlog(const struct channel *channel)
     return channel->outbox.size - channel->outbox_sent;
 }
 
-/* Fails if reading the message's body did. */
-int message_check(const struct message *message, struct muster_error *error);
+/* Call after reading a message's body. Fails if that failed, or left bytes over. */
+int message_check(struct message *message, struct muster_error *error);
 
 #endif

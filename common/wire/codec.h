@@ -1,5 +1,6 @@
 /* Reads or writes the body of a control message. One function describes each message for both
- * directions, so the two cannot drift apart. A failure is remembered; callers check once. */
+ * directions, so the two cannot drift apart. A failure is remembered; callers check once.
+ * The journal's records are built from these calls too, so their encodings never change. */
 #ifndef COMMON_WIRE_CODEC_H
 #define COMMON_WIRE_CODEC_H
 
@@ -19,8 +20,8 @@ struct codec {
 /* Appends to `out`, whose size must be a multiple of 8. Writing changes nothing it is given. */
 struct codec codec_writer(struct buffer *out);
 
-/* What is read points into `bytes`, which must be 8-aligned. Bytes left over are ignored, which
- * lets a later version append members. After a failure, values read as zero and text as "". */
+/* What is read points into `bytes`, which must be 8-aligned. After a failure, values read as zero
+ * and text as "". */
 struct codec codec_reader(const void *bytes, size_t size);
 
 static inline int codec_check_memory(const struct codec *codec, struct muster_error *error)

@@ -4,10 +4,22 @@
 
 #include "common/base/text.h"
 
+void login_greeting_codec(struct codec *codec, struct login_greeting *greeting)
+{
+    CODEC_VALUE(codec, greeting->magic);
+    CODEC_VALUE(codec, greeting->protocol);
+    codec_text(codec, &greeting->release);
+}
+
+static void own_greeting_codec(struct codec *codec)
+{
+    login_greeting_codec(codec,
+                         &(struct login_greeting){PROTOCOL_MAGIC, PROTOCOL_NUMBER, MUSTER_VERSION});
+}
+
 void hello_codec(struct codec *codec, struct hello *hello)
 {
-    CODEC_VALUE(codec, hello->magic);
-    CODEC_VALUE(codec, hello->version);
+    own_greeting_codec(codec);
     codec_text(codec, &hello->token);
     CODEC_VALUE(codec, hello->session);
     CODEC_VALUE(codec, hello->process);
@@ -24,7 +36,6 @@ void hello_codec(struct codec *codec, struct hello *hello)
 
 void welcome_codec(struct codec *codec, struct welcome *welcome)
 {
-    CODEC_VALUE(codec, welcome->version);
     CODEC_VALUE(codec, welcome->aggregator);
     CODEC_VALUE(codec, welcome->lease_ms);
     codec_text(codec, &welcome->job);
@@ -34,7 +45,7 @@ void welcome_codec(struct codec *codec, struct welcome *welcome)
 void failure_codec(struct codec *codec, struct failure *failure)
 {
     CODEC_VALUE(codec, failure->code);
-    CODEC_VALUE(codec, failure->handle);
+    CODEC_VALUE(codec, failure->subject);
     codec_text(codec, &failure->message);
     codec->failed |= failure->code >= 0;
 }
@@ -65,11 +76,11 @@ void worker_report_codec(struct codec *codec, struct worker_report *report)
     CODEC_VALUE(codec, report->reconnects);
 }
 
-void admin_query_codec(struct codec *codec, struct admin_query *question)
+void admin_query_codec(struct codec *codec, struct admin_query *query)
 {
-    CODEC_VALUE(codec, question->magic);
-    codec_text(codec, &question->token);
-    codec_text(codec, &question->target);
+    own_greeting_codec(codec);
+    codec_text(codec, &query->token);
+    codec_text(codec, &query->target);
 }
 
 void admin_answer_codec(struct codec *codec, struct admin_answer *answer)
@@ -214,6 +225,8 @@ void summary_codec(struct codec *codec, struct muster_summary *summary)
     codec_bool(codec, &summary->complete);
     codec_text(codec, &summary->problem);
     codec_text(codec, &summary->warning);
+    summary->warning_codes =
+        codec_array(codec, summary->warning_codes, &summary->warning_count, sizeof(uint32_t));
     CODEC_VALUE(codec, summary->rows);
     CODEC_VALUE(codec, summary->duplicates);
     CODEC_VALUE(codec, summary->conflicts);

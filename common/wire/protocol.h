@@ -8,7 +8,8 @@
 #include "common/wire/codec.h"
 
 #define PROTOCOL_MAGIC 0x5254534DU /* "MSTR" */
-#define PROTOCOL_VERSION 1
+/* Both ends must have the same number. Raise it whenever a message or a frame changes. */
+#define PROTOCOL_NUMBER 2
 #define DEFAULT_PORT "7117"
 
 /* 128 random bits. */
@@ -23,8 +24,7 @@ static inline bool nonce_equal(const struct nonce *a, const struct nonce *b)
 
 /* The data stream is a run of frames, each a header and `size` bytes of one push's batch. */
 struct frame_header {
-    uint16_t version;
-    uint16_t flags;
+    uint32_t flags;
     uint32_t size;
     uint64_t position; /* of this header in the stream: the frame's sequence number */
     uint64_t push_size;
@@ -49,10 +49,10 @@ enum message_type {
     MESSAGE_HELLO = 1, /* struct hello */
     MESSAGE_JOIN,      /* struct nonce: this socket is the data link with that ticket */
     MESSAGE_LINK,      /* struct link_message */
-    MESSAGE_HEARTBEAT, /* struct worker_report, or nothing */
+    MESSAGE_HEARTBEAT, /* struct worker_report */
     MESSAGE_GOODBYE,
-    MESSAGE_ADMIN_QUERY, /* struct admin_query, in place of a login -> struct admin_answer, as
-                            MESSAGE_REPLY */
+    MESSAGE_QUERY_OF_0_1, /* Muster 0.1.0's admin query, which has no greeting and is refused */
+    MESSAGE_ADMIN_QUERY,  /* struct admin_query, in place of a login -> struct admin_answer */
 
     /* From the aggregator. */
     MESSAGE_WELCOME = 32, /* struct welcome */
@@ -62,7 +62,7 @@ enum message_type {
     MESSAGE_LINKED,       /* struct link_message */
     MESSAGE_UNLINKED,     /* struct link_message */
     MESSAGE_ACK,          /* struct ack */
-    MESSAGE_REFUSED,      /* struct failure: a push to `handle` was not stored */
+    MESSAGE_REFUSED,      /* struct failure: a push was not stored */
     MESSAGE_REPLY,        /* the answer to a request */
     MESSAGE_FAILED,       /* struct failure: the other answer to a request */
 
@@ -84,9 +84,15 @@ enum message_type {
     REQUEST_REMOVE,    /* struct attach_request -> struct muster_removal */
 };
 
-struct hello {
+/* What begins a HELLO and an ADMIN_QUERY. This, the message header and FATAL never change, so that
+ * any two releases can tell that they differ, and say which they are. */
+struct login_greeting {
     uint32_t magic;
-    uint32_t version;
+    uint32_t protocol;
+    const char *release;
+};
+
+struct hello {
     const char *token;
     struct nonce session;
     struct nonce process;
@@ -102,7 +108,6 @@ struct hello {
 };
 
 struct welcome {
-    uint32_t version;
     struct nonce aggregator;
     int64_t lease_ms;
     const char *job;
@@ -110,7 +115,8 @@ struct welcome {
 
 struct failure {
     int32_t code;
-    uint32_t handle;
+    uint32_t
+        subject; /* MESSAGE_REFUSED: the handle. MESSAGE_FATAL: the sender's PROTOCOL_NUMBER. */
     const char *message;
 };
 
@@ -141,7 +147,6 @@ struct worker_report {
 
 /* A request of the HTTP API, for an aggregator that may have no HTTP port. */
 struct admin_query {
-    uint32_t magic;
     const char *token;
     const char *target; /* the path and its parameters */
 };
@@ -215,13 +220,17 @@ struct read_request {
     const uint32_t *fields;
 };
 
+void login_greeting_codec(struct codec *codec, struct login_greeting *greeting);
+
+/* These two write this release's greeting first, and read past one. */
 void hello_codec(struct codec *codec, struct hello *hello);
+void admin_query_codec(struct codec *codec, struct admin_query *query);
+
 void welcome_codec(struct codec *codec, struct welcome *welcome);
 void failure_codec(struct codec *codec, struct failure *failure);
 void link_message_codec(struct codec *codec, struct link_message *link);
 void ack_codec(struct codec *codec, struct ack *ack);
 void worker_report_codec(struct codec *codec, struct worker_report *report);
-void admin_query_codec(struct codec *codec, struct admin_query *question);
 void admin_answer_codec(struct codec *codec, struct admin_answer *answer);
 void open_request_codec(struct codec *codec, struct open_request *open);
 void attach_request_codec(struct codec *codec, struct attach_request *attach);

@@ -1,6 +1,6 @@
 # From the top of the checkout:
 #
-#   docker build -f deploy/kubernetes/Dockerfile -t muster:0.1.0 .
+#   docker build -f deploy/kubernetes/Dockerfile -t muster:0.2.0 .
 FROM debian:12-slim AS build
 WORKDIR /src
 COPY . .

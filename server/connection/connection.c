@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "common/wire/greeting.h"
 #include "server/base/log.h"
 
 enum { LOGIN_MS = 10000, CLOSING_MS = 1000, MESSAGES_PER_STEP = 64 };
@@ -75,7 +76,7 @@ static void turn_away(struct connection *connection, enum parting parting,
         pthread_mutex_unlock(&connection->aggregator->lock);
     }
     part_with_session(connection, parting, error->message, now);
-    connection_send_failure(connection, MESSAGE_FATAL, 0, 0, error);
+    connection_send_failure(connection, MESSAGE_FATAL, 0, PROTOCOL_NUMBER, error);
     close_gently(connection, now);
 }
 
@@ -84,8 +85,6 @@ static int on_hello(struct connection *connection, struct message *message, int6
 {
     struct hello hello = {0};
     hello_codec(&message->body, &hello);
-    if (hello.magic != PROTOCOL_MAGIC || hello.version == 0)
-        return FAIL(error, MUSTER_E_PROTOCOL, "malformed login: the peer is not a Muster worker");
     TRY(message_check(message, error));
 
     struct aggregator *aggregator = connection->aggregator;
@@ -99,8 +98,8 @@ static int on_hello(struct connection *connection, struct message *message, int6
         close_gently(connection, now);
         return 0;
     }
-    struct welcome welcome = {MIN(hello.version, PROTOCOL_VERSION), aggregator->identity,
-                              aggregator->lease_ms, connection->session->job->name};
+    struct welcome welcome = {aggregator->identity, aggregator->lease_ms,
+                              connection->session->job->name};
     struct codec body = channel_begin(&connection->channel, MESSAGE_WELCOME, 0);
     welcome_codec(&body, &welcome);
     channel_end(&connection->channel);
@@ -122,8 +121,6 @@ static int on_heartbeat(struct connection *connection, struct message *message, 
                         struct muster_error *error)
 {
     send_ack(connection);
-    if (!message->body.size)
-        return 0;
     struct worker_report report;
     worker_report_codec(&message->body, &report);
     TRY(message_check(message, error));
@@ -141,8 +138,9 @@ static int on_admin_query(struct connection *connection, struct message *message
     struct admin_query query;
     admin_query_codec(&message->body, &query);
     struct query_handler *query_handler = connection->aggregator->query_handler;
-    if (message->body.failed || query.magic != PROTOCOL_MAGIC || !query_handler)
-        return FAIL(error, MUSTER_E_PROTOCOL, "malformed login: the peer is not a Muster worker");
+    TRY(message_check(message, error));
+    if (!query_handler)
+        return FAIL(error, MUSTER_E_PROTOCOL, "this aggregator answers no queries");
     char job[MAX_JOB_NAME_BYTES + 1];
     TRY(token_verify(&connection->aggregator->secret, query.token, job, error));
     connection_unwatch(connection);
@@ -156,13 +154,12 @@ static int on_message(struct connection *connection, struct message *message, in
                       struct muster_error *error)
 {
     if (!connection->session) {
-        if (message->type == MESSAGE_HELLO)
-            return on_hello(connection, message, now, error);
         if (message->type == MESSAGE_JOIN)
             return downlink_on_join(connection, message, error);
-        if (message->type == MESSAGE_ADMIN_QUERY)
-            return on_admin_query(connection, message, now, error);
-        return FAIL(error, MUSTER_E_PROTOCOL, "malformed login: the peer is not a Muster worker");
+        TRY(greeting_check(message, error));
+        if (message->type == MESSAGE_HELLO)
+            return on_hello(connection, message, now, error);
+        return on_admin_query(connection, message, now, error);
     }
     switch (message->type) {
     case MESSAGE_HEARTBEAT:

@@ -83,8 +83,8 @@ static int begin_frame(struct connection *connection, struct muster_error *error
     const struct frame_header *frame = &connection->frame;
     const struct inbound_push *push = &connection->session->push;
     uint64_t stored = connection->session->stored;
-    if (frame->version != PROTOCOL_VERSION || frame->flags & ~FRAME_BEGINS_PUSH ||
-        frame->size == 0 || frame->size > MAX_FRAME_BYTES || frame->size > frame->push_size)
+    if (frame->flags & ~FRAME_BEGINS_PUSH || frame->size == 0 || frame->size > MAX_FRAME_BYTES ||
+        frame->size > frame->push_size)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed frame: bad header at position %" PRIu64,
                     stored);
     if (frame->position != stored)

@@ -285,9 +285,8 @@ static int dispatch(struct call *call, struct muster_error *error)
     case REQUEST_REMOVE:
         return on_remove(call, error);
     default:
-        return FAIL(error, MUSTER_E_UNSUPPORTED,
-                    "aggregator " MUSTER_VERSION " does not know request %u; upgrade it",
-                    call->message->type);
+        call->message->body.failed = true;
+        return message_check(call->message, error);
     }
 }
 

@@ -97,6 +97,7 @@ struct findings {
     int code; /* of the first problem */
     struct buffer problems;
     struct buffer warnings;
+    struct buffer warning_codes; /* uint32_t */
     struct buffer missing_ids;
     struct muster_error verdict;
 };
@@ -108,8 +109,10 @@ static struct buffer *add_problem(struct findings *findings, int code)
     return &findings->problems;
 }
 
-static struct buffer *add_warning(struct findings *findings, const struct dataset *dataset)
+static struct buffer *add_warning(struct findings *findings, const struct dataset *dataset,
+                                  uint32_t code)
 {
+    buffer_append(&findings->warning_codes, &code, sizeof code);
     buffer_separate(&findings->warnings, "\n");
     buffer_printf(&findings->warnings, "%s: ", dataset->title);
     return &findings->warnings;
@@ -151,8 +154,8 @@ static void judge_conflicts(struct result *result, struct findings *findings)
     bool fatal = dataset->on_conflict == MUSTER_CONFLICT_ERROR ||
                  (dataset->on_conflict == MUSTER_CONFLICT_AUTO && beyond_padding);
 
-    struct buffer *text =
-        fatal ? add_problem(findings, MUSTER_E_CONFLICT) : add_warning(findings, dataset);
+    struct buffer *text = fatal ? add_problem(findings, MUSTER_E_CONFLICT)
+                                : add_warning(findings, dataset, MUSTER_WARNING_CONFLICTS);
     buffer_printf(text, "%" PRId64 " row%s had the key of another but differed in %s (%s%s)",
                   table->conflicts, plural((uint64_t)table->conflicts),
                   buffer_text(&table->conflict_columns), table->conflicts > 1 ? "such as " : "",
@@ -171,7 +174,7 @@ static void judge(struct result *result, struct findings *findings)
     if (table->key_error.code)
         buffer_printf(add_problem(findings, table->key_error.code), "%s", table->key_error.message);
     else if (!table->key_count && !dataset->key.none && dataset->ranks > 1 && table->row_count)
-        buffer_printf(add_warning(findings, dataset),
+        buffer_printf(add_warning(findings, dataset, MUSTER_WARNING_NO_KEY),
                       "no \"id\" column was pushed, so rows that a sampler repeated as padding "
                       "cannot be removed; push one, or open the dataset with no key");
     judge_conflicts(result, findings);
@@ -193,6 +196,8 @@ static void encode(struct result *result, struct findings *findings)
         .complete = findings->code == 0,
         .problem = findings->verdict.message,
         .warning = buffer_text(&findings->warnings),
+        .warning_count = findings->warning_codes.size / sizeof(uint32_t),
+        .warning_codes = (const uint32_t *)findings->warning_codes.data,
         .rows = table->row_count,
         .duplicates = table->duplicates,
         .conflicts = table->conflicts,
@@ -216,8 +221,8 @@ static int conclude(struct result *result, struct findings *findings, struct mus
     if (!result->outcome)
         return FAIL_MEMORY(error);
     encode(result, findings);
-    bool failed =
-        findings->problems.failed || findings->warnings.failed || findings->missing_ids.failed;
+    bool failed = findings->problems.failed || findings->warnings.failed ||
+                  findings->warning_codes.failed || findings->missing_ids.failed;
     return failed ? FAIL_MEMORY(error) : 0;
 }
 
@@ -264,6 +269,7 @@ int result_build(struct result *result, struct pool *pool, struct muster_error *
     int status = conclude(result, &findings, error);
     buffer_free(&findings.problems);
     buffer_free(&findings.warnings);
+    buffer_free(&findings.warning_codes);
     buffer_free(&findings.missing_ids);
     TRY(status);
     double assembled_at = stopwatch();

@@ -22,7 +22,7 @@ def exchange(connection, kind, body):
 
 def log_in(server, host=b"node", rank=0, world_size=1):
     connection = connect(server.address)
-    hello = b"MSTR" + struct.pack("<I", 1) + server.token.encode() + b"\0"
+    hello = b"MSTR" + struct.pack("<I", 2) + b"any release\0" + server.token.encode() + b"\0"
     hello += os.urandom(32) + bytes(16) + struct.pack("<q?II", 0, False, rank, world_size)
     hello += b"\0" + host + b"\0" + struct.pack("<IQ", 7, 0)
     assert exchange(connection, HELLO, hello) == WELCOME
@@ -32,4 +32,4 @@ def log_in(server, host=b"node", rank=0, world_size=1):
 def report(connection, notes=b"", gpu_path=b"", stalls=0):
     body = b"\0".join([notes, gpu_path, notes, struct.pack("<4Q", 0, stalls, 0, 0)])
     assert exchange(connection, HEARTBEAT, body) == ACK
-    assert exchange(connection, HEARTBEAT, b"") == ACK  # by now the first has been taken in
+    assert exchange(connection, HEARTBEAT, body) == ACK  # by now the first has been taken in

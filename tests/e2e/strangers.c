@@ -51,8 +51,7 @@ static void send_raw(struct channel *channel, const void *bytes, size_t size)
 static void link_up(struct channel *control, struct channel *data)
 {
     static uint8_t logins;
-    struct hello hello = {PROTOCOL_MAGIC, PROTOCOL_VERSION, token_for("stranger"),
-                          .session = {{++logins}}, .world_size = 1};
+    struct hello hello = {token_for("stranger"), .session = {{++logins}}, .world_size = 1};
     dial(control);
     struct codec body = channel_begin(control, MESSAGE_HELLO, 0);
     hello_codec(&body, &hello);
@@ -98,13 +97,13 @@ SERVED(strangers, a_malformed_frame_ends_only_its_own_session, LONG_LEASE)
         struct frame_header header;
         const char *words;
     } wrong[] = {
-        {{9, FRAME_BEGINS_PUSH, 8, 0, 8, 1}, "bad header"},
-        {{1, FRAME_BEGINS_PUSH, MAX_FRAME_BYTES + 1, 0, GIB, 1}, "bad header"},
-        {{1, FRAME_BEGINS_PUSH, 16, 0, 8, 1}, "bad header"},
-        {{1, FRAME_BEGINS_PUSH, 8, 40, 8, 1}, "it is for position 40"},
-        {{1, FRAME_BEGINS_PUSH, 8, 0, 8, 2}, "handle 2 is no open dataset"},
-        {{1, FRAME_BEGINS_PUSH, 8, 0, MAX_PUSH_BYTES + 1, 1}, "a push of 17179869185 bytes"},
-        {{1, 0, 8, 0, 8, 1}, "it continues no push"},
+        {{9, 8, 0, 8, 1}, "bad header"},
+        {{FRAME_BEGINS_PUSH, MAX_FRAME_BYTES + 1, 0, GIB, 1}, "bad header"},
+        {{FRAME_BEGINS_PUSH, 16, 0, 8, 1}, "bad header"},
+        {{FRAME_BEGINS_PUSH, 8, 40, 8, 1}, "it is for position 40"},
+        {{FRAME_BEGINS_PUSH, 8, 0, 8, 2}, "handle 2 is no open dataset"},
+        {{FRAME_BEGINS_PUSH, 8, 0, MAX_PUSH_BYTES + 1, 1}, "a push of 17179869185 bytes"},
+        {{0, 8, 0, 8, 1}, "it continues no push"},
     };
     for (size_t i = 0; i < COUNT_OF(wrong); i++) {
         struct channel control;
@@ -118,17 +117,28 @@ SERVED(strangers, a_malformed_frame_ends_only_its_own_session, LONG_LEASE)
     end_honest_work(worker, honest);
 }
 
+static size_t size_of_hello(struct hello *hello)
+{
+    struct buffer body = {0};
+    struct codec codec = codec_writer(&body);
+    hello_codec(&codec, hello);
+    size_t size = body.size;
+    buffer_free(&body);
+    return size;
+}
+
 SERVED(strangers, a_login_and_a_request_may_reach_their_sizes_but_not_pass_them, LONG_LEASE)
 {
     struct channel control;
     struct channel data;
     for (size_t extra = 0; extra < 2; extra++) {
-        struct hello hello = {PROTOCOL_MAGIC, PROTOCOL_VERSION, "a wrong token", .world_size = 1};
+        static char host[MAX_LOGIN_BYTES];
+        struct hello hello = {"a wrong token", .world_size = 1};
+        memset(host, 'h', MAX_LOGIN_BYTES + extra - size_of_hello(&hello));
+        hello.host = host;
         dial(&control);
         struct codec body = channel_begin(&control, MESSAGE_HELLO, 0);
-        size_t start = control.outbox.size;
         hello_codec(&body, &hello);
-        buffer_append_zeros(&control.outbox, start + MAX_LOGIN_BYTES + extra - control.outbox.size);
         channel_end(&control);
         FAILS(await_failure(&control, MESSAGE_FATAL), extra ? MUSTER_E_PROTOCOL : MUSTER_E_DENIED,
               extra ? "the limit is 4096" : "token");
@@ -139,6 +149,12 @@ SERVED(strangers, a_login_and_a_request_may_reach_their_sizes_but_not_pass_them,
     buffer_append_zeros(&control.outbox, MAX_REQUEST_BYTES);
     channel_end(&control);
     EQUAL(await_message(&control, MESSAGE_FAILED).request, 2);
+    /* Its bytes were taken, but most are left over after its members. */
+    FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_PROTOCOL,
+          "malformed message of type 65");
+    channel_close(&control);
+    channel_close(&data);
+    link_up(&control, &data);
     struct message_header past = {REQUEST_ATTACH, 3, MAX_REQUEST_BYTES + 1};
     send_raw(&control, &past, sizeof past);
     FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_PROTOCOL, "the limit is 67108864");
@@ -156,16 +172,36 @@ SERVED(strangers, a_malformed_batch_or_an_unknown_request_is_refused, LONG_LEASE
     const struct {
         struct frame_header frame;
         struct batch_header batch;
-    } truncated = {{1, FRAME_BEGINS_PUSH, 8, 0, 8, 1}, {1000, 1}};
+    } truncated = {{FRAME_BEGINS_PUSH, 8, 0, 8, 1}, {1000, 1}};
     send_raw(&data, &truncated, sizeof truncated);
     FAILS(await_failure(&control, MESSAGE_REFUSED), MUSTER_E_PROTOCOL, "malformed batch");
     channel_post(&control, 999, 7, NULL, 0);
-    FAILS(await_failure(&control, MESSAGE_FAILED), MUSTER_E_UNSUPPORTED, "upgrade it");
+    FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_PROTOCOL,
+          "malformed message of type 999");
+    channel_close(&control);
+    channel_close(&data);
+    link_up(&control, &data);
     channel_post(&control, REQUEST_OPEN, 8, "short", 5);
     FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_PROTOCOL, "malformed message");
     channel_close(&control);
     channel_close(&data);
     end_honest_work(worker, honest);
+}
+
+SERVED(strangers, a_later_protocol_is_refused_whatever_follows_its_greeting, LONG_LEASE)
+{
+    const uint32_t types[] = {MESSAGE_HELLO, MESSAGE_ADMIN_QUERY};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        struct channel control;
+        dial(&control);
+        struct codec body = channel_begin(&control, types[i], 0);
+        login_greeting_codec(
+            &body, &(struct login_greeting){PROTOCOL_MAGIC, PROTOCOL_NUMBER + 1, "7.8.9"});
+        channel_end(&control);
+        FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_UNSUPPORTED,
+              "the client is Muster 7.8.9 and the aggregator is Muster " MUSTER_VERSION);
+        channel_close(&control);
+    }
 }
 
 SERVED(strangers, what_is_not_a_login_is_turned_away, LONG_LEASE)
@@ -190,7 +226,7 @@ SERVED_WITH(strangers, a_push_of_the_largest_size_may_begin, "--memory", "16m")
     struct channel control;
     struct channel data;
     link_up(&control, &data);
-    struct frame_header header = {1, FRAME_BEGINS_PUSH, 8, 0, MAX_PUSH_BYTES, 1};
+    struct frame_header header = {FRAME_BEGINS_PUSH, 8, 0, MAX_PUSH_BYTES, 1};
     send_raw(&data, &header, sizeof header);
     send_raw(&data, "8 bytes", 8);
     await_message(&control, MESSAGE_ACK);

@@ -102,12 +102,8 @@ static void make_batch(int64_t row, int64_t size)
 
 static int send_frame(size_t from, size_t to, struct muster_error *error)
 {
-    struct frame_header header = {PROTOCOL_VERSION,
-                                  from ? 0 : FRAME_BEGINS_PUSH,
-                                  (uint32_t)(to - from),
-                                  worker.sent,
-                                  batch.size,
-                                  DATASET};
+    struct frame_header header = {from ? 0 : FRAME_BEGINS_PUSH, (uint32_t)(to - from), worker.sent,
+                                  batch.size, DATASET};
     rig_stream(&header, sizeof header);
     rig_stream(batch.bytes + from, header.size);
     worker.sent += sizeof header + header.size;

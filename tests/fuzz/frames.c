@@ -18,9 +18,8 @@ enum action {
 static void push(const struct piece *piece)
 {
     const struct session *session = rig.connection.session;
-    struct frame_header header = {PROTOCOL_VERSION,      FRAME_BEGINS_PUSH,
-                                  (uint32_t)piece->size, session ? session->stored : 0,
-                                  piece->size,           piece->detail};
+    struct frame_header header = {FRAME_BEGINS_PUSH, (uint32_t)piece->size,
+                                  session ? session->stored : 0, piece->size, piece->detail};
     rig_stream(&header, sizeof header);
     rig_stream(piece->bytes, piece->size);
 }

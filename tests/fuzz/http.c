@@ -46,9 +46,8 @@ static void push(uint32_t handle, const char *text)
     for (size_t i = 0; i < COUNT_OF(given); i++)
         check(column_adopt(&given[i], 3, &columns[i], NULL) == 0, "a column is malformed");
     size_t push_size = batch_size(3, columns, COUNT_OF(columns));
-    struct frame_header header = {PROTOCOL_VERSION,    FRAME_BEGINS_PUSH,
-                                  (uint32_t)push_size, rig.connection.session->stored,
-                                  push_size,           handle};
+    struct frame_header header = {FRAME_BEGINS_PUSH, (uint32_t)push_size,
+                                  rig.connection.session->stored, push_size, handle};
     rig_stream(&header, sizeof header);
     batch_encode(3, columns, COUNT_OF(columns), &(struct sink){add_to_stream});
     rig_run();

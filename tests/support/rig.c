@@ -171,9 +171,8 @@ void rig_connect(uint8_t process, uint64_t stored)
     struct codec codec = codec_writer(&body);
     /* One that has been acknowledged has been welcomed, by some aggregator or other. */
     hello_codec(&codec,
-                &(struct hello){PROTOCOL_MAGIC, PROTOCOL_VERSION, rig.token, .session = {{process}},
-                                .process = {{process}}, .aggregator = {{stored > 0}},
-                                .world_size = 1, .stored = stored});
+                &(struct hello){rig.token, .session = {{process}}, .process = {{process}},
+                                .aggregator = {{stored > 0}}, .world_size = 1, .stored = stored});
     rig_send_buffer(MESSAGE_HELLO, &body);
     link_message_codec(&codec, &(struct link_message){.text = transport.name});
     rig_send_buffer(MESSAGE_LINK, &body);

@@ -293,7 +293,7 @@ void datasets_on_refused(struct client *client, const struct failure *failure)
 {
     muster_worker *worker = CONTAINER_OF(client, muster_worker, client);
     for (muster_dataset *dataset = worker->datasets; dataset; dataset = dataset->next) {
-        if (dataset->handle == failure->handle && !dataset->refused) {
+        if (dataset->handle == failure->subject && !dataset->refused) {
             error_set(&dataset->refusal, failure->code, "%s", failure->message);
             dataset->refused = true;
         }

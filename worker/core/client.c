@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/wire/greeting.h"
+
 enum {
     FIRST_LOGIN_MS = 10000,
     GOODBYE_MS = 1000,
@@ -149,19 +151,21 @@ static int on_welcome(struct client *client, struct message *message, int64_t no
     return 0;
 }
 
-static int on_failure(struct client *client, struct message *message)
+static int on_push_refused(struct client *client, struct message *message)
 {
     struct failure failure;
     failure_codec(&message->body, &failure);
     TRY(message_check(message, &client->error));
-    if (message->type == MESSAGE_REFUSED) {
-        client->on_refused(client, &failure);
-        return 0;
-    }
-    error_set(&client->error, failure.code, "the aggregator at %s refused this worker: %s",
-              client->address, failure.message);
+    client->on_refused(client, &failure);
+    return 0;
+}
+
+static int on_fatal(struct client *client, struct message *message)
+{
+    int status = fatal_message_to_error(message, &client->error);
+    error_prefix(&client->error, "the aggregator at %s refused this worker: ", client->address);
     enter(client, CLIENT_ENDED, NEVER);
-    return failure.code;
+    return status;
 }
 
 static int on_answer(struct client *client, struct message *message)
@@ -189,7 +193,7 @@ static int on_answer(struct client *client, struct message *message)
 static int on_message(struct client *client, struct message *message, int64_t now)
 {
     if (message->type == MESSAGE_FATAL)
-        return on_failure(client, message);
+        return on_fatal(client, message);
     if (client->state == CLIENT_LOGGING_IN) {
         if (message->type == MESSAGE_WELCOME)
             return on_welcome(client, message, now);
@@ -201,7 +205,7 @@ static int on_message(struct client *client, struct message *message, int64_t no
     }
     switch (message->type) {
     case MESSAGE_REFUSED:
-        return on_failure(client, message);
+        return on_push_refused(client, message);
     case MESSAGE_REPLY:
     case MESSAGE_FAILED:
         return on_answer(client, message);
@@ -324,8 +328,6 @@ static int converse(struct client *client, int64_t now)
 
 void client_start(struct client *client, int64_t connect_timeout_ms, int64_t now)
 {
-    client->hello.magic = PROTOCOL_MAGIC;
-    client->hello.version = PROTOCOL_VERSION;
     client->channel.socket = -1;
     client->uplink.channel = &client->channel;
     client->started_at = now;

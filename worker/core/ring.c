@@ -101,7 +101,6 @@ static int begin_frame(struct ring_writer *writer)
     size_t capacity = writer->copier ? writer->copier->capacity : ring->size;
     size_t largest = MIN(capacity / 4, MAX_FRAME_BYTES) - sizeof(struct frame_header);
     struct frame_header header = {
-        .version = PROTOCOL_VERSION,
         .flags = writer->unframed == writer->push_size ? FRAME_BEGINS_PUSH : 0,
         .size = (uint32_t)MIN(writer->unframed, largest),
         .position = writer->position,

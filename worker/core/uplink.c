@@ -159,7 +159,7 @@ int uplink_on_message(struct uplink *uplink, struct message *message, int64_t no
     case MESSAGE_UNLINKED:
         return on_link_message(uplink, message, now, error);
     default:
-        return 0;
+        return FAIL(error, MUSTER_E_PROTOCOL, "malformed message of type %u", message->type);
     }
 }
 

@@ -139,6 +139,12 @@ struct muster_removal {
     uint64_t spared; /* datasets that match, but are not yet done with */
 };
 
+/* What a line of a summary's `warning` is about. Later releases may add to these. */
+enum muster_warning {
+    MUSTER_WARNING_NO_KEY = 1,    /* no key was pushed, so padding could not be removed */
+    MUSTER_WARNING_CONFLICTS = 2, /* rows with one key differed, and one of them was kept */
+};
+
 /* Everything about a result but its rows. Later releases may append members. */
 struct muster_summary {
     const char *name;
@@ -160,6 +166,8 @@ struct muster_summary {
     const struct muster_field *fields;
     size_t metric_count;
     const struct muster_metric *metrics;
+    size_t warning_count;
+    const uint32_t *warning_codes; /* an enum muster_warning for each line of `warning` */
 };
 
 #endif

@@ -18,4 +18,4 @@ labels:
 images:
   - name: muster
     newName: muster # your registry's name for it
-    newTag: 0.1.0
+    newTag: 0.2.0

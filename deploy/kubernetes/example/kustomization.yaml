@@ -10,4 +10,4 @@ resources:
 images:
   - name: muster
     newName: muster # your registry's name for it
-    newTag: 0.1.0
+    newTag: 0.2.0

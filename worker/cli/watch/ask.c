@@ -2,7 +2,7 @@
 #include <poll.h>
 #include <stdio.h>
 
-#include "common/wire/channel.h"
+#include "common/wire/greeting.h"
 #include "worker/cli/watch/watch.h"
 
 /* An answer is a page, so this is far above any that an aggregator gives. */
@@ -49,8 +49,7 @@ static int exchange(struct watch *watch, struct channel *channel, const char *ta
     TRY(network->connect(network, watch->route, &socket, error));
     channel_open(channel, network, socket, MAX_ANSWER_BYTES);
     struct codec body = channel_begin(channel, MESSAGE_ADMIN_QUERY, 0);
-    admin_query_codec(&body,
-                      &(struct admin_query){PROTOCOL_MAGIC, watch->credentials.token, target});
+    admin_query_codec(&body, &(struct admin_query){watch->credentials.token, target});
     channel_end(channel);
     int64_t deadline = clock_ms() + watch->credentials.connect_timeout_ms;
     do {
@@ -70,10 +69,9 @@ static int interpret(const struct watch *watch, struct message *message, json_t 
 {
     const char *address = watch->credentials.address;
     if (message->type == MESSAGE_FATAL) {
-        struct failure failure;
-        failure_codec(&message->body, &failure);
-        return FAIL(error, MUSTER_E_DENIED, "the aggregator at %s refused: %s", address,
-                    failure.message);
+        int status = fatal_message_to_error(message, error);
+        error_prefix(error, "the aggregator at %s refused: ", address);
+        return status;
     }
     struct admin_answer answer;
     admin_answer_codec(&message->body, &answer);
