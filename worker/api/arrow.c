@@ -8,16 +8,30 @@
 #include "common/columns/number.h"
 #include "worker/api/result.h"
 
+/* A table's columns, as struct muster_summary lists them. */
+struct arrow_fields {
+    const struct muster_field *items;
+    size_t count;
+};
+
+/* Rows to export: a column for each field, in the form that muster_read gives. */
+struct arrow_rows {
+    int64_t count;
+    const struct muster_column *columns;
+    void (*release)(void *owner); /* frees the columns; may be called on any thread */
+    void *owner;
+};
+
+/* Arrow has no bf16, and f32 holds every such value exactly. */
 static const char *const formats[] = {
     [MUSTER_NULL] = "n",  [MUSTER_BOOL] = "b", [MUSTER_I8] = "c",   [MUSTER_I16] = "s",
     [MUSTER_I32] = "i",   [MUSTER_I64] = "l",  [MUSTER_U8] = "C",   [MUSTER_U16] = "S",
     [MUSTER_U32] = "I",   [MUSTER_U64] = "L",  [MUSTER_F16] = "e",  [MUSTER_F32] = "f",
     [MUSTER_F64] = "g",   [MUSTER_TEXT] = "U", [MUSTER_JSON] = "U", [MUSTER_BYTES] = "Z",
-    [MUSTER_DICT] = "+s", [MUSTER_BF16] = "f", /* Arrow has no bf16, and f32 holds every one exactly
-                                                */
+    [MUSTER_DICT] = "+s", [MUSTER_BF16] = "f",
 };
 
-/* The table itself is a dict that is never missing. */
+/* The `parent` of a field at the top level. The table is exported as a dict of those. */
 enum { ROOT = -1 };
 
 /* Parquet cannot hold fixed-size lists of nothing. */
@@ -26,11 +40,11 @@ static bool is_fixed_list(const struct muster_field *field, size_t axis)
     return field->shape[axis] > 0 && field->shape[axis] <= INT32_MAX;
 }
 
-static size_t count_children(const struct muster_summary *summary, int32_t parent)
+static size_t count_children(struct arrow_fields fields, int32_t parent)
 {
     size_t count = 0;
-    for (size_t i = 0; i < summary->field_count; i++)
-        count += summary->fields[i].parent == parent;
+    for (size_t i = 0; i < fields.count; i++)
+        count += fields.items[i].parent == parent;
     return count;
 }
 
@@ -89,27 +103,42 @@ static int tensor_schema(const struct muster_field *field, const char *name,
     return schema_init(schema, name, formats[field->type], 0) ? 0 : ENOMEM;
 }
 
-static int dict_schema(const struct muster_summary *summary, int32_t dict, const char *name,
+static int dict_schema(struct arrow_fields fields, int32_t dict, const char *name,
                        struct ArrowSchema *schema)
 {
-    struct schema_node *node = schema_init(schema, name, "+s", count_children(summary, dict));
+    struct schema_node *node = schema_init(schema, name, "+s", count_children(fields, dict));
     if (!node)
         return ENOMEM;
-    size_t prefix = dict == ROOT ? 0 : strlen(summary->fields[dict].name) + 1;
+    size_t prefix = dict == ROOT ? 0 : strlen(fields.items[dict].name) + 1;
     struct ArrowSchema *child = node->children;
-    for (int32_t i = 0; i < (int32_t)summary->field_count; i++) {
-        const struct muster_field *field = &summary->fields[i];
+    for (int32_t i = 0; i < (int32_t)fields.count; i++) {
+        const struct muster_field *field = &fields.items[i];
         if (field->parent != dict)
             continue;
         const char *own_name = field->name + strnlen(field->name, prefix);
-        TRY(field->type == MUSTER_DICT ? dict_schema(summary, i, own_name, child++)
+        TRY(field->type == MUSTER_DICT ? dict_schema(fields, i, own_name, child++)
                                        : tensor_schema(field, own_name, child++));
     }
     return 0;
 }
 
+/* A consumer may move a child array out and release it last, so each array counts as a user. */
+struct shared_rows {
+    struct arrow_rows rows;
+    _Atomic size_t references;
+};
+
+/* Drops one reference to the exported columns, and frees them with the last. */
+static void unreference_rows(struct shared_rows *batch)
+{
+    if (--batch->references > 0)
+        return;
+    batch->rows.release(batch->rows.owner);
+    free(batch);
+}
+
 struct array_node {
-    struct muster_batch *batch;
+    struct shared_rows *batch;
     const void *buffers[3];
     void *owned[2]; /* the buffers that had to be converted */
     struct ArrowArray **pointers;
@@ -122,7 +151,7 @@ static void release_array(struct ArrowArray *array)
     for (int64_t i = 0; i < array->n_children; i++)
         if (array->children[i]->release)
             array->children[i]->release(array->children[i]);
-    muster_batch_free(node->batch);
+    unreference_rows(node->batch);
     free(node->owned[0]);
     free(node->owned[1]);
     free(node);
@@ -150,7 +179,7 @@ static int64_t pack_bits(struct array_node *node, size_t index, const uint8_t *b
 }
 
 /* `array` comes with its length and counts, and leaves complete but for its values. */
-static struct array_node *array_init(struct ArrowArray *array, struct muster_batch *batch,
+static struct array_node *array_init(struct ArrowArray *array, struct shared_rows *batch,
                                      const uint8_t *valid)
 {
     size_t children = (size_t)array->n_children;
@@ -158,7 +187,8 @@ static struct array_node *array_init(struct ArrowArray *array, struct muster_bat
         calloc(1, sizeof *node + children * (sizeof node->children[0] + sizeof(void *)));
     if (!node)
         return NULL;
-    node->batch = batch_reference(batch);
+    node->batch = batch;
+    batch->references++;
     node->pointers = (struct ArrowArray **)(node->children + children);
     for (size_t i = 0; i < children; i++)
         node->pointers[i] = &node->children[i];
@@ -171,7 +201,7 @@ static struct array_node *array_init(struct ArrowArray *array, struct muster_bat
     return array->null_count < 0 ? NULL : node;
 }
 
-static int element_array(struct muster_batch *batch, const struct muster_column *column,
+static int element_array(struct shared_rows *batch, const struct muster_column *column,
                          int64_t count, const uint8_t *valid, struct ArrowArray *array)
 {
     if (column->type == MUSTER_NULL) {
@@ -214,10 +244,10 @@ static int64_t list_offsets(const struct muster_column *column, int64_t rows, si
     return total;
 }
 
-static int tensor_array(struct muster_batch *batch, const struct muster_field *field,
+static int tensor_array(struct shared_rows *batch, const struct muster_field *field,
                         const struct muster_column *column, struct ArrowArray *array)
 {
-    int64_t count = batch->rows;
+    int64_t count = batch->rows.count;
     const uint8_t *valid = column->valid;
     for (size_t axis = 0; axis < field->ndim; axis++, valid = NULL) {
         bool fixed = is_fixed_list(field, axis);
@@ -226,31 +256,56 @@ static int tensor_array(struct muster_batch *batch, const struct muster_field *f
         if (!list || (!fixed && !own_buffer(list, 1, ((size_t)count + 1) * sizeof(int64_t))))
             return ENOMEM;
         count = fixed ? count * field->shape[axis]
-                      : list_offsets(column, batch->rows, axis, list->owned[1]);
+                      : list_offsets(column, batch->rows.count, axis, list->owned[1]);
         array = &list->children[0];
     }
     return element_array(batch, column, count, valid, array);
 }
 
-static int dict_array(struct muster_batch *batch, const struct muster_summary *summary,
-                      int32_t dict, struct ArrowArray *array)
+static int dict_array(struct shared_rows *batch, struct arrow_fields fields, int32_t dict,
+                      struct ArrowArray *array)
 {
-    *array = (struct ArrowArray){.length = batch->rows,
+    *array = (struct ArrowArray){.length = batch->rows.count,
                                  .n_buffers = 1,
-                                 .n_children = (int64_t)count_children(summary, dict)};
+                                 .n_children = (int64_t)count_children(fields, dict)};
     struct array_node *node =
-        array_init(array, batch, dict == ROOT ? NULL : batch->columns[dict].valid);
+        array_init(array, batch, dict == ROOT ? NULL : batch->rows.columns[dict].valid);
     if (!node)
         return ENOMEM;
     struct ArrowArray *child = node->children;
-    for (int32_t i = 0; i < (int32_t)summary->field_count; i++) {
-        const struct muster_field *field = &summary->fields[i];
+    for (int32_t i = 0; i < (int32_t)fields.count; i++) {
+        const struct muster_field *field = &fields.items[i];
         if (field->parent == dict)
             TRY(field->type == MUSTER_DICT
-                    ? dict_array(batch, summary, i, child++)
-                    : tensor_array(batch, field, &batch->columns[i], child++));
+                    ? dict_array(batch, fields, i, child++)
+                    : tensor_array(batch, field, &batch->rows.columns[i], child++));
     }
     return 0;
+}
+
+int arrow_export_schema(struct arrow_fields fields, struct ArrowSchema *out)
+{
+    out->release = NULL;
+    int status = dict_schema(fields, ROOT, "", out);
+    if (status != 0 && out->release)
+        out->release(out);
+    return status;
+}
+
+int arrow_export_array(struct arrow_fields fields, struct arrow_rows rows, struct ArrowArray *out)
+{
+    out->release = NULL;
+    struct shared_rows *batch = malloc(sizeof *batch);
+    if (!batch) {
+        rows.release(rows.owner);
+        return ENOMEM;
+    }
+    *batch = (struct shared_rows){rows, .references = 1};
+    int status = dict_array(batch, fields, ROOT, out);
+    if (status != 0 && out->release)
+        out->release(out);
+    unreference_rows(batch);
+    return status;
 }
 
 struct stream_state {
@@ -259,37 +314,42 @@ struct stream_state {
     struct muster_error error;
 };
 
+static struct arrow_fields fields_of_result(const muster_result *result)
+{
+    const struct muster_summary *summary = muster_summary(result);
+    return (struct arrow_fields){summary->fields, summary->field_count};
+}
+
 static int get_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out)
 {
     struct stream_state *state = stream->private_data;
-    out->release = NULL;
-    if (dict_schema(muster_summary(state->result), ROOT, "", out) == 0)
-        return 0;
-    if (out->release)
-        out->release(out);
-    (void)FAIL_MEMORY(&state->error);
-    return ENOMEM;
+    int status = arrow_export_schema(fields_of_result(state->result), out);
+    if (status != 0)
+        (void)FAIL_MEMORY(&state->error);
+    return status;
+}
+
+/* muster_batch_free, as the `release` of struct arrow_rows. */
+static void release_batch(void *batch)
+{
+    muster_batch_free(batch);
 }
 
 static int get_next(struct ArrowArrayStream *stream, struct ArrowArray *out)
 {
     struct stream_state *state = stream->private_data;
-    const struct muster_summary *summary = muster_summary(state->result);
     out->release = NULL;
-    if (state->next_row == summary->rows)
+    if (state->next_row == muster_summary(state->result)->rows)
         return 0;
     struct muster_batch *batch;
     if (muster_read(state->result, state->next_row, NULL, 0, &batch, &state->error) != 0)
         return EIO;
-    int status = dict_array(batch, summary, ROOT, out);
-    if (status == 0) {
-        state->next_row += batch->rows;
-    } else {
+    struct arrow_rows rows = {batch->rows, batch->columns, release_batch, batch};
+    int status = arrow_export_array(fields_of_result(state->result), rows, out);
+    if (status == 0)
+        state->next_row += rows.count;
+    else
         (void)FAIL_MEMORY(&state->error);
-        if (out->release)
-            out->release(out);
-    }
-    muster_batch_free(batch);
     return status;
 }
 

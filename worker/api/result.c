@@ -21,7 +21,6 @@ struct muster_result {
 
 struct owned_batch {
     struct muster_batch batch;
-    _Atomic size_t references;
     struct buffer reply;
     struct muster_column columns[];
 };
@@ -195,19 +194,11 @@ int muster_metric(const muster_result *result, const char *name, const struct mu
                 name);
 }
 
-struct muster_batch *batch_reference(struct muster_batch *batch)
-{
-    CONTAINER_OF(batch, struct owned_batch, batch)->references++;
-    return batch;
-}
-
 void muster_batch_free(struct muster_batch *batch)
 {
     if (!batch)
         return;
     struct owned_batch *owned = CONTAINER_OF(batch, struct owned_batch, batch);
-    if (--owned->references > 0)
-        return;
     buffer_free(&owned->reply);
     free(owned);
 }
@@ -292,7 +283,7 @@ int muster_read(muster_result *result, int64_t first_row, const uint32_t *fields
     struct owned_batch *owned = malloc(sizeof *owned + count * sizeof owned->columns[0]);
     struct column *views = calloc(count + 1, sizeof *views);
     if (owned)
-        *owned = (struct owned_batch){{0, count, owned->columns}, 1, reply};
+        *owned = (struct owned_batch){{0, count, owned->columns}, reply};
     int status =
         owned && views ? decode(owned, &result->summary, &read, views, error) : FAIL_MEMORY(error);
     free(views);

@@ -1,10 +1,10 @@
-/* Results and batches are counted, because an Arrow stream and its arrays may outlive them. */
+/* What libworker itself may do with a result, beyond the public calls. */
 #ifndef WORKER_API_RESULT_H
 #define WORKER_API_RESULT_H
 
 #include "worker/api/worker.h"
 
+/* Adds a reference, which muster_result_free drops, so that a stream can outlive its result. */
 muster_result *result_reference(muster_result *result);
-struct muster_batch *batch_reference(struct muster_batch *batch);
 
 #endif
