@@ -1,1 +1,1 @@
-muster_add_layers(include base token columns wire net transport cuda compute table metrics)
+muster_add_layers(include base token columns arrow wire net transport cuda compute table metrics)

@@ -38,7 +38,7 @@ muster_add_suite(simulate simulation rig muster_worker_core)
 muster_add_suite(faults faults rig)
 # It holds libworker's own objects, since the linker cannot wrap the calls of a shared library.
 muster_add_suite(worker_faults faults/worker
-  harness muster_worker_cuda muster_worker_formats)
+  harness muster_common_arrow muster_worker_cuda muster_worker_formats)
 target_sources(worker_faults PRIVATE faults/heap.c $<TARGET_OBJECTS:worker>)
 foreach(target faults worker_faults)
   target_link_options(${target} PRIVATE

@@ -1,6 +1,6 @@
 add_library(worker SHARED
-  arrow.c config.c dataset.c process.c progress.c push.c result.c wait.c worker.c)
-muster_layer(TARGET worker USES worker/cuda)
+  config.c dataset.c fetch.c process.c progress.c push.c result.c wait.c worker.c)
+muster_layer(TARGET worker USES worker/cuda worker/include common/arrow)
 add_library(Muster::worker ALIAS worker)
 target_include_directories(worker PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/worker/include>

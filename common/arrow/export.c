@@ -1,26 +1,14 @@
-/* A result as an Arrow C stream. Dicts become structs, and each dimension of a tensor a list:
- * of fixed size where every row agrees. Arrays point into the batch wherever the layouts match. */
+#include "common/arrow/export.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "common/base/limits.h"
+#include "common/columns/column.h"
 #include "common/columns/number.h"
-#include "worker/api/result.h"
-
-/* A table's columns, as struct muster_summary lists them. */
-struct arrow_fields {
-    const struct muster_field *items;
-    size_t count;
-};
-
-/* Rows to export: a column for each field, in the form that muster_read gives. */
-struct arrow_rows {
-    int64_t count;
-    const struct muster_column *columns;
-    void (*release)(void *owner); /* frees the columns; may be called on any thread */
-    void *owner;
-};
 
 /* Arrow has no bf16, and f32 holds every such value exactly. */
 static const char *const formats[] = {
@@ -306,75 +294,4 @@ int arrow_export_array(struct arrow_fields fields, struct arrow_rows rows, struc
         out->release(out);
     unreference_rows(batch);
     return status;
-}
-
-struct stream_state {
-    muster_result *result;
-    int64_t next_row;
-    struct muster_error error;
-};
-
-static struct arrow_fields fields_of_result(const muster_result *result)
-{
-    const struct muster_summary *summary = muster_summary(result);
-    return (struct arrow_fields){summary->fields, summary->field_count};
-}
-
-static int get_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out)
-{
-    struct stream_state *state = stream->private_data;
-    int status = arrow_export_schema(fields_of_result(state->result), out);
-    if (status != 0)
-        (void)FAIL_MEMORY(&state->error);
-    return status;
-}
-
-/* muster_batch_free, as the `release` of struct arrow_rows. */
-static void release_batch(void *batch)
-{
-    muster_batch_free(batch);
-}
-
-static int get_next(struct ArrowArrayStream *stream, struct ArrowArray *out)
-{
-    struct stream_state *state = stream->private_data;
-    out->release = NULL;
-    if (state->next_row == muster_summary(state->result)->rows)
-        return 0;
-    struct muster_batch *batch;
-    if (muster_read(state->result, state->next_row, NULL, 0, &batch, &state->error) != 0)
-        return EIO;
-    struct arrow_rows rows = {batch->rows, batch->columns, release_batch, batch};
-    int status = arrow_export_array(fields_of_result(state->result), rows, out);
-    if (status == 0)
-        state->next_row += rows.count;
-    else
-        (void)FAIL_MEMORY(&state->error);
-    return status;
-}
-
-static const char *get_last_error(struct ArrowArrayStream *stream)
-{
-    const struct stream_state *state = stream->private_data;
-    return state->error.code ? state->error.message : NULL;
-}
-
-static void release_stream(struct ArrowArrayStream *stream)
-{
-    struct stream_state *state = stream->private_data;
-    muster_result_free(state->result);
-    free(state);
-    stream->release = NULL;
-}
-
-int muster_fetch(muster_result *result, struct ArrowArrayStream *out, struct muster_error *error)
-{
-    if (!result)
-        return FAIL(error, MUSTER_E_INVALID, "the handle is NULL");
-    struct stream_state *state = calloc(1, sizeof *state);
-    if (!state)
-        return FAIL_MEMORY(error);
-    state->result = result_reference(result);
-    *out = (struct ArrowArrayStream){get_schema, get_next, get_last_error, release_stream, state};
-    return 0;
 }

@@ -1,0 +1,2 @@
+muster_layer(USES common/columns
+  SOURCES export.c)
