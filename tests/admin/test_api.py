@@ -5,17 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import eventually, muster
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+from harness import ROOT, run_muster, wait_until
+
+FIXTURES = ROOT / "tests" / "fixtures"
 LISTS = ["jobs", "workers", "datasets"]
 NAMED = ["ranks", "result", "history", "rows"]
 
 
 def test_a_token_shows_its_own_job_alone(server):
-    other = muster("token", "hush-hush").stdout.strip()
+    other = run_muster("token", "hush-hush").stdout.strip()
     server.rank(token=other).do("open; push 0 0; finish; close")
-    server.await_state("sealed", token=other)
+    server.wait_for_state("sealed", token=other)
     for route in LISTS + NAMED:
         name = {"name": "val"} if route in NAMED else {}
         for token in None, "wrong", server.token[:-1], "@admin." + server.token.split(".")[1]:
@@ -23,16 +24,16 @@ def test_a_token_shows_its_own_job_alone(server):
             assert refusal.status == 401
             assert refusal.headers["WWW-Authenticate"].startswith("Bearer")
         for job in "hush-hush", "absent":
-            assert "only job" in server.ask(route, status=403, job=job, **name)["error"]
-        assert "error" not in server.ask(route, server.admin, job="hush-hush", **name)
+            assert "only job" in server.api(route, status=403, job=job, **name)["error"]
+        assert "error" not in server.api(route, server.admin_token, job="hush-hush", **name)
     for route in LISTS:
-        assert server.ask(route)[route] == []
-        for token in other, server.admin:
-            assert [item["job"] for item in server.ask(route, token)[route]] == ["hush-hush"]
+        assert server.api(route)[route] == []
+        for token in other, server.admin_token:
+            assert [item["job"] for item in server.api(route, token)[route]] == ["hush-hush"]
     for route in "ranks", "result", "rows":
-        server.ask(route, status=404, name="val")
-        assert "name the job" in server.ask(route, server.admin, 400, name="val")["error"]
-    assert server.ask("history", name="val")["history"] == []
+        server.api(route, status=404, name="val")
+        assert "name the job" in server.api(route, server.admin_token, 400, name="val")["error"]
+    assert server.api("history", name="val")["history"] == []
     for path in "/metrics", "/api/v1/totals":
         assert "hush" not in server.request(path).text
 
@@ -58,9 +59,9 @@ def test_a_token_in_the_address_is_neither_taken_nor_repeated(server):
 )
 def test_parameters_have_limits(server, route, name, good, bad):
     for value in good:
-        server.ask(route, server.admin, **{name: value})
+        server.api(route, server.admin_token, **{name: value})
     for value in bad:
-        assert name in server.ask(route, server.admin, 400, **{name: value})["error"]
+        assert name in server.api(route, server.admin_token, 400, **{name: value})["error"]
 
 
 def test_mistaken_parameters_are_named(server):
@@ -71,64 +72,64 @@ def test_mistaken_parameters_are_named(server):
 
 
 def test_pages_cover_a_long_list_once(server):
-    server.run("""
+    server.run_python("""
         for step in range(1001):
             with muster.open("val", metrics={"m": "mean(x)"}) as out:
                 out.push(x=[step / 2])
         out.result()
     """)
-    eventually(lambda: server.ask("datasets", state="sealed")["total"] == 1001)
-    first = server.ask("history", name="val", limit=1000)
-    last = server.ask("history", name="val", offset=first["next"])
+    wait_until(lambda: server.api("datasets", state="sealed")["total"] == 1001)
+    first = server.api("history", name="val", limit=1000)
+    last = server.api("history", name="val", offset=first["next"])
     assert (first["total"], first["next"], last["next"]) == (1001, 1000, None)
     assert [(one["step"], one["metrics"]) for one in first["history"] + last["history"]] == [
         (step, {"m": {"value": step / 2}}) for step in reversed(range(1001))
     ]
-    assert len(server.ask("datasets")["datasets"]) == 100
+    assert len(server.api("datasets")["datasets"]) == 100
     assert len(server.command("ls").stdout.splitlines()) == 1 + 1001
     assert not server.dataset(step=0)["has_rows"]
-    assert "--keep" in server.ask("rows", status=404, name="val", step=0)["error"]
+    assert "--keep" in server.api("rows", status=404, name="val", step=0)["error"]
 
 
 def test_the_numbers_of_a_python_metrics_dict_have_a_history(server):
-    server.run("""
+    server.run_python("""
         value = {"map": np.float32(0.5), "count": 3, "words": "text", 7: 1.0, "each": [1.0]}
         many = {f"n{i}": i for i in range(65)}
         with muster.open("val", metrics={"coco": lambda _: value, "many": lambda _: many}) as out:
             out.push(x=1)
         assert (out.result()["coco"], out.result()["many"]) == (value, many)
     """)
-    (step,) = server.ask("history", name="val")["history"]
+    (step,) = server.api("history", name="val")["history"]
     assert step["metrics"]["coco"] == {"parts": {"map": 0.5, "count": 3}}
     assert step["metrics"]["many"] == {"parts": {f"n{i}": i for i in range(64)}}
 
 
 def test_large_python_metrics_keep_their_numbers_at_every_step(server):
-    server.run("""
+    server.run_python("""
         for step in range(4):
             value = {"map": step, "report": "x" * (2_000_000 if step == 1 else 600_000)}
             with muster.open("val", step=step, metrics={"coco": lambda _: value}) as out:
                 out.push(x=1)
             out.result()
     """)
-    history = server.ask("history", name="val")["history"]
+    history = server.api("history", name="val")["history"]
     expected = [{"coco": {"parts": {"map": step}}} for step in (3, 2, 1, 0)]
     assert [step["metrics"] for step in history] == expected
-    largest = server.ask("result", name="val", step=1)["metrics"]["coco"]
+    largest = server.api("result", name="val", step=1)["metrics"]["coco"]
     assert largest["parts"] == {"map": 1} and "published" not in largest
     assert "too large" in largest["note"]
 
 
 def test_a_history_of_many_numbers_comes_whole_in_several_pages(server):
-    server.run("""
+    server.run_python("""
         metrics = {f"m{i}": lambda _: {str(n): n for n in range(64)} for i in range(128)}
         for step in range(8):
             with muster.open("val", step=step, metrics=metrics) as out:
                 out.push(x=1)
             out.result()
     """)
-    first = server.ask("history", name="val")
-    rest = server.ask("history", name="val", offset=first["next"] or 8)
+    first = server.api("history", name="val")
+    rest = server.api("history", name="val", offset=first["next"] or 8)
     steps = first["history"] + rest["history"]
     assert [step["step"] for step in steps] == list(reversed(range(8)))
     whole = {f"m{i}": {"parts": {str(n): n for n in range(64)}} for i in range(128)}
@@ -137,7 +138,7 @@ def test_a_history_of_many_numbers_comes_whole_in_several_pages(server):
 
 
 def test_results_hold_curves_and_matrices_within_bounds(server):
-    server.run("""
+    server.run_python("""
         metrics = {
             "roc": "roc_curve(score, label)",
             "pr": "pr_curve(score, label)",
@@ -155,7 +156,7 @@ def test_results_hold_curves_and_matrices_within_bounds(server):
             out.push(x=[0, 1])
         out.result()
     """)
-    whole = server.ask("result", name="val", points=10000)["metrics"]
+    whole = server.api("result", name="val", points=10000)["metrics"]
     assert len(whole["roc"]["parts"]["fpr"]) == 2001
     assert whole["roc"]["parts"]["threshold"][:2] == ["inf", 1999]
     assert "abridged" not in whole["roc"]
@@ -166,24 +167,24 @@ def test_results_hold_curves_and_matrices_within_bounds(server):
     assert "nothing" in whole["broken"]["error"]
     assert whole["mine"]["value"] == 1000
     assert "too large" in whole["huge"]["note"]
-    assert np.shape(server.ask("result", name="matrix")["metrics"]["m"]["value"]) == (512, 512)
+    assert np.shape(server.api("result", name="matrix")["metrics"]["m"]["value"]) == (512, 512)
 
-    thin = server.ask("result", name="val", points=5)["metrics"]
+    thin = server.api("result", name="val", points=5)["metrics"]
     for curve in "roc", "pr":
         assert thin[curve]["abridged"]
         assert thin[curve]["parts"] == {
             part: numbers[::500] for part, numbers in whole[curve]["parts"].items()
         }
     for points in 1, 10001:
-        server.ask("result", status=400, name="val", points=points)
-    assert server.ask("history", name="val")["history"][0]["metrics"] == {
+        server.api("result", status=400, name="val", points=points)
+    assert server.api("history", name="val")["history"][0]["metrics"] == {
         "sliced": {"value": whole["sliced"]["value"]},
         "mine": {"value": 1000},
     }
 
 
 def test_rows_come_back_exactly_or_say_that_they_are_abridged(server):
-    server.run(r"""
+    server.run_python(r"""
         with muster.open("val") as out:
             out.push(
                 id=np.array([2**53 + 1, -(2**63), 2**53]),
@@ -201,7 +202,7 @@ def test_rows_come_back_exactly_or_say_that_they_are_abridged(server):
             out.push(text=["t" * 4096] * 1000)
         out.result()
     """)
-    page = server.ask("rows", name="val")
+    page = server.api("rows", name="val")
     names = [column["name"] for column in page["columns"]]
     assert dict(zip(names, map(list, zip(*page["rows"], strict=True)), strict=True)) == {
         "id": [str(-(2**63)), 2**53, str(2**53 + 1)],
@@ -215,17 +216,17 @@ def test_rows_come_back_exactly_or_say_that_they_are_abridged(server):
         "nested.box": [[[4, 5], [6, 7]], [[8, 9], [10, 11]], [[0, 1], [2, 3]]],
         "nested.maybe": [1, None, None],
     }
-    assert server.ask("rows", name="val", offset=1, limit=1)["rows"] == page["rows"][1:2]
-    assert server.ask("rows", name="val", offset=9)["rows"] == []
-    wide = server.ask("rows", name="wide", limit=1000)
+    assert server.api("rows", name="val", offset=1, limit=1)["rows"] == page["rows"][1:2]
+    assert server.api("rows", name="val", offset=9)["rows"] == []
+    wide = server.api("rows", name="wide", limit=1000)
     assert (len(wide["rows"]), wide["next"], wide["total"]) == (256, 256, 1000)
 
 
 def test_a_restarted_aggregator_assembles_what_is_asked_for(serve):
     server = serve("--data-dir", "data")
     rank = server.rank().do("open").push([5, 4])
-    assert server.ask("rows", name="val")["rows"] is None
-    assert server.ask("result", name="val")["metrics"] is None
+    assert server.api("rows", name="val")["rows"] is None
+    assert server.api("result", name="val")["metrics"] is None
     rank.do("finish; close")
     opened_at = server.dataset()["opened_at"]
     server.stop()
@@ -233,14 +234,14 @@ def test_a_restarted_aggregator_assembles_what_is_asked_for(serve):
     server = serve("--data-dir", "data")
     assert server.dataset()["state"] == "sealed"
     assert server.dataset()["opened_at"] == pytest.approx(opened_at, abs=1)
-    assert eventually(lambda: server.ask("rows", name="val")["rows"]) == [[4, 0], [5, 0]]
+    assert wait_until(lambda: server.api("rows", name="val")["rows"]) == [[4, 0], [5, 0]]
     assert server.dataset()["state"] == "sealed"
-    assert server.ask("totals")["disk_used_bytes"] == 2 * 56
+    assert server.api("totals")["disk_used_bytes"] == 2 * 56
 
 
 def test_states_and_metrics_are_shown_after_a_restart_without_reading_rows(serve):
     server = serve("--data-dir", "data")
-    server.run("""
+    server.run_python("""
         for step in range(3):
             with muster.open("val", metrics={"m": "mean(x)", "own": lambda _: {"n": 7}}) as out:
                 out.push(id=[0, 0, 1], x=[step, step, step + 1])
@@ -253,9 +254,9 @@ def test_states_and_metrics_are_shown_after_a_restart_without_reading_rows(serve
     def look():
         kept = "name", "step", "state", "problem", "rows", "duplicates", "metric_seconds"
         return (
-            [{key: one[key] for key in kept} for one in server.ask("datasets")["datasets"]],
-            [one["metrics"] for one in server.ask("history", name="val")["history"]],
-            server.ask("result", name="val", step=1)["metrics"],
+            [{key: one[key] for key in kept} for one in server.api("datasets")["datasets"]],
+            [one["metrics"] for one in server.api("history", name="val")["history"]],
+            server.api("result", name="val", step=1)["metrics"],
         )
 
     before = look()
@@ -265,26 +266,26 @@ def test_states_and_metrics_are_shown_after_a_restart_without_reading_rows(serve
         server.stop()
         server = serve("--data-dir", "data")
         assert look() == before
-        assert server.ask("totals")["assembly_seconds"] == 0
-        assert eventually(lambda: server.ask("rows", name="val")["rows"]) == [[0, 2], [1, 3]]  # noqa: B023
+        assert server.api("totals")["assembly_seconds"] == 0
+        assert wait_until(lambda: server.api("rows", name="val")["rows"]) == [[0, 2], [1, 3]]  # noqa: B023
 
 
 def test_a_dataset_whose_result_was_never_journalled_is_assembled_when_asked(serve):
     shutil.copytree(FIXTURES / "format-1", "data")
     server = serve("--data-dir", "data")
-    stored = server.ask("datasets", server.admin, state="stored")["datasets"][0]
+    stored = server.api("datasets", server.admin_token, state="stored")["datasets"][0]
     which = {key: stored[key] for key in ("job", "name", "step", "generation")}
-    assert eventually(lambda: server.ask("result", server.admin, **which)["columns"])
+    assert wait_until(lambda: server.api("result", server.admin_token, **which)["columns"])
 
 
 def test_outcomes_that_the_first_release_journalled_are_still_shown(serve):
     shutil.copytree(FIXTURES / "format-1-outcomes", "data")
     server = serve("--data-dir", "data")
-    short, val = server.ask("datasets", server.admin)["datasets"]
+    short, val = server.api("datasets", server.admin_token)["datasets"]
     assert (val["state"], val["rows"], val["duplicates"]) == ("sealed", 2, 1)
     assert short["state"] == "failed"
     assert "missing id 1" in short["problem"]
-    (step,) = server.ask("history", server.admin, job="fixture", name="val")["history"]
+    (step,) = server.api("history", server.admin_token, job="fixture", name="val")["history"]
     assert step["metrics"] == {"m": {"value": 2.5}}
 
 
@@ -296,7 +297,7 @@ def test_a_journalled_result_is_not_shown_once_one_rank_too_many_has_come(serve)
             out.push(id=0)
         out.result()
     """
-    server.run(script, RANK="0", **launch)
+    server.run_python(script, RANK="0", **launch)
     server.stop()
 
     server = serve("--data-dir", "data")
@@ -306,24 +307,24 @@ def test_a_journalled_result_is_not_shown_once_one_rank_too_many_has_come(serve)
         with pytest.raises(muster.Mismatch, match="one more"):
             muster.open("val", ranks=1)
     """
-    server.run(script, RANK="1", **launch)
-    server.await_state("failed")
+    server.run_python(script, RANK="1", **launch)
+    server.wait_for_state("failed")
     server.stop()
     (journal,) = Path("data").rglob("*.dataset")
     journal.write_bytes(journal.read_bytes()[:-8])  # as if killed while writing the new result
 
     server = serve("--data-dir", "data")
     assert server.dataset()["state"] == "stored"
-    eventually(lambda: server.ask("result", name="val")["dataset"]["state"] == "failed")
+    wait_until(lambda: server.api("result", name="val")["dataset"]["state"] == "failed")
 
 
 def test_a_dataset_that_a_rank_never_opened_is_failed_again_after_a_restart(serve):
     flags = "--data-dir", "data", "--lease", "1s"
     server = serve(*flags)
     launch = {"WORLD_SIZE": "2", "MUSTER_LAUNCH": "first"}
-    server.run("muster._session.current()", RANK="1", **launch)
-    server.run("muster.open('val').finish()", RANK="0", **launch)
-    server.await_state("failed")
+    server.run_python("muster._session.current()", RANK="1", **launch)
+    server.run_python("muster.open('val').finish()", RANK="0", **launch)
+    server.wait_for_state("failed")
     problem = server.dataset()["problem"]
     server.stop()
 
@@ -334,4 +335,4 @@ def test_a_dataset_that_a_rank_never_opened_is_failed_again_after_a_restart(serv
         assert shown["state"] != "open" or shown["problem"] is None
         return shown["state"] != "open" and (shown["state"], shown["problem"])
 
-    assert eventually(once_settled) == ("failed", problem)
+    assert wait_until(once_settled) == ("failed", problem)

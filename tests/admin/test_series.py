@@ -1,12 +1,10 @@
 """/metrics and the totals."""
 
 import re
-from pathlib import Path
 
-import wire
-from processes import eventually
+from harness import ROOT, wait_until, wire
 
-MANUAL = Path(__file__).parents[2] / "docs" / "monitoring.md"
+MANUAL = ROOT / "docs" / "monitoring.md"
 
 
 def samples(server):
@@ -23,7 +21,7 @@ def test_the_manual_lists_every_series_and_no_other(server):
         for name, kind in rows
         if kind != "JSON only"
     )
-    assert set(server.ask("totals")) == {name for name, _ in rows} - {"build_info"} | {"version"}
+    assert set(server.api("totals")) == {name for name, _ in rows} - {"build_info"} | {"version"}
 
 
 def test_rows_duplicates_and_conflicts_are_counted(server):
@@ -31,10 +29,10 @@ def test_rows_duplicates_and_conflicts_are_counted(server):
     second = server.rank(1, 2, MUSTER_TRANSPORT="local").do("open; push 1 0; push 2 5")
     for rank in first, second:
         rank.do("finish; flush")
-    server.await_state("sealed")
+    server.wait_for_state("sealed")
     expected = {"pushes": 5, "rows_received": 5, "duplicates": 2, "conflicts": 1}
     expected |= {"datasets_sealed": 1, "datasets_failed": 0, "ranks_lost": 0}
-    totals, exposed = server.ask("totals"), samples(server)
+    totals, exposed = server.api("totals"), samples(server)
     assert {name: totals[name] for name in expected} == expected
     assert {name: exposed[f"muster_{name}_total"] for name in expected} == expected
     assert totals["received_bytes"] == totals["stored_bytes"] == 5 * 56
@@ -48,8 +46,8 @@ def test_rows_duplicates_and_conflicts_are_counted(server):
 
 def test_a_rate_shows_while_rows_come(server):
     rank = server.rank().do("open")
-    assert server.ask("totals")["rows_per_second"] == 0
-    eventually(lambda: rank.push([0]) and server.ask("totals")["rows_per_second"] > 0)
+    assert server.api("totals")["rows_per_second"] == 0
+    wait_until(lambda: rank.push([0]) and server.api("totals")["rows_per_second"] > 0)
 
 
 def test_stalls_spills_and_metrics_are_counted(serve):
@@ -59,10 +57,10 @@ def test_stalls_spills_and_metrics_are_counted(serve):
         with muster.open("val", metrics=metrics) as out:
             out.push(x=np.arange(3), wide=np.zeros((3, 4 << 20), "u1"))
     """
-    server.run(script, MUSTER_RING_SIZE="64k")
-    server.await_state("sealed")
-    totals = server.ask("totals")
-    assert totals["stalls"] == server.ask("workers")["workers"][0]["stalls"] > 0
+    server.run_python(script, MUSTER_RING_SIZE="64k")
+    server.wait_for_state("sealed")
+    totals = server.api("totals")
+    assert totals["stalls"] == server.api("workers")["workers"][0]["stalls"] > 0
     assert totals["disk_used_bytes"] >= 12 << 20
     assert totals["metrics_failed"] == 1
     assert totals["metric_seconds"] > 0
@@ -77,5 +75,5 @@ def test_a_worker_can_neither_add_a_label_nor_turn_a_counter_back(server):
         assert samples(server).keys() == before.keys()
         assert samples(server)["muster_stalls_total"] == 5
         wire.report(worker, stalls=2**64 - 1)
-        assert server.ask("workers")["workers"][0]["stalls"] == str(2**64 - 1)
-        assert server.ask("totals")["stalls"] == 2.0**64
+        assert server.api("workers")["workers"][0]["stalls"] == str(2**64 - 1)
+        assert server.api("totals")["stalls"] == 2.0**64

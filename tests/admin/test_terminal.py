@@ -12,8 +12,8 @@ import unicodedata
 from pathlib import Path
 
 import pytest
-import wire
-from processes import MUSTER, PATIENCE, eventually, muster, strictly
+
+from harness import DEADLINE_SECONDS, MUSTER, run_muster, strict_json, wait_until, wire
 
 NAME = '<b>"\\%41&job=x+ 名前'
 NASTY = b"\x1b]0;owned\x07\xc2\x9b2J\xff\xe2\x80\xae\nforged"
@@ -24,12 +24,12 @@ def is_plain(text):
 
 
 def test_the_commands_need_no_http_and_leave_no_trace(serve):
-    server = serve(with_http=False)
-    assert strictly(server.command("stats", "--json").stdout)["jobs"] == []
+    server = serve(http=False)
+    assert strict_json(server.command("stats", "--json").stdout)["jobs"] == []
     server.rank(MUSTER_TRANSPORT="tcp").do("open").push(range(3)).do("finish; close")
-    eventually(lambda: "sealed" in server.command("ls").stdout)
+    wait_until(lambda: "sealed" in server.command("ls").stdout)
 
-    stats = strictly(server.command("stats", "--json").stdout)
+    stats = strict_json(server.command("stats", "--json").stdout)
     assert list(stats) == ["totals", "jobs", "workers"]
     assert (stats["totals"]["rows_received"], stats["totals"]["readers"]) == (3, 0)
     assert [(w["state"], w["transport"], w["rows"]) for w in stats["workers"]] == [
@@ -39,8 +39,8 @@ def test_the_commands_need_no_http_and_leave_no_trace(serve):
     assert server.command("ls").stdout.splitlines()[1].split() == (
         ["default", "val", "0", "1", "sealed", "1/1", "3", "168", "B"]
     )
-    assert strictly(server.command("ls", "--state", "open", "--json").stdout) == {"datasets": []}
-    assert list(strictly(server.command("ls", "val", "--ranks", "--json").stdout)) == [
+    assert strict_json(server.command("ls", "--state", "open", "--json").stdout) == {"datasets": []}
+    assert list(strict_json(server.command("ls", "val", "--ranks", "--json").stdout)) == [
         "dataset",
         "ranks",
     ]
@@ -48,40 +48,40 @@ def test_the_commands_need_no_http_and_leave_no_trace(serve):
     assert "No dataset is open" in piped
     assert is_plain(piped)
     frames = server.command("top", "--json", "--count", "2", "--interval", "100ms").stdout
-    assert [list(strictly(line)) for line in frames.splitlines()] == [
+    assert [list(strict_json(line)) for line in frames.splitlines()] == [
         ["totals", "datasets", "workers"]
     ] * 2
 
 
 def test_the_secret_or_a_token_decides_what_is_seen(server):
-    tokens = {job: muster("token", job).stdout.strip() for job in ("a", "b")}
+    tokens = {job: run_muster("token", job).stdout.strip() for job in ("a", "b")}
     for token in tokens.values():
         server.rank(token=token).do("open")
 
     def jobs(*flags, **variables):
-        listed = muster("ls", "--json", "--address", server.address, *flags, **variables)
-        return sorted(dataset["job"] for dataset in strictly(listed.stdout)["datasets"])
+        listed = run_muster("ls", "--json", "--address", server.address, *flags, **variables)
+        return sorted(dataset["job"] for dataset in strict_json(listed.stdout)["datasets"])
 
     assert jobs() == ["a", "b"]
     assert jobs("--job", "b", MUSTER_TOKEN=tokens["a"]) == ["b"]
-    assert "give --job" in muster("ls", "val", "--ranks", "--address", server.address).stderr
+    assert "give --job" in run_muster("ls", "val", "--ranks", "--address", server.address).stderr
     Path(".config/muster/secret").rename("moved")
     Path("token").write_text(tokens["b"] + "\r\n")
     assert jobs("--secret-file", "moved", MUSTER_TOKEN=tokens["a"]) == ["a", "b"]
     assert jobs(MUSTER_TOKEN=tokens["a"]) == ["a"]
     assert jobs(MUSTER_TOKEN_FILE="token") == ["b"]
-    assert jobs("--job", "a", MUSTER_TOKEN=server.admin) == ["a"]
+    assert jobs("--job", "a", MUSTER_TOKEN=server.admin_token) == ["a"]
     assert "no token for that job" in server.command("ls", "--job", "b", token=tokens["a"]).stderr
     assert "the token is wrong" in server.command("stats", token="a.0").stderr
     assert not Path(".config/muster/secret").exists()
 
 
 def test_the_admin_token_only_watches(server):
-    assert "works on one job" in server.command("rm", "--all", token=server.admin).stderr
+    assert "works on one job" in server.command("rm", "--all", token=server.admin_token).stderr
     with pytest.raises(AssertionError, match="only for watching"):
-        server.rank(token=server.admin)
-    assert server.ask("totals")["connections_refused"] == 1
-    assert muster("token", "@admin").returncode == 2
+        server.rank(token=server.admin_token)
+    assert server.api("totals")["connections_refused"] == 1
+    assert run_muster("token", "@admin").returncode == 2
 
 
 def test_an_aggregator_that_is_not_there_is_an_error(server):
@@ -95,11 +95,11 @@ def test_an_aggregator_that_is_not_there_is_an_error(server):
 @pytest.mark.parametrize("form", ["text", "json"])
 def test_names_stay_text_and_tokens_stay_secret(serve, form):
     server = serve("--log-format", form, "--log-level", "debug")
-    server.run(f"""
+    server.run_python(f"""
         out = muster.open({NAME!r}, step=2**63 - 1)
         out.abort("\\x1b[2J\\nforged")
     """)
-    server.await_state("failed", NAME)
+    server.wait_for_state("failed", NAME)
     server.command("stats", token=server.token + "0")
     with wire.log_in(server, host=NASTY) as worker:
         wire.report(worker, NASTY, NASTY)
@@ -108,21 +108,21 @@ def test_names_stay_text_and_tokens_stay_secret(serve, form):
             for command in (["ls"], ["ls", NAME, "--ranks"], ["stats"], ["top"])
             for flag in ([], ["--json"])
         ]
-        assert server.ask("workers")["workers"][0]["gpu_notes"] == NASTY.decode(errors="replace")
+        assert server.api("workers")["workers"][0]["gpu_notes"] == NASTY.decode(errors="replace")
     assert all(text and is_plain(text) for text in printed)
     assert "名前" in printed[0]
     assert str(2**63 - 1) in printed[0]
-    assert strictly(printed[1])["datasets"][0]["name"] == NAME
+    assert strict_json(printed[1])["datasets"][0]["name"] == NAME
 
     server.stop()
-    log = server.log.read_text()
+    log = server.log
     assert is_plain(log.replace("\u202e", ""))
     for text in *printed, log:
         assert "\nforged" not in text
         assert server.token.split(".")[1] not in text
     if form == "json":
         lost = next(
-            line for line in map(strictly, log.splitlines()) if line.get("event") == "rank_lost"
+            line for line in map(strict_json, log.splitlines()) if line.get("event") == "rank_lost"
         )
         assert lost.pop("time").endswith("Z")
         assert "aborted" in lost.pop("message")
@@ -141,10 +141,10 @@ def test_the_log_has_levels(serve):
     server = serve("--log-level", "WARN")
     server.rank().do("open; close")
     server.stop()
-    assert {line.split()[2] for line in server.log.read_text().splitlines()} == {"warning:"}
-    failed = muster("run", "--log-format", "json", "--memory", "1", "--", "true")
-    assert strictly(failed.stderr)["level"] == "error"
-    assert "debug, info" in muster("run", "--log-level", "loud", "--", "true").stderr
+    assert {line.split()[2] for line in server.log.splitlines()} == {"warning:"}
+    failed = run_muster("run", "--log-format", "json", "--memory", "1", "--", "true")
+    assert strict_json(failed.stderr)["level"] == "error"
+    assert "debug, info" in run_muster("run", "--log-level", "loud", "--", "true").stderr
 
 
 @pytest.mark.parametrize("ending", ["q", signal.SIGTERM])
@@ -164,13 +164,13 @@ def test_top_draws_on_a_terminal_and_restores_it(server, ending):
     environment = os.environ | {"TERM": "xterm"}
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, env=environment) as top:
         try:
-            eventually(lambda: has_shown(b"0/9"))
+            wait_until(lambda: has_shown(b"0/9"))
             for rank in ranks[:-1]:
                 rank.do("finish; flush")
-            eventually(lambda: has_shown(b"rank 8 behind"))
+            wait_until(lambda: has_shown(b"rank 8 behind"))
             os.write(ours, b"q") if ending == "q" else top.send_signal(ending)
-            eventually(lambda: has_shown(b"\x1b[?1049l"))
-            assert top.wait(PATIENCE) == 0
+            wait_until(lambda: has_shown(b"\x1b[?1049l"))
+            assert top.wait(DEADLINE_SECONDS) == 0
         finally:
             top.kill()
     assert termios.tcgetattr(theirs) == modes

@@ -12,11 +12,13 @@ from benchmarks.catalog import BENCHMARKS, Benchmark
 from benchmarks.rows import Goal, Ratio, Row
 from benchmarks.team import Rank
 
+from harness import ROOT
+
 
 def run(script, *names):
     """Gives the names of the benchmarks that measured something, and of those that skipped."""
     ended = subprocess.run(
-        [script, "--quick", "--json", *names], stdout=subprocess.PIPE, timeout=900
+        [ROOT / script, "--quick", "--json", *names], stdout=subprocess.PIPE, timeout=900
     )
     if ended.returncode == 77:
         pytest.skip(ended.stdout.decode())

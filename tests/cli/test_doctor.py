@@ -1,10 +1,11 @@
 import json
 import socket
-from pathlib import Path
 
 import pytest
 
-STANDIN = Path(__file__).parents[2] / "build" / "tests" / "standin"
+from harness import BUILD, run_muster
+
+STANDIN = BUILD / "tests" / "standin"
 
 
 def findings(run, check):
@@ -16,8 +17,8 @@ def findings(run, check):
     ]
 
 
-def test_with_no_address_it_makes_round_trips_to_its_own_aggregator(muster):
-    run = muster("doctor", "--json")
+def test_with_no_address_it_makes_round_trips_to_its_own_aggregator():
+    run = run_muster("doctor", "--json")
     assert run.returncode == 0
     trips = [text for status, text in findings(run, "round trip") if status == "ok"]
     assert trips[0].startswith("local, which a worker here takes")
@@ -26,19 +27,19 @@ def test_with_no_address_it_makes_round_trips_to_its_own_aggregator(muster):
         assert findings(run, check)
 
 
-def test_it_claims_no_rank_in_a_real_job(muster):
-    run = muster("run", "--verbose", "--job", "training", "--", "muster", "doctor")
+def test_it_claims_no_rank_in_a_real_job():
+    run = run_muster("run", "--verbose", "--job", "training", "--", "muster", "doctor")
     assert run.returncode == 0
     assert 'to job "training"' in run.stdout
     assert "-> set MUSTER_TOKEN to what `muster token doctor` prints" in run.stdout
     assert "launch" not in run.stderr
 
 
-def test_an_aggregator_that_is_not_there_fails_it(muster, monkeypatch):
+def test_an_aggregator_that_is_not_there_fails_it(monkeypatch):
     monkeypatch.setenv("MUSTER_TOKEN", "doctor.0")
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        run = muster("doctor", "--json", "--address", f"127.0.0.1:{unheard.getsockname()[1]}")
+        run = run_muster("doctor", "--json", "--address", f"127.0.0.1:{unheard.getsockname()[1]}")
     assert run.returncode == 1
     [(status, text)] = findings(run, "aggregator")
     assert status == "failed"
@@ -46,14 +47,14 @@ def test_an_aggregator_that_is_not_there_fails_it(muster, monkeypatch):
 
 
 @pytest.mark.skipif(not STANDIN.exists(), reason="this build has no CUDA headers")
-def test_it_pushes_from_each_gpu(muster, monkeypatch):
+def test_it_pushes_from_each_gpu(monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(STANDIN))
-    run = muster("doctor", "--json")
+    run = run_muster("doctor", "--json")
     assert [status for status, _ in findings(run, "dma-buf")] == ["ok", "ok"]
     for gpu, (_, text) in zip((0, 1), findings(run, "gpu push"), strict=True):
         assert f"from GPU {gpu} came back intact, over local by the pinned path" in text
 
     monkeypatch.setenv("MUSTER_GPUDIRECT", "require")
-    run = muster("doctor", "--json")
+    run = run_muster("doctor", "--json")
     assert run.returncode == 1
     assert [status for status, _ in findings(run, "gpu push")] == ["failed", "failed"]

@@ -3,17 +3,14 @@
 import os
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
-PATIENCE = 180
+from harness import DEADLINE_SECONDS, wait_until
 
 
 class Shell:
-    root = Path(__file__).parents[2]
-
     def __init__(self):
         self.daemons = {}
 
@@ -24,7 +21,7 @@ class Shell:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=options.pop("timeout", PATIENCE),
+            timeout=DEADLINE_SECONDS,
             **options,
         )
         assert status is None or done.returncode == status, f"{command}:\n{done.stdout}"
@@ -44,14 +41,16 @@ class Shell:
     def logs(self):
         return "".join(f"\n{log}:\n{log.read_text()[-2000:]}" for log in self.daemons)
 
-    def until(self, condition, what):
-        deadline = time.monotonic() + PATIENCE
-        while not (outcome := condition()):
+    def wait_until(self, condition, what):
+        """As the harness's, but fails at once if a daemon has ended, and shows their logs."""
+
+        def check():
+            value = condition()
             alive = all(daemon.poll() is None for daemon in self.daemons.values())
-            if not alive or time.monotonic() > deadline:
-                pytest.fail(f"gave up waiting for {what}{self.logs()}", pytrace=False)
-            time.sleep(0.1)
-        return outcome
+            assert value or alive, f"a daemon ended before {what}{self.logs()}"
+            return value
+
+        return wait_until(check, lambda: what + self.logs())
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,39 +1,16 @@
-import os
 import subprocess
-import time
 import uuid
 
 import pytest
 
 import muster
-
-PATIENCE = 300
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.005)
+from harness import DEADLINE_SECONDS, MUSTER, aggregator_for_this_process
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def aggregator(tmp_path_factory):
-    """One for all the tests, which this process pushes to. Gives the path of its secret."""
-    home = tmp_path_factory.mktemp("aggregator")
-    flags = ["--listen", "127.0.0.1:0", "--secret-file", home / "secret", "--keep", "all"]
-    server = subprocess.Popen(["muster", "serve", *flags, "--address-file", home / "address"])
-    wait_until((home / "address").exists)
-    os.environ.update(line.split("=", 1) for line in (home / "address").read_text().splitlines())
-    yield home / "secret"
-    muster._session.current().worker.close(-1)
-    server.terminate()
-    assert server.wait(PATIENCE) == 0
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_directory(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    with aggregator_for_this_process(tmp_path_factory.mktemp("home"), "--keep", "all") as running:
+        yield running
 
 
 @pytest.fixture(scope="session")
@@ -49,15 +26,13 @@ def sealed():
                     out.push(push)
             for row in rows:
                 out.push_row(row)
-        return out.result(PATIENCE)
+        return out.result(DEADLINE_SECONDS)
 
     return make
 
 
 class Exporter:
-    wait_until = staticmethod(wait_until)
-    patience = PATIENCE
-    program = os.environ.get("TESTED_COMMAND", "muster")
+    """Runs `muster export`. The options of its methods are those of Popen."""
 
     def __init__(self):
         self.started = []
@@ -65,13 +40,13 @@ class Exporter:
     def start(self, dataset, *arguments, **options):
         name = dataset if isinstance(dataset, str) else dataset.name
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        command = [self.program, "export", name, *map(str, arguments)]
+        command = [MUSTER, "export", name, *map(str, arguments)]
         self.started.append(subprocess.Popen(command, **options))
         return self.started[-1]
 
     def __call__(self, *arguments, status=0, **options):
         process = self.start(*arguments, **options)
-        stdout, stderr = process.communicate(timeout=PATIENCE)
+        stdout, stderr = process.communicate(timeout=DEADLINE_SECONDS)
         assert process.returncode == status, stderr
         return subprocess.CompletedProcess(arguments, status, stdout, stderr.decode())
 

@@ -19,6 +19,7 @@ import pytest
 import safetensors.numpy
 
 import muster
+from harness import DEADLINE_SECONDS, wait_until
 
 COUNT = 150_000  # several of the aggregator's batches
 
@@ -105,11 +106,11 @@ def test_a_directory_that_holds_anything_else_is_left_alone(export, small):
 def test_a_file_that_turns_up_during_the_export_is_not_lost(export):
     with muster.open("late") as out:
         process = export.start("late", "out.csv", "--part-rows", 1)
-        export.wait_until(lambda: os.listdir())
+        wait_until(lambda: os.listdir())
         Path("out.csv").mkdir()
         Path("out.csv/notes").write_text("mine")
         out.push(x=1)
-    assert process.wait(export.patience) == 2
+    assert process.wait(DEADLINE_SECONDS) == 2
     assert everything() == {"out.csv": True, "out.csv/notes": b"mine"}
 
 
@@ -135,10 +136,10 @@ def test_a_signal_among_the_parts_leaves_what_was_there(export, small, large, nu
     before = everything()
     answer_it = lambda: signal.signal(number, signal.SIG_DFL)  # noqa: E731
     process = export.start(large, f"out.{suffix}", "--part-rows", 2, preexec_fn=answer_it)
-    export.wait_until(lambda: list(Path().glob(".muster-*/part-00005.*")))
+    wait_until(lambda: list(Path().glob(".muster-*/part-00005.*")))
     process.send_signal(number)
     # The pipes end only when the child that encodes Parquet has gone too.
-    assert process.communicate(timeout=export.patience) == (b"", b"")
+    assert process.communicate(timeout=DEADLINE_SECONDS) == (b"", b"")
     assert (process.returncode, everything()) == (-number, before)
 
 
@@ -172,7 +173,7 @@ def test_a_reader_that_leaves_ends_it_quietly(export, large):
     process = export.start(large, "-")
     assert json.loads(process.stdout.readline())["id"] == 0
     process.stdout.close()
-    assert (process.stderr.read(), process.wait(export.patience)) == (b"", -signal.SIGPIPE)
+    assert (process.stderr.read(), process.wait(DEADLINE_SECONDS)) == (b"", -signal.SIGPIPE)
 
 
 def test_step_generation_and_job_choose_the_dataset(export, sealed, aggregator):
@@ -183,7 +184,7 @@ def test_step_generation_and_job_choose_the_dataset(export, sealed, aggregator):
 
     job = muster._session.current().worker.stats()["job"]
     no_token = {name: value for name, value in os.environ.items() if name != "MUSTER_TOKEN"}
-    flags = ["--job", job, "--secret-file", aggregator, *choices[0]]
+    flags = ["--job", job, "--secret-file", aggregator.secret_file, *choices[0]]
     export("passes", "t.parquet", *flags, env=no_token)
     assert duckdb.sql("from 't.parquet'").fetchall() == [(1,)]
 
@@ -210,7 +211,7 @@ def test_progress_shows_on_a_terminal_and_is_taken_away(export, large):
         assert process.stdout.read(2**16)
         if select.select([screen], [], [], 0.02)[0]:
             shown += os.read(screen, 4096)
-    process.communicate(timeout=export.patience)
+    process.communicate(timeout=DEADLINE_SECONDS)
     while select.select([screen], [], [], 0)[0]:
         shown += os.read(screen, 4096)
     assert b"left" in shown and shown.endswith(b"\r\x1b[K")

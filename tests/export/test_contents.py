@@ -6,7 +6,6 @@ import json
 import math
 import random
 import re
-import runpy
 import sys
 from pathlib import Path
 
@@ -20,11 +19,11 @@ import safetensors
 import safetensors.numpy
 
 import muster
+from harness import random_tables
 from muster._columns import Column
 from muster._types import Type
 
 FORMATS = ["jsonl", "csv", "safetensors", "parquet", "arrow"]
-tables = runpy.run_path(str(Path(__file__).parents[1] / "python/scripts/random_tables.py"))
 
 ROWS = [
     {
@@ -208,8 +207,8 @@ def rebuild(tensors, column, count):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_random_tables_come_back_from_their_parts(export, sealed, seed):
-    rows = tables["random_table"](seed)
-    result, rows = sealed(rows=rows), tables["plain"](rows)
+    rows = random_tables.random_table(seed)
+    result, rows = sealed(rows=rows), random_tables.plain(rows)
     assert list(map(json.loads, export(result, "-").stdout.splitlines())) == [
         json.loads(dumps(row)) for row in rows
     ]

@@ -8,13 +8,13 @@ import select
 import signal
 import subprocess
 import sys
-import time
 import uuid
 from pathlib import Path
 
 import pytest
 
-PATIENCE = 100
+from harness import DEADLINE_SECONDS, wait_until
+
 RANK = Path(__file__).parent / "rank.py"
 # With names from a file alone, no name server is ever asked.
 ENTER = """
@@ -25,13 +25,6 @@ hostname "$1" && shift && exec "$@"
 
 def ip(arguments):
     subprocess.run(["ip", *arguments.split()], check=True)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
 
 
 class Process(subprocess.Popen):
@@ -46,7 +39,7 @@ class Process(subprocess.Popen):
         return self._log.read_text()
 
     def hear(self):
-        assert select.select([self.stdout], [], [], PATIENCE)[0], self.log
+        assert select.select([self.stdout], [], [], DEADLINE_SECONDS)[0], self.log
         line = self.stdout.readline()
         assert line, self.log
         return json.loads(line)
@@ -55,7 +48,7 @@ class Process(subprocess.Popen):
         self.stdin.write(b"\n")
 
     def output(self, status=0):
-        printed, _ = self.communicate(timeout=PATIENCE)
+        printed, _ = self.communicate(timeout=DEADLINE_SECONDS)
         assert self.returncode == status, self.log
         return printed.decode()
 
@@ -81,31 +74,28 @@ class Host:
         ip(f"-n {own} address add {self.address6}/64 dev eth0 nodad")
         wait_until(lambda: self.run("ip", "-brief", "link").count(" UP ") == 2)
 
+    def wrapper(self):
+        """A command that executes its arguments on this host."""
+        enter = ["ip", "netns", "exec", self.namespace, "unshare", "--mount", "--uts"]
+        return [*enter, "sh", "-c", ENTER, self.cluster.directory, self.name]
+
     def start(self, *command, **variables):
         cluster = self.cluster
-        inside = ["ip", "netns", "exec", self.namespace, "unshare", "--mount", "--uts"]
-        inside += ["sh", "-c", ENTER, cluster.directory, self.name, *command]
-        # Here the choice of interface is Muster's own.
-        environment = {**os.environ, "GLOO_SOCKET_IFNAME": "eth0"}
-        environment.pop("UCX_NET_DEVICES", None)
         log = cluster.directory / f"{len(cluster.processes)}.log"
-        cluster.processes.append(Process(list(map(str, inside)), environment | variables, log))
+        command = list(map(str, [*self.wrapper(), *command]))
+        cluster.processes.append(Process(command, os.environ | variables, log))
         return cluster.processes[-1]
 
     def run(self, *command, **variables):
         return self.start(*command, **variables).output()
 
     def serve(self, listen=None, lease=60):
-        """The aggregator's `variables` are those that it offers to workers."""
-        file = self.cluster.directory / "address"
-        process = self.start(
-            *("muster", "serve", "--listen", listen or f"{self.address}:7117", "--lease", lease),
-            *("--secret-file", self.cluster.secret, "--address-file", file),
+        listen = listen or f"{self.address}:7117"
+        aggregator = self.cluster.serve(
+            "--lease", lease, listen=listen, http=False, wrapper=self.wrapper()
         )
-        wait_until(lambda: file.exists() or process.poll() is not None)
-        assert process.poll() is None, process.log
-        process.variables = dict(line.split("=") for line in file.read_text().split())
-        return process
+        self.cluster.aggregators.append(aggregator)
+        return aggregator
 
     def rank(self, rank=0, ranks=1, *, pauses=False, **variables):
         variables |= {"MUSTER_RANK": str(rank), "MUSTER_WORLD_SIZE": str(ranks)}
@@ -128,12 +118,12 @@ class Host:
 
 
 class Cluster:
-    wait_until = staticmethod(wait_until)
     script = RANK
 
-    def __init__(self, directory):
+    def __init__(self, directory, serve):
+        self.serve = serve
         self.directory = directory
-        self.secret = directory / "secret"
+        self.aggregators = []
         self.processes = []
         self.namespaces = []
         self._prefix = f"muster-{uuid.uuid4().hex[:8]}"
@@ -158,6 +148,8 @@ class Cluster:
             hosts.write(f"{address} {name}\n")
 
     def close(self):
+        for aggregator in self.aggregators:
+            aggregator.kill()
         for namespace in self.namespaces:
             for pid in subprocess.check_output(["ip", "netns", "pids", namespace]).split():
                 with contextlib.suppress(ProcessLookupError):
@@ -169,8 +161,11 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    with contextlib.closing(Cluster(tmp_path)) as made:
+def cluster(tmp_path, monkeypatch, serve, private_home):
+    # Between these hosts, the choice of interface is Muster's own.
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "eth0")
+    monkeypatch.delenv("UCX_NET_DEVICES")
+    with contextlib.closing(Cluster(tmp_path, serve)) as made:
         made.add_switch()
         yield made
 
@@ -183,5 +178,5 @@ def transport(request):
 @pytest.fixture(scope="session")
 def alone():
     """What one process gets, with an aggregator of its own."""
-    printed = subprocess.check_output([sys.executable, RANK], timeout=PATIENCE)
+    printed = subprocess.check_output([sys.executable, RANK], timeout=DEADLINE_SECONDS)
     return json.loads(printed)["values"]

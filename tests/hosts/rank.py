@@ -9,6 +9,7 @@ import sys
 import numpy as np
 
 import muster
+from harness import DEADLINE_SECONDS
 from muster import _session
 
 ROWS = 6000
@@ -36,7 +37,7 @@ with muster.open("val", key=None, metrics={"auc": "auroc(score, label)"}) as out
         rows = share[start : start + BATCH]
         out.push(score=score[rows], label=label[rows], embedding=embedding[rows])
 
-result = out.result(timeout=90)
+result = out.result(DEADLINE_SECONDS)
 digest = hashlib.sha256(result.table()["embedding"].tobytes()).hexdigest()
 assert digest == hashlib.sha256(embedding.tobytes()).hexdigest()
 say(values=[result.rows, result["auc"].hex(), digest], stats=session.worker.stats())

@@ -5,15 +5,11 @@ import sys
 
 import pytest
 
+from harness import wait_until
+
 
 def hosts_in(addresses):
     return [address.rpartition(":")[0] for address in addresses]
-
-
-def token(cluster, host):
-    cluster.secret.touch(0o600)
-    cluster.secret.write_text("a secret for the tests")
-    return host.run("muster", "token", "--secret-file", cluster.secret, "default").strip()
 
 
 def test_ipv6_alone(cluster, transport, alone):
@@ -26,7 +22,8 @@ def test_ipv6_alone(cluster, transport, alone):
 
 def test_a_worker_waits_for_the_name_and_then_for_the_aggregator(cluster, alone):
     server, host = cluster.hosts(2)
-    variables = {"MUSTER_ADDRESS": "aggregator", "MUSTER_TOKEN": token(cluster, server)}
+    token = server.run("muster", "token", "default").strip()
+    variables = {"MUSTER_ADDRESS": "aggregator", "MUSTER_TOKEN": token}
     rank = host.rank(**variables)
     impatient = host.rank(**variables, MUSTER_CONNECT_TIMEOUT="2")
     impatient.output(status=1)
@@ -35,7 +32,7 @@ def test_a_worker_waits_for_the_name_and_then_for_the_aggregator(cluster, alone)
 
     server.drop("tcp dport 7117")
     cluster.publish("aggregator", server.address)
-    cluster.wait_until(server.dropped_connections)
+    wait_until(server.dropped_connections)
     server.heal()
     server.serve()
     assert rank.hear()["values"] == alone
@@ -47,7 +44,7 @@ def test_a_name_that_moves_is_followed(cluster, alone):
     cluster.publish("aggregator", former.address)
     former.drop("tcp dport 7117")
     rank = host.rank(**variables)
-    cluster.wait_until(former.dropped_connections)
+    wait_until(former.dropped_connections)
     (cluster.directory / "hosts").write_text(f"{server.address} aggregator\n")
     former.heal()
     assert rank.hear()["values"] == alone
@@ -87,7 +84,7 @@ def test_ucx_listens_only_when_asked_and_only_on_the_way_to_the_peer(cluster):
     assert hosts_in(host.listening()) == [host.second_address]
     rank.go_on()
     rank.output()
-    cluster.wait_until(lambda: server.listening() == control)
+    wait_until(lambda: server.listening() == control)
 
 
 def test_auto_says_why_it_took_tcp_and_never_loads_ucx(cluster):
@@ -99,7 +96,7 @@ def test_auto_says_why_it_took_tcp_and_never_loads_ucx(cluster):
     assert stats["transport_notes"].startswith("local: ")
     assert "; verbs: " in stats["transport_notes"]
     assert stats["transport_notes"].endswith("; ucx: on eth0 it offers no more than TCP")
-    for process in rank, aggregator:
+    for process in rank, aggregator.process:
         with open(f"/proc/{process.pid}/maps") as maps:
             assert "libucp" not in maps.read()
 

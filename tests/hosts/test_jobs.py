@@ -2,6 +2,8 @@
 
 import sys
 
+from harness import wait_until
+
 
 def expect_values(ranks, alone, transport):
     reports = [rank.hear() for rank in ranks]
@@ -56,7 +58,7 @@ def test_a_partition_shorter_than_the_lease_loses_and_repeats_nothing(cluster, t
     partition(server, hosts[1])
     for rank in ranks:
         rank.go_on()
-    cluster.wait_until(server.dropped_connections)  # so it has given its connection up
+    wait_until(server.dropped_connections)  # so it has given its connection up
     server.heal()
     hosts[1].heal()
     reports = expect_values(ranks, alone, transport)

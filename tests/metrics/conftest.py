@@ -1,35 +1,15 @@
-import os
-import subprocess
-import time
-
 import numpy as np
 import pytest
 
 import muster
+from harness import DEADLINE_SECONDS, aggregator_for_this_process
 
-PATIENCE = 120
 
-
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def aggregator(tmp_path_factory):
-    """One for all tests, which must then exit cleanly. A sanitized build may stand in for it."""
-    directory = tmp_path_factory.mktemp("aggregator")
-    address = directory / "address"
-    program = os.environ.get("TESTED_AGGREGATOR", "muster")
-    flags = ["--listen", "127.0.0.1:0", "--threads", "3", "--keep", "8", "--address-file", address]
-    with (directory / "log").open("w") as log:
-        process = subprocess.Popen(
-            [program, "serve", *flags, "--secret-file", directory / "secret"], stderr=log
-        )
-    deadline = time.monotonic() + PATIENCE
-    while not address.exists():
-        assert time.monotonic() < deadline
-        with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(0.01)
-    os.environ.update(line.split("=", 1) for line in address.read_text().splitlines())
-    yield
-    process.terminate()
-    assert process.wait(PATIENCE) == 0, (directory / "log").read_text()[-5000:]
+    flags = "--threads", "3", "--keep", "8"
+    with aggregator_for_this_process(tmp_path_factory.mktemp("home"), *flags) as running:
+        yield running
 
 
 @pytest.fixture(params=range(4))
@@ -44,7 +24,7 @@ class Sealed:
         with muster.open("metrics") as out:
             if columns:
                 out.push(**columns)
-        self.result = out.result(PATIENCE)
+        self.result = out.result(DEADLINE_SECONDS)
 
     def metric(self, expression):
         metric = self.result.eval({"m": expression}).metrics["m"]

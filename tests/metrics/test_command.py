@@ -1,15 +1,14 @@
 import json
-import subprocess
 
 import numpy as np
 import pytest
 
 import muster
+from harness import run_muster
 
 
 def run(*arguments):
-    command = ["muster", "eval", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+    return run_muster("eval", *arguments)
 
 
 @pytest.fixture(scope="module", autouse=True)

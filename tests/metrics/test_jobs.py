@@ -1,7 +1,6 @@
 """Whole jobs of several ranks, on inputs that are large enough to use the pool."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -15,13 +14,13 @@ from scipy import stats
 from sklearn import metrics
 
 import muster.metrics
+from harness import DEADLINE_SECONDS, MUSTER
 
 
 def job(ranks, threads, *arguments):
-    program = os.environ.get("TESTED_AGGREGATOR", "muster")
     rank = [sys.executable, Path(__file__).with_name("ranks.py"), *map(str, arguments)]
-    command = [program, "run", "-n", str(ranks), "--threads", str(threads), "--", *rank]
-    return json.loads(subprocess.check_output(command, timeout=300))
+    command = [MUSTER, "run", "-n", str(ranks), "--threads", str(threads), "--", *rank]
+    return json.loads(subprocess.check_output(command, timeout=DEADLINE_SECONDS))
 
 
 def test_the_same_bits_at_any_world_size_batching_or_thread_count(tmp_path):

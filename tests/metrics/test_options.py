@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ import torch
 from sklearn import metrics
 
 import muster
+from harness import ROOT
 
 FORMS = subprocess.check_output(["muster", "eval", "--list"], text=True).splitlines()
 COLUMNS = {"prediction": "p", "probability": "s", "score": "s", "loss": "s", "value": "s"}
@@ -44,7 +44,7 @@ def assert_same(found, expected, where):
 
 
 def test_the_reference_page_lists_exactly_the_registry():
-    page = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
+    page = (ROOT / "docs" / "metrics.md").read_text()
     documented = {}
     for section in page.split("\n#"):
         shared = re.search(r"^All take (.*?)\.\s", section, re.M | re.S)

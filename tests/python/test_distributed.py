@@ -11,13 +11,15 @@ import pytest
 import torch
 from sklearn.metrics import ndcg_score, roc_auc_score
 
+from harness import ROOT
+
 SCRIPTS = Path(__file__).parent / "scripts"
 
 
 def test_shards_of_7_0_and_4_rows_give_the_one_process_value(launch):
     scores = [0.1, 0.8, 0.6, 0.4, 0.9, 0.3, 0.7, 0.2, 0.55, 0.5, 0.95]
     auc = roc_auc_score([0, 1, 0, 1, 1, 0, 1, 0, 0, 1, 1], scores)
-    done = launch.torchrun(3, launch.root / "examples/uneven_shards.py")
+    done = launch.torchrun(3, ROOT / "examples/uneven_shards.py")
     assert sorted(done.stdout.splitlines()) == [
         f"predictions: {scores}",
         *(f"rank {r} pushed {n} rows and reads AUROC {auc:.4f}" for r, n in enumerate([7, 0, 4])),
@@ -25,7 +27,7 @@ def test_shards_of_7_0_and_4_rows_give_the_one_process_value(launch):
 
 
 def test_only_rank_0_asks_and_the_metric_runs_once(launch):
-    done = launch.torchrun(3, launch.root / "examples/generate.py")
+    done = launch.torchrun(3, ROOT / "examples/generate.py")
     # Of the starts 1 to 23, the sequences of 7, 9, 14, 15, 18 and 19 are longer than 16.
     assert done.stdout.splitlines() == [
         "scoring 23 sequences",
@@ -35,7 +37,7 @@ def test_only_rank_0_asks_and_the_metric_runs_once(launch):
 
 
 def test_every_patient_is_saved_once_with_its_types(launch):
-    launch.torchrun(2, launch.root / "examples/records.py", "patients.parquet")
+    launch.torchrun(2, ROOT / "examples/records.py", "patients.parquet")
     saved = pq.read_table("patients.parquet")
     assert saved["patient"].to_pylist() == [f"case-{number:03}" for number in range(7)]
     dice = pa.struct({"liver": pa.float32(), "tumour": pa.float32()})
@@ -43,7 +45,7 @@ def test_every_patient_is_saved_once_with_its_types(launch):
 
 
 def test_a_recommenders_stream_at_full_size_gets_exact_ndcg_and_recall(launch):
-    path = launch.root / "examples/recommender.py"
+    path = ROOT / "examples/recommender.py"
     rows, printed = launch.torchrun(2, path).stdout.split(" rows: ")
     assert int(rows) == 2001 * 1024
 

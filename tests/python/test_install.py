@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy
 
+from harness import ROOT
+
 USE = """
     import importlib.metadata, sys
     assert muster.__file__.startswith(sys.prefix)
@@ -48,7 +50,7 @@ def install(what, monkeypatch):
 
 
 def test_a_wheel_from_a_git_url_works_with_its_command_and_modules(launch, monkeypatch):
-    source = snapshot(launch.root)
+    source = snapshot(ROOT)
     pip = [sys.executable, "-m", "pip"]
     run(*pip, "wheel", "--no-deps", "--no-build-isolation", f"git+{source.as_uri()}")
     shutil.rmtree(source)
@@ -70,7 +72,7 @@ def test_a_wheel_from_a_git_url_works_with_its_command_and_modules(launch, monke
 
 
 def test_without_rdma_headers_that_part_is_left_out_and_it_says_so(launch, monkeypatch):
-    source = snapshot(launch.root)
+    source = snapshot(ROOT)
     Path("hidden").mkdir()
     Path("hidden/librdmacm.pc").write_text(
         "Name: x\nDescription: x\nVersion: 0\nRequires: absent\n"

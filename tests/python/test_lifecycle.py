@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pytest
 
-UNTIL = """
-        import os, time
-        def until(name):
-            deadline = time.monotonic() + 300
-            while not os.path.exists(name):
-                assert time.monotonic() < deadline
-                time.sleep(0.01)
+from harness import DEADLINE_SECONDS, wait_until
+
+WAIT_FOR_FILE = """
+        import os, time, harness
+        def wait_for_file(name):
+            harness.wait_until(lambda: os.path.exists(name))
 """
 
 
@@ -72,10 +71,10 @@ def test_sigkill_leaves_no_process_or_file_though_a_fork_lives_on(launch):
     """)
     process = launch.start(sys.executable, script)
     child, _ = sorted(process.stdout.readline().strip() for _ in range(2))
-    launch.wait_until(lambda: len(launch.survivors()) == 5)
+    wait_until(lambda: len(launch.survivors()) == 5)
     process.kill()
     process.wait()
-    launch.wait_until(lambda: launch.survivors() == [int(child)])
+    wait_until(lambda: launch.survivors() == [int(child)])
     assert os.listdir(launch.temporary) == []
 
 
@@ -119,7 +118,7 @@ def test_a_long_wait_says_what_it_is_for_frees_other_threads_and_answers_ctrl_c(
     print("echo", file=process.stdin, flush=True)
     assert process.stdout.readline() == "echo\n"
     process.send_signal(signal.SIGINT)
-    assert process.communicate(timeout=300)[0] == "interrupted\n"
+    assert process.communicate(timeout=DEADLINE_SECONDS)[0] == "interrupted\n"
 
 
 def test_ranks_with_no_way_to_meet_are_told_the_cure(launch):
@@ -147,11 +146,11 @@ def test_a_killed_rank_is_named(launch):
 
 @pytest.mark.parametrize(("writers", "owner"), [((2, 1), 2), ((2, 0), 0)])
 def test_python_metrics_belong_to_rank_0_if_it_writes_or_else_the_first(launch, writers, owner):
-    script = f"""{UNTIL}
+    script = f"""{WAIT_FOR_FILE}
         rank = int(os.environ["MUSTER_RANK"])
         if rank in {writers}:
             if rank != {writers[0]}:
-                until("opened")
+                wait_for_file("opened")
             metrics = {{"who": lambda _: rank}}
             with muster.open("val", metrics, ranks=2, save=f"{{rank}}.csv") as out:
                 open("opened", "w").close()
@@ -180,13 +179,13 @@ def test_a_torchrun_restart_gives_the_new_answer(launch):
 
 @pytest.mark.parametrize(("method", "host"), [("spawn", 0), ("fork", 1)])
 def test_under_mp_spawn_a_slow_rank_finds_the_store_and_the_aggregator(launch, method, host):
-    script = f"""{UNTIL}
+    script = f"""{WAIT_FOR_FILE}
         import torch.distributed as dist, torch.multiprocessing as mp
         def main(rank, port):
             dist.init_process_group("gloo", f"tcp://127.0.0.1:{{port}}", rank=rank, world_size=3)
             order = [{host}, 1 - {host}, 2]
             if turn := order.index(rank):
-                until(f"done{{order[turn - 1]}}")
+                wait_for_file(f"done{{order[turn - 1]}}")
             with muster.open("val", save="out.csv" if {host} == 0 else None) as out:
                 out.push(id=rank)
             dist.destroy_process_group()
@@ -222,15 +221,15 @@ def test_after_an_uncaught_exception_nobody_waits(launch, in_child):
 
 
 def test_a_host_that_exits_with_a_failure_does_not_wait_for_the_others(launch):
-    script = f"""{UNTIL}
+    script = f"""{WAIT_FOR_FILE}
         if os.environ["RANK"] == "1":
-            until("hosting")
+            wait_for_file("hosting")
         with muster.open("val") as out:
             open("hosting", "w").close()
         out.result()
         if os.environ["RANK"] == "0":
             exit(3)
-        until("never")
+        wait_for_file("never")
     """
     assert "exitcode  : 3" in launch.torchrun(2, script, status=1).stderr
 

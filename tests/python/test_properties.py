@@ -1,6 +1,5 @@
 import base64
 import json
-import runpy
 from pathlib import Path
 
 import duckdb
@@ -10,7 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import safetensors.numpy
 
-SCRIPT = Path(__file__).parent / "scripts" / "random_tables.py"
+from harness import random_tables
 
 
 def as_lists(value):
@@ -21,10 +20,9 @@ def as_lists(value):
 
 
 def test_any_table_dealt_out_at_random_comes_back_equal_and_others_can_read_it(launch):
-    launch.ranks(3, SCRIPT)
-    tables = runpy.run_path(str(SCRIPT))
-    for seed in tables["SEEDS"]:
-        rows = tables["plain"](tables["random_table"](seed))
+    launch.ranks(3, Path(random_tables.__file__))
+    for seed in random_tables.SEEDS:
+        rows = random_tables.plain(random_tables.random_table(seed))
         ids = [row["id"] for row in rows]
         arrow = pa.ipc.open_file(f"{seed}.arrow").read_all()
         arrow.validate(full=True)

@@ -2,11 +2,11 @@
 
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
 import muster
+from harness import DEADLINE_SECONDS
 
 RANK = """
     import os, sys
@@ -25,13 +25,9 @@ RANK = """
 
 
 @pytest.fixture
-def aggregator(launch):
-    launch.start(
-        *("muster", "serve", "--listen", "127.0.0.1:0", "--data-dir", "data"),
-        *("--secret-file", "secret", "--address-file", "address"),
-    )
-    launch.wait_until(Path("address").exists)
-    return dict(line.split("=") for line in Path("address").read_text().split())
+def aggregator(serve):
+    """The variables that give a rank an aggregator with a journal."""
+    return serve("--data-dir", "data").variables
 
 
 def test_three_ranks_finish_what_two_began(launch, aggregator):
@@ -53,7 +49,7 @@ def test_three_ranks_finish_what_two_began(launch, aggregator):
         assert rank.wait() == -signal.SIGKILL
 
     for rank, computed in zip(start(3), ([6, 9], [7], [8]), strict=True):
-        stdout, stderr = rank.communicate(timeout=300)
+        stdout, stderr = rank.communicate(timeout=DEADLINE_SECONDS)
         assert stdout.splitlines() == [f"{list(range(6))} {computed}", str([2] * 6 + [3] * 4)], (
             stderr
         )
@@ -68,7 +64,7 @@ def test_a_key_of_several_columns_is_present_as_tuples(launch, aggregator):
             out.flush()
     """
     process = launch.start(sys.executable, launch.script(script), **aggregator)
-    stdout, stderr = process.communicate(timeout=300)
+    stdout, stderr = process.communicate(timeout=DEADLINE_SECONDS)
     assert stdout == "[]\n[('a', 1), ('b', 0)]\n", stderr
 
 

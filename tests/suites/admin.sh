@@ -1,4 +1,4 @@
 # HTTP, the API, the commands that watch, and the log, on real processes.
 # shellcheck shell=bash
 source tests/support/package.sh
-pytest -q -o pythonpath=tests/admin tests/admin
+pytest -q tests/admin

@@ -8,4 +8,4 @@ export TSAN_OPTIONS=halt_on_error=1
 run_end_to_end build/tsan --filter '!(arithmetic/forty_million*)'
 KILL_ROUNDS=4 run_durability build/tsan
 source tests/support/package.sh
-TESTED_AGGREGATOR=$PWD/build/tsan/bin/muster pytest -q -o pythonpath=tests/admin tests/admin
+TESTED_BUILD=build/tsan pytest -q tests/admin

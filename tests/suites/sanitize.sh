@@ -9,9 +9,9 @@ run_end_to_end build/asan
 run_durability build/asan
 run_faults build/asan
 source tests/support/package.sh
-TESTED_AGGREGATOR=$PWD/build/asan/bin/muster pytest -q tests/metrics
-TESTED_AGGREGATOR=$PWD/build/asan/bin/muster pytest -q -o pythonpath=tests/admin tests/admin
-TESTED_COMMAND=$PWD/build/asan/bin/muster pytest -q tests/export -k 'not (parquet or arrow)'
+TESTED_BUILD=build/asan pytest -q tests/metrics
+TESTED_BUILD=build/asan pytest -q tests/admin
+TESTED_BUILD=build/asan pytest -q tests/export -k 'not (parquet or arrow)'
 MUSTER_TRANSPORT=local build/asan/tests/staging --jobs 4
 source tests/networks/ucx.sh
 test_ucx build/asan "$(pkg-config --modversion ucx)"

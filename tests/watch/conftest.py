@@ -1,9 +1,7 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -11,37 +9,18 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
-HERE = Path(__file__).parent
-PATIENCE = 120
+from harness import DEADLINE_SECONDS, wait_until, wait_until_equal
+
+RANK = Path(__file__).with_name("rank.py")
 
 os.environ.update(no_proxy="127.0.0.1,localhost", SE_OFFLINE="true", SE_AVOID_STATS="true")
-
-
-def wait_for(find, expected=None):
-    """Returns what `find` does, once that is `expected` or, with none, true."""
-    deadline = time.monotonic() + PATIENCE
-    while not (found := find()) if expected is None else (found := find()) != expected:
-        assert time.monotonic() < deadline, f"waited for {expected!r}, and last found {found!r}"
-        time.sleep(0.03)
-    return found
-
-
-@pytest.fixture(scope="session")
-def until():
-    return wait_for
 
 
 class Rank:
     """A process of rank.py, which runs the statements that it is given."""
 
-    def __init__(self, command, environment):
-        self.process = subprocess.Popen(
-            [*command, sys.executable, HERE / "rank.py"],
-            env=os.environ | environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+    def __init__(self, process):
+        self.process = process
 
     def begin(self, code):
         print(json.dumps(code), file=self.process.stdin, flush=True)
@@ -62,54 +41,24 @@ class Ranks(list):
             rank.join()
 
 
-class Aggregator:
-    def __init__(self, directory):
-        self.directory = directory
-        self.address = self.http = "127.0.0.1:0"
-        self.processes = []
-
-    def start(self, *flags):
-        """After a stop, it takes the same ports again."""
-        ready = self.directory / "address"
-        flags += ("--listen", self.address, "--http", self.http, "--address-file", ready)
-        flags += ("--data-dir", self.directory / "data", "--secret-file", self.directory / "secret")
-        self.process = subprocess.Popen(["muster", "serve", *flags])
-        self.processes.append(self.process)
-        wait_for(lambda: ready.exists() or self.process.poll() is not None)
-        variables = dict(line.split("=", 1) for line in ready.read_text().splitlines())
-        self.address, self.http = variables["MUSTER_ADDRESS"], variables["MUSTER_HTTP_ADDRESS"]
-        self.url = f"http://{self.http}/"
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait(PATIENCE)
-        (self.directory / "address").unlink()
-
-    def token(self, job="--admin"):
-        command = ["muster", "token", job, "--secret-file", self.directory / "secret"]
-        return subprocess.check_output(command, text=True, timeout=PATIENCE).strip()
-
-    def ranks(self, job, world_size, launcher=lambda rank: [], **variables):
-        variables |= {"MUSTER_ADDRESS": self.address, "MUSTER_TOKEN": self.token(job)}
-        variables["MUSTER_WORLD_SIZE"] = str(world_size)
-        ranks = Ranks(
-            Rank(launcher(rank), variables | {"MUSTER_RANK": str(rank)})
-            for rank in range(world_size)
-        )
-        self.processes += [rank.process for rank in ranks]
-        return ranks
+@pytest.fixture
+def aggregator(serve):
+    return serve("--data-dir", "data")
 
 
 @pytest.fixture
-def aggregator(tmp_path):
-    aggregator = Aggregator(tmp_path)
-    try:
-        aggregator.start()
-        yield aggregator
-    finally:
-        for process in reversed(aggregator.processes):
-            process.kill()
-            process.wait(PATIENCE)
+def start_ranks(aggregator):
+    """Starts a job's Ranks. `wrapper(rank)` is a command that ends by executing that rank."""
+
+    def start(job, world_size, wrapper=lambda rank: [], **variables):
+        variables |= {"token": aggregator.token_for(job), "MUSTER_WORLD_SIZE": str(world_size)}
+        commands = [[*wrapper(rank), sys.executable, RANK] for rank in range(world_size)]
+        return Ranks(
+            Rank(aggregator.start_client(*command, MUSTER_RANK=str(rank), **variables))
+            for rank, command in enumerate(commands)
+        )
+
+    return start
 
 
 @pytest.fixture(scope="session")
@@ -134,7 +83,7 @@ def chromium():
     ):
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        driver.set_page_load_timeout(PATIENCE)
+        driver.set_page_load_timeout(DEADLINE_SECONDS)
         yield driver
 
 
@@ -156,15 +105,16 @@ class Page:
         return [" ".join(text.split()) for text in self.each(selector, "it.innerText")]
 
     def shows(self, selector, *expected):
-        wait_for(lambda: self.texts(selector), list(expected))
+        wait_until_equal(lambda: self.texts(selector), list(expected))
 
     def says(self, selector, words):
-        wait_for(
-            lambda: words if words in (text := " ".join(self.texts(selector))) else text, words
-        )
+        def text():
+            return " ".join(self.texts(selector))
+
+        wait_until(lambda: words in text(), lambda: f"{words!r} in {text()!r}")
 
     def find(self, selector):
-        return wait_for(lambda: self.driver.find_elements(By.CSS_SELECTOR, selector))[0]
+        return wait_until(lambda: self.driver.find_elements(By.CSS_SELECTOR, selector))[0]
 
     def press(self, *keys):
         webdriver.ActionChains(self.driver, duration=0).send_keys(*keys).perform()

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 
 import muster
+from harness import DEADLINE_SECONDS
 from muster import _native
 
 RANK, WORLD = int(os.environ["MUSTER_RANK"]), int(os.environ["MUSTER_WORLD_SIZE"])
@@ -39,7 +40,7 @@ def crowd(world_size, rows_of):
 
 scope = {"muster": muster, "np": np, "push": push, "crowd": crowd, "RANK": RANK, "WORLD": WORLD}
 for line in sys.stdin:
-    faulthandler.dump_traceback_later(300, exit=True)
+    faulthandler.dump_traceback_later(DEADLINE_SECONDS, exit=True)
     exec(json.loads(line), scope)
     faulthandler.cancel_dump_traceback_later()
     print("done", flush=True)

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from harness import ROOT
+
 HERE = Path(__file__).parent
-PICTURE = HERE.parents[1] / "docs/dashboard.png"
+PICTURE = ROOT / "docs/dashboard.png"
 
 
 def on_a_node(rank):
@@ -12,16 +14,16 @@ def on_a_node(rank):
     return ["unshare", "--map-root-user", "--uts", "sh", "-c", rename, f"node{rank // 2 + 1:02}"]
 
 
-def test_retake_the_screenshot(page, aggregator):
+def test_retake_the_screenshot(page, aggregator, start_ranks):
     jobs = {"digits": 6, "digits-baseline": 2}
-    ranks, baseline = (aggregator.ranks(job, size, on_a_node) for job, size in jobs.items())
+    ranks, baseline = (start_ranks(job, size, on_a_node) for job, size in jobs.items())
     for job in (ranks, baseline):
         job.run((HERE / "training.py").read_text())
     baseline.run("train(40, [0.01, 0.01])")
     for rank in ranks:
         rank.begin("train(140, [0.06, 0.13, 0.07, 0.06, 0.4, 0.15])")
     page.script("location.hash = 'job=digits'")
-    page.sign_in(aggregator.token())
+    page.sign_in(aggregator.admin_token)
     page.says("#datasets", "step 100")
     page.says("#dataset", "step 140")
     page.says("#dataset", "Ranks finished 3 of 6")

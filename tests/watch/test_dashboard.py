@@ -2,6 +2,8 @@ from urllib.parse import unquote
 
 from selenium.webdriver.common.keys import Keys
 
+from harness import wait_until
+
 METRICS = {
     "accuracy": "accuracy(guess, label)",
     "roc": "roc_curve(score, label)",
@@ -24,18 +26,18 @@ def read_out(page, chart, *keys):
     return page.texts(".plot:focus output")[0]
 
 
-def test_totals_are_open_and_jobs_need_their_token(page, aggregator, until):
+def test_totals_are_open_and_jobs_need_their_token(page, aggregator, start_ranks):
     page.excused = ["status of 401", "status of 403"]
     page.shows("#status", "live")
     for job in ("ours", "theirs"):
-        ranks = aggregator.ranks(job, 1)
+        ranks = start_ranks(job, 1)
         ranks.run('out = muster.open("val"); push(out, 1500)')
     page.says("#overview", "Rows received 3,000")
     page.says("#overview", "Workers 2 2 local")
-    until(lambda: ranks.run("push(out, 100)") or page.texts("#throughput strong") != ["0"])
+    wait_until(lambda: ranks.run("push(out, 100)") or page.texts("#throughput strong") != ["0"])
     assert "ours" not in page.driver.page_source
 
-    token = aggregator.token("ours")
+    token = aggregator.token_for("ours")
     for wrong in ("jeton erroné ☃", token[:-2]):
         page.sign_in(wrong)
         page.says("#token-problem", "does not accept that token")
@@ -52,15 +54,15 @@ def test_totals_are_open_and_jobs_need_their_token(page, aggregator, until):
     page.find("#sign-out").click()
     assert page.script("return [document.activeElement.id, sessionStorage.length]") == ["token", 0]
     assert "ours" not in page.driver.page_source
-    page.sign_in(aggregator.token())
+    page.sign_in(aggregator.admin_token)
     page.shows("#jobs .name", "theirs", "ours")
     assert not any(token[-16:] in unquote(url) for url in page.urls())
     assert page.driver.get_cookies() == []
 
 
-def test_a_pass_from_its_straggler_to_its_metrics(page, aggregator):
-    ranks = aggregator.ranks("train", 3)
-    page.sign_in(aggregator.token("train"))
+def test_a_pass_from_its_straggler_to_its_metrics(page, aggregator, start_ranks):
+    ranks = start_ranks("train", 3)
+    page.sign_in(aggregator.token_for("train"))
     score_a_step(ranks, 100, wrong=40)
     score_a_step(ranks, 200, wrong=20)
     ranks.run(f'out = muster.open("val", {METRICS}, step=300, expected_rows=300)')
@@ -101,11 +103,11 @@ def test_a_pass_from_its_straggler_to_its_metrics(page, aggregator):
     page.says(STRAGGLER, "out of memory")
 
 
-def test_a_refresh_keeps_focus_scrolling_and_selection(page, aggregator):
-    ranks = aggregator.ranks("train", 1)
+def test_a_refresh_keeps_focus_scrolling_and_selection(page, aggregator, start_ranks):
+    ranks = start_ranks("train", 1)
     score_a_step(ranks, 100, wrong=40)
     page.resize(1360, 500)
-    page.sign_in(aggregator.token("train"))
+    page.sign_in(aggregator.token_for("train"))
     page.says("#metrics", "0.6000")
 
     page.script("document.getElementById('sign-out').focus()")
@@ -126,14 +128,14 @@ def test_a_refresh_keeps_focus_scrolling_and_selection(page, aggregator):
     assert page.texts(".tile strong") == ["0.6000"]
 
 
-def test_names_stay_text(page, aggregator):
+def test_names_stay_text(page, aggregator, start_ranks):
     name = '<img src="x" onerror="alert(1)">&amp;#?=+%00/../' + "W" * 200
     labels = ["</h3><script>alert(2)</script>", "__proto__", "constructor", "${alert(4)}"]
     site = "<marquee>\u202egnp.exe"
     reason = '<a href="javascript:alert(3)">here</a>'
     metrics = dict.fromkeys(labels, "mean('<b>x</b>', by=site)") | {"<u>": "mean('<hr>')"}
-    ranks = aggregator.ranks("__proto__", 1)
-    page.sign_in(aggregator.token())
+    ranks = start_ranks("__proto__", 1)
+    page.sign_in(aggregator.admin_token)
     ranks.run(f"""
 with muster.open({name!r}, {metrics!a}) as out:
     out.push({{"id": [0], "<b>x</b>": [1.5], "<hr>": [np.nan], "site": [{site!a}]}})
@@ -157,8 +159,8 @@ muster.open({name!r}).abort({reason!r})""")
         assert page.each("html", "it.scrollWidth - it.clientWidth") == [0]
 
 
-def test_awkward_values_are_drawn(page, aggregator):
-    ranks = aggregator.ranks("train", 1)
+def test_awkward_values_are_drawn(page, aggregator, start_ranks):
+    ranks = start_ranks("train", 1)
     ranks.run("""
 metrics = {
     "wild": "max(x)",
@@ -175,7 +177,7 @@ for step, x in enumerate([-1.7e308, 0.0, 5e-324, 1.7e308, np.inf], 2**63 - 5):
     with muster.open("val", metrics, step=step) as out:
         out.push(id=np.arange(200), x=x, label=label, guess=np.where(label == 13, 4, label))
     out.result()""")
-    page.sign_in(aggregator.token())
+    page.sign_in(aggregator.admin_token)
 
     page.says("#metrics", f"of step {2**63 - 1} ")
     page.shows(".tile header", "wild ∞", "mean 99.50", "recalls", "huge", "mine", "matrix")
@@ -187,11 +189,11 @@ for step, x in enumerate([-1.7e308, 0.0, 5e-324, 1.7e308, np.inf], 2**63 - 5):
     assert "NaN" not in "".join(page.each(".plot", "it.innerHTML"))
 
 
-def test_one_straggler_among_a_thousand_ranks(page, aggregator):
-    process = aggregator.ranks("large", 1, MUSTER_RING_SIZE="64k")
+def test_one_straggler_among_a_thousand_ranks(page, aggregator, start_ranks):
+    process = start_ranks("large", 1, MUSTER_RING_SIZE="64k")
     process.run("outs = crowd(1024, lambda rank: 7 if rank == 1017 else 100 + rank % 9)")
     process.run("for out in outs[:600]: out._finish()")
-    page.sign_in(aggregator.token())
+    page.sign_in(aggregator.admin_token)
 
     page.shows(".legend .key", "1 behind", "600 finished", "423 pushing")
     page.says(STRAGGLER, "Rank 1017 on")
@@ -213,11 +215,11 @@ def test_one_straggler_among_a_thousand_ranks(page, aggregator):
     assert page.each("body", "getComputedStyle(it).backgroundColor") != light
 
 
-def test_it_says_when_the_aggregator_is_away_and_then_recovers(page, aggregator):
+def test_it_says_when_the_aggregator_is_away_and_then_recovers(page, aggregator, start_ranks):
     page.excused = ["net::ERR_CONNECTION_", "net::ERR_EMPTY_RESPONSE", "status of 503"]
-    ranks = aggregator.ranks("train", 1)
+    ranks = start_ranks("train", 1)
     ranks.run('out = muster.open("val"); push(out, 100)')
-    page.sign_in(aggregator.token())
+    page.sign_in(aggregator.admin_token)
     page.shows(".rank-bars .rows", "100")
 
     aggregator.kill()

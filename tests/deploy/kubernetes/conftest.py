@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from harness import DEADLINE_SECONDS, ROOT
+
 HOME = Path("/run/kubernetes")
 
 
@@ -43,12 +45,12 @@ class Cluster:
             "--server=https://127.0.0.1:6443",
             f"--certificate-authority={HOME}/apiserver.crt",
         ]
-        sh.until((HOME / "apiserver.crt").exists, "the API server's certificate")
+        sh.wait_until((HOME / "apiserver.crt").exists, "the API server's certificate")
         sh("kubectl", "config", "set-cluster", "test", *server, "--tls-server-name=kubernetes")
         sh("kubectl", "config", "set-credentials", "admin", f"--token={token}")
         sh("kubectl", "config", "set-context", "test", "--cluster=test", "--user=admin")
         sh("kubectl", "config", "use-context", "test")
-        sh.until(
+        sh.wait_until(
             lambda: sh("kubectl", "get", "--raw=/readyz", status=None) == "ok", "the API server"
         )
         self.start(
@@ -58,7 +60,7 @@ class Cluster:
             "--leader-elect=false",
             "--secure-port=0",
         )
-        self.manifests = shutil.copytree(self.sh.root / "deploy/kubernetes", HOME / "manifests")
+        self.manifests = shutil.copytree(ROOT / "deploy/kubernetes", HOME / "manifests")
         (self.manifests / "base/secret").write_text(secrets.token_hex() + "\n")
 
     def start(self, *command):
@@ -73,7 +75,7 @@ class Cluster:
         }
         self.sh("kubectl", "create", "-f", "-", input=json.dumps(body))
         self.sh("kubectl", "config", "set-context", "--current", f"--namespace={name}")
-        self.sh.until(lambda: self.get("serviceaccounts"), "the namespace's account")
+        self.sh.wait_until(lambda: self.get("serviceaccounts"), "the namespace's account")
 
     def apply(self, name, **options):
         strictly = ["--server-side", "--validate=strict", "--warnings-as-errors"]
@@ -87,7 +89,7 @@ class Cluster:
             pods = self.get("pods", "-l", selector)
             return len(pods) == count and pods
 
-        return self.sh.until(made, f"the pods of {selector}")
+        return self.sh.wait_until(made, f"the pods of {selector}")
 
 
 def build_image(sh):
@@ -97,13 +99,13 @@ def build_image(sh):
     Path("/etc/apt/apt.conf.d/offline").write_text(
         'Dir::Etc::SourceList "/dev/null"; Dir::Etc::SourceParts "nothing";'
     )
-    text = (sh.root / "deploy/kubernetes/Dockerfile").read_text().replace("\\\n", "")
+    text = (ROOT / "deploy/kubernetes/Dockerfile").read_text().replace("\\\n", "")
     image = {}
     for verb, rest in re.findall(r"^([A-Z]+) (.+)", text, re.M):
         if verb == "FROM":
             image = {"WORKDIR": "/"}
         elif (verb, rest) == ("COPY", ". ."):
-            os.symlink(sh.root, image["WORKDIR"])
+            os.symlink(ROOT, image["WORKDIR"])
         elif verb == "COPY":
             _, *sources, target = rest.split()
             os.makedirs(target)
@@ -204,7 +206,7 @@ class Container:
         return self.wait()
 
     def wait(self):
-        status = self.process.wait(300)
+        status = self.process.wait(DEADLINE_SECONDS)
         print(self.log.read_text())
         return status
 

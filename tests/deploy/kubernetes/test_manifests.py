@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+from harness import DEADLINE_SECONDS
+
 AGGREGATOR = "app.kubernetes.io/component=aggregator"
 RANKS = "job-name=digits"
 
@@ -15,7 +17,7 @@ def test_the_sample_job_runs_against_the_statefulsets_pod(sh, cluster, container
     ports = {port["name"]: port["containerPort"] for port in aggregator.spec["ports"]}
     assert {port["targetPort"]: port["port"] for port in service["spec"]["ports"]} == ports
     Path("/etc/hosts").write_text(f"127.0.0.1 localhost {service['metadata']['name']}\n")
-    sh.until(lambda: aggregator.passes("readinessProbe"), "the aggregator")
+    sh.wait_until(lambda: aggregator.passes("readinessProbe"), "the aggregator")
     assert aggregator.passes("livenessProbe")
 
     token = aggregator.execute("muster", "token", "digits")
@@ -62,9 +64,11 @@ def test_the_images_own_command_serves_and_its_tag_is_this_version(sh, cluster, 
     environment = dict([image["ENV"].split("="), ("PATH", "/usr/bin")])
     log = Path("/run/image.log")
     process = sh.start(*run, *image["ENTRYPOINT"], *image["CMD"], env=environment, log=log)
-    sh.until(lambda: process.poll() is not None or "is serving" in log.read_text(), "its start")
+    sh.wait_until(
+        lambda: process.poll() is not None or "is serving" in log.read_text(), "its start"
+    )
     process.terminate()
-    assert process.wait(300) == 0, log.read_text()
+    assert process.wait(DEADLINE_SECONDS) == 0, log.read_text()
 
     tagged = ":".join(sh("/usr/bin/muster", "--version").split())
     for name in ["base", "example"]:

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from harness import BUILD, ROOT
+
 
 @pytest.fixture(autouse=True)
 def outside_the_checkout(sh, tmp_path, monkeypatch):
     """So that `muster` can only be one that a test installed."""
-    path = [entry for entry in os.environ["PATH"].split(":") if entry != str(sh.root / "build/bin")]
+    path = [entry for entry in os.environ["PATH"].split(":") if entry != str(BUILD / "bin")]
     monkeypatch.setenv("PATH", ":".join(path))
     monkeypatch.chdir(tmp_path)
 
@@ -20,7 +22,7 @@ class Service:
 
     def __init__(self, sh):
         self.sh = sh
-        self.csv = sh.root / "examples/digits/digits.csv"
+        self.csv = ROOT / "examples/digits/digits.csv"
 
     def show(self, name):
         return self.sh("systemctl", "show", "--value", "--property", name, "muster").strip()
@@ -34,7 +36,7 @@ class Service:
         return os.environ | {"MUSTER_ADDRESS": address, "MUSTER_TOKEN": token} | variables
 
     def evaluate(self, job, program=None, **variables):
-        program = program or self.sh.root / "build/examples/digits"
+        program = program or BUILD / "examples/digits"
         output = self.sh(program, self.csv, env=self.environment(job, **variables))
         assert "797 rows, 0 duplicates removed" in output
         return output
@@ -53,4 +55,4 @@ def service(sh):
 @pytest.fixture
 def example(sh):
     """The C example's source, as a user would copy it."""
-    return Path(shutil.copy(sh.root / "examples/digits/digits.c", "."))
+    return Path(shutil.copy(ROOT / "examples/digits/digits.c", "."))

@@ -2,20 +2,22 @@
 
 import re
 
+from harness import BUILD, MUSTER, ROOT
+
 
 def test_libworker_exports_what_its_headers_declare_and_no_more(sh):
-    includes = [f"-I{sh.root}/{part}/include" for part in ["worker", "common"]]
-    header = sh("cc", "-E", *includes, sh.root / "worker/include/muster/worker.h")
+    includes = [f"-I{ROOT}/{part}/include" for part in ["worker", "common"]]
+    header = sh("cc", "-E", *includes, ROOT / "worker/include/muster/worker.h")
     declared = set(re.findall(r"\b(muster_\w+)\(", header))
     assert "muster_push" in declared
-    symbols = sh("nm", "--dynamic", "--defined-only", sh.root / "build/lib/libworker.so")
+    symbols = sh("nm", "--dynamic", "--defined-only", BUILD / "lib/libworker.so")
     exported = re.findall(r"^\w+ [^A] (.+)$", symbols, re.M)
     assert {symbol.split("@@MUSTER_")[0] for symbol in exported} == declared
     assert all("@@MUSTER_" in symbol for symbol in exported)
 
 
 def test_the_manual_has_every_command_and_its_flags_and_no_others(sh):
-    manual, muster = sh.root / "deploy/muster.1", sh.root / "build/bin/muster"
+    manual, muster = ROOT / "deploy/muster.1", MUSTER
     assert sh("mandoc", "-Tlint", "-Wwarning", manual) == ""
     parts = re.split(r"^\.S[hs] (.+)\n", manual.read_text(), flags=re.M)
     sections = dict(zip(parts[1::2], parts[2::2], strict=True))

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from harness import BUILD, ROOT
+
 CMAKE = """
     cmake_minimum_required(VERSION 3.20)
     project(digits C)
@@ -19,7 +21,7 @@ CMAKE = """
 @pytest.fixture(scope="module")
 def packages(sh, tmp_path_factory):
     directory = tmp_path_factory.mktemp("packages")
-    sh(sh.root / "deploy/package.sh", directory)
+    sh(ROOT / "deploy/package.sh", directory)
     return {path.name.split("_")[0]: path for path in directory.iterdir()}
 
 
@@ -46,7 +48,7 @@ def test_only_a_modules_package_needs_its_libraries(sh, packages):
 
 def test_the_example_builds_through_pkg_config(sh, installed, example, service):
     sh("cc", example, *sh("pkg-config", "--cflags", "--libs", "libworker").split(), "-lm")
-    assert str(sh.root) not in sh("ldd", "a.out")
+    assert str(ROOT) not in sh("ldd", "a.out")
     assert "797 rows, 1 duplicates" in sh("muster", "run", "-n3", "./a.out", service.csv)
     assert sh("muster", "--version") == "muster " + sh("pkg-config", "--modversion", "libworker")
 
@@ -55,12 +57,12 @@ def test_the_example_builds_through_find_package(sh, installed, example, service
     Path("CMakeLists.txt").write_text(CMAKE)
     sh("cmake", "-S", ".", "-B", "build")
     sh("cmake", "--build", "build")
-    assert str(sh.root) not in sh("ldd", "build/digits")
+    assert str(ROOT) not in sh("ldd", "build/digits")
     assert "797 rows, 0 duplicates" in sh("muster", "run", "build/digits", service.csv)
 
 
 def test_both_work_under_a_prefix_that_was_moved(sh, example, service):
-    sh("cmake", "--install", sh.root / "build", "--prefix", Path("first").absolute())
+    sh("cmake", "--install", BUILD, "--prefix", Path("first").absolute())
     prefix = Path(shutil.move("first", "second")).absolute()
     found = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
     flags = sh("pkg-config", "--cflags", "--libs", "libworker", env=found).split()
@@ -85,7 +87,7 @@ def test_the_service_is_off_until_enabled_and_only_a_purge_loses_anything(
     sh("systemctl", "enable", "--now", "muster")
     service.evaluate("job")
     first, secret = service.show("MainPID"), service.secret.read_text()
-    assert "package is installed" in sh(sh.root / "deploy/node.sh", "purge", status=1)
+    assert "package is installed" in sh(ROOT / "deploy/node.sh", "purge", status=1)
 
     sh("dpkg", "--install", packages["muster"])  # as an upgrade does
     assert service.show("MainPID") not in (first, "0")

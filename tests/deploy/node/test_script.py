@@ -8,12 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from harness import BUILD, ROOT
+
 
 @pytest.fixture
 def node(sh):
     def run(verb, *flags, **options):
-        arguments = ["--from", sh.root / "build", "--", *flags] if verb == "install" else []
-        return sh(sh.root / "deploy/node.sh", verb, *arguments, **options)
+        arguments = ["--from", BUILD, "--", *flags] if verb == "install" else []
+        return sh(ROOT / "deploy/node.sh", verb, *arguments, **options)
 
     yield run
     run("purge")
@@ -111,9 +113,9 @@ def test_the_watchdog_replaces_an_aggregator_that_is_stuck(sh, node, service):
         pings[process].add(service.show("WatchdogTimestampMonotonic"))
         return len(pings[process]) > 5 and process
 
-    stuck = sh.until(has_outlived_its_watchdog, "pings")
+    stuck = sh.wait_until(has_outlived_its_watchdog, "pings")
     os.kill(int(stuck), signal.SIGSTOP)
-    sh.until(
+    sh.wait_until(
         lambda: service.show("MainPID") != stuck and service.show("ActiveState") == "active",
         "a restart",
     )

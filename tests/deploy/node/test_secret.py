@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from harness import MUSTER
+
 ROOT, USER = 0, 7117
 
 
@@ -14,4 +16,4 @@ def test_only_root_may_share_a_secret_and_only_for_a_group_to_read(sh, owner, mo
     Path("secret").write_text("a long enough secret\n")
     os.chown("secret", owner, USER)
     os.chmod("secret", mode)
-    sh(sh.root / "build/bin/muster", "token", "--secret-file=secret", "job", status=status)
+    sh(MUSTER, "token", "--secret-file=secret", "job", status=status)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from harness import BUILD, ROOT
+
 NODES = {f"node{n}": f"198.51.100.{n}" for n in (1, 2, 3)}
 CONFIGURATION = """
 ClusterName=test
@@ -53,17 +55,17 @@ def start_daemons(sh):
     files = ["--key-file=key", "--socket=socket", "--pid-file=pid", "--seed-file=seed"]
     files = [flag.replace("=", "=/run/munge/") for flag in files]
     sh.daemon("munged", "--foreground", *files, log="/run/munge/log")
-    sh.until(Path("/run/munge/socket").exists, "munged")
+    sh.wait_until(Path("/run/munge/socket").exists, "munged")
 
     os.environ["SLURM_CONF"] = "/run/slurm/slurm.conf"
     Path("/run/slurm/slurm.conf").write_text(CONFIGURATION)
     Path("/run/slurm/cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # idle until it is used
     sh.daemon("slurmctld", "-D", log="/run/slurm/head.log")
-    sh.until(lambda: sh("ss", "-Hltn", "sport = 6817"), "slurmctld")
+    sh.wait_until(lambda: sh("ss", "-Hltn", "sport = 6817"), "slurmctld")
     for name in NODES:
         apart = ["nsenter", f"--net=/run/netns/{name}", "unshare", "--uts"]
         sh.daemon(*apart, "sh", "-c", f"hostname {name}; slurmd -D", log=f"/run/slurm/{name}.log")
-    sh.until(lambda: sh("sinfo", "-ho", "%D %T") == "3 idle\n", "the nodes")
+    sh.wait_until(lambda: sh("sinfo", "-ho", "%D %T") == "3 idle\n", "the nodes")
 
 
 class Job:
@@ -83,7 +85,7 @@ class Job:
 
     def wait(self):
         """Returns its state and status."""
-        self.sh.until(lambda: not self.sh("squeue", "-hj", self.id), "the job to end")
+        self.sh.wait_until(lambda: not self.sh("squeue", "-hj", self.id), "the job to end")
         print(self.output)
         report = self.sh("scontrol", "show", "job", self.id)
         return re.search(r"JobState=(\w+).*?ExitCode=(\S+)", report, re.S).groups()
@@ -91,11 +93,11 @@ class Job:
 
 @pytest.fixture(scope="session")
 def submit(sh):
-    sh("cmake", "--install", sh.root / "build", "--prefix", "/opt/muster")
-    shutil.copy(sh.root / "deploy/slurm/muster.sbatch", "/opt/muster")
-    shutil.copy(sh.root / "examples/digits/digits.csv", "/opt/muster")
+    sh("cmake", "--install", BUILD, "--prefix", "/opt/muster")
+    shutil.copy(ROOT / "deploy/slurm/muster.sbatch", "/opt/muster")
+    shutil.copy(ROOT / "examples/digits/digits.csv", "/opt/muster")
     library = ["-I/opt/muster/include", "-L/opt/muster/lib", "-Wl,-rpath,/opt/muster/lib"]
-    source = sh.root / "examples/digits/digits.c"
+    source = ROOT / "examples/digits/digits.c"
     sh("cc", "-O1", source, *library, "-lworker", "-lm", "-o", "/opt/muster/bin/digits")
     os.mkdir("/run/jobs")
     shutil.chown("/run/jobs", "nobody")

@@ -46,7 +46,7 @@ def test_a_rank_that_fails_ends_the_job_with_its_status(sh, submit):
 def test_the_token_is_in_no_command_line_and_scancel_leaves_nothing(sh, submit):
     rank = 'trap "echo warned" USR1; echo "token $MUSTER_TOKEN"; while :; do sleep 1000; done'
     job = submit("--nodes 3", "--label", "sh", "-c", rank, MUSTER_FLAGS="--address-file address")
-    sh.until(lambda: job.output.count(": token ") == 2, "the ranks")
+    sh.wait_until(lambda: job.output.count(": token ") == 2, "the ranks")
     (token,) = set(re.findall(r"token (\S+)", job.output))
     assert f"MUSTER_TOKEN={token}\n" in Path("/run/jobs/address").read_text()
     everything = sh("ps", "-eww", "-o", "args") + sh("scontrol", "show", "steps")
@@ -54,10 +54,10 @@ def test_the_token_is_in_no_command_line_and_scancel_leaves_nothing(sh, submit):
     assert token not in everything
 
     sh("scancel", "--signal=USR1", job.id)  # as before a checkpoint
-    sh.until(lambda: job.output.count(": warned") == 2, "the signal")
+    sh.wait_until(lambda: job.output.count(": warned") == 2, "the signal")
     sh("scancel", job.id)
     assert job.wait()[0] == "CANCELLED"
-    sh.until(lambda: processes(sh) == "", "its processes to end")
+    sh.wait_until(lambda: processes(sh) == "", "its processes to end")
     assert not Path("/run/jobs/address").exists()
 
 

@@ -3,14 +3,12 @@
 import multiprocessing
 import os
 import pickle
-import time
-from multiprocessing.connection import wait
 from pathlib import Path
 
 import pytest
 import torch.distributed as dist
 
-PATIENCE = 300
+from harness import wait_until
 
 
 def be_rank(function, rank, count, port):
@@ -36,16 +34,17 @@ def on_ranks(launch):
         ]
         for rank in ranks:
             rank.start()
-        deadline = time.monotonic() + PATIENCE
+
+        def all_ended_or_one_failed():
+            statuses = [rank.exitcode for rank in ranks]
+            return any(statuses) or None not in statuses
+
         try:
-            while running := [rank.sentinel for rank in ranks if rank.exitcode is None]:
-                assert time.monotonic() < deadline, "the ranks hang"
-                assert not any(rank.exitcode for rank in ranks), "a rank failed; see its stderr"
-                wait(running, 1)
+            wait_until(all_ended_or_one_failed, lambda: "the ranks to end")
         finally:
             for rank in ranks:
                 rank.kill()
-        assert [rank.exitcode for rank in ranks] == [0] * count
+        assert [rank.exitcode for rank in ranks] == [0] * count, "see the ranks' stderr"
         return [pickle.loads(Path(f"rank-{rank}.pickle").read_bytes()) for rank in range(count)]
 
     return run

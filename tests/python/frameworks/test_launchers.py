@@ -7,10 +7,12 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
+from harness import ROOT
+
 
 def test_a_metric_over_instances_is_logged_alike_on_every_ddp_rank(launch):
     port = str(launch.free_port())
-    done = launch.python(launch.root / "examples/lightning_instances.py", MASTER_PORT=port)
+    done = launch.python(ROOT / "examples/lightning_instances.py", MASTER_PORT=port)
     first, second = sorted(done.stdout.splitlines())
     assert second == first.replace("rank 0", "rank 1")
     top_1 = float(re.fullmatch(r"rank 0 logged a top-1 of (.*) over 101 rows", first)[1])
@@ -56,7 +58,7 @@ def test_accelerate_gives_the_one_process_value_on_1_2_and_3_ranks(launch, on_ra
         from accelerate import Accelerator
 
         Accelerator.end_training = lambda _: None  # the fixture still needs the group
-        example = runpy.run_path(str(launch.root / "examples/accelerate_loop.py"))
+        example = runpy.run_path(str(ROOT / "examples/accelerate_loop.py"))
         result = example["out"].result()
         with torch.no_grad():
             expected = roc_auc_score(example["labels"], example["model"](example["features"]))

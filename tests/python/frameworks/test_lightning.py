@@ -2,7 +2,6 @@ import copy
 import math
 import os
 import re
-import time
 import warnings
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 from torch.utils.data import DataLoader, IterableDataset, Subset
 
 import muster
+from harness import wait_until
 from muster.lightning import Aggregate
 
 pytestmark = pytest.mark.filterwarnings(
@@ -257,8 +257,7 @@ def test_one_device_may_test_inside_a_larger_job(on_ranks):
 
 def test_without_waiting_training_goes_on_and_values_keep_their_steps(on_ranks, launch):
     def held_back(table):
-        while not Path("released").exists():  # metric_timeout is its deadline
-            time.sleep(0.01)
+        wait_until(Path("released").exists)
         return table["score"].sum()
 
     def fit(wait):
@@ -269,7 +268,7 @@ def test_without_waiting_training_goes_on_and_values_keep_their_steps(on_ranks, 
                 assert not logger.records
                 if trainer.is_global_zero:
                     Path("released").touch()
-                launch.wait_until(lambda: all(ended.done() for ended in aggregate._unscored))
+                wait_until(lambda: all(ended.done() for ended in aggregate._unscored))
 
         def check(trainer, _):  # the values do not wait for the end
             assert logger.records or not trainer.is_global_zero

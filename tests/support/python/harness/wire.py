@@ -4,12 +4,14 @@ import os
 import socket
 import struct
 
+from harness.waiting import DEADLINE_SECONDS
+
 HELLO, HEARTBEAT, WELCOME, ACK = 1, 4, 32, 38
 
 
 def connect(address):
     host, port = address.split(":")
-    return socket.create_connection((host, int(port)), timeout=120)
+    return socket.create_connection((host, int(port)), timeout=DEADLINE_SECONDS)
 
 
 def exchange(connection, kind, body):
