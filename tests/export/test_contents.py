@@ -20,8 +20,8 @@ import safetensors.numpy
 
 import muster
 from harness import random_tables
-from muster._columns import Column
-from muster._types import Type
+from muster._base.column_types import Type
+from muster._convert.columns import Column
 
 FORMATS = ["jsonl", "csv", "safetensors", "parquet", "arrow"]
 

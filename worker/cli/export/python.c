@@ -25,7 +25,7 @@ enum { EXIT_NO_PACKAGE = 3 };
 /* The working directory is not searched, since a file there would be run. */
 static const char bootstrap[] = "import sys\n"
                                 "sys.path[:] = filter(None, sys.path)\n"
-                                "try: from muster._save.export import main\n"
+                                "try: from muster._cli.export import main\n"
                                 "except ImportError: sys.exit(3)\n"
                                 "main()";
 

@@ -1,4 +1,4 @@
-/* Parquet and Arrow, which a child process encodes with pyarrow: muster/_save/export.py.
+/* Parquet and Arrow, which a child process encodes with pyarrow: muster/_cli/export.py.
  * It reads the rows as a client of its own, and sends back the bytes of each file in turn. */
 #ifndef WORKER_CLI_EXPORT_PYTHON_H
 #define WORKER_CLI_EXPORT_PYTHON_H

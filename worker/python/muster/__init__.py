@@ -10,9 +10,8 @@ import importlib
 from types import ModuleType
 
 from muster import metrics
-from muster._cells import Json
-from muster._dataset import Dataset, open
-from muster._errors import (
+from muster._api.dataset import Dataset, open
+from muster._base.errors import (
     Conflict,
     Denied,
     Disconnected,
@@ -27,9 +26,10 @@ from muster._errors import (
     Timeout,
     Unsupported,
 )
+from muster._convert.cells import Json
 from muster._native import version as __version__
-from muster._result import Metric, Result
-from muster._table import DictColumn, Table
+from muster._results.result import Metric, Result
+from muster._results.table import DictColumn, Table
 
 __all__ = [
     "Conflict",

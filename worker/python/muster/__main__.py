@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from muster._embedded import PROGRAM
+from muster._session.aggregator import PROGRAM
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from muster._errors import Invalid, NotFound, not_found, require
-from muster._table import Table
+from muster._base.errors import Invalid, NotFound, not_found, require
+from muster._results.table import Table
 
 __all__ = ["bind"]
 

@@ -14,7 +14,7 @@ PyObject *raise_error(const struct muster_error *error)
 {
     if (PyErr_Occurred())
         return NULL;
-    PyObject *errors = PyImport_ImportModule("muster._errors");
+    PyObject *errors = PyImport_ImportModule("muster._base.errors");
     PyObject *exception =
         errors ? PyObject_CallMethod(errors, "from_status", "iy", error->code, error->message)
                : NULL;

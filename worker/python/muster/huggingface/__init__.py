@@ -9,17 +9,18 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from muster import _values, _waiting
-from muster._dataset import Dataset
-from muster._errors import Error, require, to_message
-from muster._frameworks import open_among
-from muster._table import Table
+from muster._api.dataset import Dataset
+from muster._api.trainers import open_among
+from muster._base import deadlines as _waiting
+from muster._base.errors import Error, require, to_message
+from muster._convert import metric_json as _values
+from muster._results.table import Table
 
 _transformers = require("transformers", "muster.huggingface")
 require("accelerate", "muster.huggingface")
 
+from muster._samples.accelerate_loaders import Place, deal  # noqa: E402
 from muster.huggingface import _outputs  # noqa: E402
-from muster.huggingface._dealing import Place, deal  # noqa: E402
 
 __all__ = ["Trainer", "TrainerMixin"]
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from muster._errors import require
-from muster._table import Table
+from muster._base.errors import require
+from muster._results.table import Table
 
 _torch = require("torch", "muster.huggingface")
 _nested = require("transformers.trainer_pt_utils", "muster.huggingface")

@@ -12,9 +12,12 @@ from typing import Any, Literal
 
 import cloudpickle
 
-from muster import _dataset, _save, _session, _waiting
-from muster._errors import Invalid, require
-from muster._result import Metrics, Result, split_metrics
+from muster import _session
+from muster._api import dataset as _dataset
+from muster._base import deadlines as _waiting
+from muster._base.errors import Invalid, require
+from muster._files import saving as _save
+from muster._results.result import Metrics, Result, split_metrics
 from muster.lightning import _empty_ranks, _logs
 from muster.lightning._passes import STAGES, Options, Pass
 

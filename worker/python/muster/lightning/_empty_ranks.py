@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from muster._errors import require
+from muster._base.errors import require
 from muster.lightning._passes import loop_of
 
 

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from muster._errors import Invalid, MetricError, require, warn
-from muster._result import Result
+from muster._base.errors import Invalid, MetricError, require, warn
+from muster._results.result import Result
 from muster.lightning._passes import Pass
 
 

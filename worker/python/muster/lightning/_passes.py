@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from muster._cells import simplify
-from muster._dataset import Dataset
-from muster._errors import Error, Incomplete, Invalid, MusterWarning, warn
-from muster._frameworks import open_among
-from muster._result import Result
-from muster._samples import Samples, why_ids_are_unknown
-from muster._types import Array
+from muster._api.dataset import Dataset
+from muster._api.trainers import open_among
+from muster._base.column_types import Array
+from muster._base.errors import Error, Incomplete, Invalid, MusterWarning, warn
+from muster._convert.cells import simplify
+from muster._results.result import Result
+from muster._samples.torch_loaders import Samples, why_ids_are_unknown
 
 STAGES = ("validate", "test", "predict")
 _LIGHTNINGS_NAME = {"validate": "val", "test": "test", "predict": "predict"}

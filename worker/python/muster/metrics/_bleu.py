@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from muster._errors import Invalid, require
-from muster._table import Table
+from muster._base.errors import Invalid, require
+from muster._results.table import Table
 
 
 def bleu(

@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from muster._errors import Invalid, require
-from muster._table import Table
-from muster._types import Array
+from muster._base.column_types import Array
+from muster._base.errors import Invalid, require
+from muster._results.table import Table
 
 Record = dict[str, Any]
 

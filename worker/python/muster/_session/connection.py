@@ -10,10 +10,11 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
-from muster import _native, _waiting
-from muster._embedded import Aggregator, Rendezvous, process_group
-from muster._errors import Error, Invalid, tell
-from muster._evaluator import Evaluator
+from muster import _native
+from muster._base import deadlines as _waiting
+from muster._base.errors import Error, Invalid, tell
+from muster._evaluator.parent import Evaluator
+from muster._session.aggregator import Aggregator, Rendezvous, process_group
 
 # After an uncaught exception: long enough to tell the other ranks, and no more.
 PARTING_MS = 1000

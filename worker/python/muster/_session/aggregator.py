@@ -15,12 +15,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from muster import _native, _waiting
-from muster._errors import Denied, Disconnected, Error, Timeout, require, tell
+from muster import _native
+from muster._base import deadlines as _waiting
+from muster._base.errors import Denied, Disconnected, Error, Timeout, require, tell
 
 T = TypeVar("T")
 
-PROGRAM = Path(__file__).parent / "bin" / "muster"
+PROGRAM = Path(__file__).parents[1] / "bin" / "muster"
 START_SECONDS = 60.0
 PROBE_SECONDS = 10.0
 _AGGREGATOR_KEY = "muster/aggregator"

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from muster._errors import Error, Invalid, Unsupported
-from muster._save import arrow
+from muster._base.errors import Error, Invalid, Unsupported
+from muster._files import arrow
 
 if TYPE_CHECKING:
-    from muster._table import Table
+    from muster._results.table import Table
 
 _FORMATS = {
     ".parquet": "parquet",

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from muster._errors import require
+from muster._base.errors import require
 
 if TYPE_CHECKING:
-    from muster._blocks import Field
-    from muster._table import Table
+    from muster._results.blocks import Field
+    from muster._results.table import Table
 
 FORMATS = ("parquet", "arrow")
 

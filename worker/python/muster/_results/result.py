@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from muster import _native, _values, _waiting
-from muster._errors import Invalid, MetricError, not_found, warn
-from muster._table import Table
+from muster import _native
+from muster._base import deadlines as _waiting
+from muster._base.errors import Invalid, MetricError, not_found, warn
+from muster._convert import metric_json as _values
+from muster._results.table import Table
 
 Function = Callable[[Table], Any]
 Metrics = Mapping[str, str | Function] | Sequence[str | Function] | str | Function

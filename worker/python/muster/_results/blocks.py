@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from muster import _native
-from muster._types import Array, Type, unescape, widen_bf16
+from muster._base.column_types import Array, Type, unescape, widen_bf16
 
 
 @dataclass(eq=False)

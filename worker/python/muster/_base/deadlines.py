@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from muster import _native
-from muster._errors import Invalid, Timeout, tell
+from muster._base.errors import Invalid, Timeout, tell
 
 T = TypeVar("T")
 

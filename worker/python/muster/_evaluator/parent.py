@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Pipe
 from pathlib import Path
 
-from muster import _native, _pickling, _waiting
-from muster._errors import Error, Invalid, Superseded, Timeout, tell, to_message
-from muster._result import SAVE, Function
+from muster import _native
+from muster._base import deadlines as _waiting
+from muster._base.errors import Error, Invalid, Superseded, Timeout, tell, to_message
+from muster._evaluator import pickling as _pickling
+from muster._results.result import SAVE, Function
 
 START_SECONDS = 600.0  # it may have to import torch from a slow filesystem
 STOP_SECONDS = 5.0
@@ -21,7 +23,7 @@ MAX_FAILURE_CHARACTERS = 20_000
 # The child finds this package where the parent did, and takes the rest of sys.path from it later.
 _BOOTSTRAP = (
     "import sys; sys.path[:] = {path!r}; from runpy import run_module; "
-    "run_module('muster._evaluator_main', run_name='__main__')"
+    "run_module('muster._evaluator.child', run_name='__main__')"
 )
 
 

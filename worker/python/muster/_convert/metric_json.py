@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from muster import _native
-from muster._arrays import Cell, is_torch
-from muster._cells import simplify
-from muster._types import Type, widen_bf16
+from muster._base.column_types import Type, widen_bf16
+from muster._convert.arrays import Cell, is_torch
+from muster._convert.cells import simplify
 
 
 def _encode(value: Any) -> Any:

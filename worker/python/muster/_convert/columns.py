@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from muster import _native
-from muster._arrays import Cell, borrow, is_torch
-from muster._cells import cell_of, join, scalars, simplify
-from muster._errors import Error, Invalid
-from muster._types import RAGGED, REPEAT, WIDEN, Array, Type, escape
+from muster._base.column_types import RAGGED, REPEAT, WIDEN, Array, Type, escape
+from muster._base.errors import Error, Invalid
+from muster._convert.arrays import Cell, borrow, is_torch
+from muster._convert.cells import cell_of, join, scalars, simplify
 
 MAX_NESTING = 16
 

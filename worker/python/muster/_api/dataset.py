@@ -10,15 +10,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Literal, TypeVar
 
-from muster import _native, _save, _session, _waiting
-from muster._cells import simplify
-from muster._columns import Batch
-from muster._errors import Error, Incomplete, Invalid, Timeout, tell, to_message, warn
-from muster._evaluator import Work
-from muster._result import SAVE, Function, Metrics, Result, split_metrics
-from muster._samples import Samples, why_ids_are_unknown
-from muster._table import Table
-from muster._types import Array
+from muster import _native, _session
+from muster._base import deadlines as _waiting
+from muster._base.column_types import Array
+from muster._base.errors import Error, Incomplete, Invalid, Timeout, tell, to_message, warn
+from muster._convert.cells import simplify
+from muster._convert.columns import Batch
+from muster._evaluator.parent import Work
+from muster._files import saving as _save
+from muster._results.result import SAVE, Function, Metrics, Result, split_metrics
+from muster._results.table import Table
+from muster._samples.torch_loaders import Samples, why_ids_are_unknown
 
 T = TypeVar("T")
 

@@ -19,10 +19,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from muster import _native
-from muster._blocks import Field
-from muster._errors import Error, Unsupported, to_message
-from muster._save import arrow
-from muster._table import Table
+from muster._base.errors import Error, Unsupported, to_message
+from muster._files import arrow
+from muster._results.blocks import Field
+from muster._results.table import Table
 
 # A part's size is known only as its rows are written, so they are written this finely.
 _STEPS_IN_A_PART = 8

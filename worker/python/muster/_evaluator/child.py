@@ -13,9 +13,11 @@ import threading
 import traceback
 from multiprocessing.connection import Connection
 
-from muster import _native, _pickling, _values
-from muster._errors import Error
-from muster._table import Table
+from muster import _native
+from muster._base.errors import Error
+from muster._convert import metric_json as _values
+from muster._evaluator import pickling as _pickling
+from muster._results.table import Table
 
 _sources = _pickling.ImportedSources()
 
@@ -36,7 +38,11 @@ def _explain(error: BaseException) -> str:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals is globals():
         frames = frames.tb_next
-    if isinstance(error, Error) and frames and frames.tb_frame.f_globals["__package__"] == "muster":
+    if (
+        isinstance(error, Error)
+        and frames
+        and frames.tb_frame.f_globals["__name__"].startswith(("muster._", "muster.torchmetrics"))
+    ):
         return str(error)
     return "\n" + "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 

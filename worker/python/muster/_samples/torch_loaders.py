@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from muster._types import Array
+from muster._base.column_types import Array
 
 _LIBRARIES = {"torch", "accelerate", "lightning", "lightning_fabric", "pytorch_lightning"}
 # Samplers that only batch or deal out another's indices: where that one is, and whether they deal.

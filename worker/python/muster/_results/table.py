@@ -7,10 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from muster import _native, _save
-from muster._blocks import Block, Convert, Field, field_tree, read_blocks, to_numpy, to_python
-from muster._errors import Invalid, not_found, require
-from muster._types import Array, Type
+from muster import _native
+from muster._base.column_types import Array, Type
+from muster._base.errors import Invalid, not_found, require
+from muster._files import saving as _save
+from muster._results.blocks import (
+    Block,
+    Convert,
+    Field,
+    field_tree,
+    read_blocks,
+    to_numpy,
+    to_python,
+)
 
 
 class Table:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from muster._errors import require
+from muster._base.errors import require
 
 _loaders = require("accelerate.data_loader", "muster.huggingface")
 

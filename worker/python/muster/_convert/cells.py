@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from muster._arrays import Cell, concatenate, unwrap
-from muster._types import Type
+from muster._base.column_types import Type
+from muster._convert.arrays import Cell, concatenate, unwrap
 
 _PLAIN = frozenset({bool, int, float, str, bytes, list, dict, type(None)})
 _EXACT_IN_F64 = 2**53

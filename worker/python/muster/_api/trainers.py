@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from muster import _dataset, _session
+from muster import _session
+from muster._api import dataset as _dataset
 
 
 def open_among(ranks: int, name: str, **options: Any) -> _dataset.Dataset:

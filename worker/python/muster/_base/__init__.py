@@ -1,0 +1,1 @@
+"""What all other folders use: errors, messages, deadlines, column types, optional imports."""

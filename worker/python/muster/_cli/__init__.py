@@ -1,0 +1,1 @@
+"""The parts of the `muster` command that are written in Python."""

@@ -1,0 +1,1 @@
+"""Converts a user's values to columns, or to JSON."""

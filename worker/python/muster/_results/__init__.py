@@ -1,0 +1,1 @@
+"""Results, their tables, and the forms that a metric may be given in."""

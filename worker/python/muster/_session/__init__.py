@@ -1,0 +1,5 @@
+"""Finds or starts an aggregator, connects to it, and closes the connection at exit."""
+
+from muster._session.connection import Session, current
+
+__all__ = ["Session", "current"]
