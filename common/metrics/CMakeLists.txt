@@ -1,8 +1,8 @@
 muster_layer(USES common/table
   SOURCES engine/binding.c engine/block.c engine/bootstrap.c engine/groups.c engine/keys.c
-          engine/report.c engine/scan.c engine/scoring.c json.c kinds/accuracy.c kinds/agreement.c
-          kinds/areas.c kinds/candidates.c kinds/curves.c kinds/pair_count.c kinds/partition.c
-          kinds/probabilities.c kinds/queries.c kinds/ranking.c kinds/ratios.c kinds/registry.c
-          kinds/regression.c kinds/retrieval.c kinds/spearman.c kinds/summaries.c kinds/tally.c
-          metric_results.c parse/arguments.c parse/parse.c)
+          engine/report.c engine/run.c engine/scan.c engine/scoring.c engine/sort_cache.c json.c
+          kinds/accuracy.c kinds/agreement.c kinds/areas.c kinds/candidates.c kinds/curves.c
+          kinds/pair_count.c kinds/partition.c kinds/probabilities.c kinds/queries.c kinds/ranking.c
+          kinds/ratios.c kinds/registry.c kinds/regression.c kinds/retrieval.c kinds/spearman.c
+          kinds/summaries.c kinds/tally.c metric_results.c parse/arguments.c parse/parse.c)
 target_link_libraries(${layer} PUBLIC m)

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/metrics/engine/scoring.h"
+#include "common/metrics/engine/run.h"
 
 struct entry {
     struct report report;

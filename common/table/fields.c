@@ -2,7 +2,7 @@
  * a dropped batch or a different batching leaves the description as it was. */
 #include <stdlib.h>
 
-#include "common/table/table.h"
+#include "common/table/fields.h"
 
 enum { UNLISTED = -1, SIZE_VARIES = -1, SIZE_UNSEEN = -2 };
 

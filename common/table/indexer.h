@@ -44,7 +44,7 @@ struct keyed_rows {
 typedef int tile_body(void *context, size_t share, const struct tile *tile,
                       struct muster_error *error);
 
-/* index.c */
+/* indexer.c */
 
 /* Cuts the list of tiles into that many shares, and runs `body` over each share in order. */
 int indexer_each_tile(const struct indexer *indexer, size_t shares, tile_body *body, void *context,

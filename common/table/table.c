@@ -10,14 +10,6 @@
 
 enum { SHOWN_KEY_BYTES = 60 };
 
-int table_build(struct table *table, const struct key_spec *key, struct pool *pool,
-                struct muster_error *error)
-{
-    TRY(fields_list(table, error));
-    TRY(index_build(table, key, pool, error));
-    return fields_describe(table, error);
-}
-
 void table_free(struct table *table)
 {
     for (size_t i = 0; i < table->field_count; i++)

@@ -66,16 +66,4 @@ void table_describe_row(const struct table *table, int64_t row, struct buffer *o
  * MAX_MISSING_IDS that are absent, as int64_t. */
 void table_missing_ids(const struct table *table, int64_t expected, struct buffer *out);
 
-/* The steps of table_build. */
-
-/* fields.c: fills in the fields' names and types, and which of the schema's each is. */
-int fields_list(struct table *table, struct muster_error *error);
-
-/* index.c: fills in the key, the rows and the duplicates. */
-int index_build(struct table *table, const struct key_spec *key, struct pool *pool,
-                struct muster_error *error);
-
-/* fields.c: fills in the rest of the fields and their sources. */
-int fields_describe(struct table *table, struct muster_error *error);
-
 #endif

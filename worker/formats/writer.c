@@ -1,21 +1,11 @@
 #include "worker/formats/writer.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "common/base/decimal.h"
 
 /* Small enough to still be in the cache when the kernel copies it. */
 enum { PENDING_BYTES = 256 * KIB };
-
-const struct format *format_find(const char *name)
-{
-    const struct format *const formats[] = {&format_json_lines, &format_csv, &format_safetensors};
-    for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (strcmp(formats[i]->name, name) == 0)
-            return formats[i];
-    return NULL;
-}
 
 int writer_init(struct writer *writer, const struct format *format, const struct row_source *source,
                 const struct layout *layout, struct muster_error *error)

@@ -55,15 +55,14 @@ struct scoring {
 
 /* scoring.c */
 
-/* Computes a call in full, given the first three members, `memo` and `report`. */
-int scoring_run(struct scoring *scoring, struct muster_error *error);
-
 /* Another run of the same call, on other rows of the dataset. */
 struct scoring scoring_on(const struct scoring *scoring, const struct table *table,
                           struct memo *memo, struct report *report);
 
 /* Fails unless the metric can afford to go through that many numbers. */
 int scoring_afford(double work, struct muster_error *error);
+
+/* sort_cache.c */
 
 /* What an earlier metric left, if it is the kind that `release` frees; else NULL. */
 void *memo_recall(struct scoring *scoring, void (*release)(void *));

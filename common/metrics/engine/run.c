@@ -1,0 +1,118 @@
+#include "common/metrics/engine/run.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "common/base/text.h"
+#include "common/metrics/engine/bootstrap.h"
+#include "common/metrics/engine/groups.h"
+
+enum {
+    RUN_OVERHEAD = 256, /* what an empty run costs, in numbers gone through */
+    SHOWN_SLICE_BYTES = 40
+};
+
+/* Call once the metric has been computed. */
+static bool needs_bootstrap(const struct scoring *scoring)
+{
+    return scoring_has(scoring, ARG_CI) && !report_find(scoring, "low");
+}
+
+static int afford_runs(const struct scoring *scoring, size_t tables, bool resampled,
+                       struct muster_error *error)
+{
+    size_t samples = MAX(scoring->coverage.samples, (size_t)scoring->table->row_count);
+    size_t classes = MAX(scoring->classes, scoring->width);
+    double work = (double)(samples * scoring->width + tables * (classes + RUN_OVERHEAD));
+    return scoring_afford(resampled ? work * scoring_option(scoring, ARG_RESAMPLES) : work, error);
+}
+
+static void explain_nan(struct scoring *scoring)
+{
+    const struct muster_value *value = report_find(scoring, MAIN_VALUE);
+    if (value && (value->ndim > 0 || !isnan(*value->data)))
+        return;
+    if (scoring->coverage.samples == 0) {
+        scoring->note[0] = '\0';
+        report_note(scoring, "every row is ignored or empty");
+    } else if (value && !scoring->note[0]) {
+        report_note(scoring, "infinite inputs leave it undefined");
+    }
+}
+
+static int compute(struct scoring *scoring, struct muster_error *error)
+{
+    TRY(scoring->call->kind->compute(scoring, error));
+    explain_nan(scoring);
+    return 0;
+}
+
+/* Of the slices' notes, only the first is passed on. */
+static int compute_slice(struct scoring *whole, struct table rows, const char *label, size_t *noted,
+                         struct muster_error *error)
+{
+    struct memo memo = {0};
+    struct scoring slice = scoring_on(whole, &rows, &memo, whole->report);
+    slice.slice = label;
+    int status = compute(&slice, error);
+    memo_clear(&memo);
+    if (status == 0 && needs_bootstrap(&slice))
+        status = bootstrap_rows(&slice, error);
+
+    struct buffer shown = {0};
+    text_escape(&shown, label, strlen(label), SHOWN_SLICE_BYTES);
+    if (status != 0)
+        error_prefix(error, "in slice \"%s\": ", buffer_text(&shown));
+    else if (slice.note[0] && ++*noted == 1)
+        report_note(whole, "in slice \"%s\": %s", buffer_text(&shown), slice.note);
+    buffer_free(&shown);
+    return status;
+}
+
+static int compute_slices(struct scoring *scoring, const struct groups *slices, bool resampled,
+                          struct muster_error *error)
+{
+    if (slices->count > MAX_SLICES)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "column \"%s\" has %zu distinct values, and by= allows %d slices",
+                    scoring_field(scoring, ARG_BY)->name, slices->count, MAX_SLICES);
+    if (resampled || scoring->classes || scoring->width > 1)
+        TRY(afford_runs(scoring, slices->count, resampled, error));
+    size_t noted = 0;
+    int status = 0;
+    for (size_t i = 0; i < slices->count && status == 0; i++) {
+        struct buffer label = {0};
+        groups_label(slices, i, &label);
+        const char *text = buffer_text(&label);
+        status = label.failed ? FAIL_MEMORY(error)
+                              : compute_slice(scoring, groups_rows(slices, i), text, &noted, error);
+        buffer_free(&label);
+    }
+    if (noted > 1)
+        report_note(scoring, "%zu slices in all have such notes", noted);
+    return status;
+}
+
+int scoring_run(struct scoring *scoring, struct muster_error *error)
+{
+    scoring->table = scoring->dataset;
+    if (scoring->table->row_count == 0)
+        return scoring->call->kind->is_total
+                   ? report_value(scoring, 0, error)
+                   : report_undefined(scoring, "there are no rows", error);
+    TRY(scoring_bind(scoring, error));
+    TRY(compute(scoring, error));
+    bool resampled = needs_bootstrap(scoring);
+    if (resampled) {
+        TRY(afford_runs(scoring, 1, true, error));
+        TRY(bootstrap_rows(scoring, error));
+    }
+    if (!scoring_has(scoring, ARG_BY))
+        return 0;
+    struct groups slices = {0};
+    int status = groups_build(scoring, ARG_BY, &slices, error);
+    if (status == 0)
+        status = compute_slices(scoring, &slices, resampled, error);
+    groups_free(&slices);
+    return status;
+}

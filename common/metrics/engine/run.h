@@ -1,0 +1,11 @@
+/* Computes one metric in full: on the dataset, on each slice, and on each resample. */
+#ifndef COMMON_METRICS_ENGINE_RUN_H
+#define COMMON_METRICS_ENGINE_RUN_H
+
+#include "common/metrics/engine/scoring.h"
+
+/* Computes the metric, its interval if `ci=` asks for one, and its slices if `by=` does. The caller
+ * sets `call`, `pool`, `dataset`, `memo` and `report`, and zeroes the other members. */
+int scoring_run(struct scoring *scoring, struct muster_error *error);
+
+#endif

@@ -1,0 +1,10 @@
+#include "common/table/fields.h"
+#include "common/table/index.h"
+
+int table_build(struct table *table, const struct key_spec *key, struct pool *pool,
+                struct muster_error *error)
+{
+    TRY(fields_list(table, error));
+    TRY(index_build(table, key, pool, error));
+    return fields_describe(table, error);
+}
