@@ -25,7 +25,7 @@ jobs=${TEST_JOBS:-2}
 # run_suite SUITE: leaves its line of the summary in $verdicts.
 run_suite() {
     local verdict
-    bash -euo pipefail -c 'source tests/support/suite.sh; source "$0"' "tests/suites/$1.sh"
+    bash -euo pipefail -c 'source tests/support/shell/suite.sh; source "$0"' "tests/suites/$1.sh"
     case $? in
     0) verdict=passed ;;
     77) verdict=SKIPPED ;;

@@ -3,7 +3,7 @@
 # See --help, and docs/performance.md.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-source tests/support/suite.sh
+source tests/support/shell/suite.sh
 
 # BENCH_BUILD names a build that is to be taken as it is.
 {

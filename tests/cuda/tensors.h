@@ -4,7 +4,7 @@
 
 #include "common/base/limits.h"
 #include "tests/cuda/standin/standin.h"
-#include "tests/support/stream.h"
+#include "tests/support/c/stream.h"
 
 #define CUDA(call) EQUAL(call, CUDA_SUCCESS)
 

@@ -5,7 +5,7 @@
 #include <signal.h>
 
 #include "common/base/limits.h"
-#include "tests/support/stream.h"
+#include "tests/support/c/stream.h"
 
 #define RESUME MUSTER_OPEN_OPTIONS(.has_step = true, .resume = true)
 

@@ -2,7 +2,7 @@
 #ifndef TESTS_E2E_CASES_H
 #define TESTS_E2E_CASES_H
 
-#include "tests/support/harness.h"
+#include "tests/support/c/harness.h"
 
 #define AUROC METRIC("auroc(score, label)")
 #define FIVE_AUROC (5.0 / 6)

@@ -1,7 +1,7 @@
 /* Every kind of column comes back as it was pushed. */
 #include <pthread.h>
 
-#include "tests/support/harness.h"
+#include "tests/support/c/harness.h"
 
 SERVED(columns, text_comes_back_byte_for_byte, LONG_LEASE)
 {

@@ -1,5 +1,5 @@
 /* Rows of old weights never mix in, and no stale answer is given. */
-#include "tests/support/harness.h"
+#include "tests/support/c/harness.h"
 
 static void push_value(muster_dataset *dataset, int64_t id, int64_t value)
 {

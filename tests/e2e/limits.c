@@ -8,7 +8,7 @@
 
 #include "common/base/limits.h"
 #include "common/metrics/limits.h"
-#include "tests/support/harness.h"
+#include "tests/support/c/harness.h"
 
 static const char *numbered(size_t number)
 {

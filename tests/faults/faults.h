@@ -3,7 +3,7 @@
 #define TESTS_FAULTS_FAULTS_H
 
 #include "tests/faults/heap.h"
-#include "tests/support/rig.h"
+#include "tests/support/c/rig.h"
 
 /* main.c: says which fault it was, and exits. */
 _Noreturn void fault_fail(const char *format, ...) PRINTF_LIKE(1);

@@ -3,7 +3,7 @@
 #ifndef TESTS_FUZZ_INPUT_H
 #define TESTS_FUZZ_INPUT_H
 
-#include "tests/support/rig.h"
+#include "tests/support/c/rig.h"
 
 struct piece {
     uint8_t kind;

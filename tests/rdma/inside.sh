@@ -5,6 +5,6 @@ export MUSTER_TRANSPORT=verbs
 build/tests/conformance --jobs 1
 build/tests/rdma --jobs 2
 tests/example/run.sh build verbs build/example-verbs
-tests/networks/rdma.sh
-tests/rdma/system.sh "$MUSTER_TEST_HOST"
+tests/transports/verbs/offered_addresses.sh
+tests/install/system/service_over_verbs.sh "$MUSTER_TEST_HOST"
 tests/rdma/gpudirect.sh

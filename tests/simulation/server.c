@@ -1,7 +1,7 @@
 /* The simulated aggregator: its connections, its ticker, its pool and its disk. */
 #include "server/connection/connection.h"
 #include "tests/simulation/job.h"
-#include "tests/support/memory_disk.h"
+#include "tests/support/c/memory_disk.h"
 
 /* A step function's deadline, which a waker brings forward. */
 struct timer {

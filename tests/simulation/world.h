@@ -4,7 +4,7 @@
 #define TESTS_SIMULATION_WORLD_H
 
 #include "common/transport/transport.h"
-#include "tests/support/scramble.h"
+#include "tests/support/c/scramble.h"
 
 enum { LEASE_MS = 10000 };
 

@@ -3,4 +3,4 @@
 build_tests
 run_end_to_end build
 use_python
-pytest -q tests/cli
+pytest -q tests/cli --ignore tests/cli/export

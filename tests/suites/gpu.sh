@@ -7,7 +7,7 @@ if ! command -v nvcc >/dev/null; then
 fi
 need_packages build
 use_python
-source tests/support/rdma.sh
+source tests/support/shell/rdma.sh
 # By way of a packed build, so that the route for a bare machine keeps working.
 tests/gpu/run.sh --pack build/gpu/packed >/dev/null
 MUSTER_TEST_HOST=$(own_rdma_address || true) tests/gpu/run.sh --from build/gpu/packed

@@ -22,7 +22,7 @@ forbid server 'worker/' "server/ must not include the worker's private headers"
 
 sources '*.c' '*.h' '*.inc' '*.cu' | xargs clang-format --dry-run -Werror
 sources '*.sh' '*.sbatch' 'deploy/debian/pre*' 'deploy/debian/post*' .ci/run tests/rdma/softroce-vm \
-    tests/deploy/throwaway | xargs shellcheck --external-sources
+    tests/support/shell/throwaway | xargs shellcheck --external-sources
 ruff check --quiet
 ruff format --check --quiet
 mypy --no-error-summary

@@ -1,11 +1,11 @@
 # Every metric against scikit-learn, SciPy or its definition, and the parser under a fuzzer.
 # shellcheck shell=bash
 need_packages fuzz
-source tests/support/package.sh
+source tests/support/shell/package.sh
 pytest -q tests/metrics
 
 clang -std=c11 -D_GNU_SOURCE -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-    -I. -Icommon/include -o build/tests/fuzz_parse tests/metrics/fuzz_parse.c \
+    -I. -Icommon/include -o build/tests/fuzz_parse tests/fuzz/parse.c \
     common/metrics/parse/*.c common/base/{buffer,error,text}.c \
     build/common/{metrics,table,compute,columns,base}/*.a -lm
 # Each metric's form gives it a call to start from, and each word of the manual one to try.

@@ -1,4 +1,4 @@
 # The Python package: in one process, under real launchers, and as pip installs it.
 # shellcheck shell=bash
-source tests/support/package.sh
-pytest -q tests/python
+source tests/support/shell/package.sh
+pytest -q tests/python tests/install/test_wheel.py

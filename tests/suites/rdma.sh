@@ -3,6 +3,6 @@
 need_packages rdma deploy
 build_tests
 use_python
-source tests/support/rdma.sh
+source tests/support/shell/rdma.sh
 on_rdma_device tests/rdma/inside.sh
 python tests/example/check.py verbs build/example-verbs

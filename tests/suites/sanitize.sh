@@ -8,10 +8,10 @@ build/asan/tests/simulate 300
 run_end_to_end build/asan
 run_durability build/asan
 run_faults build/asan
-source tests/support/package.sh
+source tests/support/shell/package.sh
 TESTED_BUILD=build/asan pytest -q tests/metrics
-TESTED_BUILD=build/asan pytest -q tests/admin
-TESTED_BUILD=build/asan pytest -q tests/export -k 'not (parquet or arrow)'
+TESTED_BUILD=build/asan pytest -q tests/monitoring/http tests/cli/test_terminal.py
+TESTED_BUILD=build/asan pytest -q tests/cli/export -k 'not (parquet or arrow)'
 MUSTER_TRANSPORT=local build/asan/tests/staging --jobs 4
-source tests/networks/ucx.sh
+source tests/support/shell/ucx.sh
 test_ucx build/asan "$(pkg-config --modversion ucx)"

@@ -22,15 +22,15 @@ use_prometheus() {
 }
 
 need_packages browser
-source tests/support/package.sh
+source tests/support/shell/package.sh
 use_prometheus
 for program in chromium chromedriver prometheus promtool; do
     command -v "$program" >/dev/null || [ -n "${CI:-}" ] || skip "$program is not installed"
 done
 if [ -n "${SCREENSHOT:-}" ]; then
     need_packages screenshot
-    pytest -q tests/watch/screenshot.py
+    pytest -q tests/monitoring/dashboard/screenshot.py
     pngquant --nofs --strip --force --ext .png docs/dashboard.png
 else
-    pytest -q tests/watch
+    pytest -q tests/monitoring/dashboard
 fi

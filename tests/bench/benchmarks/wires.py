@@ -84,7 +84,8 @@ def verbs(lab: Lab) -> Rows:
 
 def _on_an_rdma_device(lab: Lab) -> Rows:
     """Runs `verbs` again at the address of this machine's device, or else of the virtual one's."""
-    script = 'source tests/support/suite.sh && source tests/support/rdma.sh && on_rdma_device "$@"'
+    script = "source tests/support/shell/suite.sh && source tests/support/shell/rdma.sh"
+    script += ' && on_rdma_device "$@"'
     inner = 'exec "$@" --address "$MUSTER_TEST_HOST" 2>&1 >"$0"'
     # The virtual machine can write only to the checkout, and inherits no variables.
     variables = [f"{name}={os.environ[name]}" for name in ("BENCH_BUILD", "PYTHONPATH")]

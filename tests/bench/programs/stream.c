@@ -7,7 +7,7 @@
 #include <inttypes.h>
 
 #include "tests/bench/programs/support.h"
-#include "tests/support/scramble.h"
+#include "tests/support/c/scramble.h"
 
 static int64_t size;
 static int64_t pushes;

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <time.h>
 
-#include "tests/support/scramble.h"
+#include "tests/support/c/scramble.h"
 
 /* Scores are multiples of 2^-24, as torch.rand's are, so that they can be counted with no sort. */
 enum { SCORE_LEVELS = 1 << 24, MAX_THREADS = 8 };

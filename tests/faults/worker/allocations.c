@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "tests/faults/heap.h"
-#include "tests/support/stream.h"
+#include "tests/support/c/stream.h"
 #include "worker/formats/writer.h"
 
 /* The bytes of a row's `bulk`: three of them take several frames, and more than the ring. */

@@ -1,0 +1,1 @@
+muster_test_program(e2e harness)

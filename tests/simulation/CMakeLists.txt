@@ -1,0 +1,1 @@
+muster_test_program(simulate rig muster_worker_core)

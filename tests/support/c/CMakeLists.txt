@@ -1,0 +1,22 @@
+# Assertions, over Criterion.
+add_library(expect STATIC expect.c)
+target_link_libraries(expect PUBLIC muster_common_transport m)
+if(MUSTER_SANITIZE MATCHES thread)
+  target_sources(expect PRIVATE plain/runner.c)
+  target_include_directories(expect PUBLIC plain)
+else()
+  target_link_libraries(expect PUBLIC PkgConfig::CRITERION)
+endif()
+
+add_executable(puppet puppet.c)
+target_link_libraries(puppet PRIVATE worker)
+
+# Real aggregators and workers.
+add_library(harness STATIC processes.c render.c stream.c workers.c)
+target_compile_definitions(harness PRIVATE BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")
+target_link_libraries(harness PUBLIC expect worker Threads::Threads)
+add_dependencies(harness muster puppet)
+
+# An aggregator inside the test's own process.
+add_library(rig STATIC memory_disk.c rig.c)
+target_link_libraries(rig PUBLIC muster_server_runtime)

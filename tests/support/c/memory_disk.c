@@ -1,0 +1,172 @@
+#include "tests/support/c/memory_disk.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <unistd.h>
+
+static struct memory_disk *memory_of(struct disk *disk)
+{
+    return CONTAINER_OF(disk, struct memory_disk, disk);
+}
+
+static struct disk *real(struct disk *disk)
+{
+    return &memory_of(disk)->real.disk;
+}
+
+static int chance(struct disk *disk, struct muster_error *error)
+{
+    struct memory_disk *memory = memory_of(disk);
+    if (memory->dead || (memory->fails && memory->fails()))
+        return FAIL(error, MUSTER_E_SYSTEM, "the disk has failed");
+    return 0;
+}
+
+static int copy_of(int original)
+{
+    int copy = memfd_create("disk", MFD_CLOEXEC);
+    if (copy < 0)
+        abort();
+    for (off_t at = 0; original >= 0 && sendfile(copy, original, &at, INT32_MAX / 2) > 0;)
+        continue;
+    return copy;
+}
+
+static struct memory_file *find(struct memory_disk *memory, const char *name)
+{
+    for (size_t i = 0; i < memory->file_count; i++)
+        if (memory->files[i].present && strcmp(memory->files[i].name, name) == 0)
+            return &memory->files[i];
+    return NULL;
+}
+
+static int open_file(struct disk *disk, const char *name, int *out, struct muster_error *error)
+{
+    struct memory_disk *memory = memory_of(disk);
+    TRY(chance(disk, error));
+    struct memory_file *file = name ? find(memory, name) : NULL;
+    if (name && !file) {
+        if (memory->file_count == MAX_MEMORY_FILES)
+            return FAIL(error, MUSTER_E_SYSTEM, "the disk has too many files");
+        file = &memory->files[memory->file_count++];
+        *file = (struct memory_file){.contents = copy_of(-1), .synced = -1, .present = true};
+        snprintf(file->name, sizeof file->name, "%s", name);
+    }
+    *out = file ? dup(file->contents) : copy_of(-1);
+    memory->in_use++;
+    return 0;
+}
+
+static void close_file(struct disk *disk, int file)
+{
+    memory_of(disk)->in_use--;
+    if (close(file) != 0)
+        abort();
+}
+
+static int write_file(struct disk *disk, int file, uint64_t offset, const void *bytes, size_t size,
+                      struct muster_error *error)
+{
+    bool was_dead = memory_of(disk)->dead;
+    int status = chance(disk, error);
+    if (!was_dead)
+        TRY(real(disk)->write(real(disk), file, offset, bytes, status ? size / 2 : size, error));
+    return status;
+}
+
+static int measure_file(struct disk *disk, int file, uint64_t *size, struct muster_error *error)
+{
+    TRY(chance(disk, error));
+    return real(disk)->measure(real(disk), file, size, error);
+}
+
+static int truncate_file(struct disk *disk, int file, uint64_t size, struct muster_error *error)
+{
+    TRY(chance(disk, error));
+    return real(disk)->truncate(real(disk), file, size, error);
+}
+
+static int map_file(struct disk *disk, int file, uint64_t offset, size_t size, const uint8_t **out,
+                    struct muster_error *error)
+{
+    TRY(chance(disk, error));
+    TRY(real(disk)->map(real(disk), file, offset, size, out, error));
+    memory_of(disk)->in_use++;
+    return 0;
+}
+
+static void unmap_file(struct disk *disk, const uint8_t *bytes, size_t size)
+{
+    memory_of(disk)->in_use--;
+    real(disk)->unmap(real(disk), bytes, size);
+}
+
+static void replace(int *descriptor, int with)
+{
+    if (*descriptor >= 0)
+        close(*descriptor);
+    *descriptor = with;
+}
+
+static void sync_file(struct disk *disk, const char *name)
+{
+    struct memory_disk *memory = memory_of(disk);
+    if (memory->dead)
+        return;
+    struct memory_file *file = find(memory, name);
+    if (file)
+        replace(&file->synced, copy_of(file->contents));
+    for (size_t i = 0; strcmp(name, ".") == 0 && i < memory->file_count; i++)
+        memory->files[i].present_at_sync = memory->files[i].present;
+}
+
+static void remove_file(struct disk *disk, const char *name)
+{
+    struct memory_file *file = find(memory_of(disk), name);
+    if (file && !memory_of(disk)->dead)
+        file->present = false;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const struct memory_file *)a)->name, ((const struct memory_file *)b)->name);
+}
+
+static int list_files(struct disk *disk, struct buffer *names, struct muster_error *error)
+{
+    struct memory_disk *memory = memory_of(disk);
+    TRY(chance(disk, error));
+    qsort(memory->files, memory->file_count, sizeof memory->files[0], by_name);
+    for (size_t i = 0; i < memory->file_count; i++)
+        if (memory->files[i].present)
+            buffer_append(names, memory->files[i].name, strlen(memory->files[i].name) + 1);
+    return names->failed ? FAIL_MEMORY(error) : 0;
+}
+
+void memory_disk_init(struct memory_disk *disk, bool (*fails)(void))
+{
+    *disk = (struct memory_disk){{open_file, close_file, write_file, measure_file, truncate_file,
+                                  map_file, unmap_file, sync_file, remove_file, list_files},
+                                 fails};
+    directory_for_spill(&disk->real, "memory", NULL);
+}
+
+void memory_disk_free(struct memory_disk *disk)
+{
+    for (size_t i = 0; i < disk->file_count; i++) {
+        replace(&disk->files[i].contents, -1);
+        replace(&disk->files[i].synced, -1);
+    }
+}
+
+void memory_disk_cut_power(struct memory_disk *disk)
+{
+    for (size_t i = 0; i < disk->file_count; i++) {
+        struct memory_file *file = &disk->files[i];
+        file->present = file->present_at_sync;
+        replace(&file->contents, copy_of(file->synced));
+    }
+}

@@ -1,0 +1,36 @@
+/* A disk in memory that can fail, die with its process, and lose power. For one thread. */
+#ifndef TESTS_SUPPORT_C_MEMORY_DISK_H
+#define TESTS_SUPPORT_C_MEMORY_DISK_H
+
+#include "server/journal/journal.h"
+#include "server/runtime/directory.h"
+
+enum { MAX_MEMORY_FILES = 512 };
+
+struct memory_file {
+    char name[FILE_NAME_BYTES];
+    int contents; /* these two are descriptors */
+    int synced;
+    bool present;
+    bool present_at_sync; /* when the list of files was last synced */
+};
+
+struct memory_disk {
+    struct disk disk;
+    /* Asked before each call that can fail. A write that fails still writes half. */
+    bool (*fails)(void);
+    bool dead;  /* nothing has any effect */
+    int in_use; /* descriptors and mappings */
+
+    struct directory real; /* does what needs no name */
+    struct memory_file files[MAX_MEMORY_FILES];
+    size_t file_count;
+};
+
+void memory_disk_init(struct memory_disk *disk, bool (*fails)(void));
+void memory_disk_free(struct memory_disk *disk);
+
+/* Undoes all that was not synced. */
+void memory_disk_cut_power(struct memory_disk *disk);
+
+#endif

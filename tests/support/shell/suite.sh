@@ -1,0 +1,79 @@
+# What every file in tests/suites may use. They run from the top of the checkout.
+# shellcheck shell=bash
+source deploy/setup.sh
+
+# The tests choose these themselves, and their traffic stays on this machine.
+unset "${!MUSTER_@}" RANK WORLD_SIZE
+export GLOO_SOCKET_IFNAME=lo UCX_NET_DEVICES=lo
+
+# skip REASON: ends the suite.
+skip() {
+    echo "SKIPPED: $*"
+    exit 77
+}
+
+build_tests() {
+    need_packages build test
+    build_muster build -DMUSTER_TESTS=ON -DMUSTER_WERROR=ON
+}
+
+install_requirements() {
+    ! cmp -s tests/requirements.txt "$1/requirements.txt" || return 0
+    echo "Installing tests/requirements.txt with pip, into $1" >&2
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
+    cp tests/requirements.txt "$1"
+}
+
+# Puts first on the PATH a virtual environment that is kept outside the checkout.
+use_python() {
+    local hash venv
+    need_packages test
+    hash=$(python3 -VV | sha256sum | cut -c1-16)
+    venv=${XDG_CACHE_HOME:-$HOME/.cache}/muster/python-$hash
+    mkdir -p "$venv"
+    in_turn "$venv" install_requirements "$venv"
+    export PATH=$venv/bin:$PATH
+}
+
+# need_from_conda NAME PACKAGE...: sets `conda_prefix` to where they are, outside the checkout.
+need_from_conda() {
+    conda_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/muster/$1
+    [ ! -f "$conda_prefix/ready" ] || return 0
+    command -v micromamba >/dev/null || skip "$1 comes through micromamba, which is absent"
+    echo "Installing with micromamba, into $conda_prefix: ${*:2}" >&2
+    rm -rf "$conda_prefix"
+    in_turn tests/support/shell/suite.sh micromamba create --yes --quiet --prefix "$conda_prefix" \
+        --override-channels --channel conda-forge "${@:2}"
+    touch "$conda_prefix/ready"
+}
+
+# run_durability BUILD_DIRECTORY [ARGUMENT...]: its full disks are mounts, which need a namespace.
+run_durability() {
+    local build=$1 privileged=()
+    shift
+    if [ "$(id -u)" -ne 0 ] && unshare -Urm true 2>/dev/null; then
+        privileged=(unshare -Urm)
+    fi
+    "${privileged[@]}" "$build/tests/durability" --jobs 4 "$@"
+}
+
+# run_faults BUILD_DIRECTORY
+run_faults() {
+    local target
+    "$1/tests/faults"
+    "$1/tests/worker_faults" --jobs 4
+    for target in frames http journal; do
+        "$1/tests/fuzz_$target" "tests/fuzz/corpus/$target"/*
+    done
+}
+
+# run_end_to_end BUILD_DIRECTORY [ARGUMENT...]: these mostly wait, so several run at once.
+run_end_to_end() {
+    local transport
+    "$1/tests/e2e" --jobs 4 "${@:2}"
+    for transport in local tcp; do
+        echo "Conformance of $transport"
+        MUSTER_TRANSPORT=$transport "$1/tests/conformance" --jobs 2
+    done
+}

@@ -1,0 +1,1 @@
+muster_test_program(conformance harness)

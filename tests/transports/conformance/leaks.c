@@ -1,0 +1,90 @@
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/support/c/stream.h"
+
+enum { ROUNDS = 200 };
+
+struct holdings {
+    size_t descriptors;
+    size_t rings;
+    long pinned_kib;
+    long rdma_objects;
+};
+
+/* The kernel's own count of queue pairs, registrations, queues, domains and connection ids:
+ * those of Muster's threads, and of threads that have ended. No other test may be running. */
+static long count_rdma_objects(void)
+{
+    const char *transport = getenv("MUSTER_TRANSPORT");
+    if (!transport || strcmp(transport, "verbs") != 0)
+        return 0;
+    const char *command = "for kind in qp mr cq pd cm_id; do rdma resource show $kind; done | "
+                          "grep -cvP 'comm (?!muster-)'";
+    FILE *output = popen(command, "re"); // NOLINT(cert-env33-c): the command is our own
+    char line[32];
+    TRUE(output && fgets(line, sizeof line, output));
+    pclose(output);
+    return strtol(line, NULL, 10);
+}
+
+static void add_process(struct holdings *holdings, pid_t pid)
+{
+    holdings->descriptors += count_descriptors(pid);
+    static const char *const files[] = {"status", "maps"};
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        char line[512];
+        snprintf(line, sizeof line, "/proc/%d/%s", pid, files[i]);
+        FILE *file = fopen(line, "re");
+        TRUE(file);
+        while (fgets(line, sizeof line, file)) {
+            holdings->rings += strstr(line, "muster-ring") != NULL;
+            if (strncmp(line, "VmPin:", 6) == 0)
+                holdings->pinned_kib += strtol(line + 6, NULL, 10);
+        }
+        fclose(file);
+    }
+}
+
+static struct holdings take_stock(void)
+{
+    struct holdings holdings = {.rdma_objects = count_rdma_objects()};
+    add_process(&holdings, getpid());
+    add_process(&holdings, server.pid);
+    return holdings;
+}
+
+static bool holds_no_more_than(struct holdings before)
+{
+    struct holdings now = take_stock();
+    return now.descriptors <= before.descriptors && now.rings == 0 &&
+           now.pinned_kib <= before.pinned_kib && now.rdma_objects <= before.rdma_objects;
+}
+
+static muster_worker *connect_and_push(void)
+{
+    muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 64, .ring_size = 1 << 16));
+    muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.ranks = 1));
+    PUSH(dataset, 1, I64("id", 0));
+    finish_ranks(&dataset, 1);
+    return worker;
+}
+
+SERVED(transport, two_hundred_connections_leak_nothing, LONG_LEASE)
+{
+    /* The first one loads libraries, which keep a device open. */
+    OK(try_close(connect_and_push()));
+    struct holdings before = take_stock();
+
+    muster_worker *worker = connect_and_push();
+    struct holdings connected = take_stock();
+    TRUE(connected.descriptors > before.descriptors && connected.rings > 0);
+    if (strcmp(stats_of(worker).transport, "verbs") == 0)
+        TRUE(connected.rdma_objects >= before.rdma_objects + 12 &&
+             connected.pinned_kib > before.pinned_kib);
+    OK(try_close(worker));
+
+    for (int round = 0; round < ROUNDS; round++)
+        OK(try_close(connect_and_push()));
+    AWAIT(holds_no_more_than(before));
+}

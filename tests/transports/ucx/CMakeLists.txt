@@ -1,0 +1,1 @@
+muster_test_program(ucx_tests harness)

@@ -1,0 +1,122 @@
+/* When a worker gives up on its link. The test plays the aggregator and the clock. */
+#include "worker/core/uplink.h"
+#include "tests/support/c/expect.h"
+
+enum { LEASE_MS = 3000, TICK_MS = 100 };
+
+static struct ring ring = {.size = MIN_RING_BYTES};
+static struct channel channel = {.socket = -1};
+static struct uplink uplink;
+static int64_t now;
+static const struct transport transport;
+
+static int dial(const struct link_terms *terms, struct link **out, struct muster_error *unused)
+{
+    (void)terms, (void)unused;
+    static struct link link = {&transport, .fd = -1};
+    *out = &link;
+    return 0;
+}
+
+static int progress(struct link *link, struct muster_error *unused)
+{
+    (void)link, (void)unused;
+    return 0;
+}
+
+static int swallow(struct link *link, const struct segment *segments, size_t count, size_t *taken,
+                   struct muster_error *unused)
+{
+    (void)link, (void)count, (void)unused;
+    *taken = segments->size;
+    return 0;
+}
+
+static void close_link(struct link *link)
+{
+    (void)link;
+}
+
+static const struct transport transport = {"only", .dial = dial, .progress = progress,
+                                           .send = swallow, .close = close_link};
+
+static int find(const char *name, const struct transport **out, struct muster_error *unused)
+{
+    (void)name, (void)unused;
+    *out = &transport;
+    return 0;
+}
+
+static void start(int64_t connect_timeout_ms)
+{
+    static const char *const candidates[] = {"only", NULL};
+    static uint8_t bytes[MIN_RING_BYTES];
+    ring.bytes = bytes;
+    uplink = (struct uplink){.ring = &ring,
+                             .candidates = candidates,
+                             .find = find,
+                             .channel = &channel,
+                             .lease_ms = LEASE_MS,
+                             .connect_by = connect_timeout_ms};
+    OK(uplink_step(&uplink, now, &error));
+}
+
+static int pass_time(int64_t duration_ms)
+{
+    for (int64_t end = now + duration_ms; now < end;)
+        TRY(uplink_step(&uplink, now += TICK_MS, &error));
+    return 0;
+}
+
+static void tell(uint32_t type)
+{
+    struct buffer bytes = {0};
+    struct codec writer = codec_writer(&bytes);
+    link_message_codec(&writer, &(struct link_message){uplink.attempt, "it was cut"});
+    struct message message = {.type = type, .body = codec_reader(bytes.data, bytes.size)};
+    OK(uplink_on_message(&uplink, &message, now, &error));
+    buffer_free(&bytes);
+}
+
+static void grant_link(void)
+{
+    tell(MESSAGE_OFFER);
+    tell(MESSAGE_LINKED);
+    EQUAL(uplink.state, UPLINK_UP);
+}
+
+Test(uplink, the_first_link_is_tried_for_the_whole_connect_timeout)
+{
+    start(60000);
+    OK(pass_time(55000));
+    grant_link();
+}
+
+Test(uplink, the_first_link_is_given_up_at_the_connect_timeout)
+{
+    start(4000);
+    OK(pass_time(3900));
+    FAILS(pass_time(200), MUSTER_E_UNSUPPORTED, "only: the link timed out");
+}
+
+static int cut_again_and_again(void)
+{
+    for (grant_link(); now < 3 * LEASE_MS; grant_link()) {
+        tell(MESSAGE_UNLINKED);
+        TRY(pass_time(3 * TICK_MS));
+    }
+    return 0;
+}
+
+Test(uplink, an_idle_link_may_be_cut_any_number_of_times)
+{
+    start(60000);
+    OK(cut_again_and_again());
+}
+
+Test(uplink, links_that_never_carry_what_is_waiting_are_given_up_after_a_lease)
+{
+    start(60000);
+    atomic_store(&ring.head, 100);
+    FAILS(cut_again_and_again(), MUSTER_E_DISCONNECTED, "it was cut");
+}
