@@ -1,6 +1,7 @@
 """Points the tests, and the processes that they start, at the build directory."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -13,16 +14,25 @@ NO_BUILD = """{} is missing. Build Muster and its tests first, from the top of t
 or run tests/run.sh, which also installs what they need."""
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--keep-muster-variables",
+        action="store_true",
+        help="use the aggregator and settings in MUSTER_*, as under `muster run`",
+    )
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests():
+def pytest_load_initial_conftests(early_config):
     """Runs before any conftest.py, since those import the package."""
     for needed in MUSTER, PUPPET, BUILD / "python" / "muster":
         if not needed.exists():
             raise pytest.UsageError(NO_BUILD.format(needed))
 
-    for name in list(os.environ):
-        if name.startswith("MUSTER_") or name in ("RANK", "WORLD_SIZE"):
-            del os.environ[name]
+    if not early_config.known_args_namespace.keep_muster_variables:
+        for name in list(os.environ):
+            if re.fullmatch(r"MUSTER_(?!TEST_).*|RANK|WORLD_SIZE", name):
+                del os.environ[name]
     sys.path.insert(0, str(BUILD / "python"))
     os.environ.update(
         PYTHONPATH=f"{BUILD / 'python'}:{Path(__file__).parents[1]}",
