@@ -3,12 +3,18 @@
  *     muster run -n 4 -- digits digits.csv [predictions.csv]
  *
  * Shards are padded to one length, as PyTorch's DistributedSampler pads them. The last rank is
- * slow, and only it asks for the result: the others finish and exit without waiting for it. */
+ * slow, and only it asks for the result: the others finish and exit without waiting for it.
+ *
+ * Built with DIGITS_ON_GPU and gpu.c, it puts each batch in GPU memory and pushes it from there. */
 #include <math.h>
 #include <muster/worker.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+
+#ifdef DIGITS_ON_GPU
+#include "gpu.h"
+#endif
 
 enum { IMAGES = 1797, TRAINING = 1000, TESTS = IMAGES - TRAINING, PIXELS = 64, BATCH = 32 };
 
@@ -88,11 +94,14 @@ static void evaluate(muster_dataset *dataset, int rank, int ranks, FILE *log)
             if (log)
                 fprintf(log, "%d,%d,%a\n", predicted[rows], digit[rows], odd_score[rows]);
         }
-        const struct muster_column columns[] = {{"id", MUSTER_I32, id},
-                                                {"predicted", MUSTER_I32, predicted},
-                                                {"digit", MUSTER_I32, digit},
-                                                {"odd_score", MUSTER_F64, odd_score},
-                                                {"is_odd", MUSTER_I32, is_odd}};
+        struct muster_column columns[] = {{"id", MUSTER_I32, id},
+                                          {"predicted", MUSTER_I32, predicted},
+                                          {"digit", MUSTER_I32, digit},
+                                          {"odd_score", MUSTER_F64, odd_score},
+                                          {"is_odd", MUSTER_I32, is_odd}};
+#ifdef DIGITS_ON_GPU
+        gpu_upload_columns(columns, 5, rows);
+#endif
         CALL(muster_push(dataset, rows, columns, 5, NULL, &error));
         if (rank > 0 && rank == ranks - 1)
             nanosleep(&(struct timespec){.tv_nsec = 200000000}, NULL);
@@ -111,6 +120,9 @@ int main(int argc, char **argv)
     struct muster_stats me = {.struct_size = sizeof me};
     CALL(muster_connect(NULL, &worker, &error));
     CALL(muster_stats(worker, &me, &error));
+#ifdef DIGITS_ON_GPU
+    gpu_open(me.rank, 5, BATCH);
+#endif
     CALL(muster_open(
         worker, "test",
         MUSTER_OPEN_OPTIONS(.metrics = metrics, .metric_count = 2, .expected_rows = TESTS),
@@ -121,7 +133,15 @@ int main(int argc, char **argv)
     muster_result *result = NULL;
     if (me.rank == me.world_size - 1)
         CALL(muster_wait(dataset, 60000, 0, &result, &error));
+#ifdef DIGITS_ON_GPU
+    CALL(muster_stats(worker, &me, &error));
+    printf("rank %d pushed from %s over %s by the %s path, ", me.rank, gpu_name(), me.transport,
+           me.gpu_path);
+    if (*me.gpu_notes)
+        fprintf(stderr, "rank %d: %s\n", me.rank, me.gpu_notes);
+#else
     printf("rank %d pushed over %s, ", me.rank, me.transport);
+#endif
     CALL(muster_close(worker, MUSTER_DEFAULT_TIMEOUT, &error));
     printf("and spent %.1f of its %.1f ms inside Muster\n", ms_inside, now_ms() - started);
     if (result) {
