@@ -35,10 +35,10 @@ __global__ static void count_from(int32_t *tensor, int32_t first)
         tensor[i] = first + i;
 }
 
-/* It gives up after about a minute, so that a push which waits for it fails and does not hang. */
+/* Runs until released, or for about 10 s, so that a push that waits for it fails, not hangs. */
 __global__ static void spin(volatile int *released, volatile int *gave_up)
 {
-    for (long long end = clock64() + 100000000000LL; !*released && !*gave_up;)
+    for (long long end = clock64() + 20000000000LL; !*released && !*gave_up;)
         if (clock64() > end)
             *gave_up = 1;
 }

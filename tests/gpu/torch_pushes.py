@@ -1,18 +1,26 @@
 """The Python package against torch on a real GPU. Run it under `muster run`."""
 
+import faulthandler
+import signal
+import sys
 import time
 import unittest
 
-import torch
-
 import muster
+
+SKIPPED = 77
+try:
+    import torch
+except ModuleNotFoundError:
+    print("python3 lacks torch")
+    sys.exit(SKIPPED)
 
 # About two seconds: far longer than a push takes, unless it waits for the stream.
 SLOW_KERNEL_CYCLES = 4_000_000_000
 
 
 def pushed(out):
-    return out.result(300).table().torch("x")
+    return out.result().table().torch("x")
 
 
 class TorchPushes(unittest.TestCase):
@@ -27,7 +35,7 @@ class TorchPushes(unittest.TestCase):
         with muster.open("mixed", metrics={"auc": "auroc(score, label)"}) as out:
             score = torch.tensor([0.1, 0.8, 0.6, 0.4, 0.9], device="cuda")
             out.push(id=[0, 1, 2, 3, 4], score=score, label=torch.tensor([0, 1, 0, 1, 1]))
-        self.assertAlmostEqual(out.result(300)["auc"], 5 / 6, places=15)
+        self.assertAlmostEqual(out.result()["auc"], 5 / 6, places=15)
 
     def test_a_slow_kernel_ahead_and_an_overwrite_behind_on_each_kind_of_stream(self):
         for stream in torch.cuda.default_stream(), torch.cuda.Stream():
@@ -83,7 +91,7 @@ class TorchPushes(unittest.TestCase):
                         out.push(x=tensor[:0], **beside)
                         out.push(x=tensor, repeated=numbers[4], **beside)
                     self.assertEqual(pushed(out).tolist(), tensor.tolist())
-                    self.assertEqual(out.result(300).table()["repeated"].tolist(), [4] * 6)
+                    self.assertEqual(out.result().table()["repeated"].tolist(), [4] * 6)
 
     def test_a_loader_forks_while_a_push_waits_for_its_stream(self):
         loader = torch.utils.data.DataLoader(
@@ -127,5 +135,19 @@ class TorchPushes(unittest.TestCase):
         self.assertTrue(torch.equal(pushed(out), tensor.cpu().repeat(500)))
 
 
+class PromptResult(unittest.TextTestResult):
+    """Prints each failure as its test ends, since a later test may hang before the report."""
+
+    def stopTest(self, test):
+        super().stopTest(test)
+        for failed, traceback in self.errors + self.failures:
+            if getattr(failed, "test_case", failed) is test:  # a subtest names its test
+                self.stream.writeln(traceback)
+
+
 if __name__ == "__main__":
-    unittest.main()
+    if not torch.cuda.is_available():
+        print(f"torch {torch.__version__} cannot use this GPU")
+        sys.exit(SKIPPED)
+    faulthandler.register(signal.SIGTERM, chain=True)  # shows where a test hung
+    unittest.main(testRunner=unittest.TextTestRunner(verbosity=2, resultclass=PromptResult))
