@@ -4,7 +4,7 @@
 # What each purpose needs: its packages on Debian and Ubuntu, then on Fedora and its relatives.
 declare -A debian_packages=(
     [build]="gcc libc6-dev cmake make pkg-config libevent-dev libssl-dev libibverbs-dev
-             librdmacm-dev libucx-dev libjansson-dev libxxhash-dev uthash-dev"
+             librdmacm-dev libucx-dev libjansson-dev libutf8proc-dev libxxhash-dev uthash-dev"
     [test]="libcriterion-dev python3-venv python3-dev git"
     [lint]="clang-format clang-tidy shellcheck"
     [fuzz]="clang libclang-rt-dev"
@@ -21,7 +21,7 @@ declare -A debian_packages=(
 )
 declare -A fedora_packages=(
     [build]="gcc cmake make pkgconf libevent-devel openssl-devel rdma-core-devel jansson-devel
-             xxhash-devel ucx-devel uthash-devel"
+             utf8proc-devel xxhash-devel ucx-devel uthash-devel"
     [test]="python3-devel git libasan libtsan libubsan, and Criterion from its source"
     [lint]="clang-tools-extra ShellCheck"
     [fuzz]="clang compiler-rt"

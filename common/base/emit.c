@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/text.h"
+#include "common/base/decimal.h"
+#include "common/base/json_string.h"
 
 #define MAX_EXACT_INTEGER ((int64_t)1 << 53)
 
@@ -16,41 +17,13 @@ static void put(struct emitter *out, const char *text)
     buffer_append(&out->text, text, strlen(text));
 }
 
-/* Returns how many bytes it took. */
-static size_t put_character(struct emitter *out, const uint8_t *at, size_t left)
-{
-    size_t size = *at < 0x80 ? 1 : *at < 0xE0 ? 2 : *at < 0xF0 ? 3 : 4;
-    if (size > left || (size > 1 && !text_is_utf8(at, size))) {
-        put(out, "\\ufffd");
-        return 1;
-    }
-    bool ends_line = size == 3 && at[0] == 0xE2 && at[1] == 0x80 && (at[2] & 0xFE) == 0xA8;
-    if (*at == '"' || *at == '\\')
-        buffer_printf(&out->text, "\\%c", *at);
-    else if (*at < 0x20 || *at == 0x7F || (*at == 0xC2 && at[1] < 0xA0))
-        buffer_printf(&out->text, "\\u%04x", at[size - 1]);
-    else if (ends_line)
-        put(out, at[2] == 0xA8 ? "\\u2028" : "\\u2029");
-    else
-        buffer_append(&out->text, at, size);
-    return size;
-}
-
-static void put_quoted(struct emitter *out, const uint8_t *text, size_t size)
-{
-    put(out, "\"");
-    for (size_t at = 0; at < size;)
-        at += put_character(out, text + at, size - at);
-    put(out, "\"");
-}
-
 static void begin_value(struct emitter *out, const char *key)
 {
     if (out->after_value)
         put(out, ",");
     out->after_value = true;
     if (key) {
-        put_quoted(out, (const uint8_t *)key, strlen(key));
+        json_put_string(&out->text, key, strlen(key), JSON_ESCAPE_UNPRINTABLE);
         put(out, ":");
     }
 }
@@ -138,7 +111,7 @@ void emit_float(struct emitter *out, const char *key, float value)
 void emit_sized_text(struct emitter *out, const char *key, const void *text, size_t size)
 {
     begin_value(out, key);
-    put_quoted(out, text, size);
+    json_put_string(&out->text, text, size, JSON_ESCAPE_UNPRINTABLE);
 }
 
 void emit_text(struct emitter *out, const char *key, const char *text)

@@ -28,11 +28,27 @@ static size_t character_size(const uint8_t *text, size_t left)
     return size;
 }
 
+size_t text_decode(const void *text, size_t left, uint32_t *character)
+{
+    const uint8_t *bytes = text;
+    size_t size = character_size(bytes, left);
+    if (size <= 1) {
+        *character = size ? bytes[0] : REPLACEMENT_CHARACTER;
+        return 1;
+    }
+    *character = bytes[0] & (0x7FU >> size);
+    for (size_t i = 1; i < size; i++)
+        *character = *character << 6 | (bytes[i] & 0x3FU);
+    return size;
+}
+
+/* The size of the character at `text`, or 0 if it is a control character or is not UTF-8. */
 static size_t printable_size(const uint8_t *text, size_t left)
 {
-    size_t size = character_size(text, left);
-    bool control = text[0] < 0x20 || text[0] == 0x7F;
-    return control || (size == 2 && text[0] == 0xC2 && text[1] < 0xA0) ? 0 : size;
+    uint32_t character;
+    size_t size = text_decode(text, left, &character);
+    bool malformed = size == 1 && character == REPLACEMENT_CHARACTER;
+    return malformed || character_is_control(character) ? 0 : size;
 }
 
 bool text_is_utf8(const void *text, size_t size)

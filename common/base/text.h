@@ -5,6 +5,19 @@
 #include "common/base/buffer.h"
 #include "common/base/error.h"
 
+enum { REPLACEMENT_CHARACTER = 0xFFFD };
+
+/* Decodes the UTF-8 character at `text`, of which `left` bytes remain, at least 1. Returns its size
+ * in bytes. A byte that begins no valid character has size 1, and reads as REPLACEMENT_CHARACTER.
+ */
+size_t text_decode(const void *text, size_t left, uint32_t *character);
+
+/* Whether a code point is a C0 or C1 control character, or DEL. */
+static inline bool character_is_control(uint32_t character)
+{
+    return character < 0x20 || (character >= 0x7F && character < 0xA0);
+}
+
 bool text_is_utf8(const void *text, size_t size);
 
 /* A name is 1 to MAX_NAME_BYTES of UTF-8 with no control characters, so it is safe to print.

@@ -2,24 +2,12 @@
  * which tells an empty text from none. */
 #include <stdlib.h>
 
+#include "common/base/text.h"
 #include "worker/formats/json.h"
 #include "worker/formats/writer.h"
 
 /* What pandas, DuckDB and Arrow all read as such. */
 static const struct spelling csv_spelling = {{"False", "True"}, "nan", "inf"};
-
-/* Decodes one character of sound UTF-8. Those of four bytes are of no interest, and come as 0. */
-static uint32_t next_character(const uint8_t **text)
-{
-    const uint8_t *at = *text;
-    size_t size = at[0] < 0x80 ? 1 : at[0] < 0xE0 ? 2 : at[0] < 0xF0 ? 3 : 4;
-    *text += size;
-    if (size == 2)
-        return (at[0] & 0x1FU) << 6 | (at[1] & 0x3FU);
-    if (size == 3)
-        return (at[0] & 0x0FU) << 12 | (at[1] & 0x3FU) << 6 | (at[2] & 0x3FU);
-    return size == 1 ? at[0] : 0;
-}
 
 static bool is_blank(uint32_t c)
 {
@@ -58,7 +46,7 @@ static bool would_run(const uint8_t *text, const uint8_t *end)
         return true;
     uint32_t character;
     do
-        character = next_character(&text);
+        text += text_decode(text, (size_t)(end - text), &character);
     while (text < end && is_blank(character));
     return begins_formula(character);
 }

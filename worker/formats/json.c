@@ -3,52 +3,10 @@
 #include <math.h>
 
 #include "common/base/decimal.h"
+#include "common/base/json_string.h"
 #include "common/columns/number.h"
 
 static const struct spelling json_spelling = {{"false", "true"}, "NaN", "Infinity"};
-
-static bool needs_escape(uint8_t byte)
-{
-    return byte < ' ' || byte == '"' || byte == '\\';
-}
-
-/* Whether any of eight bytes does. Subtracting borrows into the top bit of one that is less. */
-static bool any_needs_escape(const uint8_t *bytes)
-{
-    const uint64_t each = UINT64_MAX / 0xFF;
-    uint64_t word;
-    memcpy(&word, bytes, sizeof word);
-    uint64_t borrows =
-        (word - each * ' ') | ((word ^ each * '"') - each) | ((word ^ each * '\\') - each);
-    return borrows & ~word & each * 0x80;
-}
-
-static void put_escape(struct buffer *out, uint8_t byte)
-{
-    static const char letters[] = {['"'] = '"',  ['\\'] = '\\', ['\b'] = 'b', ['\f'] = 'f',
-                                   ['\n'] = 'n', ['\r'] = 'r',  ['\t'] = 't'};
-    if (letters[byte])
-        buffer_put(out, (char[]){'\\', letters[byte]}, 2);
-    else
-        buffer_printf(out, "\\u%04x", byte);
-}
-
-void json_put_string(struct buffer *out, const void *text, size_t size)
-{
-    const uint8_t *bytes = text;
-    buffer_put_text(out, "\"");
-    for (size_t at = 0; at < size;) {
-        size_t start = at;
-        while (at + 8 <= size && !any_needs_escape(bytes + at))
-            at += 8;
-        while (at < size && !needs_escape(bytes[at]))
-            at++;
-        buffer_put(out, bytes + start, at - start);
-        if (at < size)
-            put_escape(out, bytes[at++]);
-    }
-    buffer_put_text(out, "\"");
-}
 
 void json_put_base64(struct buffer *out, const uint8_t *bytes, size_t size)
 {
@@ -128,7 +86,7 @@ static bool put_element(struct buffer *out, const struct column *column, int64_t
     if (column->type == MUSTER_JSON)
         return json_put_checked(out, bytes, size);
     if (column->type == MUSTER_TEXT) {
-        json_put_string(out, bytes, size);
+        json_put_string(out, bytes, size, JSON_ESCAPE_REQUIRED);
     } else {
         buffer_put_text(out, "\"");
         json_put_base64(out, bytes, size);

@@ -2,9 +2,7 @@
 #ifndef WORKER_FORMATS_JSON_H
 #define WORKER_FORMATS_JSON_H
 
-#include <string.h>
-
-#include "common/base/buffer.h"
+#include "common/base/buffer_inline.h"
 #include "common/columns/column.h"
 
 /* The words for values that have no digits. */
@@ -13,9 +11,6 @@ struct spelling {
     const char *not_a_number;
     const char *infinity;
 };
-
-/* The string must be UTF-8. */
-void json_put_string(struct buffer *out, const void *text, size_t size);
 
 /* Element `index` of a column of numbers. Any float is written as the double that equals it. */
 void json_put_number(struct buffer *out, const struct column *column, int64_t index,
@@ -31,26 +26,5 @@ void json_put_base64(struct buffer *out, const uint8_t *bytes, size_t size);
 /* json_check.c: copies one value without its blanks, or returns false if the text is not one.
  * NaN and the infinities pass, as Python writes them. */
 bool json_put_checked(struct buffer *out, const uint8_t *text, size_t size);
-
-/* These are called for every value, so they spare the call while there is room. */
-static inline char *buffer_room(struct buffer *out, size_t size)
-{
-    return out->capacity - out->size > size ? (char *)out->data + out->size
-                                            : buffer_reserve(out, size);
-}
-
-static inline void buffer_put(struct buffer *out, const void *bytes, size_t size)
-{
-    char *room = buffer_room(out, size);
-    if (room && size) {
-        memcpy(room, bytes, size);
-        out->size += size;
-    }
-}
-
-static inline void buffer_put_text(struct buffer *out, const char *text)
-{
-    buffer_put(out, text, strlen(text));
-}
 
 #endif

@@ -1,4 +1,5 @@
 /* JSON Lines: an object for each row, with dicts as objects inside it. */
+#include "common/base/json_string.h"
 #include "worker/formats/json.h"
 #include "worker/formats/writer.h"
 
@@ -14,7 +15,7 @@ static int prepare(struct writer *writer, struct muster_error *error)
     for (size_t position = 0; position < writer->layout->count; position++) {
         const char *key = writer->layout->columns[position].key;
         text->size = 0;
-        json_put_string(text, key, strlen(key));
+        json_put_string(text, key, strlen(key), JSON_ESCAPE_REQUIRED);
         buffer_put_text(text, ":");
         struct label *label = buffer_extend(&writer->plan, sizeof *label);
         if (!label || text->failed)

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/base/json_string.h"
 #include "worker/formats/json.h"
 #include "worker/formats/writer.h"
 
@@ -151,7 +152,7 @@ static int measure(struct writer *writer, struct file_limits limits, const struc
 static void put_entry(struct buffer *out, const struct tensor *tensor, int64_t rows, uint64_t start)
 {
     const struct muster_field *field = tensor->field;
-    json_put_string(out, tensor->name, strlen(tensor->name));
+    json_put_string(out, tensor->name, strlen(tensor->name), JSON_ESCAPE_REQUIRED);
     buffer_put_text(out, ":{\"dtype\":\"");
     for (const char *letter = type_name(tensor->type); *letter; letter++)
         buffer_put(out, &(char){(char)(*letter >= 'a' ? *letter - 'a' + 'A' : *letter)}, 1);

@@ -1,8 +1,7 @@
 /* Tables for a terminal. Users' text passes through show_text, and so stays text. */
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
-#include <wchar.h>
+#include <utf8proc.h>
 
 #include "common/base/text.h"
 #include "worker/cli/watch/watch.h"
@@ -12,34 +11,15 @@ enum { MAX_GRID_COLUMNS = 16, GAP = 2 };
 /* One long name pushes only its own line out. */
 enum { MAX_ALIGNED_WIDTH = 40 };
 
-/* The size and code of the character at `text`, which is UTF-8. */
-static size_t decode(const char *text, wchar_t *out)
-{
-    uint8_t lead = (uint8_t)*text;
-    size_t size = lead < 0x80 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-    *out = size == 1 ? lead : lead & (0x7F >> size);
-    for (size_t i = 1; i < size; i++)
-        *out = *out << 6 | (text[i] & 0x3F);
-    return size;
-}
-
-static size_t width_of_character(wchar_t character)
-{
-    static locale_t unicode;
-    if (character < 0x80)
-        return 1;
-    unicode = unicode ? unicode : newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
-    locale_t before = uselocale(unicode);
-    int width = wcwidth(character);
-    uselocale(before);
-    return width < 0 ? 1 : (size_t)width;
-}
-
-static size_t width_of(const char *text)
+/* How many of a terminal's columns the text takes. */
+static size_t display_width(const char *text)
 {
     size_t width = 0;
-    for (wchar_t character; *text; width += width_of_character(character))
-        text += decode(text, &character);
+    for (const char *end = strchr(text, '\0'); text < end;) {
+        uint32_t character;
+        text += text_decode(text, (size_t)(end - text), &character);
+        width += (size_t)utf8proc_charwidth((int32_t)character);
+    }
     return width;
 }
 
@@ -47,9 +27,9 @@ size_t grid_fit(const char *line, size_t size, size_t width)
 {
     size_t at = 0;
     for (size_t used = 0, step; at < size; at += step) {
-        wchar_t character;
-        step = decode(line + at, &character);
-        used += width_of_character(character);
+        uint32_t character;
+        step = text_decode(line + at, size - at, &character);
+        used += (size_t)utf8proc_charwidth((int32_t)character);
         if (used > width)
             break;
     }
@@ -57,7 +37,7 @@ size_t grid_fit(const char *line, size_t size, size_t width)
 }
 
 /* Separators of lines, and what would turn the rest of a line round. */
-static bool upsets_layout(wchar_t character)
+static bool upsets_layout(uint32_t character)
 {
     return (character >= 0x2028 && character <= 0x202E) ||
            (character >= 0x2066 && character <= 0x2069);
@@ -69,11 +49,12 @@ void show_text(struct buffer *out, const json_t *item, const char *key)
     const char *text = text_at(item, key);
     if (!*text)
         buffer_printf(out, "-");
-    for (size_t size; *text; text += size) {
-        wchar_t character;
-        size = decode(text, &character);
+    const char *end = strchr(text, '\0');
+    for (size_t size; text < end; text += size) {
+        uint32_t character;
+        size = text_decode(text, (size_t)(end - text), &character);
         if (upsets_layout(character))
-            buffer_printf(out, "\\u%04X", (unsigned)character);
+            buffer_printf(out, "\\u%04X", character);
         else
             text_escape(out, text, size, size);
     }
@@ -130,7 +111,7 @@ void grid_print(struct buffer *out, const struct grid_column *columns, size_t co
     for (size_t line = 0; line <= shown; line++) {
         const json_t *item = line ? json_array_get(items, line - 1) : NULL;
         for (size_t i = 0; i < count; i++) {
-            size_t width = width_of(format_cell(&cell, &columns[i], item));
+            size_t width = display_width(format_cell(&cell, &columns[i], item));
             widths[i] = MAX(widths[i], MIN(width, MAX_ALIGNED_WIDTH));
         }
     }
@@ -139,7 +120,7 @@ void grid_print(struct buffer *out, const struct grid_column *columns, size_t co
         int blanks = 0; /* owed, so that no line ends in any */
         for (size_t i = 0; i < count; i++) {
             const char *text = format_cell(&cell, &columns[i], item);
-            int slack = MAX((int)widths[i] - (int)width_of(text), 0);
+            int slack = MAX((int)widths[i] - (int)display_width(text), 0);
             blanks += columns[i].on_right ? slack : 0;
             if (*text)
                 buffer_printf(out, "%*s%s", blanks, "", text);

@@ -1,0 +1,33 @@
+/* Appending to a buffer with no function call while it has capacity, for encoders that append a
+ * few bytes at a time. */
+#ifndef COMMON_BASE_BUFFER_INLINE_H
+#define COMMON_BASE_BUFFER_INLINE_H
+
+#include <string.h>
+
+#include "common/base/buffer.h"
+
+/* As buffer_reserve. */
+static inline char *buffer_room(struct buffer *out, size_t size)
+{
+    return out->capacity - out->size > size ? (char *)out->data + out->size
+                                            : buffer_reserve(out, size);
+}
+
+/* As buffer_append. */
+static inline void buffer_put(struct buffer *out, const void *bytes, size_t size)
+{
+    char *room = buffer_room(out, size);
+    if (room && size) {
+        memcpy(room, bytes, size);
+        out->size += size;
+    }
+}
+
+/* Appends a C string without its NUL. */
+static inline void buffer_put_text(struct buffer *out, const char *text)
+{
+    buffer_put(out, text, strlen(text));
+}
+
+#endif
