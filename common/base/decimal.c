@@ -1,8 +1,11 @@
 /* The shortest digits are found by Raffaello Giulietti's Schubfach method. */
 #include "common/base/decimal.h"
 
+#include <float.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef unsigned __int128 uint128;
@@ -175,4 +178,13 @@ char *decimal_double(char *out, double value)
     *out++ = '.';
     *out = '0';
     return count > whole ? copy_digits(out, digits + whole, count - whole) : out + 1;
+}
+
+void decimal_general(char out[static DECIMAL_ROOM], double value, int min_digits, bool single)
+{
+    for (int digits = min_digits; digits <= DBL_DECIMAL_DIG; digits++) {
+        snprintf(out, DECIMAL_ROOM, "%.*g", digits, value);
+        if ((single ? strtof(out, NULL) : strtod(out, NULL)) == value)
+            break;
+    }
 }

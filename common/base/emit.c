@@ -3,8 +3,6 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/base/decimal.h"
@@ -87,12 +85,8 @@ static void emit_real(struct emitter *out, const char *key, double value, bool s
         emit_text(out, key, isnan(value) ? NULL : value > 0 ? "inf" : "-inf");
         return;
     }
-    char digits[32];
-    for (int count = single ? FLT_DIG : DBL_DIG; count <= DBL_DECIMAL_DIG; count++) {
-        snprintf(digits, sizeof digits, "%.*g", count, value);
-        if (single ? strtof(digits, NULL) == value : strtod(digits, NULL) == value)
-            break;
-    }
+    char digits[DECIMAL_ROOM];
+    decimal_general(digits, value, single ? FLT_DIG : DBL_DIG, single);
     emit_word(out, key, digits);
     if (!strpbrk(digits, ".e")) /* or some readers would take -0 for the integer 0 */
         put(out, ".0");

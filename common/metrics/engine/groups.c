@@ -1,9 +1,9 @@
 #include "common/metrics/engine/groups.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
+#include "common/base/decimal.h"
 #include "common/base/text.h"
 #include "common/compute/budget.h"
 #include "common/compute/sort.h"
@@ -171,15 +171,11 @@ size_t groups_find(const struct groups *groups, size_t row)
     return low;
 }
 
-/* With no more digits than it takes to tell the number from the others of its type. */
+/* Appends a float of that type with 6 significant digits, or more if it takes more to read back. */
 static void append_float(struct buffer *out, uint32_t type, double value)
 {
-    char text[32];
-    for (int digits = 6; digits <= 17; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, value);
-        if ((type == MUSTER_F64 ? strtod(text, NULL) : strtof(text, NULL)) == value)
-            break;
-    }
+    char text[DECIMAL_ROOM];
+    decimal_general(text, value, 6, type != MUSTER_F64);
     buffer_printf(out, "%s", text);
 }
 
