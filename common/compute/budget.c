@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <utlist.h>
 
 #include "common/base/limits.h"
 
@@ -54,15 +55,15 @@ static bool charge(size_t size, size_t bound)
 static struct block *take_spare(size_t size, size_t bound)
 {
     pthread_mutex_lock(&spare.lock);
-    struct block **best = NULL;
-    for (struct block **at = &spare.blocks; *at; at = &(*at)->next) {
-        size_t have = (*at)->size;
-        if (have >= size && have <= size + size / 2 && (!best || have < (*best)->size))
-            best = at;
+    struct block *best = NULL;
+    for (struct block *candidate = spare.blocks; candidate; candidate = candidate->next) {
+        size_t have = candidate->size;
+        if (have >= size && have <= size + size / 2 && (!best || have < best->size))
+            best = candidate;
     }
-    struct block *block = best && charge((*best)->size - size, bound) ? *best : NULL;
+    struct block *block = best && charge(best->size - size, bound) ? best : NULL;
     if (block) {
-        *best = block->next;
+        LL_DELETE(spare.blocks, block);
         spare.size -= block->size;
     }
     pthread_mutex_unlock(&spare.lock);
@@ -75,7 +76,7 @@ static void trim_spare(void)
         pthread_mutex_lock(&spare.lock);
         struct block *block = spare.blocks;
         if (block) {
-            spare.blocks = block->next;
+            LL_DELETE(spare.blocks, block);
             spare.size -= block->size;
         }
         pthread_mutex_unlock(&spare.lock);
@@ -151,8 +152,7 @@ void budget_free(void *memory)
     pthread_mutex_lock(&spare.lock);
     bool kept = spare.size + block->size <= MAX_SPARE_BYTES;
     if (kept) {
-        block->next = spare.blocks;
-        spare.blocks = block;
+        LL_PREPEND(spare.blocks, block);
         spare.size += block->size;
     }
     pthread_mutex_unlock(&spare.lock);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <utlist.h>
 
 struct loop {
     struct loop *next;
@@ -20,7 +21,6 @@ struct pool {
     pthread_cond_t has_work;
     pthread_cond_t helper_left;
     struct task *tasks;
-    struct task **tasks_end;
     struct loop *loops;
     bool stopping;
     size_t thread_count;
@@ -66,9 +66,7 @@ static bool run_task(struct pool *pool)
     struct task *task = pool->tasks;
     if (!task)
         return false;
-    pool->tasks = task->next;
-    if (!pool->tasks)
-        pool->tasks_end = &pool->tasks;
+    DL_DELETE(pool->tasks, task);
     pthread_mutex_unlock(&pool->lock);
     task->run(task);
     pthread_mutex_lock(&pool->lock);
@@ -99,7 +97,6 @@ struct pool *pool_new(size_t threads)
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->has_work, NULL);
     pthread_cond_init(&pool->helper_left, NULL);
-    pool->tasks_end = &pool->tasks;
     for (; pool->thread_count < threads; pool->thread_count++) {
         if (pthread_create(&pool->threads[pool->thread_count], NULL, serve, pool) != 0) {
             pool_free(pool);
@@ -136,9 +133,7 @@ size_t pool_width(const struct pool *pool)
 void pool_submit(struct pool *pool, struct task *task)
 {
     pthread_mutex_lock(&pool->lock);
-    task->next = NULL;
-    *pool->tasks_end = task;
-    pool->tasks_end = &task->next;
+    DL_APPEND(pool->tasks, task);
     pthread_cond_signal(&pool->has_work);
     pthread_mutex_unlock(&pool->lock);
 }
@@ -156,8 +151,7 @@ int pool_for(struct pool *pool, size_t count, loop_body *body, void *context,
 {
     struct loop loop = {.body = body, .context = context, .count = count, .failed_index = SIZE_MAX};
     pthread_mutex_lock(&pool->lock);
-    loop.next = pool->loops;
-    pool->loops = &loop;
+    LL_PREPEND(pool->loops, &loop);
     if (count > 1)
         pthread_cond_broadcast(&pool->has_work);
     pthread_mutex_unlock(&pool->lock);
@@ -165,10 +159,7 @@ int pool_for(struct pool *pool, size_t count, loop_body *body, void *context,
     work_on(pool, &loop);
 
     pthread_mutex_lock(&pool->lock);
-    struct loop **at = &pool->loops;
-    while (*at != &loop)
-        at = &(*at)->next;
-    *at = loop.next;
+    LL_DELETE(pool->loops, &loop);
     while (loop.helpers)
         pthread_cond_wait(&pool->helper_left, &pool->lock);
     pthread_mutex_unlock(&pool->lock);

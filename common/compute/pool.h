@@ -6,9 +6,10 @@
 
 struct pool;
 
+/* Work for one thread. The submitter sets `run`, and keeps the task alive until it is called. */
 struct task {
-    struct task *next;
     void (*run)(struct task *task);
+    struct task *prev, *next; /* in the pool's queue */
 };
 
 /* With no threads, tasks wait for pool_run_one. Returns NULL if it cannot start them all. */

@@ -24,11 +24,6 @@ struct key_range {
     int bits;
 };
 
-struct bounds {
-    uint64_t lowest;
-    uint64_t highest;
-};
-
 /* The first split, for which each thread takes stretches of the items. */
 struct shared_sort {
     void *items;
@@ -90,11 +85,9 @@ static void digit_counts_to_places(struct digit_places *places, size_t buckets)
 
 static void choose_first_digit(struct shared_sort *sort)
 {
-    struct bounds all = {UINT64_MAX, 0};
-    for (size_t share = 0; share < sort->shares; share++) {
-        all.lowest = MIN(all.lowest, sort->bounds[share].lowest);
-        all.highest = MAX(all.highest, sort->bounds[share].highest);
-    }
+    struct bounds all = EMPTY_BOUNDS;
+    for (size_t share = 0; share < sort->shares; share++)
+        all = bounds_union(all, sort->bounds[share]);
     struct key_range range = range_of(all);
     sort->base = range.base;
     sort->shift = MAX(range.bits - DIGIT_BITS, 0);
@@ -123,3 +116,8 @@ static void choose_first_digit(struct shared_sort *sort)
 #define KEY(item) ((item).key)
 #define NAMED(name) name##_keyed
 #include "common/compute/sort.inc"
+
+struct bounds bounds_of_keys(const uint64_t *keys, size_t count)
+{
+    return find_bounds_u64(keys, count);
+}

@@ -2,6 +2,8 @@
 #ifndef COMMON_COMPUTE_SORT_H
 #define COMMON_COMPUTE_SORT_H
 
+#include <string.h>
+
 #include "common/compute/pool.h"
 
 struct keyed {
@@ -16,7 +18,42 @@ void sort_keyed(struct pool *pool, struct keyed *items, struct keyed *scratch, s
 /* The key is an item's upper 32 bits, and the rest is its payload. */
 void sort_packed(struct pool *pool, uint64_t *items, uint64_t *scratch, size_t count);
 
-/* The rest is for those who deal items into buckets themselves. */
+/* Text is sorted a piece at a time, by keys that each hold this many bytes. */
+enum { TEXT_BYTES_PER_KEY = 7 };
+
+/* The sort key of the first TEXT_BYTES_PER_KEY of `size` bytes. Its lowest byte is the size, up to
+ * 8, so that a string sorts before the longer ones that begin with it. */
+static inline uint64_t text_key(const uint8_t *text, size_t size)
+{
+    uint64_t bytes = 0;
+    memcpy(&bytes, text, MIN(size, TEXT_BYTES_PER_KEY));
+    return __builtin_bswap64(bytes) | MIN(size, TEXT_BYTES_PER_KEY + 1);
+}
+
+/* Whether the text that gave this text_key has more bytes than the key holds. */
+static inline bool text_key_is_partial(uint64_t key)
+{
+    return (uint8_t)key > TEXT_BYTES_PER_KEY;
+}
+
+/* The rest is for callers that distribute items into buckets themselves. */
+
+/* The minimum and maximum of some keys. */
+struct bounds {
+    uint64_t lowest;
+    uint64_t highest;
+};
+
+#define EMPTY_BOUNDS ((struct bounds){UINT64_MAX, 0})
+
+/* The minimum and maximum of `count` keys, or EMPTY_BOUNDS if there are none. */
+struct bounds bounds_of_keys(const uint64_t *keys, size_t count);
+
+/* The narrowest bounds that hold both `a` and `b`. */
+static inline struct bounds bounds_union(struct bounds a, struct bounds b)
+{
+    return (struct bounds){MIN(a.lowest, b.lowest), MAX(a.highest, b.highest)};
+}
 
 /* Turns each share's count for each bucket into the place of its first item there. Earlier shares
  * come first within a bucket, which keeps a sort stable. */

@@ -22,17 +22,6 @@ static int order_as_stored(struct indexer *indexer, struct muster_error *error)
                              table->rows, error);
 }
 
-VECTORISED static struct bounds bounds_of(const uint64_t *words, size_t count)
-{
-    uint64_t lowest = UINT64_MAX;
-    uint64_t highest = 0;
-    for (size_t i = 0; i < count; i++) {
-        lowest = MIN(lowest, words[i]);
-        highest = MAX(highest, words[i]);
-    }
-    return (struct bounds){lowest, highest};
-}
-
 VECTORISED static bool have_stride(const uint64_t *words, size_t count, uint64_t stride)
 {
     uint64_t departures = 0;
@@ -50,7 +39,7 @@ static struct tile_keys survey(const struct tile *tile, const struct keyed_rows 
     bool is_short = stride <= UINT32_MAX; /* so words that wrap round end below the first */
     if (stride && is_short && words[0] < words[count - 1] && have_stride(words, count, stride))
         return (struct tile_keys){{words[0], words[count - 1]}, stride};
-    return (struct tile_keys){bounds_of(words, count)};
+    return (struct tile_keys){bounds_of_keys(words, count)};
 }
 
 static int survey_tile(void *context, size_t share, const struct tile *tile,
@@ -72,11 +61,9 @@ static int order_by_key(struct indexer *indexer, struct muster_error *error)
     if (!indexer->tile_keys)
         return MUSTER_E_NO_MEMORY;
     indexer_each_tile(indexer, indexer_shares(indexer, READ_ROWS_EACH), survey_tile, indexer, NULL);
-    struct bounds all = {UINT64_MAX, 0};
-    for (size_t i = 0; i < table->tiles.count; i++) {
-        all.lowest = MIN(all.lowest, indexer->tile_keys[i].bounds.lowest);
-        all.highest = MAX(all.highest, indexer->tile_keys[i].bounds.highest);
-    }
+    struct bounds all = EMPTY_BOUNDS;
+    for (size_t i = 0; i < table->tiles.count; i++)
+        all = bounds_union(all, indexer->tile_keys[i].bounds);
     indexer->bounds = all;
 
     bool dense = table->key_count == 1 && !key_is_text(table, 0) &&

@@ -3,17 +3,10 @@
 #ifndef COMMON_TABLE_INDEXER_H
 #define COMMON_TABLE_INDEXER_H
 
+#include "common/compute/sort.h"
 #include "common/table/duplicates.h"
 
-/* Keys are compared a word at a time. A word of text holds seven bytes and then how many are left,
- * up to eight, so that a string sorts before the longer ones that begin with it. */
-enum { TEXT_BYTES_PER_WORD = 7, MAX_SHARES = 64 };
-
-/* Of first words. With none, lowest is above highest. */
-struct bounds {
-    uint64_t lowest;
-    uint64_t highest;
-};
+enum { MAX_SHARES = 64 };
 
 struct tile_keys {
     struct bounds bounds;

@@ -1,5 +1,4 @@
 /* Finds a table's key, checks that every row has one, and reads it as words that sort. */
-#include <string.h>
 
 #include "common/columns/number.h"
 #include "common/table/indexer.h"
@@ -80,14 +79,11 @@ uint64_t key_word(const struct table *table, struct row_ref ref, size_t part, si
         return 0;
     size_t size;
     const uint8_t *bytes = cell_bytes(&cell, &size);
+    if (cell.column->type == MUSTER_TEXT)
+        return text_key(bytes + depth, size - depth);
     uint64_t word = 0;
-    if (cell.column->type != MUSTER_TEXT) {
-        numbers_to_keys(cell.column->type, bytes, 1, &word);
-        return word;
-    }
-    size_t left = size - depth;
-    memcpy(&word, bytes + depth, MIN(left, TEXT_BYTES_PER_WORD));
-    return __builtin_bswap64(word) | MIN(left, TEXT_BYTES_PER_WORD + 1);
+    numbers_to_keys(cell.column->type, bytes, 1, &word);
+    return word;
 }
 
 void key_read_tile(const struct table *table, const struct tile *tile, struct keyed_rows *out)

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "common/compute/budget.h"
-#include "common/compute/sort.h"
 #include "common/table/indexer.h"
 
 enum { MAX_BUCKET_BITS = 11, BUCKET_ROWS = 4096, DEALT_ROWS_EACH = 1 << 18 };
@@ -61,9 +60,9 @@ static void add_in_order(struct bucket *bucket, struct keyed *items, size_t coun
     for (size_t start = 0, end; start < count; start = end) {
         for (end = start + 1; end < count && items[end].key == items[start].key;)
             end++;
-        bool goes_on = text && (items[start].key & 0xFF) > TEXT_BYTES_PER_WORD;
+        bool goes_on = text && text_key_is_partial(items[start].key);
         size_t next_part = goes_on ? part : part + 1;
-        size_t next_depth = goes_on ? depth + TEXT_BYTES_PER_WORD : 0;
+        size_t next_depth = goes_on ? depth + TEXT_BYTES_PER_KEY : 0;
         if (end - start > 1 && next_part < table->key_count) {
             for (size_t i = start; i < end; i++)
                 items[i].key = key_word(table, ref_of(items[i]), next_part, next_depth);

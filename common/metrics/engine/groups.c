@@ -10,11 +10,6 @@
 #include "common/metrics/engine/keys.h"
 #include "common/metrics/engine/scan.h"
 
-enum {
-    WORD_BYTES = 7, /* of text in a key, whose lowest byte says how many there are */
-    MORE_FOLLOWS = WORD_BYTES + 1
-};
-
 struct grouping {
     struct scoring *scoring;
     enum argument column;
@@ -31,14 +26,6 @@ static const uint8_t *row_bytes(const struct table *table, size_t field, struct 
         abort();
     *type = cell.column->type;
     return cell_bytes(&cell, size);
-}
-
-static uint64_t text_key(const uint8_t *text, size_t size)
-{
-    uint64_t key = 0;
-    for (size_t i = 0; i < WORD_BYTES; i++)
-        key = key << 8 | (i < size ? text[i] : 0);
-    return key << 8 | MIN(size, MORE_FOLLOWS);
 }
 
 static int read_keys(struct block *block, void *context, struct muster_error *error)
@@ -100,9 +87,9 @@ static size_t split(const struct grouping *grouping, size_t start, size_t end, s
         uint64_t key = items[start].key;
         for (; next < end && items[next].key == key; next++)
             items[next].key = next == start;
-        if (is_text && (uint8_t)key == MORE_FOLLOWS && next - start > 1) {
-            read_text_keys(grouping, start, next, offset + WORD_BYTES);
-            groups += split(grouping, start, next, offset + WORD_BYTES);
+        if (is_text && text_key_is_partial(key) && next - start > 1) {
+            read_text_keys(grouping, start, next, offset + TEXT_BYTES_PER_KEY);
+            groups += split(grouping, start, next, offset + TEXT_BYTES_PER_KEY);
         } else {
             groups++;
         }
