@@ -37,6 +37,12 @@ static const struct unit time_units[] = {
     {NULL, 0},
 };
 
+const char *setting_variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && value[strspn(value, " \t\r\n")] ? value : NULL;
+}
+
 int setting_trim(const char *text, const char *source, char *out, size_t capacity,
                  struct muster_error *error)
 {

@@ -4,6 +4,9 @@
 
 #include "common/base/error.h"
 
+/* The value of an environment variable, or NULL if it is unset or blank. */
+const char *setting_variable(const char *name);
+
 /* Copies `text` without the blanks, line ends and byte-order mark around it. */
 int setting_trim(const char *text, const char *source, char *out, size_t capacity,
                  struct muster_error *error);

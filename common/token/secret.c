@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/directories.h"
 #include "common/base/setting.h"
 
 #define SERVICE_HOME "/var/lib/muster"
@@ -52,15 +54,6 @@ bool secret_is_at_home(void)
     return default_path(path, NULL) == 0 && access(path, F_OK) == 0;
 }
 
-static void make_parents(char *path)
-{
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0700); /* a failure shows when the file is made */
-        *slash = '/';
-    }
-}
-
 static int create_secret(const char *path, struct muster_error *error)
 {
     struct secret secret;
@@ -82,7 +75,8 @@ int secret_load(const char *path, struct secret *out, struct muster_error *error
     char own_path[PATH_MAX];
     if (!path) {
         TRY(default_path(own_path, error));
-        make_parents(own_path);
+        char copy[PATH_MAX];
+        directories_make(dirname(memcpy(copy, own_path, sizeof copy)), NULL);
         path = own_path;
     }
     struct stat status;

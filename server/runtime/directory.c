@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/directories.h"
 #include "server/base/log.h"
 
 #define FORMAT_FILE "format"
@@ -164,31 +165,6 @@ int directory_for_spill(struct directory *directory, const char *path, struct mu
     return choose(directory, path, "--spill-dir", error);
 }
 
-/* A failure shows when it is opened. A new one is lost in a power cut, with all that it holds,
- * unless its own name has been synced. */
-static void make_one(const char *path)
-{
-    if (mkdir(path, 0700) != 0)
-        return;
-    char around[PATH_MAX + sizeof "/.."];
-    snprintf(around, sizeof around, "%s/..", path);
-    int parent = open(around, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (parent < 0 || fsync(parent) != 0)
-        log_event(LOG_WARNING, "cannot sync the directory that holds %s: %m", path);
-    if (parent >= 0)
-        close(parent);
-}
-
-static void make_with_parents(char *path)
-{
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        make_one(path);
-        *slash = '/';
-    }
-    make_one(path);
-}
-
 static int take_lock(struct directory *directory, struct muster_error *error)
 {
     TRY(open_file(&directory->disk, FORMAT_FILE, &directory->lock, error));
@@ -235,7 +211,9 @@ static int check_format(struct directory *directory, struct muster_error *error)
 int directory_for_journal(struct directory *directory, const char *path, struct muster_error *error)
 {
     TRY(choose(directory, path, "--data-dir", error));
-    make_with_parents(directory->path);
+    struct muster_error unsynced;
+    if (directories_make(path, &unsynced) != 0)
+        log_event(LOG_WARNING, "%s", unsynced.message);
     directory->descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (directory->descriptor < 0)
         return FAIL_ERRNO(error, "cannot use %s as --data-dir", path);

@@ -4,17 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/setting.h"
 #include "common/metrics/metric.h"
+#include "worker/cli/dataset_flags.h"
 #include "worker/cli/login.h"
 #include "worker/cli/outcomes.h"
 
 struct request {
     struct login login;
-    const char *step;
-    const char *generation;
-    const char *timeout;
-    const char *partial;
+    struct dataset_flags flags;
     const char *json;
     const char *list;
 
@@ -61,23 +58,16 @@ static int read_operands(char **operands, struct request *request, struct muster
 static int evaluate(muster_worker *reader, const struct request *request, muster_result **out,
                     struct muster_error *error)
 {
-    int64_t step = -1;
-    int64_t generation = 0;
-    int64_t timeout_ms = request->partial ? 0 : MUSTER_DEFAULT_TIMEOUT;
-    if (request->step)
-        TRY(setting_integer(request->step, "--step", 0, INT64_MAX, &step, error));
-    if (request->generation)
-        TRY(setting_integer(request->generation, "--generation", 1, INT64_MAX, &generation, error));
-    if (request->timeout)
-        TRY(setting_duration(request->timeout, "--timeout", 0, &timeout_ms, error));
+    struct dataset_choice choice;
+    TRY(dataset_flags_parse(&request->flags, &choice, error));
     muster_dataset *dataset;
-    TRY(muster_attach(reader, request->dataset, step, generation, &dataset, error));
-    uint32_t flags = request->partial ? MUSTER_PARTIAL : 0;
+    TRY(muster_attach(reader, request->dataset, choice.step, choice.generation, &dataset, error));
+    uint32_t flags = choice.partial ? MUSTER_PARTIAL : 0;
     if (request->metric_count == 0)
-        return muster_wait(dataset, timeout_ms, flags, out, error);
+        return muster_wait(dataset, choice.timeout_ms, flags, out, error);
 
     muster_result *rows;
-    TRY(muster_wait(dataset, timeout_ms, flags | MUSTER_UNPUBLISHED, &rows, error));
+    TRY(muster_wait(dataset, choice.timeout_ms, flags | MUSTER_UNPUBLISHED, &rows, error));
     int status = muster_eval(rows, request->metrics, request->metric_count, MUSTER_DEFAULT_TIMEOUT,
                              out, error);
     muster_result_free(rows);
@@ -119,10 +109,11 @@ int command_eval(char **argv)
     };
     struct request request = {0};
     struct flag flags[6 + LOGIN_FLAGS] = {
-        {"--step", "N", "which pass (the one opened last)", &request.step},
-        {"--generation", "N", "which generation of that pass (the latest)", &request.generation},
-        {"--timeout", "SECONDS", "how long to wait for the seal (10m)", &request.timeout},
-        {"--partial", NULL, "accept the rows that are there now", &request.partial},
+        {"--step", "N", "which pass (the one opened last)", &request.flags.step},
+        {"--generation", "N", "which generation of that pass (the latest)",
+         &request.flags.generation},
+        {"--timeout", "SECONDS", "how long to wait for the seal (10m)", &request.flags.timeout},
+        {"--partial", NULL, "accept the rows that are there now", &request.flags.partial},
         {"--json", NULL, "print JSON, with arrays in full", &request.json},
         {"--list", NULL, "print the form of every metric, and stop", &request.list},
     };

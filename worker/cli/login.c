@@ -20,19 +20,12 @@ void login_describe_flags(struct login *login, struct flag out[static LOGIN_FLAG
     memcpy(out, flags, sizeof flags);
 }
 
-/* A variable that is empty counts as unset. */
-static const char *environment(const char *name)
-{
-    const char *value = getenv(name);
-    return value && value[strspn(value, " \t\r\n")] ? value : NULL;
-}
-
 /* Leaves the token alone if there is none. */
 static int token_from_environment(char token[static MAX_TOKEN_BYTES + 1],
                                   struct muster_error *error)
 {
-    const char *text = environment("MUSTER_TOKEN");
-    const char *file = environment("MUSTER_TOKEN_FILE");
+    const char *text = setting_variable("MUSTER_TOKEN");
+    const char *file = setting_variable("MUSTER_TOKEN_FILE");
     if (text)
         return setting_trim(text, "MUSTER_TOKEN", token, MAX_TOKEN_BYTES + 1, error);
     if (!file)
@@ -49,7 +42,7 @@ static int resolve(const struct login *login, bool admin_will_do, struct credent
                    struct muster_error *error)
 {
     *out = (struct credentials){.connect_timeout_ms = CONNECT_TIMEOUT_MS};
-    const char *timeout = environment("MUSTER_CONNECT_TIMEOUT");
+    const char *timeout = setting_variable("MUSTER_CONNECT_TIMEOUT");
     if (timeout)
         TRY(setting_duration(timeout, "MUSTER_CONNECT_TIMEOUT", 1, &out->connect_timeout_ms,
                              error));
@@ -66,7 +59,7 @@ static int resolve(const struct login *login, bool admin_will_do, struct credent
         TRY(token_from_secret(login->secret_file, login->job, out->token, error));
 
     /* Whoever has the secret is on the aggregator's host. */
-    const char *address = login->address ? login->address : environment("MUSTER_ADDRESS");
+    const char *address = login->address ? login->address : setting_variable("MUSTER_ADDRESS");
     if (!address && suits)
         return FAIL(error, MUSTER_E_INVALID,
                     "no address was given; set MUSTER_ADDRESS, or give --address HOST:PORT");

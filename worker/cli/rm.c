@@ -2,13 +2,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/base/setting.h"
 #include "common/base/text.h"
+#include "worker/cli/dataset_flags.h"
 #include "worker/cli/login.h"
 
 struct removal {
     struct login login;
-    const char *step, *generation, *all, *json;
+    struct dataset_flags flags;
+    const char *all, *json;
     struct muster_removal removed;
 };
 
@@ -17,15 +18,12 @@ static int ask(struct removal *removal, char **operands, struct muster_error *er
     if (removal->all ? operands[0] != NULL : !operands[0] || operands[1])
         return FAIL(error, MUSTER_E_INVALID,
                     "name one dataset, as in `muster rm val`, or give --all");
-    int64_t step = -1;
-    int64_t generation = 0;
-    if (removal->step)
-        TRY(setting_integer(removal->step, "--step", 0, INT64_MAX, &step, error));
-    if (removal->generation)
-        TRY(setting_integer(removal->generation, "--generation", 1, INT64_MAX, &generation, error));
+    struct dataset_choice choice;
+    TRY(dataset_flags_parse(&removal->flags, &choice, error));
     muster_worker *reader;
     TRY(login_connect(&removal->login, &reader, error));
-    int status = muster_remove(reader, operands[0], step, generation, &removal->removed, error);
+    int status = muster_remove(reader, operands[0], choice.step, choice.generation,
+                               &removal->removed, error);
     muster_close(reader, MUSTER_DEFAULT_TIMEOUT, NULL);
     return status;
 }
@@ -58,8 +56,8 @@ int command_rm(char **argv)
     };
     struct removal removal = {0};
     struct flag flags[4 + LOGIN_FLAGS] = {
-        {"--step", "N", "only that step (every one)", &removal.step},
-        {"--generation", "N", "only that generation (every one)", &removal.generation},
+        {"--step", "N", "only that step (every one)", &removal.flags.step},
+        {"--generation", "N", "only that generation (every one)", &removal.flags.generation},
         {"--all", NULL, "whatever their names", &removal.all},
         {"--json", NULL, "print the counts as JSON", &removal.json},
     };

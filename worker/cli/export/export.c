@@ -68,9 +68,9 @@ static int await_rows(struct transfer *transfer, struct muster_error *error)
 {
     const struct export_request *request = &transfer->request;
     muster_dataset *dataset;
-    TRY(muster_attach(transfer->reader, request->dataset, request->step, request->generation,
-                      &dataset, error));
-    int64_t timeout_ms = request->timeout_ms;
+    TRY(muster_attach(transfer->reader, request->dataset, request->choice.step,
+                      request->choice.generation, &dataset, error));
+    int64_t timeout_ms = request->choice.timeout_ms;
     int status = MUSTER_E_TIMEOUT;
     if (timeout_ms == MUSTER_DEFAULT_TIMEOUT || timeout_ms > QUIET_WAIT_MS) {
         status = muster_wait(dataset, QUIET_WAIT_MS, MUSTER_UNPUBLISHED, &transfer->result, error);
@@ -78,11 +78,11 @@ static int await_rows(struct transfer *transfer, struct muster_error *error)
             fprintf(stderr, "muster: still waiting: %s\n", error->message);
         timeout_ms -= timeout_ms > 0 ? QUIET_WAIT_MS : 0;
     }
-    uint32_t flags = MUSTER_UNPUBLISHED | (request->partial ? MUSTER_PARTIAL : 0);
-    if (status == MUSTER_E_TIMEOUT || (status != 0 && request->partial))
+    uint32_t flags = MUSTER_UNPUBLISHED | (request->choice.partial ? MUSTER_PARTIAL : 0);
+    if (status == MUSTER_E_TIMEOUT || (status != 0 && request->choice.partial))
         status = muster_wait(dataset, timeout_ms, flags, &transfer->result, error);
-    if (!request->partial && (status == MUSTER_E_INCOMPLETE || status == MUSTER_E_TIMEOUT ||
-                              status == MUSTER_E_CONFLICT))
+    if (!request->choice.partial && (status == MUSTER_E_INCOMPLETE || status == MUSTER_E_TIMEOUT ||
+                                     status == MUSTER_E_CONFLICT))
         error_prefix(error, "only --partial would export this: ");
     return status;
 }

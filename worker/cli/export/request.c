@@ -44,23 +44,16 @@ static int choose_format(const char *flag, struct export_request *request,
 
 /* The flags that need converting. */
 struct typed {
-    const char *format, *step, *generation, *timeout, *partial, *part_rows, *part_size, *json;
+    struct dataset_flags dataset;
+    const char *format, *part_rows, *part_size, *json;
 };
 
 static int convert(const struct typed *typed, struct export_request *request,
                    struct muster_error *error)
 {
-    request->partial = typed->partial;
     request->json = typed->json;
     request->in_parts = typed->part_rows || typed->part_size;
-    request->timeout_ms = typed->partial ? 0 : MUSTER_DEFAULT_TIMEOUT;
-    if (typed->step)
-        TRY(setting_integer(typed->step, "--step", 0, INT64_MAX, &request->step, error));
-    if (typed->generation)
-        TRY(setting_integer(typed->generation, "--generation", 1, INT64_MAX, &request->generation,
-                            error));
-    if (typed->timeout)
-        TRY(setting_duration(typed->timeout, "--timeout", 0, &request->timeout_ms, error));
+    TRY(dataset_flags_parse(&typed->dataset, &request->choice, error));
     if (typed->part_rows)
         TRY(setting_integer(typed->part_rows, "--part-rows", 1, INT64_MAX, &request->limits.rows,
                             error));
@@ -83,17 +76,18 @@ int export_request_parse(char **argv, struct export_request *out, struct muster_
         "  muster export predict out.parquet --part-size 1G",
         false,
     };
-    *out = (struct export_request){.step = -1, .limits = NO_FILE_LIMITS};
+    *out = (struct export_request){.limits = NO_FILE_LIMITS};
     struct typed typed = {0};
     struct flag flags[] = {
-        [LOGIN_FLAGS] = {"--step", "N", "which pass (the one opened last)", &typed.step},
-        {"--generation", "N", "which generation of that pass (the latest)", &typed.generation},
+        [LOGIN_FLAGS] = {"--step", "N", "which pass (the one opened last)", &typed.dataset.step},
+        {"--generation", "N", "which generation of that pass (the latest)",
+         &typed.dataset.generation},
         {"--columns", "A,B.C", "only these, in this order (all)", &out->columns, true},
         {"--format", "NAME", FORMAT_NAMES " (by the suffix)", &typed.format},
         {"--part-rows", "N", "make PATH a directory of parts, each of N rows", &typed.part_rows},
         {"--part-size", "SIZE", "the same, each of about that size", &typed.part_size},
-        {"--timeout", "SECONDS", "how long to wait for the seal (10m)", &typed.timeout},
-        {"--partial", NULL, "accept the rows that are there now", &typed.partial},
+        {"--timeout", "SECONDS", "how long to wait for the seal (10m)", &typed.dataset.timeout},
+        {"--partial", NULL, "accept the rows that are there now", &typed.dataset.partial},
         {"--json", NULL, "print what was written as JSON", &typed.json},
     };
     login_describe_flags(&out->login, flags);

@@ -2,6 +2,7 @@
 #ifndef WORKER_CLI_EXPORT_REQUEST_H
 #define WORKER_CLI_EXPORT_REQUEST_H
 
+#include "worker/cli/dataset_flags.h"
 #include "worker/cli/login.h"
 #include "worker/formats/writer.h"
 
@@ -18,8 +19,7 @@ const struct export_format *export_format_find(const char *name);
 struct export_request {
     struct login login;
     const char *dataset;
-    int64_t step, generation, timeout_ms;
-    bool partial;
+    struct dataset_choice choice;
     const char *columns; /* NULL for all */
 
     const char *path;

@@ -1,13 +1,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/base/setting.h"
 #include "common/base/text.h"
+#include "worker/cli/dataset_flags.h"
 #include "worker/cli/watch/watch.h"
 
 struct listing {
     struct watch watch;
-    const char *step, *generation, *state, *ranks;
+    struct dataset_flags flags;
+    const char *state, *ranks;
     struct buffer parameters;
     json_t *document;
     struct buffer text;
@@ -20,16 +21,13 @@ static int choose(struct listing *listing, char **operands, struct muster_error 
     if (listing->ranks && (!operands[0] || listing->state))
         return FAIL(error, MUSTER_E_INVALID,
                     "--ranks needs a name and takes no --state, as in `muster ls val --ranks`");
-    int64_t number;
     if (operands[0])
         TRY(text_check_name(operands[0], "a dataset's name", error));
-    if (listing->step)
-        TRY(setting_integer(listing->step, "--step", 0, INT64_MAX, &number, error));
-    if (listing->generation)
-        TRY(setting_integer(listing->generation, "--generation", 1, INT64_MAX, &number, error));
+    struct dataset_choice unused; /* the API takes the text, so this is only a check */
+    TRY(dataset_flags_parse(&listing->flags, &unused, error));
     parameter_add(&listing->parameters, "name", operands[0]);
-    parameter_add(&listing->parameters, "step", listing->step);
-    parameter_add(&listing->parameters, "generation", listing->generation);
+    parameter_add(&listing->parameters, "step", listing->flags.step);
+    parameter_add(&listing->parameters, "generation", listing->flags.generation);
     parameter_add(&listing->parameters, "state", listing->state);
     return listing->parameters.failed ? FAIL_MEMORY(error) : 0;
 }
@@ -109,8 +107,8 @@ int command_ls(char **argv)
     };
     struct listing listing = {0};
     struct flag flags[4 + WATCH_FLAGS] = {
-        {"--step", "N", "only that step", &listing.step},
-        {"--generation", "N", "only that generation", &listing.generation},
+        {"--step", "N", "only that step", &listing.flags.step},
+        {"--generation", "N", "only that generation", &listing.flags.generation},
         {"--state", "STATE", "only open, scoring, sealed, failed or stored ones", &listing.state},
         {"--ranks", NULL, "each rank's part in the newest of that name", &listing.ranks},
     };

@@ -8,7 +8,7 @@ enum { LEFT = false, RIGHT = true };
 enum { MAX_NOTES = 8 };
 
 /* Each {key} stands for that member, in the form that the end of its name calls for. */
-static void fill_in(struct buffer *out, const char *form, const json_t *item)
+static void show_template(struct buffer *out, const json_t *item, const char *form)
 {
     for (const char *open; (open = strchr(form, '{')); form = strchr(open, '}') + 1) {
         char key[64] = "";
@@ -22,23 +22,18 @@ static void fill_in(struct buffer *out, const char *form, const json_t *item)
     buffer_printf(out, "%s", form);
 }
 
-static void show_form(struct buffer *out, const json_t *item, const char *form)
-{
-    fill_in(out, form, item);
-}
-
 void view_totals(struct buffer *out, const json_t *totals)
 {
-    fill_in(out,
-            "Rows      {rows_received} ({received_bytes}), now {rows_per_second}/s "
-            "({bytes_per_second}/s); duplicates {duplicates}, conflicts {conflicts}\n"
-            "Datasets  {datasets_open} open, {datasets_sealed} sealed, {datasets_failed} failed; "
-            "assembly {assembly_seconds}, metrics {metric_seconds}\n"
-            "Workers   {workers} connected, {workers_disconnected} disconnected, {workers_lost} "
-            "lost; stalls {stalls} ({stalled_seconds})\n"
-            "Memory    {memory_used_bytes} of {memory_budget_bytes}; pinned {pinned_bytes}; disk "
-            "{disk_used_bytes}, with {disk_free_bytes} free\n",
-            totals);
+    show_template(
+        out, totals,
+        "Rows      {rows_received} ({received_bytes}), now {rows_per_second}/s "
+        "({bytes_per_second}/s); duplicates {duplicates}, conflicts {conflicts}\n"
+        "Datasets  {datasets_open} open, {datasets_sealed} sealed, {datasets_failed} failed; "
+        "assembly {assembly_seconds}, metrics {metric_seconds}\n"
+        "Workers   {workers} connected, {workers_disconnected} disconnected, {workers_lost} "
+        "lost; stalls {stalls} ({stalled_seconds})\n"
+        "Memory    {memory_used_bytes} of {memory_budget_bytes}; pinned {pinned_bytes}; disk "
+        "{disk_used_bytes}, with {disk_free_bytes} free\n");
     if (!number_at(totals, "ready"))
         buffer_printf(out, "The aggregator is draining, and will stop.\n");
 }
@@ -48,7 +43,7 @@ void view_jobs(struct buffer *out, const json_t *jobs)
     static const struct grid_column columns[] = {
         {"JOB", "job", show_text, LEFT},
         {"LAUNCH", "launch", show_count, RIGHT},
-        {"WORKERS", "{workers}/{world_size}", show_form, RIGHT},
+        {"WORKERS", "{workers}/{world_size}", show_template, RIGHT},
         {"DATASETS", "datasets", show_count, RIGHT},
         {"OPEN", "datasets_open", show_count, RIGHT},
         {"ROWS", "rows_received", show_count, RIGHT},
@@ -82,7 +77,7 @@ static void show_rows(struct buffer *out, const json_t *dataset, const char *key
     if (json_is_number(json_object_get(dataset, key)))
         show_count(out, dataset, key);
     else if (json_is_number(json_object_get(dataset, "expected_rows")))
-        fill_in(out, "{rows_received}/{expected_rows}", dataset);
+        show_template(out, dataset, "{rows_received}/{expected_rows}");
     else
         show_count(out, dataset, "rows_received");
 }
@@ -92,11 +87,11 @@ static void show_straggler(struct buffer *out, const json_t *dataset, const char
     const json_t *straggler = json_object_get(dataset, key);
     if (!json_is_object(straggler))
         return;
-    fill_in(out, "rank {rank} {reason}", straggler);
+    show_template(out, straggler, "rank {rank} {reason}");
     if (*text_at(straggler, "host"))
-        fill_in(out, ", on {host}", straggler);
+        show_template(out, straggler, ", on {host}");
     if (number_at(straggler, "waited_seconds") > 0)
-        fill_in(out, ", for {waited_seconds}", straggler);
+        show_template(out, straggler, ", for {waited_seconds}");
 }
 
 void view_datasets(struct buffer *out, const json_t *datasets, size_t most)
@@ -107,7 +102,7 @@ void view_datasets(struct buffer *out, const json_t *datasets, size_t most)
         {"STEP", "step", show_count, RIGHT},
         {"GEN", "generation", show_count, RIGHT},
         {"STATE", "state", show_text, LEFT},
-        {"DONE", "{ranks_finished}/{ranks}", show_form, RIGHT},
+        {"DONE", "{ranks_finished}/{ranks}", show_template, RIGHT},
         {"ROWS", "rows", show_rows, RIGHT},
         {"SIZE", "stored_bytes", show_size, RIGHT},
         {"WAITING FOR", "straggler", show_straggler, LEFT},
@@ -146,7 +141,7 @@ void view_problems(struct buffer *out, const json_t *items)
         if (!*text_at(item, "problem"))
             continue;
         buffer_printf(out, "%s", gap);
-        fill_in(out, *text_at(item, "job") ? "job {job}: {problem}\n" : "{problem}\n", item);
+        show_template(out, item, *text_at(item, "job") ? "job {job}: {problem}\n" : "{problem}\n");
         gap = "";
     }
 }
@@ -165,7 +160,7 @@ void view_notes(struct buffer *out, const json_t *workers)
             if (!*notes || json_object_get(seen, notes) || json_object_size(seen) == MAX_NOTES)
                 continue;
             buffer_printf(out, "%s", json_object_size(seen) ? "" : "\n");
-            fill_in(out, kinds[kind][1], worker);
+            show_template(out, worker, kinds[kind][1]);
             json_object_set_new(seen, notes, json_true());
         }
     }
