@@ -7,7 +7,7 @@
 #include "common/metrics/metric.h"
 #include "worker/cli/dataset_flags.h"
 #include "worker/cli/login.h"
-#include "worker/cli/outcomes.h"
+#include "worker/cli/print_metrics.h"
 
 struct request {
     struct login login;

@@ -3,7 +3,7 @@
 
 #include "common/base/text.h"
 #include "worker/cli/dataset_flags.h"
-#include "worker/cli/watch/watch.h"
+#include "worker/cli/status/status.h"
 
 struct listing {
     struct watch watch;

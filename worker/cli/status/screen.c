@@ -1,4 +1,4 @@
-#include "worker/cli/watch/screen.h"
+#include "worker/cli/status/screen.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -9,7 +9,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "worker/cli/watch/watch.h"
+#include "worker/cli/status/status.h"
 
 /* The second screen, with no cursor and no wrapping. */
 #define ENTER "\x1b[?1049h\x1b[?25l\x1b[?7l"

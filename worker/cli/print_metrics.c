@@ -1,4 +1,4 @@
-#include "worker/cli/outcomes.h"
+#include "worker/cli/print_metrics.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,5 +1,5 @@
 /* Each GPU: what it says of itself, its nearest NIC, and the path that a push from it takes. */
-#include "worker/cli/doctor.h"
+#include "worker/cli/doctor/doctor.h"
 
 #ifndef MUSTER_HAS_CUDA
 

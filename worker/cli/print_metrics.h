@@ -1,6 +1,6 @@
 /* Prints a result's metrics on standard output. */
-#ifndef WORKER_CLI_OUTCOMES_H
-#define WORKER_CLI_OUTCOMES_H
+#ifndef WORKER_CLI_PRINT_METRICS_H
+#define WORKER_CLI_PRINT_METRICS_H
 
 #include "common/base/error.h"
 

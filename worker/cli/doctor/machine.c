@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 
 #include "common/transport/transport.h"
-#include "worker/cli/doctor.h"
+#include "worker/cli/doctor/doctor.h"
 
 /* A default ring or the largest window, and the queues beside it. */
 #define ENOUGH_LOCKED_BYTES (MAX_WINDOW_BYTES + MIB)

@@ -4,7 +4,7 @@
 #include <utf8proc.h>
 
 #include "common/base/text.h"
-#include "worker/cli/watch/watch.h"
+#include "worker/cli/status/status.h"
 
 enum { MAX_GRID_COLUMNS = 16, GAP = 2 };
 

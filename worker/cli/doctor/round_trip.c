@@ -1,6 +1,6 @@
 /* Real round trips, through libworker's public interface as a rank makes them. */
 #include "common/transport/transport.h"
-#include "worker/cli/doctor.h"
+#include "worker/cli/doctor/doctor.h"
 
 #define JOB_PREFIX "doctor"
 

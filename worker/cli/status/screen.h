@@ -1,6 +1,6 @@
 /* The whole of a terminal, which is left as it was found however the command ends. */
-#ifndef WORKER_CLI_WATCH_SCREEN_H
-#define WORKER_CLI_WATCH_SCREEN_H
+#ifndef WORKER_CLI_STATUS_SCREEN_H
+#define WORKER_CLI_STATUS_SCREEN_H
 
 #include <termios.h>
 

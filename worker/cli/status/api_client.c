@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "common/wire/greeting.h"
-#include "worker/cli/watch/watch.h"
+#include "worker/cli/status/status.h"
 
 /* An answer is a page, so this is far above any that an aggregator gives. */
 #define MAX_ANSWER_BYTES (64 * MIB)

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "worker/cli/watch/watch.h"
+#include "worker/cli/status/status.h"
 
 static void describe(struct buffer *out, const json_t *document)
 {

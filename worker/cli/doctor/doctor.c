@@ -1,4 +1,4 @@
-#include "worker/cli/doctor.h"
+#include "worker/cli/doctor/doctor.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
  * still shows it. */
 #include <string.h>
 
-#include "worker/cli/watch/watch.h"
+#include "worker/cli/status/status.h"
 
 enum { LEFT = false, RIGHT = true };
 enum { MAX_NOTES = 8 };

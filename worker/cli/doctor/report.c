@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
-#include "worker/cli/doctor.h"
+#include "worker/cli/doctor/doctor.h"
 
 void doctor_report(struct doctor *doctor, const char *check, enum verdict verdict, const char *cure,
                    const char *format, ...)

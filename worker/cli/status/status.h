@@ -1,7 +1,7 @@
 /* What `muster ls`, `stats` and `top` share. They print the API's documents, which they ask for on
  * the aggregator's own port. */
-#ifndef WORKER_CLI_WATCH_WATCH_H
-#define WORKER_CLI_WATCH_WATCH_H
+#ifndef WORKER_CLI_STATUS_STATUS_H
+#define WORKER_CLI_STATUS_STATUS_H
 
 #include <jansson.h>
 

@@ -1,6 +1,6 @@
 /* What the checks of `muster doctor` share. */
-#ifndef WORKER_CLI_DOCTOR_H
-#define WORKER_CLI_DOCTOR_H
+#ifndef WORKER_CLI_DOCTOR_DOCTOR_H
+#define WORKER_CLI_DOCTOR_DOCTOR_H
 
 #include <jansson.h>
 #include <muster/worker.h>

@@ -4,8 +4,8 @@
 
 #include "common/base/setting.h"
 #include "common/base/text.h"
-#include "worker/cli/watch/screen.h"
-#include "worker/cli/watch/watch.h"
+#include "worker/cli/status/screen.h"
+#include "worker/cli/status/status.h"
 
 enum { DEFAULT_INTERVAL_MS = 1000, MIN_INTERVAL_MS = 100 };
 
