@@ -9,7 +9,7 @@
 #include "worker/cli/login.h"
 #include "worker/cli/print_metrics.h"
 
-struct request {
+struct eval_request {
     struct login login;
     struct dataset_flags flags;
     const char *json;
@@ -20,6 +20,7 @@ struct request {
     size_t metric_count;
 };
 
+/* Prints the signature of every metric, for --list. Returns the command's exit status. */
 static int list_metrics(void)
 {
     for (const struct metric_kind *const *kind = metric_registry; *kind; kind++) {
@@ -31,8 +32,9 @@ static int list_metrics(void)
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* An "=" before the "(" ends a name. Without one, the expression is its own name. */
-static struct muster_metric_spec read_metric(char *word)
+/* Splits NAME=EXPRESSION in place. If no "=" comes before the "(", the expression is its own
+ * name. */
+static struct muster_metric_spec parse_metric_operand(char *word)
 {
     char *end = word + strcspn(word, "=(");
     if (*end != '=')
@@ -41,7 +43,8 @@ static struct muster_metric_spec read_metric(char *word)
     return (struct muster_metric_spec){word, end + 1};
 }
 
-static int read_operands(char **operands, struct request *request, struct muster_error *error)
+/* Takes the dataset's name, and then the metrics, from the command line's operands. */
+static int parse_operands(char **operands, struct eval_request *request, struct muster_error *error)
 {
     request->dataset = *operands++;
     if (!request->dataset)
@@ -50,13 +53,15 @@ static int read_operands(char **operands, struct request *request, struct muster
     for (; *operands; operands++) {
         if (request->metric_count == MAX_METRICS)
             return FAIL(error, MUSTER_E_LIMIT, "ask for at most %d metrics at once", MAX_METRICS);
-        request->metrics[request->metric_count++] = read_metric(*operands);
+        request->metrics[request->metric_count++] = parse_metric_operand(*operands);
     }
     return 0;
 }
 
-static int evaluate(muster_worker *reader, const struct request *request, muster_result **out,
-                    struct muster_error *error)
+/* Waits for the dataset, and gives a result with the requested metrics, or with none requested, the
+ * dataset's own. */
+static int fetch_metrics(muster_worker *reader, const struct eval_request *request,
+                         muster_result **out, struct muster_error *error)
 {
     struct dataset_choice choice;
     TRY(dataset_flags_parse(&request->flags, &choice, error));
@@ -74,16 +79,18 @@ static int evaluate(muster_worker *reader, const struct request *request, muster
     return status;
 }
 
-static int print(const struct request *request, const struct muster_summary *summary)
+/* Prints the result's metrics, and the errors of those that failed. Returns the command's exit
+ * status. */
+static int print_result(const struct eval_request *request, const struct muster_summary *summary)
 {
     struct muster_error error;
     if (!summary->complete)
         fprintf(stderr, "muster: this is a partial result: %s\n", summary->problem);
     int status = 0;
     if (request->json)
-        status = outcomes_print_json(summary, &error);
+        status = print_metrics_json(summary, &error);
     else
-        outcomes_print(summary);
+        print_metrics_text(summary);
     if (status == 0 && fflush(stdout) != 0)
         status = FAIL_ERRNO(&error, "cannot print the result");
     if (status != 0)
@@ -107,7 +114,7 @@ int command_eval(char **argv)
         "  muster eval val 'auc=auroc(score, label, by=site, ci=0.95)'",
         false,
     };
-    struct request request = {0};
+    struct eval_request request = {0};
     struct flag flags[6 + LOGIN_FLAGS] = {
         {"--step", "N", "which pass (the one opened last)", &request.flags.step},
         {"--generation", "N", "which generation of that pass (the latest)",
@@ -124,12 +131,12 @@ int command_eval(char **argv)
     if (request.list)
         return list_metrics();
     muster_worker *reader;
-    if (read_operands(argv, &request, &error) != 0 ||
+    if (parse_operands(argv, &request, &error) != 0 ||
         login_connect(&request.login, &reader, &error) != 0)
         return command_report_error(&error);
     muster_result *result = NULL;
-    int exit_status = evaluate(reader, &request, &result, &error) == 0
-                          ? print(&request, muster_summary(result))
+    int exit_status = fetch_metrics(reader, &request, &result, &error) == 0
+                          ? print_result(&request, muster_summary(result))
                           : command_report_error(&error);
     muster_result_free(result);
     muster_close(reader, MUSTER_DEFAULT_TIMEOUT, NULL);

@@ -20,7 +20,8 @@ void login_describe_flags(struct login *login, struct flag out[static LOGIN_FLAG
     memcpy(out, flags, sizeof flags);
 }
 
-/* Leaves the token alone if there is none. */
+/* Reads MUSTER_TOKEN, or else the file that MUSTER_TOKEN_FILE names. With neither, `token` is left
+ * as it was. */
 static int token_from_environment(char token[static MAX_TOKEN_BYTES + 1],
                                   struct muster_error *error)
 {
@@ -38,8 +39,10 @@ static int token_from_environment(char token[static MAX_TOKEN_BYTES + 1],
     return 0;
 }
 
-static int resolve(const struct login *login, bool admin_will_do, struct credentials *out,
-                   struct muster_error *error)
+/* Finds the address and token to log in with. If the environment has no token for the job, one is
+ * derived from the secret file. */
+static int resolve_credentials(const struct login *login, bool accepts_admin,
+                               struct credentials *out, struct muster_error *error)
 {
     *out = (struct credentials){.connect_timeout_ms = CONNECT_TIMEOUT_MS};
     const char *timeout = setting_variable("MUSTER_CONNECT_TIMEOUT");
@@ -48,19 +51,19 @@ static int resolve(const struct login *login, bool admin_will_do, struct credent
                              error));
     if (!login->secret_file)
         TRY(token_from_environment(out->token, error));
-    bool suits = out->token[0] && (!login->job || token_claims(out->token, login->job) ||
-                                   (admin_will_do && token_claims(out->token, ADMIN)));
-    if (!suits && !login->secret_file && !secret_is_at_home())
+    bool token_fits = out->token[0] && (!login->job || token_claims(out->token, login->job) ||
+                                        (accepts_admin && token_claims(out->token, ADMIN)));
+    if (!token_fits && !login->secret_file && !secret_is_at_home())
         return FAIL(error, MUSTER_E_DENIED,
                     "no token%s was given; set MUSTER_TOKEN or MUSTER_TOKEN_FILE, or on the "
                     "aggregator's host give --secret-file",
                     login->job ? " for that job" : "");
-    if (!suits)
+    if (!token_fits)
         TRY(token_from_secret(login->secret_file, login->job, out->token, error));
 
     /* Whoever has the secret is on the aggregator's host. */
     const char *address = login->address ? login->address : setting_variable("MUSTER_ADDRESS");
-    if (!address && suits)
+    if (!address && token_fits)
         return FAIL(error, MUSTER_E_INVALID,
                     "no address was given; set MUSTER_ADDRESS, or give --address HOST:PORT");
     return setting_trim(address ? address : "127.0.0.1:" DEFAULT_PORT, "the address", out->address,
@@ -69,13 +72,13 @@ static int resolve(const struct login *login, bool admin_will_do, struct credent
 
 int login_resolve(const struct login *login, struct credentials *out, struct muster_error *error)
 {
-    return resolve(login, true, out, error);
+    return resolve_credentials(login, true, out, error);
 }
 
 int login_resolve_job(const struct login *login, struct credentials *out,
                       struct muster_error *error)
 {
-    TRY(resolve(login, false, out, error));
+    TRY(resolve_credentials(login, false, out, error));
     if (token_claims(out->token, ADMIN))
         return FAIL(error, MUSTER_E_INVALID,
                     "this command works on one job; set MUSTER_TOKEN to that job's token, or on "

@@ -9,7 +9,7 @@
 #include "common/token/secret.h"
 #include "worker/cli/commands.h"
 
-/* From flags. */
+/* The values of --address, --job and --secret-file, or NULL. */
 struct login {
     const char *address;
     const char *job;
@@ -17,6 +17,8 @@ struct login {
 };
 
 enum { LOGIN_FLAGS = 3 };
+
+/* Fills in the definitions of --address, --job and --secret-file, which store into `login`. */
 void login_describe_flags(struct login *login, struct flag out[static LOGIN_FLAGS]);
 
 struct credentials {
@@ -25,14 +27,15 @@ struct credentials {
     int64_t connect_timeout_ms;
 };
 
-/* Takes the flags, then the environment, then what `muster serve` on this host would default to. */
+/* Finds the aggregator's address and a token: from the flags, then the environment, then the
+ * defaults of `muster serve` on this host. The token may be the admin's. */
 int login_resolve(const struct login *login, struct credentials *out, struct muster_error *error);
 
-/* The same, but an admin's token will not do. */
+/* As login_resolve, but the token must be a job's. */
 int login_resolve_job(const struct login *login, struct credentials *out,
                       struct muster_error *error);
 
-/* Connects as a reader of one job. */
+/* Connects to the aggregator as a reader of one job. */
 int login_connect(const struct login *login, muster_worker **out, struct muster_error *error);
 
 #endif

@@ -10,7 +10,8 @@
 
 enum { SHOWN_NUMBERS = 12 };
 
-static void print_text(const char *text)
+/* Prints text with its control characters as \xNN. */
+static void print_escaped(const char *text)
 {
     struct buffer shown = {0};
     text_escape(&shown, text, strlen(text), SIZE_MAX);
@@ -18,6 +19,7 @@ static void print_text(const char *text)
     buffer_free(&shown);
 }
 
+/* Prints a number, a vector or a matrix, with at most SHOWN_NUMBERS along each axis. */
 static void print_numbers(const double *data, const int64_t *shape, uint32_t ndim)
 {
     if (ndim == 0) {
@@ -39,7 +41,7 @@ static bool same_slice(const struct muster_value *a, const struct muster_value *
     return a->slice && b->slice ? strcmp(a->slice, b->slice) == 0 : a->slice == b->slice;
 }
 
-/* A line for the whole dataset, and one for each slice. */
+/* Prints a metric's values: a line for the whole dataset, one for each slice, and then its note. */
 static void print_metric(const struct muster_metric *metric)
 {
     printf("%s:", metric->name);
@@ -47,11 +49,11 @@ static void print_metric(const struct muster_metric *metric)
         const struct muster_value *value = &metric->values[i];
         if (value->slice && (i == 0 || !same_slice(value, value - 1))) {
             fputs("\n  ", stdout);
-            print_text(value->slice);
+            print_escaped(value->slice);
             putchar(':');
         }
         putchar(' ');
-        print_text(value->part);
+        print_escaped(value->part);
         fputs(*value->part ? "=" : "", stdout);
         print_numbers(value->data, value->shape, value->ndim);
     }
@@ -61,12 +63,12 @@ static void print_metric(const struct muster_metric *metric)
                metric->rows_ignored);
     if (*metric->note) {
         fputs("  (", stdout);
-        print_text(metric->note);
+        print_escaped(metric->note);
         puts(")");
     }
 }
 
-void outcomes_print(const struct muster_summary *summary)
+void print_metrics_text(const struct muster_summary *summary)
 {
     printf("%s, step %" PRId64 ", generation %" PRId64 ": %" PRId64 " row%s\n", summary->name,
            summary->step, summary->generation, summary->rows, plural((uint64_t)summary->rows));
@@ -75,7 +77,7 @@ void outcomes_print(const struct muster_summary *summary)
             print_metric(&summary->metrics[i]);
 }
 
-int outcomes_print_json(const struct muster_summary *summary, struct muster_error *error)
+int print_metrics_json(const struct muster_summary *summary, struct muster_error *error)
 {
     struct emitter out = {0};
     emit_object(&out, NULL);

@@ -4,10 +4,11 @@
 
 #include "common/base/error.h"
 
-/* For people: long arrays are cut short, and metrics that failed are left out. */
-void outcomes_print(const struct muster_summary *summary);
+/* Prints the metrics for a person: long arrays are cut short, and metrics that failed are left
+ * out. */
+void print_metrics_text(const struct muster_summary *summary);
 
-/* JSON has no such numbers, so NaN is null, and the infinities are "inf" and "-inf". */
-int outcomes_print_json(const struct muster_summary *summary, struct muster_error *error);
+/* Prints the metrics as one JSON object. NaN is null, and the infinities are "inf" and "-inf". */
+int print_metrics_json(const struct muster_summary *summary, struct muster_error *error);
 
 #endif

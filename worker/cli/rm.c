@@ -6,32 +6,34 @@
 #include "worker/cli/dataset_flags.h"
 #include "worker/cli/login.h"
 
-struct removal {
+struct rm_request {
     struct login login;
     struct dataset_flags flags;
     const char *all, *json;
     struct muster_removal removed;
 };
 
-static int ask(struct removal *removal, char **operands, struct muster_error *error)
+/* Checks the command line, and has the aggregator remove the datasets that it names. */
+static int remove_datasets(struct rm_request *request, char **operands, struct muster_error *error)
 {
-    if (removal->all ? operands[0] != NULL : !operands[0] || operands[1])
+    if (request->all ? operands[0] != NULL : !operands[0] || operands[1])
         return FAIL(error, MUSTER_E_INVALID,
                     "name one dataset, as in `muster rm val`, or give --all");
     struct dataset_choice choice;
-    TRY(dataset_flags_parse(&removal->flags, &choice, error));
+    TRY(dataset_flags_parse(&request->flags, &choice, error));
     muster_worker *reader;
-    TRY(login_connect(&removal->login, &reader, error));
+    TRY(login_connect(&request->login, &reader, error));
     int status = muster_remove(reader, operands[0], choice.step, choice.generation,
-                               &removal->removed, error);
+                               &request->removed, error);
     muster_close(reader, MUSTER_DEFAULT_TIMEOUT, NULL);
     return status;
 }
 
-static int report(const struct removal *removal, struct muster_error *error)
+/* Prints how much was removed, and fails if any dataset was spared. */
+static int print_removed(const struct rm_request *request, struct muster_error *error)
 {
-    const struct muster_removal *removed = &removal->removed;
-    if (removal->json)
+    const struct muster_removal *removed = &request->removed;
+    if (request->json)
         printf("{\"removed\": %" PRIu64 ", \"bytes\": %" PRIu64 ", \"spared\": %" PRIu64 "}\n",
                removed->datasets, removed->bytes, removed->spared);
     else
@@ -54,17 +56,17 @@ int command_rm(char **argv)
         "that are not yet sealed or failed.",
         false,
     };
-    struct removal removal = {0};
+    struct rm_request request = {0};
     struct flag flags[4 + LOGIN_FLAGS] = {
-        {"--step", "N", "only that step (every one)", &removal.flags.step},
-        {"--generation", "N", "only that generation (every one)", &removal.flags.generation},
-        {"--all", NULL, "whatever their names", &removal.all},
-        {"--json", NULL, "print the counts as JSON", &removal.json},
+        {"--step", "N", "only that step (every one)", &request.flags.step},
+        {"--generation", "N", "only that generation (every one)", &request.flags.generation},
+        {"--all", NULL, "whatever their names", &request.all},
+        {"--json", NULL, "print the counts as JSON", &request.json},
     };
-    login_describe_flags(&removal.login, flags + 4);
+    login_describe_flags(&request.login, flags + 4);
     struct muster_error error;
     if (flags_parse(&usage, flags, COUNT_OF(flags), argv, &error) != 0 ||
-        ask(&removal, argv, &error) != 0 || report(&removal, &error) != 0)
+        remove_datasets(&request, argv, &error) != 0 || print_removed(&request, &error) != 0)
         return command_report_error(&error);
     return EXIT_SUCCESS;
 }

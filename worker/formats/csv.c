@@ -1,28 +1,30 @@
-/* CSV: a column for each that holds no others. Text is always quoted and a missing value never is,
- * which tells an empty text from none. */
+/* CSV: one column for each field that is not a dict with members. Text is always quoted and a
+ * missing value never is, which tells an empty string from a missing one. */
 #include <stdlib.h>
 
 #include "common/base/text.h"
 #include "worker/formats/json.h"
 #include "worker/formats/writer.h"
 
-/* What pandas, DuckDB and Arrow all read as such. */
+/* The words that pandas, DuckDB and Arrow all read as booleans, NaN and infinity. */
 static const struct spelling csv_spelling = {{"False", "True"}, "nan", "inf"};
 
-static bool is_blank(uint32_t c)
+static bool is_unicode_space(uint32_t c)
 {
     return (c >= '\t' && c <= '\r') || (c >= 0x1C && c <= ' ') || c == 0x85 || c == 0xA0 ||
            c == 0x1680 || (c >= 0x2000 && c <= 0x200A) || c == 0x2028 || c == 0x2029 ||
            c == 0x202F || c == 0x205F || c == 0x3000;
 }
 
-/* East Asian spreadsheets take the full-width forms too. */
+/* Whether a spreadsheet takes a cell that starts with this character as a formula. East Asian
+ * spreadsheets accept the full-width forms too. */
 static bool begins_formula(uint32_t c)
 {
     c -= c > 0xFF00 && c < 0xFF5F ? 0xFF01 - '!' : 0;
     return c == '=' || c == '+' || c == '-' || c == '@';
 }
 
+/* Advances `*text` past decimal digits. Returns false if there were none. */
 static bool skip_digits(const uint8_t **text, const uint8_t *end)
 {
     const uint8_t *start = *text;
@@ -31,14 +33,15 @@ static bool skip_digits(const uint8_t **text, const uint8_t *end)
     return *text > start;
 }
 
+/* Whether the text, which is not empty, is exactly a number such as -3 or -0.5. */
 static bool is_negative_number(const uint8_t *text, const uint8_t *end)
 {
     return *text++ == '-' && skip_digits(&text, end) &&
            (text == end || (*text++ == '.' && skip_digits(&text, end) && text == end));
 }
 
-/* Quotes do not stop a spreadsheet from running a cell. */
-static bool would_run(const uint8_t *text, const uint8_t *end)
+/* Whether a spreadsheet might run this text as a formula, which quotes alone do not prevent. */
+static bool looks_like_formula(const uint8_t *text, const uint8_t *end)
 {
     if (text == end || is_negative_number(text, end))
         return false;
@@ -47,14 +50,15 @@ static bool would_run(const uint8_t *text, const uint8_t *end)
     uint32_t character;
     do
         text += text_decode(text, (size_t)(end - text), &character);
-    while (text < end && is_blank(character));
+    while (text < end && is_unicode_space(character));
     return begins_formula(character);
 }
 
-static void put_text(struct buffer *out, const uint8_t *text, size_t size)
+/* Appends a quoted CSV field. Text that looks like a formula gets an apostrophe in front. */
+static void put_quoted_text(struct buffer *out, const uint8_t *text, size_t size)
 {
     const uint8_t *end = size ? text + size : text;
-    buffer_put(out, "\"'", would_run(text, end) ? 2 : 1);
+    buffer_put(out, "\"'", looks_like_formula(text, end) ? 2 : 1);
     while (text < end) {
         const uint8_t *quote = memchr(text, '"', (size_t)(end - text));
         const uint8_t *rest = quote ? quote + 1 : end;
@@ -66,7 +70,8 @@ static void put_text(struct buffer *out, const uint8_t *text, size_t size)
     buffer_put_text(out, "\"");
 }
 
-/* Returns false as json_put_cell does. */
+/* Appends one value as a CSV field; a tensor becomes quoted JSON. Returns false if a column of JSON
+ * holds text that is not JSON. */
 static bool put_cell(struct buffer *out, const struct cell *cell, struct buffer *scratch)
 {
     const struct column *column = cell->column;
@@ -77,7 +82,7 @@ static bool put_cell(struct buffer *out, const struct cell *cell, struct buffer 
     size_t size = 0;
     const uint8_t *bytes = type_is_string(column->type) ? cell_bytes(cell, &size) : NULL;
     if (column->type == MUSTER_TEXT && column->ndim == 0) {
-        put_text(out, bytes, size);
+        put_quoted_text(out, bytes, size);
         return true;
     }
     scratch->size = 0;
@@ -88,31 +93,33 @@ static bool put_cell(struct buffer *out, const struct cell *cell, struct buffer 
     else if (!json_put_cell(scratch, cell))
         return false;
     if (column->type != MUSTER_JSON || scratch->size != 4 || memcmp(scratch->data, "null", 4) != 0)
-        put_text(out, scratch->data, scratch->size);
+        put_quoted_text(out, scratch->data, scratch->size);
     return true;
 }
 
-static bool holds_others(const struct layout *layout, size_t position)
+/* Whether the layout's column at `position` is a dict with at least one member. */
+static bool has_members(const struct layout *layout, size_t position)
 {
     return layout->columns[position].end > position + 1;
 }
 
-static int put_line(struct writer *writer, int64_t row, struct muster_error *error)
+/* Appends the CSV line of one row of the cursor's batch to the writer's pending bytes. */
+static int put_csv_line(struct writer *writer, int64_t row, struct muster_error *error)
 {
     const struct layout *layout = writer->layout;
     struct buffer *out = &writer->pending;
     size_t line_start = out->size;
-    size_t missing_until = 0; /* what a missing dict holds is missing too */
+    size_t missing_until = 0; /* the members of a missing dict are missing too */
     for (size_t position = 0; position < layout->count; position++) {
         struct cell cell;
         bool present =
             position >= missing_until && column_cell(&writer->cursor.columns[position], row, &cell);
         if (!present)
             missing_until = MAX(missing_until, layout->columns[position].end);
-        if (holds_others(layout, position))
+        if (has_members(layout, position))
             continue;
         if (present && !put_cell(out, &cell, &writer->scratch))
-            return writer_refuse_json(writer, position, row, error);
+            return writer_fail_invalid_json(writer, position, row, error);
         if (position + 1 < layout->count)
             buffer_put_text(out, ",");
     }
@@ -122,8 +129,8 @@ static int put_line(struct writer *writer, int64_t row, struct muster_error *err
     return 0;
 }
 
-/* The plan is the line of names. */
-static int prepare(struct writer *writer, struct muster_error *error)
+/* Builds the line of column names in the writer's plan, and refuses two that are the same. */
+static int prepare_header_line(struct writer *writer, struct muster_error *error)
 {
     const struct layout *layout = writer->layout;
     const char **names = calloc(layout->count + 1, sizeof *names);
@@ -131,10 +138,10 @@ static int prepare(struct writer *writer, struct muster_error *error)
         return FAIL_MEMORY(error);
     size_t count = 0;
     for (size_t position = 0; position < layout->count; position++) {
-        if (holds_others(layout, position))
+        if (has_members(layout, position))
             continue;
         const char *name = names[count++] = layout->columns[position].path;
-        put_text(&writer->plan, (const uint8_t *)name, strlen(name));
+        put_quoted_text(&writer->plan, (const uint8_t *)name, strlen(name));
         buffer_put_text(&writer->plan, position + 1 < layout->count ? "," : "\n");
     }
     int status = names_check_distinct(names, count, "CSV", error);
@@ -142,11 +149,12 @@ static int prepare(struct writer *writer, struct muster_error *error)
     return status;
 }
 
-static int write_file(struct writer *writer, struct file_limits limits, struct output *output,
-                      struct muster_error *error)
+/* Writes the line of column names, and then rows until a limit is reached. */
+static int write_csv_file(struct writer *writer, struct file_limits limits, struct output *output,
+                          struct muster_error *error)
 {
     buffer_put(&writer->pending, writer->plan.data, writer->plan.size);
-    return writer_write_lines(writer, put_line, limits, output, error);
+    return writer_write_lines(writer, put_csv_line, limits, output, error);
 }
 
-const struct format format_csv = {"csv", prepare, write_file};
+const struct format format_csv = {"csv", prepare_header_line, write_csv_file};

@@ -15,7 +15,7 @@ int cursor_init(struct cursor *cursor, const struct row_source *source, const st
     return cursor->fields && cursor->positions && cursor->columns ? 0 : FAIL_MEMORY(error);
 }
 
-static void drop_batch(struct cursor *cursor)
+static void release_held_batch(struct cursor *cursor)
 {
     if (cursor->batch.owner)
         cursor->source.release(cursor->batch.owner);
@@ -24,7 +24,7 @@ static void drop_batch(struct cursor *cursor)
 
 void cursor_free(struct cursor *cursor)
 {
-    drop_batch(cursor);
+    release_held_batch(cursor);
     buffer_free(&cursor->starts);
     free(cursor->columns);
     free(cursor->positions);
@@ -32,7 +32,7 @@ void cursor_free(struct cursor *cursor)
     *cursor = (struct cursor){0};
 }
 
-void cursor_want(struct cursor *cursor, size_t position)
+void cursor_select_column(struct cursor *cursor, size_t position)
 {
     const struct layout *layout = cursor->layout;
     cursor->fields[cursor->count] =
@@ -40,7 +40,8 @@ void cursor_want(struct cursor *cursor, size_t position)
     cursor->positions[cursor->count++] = (uint32_t)position;
 }
 
-/* The batch has been checked, so this only finds where each row lies. */
+/* Fills in the cursor's columns from the batch just read, and computes where each ragged row
+ * starts. libworker has already validated the batch. */
 static int index_batch(struct cursor *cursor, struct muster_error *error)
 {
     const struct row_batch *batch = &cursor->batch;
@@ -81,7 +82,7 @@ int cursor_seek(struct cursor *cursor, int64_t row, struct muster_error *error)
 {
     if (row >= cursor->first_row && row < cursor_end_row(cursor))
         return 0;
-    drop_batch(cursor);
+    release_held_batch(cursor);
     cursor->first_row = row;
     if (cursor->count == 0) { /* to ask for no columns would be to ask for all */
         cursor->batch.rows = cursor->layout->summary->rows - row;
@@ -91,6 +92,6 @@ int cursor_seek(struct cursor *cursor, int64_t row, struct muster_error *error)
                             &cursor->batch, error));
     int status = index_batch(cursor, error);
     if (status != 0)
-        drop_batch(cursor);
+        release_held_batch(cursor);
     return status;
 }

@@ -1,4 +1,4 @@
-/* Some columns of a result, held one batch at a time. */
+/* Reads chosen columns of a result, holding one batch of rows at a time. */
 #ifndef WORKER_FORMATS_CURSOR_H
 #define WORKER_FORMATS_CURSOR_H
 
@@ -25,25 +25,28 @@ struct cursor {
     const struct layout *layout;
     size_t count;
     uint32_t *fields;
-    uint32_t *positions; /* of those, in the layout */
+    uint32_t *positions; /* each selected field's position in the layout */
 
     struct row_batch batch;
     int64_t first_row;
-    struct column *columns; /* by position in the layout; only the wanted ones are set */
+    struct column *columns; /* by position in the layout; only the selected ones are set */
     struct buffer starts;
 };
 
-/* It reads no column until cursor_want. Free it even if this fails. */
+/* Makes a cursor with no columns selected. Call cursor_free even if this fails. */
 int cursor_init(struct cursor *cursor, const struct row_source *source, const struct layout *layout,
                 struct muster_error *error);
+
 void cursor_free(struct cursor *cursor);
 
-/* Adds a column, once, before the first cursor_seek. */
-void cursor_want(struct cursor *cursor, size_t position);
+/* Adds the layout's column at `position` to those that are read. Call once for each column, before
+ * the first cursor_seek. */
+void cursor_select_column(struct cursor *cursor, size_t position);
 
-/* Makes the batch one that holds `row`. It reads only if the last one does not. */
+/* Makes the cursor hold the batch that contains `row`, reading it unless it is already held. */
 int cursor_seek(struct cursor *cursor, int64_t row, struct muster_error *error);
 
+/* The number of the first row after the batch that the cursor holds. */
 static inline int64_t cursor_end_row(const struct cursor *cursor)
 {
     return cursor->first_row + cursor->batch.rows;

@@ -24,7 +24,8 @@ void json_put_base64(struct buffer *out, const uint8_t *bytes, size_t size)
     }
 }
 
-static char *spell_float(char *out, double value, const struct spelling *spelling)
+/* Writes a float's text at `out`, which has DECIMAL_ROOM bytes. Returns the end of the text. */
+static char *format_float(char *out, double value, const struct spelling *spelling)
 {
     if (isfinite(value))
         return decimal_double(out, value);
@@ -32,8 +33,10 @@ static char *spell_float(char *out, double value, const struct spelling *spellin
     return stpcpy(out + (value < 0), isnan(value) ? spelling->not_a_number : spelling->infinity);
 }
 
-static char *spell_number(char *out, const struct column *column, int64_t index,
-                          const struct spelling *spelling)
+/* Writes element `index` of a numeric column at `out`, which has DECIMAL_ROOM bytes. Returns the
+ * end of the text. */
+static char *format_number(char *out, const struct column *column, int64_t index,
+                           const struct spelling *spelling)
 {
 #define ELEMENT(type) ((const type *)(const void *)column->data)[index]
     switch (column->type) {
@@ -56,13 +59,13 @@ static char *spell_number(char *out, const struct column *column, int64_t index,
     case MUSTER_U64:
         return decimal_unsigned(out, ELEMENT(uint64_t));
     case MUSTER_F16:
-        return spell_float(out, f16_to_float(ELEMENT(uint16_t)), spelling);
+        return format_float(out, f16_to_float(ELEMENT(uint16_t)), spelling);
     case MUSTER_BF16:
-        return spell_float(out, bf16_to_float(ELEMENT(uint16_t)), spelling);
+        return format_float(out, bf16_to_float(ELEMENT(uint16_t)), spelling);
     case MUSTER_F32:
-        return spell_float(out, ELEMENT(float), spelling);
+        return format_float(out, ELEMENT(float), spelling);
     default:
-        return spell_float(out, ELEMENT(double), spelling);
+        return format_float(out, ELEMENT(double), spelling);
     }
 #undef ELEMENT
 }
@@ -72,9 +75,11 @@ void json_put_number(struct buffer *out, const struct column *column, int64_t in
 {
     char *room = buffer_room(out, DECIMAL_ROOM);
     if (room)
-        out->size += (size_t)(spell_number(room, column, index, spelling) - room);
+        out->size += (size_t)(format_number(room, column, index, spelling) - room);
 }
 
+/* Appends element `index` of a column as a JSON value. Returns false if it claims to be JSON and is
+ * not. */
 static bool put_element(struct buffer *out, const struct column *column, int64_t index)
 {
     if (type_is_number(column->type)) {
@@ -95,8 +100,9 @@ static bool put_element(struct buffer *out, const struct column *column, int64_t
     return true;
 }
 
-/* Writes what lies along `axis` and those after it, from element `*next` on. */
-static bool put_list(struct buffer *out, const struct cell *cell, size_t axis, int64_t *next)
+/* Appends a tensor's axes from `axis` on as nested lists, starting at element `*next` and advancing
+ * it. Returns false if an element claims to be JSON and is not. */
+static bool put_nested_list(struct buffer *out, const struct cell *cell, size_t axis, int64_t *next)
 {
     bool innermost = axis + 1 == cell->column->ndim;
     buffer_put_text(out, "[");
@@ -104,7 +110,7 @@ static bool put_list(struct buffer *out, const struct cell *cell, size_t axis, i
         if (i > 0)
             buffer_put_text(out, ",");
         if (!(innermost ? put_element(out, cell->column, (*next)++)
-                        : put_list(out, cell, axis + 1, next)))
+                        : put_nested_list(out, cell, axis + 1, next)))
             return false;
     }
     buffer_put_text(out, "]");
@@ -114,6 +120,6 @@ static bool put_list(struct buffer *out, const struct cell *cell, size_t axis, i
 bool json_put_cell(struct buffer *out, const struct cell *cell)
 {
     int64_t next = cell->first;
-    return cell->column->ndim ? put_list(out, cell, 0, &next)
+    return cell->column->ndim ? put_nested_list(out, cell, 0, &next)
                               : put_element(out, cell->column, next);
 }

@@ -1,4 +1,5 @@
-/* Cells and rows as JSON text. Running out of memory shows in the buffer. */
+/* Appends a column's values to a buffer as JSON text. If memory runs out, the buffer's `failed` is
+ * set. */
 #ifndef WORKER_FORMATS_JSON_H
 #define WORKER_FORMATS_JSON_H
 
@@ -12,19 +13,20 @@ struct spelling {
     const char *infinity;
 };
 
-/* Element `index` of a column of numbers. Any float is written as the double that equals it. */
+/* Appends element `index` of a column of numbers. Any float is written as the double that equals
+ * it. */
 void json_put_number(struct buffer *out, const struct column *column, int64_t index,
                      const struct spelling *spelling);
 
-/* A scalar, or a tensor as nested lists. Bytes become base64. Returns false if a column of JSON
- * holds something else, which the aggregator does not check. */
+/* Appends a scalar, or a tensor as nested lists. Bytes become base64. Returns false if a column of
+ * JSON holds text that is not JSON, which the aggregator does not check. */
 bool json_put_cell(struct buffer *out, const struct cell *cell);
 
-/* With no quotes around it. */
+/* Appends the bytes as base64, with no quotes. */
 void json_put_base64(struct buffer *out, const uint8_t *bytes, size_t size);
 
-/* json_check.c: copies one value without its blanks, or returns false if the text is not one.
- * NaN and the infinities pass, as Python writes them. */
+/* Appends one JSON value without its whitespace, or returns false if the text is not one. NaN and
+ * the infinities are accepted as Python writes them. */
 bool json_put_checked(struct buffer *out, const uint8_t *text, size_t size);
 
 #endif

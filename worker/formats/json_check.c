@@ -1,27 +1,31 @@
-/* A column of JSON holds whatever text a rank gave it. Copied unchecked, one row could end its line
- * and make up others. This does not recurse, so a value may nest to any depth. */
+/* Validates and copies the text in a column of JSON, which is whatever a rank pushed. Copied
+ * unchecked, one row could end its line and forge others. Nothing here recurses, so a value may
+ * nest to any depth. */
 #include "worker/formats/json.h"
 
 struct scanner {
     const uint8_t *at, *end;
 };
 
-static bool take_one_of(struct scanner *scanner, const char *set)
+/* Advances past the next byte if it is in `set`, and returns whether it was. */
+static bool consume_one_of(struct scanner *scanner, const char *set)
 {
     bool found = scanner->at < scanner->end && *scanner->at && strchr(set, *scanner->at);
     scanner->at += found;
     return found;
 }
 
-static bool take_run_of(struct scanner *scanner, const char *set)
+/* Advances past every next byte that is in `set`. Returns false if there was none. */
+static bool consume_run_of(struct scanner *scanner, const char *set)
 {
     const uint8_t *start = scanner->at;
-    while (take_one_of(scanner, set))
+    while (consume_one_of(scanner, set))
         continue;
     return scanner->at > start;
 }
 
-static bool take_word(struct scanner *scanner, const char *word)
+/* Advances past `word` if it comes next, and returns whether it did. */
+static bool consume_literal(struct scanner *scanner, const char *word)
 {
     size_t size = strlen(word);
     bool found =
@@ -30,113 +34,125 @@ static bool take_word(struct scanner *scanner, const char *word)
     return found;
 }
 
-static bool take_escape(struct scanner *scanner)
+/* Advances past what follows a backslash in a JSON string. Returns false if it is no valid
+ * escape. */
+static bool consume_escape(struct scanner *scanner)
 {
-    if (!take_word(scanner, "u"))
-        return take_one_of(scanner, "\"\\/bfnrt");
+    if (!consume_literal(scanner, "u"))
+        return consume_one_of(scanner, "\"\\/bfnrt");
     for (int i = 0; i < 4; i++)
-        if (!take_one_of(scanner, "0123456789abcdefABCDEF"))
+        if (!consume_one_of(scanner, "0123456789abcdefABCDEF"))
             return false;
     return true;
 }
 
-static bool take_string(struct scanner *scanner)
+/* Advances past a quoted JSON string. Returns false if there is no valid one. */
+static bool consume_string(struct scanner *scanner)
 {
-    if (!take_word(scanner, "\""))
+    if (!consume_literal(scanner, "\""))
         return false;
     while (scanner->at < scanner->end) {
         uint8_t byte = *scanner->at++;
         if (byte == '"')
             return true;
-        if (byte < ' ' || (byte == '\\' && !take_escape(scanner)))
+        if (byte < ' ' || (byte == '\\' && !consume_escape(scanner)))
             return false;
     }
     return false;
 }
 
-static bool take_number(struct scanner *scanner)
+/* Advances past a JSON number or an infinity. Returns false if there is no valid one. */
+static bool consume_number(struct scanner *scanner)
 {
     static const char digits[] = "0123456789";
-    take_word(scanner, "-");
-    if (take_word(scanner, "Infinity"))
+    consume_literal(scanner, "-");
+    if (consume_literal(scanner, "Infinity"))
         return true;
-    if (!take_word(scanner, "0") && !take_run_of(scanner, digits))
+    if (!consume_literal(scanner, "0") && !consume_run_of(scanner, digits))
         return false;
-    if (take_word(scanner, ".") && !take_run_of(scanner, digits))
+    if (consume_literal(scanner, ".") && !consume_run_of(scanner, digits))
         return false;
-    if (!take_one_of(scanner, "eE"))
+    if (!consume_one_of(scanner, "eE"))
         return true;
-    take_one_of(scanner, "+-");
-    return take_run_of(scanner, digits);
+    consume_one_of(scanner, "+-");
+    return consume_run_of(scanner, digits);
 }
 
-static bool take_scalar(struct scanner *scanner)
+/* Advances past a string, number, boolean, null or NaN. Returns false if there is no valid one. */
+static bool consume_scalar(struct scanner *scanner)
 {
     if (scanner->at < scanner->end && *scanner->at == '"')
-        return take_string(scanner);
-    return take_word(scanner, "true") || take_word(scanner, "false") ||
-           take_word(scanner, "null") || take_word(scanner, "NaN") || take_number(scanner);
+        return consume_string(scanner);
+    return consume_literal(scanner, "true") || consume_literal(scanner, "false") ||
+           consume_literal(scanner, "null") || consume_literal(scanner, "NaN") ||
+           consume_number(scanner);
 }
 
-static void skip_blanks(struct scanner *scanner)
+static void skip_whitespace(struct scanner *scanner)
 {
-    take_run_of(scanner, " \t\r\n");
+    consume_run_of(scanner, " \t\r\n");
 }
 
-static bool copy_token(struct scanner *scanner, bool (*take)(struct scanner *), struct buffer *out)
+/* Skips whitespace, and appends to `out` the token that `consume` passes over. Returns whether the
+ * token was valid. */
+static bool copy_token(struct scanner *scanner, bool (*consume)(struct scanner *),
+                       struct buffer *out)
 {
-    skip_blanks(scanner);
+    skip_whitespace(scanner);
     const uint8_t *start = scanner->at;
-    bool found = take(scanner);
+    bool found = consume(scanner);
     buffer_put(out, start, (size_t)(scanner->at - start));
     return found;
 }
 
-static bool copy_mark(struct scanner *scanner, char mark, struct buffer *out)
+/* Skips whitespace, and copies that character to `out` if it comes next. Returns whether it did. */
+static bool copy_punctuation(struct scanner *scanner, char punctuation, struct buffer *out)
 {
-    skip_blanks(scanner);
-    if (scanner->at == scanner->end || *scanner->at != (uint8_t)mark)
+    skip_whitespace(scanner);
+    if (scanner->at == scanner->end || *scanner->at != (uint8_t)punctuation)
         return false;
     buffer_put(out, scanner->at++, 1);
     return true;
 }
 
-/* The mark that would close the innermost list or object, or NUL outside any. */
-static char awaited(const struct buffer *closers)
+/* The bracket that would close the innermost open list or object, or NUL outside any. */
+static char expected_closer(const struct buffer *closers)
 {
     return (char)(closers->size ? closers->data[closers->size - 1] : '\0');
 }
 
+/* Copies the text to `out` without its whitespace. Returns false unless it is exactly one JSON
+ * value. `closers` is an empty buffer, used as the stack of open lists and objects. */
 static bool copy_value(struct scanner *scanner, struct buffer *closers, struct buffer *out)
 {
     while (!closers->failed) {
-        if (awaited(closers) == '}' &&
-            !(copy_token(scanner, take_string, out) && copy_mark(scanner, ':', out)))
+        if (expected_closer(closers) == '}' &&
+            !(copy_token(scanner, consume_string, out) && copy_punctuation(scanner, ':', out)))
             return false;
-        bool is_list = copy_mark(scanner, '[', out);
-        if (is_list || copy_mark(scanner, '{', out)) {
+        bool is_list = copy_punctuation(scanner, '[', out);
+        if (is_list || copy_punctuation(scanner, '{', out)) {
             char closer = is_list ? ']' : '}';
-            if (!copy_mark(scanner, closer, out)) {
+            if (!copy_punctuation(scanner, closer, out)) {
                 buffer_put(closers, &closer, 1);
                 continue;
             }
-        } else if (!copy_token(scanner, take_scalar, out)) {
+        } else if (!copy_token(scanner, consume_scalar, out)) {
             return false;
         }
-        while (closers->size && copy_mark(scanner, awaited(closers), out))
+        while (closers->size && copy_punctuation(scanner, expected_closer(closers), out))
             closers->size--;
-        if (closers->size == 0 || !copy_mark(scanner, ',', out))
+        if (closers->size == 0 || !copy_punctuation(scanner, ',', out))
             break;
     }
-    skip_blanks(scanner);
+    skip_whitespace(scanner);
     return closers->size == 0 && scanner->at == scanner->end;
 }
 
 bool json_put_checked(struct buffer *out, const uint8_t *text, size_t size)
 {
     struct buffer closers = {0};
-    bool sound = copy_value(&(struct scanner){text, text + size}, &closers, out) || closers.failed;
+    bool valid = copy_value(&(struct scanner){text, text + size}, &closers, out) || closers.failed;
     out->failed |= closers.failed;
     buffer_free(&closers);
-    return sound;
+    return valid;
 }

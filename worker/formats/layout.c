@@ -6,35 +6,39 @@
 enum { ROOT = -1 };
 
 /* The fields that are wanted, each once, in the order that they were first asked for. */
-struct picks {
+struct field_selection {
     const struct muster_summary *summary;
     size_t count;
     int32_t fields[MAX_COLUMNS];
-    bool taken[MAX_COLUMNS];
+    bool selected[MAX_COLUMNS];
 };
 
-static void pick_with_dicts_around(struct picks *picks, int32_t field)
+/* Adds a field to the selection, after the dicts that enclose it. */
+static void select_with_ancestors(struct field_selection *selection, int32_t field)
 {
-    if (field == ROOT || picks->taken[field])
+    if (field == ROOT || selection->selected[field])
         return;
-    pick_with_dicts_around(picks, picks->summary->fields[field].parent);
-    picks->taken[field] = true;
-    picks->fields[picks->count++] = field;
+    select_with_ancestors(selection, selection->summary->fields[field].parent);
+    selection->selected[field] = true;
+    selection->fields[selection->count++] = field;
 }
 
-static void pick_all_within(struct picks *picks, int32_t dict)
+/* Adds to the selection every field that is nested in `dict`, at any depth. */
+static void select_descendants(struct field_selection *selection, int32_t dict)
 {
-    const struct muster_summary *summary = picks->summary;
+    const struct muster_summary *summary = selection->summary;
     for (int32_t field = dict + 1; field < (int32_t)summary->field_count; field++) {
-        int32_t around = field;
-        while (around > dict)
-            around = summary->fields[around].parent;
-        if (around == dict)
-            pick_with_dicts_around(picks, field);
+        int32_t ancestor = field;
+        while (ancestor > dict)
+            ancestor = summary->fields[ancestor].parent;
+        if (ancestor == dict)
+            select_with_ancestors(selection, field);
     }
 }
 
-static void name_column(struct layout_column *column)
+/* Sets a column's `path` to its field's name without escapes, and `key` to the last part of
+ * that. */
+static void set_path_and_key(struct layout_column *column)
 {
     const char *name = column->field->name;
     for (size_t size = 0; *name && size < MAX_NAME_BYTES; size++) {
@@ -45,18 +49,19 @@ static void name_column(struct layout_column *column)
     column->key = column->path + strnlen(column->path, prefix);
 }
 
-static void place_within(struct layout *layout, const struct picks *picks, int32_t dict,
-                         const struct layout_column *parent)
+/* Appends to the layout the selected members of `dict`, each followed by its own members. */
+static void append_members(struct layout *layout, const struct field_selection *selection,
+                           int32_t dict, const struct layout_column *parent)
 {
-    for (size_t i = 0; i < picks->count; i++) {
-        const struct muster_field *field = &layout->summary->fields[picks->fields[i]];
+    for (size_t i = 0; i < selection->count; i++) {
+        const struct muster_field *field = &layout->summary->fields[selection->fields[i]];
         if (field->parent != dict)
             continue;
         struct layout_column *column = &layout->columns[layout->count++];
         *column = (struct layout_column){.field = field, .parent = parent};
-        name_column(column);
+        set_path_and_key(column);
         if (field->type == MUSTER_DICT)
-            place_within(layout, picks, picks->fields[i], column);
+            append_members(layout, selection, selection->fields[i], column);
         column->end = layout->count;
     }
 }
@@ -66,18 +71,18 @@ int layout_init(struct layout *layout, const struct muster_summary *summary, con
 {
     if (summary->field_count > MAX_COLUMNS)
         return FAIL(error, MUSTER_E_PROTOCOL, "the result has more than %d columns", MAX_COLUMNS);
-    struct picks picks = {.summary = summary};
+    struct field_selection selection = {.summary = summary};
     if (chosen_count == 0)
-        pick_all_within(&picks, ROOT);
+        select_descendants(&selection, ROOT);
     for (size_t i = 0; i < chosen_count; i++) {
-        pick_with_dicts_around(&picks, (int32_t)chosen[i]);
-        pick_all_within(&picks, (int32_t)chosen[i]);
+        select_with_ancestors(&selection, (int32_t)chosen[i]);
+        select_descendants(&selection, (int32_t)chosen[i]);
     }
-    struct layout_column *columns = calloc(picks.count + 1, sizeof *columns);
+    struct layout_column *columns = calloc(selection.count + 1, sizeof *columns);
     if (!columns)
         return FAIL_MEMORY(error);
     *layout = (struct layout){.summary = summary, .columns = columns};
-    place_within(layout, &picks, ROOT, NULL);
+    append_members(layout, &selection, ROOT, NULL);
     return 0;
 }
 

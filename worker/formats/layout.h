@@ -1,4 +1,4 @@
-/* The columns that a file will hold, in its order, and the names that people know them by. */
+/* The columns that an exported file will hold, in its order, with the names that it gives them. */
 #ifndef WORKER_FORMATS_LAYOUT_H
 #define WORKER_FORMATS_LAYOUT_H
 
@@ -8,9 +8,9 @@
 struct layout_column {
     const struct muster_field *field;
     const struct layout_column *parent; /* the dict that holds it, or NULL */
-    size_t end;                         /* the position after the last column that it holds */
+    size_t end;                         /* the position after its last member, or after itself */
     char path[MAX_NAME_BYTES + 1];      /* the keys, joined by dots, with nothing escaped */
-    const char *key;                    /* the last of them */
+    const char *key;                    /* the last key in `path` */
 };
 
 /* A dict is followed by the columns in it. */
@@ -20,16 +20,18 @@ struct layout {
     struct layout_column *columns;
 };
 
-/* Takes the fields that are chosen, in that order, each with all that it holds and the dicts
- * around it. A count of 0 chooses all. The summary must outlive the layout. */
+/* Lays out the chosen fields in that order, each with its members and the dicts that enclose it. A
+ * count of 0 chooses all fields. The summary must outlive the layout. */
 int layout_init(struct layout *layout, const struct muster_summary *summary, const uint32_t *chosen,
                 size_t chosen_count, struct muster_error *error);
+
 void layout_free(struct layout *layout);
 
 /* Sorts the names, and refuses two that are the same. `format` is for the error. */
 int names_check_distinct(const char **names, size_t count, const char *format,
                          struct muster_error *error);
 
+/* Whether the field's shape differs from row to row. */
 static inline bool field_is_ragged(const struct muster_field *field)
 {
     bool ragged = false;

@@ -9,7 +9,7 @@
 #include "common/base/limits.h"
 #include "common/base/text.h"
 
-enum { STEP_BYTES = 8 * MIB, CHECK_IN_MS = 100 };
+enum { STEP_BYTES = 8 * MIB, PROGRESS_INTERVAL_MS = 100 };
 
 int output_write_at(struct output *output, uint64_t offset, const void *bytes, size_t size,
                     struct muster_error *error)
@@ -22,7 +22,7 @@ int output_write_at(struct output *output, uint64_t offset, const void *bytes, s
                               ? pwrite(output->descriptor, rest, step, (off_t)(offset + done))
                               : write(output->descriptor, rest, step);
         if (written < 0 && errno == EAGAIN)
-            poll(&(struct pollfd){output->descriptor, POLLOUT}, 1, CHECK_IN_MS);
+            poll(&(struct pollfd){output->descriptor, POLLOUT}, 1, PROGRESS_INTERVAL_MS);
         else if (written < 0 && errno != EINTR)
             return FAIL_ERRNO(error, "cannot write to %s", output->name);
         if (written <= 0)
@@ -36,7 +36,9 @@ int output_write_at(struct output *output, uint64_t offset, const void *bytes, s
     return 0;
 }
 
-static int show(struct output *output, const char *text, size_t size, struct muster_error *error)
+/* Appends text to the output with every control character but the newline written as \xNN. */
+static int write_escaped_for_terminal(struct output *output, const char *text, size_t size,
+                                      struct muster_error *error)
 {
     struct buffer shown = {0};
     for (const char *end = text + size; text < end; text++) {
@@ -56,6 +58,6 @@ static int show(struct output *output, const char *text, size_t size, struct mus
 
 int output_write(struct output *output, const void *bytes, size_t size, struct muster_error *error)
 {
-    return output->is_terminal && size ? show(output, bytes, size, error)
+    return output->is_terminal && size ? write_escaped_for_terminal(output, bytes, size, error)
                                        : output_write_at(output, output->bytes, bytes, size, error);
 }

@@ -1,4 +1,4 @@
-/* One file that is being written, or a pipe. */
+/* A file or pipe that an export is being written to. */
 #ifndef WORKER_FORMATS_OUTPUT_H
 #define WORKER_FORMATS_OUTPUT_H
 
@@ -7,21 +7,22 @@
 struct output {
     int descriptor;
     const char *name; /* for errors */
-    bool can_seek;    /* it is a file that began empty */
-    bool is_terminal; /* so control characters are shown and not sent */
+    bool can_seek;    /* true for a file that began empty */
+    bool is_terminal; /* control characters are then written as \xNN */
 
-    /* Called before each write, and when a signal cuts one short. A failure ends the work. */
+    /* Called before each write, and when a signal interrupts one. If it fails, the export stops. */
     int (*check_in)(const struct output *output, struct muster_error *error);
     void *context;
 
-    int64_t rows; /* so far */
+    int64_t rows; /* written so far */
     uint64_t bytes;
 };
 
-/* A terminal must be given whole characters. */
+/* Appends the bytes to the output. For a terminal, they must be whole UTF-8 characters. */
 int output_write(struct output *output, const void *bytes, size_t size, struct muster_error *error);
 
-/* Unless it can seek, `offset` must be where the last write ended. */
+/* Writes all of the bytes at `offset`. Unless the output can seek, that must be where the last
+ * write ended. */
 int output_write_at(struct output *output, uint64_t offset, const void *bytes, size_t size,
                     struct muster_error *error);
 

@@ -10,6 +10,7 @@
 #include "worker/formats/json.h"
 #include "worker/formats/writer.h"
 
+/* The tensors that one column may become. */
 enum part { DATA, OFFSETS, SHAPES, VALID, PARTS };
 
 static const char *const suffixes[PARTS] = {"", ":offsets", ":shapes", ":valid"};
@@ -20,13 +21,13 @@ struct tensor {
     size_t position;
     enum part part;
     uint32_t type;
-    uint64_t size;        /* in the file that is being written */
-    uint64_t next_offset; /* there */
-    int64_t string_bytes; /* OFFSETS: the last that was written */
+    uint64_t size;        /* in bytes, in the file that is being written */
+    uint64_t next_offset; /* where its next bytes go in that file */
+    int64_t string_bytes; /* for OFFSETS, the last offset that was written */
 };
 
-/* The plan is an array of them. */
-static struct tensor *first_tensor(const struct writer *writer)
+/* The tensors of every file, in order, which the writer's plan holds. */
+static struct tensor *planned_tensors(const struct writer *writer)
 {
     return (struct tensor *)writer->plan.data;
 }
@@ -36,7 +37,8 @@ static size_t tensor_count(const struct writer *writer)
     return writer->plan.size / sizeof(struct tensor);
 }
 
-/* MUSTER_NULL if the field has no such part. */
+/* The element type of the tensor that holds that part of a field, or MUSTER_NULL if the field needs
+ * no such tensor. */
 static uint32_t part_type(const struct muster_field *field, enum part part)
 {
     bool strings = type_is_string(field->type);
@@ -50,11 +52,12 @@ static uint32_t part_type(const struct muster_field *field, enum part part)
     return field->has_missing ? MUSTER_BOOL : MUSTER_NULL;
 }
 
-static bool varies_in_size(const struct muster_field *field)
+static bool rows_vary_in_size(const struct muster_field *field)
 {
     return type_is_string(field->type) || field_is_ragged(field);
 }
 
+/* Adds to the writer's plan every tensor whose elements have that size. */
 static void plan_tensors(struct writer *writer, size_t element_size)
 {
     for (size_t position = 0; position < writer->layout->count; position++) {
@@ -72,29 +75,31 @@ static void plan_tensors(struct writer *writer, size_t element_size)
     }
 }
 
-static int prepare(struct writer *writer, struct muster_error *error)
+/* Lists the tensors in the writer's plan, and refuses two that would have the same name. */
+static int prepare_tensors(struct writer *writer, struct muster_error *error)
 {
     for (size_t size = 8; size > 0; size /= 2) /* the widest first, which keeps each aligned */
         plan_tensors(writer, size);
     for (size_t position = 0; position < writer->layout->count; position++)
-        if (varies_in_size(writer->layout->columns[position].field))
-            cursor_want(&writer->sizing, position);
+        if (rows_vary_in_size(writer->layout->columns[position].field))
+            cursor_select_column(&writer->sizing, position);
 
     size_t count = tensor_count(writer);
     const char **names = calloc(count + 1, sizeof *names);
     if (!names)
         return FAIL_MEMORY(error);
     for (size_t i = 0; i < count; i++)
-        names[i] = first_tensor(writer)[i].name;
+        names[i] = planned_tensors(writer)[i].name;
     names[count] = "__metadata__";
     int status = names_check_distinct(names, count + 1, "safetensors", error);
     free(names);
     return status;
 }
 
-/* The elements of some rows of the cursor's batch. A missing row keeps its place. */
-static struct cell span(const struct cursor *cursor, const struct tensor *tensor, int64_t first_row,
-                        int64_t rows)
+/* The elements of a tensor's column in some rows of the cursor's batch, as one cell. A missing row
+ * still has its elements. */
+static struct cell elements_of_rows(const struct cursor *cursor, const struct tensor *tensor,
+                                    int64_t first_row, int64_t rows)
 {
     const struct column *column = &cursor->columns[tensor->position];
     int64_t row = first_row - cursor->first_row;
@@ -105,16 +110,18 @@ static struct cell span(const struct cursor *cursor, const struct tensor *tensor
                          column->starts[row + rows] - column->starts[row]};
 }
 
+/* How many bytes those rows add to the tensor. If its rows vary in size, `sizing` must hold
+ * them. */
 static uint64_t size_of_rows(const struct cursor *sizing, const struct tensor *tensor,
                              int64_t first_row, int64_t rows)
 {
     const struct muster_field *field = tensor->field;
     if (tensor->part == VALID || tensor->part == SHAPES)
         return (uint64_t)rows * (tensor->part == VALID ? 1 : field->ndim * sizeof(int64_t));
-    if (!varies_in_size(field))
+    if (!rows_vary_in_size(field))
         return (uint64_t)(rows * shape_elements(field->shape, field->ndim)) *
                type_size(field->type);
-    struct cell elements = span(sizing, tensor, first_row, rows);
+    struct cell elements = elements_of_rows(sizing, tensor, first_row, rows);
     if (tensor->part == OFFSETS)
         return (uint64_t)elements.count * sizeof(int64_t);
     size_t size;
@@ -122,12 +129,13 @@ static uint64_t size_of_rows(const struct cursor *sizing, const struct tensor *t
     return size;
 }
 
-/* Finds how many rows the file will have, and the size of each tensor. */
-static int measure(struct writer *writer, struct file_limits limits, const struct output *output,
-                   int64_t *out_rows, struct muster_error *error)
+/* Finds how many rows the next file will have within the limits, and sets each tensor's size. */
+static int measure_next_file(struct writer *writer, struct file_limits limits,
+                             const struct output *output, int64_t *out_rows,
+                             struct muster_error *error)
 {
-    enum { ROWS_BETWEEN_CHECK_INS = 4096 };
-    struct tensor *tensors = first_tensor(writer);
+    enum { ROWS_BETWEEN_PROGRESS_CALLS = 4096 };
+    struct tensor *tensors = planned_tensors(writer);
     for (size_t i = 0; i < tensor_count(writer); i++)
         tensors[i].size = tensors[i].part == OFFSETS ? sizeof(int64_t) : 0;
     int64_t rows = 0;
@@ -136,7 +144,7 @@ static int measure(struct writer *writer, struct file_limits limits, const struc
         TRY(cursor_seek(&writer->sizing, row, error));
         int64_t step = MIN(cursor_end_row(&writer->sizing) - row, limits.rows - rows);
         step = limits.bytes == UINT64_MAX ? step : 1;
-        if (step > 1 || rows % ROWS_BETWEEN_CHECK_INS == 0)
+        if (step > 1 || rows % ROWS_BETWEEN_PROGRESS_CALLS == 0)
             TRY(output->check_in(output, error));
         for (size_t i = 0; i < tensor_count(writer); i++) {
             uint64_t size = size_of_rows(&writer->sizing, &tensors[i], row, step);
@@ -149,14 +157,16 @@ static int measure(struct writer *writer, struct file_limits limits, const struc
     return 0;
 }
 
-static void put_entry(struct buffer *out, const struct tensor *tensor, int64_t rows, uint64_t start)
+/* Appends a tensor's member of the JSON header: its name, dtype, shape and data offsets. */
+static void put_header_entry(struct buffer *out, const struct tensor *tensor, int64_t rows,
+                             uint64_t start)
 {
     const struct muster_field *field = tensor->field;
     json_put_string(out, tensor->name, strlen(tensor->name), JSON_ESCAPE_REQUIRED);
     buffer_put_text(out, ":{\"dtype\":\"");
     for (const char *letter = type_name(tensor->type); *letter; letter++)
         buffer_put(out, &(char){(char)(*letter >= 'a' ? *letter - 'a' + 'A' : *letter)}, 1);
-    bool flat = tensor->part == OFFSETS || (tensor->part == DATA && varies_in_size(field));
+    bool flat = tensor->part == OFFSETS || (tensor->part == DATA && rows_vary_in_size(field));
     buffer_printf(out, "\",\"shape\":[%" PRIu64,
                   flat ? tensor->size / type_size(tensor->type) : (uint64_t)rows);
     if (tensor->part == SHAPES)
@@ -167,18 +177,18 @@ static void put_entry(struct buffer *out, const struct tensor *tensor, int64_t r
                   start + tensor->size);
 }
 
-/* Also gives each tensor its place. */
+/* Writes the file's JSON header, and sets each tensor's `next_offset` to where its data begins. */
 static int write_header(struct writer *writer, int64_t rows, struct output *output,
                         struct muster_error *error)
 {
-    struct tensor *tensors = first_tensor(writer);
+    struct tensor *tensors = planned_tensors(writer);
     struct buffer *header = &writer->pending;
     uint64_t size = 0;
     buffer_put(header, &size, sizeof size);
     buffer_put_text(header, "{");
     for (size_t i = 0; i < tensor_count(writer); size += tensors[i++].size) {
         buffer_put_text(header, i ? "," : "");
-        put_entry(header, &tensors[i], rows, size);
+        put_header_entry(header, &tensors[i], rows, size);
         tensors[i].next_offset = size;
     }
     buffer_put(header, "}       ", align8(header->size + 1) - header->size);
@@ -190,15 +200,16 @@ static int write_header(struct writer *writer, int64_t rows, struct output *outp
     return output_write(output, header->data, header->size, error);
 }
 
-static int append(struct tensor *tensor, const void *bytes, size_t size, struct output *output,
-                  struct muster_error *error)
+/* Writes the tensor's next bytes at their offset in the file. */
+static int write_tensor_bytes(struct tensor *tensor, const void *bytes, size_t size,
+                              struct output *output, struct muster_error *error)
 {
     TRY(output_write_at(output, tensor->next_offset, bytes, size, error));
     tensor->next_offset += size;
     return 0;
 }
 
-/* A column's true is any byte but 0, and a tensor's is 1. */
+/* Appends booleans as 0 or 1, as safetensors needs. In a column, any byte but 0 is true. */
 static void put_bools(struct buffer *out, const uint8_t *bytes, size_t count)
 {
     uint8_t *bools = buffer_extend(out, count);
@@ -206,6 +217,7 @@ static void put_bools(struct buffer *out, const uint8_t *bytes, size_t count)
         bools[i] = bytes[i] != 0;
 }
 
+/* Appends the end offset of each string in `elements`, counted from the file's first string. */
 static void put_offsets(struct buffer *out, struct tensor *tensor, const struct cell *elements)
 {
     const int64_t *offsets = elements->column->offsets + elements->first;
@@ -214,33 +226,35 @@ static void put_offsets(struct buffer *out, struct tensor *tensor, const struct 
         ends[i] = tensor->string_bytes += offsets[i + 1] - offsets[i];
 }
 
-static int append_rows(struct tensor *tensor, const struct cursor *cursor, int64_t first_row,
-                       int64_t rows, struct buffer *made, struct output *output,
-                       struct muster_error *error)
+/* Writes what some rows of the cursor's batch contribute to one tensor. */
+static int write_tensor_rows(struct tensor *tensor, const struct cursor *cursor, int64_t first_row,
+                             int64_t rows, struct buffer *scratch, struct output *output,
+                             struct muster_error *error)
 {
-    struct cell elements = span(cursor, tensor, first_row, rows);
+    struct cell elements = elements_of_rows(cursor, tensor, first_row, rows);
     const struct column *column = elements.column;
-    made->size = 0;
+    scratch->size = 0;
     if (tensor->part == DATA) {
         size_t size;
         const uint8_t *bytes = cell_bytes(&elements, &size);
         if (tensor->type != MUSTER_BOOL)
-            return append(tensor, bytes, size, output, error);
-        put_bools(made, bytes, size);
+            return write_tensor_bytes(tensor, bytes, size, output, error);
+        put_bools(scratch, bytes, size);
     } else if (tensor->part == OFFSETS) {
-        put_offsets(made, tensor, &elements);
+        put_offsets(scratch, tensor, &elements);
     } else if (tensor->part == SHAPES) {
         int64_t stride = column->flags & MUSTER_RAGGED ? column->ndim : 0;
         for (int64_t row = 0; row < rows; row++)
-            buffer_put(made, elements.shape + row * stride, column->ndim * sizeof(int64_t));
+            buffer_put(scratch, elements.shape + row * stride, column->ndim * sizeof(int64_t));
     } else {
-        put_bools(made, column->valid + (first_row - cursor->first_row), (size_t)rows);
+        put_bools(scratch, column->valid + (first_row - cursor->first_row), (size_t)rows);
     }
-    return made->failed ? FAIL_MEMORY(error)
-                        : append(tensor, made->data, made->size, output, error);
+    return scratch->failed
+               ? FAIL_MEMORY(error)
+               : write_tensor_bytes(tensor, scratch->data, scratch->size, output, error);
 }
 
-/* One pass over the file's rows, which fills `count` tensors. */
+/* Fills `count` tensors, in one pass over the file's rows. */
 static int write_tensors(struct writer *writer, struct cursor *cursor, struct tensor *tensors,
                          size_t count, int64_t rows, struct output *output,
                          struct muster_error *error)
@@ -248,42 +262,43 @@ static int write_tensors(struct writer *writer, struct cursor *cursor, struct te
     for (size_t i = 0; i < count; i++) {
         tensors[i].string_bytes = 0;
         if (tensors[i].part == OFFSETS)
-            TRY(append(&tensors[i], &(int64_t){0}, sizeof(int64_t), output, error));
+            TRY(write_tensor_bytes(&tensors[i], &(int64_t){0}, sizeof(int64_t), output, error));
     }
     for (int64_t done = 0, step; done < rows; done += step) {
         int64_t row = writer->next_row + done;
         TRY(cursor_seek(cursor, row, error));
         step = MIN(cursor_end_row(cursor) - row, rows - done);
         for (size_t i = 0; i < count; i++)
-            TRY(append_rows(&tensors[i], cursor, row, step, &writer->scratch, output, error));
-        /* For the show of progress, a row counts in proportion to its tensors that are written. */
-        int64_t earlier = (tensors - first_tensor(writer)) * rows;
+            TRY(write_tensor_rows(&tensors[i], cursor, row, step, &writer->scratch, output, error));
+        /* For the progress line, a row counts in proportion to how many of its tensors are
+         * written. */
+        int64_t earlier = (tensors - planned_tensors(writer)) * rows;
         output->rows = (earlier + (done + step) * (int64_t)count) / (int64_t)tensor_count(writer);
     }
     return 0;
 }
 
-/* A pipe takes the tensors one after another, so each has a pass over its own column. */
+/* Writes one whole tensor, in a pass over its own column, since a pipe must be written in order. */
 static int stream_tensor(struct writer *writer, struct tensor *tensor, int64_t rows,
                          struct output *output, struct muster_error *error)
 {
     struct cursor cursor;
     int status = cursor_init(&cursor, &writer->cursor.source, writer->layout, error);
     if (status == 0) {
-        cursor_want(&cursor, tensor->position);
+        cursor_select_column(&cursor, tensor->position);
         status = write_tensors(writer, &cursor, tensor, 1, rows, output, error);
     }
     cursor_free(&cursor);
     return status;
 }
 
-static int write_file(struct writer *writer, struct file_limits limits, struct output *output,
-                      struct muster_error *error)
+static int write_safetensors_file(struct writer *writer, struct file_limits limits,
+                                  struct output *output, struct muster_error *error)
 {
     int64_t rows;
-    TRY(measure(writer, limits, output, &rows, error));
+    TRY(measure_next_file(writer, limits, output, &rows, error));
     TRY(write_header(writer, rows, output, error));
-    struct tensor *tensors = first_tensor(writer);
+    struct tensor *tensors = planned_tensors(writer);
     if (output->can_seek && tensor_count(writer) > 0)
         TRY(write_tensors(writer, &writer->cursor, tensors, tensor_count(writer), rows, output,
                           error));
@@ -293,4 +308,4 @@ static int write_file(struct writer *writer, struct file_limits limits, struct o
     return 0;
 }
 
-const struct format format_safetensors = {"safetensors", prepare, write_file};
+const struct format format_safetensors = {"safetensors", prepare_tensors, write_safetensors_file};

@@ -15,7 +15,7 @@ int writer_init(struct writer *writer, const struct format *format, const struct
     TRY(cursor_init(&writer->cursor, source, layout, error));
     TRY(cursor_init(&writer->sizing, source, layout, error));
     for (size_t position = 0; position < layout->count; position++)
-        cursor_want(&writer->cursor, position);
+        cursor_select_column(&writer->cursor, position);
     TRY(format->prepare(writer, error));
     return writer->plan.failed ? FAIL_MEMORY(error) : 0;
 }
@@ -39,7 +39,8 @@ int writer_write_file(struct writer *writer, struct file_limits limits, struct o
     return 0;
 }
 
-static int write_pending(struct writer *writer, struct output *output, struct muster_error *error)
+/* Writes the writer's pending bytes to the output, and empties them. */
+static int flush_pending(struct writer *writer, struct output *output, struct muster_error *error)
 {
     if (writer->pending.failed || writer->scratch.failed)
         return FAIL_MEMORY(error);
@@ -58,13 +59,13 @@ int writer_write_lines(struct writer *writer, line_encoder *encode, struct file_
         if (output->bytes + writer->pending.size >= limits.bytes || writer->pending.failed)
             break;
         if (writer->pending.size >= PENDING_BYTES)
-            TRY(write_pending(writer, output, error));
+            TRY(flush_pending(writer, output, error));
     }
-    return write_pending(writer, output, error);
+    return flush_pending(writer, output, error);
 }
 
-int writer_refuse_json(const struct writer *writer, size_t position, int64_t row,
-                       struct muster_error *error)
+int writer_fail_invalid_json(const struct writer *writer, size_t position, int64_t row,
+                             struct muster_error *error)
 {
     return FAIL(error, MUSTER_E_MISMATCH,
                 "row %" PRId64 " of column \"%s\" was pushed as JSON but is not; leave the column "

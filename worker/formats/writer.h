@@ -6,7 +6,7 @@
 #include "worker/formats/cursor.h"
 #include "worker/formats/output.h"
 
-/* A file ends with the row that brings it to either. */
+/* A file ends with the row that makes it reach either limit. */
 struct file_limits {
     int64_t rows;
     uint64_t bytes;
@@ -18,16 +18,17 @@ struct writer {
     const struct format *format;
     const struct layout *layout;
     int64_t next_row;
-    struct cursor cursor; /* on every column */
-    struct cursor sizing; /* on those whose rows differ in size, if the format has to look ahead */
-    struct buffer plan;   /* what the format worked out from the layout */
+    struct cursor cursor; /* reads every column */
+    struct cursor sizing; /* reads the columns whose rows vary in size, for safetensors' header */
+    struct buffer plan;   /* whatever the format's `prepare` computed from the layout */
     struct buffer pending, scratch;
 };
 
 struct format {
     const char *name;
     int (*prepare)(struct writer *writer, struct muster_error *error);
-    /* Writes the rows from next_row on, and counts them in the output. `limits.rows` are there. */
+    /* Writes one file, from next_row on, and counts its rows in the output. At least `limits.rows`
+     * rows remain. */
     int (*write)(struct writer *writer, struct file_limits limits, struct output *output,
                  struct muster_error *error);
 };
@@ -37,23 +38,28 @@ extern const struct format format_json_lines, format_csv, format_safetensors;
 /* Finds "jsonl", "csv" or "safetensors", and returns NULL for any other name. */
 const struct format *format_find(const char *name);
 
-/* Refuses columns that the format cannot hold. Free the writer even if this fails. */
+/* Makes a writer, and refuses columns that the format cannot hold. Call writer_free even if this
+ * fails. */
 int writer_init(struct writer *writer, const struct format *format, const struct row_source *source,
                 const struct layout *layout, struct muster_error *error);
+
 void writer_free(struct writer *writer);
 
 /* Makes one whole file of the rows that come next: at least one, if any are left. */
 int writer_write_file(struct writer *writer, struct file_limits limits, struct output *output,
                       struct muster_error *error);
 
-/* For formats of a line a row. `row` counts from the beginning of the cursor's batch. */
+/* Appends one row's line to the writer's `pending`. `row` counts from the start of the cursor's
+ * batch. */
 typedef int line_encoder(struct writer *writer, int64_t row, struct muster_error *error);
 
-/* Writes what is pending, and then each line that `encode` adds to it. */
+/* Writes the writer's pending bytes, and then a line from `encode` for each row, until a limit is
+ * reached. */
 int writer_write_lines(struct writer *writer, line_encoder *encode, struct file_limits limits,
                        struct output *output, struct muster_error *error);
 
-int writer_refuse_json(const struct writer *writer, size_t position, int64_t row,
-                       struct muster_error *error);
+/* Fails with an error that names the row and column whose text was pushed as JSON but is not. */
+int writer_fail_invalid_json(const struct writer *writer, size_t position, int64_t row,
+                             struct muster_error *error);
 
 #endif

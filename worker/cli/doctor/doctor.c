@@ -19,7 +19,8 @@ static int run_with_own_aggregator(char *json)
     return command_report_error(&error);
 }
 
-static int examine(const char *address, bool as_json)
+/* Runs every check and prints the findings. Returns the command's exit status. */
+static int run_all_checks(const char *address, bool as_json)
 {
     struct doctor doctor = {.address = address, .findings = as_json ? json_array() : NULL};
     doctor_check_machine(&doctor);
@@ -59,5 +60,5 @@ int command_doctor(char **argv)
         return command_report_error(&error);
     if (!address || !address[strspn(address, " \t\r\n")])
         return run_with_own_aggregator((char *)json);
-    return examine(address, json != NULL);
+    return run_all_checks(address, json != NULL);
 }

@@ -14,32 +14,39 @@ enum verdict {
     VERDICT_FAILED,  /* a worker would fail here */
 };
 
-enum { TRIP_BYTES = 1 << 20 };
+enum { ROUND_TRIP_BYTES = 1 << 20 };
 
 struct doctor {
-    json_t *findings; /* NULL to print each as it comes */
+    json_t *findings; /* the list for --json, or NULL to print each finding at once */
     bool failed;
     struct rdma_port ports[MAX_RDMA_PORTS];
     size_t port_count;
     const char *address;
     bool may_push;    /* the aggregator answers, and the token is for a doctor's job */
-    bool verbs_works; /* rows have gone over it */
+    bool verbs_works; /* a round trip over verbs has succeeded */
 };
 
-/* `cure` is NULL only for VERDICT_OK. */
+/* Prints the finding of one check, or adds it to the JSON list. `cure` says what the user should
+ * do, and is NULL only for VERDICT_OK. */
 void doctor_report(struct doctor *doctor, const char *check, enum verdict verdict, const char *cure,
                    const char *format, ...) PRINTF_LIKE(5);
 
+/* Reports on the RDMA ports, the limit on locked memory, and the transports that can be loaded. */
 void doctor_check_machine(struct doctor *doctor);
+
+/* Logs in, and if the job is a doctor's, reports on a round trip over each transport. */
 void doctor_check_aggregator(struct doctor *doctor);
+
+/* Reports on each GPU, and on a round trip from its memory. Call after doctor_check_aggregator. */
 void doctor_check_gpus(struct doctor *doctor);
 
-/* TRIP_BYTES that are the same on every call. */
-const uint8_t *trip_pattern(void);
+/* The ROUND_TRIP_BYTES of test data that a round trip pushes, the same on every call. */
+const uint8_t *round_trip_pattern(void);
 
-/* Pushes a column that holds the pattern, reads it back and compares. `transport` may be NULL.
- * After a success the caller closes the worker. */
-int trip_make(const struct doctor *doctor, const char *transport, const void *data, uint32_t flags,
-              muster_worker **worker, struct muster_stats *stats, struct muster_error *error);
+/* Connects, pushes `data`, which holds round_trip_pattern, reads it back and compares. A NULL
+ * `transport` lets libworker choose. After a success the caller closes the worker. */
+int round_trip_run(const struct doctor *doctor, const char *transport, const void *data,
+                   uint32_t flags, muster_worker **worker, struct muster_stats *stats,
+                   struct muster_error *error);
 
 #endif

@@ -1,4 +1,5 @@
-/* Each GPU: what it says of itself, its nearest NIC, and the path that a push from it takes. */
+/* The doctor's checks of each GPU: its capabilities, its nearest NIC, and the path that a push from
+ * it takes. */
 #include "worker/cli/doctor/doctor.h"
 
 #ifndef MUSTER_HAS_CUDA
@@ -16,6 +17,7 @@ void doctor_check_gpus(struct doctor *doctor)
 
 #include "common/cuda/driver.h"
 
+/* Reports whether the kernel module nvidia-peermem, or its predecessor, is loaded. */
 static void check_peermem(struct doctor *doctor)
 {
     static const char *const signs[] = {"/sys/module/nvidia_peermem/version",
@@ -32,19 +34,20 @@ static void check_peermem(struct doctor *doctor)
                       "the module is not loaded");
 }
 
-static bool has(CUdevice device, CUdevice_attribute attribute)
+static bool device_has_attribute(CUdevice device, CUdevice_attribute attribute)
 {
     int value = 0;
     return driver.DeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && value;
 }
 
+/* Reports whether the GPU can export its memory to a NIC as a dma-buf. */
 static void check_dma_buf(struct doctor *doctor, int ordinal, CUdevice device)
 {
-    if (!has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED))
+    if (!device_has_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED))
         doctor_report(doctor, "dma-buf", VERDICT_NOTE,
                       "that takes a data-centre or workstation GPU",
                       "GPU %d does not support GPUDirect RDMA", ordinal);
-    else if (!has(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED))
+    else if (!device_has_attribute(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED))
         doctor_report(doctor, "dma-buf", VERDICT_NOTE,
                       "use NVIDIA's open kernel module on Linux 5.12 or later, or else peermem",
                       "GPU %d cannot export its memory", ordinal);
@@ -52,7 +55,8 @@ static void check_dma_buf(struct doctor *doctor, int ordinal, CUdevice device)
         doctor_report(doctor, "dma-buf", VERDICT_OK, NULL, "GPU %d can export its memory", ordinal);
 }
 
-static void check_distance(struct doctor *doctor, int ordinal, const char *pci_address)
+/* Reports how far the GPU is from its nearest RDMA NIC in the PCIe tree, if there is a NIC. */
+static void check_nic_distance(struct doctor *doctor, int ordinal, const char *pci_address)
 {
     struct rdma_port nearest;
     if (!topology_nearest("/sys", pci_address, AF_UNSPEC, &nearest))
@@ -64,15 +68,17 @@ static void check_distance(struct doctor *doctor, int ordinal, const char *pci_a
                   "GPU %d's nearest NIC is %s, %s", ordinal, nearest.nic, distance_text(distance));
 }
 
-static int push_from(struct doctor *doctor, int ordinal, CUdeviceptr bytes,
-                     struct muster_error *error)
+/* Copies the test pattern to the GPU's memory at `bytes`, makes a round trip from there, and
+ * reports the path that it took. */
+static int round_trip_from_gpu(struct doctor *doctor, int ordinal, CUdeviceptr bytes,
+                               struct muster_error *error)
 {
-    TRY(DRIVER_CALL(error, MemcpyHtoDAsync, bytes, trip_pattern(), TRIP_BYTES, NULL));
+    TRY(DRIVER_CALL(error, MemcpyHtoDAsync, bytes, round_trip_pattern(), ROUND_TRIP_BYTES, NULL));
     muster_worker *worker;
     struct muster_stats stats;
     const void *data = (const void *)bytes; // NOLINT(performance-no-int-to-ptr)
-    TRY(trip_make(doctor, doctor->verbs_works ? "verbs" : NULL, data, MUSTER_DEVICE, &worker,
-                  &stats, error));
+    TRY(round_trip_run(doctor, doctor->verbs_works ? "verbs" : NULL, data, MUSTER_DEVICE, &worker,
+                       &stats, error));
     enum verdict indirect = doctor->verbs_works ? VERDICT_WARNING : VERDICT_NOTE;
     doctor_report(doctor, "gpu push", stats.gpu_ring_size ? VERDICT_OK : indirect,
                   stats.gpu_ring_size ? NULL : "GPUDirect needs verbs, and dma-buf or peermem",
@@ -81,29 +87,32 @@ static int push_from(struct doctor *doctor, int ordinal, CUdeviceptr bytes,
     return muster_close(worker, MUSTER_DEFAULT_TIMEOUT, error);
 }
 
-static int allocate_and_push(struct doctor *doctor, int ordinal, struct muster_error *error)
+/* Makes a round trip from newly allocated GPU memory. The GPU's context must be current. */
+static int allocate_and_round_trip(struct doctor *doctor, int ordinal, struct muster_error *error)
 {
     CUdeviceptr bytes;
-    TRY(DRIVER_CALL(error, MemAlloc, &bytes, TRIP_BYTES));
-    int status = push_from(doctor, ordinal, bytes, error);
+    TRY(DRIVER_CALL(error, MemAlloc, &bytes, ROUND_TRIP_BYTES));
+    int status = round_trip_from_gpu(doctor, ordinal, bytes, error);
     driver.MemFree(bytes);
     return status;
 }
 
-static int check_push(struct doctor *doctor, int ordinal, CUdevice device,
-                      struct muster_error *error)
+/* Reports on a round trip from one GPU, within its primary context. */
+static int check_gpu_push(struct doctor *doctor, int ordinal, CUdevice device,
+                          struct muster_error *error)
 {
     CUcontext context;
     TRY(DRIVER_CALL(error, DevicePrimaryCtxRetain, &context, device));
     int status = DRIVER_CALL(error, CtxPushCurrent, context);
     if (status == 0) {
-        status = allocate_and_push(doctor, ordinal, error);
+        status = allocate_and_round_trip(doctor, ordinal, error);
         driver_pop_context();
     }
     driver.DevicePrimaryCtxRelease(device);
     return status;
 }
 
+/* Reports one GPU's name, its support for dma-buf, its distance from a NIC, and a push from it. */
 static int check_gpu(struct doctor *doctor, int ordinal, struct muster_error *error)
 {
     CUdevice device;
@@ -115,8 +124,8 @@ static int check_gpu(struct doctor *doctor, int ordinal, struct muster_error *er
     doctor_report(doctor, "cuda", VERDICT_OK, NULL, "GPU %d is %s at %s, with CUDA %d.%d", ordinal,
                   name, pci_address, driver.version / 1000, driver.version % 1000 / 10);
     check_dma_buf(doctor, ordinal, device);
-    check_distance(doctor, ordinal, pci_address);
-    return doctor->may_push ? check_push(doctor, ordinal, device, error) : 0;
+    check_nic_distance(doctor, ordinal, pci_address);
+    return doctor->may_push ? check_gpu_push(doctor, ordinal, device, error) : 0;
 }
 
 void doctor_check_gpus(struct doctor *doctor)

@@ -1,4 +1,4 @@
-/* What can be told without an aggregator or a GPU. */
+/* The doctor's checks that need neither an aggregator nor a GPU. */
 #include <inttypes.h>
 #include <sys/resource.h>
 
@@ -8,7 +8,8 @@
 /* A default ring or the largest window, and the queues beside it. */
 #define ENOUGH_LOCKED_BYTES (MAX_WINDOW_BYTES + MIB)
 
-static void check_port(struct doctor *doctor, const struct rdma_port *port)
+/* Reports whether an RDMA port is active and has an IP address. */
+static void check_rdma_port(struct doctor *doctor, const struct rdma_port *port)
 {
     struct address address;
     if (!port_is_active(port)) {
@@ -29,6 +30,7 @@ static void check_port(struct doctor *doctor, const struct rdma_port *port)
     }
 }
 
+/* Reports whether RLIMIT_MEMLOCK allows verbs its full rings and windows. */
 static void check_locked_memory(struct doctor *doctor)
 {
     struct rlimit limit = {0};
@@ -45,6 +47,7 @@ static void check_locked_memory(struct doctor *doctor)
                       "%" PRIu64 " KiB, so verbs will use smaller rings and windows", kib);
 }
 
+/* Reports whether the transport of that name can be loaded on this machine. */
 static void check_transport(struct doctor *doctor, const char *name)
 {
     const struct transport *transport;
@@ -62,7 +65,7 @@ void doctor_check_machine(struct doctor *doctor)
 {
     doctor->port_count = topology_ports("/sys", doctor->ports);
     for (size_t i = 0; i < doctor->port_count; i++)
-        check_port(doctor, &doctor->ports[i]);
+        check_rdma_port(doctor, &doctor->ports[i]);
     if (doctor->port_count == 0)
         doctor_report(doctor, "rdma", VERDICT_NOTE,
                       "if there is a NIC, load its driver, and give a container /dev/infiniband",

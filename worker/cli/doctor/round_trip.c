@@ -6,43 +6,47 @@
 
 enum { CONNECT_MS = 5000, TRIP_MS = 30000 };
 
-const uint8_t *trip_pattern(void)
+const uint8_t *round_trip_pattern(void)
 {
-    static uint64_t words[TRIP_BYTES / sizeof(uint64_t)];
+    static uint64_t words[ROUND_TRIP_BYTES / sizeof(uint64_t)];
     for (size_t i = 0; i < COUNT_OF(words); i++)
         words[i] = trial_word(1, i);
     return (const uint8_t *)words;
 }
 
-static int compare(muster_result *result, struct muster_error *error)
+/* Fails unless the result is one row that holds exactly round_trip_pattern. */
+static int check_result_matches_pattern(muster_result *result, struct muster_error *error)
 {
     struct muster_batch *batch;
     TRY(muster_read(result, 0, NULL, 0, &batch, error));
     bool intact = batch->rows == 1 && batch->column_count == 1 && batch->columns[0].ndim == 1 &&
-                  batch->columns[0].shape[0] == TRIP_BYTES &&
-                  memcmp(batch->columns[0].data, trip_pattern(), TRIP_BYTES) == 0;
+                  batch->columns[0].shape[0] == ROUND_TRIP_BYTES &&
+                  memcmp(batch->columns[0].data, round_trip_pattern(), ROUND_TRIP_BYTES) == 0;
     muster_batch_free(batch);
     return intact ? 0 : FAIL(error, MUSTER_E_PROTOCOL, "the bytes came back changed");
 }
 
+/* Pushes `data` as a dataset of one row, waits for the seal, and checks the bytes that come
+ * back. */
 static int push_and_read(muster_worker *worker, const void *data, uint32_t flags,
                          struct muster_error *error)
 {
     const struct muster_column column = {"bytes", MUSTER_U8, data,
-                                         flags,   1,         &(int64_t){TRIP_BYTES}};
+                                         flags,   1,         &(int64_t){ROUND_TRIP_BYTES}};
     muster_dataset *dataset;
     muster_result *result;
     TRY(muster_open(worker, "round trip", MUSTER_OPEN_OPTIONS(.no_key = true), &dataset, error));
     TRY(muster_push(dataset, 1, &column, 1, NULL, error));
     TRY(muster_finish(dataset, error));
     TRY(muster_wait(dataset, MUSTER_DEFAULT_TIMEOUT, 0, &result, error));
-    int status = compare(result, error);
+    int status = check_result_matches_pattern(result, error);
     muster_result_free(result);
     return status;
 }
 
-int trip_make(const struct doctor *doctor, const char *transport, const void *data, uint32_t flags,
-              muster_worker **worker, struct muster_stats *stats, struct muster_error *error)
+int round_trip_run(const struct doctor *doctor, const char *transport, const void *data,
+                   uint32_t flags, muster_worker **worker, struct muster_stats *stats,
+                   struct muster_error *error)
 {
     TRY(muster_connect(MUSTER_OPTIONS(.address = doctor->address, .transport = transport,
                                       .launch = "", .world_size = 1,
@@ -57,14 +61,15 @@ int trip_make(const struct doctor *doctor, const char *transport, const void *da
     return status;
 }
 
-/* With a `transport` of NULL it takes what a worker would, and says which that was. */
-static void check_trip(struct doctor *doctor, const char *transport, char taken[static 16])
+/* Reports on a round trip over that transport. With a NULL `transport` libworker chooses, and the
+ * name of its choice is stored in `chosen`. */
+static void check_round_trip(struct doctor *doctor, const char *transport, char chosen[static 16])
 {
     muster_worker *worker;
     struct muster_stats stats;
     struct muster_error error;
     int64_t started_at = clock_ms();
-    if (trip_make(doctor, transport, trip_pattern(), 0, &worker, &stats, &error) != 0) {
+    if (round_trip_run(doctor, transport, round_trip_pattern(), 0, &worker, &stats, &error) != 0) {
         doctor_report(doctor, "round trip", transport ? VERDICT_NOTE : VERDICT_FAILED,
                       "local needs the aggregator's host, verbs its address on the RDMA network, "
                       "and tcp its port",
@@ -76,11 +81,12 @@ static void check_trip(struct doctor *doctor, const char *transport, char taken[
                   transport ? "" : ", which a worker here takes", (int)(clock_ms() - started_at));
     doctor->verbs_works |= strcmp(stats.transport, "verbs") == 0;
     if (!transport)
-        snprintf(taken, 16, "%s", stats.transport);
+        snprintf(chosen, 16, "%s", stats.transport);
     muster_close(worker, MUSTER_DEFAULT_TIMEOUT, NULL);
 }
 
-/* A reader claims no rank, so it disturbs no job. */
+/* Reports whether logging in works, and sets `may_push`. It connects as a reader, which claims no
+ * rank and so disturbs no job. */
 static void check_login(struct doctor *doctor)
 {
     muster_worker *reader = NULL;
@@ -112,11 +118,11 @@ void doctor_check_aggregator(struct doctor *doctor)
     check_login(doctor);
     if (!doctor->may_push)
         return;
-    char taken[16] = "";
-    check_trip(doctor, NULL, taken);
+    char chosen[16] = "";
+    check_round_trip(doctor, NULL, chosen);
     for (const char *const *name = transport_names; *name; name++) {
         const struct transport *transport;
-        if (strcmp(*name, taken) != 0 && transport_find(*name, &transport, NULL) == 0)
-            check_trip(doctor, *name, taken);
+        if (strcmp(*name, chosen) != 0 && transport_find(*name, &transport, NULL) == 0)
+            check_round_trip(doctor, *name, chosen);
     }
 }

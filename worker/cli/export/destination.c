@@ -14,7 +14,8 @@
 
 enum { MAX_LINKS = 40 };
 
-static int refuse(const struct destination *destination, struct muster_error *error)
+/* Fails with "cannot write to" the destination, and the reason that errno gives. */
+static int fail_cannot_write(const struct destination *destination, struct muster_error *error)
 {
     if (errno == ENOENT)
         return FAIL(error, MUSTER_E_INVALID, "cannot write to %s; make its directory first",
@@ -27,15 +28,18 @@ static bool begins_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* Such a path may lead to a file that the shell is appending to, which must not be replaced. */
+/* Whether the path is an alias of an open descriptor, as /dev/stdout is. It may lead to a file that
+ * the shell is appending to, which must not be replaced. */
 static bool names_a_descriptor(const char *path)
 {
     return begins_with(path, "/dev/std") || begins_with(path, "/dev/fd/") ||
            begins_with(path, "/proc/self/fd/");
 }
 
-/* Sets `parent` and `name` to what the path leads to, so that a link stays a link. */
-static int locate(struct destination *destination, const char *given, struct muster_error *error)
+/* Sets `parent` and `name` to the file that the path leads to, so that replacing it leaves any
+ * symbolic link in place. */
+static int resolve_symlinks(struct destination *destination, const char *given,
+                            struct muster_error *error)
 {
     char path[PATH_MAX];
     if (snprintf(path, sizeof path, "%s", given) >= (int)sizeof path)
@@ -49,7 +53,7 @@ static int locate(struct destination *destination, const char *given, struct mus
         int parent =
             openat(links ? from : AT_FDCWD, dirname(path), O_PATH | O_DIRECTORY | O_CLOEXEC);
         if (parent < 0)
-            return refuse(destination, error);
+            return fail_cannot_write(destination, error);
         if (links)
             close(from);
         destination->parent = parent;
@@ -59,10 +63,11 @@ static int locate(struct destination *destination, const char *given, struct mus
         path[size] = '\0';
     }
     errno = ELOOP;
-    return refuse(destination, error);
+    return fail_cannot_write(destination, error);
 }
 
-/* Where the filesystem allows, the file has no name yet, so even SIGKILL leaves nothing behind. */
+/* Creates the file that will be renamed into place. Where the filesystem allows, it has no name
+ * yet, so even SIGKILL leaves nothing behind. */
 static int make_draft_file(struct destination *destination, struct muster_error *error)
 {
     int flags = O_WRONLY | O_CLOEXEC;
@@ -73,20 +78,23 @@ static int make_draft_file(struct destination *destination, struct muster_error 
     destination->file =
         openat(destination->parent, destination->draft, flags | O_CREAT | O_EXCL, 0666);
     destination->has_draft = destination->file >= 0;
-    return destination->has_draft ? 0 : refuse(destination, error);
+    return destination->has_draft ? 0 : fail_cannot_write(destination, error);
 }
 
+/* Creates and opens the hidden directory that the parts are written in. */
 static int make_draft_directory(struct destination *destination, struct muster_error *error)
 {
-    TRY(parts_check(destination->parent, destination->name, destination->shown, error));
+    TRY(parts_check_replaceable(destination->parent, destination->name, destination->shown, error));
     if (mkdirat(destination->parent, destination->draft, 0777) != 0)
-        return refuse(destination, error);
+        return fail_cannot_write(destination, error);
     destination->has_draft = true;
     destination->parts =
         openat(destination->parent, destination->draft, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return destination->parts >= 0 ? 0 : refuse(destination, error);
+    return destination->parts >= 0 ? 0 : fail_cannot_write(destination, error);
 }
 
+/* Creates a hidden file or directory beside the destination, with the permissions of what it will
+ * replace. */
 static int make_draft(struct destination *destination, struct muster_error *error)
 {
     uint64_t random;
@@ -103,7 +111,8 @@ static int make_draft(struct destination *destination, struct muster_error *erro
     return 0;
 }
 
-static void show_path(struct destination *destination, const char *path)
+/* Sets the text by which messages name the destination. */
+static void set_shown_path(struct destination *destination, const char *path)
 {
     struct buffer shown = {0};
     text_escape(&shown, path, strlen(path), SIZE_MAX);
@@ -115,7 +124,7 @@ static void show_path(struct destination *destination, const char *path)
 int destination_open(struct destination *destination, const char *path, const char *part_suffix,
                      struct muster_error *error)
 {
-    show_path(destination, path);
+    set_shown_path(destination, path);
     const char *shown = destination->shown;
     if (!*path || strstr(path, "://"))
         return FAIL(error, MUSTER_E_INVALID,
@@ -137,7 +146,7 @@ int destination_open(struct destination *destination, const char *path, const ch
                                       : open(path, O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC);
         return destination->file >= 0 ? 0 : FAIL_ERRNO(error, "cannot write to %s", shown);
     }
-    TRY(locate(destination, path, error));
+    TRY(resolve_symlinks(destination, path, error));
     pthread_mutex_lock(&destination->lock);
     destination->kind = part_suffix ? TO_PARTS : TO_FILE;
     destination->suffix = part_suffix;
@@ -146,7 +155,7 @@ int destination_open(struct destination *destination, const char *path, const ch
     return status;
 }
 
-static int begin_part(struct destination *destination, struct muster_error *error)
+static int create_next_part(struct destination *destination, struct muster_error *error)
 {
     if (destination->files == MAX_PARTS)
         return FAIL(error, MUSTER_E_LIMIT, "an export may have %d parts; make them larger",
@@ -156,7 +165,7 @@ static int begin_part(struct destination *destination, struct muster_error *erro
     pthread_mutex_lock(&destination->lock);
     destination->file =
         openat(destination->parts, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    int status = destination->file >= 0 ? 0 : refuse(destination, error);
+    int status = destination->file >= 0 ? 0 : fail_cannot_write(destination, error);
     pthread_mutex_unlock(&destination->lock);
     return status;
 }
@@ -165,7 +174,7 @@ int destination_begin_file(struct destination *destination, struct output *out,
                            struct muster_error *error)
 {
     if (destination->kind == TO_PARTS)
-        TRY(begin_part(destination, error));
+        TRY(create_next_part(destination, error));
     destination->files++;
     *out = (struct output){.descriptor = destination->file,
                            .name = destination->shown,
@@ -177,14 +186,15 @@ int destination_begin_file(struct destination *destination, struct output *out,
 int destination_end_file(struct destination *destination, struct muster_error *error)
 {
     if (destination->kind != TO_STREAM && fsync(destination->file) != 0)
-        return refuse(destination, error);
+        return fail_cannot_write(destination, error);
     if (destination->kind == TO_FILE)
-        return 0; /* without a name, it would be gone if it were closed */
-    int status = close(destination->file) == 0 ? 0 : refuse(destination, error);
+        return 0; /* an unnamed draft would vanish if it were closed */
+    int status = close(destination->file) == 0 ? 0 : fail_cannot_write(destination, error);
     destination->file = -1;
     return status;
 }
 
+/* Renames the draft file to its final name, linking it first if it has no name yet. */
 static int publish_file(struct destination *destination, struct muster_error *error)
 {
     int parent = destination->parent;
@@ -192,17 +202,18 @@ static int publish_file(struct destination *destination, struct muster_error *er
     snprintf(self, sizeof self, "/proc/self/fd/%d", destination->file);
     if (!destination->has_draft &&
         linkat(AT_FDCWD, self, parent, destination->draft, AT_SYMLINK_FOLLOW) != 0)
-        return refuse(destination, error);
+        return fail_cannot_write(destination, error);
     destination->has_draft = true;
     if (renameat(parent, destination->draft, parent, destination->name) != 0)
-        return refuse(destination, error);
+        return fail_cannot_write(destination, error);
     return 0;
 }
 
+/* Syncs the draft directory, and renames it to its final name. */
 static int publish_parts(struct destination *destination, struct muster_error *error)
 {
     if (fsync(destination->parts) != 0 && errno != EINVAL)
-        return refuse(destination, error);
+        return fail_cannot_write(destination, error);
     return parts_replace(destination->parent, destination->draft, destination->name,
                          destination->shown, error);
 }
@@ -220,7 +231,7 @@ int destination_publish(struct destination *destination, struct muster_error *er
     /* People remove a dataset once it is exported, so the new name has to last. */
     int parent = openat(destination->parent, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (status == 0 && parent >= 0 && fsync(parent) != 0 && errno != EINVAL)
-        status = refuse(destination, error);
+        status = fail_cannot_write(destination, error);
     if (parent >= 0)
         close(parent);
     return status;
@@ -238,7 +249,7 @@ static void remove_draft(struct destination *destination)
 void destination_close(struct destination *destination)
 {
     pthread_mutex_lock(&destination->lock);
-    /* First, since NFS keeps a file that is removed while it is open under another name. */
+    /* Close before removing, since NFS only renames a file that is removed while open. */
     if (destination->file >= 0)
         close(destination->file);
     if (destination->parts >= 0)

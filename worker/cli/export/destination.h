@@ -8,7 +8,7 @@
 
 #include "worker/formats/output.h"
 
-/* Their numbers have five digits, so that their names sort as their rows do. */
+/* A part's number has five digits, so that the names sort in the order of the rows. */
 enum { MAX_PARTS = 100000 };
 
 struct destination {
@@ -17,13 +17,13 @@ struct destination {
     char shown[256];    /* the path as it was typed, made safe to print */
     int64_t files;      /* begun so far */
 
-    pthread_mutex_t lock; /* held while names change, which destination_abandon waits out */
-    int parent;           /* the directory that it lies in */
+    pthread_mutex_t lock; /* held while a file is created or renamed; see destination_abandon */
+    int parent;           /* the directory that holds the destination */
     char name[NAME_MAX + 1];
-    char draft[32]; /* its hidden name until it is whole */
+    char draft[32]; /* the hidden name that the export has until it is complete */
     bool has_draft;
-    int parts; /* the draft, if it is a directory */
-    int file;  /* the one being written */
+    int parts; /* the draft directory, for TO_PARTS */
+    int file;  /* the file being written */
 };
 
 #define DESTINATION_INIT                                                                           \
@@ -31,34 +31,41 @@ struct destination {
         .lock = PTHREAD_MUTEX_INITIALIZER, .parent = -1, .parts = -1, .file = -1                   \
     }
 
-/* "-" is the standard output. A `part_suffix` asks for a directory of parts. Whatever would keep
- * the export from appearing is refused now, as far as it can be foreseen. */
+/* Opens the destination at `path`, where "-" is the standard output. A `part_suffix` asks for a
+ * directory of parts. It refuses now what it can foresee would fail at the end. */
 int destination_open(struct destination *destination, const char *path, const char *part_suffix,
                      struct muster_error *error);
 
-/* Leaves the output's `check_in` for the caller to set. Only parts may be begun more than once. */
+/* Starts the next file, and gives its output, whose `check_in` the caller sets. Only a directory
+ * of parts may have more than one. */
 int destination_begin_file(struct destination *destination, struct output *out,
                            struct muster_error *error);
+
+/* Syncs the file that was being written, and closes it if it is a part or a stream. */
 int destination_end_file(struct destination *destination, struct muster_error *error);
 
-/* Puts it in the place of what was there. */
+/* Renames the finished export to its final name, replacing what was there, and syncs that name. */
 int destination_publish(struct destination *destination, struct muster_error *error);
 
-/* Removes what has not been published. */
+/* Closes the destination, and removes its draft unless that has been published. */
 void destination_close(struct destination *destination);
 
-/* The same from any thread, for a process that is about to end: no name changes after it. */
+/* Removes the draft from any thread, for a process that is about to die. It keeps the lock, so no
+ * file is created or renamed afterwards. */
 void destination_abandon(struct destination *destination);
 
-/* parts.c: directories that hold nothing but parts. `name` lies in `parent`. */
+/* parts.c: directories that hold only an export's parts. Each is named by `name`, within the open
+ * directory `parent`. */
 
-/* Refuses a directory that holds anything else, since replacing it would lose that. */
-int parts_check(int parent, const char *name, const char *shown, struct muster_error *error);
+/* Fails unless the directory is absent, or can be renamed and holds only parts: replacing it would
+ * lose anything else. */
+int parts_check_replaceable(int parent, const char *name, const char *shown,
+                            struct muster_error *error);
 
-/* Leaves the directory if it holds anything else. */
+/* Removes the parts in the directory, and then the directory unless it holds anything else. */
 void parts_remove(int parent, const char *name);
 
-/* Gives `draft` the name, and removes the parts that had it. */
+/* Renames the directory `draft` to `name`, and removes the earlier export of that name. */
 int parts_replace(int parent, const char *draft, const char *name, const char *shown,
                   struct muster_error *error);
 

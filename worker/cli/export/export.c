@@ -13,12 +13,13 @@
 #include "worker/cli/export/python.h"
 #include "worker/cli/export/request.h"
 
-/* After that long, a person is told what is being waited for. */
+/* After waiting this long, the command says what it is waiting for. */
 enum { QUIET_WAIT_MS = 2000 };
 
-struct transfer {
+/* The state of one run of the command. */
+struct export_command {
     struct export_request request;
-    sigset_t endings;
+    sigset_t fatal_signals;
     struct destination destination;
     struct progress progress;
 
@@ -26,61 +27,65 @@ struct transfer {
     muster_result *result;
     struct layout layout;
     struct writer writer;
-    struct python python;
+    struct python_child python;
 
     int64_t total_rows;
     int64_t rows; /* in the files that are finished */
     uint64_t bytes;
 };
 
-/* On a thread of its own, a signal is answered at once, whatever the export is waiting for. */
-static void *await_ending(void *context)
+/* A thread that waits for a fatal signal, removes the draft, and lets the signal end the process.
+ * So the signal takes effect at once, whatever the export is blocked on. */
+static void *clean_up_after_signal(void *context)
 {
-    struct transfer *transfer = context;
+    struct export_command *command = context;
     int number;
-    sigwait(&transfer->endings, &number);
-    destination_abandon(&transfer->destination);
-    progress_clear(&transfer->progress);
-    pthread_sigmask(SIG_UNBLOCK, &transfer->endings, NULL);
+    sigwait(&command->fatal_signals, &number);
+    destination_abandon(&command->destination);
+    progress_clear(&command->progress);
+    pthread_sigmask(SIG_UNBLOCK, &command->fatal_signals, NULL);
     raise(number);
     return NULL;
 }
 
-static int tidy_up_on_signals(struct transfer *transfer, struct muster_error *error)
+/* Blocks SIGINT, SIGTERM and SIGHUP, and starts the thread that cleans up when one arrives. */
+static int start_signal_thread(struct export_command *command, struct muster_error *error)
 {
-    static const int endings[] = {SIGINT, SIGTERM, SIGHUP};
-    sigemptyset(&transfer->endings);
-    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+    static const int fatal_signals[] = {SIGINT, SIGTERM, SIGHUP};
+    sigemptyset(&command->fatal_signals);
+    for (size_t i = 0; i < COUNT_OF(fatal_signals); i++) {
         struct sigaction inherited;
-        if (sigaction(endings[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
-            sigaddset(&transfer->endings, endings[i]); /* but not under nohup */
+        if (sigaction(fatal_signals[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+            sigaddset(&command->fatal_signals, fatal_signals[i]); /* but not under nohup */
     }
     signal(SIGXFSZ, SIG_IGN);
-    pthread_sigmask(SIG_BLOCK, &transfer->endings, NULL);
+    pthread_sigmask(SIG_BLOCK, &command->fatal_signals, NULL);
     pthread_t thread;
-    if (pthread_create(&thread, NULL, await_ending, transfer) != 0)
+    if (pthread_create(&thread, NULL, clean_up_after_signal, command) != 0)
         return FAIL(error, MUSTER_E_SYSTEM, "cannot start a thread");
     pthread_detach(thread);
     return 0;
 }
 
-static int await_rows(struct transfer *transfer, struct muster_error *error)
+/* Attaches to the dataset, and waits until its rows can be read. If that takes long, it says why on
+ * standard error. */
+static int wait_for_result(struct export_command *command, struct muster_error *error)
 {
-    const struct export_request *request = &transfer->request;
+    const struct export_request *request = &command->request;
     muster_dataset *dataset;
-    TRY(muster_attach(transfer->reader, request->dataset, request->choice.step,
+    TRY(muster_attach(command->reader, request->dataset, request->choice.step,
                       request->choice.generation, &dataset, error));
     int64_t timeout_ms = request->choice.timeout_ms;
     int status = MUSTER_E_TIMEOUT;
     if (timeout_ms == MUSTER_DEFAULT_TIMEOUT || timeout_ms > QUIET_WAIT_MS) {
-        status = muster_wait(dataset, QUIET_WAIT_MS, MUSTER_UNPUBLISHED, &transfer->result, error);
+        status = muster_wait(dataset, QUIET_WAIT_MS, MUSTER_UNPUBLISHED, &command->result, error);
         if (status == MUSTER_E_TIMEOUT)
             fprintf(stderr, "muster: still waiting: %s\n", error->message);
         timeout_ms -= timeout_ms > 0 ? QUIET_WAIT_MS : 0;
     }
     uint32_t flags = MUSTER_UNPUBLISHED | (request->choice.partial ? MUSTER_PARTIAL : 0);
     if (status == MUSTER_E_TIMEOUT || (status != 0 && request->choice.partial))
-        status = muster_wait(dataset, timeout_ms, flags, &transfer->result, error);
+        status = muster_wait(dataset, timeout_ms, flags, &command->result, error);
     if (!request->choice.partial && (status == MUSTER_E_INCOMPLETE || status == MUSTER_E_TIMEOUT ||
                                      status == MUSTER_E_CONFLICT))
         error_prefix(error, "only --partial would export this: ");
@@ -101,78 +106,82 @@ static void release_batch(void *batch)
     muster_batch_free(batch);
 }
 
-/* What can be refused sooner is done first, so that nobody waits for a seal in vain. */
-static int prepare(struct transfer *transfer, struct muster_error *error)
+/* Opens the destination, connects, waits for the rows and sets up the encoder. Quick checks come
+ * first, so that nobody waits for a seal only to be refused. */
+static int prepare_export(struct export_command *command, struct muster_error *error)
 {
-    const struct export_request *request = &transfer->request;
+    const struct export_request *request = &command->request;
     const struct export_format *format = request->format;
-    struct destination *destination = &transfer->destination;
-    TRY(tidy_up_on_signals(transfer, error));
+    struct destination *destination = &command->destination;
+    TRY(start_signal_thread(command, error));
     TRY(destination_open(destination, request->path, request->in_parts ? format->name : NULL,
                          error));
     if (!format->is_text && isatty(destination->file))
         return FAIL(error, MUSTER_E_INVALID, "%s is not for a terminal; name a file, or add a pipe",
                     format->name);
-    TRY(login_connect(&request->login, &transfer->reader, error));
+    TRY(login_connect(&request->login, &command->reader, error));
     if (!format->native)
-        TRY(python_start(&transfer->python, format->name, error));
-    TRY(await_rows(transfer, error));
+        TRY(python_start(&command->python, format->name, error));
+    TRY(wait_for_result(command, error));
 
-    const struct muster_summary *summary = muster_summary(transfer->result);
-    transfer->total_rows = summary->rows;
+    const struct muster_summary *summary = muster_summary(command->result);
+    command->total_rows = summary->rows;
     if ((summary->rows - 1) / request->limits.rows >= MAX_PARTS)
         return FAIL(error, MUSTER_E_LIMIT,
                     "an export may have %d parts; for %" PRId64
                     " rows, give --part-rows of at least %" PRId64,
                     MAX_PARTS, summary->rows, (summary->rows - 1) / MAX_PARTS + 1);
-    TRY(export_request_layout(request, summary, &transfer->layout, error));
+    TRY(export_request_layout(request, summary, &command->layout, error));
     if (!format->native)
-        return python_order(&transfer->python, request, &transfer->layout, &transfer->total_rows,
-                            error);
-    const struct row_source source = {read_batch, release_batch, transfer->result};
-    return writer_init(&transfer->writer, format->native, &source, &transfer->layout, error);
+        return python_send_request(&command->python, request, &command->layout,
+                                   &command->total_rows, error);
+    const struct row_source source = {read_batch, release_batch, command->result};
+    return writer_init(&command->writer, format->native, &source, &command->layout, error);
 }
 
+/* The output's check_in: updates the progress line. */
 static int show_progress(const struct output *output, struct muster_error *error)
 {
     (void)error;
-    struct transfer *transfer = output->context;
-    progress_update(&transfer->progress, transfer->rows + output->rows,
-                    transfer->bytes + output->bytes);
+    struct export_command *command = output->context;
+    progress_update(&command->progress, command->rows + output->rows,
+                    command->bytes + output->bytes);
     return 0;
 }
 
-/* A dataset with no rows still makes one file. */
-static int write_files(struct transfer *transfer, struct muster_error *error)
+/* Writes every file of the export, and publishes it. A dataset with no rows still makes one
+ * file. */
+static int write_files(struct export_command *command, struct muster_error *error)
 {
-    struct destination *destination = &transfer->destination;
-    progress_begin(&transfer->progress, transfer->total_rows, !isatty(destination->file));
+    struct destination *destination = &command->destination;
+    progress_begin(&command->progress, command->total_rows, !isatty(destination->file));
     do {
         struct output output;
         TRY(destination_begin_file(destination, &output, error));
         output.check_in = show_progress;
-        output.context = transfer;
-        TRY(transfer->request.format->native
-                ? writer_write_file(&transfer->writer, transfer->request.limits, &output, error)
-                : python_write_file(&transfer->python, &output, error));
+        output.context = command;
+        TRY(command->request.format->native
+                ? writer_write_file(&command->writer, command->request.limits, &output, error)
+                : python_write_file(&command->python, &output, error));
         TRY(destination_end_file(destination, error));
-        transfer->rows += output.rows;
-        transfer->bytes += output.bytes;
-    } while (transfer->rows < transfer->total_rows);
+        command->rows += output.rows;
+        command->bytes += output.bytes;
+    } while (command->rows < command->total_rows);
     return destination_publish(destination, error);
 }
 
-static int print_json(const struct transfer *transfer, struct muster_error *error)
+/* Prints what was exported as one JSON object. */
+static int print_summary_json(const struct export_command *command, struct muster_error *error)
 {
-    const struct muster_summary *summary = muster_summary(transfer->result);
-    const char *path = transfer->request.path;
+    const struct muster_summary *summary = muster_summary(command->result);
+    const char *path = command->request.path;
     json_t *json =
         json_pack("{s:s, s:I, s:I, s:b, s:I, s:s, s:s, s:I, s:I}", "name", summary->name, "step",
                   (json_int_t)summary->step, "generation", (json_int_t)summary->generation,
-                  "complete", summary->complete, "rows", (json_int_t)transfer->rows, "path",
-                  text_is_utf8(path, strlen(path)) ? path : transfer->destination.shown, "format",
-                  transfer->request.format->name, "files", (json_int_t)transfer->destination.files,
-                  "bytes", (json_int_t)transfer->bytes);
+                  "complete", summary->complete, "rows", (json_int_t)command->rows, "path",
+                  text_is_utf8(path, strlen(path)) ? path : command->destination.shown, "format",
+                  command->request.format->name, "files", (json_int_t)command->destination.files,
+                  "bytes", (json_int_t)command->bytes);
     int status = json_dumpf(json, stdout, 0);
     json_decref(json);
     if (status != 0 || putchar('\n') == EOF)
@@ -180,22 +189,24 @@ static int print_json(const struct transfer *transfer, struct muster_error *erro
     return 0;
 }
 
-static void print_sentence(const struct transfer *transfer)
+/* Prints what was exported as one line for a person. */
+static void print_summary_line(const struct export_command *command)
 {
-    const struct muster_summary *summary = muster_summary(transfer->result);
-    const struct destination *destination = &transfer->destination;
+    const struct muster_summary *summary = muster_summary(command->result);
+    const struct destination *destination = &command->destination;
     char size[16];
     printf("%s, step %" PRId64 ", generation %" PRId64 ": %" PRId64 " row%s, %s, in ",
-           summary->name, summary->step, summary->generation, transfer->rows,
-           plural((uint64_t)transfer->rows), describe_size((double)transfer->bytes, size));
+           summary->name, summary->step, summary->generation, command->rows,
+           plural((uint64_t)command->rows), describe_size((double)command->bytes, size));
     if (destination->kind == TO_PARTS)
         printf("%" PRId64 " part%s of ", destination->files, plural((uint64_t)destination->files));
     puts(destination->shown);
 }
 
-static int report(const struct transfer *transfer, struct muster_error *error)
+/* Prints the result's warnings, and then what was exported. */
+static int print_summary(const struct export_command *command, struct muster_error *error)
 {
-    const struct muster_summary *summary = muster_summary(transfer->result);
+    const struct muster_summary *summary = muster_summary(command->result);
     for (const char *line = summary->warning; *line; line += *line == '\n') {
         int length = (int)strcspn(line, "\n");
         fprintf(stderr, "muster: warning: %.*s\n", length, line);
@@ -203,32 +214,32 @@ static int report(const struct transfer *transfer, struct muster_error *error)
     }
     if (!summary->complete)
         fprintf(stderr, "muster: this is a partial export: %s\n", summary->problem);
-    if (transfer->request.json)
-        TRY(print_json(transfer, error));
-    else if (transfer->destination.kind != TO_STREAM)
-        print_sentence(transfer);
+    if (command->request.json)
+        TRY(print_summary_json(command, error));
+    else if (command->destination.kind != TO_STREAM)
+        print_summary_line(command);
     return fflush(stdout) == 0 ? 0 : FAIL_ERRNO(error, "cannot print the summary");
 }
 
 int command_export(char **argv)
 {
-    /* The thread that awaits signals uses it for as long as the process lives. */
-    static struct transfer transfer = {.destination = DESTINATION_INIT};
+    /* Static, because the signal thread uses it for as long as the process lives. */
+    static struct export_command command = {.destination = DESTINATION_INIT};
     struct muster_error error;
-    int status = export_request_parse(argv, &transfer.request, &error);
+    int status = export_request_parse(argv, &command.request, &error);
     if (status == 0)
-        status = prepare(&transfer, &error);
+        status = prepare_export(&command, &error);
     if (status == 0)
-        status = write_files(&transfer, &error);
-    progress_clear(&transfer.progress);
-    destination_close(&transfer.destination);
+        status = write_files(&command, &error);
+    progress_clear(&command.progress);
+    destination_close(&command.destination);
     if (status == 0)
-        status = report(&transfer, &error);
+        status = print_summary(&command, &error);
 
-    python_stop(&transfer.python);
-    writer_free(&transfer.writer);
-    layout_free(&transfer.layout);
-    muster_result_free(transfer.result);
-    muster_close(transfer.reader, MUSTER_DEFAULT_TIMEOUT, NULL);
+    python_stop(&command.python);
+    writer_free(&command.writer);
+    layout_free(&command.layout);
+    muster_result_free(command.result);
+    muster_close(command.reader, MUSTER_DEFAULT_TIMEOUT, NULL);
     return status == 0 ? EXIT_SUCCESS : command_report_error(&error);
 }

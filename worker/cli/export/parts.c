@@ -11,7 +11,8 @@
 #include "worker/cli/export/destination.h"
 #include "worker/cli/export/request.h"
 
-static bool is_part(const char *name)
+/* Whether a file's name is one that an export gives a part, such as part-00003.csv. */
+static bool is_part_name(const char *name)
 {
     static const char prefix[] = "part-";
     enum { DIGITS = 5 };
@@ -22,6 +23,7 @@ static bool is_part(const char *name)
            export_format_find(name + DIGITS + 1);
 }
 
+/* Opens a directory for listing, without following a symbolic link. Returns NULL on failure. */
 static DIR *open_directory(int parent, const char *name)
 {
     int descriptor = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -31,7 +33,8 @@ static DIR *open_directory(int parent, const char *name)
     return directory;
 }
 
-static const char *next_name(DIR *directory)
+/* The directory's next entry other than "." and "..", or NULL at the end. */
+static const char *next_entry_name(DIR *directory)
 {
     const struct dirent *entry;
     do
@@ -40,20 +43,22 @@ static const char *next_name(DIR *directory)
     return entry ? entry->d_name : NULL;
 }
 
-/* A mount point cannot be renamed, and the working directory would be gone from under the shell. */
-static bool must_stay(int parent, const char *name)
+/* Such a directory cannot be replaced: a mount point cannot be renamed, and the shell would lose
+ * its working directory. */
+static bool is_mount_or_working_directory(int parent, const char *name)
 {
-    struct stat own, around, working;
-    if (fstatat(parent, name, &own, 0) != 0 || fstat(parent, &around) != 0)
+    struct stat own, parent_status, working;
+    if (fstatat(parent, name, &own, 0) != 0 || fstat(parent, &parent_status) != 0)
         return false;
-    return own.st_dev != around.st_dev || name[strspn(name, "./")] == '\0' ||
+    return own.st_dev != parent_status.st_dev || name[strspn(name, "./")] == '\0' ||
            (stat(".", &working) == 0 && own.st_dev == working.st_dev &&
             own.st_ino == working.st_ino);
 }
 
-int parts_check(int parent, const char *name, const char *shown, struct muster_error *error)
+int parts_check_replaceable(int parent, const char *name, const char *shown,
+                            struct muster_error *error)
 {
-    if (must_stay(parent, name))
+    if (is_mount_or_working_directory(parent, name))
         return FAIL(error, MUSTER_E_INVALID,
                     "parts need a directory of their own, which each export replaces; name a new "
                     "one inside %s",
@@ -63,8 +68,8 @@ int parts_check(int parent, const char *name, const char *shown, struct muster_e
         return errno == ENOENT ? 0 : FAIL_ERRNO(error, "cannot look into %s", shown);
     const char *other;
     do
-        other = next_name(directory);
-    while (other && is_part(other));
+        other = next_entry_name(directory);
+    while (other && is_part_name(other));
     if (other) {
         struct buffer text = {0};
         text_escape(&text, other, strlen(other), SIZE_MAX);
@@ -83,16 +88,17 @@ void parts_remove(int parent, const char *name)
     DIR *directory = open_directory(parent, name);
     if (!directory)
         return;
-    for (const char *entry; (entry = next_name(directory));)
-        if (is_part(entry))
+    for (const char *entry; (entry = next_entry_name(directory));)
+        if (is_part_name(entry))
             unlinkat(dirfd(directory), entry, 0);
     closedir(directory);
     unlinkat(parent, name, AT_REMOVEDIR);
 }
 
-/* NFS and Lustre cannot exchange two names, so there the name is absent for a moment. */
-static int replace_in_steps(int parent, const char *draft, const char *name, const char *shown,
-                            struct muster_error *error)
+/* Moves the old directory aside and the draft into its place, for NFS and Lustre, which cannot
+ * exchange two names. The name is absent for a moment. */
+static int replace_by_two_renames(int parent, const char *draft, const char *name,
+                                  const char *shown, struct muster_error *error)
 {
     char aside[NAME_MAX + 1];
     snprintf(aside, sizeof aside, "%s.old", draft);
@@ -113,9 +119,10 @@ int parts_replace(int parent, const char *draft, const char *name, const char *s
 {
     if (renameat(parent, draft, parent, name) == 0)
         return 0;
-    TRY(parts_check(parent, name, shown, error)); /* again, since the export may have been long */
+    TRY(parts_check_replaceable(parent, name, shown,
+                                error)); /* again, since the export may have been long */
     if (renameat2(parent, draft, parent, name, RENAME_EXCHANGE) != 0)
-        return replace_in_steps(parent, draft, name, shown, error);
+        return replace_by_two_renames(parent, draft, name, shown, error);
     parts_remove(parent, draft);
     return 0;
 }

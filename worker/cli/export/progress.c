@@ -19,7 +19,7 @@ void progress_begin(struct progress *progress, int64_t total_rows, bool wanted)
     progress->next_ms = wanted && isatty(STDERR_FILENO) ? progress->started_ms + FIRST_MS : NEVER;
 }
 
-/* A line that wrapped could not be erased. */
+/* How many columns the progress line may take. A line that wrapped could not be erased. */
 static int line_width(void)
 {
     struct winsize size;

@@ -13,11 +13,14 @@ struct progress {
     _Atomic bool shown;
 };
 
-/* Nothing is shown unless it is `wanted` and the standard error is a terminal. */
+/* Starts timing an export. No line is shown unless it is `wanted` and standard error is a
+ * terminal. */
 void progress_begin(struct progress *progress, int64_t total_rows, bool wanted);
+
+/* Redraws the progress line with the totals so far, at most a few times a second. */
 void progress_update(struct progress *progress, int64_t rows, uint64_t bytes);
 
-/* Takes the line away. Any thread may. */
+/* Erases the progress line. Any thread may call it. */
 void progress_clear(struct progress *progress);
 
 #endif

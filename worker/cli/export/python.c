@@ -10,8 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Longer than any of the child's own waits, so that it is the one to say what it waited for. */
-enum { SILENCE_S = 3600 };
+/* Longer than the child's own timeouts, so that the child reports what it was waiting for. */
+enum { CHILD_TIMEOUT_S = 3600 };
 
 /* What the child sends. BYTES and FAILURE are followed by `value` bytes. */
 struct message {
@@ -22,51 +22,58 @@ struct message {
 enum { READY = 1, TOTAL_ROWS, BYTES, ROWS_WRITTEN, END_OF_FILE, FAILURE };
 enum { EXIT_NO_PACKAGE = 3 };
 
-/* The working directory is not searched, since a file there would be run. */
+/* The child's program. It does not import from the working directory, since a file there would be
+ * run. */
 static const char bootstrap[] = "import sys\n"
                                 "sys.path[:] = filter(None, sys.path)\n"
                                 "try: from muster._cli.export import main\n"
                                 "except ImportError: sys.exit(3)\n"
                                 "main()";
 
-static int refuse_absent(const struct python *python, const char *problem,
-                         struct muster_error *error)
+/* Fails with instructions for installing the Python package. `cause` says what was wrong with the
+ * interpreter. */
+static int fail_package_missing(const struct python_child *python, const char *cause,
+                                struct muster_error *error)
 {
     return FAIL(error, MUSTER_E_UNSUPPORTED,
                 "writing %s needs Muster's Python package, but %s %s; run `pip install '.[arrow]'` "
                 "in a clone of Muster, or set MUSTER_PYTHON to a Python that has it, or choose "
                 "jsonl, csv or safetensors",
-                python->format, python->program, problem);
+                python->format, python->program, cause);
 }
 
-static int explain_exit(struct python *python, struct muster_error *error)
+/* Reaps the Python child, which has closed its socket early, and fails with its exit status. */
+static int fail_child_exited(struct python_child *python, struct muster_error *error)
 {
     int status = 0;
     waitpid(python->pid, &status, 0);
     python->pid = 0;
     if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_NO_PACKAGE)
-        return refuse_absent(python, "cannot import it", error);
+        return fail_package_missing(python, "cannot import it", error);
     return FAIL(error, MUSTER_E_SYSTEM, "%s, which was to write the %s, ended with %s %d",
                 python->program, python->format, WIFEXITED(status) ? "status" : "signal",
                 WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
 }
 
-static int receive_bytes(struct python *python, void *bytes, size_t size,
+/* Reads exactly `size` bytes from the Python child. */
+static int receive_bytes(struct python_child *python, void *bytes, size_t size,
                          struct muster_error *error)
 {
     for (size_t done = 0; done < size;) {
         ssize_t got = recv(python->socket, (char *)bytes + done, size - done, 0);
         if (got < 0 && errno == EAGAIN)
             return FAIL(error, MUSTER_E_TIMEOUT, "%s has written nothing for %d s", python->program,
-                        SILENCE_S);
+                        CHILD_TIMEOUT_S);
         if (got == 0 || (got < 0 && errno != EINTR))
-            return explain_exit(python, error);
+            return fail_child_exited(python, error);
         done += (size_t)MAX(got, 0);
     }
     return 0;
 }
 
-static int receive(struct python *python, struct message *out, struct muster_error *error)
+/* Reads the Python child's next message. A FAILURE becomes this call's error. */
+static int receive_message(struct python_child *python, struct message *out,
+                           struct muster_error *error)
 {
     TRY(receive_bytes(python, out, sizeof *out, error));
     if (out->kind != FAILURE)
@@ -76,22 +83,24 @@ static int receive(struct python *python, struct message *out, struct muster_err
     return FAIL(error, MUSTER_E_SYSTEM, "%s", text);
 }
 
-static int refuse_message(const struct python *python, struct muster_error *error)
+static int fail_unexpected_message(const struct python_child *python, struct muster_error *error)
 {
     return FAIL(error, MUSTER_E_PROTOCOL, "%s gave an answer that makes no sense", python->program);
 }
 
-static int expect(struct python *python, int64_t kind, int64_t *out, struct muster_error *error)
+/* Reads the Python child's next message, which must be of that kind, and gives its value. */
+static int expect_message(struct python_child *python, int64_t kind, int64_t *out,
+                          struct muster_error *error)
 {
     struct message message;
-    TRY(receive(python, &message, error));
+    TRY(receive_message(python, &message, error));
     *out = message.value;
-    return message.kind == kind ? 0 : refuse_message(python, error);
+    return message.kind == kind ? 0 : fail_unexpected_message(python, error);
 }
 
-/* The socket is its standard input. It has a process group of its own, so that Ctrl-C is ours alone
- * to answer, and whatever it prints stays out of the rows. Returns an errno. */
-static int spawn(struct python *python, int socket)
+/* Starts Python with the socket as its standard input. It has a session of its own, so that Ctrl-C
+ * reaches only this process, and what it prints goes to standard error. Returns an errno. */
+static int spawn_child(struct python_child *python, int socket)
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
@@ -102,37 +111,38 @@ static int spawn(struct python *python, int socket)
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
     const char *argv[] = {python->program, "-c", bootstrap, MUSTER_VERSION, NULL};
-    int problem = posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
-    if (problem == 0)
-        problem = posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-    if (problem == 0)
-        problem =
-            posix_spawnp(&python->pid, argv[0], &actions, &attributes, (char **)argv, environ);
+    int cause = posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
+    if (cause == 0)
+        cause = posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    if (cause == 0)
+        cause = posix_spawnp(&python->pid, argv[0], &actions, &attributes, (char **)argv, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
-    return problem;
+    return cause;
 }
 
-int python_start(struct python *python, const char *format, struct muster_error *error)
+int python_start(struct python_child *python, const char *format, struct muster_error *error)
 {
     const char *chosen = getenv("MUSTER_PYTHON");
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return FAIL_ERRNO(error, "cannot start Python");
-    *python = (struct python){chosen && *chosen ? chosen : "python3", format, 0, ends[0]};
-    struct timeval silence = {.tv_sec = SILENCE_S};
-    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &silence, sizeof silence);
-    setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &silence, sizeof silence);
-    int problem = spawn(python, ends[1]);
+    *python = (struct python_child){chosen && *chosen ? chosen : "python3", format, 0, ends[0]};
+    struct timeval timeout = {.tv_sec = CHILD_TIMEOUT_S};
+    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+    int cause = spawn_child(python, ends[1]);
     close(ends[1]);
-    if (problem != 0)
-        return refuse_absent(python, problem == ENOENT ? "is not there" : "cannot be run", error);
+    if (cause != 0)
+        return fail_package_missing(python, cause == ENOENT ? "is not there" : "cannot be run",
+                                    error);
     int64_t unused;
-    return expect(python, READY, &unused, error);
+    return expect_message(python, READY, &unused, error);
 }
 
-static json_t *order_json(const struct export_request *request,
-                          const struct credentials *credentials, const struct layout *layout)
+/* The JSON object that tells the Python child where to log in and what to export, or NULL. */
+static json_t *request_json(const struct export_request *request,
+                            const struct credentials *credentials, const struct layout *layout)
 {
     const struct muster_summary *summary = layout->summary;
     json_t *columns = request->columns ? json_array() : json_null();
@@ -150,14 +160,14 @@ static json_t *order_json(const struct export_request *request,
         "part_bytes", (json_int_t)MIN(request->limits.bytes, INT64_MAX));
 }
 
-int python_order(struct python *python, const struct export_request *request,
-                 const struct layout *layout, int64_t *out_rows, struct muster_error *error)
+int python_send_request(struct python_child *python, const struct export_request *request,
+                        const struct layout *layout, int64_t *out_rows, struct muster_error *error)
 {
     struct credentials credentials;
     TRY(login_resolve_job(&request->login, &credentials, error));
-    json_t *order = order_json(request, &credentials, layout);
-    char *text = json_dumps(order, JSON_COMPACT);
-    json_decref(order);
+    json_t *json = request_json(request, &credentials, layout);
+    char *text = json_dumps(json, JSON_COMPACT);
+    json_decref(json);
     if (!text)
         return FAIL_MEMORY(error);
     /* If the child has gone, waiting for its answer finds out why. */
@@ -169,11 +179,12 @@ int python_order(struct python *python, const struct export_request *request,
     }
     free(text);
     send(python->socket, "\n", 1, MSG_NOSIGNAL);
-    return expect(python, TOTAL_ROWS, out_rows, error);
+    return expect_message(python, TOTAL_ROWS, out_rows, error);
 }
 
-static int pass_on(struct python *python, size_t size, struct output *output,
-                   struct muster_error *error)
+/* Copies `size` bytes from the Python child to the output. */
+static int copy_to_output(struct python_child *python, size_t size, struct output *output,
+                          struct muster_error *error)
 {
     char bytes[256 * KIB];
     for (size_t step; size > 0; size -= step) {
@@ -184,28 +195,29 @@ static int pass_on(struct python *python, size_t size, struct output *output,
     return 0;
 }
 
-int python_write_file(struct python *python, struct output *output, struct muster_error *error)
+int python_write_file(struct python_child *python, struct output *output,
+                      struct muster_error *error)
 {
     for (;;) {
         struct message message;
-        TRY(receive(python, &message, error));
+        TRY(receive_message(python, &message, error));
         if (message.kind == END_OF_FILE)
             return 0;
         if (message.kind == ROWS_WRITTEN)
             output->rows += message.value;
         else if (message.kind == BYTES)
-            TRY(pass_on(python, (size_t)message.value, output, error));
+            TRY(copy_to_output(python, (size_t)message.value, output, error));
         else
-            return refuse_message(python, error);
+            return fail_unexpected_message(python, error);
         TRY(output->check_in(output, error));
     }
 }
 
-void python_stop(struct python *python)
+void python_stop(struct python_child *python)
 {
     if (!python->program)
         return;
-    /* Its next read or write then fails, and it logs out. */
+    /* The child's next read or write then fails, and it logs out. */
     close(python->socket);
     for (int64_t deadline = clock_ms() + 5000; python->pid && clock_ms() < deadline; usleep(2000))
         if (waitpid(python->pid, NULL, WNOHANG) != 0)

@@ -7,23 +7,28 @@
 
 #include "worker/cli/export/request.h"
 
-struct python {
+struct python_child {
     const char *program;
     const char *format;
     pid_t pid; /* 0 if there is none */
     int socket;
 };
 
-/* Waits until the child has found the package and pyarrow, or says how to get them. */
-int python_start(struct python *python, const char *format, struct muster_error *error);
+/* Starts the Python child, and waits until it has imported Muster's package and pyarrow. If it
+ * cannot, the error says how to install them. */
+int python_start(struct python_child *python, const char *format, struct muster_error *error);
 
-/* Says what to write. The rows of a partial result may have grown, so it counts them again. */
-int python_order(struct python *python, const struct export_request *request,
-                 const struct layout *layout, int64_t *out_rows, struct muster_error *error);
+/* Tells the Python child what to export. It answers with the row count, since a partial result may
+ * have grown. */
+int python_send_request(struct python_child *python, const struct export_request *request,
+                        const struct layout *layout, int64_t *out_rows, struct muster_error *error);
 
-/* As writer_write_file, with the request's limits. */
-int python_write_file(struct python *python, struct output *output, struct muster_error *error);
+/* Copies the next file that the Python child encodes to the output, and counts its rows there. */
+int python_write_file(struct python_child *python, struct output *output,
+                      struct muster_error *error);
 
-void python_stop(struct python *python);
+/* Disconnects from the Python child and reaps it, killing it after 5 seconds. It accepts a child
+ * that was never started. */
+void python_stop(struct python_child *python);
 
 #endif

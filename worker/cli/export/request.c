@@ -26,6 +26,7 @@ const struct export_format *export_format_find(const char *name)
     return NULL;
 }
 
+/* Sets the request's format from `flag`, the value of --format, or else from the path's suffix. */
 static int choose_format(const char *flag, struct export_request *request,
                          struct muster_error *error)
 {
@@ -42,14 +43,15 @@ static int choose_format(const char *flag, struct export_request *request,
                      : "the path's suffix names no format; give --format, or end it in");
 }
 
-/* The flags that need converting. */
-struct typed {
+/* The flags' values as they were typed, or NULL. */
+struct typed_flags {
     struct dataset_flags dataset;
     const char *format, *part_rows, *part_size, *json;
 };
 
-static int convert(const struct typed *typed, struct export_request *request,
-                   struct muster_error *error)
+/* Converts the typed values into the request's members, and checks that they go together. */
+static int parse_flag_values(const struct typed_flags *typed, struct export_request *request,
+                             struct muster_error *error)
 {
     request->json = typed->json;
     request->in_parts = typed->part_rows || typed->part_size;
@@ -77,7 +79,7 @@ int export_request_parse(char **argv, struct export_request *out, struct muster_
         false,
     };
     *out = (struct export_request){.limits = NO_FILE_LIMITS};
-    struct typed typed = {0};
+    struct typed_flags typed = {0};
     struct flag flags[] = {
         [LOGIN_FLAGS] = {"--step", "N", "which pass (the one opened last)", &typed.dataset.step},
         {"--generation", "N", "which generation of that pass (the latest)",
@@ -97,12 +99,13 @@ int export_request_parse(char **argv, struct export_request *out, struct muster_
                     "name a dataset and a path, as in `muster export val val.jsonl`");
     out->dataset = argv[0];
     out->path = argv[1];
-    return convert(&typed, out, error);
+    return parse_flag_values(&typed, out, error);
 }
 
-/* Takes one name off the list. As in a column's own name, a backslash takes the next literally. */
-static int next_name(const char **list, char name[static MAX_NAME_BYTES + 1],
-                     struct muster_error *error)
+/* Takes the first name off the comma-separated `*list`, which becomes NULL after the last. A
+ * backslash escapes a comma. */
+static int next_column_name(const char **list, char name[static MAX_NAME_BYTES + 1],
+                            struct muster_error *error)
 {
     const char *at = *list;
     size_t size = 0;
@@ -121,7 +124,7 @@ static int next_name(const char **list, char name[static MAX_NAME_BYTES + 1],
     return 0;
 }
 
-/* A column's own name wins over the path of another. Returns NULL if there is none. */
+/* Finds a field by its own name, or else by its unescaped path. Returns NULL if there is none. */
 static const struct muster_field *find_field(const struct layout *all, const char *name)
 {
     const struct muster_field *by_path = NULL;
@@ -135,7 +138,9 @@ static const struct muster_field *find_field(const struct layout *all, const cha
     return by_path;
 }
 
-static int refuse_name(const struct layout *all, const char *name, struct muster_error *error)
+/* Fails with the closest column's name as a suggestion, or else with all of the names. */
+static int fail_no_such_column(const struct layout *all, const char *name,
+                               struct muster_error *error)
 {
     struct suggestion suggestion = {.typed = name};
     struct buffer known = {0};
@@ -154,12 +159,13 @@ static int refuse_name(const struct layout *all, const char *name, struct muster
     return MUSTER_E_NOT_FOUND;
 }
 
-static int choose_fields(const struct layout *all, const char *list, struct buffer *chosen,
-                         struct muster_error *error)
+/* Appends to `chosen`, as uint32_t, the index of each field that the value of --columns names. */
+static int parse_column_list(const struct layout *all, const char *list, struct buffer *chosen,
+                             struct muster_error *error)
 {
     while (list) {
         char name[MAX_NAME_BYTES + 1], trimmed[MAX_NAME_BYTES + 1];
-        TRY(next_name(&list, name, error));
+        TRY(next_column_name(&list, name, error));
         const struct muster_field *field = find_field(all, name);
         if (!field) {
             TRY(setting_trim(name, "--columns", trimmed, sizeof trimmed, error));
@@ -167,7 +173,7 @@ static int choose_fields(const struct layout *all, const char *list, struct buff
             field = find_field(all, trimmed);
         }
         if (!field)
-            return refuse_name(all, trimmed, error);
+            return fail_no_such_column(all, trimmed, error);
         buffer_append(chosen, &(uint32_t){(uint32_t)(field - all->summary->fields)},
                       sizeof(uint32_t));
     }
@@ -181,7 +187,7 @@ int export_request_layout(const struct export_request *request,
     struct layout all;
     TRY(layout_init(&all, summary, NULL, 0, error));
     struct buffer chosen = {0};
-    int status = choose_fields(&all, request->columns, &chosen, error);
+    int status = parse_column_list(&all, request->columns, &chosen, error);
     if (status == 0)
         status = layout_init(out, summary, (const uint32_t *)chosen.data,
                              chosen.size / sizeof(uint32_t), error);

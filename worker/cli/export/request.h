@@ -13,7 +13,7 @@ struct export_format {
     const struct format *native; /* NULL if the Python package writes it */
 };
 
-/* By its name or either suffix, in any case. Returns NULL if there is none. */
+/* Finds a format by its name or either suffix, in any case. Returns NULL if there is none. */
 const struct export_format *export_format_find(const char *name);
 
 struct export_request {
@@ -29,6 +29,7 @@ struct export_request {
     bool json;
 };
 
+/* Reads the command line of `muster export`. It prints the help and exits if that is asked for. */
 int export_request_parse(char **argv, struct export_request *out, struct muster_error *error);
 
 /* Lays out the columns that --columns names. */

@@ -1,4 +1,4 @@
-/* Asks the aggregator for the API's documents, on a connection each. */
+/* Requests the admin API's documents from the aggregator, on a new connection for each. */
 #include <poll.h>
 #include <stdio.h>
 
@@ -10,19 +10,19 @@
 
 enum { ANSWER_MS = 10000 };
 
-void watch_describe_flags(struct watch *watch, struct flag out[static WATCH_FLAGS])
+void api_client_describe_flags(struct api_client *client, struct flag out[static API_CLIENT_FLAGS])
 {
-    login_describe_flags(&watch->login, out);
-    out[LOGIN_FLAGS] = (struct flag){"--json", NULL, "print JSON", &watch->json};
+    login_describe_flags(&client->login, out);
+    out[LOGIN_FLAGS] = (struct flag){"--json", NULL, "print JSON", &client->json};
 }
 
-int watch_start(struct watch *watch, struct muster_error *error)
+int api_client_init(struct api_client *client, struct muster_error *error)
 {
-    TRY(login_resolve(&watch->login, &watch->credentials, error));
-    return sockets_init(&watch->sockets, watch->credentials.address, "the address", error);
+    TRY(login_resolve(&client->login, &client->credentials, error));
+    return sockets_init(&client->sockets, client->credentials.address, "the address", error);
 }
 
-void parameter_add(struct buffer *parameters, const char *name, const char *value)
+void query_add_parameter(struct buffer *parameters, const char *name, const char *value)
 {
     if (!value)
         return;
@@ -31,8 +31,10 @@ void parameter_add(struct buffer *parameters, const char *name, const char *valu
         buffer_printf(parameters, "%%%02X", (uint8_t)*value);
 }
 
-static int await(const struct channel *channel, short events, int64_t deadline,
-                 struct muster_error *error)
+/* Blocks until the socket has one of the events, or the deadline comes. Fails if the deadline had
+ * already passed. */
+static int poll_until(const struct channel *channel, short events, int64_t deadline,
+                      struct muster_error *error)
 {
     int64_t left_ms = deadline - clock_ms();
     if (left_ms <= 0)
@@ -41,33 +43,36 @@ static int await(const struct channel *channel, short events, int64_t deadline,
     return 0;
 }
 
-static int exchange(struct watch *watch, struct channel *channel, const char *target,
-                    struct message *out, struct muster_error *error)
+/* Connects to the client's current address, sends a query for `target`, and waits for the reply. */
+static int send_query(struct api_client *client, struct channel *channel, const char *target,
+                      struct message *out, struct muster_error *error)
 {
-    struct network *network = &watch->sockets.network;
+    struct network *network = &client->sockets.network;
     int socket;
-    TRY(network->connect(network, watch->route, &socket, error));
+    TRY(network->connect(network, client->route, &socket, error));
     channel_open(channel, network, socket, MAX_ANSWER_BYTES);
     struct codec body = channel_begin(channel, MESSAGE_ADMIN_QUERY, 0);
-    admin_query_codec(&body, &(struct admin_query){watch->credentials.token, target});
+    admin_query_codec(&body, &(struct admin_query){client->credentials.token, target});
     channel_end(channel);
-    int64_t deadline = clock_ms() + watch->credentials.connect_timeout_ms;
+    int64_t deadline = clock_ms() + client->credentials.connect_timeout_ms;
     do {
-        TRY(await(channel, POLLOUT, deadline, error));
+        TRY(poll_until(channel, POLLOUT, deadline, error));
         TRY(channel_flush(channel, error));
     } while (channel_backlog(channel));
     deadline = MAX(deadline, clock_ms() + ANSWER_MS);
     do {
-        TRY(await(channel, POLLIN, deadline, error));
+        TRY(poll_until(channel, POLLIN, deadline, error));
         TRY(channel_receive(channel, out, error));
     } while (!out->type);
     return 0;
 }
 
-static int interpret(const struct watch *watch, struct message *message, json_t **out,
-                     struct muster_error *error)
+/* Gives the JSON document in the aggregator's reply, or fails with the error that the reply
+ * reports. */
+static int parse_reply(const struct api_client *client, struct message *message, json_t **out,
+                       struct muster_error *error)
 {
-    const char *address = watch->credentials.address;
+    const char *address = client->credentials.address;
     if (message->type == MESSAGE_FATAL) {
         int status = fatal_message_to_error(message, error);
         error_prefix(error, "the aggregator at %s refused: ", address);
@@ -83,19 +88,22 @@ static int interpret(const struct watch *watch, struct message *message, json_t 
         return 0;
     }
     int code = answer.status == STATUS_BAD_REQUEST ? MUSTER_E_INVALID : MUSTER_E_NOT_FOUND;
-    error_set(error, code, "%s", text_at(json, "error"));
+    error_set(error, code, "%s", member_text(json, "error"));
     json_decref(json);
     return code;
 }
 
-static int ask(struct watch *watch, const char *target, json_t **out, struct muster_error *error)
+/* Requests the document at `target`, trying each of the aggregator's addresses until one
+ * answers. */
+static int fetch_document(struct api_client *client, const char *target, json_t **out,
+                          struct muster_error *error)
 {
     struct muster_error cause = {0};
-    for (size_t tries = 0; tries < watch->sockets.address_count; tries++, watch->route++) {
+    for (size_t tries = 0; tries < client->sockets.address_count; tries++, client->route++) {
         struct channel channel = {.socket = -1};
         struct message message;
-        bool reached = exchange(watch, &channel, target, &message, &cause) == 0;
-        int status = reached ? interpret(watch, &message, out, error) : 0;
+        bool reached = send_query(client, &channel, target, &message, &cause) == 0;
+        int status = reached ? parse_reply(client, &message, out, error) : 0;
         channel_close(&channel);
         if (reached)
             return status;
@@ -103,35 +111,36 @@ static int ask(struct watch *watch, const char *target, json_t **out, struct mus
     return FAIL(error, MUSTER_E_DISCONNECTED,
                 "cannot reach an aggregator at %s (%s); check that `muster serve` is running, and "
                 "that this is its --listen address",
-                watch->credentials.address, cause.message);
+                client->credentials.address, cause.message);
 }
 
-int watch_fetch_totals(struct watch *watch, json_t *document, struct muster_error *error)
+int api_client_fetch_totals(struct api_client *client, json_t *document, struct muster_error *error)
 {
     json_t *totals;
-    TRY(ask(watch, "/api/v1/totals", &totals, error));
+    TRY(fetch_document(client, "/api/v1/totals", &totals, error));
     return json_object_set_new(document, "totals", totals) == 0 ? 0 : FAIL_MEMORY(error);
 }
 
-static int ask_for_page(struct watch *watch, const char *route, const char *parameters,
-                        json_int_t offset, json_t **out, struct muster_error *error)
+/* Requests the page of a list that begins at `offset`, limited to the job that --job names. */
+static int fetch_page(struct api_client *client, const char *route, const char *parameters,
+                      json_int_t offset, json_t **out, struct muster_error *error)
 {
     struct buffer target = {0};
     buffer_printf(&target, "/api/v1/%s?limit=%d&offset=%" JSON_INTEGER_FORMAT "%s", route,
                   MAX_PAGE_ITEMS, offset, parameters);
-    parameter_add(&target, "job", watch->login.job);
+    query_add_parameter(&target, "job", client->login.job);
     const char *text = buffer_text(&target);
-    int status = target.failed ? FAIL_MEMORY(error) : ask(watch, text, out, error);
+    int status = target.failed ? FAIL_MEMORY(error) : fetch_document(client, text, out, error);
     buffer_free(&target);
     return status;
 }
 
-int watch_fetch_list(struct watch *watch, const char *route, const char *parameters,
-                     json_t *document, struct muster_error *error)
+int api_client_fetch_list(struct api_client *client, const char *route, const char *parameters,
+                          json_t *document, struct muster_error *error)
 {
     for (json_int_t offset = 0, next;; offset = next) {
         json_t *page;
-        TRY(ask_for_page(watch, route, parameters, offset, &page, error));
+        TRY(fetch_page(client, route, parameters, offset, &page, error));
         next = json_integer_value(json_object_get(page, "next"));
         json_object_del(page, "next");
         json_object_del(page, "total");
@@ -146,14 +155,14 @@ int watch_fetch_list(struct watch *watch, const char *route, const char *paramet
     }
 }
 
-int watch_print(const struct watch *watch, const json_t *document, struct buffer *text,
-                struct muster_error *error)
+int api_client_print(const struct api_client *client, const json_t *document, struct buffer *text,
+                     struct muster_error *error)
 {
     if (text->failed)
         return FAIL_MEMORY(error);
-    bool printed = watch->json ? json_dumpf(document, stdout,
-                                            JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15)) == 0 &&
-                                     putchar('\n') != EOF
-                               : fputs(buffer_text(text), stdout) != EOF;
+    bool printed = client->json ? json_dumpf(document, stdout,
+                                             JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15)) == 0 &&
+                                      putchar('\n') != EOF
+                                : fputs(buffer_text(text), stdout) != EOF;
     return printed && fflush(stdout) == 0 ? 0 : FAIL_ERRNO(error, "cannot print");
 }

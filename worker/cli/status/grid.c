@@ -1,4 +1,5 @@
-/* Tables for a terminal. Users' text passes through show_text, and so stays text. */
+/* Tables for a terminal. Users' text must go through show_text, which escapes whatever a terminal
+ * would act on. */
 #include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
@@ -8,7 +9,7 @@
 
 enum { MAX_GRID_COLUMNS = 16, GAP = 2 };
 
-/* One long name pushes only its own line out. */
+/* A longer value shifts the rest of its own line, and does not widen the column. */
 enum { MAX_ALIGNED_WIDTH = 40 };
 
 /* How many of a terminal's columns the text takes. */
@@ -23,7 +24,7 @@ static size_t display_width(const char *text)
     return width;
 }
 
-size_t grid_fit(const char *line, size_t size, size_t width)
+size_t bytes_within_width(const char *line, size_t size, size_t width)
 {
     size_t at = 0;
     for (size_t used = 0, step; at < size; at += step) {
@@ -36,49 +37,53 @@ size_t grid_fit(const char *line, size_t size, size_t width)
     return at;
 }
 
-/* Separators of lines, and what would turn the rest of a line round. */
-static bool upsets_layout(uint32_t character)
+/* Whether a character would break a line, or reverse the direction of the rest of it. */
+static bool is_separator_or_bidi_control(uint32_t character)
 {
     return (character >= 0x2028 && character <= 0x202E) ||
            (character >= 0x2066 && character <= 0x2069);
 }
 
-/* jansson has checked that its strings are UTF-8. */
+/* Appends a string member, with control and bidirectional characters escaped, or "-" if it is empty
+ * or absent. */
 void show_text(struct buffer *out, const json_t *item, const char *key)
 {
-    const char *text = text_at(item, key);
+    const char *text = member_text(item, key);
     if (!*text)
         buffer_printf(out, "-");
     const char *end = strchr(text, '\0');
     for (size_t size; text < end; text += size) {
         uint32_t character;
         size = text_decode(text, (size_t)(end - text), &character);
-        if (upsets_layout(character))
+        if (is_separator_or_bidi_control(character))
             buffer_printf(out, "\\u%04X", character);
         else
             text_escape(out, text, size, size);
     }
 }
 
-/* An integer that a double would round comes as text. */
+/* Appends an integer member. The API sends one that a double would round as a string. */
 void show_count(struct buffer *out, const json_t *item, const char *key)
 {
     if (json_is_number(json_object_get(item, key)))
-        buffer_printf(out, "%.0f", number_at(item, key));
+        buffer_printf(out, "%.0f", member_number(item, key));
     else
         show_text(out, item, key);
 }
 
+/* Appends a member that counts bytes, as in "1.5 GiB". */
 void show_size(struct buffer *out, const json_t *item, const char *key)
 {
-    double size = *text_at(item, key) ? strtod(text_at(item, key), NULL) : number_at(item, key);
+    double size =
+        *member_text(item, key) ? strtod(member_text(item, key), NULL) : member_number(item, key);
     char shown[16];
     buffer_printf(out, "%s", describe_size(size, shown));
 }
 
+/* Appends a member that counts seconds, in a unit that suits it, or "-" if it is absent. */
 void show_duration(struct buffer *out, const json_t *item, const char *key)
 {
-    double seconds = number_at(item, key);
+    double seconds = member_number(item, key);
     if (!json_is_number(json_object_get(item, key)))
         buffer_printf(out, "-");
     else if (seconds > 0 && seconds < 0.1)
@@ -91,7 +96,8 @@ void show_duration(struct buffer *out, const json_t *item, const char *key)
         buffer_printf(out, "%.1f h", seconds / 3600);
 }
 
-/* A NULL item stands for the headings. */
+/* The text of an item's cell in that column, built in `cell`. For a NULL item it is the column's
+ * heading. */
 static const char *format_cell(struct buffer *cell, const struct grid_column *column,
                                const json_t *item)
 {
@@ -117,14 +123,14 @@ void grid_print(struct buffer *out, const struct grid_column *columns, size_t co
     }
     for (size_t line = 0; line <= shown; line++) {
         const json_t *item = line ? json_array_get(items, line - 1) : NULL;
-        int blanks = 0; /* owed, so that no line ends in any */
+        int blanks = 0; /* spaces not yet written, so that no line ends in any */
         for (size_t i = 0; i < count; i++) {
             const char *text = format_cell(&cell, &columns[i], item);
             int slack = MAX((int)widths[i] - (int)display_width(text), 0);
-            blanks += columns[i].on_right ? slack : 0;
+            blanks += columns[i].right_aligned ? slack : 0;
             if (*text)
                 buffer_printf(out, "%*s%s", blanks, "", text);
-            blanks = (*text ? 0 : blanks) + GAP + (columns[i].on_right ? 0 : slack);
+            blanks = (*text ? 0 : blanks) + GAP + (columns[i].right_aligned ? 0 : slack);
         }
         buffer_printf(out, "\n");
     }

@@ -5,8 +5,8 @@
 #include "worker/cli/dataset_flags.h"
 #include "worker/cli/status/status.h"
 
-struct listing {
-    struct watch watch;
+struct ls_command {
+    struct api_client client;
     struct dataset_flags flags;
     const char *state, *ranks;
     struct buffer parameters;
@@ -14,86 +14,91 @@ struct listing {
     struct buffer text;
 };
 
-static int choose(struct listing *listing, char **operands, struct muster_error *error)
+/* Checks the operands and flags, and turns them into the parameters of the API's query. */
+static int build_query(struct ls_command *ls, char **operands, struct muster_error *error)
 {
     if (operands[0] && operands[1])
         return FAIL(error, MUSTER_E_INVALID, "name at most one dataset, as in `muster ls val`");
-    if (listing->ranks && (!operands[0] || listing->state))
+    if (ls->ranks && (!operands[0] || ls->state))
         return FAIL(error, MUSTER_E_INVALID,
                     "--ranks needs a name and takes no --state, as in `muster ls val --ranks`");
     if (operands[0])
         TRY(text_check_name(operands[0], "a dataset's name", error));
     struct dataset_choice unused; /* the API takes the text, so this is only a check */
-    TRY(dataset_flags_parse(&listing->flags, &unused, error));
-    parameter_add(&listing->parameters, "name", operands[0]);
-    parameter_add(&listing->parameters, "step", listing->flags.step);
-    parameter_add(&listing->parameters, "generation", listing->flags.generation);
-    parameter_add(&listing->parameters, "state", listing->state);
-    return listing->parameters.failed ? FAIL_MEMORY(error) : 0;
+    TRY(dataset_flags_parse(&ls->flags, &unused, error));
+    query_add_parameter(&ls->parameters, "name", operands[0]);
+    query_add_parameter(&ls->parameters, "step", ls->flags.step);
+    query_add_parameter(&ls->parameters, "generation", ls->flags.generation);
+    query_add_parameter(&ls->parameters, "state", ls->state);
+    return ls->parameters.failed ? FAIL_MEMORY(error) : 0;
 }
 
-static int list_datasets(struct listing *listing, json_t *into, struct muster_error *error)
+static int fetch_datasets(struct ls_command *ls, json_t *into, struct muster_error *error)
 {
-    return watch_fetch_list(&listing->watch, "datasets", buffer_text(&listing->parameters), into,
-                            error);
+    return api_client_fetch_list(&ls->client, "datasets", buffer_text(&ls->parameters), into,
+                                 error);
 }
 
-/* An admin need not name the job if only one has such a dataset. */
-static int find_job(struct listing *listing, json_t *found, struct muster_error *error)
+/* Finds the one job that has a matching dataset, and limits the query to it, so that an admin need
+ * not give --job. */
+static int add_job_parameter(struct ls_command *ls, json_t *found, struct muster_error *error)
 {
-    TRY(list_datasets(listing, found, error));
+    TRY(fetch_datasets(ls, found, error));
     const json_t *datasets = json_object_get(found, "datasets");
-    const char *first = text_at(json_array_get(datasets, 0), "job");
-    const char *last = text_at(json_array_get(datasets, json_array_size(datasets) - 1), "job");
+    const char *first = member_text(json_array_get(datasets, 0), "job");
+    const char *last = member_text(json_array_get(datasets, json_array_size(datasets) - 1), "job");
     if (!*first)
         return FAIL(error, MUSTER_E_NOT_FOUND, "no job has such a dataset; see `muster ls`");
     if (strcmp(first, last) != 0)
         return FAIL(error, MUSTER_E_INVALID,
                     "jobs \"%s\" and \"%s\" both have such a dataset; give --job", first, last);
-    parameter_add(&listing->parameters, "job", first);
+    query_add_parameter(&ls->parameters, "job", first);
     return 0;
 }
 
-static int list_ranks(struct listing *listing, struct muster_error *error)
+/* Fetches each rank's part in the newest matching dataset, and formats it in `ls->text`. */
+static int list_ranks(struct ls_command *ls, struct muster_error *error)
 {
-    struct watch *watch = &listing->watch;
-    if (!watch->login.job && token_claims(watch->credentials.token, ADMIN)) {
+    struct api_client *client = &ls->client;
+    if (!client->login.job && token_claims(client->credentials.token, ADMIN)) {
         json_t *found = json_object();
-        int status = find_job(listing, found, error);
+        int status = add_job_parameter(ls, found, error);
         json_decref(found);
         TRY(status);
     }
-    TRY(watch_fetch_list(watch, "ranks", buffer_text(&listing->parameters), listing->document,
-                         error));
-    json_t *alone = json_pack("[O]", json_object_get(listing->document, "dataset"));
-    const json_t *ranks = json_object_get(listing->document, "ranks");
-    view_datasets(&listing->text, alone, 1);
-    buffer_printf(&listing->text, "\n");
+    TRY(api_client_fetch_list(client, "ranks", buffer_text(&ls->parameters), ls->document, error));
+    json_t *dataset_as_list = json_pack("[O]", json_object_get(ls->document, "dataset"));
+    const json_t *ranks = json_object_get(ls->document, "ranks");
+    format_datasets_table(&ls->text, dataset_as_list, 1);
+    buffer_printf(&ls->text, "\n");
     if (json_array_size(ranks))
-        view_ranks(&listing->text, ranks);
+        format_ranks_table(&ls->text, ranks);
     else
-        buffer_printf(&listing->text, "Its ranks were forgotten with its rows; see --keep.\n");
-    view_problems(&listing->text, *text_at(json_array_get(alone, 0), "problem") ? alone : ranks);
-    json_decref(alone);
+        buffer_printf(&ls->text, "Its ranks were forgotten with its rows; see --keep.\n");
+    format_problems(&ls->text, *member_text(json_array_get(dataset_as_list, 0), "problem")
+                                   ? dataset_as_list
+                                   : ranks);
+    json_decref(dataset_as_list);
     return 0;
 }
 
-static int list(struct listing *listing, char **operands, struct muster_error *error)
+/* Fetches and prints the matching datasets, or with --ranks the ranks of one. */
+static int run_ls(struct ls_command *ls, char **operands, struct muster_error *error)
 {
-    TRY(choose(listing, operands, error));
-    TRY(watch_start(&listing->watch, error));
-    if (listing->ranks) {
-        TRY(list_ranks(listing, error));
+    TRY(build_query(ls, operands, error));
+    TRY(api_client_init(&ls->client, error));
+    if (ls->ranks) {
+        TRY(list_ranks(ls, error));
     } else {
-        TRY(list_datasets(listing, listing->document, error));
-        const json_t *datasets = json_object_get(listing->document, "datasets");
-        view_datasets(&listing->text, datasets, SIZE_MAX);
-        view_problems(&listing->text, datasets);
-        if (!json_array_size(datasets) && (listing->parameters.size || listing->watch.login.job))
-            buffer_printf(&listing->text,
+        TRY(fetch_datasets(ls, ls->document, error));
+        const json_t *datasets = json_object_get(ls->document, "datasets");
+        format_datasets_table(&ls->text, datasets, SIZE_MAX);
+        format_problems(&ls->text, datasets);
+        if (!json_array_size(datasets) && (ls->parameters.size || ls->client.login.job))
+            buffer_printf(&ls->text,
                           "None matches. With no name or flag, `muster ls` lists all.\n");
     }
-    return watch_print(&listing->watch, listing->document, &listing->text, error);
+    return api_client_print(&ls->client, ls->document, &ls->text, error);
 }
 
 int command_ls(char **argv)
@@ -105,21 +110,21 @@ int command_ls(char **argv)
         "that job alone.",
         false,
     };
-    struct listing listing = {0};
-    struct flag flags[4 + WATCH_FLAGS] = {
-        {"--step", "N", "only that step", &listing.flags.step},
-        {"--generation", "N", "only that generation", &listing.flags.generation},
-        {"--state", "STATE", "only open, scoring, sealed, failed or stored ones", &listing.state},
-        {"--ranks", NULL, "each rank's part in the newest of that name", &listing.ranks},
+    struct ls_command ls = {0};
+    struct flag flags[4 + API_CLIENT_FLAGS] = {
+        {"--step", "N", "only that step", &ls.flags.step},
+        {"--generation", "N", "only that generation", &ls.flags.generation},
+        {"--state", "STATE", "only open, scoring, sealed, failed or stored ones", &ls.state},
+        {"--ranks", NULL, "each rank's part in the newest of that name", &ls.ranks},
     };
-    watch_describe_flags(&listing.watch, flags + 4);
+    api_client_describe_flags(&ls.client, flags + 4);
     struct muster_error error;
     if (flags_parse(&usage, flags, COUNT_OF(flags), argv, &error) != 0)
         return command_report_error(&error);
-    listing.document = json_object();
-    int status = list(&listing, argv, &error);
-    buffer_free(&listing.parameters);
-    buffer_free(&listing.text);
-    json_decref(listing.document);
+    ls.document = json_object();
+    int status = run_ls(&ls, argv, &error);
+    buffer_free(&ls.parameters);
+    buffer_free(&ls.text);
+    json_decref(ls.document);
     return status == 0 ? EXIT_SUCCESS : command_report_error(&error);
 }

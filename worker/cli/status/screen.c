@@ -11,7 +11,7 @@
 
 #include "worker/cli/status/status.h"
 
-/* The second screen, with no cursor and no wrapping. */
+/* The alternate screen, with no cursor and no wrapping. */
 #define ENTER "\x1b[?1049h\x1b[?25l\x1b[?7l"
 #define LEAVE "\x1b[?7h\x1b[?25h\x1b[?1049l"
 #define HOME "\x1b[H"
@@ -24,17 +24,19 @@ bool screen_is_possible(void)
     return isatty(STDOUT_FILENO) && kind && *kind && strcmp(kind, "dumb") != 0;
 }
 
-static void enter(const struct screen *screen)
+/* Switches to the alternate screen, and has keys delivered at once and without echo. */
+static void enter_alternate_screen(const struct screen *screen)
 {
-    struct termios at_once = screen->original;
-    at_once.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
-    at_once.c_cc[VMIN] = 1;
+    struct termios unbuffered = screen->original;
+    unbuffered.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
+    unbuffered.c_cc[VMIN] = 1;
     if (screen->keys >= 0)
-        tcsetattr(screen->keys, TCSANOW, &at_once);
+        tcsetattr(screen->keys, TCSANOW, &unbuffered);
     fputs(ENTER, stdout);
 }
 
-static void leave(const struct screen *screen)
+/* Returns to the normal screen and the keyboard's original settings. */
+static void leave_alternate_screen(const struct screen *screen)
 {
     fputs(LEAVE, stdout);
     fflush(stdout);
@@ -54,17 +56,18 @@ int screen_open(struct screen *screen, struct muster_error *error)
         return FAIL_ERRNO(error, "cannot watch for signals");
     sigprocmask(SIG_BLOCK, &set, NULL);
     screen->keys = tcgetattr(STDIN_FILENO, &screen->original) == 0 ? STDIN_FILENO : -1;
-    enter(screen);
+    enter_alternate_screen(screen);
     return 0;
 }
 
 void screen_close(struct screen *screen)
 {
-    leave(screen);
+    leave_alternate_screen(screen);
     close(screen->signals);
 }
 
-static struct winsize size_now(void)
+/* The terminal's rows and columns, or 24 by 80 if it does not say. */
+static struct winsize terminal_size(void)
 {
     struct winsize size = {0};
     ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
@@ -73,20 +76,20 @@ static struct winsize size_now(void)
 
 size_t screen_height(void)
 {
-    return size_now().ws_row;
+    return terminal_size().ws_row;
 }
 
-/* Over the old text and in one write, so that nothing flickers. */
+/* Overwrites the old text in one write, without clearing first, so that nothing flickers. */
 void screen_draw(const char *text)
 {
-    struct winsize size = size_now();
+    struct winsize size = terminal_size();
     struct buffer frame = {0};
     buffer_printf(&frame, HOME);
     size_t line = 0;
     for (; *text && line < size.ws_row; line++) {
         size_t length = strcspn(text, "\n");
         buffer_printf(&frame, "%s" CLEAR_LINE, line ? "\r\n" : "");
-        buffer_append(&frame, text, grid_fit(text, length, size.ws_col));
+        buffer_append(&frame, text, bytes_within_width(text, length, size.ws_col));
         text += length + (text[length] == '\n');
     }
     if (line < size.ws_row)
@@ -104,9 +107,9 @@ bool screen_wait(struct screen *screen, int64_t deadline)
     struct signalfd_siginfo signal;
     while (read(screen->signals, &signal, sizeof signal) == sizeof signal) {
         if (signal.ssi_signo == SIGTSTP) {
-            leave(screen);
+            leave_alternate_screen(screen);
             raise(SIGSTOP);
-            enter(screen);
+            enter_alternate_screen(screen);
         } else if (signal.ssi_signo != SIGWINCH) {
             return false;
         }

@@ -1,4 +1,4 @@
-/* The whole of a terminal, which is left as it was found however the command ends. */
+/* Full-screen drawing on a terminal, which is restored however the command ends. */
 #ifndef WORKER_CLI_STATUS_SCREEN_H
 #define WORKER_CLI_STATUS_SCREEN_H
 
@@ -16,7 +16,11 @@ struct screen {
 /* Whether standard output is a terminal that can be drawn on. */
 bool screen_is_possible(void);
 
+/* Switches to the terminal's alternate screen, and takes over the keyboard and the signals that
+ * would end or stop the command. */
 int screen_open(struct screen *screen, struct muster_error *error);
+
+/* Restores the terminal to what it was before screen_open. */
 void screen_close(struct screen *screen);
 
 size_t screen_height(void);
@@ -24,7 +28,8 @@ size_t screen_height(void);
 /* Replaces what is shown with as much of these lines as fits. */
 void screen_draw(const char *text);
 
-/* Waits for the deadline, a key or a new size. Returns false if the user has had enough. */
+/* Waits for the deadline, a key or a change of size. Returns false if the user quits, by q or a
+ * signal. */
 bool screen_wait(struct screen *screen, int64_t deadline);
 
 #endif

@@ -1,5 +1,5 @@
-/* What `muster ls`, `stats` and `top` share. They print the API's documents, which they ask for on
- * the aggregator's own port. */
+/* What `muster ls`, `stats` and `top` share. They print the JSON documents of the admin API, which
+ * they request on the aggregator's own port. */
 #ifndef WORKER_CLI_STATUS_STATUS_H
 #define WORKER_CLI_STATUS_STATUS_H
 
@@ -8,9 +8,9 @@
 #include "common/base/buffer.h"
 #include "worker/cli/login.h"
 
-/* ask.c */
+/* api_client.c */
 
-struct watch {
+struct api_client {
     /* From flags. */
     struct login login;
     const char *json;
@@ -20,67 +20,77 @@ struct watch {
     uint32_t route; /* the address that answered last */
 };
 
-enum { WATCH_FLAGS = LOGIN_FLAGS + 1 };
-void watch_describe_flags(struct watch *watch, struct flag out[static WATCH_FLAGS]);
+enum { API_CLIENT_FLAGS = LOGIN_FLAGS + 1 };
 
-int watch_start(struct watch *watch, struct muster_error *error);
+/* Fills in the definitions of the login flags and --json, which store into `client`. */
+void api_client_describe_flags(struct api_client *client, struct flag out[static API_CLIENT_FLAGS]);
 
-/* Appends "&name=value", encoded. It does nothing if `value` is NULL. */
-void parameter_add(struct buffer *parameters, const char *name, const char *value);
+/* Finds the aggregator's addresses and a token. It does not connect yet. */
+int api_client_init(struct api_client *client, struct muster_error *error);
 
-/* Sets the member "totals" of `document`. */
-int watch_fetch_totals(struct watch *watch, json_t *document, struct muster_error *error);
+/* Appends "&name=value" to a query string, percent-encoded. It does nothing if `value` is NULL. */
+void query_add_parameter(struct buffer *parameters, const char *name, const char *value);
 
-/* Sets the member that has the route's name to the items of all its pages, and copies the first
- * page's other members but those about paging. */
-int watch_fetch_list(struct watch *watch, const char *route, const char *parameters,
-                     json_t *document, struct muster_error *error);
+/* Requests the aggregator's totals, and stores them as the member "totals" of `document`. */
+int api_client_fetch_totals(struct api_client *client, json_t *document,
+                            struct muster_error *error);
+
+/* Requests every page of a list, such as "jobs", and stores the items in the member of `document`
+ * that has that name. The first page's other members are copied too, except those about paging. */
+int api_client_fetch_list(struct api_client *client, const char *route, const char *parameters,
+                          json_t *document, struct muster_error *error);
 
 /* Prints the document on one line if --json was given, and else the text. */
-int watch_print(const struct watch *watch, const json_t *document, struct buffer *text,
-                struct muster_error *error);
+int api_client_print(const struct api_client *client, const json_t *document, struct buffer *text,
+                     struct muster_error *error);
 
 /* grid.c */
 
-/* Appends one value of an item, for a person. */
-typedef void cell_format(struct buffer *out, const json_t *item, const char *key);
+/* Appends the member `key` of a JSON object as text for a person: a string, a whole number, a size
+ * such as "1.5 GiB", or a duration such as "3 min". */
+typedef void cell_formatter(struct buffer *out, const json_t *item, const char *key);
 
-cell_format show_text, show_count, show_size, show_duration;
+cell_formatter show_text, show_count, show_size, show_duration;
 
 struct grid_column {
     const char *heading;
     const char *key;
-    cell_format *format;
-    bool on_right;
+    cell_formatter *format;
+    bool right_aligned;
 };
 
-/* Appends a heading and up to `most` items, lined up, and says how many more there are. */
+/* Appends a table with a line of headings and a line for each of up to `most` items, and says how
+ * many more there are. */
 void grid_print(struct buffer *out, const struct grid_column *columns, size_t count,
                 const json_t *items, size_t most);
 
 /* How many bytes of a line fit in that many of a terminal's columns. */
-size_t grid_fit(const char *line, size_t size, size_t width);
+size_t bytes_within_width(const char *line, size_t size, size_t width);
 
-/* views.c: each takes what the route of its name gives. */
-void view_totals(struct buffer *out, const json_t *totals);
-void view_jobs(struct buffer *out, const json_t *jobs);
-void view_workers(struct buffer *out, const json_t *workers, size_t most);
-void view_datasets(struct buffer *out, const json_t *datasets, size_t most);
-void view_ranks(struct buffer *out, const json_t *ranks);
+/* views.c: each of these appends, as text for a person, what the API's route of that name returns.
+ * `most` limits the lines. */
+void format_totals(struct buffer *out, const json_t *totals);
+void format_jobs_table(struct buffer *out, const json_t *jobs);
+void format_workers_table(struct buffer *out, const json_t *workers, size_t most);
+void format_datasets_table(struct buffer *out, const json_t *datasets, size_t most);
+void format_ranks_table(struct buffer *out, const json_t *ranks);
 
 /* Appends a line for each dataset or rank that has a problem. */
-void view_problems(struct buffer *out, const json_t *items);
+void format_problems(struct buffer *out, const json_t *items);
 
-/* Appends why workers took the paths that they did, once for each of the first few reasons. */
-void view_notes(struct buffer *out, const json_t *workers);
+/* Appends why workers fell back to a slower transport or GPU path, once for each of the first few
+ * reasons. */
+void format_fallback_reasons(struct buffer *out, const json_t *workers);
 
-static inline const char *text_at(const json_t *item, const char *key)
+/* The string member `key` of a JSON object, or "" if there is none. */
+static inline const char *member_text(const json_t *item, const char *key)
 {
     const char *text = json_string_value(json_object_get(item, key));
     return text ? text : "";
 }
 
-static inline double number_at(const json_t *item, const char *key)
+/* The numeric member `key` of a JSON object, or 0 if there is none. */
+static inline double member_number(const json_t *item, const char *key)
 {
     return json_number_value(json_object_get(item, key));
 }

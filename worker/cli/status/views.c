@@ -1,5 +1,5 @@
-/* The API's documents, for a person. What matters most is on the left, where a narrow terminal
- * still shows it. */
+/* Formats the API's documents for a person. The most important columns are on the left, where a
+ * narrow terminal still shows them. */
 #include <string.h>
 
 #include "worker/cli/status/status.h"
@@ -7,22 +7,23 @@
 enum { LEFT = false, RIGHT = true };
 enum { MAX_NOTES = 8 };
 
-/* Each {key} stands for that member, in the form that the end of its name calls for. */
+/* Appends `form` with each {key} replaced by that member of the item: as a duration if the key has
+ * "_seconds" in it, as a size if it has "bytes", and else as a count or text. */
 static void show_template(struct buffer *out, const json_t *item, const char *form)
 {
     for (const char *open; (open = strchr(form, '{')); form = strchr(open, '}') + 1) {
         char key[64] = "";
         memcpy(key, open + 1, strcspn(open + 1, "}"));
         buffer_append(out, form, (size_t)(open - form));
-        cell_format *format = strstr(key, "_seconds") ? show_duration
-                              : strstr(key, "bytes")  ? show_size
-                                                      : show_count;
+        cell_formatter *format = strstr(key, "_seconds") ? show_duration
+                                 : strstr(key, "bytes")  ? show_size
+                                                         : show_count;
         format(out, item, key);
     }
     buffer_printf(out, "%s", form);
 }
 
-void view_totals(struct buffer *out, const json_t *totals)
+void format_totals(struct buffer *out, const json_t *totals)
 {
     show_template(
         out, totals,
@@ -34,11 +35,11 @@ void view_totals(struct buffer *out, const json_t *totals)
         "lost; stalls {stalls} ({stalled_seconds})\n"
         "Memory    {memory_used_bytes} of {memory_budget_bytes}; pinned {pinned_bytes}; disk "
         "{disk_used_bytes}, with {disk_free_bytes} free\n");
-    if (!number_at(totals, "ready"))
+    if (!member_number(totals, "ready"))
         buffer_printf(out, "The aggregator is draining, and will stop.\n");
 }
 
-void view_jobs(struct buffer *out, const json_t *jobs)
+void format_jobs_table(struct buffer *out, const json_t *jobs)
 {
     static const struct grid_column columns[] = {
         {"JOB", "job", show_text, LEFT},
@@ -53,7 +54,7 @@ void view_jobs(struct buffer *out, const json_t *jobs)
     grid_print(out, columns, COUNT_OF(columns), jobs, SIZE_MAX);
 }
 
-void view_workers(struct buffer *out, const json_t *workers, size_t most)
+void format_workers_table(struct buffer *out, const json_t *workers, size_t most)
 {
     static const struct grid_column columns[] = {
         {"JOB", "job", show_text, LEFT},
@@ -72,6 +73,7 @@ void view_workers(struct buffer *out, const json_t *workers, size_t most)
     grid_print(out, columns, COUNT_OF(columns), workers, most);
 }
 
+/* Appends a dataset's final row count, or until it has one, the rows received and expected. */
 static void show_rows(struct buffer *out, const json_t *dataset, const char *key)
 {
     if (json_is_number(json_object_get(dataset, key)))
@@ -82,19 +84,20 @@ static void show_rows(struct buffer *out, const json_t *dataset, const char *key
         show_count(out, dataset, "rows_received");
 }
 
+/* Appends which rank a dataset is waiting for, if any, and why and for how long. */
 static void show_straggler(struct buffer *out, const json_t *dataset, const char *key)
 {
     const json_t *straggler = json_object_get(dataset, key);
     if (!json_is_object(straggler))
         return;
     show_template(out, straggler, "rank {rank} {reason}");
-    if (*text_at(straggler, "host"))
+    if (*member_text(straggler, "host"))
         show_template(out, straggler, ", on {host}");
-    if (number_at(straggler, "waited_seconds") > 0)
+    if (member_number(straggler, "waited_seconds") > 0)
         show_template(out, straggler, ", for {waited_seconds}");
 }
 
-void view_datasets(struct buffer *out, const json_t *datasets, size_t most)
+void format_datasets_table(struct buffer *out, const json_t *datasets, size_t most)
 {
     static const struct grid_column columns[] = {
         {"JOB", "job", show_text, LEFT},
@@ -110,13 +113,14 @@ void view_datasets(struct buffer *out, const json_t *datasets, size_t most)
     grid_print(out, columns, COUNT_OF(columns), datasets, most);
 }
 
-static void show_mark(struct buffer *out, const json_t *rank, const char *key)
+/* Appends an arrow if this rank is the one that the dataset is waiting for. */
+static void show_straggler_arrow(struct buffer *out, const json_t *rank, const char *key)
 {
     if (json_is_true(json_object_get(rank, key)))
         buffer_printf(out, "<- straggler");
 }
 
-void view_ranks(struct buffer *out, const json_t *ranks)
+void format_ranks_table(struct buffer *out, const json_t *ranks)
 {
     static const struct grid_column columns[] = {
         {"RANK", "rank", show_count, RIGHT},
@@ -128,25 +132,26 @@ void view_ranks(struct buffer *out, const json_t *ranks)
         {"GPU", "gpu_path", show_text, LEFT},
         {"STALLS", "stalls", show_count, RIGHT},
         {"HEARD", "last_contact_seconds", show_duration, RIGHT},
-        {"", "straggler", show_mark, LEFT},
+        {"", "straggler", show_straggler_arrow, LEFT},
     };
     grid_print(out, columns, COUNT_OF(columns), ranks, SIZE_MAX);
 }
 
-void view_problems(struct buffer *out, const json_t *items)
+void format_problems(struct buffer *out, const json_t *items)
 {
     const char *gap = "\n";
     for (size_t i = 0; i < json_array_size(items); i++) {
         const json_t *item = json_array_get(items, i);
-        if (!*text_at(item, "problem"))
+        if (!*member_text(item, "problem"))
             continue;
         buffer_printf(out, "%s", gap);
-        show_template(out, item, *text_at(item, "job") ? "job {job}: {problem}\n" : "{problem}\n");
+        show_template(out, item,
+                      *member_text(item, "job") ? "job {job}: {problem}\n" : "{problem}\n");
         gap = "";
     }
 }
 
-void view_notes(struct buffer *out, const json_t *workers)
+void format_fallback_reasons(struct buffer *out, const json_t *workers)
 {
     static const char *const kinds[][2] = {
         {"transport_notes", "job {job}, rank {rank} took {transport}, since {transport_notes}\n"},
@@ -156,7 +161,7 @@ void view_notes(struct buffer *out, const json_t *workers)
     for (size_t i = 0; seen && i < json_array_size(workers); i++) {
         const json_t *worker = json_array_get(workers, i);
         for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-            const char *notes = text_at(worker, kinds[kind][0]);
+            const char *notes = member_text(worker, kinds[kind][0]);
             if (!*notes || json_object_get(seen, notes) || json_object_size(seen) == MAX_NOTES)
                 continue;
             buffer_printf(out, "%s", json_object_size(seen) ? "" : "\n");
