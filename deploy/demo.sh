@@ -1,28 +1,40 @@
 #!/usr/bin/env bash
 # Builds Muster and evaluates a digit classifier on four ranks, one of them slow.
 #
-#   deploy/demo.sh           on this machine
-#   deploy/demo.sh --rdma    over real RDMA verbs, on Soft-RoCE in a virtual machine
+#   deploy/demo.sh           from host memory, on this machine
+#   deploy/demo.sh --rdma    from GPU memory, by RDMA WRITE. Without a GPU it uses a stand-in for the
+#                            CUDA driver, and without a NIC, Soft-RoCE in a virtual machine.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source deploy/setup.sh
+source deploy/demo-hardware.sh
 
 case "$*" in
 "" | --rdma) ;;
 *)
-    sed -n '2,5s/^# \?//p' deploy/demo.sh
+    sed -n '2,6s/^# \?//p' deploy/demo.sh
     [ "$*" = --help ] && exit 0 || exit 2
     ;;
 esac
 
 need_packages build
 build_muster build
-example=(-n 4 -- build/examples/digits examples/digits/digits.csv)
-if [ "$*" = --rdma ]; then
-    need_packages rdma vm
-    echo "Booting the virtual machine. It is emulated, so its times say nothing about a NIC." >&2
-    tests/rdma/softroce-vm env MUSTER_TRANSPORT=verbs \
-        build/bin/muster run --listen 192.0.2.1:0 "${example[@]}"
-else
-    build/bin/muster run "${example[@]}"
+if [ "$*" != --rdma ]; then
+    exec build/bin/muster run -n 4 -- build/examples/digits examples/digits/digits.csv
+fi
+
+standin=build/standin/tests/standin/libcuda.so.1
+log=$({ cmake -S tests/cuda/standin -B build/standin -DMUSTER_BUILD="$PWD/build" &&
+    cmake --build build/standin; } 2>&1) || { echo "$log" >&2; exit 1; }
+need_packages rdma
+find_hardware
+if [ -n "$gpu$nic" ]; then
+    deploy/demo-gpu-job.sh $standin
+fi
+# The virtual machine cannot reach a real GPU, so a machine that has only a GPU shows each half.
+if [ -z "$nic" ]; then
+    need_packages vm
+    echo "This machine has no RDMA port, so a virtual machine boots. Its times say nothing about" \
+        "a GPU or a NIC." >&2
+    tests/rdma/softroce-vm deploy/demo-gpu-job.sh $standin
 fi

@@ -19,14 +19,30 @@ expected = {
     "auroc": roc_auc_score([digit % 2 for digit in digits], scores),
 }
 
-seen = []
-for ranks, padding in [(1, 0), (3, 1), (4, 3)]:
-    text = (output / f"{ranks}.txt").read_text()
-    assert text.count(f"pushed over {transport},") == ranks, text
+
+def check_job(name, padding):
+    """Returns what the job printed, and its metrics, which must be scikit-learn's."""
+    text = (output / f"{name}.txt").read_text()
     assert f"797 rows, {padding} duplicates removed" in text, text
     values = {name: float(value) for name, value in re.findall(r"^(\w+) = (.+)$", text, re.M)}
-    for name, value in expected.items():
-        assert abs(values[name] - value) <= 1e-12, (name, values[name], value)
+    for metric, value in expected.items():
+        assert abs(values[metric] - value) <= 1e-12, (metric, values[metric], value)
+    return text, values
+
+
+seen = []
+for ranks, padding in [(1, 0), (3, 1), (4, 3)]:
+    text, values = check_job(ranks, padding)
+    assert text.count(f"pushed over {transport},") == ranks, text
     seen.append(values)
 assert seen[0] == seen[1] == seen[2], seen
 print(f"{transport}: {seen[0]} at 1, 3 and 4 ranks, as scikit-learn has it")
+
+if transport == "verbs":
+    text, values = check_job("demo", padding=3)
+    direct = r"^rank (\d) pushed from GPU \d \(Stand-in\) over verbs by the dmabuf path,"
+    assert sorted(re.findall(direct, text, re.M)) == ["0", "1", "2", "3"], text
+    assert "GPU: none. A stand-in" in text, text
+    assert ("is Soft-RoCE" in text) or "rxe0" not in text, text
+    assert values == seen[0], (values, seen[0])
+    print("The demo's four ranks got the same values from GPU memory, by GPUDirect over verbs")

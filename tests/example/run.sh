@@ -14,3 +14,9 @@ mkdir -p "$output"
 for ranks in 3 4; do
     "${run[@]}" -n "$ranks" -- "${digits[@]}" | cat >"$output/$ranks.txt"
 done
+
+# As `deploy/demo.sh --rdma` runs it, but always on the stand-in: a real GPU may lack GPUDirect.
+if [ "$MUSTER_TRANSPORT" = verbs ]; then
+    CUDA_VISIBLE_DEVICES='' timeout 300 deploy/demo-gpu-job.sh "$build/tests/standin/libcuda.so.1" |
+        tee "$output/demo.txt"
+fi
