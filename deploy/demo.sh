@@ -24,7 +24,7 @@ if [ "$*" != --rdma ]; then
 fi
 
 standin=build/standin/tests/standin/libcuda.so.1
-log=$({ cmake -S tests/cuda/standin -B build/standin -DMUSTER_BUILD="$PWD/build" &&
+log=$({ cmake -S tests/gpu/standin/driver -B build/standin -DMUSTER_BUILD="$PWD/build" &&
     cmake --build build/standin; } 2>&1) || { echo "$log" >&2; exit 1; }
 need_packages rdma
 find_hardware

@@ -11,8 +11,8 @@
 set -euo pipefail
 readonly DEADLINE_SECONDS=570
 top=$(realpath "$(dirname "$0")/../..")
-sources=$top/tests/gpu work=$top/build/gpu/run packed=$top/build/gpu/packed
-# shellcheck source=tests/gpu/checks.sh
+sources=$top/tests/gpu/device work=$top/build/gpu/run packed=$top/build/gpu/packed
+# shellcheck source=tests/gpu/device/checks.sh
 source "$sources/checks.sh"
 
 die() {

@@ -4,7 +4,7 @@ set -euo pipefail
 export MUSTER_TRANSPORT=verbs
 build/tests/conformance --jobs 1
 build/tests/rdma --jobs 2
-tests/example/run.sh build verbs build/example-verbs
+tests/install/example/run.sh build verbs build/example-verbs
 tests/transports/verbs/offered_addresses.sh
 tests/install/system/service_over_verbs.sh "$MUSTER_TEST_HOST"
-tests/rdma/gpudirect.sh
+tests/gpu/standin/over_verbs.sh

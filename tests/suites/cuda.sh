@@ -5,4 +5,4 @@ for transport in local tcp; do
     echo "The stand-in over $transport"
     MUSTER_TRANSPORT=$transport build/tests/staging --jobs 4
 done
-pytest -q tests/cuda
+pytest -q tests/gpu/standin

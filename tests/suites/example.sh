@@ -3,6 +3,6 @@
 deploy/demo.sh
 use_python
 for transport in local tcp; do
-    tests/example/run.sh build "$transport" "build/example-$transport"
-    python tests/example/check.py "$transport" "build/example-$transport"
+    tests/install/example/run.sh build "$transport" "build/example-$transport"
+    python tests/install/example/check.py "$transport" "build/example-$transport"
 done

@@ -9,5 +9,5 @@ build_tests
 use_python
 source tests/support/shell/rdma.sh
 echo "Rehearsing the packed build on the stand-in"
-pytest -q tests/gpu
+pytest -q tests/gpu/device
 MUSTER_TEST_HOST=$(own_rdma_address || true) tests/gpu/run.sh

@@ -5,4 +5,4 @@ build_tests
 use_python
 source tests/support/shell/rdma.sh
 on_rdma_device tests/rdma/inside.sh
-python tests/example/check.py verbs build/example-verbs
+python tests/install/example/check.py verbs build/example-verbs

@@ -1,7 +1,7 @@
 /* One address, one dataset, and every transport at once, with columns from the stand-in's GPU. */
 #include <stdlib.h>
 
-#include "tests/cuda/tensors.h"
+#include "tests/gpu/standin/tensors.h"
 
 enum { ROUNDS = 20, WORDS = 5000 };
 

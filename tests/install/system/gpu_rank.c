@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/cuda/standin/standin.h"
+#include "tests/gpu/standin/driver/standin.h"
 
 enum { BATCHES = 4, ROWS = 1000 };
 

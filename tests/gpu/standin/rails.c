@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "tests/cuda/tensors.h"
+#include "tests/gpu/standin/tensors.h"
 
 static const char *nearest_nic;
 

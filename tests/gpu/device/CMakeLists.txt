@@ -5,7 +5,7 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES 75)
 endif()
 project(muster_gpu LANGUAGES CUDA)
-get_filename_component(top ${PROJECT_SOURCE_DIR}/../.. ABSOLUTE)
+get_filename_component(top ${PROJECT_SOURCE_DIR}/../../.. ABSOLUTE)
 find_package(Muster REQUIRED PATHS ${MUSTER_PACKED} NO_DEFAULT_PATH)
 add_library(worker ALIAS Muster::worker)
 

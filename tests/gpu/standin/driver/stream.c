@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/cuda/standin/inside.h"
+#include "tests/gpu/standin/driver/internal.h"
 
 enum { LATENESS_NS = 300 * 1000 };
 

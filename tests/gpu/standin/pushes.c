@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tests/cuda/tensors.h"
+#include "tests/gpu/standin/tensors.h"
 
 static muster_worker *connect_small(void)
 {

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy
 import pytest
 
-TOP = Path(__file__).parents[2]
+TOP = Path(__file__).parents[3]
 STANDIN = TOP / "build" / "tests" / "standin"
 TEN_MINUTES = 600
 

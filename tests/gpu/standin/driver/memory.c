@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "tests/cuda/standin/inside.h"
+#include "tests/gpu/standin/driver/internal.h"
 
 enum {
     MAX_RANGES = 1024,

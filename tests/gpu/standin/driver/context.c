@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/cuda/standin/inside.h"
+#include "tests/gpu/standin/driver/internal.h"
 
 enum {
     DRIVER_VERSION = 11070, /* the oldest that libworker supports */

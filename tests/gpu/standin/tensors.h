@@ -1,9 +1,9 @@
 /* Data on the stand-in's GPUs, for tests to push. */
-#ifndef TESTS_CUDA_TENSORS_H
-#define TESTS_CUDA_TENSORS_H
+#ifndef TESTS_GPU_STANDIN_TENSORS_H
+#define TESTS_GPU_STANDIN_TENSORS_H
 
 #include "common/base/limits.h"
-#include "tests/cuda/standin/standin.h"
+#include "tests/gpu/standin/driver/standin.h"
 #include "tests/support/c/stream.h"
 
 #define CUDA(call) EQUAL(call, CUDA_SUCCESS)

@@ -2,7 +2,7 @@
  * that has no GPUDirect of its own for the stand-in's memory, and MUSTER_TRANSPORT=verbs. */
 #include <stdlib.h>
 
-#include "tests/cuda/tensors.h"
+#include "tests/gpu/standin/tensors.h"
 
 static struct muster_stats check_path(size_t ring_size, const char *path)
 {

@@ -1,11 +1,11 @@
 /* What the stand-in's files share. */
-#ifndef TESTS_CUDA_STANDIN_INSIDE_H
-#define TESTS_CUDA_STANDIN_INSIDE_H
+#ifndef TESTS_GPU_STANDIN_DRIVER_INTERNAL_H
+#define TESTS_GPU_STANDIN_DRIVER_INTERNAL_H
 
 #include <stdint.h>
 
 #include "common/base/error.h"
-#include "tests/cuda/standin/standin.h"
+#include "tests/gpu/standin/driver/standin.h"
 
 #pragma GCC visibility push(hidden)
 

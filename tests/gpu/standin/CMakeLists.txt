@@ -1,4 +1,4 @@
-add_subdirectory(standin)
+add_subdirectory(driver)
 
 add_executable(staging faults.c pushes.c strides.c tensors.c)
 target_link_libraries(staging PRIVATE standin harness)

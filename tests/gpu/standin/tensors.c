@@ -1,4 +1,4 @@
-#include "tests/cuda/tensors.h"
+#include "tests/gpu/standin/tensors.h"
 
 #include <stdlib.h>
 

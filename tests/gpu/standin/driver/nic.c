@@ -5,7 +5,7 @@
 #include <infiniband/verbs.h>
 #include <sys/mman.h>
 
-#include "tests/cuda/standin/inside.h"
+#include "tests/gpu/standin/driver/internal.h"
 
 #undef ibv_reg_mr
 

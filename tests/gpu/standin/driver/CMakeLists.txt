@@ -1,7 +1,7 @@
 # The stand-in for libcuda.so.1. It needs no test framework, so deploy/demo.sh can build it alone.
 cmake_minimum_required(VERSION 3.20)
 project(muster_standin LANGUAGES C)
-get_filename_component(top ${PROJECT_SOURCE_DIR}/../../.. ABSOLUTE)
+get_filename_component(top ${PROJECT_SOURCE_DIR}/../../../.. ABSOLUTE)
 if(PROJECT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
   # MUSTER_BUILD names a build of Muster, which has found these already.
   load_cache(${MUSTER_BUILD} READ_WITH_PREFIX "" MUSTER_CUDA_HEADERS RDMA_FOUND)

@@ -5,7 +5,7 @@
 set -euo pipefail
 build=$1 output=$3
 export MUSTER_TRANSPORT=$2
-digits=("$build/examples/digits" "$(dirname "$0")/../../examples/digits/digits.csv")
+digits=("$build/examples/digits" "$(dirname "$0")/../../../examples/digits/digits.csv")
 run=(timeout 300 "$build/bin/muster" run --listen "${MUSTER_TEST_HOST:-127.0.0.1}:0")
 
 rm -rf "$output"

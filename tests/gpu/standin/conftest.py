@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-STANDIN = Path(__file__).parents[2] / "build" / "tests" / "standin" / "libcuda.so.1"
+STANDIN = Path(__file__).parents[3] / "build" / "tests" / "standin" / "libcuda.so.1"
 CUDA = 2
 NON_BLOCKING = 1
 TENSOR_NAME = b"dltensor"

@@ -1,7 +1,7 @@
 # Muster, with more to install: all that the tests need on a machine that cannot build it.
 cmake_minimum_required(VERSION 3.20)
 project(muster_pack LANGUAGES C)
-get_filename_component(top ${PROJECT_SOURCE_DIR}/../../.. ABSOLUTE)
+get_filename_component(top ${PROJECT_SOURCE_DIR}/../../../.. ABSOLUTE)
 set(CMAKE_INSTALL_LIBDIR lib)
 add_subdirectory(${top} muster)
 

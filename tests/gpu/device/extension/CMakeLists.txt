@@ -1,7 +1,7 @@
 # The Python package, for the Python of the GPU's machine, over the packed build in MUSTER_PACKED.
 cmake_minimum_required(VERSION 3.20)
 project(muster_extension LANGUAGES C)
-get_filename_component(top ${PROJECT_SOURCE_DIR}/../../.. ABSOLUTE)
+get_filename_component(top ${PROJECT_SOURCE_DIR}/../../../.. ABSOLUTE)
 find_package(Threads REQUIRED)
 find_package(Muster REQUIRED PATHS ${MUSTER_PACKED} NO_DEFAULT_PATH)
 add_library(worker ALIAS Muster::worker)

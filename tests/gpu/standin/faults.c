@@ -1,5 +1,5 @@
 /* GPUs that crash, hang or keep the driver busy. */
-#include "tests/cuda/tensors.h"
+#include "tests/gpu/standin/tensors.h"
 
 #define CRASHED "on GPU 0, the stream of a push failed with CUDA_ERROR_ILLEGAL_ADDRESS"
 

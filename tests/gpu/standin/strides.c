@@ -1,7 +1,7 @@
 /* Tensors that are not contiguous, against a plain loop over their indices. */
 #include <stdlib.h>
 
-#include "tests/cuda/tensors.h"
+#include "tests/gpu/standin/tensors.h"
 
 enum { ELEMENTS = 1 << 20, MAX_AXES = 4 };
 

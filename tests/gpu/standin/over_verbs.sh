@@ -10,7 +10,7 @@ findings=$("${run[@]}" env LD_PRELOAD=build/tests/standin/libcuda.so.1 build/bin
 echo "$findings"
 grep -q "is ACTIVE .* at $MUSTER_TEST_HOST" <<<"$findings"
 grep -q "from GPU 1 came back intact, over verbs by the dmabuf path" <<<"$findings"
-"${run[@]}" pytest -q --keep-muster-variables tests/cuda
+"${run[@]}" pytest -q --keep-muster-variables tests/gpu/standin
 
 if [ -z "${SOFTROCE_VM:-}" ]; then
     echo "SKIPPED: the choice of NIC, whose tests add devices, runs only in the virtual machine"
