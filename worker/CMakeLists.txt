@@ -1,1 +1,1 @@
-muster_add_layers(include core cuda api formats cli)
+muster_add_layers(include core sync cuda api formats cli)

@@ -1,7 +1,5 @@
 /* The thread that drives the client. It sleeps until a socket, a caller or its pace wakes it. */
-#include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "worker/core/pace.h"
@@ -61,22 +59,6 @@ static void *run(void *argument)
     worker->ended = true;
     pthread_mutex_unlock(&worker->lock);
     return NULL;
-}
-
-int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument,
-                 struct muster_error *error)
-{
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int failure = pthread_create(thread, NULL, body, argument);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    errno = failure;
-    if (failure)
-        return FAIL_ERRNO(error, "cannot start the thread %s", name);
-    pthread_setname_np(*thread, name);
-    return 0;
 }
 
 int progress_start(muster_worker *worker, struct muster_error *error)

@@ -3,14 +3,6 @@
 
 enum { INTERRUPT_CHECK_MS = 100 };
 
-struct timespec time_from_now(clockid_t clock, int64_t delay_ms)
-{
-    struct timespec time;
-    clock_gettime(clock, &time);
-    int64_t nanoseconds = time.tv_nsec + delay_ms * 1000000;
-    return (struct timespec){time.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
-}
-
 static int check_interrupt(const muster_worker *worker, struct muster_error *error)
 {
     const struct muster_options *options = &worker->config.options;
@@ -92,16 +84,6 @@ int worker_lock_pushes(muster_worker *worker, struct muster_error *error)
     }
     return FAIL(error, MUSTER_E_TIMEOUT, "timed out after %g s waiting for another thread's push",
                 seconds_of(timeout_ms));
-}
-
-struct request *handle_request_new(uint32_t type, uint64_t after, struct handle_request body)
-{
-    struct request *request = request_new(type, after);
-    if (request) {
-        struct codec codec = codec_writer(&request->body);
-        handle_request_codec(&codec, &body);
-    }
-    return request;
 }
 
 /* Leaves `lock` held after a success. */

@@ -8,6 +8,7 @@
 #include "common/net/resolver.h"
 #include "worker/api/config.h"
 #include "worker/core/client.h"
+#include "worker/sync/thread.h"
 
 struct staging;
 struct step_counter;
@@ -69,13 +70,7 @@ void worker_unreference(muster_worker *worker);
 int progress_start(muster_worker *worker, struct muster_error *error);
 void progress_wake(muster_worker *worker);
 
-/* Starts a thread that takes none of the host program's signals. */
-int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument,
-                 struct muster_error *error);
-
 /* wait.c */
-
-struct timespec time_from_now(clockid_t clock, int64_t delay_ms);
 
 typedef bool wait_condition(muster_worker *worker, const void *argument);
 
@@ -94,8 +89,6 @@ int worker_lock_pushes(muster_worker *worker, struct muster_error *error);
  * memory. `reply` may be NULL; else the caller frees it after a success. */
 int worker_call(muster_worker *worker, struct request *request, int64_t timeout_ms,
                 struct buffer *reply, struct muster_error *error);
-
-struct request *handle_request_new(uint32_t type, uint64_t after, struct handle_request body);
 
 /* Sends a request and does not wait. Fails if the client has ended. */
 int worker_post(muster_worker *worker, struct request *request, struct muster_error *error);

@@ -1,2 +1,2 @@
 muster_layer(USES common/transport
-  SOURCES client.c ring.c uplink.c)
+  SOURCES client.c request.c ring.c uplink.c)

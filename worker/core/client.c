@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "common/wire/greeting.h"
 
@@ -13,25 +12,6 @@ enum {
     MAX_BACKOFF_MS = 250,
     MAX_HEARTBEAT_MS = 2000,
 };
-
-struct request *request_new(uint32_t type, uint64_t after)
-{
-    struct request *request = calloc(1, sizeof *request);
-    if (request) {
-        request->type = type;
-        request->after = after;
-    }
-    return request;
-}
-
-void request_free(struct request *request)
-{
-    if (!request)
-        return;
-    buffer_free(&request->body);
-    buffer_free(&request->reply);
-    free(request);
-}
 
 void client_withdraw(struct client *client, struct request *request)
 {

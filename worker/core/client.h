@@ -5,22 +5,8 @@
 #define WORKER_CORE_CLIENT_H
 
 #include "common/wire/channel.h"
+#include "worker/core/request.h"
 #include "worker/core/uplink.h"
-
-struct request {
-    struct request *next;
-    uint32_t type;
-    uint32_t id;
-    struct buffer body;
-    /* It is held back until the stream is stored up to here, which orders it after pushes. */
-    uint64_t after;
-    bool detached; /* nobody waits for it, so the client frees it */
-    bool sent;
-    int64_t sent_at; /* the last time; 0 before the first */
-    bool done;
-    struct muster_error error;
-    struct buffer reply;
-};
 
 enum client_state {
     CLIENT_DOWN, /* waiting to try again */
@@ -82,10 +68,6 @@ void client_leave(struct client *client, int64_t now);
 
 /* Ends the client if it has not ended, and frees what it holds. */
 void client_free(struct client *client);
-
-/* Returns NULL if there is no memory. Write the body with codec_writer(&request->body). */
-struct request *request_new(uint32_t type, uint64_t after);
-void request_free(struct request *request);
 
 /* Queues a request, to be sent again on each new connection until it is answered. */
 void client_submit(struct client *client, struct request *request);

@@ -1,0 +1,32 @@
+#include "worker/core/request.h"
+
+#include <stdlib.h>
+
+struct request *request_new(uint32_t type, uint64_t after)
+{
+    struct request *request = calloc(1, sizeof *request);
+    if (request) {
+        request->type = type;
+        request->after = after;
+    }
+    return request;
+}
+
+void request_free(struct request *request)
+{
+    if (!request)
+        return;
+    buffer_free(&request->body);
+    buffer_free(&request->reply);
+    free(request);
+}
+
+struct request *handle_request_new(uint32_t type, uint64_t after, struct handle_request body)
+{
+    struct request *request = request_new(type, after);
+    if (request) {
+        struct codec codec = codec_writer(&request->body);
+        handle_request_codec(&codec, &body);
+    }
+    return request;
+}

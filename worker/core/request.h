@@ -1,0 +1,28 @@
+/* One request to the aggregator, and its answer. */
+#ifndef WORKER_CORE_REQUEST_H
+#define WORKER_CORE_REQUEST_H
+
+#include "common/wire/protocol.h"
+
+struct request {
+    struct request *next;
+    uint32_t type;
+    uint32_t id;
+    struct buffer body;
+    /* It is held back until the stream is stored up to here, which orders it after pushes. */
+    uint64_t after;
+    bool detached; /* nobody waits for it, so the client frees it */
+    bool sent;
+    int64_t sent_at; /* the last time; 0 before the first */
+    bool done;
+    struct muster_error error;
+    struct buffer reply;
+};
+
+/* Returns NULL if there is no memory. Write the body with codec_writer(&request->body). */
+struct request *request_new(uint32_t type, uint64_t after);
+void request_free(struct request *request);
+
+struct request *handle_request_new(uint32_t type, uint64_t after, struct handle_request body);
+
+#endif

@@ -1,0 +1,2 @@
+muster_layer(USES worker/core
+  SOURCES thread.c)

@@ -1,0 +1,28 @@
+#include "worker/sync/thread.h"
+
+#include <errno.h>
+#include <signal.h>
+
+int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument,
+                 struct muster_error *error)
+{
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int failure = pthread_create(thread, NULL, body, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    errno = failure;
+    if (failure)
+        return FAIL_ERRNO(error, "cannot start the thread %s", name);
+    pthread_setname_np(*thread, name);
+    return 0;
+}
+
+struct timespec time_from_now(clockid_t clock, int64_t delay_ms)
+{
+    struct timespec time;
+    clock_gettime(clock, &time);
+    int64_t nanoseconds = time.tv_nsec + delay_ms * 1000000;
+    return (struct timespec){time.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+}
