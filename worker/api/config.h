@@ -6,8 +6,7 @@
 
 #include "common/base/limits.h"
 #include "common/net/sockets.h"
-
-enum gpudirect { GPUDIRECT_AUTO, GPUDIRECT_REQUIRE, GPUDIRECT_OFF };
+#include "worker/cuda/staging.h"
 
 enum { MAX_TRANSPORTS = 7 };
 

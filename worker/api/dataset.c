@@ -1,10 +1,12 @@
 /* A dataset's life on the worker: open, expect, flush, finish, abort. */
+#include "worker/api/dataset.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <utlist.h>
 
 #include "common/base/text.h"
-#include "worker/api/worker.h"
 
 enum { DEFAULT_JOIN_TIMEOUT_MS = 10 * 60 * 1000, MAX_REASON_BYTES = 1000 };
 
@@ -15,14 +17,9 @@ struct step_counter {
     char name[MAX_NAME_BYTES + 1];
 };
 
-int dataset_check(const muster_dataset *dataset, struct muster_error *error)
-{
-    return worker_check(dataset ? dataset->worker : NULL, error);
-}
-
 static struct step_counter *find_step_counter(muster_worker *worker, const char *name)
 {
-    pthread_mutex_lock(&worker->lock);
+    pthread_mutex_lock(&worker->shared.lock);
     struct step_counter *counter = worker->step_counters;
     while (counter && strcmp(counter->name, name) != 0)
         counter = counter->next;
@@ -34,7 +31,7 @@ static struct step_counter *find_step_counter(muster_worker *worker, const char 
             worker->step_counters = counter;
         }
     }
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_unlock(&worker->shared.lock);
     return counter;
 }
 
@@ -58,10 +55,10 @@ static int dataset_new(muster_worker *worker, const char *name, const struct key
     snprintf(dataset->name, sizeof dataset->name, "%s", name);
     dataset->schema.key = &dataset->key;
 
-    pthread_mutex_lock(&worker->lock);
+    pthread_mutex_lock(&worker->shared.lock);
     dataset->next = worker->datasets;
     worker->datasets = dataset;
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_unlock(&worker->shared.lock);
     *out = dataset;
     return 0;
 }
@@ -72,7 +69,8 @@ static int introduce(muster_dataset *dataset, struct request *request, muster_da
 {
     muster_worker *worker = dataset->worker;
     struct buffer reply;
-    int status = worker_call(worker, request, worker->config.options.timeout_ms, &reply, error);
+    int status =
+        shared_client_call(&worker->shared, request, worker->shared.timeout_ms, &reply, error);
     if (status != 0) {
         muster_dataset_free(dataset);
         return status;
@@ -184,7 +182,7 @@ int muster_remove(muster_worker *worker, const char *name, int64_t step, int64_t
         attach_request_codec(&body, &(struct attach_request){0, name, step, generation});
     }
     struct buffer reply;
-    TRY(worker_call(worker, request, worker->config.options.timeout_ms, &reply, error));
+    TRY(shared_client_call(&worker->shared, request, worker->shared.timeout_ms, &reply, error));
     struct codec codec = codec_reader(reply.data, reply.size);
     removed_codec(&codec, out);
     buffer_free(&reply);
@@ -219,7 +217,8 @@ int muster_expect(muster_dataset *dataset, int64_t rows, struct muster_error *er
                     MAX_DATASET_ROWS, rows);
     TRY(check_open(dataset, error));
     struct handle_request body = {.handle = dataset->handle, .number = rows};
-    return worker_post(dataset->worker, handle_request_new(REQUEST_EXPECT, 0, body), error);
+    return shared_client_post(&dataset->worker->shared, handle_request_new(REQUEST_EXPECT, 0, body),
+                              error);
 }
 
 int muster_promise(muster_dataset *dataset, const char *name, struct muster_error *error)
@@ -228,30 +227,33 @@ int muster_promise(muster_dataset *dataset, const char *name, struct muster_erro
     TRY(text_check_name(name, "a metric's name", error));
     TRY(check_open(dataset, error));
     struct handle_request body = {.handle = dataset->handle, .text = name};
-    return worker_call(dataset->worker, handle_request_new(REQUEST_PROMISE, 0, body),
-                       dataset->worker->config.options.timeout_ms, NULL, error);
+    return shared_client_call(&dataset->worker->shared,
+                              handle_request_new(REQUEST_PROMISE, 0, body),
+                              dataset->worker->shared.timeout_ms, NULL, error);
 }
 
 int muster_flush(muster_dataset *dataset, int64_t timeout_ms, struct muster_error *error)
 {
     TRY(dataset_check(dataset, error));
-    return worker_call(dataset->worker, request_after_pushes(dataset, REQUEST_FLUSH, NULL),
-                       worker_timeout(dataset->worker, timeout_ms), NULL, error);
+    return shared_client_call(&dataset->worker->shared,
+                              request_after_pushes(dataset, REQUEST_FLUSH, NULL),
+                              worker_timeout(dataset->worker, timeout_ms), NULL, error);
 }
 
 static int end_writing(muster_dataset *dataset, enum dataset_state state, const char *reason,
                        struct muster_error *error)
 {
     muster_worker *worker = dataset->worker;
-    TRY(worker_lock_pushes(worker, error));
+    TRY(shared_client_lock_pushes(&worker->shared, error));
     int status = 0;
     if (dataset->state == DATASET_OPEN) {
         uint32_t type = state == DATASET_FINISHED ? REQUEST_FINISH : REQUEST_ABORT;
-        status = worker_post(worker, request_after_pushes(dataset, type, reason), error);
+        status =
+            shared_client_post(&worker->shared, request_after_pushes(dataset, type, reason), error);
         if (status == 0)
             dataset->state = state;
     }
-    pthread_mutex_unlock(&worker->push_lock);
+    pthread_mutex_unlock(&worker->shared.push_lock);
     return status;
 }
 
@@ -279,25 +281,42 @@ void muster_dataset_free(muster_dataset *dataset)
     if (dataset_check(dataset, NULL) != 0)
         return;
     muster_worker *worker = dataset->worker;
-    worker_release_handle(worker, dataset->handle, dataset->pushed_to);
-    pthread_mutex_lock(&worker->lock);
+    shared_client_release_handle(&worker->shared, dataset->handle, dataset->pushed_to);
+    pthread_mutex_lock(&worker->shared.lock);
     muster_dataset **at = &worker->datasets;
     while (*at != dataset)
         at = &(*at)->next;
     *at = dataset->next;
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_unlock(&worker->shared.lock);
     destroy(dataset);
+}
+
+/* The dataset that has this handle, or NULL if it has been freed or already has a refusal. */
+static muster_dataset *find_unrefused(muster_worker *worker, uint32_t handle)
+{
+    muster_dataset *dataset;
+    LL_SEARCH_SCALAR(worker->datasets, dataset, handle, handle);
+    return dataset && !dataset->refused ? dataset : NULL;
 }
 
 void datasets_on_refused(struct client *client, const struct failure *failure)
 {
-    muster_worker *worker = CONTAINER_OF(client, muster_worker, client);
-    for (muster_dataset *dataset = worker->datasets; dataset; dataset = dataset->next) {
-        if (dataset->handle == failure->subject && !dataset->refused) {
-            error_set(&dataset->refusal, failure->code, "%s", failure->message);
-            dataset->refused = true;
-        }
-    }
+    muster_worker *worker = CONTAINER_OF(client, muster_worker, shared.client);
+    muster_dataset *dataset = find_unrefused(worker, failure->subject);
+    if (!dataset)
+        return;
+    error_set(&dataset->refusal, failure->code, "%s", failure->message);
+    dataset->refused = true;
+}
+
+void datasets_on_gpu_fault(muster_worker *worker, uint32_t handle, const struct muster_error *cause)
+{
+    muster_dataset *dataset = find_unrefused(worker, handle);
+    if (!dataset)
+        return;
+    error_set(&dataset->refusal, cause->code, "dataset \"%s\" has lost rows of rank %d: %s",
+              dataset->name, worker->config.options.rank, cause->message);
+    dataset->refused = true;
 }
 
 void datasets_free_all(muster_worker *worker)

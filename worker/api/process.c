@@ -1,11 +1,10 @@
-/* Who this process is, which the aggregator needs in order to tell launches apart, and what
- * happens to its workers in a forked child. */
+#include "worker/api/process.h"
+
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/base/random.h"
-#include "worker/cuda/staging.h"
 
 enum { FIELDS_FROM_NAME_TO_START_TIME = 20 }; /* in /proc/self/stat; see proc(5) */
 
@@ -42,13 +41,13 @@ static void before_fork(void)
 {
     pthread_mutex_lock(&process.lock);
     for (muster_worker *worker = process.workers; worker; worker = worker->next_in_process)
-        pthread_mutex_lock(&worker->lock);
+        pthread_mutex_lock(&worker->shared.lock);
 }
 
 static void after_fork_in_parent(void)
 {
     for (muster_worker *worker = process.workers; worker; worker = worker->next_in_process)
-        pthread_mutex_unlock(&worker->lock);
+        pthread_mutex_unlock(&worker->shared.lock);
     pthread_mutex_unlock(&process.lock);
 }
 
@@ -57,17 +56,17 @@ static void after_fork_in_child(void)
 {
     for (muster_worker *worker = process.workers; worker; worker = worker->next_in_process) {
         worker->forked = true;
-        struct link *link = worker->client.uplink.link;
+        struct link *link = worker->shared.client.uplink.link;
         if (link)
             link->transport->forget(link);
         if (worker->staging)
             staging_forget(worker->staging);
-        const int inherited[] = {worker->client.channel.socket, worker->doorbell,
-                                 worker->ring.file};
+        const int inherited[] = {worker->shared.client.channel.socket, worker->shared.wake_fd,
+                                 worker->shared.ring.file};
         for (size_t i = 0; i < COUNT_OF(inherited); i++)
             if (inherited[i] >= 0)
                 close(inherited[i]);
-        pthread_mutex_unlock(&worker->lock);
+        pthread_mutex_unlock(&worker->shared.lock);
     }
     process.workers = NULL;
     process.identified = false;
@@ -79,7 +78,7 @@ static void watch_forks(void)
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-int process_enrol(muster_worker *worker, struct muster_error *error)
+int process_add_worker(muster_worker *worker, struct muster_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
@@ -90,15 +89,15 @@ int process_enrol(muster_worker *worker, struct muster_error *error)
         process.started_at = clock_ms() - age_ms();
         process.identified = status == 0;
     }
-    worker->client.hello.process = process.identity;
-    worker->client.process_started_at = process.started_at;
+    worker->shared.client.hello.process = process.identity;
+    worker->shared.client.process_started_at = process.started_at;
     worker->next_in_process = process.workers;
     process.workers = worker;
     pthread_mutex_unlock(&process.lock);
     return status;
 }
 
-void process_withdraw(muster_worker *worker)
+void process_remove_worker(muster_worker *worker)
 {
     pthread_mutex_lock(&process.lock);
     muster_worker **at = &process.workers;

@@ -2,7 +2,7 @@
  * no allocation. */
 #include <inttypes.h>
 
-#include "worker/cuda/staging.h"
+#include "worker/api/dataset.h"
 
 struct push {
     struct ring_writer writer;
@@ -10,16 +10,16 @@ struct push {
     struct muster_error *error;
 };
 
-static bool has_room(muster_worker *worker, const void *size)
+static bool has_room(struct shared_client *shared, void *size)
 {
-    return ring_room(&worker->ring) >= *(const size_t *)size;
+    return ring_room(&shared->ring) >= *(const size_t *)size;
 }
 
 static int wait_for_room(struct ring_writer *writer, size_t size)
 {
     struct push *push = CONTAINER_OF(writer, struct push, writer);
-    return worker_stall(push->worker, has_room, &size,
-                        "the aggregator to take rows from a full ring", push->error);
+    return shared_client_stall(&push->worker->shared, has_room, &size,
+                               "the aggregator to take rows from a full ring", push->error);
 }
 
 static void published(struct ring_writer *writer, uint64_t head)
@@ -28,7 +28,7 @@ static void published(struct ring_writer *writer, uint64_t head)
     if (head >= atomic_load(&worker->wake_at)) {
         /* Once is enough. If this overwrites a newer value, the wake makes the thread renew it. */
         atomic_store(&worker->wake_at, UINT64_MAX);
-        progress_wake(worker);
+        shared_client_wake(&worker->shared);
     }
 }
 
@@ -46,7 +46,7 @@ static int check_writable(muster_dataset *dataset, struct muster_error *error)
     if (dataset->refused)
         return error_copy(error, &dataset->refusal);
     /* An ended client's error never changes, so it can be read without the lock. */
-    return dataset->worker->ended ? error_copy(error, &dataset->worker->client.error) : 0;
+    return dataset->worker->ended ? error_copy(error, &dataset->worker->shared.client.error) : 0;
 }
 
 /* A named key has to be in every push, except that rows which `keep` drops need none. */
@@ -83,6 +83,36 @@ static void count_up(_Atomic uint64_t *counter, uint64_t amount)
     atomic_store_explicit(counter, value + amount, memory_order_relaxed);
 }
 
+/* If a CUDA call of the current push failed, fails the dataset here and on the aggregator, and says
+ * so in `error`. The caller holds push_lock, so a finish cannot overtake the abort. */
+static void abort_on_gpu_fault(muster_dataset *dataset, struct muster_error *error)
+{
+    muster_worker *worker = dataset->worker;
+    const struct muster_error *cause = staging_push_fault(worker->staging);
+    if (!cause)
+        return;
+    pthread_mutex_lock(&worker->shared.lock);
+    datasets_on_gpu_fault(worker, dataset->handle, cause);
+    pthread_mutex_unlock(&worker->shared.lock);
+    shared_client_post(&worker->shared,
+                       lost_rows_abort_new(dataset->handle, dataset->pushed_to, cause->message),
+                       NULL);
+    error_set(error, cause->code, "%s", dataset->refusal.message);
+}
+
+/* Gets the copier for a push that has GPU columns. The first such push sets up the GPU path. */
+static int begin_device_push(muster_dataset *dataset, const struct device_push *push,
+                             struct device_copier **out, struct muster_error *error)
+{
+    muster_worker *worker = dataset->worker;
+    if (!worker->staging)
+        TRY(staging_open(&worker->shared, worker->config.gpudirect, &worker->staging, error));
+    int status = staging_begin_push(worker->staging, push, out, error);
+    if (status != 0)
+        abort_on_gpu_fault(dataset, error);
+    return status;
+}
+
 static int push_locked(muster_dataset *dataset, int64_t rows, const struct muster_column *given,
                        size_t count, void *stream, struct muster_error *error)
 {
@@ -107,13 +137,13 @@ static int push_locked(muster_dataset *dataset, int64_t rows, const struct muste
     TRY(check_key(&dataset->key, columns, count, error));
     struct device_copier *copier = NULL;
     if (any_on_device)
-        TRY(staging_begin_push(dataset, &(struct device_push){rows, given, columns, count, stream},
-                               &copier, error));
+        TRY(begin_device_push(dataset, &(struct device_push){rows, given, columns, count, stream},
+                              &copier, error));
     TRY(schema_admit(&dataset->schema, columns, count, (uint32_t)worker->config.options.rank,
                      (uint16_t *)(columns + count), error));
 
     struct push push = {
-        .writer = {.ring = &worker->ring, wait_for_room, published, dataset->handle, copier},
+        .writer = {.ring = &worker->shared.ring, wait_for_room, published, dataset->handle, copier},
         .worker = worker,
         .error = error,
     };
@@ -121,7 +151,7 @@ static int push_locked(muster_dataset *dataset, int64_t rows, const struct muste
     /* Even the frames of a failed push must reach the aggregator before the handle is released. */
     atomic_store_explicit(&dataset->pushed_to, push.writer.position, memory_order_release);
     if (copier)
-        staging_end_push(dataset);
+        abort_on_gpu_fault(dataset, error);
     TRY(status);
     count_up(&worker->pushes, 1);
     count_up(&worker->rows, (uint64_t)rows);
@@ -141,8 +171,8 @@ int muster_push(muster_dataset *dataset, int64_t rows, const struct muster_colum
                     MAX_COLUMNS, column_count);
     if (rows && (!column_count || !columns))
         return FAIL(error, MUSTER_E_INVALID, "a push needs at least one column");
-    TRY(worker_lock_pushes(dataset->worker, error));
+    TRY(shared_client_lock_pushes(&dataset->worker->shared, error));
     int status = push_locked(dataset, rows, columns, column_count, stream, error);
-    pthread_mutex_unlock(&dataset->worker->push_lock);
+    pthread_mutex_unlock(&dataset->worker->shared.push_lock);
     return status;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
+#include "worker/api/dataset.h"
 
 /* The aggregator answers at the deadline with who is outstanding; this lets that answer arrive. */
 enum { ANSWER_GRACE_MS = 2000 };
@@ -35,7 +36,7 @@ void muster_result_free(muster_result *result)
 {
     if (!result || result->worker->forked || --result->references > 0)
         return;
-    worker_release_handle(result->worker, result->handle, 0);
+    shared_client_release_handle(&result->worker->shared, result->handle, 0);
     worker_unreference(result->worker);
     buffer_free(&result->metrics);
     codec_free(&result->codec);
@@ -71,7 +72,7 @@ static int ask_for_result(muster_worker *worker, struct request *request, uint32
     }
     *result = (muster_result){.worker = worker, .handle = handle, .references = 1};
     worker->references++;
-    int status = worker_call(worker, request, timeout_ms, &result->reply, error);
+    int status = shared_client_call(&worker->shared, request, timeout_ms, &result->reply, error);
     if (status == 0)
         status = decode_result(result, error);
     if (status == 0)
@@ -101,7 +102,7 @@ int muster_wait(muster_dataset *dataset, int64_t timeout_ms, uint32_t flags, mus
         wait_request_codec(&body, &wait);
     }
     /* A partial result is only assembled once the deadline has passed. */
-    int64_t grace_ms = wait.partial ? worker->config.options.timeout_ms : ANSWER_GRACE_MS;
+    int64_t grace_ms = wait.partial ? worker->shared.timeout_ms : ANSWER_GRACE_MS;
     return ask_for_result(worker, request, wait.result, wait.timeout_ms + grace_ms, out, error);
 }
 
@@ -161,8 +162,8 @@ int muster_publish(muster_result *result, const struct muster_metric *metric,
                     " MiB; write it to a file instead",
                     metric->name, MAX_PUBLISHED_BYTES / MIB);
     }
-    return worker_call(result->worker, request, result->worker->config.options.timeout_ms, NULL,
-                       error);
+    return shared_client_call(&result->worker->shared, request, result->worker->shared.timeout_ms,
+                              NULL, error);
 }
 
 const struct muster_summary *muster_summary(const muster_result *result)
@@ -276,8 +277,8 @@ int muster_read(muster_result *result, int64_t first_row, const uint32_t *fields
         read_request_codec(&body, &read);
     }
     struct buffer reply;
-    TRY(worker_call(result->worker, request, result->worker->config.options.timeout_ms, &reply,
-                    error));
+    TRY(shared_client_call(&result->worker->shared, request, result->worker->shared.timeout_ms,
+                           &reply, error));
 
     size_t count = field_count ? field_count : result->summary.field_count;
     struct owned_batch *owned = malloc(sizeof *owned + count * sizeof owned->columns[0]);

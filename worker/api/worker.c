@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include "common/base/random.h"
-#include "worker/cuda/staging.h"
+#include "worker/api/dataset.h"
+#include "worker/api/process.h"
+#include "worker/api/progress.h"
 
 /* The client has its own, better-worded deadline for connecting; this only backs it up. */
 enum { CONNECT_GRACE_MS = 15000 };
@@ -17,25 +19,10 @@ const char *muster_version(void)
     return MUSTER_VERSION;
 }
 
-int worker_check(const muster_worker *worker, struct muster_error *error)
-{
-    if (!worker)
-        return FAIL(error, MUSTER_E_INVALID, "the handle is NULL");
-    if (worker->forked)
-        return FAIL(error, MUSTER_E_INVALID,
-                    "this handle belongs to the parent process; a forked child must connect anew");
-    return 0;
-}
-
-int64_t worker_timeout(const muster_worker *worker, int64_t timeout_ms)
-{
-    return timeout_ms < 0 ? worker->config.options.timeout_ms : MIN(timeout_ms, MAX_DURATION_MS);
-}
-
 /* A memfd, so that an aggregator on this host can map it. */
 static int map_ring(muster_worker *worker, struct muster_error *error)
 {
-    struct ring *ring = &worker->ring;
+    struct ring *ring = &worker->shared.ring;
     size_t size = worker->config.options.ring_size;
     ring->file = memfd_create("muster-ring", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (ring->file < 0 || ftruncate(ring->file, (off_t)size) != 0 ||
@@ -56,16 +43,7 @@ static muster_worker *worker_new(void)
     if (!worker)
         return NULL;
     worker->references = 1;
-    worker->ring.file = worker->doorbell = -1;
-    worker->client.channel.socket = -1;
-    worker->client.uplink.ring = &worker->ring;
-    pthread_mutex_init(&worker->lock, NULL);
-    pthread_mutex_init(&worker->push_lock, NULL);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&worker->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    shared_client_init(&worker->shared);
     return worker;
 }
 
@@ -73,12 +51,8 @@ void worker_unreference(muster_worker *worker)
 {
     if (atomic_fetch_sub(&worker->references, 1) > 1)
         return;
-    process_withdraw(worker);
-    if (worker->doorbell >= 0)
-        close(worker->doorbell);
-    pthread_cond_destroy(&worker->changed);
-    pthread_mutex_destroy(&worker->push_lock);
-    pthread_mutex_destroy(&worker->lock);
+    process_remove_worker(worker);
+    shared_client_destroy(&worker->shared);
     explicit_bzero(worker->config.token, sizeof worker->config.token);
     free(worker);
 }
@@ -86,17 +60,17 @@ void worker_unreference(muster_worker *worker)
 /* Frees all but what a result that outlives the worker needs in order to fail politely. */
 static void dismantle(muster_worker *worker)
 {
-    pthread_mutex_lock(&worker->lock);
-    client_free(&worker->client);
+    pthread_mutex_lock(&worker->shared.lock);
+    client_free(&worker->shared.client);
     resolver_free(&worker->resolver);
-    if (worker->ring.bytes)
-        munmap(worker->ring.bytes, worker->ring_mapped_size);
-    if (worker->ring.file >= 0)
-        close(worker->ring.file);
-    worker->ring.file = -1;
+    if (worker->shared.ring.bytes)
+        munmap(worker->shared.ring.bytes, worker->ring_mapped_size);
+    if (worker->shared.ring.file >= 0)
+        close(worker->shared.ring.file);
+    worker->shared.ring.file = -1;
     struct staging *staging = worker->staging;
     worker->staging = NULL;
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_unlock(&worker->shared.lock);
     if (staging)
         staging_close(staging);
     datasets_free_all(worker);
@@ -107,14 +81,14 @@ static void dismantle(muster_worker *worker)
 /* The client is stepped with `lock` held. */
 static void complete_report(struct client *client, struct worker_report *report)
 {
-    const muster_worker *worker = CONTAINER_OF(client, muster_worker, client);
-    struct muster_stats gpu = {0};
+    const muster_worker *worker = CONTAINER_OF(client, muster_worker, shared.client);
+    struct gpu_report gpu = {0};
     if (worker->staging)
         staging_describe(worker->staging, &gpu);
-    report->gpu_path = gpu.gpu_path;
-    report->gpu_notes = gpu.gpu_notes;
-    report->stalls = worker->stalls;
-    report->stalled_ms = worker->stalled_ms;
+    report->gpu_path = gpu.path;
+    report->gpu_notes = gpu.notes;
+    report->stalls = worker->shared.stalls;
+    report->stalled_ms = worker->shared.stalled_ms;
 }
 
 static int start(muster_worker *worker, const struct muster_options *given,
@@ -123,8 +97,11 @@ static int start(muster_worker *worker, const struct muster_options *given,
     struct config *config = &worker->config;
     TRY(config_load(config, given, error));
     TRY(resolver_init(&worker->resolver, config->address, "MUSTER_ADDRESS", error));
+    worker->shared.timeout_ms = config->options.timeout_ms;
+    worker->shared.interrupted = config->options.interrupted;
+    worker->shared.context = config->options.context;
 
-    struct client *client = &worker->client;
+    struct client *client = &worker->shared.client;
     client->network = &worker->resolver.network;
     client->address = config->address;
     client->on_refused = datasets_on_refused;
@@ -144,7 +121,7 @@ static int start(muster_worker *worker, const struct muster_options *given,
     TRY(random_bytes(&client->hello.session, sizeof client->hello.session, error));
     if (!config->options.reader)
         TRY(map_ring(worker, error));
-    TRY(process_enrol(worker, error));
+    TRY(process_add_worker(worker, error));
     client_start(client, config->options.connect_timeout_ms, clock_ms());
     return progress_start(worker, error);
 }
@@ -152,17 +129,11 @@ static int start(muster_worker *worker, const struct muster_options *given,
 /* Call with `lock` held, which it releases. */
 static void stop(muster_worker *worker)
 {
-    client_leave(&worker->client, clock_ms());
-    pthread_mutex_unlock(&worker->lock);
-    progress_wake(worker);
-    pthread_join(worker->thread, NULL);
+    client_leave(&worker->shared.client, clock_ms());
+    pthread_mutex_unlock(&worker->shared.lock);
+    shared_client_wake(&worker->shared);
+    pthread_join(worker->progress_thread, NULL);
     dismantle(worker);
-}
-
-static bool is_ready(muster_worker *worker, const void *unused)
-{
-    (void)unused;
-    return client_is_ready(&worker->client);
 }
 
 int muster_connect(const struct muster_options *options, muster_worker **out,
@@ -176,33 +147,33 @@ int muster_connect(const struct muster_options *options, muster_worker **out,
         dismantle(worker);
         return status;
     }
-    pthread_mutex_lock(&worker->lock);
-    status = worker_wait(worker, is_ready, NULL,
-                         worker->config.options.connect_timeout_ms + CONNECT_GRACE_MS,
-                         "a transport to be set up", error);
+    pthread_mutex_lock(&worker->shared.lock);
+    status = shared_client_wait_until_ready(
+        &worker->shared, worker->config.options.connect_timeout_ms + CONNECT_GRACE_MS,
+        "a transport to be set up", error);
     if (status != 0) {
         stop(worker);
         return status;
     }
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_unlock(&worker->shared.lock);
     *out = worker;
     return 0;
 }
 
-static bool is_drained(muster_worker *worker, const void *unused)
+static bool is_drained(struct shared_client *shared, void *unused)
 {
     (void)unused;
-    return client_is_drained(&worker->client);
+    return client_is_drained(&shared->client);
 }
 
 /* Losing the aggregator after every finish was acknowledged is no failure of this worker's. */
 static int check_nothing_lost(const muster_worker *worker, struct muster_error *error)
 {
-    TRY(error_copy(error, &worker->client.finish_error));
+    TRY(error_copy(error, &worker->shared.client.finish_error));
     for (const muster_dataset *dataset = worker->datasets; dataset; dataset = dataset->next) {
         TRY(error_copy(error, &dataset->refusal));
-        if (dataset->state == DATASET_OPEN && worker->client.state == CLIENT_ENDED)
-            return error_copy(error, &worker->client.error);
+        if (dataset->state == DATASET_OPEN && worker->shared.client.state == CLIENT_ENDED)
+            return error_copy(error, &worker->shared.client.error);
     }
     return 0;
 }
@@ -211,10 +182,11 @@ int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error 
 {
     if (!worker || worker->forked)
         return 0;
-    progress_wake(worker);
-    pthread_mutex_lock(&worker->lock);
-    int status = worker_wait(worker, is_drained, NULL, worker_timeout(worker, timeout_ms),
-                             "the aggregator to acknowledge the last rows", error);
+    shared_client_wake(&worker->shared);
+    pthread_mutex_lock(&worker->shared.lock);
+    int status =
+        shared_client_wait(&worker->shared, is_drained, NULL, worker_timeout(worker, timeout_ms),
+                           "the aggregator to acknowledge the last rows", error);
     if (status == 0)
         status = check_nothing_lost(worker, error);
     stop(worker);
@@ -226,30 +198,32 @@ int muster_stats(muster_worker *worker, struct muster_stats *out, struct muster_
     TRY(worker_check(worker, error));
     if (out->struct_size < sizeof out->struct_size)
         return FAIL(error, MUSTER_E_INVALID, "set struct_size to sizeof(struct muster_stats)");
-    pthread_mutex_lock(&worker->lock);
-    struct uplink *uplink = &worker->client.uplink;
-    uint64_t head = atomic_load(&worker->ring.head);
+    pthread_mutex_lock(&worker->shared.lock);
+    struct uplink *uplink = &worker->shared.client.uplink;
+    uint64_t head = atomic_load(&worker->shared.ring.head);
+    struct gpu_report gpu = {.path = "", .notes = ""};
+    if (worker->staging)
+        staging_describe(worker->staging, &gpu);
     struct muster_stats stats = {
         .struct_size = MIN(out->struct_size, sizeof stats),
-        .job = worker->client.job,
+        .job = worker->shared.client.job,
         .rank = worker->config.options.rank,
         .world_size = worker->config.options.world_size,
         .transport = uplink->links ? uplink->transport->name : "",
         .transport_notes = buffer_text(&uplink->notes),
-        .ring_size = worker->ring.size,
+        .ring_size = worker->shared.ring.size,
         .pushes = worker->pushes,
         .rows = worker->rows,
         .bytes = head,
         .unacknowledged_bytes = head - uplink->stored,
-        .stalls = worker->stalls,
-        .stalled_ms = worker->stalled_ms,
-        .reconnects = client_reconnects(&worker->client),
-        .gpu_path = "",
-        .gpu_notes = "",
+        .stalls = worker->shared.stalls,
+        .stalled_ms = worker->shared.stalled_ms,
+        .reconnects = client_reconnects(&worker->shared.client),
+        .gpu_path = gpu.path,
+        .gpu_notes = gpu.notes,
+        .gpu_ring_size = gpu.ring_size,
     };
-    if (worker->staging)
-        staging_describe(worker->staging, &stats);
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_unlock(&worker->shared.lock);
     memcpy(out, &stats, stats.struct_size);
     return 0;
 }

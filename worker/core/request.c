@@ -30,3 +30,14 @@ struct request *handle_request_new(uint32_t type, uint64_t after, struct handle_
     }
     return request;
 }
+
+struct request *lost_rows_abort_new(uint32_t handle, uint64_t after, const char *reason)
+{
+    struct handle_request body = {.handle = handle, .number = 1, .text = reason};
+    struct request *request = handle_request_new(REQUEST_ABORT, after, body);
+    if (request && request->body.failed) {
+        request_free(request);
+        return NULL;
+    }
+    return request;
+}

@@ -25,4 +25,8 @@ void request_free(struct request *request);
 
 struct request *handle_request_new(uint32_t type, uint64_t after, struct handle_request body);
 
+/* Makes the ABORT which says that rows of a dataset were lost on this rank. Returns NULL if there
+ * is no memory. */
+struct request *lost_rows_abort_new(uint32_t handle, uint64_t after, const char *reason);
+
 #endif

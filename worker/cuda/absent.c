@@ -1,34 +1,43 @@
 /* For a build without CUDA's headers. No worker ever has a staging, so only the first is called. */
 #include "worker/cuda/staging.h"
 
-int staging_begin_push(muster_dataset *dataset, const struct device_push *push,
-                       struct device_copier **out, struct muster_error *error)
+int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
+                 struct muster_error *error)
 {
-    (void)dataset, (void)push, (void)out;
+    (void)shared, (void)gpudirect, (void)out;
     return FAIL(error, MUSTER_E_UNSUPPORTED,
                 "this build cannot push from a GPU, because cuda.h was not found; set CUDA_HOME "
                 "and build again, or copy the columns to the host");
 }
 
-void staging_end_push(muster_dataset *dataset)
+int staging_begin_push(struct staging *staging, const struct device_push *push,
+                       struct device_copier **out, struct muster_error *error)
 {
-    (void)dataset;
+    (void)staging, (void)push, (void)out, (void)error;
+    return MUSTER_E_UNSUPPORTED;
 }
 
-void staging_move_gate(muster_worker *worker, uint64_t head)
+const struct muster_error *staging_push_fault(const struct staging *staging)
 {
-    (void)worker, (void)head;
+    (void)staging;
+    return NULL;
 }
 
-bool staging_is_due(muster_worker *worker)
+struct gpu_fault staging_move_gate(struct staging *staging, uint64_t head)
 {
-    (void)worker;
+    (void)staging, (void)head;
+    return (struct gpu_fault){0};
+}
+
+bool staging_is_due(struct staging *staging)
+{
+    (void)staging;
     return false;
 }
 
-void staging_describe(const struct staging *staging, struct muster_stats *stats)
+void staging_describe(const struct staging *staging, struct gpu_report *report)
 {
-    (void)staging, (void)stats;
+    (void)staging, (void)report;
 }
 
 void staging_forget(struct staging *staging)

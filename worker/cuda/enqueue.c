@@ -6,22 +6,21 @@ static struct staging *staging_of(struct ring_writer *writer)
     return CONTAINER_OF(writer->copier, struct staging, enqueuer.copier);
 }
 
-static bool has_slots(muster_worker *worker, const void *unused)
+static bool has_slots(struct shared_client *shared, void *argument)
 {
-    (void)unused;
-    struct staging *staging = worker->staging;
+    struct staging *staging = argument;
     size_t fences = atomic_load(&staging->issued) - atomic_load(&staging->opened);
     return fences + staging->enqueuer.lane_count <= MAX_FENCES &&
-           ring_span_room(&worker->ring) >= staging->enqueuer.push.count;
+           ring_span_room(&shared->ring) >= staging->enqueuer.push.count;
 }
 
 static int begin_frame(struct ring_writer *writer)
 {
     struct staging *staging = staging_of(writer);
-    if (has_slots(staging->worker, NULL))
+    if (has_slots(staging->shared, staging))
         return 0;
-    return worker_stall(staging->worker, has_slots, NULL, "earlier pushes to leave the GPU",
-                        staging->enqueuer.error);
+    return shared_client_stall(staging->shared, has_slots, staging,
+                               "earlier pushes to leave the GPU", staging->enqueuer.error);
 }
 
 /* Keeps the first CUDA error of a push. */
@@ -50,7 +49,7 @@ static int copy_around(struct staging *staging, size_t index, uint64_t position,
     if (before_wrap < size)
         TRY(copy_column(lane, column, rows, offset + before_wrap, size - before_wrap, ring, error));
     if (direct)
-        ring_add_span(&staging->worker->ring,
+        ring_add_span(&staging->shared->ring,
                       (struct span){position, position + size, &lane->gpu->ring});
     return 0;
 }
@@ -137,28 +136,12 @@ static int assign_lane(struct staging *staging, size_t index, struct muster_erro
     return 0;
 }
 
-/* The caller holds push_lock, so a finish cannot overtake the abort. */
-static int fail_dataset(muster_dataset *dataset, const struct muster_error *cause,
-                        struct muster_error *error)
-{
-    muster_worker *worker = dataset->worker;
-    pthread_mutex_lock(&worker->lock);
-    struct request *abort = gate_fail_dataset(worker, dataset->handle, dataset->pushed_to, cause);
-    pthread_mutex_unlock(&worker->lock);
-    worker_post(worker, abort, NULL);
-    if (error)
-        error_set(error, cause->code, "%s", dataset->refusal.message);
-    return cause->code;
-}
-
-int staging_begin_push(muster_dataset *dataset, const struct device_push *push,
+int staging_begin_push(struct staging *staging, const struct device_push *push,
                        struct device_copier **out, struct muster_error *error)
 {
-    muster_worker *worker = dataset->worker;
-    if (!worker->staging)
-        TRY(staging_open(worker, error));
-    struct enqueuer *enqueuer = &worker->staging->enqueuer;
-    enqueuer->copier = (struct device_copier){worker->ring.size, begin_frame, copy, end_frame};
+    struct enqueuer *enqueuer = &staging->enqueuer;
+    enqueuer->copier =
+        (struct device_copier){staging->shared->ring.size, begin_frame, copy, end_frame};
     enqueuer->push = *push;
     enqueuer->error = error;
     enqueuer->fault.code = 0;
@@ -167,19 +150,18 @@ int staging_begin_push(muster_dataset *dataset, const struct device_push *push,
         const struct column *column = &push->columns[i];
         struct muster_error problem;
         if (!(column->flags & MUSTER_DEVICE) || column->elements == 0 ||
-            assign_lane(worker->staging, i, &problem) == 0)
+            assign_lane(staging, i, &problem) == 0)
             continue;
         error_prefix(&problem, "column \"%s\": ", column->name);
-        return problem.code == MUSTER_E_SYSTEM ? fail_dataset(dataset, &problem, error)
-                                               : error_copy(error, &problem);
+        if (problem.code == MUSTER_E_SYSTEM)
+            enqueuer->fault = problem;
+        return error_copy(error, &problem);
     }
     *out = &enqueuer->copier;
     return 0;
 }
 
-void staging_end_push(muster_dataset *dataset)
+const struct muster_error *staging_push_fault(const struct staging *staging)
 {
-    struct enqueuer *enqueuer = &dataset->worker->staging->enqueuer;
-    if (enqueuer->fault.code)
-        fail_dataset(dataset, &enqueuer->fault, enqueuer->error);
+    return staging->enqueuer.fault.code ? &staging->enqueuer.fault : NULL;
 }

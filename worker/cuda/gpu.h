@@ -3,6 +3,7 @@
 #define WORKER_CUDA_GPU_H
 
 #include "common/cuda/driver.h"
+#include "common/net/sockets.h"
 #include "worker/cuda/staging.h"
 
 enum { MAX_GPUS = MAX_DEVICE_RINGS, MAX_LANES = 32, MAX_FENCES = 1024 };
@@ -57,7 +58,8 @@ struct enqueuer {
 };
 
 struct staging {
-    muster_worker *worker; /* a reference */
+    struct shared_client *shared; /* the poller thread must not use it once `dismissed` is set */
+    enum gpudirect gpudirect;
     struct enqueuer enqueuer;
 
     /* Added to under both of the worker's locks. A GPU that is listed has its path. */
@@ -94,10 +96,6 @@ struct staging {
 /* With push_lock held: finds a GPU, or sets it up. */
 int staging_find_gpu(struct staging *staging, int ordinal, CUstream stream, struct gpu **out,
                      struct muster_error *error);
-int staging_open(muster_worker *worker, struct muster_error *error);
-
-/* For the watcher, once no copy is outstanding. */
-void staging_free(struct staging *staging);
 
 /* gpu.c */
 
@@ -134,14 +132,9 @@ const char *path_name(enum path path);
 int copy_column(const struct lane *lane, const struct muster_column *column, int64_t stored_rows,
                 size_t offset, size_t size, const uint8_t *target, struct muster_error *error);
 
-/* gate.c: with `lock` held, fails a dataset here and on the aggregator. Returns the abort, which is
- * for the caller to submit, or NULL for want of memory. */
-struct request *gate_fail_dataset(muster_worker *worker, uint32_t handle, uint64_t after,
-                                  const struct muster_error *cause);
-
 /* watcher.c */
 
-int watcher_start(struct staging *staging, struct muster_error *error);
+void watcher_run(struct staging *staging);
 
 /* Call after issuing fences. */
 void watcher_wake(struct staging *staging);

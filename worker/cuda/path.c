@@ -14,7 +14,7 @@ enum {
 
 struct search {
     struct staging *staging;
-    muster_worker *worker;
+    struct shared_client *shared;
     struct uplink *uplink;
     struct gpu *gpu;
     size_t min_size;
@@ -35,19 +35,13 @@ static void note(struct search *search, const char *subject, const char *text)
     buffer_printf(&search->notes, "%s: %s", subject, text);
 }
 
-static bool is_linked(muster_worker *worker, const void *unused)
-{
-    (void)unused;
-    return client_is_ready(&worker->client);
-}
-
 /* With `lock` held, as for the next four. */
 static int await_link(struct search *search)
 {
-    muster_worker *worker = search->worker;
-    progress_wake(worker);
-    return worker_wait(worker, is_linked, NULL, worker->config.options.timeout_ms,
-                       "a link to try GPUDirect on", &search->fatal);
+    struct shared_client *shared = search->shared;
+    shared_client_wake(shared);
+    return shared_client_wait_until_ready(shared, shared->timeout_ms, "a link to try GPUDirect on",
+                                          &search->fatal);
 }
 
 /* The link was made before any GPU was known, on whichever NIC the routing table gave. */
@@ -78,9 +72,9 @@ static bool is_cut(const struct uplink *uplink, uint32_t attempt)
     return uplink->state != UPLINK_UP || uplink->attempt != attempt;
 }
 
-static bool is_judged(muster_worker *worker, const void *attempt)
+static bool is_judged(struct shared_client *shared, void *attempt)
 {
-    const struct uplink *uplink = &worker->client.uplink;
+    const struct uplink *uplink = &shared->client.uplink;
     return is_cut(uplink, *(const uint32_t *)attempt) || uplink->link->trial != TRIAL_PENDING;
 }
 
@@ -88,11 +82,11 @@ static int await_verdict(struct search *search)
 {
     struct uplink *uplink = search->uplink;
     uint32_t attempt = uplink->attempt;
-    int status = worker_wait(search->worker, is_judged, &attempt, TRIAL_MS, "a test write",
-                             &search->problem);
+    int status = shared_client_wait(search->shared, is_judged, &attempt, TRIAL_MS, "a test write",
+                                    &search->problem);
     if (status != 0) {
         uplink_close(uplink); /* nothing else takes the write back */
-        progress_wake(search->worker);
+        shared_client_wake(search->shared);
     }
     if (status == MUSTER_E_TIMEOUT)
         return FAIL(&search->problem, MUSTER_E_PROTOCOL,
@@ -130,9 +124,9 @@ static int try_at_this_size(struct search *search, enum path path)
     TRY(gpu_write_trial(gpu, seed, &search->problem));
     if (path == PATH_DMABUF)
         TRY(gpu_export_ring(gpu, &search->problem));
-    pthread_mutex_lock(&search->worker->lock);
+    pthread_mutex_lock(&search->shared->lock);
     int status = run_trial(search, seed);
-    pthread_mutex_unlock(&search->worker->lock);
+    pthread_mutex_unlock(&search->shared->lock);
     if (status != 0)
         gpu_unexport_ring(gpu);
     return status;
@@ -151,7 +145,7 @@ static bool try_path(struct search *search, enum path path, size_t size)
             return false;
         }
     }
-    if (search->gpu->ring.size < search->worker->ring.size)
+    if (search->gpu->ring.size < search->shared->ring.size)
         note(search, path_name(path), "the ring was halved to fit the GPU's memory or its BAR1");
     search->gpu->path = path;
     return true;
@@ -160,17 +154,17 @@ static bool try_path(struct search *search, enum path path, size_t size)
 /* The ring is kept even if it proves useless: freeing it would wait for the caller's streams. */
 static int prepare_direct(struct search *search)
 {
-    muster_worker *worker = search->worker;
-    if (worker->config.gpudirect == GPUDIRECT_OFF)
+    struct shared_client *shared = search->shared;
+    if (search->staging->gpudirect == GPUDIRECT_OFF)
         return FAIL(&search->problem, MUSTER_E_UNSUPPORTED, "MUSTER_GPUDIRECT is off");
     if (!search->uplink->transport->try_device)
         return FAIL(&search->problem, MUSTER_E_UNSUPPORTED,
                     "the %s transport sends from host memory", search->uplink->transport->name);
-    pthread_mutex_lock(&worker->lock);
+    pthread_mutex_lock(&shared->lock);
     int status = search->staging->gpu_count == 0 ? move_to_nearest_nic(search) : 0;
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_unlock(&shared->lock);
     TRY(status);
-    return gpu_make_ring(search->gpu, worker->ring.size, search->min_size, &search->problem);
+    return gpu_make_ring(search->gpu, shared->ring.size, search->min_size, &search->problem);
 }
 
 static bool try_direct(struct search *search)
@@ -189,7 +183,7 @@ static void fall_back(struct search *search)
     struct staging *staging = search->staging;
     struct gpu *gpu = search->gpu;
     gpu->path = PATH_PINNED;
-    if (search->worker->config.gpudirect == GPUDIRECT_REQUIRE) {
+    if (staging->gpudirect == GPUDIRECT_REQUIRE) {
         error_set(&gpu->refusal, MUSTER_E_UNSUPPORTED,
                   "MUSTER_GPUDIRECT is \"require\", but GPU %d cannot use it (%s); see `muster "
                   "doctor`",
@@ -225,9 +219,9 @@ static void publish_notes(struct search *search)
 
 int path_choose(struct staging *staging, struct gpu *gpu, struct muster_error *error)
 {
-    muster_worker *worker = staging->worker;
-    struct search search = {staging, worker, &worker->client.uplink, gpu,
-                            MIN(worker->ring.size, MIN_DEVICE_RING_BYTES)};
+    struct shared_client *shared = staging->shared;
+    struct search search = {staging, shared, &shared->client.uplink, gpu,
+                            MIN(shared->ring.size, MIN_DEVICE_RING_BYTES)};
     gpu->ring.slot = (uint32_t)staging->gpu_count;
     if (!try_direct(&search) && !search.fatal.code)
         fall_back(&search);

@@ -3,29 +3,58 @@
 #include <sys/mman.h>
 
 #include "worker/cuda/gpu.h"
+#include "worker/sync/thread.h"
 
 enum { CLOSE_MS = 2000 };
 
+/* Frees the staging, and all that it holds on GPUs. No copy may be outstanding. */
+static void staging_free(struct staging *staging)
+{
+    CUstreamCaptureMode mode;
+    if (staging->pinned_by && gpu_enter(staging->pinned_by, &mode, NULL) == 0) {
+        driver.MemHostUnregister(staging->host_ring);
+        gpu_leave(mode);
+    }
+    if (staging->host_ring)
+        munmap(staging->host_ring, staging->host_ring_size);
+    for (size_t i = 0; i < staging->gpu_count; i++)
+        gpu_close(staging->gpus[i]);
+    request_free(staging->abort);
+    pthread_cond_destroy(&staging->alarm);
+    pthread_mutex_destroy(&staging->lock);
+    free(staging);
+}
+
+/* The body of the poller thread. That thread also frees the staging, because freeing GPU memory
+ * waits for every stream, which muster_close must not do. */
+static void *poll_fences_then_free(void *staging)
+{
+    watcher_run(staging);
+    staging_free(staging);
+    return NULL;
+}
+
 static int start(struct staging *staging, struct muster_error *error)
 {
-    const struct ring *ring = &staging->worker->ring;
+    const struct ring *ring = &staging->shared->ring;
     void *bytes = mmap(NULL, ring->size, PROT_READ | PROT_WRITE, MAP_SHARED, ring->file, 0);
     if (bytes == MAP_FAILED)
         return FAIL(error, MUSTER_E_NO_MEMORY, "cannot map the ring for a GPU to copy into");
     madvise(bytes, ring->size, MADV_DONTFORK);
     staging->host_ring = bytes;
     staging->host_ring_size = ring->size;
-    return watcher_start(staging, error);
+    return thread_start(&staging->watcher, "muster-gpu", poll_fences_then_free, staging, error);
 }
 
-int staging_open(muster_worker *worker, struct muster_error *error)
+int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
+                 struct muster_error *error)
 {
     TRY(driver_load(error));
     struct staging *staging = calloc(1, sizeof *staging);
     if (!staging)
         return FAIL_MEMORY(error);
-    staging->worker = worker;
-    worker->references++;
+    staging->shared = shared;
+    staging->gpudirect = gpudirect;
     pthread_mutex_init(&staging->lock, NULL);
     pthread_cond_init(&staging->alarm, NULL);
     int status = start(staging, error);
@@ -33,11 +62,11 @@ int staging_open(muster_worker *worker, struct muster_error *error)
         staging_free(staging);
         return status;
     }
-    pthread_mutex_lock(&worker->lock);
-    worker->staging = staging;
-    worker->ring.spans = staging->spans;
-    worker->client.uplink.gated = true;
-    pthread_mutex_unlock(&worker->lock);
+    pthread_mutex_lock(&shared->lock);
+    *out = staging;
+    shared->ring.spans = staging->spans;
+    shared->client.uplink.gated = true;
+    pthread_mutex_unlock(&shared->lock);
     return 0;
 }
 
@@ -67,9 +96,9 @@ static int add_gpu(struct staging *staging, int ordinal, CUstream stream, struct
         gpu_close(gpu);
         return status;
     }
-    pthread_mutex_lock(&staging->worker->lock);
+    pthread_mutex_lock(&staging->shared->lock);
     *out = staging->gpus[staging->gpu_count++] = gpu;
-    pthread_mutex_unlock(&staging->worker->lock);
+    pthread_mutex_unlock(&staging->shared->lock);
     return error_copy(error, &gpu->refusal);
 }
 
@@ -86,18 +115,18 @@ int staging_find_gpu(struct staging *staging, int ordinal, CUstream stream, stru
     return add_gpu(staging, ordinal, stream, out, error);
 }
 
-void staging_describe(const struct staging *staging, struct muster_stats *stats)
+void staging_describe(const struct staging *staging, struct gpu_report *report)
 {
     enum path worst = PATH_DMABUF;
     for (size_t i = 0; i < staging->gpu_count; i++) {
         struct gpu *gpu = staging->gpus[i];
-        stats->gpu_notes = gpu->notes.failed ? "" : (const char *)gpu->notes.data;
+        report->notes = gpu->notes.failed ? "" : (const char *)gpu->notes.data;
         if (gpu->refusal.code)
             continue;
         worst = MAX(worst, gpu->path);
-        stats->gpu_path = path_name(worst);
-        if (gpu_is_direct(gpu) && (!stats->gpu_ring_size || gpu->ring.size < stats->gpu_ring_size))
-            stats->gpu_ring_size = gpu->ring.size;
+        report->path = path_name(worst);
+        if (gpu_is_direct(gpu) && (!report->ring_size || gpu->ring.size < report->ring_size))
+            report->ring_size = gpu->ring.size;
     }
 }
 
@@ -107,25 +136,6 @@ void staging_forget(struct staging *staging)
         gpu_unexport_ring(staging->gpus[i]);
 }
 
-void staging_free(struct staging *staging)
-{
-    CUstreamCaptureMode mode;
-    if (staging->pinned_by && gpu_enter(staging->pinned_by, &mode, NULL) == 0) {
-        driver.MemHostUnregister(staging->host_ring);
-        gpu_leave(mode);
-    }
-    if (staging->host_ring)
-        munmap(staging->host_ring, staging->host_ring_size);
-    for (size_t i = 0; i < staging->gpu_count; i++)
-        gpu_close(staging->gpus[i]);
-    request_free(staging->abort);
-    pthread_cond_destroy(&staging->alarm);
-    pthread_mutex_destroy(&staging->lock);
-    worker_unreference(staging->worker);
-    free(staging);
-}
-
-/* Freeing GPU memory waits for every stream, which is why it is left to the watcher. */
 void staging_close(struct staging *staging)
 {
     pthread_t watcher = staging->watcher;

@@ -1,40 +1,73 @@
-/* Pushes from GPU memory, as the rest of libworker sees them.
+/* Staging: copying the GPU columns of pushes into a ring that a link can send from.
  *
- * A push puts its copies on the caller's stream, with an event behind those of each frame: a fence.
- * The watcher thread sees fences pass, and the progress thread then lets their frames be sent. The
- * progress thread never calls CUDA, so a driver that blocks cannot silence its heartbeats. */
+ * A push puts its copies on the caller's stream, and after each frame's copies a CUDA event, called
+ * a fence. The poller thread sees fences complete, and the progress thread then lets their frames
+ * be sent. The progress thread never calls CUDA, so a driver that blocks cannot stop its
+ * heartbeats.
+ *
+ * `lock` and push_lock are those of the shared client. */
 #ifndef WORKER_CUDA_STAGING_H
 #define WORKER_CUDA_STAGING_H
 
-#include "worker/api/worker.h"
+#include "worker/sync/shared_client.h"
 
+struct staging;
+
+/* The values of MUSTER_GPUDIRECT. */
+enum gpudirect { GPUDIRECT_AUTO, GPUDIRECT_REQUIRE, GPUDIRECT_OFF };
+
+/* With push_lock held: loads the driver, starts the poller thread, and puts the client's sending
+ * under the control of staging_move_gate. It writes `*out` under `lock`, in the same step. */
+int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
+                 struct muster_error *error);
+
+/* Call once the client has ended. The shared client is not used after this returns. It waits only
+ * a moment for a busy GPU, whose memory the poller thread then frees later. */
+void staging_close(struct staging *staging);
+
+/* In a forked child: closes the inherited dma-buf descriptors, and touches nothing else. */
+void staging_forget(struct staging *staging);
+
+/* The arguments of a push that has GPU columns. */
 struct device_push {
     int64_t rows;
     const struct muster_column *given;
-    const struct column *columns; /* the same ones, adopted */
+    const struct column *columns; /* the same columns, checked and in the internal form */
     size_t count;
     void *stream;
 };
 
-/* With push_lock held: checks the device columns, and sets up any GPU that is new. The copier
- * borrows the columns and `error`. After ring_push has used it, call staging_end_push. */
-int staging_begin_push(muster_dataset *dataset, const struct device_push *push,
+/* With push_lock held: checks the GPU columns, sets up any GPU that is new, and gives the copier
+ * for ring_push. The copier borrows the columns and `error`. */
+int staging_begin_push(struct staging *staging, const struct device_push *push,
                        struct device_copier **out, struct muster_error *error);
-void staging_end_push(muster_dataset *dataset);
 
-/* With `lock` held: moves the uplink's gate as near to `head` as the fences allow. */
-void staging_move_gate(muster_worker *worker, uint64_t head);
+/* The first CUDA error of the current push, or NULL. Ask after staging_begin_push fails, and after
+ * ring_push. If there is one, the push's rows are lost, and the caller must abort the dataset. */
+const struct muster_error *staging_push_fault(const struct staging *staging);
 
-/* With `lock` held: whether the gate can move again, though nothing will wake the thread. */
-bool staging_is_due(muster_worker *worker);
+/* A CUDA error that showed only after its push had returned. */
+struct gpu_fault {
+    uint32_t handle;                  /* of the dataset that lost rows */
+    const struct muster_error *cause; /* NULL if there was no error */
+};
 
-/* With `lock` held: fills in the members about GPUs. */
-void staging_describe(const struct staging *staging, struct muster_stats *stats);
+/* With `lock` held: lets the client send the frames before `head` whose fences have completed. For
+ * a fence that failed, it submits an abort, and returns the fault for the caller to record. */
+struct gpu_fault staging_move_gate(struct staging *staging, uint64_t head);
 
-/* In a forked child: closes the inherited descriptors, and touches nothing else. */
-void staging_forget(struct staging *staging);
+/* With `lock` held: whether the aggregator has just answered the abort for a failed fence, so that
+ * staging_move_gate has more to do, though nothing will wake the progress thread. */
+bool staging_is_due(struct staging *staging);
 
-/* Once the link is closed. Waits only a moment for a busy GPU: its memory is then freed later. */
-void staging_close(struct staging *staging);
+/* The gpu_ members of struct muster_stats. The strings live as long as the staging. */
+struct gpu_report {
+    const char *path;
+    const char *notes;
+    uint64_t ring_size;
+};
+
+/* With `lock` held: overwrites those members of the report for which some GPU has a value. */
+void staging_describe(const struct staging *staging, struct gpu_report *report);
 
 #endif

@@ -36,6 +36,15 @@ static bool is_idle(struct staging *staging)
     return atomic_load(&staging->settled) == atomic_load(&staging->issued);
 }
 
+/* Wakes the progress thread, unless the worker has been closed and so may have been freed. */
+static void wake_progress_thread(struct staging *staging)
+{
+    pthread_mutex_lock(&staging->lock);
+    if (!staging->dismissed)
+        shared_client_wake(staging->shared);
+    pthread_mutex_unlock(&staging->lock);
+}
+
 /* Returns whether any fence passed. */
 static bool settle_all(struct staging *staging)
 {
@@ -45,7 +54,7 @@ static bool settle_all(struct staging *staging)
     while (next < issued && settle(&staging->fences[next % MAX_FENCES], next))
         atomic_store(&staging->settled, ++next);
     if (next > first)
-        progress_wake(staging->worker);
+        wake_progress_thread(staging);
     return next > first;
 }
 
@@ -63,21 +72,13 @@ static bool await_fences(struct staging *staging, bool may_sleep)
     return needed;
 }
 
-static void *watch(void *argument)
+void watcher_run(struct staging *staging)
 {
-    struct staging *staging = argument;
     int naps = 0;
     while (await_fences(staging, naps == IDLE_NAPS)) {
         naps = settle_all(staging) ? 0 : MIN(naps + 1, IDLE_NAPS);
         nap(naps);
     }
-    staging_free(staging);
-    return NULL;
-}
-
-int watcher_start(struct staging *staging, struct muster_error *error)
-{
-    return thread_start(&staging->watcher, "muster-gpu", watch, staging, error);
 }
 
 void watcher_wake(struct staging *staging)

@@ -1,2 +1,2 @@
 muster_layer(USES worker/core
-  SOURCES thread.c)
+  SOURCES shared_client.c thread.c)

@@ -1,0 +1,70 @@
+/* A worker's client and ring, with the locks and waits by which threads share them. The progress
+ * thread steps the client. Any other thread hands it work, wakes it, and waits for the outcome.
+ *
+ * Take `push_lock` before `lock`. Every wait has a deadline, can be interrupted, and releases
+ * `lock` while it sleeps. */
+#ifndef WORKER_SYNC_SHARED_CLIENT_H
+#define WORKER_SYNC_SHARED_CLIENT_H
+
+#include <pthread.h>
+
+#include "worker/core/client.h"
+
+struct shared_client {
+    /* Set by the owner before the first wait, from struct muster_options. */
+    int64_t timeout_ms;
+    bool (*interrupted)(void *context);
+    void *context;
+
+    pthread_mutex_t push_lock; /* held for a whole push, so that the ring has one writer */
+    struct ring ring;
+    _Atomic uint64_t stalls, stalled_ms; /* how often, and how long, pushes have had to wait */
+
+    int wake_fd; /* an eventfd that the progress thread polls; -1 until that thread starts */
+    pthread_mutex_t lock;   /* guards `client` */
+    pthread_cond_t stepped; /* broadcast after each step of the client */
+    struct client client;
+};
+
+/* Makes the locks of a zeroed shared client, and marks its descriptors as not open. */
+void shared_client_init(struct shared_client *shared);
+
+/* Destroys the locks, and closes wake_fd. The owner frees the client and the ring. */
+void shared_client_destroy(struct shared_client *shared);
+
+/* Makes the progress thread step the client soon. Needs no lock. */
+void shared_client_wake(struct shared_client *shared);
+
+/* What a wait is for. It is called with `lock` held. */
+typedef bool wait_condition(struct shared_client *shared, void *argument);
+
+/* With `lock` held, waits for the condition. Fails if the client ends or the caller interrupts.
+ * A timeout's message is "timed out after N s waiting for " and then `what`. */
+int shared_client_wait(struct shared_client *shared, wait_condition *condition, void *argument,
+                       int64_t timeout_ms, const char *what, struct muster_error *error);
+
+/* As shared_client_wait, until the client is logged in and, unless it is a reader, has a link. */
+int shared_client_wait_until_ready(struct shared_client *shared, int64_t timeout_ms,
+                                   const char *what, struct muster_error *error);
+
+/* As shared_client_wait, for a push that cannot go on: takes `lock`, and counts the stall. */
+int shared_client_stall(struct shared_client *shared, wait_condition *condition, void *argument,
+                        const char *what, struct muster_error *error);
+
+/* Takes push_lock, or fails if another thread's push holds it for the whole timeout. */
+int shared_client_lock_pushes(struct shared_client *shared, struct muster_error *error);
+
+/* Sends a request and waits for its answer. Frees the request; a NULL one fails as out of memory.
+ * `reply` may be NULL; else the caller frees it after a success. Call without `lock`. */
+int shared_client_call(struct shared_client *shared, struct request *request, int64_t timeout_ms,
+                       struct buffer *reply, struct muster_error *error);
+
+/* As shared_client_call, but does not wait for the answer. Fails if the client has ended. */
+int shared_client_post(struct shared_client *shared, struct request *request,
+                       struct muster_error *error);
+
+/* Tells the aggregator to forget a dataset's or result's handle, once the stream is stored up to
+ * position `after`. Does not wait. */
+void shared_client_release_handle(struct shared_client *shared, uint32_t handle, uint64_t after);
+
+#endif
