@@ -4,7 +4,6 @@
 #include <glob.h>
 #include <ifaddrs.h>
 #include <limits.h>
-#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,32 +69,18 @@ bool port_is_active(const struct rdma_port *port)
     return strcmp(port->state, "ACTIVE") == 0;
 }
 
-/* 0 if it is of no use. */
-static socklen_t usable_size(const struct sockaddr *address, int family)
-{
-    if (!address || (family != AF_UNSPEC && address->sa_family != family))
-        return 0;
-    if (address->sa_family == AF_INET)
-        return sizeof(struct sockaddr_in);
-    const struct sockaddr_in6 *six = (const struct sockaddr_in6 *)address;
-    bool routable = address->sa_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&six->sin6_addr);
-    return routable ? sizeof *six : 0;
-}
-
 bool port_address(const struct rdma_port *port, int family, struct address *out)
 {
     struct ifaddrs *all;
     if (getifaddrs(&all) != 0)
         return false;
-    *out = (struct address){0};
-    for (const struct ifaddrs *at = all; at && !out->size; at = at->ifa_next) {
-        if (strcmp(at->ifa_name, port->interface) == 0)
-            out->size = usable_size(at->ifa_addr, family);
-        if (out->size)
-            memcpy(&out->storage, at->ifa_addr, out->size);
-    }
+    bool found = false;
+    for (const struct ifaddrs *at = all; at && !found; at = at->ifa_next)
+        found = strcmp(at->ifa_name, port->interface) == 0 && address_from(at->ifa_addr, out) &&
+                (family == AF_UNSPEC || out->storage.ss_family == family) &&
+                !address_is_link_local(out);
     freeifaddrs(all);
-    return out->size != 0;
+    return found;
 }
 
 static int count_levels(const char *path)

@@ -27,8 +27,7 @@ static struct step_counter *find_step_counter(muster_worker *worker, const char 
         counter = calloc(1, sizeof *counter);
         if (counter) {
             snprintf(counter->name, sizeof counter->name, "%s", name);
-            counter->next = worker->step_counters;
-            worker->step_counters = counter;
+            LL_PREPEND(worker->step_counters, counter);
         }
     }
     pthread_mutex_unlock(&worker->shared.lock);
@@ -56,8 +55,7 @@ static int dataset_new(muster_worker *worker, const char *name, const struct key
     dataset->schema.key = &dataset->key;
 
     pthread_mutex_lock(&worker->shared.lock);
-    dataset->next = worker->datasets;
-    worker->datasets = dataset;
+    LL_PREPEND(worker->datasets, dataset);
     pthread_mutex_unlock(&worker->shared.lock);
     *out = dataset;
     return 0;
@@ -161,12 +159,8 @@ int muster_attach(muster_worker *worker, const char *name, int64_t step, int64_t
     muster_dataset *dataset;
     TRY(dataset_new(worker, name, &(struct key_spec){0}, &dataset, error));
     dataset->state = DATASET_ATTACHED;
-    struct request *request = request_new(REQUEST_ATTACH, 0);
-    if (request) {
-        struct codec body = codec_writer(&request->body);
-        attach_request_codec(&body,
-                             &(struct attach_request){dataset->handle, name, step, generation});
-    }
+    struct request *request = attach_request_new(
+        REQUEST_ATTACH, (struct attach_request){dataset->handle, name, step, generation});
     return introduce(dataset, request, out, error);
 }
 
@@ -176,11 +170,8 @@ int muster_remove(muster_worker *worker, const char *name, int64_t step, int64_t
     TRY(worker_check(worker, error));
     if (name)
         TRY(text_check_name(name, "a dataset's name", error));
-    struct request *request = request_new(REQUEST_REMOVE, 0);
-    if (request) {
-        struct codec body = codec_writer(&request->body);
-        attach_request_codec(&body, &(struct attach_request){0, name, step, generation});
-    }
+    struct request *request =
+        attach_request_new(REQUEST_REMOVE, (struct attach_request){0, name, step, generation});
     struct buffer reply;
     TRY(shared_client_call(&worker->shared, request, worker->shared.timeout_ms, &reply, error));
     struct codec codec = codec_reader(reply.data, reply.size);
@@ -283,10 +274,7 @@ void muster_dataset_free(muster_dataset *dataset)
     muster_worker *worker = dataset->worker;
     shared_client_release_handle(&worker->shared, dataset->handle, dataset->pushed_to);
     pthread_mutex_lock(&worker->shared.lock);
-    muster_dataset **at = &worker->datasets;
-    while (*at != dataset)
-        at = &(*at)->next;
-    *at = dataset->next;
+    LL_DELETE(worker->datasets, dataset);
     pthread_mutex_unlock(&worker->shared.lock);
     destroy(dataset);
 }
@@ -323,12 +311,12 @@ void datasets_free_all(muster_worker *worker)
 {
     while (worker->datasets) {
         muster_dataset *dataset = worker->datasets;
-        worker->datasets = dataset->next;
+        LL_DELETE(worker->datasets, dataset);
         destroy(dataset);
     }
     while (worker->step_counters) {
         struct step_counter *counter = worker->step_counters;
-        worker->step_counters = counter->next;
+        LL_DELETE(worker->step_counters, counter);
         free(counter);
     }
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "common/base/random.h"
 
@@ -91,8 +92,7 @@ int process_add_worker(muster_worker *worker, struct muster_error *error)
     }
     worker->shared.client.hello.process = process.identity;
     worker->shared.client.process_started_at = process.started_at;
-    worker->next_in_process = process.workers;
-    process.workers = worker;
+    LL_PREPEND2(process.workers, worker, next_in_process);
     pthread_mutex_unlock(&process.lock);
     return status;
 }
@@ -100,10 +100,7 @@ int process_add_worker(muster_worker *worker, struct muster_error *error)
 void process_remove_worker(muster_worker *worker)
 {
     pthread_mutex_lock(&process.lock);
-    muster_worker **at = &process.workers;
-    while (*at && *at != worker)
-        at = &(*at)->next_in_process;
-    if (*at)
-        *at = worker->next_in_process;
+    if (process.workers)
+        LL_DELETE2(process.workers, worker, next_in_process);
     pthread_mutex_unlock(&process.lock);
 }

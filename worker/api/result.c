@@ -96,11 +96,7 @@ int muster_wait(muster_dataset *dataset, int64_t timeout_ms, uint32_t flags, mus
                     "this rank has not finished dataset \"%s\", so it would wait for itself; "
                     "finish it first, or peek",
                     dataset->name);
-    struct request *request = request_new(REQUEST_WAIT, dataset->pushed_to);
-    if (request) {
-        struct codec body = codec_writer(&request->body);
-        wait_request_codec(&body, &wait);
-    }
+    struct request *request = wait_request_new(REQUEST_WAIT, dataset->pushed_to, wait);
     /* A partial result is only assembled once the deadline has passed. */
     int64_t grace_ms = wait.partial ? worker->shared.timeout_ms : ANSWER_GRACE_MS;
     return ask_for_result(worker, request, wait.result, wait.timeout_ms + grace_ms, out, error);
@@ -112,11 +108,7 @@ int muster_kept(muster_dataset *dataset, int64_t timeout_ms, muster_result **out
     TRY(dataset_check(dataset, error));
     muster_worker *worker = dataset->worker;
     struct wait_request wait = {.handle = dataset->handle, .result = ++worker->last_handle};
-    struct request *request = request_new(REQUEST_RESUMED, 0);
-    if (request) {
-        struct codec body = codec_writer(&request->body);
-        wait_request_codec(&body, &wait);
-    }
+    struct request *request = wait_request_new(REQUEST_RESUMED, 0, wait);
     return ask_for_result(worker, request, wait.result, worker_timeout(worker, timeout_ms), out,
                           error);
 }

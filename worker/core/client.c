@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <stdio.h>
+#include <utlist.h>
 
 #include "common/wire/greeting.h"
 
@@ -15,10 +16,7 @@ enum {
 
 void client_withdraw(struct client *client, struct request *request)
 {
-    struct request **at = &client->requests;
-    while (*at != request)
-        at = &(*at)->next;
-    *at = request->next;
+    LL_DELETE(client->requests, request);
 }
 
 static void complete(struct client *client, struct request *request)
@@ -34,7 +32,7 @@ static void fail_requests(struct client *client)
 {
     while (client->requests) {
         struct request *request = client->requests;
-        client->requests = request->next;
+        LL_DELETE(client->requests, request);
         request->error = client->error;
         complete(client, request);
     }
@@ -43,10 +41,7 @@ static void fail_requests(struct client *client)
 void client_submit(struct client *client, struct request *request)
 {
     request->id = ++client->last_request_id;
-    struct request **end = &client->requests;
-    while (*end)
-        end = &(*end)->next;
-    *end = request;
+    LL_APPEND(client->requests, request);
     if (client->state == CLIENT_ENDED)
         fail_requests(client);
 }
@@ -150,9 +145,8 @@ static int on_fatal(struct client *client, struct message *message)
 
 static int on_answer(struct client *client, struct message *message)
 {
-    struct request *request = client->requests;
-    while (request && request->id != message->request)
-        request = request->next;
+    struct request *request;
+    LL_SEARCH_SCALAR(client->requests, request, id, message->request);
     if (!request) /* it was withdrawn */
         return 0;
     if (message->type == MESSAGE_FAILED) {

@@ -31,6 +31,26 @@ struct request *handle_request_new(uint32_t type, uint64_t after, struct handle_
     return request;
 }
 
+struct request *attach_request_new(uint32_t type, struct attach_request body)
+{
+    struct request *request = request_new(type, 0);
+    if (request) {
+        struct codec codec = codec_writer(&request->body);
+        attach_request_codec(&codec, &body);
+    }
+    return request;
+}
+
+struct request *wait_request_new(uint32_t type, uint64_t after, struct wait_request body)
+{
+    struct request *request = request_new(type, after);
+    if (request) {
+        struct codec codec = codec_writer(&request->body);
+        wait_request_codec(&codec, &body);
+    }
+    return request;
+}
+
 struct request *lost_rows_abort_new(uint32_t handle, uint64_t after, const char *reason)
 {
     struct handle_request body = {.handle = handle, .number = 1, .text = reason};

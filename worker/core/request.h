@@ -23,7 +23,10 @@ struct request {
 struct request *request_new(uint32_t type, uint64_t after);
 void request_free(struct request *request);
 
+/* As request_new, with the body written. Each is for the types whose body is that struct. */
 struct request *handle_request_new(uint32_t type, uint64_t after, struct handle_request body);
+struct request *attach_request_new(uint32_t type, struct attach_request body);
+struct request *wait_request_new(uint32_t type, uint64_t after, struct wait_request body);
 
 /* Makes the ABORT which says that rows of a dataset were lost on this rank. Returns NULL if there
  * is no memory. */

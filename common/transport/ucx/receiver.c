@@ -1,6 +1,5 @@
 /* The aggregator's end of a UCX link. It decides where each piece lands, and when. */
-#include <sys/mman.h>
-
+#include "common/transport/nic_memory.h"
 #include "common/transport/ucx/hub.h"
 
 /* Enough to keep a fast link busy, and little enough to stay in the cache. */
@@ -137,10 +136,9 @@ static void let_go(struct spoke *spoke)
 static int map_window(struct receiver *receiver, size_t size, struct muster_error *error)
 {
     struct spoke *spoke = &receiver->spoke;
-    void *window = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (window == MAP_FAILED)
+    void *window = map_for_nic(size);
+    if (!window)
         return FAIL_MEMORY(error);
-    madvise(window, size, MADV_DONTFORK);
     spoke->window = window;
     spoke->window_size = receiver->window_size = size;
     return spoke_register(spoke, window, &receiver->window_size, MIN_WINDOW_BYTES,

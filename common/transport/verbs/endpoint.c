@@ -8,6 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/transport/nic_memory.h"
+
 #define NOTES_BYTES (sizeof(struct note) * 2 * NOTE_SLOTS)
 
 enum {
@@ -55,15 +57,6 @@ int endpoint_new(size_t size, const struct endpoint_role *role, const struct lin
     return status;
 }
 
-void *endpoint_map(size_t size)
-{
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
-        return NULL;
-    madvise(memory, size, MADV_DONTFORK);
-    return memory;
-}
-
 static int failed_to_pin(const char *what, struct muster_error *error)
 {
     if (errno == ENOMEM || errno == EPERM)
@@ -86,7 +79,7 @@ int endpoint_register(struct endpoint *endpoint, void *memory, size_t size, size
 
 int endpoint_make_trial_page(struct endpoint *endpoint, struct muster_error *error)
 {
-    endpoint->trial_page = endpoint_map(TRIAL_BYTES);
+    endpoint->trial_page = map_for_nic(TRIAL_BYTES);
     if (!endpoint->trial_page)
         return FAIL_MEMORY(error);
     endpoint->trial_region = ibv_reg_mr(endpoint->domain, endpoint->trial_page, TRIAL_BYTES,
@@ -150,7 +143,7 @@ int endpoint_make_queues(struct endpoint *endpoint, uint32_t writes_per_note,
     if (rdma_create_qp(endpoint->id, endpoint->domain, &attributes) != 0)
         return failed_to_pin("a queue pair", error);
 
-    endpoint->notes = endpoint_map(NOTES_BYTES);
+    endpoint->notes = map_for_nic(NOTES_BYTES);
     if (!endpoint->notes)
         return FAIL_MEMORY(error);
     endpoint->notes_region =

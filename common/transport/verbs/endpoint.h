@@ -87,9 +87,6 @@ int endpoint_register(struct endpoint *endpoint, void *memory, size_t size, size
 /* Maps and registers trial_page, for the peer to write to. */
 int endpoint_make_trial_page(struct endpoint *endpoint, struct muster_error *error);
 
-/* Memory that can be registered without harm to a forked child. */
-void *endpoint_map(size_t size);
-
 static inline bool endpoint_can_post(const struct endpoint *endpoint)
 {
     return endpoint->notes_posted - endpoint->notes_completed < NOTE_SLOTS;

@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 
 #include "common/net/sockets.h"
+#include "common/transport/nic_memory.h"
 #include "common/transport/verbs/endpoint.h"
 
 struct receiver {
@@ -33,7 +34,7 @@ static int accept_worker(struct endpoint *endpoint, const struct rdma_cm_event *
 
     TRY(endpoint_make_queues(endpoint, 0, error));
     TRY(endpoint_make_trial_page(endpoint, error));
-    endpoint->window = endpoint_map(endpoint->window_size);
+    endpoint->window = map_for_nic(endpoint->window_size);
     if (!endpoint->window)
         return FAIL_MEMORY(error);
     TRY(endpoint_register(endpoint, endpoint->window, endpoint->window_size, MIN_WINDOW_BYTES,
