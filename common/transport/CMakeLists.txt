@@ -25,7 +25,7 @@ endif()
 pkg_check_modules(UCX QUIET IMPORTED_TARGET ucx>=1.13)
 if(UCX_FOUND)
   muster_add_module(ucx
-    ucx/context.c ucx/hub.c ucx/module.c ucx/receiver.c ucx/sender.c ucx/spoke.c)
+    ucx/context.c ucx/link.c ucx/module.c ucx/receiver.c ucx/sender.c ucx/shared_worker.c)
   target_link_libraries(ucx PRIVATE PkgConfig::UCX)
 else()
   message(WARNING "Leaving out the ucx transport: UCX 1.13 or later has no headers here.")

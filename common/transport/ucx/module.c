@@ -1,5 +1,5 @@
 /* The UCX transport, for fabrics that plain verbs cannot reach. hub.h says how it works. */
-#include "common/transport/ucx/hub.h"
+#include "common/transport/ucx/shared_worker.h"
 
 __attribute__((visibility("default"))) const struct transport muster_transport = {
     .name = "ucx",

@@ -1,6 +1,6 @@
 /* The aggregator's end of a UCX link. It decides where each piece lands, and when. */
 #include "common/transport/nic_memory.h"
-#include "common/transport/ucx/hub.h"
+#include "common/transport/ucx/shared_worker.h"
 
 /* Enough to keep a fast link busy, and little enough to stay in the cache. */
 #define MAX_UCX_WINDOW_BYTES (2 * MIB)

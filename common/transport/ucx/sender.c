@@ -1,5 +1,5 @@
 /* The worker's end of a UCX link. */
-#include "common/transport/ucx/hub.h"
+#include "common/transport/ucx/shared_worker.h"
 
 struct outgoing {
     struct operation operation;

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/transport/ucx/hub.h"
+#include "common/transport/ucx/shared_worker.h"
 
 int spoke_new(size_t size, const struct spoke_role *role, const struct link_terms *terms,
               const struct ucx_devices *devices, struct spoke **out, struct muster_error *error)

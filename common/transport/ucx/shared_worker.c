@@ -1,4 +1,4 @@
-#include "common/transport/ucx/hub.h"
+#include "common/transport/ucx/shared_worker.h"
 
 #include <pthread.h>
 #include <stdlib.h>

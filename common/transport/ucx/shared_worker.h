@@ -8,8 +8,8 @@
  * waits at its sender until the window has room. So does every CHECKPOINT_EVERY'th small one. The
  * aggregator takes pieces in order, so a rendezvous that completes is the credit for all before it,
  * and it never holds more than PIECE_SLOTS for a link. */
-#ifndef COMMON_TRANSPORT_UCX_HUB_H
-#define COMMON_TRANSPORT_UCX_HUB_H
+#ifndef COMMON_TRANSPORT_UCX_SHARED_WORKER_H
+#define COMMON_TRANSPORT_UCX_SHARED_WORKER_H
 
 #include <sys/queue.h>
 #include <ucp/api/ucp.h>
