@@ -1,8 +1,8 @@
-/* The settings that UCX runs with. The environment overrides each of them. */
+#include "common/transport/ucx/context.h"
+
 #include <stdio.h>
 #include <stdlib.h>
-
-#include "common/transport/ucx/shared_worker.h"
+#include <string.h>
 
 static const struct setting {
     const char *table; /* of a transport, or "" for UCP's own */

@@ -1,27 +1,42 @@
-/* What the two ends of a link have in common: an endpoint, registered memory and operations. */
+#include "common/transport/ucx/link.h"
+
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/transport/ucx/shared_worker.h"
+void ucx_worker_signal(struct ucx_worker *worker)
+{
+    if (!worker->signalled)
+        ucp_worker_signal(worker->handle);
+    worker->signalled = true;
+}
+
+void spoke_wake(struct spoke *spoke)
+{
+    if (spoke->closed)
+        return;
+    if (spoke->link.fd != spoke->wake_fd)
+        ucx_worker_signal(spoke->worker);
+    else if (!spoke->woken)
+        spoke->woken = eventfd_write(spoke->wake_fd, 1) == 0;
+}
 
 int spoke_new(size_t size, const struct spoke_role *role, const struct link_terms *terms,
-              const struct ucx_devices *devices, struct spoke **out, struct muster_error *error)
+              struct spoke **out, struct muster_error *error)
 {
     struct spoke *spoke = calloc(1, size);
     if (!spoke)
         return FAIL_MEMORY(error);
-    int doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     *spoke = (struct spoke){
-        .link = {&muster_transport, .fd = doorbell, .events = POLLIN, .finished = terms->position},
+        .link = {.fd = wake_fd, .events = POLLIN, .finished = terms->position},
         .role = role,
-        .doorbell = doorbell,
+        .wake_fd = wake_fd,
         .ticket = terms->ticket,
     };
-    int status = doorbell < 0 ? FAIL_ERRNO(error, "cannot create an eventfd")
-                              : hub_join(spoke, terms->control, devices, error);
+    int status = wake_fd < 0 ? FAIL_ERRNO(error, "cannot create an eventfd") : 0;
     if (status == 0)
         *out = spoke;
     else
@@ -42,7 +57,7 @@ int spoke_register(struct spoke *spoke, void *memory, size_t *size, size_t min_s
     };
     for (; parameters.length >= min_size; parameters.length /= 2) {
         ucp_mem_h registration;
-        if (ucp_mem_map(hub_context(spoke->hub), &parameters, &registration) == UCS_OK) {
+        if (ucp_mem_map(spoke->worker->context, &parameters, &registration) == UCS_OK) {
             spoke->registration = registration;
             *size = parameters.length;
             return 0;
@@ -56,7 +71,7 @@ void spoke_fail(struct spoke *spoke, int code, const char *reason)
 {
     if (!spoke->failure.code)
         error_set(&spoke->failure, code, "the UCX link failed: %s", reason);
-    hub_wake(spoke);
+    spoke_wake(spoke);
 }
 
 static void on_peer_failure(void *spoke, ucp_ep_h endpoint, ucs_status_t status)
@@ -68,18 +83,18 @@ static void on_peer_failure(void *spoke, ucp_ep_h endpoint, ucs_status_t status)
                    : ucs_status_string(status));
 }
 
-void spoke_connect(struct spoke *spoke, ucp_ep_params_t whom)
+void spoke_connect(struct spoke *spoke, ucp_ep_params_t peer)
 {
-    whom.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
-    whom.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    whom.err_handler = (ucp_err_handler_t){on_peer_failure, spoke};
+    peer.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    peer.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    peer.err_handler = (ucp_err_handler_t){on_peer_failure, spoke};
     ucp_ep_h endpoint;
-    ucs_status_t status = ucp_ep_create(hub_worker(spoke->hub), &whom, &endpoint);
+    ucs_status_t status = ucp_ep_create(spoke->worker->handle, &peer, &endpoint);
     if (status == UCS_OK)
         spoke->endpoint = endpoint;
     else
         spoke_fail(spoke, MUSTER_E_DISCONNECTED, ucs_status_string(status));
-    hub_stir(spoke->hub);
+    ucx_worker_signal(spoke->worker);
 }
 
 ucp_request_param_t operation_begin(struct operation *operation, struct spoke *spoke)
@@ -100,7 +115,7 @@ void operation_started(struct operation *operation, ucs_status_ptr_t request)
 {
     if (!UCS_PTR_IS_PTR(request))
         operation_completed(NULL, UCS_PTR_STATUS(request), operation);
-    hub_stir(operation->spoke->hub);
+    ucx_worker_signal(operation->spoke->worker);
 }
 
 void operation_completed(void *request, ucs_status_t status, void *context)
@@ -112,21 +127,9 @@ void operation_completed(void *request, ucs_status_t status, void *context)
     spoke->operations--;
     operation->done = status == UCS_OK;
     if (operation->done)
-        hub_wake(spoke);
+        spoke_wake(spoke);
     else
         spoke_fail(spoke, MUSTER_E_DISCONNECTED, ucs_status_string(status));
-}
-
-int spoke_progress(struct link *link, struct muster_error *error)
-{
-    struct spoke *spoke = spoke_of(link);
-    eventfd_t rings;
-    if (spoke->rung)
-        eventfd_read(spoke->doorbell, &rings);
-    spoke->rung = false;
-    hub_drive(spoke);
-    spoke->role->advance(spoke);
-    return error_copy(error, &spoke->failure);
 }
 
 static void on_endpoint_closed(void *request, ucs_status_t status, void *spoke)
@@ -150,26 +153,22 @@ static void close_endpoint(struct spoke *spoke)
     spoke->operations += UCS_PTR_IS_PTR(request);
 }
 
-/* A worker's hub is its own and goes with the link, so the ring is left alone from here on. A
- * window may outlast its link by a few rounds, but nothing reads it. */
-void spoke_close(struct link *link)
+void spoke_disconnect(struct spoke *spoke)
 {
-    struct spoke *spoke = spoke_of(link);
     spoke->closed = true;
-    if (spoke->role->let_go)
-        spoke->role->let_go(spoke);
+    if (spoke->role->release_pieces)
+        spoke->role->release_pieces(spoke);
     if (spoke->endpoint)
         close_endpoint(spoke);
-    hub_leave(spoke);
 }
 
 void spoke_free(struct spoke *spoke)
 {
     if (spoke->registration)
-        ucp_mem_unmap(hub_context(spoke->hub), spoke->registration);
+        ucp_mem_unmap(spoke->worker->context, spoke->registration);
     if (spoke->window)
         munmap(spoke->window, spoke->window_size);
-    if (spoke->doorbell >= 0)
-        close(spoke->doorbell);
+    if (spoke->wake_fd >= 0)
+        close(spoke->wake_fd);
     free(spoke);
 }

@@ -1,14 +1,35 @@
-/* The UCX transport, for fabrics that plain verbs cannot reach. hub.h says how it works. */
+/* The UCX transport, for fabrics that plain verbs cannot reach. stream.h says how it works. */
 #include "common/transport/ucx/shared_worker.h"
+#include "common/transport/ucx/stream.h"
 
-__attribute__((visibility("default"))) const struct transport muster_transport = {
+/* The one symbol that the module exports. */
+__attribute__((visibility("default"))) extern const struct transport muster_transport;
+
+/* The transport's `offer`: makes the aggregator's end of a link, and marks it as this transport's.
+ */
+static int ucx_offer(const struct link_terms *terms, struct link **out, struct muster_error *error)
+{
+    TRY(receiver_offer(terms, out, error));
+    (*out)->transport = &muster_transport;
+    return 0;
+}
+
+/* The transport's `dial`: makes the worker's end of a link, and marks it as this transport's. */
+static int ucx_dial(const struct link_terms *terms, struct link **out, struct muster_error *error)
+{
+    TRY(sender_dial(terms, out, error));
+    (*out)->transport = &muster_transport;
+    return 0;
+}
+
+const struct transport muster_transport = {
     .name = "ucx",
     .probe = hub_probe,
-    .offer = receiver_offer,
-    .dial = sender_dial,
-    .progress = spoke_progress,
+    .offer = ucx_offer,
+    .dial = ucx_dial,
+    .progress = hub_progress_link,
     .send = sender_send,
     .receive = receiver_receive,
-    .forget = hub_forget,
-    .close = spoke_close,
+    .forget = hub_forget_link,
+    .close = hub_close_link,
 };

@@ -1,6 +1,8 @@
 /* The aggregator's end of a UCX link. It decides where each piece lands, and when. */
 #include "common/transport/nic_memory.h"
+#include "common/transport/ucx/context.h"
 #include "common/transport/ucx/shared_worker.h"
+#include "common/transport/ucx/stream.h"
 
 /* Enough to keep a fast link busy, and little enough to stay in the cache. */
 #define MAX_UCX_WINDOW_BYTES (2 * MIB)
@@ -60,7 +62,7 @@ static bool on_piece(struct spoke *spoke, uint64_t number, void *data, size_t si
 static void accept_greeting(struct receiver *receiver, struct held *greeting)
 {
     struct spoke *spoke = &receiver->spoke;
-    ucp_am_data_release(hub_worker(spoke->hub), greeting->data);
+    ucp_am_data_release(spoke->worker->handle, greeting->data);
     greeting->data = NULL;
     receiver->fetched = receiver->landed = 1;
     spoke->link.established = true;
@@ -86,15 +88,15 @@ static void fetch(struct receiver *receiver, struct held *held)
     landing->end = receiver->reserved += piece.size;
     if (!piece.rendezvous) { /* ucp_am_recv_data_nbx takes these too, but UCX 1.13 leaks them */
         memcpy(spoke->window + at, piece.data, piece.size);
-        ucp_am_data_release(hub_worker(spoke->hub), piece.data);
+        ucp_am_data_release(spoke->worker->handle, piece.data);
         landing->operation.done = true;
-        hub_wake(spoke);
+        spoke_wake(spoke);
         return;
     }
     ucp_request_param_t parameters = operation_begin(&landing->operation, spoke);
     parameters.cb.recv_am = on_landed;
     operation_started(&landing->operation,
-                      ucp_am_recv_data_nbx(hub_worker(spoke->hub), piece.data, spoke->window + at,
+                      ucp_am_recv_data_nbx(spoke->worker->handle, piece.data, spoke->window + at,
                                            piece.size, &parameters));
 }
 
@@ -125,12 +127,12 @@ static void fetch_what_fits(struct spoke *spoke)
     }
 }
 
-static void let_go(struct spoke *spoke)
+static void release_pieces(struct spoke *spoke)
 {
     struct receiver *receiver = receiver_of(spoke);
     for (size_t i = 0; i < PIECE_SLOTS; i++)
         if (receiver->held[i].data)
-            ucp_am_data_release(hub_worker(spoke->hub), receiver->held[i].data);
+            ucp_am_data_release(spoke->worker->handle, receiver->held[i].data);
 }
 
 static int map_window(struct receiver *receiver, size_t size, struct muster_error *error)
@@ -149,21 +151,21 @@ static int map_window(struct receiver *receiver, size_t size, struct muster_erro
 
 int receiver_offer(const struct link_terms *terms, struct link **out, struct muster_error *error)
 {
-    static const struct spoke_role role = {on_piece, fetch_what_fits, let_go};
+    static const struct spoke_role role = {on_piece, fetch_what_fits, release_pieces};
     struct ucx_devices devices;
     struct spoke *spoke;
     TRY(ucx_devices_choose(terms->control, &devices, error));
     devices.large_segments = context_may_enlarge_segments();
-    TRY(spoke_new(sizeof(struct receiver), &role, terms, &devices, &spoke, error));
+    TRY(hub_new_link(sizeof(struct receiver), &role, terms, &devices, &spoke, error));
     struct receiver *receiver = receiver_of(spoke);
     receiver->reserved = receiver->committed = receiver->consumed = terms->position;
 
     int status = map_window(receiver, MIN(terms->window_size, MAX_UCX_WINDOW_BYTES), error);
     if (status != 0) {
-        spoke_close(&spoke->link);
+        hub_close_link(&spoke->link);
         return status;
     }
-    receiver->offer = (struct ucx_offer){(uint32_t)receiver->window_size, hub_port(spoke->hub),
+    receiver->offer = (struct ucx_offer){(uint32_t)receiver->window_size, hub_port(spoke),
                                          devices.fabric, devices.large_segments};
     spoke->link.offer = &receiver->offer;
     spoke->link.offer_size = sizeof receiver->offer;

@@ -1,5 +1,7 @@
 /* The worker's end of a UCX link. */
+#include "common/transport/ucx/context.h"
 #include "common/transport/ucx/shared_worker.h"
+#include "common/transport/ucx/stream.h"
 
 struct outgoing {
     struct operation operation;
@@ -99,14 +101,14 @@ static int greet(struct sender *sender, const struct link_terms *terms, uint16_t
 
 int sender_dial(const struct link_terms *terms, struct link **out, struct muster_error *error)
 {
-    static const struct spoke_role role = {.advance = retire_pieces};
+    static const struct spoke_role role = {.process_pieces = retire_pieces};
     struct ucx_offer offer;
     struct ucx_devices devices;
     struct spoke *spoke;
     TRY(read_offer(terms, &offer, error));
     TRY(ucx_devices_choose(terms->control, &devices, error));
     devices.large_segments = offer.large_segments && context_may_enlarge_segments();
-    TRY(spoke_new(sizeof(struct sender), &role, terms, &devices, &spoke, error));
+    TRY(hub_new_link(sizeof(struct sender), &role, terms, &devices, &spoke, error));
     struct sender *sender = sender_of(spoke);
     sender->window_size = offer.window_size;
     sender->position = terms->position;
@@ -115,7 +117,7 @@ int sender_dial(const struct link_terms *terms, struct link **out, struct muster
     if (status == 0)
         *out = &spoke->link;
     else
-        spoke_close(&spoke->link);
+        hub_close_link(&spoke->link);
     return status;
 }
 

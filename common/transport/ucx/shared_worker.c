@@ -5,6 +5,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "common/transport/ucx/context.h"
+#include "common/transport/ucx/stream.h"
+
 enum {
     ROUNDS_PER_DRIVE = 64, /* before the thread's other work gets a turn */
     CLOSE_MS = 100
@@ -17,12 +20,9 @@ struct hub {
     pthread_t thread;
     bool shared;
     struct ucx_devices devices;
-    ucp_context_h context;
-    ucp_worker_h worker;
-    int fd;
+    struct ucx_worker worker;
     struct address address; /* that it listens on */
     ucp_listener_h listener;
-    bool stirred;
     struct spokes open;
     struct spokes closed;
 };
@@ -32,19 +32,14 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, hub) shared_hubs;
 static bool forked_while_in_use;
 
-ucp_context_h hub_context(const struct hub *hub)
+static struct hub *hub_of(const struct spoke *spoke)
 {
-    return hub->context;
+    return CONTAINER_OF(spoke->worker, struct hub, worker);
 }
 
-ucp_worker_h hub_worker(const struct hub *hub)
+uint16_t hub_port(const struct spoke *spoke)
 {
-    return hub->worker;
-}
-
-uint16_t hub_port(const struct hub *hub)
-{
-    return address_port(&hub->address);
+    return address_port(&hub_of(spoke)->address);
 }
 
 /* A request to connect has room for half of the ticket. Every piece then shows all of it. */
@@ -84,7 +79,7 @@ static ucs_status_t on_message(void *context, const void *header_bytes, size_t h
             spoke = TAILQ_NEXT(spoke, siblings);
     }
     if (spoke) {
-        hub_wake(spoke);
+        spoke_wake(spoke);
         if (spoke->role->on_piece(spoke, header.number, data, size, how->recv_attr))
             return UCS_INPROGRESS;
     }
@@ -102,7 +97,7 @@ static ucs_status_t start_listening(struct hub *hub)
         .conn_handler = {on_connect, hub},
     };
     ucp_listener_attr_t bound = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
-    ucs_status_t status = ucp_listener_create(hub->worker, &parameters, &hub->listener);
+    ucs_status_t status = ucp_listener_create(hub->worker.handle, &parameters, &hub->listener);
     if (status == UCS_OK)
         status = ucp_listener_query(hub->listener, &bound);
     hub->address.storage = bound.sockaddr;
@@ -111,7 +106,7 @@ static ucs_status_t start_listening(struct hub *hub)
 
 static int start(struct hub *hub, uint64_t client_id, struct muster_error *error)
 {
-    TRY(context_open(&hub->devices, &hub->context, error));
+    TRY(context_open(&hub->devices, &hub->worker.context, error));
     /* Serialized, because links are closed by another thread when the aggregator stops. */
     const ucp_worker_params_t parameters = {
         .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_CLIENT_ID,
@@ -126,11 +121,11 @@ static int start(struct hub *hub, uint64_t client_id, struct muster_error *error
         .cb = on_message,
         .arg = hub,
     };
-    ucs_status_t status = ucp_worker_create(hub->context, &parameters, &hub->worker);
+    ucs_status_t status = ucp_worker_create(hub->worker.context, &parameters, &hub->worker.handle);
     if (status == UCS_OK && hub->shared)
-        status = ucp_worker_set_am_recv_handler(hub->worker, &handler);
+        status = ucp_worker_set_am_recv_handler(hub->worker.handle, &handler);
     if (status == UCS_OK)
-        status = ucp_worker_get_efd(hub->worker, &hub->fd);
+        status = ucp_worker_get_efd(hub->worker.handle, &hub->worker.fd);
     if (status == UCS_OK && hub->shared)
         status = start_listening(hub);
     return status == UCS_OK ? 0 : FAIL_UCX(error, status, "cannot start a UCX worker");
@@ -151,16 +146,16 @@ static void free_closed_spokes(struct hub *hub, bool even_if_busy)
 static void hub_free(struct hub *hub)
 {
     for (int64_t until = clock_ms() + CLOSE_MS; !TAILQ_EMPTY(&hub->closed) && clock_ms() < until;) {
-        ucp_worker_progress(hub->worker);
+        ucp_worker_progress(hub->worker.handle);
         free_closed_spokes(hub, false);
     }
     if (hub->listener)
         ucp_listener_destroy(hub->listener);
-    if (hub->worker)
-        ucp_worker_destroy(hub->worker);
+    if (hub->worker.handle)
+        ucp_worker_destroy(hub->worker.handle);
     free_closed_spokes(hub, true);
-    if (hub->context)
-        ucp_cleanup(hub->context);
+    if (hub->worker.context)
+        ucp_cleanup(hub->worker.context);
     free(hub);
 }
 
@@ -200,27 +195,44 @@ static struct hub *find_shared(const struct address *address)
     return hub;
 }
 
-int hub_join(struct spoke *spoke, int control, const struct ucx_devices *devices,
-             struct muster_error *error)
+static int hub_join(struct spoke *spoke, int control, const struct ucx_devices *devices,
+                    struct muster_error *error)
 {
     struct address own;
     TRY(socket_address(control, false, &own, error));
     struct hub *hub = spoke->role->on_piece ? find_shared(&own) : NULL;
     if (!hub)
         TRY(hub_new(spoke, &own, devices, &hub, error));
-    spoke->hub = hub;
+    spoke->worker = &hub->worker;
     TAILQ_INSERT_TAIL(&hub->open, spoke, siblings);
-    hub_wake(spoke);
+    spoke_wake(spoke);
     return 0;
 }
 
-void hub_leave(struct spoke *spoke)
+int hub_new_link(size_t size, const struct spoke_role *role, const struct link_terms *terms,
+                 const struct ucx_devices *devices, struct spoke **out, struct muster_error *error)
 {
-    struct hub *hub = spoke->hub;
+    struct spoke *spoke;
+    TRY(spoke_new(size, role, terms, &spoke, error));
+    int status = hub_join(spoke, terms->control, devices, error);
+    if (status == 0)
+        *out = spoke;
+    else
+        spoke_free(spoke);
+    return status;
+}
+
+/* A Muster worker's link is alone on its UCX worker, so UCX cannot read the ring after this. The
+ * aggregator's window may outlast its link by a few rounds, but nothing reads it. */
+void hub_close_link(struct link *link)
+{
+    struct spoke *spoke = spoke_of(link);
+    struct hub *hub = hub_of(spoke);
+    spoke_disconnect(spoke);
     TAILQ_REMOVE(&hub->open, spoke, siblings);
     TAILQ_INSERT_TAIL(&hub->closed, spoke, siblings);
     if (!TAILQ_EMPTY(&hub->open)) {
-        hub_wake(TAILQ_FIRST(&hub->open)); /* which may have just become the driver */
+        spoke_wake(TAILQ_FIRST(&hub->open)); /* which may have just become the driver */
         return;
     }
     if (hub->shared) {
@@ -231,31 +243,14 @@ void hub_leave(struct spoke *spoke)
     hub_free(hub);
 }
 
-void hub_stir(struct hub *hub)
-{
-    if (!hub->stirred)
-        ucp_worker_signal(hub->worker);
-    hub->stirred = true;
-}
-
-void hub_wake(struct spoke *spoke)
-{
-    if (spoke->closed)
-        return;
-    if (spoke->link.fd != spoke->doorbell)
-        hub_stir(spoke->hub);
-    else if (!spoke->rung)
-        spoke->rung = eventfd_write(spoke->doorbell, 1) == 0;
-}
-
 /* Returns whether UCX has nothing more to do, and will make the descriptor ready when it has. */
 static bool run_until_armed(struct hub *hub, struct spoke *driver)
 {
     for (int round = 0; round < ROUNDS_PER_DRIVE; round++) {
-        driver->role->advance(driver);
-        if (ucp_worker_progress(hub->worker) != 0)
+        driver->role->process_pieces(driver);
+        if (ucp_worker_progress(hub->worker.handle) != 0)
             continue;
-        ucs_status_t status = ucp_worker_arm(hub->worker);
+        ucs_status_t status = ucp_worker_arm(hub->worker.handle);
         if (status == UCS_ERR_BUSY)
             continue;
         if (status != UCS_OK)
@@ -265,18 +260,30 @@ static bool run_until_armed(struct hub *hub, struct spoke *driver)
     return false;
 }
 
-void hub_drive(struct spoke *spoke)
+static void hub_drive(struct spoke *spoke)
 {
-    struct hub *hub = spoke->hub;
+    struct hub *hub = hub_of(spoke);
     if (spoke != TAILQ_FIRST(&hub->open))
         return;
-    spoke->link.fd = hub->fd;
-    hub->stirred = true; /* no signal is needed while it runs */
+    spoke->link.fd = hub->worker.fd;
+    hub->worker.signalled = true; /* no signal is needed while it runs */
     bool armed = run_until_armed(hub, spoke);
-    hub->stirred = false;
+    hub->worker.signalled = false;
     if (!armed)
-        hub_stir(hub);
+        ucx_worker_signal(&hub->worker);
     free_closed_spokes(hub, false);
+}
+
+int hub_progress_link(struct link *link, struct muster_error *error)
+{
+    struct spoke *spoke = spoke_of(link);
+    eventfd_t wakeups;
+    if (spoke->woken)
+        eventfd_read(spoke->wake_fd, &wakeups);
+    spoke->woken = false;
+    hub_drive(spoke);
+    spoke->role->process_pieces(spoke);
+    return error_copy(error, &spoke->failure);
 }
 
 int hub_probe(struct muster_error *error)
@@ -289,11 +296,11 @@ int hub_probe(struct muster_error *error)
 }
 
 /* UCX has no call that closes its own sockets. The control connection shows a parent's death. */
-void hub_forget(struct link *link)
+void hub_forget_link(struct link *link)
 {
     struct spoke *spoke = spoke_of(link);
     forked_while_in_use = true;
-    close(spoke->doorbell);
-    close(spoke->hub->fd);
+    close(spoke->wake_fd);
+    close(spoke->worker->fd);
     link->fd = -1;
 }

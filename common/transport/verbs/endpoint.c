@@ -45,8 +45,7 @@ int endpoint_new(size_t size, const struct endpoint_role *role, const struct lin
     struct endpoint *endpoint = calloc(1, size);
     if (!endpoint)
         return FAIL_MEMORY(error);
-    endpoint->link =
-        (struct link){&muster_transport, .events = POLLIN, .finished = terms->position};
+    endpoint->link = (struct link){.events = POLLIN, .finished = terms->position};
     endpoint->role = role;
     endpoint->ticket = terms->ticket;
     int status = open_channels(endpoint, error);

@@ -64,8 +64,6 @@ struct endpoint {
     uint64_t notes_completed;
 };
 
-extern const struct transport muster_transport;
-
 static inline struct endpoint *endpoint_of(struct link *link)
 {
     return CONTAINER_OF(link, struct endpoint, link);

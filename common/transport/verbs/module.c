@@ -10,11 +10,32 @@ static int verbs_probe(struct muster_error *error)
     return count > 0 ? 0 : FAIL(error, MUSTER_E_UNSUPPORTED, "no RDMA device was found");
 }
 
-__attribute__((visibility("default"))) const struct transport muster_transport = {
+/* The one symbol that the module exports. */
+__attribute__((visibility("default"))) extern const struct transport muster_transport;
+
+/* The transport's `offer`: makes the aggregator's end of a link, and marks it as this transport's.
+ */
+static int verbs_offer(const struct link_terms *terms, struct link **out,
+                       struct muster_error *error)
+{
+    TRY(receiver_offer(terms, out, error));
+    (*out)->transport = &muster_transport;
+    return 0;
+}
+
+/* The transport's `dial`: makes the worker's end of a link, and marks it as this transport's. */
+static int verbs_dial(const struct link_terms *terms, struct link **out, struct muster_error *error)
+{
+    TRY(sender_dial(terms, out, error));
+    (*out)->transport = &muster_transport;
+    return 0;
+}
+
+const struct transport muster_transport = {
     .name = "verbs",
     .probe = verbs_probe,
-    .offer = receiver_offer,
-    .dial = sender_dial,
+    .offer = verbs_offer,
+    .dial = verbs_dial,
     .progress = endpoint_progress,
     .send = sender_send,
     .try_device = sender_try_device,

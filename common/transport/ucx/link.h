@@ -1,0 +1,101 @@
+/* What both ends of a UCX link have: an endpoint, registered memory, and operations in flight. */
+#ifndef COMMON_TRANSPORT_UCX_LINK_H
+#define COMMON_TRANSPORT_UCX_LINK_H
+
+#include <sys/queue.h>
+#include <ucp/api/ucp.h>
+
+#include "common/transport/transport.h"
+
+/* The UCX worker that a link runs on. It is UCX's progress engine, and not a Muster worker. */
+struct ucx_worker {
+    ucp_context_h context;
+    ucp_worker_h handle;
+    int fd;         /* becomes readable when the worker, once armed, has events */
+    bool signalled; /* it is running, or will run again without a further signal */
+};
+
+/* Makes the UCX worker's descriptor readable, so that it is run again. UCX needs that after any
+ * operation is started, before the thread may sleep. */
+void ucx_worker_signal(struct ucx_worker *worker);
+
+struct spoke;
+
+/* What differs between the worker's end of a link and the aggregator's. */
+struct spoke_role {
+    /* Only on the aggregator: a piece of the stream has arrived. Returning true keeps `data`, which
+     * must later go to ucp_am_recv_data_nbx or ucp_am_data_release. */
+    bool (*on_piece)(struct spoke *spoke, uint64_t number, void *data, size_t size,
+                     uint64_t attributes);
+    /* Acts on the pieces that have arrived, and the operations that have completed. */
+    void (*process_pieces)(struct spoke *spoke);
+    /* Optional. Gives back to UCX the pieces that on_piece kept, as the link closes. */
+    void (*release_pieces)(struct spoke *spoke);
+};
+
+/* One end of a link. */
+struct spoke {
+    struct link link;
+    const struct spoke_role *role;
+    struct ucx_worker *worker;
+    TAILQ_ENTRY(spoke) siblings; /* the links on the same UCX worker */
+    int wake_fd; /* an eventfd: the link's descriptor, unless the link drives its UCX worker */
+    bool woken;  /* wake_fd has been written to, and not yet read */
+    struct nonce ticket;
+    ucp_ep_h endpoint;
+    ucp_mem_h registration; /* of the ring or the window */
+    uint8_t *window;        /* only on the aggregator */
+    size_t window_size;
+    size_t operations; /* that UCX has yet to complete; a closed link is kept until they have */
+    bool closed;
+    struct muster_error failure; /* the first, which ends the link */
+};
+
+static inline struct spoke *spoke_of(struct link *link)
+{
+    return CONTAINER_OF(link, struct spoke, link);
+}
+
+/* Allocates `size` zeroed bytes that begin with a link. The link has no UCX worker yet. */
+int spoke_new(size_t size, const struct spoke_role *role, const struct link_terms *terms,
+              struct spoke **out, struct muster_error *error);
+
+/* Frees a link and its window. UCX must have no operation left that uses them. */
+void spoke_free(struct spoke *spoke);
+
+/* Registers `*size` bytes of memory with UCX. If they cannot be pinned, it halves `*size`, down to
+ * `min_size`. */
+int spoke_register(struct spoke *spoke, void *memory, size_t *size, size_t min_size,
+                   unsigned access, struct muster_error *error);
+
+/* Creates the link's endpoint, to the address or the connection request in `peer`. A failure is
+ * recorded in the link. */
+void spoke_connect(struct spoke *spoke, ucp_ep_params_t peer);
+
+/* Marks the link as closed, and starts to close its endpoint. Operations may still complete. */
+void spoke_disconnect(struct spoke *spoke);
+
+/* Makes the link's descriptor readable, so that its owner calls the transport's `progress`. */
+void spoke_wake(struct spoke *spoke);
+
+/* Records the link's first failure, for the next `progress` to report. */
+void spoke_fail(struct spoke *spoke, int code, const char *reason);
+
+/* One UCX send or receive. */
+struct operation {
+    struct spoke *spoke;
+    bool done; /* it has completed, and succeeded */
+};
+
+/* Counts a new send or receive on the link's registered memory, and returns the parameters for the
+ * UCX call. The caller adds a callback, which must call operation_completed. */
+ucp_request_param_t operation_begin(struct operation *operation, struct spoke *spoke);
+
+/* Takes what the UCX call returned, and completes the operation if no callback will come. */
+void operation_started(struct operation *operation, ucs_status_ptr_t request);
+
+/* UCX's completion callback. Marks the operation, which is `context`, as done, or fails its link.
+ */
+void operation_completed(void *request, ucs_status_t status, void *context);
+
+#endif
