@@ -5,35 +5,17 @@
 declare -A debian_packages=(
     [build]="gcc libc6-dev cmake make pkg-config libevent-dev libssl-dev libibverbs-dev
              librdmacm-dev libucx-dev libjansson-dev libutf8proc-dev libxxhash-dev uthash-dev"
-    [test]="libcriterion-dev python3-venv python3-dev git"
-    [lint]="clang-format clang-tidy shellcheck"
-    [fuzz]="clang libclang-rt-dev"
     [cuda]="python3-venv"
-    [hosts]="iproute2 nftables hostname"
-    [browser]="chromium chromium-driver fonts-dejavu-core"
-    [screenshot]="fonts-inter pngquant hostname"
     [rdma]="ibverbs-providers iproute2"
     [package]="dpkg-dev file"
-    [deploy]="systemd util-linux iproute2 mandoc curl jq openssl procps"
-    [slurm]="slurmctld slurmd slurm-client munge"
-    [bench]="perftest ucx-utils strace iproute2"
     [vm]="qemu-system-x86 busybox-static cpio kmod"
 )
 declare -A fedora_packages=(
     [build]="gcc cmake make pkgconf libevent-devel openssl-devel rdma-core-devel jansson-devel
              utf8proc-devel xxhash-devel ucx-devel uthash-devel"
-    [test]="python3-devel git libasan libtsan libubsan, and Criterion from its source"
-    [lint]="clang-tools-extra ShellCheck"
-    [fuzz]="clang compiler-rt"
     [cuda]="python3"
-    [hosts]="iproute nftables hostname"
-    [browser]="chromium chromedriver golang-github-prometheus"
-    [screenshot]="rsms-inter-fonts pngquant hostname"
     [rdma]="libibverbs iproute"
     [package]="(none: the packages are Debian's)"
-    [deploy]="(none: these tests install Debian packages)"
-    [slurm]="slurm-slurmctld slurm-slurmd munge"
-    [bench]="perftest ucx strace iproute"
     [vm]="(none: the virtual machine boots Debian's kernel, so it needs Debian)"
 )
 

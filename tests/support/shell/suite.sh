@@ -1,6 +1,7 @@
 # What every file in tests/suites may use. They run from the top of the checkout.
 # shellcheck shell=bash
 source deploy/setup.sh
+source tests/packages.sh
 
 # The tests choose these themselves, and their traffic stays on this machine.
 unset "${!MUSTER_@}" RANK WORLD_SIZE
