@@ -8,7 +8,7 @@ cd "$(dirname "$0")/.." || exit 1
 
 # The longest come first, so that the short ones can fill in beside them.
 all=(python rdma sanitize lint races hosts metrics deploy slurm kubernetes bench e2e durability admin
-     watch export cuda gpu ucx ucx-current scale example simulation unit)
+     watch export cuda gpu ucx ucx-current scale example simulation support unit)
 suites=("$@")
 [ $# -gt 0 ] || suites=("${all[@]}")
 for suite in "${suites[@]}"; do
@@ -28,7 +28,11 @@ run_suite() {
     bash -euo pipefail -c 'source tests/support/shell/suite.sh; source "$0"' "tests/suites/$1.sh"
     case $? in
     0) verdict=passed ;;
-    77) verdict=SKIPPED ;;
+    77)
+        verdict=SKIPPED
+        [ -z "${CI:-}" ] || { verdict=FAILED && echo "CI may skip only for absent hardware."; }
+        ;;
+    78) verdict=SKIPPED ;; # for absent hardware
     *) verdict=FAILED ;;
     esac
     printf '%-12s %-8s %4d s\n' "$1" "$verdict" "$SECONDS" >"$verdicts/$1"

@@ -183,7 +183,7 @@ SERVED_WITH(damage, a_hole_in_a_stream_is_noticed_though_its_end_is_there, DATA_
 static void mount_small_disk(void)
 {
     if (unshare(CLONE_NEWNS) != 0 || mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL) != 0)
-        cr_skip_test("mounting a file system needs root, or `unshare -Urm`");
+        SKIP("mounting a file system needs root, or `unshare -Urm`");
     server_prepare();
     EQUAL(mkdir(server_data_dir(), 0700), 0);
     EQUAL(mount("none", server_data_dir(), "tmpfs", 0, "size=4m"), 0);

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+from huggingface_hub import snapshot_download
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 from harness import ROOT
@@ -73,10 +74,9 @@ def test_passes_of_several_kinds_on_two_ranks(launch):
 
 
 def test_a_real_model_gives_the_same_table_from_three_ranks_as_from_one(launch):
-    hub = pytest.importorskip("huggingface_hub")
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     try:
-        model = hub.snapshot_download(name, allow_patterns=["*.safetensors", "*.json", "vocab.txt"])
+        model = snapshot_download(name, allow_patterns=["*.safetensors", "*.json", "vocab.txt"])
     except OSError as error:
         pytest.skip(f"cannot download {name}: {error}")
     launch.torchrun(3, SCRIPTS / "sentiment.py", model, "three.parquet")

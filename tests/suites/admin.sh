@@ -1,4 +1,4 @@
 # HTTP, the API, the commands that watch, and the log, on real processes.
 # shellcheck shell=bash
-source tests/support/shell/package.sh
+use_pytest
 pytest -q tests/monitoring/http

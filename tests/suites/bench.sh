@@ -1,5 +1,5 @@
 # That the benchmarks work, at tiny sizes. They check their answers; nothing checks their timings.
 # shellcheck shell=bash
 need_packages bench
-source tests/support/shell/package.sh
+use_pytest
 BENCH_BUILD=build PYTHONPATH=tests/bench pytest -q tests/bench

@@ -1,6 +1,6 @@
 # The packages, the manual, and the service under a real systemd.
 # shellcheck shell=bash
 need_packages package deploy rdma
-source tests/support/shell/package.sh
+use_pytest
 source tests/support/shell/machine_copy.sh
 on_a_copy --systemd pytest -q tests/install/system/node

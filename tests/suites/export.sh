@@ -1,4 +1,4 @@
 # `muster export`, read back by the programs that people would use.
 # shellcheck shell=bash
-source tests/support/shell/package.sh
+use_pytest
 pytest -q tests/cli/export

@@ -1,7 +1,7 @@
 # Jobs that span hosts, which are network namespaces. They go when the suite does, however it ends.
 # shellcheck shell=bash
 need_packages hosts
-source tests/support/shell/package.sh
+use_pytest
 PATH+=:/usr/sbin:/sbin
 apart=(unshare --mount --net)
 [ "$(id -u)" -eq 0 ] || apart+=(--map-root-user)

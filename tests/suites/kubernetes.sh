@@ -3,7 +3,7 @@
 version=1.34
 need_from_conda "kubernetes-$version" "kubernetes-server=$version" "kubernetes-client=$version" etcd
 need_packages package deploy rdma
-source tests/support/shell/package.sh
+use_pytest
 source tests/support/shell/machine_copy.sh
 PATH=${conda_prefix:?}/bin:$PATH
 on_a_copy pytest -q tests/install/system/kubernetes

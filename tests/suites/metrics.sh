@@ -1,7 +1,7 @@
 # Every metric against scikit-learn, SciPy or its definition, and the parser under a fuzzer.
 # shellcheck shell=bash
 need_packages fuzz
-source tests/support/shell/package.sh
+use_pytest
 pytest -q tests/metrics
 
 clang -std=c11 -D_GNU_SOURCE -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \

@@ -7,5 +7,5 @@ export TSAN_OPTIONS=halt_on_error=1
 # Forty million rows take minutes here. The other suites have them.
 run_end_to_end build/tsan --filter '!(arithmetic/forty_million*)'
 KILL_ROUNDS=4 run_durability build/tsan
-source tests/support/shell/package.sh
+use_pytest
 TESTED_BUILD=build/tsan pytest -q tests/monitoring/http tests/cli/test_terminal.py

@@ -8,7 +8,7 @@ build/asan/tests/simulate 300
 run_end_to_end build/asan
 run_durability build/asan
 run_faults build/asan
-source tests/support/shell/package.sh
+use_pytest
 TESTED_BUILD=build/asan pytest -q tests/metrics
 TESTED_BUILD=build/asan pytest -q tests/monitoring/http tests/cli/test_terminal.py
 TESTED_BUILD=build/asan pytest -q tests/cli/export -k 'not (parquet or arrow)'

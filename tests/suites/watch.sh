@@ -22,10 +22,10 @@ use_prometheus() {
 }
 
 need_packages browser
-source tests/support/shell/package.sh
+use_pytest
 use_prometheus
 for program in chromium chromedriver prometheus promtool; do
-    command -v "$program" >/dev/null || [ -n "${CI:-}" ] || skip "$program is not installed"
+    command -v "$program" >/dev/null || skip "$program is not installed"
 done
 if [ -n "${SCREENSHOT:-}" ]; then
     need_packages screenshot

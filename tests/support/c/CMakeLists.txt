@@ -1,5 +1,5 @@
 # Assertions, over Criterion.
-add_library(expect STATIC expect.c)
+add_library(expect STATIC expect.c skip.c)
 target_link_libraries(expect PUBLIC muster_common_transport m)
 if(MUSTER_SANITIZE MATCHES thread)
   target_sources(expect PRIVATE plain/runner.c)
@@ -7,6 +7,9 @@ if(MUSTER_SANITIZE MATCHES thread)
 else()
   target_link_libraries(expect PUBLIC PkgConfig::CRITERION)
 endif()
+
+add_executable(skipper skipper.c)
+target_link_libraries(skipper PRIVATE expect)
 
 add_executable(puppet puppet.c)
 target_link_libraries(puppet PRIVATE worker)

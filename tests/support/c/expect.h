@@ -20,10 +20,18 @@ extern struct muster_error error;
 #define CONTAINS(actual, words) expect_text(HERE, actual, words, false)
 #define TRUE(condition) ((condition) ? (void)0 : fail_test(HERE, "%s", #condition))
 
+/* Ends a test that cannot run here. Under CI the test fails instead, unless the reason begins with
+ * "no hardware: ". Criterion's own macros, which know no such rule, are forbidden. */
+#define SKIP(reason) skip_test(HERE, reason)
+#undef cr_skip
+#undef cr_skip_test
+#pragma GCC poison cr_skip cr_skip_test
+
 void expect_status(const char *file, int line, int status, int code, const char *words);
 void expect_equal(const char *file, int line, int64_t actual, int64_t expected);
 void expect_exactly(const char *file, int line, double actual, double expected);
 void expect_text(const char *file, int line, const char *actual, const char *expected, bool whole);
 _Noreturn void fail_test(const char *file, int line, const char *format, ...) PRINTF_LIKE(3);
+_Noreturn void skip_test(const char *file, int line, const char *reason);
 
 #endif

@@ -7,10 +7,10 @@ source tests/packages.sh
 unset "${!MUSTER_@}" RANK WORLD_SIZE
 export GLOO_SOCKET_IFNAME=lo UCX_NET_DEVICES=lo
 
-# skip REASON: ends the suite.
+# skip REASON: ends the suite. Under CI that fails it, unless REASON begins with "no hardware: ".
 skip() {
     echo "SKIPPED: $*"
-    exit 77
+    [[ $* == "no hardware: "* ]] && exit 78 || exit 77
 }
 
 build_tests() {
@@ -35,6 +35,12 @@ use_python() {
     mkdir -p "$venv"
     in_turn "$venv" install_requirements "$venv"
     export PATH=$venv/bin:$PATH
+}
+
+# Builds what the Python tests run, and puts pytest on the PATH.
+use_pytest() {
+    build_tests
+    use_python
 }
 
 # need_from_conda NAME PACKAGE...: sets `conda_prefix` to where they are, outside the checkout.

@@ -23,4 +23,4 @@ __all__ = [
     "wait_until_equal",
 ]
 
-pytest_plugins = ["harness.environment", "harness.fixtures"]
+pytest_plugins = ["harness.environment", "harness.fixtures", "harness.skips"]

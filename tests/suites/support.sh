@@ -1,0 +1,4 @@
+# The tests of tests/support itself.
+# shellcheck shell=bash
+use_pytest
+pytest -q tests/support
