@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import subprocess
 import sys
 
@@ -13,6 +14,12 @@ from benchmarks.rows import Goal, Ratio, Row
 from benchmarks.team import Rank
 
 from harness import ROOT
+
+
+@pytest.fixture(autouse=True)
+def only_in_the_suite():
+    if "BENCH_BUILD" not in os.environ:
+        pytest.exit("this would install packages; use `tests/run.sh bench`", 2)
 
 
 def run(script, *names):

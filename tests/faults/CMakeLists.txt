@@ -9,3 +9,6 @@ foreach(program faults worker_faults)
   target_link_options(${program} PRIVATE
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free)
 endforeach()
+
+muster_test(faults LABELS durability COMMAND faults)
+muster_test(worker_faults LABELS durability COMMAND worker_faults --jobs 4)

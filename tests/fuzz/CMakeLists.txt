@@ -12,3 +12,8 @@ target_link_libraries(fuzz_frames PRIVATE rig)
 target_link_libraries(fuzz_http PRIVATE rig muster_server_admin PkgConfig::TEST_JANSSON)
 target_link_libraries(fuzz_journal PRIVATE rig)
 target_link_libraries(fuzz_parse PRIVATE muster_common_metrics)
+
+foreach(target frames http journal)
+  file(GLOB corpus CONFIGURE_DEPENDS corpus/${target}/*)
+  muster_test(corpus_${target} LABELS durability quick COMMAND fuzz_${target} ${corpus})
+endforeach()

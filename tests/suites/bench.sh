@@ -2,4 +2,4 @@
 # shellcheck shell=bash
 need_packages bench
 use_pytest
-BENCH_BUILD=build PYTHONPATH=tests/bench pytest -q tests/bench
+BENCH_BUILD=$PWD/build pytest -q tests/bench

@@ -1,6 +1,5 @@
 # Real processes: the library, the transports and the command line.
 # shellcheck shell=bash
-build_tests
-run_end_to_end build
-use_python
+run_ctest e2e
+use_pytest
 pytest -q tests/cli --ignore tests/cli/export

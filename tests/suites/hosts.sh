@@ -3,8 +3,11 @@
 need_packages hosts
 use_pytest
 PATH+=:/usr/sbin:/sbin
-apart=(unshare --mount --net)
-[ "$(id -u)" -eq 0 ] || apart+=(--map-root-user)
-"${apart[@]}" sh -c 'mount -t tmpfs none /run && ip netns add trial' ||
+unshared=(unshare --mount --net)
+[ "$(id -u)" -eq 0 ] || unshared+=(--map-root-user)
+"${unshared[@]}" sh -c 'mount -t tmpfs none /run && ip netns add probe' ||
     skip "this user may not make network namespaces"
-"${apart[@]}" sh -c 'mount -t tmpfs none /run && ip link set lo up && pytest -q tests/transports/hosts'
+"${unshared[@]}" sh -ec 'mount -t tmpfs none /run
+    touch /run/private-network
+    ip link set lo up
+    pytest -q tests/transports/hosts'

@@ -1,4 +1,3 @@
 # The protocol, under seeded faults.
 # shellcheck shell=bash
-build_tests
-build/tests/simulate 1000
+run_ctest simulation

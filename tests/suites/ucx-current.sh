@@ -3,7 +3,7 @@
 version=1.22
 need_from_conda "ucx-$version" "ucx=$version"
 build_tests
-cc -fsyntax-only -std=c11 -D_GNU_SOURCE -Wall -Werror -I. -Icommon/include \
-    -isystem "${conda_prefix:?}/include" common/transport/ucx/*.c
-source tests/support/shell/ucx.sh
-LD_LIBRARY_PATH=${conda_prefix:?}/lib test_ucx build "$version"
+# The module must also compile against that release's headers.
+PKG_CONFIG_PATH=${conda_prefix:?}/lib/pkgconfig cmake -S . -B build/ucx-current -DMUSTER_WERROR=ON >/dev/null
+cmake --build build/ucx-current -j "$(nproc)" --target ucx >/dev/null
+LD_LIBRARY_PATH=$conda_prefix/lib MUSTER_TEST_UCX=$version ctest --preset default -L '^ucx$'

@@ -1,4 +1,3 @@
 # The parts that need no other process.
 # shellcheck shell=bash
-build_tests
-build/tests/unit
+run_ctest unit

@@ -41,6 +41,13 @@ class Ranks(list):
             rank.join()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def programs():
+    for program in "chromium", "chromedriver", "prometheus", "promtool":
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not on the PATH; `tests/run.sh watch` installs it")
+
+
 @pytest.fixture
 def aggregator(serve):
     return serve("--data-dir", "data")

@@ -13,9 +13,21 @@ skip() {
     [[ $* == "no hardware: "* ]] && exit 78 || exit 77
 }
 
+# build_preset NAME: one of those in CMakePresets.json, other than the default.
+build_preset() {
+    need_packages build test
+    build_muster "build/$1" --preset "$1"
+}
+
 build_tests() {
     need_packages build test
-    build_muster build -DMUSTER_TESTS=ON -DMUSTER_WERROR=ON
+    build_muster build --preset default
+}
+
+# run_ctest LABEL: builds and runs the C tests that have that label.
+run_ctest() {
+    build_tests
+    ctest --preset default -L "^$1\$"
 }
 
 install_requirements() {
@@ -53,34 +65,4 @@ need_from_conda() {
     in_turn tests/support/shell/suite.sh micromamba create --yes --quiet --prefix "$conda_prefix" \
         --override-channels --channel conda-forge "${@:2}"
     touch "$conda_prefix/ready"
-}
-
-# run_durability BUILD_DIRECTORY [ARGUMENT...]: its full disks are mounts, which need a namespace.
-run_durability() {
-    local build=$1 privileged=()
-    shift
-    if [ "$(id -u)" -ne 0 ] && unshare -Urm true 2>/dev/null; then
-        privileged=(unshare -Urm)
-    fi
-    "${privileged[@]}" "$build/tests/durability" --jobs 4 "$@"
-}
-
-# run_faults BUILD_DIRECTORY
-run_faults() {
-    local target
-    "$1/tests/faults"
-    "$1/tests/worker_faults" --jobs 4
-    for target in frames http journal; do
-        "$1/tests/fuzz_$target" "tests/fuzz/corpus/$target"/*
-    done
-}
-
-# run_end_to_end BUILD_DIRECTORY [ARGUMENT...]: these mostly wait, so several run at once.
-run_end_to_end() {
-    local transport
-    "$1/tests/e2e" --jobs 4 "${@:2}"
-    for transport in local tcp; do
-        echo "Conformance of $transport"
-        MUSTER_TRANSPORT=$transport "$1/tests/conformance" --jobs 2
-    done
 }

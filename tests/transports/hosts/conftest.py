@@ -160,6 +160,12 @@ class Cluster:
                 process.kill()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def only_in_a_private_network():
+    if not Path("/run/private-network").exists():
+        pytest.exit("this would add namespaces to the machine; use `tests/run.sh hosts`", 2)
+
+
 @pytest.fixture
 def cluster(tmp_path, monkeypatch, serve, private_home):
     # Between these hosts, the choice of interface is Muster's own.

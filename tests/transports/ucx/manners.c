@@ -73,8 +73,8 @@ SERVED(manners, the_release_under_test_is_the_one_that_is_loaded, LONG_LEASE)
     const char *(*version)(void);
     *(void **)&version =
         dlsym(dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD), "ucp_get_version_string");
-    TRUE(getenv("MUSTER_TEST_UCX"));
-    CONTAINS(version(), getenv("MUSTER_TEST_UCX"));
+    const char *other_release = getenv("MUSTER_TEST_UCX");
+    CONTAINS(version(), other_release ? other_release : BUILT_WITH_UCX);
 }
 
 SERVED(manners, a_device_that_is_not_there_is_named, LONG_LEASE)
