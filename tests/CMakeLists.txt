@@ -25,7 +25,7 @@ function(muster_test name)
 endfunction()
 
 # A folder's build directory lies under folders/, since tests/NAME there is its program.
-foreach(folder support/c unit simulation faults fuzz e2e durability)
+foreach(folder support/c unit simulation faults fuzz e2e durability stored)
   add_subdirectory(${folder} folders/${folder})
 endforeach()
 if(MUSTER_CUDA_HEADERS)

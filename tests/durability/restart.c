@@ -1,6 +1,4 @@
 /* An aggregator with a journal can be stopped at any moment, and its workers go on. */
-#include <stdlib.h>
-
 #include "tests/durability/support.h"
 
 static void go_on_after(int signal)
@@ -114,33 +112,4 @@ SERVED_WITH(restart, a_replaced_rank_of_a_named_launch_stays_replaced, DATA_DIR)
     finish_ranks(ranks, 2);
     crash();
     SAME_TEXT(render(await_result(ranks[0]), "value"), "20 21");
-}
-
-/* The fixture is never written again. A later format gets one of its own beside it. */
-Test(restart, a_journal_of_format_1_opens)
-{
-    server_prepare();
-    char command[512];
-    snprintf(command, sizeof command, "cp -r " FIXTURES "/format-1 %s", server_data_dir());
-    EQUAL(system(command), 0); // NOLINT(cert-env33-c): both paths are the test's own
-    server_launch(0, VALUES(char *const, DATA_DIR, NULL));
-
-    muster_dataset *resumed = attach_to("resumed", 7);
-    muster_result *result = await_result(resumed);
-    EQUAL(muster_summary(result)->generation, 2);
-    SAME_TEXT(render(result, "id"), "0 1 2 3 4");
-    SAME_TEXT(render(result, "text"), "\"a\" \"b\" \"\" \"d\" \"e\"");
-    SAME_TEXT(render_kept(resumed, "id"), "0 1 2");
-    EXACTLY(metric(result, "auc"), 5.0 / 6);
-    EXACTLY(metric(result, "mine"), 7);
-    FAILS(try_wait(attach_to("aborted", 0), PATIENCE_MS), MUSTER_E_INCOMPLETE, "out of patience");
-    FAILS(try_wait(attach_to("crowded", 0), PATIENCE_MS), MUSTER_E_INCOMPLETE,
-          "rank 1 opened it too");
-
-    /* Its worker was alive when the aggregator was killed, and its one push took several frames. */
-    muster_dataset *open = attach_to("open", 0);
-    FAILS(try_wait(open, 0), MUSTER_E_TIMEOUT, "rank 0 has not finished");
-    EQUAL(muster_summary(peek(open))->rows, 70000);
-    workers_close_all();
-    server_stop();
 }

@@ -1,14 +1,12 @@
 """What the JSON API says, and to whom."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import ROOT, run_muster, wait_until
+from harness import run_muster, wait_until
 
-FIXTURES = ROOT / "tests" / "fixtures"
 LISTS = ["jobs", "workers", "datasets"]
 NAMED = ["ranks", "result", "history", "rows"]
 
@@ -268,25 +266,6 @@ def test_states_and_metrics_are_shown_after_a_restart_without_reading_rows(serve
         assert look() == before
         assert server.api("totals")["assembly_seconds"] == 0
         assert wait_until(lambda: server.api("rows", name="val")["rows"]) == [[0, 2], [1, 3]]  # noqa: B023
-
-
-def test_a_dataset_whose_result_was_never_journalled_is_assembled_when_asked(serve):
-    shutil.copytree(FIXTURES / "format-1", "data")
-    server = serve("--data-dir", "data")
-    stored = server.api("datasets", server.admin_token, state="stored")["datasets"][0]
-    which = {key: stored[key] for key in ("job", "name", "step", "generation")}
-    assert wait_until(lambda: server.api("result", server.admin_token, **which)["columns"])
-
-
-def test_outcomes_that_the_first_release_journalled_are_still_shown(serve):
-    shutil.copytree(FIXTURES / "format-1-outcomes", "data")
-    server = serve("--data-dir", "data")
-    short, val = server.api("datasets", server.admin_token)["datasets"]
-    assert (val["state"], val["rows"], val["duplicates"]) == ("sealed", 2, 1)
-    assert short["state"] == "failed"
-    assert "missing id 1" in short["problem"]
-    (step,) = server.api("history", server.admin_token, job="fixture", name="val")["history"]
-    assert step["metrics"] == {"m": {"value": 2.5}}
 
 
 def test_a_journalled_result_is_not_shown_once_one_rank_too_many_has_come(serve):
