@@ -1,30 +1,43 @@
 # Formatting, static analysis, and the direction of the layers.
 # shellcheck shell=bash
 need_packages lint
-build_tests
-use_python
+use_pytest
+failed=()
 
-sources() {
-    git ls-files --cached --others --exclude-standard -- "$@"
+# check NAME COMMAND...: notes a failure, and goes on.
+check() {
+    "${@:2}" || failed+=("$1")
 }
 
-# forbid DIRECTORY PATTERN REASON
-forbid() {
-    if git grep --untracked -nE "#include [\"<]($2)" -- "$1"; then
-        echo "$3" >&2
-        exit 1
-    fi
+# on_sources 'PATTERN...' COMMAND...: passes it the files that match, committed or not.
+on_sources() {
+    local patterns
+    read -ra patterns <<<"$1"
+    git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}" | xargs -0 "${@:2}"
 }
 
-forbid common 'worker/|server/|muster/worker' "common/ must know neither side"
-forbid worker 'server/' "worker/ must not include the server's headers"
-forbid server 'worker/' "server/ must not include the worker's private headers"
+# clang-tidy counts the warnings that it hides in system headers, even with --quiet.
+clang_tidy() {
+    on_sources '*.c' -n 4 -P "$(nproc)" clang-tidy -p build --quiet 2>&1 |
+        sed -E '/^[0-9]+ warnings? generated\.$/d'
+}
 
-sources '*.c' '*.h' '*.inc' '*.cu' | xargs clang-format --dry-run -Werror
-sources '*.sh' '*.sbatch' 'deploy/debian/pre*' 'deploy/debian/post*' .ci/run tests/rdma/softroce-vm \
-    tests/support/shell/throwaway | xargs shellcheck --external-sources
-ruff check --quiet
-ruff format --check --quiet
-mypy --no-error-summary
-sources '*.c' | xargs -n 4 -P "$(nproc)" clang-tidy -p build --quiet 2>&1 |
-    { grep -A2 -E 'error:|warning:' || true; }
+scripts='*.sh *.sbatch deploy/debian/pre* deploy/debian/post* .ci/run */softroce-vm */throwaway'
+check "C layers" python tests/lint/layers.py build
+check "the layer check's tests" pytest -q tests/lint
+check clang-format on_sources '*.c *.h *.inc *.cu' clang-format --dry-run -Werror
+check shellcheck on_sources "$scripts" shellcheck --external-sources
+check "ruff check" ruff check --quiet
+check "ruff format" ruff format --check --quiet
+check mypy mypy --no-error-summary
+check clang-tidy clang_tidy
+if [ ${#failed[@]} -gt 0 ]; then
+    printf 'FAILED: %s\n' "${failed[@]}" >&2
+    exit 1
+fi
+
+# Last, since a machine without micromamba skips from here. biome.jsonc says which files it reads.
+version=2.4
+need_from_conda "biome-$version" "biome=$version"
+on_sources '*.js *.mjs *.cjs' "${conda_prefix:?}/bin/biome" lint --error-on-warnings \
+    --no-errors-on-unmatched
