@@ -4,8 +4,10 @@
 
 #include "common/base/setting.h"
 #include "common/token/token.h"
-#include "tests/support/c/expect.h"
 #include "worker/api/config.h"
+
+/* Last, since its global `error` would be shadowed in the headers above. */
+#include "tests/support/c/expect.h"
 
 Test(settings, sizes_and_times_work_as_people_type_them)
 {
