@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, DEADLINE_SECONDS, MUSTER, PUPPET, ROOT, run_muster
+from harness import BUILD, DEADLINE_SECONDS, MUSTER, ROOT, SCRIPTED_RANK, run_muster
 
 LIBWORKER = BUILD / "lib" / "libworker.so"
 
@@ -128,11 +128,11 @@ def test_libworker_needs_only_libc_and_exports_only_its_header():
 
 
 def test_run_shows_what_a_c_program_would_not_hear():
-    puppet = f"{PUPPET} $MUSTER_ADDRESS $MUSTER_TOKEN 0 1"
+    scripted_rank = f"{SCRIPTED_RANK} $MUSTER_ADDRESS $MUSTER_TOKEN 0 1"
     conflict = "connect; open; push 0 1; push 0 2; finish; close"
-    stay = f"echo '{conflict}' | {puppet}; muster eval val 'count(id)'"
+    stay = f"echo '{conflict}' | {scripted_rank}; muster eval val 'count(id)'"
     assert 'differed in "value"' in run_muster("run", "sh", "-c", stay).stderr
-    leave = f"echo 'connect; open; push 0 1; flush' | {puppet}"
+    leave = f"echo 'connect; open; push 0 1; flush' | {scripted_rank}"
     assert "rank 0 has not finished" in run_muster("run", "sh", "-c", leave).stderr
 
 

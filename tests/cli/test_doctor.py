@@ -9,6 +9,7 @@ STANDIN = BUILD / "tests" / "standin"
 
 
 def findings(run, check):
+    """The status and text of each finding of one check, from `muster doctor --json`."""
     report = json.loads(run.stdout)
     assert report["ok"] == (run.returncode == 0)
     assert all((each["cure"] is None) == (each["status"] == "ok") for each in report["findings"])

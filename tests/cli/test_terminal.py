@@ -20,6 +20,7 @@ NASTY = b"\x1b]0;owned\x07\xc2\x9b2J\xff\xe2\x80\xae\nforged"
 
 
 def is_plain(text):
+    """Whether the text has no control or format characters but newlines."""
     return not any(unicodedata.category(c) in ("Cc", "Cf") for c in text.replace("\n", ""))
 
 

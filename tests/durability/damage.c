@@ -9,7 +9,7 @@
 
 enum { FRAME_RECORD_BYTES = 88 };
 
-static off_t size_of(const char *path)
+static off_t file_size(const char *path)
 {
     struct stat status;
     EQUAL(stat(path, &status), 0);
@@ -25,13 +25,13 @@ static void flip_bit(const char *path, off_t offset)
     TRUE(pwrite(file, &byte, 1, offset) == 1 && close(file) == 0);
 }
 
-static void shorten(const char *path, off_t by)
+static void shorten_file(const char *path, off_t by)
 {
-    EQUAL(truncate(path, size_of(path) - by), 0);
+    EQUAL(truncate(path, file_size(path) - by), 0);
 }
 
-/* The first of each kind of file is then the victim's. */
-static void seal_two_and_stop(void)
+/* Seals the datasets "victim" and "bystander", in that order, and kills the aggregator. */
+static void seal_two_and_kill(void)
 {
     muster_worker *worker = connect_rank(0, 1);
     run_pass(worker, "victim", 10, 0);
@@ -40,11 +40,12 @@ static void seal_two_and_stop(void)
     server_kill(SIGKILL);
 }
 
+/* Restarts. "victim" must be reported as damaged, in `words`, and "bystander" be whole. */
 static muster_dataset *expect_damage(const char *words)
 {
-    server_revive();
+    server_restart();
     muster_dataset *victim = attach_to("victim", 0);
-    FAILS(try_wait(victim, PATIENCE_MS), MUSTER_E_INCOMPLETE,
+    FAILS(try_wait(victim, DEADLINE_MS), MUSTER_E_INCOMPLETE,
           "dataset \"victim\" (step 0) is incomplete: its journal is damaged");
     CONTAINS(error.message, words);
     SAME_TEXT(render(await_result(attach_to("bystander", 0)), "value"), "50 51");
@@ -53,8 +54,8 @@ static muster_dataset *expect_damage(const char *words)
 
 SERVED_WITH(damage, a_bit_of_a_row_costs_its_push_which_a_resume_replaces, DATA_DIR)
 {
-    seal_two_and_stop();
-    flip_bit(data_file("rows", 0), size_of(data_file("rows", 0)) / 2 - 1);
+    seal_two_and_kill();
+    flip_bit(data_file("rows", 0), file_size(data_file("rows", 0)) / 2 - 1);
     SAME_TEXT(render(await_partial(expect_damage("1 of the rows in")), "id"), "0 1 2 3 5 6 7 8 9");
 
     muster_dataset *again = open_on(connect_rank(0, 1), "victim", RESUME);
@@ -66,15 +67,15 @@ SERVED_WITH(damage, a_bit_of_a_row_costs_its_push_which_a_resume_replaces, DATA_
 
 SERVED_WITH(damage, rows_that_are_cut_short, DATA_DIR)
 {
-    seal_two_and_stop();
-    shorten(data_file("rows", 0), 60);
+    seal_two_and_kill();
+    shorten_file(data_file("rows", 0), 60);
     expect_damage("2 of the rows in");
 }
 
 SERVED_WITH(damage, a_record_in_the_middle_fails_at_every_start_until_it_is_removed, DATA_DIR)
 {
-    seal_two_and_stop();
-    flip_bit(data_file("dataset", 0), size_of(data_file("dataset", 0)) / 2);
+    seal_two_and_kill();
+    flip_bit(data_file("dataset", 0), file_size(data_file("dataset", 0)) / 2);
     expect_damage(".dataset cannot be read past byte");
     server_kill(SIGKILL);
     expect_damage(".dataset cannot be read past byte");
@@ -84,17 +85,17 @@ SERVED_WITH(damage, a_record_in_the_middle_fails_at_every_start_until_it_is_remo
 
 SERVED_WITH(damage, the_label_names_a_dataset_whose_own_file_is_gone, DATA_DIR)
 {
-    seal_two_and_stop();
+    seal_two_and_kill();
     EQUAL(unlink(data_file("dataset", 0)), 0);
     expect_damage("past byte 0");
 }
 
 SERVED_WITH(damage, a_label_or_a_launch_can_be_done_without, DATA_DIR)
 {
-    seal_two_and_stop();
+    seal_two_and_kill();
     flip_bit(data_file("label", 0), 30);
     flip_bit(data_file("launch", 0), 30);
-    server_revive();
+    server_restart();
     EQUAL(muster_summary(await_result(attach_to("victim", 0)))->rows, 10);
 }
 
@@ -113,7 +114,7 @@ static void mend_a_resumed_generation(bool label_too)
         flip_bit(data_file("dataset", 0), 30);
         if (label_too)
             flip_bit(data_file("label", 0), 30);
-        server_revive();
+        server_restart();
     }
     SAME_TEXT(render(await_result(attach_to("val", 0)), "value"), "0 1 2");
 }
@@ -128,7 +129,7 @@ SERVED_WITH(damage, even_if_that_generation_has_lost_its_name, DATA_DIR)
     mend_a_resumed_generation(true);
 }
 
-static muster_dataset *push_three_and_kill(muster_worker *worker)
+static muster_dataset *push_three_and_kill_aggregator(muster_worker *worker)
 {
     muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
     push_ids(dataset, 0, 3, 0);
@@ -139,13 +140,13 @@ static muster_dataset *push_three_and_kill(muster_worker *worker)
 
 SERVED_WITH(damage, a_torn_tail_is_cut, DATA_DIR)
 {
-    muster_dataset *dataset = push_three_and_kill(connect_rank(0, 1));
+    muster_dataset *dataset = push_three_and_kill_aggregator(connect_rank(0, 1));
     const char *path = data_file("dataset", 0);
-    off_t whole = size_of(path);
+    off_t whole = file_size(path);
     int file = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
     TRUE(dprintf(file, "%01001d", 7) == 1001 && close(file) == 0);
-    server_revive();
-    EQUAL(size_of(path), whole);
+    server_restart();
+    EQUAL(file_size(path), whole);
     push_ids(dataset, 3, 4, 0);
     finish_ranks(&dataset, 1);
     SAME_TEXT(render(await_result(dataset), "value"), "0 1 2 3");
@@ -155,14 +156,14 @@ SERVED_WITH(damage, a_torn_tail_is_cut, DATA_DIR)
 SERVED_WITH(damage, the_loss_of_an_acknowledged_tail_is_told_to_all, DATA_DIR)
 {
     muster_worker *worker = connect_rank(0, 1);
-    muster_dataset *dataset = push_three_and_kill(worker);
-    shorten(data_file("dataset", 0), FRAME_RECORD_BYTES / 2);
-    server_revive();
-    FAILS(muster_flush(dataset, PATIENCE_MS, &error), MUSTER_E_DISCONNECTED,
+    muster_dataset *dataset = push_three_and_kill_aggregator(worker);
+    shorten_file(data_file("dataset", 0), FRAME_RECORD_BYTES / 2);
+    server_restart();
+    FAILS(muster_flush(dataset, DEADLINE_MS, &error), MUSTER_E_DISCONNECTED,
           "its journal has lost");
     try_close(worker);
     muster_dataset *attached = attach_to("val", 0);
-    FAILS(try_wait(attached, PATIENCE_MS), MUSTER_E_INCOMPLETE, "rows that the journal has lost");
+    FAILS(try_wait(attached, DEADLINE_MS), MUSTER_E_INCOMPLETE, "rows that the journal has lost");
     SAME_TEXT(render(await_partial(attached), "value"), "0 1");
 }
 
@@ -171,12 +172,12 @@ SERVED_WITH(damage, a_hole_in_a_stream_is_noticed_though_its_end_is_there, DATA_
     muster_worker *worker = connect_rank(0, 1);
     muster_dataset *holed = open_on(worker, "holed", NULL);
     push_ids(holed, 0, 2, 0);
-    push_three_and_kill(worker);
-    shorten(data_file("dataset", 0), FRAME_RECORD_BYTES);
-    server_revive();
-    FAILS(muster_flush(holed, PATIENCE_MS, &error), MUSTER_E_DISCONNECTED, "its journal has lost");
+    push_three_and_kill_aggregator(worker);
+    shorten_file(data_file("dataset", 0), FRAME_RECORD_BYTES);
+    server_restart();
+    FAILS(muster_flush(holed, DEADLINE_MS, &error), MUSTER_E_DISCONNECTED, "its journal has lost");
     try_close(worker);
-    FAILS(try_wait(attach_to("holed", 0), PATIENCE_MS), MUSTER_E_INCOMPLETE, "lost in a restart");
+    FAILS(try_wait(attach_to("holed", 0), DEADLINE_MS), MUSTER_E_INCOMPLETE, "lost in a restart");
 }
 
 /* A file system of 4 MiB, which only this test and its children see. */
@@ -189,6 +190,7 @@ static void mount_small_disk(void)
     EQUAL(mount("none", server_data_dir(), "tmpfs", 0, "size=4m"), 0);
 }
 
+/* Pushes until the disk is full, and checks that the aggregator still serves. */
 static void fill_disk_and_go_on(const char *const *flags)
 {
     static const uint8_t bytes[100000];
@@ -199,7 +201,7 @@ static void fill_disk_and_go_on(const char *const *flags)
     int status = 0;
     for (int i = 0; i < 1000 && status == 0; i++) {
         PUSH(flood, sizeof bytes, COLUMN("bulk", MUSTER_U8, bytes));
-        status = muster_flush(flood, PATIENCE_MS, &error);
+        status = muster_flush(flood, DEADLINE_MS, &error);
     }
     FAILS(status, MUSTER_E_SYSTEM, "the aggregator's disk is full");
     CONTAINS(error.message, flags[0]);

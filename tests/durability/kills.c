@@ -18,6 +18,7 @@ static struct progress {
     _Atomic bool enough;
 } * progress;
 
+/* Writes the bytes that a rank's row must have, and returns their size. */
 static size_t fill_row(int64_t rank, int64_t serial, uint8_t *out)
 {
     uint64_t hash = scramble((uint64_t)(serial * RANKS + rank));
@@ -27,6 +28,7 @@ static size_t fill_row(int64_t rank, int64_t serial, uint8_t *out)
     return size;
 }
 
+/* Pushes rows, and records in `progress` how far it got, until the test says enough. */
 static int push_until_enough(muster_dataset *dataset, int rank)
 {
     static uint8_t bytes[MAX_ROW_BYTES];
@@ -36,14 +38,15 @@ static int push_until_enough(muster_dataset *dataset, int rank)
         TRY(TRY_PUSH(dataset, 1, I64("rank", rank), I64("serial", serial),
                      COLUMN("bytes", MUSTER_BYTES, bytes, .offsets = VALUES(int64_t, 0, size))));
         if (serial % 8 == 7) {
-            TRY(muster_flush(dataset, PATIENCE_MS, &error));
+            TRY(muster_flush(dataset, DEADLINE_MS, &error));
             progress->acknowledged[rank] = serial + 1;
         }
     }
     return 0;
 }
 
-static int be_rank(int rank, int64_t round)
+/* What a rank's process does in one round. */
+static int run_rank(int rank, int64_t round)
 {
     char launch[32];
     snprintf(launch, sizeof launch, "%ld", round);
@@ -57,11 +60,12 @@ static int be_rank(int rank, int64_t round)
                     &error));
     TRY(push_until_enough(dataset, rank));
     TRY(muster_finish(dataset, &error));
-    TRY(muster_close(worker, PATIENCE_MS, &error));
+    TRY(muster_close(worker, DEADLINE_MS, &error));
     progress->acknowledged[rank] = progress->begun[rank];
     return 0;
 }
 
+/* Forks a process for run_rank. */
 static pid_t start_rank(int rank, int64_t round)
 {
     pid_t pid = fork();
@@ -69,14 +73,14 @@ static pid_t start_rank(int rank, int64_t round)
     if (pid > 0)
         return pid;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    int status = be_rank(rank, round);
+    int status = run_rank(rank, round);
     if (status != 0)
         dprintf(STDERR_FILENO, "rank %d of round %ld: %s\n", rank, round, error.message);
     _exit(status != 0);
 }
 
 /* Each rank's rows must be the first so many that it pushed, each once. */
-static void verify(muster_result *result)
+static void verify_rows(muster_result *result)
 {
     static uint8_t bytes[MAX_ROW_BYTES];
     int64_t counts[RANKS] = {0};
@@ -98,41 +102,42 @@ static void verify(muster_result *result)
         TRUE(counts[rank] >= progress->acknowledged[rank] && counts[rank] <= progress->begun[rank]);
 }
 
-static uint64_t roll(uint64_t bound)
+static uint64_t random_below(uint64_t bound)
 {
     static uint64_t rolls;
     return scramble(++rolls) % bound;
 }
 
-static void dawdle(void)
+static void sleep_randomly(void)
 {
-    nanosleep(&(struct timespec){.tv_nsec = (long)roll(30000000)}, NULL);
+    nanosleep(&(struct timespec){.tv_nsec = (long)random_below(30000000)}, NULL);
 }
 
-static void play_round(int64_t round)
+/* One launch, in which the aggregator is killed, and every other time a rank too. */
+static void run_round(int64_t round)
 {
     memset(progress, 0, sizeof *progress);
     pid_t ranks[RANKS];
     for (int rank = 0; rank < RANKS; rank++)
         ranks[rank] = start_rank(rank, round);
-    dawdle();
-    crash();
-    int victim = round % 2 ? (int)roll(RANKS) : -1;
+    sleep_randomly();
+    crash_and_restart();
+    int victim = round % 2 ? (int)random_below(RANKS) : -1;
     for (int rank = 0; rank < RANKS; rank++)
         AWAIT(progress->begun[rank]);
-    dawdle();
+    sleep_randomly();
     if (victim >= 0)
         kill(ranks[victim], SIGKILL);
-    crash();
-    dawdle();
+    crash_and_restart();
+    sleep_randomly();
     progress->enough = true;
-    nanosleep(&(struct timespec){.tv_nsec = (long)roll(3000000)}, NULL);
-    crash();
+    nanosleep(&(struct timespec){.tv_nsec = (long)random_below(3000000)}, NULL);
+    crash_and_restart();
     for (int rank = 0; rank < RANKS; rank++)
         TRUE(exit_status_of(ranks[rank]) == 0 || rank == victim);
 
     muster_dataset *dataset = attach_to("val", round);
-    verify(victim < 0 ? await_result(dataset) : peek(dataset));
+    verify_rows(victim < 0 ? await_result(dataset) : partial_result_now(dataset));
     workers_close_all();
     /* The last round's victim has been superseded by this round's launch. */
     char step[32];
@@ -146,8 +151,8 @@ SERVED_WITH(kills, no_acknowledged_row_is_lost_or_counted_twice, DATA_DIR, "--le
     progress =
         mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     TRUE(progress != MAP_FAILED);
-    for (int64_t round = 1; round <= scale("KILL_ROUNDS", 16); round++) {
-        alarm(5 * PATIENCE_MS / 1000);
-        play_round(round);
+    for (int64_t round = 1; round <= number_from_environment("KILL_ROUNDS", 16); round++) {
+        alarm(5 * DEADLINE_MS / 1000);
+        run_round(round);
     }
 }

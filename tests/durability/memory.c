@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "tests/durability/support.h"
+#include "tests/support/c/process_status.h"
 
 enum { ROW_WORDS = 512, PUSH_ROWS = 256 };
 
@@ -30,7 +31,8 @@ static _Atomic bool watching;
 static void *watch_memory(void *unused)
 {
     while (watching) {
-        int64_t now = memory_of(server.pid, "RssAnon") + memory_of(server.pid, "RssShmem");
+        int64_t now =
+            process_memory(server.pid, "RssAnon:") + process_memory(server.pid, "RssShmem:");
         peak = MAX(peak, now);
         nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
     }
@@ -94,6 +96,7 @@ static int64_t next_number(const char **text)
     return number;
 }
 
+/* Whether a line of JSON is the row that push_wide_rows made for that id. */
 static bool is_wide_row(const char *line, int64_t id)
 {
     bool right = next_number(&line) == id && next_number(&line) == (id % 4 == 0 || id % 2) &&
@@ -103,6 +106,7 @@ static bool is_wide_row(const char *line, int64_t id)
     return right && strcmp(line, "]}\n") == 0;
 }
 
+/* Checks every line that `muster export` writes, and its peak memory. */
 static void verify_export(int64_t rows)
 {
     enum { EXPORT_BYTES = 48 * MIB, ROWS_NOT_YET_WRITTEN = 1000 };
@@ -112,7 +116,7 @@ static void verify_export(int64_t rows)
     for (int64_t id = 0; id < rows; id++) {
         TRUE(fgets(line, sizeof line, lines) && is_wide_row(line, id));
         if (id == rows - ROWS_NOT_YET_WRITTEN) {
-            int64_t own_peak = memory_of(pid, "VmHWM");
+            int64_t own_peak = process_memory(pid, "VmHWM:");
             cr_log_info("the export's own peak is %.0f MiB", (double)own_peak / MIB);
             AT_MOST(own_peak, EXPORT_BYTES);
         }
@@ -125,8 +129,8 @@ static void verify_export(int64_t rows)
 /* SPILL_MIB=512 SPILL_ROWS=1048576 is the full size. */
 static void outgrow_memory(const char *flag, const char *value)
 {
-    int64_t budget = scale("SPILL_MIB", 64) * (int64_t)MIB;
-    int64_t rows = scale("SPILL_ROWS", 32768);
+    int64_t budget = number_from_environment("SPILL_MIB", 64) * (int64_t)MIB;
+    int64_t rows = number_from_environment("SPILL_ROWS", 32768);
     char memory[32];
     snprintf(memory, sizeof memory, "%ld", budget);
     server_launch(0, VALUES(char *const, "--memory", memory, flag, value, NULL));
@@ -140,9 +144,9 @@ static void outgrow_memory(const char *flag, const char *value)
     for (int64_t first = rows - PUSH_ROWS; first >= 0; first -= PUSH_ROWS) {
         push_wide_rows(dataset, first);
         if (first == rows / 2)
-            early = memory_of(getpid(), "VmRSS");
+            early = process_memory(getpid(), "VmRSS:");
     }
-    AT_MOST(memory_of(getpid(), "VmRSS") - early, MIB);
+    AT_MOST(process_memory(getpid(), "VmRSS:") - early, MIB);
     finish_ranks(&dataset, 1);
     muster_result *result = await_result(dataset);
     EQUAL(muster_summary(result)->rows, rows);
@@ -178,13 +182,14 @@ SERVED_WITH(memory, an_index_that_does_not_fit_says_its_size_and_the_rows_are_ke
     muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
     PUSH(dataset, sizeof bytes, COLUMN("byte", MUSTER_U8, bytes));
     finish_ranks(&dataset, 1);
-    FAILS(try_wait(dataset, PATIENCE_MS), MUSTER_E_NO_MEMORY, "24.0 MiB of the dataset's index");
+    FAILS(try_wait(dataset, DEADLINE_MS), MUSTER_E_NO_MEMORY, "24.0 MiB of the dataset's index");
     CONTAINS(error.message, "--memory");
     server_kill(SIGTERM);
     server_launch(server_port(), VALUES(char *const, DATA_DIR, "--memory", "32m", NULL));
     EQUAL(muster_summary(await_result(dataset))->rows, sizeof bytes);
 }
 
+/* Pushes and seals that many datasets of 4,096 rows. */
 static void run_wide_passes(muster_worker *worker, int count)
 {
     for (int pass = 0; pass < count; pass++) {
@@ -194,7 +199,7 @@ static void run_wide_passes(muster_worker *worker, int count)
         PUSH(dataset, COUNT_OF(zeros), COLUMN("zero", MUSTER_I64, zeros));
         finish_ranks(&dataset, 1);
         muster_result *result = NULL;
-        OK(muster_wait(dataset, PATIENCE_MS, 0, &result, &error));
+        OK(muster_wait(dataset, DEADLINE_MS, 0, &result, &error));
         OK(try_read(result));
         muster_result_free(result);
         muster_dataset_free(dataset);
@@ -202,15 +207,15 @@ static void run_wide_passes(muster_worker *worker, int count)
 }
 
 /* A pass holds 64 KiB in rows and index. What stays of it is its result. */
-static void stay_flat(void)
+static void expect_flat_memory(void)
 {
     enum { PASSES = 2000, RESULT_BYTES = 4096 };
     muster_worker *worker = connect_rank(0, 1);
     run_wide_passes(worker, 50);
-    int64_t memory = memory_of(server.pid, "RssAnon");
+    int64_t memory = process_memory(server.pid, "RssAnon:");
     size_t descriptors = count_descriptors(server.pid);
     run_wide_passes(worker, PASSES);
-    memory = memory_of(server.pid, "RssAnon") - memory;
+    memory = process_memory(server.pid, "RssAnon:") - memory;
     cr_log_info("%ld bytes a pass", memory / PASSES);
     AT_MOST(memory, PASSES * RESULT_BYTES);
     AWAIT(count_descriptors(server.pid) <= descriptors);
@@ -218,10 +223,10 @@ static void stay_flat(void)
 
 SERVED(memory, passes_leave_only_their_results, LONG_LEASE)
 {
-    stay_flat();
+    expect_flat_memory();
 }
 
 SERVED_WITH(memory, journalled_passes_leave_only_their_results, DATA_DIR, "--fsync", "never")
 {
-    stay_flat();
+    expect_flat_memory();
 }

@@ -1,7 +1,8 @@
 /* An aggregator with a journal can be stopped at any moment, and its workers go on. */
 #include "tests/durability/support.h"
 
-static void go_on_after(int signal)
+/* Ends the aggregator with that signal in mid-dataset. No row may be lost or repeated. */
+static void expect_ranks_survive_restart(int signal)
 {
     muster_dataset *ranks[2];
     open_ranks(ranks, 2, MUSTER_OPEN_OPTIONS(.no_key = true, METRIC("accuracy(id, id)")));
@@ -11,19 +12,19 @@ static void go_on_after(int signal)
     server_kill(signal);
     push_ids(ranks[0], 2, 4, 10);
     finish_ranks(ranks, 2);
-    server_revive();
+    server_restart();
     SAME_TEXT(render(await_result(ranks[1]), "value"), "10 11 12 13 14");
     EXACTLY(metric(await_result(ranks[0]), "m"), 1);
 }
 
 SERVED_WITH(restart, workers_go_on_after_a_kill, DATA_DIR, "--fsync", "never")
 {
-    go_on_after(SIGKILL);
+    expect_ranks_survive_restart(SIGKILL);
 }
 
 SERVED_WITH(restart, workers_go_on_after_sigterm, DATA_DIR, "--fsync", "always", "--drain", "1h")
 {
-    go_on_after(SIGTERM);
+    expect_ranks_survive_restart(SIGTERM);
 }
 
 SERVED_WITH(restart, results_and_published_metrics_and_failures_are_recovered, DATA_DIR)
@@ -34,8 +35,8 @@ SERVED_WITH(restart, results_and_published_metrics_and_failures_are_recovered, D
     PUSH(dataset, 5, F64("s", .1, .8, .6, .4, .9), I64("l", 0, 1, 0, 1, 1));
     finish_ranks(&dataset, 1);
     muster_result *unpublished = NULL;
-    OK(muster_wait(dataset, PATIENCE_MS, MUSTER_UNPUBLISHED, &unpublished, &error));
-    crash();
+    OK(muster_wait(dataset, DEADLINE_MS, MUSTER_UNPUBLISHED, &unpublished, &error));
+    crash_and_restart();
     FAILS(try_wait(dataset, 0), MUSTER_E_TIMEOUT, "being computed");
     SAME_TEXT(render(unpublished, "l"), "0 1 0 1 1");
     OK(muster_publish(unpublished, &(struct muster_metric){"mine", .value = 7}, &error));
@@ -48,68 +49,68 @@ SERVED_WITH(restart, results_and_published_metrics_and_failures_are_recovered, D
     push_ids(lacking, 0, 1, 0);
     finish_ranks(&lacking, 1);
     workers_close_all();
-    crash();
+    crash_and_restart();
 
     muster_result *result = await_result(attach_to("val", 0));
     EXACTLY(metric(result, "m"), 5.0 / 6);
     EXACTLY(metric(result, "mine"), 7);
-    FAILS(try_wait(attach_to("aborted", 0), PATIENCE_MS), MUSTER_E_INCOMPLETE, "out of patience");
-    FAILS(try_wait(attach_to("lacking", 0), PATIENCE_MS), MUSTER_E_INCOMPLETE, "missing id 1");
+    FAILS(try_wait(attach_to("aborted", 0), DEADLINE_MS), MUSTER_E_INCOMPLETE, "out of patience");
+    FAILS(try_wait(attach_to("lacking", 0), DEADLINE_MS), MUSTER_E_INCOMPLETE, "missing id 1");
 }
 
 SERVED_WITH(restart, a_peek_that_cannot_be_made_again_says_so, DATA_DIR)
 {
     muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
     push_ids(dataset, 0, 1, 0);
-    muster_result *early = peek(dataset);
+    muster_result *early = partial_result_now(dataset);
     push_ids(dataset, 1, 2, 0);
     finish_ranks(&dataset, 1);
     flush(dataset);
-    crash();
+    crash_and_restart();
     FAILS(try_read(early), MUSTER_E_SUPERSEDED, "ask for another");
 }
 
 SERVED_WITH(restart, a_worker_that_died_meanwhile_is_named, DATA_DIR, "--lease", "2")
 {
-    struct puppet puppet = puppet_start(0, 1, NULL);
-    OK(puppet_try(&puppet, "connect; open; push 0 10; flush"));
+    struct scripted_rank scripted = scripted_rank_start(0, 1, NULL);
+    OK(scripted_rank_try(&scripted, "connect; open; push 0 10; flush"));
     server_kill(SIGKILL);
-    puppet_kill(&puppet);
-    server_revive();
+    scripted_rank_kill(&scripted);
+    server_restart();
     muster_dataset *dataset = attach_to("val", 0);
-    FAILS(try_wait(dataset, PATIENCE_MS), MUSTER_E_INCOMPLETE, "rank 0 (pid");
+    FAILS(try_wait(dataset, DEADLINE_MS), MUSTER_E_INCOMPLETE, "rank 0 (pid");
     SAME_TEXT(render(await_partial(dataset), "value"), "10");
 }
 
 SERVED_WITH(restart, a_superseded_worker_still_cannot_write, DATA_DIR)
 {
-    struct puppet old = puppet_start(0, 1, NULL);
-    OK(puppet_try(&old, "connect; open; push 0 10; flush"));
+    struct scripted_rank old = scripted_rank_start(0, 1, NULL);
+    OK(scripted_rank_try(&old, "connect; open; push 0 10; flush"));
     muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
-    crash();
-    FAILS(puppet_try(&old, "push 1 11; flush"), MUSTER_E_SUPERSEDED, "a newer launch");
-    crash();
-    FAILS(puppet_try(&old, "open"), MUSTER_E_SUPERSEDED, "a newer launch");
+    crash_and_restart();
+    FAILS(scripted_rank_try(&old, "push 1 11; flush"), MUSTER_E_SUPERSEDED, "a newer launch");
+    crash_and_restart();
+    FAILS(scripted_rank_try(&old, "open"), MUSTER_E_SUPERSEDED, "a newer launch");
     push_ids(dataset, 0, 1, 20);
     finish_ranks(&dataset, 1);
     SAME_TEXT(render(await_result(dataset), "value"), "20");
-    puppet_kill(&old);
+    scripted_rank_kill(&old);
 }
 
 SERVED_WITH(restart, a_replaced_rank_of_a_named_launch_stays_replaced, DATA_DIR)
 {
-    struct puppet old = puppet_start(0, 2, "array");
-    OK(puppet_try(&old, "connect; open; push 0 10; push 5 15; finish; close"));
-    puppet_kill(&old);
+    struct scripted_rank old = scripted_rank_start(0, 2, "array");
+    OK(scripted_rank_try(&old, "connect; open; push 0 10; push 5 15; finish; close"));
+    scripted_rank_kill(&old);
     muster_dataset *ranks[2];
     for (int rank = 0; rank < 2; rank++) {
-        crash();
+        crash_and_restart();
         ranks[rank] =
             open_on(connect_with(MUSTER_OPTIONS(.rank = rank, .world_size = 2, .launch = "array")),
                     "val", NULL);
         push_ids(ranks[rank], rank, rank + 1, 20);
     }
     finish_ranks(ranks, 2);
-    crash();
+    crash_and_restart();
     SAME_TEXT(render(await_result(ranks[0]), "value"), "20 21");
 }

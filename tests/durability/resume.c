@@ -1,15 +1,17 @@
 /* A new launch computes only what the last one did not. */
 #include "tests/durability/support.h"
 
+/* Has two ranks push the ids 0 to 5, and kills both. */
 static void push_six_and_die(void)
 {
-    struct puppet old[] = {puppet_start(0, 2, NULL), puppet_start(1, 2, NULL)};
-    OK(puppet_try(&old[0], "connect; resume; push 0 100; push 2 102; push 4 104; flush"));
-    OK(puppet_try(&old[1], "connect; resume; push 1 101; push 3 103; push 5 105; flush"));
-    puppet_kill(&old[0]);
-    puppet_kill(&old[1]);
+    struct scripted_rank old[] = {scripted_rank_start(0, 2, NULL), scripted_rank_start(1, 2, NULL)};
+    OK(scripted_rank_try(&old[0], "connect; resume; push 0 100; push 2 102; push 4 104; flush"));
+    OK(scripted_rank_try(&old[1], "connect; resume; push 1 101; push 3 103; push 5 105; flush"));
+    scripted_rank_kill(&old[0]);
+    scripted_rank_kill(&old[1]);
 }
 
+/* Has a new launch find the ids 0 to 5 present, and push 6 to 9. */
 static void resume_with_three_ranks(void)
 {
     muster_dataset *ranks[3];
@@ -38,7 +40,7 @@ SERVED(resume, three_ranks_finish_what_two_began, LONG_LEASE)
 SERVED_WITH(resume, the_aggregator_may_have_died_too, DATA_DIR)
 {
     push_six_and_die();
-    crash();
+    crash_and_restart();
     resume_with_three_ranks();
 }
 
@@ -47,7 +49,7 @@ SERVED_WITH(resume, kept_rows_outlast_the_removal_of_their_generation, DATA_DIR)
     push_six_and_die();
     resume_with_three_ranks();
     EQUAL(REMOVE("val", "--generation", "1"), 0);
-    crash();
+    crash_and_restart();
     muster_dataset *dataset = attach_to("val", 0);
     SAME_TEXT(render(await_result(dataset), "id"), "0 1 2 3 4 5 6 7 8 9");
     SAME_TEXT(render_kept(dataset, "id"), "0 1 2 3 4 5");
@@ -57,11 +59,11 @@ SERVED_WITH(resume, kept_rows_outlast_the_removal_of_their_generation, DATA_DIR)
 
 SERVED(resume, kept_rows_win_over_any_rank_and_the_oldest_over_the_rest, LONG_LEASE)
 {
-    struct puppet first = puppet_start(1, 2, NULL);
-    OK(puppet_try(&first, "connect; resume; push 0 10; flush"));
-    struct puppet second = puppet_start(0, 3, NULL);
-    OK(puppet_try(&second, "connect; resume; push 0 20; push 1 21; flush"));
-    FAILS(puppet_try(&first, "push 2 12; flush"), MUSTER_E_SUPERSEDED, "a newer launch");
+    struct scripted_rank first = scripted_rank_start(1, 2, NULL);
+    OK(scripted_rank_try(&first, "connect; resume; push 0 10; flush"));
+    struct scripted_rank second = scripted_rank_start(0, 3, NULL);
+    OK(scripted_rank_try(&second, "connect; resume; push 0 20; push 1 21; flush"));
+    FAILS(scripted_rank_try(&first, "push 2 12; flush"), MUSTER_E_SUPERSEDED, "a newer launch");
 
     muster_dataset *third = open_on(
         connect_rank(0, 1), "val",
@@ -70,8 +72,8 @@ SERVED(resume, kept_rows_win_over_any_rank_and_the_oldest_over_the_rest, LONG_LE
     push_ids(third, 0, 3, 30);
     finish_ranks(&third, 1);
     SAME_TEXT(render(await_result(third), "value"), "10 21 32");
-    puppet_kill(&first);
-    puppet_kill(&second);
+    scripted_rank_kill(&first);
+    scripted_rank_kill(&second);
 }
 
 SERVED(resume, the_first_launch_and_another_step_have_nothing_to_keep, LONG_LEASE)

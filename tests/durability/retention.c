@@ -39,13 +39,13 @@ SERVED_WITH(retention, an_open_dataset_and_one_with_a_promise_are_spared, "--kee
     push_ids(promised, 0, 1, 10);
     finish_ranks(&promised, 1);
     muster_result *unpublished = NULL;
-    OK(muster_wait(promised, PATIENCE_MS, MUSTER_UNPUBLISHED, &unpublished, &error));
+    OK(muster_wait(promised, DEADLINE_MS, MUSTER_UNPUBLISHED, &unpublished, &error));
     run_pass(worker, "val", 1, 20);
     run_pass(worker, "val", 1, 30);
 
     EQUAL(REMOVE("val", "--step", "0"), 1);
     EQUAL(REMOVE("val", "--step", "1"), 1);
-    SAME_TEXT(render(peek(open), "value"), "0");
+    SAME_TEXT(render(partial_result_now(open), "value"), "0");
     SAME_TEXT(render(unpublished, "value"), "10");
     OK(muster_publish(unpublished, &(struct muster_metric){"mine", .value = 7}, &error));
     AWAIT(try_read(unpublished) == MUSTER_E_NOT_FOUND);
@@ -79,7 +79,7 @@ SERVED_WITH(retention, rm_takes_what_it_names_for_good_and_only_of_its_job, DATA
     EQUAL(REMOVE("val", "--step", "0"), 0);
     FAILS(try_read(held), MUSTER_E_NOT_FOUND, "was removed by `muster rm`");
     FAILS(try_wait(first, 0), MUSTER_E_NOT_FOUND, "was removed by `muster rm`");
-    crash();
+    crash_and_restart();
     FAILS(try_attach(worker, "val", 0), MUSTER_E_NOT_FOUND, "no such step");
     OK(try_attach(worker, "val", 1));
     finish_ranks(&open, 1);
@@ -101,10 +101,10 @@ SERVED_WITH(retention, retain_removes_only_what_has_ended, DATA_DIR, "--retain",
     AWAIT(try_attach(worker, "val", 0) == MUSTER_E_NOT_FOUND);
     FAILS(try_wait(ended, 0), MUSTER_E_NOT_FOUND, "was removed by --retain");
     EQUAL(count_data_files("rows"), 1);
-    SAME_TEXT(render(peek(open), "value"), "0");
+    SAME_TEXT(render(partial_result_now(open), "value"), "0");
 }
 
-static bool has_expired(void)
+static bool log_shows_expiry(void)
 {
     FILE *log = fopen(server_log(), "re");
     char line[512];
@@ -123,7 +123,7 @@ SERVED_WITH(retention, a_job_expires_once_its_workers_have_gone, "--expire", "10
     muster_worker *worker = connect_rank(0, 1);
     run_pass(worker, "val", 1, 0);
     OK(try_close(worker));
-    AWAIT(has_expired());
+    AWAIT(log_shows_expiry());
     FAILS(try_attach(connect_rank(0, 1), "val", 0), MUSTER_E_NOT_FOUND, "has been removed");
     SAME_TEXT(render(await_result(theirs), "value"), "90");
 }

@@ -44,12 +44,13 @@ int try_read(muster_result *result)
     return status;
 }
 
-void crash(void)
+void crash_and_restart(void)
 {
     server_kill(SIGKILL);
-    server_revive();
+    server_restart();
 }
 
+/* Counts the data directory's files with that suffix, and gives the nth one's path. */
 static size_t find_data_files(const char *suffix, size_t nth, char out[static 256])
 {
     snprintf(out, 256, "%s/*.%s", server_data_dir(), suffix);
@@ -75,22 +76,7 @@ size_t count_data_files(const char *suffix)
     return find_data_files(suffix, 0, path);
 }
 
-int64_t memory_of(pid_t pid, const char *name)
-{
-    char line[256];
-    snprintf(line, sizeof line, "/proc/%d/status", pid);
-    FILE *status = fopen(line, "re");
-    TRUE(status);
-    int64_t size = -1;
-    while (fgets(line, sizeof line, status))
-        if (strncmp(line, name, strlen(name)) == 0)
-            size = strtoll(line + strlen(name) + 1, NULL, 10) * (int64_t)KIB;
-    fclose(status);
-    TRUE(size >= 0);
-    return size;
-}
-
-int64_t scale(const char *variable, int64_t otherwise)
+int64_t number_from_environment(const char *variable, int64_t otherwise)
 {
     const char *text = getenv(variable);
     return text ? strtoll(text, NULL, 10) : otherwise;

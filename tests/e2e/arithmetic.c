@@ -4,11 +4,13 @@
 #include "tests/e2e/cases.h"
 
 #define SCORE(expression, rows, ...)                                                               \
-    score(expression, rows, VALUES(struct muster_column, __VA_ARGS__),                             \
-          COUNT_OF(VALUES(struct muster_column, __VA_ARGS__)))
+    metric_of_columns(expression, rows, VALUES(struct muster_column, __VA_ARGS__),                 \
+                      COUNT_OF(VALUES(struct muster_column, __VA_ARGS__)))
 
-static const struct muster_metric *score(const char *expression, int64_t rows,
-                                         const struct muster_column *columns, size_t count)
+/* Pushes the columns as a whole dataset, and returns the metric of `expression`. */
+static const struct muster_metric *metric_of_columns(const char *expression, int64_t rows,
+                                                     const struct muster_column *columns,
+                                                     size_t count)
 {
     muster_dataset *dataset =
         open_on(connect_rank(0, 1), "val", MUSTER_OPEN_OPTIONS(METRIC(expression)));
@@ -106,7 +108,7 @@ SERVED(arithmetic, a_query_spread_over_ranks_has_one_ndcg_in_any_order, LONG_LEA
     }
 }
 
-static void push_alike(muster_dataset *dataset, int64_t rows, float score, uint8_t label)
+static void push_identical_rows(muster_dataset *dataset, int64_t rows, float score, uint8_t label)
 {
     PUSH(dataset, rows, COLUMN("s", MUSTER_F32, &score, MUSTER_REPEAT),
          COLUMN("y", MUSTER_BOOL, &label, MUSTER_REPEAT),
@@ -118,9 +120,9 @@ SERVED(arithmetic, forty_million_f32_weights_add_up_exactly, LONG_LEASE)
 {
     muster_dataset *dataset =
         open_on(connect_rank(0, 1), "val", MUSTER_OPEN_OPTIONS(METRIC("auroc(s, y, weight=w)")));
-    push_alike(dataset, 30000000, .9F, 1);
-    push_alike(dataset, 10000000, .1F, 1);
-    push_alike(dataset, 100000, .5F, 0);
+    push_identical_rows(dataset, 30000000, .9F, 1);
+    push_identical_rows(dataset, 10000000, .1F, 1);
+    push_identical_rows(dataset, 100000, .5F, 0);
     finish_ranks(&dataset, 1);
     EXACTLY(metric(await_result(dataset), "m"), .75);
 }

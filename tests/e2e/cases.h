@@ -5,9 +5,10 @@
 #include "tests/support/c/harness.h"
 
 #define AUROC METRIC("auroc(score, label)")
-#define FIVE_AUROC (5.0 / 6)
+#define SAMPLE_AUROC (5.0 / 6)
 
-static inline void push_of_five(muster_dataset *dataset, int first, int count, bool with_ids)
+/* Pushes `count` of the five rows, from row `first`. */
+static inline void push_sample_rows(muster_dataset *dataset, int first, int count, bool with_ids)
 {
     static const int64_t ids[] = {0, 1, 2, 3, 4};
     static const float scores[] = {.1F, .8F, .6F, .4F, .9F};

@@ -1,13 +1,14 @@
 /* Rows of old weights never mix in, and no stale answer is given. */
 #include "tests/support/c/harness.h"
 
-static void push_value(muster_dataset *dataset, int64_t id, int64_t value)
+static void push_row_and_finish(muster_dataset *dataset, int64_t id, int64_t value)
 {
     PUSH(dataset, 1, I64("id", id), I64("value", value));
     finish_ranks(&dataset, 1);
 }
 
-static const char *values_at(int64_t generation)
+/* The "value" column of that generation of "val", as text. */
+static const char *values_of_generation(int64_t generation)
 {
     muster_dataset *dataset = NULL;
     OK(muster_attach(connect_with(MUSTER_OPTIONS(.reader = true)), "val", 0, generation, &dataset,
@@ -16,7 +17,7 @@ static const char *values_at(int64_t generation)
 }
 
 /* A process's start time is known only to the kernel's 10 ms tick. */
-static void let_a_tick_pass(void)
+static void await_next_clock_tick(void)
 {
     int64_t before = clock_ms();
     AWAIT(clock_ms() > before + 30);
@@ -42,63 +43,64 @@ SERVED(launches, opening_a_step_again_begins_a_generation_even_if_one_rank_runs_
             last = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.has_step = true));
             EQUAL(muster_dataset_info(last)->generation, generation);
             EQUAL(muster_dataset_info(last)->leads, rank == 0);
-            push_value(last, rank, 10 * generation + rank);
+            push_row_and_finish(last, rank, 10 * generation + rank);
         }
     }
     SAME_TEXT(render(await_result(last), "value"), "20 21");
-    SAME_TEXT(values_at(1), "10 11");
+    SAME_TEXT(values_of_generation(1), "10 11");
 }
 
 SERVED(launches, a_new_process_for_a_rank_begins_a_launch_and_the_old_cannot_write, LONG_LEASE)
 {
-    struct puppet old[] = {puppet_start(0, 2, NULL), puppet_start(1, 2, NULL)};
-    OK(puppet_try(&old[0], "connect; open; push 0 10; finish; flush"));
-    OK(puppet_try(&old[1], "connect; open; push 1 11; flush"));
+    struct scripted_rank old[] = {scripted_rank_start(0, 2, NULL), scripted_rank_start(1, 2, NULL)};
+    OK(scripted_rank_try(&old[0], "connect; open; push 0 10; finish; flush"));
+    OK(scripted_rank_try(&old[1], "connect; open; push 1 11; flush"));
 
     muster_dataset *ranks[2];
     open_ranks(ranks, 2, NULL);
-    FAILS(puppet_try(&old[1], "push 2 12; flush"), MUSTER_E_SUPERSEDED, "a newer launch");
-    FAILS(puppet_try(&old[0], "open"), MUSTER_E_SUPERSEDED, "a newer launch");
-    push_value(ranks[0], 0, 20);
-    push_value(ranks[1], 1, 21);
+    FAILS(scripted_rank_try(&old[1], "push 2 12; flush"), MUSTER_E_SUPERSEDED, "a newer launch");
+    FAILS(scripted_rank_try(&old[0], "open"), MUSTER_E_SUPERSEDED, "a newer launch");
+    push_row_and_finish(ranks[0], 0, 20);
+    push_row_and_finish(ranks[1], 1, 21);
     SAME_TEXT(render(await_result(ranks[0]), "value"), "20 21");
-    SAME_TEXT(values_at(1), "10 11");
-    puppet_kill(&old[0]);
-    puppet_kill(&old[1]);
+    SAME_TEXT(values_of_generation(1), "10 11");
+    scripted_rank_kill(&old[0]);
+    scripted_rank_kill(&old[1]);
 }
 
 SERVED(launches, a_process_started_after_a_loss_does_not_join_the_dead_launch, LONG_LEASE)
 {
-    struct puppet old = puppet_start(0, 2, NULL);
-    OK(puppet_try(&old, "connect; open; push 0 10; close"));
-    puppet_kill(&old);
-    let_a_tick_pass();
+    struct scripted_rank old = scripted_rank_start(0, 2, NULL);
+    OK(scripted_rank_try(&old, "connect; open; push 0 10; close"));
+    scripted_rank_kill(&old);
+    await_next_clock_tick();
 
-    struct puppet fresh[] = {puppet_start(1, 2, NULL), puppet_start(0, 2, NULL)};
-    OK(puppet_try(&fresh[0], "connect; open; push 1 21; finish; flush"));
-    OK(puppet_try(&fresh[1], "connect; open; push 0 20; finish; flush"));
-    SAME_TEXT(values_at(0), "20 21");
-    puppet_kill(&fresh[0]);
-    puppet_kill(&fresh[1]);
+    struct scripted_rank fresh[] = {scripted_rank_start(1, 2, NULL),
+                                    scripted_rank_start(0, 2, NULL)};
+    OK(scripted_rank_try(&fresh[0], "connect; open; push 1 21; finish; flush"));
+    OK(scripted_rank_try(&fresh[1], "connect; open; push 0 20; finish; flush"));
+    SAME_TEXT(values_of_generation(0), "20 21");
+    scripted_rank_kill(&fresh[0]);
+    scripted_rank_kill(&fresh[1]);
 }
 
 SERVED(launches, in_a_named_launch_a_rerun_replaces_only_its_own_rows, LONG_LEASE)
 {
     muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 2, .launch = "array"));
     muster_dataset *dataset = open_on(worker, "val", NULL);
-    push_value(dataset, 0, 10);
-    struct puppet first = puppet_start(1, 2, "array");
-    OK(puppet_try(&first, "connect; open; push 1 11; push 2 12; close"));
-    FAILS(try_wait(dataset, PATIENCE_MS), MUSTER_E_INCOMPLETE, "rank 1");
+    push_row_and_finish(dataset, 0, 10);
+    struct scripted_rank first = scripted_rank_start(1, 2, "array");
+    OK(scripted_rank_try(&first, "connect; open; push 1 11; push 2 12; close"));
+    FAILS(try_wait(dataset, DEADLINE_MS), MUSTER_E_INCOMPLETE, "rank 1");
 
-    struct puppet rerun = puppet_start(1, 2, "array");
-    OK(puppet_try(&rerun, "connect; open; push 1 21; finish; close"));
+    struct scripted_rank rerun = scripted_rank_start(1, 2, "array");
+    OK(scripted_rank_try(&rerun, "connect; open; push 1 21; finish; close"));
     SAME_TEXT(render(await_result(dataset), "value"), "10 21");
 
     connect_with(MUSTER_OPTIONS(.world_size = 2, .launch = "next"));
-    FAILS(puppet_try(&first, "connect"), MUSTER_E_SUPERSEDED, "choose a new MUSTER_LAUNCH");
-    puppet_kill(&first);
-    puppet_kill(&rerun);
+    FAILS(scripted_rank_try(&first, "connect"), MUSTER_E_SUPERSEDED, "choose a new MUSTER_LAUNCH");
+    scripted_rank_kill(&first);
+    scripted_rank_kill(&rerun);
 }
 
 SERVED(launches, a_restarted_aggregator_says_that_it_lost_the_rows, LONG_LEASE)
@@ -110,7 +112,7 @@ SERVED(launches, a_restarted_aggregator_says_that_it_lost_the_rows, LONG_LEASE)
     int port = server_port();
     server_stop();
     server_start(LONG_LEASE, port);
-    FAILS(muster_flush(dataset, PATIENCE_MS, &error), MUSTER_E_DISCONNECTED, "has restarted");
+    FAILS(muster_flush(dataset, DEADLINE_MS, &error), MUSTER_E_DISCONNECTED, "has restarted");
     FAILS(try_close(worker), MUSTER_E_DISCONNECTED, "has restarted");
 }
 
@@ -120,7 +122,7 @@ Test(launches, a_worker_names_an_aggregator_that_has_gone)
     muster_worker *worker = connect_rank(0, 1);
     muster_dataset *dataset = open_on(worker, "val", NULL);
     server_stop();
-    FAILS(muster_flush(dataset, PATIENCE_MS, &error), MUSTER_E_DISCONNECTED, server.address);
+    FAILS(muster_flush(dataset, DEADLINE_MS, &error), MUSTER_E_DISCONNECTED, server.address);
     FAILS(TRY_PUSH(dataset, 1, I64("id", 0)), MUSTER_E_DISCONNECTED, "lost the aggregator");
     FAILS(try_close(worker), MUSTER_E_DISCONNECTED, "lost the aggregator");
 
@@ -132,31 +134,33 @@ Test(launches, a_worker_names_an_aggregator_that_has_gone)
 
 SERVED(launches, a_straggler_of_the_last_launch_does_not_join_the_next, LONG_LEASE)
 {
-    struct puppet straggler = puppet_start(0, 2, NULL);
-    let_a_tick_pass();
-    struct puppet first = puppet_start(1, 2, NULL);
-    OK(puppet_try(&first, "connect; open; push 1 11; finish; close"));
-    let_a_tick_pass();
+    struct scripted_rank straggler = scripted_rank_start(0, 2, NULL);
+    await_next_clock_tick();
+    struct scripted_rank first = scripted_rank_start(1, 2, NULL);
+    OK(scripted_rank_try(&first, "connect; open; push 1 11; finish; close"));
+    await_next_clock_tick();
 
-    struct puppet next[] = {puppet_start(0, 2, NULL), puppet_start(1, 2, NULL)};
-    OK(puppet_try(&next[1], "connect; open; push 1 21; finish; flush"));
-    FAILS(puppet_try(&straggler, "connect"), MUSTER_E_SUPERSEDED, "older than the current launch");
-    OK(puppet_try(&next[0], "connect; open; push 0 20; finish; flush"));
-    SAME_TEXT(values_at(0), "20 21");
-    struct puppet *all[] = {&straggler, &first, &next[0], &next[1]};
+    struct scripted_rank next[] = {scripted_rank_start(0, 2, NULL),
+                                   scripted_rank_start(1, 2, NULL)};
+    OK(scripted_rank_try(&next[1], "connect; open; push 1 21; finish; flush"));
+    FAILS(scripted_rank_try(&straggler, "connect"), MUSTER_E_SUPERSEDED,
+          "older than the current launch");
+    OK(scripted_rank_try(&next[0], "connect; open; push 0 20; finish; flush"));
+    SAME_TEXT(values_of_generation(0), "20 21");
+    struct scripted_rank *all[] = {&straggler, &first, &next[0], &next[1]};
     for (size_t i = 0; i < COUNT_OF(all); i++)
-        puppet_kill(all[i]);
+        scripted_rank_kill(all[i]);
 }
 
 SERVED(launches, a_rerun_after_the_join_timeout_does_not_complete_the_old_dataset, LONG_LEASE)
 {
     muster_dataset *old =
         open_on(connect_rank(0, 2), "val", MUSTER_OPEN_OPTIONS(.join_timeout_ms = 1));
-    push_value(old, 0, 10);
-    FAILS(try_wait(old, PATIENCE_MS), MUSTER_E_INCOMPLETE, "rank 1 did not connect");
-    let_a_tick_pass();
-    struct puppet rerun = puppet_start(1, 2, NULL);
-    OK(puppet_try(&rerun, "connect; open; push 1 21; finish; flush"));
+    push_row_and_finish(old, 0, 10);
+    FAILS(try_wait(old, DEADLINE_MS), MUSTER_E_INCOMPLETE, "rank 1 did not connect");
+    await_next_clock_tick();
+    struct scripted_rank rerun = scripted_rank_start(1, 2, NULL);
+    OK(scripted_rank_try(&rerun, "connect; open; push 1 21; finish; flush"));
     SAME_TEXT(render(await_partial(old), "value"), "10");
-    puppet_kill(&rerun);
+    scripted_rank_kill(&rerun);
 }

@@ -1,6 +1,6 @@
 /* The limits of docs/limits.md, each at its value and one past it. Those on names, columns and
  * nesting are among the unit tests, as are those on a metric's arguments. Those that libworker
- * never lets a caller reach are in strangers.c, and those on flags in tests/cli. */
+ * never lets a caller reach are in bad_peers.c, and those on flags in tests/cli. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -10,7 +10,8 @@
 #include "common/metrics/limits.h"
 #include "tests/support/c/harness.h"
 
-static const char *numbered(size_t number)
+/* "n0", "n1" and so on. */
+static const char *numbered_name(size_t number)
 {
     static char names[MAX_METRICS + 1][8];
     snprintf(names[number], sizeof names[0], "n%zu", number);
@@ -23,13 +24,14 @@ static int try_open(muster_worker *worker, const struct muster_open_options *opt
     return muster_open(worker, "val", options, &dataset, &error);
 }
 
+/* Connects and closes again. Returns the first failure's status. */
 static int try_connect(struct muster_options *options)
 {
     muster_worker *worker;
     options->address = server.address;
     options->token = server.token;
     TRY(muster_connect(options, &worker, &error));
-    return muster_close(worker, PATIENCE_MS, &error);
+    return muster_close(worker, DEADLINE_MS, &error);
 }
 
 SERVED(limits, world_size_and_ring_and_timeouts, LONG_LEASE)
@@ -64,7 +66,8 @@ SERVED(limits, bytes_of_a_token, LONG_LEASE)
     CONTAINS(error.message, "256");
 }
 
-static bool at_once(void *armed)
+/* An interrupt callback: ends the wait at once if the flag is set. */
+static bool interrupt_if_armed(void *armed)
 {
     return *(bool *)armed;
 }
@@ -77,8 +80,9 @@ SERVED(limits, bytes_of_a_push, LONG_LEASE)
         mmap(NULL, MAX_PUSH_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     TRUE(zeros != MAP_FAILED);
     static bool armed;
-    muster_worker *worker = connect_with(
-        MUSTER_OPTIONS(.ring_size = MIN_RING_BYTES, .interrupted = at_once, .context = &armed));
+    muster_worker *worker =
+        connect_with(MUSTER_OPTIONS(.ring_size = MIN_RING_BYTES, .interrupted = interrupt_if_armed,
+                                    .context = &armed));
     muster_dataset *dataset = open_on(worker, "val", NULL);
     int64_t size = MAX_PUSH_BYTES - HEADER_BYTES + 1;
     const struct muster_column column = {"x", MUSTER_U8, zeros, .ndim = 1, .shape = &size};
@@ -118,7 +122,7 @@ SERVED_WITH(limits, rows_of_a_push_and_of_a_dataset, "--memory", "16m")
           "4294967295");
     flush(dataset);
     PUSH(dataset, 1, same);
-    FAILS(muster_flush(dataset, PATIENCE_MS, &error), MUSTER_E_LIMIT, "4294967295 rows");
+    FAILS(muster_flush(dataset, DEADLINE_MS, &error), MUSTER_E_LIMIT, "4294967295 rows");
     FAILS(try_close(worker), MUSTER_E_LIMIT, "4294967295 rows");
 }
 
@@ -129,7 +133,7 @@ SERVED(limits, columns_and_bytes_of_a_key, LONG_LEASE)
     struct muster_column columns[MAX_KEY_COLUMNS + 1];
     int64_t offsets[] = {0, MAX_KEY_BYTES};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        names[i] = numbered(i);
+        names[i] = numbered_name(i);
         columns[i] = (struct muster_column){names[i], MUSTER_TEXT, text, .offsets = offsets};
     }
     muster_worker *worker = connect_rank(0, 1);
@@ -146,7 +150,7 @@ SERVED(limits, columns_and_bytes_of_a_key, LONG_LEASE)
     offsets[1]++;
     OK(muster_push(dataset, 1, columns, 1, NULL, &error));
     finish_ranks(&dataset, 1);
-    FAILS(try_wait(dataset, PATIENCE_MS), MUSTER_E_LIMIT, "the limit is 4096");
+    FAILS(try_wait(dataset, DEADLINE_MS), MUSTER_E_LIMIT, "the limit is 4096");
 }
 
 SERVED(limits, metrics_and_their_length, LONG_LEASE)
@@ -154,7 +158,7 @@ SERVED(limits, metrics_and_their_length, LONG_LEASE)
     static char longest[MAX_EXPRESSION_BYTES + 2];
     struct muster_metric_spec specs[MAX_METRICS + 1];
     for (size_t i = 0; i < COUNT_OF(specs); i++)
-        specs[i] = (struct muster_metric_spec){numbered(i), longest};
+        specs[i] = (struct muster_metric_spec){numbered_name(i), longest};
     muster_worker *worker = connect_rank(0, 1);
     snprintf(longest, sizeof longest, "%*s", MAX_EXPRESSION_BYTES + 1, "accuracy(id, id)");
     FAILS(try_open(worker, MUSTER_OPEN_OPTIONS(.metrics = specs, .metric_count = 1)),
@@ -174,7 +178,7 @@ static int try_metric(muster_result *rows, const char *expression)
 {
     muster_result *scored = NULL;
     const struct muster_metric *unused;
-    OK(muster_eval(rows, &(struct muster_metric_spec){"m", expression}, 1, PATIENCE_MS, &scored,
+    OK(muster_eval(rows, &(struct muster_metric_spec){"m", expression}, 1, DEADLINE_MS, &scored,
                    &error));
     int status = muster_metric(scored, "m", &unused, &error);
     muster_result_free(scored);
@@ -212,11 +216,11 @@ SERVED_WITH(limits, promises_and_their_size, DATA_DIR)
     static char json[MAX_PUBLISHED_BYTES];
     muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
     for (size_t i = 0; i < MAX_METRICS; i++)
-        OK(muster_promise(dataset, numbered(i), &error));
+        OK(muster_promise(dataset, numbered_name(i), &error));
     FAILS(muster_promise(dataset, "more", &error), MUSTER_E_LIMIT, "256");
     finish_ranks(&dataset, 1);
     muster_result *result = NULL;
-    OK(muster_wait(dataset, PATIENCE_MS, MUSTER_UNPUBLISHED, &result, &error));
+    OK(muster_wait(dataset, DEADLINE_MS, MUSTER_UNPUBLISHED, &result, &error));
     struct muster_metric value = {"n0", .json = json};
     memset(json, '1', sizeof json - OVERHEAD_BYTES + 1);
     FAILS(muster_publish(result, &value, &error), MUSTER_E_LIMIT, "60 MiB");
@@ -241,10 +245,11 @@ SERVED(limits, missing_ids, LONG_LEASE)
 
 static _Atomic int refusals;
 
-static void *wait_for(void *dataset)
+/* A thread's body: waits for the result, and counts a MUSTER_E_LIMIT. */
+static void *wait_and_count_refusal(void *dataset)
 {
     muster_result *result = NULL;
-    refusals += muster_wait(dataset, PATIENCE_MS, 0, &result, NULL) == MUSTER_E_LIMIT;
+    refusals += muster_wait(dataset, DEADLINE_MS, 0, &result, NULL) == MUSTER_E_LIMIT;
     return result;
 }
 
@@ -255,7 +260,7 @@ SERVED(limits, waits_under_way, LONG_LEASE)
     finish_ranks(ranks, 1);
     pthread_t threads[MAX_PENDING_REQUESTS + 1];
     for (size_t i = 0; i < COUNT_OF(threads); i++)
-        EQUAL(pthread_create(&threads[i], NULL, wait_for, ranks[0]), 0);
+        EQUAL(pthread_create(&threads[i], NULL, wait_and_count_refusal, ranks[0]), 0);
     AWAIT(refusals);
     finish_ranks(ranks + 1, 1);
     size_t answers = 0;

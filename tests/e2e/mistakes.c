@@ -7,7 +7,7 @@
 SERVED(mistakes, a_wrong_token_is_refused_and_never_echoed, LONG_LEASE)
 {
     muster_dataset *dataset = open_on(connect_rank(0, 1), "val", MUSTER_OPEN_OPTIONS(AUROC));
-    push_of_five(dataset, 0, 2, true);
+    push_sample_rows(dataset, 0, 2, true);
     char forged[256];
     snprintf(forged, sizeof forged, "another%s", strchr(server.token, '.'));
     const char *const tokens[] = {"nonsense", forged, "default."};
@@ -18,9 +18,9 @@ SERVED(mistakes, a_wrong_token_is_refused_and_never_echoed, LONG_LEASE)
               MUSTER_E_DENIED, "the token is wrong");
         TRUE(!strstr(error.message, tokens[i]));
     }
-    push_of_five(dataset, 2, 3, true);
+    push_sample_rows(dataset, 2, 3, true);
     finish_ranks(&dataset, 1);
-    EXACTLY(metric(await_result(dataset), "m"), FIVE_AUROC);
+    EXACTLY(metric(await_result(dataset), "m"), SAMPLE_AUROC);
 }
 
 SERVED(mistakes, a_rank_that_changes_a_type_is_refused_at_once_and_may_go_on, LONG_LEASE)
@@ -43,12 +43,12 @@ SERVED(mistakes, ranks_that_disagree_on_a_type_are_both_named, LONG_LEASE)
     PUSH(ranks[0], 1, I64("id", 0), F32("score", 1));
     flush(ranks[0]);
     PUSH(ranks[1], 1, I64("id", 1), F64("score", 2));
-    FAILS(muster_flush(ranks[1], PATIENCE_MS, &error), MUSTER_E_MISMATCH, why);
+    FAILS(muster_flush(ranks[1], DEADLINE_MS, &error), MUSTER_E_MISMATCH, why);
     FAILS(TRY_PUSH(ranks[1], 1, I64("id", 3)), MUSTER_E_MISMATCH, why);
 
     PUSH(ranks[0], 1, I64("id", 2), F32("score", 3));
     finish_ranks(ranks, 1);
-    FAILS(try_wait(ranks[0], PATIENCE_MS), MUSTER_E_INCOMPLETE, why);
+    FAILS(try_wait(ranks[0], DEADLINE_MS), MUSTER_E_INCOMPLETE, why);
     SAME_TEXT(render(await_partial(ranks[0]), "score"), "1.00 3.00");
 
     muster_dataset *next[] = {open_on(workers[0], "val", NULL), open_on(workers[1], "val", NULL)};
@@ -79,10 +79,10 @@ SERVED(mistakes, ranks_must_agree_at_open_but_any_may_bring_metrics, LONG_LEASE)
         FAILS(muster_open(second, "val", wrong[i].options, &ranks[1], &error), MUSTER_E_MISMATCH,
               wrong[i].words);
     ranks[1] = open_on(second, "val", MUSTER_OPEN_OPTIONS(.metrics = both, .metric_count = 2));
-    push_of_five(ranks[1], 0, 5, true);
+    push_sample_rows(ranks[1], 0, 5, true);
     finish_ranks(ranks, 2);
     muster_result *result = await_result(ranks[0]);
-    EXACTLY(metric(result, "m"), FIVE_AUROC);
+    EXACTLY(metric(result, "m"), SAMPLE_AUROC);
     EXACTLY(metric(result, "a"), 1);
 }
 

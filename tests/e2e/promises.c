@@ -1,10 +1,11 @@
 /* Metrics from outside the aggregator, and metrics asked for after the seal. */
 #include "tests/e2e/cases.h"
 
-static muster_result *sealed(muster_dataset *dataset)
+/* Waits for the result, but not for its promised metrics. */
+static muster_result *await_seal(muster_dataset *dataset)
 {
     muster_result *result = NULL;
-    OK(muster_wait(dataset, PATIENCE_MS, MUSTER_UNPUBLISHED, &result, &error));
+    OK(muster_wait(dataset, DEADLINE_MS, MUSTER_UNPUBLISHED, &result, &error));
     return result;
 }
 
@@ -15,9 +16,9 @@ SERVED(promises, waiters_get_the_value_that_was_published_first, LONG_LEASE)
     OK(muster_promise(ranks[1], "mine", &error));
     OK(muster_promise(ranks[0], "mine", &error));
     FAILS(muster_promise(ranks[0], "m", &error), MUSTER_E_MISMATCH, "rename one");
-    push_of_five(ranks[0], 0, 5, true);
+    push_sample_rows(ranks[0], 0, 5, true);
     finish_ranks(ranks, 2);
-    muster_result *result = sealed(ranks[0]);
+    muster_result *result = await_seal(ranks[0]);
     EQUAL(muster_summary(result)->metrics[1].promised_by, 0);
     FAILS(try_wait(ranks[1], 10), MUSTER_E_TIMEOUT, "metric \"mine\" is being computed");
 
@@ -25,7 +26,7 @@ SERVED(promises, waiters_get_the_value_that_was_published_first, LONG_LEASE)
     OK(muster_publish(result, &(struct muster_metric){"mine", .value = 3}, &error));
     muster_result_free(result);
     result = await_result(ranks[1]);
-    EXACTLY(metric(result, "m"), FIVE_AUROC);
+    EXACTLY(metric(result, "m"), SAMPLE_AUROC);
     EXACTLY(metric(result, "mine"), 2);
     SAME_TEXT(muster_summary(result)->metrics[1].json, "2");
     EQUAL(muster_summary(result)->metrics[0].promised_by, -1);
@@ -47,17 +48,17 @@ SERVED(promises, a_promise_fails_when_its_rank_goes, LONG_LEASE)
 SERVED(promises, further_metrics_need_no_new_pass, LONG_LEASE)
 {
     muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
-    push_of_five(dataset, 0, 5, true);
+    push_sample_rows(dataset, 0, 5, true);
     finish_ranks(&dataset, 1);
-    muster_result *first = sealed(dataset);
+    muster_result *first = await_seal(dataset);
     muster_result *second = NULL;
-    FAILS(muster_eval(first, &(struct muster_metric_spec){"m", "auroc(score)"}, 1, PATIENCE_MS,
+    FAILS(muster_eval(first, &(struct muster_metric_spec){"m", "auroc(score)"}, 1, DEADLINE_MS,
                       &second, &error),
           MUSTER_E_INVALID, "label");
-    OK(muster_eval(first, &(struct muster_metric_spec){"m", "auroc(score, label)"}, 1, PATIENCE_MS,
+    OK(muster_eval(first, &(struct muster_metric_spec){"m", "auroc(score, label)"}, 1, DEADLINE_MS,
                    &second, &error));
     muster_result_free(first);
-    EXACTLY(metric(second, "m"), FIVE_AUROC);
+    EXACTLY(metric(second, "m"), SAMPLE_AUROC);
     SAME_TEXT(render(second, "id"), "0 1 2 3 4");
     muster_result_free(second);
 }

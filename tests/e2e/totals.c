@@ -34,7 +34,7 @@ SERVED(totals, an_id_lost_to_drop_last_is_named, LONG_LEASE)
     PUSH(ranks[0], 3, I64("id", 0, 2, 4));
     PUSH(ranks[1], 3, I64("id", 1, 3, 5));
     finish_ranks(ranks, 2);
-    FAILS(try_wait(ranks[0], PATIENCE_MS), MUSTER_E_INCOMPLETE,
+    FAILS(try_wait(ranks[0], DEADLINE_MS), MUSTER_E_INCOMPLETE,
           "it has 6 distinct rows, not the 7 expected: missing id 6 ");
     const struct muster_summary *partial = muster_summary(await_partial(ranks[0]));
     TRUE(!partial->complete && partial->missing_id_count == 1 && partial->missing_ids[0] == 6);
@@ -46,9 +46,10 @@ SERVED(totals, too_many_rows_are_incomplete_too, LONG_LEASE)
         open_on(connect_rank(0, 1), "val", MUSTER_OPEN_OPTIONS(.expected_rows = 2));
     PUSH(dataset, 3, I64("x", 0, 1, 0));
     finish_ranks(&dataset, 1);
-    FAILS(try_wait(dataset, PATIENCE_MS), MUSTER_E_INCOMPLETE, "push an \"id\" column");
+    FAILS(try_wait(dataset, DEADLINE_MS), MUSTER_E_INCOMPLETE, "push an \"id\" column");
 }
 
+/* Pushes one row, of three tokens for id 0 and otherwise five, and finishes. */
 static void push_tokens(muster_dataset *dataset, int64_t id)
 {
     PUSH(dataset, 1, I64("id", id),
@@ -80,9 +81,10 @@ SERVED(totals, only_some_ranks_need_open_and_one_more_fails_the_dataset, LONG_LE
     muster_dataset *extra;
     FAILS(muster_open(connect_rank(3, 4), "val", two, &extra, &error), MUSTER_E_MISMATCH,
           "rank 3 is one more");
-    FAILS(try_wait(ranks[0], PATIENCE_MS), MUSTER_E_INCOMPLETE, "rank 3 opened it too");
+    FAILS(try_wait(ranks[0], DEADLINE_MS), MUSTER_E_INCOMPLETE, "rank 3 opened it too");
 }
 
+/* Has two ranks each push two parts of the sample with id 0, and finish. */
 static void push_context_parallel(muster_dataset **ranks, const struct muster_open_options *options)
 {
     open_ranks(ranks, 2, options);
@@ -113,10 +115,11 @@ SERVED(totals, on_conflict_error_makes_one_conflict_fatal_but_keeps_the_rows, LO
 {
     muster_dataset *ranks[2];
     push_context_parallel(ranks, MUSTER_OPEN_OPTIONS(.on_conflict = MUSTER_CONFLICT_ERROR));
-    FAILS(try_wait(ranks[0], PATIENCE_MS), MUSTER_E_CONFLICT, "id=0");
+    FAILS(try_wait(ranks[0], DEADLINE_MS), MUSTER_E_CONFLICT, "id=0");
     SAME_TEXT(render(await_partial(ranks[0]), "loss"), "1");
 }
 
+/* Pushes `count` differing copies of a row, and returns the status of the wait. */
 static int wait_with_conflicts(muster_worker *worker, int64_t count, uint32_t on_conflict)
 {
     muster_dataset *dataset =
@@ -125,7 +128,7 @@ static int wait_with_conflicts(muster_worker *worker, int64_t count, uint32_t on
     for (int64_t i = 1; i <= count; i++)
         PUSH(dataset, 1, I64("id", 0), I64("value", i));
     finish_ranks(&dataset, 1);
-    return try_wait(dataset, PATIENCE_MS);
+    return try_wait(dataset, DEADLINE_MS);
 }
 
 SERVED(totals, more_conflicts_than_padding_explains_are_an_error, LONG_LEASE)
@@ -136,6 +139,7 @@ SERVED(totals, more_conflicts_than_padding_explains_are_an_error, LONG_LEASE)
     OK(wait_with_conflicts(worker, 3, MUSTER_CONFLICT_WARN));
 }
 
+/* Opens a dataset and pushes two guesses: both right if `offset` is 0, both wrong if 1. */
 static muster_dataset *push_predictions(muster_worker *worker, const char *name, int64_t offset)
 {
     muster_dataset *dataset =
@@ -199,6 +203,6 @@ SERVED(totals, a_row_without_its_key_is_an_error_and_no_row_is_lost, LONG_LEASE)
     PUSH(ranks[0], 1, I64("id", 0), I64("x", 5));
     PUSH(ranks[1], 1, I64("x", 6));
     finish_ranks(ranks, 2);
-    FAILS(try_wait(ranks[0], PATIENCE_MS), MUSTER_E_INVALID, "rank 1 pushed a row with no \"id\"");
+    FAILS(try_wait(ranks[0], DEADLINE_MS), MUSTER_E_INVALID, "rank 1 pushed a row with no \"id\"");
     SAME_TEXT(render(await_partial(ranks[0]), NULL), "{id:0,x:5} {id:null,x:6}");
 }

@@ -7,11 +7,11 @@ SERVED(waiting, uneven_shards_give_the_one_process_value, LONG_LEASE)
 {
     muster_dataset *ranks[2];
     open_ranks(ranks, 2, MUSTER_OPEN_OPTIONS(AUROC));
-    push_of_five(ranks[0], 0, 1, true);
-    push_of_five(ranks[1], 1, 4, true);
+    push_sample_rows(ranks[0], 0, 1, true);
+    push_sample_rows(ranks[1], 1, 4, true);
     finish_ranks(ranks, 2);
     muster_result *result = await_result(ranks[0]);
-    EXACTLY(metric(result, "m"), FIVE_AUROC);
+    EXACTLY(metric(result, "m"), SAMPLE_AUROC);
     SAME_TEXT(muster_summary(result)->warning, "");
 }
 
@@ -19,13 +19,13 @@ SERVED(waiting, uneven_batch_counts_need_no_ids_but_are_warned_of_padding, LONG_
 {
     muster_dataset *ranks[3];
     open_ranks(ranks, 3, MUSTER_OPEN_OPTIONS(AUROC));
-    push_of_five(ranks[2], 4, 1, false);
-    push_of_five(ranks[1], 3, 1, false);
+    push_sample_rows(ranks[2], 4, 1, false);
+    push_sample_rows(ranks[1], 3, 1, false);
     for (int row = 0; row < 3; row++)
-        push_of_five(ranks[0], row, 1, false);
+        push_sample_rows(ranks[0], row, 1, false);
     finish_ranks(ranks, 3);
     muster_result *result = await_result(ranks[2]);
-    EXACTLY(metric(result, "m"), FIVE_AUROC);
+    EXACTLY(metric(result, "m"), SAMPLE_AUROC);
     SAME_TEXT(render(result, "score"), "0.100 0.800 0.600 0.400 0.900");
     CONTAINS(muster_summary(result)->warning, "padding cannot be removed");
 }
@@ -34,26 +34,26 @@ SERVED(waiting, a_rank_may_finish_without_a_push, LONG_LEASE)
 {
     muster_dataset *ranks[2];
     open_ranks(ranks, 2, MUSTER_OPEN_OPTIONS(AUROC));
-    push_of_five(ranks[0], 0, 5, true);
+    push_sample_rows(ranks[0], 0, 5, true);
     finish_ranks(ranks, 2);
-    EXACTLY(metric(await_result(ranks[0]), "m"), FIVE_AUROC);
-    EXACTLY(metric(await_result(ranks[1]), "m"), FIVE_AUROC);
+    EXACTLY(metric(await_result(ranks[0]), "m"), SAMPLE_AUROC);
+    EXACTLY(metric(await_result(ranks[1]), "m"), SAMPLE_AUROC);
 }
 
 SERVED(waiting, a_peek_answers_at_once_and_is_marked_partial, LONG_LEASE)
 {
     muster_dataset *ranks[2];
     open_ranks(ranks, 2, MUSTER_OPEN_OPTIONS(AUROC));
-    push_of_five(ranks[0], 0, 3, true);
-    muster_result *early = peek(ranks[0]);
+    push_sample_rows(ranks[0], 0, 3, true);
+    muster_result *early = partial_result_now(ranks[0]);
     TRUE(!muster_summary(early)->complete);
     EQUAL(muster_summary(early)->pending_rank_count, 2);
     CONTAINS(muster_summary(early)->problem, "ranks 0, 1 have not finished");
     EXACTLY(metric(early, "m"), 1);
 
-    push_of_five(ranks[1], 3, 2, true);
+    push_sample_rows(ranks[1], 3, 2, true);
     finish_ranks(ranks, 2);
-    EXACTLY(metric(await_result(ranks[0]), "m"), FIVE_AUROC);
+    EXACTLY(metric(await_result(ranks[0]), "m"), SAMPLE_AUROC);
     SAME_TEXT(render(early, "id"), "0 1 2");
 }
 
@@ -61,24 +61,24 @@ SERVED(waiting, a_rank_that_is_idle_for_three_leases_is_not_dead, "2")
 {
     muster_dataset *ranks[2];
     open_ranks(ranks, 2, MUSTER_OPEN_OPTIONS(AUROC));
-    push_of_five(ranks[0], 0, 3, true);
+    push_sample_rows(ranks[0], 0, 3, true);
     finish_ranks(ranks, 1);
     FAILS(try_wait(ranks[0], 6100), MUSTER_E_TIMEOUT, "3 rows so far: rank 1 has not finished");
-    push_of_five(ranks[1], 3, 2, true);
+    push_sample_rows(ranks[1], 3, 2, true);
     finish_ranks(ranks, 2);
-    EXACTLY(metric(await_result(ranks[0]), "m"), FIVE_AUROC);
+    EXACTLY(metric(await_result(ranks[0]), "m"), SAMPLE_AUROC);
 }
 
 SERVED(waiting, a_dummy_batch_with_keep_false_does_not_count, LONG_LEASE)
 {
     muster_dataset *ranks[2];
     open_ranks(ranks, 2, MUSTER_OPEN_OPTIONS(AUROC, .expected_rows = 5));
-    push_of_five(ranks[1], 0, 5, true);
+    push_sample_rows(ranks[1], 0, 5, true);
     PUSH(ranks[0], 2, I64("id", 0, 7), F32("score", 1, 0), I64("label", 0, 1), BOOL("keep", 0, 0));
     PUSH(ranks[0], 2, F32("score", 1, 0), COLUMN("keep", MUSTER_BOOL, "", MUSTER_REPEAT));
     finish_ranks(ranks, 2);
     muster_result *result = await_result(ranks[0]);
-    EXACTLY(metric(result, "m"), FIVE_AUROC);
+    EXACTLY(metric(result, "m"), SAMPLE_AUROC);
     EQUAL(muster_summary(result)->duplicates, 0);
     EQUAL(muster_summary(result)->field_count, 3);
 }
@@ -93,21 +93,21 @@ SERVED(waiting, a_lone_opener_is_told_who_has_not_opened_and_the_cure, LONG_LEAS
           "rank 1 has not opened it; if only 1 rank should open it, pass ranks=1");
 
     dataset = open_on(first, "val", MUSTER_OPEN_OPTIONS(AUROC, .ranks = 1));
-    push_of_five(dataset, 0, 5, true);
+    push_sample_rows(dataset, 0, 5, true);
     finish_ranks(&dataset, 1);
-    EXACTLY(metric(await_result(dataset), "m"), FIVE_AUROC);
+    EXACTLY(metric(await_result(dataset), "m"), SAMPLE_AUROC);
 }
 
 SERVED(waiting, a_rank_cannot_wait_for_itself, LONG_LEASE)
 {
     muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
-    FAILS(try_wait(dataset, PATIENCE_MS), MUSTER_E_INVALID, "finish it first");
+    FAILS(try_wait(dataset, DEADLINE_MS), MUSTER_E_INVALID, "finish it first");
 }
 
 SERVED(waiting, a_fast_rank_exits_while_the_slow_one_has_not_begun, LONG_LEASE)
 {
-    struct puppet fast = puppet_start(0, 2, NULL);
-    OK(puppet_try(&fast, "connect; open; push 0 10; finish; close"));
+    struct scripted_rank fast = scripted_rank_start(0, 2, NULL);
+    OK(scripted_rank_try(&fast, "connect; open; push 0 10; finish; close"));
     fclose(fast.commands);
     fclose(fast.answers);
     EQUAL(exit_status_of(fast.pid), 0);
@@ -119,12 +119,12 @@ SERVED(waiting, a_fast_rank_exits_while_the_slow_one_has_not_begun, LONG_LEASE)
 }
 
 /* The simulator checks to the millisecond that the error comes within the lease. */
-static muster_dataset *lose_rank_one(struct puppet *victim, int signal)
+static muster_dataset *lose_rank_one(struct scripted_rank *victim, int signal)
 {
     muster_dataset *waiter =
         open_on(connect_rank(0, 2), "val", MUSTER_OPEN_OPTIONS(.expected_rows = 4));
-    *victim = puppet_start(1, 2, NULL);
-    OK(puppet_try(victim, "connect; open; push 1 11; flush"));
+    *victim = scripted_rank_start(1, 2, NULL);
+    OK(scripted_rank_try(victim, "connect; open; push 1 11; flush"));
     PUSH(waiter, 2, I64("id", 0, 2), I64("value", 10, 12));
     finish_ranks(&waiter, 1);
     kill(victim->pid, signal);
@@ -133,25 +133,25 @@ static muster_dataset *lose_rank_one(struct puppet *victim, int signal)
 
 SERVED(waiting, a_killed_rank_is_named_and_its_acknowledged_rows_are_kept, "2")
 {
-    struct puppet victim;
+    struct scripted_rank victim;
     muster_dataset *waiter = lose_rank_one(&victim, SIGKILL);
-    FAILS(try_wait(waiter, PATIENCE_MS), MUSTER_E_INCOMPLETE, "rank 1 (pid ");
+    FAILS(try_wait(waiter, DEADLINE_MS), MUSTER_E_INCOMPLETE, "rank 1 (pid ");
     CONTAINS(error.message, "missing id 3");
     muster_result *partial = await_partial(waiter);
     const struct muster_summary *summary = muster_summary(partial);
     TRUE(!summary->complete && summary->missing_rank_count == 1 && summary->missing_ranks[0] == 1);
     SAME_TEXT(render(partial, "value"), "10 11 12");
-    puppet_kill(&victim);
+    scripted_rank_kill(&victim);
 }
 
 SERVED(waiting, a_frozen_rank_is_named_and_is_told_when_it_thaws, "2")
 {
-    struct puppet victim;
+    struct scripted_rank victim;
     muster_dataset *waiter = lose_rank_one(&victim, SIGSTOP);
-    FAILS(try_wait(waiter, PATIENCE_MS), MUSTER_E_INCOMPLETE, "was silent for a lease of 2 s");
+    FAILS(try_wait(waiter, DEADLINE_MS), MUSTER_E_INCOMPLETE, "was silent for a lease of 2 s");
     kill(victim.pid, SIGCONT);
-    FAILS(puppet_try(&victim, "flush"), MUSTER_E_DISCONNECTED, "raise --lease");
-    puppet_kill(&victim);
+    FAILS(scripted_rank_try(&victim, "flush"), MUSTER_E_DISCONNECTED, "raise --lease");
+    scripted_rank_kill(&victim);
 }
 
 SERVED(waiting, an_abort_reaches_a_waiter_while_other_ranks_still_run, LONG_LEASE)
@@ -161,9 +161,9 @@ SERVED(waiting, an_abort_reaches_a_waiter_while_other_ranks_still_run, LONG_LEAS
     finish_ranks(ranks, 1);
     PUSH(ranks[1], 1, I64("id", 5));
     OK(muster_abort(ranks[1], "CUDA out of memory\n\033[2J", &error));
-    FAILS(try_wait(ranks[0], PATIENCE_MS), MUSTER_E_INCOMPLETE,
+    FAILS(try_wait(ranks[0], DEADLINE_MS), MUSTER_E_INCOMPLETE,
           "rank 1 aborted: CUDA out of memory\\x0A\\x1B[2J; rank 2 has not finished");
-    SAME_TEXT(render(peek(ranks[0]), "id"), "5");
+    SAME_TEXT(render(partial_result_now(ranks[0]), "id"), "5");
     FAILS(muster_finish(ranks[1], &error), MUSTER_E_INVALID, "aborted");
 }
 
@@ -174,7 +174,7 @@ SERVED(waiting, a_rank_that_closes_without_finishing_is_named_at_once, LONG_LEAS
     open_on(quitter, "val", NULL);
     OK(try_close(quitter));
     finish_ranks(&waiter, 1);
-    FAILS(try_wait(waiter, PATIENCE_MS), MUSTER_E_INCOMPLETE, "exited without finishing");
+    FAILS(try_wait(waiter, DEADLINE_MS), MUSTER_E_INCOMPLETE, "exited without finishing");
 }
 
 SERVED(waiting, a_rank_that_never_connects_is_named_and_may_still_come, LONG_LEASE)
@@ -182,7 +182,7 @@ SERVED(waiting, a_rank_that_never_connects_is_named_and_may_still_come, LONG_LEA
     muster_dataset *first =
         open_on(connect_rank(0, 2), "val", MUSTER_OPEN_OPTIONS(.join_timeout_ms = 50));
     finish_ranks(&first, 1);
-    FAILS(try_wait(first, PATIENCE_MS), MUSTER_E_INCOMPLETE, "rank 1 did not connect");
+    FAILS(try_wait(first, DEADLINE_MS), MUSTER_E_INCOMPLETE, "rank 1 did not connect");
 
     muster_dataset *late = open_on(connect_rank(1, 2), "val", NULL);
     PUSH(late, 1, I64("id", 1));
@@ -190,7 +190,8 @@ SERVED(waiting, a_rank_that_never_connects_is_named_and_may_still_come, LONG_LEA
     SAME_TEXT(render(await_result(first), "id"), "1");
 }
 
-static bool count_down(void *calls)
+/* An interrupt callback: ends the wait once it has been called that many times. */
+static bool interrupt_after_calls(void *calls)
 {
     return --*(int *)calls <= 0;
 }
@@ -198,13 +199,13 @@ static bool count_down(void *calls)
 SERVED(waiting, a_wait_can_be_interrupted_and_made_again, LONG_LEASE)
 {
     static int calls = INT32_MAX;
-    muster_worker *worker =
-        connect_with(MUSTER_OPTIONS(.world_size = 2, .interrupted = count_down, .context = &calls));
+    muster_worker *worker = connect_with(
+        MUSTER_OPTIONS(.world_size = 2, .interrupted = interrupt_after_calls, .context = &calls));
     muster_dataset *ranks[] = {open_on(worker, "val", NULL),
                                open_on(connect_rank(1, 2), "val", NULL)};
     finish_ranks(ranks, 1);
     calls = 2;
-    FAILS(try_wait(ranks[0], PATIENCE_MS), MUSTER_E_INTERRUPTED, "");
+    FAILS(try_wait(ranks[0], DEADLINE_MS), MUSTER_E_INTERRUPTED, "");
     calls = INT32_MAX;
     finish_ranks(ranks, 2);
     EQUAL(muster_summary(await_result(ranks[0]))->rows, 0);
@@ -221,21 +222,21 @@ SERVED(waiting, a_reader_gets_the_result_without_being_a_rank, LONG_LEASE)
     OK(muster_attach(reader, "val", -1, 0, &attached, &error));
     EQUAL(muster_dataset_info(attached)->step, 7);
     FAILS(TRY_PUSH(attached, 1, I64("id", 0)), MUSTER_E_INVALID, "attached");
-    push_of_five(writer, 0, 5, true);
+    push_sample_rows(writer, 0, 5, true);
     finish_ranks(&writer, 1);
-    EXACTLY(metric(await_result(attached), "m"), FIVE_AUROC);
+    EXACTLY(metric(await_result(attached), "m"), SAMPLE_AUROC);
 }
 
 SERVED(waiting, a_job_that_is_suspended_whole_for_longer_than_a_lease_goes_on, "2")
 {
-    struct puppet rank = puppet_start(0, 1, NULL);
-    OK(puppet_try(&rank, "connect; open; push 0 10; flush"));
+    struct scripted_rank rank = scripted_rank_start(0, 1, NULL);
+    OK(scripted_rank_try(&rank, "connect; open; push 0 10; flush"));
     kill(rank.pid, SIGSTOP);
     kill(server.pid, SIGSTOP);
     int64_t stopped_at = clock_ms();
     AWAIT(clock_ms() > stopped_at + 3000);
     kill(server.pid, SIGCONT);
     kill(rank.pid, SIGCONT);
-    OK(puppet_try(&rank, "push 1 11; finish; close"));
-    puppet_kill(&rank);
+    OK(scripted_rank_try(&rank, "push 1 11; finish; close"));
+    scripted_rank_kill(&rank);
 }

@@ -18,7 +18,7 @@ def rng(request):
 
 
 class Sealed:
-    """Columns that the aggregator has, and can be asked about."""
+    """A sealed dataset of these columns, on which metrics can be evaluated."""
 
     def __init__(self, **columns):
         with muster.open("metrics") as out:
@@ -32,9 +32,11 @@ class Sealed:
         return metric
 
     def error(self, expression):
+        """The error that evaluating the expression gives."""
         return self.result.eval({"m": expression}).metrics["m"].error or "(there was no error)"
 
     def check(self, expression, expected, **parts):
+        """Asserts a metric's value, unless `expected` is None, and the named parts."""
         metric = self.metric(expression)
         found = {"": metric.value} | metric.parts
         for part, value in (parts if expected is None else {"": expected} | parts).items():

@@ -18,6 +18,7 @@ from harness import DEADLINE_SECONDS, MUSTER
 
 
 def job(ranks, threads, *arguments):
+    """Runs ranks.py under `muster run`, and returns the metrics that it prints."""
     rank = [sys.executable, Path(__file__).with_name("ranks.py"), *map(str, arguments)]
     command = [MUSTER, "run", "-n", str(ranks), "--threads", str(threads), "--", *rank]
     return json.loads(subprocess.check_output(command, timeout=DEADLINE_SECONDS))

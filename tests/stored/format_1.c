@@ -32,15 +32,15 @@ Test(stored, a_journal_of_format_1_opens)
     muster_result_free(kept);
     EXACTLY(metric(result, "auc"), 5.0 / 6);
     EXACTLY(metric(result, "mine"), 7);
-    FAILS(try_wait(attach(reader, "aborted", 0), PATIENCE_MS), MUSTER_E_INCOMPLETE,
+    FAILS(try_wait(attach(reader, "aborted", 0), DEADLINE_MS), MUSTER_E_INCOMPLETE,
           "out of patience");
-    FAILS(try_wait(attach(reader, "crowded", 0), PATIENCE_MS), MUSTER_E_INCOMPLETE,
+    FAILS(try_wait(attach(reader, "crowded", 0), DEADLINE_MS), MUSTER_E_INCOMPLETE,
           "rank 1 opened it too");
 
     /* Its worker was alive when the aggregator was killed, and its one push took several frames. */
     muster_dataset *open = attach(reader, "open", 0);
     FAILS(try_wait(open, 0), MUSTER_E_TIMEOUT, "rank 0 has not finished");
-    EQUAL(muster_summary(peek(open))->rows, 70000);
+    EQUAL(muster_summary(partial_result_now(open))->rows, 70000);
     workers_close_all();
     server_stop();
 }

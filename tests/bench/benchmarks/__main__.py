@@ -66,9 +66,9 @@ def _parse() -> argparse.Namespace:
 
 @contextlib.contextmanager
 def _set_up(options: argparse.Namespace) -> Iterator[tuple[Lab, list[str]]]:
-    """Gives the hosts' descriptions too."""
+    """Connects the second host, if any. Gives the Lab, and a description of each host."""
     address, port = options.listen or (options.address, 0)
-    host.settle(address)
+    host.use_interface_of(address)
     if not options.listen:
         yield Lab(address, None, options.quick), [host.describe()]
         return
@@ -76,21 +76,22 @@ def _set_up(options: argparse.Namespace) -> Iterator[tuple[Lab, list[str]]]:
     second = partner.Partner(address, port, key)
     command = f"BENCH_KEY={key} tests/bench/run.sh --join {address}:{second.port}"
     print(f"On the second host, run:\n    {command}", file=sys.stderr, flush=True)
-    description = second.greet()
+    description = second.wait_for_join()
     try:
         yield Lab(address, second, options.quick), [host.describe(), description]
     finally:
-        second.dismiss()
+        second.end()
 
 
 def _run(name: str, lab: Lab, named: bool) -> Rows:
+    """Runs one benchmark. `named` says that the command line asked for it."""
     if name == "verbs" and lab.quick and not named and lab.address == host.LOOPBACK:
         return iter([Gap(BENCHMARKS[name].summary, "--quick runs it only if it is named")])
     return BENCHMARKS[name].run(lab)
 
 
 def _measure(options: argparse.Namespace) -> bool:
-    """Returns whether nothing failed. With --json or --markdown, the text goes to stderr."""
+    """Runs and prints the benchmarks. Returns whether none failed."""
     log = sys.stderr if options.json or options.markdown else sys.stdout
     started = time.monotonic()
     versions = {

@@ -38,7 +38,7 @@ class Sender(TorchRank):
         self._all += 1  # so that the last pass's bytes are wrong for this one
         pieces = torch.split(self._own, ROWS_IN_MIB)
         with muster.open("bulk", key=None) as out:
-            started = self.together()
+            started = self.barrier_time()
             for piece in pieces:
                 out.push(words=piece)
             out.flush()
@@ -55,7 +55,7 @@ class Sender(TorchRank):
     def by_collective(self) -> float:
         self._all += 1
         parts = list(self._received.chunk(self.world_size)) if self.rank == 0 else None
-        started = self.together()
+        started = self.barrier_time()
         if not self.spans_hosts:
             dist.gather(self._own, parts, dst=0, group=self.group)
         elif self.rank == 0:
@@ -121,8 +121,8 @@ def gpu(lab: Lab) -> Rows:
         sides: list[Callable[[], float]] = [
             functools.partial(rate, team, size) for rate in (_muster_rate, _collective_rate)
         ]
-        absent = perftest.why_no_writes(from_gpu=False) or team.last(
-            perftest.why_no_writes, from_gpu=True
+        absent = perftest.why_ib_write_bw_cannot_run(from_gpu=False) or team.last(
+            perftest.why_ib_write_bw_cannot_run, from_gpu=True
         )
         if not absent:
             sides.append(lambda: perftest.write_rate(lab, team, MIB, max(size, 8), from_gpu=True))

@@ -15,7 +15,7 @@ class Benchmark:
     summary: str
 
     def run(self, lab: Lab) -> Rows:
-        """A failure is its last row."""
+        """Yields the benchmark's rows. An exception becomes a last, failed Gap."""
         if (2 if lab.partner else 1) not in self.hosts:
             reason = "it runs on one host" if lab.partner else "it needs two hosts; see --listen"
             yield Gap(self.summary, reason)

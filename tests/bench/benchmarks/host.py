@@ -15,10 +15,11 @@ LOOPBACK = "127.0.0.1"
 
 
 def built(path: str) -> Path:
+    """A path in the build directory."""
     return Path(os.environ["BENCH_BUILD"], path)
 
 
-def settle(address: str) -> None:
+def use_interface_of(address: str) -> None:
     """Has this process, and those that it starts, use the interface with that address."""
     listing = subprocess.check_output(["ip", "-json", "address", "show", "to", address], timeout=60)
     names = [entry["ifname"] for entry in json.loads(listing) if entry.get("addr_info")]
@@ -36,7 +37,7 @@ def interface() -> str:
 
 
 def rdma_device() -> str | None:
-    """The one that serves the interface."""
+    """The RDMA device that serves the chosen interface, if any."""
     devices = sorted(Path("/sys/class/infiniband").glob("*"))
     return next((device.name for device in devices if interface() in _interfaces_of(device)), None)
 

@@ -13,7 +13,7 @@ from benchmarks.team import R, Team, local_process
 
 T = TypeVar("T")
 
-_SAY_WHERE = 'echo "$MUSTER_ADDRESS" "$MUSTER_TOKEN" && exec cat'
+_PRINT_ADDRESS = 'echo "$MUSTER_ADDRESS" "$MUSTER_TOKEN" && exec cat'
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,17 @@ class Lab:
     quick: bool
 
     def size(self, full: T, quick: T) -> T:
+        """Chooses between a full run's value and --quick's."""
         return quick if self.quick else full
 
     def passes(self, steady: int = 5) -> int:
+        """How many passes to run: one to warm up, then the steady ones."""
         return 1 + self.size(steady, 1)
 
     @contextlib.contextmanager
     def aggregator(self, transport: str = "auto") -> Iterator[Aggregator]:
-        """A fresh one, with its default settings."""
-        command = "run", "--listen", f"{self.address}:0", "--", "sh", "-c", _SAY_WHERE
+        """Runs a fresh aggregator, with its default settings."""
+        command = "run", "--listen", f"{self.address}:0", "--", "sh", "-c", _PRINT_ADDRESS
         with contextlib.closing(Program("bin/muster", *command)) as program:
             address, token = program.read()
             yield Aggregator(
@@ -49,7 +51,7 @@ class Lab:
     def team(
         self, make: functools.partial[R], size: int, aggregator: Aggregator | None = None
     ) -> Iterator[Team[R]]:
-        """Fresh ranks. If there is a second host, the last of them runs there."""
+        """Starts fresh ranks. If there is a second host, the last of them runs there."""
         shared = (aggregator.environment if aggregator else {}) | {
             "MUSTER_WORLD_SIZE": str(size),
             "BENCH_STORE": f"{self.address}:{host.free_port(self.address)}",
@@ -68,5 +70,6 @@ class Lab:
     def served_team(
         self, make: functools.partial[R], size: int, transport: str = "auto"
     ) -> Iterator[Team[R]]:
+        """Fresh ranks, with a fresh aggregator."""
         with self.aggregator(transport) as aggregator, self.team(make, size, aggregator) as team:
             yield team

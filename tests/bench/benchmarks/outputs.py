@@ -21,13 +21,14 @@ def _scores(random: np.random.Generator, rows: int) -> Array:
 
 
 def classified(rows: int) -> Columns:
+    """A binary classifier's scores and labels."""
     random = np.random.default_rng(1)
     score = _scores(random, rows)
     label = (random.random(rows, dtype=np.float32) < score).astype(np.int64)
     return {"id": np.arange(rows), "score": score, "label": label}
 
 
-def scattered(columns: Columns) -> Columns:
+def shuffled_with_duplicates(columns: Columns) -> Columns:
     """The same rows in a random order, with ids from all 64 bits, and 1% of them twice."""
     random = np.random.default_rng(2)
     rows = len(columns["id"])
@@ -50,6 +51,7 @@ def auroc(columns: Columns) -> float:
 
 
 def retrieved(rows: int) -> Columns:
+    """A retrieval model's scores, grouped by query."""
     random = np.random.default_rng(3)
     ids = np.arange(rows)
     # The last bits tell a query's candidates apart, so that the definition needs no rule for ties.
@@ -68,6 +70,7 @@ def ndcg(columns: Columns) -> float:
 
 
 def regressed(rows: int) -> Columns:
+    """A regressor's predictions and targets."""
     random = np.random.default_rng(4)
     prediction, noise = random.standard_normal((2, rows), dtype=np.float32)
     return {"id": np.arange(rows), "prediction": prediction, "target": prediction + noise}

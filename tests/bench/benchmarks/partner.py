@@ -14,12 +14,13 @@ from pathlib import Path
 from benchmarks import host, team
 from benchmarks.rows import Failure
 
-ARRIVAL_SECONDS = 3600  # the second host may have everything still to install
-REACH_SECONDS = 60
+JOIN_TIMEOUT_SECONDS = 3600  # the second host may have everything still to install
+CONNECT_TIMEOUT_SECONDS = 60
 _DIFFERENT = "the hosts have different benchmarks; check out the same commit on both"
 
 
 def _version() -> bytes:
+    """A digest of the benchmarks' sources, which both hosts must share."""
     sources = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
@@ -27,7 +28,9 @@ def _version() -> bytes:
 def _connection(peer: socket.socket) -> Connection:
     """A Connection's reads have no deadline, so the kernel gives them one. Longer waits poll."""
     peer.settimeout(None)
-    peer.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", REACH_SECONDS, 0))
+    peer.setsockopt(
+        socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", CONNECT_TIMEOUT_SECONDS, 0)
+    )
     peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return Connection(peer.detach())
 
@@ -40,9 +43,9 @@ class Partner:
         self._key = key.encode()
         self.port: int = self._listener.getsockname()[1]
 
-    def greet(self) -> str:
-        """Waits for it, and returns its description."""
-        with self._accept(ARRIVAL_SECONDS) as connection:
+    def wait_for_join(self) -> str:
+        """Waits for the second host, and returns its description."""
+        with self._accept(JOIN_TIMEOUT_SECONDS) as connection:
             connection.send(_version())
             description = connection.recv()
         if not description:
@@ -51,22 +54,27 @@ class Partner:
 
     @contextlib.contextmanager
     def process(self, module: str) -> Iterator[Connection]:
-        with self._accept(team.PATIENCE_SECONDS) as connection:
+        """Gives a connection to a new process on the second host, which has imported `module`."""
+        with self._accept(team.ANSWER_TIMEOUT_SECONDS) as connection:
             connection.send(module)
             try:
                 yield connection
             finally:
-                connection.poll(team.PARTING_SECONDS)  # for it to leave before the aggregator does
+                connection.poll(
+                    team.EXIT_TIMEOUT_SECONDS
+                )  # for it to leave before the aggregator does
 
-    def dismiss(self) -> None:
+    def end(self) -> None:
+        """Tells the second host that the run is over."""
         with (
             self._listener,
             contextlib.suppress(Failure, OSError),
-            self._accept(REACH_SECONDS) as last,
+            self._accept(CONNECT_TIMEOUT_SECONDS) as last,
         ):
             last.send(None)
 
     def _accept(self, seconds: float) -> Connection:
+        """Waits for a connection that proves the key."""
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
             self._listener.settimeout(left)
@@ -79,34 +87,37 @@ class Partner:
 
 
 def join(address: str, port: int, key: str) -> None:
-    """Is the second host, until the first has no more for it to do."""
-    with _call(address, port, key, REACH_SECONDS) as connection:
+    """Acts as the second host, until the first has no more for it to do."""
+    with _connect(address, port, key, CONNECT_TIMEOUT_SECONDS) as connection:
         with socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as own:
-            host.settle(own.getsockname()[0])
+            host.use_interface_of(own.getsockname()[0])
         same = connection.recv() == _version()
         connection.send(host.describe() if same else None)
     if not same:
         raise Failure(_DIFFERENT)
-    while module := (connection := _call(address, port, key, 0)).recv():
+    while module := (connection := _connect(address, port, key, 0)).recv():
         importlib.import_module(module)
         process = team.start_serving(connection)
-        process.join(ARRIVAL_SECONDS)
+        process.join(JOIN_TIMEOUT_SECONDS)
         process.kill()
 
 
-def _call(address: str, port: int, key: str, retry_seconds: float) -> Connection:
+def _connect(address: str, port: int, key: str, retry_seconds: float) -> Connection:
+    """Connects to the first host, and proves the key."""
     deadline = time.monotonic() + retry_seconds
     while True:
         try:
-            connection = _connection(socket.create_connection((address, port), REACH_SECONDS))
+            connection = _connection(
+                socket.create_connection((address, port), CONNECT_TIMEOUT_SECONDS)
+            )
             break
         except OSError as error:
             if time.monotonic() >= deadline:
                 raise Failure(f"cannot reach the first host at {address}:{port}: {error}") from None
             time.sleep(0.1)
     try:
-        if not connection.poll(ARRIVAL_SECONDS):
-            raise Failure(f"the first host had nothing to say for {ARRIVAL_SECONDS} s")
+        if not connection.poll(JOIN_TIMEOUT_SECONDS):
+            raise Failure(f"the first host had nothing to say for {JOIN_TIMEOUT_SECONDS} s")
         answer_challenge(connection, key.encode())
         deliver_challenge(connection, key.encode())
     except multiprocessing.AuthenticationError:

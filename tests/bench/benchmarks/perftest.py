@@ -9,14 +9,14 @@ from typing import Any
 from benchmarks import host
 from benchmarks.lab import Lab
 from benchmarks.rows import Failure
-from benchmarks.team import PARTING_SECONDS, PATIENCE_SECONDS, Team
+from benchmarks.team import ANSWER_TIMEOUT_SECONDS, EXIT_TIMEOUT_SECONDS, Team
 
 MIB = 2**20
 LISTEN_SECONDS = 60
 
 
 def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    return subprocess.run(command, capture_output=True, text=True, timeout=ANSWER_TIMEOUT_SECONDS)
 
 
 def _measure(
@@ -30,13 +30,13 @@ def _measure(
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise Failure(f"{server_command[0]} failed: {client.stdout}{client.stderr}")
                 time.sleep(0.05)
-            server.wait(PARTING_SECONDS)
+            server.wait(EXIT_TIMEOUT_SECONDS)
         finally:
             server.kill()
     return client.stdout
 
 
-def why_no_writes(from_gpu: bool = False) -> str | None:
+def why_ib_write_bw_cannot_run(from_gpu: bool = False) -> str | None:
     if not host.rdma_device():
         return "a host has no RDMA device at its address"
     if not shutil.which("ib_write_bw"):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import host
 from benchmarks.rows import Failure
-from benchmarks.team import PARTING_SECONDS, PATIENCE_SECONDS, Rank
+from benchmarks.team import ANSWER_TIMEOUT_SECONDS, EXIT_TIMEOUT_SECONDS, Rank
 
 
 class Program(Rank):
@@ -23,15 +23,17 @@ class Program(Rank):
         self.pid = self._process.pid
 
     def read(self) -> list[str]:
+        """Waits for the program's next line, and returns its words."""
         poll = select.poll()
         poll.register(self._output, select.POLLIN)
-        if not poll.poll(PATIENCE_SECONDS * 1000):
-            raise Failure(f"{self._name} gave no answer in {PATIENCE_SECONDS} s")
+        if not poll.poll(ANSWER_TIMEOUT_SECONDS * 1000):
+            raise Failure(f"{self._name} gave no answer in {ANSWER_TIMEOUT_SECONDS} s")
         if words := self._output.readline().decode().split():
             return words
-        raise Failure(f"{self._name} ended with status {self._process.wait(PARTING_SECONDS)}")
+        raise Failure(f"{self._name} ended with status {self._process.wait(EXIT_TIMEOUT_SECONDS)}")
 
     def ask(self, command: str = "pass") -> list[float]:
+        """Sends a command, and returns the numbers of the answer."""
         with contextlib.suppress(BrokenPipeError):  # reading says why
             self._input.write(f"{command}\n".encode())
         return [float(word) for word in self.read()]
@@ -39,7 +41,7 @@ class Program(Rank):
     def close(self) -> None:
         self._input.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(PARTING_SECONDS)
+            self._process.wait(EXIT_TIMEOUT_SECONDS)
         self._process.kill()
-        self._process.wait(PARTING_SECONDS)
+        self._process.wait(EXIT_TIMEOUT_SECONDS)
         self._output.close()

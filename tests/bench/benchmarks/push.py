@@ -60,7 +60,7 @@ class Pusher(TorchRank):
         score, group, calls = self._score, self.group, self._bursts * self._burst
         gathered = torch.zeros(self.world_size * BATCH_ROWS, device=self.device)
         parts = list(torch.split(gathered, BATCH_ROWS))
-        started = self.together()
+        started = self.barrier_time()
         for _ in range(calls):
             dist.all_gather(parts, score, group)
         seconds = self.now() - started

@@ -57,7 +57,7 @@ def _first_cells(row: Row) -> list[str]:
     return [*sides, _ratio(row, row.first_ratio())]
 
 
-def _excuse(gap: Gap) -> str:
+def _gap_text(gap: Gap) -> str:
     return f"{'FAILED' if gap.failed else 'SKIPPED'}: {gap.reason}"
 
 
@@ -71,7 +71,7 @@ TEXT_HEADING = _line("", ["Muster", "Peer", "Ratio", "Target"])
 
 def text(name: str, row: Row | Gap) -> str:
     if isinstance(row, Gap):
-        return f"[{name}] {row.work}\n  {_excuse(row)}"
+        return f"[{name}] {row.work}\n  {_gap_text(row)}"
     lines = _line("steady", _steady_cells(row)), _line("first", _first_cells(row))
     return "\n".join([f"[{name}] {row.work}, against {row.peer}".replace("`", ""), *lines])
 
@@ -85,7 +85,7 @@ def markdown(rows: list[Row | Gap]) -> str:
         if isinstance(row, Row)
     ]
     lines = [f"| {' | '.join(cells)} |" for cells in table]
-    gaps = [f"- {gap.work}. {_excuse(gap)}" for gap in rows if isinstance(gap, Gap)]
+    gaps = [f"- {gap.work}. {_gap_text(gap)}" for gap in rows if isinstance(gap, Gap)]
     return "\n".join([*lines, "", *gaps]).rstrip()
 
 

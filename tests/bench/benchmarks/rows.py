@@ -41,6 +41,7 @@ class Goal:
 
 
 def less(times: float | None = None) -> Goal:
+    """The goal that Muster's value is `times` smaller than the peer's."""
     return Goal(Ratio.LESS, at_least=times)
 
 
@@ -62,6 +63,7 @@ class Row:
         return self.goal.ratio.of(steady(self.ours), steady(self.theirs))
 
     def met(self) -> bool | None:
+        """Whether the target is met, or None if there is no target."""
         if self.goal.at_least is not None:
             return self.steady_ratio() >= self.goal.at_least
         if self.goal.at_most is not None:
@@ -82,6 +84,7 @@ Rows = Iterator[Row | Gap]
 
 
 def steady(values: list[float]) -> float:
+    """The median of the passes after the first."""
     return statistics.median(values[1:])
 
 

@@ -70,6 +70,7 @@ def memory(lab: Lab) -> Rows:
 
 
 def _growth(lab: Lab, work: str, peer: str, large: tuple[int, int], small: tuple[int, int]) -> Rows:
+    """Compares the time for each row at two sizes, each given as workers and rows."""
     with _crowd(lab, *large) as ours, _crowd(lab, *small) as theirs:
         costs = interleave(lab.passes(), ours.seconds_for_each_row, theirs.seconds_for_each_row)
     (clock, busy), (peers_clock, peers_busy) = (map(list, zip(*c, strict=True)) for c in costs)

@@ -32,7 +32,7 @@ class Scorer(TorchRank):
     expected: float
     tolerance = outputs.EXACT
 
-    def deal(self, columns: outputs.Columns) -> None:
+    def take_share(self, columns: outputs.Columns) -> None:
         own = [self.tensor(values[self.rank :: self.world_size]) for values in columns.values()]
         self.batches = [
             dict(zip(columns, batch, strict=True))
@@ -43,10 +43,10 @@ class Scorer(TorchRank):
 
     def by_muster(self) -> Times:
         with muster.open("val", {"metric": self.expression}) as out:
-            first = self.together()
+            first = self.barrier_time()
             for batch in self.batches:
                 out.push(**batch)
-            last = self.together()
+            last = self.barrier_time()
         answer = out.result()["metric"]
         done = self.now()
         check("the count of rows", out.result().rows, self.rows)
@@ -62,10 +62,10 @@ class Scorer(TorchRank):
     def by_torchmetrics(self, metric: Metric, names: list[str], expected: float) -> Times:
         batches = [[batch[name] for name in names] for batch in self.batches]
         metric.to(self.device)
-        first = self.together()
+        first = self.barrier_time()
         for batch in batches:
             metric.update(*batch)
-        last = self.together()
+        last = self.barrier_time()
         answer = float(metric.compute())
         done = self.now()
         check(f"torchmetrics' {self.expression}", answer, expected, outputs.SINGLE_PRECISION)
@@ -75,14 +75,14 @@ class Scorer(TorchRank):
 class Auroc(Scorer):
     expression = "auroc(score, label)"
 
-    def __init__(self, rows: int, scattered: bool = False) -> None:
+    def __init__(self, rows: int, shuffled_with_duplicates: bool = False) -> None:
         super().__init__()
         columns = outputs.classified(rows)
         self.rows, self.expected = rows, outputs.auroc(columns)
-        if scattered:
-            columns = outputs.scattered(columns)
+        if shuffled_with_duplicates:
+            columns = outputs.shuffled_with_duplicates(columns)
         self._with_duplicates = outputs.auroc(columns)  # torchmetrics cannot remove them
-        self.deal(columns)
+        self.take_share(columns)
 
     def by_peer(self) -> Times:
         metric = BinaryAUROC(validate_args=False, process_group=self.group)
@@ -96,7 +96,7 @@ class Ndcg(Scorer):
         super().__init__()
         columns = outputs.retrieved(rows)
         self.rows, self.expected = rows, outputs.ndcg(columns)
-        self.deal(columns)
+        self.take_share(columns)
 
     def by_peer(self) -> Times:
         metric = RetrievalNormalizedDCG(top_k=outputs.TOP, process_group=self.group)
@@ -113,7 +113,7 @@ class Spearman(Scorer):
         super().__init__()
         self.rows, self._columns = rows, outputs.regressed(rows)
         self._answers: list[float] = []
-        self.deal(self._columns)
+        self.take_share(self._columns)
 
     def verify(self, whose: str, answer: float) -> None:
         """Whichever side goes first is held to the other's answer when that comes."""
@@ -131,7 +131,7 @@ class Spearman(Scorer):
         return Times(seconds, seconds)
 
 
-class Race(NamedTuple):
+class Comparison(NamedTuple):
     """Muster's seconds and the peer's, by pass, of whichever rank took longer."""
 
     whole: tuple[list[float], list[float]]
@@ -139,7 +139,7 @@ class Race(NamedTuple):
     setting: str
 
 
-def _race(lab: Lab, kind: Callable[[int], Scorer], steady_passes: int) -> Race:
+def _compare(lab: Lab, kind: Callable[[int], Scorer], steady_passes: int) -> Comparison:
     rows = lab.size(10_000_000, 10_000)
     with lab.served_team(functools.partial(kind, rows), 2) as team:
         ours, theirs = interleave(
@@ -153,7 +153,7 @@ def _race(lab: Lab, kind: Callable[[int], Scorer], steady_passes: int) -> Race:
         return [max(getattr(times, field) for times in ranks) for ranks in passes]
 
     whole, ending = ((slowest(ours, field), slowest(theirs, field)) for field in Times._fields)
-    return Race(whole, ending, f"{rows:,} rows from 2 ranks over {route}")
+    return Comparison(whole, ending, f"{rows:,} rows from 2 ranks over {route}")
 
 
 def _by_peer(scorer: Scorer) -> Times:
@@ -164,25 +164,29 @@ _COMPUTE = "torchmetrics `compute`, with its sync"
 
 
 def auroc(lab: Lab) -> Rows:
-    race = _race(lab, Auroc, 5)
-    yield Row(f"Last `finish` to AUROC, {race.setting}", _COMPUTE, "s", *race.ending, less(30))
+    comparison = _compare(lab, Auroc, 5)
+    yield Row(
+        f"Last `finish` to AUROC, {comparison.setting}", _COMPUTE, "s", *comparison.ending, less(30)
+    )
     peer = "torchmetrics `update` and `compute`"
-    yield Row(f"First push to AUROC, {race.setting}", peer, "s", *race.whole, less(10))
+    yield Row(f"First push to AUROC, {comparison.setting}", peer, "s", *comparison.whole, less(10))
 
 
 def shuffled(lab: Lab) -> Rows:
-    race = _race(lab, functools.partial(Auroc, scattered=True), 5)
-    work = f"Last `finish` to AUROC, shuffled 64-bit ids and 1% duplicates, {race.setting}"
-    yield Row(work, _COMPUTE, "s", *race.ending, less(6))
+    comparison = _compare(lab, functools.partial(Auroc, shuffled_with_duplicates=True), 5)
+    work = f"Last `finish` to AUROC, shuffled 64-bit ids and 1% duplicates, {comparison.setting}"
+    yield Row(work, _COMPUTE, "s", *comparison.ending, less(6))
 
 
 def ndcg(lab: Lab) -> Rows:
-    race = _race(lab, Ndcg, 2)
-    work = f"Last `finish` to NDCG@{outputs.TOP}, groups of {outputs.CANDIDATES}, {race.setting}"
-    yield Row(work, _COMPUTE, "s", *race.ending, less(20))
+    comparison = _compare(lab, Ndcg, 2)
+    work = (
+        f"Last `finish` to NDCG@{outputs.TOP}, groups of {outputs.CANDIDATES}, {comparison.setting}"
+    )
+    yield Row(work, _COMPUTE, "s", *comparison.ending, less(20))
 
 
 def spearman(lab: Lab) -> Rows:
-    race = _race(lab, Spearman, 3)
-    work = f"Last `finish` to Spearman, {race.setting}"
-    yield Row(work, "SciPy's `spearmanr`, with the rows in hand", "s", *race.ending, less(5))
+    comparison = _compare(lab, Spearman, 3)
+    work = f"Last `finish` to Spearman, {comparison.setting}"
+    yield Row(work, "SciPy's `spearmanr`, with the rows in hand", "s", *comparison.ending, less(5))

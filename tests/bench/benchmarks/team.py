@@ -12,15 +12,15 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from benchmarks.rows import Failure
 
-PATIENCE_SECONDS = 900  # for one pass, on a slow machine
-PARTING_SECONDS = 20
+ANSWER_TIMEOUT_SECONDS = 900  # for one pass, on a slow machine
+EXIT_TIMEOUT_SECONDS = 20
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class Rank:
-    """Is made in its own process, whose environment says which rank it is."""
+    """One rank's state. It is made in its own process, whose environment gives its number."""
 
     def call(self, function: Callable[[], T]) -> T:
         return function()
@@ -34,7 +34,7 @@ R = TypeVar("R", bound=Rank)
 
 def _next_request(connection: Connection) -> Any:
     with contextlib.suppress(EOFError, ConnectionError):
-        return connection.recv() if connection.poll(2 * PATIENCE_SECONDS) else None
+        return connection.recv() if connection.poll(2 * ANSWER_TIMEOUT_SECONDS) else None
     return None
 
 
@@ -66,7 +66,7 @@ def _serve(connection: Connection, inherited: tuple[Connection, ...]) -> None:
 
 
 def start_serving(connection: Connection, *inherited: Connection) -> BaseProcess:
-    """A fork, so that torch is imported once, and yet each benchmark has fresh processes."""
+    """Forks a rank's process, so that torch is imported only once."""
     process = multiprocessing.get_context("fork").Process(
         target=_serve, args=(connection, inherited)
     )
@@ -77,15 +77,16 @@ def start_serving(connection: Connection, *inherited: Connection) -> BaseProcess
 
 @contextlib.contextmanager
 def local_process() -> Iterator[Connection]:
+    """Gives a connection to a new process on this host."""
     near, far = multiprocessing.Pipe()
     process = start_serving(far, near)
     try:
         with near:
             yield near
     finally:
-        process.join(PARTING_SECONDS)
+        process.join(EXIT_TIMEOUT_SECONDS)
         process.kill()
-        process.join(PARTING_SECONDS)
+        process.join(EXIT_TIMEOUT_SECONDS)
 
 
 class Team(Generic[R]):
@@ -93,6 +94,7 @@ class Team(Generic[R]):
         self._connections = connections
 
     def begin(self, make: Callable[[], R], environments: list[dict[str, str]]) -> None:
+        """Has each process make its rank, in its environment."""
         for connection, environment in zip(self._connections, environments, strict=True):
             connection.send((environment, make))
         self._collect()
@@ -111,22 +113,23 @@ class Team(Generic[R]):
         return alone.each(Rank.call, functools.partial(function, *args, **named))[0]
 
     def end(self) -> None:
+        """Tells every rank's process to exit."""
         for connection in self._connections:
             with contextlib.suppress(OSError):
                 connection.send(None)
 
     def _collect(self) -> list[Any]:
-        """Fails with the first rank that does, since the others may be waiting for it."""
+        """Gathers each rank's answer. Fails with the first rank that does."""
         values: dict[int, Any] = {}
         while waiting := [c for rank, c in enumerate(self._connections) if rank not in values]:
-            ready = wait(waiting, PATIENCE_SECONDS)
+            ready = wait(waiting, ANSWER_TIMEOUT_SECONDS)
             if not ready:
-                raise Failure(f"a rank gave no answer in {PATIENCE_SECONDS} s")
+                raise Failure(f"a rank gave no answer in {ANSWER_TIMEOUT_SECONDS} s")
             rank = next(rank for rank, c in enumerate(self._connections) if c in ready)
             try:
-                values[rank], trouble = self._connections[rank].recv()
+                values[rank], failure = self._connections[rank].recv()
             except (EOFError, ConnectionError):
-                trouble = "its process has gone"
-            if trouble:
-                raise Failure(f"rank {rank}: {trouble}")
+                failure = "its process has gone"
+            if failure:
+                raise Failure(f"rank {rank}: {failure}")
         return [values[rank] for rank in sorted(values)]

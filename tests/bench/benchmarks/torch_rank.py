@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 import muster
 from benchmarks import host
-from benchmarks.team import PATIENCE_SECONDS, Rank
+from benchmarks.team import ANSWER_TIMEOUT_SECONDS, Rank
 
 
 class TorchRank(Rank):
@@ -28,7 +28,7 @@ class TorchRank(Rank):
             init_method=f"tcp://{os.environ['BENCH_STORE']}",
             rank=self.rank,
             world_size=self.world_size,
-            timeout=datetime.timedelta(seconds=PATIENCE_SECONDS),
+            timeout=datetime.timedelta(seconds=ANSWER_TIMEOUT_SECONDS),
         )
         self.device = torch.device("cpu")
         self.group: Any = dist.group.WORLD
@@ -66,7 +66,7 @@ class TorchRank(Rank):
             torch.cuda.synchronize()
         return time.perf_counter()
 
-    def together(self) -> float:
+    def barrier_time(self) -> float:
         """The time once every rank has got here."""
         self.now()
         dist.barrier()

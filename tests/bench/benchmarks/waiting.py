@@ -34,7 +34,7 @@ class Stepper(TorchRank):
         return self.now() - started
 
     def by_muster(self) -> float:
-        started, working = self.together(), 0.0
+        started, working = self.barrier_time(), 0.0
         with muster.open("val", {"mean": "mean(score)"}) as out:
             for ids, scores in self._batches:
                 working += self._step()
@@ -47,7 +47,7 @@ class Stepper(TorchRank):
     def by_all_gather(self) -> float:
         gathered = torch.zeros(self._ids.shape)
         parts = [list(step) for step in gathered]
-        started, working = self.together(), 0.0
+        started, working = self.barrier_time(), 0.0
         for step, (_, scores) in zip(parts, self._batches, strict=True):
             working += self._step()
             dist.all_gather(step, scores)
@@ -85,7 +85,7 @@ class Gatherer(TorchRank):
         expected = self._all.cpu() if self._wants_rows else torch.tensor((len(self._all) - 1) / 2)
         seconds = 0.0
         for _ in range(self._repeats):
-            started = self.together()
+            started = self.barrier_time()
             answer = get_answer()
             seconds += self.now() - started
             check("whether it is right", torch.equal(torch.as_tensor(answer).cpu(), expected), True)

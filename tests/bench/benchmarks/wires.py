@@ -57,7 +57,9 @@ def verbs(lab: Lab) -> Rows:
         yield from _on_an_rdma_device(lab)
         return
     with lab.team(functools.partial(Rank), 1) as far:
-        absent = perftest.why_no_writes() or far.last(perftest.why_no_writes)
+        absent = perftest.why_ib_write_bw_cannot_run() or far.last(
+            perftest.why_ib_write_bw_cannot_run
+        )
     if absent:
         yield Gap("Pushes over `verbs`", absent)
         return

@@ -36,7 +36,7 @@ static void *push_share(void *argument)
     return NULL;
 }
 
-static double pass(void)
+static double time_pass(void)
 {
     for (int64_t rank = 0; rank < world_size; rank++)
         ranks[rank].dataset = open_scored(ranks[rank].worker);
@@ -68,7 +68,7 @@ int main(int argc, char **argv)
 
     for (const char *command; (command = next_command());) {
         if (strcmp(command, "pass") == 0)
-            printf("%g %.0f\n", pass(), (double)rows * OUTPUT_ROW_BYTES);
+            printf("%g %.0f\n", time_pass(), (double)rows * OUTPUT_ROW_BYTES);
         else
             puts("0");
     }

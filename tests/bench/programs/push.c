@@ -19,7 +19,7 @@ static struct outputs batch; /* repeating it leaves the AUROC as it is */
 static int64_t *ids;         /* for one burst */
 static muster_worker *worker;
 
-static void number_burst(int64_t index)
+static void assign_burst_ids(int64_t index)
 {
     for (int64_t i = 0; i < burst * rows; i++)
         ids[i] = index * burst * rows + i;
@@ -30,7 +30,7 @@ static void push(muster_dataset *dataset, int64_t index)
     push_outputs(dataset, rows, ids + index * rows, batch.scores, batch.labels);
 }
 
-static void conclude(muster_dataset *dataset, int64_t pushes)
+static void finish_and_check(muster_dataset *dataset, int64_t pushes)
 {
     MUST(muster_finish(dataset, &error));
     expect_scored(dataset, pushes * rows, batch.auroc);
@@ -42,14 +42,14 @@ static double time_pushes(void)
     muster_dataset *dataset = open_scored(worker);
     double seconds = 0;
     for (int64_t index = 0; index < bursts; index++) {
-        number_burst(index);
+        assign_burst_ids(index);
         double started = seconds_now();
         for (int64_t i = 0; i < burst; i++)
             push(dataset, i);
         seconds += seconds_now() - started;
         MUST(muster_flush(dataset, MUSTER_DEFAULT_TIMEOUT, &error));
     }
-    conclude(dataset, bursts * burst);
+    finish_and_check(dataset, bursts * burst);
     return seconds / (double)(bursts * burst);
 }
 
@@ -60,7 +60,7 @@ static double time_copies(char *ring, size_t ring_size)
     size_t at = 0;
     double seconds = 0;
     for (int64_t index = 0; index < bursts; index++) {
-        number_burst(index);
+        assign_burst_ids(index);
         char *last = ring;
         double started = seconds_now();
         for (int64_t i = 0; i < burst; i++, at += count * OUTPUT_ROW_BYTES) {
@@ -77,7 +77,7 @@ static double time_copies(char *ring, size_t ring_size)
 }
 
 /* A system call that does nothing but show in a trace. */
-static void mark(const char *word)
+static void mark_trace(const char *word)
 {
     if (write(-1, word, strlen(word)) >= 0)
         die("a write to no file succeeded");
@@ -90,11 +90,11 @@ static int64_t count_allocations(double pace_seconds)
     muster_dataset *dataset = open_scored(worker);
     if (allocations_made() == before)
         die("the count of allocations missed those of muster_open");
-    number_burst(0);
+    assign_burst_ids(0);
     push(dataset, 0);
     MUST(muster_flush(dataset, MUSTER_DEFAULT_TIMEOUT, &error));
 
-    mark("begin");
+    mark_trace("begin");
     before = allocations_made();
     for (int64_t i = 1; i < burst; i++) {
         for (double due = seconds_now() + pace_seconds; seconds_now() < due;)
@@ -102,8 +102,8 @@ static int64_t count_allocations(double pace_seconds)
         push(dataset, i);
     }
     int64_t made = allocations_made() - before;
-    mark("end");
-    conclude(dataset, burst);
+    mark_trace("end");
+    finish_and_check(dataset, burst);
     return made;
 }
 

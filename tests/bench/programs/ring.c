@@ -26,7 +26,8 @@ struct end {
 
 static size_t pieces;
 
-static void *run_end(void *argument)
+/* A thread's body: the producer or the consumer of one ring. */
+static void *run_ring_end(void *argument)
 {
     const struct end *end = argument;
     struct ring *ring = end->ring;
@@ -69,7 +70,7 @@ int main(int argc, char **argv)
             for (size_t piece = 0; piece < pieces; piece++)
                 memset(rings[i].source + piece * SLOT_BYTES, (int)(pass + piece), SLOT_BYTES);
         double started = seconds_now();
-        run_threads(run_end, ends, sizeof *ends, 2 * PRODUCERS);
+        run_threads(run_ring_end, ends, sizeof *ends, 2 * PRODUCERS);
         double seconds = seconds_now() - started;
         for (size_t i = 0; i < PRODUCERS; i++)
             if (memcmp(rings[i].source, rings[i].destination, pieces * SLOT_BYTES) != 0)

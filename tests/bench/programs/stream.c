@@ -33,7 +33,7 @@ static void read_back(muster_dataset *dataset, uint64_t first_stamp)
     muster_result_free(result);
 }
 
-static double pass(muster_worker *worker, uint64_t first_stamp)
+static double time_pass(muster_worker *worker, uint64_t first_stamp)
 {
     const struct muster_column column = {"bytes", MUSTER_U8, words, .ndim = 1, .shape = &size};
     muster_dataset *dataset;
@@ -61,7 +61,7 @@ int main(int argc, char **argv)
     muster_worker *worker;
     MUST(muster_connect(NULL, &worker, &error));
     for (uint64_t stamp = 0; next_command(); stamp += (uint64_t)pushes)
-        printf("%g\n", pass(worker, stamp));
+        printf("%g\n", time_pass(worker, stamp));
     MUST(muster_close(worker, MUSTER_DEFAULT_TIMEOUT, &error));
     return 0;
 }

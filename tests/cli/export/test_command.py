@@ -36,7 +36,8 @@ def small(sealed):
     return sealed({"id": [0, 1, 2], "score": [0.5, 1.5, 2.5]})
 
 
-def everything():
+def directory_contents():
+    """The contents of the working directory, by path."""
     return {str(path): path.is_dir() or path.read_bytes() for path in Path().rglob("*")}
 
 
@@ -82,7 +83,7 @@ def test_parts_of_a_count_replace_all_of_an_earlier_export(export, small):
     export(small, "out", "--format", "jsonl", "--part-rows", 1)
     Path("out").chmod(0o750)
     assert b"3 rows" in export(small, "out", "--format", "csv", "--part-rows", 2).stdout
-    assert everything() == {
+    assert directory_contents() == {
         "out": True,
         "out/part-00000.csv": b'"id","score"\n0,0.5\n1,1.5\n',
         "out/part-00001.csv": b'"id","score"\n2,2.5\n',
@@ -96,11 +97,11 @@ def test_parts_of_a_count_replace_all_of_an_earlier_export(export, small):
 def test_a_directory_that_holds_anything_else_is_left_alone(export, small):
     export(small, "out.csv", "--part-rows", 1)
     Path("out.csv/notes\x1b").write_text("mine")
-    before = everything()
+    before = directory_contents()
     assert '"notes\\x1B", which is no part' in export(
         small, "out.csv", "--part-rows", 1, status=2
     ).stderr  # fmt: skip
-    assert everything() == before
+    assert directory_contents() == before
 
 
 def test_a_file_that_turns_up_during_the_export_is_not_lost(export):
@@ -111,7 +112,7 @@ def test_a_file_that_turns_up_during_the_export_is_not_lost(export):
         Path("out.csv/notes").write_text("mine")
         out.push(x=1)
     assert process.wait(DEADLINE_SECONDS) == 2
-    assert everything() == {"out.csv": True, "out.csv/notes": b"mine"}
+    assert directory_contents() == {"out.csv": True, "out.csv/notes": b"mine"}
 
 
 @pytest.mark.parametrize(
@@ -121,10 +122,10 @@ def test_a_file_that_turns_up_during_the_export_is_not_lost(export):
 )
 def test_a_failed_write_leaves_what_was_there(export, small, large, arguments):
     export(small, *arguments)
-    before = everything()
+    before = directory_contents()
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))  # noqa: E731
     assert "File too large" in export(large, *arguments, status=1, preexec_fn=limit).stderr
-    assert everything() == before
+    assert directory_contents() == before
 
 
 @pytest.mark.parametrize(
@@ -133,14 +134,14 @@ def test_a_failed_write_leaves_what_was_there(export, small, large, arguments):
 )
 def test_a_signal_among_the_parts_leaves_what_was_there(export, small, large, number, suffix):
     export(small, f"out.{suffix}", "--part-rows", 1)
-    before = everything()
+    before = directory_contents()
     answer_it = lambda: signal.signal(number, signal.SIG_DFL)  # noqa: E731
     process = export.start(large, f"out.{suffix}", "--part-rows", 2, preexec_fn=answer_it)
     wait_until(lambda: list(Path().glob(".muster-*/part-00005.*")))
     process.send_signal(number)
     # The pipes end only when the child that encodes Parquet has gone too.
     assert process.communicate(timeout=DEADLINE_SECONDS) == (b"", b"")
-    assert (process.returncode, everything()) == (-number, before)
+    assert (process.returncode, directory_contents()) == (-number, before)
 
 
 def test_even_a_kill_leaves_no_trace_of_a_single_file(export, large):
@@ -151,7 +152,7 @@ def test_even_a_kill_leaves_no_trace_of_a_single_file(export, large):
         process.kill()
         process.wait()
         out.push(x=1)
-    assert everything() == {"t.csv": b"old"}
+    assert directory_contents() == {"t.csv": b"old"}
 
 
 def test_a_link_a_mode_and_a_log_are_kept(export, small):
@@ -197,7 +198,7 @@ def test_incomplete_rows_need_partial(export, suffix):
         refusal = export("short", f"t.{suffix}", "--timeout", "10ms", status=1).stderr
         assert "--partial" in refusal and "rank 0" in refusal
     refusal = export("short", f"t.{suffix}", status=1).stderr
-    assert "--partial" in refusal and "id 1" in refusal and not everything()
+    assert "--partial" in refusal and "id 1" in refusal and not directory_contents()
     done = export("short", f"t.{suffix}", "--partial", "--json")
     assert "partial export" in done.stderr and json.loads(done.stdout)["complete"] is False
     assert duckdb.sql(f"from 't.{suffix}'").fetchall() == [(0,), (2,)]
@@ -274,4 +275,4 @@ def test_the_package_s_command_finds_its_own_python(export, small):
 )
 def test_a_mistake_is_named_and_leaves_nothing(export, large, arguments, status, words):
     assert words in export(large, *arguments, status=status).stderr
-    assert not everything()
+    assert not directory_contents()

@@ -146,7 +146,7 @@ static int play(struct run *run, const char *transport)
     static uint64_t sizes[3];
     ATTEMPT(muster_connect(MUSTER_OPTIONS(.address = server.address, .token = server.token,
                                           .transport = transport, .world_size = 1,
-                                          .ring_size = MIN_RING_BYTES, .timeout_ms = PATIENCE_MS),
+                                          .ring_size = MIN_RING_BYTES, .timeout_ms = DEADLINE_MS),
                            &run->worker, &error));
     TRY(push_rows(run));
     TRY(score(run));

@@ -24,7 +24,7 @@ SERVED(faults, a_crash_fails_the_dataset_even_after_its_finish, LONG_LEASE)
     finish_ranks(&dataset, 1);
     standin_release(stream);
 
-    TRUE(try_wait(dataset, PATIENCE_MS) != 0);
+    TRUE(try_wait(dataset, DEADLINE_MS) != 0);
     CONTAINS(error.message, "rank 0 aborted: " CRASHED);
     verify_series(await_partial(dataset), 2);
     SAME_TEXT(render(finish_and_wait(bystander), "id"), "0 1");
@@ -44,13 +44,13 @@ SERVED(faults, a_crash_shows_at_the_next_flush_and_push_of_each_dataset, LONG_LE
         PUSH(datasets[i % 2], 1, column);
     standin_release(stream);
     for (size_t i = 0; i < 2; i++) {
-        FAILS(muster_flush(datasets[i], PATIENCE_MS, &error), MUSTER_E_SYSTEM, CRASHED);
+        FAILS(muster_flush(datasets[i], DEADLINE_MS, &error), MUSTER_E_SYSTEM, CRASHED);
         EQUAL(muster_summary(await_partial(datasets[i]))->rows, 0);
     }
     FAILS(TRY_PUSH(datasets[0], 1, I64("x", 1)), MUSTER_E_SYSTEM, "dataset \"val\" has lost rows");
     FAILS(TRY_PUSH(late, 1, column), MUSTER_E_SYSTEM, "CUDA_ERROR_ILLEGAL_ADDRESS");
     FAILS(muster_finish(late, &error), MUSTER_E_SYSTEM, "dataset \"late\" has lost rows");
-    TRUE(try_wait(late, PATIENCE_MS) != 0);
+    TRUE(try_wait(late, DEADLINE_MS) != 0);
     CONTAINS(error.message, "CUDA_ERROR_ILLEGAL_ADDRESS");
     FAILS(try_close(worker), MUSTER_E_SYSTEM, "CUDA_ERROR_ILLEGAL_ADDRESS");
 }

@@ -20,7 +20,7 @@ static int64_t rows_stored(void)
 {
     muster_dataset *dataset;
     OK(muster_attach(connect_with(MUSTER_OPTIONS(.reader = true)), "val", -1, 0, &dataset, &error));
-    return muster_summary(peek(dataset))->rows;
+    return muster_summary(partial_result_now(dataset))->rows;
 }
 
 Test(standin, the_cpu_cannot_read_device_memory)
@@ -181,7 +181,7 @@ static int64_t fill_behind_a_kernel(size_t ring_size, int64_t rows_a_push)
     FAILS(error.code, MUSTER_E_TIMEOUT, "on its CUDA stream");
     EQUAL(stats_of(worker).stalls, 1);
     standin_release(stream);
-    OK(muster_flush(dataset, PATIENCE_MS, &error));
+    OK(muster_flush(dataset, DEADLINE_MS, &error));
     PUSH(dataset, rows_a_push, column);
     EQUAL(muster_summary(finish_and_wait(dataset))->rows, (pushes + 1) * rows_a_push);
     return pushes;

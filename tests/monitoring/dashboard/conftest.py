@@ -23,9 +23,11 @@ class Rank:
         self.process = process
 
     def begin(self, code):
+        """Sends statements, and does not wait for them."""
         print(json.dumps(code), file=self.process.stdin, flush=True)
 
     def join(self):
+        """Waits until the statements have run."""
         assert self.process.stdout.readline() == "done\n"  # or it ends, at its own deadline
 
     def run(self, code):
@@ -100,7 +102,7 @@ class Page:
     def __init__(self, driver):
         self.driver = driver
         self.script = driver.execute_script
-        self.excused = []  # what the console may complain of
+        self.allowed_console_errors = []  # what the console may complain of
         self.requests = []
 
     def each(self, selector, expression):
@@ -111,10 +113,13 @@ class Page:
     def texts(self, selector):
         return [" ".join(text.split()) for text in self.each(selector, "it.innerText")]
 
-    def shows(self, selector, *expected):
+    def expect_texts(self, selector, *expected):
+        """Waits until the matching elements have exactly these texts."""
         wait_until_equal(lambda: self.texts(selector), list(expected))
 
-    def says(self, selector, words):
+    def expect_words(self, selector, words):
+        """Waits until the matching elements' text contains `words`."""
+
         def text():
             return " ".join(self.texts(selector))
 
@@ -141,11 +146,12 @@ class Page:
         self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
 
     def prefer(self, scheme):
+        """Sets the preferred colour scheme, "light" or "dark"."""
         features = [{"name": "prefers-color-scheme", "value": scheme}]
         self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
 
     def urls(self):
-        """All that the tab has asked for."""
+        """Every URL that the tab has requested."""
         for entry in self.driver.get_log("performance"):
             message = json.loads(entry["message"])["message"]
             if message["method"] == "Network.requestWillBeSent":
@@ -155,7 +161,7 @@ class Page:
 
 @pytest.fixture
 def page(chromium, aggregator):
-    """Every test also checks that the console is clean, and that no request went elsewhere."""
+    """The dashboard's Page. Afterwards the console must be clean, and no request foreign."""
     first_tab = chromium.current_window_handle
     chromium.switch_to.new_window("tab")
     chromium.get_log("performance")
@@ -168,6 +174,8 @@ def page(chromium, aggregator):
     console, urls = [entry["message"] for entry in chromium.get_log("browser")], page.urls()
     chromium.close()
     chromium.switch_to.window(first_tab)
-    assert [line for line in console if not any(words in line for words in page.excused)] == []
+    assert [
+        line for line in console if not any(words in line for words in page.allowed_console_errors)
+    ] == []
     assert f"{aggregator.url}api/v1/totals" in urls
     assert [url for url in urls if not url.startswith(aggregator.url)] == []

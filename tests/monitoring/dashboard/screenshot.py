@@ -24,9 +24,9 @@ def test_retake_the_screenshot(page, aggregator, start_ranks):
         rank.begin("train(140, [0.06, 0.13, 0.07, 0.06, 0.4, 0.15])")
     page.script("location.hash = 'job=digits'")
     page.sign_in(aggregator.admin_token)
-    page.says("#datasets", "step 100")
-    page.says("#dataset", "step 140")
-    page.says("#dataset", "Ranks finished 3 of 6")
+    page.expect_words("#datasets", "step 100")
+    page.expect_words("#dataset", "step 140")
+    page.expect_words("#dataset", "Ranks finished 3 of 6")
     assert page.texts(".rank-bars .straggler .rank") == ["rank 4"]
     page.script("document.documentElement.style.overflow = 'hidden'")  # no scroll bar
     page.resize(1360, page.each("#workers", "it.offsetTop")[0])

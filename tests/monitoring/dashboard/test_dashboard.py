@@ -21,41 +21,42 @@ out.result()""")
 
 
 def read_out(page, chart, *keys):
+    """Presses keys in a chart, and returns the text of the point that they select."""
     page.script("arguments[0].focus()", page.find(f'.plot[aria-label="{chart}"]'))
     page.press(*keys)
     return page.texts(".plot:focus output")[0]
 
 
 def test_totals_are_open_and_jobs_need_their_token(page, aggregator, start_ranks):
-    page.excused = ["status of 401", "status of 403"]
-    page.shows("#status", "live")
+    page.allowed_console_errors = ["status of 401", "status of 403"]
+    page.expect_texts("#status", "live")
     for job in ("ours", "theirs"):
         ranks = start_ranks(job, 1)
         ranks.run('out = muster.open("val"); push(out, 1500)')
-    page.says("#overview", "Rows received 3,000")
-    page.says("#overview", "Workers 2 2 local")
+    page.expect_words("#overview", "Rows received 3,000")
+    page.expect_words("#overview", "Workers 2 2 local")
     wait_until(lambda: ranks.run("push(out, 100)") or page.texts("#throughput strong") != ["0"])
     assert "ours" not in page.driver.page_source
 
     token = aggregator.token_for("ours")
     for wrong in ("jeton erroné ☃", token[:-2]):
         page.sign_in(wrong)
-        page.says("#token-problem", "does not accept that token")
+        page.expect_words("#token-problem", "does not accept that token")
         assert page.texts("#jobs") == []
 
     page.sign_in(f" MUSTER_TOKEN={token} ")
-    page.shows("#jobs .name", "ours")
+    page.expect_texts("#jobs .name", "ours")
     page.driver.refresh()
-    page.shows("#dataset h2", "ours / val")
+    page.expect_texts("#dataset h2", "ours / val")
     page.script("location.hash = 'job=theirs'")
-    page.says("main .notice", "That cannot be shown")
+    page.expect_words("main .notice", "That cannot be shown")
     assert page.texts("#dataset") == []
 
     page.find("#sign-out").click()
     assert page.script("return [document.activeElement.id, sessionStorage.length]") == ["token", 0]
     assert "ours" not in page.driver.page_source
     page.sign_in(aggregator.admin_token)
-    page.shows("#jobs .name", "theirs", "ours")
+    page.expect_texts("#jobs .name", "theirs", "ours")
     assert not any(token[-16:] in unquote(url) for url in page.urls())
     assert page.driver.get_cookies() == []
 
@@ -70,22 +71,22 @@ def test_a_pass_from_its_straggler_to_its_metrics(page, aggregator, start_ranks)
     ranks[1].run("push(out, 25, wrong=1)")
     ranks[2].run("push(out, 80, wrong=1)")
 
-    page.shows(".rank-bars .rows", "100", "25", "80")
-    page.shows(".rank-bars .state", "finished", "behind", "pushing")
-    page.shows("#jobs .tag", "rank 1 behind")
+    page.expect_texts(".rank-bars .rows", "100", "25", "80")
+    page.expect_texts(".rank-bars .state", "finished", "behind", "pushing")
+    page.expect_texts("#jobs .tag", "rank 1 behind")
     assert page.each(".rank-bars .bar span", "it.style.width") == ["100%", "25%", "80%"]
     assert page.texts(".rank-bars .straggler .rank") == ["rank 1"]
     assert page.texts("#workers .straggler td:first-child") == ["1"]
-    page.shows("#workers td:nth-child(6)", "300", "225", "280")
-    page.says(STRAGGLER, "Rank 1 on")
-    page.says(STRAGGLER, "is behind. It has pushed 25 rows, and the others 90 each")
-    page.says("#dataset", "Rows received 205 68% of 300")
-    page.says("#metrics", "of step 200, the last to be scored accuracy 0.8000")
+    page.expect_texts("#workers td:nth-child(6)", "300", "225", "280")
+    page.expect_words(STRAGGLER, "Rank 1 on")
+    page.expect_words(STRAGGLER, "is behind. It has pushed 25 rows, and the others 90 each")
+    page.expect_words("#dataset", "Rows received 205 68% of 300")
+    page.expect_words("#metrics", "of step 200, the last to be scored accuracy 0.8000")
 
     ranks[1].run("push(out, 75, first=25); out.finish()")
     ranks[2].run("push(out, 20, first=80); out.finish()")
-    page.shows("#dataset .badge", "sealed")
-    page.says("#metrics", "of step 300 accuracy 0.9900")
+    page.expect_texts("#dataset .badge", "sealed")
+    page.expect_words("#metrics", "of step 300 accuracy 0.9900")
     assert page.texts(STRAGGLER) == []
     assert page.texts("table.confusion tbody td") == ["147", "3", "0", "150"]
     assert read_out(page, "accuracy over steps", Keys.HOME) == "step 100: 0.6000"
@@ -93,14 +94,14 @@ def test_a_pass_from_its_straggler_to_its_metrics(page, aggregator, start_ranks)
     assert read_out(page, "The curve roc", Keys.HOME, Keys.RIGHT) == "tpr 1, fpr 0.02000 at 0.7500"
     assert read_out(page, "The curve pr", Keys.HOME, Keys.RIGHT).startswith("precision 0.9804,")
     page.point_at('[aria-label="accuracy over steps"]')
-    page.shows("output:not(:empty)", "step 200: 0.8000")
+    page.expect_texts("output:not(:empty)", "step 200: 0.8000")
     roc = page.each('[aria-label="The curve roc"] .line', "it.getAttribute('d')")
     assert roc == ["M0.00,100.00 2.00,0.00 100.00,0.00h0"]
 
     ranks.run('out = muster.open("val", step=400); push(out, 10)')
     ranks[2].run('out.abort("out of memory")')
-    page.says(STRAGGLER, "is lost.")
-    page.says(STRAGGLER, "out of memory")
+    page.expect_words(STRAGGLER, "is lost.")
+    page.expect_words(STRAGGLER, "out of memory")
 
 
 def test_a_refresh_keeps_focus_scrolling_and_selection(page, aggregator, start_ranks):
@@ -108,13 +109,13 @@ def test_a_refresh_keeps_focus_scrolling_and_selection(page, aggregator, start_r
     score_a_step(ranks, 100, wrong=40)
     page.resize(1360, 500)
     page.sign_in(aggregator.token_for("train"))
-    page.says("#metrics", "0.6000")
+    page.expect_words("#metrics", "0.6000")
 
     page.script("document.getElementById('sign-out').focus()")
     for _ in range(4):  # the throughput, the job, "Follow the job", and the dataset
         page.press(Keys.TAB)
     page.press(Keys.ENTER)
-    page.says('#datasets [aria-current="true"]', "step 100")
+    page.expect_words('#datasets [aria-current="true"]', "step 100")
     page.script("getSelection().selectAllChildren(document.querySelector('.tile strong'))")
     page.script("scrollTo(0, 300)")
     probe = "return [document.activeElement.hash, String(getSelection()), scrollY]"
@@ -122,7 +123,7 @@ def test_a_refresh_keeps_focus_scrolling_and_selection(page, aggregator, start_r
     assert page.script(probe) == before
 
     score_a_step(ranks, 200, wrong=20)
-    page.shows("#datasets .badge", "sealed", "sealed")
+    page.expect_texts("#datasets .badge", "sealed", "sealed")
     assert page.script(probe)[:2] == before[:2]
     assert page.script(probe)[2] >= 300  # more if the browser has kept the same row in view
     assert page.texts(".tile strong") == ["0.6000"]
@@ -142,15 +143,15 @@ with muster.open({name!r}, {metrics!a}) as out:
 out.result()
 muster.open({name!r}).abort({reason!r})""")
 
-    page.says("#dataset .notice", reason)
+    page.expect_words("#dataset .notice", reason)
     assert page.texts("#datasets .name") == ["Follow the job", name, name]
     page.find("#datasets li:last-child a").click()
-    page.shows("#dataset .badge", "sealed")
+    page.expect_texts("#dataset .badge", "sealed")
     assert page.texts("#dataset h2") == [f"__proto__ / {name}"]
     assert page.texts(".tile h3") == [*labels, "<u>"]
     assert page.texts(".tile strong") == ["1.500"] * 4
     assert page.each(".tile details th bdi", "it.textContent") == [site] * 4
-    page.says(".tile .problem", "<hr>")
+    page.expect_words(".tile .problem", "<hr>")
     assert page.each("#page :is(script, b, u, hr, marquee, img, a:not([href^='#']))", "it.src") == [
         f"{aggregator.url}icon.svg"
     ]
@@ -179,12 +180,12 @@ for step, x in enumerate([-1.7e308, 0.0, 5e-324, 1.7e308, np.inf], 2**63 - 5):
     out.result()""")
     page.sign_in(aggregator.admin_token)
 
-    page.says("#metrics", f"of step {2**63 - 1} ")
-    page.shows(".tile header", "wild ∞", "mean 99.50", "recalls", "huge", "mine", "matrix")
-    page.says("#metrics", "3 values rows 200 deep.NaN NaN deep.all an array of 2 \u00d7 3")
-    page.says("#metrics", "13 predicted as 4: 10 (100.0%)")
-    page.says("#metrics", "too large for this page")
-    page.says("details[open]", "20 values 0 1 1 1")
+    page.expect_words("#metrics", f"of step {2**63 - 1} ")
+    page.expect_texts(".tile header", "wild ∞", "mean 99.50", "recalls", "huge", "mine", "matrix")
+    page.expect_words("#metrics", "3 values rows 200 deep.NaN NaN deep.all an array of 2 \u00d7 3")
+    page.expect_words("#metrics", "13 predicted as 4: 10 (100.0%)")
+    page.expect_words("#metrics", "too large for this page")
+    page.expect_words("details[open]", "20 values 0 1 1 1")
     assert " to " in read_out(page, "mean over steps", Keys.END)
     assert "NaN" not in "".join(page.each(".plot", "it.innerHTML"))
 
@@ -195,8 +196,8 @@ def test_one_straggler_among_a_thousand_ranks(page, aggregator, start_ranks):
     process.run("for out in outs[:600]: out._finish()")
     page.sign_in(aggregator.admin_token)
 
-    page.shows(".legend .key", "1 behind", "600 finished", "423 pushing")
-    page.says(STRAGGLER, "Rank 1017 on")
+    page.expect_texts(".legend .key", "1 behind", "600 finished", "423 pushing")
+    page.expect_words(STRAGGLER, "Rank 1017 on")
     assert page.texts(".rank-bars .rank")[:2] == ["rank 1017", "rank 603"]
     squares = page.each(".rank-squares i", "it.classList.contains('straggler')")
     assert (len(squares), squares.count(True), squares.index(True)) == (1024, 1, 1017)
@@ -204,7 +205,7 @@ def test_one_straggler_among_a_thousand_ranks(page, aggregator, start_ranks):
     assert page.each("#dataset .straggler", in_sight) == [True] * 3  # its notice, square and bar
 
     page.find('[aria-label="Next workers"]').send_keys(Keys.ENTER)
-    page.says("#workers .pager", "17\u201332 of 1,024")
+    page.expect_words("#workers .pager", "17\u201332 of 1,024")
     assert page.texts("#workers td:first-child")[0] == "16"
     assert page.each(":focus", "it.ariaLabel") == ["Next workers"]
 
@@ -216,18 +217,22 @@ def test_one_straggler_among_a_thousand_ranks(page, aggregator, start_ranks):
 
 
 def test_it_says_when_the_aggregator_is_away_and_then_recovers(page, aggregator, start_ranks):
-    page.excused = ["net::ERR_CONNECTION_", "net::ERR_EMPTY_RESPONSE", "status of 503"]
+    page.allowed_console_errors = [
+        "net::ERR_CONNECTION_",
+        "net::ERR_EMPTY_RESPONSE",
+        "status of 503",
+    ]
     ranks = start_ranks("train", 1)
     ranks.run('out = muster.open("val"); push(out, 100)')
     page.sign_in(aggregator.admin_token)
-    page.shows(".rank-bars .rows", "100")
+    page.expect_texts(".rank-bars .rows", "100")
 
     aggregator.kill()
-    page.shows("#status", "unreachable")
-    page.says("#banner", "The aggregator is not answering. What is shown is from")
+    page.expect_texts("#status", "unreachable")
+    page.expect_words("#banner", "The aggregator is not answering. What is shown is from")
     assert page.texts(".rank-bars .rows") == ["100"]
 
     aggregator.start()
     ranks.run("push(out, 50, first=100)")
-    page.shows(".rank-bars .rows", "150")
-    page.shows("#status, #banner", "live", "")
+    page.expect_texts(".rank-bars .rows", "150")
+    page.expect_texts("#status, #banner", "live", "")

@@ -1,4 +1,4 @@
-"""Probes, the dashboard's files, and clients with bad manners."""
+"""Probes, the dashboard's files, and clients that are slow or send too much."""
 
 import contextlib
 import fcntl

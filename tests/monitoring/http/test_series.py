@@ -8,6 +8,7 @@ MANUAL = ROOT / "docs" / "monitoring.md"
 
 
 def samples(server):
+    """The value of each series in /metrics."""
     lines = server.request("/metrics").text.splitlines()
     pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
     return {name: float(value) for name, value in pairs}

@@ -12,6 +12,7 @@ from harness import wait_until
 
 
 def be_rank(function, rank, count, port):
+    """Runs `function` as one rank of a gloo group, and saves what it returns."""
     os.environ.update(ACCELERATE_USE_CPU="1", HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
     if count > 1:  # as torchrun would
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), GROUP_RANK="0")
@@ -52,7 +53,7 @@ def on_ranks(launch):
 
 @pytest.fixture
 def collectives():
-    """Counts those of a call. The group numbers them itself, so even DDP's in C++ are seen."""
+    """Counts the collectives in a call. The group numbers them, so even DDP's in C++ are seen."""
 
     def so_far():
         return dist.group.WORLD._get_sequence_number_for_group() if dist.is_initialized() else 0

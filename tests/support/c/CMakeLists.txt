@@ -11,14 +11,14 @@ endif()
 add_executable(skipper skipper.c)
 target_link_libraries(skipper PRIVATE expect)
 
-add_executable(puppet puppet.c)
-target_link_libraries(puppet PRIVATE worker)
+add_executable(scripted_rank scripted_rank.c)
+target_link_libraries(scripted_rank PRIVATE worker)
 
 # Real aggregators and workers.
 add_library(harness STATIC processes.c render.c stream.c workers.c)
 target_compile_definitions(harness PRIVATE BUILD_DIRECTORY="${PROJECT_BINARY_DIR}")
 target_link_libraries(harness PUBLIC expect worker Threads::Threads)
-add_dependencies(harness muster puppet)
+add_dependencies(harness muster scripted_rank)
 
 # An aggregator inside the test's own process.
 add_library(rig STATIC memory_disk.c rig.c)

@@ -27,6 +27,7 @@ extern struct muster_error error;
 #undef cr_skip_test
 #pragma GCC poison cr_skip cr_skip_test
 
+/* What the macros above call. Each fails the test, at `file` and `line`, if its check does. */
 void expect_status(const char *file, int line, int status, int code, const char *words);
 void expect_equal(const char *file, int line, int64_t actual, int64_t expected);
 void expect_exactly(const char *file, int line, double actual, double expected);

@@ -20,4 +20,10 @@ static inline uint64_t process_status(pid_t pid, const char *label, int base)
     return strtoull(line + strlen(label), NULL, base);
 }
 
+/* The bytes that a line such as "RssAnon:" gives in KiB. */
+static inline int64_t process_memory(pid_t pid, const char *label)
+{
+    return (int64_t)process_status(pid, label, 10) * 1024;
+}
+
 #endif

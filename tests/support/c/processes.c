@@ -15,10 +15,10 @@
 
 struct server server;
 
-void await_tick(int64_t give_up_at, const char *condition)
+void sleep_before_retry(int64_t give_up_at, const char *condition)
 {
     if (clock_ms() > give_up_at)
-        fail_test(HERE, "waited in vain for %s", condition);
+        fail_test(HERE, "gave up waiting for %s", condition);
     nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
 }
 
@@ -49,7 +49,8 @@ int exit_status_of(pid_t pid)
     return WIFEXITED(how) ? WEXITSTATUS(how) : 128 + WTERMSIG(how);
 }
 
-static const char *in_directory(const char *name)
+/* The path of a file in the aggregator's directory. The last four paths stay valid. */
+static const char *server_path(const char *name)
 {
     static char paths[4][128];
     static size_t used;
@@ -67,9 +68,10 @@ const char *server_data_dir(void)
 
 const char *server_log(void)
 {
-    return in_directory("log");
+    return server_path("log");
 }
 
+/* Starts `muster` with two NULL-terminated lists of arguments, and discards its output. */
 static pid_t spawn_muster(const char *const *first, const char *const *rest)
 {
     const char *argv[48] = {"bin/muster"};
@@ -86,11 +88,11 @@ static pid_t spawn_muster(const char *const *first, const char *const *rest)
 
 void server_prepare(void)
 {
-    alarm(5 * PATIENCE_MS / 1000);
+    alarm(5 * DEADLINE_MS / 1000);
     snprintf(server.directory, sizeof server.directory, "/tmp/muster-test-XXXXXX");
     TRUE(mkdtemp(server.directory));
     /* The same secret each time, so that a restarted aggregator accepts the old tokens. */
-    int secret = open(in_directory("secret"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    int secret = open(server_path("secret"), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     TRUE(dprintf(secret, "a secret for the tests\r\n") > 0 && close(secret) == 0);
 }
 
@@ -103,11 +105,11 @@ void server_launch(int port, const char *const *flags)
     const char *host = getenv("MUSTER_TEST_HOST");
     char listen[128];
     snprintf(listen, sizeof listen, "%s:%d", host ? host : "127.0.0.1", port);
-    const char *address_file = in_directory("address");
+    const char *address_file = server_path("address");
     unlink(address_file);
     server.pid = spawn_muster(VALUES(char *const, "serve", "--listen", listen, "--lease",
                                      LONG_LEASE, "--drain", "0", "--secret-file",
-                                     in_directory("secret"), "--address-file", address_file, NULL),
+                                     server_path("secret"), "--address-file", address_file, NULL),
                               flags);
     AWAIT(access(address_file, F_OK) == 0);
     FILE *file = fopen(address_file, "re");
@@ -128,7 +130,7 @@ void server_kill(int signal)
     EQUAL(exit_status_of(server.pid), signal == SIGKILL ? 128 + SIGKILL : 0);
 }
 
-void server_revive(void)
+void server_restart(void)
 {
     server_launch(server_port(), server.flags);
 }
@@ -137,10 +139,11 @@ int remove_datasets(const char *const *arguments)
 {
     return exit_status_of(
         spawn_muster(VALUES(char *const, "rm", "--address", server.address, "--job", "default",
-                            "--secret-file", in_directory("secret"), NULL),
+                            "--secret-file", server_path("secret"), NULL),
                      arguments));
 }
 
+/* nftw's callback: deletes one file or empty directory. */
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
 {
     (void)status, (void)kind, (void)walk;
@@ -157,10 +160,10 @@ void server_stop(void)
     kill(server.pid, SIGTERM);
     int status = exit_status_of(server.pid);
     if (status != 0)
-        fail_test(HERE, "the aggregator exited with %d; see %s", status, in_directory("log"));
+        fail_test(HERE, "the aggregator exited with %d; see %s", status, server_path("log"));
     nftw(server_data_dir(), remove_entry, 4, FTW_DEPTH | FTW_PHYS);
-    unlink(in_directory("secret"));
-    unlink(in_directory("log"));
+    unlink(server_path("secret"));
+    unlink(server_path("log"));
     EQUAL(rmdir(server.directory), 0); /* so the address file has gone too */
 #ifdef __SANITIZE_ADDRESS__
     EQUAL(__lsan_do_recoverable_leak_check(), 0);
@@ -173,7 +176,7 @@ const char *token_for(const char *job)
     int ends[2];
     EQUAL(pipe2(ends, O_CLOEXEC), 0);
     pid_t pid = spawn(VALUES(char *const, "bin/muster", "token", "--secret-file",
-                             in_directory("secret"), job, NULL),
+                             server_path("secret"), job, NULL),
                       -1, ends[1]);
     EQUAL(exit_status_of(pid), 0);
     memset(token, 0, sizeof token);
@@ -184,7 +187,7 @@ const char *token_for(const char *job)
     return token;
 }
 
-struct puppet puppet_start(int rank, int world_size, const char *launch)
+struct scripted_rank scripted_rank_start(int rank, int world_size, const char *launch)
 {
     char numbers[2][16];
     snprintf(numbers[0], sizeof numbers[0], "%d", rank);
@@ -192,29 +195,29 @@ struct puppet puppet_start(int rank, int world_size, const char *launch)
     int commands[2];
     int answers[2];
     TRUE(pipe2(commands, O_CLOEXEC) == 0 && pipe2(answers, O_CLOEXEC) == 0);
-    pid_t pid = spawn(VALUES(char *const, "tests/puppet", server.address, server.token, numbers[0],
-                             numbers[1], launch, NULL),
+    pid_t pid = spawn(VALUES(char *const, "tests/scripted_rank", server.address, server.token,
+                             numbers[0], numbers[1], launch, NULL),
                       commands[0], answers[1]);
     close(commands[0]);
     close(answers[1]);
-    return (struct puppet){pid, fdopen(commands[1], "w"), fdopen(answers[0], "r")};
+    return (struct scripted_rank){pid, fdopen(commands[1], "w"), fdopen(answers[0], "r")};
 }
 
-int puppet_try(struct puppet *puppet, const char *commands)
+int scripted_rank_try(struct scripted_rank *scripted, const char *commands)
 {
     char line[sizeof error.message + 16];
-    TRUE(fprintf(puppet->commands, "%s\n", commands) > 0 && fflush(puppet->commands) == 0);
-    TRUE(fgets(line, sizeof line, puppet->answers));
+    TRUE(fprintf(scripted->commands, "%s\n", commands) > 0 && fflush(scripted->commands) == 0);
+    TRUE(fgets(line, sizeof line, scripted->answers));
     char *message;
     int code = (int)strtol(line, &message, 10);
     error_set(&error, code, "%s", message);
     return code;
 }
 
-void puppet_kill(struct puppet *puppet)
+void scripted_rank_kill(struct scripted_rank *scripted)
 {
-    kill(puppet->pid, SIGKILL);
-    EQUAL(exit_status_of(puppet->pid), 128 + SIGKILL);
-    fclose(puppet->commands);
-    fclose(puppet->answers);
+    kill(scripted->pid, SIGKILL);
+    EQUAL(exit_status_of(scripted->pid), 128 + SIGKILL);
+    fclose(scripted->commands);
+    fclose(scripted->answers);
 }

@@ -5,17 +5,18 @@
 #include "common/base/text.h"
 #include "tests/support/c/harness.h"
 
-static bool bit(const void *bits, int64_t index)
+static bool bit_is_set(const void *bits, int64_t index)
 {
     return ((const uint8_t *)bits)[index / 8] >> index % 8 & 1;
 }
 
+/* Appends element `at` of an array with no children, as text. */
 static void render_scalar(struct buffer *out, char format, const struct ArrowArray *array,
                           int64_t at)
 {
     const void *values = array->buffers[1];
     if (format == 'b') {
-        buffer_printf(out, bit(values, at) ? "true" : "false");
+        buffer_printf(out, bit_is_set(values, at) ? "true" : "false");
     } else if (format == 'l' || format == 'i') {
         buffer_printf(out, "%" PRId64,
                       format == 'l' ? ((const int64_t *)values)[at]
@@ -35,12 +36,13 @@ static void render_scalar(struct buffer *out, char format, const struct ArrowArr
     }
 }
 
+/* Appends element `at` of any array, as text. */
 static void render_value(struct buffer *out, const struct ArrowSchema *schema,
                          const struct ArrowArray *array, int64_t at)
 {
     const char *format = schema->format;
     TRUE(at < array->length && array->n_children == schema->n_children);
-    if (format[0] == 'n' || (array->buffers[0] && !bit(array->buffers[0], at))) {
+    if (format[0] == 'n' || (array->buffers[0] && !bit_is_set(array->buffers[0], at))) {
         buffer_printf(out, "null");
     } else if (format[0] != '+') {
         render_scalar(out, format[0], array, at);

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-/* Repeatable pseudo-random numbers, for test data and the simulator. */
+/* Hashes a number. That gives repeatable pseudo-random numbers, for test data and the simulator. */
 static inline uint64_t scramble(uint64_t value)
 {
     for (int round = 0; round < 3; round++)

@@ -7,7 +7,8 @@
 
 enum { MAX_DESCRIPTOR = 256 };
 
-static uint8_t *pattern(int64_t serial, size_t size)
+/* Allocates the bytes that row `serial` must have. */
+static uint8_t *make_row_bytes(int64_t serial, size_t size)
 {
     uint64_t *words = malloc(size + sizeof *words);
     TRUE(words);
@@ -19,7 +20,7 @@ static uint8_t *pattern(int64_t serial, size_t size)
 
 void stream_push(muster_dataset *dataset, int64_t serial, size_t size)
 {
-    uint8_t *bytes = pattern(serial, size);
+    uint8_t *bytes = make_row_bytes(serial, size);
     PUSH(dataset, 1, I64("serial", serial),
          COLUMN("bytes", MUSTER_BYTES, bytes, .offsets = VALUES(int64_t, 0, (int64_t)size)));
     memset(bytes, 0, size); /* the caller may reuse its memory at once */
@@ -37,7 +38,7 @@ void stream_verify(muster_result *result, int64_t count, stream_size *size_of)
             size_t size = size_of(serial);
             EQUAL(((const int64_t *)batch->columns[0].data)[row], serial);
             EQUAL(bytes->offsets[row + 1] - bytes->offsets[row], size);
-            uint8_t *expected = pattern(serial, size);
+            uint8_t *expected = make_row_bytes(serial, size);
             TRUE(memcmp((const uint8_t *)bytes->data + bytes->offsets[row], expected, size) == 0);
             free(expected);
         }

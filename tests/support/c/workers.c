@@ -11,7 +11,7 @@ muster_worker *connect_with(struct muster_options *options)
 {
     options->address = server.address;
     options->token = options->token ? options->token : server.token;
-    options->timeout_ms = options->timeout_ms ? options->timeout_ms : PATIENCE_MS;
+    options->timeout_ms = options->timeout_ms ? options->timeout_ms : DEADLINE_MS;
     TRUE(worker_count < MAX_KEPT);
     OK(muster_connect(options, &workers[worker_count], &error));
     return workers[worker_count++];
@@ -68,6 +68,7 @@ void flush(muster_dataset *dataset)
     OK(muster_flush(dataset, MUSTER_DEFAULT_TIMEOUT, &error));
 }
 
+/* Calls muster_wait, and lists the result for workers_close_all to free. */
 static int wait_and_keep(muster_dataset *dataset, int64_t timeout_ms, uint32_t flags)
 {
     TRUE(result_count < MAX_KEPT);
@@ -83,18 +84,18 @@ int try_wait(muster_dataset *dataset, int64_t timeout_ms)
 
 muster_result *await_result(muster_dataset *dataset)
 {
-    OK(try_wait(dataset, PATIENCE_MS));
+    OK(try_wait(dataset, DEADLINE_MS));
     TRUE(muster_summary(results[result_count - 1])->complete);
     return results[result_count - 1];
 }
 
 muster_result *await_partial(muster_dataset *dataset)
 {
-    OK(wait_and_keep(dataset, PATIENCE_MS, MUSTER_PARTIAL));
+    OK(wait_and_keep(dataset, DEADLINE_MS, MUSTER_PARTIAL));
     return results[result_count - 1];
 }
 
-muster_result *peek(muster_dataset *dataset)
+muster_result *partial_result_now(muster_dataset *dataset)
 {
     OK(wait_and_keep(dataset, 0, MUSTER_PARTIAL));
     return results[result_count - 1];

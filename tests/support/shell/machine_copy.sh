@@ -1,7 +1,7 @@
 # For the suites that install Muster, which they do on a copy of this machine.
 # shellcheck shell=bash
 
-# on_a_copy [FLAG...] COMMAND...: as tests/support/shell/throwaway, if this machine and user allow it.
+# on_a_copy [FLAG...] COMMAND...: runs it under throwaway, or skips if this machine or user cannot.
 on_a_copy() {
     local become=()
     [ "$(id -u)" -eq 0 ] || become=(sudo --non-interactive --preserve-env env "PATH=$PATH")

@@ -5,7 +5,7 @@
 
 enum { ROUNDS = 200 };
 
-struct holdings {
+struct resources {
     size_t descriptors;
     size_t rings;
     long pinned_kib;
@@ -28,9 +28,10 @@ static long count_rdma_objects(void)
     return strtol(line, NULL, 10);
 }
 
-static void add_process(struct holdings *holdings, pid_t pid)
+/* Adds a process's descriptors, rings and pinned memory to the counts. */
+static void add_process(struct resources *resources, pid_t pid)
 {
-    holdings->descriptors += count_descriptors(pid);
+    resources->descriptors += count_descriptors(pid);
     static const char *const files[] = {"status", "maps"};
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         char line[512];
@@ -38,25 +39,27 @@ static void add_process(struct holdings *holdings, pid_t pid)
         FILE *file = fopen(line, "re");
         TRUE(file);
         while (fgets(line, sizeof line, file)) {
-            holdings->rings += strstr(line, "muster-ring") != NULL;
+            resources->rings += strstr(line, "muster-ring") != NULL;
             if (strncmp(line, "VmPin:", 6) == 0)
-                holdings->pinned_kib += strtol(line + 6, NULL, 10);
+                resources->pinned_kib += strtol(line + 6, NULL, 10);
         }
         fclose(file);
     }
 }
 
-static struct holdings take_stock(void)
+/* What this process and the aggregator hold together. */
+static struct resources count_resources(void)
 {
-    struct holdings holdings = {.rdma_objects = count_rdma_objects()};
-    add_process(&holdings, getpid());
-    add_process(&holdings, server.pid);
-    return holdings;
+    struct resources resources = {.rdma_objects = count_rdma_objects()};
+    add_process(&resources, getpid());
+    add_process(&resources, server.pid);
+    return resources;
 }
 
-static bool holds_no_more_than(struct holdings before)
+/* Whether every ring is gone, and no other count is above what it was. */
+static bool holds_no_more_than(struct resources before)
 {
-    struct holdings now = take_stock();
+    struct resources now = count_resources();
     return now.descriptors <= before.descriptors && now.rings == 0 &&
            now.pinned_kib <= before.pinned_kib && now.rdma_objects <= before.rdma_objects;
 }
@@ -74,10 +77,10 @@ SERVED(transport, two_hundred_connections_leak_nothing, LONG_LEASE)
 {
     /* The first one loads libraries, which keep a device open. */
     OK(try_close(connect_and_push()));
-    struct holdings before = take_stock();
+    struct resources before = count_resources();
 
     muster_worker *worker = connect_and_push();
-    struct holdings connected = take_stock();
+    struct resources connected = count_resources();
     TRUE(connected.descriptors > before.descriptors && connected.rings > 0);
     if (strcmp(stats_of(worker).transport, "verbs") == 0)
         TRUE(connected.rdma_objects >= before.rdma_objects + 12 &&

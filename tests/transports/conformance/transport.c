@@ -8,6 +8,7 @@
 #include "common/base/limits.h"
 #include "tests/support/c/stream.h"
 
+/* Connects over the transport under test, and opens a dataset with no key. */
 static muster_dataset *open_stream(muster_worker **worker, size_t ring_size)
 {
     *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = ring_size));
@@ -29,34 +30,35 @@ static void send_and_verify(size_t ring_size, int64_t count, stream_size *size_o
 }
 
 /* Each power of two and its neighbours, from 1 byte to 4 MiB. */
-static size_t growing(int64_t serial)
+static size_t growing_size(int64_t serial)
 {
     return ((size_t)2 << serial / 3) + (size_t)(serial % 3) - 1;
 }
 
 SERVED(transport, carries_pushes_from_one_byte_to_many_times_the_ring, LONG_LEASE)
 {
-    send_and_verify(256 * KIB, 66, growing);
+    send_and_verify(256 * KIB, 66, growing_size);
 }
 
-static size_t huge(int64_t serial)
+/* Row 1 has 40 MiB, and the others one byte. */
+static size_t one_huge_size(int64_t serial)
 {
     return serial == 1 ? 40 * MIB + 3 : 1;
 }
 
 SERVED(transport, carries_a_push_larger_than_the_default_ring_and_any_window, LONG_LEASE)
 {
-    send_and_verify(0, 3, huge);
+    send_and_verify(0, 3, one_huge_size);
 }
 
-static size_t tiny(int64_t serial)
+static size_t tiny_size(int64_t serial)
 {
     return (size_t)serial % 50;
 }
 
 SERVED(transport, carries_many_small_pushes_round_the_smallest_ring, LONG_LEASE)
 {
-    send_and_verify(MIN_RING_BYTES, 30000, tiny);
+    send_and_verify(MIN_RING_BYTES, 30000, tiny_size);
 }
 
 SERVED(transport, carries_more_lone_pushes_than_it_has_credits, LONG_LEASE)
@@ -64,15 +66,16 @@ SERVED(transport, carries_more_lone_pushes_than_it_has_credits, LONG_LEASE)
     muster_worker *worker;
     muster_dataset *dataset = open_stream(&worker, 0);
     for (int64_t serial = 0; serial < 200; serial++) {
-        stream_push(dataset, serial, tiny(serial));
+        stream_push(dataset, serial, tiny_size(serial));
         flush(dataset);
     }
     finish_ranks(&dataset, 1);
-    stream_verify(await_result(dataset), 200, tiny);
+    stream_verify(await_result(dataset), 200, tiny_size);
     EQUAL(stats_of(worker).reconnects, 0);
 }
 
-static size_t mixed(int64_t serial)
+/* Up to 20 KiB, and for every tenth row up to 600 KiB. */
+static size_t mixed_size(int64_t serial)
 {
     return scramble((uint64_t)serial) % (serial % 10 == 0 ? 600 * KIB : 20 * KIB);
 }
@@ -90,7 +93,7 @@ SERVED(transport, a_cut_in_mid_stream_loses_and_repeats_nothing, LONG_LEASE)
             kill(server.pid, SIGSTOP);
             EQUAL(waitpid(server.pid, NULL, WUNTRACED), server.pid);
         }
-        stream_push(dataset, serial, mixed(serial));
+        stream_push(dataset, serial, mixed_size(serial));
         if (cut) {
             TRUE(stats_of(worker).unacknowledged_bytes > 0);
             cut_connections(cuts++ % 2);
@@ -98,10 +101,11 @@ SERVED(transport, a_cut_in_mid_stream_loses_and_repeats_nothing, LONG_LEASE)
         }
     }
     finish_ranks(&dataset, 1);
-    stream_verify(await_result(dataset), 300, mixed);
+    stream_verify(await_result(dataset), 300, mixed_size);
     TRUE(stats_of(worker).reconnects >= cuts);
 }
 
+/* A thread's body: cuts the worker's connections after every 3 MiB, eight times. */
 static void *cut_while_bytes_move(void *worker)
 {
     for (uint64_t cuts = 1; cuts <= 8; cuts++) {
@@ -118,10 +122,10 @@ SERVED(transport, cuts_in_the_middle_of_one_huge_push_do_no_harm, LONG_LEASE)
     pthread_t cutter;
     EQUAL(pthread_create(&cutter, NULL, cut_while_bytes_move, worker), 0);
     for (int64_t serial = 0; serial < 3; serial++)
-        stream_push(dataset, serial, huge(serial));
+        stream_push(dataset, serial, one_huge_size(serial));
     pthread_join(cutter, NULL);
     finish_ranks(&dataset, 1);
-    stream_verify(await_result(dataset), 3, huge);
+    stream_verify(await_result(dataset), 3, one_huge_size);
     TRUE(stats_of(worker).reconnects > 0);
 }
 
@@ -132,7 +136,8 @@ SERVED(transport, a_full_ring_blocks_until_its_deadline_and_drops_nothing, LONG_
     muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
     kill(server.pid, SIGSTOP);
     EQUAL(waitpid(server.pid, NULL, WUNTRACED), server.pid);
-    stream_push(dataset, 0, tiny(0)); /* after the stop, so that no acknowledgement frees room */
+    /* After the stop, so that no acknowledgement frees room. */
+    stream_push(dataset, 0, tiny_size(0));
     static const uint8_t bytes[200 * KIB];
     FAILS(
         TRY_PUSH(dataset, 1, I64("serial", -1),
@@ -141,30 +146,30 @@ SERVED(transport, a_full_ring_blocks_until_its_deadline_and_drops_nothing, LONG_
     EQUAL(stats_of(worker).stalls, 1);
     kill(server.pid, SIGCONT);
 
-    OK(muster_flush(dataset, PATIENCE_MS, &error));
-    stream_push(dataset, 1, tiny(1));
+    OK(muster_flush(dataset, DEADLINE_MS, &error));
+    stream_push(dataset, 1, tiny_size(1));
     finish_ranks(&dataset, 1);
-    stream_verify(await_result(dataset), 2, tiny);
+    stream_verify(await_result(dataset), 2, tiny_size);
 }
 
 SERVED(transport, a_worker_killed_in_mid_transfer_disturbs_no_other, LONG_LEASE)
 {
-    struct puppet victim = puppet_start(0, 1, NULL);
-    OK(puppet_try(&victim, "connect; open; push 0 0; flush"));
+    struct scripted_rank victim = scripted_rank_start(0, 1, NULL);
+    OK(scripted_rank_try(&victim, "connect; open; push 0 0; flush"));
     muster_worker *worker =
         connect_with(MUSTER_OPTIONS(.world_size = 1, .token = token_for("other")));
     muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
     TRUE(fputs("flood\n", victim.commands) >= 0 && fflush(victim.commands) == 0);
     for (int64_t serial = 0; serial < 40; serial++) {
-        stream_push(dataset, serial, mixed(serial));
+        stream_push(dataset, serial, mixed_size(serial));
         flush(dataset);
         if (serial == 10)
             kill(victim.pid, SIGSTOP);
         if (serial == 20)
-            puppet_kill(&victim);
+            scripted_rank_kill(&victim);
     }
     finish_ranks(&dataset, 1);
-    stream_verify(await_result(dataset), 40, mixed);
+    stream_verify(await_result(dataset), 40, mixed_size);
     EQUAL(stats_of(worker).reconnects, 0);
 }
 
@@ -174,7 +179,7 @@ SERVED(transport, a_forked_child_neither_breaks_nor_holds_the_connection, LONG_L
     muster_worker *worker;
     muster_dataset *dataset = open_stream(&worker, 0);
     size_t opened = count_descriptors(getpid()) - descriptors;
-    stream_push(dataset, 0, tiny(0));
+    stream_push(dataset, 0, tiny_size(0));
     pid_t child = fork();
     if (child == 0) {
         bool refused = TRY_PUSH(dataset, 1, I64("serial", 9)) == MUSTER_E_INVALID;
@@ -184,8 +189,8 @@ SERVED(transport, a_forked_child_neither_breaks_nor_holds_the_connection, LONG_L
         _exit(refused && closed && let_go ? 0 : 1);
     }
     EQUAL(exit_status_of(child), 0);
-    stream_push(dataset, 1, tiny(1));
+    stream_push(dataset, 1, tiny_size(1));
     finish_ranks(&dataset, 1);
-    stream_verify(await_result(dataset), 2, tiny);
+    stream_verify(await_result(dataset), 2, tiny_size);
     EQUAL(stats_of(worker).reconnects, 0);
 }

@@ -16,7 +16,7 @@ import pytest
 from harness import DEADLINE_SECONDS, wait_until
 
 RANK = Path(__file__).parent / "rank.py"
-# With names from a file alone, no name server is ever asked.
+# With names from a file one_process_values, no name server is ever asked.
 ENTER = """
 mount --bind "$0/hosts" /etc/hosts && mount --bind "$0/nsswitch.conf" /etc/nsswitch.conf &&
 hostname "$1" && shift && exec "$@"
@@ -38,16 +38,19 @@ class Process(subprocess.Popen):
     def log(self):
         return self._log.read_text()
 
-    def hear(self):
+    def read_report(self):
+        """Waits for the next line of JSON that the process prints."""
         assert select.select([self.stdout], [], [], DEADLINE_SECONDS)[0], self.log
         line = self.stdout.readline()
         assert line, self.log
         return json.loads(line)
 
-    def go_on(self):
+    def resume(self):
+        """Lets a paused rank.py go on."""
         self.stdin.write(b"\n")
 
     def output(self, status=0):
+        """Waits for an exit with `status`, and returns what the process printed."""
         printed, _ = self.communicate(timeout=DEADLINE_SECONDS)
         assert self.returncode == status, self.log
         return printed.decode()
@@ -90,6 +93,7 @@ class Host:
         return self.start(*command, **variables).output()
 
     def serve(self, listen=None, lease=60):
+        """Starts an Aggregator on this host."""
         listen = listen or f"{self.address}:7117"
         aggregator = self.cluster.serve(
             "--lease", lease, listen=listen, http=False, wrapper=self.wrapper()
@@ -98,10 +102,12 @@ class Host:
         return aggregator
 
     def rank(self, rank=0, ranks=1, *, pauses=False, **variables):
+        """Starts rank.py on this host."""
         variables |= {"MUSTER_RANK": str(rank), "MUSTER_WORLD_SIZE": str(ranks)}
         return self.start(sys.executable, RANK, *["--pause"] * pauses, **variables)
 
     def listening(self):
+        """The addresses at which this host accepts TCP connections."""
         return sorted(line.split()[3] for line in self.run("ss", "-Hltn").splitlines())
 
     def drop(self, match):
@@ -113,7 +119,7 @@ class Host:
     def dropped_connections(self):
         return int(re.search(r"counter packets (\d+)", self.run("nft", "list", "ruleset"))[1])
 
-    def heal(self):
+    def stop_dropping(self):
         self.run("nft", "flush", "ruleset")
 
 
@@ -143,11 +149,13 @@ class Cluster:
     def hosts(self, count, **options):
         return [Host(self, number, **options) for number in range(1, count + 1)]
 
-    def publish(self, name, address):
+    def add_name(self, name, address):
+        """Makes a name resolve to an address, on every host."""
         with (self.directory / "hosts").open("a") as hosts:
             hosts.write(f"{address} {name}\n")
 
     def close(self):
+        """Kills every process in the namespaces, and deletes them."""
         for aggregator in self.aggregators:
             aggregator.kill()
         for namespace in self.namespaces:
@@ -182,7 +190,7 @@ def transport(request):
 
 
 @pytest.fixture(scope="session")
-def alone():
+def one_process_values():
     """What one process gets, with an aggregator of its own."""
     printed = subprocess.check_output([sys.executable, RANK], timeout=DEADLINE_SECONDS)
     return json.loads(printed)["values"]

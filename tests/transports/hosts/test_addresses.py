@@ -12,61 +12,69 @@ def hosts_in(addresses):
     return [address.rpartition(":")[0] for address in addresses]
 
 
-def test_ipv6_alone(cluster, transport, alone):
+def test_ipv6_alone(cluster, transport, one_process_values):
     server, host = cluster.hosts(2, ipv4=False)
     variables = server.serve("[::]:7117").variables
     assert variables["MUSTER_ADDRESS"] == f"[{server.address6}]:7117"
-    report = host.rank(**variables, MUSTER_TRANSPORT=transport).hear()
-    assert (report["values"], report["stats"]["transport"]) == (alone, transport)
+    report = host.rank(**variables, MUSTER_TRANSPORT=transport).read_report()
+    assert (report["values"], report["stats"]["transport"]) == (one_process_values, transport)
 
 
-def test_a_worker_waits_for_the_name_and_then_for_the_aggregator(cluster, alone):
+def test_a_worker_waits_for_the_name_and_then_for_the_aggregator(cluster, one_process_values):
     server, host = cluster.hosts(2)
     token = server.run("muster", "token", "default").strip()
     variables = {"MUSTER_ADDRESS": "aggregator", "MUSTER_TOKEN": token}
     rank = host.rank(**variables)
-    impatient = host.rank(**variables, MUSTER_CONNECT_TIMEOUT="2")
-    impatient.output(status=1)
-    assert 'cannot resolve "aggregator", the host in MUSTER_ADDRESS' in impatient.log
-    assert float(re.search(r"after ([0-9.]+) s", impatient.log)[1]) >= 2
+    short_timeout = host.rank(**variables, MUSTER_CONNECT_TIMEOUT="2")
+    short_timeout.output(status=1)
+    assert 'cannot resolve "aggregator", the host in MUSTER_ADDRESS' in short_timeout.log
+    assert float(re.search(r"after ([0-9.]+) s", short_timeout.log)[1]) >= 2
 
     server.drop("tcp dport 7117")
-    cluster.publish("aggregator", server.address)
+    cluster.add_name("aggregator", server.address)
     wait_until(server.dropped_connections)
-    server.heal()
+    server.stop_dropping()
     server.serve()
-    assert rank.hear()["values"] == alone
+    assert rank.read_report()["values"] == one_process_values
 
 
-def test_a_name_that_moves_is_followed(cluster, alone):
+def test_a_name_that_moves_is_followed(cluster, one_process_values):
     server, former, host = cluster.hosts(3)
     variables = server.serve().variables | {"MUSTER_ADDRESS": "aggregator"}
-    cluster.publish("aggregator", former.address)
+    cluster.add_name("aggregator", former.address)
     former.drop("tcp dport 7117")
     rank = host.rank(**variables)
     wait_until(former.dropped_connections)
     (cluster.directory / "hosts").write_text(f"{server.address} aggregator\n")
-    former.heal()
-    assert rank.hear()["values"] == alone
+    former.stop_dropping()
+    assert rank.read_report()["values"] == one_process_values
 
 
-def test_a_wildcard_offers_every_address_and_a_dead_one_is_passed_over(cluster, transport, alone):
+def test_a_wildcard_offers_every_address_and_a_dead_one_is_passed_over(
+    cluster, transport, one_process_values
+):
     server, host = cluster.hosts(2)
     variables = server.serve("0.0.0.0:7117").variables
     assert variables["MUSTER_ADDRESS"] == f"{server.address}:7117,{server.second_address}:7117"
     server.drop("iifname eth0")
-    assert host.rank(**variables, MUSTER_TRANSPORT=transport).hear()["values"] == alone
+    assert (
+        host.rank(**variables, MUSTER_TRANSPORT=transport).read_report()["values"]
+        == one_process_values
+    )
     assert server.dropped_connections()
 
 
-def test_a_list_is_listened_on_and_offered_in_its_order(cluster, alone):
+def test_a_list_is_listened_on_and_offered_in_its_order(cluster, one_process_values):
     server, host = cluster.hosts(2)
     variables = server.serve(f"{server.second_address}:0,[{server.address6}]:0").variables
     offered = variables["MUSTER_ADDRESS"].split(",")
     assert hosts_in(offered) == [server.second_address, f"[{server.address6}]"]
     assert server.listening() == sorted(offered)
     for address in offered:
-        assert host.rank(**variables | {"MUSTER_ADDRESS": address}).hear()["values"] == alone
+        assert (
+            host.rank(**variables | {"MUSTER_ADDRESS": address}).read_report()["values"]
+            == one_process_values
+        )
 
 
 def test_ucx_listens_only_when_asked_and_only_on_the_way_to_the_peer(cluster):
@@ -78,11 +86,11 @@ def test_ucx_listens_only_when_asked_and_only_on_the_way_to_the_peer(cluster):
     assert server.listening() == control
 
     rank = host.rank(pauses=True, **variables, MUSTER_TRANSPORT="ucx")
-    rank.hear()
+    rank.read_report()
     assert len(server.listening()) > 1
     assert set(hosts_in(server.listening())) == {server.second_address}
     assert hosts_in(host.listening()) == [host.second_address]
-    rank.go_on()
+    rank.resume()
     rank.output()
     wait_until(lambda: server.listening() == control)
 
@@ -91,7 +99,7 @@ def test_auto_says_why_it_took_tcp_and_never_loads_ucx(cluster):
     server, host = cluster.hosts(2)
     aggregator = server.serve()
     rank = host.rank(pauses=True, **aggregator.variables)
-    stats = rank.hear()["stats"]
+    stats = rank.read_report()["stats"]
     assert stats["transport"] == "tcp"
     assert stats["transport_notes"].startswith("local: ")
     assert "; verbs: " in stats["transport_notes"]
@@ -103,7 +111,9 @@ def test_auto_says_why_it_took_tcp_and_never_loads_ucx(cluster):
 
 def test_auto_leaves_ucx_when_only_the_worker_has_a_fabric(cluster):
     server, host = cluster.hosts(2)
-    stats = host.rank(**server.serve().variables, UCX_NET_DEVICES="eth0,mlx5_0:1").hear()["stats"]
+    stats = host.rank(**server.serve().variables, UCX_NET_DEVICES="eth0,mlx5_0:1").read_report()[
+        "stats"
+    ]
     assert stats["transport"] == "tcp"
     assert "ucx: on the aggregator, it offers no more than TCP" in stats["transport_notes"]
 
@@ -140,9 +150,9 @@ def test_the_embedded_aggregator_leaves_loopback_only_if_the_job_spans_hosts(
     cluster, local_ranks, store, listens, offers
 ):
     (host,) = cluster.hosts(1)
-    cluster.publish("node1", "127.0.1.1")
+    cluster.add_name("node1", "127.0.1.1")
     sizes = {"LOCAL_WORLD_SIZE": local_ranks, "WORLD_SIZE": "2"}
-    address, is_listening = host.start(sys.executable, "-c", EMBEDDED, store, **sizes).hear()
+    address, is_listening = host.start(sys.executable, "-c", EMBEDDED, store, **sizes).read_report()
     assert is_listening
     assert hosts_in(address.split(",")) == offers
     assert hosts_in(host.listening()) == [listens]

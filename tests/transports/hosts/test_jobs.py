@@ -5,9 +5,9 @@ import sys
 from harness import wait_until
 
 
-def expect_values(ranks, alone, transport):
-    reports = [rank.hear() for rank in ranks]
-    assert [report["values"] for report in reports] == [alone] * len(ranks)
+def expect_values(ranks, one_process_values, transport):
+    reports = [rank.read_report() for rank in ranks]
+    assert [report["values"] for report in reports] == [one_process_values] * len(ranks)
     assert {report["stats"]["transport"] for report in reports} == {transport}
     for rank in ranks:
         rank.output()
@@ -21,7 +21,7 @@ def start_job(cluster, transport, **options):
     variables = aggregator.variables | {"MUSTER_TRANSPORT": transport}
     ranks = [host.rank(rank, 3, pauses=True, **variables) for rank, host in enumerate(hosts)]
     for rank in ranks:
-        rank.hear()
+        rank.read_report()
     return server, hosts, aggregator, ranks
 
 
@@ -30,10 +30,10 @@ def partition(a, b):
     b.drop(f"ip saddr {a.address}")
 
 
-def test_torchrun_on_two_nodes_needs_no_aggregator(cluster, transport, alone):
+def test_torchrun_on_two_nodes_needs_no_aggregator(cluster, transport, one_process_values):
     hosts = cluster.hosts(2)
     for host in hosts:
-        cluster.publish(host.name, host.address)
+        cluster.add_name(host.name, host.address)
     nodes = [
         host.start(
             *(sys.executable, "-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"),
@@ -42,26 +42,28 @@ def test_torchrun_on_two_nodes_needs_no_aggregator(cluster, transport, alone):
         )
         for node, host in enumerate(hosts)
     ]
-    expect_values(nodes, alone, transport)
+    expect_values(nodes, one_process_values, transport)
 
 
-def test_three_hosts_and_a_dedicated_aggregator(cluster, transport, alone):
+def test_three_hosts_and_a_dedicated_aggregator(cluster, transport, one_process_values):
     *_, ranks = start_job(cluster, transport)
     for rank in ranks:
-        rank.go_on()
-    reports = expect_values(ranks, alone, transport)
+        rank.resume()
+    reports = expect_values(ranks, one_process_values, transport)
     assert [report["stats"]["reconnects"] for report in reports] == [0, 0, 0]
 
 
-def test_a_partition_shorter_than_the_lease_loses_and_repeats_nothing(cluster, transport, alone):
+def test_a_partition_shorter_than_the_lease_loses_and_repeats_nothing(
+    cluster, transport, one_process_values
+):
     server, hosts, _, ranks = start_job(cluster, transport, lease=12)
     partition(server, hosts[1])
     for rank in ranks:
-        rank.go_on()
+        rank.resume()
     wait_until(server.dropped_connections)  # so it has given its connection up
-    server.heal()
-    hosts[1].heal()
-    reports = expect_values(ranks, alone, transport)
+    server.stop_dropping()
+    hosts[1].stop_dropping()
+    reports = expect_values(ranks, one_process_values, transport)
     assert reports[1]["stats"]["reconnects"] > 0
 
 
@@ -69,7 +71,7 @@ def test_a_longer_partition_is_an_error_that_names_the_peer(cluster, transport):
     server, hosts, aggregator, ranks = start_job(cluster, transport, lease=3)
     partition(server, hosts[1])
     for rank in ranks:
-        rank.go_on()
+        rank.resume()
     for rank in ranks:
         rank.output(status=1)
     assert f"lost the aggregator at {server.address}:7117" in ranks[1].log
@@ -94,12 +96,12 @@ input()
 """
 
 
-def test_random_bytes_and_idle_connections_stop_nothing(cluster, transport, alone):
+def test_random_bytes_and_idle_connections_stop_nothing(cluster, transport, one_process_values):
     server, host = cluster.hosts(2)
     variables = server.serve().variables | {"MUSTER_TRANSPORT": transport}
     early = host.rank(0, 2, pauses=True, **variables, MUSTER_LAUNCH="noisy")
-    early.hear()
-    host.start(sys.executable, "-c", NOISE, server.address).hear()
+    early.read_report()
+    host.start(sys.executable, "-c", NOISE, server.address).read_report()
     late = host.rank(1, 2, **variables, MUSTER_LAUNCH="noisy")
-    early.go_on()
-    expect_values([early, late], alone, transport)
+    early.resume()
+    expect_values([early, late], one_process_values, transport)

@@ -25,7 +25,8 @@ static void push_share(int rank, int world_size, int64_t round)
          COLUMN("value", MUSTER_I64, values));
 }
 
-static void verify(muster_result *result, int64_t rows)
+/* The result must have each id below `rows` once, in order. */
+static void verify_rows(muster_result *result, int64_t rows)
 {
     EQUAL(muster_summary(result)->rows, rows);
     EQUAL(muster_summary(result)->duplicates, 0);
@@ -40,7 +41,8 @@ static void verify(muster_result *result, int64_t rows)
     }
 }
 
-static void join(int rank, int world_size)
+/* Connects one rank, opens the dataset, and pushes the rank's first share. */
+static void connect_and_push(int rank, int world_size)
 {
     OK(muster_connect(MUSTER_OPTIONS(.address = server.address, .token = server.token, .rank = rank,
                                      .world_size = world_size, .ring_size = MIN_RING_BYTES),
@@ -63,7 +65,7 @@ static uint64_t fill_one_dataset(int world_size)
     for (int rank = 0; rank < world_size; rank++) {
         if (rank == world_size / 2)
             half_kib = process_status(server.pid, "RssAnon:", 10);
-        join(rank, world_size);
+        connect_and_push(rank, world_size);
     }
     uint64_t whole_kib = process_status(server.pid, "RssAnon:", 10);
 
@@ -71,11 +73,11 @@ static uint64_t fill_one_dataset(int world_size)
         for (int rank = 0; rank < world_size; rank++)
             push_share(rank, world_size, round);
     finish_ranks(datasets, world_size);
-    verify(await_result(datasets[0]), (int64_t)world_size * PUSHES * ROWS_PER_PUSH);
+    verify_rows(await_result(datasets[0]), (int64_t)world_size * PUSHES * ROWS_PER_PUSH);
     workers_close_all();
     for (int rank = 0; rank < world_size; rank++) {
         EQUAL(stats_of(workers[rank]).reconnects, 0);
-        OK(muster_close(workers[rank], PATIENCE_MS, &error));
+        OK(muster_close(workers[rank], DEADLINE_MS, &error));
     }
     return (whole_kib - MIN(half_kib, whole_kib)) * KIB * 2 / (uint64_t)world_size;
 }
@@ -94,7 +96,7 @@ SERVED(rdma, sixty_four_workers_fill_one_dataset, LONG_LEASE)
 
 static void expect_pinning_within(pid_t pid, uint64_t limit)
 {
-    uint64_t pinned = process_status(pid, "VmPin:", 10) * KIB;
+    uint64_t pinned = (uint64_t)process_memory(pid, "VmPin:");
     TRUE(pinned >= MIN_RING_BYTES && pinned <= limit);
     EQUAL(process_status(pid, "CapEff:", 16) >> CAP_IPC_LOCK & 1, 0);
 }
@@ -106,24 +108,24 @@ Test(rdma, eight_workers_need_no_more_than_8_mib_of_locked_memory)
     TRUE(geteuid() != 0 || prctl(PR_CAPBSET_DROP, CAP_IPC_LOCK) == 0);
     SAME_TEXT(getenv("MUSTER_TRANSPORT"), "verbs");
     server_start(LONG_LEASE, 0);
-    struct puppet puppets[CONTAINERS];
+    struct scripted_rank scripted_ranks[CONTAINERS];
     for (int rank = 0; rank < CONTAINERS; rank++) {
-        puppets[rank] = puppet_start(rank, CONTAINERS, "containers");
+        scripted_ranks[rank] = scripted_rank_start(rank, CONTAINERS, "containers");
         char commands[128];
         snprintf(commands, sizeof commands, "connect; open; push %d %lld; flush", rank,
                  (long long)scramble((uint64_t)rank));
-        OK(puppet_try(&puppets[rank], commands));
-        expect_pinning_within(puppets[rank].pid, 8 * MIB);
+        OK(scripted_rank_try(&scripted_ranks[rank], commands));
+        expect_pinning_within(scripted_ranks[rank].pid, 8 * MIB);
     }
     expect_pinning_within(server.pid, 8 * MIB);
     for (int rank = 0; rank < CONTAINERS; rank++)
-        OK(puppet_try(&puppets[rank], "finish"));
+        OK(scripted_rank_try(&scripted_ranks[rank], "finish"));
 
     muster_dataset *dataset;
     OK(muster_attach(connect_with(MUSTER_OPTIONS(.reader = true)), "val", -1, 0, &dataset, &error));
-    verify(await_result(dataset), CONTAINERS);
+    verify_rows(await_result(dataset), CONTAINERS);
     workers_close_all();
     for (int rank = 0; rank < CONTAINERS; rank++)
-        puppet_kill(&puppets[rank]);
+        scripted_rank_kill(&scripted_ranks[rank]);
     server_stop();
 }

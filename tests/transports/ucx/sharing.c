@@ -8,47 +8,48 @@
 
 enum { NEIGHBOURS = 10, ROWS_BETWEEN = 3 };
 
-static size_t varied(int64_t serial)
+static size_t alternating_size(int64_t serial)
 {
     return serial % 2 ? 100 : 300 * KIB;
 }
 
+/* Pushes and flushes the stream's next ROWS_BETWEEN rows. */
 static void push_some(muster_dataset *dataset, int64_t *serial)
 {
     for (int i = 0; i < ROWS_BETWEEN; i++, ++*serial)
-        stream_push(dataset, *serial, varied(*serial));
+        stream_push(dataset, *serial, alternating_size(*serial));
     flush(dataset);
 }
 
 /* Returns once it has written several MiB of its ring. */
-static void start_flood(struct puppet *puppet)
+static void start_flood(struct scripted_rank *scripted)
 {
-    TRUE(fputs("flood\n", puppet->commands) >= 0 && fflush(puppet->commands) == 0);
-    AWAIT(process_status(puppet->pid, "RssShmem:", 10) > 4 * KIB);
+    TRUE(fputs("flood\n", scripted->commands) >= 0 && fflush(scripted->commands) == 0);
+    AWAIT(process_status(scripted->pid, "RssShmem:", 10) > 4 * KIB);
 }
 
 SERVED(sharing, a_link_carries_on_as_each_older_one_is_stopped_and_killed, LONG_LEASE)
 {
-    struct puppet victims[NEIGHBOURS];
+    struct scripted_rank victims[NEIGHBOURS];
     for (int rank = 0; rank < NEIGHBOURS; rank++) {
-        victims[rank] = puppet_start(rank, NEIGHBOURS, "victims");
-        OK(puppet_try(&victims[rank], "connect; open"));
+        victims[rank] = scripted_rank_start(rank, NEIGHBOURS, "victims");
+        OK(scripted_rank_try(&victims[rank], "connect; open"));
     }
     muster_worker *worker =
         connect_with(MUSTER_OPTIONS(.world_size = 1, .token = token_for("other")));
     SAME_TEXT(stats_of(worker).transport, "ucx");
     muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
     int64_t serial = 0;
-    for (struct puppet *victim = victims; victim < victims + NEIGHBOURS; victim++) {
+    for (struct scripted_rank *victim = victims; victim < victims + NEIGHBOURS; victim++) {
         start_flood(victim);
         push_some(dataset, &serial);
         kill(victim->pid, SIGSTOP);
         push_some(dataset, &serial);
-        puppet_kill(victim);
+        scripted_rank_kill(victim);
         push_some(dataset, &serial);
     }
     finish_ranks(&dataset, 1);
-    stream_verify(await_result(dataset), serial, varied);
+    stream_verify(await_result(dataset), serial, alternating_size);
     EQUAL(stats_of(worker).reconnects, 0);
 }
 
@@ -59,11 +60,11 @@ SERVED(sharing, links_that_die_in_mid_transfer_leave_nothing_in_a_hub_that_lives
             MUSTER_OPTIONS(.rank = rank, .world_size = NEIGHBOURS, .token = token_for("other")));
     size_t before = count_descriptors(server.pid);
     for (int rank = 0; rank < NEIGHBOURS; rank++) {
-        struct puppet victim = puppet_start(rank, NEIGHBOURS, "victims");
-        OK(puppet_try(&victim, "connect; open"));
+        struct scripted_rank victim = scripted_rank_start(rank, NEIGHBOURS, "victims");
+        OK(scripted_rank_try(&victim, "connect; open"));
         TRUE(count_descriptors(server.pid) > before);
         start_flood(&victim);
-        puppet_kill(&victim);
+        scripted_rank_kill(&victim);
     }
     AWAIT(count_descriptors(server.pid) <= before);
 }
@@ -79,11 +80,12 @@ SERVED(sharing, links_that_are_cut_together_lose_nothing, LONG_LEASE)
     const int64_t rounds = 40;
     for (int64_t round = 0; round < rounds; round++) {
         for (int64_t rank = 0; rank < NEIGHBOURS; rank++)
-            stream_push(datasets[rank], rank * rounds + round, varied(rank * rounds + round));
+            stream_push(datasets[rank], rank * rounds + round,
+                        alternating_size(rank * rounds + round));
         if (round % 2) /* often enough to catch links that are being set up */
             cut_connections(false);
     }
     finish_ranks(datasets, NEIGHBOURS);
-    stream_verify(await_result(datasets[0]), NEIGHBOURS * rounds, varied);
+    stream_verify(await_result(datasets[0]), NEIGHBOURS * rounds, alternating_size);
     TRUE(stats_of(workers[0]).reconnects > 0);
 }

@@ -23,7 +23,7 @@ __attribute__((visibility("default"))) int rdma_create_qp(struct rdma_cm_id *id,
     return status;
 }
 
-static size_t large(int64_t serial)
+static size_t large_size(int64_t serial)
 {
     return 300 * KIB + (size_t)serial;
 }
@@ -34,7 +34,7 @@ SERVED(verbs, a_queue_pair_that_fails_in_mid_stream_is_replaced, LONG_LEASE)
     muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
     uint64_t cuts = 0;
     for (int64_t serial = 0; serial < 60; serial++) {
-        stream_push(dataset, serial, large(serial));
+        stream_push(dataset, serial, large_size(serial));
         if (serial % 12 == 6) {
             struct ibv_qp_attr failed = {.qp_state = IBV_QPS_ERR};
             EQUAL(ibv_modify_qp(newest_queue_pair, &failed, IBV_QP_STATE), 0);
@@ -43,7 +43,7 @@ SERVED(verbs, a_queue_pair_that_fails_in_mid_stream_is_replaced, LONG_LEASE)
         }
     }
     finish_ranks(&dataset, 1);
-    stream_verify(await_result(dataset), 60, large);
+    stream_verify(await_result(dataset), 60, large_size);
 }
 
 SERVED(verbs, the_smallest_window_carries_pushes_far_larger_than_it, LONG_LEASE)
@@ -51,9 +51,9 @@ SERVED(verbs, the_smallest_window_carries_pushes_far_larger_than_it, LONG_LEASE)
     muster_dataset *dataset = open_on(connect_rank(0, MAX_WORLD_SIZE), "val",
                                       MUSTER_OPEN_OPTIONS(.no_key = true, .ranks = 1));
     for (int64_t serial = 0; serial < 20; serial++)
-        stream_push(dataset, serial, large(serial));
+        stream_push(dataset, serial, large_size(serial));
     finish_ranks(&dataset, 1);
-    stream_verify(await_result(dataset), 20, large);
+    stream_verify(await_result(dataset), 20, large_size);
 }
 
 /* Threads that start later inherit both. */
@@ -72,9 +72,9 @@ SERVED(verbs, the_ring_shrinks_to_what_can_be_pinned, LONG_LEASE)
     EQUAL(stats_of(worker).ring_size, 2 * MIB);
     muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
     for (int64_t serial = 0; serial < 20; serial++)
-        stream_push(dataset, serial, large(serial));
+        stream_push(dataset, serial, large_size(serial));
     finish_ranks(&dataset, 1);
-    stream_verify(await_result(dataset), 20, large);
+    stream_verify(await_result(dataset), 20, large_size);
 }
 
 SERVED(verbs, too_little_locked_memory_is_an_error_with_its_cure, LONG_LEASE)

@@ -24,7 +24,8 @@ void plain_register(const char *name, void (*run)(void))
     tests[test_count++] = (struct test){name, run};
 }
 
-static void start(struct test *test)
+/* Forks a process that runs the test. */
+static void start_test(struct test *test)
 {
     test->pid = fork();
     if (test->pid < 0)
@@ -35,7 +36,8 @@ static void start(struct test *test)
     exit(EXIT_SUCCESS);
 }
 
-static void reap_one(void)
+/* Waits for any test's process, and counts its outcome. */
+static void count_next_exit(void)
 {
     int how;
     pid_t pid = wait(&how);
@@ -66,12 +68,12 @@ int main(int argc, char **argv)
     for (struct test *test = tests; test < tests + test_count; test++) {
         if (fnmatch(filter, test->name, FNM_EXTMATCH) != 0)
             continue;
-        start(test);
+        start_test(test);
         for (running++; running > 0 && running >= jobs; running--)
-            reap_one();
+            count_next_exit();
     }
     for (; running > 0; running--)
-        reap_one();
+        count_next_exit();
     printf("%d passed, %d failed, %d skipped\n", passed, failed, skipped);
     return failed || !passed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from harness.launcher import run_muster
-from harness.paths import MUSTER, PUPPET
+from harness.paths import MUSTER, SCRIPTED_RANK
 from harness.waiting import DEADLINE_SECONDS, wait_until, wait_until_equal
 
 
@@ -27,7 +27,7 @@ def strict_json(text):
 
 
 class ScriptedRank:
-    """A C rank that runs the commands it is sent. puppet.c lists them."""
+    """A C rank that runs the commands it is sent. scripted_rank.c lists them."""
 
     def __init__(self, process):
         self.process = process
@@ -172,7 +172,7 @@ class Aggregator:
 
     def rank(self, rank=0, world_size=1, token=None, **variables):
         """Returns a ScriptedRank that has connected."""
-        command = [PUPPET, self.address, token or self.token, rank, world_size]
+        command = [SCRIPTED_RANK, self.address, token or self.token, rank, world_size]
         return ScriptedRank(self.start_client(*command, token=token, **variables)).do("connect")
 
     def run_python(self, source, token=None, **variables):

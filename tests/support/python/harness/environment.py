@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.paths import BUILD, MUSTER, PUPPET
+from harness.paths import BUILD, MUSTER, SCRIPTED_RANK
 
 NO_BUILD = """{} is missing. Build Muster and its tests first, from the top of the checkout:
     cmake --preset default && cmake --build --preset default
@@ -25,7 +25,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config):
     """Runs before any conftest.py, since those import the package."""
-    for needed in MUSTER, PUPPET, BUILD / "python" / "muster":
+    for needed in MUSTER, SCRIPTED_RANK, BUILD / "python" / "muster":
         if not needed.exists():
             raise pytest.UsageError(NO_BUILD.format(needed))
 

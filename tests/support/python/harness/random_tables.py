@@ -38,6 +38,7 @@ def random_maker(chance, depth=0):
 
 
 def random_table(seed):
+    """The rows of a seed's table, in order of id."""
     chance = random.Random(seed)
     count = chance.choice([1, 2, 30, 200])
     span = chance.choice([count, 2**62])
@@ -61,6 +62,7 @@ def deal(seed, rows):
 
 
 def plain(value):
+    """The value with NumPy's arrays and scalars turned into Python's."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -15,6 +15,7 @@ def connect(address):
 
 
 def exchange(connection, kind, body):
+    """Sends a message, and returns the type of the answer."""
     connection.sendall(struct.pack("<IIQ", kind, 0, len(body)) + body + bytes(-len(body) % 8))
     kind, _, size = struct.unpack("<IIQ", connection.recv(16, socket.MSG_WAITALL))
     while size > 0:
@@ -23,6 +24,7 @@ def exchange(connection, kind, body):
 
 
 def log_in(server, host=b"node", rank=0, world_size=1):
+    """Returns a connection that has logged in as a rank."""
     connection = connect(server.address)
     hello = b"MSTR" + struct.pack("<I", 2) + b"any release\0" + server.token.encode() + b"\0"
     hello += os.urandom(32) + bytes(16) + struct.pack("<q?II", 0, False, rank, world_size)
@@ -32,6 +34,7 @@ def log_in(server, host=b"node", rank=0, world_size=1):
 
 
 def report(connection, notes=b"", gpu_path=b"", stalls=0):
+    """Sends a heartbeat with these stats, and waits until the aggregator has stored them."""
     body = b"\0".join([notes, gpu_path, notes, struct.pack("<4Q", 0, stalls, 0, 0)])
     assert exchange(connection, HEARTBEAT, body) == ACK
     assert exchange(connection, HEARTBEAT, body) == ACK  # by now the first has been taken in

@@ -37,7 +37,7 @@ static uint64_t machine(void)
     return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
-SERVED(allowance, is_the_machine_where_no_group_sets_less, LONG_LEASE)
+SERVED(memory_limit, is_the_machine_where_no_group_sets_less, LONG_LEASE)
 {
     EQUAL(allowed(), machine());
     put(GROUPS, "nonsense\n3:memory:/a\n0::/a\n");
@@ -48,7 +48,7 @@ SERVED(allowance, is_the_machine_where_no_group_sets_less, LONG_LEASE)
     EQUAL(allowed(), machine());
 }
 
-SERVED(allowance, is_the_least_of_nested_groups_under_version_2, LONG_LEASE)
+SERVED(memory_limit, is_the_least_of_nested_groups_under_version_2, LONG_LEASE)
 {
     put(GROUPS, "0::/slurm/job:7/step\n");
     put(V2 "/slurm/job:7/step/memory.max", "314572800\n");
@@ -60,7 +60,7 @@ SERVED(allowance, is_the_least_of_nested_groups_under_version_2, LONG_LEASE)
     EQUAL(allowed(), 100 * MIB);
 }
 
-SERVED(allowance, is_the_least_of_nested_groups_under_version_1, LONG_LEASE)
+SERVED(memory_limit, is_the_least_of_nested_groups_under_version_1, LONG_LEASE)
 {
     put(GROUPS, "5:cpu,cpuacct:/small\n4:memory:/slurm/job\n0::/\n");
     put(V1 "/small/memory.limit_in_bytes", "1048576\n");
@@ -71,7 +71,7 @@ SERVED(allowance, is_the_least_of_nested_groups_under_version_1, LONG_LEASE)
     EQUAL(allowed(), 200 * MIB);
 }
 
-SERVED(allowance, is_found_at_the_top_in_a_container, LONG_LEASE)
+SERVED(memory_limit, is_found_at_the_top_in_a_container, LONG_LEASE)
 {
     put(GROUPS, "4:memory:/docker/0123abcd\n");
     put(V1 "/memory.limit_in_bytes", "209715200\n");

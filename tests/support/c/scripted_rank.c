@@ -1,4 +1,4 @@
-/* A rank that does as it is told: puppet ADDRESS TOKEN RANK WORLD_SIZE [LAUNCH]
+/* A rank that runs commands: scripted_rank ADDRESS TOKEN RANK WORLD_SIZE [LAUNCH]
  * It reads lines of commands separated by ";", and answers each line with a status and message.
  *
  *     connect, open, flush, finish, close
@@ -16,6 +16,7 @@ static muster_worker *worker;
 static muster_dataset *dataset;
 static struct muster_error error;
 
+/* Pushes the row that "ID VALUE" gives. */
 static int push(char *operands)
 {
     int64_t id = strtoll(operands, &operands, 10);
@@ -24,6 +25,7 @@ static int push(char *operands)
     return muster_push(dataset, 1, columns, 2, NULL, &error);
 }
 
+/* Pushes large batches until one fails, or MAX_FLOOD_PUSHES have gone. */
 static int flood(void)
 {
     static const uint8_t bytes[FLOOD_BYTES];
@@ -34,7 +36,7 @@ static int flood(void)
     return status;
 }
 
-static int obey(char *command, const struct muster_options *options)
+static int run_command(char *command, const struct muster_options *options)
 {
     if (strcmp(command, "connect") == 0)
         return muster_connect(options, &worker, &error);
@@ -70,7 +72,7 @@ int main(int argc, char **argv)
         char *rest; /* not strtok, whose state UCX overwrites */
         for (char *command = strtok_r(line, ";\n", &rest); command && !status;
              command = strtok_r(NULL, ";\n", &rest))
-            status = obey(command + strspn(command, " "), options);
+            status = run_command(command + strspn(command, " "), options);
         printf("%d %s\n", status, status ? error.message : "");
         fflush(stdout);
     }

@@ -14,6 +14,7 @@ struct snapshot {
     uint8_t code[COUNT_OF(functions)][16];
 };
 
+/* Records the state of the process that loading UCX must not change. */
 static struct snapshot take_snapshot(void)
 {
     struct snapshot snapshot;
@@ -33,7 +34,7 @@ static bool is_ucx_loaded(void)
     return dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD) != NULL;
 }
 
-static void send_a_row(void)
+static void load_ucx_by_pushing(void)
 {
     TRUE(!is_ucx_loaded());
     muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .transport = "ucx"));
@@ -44,32 +45,32 @@ static void send_a_row(void)
     TRUE(is_ucx_loaded());
 }
 
-SERVED(manners, signal_handlers_libc_and_the_environment_are_left_alone, LONG_LEASE)
+SERVED(loading, signal_handlers_libc_and_the_environment_are_left_alone, LONG_LEASE)
 {
     struct snapshot before = take_snapshot();
     char **environment = environ;
-    send_a_row();
+    load_ucx_by_pushing();
     struct snapshot after = take_snapshot();
     TRUE(memcmp(before.handlers, after.handlers, sizeof before.handlers) == 0);
     TRUE(memcmp(before.code, after.code, sizeof before.code) == 0);
     TRUE(environ == environment && !getenv("UCX_MEM_EVENTS"));
 }
 
-SERVED(manners, the_users_own_settings_prevail, LONG_LEASE)
+SERVED(loading, the_users_own_settings_prevail, LONG_LEASE)
 {
     setenv("UCX_DEBUG_SIGNO", "HUP", 1);
     setenv("UCX_HANDLE_ERRORS", "bt", 1);
     struct snapshot before = take_snapshot();
-    send_a_row();
+    load_ucx_by_pushing();
     struct snapshot after = take_snapshot();
     for (size_t i = 0; i < COUNT_OF(signals); i++)
         EQUAL(before.handlers[i] != after.handlers[i],
               signals[i] != SIGALRM && signals[i] != SIGPIPE);
 }
 
-SERVED(manners, the_release_under_test_is_the_one_that_is_loaded, LONG_LEASE)
+SERVED(loading, the_release_under_test_is_the_one_that_is_loaded, LONG_LEASE)
 {
-    send_a_row();
+    load_ucx_by_pushing();
     const char *(*version)(void);
     *(void **)&version =
         dlsym(dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD), "ucp_get_version_string");
@@ -77,7 +78,7 @@ SERVED(manners, the_release_under_test_is_the_one_that_is_loaded, LONG_LEASE)
     CONTAINS(version(), other_release ? other_release : BUILT_WITH_UCX);
 }
 
-SERVED(manners, a_device_that_is_not_there_is_named, LONG_LEASE)
+SERVED(loading, a_device_that_is_not_there_is_named, LONG_LEASE)
 {
     setenv("UCX_NET_DEVICES", "absent0", 1);
     muster_worker *worker;
@@ -87,9 +88,9 @@ SERVED(manners, a_device_that_is_not_there_is_named, LONG_LEASE)
           MUSTER_E_UNSUPPORTED, "UCX cannot start on absent0");
 }
 
-SERVED(manners, a_forked_child_is_told_why_it_cannot_use_ucx, LONG_LEASE)
+SERVED(loading, a_forked_child_is_told_why_it_cannot_use_ucx, LONG_LEASE)
 {
-    send_a_row();
+    load_ucx_by_pushing();
     pid_t child = fork();
     if (child == 0) {
         muster_worker *worker;
@@ -103,7 +104,7 @@ SERVED(manners, a_forked_child_is_told_why_it_cannot_use_ucx, LONG_LEASE)
 }
 
 /* UCX warns of a buffer that was not given back when its worker is destroyed. */
-Test(manners, the_aggregator_gives_every_buffer_back)
+Test(loading, the_aggregator_gives_every_buffer_back)
 {
     char path[] = "/tmp/muster-ucx-XXXXXX";
     int file = mkstemp(path);

@@ -1,4 +1,4 @@
-/* Peers that do not keep to the protocol. Each test also runs an honest rank alongside. */
+/* Peers that do not keep to the protocol. Each test also runs a well-behaved rank alongside. */
 #include <poll.h>
 #include <unistd.h>
 
@@ -9,7 +9,8 @@
 
 static struct sockets sockets;
 
-static void dial(struct channel *channel)
+/* Opens a connection to the aggregator, and sends nothing. */
+static void connect_raw(struct channel *channel)
 {
     int socket;
     OK(sockets_init(&sockets, server.address, "the address", &error));
@@ -17,6 +18,7 @@ static void dial(struct channel *channel)
     channel_open(channel, &sockets.network, socket, MAX_REPLY_BYTES);
 }
 
+/* Reads and drops messages until one of that type comes. */
 static struct message await_message(struct channel *channel, uint32_t type)
 {
     for (;;) {
@@ -28,10 +30,11 @@ static struct message await_message(struct channel *channel, uint32_t type)
         short events = channel_backlog(channel) ? POLLIN | POLLOUT : POLLIN;
         struct pollfd ready = {channel->socket, events};
         if (!message.type)
-            EQUAL(poll(&ready, 1, PATIENCE_MS), 1);
+            EQUAL(poll(&ready, 1, DEADLINE_MS), 1);
     }
 }
 
+/* Waits for a failure in a message of that type, copies it to `error`, and returns its code. */
 static int await_failure(struct channel *channel, uint32_t type)
 {
     struct message message = await_message(channel, type);
@@ -48,17 +51,17 @@ static void send_raw(struct channel *channel, const void *bytes, size_t size)
 }
 
 /* Logs in to a job of its own, opens handle 1, and sets up a tcp link. */
-static void link_up(struct channel *control, struct channel *data)
+static void log_in_and_link(struct channel *control, struct channel *data)
 {
     static uint8_t logins;
     struct hello hello = {token_for("stranger"), .session = {{++logins}}, .world_size = 1};
-    dial(control);
+    connect_raw(control);
     struct codec body = channel_begin(control, MESSAGE_HELLO, 0);
     hello_codec(&body, &hello);
     channel_end(control);
     body = channel_begin(control, REQUEST_OPEN, 1);
     open_request_codec(&body, &(struct open_request){1, "val", .expected_rows = -1, .ranks = 1,
-                                                     .join_timeout_ms = PATIENCE_MS});
+                                                     .join_timeout_ms = DEADLINE_MS});
     channel_end(control);
     struct link_message link = {1, "tcp"};
     body = channel_begin(control, MESSAGE_LINK, 0);
@@ -67,32 +70,34 @@ static void link_up(struct channel *control, struct channel *data)
 
     struct message offer = await_message(control, MESSAGE_OFFER);
     link_message_codec(&offer.body, &link);
-    dial(data);
+    connect_raw(data);
     channel_post(data, MESSAGE_JOIN, 0, &link.ticket, sizeof link.ticket);
     send_raw(data, NULL, 0);
     await_message(control, MESSAGE_LINKED);
 }
 
-static muster_dataset *begin_honest_work(muster_worker **worker)
+/* Pushes some of the sample rows through libworker, before the bad peer acts. */
+static muster_dataset *begin_good_rank(muster_worker **worker)
 {
     *worker = connect_rank(0, 1);
     muster_dataset *dataset = open_on(*worker, "val", MUSTER_OPEN_OPTIONS(AUROC));
-    push_of_five(dataset, 0, 2, true);
+    push_sample_rows(dataset, 0, 2, true);
     return dataset;
 }
 
-static void end_honest_work(muster_worker *worker, muster_dataset *dataset)
+/* Pushes the other sample rows, and checks that the bad peer did no harm. */
+static void finish_good_rank(muster_worker *worker, muster_dataset *dataset)
 {
-    push_of_five(dataset, 2, 3, true);
+    push_sample_rows(dataset, 2, 3, true);
     finish_ranks(&dataset, 1);
-    EXACTLY(metric(await_result(dataset), "m"), FIVE_AUROC);
+    EXACTLY(metric(await_result(dataset), "m"), SAMPLE_AUROC);
     EQUAL(stats_of(worker).reconnects, 0);
 }
 
-SERVED(strangers, a_malformed_frame_ends_only_its_own_session, LONG_LEASE)
+SERVED(bad_peers, a_malformed_frame_ends_only_its_own_session, LONG_LEASE)
 {
     muster_worker *worker;
-    muster_dataset *honest = begin_honest_work(&worker);
+    muster_dataset *honest = begin_good_rank(&worker);
     const struct {
         struct frame_header header;
         const char *words;
@@ -108,13 +113,13 @@ SERVED(strangers, a_malformed_frame_ends_only_its_own_session, LONG_LEASE)
     for (size_t i = 0; i < COUNT_OF(wrong); i++) {
         struct channel control;
         struct channel data;
-        link_up(&control, &data);
+        log_in_and_link(&control, &data);
         send_raw(&data, &wrong[i].header, sizeof wrong[i].header);
         FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_PROTOCOL, wrong[i].words);
         channel_close(&control);
         channel_close(&data);
     }
-    end_honest_work(worker, honest);
+    finish_good_rank(worker, honest);
 }
 
 static size_t size_of_hello(struct hello *hello)
@@ -127,7 +132,7 @@ static size_t size_of_hello(struct hello *hello)
     return size;
 }
 
-SERVED(strangers, a_login_and_a_request_may_reach_their_sizes_but_not_pass_them, LONG_LEASE)
+SERVED(bad_peers, a_login_and_a_request_may_reach_their_sizes_but_not_pass_them, LONG_LEASE)
 {
     struct channel control;
     struct channel data;
@@ -136,7 +141,7 @@ SERVED(strangers, a_login_and_a_request_may_reach_their_sizes_but_not_pass_them,
         struct hello hello = {"a wrong token", .world_size = 1};
         memset(host, 'h', MAX_LOGIN_BYTES + extra - size_of_hello(&hello));
         hello.host = host;
-        dial(&control);
+        connect_raw(&control);
         struct codec body = channel_begin(&control, MESSAGE_HELLO, 0);
         hello_codec(&body, &hello);
         channel_end(&control);
@@ -144,7 +149,7 @@ SERVED(strangers, a_login_and_a_request_may_reach_their_sizes_but_not_pass_them,
               extra ? "the limit is 4096" : "token");
         channel_close(&control);
     }
-    link_up(&control, &data);
+    log_in_and_link(&control, &data);
     channel_begin(&control, REQUEST_ATTACH, 2);
     buffer_append_zeros(&control.outbox, MAX_REQUEST_BYTES);
     channel_end(&control);
@@ -154,7 +159,7 @@ SERVED(strangers, a_login_and_a_request_may_reach_their_sizes_but_not_pass_them,
           "malformed message of type 65");
     channel_close(&control);
     channel_close(&data);
-    link_up(&control, &data);
+    log_in_and_link(&control, &data);
     struct message_header past = {REQUEST_ATTACH, 3, MAX_REQUEST_BYTES + 1};
     send_raw(&control, &past, sizeof past);
     FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_PROTOCOL, "the limit is 67108864");
@@ -162,13 +167,13 @@ SERVED(strangers, a_login_and_a_request_may_reach_their_sizes_but_not_pass_them,
     channel_close(&data);
 }
 
-SERVED(strangers, a_malformed_batch_or_an_unknown_request_is_refused, LONG_LEASE)
+SERVED(bad_peers, a_malformed_batch_or_an_unknown_request_is_refused, LONG_LEASE)
 {
     muster_worker *worker;
-    muster_dataset *honest = begin_honest_work(&worker);
+    muster_dataset *honest = begin_good_rank(&worker);
     struct channel control;
     struct channel data;
-    link_up(&control, &data);
+    log_in_and_link(&control, &data);
     const struct {
         struct frame_header frame;
         struct batch_header batch;
@@ -180,20 +185,20 @@ SERVED(strangers, a_malformed_batch_or_an_unknown_request_is_refused, LONG_LEASE
           "malformed message of type 999");
     channel_close(&control);
     channel_close(&data);
-    link_up(&control, &data);
+    log_in_and_link(&control, &data);
     channel_post(&control, REQUEST_OPEN, 8, "short", 5);
     FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_PROTOCOL, "malformed message");
     channel_close(&control);
     channel_close(&data);
-    end_honest_work(worker, honest);
+    finish_good_rank(worker, honest);
 }
 
-SERVED(strangers, a_later_protocol_is_refused_whatever_follows_its_greeting, LONG_LEASE)
+SERVED(bad_peers, a_later_protocol_is_refused_whatever_follows_its_greeting, LONG_LEASE)
 {
     const uint32_t types[] = {MESSAGE_HELLO, MESSAGE_ADMIN_QUERY};
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         struct channel control;
-        dial(&control);
+        connect_raw(&control);
         struct codec body = channel_begin(&control, types[i], 0);
         login_greeting_codec(
             &body, &(struct login_greeting){PROTOCOL_MAGIC, PROTOCOL_NUMBER + 1, "7.8.9"});
@@ -204,28 +209,28 @@ SERVED(strangers, a_later_protocol_is_refused_whatever_follows_its_greeting, LON
     }
 }
 
-SERVED(strangers, what_is_not_a_login_is_turned_away, LONG_LEASE)
+SERVED(bad_peers, what_is_not_a_login_is_turned_away, LONG_LEASE)
 {
     muster_worker *worker;
-    muster_dataset *honest = begin_honest_work(&worker);
+    muster_dataset *honest = begin_good_rank(&worker);
     struct channel idle;
     struct channel browser;
-    dial(&idle);
-    dial(&browser);
+    connect_raw(&idle);
+    connect_raw(&browser);
     const char request[] = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
     send_raw(&browser, request, sizeof request - 1);
     FAILS(await_failure(&browser, MESSAGE_FATAL), MUSTER_E_PROTOCOL, "may not be Muster");
-    end_honest_work(worker, honest);
+    finish_good_rank(worker, honest);
     channel_close(&browser);
     channel_close(&idle);
 }
 
 /* Its room is in a file, so it costs nothing until its bytes come. */
-SERVED_WITH(strangers, a_push_of_the_largest_size_may_begin, "--memory", "16m")
+SERVED_WITH(bad_peers, a_push_of_the_largest_size_may_begin, "--memory", "16m")
 {
     struct channel control;
     struct channel data;
-    link_up(&control, &data);
+    log_in_and_link(&control, &data);
     struct frame_header header = {FRAME_BEGINS_PUSH, 8, 0, MAX_PUSH_BYTES, 1};
     send_raw(&data, &header, sizeof header);
     send_raw(&data, "8 bytes", 8);
@@ -238,11 +243,11 @@ SERVED_WITH(strangers, a_push_of_the_largest_size_may_begin, "--memory", "16m")
     channel_close(&data);
 }
 
-SERVED(strangers, a_worker_may_hold_so_many_handles, LONG_LEASE)
+SERVED(bad_peers, a_worker_may_hold_so_many_handles, LONG_LEASE)
 {
     struct channel control;
     struct channel data;
-    link_up(&control, &data);
+    log_in_and_link(&control, &data);
     for (uint32_t handle = 2; handle <= MAX_HANDLES + 1; handle++) {
         struct codec body = channel_begin(&control, REQUEST_ATTACH, handle);
         attach_request_codec(&body, &(struct attach_request){handle, "val"});
