@@ -3,18 +3,19 @@
 #
 #   tests/run.sh             every suite, two at a time, or as many as TEST_JOBS says
 #   tests/run.sh SUITE...    some of those in tests/suites
+#   tests/run.sh quick       the fastest tests, in under 2 minutes once they are built
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit 1
 
 # The longest come first, so that the short ones can fill in beside them.
 all=(python rdma sanitize lint races hosts metrics deploy slurm kubernetes bench e2e durability admin
-     watch export cuda gpu ucx ucx-current scale example simulation support unit)
+     watch export cuda gpu ucx ucx-current scale example simulation stored support unit)
 suites=("$@")
 [ $# -gt 0 ] || suites=("${all[@]}")
 for suite in "${suites[@]}"; do
     if [ ! -f "tests/suites/$suite.sh" ]; then
-        sed -n '2,5s/^# \?//p' tests/run.sh
-        echo "The suites are: ${all[*]}"
+        sed -n '2,6s/^# \?//p' tests/run.sh
+        echo "The suites are: ${all[*]}; and, only if named, quick endurance fuzz"
         [ "$suite" = --help ] && exit 0 || exit 2
     fi
 done
@@ -22,7 +23,7 @@ jobs=${TEST_JOBS:-2}
 [ $# -ne 1 ] || jobs=1
 [[ $jobs =~ ^[1-9][0-9]?$ ]] || { echo "TEST_JOBS must be from 1 to 99, not \"$jobs\"" >&2 && exit 2; }
 
-# run_suite SUITE: leaves its line of the summary in $verdicts.
+# run_suite SUITE: leaves the suite's line of the summary in $verdicts.
 run_suite() {
     local verdict
     bash -euo pipefail -c 'source tests/support/shell/suite.sh; source "$0"' "tests/suites/$1.sh"
@@ -38,7 +39,7 @@ run_suite() {
     printf '%-12s %-8s %4d s\n' "$1" "$verdict" "$SECONDS" >"$verdicts/$1"
 }
 
-# Suites that run side by side each print in one piece, when they end.
+# announce_and_run SUITE: suites that run side by side each print in one piece, when they end.
 announce_and_run() {
     if [ "$jobs" -eq 1 ]; then
         echo "== $1"

@@ -5,4 +5,4 @@ if(MUSTER_SANITIZE MATCHES thread)
   set(filter --filter "!(arithmetic/forty_million*)")
 endif()
 # These tests mostly wait, so several run at once.
-muster_test(e2e LABELS e2e races COMMAND e2e --jobs 4 ${filter})
+muster_test(e2e LABELS e2e quick races COMMAND e2e --jobs 4 ${filter})

@@ -10,5 +10,5 @@ foreach(program faults worker_faults)
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free)
 endforeach()
 
-muster_test(faults LABELS durability COMMAND faults)
-muster_test(worker_faults LABELS durability COMMAND worker_faults --jobs 4)
+muster_test(faults LABELS durability quick COMMAND faults)
+muster_test(worker_faults LABELS durability quick COMMAND worker_faults --jobs 4)

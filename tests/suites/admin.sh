@@ -1,4 +1,4 @@
-# HTTP, the API, the commands that watch, and the log, on real processes.
+# HTTP, the JSON API and /metrics, on real processes.
 # shellcheck shell=bash
 use_pytest
 pytest -q tests/monitoring/http

@@ -1,4 +1,4 @@
 # The Python package: in one process, under real launchers, and as pip installs it.
 # shellcheck shell=bash
 use_pytest
-pytest -q tests/python tests/install/test_wheel.py
+pytest -q tests/python tests/unit tests/install/test_wheel.py

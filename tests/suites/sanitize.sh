@@ -1,4 +1,4 @@
-# The C tests and the metrics again, under AddressSanitizer and UndefinedBehaviorSanitizer.
+# The C tests, and the Python tests of the command, again, under ASan and UBSan.
 # shellcheck shell=bash
 build_preset sanitize
 ctest --preset sanitize

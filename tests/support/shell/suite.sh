@@ -3,7 +3,7 @@
 source deploy/setup.sh
 source tests/packages.sh
 
-# The tests choose these themselves, and their traffic stays on this machine.
+# The tests set Muster's variables themselves, and their traffic stays on this machine.
 unset "${!MUSTER_@}" RANK WORLD_SIZE
 export GLOO_SOCKET_IFNAME=lo UCX_NET_DEVICES=lo
 
@@ -19,6 +19,7 @@ build_preset() {
     build_muster "build/$1" --preset "$1"
 }
 
+# Builds the default preset, in build/.
 build_tests() {
     need_packages build test
     build_muster build --preset default
@@ -30,6 +31,7 @@ run_ctest() {
     ctest --preset default -L "^$1\$"
 }
 
+# install_requirements DIRECTORY: makes a virtual environment there, unless it is up to date.
 install_requirements() {
     ! cmp -s tests/requirements.txt "$1/requirements.txt" || return 0
     echo "Installing tests/requirements.txt with pip, into $1" >&2
@@ -55,7 +57,7 @@ use_pytest() {
     use_python
 }
 
-# need_from_conda NAME PACKAGE...: sets `conda_prefix` to where they are, outside the checkout.
+# need_from_conda NAME PACKAGE...: installs them outside the checkout, at `conda_prefix`.
 need_from_conda() {
     conda_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/muster/$1
     [ ! -f "$conda_prefix/ready" ] || return 0

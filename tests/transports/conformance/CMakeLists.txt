@@ -1,7 +1,7 @@
 muster_test_program(conformance harness)
 
 foreach(transport local tcp)
-  muster_test(conformance_${transport} LABELS e2e races TRANSPORT ${transport}
+  muster_test(conformance_${transport} LABELS e2e quick races TRANSPORT ${transport}
     COMMAND conformance --jobs 2)
 endforeach()
 if(TARGET ucx)
