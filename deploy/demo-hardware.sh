@@ -5,7 +5,8 @@
 # first active RDMA port that has an IP address. Each is empty if there is none.
 find_hardware() {
     local findings
-    findings=$(MUSTER_ADDRESS='' build/bin/muster doctor) || echo "$findings" >&2
+    findings=$(unset "${!MUSTER_@}" && build/bin/muster doctor) || echo "$findings" >&2
     gpu=$(sed -nE 's/^ok +cuda +GPU 0 is (.*) at .*/\1/p' <<<"$findings")
-    read -r nic nic_address <<<"$(sed -nE 's/^ok +rdma +(\S+) port .* at (\S+) on .*/\1 \2/p' <<<"$findings")"
+    read -r nic nic_address \
+        <<<"$(sed -nE 's/^ok +rdma +(\S+) port .* at (\S+) on .*/\1 \2/p' <<<"$findings")"
 }

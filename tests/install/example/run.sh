@@ -17,6 +17,7 @@ done
 
 # As `deploy/demo.sh --rdma` runs it, but always on the stand-in: a real GPU may lack GPUDirect.
 if [ "$MUSTER_TRANSPORT" = verbs ]; then
+    unset MUSTER_TRANSPORT
     CUDA_VISIBLE_DEVICES='' timeout 300 deploy/demo-gpu-job.sh "$build/tests/standin/libcuda.so.1" |
         tee "$output/demo.txt"
 fi
