@@ -35,16 +35,15 @@ __global__ static void count_from(int32_t *tensor, int32_t first)
         tensor[i] = first + i;
 }
 
-/* Runs until released, or for about 10 s, so that a push that waits for it fails, not hangs. */
-__global__ static void spin(volatile int *released, volatile int *gave_up)
+/* Gives up after about 10 s, so that a push that waits for this kernel fails and does not hang. */
+__global__ static void spin_until_released(volatile int *released, volatile int *gave_up)
 {
     for (long long end = clock64() + 20000000000LL; !*released && !*gave_up;)
         if (clock64() > end)
             *gave_up = 1;
 }
 
-/* For about a second. */
-__global__ static void linger(void)
+__global__ static void spin_for_a_second(void)
 {
     for (long long end = clock64() + 2000000000LL; clock64() < end;)
         ;
@@ -55,6 +54,7 @@ __global__ static void crash(int *nowhere)
     *nowhere = 1;
 }
 
+/* A stream, and a tensor that its kernels write. */
 struct producer {
     cudaStream_t stream;
     int32_t *tensor;
@@ -79,7 +79,7 @@ static muster_dataset *open_dataset(const char *name)
     return dataset;
 }
 
-static int push(muster_dataset *dataset, producer from, int64_t rows, const int64_t *strides)
+static int push_tensor(muster_dataset *dataset, producer from, int64_t rows, const int64_t *strides)
 {
     const int64_t width = WIDTH;
     struct muster_column column = {"x", MUSTER_I32, from.tensor, MUSTER_DEVICE, 1, &width};
@@ -87,21 +87,23 @@ static int push(muster_dataset *dataset, producer from, int64_t rows, const int6
     return muster_push(dataset, rows, &column, 1, from.stream, &error);
 }
 
-/* The tensor is written just before the push, and spoilt just after. */
+/* Writes the tensor just before pushing it, and overwrites it just after. */
 static void push_round(muster_dataset *dataset, producer from, int round)
 {
     count_from<<<1, 256, 0, from.stream>>>(from.tensor, round * ELEMENTS);
     OK(cudaGetLastError());
-    OK(push(dataset, from, ROWS, NULL));
+    OK(push_tensor(dataset, from, ROWS, NULL));
     OK(cudaMemsetAsync(from.tensor, 0xFF, ELEMENTS * sizeof(int32_t), from.stream));
 }
 
+/* The value of an element of the result, if the tensors were pushed as they lie in memory. */
 static int32_t in_order(int64_t index)
 {
     return (int32_t)index;
 }
 
-static void verify(muster_dataset *dataset, int rounds, int32_t (*expected)(int64_t) = in_order)
+static void finish_and_verify(muster_dataset *dataset, int rounds,
+                              int32_t (*expected)(int64_t) = in_order)
 {
     muster_result *result;
     OK(muster_finish(dataset, &error));
@@ -123,7 +125,7 @@ static void overwrite_after_the_push(producer from)
     muster_dataset *dataset = open_dataset(__func__);
     for (int round = 0; round < ROUNDS; round++)
         push_round(dataset, from, round);
-    verify(dataset, ROUNDS);
+    finish_and_verify(dataset, ROUNDS);
 }
 
 static void a_slow_kernel_ahead_of_the_push(producer from)
@@ -132,12 +134,12 @@ static void a_slow_kernel_ahead_of_the_push(producer from)
     volatile int *flags;
     OK(cudaHostAlloc((void **)&flags, 2 * sizeof(int), cudaHostAllocMapped));
     flags[0] = flags[1] = 0;
-    spin<<<1, 1, 0, from.stream>>>(&flags[0], &flags[1]);
+    spin_until_released<<<1, 1, 0, from.stream>>>(&flags[0], &flags[1]);
     push_round(dataset, from, 0);
     CHECK(muster_flush(dataset, 300, &error) == MUSTER_E_TIMEOUT);
     CHECK(!flags[1]);
     flags[0] = 1;
-    verify(dataset, 1);
+    finish_and_verify(dataset, 1);
 }
 
 static void side_streams_on_every_gpu(int gpus)
@@ -153,7 +155,7 @@ static void side_streams_on_every_gpu(int gpus)
         push_round(dataset, sides[round % 4], round);
     }
     OK(cudaSetDevice(0));
-    verify(dataset, ROUNDS);
+    finish_and_verify(dataset, ROUNDS);
 }
 
 static void pool_memory_that_is_freed_behind_the_push(producer from)
@@ -164,9 +166,10 @@ static void pool_memory_that_is_freed_behind_the_push(producer from)
         push_round(dataset, from, round);
         OK(cudaFreeAsync(from.tensor, from.stream));
     }
-    verify(dataset, ROUNDS);
+    finish_and_verify(dataset, ROUNDS);
 }
 
+/* The value of an element of the result, if the tensor was pushed transposed. */
 static int32_t transposed(int64_t index)
 {
     return (int32_t)(index % WIDTH * ROWS + index / WIDTH);
@@ -177,8 +180,8 @@ static void a_transposed_tensor(producer from)
     muster_dataset *dataset = open_dataset(__func__);
     const int64_t strides[] = {1, ROWS};
     count_from<<<1, 256, 0, from.stream>>>(from.tensor, 0);
-    OK(push(dataset, from, ROWS, strides));
-    verify(dataset, 1, transposed);
+    OK(push_tensor(dataset, from, ROWS, strides));
+    finish_and_verify(dataset, 1, transposed);
 }
 
 static void graph_capture(producer from)
@@ -188,12 +191,12 @@ static void graph_capture(producer from)
     cudaGraph_t graph;
     OK(cudaStreamBeginCapture(captured.stream, cudaStreamCaptureModeGlobal));
     count_from<<<1, 256, 0, captured.stream>>>(captured.tensor, 0);
-    CHECK(push(dataset, captured, ROWS, NULL) == MUSTER_E_INVALID);
+    CHECK(push_tensor(dataset, captured, ROWS, NULL) == MUSTER_E_INVALID);
     CHECK(strstr(error.message, "graph is being captured"));
     /* These are watched and sent during the capture, which has to survive that. */
     for (int round = 0; round < 10; round++)
         push_round(dataset, from, round);
-    verify(dataset, 10);
+    finish_and_verify(dataset, 10);
     OK(cudaStreamEndCapture(captured.stream, &graph));
     OK(cudaGraphDestroy(graph));
 }
@@ -204,35 +207,36 @@ static void print_the_cost_of_a_push(producer from, int64_t rows)
     muster_dataset *dataset = open_dataset(__func__);
     auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < pushes; i++)
-        OK(push(dataset, from, rows, NULL));
+        OK(push_tensor(dataset, from, rows, NULL));
     std::chrono::duration<double, std::micro> taken = std::chrono::steady_clock::now() - start;
     printf("    %.1f us for %d bytes\n", taken.count() / pushes, (int)rows * WIDTH * 4);
     OK(muster_finish(dataset, &error));
     OK(muster_flush(dataset, MUSTER_DEFAULT_TIMEOUT, &error));
 }
 
-/* Last, since it spoils the context. The push itself may or may not be in time to see it. */
+/* Runs last, since the context is unusable afterwards. The push may return before the crash. */
 static void a_kernel_that_crashes(producer from)
 {
     muster_dataset *dataset = open_dataset(__func__);
     crash<<<1, 1, 0, from.stream>>>(NULL);
-    if (push(dataset, from, ROWS, NULL) == 0)
+    if (push_tensor(dataset, from, ROWS, NULL) == 0)
         CHECK(muster_flush(dataset, MUSTER_DEFAULT_TIMEOUT, &error) == MUSTER_E_SYSTEM);
     CHECK(strstr(error.message, "CUDA_ERROR_ILLEGAL_ADDRESS"));
     CHECK(muster_close(worker, MUSTER_DEFAULT_TIMEOUT, &error) == MUSTER_E_SYSTEM);
 }
 
-/* The watcher is still polling as the driver is torn down, which must not change the status. */
+/* libworker is still polling its events as the driver is torn down, which must not change the exit
+ * status. */
 static void exit_amid_pushes(producer from)
 {
     muster_dataset *dataset = open_dataset(__func__);
     push_round(dataset, from, 0);
-    linger<<<1, 1, 0, from.stream>>>();
+    spin_for_a_second<<<1, 1, 0, from.stream>>>();
     push_round(dataset, from, 1);
     exit(EXIT_SUCCESS);
 }
 
-/* A driver that is too old for nvcc is a failure, and no reason to skip. */
+/* Exits with SKIPPED if there is no GPU, and with a failure if the driver is too old for nvcc. */
 static int count_gpus(void)
 {
     int gpus;

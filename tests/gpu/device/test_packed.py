@@ -13,8 +13,9 @@ from pathlib import Path
 import numpy
 import pytest
 
-TOP = Path(__file__).parents[3]
-STANDIN = TOP / "build" / "tests" / "standin"
+from harness import BUILD, ROOT
+
+STANDIN = BUILD / "tests" / "standin"
 TEN_MINUTES = 600
 
 # Python imports this at its start. The check has to be killed, since it ignores SIGTERM.
@@ -28,8 +29,8 @@ if os.environ.get("MUSTER_TRANSPORT") == "local" and "own_aggregator.py" in sys.
 
 def copy_sources(destination):
     for folder in "cmake", "common", "deploy", "examples", "server", "tests/gpu", "worker":
-        shutil.copytree(TOP / folder, destination / folder)
-    for file in filter(Path.is_file, TOP.glob("[!.]*")):
+        shutil.copytree(ROOT / folder, destination / folder)
+    for file in filter(Path.is_file, ROOT.glob("[!.]*")):
         shutil.copy(file, destination)
     return destination
 
@@ -70,12 +71,25 @@ def bare_python(tmp_path):
     return home
 
 
-def test_a_packed_build_runs_elsewhere_and_outlasts_a_hang(packed, bare_python, tmp_path):
+@pytest.fixture
+def absent_headers(tmp_path):
+    """A folder whose headers hide those of the packages that only the packing machine has."""
+    folder = tmp_path / "include"
+    folder.mkdir()
+    for name in "jansson.h", "uthash.h", "utlist.h", "utf8proc.h", "xxhash.h":
+        (folder / name).write_text("#error the machine with the GPU lacks this header\n")
+    return folder
+
+
+def test_a_packed_build_runs_elsewhere_despite_a_hang(
+    packed, bare_python, absent_headers, tmp_path
+):
     ended = run_script(
         copy_sources(tmp_path / "another path"),
         "--from",
         packed,
         PATH=f"{bare_python}/bin:{os.environ['PATH']}",
+        CPATH=str(absent_headers),
         LD_LIBRARY_PATH=str(STANDIN),
     )
     print(ended.stdout)

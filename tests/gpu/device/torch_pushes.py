@@ -20,6 +20,7 @@ SLOW_KERNEL_CYCLES = 4_000_000_000
 
 
 def pushed(out):
+    """Column x, as the aggregator has it."""
     return out.result().table().torch("x")
 
 
@@ -72,7 +73,7 @@ class TorchPushes(unittest.TestCase):
                     out.push(x=view)
                 self.assertTrue(torch.equal(pushed(out), view.cpu()))
 
-    def test_each_kind_of_tensor_by_the_quick_way_and_the_slow(self):
+    def test_each_kind_of_tensor_pushed_from_c_and_through_python(self):
         numbers = torch.arange(6.0, device="cuda")
         kinds = {
             "bool": numbers > 2,
@@ -85,11 +86,11 @@ class TorchPushes(unittest.TestCase):
             "pinned": numbers.cpu().pin_memory(),
         }
         for kind, tensor in kinds.items():
-            for beside in {}, {"words": "through Python"}:
-                with self.subTest(kind, **beside):
+            for other_columns in {}, {"words": "through Python"}:
+                with self.subTest(kind, **other_columns):
                     with muster.open("kinds", key=None) as out:
-                        out.push(x=tensor[:0], **beside)
-                        out.push(x=tensor, repeated=numbers[4], **beside)
+                        out.push(x=tensor[:0], **other_columns)
+                        out.push(x=tensor, repeated=numbers[4], **other_columns)
                     self.assertEqual(pushed(out).tolist(), tensor.tolist())
                     self.assertEqual(out.result().table()["repeated"].tolist(), [4] * 6)
 
@@ -135,7 +136,7 @@ class TorchPushes(unittest.TestCase):
         self.assertTrue(torch.equal(pushed(out), tensor.cpu().repeat(500)))
 
 
-class PromptResult(unittest.TextTestResult):
+class ImmediateReport(unittest.TextTestResult):
     """Prints each failure as its test ends, since a later test may hang before the report."""
 
     def stopTest(self, test):
@@ -150,4 +151,4 @@ if __name__ == "__main__":
         print(f"torch {torch.__version__} cannot use this GPU")
         sys.exit(SKIPPED)
     faulthandler.register(signal.SIGTERM, chain=True)  # shows where a test hung
-    unittest.main(testRunner=unittest.TextTestRunner(verbosity=2, resultclass=PromptResult))
+    unittest.main(testRunner=unittest.TextTestRunner(verbosity=2, resultclass=ImmediateReport))

@@ -2,12 +2,13 @@
 
 import ctypes
 from ctypes import POINTER, byref, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint32, c_void_p
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-STANDIN = Path(__file__).parents[3] / "build" / "tests" / "standin" / "libcuda.so.1"
+from harness import BUILD
+
+STANDIN = BUILD / "tests" / "standin" / "libcuda.so.1"
 CUDA = 2
 NON_BLOCKING = 1
 TENSOR_NAME = b"dltensor"
@@ -26,7 +27,7 @@ def forget_export(capsule):
     EXPORTED.pop(capsule, None)
 
 
-def call(name, *arguments):
+def call_driver(name, *arguments):
     assert getattr(driver, name)(*arguments) == 0
 
 
@@ -53,31 +54,31 @@ class Gpu:
 
     def __init__(self, ordinal):
         self.ordinal, self.context, self.stream = ordinal, c_void_p(), c_void_p()
-        call("cuInit", 0)
-        call("cuDevicePrimaryCtxRetain", byref(self.context), ordinal)
+        call_driver("cuInit", 0)
+        call_driver("cuDevicePrimaryCtxRetain", byref(self.context), ordinal)
 
-    def within(self, name, *arguments):
-        call("cuCtxPushCurrent_v2", self.context)
+    def call_in_context(self, name, *arguments):
+        call_driver("cuCtxPushCurrent_v2", self.context)
         status = getattr(driver, name)(*arguments)
-        call("cuCtxPopCurrent_v2", byref(c_void_p()))
+        call_driver("cuCtxPopCurrent_v2", byref(c_void_p()))
         assert status == 0 or name.startswith("standin")
 
     def use_side_stream(self):
-        self.within("cuStreamCreate", byref(self.stream), NON_BLOCKING)
+        self.call_in_context("cuStreamCreate", byref(self.stream), NON_BLOCKING)
 
     def tensor(self, values, view=lambda whole: whole):
         return Tensor(self, values, view)
 
-    def foreign(self, values, view=lambda whole: whole):
-        return Foreign(self, values, view)
+    def dlpack_array(self, values, view=lambda whole: whole):
+        return DLPackArray(self, values, view)
 
 
-class Foreign:
-    """Has only __dlpack__."""
+class DLPackArray:
+    """A GPU array that has only __dlpack__, as CuPy's has."""
 
     def __init__(self, gpu, values, view):
         self.gpu, self.address, whole = gpu, c_void_p(), np.array(values)
-        gpu.within("cuMemAlloc_v2", byref(self.address), c_size_t(whole.nbytes))
+        gpu.call_in_context("cuMemAlloc_v2", byref(self.address), c_size_t(whole.nbytes))
         self.write(whole)
         part = view(whole)
         sizes = c_int64 * part.ndim
@@ -92,7 +93,9 @@ class Foreign:
 
     def write(self, array):
         source, size = c_void_p(array.ctypes.data), c_size_t(array.nbytes)
-        self.gpu.within("cuMemcpyHtoDAsync_v2", self.address, source, size, self.gpu.stream)
+        self.gpu.call_in_context(
+            "cuMemcpyHtoDAsync_v2", self.address, source, size, self.gpu.stream
+        )
 
     def __dlpack_device__(self):
         return CUDA, self.gpu.ordinal
@@ -130,8 +133,8 @@ API = ExchangeApi((1, 3), (), borrow_tensor, current_stream)
 API_NAME = b"dlpack_exchange_api"
 
 
-class Tensor(Foreign):
-    """Has the exchange table too, as torch's do."""
+class Tensor(DLPackArray):
+    """A GPU array that also has DLPack's C exchange table, as torch's tensors have."""
 
     __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(API), API_NAME, None)
 

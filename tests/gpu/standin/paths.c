@@ -1,41 +1,41 @@
-/* Each way from a GPU to a NIC, and each reason to pass one over. These need a real RDMA device
+/* Each path from a GPU to a NIC, and each reason to fall back. These need a real RDMA device
  * that has no GPUDirect of its own for the stand-in's memory, and MUSTER_TRANSPORT=verbs. */
 #include <stdlib.h>
 
 #include "tests/gpu/standin/tensors.h"
 
-static struct muster_stats check_path(size_t ring_size, const char *path)
+static struct muster_stats connect_and_expect_path(size_t ring_size, const char *path)
 {
     muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = ring_size));
-    expect_path(worker, path);
+    push_and_expect_path(worker, path);
     return stats_of(worker);
 }
 
 SERVED(paths, a_nic_without_dmabuf_takes_peermem, LONG_LEASE)
 {
     standin.dmabuf = NIC_REFUSES;
-    CONTAINS(check_path(MIB, "peermem").gpu_notes, "GPU 0: dmabuf: ");
+    CONTAINS(connect_and_expect_path(MIB, "peermem").gpu_notes, "GPU 0: dmabuf: ");
 }
 
 SERVED(paths, a_gpu_without_dmabuf_takes_peermem, LONG_LEASE)
 {
     standin.cannot_export = true;
-    CONTAINS(check_path(MIB, "peermem").gpu_notes, "open kernel module");
+    CONTAINS(connect_and_expect_path(MIB, "peermem").gpu_notes, "open kernel module");
 }
 
-SERVED(paths, with_neither_it_takes_the_pinned_ring, LONG_LEASE)
+SERVED(paths, without_dmabuf_or_peermem_the_pinned_ring_is_taken, LONG_LEASE)
 {
     standin.dmabuf = standin.peermem = NIC_REFUSES;
-    struct muster_stats stats = check_path(2 * MIB, "pinned");
+    struct muster_stats stats = connect_and_expect_path(2 * MIB, "pinned");
     CONTAINS(stats.gpu_notes, "dmabuf: ");
     CONTAINS(stats.gpu_notes, "load nvidia-peermem");
     EQUAL(stats.gpu_ring_size, 0);
 }
 
-SERVED(paths, the_aggregator_catches_a_path_that_garbles, LONG_LEASE)
+SERVED(paths, the_aggregator_catches_a_path_that_corrupts_bytes, LONG_LEASE)
 {
-    standin.dmabuf = NIC_GARBLES;
-    struct muster_stats stats = check_path(MIB, "peermem");
+    standin.dmabuf = NIC_CORRUPTS;
+    struct muster_stats stats = connect_and_expect_path(MIB, "peermem");
     CONTAINS(stats.gpu_notes, "dmabuf: a test write arrived with the wrong bytes");
     EQUAL(stats.reconnects, 0);
 }
@@ -43,11 +43,11 @@ SERVED(paths, the_aggregator_catches_a_path_that_garbles, LONG_LEASE)
 SERVED(paths, a_path_that_breaks_the_link_costs_no_rows, LONG_LEASE)
 {
     standin.dmabuf = NIC_FAULTS;
-    standin.peermem = NIC_GARBLES;
+    standin.peermem = NIC_CORRUPTS;
     muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = MIB));
     muster_dataset *earlier = open_on(worker, "earlier", NULL);
     PUSH(earlier, 2, I64("id", 0, 1));
-    expect_path(worker, "pinned");
+    push_and_expect_path(worker, "pinned");
     CONTAINS(stats_of(worker).gpu_notes, "dmabuf: a test write broke the link");
     CONTAINS(stats_of(worker).gpu_notes, "peermem: a test write arrived with the wrong bytes");
     SAME_TEXT(render(finish_and_wait(earlier), "id"), "0 1");
@@ -56,21 +56,21 @@ SERVED(paths, a_path_that_breaks_the_link_costs_no_rows, LONG_LEASE)
 SERVED(paths, the_ring_is_halved_to_fit_bar1, LONG_LEASE)
 {
     standin.bar1_size = 3 * MIB / 2;
-    struct muster_stats stats = check_path(8 * MIB, "dmabuf");
+    struct muster_stats stats = connect_and_expect_path(8 * MIB, "dmabuf");
     EQUAL(stats.gpu_ring_size, MIB);
     EQUAL(stats.ring_size, 8 * MIB);
     CONTAINS(stats.gpu_notes, "halved");
 
     standin.bar1_size = MIB / 2;
-    CONTAINS(check_path(2 * MIB, "pinned").gpu_notes, "is BAR1 full?");
+    CONTAINS(connect_and_expect_path(2 * MIB, "pinned").gpu_notes, "is BAR1 full?");
 }
 
 SERVED(paths, the_ring_is_halved_to_fit_the_gpu, LONG_LEASE)
 {
     standin.largest_allocation = 3 * MIB;
-    EQUAL(check_path(8 * MIB, "dmabuf").gpu_ring_size, 2 * MIB);
+    EQUAL(connect_and_expect_path(8 * MIB, "dmabuf").gpu_ring_size, 2 * MIB);
     standin.largest_allocation = MIB / 2;
-    CONTAINS(check_path(8 * MIB, "pinned").gpu_notes, "CUDA_ERROR_OUT_OF_MEMORY");
+    CONTAINS(connect_and_expect_path(8 * MIB, "pinned").gpu_notes, "CUDA_ERROR_OUT_OF_MEMORY");
 }
 
 SERVED(paths, gpus_may_take_different_paths, LONG_LEASE)
@@ -93,7 +93,7 @@ SERVED(paths, require_prefers_verbs_and_turns_a_fallback_into_an_error, LONG_LEA
 {
     setenv("MUSTER_TRANSPORT", "auto", 1);
     setenv("MUSTER_GPUDIRECT", "require", 1);
-    check_path(MIB, "dmabuf");
+    connect_and_expect_path(MIB, "dmabuf");
 
     standin.dmabuf = standin.peermem = NIC_REFUSES;
     muster_dataset *dataset = open_unkeyed(connect_rank(0, 1));

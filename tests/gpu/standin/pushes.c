@@ -5,7 +5,7 @@
 
 #include "tests/gpu/standin/tensors.h"
 
-static muster_worker *connect_small(void)
+static muster_worker *connect_with_small_ring(void)
 {
     return connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = 256 * KIB));
 }
@@ -15,7 +15,7 @@ static bool is_on_verbs(muster_worker *worker)
     return strcmp(stats_of(worker).transport, "verbs") == 0;
 }
 
-/* As another rank would see it, whose requests wait for none of this one's pushes. */
+/* The rows that the aggregator has, asked by a reader, which waits for no push of this rank. */
 static int64_t rows_stored(void)
 {
     muster_dataset *dataset;
@@ -36,22 +36,22 @@ Test(standin, the_cpu_cannot_read_device_memory)
 
 SERVED(pushes, the_ring_wraps_and_the_stats_name_the_path, LONG_LEASE)
 {
-    muster_worker *worker = connect_small();
+    muster_worker *worker = connect_with_small_ring();
     SAME_TEXT(stats_of(worker).gpu_path, "");
-    expect_path(worker, is_on_verbs(worker) ? "dmabuf" : "pinned");
+    push_and_expect_path(worker, is_on_verbs(worker) ? "dmabuf" : "pinned");
     if (is_on_verbs(worker))
         SAME_TEXT(stats_of(worker).gpu_notes, "");
     else
         CONTAINS(stats_of(worker).gpu_notes, "transport sends from host memory");
 }
 
-SERVED(pushes, nothing_is_sent_before_the_stream_has_made_it, LONG_LEASE)
+SERVED(pushes, nothing_is_sent_before_the_stream_reaches_the_push, LONG_LEASE)
 {
     CUstream stream = use_gpu(0);
-    muster_dataset *dataset = open_unkeyed(connect_small());
+    muster_dataset *dataset = open_unkeyed(connect_with_small_ring());
     standin_hold(stream);
     push_series(dataset, 0, 3, 100, stream);
-    FAILS(muster_flush(dataset, WHILE_MS, &error), MUSTER_E_TIMEOUT, "on its CUDA stream");
+    FAILS(muster_flush(dataset, SHORT_WAIT_MS, &error), MUSTER_E_TIMEOUT, "on its CUDA stream");
     EQUAL(rows_stored(), 0);
     standin_release(stream);
     verify_series(finish_and_wait(dataset), 3);
@@ -61,7 +61,7 @@ SERVED(pushes, a_push_neither_allocates_nor_waits_nor_moves_the_context, LONG_LE
 {
     use_gpu(0);
     struct muster_column column = GPU_I64("x", NULL, 7);
-    muster_dataset *dataset = open_unkeyed(connect_small());
+    muster_dataset *dataset = open_unkeyed(connect_with_small_ring());
     CUcontext context;
     CUDA(cuCtxPopCurrent(&context));
     PUSH(dataset, 1, column);
@@ -79,7 +79,7 @@ SERVED(pushes, a_push_neither_allocates_nor_waits_nor_moves_the_context, LONG_LE
 SERVED(pushes, ids_and_keep_may_be_on_the_gpu_beside_host_columns, LONG_LEASE)
 {
     CUstream stream = use_gpu(0);
-    muster_dataset *dataset = open_on(connect_small(), "val", NULL);
+    muster_dataset *dataset = open_on(connect_with_small_ring(), "val", NULL);
     struct muster_column epoch = GPU_I64("epoch", stream, 9);
     epoch.flags |= MUSTER_REPEAT;
     PUSH(dataset, 3, GPU_I64("id", stream, 2, 1, 0), TEXT("word", "abc", 1, 2, 3), epoch,
@@ -93,7 +93,7 @@ SERVED(pushes, ids_and_keep_may_be_on_the_gpu_beside_host_columns, LONG_LEASE)
 
 SERVED(pushes, one_push_may_span_gpus_and_waits_for_each_stream, LONG_LEASE)
 {
-    muster_dataset *dataset = open_unkeyed(connect_small());
+    muster_dataset *dataset = open_unkeyed(connect_with_small_ring());
     CUstream first = use_gpu(0);
     struct muster_column a = GPU_I64("a", first, 1, 2);
     CUstream second = use_gpu(1);
@@ -101,7 +101,7 @@ SERVED(pushes, one_push_may_span_gpus_and_waits_for_each_stream, LONG_LEASE)
     struct muster_column b = GPU_I64("b", second, 3, 4);
     PUSH(dataset, 2, a, b);
     PUSH(dataset, 1, b, a);
-    FAILS(muster_flush(dataset, WHILE_MS, &error), MUSTER_E_TIMEOUT, "on its CUDA stream");
+    FAILS(muster_flush(dataset, SHORT_WAIT_MS, &error), MUSTER_E_TIMEOUT, "on its CUDA stream");
     standin_release(second);
 
     a.stream = second;
@@ -122,7 +122,7 @@ SERVED(pushes, one_push_may_use_32_streams_and_no_more, LONG_LEASE)
         snprintf(names[i], sizeof names[i], "c%d", i);
         columns[i] = GPU_I64(names[i], stream, i);
     }
-    muster_dataset *dataset = open_unkeyed(connect_small());
+    muster_dataset *dataset = open_unkeyed(connect_with_small_ring());
     FAILS(muster_push(dataset, 1, columns, 33, NULL, &error), MUSTER_E_LIMIT, "32 streams");
     OK(muster_push(dataset, 1, columns, 32, NULL, &error));
     SAME_TEXT(render(finish_and_wait(dataset), "c31"), "31");
@@ -131,7 +131,7 @@ SERVED(pushes, one_push_may_use_32_streams_and_no_more, LONG_LEASE)
 SERVED(pushes, the_per_thread_default_stream_orders_its_copy, LONG_LEASE)
 {
     use_gpu(0);
-    muster_dataset *dataset = open_unkeyed(connect_small());
+    muster_dataset *dataset = open_unkeyed(connect_with_small_ring());
     standin_hold(CU_STREAM_PER_THREAD);
     push_series(dataset, 0, 3, 100, CU_STREAM_PER_THREAD);
     standin_release(CU_STREAM_PER_THREAD);
@@ -141,9 +141,9 @@ SERVED(pushes, the_per_thread_default_stream_orders_its_copy, LONG_LEASE)
 /* The primary context's default streams would not wait for the work that makes the column. */
 SERVED(pushes, the_default_streams_of_another_context_are_refused, LONG_LEASE)
 {
-    muster_dataset *dataset = open_unkeyed(connect_small());
-    CUstream primarys = use_gpu(0);
-    struct muster_column column = GPU_I64("x", primarys, 5);
+    muster_dataset *dataset = open_unkeyed(connect_with_small_ring());
+    CUstream primary_stream = use_gpu(0);
+    struct muster_column column = GPU_I64("x", primary_stream, 5);
     CUDA(cuCtxPushCurrent(standin_second_context(0)));
     PUSH(dataset, 1, column);
     const CUstream defaults[] = {NULL, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD};
@@ -159,13 +159,13 @@ SERVED(pushes, the_default_streams_of_another_context_are_refused, LONG_LEASE)
 
 SERVED(pushes, a_push_may_be_far_larger_than_the_ring, LONG_LEASE)
 {
-    muster_dataset *dataset = open_unkeyed(connect_small());
+    muster_dataset *dataset = open_unkeyed(connect_with_small_ring());
     push_series(dataset, 0, 2, 200003, use_gpu(0));
     verify_series(finish_and_wait(dataset), 2);
 }
 
 /* Returns how many pushes there was room for behind a kernel that does not end. */
-static int64_t fill_behind_a_kernel(size_t ring_size, int64_t rows_a_push)
+static int64_t fill_behind_a_kernel(size_t ring_size, int64_t rows_per_push)
 {
     static const uint8_t zeros[16 * KIB];
     CUstream stream = use_gpu(0);
@@ -176,14 +176,14 @@ static int64_t fill_behind_a_kernel(size_t ring_size, int64_t rows_a_push)
     muster_dataset *dataset = open_unkeyed(worker);
     standin_hold(stream);
     int64_t pushes = 0;
-    while (TRY_PUSH(dataset, rows_a_push, column) == 0)
+    while (TRY_PUSH(dataset, rows_per_push, column) == 0)
         pushes++;
     FAILS(error.code, MUSTER_E_TIMEOUT, "on its CUDA stream");
     EQUAL(stats_of(worker).stalls, 1);
     standin_release(stream);
     OK(muster_flush(dataset, DEADLINE_MS, &error));
-    PUSH(dataset, rows_a_push, column);
-    EQUAL(muster_summary(finish_and_wait(dataset))->rows, (pushes + 1) * rows_a_push);
+    PUSH(dataset, rows_per_push, column);
+    EQUAL(muster_summary(finish_and_wait(dataset))->rows, (pushes + 1) * rows_per_push);
     return pushes;
 }
 
@@ -192,12 +192,12 @@ SERVED(pushes, a_full_ring_blocks_with_a_deadline_and_drops_nothing, LONG_LEASE)
     EQUAL(fill_behind_a_kernel(256 * KIB, 16 * KIB), 15);
 }
 
-SERVED(pushes, so_does_a_full_queue_of_events, LONG_LEASE)
+SERVED(pushes, a_full_event_queue_blocks_with_a_deadline_and_drops_nothing, LONG_LEASE)
 {
     EQUAL(fill_behind_a_kernel(256 * KIB, 1), 1024);
 }
 
-SERVED(pushes, rows_are_resent_after_a_cut, LONG_LEASE)
+SERVED(pushes, rows_are_resent_after_a_disconnection, LONG_LEASE)
 {
     CUstream stream = use_gpu(0);
     muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = MIB));
@@ -208,7 +208,7 @@ SERVED(pushes, rows_are_resent_after_a_cut, LONG_LEASE)
         flush(dataset);
         kill(server.pid, SIGSTOP);
         push_series(dataset, 1 + 10 * (int64_t)cut, 10, 10007, stream);
-        FAILS(muster_flush(dataset, WHILE_MS, &error), MUSTER_E_TIMEOUT, "acknowledge");
+        FAILS(muster_flush(dataset, SHORT_WAIT_MS, &error), MUSTER_E_TIMEOUT, "acknowledge");
         cut_connections(false);
         kill(server.pid, SIGCONT);
         AWAIT(stats_of(worker).reconnects > cut);
@@ -221,7 +221,7 @@ SERVED(pushes, a_capturing_stream_is_refused_and_its_capture_survives, LONG_LEAS
 {
     CUstream stream = use_gpu(0);
     struct muster_column column = GPU_I64("x", stream, 5);
-    muster_dataset *dataset = open_unkeyed(connect_small());
+    muster_dataset *dataset = open_unkeyed(connect_with_small_ring());
     for (int round = 0; round < 2; round++) {
         CUgraph graph;
         CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
@@ -237,7 +237,7 @@ SERVED(pushes, a_capture_elsewhere_survives_set_up_sending_and_closing, LONG_LEA
     CUstream capturing = use_gpu(0);
     CUstream stream = use_gpu(0);
     struct muster_column column = GPU_I64("x", stream, 5);
-    muster_worker *worker = connect_small();
+    muster_worker *worker = connect_with_small_ring();
     muster_dataset *dataset = open_unkeyed(worker);
     CUDA(cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_GLOBAL));
     PUSH(dataset, 1, column);
@@ -247,12 +247,12 @@ SERVED(pushes, a_capture_elsewhere_survives_set_up_sending_and_closing, LONG_LEA
     CUDA(cuStreamEndCapture(capturing, &graph));
 }
 
-SERVED(pushes, closing_gives_everything_back, LONG_LEASE)
+SERVED(pushes, closing_releases_every_cuda_resource, LONG_LEASE)
 {
     use_gpu(0);
     struct muster_column a = GPU_I64("a", NULL, 1);
     size_t held = standin.acquisitions;
-    muster_worker *worker = connect_small();
+    muster_worker *worker = connect_with_small_ring();
     muster_dataset *dataset = open_unkeyed(worker);
     PUSH(dataset, 1, a);
     finish_ranks(&dataset, 1);
@@ -261,16 +261,16 @@ SERVED(pushes, closing_gives_everything_back, LONG_LEASE)
     AWAIT(standin.acquisitions - standin.releases == held);
 }
 
-SERVED(pushes, off_takes_the_pinned_ring_and_failing_that_a_pageable_one, LONG_LEASE)
+SERVED(pushes, gpudirect_off_takes_a_pinned_ring_or_else_a_pageable_one, LONG_LEASE)
 {
     setenv("MUSTER_GPUDIRECT", " Off\n", 1);
-    muster_worker *worker = connect_small();
-    expect_path(worker, "pinned");
+    muster_worker *worker = connect_with_small_ring();
+    push_and_expect_path(worker, "pinned");
     CONTAINS(stats_of(worker).gpu_notes, "GPU 0: GPUDirect: MUSTER_GPUDIRECT is off");
 
     standin.cannot_pin = true;
-    worker = connect_small();
-    expect_path(worker, "pageable");
+    worker = connect_with_small_ring();
+    push_and_expect_path(worker, "pageable");
     CONTAINS(stats_of(worker).gpu_notes, "pushes will wait for their stream");
 }
 
@@ -292,9 +292,9 @@ SERVED(pushes, require_refuses_a_transport_that_cannot_read_the_gpu, LONG_LEASE)
           MUSTER_E_INVALID, "auto, require, off");
 }
 
-SERVED(pushes, host_memory_cannot_pass_for_a_gpus, LONG_LEASE)
+SERVED(pushes, host_memory_is_refused_as_a_device_column, LONG_LEASE)
 {
-    muster_dataset *dataset = open_unkeyed(connect_small());
+    muster_dataset *dataset = open_unkeyed(connect_with_small_ring());
     FAILS(TRY_PUSH(dataset, 1, COLUMN("x", MUSTER_U8, "x", MUSTER_DEVICE)), MUSTER_E_INVALID,
           "column \"x\": its data is not in a GPU's memory");
     FAILS(TRY_PUSH(dataset, 1, COLUMN("x", MUSTER_U8, "x", .strides = VALUES(int64_t, 1))),

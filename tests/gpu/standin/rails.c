@@ -1,5 +1,6 @@
 /* The choice of NIC. These need the virtual machine's devices: rail0 has the aggregator, rail1 is
- * wired to it, and rxe0 is wired to nothing. None is on a PCI bus, so this file places them. */
+ * wired to it, and rxe0 is wired to nothing. None is on a PCI bus, so this file fakes their places.
+ */
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 
 static const char *nearest_nic;
 
+/* Replaces libc's, to put GPU 0 and `nearest_nic` under one PCIe switch. */
 __attribute__((visibility("default"))) char *realpath(const char *name, char *resolved)
 {
     const char *place = NULL;
@@ -24,11 +26,11 @@ __attribute__((visibility("default"))) char *realpath(const char *name, char *re
     return real(name, resolved);
 }
 
-static struct muster_stats push_with_nearest(const char *nic)
+static struct muster_stats push_with_nearest_nic(const char *nic)
 {
     nearest_nic = nic;
     muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = MIB));
-    expect_path(worker, "dmabuf");
+    push_and_expect_path(worker, "dmabuf");
     return stats_of(worker);
 }
 
@@ -44,17 +46,17 @@ static long queue_pairs_on(const char *nic)
 
 SERVED(rails, a_link_on_the_nearest_nic_stays, LONG_LEASE)
 {
-    EQUAL(push_with_nearest("rail0").reconnects, 0);
+    EQUAL(push_with_nearest_nic("rail0").reconnects, 0);
     EQUAL(queue_pairs_on("rail1/1"), 0);
 }
 
 SERVED(rails, a_link_moves_to_the_nearest_nic, LONG_LEASE)
 {
-    CONTAINS(push_with_nearest("rail1").gpu_notes, "rail1: taken");
+    CONTAINS(push_with_nearest_nic("rail1").gpu_notes, "rail1: taken");
     EQUAL(queue_pairs_on("rail1/1"), 1);
 }
 
-SERVED(rails, a_link_comes_back_if_that_nic_does_not_reach, "15")
+SERVED(rails, a_link_moves_back_if_the_nearest_nic_has_no_route, "15")
 {
-    CONTAINS(push_with_nearest("rxe0").gpu_notes, "rxe0: it is the NIC nearest the GPU, but");
+    CONTAINS(push_with_nearest_nic("rxe0").gpu_notes, "rxe0: it is the NIC nearest the GPU, but");
 }

@@ -12,7 +12,7 @@ struct view {
     int64_t strides[MAX_AXES];
 };
 
-/* Element i holds i. */
+/* Returns a tensor on the GPU whose element i holds i. */
 static const int32_t *upload_indices(CUstream stream)
 {
     int32_t *indices = malloc(ELEMENTS * sizeof *indices);
@@ -24,6 +24,7 @@ static const int32_t *upload_indices(CUstream stream)
     return tensor;
 }
 
+/* Where in the tensor the view's nth element lies, counting in row-major order. */
 static int64_t index_at(const struct view *view, int64_t element)
 {
     int64_t index = view->first;
@@ -32,7 +33,7 @@ static int64_t index_at(const struct view *view, int64_t element)
     return index;
 }
 
-/* Returns how many copies the push took. */
+/* Pushes the view and checks every element. Returns how many copies the push took. */
 static size_t check_view(muster_worker *worker, const int32_t *tensor, struct view view)
 {
     muster_dataset *dataset = open_unkeyed(worker);

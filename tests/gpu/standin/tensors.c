@@ -38,6 +38,7 @@ muster_result *finish_and_wait(muster_dataset *dataset)
     return await_result(dataset);
 }
 
+/* The value of word `index` in row `serial` of a series. */
 static uint64_t series_word(int64_t serial, int64_t index)
 {
     return ((uint64_t)serial << 32 | (uint64_t)index) * 0x0101010101010103U;
@@ -81,7 +82,7 @@ void verify_series(muster_result *result, int64_t count)
     }
 }
 
-void expect_path(muster_worker *worker, const char *path)
+void push_and_expect_path(muster_worker *worker, const char *path)
 {
     const int64_t rows = 30;
     const int64_t words = 20011;

@@ -5,21 +5,21 @@ import numpy as np
 import pytest
 
 import muster
+from harness import DEADLINE_SECONDS
 
-PATIENCE = 300
 CUBE = np.arange(4 * 5 * 6, dtype=np.float32).reshape(4, 5, 6)
 
 
 def column(out, name):
-    return out.result(PATIENCE).table()[name].tolist()
+    return out.result(DEADLINE_SECONDS).table()[name].tolist()
 
 
-@pytest.mark.parametrize("kind", ["tensor", "foreign"])
+@pytest.mark.parametrize("kind", ["tensor", "dlpack_array"])
 def test_gpu_scores_cpu_labels_and_a_list_of_ids(gpu, kind):
     score = getattr(gpu, kind)([0.1, 0.8, 0.6, 0.4, 0.9])
     with muster.open("mixed", metrics={"auc": "auroc(score, label)"}) as out:
         out.push(id=[0, 1, 2, 3, 4], score=score, label=np.array([0, 1, 0, 1, 1]))
-    assert out.result(PATIENCE)["auc"] == 5 / 6
+    assert out.result(DEADLINE_SECONDS)["auc"] == 5 / 6
 
     stats = out.stats()
     if stats["transport"] == "verbs":
@@ -30,20 +30,22 @@ def test_gpu_scores_cpu_labels_and_a_list_of_ids(gpu, kind):
         assert "transport sends from host memory" in stats["gpu_notes"]
 
 
-@pytest.mark.parametrize("beside", [{}, {"words": ["takes the", "slower way"]}])
-def test_each_gpus_current_stream_orders_its_copy(gpus, beside):
+@pytest.mark.parametrize(
+    "other_columns", [{}, {"words": ["text takes the push", "through Python"]}]
+)
+def test_each_gpus_current_stream_orders_its_copy(gpus, other_columns):
     for gpu in gpus.values():
         gpu.use_side_stream()
-        gpu.within("standin_hold", gpu.stream)
+        gpu.call_in_context("standin_hold", gpu.stream)
     a, b = gpus[0].tensor([1, 2]), gpus[1].tensor([3, 4])
     with muster.open("streams", key=None) as out:
-        out.push(a=a, b=b, **beside)
+        out.push(a=a, b=b, **other_columns)
         a.write(np.array([-1, -1]))
         b.write(np.array([-1, -1]))
         for gpu in gpus.values():
             with pytest.raises(TimeoutError):
                 out.flush(0.3)
-            gpu.within("standin_release", gpu.stream)
+            gpu.call_in_context("standin_release", gpu.stream)
     assert (column(out, "a"), column(out, "b")) == ([1, 2], [3, 4])
 
 
@@ -53,7 +55,7 @@ def test_ids_keep_and_a_repeated_value_may_be_on_the_gpu(gpu):
     assert (column(out, "id"), column(out, "x")) == ([0, 2], [0.5, 0.5])
 
 
-@pytest.mark.parametrize("kind", ["tensor", "foreign"])
+@pytest.mark.parametrize("kind", ["tensor", "dlpack_array"])
 @pytest.mark.parametrize(
     "view",
     [lambda x: x[:, 1, 2], lambda x: x[:, -1], lambda x: x.T, lambda x: x[::-1, ::2, 1:]],
@@ -75,34 +77,34 @@ def test_views_that_are_not_contiguous(gpu, kind, view):
 @pytest.mark.parametrize("wrap", [lambda x: [x, None], lambda x: [muster.Json({"a": x})]])
 def test_another_librarys_array_where_only_torchs_can_go(gpu, wrap):
     refusal = pytest.raises(muster.Error, match=r'"x": .* copy it to the host')
-    with muster.open("foreign", key=None) as out, refusal:
-        out.push(x=wrap(gpu.foreign(1.5)))
-    assert out.result(PATIENCE).rows == 0
+    with muster.open("dlpack_array", key=None) as out, refusal:
+        out.push(x=wrap(gpu.dlpack_array(1.5)))
+    assert out.result(DEADLINE_SECONDS).rows == 0
 
 
 def test_a_push_during_a_capture_is_refused(gpu):
     gpu.use_side_stream()
     tensor = gpu.tensor([1])
     with muster.open("graph", key=None) as out:
-        gpu.within("cuStreamBeginCapture_v2", gpu.stream, 0)
+        gpu.call_in_context("cuStreamBeginCapture_v2", gpu.stream, 0)
         with pytest.raises(muster.Error, match="graph is being captured"):
             out.push(x=tensor)
-        gpu.within("cuStreamEndCapture", gpu.stream, byref(c_void_p()))
+        gpu.call_in_context("cuStreamEndCapture", gpu.stream, byref(c_void_p()))
         out.push(x=tensor)
     assert column(out, "x") == [1]
 
 
 def test_another_librarys_array_lives_until_its_copy_is_made(gpu):
-    array = gpu.foreign([1])
+    array = gpu.dlpack_array([1])
     capsule_owner = weakref.ref(array)
     with muster.open("kept", key=None) as out:
-        gpu.within("standin_hold", None)
+        gpu.call_in_context("standin_hold", None)
         out.push(x=array)
         del array
-        out.push(x=gpu.foreign([2]))
+        out.push(x=gpu.dlpack_array([2]))
         assert capsule_owner() is not None
-        gpu.within("standin_release", None)
+        gpu.call_in_context("standin_release", None)
         out.flush()
-        out.push(x=gpu.foreign([3]))
+        out.push(x=gpu.dlpack_array([3]))
         assert capsule_owner() is None
     assert column(out, "x") == [1, 2, 3]

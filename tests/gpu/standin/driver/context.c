@@ -27,10 +27,10 @@ CUresult current_context(CUcontext *out)
     return (*out)->fault;
 }
 
-CUresult unsafe_call(CUcontext *out)
+CUresult context_for_unsafe_call(CUcontext *out)
 {
     TRY(current_context(out));
-    REQUIRE(capture_mode != CU_STREAM_CAPTURE_MODE_GLOBAL || !streams_spoil_captures(),
+    REQUIRE(capture_mode != CU_STREAM_CAPTURE_MODE_GLOBAL || !streams_invalidate_captures(),
             CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     return CUDA_SUCCESS;
 }

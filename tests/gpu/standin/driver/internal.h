@@ -24,28 +24,37 @@ struct CUctx_st {
     CUstream per_thread_stream; /* one will do, since each test pushes from one thread */
 };
 
-/* context.c: fails if there is no current context, or it has been spoilt. */
+/* context.c */
+
+/* Fails if this thread has no current context, or a kernel in that context has crashed. */
 CUresult current_context(CUcontext *out);
 
-/* As current_context, for a call that a graph capture in the global mode does not tolerate. */
-CUresult unsafe_call(CUcontext *out);
+/* As current_context, for a call that is illegal during a graph capture in the global mode.
+ * Fails, and invalidates the capture, if there is one. */
+CUresult context_for_unsafe_call(CUcontext *out);
 
 /* stream.c */
 
+/* A copy of `height` rows of `width` bytes. A pitch is the distance from one row to the next. */
 struct transfer {
     uint8_t *target;
     const uint8_t *source;
     size_t width, height, target_pitch, source_pitch;
-    void *owned; /* freed afterwards */
+    void *owned; /* freed after the copy */
 };
 
+/* Queues the copy on the stream, and returns. */
 CUresult stream_transfer(CUstream stream, struct transfer transfer);
+
+/* Waits until every stream of the context is idle. */
 void streams_wait(CUcontext context);
 
-/* Returns whether there was a capture to spoil. */
-bool streams_spoil_captures(void);
+/* Invalidates every graph capture under way. Returns whether there was any. */
+bool streams_invalidate_captures(void);
 
-/* memory.c: where the CPU can reach these device bytes, or NULL if no one allocation has them. */
+/* memory.c */
+
+/* Where the CPU can reach these device bytes, or NULL if no single allocation has them all. */
 uint8_t *memory_backing(CUdeviceptr address, size_t size);
 
 /* Whether the descriptor came from an export of exactly this range. */

@@ -1,4 +1,4 @@
-/* A device pointer is an address in a range that nothing may touch. Its bytes lie elsewhere. */
+/* A device pointer points into pages that fault on any access. The bytes are in a host backing. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,6 +29,7 @@ struct exported {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct range ranges[MAX_RANGES];
 
+/* The allocation or pinned range that holds all these bytes, or one whose `start` is 0. */
 static struct range find_range(uintptr_t address, size_t size)
 {
     struct range found = {0};
@@ -40,6 +41,7 @@ static struct range find_range(uintptr_t address, size_t size)
     return found;
 }
 
+/* Replaces the entry that begins at `start`. A `start` of 0 adds, and an empty `range` removes. */
 static CUresult replace_range(uintptr_t start, struct range range)
 {
     pthread_mutex_lock(&lock);
@@ -60,7 +62,7 @@ uint8_t *memory_backing(CUdeviceptr address, size_t size)
     return range.backing ? range.backing + (address - range.start) : NULL;
 }
 
-/* One mapping: the forbidden half, and then the backing at the same offset in its page. */
+/* The size of each half of an allocation's mapping: the inaccessible pages, then the backing. */
 static size_t half_size(size_t size)
 {
     size_t page = (size_t)getpagesize();
@@ -70,7 +72,7 @@ static size_t half_size(size_t size)
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
 {
     CUcontext context;
-    TRY(unsafe_call(&context));
+    TRY(context_for_unsafe_call(&context));
     REQUIRE(!standin.largest_allocation || bytesize <= standin.largest_allocation,
             CUDA_ERROR_OUT_OF_MEMORY);
     size_t half = half_size(bytesize);
@@ -86,7 +88,7 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
 CUresult cuMemFree(CUdeviceptr dptr)
 {
     CUcontext context;
-    TRY(unsafe_call(&context));
+    TRY(context_for_unsafe_call(&context));
     streams_wait(context);
     struct range range = find_range(dptr, 1);
     REQUIRE(range.backing, CUDA_ERROR_INVALID_VALUE);
@@ -98,7 +100,7 @@ CUresult cuMemFree(CUdeviceptr dptr)
 CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
 {
     CUcontext context;
-    TRY(unsafe_call(&context));
+    TRY(context_for_unsafe_call(&context));
     REQUIRE(!standin.cannot_pin, CUDA_ERROR_OUT_OF_MEMORY);
     REQUIRE(Flags == CU_MEMHOSTREGISTER_PORTABLE, CUDA_ERROR_NOT_SUPPORTED);
     REQUIRE(!find_range((uintptr_t)p, 1).start, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
@@ -108,7 +110,7 @@ CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned Flags)
 CUresult cuMemHostUnregister(void *p)
 {
     CUcontext context;
-    TRY(unsafe_call(&context));
+    TRY(context_for_unsafe_call(&context));
     streams_wait(context);
     return replace_range((uintptr_t)p, (struct range){0});
 }
@@ -162,7 +164,7 @@ bool memory_is_export(int file, CUdeviceptr address, size_t size)
            exported.start == address && exported.size == size;
 }
 
-/* The bytes were read when the call was made, as the driver stages pageable memory. */
+/* Reads the source before it returns, as the driver does with pageable memory. */
 CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount,
                            CUstream hStream)
 {
@@ -175,22 +177,22 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t By
                            (struct transfer){target, staged, ByteCount, 1, .owned = staged});
 }
 
-static size_t extent(const CUDA_MEMCPY3D *copy, size_t pitch)
+static size_t bytes_spanned(const CUDA_MEMCPY3D *copy, size_t pitch)
 {
     return (copy->Height - 1) * pitch + copy->WidthInBytes;
 }
 
-/* A copy to pageable memory waits for the stream. */
+/* Queues a copy from device memory. If the target is pageable memory, waits for the copy. */
 static CUresult copy_from_device(const CUDA_MEMCPY3D *copy, CUstream stream)
 {
     CUcontext context;
     TRY(current_context(&context));
     REQUIRE(!standin.copies_until_error || --standin.copies_until_error, CUDA_ERROR_INVALID_VALUE);
     bool to_host = copy->dstMemoryType == CU_MEMORYTYPE_HOST;
-    size_t target_size = extent(copy, copy->dstPitch);
+    size_t target_size = bytes_spanned(copy, copy->dstPitch);
     struct transfer transfer = {
         to_host ? copy->dstHost : memory_backing(copy->dstDevice, target_size),
-        memory_backing(copy->srcDevice, extent(copy, copy->srcPitch)),
+        memory_backing(copy->srcDevice, bytes_spanned(copy, copy->srcPitch)),
         copy->WidthInBytes,
         copy->Height,
         copy->dstPitch,

@@ -9,19 +9,21 @@
 
 #undef ibv_reg_mr
 
-static void *real(const char *name)
+static void *libibverbs_function(const char *name)
 {
     return dlsym(dlopen("libibverbs.so.1", RTLD_NOW), name);
 }
 
+/* Registers host memory with the real device, which then knows that memory as `address`. */
 static struct ibv_mr *register_at(struct ibv_pd *domain, void *bytes, size_t size, uint64_t address,
                                   unsigned access)
 {
     __typeof__(ibv_reg_mr_iova2) *function;
-    *(void **)&function = real("ibv_reg_mr_iova2");
+    *(void **)&function = libibverbs_function("ibv_reg_mr_iova2");
     return function(domain, bytes, size, address, access);
 }
 
+/* Registers the backing of GPU memory, rightly or wrongly as `support` says. */
 static struct ibv_mr *register_device(enum nic_support support, struct ibv_pd *domain,
                                       uint64_t address, size_t size, unsigned access)
 {
@@ -31,7 +33,7 @@ static struct ibv_mr *register_device(enum nic_support support, struct ibv_pd *d
     }
     standin.registrations++;
     void *bytes = memory_backing(address, size);
-    if (support == NIC_GARBLES)
+    if (support == NIC_CORRUPTS)
         bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return register_at(domain, bytes, size, support == NIC_FAULTS ? address + size : address,
                        access);
@@ -42,7 +44,7 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 {
     if (standin.dmabuf == NIC_REFUSES) {
         __typeof__(ibv_reg_dmabuf_mr) *function;
-        *(void **)&function = real("ibv_reg_dmabuf_mr");
+        *(void **)&function = libibverbs_function("ibv_reg_dmabuf_mr");
         return function(pd, offset, length, iova, fd, access);
     }
     if (offset != 0 || !memory_is_export(fd, iova, length)) {

@@ -1,10 +1,10 @@
 /* A strict stand-in for libcuda.so.1, for machines that have no GPU.
  *
- * It has two GPUs. Their pointers fault on the CPU. Each stream runs its work late, on a thread of
- * its own, and an event completes only after that work. It refuses what the driver refuses: a call
- * with no context, an event from another context, a misaligned export, a bad pitch. A call that
- * would spoil a graph capture does so. Loaded ahead of libibverbs, it also lets a real RDMA device
- * read its memory, as GPUDirect would. */
+ * It has two GPUs. Their pointers fault on the CPU. Each stream runs its work after a delay, on a
+ * thread of its own, and an event completes only after that work. It refuses what the driver
+ * refuses: a call with no context, an event from another context, a misaligned export, a bad pitch.
+ * A call that would invalidate a graph capture does so. Loaded ahead of libibverbs, the stand-in
+ * also lets a real RDMA device read its memory, as GPUDirect would. */
 #ifndef TESTS_CUDA_STANDIN_H
 #define TESTS_CUDA_STANDIN_H
 
@@ -13,14 +13,15 @@
 
 enum { STANDIN_GPUS = 2 };
 
+/* What happens when GPU memory is registered with a NIC. */
 enum nic_support {
-    NIC_READS,   /* the memory is registered, and read truly */
-    NIC_REFUSES, /* the registration goes to the real device, which has no GPUDirect */
-    NIC_GARBLES, /* it succeeds, but other bytes are read */
-    NIC_FAULTS,  /* it succeeds, but a read breaks the queue pair */
+    NIC_READS,    /* the registration succeeds, and the NIC reads the right bytes */
+    NIC_REFUSES,  /* the registration goes to the real device, which has no GPUDirect */
+    NIC_CORRUPTS, /* the registration succeeds, but the NIC reads other bytes */
+    NIC_FAULTS,   /* the registration succeeds, but a read breaks the queue pair */
 };
 
-/* A test sets the first group before it pushes, and reads the second. */
+/* Settings, which a test makes before it pushes, and then counters, which a test reads. */
 extern struct standin {
     enum nic_support dmabuf;
     enum nic_support peermem;
@@ -38,18 +39,17 @@ extern struct standin {
     _Atomic size_t registrations;
 } standin;
 
-/* A context that is not the GPU's primary one, as cuCtxCreate makes. It has its own default stream.
- */
+/* A context other than the GPU's primary one, as from cuCtxCreate, with its own default stream. */
 CUcontext standin_second_context(int ordinal);
 
-/* A kernel that runs until it is released. NULL is the current context's default stream. */
+/* Launches a kernel that runs until standin_release. NULL is the default stream. */
 void standin_hold(CUstream stream);
 void standin_release(CUstream stream);
 
-/* A kernel that makes an illegal access, which spoils its context for good. */
+/* Launches a kernel that makes an illegal access. Every later call in its context fails. */
 void standin_crash(CUstream stream);
 
-/* While it is set, queries of events block, as they do when another thread is inside the driver. */
-void standin_jam(bool jammed);
+/* Makes queries of events and streams block, as when another thread is inside the driver. */
+void standin_block_queries(bool blocked);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "tests/gpu/standin/driver/internal.h"
 
-enum { LATENESS_NS = 300 * 1000 };
+enum { WORK_DELAY_NS = 300 * 1000 };
 
 struct work {
     struct work *next;
@@ -34,13 +34,14 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static CUstream streams;
 static bool queries_block;
 
-static void unlock_changed(void)
+static void broadcast_and_unlock(void)
 {
     pthread_cond_broadcast(&changed);
     pthread_mutex_unlock(&lock);
 }
 
-static void perform(CUstream stream, struct work *work)
+/* Does one copy or kernel, with the lock held. */
+static void perform_work(CUstream stream, struct work *work)
 {
     const struct transfer *transfer = &work->transfer;
     if (work->kind == CRASH)
@@ -54,7 +55,8 @@ static void perform(CUstream stream, struct work *work)
     free(transfer->owned);
 }
 
-static void *run(void *argument)
+/* A stream's thread. It delays the work, so that a missing wait shows as wrong data. */
+static void *run_stream(void *argument)
 {
     CUstream stream = argument;
     pthread_mutex_lock(&lock);
@@ -65,11 +67,11 @@ static void *run(void *argument)
         }
         uint64_t due = stream->submitted;
         pthread_mutex_unlock(&lock);
-        nanosleep(&(struct timespec){.tv_nsec = LATENESS_NS}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = WORK_DELAY_NS}, NULL);
         pthread_mutex_lock(&lock);
         for (; stream->completed < due; stream->completed++) {
             struct work *work = stream->first;
-            perform(stream, work);
+            perform_work(stream, work);
             stream->first = work->next;
             free(work);
         }
@@ -79,7 +81,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-/* With the lock held. */
+/* Makes a stream and starts its thread, with the lock held. */
 static CUstream stream_new(CUcontext context)
 {
     CUstream stream = calloc(1, sizeof *stream);
@@ -88,14 +90,14 @@ static CUstream stream_new(CUcontext context)
         abort();
     *stream = (struct CUstream_st){.next = streams, .context = context};
     streams = stream;
-    if (pthread_create(&thread, NULL, run, stream) != 0)
+    if (pthread_create(&thread, NULL, run_stream, stream) != 0)
         abort();
     pthread_detach(thread);
     return stream;
 }
 
 /* Turns a default stream's handle into the current context's own. */
-static CUresult resolve(CUstream *stream)
+static CUresult resolve_stream(CUstream *stream)
 {
     CUcontext context;
     TRY(current_context(&context));
@@ -112,10 +114,10 @@ static CUresult resolve(CUstream *stream)
     return destroyed ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS;
 }
 
-/* Work on a capturing stream goes into the graph, and does not run. */
-static CUresult submit(CUstream stream, struct work given)
+/* Queues the work. On a capturing stream the work goes into the graph, and does not run. */
+static CUresult submit_work(CUstream stream, struct work given)
 {
-    CUresult result = resolve(&stream);
+    CUresult result = resolve_stream(&stream);
     struct work *work = result == CUDA_SUCCESS && !stream->capture ? malloc(sizeof *work) : NULL;
     if (!work) {
         free(given.transfer.owned);
@@ -126,39 +128,39 @@ static CUresult submit(CUstream stream, struct work given)
     *(stream->first ? &stream->last->next : &stream->first) = work;
     stream->last = work;
     stream->submitted++;
-    unlock_changed();
+    broadcast_and_unlock();
     return CUDA_SUCCESS;
 }
 
 CUresult stream_transfer(CUstream stream, struct transfer transfer)
 {
-    return submit(stream, (struct work){.kind = TRANSFER, .transfer = transfer});
+    return submit_work(stream, (struct work){.kind = TRANSFER, .transfer = transfer});
 }
 
 void standin_hold(CUstream stream)
 {
-    submit(stream, (struct work){.kind = HOLD});
+    submit_work(stream, (struct work){.kind = HOLD});
 }
 
 void standin_crash(CUstream stream)
 {
-    submit(stream, (struct work){.kind = CRASH});
+    submit_work(stream, (struct work){.kind = CRASH});
 }
 
 void standin_release(CUstream stream)
 {
-    if (resolve(&stream) != CUDA_SUCCESS)
+    if (resolve_stream(&stream) != CUDA_SUCCESS)
         abort();
     pthread_mutex_lock(&lock);
     stream->releases++;
-    unlock_changed();
+    broadcast_and_unlock();
 }
 
-void standin_jam(bool jammed)
+void standin_block_queries(bool blocked)
 {
     pthread_mutex_lock(&lock);
-    queries_block = jammed;
-    unlock_changed();
+    queries_block = blocked;
+    broadcast_and_unlock();
 }
 
 void streams_wait(CUcontext context)
@@ -174,7 +176,7 @@ void streams_wait(CUcontext context)
 CUresult cuCtxSynchronize(void)
 {
     CUcontext context;
-    TRY(unsafe_call(&context));
+    TRY(context_for_unsafe_call(&context));
     streams_wait(context);
     return context->fault;
 }
@@ -196,19 +198,20 @@ CUresult cuStreamDestroy(CUstream hStream)
 {
     pthread_mutex_lock(&lock);
     hStream->destroyed = true;
-    unlock_changed();
+    broadcast_and_unlock();
     standin.releases++;
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamGetCtx(CUstream hStream, CUcontext *pctx)
 {
-    TRY(resolve(&hStream));
+    TRY(resolve_stream(&hStream));
     *pctx = hStream->context;
     return CUDA_SUCCESS;
 }
 
-static CUresult query(CUstream stream, const uint64_t *until)
+/* CUDA_SUCCESS if the stream has completed `*until` pieces of work, else CUDA_ERROR_NOT_READY. */
+static CUresult query_progress(CUstream stream, const uint64_t *until)
 {
     pthread_mutex_lock(&lock);
     while (queries_block)
@@ -223,12 +226,12 @@ static CUresult query(CUstream stream, const uint64_t *until)
 CUresult cuStreamQuery(CUstream hStream)
 {
     CUcontext context;
-    TRY(unsafe_call(&context));
-    TRY(resolve(&hStream));
-    return query(hStream, &hStream->submitted);
+    TRY(context_for_unsafe_call(&context));
+    TRY(resolve_stream(&hStream));
+    return query_progress(hStream, &hStream->submitted);
 }
 
-bool streams_spoil_captures(void)
+bool streams_invalidate_captures(void)
 {
     bool any = false;
     pthread_mutex_lock(&lock);
@@ -241,6 +244,7 @@ bool streams_spoil_captures(void)
     return any;
 }
 
+/* Sets the stream's capture status, and returns the previous one. */
 static CUstreamCaptureStatus exchange_capture(CUstream stream, CUstreamCaptureStatus status)
 {
     pthread_mutex_lock(&lock);
@@ -267,7 +271,7 @@ CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
 
 CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus)
 {
-    TRY(resolve(&hStream));
+    TRY(resolve_stream(&hStream));
     *captureStatus = hStream->capture;
     return CUDA_SUCCESS;
 }
@@ -293,7 +297,7 @@ CUresult cuEventDestroy(CUevent hEvent)
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 {
-    TRY(resolve(&hStream));
+    TRY(resolve_stream(&hStream));
     REQUIRE(hEvent->context == hStream->context, CUDA_ERROR_INVALID_HANDLE);
     REQUIRE(!hStream->capture, CUDA_ERROR_CAPTURED_EVENT);
     pthread_mutex_lock(&lock);
@@ -306,6 +310,6 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 CUresult cuEventQuery(CUevent hEvent)
 {
     CUcontext context;
-    TRY(unsafe_call(&context));
-    return hEvent->stream ? query(hEvent->stream, &hEvent->after) : CUDA_SUCCESS;
+    TRY(context_for_unsafe_call(&context));
+    return hEvent->stream ? query_progress(hEvent->stream, &hEvent->after) : CUDA_SUCCESS;
 }
