@@ -8,3 +8,13 @@ if(TARGET verbs)
   target_link_libraries(gpudirect PRIVATE standin harness)
   set_target_properties(gpudirect PROPERTIES ENABLE_EXPORTS ON)
 endif()
+
+add_executable(gpu_rank gpu_rank.c)
+target_link_libraries(gpu_rank PRIVATE standin worker)
+target_include_directories(gpu_rank PRIVATE ${PROJECT_SOURCE_DIR})
+
+if(TARGET ucx)
+  add_executable(mixture mixture.c tensors.c)
+  target_link_libraries(mixture PRIVATE standin harness)
+  muster_test(mixture LABELS ucx TRANSPORT ucx COMMAND mixture)
+endif()

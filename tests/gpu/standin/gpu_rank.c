@@ -1,4 +1,4 @@
-/* One rank of tests/install/system/service_over_verbs.sh, which sets everything through the
+/* One rank of tests/gpu/standin/service_over_verbs.sh, which sets everything through the
  * environment. Row i has the value i, from the stand-in's device memory, and every rank also pushes
  * the next one's first batch. */
 #include <muster/worker.h>

@@ -1,5 +1,0 @@
-if(TARGET standin)
-  add_executable(gpu_rank gpu_rank.c)
-  target_link_libraries(gpu_rank PRIVATE standin worker)
-  target_include_directories(gpu_rank PRIVATE ${PROJECT_SOURCE_DIR})
-endif()
