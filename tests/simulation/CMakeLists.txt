@@ -1,7 +1,12 @@
-muster_test_program(simulate rig muster_worker_core)
+pkg_check_modules(SIMULATION_JANSSON REQUIRED IMPORTED_TARGET jansson)
+muster_test_program(simulate rig muster_worker_core PkgConfig::SIMULATION_JANSSON)
+file(GLOB runs CONFIGURE_DEPENDS transfer/*.c lifecycle/*.c)
+target_sources(simulate PRIVATE ${runs})
+# tasks.c takes the place of the pool's threads.
+target_link_options(simulate PRIVATE LINKER:--wrap=pool_submit,--wrap=pool_for)
 
 if(MUSTER_SANITIZE)
-  muster_test(simulation LABELS simulation COMMAND simulate 300)
+  muster_test(simulation LABELS simulation COMMAND simulate 1200)
 else()
-  muster_test(simulation LABELS simulation COMMAND simulate 1000)
+  muster_test(simulation LABELS simulation COMMAND simulate 5000)
 endif()

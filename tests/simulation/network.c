@@ -1,6 +1,6 @@
 #include <poll.h>
 
-#include "tests/simulation/world.h"
+#include "tests/simulation/network.h"
 
 enum { MAX_SOCKETS = 4096 };
 
@@ -22,16 +22,19 @@ static struct {
     int count;
     int unaccepted[MAX_SOCKETS];
     int unaccepted_count;
+    int caller;
+    int64_t next_arrival_at; /* no bytes arrive before this */
     size_t capacity;
     uint64_t max_delay_ms;
     uint64_t fragment_odds;
 } net;
 
-void network_start(void)
+void network_start(uint64_t max_delay_ms)
 {
     net.count = net.unaccepted_count = 0;
     net.capacity = (size_t)4096 << roll(7);
-    net.max_delay_ms = 1 + roll(20);
+    net.max_delay_ms = max_delay_ms;
+    net.next_arrival_at = NEVER;
     net.fragment_odds = 2 + roll(8);
 }
 
@@ -41,11 +44,16 @@ void network_stop(void)
         buffer_free(&net.ends[socket].bytes);
 }
 
-int network_pair(int owner)
+void network_set_caller(int process)
 {
-    CHECK(net.count < MAX_SOCKETS, "connections are being made without end");
+    net.caller = process;
+}
+
+int network_pair(int process)
+{
+    REQUIRE(net.count < MAX_SOCKETS, "connections are being made without end");
     for (int side = 0; side < 2; side++)
-        net.ends[net.count++] = (struct end){.arrival_at = NEVER, .owner = owner};
+        net.ends[net.count++] = (struct end){.arrival_at = NEVER, .owner = process};
     return net.count - 2;
 }
 
@@ -74,11 +82,14 @@ static size_t fragment(size_t size)
 static void send_toward(struct end *end)
 {
     if (end->arrival_at == NEVER && !end->silent)
-        end->arrival_at = world.now + (int64_t)roll(net.max_delay_ms);
+        end->arrival_at = world.now + (int64_t)roll(net.max_delay_ms + 1);
+    net.next_arrival_at = MIN(net.next_arrival_at, end->arrival_at);
 }
 
 int64_t network_deliver(void)
 {
+    if (world.now < net.next_arrival_at)
+        return net.next_arrival_at;
     int64_t next = NEVER;
     for (int socket = 0; socket < net.count; socket++) {
         struct end *end = &net.ends[socket];
@@ -92,6 +103,7 @@ int64_t network_deliver(void)
         }
         next = MIN(next, end->arrival_at);
     }
+    net.next_arrival_at = next;
     return next;
 }
 
@@ -100,7 +112,7 @@ static size_t room_toward(const struct end *end)
     return end->closed && !end->silent ? SIZE_MAX : net.capacity - (end->bytes.size - end->taken);
 }
 
-bool network_is_ready(int socket, short events)
+static bool is_ready(int socket, short events)
 {
     if (socket < 0)
         return false;
@@ -109,11 +121,16 @@ bool network_is_ready(int socket, short events)
            (events & POLLOUT && room_toward(&net.ends[socket ^ 1]) > 0);
 }
 
+bool network_is_ready(const struct channel *channel, short events, const struct link *link)
+{
+    return is_ready(channel->socket, events) || (link && is_ready(link->fd, link->events));
+}
+
 static int simulated_connect(struct network *network, uint32_t route, int *socket,
                              struct muster_error *error)
 {
     (void)network, (void)route, (void)error;
-    *socket = network_pair(world.acting_rank);
+    *socket = network_pair(net.caller);
     net.unaccepted[net.unaccepted_count++] = *socket ^ 1;
     return 0;
 }
@@ -123,7 +140,7 @@ static int simulated_read(struct network *network, int socket, void *bytes, size
 {
     (void)network;
     struct end *end = &net.ends[socket];
-    CHECK(!end->closed, "socket %d was read after it was closed", socket);
+    REQUIRE(!end->closed, "socket %d was read after it was closed", socket);
     if (end->reset || (end->taken == end->arrived && end->peer_closed))
         return FAIL(error, MUSTER_E_DISCONNECTED, "the connection was closed");
     *count = fragment(MIN(size, end->arrived - end->taken));
@@ -142,7 +159,7 @@ static int simulated_write(struct network *network, int socket, const void *byte
 {
     (void)network;
     struct end *peer = &net.ends[socket ^ 1];
-    CHECK(!net.ends[socket].closed, "socket %d was written after it was closed", socket);
+    REQUIRE(!net.ends[socket].closed, "socket %d was written after it was closed", socket);
     if (net.ends[socket].reset)
         return FAIL(error, MUSTER_E_DISCONNECTED, "the connection was reset");
     *count = fragment(MIN(size, room_toward(peer)));
@@ -156,7 +173,7 @@ static int simulated_write(struct network *network, int socket, const void *byte
 static void simulated_close(struct network *network, int socket)
 {
     (void)network;
-    CHECK(!net.ends[socket].closed, "socket %d was closed twice", socket);
+    REQUIRE(!net.ends[socket].closed, "socket %d was closed twice", socket);
     net.ends[socket].closed = true;
     send_toward(&net.ends[socket ^ 1]);
 }
@@ -175,27 +192,27 @@ static void break_pair(int socket, enum fault fault)
     }
 }
 
-static bool is_live(int socket, int rank)
+static bool is_live(int socket, int process)
 {
     const struct end *end = &net.ends[socket];
-    return end->owner == rank && !end->silent && !end->closed && !end[1].closed;
+    return end->owner == process && !end->silent && !end->closed && !end[1].closed;
 }
 
-void network_break_one(int rank, enum fault fault)
+void network_break_one(int process, enum fault fault)
 {
     int chosen = -1;
     uint64_t seen = 0;
     for (int socket = 0; socket < net.count; socket += 2)
-        if (is_live(socket, rank) && one_in(++seen))
+        if (is_live(socket, process) && one_in(++seen))
             chosen = socket;
-    world_trace("fault %d strikes socket %d of rank %d", fault, chosen, rank);
+    world_trace("fault %d strikes socket %d of process %d", fault, chosen, process);
     if (chosen >= 0)
         break_pair(chosen, fault);
 }
 
-void network_kill(int rank, enum fault fault)
+void network_break_all(int process, enum fault fault)
 {
     for (int socket = 0; socket < net.count; socket += 2)
-        if (net.ends[socket].owner == rank)
+        if (net.ends[socket].owner == process)
             break_pair(socket, fault);
 }

@@ -1,7 +1,12 @@
-/* The simulated aggregator: its connections, its ticker, its pool and its disk. */
+#include "tests/simulation/server.h"
+
+#include "common/compute/budget.h"
+#include "server/admin/admin.h"
 #include "server/connection/connection.h"
-#include "tests/simulation/job.h"
+#include "tests/simulation/tasks.h"
 #include "tests/support/c/memory_disk.h"
+
+enum { LISTENER, TICKER, FIRST_PEER, MAX_PEERS = 64 };
 
 /* A step function's deadline, which a waker brings forward. */
 struct timer {
@@ -12,19 +17,22 @@ struct timer {
 struct peer {
     struct timer timer;
     struct connection connection;
+    struct process *process;
     bool live;
 };
 
 static struct {
+    struct server_options options;
     struct aggregator aggregator;
     struct journal journal;
     struct memory_disk disk;
-    uint64_t keep;
-    uint64_t calls_to_live; /* to the disk, if the aggregator is about to be killed; else 0 */
-    struct rank *served;    /* while its connection is being stepped */
-    uint64_t disk_fault_odds;
+    char token[MAX_TOKEN_BYTES + 1];
+    uint64_t calls_until_kill; /* to the disk; 0 if no kill is planned */
+    int restart_count;
+    struct process *served; /* while its connection is being stepped */
     struct timer ticker;
     struct peer peers[MAX_PEERS];
+    size_t peer_count; /* none after these is live */
 } server;
 
 static void wake(struct waker *waker)
@@ -32,21 +40,32 @@ static void wake(struct waker *waker)
     CONTAINER_OF(waker, struct timer, waker)->due = world.now;
 }
 
+static bool step_listener(void)
+{
+    int socket = network_accept();
+    if (socket < 0)
+        return false;
+    size_t index = 0;
+    while (index < server.peer_count && server.peers[index].live)
+        index++;
+    REQUIRE(index < MAX_PEERS, "connections are never closed");
+    server.peer_count = MAX(server.peer_count, index + 1);
+    struct peer *peer = &server.peers[index];
+    *peer = (struct peer){
+        .timer = {{wake}, world.now}, .process = &processes[network_owner(socket)], .live = true};
+    connection_init(&peer->connection, &server.aggregator, socket, &peer->timer.waker, world.now);
+    return true;
+}
+
 static bool step_peer(struct peer *peer)
 {
     struct connection *connection = &peer->connection;
-    if (!peer->live) {
-        int socket = network_accept();
-        if (socket < 0)
-            return false;
-        *peer = (struct peer){.timer = {{wake}, world.now}, .live = true};
-        connection_init(connection, &server.aggregator, socket, &peer->timer.waker, world.now);
-    }
-    if (!is_due(peer->timer.due, &connection->channel, connection_events(connection),
-                connection->link))
+    if (!peer->live ||
+        (peer->timer.due > world.now &&
+         !network_is_ready(&connection->channel, connection_events(connection), connection->link)))
         return false;
     peer->timer.due = NEVER;
-    server.served = connection->session ? &plan.ranks[connection->session->rank] : NULL;
+    server.served = peer->process;
     int64_t due = connection_step(connection, world.now);
     server.served = NULL;
     peer->timer.due = MIN(peer->timer.due, due);
@@ -64,75 +83,82 @@ static bool step_ticker(void)
     return true;
 }
 
-bool server_step(size_t actor)
+size_t server_actor_count(void)
 {
-    if (actor < MAX_PEERS)
-        return step_peer(&server.peers[actor]);
-    return actor == MAX_PEERS ? pool_run_one(server.aggregator.pool) : step_ticker();
+    return FIRST_PEER + server.peer_count;
 }
 
-int64_t server_next_due(int64_t next)
+bool server_step(size_t actor)
 {
-    next = MIN(next, server.ticker.due);
-    for (size_t i = 0; i < MAX_PEERS; i++)
+    if (actor >= FIRST_PEER)
+        return step_peer(&server.peers[actor - FIRST_PEER]);
+    return actor == LISTENER ? step_listener() : step_ticker();
+}
+
+int64_t server_next_due(void)
+{
+    int64_t next = server.ticker.due;
+    for (size_t i = 0; i < server.peer_count; i++)
         if (server.peers[i].live)
             next = MIN(next, server.peers[i].timer.due);
     return next;
 }
 
-void server_check_lease(void)
+void server_wake_ticker(void)
 {
-    if (plan.victim < 0 || world.now < plan.killed_at + LEASE_MS)
-        return;
-    for (const struct session *at = server.aggregator.jobs->sessions; at; at = at->next)
-        CHECK((int)at->rank != plan.victim, "a killed rank has outlived its lease");
+    wake(&server.ticker.waker);
 }
 
-/* Not twice before a rank's first link, which it would take for a transport that does not work. */
-static void kill_aggregator(void)
+json_t *server_ask(const char *target)
 {
-    for (int i = 0; i < plan.rank_count; i++)
-        if (plan.ranks[i].early_fault && !plan.ranks[i].client.uplink.links)
+    struct admin admin = {.aggregator = &server.aggregator, .readiness = READY};
+    struct reply reply = admin_answer(&admin, target, server.token, world.now);
+    json_t *json = json_loadb((const char *)reply.body.data, reply.body.size, 0, NULL);
+    REQUIRE(json && reply.status == STATUS_OK, "%s gave %s", target, buffer_text(&reply.body));
+    buffer_free(&reply.body);
+    return json;
+}
+
+void server_kill(void)
+{
+    for (int i = 0; i < process_count; i++) {
+        const struct client *client = &processes[i].client;
+        if (processes[i].has_had_fault && !client->hello.reader && !client->uplink.links)
             return;
+    }
     world_trace("the aggregator is killed");
     server.disk.dead = true;
-    for (int i = 0; i < plan.rank_count; i++) {
-        plan.ranks[i].early_fault = true;
-        network_kill(i, FAULT_RESET);
+    for (int i = 0; i < process_count; i++) {
+        processes[i].has_had_fault = true;
+        network_break_all(i, FAULT_RESET);
     }
 }
 
-void server_doom(void)
+void server_kill_at_disk_call(uint64_t nth)
 {
-    server.calls_to_live = roll(12);
-    if (!server.calls_to_live)
-        kill_aggregator();
+    server.calls_until_kill = nth;
 }
 
-/* A rank whose rows cannot be stored goes no further, so it stands in for the one that is killed.
- */
-static bool disk_fails(void)
+static bool disk_call_fails(void)
 {
-    if (server.calls_to_live && --server.calls_to_live == 0)
-        kill_aggregator();
-    struct rank *rank = server.served;
-    if (server.disk.dead || plan.victim >= 0 || !rank || rank->stage == GONE ||
-        !rank->client.uplink.links || !one_in(server.disk_fault_odds))
-        return server.disk.dead;
-    plan.disk_failed = true;
-    kill_rank(rank);
-    return true;
+    if (server.calls_until_kill && --server.calls_until_kill == 0)
+        server_kill();
+    return server.disk.dead || tasks_deny_disk() ||
+           (server.served && server.options.disk_fails_for &&
+            server.options.disk_fails_for(server.served));
 }
 
 static void start_aggregator(void)
 {
+    journal_init(&server.journal, &server.disk.disk,
+                 server.options.syncs_always ? SYNC_ALWAYS : SYNC_NEVER);
     server.ticker = (struct timer){{wake}, NEVER};
     server.aggregator = (struct aggregator){
         .secret = {"the simulator's secret"},
         .lease_ms = LEASE_MS,
-        .policy.max_in_memory = server.keep,
+        .policy = {.max_in_memory = server.options.keep, .retain_ms = server.options.retain_ms},
         .disk = &server.disk.disk,
-        .journal = plan.durable ? &server.journal : NULL,
+        .journal = server.options.has_journal ? &server.journal : NULL,
         .pool = pool_new(0),
         .network = &simulated_network,
         .find_transport = find_transport,
@@ -140,59 +166,75 @@ static void start_aggregator(void)
         .ticker = &server.ticker.waker,
     };
     struct muster_error error;
-    CHECK(server.aggregator.pool && aggregator_init(&server.aggregator, NULL) == 0,
-          "cannot start the aggregator");
-    CHECK(!plan.durable || aggregator_recover(&server.aggregator, world.now, &error) == 0, "%s",
-          error.message);
+    REQUIRE(server.aggregator.pool && aggregator_init(&server.aggregator, NULL) == 0,
+            "cannot start the aggregator");
+    REQUIRE(!server.options.has_journal ||
+                aggregator_recover(&server.aggregator, world.now, &error) == 0,
+            "%s", error.message);
     aggregator_begin_leases(&server.aggregator, world.now);
 }
 
+/* To the disk, it is as if the aggregator had been killed. */
 static void stop_aggregator(void)
 {
     server.disk.dead = true;
-    for (size_t i = 0; i < MAX_PEERS; i++) {
-        if (server.peers[i].live)
-            connection_close(&server.peers[i].connection, world.now);
-        server.peers[i].live = false;
-    }
+    for (; server.peer_count > 0; server.peer_count--)
+        if (server.peers[server.peer_count - 1].live)
+            connection_close(&server.peers[server.peer_count - 1].connection, world.now);
+    while (tasks_step())
+        continue;
     pool_free(server.aggregator.pool);
     aggregator_free(&server.aggregator);
     journal_free(&server.journal);
-    CHECK(!server.disk.in_use, "a file was never closed");
+    REQUIRE(!server.disk.in_use, "a file was never closed");
+    REQUIRE(!budget_in_use(), "%zu bytes of the budget were never freed", budget_in_use());
     server.disk.dead = false;
 }
 
-/* One that syncs before it answers must outlast a power cut as well. */
-void server_restart_if_dead(void)
+void server_restart_if_killed(void)
 {
     if (!server.disk.dead)
         return;
-    enum sync_mode mode = server.journal.mode;
     stop_aggregator();
-    if (mode == SYNC_ALWAYS && one_in(2))
+    if (server.options.syncs_always && one_in(2)) {
+        world_count("power cuts");
         memory_disk_cut_power(&server.disk);
-    plan.restarts++;
-    plan.killed_at = world.now; /* leases begin again */
-    server.calls_to_live = 0;
-    journal_init(&server.journal, &server.disk.disk, mode);
+    }
+    world_count("restarts");
+    server.restart_count++;
+    server.calls_until_kill = 0;
     start_aggregator();
 }
 
-const char *server_begin(void)
+int server_restart_count(void)
 {
-    memset(&server, 0, sizeof server);
-    server.disk_fault_odds = one_in(3) ? 100 : UINT64_MAX;
-    plan.durable = one_in(2);
-    server.keep = plan.durable ? roll(2) : 0;
-    memory_disk_init(&server.disk, disk_fails);
-    journal_init(&server.journal, &server.disk.disk, one_in(4) ? SYNC_ALWAYS : SYNC_NEVER);
-    start_aggregator();
-    static char token[MAX_TOKEN_BYTES + 1];
-    CHECK(token_derive(&server.aggregator.secret, "job", token, NULL) == 0, "there is no token");
-    return token;
+    return server.restart_count;
 }
 
-void server_end(void)
+struct memory_disk *server_disk(void)
+{
+    return &server.disk;
+}
+
+void server_start(struct server_options options)
+{
+    server.options = options;
+    server.restart_count = 0;
+    server.calls_until_kill = 0;
+    memory_disk_init(&server.disk, disk_call_fails);
+    /* A task that loads rows from the journal holds no lock when it maps a file. */
+    server.disk.before_map = tasks_yield_point;
+    start_aggregator();
+    REQUIRE(token_derive(&server.aggregator.secret, "job", server.token, NULL) == 0,
+            "there is no token");
+}
+
+const char *server_token(void)
+{
+    return server.token;
+}
+
+void server_stop(void)
 {
     stop_aggregator();
     memory_disk_free(&server.disk);

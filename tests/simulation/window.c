@@ -3,8 +3,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "common/wire/channel.h"
-#include "tests/simulation/world.h"
+#include "tests/simulation/network.h"
 
 struct commit {
     const uint8_t *ring;
@@ -20,6 +19,8 @@ struct window_link {
     uint64_t consumed;
 };
 
+static const struct transport window_transport;
+
 static struct window_link *window_of(struct link *link)
 {
     return CONTAINER_OF(link, struct window_link, link);
@@ -28,7 +29,7 @@ static struct window_link *window_of(struct link *link)
 static struct window_link *window_new(const struct link_terms *terms, int socket)
 {
     struct window_link *window = malloc(sizeof *window);
-    CHECK(window, "out of memory");
+    REQUIRE(window, "out of memory");
     *window = (struct window_link){
         .link = {&window_transport, .fd = socket, .events = POLLIN, .finished = terms->position},
         .commit = {terms->ring, terms->ring_size, terms->position},
@@ -109,7 +110,7 @@ static void window_close(struct link *link)
     free(window_of(link));
 }
 
-const struct transport window_transport = {
+static const struct transport window_transport = {
     .name = "window",
     .offer = window_offer,
     .dial = window_dial,
@@ -118,3 +119,9 @@ const struct transport window_transport = {
     .receive = window_receive,
     .close = window_close,
 };
+
+int find_transport(const char *name, const struct transport **out, struct muster_error *error)
+{
+    *out = strcmp(name, "tcp") == 0 ? &tcp_transport : &window_transport;
+    return strcmp(name, (*out)->name) == 0 ? 0 : FAIL(error, MUSTER_E_UNSUPPORTED, "absent");
+}

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 struct world world;
@@ -49,4 +50,30 @@ void world_fail(const char *format, ...)
     va_end(arguments);
     fprintf(stderr, "Replay it with: simulate --seed %" PRIu64 "\n", world.seed);
     _exit(1);
+}
+
+static struct event_count {
+    const char *name;
+    uint64_t count;
+} counts[64];
+
+/* The entry of that name, or else the first unused one. */
+static struct event_count *find_count(const char *name)
+{
+    struct event_count *entry = counts;
+    while (entry->name && strcmp(entry->name, name) != 0)
+        entry++;
+    REQUIRE(entry < counts + COUNT_OF(counts) - 1, "too many kinds of event are counted");
+    return entry;
+}
+
+void world_count(const char *name)
+{
+    struct event_count *entry = find_count(name);
+    *entry = (struct event_count){name, entry->count + 1};
+}
+
+uint64_t world_count_of(const char *name)
+{
+    return find_count(name)->count;
 }

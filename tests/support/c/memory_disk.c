@@ -92,6 +92,8 @@ static int truncate_file(struct disk *disk, int file, uint64_t size, struct must
 static int map_file(struct disk *disk, int file, uint64_t offset, size_t size, const uint8_t **out,
                     struct muster_error *error)
 {
+    if (memory_of(disk)->before_map)
+        memory_of(disk)->before_map();
     TRY(chance(disk, error));
     TRY(real(disk)->map(real(disk), file, offset, size, out, error));
     memory_of(disk)->in_use++;
@@ -169,4 +171,44 @@ void memory_disk_cut_power(struct memory_disk *disk)
         file->present = file->present_at_sync;
         replace(&file->contents, copy_of(file->synced));
     }
+}
+
+static void flip_bit(int file, off_t offset)
+{
+    uint8_t byte;
+    if (pread(file, &byte, 1, offset) != 1 || pwrite(file, &(uint8_t){byte ^ 1}, 1, offset) != 1)
+        abort();
+}
+
+size_t memory_disk_corrupt_bytes(struct memory_disk *disk, const void *bytes, size_t size)
+{
+    size_t copies = 0;
+    for (size_t i = 0; i < disk->file_count; i++) {
+        int file = disk->files[i].contents;
+        size_t length = (size_t)lseek(file, 0, SEEK_END);
+        if (!disk->files[i].present || length == 0)
+            continue;
+        uint8_t *contents = mmap(NULL, length, PROT_READ, MAP_SHARED, file, 0);
+        if (contents == MAP_FAILED)
+            abort();
+        for (const uint8_t *copy; (copy = memmem(contents, length, bytes, size)); copies++)
+            flip_bit(file, copy - contents);
+        munmap(contents, length);
+    }
+    return copies;
+}
+
+void memory_disk_corrupt_file(struct memory_disk *disk, const char *suffix, size_t nth,
+                              size_t offset)
+{
+    qsort(disk->files, disk->file_count, sizeof disk->files[0], by_name);
+    for (size_t i = 0; i < disk->file_count; i++) {
+        const struct memory_file *file = &disk->files[i];
+        const char *dot = strrchr(file->name, '.');
+        if (file->present && dot && strcmp(dot, suffix) == 0 && nth-- == 0) {
+            flip_bit(file->contents, (off_t)offset);
+            return;
+        }
+    }
+    abort();
 }

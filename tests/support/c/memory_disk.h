@@ -19,8 +19,9 @@ struct memory_disk {
     struct disk disk;
     /* Asked before each call that can fail. A write that fails still writes half. */
     bool (*fails)(void);
-    bool dead;  /* nothing has any effect */
-    int in_use; /* descriptors and mappings */
+    void (*before_map)(void); /* optional */
+    bool dead;                /* nothing has any effect */
+    int in_use;               /* descriptors and mappings */
 
     struct directory real; /* does what needs no name */
     struct memory_file files[MAX_MEMORY_FILES];
@@ -32,5 +33,12 @@ void memory_disk_free(struct memory_disk *disk);
 
 /* Undoes all that was not synced. */
 void memory_disk_cut_power(struct memory_disk *disk);
+
+/* Flips a bit in every copy of these bytes, in every file. Returns how many copies there were. */
+size_t memory_disk_corrupt_bytes(struct memory_disk *disk, const void *bytes, size_t size);
+
+/* Flips a bit at `offset` in the nth file, from 0 in order of name, whose name has this suffix. */
+void memory_disk_corrupt_file(struct memory_disk *disk, const char *suffix, size_t nth,
+                              size_t offset);
 
 #endif

@@ -1,0 +1,136 @@
+/* Chooses a lifecycle run's scenario and actions, and checks the aggregator after each action. */
+#include "tests/simulation/lifecycle/actions.h"
+#include "tests/simulation/lifecycle/driver.h"
+#include "tests/simulation/lifecycle/lifecycle.h"
+#include "tests/simulation/lifecycle/listing.h"
+#include "tests/simulation/lifecycle/queries.h"
+#include "tests/simulation/tasks.h"
+
+enum { MIN_ACTIONS = 20, MAX_ACTIONS = 160, MAX_ACTION_MS = 1000 };
+
+struct scenario scenario;
+
+static int64_t period_began_at;
+
+/* One in so many actions is followed by all of the pool's work. The rest leave tasks pending. */
+static uint64_t pool_odds;
+
+static bool act_idle(void)
+{
+    world_trace("period %d ends", model.period);
+    drive_for(IDLE_MS, one_in(pool_odds));
+    period_began_at = world.now;
+    model_next_period();
+    return true;
+}
+
+static const struct {
+    bool (*act)(void);
+    uint64_t weight;
+} actions[] = {
+    {act_launch, 2},      {act_start_rank, 14},    {act_start_reader, 1},
+    {act_leave, 2},       {act_kill, 1},           {act_idle, 3},
+    {act_open, 40},       {act_attach, 5},         {act_push, 25},
+    {act_expect, 2},      {act_promise, 6},        {act_finish, 25},
+    {act_abort, 2},       {act_publish, 15},       {act_release, 12},
+    {act_remove, 2},      {act_wait, 20},          {act_ask_for_resumed, 3},
+    {act_read, 12},       {act_eval, 3},           {act_restart, 4},
+    {act_damage_rows, 2}, {act_damage_records, 2},
+};
+
+/* Returns false if the action that was drawn is not possible. */
+static bool act_at_random(void)
+{
+    if (world.now - period_began_at > MAX_PERIOD_MS - MAX_ACTION_MS)
+        return act_idle();
+    uint64_t total = 0;
+    for (size_t i = 0; i < COUNT_OF(actions); i++)
+        total += actions[i].weight;
+    size_t chosen = 0;
+    for (uint64_t left = roll(total); left >= actions[chosen].weight; chosen++)
+        left -= actions[chosen].weight;
+    return actions[chosen].act();
+}
+
+/* The tick is not left to its own time, so that the aggregator keeps step with the model. */
+static void tick(void)
+{
+    drive_until_quiet();
+    server_wake_ticker();
+    drive_until_quiet();
+}
+
+/* Retention spares a dataset that a task is working on, so all tasks must end for it. */
+static void bring_up_to_date(void)
+{
+    drive_until_quiet();
+    restart_conclude();
+    tick();
+    model_review(model.period);
+    queries_note_model();
+    if (model_apply_retention()) {
+        queries_note_model();
+        drive_until_tasks_end();
+        tick();
+    }
+}
+
+static void let_pool_work(bool to_the_end)
+{
+    do {
+        if (to_the_end)
+            drive_until_tasks_end();
+        else if (one_in(2))
+            tasks_step();
+        drive_until_quiet();
+    } while (queries_check());
+}
+
+/* What the model could not foresee is kept apart. Without a journal, whether --keep drops a
+ * dataset's rows depends on which builds have failed, and on the order of removals. A restart in a
+ * request, or damage, changes when a dataset is found to have closed, which --retain counts from.
+ */
+static void choose_scenario(bool with_known_faults)
+{
+    struct server_options *options = &model.options;
+    options->has_journal = !one_in(3);
+    options->keep = roll(3);
+    bool drops_rows = options->keep && !options->has_journal;
+    options->retain_ms = !drops_rows && one_in(4) ? RETAIN_MS : 0;
+    scenario = (struct scenario){one_in(2), .with_known_faults = with_known_faults};
+    scenario.may_damage = !options->retain_ms && one_in(2);
+    scenario.kills_in_requests = !options->retain_ms && !scenario.may_damage;
+    pool_odds = (uint64_t)1 << roll(5);
+    tasks_start(!drops_rows && one_in(2) ? 5 : 0);
+}
+
+void lifecycle_run(bool with_known_faults)
+{
+    memset(&model, 0, sizeof model);
+    period_began_at = world.now;
+    choose_scenario(with_known_faults);
+    world_trace("journal %d, keep %d, retain %d, named launches %d", model.options.has_journal,
+                (int)model.options.keep, model.options.retain_ms != 0, scenario.named_launches);
+    network_start(roll(3));
+    server_start(model.options);
+    act_launch();
+
+    for (uint64_t left = MIN_ACTIONS + roll(MAX_ACTIONS - MIN_ACTIONS); left > 0; left--) {
+        while (!act_at_random())
+            continue;
+        if (tasks_have_suspended_one())
+            world_count("actions during a task");
+        bring_up_to_date();
+        let_pool_work(one_in(pool_odds));
+        if (one_in(12))
+            listing_check();
+    }
+    let_pool_work(true);
+    listing_check();
+
+    for (size_t i = 0; i < model.worker_count; i++)
+        queries_cancel(&model.workers[i]);
+    server_stop();
+    processes_free();
+    network_stop();
+}
