@@ -12,11 +12,15 @@ _Static_assert(sizeof(size_t) == 8, "sizes on the wire are 64 bits wide");
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
+
+/* The struct of that type whose `member` lies at `pointer`. */
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
-/* For a function whose callers each fix some arguments, to get a copy that is made for them. */
+/* For a function that is called with constant arguments, so that each caller gets a specialised
+ * copy. */
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
+/* The monotonic clock, in nanoseconds. */
 static inline int64_t clock_ns(void)
 {
     struct timespec now;
@@ -24,25 +28,28 @@ static inline int64_t clock_ns(void)
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-/* Times are milliseconds on the monotonic clock. */
+/* A time, in clock_ms's milliseconds, that is later than any deadline. */
 #define NEVER INT64_MAX
 
+/* The monotonic clock, in milliseconds. */
 static inline int64_t clock_ms(void)
 {
     return clock_ns() / 1000000;
 }
 
+/* Converts milliseconds to seconds. */
 static inline double seconds_of(int64_t duration_ms)
 {
     return (double)duration_ms / 1000;
 }
 
+/* Rounds a size up to a multiple of 8. */
 static inline size_t align8(size_t size)
 {
     return (size + 7) & ~(size_t)7;
 }
 
-/* `value` must not be zero. */
+/* The largest power of two that is at most `value`, which must not be zero. */
 static inline uint64_t floor_power_of_two(uint64_t value)
 {
     return (uint64_t)1 << (63 - __builtin_clzll(value));

@@ -24,24 +24,24 @@ void *buffer_reserve(struct buffer *buffer, size_t extra)
 
 void *buffer_extend(struct buffer *buffer, size_t extra)
 {
-    void *room = buffer_reserve(buffer, extra);
-    if (room)
+    void *space = buffer_reserve(buffer, extra);
+    if (space)
         buffer->size += extra;
-    return room;
+    return space;
 }
 
 void buffer_append(struct buffer *buffer, const void *bytes, size_t size)
 {
-    void *room = buffer_extend(buffer, size);
-    if (room && size)
-        memcpy(room, bytes, size);
+    void *space = buffer_extend(buffer, size);
+    if (space && size)
+        memcpy(space, bytes, size);
 }
 
 void buffer_append_zeros(struct buffer *buffer, size_t size)
 {
-    void *room = buffer_extend(buffer, size);
-    if (room)
-        memset(room, 0, size);
+    void *space = buffer_extend(buffer, size);
+    if (space)
+        memset(space, 0, size);
 }
 
 void buffer_printf(struct buffer *buffer, const char *format, ...)
@@ -51,11 +51,11 @@ void buffer_printf(struct buffer *buffer, const char *format, ...)
     size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
 
-    char *room = buffer_reserve(buffer, length + 1);
-    if (!room)
+    char *space = buffer_reserve(buffer, length + 1);
+    if (!space)
         return;
     va_start(arguments, format);
-    vsnprintf(room, length + 1, format, arguments);
+    vsnprintf(space, length + 1, format, arguments);
     va_end(arguments);
     buffer->size += length;
 }

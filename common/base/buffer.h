@@ -1,4 +1,5 @@
-/* A growable run of bytes. Running out of memory is remembered, so callers check once. */
+/* A growable array of bytes. After an allocation fails, `failed` stays set and nothing more is
+ * appended, so callers check once. */
 #ifndef COMMON_BASE_BUFFER_H
 #define COMMON_BASE_BUFFER_H
 
@@ -14,7 +15,8 @@ struct buffer {
     bool failed;
 };
 
-/* Makes room for `extra` bytes past the end and returns it, or NULL. The size is unchanged. */
+/* Ensures capacity for `extra` bytes past the end, and returns their address, or NULL. The size is
+ * unchanged. */
 void *buffer_reserve(struct buffer *buffer, size_t extra);
 
 /* Adds `extra` uninitialised bytes and returns them, or NULL. */
@@ -30,7 +32,7 @@ void buffer_separate(struct buffer *buffer, const char *separator);
 /* The contents as a C string, valid until the buffer changes. */
 const char *buffer_text(struct buffer *buffer);
 
-/* Leaves the buffer empty and usable. */
+/* Frees the contents, and leaves the buffer empty and usable. */
 void buffer_free(struct buffer *buffer);
 
 #endif

@@ -8,7 +8,7 @@
 #include "common/base/buffer.h"
 
 /* As buffer_reserve. */
-static inline char *buffer_room(struct buffer *out, size_t size)
+static inline char *buffer_space(struct buffer *out, size_t size)
 {
     return out->capacity - out->size > size ? (char *)out->data + out->size
                                             : buffer_reserve(out, size);
@@ -17,9 +17,9 @@ static inline char *buffer_room(struct buffer *out, size_t size)
 /* As buffer_append. */
 static inline void buffer_put(struct buffer *out, const void *bytes, size_t size)
 {
-    char *room = buffer_room(out, size);
-    if (room && size) {
-        memcpy(room, bytes, size);
+    char *space = buffer_space(out, size);
+    if (space && size) {
+        memcpy(space, bytes, size);
         out->size += size;
     }
 }

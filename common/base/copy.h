@@ -1,5 +1,6 @@
-/* Copying to memory that is in no cache of this core, and that this core will not read. A plain
- * store would first fetch each line, perhaps from another core, and push the caller's data out. */
+/* Non-temporal copies, to memory that is in no cache of this core and that this core will not read.
+ * A plain store would first fetch each line, perhaps from another core, and evict the caller's
+ * data. */
 #ifndef COMMON_BASE_COPY_H
 #define COMMON_BASE_COPY_H
 
@@ -10,6 +11,7 @@
 #ifdef __SSE2__
 #include <emmintrin.h>
 
+/* As memcpy, but bypasses the cache for all whole lines of a large copy. */
 static inline void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
 {
     enum { LINE_BYTES = 64, MIN_BYTES = 8 * LINE_BYTES };
@@ -29,7 +31,8 @@ static inline void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size
     memcpy(to + done, from + done, size - done);
 }
 
-/* Has to come between such copies and the store that tells another thread of them. */
+/* Orders earlier calls of copy_past_cache before the store that publishes them to another
+ * thread. */
 static inline void copy_fence(void)
 {
     _mm_sfence();

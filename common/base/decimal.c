@@ -22,11 +22,13 @@ enum {
 /* The leading 128 bits of each power of ten, rounded up. They are those of the power of five. */
 static uint128 powers[MAX_POWER - MIN_POWER + 1];
 
+/* The top 128 bits of a big integer, from its highest set bit on. They are rounded up unless the
+ * integer `is_exact` and no set bit is cut off. */
 static uint128 leading_bits(const uint64_t limbs[static LIMBS], bool is_exact)
 {
     uint128 bits = 0;
-    for (int place = 64 * LIMBS - 1; place >= 0; place--) {
-        bool bit = limbs[place / 64] >> place % 64 & 1;
+    for (int position = 64 * LIMBS - 1; position >= 0; position--) {
+        bool bit = limbs[position / 64] >> position % 64 & 1;
         if (bits >> 127)
             is_exact &= !bit;
         else
@@ -37,6 +39,7 @@ static uint128 leading_bits(const uint64_t limbs[static LIMBS], bool is_exact)
     return bits + !is_exact;
 }
 
+/* Fills in `powers`, by multiplying and dividing big integers by 5. */
 static void compute_powers(void)
 {
     uint64_t product[LIMBS] = {1};
@@ -65,8 +68,9 @@ void decimal_prepare(void)
     pthread_once(&once, compute_powers);
 }
 
-/* The product's leading 64 bits, made odd if a fraction is cut off, so that ties can be told. */
-static uint64_t scale(uint128 power, uint64_t value)
+/* The top 64 bits of power * value, made odd if a fraction is cut off, so that an exact tie can be
+ * recognised. */
+static uint64_t multiply_round_to_odd(uint128 power, uint64_t value)
 {
     uint128 product = (power >> 64) * value + ((uint128)(uint64_t)power * value >> 64);
     return (uint64_t)(product >> 64) | ((uint64_t)product > 1);
@@ -78,24 +82,26 @@ struct decimal {
     int exponent;
 };
 
-/* `bits` are those of a positive, finite double. The digits may end in zeros. */
-static struct decimal shortest(uint64_t bits)
+/* The decimal with the fewest digits that reads back as the positive, finite double with these
+ * bits. Its digits may end in zeros. */
+static struct decimal shortest_decimal(uint64_t bits)
 {
     const uint64_t implied = (uint64_t)1 << FRACTION_BITS;
     int biased = (int)(bits >> FRACTION_BITS);
     uint64_t significand = biased ? bits % implied + implied : bits;
     int twos = MAX(biased, 1) - EXPONENT_BIAS;
-    bool lopsided = significand == implied && biased > 1; /* the double below is half as far */
+    bool asymmetric = significand == implied && biased > 1; /* the double below is half as far */
 
     /* The constants are log10(2), log10(4/3) and log2(10), in fixed point. */
-    int tens = (twos * 1262611 - (lopsided ? 524031 : 0)) >> 22;
+    int tens = (twos * 1262611 - (asymmetric ? 524031 : 0)) >> 22;
     int shift = twos + ((-tens * 1741647) >> 19) + 1;
     uint128 power = powers[-tens - MIN_POWER];
 
     /* In quarters of 10^tens: the value, and the bounds of all that would read back as it. */
-    uint64_t value = scale(power, 4 * significand << shift);
-    uint64_t low = scale(power, (4 * significand - 2 + lopsided) << shift) + significand % 2;
-    uint64_t high = scale(power, (4 * significand + 2) << shift) - significand % 2;
+    uint64_t value = multiply_round_to_odd(power, 4 * significand << shift);
+    uint64_t low =
+        multiply_round_to_odd(power, (4 * significand - 2 + asymmetric) << shift) + significand % 2;
+    uint64_t high = multiply_round_to_odd(power, (4 * significand + 2) << shift) - significand % 2;
 
     uint64_t coarse = value / 40;
     if (coarse > 0 && (low <= 40 * coarse) != (40 * coarse + 40 <= high))
@@ -106,8 +112,8 @@ static struct decimal shortest(uint64_t bits)
     return (struct decimal){fine + (value % 4 + fine % 2 > 2), tens};
 }
 
-/* Writes backwards from `end`, and returns where the digits begin. */
-static char *digits_before(char *end, uint64_t value)
+/* Writes the value's decimal digits so that they finish at `end`, and returns where they begin. */
+static char *write_digits_backwards(char *end, uint64_t value)
 {
     static const char pairs[] = "00010203040506070809101112131415161718192021222324"
                                 "25262728293031323334353637383940414243444546474849"
@@ -119,7 +125,8 @@ static char *digits_before(char *end, uint64_t value)
     return end - 1 - (value >= 10);
 }
 
-/* Copying a fixed size takes a few instructions, where the true size would take a call. */
+/* Copies `count` digits, and returns their end. It overwrites MAX_DIGITS bytes, since a copy of
+ * fixed size needs no call. */
 static char *copy_digits(char *out, const char *digits, ptrdiff_t count)
 {
     memcpy(out, digits, MAX_DIGITS);
@@ -128,9 +135,9 @@ static char *copy_digits(char *out, const char *digits, ptrdiff_t count)
 
 char *decimal_unsigned(char *out, uint64_t value)
 {
-    char room[2 * MAX_DIGITS] = {0};
-    const char *digits = digits_before(room + MAX_DIGITS, value);
-    return copy_digits(out, digits, room + MAX_DIGITS - digits);
+    char space[2 * MAX_DIGITS] = {0};
+    const char *digits = write_digits_backwards(space + MAX_DIGITS, value);
+    return copy_digits(out, digits, space + MAX_DIGITS - digits);
 }
 
 char *decimal_signed(char *out, int64_t value)
@@ -139,7 +146,8 @@ char *decimal_signed(char *out, int64_t value)
     return decimal_unsigned(out + (value < 0), value < 0 ? -(uint64_t)value : (uint64_t)value);
 }
 
-static char *scientific(char *out, const char *digits, ptrdiff_t count, ptrdiff_t exponent)
+/* Writes the digits and exponent as in "1.5e+16", and returns the end of the text. */
+static char *write_scientific(char *out, const char *digits, ptrdiff_t count, ptrdiff_t exponent)
 {
     *out++ = *digits;
     *out = '.';
@@ -157,18 +165,19 @@ char *decimal_double(char *out, double value)
     memcpy(&bits, &value, sizeof bits);
     *out = '-';
     out += bits >> 63;
-    struct decimal decimal = value == 0 ? (struct decimal){0, 0} : shortest(bits & INT64_MAX);
+    struct decimal decimal =
+        value == 0 ? (struct decimal){0, 0} : shortest_decimal(bits & INT64_MAX);
 
-    char room[2 * MAX_DIGITS];
-    memset(room, '0', sizeof room);
-    const char *digits = digits_before(room + MAX_DIGITS, decimal.digits);
-    ptrdiff_t count = room + MAX_DIGITS - digits;
+    char space[2 * MAX_DIGITS];
+    memset(space, '0', sizeof space);
+    const char *digits = write_digits_backwards(space + MAX_DIGITS, decimal.digits);
+    ptrdiff_t count = space + MAX_DIGITS - digits;
     ptrdiff_t whole = count + decimal.exponent; /* digits before the point */
     while (count > 1 && digits[count - 1] == '0')
         count--;
 
     if (whole < -3 || whole > 16)
-        return scientific(out, digits, count, whole - 1);
+        return write_scientific(out, digits, count, whole - 1);
     if (whole <= 0) {
         memset(out, '0', 5);
         out[1] = '.';
@@ -180,10 +189,11 @@ char *decimal_double(char *out, double value)
     return count > whole ? copy_digits(out, digits + whole, count - whole) : out + 1;
 }
 
-void decimal_general(char out[static DECIMAL_ROOM], double value, int min_digits, bool single)
+void decimal_general(char out[static DECIMAL_BUFFER_BYTES], double value, int min_digits,
+                     bool single)
 {
     for (int digits = min_digits; digits <= DBL_DECIMAL_DIG; digits++) {
-        snprintf(out, DECIMAL_ROOM, "%.*g", digits, value);
+        snprintf(out, DECIMAL_BUFFER_BYTES, "%.*g", digits, value);
         if ((single ? strtof(out, NULL) : strtod(out, NULL)) == value)
             break;
     }

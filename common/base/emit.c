@@ -10,60 +10,63 @@
 
 #define MAX_EXACT_INTEGER ((int64_t)1 << 53)
 
-static void put(struct emitter *out, const char *text)
+/* Appends text to the JSON as it is, with no quotes or escapes. */
+static void append_raw(struct emitter *out, const char *text)
 {
     buffer_append(&out->text, text, strlen(text));
 }
 
+/* Writes what precedes a value: a comma if one is due, and the key if there is one. */
 static void begin_value(struct emitter *out, const char *key)
 {
     if (out->after_value)
-        put(out, ",");
+        append_raw(out, ",");
     out->after_value = true;
     if (key) {
         json_put_string(&out->text, key, strlen(key), JSON_ESCAPE_UNPRINTABLE);
-        put(out, ":");
+        append_raw(out, ":");
     }
 }
 
-static void emit_word(struct emitter *out, const char *key, const char *word)
+/* Writes the key, and then `word` as it is, with no quotes. */
+static void emit_token(struct emitter *out, const char *key, const char *word)
 {
     begin_value(out, key);
-    put(out, word);
+    append_raw(out, word);
 }
 
 void emit_object(struct emitter *out, const char *key)
 {
-    emit_word(out, key, "{");
+    emit_token(out, key, "{");
     out->after_value = false;
 }
 
 void emit_object_end(struct emitter *out)
 {
-    put(out, "}");
+    append_raw(out, "}");
     out->after_value = true;
 }
 
 void emit_list(struct emitter *out, const char *key)
 {
-    emit_word(out, key, "[");
+    emit_token(out, key, "[");
     out->after_value = false;
 }
 
 void emit_list_end(struct emitter *out)
 {
-    put(out, "]");
+    append_raw(out, "]");
     out->after_value = true;
 }
 
 void emit_null(struct emitter *out, const char *key)
 {
-    emit_word(out, key, "null");
+    emit_token(out, key, "null");
 }
 
 void emit_bool(struct emitter *out, const char *key, bool value)
 {
-    emit_word(out, key, value ? "true" : "false");
+    emit_token(out, key, value ? "true" : "false");
 }
 
 void emit_integer(struct emitter *out, const char *key, int64_t value)
@@ -79,17 +82,19 @@ void emit_unsigned(struct emitter *out, const char *key, uint64_t value)
     buffer_printf(&out->text, value <= MAX_EXACT_INTEGER ? "%" PRIu64 : "\"%" PRIu64 "\"", value);
 }
 
+/* Writes a double, or a float if `single`, so that it reads back exactly and never as an
+ * integer. */
 static void emit_real(struct emitter *out, const char *key, double value, bool single)
 {
     if (!isfinite(value)) {
         emit_text(out, key, isnan(value) ? NULL : value > 0 ? "inf" : "-inf");
         return;
     }
-    char digits[DECIMAL_ROOM];
+    char digits[DECIMAL_BUFFER_BYTES];
     decimal_general(digits, value, single ? FLT_DIG : DBL_DIG, single);
-    emit_word(out, key, digits);
+    emit_token(out, key, digits);
     if (!strpbrk(digits, ".e")) /* or some readers would take -0 for the integer 0 */
-        put(out, ".0");
+        append_raw(out, ".0");
 }
 
 void emit_double(struct emitter *out, const char *key, double value)

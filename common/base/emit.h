@@ -1,5 +1,6 @@
-/* Writes JSON as it goes, on one line. The result is valid, is read alike by every parser, and is
- * safe in a terminal, whatever it is given. `key` is NULL at the top and in a list. */
+/* A streaming writer of JSON on one line. Whatever it is given, the result is valid, is read alike
+ * by every parser, and is safe in a terminal. Each function writes a member named `key`, which is
+ * NULL at the top level and in a list. */
 #ifndef COMMON_BASE_EMIT_H
 #define COMMON_BASE_EMIT_H
 
@@ -11,24 +12,36 @@ struct emitter {
     bool after_value;
 };
 
+/* Opens an object, which emit_object_end closes. */
 void emit_object(struct emitter *out, const char *key);
+
 void emit_object_end(struct emitter *out);
+
+/* Opens a list, which emit_list_end closes. */
 void emit_list(struct emitter *out, const char *key);
+
 void emit_list_end(struct emitter *out);
 
 void emit_null(struct emitter *out, const char *key);
 void emit_bool(struct emitter *out, const char *key, bool value);
 
-/* Past 2^53, which JavaScript would round, these give a string of the digits. */
+/* Writes an integer. Past 2^53, which JavaScript would round, it becomes a string of its digits. */
 void emit_integer(struct emitter *out, const char *key, int64_t value);
+
+/* As emit_integer, for an unsigned value. */
 void emit_unsigned(struct emitter *out, const char *key, uint64_t value);
 
-/* Digits that read back as the same number. NaN is null, and infinities are "inf" and "-inf". */
+/* Writes digits that read back as the same double. NaN is null, and the infinities are "inf" and
+ * "-inf". */
 void emit_double(struct emitter *out, const char *key, double value);
+
+/* As emit_double, with only as many digits as a float needs. */
 void emit_float(struct emitter *out, const char *key, float value);
 
-/* A byte that is not UTF-8 becomes U+FFFD. A NULL `text` is null. */
+/* Writes a string, in which a byte that is not UTF-8 becomes U+FFFD. A NULL `text` is null. */
 void emit_text(struct emitter *out, const char *key, const char *text);
+
+/* As emit_text, for `size` bytes that need not end in NUL. */
 void emit_sized_text(struct emitter *out, const char *key, const void *text, size_t size);
 
 #endif

@@ -5,9 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Writes the formatted text, then `separator` and `tail`. Arguments may point into `error`. */
-static void compose(struct muster_error *error, const char *format, va_list arguments,
-                    const char *separator, const char *tail)
+/* Sets the error's message to the formatted text, `separator` and `tail`, cut to fit. Arguments may
+ * point into `error`. */
+static void format_message(struct muster_error *error, const char *format, va_list arguments,
+                           const char *separator, const char *tail)
 {
     char text[sizeof error->message];
     size_t length = (size_t)vsnprintf(text, sizeof text, format, arguments);
@@ -28,7 +29,7 @@ void error_set(struct muster_error *error, int code, const char *format, ...)
         return;
     va_list arguments;
     va_start(arguments, format);
-    compose(error, format, arguments, "", "");
+    format_message(error, format, arguments, "", "");
     va_end(arguments);
     error->code = code;
 }
@@ -37,11 +38,11 @@ void error_set_errno(struct muster_error *error, const char *format, ...)
 {
     if (!error)
         return;
-    char room[128];
-    const char *reason = strerror_r(errno, room, sizeof room);
+    char space[128];
+    const char *reason = strerror_r(errno, space, sizeof space);
     va_list arguments;
     va_start(arguments, format);
-    compose(error, format, arguments, ": ", reason);
+    format_message(error, format, arguments, ": ", reason);
     va_end(arguments);
     error->code = MUSTER_E_SYSTEM;
 }
@@ -52,6 +53,6 @@ void error_prefix(struct muster_error *error, const char *format, ...)
         return;
     va_list arguments;
     va_start(arguments, format);
-    compose(error, format, arguments, "", error->message);
+    format_message(error, format, arguments, "", error->message);
     va_end(arguments);
 }

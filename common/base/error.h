@@ -6,13 +6,14 @@
 
 #include "common/base/base.h"
 
-/* All of these accept a NULL `error`. A message that is too long ends in "...". */
+/* Sets the error's code and formatted message; one that is too long ends in "...". Like all here,
+ * it accepts a NULL `error`. */
 void error_set(struct muster_error *error, int code, const char *format, ...) PRINTF_LIKE(3);
 
 /* As error_set with MUSTER_E_SYSTEM, followed by ": " and the text of errno. */
 void error_set_errno(struct muster_error *error, const char *format, ...) PRINTF_LIKE(2);
 
-/* Puts context in front of a message that is already there. */
+/* Puts formatted context in front of the error's message. */
 void error_prefix(struct muster_error *error, const char *format, ...) PRINTF_LIKE(2);
 
 /* Macros, so that readers and analysers see which code comes back. */
@@ -28,7 +29,7 @@ void error_prefix(struct muster_error *error, const char *format, ...) PRINTF_LI
             return status_;                                                                        \
     } while (0)
 
-/* Passes on a failure that was recorded earlier, if there is one. */
+/* Copies `recorded` to `error` if it holds a failure, and returns its code. */
 static inline int error_copy(struct muster_error *error, const struct muster_error *recorded)
 {
     if (error && recorded->code)

@@ -16,9 +16,9 @@ static void print_help(const struct usage *usage, const struct flag *flags, size
     }
 }
 
-/* Takes "--name value", "--name=value" or "-n4" from the front of `*rest`. */
-static int take_flag(const struct flag *flags, size_t count, char ***rest,
-                     struct muster_error *error)
+/* Parses "--name value", "--name=value" or "-n4" at the front of `*rest`, and advances past it. */
+static int parse_next_flag(const struct flag *flags, size_t count, char ***rest,
+                           struct muster_error *error)
 {
     const char *word = *(*rest)++;
     char name[64];
@@ -65,7 +65,7 @@ int flags_parse(const struct usage *usage, const struct flag *flags, size_t coun
             print_help(usage, flags, count);
             exit(EXIT_SUCCESS);
         } else {
-            TRY(take_flag(flags, count, &rest, error));
+            TRY(parse_next_flag(flags, count, &rest, error));
         }
     }
     *argv = NULL;

@@ -10,18 +10,18 @@ struct flag {
     const char *name;        /* "--listen", or "-n" */
     const char *placeholder; /* NULL for a flag that takes no value */
     const char *help;
-    const char **value; /* left alone unless the flag is given */
-    bool is_list;       /* so a second one is more likely meant to add to it than to replace it */
+    const char **value; /* set to the flag's value, or its name if it takes none; else left alone */
+    bool is_list;       /* takes a comma-separated list, so giving it twice is an error */
 };
 
 struct usage {
     const char *synopsis;
     const char *description;
-    bool takes_command; /* its first operand ends the flags */
+    bool takes_command; /* the first operand ends the flags, as in `muster run` */
 };
 
-/* Reads argv[1..] and moves the operands to its front, ending in NULL.
- * Prints the help and exits if it is asked for. */
+/* Stores the flags of argv[1..] through their `value`, and moves the operands to the front of argv,
+ * ending in NULL. For --help it prints the help and exits. */
 int flags_parse(const struct usage *usage, const struct flag *flags, size_t count, char **argv,
                 struct muster_error *error);
 

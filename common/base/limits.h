@@ -52,20 +52,21 @@
 /* Half of the memory must hold the index and scratch of a useful dataset. */
 #define MIN_MEMORY_BYTES (16 * MIB)
 
-/* A stranger may send only a login. A reply has to hold a row, which may be a whole push. */
+/* A peer that has not logged in may send only a login. A reply has to hold a row, which may be a
+ * whole push. */
 #define MAX_LOGIN_BYTES (4 * KIB)
 #define MAX_REQUEST_BYTES (64 * MIB)
 #define MAX_REPLY_BYTES (MAX_PUSH_BYTES + 64 * MIB)
 
-/* Those who watch: a request's line and headers, which leaves a proxy room for cookies; how many
- * may be connected, since each may hold an answer; and how long each has to ask, and then to read
- * the answer and ask again. */
+/* Clients of the admin API: the size of a request's line and headers, which allows for a proxy's
+ * cookies; how many may be connected, since each may hold an answer; and how long each has to send
+ * a request, and then to read the answer and send the next. */
 #define MAX_HTTP_HEAD_BYTES (16 * KIB)
 #define MAX_WATCHERS 64
 #define WATCHER_ASK_MS 10000
 #define WATCHER_READ_MS 30000
 
-/* These keep an answer to a few megabytes, and the lock's time to a page's. */
+/* These keep an answer of the admin API to a few megabytes, and bound how long it holds a lock. */
 #define MAX_PAGE_ITEMS 1000
 #define MAX_PAGE_BYTES MIB
 #define MAX_CURVE_POINTS 10000
@@ -73,7 +74,7 @@
 #define MAX_CELL_ELEMENTS 256
 #define MAX_CELL_BYTES (4 * KIB)
 
-/* A frame is resent whole after a cut, so it stays small. */
+/* A frame is resent whole after a disconnection, so it stays small. */
 #define MAX_FRAME_BYTES MIB
 
 #define MIN_RING_BYTES (64 * KIB)
@@ -81,8 +82,8 @@
 #define MIN_WINDOW_BYTES (64 * KIB)
 #define MAX_WINDOW_BYTES (16 * MIB)
 
-/* Below the first, scheduling delays pass for death. The second keeps deadlines from overflowing.
- */
+/* With a shorter lease, a scheduling delay would look like a dead worker. The longest duration
+ * keeps deadlines from overflowing. */
 #define MIN_LEASE_MS 100
 #define MAX_DURATION_MS ((int64_t)365 * 24 * 3600 * 1000)
 

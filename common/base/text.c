@@ -9,7 +9,7 @@
 
 enum { LISTED_RANGES = 12 };
 
-/* The length of the well-formed character at `text`, or 0 (Unicode 15, table 3-7). */
+/* The size of the well-formed UTF-8 character at `text`, or 0 (Unicode 15, table 3-7). */
 static size_t character_size(const uint8_t *text, size_t left)
 {
     uint8_t lead = text[0];

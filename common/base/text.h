@@ -1,4 +1,5 @@
-/* Checking users' text, and showing it without letting it pass for ours. */
+/* Validating users' text, and printing it so that it cannot control a terminal or forge a
+ * message. */
 #ifndef COMMON_BASE_TEXT_H
 #define COMMON_BASE_TEXT_H
 
@@ -20,8 +21,8 @@ static inline bool character_is_control(uint32_t character)
 
 bool text_is_utf8(const void *text, size_t size);
 
-/* A name is 1 to MAX_NAME_BYTES of UTF-8 with no control characters, so it is safe to print.
- * `what` begins the error: "a dataset's name". */
+/* Fails unless `name` is 1 to MAX_NAME_BYTES of UTF-8 with no control characters, and so is safe to
+ * print. `what` begins the error: "a dataset's name". */
 int text_check_name(const char *name, const char *what, struct muster_error *error);
 
 /* Appends up to `limit` bytes of the text, with control characters and bad UTF-8 as \xNN. */
@@ -31,7 +32,7 @@ void text_escape(struct buffer *out, const void *text, size_t size, size_t limit
  * `total` may exceed `count` when the list is itself only a beginning. */
 void text_list_numbers(struct buffer *out, const int64_t *numbers, size_t count, size_t total);
 
-/* "512 B", "1.5 GiB" */
+/* Writes a size for a person, as "512 B" or "1.5 GiB", and returns `out`. */
 const char *describe_size(double bytes, char out[static 16]);
 
 /* Finds the likeliest intended word: start from {.typed = ...} and offer each candidate. */
@@ -41,8 +42,11 @@ struct suggestion {
     size_t distance;
 };
 
+/* Makes `candidate` the best suggestion if it resembles the typed word, and more closely than those
+ * before. */
 void suggestion_offer(struct suggestion *suggestion, const char *candidate);
 
+/* The suffix for a noun that follows this count: "" or "s". */
 static inline const char *plural(uint64_t count)
 {
     return count == 1 ? "" : "s";

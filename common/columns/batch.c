@@ -5,12 +5,15 @@
 #include "common/base/limits.h"
 #include "common/base/text.h"
 
+/* The bytes that a column's shape takes in a batch: one shape, or one for each row if it is
+ * ragged. */
 static size_t shape_size(const struct column *column, int64_t stored_rows)
 {
     size_t shapes = column->flags & MUSTER_RAGGED ? (size_t)stored_rows : 1;
     return shapes * column->ndim * sizeof(int64_t);
 }
 
+/* The bytes of an array of offsets that delimits `count` items. */
 static size_t boundaries_size(int64_t count)
 {
     return ((size_t)count + 1) * sizeof(int64_t);
@@ -31,8 +34,9 @@ size_t batch_size(int64_t rows, const struct column *columns, size_t count)
     return size;
 }
 
-/* Most of a batch's pieces are headers, names and padding. */
-static ALWAYS_INLINE void put(struct sink *sink, const void *bytes, size_t size)
+/* Writes bytes to the sink, with no call if they fit in its free space, since most pieces of a
+ * batch are small. */
+static ALWAYS_INLINE void sink_put(struct sink *sink, const void *bytes, size_t size)
 {
     if (size > sink->room) {
         sink->write(sink, bytes, size);
@@ -43,21 +47,24 @@ static ALWAYS_INLINE void put(struct sink *sink, const void *bytes, size_t size)
     sink->room -= size;
 }
 
+/* Writes the zeros that bring `size` bytes up to a multiple of 8. */
 static void write_padding(struct sink *sink, size_t size)
 {
     static const uint8_t zeros[8];
     if (size % 8)
-        put(sink, zeros, 8 - size % 8);
+        sink_put(sink, zeros, 8 - size % 8);
 }
 
+/* Writes the bytes, and then zeros up to a multiple of 8. */
 static void write_padded(struct sink *sink, const void *bytes, size_t size)
 {
     if (size)
-        put(sink, bytes, size);
+        sink_put(sink, bytes, size);
     write_padding(sink, size);
 }
 
-static void write_starts(struct sink *sink, const struct column *column, int64_t stored_rows)
+/* Writes the index of each ragged row's first element, and then the total. */
+static void write_row_starts(struct sink *sink, const struct column *column, int64_t stored_rows)
 {
     int64_t starts[256];
     size_t filled = 0;
@@ -66,14 +73,15 @@ static void write_starts(struct sink *sink, const struct column *column, int64_t
         starts[filled++] = total;
         total += shape_elements(column->shape + row * column->ndim, column->ndim);
         if (filled == COUNT_OF(starts)) {
-            put(sink, starts, sizeof starts);
+            sink_put(sink, starts, sizeof starts);
             filled = 0;
         }
     }
     starts[filled++] = total;
-    put(sink, starts, filled * sizeof starts[0]);
+    sink_put(sink, starts, filled * sizeof starts[0]);
 }
 
+/* Writes one column of a batch: its header, name, shape, validity, offsets and data. */
 static void encode_column(const struct column *column, int64_t rows, struct sink *sink)
 {
     int64_t stored = column_stored_rows(column, rows);
@@ -84,28 +92,28 @@ static void encode_column(const struct column *column, int64_t rows, struct sink
         .has_valid = column->valid != NULL,
         .name_size = (uint32_t)strlen(column->name) + 1,
     };
-    put(sink, &header, sizeof header);
+    sink_put(sink, &header, sizeof header);
     write_padded(sink, column->name, header.name_size);
     write_padded(sink, column->shape, shape_size(column, stored));
     if (column->valid)
         write_padded(sink, column->valid, (size_t)stored);
     if (column->flags & MUSTER_RAGGED)
-        write_starts(sink, column, stored);
+        write_row_starts(sink, column, stored);
     if (type_is_string(column->type))
-        put(sink, column->offsets, boundaries_size(column->elements));
+        sink_put(sink, column->offsets, boundaries_size(column->elements));
 
     size_t size = column_data_size(column);
     if (size && column->flags & MUSTER_DEVICE)
         sink->write_device(sink, column, size);
     else if (size)
-        put(sink, column->data, size);
+        sink_put(sink, column->data, size);
     write_padding(sink, size);
 }
 
 void batch_encode(int64_t rows, const struct column *columns, size_t count, struct sink *sink)
 {
     struct batch_header header = {(uint32_t)rows, (uint32_t)count};
-    put(sink, &header, sizeof header);
+    sink_put(sink, &header, sizeof header);
     for (size_t i = 0; i < count; i++)
         encode_column(&columns[i], rows, sink);
 }
@@ -115,8 +123,9 @@ struct cursor {
     size_t left;
 };
 
-/* Returns NULL if `size` bytes and their padding are not there. */
-static const void *take(struct cursor *cursor, size_t size)
+/* Returns the next `size` bytes, and advances past them and their padding. Returns NULL if the
+ * batch is too short. */
+static const void *consume_padded(struct cursor *cursor, size_t size)
 {
     if (size > cursor->left || align8(size) > cursor->left)
         return NULL;
@@ -126,11 +135,13 @@ static const void *take(struct cursor *cursor, size_t size)
     return bytes;
 }
 
-static int malformed(struct muster_error *error, const char *part)
+/* Fails with a protocol error that names the part of the batch that is bad. */
+static int fail_malformed(struct muster_error *error, const char *part)
 {
     return FAIL(error, MUSTER_E_PROTOCOL, "malformed batch: bad or truncated %s", part);
 }
 
+/* Whether a ragged column's row starts are the running totals of its rows' shapes. */
 static bool starts_match_shapes(const struct column *column, int64_t stored_rows)
 {
     int64_t total = 0;
@@ -142,15 +153,16 @@ static bool starts_match_shapes(const struct column *column, int64_t stored_rows
     return column->starts[stored_rows] == total;
 }
 
-static int decode_heading(struct cursor *cursor, struct column *column, bool *has_valid,
-                          struct muster_error *error)
+/* Reads and validates a column's header and name. */
+static int decode_column_header(struct cursor *cursor, struct column *column, bool *has_valid,
+                                struct muster_error *error)
 {
-    const struct column_header *header = take(cursor, sizeof *header);
+    const struct column_header *header = consume_padded(cursor, sizeof *header);
     if (!header || header->flags & MUSTER_DEVICE || header->has_valid > 1)
-        return malformed(error, "column header");
-    const char *name = take(cursor, header->name_size);
+        return fail_malformed(error, "column header");
+    const char *name = consume_padded(cursor, header->name_size);
     if (!name || strnlen(name, header->name_size) + 1 != header->name_size)
-        return malformed(error, "column name");
+        return fail_malformed(error, "column name");
     TRY(text_check_name(name, "a column's name", error));
     TRY(column_check_kind(name, header->type, header->flags, header->ndim, error));
     *column = (struct column){
@@ -159,36 +171,37 @@ static int decode_heading(struct cursor *cursor, struct column *column, bool *ha
     return 0;
 }
 
+/* Reads and validates the batch's next column, as a view of the batch's bytes. */
 static int decode_column(struct cursor *cursor, int64_t rows, struct column *column,
                          struct muster_error *error)
 {
     bool has_valid;
-    TRY(decode_heading(cursor, column, &has_valid, error));
+    TRY(decode_column_header(cursor, column, &has_valid, error));
     int64_t stored = column_stored_rows(column, rows);
 
-    column->shape = take(cursor, shape_size(column, stored));
+    column->shape = consume_padded(cursor, shape_size(column, stored));
     if (!column->shape)
-        return malformed(error, "shape");
+        return fail_malformed(error, "shape");
     TRY(column_measure(column, rows, error));
     if (has_valid) {
-        column->valid = take(cursor, (size_t)stored);
+        column->valid = consume_padded(cursor, (size_t)stored);
         if (!column->valid)
-            return malformed(error, "validity");
+            return fail_malformed(error, "validity");
     }
     if (column->flags & MUSTER_RAGGED) {
-        column->starts = take(cursor, boundaries_size(stored));
+        column->starts = consume_padded(cursor, boundaries_size(stored));
         if (!column->starts || !starts_match_shapes(column, stored))
-            return malformed(error, "row starts");
+            return fail_malformed(error, "row starts");
     }
     bool strings = type_is_string(column->type);
     if (strings) {
-        column->offsets = take(cursor, boundaries_size(column->elements));
+        column->offsets = consume_padded(cursor, boundaries_size(column->elements));
         if (!column->offsets)
-            return malformed(error, "offsets");
+            return fail_malformed(error, "offsets");
     }
-    column->data = take(cursor, column_data_size(column));
+    column->data = consume_padded(cursor, column_data_size(column));
     if (!column->data)
-        return malformed(error, "data");
+        return fail_malformed(error, "data");
     return strings ? column_check_strings(column, error) : 0;
 }
 
@@ -197,7 +210,7 @@ int batch_decode_header(const void *bytes, size_t size, struct batch_header *out
 {
     const struct batch_header *header = bytes;
     if (size < sizeof *header || header->rows > MAX_PUSH_ROWS || header->column_count > MAX_COLUMNS)
-        return malformed(error, "header");
+        return fail_malformed(error, "header");
     *out = *header;
     return 0;
 }
@@ -210,5 +223,5 @@ int batch_decode_columns(const void *bytes, size_t size, struct column *out,
     struct cursor cursor = {(const uint8_t *)bytes + sizeof header, size - sizeof header};
     for (uint32_t i = 0; i < header.column_count; i++)
         TRY(decode_column(&cursor, header.rows, &out[i], error));
-    return cursor.left ? malformed(error, "end") : 0;
+    return cursor.left ? fail_malformed(error, "end") : 0;
 }

@@ -22,25 +22,32 @@ struct column_header {
 _Static_assert(sizeof(struct batch_header) == 8, "wire layout changed");
 _Static_assert(sizeof(struct column_header) == 8, "wire layout changed");
 
-/* Takes the encoded bytes in order. A sink that fails remembers it and ignores the rest. */
+/* Receives a batch's encoded bytes in order. A sink that fails remembers it and ignores the
+ * rest. */
 struct sink {
     void (*write)(struct sink *sink, const void *bytes, size_t size);
     /* Takes the data of a MUSTER_DEVICE column. NULL in a sink that never sees one. */
     void (*write_device)(struct sink *sink, const struct column *column, size_t size);
-    /* Optional: where a few bytes may be put with no call, as in stdio. The sink must count those
-     * when it is next called, and so always leave the last byte for that. */
+    /* Optional: `room` bytes at `at` that the encoder may fill with no call, as in stdio. The sink
+     * learns of them only at its next call, so it must keep the batch's last byte out of this
+     * space. */
     uint8_t *at;
     size_t room;
 };
 
+/* How many bytes batch_encode will write for these columns. */
 size_t batch_size(int64_t rows, const struct column *columns, size_t count);
+
+/* Encodes the columns as a batch, into the sink. */
 void batch_encode(int64_t rows, const struct column *columns, size_t count, struct sink *sink);
 
-/* Decoding trusts nothing. `bytes` must be 8-aligned, and must not change while views exist. */
+/* Validates and gives a batch's counts of rows and columns. `bytes` is untrusted, and must be
+ * 8-aligned. */
 int batch_decode_header(const void *bytes, size_t size, struct batch_header *out,
                         struct muster_error *error);
 
-/* Fills in header.column_count views. */
+/* Validates a whole untrusted batch, and fills in one view for each of its columns. `bytes` must be
+ * 8-aligned, and must not change while the views exist. */
 int batch_decode_columns(const void *bytes, size_t size, struct column *out,
                          struct muster_error *error);
 

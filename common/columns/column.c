@@ -29,7 +29,8 @@ size_t type_size(uint32_t type)
 
 #define REFUSE(error, name, problem) FAIL(error, MUSTER_E_INVALID, "column \"%s\" " problem, name)
 
-static int refuse_size(const struct column *column, struct muster_error *error)
+/* Fails because the column's shape is negative, or is too large for one push. */
+static int fail_bad_size(const struct column *column, struct muster_error *error)
 {
     return FAIL(error, MUSTER_E_LIMIT,
                 "column \"%s\" has a negative size, or is larger than the %" PRIu64
@@ -81,17 +82,17 @@ int column_measure(struct column *column, int64_t rows, struct muster_error *err
         for (int64_t row = 0; row < stored; row++) {
             int64_t count = shape_elements(column->shape + row * column->ndim, column->ndim);
             if (count < 0 || total > (int64_t)MAX_PUSH_BYTES)
-                return refuse_size(column, error);
+                return fail_bad_size(column, error);
             total += count;
         }
     } else {
         column->row_elements = shape_elements(column->shape, column->ndim);
         if (column->row_elements < 0 ||
             __builtin_mul_overflow(column->row_elements, stored, &total))
-            return refuse_size(column, error);
+            return fail_bad_size(column, error);
     }
     if (total > (int64_t)MAX_PUSH_BYTES)
-        return refuse_size(column, error);
+        return fail_bad_size(column, error);
     if (column->type == MUSTER_NULL && column->ndim > 0 && total > 0)
         return REFUSE(error, column->name, "has elements but no type; set its type");
     column->elements = total;
@@ -107,7 +108,7 @@ int column_check_strings(const struct column *column, struct muster_error *error
     if (!ordered)
         return REFUSE(error, column->name, "needs offsets that start at 0 and never decrease");
     if (offsets[column->elements] > (int64_t)MAX_PUSH_BYTES)
-        return refuse_size(column, error);
+        return fail_bad_size(column, error);
     for (int64_t i = 0; column->type != MUSTER_BYTES && i < column->elements; i++) {
         size_t size = (size_t)(offsets[i + 1] - offsets[i]);
         if (size && !text_is_utf8(column->data + offsets[i], size))

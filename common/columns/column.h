@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 
+/* The name of a column type as messages show it, such as "f32". */
 const char *type_name(uint32_t type);
 
 /* Bytes in one element: 0 for strings, dicts and MUSTER_NULL. */
@@ -24,6 +25,7 @@ static inline bool type_is_number(uint32_t type)
     return type >= MUSTER_BOOL && type <= MUSTER_F64;
 }
 
+/* Whether the type is text, bytes or JSON, whose elements vary in size. */
 static inline bool type_is_string(uint32_t type)
 {
     return type >= MUSTER_TEXT && type <= MUSTER_JSON;
@@ -52,31 +54,42 @@ struct cell {
     int64_t count;
 };
 
-/* Checks a caller's column, its name aside, and sizes it. `starts` is left NULL. */
+/* Validates a caller's column, except its name, and makes a view of it with its sizes computed.
+ * `starts` is left NULL. */
 int column_adopt(const struct muster_column *given, int64_t rows, struct column *out,
                  struct muster_error *error);
 
-/* The steps of column_adopt, for a decoder that finds each buffer from the sizes before it. */
+/* Fails unless a column's type, flags and number of dimensions are valid together. This and the
+ * next two are the steps of column_adopt, for a decoder that finds each buffer from the sizes
+ * before it. */
 int column_check_kind(const char *name, uint32_t type, uint32_t flags, uint32_t ndim,
                       struct muster_error *error);
+
+/* Sets the column's `elements` and `row_elements` from its shape, and refuses one that is too large
+ * for a push. */
 int column_measure(struct column *column, int64_t rows, struct muster_error *error);
+
+/* Fails unless a column of strings has ascending offsets, and its text is UTF-8. */
 int column_check_strings(const struct column *column, struct muster_error *error);
 
 /* The elements in a row of that shape, or -1 if it is negative or larger than any push. */
 int64_t shape_elements(const int64_t *shape, size_t ndim);
 
+/* How many rows' values the column holds: only one if that is repeated for all `rows`. */
 static inline int64_t column_stored_rows(const struct column *column, int64_t rows)
 {
     return column->flags & MUSTER_REPEAT ? 1 : rows;
 }
 
+/* The size in bytes of the column's `data`. */
 static inline size_t column_data_size(const struct column *column)
 {
     return type_is_string(column->type) ? (size_t)column->offsets[column->elements]
                                         : (size_t)column->elements * type_size(column->type);
 }
 
-/* Returns false if the row is missing, as all are in a NULL `column`. */
+/* Finds one row's value in a column. Returns false if it is missing, as all are in a NULL
+ * `column`. */
 static inline bool column_cell(const struct column *column, int64_t row, struct cell *cell)
 {
     if (!column || (column->type == MUSTER_NULL && column->ndim == 0))
@@ -94,7 +107,7 @@ static inline bool column_cell(const struct column *column, int64_t row, struct 
     return true;
 }
 
-/* A cell's elements, or all of its strings end to end. */
+/* The address and size of a cell's elements, or of all its strings end to end. */
 static inline const uint8_t *cell_bytes(const struct cell *cell, size_t *size)
 {
     const struct column *column = cell->column;

@@ -37,6 +37,7 @@ float bf16_to_float(uint16_t bits)
     return float_from_bits((uint32_t)bits << 16);
 }
 
+/* The bits of the half-precision float that equals `value`, which must be exact in that type. */
 static uint16_t integer_to_f16(int64_t value)
 {
     uint32_t bits = float_bits((float)value);
@@ -97,12 +98,14 @@ VECTORISED void numbers_to_doubles(uint32_t type, const void *data, size_t count
     }
 }
 
+/* Maps a signed integer to an unsigned key that sorts in the same order. */
 static uint64_t integer_key(int64_t value)
 {
     return (uint64_t)value ^ SIGN_BIT;
 }
 
-/* Sign and magnitude become an offset from the middle, which also makes -0 equal 0. */
+/* Maps a float's bits to an unsigned key that sorts in the same order, with -0 equal to 0. `sign`
+ * is the type's sign bit. */
 static uint64_t float_key(uint64_t bits, uint64_t sign)
 {
     uint64_t negative = 0 - bits / sign; /* a mask, since signs cannot be predicted */

@@ -13,10 +13,12 @@ uint64_t float_exact_limit(uint32_t type);
 /* Stores integers, all within float_exact_limit, as the floating-point `type`. */
 void numbers_widen(const int64_t *integers, size_t count, uint32_t type, void *out);
 
-/* Exact for all but 64-bit integers past 2^53. A bool becomes 0 or 1. */
+/* Converts numbers of any type to doubles, exactly but for 64-bit integers past 2^53. A bool
+ * becomes 0 or 1. */
 void numbers_to_doubles(uint32_t type, const void *data, size_t count, double *out);
 
-/* Maps each number but NaN to a key with the same order and ties, so -0 and 0 share one. */
+/* Maps each number but NaN to an unsigned sort key with the same order and ties, so -0 and 0 share
+ * one. */
 void numbers_to_keys(uint32_t type, const void *data, size_t count, uint64_t *out);
 
 /* The inverse of numbers_to_keys, for an integer type other than MUSTER_U64. */

@@ -47,8 +47,8 @@ size_t key_spec_names(const struct key_spec *key, const char *const **names)
     return key->none ? 0 : MAX(key->count, 1);
 }
 
-/* Finds how much of `name` names its parent: 0 at the top level. */
-static int split_path(const char *name, size_t *parent_size, struct muster_error *error)
+/* Validates a dotted column name, and gives the length of its parent's name: 0 at the top level. */
+static int find_parent_name(const char *name, size_t *parent_size, struct muster_error *error)
 {
     size_t depth = 1;
     size_t part = 0;
@@ -76,6 +76,7 @@ static int split_path(const char *name, size_t *parent_size, struct muster_error
     }
 }
 
+/* Adds a field with no type yet to the end of the schema. */
 static int append_field(struct schema *schema, const char *name, int32_t parent,
                         struct muster_error *error)
 {
@@ -103,9 +104,10 @@ static int append_field(struct schema *schema, const char *name, int32_t parent,
     return 0;
 }
 
-/* Pushes tend to repeat their order, so the search starts at `*index`. */
-static int find_or_add(struct schema *schema, const char *name, size_t *index,
-                       struct muster_error *error)
+/* Gives the index of the field with that name, adding it and its parents if need be. The search
+ * starts at `*index`, since pushes tend to repeat their order. */
+static int find_or_add_field(struct schema *schema, const char *name, size_t *index,
+                             struct muster_error *error)
 {
     for (size_t tried = 0, at = *index; tried < schema->count; tried++, at++) {
         at = at < schema->count ? at : 0;
@@ -116,22 +118,24 @@ static int find_or_add(struct schema *schema, const char *name, size_t *index,
     }
     size_t parent_size;
     TRY(text_check_name(name, "a column's name", error));
-    TRY(split_path(name, &parent_size, error));
+    TRY(find_parent_name(name, &parent_size, error));
     size_t parent = 0;
     if (parent_size) {
         char parent_name[MAX_NAME_BYTES + 1];
         snprintf(parent_name, sizeof parent_name, "%.*s", (int)parent_size, name);
-        TRY(find_or_add(schema, parent_name, &parent, error));
+        TRY(find_or_add_field(schema, parent_name, &parent, error));
     }
     *index = schema->count;
     return append_field(schema, name, parent_size ? (int32_t)parent : -1, error);
 }
 
-static struct field_type type_of(const struct column *column, uint32_t rank)
+/* The type of a pushed column, with the largest magnitude of its integers if they may be
+ * widened. */
+static struct field_type pushed_type(const struct column *column, uint32_t rank)
 {
     struct field_type type = {column->type, column->ndim, column->flags & MUSTER_WIDEN, rank, 0};
     for (int64_t i = 0; type.widens && i < column->elements; i++) {
-        /* A missing row keeps its place, and may hold anything there. */
+        /* A missing row still has its elements, which may hold anything. */
         if (column->valid && column->row_elements && !column->valid[i / column->row_elements])
             continue;
         int64_t value;
@@ -143,7 +147,7 @@ static struct field_type type_of(const struct column *column, uint32_t rank)
 }
 
 /* Whether values of type `from` can be read as `to`. */
-static bool converts(const struct field_type *from, const struct field_type *to)
+static bool is_convertible(const struct field_type *from, const struct field_type *to)
 {
     if (from->type == MUSTER_NULL)
         return from->ndim == 0 || from->ndim <= to->ndim;
@@ -154,7 +158,8 @@ static bool converts(const struct field_type *from, const struct field_type *to)
     return from->type == to->type && (from->widens || !to->widens);
 }
 
-static const char *describe(const struct field_type *type, char text[static 64])
+/* Writes a type for an error message, as "f32 with 2 dimensions a row", and returns `text`. */
+static const char *describe_type(const struct field_type *type, char text[static 64])
 {
     if (type->type == MUSTER_NULL)
         snprintf(text, 64, "an empty list of %u dimension%s", type->ndim, plural(type->ndim));
@@ -166,8 +171,9 @@ static const char *describe(const struct field_type *type, char text[static 64])
     return text;
 }
 
-static int mismatch(const struct field *field, const struct field_type *pushed,
-                    struct muster_error *error)
+/* Fails with the pushed type and the field's earlier one, and how to reconcile them. */
+static int fail_type_mismatch(const struct field *field, const struct field_type *pushed,
+                              struct muster_error *error)
 {
     const struct field_type *known = &field->proposed;
     const struct field_type *integers = pushed->widens ? pushed : known;
@@ -179,13 +185,15 @@ static int mismatch(const struct field *field, const struct field_type *pushed,
     return FAIL(error, MUSTER_E_MISMATCH,
                 "column \"%s\" is %s on rank %u, but was %s in an earlier push from rank %u%s; "
                 "convert them to one type before pushing%s%s",
-                field->name, describe(pushed, texts[0]), pushed->rank, describe(known, texts[1]),
-                known->rank, inexact ? ", and the integers are too large to widen exactly" : "",
+                field->name, describe_type(pushed, texts[0]), pushed->rank,
+                describe_type(known, texts[1]), known->rank,
+                inexact ? ", and the integers are too large to widen exactly" : "",
                 has_json ? ", or in Python wrap every row's value in muster.Json" : "",
                 has_u64 ? ", as Python's np.array(values, np.uint64) does for 64-bit hashes" : "");
 }
 
-static int check_role(const struct field *field, struct muster_error *error)
+/* Fails if the field is the key or `keep`, and its proposed type does not suit that. */
+static int check_key_or_keep_type(const struct field *field, struct muster_error *error)
 {
     const struct field_type *type = &field->proposed;
     bool unknown = type->type == MUSTER_NULL;
@@ -195,53 +203,57 @@ static int check_role(const struct field *field, struct muster_error *error)
         return FAIL(error, MUSTER_E_INVALID,
                     "column \"%s\" is the key, so it needs one integer or text a row, not %s; "
                     "convert it, or choose another key",
-                    field->name, describe(type, text));
+                    field->name, describe_type(type, text));
     if (field->is_keep && (type->ndim || !(unknown || type->type == MUSTER_BOOL)))
         return FAIL(error, MUSTER_E_INVALID,
                     "column \"keep\" drops rows, so it needs one bool a row, not %s; convert it, "
                     "or rename it",
-                    describe(type, text));
+                    describe_type(type, text));
     return 0;
 }
 
-static int propose(struct schema *schema, struct field *field, const struct field_type *pushed,
-                   struct muster_error *error)
+/* Merges a pushed type into the field's proposed type, or fails if neither converts to the other.
+ * The field's parents are proposed as dicts. */
+static int propose_type(struct schema *schema, struct field *field, const struct field_type *pushed,
+                        struct muster_error *error)
 {
     struct field_type *known = &field->proposed;
     if (field->proposed_in != schema->admissions)
-        *known = field->settled;
+        *known = field->committed;
     field->proposed_in = schema->admissions;
 
-    if (converts(pushed, known))
+    if (is_convertible(pushed, known))
         known->largest_integer = MAX(known->largest_integer, pushed->largest_integer);
-    else if (converts(known, pushed))
+    else if (is_convertible(known, pushed))
         *known = *pushed;
     else
-        return mismatch(field, pushed, error);
-    TRY(check_role(field, error));
+        return fail_type_mismatch(field, pushed, error);
+    TRY(check_key_or_keep_type(field, error));
     if (field->parent < 0)
         return 0;
     struct field_type dict = {.type = MUSTER_DICT, .rank = pushed->rank};
-    return propose(schema, &schema->fields[field->parent], &dict, error);
+    return propose_type(schema, &schema->fields[field->parent], &dict, error);
 }
 
-static int propose_all(struct schema *schema, const struct column *columns, size_t count,
-                       uint32_t rank, uint16_t *indices, struct muster_error *error)
+/* Finds or adds the field of each pushed column, and proposes the column's type for it. */
+static int propose_columns(struct schema *schema, const struct column *columns, size_t count,
+                           uint32_t rank, uint16_t *indices, struct muster_error *error)
 {
     size_t index = 0;
     for (size_t i = 0; i < count; i++, index++) {
-        TRY(find_or_add(schema, columns[i].name, &index, error));
+        TRY(find_or_add_field(schema, columns[i].name, &index, error));
         struct field *field = &schema->fields[index];
         if (field->pushed_in == schema->admissions)
             return FAIL(error, MUSTER_E_INVALID, "column \"%s\" is in the push twice", field->name);
         field->pushed_in = schema->admissions;
-        struct field_type pushed = type_of(&columns[i], rank);
-        TRY(propose(schema, field, &pushed, error));
+        struct field_type pushed = pushed_type(&columns[i], rank);
+        TRY(propose_type(schema, field, &pushed, error));
         indices[i] = (uint16_t)index;
     }
     return 0;
 }
 
+/* Removes the schema's fields from index `count` on. */
 static void truncate_fields(struct schema *schema, size_t count)
 {
     while (schema->count > count)
@@ -253,21 +265,21 @@ int schema_admit(struct schema *schema, const struct column *columns, size_t cou
 {
     size_t known_count = schema->count;
     schema->admissions++;
-    int status = propose_all(schema, columns, count, rank, indices, error);
+    int status = propose_columns(schema, columns, count, rank, indices, error);
     if (status != 0) {
         truncate_fields(schema, known_count);
         return status;
     }
     for (size_t i = 0; i < count; i++)
         for (int32_t at = indices[i]; at >= 0; at = schema->fields[at].parent)
-            schema->fields[at].settled = schema->fields[at].proposed;
+            schema->fields[at].committed = schema->fields[at].proposed;
     return 0;
 }
 
 void schema_reset_types(struct schema *schema)
 {
     for (size_t i = 0; i < schema->count; i++)
-        schema->fields[i].settled = (struct field_type){0};
+        schema->fields[i].committed = (struct field_type){0};
 }
 
 void schema_free(struct schema *schema)

@@ -19,9 +19,10 @@ struct key_spec {
 struct field_type {
     uint8_t type;
     uint8_t ndim;
-    bool widens;              /* only MUSTER_WIDEN integers so far */
-    uint32_t rank;            /* who set the type */
-    uint64_t largest_integer; /* the magnitude that widening has to keep exact */
+    bool widens;   /* all values so far are MUSTER_WIDEN integers, so it may yet become a float */
+    uint32_t rank; /* the rank whose push set the type */
+    /* The largest magnitude, which a float type would have to hold exactly. */
+    uint64_t largest_integer;
 };
 
 struct field {
@@ -29,8 +30,8 @@ struct field {
     int32_t parent; /* an earlier field, or -1 */
     bool is_key;
     bool is_keep;
-    struct field_type settled;
-    struct field_type proposed; /* during schema_admit */
+    struct field_type committed;
+    struct field_type proposed; /* what `committed` becomes if the current push is accepted */
     uint64_t proposed_in;       /* the admission that `proposed` belongs to */
     uint64_t pushed_in;         /* the last admission that had a column of this name */
 };
@@ -44,22 +45,27 @@ struct schema {
     uint64_t admissions;
 };
 
-/* Takes in the columns of one push, all or none, and gives each one's index in `fields`. */
+/* Checks one push's columns against the schema and adds them, all or none. Gives each column's
+ * index in `fields`. */
 int schema_admit(struct schema *schema, const struct column *columns, size_t count, uint32_t rank,
                  uint16_t *indices, struct muster_error *error);
 
-/* Forgets types but keeps indices, so that the pushes that still count can be admitted again. */
+/* Forgets every field's type but keeps its index, so that the pushes that remain can be admitted
+ * again. */
 void schema_reset_types(struct schema *schema);
 
 void schema_free(struct schema *schema);
 
+/* Fails unless the key's column names are valid and distinct, and it does not also say `none`. */
 int key_spec_check(const struct key_spec *key, struct muster_error *error);
 
-/* Copies the names too; key_spec_free frees them. */
+/* Copies a key with its names, which key_spec_free frees. */
 int key_spec_copy(const struct key_spec *key, struct key_spec *out, struct muster_error *error);
+
 void key_spec_free(struct key_spec *key);
 
-/* The names that make the key, with the default filled in. */
+/* Gives the names of the key's columns, with the default filled in, and returns how many there
+ * are. */
 size_t key_spec_names(const struct key_spec *key, const char *const **names);
 
 #endif

@@ -15,7 +15,7 @@
 #define MIN_MAPPED_BYTES MIB
 #endif
 #define HUGE_PAGE_BYTES (2 * MIB)
-#define MAX_SPARE_BYTES GIB
+#define MAX_CACHED_BYTES GIB
 
 struct block {
     struct block *next;
@@ -24,13 +24,13 @@ struct block {
 };
 
 static size_t budget = SIZE_MAX / 2;
-static _Atomic size_t taken;
+static _Atomic size_t in_use;
 
 static struct {
     pthread_mutex_t lock;
     struct block *blocks;
     _Atomic size_t size;
-} spare = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} cache = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 void budget_set_limit(size_t size)
 {
@@ -39,52 +39,56 @@ void budget_set_limit(size_t size)
 
 size_t budget_in_use(void)
 {
-    return taken;
+    return in_use;
 }
 
-static bool charge(size_t size, size_t bound)
+/* Adds `size` to the bytes in use, unless that would pass `limit`. Returns whether it did. */
+static bool charge(size_t size, size_t limit)
 {
-    size_t before = taken;
-    while (before + size <= bound)
-        if (atomic_compare_exchange_weak(&taken, &before, before + size))
+    size_t before = in_use;
+    while (before + size <= limit)
+        if (atomic_compare_exchange_weak(&in_use, &before, before + size))
             return true;
     return false;
 }
 
-/* The closest fit that wastes no more than a third. `size` has been charged, and the waste is. */
-static struct block *take_spare(size_t size, size_t bound)
+/* Takes from the cache the smallest block that fits and wastes at most a third, or returns NULL.
+ * The caller has charged `size`, and this charges the waste. */
+static struct block *reuse_cached_block(size_t size, size_t limit)
 {
-    pthread_mutex_lock(&spare.lock);
+    pthread_mutex_lock(&cache.lock);
     struct block *best = NULL;
-    for (struct block *candidate = spare.blocks; candidate; candidate = candidate->next) {
+    for (struct block *candidate = cache.blocks; candidate; candidate = candidate->next) {
         size_t have = candidate->size;
         if (have >= size && have <= size + size / 2 && (!best || have < best->size))
             best = candidate;
     }
-    struct block *block = best && charge(best->size - size, bound) ? best : NULL;
+    struct block *block = best && charge(best->size - size, limit) ? best : NULL;
     if (block) {
-        LL_DELETE(spare.blocks, block);
-        spare.size -= block->size;
+        LL_DELETE(cache.blocks, block);
+        cache.size -= block->size;
     }
-    pthread_mutex_unlock(&spare.lock);
+    pthread_mutex_unlock(&cache.lock);
     return block;
 }
 
-static void trim_spare(void)
+/* Unmaps cached blocks until they and the memory in use fit the budget. */
+static void trim_cache(void)
 {
-    while (spare.size && taken + spare.size > budget) {
-        pthread_mutex_lock(&spare.lock);
-        struct block *block = spare.blocks;
+    while (cache.size && in_use + cache.size > budget) {
+        pthread_mutex_lock(&cache.lock);
+        struct block *block = cache.blocks;
         if (block) {
-            LL_DELETE(spare.blocks, block);
-            spare.size -= block->size;
+            LL_DELETE(cache.blocks, block);
+            cache.size -= block->size;
         }
-        pthread_mutex_unlock(&spare.lock);
+        pthread_mutex_unlock(&cache.lock);
         if (block)
             munmap(block, block->size);
     }
 }
 
+/* Maps anonymous memory, in huge pages if possible. Returns NULL on failure. */
 static struct block *map_block(size_t size)
 {
     struct block *block =
@@ -95,7 +99,9 @@ static struct block *map_block(size_t size)
     return block;
 }
 
-static void *take_within(size_t size, size_t bound)
+/* Allocates `size` bytes unless the bytes in use would pass `limit`. Large blocks come from the
+ * cache or mmap, and small ones from malloc. */
+static void *alloc_within(size_t size, size_t limit)
 {
     if (size > SIZE_MAX / 4)
         return NULL;
@@ -103,15 +109,15 @@ static void *take_within(size_t size, size_t bound)
     bool mapped = size >= MIN_MAPPED_BYTES;
     if (mapped)
         size = (size + HUGE_PAGE_BYTES - 1) & ~(HUGE_PAGE_BYTES - 1);
-    if (!charge(size, bound))
+    if (!charge(size, limit))
         return NULL;
-    struct block *block = mapped ? take_spare(size, bound) : NULL;
+    struct block *block = mapped ? reuse_cached_block(size, limit) : NULL;
     if (block)
         return block + 1;
-    trim_spare();
+    trim_cache();
     block = mapped ? map_block(size) : malloc(size);
     if (!block) {
-        taken -= size;
+        in_use -= size;
         return NULL;
     }
     block->size = size;
@@ -120,12 +126,12 @@ static void *take_within(size_t size, size_t bound)
 
 void *budget_alloc(size_t size)
 {
-    return take_within(size, budget);
+    return alloc_within(size, budget);
 }
 
 void *budget_alloc_if_ample(size_t size)
 {
-    return take_within(size, budget / 2);
+    return alloc_within(size, budget / 2);
 }
 
 void *budget_alloc_for(size_t size, const char *purpose, struct muster_error *error)
@@ -135,7 +141,7 @@ void *budget_alloc_for(size_t size, const char *purpose, struct muster_error *er
         error_set(error, MUSTER_E_NO_MEMORY,
                   "the aggregator has no room for the %.1f MiB of %s, on top of the %.1f MiB in "
                   "use; raise its --memory",
-                  (double)size / MIB, purpose, (double)taken / MIB);
+                  (double)size / MIB, purpose, (double)in_use / MIB);
     return memory;
 }
 
@@ -144,18 +150,18 @@ void budget_free(void *memory)
     if (!memory)
         return;
     struct block *block = (struct block *)memory - 1;
-    taken -= block->size;
+    in_use -= block->size;
     if (block->size < MIN_MAPPED_BYTES) {
         free(block);
         return;
     }
-    pthread_mutex_lock(&spare.lock);
-    bool kept = spare.size + block->size <= MAX_SPARE_BYTES;
-    if (kept) {
-        LL_PREPEND(spare.blocks, block);
-        spare.size += block->size;
+    pthread_mutex_lock(&cache.lock);
+    bool cached = cache.size + block->size <= MAX_CACHED_BYTES;
+    if (cached) {
+        LL_PREPEND(cache.blocks, block);
+        cache.size += block->size;
     }
-    pthread_mutex_unlock(&spare.lock);
-    if (!kept)
+    pthread_mutex_unlock(&cache.lock);
+    if (!cached)
         munmap(block, block->size);
 }

@@ -5,12 +5,13 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+/* One call of pool_for. */
 struct loop {
     struct loop *next;
     loop_body *body;
     void *context;
     size_t count;
-    _Atomic size_t taken;
+    _Atomic size_t next_index;
     size_t helpers;
     size_t failed_index;
     struct muster_error error;
@@ -27,14 +28,16 @@ struct pool {
     pthread_t threads[];
 };
 
-static void work_on(struct pool *pool, struct loop *loop)
+/* Claims and runs a loop's iterations until none is left. A failure stops the loop, and is recorded
+ * if its index is the lowest so far. */
+static void run_iterations(struct pool *pool, struct loop *loop)
 {
     struct muster_error error = {0};
-    for (size_t index = loop->taken++; index < loop->count; index = loop->taken++) {
+    for (size_t index = loop->next_index++; index < loop->count; index = loop->next_index++) {
         if (loop->body(loop->context, index, &error) == 0)
             continue;
-        /* Every lower index has been taken already, and will be finished. */
-        loop->taken = loop->count;
+        /* Every lower index has been claimed already, and will be finished. */
+        loop->next_index = loop->count;
         pthread_mutex_lock(&pool->lock);
         if (index < loop->failed_index) {
             loop->failed_index = index;
@@ -44,24 +47,27 @@ static void work_on(struct pool *pool, struct loop *loop)
     }
 }
 
-/* These two are called with the lock held, and release it while they work. */
+/* Runs iterations of any loop that has some left, or returns false. Call with the pool's lock,
+ * which it releases meanwhile. */
 static bool help_with_loop(struct pool *pool)
 {
     struct loop *loop = pool->loops;
-    while (loop && loop->taken >= loop->count)
+    while (loop && loop->next_index >= loop->count)
         loop = loop->next;
     if (!loop)
         return false;
     loop->helpers++;
     pthread_mutex_unlock(&pool->lock);
-    work_on(pool, loop);
+    run_iterations(pool, loop);
     pthread_mutex_lock(&pool->lock);
     loop->helpers--;
     pthread_cond_broadcast(&pool->helper_left);
     return true;
 }
 
-static bool run_task(struct pool *pool)
+/* Runs the oldest queued task, or returns false. Call with the pool's lock, which it releases
+ * meanwhile. */
+static bool run_oldest_task(struct pool *pool)
 {
     struct task *task = pool->tasks;
     if (!task)
@@ -73,13 +79,14 @@ static bool run_task(struct pool *pool)
     return true;
 }
 
-static void *serve(void *argument)
+/* The body of each of the pool's threads: runs tasks and loops until the pool stops. */
+static void *pool_thread(void *argument)
 {
     struct pool *pool = argument;
     pthread_mutex_lock(&pool->lock);
     for (;;) {
         /* Tasks first: a loop always has its own thread, but a task has none yet. */
-        if (run_task(pool) || help_with_loop(pool))
+        if (run_oldest_task(pool) || help_with_loop(pool))
             continue;
         if (pool->stopping)
             break;
@@ -98,7 +105,7 @@ struct pool *pool_new(size_t threads)
     pthread_cond_init(&pool->has_work, NULL);
     pthread_cond_init(&pool->helper_left, NULL);
     for (; pool->thread_count < threads; pool->thread_count++) {
-        if (pthread_create(&pool->threads[pool->thread_count], NULL, serve, pool) != 0) {
+        if (pthread_create(&pool->threads[pool->thread_count], NULL, pool_thread, pool) != 0) {
             pool_free(pool);
             return NULL;
         }
@@ -141,7 +148,7 @@ void pool_submit(struct pool *pool, struct task *task)
 bool pool_run_one(struct pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
-    bool ran = run_task(pool);
+    bool ran = run_oldest_task(pool);
     pthread_mutex_unlock(&pool->lock);
     return ran;
 }
@@ -156,7 +163,7 @@ int pool_for(struct pool *pool, size_t count, loop_body *body, void *context,
         pthread_cond_broadcast(&pool->has_work);
     pthread_mutex_unlock(&pool->lock);
 
-    work_on(pool, &loop);
+    run_iterations(pool, &loop);
 
     pthread_mutex_lock(&pool->lock);
     LL_DELETE(pool->loops, &loop);

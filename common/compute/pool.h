@@ -1,4 +1,5 @@
-/* The threads that assemble, score and read, so that the ingest threads never do. */
+/* A thread pool for building tables, computing metrics and reading rows, so that the ingest threads
+ * never do. */
 #ifndef COMMON_COMPUTE_POOL_H
 #define COMMON_COMPUTE_POOL_H
 
@@ -12,15 +13,17 @@ struct task {
     struct task *prev, *next; /* in the pool's queue */
 };
 
-/* With no threads, tasks wait for pool_run_one. Returns NULL if it cannot start them all. */
+/* Starts a pool. With 0 threads, tasks wait for pool_run_one. Returns NULL if it cannot start them
+ * all. */
 struct pool *pool_new(size_t threads);
 
-/* Runs the tasks that are still queued. */
+/* Runs the tasks that are still queued, and then stops the threads and frees the pool. */
 void pool_free(struct pool *pool);
 
 /* How many threads may work on one loop. Results must never depend on it. */
 size_t pool_width(const struct pool *pool);
 
+/* Queues a task, to be run by one of the pool's threads. */
 void pool_submit(struct pool *pool, struct task *task);
 
 /* Runs the oldest task on this thread. Returns false if there is none. */

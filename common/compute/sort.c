@@ -14,8 +14,8 @@ enum {
     BATCH = 4,
     MAX_INSERTION_ITEMS = 24,
     IN_CACHE_BYTES = 1024 * 1024,
-    MIN_SHARE_ITEMS = 1 << 16,
-    MAX_SHARES = 64,
+    MIN_SEGMENT_ITEMS = 1 << 16,
+    MAX_SEGMENTS = 64,
 };
 
 /* All keys lie in base .. base + 2^bits - 1. */
@@ -24,71 +24,77 @@ struct key_range {
     int bits;
 };
 
-/* The first split, for which each thread takes stretches of the items. */
-struct shared_sort {
+/* The first split by top bits, for which each thread takes a segment of the items. */
+struct parallel_sort {
     void *items;
     void *scratch;
     size_t count;
-    size_t shares;
-    size_t *places; /* for each share, and each bucket */
-    struct bounds bounds[MAX_SHARES];
+    size_t segments;
+    size_t *offsets; /* for each segment, and each bucket */
+    struct bounds bounds[MAX_SEGMENTS];
     uint64_t base;
     int shift;
 };
 
-static struct key_range range_of(struct bounds bounds)
+/* The narrowest key_range that holds the bounds. */
+static struct key_range range_of_bounds(struct bounds bounds)
 {
     return (struct key_range){bounds.lowest, bit_width(bounds.highest - bounds.lowest)};
 }
 
-static size_t share_start(const struct shared_sort *sort, size_t share)
+/* The index of the first item in one thread's segment of the input. */
+static size_t segment_start(const struct parallel_sort *sort, size_t segment)
 {
-    return share * sort->count / sort->shares;
+    return segment * sort->count / sort->segments;
 }
 
-static size_t share_size(const struct shared_sort *sort, size_t share)
+/* The number of items in one thread's segment of the input. */
+static size_t segment_size(const struct parallel_sort *sort, size_t segment)
 {
-    return share_start(sort, share + 1) - share_start(sort, share);
+    return segment_start(sort, segment + 1) - segment_start(sort, segment);
 }
 
-void sort_share_out_places(size_t *counts, size_t shares, size_t buckets)
+void sort_counts_to_offsets(size_t *counts, size_t segments, size_t buckets)
 {
     size_t total = 0;
     for (size_t bucket = 0; bucket < buckets; bucket++) {
-        for (size_t share = 0; share < shares; share++) {
-            size_t count = counts[share * buckets + bucket];
-            counts[share * buckets + bucket] = total;
+        for (size_t segment = 0; segment < segments; segment++) {
+            size_t count = counts[segment * buckets + bucket];
+            counts[segment * buckets + bucket] = total;
             total += count;
         }
     }
 }
 
-/* The places for two passes over the same items. */
-struct digit_places {
+/* Each bucket's output offset, for the two passes of an in-cache sort. */
+struct digit_offsets {
     uint32_t low[BUCKETS];
     uint32_t high[BUCKETS];
 };
 
-static void digit_counts_to_places(struct digit_places *places, size_t buckets)
+/* Replaces each bucket's count with the total of those before it, for both digits. */
+static void digit_counts_to_offsets(struct digit_offsets *offsets, size_t buckets)
 {
     uint32_t low = 0;
     uint32_t high = 0;
     for (size_t bucket = 0; bucket < buckets; bucket++) {
-        uint32_t low_count = places->low[bucket];
-        uint32_t high_count = places->high[bucket];
-        places->low[bucket] = low;
-        places->high[bucket] = high;
+        uint32_t low_count = offsets->low[bucket];
+        uint32_t high_count = offsets->high[bucket];
+        offsets->low[bucket] = low;
+        offsets->high[bucket] = high;
         low += low_count;
         high += high_count;
     }
 }
 
-static void choose_first_digit(struct shared_sort *sort)
+/* Sets `base` and `shift` so that the first split uses the top DIGIT_BITS of the keys' actual
+ * range. */
+static void choose_first_digit(struct parallel_sort *sort)
 {
     struct bounds all = EMPTY_BOUNDS;
-    for (size_t share = 0; share < sort->shares; share++)
-        all = bounds_union(all, sort->bounds[share]);
-    struct key_range range = range_of(all);
+    for (size_t segment = 0; segment < sort->segments; segment++)
+        all = bounds_union(all, sort->bounds[segment]);
+    struct key_range range = range_of_bounds(all);
     sort->base = range.base;
     sort->shift = MAX(range.bits - DIGIT_BITS, 0);
 }

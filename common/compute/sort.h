@@ -6,6 +6,7 @@
 
 #include "common/compute/pool.h"
 
+/* An item to sort by its key, with a value that moves along. */
 struct keyed {
     uint64_t key;
     uint64_t payload;
@@ -15,7 +16,7 @@ void sort_u32(struct pool *pool, uint32_t *items, uint32_t *scratch, size_t coun
 void sort_u64(struct pool *pool, uint64_t *items, uint64_t *scratch, size_t count);
 void sort_keyed(struct pool *pool, struct keyed *items, struct keyed *scratch, size_t count);
 
-/* The key is an item's upper 32 bits, and the rest is its payload. */
+/* Sorts items whose key is their upper 32 bits, and whose lower 32 bits are a payload. */
 void sort_packed(struct pool *pool, uint64_t *items, uint64_t *scratch, size_t count);
 
 /* Text is sorted a piece at a time, by keys that each hold this many bytes. */
@@ -55,17 +56,19 @@ static inline struct bounds bounds_union(struct bounds a, struct bounds b)
     return (struct bounds){MIN(a.lowest, b.lowest), MAX(a.highest, b.highest)};
 }
 
-/* Turns each share's count for each bucket into the place of its first item there. Earlier shares
- * come first within a bucket, which keeps a sort stable. */
-void sort_share_out_places(size_t *counts, size_t shares, size_t buckets);
+/* Turns each input segment's count for each bucket into the output offset of its first item there.
+ * Earlier segments come first within a bucket, which keeps a sort stable. */
+void sort_counts_to_offsets(size_t *counts, size_t segments, size_t buckets);
 
-/* Buckets fill in order, but there are too many of them for the processor to foresee that. */
-static inline void sort_prefetch_next_line(const void *place)
+/* Prefetches the cache line after a bucket's write position. Buckets fill in order, but there are
+ * too many for the processor's own prefetcher. */
+static inline void sort_prefetch_next_line(const void *position)
 {
     enum { CACHE_LINE_BYTES = 64 };
-    __builtin_prefetch((const char *)place + CACHE_LINE_BYTES, 1);
+    __builtin_prefetch((const char *)position + CACHE_LINE_BYTES, 1);
 }
 
+/* How many bits it takes to write `value`: 0 for 0. */
 static inline int bit_width(uint64_t value)
 {
     return value ? 64 - __builtin_clzll(value) : 0;

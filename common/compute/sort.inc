@@ -1,22 +1,23 @@
-/* The body of sort.c, included once for each ITEM, with its KEY, which is a WORD, and a NAMED
- * suffix. */
-#define insert NAMED(insert)
+/* A radix sort for one type of item. sort.c includes it once for each, after defining ITEM, the
+ * item's type; KEY, which gives an item's key; WORD, the key's type; and NAMED, which adds a suffix
+ * to a name. */
+#define insertion_sort NAMED(insertion_sort)
 #define find_bounds NAMED(find_bounds)
-#define tally NAMED(tally)
+#define count_buckets NAMED(count_buckets)
 #define scatter NAMED(scatter)
 #define scatter_in_cache NAMED(scatter_in_cache)
 #define order_by_two_digits NAMED(order_by_two_digits)
 #define sort_in_cache NAMED(sort_in_cache)
 #define sort_range NAMED(sort_range)
-#define sort_alone NAMED(sort_alone)
-#define bound_share NAMED(bound_share)
-#define tally_share NAMED(tally_share)
-#define scatter_share NAMED(scatter_share)
+#define sort_serially NAMED(sort_serially)
+#define find_segment_bounds NAMED(find_segment_bounds)
+#define count_segment NAMED(count_segment)
+#define scatter_segment NAMED(scatter_segment)
 #define sort_bucket NAMED(sort_bucket)
 
-static void sort_alone(ITEM *items, ITEM *spare, size_t count);
+static void sort_serially(ITEM *items, ITEM *scratch, size_t count);
 
-static void insert(ITEM *items, size_t count)
+static void insertion_sort(ITEM *items, size_t count)
 {
     for (size_t i = 1; i < count; i++) {
         ITEM item = items[i];
@@ -27,6 +28,7 @@ static void insert(ITEM *items, size_t count)
     }
 }
 
+/* The minimum and maximum of the items' keys. */
 VECTORISED static struct bounds find_bounds(const ITEM *items, size_t count)
 {
     WORD lowest = (WORD)UINT64_MAX;
@@ -38,15 +40,17 @@ VECTORISED static struct bounds find_bounds(const ITEM *items, size_t count)
     return (struct bounds){lowest, highest};
 }
 
-static void tally(const ITEM *items, size_t count, WORD base, int shift, size_t *counts)
+/* Counts the items that fall in each bucket, which is (key - base) >> shift. */
+static void count_buckets(const ITEM *items, size_t count, WORD base, int shift, size_t *counts)
 {
     memset(counts, 0, BUCKETS * sizeof *counts);
     for (size_t i = 0; i < count; i++)
         counts[(KEY(items[i]) - base) >> shift]++;
 }
 
-/* Leaves each place at the end of its bucket. */
-static void scatter(const ITEM *from, ITEM *to, size_t count, WORD base, int shift, size_t *places)
+/* Copies each item to its bucket's next offset in `to`. Each offset finishes at the end of its
+ * bucket. */
+static void scatter(const ITEM *from, ITEM *to, size_t count, WORD base, int shift, size_t *offsets)
 {
     size_t i = 0;
     for (; i + BATCH <= count; i += BATCH) {
@@ -55,19 +59,20 @@ static void scatter(const ITEM *from, ITEM *to, size_t count, WORD base, int shi
         for (size_t k = 0; k < BATCH; k++)
             batch[k] = from[i + k];
         for (size_t k = 0; k < BATCH; k++)
-            at[k] = places[(KEY(batch[k]) - base) >> shift]++;
+            at[k] = offsets[(KEY(batch[k]) - base) >> shift]++;
         for (size_t k = 0; k < BATCH; k++) {
             sort_prefetch_next_line(&to[at[k]]);
             to[at[k]] = batch[k];
         }
     }
     for (; i < count; i++)
-        to[places[(KEY(from[i]) - base) >> shift]++] = from[i];
+        to[offsets[(KEY(from[i]) - base) >> shift]++] = from[i];
 }
 
-/* Taking several places before any is written lets their loads overlap. */
+/* As scatter, by the digit that `mask` selects, for items that fit in cache. Reading several
+ * offsets before any write lets their loads overlap. */
 static void scatter_in_cache(const ITEM *from, ITEM *to, size_t count, WORD base, int shift,
-                             WORD mask, uint32_t *places)
+                             WORD mask, uint32_t *offsets)
 {
     size_t i = 0;
     for (; i + BATCH <= count; i += BATCH) {
@@ -76,137 +81,151 @@ static void scatter_in_cache(const ITEM *from, ITEM *to, size_t count, WORD base
         for (size_t k = 0; k < BATCH; k++)
             batch[k] = from[i + k];
         for (size_t k = 0; k < BATCH; k++)
-            at[k] = places[(KEY(batch[k]) - base) >> shift & mask]++;
+            at[k] = offsets[(KEY(batch[k]) - base) >> shift & mask]++;
         for (size_t k = 0; k < BATCH; k++)
             to[at[k]] = batch[k];
     }
     for (; i < count; i++)
-        to[places[(KEY(from[i]) - base) >> shift & mask]++] = from[i];
+        to[offsets[(KEY(from[i]) - base) >> shift & mask]++] = from[i];
 }
 
-/* By the two digits of that many bits which lie above `shift`. */
-static void order_by_two_digits(ITEM *items, ITEM *spare, size_t count, WORD base, int shift,
+/* Sorts the items by the two digits of `bits` bits each that lie above `shift`, in two counting
+ * passes. */
+static void order_by_two_digits(ITEM *items, ITEM *scratch, size_t count, WORD base, int shift,
                                 int bits)
 {
-    struct digit_places places;
+    struct digit_offsets offsets;
     size_t buckets = (size_t)1 << bits;
     WORD mask = (WORD)buckets - 1;
-    memset(places.low, 0, buckets * sizeof places.low[0]);
-    memset(places.high, 0, buckets * sizeof places.high[0]);
+    memset(offsets.low, 0, buckets * sizeof offsets.low[0]);
+    memset(offsets.high, 0, buckets * sizeof offsets.high[0]);
     for (size_t i = 0; i < count; i++) {
-        __builtin_prefetch(&spare[i], 1);
+        __builtin_prefetch(&scratch[i], 1);
         WORD digits = (KEY(items[i]) - base) >> shift;
-        places.low[digits & mask]++;
-        places.high[digits >> bits]++;
+        offsets.low[digits & mask]++;
+        offsets.high[digits >> bits]++;
     }
-    digit_counts_to_places(&places, buckets);
-    scatter_in_cache(items, spare, count, base, shift, mask, places.low);
-    scatter_in_cache(spare, items, count, base, shift + bits, mask, places.high);
+    digit_counts_to_offsets(&offsets, buckets);
+    scatter_in_cache(items, scratch, count, base, shift, mask, offsets.low);
+    scatter_in_cache(scratch, items, count, base, shift + bits, mask, offsets.high);
 }
 
-static void sort_in_cache(ITEM *items, ITEM *spare, size_t count, struct key_range range)
+/* Sorts items that fit in cache: by their top two digits, and then each run that still ties by
+ * itself. */
+static void sort_in_cache(ITEM *items, ITEM *scratch, size_t count, struct key_range range)
 {
     int bits = MIN(MIN(bit_width(count), DIGIT_BITS), (range.bits + 1) / 2);
     int shift = MAX(range.bits - 2 * bits, 0);
     WORD base = (WORD)range.base;
-    order_by_two_digits(items, spare, count, base, shift, bits);
+    order_by_two_digits(items, scratch, count, base, shift, bits);
     for (size_t start = 0, end; shift && start < count; start = end) {
         WORD digits = (KEY(items[start]) - base) >> shift;
         for (end = start + 1; end < count && (KEY(items[end]) - base) >> shift == digits;)
             end++;
         if (end - start > 1)
-            sort_alone(items + start, spare + start, end - start);
+            sort_serially(items + start, scratch + start, end - start);
     }
 }
 
-/* Sorts `items` into `sorted`, which is either `items` or `spare`. */
-static void sort_range(ITEM *items, ITEM *spare, ITEM *sorted, size_t count, struct key_range range)
+/* Sorts `items`, whose keys lie in `range`, into `sorted`, which is either `items` or `scratch`. It
+ * splits by top bits until a bucket fits in cache. */
+static void sort_range(ITEM *items, ITEM *scratch, ITEM *sorted, size_t count,
+                       struct key_range range)
 {
     if (range.bits > 0 && count * sizeof(ITEM) > IN_CACHE_BYTES) {
         /* A split needs only enough buckets to get well into the cache. */
         int wanted = bit_width(count * sizeof(ITEM) / IN_CACHE_BYTES) + 5;
         int shift = range.bits - MIN(MIN(wanted, DIGIT_BITS), range.bits);
-        size_t places[BUCKETS];
-        tally(items, count, (WORD)range.base, shift, places);
-        sort_share_out_places(places, 1, BUCKETS);
-        scatter(items, spare, count, (WORD)range.base, shift, places);
-        for (size_t bucket = 0, start = 0; start < count; start = places[bucket++]) {
+        size_t offsets[BUCKETS];
+        count_buckets(items, count, (WORD)range.base, shift, offsets);
+        sort_counts_to_offsets(offsets, 1, BUCKETS);
+        scatter(items, scratch, count, (WORD)range.base, shift, offsets);
+        for (size_t bucket = 0, start = 0; start < count; start = offsets[bucket++]) {
             struct key_range inner = {range.base + (bucket << shift), shift};
-            sort_range(spare + start, items + start, sorted + start, places[bucket] - start, inner);
+            sort_range(scratch + start, items + start, sorted + start, offsets[bucket] - start,
+                       inner);
         }
         return;
     }
     if (count <= MAX_INSERTION_ITEMS)
-        insert(items, count);
+        insertion_sort(items, count);
     else if (range.bits > 0)
-        sort_in_cache(items, spare, count, range);
+        sort_in_cache(items, scratch, count, range);
     if (items != sorted)
         memcpy(sorted, items, count * sizeof(ITEM));
 }
 
-static void sort_alone(ITEM *items, ITEM *spare, size_t count)
+/* Sorts the items in place, on this thread alone. */
+static void sort_serially(ITEM *items, ITEM *scratch, size_t count)
 {
     if (count <= MAX_INSERTION_ITEMS)
-        insert(items, count);
+        insertion_sort(items, count);
     else
-        sort_range(items, spare, items, count, range_of(find_bounds(items, count)));
+        sort_range(items, scratch, items, count, range_of_bounds(find_bounds(items, count)));
 }
 
-static int bound_share(void *context, size_t share, struct muster_error *error)
+/* A pool_for body: finds the bounds of the keys in one segment. */
+static int find_segment_bounds(void *context, size_t segment, struct muster_error *error)
 {
     (void)error;
-    struct shared_sort *sort = context;
-    sort->bounds[share] =
-        find_bounds((ITEM *)sort->items + share_start(sort, share), share_size(sort, share));
+    struct parallel_sort *sort = context;
+    sort->bounds[segment] = find_bounds((ITEM *)sort->items + segment_start(sort, segment),
+                                        segment_size(sort, segment));
     return 0;
 }
 
-static int tally_share(void *context, size_t share, struct muster_error *error)
+/* A pool_for body: counts one segment's items in each bucket. */
+static int count_segment(void *context, size_t segment, struct muster_error *error)
 {
     (void)error;
-    struct shared_sort *sort = context;
-    tally((ITEM *)sort->items + share_start(sort, share), share_size(sort, share), (WORD)sort->base,
-          sort->shift, sort->places + share * BUCKETS);
+    struct parallel_sort *sort = context;
+    count_buckets((ITEM *)sort->items + segment_start(sort, segment), segment_size(sort, segment),
+                  (WORD)sort->base, sort->shift, sort->offsets + segment * BUCKETS);
     return 0;
 }
 
-static int scatter_share(void *context, size_t share, struct muster_error *error)
+/* A pool_for body: copies one segment's items into their buckets in the scratch array. */
+static int scatter_segment(void *context, size_t segment, struct muster_error *error)
 {
     (void)error;
-    struct shared_sort *sort = context;
-    scatter((ITEM *)sort->items + share_start(sort, share), sort->scratch, share_size(sort, share),
-            (WORD)sort->base, sort->shift, sort->places + share * BUCKETS);
+    struct parallel_sort *sort = context;
+    scatter((ITEM *)sort->items + segment_start(sort, segment), sort->scratch,
+            segment_size(sort, segment), (WORD)sort->base, sort->shift,
+            sort->offsets + segment * BUCKETS);
     return 0;
 }
 
+/* A pool_for body: sorts one bucket from the scratch array back into the items. */
 static int sort_bucket(void *context, size_t bucket, struct muster_error *error)
 {
     (void)error;
-    struct shared_sort *sort = context;
-    const size_t *ends = sort->places + (sort->shares - 1) * BUCKETS;
+    struct parallel_sort *sort = context;
+    const size_t *ends = sort->offsets + (sort->segments - 1) * BUCKETS;
     size_t start = bucket ? ends[bucket - 1] : 0;
-    ITEM *home = (ITEM *)sort->items + start;
+    ITEM *destination = (ITEM *)sort->items + start;
     struct key_range range = {sort->base + (bucket << sort->shift), sort->shift};
-    sort_range((ITEM *)sort->scratch + start, home, home, ends[bucket] - start, range);
+    sort_range((ITEM *)sort->scratch + start, destination, destination, ends[bucket] - start,
+               range);
     return 0;
 }
 
+/* Splits the items into buckets by their top bits, and sorts each bucket, both on the pool. */
 void NAMED(sort)(struct pool *pool, ITEM *items, ITEM *scratch, size_t count)
 {
-    size_t shares = MIN(MIN(pool_width(pool), count / MIN_SHARE_ITEMS), MAX_SHARES);
-    size_t *places = shares ? malloc(shares * BUCKETS * sizeof *places) : NULL;
-    if (!places) {
-        sort_alone(items, scratch, count);
+    size_t segments = MIN(MIN(pool_width(pool), count / MIN_SEGMENT_ITEMS), MAX_SEGMENTS);
+    size_t *offsets = segments ? malloc(segments * BUCKETS * sizeof *offsets) : NULL;
+    if (!offsets) {
+        sort_serially(items, scratch, count);
         return;
     }
-    struct shared_sort sort = {items, scratch, count, shares, places};
-    pool_for(pool, shares, bound_share, &sort, NULL);
+    struct parallel_sort sort = {items, scratch, count, segments, offsets};
+    pool_for(pool, segments, find_segment_bounds, &sort, NULL);
     choose_first_digit(&sort);
-    pool_for(pool, shares, tally_share, &sort, NULL);
-    sort_share_out_places(places, shares, BUCKETS);
-    pool_for(pool, shares, scatter_share, &sort, NULL);
+    pool_for(pool, segments, count_segment, &sort, NULL);
+    sort_counts_to_offsets(offsets, segments, BUCKETS);
+    pool_for(pool, segments, scatter_segment, &sort, NULL);
     pool_for(pool, BUCKETS, sort_bucket, &sort, NULL);
-    free(places);
+    free(offsets);
 }
 
 #undef ITEM

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-struct writing {
+struct metric_writer {
     struct emitter *out;
     struct output_limits *limits;
     bool is_curve;
@@ -11,21 +11,25 @@ struct writing {
     bool abridged;
 };
 
+/* Whether the expression calls a metric whose name ends in _curve. */
 static bool is_curve(const char *expression)
 {
     const char *suffix = strcasestr(expression, "_curve");
     return suffix && suffix < expression + strcspn(expression, "(");
 }
 
-static bool spend(struct writing *writing, double numbers)
+/* Deducts that many numbers from the output limit. If they do not fit, it marks the output as
+ * abridged and returns false. */
+static bool charge_numbers(struct metric_writer *writer, double numbers)
 {
-    struct output_limits *limits = writing->limits;
-    bool fits = numbers <= (double)limits->numbers && writing->out->text.size < limits->bytes;
+    struct output_limits *limits = writer->limits;
+    bool fits = numbers <= (double)limits->numbers && writer->out->text.size < limits->bytes;
     limits->numbers -= fits ? (size_t)numbers : 0;
-    writing->abridged |= !fits;
+    writer->abridged |= !fits;
     return fits;
 }
 
+/* Writes the numbers as a JSON list. */
 static void emit_doubles(struct emitter *out, const char *key, const double *data, int64_t count)
 {
     emit_list(out, key);
@@ -34,72 +38,76 @@ static void emit_doubles(struct emitter *out, const char *key, const double *dat
     emit_list_end(out);
 }
 
-/* Every part of a curve keeps the same places. Its thresholds may be one short of its `length`. */
-static void emit_thinned(struct writing *writing, const char *key, const struct muster_value *value,
-                         int64_t length)
+/* Writes evenly spaced points of one part of a curve. All parts use the indexes of the longest,
+ * which has `length` points; the thresholds may be one short. */
+static void emit_thinned(struct metric_writer *writer, const char *key,
+                         const struct muster_value *value, int64_t length)
 {
-    int64_t points = writing->limits->points;
-    writing->abridged = true;
-    if (!spend(writing, (double)points))
+    int64_t points = writer->limits->points;
+    writer->abridged = true;
+    if (!charge_numbers(writer, (double)points))
         return;
-    emit_list(writing->out, key);
+    emit_list(writer->out, key);
     for (int64_t i = 0; i < points; i++) {
-        int64_t place = i * (length - 1) / (points - 1);
-        if (place < value->shape[0])
-            emit_double(writing->out, NULL, value->data[place]);
+        int64_t position = i * (length - 1) / (points - 1);
+        if (position < value->shape[0])
+            emit_double(writer->out, NULL, value->data[position]);
     }
-    emit_list_end(writing->out);
+    emit_list_end(writer->out);
 }
 
-static void emit_value(struct writing *writing, const char *key, const struct muster_value *value,
-                       int64_t curve_length)
+/* Writes one number, vector or matrix of a metric, if the limits allow. A long curve is thinned. */
+static void emit_value(struct metric_writer *writer, const char *key,
+                       const struct muster_value *value, int64_t curve_length)
 {
     const int64_t *shape = value->shape;
     if (value->ndim == 0) {
         /* The main number is shown however much else there was. */
-        if ((!value->slice && !*value->part) || spend(writing, 1))
-            emit_double(writing->out, key, *value->data);
-    } else if (value->ndim == 1 && curve_length > writing->limits->points) {
-        emit_thinned(writing, key, value, curve_length);
+        if ((!value->slice && !*value->part) || charge_numbers(writer, 1))
+            emit_double(writer->out, key, *value->data);
+    } else if (value->ndim == 1 && curve_length > writer->limits->points) {
+        emit_thinned(writer, key, value, curve_length);
     } else if (value->ndim == 1) {
-        if (spend(writing, (double)MAX(shape[0], 1)))
-            emit_doubles(writing->out, key, value->data, shape[0]);
-    } else if (spend(writing, (double)MAX(shape[0], 1) * (double)MAX(shape[1], 1))) {
-        emit_list(writing->out, key);
+        if (charge_numbers(writer, (double)MAX(shape[0], 1)))
+            emit_doubles(writer->out, key, value->data, shape[0]);
+    } else if (charge_numbers(writer, (double)MAX(shape[0], 1) * (double)MAX(shape[1], 1))) {
+        emit_list(writer->out, key);
         for (int64_t row = 0; row < shape[0]; row++)
-            emit_doubles(writing->out, NULL, value->data + row * shape[1], shape[1]);
-        emit_list_end(writing->out);
+            emit_doubles(writer->out, NULL, value->data + row * shape[1], shape[1]);
+        emit_list_end(writer->out);
     }
 }
 
-static bool is_wanted(const struct writing *writing, const struct muster_value *value)
+/* Whether to write this value: in brief output, only single numbers are. */
+static bool is_wanted(const struct metric_writer *writer, const struct muster_value *value)
 {
-    return !writing->only_numbers || value->ndim == 0;
+    return !writer->only_numbers || value->ndim == 0;
 }
 
-/* The members "value" and "parts", from values of one slice, or of none. */
-static void emit_values(struct writing *writing, const struct muster_value *first,
+/* Writes the members "value" and "parts", from the values of one slice or of the whole dataset. */
+static void emit_values(struct metric_writer *writer, const struct muster_value *first,
                         const struct muster_value *end)
 {
     int64_t curve_length = 0;
     bool has_parts = false;
     for (const struct muster_value *value = first; value < end; value++) {
-        if (writing->is_curve && value->ndim == 1)
+        if (writer->is_curve && value->ndim == 1)
             curve_length = MAX(curve_length, value->shape[0]);
-        if (is_wanted(writing, value) && !*value->part)
-            emit_value(writing, "value", value, 0);
-        has_parts |= is_wanted(writing, value) && *value->part;
+        if (is_wanted(writer, value) && !*value->part)
+            emit_value(writer, "value", value, 0);
+        has_parts |= is_wanted(writer, value) && *value->part;
     }
     if (!has_parts)
         return;
-    emit_object(writing->out, "parts");
+    emit_object(writer->out, "parts");
     for (const struct muster_value *value = first; value < end; value++)
-        if (is_wanted(writing, value) && *value->part)
-            emit_value(writing, value->part, value, curve_length);
-    emit_object_end(writing->out);
+        if (is_wanted(writer, value) && *value->part)
+            emit_value(writer, value->part, value, curve_length);
+    emit_object_end(writer->out);
 }
 
-/* Values come slice by slice, after those of the whole dataset. */
+/* Skips the values that belong to `slice`, which is NULL for the whole dataset. A metric's values
+ * are grouped by slice. */
 static const struct muster_value *end_of_slice(const struct muster_value *value,
                                                const struct muster_value *end, const char *slice)
 {
@@ -109,49 +117,51 @@ static const struct muster_value *end_of_slice(const struct muster_value *value,
     return value;
 }
 
-static void emit_slices(struct writing *writing, const struct muster_value *value,
+/* Writes the member "slices", with an object for each slice that the limits allow. */
+static void emit_slices(struct metric_writer *writer, const struct muster_value *value,
                         const struct muster_value *end)
 {
-    emit_object(writing->out, "slices");
-    while (value < end && spend(writing, 1)) {
+    emit_object(writer->out, "slices");
+    while (value < end && charge_numbers(writer, 1)) {
         const struct muster_value *next = end_of_slice(value, end, value->slice);
-        emit_object(writing->out, value->slice ? value->slice : "");
-        emit_values(writing, value, next);
-        emit_object_end(writing->out);
+        emit_object(writer->out, value->slice ? value->slice : "");
+        emit_values(writer, value, next);
+        emit_object_end(writer->out);
         value = next;
     }
-    emit_object_end(writing->out);
+    emit_object_end(writer->out);
 }
 
-static void emit_content(struct writing *writing, const struct muster_metric *metric)
+/* Writes a metric's values for the whole dataset, and unless the output is brief, its slices. */
+static void emit_all_values(struct metric_writer *writer, const struct muster_metric *metric)
 {
     if (metric->value_count == 0) { /* as a published metric may be */
         if (!isnan(metric->value))
-            emit_double(writing->out, "value", metric->value);
+            emit_double(writer->out, "value", metric->value);
         return;
     }
     const struct muster_value *end = metric->values + metric->value_count;
     const struct muster_value *slices = end_of_slice(metric->values, end, NULL);
-    emit_values(writing, metric->values, slices);
-    if (slices < end && !writing->only_numbers)
-        emit_slices(writing, slices, end);
+    emit_values(writer, metric->values, slices);
+    if (slices < end && !writer->only_numbers)
+        emit_slices(writer, slices, end);
 }
 
 void emit_metric(struct emitter *out, const struct muster_metric *metric,
                  struct output_limits *limits)
 {
-    struct writing writing = {out, limits, is_curve(metric->expression)};
+    struct metric_writer writer = {out, limits, is_curve(metric->expression)};
     emit_object(out, metric->name);
     emit_text(out, "expression", metric->expression);
     emit_text(out, metric->status ? "error" : "note", metric->note);
     if (metric->status == 0) {
         emit_integer(out, "rows_used", metric->rows_used);
         emit_integer(out, "rows_ignored", metric->rows_ignored);
-        emit_content(&writing, metric);
+        emit_all_values(&writer, metric);
     }
     if (metric->status == 0 && *metric->json)
         emit_text(out, "published", metric->json);
-    if (writing.abridged)
+    if (writer.abridged)
         emit_bool(out, "abridged", true);
     emit_object_end(out);
 }
@@ -164,6 +174,6 @@ void emit_metric_briefly(struct emitter *out, const struct muster_metric *metric
     if (metric->status != 0 || !has_number)
         return;
     emit_object(out, metric->name);
-    emit_content(&(struct writing){out, &UNLIMITED, .only_numbers = true}, metric);
+    emit_all_values(&(struct metric_writer){out, &UNLIMITED, .only_numbers = true}, metric);
     emit_object_end(out);
 }

@@ -1,4 +1,4 @@
-/* A metric's outcome as JSON, for the API and for `muster eval`. */
+/* A metric's result as JSON, for the admin API and for `muster eval`. */
 #ifndef COMMON_METRICS_JSON_H
 #define COMMON_METRICS_JSON_H
 
@@ -10,16 +10,18 @@
 struct output_limits {
     int64_t points; /* of each curve */
     size_t numbers;
-    size_t bytes; /* of the whole answer, after which nothing more is begun */
+    size_t bytes; /* of the whole answer; past it, no further value is begun */
 };
 
 #define UNLIMITED ((struct output_limits){INT64_MAX, SIZE_MAX, SIZE_MAX})
 
-/* These two write a member that has the metric's name. */
+/* Writes a member, named as the metric is, with its values or its error. Whatever passes the limits
+ * is left out, and "abridged" says so. */
 void emit_metric(struct emitter *out, const struct muster_metric *metric,
                  struct output_limits *limits);
 
-/* Only the single numbers that describe the whole dataset. It writes nothing if there are none. */
+/* As emit_metric, with only the single numbers that describe the whole dataset. It writes nothing
+ * if there are none. */
 void emit_metric_briefly(struct emitter *out, const struct muster_metric *metric);
 
 #endif

@@ -5,10 +5,10 @@
 /* Each class has its tallies, whether or not it occurs. This holds any vocabulary. */
 #define MAX_CLASSES (1 << 20)
 
-/* Each slice is a run of the metric, and a named value in its outcome. */
+/* Each slice is a run of the metric, and a named value in its result. */
 #define MAX_SLICES 65536
 
-/* An outcome is kept with the dataset, and sent whole to every reader. */
+/* A metric's result is kept with the dataset, and sent whole to every reader. */
 #define MAX_OUTCOME_NUMBERS (1 << 24)
 #define MAX_MATRIX_CLASSES (1 << 12)
 
@@ -18,7 +18,7 @@
 #define MAX_BINS 65536
 #define MAX_RESAMPLES 100000
 
-/* The numbers that all slices and resamples of a metric may go through: minutes on one core. */
+/* How many numbers all slices and resamples of a metric may read: minutes on one core. */
 #define MAX_REPEATED_WORK 1e10
 
 #endif

@@ -1,5 +1,5 @@
-/* What a metric is, and its text form. To add one, define a metric_kind in this directory with the
- * help of scan.h, and name it in registry.c. */
+/* The kinds of metric, and calls of them as parsed from text. To add a metric, define a metric_kind
+ * in kinds/ with the help of engine/scan.h, and name it in kinds/registry.c. */
 #ifndef COMMON_METRICS_METRIC_H
 #define COMMON_METRICS_METRIC_H
 
@@ -7,7 +7,7 @@
 #include "common/base/error.h"
 #include "common/base/limits.h"
 
-/* Everything that a call can be given. arguments.c has their names, ranges and defaults. */
+/* Every argument that a call can have. parse/arguments.c has their names, ranges and defaults. */
 enum argument {
     ARG_PREDICTION,
     ARG_TRUTH,
@@ -52,19 +52,21 @@ struct scoring;
 
 struct metric_kind {
     const char *name;
-    /* What it calls its predictions and the truth. Without the second, the first serves as both. */
+    /* The names of its two columns: the predictions and the truth. Without a second, the first
+     * serves as both. */
     const char *parameters[POSITIONAL_COUNT];
-    /* Reports values, or fails. The table has a row, though every sample may be ignored. The same
-     * rows must give the same bits, however the pool shares out the work. */
+    /* Computes the metric and reports its values. The table has at least one row, though every
+     * sample may be ignored. The same rows must give the same bits, however the pool divides the
+     * work. */
     int (*compute)(struct scoring *scoring, struct muster_error *error);
     /* Its optional arguments. With ARG(CLASS_AXIS), a prediction may be a score for each class. */
-    uint32_t takes;
-    uint32_t needs; /* the options that must be given */
+    uint32_t optional;
+    uint32_t required_options; /* the options that must be given */
     bool reads_text;
-    bool is_total; /* so its value for no rows is 0 */
+    bool is_total; /* a sum or count, so its value for no rows is 0 */
 };
 
-/* Ends in NULL. */
+/* Every kind of metric, and then NULL. */
 extern const struct metric_kind *const metric_registry[];
 
 /* A parsed and checked expression. */
@@ -74,38 +76,40 @@ struct metric_call {
     char expression[MAX_EXPRESSION_BYTES + 1];
     uint32_t has; /* the arguments that were given, or have a default */
     char columns[COLUMN_ARGUMENT_COUNT][MAX_NAME_BYTES + 1];
-    double options[ARGUMENT_COUNT]; /* a choice is its place among the choices; 0 if absent */
+    double options[ARGUMENT_COUNT]; /* a choice is its index among the choices; 0 if absent */
 };
 
+/* Whether the call was given that argument, or has a default for it. */
 static inline bool call_has(const struct metric_call *call, enum argument argument)
 {
     return call->has >> argument & 1;
 }
 
-/* `spec` has passed open_request_check. */
+/* Parses and checks a metric's expression. `spec` must have passed open_request_check. */
 int metric_parse(const struct muster_metric_spec *spec, struct metric_call *out,
                  struct muster_error *error);
 
 /* Whether two calls compute the same thing, however each was spelt. */
 bool metric_calls_agree(const struct metric_call *a, const struct metric_call *b);
 
-/* Whether they agree on the set `arguments`, whatever their kinds. */
-bool metric_calls_share(const struct metric_call *a, const struct metric_call *b,
-                        uint32_t arguments);
+/* Whether two calls have the same value for each argument in a set, whatever their kinds. */
+bool metric_calls_agree_on(const struct metric_call *a, const struct metric_call *b,
+                           uint32_t arguments);
 
 /* Appends a kind's form: `quantile(value, q=; weight=, by=)`, the optional after the semicolon. */
 void metric_describe(const struct metric_kind *kind, struct buffer *out);
 
-/* arguments.c */
+/* parse/arguments.c */
 
-/* NULL if the kind does not take it. */
+/* The name by which a kind of metric takes that argument, or NULL if it does not take it. */
 const char *argument_name(const struct metric_kind *kind, enum argument argument);
 
-/* Checks the text of an argument, and puts it in the call. */
+/* Parses the text of an argument, and stores its value in the call. */
 int argument_set(struct metric_call *call, enum argument argument, const char *text,
                  struct muster_error *error);
 
-/* Checks that the arguments are enough and go together, and adds the defaults. */
+/* Checks that the call has every required argument and that they go together, and adds the
+ * defaults. */
 int arguments_finish(struct metric_call *call, struct muster_error *error);
 
 #endif

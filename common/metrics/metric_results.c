@@ -5,7 +5,8 @@
 
 #include "common/metrics/engine/run.h"
 
-struct entry {
+/* The memory that one metric's result points into. */
+struct metric_storage {
     struct report report;
     struct muster_error note;
 };
@@ -13,52 +14,55 @@ struct entry {
 struct scorecard {
     struct muster_metric metrics[MAX_METRICS];
     size_t count;
-    struct entry entries[];
+    struct metric_storage storage[];
 };
 
-static struct muster_metric score(struct scoring *scoring, struct entry *entry)
+/* Computes one metric, and returns its result or its error, which points into `storage`. */
+static struct muster_metric compute_result(struct scoring *scoring, struct metric_storage *storage)
 {
-    struct muster_metric outcome = {.name = scoring->call->name,
-                                    .expression = scoring->call->expression,
-                                    .note = entry->note.message,
-                                    .value = NAN,
-                                    .promised_by = -1};
-    scoring->report = &entry->report;
-    outcome.status = scoring_run(scoring, &entry->note);
-    if (outcome.status != 0) {
-        error_prefix(&entry->note, "metric \"%s\": ", outcome.name);
-        report_free(&entry->report);
-        return outcome;
+    struct muster_metric result = {.name = scoring->call->name,
+                                   .expression = scoring->call->expression,
+                                   .note = storage->note.message,
+                                   .value = NAN,
+                                   .promised_by = -1};
+    scoring->report = &storage->report;
+    result.status = scoring_run(scoring, &storage->note);
+    if (result.status != 0) {
+        error_prefix(&storage->note, "metric \"%s\": ", result.name);
+        report_free(&storage->report);
+        return result;
     }
-    error_set(&entry->note, 0, "%s", scoring->note);
+    error_set(&storage->note, 0, "%s", scoring->note);
     const struct muster_value *value = report_find(scoring, MAIN_VALUE);
     if (value && value->ndim == 0)
-        outcome.value = *value->data;
-    outcome.rows_ignored = scoring->coverage.rows_ignored;
-    outcome.rows_used = scoring->dataset->row_count - outcome.rows_ignored;
-    outcome.values = (const struct muster_value *)entry->report.values.data;
-    outcome.value_count = report_count(&entry->report);
-    return outcome;
+        result.value = *value->data;
+    result.rows_ignored = scoring->coverage.rows_ignored;
+    result.rows_used = scoring->dataset->row_count - result.rows_ignored;
+    result.values = (const struct muster_value *)storage->report.values.data;
+    result.value_count = report_value_count(&storage->report);
+    return result;
 }
 
 int scorecard_compute(struct metric_call *const *calls, size_t count, const struct table *table,
                       struct pool *pool, struct scorecard **out, struct muster_error *error)
 {
-    struct scorecard *scorecard = calloc(1, sizeof *scorecard + count * sizeof(struct entry));
+    struct scorecard *scorecard =
+        calloc(1, sizeof *scorecard + count * sizeof(struct metric_storage));
     if (!scorecard)
         return FAIL_MEMORY(error);
     scorecard->count = count;
-    /* Calls that read the same samples run together: they share a sort, and only one is held. */
+    /* Calls that read the same samples run one after another, so that they share a sort and only
+     * one sort is in memory. */
     for (size_t first = 0; first < count; first++) {
-        struct memo memo = {0};
+        struct sort_cache cache = {0};
         for (size_t i = first; i < count; i++) {
             if (scorecard->metrics[i].name ||
-                !metric_calls_share(calls[first], calls[i], MEMO_ARGS))
+                !metric_calls_agree_on(calls[first], calls[i], SORT_CACHE_ARGS))
                 continue;
-            struct scoring scoring = {calls[i], pool, table, .memo = &memo};
-            scorecard->metrics[i] = score(&scoring, &scorecard->entries[i]);
+            struct scoring scoring = {calls[i], pool, table, .cache = &cache};
+            scorecard->metrics[i] = compute_result(&scoring, &scorecard->storage[i]);
         }
-        memo_clear(&memo);
+        sort_cache_clear(&cache);
     }
     *out = scorecard;
     return 0;
@@ -72,6 +76,6 @@ const struct muster_metric *scorecard_metrics(const struct scorecard *scorecard)
 void scorecard_free(struct scorecard *scorecard)
 {
     for (size_t i = 0; scorecard && i < scorecard->count; i++)
-        report_free(&scorecard->entries[i].report);
+        report_free(&scorecard->storage[i].report);
     free(scorecard);
 }

@@ -1,5 +1,5 @@
-/* The outcomes of a dataset's metrics. This and metric_parse are all that the rest of the
- * aggregator uses of this directory. */
+/* Computes all of a dataset's metrics, and holds their results. With metric_parse, this is how the
+ * aggregator uses this directory. */
 #ifndef COMMON_METRICS_METRIC_RESULTS_H
 #define COMMON_METRICS_METRIC_RESULTS_H
 
@@ -8,11 +8,12 @@
 
 struct scorecard;
 
-/* A metric that fails does so in its own outcome. The calls must outlive the scorecard. */
+/* Computes each call on the table. A metric that fails has the error in its own result, and does
+ * not fail this call. The calls must outlive the results. */
 int scorecard_compute(struct metric_call *const *calls, size_t count, const struct table *table,
                       struct pool *pool, struct scorecard **out, struct muster_error *error);
 
-/* One for each call, in order. */
+/* The result of each call, in the order of the calls. */
 const struct muster_metric *scorecard_metrics(const struct scorecard *scorecard);
 
 void scorecard_free(struct scorecard *scorecard);

@@ -7,7 +7,8 @@
 
 enum { NAMED_COLUMNS = 5 };
 
-static bool same_strings(const struct cell *a, const struct cell *b)
+/* Whether two cells, which have as many strings and as many bytes, divide the bytes alike. */
+static bool same_string_lengths(const struct cell *a, const struct cell *b)
 {
     const int64_t *a_offsets = a->column->offsets + a->first;
     const int64_t *b_offsets = b->column->offsets + b->first;
@@ -17,6 +18,7 @@ static bool same_strings(const struct cell *a, const struct cell *b)
     return true;
 }
 
+/* Whether a cell of integers, converted to the other cell's float type, has that cell's bits. */
 static bool same_when_widened(const struct cell *integers, const struct cell *floats)
 {
     size_t size;
@@ -36,6 +38,7 @@ static bool same_when_widened(const struct cell *integers, const struct cell *fl
     return true;
 }
 
+/* Whether two cells have the same shape and the same bits, once integers are widened. */
 static bool same_values(const struct cell *a, const struct cell *b)
 {
     for (size_t axis = 0; axis < MIN(a->column->ndim, b->column->ndim); axis++)
@@ -50,14 +53,17 @@ static bool same_values(const struct cell *a, const struct cell *b)
     const uint8_t *a_bytes = cell_bytes(a, &a_size);
     const uint8_t *b_bytes = cell_bytes(b, &b_size);
     return a_size == b_size && (a_size == 0 || memcmp(a_bytes, b_bytes, a_size) == 0) &&
-           (!type_is_string(a->column->type) || same_strings(a, b));
+           (!type_is_string(a->column->type) || same_string_lengths(a, b));
 }
 
+/* Whether row `a` is stored before row `b`, and so takes precedence. */
 static bool precedes(struct row_ref a, struct row_ref b)
 {
     return a.chunk != b.chunk ? a.chunk < b.chunk : a.row < b.row;
 }
 
+/* Counts a conflict, and keeps it as a sample if it is among the first few in order of
+ * precedence. */
 static void add_conflict(struct duplicates *duplicates, struct conflict conflict)
 {
     struct conflict *samples = duplicates->samples;
@@ -88,11 +94,12 @@ void duplicates_add(struct duplicates *duplicates, struct row_ref winner, struct
             conflicts = true;
         }
     }
-    tiles_strike(&table->tiles, copy);
+    tiles_exclude(&table->tiles, copy);
     if (conflicts)
         add_conflict(duplicates, (struct conflict){winner, copy});
 }
 
+/* Appends "id=3 on ranks 0 and 1" to a comma-separated list. */
 static void describe_conflict(const struct table *table, struct conflict conflict,
                               struct buffer *out)
 {

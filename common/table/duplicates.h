@@ -1,4 +1,5 @@
-/* Strikes out the copies that lost, and describes those that differ from the winner. */
+/* Excludes each row whose key an earlier row has, and describes the conflicts: those duplicates
+ * whose values differ from the winner's. */
 #ifndef COMMON_TABLE_DUPLICATES_H
 #define COMMON_TABLE_DUPLICATES_H
 
@@ -21,10 +22,11 @@ struct duplicates {
     _Atomic bool differs[MAX_COLUMNS];
 };
 
-/* Any thread may add, and in any order. */
+/* Excludes `copy` as a duplicate of `winner`, and records a conflict if their values differ. Any
+ * thread may call it, in any order. */
 void duplicates_add(struct duplicates *duplicates, struct row_ref winner, struct row_ref copy);
 
-/* Fills in the table's counts and descriptions. */
+/* Sets the table's count of duplicates, and its descriptions of the conflicts. */
 void duplicates_finish(struct duplicates *duplicates);
 
 #endif

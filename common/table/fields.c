@@ -1,46 +1,51 @@
-/* Describes a table's columns. Shapes and missing values are judged by the rows that won, so that
- * a dropped batch or a different batching leaves the description as it was. */
+/* Describes a table's columns. Shapes and missing values are judged by the table's final rows, so
+ * that a dropped batch or a different batching does not change the description. */
 #include <stdlib.h>
 
 #include "common/table/fields.h"
 
 enum { UNLISTED = -1, SIZE_VARIES = -1, SIZE_UNSEEN = -2 };
 
-static void list_field(struct table *table, int32_t *positions, size_t index)
+/* Appends a schema field to the table's `fields`, after its parents, unless it is there already or
+ * is `keep`. `positions` maps the schema's indexes to the table's. */
+static void append_field(struct table *table, int32_t *positions, size_t index)
 {
     const struct field *field = &table->schema[index];
     if (positions[index] != UNLISTED || field->is_keep)
         return;
     if (field->parent >= 0)
-        list_field(table, positions, (size_t)field->parent);
+        append_field(table, positions, (size_t)field->parent);
     positions[index] = (int32_t)table->field_count;
     table->sources[table->field_count].field = index;
     table->fields[table->field_count++] = (struct muster_field){
         .name = field->name,
-        .type = field->settled.type,
-        .ndim = field->settled.ndim,
+        .type = field->committed.type,
+        .ndim = field->committed.ndim,
         .parent = field->parent >= 0 ? positions[field->parent] : -1,
     };
 }
 
-/* The schema is in order of arrival, which differs from run to run. This order does not. */
-static void list_fields(struct table *table, int32_t *positions)
+/* Lists the fields in the order of their first appearance in the chunks. The schema's order depends
+ * on which push arrived first, and differs from run to run. */
+static void append_fields_in_order(struct table *table, int32_t *positions)
 {
     for (size_t i = 0; i < table->schema_count; i++)
         positions[i] = UNLISTED;
     for (size_t at = 0; at < table->chunk_count; at++) {
         const struct chunk *chunk = table->chunks[at];
-        bool has_news = false;
+        bool has_unlisted = false;
         for (size_t i = 0; i < chunk->field_count; i++)
-            has_news |= chunk->by_field[i] && positions[i] == UNLISTED && !table->schema[i].is_keep;
-        for (size_t column = 0; has_news && column < chunk->column_count; column++)
+            has_unlisted |=
+                chunk->by_field[i] && positions[i] == UNLISTED && !table->schema[i].is_keep;
+        for (size_t column = 0; has_unlisted && column < chunk->column_count; column++)
             for (size_t i = 0; i < chunk->field_count; i++)
                 if (chunk->by_field[i] == &chunk->columns[column])
-                    list_field(table, positions, i);
+                    append_field(table, positions, i);
     }
 }
 
-static void see_shape(struct muster_field *field, const int64_t *shape, size_t ndim)
+/* Merges one more shape into the field's. An axis whose size differs becomes SIZE_VARIES. */
+static void merge_shape(struct muster_field *field, const int64_t *shape, size_t ndim)
 {
     for (size_t axis = 0; axis < ndim; axis++) {
         bool agrees = field->shape[axis] == SIZE_UNSEEN || field->shape[axis] == shape[axis];
@@ -48,7 +53,8 @@ static void see_shape(struct muster_field *field, const int64_t *shape, size_t n
     }
 }
 
-static void forget_shape(struct muster_field *field)
+/* Marks each of the field's axes as SIZE_UNSEEN, ready for merge_shape. */
+static void reset_shape(struct muster_field *field)
 {
     for (size_t axis = 0; axis < field->ndim; axis++)
         field->shape[axis] = SIZE_UNSEEN;
@@ -62,29 +68,33 @@ static bool has_fixed_shape(const struct muster_field *field)
     return true;
 }
 
-/* The common case: the chunks alone show that every row is there, and has one shape. */
-static bool survey_chunks(const struct table *table, size_t source, struct muster_field *field,
-                          bool *plain)
+/* Sets the field's shape without reading rows, and returns true, if the chunks show that every row
+ * is present and has one shape. Clears `*contiguous` if a chunk's values are repeated or need
+ * widening. */
+static bool infer_shape_from_chunks(const struct table *table, size_t source,
+                                    struct muster_field *field, bool *contiguous)
 {
     for (size_t at = 0; at < table->chunk_count; at++) {
         const struct column *column = chunk_column(table->chunks[at], source);
         if (!column || column->type == MUSTER_NULL || column->valid ||
             column->flags & MUSTER_RAGGED)
             return false;
-        see_shape(field, column->shape, column->ndim);
-        *plain &= column->type == field->type &&
-                  (!(column->flags & MUSTER_REPEAT) || table->chunks[at]->rows == 1);
+        merge_shape(field, column->shape, column->ndim);
+        *contiguous &= column->type == field->type &&
+                       (!(column->flags & MUSTER_REPEAT) || table->chunks[at]->rows == 1);
     }
     return has_fixed_shape(field);
 }
 
-static void survey_rows(const struct table *table, size_t source, struct muster_field *field)
+/* Sets the field's shape and `has_missing` by looking at every row. */
+static void infer_shape_from_rows(const struct table *table, size_t source,
+                                  struct muster_field *field)
 {
-    forget_shape(field);
+    reset_shape(field);
     for (int64_t row = 0; row < table->row_count; row++) {
         struct cell cell;
         if (table_cell(table, table->rows[row], source, &cell))
-            see_shape(field, cell.shape, cell.column->ndim);
+            merge_shape(field, cell.shape, cell.column->ndim);
         else
             field->has_missing = true;
     }
@@ -93,25 +103,27 @@ static void survey_rows(const struct table *table, size_t source, struct muster_
             field->shape[axis] = 0;
 }
 
-static int describe(const struct table *table, struct muster_field *field, struct source *source,
-                    struct muster_error *error)
+/* Sets a field's shape and `has_missing`, and its source's row size and, if possible, direct
+ * pointers. */
+static int describe_field(const struct table *table, struct muster_field *field,
+                          struct source *source, struct muster_error *error)
 {
-    bool plain = type_is_number(field->type);
-    forget_shape(field);
-    if (!survey_chunks(table, source->field, field, &plain)) {
-        survey_rows(table, source->field, field);
-        plain = false;
+    bool contiguous = type_is_number(field->type);
+    reset_shape(field);
+    if (!infer_shape_from_chunks(table, source->field, field, &contiguous)) {
+        infer_shape_from_rows(table, source->field, field);
+        contiguous = false;
     }
     if (has_fixed_shape(field))
         source->row_size =
             (size_t)shape_elements(field->shape, field->ndim) * type_size(field->type);
-    if (!plain)
+    if (!contiguous)
         return 0;
-    source->plain = calloc(table->chunk_count + 1, sizeof(const uint8_t *));
-    if (!source->plain)
+    source->contiguous = calloc(table->chunk_count + 1, sizeof(const uint8_t *));
+    if (!source->contiguous)
         return FAIL_MEMORY(error);
     for (size_t at = 0; at < table->chunk_count; at++)
-        source->plain[at] = chunk_column(table->chunks[at], source->field)->data;
+        source->contiguous[at] = chunk_column(table->chunks[at], source->field)->data;
     return 0;
 }
 
@@ -122,13 +134,13 @@ int fields_list(struct table *table, struct muster_error *error)
     if (!table->fields || !table->sources)
         return FAIL_MEMORY(error);
     int32_t positions[MAX_COLUMNS] = {0};
-    list_fields(table, positions);
+    append_fields_in_order(table, positions);
     return 0;
 }
 
 int fields_describe(struct table *table, struct muster_error *error)
 {
     for (size_t i = 0; i < table->field_count; i++)
-        TRY(describe(table, &table->fields[i], &table->sources[i], error));
+        TRY(describe_field(table, &table->fields[i], &table->sources[i], error));
     return 0;
 }

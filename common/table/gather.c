@@ -8,7 +8,8 @@
 
 #define BATCH_BYTES (4 * MIB)
 
-/* Inlined with a constant size, the copy becomes one move. */
+/* Copies the referenced rows, each of `size` bytes, end to end. Inlined with a constant size, each
+ * copy becomes one move. */
 static inline void copy_rows(uint8_t *out, const uint8_t *const *chunks, const struct row_ref *refs,
                              size_t count, size_t size)
 {
@@ -16,22 +17,24 @@ static inline void copy_rows(uint8_t *out, const uint8_t *const *chunks, const s
         memcpy(out + i * size, chunks[refs[i].chunk] + refs[i].row * size, size);
 }
 
-static void gather_plain(const struct source *source, const struct row_ref *refs, size_t count,
-                         struct buffer *data)
+/* Appends the referenced rows of a field whose source is contiguous, specialised for the common
+ * sizes. */
+static void gather_contiguous(const struct source *source, const struct row_ref *refs, size_t count,
+                              struct buffer *data)
 {
     uint8_t *out = buffer_extend(data, count * source->row_size);
     if (!out)
         return;
     if (source->row_size == 8)
-        copy_rows(out, source->plain, refs, count, 8);
+        copy_rows(out, source->contiguous, refs, count, 8);
     else if (source->row_size == 4)
-        copy_rows(out, source->plain, refs, count, 4);
+        copy_rows(out, source->contiguous, refs, count, 4);
     else if (source->row_size == 2)
-        copy_rows(out, source->plain, refs, count, 2);
+        copy_rows(out, source->contiguous, refs, count, 2);
     else if (source->row_size == 1)
-        copy_rows(out, source->plain, refs, count, 1);
+        copy_rows(out, source->contiguous, refs, count, 1);
     else
-        copy_rows(out, source->plain, refs, count, source->row_size);
+        copy_rows(out, source->contiguous, refs, count, source->row_size);
 }
 
 static void append_integer(struct buffer *buffer, int64_t value)
@@ -39,15 +42,17 @@ static void append_integer(struct buffer *buffer, int64_t value)
     buffer_append(buffer, &value, sizeof value);
 }
 
+/* Appends a cell's elements to the gathered column, widening integers if the column holds
+ * floats. */
 static void append_values(struct gathered *out, const struct cell *cell)
 {
     size_t size;
     const uint8_t *bytes = cell_bytes(cell, &size);
     uint8_t type = out->column.type;
     if (cell->column->type != type) {
-        void *room = buffer_extend(&out->data, (size_t)cell->count * type_size(type));
-        if (room)
-            numbers_widen((const int64_t *)bytes, (size_t)cell->count, type, room);
+        void *space = buffer_extend(&out->data, (size_t)cell->count * type_size(type));
+        if (space)
+            numbers_widen((const int64_t *)bytes, (size_t)cell->count, type, space);
         return;
     }
     for (int64_t i = 1; type_is_string(type) && i <= cell->count; i++) {
@@ -57,6 +62,7 @@ static void append_values(struct gathered *out, const struct cell *cell)
     buffer_append(&out->data, bytes, size);
 }
 
+/* Appends `count` zeros or empty strings, to stand for a missing row. */
 static void append_blanks(struct gathered *out, int64_t count)
 {
     for (int64_t i = 0; type_is_string(out->column.type) && i < count; i++)
@@ -64,7 +70,8 @@ static void append_blanks(struct gathered *out, int64_t count)
     buffer_append_zeros(&out->data, (size_t)count * type_size(out->column.type));
 }
 
-/* `cell` is NULL for a missing row. Axes that a row does not give take the field's size. */
+/* Appends one row's shape, validity and elements. `cell` is NULL for a missing row. Axes that a row
+ * does not have take the field's size. */
 static void append_row(struct gathered *out, const struct muster_field *field,
                        const struct cell *cell)
 {
@@ -86,12 +93,13 @@ static void append_row(struct gathered *out, const struct muster_field *field,
         append_values(out, cell);
 }
 
+/* Appends the referenced rows of the table's field at `index`. */
 static void append_rows(const struct table *table, size_t index, const struct row_ref *refs,
                         size_t count, struct gathered *out)
 {
     const struct source *source = &table->sources[index];
-    if (source->plain) {
-        gather_plain(source, refs, count, &out->data);
+    if (source->contiguous) {
+        gather_contiguous(source, refs, count, &out->data);
         return;
     }
     struct cell cell;
@@ -100,17 +108,19 @@ static void append_rows(const struct table *table, size_t index, const struct ro
                    table_cell(table, refs[i], source->field, &cell) ? &cell : NULL);
 }
 
-static void append_as_stored(const struct table *table, size_t index, size_t place, size_t end,
+/* Appends a field's rows from `position` up to `end`, counted in the order of storage and not of
+ * the key. */
+static void append_as_stored(const struct table *table, size_t index, size_t position, size_t end,
                              struct gathered *out)
 {
     const struct source *source = &table->sources[index];
-    for (const struct tile *tile = tiles_find(&table->tiles, place); place < end; tile++) {
-        size_t skipped = place - tile->place;
-        size_t count = MIN(tile->count - skipped, end - place);
-        place += count;
-        if (source->plain && tile->count == tile->size) {
+    for (const struct tile *tile = tiles_find(&table->tiles, position); position < end; tile++) {
+        size_t skipped = position - tile->position;
+        size_t count = MIN(tile->count - skipped, end - position);
+        position += count;
+        if (source->contiguous && tile->count == tile->size) {
             size_t start = (tile->first.row + skipped) * source->row_size;
-            buffer_append(&out->data, source->plain[tile->first.chunk] + start,
+            buffer_append(&out->data, source->contiguous[tile->first.chunk] + start,
                           count * source->row_size);
         } else {
             struct row_ref refs[TILE_ROWS];
@@ -146,7 +156,7 @@ int table_gather(const struct table *table, size_t index, int64_t first_row, int
         append_as_stored(table, index, (size_t)first_row, (size_t)(first_row + count), out);
     else
         append_rows(table, index, table->rows + first_row, (size_t)count, out);
-    if (source->plain)
+    if (source->contiguous)
         column->elements = count * row_elements;
 
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
@@ -176,18 +186,19 @@ struct selection {
     size_t count;
 };
 
-static size_t selected(const struct selection *selection, size_t i)
+/* The index in the table of the selection's field number `i`. */
+static size_t selected_field(const struct selection *selection, size_t i)
 {
     return selection->fields ? selection->fields[i] : i;
 }
 
-/* Roughly what one row adds to a batch. */
-static size_t row_cost(const struct selection *selection, int64_t row, bool *varies)
+/* Roughly how many bytes one row adds to a batch. Sets `*varies` if other rows may differ. */
+static size_t estimate_row_bytes(const struct selection *selection, int64_t row, bool *varies)
 {
     const struct table *table = selection->table;
     size_t cost = 1;
     for (size_t i = 0; i < selection->count; i++) {
-        const struct source *source = &table->sources[selected(selection, i)];
+        const struct source *source = &table->sources[selected_field(selection, i)];
         size_t size = source->row_size;
         struct cell cell;
         if (size == 0) {
@@ -196,8 +207,8 @@ static size_t row_cost(const struct selection *selection, int64_t row, bool *var
                 cell_bytes(&cell, &size);
                 size += type_is_string(cell.column->type) ? (size_t)cell.count * 8 : 0;
             }
-            /* A missing row of strings is given an empty one for each place in its shape. */
-            const struct muster_field *field = &table->fields[selected(selection, i)];
+            /* A missing row of strings gets an empty string for each element of its shape. */
+            const struct muster_field *field = &table->fields[selected_field(selection, i)];
             size += 8 * (size_t)MAX(shape_elements(field->shape, field->ndim), 1);
         }
         cost += size;
@@ -205,13 +216,14 @@ static size_t row_cost(const struct selection *selection, int64_t row, bool *var
     return cost;
 }
 
+/* How many rows from `first_row` on come to about BATCH_BYTES: at least one, if any are left. */
 static int64_t rows_for_batch(const struct selection *selection, int64_t first_row)
 {
     int64_t left = selection->table->row_count - first_row;
     int64_t count = 0;
     for (size_t total = 0; count < left; count++) {
         bool varies = false;
-        size_t cost = row_cost(selection, first_row + count, &varies);
+        size_t cost = estimate_row_bytes(selection, first_row + count, &varies);
         if (!varies)
             return MIN(left, (int64_t)MAX(BATCH_BYTES / cost, 1));
         total += cost;
@@ -231,13 +243,16 @@ static void write_to_buffer(struct sink *sink, const void *bytes, size_t size)
     buffer_append(CONTAINER_OF(sink, struct buffer_sink, sink)->out, bytes, size);
 }
 
-static int encode(const struct selection *selection, int64_t first_row, struct gathered *gathered,
-                  struct column *columns, struct buffer *out, struct muster_error *error)
+/* Appends a batch of the selected fields from `first_row` on. `gathered` and `columns` are scratch,
+ * with an entry for each field. */
+static int gather_and_encode(const struct selection *selection, int64_t first_row,
+                             struct gathered *gathered, struct column *columns, struct buffer *out,
+                             struct muster_error *error)
 {
     int64_t rows = rows_for_batch(selection, first_row);
     for (size_t i = 0; i < selection->count; i++) {
-        TRY(table_gather(selection->table, selected(selection, i), first_row, rows, &gathered[i],
-                         error));
+        TRY(table_gather(selection->table, selected_field(selection, i), first_row, rows,
+                         &gathered[i], error));
         columns[i] = gathered[i].column;
     }
     buffer_reserve(out, batch_size(rows, columns, selection->count));
@@ -260,8 +275,9 @@ int table_encode_rows(const struct table *table, int64_t first_row, const uint32
                                   field_count ? field_count : table->field_count};
     struct gathered *gathered = calloc(selection.count + 1, sizeof *gathered);
     struct column *columns = calloc(selection.count + 1, sizeof *columns);
-    int status = gathered && columns ? encode(&selection, first_row, gathered, columns, out, error)
-                                     : FAIL_MEMORY(error);
+    int status = gathered && columns
+                     ? gather_and_encode(&selection, first_row, gathered, columns, out, error)
+                     : FAIL_MEMORY(error);
     for (size_t i = 0; gathered && i < selection.count; i++)
         gathered_free(&gathered[i]);
     free(gathered);

@@ -1,4 +1,4 @@
-/* Copies stretches of a table out through its index, for metrics and for readers. */
+/* Copies ranges of a table's rows into contiguous columns, for metrics and for readers. */
 #ifndef COMMON_TABLE_GATHER_H
 #define COMMON_TABLE_GATHER_H
 
@@ -12,11 +12,14 @@ struct gathered {
     struct buffer data, shape, starts, offsets, valid;
 };
 
+/* Copies `count` rows of the field at `index`, from `first_row` on, into `out->column`. */
 int table_gather(const struct table *table, size_t index, int64_t first_row, int64_t count,
                  struct gathered *out, struct muster_error *error);
+
 void gathered_free(struct gathered *gathered);
 
-/* Appends a batch of a few megabytes from `first_row` on. A count of 0 means all fields. */
+/* Appends a batch of a few megabytes, of those fields' rows from `first_row` on. A `field_count` of
+ * 0 means all fields. */
 int table_encode_rows(const struct table *table, int64_t first_row, const uint32_t *fields,
                       size_t field_count, struct buffer *out, struct muster_error *error);
 

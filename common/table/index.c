@@ -4,34 +4,39 @@
 #include "common/compute/budget.h"
 #include "common/table/indexer.h"
 
-enum { READ_ROWS_EACH = 1 << 16 };
+enum { SEGMENT_ROWS = 1 << 16 };
 
-static int list_tile(void *rows, size_t share, const struct tile *tile, struct muster_error *error)
+/* Copies the references of a tile's included rows to their positions in `rows`. */
+static int copy_tile_rows(void *rows, size_t segment, const struct tile *tile,
+                          struct muster_error *error)
 {
-    (void)share, (void)error;
-    tile_rows(tile, (struct row_ref *)rows + tile->place);
+    (void)segment, (void)error;
+    tile_rows(tile, (struct row_ref *)rows + tile->position);
     return 0;
 }
 
+/* Fills the table's `rows` in the order of storage, for a table with no key. */
 static int order_as_stored(struct indexer *indexer, struct muster_error *error)
 {
     struct table *table = indexer->table;
-    TRY(indexer_take_rows(indexer, table->tiles.rows, error));
+    TRY(indexer_alloc_rows(indexer, table->tiles.rows, error));
     table->row_count = (int64_t)table->tiles.rows;
-    return indexer_each_tile(indexer, indexer_shares(indexer, READ_ROWS_EACH), list_tile,
+    return indexer_each_tile(indexer, indexer_segment_count(indexer, SEGMENT_ROWS), copy_tile_rows,
                              table->rows, error);
 }
 
+/* Whether each word is exactly `stride` above the one before. */
 VECTORISED static bool have_stride(const uint64_t *words, size_t count, uint64_t stride)
 {
-    uint64_t departures = 0;
+    uint64_t mismatches = 0;
     for (size_t i = 1; i < count; i++)
-        departures |= words[i] - words[i - 1] - stride;
-    return departures == 0;
+        mismatches |= words[i] - words[i - 1] - stride;
+    return mismatches == 0;
 }
 
-/* Samplers that do not shuffle give each rank every nth id. */
-static struct tile_keys survey(const struct tile *tile, const struct keyed_rows *rows)
+/* Finds the bounds of a tile's keys, and their stride if they have one, as they do when an
+ * unshuffled sampler gives each rank every nth id. */
+static struct tile_keys summarise_keys(const struct tile *tile, const struct keyed_rows *rows)
 {
     const uint64_t *words = rows->words;
     size_t count = rows->count;
@@ -42,17 +47,19 @@ static struct tile_keys survey(const struct tile *tile, const struct keyed_rows 
     return (struct tile_keys){bounds_of_keys(words, count)};
 }
 
-static int survey_tile(void *context, size_t share, const struct tile *tile,
-                       struct muster_error *error)
+/* Reads one tile's keys, and stores their summary in the indexer's `tile_keys`. */
+static int summarise_tile(void *context, size_t segment, const struct tile *tile,
+                          struct muster_error *error)
 {
-    (void)share, (void)error;
+    (void)segment, (void)error;
     const struct indexer *indexer = context;
     struct keyed_rows rows;
     key_read_tile(indexer->table, tile, &rows);
-    indexer->tile_keys[tile - indexer->table->tiles.list] = survey(tile, &rows);
+    indexer->tile_keys[tile - indexer->table->tiles.list] = summarise_keys(tile, &rows);
     return 0;
 }
 
+/* Fills the table's `rows` with the winner of each key, in key order, and counts the duplicates. */
 static int order_by_key(struct indexer *indexer, struct muster_error *error)
 {
     const struct table *table = indexer->table;
@@ -60,7 +67,8 @@ static int order_by_key(struct indexer *indexer, struct muster_error *error)
                                           "the dataset's index", error);
     if (!indexer->tile_keys)
         return MUSTER_E_NO_MEMORY;
-    indexer_each_tile(indexer, indexer_shares(indexer, READ_ROWS_EACH), survey_tile, indexer, NULL);
+    indexer_each_tile(indexer, indexer_segment_count(indexer, SEGMENT_ROWS), summarise_tile,
+                      indexer, NULL);
     struct bounds all = EMPTY_BOUNDS;
     for (size_t i = 0; i < table->tiles.count; i++)
         all = bounds_union(all, indexer->tile_keys[i].bounds);
@@ -78,8 +86,8 @@ static int order_by_key(struct indexer *indexer, struct muster_error *error)
 int index_build(struct table *table, const struct key_spec *key, struct pool *pool,
                 struct muster_error *error)
 {
-    TRY(tiles_cut(table->chunks, table->chunk_count, table_find_in_schema(table, KEEP_COLUMN),
-                  &table->tiles, error));
+    TRY(tiles_build(table->chunks, table->chunk_count, table_find_in_schema(table, KEEP_COLUMN),
+                    &table->tiles, error));
     struct indexer indexer = {table, pool, .duplicates = {table, PTHREAD_MUTEX_INITIALIZER}};
     key_choose(&indexer, key);
     return table->key_count ? order_by_key(&indexer, error) : order_as_stored(&indexer, error);

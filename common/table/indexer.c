@@ -6,40 +6,42 @@
 
 struct tile_loop {
     const struct tiles *tiles;
-    size_t shares;
+    size_t segments;
     tile_body *body;
     void *context;
 };
 
-static int run_share(void *context, size_t share, struct muster_error *error)
+/* A pool_for body: runs the loop's body on each tile of one segment, in order. */
+static int run_segment(void *context, size_t segment, struct muster_error *error)
 {
     const struct tile_loop *loop = context;
     size_t count = loop->tiles->count;
-    for (size_t i = share * count / loop->shares; i < (share + 1) * count / loop->shares; i++)
-        TRY(loop->body(loop->context, share, &loop->tiles->list[i], error));
+    for (size_t i = segment * count / loop->segments; i < (segment + 1) * count / loop->segments;
+         i++)
+        TRY(loop->body(loop->context, segment, &loop->tiles->list[i], error));
     return 0;
 }
 
-int indexer_each_tile(const struct indexer *indexer, size_t shares, tile_body *body, void *context,
-                      struct muster_error *error)
+int indexer_each_tile(const struct indexer *indexer, size_t segments, tile_body *body,
+                      void *context, struct muster_error *error)
 {
-    struct tile_loop loop = {&indexer->table->tiles, shares, body, context};
-    return pool_for(indexer->pool, shares, run_share, &loop, error);
+    struct tile_loop loop = {&indexer->table->tiles, segments, body, context};
+    return pool_for(indexer->pool, segments, run_segment, &loop, error);
 }
 
-size_t indexer_shares(const struct indexer *indexer, size_t rows_each)
+size_t indexer_segment_count(const struct indexer *indexer, size_t rows_each)
 {
-    return MIN(indexer->table->tiles.rows / rows_each + 1, MAX_SHARES);
+    return MIN(indexer->table->tiles.rows / rows_each + 1, MAX_SEGMENTS);
 }
 
-int indexer_take_rows(const struct indexer *indexer, size_t count, struct muster_error *error)
+int indexer_alloc_rows(const struct indexer *indexer, size_t count, struct muster_error *error)
 {
     struct table *table = indexer->table;
     table->rows = budget_alloc_for(count * sizeof *table->rows, "the dataset's index", error);
     return table->rows ? 0 : MUSTER_E_NO_MEMORY;
 }
 
-void indexer_join(const struct indexer *indexer, const struct winners *ranges, size_t count)
+void indexer_concatenate(const struct indexer *indexer, const struct winners *ranges, size_t count)
 {
     struct table *table = indexer->table;
     for (const struct winners *range = ranges; range < ranges + count; range++) {

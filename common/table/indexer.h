@@ -1,16 +1,19 @@
-/* What the steps of index_build share. Each order deals the keys into ranges, which threads take
- * one at a time. Within a range, copies are met in order of precedence, so the first one wins. */
+/* What the steps of index_build share. Rows are split by key into ranges, which threads take one at
+ * a time. Within a range, rows are visited in order of precedence, so the first with each key wins.
+ * Keys are compared as a sequence of 64-bit words: one for an integer, and for text one for every
+ * TEXT_BYTES_PER_KEY. */
 #ifndef COMMON_TABLE_INDEXER_H
 #define COMMON_TABLE_INDEXER_H
 
 #include "common/compute/sort.h"
 #include "common/table/duplicates.h"
 
-enum { MAX_SHARES = 64 };
+enum { MAX_SEGMENTS = 64 };
 
+/* A summary of the first words of a tile's keys. */
 struct tile_keys {
     struct bounds bounds;
-    uint64_t stride; /* if all of its rows count, and their words rise by this much each; else 0 */
+    uint64_t stride; /* if no row is excluded and each word is this much above the last; else 0 */
 };
 
 struct indexer {
@@ -21,49 +24,58 @@ struct indexer {
     struct duplicates duplicates;
 };
 
-/* Where a range has left its winners, in the table's rows. */
+/* The span of the table's `rows` that holds the winning rows of one range of keys. */
 struct winners {
     size_t start;
     size_t count;
 };
 
-/* The rows of a tile that count, with the first word of each one's key. */
+/* A tile's included rows, with the first word of each one's key. */
 struct keyed_rows {
     size_t count;
     uint64_t words[TILE_ROWS];
     struct row_ref refs[TILE_ROWS];
 };
 
-typedef int tile_body(void *context, size_t share, const struct tile *tile,
+typedef int tile_body(void *context, size_t segment, const struct tile *tile,
                       struct muster_error *error);
 
 /* indexer.c */
 
-/* Cuts the list of tiles into that many shares, and runs `body` over each share in order. */
-int indexer_each_tile(const struct indexer *indexer, size_t shares, tile_body *body, void *context,
-                      struct muster_error *error);
+/* Runs `body` on every tile. The tiles are cut into that many segments, which run in parallel, each
+ * in order. */
+int indexer_each_tile(const struct indexer *indexer, size_t segments, tile_body *body,
+                      void *context, struct muster_error *error);
 
-/* How many shares are worth their cost, if that is `rows_each` rows' worth. At most MAX_SHARES. */
-size_t indexer_shares(const struct indexer *indexer, size_t rows_each);
+/* How many segments to cut the rows into, for about `rows_each` in each. At most MAX_SEGMENTS. */
+size_t indexer_segment_count(const struct indexer *indexer, size_t rows_each);
 
-int indexer_take_rows(const struct indexer *indexer, size_t count, struct muster_error *error);
+/* Allocates the table's `rows`, for that many entries. */
+int indexer_alloc_rows(const struct indexer *indexer, size_t count, struct muster_error *error);
 
-/* Moves the ranges' winners together, which completes the table's rows. */
-void indexer_join(const struct indexer *indexer, const struct winners *ranges, size_t count);
+/* Closes the gaps between the ranges' winners in the table's `rows`, and sets its row count. */
+void indexer_concatenate(const struct indexer *indexer, const struct winners *ranges, size_t count);
 
 /* key.c */
 
-/* Leaves the table without a key if it has none, or if a row lacks it. */
+/* Sets the table's key columns. It sets none if the default key was not pushed, or if a row's key
+ * is missing or too long, which `key_error` then reports. */
 void key_choose(const struct indexer *indexer, const struct key_spec *key);
 
+/* Whether column number `part` of the table's key holds text. */
 bool key_is_text(const struct table *table, size_t part);
+
+/* One sortable word of a row's key: column number `part`, and for text, from byte `depth` on. */
 uint64_t key_word(const struct table *table, struct row_ref ref, size_t part, size_t depth);
+
+/* Lists a tile's included rows, each with the first word of its key. */
 void key_read_tile(const struct table *table, const struct tile *tile, struct keyed_rows *out);
 
-/* dense.c: for one integer key whose values fill much of their range. */
+/* dense.c: fills the table's `rows` in key order without sorting, for one integer key whose values
+ * fill much of their range. */
 int order_dense(struct indexer *indexer, struct muster_error *error);
 
-/* sorted.c: for any key. */
+/* sorted.c: fills the table's `rows` in key order by sorting, for any key. */
 int order_sorted(struct indexer *indexer, struct muster_error *error);
 
 #endif

@@ -3,7 +3,7 @@
 #include "common/columns/number.h"
 #include "common/table/indexer.h"
 
-enum { CHECKED_ROWS_EACH = 1 << 18 };
+enum { SEGMENT_ROWS = 1 << 18 };
 
 struct key_column {
     const struct table *table;
@@ -11,10 +11,11 @@ struct key_column {
     const char *name;
 };
 
-static int check_values(void *context, size_t share, const struct tile *tile,
-                        struct muster_error *error)
+/* Fails if an included row of the tile has no value in this key column, or one that is too long. */
+static int check_tile_keys(void *context, size_t segment, const struct tile *tile,
+                           struct muster_error *error)
 {
-    (void)share;
+    (void)segment;
     const struct key_column *key = context;
     const struct chunk *chunk = key->table->chunks[tile->first.chunk];
     const struct column *column = chunk_column(chunk, key->field);
@@ -40,6 +41,7 @@ static int check_values(void *context, size_t share, const struct tile *tile,
     return 0;
 }
 
+/* Whether any included row is in a chunk that has this field. */
 static bool any_row_has(const struct table *table, size_t field)
 {
     for (size_t i = 0; i < table->tiles.count; i++) {
@@ -60,8 +62,8 @@ void key_choose(const struct indexer *indexer, const struct key_spec *key)
         if (!key->count && !any_row_has(table, table->key[i]))
             return;
         struct key_column column = {table, table->key[i], names[i]};
-        if (indexer_each_tile(indexer, indexer_shares(indexer, CHECKED_ROWS_EACH), check_values,
-                              &column, &table->key_error) != 0)
+        if (indexer_each_tile(indexer, indexer_segment_count(indexer, SEGMENT_ROWS),
+                              check_tile_keys, &column, &table->key_error) != 0)
             return;
     }
     table->key_count = table->tiles.rows ? count : 0;
@@ -69,7 +71,7 @@ void key_choose(const struct indexer *indexer, const struct key_spec *key)
 
 bool key_is_text(const struct table *table, size_t part)
 {
-    return table->schema[table->key[part]].settled.type == MUSTER_TEXT;
+    return table->schema[table->key[part]].committed.type == MUSTER_TEXT;
 }
 
 uint64_t key_word(const struct table *table, struct row_ref ref, size_t part, size_t depth)

@@ -13,7 +13,7 @@ enum { SHOWN_KEY_BYTES = 60 };
 void table_free(struct table *table)
 {
     for (size_t i = 0; i < table->field_count; i++)
-        free((void *)table->sources[i].plain);
+        free((void *)table->sources[i].contiguous);
     free(table->sources);
     free(table->fields);
     buffer_free(&table->conflict_columns);
@@ -40,7 +40,7 @@ size_t table_find_in_schema(const struct table *table, const char *name)
     return SIZE_MAX;
 }
 
-/* The bits of an integer cell, sign-extended unless it is MUSTER_U64. */
+/* The value of an integer cell. A MUSTER_U64 keeps its bits, so it may come out negative. */
 static int64_t cell_integer(const struct cell *cell)
 {
     size_t size;
@@ -83,7 +83,8 @@ void table_describe_row(const struct table *table, int64_t row, struct buffer *o
     }
 }
 
-static int64_t id_of(const struct table *table, int64_t row)
+/* The integer key of a row, or -1 if it is missing. */
+static int64_t row_id(const struct table *table, int64_t row)
 {
     struct cell cell;
     return table_cell(table, table->rows[row], table->key[0], &cell) ? cell_integer(&cell) : -1;
@@ -92,13 +93,13 @@ static int64_t id_of(const struct table *table, int64_t row)
 void table_missing_ids(const struct table *table, int64_t expected, struct buffer *out)
 {
     int64_t count = table->row_count;
-    if (table->key_count != 1 || !type_is_integer(table->schema[table->key[0]].settled.type) ||
+    if (table->key_count != 1 || !type_is_integer(table->schema[table->key[0]].committed.type) ||
         count >= expected)
         return;
-    if (count && (id_of(table, 0) < 0 || (uint64_t)id_of(table, count - 1) >= (uint64_t)expected))
+    if (count && (row_id(table, 0) < 0 || (uint64_t)row_id(table, count - 1) >= (uint64_t)expected))
         return;
     for (int64_t id = 0, row = 0; id < expected && id - row < MAX_MISSING_IDS; id++) {
-        if (row < count && id_of(table, row) == id)
+        if (row < count && row_id(table, row) == id)
             row++;
         else
             buffer_append(out, &id, sizeof id);

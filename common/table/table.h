@@ -1,5 +1,6 @@
-/* An assembled dataset: an index of the rows that won, in order, over chunks that stay where they
- * are. Once built it never changes, so any number of threads may read it. */
+/* An assembled dataset: an ordered index of its rows, over chunks that are never copied. Of rows
+ * with the same key, the winner is the one in the earliest chunk, and the others are duplicates.
+ * Once built a table never changes, so any number of threads may read it. */
 #ifndef COMMON_TABLE_TABLE_H
 #define COMMON_TABLE_TABLE_H
 
@@ -11,8 +12,9 @@
 struct source {
     size_t field;    /* in the schema */
     size_t row_size; /* in bytes, if every row has the same; else 0 */
-    /* Each chunk's data, if every row is simply `row_size` bytes at its place there; else NULL. */
-    const uint8_t **plain;
+    /* Each chunk's data, if in every chunk row n is simply `row_size` bytes at n * row_size; else
+     * NULL. */
+    const uint8_t **contiguous;
 };
 
 struct table {
@@ -39,17 +41,21 @@ struct table {
     size_t field_count;
 };
 
+/* Indexes the table's chunks: drops rows by `keep`, removes duplicates, orders by the key, and
+ * describes the fields. */
 int table_build(struct table *table, const struct key_spec *key, struct pool *pool,
                 struct muster_error *error);
+
 void table_free(struct table *table);
 
-/* The index of a field, or -1. */
+/* The index in `fields` of the field with that name, or -1. */
 int32_t table_find_field(const struct table *table, const char *name);
 
-/* An index into the schema, or SIZE_MAX. */
+/* The index in `schema` of the field with that name, or SIZE_MAX. */
 size_t table_find_in_schema(const struct table *table, const char *name);
 
-/* `field` indexes the schema. Returns false if the value is missing. */
+/* Finds a row's value of a field, which indexes the schema. Returns false if the value is
+ * missing. */
 static inline bool table_cell(const struct table *table, struct row_ref ref, size_t field,
                               struct cell *cell)
 {
@@ -62,8 +68,8 @@ void table_describe_key(const struct table *table, struct row_ref ref, struct bu
 /* Appends `the row with id=3`, or `row 7 (from rank 1)` if there is no key. */
 void table_describe_row(const struct table *table, int64_t row, struct buffer *out);
 
-/* If the key is one integer and all rows' are in 0 .. expected - 1, appends the first
- * MAX_MISSING_IDS that are absent, as int64_t. */
+/* If the key is one integer and every id lies in 0 .. expected - 1, appends as int64_t the first
+ * MAX_MISSING_IDS of those that no row has. */
 void table_missing_ids(const struct table *table, int64_t expected, struct buffer *out);
 
 #endif

@@ -7,42 +7,47 @@
 
 enum { WORD_BITS = 64 };
 
-static size_t words_for(size_t rows)
+/* How many 64-bit words hold a bit for each of that many rows. */
+static size_t bitmap_words(size_t rows)
 {
     return (rows + WORD_BITS - 1) / WORD_BITS;
 }
 
-static uint64_t bit_of(size_t row)
+/* The mask of a row's bit within its word of a bitmap. */
+static uint64_t row_bit(size_t row)
 {
     return (uint64_t)1 << row % WORD_BITS;
 }
 
-/* Relaxed: a loop that strikes has ended, under the pool's lock, before its strikes matter. */
-static uint64_t struck_word(const struct tile *tile, size_t word)
+/* One word of a tile's bitmap of excluded rows. The load is relaxed: the loop that set the bits has
+ * ended, under the pool's lock, before they matter. */
+static uint64_t excluded_word(const struct tile *tile, size_t word)
 {
-    return atomic_load_explicit(&tile->struck[word], memory_order_relaxed);
+    return atomic_load_explicit(&tile->excluded[word], memory_order_relaxed);
 }
 
-static void strike_unkept(const struct column *keep, uint32_t rows, _Atomic uint64_t *struck)
+/* Initialises a chunk's bitmap, with a bit set for each row whose `keep` is false. `keep` may be
+ * NULL. */
+static void init_excluded_bits(const struct column *keep, uint32_t rows, _Atomic uint64_t *excluded)
 {
-    for (size_t word = 0; word < words_for(rows); word++) {
+    for (size_t word = 0; word < bitmap_words(rows); word++) {
         uint64_t bits = 0;
         struct cell cell;
         for (size_t row = word * WORD_BITS; keep && row < MIN(rows, (word + 1) * WORD_BITS); row++)
             if (column_cell(keep, (int64_t)row, &cell) && !keep->data[cell.first])
-                bits |= bit_of(row);
-        atomic_init(&struck[word], bits);
+                bits |= row_bit(row);
+        atomic_init(&excluded[word], bits);
     }
 }
 
-int tiles_cut(struct chunk *const *chunks, size_t chunk_count, size_t keep, struct tiles *out,
-              struct muster_error *error)
+int tiles_build(struct chunk *const *chunks, size_t chunk_count, size_t keep, struct tiles *out,
+                struct muster_error *error)
 {
     size_t count = 0;
     size_t words = 0;
     for (size_t at = 0; at < chunk_count; at++) {
         count += (chunks[at]->rows + TILE_ROWS - 1) / TILE_ROWS;
-        words += words_for(chunks[at]->rows);
+        words += bitmap_words(chunks[at]->rows);
     }
     size_t size = count * sizeof(struct tile) + (chunk_count + words) * sizeof(uint64_t);
     struct tile *list = budget_alloc_for(size, "the dataset's index", error);
@@ -50,15 +55,15 @@ int tiles_cut(struct chunk *const *chunks, size_t chunk_count, size_t keep, stru
         return MUSTER_E_NO_MEMORY;
     *out = (struct tiles){list, .first_of_chunk = (size_t *)(list + count)};
 
-    _Atomic uint64_t *struck = (_Atomic uint64_t *)(out->first_of_chunk + chunk_count);
+    _Atomic uint64_t *excluded = (_Atomic uint64_t *)(out->first_of_chunk + chunk_count);
     for (uint32_t at = 0; at < chunk_count; at++) {
         uint32_t rows = chunks[at]->rows;
-        strike_unkept(chunk_column(chunks[at], keep), rows, struck);
+        init_excluded_bits(chunk_column(chunks[at], keep), rows, excluded);
         out->first_of_chunk[at] = out->count;
         for (uint32_t row = 0; row < rows; row += TILE_ROWS)
             list[out->count++] = (struct tile){
-                {at, row}, MIN(rows - row, TILE_ROWS), .struck = struck + row / WORD_BITS};
-        struck += words_for(rows);
+                {at, row}, MIN(rows - row, TILE_ROWS), .excluded = excluded + row / WORD_BITS};
+        excluded += bitmap_words(rows);
     }
     tiles_recount(out);
     return 0;
@@ -69,10 +74,11 @@ void tiles_free(struct tiles *tiles)
     budget_free(tiles->list);
 }
 
-void tiles_strike(const struct tiles *tiles, struct row_ref ref)
+void tiles_exclude(const struct tiles *tiles, struct row_ref ref)
 {
-    _Atomic uint64_t *struck = tiles->list[tiles->first_of_chunk[ref.chunk]].struck;
-    atomic_fetch_or_explicit(&struck[ref.row / WORD_BITS], bit_of(ref.row), memory_order_relaxed);
+    _Atomic uint64_t *excluded = tiles->list[tiles->first_of_chunk[ref.chunk]].excluded;
+    atomic_fetch_or_explicit(&excluded[ref.row / WORD_BITS], row_bit(ref.row),
+                             memory_order_relaxed);
 }
 
 void tiles_recount(struct tiles *tiles)
@@ -80,20 +86,20 @@ void tiles_recount(struct tiles *tiles)
     tiles->rows = 0;
     for (struct tile *tile = tiles->list; tile < tiles->list + tiles->count; tile++) {
         tile->count = tile->size;
-        for (size_t word = 0; word < words_for(tile->size); word++)
-            for (uint64_t bits = struck_word(tile, word); bits; bits &= bits - 1)
+        for (size_t word = 0; word < bitmap_words(tile->size); word++)
+            for (uint64_t bits = excluded_word(tile, word); bits; bits &= bits - 1)
                 tile->count--;
-        tile->place = tiles->rows;
+        tile->position = tiles->rows;
         tiles->rows += tile->count;
     }
 }
 
-const struct tile *tiles_find(const struct tiles *tiles, size_t place)
+const struct tile *tiles_find(const struct tiles *tiles, size_t position)
 {
     size_t low = 0;
     for (size_t high = tiles->count; high - low > 1;) {
         size_t middle = (low + high) / 2;
-        *(tiles->list[middle].place <= place ? &low : &high) = middle;
+        *(tiles->list[middle].position <= position ? &low : &high) = middle;
     }
     return &tiles->list[low];
 }
@@ -109,11 +115,11 @@ size_t tile_rows(const struct tile *tile, struct row_ref *out)
     }
     size_t count = 0;
     for (size_t start = 0; start < size; start += WORD_BITS) {
-        uint64_t present = size - start < WORD_BITS ? bit_of(size) - 1 : UINT64_MAX;
-        uint64_t counting = present & ~struck_word(tile, start / WORD_BITS);
-        for (; counting; counting &= counting - 1)
+        uint64_t present = size - start < WORD_BITS ? row_bit(size) - 1 : UINT64_MAX;
+        uint64_t included = present & ~excluded_word(tile, start / WORD_BITS);
+        for (; included; included &= included - 1)
             out[count++] = (struct row_ref){first.chunk, first.row + (uint32_t)start +
-                                                             (uint32_t)__builtin_ctzll(counting)};
+                                                             (uint32_t)__builtin_ctzll(included)};
     }
     return count;
 }

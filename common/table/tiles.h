@@ -1,5 +1,6 @@
-/* A table's rows as they are stored: chunk after chunk, in order of precedence, cut into tiles
- * that fit in cache. A row counts unless it has been struck out, by `keep` or as a duplicate. */
+/* A table's rows in the order that they are stored: chunk after chunk, in order of precedence, cut
+ * into tiles that fit in cache. A row is included unless `keep` is false for it or it is a
+ * duplicate. */
 #ifndef COMMON_TABLE_TILES_H
 #define COMMON_TABLE_TILES_H
 
@@ -12,12 +13,13 @@ struct row_ref {
     uint32_t row;
 };
 
-/* As the payload of a sort. */
+/* Packs a row's reference into the payload of a struct keyed. */
 static inline uint64_t row_ref_pack(struct row_ref ref)
 {
     return (uint64_t)ref.row << 32 | ref.chunk;
 }
 
+/* The inverse of row_ref_pack. */
 static inline struct row_ref row_ref_unpack(uint64_t bits)
 {
     return (struct row_ref){(uint32_t)bits, (uint32_t)(bits >> 32)};
@@ -26,31 +28,36 @@ static inline struct row_ref row_ref_unpack(uint64_t bits)
 struct tile {
     struct row_ref first;
     uint32_t size;
-    uint32_t count;           /* of its rows that count */
-    size_t place;             /* how many count in the tiles before it */
-    _Atomic uint64_t *struck; /* a bit for each row */
+    uint32_t count;             /* of its included rows */
+    size_t position;            /* how many rows are included in the tiles before it */
+    _Atomic uint64_t *excluded; /* a bit for each row */
 };
 
 struct tiles {
     struct tile *list;
     size_t count;
-    size_t rows; /* that count */
+    size_t rows; /* that are included */
     size_t *first_of_chunk;
 };
 
-/* Strikes out the rows for which the field `keep` is false. Chunks need not have that field. */
-int tiles_cut(struct chunk *const *chunks, size_t chunk_count, size_t keep, struct tiles *out,
-              struct muster_error *error);
+/* Cuts the chunks into tiles, and excludes each row whose field `keep` is false. Chunks need not
+ * have that field. */
+int tiles_build(struct chunk *const *chunks, size_t chunk_count, size_t keep, struct tiles *out,
+                struct muster_error *error);
+
 void tiles_free(struct tiles *tiles);
 
-/* Any thread may strike. Counts and places stay as they were until tiles_recount. */
-void tiles_strike(const struct tiles *tiles, struct row_ref ref);
+/* Marks a row as excluded, from any thread. Counts and positions stay as they were until
+ * tiles_recount. */
+void tiles_exclude(const struct tiles *tiles, struct row_ref ref);
+
+/* Recomputes each tile's count and position, and the total, from the bits of the excluded rows. */
 void tiles_recount(struct tiles *tiles);
 
-/* The tile in which the row at that place lies. */
-const struct tile *tiles_find(const struct tiles *tiles, size_t place);
+/* The tile that holds the included row at that position. */
+const struct tile *tiles_find(const struct tiles *tiles, size_t position);
 
-/* Lists the rows that count, and returns how many. `out` has room for the tile's count. */
+/* Lists a tile's included rows in `out`, which must hold `tile->count`, and returns how many. */
 size_t tile_rows(const struct tile *tile, struct row_ref *out);
 
 #endif

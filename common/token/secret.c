@@ -35,6 +35,7 @@ int write_private_file(const char *path, const char *text, bool replace, struct 
     return status;
 }
 
+/* The path of the user's own secret file, under XDG_CONFIG_HOME or else HOME. */
 static int default_path(char path[static PATH_MAX], struct muster_error *error)
 {
     const char *config = getenv("XDG_CONFIG_HOME");
@@ -48,12 +49,13 @@ static int default_path(char path[static PATH_MAX], struct muster_error *error)
     return 0;
 }
 
-bool secret_is_at_home(void)
+bool secret_default_file_exists(void)
 {
     char path[PATH_MAX];
     return default_path(path, NULL) == 0 && access(path, F_OK) == 0;
 }
 
+/* Writes a new random secret to `path`, unless another process has just written one. */
 static int create_secret(const char *path, struct muster_error *error)
 {
     struct secret secret;
@@ -63,8 +65,9 @@ static int create_secret(const char *path, struct muster_error *error)
     return write_private_file(path, line, false, error);
 }
 
-/* Root may share a secret with a group, as Kubernetes does with a pod's fsGroup. */
-static bool is_exposed(const struct stat *status)
+/* Whether other users have access to a secret file. Root may let a group read it, as Kubernetes
+ * does with a pod's fsGroup. */
+static bool is_open_to_others(const struct stat *status)
 {
     mode_t shared = status->st_uid == 0 ? S_IRGRP : 0;
     return S_ISREG(status->st_mode) && status->st_mode & (S_IRWXG | S_IRWXO) & ~shared;
@@ -82,7 +85,7 @@ int secret_load(const char *path, struct secret *out, struct muster_error *error
     struct stat status;
     if (stat(path, &status) != 0)
         TRY(create_secret(path, error));
-    else if (is_exposed(&status))
+    else if (is_open_to_others(&status))
         return FAIL(error, MUSTER_E_DENIED,
                     "other users can get at the secret in %s; run `chmod 600` on it", path);
     TRY(setting_read_file(path, "the secret", out->text, sizeof out->text, error));
@@ -94,7 +97,8 @@ int secret_load(const char *path, struct secret *out, struct muster_error *error
     return 0;
 }
 
-static bool service_is_anothers(void)
+/* Whether this host has Muster's system service, and its home belongs to another user. */
+static bool service_runs_as_another_user(void)
 {
     struct stat home;
     return stat(SERVICE_HOME, &home) == 0 && home.st_uid != geteuid();
@@ -106,8 +110,8 @@ int token_from_secret(const char *path, const char *job, char token[static MAX_T
     /* A mistyped path would otherwise give a token that no aggregator accepts. */
     if (path && access(path, F_OK) != 0)
         return FAIL_ERRNO(error, "cannot find %s, which `muster serve` would make", path);
-    bool is_new = !path && !secret_is_at_home();
-    if (is_new && service_is_anothers())
+    bool is_new = !path && !secret_default_file_exists();
+    if (is_new && service_runs_as_another_user())
         return FAIL(error, MUSTER_E_DENIED,
                     "you have no secret, and this host's service has its own; run this as "
                     "`sudo -u muster muster ...`, or give --secret-file");

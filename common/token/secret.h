@@ -7,10 +7,11 @@
 /* Reads the secret, creating the file if there is none. NULL means the user's own file. */
 int secret_load(const char *path, struct secret *out, struct muster_error *error);
 
-/* Whether the user's own file is there. */
-bool secret_is_at_home(void);
+/* Whether the user's own secret file, under ~/.config/muster, exists. */
+bool secret_default_file_exists(void);
 
-/* As secret_load and token_derive, but a path that is given must be there. */
+/* Derives a job's token, or for a NULL `job` the admin's, from the secret in `path`, which must
+ * exist. A NULL `path` means the user's own file, which is created if need be. */
 int token_from_secret(const char *path, const char *job, char token[static MAX_TOKEN_BYTES + 1],
                       struct muster_error *error);
 

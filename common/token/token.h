@@ -1,6 +1,6 @@
 /* A token is "JOB.MAC", where MAC is derived from the job's name and the aggregator's secret.
- * Nothing is stored: the secret alone decides which tokens are good, and each for one job.
- * The admin's has ADMIN, which no job can be named, in the job's place. */
+ * Nothing is stored: the secret alone decides which tokens are valid, and each is valid for one
+ * job. The admin's token has ADMIN in place of JOB, which no job can be named. */
 #ifndef COMMON_TOKEN_TOKEN_H
 #define COMMON_TOKEN_TOKEN_H
 
@@ -15,16 +15,18 @@ struct secret {
     char text[MAX_SECRET_BYTES + 1];
 };
 
+/* Fills in a new random secret. */
 int secret_generate(struct secret *secret, struct muster_error *error);
 
-/* A NULL `job` gives the admin's token. */
+/* Computes the token of a job, or for a NULL `job` the admin's. */
 int token_derive(const struct secret *secret, const char *job,
                  char token[static MAX_TOKEN_BYTES + 1], struct muster_error *error);
 
-/* Whether it says that it is for that job, or for ADMIN. This proves nothing. */
+/* Whether the token's JOB part is `job`, which may be ADMIN. It does not verify the token. */
 bool token_claims(const char *token, const char *job);
 
-/* Compares in constant time, and gives "" for the admin. The error never quotes the token. */
+/* Checks the token's MAC in constant time, and gives its job, or "" for the admin. The error never
+ * quotes the token. */
 int token_verify(const struct secret *secret, const char *token,
                  char job[static MAX_JOB_NAME_BYTES + 1], struct muster_error *error);
 

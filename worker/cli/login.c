@@ -53,7 +53,7 @@ static int resolve_credentials(const struct login *login, bool accepts_admin,
         TRY(token_from_environment(out->token, error));
     bool token_fits = out->token[0] && (!login->job || token_claims(out->token, login->job) ||
                                         (accepts_admin && token_claims(out->token, ADMIN)));
-    if (!token_fits && !login->secret_file && !secret_is_at_home())
+    if (!token_fits && !login->secret_file && !secret_default_file_exists())
         return FAIL(error, MUSTER_E_DENIED,
                     "no token%s was given; set MUSTER_TOKEN or MUSTER_TOKEN_FILE, or on the "
                     "aggregator's host give --secret-file",

@@ -24,7 +24,8 @@ void json_put_base64(struct buffer *out, const uint8_t *bytes, size_t size)
     }
 }
 
-/* Writes a float's text at `out`, which has DECIMAL_ROOM bytes. Returns the end of the text. */
+/* Writes a float's text at `out`, which has DECIMAL_BUFFER_BYTES bytes. Returns the end of the
+ * text. */
 static char *format_float(char *out, double value, const struct spelling *spelling)
 {
     if (isfinite(value))
@@ -33,8 +34,8 @@ static char *format_float(char *out, double value, const struct spelling *spelli
     return stpcpy(out + (value < 0), isnan(value) ? spelling->not_a_number : spelling->infinity);
 }
 
-/* Writes element `index` of a numeric column at `out`, which has DECIMAL_ROOM bytes. Returns the
- * end of the text. */
+/* Writes element `index` of a numeric column at `out`, which has DECIMAL_BUFFER_BYTES bytes.
+ * Returns the end of the text. */
 static char *format_number(char *out, const struct column *column, int64_t index,
                            const struct spelling *spelling)
 {
@@ -73,9 +74,9 @@ static char *format_number(char *out, const struct column *column, int64_t index
 void json_put_number(struct buffer *out, const struct column *column, int64_t index,
                      const struct spelling *spelling)
 {
-    char *room = buffer_room(out, DECIMAL_ROOM);
-    if (room)
-        out->size += (size_t)(format_number(room, column, index, spelling) - room);
+    char *space = buffer_space(out, DECIMAL_BUFFER_BYTES);
+    if (space)
+        out->size += (size_t)(format_number(space, column, index, spelling) - space);
 }
 
 /* Appends element `index` of a column as a JSON value. Returns false if it claims to be JSON and is

@@ -1,11 +1,14 @@
-/* Ties a call to the dataset's columns, and says where in them a fault lies. */
+/* Matches a call's column arguments to the dataset's fields, and names the row and column in
+ * errors. */
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "common/base/text.h"
 #include "common/metrics/engine/scoring.h"
 
-static int no_such_column(const struct table *table, const char *name, struct muster_error *error)
+/* Fails with the closest column's name as a suggestion, or else with all of the names. */
+static int fail_no_such_column(const struct table *table, const char *name,
+                               struct muster_error *error)
 {
     struct suggestion suggestion = {.typed = name};
     struct buffer known = {0};
@@ -23,6 +26,8 @@ static int no_such_column(const struct table *table, const char *name, struct mu
     return MUSTER_E_NOT_FOUND;
 }
 
+/* Whether a column argument may hold text: `group` and `by` may, as may the predictions and truth
+ * of a metric that compares strings. */
 static bool may_be_text(const struct scoring *scoring, enum argument column)
 {
     if (column == ARG_GROUP || column == ARG_BY)
@@ -33,8 +38,9 @@ static bool may_be_text(const struct scoring *scoring, enum argument column)
            type_is_string(scoring_field(scoring, ARG_TRUTH)->type);
 }
 
-static int check_type(const struct scoring *scoring, enum argument column,
-                      struct muster_error *error)
+/* Fails unless a column's type and shape suit the argument that names it. */
+static int check_column_type(const struct scoring *scoring, enum argument column,
+                             struct muster_error *error)
 {
     const struct muster_field *field = scoring_field(scoring, column);
     const char *role = argument_name(scoring->call->kind, column);
@@ -66,7 +72,8 @@ size_t scoring_sample_axes(const struct scoring *scoring, enum argument column,
     return found - has_classes;
 }
 
-/* A prediction that has one axis more than the truth holds a score for each class. */
+/* Sets `width`, the number of predictions in a sample. Predictions with one axis more than the
+ * truth hold a score for each class. */
 static int find_width(struct scoring *scoring, struct muster_error *error)
 {
     size_t axes[MUSTER_MAX_DIMS] = {0};
@@ -96,13 +103,13 @@ int scoring_bind(struct scoring *scoring, struct muster_error *error)
         const char *name = scoring->call->columns[column];
         scoring->fields[column] = *name ? table_find_field(scoring->dataset, name) : NO_FIELD;
         if (*name && scoring->fields[column] == NO_FIELD)
-            return no_such_column(scoring->dataset, name, error);
+            return fail_no_such_column(scoring->dataset, name, error);
     }
     if (!scoring_has(scoring, ARG_TRUTH))
         scoring->fields[ARG_TRUTH] = scoring->fields[ARG_PREDICTION];
     for (enum argument column = 0; column < COLUMN_ARGUMENT_COUNT; column++)
         if (scoring_has(scoring, column))
-            TRY(check_type(scoring, column, error));
+            TRY(check_column_type(scoring, column, error));
     return find_width(scoring, error);
 }
 
@@ -124,6 +131,7 @@ int scoring_count_labels(const struct scoring *scoring, size_t *out, struct must
     return 0;
 }
 
+/* Maps a row of a slice or resample to its number in the whole dataset, by linear search. */
 static int64_t row_in_dataset(const struct scoring *scoring, int64_t row)
 {
     struct row_ref wanted = scoring->table->rows[row];
@@ -133,8 +141,8 @@ static int64_t row_in_dataset(const struct scoring *scoring, int64_t row)
     return at - scoring->dataset->rows;
 }
 
-void scoring_blame(struct muster_error *error, const struct scoring *scoring, enum argument column,
-                   int64_t row, const char *problem, ...)
+void scoring_set_row_error(struct muster_error *error, const struct scoring *scoring,
+                           enum argument column, int64_t row, const char *problem, ...)
 {
     char text[MAX_NOTE_BYTES + MAX_NAME_BYTES];
     va_list arguments;

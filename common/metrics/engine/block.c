@@ -1,5 +1,5 @@
-/* Turns a block of rows, of any types and shapes, into flat arrays of checked samples. Whether a
- * number is a double or a key it takes one 8-byte word, so the same code moves both. */
+/* Turns a block of rows, of any types and shapes, into flat arrays of validated samples. A double
+ * and a sort key both take one 8-byte word, so the same code moves both. */
 #include <inttypes.h>
 
 #include "common/base/vectors.h"
@@ -27,7 +27,7 @@ int block_column(struct block *block, enum argument column, const struct column 
 int64_t block_row_of(const struct block *block, size_t sample)
 {
     size_t row = 0;
-    while (block_row_start(block, row + 1) <= block_origin(block, sample))
+    while (block_row_start(block, row + 1) <= block_source_index(block, sample))
         row++;
     return block->first_row + (int64_t)row;
 }
@@ -37,29 +37,33 @@ static const int64_t *row_shape(const struct column *column, size_t row)
     return column->starts ? column->shape + row * column->ndim : column->shape;
 }
 
+/* Appends a row's shape, as "3, 224". */
 static void describe_shape(const struct column *column, size_t row, struct buffer *out)
 {
     for (size_t axis = 0; axis < column->ndim; axis++)
         buffer_printf(out, "%s%" PRId64, axis ? ", " : "", row_shape(column, row)[axis]);
 }
 
-static int shapes_differ(const struct block *block, enum argument argument, size_t row,
-                         struct muster_error *error)
+/* Fails with the shapes of a column and of the truth, in one row of the block. */
+static int fail_shape_mismatch(const struct block *block, enum argument argument, size_t row,
+                               struct muster_error *error)
 {
     const struct column *truth = &block->gathered[ARG_TRUTH].column;
     struct buffer shapes[2] = {0};
     describe_shape(&block->gathered[argument].column, row, &shapes[0]);
     describe_shape(truth, row, &shapes[1]);
     bool has_classes = argument == ARG_PREDICTION && block->scoring->width > 1;
-    scoring_blame(error, block->scoring, argument, block->first_row + (int64_t)row,
-                  "has shape (%s), which does not go with the (%s) of \"%s\"%s",
-                  buffer_text(&shapes[0]), buffer_text(&shapes[1]), truth->name,
-                  has_classes ? "; class_axis= says whether classes come first or last" : "");
+    scoring_set_row_error(error, block->scoring, argument, block->first_row + (int64_t)row,
+                          "has shape (%s), which does not go with the (%s) of \"%s\"%s",
+                          buffer_text(&shapes[0]), buffer_text(&shapes[1]), truth->name,
+                          has_classes ? "; class_axis= says whether classes come first or last"
+                                      : "");
     buffer_free(&shapes[0]);
     buffer_free(&shapes[1]);
     return MUSTER_E_INVALID;
 }
 
+/* Fails unless, in every row of the block, a column has the same sample axes as the truth. */
 static int check_shapes(const struct block *block, enum argument argument,
                         struct muster_error *error)
 {
@@ -75,12 +79,14 @@ static int check_shapes(const struct block *block, enum argument argument,
         for (size_t i = 0; same && i < count; i++)
             same = row_shape(column, row)[axes[i]] == row_shape(truth, row)[truth_axes[i]];
         if (!same)
-            return shapes_differ(block, argument, row, error);
+            return fail_shape_mismatch(block, argument, row, error);
     }
     return 0;
 }
 
-static int read_truth(struct block *block, unsigned reading, struct muster_error *error)
+/* Converts the block's truth to doubles, and to sort keys too if `reads` asks, and sets its count
+ * of samples. */
+static int read_truth(struct block *block, unsigned reads, struct muster_error *error)
 {
     const struct column *column;
     TRY(block_column(block, ARG_TRUTH, &column, error));
@@ -91,33 +97,37 @@ static int read_truth(struct block *block, unsigned reading, struct muster_error
     if (type_is_string(column->type))
         memset(block->truth, 0, count * WORD);
     numbers_to_doubles(column->type, column->data, count, block->truth);
-    if (!(reading & READ_TRUTH_KEYS))
+    if (!(reads & READ_TRUTH_KEYS))
         return 0;
-    block->truth_keys = buffer_reserve(&block->truth_key_room, count * WORD);
+    block->truth_keys = buffer_reserve(&block->truth_key_buffer, count * WORD);
     if (!block->truth_keys)
         return FAIL_MEMORY(error);
     numbers_to_keys(column->type, column->data, count, block->truth_keys);
     return 0;
 }
 
+/* Gives each of the block's samples its weight. A row with a single weight applies it to all of its
+ * samples. */
 static int read_weights(struct block *block, struct muster_error *error)
 {
     const struct column *column;
     TRY(block_column(block, ARG_WEIGHT, &column, error));
-    bool one_a_row = column->row_elements == 1;
-    if (!one_a_row)
+    bool one_per_row = column->row_elements == 1;
+    if (!one_per_row)
         TRY(check_shapes(block, ARG_WEIGHT, error));
     block->weights = buffer_reserve(&block->numbers[ARG_WEIGHT], block->count * WORD);
-    double *given = one_a_row ? buffer_reserve(&block->spare, block->rows * WORD) : block->weights;
+    double *given =
+        one_per_row ? buffer_reserve(&block->scratch, block->rows * WORD) : block->weights;
     if (!block->weights || !given)
         return FAIL_MEMORY(error);
     numbers_to_doubles(column->type, column->data, (size_t)column->elements, given);
-    for (size_t row = 0, i = 0; one_a_row && row < block->rows; row++)
+    for (size_t row = 0, i = 0; one_per_row && row < block->rows; row++)
         for (; i < block_row_start(block, row + 1); i++)
             block->weights[i] = given[row];
     return 0;
 }
 
+/* Sets each of `differs` to 1 if the two columns' strings at that index differ, and else to 0. */
 static void compare_texts(const struct column *a, const struct column *b, double *differs)
 {
     for (int64_t i = 0; i < a->elements; i++) {
@@ -127,6 +137,7 @@ static void compare_texts(const struct column *a, const struct column *b, double
     }
 }
 
+/* Transposes each row's scores from [class][sample] to [sample][class]. */
 static void move_classes_last(const struct block *block, const uint8_t *from, uint8_t *to)
 {
     size_t width = block->scoring->width;
@@ -139,6 +150,8 @@ static void move_classes_last(const struct block *block, const uint8_t *from, ui
     }
 }
 
+/* Converts the block's predictions to doubles or sort keys, with each sample's class scores side by
+ * side. */
 static int read_predictions(struct block *block, bool as_keys, struct muster_error *error)
 {
     const struct column *column;
@@ -147,7 +160,7 @@ static int read_predictions(struct block *block, bool as_keys, struct muster_err
     size_t count = (size_t)column->elements;
     bool transposed = block->scoring->width > 1 && scoring_flag(block->scoring, ARG_CLASS_AXIS);
     void *words = buffer_reserve(&block->numbers[ARG_PREDICTION], count * WORD);
-    void *given = transposed ? buffer_reserve(&block->spare, count * WORD) : words;
+    void *given = transposed ? buffer_reserve(&block->scratch, count * WORD) : words;
     if (!words || !given)
         return FAIL_MEMORY(error);
     if (type_is_string(column->type))
@@ -163,30 +176,34 @@ static int read_predictions(struct block *block, bool as_keys, struct muster_err
     return 0;
 }
 
-/* `words` may be NULL. */
-static void close_gaps(const struct block *block, void *words, size_t width)
+/* Moves the samples that remain, each of `width` words, to the front of an array, which may be
+ * NULL. */
+static void compact_samples(const struct block *block, void *words, size_t width)
 {
     uint8_t *bytes = words;
     for (size_t i = 0; bytes && i < block->count; i++) {
         if (width == 1)
-            memmove(bytes + i * WORD, bytes + block->origins[i] * WORD, WORD);
+            memmove(bytes + i * WORD, bytes + block->source_indexes[i] * WORD, WORD);
         else
-            memmove(bytes + i * width * WORD, bytes + block->origins[i] * width * WORD,
+            memmove(bytes + i * width * WORD, bytes + block->source_indexes[i] * width * WORD,
                     width * WORD);
     }
 }
 
+/* Removes from the block the samples that `ignore=` names or whose weight is 0, and counts the rows
+ * that lose all of theirs. */
 static int drop_ignored(struct block *block, struct muster_error *error)
 {
-    size_t *origins = buffer_reserve(&block->origin_room, block->count * sizeof *origins);
-    if (!origins)
+    size_t *source_indexes =
+        buffer_reserve(&block->source_index_buffer, block->count * sizeof *source_indexes);
+    if (!source_indexes)
         return FAIL_MEMORY(error);
     size_t kept = 0;
     for (size_t row = 0, i = 0; row < block->rows; row++) {
         size_t start = i;
         size_t kept_before = kept;
         for (size_t end = block_row_start(block, row + 1); i < end; i++) {
-            origins[kept] = i;
+            source_indexes[kept] = i;
             kept +=
                 !scoring_ignores(block->scoring, block->truth[i]) && block_weight(block, i) != 0;
         }
@@ -194,18 +211,17 @@ static int drop_ignored(struct block *block, struct muster_error *error)
     }
     if (kept == block->count)
         return 0;
-    block->origins = origins;
+    block->source_indexes = source_indexes;
     block->count = kept;
-    close_gaps(block, block->truth, 1);
-    close_gaps(block, block->truth_keys, 1);
-    close_gaps(block, block->weights, 1);
-    close_gaps(block, block->predictions, block->scoring->width);
-    close_gaps(block, block->keys, block->scoring->width);
+    compact_samples(block, block->truth, 1);
+    compact_samples(block, block->truth_keys, 1);
+    compact_samples(block, block->weights, 1);
+    compact_samples(block, block->predictions, block->scoring->width);
+    compact_samples(block, block->keys, block->scoring->width);
     return 0;
 }
 
-/* Checks go through a block without stopping, which can be vectorised, and look for the place of a
- * fault only once they know of one. */
+/* Whether any value is NaN. It does not stop early, so that it can be vectorised. */
 VECTORISED static bool any_nan(const double *values, size_t count)
 {
     size_t found = 0;
@@ -214,6 +230,7 @@ VECTORISED static bool any_nan(const double *values, size_t count)
     return found;
 }
 
+/* Whether every label is 0 or 1. It does not stop early, so that it can be vectorised. */
 VECTORISED static bool all_binary(const double *labels, size_t count)
 {
     size_t binary = 0;
@@ -222,6 +239,7 @@ VECTORISED static bool all_binary(const double *labels, size_t count)
     return binary == count;
 }
 
+/* The index of the first NaN, or `count` if there is none or `values` is NULL. */
 static size_t find_nan(uint32_t type, const double *values, size_t count)
 {
     size_t at = values && type_is_float(type) && any_nan(values, count) ? 0 : count;
@@ -230,7 +248,8 @@ static size_t find_nan(uint32_t type, const double *values, size_t count)
     return at;
 }
 
-static int check_values(const struct block *block, struct muster_error *error)
+/* Fails on the block's first NaN prediction or label, or weight that is negative or not finite. */
+static int check_sample_values(const struct block *block, struct muster_error *error)
 {
     size_t width = block->scoring->width;
     size_t count = block->count * width;
@@ -250,18 +269,18 @@ static int check_values(const struct block *block, struct muster_error *error)
     return 0;
 }
 
-int block_read(struct block *block, unsigned reading, struct muster_error *error)
+int block_read(struct block *block, unsigned reads, struct muster_error *error)
 {
-    block->origins = NULL;
+    block->source_indexes = NULL;
     block->rows_ignored = 0;
-    TRY(read_truth(block, reading, error));
+    TRY(read_truth(block, reads, error));
     if (block->scoring->fields[ARG_WEIGHT] != NO_FIELD)
         TRY(read_weights(block, error));
-    if (reading & (READ_PREDICTIONS | READ_KEYS))
-        TRY(read_predictions(block, reading & READ_KEYS, error));
+    if (reads & (READ_PREDICTIONS | READ_KEYS))
+        TRY(read_predictions(block, reads & READ_KEYS, error));
     if (scoring_drops_samples(block->scoring))
         TRY(drop_ignored(block, error));
-    return check_values(block, error);
+    return check_sample_values(block, error);
 }
 
 int block_check_labels(const struct block *block, size_t classes, struct muster_error *error)
@@ -289,7 +308,7 @@ void block_free(struct block *block)
         gathered_free(&block->gathered[i]);
         buffer_free(&block->numbers[i]);
     }
-    buffer_free(&block->truth_key_room);
-    buffer_free(&block->origin_room);
-    buffer_free(&block->spare);
+    buffer_free(&block->truth_key_buffer);
+    buffer_free(&block->source_index_buffer);
+    buffer_free(&block->scratch);
 }

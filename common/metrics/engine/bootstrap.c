@@ -7,21 +7,22 @@
 #include "common/metrics/engine/sum.h"
 
 enum {
-    /* Larger resamples take turns, each using the whole pool, so that only one is in memory. */
-    MAX_SIDE_BY_SIDE_NUMBERS = 1 << 20
+    /* Larger resamples run one at a time, each on the whole pool, so that only one is in memory. */
+    MAX_PARALLEL_NUMBERS = 1 << 20
 };
 
 struct bootstrap {
     const struct scoring *scoring;
     size_t resamples;
-    size_t count;                 /* of what is drawn from */
+    size_t count;                 /* of the rows or terms that are resampled */
     const struct weighted *terms; /* for a mean */
-    size_t size;                  /* of the value */
-    double *estimates;            /* all resamples' for its first number, then for the next */
+    size_t size;                  /* numbers in the main value */
+    double *estimates;            /* [number][resample] */
 };
 
-/* Output number `resample * count + index` of SplitMix64, scaled to below `count`. */
-static size_t draw(const struct bootstrap *bootstrap, size_t resample, size_t index)
+/* The random row or term for draw `index` of a resample: output number resample * count + index of
+ * SplitMix64, scaled to below `count`. */
+static size_t draw_index(const struct bootstrap *bootstrap, size_t resample, size_t index)
 {
     uint64_t bits = (uint64_t)scoring_option(bootstrap->scoring, ARG_SEED) +
                     (resample * bootstrap->count + index + 1) * 0x9E3779B97F4A7C15U;
@@ -30,17 +31,19 @@ static size_t draw(const struct bootstrap *bootstrap, size_t resample, size_t in
     return (size_t)((__uint128_t)(bits ^ bits >> 31) * bootstrap->count >> 64);
 }
 
-/* The rows are left in the table's order, in which they are quickest to read. */
+/* Fills `rows` with one resample, in the table's order, which is the quickest to read. The memory
+ * after them is scratch. */
 static void draw_rows(const struct bootstrap *bootstrap, size_t resample, struct row_ref *rows)
 {
     uint32_t *times = memset(rows + bootstrap->count, 0, bootstrap->count * sizeof *times);
     for (size_t i = 0; i < bootstrap->count; i++)
-        times[draw(bootstrap, resample, i)]++;
+        times[draw_index(bootstrap, resample, i)]++;
     for (size_t row = 0; row < bootstrap->count; row++)
         for (uint32_t i = 0; i < times[row]; i++)
             *rows++ = bootstrap->scoring->table->rows[row];
 }
 
+/* A pool_for body: computes the metric on one resample of the rows, and stores its main value. */
 static int estimate_from_rows(void *context, size_t resample, struct muster_error *error)
 {
     const struct bootstrap *bootstrap = context;
@@ -51,26 +54,27 @@ static int estimate_from_rows(void *context, size_t resample, struct muster_erro
         return MUSTER_E_NO_MEMORY;
     draw_rows(bootstrap, resample, table.rows);
 
-    struct memo memo = {0};
+    struct sort_cache cache = {0};
     struct report report = {0};
-    struct scoring run = scoring_on(bootstrap->scoring, &table, &memo, &report);
+    struct scoring run = scoring_for_rows(bootstrap->scoring, &table, &cache, &report);
     int status = run.call->kind->compute(&run, error);
     for (size_t i = 0; i < bootstrap->size && status == 0; i++)
         bootstrap->estimates[i * bootstrap->resamples + resample] =
             report_find(&run, MAIN_VALUE)->data[i];
     report_free(&report);
-    memo_clear(&memo);
+    sort_cache_clear(&cache);
     budget_free(table.rows);
     return status;
 }
 
+/* A pool_for body: stores the weighted mean of one resample of the terms. */
 static int estimate_from_terms(void *context, size_t resample, struct muster_error *error)
 {
     (void)error;
     const struct bootstrap *bootstrap = context;
     struct mean mean = {0};
     for (size_t i = 0; i < bootstrap->count; i++) {
-        struct weighted term = bootstrap->terms[draw(bootstrap, resample, i)];
+        struct weighted term = bootstrap->terms[draw_index(bootstrap, resample, i)];
         mean_add(&mean, term.value, term.weight);
     }
     bootstrap->estimates[resample] = mean_value(mean);
@@ -92,8 +96,8 @@ static int compare_doubles(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* Returns how many are not NaN. */
-static size_t sort_defined(double *values, size_t count)
+/* Removes the NaNs and sorts the rest. Returns how many remain. */
+static size_t sort_without_nans(double *values, size_t count)
 {
     size_t defined = 0;
     for (size_t i = 0; i < count; i++)
@@ -103,15 +107,18 @@ static size_t sort_defined(double *values, size_t count)
     return defined;
 }
 
+/* The quantile `q` of sorted values, by linear interpolation; NaN if there are none. */
 static double percentile(const double *sorted, size_t count, double q)
 {
     if (count == 0)
         return NAN;
-    double place = q * (double)(count - 1);
-    size_t below = (size_t)place;
-    return interpolate(sorted[below], sorted[MIN(below + 1, count - 1)], place - (double)below);
+    double position = q * (double)(count - 1);
+    size_t below = (size_t)position;
+    return interpolate(sorted[below], sorted[MIN(below + 1, count - 1)], position - (double)below);
 }
 
+/* Reports percentiles of the resamples' estimates as "low" and "high", and notes any resamples that
+ * had no value. */
 static int report_interval(struct scoring *scoring, const struct bootstrap *bootstrap,
                            struct muster_error *error)
 {
@@ -119,14 +126,14 @@ static int report_interval(struct scoring *scoring, const struct bootstrap *boot
     double *low;
     double *high;
     shape.part = "low";
-    TRY(report_like(scoring, shape, &low, error));
+    TRY(report_shaped(scoring, shape, &low, error));
     shape.part = "high";
-    TRY(report_like(scoring, shape, &high, error));
+    TRY(report_shaped(scoring, shape, &high, error));
     double tail = (1 - scoring_option(scoring, ARG_CI)) / 2;
     size_t undefined = 0;
     for (size_t i = 0; i < bootstrap->size; i++) {
         double *estimates = bootstrap->estimates + i * bootstrap->resamples;
-        size_t defined = sort_defined(estimates, bootstrap->resamples);
+        size_t defined = sort_without_nans(estimates, bootstrap->resamples);
         low[i] = percentile(estimates, defined, tail);
         high[i] = percentile(estimates, defined, 1 - tail);
         if (!isnan(shape.data[i]))
@@ -138,11 +145,12 @@ static int report_interval(struct scoring *scoring, const struct bootstrap *boot
     return 0;
 }
 
-static int run(struct scoring *scoring, struct bootstrap *bootstrap, loop_body *estimate,
-               bool side_by_side, struct muster_error *error)
+/* Calls `estimate` for each resample, and reports the interval. */
+static int run_resamples(struct scoring *scoring, struct bootstrap *bootstrap, loop_body *estimate,
+                         bool in_parallel, struct muster_error *error)
 {
     bootstrap->resamples = (size_t)scoring_option(scoring, ARG_RESAMPLES);
-    bootstrap->size = value_size(report_find(scoring, MAIN_VALUE));
+    bootstrap->size = value_element_count(report_find(scoring, MAIN_VALUE));
     size_t numbers = bootstrap->resamples * bootstrap->size;
     if (numbers > MAX_OUTCOME_NUMBERS)
         return FAIL(error, MUSTER_E_LIMIT,
@@ -152,9 +160,9 @@ static int run(struct scoring *scoring, struct bootstrap *bootstrap, loop_body *
     if (!bootstrap->estimates)
         return MUSTER_E_NO_MEMORY;
     int status = 0;
-    if (side_by_side)
+    if (in_parallel)
         status = pool_for(scoring->pool, bootstrap->resamples, estimate, bootstrap, error);
-    for (size_t i = 0; !side_by_side && i < bootstrap->resamples && status == 0; i++)
+    for (size_t i = 0; !in_parallel && i < bootstrap->resamples && status == 0; i++)
         status = estimate(bootstrap, i, error);
     if (status == 0)
         status = report_interval(scoring, bootstrap, error);
@@ -166,7 +174,8 @@ int bootstrap_rows(struct scoring *scoring, struct muster_error *error)
 {
     struct bootstrap bootstrap = {scoring, .count = (size_t)scoring->table->row_count};
     size_t numbers = MAX(scoring->coverage.samples * scoring->width, bootstrap.count);
-    return run(scoring, &bootstrap, estimate_from_rows, numbers <= MAX_SIDE_BY_SIDE_NUMBERS, error);
+    return run_resamples(scoring, &bootstrap, estimate_from_rows, numbers <= MAX_PARALLEL_NUMBERS,
+                         error);
 }
 
 int bootstrap_mean(struct scoring *scoring, const struct weighted *terms, size_t count,
@@ -175,5 +184,5 @@ int bootstrap_mean(struct scoring *scoring, const struct weighted *terms, size_t
     scoring->report->draws += (double)count * scoring_option(scoring, ARG_RESAMPLES);
     TRY(scoring_afford(scoring->report->draws, error));
     struct bootstrap bootstrap = {scoring, .count = count, .terms = terms};
-    return run(scoring, &bootstrap, estimate_from_terms, true, error);
+    return run_resamples(scoring, &bootstrap, estimate_from_terms, true, error);
 }

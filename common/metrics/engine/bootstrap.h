@@ -1,11 +1,12 @@
-/* Percentile bootstrap intervals for a run's main value, reported as "low" and "high". Draws depend
- * on the seed and their own number alone, so an interval is as repeatable as its value. */
+/* Percentile bootstrap intervals for a run's main value, reported as "low" and "high". Each random
+ * draw depends only on the seed and its own number, so an interval is as repeatable as its
+ * value. */
 #ifndef COMMON_METRICS_ENGINE_BOOTSTRAP_H
 #define COMMON_METRICS_ENGINE_BOOTSTRAP_H
 
 #include "common/metrics/engine/scoring.h"
 
-/* Computes the metric again on resamples of the rows. */
+/* Reports an interval, by computing the metric again on resamples of the rows. */
 int bootstrap_rows(struct scoring *scoring, struct muster_error *error);
 
 struct weighted {
@@ -13,7 +14,7 @@ struct weighted {
     double weight;
 };
 
-/* For a metric that is the mean of some terms: resamples those. */
+/* Reports an interval for a metric that is the weighted mean of `terms`, by resampling those. */
 int bootstrap_mean(struct scoring *scoring, const struct weighted *terms, size_t count,
                    struct muster_error *error);
 

@@ -17,7 +17,8 @@ struct grouping {
     struct keyed *scratch;
 };
 
-/* read_keys has seen that the row is not missing. */
+/* The bytes and type of a row's value in the grouping column. read_group_keys has checked that it
+ * is not missing. */
 static const uint8_t *row_bytes(const struct table *table, size_t field, struct row_ref ref,
                                 uint32_t *type, size_t *size)
 {
@@ -28,12 +29,14 @@ static const uint8_t *row_bytes(const struct table *table, size_t field, struct 
     return cell_bytes(&cell, size);
 }
 
-static int read_keys(struct block *block, void *context, struct muster_error *error)
+/* Stores each of a block's rows with the first sort key of its value in the grouping column. It
+ * refuses NaN and overlong text. */
+static int read_group_keys(struct block *block, void *context, struct muster_error *error)
 {
     const struct grouping *grouping = context;
     const struct column *column;
     TRY(block_column(block, grouping->column, &column, error));
-    uint64_t *keys = buffer_reserve(&block->spare, block->rows * sizeof *keys);
+    uint64_t *keys = buffer_reserve(&block->scratch, block->rows * sizeof *keys);
     if (!keys)
         return FAIL_MEMORY(error);
     numbers_to_keys(column->type, column->data, block->rows, keys);
@@ -62,7 +65,9 @@ static bool is_sorted(const struct keyed *items, size_t count)
     return true;
 }
 
-static void read_text_keys(const struct grouping *grouping, size_t start, size_t end, size_t offset)
+/* Sets the key of each item from `start` up to `end` to its text from byte `offset` on. */
+static void load_next_text_keys(const struct grouping *grouping, size_t start, size_t end,
+                                size_t offset)
 {
     const struct scoring *scoring = grouping->scoring;
     for (struct keyed *item = grouping->items + start; item < grouping->items + end; item++) {
@@ -74,9 +79,10 @@ static void read_text_keys(const struct grouping *grouping, size_t start, size_t
     }
 }
 
-/* Sorts a stretch whose texts, if it has them, agree before `offset`. Each key becomes 1 if its
- * item begins a group, and else 0. Returns the number of groups. */
-static size_t split(const struct grouping *grouping, size_t start, size_t end, size_t offset)
+/* Sorts the items from `start` up to `end`, whose texts, if any, agree before `offset`. Each key
+ * becomes 1 if its item begins a group, and else 0. Returns the number of groups. */
+static size_t sort_into_groups(const struct grouping *grouping, size_t start, size_t end,
+                               size_t offset)
 {
     struct keyed *items = grouping->items;
     if (!is_sorted(items + start, end - start))
@@ -88,8 +94,8 @@ static size_t split(const struct grouping *grouping, size_t start, size_t end, s
         for (; next < end && items[next].key == key; next++)
             items[next].key = next == start;
         if (is_text && text_key_is_partial(key) && next - start > 1) {
-            read_text_keys(grouping, start, next, offset + TEXT_BYTES_PER_KEY);
-            groups += split(grouping, start, next, offset + TEXT_BYTES_PER_KEY);
+            load_next_text_keys(grouping, start, next, offset + TEXT_BYTES_PER_KEY);
+            groups += sort_into_groups(grouping, start, next, offset + TEXT_BYTES_PER_KEY);
         } else {
             groups++;
         }
@@ -97,15 +103,16 @@ static size_t split(const struct grouping *grouping, size_t start, size_t end, s
     return groups;
 }
 
+/* Sorts the rows by the grouping column, and fills in the groups' rows and starts. */
 static int group_rows(struct grouping *grouping, struct groups *groups, struct muster_error *error)
 {
     const struct table *table = grouping->scoring->table;
     size_t rows = (size_t)table->row_count;
-    TRY(scan(grouping->scoring, READ_NOTHING, read_keys, grouping, error));
+    TRY(scan(grouping->scoring, READ_NOTHING, read_group_keys, grouping, error));
     grouping->scratch = budget_alloc_for(rows * sizeof(struct keyed), "grouping rows", error);
     if (!grouping->scratch)
         return MUSTER_E_NO_MEMORY;
-    groups->count = split(grouping, 0, rows, 0);
+    groups->count = sort_into_groups(grouping, 0, rows, 0);
     budget_free(grouping->scratch);
 
     groups->table.rows = budget_alloc_for(rows * sizeof(struct row_ref), "grouped rows", error);
@@ -161,7 +168,7 @@ size_t groups_find(const struct groups *groups, size_t row)
 /* Appends a float of that type with 6 significant digits, or more if it takes more to read back. */
 static void append_float(struct buffer *out, uint32_t type, double value)
 {
-    char text[DECIMAL_ROOM];
+    char text[DECIMAL_BUFFER_BYTES];
     decimal_general(text, value, 6, type != MUSTER_F64);
     buffer_printf(out, "%s", text);
 }

@@ -1,4 +1,5 @@
-/* A table's rows, gathered by the value of one column: the slices of `by=`, and queries. */
+/* A table's rows, grouped by the value of one column: for the slices of `by=`, and the queries of
+ * `group=`. */
 #ifndef COMMON_METRICS_ENGINE_GROUPS_H
 #define COMMON_METRICS_ENGINE_GROUPS_H
 
@@ -12,9 +13,11 @@ struct groups {
     uint32_t *starts; /* each group's first row, then the total */
 };
 
-/* `out` starts as all zeros, and is to be freed whatever the outcome. */
+/* Groups the run's rows by a column. `out` starts as all zeros, and must be freed even if this
+ * fails. */
 int groups_build(struct scoring *scoring, enum argument column, struct groups *out,
                  struct muster_error *error);
+
 void groups_free(struct groups *groups);
 
 /* A table of one group's rows. It borrows everything. */
@@ -23,7 +26,7 @@ struct table groups_rows(const struct groups *groups, size_t group);
 /* The group that a row of `groups->table` is in. */
 size_t groups_find(const struct groups *groups, size_t row);
 
-/* Appends the value that the group's rows share, as text. */
+/* Appends a group's value of the grouping column, as the text that names its slice. */
 void groups_label(const struct groups *groups, size_t group, struct buffer *out);
 
 #endif

@@ -2,6 +2,8 @@
 
 #include "common/base/vectors.h"
 
+/* Whether any key lies outside lowest .. lowest + span. It does not stop early, so that it can be
+ * vectorised. */
 VECTORISED static bool any_outside(const uint64_t *keys, size_t count, uint64_t lowest,
                                    uint64_t span)
 {

@@ -1,4 +1,5 @@
-/* Scores are compared as the keys of numbers_to_keys, which keep the order of any type exactly. */
+/* Scores are compared as the sort keys of numbers_to_keys, which keep the order of any type
+ * exactly. */
 #ifndef COMMON_METRICS_ENGINE_KEYS_H
 #define COMMON_METRICS_ENGINE_KEYS_H
 
@@ -21,12 +22,14 @@ static inline double double_from_bits(uint64_t bits)
     return value;
 }
 
-/* The key of a floating-point zero, from which the others differ by their magnitude's bits. */
+/* The sort key of zero in a floating-point type. Other keys differ from it by the bits of their
+ * magnitude. */
 static inline uint64_t key_of_zero(uint32_t type)
 {
     return (uint64_t)1 << (8 * type_size(type) - 1);
 }
 
+/* The number of that type whose sort key this is. */
 static inline double key_to_double(uint32_t type, uint64_t key)
 {
     if (!type_is_float(type))
@@ -42,7 +45,7 @@ static inline double key_to_double(uint32_t type, uint64_t key)
     return value;
 }
 
-/* The place of the first NaN, or `count`. */
+/* The index of the first sort key that stands for NaN, or `count`. */
 size_t keys_find_nan(uint32_t type, const uint64_t *keys, size_t count);
 
 #endif

@@ -7,11 +7,11 @@
 #include "common/compute/budget.h"
 #include "common/metrics/engine/scoring.h"
 
-int report_like(struct scoring *scoring, struct muster_value shape, double **out,
-                struct muster_error *error)
+int report_shaped(struct scoring *scoring, struct muster_value shape, double **out,
+                  struct muster_error *error)
 {
     struct report *report = scoring->report;
-    size_t count = value_size(&shape);
+    size_t count = value_element_count(&shape);
     if (count > MAX_OUTCOME_NUMBERS - report->numbers)
         return FAIL(error, MUSTER_E_LIMIT,
                     "its values come to more than %d numbers; ask for fewer slices or classes, or "
@@ -37,14 +37,14 @@ int report_array(struct scoring *scoring, const char *part, size_t count, double
                  struct muster_error *error)
 {
     struct muster_value shape = {.part = part, .ndim = 1, .shape = {(int64_t)count}};
-    return report_like(scoring, shape, out, error);
+    return report_shaped(scoring, shape, out, error);
 }
 
 int report_number(struct scoring *scoring, const char *part, double value,
                   struct muster_error *error)
 {
     double *data;
-    TRY(report_like(scoring, (struct muster_value){.part = part}, &data, error));
+    TRY(report_shaped(scoring, (struct muster_value){.part = part}, &data, error));
     *data = isnan(value) ? NAN : value;
     return 0;
 }
@@ -76,7 +76,7 @@ void report_note(struct scoring *scoring, const char *format, ...)
 const struct muster_value *report_find(const struct scoring *scoring, const char *part)
 {
     const struct muster_value *values = (const struct muster_value *)scoring->report->values.data;
-    for (size_t i = scoring->first_value; i < report_count(scoring->report); i++)
+    for (size_t i = scoring->first_value; i < report_value_count(scoring->report); i++)
         if (strcmp(values[i].part, part) == 0)
             return &values[i];
     return NULL;
@@ -85,7 +85,7 @@ const struct muster_value *report_find(const struct scoring *scoring, const char
 void report_free(struct report *report)
 {
     const struct muster_value *values = (const struct muster_value *)report->values.data;
-    for (size_t i = 0; i < report_count(report); i++)
+    for (size_t i = 0; i < report_value_count(report); i++)
         budget_free((void *)values[i].data);
     buffer_free(&report->values);
     report->numbers = 0;

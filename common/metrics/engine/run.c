@@ -8,18 +8,21 @@
 #include "common/metrics/engine/groups.h"
 
 enum {
-    RUN_OVERHEAD = 256, /* what an empty run costs, in numbers gone through */
+    RUN_OVERHEAD = 256, /* the cost of an empty run, as a count of numbers read */
     SHOWN_SLICE_BYTES = 40
 };
 
-/* Call once the metric has been computed. */
+/* Whether `ci=` asks for an interval that the metric, which has just been computed, did not give
+ * itself. */
 static bool needs_bootstrap(const struct scoring *scoring)
 {
     return scoring_has(scoring, ARG_CI) && !report_find(scoring, "low");
 }
 
-static int afford_runs(const struct scoring *scoring, size_t tables, bool resampled,
-                       struct muster_error *error)
+/* Fails if running the metric again on that many slices, and on each resample if `resampled`, would
+ * pass the limit on work. */
+static int check_repeated_work(const struct scoring *scoring, size_t tables, bool resampled,
+                               struct muster_error *error)
 {
     size_t samples = MAX(scoring->coverage.samples, (size_t)scoring->table->row_count);
     size_t classes = MAX(scoring->classes, scoring->width);
@@ -27,6 +30,7 @@ static int afford_runs(const struct scoring *scoring, size_t tables, bool resamp
     return scoring_afford(resampled ? work * scoring_option(scoring, ARG_RESAMPLES) : work, error);
 }
 
+/* If the main value is NaN, makes sure that the note says why. */
 static void explain_nan(struct scoring *scoring)
 {
     const struct muster_value *value = report_find(scoring, MAIN_VALUE);
@@ -40,22 +44,24 @@ static void explain_nan(struct scoring *scoring)
     }
 }
 
-static int compute(struct scoring *scoring, struct muster_error *error)
+/* Computes the metric on the run's table, and notes why if its value is NaN. */
+static int compute_and_explain(struct scoring *scoring, struct muster_error *error)
 {
     TRY(scoring->call->kind->compute(scoring, error));
     explain_nan(scoring);
     return 0;
 }
 
-/* Of the slices' notes, only the first is passed on. */
-static int compute_slice(struct scoring *whole, struct table rows, const char *label, size_t *noted,
-                         struct muster_error *error)
+/* Computes the metric and its interval on one slice's rows. Only the first slice that has a note
+ * passes it on. */
+static int compute_slice(struct scoring *whole, struct table rows, const char *label,
+                         size_t *slices_with_notes, struct muster_error *error)
 {
-    struct memo memo = {0};
-    struct scoring slice = scoring_on(whole, &rows, &memo, whole->report);
+    struct sort_cache cache = {0};
+    struct scoring slice = scoring_for_rows(whole, &rows, &cache, whole->report);
     slice.slice = label;
-    int status = compute(&slice, error);
-    memo_clear(&memo);
+    int status = compute_and_explain(&slice, error);
+    sort_cache_clear(&cache);
     if (status == 0 && needs_bootstrap(&slice))
         status = bootstrap_rows(&slice, error);
 
@@ -63,12 +69,13 @@ static int compute_slice(struct scoring *whole, struct table rows, const char *l
     text_escape(&shown, label, strlen(label), SHOWN_SLICE_BYTES);
     if (status != 0)
         error_prefix(error, "in slice \"%s\": ", buffer_text(&shown));
-    else if (slice.note[0] && ++*noted == 1)
+    else if (slice.note[0] && ++*slices_with_notes == 1)
         report_note(whole, "in slice \"%s\": %s", buffer_text(&shown), slice.note);
     buffer_free(&shown);
     return status;
 }
 
+/* Computes the metric on each slice of `by=`, after checking the limits on slices and work. */
 static int compute_slices(struct scoring *scoring, const struct groups *slices, bool resampled,
                           struct muster_error *error)
 {
@@ -77,19 +84,20 @@ static int compute_slices(struct scoring *scoring, const struct groups *slices, 
                     "column \"%s\" has %zu distinct values, and by= allows %d slices",
                     scoring_field(scoring, ARG_BY)->name, slices->count, MAX_SLICES);
     if (resampled || scoring->classes || scoring->width > 1)
-        TRY(afford_runs(scoring, slices->count, resampled, error));
-    size_t noted = 0;
+        TRY(check_repeated_work(scoring, slices->count, resampled, error));
+    size_t slices_with_notes = 0;
     int status = 0;
     for (size_t i = 0; i < slices->count && status == 0; i++) {
         struct buffer label = {0};
         groups_label(slices, i, &label);
         const char *text = buffer_text(&label);
         status = label.failed ? FAIL_MEMORY(error)
-                              : compute_slice(scoring, groups_rows(slices, i), text, &noted, error);
+                              : compute_slice(scoring, groups_rows(slices, i), text,
+                                              &slices_with_notes, error);
         buffer_free(&label);
     }
-    if (noted > 1)
-        report_note(scoring, "%zu slices in all have such notes", noted);
+    if (slices_with_notes > 1)
+        report_note(scoring, "%zu slices in all have such notes", slices_with_notes);
     return status;
 }
 
@@ -101,10 +109,10 @@ int scoring_run(struct scoring *scoring, struct muster_error *error)
                    ? report_value(scoring, 0, error)
                    : report_undefined(scoring, "there are no rows", error);
     TRY(scoring_bind(scoring, error));
-    TRY(compute(scoring, error));
+    TRY(compute_and_explain(scoring, error));
     bool resampled = needs_bootstrap(scoring);
     if (resampled) {
-        TRY(afford_runs(scoring, 1, true, error));
+        TRY(check_repeated_work(scoring, 1, true, error));
         TRY(bootstrap_rows(scoring, error));
     }
     if (!scoring_has(scoring, ARG_BY))

@@ -5,7 +5,7 @@
 #include "common/metrics/engine/scoring.h"
 
 /* Computes the metric, its interval if `ci=` asks for one, and its slices if `by=` does. The caller
- * sets `call`, `pool`, `dataset`, `memo` and `report`, and zeroes the other members. */
+ * sets `call`, `pool`, `dataset`, `cache` and `report`, and zeroes the other members. */
 int scoring_run(struct scoring *scoring, struct muster_error *error);
 
 #endif

@@ -12,9 +12,10 @@ enum {
     CACHE_LINE_SUMS = 4
 };
 
-struct plan {
+/* One scan: what it runs, and how it cuts the rows. */
+struct scan_plan {
     const struct scoring *scoring;
-    unsigned reading;
+    unsigned reads;
     block_body *body;
     void *context;
     size_t block_rows;
@@ -25,6 +26,7 @@ struct plan {
     struct coverage coverage[MAX_PARTS];
 };
 
+/* How many predictions a row holds, estimated from a sample of the rows if that varies. */
 static size_t typical_row_elements(const struct scoring *scoring)
 {
     const struct muster_field *field = scoring_field(scoring, ARG_PREDICTION);
@@ -42,7 +44,8 @@ static size_t typical_row_elements(const struct scoring *scoring)
     return (size_t)elements / SAMPLED_ROWS;
 }
 
-static void cut_rows(struct plan *plan)
+/* Chooses the rows in a block, and the numbers of blocks and parts, from the table alone. */
+static void plan_blocks_and_parts(struct scan_plan *plan)
 {
     size_t elements = typical_row_elements(plan->scoring);
     plan->block_rows = elements < BLOCK_ELEMENTS ? BLOCK_ELEMENTS / MAX(elements, 1) : 1;
@@ -50,26 +53,28 @@ static void cut_rows(struct plan *plan)
     plan->parts = MIN((plan->blocks - 1) / MIN_PART_BLOCKS + 1, MAX_PARTS);
 }
 
-static size_t first_block(const struct plan *plan, size_t part)
+/* The number of a part's first block. For one past the last part, the number of blocks. */
+static size_t first_block_of_part(const struct scan_plan *plan, size_t part)
 {
     return part * plan->blocks / plan->parts;
 }
 
-static int run_part(void *context, size_t part, struct muster_error *error)
+/* A pool_for body: reads each block of one part in order, and runs the scan's body on it. */
+static int scan_part(void *context, size_t part, struct muster_error *error)
 {
-    struct plan *plan = context;
+    struct scan_plan *plan = context;
     struct block block = {.scoring = plan->scoring, .part = part};
     if (plan->sums)
         block.sums =
             memset(plan->sums + part * plan->sum_stride, 0, plan->sum_stride * sizeof(struct sum));
-    size_t end = first_block(plan, part + 1);
+    size_t end = first_block_of_part(plan, part + 1);
     int status = 0;
-    for (size_t index = first_block(plan, part); index < end && status == 0; index++) {
+    for (size_t index = first_block_of_part(plan, part); index < end && status == 0; index++) {
         block.first_row = (int64_t)(index * plan->block_rows);
         block.rows =
             MIN(plan->block_rows, (size_t)(plan->scoring->table->row_count - block.first_row));
-        if (plan->reading != READ_NOTHING)
-            status = block_read(&block, plan->reading, error);
+        if (plan->reads != READ_NOTHING)
+            status = block_read(&block, plan->reads, error);
         if (status == 0)
             status = plan->body(&block, plan->context, error);
         plan->coverage[part].samples += block.count;
@@ -79,10 +84,12 @@ static int run_part(void *context, size_t part, struct muster_error *error)
     return status;
 }
 
-static int run(struct scoring *scoring, struct plan *plan, struct muster_error *error)
+/* Scans every part on the pool, and sets the run's coverage if samples were read. */
+static int scan_all_parts(struct scoring *scoring, struct scan_plan *plan,
+                          struct muster_error *error)
 {
-    TRY(pool_for(scoring->pool, plan->parts, run_part, plan, error));
-    if (plan->reading == READ_NOTHING)
+    TRY(pool_for(scoring->pool, plan->parts, scan_part, plan, error));
+    if (plan->reads == READ_NOTHING)
         return 0;
     scoring->coverage = (struct coverage){0};
     for (size_t part = 0; part < plan->parts; part++) {
@@ -92,12 +99,12 @@ static int run(struct scoring *scoring, struct plan *plan, struct muster_error *
     return 0;
 }
 
-int scan(struct scoring *scoring, unsigned reading, block_body *body, void *context,
+int scan(struct scoring *scoring, unsigned reads, block_body *body, void *context,
          struct muster_error *error)
 {
-    struct plan plan = {scoring, reading, body, context};
-    cut_rows(&plan);
-    return run(scoring, &plan, error);
+    struct scan_plan plan = {scoring, reads, body, context};
+    plan_blocks_and_parts(&plan);
+    return scan_all_parts(scoring, &plan, error);
 }
 
 int scan_in_any_order(struct scoring *scoring, scanner *work, void *context,
@@ -118,22 +125,22 @@ int scan_in_any_order(struct scoring *scoring, scanner *work, void *context,
 
 size_t scan_part_count(const struct scoring *scoring)
 {
-    struct plan plan = {scoring};
-    cut_rows(&plan);
+    struct scan_plan plan = {scoring};
+    plan_blocks_and_parts(&plan);
     return plan.parts;
 }
 
-int scan_sums(struct scoring *scoring, unsigned reading, block_body *body, void *context,
+int scan_sums(struct scoring *scoring, unsigned reads, block_body *body, void *context,
               size_t count, double *totals, struct muster_error *error)
 {
-    struct plan plan = {scoring, reading, body, context, .sum_stride = count + CACHE_LINE_SUMS};
-    cut_rows(&plan);
+    struct scan_plan plan = {scoring, reads, body, context, .sum_stride = count + CACHE_LINE_SUMS};
+    plan_blocks_and_parts(&plan);
     plan.parts = MIN(plan.parts, MAX_PARALLEL_SUMS / plan.sum_stride + 1);
     plan.sums =
         budget_alloc_for(plan.parts * plan.sum_stride * sizeof(struct sum), "tallies", error);
     if (!plan.sums)
         return MUSTER_E_NO_MEMORY;
-    int status = run(scoring, &plan, error);
+    int status = scan_all_parts(scoring, &plan, error);
     for (size_t i = 0; i < count && status == 0; i++) {
         for (size_t part = 1; part < plan.parts; part++)
             sum_merge(&plan.sums[i], plan.sums[part * plan.sum_stride + i]);
@@ -143,15 +150,16 @@ int scan_sums(struct scoring *scoring, unsigned reading, block_body *body, void 
     return status;
 }
 
-int scan_mean(struct scoring *scoring, unsigned reading, block_body *body, void *context,
+int scan_mean(struct scoring *scoring, unsigned reads, block_body *body, void *context,
               double *mean, struct muster_error *error)
 {
     double totals[2] = {0};
-    TRY(scan_sums(scoring, reading, body, context, COUNT_OF(totals), totals, error));
+    TRY(scan_sums(scoring, reads, body, context, COUNT_OF(totals), totals, error));
     *mean = totals[0] / totals[1];
     return 0;
 }
 
+/* Adds a block's samples to its part's count. */
 static int count_samples(struct block *block, void *counts, struct muster_error *error)
 {
     (void)error;
@@ -159,50 +167,53 @@ static int count_samples(struct block *block, void *counts, struct muster_error 
     return 0;
 }
 
-/* Returns false if only a scan can tell. */
-static bool foresee_counts(const struct scoring *scoring, size_t counts[static MAX_PARTS])
+/* Computes each part's number of samples without a scan. Returns false if rows vary in size, or
+ * samples may be left out. */
+static bool count_samples_from_shape(const struct scoring *scoring, size_t counts[static MAX_PARTS])
 {
     const struct muster_field *truth = scoring_field(scoring, ARG_TRUTH);
     int64_t row_samples = shape_elements(truth->shape, truth->ndim);
     if (row_samples < 0 || scoring_drops_samples(scoring))
         return false;
-    struct plan plan = {scoring};
-    cut_rows(&plan);
+    struct scan_plan plan = {scoring};
+    plan_blocks_and_parts(&plan);
     for (size_t part = 0; part < plan.parts; part++) {
-        size_t start = first_block(&plan, part) * plan.block_rows;
-        size_t end = first_block(&plan, part + 1) * plan.block_rows;
+        size_t start = first_block_of_part(&plan, part) * plan.block_rows;
+        size_t end = first_block_of_part(&plan, part + 1) * plan.block_rows;
         counts[part] = (MIN(end, (size_t)scoring->table->row_count) - start) * (size_t)row_samples;
     }
     return true;
 }
 
-int scan_places(struct scoring *scoring, size_t places[static MAX_PARTS], size_t *total,
-                struct muster_error *error)
+int scan_part_offsets(struct scoring *scoring, size_t offsets[static MAX_PARTS], size_t *total,
+                      struct muster_error *error)
 {
     size_t counts[MAX_PARTS] = {0};
-    if (!foresee_counts(scoring, counts))
+    if (!count_samples_from_shape(scoring, counts))
         TRY(scan(scoring, READ_TRUTH, count_samples, counts, error));
     *total = 0;
     for (size_t part = 0; part < MAX_PARTS; part++) {
-        places[part] = *total;
+        offsets[part] = *total;
         *total += counts[part];
     }
     return 0;
 }
 
-static struct extremes widen(struct extremes range, const double *values, size_t count)
+/* Extends a minimum and maximum to cover the values. */
+static struct extremes extend_extremes(struct extremes range, const double *values, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         range = (struct extremes){MIN(range.lowest, values[i]), MAX(range.highest, values[i])};
     return range;
 }
 
-static int find_extremes(struct block *block, void *context, struct muster_error *error)
+/* Extends the part's extremes of predictions and truth to cover one block. */
+static int add_block_extremes(struct block *block, void *context, struct muster_error *error)
 {
     (void)error;
     struct extremes *part = (struct extremes *)context + block->part * POSITIONAL_COUNT;
-    part[ARG_PREDICTION] = widen(part[ARG_PREDICTION], block->predictions, block->count);
-    part[ARG_TRUTH] = widen(part[ARG_TRUTH], block->truth, block->count);
+    part[ARG_PREDICTION] = extend_extremes(part[ARG_PREDICTION], block->predictions, block->count);
+    part[ARG_TRUTH] = extend_extremes(part[ARG_TRUTH], block->truth, block->count);
     return 0;
 }
 
@@ -212,7 +223,7 @@ int scan_extremes(struct scoring *scoring, struct extremes out[static POSITIONAL
     struct extremes parts[MAX_PARTS * POSITIONAL_COUNT];
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         out[i % POSITIONAL_COUNT] = parts[i] = (struct extremes){INFINITY, -INFINITY};
-    TRY(scan(scoring, READ_PREDICTIONS, find_extremes, parts, error));
+    TRY(scan(scoring, READ_PREDICTIONS, add_block_extremes, parts, error));
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         struct extremes *all = &out[i % POSITIONAL_COUNT];
         all->lowest = MIN(all->lowest, parts[i].lowest);

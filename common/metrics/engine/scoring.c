@@ -1,13 +1,13 @@
 #include "common/metrics/engine/scoring.h"
 
-struct scoring scoring_on(const struct scoring *scoring, const struct table *table,
-                          struct memo *memo, struct report *report)
+struct scoring scoring_for_rows(const struct scoring *scoring, const struct table *table,
+                                struct sort_cache *cache, struct report *report)
 {
     struct scoring run = *scoring;
     run.table = table;
-    run.memo = memo;
+    run.cache = cache;
     run.report = report;
-    run.first_value = report_count(report);
+    run.first_value = report_value_count(report);
     run.note[0] = '\0';
     return run;
 }

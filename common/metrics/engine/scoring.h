@@ -15,23 +15,24 @@
 struct report {
     struct buffer values; /* struct muster_value */
     size_t numbers;
-    double draws; /* that bootstrap_mean has made, over all slices */
+    double draws; /* random draws that bootstrap_mean has made, over all slices */
 };
 
+/* How much of a table a scan used. */
 struct coverage {
     size_t samples;       /* that were not ignored */
-    int64_t rows_ignored; /* that had samples, and lost them all */
+    int64_t rows_ignored; /* whose samples were all ignored */
 };
 
-/* Sorted input, left by one metric for the next that reads the same samples. */
-struct memo {
+/* Sorted input, kept by one metric for the next that reads the same samples. */
+struct sort_cache {
     void *data;
-    void (*release)(void *data); /* also tells what `data` is */
+    void (*release)(void *data); /* frees `data`, and so also identifies its type */
     struct coverage coverage;
 };
 
-/* The arguments that decide what a memo holds. */
-#define MEMO_ARGS                                                                                  \
+/* The arguments that decide what a sort_cache holds. */
+#define SORT_CACHE_ARGS                                                                            \
     (ARG(PREDICTION) | ARG(TRUTH) | ARG(WEIGHT) | ARG(GROUP) | ARG(IGNORE) | ARG(CLASS_AXIS))
 
 enum { NO_FIELD = -1, MAX_NOTE_BYTES = 500 };
@@ -46,42 +47,50 @@ struct scoring {
 
     const struct table *table; /* the dataset, or some of its rows */
     const char *slice;
-    struct memo *memo;
+    struct sort_cache *cache;
     struct coverage coverage; /* set by each scan */
     struct report *report;
-    size_t first_value; /* of this run, in the report */
+    size_t first_value; /* the index in `report` of this run's first value */
     char note[MAX_NOTE_BYTES];
 };
 
 /* scoring.c */
 
-/* Another run of the same call, on other rows of the dataset. */
-struct scoring scoring_on(const struct scoring *scoring, const struct table *table,
-                          struct memo *memo, struct report *report);
+/* A new run of the same call on other rows of the dataset, such as a slice or a resample. */
+struct scoring scoring_for_rows(const struct scoring *scoring, const struct table *table,
+                                struct sort_cache *cache, struct report *report);
 
-/* Fails unless the metric can afford to go through that many numbers. */
+/* Fails if a metric's slices and resamples would read more than MAX_REPEATED_WORK numbers in
+ * all. */
 int scoring_afford(double work, struct muster_error *error);
 
 /* sort_cache.c */
 
-/* What an earlier metric left, if it is the kind that `release` frees; else NULL. */
-void *memo_recall(struct scoring *scoring, void (*release)(void *));
+/* The sorted input that an earlier metric cached, if it is of the type that `release` frees; else
+ * NULL. It also restores that input's coverage. */
+void *sort_cache_get(struct scoring *scoring, void (*release)(void *));
 
-/* Takes ownership of `data`, which was made by the latest scan. */
-void memo_keep(struct scoring *scoring, void *data, void (*release)(void *));
-void memo_clear(struct memo *memo);
+/* Caches `data`, with the coverage of the latest scan, in place of what was cached. `release` will
+ * free it. */
+void sort_cache_put(struct scoring *scoring, void *data, void (*release)(void *));
 
+/* Frees the sorted input that is cached, if there is any. */
+void sort_cache_clear(struct sort_cache *cache);
+
+/* The dataset's field that a column argument names. */
 static inline const struct muster_field *scoring_field(const struct scoring *scoring,
                                                        enum argument column)
 {
     return &scoring->dataset->fields[scoring->fields[column]];
 }
 
+/* Whether the call was given that argument, or has a default for it. */
 static inline bool scoring_has(const struct scoring *scoring, enum argument argument)
 {
     return call_has(scoring->call, argument);
 }
 
+/* The value of a numeric argument, or the index of a choice; 0 if it is absent. */
 static inline double scoring_option(const struct scoring *scoring, enum argument option)
 {
     return scoring->call->options[option];
@@ -93,6 +102,7 @@ static inline bool scoring_flag(const struct scoring *scoring, enum argument opt
     return scoring_option(scoring, option) != 0;
 }
 
+/* Whether `ignore=` names this label. */
 static inline bool scoring_ignores(const struct scoring *scoring, double label)
 {
     double ignored = scoring_option(scoring, ARG_IGNORE);
@@ -100,6 +110,7 @@ static inline bool scoring_ignores(const struct scoring *scoring, double label)
            (label == ignored || (isnan(label) && isnan(ignored)));
 }
 
+/* Whether a scan may leave samples out, because of `ignore=` or a weight of 0. */
 static inline bool scoring_drops_samples(const struct scoring *scoring)
 {
     return scoring->fields[ARG_WEIGHT] != NO_FIELD || scoring_has(scoring, ARG_IGNORE);
@@ -110,48 +121,66 @@ static inline bool scoring_drops_samples(const struct scoring *scoring)
 /* Finds the call's columns, and checks their types and dimensions. */
 int scoring_bind(struct scoring *scoring, struct muster_error *error);
 
-/* The axes of a column that run over samples: not the class axis, nor any whose size is 1. */
+/* Lists the axes of a column that run over samples, and returns how many: all but the class axis
+ * and those of size 1. */
 size_t scoring_sample_axes(const struct scoring *scoring, enum argument column,
                            size_t axes[static MUSTER_MAX_DIMS]);
 
-/* For multilabel input: the size of the truth's last axis, which must not vary. */
+/* Gives the number of labels of multilabel input: the size of the truth's last axis, which must not
+ * vary. */
 int scoring_count_labels(const struct scoring *scoring, size_t *out, struct muster_error *error);
 
 /* Fails with `in the row with id=3, column "NAME" PROBLEM`. */
 #define FAIL_IN_ROW(error, scoring, column, row, ...)                                              \
-    (scoring_blame(error, scoring, column, row, __VA_ARGS__), MUSTER_E_INVALID)
-void scoring_blame(struct muster_error *error, const struct scoring *scoring, enum argument column,
-                   int64_t row, const char *problem, ...) PRINTF_LIKE(5);
+    (scoring_set_row_error(error, scoring, column, row, __VA_ARGS__), MUSTER_E_INVALID)
+
+/* Sets the error that FAIL_IN_ROW describes, for a row of the run's table. */
+void scoring_set_row_error(struct muster_error *error, const struct scoring *scoring,
+                           enum argument column, int64_t row, const char *problem, ...)
+    PRINTF_LIKE(5);
 
 /* report.c */
 
-/* The part of a metric's main value. Other parts' names must be string constants too. */
+/* The name of the part that is a metric's main value. The names of other parts must be string
+ * constants too. */
 #define MAIN_VALUE ""
 
-/* These two give room, for the caller to fill. */
+/* Adds a vector of `count` numbers to the metric's values, and gives its memory for the caller to
+ * fill. */
 int report_array(struct scoring *scoring, const char *part, size_t count, double **out,
                  struct muster_error *error);
-int report_like(struct scoring *scoring, struct muster_value shape, double **out,
-                struct muster_error *error);
+
+/* Adds a value with the part name and dimensions of `shape`, and gives its memory for the caller to
+ * fill. */
+int report_shaped(struct scoring *scoring, struct muster_value shape, double **out,
+                  struct muster_error *error);
+
+/* Adds a single number to the metric's values, as that part. */
 int report_number(struct scoring *scoring, const char *part, double value,
                   struct muster_error *error);
 
-/* The main value, and NaN as the main value. */
+/* Adds a single number as the metric's main value. */
 int report_value(struct scoring *scoring, double value, struct muster_error *error);
+
+/* Adds NaN as the metric's main value, with the reason as a note. */
 int report_undefined(struct scoring *scoring, const char *reason, struct muster_error *error);
 
-/* Adds to the note: why something is NaN, or what was left out. */
+/* Appends a remark to the metric's note, such as why a value is NaN. One that does not fit is
+ * dropped. */
 void report_note(struct scoring *scoring, const char *format, ...) PRINTF_LIKE(2);
 
-/* A value of this run, or NULL. It moves when another is added, though its data does not. */
+/* This run's value with that part name, or NULL. Adding another value moves the struct, though not
+ * its data. */
 const struct muster_value *report_find(const struct scoring *scoring, const char *part);
 
-static inline size_t value_size(const struct muster_value *value)
+/* How many numbers a metric's value holds: 1 for a scalar. */
+static inline size_t value_element_count(const struct muster_value *value)
 {
     return (size_t)shape_elements(value->shape, value->ndim);
 }
 
-static inline size_t report_count(const struct report *report)
+/* How many values a metric has reported, over all slices. */
+static inline size_t report_value_count(const struct report *report)
 {
     return report->values.size / sizeof(struct muster_value);
 }

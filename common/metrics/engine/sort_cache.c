@@ -1,22 +1,22 @@
 #include "common/metrics/engine/scoring.h"
 
-void *memo_recall(struct scoring *scoring, void (*release)(void *))
+void *sort_cache_get(struct scoring *scoring, void (*release)(void *))
 {
-    if (scoring->memo->release != release)
+    if (scoring->cache->release != release)
         return NULL;
-    scoring->coverage = scoring->memo->coverage;
-    return scoring->memo->data;
+    scoring->coverage = scoring->cache->coverage;
+    return scoring->cache->data;
 }
 
-void memo_keep(struct scoring *scoring, void *data, void (*release)(void *))
+void sort_cache_put(struct scoring *scoring, void *data, void (*release)(void *))
 {
-    memo_clear(scoring->memo);
-    *scoring->memo = (struct memo){data, release, scoring->coverage};
+    sort_cache_clear(scoring->cache);
+    *scoring->cache = (struct sort_cache){data, release, scoring->coverage};
 }
 
-void memo_clear(struct memo *memo)
+void sort_cache_clear(struct sort_cache *cache)
 {
-    if (memo->release)
-        memo->release(memo->data);
-    *memo = (struct memo){0};
+    if (cache->release)
+        cache->release(cache->data);
+    *cache = (struct sort_cache){0};
 }

@@ -1,8 +1,9 @@
-/* The share of samples whose label is the predicted class, or among the k best. */
+/* Accuracy: the fraction of samples whose label is the predicted class, or is among the k best. */
 #include "common/metrics/kinds/tally.h"
 
-static int check_whole(const struct block *block, enum argument column, size_t sample, double value,
-                       struct muster_error *error)
+/* Fails unless a sample's value in that column is a whole number, as a class must be. */
+static int check_whole_number(const struct block *block, enum argument column, size_t sample,
+                              double value, struct muster_error *error)
 {
     if (fabs(value) < 0x1p53 && value == (double)(int64_t)value)
         return 0;
@@ -11,22 +12,24 @@ static int check_whole(const struct block *block, enum argument column, size_t s
         column == ARG_PREDICTION ? "; for scores, give threshold= or push one for each class" : "");
 }
 
-static int match_best(struct block *block, void *context, struct muster_error *error)
+/* Adds to the mean 1 for each sample whose predicted class is its label, and 0 for the others. */
+static int add_top_1_matches(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
     if (block->keys || scoring_has(block->scoring, ARG_THRESHOLD))
         TRY(block_check_labels(block, MAX(block->scoring->width, 2), error));
     for (size_t i = 0; i < block->count; i++) {
         double predicted = predicted_class(block, i);
-        TRY(check_whole(block, ARG_PREDICTION, i, predicted, error));
-        TRY(check_whole(block, ARG_TRUTH, i, block->truth[i], error));
+        TRY(check_whole_number(block, ARG_PREDICTION, i, predicted, error));
+        TRY(check_whole_number(block, ARG_TRUTH, i, block->truth[i], error));
         block_add(block, i, predicted == block->truth[i]);
     }
     return 0;
 }
 
-/* Of tied classes the last ranks highest, as in scikit-learn's top_k_accuracy_score. */
-static int match_top(struct block *block, void *context, struct muster_error *error)
+/* Adds to the mean 1 for each sample whose label is among its k highest scores, and 0 for the
+ * others. Of tied classes the last ranks highest, as in scikit-learn. */
+static int add_top_k_matches(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
     size_t classes = block->scoring->width;
@@ -43,6 +46,8 @@ static int match_top(struct block *block, void *context, struct muster_error *er
     return 0;
 }
 
+/* Reports the weighted fraction of samples whose label is the top prediction, or with `k=` is
+ * among the top k. */
 static int accuracy(struct scoring *scoring, struct muster_error *error)
 {
     bool top = scoring_has(scoring, ARG_K);
@@ -50,12 +55,12 @@ static int accuracy(struct scoring *scoring, struct muster_error *error)
         return FAIL(error, MUSTER_E_INVALID,
                     "k= needs column \"%s\" to have a score for each class",
                     scoring_field(scoring, ARG_PREDICTION)->name);
-    unsigned reading;
-    double share;
-    TRY(classes_reading(scoring, &reading, error));
-    TRY(scan_mean(scoring, reading, top && scoring->width > 1 ? match_top : match_best, NULL,
-                  &share, error));
-    return report_value(scoring, share, error);
+    unsigned reads;
+    double fraction;
+    TRY(classes_choose_reads(scoring, &reads, error));
+    TRY(scan_mean(scoring, reads, top && scoring->width > 1 ? add_top_k_matches : add_top_1_matches,
+                  NULL, &fraction, error));
+    return report_value(scoring, fraction, error);
 }
 
 const struct metric_kind accuracy_metric = {

@@ -1,16 +1,18 @@
-/* The confusion matrix, and the two measures of agreement beyond chance. */
+/* The confusion matrix, and two measures of agreement beyond chance: Matthews' correlation and
+ * Cohen's kappa. */
 #include "common/metrics/kinds/tally.h"
 
-/* Chances that two samples, drawn at random, differ. They are sums of terms that are not negative,
- * so each is exactly 0 when one class is all there is. */
-struct discord {
+/* The probabilities that two classes, drawn at random, differ. They are sums of terms that are not
+ * negative, so each is exactly 0 when only one class occurs. */
+struct disagreement {
     double observed;  /* a prediction and its own label */
     double by_chance; /* a prediction and any label */
     double among_predictions;
     double among_labels;
 };
 
-static struct discord measure_discord(const struct tally *tallies, size_t classes)
+/* Computes the probabilities of disagreement from each class's tally. */
+static struct disagreement measure_disagreement(const struct tally *tallies, size_t classes)
 {
     struct sum predicted = {0};
     struct sum actual = {0};
@@ -20,53 +22,58 @@ static struct discord measure_discord(const struct tally *tallies, size_t classe
     }
     double all_predicted = sum_value(predicted);
     double all_actual = sum_value(actual);
-    struct discord discord = {0};
+    struct disagreement disagreement = {0};
     for (size_t i = 0; i <= classes; i++) {
         double predicted_share = tallies[i].predicted / all_predicted;
         double other_predictions = (all_predicted - tallies[i].predicted) / all_predicted;
         double other_labels = (all_actual - tallies[i].actual) / all_actual;
-        discord.observed += (tallies[i].actual - tallies[i].correct) / all_actual;
-        discord.by_chance += predicted_share * other_labels;
-        discord.among_predictions += predicted_share * other_predictions;
-        discord.among_labels += tallies[i].actual / all_actual * other_labels;
+        disagreement.observed += (tallies[i].actual - tallies[i].correct) / all_actual;
+        disagreement.by_chance += predicted_share * other_labels;
+        disagreement.among_predictions += predicted_share * other_predictions;
+        disagreement.among_labels += tallies[i].actual / all_actual * other_labels;
     }
-    return discord;
+    return disagreement;
 }
 
+/* Reports Matthews' correlation coefficient from the classes' tallies. */
 static int report_mcc(struct scoring *scoring, const struct tally *tallies, const void *context,
                       struct muster_error *error)
 {
     (void)context;
-    struct discord discord = measure_discord(tallies, scoring->classes);
-    if (discord.among_labels == 0)
+    struct disagreement disagreement = measure_disagreement(tallies, scoring->classes);
+    if (disagreement.among_labels == 0)
         return report_undefined(scoring, "every label is the same", error);
-    if (discord.among_predictions == 0)
+    if (disagreement.among_predictions == 0)
         return report_undefined(scoring, "every prediction is the same", error);
-    double scale = sqrt(discord.among_predictions * discord.among_labels);
-    return report_value(scoring, (discord.by_chance - discord.observed) / scale, error);
+    double scale = sqrt(disagreement.among_predictions * disagreement.among_labels);
+    return report_value(scoring, (disagreement.by_chance - disagreement.observed) / scale, error);
 }
 
+/* Reports Cohen's kappa from the classes' tallies. */
 static int report_kappa(struct scoring *scoring, const struct tally *tallies, const void *context,
                         struct muster_error *error)
 {
     (void)context;
-    struct discord discord = measure_discord(tallies, scoring->classes);
-    if (discord.by_chance == 0)
+    struct disagreement disagreement = measure_disagreement(tallies, scoring->classes);
+    if (disagreement.by_chance == 0)
         return report_undefined(scoring, "every label and prediction is the same", error);
-    return report_value(scoring, 1 - discord.observed / discord.by_chance, error);
+    return report_value(scoring, 1 - disagreement.observed / disagreement.by_chance, error);
 }
 
+/* Reports Matthews' correlation coefficient. */
 static int mcc(struct scoring *scoring, struct muster_error *error)
 {
     return classes_tally(scoring, report_mcc, NULL, error);
 }
 
+/* Reports Cohen's kappa, the agreement of predictions and labels beyond chance. */
 static int cohen_kappa(struct scoring *scoring, struct muster_error *error)
 {
     return classes_tally(scoring, report_kappa, NULL, error);
 }
 
-static int fill_matrix(struct block *block, void *context, struct muster_error *error)
+/* Adds each sample's weight to the cell of its label's row and its prediction's column. */
+static int add_to_confusion_matrix(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
     size_t classes = block->scoring->classes;
@@ -81,10 +88,12 @@ static int fill_matrix(struct block *block, void *context, struct muster_error *
     return 0;
 }
 
+/* Reports a matrix of the samples' weights, with a row for each label and a column for each
+ * predicted class. */
 static int confusion_matrix(struct scoring *scoring, struct muster_error *error)
 {
-    unsigned reading;
-    TRY(classes_reading(scoring, &reading, error));
+    unsigned reads;
+    TRY(classes_choose_reads(scoring, &reads, error));
     TRY(classes_count(scoring, error));
     int64_t classes = (int64_t)scoring->classes;
     if (classes > MAX_MATRIX_CLASSES)
@@ -92,8 +101,9 @@ static int confusion_matrix(struct scoring *scoring, struct muster_error *error)
                     scoring->classes, MAX_MATRIX_CLASSES);
     struct muster_value shape = {.part = MAIN_VALUE, .ndim = 2, .shape = {classes, classes}};
     double *matrix;
-    TRY(report_like(scoring, shape, &matrix, error));
-    return scan_sums(scoring, reading, fill_matrix, NULL, value_size(&shape), matrix, error);
+    TRY(report_shaped(scoring, shape, &matrix, error));
+    return scan_sums(scoring, reads, add_to_confusion_matrix, NULL, value_element_count(&shape),
+                     matrix, error);
 }
 
 #define AGREEMENT_ARGS (CLASS_ARGS | ARG(CLASSES))

@@ -3,88 +3,96 @@
 
 #include "common/metrics/kinds/pair_count.h"
 
+/* The area under one class's ROC curve. A tie between a positive and a negative counts as half. */
 static double area_under_roc(struct sweep sweep, struct pool *pool)
 {
     if (ranking_is_weighted(sweep.ranking)) {
         struct sum area = {0};
         while (sweep_next(&sweep)) {
-            double beaten_by = sweep.reached[POSITIVE] - sweep.gained[POSITIVE] / 2;
-            sum_add(&area, sweep.gained[NEGATIVE] * (beaten_by / sweep.total[POSITIVE]));
+            double positives_above = sweep.at_or_above[POSITIVE] - sweep.tied[POSITIVE] / 2;
+            sum_add(&area, sweep.tied[NEGATIVE] * (positives_above / sweep.total[POSITIVE]));
         }
         return sum_value(area) / sweep.total[NEGATIVE];
     }
-    return (double)contest_half_wins(sweep.ranking, sweep.starts, pool) /
+    return (double)pair_count_doubled(sweep.ranking, sweep.starts, pool) /
            (2 * sweep.total[NEGATIVE] * sweep.total[POSITIVE]);
 }
 
+/* One class's average precision: the precision at each threshold, weighted by the recall that it
+ * adds. */
 static double area_under_pr(struct sweep sweep, struct pool *pool)
 {
     (void)pool;
     struct sum area = {0};
     while (sweep_next(&sweep))
-        sum_add(&area, sweep.gained[POSITIVE] * sweep_precision(&sweep));
+        sum_add(&area, sweep.tied[POSITIVE] * sweep_precision(&sweep));
     return sum_value(area) / sweep.total[POSITIVE];
 }
 
-struct measure {
+struct area_kind {
     double (*area)(struct sweep sweep, struct pool *pool);
     bool needs_negatives;
 };
 
-struct lane {
+struct class_area {
     double area;
     double positives;
-    const char *lack;
+    const char *why_undefined;
 };
 
-struct survey {
-    const struct measure *measure;
+struct area_job {
+    const struct area_kind *kind;
     const struct ranking *ranking;
     struct pool *pool;
-    struct lane *lanes;
+    struct class_area *areas;
 };
 
-static int measure_lane(void *context, size_t index, struct muster_error *error)
+/* A pool_for body: computes one class's area, or finds why it has none. */
+static int compute_class_area(void *context, size_t index, struct muster_error *error)
 {
     (void)error;
-    const struct survey *survey = context;
-    struct sweep sweep = sweep_start(survey->ranking, index);
-    const char *lack = sweep_lack(&sweep, survey->measure->needs_negatives);
-    double area = lack ? NAN : survey->measure->area(sweep, survey->pool);
-    survey->lanes[index] = (struct lane){area, sweep.total[POSITIVE], lack};
+    const struct area_job *job = context;
+    struct sweep sweep = sweep_start(job->ranking, index);
+    const char *why_undefined = sweep_why_undefined(&sweep, job->kind->needs_negatives);
+    double area = why_undefined ? NAN : job->kind->area(sweep, job->pool);
+    job->areas[index] = (struct class_area){area, sweep.total[POSITIVE], why_undefined};
     return 0;
 }
 
-static int report_lanes(struct scoring *scoring, const struct lane *lanes, size_t count,
-                        struct muster_error *error)
+/* Reports the classes' areas, averaged as `average=` says, and notes any class that has none. */
+static int report_class_areas(struct scoring *scoring, const struct class_area *areas, size_t count,
+                              struct muster_error *error)
 {
     enum average average = (enum average)scoring_option(scoring, ARG_AVERAGE);
     if (count == 1)
-        return lanes->lack ? report_undefined(scoring, lanes->lack, error)
-                           : report_value(scoring, lanes->area, error);
+        return areas->why_undefined ? report_undefined(scoring, areas->why_undefined, error)
+                                    : report_value(scoring, areas->area, error);
     struct mean mean = {0};
-    size_t lacking = 0;
+    size_t undefined = 0;
     size_t first = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!lanes[i].lack)
-            mean_add(&mean, lanes[i].area, average == AVERAGE_WEIGHTED ? lanes[i].positives : 1);
-        else if (lacking++ == 0)
+        if (!areas[i].why_undefined)
+            mean_add(&mean, areas[i].area, average == AVERAGE_WEIGHTED ? areas[i].positives : 1);
+        else if (undefined++ == 0)
             first = i;
     }
-    if (lacking)
-        report_note(scoring, "%zu of %zu classes have no value%s; in class %zu %s", lacking, count,
-                    average == AVERAGE_NONE ? "" : " and are left out", first, lanes[first].lack);
+    if (undefined)
+        report_note(scoring, "%zu of %zu classes have no value%s; in class %zu %s", undefined,
+                    count, average == AVERAGE_NONE ? "" : " and are left out", first,
+                    areas[first].why_undefined);
     if (average != AVERAGE_NONE)
         return report_value(scoring, mean_value(mean), error);
-    double *areas;
-    TRY(report_array(scoring, MAIN_VALUE, count, &areas, error));
+    double *values;
+    TRY(report_array(scoring, MAIN_VALUE, count, &values, error));
     for (size_t i = 0; i < count; i++)
-        areas[i] = lanes[i].area;
+        values[i] = areas[i].area;
     return 0;
 }
 
-/* Unless the call says otherwise, only a fixed list of labels in each row is multilabel. */
-static int count_lanes(const struct scoring *scoring, size_t *out, struct muster_error *error)
+/* How many classes get an area of their own. With one score a sample, the input is multilabel only
+ * if each row has a fixed list of labels or `average=` is given. */
+static int count_ranked_classes(const struct scoring *scoring, size_t *out,
+                                struct muster_error *error)
 {
     const struct muster_field *truth = scoring_field(scoring, ARG_TRUTH);
     bool is_list = truth->ndim == 1 && truth->shape[0] > 0;
@@ -95,23 +103,24 @@ static int count_lanes(const struct scoring *scoring, size_t *out, struct muster
     return scoring_count_labels(scoring, out, error);
 }
 
-static int report_areas(struct scoring *scoring, const struct measure *measure,
+/* Sorts the scores, and computes and reports that kind of area for each class. */
+static int report_areas(struct scoring *scoring, const struct area_kind *kind,
                         struct muster_error *error)
 {
-    struct survey survey = {measure, .pool = scoring->pool};
-    TRY(count_lanes(scoring, &scoring->classes, error));
-    TRY(ranking_get(scoring, scoring->classes, &survey.ranking, error));
-    survey.lanes = calloc(scoring->classes, sizeof *survey.lanes);
-    if (!survey.lanes)
+    struct area_job job = {kind, .pool = scoring->pool};
+    TRY(count_ranked_classes(scoring, &scoring->classes, error));
+    TRY(ranking_get(scoring, scoring->classes, &job.ranking, error));
+    job.areas = calloc(scoring->classes, sizeof *job.areas);
+    if (!job.areas)
         return FAIL_MEMORY(error);
-    pool_for(scoring->pool, scoring->classes, measure_lane, &survey, NULL);
-    int status = report_lanes(scoring, survey.lanes, scoring->classes, error);
-    free(survey.lanes);
+    pool_for(scoring->pool, scoring->classes, compute_class_area, &job, NULL);
+    int status = report_class_areas(scoring, job.areas, scoring->classes, error);
+    free(job.areas);
     return status;
 }
 
 /* The z for which a standard normal variable lies within ±z with that probability. */
-static double normal_bound(double confidence)
+static double normal_critical_value(double confidence)
 {
     double low = 0;
     double high = 10;
@@ -122,24 +131,26 @@ static double normal_bound(double confidence)
     return low;
 }
 
-/* DeLong's variance comes from each sample's share of wins, which tied samples have in common. */
+/* DeLong's estimate of the variance of an AUROC, from the fraction of the other label's samples
+ * that each sample outranks. */
 static double delong_variance(struct sweep sweep, double area)
 {
-    struct sum squares[SIDES] = {0};
+    struct sum squares[LABELS] = {0};
     while (sweep_next(&sweep)) {
-        for (enum side side = 0; side < SIDES; side++) {
-            enum side other = !side;
-            double above = (sweep.reached[other] - sweep.gained[other] / 2) / sweep.total[other];
-            double deviation = (side == POSITIVE ? 1 - above : above) - area;
-            sum_add(&squares[side], sweep.gained[side] * deviation * deviation);
+        for (enum label label = 0; label < LABELS; label++) {
+            enum label other = !label;
+            double above = (sweep.at_or_above[other] - sweep.tied[other] / 2) / sweep.total[other];
+            double deviation = (label == POSITIVE ? 1 - above : above) - area;
+            sum_add(&squares[label], sweep.tied[label] * deviation * deviation);
         }
     }
     double variance = 0;
-    for (enum side side = 0; side < SIDES; side++)
-        variance += sum_value(squares[side]) / (sweep.total[side] - 1) / sweep.total[side];
+    for (enum label label = 0; label < LABELS; label++)
+        variance += sum_value(squares[label]) / (sweep.total[label] - 1) / sweep.total[label];
     return variance;
 }
 
+/* Reports DeLong's interval and standard error for the AUROC that has just been reported. */
 static int report_delong(struct scoring *scoring, struct muster_error *error)
 {
     const struct ranking *ranking;
@@ -150,25 +161,27 @@ static int report_delong(struct scoring *scoring, struct muster_error *error)
     if (!enough && !isnan(area))
         report_note(scoring, "an interval needs two rows of each class");
     double deviation = enough ? sqrt(delong_variance(sweep, area)) : NAN;
-    double margin = normal_bound(scoring_option(scoring, ARG_CI)) * deviation;
+    double margin = normal_critical_value(scoring_option(scoring, ARG_CI)) * deviation;
     TRY(report_number(scoring, "low", MAX(0, area - margin), error));
     TRY(report_number(scoring, "high", MIN(1, area + margin), error));
     return report_number(scoring, "standard_error", deviation, error);
 }
 
+/* Reports the area under the ROC curve, with DeLong's interval where that applies. */
 static int auroc(struct scoring *scoring, struct muster_error *error)
 {
-    TRY(report_areas(scoring, &(struct measure){area_under_roc, true}, error));
-    /* DeLong needs independent samples that count alike. The bootstrap serves for the rest. */
+    TRY(report_areas(scoring, &(struct area_kind){area_under_roc, true}, error));
+    /* DeLong's method needs one unweighted sample in each row. Other input gets the bootstrap. */
     const struct muster_field *score = scoring_field(scoring, ARG_PREDICTION);
-    bool plain =
+    bool independent =
         shape_elements(score->shape, score->ndim) == 1 && !scoring_has(scoring, ARG_WEIGHT);
-    return plain && scoring_has(scoring, ARG_CI) ? report_delong(scoring, error) : 0;
+    return independent && scoring_has(scoring, ARG_CI) ? report_delong(scoring, error) : 0;
 }
 
+/* Reports the area under the precision-recall curve, without interpolation. */
 static int average_precision(struct scoring *scoring, struct muster_error *error)
 {
-    return report_areas(scoring, &(struct measure){area_under_pr, false}, error);
+    return report_areas(scoring, &(struct area_kind){area_under_pr, false}, error);
 }
 
 #define AREA_ARGS (USUAL_ARGS | ARG(CLASS_AXIS) | ARG(AVERAGE))

@@ -5,10 +5,10 @@
 #include "common/compute/budget.h"
 #include "common/metrics/engine/scan.h"
 
-struct listing {
+struct candidates_builder {
     struct candidates *candidates;
     struct pool *pool;
-    size_t places[MAX_PARTS];
+    size_t offsets[MAX_PARTS];
 };
 
 struct scoring candidates_scoring(const struct candidates *candidates,
@@ -20,8 +20,10 @@ struct scoring candidates_scoring(const struct candidates *candidates,
     return ordered;
 }
 
-/* Notes where each query whose first row is in the block begins. */
-static void mark_starts(const struct block *block, struct candidates *candidates, size_t place)
+/* Sets `starts` for each query whose first row is in the block. The block's candidates begin at
+ * `position`. */
+static void set_query_starts(const struct block *block, struct candidates *candidates,
+                             size_t position)
 {
     size_t first_row = (size_t)block->first_row;
     size_t query = candidates->grouped ? groups_find(&candidates->groups, first_row) : first_row;
@@ -30,17 +32,18 @@ static void mark_starts(const struct block *block, struct candidates *candidates
          query++) {
         size_t element =
             block_row_start(block, candidates_first_row(candidates, query) - first_row);
-        while (sample < block->count && block_origin(block, sample) < element)
+        while (sample < block->count && block_source_index(block, sample) < element)
             sample++;
-        candidates->starts[query] = place + sample;
+        candidates->starts[query] = position + sample;
     }
 }
 
+/* Checks the relevance of a block's samples, and stores each as a candidate. */
 static int copy_candidates(struct block *block, void *context, struct muster_error *error)
 {
-    struct listing *listing = context;
-    size_t place = listing->places[block->part];
-    struct keyed *items = listing->candidates->items + place;
+    struct candidates_builder *builder = context;
+    size_t position = builder->offsets[block->part];
+    struct keyed *items = builder->candidates->items + position;
     if (!scoring_has(block->scoring, ARG_TRUTH))
         TRY(block_check_labels(block, 2, error));
     for (size_t i = 0; i < block->count; i++) {
@@ -51,17 +54,18 @@ static int copy_candidates(struct block *block, void *context, struct muster_err
                                   block->truth[i]);
         items[i] = (struct keyed){~block->keys[i], double_to_bits(block->truth[i])};
     }
-    mark_starts(block, listing->candidates, place);
-    listing->places[block->part] += block->count;
+    set_query_starts(block, builder->candidates, position);
+    builder->offsets[block->part] += block->count;
     return 0;
 }
 
-static int sort_queries(void *context, size_t turn, struct muster_error *error)
+/* A pool_for body: sorts the candidates of QUERIES_PER_TASK queries, best first. */
+static int sort_queries(void *context, size_t task, struct muster_error *error)
 {
-    const struct listing *listing = context;
-    const size_t *starts = listing->candidates->starts;
-    size_t first = turn * QUERIES_PER_TURN;
-    size_t end = MIN(first + QUERIES_PER_TURN, listing->candidates->queries);
+    const struct candidates_builder *builder = context;
+    const size_t *starts = builder->candidates->starts;
+    size_t first = task * QUERIES_PER_TASK;
+    size_t end = MIN(first + QUERIES_PER_TASK, builder->candidates->queries);
     size_t longest = 0;
     for (size_t query = first; query < end; query++)
         longest = MAX(longest, starts[query + 1] - starts[query]);
@@ -69,12 +73,13 @@ static int sort_queries(void *context, size_t turn, struct muster_error *error)
     if (!scratch)
         return MUSTER_E_NO_MEMORY;
     for (size_t query = first; query < end; query++)
-        sort_keyed(listing->pool, listing->candidates->items + starts[query], scratch,
+        sort_keyed(builder->pool, builder->candidates->items + starts[query], scratch,
                    starts[query + 1] - starts[query]);
     budget_free(scratch);
     return 0;
 }
 
+/* Divides the rows into queries: by `group=`, or else one for each row. */
 static int find_queries(struct scoring *scoring, struct candidates *candidates,
                         struct muster_error *error)
 {
@@ -93,29 +98,32 @@ static int find_queries(struct scoring *scoring, struct candidates *candidates,
     return 0;
 }
 
-static int list(struct scoring *scoring, struct candidates *candidates, struct muster_error *error)
+/* Finds the queries, copies out their candidates, and sorts each query's by score. */
+static int build_candidates(struct scoring *scoring, struct candidates *candidates,
+                            struct muster_error *error)
 {
     TRY(find_queries(scoring, candidates, error));
     struct scoring ordered = candidates_scoring(candidates, scoring);
     ordered.fields[ARG_WEIGHT] = NO_FIELD;
-    struct listing listing = {candidates, scoring->pool};
+    struct candidates_builder builder = {candidates, scoring->pool};
     size_t total;
-    TRY(scan_places(&ordered, listing.places, &total, error));
+    TRY(scan_part_offsets(&ordered, builder.offsets, &total, error));
     candidates->items = budget_alloc_for(total * sizeof(struct keyed), "candidates", error);
     candidates->starts =
         budget_alloc_for((candidates->queries + 1) * sizeof(size_t), "queries", error);
     if (!candidates->items || !candidates->starts)
         return MUSTER_E_NO_MEMORY;
     candidates->starts[candidates->queries] = total;
-    TRY(scan(&ordered, READ_KEYS, copy_candidates, &listing, error));
+    TRY(scan(&ordered, READ_KEYS, copy_candidates, &builder, error));
     scoring->coverage = ordered.coverage;
     /* A list that is all padding is an empty list, and so a query that found nothing. */
     if (candidates->in_lists)
         scoring->coverage.rows_ignored = 0;
-    return pool_for(scoring->pool, candidates_turns(candidates), sort_queries, &listing, error);
+    return pool_for(scoring->pool, candidates_task_count(candidates), sort_queries, &builder,
+                    error);
 }
 
-static void release(void *data)
+static void candidates_free(void *data)
 {
     struct candidates *candidates = data;
     groups_free(&candidates->groups);
@@ -127,19 +135,19 @@ static void release(void *data)
 int candidates_get(struct scoring *scoring, const struct candidates **out,
                    struct muster_error *error)
 {
-    *out = memo_recall(scoring, release);
+    *out = sort_cache_get(scoring, candidates_free);
     if (*out)
         return 0;
-    memo_clear(scoring->memo);
+    sort_cache_clear(scoring->cache);
     struct candidates *candidates = calloc(1, sizeof *candidates);
     if (!candidates)
         return FAIL_MEMORY(error);
-    int status = list(scoring, candidates, error);
+    int status = build_candidates(scoring, candidates, error);
     if (status != 0) {
-        release(candidates);
+        candidates_free(candidates);
         return status;
     }
-    memo_keep(scoring, candidates, release);
+    sort_cache_put(scoring, candidates, candidates_free);
     *out = candidates;
     return 0;
 }

@@ -8,38 +8,41 @@
 
 struct candidates {
     bool grouped;
-    bool in_lists; /* a row holds a list, and not one candidate */
+    bool in_lists; /* each row holds a list of candidates, and not just one */
     struct groups groups;
     size_t queries;
     size_t *starts;      /* of each query's items, then the total */
     struct keyed *items; /* the complement of the score's key, and the relevance */
 };
 
-/* The memo owns the result. Weights play no part in it. */
+/* Gives each query's candidates, sorted by score, from the sort cache, which owns them. Weights
+ * play no part. */
 int candidates_get(struct scoring *scoring, const struct candidates **out,
                    struct muster_error *error);
 
-/* The same run, on the rows in the order of their queries. */
+/* A copy of the run whose table has the rows in the order of their queries. */
 struct scoring candidates_scoring(const struct candidates *candidates,
                                   const struct scoring *scoring);
 
-/* A query's first row in that order. */
+/* A query's first row in the table of candidates_scoring. */
 static inline size_t candidates_first_row(const struct candidates *candidates, size_t query)
 {
     return candidates->grouped ? candidates->groups.starts[query] : query;
 }
 
+/* A candidate's relevance, which its payload holds. */
 static inline double relevance_of(struct keyed candidate)
 {
     return double_from_bits(candidate.payload);
 }
 
-/* Loops on the pool take this many queries at a time. */
-enum { QUERIES_PER_TURN = 64 };
+/* Each iteration of a loop on the pool handles this many queries. */
+enum { QUERIES_PER_TASK = 64 };
 
-static inline size_t candidates_turns(const struct candidates *candidates)
+/* How many iterations of QUERIES_PER_TASK queries it takes to cover all of them. */
+static inline size_t candidates_task_count(const struct candidates *candidates)
 {
-    return (candidates->queries + QUERIES_PER_TURN - 1) / QUERIES_PER_TURN;
+    return (candidates->queries + QUERIES_PER_TASK - 1) / QUERIES_PER_TASK;
 }
 
 #endif

@@ -2,24 +2,24 @@
  * predicted positive if its score is at least the threshold. */
 #include "common/metrics/kinds/ranking.h"
 
-/* All samples pooled, or those of `class=` against the rest. */
-static int start_sweep(struct scoring *scoring, struct sweep *out, struct muster_error *error)
+/* Starts a sweep over all samples pooled, or over those of `class=` against the rest. */
+static int start_class_sweep(struct scoring *scoring, struct sweep *out, struct muster_error *error)
 {
     const char *column = scoring_field(scoring, ARG_PREDICTION)->name;
-    size_t lane = (size_t)scoring_option(scoring, ARG_CLASS);
-    size_t lanes = scoring->width;
-    if (lanes > 1 && !scoring_has(scoring, ARG_CLASS))
+    size_t class_index = (size_t)scoring_option(scoring, ARG_CLASS);
+    size_t class_count = scoring->width;
+    if (class_count > 1 && !scoring_has(scoring, ARG_CLASS))
         return FAIL(error, MUSTER_E_INVALID,
                     "column \"%s\" has a score for each class; choose one, as with class=1",
                     column);
-    if (lanes == 1 && scoring_has(scoring, ARG_CLASS))
-        TRY(scoring_count_labels(scoring, &lanes, error));
-    if (lane >= lanes || (lanes == 1 && scoring_has(scoring, ARG_CLASS)))
+    if (class_count == 1 && scoring_has(scoring, ARG_CLASS))
+        TRY(scoring_count_labels(scoring, &class_count, error));
+    if (class_index >= class_count || (class_count == 1 && scoring_has(scoring, ARG_CLASS)))
         return FAIL(error, MUSTER_E_INVALID, "column \"%s\" has no score for class %zu", column,
-                    lane);
+                    class_index);
     const struct ranking *ranking;
-    TRY(ranking_get(scoring, lanes, &ranking, error));
-    *out = sweep_start(ranking, lane);
+    TRY(ranking_get(scoring, class_count, &ranking, error));
+    *out = sweep_start(ranking, class_index);
     return 0;
 }
 
@@ -31,22 +31,24 @@ struct curve {
     size_t passed;
 };
 
+/* Starts a curve: counts the distinct thresholds, and chooses how many points to report. */
 static int start_curve(struct scoring *scoring, bool needs_negatives, struct curve *curve,
                        struct muster_error *error)
 {
     *curve = (struct curve){0};
-    TRY(start_sweep(scoring, &curve->sweep, error));
-    for (struct sweep trial = curve->sweep; sweep_next(&trial);)
+    TRY(start_class_sweep(scoring, &curve->sweep, error));
+    for (struct sweep copy = curve->sweep; sweep_next(&copy);)
         curve->thresholds++;
     size_t wanted = (size_t)scoring_option(scoring, ARG_POINTS);
     curve->points = wanted ? MIN(wanted, curve->thresholds) : curve->thresholds;
-    const char *lack = sweep_lack(&curve->sweep, needs_negatives);
-    if (lack)
-        report_note(scoring, "%s", lack);
+    const char *why_undefined = sweep_why_undefined(&curve->sweep, needs_negatives);
+    if (why_undefined)
+        report_note(scoring, "%s", why_undefined);
     return 0;
 }
 
-static const struct sweep *advance_to(struct curve *curve, size_t point)
+/* Moves the curve's sweep forward to the threshold of that point, and returns the sweep. */
+static const struct sweep *advance_to_point(struct curve *curve, size_t point)
 {
     size_t threshold = point ? point * (curve->thresholds - 1) / (curve->points - 1) : 0;
     for (; curve->passed <= threshold; curve->passed++)
@@ -54,6 +56,7 @@ static const struct sweep *advance_to(struct curve *curve, size_t point)
     return &curve->sweep;
 }
 
+/* Reports the false and true positive rates at each threshold, from the highest. */
 static int roc_curve(struct scoring *scoring, struct muster_error *error)
 {
     struct curve curve;
@@ -65,7 +68,7 @@ static int roc_curve(struct scoring *scoring, struct muster_error *error)
     TRY(report_array(scoring, "tpr", curve.points + 1, &tpr, error));
     TRY(report_array(scoring, "threshold", curve.points + 1, &thresholds, error));
     for (size_t i = 0; i <= curve.points; i++) {
-        const struct sweep *sweep = i ? advance_to(&curve, i - 1) : &curve.sweep;
+        const struct sweep *sweep = i ? advance_to_point(&curve, i - 1) : &curve.sweep;
         fpr[i] = sweep_rate(sweep, NEGATIVE);
         tpr[i] = sweep_rate(sweep, POSITIVE);
         thresholds[i] = i ? sweep_threshold(sweep) : INFINITY;
@@ -73,6 +76,7 @@ static int roc_curve(struct scoring *scoring, struct muster_error *error)
     return 0;
 }
 
+/* Reports the precision and recall at each threshold, from the lowest. */
 static int pr_curve(struct scoring *scoring, struct muster_error *error)
 {
     struct curve curve;
@@ -86,47 +90,51 @@ static int pr_curve(struct scoring *scoring, struct muster_error *error)
     precision[curve.points] = 1;
     recall[curve.points] = 0;
     for (size_t i = 0; i < curve.points; i++) {
-        const struct sweep *sweep = advance_to(&curve, i);
-        size_t place = curve.points - 1 - i;
-        precision[place] = sweep_precision(sweep);
-        recall[place] = sweep_rate(sweep, POSITIVE);
-        thresholds[place] = sweep_threshold(sweep);
+        const struct sweep *sweep = advance_to_point(&curve, i);
+        size_t position = curve.points - 1 - i;
+        precision[position] = sweep_precision(sweep);
+        recall[position] = sweep_rate(sweep, POSITIVE);
+        thresholds[position] = sweep_threshold(sweep);
     }
     return 0;
 }
 
-struct point {
+struct operating_point {
     double value;
     double threshold;
 };
 
-typedef struct point point_finder(struct sweep sweep, const struct scoring *scoring);
+typedef struct operating_point point_finder(struct sweep sweep, const struct scoring *scoring);
 
-static struct point find_best_f1(struct sweep sweep, const struct scoring *scoring)
+/* The best F1 at any threshold, and the highest threshold that gives it. */
+static struct operating_point find_best_f1(struct sweep sweep, const struct scoring *scoring)
 {
     (void)scoring;
     double best = -1;
     uint64_t key = 0;
     while (sweep_next(&sweep)) {
-        double predicted = sweep.reached[POSITIVE] + sweep.reached[NEGATIVE];
-        double f1 = 2 * sweep.reached[POSITIVE] / (predicted + sweep.total[POSITIVE]);
+        double predicted = sweep.at_or_above[POSITIVE] + sweep.at_or_above[NEGATIVE];
+        double f1 = 2 * sweep.at_or_above[POSITIVE] / (predicted + sweep.total[POSITIVE]);
         key = f1 > best ? sweep.key : key;
         best = MAX(best, f1);
     }
-    return (struct point){best, key_to_double(sweep.ranking->type, key)};
+    return (struct operating_point){best, key_to_double(sweep.ranking->type, key)};
 }
 
-static struct point find_tpr_at_fpr(struct sweep sweep, const struct scoring *scoring)
+/* The highest true positive rate whose false positive rate is at most `fpr=`, and its threshold. */
+static struct operating_point find_tpr_at_fpr(struct sweep sweep, const struct scoring *scoring)
 {
-    struct point best = {0, INFINITY};
+    struct operating_point best = {0, INFINITY};
     while (sweep_next(&sweep) && sweep_rate(&sweep, NEGATIVE) <= scoring_option(scoring, ARG_FPR))
-        if (sweep.gained[POSITIVE] > 0)
-            best = (struct point){sweep_rate(&sweep, POSITIVE), sweep_threshold(&sweep)};
+        if (sweep.tied[POSITIVE] > 0)
+            best = (struct operating_point){sweep_rate(&sweep, POSITIVE), sweep_threshold(&sweep)};
     return best;
 }
 
-/* Where the straight lines between the points of the ROC curve cross FPR = 1 - TPR. */
-static struct point find_equal_errors(struct sweep sweep, const struct scoring *scoring)
+/* The rate at which the ROC curve, with straight lines between its points, crosses FPR = 1 - TPR,
+ * and the threshold there. */
+static struct operating_point find_equal_error_rate(struct sweep sweep,
+                                                    const struct scoring *scoring)
 {
     (void)scoring;
     double last_fpr = 0;
@@ -134,42 +142,49 @@ static struct point find_equal_errors(struct sweep sweep, const struct scoring *
     while (sweep_next(&sweep)) {
         double fpr = sweep_rate(&sweep, NEGATIVE);
         double gap =
-            (sweep.total[POSITIVE] - sweep.reached[POSITIVE]) / sweep.total[POSITIVE] - fpr;
+            (sweep.total[POSITIVE] - sweep.at_or_above[POSITIVE]) / sweep.total[POSITIVE] - fpr;
         if (gap <= 0)
-            return (struct point){last_fpr + (fpr - last_fpr) * last_gap / (last_gap - gap),
-                                  sweep_threshold(&sweep)};
+            return (struct operating_point){
+                last_fpr + (fpr - last_fpr) * last_gap / (last_gap - gap), sweep_threshold(&sweep)};
         last_fpr = fpr;
         last_gap = gap;
     }
-    return (struct point){NAN, NAN};
+    return (struct operating_point){NAN, NAN};
 }
 
-static int report_point(struct scoring *scoring, point_finder *find, bool needs_negatives,
-                        struct muster_error *error)
+/* Reports the value and threshold that `find` chooses, or NaN if a label that it needs is
+ * absent. */
+static int report_operating_point(struct scoring *scoring, point_finder *find, bool needs_negatives,
+                                  struct muster_error *error)
 {
     struct sweep sweep;
-    TRY(start_sweep(scoring, &sweep, error));
-    const char *lack = sweep_lack(&sweep, needs_negatives);
-    if (lack)
-        report_note(scoring, "%s", lack);
-    struct point point = lack ? (struct point){NAN, NAN} : find(sweep, scoring);
+    TRY(start_class_sweep(scoring, &sweep, error));
+    const char *why_undefined = sweep_why_undefined(&sweep, needs_negatives);
+    if (why_undefined)
+        report_note(scoring, "%s", why_undefined);
+    struct operating_point point =
+        why_undefined ? (struct operating_point){NAN, NAN} : find(sweep, scoring);
     TRY(report_value(scoring, point.value, error));
     return report_number(scoring, "threshold", point.threshold, error);
 }
 
+/* Reports the best F1 at any threshold, with that threshold. */
 static int best_f1(struct scoring *scoring, struct muster_error *error)
 {
-    return report_point(scoring, find_best_f1, false, error);
+    return report_operating_point(scoring, find_best_f1, false, error);
 }
 
+/* Reports the best true positive rate within the false positive rate `fpr=`, with its
+ * threshold. */
 static int tpr_at_fpr(struct scoring *scoring, struct muster_error *error)
 {
-    return report_point(scoring, find_tpr_at_fpr, true, error);
+    return report_operating_point(scoring, find_tpr_at_fpr, true, error);
 }
 
+/* Reports the equal error rate, with its threshold. */
 static int eer(struct scoring *scoring, struct muster_error *error)
 {
-    return report_point(scoring, find_equal_errors, true, error);
+    return report_operating_point(scoring, find_equal_error_rate, true, error);
 }
 
 #define POINT_ARGS (USUAL_ARGS | ARG(CLASS_AXIS) | ARG(CLASS))
@@ -181,4 +196,4 @@ const struct metric_kind pr_curve_metric = {"pr_curve", {"score", "label"}, pr_c
 const struct metric_kind best_f1_metric = {"best_f1", {"score", "label"}, best_f1, POINT_ARGS};
 const struct metric_kind eer_metric = {"eer", {"score", "label"}, eer, POINT_ARGS};
 const struct metric_kind tpr_at_fpr_metric = {
-    "tpr_at_fpr", {"score", "label"}, tpr_at_fpr, POINT_ARGS, .needs = ARG(FPR)};
+    "tpr_at_fpr", {"score", "label"}, tpr_at_fpr, POINT_ARGS, .required_options = ARG(FPR)};

@@ -1,4 +1,5 @@
-/* Deals samples to the sides of a ranking's lanes, where they are then sorted. */
+/* Partitions a run's scores into a ranking's lists, by class and label, where they are then
+ * sorted. */
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -7,26 +8,27 @@
 #include "common/metrics/engine/scan.h"
 #include "common/metrics/kinds/ranking.h"
 
-enum { CACHE_LINE_PLACES = 8 };
+enum { CACHE_LINE_OFFSETS = 8 };
 
-static inline void put(enum ranking_form form, void *items, size_t place, uint64_t key,
-                       double weight)
+/* Stores a score's key, and its weight if the form has one, at a position in the items. */
+static inline void store_item(enum ranking_form form, void *items, size_t position, uint64_t key,
+                              double weight)
 {
     if (form == RANKING_NARROW) {
-        ((uint32_t *)items)[place] = (uint32_t)key;
+        ((uint32_t *)items)[position] = (uint32_t)key;
     } else if (form == RANKING_WIDE) {
-        ((uint64_t *)items)[place] = key;
+        ((uint64_t *)items)[position] = key;
     } else if (form == RANKING_PACKED) {
         uint32_t bits;
         memcpy(&bits, &(float){(float)weight}, sizeof bits);
-        ((uint64_t *)items)[place] = key << 32 | bits;
+        ((uint64_t *)items)[position] = key << 32 | bits;
     } else {
-        ((struct keyed *)items)[place] = (struct keyed){key, double_to_bits(weight)};
+        ((struct keyed *)items)[position] = (struct keyed){key, double_to_bits(weight)};
     }
 }
 
-/* It is called again if the scans are, with the same count. */
-static int take_items(struct ranking *ranking, size_t count, struct muster_error *error)
+/* Allocates the ranking's items, unless an earlier attempt at the same scan has. */
+static int alloc_items(struct ranking *ranking, size_t count, struct muster_error *error)
 {
     if (!ranking->items)
         ranking->items =
@@ -34,9 +36,9 @@ static int take_items(struct ranking *ranking, size_t count, struct muster_error
     return ranking->items ? 0 : MUSTER_E_NO_MEMORY;
 }
 
-/* The usual case, of one lane and one score a sample, needs only one scan: blocks fill the items
- * with negatives from the front, and with positives from the back. */
-struct two_ends {
+/* Binary classification needs only one scan: blocks fill the items with negatives from the front,
+ * and with positives from the back. */
+struct binary_partition {
     struct ranking *ranking;
     _Atomic size_t front;
     _Atomic size_t back;
@@ -50,24 +52,28 @@ VECTORISED static size_t count_positives(const double *labels, size_t count)
     return positives;
 }
 
-static ALWAYS_INLINE void put_on_sides(enum ranking_form form, const struct block *block,
-                                       void *items, size_t negative, size_t positive)
+/* Stores a block's negatives from position `negative` on, and its positives from `positive` on,
+ * with no branch on the label. */
+static ALWAYS_INLINE void store_by_label(enum ranking_form form, const struct block *block,
+                                         void *items, size_t negative, size_t positive)
 {
     size_t labelled = scoring_has(block->scoring, ARG_TRUTH);
     const double *labels = block->truth;
     const uint64_t *keys = block->keys;
     for (size_t i = 0, count = block->count; i < count; i++) {
         size_t is_positive = labelled & (labels[i] > 0);
-        put(form, items, negative + ((positive - negative) & -is_positive), keys[i],
-            block_weight(block, i));
+        store_item(form, items, negative + ((positive - negative) & -is_positive), keys[i],
+                   block_weight(block, i));
         positive += is_positive;
         negative += 1 - is_positive;
     }
 }
 
-static int deal_block_to_ends(struct block *block, void *context, struct muster_error *error)
+/* Reserves positions at both ends of the items for a block's negatives and positives, and stores
+ * them there. */
+static int partition_binary_block(struct block *block, void *context, struct muster_error *error)
 {
-    struct two_ends *ends = context;
+    struct binary_partition *ends = context;
     size_t positives = 0;
     if (scoring_has(block->scoring, ARG_TRUTH)) {
         TRY(block_check_labels(block, 2, error));
@@ -77,99 +83,112 @@ static int deal_block_to_ends(struct block *block, void *context, struct muster_
     size_t positive = atomic_fetch_sub(&ends->back, positives) - positives;
     const struct ranking *ranking = ends->ranking;
     if (ranking->form == RANKING_NARROW)
-        put_on_sides(RANKING_NARROW, block, ranking->items, negative, positive);
+        store_by_label(RANKING_NARROW, block, ranking->items, negative, positive);
     else
-        put_on_sides(ranking->form, block, ranking->items, negative, positive);
+        store_by_label(ranking->form, block, ranking->items, negative, positive);
     return 0;
 }
 
-static int deal_to_ends(struct scoring *scoring, void *context, struct muster_error *error)
+/* Partitions the scores of a single class into negatives and positives, in one scan. */
+static int partition_binary(struct scoring *scoring, void *context, struct muster_error *error)
 {
     struct ranking *ranking = context;
-    size_t places[MAX_PARTS];
+    size_t offsets[MAX_PARTS];
     size_t total;
-    TRY(scan_places(scoring, places, &total, error));
-    TRY(take_items(ranking, total, error));
-    struct two_ends ends = {ranking, 0, total};
-    TRY(scan(scoring, READ_KEYS, deal_block_to_ends, &ends, error));
+    TRY(scan_part_offsets(scoring, offsets, &total, error));
+    TRY(alloc_items(ranking, total, error));
+    struct binary_partition ends = {ranking, 0, total};
+    TRY(scan(scoring, READ_KEYS, partition_binary_block, &ends, error));
     ranking->starts[POSITIVE] = ends.front;
-    ranking->starts[SIDES] = total;
+    ranking->starts[LABELS] = total;
     return 0;
 }
 
-/* Otherwise a first scan counts what each part has for each side, and a second puts it there. */
-struct dealing {
+/* With several classes, a first scan counts each part's scores for each list, and a second stores
+ * them. */
+struct partition {
     struct ranking *ranking;
-    size_t *places; /* for each part, and each side of each lane */
+    size_t *offsets; /* for each part, class and label */
     size_t parts;
     size_t stride;
 };
 
-/* Without keys, it only counts. */
-static int deal_block_to_lanes(struct block *block, void *context, struct muster_error *error)
+/* Stores each of a block's scores in the list of its class and label. If the block has no keys, it
+ * only counts them. */
+static int partition_multiclass_block(struct block *block, void *context,
+                                      struct muster_error *error)
 {
-    const struct dealing *dealing = context;
-    const struct ranking *ranking = dealing->ranking;
-    size_t *places = dealing->places + block->part * dealing->stride;
+    const struct partition *partition = context;
+    const struct ranking *ranking = partition->ranking;
+    size_t *offsets = partition->offsets + block->part * partition->stride;
     size_t width = block->scoring->width;
     bool labelled = scoring_has(block->scoring, ARG_TRUTH);
     if (!block->keys && labelled)
         TRY(block_check_labels(block, MAX(width, 2), error));
     for (size_t i = 0; i < block->count; i++) {
-        size_t label = labelled ? (size_t)block->truth[i] : 0;
+        size_t truth = labelled ? (size_t)block->truth[i] : 0;
         for (size_t score = 0; score < width; score++) {
-            size_t lane = 0;
-            if (ranking->lanes > 1)
-                lane = width == 1 ? block_origin(block, i) % ranking->lanes : score;
-            size_t place = places[lane * SIDES + (width == 1 ? label : score == label)]++;
+            size_t class_index = 0;
+            if (ranking->class_count > 1)
+                class_index =
+                    width == 1 ? block_source_index(block, i) % ranking->class_count : score;
+            size_t position =
+                offsets[class_index * LABELS + (width == 1 ? truth : score == truth)]++;
             if (block->keys)
-                put(ranking->form, ranking->items, place, block->keys[i * width + score],
-                    block_weight(block, i));
+                store_item(ranking->form, ranking->items, position, block->keys[i * width + score],
+                           block_weight(block, i));
         }
     }
     return 0;
 }
 
-static size_t counts_to_places(const struct dealing *dealing)
+/* Turns each part's count for each list into its offset in the items, and sets the ranking's
+ * `starts`. Returns the total. */
+static size_t counts_to_offsets(const struct partition *partition)
 {
-    struct ranking *ranking = dealing->ranking;
+    struct ranking *ranking = partition->ranking;
     size_t total = 0;
-    for (size_t side = 0; side < ranking->lanes * SIDES; side++) {
-        for (size_t part = 0; part < dealing->parts; part++) {
-            size_t *place = &dealing->places[part * dealing->stride + side];
-            size_t count = *place;
-            *place = total;
+    for (size_t list = 0; list < ranking->class_count * LABELS; list++) {
+        for (size_t part = 0; part < partition->parts; part++) {
+            size_t *position = &partition->offsets[part * partition->stride + list];
+            size_t count = *position;
+            *position = total;
             total += count;
         }
-        ranking->starts[side + 1] = total;
+        ranking->starts[list + 1] = total;
     }
     return total;
 }
 
-static int count_and_deal(struct scoring *scoring, struct dealing *dealing,
-                          struct muster_error *error)
+/* Scans once to size each list, allocates the items, and scans again to store the scores. */
+static int count_and_store(struct scoring *scoring, struct partition *partition,
+                           struct muster_error *error)
 {
-    TRY(scan(scoring, READ_TRUTH, deal_block_to_lanes, dealing, error));
-    TRY(take_items(dealing->ranking, counts_to_places(dealing), error));
-    return scan(scoring, READ_KEYS, deal_block_to_lanes, dealing, error);
+    TRY(scan(scoring, READ_TRUTH, partition_multiclass_block, partition, error));
+    TRY(alloc_items(partition->ranking, counts_to_offsets(partition), error));
+    return scan(scoring, READ_KEYS, partition_multiclass_block, partition, error);
 }
 
-static int deal_to_lanes(struct scoring *scoring, void *context, struct muster_error *error)
+/* Partitions the scores by class and label, keeping the order of the scan within each list. */
+static int partition_multiclass(struct scoring *scoring, void *context, struct muster_error *error)
 {
     struct ranking *ranking = context;
-    struct dealing dealing = {ranking, .parts = scan_part_count(scoring),
-                              .stride = ranking->lanes * SIDES + CACHE_LINE_PLACES};
-    dealing.places = calloc(dealing.parts * dealing.stride, sizeof *dealing.places);
-    int status = dealing.places ? count_and_deal(scoring, &dealing, error) : FAIL_MEMORY(error);
-    free(dealing.places);
+    struct partition partition = {ranking, .parts = scan_part_count(scoring),
+                                  .stride = ranking->class_count * LABELS + CACHE_LINE_OFFSETS};
+    partition.offsets = calloc(partition.parts * partition.stride, sizeof *partition.offsets);
+    int status =
+        partition.offsets ? count_and_store(scoring, &partition, error) : FAIL_MEMORY(error);
+    free(partition.offsets);
     return status;
 }
 
-int ranking_deal(struct ranking *ranking, struct scoring *scoring, struct muster_error *error)
+int ranking_partition(struct ranking *ranking, struct scoring *scoring, struct muster_error *error)
 {
-    /* Only in this form can two items differ and yet sort alike, so that their order shows. */
+    /* Only in this form can two different items sort as equal, so that the order of the rows
+     * affects the result. */
     if (ranking->form == RANKING_KEYED)
-        return deal_to_lanes(scoring, ranking, error);
-    bool binary = ranking->lanes == 1 && scoring->width == 1;
-    return scan_in_any_order(scoring, binary ? deal_to_ends : deal_to_lanes, ranking, error);
+        return partition_multiclass(scoring, ranking, error);
+    bool binary = ranking->class_count == 1 && scoring->width == 1;
+    return scan_in_any_order(scoring, binary ? partition_binary : partition_multiclass, ranking,
+                             error);
 }

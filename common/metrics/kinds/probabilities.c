@@ -4,12 +4,14 @@
 #include "common/compute/budget.h"
 #include "common/metrics/engine/scan.h"
 
+/* Whether the predictions are logits and not probabilities. */
 static bool has_logits(const struct block *block)
 {
     return scoring_flag(block->scoring, ARG_LOGITS);
 }
 
-static int check_inputs(const struct block *block, struct muster_error *error)
+/* Fails if a label is no class, or unless they are logits, a prediction is outside 0 to 1. */
+static int check_probabilities_and_labels(const struct block *block, struct muster_error *error)
 {
     size_t width = block->scoring->width;
     for (size_t i = 0; !has_logits(block) && i < block->count * width; i++)
@@ -21,7 +23,8 @@ static int check_inputs(const struct block *block, struct muster_error *error)
     return block_check_labels(block, MAX(width, 2), error);
 }
 
-static size_t likeliest(const double *scores, size_t classes)
+/* The index of the highest score; of several, the first. */
+static size_t argmax(const double *scores, size_t classes)
 {
     size_t best = 0;
     for (size_t i = 1; i < classes; i++)
@@ -29,84 +32,91 @@ static size_t likeliest(const double *scores, size_t classes)
     return best;
 }
 
-/* Equal infinities are equally likely. */
-static double excess(double logit, double highest)
+/* logit - highest, but 0 if they are the same infinity. */
+static double shifted_logit(double logit, double highest)
 {
     return logit == highest ? 0 : logit - highest;
 }
 
-/* The sum of exp(logit - highest) over all classes but the likeliest, whose term is 1. */
-static double rivals_of(const double *logits, size_t classes, size_t best)
+/* The sum of exp(logit - highest) over all classes but `best`, which has the highest logit and a
+ * term of 1. */
+static double sum_exp_of_others(const double *logits, size_t classes, size_t best)
 {
-    double rivals = 0;
+    double total = 0;
     for (size_t i = 0; i < classes; i++)
-        rivals += i == best ? 0 : exp(excess(logits[i], logits[best]));
-    return rivals;
+        total += i == best ? 0 : exp(shifted_logit(logits[i], logits[best]));
+    return total;
 }
 
-static double loss_of_logits(const double *logits, size_t classes, size_t label)
+/* Minus the log of the softmax probability of `label`, computed without overflow. */
+static double cross_entropy_of_logits(const double *logits, size_t classes, size_t label)
 {
-    size_t best = likeliest(logits, classes);
-    return log1p(rivals_of(logits, classes, best)) - excess(logits[label], logits[best]);
+    size_t best = argmax(logits, classes);
+    return log1p(sum_exp_of_others(logits, classes, best)) -
+           shifted_logit(logits[label], logits[best]);
 }
 
-static double loss_of(const struct block *block, size_t sample)
+/* One sample's log loss. A probability is clipped to DBL_EPSILON away from 0 and 1. */
+static double sample_log_loss(const struct block *block, size_t sample)
 {
     size_t width = block->scoring->width;
     size_t label = (size_t)block->truth[sample];
     const double *scores = block->predictions + sample * width;
     if (has_logits(block))
-        return width > 1 ? loss_of_logits(scores, width, label)
-                         : loss_of_logits((double[]){0, *scores}, 2, label);
+        return width > 1 ? cross_entropy_of_logits(scores, width, label)
+                         : cross_entropy_of_logits((double[]){0, *scores}, 2, label);
     double likelihood = width > 1 ? scores[label] : label ? *scores : 1 - *scores;
     return -log(fmin(fmax(likelihood, DBL_EPSILON), 1 - DBL_EPSILON));
 }
 
-/* Replaces a sample's logits, if that is what they are. */
-static const double *probabilities_of(struct block *block, size_t sample)
+/* A sample's probabilities. Logits are converted in place, so call it once for each sample. */
+static const double *sample_probabilities(struct block *block, size_t sample)
 {
     size_t width = block->scoring->width;
     double *scores = block->predictions + sample * width;
     if (has_logits(block) && width == 1) {
         *scores = 1 / (1 + exp(-*scores));
     } else if (has_logits(block)) {
-        double highest = scores[likeliest(scores, width)];
+        double highest = scores[argmax(scores, width)];
         double total = 0;
         for (size_t i = 0; i < width; i++)
-            total += scores[i] = exp(excess(scores[i], highest));
+            total += scores[i] = exp(shifted_logit(scores[i], highest));
         for (size_t i = 0; i < width; i++)
             scores[i] /= total;
     }
     return scores;
 }
 
-static int add_losses(struct block *block, void *context, struct muster_error *error)
+/* Adds each sample's log loss to the mean. */
+static int add_log_losses(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
-    TRY(check_inputs(block, error));
+    TRY(check_probabilities_and_labels(block, error));
     for (size_t i = 0; i < block->count; i++)
-        block_add(block, i, loss_of(block, i));
+        block_add(block, i, sample_log_loss(block, i));
     return 0;
 }
 
+/* Reports the mean of minus the log of the probability given to the label. */
 static int log_loss(struct scoring *scoring, struct muster_error *error)
 {
     double loss;
-    TRY(scan_mean(scoring, READ_PREDICTIONS, add_losses, NULL, &loss, error));
+    TRY(scan_mean(scoring, READ_PREDICTIONS, add_log_losses, NULL, &loss, error));
     return report_value(scoring, loss, error);
 }
 
-static int add_squares(struct block *block, void *context, struct muster_error *error)
+/* Adds each sample's sum of squared errors of probability to the mean. */
+static int add_brier_scores(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
     size_t width = block->scoring->width;
-    TRY(check_inputs(block, error));
+    TRY(check_probabilities_and_labels(block, error));
     for (size_t i = 0; i < block->count; i++) {
-        const double *probabilities = probabilities_of(block, i);
+        const double *probabilities = sample_probabilities(block, i);
         double squares = 0;
         for (size_t j = 0; j < width; j++) {
-            double miss = probabilities[j] - (block->truth[i] == (double)(width == 1 ? 1 : j));
-            squares += miss * miss;
+            double residual = probabilities[j] - (block->truth[i] == (double)(width == 1 ? 1 : j));
+            squares += residual * residual;
         }
         /* Two classes give the same value whether one probability is pushed or both. */
         block_add(block, i, width == 2 ? squares / 2 : squares);
@@ -114,41 +124,43 @@ static int add_squares(struct block *block, void *context, struct muster_error *
     return 0;
 }
 
+/* Reports the Brier score, the mean squared error of the probabilities. */
 static int brier(struct scoring *scoring, struct muster_error *error)
 {
     double score;
-    TRY(scan_mean(scoring, READ_PREDICTIONS, add_squares, NULL, &score, error));
+    TRY(scan_mean(scoring, READ_PREDICTIONS, add_brier_scores, NULL, &score, error));
     return report_value(scoring, score, error);
 }
 
-/* Each bin sums confidence less outcome. The total weight follows the bins. */
-static int add_to_bins(struct block *block, void *context, struct muster_error *error)
+/* Adds each sample's confidence, less 1 if it is correct, to the sum of its confidence's bin. The
+ * sum after the bins is the total weight. */
+static int add_to_calibration_bins(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
     size_t width = block->scoring->width;
     size_t bins = (size_t)scoring_option(block->scoring, ARG_BINS);
-    TRY(check_inputs(block, error));
+    TRY(check_probabilities_and_labels(block, error));
     for (size_t i = 0; i < block->count; i++) {
-        size_t best = likeliest(block->predictions + i * width, width);
-        double confidence = probabilities_of(block, i)[best];
-        bool came_true = block->truth[i] == (double)(width == 1 ? 1 : best);
+        size_t best = argmax(block->predictions + i * width, width);
+        double confidence = sample_probabilities(block, i)[best];
+        bool correct = block->truth[i] == (double)(width == 1 ? 1 : best);
         size_t bin = MIN((size_t)(confidence * (double)bins), bins - 1);
-        sum_add(&block->sums[bin], block_weight(block, i) * (confidence - came_true));
+        sum_add(&block->sums[bin], block_weight(block, i) * (confidence - correct));
         sum_add(&block->sums[bins], block_weight(block, i));
     }
     return 0;
 }
 
-/* Sums `count` weighted terms and then their total weight, and adds up `measure` of their shares.
- */
-static int scan_shares(struct scoring *scoring, unsigned reading, block_body *body, size_t count,
-                       double (*measure)(double), double *out, struct muster_error *error)
+/* Scans with a body that fills `count` sums and then their total weight. Gives the sum of `measure`
+ * of each one's fraction of the total. */
+static int scan_fractions(struct scoring *scoring, unsigned reads, block_body *body, size_t count,
+                          double (*measure)(double), double *out, struct muster_error *error)
 {
     scoring->classes = count;
     double *totals = budget_alloc_for((count + 1) * sizeof *totals, "tallies", error);
     if (!totals)
         return MUSTER_E_NO_MEMORY;
-    int status = scan_sums(scoring, reading, body, NULL, count + 1, totals, error);
+    int status = scan_sums(scoring, reads, body, NULL, count + 1, totals, error);
     *out = 0;
     for (size_t i = 0; i < count && status == 0; i++)
         *out += measure(totals[i] / totals[count]);
@@ -156,16 +168,19 @@ static int scan_shares(struct scoring *scoring, unsigned reading, block_body *bo
     return status;
 }
 
+/* Reports the expected calibration error, over bins of equal width. */
 static int ece(struct scoring *scoring, struct muster_error *error)
 {
     size_t bins = (size_t)scoring_option(scoring, ARG_BINS);
     double gap;
-    TRY(scan_shares(scoring, READ_PREDICTIONS, add_to_bins, bins, fabs, &gap, error));
+    TRY(scan_fractions(scoring, READ_PREDICTIONS, add_to_calibration_bins, bins, fabs, &gap,
+                       error));
     return report_value(scoring, gap, error);
 }
 
-/* The labels have been checked. */
-static int add_labels(struct block *block, void *context, struct muster_error *error)
+/* Adds each sample's weight to its label's sum, and to the total that follows those. An earlier
+ * scan has checked the labels. */
+static int add_label_weights(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
     (void)error;
@@ -176,18 +191,20 @@ static int add_labels(struct block *block, void *context, struct muster_error *e
     return 0;
 }
 
-static double entropy_term(double share)
+/* -p log p, which is 0 for a probability of 0. */
+static double entropy_term(double probability)
 {
-    return share > 0 ? -share * log(share) : 0;
+    return probability > 0 ? -probability * log(probability) : 0;
 }
 
+/* Reports the log loss, divided by the entropy of the labels. */
 static int normalized_entropy(struct scoring *scoring, struct muster_error *error)
 {
     double loss;
     double entropy;
-    TRY(scan_mean(scoring, READ_PREDICTIONS, add_losses, NULL, &loss, error));
-    TRY(scan_shares(scoring, READ_TRUTH, add_labels, MAX(scoring->width, 2), entropy_term, &entropy,
-                    error));
+    TRY(scan_mean(scoring, READ_PREDICTIONS, add_log_losses, NULL, &loss, error));
+    TRY(scan_fractions(scoring, READ_TRUTH, add_label_weights, MAX(scoring->width, 2), entropy_term,
+                       &entropy, error));
     if (entropy == 0)
         return report_undefined(scoring, "every label is the same", error);
     return report_value(scoring, loss / entropy, error);

@@ -6,16 +6,17 @@
 #include "common/metrics/engine/bootstrap.h"
 #include "common/metrics/engine/scan.h"
 
-struct poll {
+/* The state of one call of queries_report. */
+struct query_mean {
     struct scoring ordered;
     const struct query_measure *measure;
     const struct candidates *candidates;
     size_t k;
     double *weights;  /* for each row, or NULL */
-    double *relevant; /* likewise */
+    double *relevant; /* for each row, or NULL */
     double *discounts;
     struct weighted *terms; /* for each query; a weight of 0 leaves it out */
-    _Atomic size_t unanswerable;
+    _Atomic size_t without_relevant;
     _Atomic size_t skipped;
     _Atomic size_t rows_left_out;
 };
@@ -30,7 +31,7 @@ bool query_next_tie(const struct query *query, struct tie *tie)
     for (; start + tie->size < query->count && candidates[tie->size].key == candidates->key;
          tie->size++)
         tie->hits += relevance_of(candidates[tie->size]) > 0;
-    tie->shown = MIN(tie->size, query->k - start);
+    tie->in_top_k = MIN(tie->size, query->k - start);
     return true;
 }
 
@@ -39,6 +40,7 @@ struct row_numbers {
     double *values;
 };
 
+/* Copies and validates a block's values of `weight=` or `relevant=`, one for each row. */
 static int copy_row_numbers(struct block *block, void *context, struct muster_error *error)
 {
     const struct row_numbers *numbers = context;
@@ -59,11 +61,12 @@ static int copy_row_numbers(struct block *block, void *context, struct muster_er
     return 0;
 }
 
-/* Reads a column that describes queries, and so must be the same in all rows of each. */
-static int read_query_column(struct poll *poll, enum argument column, double **out,
+/* Reads `weight=` or `relevant=`, if it was given, for each row. It must be the same in all rows of
+ * a query. */
+static int read_query_column(struct query_mean *state, enum argument column, double **out,
                              struct muster_error *error)
 {
-    struct scoring *scoring = &poll->ordered;
+    struct scoring *scoring = &state->ordered;
     if (!scoring_has(scoring, column))
         return 0;
     const struct muster_field *field = scoring_field(scoring, column);
@@ -77,9 +80,9 @@ static int read_query_column(struct poll *poll, enum argument column, double **o
         return MUSTER_E_NO_MEMORY;
     TRY(scan(scoring, READ_NOTHING, copy_row_numbers, &(struct row_numbers){column, values},
              error));
-    for (size_t query = 0; query < poll->candidates->queries; query++) {
-        size_t first = candidates_first_row(poll->candidates, query);
-        for (size_t row = first; row < candidates_first_row(poll->candidates, query + 1); row++)
+    for (size_t query = 0; query < state->candidates->queries; query++) {
+        size_t first = candidates_first_row(state->candidates, query);
+        for (size_t row = first; row < candidates_first_row(state->candidates, query + 1); row++)
             if (values[row] != values[first])
                 return FAIL_IN_ROW(error, scoring, column, (int64_t)row,
                                    "is %.10g, but %.10g in another row of the same query",
@@ -88,101 +91,112 @@ static int read_query_column(struct poll *poll, enum argument column, double **o
     return 0;
 }
 
-static int sum_discounts(struct poll *poll, struct muster_error *error)
+/* Fills in the cumulative NDCG discounts, as far as the longest query or k needs. */
+static int sum_discounts(struct query_mean *state, struct muster_error *error)
 {
-    const struct candidates *candidates = poll->candidates;
+    const struct candidates *candidates = state->candidates;
     size_t depth = 0;
     for (size_t query = 0; query < candidates->queries; query++) {
         depth = MAX(depth, candidates->starts[query + 1] - candidates->starts[query]);
-        if (poll->relevant)
-            depth = MAX(depth, (size_t)poll->relevant[candidates_first_row(candidates, query)]);
+        if (state->relevant)
+            depth = MAX(depth, (size_t)state->relevant[candidates_first_row(candidates, query)]);
     }
-    depth = MIN(depth, poll->k);
-    poll->discounts = budget_alloc_for((depth + 1) * sizeof(double), "discounts", error);
-    if (!poll->discounts)
+    depth = MIN(depth, state->k);
+    state->discounts = budget_alloc_for((depth + 1) * sizeof(double), "discounts", error);
+    if (!state->discounts)
         return MUSTER_E_NO_MEMORY;
     struct sum total = {0};
     for (size_t rank = 0; rank <= depth; rank++) {
-        poll->discounts[rank] = sum_value(total);
+        state->discounts[rank] = sum_value(total);
         sum_add(&total, 1 / log2((double)rank + 2));
     }
     return 0;
 }
 
-static int describe_query(const struct poll *poll, size_t index, struct query *query,
-                          struct muster_error *error)
+/* Fills in the query at `index`, with its counts of relevant candidates, and fails if `relevant=`
+ * is too low. */
+static int load_query(const struct query_mean *state, size_t index, struct query *query,
+                      struct muster_error *error)
 {
-    const size_t *starts = poll->candidates->starts + index;
-    size_t row = candidates_first_row(poll->candidates, index);
-    *query = (struct query){&poll->ordered, poll->candidates->items + starts[0],
-                            starts[1] - starts[0], .k = poll->k, .discounts = poll->discounts};
+    const size_t *starts = state->candidates->starts + index;
+    size_t row = candidates_first_row(state->candidates, index);
+    *query = (struct query){&state->ordered, state->candidates->items + starts[0],
+                            starts[1] - starts[0], .k = state->k, .discounts = state->discounts};
     for (size_t i = 0; i < query->count; i++)
         query->found += relevance_of(query->candidates[i]) > 0;
-    query->relevant = poll->relevant ? (size_t)poll->relevant[row] : query->found;
+    query->relevant = state->relevant ? (size_t)state->relevant[row] : query->found;
     if (query->relevant < query->found)
-        return FAIL_IN_ROW(error, &poll->ordered, ARG_RELEVANT, (int64_t)row,
+        return FAIL_IN_ROW(error, &state->ordered, ARG_RELEVANT, (int64_t)row,
                            "is %zu, but the query's list has %zu relevant items", query->relevant,
                            query->found);
     return 0;
 }
 
-static int measure_query(struct poll *poll, size_t index, struct buffer *scratch,
+/* Stores one query's value and weight among the terms of the mean. A query that is skipped gets a
+ * weight of 0. */
+static int measure_query(struct query_mean *state, size_t index, struct buffer *scratch,
                          struct muster_error *error)
 {
-    const struct query_measure *measure = poll->measure;
+    const struct query_measure *measure = state->measure;
     struct query query;
-    TRY(describe_query(poll, index, &query, error));
-    size_t row = candidates_first_row(poll->candidates, index);
-    double weight = poll->weights ? poll->weights[row] : 1;
-    poll->terms[index] = (struct weighted){0};
-    if (query.count == 0 && !poll->candidates->in_lists)
+    TRY(load_query(state, index, &query, error));
+    size_t row = candidates_first_row(state->candidates, index);
+    double weight = state->weights ? state->weights[row] : 1;
+    state->terms[index] = (struct weighted){0};
+    if (query.count == 0 && !state->candidates->in_lists)
         return 0; /* all of its rows are ignored */
-    bool skipped = measure->compares_classes && (query.found == 0 || query.found == query.count);
+    bool skipped = measure->needs_both_classes && (query.found == 0 || query.found == query.count);
     if (skipped || weight == 0) {
-        poll->skipped += skipped;
-        size_t rows = candidates_first_row(poll->candidates, index + 1) - row;
-        poll->rows_left_out += poll->candidates->in_lists ? rows : query.count;
+        state->skipped += skipped;
+        size_t rows = candidates_first_row(state->candidates, index + 1) - row;
+        state->rows_left_out += state->candidates->in_lists ? rows : query.count;
         return 0;
     }
     if (measure->needs_k_candidates && query.count < query.k)
-        return FAIL_IN_ROW(error, &poll->ordered, poll->candidates->grouped ? ARG_GROUP : ARG_TRUTH,
-                           (int64_t)row, "has a group of %zu, but k=%zu needs at least that many",
-                           query.count, query.k);
+        return FAIL_IN_ROW(error, &state->ordered,
+                           state->candidates->grouped ? ARG_GROUP : ARG_TRUTH, (int64_t)row,
+                           "has a group of %zu, but k=%zu needs at least that many", query.count,
+                           query.k);
     if (measure->wants_discounts)
         query.scratch = buffer_reserve(scratch, 2 * query.found * sizeof *query.scratch);
     if (scratch->failed)
         return FAIL_MEMORY(error);
     if (query.relevant == 0)
-        poll->unanswerable++;
-    poll->terms[index].value = query.relevant ? measure->of(&query) : 0;
-    poll->terms[index].weight = measure->compares_classes ? weight * (double)query.count : weight;
+        state->without_relevant++;
+    state->terms[index].value = query.relevant ? measure->of(&query) : 0;
+    state->terms[index].weight =
+        measure->needs_both_classes ? weight * (double)query.count : weight;
     return 0;
 }
 
-static int measure_queries(void *context, size_t turn, struct muster_error *error)
+/* A pool_for body: measures QUERIES_PER_TASK queries. */
+static int measure_queries(void *context, size_t task, struct muster_error *error)
 {
-    struct poll *poll = context;
-    size_t end = MIN((turn + 1) * QUERIES_PER_TURN, poll->candidates->queries);
+    struct query_mean *state = context;
+    size_t end = MIN((task + 1) * QUERIES_PER_TASK, state->candidates->queries);
     struct buffer scratch = {0};
     int status = 0;
-    for (size_t query = turn * QUERIES_PER_TURN; query < end && status == 0; query++)
-        status = measure_query(poll, query, &scratch, error);
+    for (size_t query = task * QUERIES_PER_TASK; query < end && status == 0; query++)
+        status = measure_query(state, query, &scratch, error);
     buffer_free(&scratch);
     return status;
 }
 
-static int report_mean(struct scoring *scoring, struct poll *poll, struct muster_error *error)
+/* Reports the weighted mean of the queries' terms, the counts of queries, and the interval if `ci=`
+ * asks. */
+static int report_query_mean(struct scoring *scoring, struct query_mean *state,
+                             struct muster_error *error)
 {
     struct mean mean = {0};
     size_t counted = 0;
-    for (size_t query = 0; query < poll->candidates->queries; query++) {
-        struct weighted term = poll->terms[query];
+    for (size_t query = 0; query < state->candidates->queries; query++) {
+        struct weighted term = state->terms[query];
         mean_add(&mean, term.value, term.weight);
         if (term.weight > 0)
-            poll->terms[counted++] = term;
+            state->terms[counted++] = term;
     }
-    scoring->coverage.rows_ignored += (int64_t)poll->rows_left_out;
-    size_t skipped = poll->skipped;
+    scoring->coverage.rows_ignored += (int64_t)state->rows_left_out;
+    size_t skipped = state->skipped;
     if (skipped)
         report_note(scoring, "it skips %zu of %zu groups, which have one class", skipped,
                     skipped + counted);
@@ -190,25 +204,28 @@ static int report_mean(struct scoring *scoring, struct poll *poll, struct muster
         report_note(scoring, "every query has a weight of 0");
     TRY(report_value(scoring, mean_value(mean), error));
     TRY(report_number(scoring, "queries", (double)counted, error));
-    if (poll->measure->compares_classes)
+    if (state->measure->needs_both_classes)
         TRY(report_number(scoring, "skipped", (double)skipped, error));
     else
-        TRY(report_number(scoring, "without_relevant", (double)poll->unanswerable, error));
-    return scoring_has(scoring, ARG_CI) ? bootstrap_mean(scoring, poll->terms, counted, error) : 0;
+        TRY(report_number(scoring, "without_relevant", (double)state->without_relevant, error));
+    return scoring_has(scoring, ARG_CI) ? bootstrap_mean(scoring, state->terms, counted, error) : 0;
 }
 
-static int take_poll(struct scoring *scoring, struct poll *poll, struct muster_error *error)
+/* Reads what the queries need, measures each on the pool, and reports their mean. */
+static int measure_and_report(struct scoring *scoring, struct query_mean *state,
+                              struct muster_error *error)
 {
-    TRY(read_query_column(poll, ARG_WEIGHT, &poll->weights, error));
-    TRY(read_query_column(poll, ARG_RELEVANT, &poll->relevant, error));
-    if (poll->measure->wants_discounts)
-        TRY(sum_discounts(poll, error));
-    poll->terms =
-        budget_alloc_for(poll->candidates->queries * sizeof *poll->terms, "queries", error);
-    if (!poll->terms)
+    TRY(read_query_column(state, ARG_WEIGHT, &state->weights, error));
+    TRY(read_query_column(state, ARG_RELEVANT, &state->relevant, error));
+    if (state->measure->wants_discounts)
+        TRY(sum_discounts(state, error));
+    state->terms =
+        budget_alloc_for(state->candidates->queries * sizeof *state->terms, "queries", error);
+    if (!state->terms)
         return MUSTER_E_NO_MEMORY;
-    TRY(pool_for(scoring->pool, candidates_turns(poll->candidates), measure_queries, poll, error));
-    return report_mean(scoring, poll, error);
+    TRY(pool_for(scoring->pool, candidates_task_count(state->candidates), measure_queries, state,
+                 error));
+    return report_query_mean(scoring, state, error);
 }
 
 int queries_report(struct scoring *scoring, const struct query_measure *measure,
@@ -217,11 +234,11 @@ int queries_report(struct scoring *scoring, const struct query_measure *measure,
     const struct candidates *candidates;
     TRY(candidates_get(scoring, &candidates, error));
     size_t k = scoring_has(scoring, ARG_K) ? (size_t)scoring_option(scoring, ARG_K) : SIZE_MAX;
-    struct poll poll = {candidates_scoring(candidates, scoring), measure, candidates, k};
-    int status = take_poll(scoring, &poll, error);
-    budget_free(poll.weights);
-    budget_free(poll.relevant);
-    budget_free(poll.discounts);
-    budget_free(poll.terms);
+    struct query_mean state = {candidates_scoring(candidates, scoring), measure, candidates, k};
+    int status = measure_and_report(scoring, &state, error);
+    budget_free(state.weights);
+    budget_free(state.relevant);
+    budget_free(state.discounts);
+    budget_free(state.terms);
     return status;
 }

@@ -1,4 +1,4 @@
-/* The mean over queries of a measure of one query. */
+/* Retrieval metrics: the mean, over all queries, of a measure of one query's ranked candidates. */
 #ifndef COMMON_METRICS_KINDS_QUERIES_H
 #define COMMON_METRICS_KINDS_QUERIES_H
 
@@ -10,33 +10,36 @@ struct query {
     const struct scoring *scoring;
     const struct keyed *candidates; /* best first */
     size_t count;
-    size_t found;            /* the candidates whose relevance is above 0 */
-    size_t relevant;         /* those, and any that the list lacks; never 0 */
-    size_t k;                /* SIZE_MAX without `k=` */
-    const double *discounts; /* if wanted: at i, the sum of 1 / log2(1 + rank) over ranks 1 to i */
-    uint64_t *scratch;       /* if wanted: twice `found` */
+    size_t found;    /* the candidates whose relevance is above 0 */
+    size_t relevant; /* `found`, and any relevant items that the list lacks; never 0 */
+    size_t k;        /* SIZE_MAX without `k=` */
+    /* With wants_discounts: at i, the sum of 1 / log2(1 + rank) to rank i. */
+    const double *discounts;
+    uint64_t *scratch; /* with wants_discounts: space for 2 * `found` */
 };
 
 /* A run of candidates with one score. Start from all zeros. */
 struct tie {
     size_t start;
     size_t size;
-    size_t hits; /* the relevant ones */
+    size_t hits; /* how many of them are relevant */
     size_t hits_before;
-    size_t shown; /* how many of its places are among the first k */
+    size_t in_top_k; /* how many of its positions are among the first k */
 };
 
-/* Returns false past the end of the list, or of its first k. */
+/* Advances `tie` to the query's next run of equal scores. Returns false past the end of the list,
+ * or of its first k. */
 bool query_next_tie(const struct query *query, struct tie *tie);
 
 struct query_measure {
     double (*of)(const struct query *query);
     bool wants_discounts; /* and scratch */
     bool needs_k_candidates;
-    bool compares_classes; /* so it skips a query that has one, and weighs the rest by size */
+    bool needs_both_classes; /* skips a query with only one class, and weights the rest by size */
 };
 
-/* Reports the mean, the count of queries, and an interval if one is asked for. */
+/* Computes the measure for each query, and reports the mean, the count of queries, and an interval
+ * if one is asked for. */
 int queries_report(struct scoring *scoring, const struct query_measure *measure,
                    struct muster_error *error);
 

@@ -9,6 +9,7 @@ struct sorting {
     struct pool *pool;
 };
 
+/* The smallest type of item that holds the run's scores and weights exactly. */
 static enum ranking_form choose_form(const struct scoring *scoring)
 {
     uint32_t type = scoring_field(scoring, ARG_PREDICTION)->type;
@@ -20,23 +21,24 @@ static enum ranking_form choose_form(const struct scoring *scoring)
                                                                       : RANKING_KEYED;
 }
 
-double ranking_weight(const struct ranking *ranking, size_t place)
+double ranking_weight(const struct ranking *ranking, size_t position)
 {
     if (ranking->form == RANKING_KEYED)
-        return double_from_bits(((const struct keyed *)ranking->items)[place].payload);
+        return double_from_bits(((const struct keyed *)ranking->items)[position].payload);
     float weight = 1;
     if (ranking->form == RANKING_PACKED)
-        memcpy(&weight, (const uint64_t *)ranking->items + place, sizeof weight);
+        memcpy(&weight, (const uint64_t *)ranking->items + position, sizeof weight);
     return weight;
 }
 
-static int sort_side(void *context, size_t side, struct muster_error *error)
+/* A pool_for body: sorts one class's negatives or positives. */
+static int sort_list(void *context, size_t list, struct muster_error *error)
 {
     const struct sorting *sorting = context;
     const struct ranking *ranking = sorting->ranking;
-    size_t count = ranking->starts[side + 1] - ranking->starts[side];
+    size_t count = ranking->starts[list + 1] - ranking->starts[list];
     size_t item_size = ranking_item_size(ranking);
-    void *items = (uint8_t *)ranking->items + ranking->starts[side] * item_size;
+    void *items = (uint8_t *)ranking->items + ranking->starts[list] * item_size;
     void *scratch = budget_alloc_for(count * item_size, "sorting scores", error);
     if (!scratch)
         return MUSTER_E_NO_MEMORY;
@@ -50,93 +52,97 @@ static int sort_side(void *context, size_t side, struct muster_error *error)
     return 0;
 }
 
-static void release(void *data)
+static void ranking_free(void *data)
 {
     struct ranking *ranking = data;
     budget_free(ranking->items);
     free(ranking);
 }
 
-int ranking_get(struct scoring *scoring, size_t lanes, const struct ranking **out,
+int ranking_get(struct scoring *scoring, size_t class_count, const struct ranking **out,
                 struct muster_error *error)
 {
-    *out = memo_recall(scoring, release);
-    if (*out && (*out)->lanes == lanes)
+    *out = sort_cache_get(scoring, ranking_free);
+    if (*out && (*out)->class_count == class_count)
         return 0;
-    memo_clear(scoring->memo);
+    sort_cache_clear(scoring->cache);
 
-    struct ranking *ranking = calloc(1, sizeof *ranking + (lanes * SIDES + 1) * sizeof(size_t));
+    struct ranking *ranking =
+        calloc(1, sizeof *ranking + (class_count * LABELS + 1) * sizeof(size_t));
     if (!ranking)
         return FAIL_MEMORY(error);
     ranking->form = choose_form(scoring);
     ranking->type = scoring_field(scoring, ARG_PREDICTION)->type;
-    ranking->lanes = lanes;
-    int status = ranking_deal(ranking, scoring, error);
+    ranking->class_count = class_count;
+    int status = ranking_partition(ranking, scoring, error);
     if (status == 0)
-        status = pool_for(scoring->pool, lanes * SIDES, sort_side,
+        status = pool_for(scoring->pool, class_count * LABELS, sort_list,
                           &(struct sorting){ranking, scoring->pool}, error);
     if (status != 0) {
-        release(ranking);
+        ranking_free(ranking);
         return status;
     }
-    memo_keep(scoring, ranking, release);
+    sort_cache_put(scoring, ranking, ranking_free);
     *out = ranking;
     return 0;
 }
 
-struct sweep sweep_start(const struct ranking *ranking, size_t lane)
+struct sweep sweep_start(const struct ranking *ranking, size_t class_index)
 {
-    struct sweep sweep = {.ranking = ranking, .starts = ranking->starts + lane * SIDES};
-    for (enum side side = 0; side < SIDES; side++) {
-        size_t start = sweep.starts[side];
-        size_t end = sweep.ends[side] = sweep.starts[side + 1];
+    struct sweep sweep = {.ranking = ranking, .starts = ranking->starts + class_index * LABELS};
+    for (enum label label = 0; label < LABELS; label++) {
+        size_t start = sweep.starts[label];
+        size_t end = sweep.ends[label] = sweep.starts[label + 1];
         /* In the order of the sweep, whose rates then end at exactly 1. */
         struct sum total = {0};
-        for (size_t place = end; ranking_is_weighted(ranking) && place > start; place--)
-            sum_add(&total, ranking_weight(ranking, place - 1));
-        sweep.total[side] = ranking_is_weighted(ranking) ? sum_value(total) : (double)(end - start);
+        for (size_t position = end; ranking_is_weighted(ranking) && position > start; position--)
+            sum_add(&total, ranking_weight(ranking, position - 1));
+        sweep.total[label] =
+            ranking_is_weighted(ranking) ? sum_value(total) : (double)(end - start);
     }
     return sweep;
 }
 
-static void take_ties(struct sweep *sweep, enum side side)
+/* Moves the sweep past the scores with that label that equal its threshold, and adds up their
+ * weight. */
+static void pass_tied_scores(struct sweep *sweep, enum label label)
 {
     const struct ranking *ranking = sweep->ranking;
-    size_t end = sweep->ends[side];
-    size_t place = end;
-    while (place > sweep->starts[side] && ranking_key(ranking, place - 1) == sweep->key)
-        place--;
-    sweep->ends[side] = place;
-    double reached = sweep->reached[side] + (double)(end - place);
+    size_t end = sweep->ends[label];
+    size_t position = end;
+    while (position > sweep->starts[label] && ranking_key(ranking, position - 1) == sweep->key)
+        position--;
+    sweep->ends[label] = position;
+    double at_or_above = sweep->at_or_above[label] + (double)(end - position);
     if (ranking_is_weighted(ranking)) {
-        while (end > place)
-            sum_add(&sweep->sums[side], ranking_weight(ranking, --end));
-        reached = sum_value(sweep->sums[side]);
+        while (end > position)
+            sum_add(&sweep->sums[label], ranking_weight(ranking, --end));
+        at_or_above = sum_value(sweep->sums[label]);
     }
-    sweep->gained[side] = reached - sweep->reached[side];
-    sweep->reached[side] = reached;
+    sweep->tied[label] = at_or_above - sweep->at_or_above[label];
+    sweep->at_or_above[label] = at_or_above;
 }
 
 bool sweep_next(struct sweep *sweep)
 {
     bool any_left = false;
     uint64_t highest = 0;
-    for (enum side side = 0; side < SIDES; side++) {
-        if (sweep->ends[side] == sweep->starts[side])
+    for (enum label label = 0; label < LABELS; label++) {
+        if (sweep->ends[label] == sweep->starts[label])
             continue;
-        uint64_t key = ranking_key(sweep->ranking, sweep->ends[side] - 1);
+        uint64_t key = ranking_key(sweep->ranking, sweep->ends[label] - 1);
         highest = MAX(highest, key);
         any_left = true;
     }
     if (!any_left)
         return false;
     sweep->key = highest;
-    take_ties(sweep, NEGATIVE);
-    take_ties(sweep, POSITIVE);
+    pass_tied_scores(sweep, NEGATIVE);
+    pass_tied_scores(sweep, POSITIVE);
     return true;
 }
 
-const char *sweep_lack(const struct sweep *sweep, bool needs_negatives)
+const char *sweep_why_undefined(const struct sweep *sweep, bool needs_negatives)
 {
     if (sweep->total[POSITIVE] == 0)
         return "every label is 0, and it needs a positive";

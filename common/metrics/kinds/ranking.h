@@ -1,8 +1,7 @@
-/* Scores in order, for the metrics that move a threshold along them.
- *
- * Each class, or label, has a lane, and a lane has two sides that are sorted apart: the scores of
- * its negative samples, and of its positive ones. So no label is stored, and an unweighted f32
- * score takes 4 bytes, and at most 4 more while its side is sorted. */
+/* Sorted scores, for the metrics that move a threshold along them. Each class has two lists that
+ * are sorted apart: the scores of its negative samples, and of its positive ones. So no label is
+ * stored, and an unweighted f32 score takes 4 bytes, and at most 4 more while it is sorted. With
+ * multilabel input, each label is a class. */
 #ifndef COMMON_METRICS_KINDS_RANKING_H
 #define COMMON_METRICS_KINDS_RANKING_H
 
@@ -11,6 +10,7 @@
 #include "common/metrics/engine/scoring.h"
 #include "common/metrics/engine/sum.h"
 
+/* The type of a ranking's items. */
 enum ranking_form {
     RANKING_NARROW, /* uint32_t keys */
     RANKING_WIDE,   /* uint64_t keys */
@@ -18,23 +18,25 @@ enum ranking_form {
     RANKING_KEYED,  /* struct keyed: a key, and a weight as a double */
 };
 
-enum side { NEGATIVE, POSITIVE, SIDES };
+/* A sample's label for one class against the rest. */
+enum label { NEGATIVE, POSITIVE, LABELS };
 
 struct ranking {
     enum ranking_form form;
     uint32_t type; /* of the scores */
-    size_t lanes;
+    size_t class_count;
     void *items;
-    size_t starts[]; /* of each lane's sides, then the total */
+    size_t starts[]; /* of each class's negatives and then its positives; last, the total */
 };
 
-/* The memo owns the result. With one lane, all classes or labels are pooled in it. A call that has
- * no truth column gets all of its values on the negative side. */
-int ranking_get(struct scoring *scoring, size_t lanes, const struct ranking **out,
+/* Gives the run's scores, sorted, from the sort cache, which owns them. A `class_count` of 1 pools
+ * all classes. A call with no truth column has only negatives. */
+int ranking_get(struct scoring *scoring, size_t class_count, const struct ranking **out,
                 struct muster_error *error);
 
-/* dealing.c: a step of ranking_get. Takes room for the items, and puts each sample on its side. */
-int ranking_deal(struct ranking *ranking, struct scoring *scoring, struct muster_error *error);
+/* partition.c: the first step of ranking_get. Allocates the items, and stores each score in the
+ * list of its class and label, unsorted. */
+int ranking_partition(struct ranking *ranking, struct scoring *scoring, struct muster_error *error);
 
 static inline size_t ranking_item_size(const struct ranking *ranking)
 {
@@ -43,13 +45,15 @@ static inline size_t ranking_item_size(const struct ranking *ranking)
     return ranking->form == RANKING_NARROW ? sizeof(uint32_t) : sizeof(uint64_t);
 }
 
-static inline uint64_t ranking_key(const struct ranking *ranking, size_t place)
+/* The sort key of the score at that position. */
+static inline uint64_t ranking_key(const struct ranking *ranking, size_t position)
 {
     if (ranking->form == RANKING_NARROW)
-        return ((const uint32_t *)ranking->items)[place];
+        return ((const uint32_t *)ranking->items)[position];
     if (ranking->form == RANKING_KEYED)
-        return ((const struct keyed *)ranking->items)[place].key;
-    return ((const uint64_t *)ranking->items)[place] >> (ranking->form == RANKING_PACKED ? 32 : 0);
+        return ((const struct keyed *)ranking->items)[position].key;
+    return ((const uint64_t *)ranking->items)[position] >>
+           (ranking->form == RANKING_PACKED ? 32 : 0);
 }
 
 static inline bool ranking_is_weighted(const struct ranking *ranking)
@@ -57,44 +61,50 @@ static inline bool ranking_is_weighted(const struct ranking *ranking)
     return ranking->form >= RANKING_PACKED;
 }
 
-double ranking_weight(const struct ranking *ranking, size_t place);
+/* The weight of the score at that position; 1 if there are no weights. */
+double ranking_weight(const struct ranking *ranking, size_t position);
 
-/* Lowers a threshold through a lane's distinct scores. */
+/* Lowers a threshold through one class's distinct scores, from the highest. */
 struct sweep {
-    uint64_t key;          /* the threshold */
-    double total[SIDES];   /* the weight of each side */
-    double reached[SIDES]; /* at or above the threshold: the false and the true positives */
-    double gained[SIDES];  /* exactly at it */
+    uint64_t key;               /* the threshold */
+    double total[LABELS];       /* the weight of all negatives, and of all positives */
+    double at_or_above[LABELS]; /* at or above the threshold: the false and the true positives */
+    double tied[LABELS];        /* exactly at the threshold */
 
     const struct ranking *ranking;
     const size_t *starts;
-    size_t ends[SIDES];
-    struct sum sums[SIDES];
+    size_t ends[LABELS];
+    struct sum sums[LABELS];
 };
 
-/* It starts above every score. */
-struct sweep sweep_start(const struct ranking *ranking, size_t lane);
+/* Starts a sweep of one class, with its threshold above every score. */
+struct sweep sweep_start(const struct ranking *ranking, size_t class_index);
 
-/* Returns false, and changes nothing, after the lowest score. */
+/* Lowers the threshold to the next distinct score. After the lowest, it returns false and changes
+ * nothing. */
 bool sweep_next(struct sweep *sweep);
 
+/* The sweep's current threshold, as a score. */
 static inline double sweep_threshold(const struct sweep *sweep)
 {
     return key_to_double(sweep->ranking->type, sweep->key);
 }
 
-/* The false or the true positive rate. */
-static inline double sweep_rate(const struct sweep *sweep, enum side side)
+/* The false positive rate at the threshold for NEGATIVE, or the true positive rate for POSITIVE. */
+static inline double sweep_rate(const struct sweep *sweep, enum label label)
 {
-    return sweep->reached[side] / sweep->total[side];
+    return sweep->at_or_above[label] / sweep->total[label];
 }
 
+/* The precision when scores at or above the sweep's threshold are predicted positive. */
 static inline double sweep_precision(const struct sweep *sweep)
 {
-    return sweep->reached[POSITIVE] / (sweep->reached[POSITIVE] + sweep->reached[NEGATIVE]);
+    return sweep->at_or_above[POSITIVE] /
+           (sweep->at_or_above[POSITIVE] + sweep->at_or_above[NEGATIVE]);
 }
 
-/* Why a lane has no value, if it lacks positives, or negatives that it needs; else NULL. */
-const char *sweep_lack(const struct sweep *sweep, bool needs_negatives);
+/* If the class has no positives, or has no negatives and needs them, says so for a note. Otherwise
+ * NULL. */
+const char *sweep_why_undefined(const struct sweep *sweep, bool needs_negatives);
 
 #endif

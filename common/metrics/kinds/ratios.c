@@ -3,7 +3,7 @@
 
 struct ratio {
     double (*of)(struct tally tally); /* NaN if it is 0/0 */
-    const char *lack;                 /* what makes it so, said of a class */
+    const char *why_undefined;        /* why it is 0/0, as the rest of a sentence about a class */
 };
 
 static double precision_of(struct tally tally)
@@ -21,13 +21,14 @@ static double f1_of(struct tally tally)
     return 2 * tally.correct / (tally.predicted + tally.actual);
 }
 
+/* Intersection over union of one class. */
 static double iou_of(struct tally tally)
 {
     return tally.correct / (tally.predicted + tally.actual - tally.correct);
 }
 
-/* What 0/0 counts as. */
-static double stand_in(const struct scoring *scoring, double otherwise)
+/* The value that `zero_division=` gives to 0/0, or `otherwise` if it was not given. */
+static double zero_division_value(const struct scoring *scoring, double otherwise)
 {
     const double choices[] = {0, 1, NAN};
     return scoring_has(scoring, ARG_ZERO_DIVISION)
@@ -35,22 +36,26 @@ static double stand_in(const struct scoring *scoring, double otherwise)
                : otherwise;
 }
 
-static bool is_ignored(const struct scoring *scoring, size_t class)
+/* Whether `ignore=` names this class. It never names a label of multilabel input. */
+static bool is_ignored_class(const struct scoring *scoring, size_t class)
 {
     return !scoring_flag(scoring, ARG_MULTILABEL) && scoring_ignores(scoring, (double)class);
 }
 
-static int report_one(struct scoring *scoring, const struct ratio *ratio, struct tally tally,
-                      const char *subject, struct muster_error *error)
+/* Reports the ratio of one tally as the main value. If it is undefined, the note names
+ * `subject`. */
+static int report_single_ratio(struct scoring *scoring, const struct ratio *ratio,
+                               struct tally tally, const char *subject, struct muster_error *error)
 {
     double value = ratio->of(tally);
     if (isnan(value) && scoring->coverage.samples)
-        value = stand_in(scoring, NAN);
+        value = zero_division_value(scoring, NAN);
     if (isnan(value))
-        report_note(scoring, "%s %s", subject, ratio->lack);
+        report_note(scoring, "%s %s", subject, ratio->why_undefined);
     return report_value(scoring, value, error);
 }
 
+/* Reports the ratio of class 1, and fails unless there are exactly two classes. */
 static int report_binary(struct scoring *scoring, const struct ratio *ratio,
                          const struct tally *tallies, struct muster_error *error)
 {
@@ -59,49 +64,54 @@ static int report_binary(struct scoring *scoring, const struct ratio *ratio,
                     "there are %zu classes or labels, so give average=macro, weighted, micro or "
                     "none",
                     scoring->classes);
-    return report_one(scoring, ratio, tallies[1], "class 1", error);
+    return report_single_ratio(scoring, ratio, tallies[1], "class 1", error);
 }
 
+/* Reports the ratio of all classes' tallies added together. */
 static int report_micro(struct scoring *scoring, const struct ratio *ratio,
                         const struct tally *tallies, struct muster_error *error)
 {
     struct tally all = {0};
     for (size_t i = 0; i < scoring->classes; i++) {
-        if (is_ignored(scoring, i))
+        if (is_ignored_class(scoring, i))
             continue;
         all.correct += tallies[i].correct;
         all.predicted += tallies[i].predicted;
         all.actual += tallies[i].actual;
     }
-    return report_one(scoring, ratio, all, "each class", error);
+    return report_single_ratio(scoring, ratio, all, "each class", error);
 }
 
-static int report_each(struct scoring *scoring, const struct ratio *ratio,
-                       const struct tally *tallies, struct muster_error *error)
+/* Reports a vector of each class's ratio. */
+static int report_per_class(struct scoring *scoring, const struct ratio *ratio,
+                            const struct tally *tallies, struct muster_error *error)
 {
     double *values;
     TRY(report_array(scoring, MAIN_VALUE, scoring->classes, &values, error));
     for (size_t i = 0; i < scoring->classes; i++) {
         double value = ratio->of(tallies[i]);
-        values[i] = is_ignored(scoring, i) ? NAN : isnan(value) ? stand_in(scoring, NAN) : value;
+        values[i] = is_ignored_class(scoring, i) ? NAN
+                    : isnan(value)               ? zero_division_value(scoring, NAN)
+                                                 : value;
         if (isnan(values[i]) && !scoring->note[0])
             report_note(scoring, "class %zu %s", i,
-                        is_ignored(scoring, i) ? "is ignored" : ratio->lack);
+                        is_ignored_class(scoring, i) ? "is ignored" : ratio->why_undefined);
     }
     return 0;
 }
 
-/* As in scikit-learn, this is over the classes that occur, and one whose ratio is 0/0 counts 0. */
-static int report_mean(struct scoring *scoring, const struct ratio *ratio,
-                       const struct tally *tallies, bool weighted, struct muster_error *error)
+/* Reports the macro or weighted mean of the classes' ratios. As in scikit-learn, it is over the
+ * classes that occur, and by default 0/0 counts as 0. */
+static int report_class_mean(struct scoring *scoring, const struct ratio *ratio,
+                             const struct tally *tallies, bool weighted, struct muster_error *error)
 {
     struct mean mean = {0};
     for (size_t i = 0; i < scoring->classes; i++) {
         bool occurs = tallies[i].predicted > 0 || tallies[i].actual > 0;
-        if (is_ignored(scoring, i) || !(occurs || scoring_flag(scoring, ARG_MULTILABEL)))
+        if (is_ignored_class(scoring, i) || !(occurs || scoring_flag(scoring, ARG_MULTILABEL)))
             continue;
         double value = ratio->of(tallies[i]);
-        value = isnan(value) ? stand_in(scoring, 0) : value;
+        value = isnan(value) ? zero_division_value(scoring, 0) : value;
         if (!isnan(value))
             mean_add(&mean, value, weighted ? tallies[i].actual : 1);
     }
@@ -110,6 +120,7 @@ static int report_mean(struct scoring *scoring, const struct ratio *ratio,
     return report_value(scoring, mean_value(mean), error);
 }
 
+/* Reports a ratio of the tallies, averaged as `average=` says. */
 static int report_ratio(struct scoring *scoring, const struct tally *tallies, const void *ratio,
                         struct muster_error *error)
 {
@@ -119,17 +130,18 @@ static int report_ratio(struct scoring *scoring, const struct tally *tallies, co
     if (average == AVERAGE_MICRO)
         return report_micro(scoring, ratio, tallies, error);
     if (average == AVERAGE_NONE)
-        return report_each(scoring, ratio, tallies, error);
-    return report_mean(scoring, ratio, tallies, average == AVERAGE_WEIGHTED, error);
+        return report_per_class(scoring, ratio, tallies, error);
+    return report_class_mean(scoring, ratio, tallies, average == AVERAGE_WEIGHTED, error);
 }
 
 #define RATIO_ARGS                                                                                 \
     (CLASS_ARGS | ARG(CLASS_AVERAGE) | ARG(CLASSES) | ARG(MULTILABEL) | ARG(ZERO_DIVISION))
 
-#define RATIO_METRIC(name, lack)                                                                   \
+#define RATIO_METRIC(name, why_undefined)                                                          \
     static int name(struct scoring *scoring, struct muster_error *error)                           \
     {                                                                                              \
-        return classes_tally(scoring, report_ratio, &(struct ratio){name##_of, lack}, error);      \
+        return classes_tally(scoring, report_ratio, &(struct ratio){name##_of, why_undefined},     \
+                             error);                                                               \
     }                                                                                              \
     const struct metric_kind name##_metric = {#name, {"prediction", "label"}, name, RATIO_ARGS}
 

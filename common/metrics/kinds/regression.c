@@ -1,37 +1,42 @@
 /* Errors and linear fit of numeric predictions. */
 #include "common/metrics/engine/scan.h"
 
+/* Adds each sample's absolute error to the mean, or its square if `*squared`. */
 static int add_errors(struct block *block, void *squared, struct muster_error *error)
 {
     (void)error;
     for (size_t i = 0; i < block->count; i++) {
-        double miss = block->predictions[i] - block->truth[i];
-        block_add(block, i, *(bool *)squared ? miss * miss : fabs(miss));
+        double residual = block->predictions[i] - block->truth[i];
+        block_add(block, i, *(bool *)squared ? residual * residual : fabs(residual));
     }
     return 0;
 }
 
-static int report_error(struct scoring *scoring, bool squared, bool rooted,
-                        struct muster_error *error)
+/* Reports the mean absolute or squared error, or if `rooted` its square root. */
+static int report_mean_error(struct scoring *scoring, bool squared, bool rooted,
+                             struct muster_error *error)
 {
     double mean;
     TRY(scan_mean(scoring, READ_PREDICTIONS, add_errors, &squared, &mean, error));
     return report_value(scoring, rooted ? sqrt(mean) : mean, error);
 }
 
+/* Reports the mean absolute error. */
 static int mae(struct scoring *scoring, struct muster_error *error)
 {
-    return report_error(scoring, false, false, error);
+    return report_mean_error(scoring, false, false, error);
 }
 
+/* Reports the mean squared error. */
 static int mse(struct scoring *scoring, struct muster_error *error)
 {
-    return report_error(scoring, true, false, error);
+    return report_mean_error(scoring, true, false, error);
 }
 
+/* Reports the root of the mean squared error. */
 static int rmse(struct scoring *scoring, struct muster_error *error)
 {
-    return report_error(scoring, true, true, error);
+    return report_mean_error(scoring, true, true, error);
 }
 
 enum moment {
@@ -41,7 +46,7 @@ enum moment {
     XX,
     YY,
     XY,
-    MISSES, /* squared, at the truth's scale */
+    RESIDUALS, /* squared, at the truth's scale */
     MOMENT_COUNT
 };
 
@@ -53,6 +58,8 @@ struct fit {
     double moments[MOMENT_COUNT];
 };
 
+/* Adds each sample's scaled and centred values, their products and its squared residual to the sums
+ * of enum moment. */
 static int add_moments(struct block *block, void *context, struct muster_error *error)
 {
     (void)error;
@@ -61,21 +68,24 @@ static int add_moments(struct block *block, void *context, struct muster_error *
         double x =
             block->predictions[i] * fit->scales[ARG_PREDICTION] - fit->centres[ARG_PREDICTION];
         double y = block->truth[i] * fit->scales[ARG_TRUTH] - fit->centres[ARG_TRUTH];
-        double miss = (block->predictions[i] - block->truth[i]) * fit->scales[ARG_TRUTH];
-        const double terms[MOMENT_COUNT] = {1, x, y, x * x, y * y, x * y, miss * miss};
+        double residual = (block->predictions[i] - block->truth[i]) * fit->scales[ARG_TRUTH];
+        const double terms[MOMENT_COUNT] = {1, x, y, x * x, y * y, x * y, residual * residual};
         for (size_t moment = 0; moment < MOMENT_COUNT; moment++)
             sum_add(&block->sums[moment], block_weight(block, i) * terms[moment]);
     }
     return 0;
 }
 
-/* A power of two, which scales without rounding. */
+/* The power of two that brings the largest magnitude in the range near 1, and so scales without
+ * rounding. */
 static double scale_for(struct extremes range)
 {
     double largest = fmax(fabs(range.lowest), fabs(range.highest));
     return isnormal(largest) ? ldexp(1, -ilogb(largest)) : 1;
 }
 
+/* Computes the second moments of predictions and truth about their means, in three scans: for
+ * scale, for the means, and for the moments. */
 static int measure_fit(struct scoring *scoring, struct fit *fit, struct muster_error *error)
 {
     struct extremes ranges[POSITIONAL_COUNT];
@@ -97,15 +107,17 @@ static int measure_fit(struct scoring *scoring, struct fit *fit, struct muster_e
     return 0;
 }
 
+/* Reports the coefficient of determination. */
 static int r2(struct scoring *scoring, struct muster_error *error)
 {
     struct fit fit;
     TRY(measure_fit(scoring, &fit, error));
     if (fit.is_constant[ARG_TRUTH])
         return report_undefined(scoring, "every target is the same", error);
-    return report_value(scoring, 1 - fit.moments[MISSES] / fit.moments[YY], error);
+    return report_value(scoring, 1 - fit.moments[RESIDUALS] / fit.moments[YY], error);
 }
 
+/* Reports Pearson's correlation of the predictions and the truth. */
 static int pearson(struct scoring *scoring, struct muster_error *error)
 {
     struct fit fit;

@@ -4,18 +4,21 @@
 
 #include "common/metrics/kinds/queries.h"
 
+/* NDCG's gain for a relevance: itself, or with gain=exponential 2^relevance - 1. */
 static double gain_of(const struct query *query, double relevance)
 {
     return scoring_flag(query->scoring, ARG_GAIN) ? exp2(relevance) - 1 : relevance;
 }
 
-/* Of the places from `start` to before `end`, as far as they are among the first k. */
-static double discount_of(const struct query *query, size_t start, size_t end)
+/* The sum of NDCG's discounts for the positions from `start` up to `end` that are among the first
+ * k. */
+static double discount_sum(const struct query *query, size_t start, size_t end)
 {
     return query->discounts[MIN(end, query->k)] - query->discounts[MIN(start, query->k)];
 }
 
-/* Relevant items that the list lacks are taken to have a relevance of 1. */
+/* The discounted cumulative gain of the best possible order. Relevant items that the list lacks are
+ * taken to have a relevance of 1. */
 static double ideal_dcg(const struct query *query)
 {
     /* Positive doubles sort as their bits do. */
@@ -30,12 +33,13 @@ static double ideal_dcg(const struct query *query)
     double dcg = 0;
     for (size_t i = 0; i < MIN(query->found, query->k); i++) {
         double relevance = double_from_bits(sorted[query->found - 1 - i]);
-        size_t place = relevance > 1 ? above_one++ : i + unlisted;
-        dcg += gain_of(query, relevance) * discount_of(query, place, place + 1);
+        size_t position = relevance > 1 ? above_one++ : i + unlisted;
+        dcg += gain_of(query, relevance) * discount_sum(query, position, position + 1);
     }
-    return dcg + discount_of(query, above_one, above_one + unlisted);
+    return dcg + discount_sum(query, above_one, above_one + unlisted);
 }
 
+/* One query's normalised discounted cumulative gain. Tied candidates share their mean gain. */
 static double ndcg_of(const struct query *query)
 {
     double dcg = 0;
@@ -43,46 +47,52 @@ static double ndcg_of(const struct query *query)
         double gain = 0;
         for (size_t i = tie.start; i < tie.start + tie.size; i++)
             gain += gain_of(query, relevance_of(query->candidates[i]));
-        dcg += gain / (double)tie.size * discount_of(query, tie.start, tie.start + tie.size);
+        dcg += gain / (double)tie.size * discount_sum(query, tie.start, tie.start + tie.size);
     }
     return dcg / ideal_dcg(query);
 }
 
-static double hits_shown(struct tie tie)
+/* The mean number of a tie's relevant candidates that fall among the first k, over all orders of
+ * the tie. */
+static double expected_hits_in_top_k(struct tie tie)
 {
-    return (double)tie.hits * (double)tie.shown / (double)tie.size;
+    return (double)tie.hits * (double)tie.in_top_k / (double)tie.size;
 }
 
-static double hits_of(const struct query *query)
+/* The mean number of relevant candidates among a query's first k, over all orders of its ties. */
+static double expected_hits(const struct query *query)
 {
     double hits = 0;
     for (struct tie tie = {0}; query_next_tie(query, &tie);)
-        hits += hits_shown(tie);
+        hits += expected_hits_in_top_k(tie);
     return hits;
 }
 
+/* The fraction of one query's relevant items that are among its first k. */
 static double recall_at_of(const struct query *query)
 {
-    return hits_of(query) / (double)query->relevant;
+    return expected_hits(query) / (double)query->relevant;
 }
 
+/* The fraction of one query's first k positions that hold a relevant item. */
 static double precision_at_of(const struct query *query)
 {
-    return hits_of(query) / (double)query->k;
+    return expected_hits(query) / (double)query->k;
 }
 
+/* One query's average precision, with each tie taken as a single step. */
 static double map_of(const struct query *query)
 {
     double area = 0;
     for (struct tie tie = {0}; query_next_tie(query, &tie);) {
-        double hits = hits_shown(tie);
-        area += hits * ((double)tie.hits_before + hits) / (double)(tie.start + tie.shown);
+        double hits = expected_hits_in_top_k(tie);
+        area += hits * ((double)tie.hits_before + hits) / (double)(tie.start + tie.in_top_k);
     }
     return area / (double)query->relevant;
 }
 
-/* The first tie that has a hit, or one that has no places. */
-static struct tie first_hit(const struct query *query)
+/* The first tie within the top k that has a relevant candidate, or else an empty one. */
+static struct tie first_tie_with_hit(const struct query *query)
 {
     for (struct tie tie = {0}; query_next_tie(query, &tie);)
         if (tie.hits)
@@ -90,12 +100,14 @@ static struct tie first_hit(const struct query *query)
     return (struct tie){0};
 }
 
+/* One query's reciprocal rank of its first relevant candidate, as a mean over all orders of its
+ * ties. */
 static double mrr_of(const struct query *query)
 {
-    struct tie tie = first_hit(query);
+    struct tie tie = first_tie_with_hit(query);
     double mean = 0;
     double all_missed = 1;
-    for (size_t i = 0; i < tie.shown && i + tie.hits <= tie.size; i++) {
+    for (size_t i = 0; i < tie.in_top_k && i + tie.hits <= tie.size; i++) {
         double chance = (double)tie.hits / (double)(tie.size - i);
         mean += all_missed * chance / (double)(tie.start + i + 1);
         all_missed *= 1 - chance;
@@ -112,17 +124,21 @@ static double chance_of_hit(size_t size, size_t hits, size_t draws)
     return 1 - all_missed;
 }
 
+/* The probability that a query's first k hold a relevant candidate, over all orders of its ties. */
 static double hit_rate_of(const struct query *query)
 {
-    struct tie tie = first_hit(query);
-    return chance_of_hit(tie.size, tie.hits, tie.shown);
+    struct tie tie = first_tie_with_hit(query);
+    return chance_of_hit(tie.size, tie.hits, tie.in_top_k);
 }
 
+/* The unbiased estimate of pass@k: the probability that k of a problem's attempts, drawn at random,
+ * include a correct one. */
 static double pass_at_of(const struct query *query)
 {
     return chance_of_hit(query->count, query->found, query->k);
 }
 
+/* One group's AUROC. */
 static double gauc_of(const struct query *query)
 {
     double wins = 0;
@@ -143,7 +159,7 @@ MEAN_OVER_QUERIES(map, )
 MEAN_OVER_QUERIES(recall_at, )
 MEAN_OVER_QUERIES(precision_at, )
 MEAN_OVER_QUERIES(hit_rate, )
-MEAN_OVER_QUERIES(gauc, .compares_classes = true)
+MEAN_OVER_QUERIES(gauc, .needs_both_classes = true)
 MEAN_OVER_QUERIES(pass_at, .needs_k_candidates = true)
 
 #define LIST_ARGS (QUERY_ARGS | ARG(K) | ARG(RELEVANT))
@@ -153,11 +169,11 @@ const struct metric_kind ndcg_metric = {
 const struct metric_kind mrr_metric = {"mrr", {"score", "relevance"}, mrr, LIST_ARGS};
 const struct metric_kind map_metric = {"map", {"score", "relevance"}, map, LIST_ARGS};
 const struct metric_kind recall_at_metric = {
-    "recall_at", {"score", "relevance"}, recall_at, LIST_ARGS, .needs = ARG(K)};
+    "recall_at", {"score", "relevance"}, recall_at, LIST_ARGS, .required_options = ARG(K)};
 const struct metric_kind precision_at_metric = {
-    "precision_at", {"score", "relevance"}, precision_at, LIST_ARGS, .needs = ARG(K)};
+    "precision_at", {"score", "relevance"}, precision_at, LIST_ARGS, .required_options = ARG(K)};
 const struct metric_kind hit_rate_metric = {
     "hit_rate", {"score", "relevance"}, hit_rate, LIST_ARGS};
 const struct metric_kind gauc_metric = {"gauc", {"score", "label"}, gauc, QUERY_ARGS};
 const struct metric_kind pass_at_metric = {
-    "pass_at", {"correct"}, pass_at, QUERY_ARGS, .needs = ARG(K)};
+    "pass_at", {"correct"}, pass_at, QUERY_ARGS, .required_options = ARG(K)};

@@ -5,6 +5,7 @@
 
 enum total { OF_VALUES, OF_WEIGHTS, TOTAL_COUNT };
 
+/* Adds each sample's prediction, or if those were not read its truth, to the weighted sum. */
 static int add_values(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
@@ -15,6 +16,7 @@ static int add_values(struct block *block, void *context, struct muster_error *e
     return 0;
 }
 
+/* Reports the weighted sum of the values, or the sum of the weights. */
 static int report_total(struct scoring *scoring, enum total total, struct muster_error *error)
 {
     double totals[TOTAL_COUNT] = {0};
@@ -22,16 +24,19 @@ static int report_total(struct scoring *scoring, enum total total, struct muster
     return report_value(scoring, totals[total], error);
 }
 
+/* Reports the number of samples, or their total weight. */
 static int count(struct scoring *scoring, struct muster_error *error)
 {
     return report_total(scoring, OF_WEIGHTS, error);
 }
 
+/* Reports the weighted sum of a column's elements. */
 static int sum(struct scoring *scoring, struct muster_error *error)
 {
     return report_total(scoring, OF_VALUES, error);
 }
 
+/* Reports the weighted mean of a column's elements. */
 static int mean(struct scoring *scoring, struct muster_error *error)
 {
     double value;
@@ -39,7 +44,8 @@ static int mean(struct scoring *scoring, struct muster_error *error)
     return report_value(scoring, value, error);
 }
 
-/* The labels, if there are any, only say which losses to ignore. */
+/* Reports the exponential of the mean loss. The labels, if there are any, only say which losses
+ * to ignore. */
 static int perplexity(struct scoring *scoring, struct muster_error *error)
 {
     double loss;
@@ -47,6 +53,7 @@ static int perplexity(struct scoring *scoring, struct muster_error *error)
     return report_value(scoring, exp(loss), error);
 }
 
+/* Reports the highest or the lowest value, or NaN if there are no samples. */
 static int report_extreme(struct scoring *scoring, bool highest, struct muster_error *error)
 {
     struct extremes ranges[POSITIONAL_COUNT];
@@ -55,43 +62,48 @@ static int report_extreme(struct scoring *scoring, bool highest, struct muster_e
     return report_value(scoring, scoring->coverage.samples ? extreme : NAN, error);
 }
 
+/* Reports a column's lowest element. */
 static int min(struct scoring *scoring, struct muster_error *error)
 {
     return report_extreme(scoring, false, error);
 }
 
+/* Reports a column's highest element. */
 static int max(struct scoring *scoring, struct muster_error *error)
 {
     return report_extreme(scoring, true, error);
 }
 
-static double value_at(const struct ranking *sorted, size_t place)
+static double sorted_value_at(const struct ranking *sorted, size_t position)
 {
-    return key_to_double(sorted->type, ranking_key(sorted, place));
+    return key_to_double(sorted->type, ranking_key(sorted, position));
 }
 
+/* The quantile `q` of unweighted values, interpolated between the two nearest, as NumPy's default
+ * is. */
 static double linear_quantile(const struct ranking *sorted, size_t size, double q)
 {
-    double place = q * (double)(size - 1);
-    size_t below = (size_t)place;
-    return interpolate(value_at(sorted, below), value_at(sorted, MIN(below + 1, size - 1)),
-                       place - (double)below);
+    double position = q * (double)(size - 1);
+    size_t below = (size_t)position;
+    return interpolate(sorted_value_at(sorted, below),
+                       sorted_value_at(sorted, MIN(below + 1, size - 1)), position - (double)below);
 }
 
-/* The lowest value that, with those below it, has a share `q` of the weight. */
+/* The lowest value that, with those below it, has at least a fraction `q` of the weight. */
 static double weighted_quantile(const struct ranking *sorted, size_t size, double q)
 {
     double total = sweep_start(sorted, 0).total[NEGATIVE];
-    struct sum reached = {0};
-    size_t place = 0;
-    for (; place < size - 1; place++) {
-        sum_add(&reached, ranking_weight(sorted, place));
-        if (sum_value(reached) / total >= q)
+    struct sum at_or_above = {0};
+    size_t position = 0;
+    for (; position < size - 1; position++) {
+        sum_add(&at_or_above, ranking_weight(sorted, position));
+        if (sum_value(at_or_above) / total >= q)
             break;
     }
-    return value_at(sorted, place);
+    return sorted_value_at(sorted, position);
 }
 
+/* Reports the quantile `q=` of a column's elements. */
 static int quantile(struct scoring *scoring, struct muster_error *error)
 {
     const struct ranking *sorted;
@@ -113,6 +125,6 @@ const struct metric_kind mean_metric = {"mean", {"value"}, mean, USUAL_ARGS};
 const struct metric_kind min_metric = {"min", {"value"}, min, EXACT_ARGS};
 const struct metric_kind max_metric = {"max", {"value"}, max, EXACT_ARGS};
 const struct metric_kind quantile_metric = {
-    "quantile", {"value"}, quantile, USUAL_ARGS, .needs = ARG(Q)};
+    "quantile", {"value"}, quantile, USUAL_ARGS, .required_options = ARG(Q)};
 const struct metric_kind perplexity_metric = {
     "perplexity", {"loss", "label"}, perplexity, USUAL_ARGS | ARG(TRUTH)};

@@ -4,7 +4,7 @@
 
 enum { CORRECT, PREDICTED, ACTUAL, TALLY_SUMS };
 
-int classes_reading(const struct scoring *scoring, unsigned *out, struct muster_error *error)
+int classes_choose_reads(const struct scoring *scoring, unsigned *out, struct muster_error *error)
 {
     const char *column = scoring_field(scoring, ARG_PREDICTION)->name;
     *out = scoring->width > 1 ? READ_KEYS : READ_PREDICTIONS;
@@ -35,8 +35,9 @@ int classes_predicted(const struct block *block, size_t sample, size_t classes, 
     return 0;
 }
 
-/* What is no class at all is left for the next scan to blame. */
-static int find_highest(struct block *block, void *context, struct muster_error *error)
+/* Raises the part's highest label or prediction to cover one block. Values that are no class are
+ * left for the next scan to refuse. */
+static int find_highest_class(struct block *block, void *context, struct muster_error *error)
 {
     (void)error;
     double *part = (double *)context + block->part;
@@ -65,13 +66,14 @@ int classes_count(struct scoring *scoring, struct muster_error *error)
         return 0;
     }
     double highest[MAX_PARTS] = {0};
-    TRY(scan(scoring, READ_PREDICTIONS, find_highest, highest, error));
+    TRY(scan(scoring, READ_PREDICTIONS, find_highest_class, highest, error));
     for (size_t part = 0; part < MAX_PARTS; part++)
         scoring->classes = MAX(scoring->classes, (size_t)MIN(highest[part] + 1, MAX_CLASSES));
     return 0;
 }
 
-static int tally_classes(struct block *block, void *context, struct muster_error *error)
+/* Adds each sample's weight to the tallies of its label and of its predicted class. */
+static int tally_multiclass_block(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
     size_t classes = block->scoring->classes;
@@ -88,7 +90,8 @@ static int tally_classes(struct block *block, void *context, struct muster_error
     return 0;
 }
 
-static int tally_labels(struct block *block, void *context, struct muster_error *error)
+/* Adds each sample, a yes or no for one label, to that label's tally. */
+static int tally_multilabel_block(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
     TRY(block_check_labels(block, 2, error));
@@ -96,7 +99,7 @@ static int tally_labels(struct block *block, void *context, struct muster_error 
         size_t predicted;
         TRY(classes_predicted(block, i, 2, &predicted, error));
         struct sum *sums =
-            block->sums + block_origin(block, i) % block->scoring->classes * TALLY_SUMS;
+            block->sums + block_source_index(block, i) % block->scoring->classes * TALLY_SUMS;
         double weight = block_weight(block, i);
         sum_add(&sums[CORRECT], predicted == 1 ? weight * block->truth[i] : 0);
         sum_add(&sums[PREDICTED], predicted == 1 ? weight : 0);
@@ -109,15 +112,16 @@ int classes_tally(struct scoring *scoring, tally_reader *read, const void *conte
                   struct muster_error *error)
 {
     _Static_assert(sizeof(struct tally) == TALLY_SUMS * sizeof(double), "a tally is its sums");
-    unsigned reading;
-    TRY(classes_reading(scoring, &reading, error));
+    unsigned reads;
+    TRY(classes_choose_reads(scoring, &reads, error));
     TRY(classes_count(scoring, error));
     size_t count = (scoring->classes + 1) * TALLY_SUMS;
     void *tallies = budget_alloc_for(count * sizeof(double), "tallies", error);
     if (!tallies)
         return MUSTER_E_NO_MEMORY;
-    block_body *body = scoring_flag(scoring, ARG_MULTILABEL) ? tally_labels : tally_classes;
-    int status = scan_sums(scoring, reading, body, NULL, count, tallies, error);
+    block_body *body =
+        scoring_flag(scoring, ARG_MULTILABEL) ? tally_multilabel_block : tally_multiclass_block;
+    int status = scan_sums(scoring, reads, body, NULL, count, tallies, error);
     if (status == 0)
         status = read(scoring, tallies, context, error);
     budget_free(tallies);

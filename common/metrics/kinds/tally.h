@@ -6,10 +6,12 @@
 
 #define CLASS_ARGS (USUAL_ARGS | ARG(CLASS_AXIS) | ARG(THRESHOLD))
 
-/* Checks that the options suit the predictions, and says how to read them. */
-int classes_reading(const struct scoring *scoring, unsigned *out, struct muster_error *error);
+/* Checks that the options suit the predictions, and gives what a scan must read to find each
+ * predicted class. */
+int classes_choose_reads(const struct scoring *scoring, unsigned *out, struct muster_error *error);
 
-/* The class of the highest score, or whether the score reaches the threshold, or the prediction. */
+/* A sample's predicted class: the one with the highest score, or whether its score reaches
+ * `threshold=`, or else the prediction itself. */
 static inline double predicted_class(const struct block *block, size_t sample)
 {
     const struct scoring *scoring = block->scoring;
@@ -21,14 +23,17 @@ static inline double predicted_class(const struct block *block, size_t sample)
                : prediction;
 }
 
-/* Sets `scoring->classes`, unless an earlier run has. */
+/* Sets `scoring->classes`, unless an earlier run has: from the shapes or options, or else from the
+ * highest class that occurs. */
 int classes_count(struct scoring *scoring, struct muster_error *error);
 
-/* Checks a sample's prediction. One of the ignored label, if that is no class, gives `classes`. */
+/* Gives a sample's predicted class, and fails if it is out of range. A prediction of the ignored
+ * label, if that is no class, gives `classes`. */
 int classes_predicted(const struct block *block, size_t sample, size_t classes, size_t *out,
                       struct muster_error *error);
 
-/* Weights of the samples of one class, or label. */
+/* The weights of one class's samples: correctly predicted as it, predicted as it, and labelled as
+ * it. */
 struct tally {
     double correct;
     double predicted;
@@ -38,7 +43,8 @@ struct tally {
 typedef int tally_reader(struct scoring *scoring, const struct tally *tallies, const void *context,
                          struct muster_error *error);
 
-/* Gives `read` a tally for each class, and one more for predictions of the ignored label. */
+/* Tallies each class, with one more tally for predictions of the ignored label, and passes them all
+ * to `read`. */
 int classes_tally(struct scoring *scoring, tally_reader *read, const void *context,
                   struct muster_error *error);
 

@@ -23,29 +23,30 @@ static const struct rule {
     const char *name;
     enum form form;
     double lowest, highest;
-    const char *fallback;
+    const char *default_text;
     const char *choices[MAX_CHOICES + 1];
-} rules[ARGUMENT_COUNT] = {
+} argument_rules[ARGUMENT_COUNT] = {
     [ARG_WEIGHT] = {"weight", COLUMN},
     [ARG_GROUP] = {"group", COLUMN},
     [ARG_RELEVANT] = {"relevant", COLUMN},
     [ARG_BY] = {"by", COLUMN},
     [ARG_IGNORE] = {"ignore", LABEL},
-    [ARG_CLASS_AXIS] = {"class_axis", CHOICE, .fallback = "last", .choices = {"last", "first"}},
+    [ARG_CLASS_AXIS] = {"class_axis", CHOICE, .default_text = "last", .choices = {"last", "first"}},
     [ARG_AVERAGE] = {"average", CHOICE, .choices = {"macro", "weighted", "micro", "none"}},
-    [ARG_CLASS_AVERAGE] = {"average", CHOICE, .fallback = "binary",
+    [ARG_CLASS_AVERAGE] = {"average", CHOICE, .default_text = "binary",
                            .choices = {"macro", "weighted", "micro", "none", "binary"}},
     [ARG_CLASS] = {"class", WHOLE, 0, MAX_CLASSES - 1},
     [ARG_CLASSES] = {"classes", WHOLE, 2, MAX_CLASSES},
-    [ARG_MULTILABEL] = {"multilabel", CHOICE, .fallback = "false", .choices = {"false", "true"}},
+    [ARG_MULTILABEL] = {"multilabel", CHOICE, .default_text = "false",
+                        .choices = {"false", "true"}},
     [ARG_THRESHOLD] = {"threshold", NUMBER, -INFINITY, INFINITY},
     [ARG_ZERO_DIVISION] = {"zero_division", CHOICE, .choices = {"0", "1", "nan"}},
-    [ARG_LOGITS] = {"logits", CHOICE, .fallback = "false", .choices = {"false", "true"}},
+    [ARG_LOGITS] = {"logits", CHOICE, .default_text = "false", .choices = {"false", "true"}},
     [ARG_BINS] = {"bins", WHOLE, 1, MAX_BINS, "15"},
     [ARG_POINTS] = {"points", WHOLE, 2, MAX_OUTCOME_NUMBERS},
     [ARG_FPR] = {"fpr", NUMBER, 0, 1},
     [ARG_K] = {"k", WHOLE, 1, UINT32_MAX},
-    [ARG_GAIN] = {"gain", CHOICE, .fallback = "linear", .choices = {"linear", "exponential"}},
+    [ARG_GAIN] = {"gain", CHOICE, .default_text = "linear", .choices = {"linear", "exponential"}},
     [ARG_Q] = {"q", NUMBER, 0, 1},
     [ARG_CI] = {"ci", FRACTION},
     [ARG_RESAMPLES] = {"resamples", WHOLE, 2, MAX_RESAMPLES, "1000"},
@@ -56,11 +57,14 @@ const char *argument_name(const struct metric_kind *kind, enum argument argument
 {
     if (argument < POSITIONAL_COUNT)
         return kind->parameters[argument];
-    return (kind->takes | kind->needs) >> argument & 1 ? rules[argument].name : NULL;
+    return (kind->optional | kind->required_options) >> argument & 1 ? argument_rules[argument].name
+                                                                     : NULL;
 }
 
-static int read_choice(const struct rule *rule, const char *text, double *out,
-                       struct muster_error *error)
+/* Gives the index of `text` among an argument's choices, ignoring case, or fails with the list of
+ * them. */
+static int parse_choice(const struct rule *rule, const char *text, double *out,
+                        struct muster_error *error)
 {
     for (int i = 0; rule->choices[i]; i++) {
         if (strcasecmp(rule->choices[i], text) == 0) {
@@ -79,8 +83,9 @@ static int read_choice(const struct rule *rule, const char *text, double *out,
     return MUSTER_E_INVALID;
 }
 
-static int read_number(const struct rule *rule, const char *text, double *out,
-                       struct muster_error *error)
+/* Parses a numeric argument, and checks it against the rule's range. */
+static int parse_number(const struct rule *rule, const char *text, double *out,
+                        struct muster_error *error)
 {
     char *end;
     double value = strtod(text, &end);
@@ -101,24 +106,25 @@ static int read_number(const struct rule *rule, const char *text, double *out,
 int argument_set(struct metric_call *call, enum argument argument, const char *text,
                  struct muster_error *error)
 {
-    const struct rule *rule = &rules[argument];
+    const struct rule *rule = &argument_rules[argument];
     if (call_has(call, argument))
         return FAIL(error, MUSTER_E_INVALID, "%s is given twice",
                     argument_name(call->kind, argument));
     call->has |= UINT32_C(1) << argument;
     if (rule->form == CHOICE)
-        return read_choice(rule, text, &call->options[argument], error);
+        return parse_choice(rule, text, &call->options[argument], error);
     if (rule->form != COLUMN)
-        return read_number(rule, text, &call->options[argument], error);
+        return parse_number(rule, text, &call->options[argument], error);
     snprintf(call->columns[argument], sizeof call->columns[argument], "%s", text);
     return 0;
 }
 
+/* Whether every call of this kind of metric must give the argument. */
 static bool is_required(const struct metric_kind *kind, enum argument argument)
 {
     if (argument < POSITIONAL_COUNT)
-        return kind->parameters[argument] && !(kind->takes >> argument & 1);
-    return kind->needs >> argument & 1;
+        return kind->parameters[argument] && !(kind->optional >> argument & 1);
+    return kind->required_options >> argument & 1;
 }
 
 int arguments_finish(struct metric_call *call, struct muster_error *error)
@@ -133,12 +139,14 @@ int arguments_finish(struct metric_call *call, struct muster_error *error)
             return argument < POSITIONAL_COUNT
                        ? FAIL(error, MUSTER_E_INVALID, "the %s column is missing", name)
                        : FAIL(error, MUSTER_E_INVALID, "%s= is missing", name);
-        if (rules[argument].fallback)
-            TRY(argument_set(call, argument, rules[argument].fallback, error));
+        if (argument_rules[argument].default_text)
+            TRY(argument_set(call, argument, argument_rules[argument].default_text, error));
     }
     return 0;
 }
 
+/* Appends the names of a kind's required or optional arguments, with `separator` before the
+ * first. */
 static void list_arguments(const struct metric_kind *kind, bool required, const char *separator,
                            struct buffer *out)
 {
@@ -159,6 +167,7 @@ void metric_describe(const struct metric_kind *kind, struct buffer *out)
     buffer_printf(out, ")");
 }
 
+/* Whether two calls have the same value for an argument. */
 static bool same_argument(const struct metric_call *a, const struct metric_call *b,
                           enum argument argument)
 {
@@ -167,12 +176,13 @@ static bool same_argument(const struct metric_call *a, const struct metric_call 
     double first = a->options[argument];
     double second = b->options[argument];
     /* A choice that one kind does not take means the same as its first. */
-    bool both_mean_it = rules[argument].fallback || call_has(a, argument) == call_has(b, argument);
-    return both_mean_it && (first == second || (isnan(first) && isnan(second)));
+    bool comparable =
+        argument_rules[argument].default_text || call_has(a, argument) == call_has(b, argument);
+    return comparable && (first == second || (isnan(first) && isnan(second)));
 }
 
-bool metric_calls_share(const struct metric_call *a, const struct metric_call *b,
-                        uint32_t arguments)
+bool metric_calls_agree_on(const struct metric_call *a, const struct metric_call *b,
+                           uint32_t arguments)
 {
     for (enum argument argument = 0; argument < ARGUMENT_COUNT; argument++)
         if (arguments >> argument & 1 && !same_argument(a, b, argument))
@@ -182,5 +192,5 @@ bool metric_calls_share(const struct metric_call *a, const struct metric_call *b
 
 bool metric_calls_agree(const struct metric_call *a, const struct metric_call *b)
 {
-    return a->kind == b->kind && metric_calls_share(a, b, UINT32_MAX);
+    return a->kind == b->kind && metric_calls_agree_on(a, b, UINT32_MAX);
 }

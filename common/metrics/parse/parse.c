@@ -20,7 +20,9 @@ struct parser {
     bool seen_named;
 };
 
-static bool accept(struct parser *parser, char wanted)
+/* Skips whitespace, and advances past `wanted` if it comes next. Returns whether it does. NUL
+ * matches the end. */
+static bool consume_character(struct parser *parser, char wanted)
 {
     parser->at += strspn(parser->at, " \t\r\n");
     if (*parser->at != wanted)
@@ -29,7 +31,8 @@ static bool accept(struct parser *parser, char wanted)
     return true;
 }
 
-static int expected(const struct parser *parser, const char *what, struct muster_error *error)
+/* Fails with "expected WHAT at", and the text that the parser has reached. */
+static int fail_expected(const struct parser *parser, const char *what, struct muster_error *error)
 {
     if (!*parser->at)
         return FAIL(error, MUSTER_E_INVALID, "expected %s at the end", what);
@@ -40,13 +43,15 @@ static int expected(const struct parser *parser, const char *what, struct muster
     return MUSTER_E_INVALID;
 }
 
+/* Whether a byte may be part of an unquoted name or value. */
 static bool is_word_byte(char byte)
 {
     return isalnum((uint8_t)byte) || (uint8_t)byte >= 0x80 || (byte && strchr("_./+-", byte));
 }
 
-static int read_name(struct parser *parser, const char *what, char out[static MAX_NAME_BYTES + 1],
-                     struct muster_error *error)
+/* Reads a bare or quoted word into `out`. `what` says, for the error, what was expected. */
+static int parse_word(struct parser *parser, const char *what, char out[static MAX_NAME_BYTES + 1],
+                      struct muster_error *error)
 {
     parser->at += strspn(parser->at, " \t\r\n");
     const char *start = parser->at;
@@ -55,14 +60,14 @@ static int read_name(struct parser *parser, const char *what, char out[static MA
     if (quoted) {
         end = strchr(start + 1, *start);
         if (!end)
-            return expected(parser, "a closing quote for the one", error);
+            return fail_expected(parser, "a closing quote for the one", error);
         start++;
     } else {
         while (is_word_byte(*end))
             end++;
     }
     if (end == start)
-        return expected(parser, what, error);
+        return fail_expected(parser, what, error);
     if (end - start > MAX_NAME_BYTES)
         return FAIL(error, MUSTER_E_LIMIT, "a name is longer than %d bytes", MAX_NAME_BYTES);
     snprintf(out, MAX_NAME_BYTES + 1, "%.*s", (int)(end - start), start);
@@ -70,6 +75,7 @@ static int read_name(struct parser *parser, const char *what, char out[static MA
     return text_check_name(out, "a name", error);
 }
 
+/* Finds a kind of metric by name, or fails with a suggestion or the list of names. */
 static int find_kind(const char *name, const struct metric_kind **out, struct muster_error *error)
 {
     struct suggestion suggestion = {.typed = name};
@@ -97,6 +103,7 @@ static int find_kind(const char *name, const struct metric_kind **out, struct mu
     return MUSTER_E_INVALID;
 }
 
+/* Finds one of a kind's arguments by name, or fails with a suggestion. */
 static int find_argument(const struct metric_kind *kind, const char *name, enum argument *out,
                          struct muster_error *error)
 {
@@ -115,15 +122,16 @@ static int find_argument(const struct metric_kind *kind, const char *name, enum 
     return FAIL(error, MUSTER_E_INVALID, "it takes no \"%s\"", name);
 }
 
-static int read_argument(struct parser *parser, struct muster_error *error)
+/* Parses a positional column or a name=value, and stores it in the call. */
+static int parse_argument(struct parser *parser, struct muster_error *error)
 {
     const struct metric_kind *kind = parser->call->kind;
     char word[MAX_NAME_BYTES + 1];
     enum argument argument = parser->positional;
-    TRY(read_name(parser, "a column", word, error));
-    if (accept(parser, '=')) {
+    TRY(parse_word(parser, "a column", word, error));
+    if (consume_character(parser, '=')) {
         TRY(find_argument(kind, word, &argument, error));
-        TRY(read_name(parser, "a value", word, error));
+        TRY(parse_word(parser, "a value", word, error));
         parser->seen_named = true;
     } else if (parser->seen_named) {
         return FAIL(error, MUSTER_E_INVALID, "\"%s\" follows a named argument, so it needs a name",
@@ -135,21 +143,22 @@ static int read_argument(struct parser *parser, struct muster_error *error)
     return argument_set(parser->call, argument, word, error);
 }
 
-static int read_call(struct parser *parser, struct muster_error *error)
+/* Parses the whole expression into the call, and adds the defaults. */
+static int parse_call(struct parser *parser, struct muster_error *error)
 {
     struct metric_call *call = parser->call;
     char name[MAX_NAME_BYTES + 1];
-    TRY(read_name(parser, "a metric such as auroc(score, label)", name, error));
+    TRY(parse_word(parser, "a metric such as auroc(score, label)", name, error));
     TRY(find_kind(name, &call->kind, error));
-    if (!accept(parser, '('))
-        return expected(parser, "\"(\"", error);
-    while (!accept(parser, ')')) {
-        TRY(read_argument(parser, error));
-        if (!accept(parser, ',') && *parser->at != ')')
-            return expected(parser, "\",\" or \")\"", error);
+    if (!consume_character(parser, '('))
+        return fail_expected(parser, "\"(\"", error);
+    while (!consume_character(parser, ')')) {
+        TRY(parse_argument(parser, error));
+        if (!consume_character(parser, ',') && *parser->at != ')')
+            return fail_expected(parser, "\",\" or \")\"", error);
     }
-    if (!accept(parser, '\0'))
-        return expected(parser, "nothing more", error);
+    if (!consume_character(parser, '\0'))
+        return fail_expected(parser, "nothing more", error);
     return arguments_finish(call, error);
 }
 
@@ -160,7 +169,7 @@ int metric_parse(const struct muster_metric_spec *spec, struct metric_call *out,
     snprintf(out->name, sizeof out->name, "%s", spec->name);
     snprintf(out->expression, sizeof out->expression, "%s", spec->expression);
     struct parser parser = {.at = out->expression, .call = out};
-    int status = read_call(&parser, error);
+    int status = parse_call(&parser, error);
     if (status == 0)
         return 0;
     struct buffer form = {0};

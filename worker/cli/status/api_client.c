@@ -102,10 +102,10 @@ static int fetch_document(struct api_client *client, const char *target, json_t 
     for (size_t tries = 0; tries < client->sockets.address_count; tries++, client->route++) {
         struct channel channel = {.socket = -1};
         struct message message;
-        bool reached = send_query(client, &channel, target, &message, &cause) == 0;
-        int status = reached ? parse_reply(client, &message, out, error) : 0;
+        bool at_or_above = send_query(client, &channel, target, &message, &cause) == 0;
+        int status = at_or_above ? parse_reply(client, &message, out, error) : 0;
         channel_close(&channel);
-        if (reached)
+        if (at_or_above)
             return status;
     }
     return FAIL(error, MUSTER_E_DISCONNECTED,

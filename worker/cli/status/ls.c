@@ -33,6 +33,7 @@ static int build_query(struct ls_command *ls, char **operands, struct muster_err
     return ls->parameters.failed ? FAIL_MEMORY(error) : 0;
 }
 
+/* Fetches the datasets that match the query, as the member "datasets" of `into`. */
 static int fetch_datasets(struct ls_command *ls, json_t *into, struct muster_error *error)
 {
     return api_client_fetch_list(&ls->client, "datasets", buffer_text(&ls->parameters), into,
