@@ -4,6 +4,8 @@
 
 #include "tests/support/c/expect.h"
 
+/* A test key, from one of seven distributions: random, few values, constant, descending and so on.
+ */
 static uint64_t key_of(uint64_t index, int kind)
 {
     uint64_t bits = scramble(index);

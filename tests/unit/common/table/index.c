@@ -12,20 +12,20 @@ enum layout { STRIDED, SHUFFLED, WITH_HOLES, HASHED, CLUSTERED, ALL_ALIKE, LAYOU
 /* In order of precedence. */
 static struct {
     int64_t ids[ROWS];
-    int64_t places[ROWS];
+    int64_t positions[ROWS];
     bool keep[ROWS];
 } pushed;
 
-static int64_t id_at(enum layout layout, uint64_t place)
+static int64_t id_at(enum layout layout, uint64_t position)
 {
-    uint64_t rank = place / (ROWS / RANKS);
-    uint64_t bits = scramble(place);
+    uint64_t rank = position / (ROWS / RANKS);
+    uint64_t bits = scramble(position);
     const uint64_t ids[] = {
-        [STRIDED] = (place % (ROWS / RANKS) * RANKS + rank) % (ROWS - 2),
+        [STRIDED] = (position % (ROWS / RANKS) * RANKS + rank) % (ROWS - 2),
         [SHUFFLED] = bits % ROWS - 1000,
-        [WITH_HOLES] = place * 3 / 2 + (place > ROWS / 2 ? 70000 : 0),
+        [WITH_HOLES] = position * 3 / 2 + (position > ROWS / 2 ? 70000 : 0),
         [HASHED] = scramble(bits % (10 * ROWS)),
-        [CLUSTERED] = place == 7 ? INT64_MAX : bits % (3 * ROWS),
+        [CLUSTERED] = position == 7 ? INT64_MAX : bits % (3 * ROWS),
         [ALL_ALIKE] = 42,
     };
     return (int64_t)ids[layout];
@@ -43,8 +43,9 @@ static void write_bytes(struct sink *sink, const void *bytes, size_t size)
     writer->at += size;
 }
 
-static struct chunk *admit(struct writer *writer, struct schema *schema, uint32_t rank,
-                           const struct muster_column given[static COLUMNS], size_t rows)
+/* Encodes the columns as a batch in the writer's memory, and admits it to the schema. */
+static struct chunk *admit_chunk(struct writer *writer, struct schema *schema, uint32_t rank,
+                                 const struct muster_column given[static COLUMNS], size_t rows)
 {
     struct column columns[COLUMNS];
     for (size_t i = 0; i < COLUMNS; i++)
@@ -57,17 +58,19 @@ static struct chunk *admit(struct writer *writer, struct schema *schema, uint32_
     return chunk;
 }
 
-static struct chunk *push(struct writer *writer, struct schema *schema, size_t first, size_t rows)
+/* A chunk of those rows of `pushed`. */
+static struct chunk *push_rows(struct writer *writer, struct schema *schema, size_t first,
+                               size_t rows)
 {
     const struct muster_column given[] = {
         {.name = "id", .type = MUSTER_I64, .data = pushed.ids + first},
-        {.name = "place", .type = MUSTER_I64, .data = pushed.places + first},
+        {.name = "position", .type = MUSTER_I64, .data = pushed.positions + first},
         {.name = "keep", .type = MUSTER_BOOL, .data = pushed.keep + first},
     };
-    return admit(writer, schema, (uint32_t)(first / (ROWS / RANKS)), given, rows);
+    return admit_chunk(writer, schema, (uint32_t)(first / (ROWS / RANKS)), given, rows);
 }
 
-static void build(struct table *table, const struct schema *schema, struct pool *pool)
+static void build_table(struct table *table, const struct schema *schema, struct pool *pool)
 {
     table->schema = calloc(schema->count + 1, sizeof *table->schema);
     for (; table->schema_count < schema->count; table->schema_count++)
@@ -83,27 +86,28 @@ static void free_all(struct table *table, struct schema *schema)
     schema_free(schema);
 }
 
-static int by_place(const void *left, const void *right)
+static int by_position(const void *left, const void *right)
 {
     int64_t a = *(const int64_t *)left;
     int64_t b = *(const int64_t *)right;
     return (a > b) - (a < b);
 }
 
-static int by_id_then_place(const void *left, const void *right)
+static int by_id_then_position(const void *left, const void *right)
 {
-    int order = by_place(&pushed.ids[*(const int64_t *)left], &pushed.ids[*(const int64_t *)right]);
-    return order ? order : by_place(left, right);
+    int order =
+        by_position(&pushed.ids[*(const int64_t *)left], &pushed.ids[*(const int64_t *)right]);
+    return order ? order : by_position(left, right);
 }
 
-/* The places of the rows that win, in the order of their ids. */
-static size_t model(int64_t *winners, size_t *kept)
+/* The reference: lists the position of the first kept row of each id, in the order of the ids. */
+static size_t expected_winners(int64_t *winners, size_t *kept)
 {
     *kept = 0;
-    for (int64_t place = 0; place < ROWS; place++)
-        if (pushed.keep[place])
-            winners[(*kept)++] = place;
-    qsort(winners, *kept, sizeof *winners, by_id_then_place);
+    for (int64_t position = 0; position < ROWS; position++)
+        if (pushed.keep[position])
+            winners[(*kept)++] = position;
+    qsort(winners, *kept, sizeof *winners, by_id_then_position);
     size_t count = 0;
     for (size_t i = 0; i < *kept; i++)
         if (count == 0 || pushed.ids[winners[i]] != pushed.ids[winners[count - 1]])
@@ -111,7 +115,8 @@ static size_t model(int64_t *winners, size_t *kept)
     return count;
 }
 
-static void check_places(const struct table *table, const int64_t *expected)
+/* Checks the table's order of rows, by the column that holds each one's position in `pushed`. */
+static void check_positions(const struct table *table, const int64_t *expected)
 {
     enum { READ_ROWS = 777 };
     struct gathered gathered = {0};
@@ -123,7 +128,8 @@ static void check_places(const struct table *table, const int64_t *expected)
     gathered_free(&gathered);
 }
 
-/* Every copy differs in `place`, so each is a conflict. Gives the description of the first few. */
+/* Every copy differs in `position`, so each is a conflict. Gives the description of the first few.
+ */
 static void check_index(struct pool *pool, struct buffer *samples)
 {
     static _Alignas(8) uint8_t batches[ROWS * 20];
@@ -134,18 +140,18 @@ static void check_index(struct pool *pool, struct buffer *samples)
     struct table table = {.chunks = (struct chunk **)calloc(ROWS, sizeof(struct chunk *))};
     for (size_t first = 0, rows; first < ROWS; first += rows) {
         rows = MIN(scramble(first) % LARGEST_PUSH + 1, ROWS - first);
-        table.chunks[table.chunk_count++] = push(&writer, &schema, first, rows);
+        table.chunks[table.chunk_count++] = push_rows(&writer, &schema, first, rows);
     }
-    build(&table, &schema, pool);
+    build_table(&table, &schema, pool);
 
     size_t kept;
-    size_t count = model(winners, &kept);
+    size_t count = expected_winners(winners, &kept);
     TRUE((size_t)table.row_count == count && (size_t)table.duplicates == kept - count);
     TRUE(table.conflicts == table.duplicates);
-    check_places(&table, winners);
+    check_positions(&table, winners);
     table.reads_as_stored = true;
-    qsort(winners, count, sizeof *winners, by_place);
-    check_places(&table, winners);
+    qsort(winners, count, sizeof *winners, by_position);
+    check_positions(&table, winners);
     buffer_printf(samples, "%s", buffer_text(&table.conflict_samples));
     free_all(&table, &schema);
 }
@@ -154,11 +160,11 @@ Test(index, agrees_with_a_plain_model_at_any_thread_count)
 {
     struct pool *pools[] = {pool_new(0), pool_new(3)};
     for (int trial = 0; trial < 2 * LAYOUTS; trial++) {
-        for (size_t place = 0; place < ROWS; place++) {
-            bool dropped = scramble(~place) % 9 == 0 || (place > 5000 && place < 12000);
-            pushed.ids[place] = id_at(trial / 2, place);
-            pushed.places[place] = (int64_t)place;
-            pushed.keep[place] = trial % 2 || !dropped;
+        for (size_t position = 0; position < ROWS; position++) {
+            bool dropped = scramble(~position) % 9 == 0 || (position > 5000 && position < 12000);
+            pushed.ids[position] = id_at(trial / 2, position);
+            pushed.positions[position] = (int64_t)position;
+            pushed.keep[position] = trial % 2 || !dropped;
         }
         struct buffer samples[COUNT_OF(pools)] = {0};
         for (size_t i = 0; i < COUNT_OF(pools); i++)
@@ -189,9 +195,9 @@ Test(index, names_conflicting_columns_alike_whichever_rank_comes_first)
         struct key_spec key = {0};
         struct schema schema = {&key};
         struct table table = {(struct chunk **)calloc(2, sizeof(struct chunk *)), 2};
-        table.chunks[first] = admit(&writer, &schema, first, given[first], 1);
-        table.chunks[!first] = admit(&writer, &schema, !first, given[!first], 1);
-        build(&table, &schema, pool);
+        table.chunks[first] = admit_chunk(&writer, &schema, first, given[first], 1);
+        table.chunks[!first] = admit_chunk(&writer, &schema, !first, given[!first], 1);
+        build_table(&table, &schema, pool);
         SAME_TEXT(buffer_text(&table.conflict_columns), "\"b\", \"a\"");
         free_all(&table, &schema);
     }
