@@ -19,12 +19,14 @@ int driver_check(CUresult result, const char *what, struct muster_error *error)
     return FAIL(error, MUSTER_E_SYSTEM, "%s failed with %s (%s)", what, name, text);
 }
 
-static int lacks(const char *name, struct muster_error *error)
+/* Reports that the installed driver is too old to have the function `name`. */
+static int fail_missing_function(const char *name, struct muster_error *error)
 {
     return FAIL(error, MUSTER_E_UNSUPPORTED,
                 "the NVIDIA driver has no %s; install one for CUDA 11.7 or later", name);
 }
 
+/* Fills in `driver` with the address of each of DRIVER_FUNCTIONS in the opened libcuda. */
 static int find_functions(void *library, struct muster_error *error)
 {
     static const struct {
@@ -40,19 +42,20 @@ static int find_functions(void *library, struct muster_error *error)
     PFN_cuGetProcAddress_v11030 find;
     *(void **)&find = dlsym(library, "cuGetProcAddress");
     if (!find)
-        return lacks("cuGetProcAddress", error);
+        return fail_missing_function("cuGetProcAddress", error);
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
         /* A function that is missing may come back as a success, and NULL. */
         void **slot = functions[i].slot;
         if (find(functions[i].name, slot, functions[i].version,
                  CU_GET_PROC_ADDRESS_LEGACY_STREAM) != CUDA_SUCCESS ||
             !*slot)
-            return lacks(functions[i].name, error);
+            return fail_missing_function(functions[i].name, error);
     }
     return 0;
 }
 
-static int load(struct muster_error *error)
+/* Opens libcuda, finds its functions, and initialises CUDA. */
+static int open_driver(struct muster_error *error)
 {
     /* Without its version the name may be missing, or be the toolkit's stub. */
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -65,9 +68,10 @@ static int load(struct muster_error *error)
     return DRIVER_CALL(error, DriverGetVersion, &driver.version);
 }
 
+/* Opens the driver for pthread_once, and keeps any failure in load_error. */
 static void load_once(void)
 {
-    if (load(&load_error) != 0)
+    if (open_driver(&load_error) != 0)
         load_error.code = MUSTER_E_UNSUPPORTED;
 }
 

@@ -56,15 +56,17 @@ struct driver {
 /* Usable once driver_load has succeeded. Stream 0 is the legacy default stream. */
 extern struct driver driver;
 
-/* Thread-safe. The first call decides the outcome for the life of the process. */
+/* Opens libcuda and fills in `driver`. Thread-safe. Only the first call tries; later ones return
+ * its outcome. */
 int driver_load(struct muster_error *error);
 
-/* 0 for CUDA_SUCCESS. Else MUSTER_E_SYSTEM, with `what` and then the error's name and text. */
+/* Turns a CUDA result into a status: 0 for CUDA_SUCCESS, else MUSTER_E_SYSTEM, with the message
+ * "`what` failed with" and the error's name and text. */
 int driver_check(CUresult result, const char *what, struct muster_error *error);
 
 #define DRIVER_CALL(error, name, ...) driver_check(driver.name(__VA_ARGS__), "cu" #name, error)
 
-/* Undoes CtxPushCurrent. */
+/* Restores the CUDA context that was current before this thread's last CtxPushCurrent. */
 static inline void driver_pop_context(void)
 {
     CUcontext popped;

@@ -8,9 +8,11 @@
 /* Every rank of a job may be asking the same name server. */
 enum { LOOKUP_INTERVAL_MS = 1000 };
 
-/* getaddrinfo cannot be cancelled, so its thread is detached and the last to let go frees this. */
+/* One DNS lookup, shared by the resolver and a thread. getaddrinfo cannot be cancelled, so the
+ * thread is detached, and whichever of the two finishes with the lookup last frees it. */
 struct lookup {
-    atomic_bool other_let_go; /* setting it releases the members below */
+    atomic_bool
+        released_once; /* the resolver or the thread is done; setting it releases the rest */
     char text[ADDRESS_TEXT_BYTES];
     const char *source;
     int status;
@@ -18,21 +20,24 @@ struct lookup {
     struct muster_error failure;
 };
 
-static void let_go(struct lookup *lookup)
+/* Gives up the resolver's or the thread's share of a lookup. The second call frees it. */
+static void release_lookup(struct lookup *lookup)
 {
-    if (atomic_exchange(&lookup->other_let_go, true))
+    if (atomic_exchange(&lookup->released_once, true))
         free(lookup);
 }
 
-static void *look_up(void *argument)
+/* The body of a lookup's thread: resolves the host names, which may block. */
+static void *run_lookup(void *argument)
 {
     struct lookup *lookup = argument;
     lookup->status = sockets_init(&lookup->found, lookup->text, lookup->source, &lookup->failure);
-    let_go(lookup);
+    release_lookup(lookup);
     return NULL;
 }
 
-/* The thread inherits the progress thread's mask, so it takes none of the host's signals. */
+/* Starts to resolve the aggregator's host names on a new thread. That inherits the progress
+ * thread's signal mask, so it takes none of the program's signals. */
 static void start_lookup(struct resolver *resolver)
 {
     resolver->next_lookup_at = clock_ms() + LOOKUP_INTERVAL_MS;
@@ -42,7 +47,7 @@ static void start_lookup(struct resolver *resolver)
         snprintf(lookup->text, sizeof lookup->text, "%s", resolver->text);
         lookup->source = resolver->source;
     }
-    if (!lookup || pthread_create(&thread, NULL, look_up, lookup) != 0) {
+    if (!lookup || pthread_create(&thread, NULL, run_lookup, lookup) != 0) {
         error_set(&resolver->failure, MUSTER_E_DISCONNECTED, "cannot start a thread to look it up");
         free(lookup);
         return;
@@ -51,11 +56,12 @@ static void start_lookup(struct resolver *resolver)
     resolver->lookup = lookup;
 }
 
-/* Addresses that are known outlast a failure of the name server. */
+/* If the background lookup has finished, takes its addresses. After a failed lookup, the addresses
+ * from an earlier one stay in use. */
 static void collect_lookup(struct resolver *resolver)
 {
     struct lookup *lookup = resolver->lookup;
-    if (!lookup || !atomic_load(&lookup->other_let_go))
+    if (!lookup || !atomic_load(&lookup->released_once))
         return;
     if (lookup->status == 0)
         resolver->sockets = lookup->found;
@@ -65,8 +71,9 @@ static void collect_lookup(struct resolver *resolver)
     resolver->lookup = NULL;
 }
 
-/* The addresses change only between rounds of them, and never under a route that has been used: a
- * link has to go where its control connection went. */
+/* The network's `connect`: connects to the address that `route` picks, and looks the names up again
+ * each time that every address has been tried. A route that has been used keeps its address, since
+ * a link has to go where its control connection went. */
 static int resolver_connect(struct network *network, uint32_t route, int *socket,
                             struct muster_error *error)
 {
@@ -99,6 +106,6 @@ int resolver_init(struct resolver *resolver, const char *address, const char *so
 void resolver_free(struct resolver *resolver)
 {
     if (resolver->lookup)
-        let_go(resolver->lookup);
+        release_lookup(resolver->lookup);
     resolver->lookup = NULL;
 }

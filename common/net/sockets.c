@@ -14,23 +14,28 @@
 
 enum {
     KEEPALIVE_IDLE_SECONDS = 60,
-    SYN_RETRIES_WITH_A_CHOICE = 1 /* 3 seconds in all */
+    SYN_RETRIES_WITH_OTHER_ADDRESSES = 1 /* 3 seconds in all */
 };
 
-static int failed_connection(struct muster_error *error)
+/* Reports errno as MUSTER_E_DISCONNECTED. */
+static int fail_disconnected(struct muster_error *error)
 {
-    char room[128];
-    return FAIL(error, MUSTER_E_DISCONNECTED, "%s", strerror_r(errno, room, sizeof room));
+    char text[128];
+    return FAIL(error, MUSTER_E_DISCONNECTED, "%s", strerror_r(errno, text, sizeof text));
 }
 
-static int count_moved(ssize_t moved, size_t *count, struct muster_error *error)
+/* Turns the result of a non-blocking send or recv into a count of bytes, which is 0 if the call
+ * would have blocked, or into an error. */
+static int check_transfer(ssize_t moved, size_t *count, struct muster_error *error)
 {
     if (moved < 0 && errno != EAGAIN && errno != EINTR)
-        return failed_connection(error);
+        return fail_disconnected(error);
     *count = (size_t)MAX(moved, 0);
     return 0;
 }
 
+/* The network's `connect`: starts a non-blocking TCP connection to the address that `route`
+ * picks. */
 static int sockets_connect(struct network *network, uint32_t route, int *out,
                            struct muster_error *error)
 {
@@ -41,10 +46,11 @@ static int sockets_connect(struct network *network, uint32_t route, int *out,
         return FAIL_ERRNO(error, "cannot make a socket");
     socket_tune(fd);
     if (sockets->address_count > 1)
-        setsockopt(fd, IPPROTO_TCP, TCP_SYNCNT, &(int){SYN_RETRIES_WITH_A_CHOICE}, sizeof(int));
+        setsockopt(fd, IPPROTO_TCP, TCP_SYNCNT, &(int){SYN_RETRIES_WITH_OTHER_ADDRESSES},
+                   sizeof(int));
     if (connect(fd, (const struct sockaddr *)&address->storage, address->size) != 0 &&
         errno != EINPROGRESS) {
-        int status = failed_connection(error);
+        int status = fail_disconnected(error);
         close(fd);
         return status;
     }
@@ -52,6 +58,8 @@ static int sockets_connect(struct network *network, uint32_t route, int *out,
     return 0;
 }
 
+/* The network's `read`: receives what has arrived, without blocking. The end of the stream is an
+ * error. */
 static int sockets_read(struct network *network, int socket, void *bytes, size_t size,
                         size_t *count, struct muster_error *error)
 {
@@ -59,16 +67,18 @@ static int sockets_read(struct network *network, int socket, void *bytes, size_t
     ssize_t moved = recv(socket, bytes, size, 0);
     if (moved == 0)
         return FAIL(error, MUSTER_E_DISCONNECTED, "the connection was closed");
-    return count_moved(moved, count, error);
+    return check_transfer(moved, count, error);
 }
 
+/* The network's `write`: sends as much as the socket takes, without blocking. */
 static int sockets_write(struct network *network, int socket, const void *bytes, size_t size,
                          size_t *count, struct muster_error *error)
 {
     (void)network;
-    return count_moved(send(socket, bytes, size, MSG_NOSIGNAL), count, error);
+    return check_transfer(send(socket, bytes, size, MSG_NOSIGNAL), count, error);
 }
 
+/* The network's `close`: closes a socket. */
 static void sockets_close(struct network *network, int socket)
 {
     (void)network;
@@ -81,7 +91,8 @@ void sockets_init_empty(struct sockets *sockets)
         (struct sockets){.network = {sockets_connect, sockets_read, sockets_write, sockets_close}};
 }
 
-/* Splits `text` in place. An IPv6 address needs its brackets only when a port follows. */
+/* Splits "HOST:PORT" in place, with defaults for a missing part, and returns whether it is well
+ * formed. An IPv6 address needs its brackets only when a port follows. */
 static bool split_address(char *text, const char **host, const char **port)
 {
     char *colon = strrchr(text, ':');
@@ -115,7 +126,8 @@ char *address_list_next(char **list)
     return (*list && !*entry) || last_is_empty ? NULL : entry;
 }
 
-/* Returns getaddrinfo's status. */
+/* Resolves one host, and appends its addresses while there is text. Returns getaddrinfo's
+ * status. */
 static int add_addresses(struct sockets *sockets, const char *host, const char *port, int flags)
 {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV | flags};
@@ -129,9 +141,11 @@ static int add_addresses(struct sockets *sockets, const char *host, const char *
     return 0;
 }
 
-/* Fails only for a malformed list. `unresolved` describes the last host that gave no address. */
-static int read_list(struct sockets *sockets, const char *address, const char *source, int flags,
-                     struct muster_error *unresolved, struct muster_error *error)
+/* Fills `sockets` with the addresses of a comma-separated list of HOST:PORT. Fails only for a
+ * malformed list. `unresolved` describes the last host that gave no address. */
+static int resolve_address_list(struct sockets *sockets, const char *address, const char *source,
+                                int flags, struct muster_error *unresolved,
+                                struct muster_error *error)
 {
     char text[ADDRESS_TEXT_BYTES];
     TRY(setting_trim(address, source, text, sizeof text, error));
@@ -158,7 +172,7 @@ int sockets_init(struct sockets *sockets, const char *address, const char *sourc
                  struct muster_error *error)
 {
     struct muster_error unresolved = {0};
-    TRY(read_list(sockets, address, source, 0, &unresolved, error));
+    TRY(resolve_address_list(sockets, address, source, 0, &unresolved, error));
     return sockets->address_count ? 0 : error_copy(error, &unresolved);
 }
 
@@ -166,7 +180,7 @@ int sockets_init_numeric(struct sockets *sockets, const char *address, const cha
                          struct muster_error *error)
 {
     struct muster_error unresolved = {0};
-    TRY(read_list(sockets, address, source, AI_NUMERICHOST, &unresolved, error));
+    TRY(resolve_address_list(sockets, address, source, AI_NUMERICHOST, &unresolved, error));
     if (unresolved.code)
         sockets->address_count = 0;
     return 0;

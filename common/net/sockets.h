@@ -10,50 +10,66 @@
 
 enum { MAX_ADDRESSES = 8, ADDRESS_TEXT_BYTES = 280 };
 
+/* An IPv4 or IPv6 address, and a port. */
 struct address {
     struct sockaddr_storage storage;
     socklen_t size;
 };
 
+/* A struct network on TCP, and the addresses that its `connect` chooses among. */
 struct sockets {
     struct network network;
     struct address addresses[MAX_ADDRESSES];
     size_t address_count;
 };
 
-/* With no address, it serves only sockets that were accepted. */
+/* Makes a network that has no address to connect to, for reading and writing accepted sockets. */
 void sockets_init_empty(struct sockets *sockets);
 
-/* Resolves "host", "host:port", "[::1]:port" or ":port" (loopback), or several of those with commas
- * between. One host that resolves is enough. `source` names the setting. This may block. */
+/* Makes a network that connects to `address`: "host", "host:port", "[::1]:port" or ":port"
+ * (loopback), or several of those with commas between. One host that resolves is enough. `source`
+ * names the setting, for messages. Resolving may block. */
 int sockets_init(struct sockets *sockets, const char *address, const char *source,
                  struct muster_error *error);
 
-/* The same without blocking. If any host is a name, it only checks the form, and finds none. */
+/* As sockets_init, but never blocks. If any host is a name rather than an IP address, it only
+ * checks the list's form, and leaves address_count at 0. */
 int sockets_init_numeric(struct sockets *sockets, const char *address, const char *source,
                          struct muster_error *error);
 
-/* Cuts the first entry off a list, leaving NULL after the last. Returns NULL for an empty entry of
- * a list that has several. */
+/* Cuts the first entry off a comma-separated list, in place, and returns it without spaces around
+ * it. `*list` is NULL after the last. Returns NULL if a list of several has an empty entry. */
 char *address_list_next(char **list);
 
-/* Turns off Nagle's delay, and keeps an idle connection known to firewalls. */
+/* Sets a TCP socket's options: no Nagle's delay, and keepalives, so that firewalls do not drop an
+ * idle connection. */
 void socket_tune(int socket);
 
-/* This end of a socket, or the other. An IPv4 address never comes back in IPv6 form. */
+/* Gets a socket's own address, or with `peer` that of its other end. An IPv4 address never comes
+ * back in IPv6 form. */
 int socket_address(int socket, bool peer, struct address *out, struct muster_error *error);
 
-/* The interface that has the address of this end of a socket. */
+/* Gets the name of the network interface that has a socket's own address. */
 int socket_interface(int socket, char out[static IF_NAMESIZE], struct muster_error *error);
 
-/* False unless `name`, which may be NULL, is an IPv4 or IPv6 address. */
+/* Copies `name` to `out` if it is an IPv4 or IPv6 address, and returns whether it was. `name` may
+ * be NULL. */
 bool address_from(const struct sockaddr *name, struct address *out);
 
+/* The port, in host byte order, as address_set_port takes it. */
 uint16_t address_port(const struct address *address);
 void address_set_port(struct address *address, uint16_t port);
+
+/* Whether the address is 0.0.0.0 or [::]. */
 bool address_is_wildcard(const struct address *address);
+
+/* Whether the address is an IPv6 link-local one, in fe80::/10. */
 bool address_is_link_local(const struct address *address);
+
+/* Whether two addresses are equal but for their ports. */
 bool address_same_host(const struct address *a, const struct address *b);
+
+/* Writes the address as "1.2.3.4:PORT" or "[::1]:PORT". */
 void address_format(const struct address *address, char out[static ADDRESS_TEXT_BYTES]);
 
 #endif

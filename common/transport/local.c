@@ -1,5 +1,6 @@
-/* The same host: the aggregator maps the worker's ring, so the ring is the window.
- * A Unix socket carries the ring's descriptor and then each commit. Its system calls are also
+/* The local transport, for a worker on the aggregator's host. The aggregator maps the worker's
+ * ring, and reads the stream straight from it. A Unix socket carries the ring's descriptor, and
+ * then commits: the positions up to which the ring is written. The socket's system calls are also
  * what orders the worker's writes to the ring before the aggregator's reads. */
 #include <errno.h>
 #include <fcntl.h>
@@ -16,13 +17,14 @@
 
 enum { COMMITS_PER_ROUND = 64 };
 
+/* The worker's first message, which comes with the ring's descriptor. */
 struct greeting {
     struct nonce ticket;
     uint64_t ring_size;
 };
 
-/* A message with room for one descriptor. */
-struct envelope {
+/* The arguments of sendmsg or recvmsg for a greeting and one file descriptor. */
+struct fd_message {
     struct msghdr header;
     struct iovec body;
     _Alignas(struct cmsghdr) char rights[CMSG_SPACE(sizeof(int))];
@@ -41,11 +43,12 @@ struct local_link {
     uint64_t consumed;
 };
 
-static struct local_link *local_of(struct link *link)
+static struct local_link *local_link_of(struct link *link)
 {
     return CONTAINER_OF(link, struct local_link, link);
 }
 
+/* The transport's `forget`: closes the link's socket, and nothing else. */
 static void local_forget(struct link *link)
 {
     if (link->fd >= 0)
@@ -53,39 +56,44 @@ static void local_forget(struct link *link)
     link->fd = -1;
 }
 
+/* The transport's `close`: unmaps the worker's ring, closes the socket and frees the link. */
 static void local_close(struct link *link)
 {
-    struct local_link *local = local_of(link);
+    struct local_link *local = local_link_of(link);
     if (local->ring)
         munmap(local->ring, local->ring_size);
     local_forget(link);
     free(local);
 }
 
-/* In the abstract namespace, so there is no file to leave behind. */
-static struct sockaddr_un socket_name(const struct nonce *name)
+/* The address of the Unix socket with this random name. It is in the abstract namespace, so there
+ * is no file to leave behind. */
+static struct sockaddr_un unix_socket_address(const struct nonce *name)
 {
     struct sockaddr_un address = {AF_UNIX, "\0muster"};
     memcpy(address.sun_path + sizeof "muster", name, sizeof *name);
     return address;
 }
 
-static void envelope_init(struct envelope *envelope, struct greeting *greeting)
+/* Prepares to send or receive `greeting` along with one file descriptor. */
+static void fd_message_init(struct fd_message *fd_message, struct greeting *greeting)
 {
-    memset(envelope, 0, sizeof *envelope);
-    envelope->body = (struct iovec){greeting, sizeof *greeting};
-    envelope->header = (struct msghdr){.msg_iov = &envelope->body,
-                                       .msg_iovlen = 1,
-                                       .msg_control = envelope->rights,
-                                       .msg_controllen = CMSG_LEN(sizeof(int))};
+    memset(fd_message, 0, sizeof *fd_message);
+    fd_message->body = (struct iovec){greeting, sizeof *greeting};
+    fd_message->header = (struct msghdr){.msg_iov = &fd_message->body,
+                                         .msg_iovlen = 1,
+                                         .msg_control = fd_message->rights,
+                                         .msg_controllen = CMSG_LEN(sizeof(int))};
 }
 
-static int start_listening(struct local_link *local, const struct link_terms *terms,
+/* On the aggregator: listens on a Unix socket with a random name, which becomes the link's
+ * offer. */
+static int start_listening(struct local_link *local, const struct link_terms *params,
                            struct muster_error *error)
 {
-    (void)terms;
+    (void)params;
     TRY(random_bytes(&local->name, sizeof local->name, error));
-    struct sockaddr_un address = socket_name(&local->name);
+    struct sockaddr_un address = unix_socket_address(&local->name);
     if (bind(local->link.fd, (struct sockaddr *)&address, sizeof address) != 0 ||
         listen(local->link.fd, 1) != 0)
         return FAIL_ERRNO(error, "cannot listen on a Unix socket");
@@ -95,30 +103,33 @@ static int start_listening(struct local_link *local, const struct link_terms *te
     return 0;
 }
 
-static int send_ring(struct local_link *local, const struct link_terms *terms,
+/* On the worker: connects to the Unix socket that the offer names, and passes the ring's memfd and
+ * the ticket. */
+static int send_ring(struct local_link *local, const struct link_terms *params,
                      struct muster_error *error)
 {
-    if (terms->offer_size != sizeof local->name)
+    if (params->offer_size != sizeof local->name)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed offer");
-    struct sockaddr_un address = socket_name(terms->offer);
+    struct sockaddr_un address = unix_socket_address(params->offer);
     if (connect(local->link.fd, (struct sockaddr *)&address, sizeof address) != 0)
         return FAIL(error, MUSTER_E_UNSUPPORTED,
                     "the aggregator is on another host, or in another network namespace");
 
-    struct greeting greeting = {terms->ticket, terms->ring_size};
-    struct envelope envelope;
-    envelope_init(&envelope, &greeting);
-    struct cmsghdr *rights = (struct cmsghdr *)envelope.rights;
+    struct greeting greeting = {params->ticket, params->ring_size};
+    struct fd_message fd_message;
+    fd_message_init(&fd_message, &greeting);
+    struct cmsghdr *rights = (struct cmsghdr *)fd_message.rights;
     rights->cmsg_len = CMSG_LEN(sizeof(int));
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(rights), &terms->ring_file, sizeof(int));
-    if (sendmsg(local->link.fd, &envelope.header, MSG_NOSIGNAL) < 0)
+    memcpy(CMSG_DATA(rights), &params->ring_file, sizeof(int));
+    if (sendmsg(local->link.fd, &fd_message.header, MSG_NOSIGNAL) < 0)
         return FAIL_ERRNO(error, "cannot pass the ring to the aggregator");
     return 0;
 }
 
-static int local_new(const struct link_terms *terms, struct link **out, struct muster_error *error,
+/* Makes one end of a local link with a new socket, and runs `start` on it. */
+static int local_new(const struct link_terms *params, struct link **out, struct muster_error *error,
                      int (*start)(struct local_link *, const struct link_terms *,
                                   struct muster_error *))
 {
@@ -127,12 +138,12 @@ static int local_new(const struct link_terms *terms, struct link **out, struct m
         return FAIL_MEMORY(error);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     *local = (struct local_link){
-        .link = {&local_transport, .fd = fd, .events = POLLIN, .finished = terms->position},
-        .ticket = terms->ticket,
-        .committed = terms->position,
-        .consumed = terms->position,
+        .link = {&local_transport, .fd = fd, .events = POLLIN, .finished = params->position},
+        .ticket = params->ticket,
+        .committed = params->position,
+        .consumed = params->position,
     };
-    int status = fd < 0 ? FAIL_ERRNO(error, "cannot make a socket") : start(local, terms, error);
+    int status = fd < 0 ? FAIL_ERRNO(error, "cannot make a socket") : start(local, params, error);
     if (status == 0)
         *out = &local->link;
     else
@@ -140,17 +151,21 @@ static int local_new(const struct link_terms *terms, struct link **out, struct m
     return status;
 }
 
-static int local_offer(const struct link_terms *terms, struct link **out,
+/* The transport's `offer`: makes the aggregator's end, which listens for the worker. */
+static int local_offer(const struct link_terms *params, struct link **out,
                        struct muster_error *error)
 {
-    return local_new(terms, out, error, start_listening);
+    return local_new(params, out, error, start_listening);
 }
 
-static int local_dial(const struct link_terms *terms, struct link **out, struct muster_error *error)
+/* The transport's `dial`: makes the worker's end, and hands the ring to the aggregator. */
+static int local_dial(const struct link_terms *params, struct link **out,
+                      struct muster_error *error)
 {
-    return local_new(terms, out, error, send_ring);
+    return local_new(params, out, error, send_ring);
 }
 
+/* If the worker has connected, replaces the listening socket with that connection. */
 static int accept_worker(struct local_link *local, struct muster_error *error)
 {
     int fd = accept4(local->link.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -162,6 +177,8 @@ static int accept_worker(struct local_link *local, struct muster_error *error)
     return 0;
 }
 
+/* Maps the worker's ring read-only, after checking that `file` is a sealed memfd of at least `size`
+ * bytes. That establishes the link. */
 static int map_ring(struct local_link *local, int file, size_t size, struct muster_error *error)
 {
     /* Without the seal, the worker could shrink the file and make our reads fault. */
@@ -181,15 +198,16 @@ static int map_ring(struct local_link *local, int file, size_t size, struct must
     return 0;
 }
 
+/* If the worker's greeting has arrived, checks its ticket and maps the ring that it brings. */
 static int receive_ring(struct local_link *local, struct muster_error *error)
 {
     struct greeting greeting;
-    struct envelope envelope;
-    envelope_init(&envelope, &greeting);
-    ssize_t size = recvmsg(local->link.fd, &envelope.header, MSG_CMSG_CLOEXEC);
+    struct fd_message fd_message;
+    fd_message_init(&fd_message, &greeting);
+    ssize_t size = recvmsg(local->link.fd, &fd_message.header, MSG_CMSG_CLOEXEC);
     if (size < 0)
         return errno == EAGAIN ? 0 : FAIL_ERRNO(error, "cannot receive the ring");
-    const struct cmsghdr *rights = CMSG_FIRSTHDR(&envelope.header);
+    const struct cmsghdr *rights = CMSG_FIRSTHDR(&fd_message.header);
     if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof(int)))
         return FAIL(error, MUSTER_E_PROTOCOL, "the ring's descriptor did not arrive");
     int file;
@@ -201,7 +219,8 @@ static int receive_ring(struct local_link *local, struct muster_error *error)
     return status;
 }
 
-/* The worker gets no commits, but reads all the same to notice a hang-up. */
+/* Reads the worker's commits: each is the stream position up to which the ring may be read. The
+ * worker's end gets none, but calls this too, to notice a hang-up. */
 static int receive_commits(struct local_link *local, struct muster_error *error)
 {
     for (int i = 0; i < COMMITS_PER_ROUND; i++) {
@@ -219,9 +238,11 @@ static int receive_commits(struct local_link *local, struct muster_error *error)
     return 0;
 }
 
+/* The transport's `progress`: takes the link's set-up as far as it can go, and then reads
+ * commits. */
 static int local_progress(struct link *link, struct muster_error *error)
 {
-    struct local_link *local = local_of(link);
+    struct local_link *local = local_link_of(link);
     if (local->state == LISTENING)
         TRY(accept_worker(local, error));
     if (local->state == ACCEPTED)
@@ -231,6 +252,8 @@ static int local_progress(struct link *link, struct muster_error *error)
     return 0;
 }
 
+/* The transport's `send`. The aggregator reads the ring itself, so this sends only the position at
+ * which the segments end. */
 static int local_send(struct link *link, const struct segment *segments, size_t count,
                       size_t *taken, struct muster_error *error)
 {
@@ -246,11 +269,12 @@ static int local_send(struct link *link, const struct segment *segments, size_t 
     return 0;
 }
 
+/* The transport's `receive`: copies committed bytes out of the worker's ring. */
 static int local_receive(struct link *link, void *bytes, size_t size, size_t *count,
                          struct muster_error *error)
 {
     (void)error;
-    struct local_link *local = local_of(link);
+    struct local_link *local = local_link_of(link);
     *count = MIN(size, local->committed - local->consumed);
     circular_read(bytes, local->ring, local->ring_size, local->consumed, *count);
     local->consumed += *count;

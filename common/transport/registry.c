@@ -1,4 +1,5 @@
-/* Transports that need more than libc are modules, so that one build runs everywhere. */
+/* Finding a transport by name. Those that need more than libc are modules, so that one build runs
+ * everywhere. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
@@ -11,8 +12,8 @@
 
 const char *const transport_names[] = {"local", "verbs", "ucx", "tcp", NULL};
 
-/* The directory of the library or program that holds this code. */
-static bool own_directory(char out[static PATH_MAX])
+/* Finds the directory of the library or program that holds this code. */
+static bool find_own_directory(char out[static PATH_MAX])
 {
     Dl_info info;
     struct link_map *object;
@@ -24,12 +25,13 @@ static bool own_directory(char out[static PATH_MAX])
     return true;
 }
 
-/* A module is never unloaded, so a second load is only a lookup. */
+/* Finds the transport's shared object, NAME.so, relative to this library or program, and loads it.
+ * A module is never unloaded, so a second load is only a lookup. */
 static int load_module(const char *name, const struct transport **out, struct muster_error *error)
 {
     static const char *const places[] = {"muster", "../lib/muster", INSTALLED_MODULES};
     char directory[PATH_MAX];
-    if (!own_directory(directory))
+    if (!find_own_directory(directory))
         return FAIL(error, MUSTER_E_UNSUPPORTED, "cannot tell where Muster is installed");
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         char path[PATH_MAX + 128];
@@ -63,7 +65,7 @@ int transport_find(const char *name, const struct transport **out, struct muster
     return (*out)->probe ? (*out)->probe(error) : 0;
 }
 
-int transport_check_worth(const char *name, int control, struct muster_error *error)
+int transport_check_for_auto(const char *name, int control, struct muster_error *error)
 {
     if (strcmp(name, "ucx") != 0)
         return 0;

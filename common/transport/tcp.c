@@ -1,4 +1,4 @@
-/* The stream over a second connection to the control port. The kernel's buffer is the window. */
+/* The tcp transport: the stream goes over a second connection to the aggregator's port. */
 #include <poll.h>
 #include <stdlib.h>
 
@@ -7,6 +7,7 @@
 /* Small frames are read many at a time. Large ones go straight to their place. */
 #define READ_AHEAD_BYTES (32 * KIB)
 
+/* The first message on the data connection, which says what link it belongs to. */
 struct join {
     struct message_header header;
     struct nonce ticket;
@@ -25,53 +26,61 @@ struct tcp_link {
     uint8_t ahead[];
 };
 
-static struct tcp_link *tcp_of(struct link *link)
+static struct tcp_link *tcp_link_of(struct link *link)
 {
     return CONTAINER_OF(link, struct tcp_link, link);
 }
 
-static struct tcp_link *tcp_new(const struct link_terms *terms, size_t read_ahead)
+/* Allocates a link with no socket yet, and a read buffer of `read_ahead` bytes. Returns NULL if
+ * there is no memory. */
+static struct tcp_link *tcp_new(const struct link_terms *params, size_t read_ahead)
 {
     struct tcp_link *tcp = malloc(sizeof *tcp + read_ahead);
     if (tcp)
         *tcp = (struct tcp_link){
-            .link = {&tcp_transport, .fd = -1, .events = POLLIN, .finished = terms->position},
-            .network = terms->network,
+            .link = {&tcp_transport, .fd = -1, .events = POLLIN, .finished = params->position},
+            .network = params->network,
         };
     return tcp;
 }
 
+/* The transport's `forget`: closes the link's socket, and nothing else. */
 static void tcp_forget(struct link *link)
 {
-    struct network *network = tcp_of(link)->network;
+    struct network *network = tcp_link_of(link)->network;
     if (link->fd >= 0)
         network->close(network, link->fd);
     link->fd = -1;
 }
 
+/* The transport's `close`: closes the socket and frees the link. */
 static void tcp_close(struct link *link)
 {
     tcp_forget(link);
-    free(tcp_of(link));
+    free(tcp_link_of(link));
 }
 
-static int tcp_offer(const struct link_terms *terms, struct link **out, struct muster_error *error)
+/* The transport's `offer`: makes the aggregator's end, which gets its socket later, from
+ * tcp_adopt. */
+static int tcp_offer(const struct link_terms *params, struct link **out, struct muster_error *error)
 {
-    struct tcp_link *tcp = tcp_new(terms, READ_AHEAD_BYTES);
+    struct tcp_link *tcp = tcp_new(params, READ_AHEAD_BYTES);
     if (!tcp)
         return FAIL_MEMORY(error);
     *out = &tcp->link;
     return 0;
 }
 
-static int tcp_dial(const struct link_terms *terms, struct link **out, struct muster_error *error)
+/* The transport's `dial`: makes the worker's end, and starts a second connection to the
+ * aggregator's port. */
+static int tcp_dial(const struct link_terms *params, struct link **out, struct muster_error *error)
 {
-    struct tcp_link *tcp = tcp_new(terms, 0);
+    struct tcp_link *tcp = tcp_new(params, 0);
     if (!tcp)
         return FAIL_MEMORY(error);
     tcp->sender = true;
-    tcp->join = (struct join){{MESSAGE_JOIN, 0, sizeof terms->ticket}, terms->ticket};
-    int status = terms->network->connect(terms->network, terms->route, &tcp->link.fd, error);
+    tcp->join = (struct join){{MESSAGE_JOIN, 0, sizeof params->ticket}, params->ticket};
+    int status = params->network->connect(params->network, params->route, &tcp->link.fd, error);
     if (status != 0) {
         free(tcp);
         return status;
@@ -80,12 +89,15 @@ static int tcp_dial(const struct link_terms *terms, struct link **out, struct mu
     return 0;
 }
 
+/* The transport's `adopt`: gives the aggregator's end the socket on which the worker has shown the
+ * ticket. */
 static void tcp_adopt(struct link *link, int socket)
 {
     link->fd = socket;
     link->established = true;
 }
 
+/* Writes as many bytes as the socket takes. If that is not all, the link waits for POLLOUT. */
 static int write_some(struct tcp_link *tcp, const void *bytes, size_t size, size_t *count,
                       struct muster_error *error)
 {
@@ -94,9 +106,11 @@ static int write_some(struct tcp_link *tcp, const void *bytes, size_t size, size
     return 0;
 }
 
+/* The transport's `progress`. On the worker, it sends the rest of the JOIN message, and checks that
+ * the aggregator has not hung up. */
 static int tcp_progress(struct link *link, struct muster_error *error)
 {
-    struct tcp_link *tcp = tcp_of(link);
+    struct tcp_link *tcp = tcp_link_of(link);
     if (!tcp->sender)
         return 0;
     size_t count;
@@ -111,19 +125,22 @@ static int tcp_progress(struct link *link, struct muster_error *error)
     return count ? FAIL(error, MUSTER_E_DISCONNECTED, "the data connection was turned away") : 0;
 }
 
+/* The transport's `send`: writes as much of the first segment as the socket takes. */
 static int tcp_send(struct link *link, const struct segment *segments, size_t count, size_t *taken,
                     struct muster_error *error)
 {
     (void)count;
-    TRY(write_some(tcp_of(link), segments[0].data, segments[0].size, taken, error));
+    TRY(write_some(tcp_link_of(link), segments[0].data, segments[0].size, taken, error));
     link->finished += *taken;
     return 0;
 }
 
+/* The transport's `receive`: reads from the socket, through the read-ahead buffer if `size` is
+ * small. */
 static int tcp_receive(struct link *link, void *bytes, size_t size, size_t *count,
                        struct muster_error *error)
 {
-    struct tcp_link *tcp = tcp_of(link);
+    struct tcp_link *tcp = tcp_link_of(link);
     if (tcp->ahead_start == tcp->ahead_end) {
         if (size >= READ_AHEAD_BYTES)
             return tcp->network->read(tcp->network, link->fd, bytes, size, count, error);

@@ -10,7 +10,7 @@
 
 #include "common/base/setting.h"
 
-/* Leaves "" if the file cannot be read. */
+/* Reads the sysfs file `name` in `directory`. Leaves "" if the file cannot be read. */
 static void read_attribute(const char *directory, const char *name, char *out, size_t capacity)
 {
     char path[PATH_MAX + 64];
@@ -19,7 +19,8 @@ static void read_attribute(const char *directory, const char *name, char *out, s
         out[0] = '\0';
 }
 
-/* RoCE names it with the port's first GID. IPoIB's belongs to the same PCI device. */
+/* Sets port->interface to the network interface of the RDMA port whose sysfs directory this is.
+ * RoCE names it with the port's first GID. IPoIB's belongs to the same PCI device. */
 static void find_interface(const char *directory, struct rdma_port *port)
 {
     read_attribute(directory, "gid_attrs/ndevs/0", port->interface, sizeof port->interface);
@@ -38,7 +39,8 @@ static void find_interface(const char *directory, struct rdma_port *port)
     globfree(&found);
 }
 
-/* `directory` ends in `relative`, which is "NIC/ports/NUMBER". */
+/* Describes one RDMA port from its sysfs `directory`, which ends in `relative`:
+ * "NIC/ports/NUMBER". */
 static void read_port(const char *directory, const char *relative, struct rdma_port *port)
 {
     *port = (struct rdma_port){.number = (int)strtol(strrchr(relative, '/') + 1, NULL, 10)};
@@ -83,7 +85,7 @@ bool port_address(const struct rdma_port *port, int family, struct address *out)
     return found;
 }
 
-static int count_levels(const char *path)
+static int count_slashes(const char *path)
 {
     int levels = 0;
     for (; *path; path++)
@@ -91,6 +93,7 @@ static int count_levels(const char *path)
     return levels;
 }
 
+/* Whether the devices with these two sysfs directories are on the same NUMA node. */
 static bool on_one_numa_node(const char *a, const char *b)
 {
     char nodes[2][16];
@@ -99,8 +102,8 @@ static bool on_one_numa_node(const char *a, const char *b)
     return strcmp(nodes[0], nodes[1]) == 0;
 }
 
-/* A device's path goes from its host bridge ("/pci0000:17") through a root port, and then through
- * each switch's ports. */
+/* The PCIe route between two devices, from their real sysfs paths. A path goes from the host bridge
+ * ("/pci0000:17") through a root port, and then through each switch's ports. */
 static struct route route_between(const char *a, const char *b)
 {
     const char *from = strstr(a, "/pci");
@@ -111,7 +114,8 @@ static struct route route_between(const char *a, const char *b)
     for (size_t i = 1; from[i] && from[i] == to[i]; i++)
         shared += from[i] == '/';
     if (shared >= 2)
-        return (struct route){DISTANCE_SWITCH, count_levels(from) + count_levels(to) - 2 * shared};
+        return (struct route){DISTANCE_SWITCH,
+                              count_slashes(from) + count_slashes(to) - 2 * shared};
     if (shared == 1)
         return (struct route){DISTANCE_HOST_BRIDGE};
     return (struct route){on_one_numa_node(a, b) ? DISTANCE_NUMA_NODE : DISTANCE_SYSTEM};

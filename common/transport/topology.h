@@ -17,7 +17,7 @@ struct rdma_port {
     char interface[IF_NAMESIZE]; /* that carries its IP addresses, or "" */
 };
 
-/* Nearest first. */
+/* What PCIe traffic between a GPU and a NIC has to cross, nearest first. */
 enum distance {
     DISTANCE_SWITCH,
     DISTANCE_HOST_BRIDGE,
@@ -26,28 +26,36 @@ enum distance {
     DISTANCE_UNKNOWN,
 };
 
+/* The way through PCIe from a GPU to a NIC. */
 struct route {
     enum distance distance;
     int hops; /* tells apart the NICs under one tree of switches */
 };
 
-/* In each function `sysfs` is where that is mounted, and `gpu` a PCI address in either case. */
+/* In each function `sysfs` is where that is mounted, and `gpu` a PCI address, in upper or lower
+ * case. */
 
-/* Returns how many it found, in order of name. */
+/* Lists this machine's RDMA ports in order of name, and returns how many there are. */
 size_t topology_ports(const char *sysfs, struct rdma_port ports[static MAX_RDMA_PORTS]);
 
+/* Whether the RDMA port's link is up, and can carry traffic. */
 bool port_is_active(const struct rdma_port *port);
 
-/* An address of that family, or of either for AF_UNSPEC, that is not link-local. */
+/* Finds an IP address of the RDMA port's interface that is not link-local and is of that family, or
+ * of either for AF_UNSPEC. Returns whether there is one. */
 bool port_address(const struct rdma_port *port, int family, struct address *out);
 
+/* The PCIe route from the GPU to the RDMA device named `nic`. */
 struct route topology_route(const char *sysfs, const char *gpu, const char *nic);
+
+/* Whether route `a` is strictly shorter than `b`. */
 bool route_is_shorter(struct route a, struct route b);
 
-/* "under one PCIe switch", and so on. */
+/* The distance as a phrase for messages, such as "under the same PCIe switch". */
 const char *distance_text(enum distance distance);
 
-/* Finds the nearest to the GPU of the active ports that have an address of that family. */
+/* Finds the RDMA port nearest to the GPU, among the active ones that have an address of that
+ * family. Returns whether there is one. */
 bool topology_nearest(const char *sysfs, const char *gpu, int family, struct rdma_port *out);
 
 #endif

@@ -1,5 +1,8 @@
 /* A transport moves one worker's stream of bytes from its ring to the aggregator, in order.
- * It knows nothing of frames or acknowledgements, and a link that fails is simply replaced.
+ * It knows nothing of frames or acknowledgements. A link is one data connection of a transport,
+ * and one that fails is simply replaced. A link's window is the aggregator's memory into which the
+ * bytes arrive. Its ticket is a random number, given out on the control connection, by which the
+ * worker proves who it is.
  *
  * No operation blocks. When one can do no more, the link's descriptor becomes ready for `events`
  * once it can. Both may change in any operation. One thread at a time uses a link. */
@@ -11,7 +14,7 @@
 
 struct address;
 
-enum { MAX_DEVICE_RINGS = 16, TRIAL_BYTES = 4096 };
+enum { MAX_DEVICE_RINGS = 16, GPU_PROBE_BYTES = 4096 };
 
 /* GPU memory that runs parallel to the ring: it has a place for position p at p % size. */
 struct device_ring {
@@ -21,16 +24,16 @@ struct device_ring {
     uint32_t slot;        /* below MAX_DEVICE_RINGS, and different for each of a worker's rings */
 };
 
-/* A test write from a device ring, which the aggregator checks. */
-enum trial { TRIAL_PENDING, TRIAL_INTACT, TRIAL_GARBLED };
+/* A GPU probe is a test write from a device ring, whose bytes the aggregator checks. */
+enum gpu_probe_state { GPU_PROBE_PENDING, GPU_PROBE_INTACT, GPU_PROBE_GARBLED };
 
-/* The words that a trial carries. */
+/* Word `index` of the test pattern that a GPU probe with this seed carries. */
 static inline uint64_t trial_word(uint64_t seed, size_t index)
 {
     return (seed + index) * 0x9E3779B97F4A7C15U;
 }
 
-/* What a link is made from. It is borrowed for the one call. */
+/* The parameters from which a link is made. They are borrowed for the one call. */
 struct link_terms {
     struct network *network;
     int control; /* the control connection, whose addresses say how the peers reach each other */
@@ -41,7 +44,7 @@ struct link_terms {
     size_t window_size; /* a power of two; a transport may take less */
 
     /* On the worker. The byte at position p lies at ring[p % ring_size]. */
-    uint32_t route;
+    uint32_t route; /* which of the aggregator's addresses the control connection used */
     const void *offer;
     size_t offer_size;
     uint8_t *ring;
@@ -52,22 +55,24 @@ struct link_terms {
     const struct address *source; /* of the NIC to leave by; NULL to follow the routing table */
 };
 
+/* One end of a data connection between a worker and the aggregator. Each transport embeds it in a
+ * struct of its own. */
 struct link {
     const struct transport *transport;
-    int fd; /* -1 while there is nothing to wait for */
-    short events;
+    int fd;       /* -1 while there is nothing to wait for */
+    short events; /* for poll(2) */
 
     /* On the aggregator. */
     bool established;  /* the worker has shown its ticket */
     const void *offer; /* what the worker needs in order to dial */
     size_t offer_size;
-    size_t pinned_size;
+    size_t pinned_size; /* how much memory the link has locked */
 
     /* On the worker. */
     size_t ring_size;  /* 0, or the smaller size that the ring has to take */
-    uint64_t finished; /* this side has stopped reading the ring before this position */
+    uint64_t finished; /* the transport no longer reads the ring before this position */
     const char *nic;   /* the RDMA device that it leaves by, or NULL */
-    enum trial trial;  /* the last one that was started */
+    enum gpu_probe_state gpu_probe; /* of the last probe that was started */
 };
 
 /* A run of the stream that is contiguous in memory. */
@@ -80,14 +85,15 @@ struct segment {
 struct transport {
     const char *name;
 
-    /* Optional. Says why this machine cannot use the transport, before a peer is troubled. */
+    /* Optional. Says why this machine cannot use the transport, before the peer is asked for a
+     * link. */
     int (*probe)(struct muster_error *error);
 
-    /* The aggregator prepares for one worker. */
-    int (*offer)(const struct link_terms *terms, struct link **out, struct muster_error *error);
+    /* Makes the aggregator's end of a link, and the offer that the worker needs to connect. */
+    int (*offer)(const struct link_terms *params, struct link **out, struct muster_error *error);
 
-    /* The worker starts to connect. The aggregator says when it has succeeded. */
-    int (*dial)(const struct link_terms *terms, struct link **out, struct muster_error *error);
+    /* Makes the worker's end and starts to connect. The aggregator says when that has succeeded. */
+    int (*dial)(const struct link_terms *params, struct link **out, struct muster_error *error);
 
     /* Optional. Takes over a socket that came to the control port with this link's ticket. */
     void (*adopt)(struct link *link, int socket);
@@ -100,10 +106,11 @@ struct transport {
                 struct muster_error *error);
 
     /* Optional, for a transport that can send from GPU memory. On a link that is up, registers the
-     * ring and starts a trial of its last TRIAL_BYTES, which hold the words of a nonzero `seed`.
-     * If they arrive intact, the ring may appear in segments, on this link and later ones. */
-    int (*try_device)(struct link *link, const struct device_ring *ring, uint64_t seed,
-                      struct muster_error *error);
+     * ring and starts a GPU probe of its last GPU_PROBE_BYTES, which hold the pattern of a nonzero
+     * `seed`. If they arrive intact, the ring may appear in segments, on this link and later ones.
+     */
+    int (*probe_gpu_ring)(struct link *link, const struct device_ring *ring, uint64_t seed,
+                          struct muster_error *error);
 
     /* Copies up to `size` bytes that have arrived to where the worker cannot touch them. */
     int (*receive)(struct link *link, void *bytes, size_t size, size_t *count,
@@ -121,17 +128,19 @@ typedef int transport_finder(const char *name, const struct transport **out,
                              struct muster_error *error);
 transport_finder transport_find;
 
-/* Says why `auto` should pass a transport over on this connection, without loading it. */
-typedef int transport_screen(const char *name, int control, struct muster_error *error);
-transport_screen transport_check_worth;
+/* Fails, with the reason, if `auto` should skip a transport on this control connection, because it
+ * would be no better than tcp. It does not load the transport. */
+typedef int transport_precheck(const char *name, int control, struct muster_error *error);
+transport_precheck transport_check_for_auto;
 
-/* The order in which `auto` tries them. Ends in NULL. */
+/* The transports, in the order in which `auto` tries them. Ends in NULL. */
 extern const char *const transport_names[];
 
 extern const struct transport local_transport;
 extern const struct transport tcp_transport;
 
-/* Copies out of a circular buffer whose size is a power of two. */
+/* Copies `size` bytes, from a stream position on, out of a circular buffer whose size is a power of
+ * two. */
 static inline void circular_read(void *out, const uint8_t *circle, size_t circle_size,
                                  uint64_t position, size_t size)
 {

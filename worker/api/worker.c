@@ -108,7 +108,7 @@ static int start(muster_worker *worker, const struct muster_options *given,
     client->complete_report = complete_report;
     client->uplink.candidates = config->transports;
     client->uplink.find = transport_find;
-    client->uplink.screen = transport_check_worth;
+    client->uplink.precheck = transport_check_for_auto;
     client->hello = (struct hello){
         .token = config->token,
         .reader = config->options.reader,

@@ -59,8 +59,8 @@ static bool has_fallback(const struct uplink *uplink)
 
 static int ask(struct uplink *uplink, int64_t now)
 {
-    if (uplink->screen && has_fallback(uplink))
-        TRY(uplink->screen(*uplink->candidates, uplink->channel->socket, &uplink->last_failure));
+    if (uplink->precheck && has_fallback(uplink))
+        TRY(uplink->precheck(*uplink->candidates, uplink->channel->socket, &uplink->last_failure));
     if (!uplink->links)
         TRY(uplink->find(*uplink->candidates, &uplink->transport, &uplink->last_failure));
     struct link_message request = {.attempt = ++uplink->attempt, .text = uplink->transport->name};
@@ -75,7 +75,7 @@ static int ask(struct uplink *uplink, int64_t now)
 static int dial(struct uplink *uplink, const struct link_message *offer)
 {
     struct ring *ring = uplink->ring;
-    struct link_terms terms = {
+    struct link_terms params = {
         .network = uplink->channel->network,
         .control = uplink->channel->socket,
         .ticket = offer->ticket,
@@ -90,7 +90,7 @@ static int dial(struct uplink *uplink, const struct link_message *offer)
         .has_fallback = has_fallback(uplink),
         .source = uplink->source,
     };
-    TRY(uplink->transport->dial(&terms, &uplink->link, &uplink->last_failure));
+    TRY(uplink->transport->dial(&params, &uplink->link, &uplink->last_failure));
     enter(uplink, UPLINK_DIALING, uplink->deadline);
     return 0;
 }

@@ -18,7 +18,7 @@ struct uplink {
     struct ring *ring;
     const char *const *candidates; /* transports to try, ending in NULL */
     transport_finder *find;
-    transport_screen *screen; /* optional */
+    transport_precheck *precheck; /* optional */
     bool gated; /* a GPU may still be writing the frames from `gate` on, so they have to wait */
     uint64_t gate;
     const struct address *source; /* for link_terms; forgotten if its first link fails */

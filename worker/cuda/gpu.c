@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { TRIAL_COPY_MS = 10000 };
+enum { GPU_PROBE_COPY_MS = 10000 };
 
 /* A GPU's page, and a multiple of any host's. A dma-buf has to start on one. */
 #define RING_ALIGNMENT (64 * KIB)
@@ -159,7 +159,7 @@ void gpu_unexport_ring(struct gpu *gpu)
 
 static int await_stream(CUstream stream, struct muster_error *error)
 {
-    int64_t deadline = clock_ms() + TRIAL_COPY_MS;
+    int64_t deadline = clock_ms() + GPU_PROBE_COPY_MS;
     CUresult result;
     while ((result = driver.StreamQuery(stream)) == CUDA_ERROR_NOT_READY && clock_ms() < deadline)
         nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
@@ -169,7 +169,7 @@ static int await_stream(CUstream stream, struct muster_error *error)
 int gpu_write_trial(struct gpu *gpu, uint64_t seed, struct muster_error *error)
 {
     /* These are pageable, so the driver has taken them by the time that the copy call returns. */
-    uint64_t words[TRIAL_BYTES / sizeof(uint64_t)];
+    uint64_t words[GPU_PROBE_BYTES / sizeof(uint64_t)];
     for (size_t i = 0; i < COUNT_OF(words); i++)
         words[i] = trial_word(seed, i);
     CUstream stream;

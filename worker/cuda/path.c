@@ -5,7 +5,7 @@
 #include "worker/cuda/gpu.h"
 
 enum {
-    TRIAL_MS = 10000,
+    GPU_PROBE_MS = 10000,
     TRIES_IF_CUT = 2 /* the first cut may have had another cause */
 };
 
@@ -75,15 +75,16 @@ static bool is_cut(const struct uplink *uplink, uint32_t attempt)
 static bool is_judged(struct shared_client *shared, void *attempt)
 {
     const struct uplink *uplink = &shared->client.uplink;
-    return is_cut(uplink, *(const uint32_t *)attempt) || uplink->link->trial != TRIAL_PENDING;
+    return is_cut(uplink, *(const uint32_t *)attempt) ||
+           uplink->link->gpu_probe != GPU_PROBE_PENDING;
 }
 
 static int await_verdict(struct search *search)
 {
     struct uplink *uplink = search->uplink;
     uint32_t attempt = uplink->attempt;
-    int status = shared_client_wait(search->shared, is_judged, &attempt, TRIAL_MS, "a test write",
-                                    &search->problem);
+    int status = shared_client_wait(search->shared, is_judged, &attempt, GPU_PROBE_MS,
+                                    "a test write", &search->problem);
     if (status != 0) {
         uplink_close(uplink); /* nothing else takes the write back */
         shared_client_wake(search->shared);
@@ -96,7 +97,7 @@ static int await_verdict(struct search *search)
     if (is_cut(uplink, attempt))
         return FAIL(&search->problem, MUSTER_E_DISCONNECTED, "a test write broke the link (%s)",
                     uplink->last_failure.message);
-    if (uplink->link->trial == TRIAL_GARBLED)
+    if (uplink->link->gpu_probe == GPU_PROBE_GARBLED)
         return FAIL(&search->problem, MUSTER_E_PROTOCOL,
                     "a test write arrived with the wrong bytes; check for PCIe ACS or an IOMMU");
     return 0;
@@ -108,8 +109,8 @@ static int run_trial(struct search *search, uint64_t seed)
     int status = MUSTER_E_DISCONNECTED;
     for (int i = 0; i < TRIES_IF_CUT && status == MUSTER_E_DISCONNECTED; i++) {
         TRY(await_link(search));
-        TRY(uplink->transport->try_device(uplink->link, &search->gpu->ring, seed,
-                                          &search->problem));
+        TRY(uplink->transport->probe_gpu_ring(uplink->link, &search->gpu->ring, seed,
+                                              &search->problem));
         status = await_verdict(search);
     }
     return status;
@@ -157,7 +158,7 @@ static int prepare_direct(struct search *search)
     struct shared_client *shared = search->shared;
     if (search->staging->gpudirect == GPUDIRECT_OFF)
         return FAIL(&search->problem, MUSTER_E_UNSUPPORTED, "MUSTER_GPUDIRECT is off");
-    if (!search->uplink->transport->try_device)
+    if (!search->uplink->transport->probe_gpu_ring)
         return FAIL(&search->problem, MUSTER_E_UNSUPPORTED,
                     "the %s transport sends from host memory", search->uplink->transport->name);
     pthread_mutex_lock(&shared->lock);

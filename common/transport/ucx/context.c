@@ -9,7 +9,7 @@ static const struct setting {
     const char *name;
     const char *value;
 } settings[] = {
-    /* The ring is host memory, and `local` is for one host. */
+    /* Only the network: the ring is host memory, and the local transport serves a single host. */
     {"", "SHM_DEVICES", ""},
     {"", "ACC_DEVICES", ""},
     {"", "SELF_DEVICES", ""},
@@ -28,9 +28,10 @@ static const struct setting segment_sizes[] = {
     {"TCP_", "RX_SEG_SIZE", "256k"},
 };
 
-/* UCX accepts a transport's key that it does not know, and releases differ in whether the key has
- * its table's prefix. So it is given both ways. */
-static void apply(ucp_config_t *config, const struct setting *setting)
+/* Puts one of Muster's settings in the UCX configuration, unless the environment gives it. Releases
+ * differ in whether a transport's key has its table's prefix, and accept a key that they do not
+ * know, so it is set both ways. */
+static void apply_default_setting(ucp_config_t *config, const struct setting *setting)
 {
     char variable[64];
     snprintf(variable, sizeof variable, "UCX_%s%s", setting->table, setting->name);
@@ -53,9 +54,9 @@ int context_open(const struct ucx_devices *devices, ucp_context_h *out, struct m
     if (status != UCS_OK)
         return FAIL_UCX(error, status, "cannot read the UCX_ variables");
     for (size_t i = 0; i < COUNT_OF(settings); i++)
-        apply(config, &settings[i]);
+        apply_default_setting(config, &settings[i]);
     for (size_t i = 0; devices->large_segments && i < COUNT_OF(segment_sizes); i++)
-        apply(config, &segment_sizes[i]);
+        apply_default_setting(config, &segment_sizes[i]);
 
     /* Without UCP_FEATURE_RMA, UCX does not serve a peer's puts in software. */
     const ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES,

@@ -5,13 +5,15 @@
 #include "common/base/setting.h"
 #include "common/transport/ucx/setup.h"
 
-/* Soft-RoCE and Soft-iWARP are the kernel's own IP stack again. */
-static bool is_usable(const struct rdma_port *port)
+/* Whether the RDMA port is up, and on a real NIC. Soft-RoCE and Soft-iWARP are no faster than
+ * TCP. */
+static bool is_active_hardware_port(const struct rdma_port *port)
 {
     return port_is_active(port) && strncmp(port->nic, "rxe", 3) != 0 &&
            strncmp(port->nic, "siw", 3) != 0;
 }
 
+/* Appends the RDMA port to the list of devices for UCX, if its name fits. */
 static void add_port(struct ucx_devices *devices, const struct rdma_port *port)
 {
     size_t used = strlen(devices->names);
@@ -28,23 +30,24 @@ void ucx_devices_for(const char *sysfs, const char *interface, struct ucx_device
     *out = (struct ucx_devices){0};
     snprintf(out->names, sizeof out->names, "%s", interface);
     for (size_t i = 0; i < count; i++)
-        if (is_usable(&ports[i]) && strcmp(ports[i].interface, interface) == 0)
+        if (is_active_hardware_port(&ports[i]) && strcmp(ports[i].interface, interface) == 0)
             add_port(out, &ports[i]);
     if (out->fabric)
         return;
     for (size_t i = 0; i < count; i++)
-        if (is_usable(&ports[i]) && strcmp(ports[i].link_layer, "Ethernet") != 0)
+        if (is_active_hardware_port(&ports[i]) && strcmp(ports[i].link_layer, "Ethernet") != 0)
             add_port(out, &ports[i]);
 }
 
-/* A port is written NIC:NUMBER. "all", or a list of exceptions, takes whatever there is. */
-static bool names_a_fabric(const char *names)
+/* Whether a value of UCX_NET_DEVICES includes an RDMA port, which is written NIC:NUMBER. "all", or
+ * a list of exceptions, does if the machine has one. */
+static bool selects_rdma_port(const char *names)
 {
     if (strcmp(names, "all") != 0 && names[0] != '^')
         return strchr(names, ':') != NULL;
     struct rdma_port ports[MAX_RDMA_PORTS];
     for (size_t count = topology_ports("/sys", ports); count > 0; count--)
-        if (is_usable(&ports[count - 1]))
+        if (is_active_hardware_port(&ports[count - 1]))
             return true;
     return false;
 }
@@ -54,7 +57,7 @@ int ucx_devices_choose(int control, struct ucx_devices *out, struct muster_error
     const char *given = getenv("UCX_NET_DEVICES");
     if (given && given[0]) {
         TRY(setting_trim(given, "UCX_NET_DEVICES", out->names, sizeof out->names, error));
-        out->fabric = names_a_fabric(out->names);
+        out->fabric = selects_rdma_port(out->names);
         return 0;
     }
     char interface[IF_NAMESIZE];

@@ -13,39 +13,39 @@ void ucx_worker_signal(struct ucx_worker *worker)
     worker->signalled = true;
 }
 
-void spoke_wake(struct spoke *spoke)
+void ucx_link_wake(struct ucx_link *ucx)
 {
-    if (spoke->closed)
+    if (ucx->closed)
         return;
-    if (spoke->link.fd != spoke->wake_fd)
-        ucx_worker_signal(spoke->worker);
-    else if (!spoke->woken)
-        spoke->woken = eventfd_write(spoke->wake_fd, 1) == 0;
+    if (ucx->link.fd != ucx->wake_fd)
+        ucx_worker_signal(ucx->worker);
+    else if (!ucx->woken)
+        ucx->woken = eventfd_write(ucx->wake_fd, 1) == 0;
 }
 
-int spoke_new(size_t size, const struct spoke_role *role, const struct link_terms *terms,
-              struct spoke **out, struct muster_error *error)
+int ucx_link_new(size_t size, const struct ucx_link_role *role, const struct link_terms *params,
+                 struct ucx_link **out, struct muster_error *error)
 {
-    struct spoke *spoke = calloc(1, size);
-    if (!spoke)
+    struct ucx_link *ucx = calloc(1, size);
+    if (!ucx)
         return FAIL_MEMORY(error);
     int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    *spoke = (struct spoke){
-        .link = {.fd = wake_fd, .events = POLLIN, .finished = terms->position},
+    *ucx = (struct ucx_link){
+        .link = {.fd = wake_fd, .events = POLLIN, .finished = params->position},
         .role = role,
         .wake_fd = wake_fd,
-        .ticket = terms->ticket,
+        .ticket = params->ticket,
     };
     int status = wake_fd < 0 ? FAIL_ERRNO(error, "cannot create an eventfd") : 0;
     if (status == 0)
-        *out = spoke;
+        *out = ucx;
     else
-        spoke_free(spoke);
+        ucx_link_free(ucx);
     return status;
 }
 
-int spoke_register(struct spoke *spoke, void *memory, size_t *size, size_t min_size,
-                   unsigned access, struct muster_error *error)
+int ucx_link_register(struct ucx_link *ucx, void *memory, size_t *size, size_t min_size,
+                      unsigned access, struct muster_error *error)
 {
     ucp_mem_map_params_t parameters = {
         .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
@@ -57,8 +57,8 @@ int spoke_register(struct spoke *spoke, void *memory, size_t *size, size_t min_s
     };
     for (; parameters.length >= min_size; parameters.length /= 2) {
         ucp_mem_h registration;
-        if (ucp_mem_map(spoke->worker->context, &parameters, &registration) == UCS_OK) {
-            spoke->registration = registration;
+        if (ucp_mem_map(ucx->worker->context, &parameters, &registration) == UCS_OK) {
+            ucx->registration = registration;
             *size = parameters.length;
             return 0;
         }
@@ -67,46 +67,48 @@ int spoke_register(struct spoke *spoke, void *memory, size_t *size, size_t min_s
                 "UCX cannot pin %zu bytes; raise the locked-memory limit (ulimit -l)", min_size);
 }
 
-void spoke_fail(struct spoke *spoke, int code, const char *reason)
+void ucx_link_fail(struct ucx_link *ucx, int code, const char *reason)
 {
-    if (!spoke->failure.code)
-        error_set(&spoke->failure, code, "the UCX link failed: %s", reason);
-    spoke_wake(spoke);
+    if (!ucx->failure.code)
+        error_set(&ucx->failure, code, "the UCX link failed: %s", reason);
+    ucx_link_wake(ucx);
 }
 
-static void on_peer_failure(void *spoke, ucp_ep_h endpoint, ucs_status_t status)
+/* UCX's error callback for an endpoint: fails the link. */
+static void on_peer_failure(void *ucx, ucp_ep_h endpoint, ucs_status_t status)
 {
     (void)endpoint;
-    spoke_fail(spoke, MUSTER_E_DISCONNECTED,
-               status == UCS_ERR_UNREACHABLE
-                   ? "the peer is unreachable; UCX_NET_DEVICES has to include the interface to it"
-                   : ucs_status_string(status));
+    ucx_link_fail(
+        ucx, MUSTER_E_DISCONNECTED,
+        status == UCS_ERR_UNREACHABLE
+            ? "the peer is unreachable; UCX_NET_DEVICES has to include the interface to it"
+            : ucs_status_string(status));
 }
 
-void spoke_connect(struct spoke *spoke, ucp_ep_params_t peer)
+void ucx_link_connect(struct ucx_link *ucx, ucp_ep_params_t peer)
 {
     peer.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
     peer.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    peer.err_handler = (ucp_err_handler_t){on_peer_failure, spoke};
+    peer.err_handler = (ucp_err_handler_t){on_peer_failure, ucx};
     ucp_ep_h endpoint;
-    ucs_status_t status = ucp_ep_create(spoke->worker->handle, &peer, &endpoint);
+    ucs_status_t status = ucp_ep_create(ucx->worker->handle, &peer, &endpoint);
     if (status == UCS_OK)
-        spoke->endpoint = endpoint;
+        ucx->endpoint = endpoint;
     else
-        spoke_fail(spoke, MUSTER_E_DISCONNECTED, ucs_status_string(status));
-    ucx_worker_signal(spoke->worker);
+        ucx_link_fail(ucx, MUSTER_E_DISCONNECTED, ucs_status_string(status));
+    ucx_worker_signal(ucx->worker);
 }
 
-ucp_request_param_t operation_begin(struct operation *operation, struct spoke *spoke)
+ucp_request_param_t operation_begin(struct operation *operation, struct ucx_link *ucx)
 {
-    *operation = (struct operation){spoke};
-    spoke->operations++;
+    *operation = (struct operation){ucx};
+    ucx->operations++;
     return (ucp_request_param_t){
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
                         UCP_OP_ATTR_FIELD_MEMORY_TYPE | UCP_OP_ATTR_FIELD_MEMH,
         .user_data = operation,
         .memory_type = UCS_MEMORY_TYPE_HOST,
-        .memh = spoke->registration,
+        .memh = ucx->registration,
     };
 }
 
@@ -115,60 +117,62 @@ void operation_started(struct operation *operation, ucs_status_ptr_t request)
 {
     if (!UCS_PTR_IS_PTR(request))
         operation_completed(NULL, UCS_PTR_STATUS(request), operation);
-    ucx_worker_signal(operation->spoke->worker);
+    ucx_worker_signal(operation->ucx->worker);
 }
 
 void operation_completed(void *request, ucs_status_t status, void *context)
 {
     struct operation *operation = context;
-    struct spoke *spoke = operation->spoke;
+    struct ucx_link *ucx = operation->ucx;
     if (request)
         ucp_request_free(request);
-    spoke->operations--;
+    ucx->operations--;
     operation->done = status == UCS_OK;
     if (operation->done)
-        spoke_wake(spoke);
+        ucx_link_wake(ucx);
     else
-        spoke_fail(spoke, MUSTER_E_DISCONNECTED, ucs_status_string(status));
+        ucx_link_fail(ucx, MUSTER_E_DISCONNECTED, ucs_status_string(status));
 }
 
-static void on_endpoint_closed(void *request, ucs_status_t status, void *spoke)
+/* UCX's callback for the end of close_endpoint: the link has one operation fewer to wait for. */
+static void on_endpoint_closed(void *request, ucs_status_t status, void *ucx)
 {
     (void)status;
     ucp_request_free(request);
-    ((struct spoke *)spoke)->operations--;
+    ((struct ucx_link *)ucx)->operations--;
 }
 
-/* By force, since the peer may be gone, and whatever is in flight will be sent again. */
-static void close_endpoint(struct spoke *spoke)
+/* Starts to close the link's UCX endpoint without a flush, since the peer may be gone, and whatever
+ * is in flight will be sent again. */
+static void close_endpoint(struct ucx_link *ucx)
 {
     const ucp_request_param_t parameters = {
         .op_attr_mask =
             UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
         .flags = UCP_EP_CLOSE_FLAG_FORCE,
         .cb.send = on_endpoint_closed,
-        .user_data = spoke,
+        .user_data = ucx,
     };
-    ucs_status_ptr_t request = ucp_ep_close_nbx(spoke->endpoint, &parameters);
-    spoke->operations += UCS_PTR_IS_PTR(request);
+    ucs_status_ptr_t request = ucp_ep_close_nbx(ucx->endpoint, &parameters);
+    ucx->operations += UCS_PTR_IS_PTR(request);
 }
 
-void spoke_disconnect(struct spoke *spoke)
+void ucx_link_disconnect(struct ucx_link *ucx)
 {
-    spoke->closed = true;
-    if (spoke->role->release_pieces)
-        spoke->role->release_pieces(spoke);
-    if (spoke->endpoint)
-        close_endpoint(spoke);
+    ucx->closed = true;
+    if (ucx->role->release_pieces)
+        ucx->role->release_pieces(ucx);
+    if (ucx->endpoint)
+        close_endpoint(ucx);
 }
 
-void spoke_free(struct spoke *spoke)
+void ucx_link_free(struct ucx_link *ucx)
 {
-    if (spoke->registration)
-        ucp_mem_unmap(spoke->worker->context, spoke->registration);
-    if (spoke->window)
-        munmap(spoke->window, spoke->window_size);
-    if (spoke->wake_fd >= 0)
-        close(spoke->wake_fd);
-    free(spoke);
+    if (ucx->registration)
+        ucp_mem_unmap(ucx->worker->context, ucx->registration);
+    if (ucx->window)
+        munmap(ucx->window, ucx->window_size);
+    if (ucx->wake_fd >= 0)
+        close(ucx->wake_fd);
+    free(ucx);
 }

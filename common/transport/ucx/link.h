@@ -19,26 +19,26 @@ struct ucx_worker {
  * operation is started, before the thread may sleep. */
 void ucx_worker_signal(struct ucx_worker *worker);
 
-struct spoke;
+struct ucx_link;
 
 /* What differs between the worker's end of a link and the aggregator's. */
-struct spoke_role {
+struct ucx_link_role {
     /* Only on the aggregator: a piece of the stream has arrived. Returning true keeps `data`, which
      * must later go to ucp_am_recv_data_nbx or ucp_am_data_release. */
-    bool (*on_piece)(struct spoke *spoke, uint64_t number, void *data, size_t size,
+    bool (*on_piece)(struct ucx_link *ucx, uint64_t number, void *data, size_t size,
                      uint64_t attributes);
     /* Acts on the pieces that have arrived, and the operations that have completed. */
-    void (*process_pieces)(struct spoke *spoke);
+    void (*process_pieces)(struct ucx_link *ucx);
     /* Optional. Gives back to UCX the pieces that on_piece kept, as the link closes. */
-    void (*release_pieces)(struct spoke *spoke);
+    void (*release_pieces)(struct ucx_link *ucx);
 };
 
 /* One end of a link. */
-struct spoke {
+struct ucx_link {
     struct link link;
-    const struct spoke_role *role;
+    const struct ucx_link_role *role;
     struct ucx_worker *worker;
-    TAILQ_ENTRY(spoke) siblings; /* the links on the same UCX worker */
+    TAILQ_ENTRY(ucx_link) siblings; /* the links on the same UCX worker */
     int wake_fd; /* an eventfd: the link's descriptor, unless the link drives its UCX worker */
     bool woken;  /* wake_fd has been written to, and not yet read */
     struct nonce ticket;
@@ -51,45 +51,45 @@ struct spoke {
     struct muster_error failure; /* the first, which ends the link */
 };
 
-static inline struct spoke *spoke_of(struct link *link)
+static inline struct ucx_link *ucx_link_of(struct link *link)
 {
-    return CONTAINER_OF(link, struct spoke, link);
+    return CONTAINER_OF(link, struct ucx_link, link);
 }
 
 /* Allocates `size` zeroed bytes that begin with a link. The link has no UCX worker yet. */
-int spoke_new(size_t size, const struct spoke_role *role, const struct link_terms *terms,
-              struct spoke **out, struct muster_error *error);
+int ucx_link_new(size_t size, const struct ucx_link_role *role, const struct link_terms *params,
+                 struct ucx_link **out, struct muster_error *error);
 
 /* Frees a link and its window. UCX must have no operation left that uses them. */
-void spoke_free(struct spoke *spoke);
+void ucx_link_free(struct ucx_link *ucx);
 
 /* Registers `*size` bytes of memory with UCX. If they cannot be pinned, it halves `*size`, down to
  * `min_size`. */
-int spoke_register(struct spoke *spoke, void *memory, size_t *size, size_t min_size,
-                   unsigned access, struct muster_error *error);
+int ucx_link_register(struct ucx_link *ucx, void *memory, size_t *size, size_t min_size,
+                      unsigned access, struct muster_error *error);
 
 /* Creates the link's endpoint, to the address or the connection request in `peer`. A failure is
  * recorded in the link. */
-void spoke_connect(struct spoke *spoke, ucp_ep_params_t peer);
+void ucx_link_connect(struct ucx_link *ucx, ucp_ep_params_t peer);
 
 /* Marks the link as closed, and starts to close its endpoint. Operations may still complete. */
-void spoke_disconnect(struct spoke *spoke);
+void ucx_link_disconnect(struct ucx_link *ucx);
 
 /* Makes the link's descriptor readable, so that its owner calls the transport's `progress`. */
-void spoke_wake(struct spoke *spoke);
+void ucx_link_wake(struct ucx_link *ucx);
 
 /* Records the link's first failure, for the next `progress` to report. */
-void spoke_fail(struct spoke *spoke, int code, const char *reason);
+void ucx_link_fail(struct ucx_link *ucx, int code, const char *reason);
 
 /* One UCX send or receive. */
 struct operation {
-    struct spoke *spoke;
+    struct ucx_link *ucx;
     bool done; /* it has completed, and succeeded */
 };
 
 /* Counts a new send or receive on the link's registered memory, and returns the parameters for the
  * UCX call. The caller adds a callback, which must call operation_completed. */
-ucp_request_param_t operation_begin(struct operation *operation, struct spoke *spoke);
+ucp_request_param_t operation_begin(struct operation *operation, struct ucx_link *ucx);
 
 /* Takes what the UCX call returned, and completes the operation if no callback will come. */
 void operation_started(struct operation *operation, ucs_status_ptr_t request);

@@ -1,6 +1,6 @@
-/* UCX reads these settings in its constructors, so only the environment can give them. setenv
- * could crash a host thread that is in getenv, and would pass them on to the host's children.
- * So `environ` points at a longer copy for as long as the load takes. */
+/* Loads the ucx module. UCX reads some settings in its constructors, so only the environment can
+ * give them. setenv could crash another thread that is in getenv, and would pass them on to child
+ * processes. So `environ` points at a longer copy for as long as the load takes. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@ static const char *const settings[] = {
     "UCX_ERROR_SIGNALS=",  /* no handlers for SEGV, BUS, ILL and FPE */
     "UCX_DEBUG_SIGNO=0",   /* nor for HUP */
     "UCX_MEM_EVENTS=n",    /* mmap, munmap, madvise and brk stay as they are */
-    "UCX_LOG_LEVEL=fatal", /* it would write to the host's standard output */
+    "UCX_LOG_LEVEL=fatal", /* it would write to the program's standard output */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -21,6 +21,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* Made once and never freed, since another thread may still be reading it. */
 static char **extended;
 
+/* Whether the environment has the variable of `setting`, which is "NAME=VALUE", with any value. */
 static bool is_set(char *const *environment, const char *setting)
 {
     for (; environment && *environment; environment++)
@@ -29,15 +30,18 @@ static bool is_set(char *const *environment, const char *setting)
     return false;
 }
 
-/* Someone who says how errors are to be handled wants the handlers that do it. */
-static bool is_left_to_user(char *const *environment, const char *setting)
+/* Whether the environment overrides one of `settings`. UCX_HANDLE_ERRORS overrides
+ * UCX_ERROR_SIGNALS too, since it needs the signal handlers. */
+static bool is_overridden_by_user(char *const *environment, const char *setting)
 {
     return is_set(environment, setting) ||
            (setting == settings[0] && is_set(environment, "UCX_HANDLE_ERRORS="));
 }
 
-/* Returns twice the same list, `*length` entries each, so that a change to the first will show. */
-static char **extend(char *const *environment, size_t *length)
+/* Returns a copy of the environment with `settings` added, in `*length` entries. A second copy
+ * follows it, against which a later change to the first can be seen. Returns NULL if there is no
+ * memory. */
+static char **extend_environment(char *const *environment, size_t *length)
 {
     size_t count = 0;
     while (environment && environment[count])
@@ -49,17 +53,19 @@ static char **extend(char *const *environment, size_t *length)
     for (size_t i = 0; i < count; i++)
         copy[i] = environment[i];
     for (size_t i = 0; i < COUNT_OF(settings); i++)
-        if (!is_left_to_user(environment, settings[i]))
+        if (!is_overridden_by_user(environment, settings[i]))
             copy[count++] = (char *)settings[i];
     memcpy(copy + *length, copy, *length * sizeof *copy);
     return copy;
 }
 
+/* Opens the library at `path` while `environ` also holds Muster's UCX settings. Returns NULL after
+ * a failure. */
 static void *load_with_settings(const char *path, struct muster_error *error)
 {
     char **original = environ;
     size_t length;
-    extended = extend(original, &length);
+    extended = extend_environment(original, &length);
     if (!extended) {
         (void)FAIL_MEMORY(error);
         return NULL;
@@ -68,7 +74,7 @@ static void *load_with_settings(const char *path, struct muster_error *error)
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         error_set(error, MUSTER_E_UNSUPPORTED, "%s; install UCX 1.13 or later", dlerror());
-    /* If the host changed its environment meanwhile, going back would undo that. */
+    /* If the program changed its environment meanwhile, going back would undo that. */
     if (environ == extended && memcmp(extended, extended + length, length * sizeof *extended) == 0)
         environ = original;
     return library;

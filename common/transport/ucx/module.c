@@ -7,29 +7,29 @@ __attribute__((visibility("default"))) extern const struct transport muster_tran
 
 /* The transport's `offer`: makes the aggregator's end of a link, and marks it as this transport's.
  */
-static int ucx_offer(const struct link_terms *terms, struct link **out, struct muster_error *error)
+static int ucx_offer(const struct link_terms *params, struct link **out, struct muster_error *error)
 {
-    TRY(receiver_offer(terms, out, error));
+    TRY(ucx_receiver_offer(params, out, error));
     (*out)->transport = &muster_transport;
     return 0;
 }
 
 /* The transport's `dial`: makes the worker's end of a link, and marks it as this transport's. */
-static int ucx_dial(const struct link_terms *terms, struct link **out, struct muster_error *error)
+static int ucx_dial(const struct link_terms *params, struct link **out, struct muster_error *error)
 {
-    TRY(sender_dial(terms, out, error));
+    TRY(ucx_sender_dial(params, out, error));
     (*out)->transport = &muster_transport;
     return 0;
 }
 
 const struct transport muster_transport = {
     .name = "ucx",
-    .probe = hub_probe,
+    .probe = shared_worker_probe,
     .offer = ucx_offer,
     .dial = ucx_dial,
-    .progress = hub_progress_link,
-    .send = sender_send,
-    .receive = receiver_receive,
-    .forget = hub_forget_link,
-    .close = hub_close_link,
+    .progress = shared_worker_progress_link,
+    .send = ucx_sender_send,
+    .receive = ucx_receiver_receive,
+    .forget = shared_worker_forget_link,
+    .close = shared_worker_close_link,
 };

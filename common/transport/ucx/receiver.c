@@ -1,4 +1,4 @@
-/* The aggregator's end of a UCX link. It decides where each piece lands, and when. */
+/* The aggregator's end of a UCX link. It decides when each piece is fetched into the window. */
 #include "common/transport/nic_memory.h"
 #include "common/transport/ucx/context.h"
 #include "common/transport/ucx/shared_worker.h"
@@ -7,44 +7,48 @@
 /* Enough to keep a fast link busy, and little enough to stay in the cache. */
 #define MAX_UCX_WINDOW_BYTES (2 * MIB)
 
-/* A piece that has been announced, or has come whole if it is small. */
-struct held {
+/* A piece that waits to be put in the window: whole if it is small, else only announced. */
+struct held_piece {
     void *data;
     size_t size;
     bool rendezvous;
 };
 
-/* Kept apart from that, since a sender may learn that a piece is gone before it has landed. */
-struct landing {
+/* A piece on its way into the window. It is kept apart from struct held_piece, since a sender may
+ * reuse a piece's slot before that piece has arrived. */
+struct piece_fetch {
     struct operation operation;
     uint64_t end;
 };
 
 struct receiver {
-    struct spoke spoke;
-    size_t window_size; /* the part of it that could be registered */
-    /* Numbers of pieces: the first that has not been fetched, and the first that has not landed. */
+    struct ucx_link ucx;
+    size_t window_size; /* the part of the window that could be registered */
+    /* Numbers of pieces: the first whose fetch has not begun, and the first that has not arrived.
+     */
     uint64_t fetched;
-    uint64_t landed;
-    /* Positions: where those two begin, and how far the window has been emptied. */
+    uint64_t arrived;
+    /* Stream positions: where those two pieces begin, and how far the window has been read. */
     uint64_t reserved;
     uint64_t committed;
     uint64_t consumed;
-    struct held held[PIECE_SLOTS];
-    struct landing landings[PIECE_SLOTS];
+    struct held_piece held[PIECE_SLOTS];
+    struct piece_fetch fetches[PIECE_SLOTS];
     struct ucx_offer offer;
 };
 
-static struct receiver *receiver_of(struct spoke *spoke)
+static struct receiver *receiver_of(struct ucx_link *ucx)
 {
-    return CONTAINER_OF(spoke, struct receiver, spoke);
+    return CONTAINER_OF(ucx, struct receiver, ucx);
 }
 
-static bool on_piece(struct spoke *spoke, uint64_t number, void *data, size_t size,
-                     uint64_t attributes)
+/* The role's on_piece: keeps a piece until the window has room for it. Fails the link if the piece
+ * is too large, or beyond the worker's credit. */
+static bool hold_piece(struct ucx_link *ucx, uint64_t number, void *data, size_t size,
+                       uint64_t attributes)
 {
-    struct receiver *receiver = receiver_of(spoke);
-    struct held *held = &receiver->held[number % PIECE_SLOTS];
+    struct receiver *receiver = receiver_of(ucx);
+    struct held_piece *held = &receiver->held[number % PIECE_SLOTS];
     bool rendezvous = attributes & UCP_AM_RECV_ATTR_FLAG_RNDV;
     bool can_be_kept = rendezvous || attributes & UCP_AM_RECV_ATTR_FLAG_DATA;
     size_t largest = rendezvous ? receiver->window_size / 4 : MAX_EAGER_BYTES;
@@ -52,136 +56,146 @@ static bool on_piece(struct spoke *spoke, uint64_t number, void *data, size_t si
         largest = rendezvous ? 0 : 1;
     if (!can_be_kept || size == 0 || size > largest || number - receiver->fetched >= PIECE_SLOTS ||
         held->data) {
-        spoke_fail(spoke, MUSTER_E_PROTOCOL, "a piece exceeds the worker's credit");
+        ucx_link_fail(ucx, MUSTER_E_PROTOCOL, "a piece exceeds the worker's credit");
         return false;
     }
-    *held = (struct held){data, size, rendezvous};
+    *held = (struct held_piece){data, size, rendezvous};
     return true;
 }
 
-static void accept_greeting(struct receiver *receiver, struct held *greeting)
+/* Discards piece 0, whose ticket has proved who the worker is, and marks the link as
+ * established. */
+static void accept_greeting(struct receiver *receiver, struct held_piece *greeting)
 {
-    struct spoke *spoke = &receiver->spoke;
-    ucp_am_data_release(spoke->worker->handle, greeting->data);
+    struct ucx_link *ucx = &receiver->ucx;
+    ucp_am_data_release(ucx->worker->handle, greeting->data);
     greeting->data = NULL;
-    receiver->fetched = receiver->landed = 1;
-    spoke->link.established = true;
+    receiver->fetched = receiver->arrived = 1;
+    ucx->link.established = true;
 }
 
-static void on_landed(void *request, ucs_status_t status, size_t size, void *operation)
+/* UCX's callback for a rendezvous piece that has arrived in the window. */
+static void on_piece_fetched(void *request, ucs_status_t status, size_t size, void *operation)
 {
     (void)size;
     operation_completed(request, status, operation);
 }
 
-static void fetch(struct receiver *receiver, struct held *held)
+/* Moves the next piece into the window: a small one by a copy, and a rendezvous by starting a UCX
+ * receive. */
+static void fetch_piece(struct receiver *receiver, struct held_piece *held)
 {
-    struct spoke *spoke = &receiver->spoke;
+    struct ucx_link *ucx = &receiver->ucx;
     size_t at = receiver->reserved & (receiver->window_size - 1);
     if (held->size > receiver->window_size - at) {
-        spoke_fail(spoke, MUSTER_E_PROTOCOL, "a piece runs past the end of the window");
+        ucx_link_fail(ucx, MUSTER_E_PROTOCOL, "a piece runs past the end of the window");
         return;
     }
-    struct held piece = *held;
+    struct held_piece piece = *held;
     held->data = NULL;
-    struct landing *landing = &receiver->landings[receiver->fetched++ % PIECE_SLOTS];
-    landing->end = receiver->reserved += piece.size;
+    struct piece_fetch *fetch = &receiver->fetches[receiver->fetched++ % PIECE_SLOTS];
+    fetch->end = receiver->reserved += piece.size;
     if (!piece.rendezvous) { /* ucp_am_recv_data_nbx takes these too, but UCX 1.13 leaks them */
-        memcpy(spoke->window + at, piece.data, piece.size);
-        ucp_am_data_release(spoke->worker->handle, piece.data);
-        landing->operation.done = true;
-        spoke_wake(spoke);
+        memcpy(ucx->window + at, piece.data, piece.size);
+        ucp_am_data_release(ucx->worker->handle, piece.data);
+        fetch->operation.done = true;
+        ucx_link_wake(ucx);
         return;
     }
-    ucp_request_param_t parameters = operation_begin(&landing->operation, spoke);
-    parameters.cb.recv_am = on_landed;
-    operation_started(&landing->operation,
-                      ucp_am_recv_data_nbx(spoke->worker->handle, piece.data, spoke->window + at,
+    ucp_request_param_t parameters = operation_begin(&fetch->operation, ucx);
+    parameters.cb.recv_am = on_piece_fetched;
+    operation_started(&fetch->operation,
+                      ucp_am_recv_data_nbx(ucx->worker->handle, piece.data, ucx->window + at,
                                            piece.size, &parameters));
 }
 
-static void commit_landed(struct receiver *receiver)
+/* Makes readable the pieces that have arrived in the window, up to the first that has not. */
+static void commit_arrived_pieces(struct receiver *receiver)
 {
-    for (; receiver->landed < receiver->fetched; receiver->landed++) {
-        const struct landing *landing = &receiver->landings[receiver->landed % PIECE_SLOTS];
-        if (!landing->operation.done)
+    for (; receiver->arrived < receiver->fetched; receiver->arrived++) {
+        const struct piece_fetch *fetch = &receiver->fetches[receiver->arrived % PIECE_SLOTS];
+        if (!fetch->operation.done)
             return;
-        receiver->committed = landing->end;
+        receiver->committed = fetch->end;
     }
 }
 
-static void fetch_what_fits(struct spoke *spoke)
+/* Moves the waiting pieces into the window, in order, for as long as it has room. */
+static void fetch_pieces_that_fit(struct ucx_link *ucx)
 {
-    struct receiver *receiver = receiver_of(spoke);
+    struct receiver *receiver = receiver_of(ucx);
     for (;;) {
-        commit_landed(receiver);
-        struct held *held = &receiver->held[receiver->fetched % PIECE_SLOTS];
+        commit_arrived_pieces(receiver);
+        struct held_piece *held = &receiver->held[receiver->fetched % PIECE_SLOTS];
         size_t room = receiver->window_size - (receiver->reserved - receiver->consumed);
-        if (spoke->failure.code || !held->data || held->size > room ||
-            receiver->fetched - receiver->landed == PIECE_SLOTS)
+        if (ucx->failure.code || !held->data || held->size > room ||
+            receiver->fetched - receiver->arrived == PIECE_SLOTS)
             return;
         if (receiver->fetched == 0)
             accept_greeting(receiver, held);
         else
-            fetch(receiver, held);
+            fetch_piece(receiver, held);
     }
 }
 
-static void release_pieces(struct spoke *spoke)
+/* Gives back to UCX the pieces that were never fetched, as the link closes. */
+static void release_pieces(struct ucx_link *ucx)
 {
-    struct receiver *receiver = receiver_of(spoke);
+    struct receiver *receiver = receiver_of(ucx);
     for (size_t i = 0; i < PIECE_SLOTS; i++)
         if (receiver->held[i].data)
-            ucp_am_data_release(spoke->worker->handle, receiver->held[i].data);
+            ucp_am_data_release(ucx->worker->handle, receiver->held[i].data);
 }
 
+/* Allocates the link's receive window, and registers as much of it with UCX as can be pinned. */
 static int map_window(struct receiver *receiver, size_t size, struct muster_error *error)
 {
-    struct spoke *spoke = &receiver->spoke;
+    struct ucx_link *ucx = &receiver->ucx;
     void *window = map_for_nic(size);
     if (!window)
         return FAIL_MEMORY(error);
-    spoke->window = window;
-    spoke->window_size = receiver->window_size = size;
-    return spoke_register(spoke, window, &receiver->window_size, MIN_WINDOW_BYTES,
-                          UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE |
-                              UCP_MEM_MAP_PROT_REMOTE_WRITE,
-                          error);
+    ucx->window = window;
+    ucx->window_size = receiver->window_size = size;
+    return ucx_link_register(ucx, window, &receiver->window_size, MIN_WINDOW_BYTES,
+                             UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE |
+                                 UCP_MEM_MAP_PROT_REMOTE_WRITE,
+                             error);
 }
 
-int receiver_offer(const struct link_terms *terms, struct link **out, struct muster_error *error)
+int ucx_receiver_offer(const struct link_terms *params, struct link **out,
+                       struct muster_error *error)
 {
-    static const struct spoke_role role = {on_piece, fetch_what_fits, release_pieces};
+    static const struct ucx_link_role role = {hold_piece, fetch_pieces_that_fit, release_pieces};
     struct ucx_devices devices;
-    struct spoke *spoke;
-    TRY(ucx_devices_choose(terms->control, &devices, error));
+    struct ucx_link *ucx;
+    TRY(ucx_devices_choose(params->control, &devices, error));
     devices.large_segments = context_may_enlarge_segments();
-    TRY(hub_new_link(sizeof(struct receiver), &role, terms, &devices, &spoke, error));
-    struct receiver *receiver = receiver_of(spoke);
-    receiver->reserved = receiver->committed = receiver->consumed = terms->position;
+    TRY(shared_worker_new_link(sizeof(struct receiver), &role, params, &devices, &ucx, error));
+    struct receiver *receiver = receiver_of(ucx);
+    receiver->reserved = receiver->committed = receiver->consumed = params->position;
 
-    int status = map_window(receiver, MIN(terms->window_size, MAX_UCX_WINDOW_BYTES), error);
+    int status = map_window(receiver, MIN(params->window_size, MAX_UCX_WINDOW_BYTES), error);
     if (status != 0) {
-        hub_close_link(&spoke->link);
+        shared_worker_close_link(&ucx->link);
         return status;
     }
-    receiver->offer = (struct ucx_offer){(uint32_t)receiver->window_size, hub_port(spoke),
+    receiver->offer = (struct ucx_offer){(uint32_t)receiver->window_size, shared_worker_port(ucx),
                                          devices.fabric, devices.large_segments};
-    spoke->link.offer = &receiver->offer;
-    spoke->link.offer_size = sizeof receiver->offer;
-    spoke->link.pinned_size = devices.fabric ? receiver->window_size : 0;
-    *out = &spoke->link;
+    ucx->link.offer = &receiver->offer;
+    ucx->link.offer_size = sizeof receiver->offer;
+    ucx->link.pinned_size = devices.fabric ? receiver->window_size : 0;
+    *out = &ucx->link;
     return 0;
 }
 
-int receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,
-                     struct muster_error *error)
+int ucx_receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,
+                         struct muster_error *error)
 {
-    struct spoke *spoke = spoke_of(link);
-    struct receiver *receiver = receiver_of(spoke);
+    struct ucx_link *ucx = ucx_link_of(link);
+    struct receiver *receiver = receiver_of(ucx);
     *count = MIN(size, receiver->committed - receiver->consumed);
-    circular_read(bytes, spoke->window, receiver->window_size, receiver->consumed, *count);
+    circular_read(bytes, ucx->window, receiver->window_size, receiver->consumed, *count);
     receiver->consumed += *count;
-    fetch_what_fits(spoke);
-    return error_copy(error, &spoke->failure);
+    fetch_pieces_that_fit(ucx);
+    return error_copy(error, &ucx->failure);
 }

@@ -13,100 +13,110 @@ enum {
     CLOSE_MS = 100
 };
 
-TAILQ_HEAD(spokes, spoke);
+TAILQ_HEAD(ucx_links, ucx_link);
 
-struct hub {
-    LIST_ENTRY(hub) siblings;
+struct shared_worker {
+    LIST_ENTRY(shared_worker) siblings;
     pthread_t thread;
-    bool shared;
+    bool listens; /* it is the aggregator's */
     struct ucx_devices devices;
     struct ucx_worker worker;
     struct address address; /* that it listens on */
     ucp_listener_h listener;
-    struct spokes open;
-    struct spokes closed;
+    struct ucx_links open;
+    struct ucx_links closed; /* and waiting for their operations to complete */
 };
 
-/* The lock guards only the list. A hub's links are all used by one thread at a time. */
+/* The lock guards only the list. A UCX worker's links are all used by one thread at a time. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, hub) shared_hubs;
+static LIST_HEAD(, shared_worker) listening_workers;
 static bool forked_while_in_use;
 
-static struct hub *hub_of(const struct spoke *spoke)
+/* The shared UCX worker that a link runs on. */
+static struct shared_worker *shared_worker_of(const struct ucx_link *ucx)
 {
-    return CONTAINER_OF(spoke->worker, struct hub, worker);
+    return CONTAINER_OF(ucx->worker, struct shared_worker, worker);
 }
 
-uint16_t hub_port(const struct spoke *spoke)
+uint16_t shared_worker_port(const struct ucx_link *ucx)
 {
-    return address_port(&hub_of(spoke)->address);
+    return address_port(&shared_worker_of(ucx)->address);
 }
 
-/* A request to connect has room for half of the ticket. Every piece then shows all of it. */
-static uint64_t client_id_of(const struct spoke *spoke)
+/* The UCX client id that a link's worker connects with: the first half of its ticket, which is all
+ * that fits. Every piece then carries the whole ticket. */
+static uint64_t client_id_of(const struct ucx_link *ucx)
 {
     uint64_t id;
-    memcpy(&id, &spoke->ticket, sizeof id);
+    memcpy(&id, &ucx->ticket, sizeof id);
     return id;
 }
 
+/* The UCX listener's callback: accepts a connection for the link that is waiting for that client
+ * id, and rejects any other. */
 static void on_connect(ucp_conn_request_h request, void *context)
 {
-    struct hub *hub = context;
+    struct shared_worker *shared = context;
     ucp_conn_request_attr_t about = {.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID};
     bool is_known = ucp_conn_request_query(request, &about) == UCS_OK;
-    struct spoke *spoke = is_known ? TAILQ_FIRST(&hub->open) : NULL;
-    while (spoke && (spoke->endpoint || client_id_of(spoke) != about.client_id))
-        spoke = TAILQ_NEXT(spoke, siblings);
-    if (spoke)
-        spoke_connect(spoke, (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST,
-                                               .conn_request = request});
+    struct ucx_link *ucx = is_known ? TAILQ_FIRST(&shared->open) : NULL;
+    while (ucx && (ucx->endpoint || client_id_of(ucx) != about.client_id))
+        ucx = TAILQ_NEXT(ucx, siblings);
+    if (ucx)
+        ucx_link_connect(ucx, (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST,
+                                                .conn_request = request});
     else
-        ucp_listener_reject(hub->listener, request);
+        ucp_listener_reject(shared->listener, request);
 }
 
-/* What has no ticket of ours is dropped. A rendezvous has to be told so, or it would succeed. */
+/* UCX's active-message callback: hands a piece to the link whose ticket it carries, and drops any
+ * other. A rendezvous has to be rejected, or its sender would see it succeed. */
 static ucs_status_t on_message(void *context, const void *header_bytes, size_t header_size,
                                void *data, size_t size, const ucp_am_recv_param_t *how)
 {
-    struct hub *hub = context;
+    struct shared_worker *shared = context;
     struct piece_header header;
-    struct spoke *spoke = NULL;
+    struct ucx_link *ucx = NULL;
     if (header_size == sizeof header) {
         memcpy(&header, header_bytes, sizeof header);
-        spoke = TAILQ_FIRST(&hub->open);
-        while (spoke && !nonce_equal(&spoke->ticket, &header.ticket))
-            spoke = TAILQ_NEXT(spoke, siblings);
+        ucx = TAILQ_FIRST(&shared->open);
+        while (ucx && !nonce_equal(&ucx->ticket, &header.ticket))
+            ucx = TAILQ_NEXT(ucx, siblings);
     }
-    if (spoke) {
-        spoke_wake(spoke);
-        if (spoke->role->on_piece(spoke, header.number, data, size, how->recv_attr))
+    if (ucx) {
+        ucx_link_wake(ucx);
+        if (ucx->role->on_piece(ucx, header.number, data, size, how->recv_attr))
             return UCS_INPROGRESS;
     }
     return how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV ? UCS_ERR_REJECTED : UCS_OK;
 }
 
-/* A listener, and not an exchange of worker addresses: with those, any peer can make an endpoint
- * here, and UCX 1.13 aborts if that peer goes away half-way through. */
-static ucs_status_t start_listening(struct hub *hub)
+/* Opens the UCX worker's listener, on a free port of its address. Exchanging worker addresses
+ * instead would let any peer make an endpoint here, and UCX 1.13 aborts if that peer goes away
+ * half-way through. */
+static ucs_status_t start_listening(struct shared_worker *shared)
 {
-    address_set_port(&hub->address, 0);
+    address_set_port(&shared->address, 0);
     const ucp_listener_params_t parameters = {
         .field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
-        .sockaddr = {(struct sockaddr *)&hub->address.storage, hub->address.size},
-        .conn_handler = {on_connect, hub},
+        .sockaddr = {(struct sockaddr *)&shared->address.storage, shared->address.size},
+        .conn_handler = {on_connect, shared},
     };
     ucp_listener_attr_t bound = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
-    ucs_status_t status = ucp_listener_create(hub->worker.handle, &parameters, &hub->listener);
+    ucs_status_t status =
+        ucp_listener_create(shared->worker.handle, &parameters, &shared->listener);
     if (status == UCS_OK)
-        status = ucp_listener_query(hub->listener, &bound);
-    hub->address.storage = bound.sockaddr;
+        status = ucp_listener_query(shared->listener, &bound);
+    shared->address.storage = bound.sockaddr;
     return status;
 }
 
-static int start(struct hub *hub, uint64_t client_id, struct muster_error *error)
+/* Creates the UCX context and worker and, on the aggregator, the message handler and the
+ * listener. */
+static int start_ucx_worker(struct shared_worker *shared, uint64_t client_id,
+                            struct muster_error *error)
 {
-    TRY(context_open(&hub->devices, &hub->worker.context, error));
+    TRY(context_open(&shared->devices, &shared->worker.context, error));
     /* Serialized, because links are closed by another thread when the aggregator stops. */
     const ucp_worker_params_t parameters = {
         .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_CLIENT_ID,
@@ -119,174 +129,188 @@ static int start(struct hub *hub, uint64_t client_id, struct muster_error *error
         .id = ACTIVE_MESSAGE_ID,
         .flags = UCP_AM_FLAG_WHOLE_MSG | UCP_AM_FLAG_PERSISTENT_DATA,
         .cb = on_message,
-        .arg = hub,
+        .arg = shared,
     };
-    ucs_status_t status = ucp_worker_create(hub->worker.context, &parameters, &hub->worker.handle);
-    if (status == UCS_OK && hub->shared)
-        status = ucp_worker_set_am_recv_handler(hub->worker.handle, &handler);
+    ucs_status_t status =
+        ucp_worker_create(shared->worker.context, &parameters, &shared->worker.handle);
+    if (status == UCS_OK && shared->listens)
+        status = ucp_worker_set_am_recv_handler(shared->worker.handle, &handler);
     if (status == UCS_OK)
-        status = ucp_worker_get_efd(hub->worker.handle, &hub->worker.fd);
-    if (status == UCS_OK && hub->shared)
-        status = start_listening(hub);
+        status = ucp_worker_get_efd(shared->worker.handle, &shared->worker.fd);
+    if (status == UCS_OK && shared->listens)
+        status = start_listening(shared);
     return status == UCS_OK ? 0 : FAIL_UCX(error, status, "cannot start a UCX worker");
 }
 
-static void free_closed_spokes(struct hub *hub, bool even_if_busy)
+/* Frees the closed links whose UCX operations have all completed, or with `even_if_busy` every
+ * closed link. */
+static void free_closed_links(struct shared_worker *shared, bool even_if_busy)
 {
-    for (struct spoke *spoke = TAILQ_FIRST(&hub->closed), *next; spoke; spoke = next) {
-        next = TAILQ_NEXT(spoke, siblings);
-        if (spoke->operations == 0 || even_if_busy) {
-            TAILQ_REMOVE(&hub->closed, spoke, siblings);
-            spoke_free(spoke);
+    for (struct ucx_link *ucx = TAILQ_FIRST(&shared->closed), *next; ucx; ucx = next) {
+        next = TAILQ_NEXT(ucx, siblings);
+        if (ucx->operations == 0 || even_if_busy) {
+            TAILQ_REMOVE(&shared->closed, ucx, siblings);
+            ucx_link_free(ucx);
         }
     }
 }
 
-/* A forced close needs nothing from the peer, so it takes only a few rounds. */
-static void hub_free(struct hub *hub)
+/* Destroys a UCX worker that has no open links. It first gives the closed ones a moment to
+ * complete: a forced close needs nothing from the peer. */
+static void shared_worker_free(struct shared_worker *shared)
 {
-    for (int64_t until = clock_ms() + CLOSE_MS; !TAILQ_EMPTY(&hub->closed) && clock_ms() < until;) {
-        ucp_worker_progress(hub->worker.handle);
-        free_closed_spokes(hub, false);
+    for (int64_t until = clock_ms() + CLOSE_MS;
+         !TAILQ_EMPTY(&shared->closed) && clock_ms() < until;) {
+        ucp_worker_progress(shared->worker.handle);
+        free_closed_links(shared, false);
     }
-    if (hub->listener)
-        ucp_listener_destroy(hub->listener);
-    if (hub->worker.handle)
-        ucp_worker_destroy(hub->worker.handle);
-    free_closed_spokes(hub, true);
-    if (hub->worker.context)
-        ucp_cleanup(hub->worker.context);
-    free(hub);
+    if (shared->listener)
+        ucp_listener_destroy(shared->listener);
+    if (shared->worker.handle)
+        ucp_worker_destroy(shared->worker.handle);
+    free_closed_links(shared, true);
+    if (shared->worker.context)
+        ucp_cleanup(shared->worker.context);
+    free(shared);
 }
 
-static int hub_new(const struct spoke *first, const struct address *address,
-                   const struct ucx_devices *devices, struct hub **out, struct muster_error *error)
+/* Starts a UCX worker for its `first` link. On the aggregator, it is listed for this thread's later
+ * links to share. */
+static int shared_worker_new(const struct ucx_link *first, const struct address *address,
+                             const struct ucx_devices *devices, struct shared_worker **out,
+                             struct muster_error *error)
 {
-    bool shared = first->role->on_piece != NULL;
-    struct hub *hub = malloc(sizeof *hub);
-    if (!hub)
+    bool listens = first->role->on_piece != NULL;
+    struct shared_worker *shared = malloc(sizeof *shared);
+    if (!shared)
         return FAIL_MEMORY(error);
-    *hub = (struct hub){
-        .thread = pthread_self(), .shared = shared, .devices = *devices, .address = *address};
-    TAILQ_INIT(&hub->open);
-    TAILQ_INIT(&hub->closed);
-    int status = start(hub, client_id_of(first), error);
+    *shared = (struct shared_worker){
+        .thread = pthread_self(), .listens = listens, .devices = *devices, .address = *address};
+    TAILQ_INIT(&shared->open);
+    TAILQ_INIT(&shared->closed);
+    int status = start_ucx_worker(shared, client_id_of(first), error);
     if (status != 0) {
-        hub_free(hub);
+        shared_worker_free(shared);
         return status;
     }
-    if (shared) {
+    if (listens) {
         pthread_mutex_lock(&lock);
-        LIST_INSERT_HEAD(&shared_hubs, hub, siblings);
+        LIST_INSERT_HEAD(&listening_workers, shared, siblings);
         pthread_mutex_unlock(&lock);
     }
-    *out = hub;
+    *out = shared;
     return 0;
 }
 
-static struct hub *find_shared(const struct address *address)
+/* The UCX worker that this thread already has on that host address, or NULL. */
+static struct shared_worker *find_worker_of_thread(const struct address *address)
 {
     pthread_mutex_lock(&lock);
-    struct hub *hub = LIST_FIRST(&shared_hubs);
-    while (hub && !(pthread_equal(hub->thread, pthread_self()) &&
-                    address_same_host(&hub->address, address)))
-        hub = LIST_NEXT(hub, siblings);
+    struct shared_worker *shared = LIST_FIRST(&listening_workers);
+    while (shared && !(pthread_equal(shared->thread, pthread_self()) &&
+                       address_same_host(&shared->address, address)))
+        shared = LIST_NEXT(shared, siblings);
     pthread_mutex_unlock(&lock);
-    return hub;
+    return shared;
 }
 
-static int hub_join(struct spoke *spoke, int control, const struct ucx_devices *devices,
-                    struct muster_error *error)
+/* Puts a new link on a UCX worker, which it starts unless there is one to share. */
+static int attach_link(struct ucx_link *ucx, int control, const struct ucx_devices *devices,
+                       struct muster_error *error)
 {
     struct address own;
     TRY(socket_address(control, false, &own, error));
-    struct hub *hub = spoke->role->on_piece ? find_shared(&own) : NULL;
-    if (!hub)
-        TRY(hub_new(spoke, &own, devices, &hub, error));
-    spoke->worker = &hub->worker;
-    TAILQ_INSERT_TAIL(&hub->open, spoke, siblings);
-    spoke_wake(spoke);
+    struct shared_worker *shared = ucx->role->on_piece ? find_worker_of_thread(&own) : NULL;
+    if (!shared)
+        TRY(shared_worker_new(ucx, &own, devices, &shared, error));
+    ucx->worker = &shared->worker;
+    TAILQ_INSERT_TAIL(&shared->open, ucx, siblings);
+    ucx_link_wake(ucx);
     return 0;
 }
 
-int hub_new_link(size_t size, const struct spoke_role *role, const struct link_terms *terms,
-                 const struct ucx_devices *devices, struct spoke **out, struct muster_error *error)
+int shared_worker_new_link(size_t size, const struct ucx_link_role *role,
+                           const struct link_terms *params, const struct ucx_devices *devices,
+                           struct ucx_link **out, struct muster_error *error)
 {
-    struct spoke *spoke;
-    TRY(spoke_new(size, role, terms, &spoke, error));
-    int status = hub_join(spoke, terms->control, devices, error);
+    struct ucx_link *ucx;
+    TRY(ucx_link_new(size, role, params, &ucx, error));
+    int status = attach_link(ucx, params->control, devices, error);
     if (status == 0)
-        *out = spoke;
+        *out = ucx;
     else
-        spoke_free(spoke);
+        ucx_link_free(ucx);
     return status;
 }
 
 /* A Muster worker's link is alone on its UCX worker, so UCX cannot read the ring after this. The
  * aggregator's window may outlast its link by a few rounds, but nothing reads it. */
-void hub_close_link(struct link *link)
+void shared_worker_close_link(struct link *link)
 {
-    struct spoke *spoke = spoke_of(link);
-    struct hub *hub = hub_of(spoke);
-    spoke_disconnect(spoke);
-    TAILQ_REMOVE(&hub->open, spoke, siblings);
-    TAILQ_INSERT_TAIL(&hub->closed, spoke, siblings);
-    if (!TAILQ_EMPTY(&hub->open)) {
-        spoke_wake(TAILQ_FIRST(&hub->open)); /* which may have just become the driver */
+    struct ucx_link *ucx = ucx_link_of(link);
+    struct shared_worker *shared = shared_worker_of(ucx);
+    ucx_link_disconnect(ucx);
+    TAILQ_REMOVE(&shared->open, ucx, siblings);
+    TAILQ_INSERT_TAIL(&shared->closed, ucx, siblings);
+    if (!TAILQ_EMPTY(&shared->open)) {
+        ucx_link_wake(TAILQ_FIRST(&shared->open)); /* which may now have to drive the UCX worker */
         return;
     }
-    if (hub->shared) {
+    if (shared->listens) {
         pthread_mutex_lock(&lock);
-        LIST_REMOVE(hub, siblings);
+        LIST_REMOVE(shared, siblings);
         pthread_mutex_unlock(&lock);
     }
-    hub_free(hub);
+    shared_worker_free(shared);
 }
 
-/* Returns whether UCX has nothing more to do, and will make the descriptor ready when it has. */
-static bool run_until_armed(struct hub *hub, struct spoke *driver)
+/* Runs the UCX worker's callbacks for a bounded number of rounds. Returns whether UCX has nothing
+ * more to do, and will make the descriptor ready when it has. */
+static bool run_until_armed(struct shared_worker *shared, struct ucx_link *driver)
 {
     for (int round = 0; round < ROUNDS_PER_DRIVE; round++) {
         driver->role->process_pieces(driver);
-        if (ucp_worker_progress(hub->worker.handle) != 0)
+        if (ucp_worker_progress(shared->worker.handle) != 0)
             continue;
-        ucs_status_t status = ucp_worker_arm(hub->worker.handle);
+        ucs_status_t status = ucp_worker_arm(shared->worker.handle);
         if (status == UCS_ERR_BUSY)
             continue;
         if (status != UCS_OK)
-            spoke_fail(driver, MUSTER_E_DISCONNECTED, ucs_status_string(status));
+            ucx_link_fail(driver, MUSTER_E_DISCONNECTED, ucs_status_string(status));
         return true;
     }
     return false;
 }
 
-static void hub_drive(struct spoke *spoke)
+/* If this link is the first of its UCX worker, and so drives it: runs the callbacks of all its
+ * links, and arms its descriptor. */
+static void run_worker_if_first_link(struct ucx_link *ucx)
 {
-    struct hub *hub = hub_of(spoke);
-    if (spoke != TAILQ_FIRST(&hub->open))
+    struct shared_worker *shared = shared_worker_of(ucx);
+    if (ucx != TAILQ_FIRST(&shared->open))
         return;
-    spoke->link.fd = hub->worker.fd;
-    hub->worker.signalled = true; /* no signal is needed while it runs */
-    bool armed = run_until_armed(hub, spoke);
-    hub->worker.signalled = false;
+    ucx->link.fd = shared->worker.fd;
+    shared->worker.signalled = true; /* no signal is needed while it runs */
+    bool armed = run_until_armed(shared, ucx);
+    shared->worker.signalled = false;
     if (!armed)
-        ucx_worker_signal(&hub->worker);
-    free_closed_spokes(hub, false);
+        ucx_worker_signal(&shared->worker);
+    free_closed_links(shared, false);
 }
 
-int hub_progress_link(struct link *link, struct muster_error *error)
+int shared_worker_progress_link(struct link *link, struct muster_error *error)
 {
-    struct spoke *spoke = spoke_of(link);
+    struct ucx_link *ucx = ucx_link_of(link);
     eventfd_t wakeups;
-    if (spoke->woken)
-        eventfd_read(spoke->wake_fd, &wakeups);
-    spoke->woken = false;
-    hub_drive(spoke);
-    spoke->role->process_pieces(spoke);
-    return error_copy(error, &spoke->failure);
+    if (ucx->woken)
+        eventfd_read(ucx->wake_fd, &wakeups);
+    ucx->woken = false;
+    run_worker_if_first_link(ucx);
+    ucx->role->process_pieces(ucx);
+    return error_copy(error, &ucx->failure);
 }
 
-int hub_probe(struct muster_error *error)
+int shared_worker_probe(struct muster_error *error)
 {
     if (!forked_while_in_use)
         return 0;
@@ -295,12 +319,13 @@ int hub_probe(struct muster_error *error)
                 "start it with spawn, or take another transport");
 }
 
-/* UCX has no call that closes its own sockets. The control connection shows a parent's death. */
-void hub_forget_link(struct link *link)
+/* UCX has no call that closes its own sockets, so they stay open in the child. The aggregator still
+ * sees the parent's death, on the control connection. */
+void shared_worker_forget_link(struct link *link)
 {
-    struct spoke *spoke = spoke_of(link);
+    struct ucx_link *ucx = ucx_link_of(link);
     forked_while_in_use = true;
-    close(spoke->wake_fd);
-    close(spoke->worker->fd);
+    close(ucx->wake_fd);
+    close(ucx->worker->fd);
     link->fd = -1;
 }

@@ -10,27 +10,28 @@
 #include "common/transport/ucx/link.h"
 #include "common/transport/ucx/setup.h"
 
-/* Makes a link as spoke_new does, and puts it on a UCX worker. On the aggregator that is this
+/* Makes a link as ucx_link_new does, and puts it on a UCX worker. On the aggregator that is this
  * thread's worker for the control connection's address, which is started if there is none. A Muster
- * worker's link gets one of its own. hub_close_link undoes it all. */
-int hub_new_link(size_t size, const struct spoke_role *role, const struct link_terms *terms,
-                 const struct ucx_devices *devices, struct spoke **out, struct muster_error *error);
+ * worker's link gets one of its own. shared_worker_close_link undoes it all. */
+int shared_worker_new_link(size_t size, const struct ucx_link_role *role,
+                           const struct link_terms *params, const struct ucx_devices *devices,
+                           struct ucx_link **out, struct muster_error *error);
 
 /* On the aggregator: the port on which this link's UCX worker listens. */
-uint16_t hub_port(const struct spoke *spoke);
+uint16_t shared_worker_port(const struct ucx_link *ucx);
 
 /* The transport's `probe`: fails in a child that was forked while its parent had a UCX link. */
-int hub_probe(struct muster_error *error);
+int shared_worker_probe(struct muster_error *error);
 
 /* The transport's `progress`: runs the UCX worker if this link drives it, and then handles the
  * link's own pieces. */
-int hub_progress_link(struct link *link, struct muster_error *error);
+int shared_worker_progress_link(struct link *link, struct muster_error *error);
 
 /* The transport's `forget`: closes a link's descriptors in a forked child. */
-void hub_forget_link(struct link *link);
+void shared_worker_forget_link(struct link *link);
 
 /* The transport's `close`. The link is freed once UCX has completed its operations. The UCX worker
  * and its ports go with its last link. */
-void hub_close_link(struct link *link);
+void shared_worker_close_link(struct link *link);
 
 #endif

@@ -16,24 +16,35 @@ enum {
     ACTIVE_MESSAGE_ID = 0
 };
 
-/* Piece 0 is the greeting: one byte, and no part of the stream. */
+/* The header of each active message. Piece 0 is the greeting: one byte, and no part of the
+ * stream. */
 struct piece_header {
     struct nonce ticket;
     uint64_t number;
 };
 
+/* What the aggregator tells the worker, so that it can connect. */
 struct ucx_offer {
     uint32_t window_size;
-    uint16_t port;
-    uint8_t fabric;
-    uint8_t large_segments;
+    uint16_t port;          /* of the UCX listener */
+    uint8_t fabric;         /* 1 if the aggregator has an RDMA port */
+    uint8_t large_segments; /* 1 if it takes TCP segments larger than UCX's default */
 };
 
-int sender_dial(const struct link_terms *terms, struct link **out, struct muster_error *error);
-int sender_send(struct link *link, const struct segment *segments, size_t count, size_t *taken,
-                struct muster_error *error);
-int receiver_offer(const struct link_terms *terms, struct link **out, struct muster_error *error);
-int receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,
-                     struct muster_error *error);
+/* Makes the worker's end of a UCX link, and starts to connect it. */
+int ucx_sender_dial(const struct link_terms *params, struct link **out, struct muster_error *error);
+
+/* The transport's `send`: sends the start of the first segment as one piece, if there is credit. */
+int ucx_sender_send(struct link *link, const struct segment *segments, size_t count, size_t *taken,
+                    struct muster_error *error);
+
+/* Makes the aggregator's end of a UCX link, with its window and its offer. */
+int ucx_receiver_offer(const struct link_terms *params, struct link **out,
+                       struct muster_error *error);
+
+/* The transport's `receive`: copies bytes out of the window, and fetches pieces into the room that
+ * this frees. */
+int ucx_receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,
+                         struct muster_error *error);
 
 #endif

@@ -10,7 +10,7 @@
 
 #include "common/transport/nic_memory.h"
 
-#define NOTES_BYTES (sizeof(struct note) * 2 * NOTE_SLOTS)
+#define MESSAGE_BUFFER_BYTES (sizeof(struct control_message) * 2 * MESSAGE_SLOTS)
 
 enum {
     RETRIES = 7,
@@ -19,7 +19,8 @@ enum {
     MAX_PRIVATE_DATA = UINT8_MAX,
 };
 
-static int watch(struct endpoint *endpoint, int fd, struct muster_error *error)
+/* Makes an RDMA channel's descriptor non-blocking, and adds it to the link's epoll set. */
+static int watch_channel(struct endpoint *endpoint, int fd, struct muster_error *error)
 {
     struct epoll_event interest = {.events = EPOLLIN};
     if (fcntl(fd, F_SETFL, O_NONBLOCK) != 0 ||
@@ -28,6 +29,7 @@ static int watch(struct endpoint *endpoint, int fd, struct muster_error *error)
     return 0;
 }
 
+/* Creates the link's epoll set, and the rdma_cm event channel in it. */
 static int open_channels(struct endpoint *endpoint, struct muster_error *error)
 {
     endpoint->link.fd = epoll_create1(EPOLL_CLOEXEC);
@@ -36,18 +38,18 @@ static int open_channels(struct endpoint *endpoint, struct muster_error *error)
     endpoint->events = rdma_create_event_channel();
     if (!endpoint->events)
         return FAIL_ERRNO(error, "cannot open rdma_cm (is the rdma_ucm module loaded?)");
-    return watch(endpoint, endpoint->events->fd, error);
+    return watch_channel(endpoint, endpoint->events->fd, error);
 }
 
-int endpoint_new(size_t size, const struct endpoint_role *role, const struct link_terms *terms,
+int endpoint_new(size_t size, const struct endpoint_role *role, const struct link_terms *params,
                  struct endpoint **out, struct muster_error *error)
 {
     struct endpoint *endpoint = calloc(1, size);
     if (!endpoint)
         return FAIL_MEMORY(error);
-    endpoint->link = (struct link){.events = POLLIN, .finished = terms->position};
+    endpoint->link = (struct link){.events = POLLIN, .finished = params->position};
     endpoint->role = role;
-    endpoint->ticket = terms->ticket;
+    endpoint->ticket = params->ticket;
     int status = open_channels(endpoint, error);
     if (status == 0)
         *out = endpoint;
@@ -56,7 +58,9 @@ int endpoint_new(size_t size, const struct endpoint_role *role, const struct lin
     return status;
 }
 
-static int failed_to_pin(const char *what, struct muster_error *error)
+/* Reports errno for a verbs object that could not be made, naming the locked-memory limit if that
+ * is the likely cause. */
+static int fail_to_create(const char *what, struct muster_error *error)
 {
     if (errno == ENOMEM || errno == EPERM)
         return FAIL(error, MUSTER_E_NO_MEMORY,
@@ -72,65 +76,68 @@ int endpoint_register(struct endpoint *endpoint, void *memory, size_t size, size
         if (endpoint->data_region)
             return 0;
         if (errno != ENOMEM || size <= min_size)
-            return failed_to_pin("an RDMA buffer", error);
+            return fail_to_create("an RDMA buffer", error);
     }
 }
 
-int endpoint_make_trial_page(struct endpoint *endpoint, struct muster_error *error)
+int endpoint_make_probe_page(struct endpoint *endpoint, struct muster_error *error)
 {
-    endpoint->trial_page = map_for_nic(TRIAL_BYTES);
-    if (!endpoint->trial_page)
+    endpoint->probe_page = map_for_nic(GPU_PROBE_BYTES);
+    if (!endpoint->probe_page)
         return FAIL_MEMORY(error);
-    endpoint->trial_region = ibv_reg_mr(endpoint->domain, endpoint->trial_page, TRIAL_BYTES,
+    endpoint->probe_region = ibv_reg_mr(endpoint->domain, endpoint->probe_page, GPU_PROBE_BYTES,
                                         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-    return endpoint->trial_region ? 0 : failed_to_pin("test writes", error);
+    return endpoint->probe_region ? 0 : fail_to_create("test writes", error);
 }
 
-static struct ibv_sge note_slot(const struct endpoint *endpoint, uint64_t slot)
+/* The scatter/gather entry for one slot of the control messages. */
+static struct ibv_sge message_slot_sge(const struct endpoint *endpoint, uint64_t slot)
 {
-    return (struct ibv_sge){(uintptr_t)&endpoint->notes[slot], sizeof(struct note),
-                            endpoint->notes_region->lkey};
+    return (struct ibv_sge){(uintptr_t)&endpoint->messages[slot], sizeof(struct control_message),
+                            endpoint->messages_region->lkey};
 }
 
+/* Posts a receive for the peer's next control message into that slot. */
 static int post_receive(struct endpoint *endpoint, uint64_t slot, struct muster_error *error)
 {
-    struct ibv_sge piece = note_slot(endpoint, slot);
+    struct ibv_sge piece = message_slot_sge(endpoint, slot);
     struct ibv_recv_wr request = {.wr_id = slot, .sg_list = &piece, .num_sge = 1};
     struct ibv_recv_wr *refused;
     errno = ibv_post_recv(endpoint->id->qp, &request, &refused);
     return errno ? FAIL_ERRNO(error, "ibv_post_recv") : 0;
 }
 
-static int arm(struct endpoint *endpoint, struct muster_error *error)
+/* Asks for an event on the completion channel at the next completion. */
+static int arm_completion_queue(struct endpoint *endpoint, struct muster_error *error)
 {
     errno = ibv_req_notify_cq(endpoint->queue, 0);
     return errno ? FAIL_ERRNO(error, "ibv_req_notify_cq") : 0;
 }
 
-int endpoint_make_queues(struct endpoint *endpoint, uint32_t writes_per_note,
+int endpoint_make_queues(struct endpoint *endpoint, uint32_t writes_per_message,
                          struct muster_error *error)
 {
     struct ibv_context *device = endpoint->id->verbs;
-    uint32_t send_slots = NOTE_SLOTS * (writes_per_note + 1);
+    uint32_t send_slots = MESSAGE_SLOTS * (writes_per_message + 1);
     endpoint->domain = ibv_alloc_pd(device);
     if (!endpoint->domain)
         return FAIL_ERRNO(error, "ibv_alloc_pd");
     endpoint->completions = ibv_create_comp_channel(device);
     if (!endpoint->completions)
         return FAIL_ERRNO(error, "ibv_create_comp_channel");
-    TRY(watch(endpoint, endpoint->completions->fd, error));
+    TRY(watch_channel(endpoint, endpoint->completions->fd, error));
     /* Room for every request: when a queue pair fails, even the unsignalled ones complete. */
     endpoint->queue =
-        ibv_create_cq(device, (int)(send_slots + NOTE_SLOTS), NULL, endpoint->completions, 0);
+        ibv_create_cq(device, (int)(send_slots + MESSAGE_SLOTS), NULL, endpoint->completions, 0);
     if (!endpoint->queue)
-        return failed_to_pin("a completion queue", error);
-    TRY(arm(endpoint, error));
+        return fail_to_create("a completion queue", error);
+    TRY(arm_completion_queue(endpoint, error));
 
     struct ibv_qp_init_attr attributes = {
         .send_cq = endpoint->queue,
         .recv_cq = endpoint->queue,
         .cap = {.max_send_wr = send_slots,
-                .max_recv_wr = NOTE_SLOTS,
+                .max_recv_wr = MESSAGE_SLOTS,
                 .max_send_sge = 1,
                 .max_recv_sge = 1},
         .qp_type = IBV_QPT_RC,
@@ -140,26 +147,26 @@ int endpoint_make_queues(struct endpoint *endpoint, uint32_t writes_per_note,
     rdma_set_option(endpoint->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &ack_timeout,
                     sizeof ack_timeout);
     if (rdma_create_qp(endpoint->id, endpoint->domain, &attributes) != 0)
-        return failed_to_pin("a queue pair", error);
+        return fail_to_create("a queue pair", error);
 
-    endpoint->notes = map_for_nic(NOTES_BYTES);
-    if (!endpoint->notes)
+    endpoint->messages = map_for_nic(MESSAGE_BUFFER_BYTES);
+    if (!endpoint->messages)
         return FAIL_MEMORY(error);
-    endpoint->notes_region =
-        ibv_reg_mr(endpoint->domain, endpoint->notes, NOTES_BYTES, IBV_ACCESS_LOCAL_WRITE);
-    if (!endpoint->notes_region)
-        return failed_to_pin("commit messages", error);
-    for (uint64_t slot = 0; slot < NOTE_SLOTS; slot++)
+    endpoint->messages_region = ibv_reg_mr(endpoint->domain, endpoint->messages,
+                                           MESSAGE_BUFFER_BYTES, IBV_ACCESS_LOCAL_WRITE);
+    if (!endpoint->messages_region)
+        return fail_to_create("commit messages", error);
+    for (uint64_t slot = 0; slot < MESSAGE_SLOTS; slot++)
         TRY(post_receive(endpoint, slot, error));
     return 0;
 }
 
 int endpoint_post(struct endpoint *endpoint, struct ibv_send_wr *writes, size_t write_count,
-                  struct note note, struct muster_error *error)
+                  struct control_message message, struct muster_error *error)
 {
-    uint64_t slot = NOTE_SLOTS + endpoint->notes_posted % NOTE_SLOTS;
-    endpoint->notes[slot] = note;
-    struct ibv_sge piece = note_slot(endpoint, slot);
+    uint64_t slot = MESSAGE_SLOTS + endpoint->messages_posted % MESSAGE_SLOTS;
+    endpoint->messages[slot] = message;
+    struct ibv_sge piece = message_slot_sge(endpoint, slot);
     struct ibv_send_wr send = {.wr_id = slot,
                                .sg_list = &piece,
                                .num_sge = 1,
@@ -174,11 +181,11 @@ int endpoint_post(struct endpoint *endpoint, struct ibv_send_wr *writes, size_t 
     errno = ibv_post_send(endpoint->id->qp, first, &refused);
     if (errno)
         return FAIL_ERRNO(error, "ibv_post_send");
-    endpoint->notes_posted++;
+    endpoint->messages_posted++;
     return 0;
 }
 
-struct rdma_conn_param endpoint_parameters(const void *private_data, size_t size)
+struct rdma_conn_param endpoint_connection_params(const void *private_data, size_t size)
 {
     return (struct rdma_conn_param){.private_data = private_data,
                                     .private_data_len = (uint8_t)size,
@@ -186,7 +193,8 @@ struct rdma_conn_param endpoint_parameters(const void *private_data, size_t size
                                     .rnr_retry_count = RETRIES};
 }
 
-static int handle_events(struct endpoint *endpoint, struct muster_error *error)
+/* Passes each pending rdma_cm event to the role's on_event. */
+static int handle_connection_events(struct endpoint *endpoint, struct muster_error *error)
 {
     struct rdma_cm_event *borrowed;
     while (rdma_get_cm_event(endpoint->events, &borrowed) == 0) {
@@ -202,23 +210,26 @@ static int handle_events(struct endpoint *endpoint, struct muster_error *error)
     return errno == EAGAIN ? 0 : FAIL_ERRNO(error, "rdma_get_cm_event");
 }
 
+/* Handles one work completion: a control message that was sent, or one that was received, whose
+ * receive it posts again. An error ends the link. */
 static int handle_completion(struct endpoint *endpoint, const struct ibv_wc *completion,
                              struct muster_error *error)
 {
     if (completion->status != IBV_WC_SUCCESS)
         return FAIL(error, MUSTER_E_DISCONNECTED, "the queue pair failed: %s",
                     ibv_wc_status_str(completion->status));
-    struct note note = endpoint->notes[completion->wr_id];
-    if (completion->wr_id >= NOTE_SLOTS) {
-        endpoint->notes_completed++;
-        return endpoint->role->on_sent(endpoint, &note, error);
+    struct control_message message = endpoint->messages[completion->wr_id];
+    if (completion->wr_id >= MESSAGE_SLOTS) {
+        endpoint->messages_completed++;
+        return endpoint->role->on_sent(endpoint, &message, error);
     }
-    if (completion->byte_len != sizeof note)
+    if (completion->byte_len != sizeof message)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed commit or credit");
     TRY(post_receive(endpoint, completion->wr_id, error));
-    return endpoint->role->on_note(endpoint, &note, error);
+    return endpoint->role->on_message(endpoint, &message, error);
 }
 
+/* Handles all that is in the completion queue, and arms the queue again. */
 static int handle_completions(struct endpoint *endpoint, struct muster_error *error)
 {
     struct ibv_cq *queue;
@@ -226,11 +237,11 @@ static int handle_completions(struct endpoint *endpoint, struct muster_error *er
     /* A notification fires once, so arm again and only then poll: nothing falls between. */
     if (ibv_get_cq_event(endpoint->completions, &queue, &context) == 0) {
         ibv_ack_cq_events(queue, 1);
-        TRY(arm(endpoint, error));
+        TRY(arm_completion_queue(endpoint, error));
     }
-    struct ibv_wc completions[NOTE_SLOTS];
-    for (int count = NOTE_SLOTS; count == NOTE_SLOTS;) {
-        count = ibv_poll_cq(endpoint->queue, NOTE_SLOTS, completions);
+    struct ibv_wc completions[MESSAGE_SLOTS];
+    for (int count = MESSAGE_SLOTS; count == MESSAGE_SLOTS;) {
+        count = ibv_poll_cq(endpoint->queue, MESSAGE_SLOTS, completions);
         if (count < 0)
             return FAIL(error, MUSTER_E_DISCONNECTED, "the completion queue failed");
         for (int i = 0; i < count; i++)
@@ -242,7 +253,7 @@ static int handle_completions(struct endpoint *endpoint, struct muster_error *er
 int endpoint_progress(struct link *link, struct muster_error *error)
 {
     struct endpoint *endpoint = endpoint_of(link);
-    TRY(handle_events(endpoint, error));
+    TRY(handle_connection_events(endpoint, error));
     return endpoint->queue ? handle_completions(endpoint, error) : 0;
 }
 
@@ -255,7 +266,7 @@ void endpoint_forget(struct link *link)
     close(link->fd);
 }
 
-/* Either may be NULL. */
+/* Deregisters a memory region, and unmaps `size` bytes at `mapping`. Either may be NULL. */
 static void release_memory(struct ibv_mr *region, void *mapping, size_t size)
 {
     if (region)
@@ -275,8 +286,8 @@ void endpoint_close(struct link *link)
     for (size_t slot = 0; slot < MAX_DEVICE_RINGS; slot++)
         release_memory(endpoint->device_regions[slot], NULL, 0);
     release_memory(endpoint->data_region, endpoint->window, endpoint->window_size);
-    release_memory(endpoint->trial_region, endpoint->trial_page, TRIAL_BYTES);
-    release_memory(endpoint->notes_region, endpoint->notes, NOTES_BYTES);
+    release_memory(endpoint->probe_region, endpoint->probe_page, GPU_PROBE_BYTES);
+    release_memory(endpoint->messages_region, endpoint->messages, MESSAGE_BUFFER_BYTES);
     if (endpoint->queue)
         ibv_destroy_cq(endpoint->queue);
     if (endpoint->completions)

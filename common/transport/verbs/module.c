@@ -1,6 +1,7 @@
 /* The verbs transport, for InfiniBand, RoCE and iWARP. endpoint.h says how it works. */
 #include "common/transport/verbs/endpoint.h"
 
+/* The transport's `probe`: fails if this machine has no RDMA device. */
 static int verbs_probe(struct muster_error *error)
 {
     int count = 0;
@@ -15,18 +16,19 @@ __attribute__((visibility("default"))) extern const struct transport muster_tran
 
 /* The transport's `offer`: makes the aggregator's end of a link, and marks it as this transport's.
  */
-static int verbs_offer(const struct link_terms *terms, struct link **out,
+static int verbs_offer(const struct link_terms *params, struct link **out,
                        struct muster_error *error)
 {
-    TRY(receiver_offer(terms, out, error));
+    TRY(verbs_receiver_offer(params, out, error));
     (*out)->transport = &muster_transport;
     return 0;
 }
 
 /* The transport's `dial`: makes the worker's end of a link, and marks it as this transport's. */
-static int verbs_dial(const struct link_terms *terms, struct link **out, struct muster_error *error)
+static int verbs_dial(const struct link_terms *params, struct link **out,
+                      struct muster_error *error)
 {
-    TRY(sender_dial(terms, out, error));
+    TRY(verbs_sender_dial(params, out, error));
     (*out)->transport = &muster_transport;
     return 0;
 }
@@ -37,9 +39,9 @@ const struct transport muster_transport = {
     .offer = verbs_offer,
     .dial = verbs_dial,
     .progress = endpoint_progress,
-    .send = sender_send,
-    .try_device = sender_try_device,
-    .receive = receiver_receive,
+    .send = verbs_sender_send,
+    .probe_gpu_ring = verbs_sender_probe_gpu_ring,
+    .receive = verbs_receiver_receive,
     .forget = endpoint_forget,
     .close = endpoint_close,
 };

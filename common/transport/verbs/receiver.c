@@ -8,11 +8,11 @@
 struct receiver {
     struct endpoint endpoint;
     uint16_t port;
-    uint64_t commit_ends[NOTE_SLOTS]; /* of the commits not yet credited */
-    struct note committed;
-    struct note consumed; /* counts the commits that are wholly consumed */
-    struct note credited;
-    uint64_t trial_commit; /* the count of commits at the last trial */
+    uint64_t commit_ends[MESSAGE_SLOTS]; /* of the commits not yet credited */
+    struct control_message committed;
+    struct control_message consumed; /* counts the commits that are wholly consumed */
+    struct control_message credited;
+    uint64_t probe_commit; /* the count of commits at the last GPU probe */
 };
 
 static struct receiver *receiver_of(struct endpoint *endpoint)
@@ -20,6 +20,8 @@ static struct receiver *receiver_of(struct endpoint *endpoint)
     return CONTAINER_OF(endpoint, struct receiver, endpoint);
 }
 
+/* Answers an rdma_cm connect request. One with this link's ticket gets a queue pair and a window.
+ * Any other is rejected. */
 static int accept_worker(struct endpoint *endpoint, const struct rdma_cm_event *request,
                          struct muster_error *error)
 {
@@ -33,7 +35,7 @@ static int accept_worker(struct endpoint *endpoint, const struct rdma_cm_event *
     endpoint->listener = NULL;
 
     TRY(endpoint_make_queues(endpoint, 0, error));
-    TRY(endpoint_make_trial_page(endpoint, error));
+    TRY(endpoint_make_probe_page(endpoint, error));
     endpoint->window = map_for_nic(endpoint->window_size);
     if (!endpoint->window)
         return FAIL_MEMORY(error);
@@ -42,14 +44,15 @@ static int accept_worker(struct endpoint *endpoint, const struct rdma_cm_event *
     struct window_grant grant = {.address = (uintptr_t)endpoint->window,
                                  .size = endpoint->data_region->length,
                                  .key = endpoint->data_region->rkey,
-                                 .trial_key = endpoint->trial_region->rkey,
-                                 .trial_address = (uintptr_t)endpoint->trial_page};
-    struct rdma_conn_param parameters = endpoint_parameters(&grant, sizeof grant);
+                                 .probe_key = endpoint->probe_region->rkey,
+                                 .probe_address = (uintptr_t)endpoint->probe_page};
+    struct rdma_conn_param parameters = endpoint_connection_params(&grant, sizeof grant);
     return rdma_accept(endpoint->id, &parameters) ? FAIL_ERRNO(error, "rdma_accept") : 0;
 }
 
-static int on_event(struct endpoint *endpoint, const struct rdma_cm_event *event,
-                    struct muster_error *error)
+/* Handles an rdma_cm event on the aggregator's end: accepts the worker, or fails the link. */
+static int on_connection_event(struct endpoint *endpoint, const struct rdma_cm_event *event,
+                               struct muster_error *error)
 {
     if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST)
         return accept_worker(endpoint, event, error);
@@ -59,58 +62,68 @@ static int on_event(struct endpoint *endpoint, const struct rdma_cm_event *event
                 rdma_event_str(event->event), event->status);
 }
 
-/* Credit goes back a quarter at a time. A worker that is out of credit has used all of the
- * window or all of the slots, so it always gets some once they have been consumed. */
-static int give_credit(struct receiver *receiver, struct muster_error *error)
+/* Tells the worker how much of the window is free again, once a quarter of the window or of the
+ * commit slots has been consumed, or a GPU probe has. A worker that is out of credit has used all
+ * of one or the other, so it always gets some. */
+static int send_credit_if_due(struct receiver *receiver, struct muster_error *error)
 {
     struct endpoint *endpoint = &receiver->endpoint;
-    struct note *consumed = &receiver->consumed;
+    struct control_message *consumed = &receiver->consumed;
     while (consumed->commits < receiver->committed.commits &&
-           receiver->commit_ends[consumed->commits % NOTE_SLOTS] <= consumed->position)
+           receiver->commit_ends[consumed->commits % MESSAGE_SLOTS] <= consumed->position)
         consumed->commits++;
     uint64_t commits = consumed->commits - receiver->credited.commits;
     uint64_t bytes = consumed->position - receiver->credited.position;
-    bool due = commits >= NOTE_SLOTS / 4 || (commits && bytes >= endpoint->data_region->length / 4);
-    due |= receiver->credited.commits < receiver->trial_commit &&
-           receiver->trial_commit <= consumed->commits;
+    bool due =
+        commits >= MESSAGE_SLOTS / 4 || (commits && bytes >= endpoint->data_region->length / 4);
+    due |= receiver->credited.commits < receiver->probe_commit &&
+           receiver->probe_commit <= consumed->commits;
     if (!due || !endpoint_can_post(endpoint))
         return 0;
     receiver->credited = *consumed;
     return endpoint_post(endpoint, NULL, 0, *consumed, error);
 }
 
-static void judge_trial(struct receiver *receiver, const struct note *note)
+/* Compares the probe page with the pattern of the commit's seed. The next credit repeats the seed
+ * if they match. */
+static void check_gpu_probe(struct receiver *receiver, const struct control_message *message)
 {
     bool intact = true;
-    for (size_t i = 0; i < TRIAL_BYTES / sizeof(uint64_t); i++)
-        intact &= receiver->endpoint.trial_page[i] == trial_word(note->seed, i);
-    receiver->consumed.seed = intact ? note->seed : 0;
-    receiver->trial_commit = note->commits;
+    for (size_t i = 0; i < GPU_PROBE_BYTES / sizeof(uint64_t); i++)
+        intact &= receiver->endpoint.probe_page[i] == trial_word(message->seed, i);
+    receiver->consumed.seed = intact ? message->seed : 0;
+    receiver->probe_commit = message->commits;
 }
 
-static int on_commit(struct endpoint *endpoint, const struct note *note, struct muster_error *error)
+/* Handles a commit from the worker: checks that it is within the credit, and makes its bytes
+ * readable. */
+static int on_commit(struct endpoint *endpoint, const struct control_message *message,
+                     struct muster_error *error)
 {
     struct receiver *receiver = receiver_of(endpoint);
-    if (note->commits != receiver->committed.commits + 1 ||
-        note->commits - receiver->credited.commits > NOTE_SLOTS ||
-        note->position < receiver->committed.position ||
-        note->position - receiver->credited.position > endpoint->data_region->length)
+    if (message->commits != receiver->committed.commits + 1 ||
+        message->commits - receiver->credited.commits > MESSAGE_SLOTS ||
+        message->position < receiver->committed.position ||
+        message->position - receiver->credited.position > endpoint->data_region->length)
         return FAIL(error, MUSTER_E_PROTOCOL, "a commit exceeds the worker's credit");
-    receiver->commit_ends[receiver->committed.commits % NOTE_SLOTS] = note->position;
-    receiver->committed = *note;
+    receiver->commit_ends[receiver->committed.commits % MESSAGE_SLOTS] = message->position;
+    receiver->committed = *message;
     endpoint->link.established = true;
-    if (note->seed)
-        judge_trial(receiver, note);
+    if (message->seed)
+        check_gpu_probe(receiver, message);
     return 0;
 }
 
-/* A credit may have been held back for want of a slot. */
-static int on_sent(struct endpoint *endpoint, const struct note *note, struct muster_error *error)
+/* A credit's SEND has completed, so sends any credit that was waiting for its slot. */
+static int on_credit_sent(struct endpoint *endpoint, const struct control_message *message,
+                          struct muster_error *error)
 {
-    (void)note;
-    return give_credit(receiver_of(endpoint), error);
+    (void)message;
+    return send_credit_if_due(receiver_of(endpoint), error);
 }
 
+/* Listens with rdma_cm on a free port of the address that the control connection came to. The port
+ * becomes the link's offer. */
 static int start_listening(struct receiver *receiver, int control, struct muster_error *error)
 {
     struct endpoint *endpoint = &receiver->endpoint;
@@ -129,17 +142,18 @@ static int start_listening(struct receiver *receiver, int control, struct muster
     return 0;
 }
 
-int receiver_offer(const struct link_terms *terms, struct link **out, struct muster_error *error)
+int verbs_receiver_offer(const struct link_terms *params, struct link **out,
+                         struct muster_error *error)
 {
-    static const struct endpoint_role role = {on_event, on_commit, on_sent};
+    static const struct endpoint_role role = {on_connection_event, on_commit, on_credit_sent};
     struct endpoint *endpoint;
-    TRY(endpoint_new(sizeof(struct receiver), &role, terms, &endpoint, error));
+    TRY(endpoint_new(sizeof(struct receiver), &role, params, &endpoint, error));
     struct receiver *receiver = receiver_of(endpoint);
-    endpoint->window_size = endpoint->link.pinned_size = terms->window_size;
-    receiver->committed.position = terms->position;
+    endpoint->window_size = endpoint->link.pinned_size = params->window_size;
+    receiver->committed.position = params->position;
     receiver->consumed = receiver->credited = receiver->committed;
 
-    int status = start_listening(receiver, terms->control, error);
+    int status = start_listening(receiver, params->control, error);
     if (status == 0)
         *out = &endpoint->link;
     else
@@ -147,8 +161,8 @@ int receiver_offer(const struct link_terms *terms, struct link **out, struct mus
     return status;
 }
 
-int receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,
-                     struct muster_error *error)
+int verbs_receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,
+                           struct muster_error *error)
 {
     struct endpoint *endpoint = endpoint_of(link);
     struct receiver *receiver = receiver_of(endpoint);
@@ -156,5 +170,5 @@ int receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,
     circular_read(bytes, endpoint->window, endpoint->data_region->length,
                   receiver->consumed.position, *count);
     receiver->consumed.position += *count;
-    return give_credit(receiver, error);
+    return send_credit_if_due(receiver, error);
 }

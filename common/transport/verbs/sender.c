@@ -12,11 +12,11 @@ struct sender {
     size_t ring_size;
     size_t min_ring_size;
     struct window_grant window; /* size 0 until the connection is established */
-    struct note committed;
-    struct note credited;
-    const struct device_ring *on_trial; /* or NULL */
-    uint64_t trial_seed;
-    uint64_t trial_commit; /* 0 until it is posted */
+    struct control_message committed;
+    struct control_message credited;
+    const struct device_ring *probed_ring; /* NULL unless a GPU probe is under way */
+    uint64_t probe_seed;
+    uint64_t probe_commit; /* the probe's commit; 0 until that is posted */
 };
 
 static struct sender *sender_of(struct endpoint *endpoint)
@@ -24,6 +24,8 @@ static struct sender *sender_of(struct endpoint *endpoint)
     return CONTAINER_OF(endpoint, struct sender, endpoint);
 }
 
+/* Once the route is resolved: creates the queues, registers the ring, and asks to connect with the
+ * ticket. */
 static int connect_queue_pair(struct sender *sender, struct muster_error *error)
 {
     struct endpoint *endpoint = &sender->endpoint;
@@ -33,12 +35,14 @@ static int connect_queue_pair(struct sender *sender, struct muster_error *error)
     endpoint->link.ring_size = endpoint->data_region->length;
     endpoint->link.nic = ibv_get_device_name(endpoint->id->verbs->device);
     struct rdma_conn_param parameters =
-        endpoint_parameters(&endpoint->ticket, sizeof endpoint->ticket);
+        endpoint_connection_params(&endpoint->ticket, sizeof endpoint->ticket);
     return rdma_connect(endpoint->id, &parameters) ? FAIL_ERRNO(error, "rdma_connect") : 0;
 }
 
-static int take_window(struct sender *sender, const struct rdma_conn_param *accepted,
-                       struct muster_error *error)
+/* Once the connection is established: checks and keeps the window that the aggregator granted, and
+ * sends a first, empty commit. */
+static int accept_window_grant(struct sender *sender, const struct rdma_conn_param *accepted,
+                               struct muster_error *error)
 {
     struct window_grant window;
     memcpy(&window, accepted->private_data, sizeof window);
@@ -52,8 +56,10 @@ static int take_window(struct sender *sender, const struct rdma_conn_param *acce
     return endpoint_post(&sender->endpoint, NULL, 0, sender->committed, error);
 }
 
-static int on_event(struct endpoint *endpoint, const struct rdma_cm_event *event,
-                    struct muster_error *error)
+/* Handles an rdma_cm event on the worker's end: takes the next step of connecting, or fails the
+ * link. */
+static int on_connection_event(struct endpoint *endpoint, const struct rdma_cm_event *event,
+                               struct muster_error *error)
 {
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
@@ -63,7 +69,7 @@ static int on_event(struct endpoint *endpoint, const struct rdma_cm_event *event
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         return connect_queue_pair(sender_of(endpoint), error);
     case RDMA_CM_EVENT_ESTABLISHED:
-        return take_window(sender_of(endpoint), &event->param.conn, error);
+        return accept_window_grant(sender_of(endpoint), &event->param.conn, error);
     case RDMA_CM_EVENT_ADDR_ERROR:
         return FAIL(error, MUSTER_E_UNSUPPORTED,
                     "no RDMA device here reaches the aggregator's address; use its address on the "
@@ -74,95 +80,112 @@ static int on_event(struct endpoint *endpoint, const struct rdma_cm_event *event
     }
 }
 
+/* Whether another commit may be sent: a send slot is free, and the aggregator has a receive posted
+ * for it. */
 static bool can_commit(const struct sender *sender)
 {
     return endpoint_can_post(&sender->endpoint) &&
-           sender->committed.commits - sender->credited.commits < NOTE_SLOTS;
+           sender->committed.commits - sender->credited.commits < MESSAGE_SLOTS;
 }
 
-static struct ibv_send_wr write_request(struct ibv_sge *piece, uint64_t address, uint32_t key)
+/* A work request that RDMA-writes `piece` to the remote `address`. */
+static struct ibv_send_wr rdma_write_request(struct ibv_sge *piece, uint64_t address, uint32_t key)
 {
     /* Never inline: the CPU would do the copying, and it cannot read a GPU's memory. */
     return (struct ibv_send_wr){
         .sg_list = piece, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE, .wr.rdma = {address, key}};
 }
 
-/* A trial may have to wait for a slot. */
-static int post_trial(struct sender *sender, struct muster_error *error)
+/* Posts the test write of a GPU probe that has been started and not yet posted, if a commit can be
+ * sent now. */
+static int post_pending_gpu_probe(struct sender *sender, struct muster_error *error)
 {
-    const struct device_ring *ring = sender->on_trial;
-    if (!ring || sender->trial_commit || !can_commit(sender))
+    const struct device_ring *ring = sender->probed_ring;
+    if (!ring || sender->probe_commit || !can_commit(sender))
         return 0;
-    struct ibv_sge piece = {(uintptr_t)(ring->bytes + ring->size - TRIAL_BYTES), TRIAL_BYTES,
-                            sender->endpoint.device_regions[ring->slot]->lkey};
+    struct ibv_sge piece = {(uintptr_t)(ring->bytes + ring->size - GPU_PROBE_BYTES),
+                            GPU_PROBE_BYTES, sender->endpoint.device_regions[ring->slot]->lkey};
     struct ibv_send_wr write =
-        write_request(&piece, sender->window.trial_address, sender->window.trial_key);
-    sender->trial_commit = ++sender->committed.commits;
-    struct note note = {sender->committed.position, sender->trial_commit, sender->trial_seed};
-    return endpoint_post(&sender->endpoint, &write, 1, note, error);
+        rdma_write_request(&piece, sender->window.probe_address, sender->window.probe_key);
+    sender->probe_commit = ++sender->committed.commits;
+    struct control_message message = {sender->committed.position, sender->probe_commit,
+                                      sender->probe_seed};
+    return endpoint_post(&sender->endpoint, &write, 1, message, error);
 }
 
-static void end_trial(struct sender *sender, bool intact)
+/* Records a GPU probe's outcome in the link. If the bytes arrived garbled, deregisters that GPU's
+ * ring. */
+static void finish_gpu_probe(struct sender *sender, bool intact)
 {
-    struct ibv_mr **region = &sender->endpoint.device_regions[sender->on_trial->slot];
+    struct ibv_mr **region = &sender->endpoint.device_regions[sender->probed_ring->slot];
     if (!intact) {
         ibv_dereg_mr(*region);
         *region = NULL;
     }
-    sender->endpoint.link.trial = intact ? TRIAL_INTACT : TRIAL_GARBLED;
-    sender->on_trial = NULL;
-    sender->trial_commit = 0;
+    sender->endpoint.link.gpu_probe = intact ? GPU_PROBE_INTACT : GPU_PROBE_GARBLED;
+    sender->probed_ring = NULL;
+    sender->probe_commit = 0;
 }
 
-static int on_credit(struct endpoint *endpoint, const struct note *note, struct muster_error *error)
+/* Handles a credit from the aggregator, which frees part of the window and may answer a GPU
+ * probe. */
+static int on_credit(struct endpoint *endpoint, const struct control_message *message,
+                     struct muster_error *error)
 {
     struct sender *sender = sender_of(endpoint);
-    if (note->position < sender->credited.position || note->position > sender->committed.position ||
-        note->commits <= sender->credited.commits || note->commits > sender->committed.commits)
+    if (message->position < sender->credited.position ||
+        message->position > sender->committed.position ||
+        message->commits <= sender->credited.commits ||
+        message->commits > sender->committed.commits)
         return FAIL(error, MUSTER_E_PROTOCOL, "a credit covers what was never sent");
-    sender->credited = *note;
-    if (sender->trial_commit && note->commits >= sender->trial_commit)
-        end_trial(sender, note->seed == sender->trial_seed);
-    return post_trial(sender, error);
+    sender->credited = *message;
+    if (sender->probe_commit && message->commits >= sender->probe_commit)
+        finish_gpu_probe(sender, message->seed == sender->probe_seed);
+    return post_pending_gpu_probe(sender, error);
 }
 
-static int on_sent(struct endpoint *endpoint, const struct note *note, struct muster_error *error)
+/* A commit and its writes have completed, so the NIC no longer reads that part of the ring. */
+static int on_commit_sent(struct endpoint *endpoint, const struct control_message *message,
+                          struct muster_error *error)
 {
-    endpoint->link.finished = note->position;
-    return post_trial(sender_of(endpoint), error);
+    endpoint->link.finished = message->position;
+    return post_pending_gpu_probe(sender_of(endpoint), error);
 }
 
-static int resolve(struct endpoint *endpoint, const struct link_terms *terms,
-                   struct muster_error *error)
+/* Asks rdma_cm for the RDMA device that reaches the aggregator, at the control connection's address
+ * and the offer's port. */
+static int start_address_resolution(struct endpoint *endpoint, const struct link_terms *params,
+                                    struct muster_error *error)
 {
     uint16_t port;
-    if (terms->offer_size != sizeof port)
+    if (params->offer_size != sizeof port)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed offer");
-    memcpy(&port, terms->offer, sizeof port);
+    memcpy(&port, params->offer, sizeof port);
     struct address aggregator;
-    TRY(socket_address(terms->control, true, &aggregator, error));
+    TRY(socket_address(params->control, true, &aggregator, error));
     address_set_port(&aggregator, port);
     if (rdma_create_id(endpoint->events, &endpoint->id, NULL, RDMA_PS_TCP) != 0)
         return FAIL_ERRNO(error, "rdma_create_id");
-    struct sockaddr *source = terms->source ? (struct sockaddr *)&terms->source->storage : NULL;
+    struct sockaddr *source = params->source ? (struct sockaddr *)&params->source->storage : NULL;
     if (rdma_resolve_addr(endpoint->id, source, (struct sockaddr *)&aggregator.storage,
                           RESOLVE_TIMEOUT_MS) != 0)
         return FAIL_ERRNO(error, "no RDMA device here reaches the aggregator's address");
     return 0;
 }
 
-int sender_dial(const struct link_terms *terms, struct link **out, struct muster_error *error)
+int verbs_sender_dial(const struct link_terms *params, struct link **out,
+                      struct muster_error *error)
 {
-    static const struct endpoint_role role = {on_event, on_credit, on_sent};
+    static const struct endpoint_role role = {on_connection_event, on_credit, on_commit_sent};
     struct endpoint *endpoint;
-    TRY(endpoint_new(sizeof(struct sender), &role, terms, &endpoint, error));
+    TRY(endpoint_new(sizeof(struct sender), &role, params, &endpoint, error));
     struct sender *sender = sender_of(endpoint);
-    sender->ring = terms->ring;
-    sender->ring_size = terms->ring_size;
-    sender->min_ring_size = terms->ring_may_shrink ? MIN_RING_BYTES : terms->ring_size;
-    sender->committed.position = sender->credited.position = terms->position;
+    sender->ring = params->ring;
+    sender->ring_size = params->ring_size;
+    sender->min_ring_size = params->ring_may_shrink ? MIN_RING_BYTES : params->ring_size;
+    sender->committed.position = sender->credited.position = params->position;
 
-    int status = resolve(endpoint, terms, error);
+    int status = start_address_resolution(endpoint, params, error);
     if (status == 0)
         *out = &endpoint->link;
     else
@@ -170,9 +193,10 @@ int sender_dial(const struct link_terms *terms, struct link **out, struct muster
     return status;
 }
 
-/* The region takes the ring's device address, so that requests carry ordinary device pointers. */
-static int register_device(struct endpoint *endpoint, const struct device_ring *ring,
-                           struct muster_error *error)
+/* Registers a GPU's ring with the NIC, by dma-buf or peer memory, unless this link already has. The
+ * region takes the ring's device address, so that requests carry ordinary device pointers. */
+static int register_gpu_ring(struct endpoint *endpoint, const struct device_ring *ring,
+                             struct muster_error *error)
 {
     struct ibv_mr **region = &endpoint->device_regions[ring->slot];
     if (*region)
@@ -198,30 +222,32 @@ static int register_device(struct endpoint *endpoint, const struct device_ring *
     return 0;
 }
 
-int sender_try_device(struct link *link, const struct device_ring *ring, uint64_t seed,
-                      struct muster_error *error)
+int verbs_sender_probe_gpu_ring(struct link *link, const struct device_ring *ring, uint64_t seed,
+                                struct muster_error *error)
 {
     struct sender *sender = sender_of(endpoint_of(link));
-    TRY(register_device(&sender->endpoint, ring, error));
-    link->trial = TRIAL_PENDING;
-    sender->on_trial = ring;
-    sender->trial_seed = seed;
-    return post_trial(sender, error);
+    TRY(register_gpu_ring(&sender->endpoint, ring, error));
+    link->gpu_probe = GPU_PROBE_PENDING;
+    sender->probed_ring = ring;
+    sender->probe_seed = seed;
+    return post_pending_gpu_probe(sender, error);
 }
 
-/* A link that replaces another registers each device ring when it first meets it. */
-static int find_key(struct endpoint *endpoint, const struct segment *segment, uint32_t *key,
-                    struct muster_error *error)
+/* Finds the lkey of the memory that holds a segment. A link that replaces another registers each
+ * GPU ring when it first meets it. */
+static int find_local_key(struct endpoint *endpoint, const struct segment *segment, uint32_t *key,
+                          struct muster_error *error)
 {
     const struct device_ring *ring = segment->device;
     if (ring)
-        TRY(register_device(endpoint, ring, error));
+        TRY(register_gpu_ring(endpoint, ring, error));
     *key = (ring ? endpoint->device_regions[ring->slot] : endpoint->data_region)->lkey;
     return 0;
 }
 
-/* A commit covers at most a quarter of the window, so that the aggregator can empty one part
- * while the next is written. That also keeps a write below any port's max_msg_sz. */
+/* How many bytes the next commit may cover. That is at most a quarter of the window, so that the
+ * aggregator can empty one part while the next is written, and a write stays below any port's
+ * max_msg_sz. */
 static size_t commit_budget(const struct sender *sender)
 {
     if (!can_commit(sender))
@@ -230,8 +256,8 @@ static size_t commit_budget(const struct sender *sender)
     return MIN(sender->window.size - in_window, MIN(sender->window.size / 4, MAX_FRAME_BYTES));
 }
 
-int sender_send(struct link *link, const struct segment *segments, size_t count, size_t *taken,
-                struct muster_error *error)
+int verbs_sender_send(struct link *link, const struct segment *segments, size_t count,
+                      size_t *taken, struct muster_error *error)
 {
     struct sender *sender = sender_of(endpoint_of(link));
     const struct window_grant *window = &sender->window;
@@ -246,8 +272,8 @@ int sender_send(struct link *link, const struct segment *segments, size_t count,
         size_t size = MIN(MIN(segments->size - used, budget - *taken), window->size - at);
         struct ibv_sge *piece = &pieces[write_count];
         *piece = (struct ibv_sge){(uintptr_t)(segments->data + used), (uint32_t)size};
-        TRY(find_key(&sender->endpoint, segments, &piece->lkey, error));
-        writes[write_count++] = write_request(piece, window->address + at, window->key);
+        TRY(find_local_key(&sender->endpoint, segments, &piece->lkey, error));
+        writes[write_count++] = rdma_write_request(piece, window->address + at, window->key);
         *taken += size;
         used += size;
         if (used == segments->size) {
