@@ -22,12 +22,14 @@ static const char *const formats[] = {
 /* The `parent` of a field at the top level. The table is exported as a dict of those. */
 enum { ROOT = -1 };
 
-/* Parquet cannot hold fixed-size lists of nothing. */
+/* Whether this dimension of the field becomes a fixed-size list. One of size 0 does not, since
+ * Parquet cannot hold such lists. */
 static bool is_fixed_list(const struct muster_field *field, size_t axis)
 {
     return field->shape[axis] > 0 && field->shape[axis] <= INT32_MAX;
 }
 
+/* How many fields lie directly in the dict at index `parent`. */
 static size_t count_children(struct arrow_fields fields, int32_t parent)
 {
     size_t count = 0;
@@ -36,6 +38,7 @@ static size_t count_children(struct arrow_fields fields, int32_t parent)
     return count;
 }
 
+/* The private data of one ArrowSchema: its strings and its children. */
 struct schema_node {
     char format[32];
     char name[MAX_NAME_BYTES + 1];
@@ -43,6 +46,7 @@ struct schema_node {
     struct ArrowSchema children[];
 };
 
+/* An ArrowSchema's `release`: frees the schema and the children that it still owns. */
 static void release_schema(struct ArrowSchema *schema)
 {
     for (int64_t i = 0; i < schema->n_children; i++)
@@ -52,6 +56,8 @@ static void release_schema(struct ArrowSchema *schema)
     schema->release = NULL;
 }
 
+/* Makes `schema` a nullable Arrow field with that many blank children, and removes the backslash
+ * escapes from its name. Returns NULL if there is no memory. */
 static struct schema_node *schema_init(struct ArrowSchema *schema, const char *name,
                                        const char *format, size_t children)
 {
@@ -77,8 +83,9 @@ static struct schema_node *schema_init(struct ArrowSchema *schema, const char *n
     return node;
 }
 
-static int tensor_schema(const struct muster_field *field, const char *name,
-                         struct ArrowSchema *schema)
+/* Describes a field that is not a dict: a list for each dimension, around the element type. */
+static int export_tensor_schema(const struct muster_field *field, const char *name,
+                                struct ArrowSchema *schema)
 {
     for (size_t axis = 0; axis < field->ndim; axis++, name = "item") {
         struct schema_node *list = schema_init(schema, name, "+L", 1);
@@ -91,8 +98,10 @@ static int tensor_schema(const struct muster_field *field, const char *name,
     return schema_init(schema, name, formats[field->type], 0) ? 0 : ENOMEM;
 }
 
-static int dict_schema(struct arrow_fields fields, int32_t dict, const char *name,
-                       struct ArrowSchema *schema)
+/* Describes the dict at index `dict`, or the whole table for ROOT, as an Arrow struct of its
+ * fields. */
+static int export_dict_schema(struct arrow_fields fields, int32_t dict, const char *name,
+                              struct ArrowSchema *schema)
 {
     struct schema_node *node = schema_init(schema, name, "+s", count_children(fields, dict));
     if (!node)
@@ -104,8 +113,8 @@ static int dict_schema(struct arrow_fields fields, int32_t dict, const char *nam
         if (field->parent != dict)
             continue;
         const char *own_name = field->name + strnlen(field->name, prefix);
-        TRY(field->type == MUSTER_DICT ? dict_schema(fields, i, own_name, child++)
-                                       : tensor_schema(field, own_name, child++));
+        TRY(field->type == MUSTER_DICT ? export_dict_schema(fields, i, own_name, child++)
+                                       : export_tensor_schema(field, own_name, child++));
     }
     return 0;
 }
@@ -125,6 +134,7 @@ static void unreference_rows(struct shared_rows *batch)
     free(batch);
 }
 
+/* The private data of one ArrowArray: its buffers and its children. */
 struct array_node {
     struct shared_rows *batch;
     const void *buffers[3];
@@ -133,6 +143,7 @@ struct array_node {
     struct ArrowArray children[];
 };
 
+/* An ArrowArray's `release`: frees the array and the children that it still owns. */
 static void release_array(struct ArrowArray *array)
 {
     struct array_node *node = array->private_data;
@@ -146,16 +157,19 @@ static void release_array(struct ArrowArray *array)
     array->release = NULL;
 }
 
-static void *own_buffer(struct array_node *node, size_t index, size_t size)
+/* Gives an array a zeroed buffer `index` of its own, with room for more than `size` bytes. Returns
+ * NULL if there is no memory. */
+static void *allocate_buffer(struct array_node *node, size_t index, size_t size)
 {
     node->buffers[index] = node->owned[index] = calloc(1, align8(size + 1));
     return node->owned[index];
 }
 
-/* Returns how many bits are clear, or -1. */
+/* Fills an array's buffer `index` with a bitmap that has a bit for each of `count` bytes. Returns
+ * how many bits are clear, or -1 if there is no memory. */
 static int64_t pack_bits(struct array_node *node, size_t index, const uint8_t *bytes, int64_t count)
 {
-    uint8_t *bits = own_buffer(node, index, (size_t)count / 8);
+    uint8_t *bits = allocate_buffer(node, index, (size_t)count / 8);
     if (!bits)
         return -1;
     int64_t clear = 0;
@@ -166,7 +180,8 @@ static int64_t pack_bits(struct array_node *node, size_t index, const uint8_t *b
     return clear;
 }
 
-/* `array` comes with its length and counts, and leaves complete but for its values. */
+/* Completes an array whose length, n_buffers and n_children are set: adds its private data, blank
+ * children and validity bitmap, but no values. Returns NULL if there is no memory. */
 static struct array_node *array_init(struct ArrowArray *array, struct shared_rows *batch,
                                      const uint8_t *valid)
 {
@@ -189,8 +204,9 @@ static struct array_node *array_init(struct ArrowArray *array, struct shared_row
     return array->null_count < 0 ? NULL : node;
 }
 
-static int element_array(struct shared_rows *batch, const struct muster_column *column,
-                         int64_t count, const uint8_t *valid, struct ArrowArray *array)
+/* Exports a column's `count` elements as a flat array. Only bools and bf16 values are copied. */
+static int export_elements(struct shared_rows *batch, const struct muster_column *column,
+                           int64_t count, const uint8_t *valid, struct ArrowArray *array)
 {
     if (column->type == MUSTER_NULL) {
         *array = (struct ArrowArray){.length = count, .null_count = count};
@@ -206,7 +222,7 @@ static int element_array(struct shared_rows *batch, const struct muster_column *
     if (column->type == MUSTER_BOOL)
         return pack_bits(node, 1, column->data, count) < 0 ? ENOMEM : 0;
     if (column->type == MUSTER_BF16) {
-        float *floats = own_buffer(node, 1, (size_t)count * sizeof *floats);
+        float *floats = allocate_buffer(node, 1, (size_t)count * sizeof *floats);
         if (!floats)
             return ENOMEM;
         for (int64_t i = 0; i < count; i++)
@@ -215,9 +231,10 @@ static int element_array(struct shared_rows *batch, const struct muster_column *
     return 0;
 }
 
-/* Fills in where each list along `axis` begins, and returns how many items they hold in all. */
-static int64_t list_offsets(const struct muster_column *column, int64_t rows, size_t axis,
-                            int64_t *offsets)
+/* Fills in where each of a column's lists along `axis` begins, and returns how many items they hold
+ * in all. */
+static int64_t fill_list_offsets(const struct muster_column *column, int64_t rows, size_t axis,
+                                 int64_t *offsets)
 {
     int64_t total = 0;
     for (int64_t row = 0; row < rows; row++) {
@@ -232,8 +249,9 @@ static int64_t list_offsets(const struct muster_column *column, int64_t rows, si
     return total;
 }
 
-static int tensor_array(struct shared_rows *batch, const struct muster_field *field,
-                        const struct muster_column *column, struct ArrowArray *array)
+/* Exports a column that is not a dict: a list array for each dimension, around the elements. */
+static int export_tensor_array(struct shared_rows *batch, const struct muster_field *field,
+                               const struct muster_column *column, struct ArrowArray *array)
 {
     int64_t count = batch->rows.count;
     const uint8_t *valid = column->valid;
@@ -241,17 +259,19 @@ static int tensor_array(struct shared_rows *batch, const struct muster_field *fi
         bool fixed = is_fixed_list(field, axis);
         *array = (struct ArrowArray){.length = count, .n_buffers = fixed ? 1 : 2, .n_children = 1};
         struct array_node *list = array_init(array, batch, valid);
-        if (!list || (!fixed && !own_buffer(list, 1, ((size_t)count + 1) * sizeof(int64_t))))
+        if (!list || (!fixed && !allocate_buffer(list, 1, ((size_t)count + 1) * sizeof(int64_t))))
             return ENOMEM;
         count = fixed ? count * field->shape[axis]
-                      : list_offsets(column, batch->rows.count, axis, list->owned[1]);
+                      : fill_list_offsets(column, batch->rows.count, axis, list->owned[1]);
         array = &list->children[0];
     }
-    return element_array(batch, column, count, valid, array);
+    return export_elements(batch, column, count, valid, array);
 }
 
-static int dict_array(struct shared_rows *batch, struct arrow_fields fields, int32_t dict,
-                      struct ArrowArray *array)
+/* Exports the dict at index `dict`, or the whole table for ROOT, as a struct array of its
+ * columns. */
+static int export_dict_array(struct shared_rows *batch, struct arrow_fields fields, int32_t dict,
+                             struct ArrowArray *array)
 {
     *array = (struct ArrowArray){.length = batch->rows.count,
                                  .n_buffers = 1,
@@ -265,8 +285,8 @@ static int dict_array(struct shared_rows *batch, struct arrow_fields fields, int
         const struct muster_field *field = &fields.items[i];
         if (field->parent == dict)
             TRY(field->type == MUSTER_DICT
-                    ? dict_array(batch, fields, i, child++)
-                    : tensor_array(batch, field, &batch->rows.columns[i], child++));
+                    ? export_dict_array(batch, fields, i, child++)
+                    : export_tensor_array(batch, field, &batch->rows.columns[i], child++));
     }
     return 0;
 }
@@ -274,7 +294,7 @@ static int dict_array(struct shared_rows *batch, struct arrow_fields fields, int
 int arrow_export_schema(struct arrow_fields fields, struct ArrowSchema *out)
 {
     out->release = NULL;
-    int status = dict_schema(fields, ROOT, "", out);
+    int status = export_dict_schema(fields, ROOT, "", out);
     if (status != 0 && out->release)
         out->release(out);
     return status;
@@ -289,7 +309,7 @@ int arrow_export_array(struct arrow_fields fields, struct arrow_rows rows, struc
         return ENOMEM;
     }
     *batch = (struct shared_rows){rows, .references = 1};
-    int status = dict_array(batch, fields, ROOT, out);
+    int status = export_dict_array(batch, fields, ROOT, out);
     if (status != 0 && out->release)
         out->release(out);
     unreference_rows(batch);

@@ -56,8 +56,10 @@ int socket_interface(int socket, char out[static IF_NAMESIZE], struct muster_err
  * be NULL. */
 bool address_from(const struct sockaddr *name, struct address *out);
 
-/* The port, in host byte order, as address_set_port takes it. */
+/* The address's port, in host byte order. */
 uint16_t address_port(const struct address *address);
+
+/* Replaces the address's port, which is given in host byte order. */
 void address_set_port(struct address *address, uint16_t port);
 
 /* Whether the address is 0.0.0.0 or [::]. */

@@ -43,6 +43,7 @@ struct local_link {
     uint64_t consumed;
 };
 
+/* The local_link that embeds this link. */
 static struct local_link *local_link_of(struct link *link)
 {
     return CONTAINER_OF(link, struct local_link, link);

@@ -52,6 +52,8 @@ static int load_module(const char *name, const struct transport **out, struct mu
                 name, name);
 }
 
+/* Finds a transport by name, loads its module if it has one, and checks that this machine can use
+ * it. */
 int transport_find(const char *name, const struct transport **out, struct muster_error *error)
 {
     if (strcmp(name, "local") == 0)
@@ -65,6 +67,8 @@ int transport_find(const char *name, const struct transport **out, struct muster
     return (*out)->probe ? (*out)->probe(error) : 0;
 }
 
+/* Fails for ucx if this control connection would give it no RDMA port. Every other transport
+ * passes. */
 int transport_check_for_auto(const char *name, int control, struct muster_error *error)
 {
     if (strcmp(name, "ucx") != 0)

@@ -26,6 +26,7 @@ struct tcp_link {
     uint8_t ahead[];
 };
 
+/* The tcp_link that embeds this link. */
 static struct tcp_link *tcp_link_of(struct link *link)
 {
     return CONTAINER_OF(link, struct tcp_link, link);

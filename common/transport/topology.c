@@ -85,6 +85,7 @@ bool port_address(const struct rdma_port *port, int family, struct address *out)
     return found;
 }
 
+/* The depth of a sysfs path: how many slashes it has. */
 static int count_slashes(const char *path)
 {
     int levels = 0;

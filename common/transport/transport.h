@@ -107,8 +107,8 @@ struct transport {
 
     /* Optional, for a transport that can send from GPU memory. On a link that is up, registers the
      * ring and starts a GPU probe of its last GPU_PROBE_BYTES, which hold the pattern of a nonzero
-     * `seed`. If they arrive intact, the ring may appear in segments, on this link and later ones.
-     */
+     * `seed`. If they arrive intact, the ring may appear in segments, on this link and later
+     * ones. */
     int (*probe_gpu_ring)(struct link *link, const struct device_ring *ring, uint64_t seed,
                           struct muster_error *error);
 

@@ -43,25 +43,22 @@ int copy_sized_struct(void *out, size_t size, const void *given, const char *nam
     return 0;
 }
 
-/* A variable that is empty counts as unset. */
-static const char *environment(const char *name)
-{
-    const char *value = getenv(name);
-    return value && value[strspn(value, " \t\r\n")] ? value : NULL;
-}
-
+/* Copies a text setting to `out`, trimmed: the option `given`, else the environment variable, else
+ * "". */
 static int load_text(const char *given, const char *variable, char *out, size_t capacity,
                      struct muster_error *error)
 {
-    const char *value = given ? given : environment(variable);
+    const char *value = given ? given : setting_variable(variable);
     return setting_trim(value ? value : "", variable, out, capacity, error);
 }
 
+/* Finds the job's token: in the options, else MUSTER_TOKEN, else the file MUSTER_TOKEN_FILE. Fails
+ * if there is none. */
 static int load_token(struct config *config, struct muster_error *error)
 {
     TRY(load_text(config->options.token, "MUSTER_TOKEN", config->token, sizeof config->token,
                   error));
-    const char *file = environment("MUSTER_TOKEN_FILE");
+    const char *file = setting_variable("MUSTER_TOKEN_FILE");
     if (!config->token[0] && file)
         TRY(setting_read_file(file, "MUSTER_TOKEN_FILE", config->token, sizeof config->token,
                               error));
@@ -72,6 +69,7 @@ static int load_token(struct config *config, struct muster_error *error)
     return 0;
 }
 
+/* Sets config->gpudirect from the option, or else MUSTER_GPUDIRECT. */
 static int load_gpudirect(struct config *config, struct muster_error *error)
 {
     static const struct {
@@ -95,8 +93,8 @@ static int load_gpudirect(struct config *config, struct muster_error *error)
                 "MUSTER_GPUDIRECT must be one of auto, require, off, not \"%s\"", word);
 }
 
-/* Only verbs can read a GPU, so it goes first if that is required, even on the aggregator's host.
- */
+/* Lists every transport in the order that "auto" tries them. Only verbs can read a GPU, so it goes
+ * first if GPUDirect is required, even on the aggregator's host. */
 static void list_all_transports(struct config *config)
 {
     const char *first = config->gpudirect == GPUDIRECT_REQUIRE ? "verbs" : transport_names[0];
@@ -107,6 +105,8 @@ static void list_all_transports(struct config *config)
             config->transports[count++] = *at;
 }
 
+/* Lists the transports to try: the one that the option or MUSTER_TRANSPORT names, or all of them
+ * for "auto". */
 static int load_transports(struct config *config, struct muster_error *error)
 {
     char name[MAX_NAME_BYTES + 1];
@@ -130,18 +130,20 @@ static int load_transports(struct config *config, struct muster_error *error)
     return status;
 }
 
+/* Sets the rank and world size from Muster's variables or a launcher's. With none, this is rank 0
+ * of 1. */
 static int rank_from_environment(struct muster_options *options, struct muster_error *error)
 {
     /* Muster's own variables override a launcher's one by one. */
-    const char *rank = environment(launchers[0].rank) ? launchers[0].rank : NULL;
-    const char *size = environment(launchers[0].world_size) ? launchers[0].world_size : NULL;
+    const char *rank = setting_variable(launchers[0].rank) ? launchers[0].rank : NULL;
+    const char *size = setting_variable(launchers[0].world_size) ? launchers[0].world_size : NULL;
     for (size_t i = 1; i < COUNT_OF(launchers); i++) {
-        if (environment(launchers[i].rank) && environment(launchers[i].world_size)) {
+        if (setting_variable(launchers[i].rank) && setting_variable(launchers[i].world_size)) {
             rank = rank ? rank : launchers[i].rank;
             size = size ? size : launchers[i].world_size;
         }
     }
-    if (!size && environment("RANK") && strcmp(environment("RANK"), "0") != 0)
+    if (!size && setting_variable("RANK") && strcmp(setting_variable("RANK"), "0") != 0)
         return FAIL(error, MUSTER_E_INVALID, "RANK is set, so set WORLD_SIZE too");
     int64_t rank_value = 0;
     int64_t size_value = 1;
@@ -156,6 +158,8 @@ static int rank_from_environment(struct muster_options *options, struct muster_e
     return 0;
 }
 
+/* Checks the rank and world size in the options, or takes them from the environment if neither is
+ * given. A reader needs neither. */
 static int load_rank(struct muster_options *options, struct muster_error *error)
 {
     if (options->reader)
@@ -171,6 +175,8 @@ static int load_rank(struct muster_options *options, struct muster_error *error)
     return 0;
 }
 
+/* Checks the option `*timeout_ms`. If that is 0, takes the environment variable, or else the
+ * default. */
 static int load_timeout(int64_t *timeout_ms, const char *variable, int64_t default_ms,
                         struct muster_error *error)
 {
@@ -179,13 +185,15 @@ static int load_timeout(int64_t *timeout_ms, const char *variable, int64_t defau
     if (*timeout_ms)
         return 0;
     *timeout_ms = default_ms;
-    const char *value = environment(variable);
+    const char *value = setting_variable(variable);
     return value ? setting_duration(value, variable, 1, timeout_ms, error) : 0;
 }
 
+/* Settles the ring's size: the option, else MUSTER_RING_SIZE, else the default, rounded down to a
+ * power of two. */
 static int load_ring_size(size_t *size, struct muster_error *error)
 {
-    const char *value = environment("MUSTER_RING_SIZE");
+    const char *value = setting_variable("MUSTER_RING_SIZE");
     if (!*size && value)
         TRY(setting_size(value, "MUSTER_RING_SIZE", MIN_RING_BYTES, MAX_RING_BYTES, size, error));
     if (!*size)

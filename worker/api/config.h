@@ -20,11 +20,14 @@ struct config {
     enum gpudirect gpudirect;
 };
 
+/* Fills in `config` from the caller's options, which may be NULL, the environment and the defaults,
+ * and checks it. */
 int config_load(struct config *config, const struct muster_options *given,
                 struct muster_error *error);
 
-/* Copies a struct that begins with its size, from a caller built against any version.
- * `out` is zeroed first, and `given` may be NULL. */
+/* Copies an options struct that begins with its struct_size, from a caller built against any
+ * release. Members that the caller lacks become zero, and one that this release lacks must be zero.
+ * `given` may be NULL. `name` is the struct's, for messages. */
 int copy_sized_struct(void *out, size_t size, const void *given, const char *name,
                       struct muster_error *error);
 

@@ -1,4 +1,4 @@
-/* A dataset's life on the worker: open, expect, flush, finish, abort. */
+/* The public calls on a dataset, but for pushes and results: open, expect, flush, finish, abort. */
 #include "worker/api/dataset.h"
 
 #include <inttypes.h>
@@ -10,14 +10,16 @@
 
 enum { DEFAULT_JOIN_TIMEOUT_MS = 10 * 60 * 1000, MAX_REASON_BYTES = 1000 };
 
-/* How often this worker has opened one name. */
+/* How often this worker has opened one name, which gives the default step of its next open. */
 struct step_counter {
     struct step_counter *next;
     _Atomic int64_t opens;
     char name[MAX_NAME_BYTES + 1];
 };
 
-static struct step_counter *find_step_counter(muster_worker *worker, const char *name)
+/* The worker's count of opens for this dataset name, new if there was none. Returns NULL if there
+ * is no memory. */
+static struct step_counter *find_or_add_step_counter(muster_worker *worker, const char *name)
 {
     pthread_mutex_lock(&worker->shared.lock);
     struct step_counter *counter = worker->step_counters;
@@ -34,13 +36,16 @@ static struct step_counter *find_step_counter(muster_worker *worker, const char 
     return counter;
 }
 
-static void destroy(muster_dataset *dataset)
+/* Frees the memory of a dataset that is no longer on its worker's list. */
+static void dataset_destroy(muster_dataset *dataset)
 {
     schema_free(&dataset->schema);
     key_spec_free(&dataset->key);
     free(dataset);
 }
 
+/* Allocates a dataset with a new handle, and lists it in the worker. The aggregator is not yet
+ * told. */
 static int dataset_new(muster_worker *worker, const char *name, const struct key_spec *key,
                        muster_dataset **out, struct muster_error *error)
 {
@@ -61,9 +66,10 @@ static int dataset_new(muster_worker *worker, const char *name, const struct key
     return 0;
 }
 
-/* Sends the request that makes the dataset's handle known. Frees the dataset if that fails. */
-static int introduce(muster_dataset *dataset, struct request *request, muster_dataset **out,
-                     struct muster_error *error)
+/* Sends a new dataset's OPEN or ATTACH request, and fills in its info from the answer. Frees the
+ * dataset if that fails. */
+static int register_with_aggregator(muster_dataset *dataset, struct request *request,
+                                    muster_dataset **out, struct muster_error *error)
 {
     muster_worker *worker = dataset->worker;
     struct buffer reply;
@@ -83,9 +89,11 @@ static int introduce(muster_dataset *dataset, struct request *request, muster_da
     return 0;
 }
 
-static int describe_open(const muster_worker *worker, const char *name,
-                         const struct muster_open_options *options, struct open_request *open,
-                         struct muster_error *error)
+/* Checks muster_open's options, and turns them into an open request, with the defaults filled in
+ * but no handle. */
+static int build_open_request(const muster_worker *worker, const char *name,
+                              const struct muster_open_options *options, struct open_request *open,
+                              struct muster_error *error)
 {
     int32_t world_size = worker->config.options.world_size;
     if (worker->config.options.reader)
@@ -128,8 +136,8 @@ int muster_open(muster_worker *worker, const char *name, const struct muster_ope
     struct muster_open_options options;
     TRY(copy_sized_struct(&options, sizeof options, given, "muster_open_options", error));
     struct open_request open;
-    TRY(describe_open(worker, name, &options, &open, error));
-    struct step_counter *counter = find_step_counter(worker, name);
+    TRY(build_open_request(worker, name, &options, &open, error));
+    struct step_counter *counter = find_or_add_step_counter(worker, name);
     if (!counter)
         return FAIL_MEMORY(error);
     muster_dataset *dataset;
@@ -144,7 +152,7 @@ int muster_open(muster_worker *worker, const char *name, const struct muster_ope
         struct codec body = codec_writer(&request->body);
         open_request_codec(&body, &open);
     }
-    int status = introduce(dataset, request, out, error);
+    int status = register_with_aggregator(dataset, request, out, error);
     /* A refused open does not count, so a corrected one meets the other ranks at their step. */
     if (status != 0 && status != MUSTER_E_TIMEOUT && status != MUSTER_E_INTERRUPTED)
         atomic_compare_exchange_strong(&counter->opens, &(int64_t){nth + 1}, nth);
@@ -161,7 +169,7 @@ int muster_attach(muster_worker *worker, const char *name, int64_t step, int64_t
     dataset->state = DATASET_ATTACHED;
     struct request *request = attach_request_new(
         REQUEST_ATTACH, (struct attach_request){dataset->handle, name, step, generation});
-    return introduce(dataset, request, out, error);
+    return register_with_aggregator(dataset, request, out, error);
 }
 
 int muster_remove(muster_worker *worker, const char *name, int64_t step, int64_t generation,
@@ -185,6 +193,8 @@ const struct muster_dataset_info *muster_dataset_info(const muster_dataset *data
     return &dataset->info;
 }
 
+/* Makes a request about the dataset that is sent only once its pushes so far are stored. Returns
+ * NULL if there is no memory. */
 static struct request *request_after_pushes(muster_dataset *dataset, uint32_t type,
                                             const char *text)
 {
@@ -192,7 +202,8 @@ static struct request *request_after_pushes(muster_dataset *dataset, uint32_t ty
                               (struct handle_request){.handle = dataset->handle, .text = text});
 }
 
-static int check_open(const muster_dataset *dataset, struct muster_error *error)
+/* Fails if the dataset has been finished or aborted, or was only attached. */
+static int check_open_for_writing(const muster_dataset *dataset, struct muster_error *error)
 {
     if (dataset->state != DATASET_OPEN)
         return FAIL(error, MUSTER_E_INVALID, "dataset \"%s\" is not open for writing",
@@ -206,7 +217,7 @@ int muster_expect(muster_dataset *dataset, int64_t rows, struct muster_error *er
     if (rows < 0 || rows > MAX_DATASET_ROWS)
         return FAIL(error, MUSTER_E_LIMIT, "expected_rows must be from 0 to %u, not %" PRId64,
                     MAX_DATASET_ROWS, rows);
-    TRY(check_open(dataset, error));
+    TRY(check_open_for_writing(dataset, error));
     struct handle_request body = {.handle = dataset->handle, .number = rows};
     return shared_client_post(&dataset->worker->shared, handle_request_new(REQUEST_EXPECT, 0, body),
                               error);
@@ -216,7 +227,7 @@ int muster_promise(muster_dataset *dataset, const char *name, struct muster_erro
 {
     TRY(dataset_check(dataset, error));
     TRY(text_check_name(name, "a metric's name", error));
-    TRY(check_open(dataset, error));
+    TRY(check_open_for_writing(dataset, error));
     struct handle_request body = {.handle = dataset->handle, .text = name};
     return shared_client_call(&dataset->worker->shared,
                               handle_request_new(REQUEST_PROMISE, 0, body),
@@ -231,8 +242,10 @@ int muster_flush(muster_dataset *dataset, int64_t timeout_ms, struct muster_erro
                               worker_timeout(dataset->worker, timeout_ms), NULL, error);
 }
 
-static int end_writing(muster_dataset *dataset, enum dataset_state state, const char *reason,
-                       struct muster_error *error)
+/* If the dataset is open, queues its FINISH or ABORT behind its pushes, and gives it that `state`.
+ * It does not wait for the answer. */
+static int finish_or_abort(muster_dataset *dataset, enum dataset_state state, const char *reason,
+                           struct muster_error *error)
 {
     muster_worker *worker = dataset->worker;
     TRY(shared_client_lock_pushes(&worker->shared, error));
@@ -251,7 +264,7 @@ static int end_writing(muster_dataset *dataset, enum dataset_state state, const 
 int muster_finish(muster_dataset *dataset, struct muster_error *error)
 {
     TRY(dataset_check(dataset, error));
-    TRY(end_writing(dataset, DATASET_FINISHED, NULL, error));
+    TRY(finish_or_abort(dataset, DATASET_FINISHED, NULL, error));
     if (dataset->state != DATASET_FINISHED)
         return FAIL(error, MUSTER_E_INVALID, "dataset \"%s\" cannot be finished: it was %s",
                     dataset->name,
@@ -264,7 +277,7 @@ int muster_abort(muster_dataset *dataset, const char *reason, struct muster_erro
     TRY(dataset_check(dataset, error));
     char shortened[MAX_REASON_BYTES];
     snprintf(shortened, sizeof shortened, "%s", reason ? reason : "");
-    return end_writing(dataset, DATASET_ABORTED, shortened, error);
+    return finish_or_abort(dataset, DATASET_ABORTED, shortened, error);
 }
 
 void muster_dataset_free(muster_dataset *dataset)
@@ -276,7 +289,7 @@ void muster_dataset_free(muster_dataset *dataset)
     pthread_mutex_lock(&worker->shared.lock);
     LL_DELETE(worker->datasets, dataset);
     pthread_mutex_unlock(&worker->shared.lock);
-    destroy(dataset);
+    dataset_destroy(dataset);
 }
 
 /* The dataset that has this handle, or NULL if it has been freed or already has a refusal. */
@@ -312,7 +325,7 @@ void datasets_free_all(muster_worker *worker)
     while (worker->datasets) {
         muster_dataset *dataset = worker->datasets;
         LL_DELETE(worker->datasets, dataset);
-        destroy(dataset);
+        dataset_destroy(dataset);
     }
     while (worker->step_counters) {
         struct step_counter *counter = worker->step_counters;

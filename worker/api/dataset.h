@@ -32,8 +32,7 @@ static inline int dataset_check(const muster_dataset *dataset, struct muster_err
     return worker_check(dataset ? dataset->worker : NULL, error);
 }
 
-/* The client's on_refused hook: records in a dataset why the aggregator refused one of its pushes.
- */
+/* The client's on_refused hook: records in a dataset why the aggregator refused its push. */
 void datasets_on_refused(struct client *client, const struct failure *failure);
 
 /* With the worker's `lock` held: records in a dataset that a CUDA error lost some of its rows. */

@@ -5,19 +5,22 @@
 #include "common/arrow/export.h"
 #include "worker/api/result.h"
 
+/* The private data of the ArrowArrayStream. */
 struct stream_state {
     muster_result *result;
     int64_t next_row;
     struct muster_error error;
 };
 
+/* The result's columns, in the form that the Arrow export takes. */
 static struct arrow_fields fields_of_result(const muster_result *result)
 {
     const struct muster_summary *summary = muster_summary(result);
     return (struct arrow_fields){summary->fields, summary->field_count};
 }
 
-static int get_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out)
+/* The Arrow stream's `get_schema`: describes the result's columns. */
+static int stream_get_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out)
 {
     struct stream_state *state = stream->private_data;
     int status = arrow_export_schema(fields_of_result(state->result), out);
@@ -32,7 +35,9 @@ static void release_batch(void *batch)
     muster_batch_free(batch);
 }
 
-static int get_next(struct ArrowArrayStream *stream, struct ArrowArray *out)
+/* The Arrow stream's `get_next`: reads the next batch of rows from the aggregator. At the end,
+ * `out` is left released. */
+static int stream_get_next(struct ArrowArrayStream *stream, struct ArrowArray *out)
 {
     struct stream_state *state = stream->private_data;
     out->release = NULL;
@@ -50,13 +55,15 @@ static int get_next(struct ArrowArrayStream *stream, struct ArrowArray *out)
     return status;
 }
 
-static const char *get_last_error(struct ArrowArrayStream *stream)
+/* The Arrow stream's `get_last_error`: the message of its last failure, or NULL. */
+static const char *stream_get_last_error(struct ArrowArrayStream *stream)
 {
     const struct stream_state *state = stream->private_data;
     return state->error.code ? state->error.message : NULL;
 }
 
-static void release_stream(struct ArrowArrayStream *stream)
+/* The Arrow stream's `release`: drops its reference to the result. */
+static void stream_release(struct ArrowArrayStream *stream)
 {
     struct stream_state *state = stream->private_data;
     muster_result_free(state->result);
@@ -72,6 +79,7 @@ int muster_fetch(muster_result *result, struct ArrowArrayStream *out, struct mus
     if (!state)
         return FAIL_MEMORY(error);
     state->result = result_reference(result);
-    *out = (struct ArrowArrayStream){get_schema, get_next, get_last_error, release_stream, state};
+    *out = (struct ArrowArrayStream){stream_get_schema, stream_get_next, stream_get_last_error,
+                                     stream_release, state};
     return 0;
 }

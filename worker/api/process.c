@@ -17,8 +17,8 @@ static struct {
     int64_t started_at;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* 0 where /proc does not say. */
-static int64_t age_ms(void)
+/* How long ago this process started, or 0 if /proc does not say. */
+static int64_t process_age_ms(void)
 {
     char text[1024] = "";
     int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
@@ -37,7 +37,8 @@ static int64_t age_ms(void)
     return MAX(0, uptime.tv_sec * 1000 + uptime.tv_nsec / 1000000 - started_ms);
 }
 
-/* With every lock held, no progress thread is half-way through opening or closing a descriptor. */
+/* Takes every worker's lock before a fork, so that no progress thread is half-way through opening
+ * or closing a descriptor. */
 static void before_fork(void)
 {
     pthread_mutex_lock(&process.lock);
@@ -45,6 +46,7 @@ static void before_fork(void)
         pthread_mutex_lock(&worker->shared.lock);
 }
 
+/* Releases the locks that before_fork took. */
 static void after_fork_in_parent(void)
 {
     for (muster_worker *worker = process.workers; worker; worker = worker->next_in_process)
@@ -52,7 +54,8 @@ static void after_fork_in_parent(void)
     pthread_mutex_unlock(&process.lock);
 }
 
-/* A child that kept the descriptors would hide the parent's death, and keep its ring alive. */
+/* Marks the inherited workers as unusable, and closes their descriptors. A child that kept those
+ * would hide the parent's death from the aggregator, and keep its ring alive. */
 static void after_fork_in_child(void)
 {
     for (muster_worker *worker = process.workers; worker; worker = worker->next_in_process) {
@@ -74,7 +77,8 @@ static void after_fork_in_child(void)
     pthread_mutex_unlock(&process.lock);
 }
 
-static void watch_forks(void)
+/* Registers libworker's pthread_atfork handlers. It runs once for the process. */
+static void install_fork_handlers(void)
 {
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
@@ -82,12 +86,12 @@ static void watch_forks(void)
 int process_add_worker(muster_worker *worker, struct muster_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+    pthread_once(&once, install_fork_handlers);
     pthread_mutex_lock(&process.lock);
     int status = 0;
     if (!process.identified) {
         status = random_bytes(&process.identity, sizeof process.identity, error);
-        process.started_at = clock_ms() - age_ms();
+        process.started_at = clock_ms() - process_age_ms();
         process.identified = status == 0;
     }
     worker->shared.client.hello.process = process.identity;

@@ -7,8 +7,9 @@
 #include "worker/core/pace.h"
 #include "worker/sync/thread.h"
 
-/* Call with `lock` held. It is released for the sleep. */
-static void sleep_until(muster_worker *worker, int64_t deadline_us)
+/* Sleeps until the control socket or the link is ready, the progress thread is woken, or the
+ * deadline passes. Call with the shared client's `lock` held; it is released meanwhile. */
+static void sleep_until_event(muster_worker *worker, int64_t deadline_us)
 {
     const struct link *link = worker->shared.client.uplink.link;
     struct pollfd watched[] = {
@@ -24,22 +25,24 @@ static void sleep_until(muster_worker *worker, int64_t deadline_us)
     left_us = MAX(left_us, 0);
     struct timespec left = {left_us / 1000000, left_us % 1000000 * 1000};
     ppoll(watched, COUNT_OF(watched), &left, NULL);
-    eventfd_t rings;
+    eventfd_t wakeups;
     if (watched[0].revents)
-        eventfd_read(worker->shared.wake_fd, &rings);
+        eventfd_read(worker->shared.wake_fd, &wakeups);
     pthread_mutex_lock(&worker->shared.lock);
 }
 
-/* Lets the client send the frames whose GPU copies are done, and fails a dataset whose copy failed.
- */
+/* Lets the client send the frames whose GPU copies are done. If a copy failed, records that in its
+ * dataset. */
 static void release_gpu_frames(muster_worker *worker, uint64_t head)
 {
-    struct gpu_fault fault = staging_move_gate(worker->staging, head);
+    struct gpu_fault fault = staging_release_frames(worker->staging, head);
     if (fault.cause)
         datasets_on_gpu_fault(worker, fault.handle, fault.cause);
 }
 
-static void *run(void *argument)
+/* The body of the progress thread: steps the client and sleeps, in turn, until the client has
+ * ended. */
+static void *run_progress_thread(void *argument)
 {
     muster_worker *worker = argument;
     struct ring *ring = &worker->shared.ring;
@@ -57,12 +60,12 @@ static void *run(void *argument)
 
         /* A push stores the head and then loads wake_at; this does the reverse. With sequential
          * consistency, one of the two sees the other. */
-        struct next_look next = pace_look(&pace, head, ring->size, now_us);
+        struct next_check next = pace_next_check(&pace, head, ring->size, now_us);
         atomic_store(&worker->wake_at, next.wake_at);
         if (atomic_load(&ring->head) >= next.wake_at ||
-            (worker->staging && staging_is_due(worker->staging)))
+            (worker->staging && staging_can_release_more(worker->staging)))
             next.at_us = now_us;
-        sleep_until(worker, deadline <= next.at_us / 1000 ? deadline * 1000 : next.at_us);
+        sleep_until_event(worker, deadline <= next.at_us / 1000 ? deadline * 1000 : next.at_us);
     }
     worker->ended = true;
     pthread_mutex_unlock(&worker->shared.lock);
@@ -74,5 +77,6 @@ int progress_start(muster_worker *worker, struct muster_error *error)
     worker->shared.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (worker->shared.wake_fd < 0)
         return FAIL_ERRNO(error, "cannot create an eventfd");
-    return thread_start(&worker->progress_thread, "muster-worker", run, worker, error);
+    return thread_start(&worker->progress_thread, "muster-worker", run_progress_thread, worker,
+                        error);
 }

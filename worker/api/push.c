@@ -1,37 +1,45 @@
-/* The hot path. On a busy stream a push takes one uncontended lock, and makes no system call and
- * no allocation. */
+/* muster_push, the hot path. On a busy stream a push takes one uncontended lock, and makes no
+ * system call and no allocation. */
 #include <inttypes.h>
 
 #include "worker/api/dataset.h"
 
+/* A ring writer, and what its hooks need. */
 struct push {
     struct ring_writer writer;
     muster_worker *worker;
     struct muster_error *error;
 };
 
-static bool has_room(struct shared_client *shared, void *size)
+/* A wait_condition: whether `*size` bytes of the ring are free. */
+static bool ring_has_room(struct shared_client *shared, void *size)
 {
     return ring_room(&shared->ring) >= *(const size_t *)size;
 }
 
+/* The ring writer's wait_for_room hook: blocks the push until `size` bytes of the ring are free. */
 static int wait_for_room(struct ring_writer *writer, size_t size)
 {
     struct push *push = CONTAINER_OF(writer, struct push, writer);
-    return shared_client_stall(&push->worker->shared, has_room, &size,
+    return shared_client_stall(&push->worker->shared, ring_has_room, &size,
                                "the aggregator to take rows from a full ring", push->error);
 }
 
-static void published(struct ring_writer *writer, uint64_t head)
+/* The ring writer's `published` hook: wakes the progress thread if the ring's head has reached the
+ * position at which that thread asked to be woken. */
+static void wake_progress_thread_if_due(struct ring_writer *writer, uint64_t head)
 {
     muster_worker *worker = CONTAINER_OF(writer, struct push, writer)->worker;
     if (head >= atomic_load(&worker->wake_at)) {
-        /* Once is enough. If this overwrites a newer value, the wake makes the thread renew it. */
+        /* Later pushes need not wake it again. If this overwrites a newer value, the woken thread
+         * sets that again. */
         atomic_store(&worker->wake_at, UINT64_MAX);
         shared_client_wake(&worker->shared);
     }
 }
 
+/* Fails if the dataset cannot take a push: it is not open, an earlier push was refused or lost, or
+ * the client has ended. */
 static int check_writable(muster_dataset *dataset, struct muster_error *error)
 {
     static const char *const reasons[] = {
@@ -49,9 +57,10 @@ static int check_writable(muster_dataset *dataset, struct muster_error *error)
     return dataset->worker->ended ? error_copy(error, &dataset->worker->shared.client.error) : 0;
 }
 
-/* A named key has to be in every push, except that rows which `keep` drops need none. */
-static int check_key(const struct key_spec *key, const struct column *columns, size_t count,
-                     struct muster_error *error)
+/* Fails unless the push has every column of the dataset's key. A push with a `keep` column is let
+ * through, since the rows that it drops need no key. */
+static int check_key_columns(const struct key_spec *key, const struct column *columns, size_t count,
+                             struct muster_error *error)
 {
     for (size_t k = 0; k < key->count; k++) {
         bool found = false;
@@ -66,8 +75,10 @@ static int check_key(const struct key_spec *key, const struct column *columns, s
     return 0;
 }
 
-static int adopt_columns(const struct muster_column *given, size_t count, int64_t rows,
-                         struct column *columns, bool *any_on_device, struct muster_error *error)
+/* Checks the caller's columns and converts them to the internal form. Sets `*any_on_device` if one
+ * is in GPU memory. */
+static int convert_columns(const struct muster_column *given, size_t count, int64_t rows,
+                           struct column *columns, bool *any_on_device, struct muster_error *error)
 {
     for (size_t i = 0; i < count; i++) {
         TRY(column_adopt(&given[i], rows, &columns[i], error));
@@ -76,8 +87,9 @@ static int adopt_columns(const struct muster_column *given, size_t count, int64_
     return 0;
 }
 
-/* Only the holder of push_lock adds, so a plain load and store will do. */
-static void count_up(_Atomic uint64_t *counter, uint64_t amount)
+/* Adds to a counter that only the holder of push_lock writes, so no atomic read-modify-write is
+ * needed. */
+static void add_to_counter(_Atomic uint64_t *counter, uint64_t amount)
 {
     uint64_t value = atomic_load_explicit(counter, memory_order_relaxed);
     atomic_store_explicit(counter, value + amount, memory_order_relaxed);
@@ -113,12 +125,14 @@ static int begin_device_push(muster_dataset *dataset, const struct device_push *
     return status;
 }
 
+/* The body of muster_push, with push_lock held: checks the columns against the dataset's key and
+ * schema, and copies them into the ring. */
 static int push_locked(muster_dataset *dataset, int64_t rows, const struct muster_column *given,
                        size_t count, void *stream, struct muster_error *error)
 {
     muster_worker *worker = dataset->worker;
     TRY(check_writable(dataset, error));
-    if (rows == 0) /* the types of an empty batch are often accidents, so they are not held to */
+    if (rows == 0) /* the types of an empty batch are often accidents, so they are not checked */
         return 0;
     struct column *columns =
         buffer_reserve(&worker->push_scratch, count * (sizeof *columns + sizeof(uint16_t)));
@@ -127,14 +141,14 @@ static int push_locked(muster_dataset *dataset, int64_t rows, const struct muste
         return FAIL_MEMORY(error);
     }
     bool any_on_device = false;
-    TRY(adopt_columns(given, count, rows, columns, &any_on_device, error));
+    TRY(convert_columns(given, count, rows, columns, &any_on_device, error));
     size_t size = batch_size(rows, columns, count);
     if (size > MAX_PUSH_BYTES)
         return FAIL(error, MUSTER_E_LIMIT,
                     "the push has %zu bytes, and the limit is %" PRIu64
                     " GiB; push fewer rows at a time",
                     size, MAX_PUSH_BYTES / GIB);
-    TRY(check_key(&dataset->key, columns, count, error));
+    TRY(check_key_columns(&dataset->key, columns, count, error));
     struct device_copier *copier = NULL;
     if (any_on_device)
         TRY(begin_device_push(dataset, &(struct device_push){rows, given, columns, count, stream},
@@ -143,7 +157,11 @@ static int push_locked(muster_dataset *dataset, int64_t rows, const struct muste
                      (uint16_t *)(columns + count), error));
 
     struct push push = {
-        .writer = {.ring = &worker->shared.ring, wait_for_room, published, dataset->handle, copier},
+        .writer = {.ring = &worker->shared.ring,
+                   wait_for_room,
+                   wake_progress_thread_if_due,
+                   dataset->handle,
+                   copier},
         .worker = worker,
         .error = error,
     };
@@ -153,8 +171,8 @@ static int push_locked(muster_dataset *dataset, int64_t rows, const struct muste
     if (copier)
         abort_on_gpu_fault(dataset, error);
     TRY(status);
-    count_up(&worker->pushes, 1);
-    count_up(&worker->rows, (uint64_t)rows);
+    add_to_counter(&worker->pushes, 1);
+    add_to_counter(&worker->rows, (uint64_t)rows);
     return 0;
 }
 

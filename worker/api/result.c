@@ -7,7 +7,8 @@
 #include "common/base/text.h"
 #include "worker/api/dataset.h"
 
-/* The aggregator answers at the deadline with who is outstanding; this lets that answer arrive. */
+/* The aggregator answers at the deadline, naming the unfinished ranks; this lets that answer
+ * arrive. */
 enum { ANSWER_GRACE_MS = 2000 };
 
 struct muster_result {
@@ -20,6 +21,7 @@ struct muster_result {
     struct buffer metrics; /* the aggregator's, then the promised ones */
 };
 
+/* A batch from muster_read, and the reply that its columns point into. */
 struct owned_batch {
     struct muster_batch batch;
     struct buffer reply;
@@ -44,6 +46,7 @@ void muster_result_free(muster_result *result)
     free(result);
 }
 
+/* Decodes the aggregator's reply into the result's summary and metrics. */
 static int decode_result(muster_result *result, struct muster_error *error)
 {
     result->codec = codec_reader(result->reply.data, result->reply.size);
@@ -61,7 +64,8 @@ static int decode_result(muster_result *result, struct muster_error *error)
     return result->metrics.failed ? FAIL_MEMORY(error) : 0;
 }
 
-/* Sends a request that makes `handle` a result. */
+/* Sends a request that the aggregator answers with a result under the new `handle`, and waits for
+ * that result. Frees the request. */
 static int ask_for_result(muster_worker *worker, struct request *request, uint32_t handle,
                           int64_t timeout_ms, muster_result **out, struct muster_error *error)
 {
@@ -196,8 +200,10 @@ void muster_batch_free(struct muster_batch *batch)
     free(owned);
 }
 
-/* Readers size their work by the field, so a column that strays from it is never handed on. */
-static bool column_fits(const struct column *column, int64_t rows, const struct muster_field *field)
+/* Whether a column from the aggregator has the type, shape and validity that its field declares.
+ * Readers size their work by the field, so no other column may reach them. */
+static bool column_matches_field(const struct column *column, int64_t rows,
+                                 const struct muster_field *field)
 {
     bool fits = column->type == field->type && column->ndim == field->ndim &&
                 !column->valid == !field->has_missing;
@@ -212,8 +218,11 @@ static bool column_fits(const struct column *column, int64_t rows, const struct 
     return fits && column->flags == flags;
 }
 
-static int decode(struct owned_batch *owned, const struct muster_summary *summary,
-                  const struct read_request *read, struct column *views, struct muster_error *error)
+/* Decodes the reply to a READ request into the batch's columns, and checks that they are the rows
+ * and fields asked for. `views` is scratch space for as many columns. */
+static int decode_batch(struct owned_batch *owned, const struct muster_summary *summary,
+                        const struct read_request *read, struct column *views,
+                        struct muster_error *error)
 {
     struct batch_header header;
     TRY(batch_decode_header(owned->reply.data, owned->reply.size, &header, error));
@@ -225,8 +234,8 @@ static int decode(struct owned_batch *owned, const struct muster_summary *summar
     owned->batch.rows = header.rows;
     for (size_t i = 0; fits && i < header.column_count; i++) {
         const struct column *view = &views[i];
-        fits = column_fits(view, header.rows,
-                           &summary->fields[read->field_count ? read->fields[i] : i]);
+        fits = column_matches_field(view, header.rows,
+                                    &summary->fields[read->field_count ? read->fields[i] : i]);
         owned->columns[i] = (struct muster_column){
             .name = view->name,
             .type = view->type,
@@ -241,6 +250,7 @@ static int decode(struct owned_batch *owned, const struct muster_summary *summar
     return fits ? 0 : FAIL(error, MUSTER_E_PROTOCOL, "the aggregator sent the wrong rows");
 }
 
+/* Fails unless the first row and the fields of a read exist in the result. */
 static int check_read(const struct muster_summary *summary, const struct read_request *read,
                       struct muster_error *error)
 {
@@ -277,8 +287,8 @@ int muster_read(muster_result *result, int64_t first_row, const uint32_t *fields
     struct column *views = calloc(count + 1, sizeof *views);
     if (owned)
         *owned = (struct owned_batch){{0, count, owned->columns}, reply};
-    int status =
-        owned && views ? decode(owned, &result->summary, &read, views, error) : FAIL_MEMORY(error);
+    int status = owned && views ? decode_batch(owned, &result->summary, &read, views, error)
+                                : FAIL_MEMORY(error);
     free(views);
     if (status == 0) {
         *out = &owned->batch;

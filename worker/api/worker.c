@@ -1,4 +1,4 @@
-/* A worker's life: connect, stats, close. */
+/* The public calls on a worker: connect, stats, close. */
 #include "worker/api/worker.h"
 
 #include <fcntl.h>
@@ -19,8 +19,9 @@ const char *muster_version(void)
     return MUSTER_VERSION;
 }
 
-/* A memfd, so that an aggregator on this host can map it. */
-static int map_ring(muster_worker *worker, struct muster_error *error)
+/* Creates and maps the worker's ring. It is a sealed memfd, so that an aggregator on this host can
+ * map it too. */
+static int create_ring(muster_worker *worker, struct muster_error *error)
 {
     struct ring *ring = &worker->shared.ring;
     size_t size = worker->config.options.ring_size;
@@ -37,6 +38,7 @@ static int map_ring(muster_worker *worker, struct muster_error *error)
     return 0;
 }
 
+/* Allocates a worker that has its locks and nothing else. Returns NULL if there is no memory. */
 static muster_worker *worker_new(void)
 {
     muster_worker *worker = calloc(1, sizeof *worker);
@@ -57,8 +59,10 @@ void worker_unreference(muster_worker *worker)
     free(worker);
 }
 
-/* Frees all but what a result that outlives the worker needs in order to fail politely. */
-static void dismantle(muster_worker *worker)
+/* Frees the connection, ring, GPU memory and datasets of a worker whose progress thread is not
+ * running, and drops the caller's reference. The struct stays while results refer to it, so that
+ * their calls fail cleanly. */
+static void release_worker_resources(muster_worker *worker)
 {
     pthread_mutex_lock(&worker->shared.lock);
     client_free(&worker->shared.client);
@@ -78,8 +82,9 @@ static void dismantle(muster_worker *worker)
     worker_unreference(worker);
 }
 
-/* The client is stepped with `lock` held. */
-static void complete_report(struct client *client, struct worker_report *report)
+/* The client's fill_report hook: adds the stalls and the GPU path to a heartbeat. It runs with
+ * the shared client's `lock` held. */
+static void add_worker_stats_to_report(struct client *client, struct worker_report *report)
 {
     const muster_worker *worker = CONTAINER_OF(client, muster_worker, shared.client);
     struct gpu_report gpu = {0};
@@ -91,8 +96,10 @@ static void complete_report(struct client *client, struct worker_report *report)
     report->stalled_ms = worker->shared.stalled_ms;
 }
 
-static int start(muster_worker *worker, const struct muster_options *given,
-                 struct muster_error *error)
+/* Loads the settings, creates the ring and the client, and starts the progress thread, which then
+ * connects. */
+static int start_worker(muster_worker *worker, const struct muster_options *given,
+                        struct muster_error *error)
 {
     struct config *config = &worker->config;
     TRY(config_load(config, given, error));
@@ -105,7 +112,7 @@ static int start(muster_worker *worker, const struct muster_options *given,
     client->network = &worker->resolver.network;
     client->address = config->address;
     client->on_refused = datasets_on_refused;
-    client->complete_report = complete_report;
+    client->fill_report = add_worker_stats_to_report;
     client->uplink.candidates = config->transports;
     client->uplink.find = transport_find;
     client->uplink.precheck = transport_check_for_auto;
@@ -120,20 +127,21 @@ static int start(muster_worker *worker, const struct muster_options *given,
     };
     TRY(random_bytes(&client->hello.session, sizeof client->hello.session, error));
     if (!config->options.reader)
-        TRY(map_ring(worker, error));
+        TRY(create_ring(worker, error));
     TRY(process_add_worker(worker, error));
     client_start(client, config->options.connect_timeout_ms, clock_ms());
     return progress_start(worker, error);
 }
 
-/* Call with `lock` held, which it releases. */
-static void stop(muster_worker *worker)
+/* Says goodbye to the aggregator, waits for the progress thread to end, and frees the worker. Call
+ * with the shared client's `lock` held, which this releases. */
+static void stop_worker(muster_worker *worker)
 {
     client_leave(&worker->shared.client, clock_ms());
     pthread_mutex_unlock(&worker->shared.lock);
     shared_client_wake(&worker->shared);
     pthread_join(worker->progress_thread, NULL);
-    dismantle(worker);
+    release_worker_resources(worker);
 }
 
 int muster_connect(const struct muster_options *options, muster_worker **out,
@@ -142,9 +150,9 @@ int muster_connect(const struct muster_options *options, muster_worker **out,
     muster_worker *worker = worker_new();
     if (!worker)
         return FAIL_MEMORY(error);
-    int status = start(worker, options, error);
+    int status = start_worker(worker, options, error);
     if (status != 0) {
-        dismantle(worker);
+        release_worker_resources(worker);
         return status;
     }
     pthread_mutex_lock(&worker->shared.lock);
@@ -152,7 +160,7 @@ int muster_connect(const struct muster_options *options, muster_worker **out,
         &worker->shared, worker->config.options.connect_timeout_ms + CONNECT_GRACE_MS,
         "a transport to be set up", error);
     if (status != 0) {
-        stop(worker);
+        stop_worker(worker);
         return status;
     }
     pthread_mutex_unlock(&worker->shared.lock);
@@ -160,13 +168,15 @@ int muster_connect(const struct muster_options *options, muster_worker **out,
     return 0;
 }
 
+/* A wait_condition: whether every push is stored and every request answered. */
 static bool is_drained(struct shared_client *shared, void *unused)
 {
     (void)unused;
     return client_is_drained(&shared->client);
 }
 
-/* Losing the aggregator after every finish was acknowledged is no failure of this worker's. */
+/* As the worker closes, fails if any of its rows were refused or lost, or if the client ended with
+ * a dataset still open. Losing the aggregator after every finish was acknowledged is no failure. */
 static int check_nothing_lost(const muster_worker *worker, struct muster_error *error)
 {
     TRY(error_copy(error, &worker->shared.client.finish_error));
@@ -189,7 +199,7 @@ int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error 
                            "the aggregator to acknowledge the last rows", error);
     if (status == 0)
         status = check_nothing_lost(worker, error);
-    stop(worker);
+    stop_worker(worker);
     return status;
 }
 

@@ -19,7 +19,9 @@ void client_withdraw(struct client *client, struct request *request)
     LL_DELETE(client->requests, request);
 }
 
-static void complete(struct client *client, struct request *request)
+/* Marks a request that has left the queue as done, and frees it if nobody waits for it. The first
+ * error of a FINISH is kept, for muster_close to report. */
+static void complete_request(struct client *client, struct request *request)
 {
     request->done = true;
     if (request->type == REQUEST_FINISH && !client->finish_error.code)
@@ -28,13 +30,14 @@ static void complete(struct client *client, struct request *request)
         request_free(request);
 }
 
-static void fail_requests(struct client *client)
+/* Completes every queued request with the client's error. */
+static void fail_all_requests(struct client *client)
 {
     while (client->requests) {
         struct request *request = client->requests;
         LL_DELETE(client->requests, request);
         request->error = client->error;
-        complete(client, request);
+        complete_request(client, request);
     }
 }
 
@@ -43,10 +46,12 @@ void client_submit(struct client *client, struct request *request)
     request->id = ++client->last_request_id;
     LL_APPEND(client->requests, request);
     if (client->state == CLIENT_ENDED)
-        fail_requests(client);
+        fail_all_requests(client);
 }
 
-static void enter(struct client *client, enum client_state state, int64_t until)
+/* Changes the client's state, which lasts `until` then at most. Going down or ending closes the
+ * connection and the link, and marks the requests for sending again. Ending also fails them. */
+static void set_client_state(struct client *client, enum client_state state, int64_t until)
 {
     client->state = state;
     client->state_ends_at = until;
@@ -57,31 +62,37 @@ static void enter(struct client *client, enum client_state state, int64_t until)
             request->sent = false;
     }
     if (state == CLIENT_ENDED)
-        fail_requests(client);
+        fail_all_requests(client);
 }
 
-static void end_closed(struct client *client)
+/* Ends the client for good, with the error that its worker has been closed. */
+static void end_as_closed(struct client *client)
 {
     error_set(&client->error, MUSTER_E_DISCONNECTED, "this worker has been closed");
-    enter(client, CLIENT_ENDED, NEVER);
+    set_client_state(client, CLIENT_ENDED, NEVER);
 }
 
-/* A connection that has been silent this long is replaced, leaving time for two more tries. */
-static int64_t patience_ms(const struct client *client)
+/* How long the control connection may be silent before it is replaced. After the first login that
+ * is a third of the lease, which leaves time for two more tries. */
+static int64_t silence_limit_ms(const struct client *client)
 {
     return client->logins ? client->lease_ms / 3 : FIRST_LOGIN_MS;
 }
 
-static void go_down(struct client *client, int64_t now)
+/* Drops the control connection, and sets the time of the next try, with exponential backoff. If the
+ * login did not succeed, that try goes to the aggregator's next address. */
+static void disconnect_and_back_off(struct client *client, int64_t now)
 {
     if (client->state != CLIENT_LOGGED_IN)
         client->route++;
     int64_t longest = client->logins ? MIN(MAX_BACKOFF_MS, client->lease_ms / 10) : MAX_BACKOFF_MS;
     client->backoff_ms = MIN(MAX(2 * client->backoff_ms, MIN_BACKOFF_MS), longest);
-    enter(client, CLIENT_DOWN, now + client->backoff_ms);
+    set_client_state(client, CLIENT_DOWN, now + client->backoff_ms);
 }
 
-static void give_up(struct client *client, int64_t now)
+/* Ends the client for good, because the aggregator has not answered for the connect timeout or,
+ * after a login, for a lease. */
+static void end_as_unreachable(struct client *client, int64_t now)
 {
     const char *reason = client->state == CLIENT_DOWN ? client->error.message : "no answer";
     if (client->logins)
@@ -93,9 +104,10 @@ static void give_up(struct client *client, int64_t now)
                   "cannot reach an aggregator at %s after %.1f s (%s); check that `muster serve` "
                   "is running and listens on that address",
                   client->address, seconds_of(now - client->started_at), reason);
-    enter(client, CLIENT_ENDED, NEVER);
+    set_client_state(client, CLIENT_ENDED, NEVER);
 }
 
+/* Starts a control connection, and queues the HELLO message on it. */
 static int begin_login(struct client *client, int64_t now)
 {
     int socket;
@@ -106,10 +118,11 @@ static int begin_login(struct client *client, int64_t now)
     struct codec body = channel_begin(&client->channel, MESSAGE_HELLO, 0);
     hello_codec(&body, &client->hello);
     channel_end(&client->channel);
-    enter(client, CLIENT_LOGGING_IN, now + patience_ms(client));
+    set_client_state(client, CLIENT_LOGGING_IN, now + silence_limit_ms(client));
     return 0;
 }
 
+/* Handles WELCOME, by which the aggregator accepts the login and states the lease. */
 static int on_welcome(struct client *client, struct message *message, int64_t now)
 {
     struct welcome welcome;
@@ -122,10 +135,11 @@ static int on_welcome(struct client *client, struct message *message, int64_t no
     client->backoff_ms = 0;
     client->heartbeat_at = now;
     client->channel.max_message_size = MAX_REPLY_BYTES;
-    enter(client, CLIENT_LOGGED_IN, NEVER);
+    set_client_state(client, CLIENT_LOGGED_IN, NEVER);
     return 0;
 }
 
+/* Handles REFUSED, by which the aggregator rejects a push: passes it to the on_refused hook. */
 static int on_push_refused(struct client *client, struct message *message)
 {
     struct failure failure;
@@ -135,14 +149,16 @@ static int on_push_refused(struct client *client, struct message *message)
     return 0;
 }
 
+/* Handles FATAL, by which the aggregator refuses this worker: ends the client for good. */
 static int on_fatal(struct client *client, struct message *message)
 {
     int status = fatal_message_to_error(message, &client->error);
     error_prefix(&client->error, "the aggregator at %s refused this worker: ", client->address);
-    enter(client, CLIENT_ENDED, NEVER);
+    set_client_state(client, CLIENT_ENDED, NEVER);
     return status;
 }
 
+/* Handles REPLY or FAILED: completes the request that it answers. */
 static int on_answer(struct client *client, struct message *message)
 {
     struct request *request;
@@ -154,17 +170,19 @@ static int on_answer(struct client *client, struct message *message)
         failure_codec(&message->body, &failure);
         TRY(message_check(message, &client->error));
         error_set(&request->error, failure.code, "%s", failure.message);
-    } else if (message->body.size) { /* so that no want of memory turns a plain yes into an error */
+    } else if (message->body.size) { /* an empty reply allocates nothing, and so cannot fail */
         buffer_append(&request->reply, message->body.in, message->body.size);
         if (request->reply.failed)
             (void)FAIL_MEMORY(&request->error);
     }
     client_withdraw(client, request);
-    complete(client, request);
+    complete_request(client, request);
     return 0;
 }
 
-static int on_message(struct client *client, struct message *message, int64_t now)
+/* Passes one message from the aggregator to its handler. A failure is described in
+ * client->error. */
+static int dispatch_message(struct client *client, struct message *message, int64_t now)
 {
     if (message->type == MESSAGE_FATAL)
         return on_fatal(client, message);
@@ -188,6 +206,8 @@ static int on_message(struct client *client, struct message *message, int64_t no
     }
 }
 
+/* Handles every message that has arrived on the control connection. Once logged in, any bytes from
+ * the aggregator renew the deadlines for silence. */
 static int receive_messages(struct client *client, int64_t now)
 {
     uint64_t bytes_before = client->channel.bytes_read;
@@ -195,18 +215,20 @@ static int receive_messages(struct client *client, int64_t now)
     do {
         TRY(channel_receive(&client->channel, &message, &client->error));
         if (message.type)
-            TRY(on_message(client, &message, now));
+            TRY(dispatch_message(client, &message, now));
         if (client->state == CLIENT_LOGGED_IN && client->channel.bytes_read != bytes_before) {
-            client->state_ends_at = now + patience_ms(client);
+            client->state_ends_at = now + silence_limit_ms(client);
             client->give_up_at = now + client->lease_ms;
         }
     } while (message.type);
     return 0;
 }
 
-/* If a release overtook the answer to an earlier request, and that answer were lost, the request
- * would be sent again for a handle that is gone. Every body begins with its handle. */
-static bool may_send(const struct client *client, const struct request *request)
+/* Whether a request can go now: it is not yet sent on this connection, and the pushes before it are
+ * stored. A RELEASE also waits for the earlier requests on its handle, with which every body
+ * begins: if it overtook one whose answer was then lost, that one would be sent again for a handle
+ * that is gone. */
+static bool may_send_request(const struct client *client, const struct request *request)
 {
     if (request->sent || request->after > client->uplink.stored)
         return false;
@@ -217,8 +239,9 @@ static bool may_send(const struct client *client, const struct request *request)
     return true;
 }
 
-/* A wait that is sent again keeps its deadline. Its timeout is the last member of its body. */
-static void shorten_wait(struct request *request, int64_t elapsed_ms)
+/* Takes the time that has passed off the timeout of a WAIT request that is to be sent again, so
+ * that it keeps its deadline. The timeout is the last member of its body. */
+static void shorten_wait_timeout(struct request *request, int64_t elapsed_ms)
 {
     int64_t timeout_ms;
     uint8_t *member = request->body.data + request->body.size - sizeof timeout_ms;
@@ -232,25 +255,28 @@ uint64_t client_reconnects(const struct client *client)
     return MAX(client->uplink.links, client->logins) - 1;
 }
 
+/* Queues a heartbeat, which carries the worker's statistics, and sets the time of the next. */
 static void send_heartbeat(struct client *client, int64_t now)
 {
     struct uplink *uplink = &client->uplink;
     struct worker_report report = {
-        /* Not buffer_text, which would write to what muster_stats has lent out. */
+        /* Not buffer_text, which would write to a string that muster_stats has returned. */
         .transport_notes =
             uplink->notes.size && !uplink->notes.failed ? (const char *)uplink->notes.data : "",
         .unacknowledged_bytes = atomic_load(&uplink->ring->head) - uplink->stored,
         .reconnects = client_reconnects(client),
     };
-    if (client->complete_report)
-        client->complete_report(client, &report);
+    if (client->fill_report)
+        client->fill_report(client, &report);
     struct codec body = channel_begin(&client->channel, MESSAGE_HEARTBEAT, 0);
     worker_report_codec(&body, &report);
     channel_end(&client->channel);
     client->heartbeat_at = now + MIN(client->lease_ms / 10, MAX_HEARTBEAT_MS);
 }
 
-static int send_work(struct client *client, int64_t now)
+/* While logged in: sends a heartbeat if one is due, the ring's new bytes, and the requests that are
+ * ready. Ends the client if no transport works. */
+static int send_rows_and_requests(struct client *client, int64_t now)
 {
     if (now >= client->heartbeat_at)
         send_heartbeat(client, now);
@@ -264,15 +290,16 @@ static int send_work(struct client *client, int64_t now)
                          "cannot send rows to the aggregator at %s: ", client->address);
             channel_post(&client->channel, MESSAGE_GOODBYE, 0, NULL, 0);
             channel_flush(&client->channel, NULL);
-            enter(client, CLIENT_ENDED, NEVER);
+            set_client_state(client, CLIENT_ENDED, NEVER);
             return status;
         }
     }
     for (struct request *request = client->requests; request; request = request->next) {
-        if (may_send(client, request)) {
+        if (may_send_request(client, request)) {
             if (request->type == REQUEST_WAIT && request->sent_at)
-                shorten_wait(request, now - request->sent_at);
-            /* A pass may be shorter than a heartbeat, and whoever sees its end should see this. */
+                shorten_wait_timeout(request, now - request->sent_at);
+            /* A dataset may finish between heartbeats, and its statistics should be current by
+             * then. */
             if (request->type == REQUEST_FINISH)
                 send_heartbeat(client, now);
             request->sent_at = now;
@@ -284,8 +311,9 @@ static int send_work(struct client *client, int64_t now)
     return 0;
 }
 
-/* Any failure here costs the connection. */
-static int converse(struct client *client, int64_t now)
+/* Does one round of I/O: reconnects if that is due, handles the aggregator's messages, and sends
+ * what is waiting. After a failure, the caller must drop the connection. */
+static int drive_connection(struct client *client, int64_t now)
 {
     if (client->state == CLIENT_DOWN) {
         if (now < client->state_ends_at)
@@ -296,7 +324,7 @@ static int converse(struct client *client, int64_t now)
     if (now >= client->state_ends_at)
         return FAIL(&client->error, MUSTER_E_DISCONNECTED, "no answer");
     if (client->state == CLIENT_LOGGED_IN)
-        TRY(send_work(client, now));
+        TRY(send_rows_and_requests(client, now));
     return channel_flush(&client->channel, &client->error);
 }
 
@@ -306,7 +334,7 @@ void client_start(struct client *client, int64_t connect_timeout_ms, int64_t now
     client->uplink.channel = &client->channel;
     client->started_at = now;
     client->give_up_at = client->uplink.connect_by = now + connect_timeout_ms;
-    enter(client, CLIENT_DOWN, now);
+    set_client_state(client, CLIENT_DOWN, now);
 }
 
 int64_t client_step(struct client *client, int64_t now)
@@ -316,20 +344,20 @@ int64_t client_step(struct client *client, int64_t now)
     /* Time that this process spent suspended is not held against the aggregator. */
     if (client->logins && now > client->step_due_at)
         client->give_up_at += now - client->step_due_at;
-    int status = converse(client, now);
+    int status = drive_connection(client, now);
     if (client->state == CLIENT_ENDED)
         return NEVER;
 
     if (status != 0 && client->state == CLIENT_LEAVING) {
-        end_closed(client);
+        end_as_closed(client);
     } else if (status == MUSTER_E_PROTOCOL) {
         error_prefix(&client->error, "cannot talk to the aggregator at %s: ", client->address);
-        enter(client, CLIENT_ENDED, NEVER);
+        set_client_state(client, CLIENT_ENDED, NEVER);
     } else if (status != 0) {
-        go_down(client, now);
+        disconnect_and_back_off(client, now);
     }
     if (client->state < CLIENT_LEAVING && now >= client->give_up_at)
-        give_up(client, now);
+        end_as_unreachable(client, now);
 
     int64_t next = client->state_ends_at;
     if (client->state < CLIENT_LEAVING)
@@ -363,15 +391,15 @@ void client_leave(struct client *client, int64_t now)
         send_heartbeat(client, now);
         uplink_close(&client->uplink);
         channel_post(&client->channel, MESSAGE_GOODBYE, 0, NULL, 0);
-        enter(client, CLIENT_LEAVING, now + GOODBYE_MS);
+        set_client_state(client, CLIENT_LEAVING, now + GOODBYE_MS);
     } else if (client->state < CLIENT_LEAVING) {
-        end_closed(client);
+        end_as_closed(client);
     }
 }
 
 void client_free(struct client *client)
 {
     if (client->state != CLIENT_ENDED)
-        end_closed(client);
+        end_as_closed(client);
     buffer_free(&client->uplink.notes);
 }

@@ -1,6 +1,6 @@
 /* The worker's side of the protocol: login, heartbeats, requests, links, reconnection and
- * resending. It does no I/O but through its network and transports, and knows no time but what it
- * is told, so the progress thread and the simulator drive the same code. It takes no locks. */
+ * resending. It does I/O only through its network and transports, and reads no clock, so the
+ * progress thread and the simulator drive the same code. It takes no locks. */
 #ifndef WORKER_CORE_CLIENT_H
 #define WORKER_CORE_CLIENT_H
 
@@ -12,8 +12,8 @@ enum client_state {
     CLIENT_DOWN, /* waiting to try again */
     CLIENT_LOGGING_IN,
     CLIENT_LOGGED_IN,
-    CLIENT_LEAVING,
-    CLIENT_ENDED, /* for good; `error` says why */
+    CLIENT_LEAVING, /* has said goodbye */
+    CLIENT_ENDED,   /* for good; `error` says why */
 };
 
 struct client {
@@ -22,9 +22,10 @@ struct client {
     const char *address; /* for messages */
     struct hello hello;
     int64_t process_started_at;
+    /* The aggregator has refused a push. */
     void (*on_refused)(struct client *client, const struct failure *failure);
-    /* Optional: adds the stalls and the GPU's path. */
-    void (*complete_report)(struct client *client, struct worker_report *report);
+    /* Optional: adds the stalls and the GPU's path to a heartbeat's report. */
+    void (*fill_report)(struct client *client, struct worker_report *report);
     struct uplink uplink;
 
     enum client_state state;
@@ -32,38 +33,41 @@ struct client {
     struct muster_error finish_error; /* the first finish that reported rows as not stored */
     struct channel channel;
     char job[MAX_JOB_NAME_BYTES + 1];
-    uint32_t route;
+    uint32_t route; /* picks among the aggregator's addresses */
     uint64_t logins;
-    int64_t lease_ms;
+    int64_t lease_ms; /* how long either side waits for a silent peer */
     int64_t backoff_ms;
     int64_t state_ends_at;
     int64_t heartbeat_at;
-    int64_t give_up_at;
-    int64_t step_due_at;
+    int64_t give_up_at;  /* unless the aggregator is heard from first */
+    int64_t step_due_at; /* what client_step last returned */
     int64_t started_at;
 
     struct request *requests; /* oldest first */
     uint32_t last_request_id;
 };
 
+/* Readies the client to connect at its first step, and to keep trying for connect_timeout_ms. */
 void client_start(struct client *client, int64_t connect_timeout_ms, int64_t now);
 
-/* Does all that can be done now. Returns when to call again if no descriptor becomes ready. */
+/* Does all the connecting, receiving and sending that can be done now, without blocking. Returns
+ * when to call again if no descriptor becomes ready. */
 int64_t client_step(struct client *client, int64_t now);
 
 /* For poll(2): what to wait for on the control socket. */
 short client_events(const struct client *client);
 
-/* How often it has replaced its connection or its link. */
+/* How often the client has replaced its control connection or its link. Call only after a login. */
 uint64_t client_reconnects(const struct client *client);
 
-/* Logged in, with a link unless it is a reader. */
+/* Whether the client is logged in and, unless it is a reader, has a link. */
 bool client_is_ready(const struct client *client);
 
-/* Everything pushed is stored, and every request answered. */
+/* Whether everything pushed is stored, and every request answered. */
 bool client_is_drained(struct client *client);
 
-/* Says goodbye, if it is connected. It ends a moment later. */
+/* Begins to end the client. If it is logged in it says goodbye, and ends in a later step; else it
+ * ends at once. */
 void client_leave(struct client *client, int64_t now);
 
 /* Ends the client if it has not ended, and frees what it holds. */
@@ -72,7 +76,7 @@ void client_free(struct client *client);
 /* Queues a request, to be sent again on each new connection until it is answered. */
 void client_submit(struct client *client, struct request *request);
 
-/* Takes back a request that is not done. The aggregator may still carry it out. */
+/* Takes a request that is not done off the queue. The aggregator may still carry it out. */
 void client_withdraw(struct client *client, struct request *request);
 
 #endif

@@ -6,26 +6,33 @@
 
 struct request {
     struct request *next;
-    uint32_t type;
+    uint32_t type; /* REQUEST_OPEN, and so on */
     uint32_t id;
     struct buffer body;
     /* It is held back until the stream is stored up to here, which orders it after pushes. */
     uint64_t after;
-    bool detached; /* nobody waits for it, so the client frees it */
-    bool sent;
+    bool detached;   /* nobody waits for it, so the client frees it */
+    bool sent;       /* on the current connection */
     int64_t sent_at; /* the last time; 0 before the first */
-    bool done;
+    bool done;       /* `error` or `reply` holds the outcome */
     struct muster_error error;
     struct buffer reply;
 };
 
-/* Returns NULL if there is no memory. Write the body with codec_writer(&request->body). */
+/* Makes a request with an empty body, to be sent once the stream is stored up to position `after`.
+ * Write the body with codec_writer(&request->body). Returns NULL if there is no memory. */
 struct request *request_new(uint32_t type, uint64_t after);
+
+/* Frees a request that is not queued, with its body and reply. Accepts NULL. */
 void request_free(struct request *request);
 
-/* As request_new, with the body written. Each is for the types whose body is that struct. */
+/* As request_new, for a type whose body is a struct handle_request, which this encodes. */
 struct request *handle_request_new(uint32_t type, uint64_t after, struct handle_request body);
+
+/* Makes an ATTACH or REMOVE request with that body. Returns NULL if there is no memory. */
 struct request *attach_request_new(uint32_t type, struct attach_request body);
+
+/* As request_new, for a WAIT or RESUMED request, whose body this encodes. */
 struct request *wait_request_new(uint32_t type, uint64_t after, struct wait_request body);
 
 /* Makes the ABORT which says that rows of a dataset were lost on this rank. Returns NULL if there

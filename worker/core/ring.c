@@ -3,9 +3,10 @@
 #include "common/base/copy.h"
 
 /* Enough for the headers between two columns' data. */
-enum { MAX_LENT_BYTES = 256 };
+enum { MAX_SINK_ROOM_BYTES = 256 };
 
-static void write_at(struct ring *ring, uint64_t position, const void *bytes, size_t size)
+/* Copies bytes to a stream position in the ring, wrapping round its end. */
+static void write_to_ring(struct ring *ring, uint64_t position, const void *bytes, size_t size)
 {
     size_t at = position & (ring->size - 1);
     size_t before_wrap = MIN(size, ring->size - at);
@@ -14,6 +15,7 @@ static void write_at(struct ring *ring, uint64_t position, const void *bytes, si
         copy_past_cache(ring->bytes, (const uint8_t *)bytes + before_wrap, size - before_wrap);
 }
 
+/* The span with this index in the ring's queue of spans that lie in GPU memory. */
 static struct span *span_at(const struct ring *ring, uint64_t index)
 {
     return &ring->spans[index % MAX_SPANS];
@@ -26,7 +28,8 @@ void ring_add_span(struct ring *ring, struct span span)
     atomic_store(&ring->span_head, index + 1);
 }
 
-/* The index of the first span that ends after `position`, or `limit` if none before it does. */
+/* The index of the first GPU span that ends after stream `position`, or `limit` if none before that
+ * index does. */
 static uint64_t find_span(struct ring *ring, uint64_t position, uint64_t limit)
 {
     uint64_t first = atomic_load(&ring->span_tail);
@@ -40,8 +43,10 @@ static uint64_t find_span(struct ring *ring, uint64_t position, uint64_t limit)
     return first;
 }
 
-static struct segment segment_at(const struct ring *ring, const struct device_ring *device,
-                                 uint64_t start, uint64_t end)
+/* The longest contiguous run of the stream from `start` towards `end`, in the device ring or, if
+ * that is NULL, in the host ring. */
+static struct segment contiguous_segment(const struct ring *ring, const struct device_ring *device,
+                                         uint64_t start, uint64_t end)
 {
     size_t size = device ? device->size : ring->size;
     size_t at = start & (size - 1);
@@ -58,8 +63,8 @@ size_t ring_segments(struct ring *ring, uint64_t start, uint64_t end, struct seg
     while (start < end && count < capacity) {
         struct span span = next < limit ? *span_at(ring, next) : (struct span){end, end};
         segments[count] = start < span.start
-                              ? segment_at(ring, NULL, start, MIN(span.start, end))
-                              : segment_at(ring, span.device, start, MIN(span.end, end));
+                              ? contiguous_segment(ring, NULL, start, MIN(span.start, end))
+                              : contiguous_segment(ring, span.device, start, MIN(span.end, end));
         start += segments[count++].size;
         next += start == span.end;
     }
@@ -73,20 +78,22 @@ void ring_free_to(struct ring *ring, uint64_t tail)
     atomic_store(&ring->tail, tail);
 }
 
-/* It becomes the start of a push that is longer than it, and so never ends. */
-static uint64_t void_header(struct ring *ring, uint64_t position)
+/* Rewrites the header of the frame at `position` so that the aggregator discards it: the frame now
+ * begins a push that is longer than the frame, and never ends. Returns the position after the
+ * frame. */
+static uint64_t cancel_frame_header(struct ring *ring, uint64_t position)
 {
     struct frame_header header;
     circular_read(&header, ring->bytes, ring->size, position, sizeof header);
     header.flags = FRAME_BEGINS_PUSH;
     header.push_size = header.size + sizeof(uint64_t);
-    write_at(ring, position, &header, sizeof header);
+    write_to_ring(ring, position, &header, sizeof header);
     return position + sizeof header + header.size;
 }
 
-void ring_void_frame(struct ring *ring, uint64_t position)
+void ring_cancel_frame(struct ring *ring, uint64_t position)
 {
-    uint64_t end = void_header(ring, position);
+    uint64_t end = cancel_frame_header(ring, position);
     /* The NIC is kept away from a GPU that has failed. */
     uint64_t limit = atomic_load(&ring->span_head);
     for (uint64_t i = find_span(ring, position, limit); i < limit && span_at(ring, i)->start < end;
@@ -94,7 +101,8 @@ void ring_void_frame(struct ring *ring, uint64_t position)
         span_at(ring, i)->device = NULL;
 }
 
-/* A frame takes at most a quarter of the ring, so that a large push is sent while it is written. */
+/* Waits for room for the push's next frame, and writes its header. A frame takes at most a quarter
+ * of the ring, so that a large push is sent while it is written. */
 static int begin_frame(struct ring_writer *writer)
 {
     struct ring *ring = writer->ring;
@@ -116,29 +124,33 @@ static int begin_frame(struct ring_writer *writer)
     writer->frame_start = writer->position;
     writer->frame_end = writer->position + whole;
     writer->unframed -= header.size;
-    write_at(ring, writer->position, &header, sizeof header);
+    write_to_ring(ring, writer->position, &header, sizeof header);
     writer->position += sizeof header;
     return 0;
 }
 
-/* A frame whose copies failed keeps its place, since those that did start may land there yet. */
+/* Ends a frame of a push that has GPU columns, and cancels it if a copy failed. It still keeps its
+ * place in the ring, since the copies that did start may yet write there. */
 static void end_device_frame(struct ring_writer *writer)
 {
     int status = writer->copier->end_frame(writer);
     writer->status = writer->status ? writer->status : status;
     if (writer->status != 0)
-        void_header(writer->ring, writer->frame_start);
+        cancel_frame_header(writer->ring, writer->frame_start);
 }
 
-/* How many of `size` bytes fit in the current frame, or a new one. 0 after a failure. */
-static size_t claim(struct ring_writer *writer, size_t size)
+/* Returns how many of `size` bytes fit in the current frame, after beginning a new one if that is
+ * full. Returns 0 after a failure. */
+static size_t reserve_in_frame(struct ring_writer *writer, size_t size)
 {
     if (writer->status == 0 && writer->position == writer->frame_end)
         writer->status = begin_frame(writer);
     return MIN(size, writer->frame_end - writer->position);
 }
 
-static void advance(struct ring_writer *writer, size_t size)
+/* Moves the writer past `size` bytes that it has written. If that fills the frame, moves the ring's
+ * head, so that the frame can be sent. */
+static void advance_writer(struct ring_writer *writer, size_t size)
 {
     writer->position += size;
     if (writer->position < writer->frame_end)
@@ -150,48 +162,57 @@ static void advance(struct ring_writer *writer, size_t size)
     writer->published(writer, writer->position);
 }
 
-/* Between calls, the sink may put a little in the frame by itself. */
-static void lend_room(struct ring_writer *writer)
+/* Lets the batch encoder write a few bytes straight into the current frame, without a call. That
+ * never includes the frame's last byte, so that only advance_writer completes a frame. */
+static void expose_room_to_sink(struct ring_writer *writer)
 {
     size_t at = writer->position & (writer->ring->size - 1);
     size_t room = MIN(writer->frame_end - writer->position, writer->ring->size - at);
     writer->sink.at = writer->ring->bytes + at;
-    writer->sink.room = writer->lent = room ? MIN(room - 1, MAX_LENT_BYTES) : 0;
+    writer->sink.room = writer->sink_room = room ? MIN(room - 1, MAX_SINK_ROOM_BYTES) : 0;
 }
 
-static struct ring_writer *take_back_room(struct sink *sink)
+/* Moves the writer past what the batch encoder has written straight into the frame, and returns the
+ * writer. */
+static struct ring_writer *account_for_sink_writes(struct sink *sink)
 {
     struct ring_writer *writer = CONTAINER_OF(sink, struct ring_writer, sink);
-    writer->position += writer->lent - sink->room;
+    writer->position += writer->sink_room - sink->room;
     return writer;
 }
 
-static void write_bytes(struct sink *sink, const void *bytes, size_t size)
+/* The sink's hook for host memory: copies the bytes into the ring, across as many frames as they
+ * need. */
+static void write_host_bytes(struct sink *sink, const void *bytes, size_t size)
 {
-    struct ring_writer *writer = take_back_room(sink);
-    for (size_t done = 0, part; done < size && (part = claim(writer, size - done)); done += part) {
-        write_at(writer->ring, writer->position, (const uint8_t *)bytes + done, part);
-        advance(writer, part);
+    struct ring_writer *writer = account_for_sink_writes(sink);
+    for (size_t done = 0, part; done < size && (part = reserve_in_frame(writer, size - done));
+         done += part) {
+        write_to_ring(writer->ring, writer->position, (const uint8_t *)bytes + done, part);
+        advance_writer(writer, part);
     }
-    lend_room(writer);
+    expose_room_to_sink(writer);
 }
 
-static void write_device(struct sink *sink, const struct column *column, size_t size)
+/* The sink's hook for a GPU column: has the copier start copies of its `size` bytes, across as many
+ * frames as they need. */
+static void write_device_column(struct sink *sink, const struct column *column, size_t size)
 {
-    struct ring_writer *writer = take_back_room(sink);
-    for (size_t done = 0, part; done < size && (part = claim(writer, size - done)); done += part) {
+    struct ring_writer *writer = account_for_sink_writes(sink);
+    for (size_t done = 0, part; done < size && (part = reserve_in_frame(writer, size - done));
+         done += part) {
         writer->status = writer->copier->copy(writer, column, done, part);
-        advance(writer, writer->status == 0 ? part : writer->frame_end - writer->position);
+        advance_writer(writer, writer->status == 0 ? part : writer->frame_end - writer->position);
     }
-    lend_room(writer);
+    expose_room_to_sink(writer);
 }
 
 int ring_push(struct ring_writer *writer, int64_t rows, const struct column *columns, size_t count,
               size_t size)
 {
-    writer->sink = (struct sink){write_bytes, write_device};
+    writer->sink = (struct sink){write_host_bytes, write_device_column};
     writer->status = 0;
-    writer->lent = 0;
+    writer->sink_room = 0;
     writer->position = writer->frame_end = atomic_load(&writer->ring->head);
     writer->push_size = writer->unframed = size;
     batch_encode(rows, columns, count, &writer->sink);

@@ -1,7 +1,9 @@
-/* The ring holds the stream from the last acknowledgement to the last push. One thread at a time
- * writes at the head; the client frees at the tail. Positions only grow.
+/* A worker's pushes form one stream of bytes, cut into frames. The ring is the circular buffer that
+ * holds the stream from the last acknowledgement to the last push. One thread at a time writes at
+ * the head; the client frees at the tail. Positions only grow.
  *
- * Some spans of the stream may lie in a device ring instead. Their places here go unused. */
+ * Some spans of the stream may lie in a device ring, in GPU memory, instead. Their places here go
+ * unused. */
 #ifndef WORKER_CORE_RING_H
 #define WORKER_CORE_RING_H
 
@@ -13,16 +15,17 @@
 /* Several frames' worth, even if every column is on a GPU. */
 #define MAX_SPANS ((size_t)4 * MAX_COLUMNS)
 
+/* A range of the stream that lies in GPU memory. */
 struct span {
     uint64_t start;
     uint64_t end;
-    const struct device_ring *device; /* NULL once its frame is void */
+    const struct device_ring *device; /* NULL once its frame is cancelled */
 };
 
 struct ring {
     uint8_t *bytes;
-    size_t size; /* a power of two */
-    int file;
+    size_t size;           /* a power of two */
+    int file;              /* the memfd behind `bytes` */
     _Atomic uint64_t head; /* storing it releases the bytes before it to the client */
     _Atomic uint64_t tail; /* storing it releases the room before it to the writer */
 
@@ -30,40 +33,44 @@ struct ring {
     _Atomic uint64_t span_head, span_tail; /* they release as `head` and `tail` do */
 };
 
+/* How many bytes of the ring are free for the writer. */
 static inline size_t ring_room(struct ring *ring)
 {
     return ring->size - (atomic_load(&ring->head) - atomic_load(&ring->tail));
 }
 
+/* How many more GPU spans the ring can record. */
 static inline size_t ring_span_room(struct ring *ring)
 {
     return MAX_SPANS - (atomic_load(&ring->span_head) - atomic_load(&ring->span_tail));
 }
 
-/* For the writer: says that these bytes of the frame that it is writing lie in a device ring. */
+/* For the writer: records that these bytes of the frame that it is writing lie in a device ring. */
 void ring_add_span(struct ring *ring, struct span span);
 
-/* Says where the stream lies from `start` towards `end`. Returns how many segments it filled. */
+/* Lists the contiguous runs of host and GPU memory that hold the stream from `start` towards `end`.
+ * Returns how many it filled in, at most `capacity`. */
 size_t ring_segments(struct ring *ring, uint64_t start, uint64_t end, struct segment *segments,
                      size_t capacity);
 
-/* Moves the tail. */
+/* Gives the ring's room and spans before stream position `tail` back to the writer. */
 void ring_free_to(struct ring *ring, uint64_t tail);
 
-/* Makes an unsent frame one that the aggregator passes over, along with the push that it is part
- * of. The later frames of that push have to be made void too. */
-void ring_void_frame(struct ring *ring, uint64_t position);
+/* Makes the aggregator discard the unsent frame at `position`, along with the push that it is part
+ * of. The later frames of that push have to be cancelled too. */
+void ring_cancel_frame(struct ring *ring, uint64_t position);
 
 struct ring_writer;
 
-/* What a push needs if it has MUSTER_DEVICE columns. */
+/* Copies a push's MUSTER_DEVICE columns, which the CPU cannot read. */
 struct device_copier {
     size_t capacity; /* the least size of the ring and the device rings that it uses */
+                     /* Waits until it has the resources for one more frame. */
     int (*begin_frame)(struct ring_writer *writer);
     /* Starts to copy `size` bytes, from `offset` in a column's data, to the writer's position. */
     int (*copy)(struct ring_writer *writer, const struct column *column, size_t offset,
                 size_t size);
-    /* Sees to it that the frame is not sent before those copies are complete. */
+    /* Ensures that the frame is not sent before those copies are complete. */
     int (*end_frame)(struct ring_writer *writer);
 };
 
@@ -72,7 +79,7 @@ struct ring_writer {
     struct ring *ring;
     /* Returns once ring_room is at least `size`, or fails the push. */
     int (*wait_for_room)(struct ring_writer *writer, size_t size);
-    /* The head has moved. */
+    /* Called each time that a frame is complete, and the head has moved. */
     void (*published)(struct ring_writer *writer, uint64_t head);
     uint32_t handle;
     struct device_copier *copier; /* NULL if every column is on the host */
@@ -83,12 +90,12 @@ struct ring_writer {
     uint64_t frame_start;
     uint64_t frame_end;
     size_t push_size;
-    size_t unframed;
-    size_t lent; /* to the sink, from `position` on */
+    size_t unframed;  /* bytes of the push that are in no frame yet */
+    size_t sink_room; /* how much the sink was allowed to write by itself, from `position` on */
 };
 
-/* `size` is the batch's batch_size. If it fails, the frames already written are a push that
- * never ends, which the aggregator discards. */
+/* Encodes one push into the ring as frames. `size` is its batch_size. If it fails, the frames
+ * already written are a push that never ends, which the aggregator discards. */
 int ring_push(struct ring_writer *writer, int64_t rows, const struct column *columns, size_t count,
               size_t size);
 

@@ -8,14 +8,16 @@ enum {
     SEGMENTS_PER_SEND = 16
 };
 
-static void enter(struct uplink *uplink, enum uplink_state state, int64_t deadline)
+/* Changes the uplink's state, and sets the time at which uplink_step must next act on it. */
+static void set_uplink_state(struct uplink *uplink, enum uplink_state state, int64_t deadline)
 {
     uplink->state = state;
     uplink->deadline = deadline;
 }
 
-/* Room is free once the aggregator has the bytes and the transport has let go of them. */
-static void free_room(struct uplink *uplink)
+/* Frees the part of the ring that the aggregator has stored, and that the transport no longer
+ * reads. */
+static void free_acknowledged_bytes(struct uplink *uplink)
 {
     const struct link *link = uplink->link;
     ring_free_to(uplink->ring, link ? MIN(link->finished, uplink->stored) : uplink->stored);
@@ -26,12 +28,14 @@ void uplink_close(struct uplink *uplink)
     if (uplink->link)
         uplink->link->transport->close(uplink->link);
     uplink->link = NULL;
-    enter(uplink, UPLINK_DOWN, 0);
-    free_room(uplink);
+    set_uplink_state(uplink, UPLINK_DOWN, 0);
+    free_acknowledged_bytes(uplink);
 }
 
-/* Before any link has been up, a failure moves on to the next candidate. */
-static void fail_link(struct uplink *uplink, int64_t now)
+/* Closes the link after the error in last_failure, and decides what to try next: the default NIC in
+ * place of a chosen one, the same transport after a pause, or the next transport. That last is
+ * possible only before any link has been up. */
+static void handle_link_failure(struct uplink *uplink, int64_t now)
 {
     uplink_close(uplink);
     if (uplink->source && !uplink->source_works) {
@@ -41,9 +45,10 @@ static void fail_link(struct uplink *uplink, int64_t now)
     if (uplink->failures++ == 0)
         uplink->give_up_at = uplink->links ? now + uplink->lease_ms : NEVER;
     int code = uplink->last_failure.code;
-    bool may_pass = (code == MUSTER_E_DISCONNECTED && uplink->failures < LAST_CANDIDATE_TRIES) ||
-                    (code == MUSTER_E_TIMEOUT && now < uplink->connect_by);
-    if (uplink->links || (may_pass && !uplink->candidates[1])) {
+    bool is_transient =
+        (code == MUSTER_E_DISCONNECTED && uplink->failures < LAST_CANDIDATE_TRIES) ||
+        (code == MUSTER_E_TIMEOUT && now < uplink->connect_by);
+    if (uplink->links || (is_transient && !uplink->candidates[1])) {
         uplink->deadline = now + (int64_t)RETRY_MS * MIN(uplink->failures - 1, 10);
         return;
     }
@@ -52,12 +57,15 @@ static void fail_link(struct uplink *uplink, int64_t now)
     uplink->failures = 0;
 }
 
+/* Whether another transport will be tried if the current one fails. */
 static bool has_fallback(const struct uplink *uplink)
 {
     return !uplink->links && uplink->candidates[1];
 }
 
-static int ask(struct uplink *uplink, int64_t now)
+/* Sends LINK, which asks the aggregator for a link of the current transport. Before the first link,
+ * it checks that this machine can use that transport. */
+static int request_link(struct uplink *uplink, int64_t now)
 {
     if (uplink->precheck && has_fallback(uplink))
         TRY(uplink->precheck(*uplink->candidates, uplink->channel->socket, &uplink->last_failure));
@@ -68,11 +76,12 @@ static int ask(struct uplink *uplink, int64_t now)
     link_message_codec(&body, &request);
     channel_end(uplink->channel);
     int64_t setup_ms = MIN(MAX(uplink->connect_by - now, MIN_SETUP_MS), MAX_SETUP_MS);
-    enter(uplink, UPLINK_ASKED, now + (uplink->links ? uplink->lease_ms / 3 : setup_ms));
+    set_uplink_state(uplink, UPLINK_ASKED, now + (uplink->links ? uplink->lease_ms / 3 : setup_ms));
     return 0;
 }
 
-static int dial(struct uplink *uplink, const struct link_message *offer)
+/* Starts to connect the link that the aggregator has offered. */
+static int dial_offered_link(struct uplink *uplink, const struct link_message *offer)
 {
     struct ring *ring = uplink->ring;
     struct link_terms params = {
@@ -91,11 +100,14 @@ static int dial(struct uplink *uplink, const struct link_message *offer)
         .source = uplink->source,
     };
     TRY(uplink->transport->dial(&params, &uplink->link, &uplink->last_failure));
-    enter(uplink, UPLINK_DIALING, uplink->deadline);
+    set_uplink_state(uplink, UPLINK_DIALING, uplink->deadline);
     return 0;
 }
 
-static int acknowledge(struct uplink *uplink, uint64_t stored, struct muster_error *error)
+/* Records that the aggregator has stored the stream up to `stored`. Fails if that goes backwards,
+ * or past what was pushed. */
+static int record_stored_position(struct uplink *uplink, uint64_t stored,
+                                  struct muster_error *error)
 {
     if (stored < uplink->stored || stored > atomic_load(&uplink->ring->head))
         return FAIL(error, MUSTER_E_PROTOCOL,
@@ -106,19 +118,23 @@ static int acknowledge(struct uplink *uplink, uint64_t stored, struct muster_err
     return 0;
 }
 
+/* Handles ACK, which says how much of the stream the aggregator has received and stored, and frees
+ * that part of the ring. */
 static int on_ack(struct uplink *uplink, struct message *message, struct muster_error *error)
 {
     struct ack ack;
     ack_codec(&message->body, &ack);
     TRY(message_check(message, error));
-    TRY(acknowledge(uplink, ack.stored, error));
+    TRY(record_stored_position(uplink, ack.stored, error));
     if (uplink->state == UPLINK_UP && ack.received != uplink->received)
-        uplink->deadline = NEVER; /* it is moving; uplink_step starts the watch afresh */
+        uplink->deadline = NEVER; /* bytes are arriving, so drive_link restarts the timeout */
     uplink->received = ack.received;
-    free_room(uplink);
+    free_acknowledged_bytes(uplink);
     return 0;
 }
 
+/* Handles OFFER, LINKED or UNLINKED: dials the link, starts to use it, or replaces it. A message
+ * about an earlier attempt is ignored. */
 static int on_link_message(struct uplink *uplink, struct message *message, int64_t now,
                            struct muster_error *error)
 {
@@ -130,20 +146,20 @@ static int on_link_message(struct uplink *uplink, struct message *message, int64
 
     if (message->type == MESSAGE_OFFER && uplink->state == UPLINK_ASKED) {
         /* Whatever the last link left unstored is sent again from here. */
-        TRY(acknowledge(uplink, link.position, error));
+        TRY(record_stored_position(uplink, link.position, error));
         uplink->sent = link.position;
-        if (dial(uplink, &link) != 0)
-            fail_link(uplink, now);
+        if (dial_offered_link(uplink, &link) != 0)
+            handle_link_failure(uplink, now);
     } else if (message->type == MESSAGE_LINKED && uplink->state == UPLINK_DIALING) {
         if (uplink->links++ == 0 && uplink->link->ring_size)
             uplink->ring->size = uplink->link->ring_size;
         uplink->source_works = uplink->source != NULL;
         if (uplink->links == 1 || uplink->stored == atomic_load(&uplink->ring->head))
-            uplink->failures = 0; /* it has been given nothing that it failed to carry */
-        enter(uplink, UPLINK_UP, NEVER);
+            uplink->failures = 0; /* no earlier link failed with bytes waiting */
+        set_uplink_state(uplink, UPLINK_UP, NEVER);
     } else if (message->type == MESSAGE_UNLINKED) {
         error_set(&uplink->last_failure, MUSTER_E_DISCONNECTED, "on the aggregator, %s", link.text);
-        fail_link(uplink, now);
+        handle_link_failure(uplink, now);
     }
     return 0;
 }
@@ -163,10 +179,11 @@ int uplink_on_message(struct uplink *uplink, struct message *message, int64_t no
     }
 }
 
-/* Neighbouring pushes go as one, since the link sees only bytes. */
-static int send_ring(struct uplink *uplink)
+/* Gives the transport as much of the ring's unsent bytes as it takes. Neighbouring pushes go as
+ * one, since a link sees only bytes. */
+static int send_unsent_bytes(struct uplink *uplink)
 {
-    uint64_t end = uplink->gated ? uplink->gate : atomic_load(&uplink->ring->head);
+    uint64_t end = uplink->has_send_limit ? uplink->send_limit : atomic_load(&uplink->ring->head);
     for (size_t taken = 1; taken && uplink->sent < end; uplink->sent += taken) {
         struct segment segments[SEGMENTS_PER_SEND];
         size_t count = ring_segments(uplink->ring, uplink->sent, end, segments, COUNT_OF(segments));
@@ -175,14 +192,16 @@ static int send_ring(struct uplink *uplink)
     return 0;
 }
 
+/* Lets the transport make progress and, if the link is up, sends on it. Fails if the link broke or
+ * timed out. */
 static int drive_link(struct uplink *uplink, int64_t now)
 {
     if (uplink->state != UPLINK_ASKED)
         TRY(uplink->transport->progress(uplink->link, &uplink->last_failure));
     if (uplink->state == UPLINK_UP) {
-        TRY(send_ring(uplink));
-        free_room(uplink);
-        /* A link that swallows bytes without a word is replaced like one that broke. */
+        TRY(send_unsent_bytes(uplink));
+        free_acknowledged_bytes(uplink);
+        /* A link whose bytes are never acknowledged is replaced like one that broke. */
         if (uplink->stored == uplink->sent)
             uplink->deadline = NEVER;
         else if (uplink->deadline == NEVER)
@@ -196,7 +215,7 @@ static int drive_link(struct uplink *uplink, int64_t now)
 int uplink_step(struct uplink *uplink, int64_t now, struct muster_error *error)
 {
     if (uplink->state != UPLINK_DOWN && drive_link(uplink, now) != 0)
-        fail_link(uplink, now);
+        handle_link_failure(uplink, now);
     while (uplink->state == UPLINK_DOWN && now >= uplink->deadline) {
         if (!*uplink->candidates)
             return FAIL(error, MUSTER_E_UNSUPPORTED, "no transport works (%s)",
@@ -204,8 +223,8 @@ int uplink_step(struct uplink *uplink, int64_t now, struct muster_error *error)
         if (uplink->failures && now >= uplink->give_up_at)
             return FAIL(error, MUSTER_E_DISCONNECTED, "%s: %s", *uplink->candidates,
                         uplink->last_failure.message);
-        if (ask(uplink, now) != 0)
-            fail_link(uplink, now);
+        if (request_link(uplink, now) != 0)
+            handle_link_failure(uplink, now);
     }
     return 0;
 }

@@ -19,10 +19,11 @@ struct uplink {
     const char *const *candidates; /* transports to try, ending in NULL */
     transport_finder *find;
     transport_precheck *precheck; /* optional */
-    bool gated; /* a GPU may still be writing the frames from `gate` on, so they have to wait */
-    uint64_t gate;
-    const struct address *source; /* for link_terms; forgotten if its first link fails */
-    bool source_works;
+    bool has_send_limit;          /* set once there are pushes from GPUs */
+    uint64_t send_limit;          /* a GPU may still be writing the frames from this position on */
+    const struct address
+        *source;       /* the NIC to dial from, or NULL; dropped if its first link fails */
+    bool source_works; /* a link from `source` has been up */
 
     /* Kept current by the client. */
     struct channel *channel;
@@ -35,25 +36,28 @@ struct uplink {
     int64_t give_up_at;                /* a lease after the first of `failures` */
     const struct transport *transport; /* once a link has been up, it never changes */
     struct link *link;
-    uint32_t attempt;
-    uint32_t failures;   /* since this transport last carried all it was given, or a frame */
-    uint64_t links;      /* that have been up */
-    struct buffer notes; /* why candidates were passed over; fixed once a link has been up */
+    uint32_t attempt;  /* numbers the requests for a link */
+    uint32_t failures; /* of links, since the last one that made progress or had nothing to send */
+    uint64_t links;    /* how many have been up */
+    struct buffer notes; /* why transports were skipped; fixed once a link has been up */
     struct muster_error last_failure;
 
+    /* Stream positions: handed to the transport, stored by the aggregator, and received by it. */
     uint64_t sent;
     uint64_t stored;
     uint64_t received;
 };
 
-/* Call only while logged in. A failure means that no link is to be had. */
+/* Sends the ring's new bytes, and asks for a link if there is none. Call only while logged in. A
+ * failure means that no transport works any longer. */
 int uplink_step(struct uplink *uplink, int64_t now, struct muster_error *error);
 
-/* Handles acknowledgements and the messages about links, and ignores others. */
+/* Handles an acknowledgement, or a message about a link. Any other message is a protocol error. */
 int uplink_on_message(struct uplink *uplink, struct message *message, int64_t now,
                       struct muster_error *error);
 
-/* A link does not outlive its control connection. */
+/* Closes the link, if there is one. The next uplink_step asks for another. Call it whenever the
+ * control connection closes. */
 void uplink_close(struct uplink *uplink);
 
 #endif

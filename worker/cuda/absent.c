@@ -1,4 +1,4 @@
-/* For a build without CUDA's headers. No worker ever has a staging, so only the first is called. */
+/* For a build without CUDA's headers. staging_open always fails, so nothing else here is called. */
 #include "worker/cuda/staging.h"
 
 int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
@@ -23,13 +23,13 @@ const struct muster_error *staging_push_fault(const struct staging *staging)
     return NULL;
 }
 
-struct gpu_fault staging_move_gate(struct staging *staging, uint64_t head)
+struct gpu_fault staging_release_frames(struct staging *staging, uint64_t head)
 {
     (void)staging, (void)head;
     return (struct gpu_fault){0};
 }
 
-bool staging_is_due(struct staging *staging)
+bool staging_can_release_more(struct staging *staging)
 {
     (void)staging;
     return false;

@@ -1,24 +1,27 @@
 /* Gathers a column of any strides with the driver's own copies, so that there is no kernel to build
- * for each kind of GPU. A contiguous column takes one copy, and so does a slice such as x[:, -1].
- */
+ * for each kind of GPU. A contiguous column takes one copy, and so does a slice such as x[:,
+ * -1]. */
 #include "worker/cuda/gpu.h"
 
 enum { MAX_AXES = MUSTER_MAX_DIMS + 2 };
 
-/* In bytes. */
+/* One dimension of a strided copy. The steps are in bytes. */
 struct axis {
     size_t count;
     int64_t source_step;
     size_t target_step;
 };
 
-/* Innermost first. Axis 0 is a run of bytes that is contiguous at both ends. */
+/* The shape of a strided copy, innermost axis first. Axis 0 is a run of bytes that is contiguous in
+ * both source and target. */
 struct box {
     size_t axis_count;
     struct axis axes[MAX_AXES];
 };
 
-static void add_axis(struct box *box, size_t count, int64_t step)
+/* Adds an outer dimension of `count` items, `step` bytes apart in the source, to a strided copy.
+ * One that continues the last axis without a gap is merged into it. */
+static void add_outer_axis(struct box *box, size_t count, int64_t step)
 {
     struct axis *inner = &box->axes[box->axis_count - 1];
     if (count <= 1)
@@ -31,36 +34,42 @@ static void add_axis(struct box *box, size_t count, int64_t step)
             (struct axis){count, step, inner->count * inner->target_step};
 }
 
+/* The shape of the copy that gathers a whole strided column into contiguous bytes. */
 static struct box column_box(const struct muster_column *column, int64_t rows)
 {
     size_t element = type_size(column->type);
     struct box box = {1, {{element, 1, 1}}};
     for (size_t i = column->ndim + 1; i-- > 0;)
-        add_axis(&box, (size_t)(i ? column->shape[i - 1] : rows),
-                 (int64_t)((size_t)column->strides[i] * element));
+        add_outer_axis(&box, (size_t)(i ? column->shape[i - 1] : rows),
+                       (int64_t)((size_t)column->strides[i] * element));
     return box;
 }
 
-static int copy_run(const struct lane *lane, CUdeviceptr source, const uint8_t *target, size_t size,
-                    struct muster_error *error)
+/* Enqueues one contiguous copy from the GPU: to its own ring if it uses GPUDirect, else to the
+ * host. */
+static int copy_contiguous(const struct gpu_stream *gpu_stream, CUdeviceptr source,
+                           const uint8_t *target, size_t size, struct muster_error *error)
 {
-    if (gpu_is_direct(lane->gpu))
-        return DRIVER_CALL(error, MemcpyDtoDAsync, (CUdeviceptr)target, source, size, lane->stream);
-    return DRIVER_CALL(error, MemcpyDtoHAsync, (void *)target, source, size, lane->stream);
+    if (gpu_is_direct(gpu_stream->gpu))
+        return DRIVER_CALL(error, MemcpyDtoDAsync, (CUdeviceptr)target, source, size,
+                           gpu_stream->stream);
+    return DRIVER_CALL(error, MemcpyDtoHAsync, (void *)target, source, size, gpu_stream->stream);
 }
 
-/* The 2-D call may refuse pitches that cuMemAllocPitch did not give. This one takes any. */
-static int copy_runs(const struct lane *lane, CUdeviceptr source, const uint8_t *target,
-                     size_t width, struct axis along, struct muster_error *error)
+/* Enqueues one copy of along.count runs of `width` bytes each. It uses the 3-D call, since the 2-D
+ * one may refuse pitches that cuMemAllocPitch did not give. */
+static int copy_pitched(const struct gpu_stream *gpu_stream, CUdeviceptr source,
+                        const uint8_t *target, size_t width, struct axis along,
+                        struct muster_error *error)
 {
     if (along.count == 1)
-        return copy_run(lane, source, target, width, error);
+        return copy_contiguous(gpu_stream, source, target, width, error);
     CUDA_MEMCPY3D copy = {
         .srcMemoryType = CU_MEMORYTYPE_DEVICE,
         .srcDevice = source,
         .srcPitch = (size_t)along.source_step,
         .srcHeight = along.count,
-        .dstMemoryType = gpu_is_direct(lane->gpu) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST,
+        .dstMemoryType = gpu_is_direct(gpu_stream->gpu) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST,
         .dstDevice = (CUdeviceptr)target,
         .dstHost = (void *)target,
         .dstPitch = along.target_step,
@@ -69,11 +78,12 @@ static int copy_runs(const struct lane *lane, CUdeviceptr source, const uint8_t 
         .Height = along.count,
         .Depth = 1,
     };
-    return DRIVER_CALL(error, Memcpy3DAsync, &copy, lane->stream);
+    return DRIVER_CALL(error, Memcpy3DAsync, &copy, gpu_stream->stream);
 }
 
-/* Takes out the longest axis that one copy can run along. */
-static struct axis take_best_axis(struct box *box, size_t max_pitch)
+/* Removes from the box, and returns, the longest axis that one pitched copy can cover. Its count is
+ * 1 if there is none. */
+static struct axis take_longest_pitched_axis(struct box *box, size_t max_pitch)
 {
     struct axis none = {.count = 1};
     struct axis *best = &none;
@@ -86,10 +96,12 @@ static struct axis take_best_axis(struct box *box, size_t max_pitch)
     return taken;
 }
 
-static int copy_box(const struct lane *lane, struct box box, CUdeviceptr source,
+/* Enqueues the copies that gather a strided box: one pitched copy for each index of the axes that
+ * such a copy cannot cover. */
+static int copy_box(const struct gpu_stream *gpu_stream, struct box box, CUdeviceptr source,
                     const uint8_t *target, struct muster_error *error)
 {
-    struct axis along = take_best_axis(&box, lane->gpu->max_pitch);
+    struct axis along = take_longest_pitched_axis(&box, gpu_stream->gpu->max_pitch);
     for (size_t n = 0;; n++) {
         CUdeviceptr from = source;
         const uint8_t *to = target;
@@ -101,12 +113,13 @@ static int copy_box(const struct lane *lane, struct box box, CUdeviceptr source,
         }
         if (rest)
             return 0;
-        TRY(copy_runs(lane, from, to, box.axes[0].count, along, error));
+        TRY(copy_pitched(gpu_stream, from, to, box.axes[0].count, along, error));
     }
 }
 
-/* The largest box that starts `offset` bytes into the whole, and has at most `size`. */
-static struct box box_at(struct box whole, size_t offset, size_t size)
+/* The largest part of a strided copy that is itself a box, starts `offset` bytes into the target,
+ * and has at most `size` bytes. */
+static struct box largest_box_at(struct box whole, size_t offset, size_t size)
 {
     struct axis *outer = &whole.axes[whole.axis_count - 1];
     while (outer > whole.axes && (offset % outer->target_step || size < outer->target_step))
@@ -117,18 +130,19 @@ static struct box box_at(struct box whole, size_t offset, size_t size)
     return whole;
 }
 
-int copy_column(const struct lane *lane, const struct muster_column *column, int64_t stored_rows,
-                size_t offset, size_t size, const uint8_t *target, struct muster_error *error)
+int copy_column(const struct gpu_stream *gpu_stream, const struct muster_column *column,
+                int64_t stored_rows, size_t offset, size_t size, const uint8_t *target,
+                struct muster_error *error)
 {
     if (!column->strides)
-        return copy_run(lane, (CUdeviceptr)column->data + offset, target, size, error);
+        return copy_contiguous(gpu_stream, (CUdeviceptr)column->data + offset, target, size, error);
     struct box whole = column_box(column, stored_rows);
     for (size_t done = 0; done < size;) {
         CUdeviceptr source = (CUdeviceptr)column->data;
         for (const struct axis *axis = whole.axes; axis < whole.axes + whole.axis_count; axis++)
             source += (offset + done) / axis->target_step % axis->count * (size_t)axis->source_step;
-        struct box box = box_at(whole, offset + done, size - done);
-        TRY(copy_box(lane, box, source, target + done, error));
+        struct box box = largest_box_at(whole, offset + done, size - done);
+        TRY(copy_box(gpu_stream, box, source, target + done, error));
         done += box.axes[box.axis_count - 1].count * box.axes[box.axis_count - 1].target_step;
     }
     return 0;

@@ -1,104 +1,123 @@
-/* The pushing thread's part. Once a GPU is set up, it neither allocates nor waits for a stream. */
+/* Enqueues a push's GPU copies and fences, on the thread that pushes. Once a GPU is set up, that
+ * neither allocates nor waits for a stream. */
 #include "worker/cuda/gpu.h"
 
+/* The staging whose copier this ring writer is using. */
 static struct staging *staging_of(struct ring_writer *writer)
 {
-    return CONTAINER_OF(writer->copier, struct staging, enqueuer.copier);
+    return CONTAINER_OF(writer->copier, struct staging, current.copier);
 }
 
-static bool has_slots(struct shared_client *shared, void *argument)
+/* A wait_condition: whether there are enough free fences and GPU spans for one more frame of the
+ * current push. */
+static bool has_fence_and_span_slots(struct shared_client *shared, void *argument)
 {
     struct staging *staging = argument;
-    size_t fences = atomic_load(&staging->issued) - atomic_load(&staging->opened);
-    return fences + staging->enqueuer.lane_count <= MAX_FENCES &&
-           ring_span_room(&shared->ring) >= staging->enqueuer.push.count;
+    size_t fences = atomic_load(&staging->issued) - atomic_load(&staging->released);
+    return fences + staging->current.stream_count <= MAX_FENCES &&
+           ring_span_room(&shared->ring) >= staging->current.push.count;
 }
 
-static int begin_frame(struct ring_writer *writer)
+/* The copier's begin_frame: blocks the push until there are enough free fences and GPU spans for a
+ * frame. */
+static int wait_for_frame_slots(struct ring_writer *writer)
 {
     struct staging *staging = staging_of(writer);
-    if (has_slots(staging->shared, staging))
+    if (has_fence_and_span_slots(staging->shared, staging))
         return 0;
-    return shared_client_stall(staging->shared, has_slots, staging,
-                               "earlier pushes to leave the GPU", staging->enqueuer.error);
+    return shared_client_stall(staging->shared, has_fence_and_span_slots, staging,
+                               "earlier pushes to leave the GPU", staging->current.error);
 }
 
-/* Keeps the first CUDA error of a push. */
-static int keep_fault(struct enqueuer *enqueuer, const struct lane *lane,
-                      const struct muster_error *fault)
+/* Records a CUDA error as the current push's fault, unless it already has one. Returns the fault's
+ * code. */
+static int record_push_fault(struct current_push *current, const struct gpu_stream *gpu_stream,
+                             const struct muster_error *fault)
 {
-    if (!enqueuer->fault.code)
-        error_set(&enqueuer->fault, fault->code, "on GPU %d, %s", lane->gpu->ordinal,
+    if (!current->fault.code)
+        error_set(&current->fault, fault->code, "on GPU %d, %s", gpu_stream->gpu->ordinal,
                   fault->message);
-    return enqueuer->fault.code;
+    return current->fault.code;
 }
 
-static int copy_around(struct staging *staging, size_t index, uint64_t position, size_t offset,
-                       size_t size, struct muster_error *error)
+/* Enqueues the copy of `size` bytes of column `index`, from `offset` on, to a stream position in
+ * the GPU's ring or the host's, wrapping round its end. The GPU's context must be current. */
+static int enqueue_column_copy(struct staging *staging, size_t index, uint64_t position,
+                               size_t offset, size_t size, struct muster_error *error)
 {
-    const struct device_push *push = &staging->enqueuer.push;
-    const struct lane *lane = &staging->enqueuer.lanes[staging->enqueuer.lane_of_column[index]];
-    bool direct = gpu_is_direct(lane->gpu);
-    const uint8_t *ring = direct ? lane->gpu->ring.bytes : staging->host_ring;
-    size_t ring_size = direct ? lane->gpu->ring.size : staging->host_ring_size;
+    const struct device_push *push = &staging->current.push;
+    const struct gpu_stream *gpu_stream =
+        &staging->current.streams[staging->current.stream_of_column[index]];
+    bool direct = gpu_is_direct(gpu_stream->gpu);
+    const uint8_t *ring = direct ? gpu_stream->gpu->ring.bytes : staging->host_ring;
+    size_t ring_size = direct ? gpu_stream->gpu->ring.size : staging->host_ring_size;
     size_t at = position & (ring_size - 1);
     size_t before_wrap = MIN(size, ring_size - at);
     const struct muster_column *column = &push->given[index];
     int64_t rows = column_stored_rows(&push->columns[index], push->rows);
-    TRY(copy_column(lane, column, rows, offset, before_wrap, ring + at, error));
+    TRY(copy_column(gpu_stream, column, rows, offset, before_wrap, ring + at, error));
     if (before_wrap < size)
-        TRY(copy_column(lane, column, rows, offset + before_wrap, size - before_wrap, ring, error));
+        TRY(copy_column(gpu_stream, column, rows, offset + before_wrap, size - before_wrap, ring,
+                        error));
     if (direct)
         ring_add_span(&staging->shared->ring,
-                      (struct span){position, position + size, &lane->gpu->ring});
+                      (struct span){position, position + size, &gpu_stream->gpu->ring});
     return 0;
 }
 
-static int copy(struct ring_writer *writer, const struct column *column, size_t offset, size_t size)
+/* The copier's `copy`: enqueues the copy of part of a GPU column to the writer's position, on that
+ * column's stream. */
+static int copy_device_column(struct ring_writer *writer, const struct column *column,
+                              size_t offset, size_t size)
 {
     struct staging *staging = staging_of(writer);
-    struct enqueuer *enqueuer = &staging->enqueuer;
-    size_t index = (size_t)(column - enqueuer->push.columns);
-    const struct lane *lane = &enqueuer->lanes[enqueuer->lane_of_column[index]];
+    struct current_push *current = &staging->current;
+    size_t index = (size_t)(column - current->push.columns);
+    const struct gpu_stream *gpu_stream = &current->streams[current->stream_of_column[index]];
     struct muster_error fault;
-    int status = DRIVER_CALL(&fault, CtxPushCurrent, lane->gpu->context);
+    int status = DRIVER_CALL(&fault, CtxPushCurrent, gpu_stream->gpu->context);
     if (status == 0) {
-        status = copy_around(staging, index, writer->position, offset, size, &fault);
+        status = enqueue_column_copy(staging, index, writer->position, offset, size, &fault);
         driver_pop_context();
     }
-    return status == 0 ? 0 : keep_fault(enqueuer, lane, &fault);
+    return status == 0 ? 0 : record_push_fault(current, gpu_stream, &fault);
 }
 
-static int record(const struct lane *lane, uint64_t index, struct muster_error *error)
+/* Records the CUDA event of fence `index` on the stream, behind the copies enqueued so far. */
+static int record_fence_event(const struct gpu_stream *gpu_stream, uint64_t index,
+                              struct muster_error *error)
 {
-    TRY(DRIVER_CALL(error, CtxPushCurrent, lane->gpu->context));
-    int status =
-        DRIVER_CALL(error, EventRecord, lane->gpu->events[index % MAX_FENCES], lane->stream);
+    TRY(DRIVER_CALL(error, CtxPushCurrent, gpu_stream->gpu->context));
+    int status = DRIVER_CALL(error, EventRecord, gpu_stream->gpu->events[index % MAX_FENCES],
+                             gpu_stream->stream);
     driver_pop_context();
     return status;
 }
 
-/* Every lane fences every frame, so that a fault voids all the rest of a push. */
-static int end_frame(struct ring_writer *writer)
+/* The copier's end_frame: puts a fence behind the frame on each of the push's streams. Even a
+ * stream that copied nothing to this frame gets one, so that a fault cancels all the rest of a
+ * push. */
+static int issue_frame_fences(struct ring_writer *writer)
 {
     struct staging *staging = staging_of(writer);
-    struct enqueuer *enqueuer = &staging->enqueuer;
+    struct current_push *current = &staging->current;
     uint64_t index = atomic_load(&staging->issued);
-    for (size_t i = 0; i < enqueuer->lane_count; i++) {
-        const struct lane *lane = &enqueuer->lanes[i];
+    for (size_t i = 0; i < current->stream_count; i++) {
+        const struct gpu_stream *gpu_stream = &current->streams[i];
         struct muster_error fault;
-        if (record(lane, index, &fault) == 0)
+        if (record_fence_event(gpu_stream, index, &fault) == 0)
             staging->fences[index++ % MAX_FENCES] =
-                (struct fence){writer->frame_start, lane->gpu, writer->handle};
+                (struct fence){writer->frame_start, gpu_stream->gpu, writer->handle};
         else
-            keep_fault(enqueuer, lane, &fault);
+            record_push_fault(current, gpu_stream, &fault);
     }
     atomic_store(&staging->issued, index);
-    watcher_wake(staging);
-    return enqueuer->fault.code;
+    poller_wake(staging);
+    return current->fault.code;
 }
 
-static int locate(const void *data, int *ordinal, struct muster_error *error)
+/* Finds the ordinal of the GPU whose memory holds `data`. Fails if that is not GPU memory. */
+static int find_gpu_of_pointer(const void *data, int *ordinal, struct muster_error *error)
 {
     CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                                         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
@@ -112,56 +131,59 @@ static int locate(const void *data, int *ordinal, struct muster_error *error)
     return 0;
 }
 
-static int assign_lane(struct staging *staging, size_t index, struct muster_error *error)
+/* Finds the GPU and stream of column `index`, and adds that pair to the current push's list unless
+ * it is there. That sets up a GPU which is new. */
+static int assign_column_stream(struct staging *staging, size_t index, struct muster_error *error)
 {
-    struct enqueuer *enqueuer = &staging->enqueuer;
-    const struct muster_column *column = &enqueuer->push.given[index];
-    CUstream stream = column->stream ? column->stream : enqueuer->push.stream;
+    struct current_push *current = &staging->current;
+    const struct muster_column *column = &current->push.given[index];
+    CUstream stream = column->stream ? column->stream : current->push.stream;
     int ordinal;
-    TRY(locate(column->data, &ordinal, error));
-    struct lane *lane = enqueuer->lanes;
-    struct lane *end = lane + enqueuer->lane_count;
-    while (lane < end && (lane->gpu->ordinal != ordinal || lane->stream != stream))
-        lane++;
-    enqueuer->lane_of_column[index] = (uint8_t)(lane - enqueuer->lanes);
-    if (lane < end)
+    TRY(find_gpu_of_pointer(column->data, &ordinal, error));
+    struct gpu_stream *gpu_stream = current->streams;
+    struct gpu_stream *end = gpu_stream + current->stream_count;
+    while (gpu_stream < end &&
+           (gpu_stream->gpu->ordinal != ordinal || gpu_stream->stream != stream))
+        gpu_stream++;
+    current->stream_of_column[index] = (uint8_t)(gpu_stream - current->streams);
+    if (gpu_stream < end)
         return 0;
-    if (enqueuer->lane_count == MAX_LANES)
-        return FAIL(error, MUSTER_E_LIMIT, "one push may use %d streams", MAX_LANES);
-    TRY(staging_find_gpu(staging, ordinal, stream, &lane->gpu, error));
-    lane->stream = stream;
-    enqueuer->lane_count++;
-    if (gpu_is_direct(lane->gpu))
-        enqueuer->copier.capacity = MIN(enqueuer->copier.capacity, lane->gpu->ring.size);
+    if (current->stream_count == MAX_PUSH_STREAMS)
+        return FAIL(error, MUSTER_E_LIMIT, "one push may use %d streams", MAX_PUSH_STREAMS);
+    TRY(staging_find_gpu(staging, ordinal, stream, &gpu_stream->gpu, error));
+    gpu_stream->stream = stream;
+    current->stream_count++;
+    if (gpu_is_direct(gpu_stream->gpu))
+        current->copier.capacity = MIN(current->copier.capacity, gpu_stream->gpu->ring.size);
     return 0;
 }
 
 int staging_begin_push(struct staging *staging, const struct device_push *push,
                        struct device_copier **out, struct muster_error *error)
 {
-    struct enqueuer *enqueuer = &staging->enqueuer;
-    enqueuer->copier =
-        (struct device_copier){staging->shared->ring.size, begin_frame, copy, end_frame};
-    enqueuer->push = *push;
-    enqueuer->error = error;
-    enqueuer->fault.code = 0;
-    enqueuer->lane_count = 0;
+    struct current_push *current = &staging->current;
+    current->copier = (struct device_copier){staging->shared->ring.size, wait_for_frame_slots,
+                                             copy_device_column, issue_frame_fences};
+    current->push = *push;
+    current->error = error;
+    current->fault.code = 0;
+    current->stream_count = 0;
     for (size_t i = 0; i < push->count; i++) {
         const struct column *column = &push->columns[i];
         struct muster_error problem;
         if (!(column->flags & MUSTER_DEVICE) || column->elements == 0 ||
-            assign_lane(staging, i, &problem) == 0)
+            assign_column_stream(staging, i, &problem) == 0)
             continue;
         error_prefix(&problem, "column \"%s\": ", column->name);
         if (problem.code == MUSTER_E_SYSTEM)
-            enqueuer->fault = problem;
+            current->fault = problem;
         return error_copy(error, &problem);
     }
-    *out = &enqueuer->copier;
+    *out = &current->copier;
     return 0;
 }
 
 const struct muster_error *staging_push_fault(const struct staging *staging)
 {
-    return staging->enqueuer.fault.code ? &staging->enqueuer.fault : NULL;
+    return staging->current.fault.code ? &staging->current.fault : NULL;
 }

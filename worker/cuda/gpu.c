@@ -10,7 +10,8 @@ enum { GPU_PROBE_COPY_MS = 10000 };
 /* A GPU's page, and a multiple of any host's. A dma-buf has to start on one. */
 #define RING_ALIGNMENT (64 * KIB)
 
-static int describe(struct gpu *gpu, struct muster_error *error)
+/* Looks up the GPU's handle, PCI address and largest pitch, and retains its primary context. */
+static int query_and_retain_gpu(struct gpu *gpu, struct muster_error *error)
 {
     int max_pitch;
     TRY(DRIVER_CALL(error, DeviceGet, &gpu->device, gpu->ordinal));
@@ -29,7 +30,7 @@ int gpu_open(int ordinal, struct gpu **out, struct muster_error *error)
         return FAIL_MEMORY(error);
     gpu->ordinal = ordinal;
     gpu->ring.dma_buf = -1;
-    int status = describe(gpu, error);
+    int status = query_and_retain_gpu(gpu, error);
     if (status == 0)
         *out = gpu;
     else
@@ -54,7 +55,10 @@ void gpu_close(struct gpu *gpu)
     free(gpu);
 }
 
-static int check_current_stream(const struct gpu *gpu, CUstream stream, struct muster_error *error)
+/* With the GPU's context current: fails if the stream is capturing a graph, or belongs to another
+ * context. */
+static int check_stream_in_current_context(const struct gpu *gpu, CUstream stream,
+                                           struct muster_error *error)
 {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     CUresult result = driver.StreamIsCapturing(stream, &capture);
@@ -73,8 +77,9 @@ static int check_current_stream(const struct gpu *gpu, CUstream stream, struct m
     return 0;
 }
 
-/* To the caller, these handles mean streams of its current context. Here they would mean the
- * primary one's, which do not wait for those. */
+/* Whether `stream` is a default stream while the caller has a context of this GPU current that is
+ * not the primary one. Copies would then go to the primary context's default stream, which does not
+ * wait for the caller's work. */
 static bool is_default_stream_of_another_context(const struct gpu *gpu, CUstream stream)
 {
     CUcontext current;
@@ -92,7 +97,7 @@ int gpu_check_stream(const struct gpu *gpu, CUstream stream, struct muster_error
                     "one of GPU %d; work in that one, as CUDA's runtime does",
                     gpu->ordinal);
     TRY(DRIVER_CALL(error, CtxPushCurrent, gpu->context));
-    int status = check_current_stream(gpu, stream, error);
+    int status = check_stream_in_current_context(gpu, stream, error);
     driver_pop_context();
     return status;
 }
@@ -157,7 +162,8 @@ void gpu_unexport_ring(struct gpu *gpu)
     gpu->ring.dma_buf = -1;
 }
 
-static int await_stream(CUstream stream, struct muster_error *error)
+/* Polls the stream until the copy of a GPU probe's pattern is done, or its time limit passes. */
+static int wait_for_probe_copy(CUstream stream, struct muster_error *error)
 {
     int64_t deadline = clock_ms() + GPU_PROBE_COPY_MS;
     CUresult result;
@@ -166,7 +172,7 @@ static int await_stream(CUstream stream, struct muster_error *error)
     return driver_check(result, "copying a test pattern to the GPU", error);
 }
 
-int gpu_write_trial(struct gpu *gpu, uint64_t seed, struct muster_error *error)
+int gpu_write_probe_pattern(struct gpu *gpu, uint64_t seed, struct muster_error *error)
 {
     /* These are pageable, so the driver has taken them by the time that the copy call returns. */
     uint64_t words[GPU_PROBE_BYTES / sizeof(uint64_t)];
@@ -177,7 +183,7 @@ int gpu_write_trial(struct gpu *gpu, uint64_t seed, struct muster_error *error)
     CUdeviceptr target = (CUdeviceptr)gpu->ring.bytes + gpu->ring.size - sizeof words;
     int status = DRIVER_CALL(error, MemcpyHtoDAsync, target, words, sizeof words, stream);
     if (status == 0)
-        status = await_stream(stream, error);
+        status = wait_for_probe_copy(stream, error);
     driver.StreamDestroy(stream);
     return status;
 }

@@ -1,4 +1,4 @@
-/* What the files of worker/cuda share. */
+/* The state of staging and of each GPU, and the functions that the files of worker/cuda share. */
 #ifndef WORKER_CUDA_GPU_H
 #define WORKER_CUDA_GPU_H
 
@@ -6,9 +6,10 @@
 #include "common/net/sockets.h"
 #include "worker/cuda/staging.h"
 
-enum { MAX_GPUS = MAX_DEVICE_RINGS, MAX_LANES = 32, MAX_FENCES = 1024 };
+enum { MAX_GPUS = MAX_DEVICE_RINGS, MAX_PUSH_STREAMS = 32, MAX_FENCES = 1024 };
 
-/* Best first. */
+/* How a GPU's bytes reach the link, best first: by GPUDirect, with a dma-buf or a peer-memory
+ * module, or through the host ring, pinned or not. */
 enum path { PATH_DMABUF, PATH_PEERMEM, PATH_PINNED, PATH_PAGEABLE };
 
 struct gpu {
@@ -22,124 +23,148 @@ struct gpu {
     CUdeviceptr allocation; /* holds the ring; or 0 */
     struct device_ring ring;
     enum path path;
-    struct muster_error refusal; /* if no path is allowed */
-    struct buffer notes;         /* the earlier GPUs' and then its own */
-    struct muster_error fault;   /* the watcher's, until a fence that has failed releases it */
+    struct muster_error refusal; /* set if GPUDirect is required and does not work */
+    struct buffer notes; /* why better paths were not taken: for the earlier GPUs, then this one */
+    struct muster_error fault; /* written by the poller; readable once a fence has failed */
 };
 
+/* Whether the NIC reads this GPU's own ring (GPUDirect), rather than a copy in host memory. */
 static inline bool gpu_is_direct(const struct gpu *gpu)
 {
     return gpu->path <= PATH_PEERMEM;
 }
 
-/* Holds back one frame until one stream has made its copies. */
+/* A CUDA event that holds back one frame until one stream has made its copies. */
 struct fence {
     uint64_t position; /* of the frame */
     struct gpu *gpu;
-    uint32_t handle;
+    uint32_t handle; /* of the frame's dataset */
     bool failed;
 };
 
-/* One of the streams that a push's columns come from. */
-struct lane {
+/* One of the CUDA streams that a push's columns come from, and its GPU. */
+struct gpu_stream {
     struct gpu *gpu;
     CUstream stream;
 };
 
-/* The push in progress. */
-struct enqueuer {
+/* The push in progress. The shared client's push_lock guards it. */
+struct current_push {
     struct device_copier copier;
     struct device_push push;
     struct muster_error *error;
-    struct muster_error fault; /* a CUDA call's failure */
-    size_t lane_count;
-    struct lane lanes[MAX_LANES];
-    uint8_t lane_of_column[MAX_COLUMNS];
+    struct muster_error fault; /* the first CUDA call that failed */
+    size_t stream_count;
+    struct gpu_stream streams[MAX_PUSH_STREAMS];
+    uint8_t stream_of_column[MAX_COLUMNS];
 };
 
 struct staging {
-    struct shared_client *shared; /* the poller thread must not use it once `dismissed` is set */
+    struct shared_client *shared; /* the poller thread must not use it once `stopping` is set */
     enum gpudirect gpudirect;
-    struct enqueuer enqueuer;
+    struct current_push current;
 
-    /* Added to under both of the worker's locks. A GPU that is listed has its path. */
+    /* Added to under both of the shared client's locks. A GPU that is listed has its path. */
     struct gpu *gpus[MAX_GPUS];
     size_t gpu_count;
     struct address source; /* of the NIC nearest the first GPU */
     struct span spans[MAX_SPANS];
 
-    /* The ring again, for GPUs to copy into. They may do so after the worker has unmapped its own.
-     */
+    /* A second mapping of the host ring, since copies may still run after the worker unmaps its
+     * own. */
     uint8_t *host_ring;
     size_t host_ring_size;
-    struct gpu *pinned_by;
+    struct gpu *pinned_by; /* whose context pinned that mapping, or NULL */
 
     /* A queue with three cursors. Storing one releases the fences before it to the next thread. */
     struct fence fences[MAX_FENCES];
-    _Atomic uint64_t issued;  /* by pushes */
-    _Atomic uint64_t settled; /* by the watcher */
-    _Atomic uint64_t opened;  /* by the progress thread */
+    _Atomic uint64_t issued;    /* by pushes */
+    _Atomic uint64_t completed; /* by the poller thread, once a fence has completed or failed */
+    _Atomic uint64_t released;  /* by the progress thread, once the frame may be sent */
 
-    /* The last abort that a failed fence called for. The worker's lock guards it. */
+    /* The last abort that a failed fence called for. The shared client's lock guards it. */
     struct request *abort;
     uint32_t aborted_handle;
 
-    pthread_t watcher;
-    pthread_mutex_t lock; /* for the watcher's sleep */
-    pthread_cond_t alarm;
+    pthread_t poller;
+    pthread_mutex_t lock; /* guards `stopping`; no other lock is taken under it */
+    pthread_cond_t wakeup;
     _Atomic bool asleep;
-    bool dismissed;
+    bool stopping;
 };
 
 /* staging.c */
 
-/* With push_lock held: finds a GPU, or sets it up. */
+/* With push_lock held: finds the GPU with this ordinal, or sets it up if it is new, and checks that
+ * `stream` can be used with it. */
 int staging_find_gpu(struct staging *staging, int ordinal, CUstream stream, struct gpu **out,
                      struct muster_error *error);
 
 /* gpu.c */
 
-/* Retains the context, and allocates nothing on the GPU. */
+/* Makes the record of a GPU, and retains its primary context. It allocates nothing on the GPU. */
 int gpu_open(int ordinal, struct gpu **out, struct muster_error *error);
+
+/* Frees the GPU's events, its ring and its record, and releases its context. This may wait for
+ * every stream of the GPU. */
 void gpu_close(struct gpu *gpu);
 
-/* Refuses a stream that is capturing a graph, or that belongs to another context. */
+/* Fails for a stream that is capturing a graph, or that is not of the GPU's primary context. */
 int gpu_check_stream(const struct gpu *gpu, CUstream stream, struct muster_error *error);
 
-/* Makes the context current, and lets this thread make calls that would otherwise spoil another
- * thread's graph capture. gpu_leave undoes both. */
+/* Makes the GPU's context current, and relaxes this thread's capture mode, so that its calls cannot
+ * invalidate another thread's graph capture. */
 int gpu_enter(const struct gpu *gpu, CUstreamCaptureMode *saved, struct muster_error *error);
+
+/* Restores the capture mode and the context that gpu_enter replaced. */
 void gpu_leave(CUstreamCaptureMode saved);
 
-/* The rest need the context to be current. */
+/* The rest of gpu.c's functions need the GPU's context to be current. */
 
+/* Creates the CUDA events that the GPU's fences use. */
 int gpu_make_events(struct gpu *gpu, struct muster_error *error);
 
-/* Allocates a ring of `size` bytes, or of as few as `min_size` if memory is short. */
+/* Allocates the GPU's ring: `size` bytes, or as few as `min_size` if memory is short. */
 int gpu_make_ring(struct gpu *gpu, size_t size, size_t min_size, struct muster_error *error);
+
+/* Exports the GPU's ring as a dma-buf, for a NIC to register. */
 int gpu_export_ring(struct gpu *gpu, struct muster_error *error);
+
+/* Closes the dma-buf of the GPU's ring, if there is one. It makes no CUDA call. */
 void gpu_unexport_ring(struct gpu *gpu);
 
-/* Puts a trial's words at the end of the ring, without waiting for any stream of the caller's. */
-int gpu_write_trial(struct gpu *gpu, uint64_t seed, struct muster_error *error);
+/* Writes a GPU probe's pattern at the end of the GPU's ring, without waiting for any stream of the
+ * caller's. */
+int gpu_write_probe_pattern(struct gpu *gpu, uint64_t seed, struct muster_error *error);
 
-/* path.c: sets the GPU's path, or its refusal. Fails only if a wait for the aggregator does. */
+/* path.c */
+
+/* Tries the paths for a new GPU, best first, and sets its path and notes, or its refusal. Fails
+ * only if a wait for the aggregator does. */
 int path_choose(struct staging *staging, struct gpu *gpu, struct muster_error *error);
+
+/* The path's name, as muster_stats gives it in gpu_path. */
 const char *path_name(enum path path);
 
-/* copy.c: starts to copy bytes `offset` to `offset + size` of a column's data, as they would lie
- * if it were contiguous, to `target`: in the GPU's ring if it is direct, else on the host. */
-int copy_column(const struct lane *lane, const struct muster_column *column, int64_t stored_rows,
-                size_t offset, size_t size, const uint8_t *target, struct muster_error *error);
+/* copy.c */
 
-/* watcher.c */
+/* Enqueues the copy of bytes `offset` to `offset + size` of a column's data, as they would lie if
+ * it were contiguous. `target` is in the GPU's ring if that uses GPUDirect, else on the host. */
+int copy_column(const struct gpu_stream *gpu_stream, const struct muster_column *column,
+                int64_t stored_rows, size_t offset, size_t size, const uint8_t *target,
+                struct muster_error *error);
 
-void watcher_run(struct staging *staging);
+/* poller.c */
 
-/* Call after issuing fences. */
-void watcher_wake(struct staging *staging);
+/* Polls the fences as they are issued. Returns once poller_stop has been called, and every
+ * fence has completed. */
+void poller_run(struct staging *staging);
 
-/* Tells it to see the last fences pass, free the staging and end. */
-void watcher_dismiss(struct staging *staging);
+/* Wakes the poller thread if it is asleep. Call after issuing fences. */
+void poller_wake(struct staging *staging);
+
+/* Tells the poller thread to return once the last fence has completed. From here on it does not use
+ * the shared client. */
+void poller_stop(struct staging *staging);
 
 #endif

@@ -6,13 +6,14 @@
 
 enum {
     GPU_PROBE_MS = 10000,
-    TRIES_IF_CUT = 2 /* the first cut may have had another cause */
+    PROBE_TRIES = 2 /* a link that breaks during a probe may have had another cause */
 };
 
 /* With less, pushes would wait so often that host memory is the better path. */
 #define MIN_DEVICE_RING_BYTES MIB
 
-struct search {
+/* The state of choosing one GPU's path. */
+struct path_search {
     struct staging *staging;
     struct shared_client *shared;
     struct uplink *uplink;
@@ -29,14 +30,16 @@ const char *path_name(enum path path)
     return names[path];
 }
 
-static void note(struct search *search, const char *subject, const char *text)
+/* Adds "subject: text" to the notes that tell the user why a path or NIC was or was not taken. */
+static void add_path_note(struct path_search *search, const char *subject, const char *text)
 {
     buffer_separate(&search->notes, "; ");
     buffer_printf(&search->notes, "%s: %s", subject, text);
 }
 
-/* With `lock` held, as for the next four. */
-static int await_link(struct search *search)
+/* With the shared client's `lock` held, waits until a link is up. A failure ends the search for a
+ * path. */
+static int wait_for_link(struct path_search *search)
 {
     struct shared_client *shared = search->shared;
     shared_client_wake(shared);
@@ -44,10 +47,11 @@ static int await_link(struct search *search)
                                           &search->fatal);
 }
 
-/* The link was made before any GPU was known, on whichever NIC the routing table gave. */
-static int move_to_nearest_nic(struct search *search)
+/* With the shared client's `lock` held: if another NIC is nearer to the GPU than the link's,
+ * replaces the link with one from that NIC. The first link was made before any GPU was known. */
+static int move_to_nearest_nic(struct path_search *search)
 {
-    TRY(await_link(search));
+    TRY(wait_for_link(search));
     struct uplink *uplink = search->uplink;
     const char *gpu = search->gpu->pci_address;
     struct address aggregator;
@@ -60,30 +64,36 @@ static int move_to_nearest_nic(struct search *search)
         return 0;
     uplink_close(uplink);
     uplink->source = &search->staging->source;
-    TRY(await_link(search));
-    note(search, nearest.nic,
-         uplink->source ? "taken, as the NIC nearest the GPU"
-                        : "it is the NIC nearest the GPU, but did not reach the aggregator");
+    TRY(wait_for_link(search));
+    add_path_note(search, nearest.nic,
+                  uplink->source
+                      ? "taken, as the NIC nearest the GPU"
+                      : "it is the NIC nearest the GPU, but did not reach the aggregator");
     return 0;
 }
 
-static bool is_cut(const struct uplink *uplink, uint32_t attempt)
+/* Whether the link that was made in that attempt has gone down, or been replaced. */
+static bool link_was_lost(const struct uplink *uplink, uint32_t attempt)
 {
     return uplink->state != UPLINK_UP || uplink->attempt != attempt;
 }
 
-static bool is_judged(struct shared_client *shared, void *attempt)
+/* A wait_condition: whether the GPU probe on the link of that attempt has an outcome, or the link
+ * was lost. */
+static bool probe_has_ended(struct shared_client *shared, void *attempt)
 {
     const struct uplink *uplink = &shared->client.uplink;
-    return is_cut(uplink, *(const uint32_t *)attempt) ||
+    return link_was_lost(uplink, *(const uint32_t *)attempt) ||
            uplink->link->gpu_probe != GPU_PROBE_PENDING;
 }
 
-static int await_verdict(struct search *search)
+/* With the shared client's `lock` held, waits for the GPU probe's outcome. Fails unless the test
+ * write arrived intact. */
+static int wait_for_probe(struct path_search *search)
 {
     struct uplink *uplink = search->uplink;
     uint32_t attempt = uplink->attempt;
-    int status = shared_client_wait(search->shared, is_judged, &attempt, GPU_PROBE_MS,
+    int status = shared_client_wait(search->shared, probe_has_ended, &attempt, GPU_PROBE_MS,
                                     "a test write", &search->problem);
     if (status != 0) {
         uplink_close(uplink); /* nothing else takes the write back */
@@ -94,7 +104,7 @@ static int await_verdict(struct search *search)
                     "a test write never arrived; check for PCIe ACS or an IOMMU");
     if (status != 0)
         return error_copy(&search->fatal, &search->problem);
-    if (is_cut(uplink, attempt))
+    if (link_was_lost(uplink, attempt))
         return FAIL(&search->problem, MUSTER_E_DISCONNECTED, "a test write broke the link (%s)",
                     uplink->last_failure.message);
     if (uplink->link->gpu_probe == GPU_PROBE_GARBLED)
@@ -103,57 +113,65 @@ static int await_verdict(struct search *search)
     return 0;
 }
 
-static int run_trial(struct search *search, uint64_t seed)
+/* With the shared client's `lock` held: sends a test write from the GPU's ring, and waits for the
+ * aggregator to check it. It tries once more if the link breaks. */
+static int run_probe(struct path_search *search, uint64_t seed)
 {
     struct uplink *uplink = search->uplink;
     int status = MUSTER_E_DISCONNECTED;
-    for (int i = 0; i < TRIES_IF_CUT && status == MUSTER_E_DISCONNECTED; i++) {
-        TRY(await_link(search));
+    for (int i = 0; i < PROBE_TRIES && status == MUSTER_E_DISCONNECTED; i++) {
+        TRY(wait_for_link(search));
         TRY(uplink->transport->probe_gpu_ring(uplink->link, &search->gpu->ring, seed,
                                               &search->problem));
-        status = await_verdict(search);
+        status = wait_for_probe(search);
     }
     return status;
 }
 
-static int try_at_this_size(struct search *search, enum path path)
+/* Tests one GPUDirect path at the GPU ring's current size: writes a random pattern to the ring, and
+ * has the NIC send it. */
+static int probe_path_at_ring_size(struct path_search *search, enum path path)
 {
     struct gpu *gpu = search->gpu;
     uint64_t seed;
     TRY(random_bytes(&seed, sizeof seed, &search->problem));
     seed |= 1;
-    TRY(gpu_write_trial(gpu, seed, &search->problem));
+    TRY(gpu_write_probe_pattern(gpu, seed, &search->problem));
     if (path == PATH_DMABUF)
         TRY(gpu_export_ring(gpu, &search->problem));
     pthread_mutex_lock(&search->shared->lock);
-    int status = run_trial(search, seed);
+    int status = run_probe(search, seed);
     pthread_mutex_unlock(&search->shared->lock);
     if (status != 0)
         gpu_unexport_ring(gpu);
     return status;
 }
 
-/* No one error means that BAR1 is short, so any refusal is met with half the size. */
-static bool try_path(struct search *search, enum path path, size_t size)
+/* Tests one GPUDirect path, and gives it to the GPU if it works. No one error means that BAR1 is
+ * too small, so after any refusal it tries again with half of the ring. */
+static bool try_gpudirect_path(struct path_search *search, enum path path, size_t size)
 {
     for (search->gpu->ring.size = size;; search->gpu->ring.size /= 2) {
-        int status = try_at_this_size(search, path);
+        int status = probe_path_at_ring_size(search, path);
         if (status == 0)
             break;
         bool refused = status == MUSTER_E_SYSTEM || status == MUSTER_E_UNSUPPORTED;
         if (!refused || search->fatal.code || search->gpu->ring.size <= search->min_size) {
-            note(search, path_name(path), search->problem.message);
+            add_path_note(search, path_name(path), search->problem.message);
             return false;
         }
     }
     if (search->gpu->ring.size < search->shared->ring.size)
-        note(search, path_name(path), "the ring was halved to fit the GPU's memory or its BAR1");
+        add_path_note(search, path_name(path),
+                      "the ring was halved to fit the GPU's memory or its BAR1");
     search->gpu->path = path;
     return true;
 }
 
-/* The ring is kept even if it proves useless: freeing it would wait for the caller's streams. */
-static int prepare_direct(struct search *search)
+/* Checks that the settings and the transport allow GPUDirect, moves the link to the NIC nearest the
+ * first GPU, and allocates the GPU's ring. That is kept even if no path works, since freeing it
+ * would wait for the caller's streams. */
+static int prepare_gpudirect(struct path_search *search)
 {
     struct shared_client *shared = search->shared;
     if (search->staging->gpudirect == GPUDIRECT_OFF)
@@ -168,18 +186,22 @@ static int prepare_direct(struct search *search)
     return gpu_make_ring(search->gpu, shared->ring.size, search->min_size, &search->problem);
 }
 
-static bool try_direct(struct search *search)
+/* Tries GPUDirect by dma-buf and then by peer memory. Returns whether the GPU now has one of those
+ * paths. */
+static bool try_gpudirect(struct path_search *search)
 {
-    if (prepare_direct(search) != 0) {
-        note(search, "GPUDirect", search->problem.message);
+    if (prepare_gpudirect(search) != 0) {
+        add_path_note(search, "GPUDirect", search->problem.message);
         return false;
     }
     size_t size = search->gpu->ring.size;
-    return try_path(search, PATH_DMABUF, size) ||
-           (!search->fatal.code && try_path(search, PATH_PEERMEM, size));
+    return try_gpudirect_path(search, PATH_DMABUF, size) ||
+           (!search->fatal.code && try_gpudirect_path(search, PATH_PEERMEM, size));
 }
 
-static void fall_back(struct search *search)
+/* Gives the GPU a path through the host ring, pinned if that can be done. If GPUDirect is required,
+ * sets the GPU's refusal instead. */
+static void fall_back_to_host_memory(struct path_search *search)
 {
     struct staging *staging = search->staging;
     struct gpu *gpu = search->gpu;
@@ -197,13 +219,14 @@ static void fall_back(struct search *search)
             staging->pinned_by = gpu;
             return;
         }
-        note(search, path_name(PATH_PINNED), search->problem.message);
+        add_path_note(search, path_name(PATH_PINNED), search->problem.message);
         gpu->path = PATH_PAGEABLE;
     }
 }
 
-/* Each GPU has a whole copy, since text that the stats have lent out must never change. */
-static void publish_notes(struct search *search)
+/* Sets the GPU's notes to those of the earlier GPUs, followed by its own. Each GPU has a whole
+ * copy, since text that muster_stats has returned must never change. */
+static void store_notes_in_gpu(struct path_search *search)
 {
     const struct staging *staging = search->staging;
     struct buffer *all = &search->gpu->notes;
@@ -221,12 +244,12 @@ static void publish_notes(struct search *search)
 int path_choose(struct staging *staging, struct gpu *gpu, struct muster_error *error)
 {
     struct shared_client *shared = staging->shared;
-    struct search search = {staging, shared, &shared->client.uplink, gpu,
-                            MIN(shared->ring.size, MIN_DEVICE_RING_BYTES)};
+    struct path_search search = {staging, shared, &shared->client.uplink, gpu,
+                                 MIN(shared->ring.size, MIN_DEVICE_RING_BYTES)};
     gpu->ring.slot = (uint32_t)staging->gpu_count;
-    if (!try_direct(&search) && !search.fatal.code)
-        fall_back(&search);
-    publish_notes(&search);
+    if (!try_gpudirect(&search) && !search.fatal.code)
+        fall_back_to_host_memory(&search);
+    store_notes_in_gpu(&search);
     buffer_free(&search.notes);
     return error_copy(error, &search.fatal);
 }

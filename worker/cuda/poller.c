@@ -1,21 +1,24 @@
-/* The thread that watches fences pass, oldest first. It polls: a callback would hold up the
- * caller's stream, and never run after a fault. */
+/* The thread that finds out when fences complete, oldest first. It polls, since a CUDA callback
+ * would hold up the caller's stream, and never run after a fault. */
 #include "worker/cuda/gpu.h"
 
 enum {
-    FIRST_NAP_NS = 20 * 1000,
-    LONGEST_NAP_NS = 1000 * 1000,
-    IDLE_NAPS = 16 /* before it sleeps; until then a push needs no system call to wake it */
+    FIRST_POLL_INTERVAL_NS = 20 * 1000,
+    LONGEST_POLL_INTERVAL_NS = 1000 * 1000,
+    MAX_EMPTY_POLLS = 16 /* before the thread blocks; until then a push need not wake it */
 };
 
-static void nap(int naps_so_far)
+/* Sleeps between two polls, twice as long for each poll in a row that found nothing, up to a
+ * millisecond. */
+static void sleep_with_backoff(int empty_polls)
 {
-    long length = MIN((long)FIRST_NAP_NS << naps_so_far, LONGEST_NAP_NS);
+    long length = MIN((long)FIRST_POLL_INTERVAL_NS << empty_polls, LONGEST_POLL_INTERVAL_NS);
     nanosleep(&(struct timespec){.tv_nsec = length}, NULL);
 }
 
-/* A fault spoils the whole context, so every later fence of that GPU fails as well. */
-static bool settle(struct fence *fence, uint64_t index)
+/* Returns whether the fence's CUDA event has completed or failed, and sets fence->failed. A fault
+ * ruins the whole context, so every later fence of that GPU fails as well. */
+static bool poll_fence(struct fence *fence, uint64_t index)
 {
     struct gpu *gpu = fence->gpu;
     CUstreamCaptureMode mode;
@@ -31,69 +34,72 @@ static bool settle(struct fence *fence, uint64_t index)
     return true;
 }
 
-static bool is_idle(struct staging *staging)
+/* Whether every fence that pushes have issued has completed or failed. */
+static bool no_fence_is_pending(struct staging *staging)
 {
-    return atomic_load(&staging->settled) == atomic_load(&staging->issued);
+    return atomic_load(&staging->completed) == atomic_load(&staging->issued);
 }
 
 /* Wakes the progress thread, unless the worker has been closed and so may have been freed. */
 static void wake_progress_thread(struct staging *staging)
 {
     pthread_mutex_lock(&staging->lock);
-    if (!staging->dismissed)
+    if (!staging->stopping)
         shared_client_wake(staging->shared);
     pthread_mutex_unlock(&staging->lock);
 }
 
-/* Returns whether any fence passed. */
-static bool settle_all(struct staging *staging)
+/* Marks the fences that have completed, oldest first, and wakes the progress thread for them.
+ * Returns whether there were any. */
+static bool poll_pending_fences(struct staging *staging)
 {
-    uint64_t first = atomic_load(&staging->settled);
+    uint64_t first = atomic_load(&staging->completed);
     uint64_t issued = atomic_load(&staging->issued);
     uint64_t next = first;
-    while (next < issued && settle(&staging->fences[next % MAX_FENCES], next))
-        atomic_store(&staging->settled, ++next);
+    while (next < issued && poll_fence(&staging->fences[next % MAX_FENCES], next))
+        atomic_store(&staging->completed, ++next);
     if (next > first)
         wake_progress_thread(staging);
     return next > first;
 }
 
-/* Returns false once it is dismissed and has nothing to watch. */
-static bool await_fences(struct staging *staging, bool may_sleep)
+/* If `may_sleep`, blocks until a fence is pending or the poller is told to stop. Returns false once
+ * it has been told to, and no fence is pending. */
+static bool wait_for_fences(struct staging *staging, bool may_sleep)
 {
     pthread_mutex_lock(&staging->lock);
     /* A push stores `issued` and then loads `asleep`; this does the reverse. */
     staging->asleep = may_sleep;
-    while (may_sleep && is_idle(staging) && !staging->dismissed)
-        pthread_cond_wait(&staging->alarm, &staging->lock);
+    while (may_sleep && no_fence_is_pending(staging) && !staging->stopping)
+        pthread_cond_wait(&staging->wakeup, &staging->lock);
     staging->asleep = false;
-    bool needed = !staging->dismissed || !is_idle(staging);
+    bool needed = !staging->stopping || !no_fence_is_pending(staging);
     pthread_mutex_unlock(&staging->lock);
     return needed;
 }
 
-void watcher_run(struct staging *staging)
+void poller_run(struct staging *staging)
 {
-    int naps = 0;
-    while (await_fences(staging, naps == IDLE_NAPS)) {
-        naps = settle_all(staging) ? 0 : MIN(naps + 1, IDLE_NAPS);
-        nap(naps);
+    int empty_polls = 0;
+    while (wait_for_fences(staging, empty_polls == MAX_EMPTY_POLLS)) {
+        empty_polls = poll_pending_fences(staging) ? 0 : MIN(empty_polls + 1, MAX_EMPTY_POLLS);
+        sleep_with_backoff(empty_polls);
     }
 }
 
-void watcher_wake(struct staging *staging)
+void poller_wake(struct staging *staging)
 {
     if (!staging->asleep)
         return;
     pthread_mutex_lock(&staging->lock);
-    pthread_cond_signal(&staging->alarm);
+    pthread_cond_signal(&staging->wakeup);
     pthread_mutex_unlock(&staging->lock);
 }
 
-void watcher_dismiss(struct staging *staging)
+void poller_stop(struct staging *staging)
 {
     pthread_mutex_lock(&staging->lock);
-    staging->dismissed = true;
-    pthread_cond_signal(&staging->alarm);
+    staging->stopping = true;
+    pthread_cond_signal(&staging->wakeup);
     pthread_mutex_unlock(&staging->lock);
 }

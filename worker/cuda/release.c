@@ -1,4 +1,5 @@
-/* The progress thread's part: lets frames go as their fences pass, and voids those that fail. */
+/* On the progress thread: lets frames be sent as their fences complete, and cancels those whose
+ * fences fail. */
 #include "worker/cuda/gpu.h"
 
 /* Returns whether the aggregator has answered an abort of the failed fence's dataset. If none has
@@ -18,30 +19,30 @@ static bool abort_dataset_of_fence(struct staging *staging, const struct fence *
     return false;
 }
 
-struct gpu_fault staging_move_gate(struct staging *staging, uint64_t head)
+struct gpu_fault staging_release_frames(struct staging *staging, uint64_t head)
 {
     struct gpu_fault fault = {0};
-    uint64_t next = atomic_load(&staging->opened);
-    for (uint64_t settled = atomic_load(&staging->settled); next < settled; next++) {
+    uint64_t next = atomic_load(&staging->released);
+    for (uint64_t completed = atomic_load(&staging->completed); next < completed; next++) {
         const struct fence *fence = &staging->fences[next % MAX_FENCES];
         if (fence->position >= head ||
             (fence->failed && !abort_dataset_of_fence(staging, fence, &fault)))
             break;
         if (fence->failed)
-            ring_void_frame(&staging->shared->ring, fence->position);
+            ring_cancel_frame(&staging->shared->ring, fence->position);
     }
     /* A frame's fences are issued before the head passes it, so none before `head` is missed. */
     bool held = next < atomic_load(&staging->issued);
-    uint64_t gate = held ? MIN(staging->fences[next % MAX_FENCES].position, head) : head;
-    staging->shared->client.uplink.gate = gate;
-    atomic_store(&staging->opened, next);
+    uint64_t limit = held ? MIN(staging->fences[next % MAX_FENCES].position, head) : head;
+    staging->shared->client.uplink.send_limit = limit;
+    atomic_store(&staging->released, next);
     return fault;
 }
 
-bool staging_is_due(struct staging *staging)
+bool staging_can_release_more(struct staging *staging)
 {
-    uint64_t next = atomic_load(&staging->opened);
+    uint64_t next = atomic_load(&staging->released);
     const struct fence *fence = &staging->fences[next % MAX_FENCES];
-    return next < atomic_load(&staging->settled) && fence->failed && staging->abort &&
+    return next < atomic_load(&staging->completed) && fence->failed && staging->abort &&
            staging->abort->done;
 }

@@ -1,4 +1,4 @@
-/* The life of a worker's staging, and its list of GPUs. */
+/* Opening and closing a worker's staging, and its list of GPUs. */
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -20,7 +20,7 @@ static void staging_free(struct staging *staging)
     for (size_t i = 0; i < staging->gpu_count; i++)
         gpu_close(staging->gpus[i]);
     request_free(staging->abort);
-    pthread_cond_destroy(&staging->alarm);
+    pthread_cond_destroy(&staging->wakeup);
     pthread_mutex_destroy(&staging->lock);
     free(staging);
 }
@@ -29,12 +29,14 @@ static void staging_free(struct staging *staging)
  * waits for every stream, which muster_close must not do. */
 static void *poll_fences_then_free(void *staging)
 {
-    watcher_run(staging);
+    poller_run(staging);
     staging_free(staging);
     return NULL;
 }
 
-static int start(struct staging *staging, struct muster_error *error)
+/* Maps the host ring a second time, for GPUs to copy into, and starts the thread that polls
+ * fences. */
+static int map_ring_and_start_poller(struct staging *staging, struct muster_error *error)
 {
     const struct ring *ring = &staging->shared->ring;
     void *bytes = mmap(NULL, ring->size, PROT_READ | PROT_WRITE, MAP_SHARED, ring->file, 0);
@@ -43,7 +45,7 @@ static int start(struct staging *staging, struct muster_error *error)
     madvise(bytes, ring->size, MADV_DONTFORK);
     staging->host_ring = bytes;
     staging->host_ring_size = ring->size;
-    return thread_start(&staging->watcher, "muster-gpu", poll_fences_then_free, staging, error);
+    return thread_start(&staging->poller, "muster-gpu", poll_fences_then_free, staging, error);
 }
 
 int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
@@ -56,8 +58,8 @@ int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct 
     staging->shared = shared;
     staging->gpudirect = gpudirect;
     pthread_mutex_init(&staging->lock, NULL);
-    pthread_cond_init(&staging->alarm, NULL);
-    int status = start(staging, error);
+    pthread_cond_init(&staging->wakeup, NULL);
+    int status = map_ring_and_start_poller(staging, error);
     if (status != 0) {
         staging_free(staging);
         return status;
@@ -65,13 +67,15 @@ int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct 
     pthread_mutex_lock(&shared->lock);
     *out = staging;
     shared->ring.spans = staging->spans;
-    shared->client.uplink.gated = true;
+    shared->client.uplink.has_send_limit = true;
     pthread_mutex_unlock(&shared->lock);
     return 0;
 }
 
-static int set_up(struct staging *staging, struct gpu *gpu, CUstream stream,
-                  struct muster_error *error)
+/* Readies a new GPU for pushes: checks the stream, creates the fences' events, and chooses the
+ * path. */
+static int set_up_gpu(struct staging *staging, struct gpu *gpu, CUstream stream,
+                      struct muster_error *error)
 {
     TRY(gpu_check_stream(gpu, stream, error));
     CUstreamCaptureMode mode;
@@ -83,6 +87,8 @@ static int set_up(struct staging *staging, struct gpu *gpu, CUstream stream,
     return status;
 }
 
+/* Opens and sets up a GPU that no push has used yet, and lists it. One that is allowed no path is
+ * listed too, and fails with its refusal. */
 static int add_gpu(struct staging *staging, int ordinal, CUstream stream, struct gpu **out,
                    struct muster_error *error)
 {
@@ -91,7 +97,7 @@ static int add_gpu(struct staging *staging, int ordinal, CUstream stream, struct
                     MAX_GPUS);
     struct gpu *gpu;
     TRY(gpu_open(ordinal, &gpu, error));
-    int status = set_up(staging, gpu, stream, error);
+    int status = set_up_gpu(staging, gpu, stream, error);
     if (status != 0) {
         gpu_close(gpu);
         return status;
@@ -138,9 +144,9 @@ void staging_forget(struct staging *staging)
 
 void staging_close(struct staging *staging)
 {
-    pthread_t watcher = staging->watcher;
-    watcher_dismiss(staging);
+    pthread_t poller = staging->poller;
+    poller_stop(staging);
     struct timespec until = time_from_now(CLOCK_REALTIME, CLOSE_MS);
-    if (pthread_timedjoin_np(watcher, NULL, &until) != 0)
-        pthread_detach(watcher);
+    if (pthread_timedjoin_np(poller, NULL, &until) != 0)
+        pthread_detach(poller);
 }

@@ -16,8 +16,8 @@ struct staging;
 /* The values of MUSTER_GPUDIRECT. */
 enum gpudirect { GPUDIRECT_AUTO, GPUDIRECT_REQUIRE, GPUDIRECT_OFF };
 
-/* With push_lock held: loads the driver, starts the poller thread, and puts the client's sending
- * under the control of staging_move_gate. It writes `*out` under `lock`, in the same step. */
+/* With push_lock held: loads the driver, starts the poller thread, and limits the client to sending
+ * what staging_release_frames has released. It writes `*out` under `lock`, in the same step. */
 int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
                  struct muster_error *error);
 
@@ -54,11 +54,11 @@ struct gpu_fault {
 
 /* With `lock` held: lets the client send the frames before `head` whose fences have completed. For
  * a fence that failed, it submits an abort, and returns the fault for the caller to record. */
-struct gpu_fault staging_move_gate(struct staging *staging, uint64_t head);
+struct gpu_fault staging_release_frames(struct staging *staging, uint64_t head);
 
 /* With `lock` held: whether the aggregator has just answered the abort for a failed fence, so that
- * staging_move_gate has more to do, though nothing will wake the progress thread. */
-bool staging_is_due(struct staging *staging);
+ * staging_release_frames has more to do, though nothing will wake the progress thread. */
+bool staging_can_release_more(struct staging *staging);
 
 /* The gpu_ members of struct muster_stats. The strings live as long as the staging. */
 struct gpu_report {

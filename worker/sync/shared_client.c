@@ -35,6 +35,7 @@ void shared_client_wake(struct shared_client *shared)
     eventfd_write(shared->wake_fd, 1);
 }
 
+/* Fails if the program's `interrupted` hook asks for the wait to end. Call without `lock`. */
 static int check_interrupt(const struct shared_client *shared, struct muster_error *error)
 {
     if (shared->interrupted && shared->interrupted(shared->context))
@@ -42,13 +43,15 @@ static int check_interrupt(const struct shared_client *shared, struct muster_err
     return 0;
 }
 
-static int time_out(const struct shared_client *shared, int64_t timeout_ms, const char *what,
-                    struct muster_error *error)
+/* Reports that a wait for `what` has timed out, with the likely cause: a GPU copy that has not run,
+ * or a connection that is down. */
+static int fail_with_timeout(const struct shared_client *shared, int64_t timeout_ms,
+                             const char *what, struct muster_error *error)
 {
     const struct client *client = &shared->client;
     const struct uplink *uplink = &client->uplink;
-    if (client_is_ready(client) && uplink->gated && uplink->stored == uplink->gate &&
-        uplink->gate < atomic_load(&shared->ring.head))
+    if (client_is_ready(client) && uplink->has_send_limit && uplink->stored == uplink->send_limit &&
+        uplink->send_limit < atomic_load(&shared->ring.head))
         return FAIL(error, MUSTER_E_TIMEOUT,
                     "timed out after %g s waiting for %s: a push is still behind earlier work on "
                     "its CUDA stream, such as a long kernel or a stuck collective",
@@ -73,7 +76,7 @@ int shared_client_wait(struct shared_client *shared, wait_condition *condition, 
         if (shared->client.state == CLIENT_ENDED)
             return error_copy(error, &shared->client.error);
         if (now >= deadline)
-            return time_out(shared, timeout_ms, what, error);
+            return fail_with_timeout(shared, timeout_ms, what, error);
         if (now < check_at) {
             struct timespec until = time_from_now(CLOCK_MONOTONIC, MIN(deadline, check_at) - now);
             pthread_cond_timedwait(&shared->stepped, &shared->lock, &until);
@@ -129,8 +132,10 @@ int shared_client_lock_pushes(struct shared_client *shared, struct muster_error 
                 seconds_of(timeout_ms));
 }
 
-/* Leaves `lock` held after a success. */
-static int submit(struct shared_client *shared, struct request *request, struct muster_error *error)
+/* Takes `lock`, queues the request and wakes the progress thread. After a success `lock` is still
+ * held. A request that is NULL or has an incomplete body fails as out of memory, and is freed. */
+static int submit_and_keep_lock(struct shared_client *shared, struct request *request,
+                                struct muster_error *error)
 {
     if (!request || request->body.failed) {
         request_free(request);
@@ -142,6 +147,7 @@ static int submit(struct shared_client *shared, struct request *request, struct 
     return 0;
 }
 
+/* A wait_condition: whether the request has its answer, or has failed. */
 static bool is_answered(struct shared_client *shared, void *request)
 {
     (void)shared;
@@ -151,7 +157,7 @@ static bool is_answered(struct shared_client *shared, void *request)
 int shared_client_call(struct shared_client *shared, struct request *request, int64_t timeout_ms,
                        struct buffer *reply, struct muster_error *error)
 {
-    TRY(submit(shared, request, error));
+    TRY(submit_and_keep_lock(shared, request, error));
     const char *what = request->after > shared->client.uplink.stored
                            ? "the aggregator to acknowledge this rank's rows, and answer"
                            : "the aggregator to answer";
@@ -175,7 +181,7 @@ int shared_client_post(struct shared_client *shared, struct request *request,
 {
     if (request)
         request->detached = true;
-    TRY(submit(shared, request, error));
+    TRY(submit_and_keep_lock(shared, request, error));
     bool ended = shared->client.state == CLIENT_ENDED;
     int status = ended ? error_copy(error, &shared->client.error) : 0;
     pthread_mutex_unlock(&shared->lock);

@@ -6,10 +6,12 @@
 
 #include "common/base/error.h"
 
-/* Starts a thread that takes none of the host program's signals. */
+/* Starts a thread with that name and every signal blocked, so that it takes none of the program's
+ * signals. */
 int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument,
                  struct muster_error *error);
 
+/* The time on `clock` that lies delay_ms ahead. */
 struct timespec time_from_now(clockid_t clock, int64_t delay_ms);
 
 #endif

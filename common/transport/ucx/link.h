@@ -51,6 +51,7 @@ struct ucx_link {
     struct muster_error failure; /* the first, which ends the link */
 };
 
+/* The ucx_link that embeds this link. */
 static inline struct ucx_link *ucx_link_of(struct link *link)
 {
     return CONTAINER_OF(link, struct ucx_link, link);
@@ -94,8 +95,7 @@ ucp_request_param_t operation_begin(struct operation *operation, struct ucx_link
 /* Takes what the UCX call returned, and completes the operation if no callback will come. */
 void operation_started(struct operation *operation, ucs_status_ptr_t request);
 
-/* UCX's completion callback. Marks the operation, which is `context`, as done, or fails its link.
- */
+/* UCX's completion callback. Marks the operation in `context` as done, or fails its link. */
 void operation_completed(void *request, ucs_status_t status, void *context);
 
 #endif

@@ -5,8 +5,7 @@
 /* The one symbol that the module exports. */
 __attribute__((visibility("default"))) extern const struct transport muster_transport;
 
-/* The transport's `offer`: makes the aggregator's end of a link, and marks it as this transport's.
- */
+/* The transport's `offer`: makes the aggregator's end of a link, and sets its `transport`. */
 static int ucx_offer(const struct link_terms *params, struct link **out, struct muster_error *error)
 {
     TRY(ucx_receiver_offer(params, out, error));
@@ -14,7 +13,7 @@ static int ucx_offer(const struct link_terms *params, struct link **out, struct 
     return 0;
 }
 
-/* The transport's `dial`: makes the worker's end of a link, and marks it as this transport's. */
+/* The transport's `dial`: makes the worker's end of a link, and sets its `transport`. */
 static int ucx_dial(const struct link_terms *params, struct link **out, struct muster_error *error)
 {
     TRY(ucx_sender_dial(params, out, error));

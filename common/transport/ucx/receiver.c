@@ -24,8 +24,8 @@ struct piece_fetch {
 struct receiver {
     struct ucx_link ucx;
     size_t window_size; /* the part of the window that could be registered */
-    /* Numbers of pieces: the first whose fetch has not begun, and the first that has not arrived.
-     */
+    /* Numbers of pieces: the first whose fetch has not begun, and the first that has not
+     * arrived. */
     uint64_t fetched;
     uint64_t arrived;
     /* Stream positions: where those two pieces begin, and how far the window has been read. */
@@ -37,6 +37,7 @@ struct receiver {
     struct ucx_offer offer;
 };
 
+/* The receiver, the aggregator's end of a link, that embeds this UCX link. */
 static struct receiver *receiver_of(struct ucx_link *ucx)
 {
     return CONTAINER_OF(ucx, struct receiver, ucx);

@@ -22,6 +22,7 @@ struct sender {
     struct sent_piece pieces[PIECE_SLOTS];
 };
 
+/* The sender, the worker's end of a link, that embeds this UCX link. */
 static struct sender *sender_of(struct ucx_link *ucx)
 {
     return CONTAINER_OF(ucx, struct sender, ucx);

@@ -69,6 +69,7 @@ struct endpoint {
     uint64_t messages_completed;
 };
 
+/* The verbs endpoint that embeds this link. */
 static inline struct endpoint *endpoint_of(struct link *link)
 {
     return CONTAINER_OF(link, struct endpoint, link);

@@ -14,8 +14,7 @@ static int verbs_probe(struct muster_error *error)
 /* The one symbol that the module exports. */
 __attribute__((visibility("default"))) extern const struct transport muster_transport;
 
-/* The transport's `offer`: makes the aggregator's end of a link, and marks it as this transport's.
- */
+/* The transport's `offer`: makes the aggregator's end of a link, and sets its `transport`. */
 static int verbs_offer(const struct link_terms *params, struct link **out,
                        struct muster_error *error)
 {
@@ -24,7 +23,7 @@ static int verbs_offer(const struct link_terms *params, struct link **out,
     return 0;
 }
 
-/* The transport's `dial`: makes the worker's end of a link, and marks it as this transport's. */
+/* The transport's `dial`: makes the worker's end of a link, and sets its `transport`. */
 static int verbs_dial(const struct link_terms *params, struct link **out,
                       struct muster_error *error)
 {

@@ -15,6 +15,7 @@ struct receiver {
     uint64_t probe_commit; /* the count of commits at the last GPU probe */
 };
 
+/* The receiver, the aggregator's end of a link, that embeds this verbs endpoint. */
 static struct receiver *receiver_of(struct endpoint *endpoint)
 {
     return CONTAINER_OF(endpoint, struct receiver, endpoint);

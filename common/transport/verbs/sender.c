@@ -19,6 +19,7 @@ struct sender {
     uint64_t probe_commit; /* the probe's commit; 0 until that is posted */
 };
 
+/* The sender, the worker's end of a link, that embeds this verbs endpoint. */
 static struct sender *sender_of(struct endpoint *endpoint)
 {
     return CONTAINER_OF(endpoint, struct sender, endpoint);

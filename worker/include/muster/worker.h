@@ -7,7 +7,7 @@
  * handle must not be in use while it is freed. Every wait has a deadline.
  *
  * The library never prints, aborts or installs a signal handler. In a forked child the parent's
- * handles are dead: calls on them fail, and freeing them does nothing. */
+ * handles are unusable: calls on them fail, and freeing them does nothing. */
 #ifndef MUSTER_WORKER_H
 #define MUSTER_WORKER_H
 
@@ -26,9 +26,10 @@ extern "C" {
 #define MUSTER_DEFAULT_TIMEOUT (-1)
 
 typedef struct muster_worker muster_worker;   /* one rank's connection */
-typedef struct muster_dataset muster_dataset; /* that rank's view of one pass */
+typedef struct muster_dataset muster_dataset; /* that rank's handle on one dataset */
 typedef struct muster_result muster_result;   /* assembled rows and their metrics */
 
+/* The library's release, such as "0.1.0". */
 const char *muster_version(void);
 
 /* ---- Workers ---- */
@@ -71,7 +72,8 @@ MUSTER_MUST_CHECK int muster_connect(const struct muster_options *options, muste
  * Call it before the process exits, and check it: it reports rows that were not stored. */
 int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error *error);
 
-/* The strings live as long as the worker. */
+/* A worker's counters, and the transport and GPU path that it took. The strings live as long as
+ * the worker. */
 struct muster_stats {
     size_t struct_size; /* set by the caller */
     const char *job;
@@ -94,6 +96,7 @@ struct muster_stats {
     uint64_t gpu_ring_size; /* the smallest ring in GPU memory, or 0 */
 };
 
+/* Fills in as much of `out` as its struct_size covers. */
 MUSTER_MUST_CHECK int muster_stats(muster_worker *worker, struct muster_stats *out,
                                    struct muster_error *error);
 
@@ -119,6 +122,7 @@ struct muster_open_options {
     bool resume;
 };
 
+/* As MUSTER_OPTIONS, for muster_open. */
 #define MUSTER_OPEN_OPTIONS(...)                                                                   \
     (&(struct muster_open_options){.struct_size = sizeof(struct muster_open_options), __VA_ARGS__})
 
@@ -138,9 +142,10 @@ struct muster_dataset_info {
     const char *name;
     int64_t step;
     int64_t generation;
-    bool leads; /* true on exactly one rank: the first to open it */
+    bool leads; /* true on exactly one rank: the first to open the dataset */
 };
 
+/* Which step and generation the handle refers to. The info lives as long as the dataset. */
 const struct muster_dataset_info *muster_dataset_info(const muster_dataset *dataset);
 
 /* Sets expected_rows after the open. It does not wait; a disagreement shows at the next flush. */
@@ -165,15 +170,16 @@ MUSTER_MUST_CHECK int muster_flush(muster_dataset *dataset, int64_t timeout_ms,
 /* Says that this rank has no more rows. It does not wait. Saying so again does nothing. */
 MUSTER_MUST_CHECK int muster_finish(muster_dataset *dataset, struct muster_error *error);
 
-/* Gives up, so that those who wait are told `reason` at once. The rows pushed so far remain in a
- * partial result. It does not wait, and does nothing after muster_finish. */
+/* Ends this rank's part of the dataset as failed, so that every muster_wait on it is told `reason`
+ * at once. The rows pushed so far remain in a partial result. It does not wait, and does nothing
+ * after muster_finish. */
 int muster_abort(muster_dataset *dataset, const char *reason, struct muster_error *error);
 
 /* Frees a dataset before muster_close would. If it was not finished, it becomes incomplete. */
 void muster_dataset_free(muster_dataset *dataset);
 
 /* Removes this job's datasets for good, rows and results alike. A NULL name, a step of -1 and a
- * generation of 0 match all. It spares those that ranks may yet add to, and those with a promised
+ * generation of 0 match all. It skips those that ranks may yet add to, and those with a promised
  * metric still to come. A name that matches nothing is an error. */
 MUSTER_MUST_CHECK int muster_remove(muster_worker *worker, const char *name, int64_t step,
                                     int64_t generation, struct muster_removal *out,
@@ -184,7 +190,7 @@ MUSTER_MUST_CHECK int muster_remove(muster_worker *worker, const char *name, int
 enum muster_wait_flag {
     /* Accept a dataset that turns out incomplete, or else whatever is there at the deadline. */
     MUSTER_PARTIAL = 1 << 0,
-    /* Do not wait for promised metrics, as those who compute them must not. */
+    /* Do not wait for promised metrics. A rank that is to compute one must pass this. */
     MUSTER_UNPUBLISHED = 1 << 1,
 };
 
@@ -199,7 +205,8 @@ MUSTER_MUST_CHECK int muster_wait(muster_dataset *dataset, int64_t timeout_ms, u
 MUSTER_MUST_CHECK int muster_kept(muster_dataset *dataset, int64_t timeout_ms, muster_result **out,
                                   struct muster_error *error);
 
-/* Lives as long as the result, even past muster_close. */
+/* The result's counts, fields and metrics. They live as long as the result, even past
+ * muster_close. */
 const struct muster_summary *muster_summary(const muster_result *result);
 
 /* Finds a metric by name. If that metric failed, this fails with its error. */
@@ -211,8 +218,8 @@ MUSTER_MUST_CHECK int muster_eval(muster_result *result, const struct muster_met
                                   size_t metric_count, int64_t timeout_ms, muster_result **out,
                                   struct muster_error *error);
 
-/* Streams the rows in order, a few megabytes at a time, for as long as the worker is open.
- * The caller releases the stream, which may outlive the result. */
+/* Gives the result's rows as an Arrow C stream: in order, a few megabytes at a time, for as long as
+ * the worker is open. The caller releases the stream, which may outlive the result. */
 MUSTER_MUST_CHECK int muster_fetch(muster_result *result, struct ArrowArrayStream *out,
                                    struct muster_error *error);
 
@@ -230,19 +237,23 @@ MUSTER_MUST_CHECK int muster_read(muster_result *result, int64_t first_row, cons
                                   size_t field_count, struct muster_batch **out,
                                   struct muster_error *error);
 
+/* Frees a batch from muster_read, and its columns. Accepts NULL. */
 void muster_batch_free(struct muster_batch *batch);
+
+/* Frees a result, before or after muster_close. Accepts NULL. */
 void muster_result_free(muster_result *result);
 
 /* ---- Metrics of your own ---- */
 
-/* Before finishing, says that this rank will see to a metric, which muster_wait then waits for.
- * If several ranks promise one, it falls to rank 0, or else the first: see `promised_by`.
- * It fails if that rank frees the dataset, or is lost, before it is published. */
+/* Before finishing, says that this rank will compute and publish a metric, which muster_wait then
+ * waits for. If several ranks promise one, its owner is rank 0, or else the first: see
+ * `promised_by`. The metric fails if its owner frees the dataset, or is lost, before it is
+ * published. */
 MUSTER_MUST_CHECK int muster_promise(muster_dataset *dataset, const char *name,
                                      struct muster_error *error);
 
 /* Gives a promised metric its value, or its error, for a complete result. Any worker or reader of
- * the job may; the first one stands. */
+ * the job may; the first value is final. */
 MUSTER_MUST_CHECK int muster_publish(muster_result *result, const struct muster_metric *metric,
                                      struct muster_error *error);
 

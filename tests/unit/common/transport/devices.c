@@ -9,7 +9,8 @@
 
 static char sysfs[] = "/tmp/muster-sysfs-XXXXXX";
 
-static void put(const char *nic, const char *name, const char *text)
+/* Writes a file of the NIC's first port in the mock sysfs, and creates its directories. */
+static void write_port_attribute(const char *nic, const char *name, const char *text)
 {
     char path[256];
     snprintf(path, sizeof path, "%s/class/infiniband/%s/ports/1/%s", sysfs, nic, name);
@@ -21,13 +22,15 @@ static void put(const char *nic, const char *name, const char *text)
     TRUE(file && fputs(text, file) >= 0 && fclose(file) == 0);
 }
 
+/* Adds an RDMA device with one port to the mock sysfs. */
 static void add_nic(const char *nic, const char *state, const char *layer, const char *interface)
 {
-    put(nic, "state", state);
-    put(nic, "link_layer", layer);
-    put(nic, "gid_attrs/ndevs/0", interface);
+    write_port_attribute(nic, "state", state);
+    write_port_attribute(nic, "link_layer", layer);
+    write_port_attribute(nic, "gid_attrs/ndevs/0", interface);
 }
 
+/* Checks that UCX is given exactly those devices for a connection on that interface. */
 static void expect_devices(const char *interface, const char *names)
 {
     struct ucx_devices devices;
@@ -36,6 +39,7 @@ static void expect_devices(const char *interface, const char *names)
     EQUAL(devices.fabric, strcmp(interface, names) != 0);
 }
 
+/* Deletes one file or empty directory, for nftw. */
 static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *where)
 {
     (void)about, (void)kind, (void)where;

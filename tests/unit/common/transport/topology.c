@@ -12,7 +12,8 @@
 
 static char sysfs[] = "/tmp/muster-sysfs-XXXXXX";
 
-/* Makes the directories above the path too. */
+/* The path of a file in the mock sysfs, whose directories this creates. The next call overwrites
+ * it. */
 static const char *path_to(const char *directory, const char *name)
 {
     static char path[PATH_MAX];
@@ -24,30 +25,36 @@ static const char *path_to(const char *directory, const char *name)
     return path;
 }
 
-static void put(const char *directory, const char *name, const char *text)
+/* Writes a file of one line in the mock sysfs. */
+static void write_attribute(const char *directory, const char *name, const char *text)
 {
     FILE *file = fopen(path_to(directory, name), "we");
     TRUE(file && fprintf(file, "%s\n", text) > 0 && fclose(file) == 0);
 }
 
-static void place(const char *directory, const char *link, const char *device, const char *node)
+/* Creates a PCI device on that NUMA node in the mock sysfs, and a symbolic link to it in
+ * `directory`. */
+static void link_pci_device(const char *directory, const char *link, const char *device,
+                            const char *node)
 {
     char target[PATH_MAX];
-    put(device, "numa_node", node);
+    write_attribute(device, "numa_node", node);
     snprintf(target, sizeof target, "%s/%s", sysfs, device);
     EQUAL(symlink(target, path_to(directory, link)), 0);
 }
 
-/* Its interface is found as IPoIB's is. */
+/* Adds an RDMA device with one port to the mock sysfs. Its interface is "lo", found as IPoIB's
+ * is. */
 static void add_nic(const char *nic, const char *device, const char *node, const char *state)
 {
     char directory[128];
     snprintf(directory, sizeof directory, "class/infiniband/%s", nic);
-    place(directory, "device", device, node);
-    put(directory, "ports/1/state", state);
-    put(device, "net/lo/dev_port", "0");
+    link_pci_device(directory, "device", device, node);
+    write_attribute(directory, "ports/1/state", state);
+    write_attribute(device, "net/lo/dev_port", "0");
 }
 
+/* Deletes one file or empty directory, for nftw. */
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
 {
     (void)status, (void)kind, (void)walk;
@@ -68,7 +75,8 @@ Test(topology, the_nearest_nic_is_the_active_one_that_shares_the_most_with_the_g
     };
     struct rdma_port nearest;
     TRUE(mkdtemp(sysfs));
-    place("bus/pci/devices", "0000:1b:00.0", "devices/pci0000:17/root/up/down/up/down/gpu", "0");
+    link_pci_device("bus/pci/devices", "0000:1b:00.0",
+                    "devices/pci0000:17/root/up/down/up/down/gpu", "0");
     add_nic("down", "devices/pci0000:17/root/up/down/up/down/nic", "0", "1: DOWN");
     TRUE(!topology_nearest(sysfs, GPU, AF_INET, &nearest));
     for (size_t i = 0; i < COUNT_OF(nearer_and_nearer); i++) {

@@ -10,7 +10,9 @@ static struct uplink uplink;
 static int64_t now;
 static const struct transport transport;
 
-static int dial(const struct link_terms *terms, struct link **out, struct muster_error *unused)
+/* The test transport's `dial`, which always succeeds. */
+static int dial_at_once(const struct link_terms *terms, struct link **out,
+                        struct muster_error *unused)
 {
     (void)terms, (void)unused;
     static struct link link = {&transport, .fd = -1};
@@ -18,49 +20,56 @@ static int dial(const struct link_terms *terms, struct link **out, struct muster
     return 0;
 }
 
-static int progress(struct link *link, struct muster_error *unused)
+/* The test transport's `progress`, which has nothing to do. */
+static int progress_without_events(struct link *link, struct muster_error *unused)
 {
     (void)link, (void)unused;
     return 0;
 }
 
-static int swallow(struct link *link, const struct segment *segments, size_t count, size_t *taken,
-                   struct muster_error *unused)
+/* The test transport's `send`: takes the first segment, and delivers nothing. */
+static int send_and_discard(struct link *link, const struct segment *segments, size_t count,
+                            size_t *taken, struct muster_error *unused)
 {
     (void)link, (void)count, (void)unused;
     *taken = segments->size;
     return 0;
 }
 
+/* The test transport's `close`. Its one link is static. */
 static void close_link(struct link *link)
 {
     (void)link;
 }
 
-static const struct transport transport = {"only", .dial = dial, .progress = progress,
-                                           .send = swallow, .close = close_link};
+static const struct transport transport = {"only", .dial = dial_at_once,
+                                           .progress = progress_without_events,
+                                           .send = send_and_discard, .close = close_link};
 
-static int find(const char *name, const struct transport **out, struct muster_error *unused)
+static int find_test_transport(const char *name, const struct transport **out,
+                               struct muster_error *unused)
 {
     (void)name, (void)unused;
     *out = &transport;
     return 0;
 }
 
-static void start(int64_t connect_timeout_ms)
+/* Sets up the uplink with the test transport as its only candidate, and lets it ask for a link. */
+static void start_uplink(int64_t connect_timeout_ms)
 {
     static const char *const candidates[] = {"only", NULL};
     static uint8_t bytes[MIN_RING_BYTES];
     ring.bytes = bytes;
     uplink = (struct uplink){.ring = &ring,
                              .candidates = candidates,
-                             .find = find,
+                             .find = find_test_transport,
                              .channel = &channel,
                              .lease_ms = LEASE_MS,
                              .connect_by = connect_timeout_ms};
     OK(uplink_step(&uplink, now, &error));
 }
 
+/* Advances the clock by that long, and steps the uplink at each tick. Returns its first failure. */
 static int pass_time(int64_t duration_ms)
 {
     for (int64_t end = now + duration_ms; now < end;)
@@ -68,7 +77,8 @@ static int pass_time(int64_t duration_ms)
     return 0;
 }
 
-static void tell(uint32_t type)
+/* Gives the uplink a message of that type about its current attempt at a link. */
+static void send_from_aggregator(uint32_t type)
 {
     struct buffer bytes = {0};
     struct codec writer = codec_writer(&bytes);
@@ -78,31 +88,33 @@ static void tell(uint32_t type)
     buffer_free(&bytes);
 }
 
+/* Offers and confirms the link that the uplink has asked for. */
 static void grant_link(void)
 {
-    tell(MESSAGE_OFFER);
-    tell(MESSAGE_LINKED);
+    send_from_aggregator(MESSAGE_OFFER);
+    send_from_aggregator(MESSAGE_LINKED);
     EQUAL(uplink.state, UPLINK_UP);
 }
 
 Test(uplink, the_first_link_is_tried_for_the_whole_connect_timeout)
 {
-    start(60000);
+    start_uplink(60000);
     OK(pass_time(55000));
     grant_link();
 }
 
 Test(uplink, the_first_link_is_given_up_at_the_connect_timeout)
 {
-    start(4000);
+    start_uplink(4000);
     OK(pass_time(3900));
     FAILS(pass_time(200), MUSTER_E_UNSUPPORTED, "only: the link timed out");
 }
 
-static int cut_again_and_again(void)
+/* Grants each link and then cuts it, until three leases have passed or the uplink fails. */
+static int cut_links_for_three_leases(void)
 {
     for (grant_link(); now < 3 * LEASE_MS; grant_link()) {
-        tell(MESSAGE_UNLINKED);
+        send_from_aggregator(MESSAGE_UNLINKED);
         TRY(pass_time(3 * TICK_MS));
     }
     return 0;
@@ -110,13 +122,13 @@ static int cut_again_and_again(void)
 
 Test(uplink, an_idle_link_may_be_cut_any_number_of_times)
 {
-    start(60000);
-    OK(cut_again_and_again());
+    start_uplink(60000);
+    OK(cut_links_for_three_leases());
 }
 
 Test(uplink, links_that_never_carry_what_is_waiting_are_given_up_after_a_lease)
 {
-    start(60000);
+    start_uplink(60000);
     atomic_store(&ring.head, 100);
-    FAILS(cut_again_and_again(), MUSTER_E_DISCONNECTED, "it was cut");
+    FAILS(cut_links_for_three_leases(), MUSTER_E_DISCONNECTED, "it was cut");
 }
