@@ -78,7 +78,7 @@ int muster_fetch(muster_result *result, struct ArrowArrayStream *out, struct mus
     struct stream_state *state = calloc(1, sizeof *state);
     if (!state)
         return FAIL_MEMORY(error);
-    state->result = result_reference(result);
+    state->result = worker_result_reference(result);
     *out = (struct ArrowArrayStream){stream_get_schema, stream_get_next, stream_get_last_error,
                                      stream_release, state};
     return 0;

@@ -28,7 +28,7 @@ struct owned_batch {
     struct muster_column columns[];
 };
 
-muster_result *result_reference(muster_result *result)
+muster_result *worker_result_reference(muster_result *result)
 {
     result->references++;
     return result;

@@ -5,6 +5,6 @@
 #include "worker/api/worker.h"
 
 /* Adds a reference, which muster_result_free drops, so that a stream can outlive its result. */
-muster_result *result_reference(muster_result *result);
+muster_result *worker_result_reference(muster_result *result);
 
 #endif
