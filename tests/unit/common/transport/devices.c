@@ -1,33 +1,20 @@
 /* Which devices UCX is given, on machines that a directory stands in for. */
-#include <ftw.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
 
 #include "common/transport/ucx/setup.h"
 #include "tests/support/c/expect.h"
+#include "tests/unit/common/transport/mock_sysfs.h"
 
-static char sysfs[] = "/tmp/muster-sysfs-XXXXXX";
-
-/* Writes a file of the NIC's first port in the mock sysfs, and creates its directories. */
-static void write_port_attribute(const char *nic, const char *name, const char *text)
-{
-    char path[256];
-    snprintf(path, sizeof path, "%s/class/infiniband/%s/ports/1/%s", sysfs, nic, name);
-    for (char *slash = path + sizeof sysfs; (slash = strchr(slash, '/')); *slash++ = '/') {
-        *slash = '\0';
-        mkdir(path, 0700);
-    }
-    FILE *file = fopen(path, "we");
-    TRUE(file && fputs(text, file) >= 0 && fclose(file) == 0);
-}
+static const char *sysfs;
 
 /* Adds an RDMA device with one port to the mock sysfs. */
 static void add_nic(const char *nic, const char *state, const char *layer, const char *interface)
 {
-    write_port_attribute(nic, "state", state);
-    write_port_attribute(nic, "link_layer", layer);
-    write_port_attribute(nic, "gid_attrs/ndevs/0", interface);
+    char port[128];
+    snprintf(port, sizeof port, "class/infiniband/%s/ports/1", nic);
+    mock_sysfs_write(port, "state", state);
+    mock_sysfs_write(port, "link_layer", layer);
+    mock_sysfs_write(port, "gid_attrs/ndevs/0", interface);
 }
 
 /* Checks that UCX is given exactly those devices for a connection on that interface. */
@@ -39,16 +26,9 @@ static void expect_devices(const char *interface, const char *names)
     EQUAL(devices.fabric, strcmp(interface, names) != 0);
 }
 
-/* Deletes one file or empty directory, for nftw. */
-static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *where)
-{
-    (void)about, (void)kind, (void)where;
-    return remove(path);
-}
-
 Test(devices, are_the_interfaces_own_or_else_those_that_need_no_address)
 {
-    TRUE(mkdtemp(sysfs));
+    sysfs = mock_sysfs_create();
     expect_devices("eth0", "eth0");
 
     add_nic("mlx5_0", "4: ACTIVE", "Ethernet", "eth1");
@@ -61,5 +41,5 @@ Test(devices, are_the_interfaces_own_or_else_those_that_need_no_address)
     add_nic("rdmap16s27", "4: ACTIVE", "Unspecified", "");
     expect_devices("eth0", "eth0,mlx5_2:1,rdmap16s27:1");
     expect_devices("eth1", "eth1,mlx5_0:1");
-    EQUAL(nftw(sysfs, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+    mock_sysfs_remove();
 }

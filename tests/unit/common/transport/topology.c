@@ -1,36 +1,12 @@
-#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/transport/topology.h"
 #include "tests/support/c/expect.h"
+#include "tests/unit/common/transport/mock_sysfs.h"
 
 #define GPU "0000:1B:00.0"
-
-static char sysfs[] = "/tmp/muster-sysfs-XXXXXX";
-
-/* The path of a file in the mock sysfs, whose directories this creates. The next call overwrites
- * it. */
-static const char *path_to(const char *directory, const char *name)
-{
-    static char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s/%s", sysfs, directory, name);
-    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        mkdir(path, 0700);
-    }
-    return path;
-}
-
-/* Writes a file of one line in the mock sysfs. */
-static void write_attribute(const char *directory, const char *name, const char *text)
-{
-    FILE *file = fopen(path_to(directory, name), "we");
-    TRUE(file && fprintf(file, "%s\n", text) > 0 && fclose(file) == 0);
-}
 
 /* Creates a PCI device on that NUMA node in the mock sysfs, and a symbolic link to it in
  * `directory`. */
@@ -38,9 +14,9 @@ static void link_pci_device(const char *directory, const char *link, const char 
                             const char *node)
 {
     char target[PATH_MAX];
-    write_attribute(device, "numa_node", node);
-    snprintf(target, sizeof target, "%s/%s", sysfs, device);
-    EQUAL(symlink(target, path_to(directory, link)), 0);
+    mock_sysfs_write(device, "numa_node", node);
+    snprintf(target, sizeof target, "%s", mock_sysfs_path(device, "."));
+    EQUAL(symlink(target, mock_sysfs_path(directory, link)), 0);
 }
 
 /* Adds an RDMA device with one port to the mock sysfs. Its interface is "lo", found as IPoIB's
@@ -50,15 +26,8 @@ static void add_nic(const char *nic, const char *device, const char *node, const
     char directory[128];
     snprintf(directory, sizeof directory, "class/infiniband/%s", nic);
     link_pci_device(directory, "device", device, node);
-    write_attribute(directory, "ports/1/state", state);
-    write_attribute(device, "net/lo/dev_port", "0");
-}
-
-/* Deletes one file or empty directory, for nftw. */
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
-{
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
+    mock_sysfs_write(directory, "ports/1/state", state);
+    mock_sysfs_write(device, "net/lo/dev_port", "0");
 }
 
 Test(topology, the_nearest_nic_is_the_active_one_that_shares_the_most_with_the_gpu)
@@ -74,7 +43,7 @@ Test(topology, the_nearest_nic_is_the_active_one_that_shares_the_most_with_the_g
         {"e", "devices/pci0000:17/root/up/down/up/other/nic", "0", DISTANCE_SWITCH},
     };
     struct rdma_port nearest;
-    TRUE(mkdtemp(sysfs));
+    const char *sysfs = mock_sysfs_create();
     link_pci_device("bus/pci/devices", "0000:1b:00.0",
                     "devices/pci0000:17/root/up/down/up/down/gpu", "0");
     add_nic("down", "devices/pci0000:17/root/up/down/up/down/nic", "0", "1: DOWN");
@@ -88,5 +57,5 @@ Test(topology, the_nearest_nic_is_the_active_one_that_shares_the_most_with_the_g
         SAME_TEXT(nearest.interface, "lo");
     }
     EQUAL(topology_route(sysfs, GPU, "absent").distance, DISTANCE_UNKNOWN);
-    EQUAL(nftw(sysfs, remove_entry, 16, FTW_DEPTH | FTW_PHYS), 0);
+    mock_sysfs_remove();
 }
