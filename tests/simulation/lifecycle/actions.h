@@ -58,8 +58,7 @@ bool act_eval(void);
 /* ---- restarts.c ---- */
 
 bool act_restart(void);
-bool act_damage_rows(void);
-bool act_damage_records(void);
+bool restart_is_possible(void);
 
 /* Now and then has the aggregator killed at one of its next calls to the disk. Only for a request
  * that has the same effect before a restart as after it. */
@@ -67,5 +66,15 @@ void restart_maybe_plan(void);
 
 /* Cancels that, and tells the model if the aggregator has restarted. */
 void restart_conclude(void);
+
+/* ---- damage.c ---- */
+
+bool act_damage_rows(void);
+bool act_damage_evicted_rows(void);
+bool act_damage_records(void);
+
+/* Damage is found only when rows are next loaded, and a restart forgets it. This has the worker
+ * load them, so that the aggregator knows of the damage as soon as the model does. */
+void damage_reveal(struct model_worker *worker);
 
 #endif

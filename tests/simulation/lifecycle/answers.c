@@ -167,7 +167,9 @@ static bool result_use_fits(const struct query *query, const struct view *view, 
     bool outdated = result->rows_version != view->rows_version;
     if (view->damaged && (outdated || result->kind == RESUMED_ROWS))
         return may_have_left_memory && code == MUSTER_E_INCOMPLETE;
-    return may_have_left_memory && result->kind == RESULT && (outdated || !view->closed) &&
+    /* Absent ranks are overdue only from the tick after the damage is found. */
+    bool may_be_open = !view->closed || view->damaged;
+    return may_have_left_memory && result->kind == RESULT && (outdated || may_be_open) &&
            code == MUSTER_E_SUPERSEDED;
 }
 

@@ -69,6 +69,13 @@ void drive_for(int64_t duration_ms, bool with_tasks)
     drive_until_quiet();
 }
 
+void drive_to_next_period(bool with_tasks)
+{
+    world_trace("period %d ends", model.period);
+    drive_for(IDLE_MS, with_tasks);
+    model_next_period();
+}
+
 void drive_request(struct model_worker *worker, struct request *request)
 {
     process_submit(worker->process, request);

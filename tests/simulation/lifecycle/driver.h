@@ -13,6 +13,9 @@ void drive_until_tasks_end(void);
 /* For that long. Tasks have turns only if `with_tasks`. */
 void drive_for(int64_t duration_ms, bool with_tasks);
 
+/* Idles until every lease and short timeout has ended, and tells the model. */
+void drive_to_next_period(bool with_tasks);
+
 /* Sends a request, and gives tasks no more turns than its answer needs. */
 void drive_request(struct model_worker *worker, struct request *request);
 

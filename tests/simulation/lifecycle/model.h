@@ -136,6 +136,7 @@ struct model_worker {
 struct model {
     struct server_options options;
     int period;
+    int64_t period_began_at;
     int restart_count; /* of those that the model has been told of */
     /* Each of these lists has the oldest first, and only grows. */
     struct model_launch launches[MAX_LAUNCHES];
@@ -168,6 +169,9 @@ bool model_awaits_publish(const struct model_dataset *dataset);
 /* Whether it may be removed, once no task is working on it. */
 bool model_is_removable(const struct model_dataset *dataset);
 
+/* Whether it is removable, and --keep newer datasets of its name have closed. */
+bool model_is_past_keep(const struct model_dataset *dataset);
+
 /* A NULL name, a step of -1 and a generation of 0 match any dataset that is not removed. */
 bool model_matches(const struct model_dataset *dataset, const char *name, int64_t step,
                    int64_t generation);
@@ -192,6 +196,10 @@ void model_abandon_promise(const struct member *member);
 
 /* Returns the code that the publication must fail with, or 0. */
 int model_publish(const struct model_handle *result, double value);
+
+/* Whether the push with this tag was made to the dataset, even by a rank that has since been
+ * replaced, or was resumed by it. */
+bool model_stores_push(const struct model_dataset *dataset, int64_t tag);
 
 /* The push with this tag is corrupt, in every generation that stores it. */
 void model_damage_push(int64_t tag);
@@ -218,6 +226,9 @@ void model_add_reader(struct process *process);
 
 /* An unused entry of the worker's handles, or NULL. */
 struct model_handle *model_unused_handle(struct model_worker *worker);
+
+/* Whether the worker has a handle that opened that dataset or, for NULL, any. */
+bool model_has_opened(const struct model_worker *worker, const struct model_dataset *dataset);
 
 void model_release(struct model_worker *worker, struct model_handle *handle);
 

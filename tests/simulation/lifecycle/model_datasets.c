@@ -207,25 +207,39 @@ static void mark_damaged(struct model_dataset *dataset)
             model_lose(dataset->members[rank], MUSTER_E_INCOMPLETE);
 }
 
-/* Returns whether the list had any row of that push. */
-static bool drop_push(struct row_list *list, int64_t tag)
+/* Leaves out the rows of the push with this tag. */
+static struct row_list without_push(const struct row_list *list, int64_t tag)
 {
-    size_t before = list->count;
-    list->count = 0;
-    for (size_t i = 0; i < before; i++)
+    struct row_list rest = {0};
+    for (size_t i = 0; i < list->count; i++)
         if (PUSH_OF_TAG(list->rows[i].tag) != PUSH_OF_TAG(tag))
-            list->rows[list->count++] = list->rows[i];
-    return list->count < before;
+            row_list_append(&rest, &list->rows[i], 1);
+    return rest;
+}
+
+static bool has_push(const struct row_list *list, int64_t tag)
+{
+    return without_push(list, tag).count < list->count;
+}
+
+bool model_stores_push(const struct model_dataset *dataset, int64_t tag)
+{
+    for (size_t i = 0; i < model.member_count; i++)
+        if (model.members[i].dataset == dataset && has_push(&model.members[i].pushed, tag))
+            return true;
+    return has_push(&dataset->resumed, tag);
 }
 
 void model_damage_push(int64_t tag)
 {
+    for (size_t i = 0; i < model.dataset_count; i++) {
+        struct model_dataset *dataset = &model.datasets[i];
+        if (model_stores_push(dataset, tag))
+            mark_damaged(dataset);
+        dataset->resumed = without_push(&dataset->resumed, tag);
+    }
     for (size_t i = 0; i < model.member_count; i++)
-        if (drop_push(&model.members[i].pushed, tag))
-            mark_damaged(model.members[i].dataset);
-    for (size_t i = 0; i < model.dataset_count; i++)
-        if (drop_push(&model.datasets[i].resumed, tag))
-            mark_damaged(&model.datasets[i]);
+        model.members[i].pushed = without_push(&model.members[i].pushed, tag);
 }
 
 void model_damage_all_records(struct model_dataset *dataset)
@@ -277,13 +291,13 @@ void model_review(int period)
     }
 }
 
-static uint64_t count_newer_closed(const struct model_dataset *dataset)
+bool model_is_past_keep(const struct model_dataset *dataset)
 {
     uint64_t count = 0;
     for (const struct model_dataset *newer = dataset + 1;
          newer < model.datasets + model.dataset_count; newer++)
         count += model_matches(newer, dataset->terms.name, -1, 0) && model_is_closed(newer);
-    return count;
+    return model_is_removable(dataset) && model.options.keep && count >= model.options.keep;
 }
 
 /* With a journal, --keep changes no answer. */
@@ -298,8 +312,7 @@ bool model_apply_retention(void)
         if (options->retain_ms && model.period >= dataset->closed_in + 2) {
             world_count("removals by --retain");
             changed = dataset->removed = true;
-        } else if (options->keep && !options->has_journal && !dataset->rows_dropped &&
-                   count_newer_closed(dataset) >= options->keep) {
+        } else if (!options->has_journal && !dataset->rows_dropped && model_is_past_keep(dataset)) {
             world_count("drops by --keep");
             changed = dataset->rows_dropped = true;
         }

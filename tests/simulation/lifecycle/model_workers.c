@@ -87,6 +87,7 @@ void model_next_period(void)
     for (size_t i = 0; i < model.worker_count; i++)
         if (model.workers[i].state == WORKER_KILLED)
             model_end_session(&model.workers[i]);
+    model.period_began_at = world.now;
     /* What closes in the idle time is as old, for --retain, as what closed just before it. */
     model_review(model.period++);
 }
@@ -98,4 +99,12 @@ void model_restart(void)
         model_current_launch()->slots[rank].left_in = model.period;
     for (size_t i = 0; i < model.worker_count; i++)
         model.workers[i].gave_up = false;
+}
+
+bool model_has_opened(const struct model_worker *worker, const struct model_dataset *dataset)
+{
+    for (size_t i = 0; i < MAX_WORKER_HANDLES; i++)
+        if (worker->handles[i].member && (!dataset || worker->handles[i].dataset == dataset))
+            return true;
+    return false;
 }

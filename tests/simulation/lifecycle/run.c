@@ -10,17 +10,12 @@ enum { MIN_ACTIONS = 20, MAX_ACTIONS = 160, MAX_ACTION_MS = 1000 };
 
 struct scenario scenario;
 
-static int64_t period_began_at;
-
 /* One in so many actions is followed by all of the pool's work. The rest leave tasks pending. */
 static uint64_t pool_odds;
 
 static bool act_idle(void)
 {
-    world_trace("period %d ends", model.period);
-    drive_for(IDLE_MS, one_in(pool_odds));
-    period_began_at = world.now;
-    model_next_period();
+    drive_to_next_period(one_in(pool_odds));
     return true;
 }
 
@@ -35,13 +30,13 @@ static const struct {
     {act_abort, 2},       {act_publish, 15},       {act_release, 12},
     {act_remove, 2},      {act_wait, 20},          {act_ask_for_resumed, 3},
     {act_read, 12},       {act_eval, 3},           {act_restart, 4},
-    {act_damage_rows, 2}, {act_damage_records, 2},
+    {act_damage_rows, 2}, {act_damage_records, 2}, {act_damage_evicted_rows, 6},
 };
 
 /* Returns false if the action that was drawn is not possible. */
 static bool act_at_random(void)
 {
-    if (world.now - period_began_at > MAX_PERIOD_MS - MAX_ACTION_MS)
+    if (world.now - model.period_began_at > MAX_PERIOD_MS - MAX_ACTION_MS)
         return act_idle();
     uint64_t total = 0;
     for (size_t i = 0; i < COUNT_OF(actions); i++)
@@ -107,7 +102,6 @@ static void choose_scenario(bool with_known_faults)
 void lifecycle_run(bool with_known_faults)
 {
     memset(&model, 0, sizeof model);
-    period_began_at = world.now;
     choose_scenario(with_known_faults);
     world_trace("journal %d, keep %d, retain %d, named launches %d", model.options.has_journal,
                 (int)model.options.keep, model.options.retain_ms != 0, scenario.named_launches);
