@@ -12,14 +12,15 @@
 /* A WAIT, RESUMED, EVAL or READ. */
 struct query {
     uint32_t type;
-    struct model_worker *worker;
-    struct model_handle *source;
     /* Of a WAIT. */
     bool partial;
     bool unpublished;
     int64_t timeout_ms;
     /* Of a READ. */
     size_t first_row;
+
+    struct model_worker *worker;
+    struct model_handle *source;
 
     /* Set when it is sent. */
     struct request *request;

@@ -5,6 +5,7 @@
 static bool matches(size_t pass, size_t victim_pushes, const struct pass_record *seen)
 {
     struct buffer rows = {0};
+    REQUIRE(buffer_reserve(&rows, 1), "out of memory");
     for (int rank = 0; rank < plan.rank_count; rank++) {
         const struct pass_record *record = &plan.ranks[rank].records[pass];
         for (size_t i = 0; i < (rank == plan.victim ? victim_pushes : record->push_count); i++)
@@ -15,7 +16,8 @@ static bool matches(size_t pass, size_t victim_pushes, const struct pass_record 
     size_t count = plan.keyed[pass] ? rows_deduplicate((struct row *)rows.data, pushed) : pushed;
     bool same = count * sizeof(struct row) == seen->rows_read.size &&
                 (size_t)seen->duplicates == pushed - count &&
-                (!count || memcmp(rows.data, seen->rows_read.data, seen->rows_read.size) == 0);
+                (!seen->rows_read.size ||
+                 memcmp(rows.data, seen->rows_read.data, seen->rows_read.size) == 0);
     buffer_free(&rows);
     return same;
 }
