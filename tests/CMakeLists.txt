@@ -1,6 +1,3 @@
-enable_testing()
-cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL enable_testing)
-
 pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 # Criterion finds tests by their symbols. Optimising its macros would only slow the build.

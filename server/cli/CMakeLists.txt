@@ -1,5 +1,7 @@
-add_executable(muster embedded.c host.c main.c memory_limit.c notify.c run.c serve.c settings.c
-  token.c)
-muster_layer(TARGET muster USES server/runtime worker/cli)
+muster_layer(USES server/runtime worker/cli
+  SOURCES embedded.c host.c memory_limit.c notify.c run.c serve.c settings.c token.c)
+
+add_executable(muster main.c)
+target_link_libraries(muster PRIVATE ${layer})
 set_target_properties(muster PROPERTIES INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
 install(TARGETS muster)

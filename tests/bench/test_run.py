@@ -16,7 +16,7 @@ from benchmarks.team import Rank
 from harness import ROOT
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(scope="session", autouse=True)
 def only_in_the_suite():
     if "BENCH_BUILD" not in os.environ:
         pytest.exit("this would install packages; use `tests/run.sh bench`", 2)
