@@ -26,7 +26,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     require(metric_parse(&(struct muster_metric_spec){"m", padded}, &again, NULL) == status);
     if (status == 0) {
         require(metric_calls_agree(&call, &again));
-        require((call.has & call.kind->needs) == call.kind->needs);
+        require((call.has & call.kind->required_options) == call.kind->required_options);
         for (enum argument argument = 0; argument < ARGUMENT_COUNT; argument++)
             require(!call_has(&call, argument) || argument_name(call.kind, argument));
         return 0;
