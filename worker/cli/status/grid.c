@@ -12,6 +12,15 @@ enum { MAX_GRID_COLUMNS = 16, GAP = 2 };
 /* A longer value shifts the rest of its own line, and does not widen the column. */
 enum { MAX_ALIGNED_WIDTH = 40 };
 
+/* How many of a terminal's columns a character takes. utf8proc gives none to a spacing mark, such
+ * as a Hindi vowel sign, where terminals follow wcwidth and give it one. */
+static size_t character_width(uint32_t character)
+{
+    if (utf8proc_category((int32_t)character) == UTF8PROC_CATEGORY_MC)
+        return 1;
+    return (size_t)utf8proc_charwidth((int32_t)character);
+}
+
 /* How many of a terminal's columns the text takes. */
 static size_t display_width(const char *text)
 {
@@ -19,7 +28,7 @@ static size_t display_width(const char *text)
     for (const char *end = strchr(text, '\0'); text < end;) {
         uint32_t character;
         text += text_decode(text, (size_t)(end - text), &character);
-        width += (size_t)utf8proc_charwidth((int32_t)character);
+        width += character_width(character);
     }
     return width;
 }
@@ -30,7 +39,7 @@ size_t bytes_within_width(const char *line, size_t size, size_t width)
     for (size_t used = 0, step; at < size; at += step) {
         uint32_t character;
         step = text_decode(line + at, size - at, &character);
-        used += (size_t)utf8proc_charwidth((int32_t)character);
+        used += character_width(character);
         if (used > width)
             break;
     }
