@@ -3,7 +3,7 @@
 #include "common/base/buffer_inline.h"
 #include "common/base/text.h"
 
-enum { DEL = 0x7F, LINE_SEPARATOR = 0x2028, PARAGRAPH_SEPARATOR = 0x2029 };
+enum { LINE_SEPARATOR = 0x2028, PARAGRAPH_SEPARATOR = 0x2029 };
 
 /* Whether JSON forbids this byte in a string unless it is escaped. */
 static bool needs_escape(uint8_t byte)
@@ -23,54 +23,59 @@ static bool any_needs_escape(const uint8_t *bytes)
     return borrows & ~word & each * 0x80;
 }
 
-/* Returns the index of the first byte from `at` on that may need an escape, or `size`. */
-static size_t skip_literal_bytes(const uint8_t *bytes, size_t at, size_t size,
-                                 enum json_escaping escaping)
+/* Appends the escape of a byte that needs_escape: its short form if JSON has one. */
+static void put_required_escape(struct buffer *out, uint8_t byte)
 {
-    bool only_required = escaping == JSON_ESCAPE_REQUIRED;
-    while (only_required && at + 8 <= size && !any_needs_escape(bytes + at))
-        at += 8;
-    while (at < size && !needs_escape(bytes[at]) && (only_required || bytes[at] < DEL))
-        at++;
-    return at;
+    static const char short_forms[] = {['"'] = '"',  ['\\'] = '\\', ['\b'] = 'b', ['\f'] = 'f',
+                                       ['\n'] = 'n', ['\r'] = 'r',  ['\t'] = 't'};
+    if (short_forms[byte])
+        buffer_put(out, (char[]){'\\', short_forms[byte]}, 2);
+    else
+        buffer_printf(out, "\\u%04x", byte);
 }
 
-/* Appends the character at which skip_literal_bytes stopped, escaped if need be. Returns its size.
+/* Appends the text with the escapes of JSON_ESCAPE_REQUIRED, copying the runs between them whole.
  */
-static size_t put_character(struct buffer *out, const uint8_t *text, size_t left,
-                            enum json_escaping escaping)
+static void put_with_required_escapes(struct buffer *out, const uint8_t *text, size_t size)
 {
-    static const char short_forms[' '] = {
-        ['\b'] = 'b', ['\f'] = 'f', ['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't'};
-    if (*text == '"' || *text == '\\') {
-        buffer_put(out, (uint8_t[]){'\\', *text}, 2);
-        return 1;
+    for (size_t at = 0; at < size;) {
+        size_t start = at;
+        while (at + 8 <= size && !any_needs_escape(text + at))
+            at += 8;
+        while (at < size && !needs_escape(text[at]))
+            at++;
+        buffer_put(out, text + start, at - start);
+        if (at < size)
+            put_required_escape(out, text[at++]);
     }
-    if (escaping == JSON_ESCAPE_REQUIRED && short_forms[*text]) {
-        buffer_put(out, (char[]){'\\', short_forms[*text]}, 2);
-        return 1;
+}
+
+/* Appends the text with the escapes of JSON_ESCAPE_UNPRINTABLE: each unprintable character as
+ * \uXXXX, and what lies between those with the required escapes. */
+static void put_with_unprintable_escapes(struct buffer *out, const uint8_t *text, size_t size)
+{
+    size_t start = 0;
+    for (size_t at = 0, step; at < size; at += step) {
+        uint32_t character;
+        step = text_decode(text + at, size - at, &character);
+        bool malformed = step == 1 && character == REPLACEMENT_CHARACTER;
+        if (malformed || character_is_control(character) || character == LINE_SEPARATOR ||
+            character == PARAGRAPH_SEPARATOR) {
+            put_with_required_escapes(out, text + start, at - start);
+            buffer_printf(out, "\\u%04x", character);
+            start = at + step;
+        }
     }
-    uint32_t character;
-    size_t size = text_decode(text, left, &character);
-    bool malformed = size == 1 && character == REPLACEMENT_CHARACTER;
-    if (malformed || character_is_control(character) || character == LINE_SEPARATOR ||
-        character == PARAGRAPH_SEPARATOR)
-        buffer_printf(out, "\\u%04x", character);
-    else
-        buffer_put(out, text, size);
-    return size;
+    if (start < size)
+        put_with_required_escapes(out, text + start, size - start);
 }
 
 void json_put_string(struct buffer *out, const void *text, size_t size, enum json_escaping escaping)
 {
-    const uint8_t *bytes = text;
     buffer_put_text(out, "\"");
-    for (size_t at = 0; at < size;) {
-        size_t start = at;
-        at = skip_literal_bytes(bytes, at, size, escaping);
-        buffer_put(out, bytes + start, at - start);
-        if (at < size)
-            at += put_character(out, bytes + at, size - at, escaping);
-    }
+    if (escaping == JSON_ESCAPE_REQUIRED)
+        put_with_required_escapes(out, text, size);
+    else
+        put_with_unprintable_escapes(out, text, size);
     buffer_put_text(out, "\"");
 }
