@@ -109,8 +109,8 @@ struct pool *pool_new(size_t threads)
             pool_free(pool);
             return NULL;
         }
-        pthread_setname_np(pool->threads[pool->thread_count], "muster-pool");
     }
+    pool_name_threads(pool, "muster-pool");
     return pool;
 }
 
@@ -130,6 +130,12 @@ void pool_free(struct pool *pool)
     pthread_cond_destroy(&pool->has_work);
     pthread_mutex_destroy(&pool->lock);
     free(pool);
+}
+
+void pool_name_threads(struct pool *pool, const char *name)
+{
+    for (size_t i = 0; i < pool->thread_count; i++)
+        pthread_setname_np(pool->threads[i], name);
 }
 
 size_t pool_width(const struct pool *pool)

@@ -20,6 +20,9 @@ struct pool *pool_new(size_t threads);
 /* Runs the tasks that are still queued, and then stops the threads and frees the pool. */
 void pool_free(struct pool *pool);
 
+/* Sets the name that `top` and debuggers show for each of the pool's threads: at most 15 bytes. */
+void pool_name_threads(struct pool *pool, const char *name);
+
 /* How many threads may work on one loop. Results must never depend on it. */
 size_t pool_width(const struct pool *pool);
 
