@@ -31,6 +31,7 @@ static struct {
     int restart_count;
     struct process *served; /* while its connection is being stepped */
     struct timer ticker;
+    bool ticker_held;
     struct peer peers[MAX_PEERS];
     size_t peer_count; /* none after these is live */
 } server;
@@ -75,7 +76,7 @@ static bool step_peer(struct peer *peer)
 
 static bool step_ticker(void)
 {
-    if (server.ticker.due > world.now)
+    if (server.ticker_held || server.ticker.due > world.now)
         return false;
     server.ticker.due = NEVER;
     int64_t due = aggregator_tick(&server.aggregator, world.now);
@@ -97,7 +98,7 @@ bool server_step(size_t actor)
 
 int64_t server_next_due(void)
 {
-    int64_t next = server.ticker.due;
+    int64_t next = server.ticker_held ? NEVER : server.ticker.due;
     for (size_t i = 0; i < server.peer_count; i++)
         if (server.peers[i].live)
             next = MIN(next, server.peers[i].timer.due);
@@ -107,6 +108,11 @@ int64_t server_next_due(void)
 void server_wake_ticker(void)
 {
     wake(&server.ticker.waker);
+}
+
+void server_hold_ticker(bool held)
+{
+    server.ticker_held = held;
 }
 
 json_t *server_ask(const char *target)

@@ -36,6 +36,9 @@ int64_t server_next_due(void);
 /* Makes the ticker due now. An early tick must always be harmless. */
 void server_wake_ticker(void);
 
+/* While it is held the ticker does not run, as if its thread were slow. */
+void server_hold_ticker(bool held);
+
 /* The API's answer for a path with its parameters. The caller frees it with json_decref. */
 json_t *server_ask(const char *target);
 

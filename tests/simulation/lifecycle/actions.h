@@ -31,6 +31,7 @@ struct model_dataset *choose_dataset(void);
 
 bool act_launch(void);
 bool act_start_rank(void);
+bool act_start_rank_and_open(void);
 bool act_start_reader(void);
 bool act_leave(void);
 bool act_kill(void);
@@ -38,6 +39,7 @@ bool act_kill(void);
 /* ---- writes.c: requests that change a dataset or a handle ---- */
 
 bool act_open(void);
+bool act_open_as(struct model_worker *worker);
 bool act_attach(void);
 bool act_push(void);
 bool act_expect(void);

@@ -155,6 +155,16 @@ static bool has_restarted_since(const struct model_handle *handle)
     return server_restart_count() > handle->restarts_before;
 }
 
+/* With a journal, --keep takes a result's rows only while the result could be made again. */
+static bool may_have_been_evicted(const struct model_handle *result)
+{
+    uint64_t versions = result->dataset->evictable_versions;
+    for (int version = result->rows_version; version <= result->last_rows_version; version++)
+        if (versions >> version % 64 & 1)
+            return true;
+    return result->kind == RESUMED_ROWS && versions;
+}
+
 /* A result keeps its rows, whatever becomes of the dataset, for as long as they stay in memory.
  * After that it can be made again only if the dataset is as it was. */
 static bool result_use_fits(const struct query *query, const struct view *view, int code)
@@ -163,7 +173,7 @@ static bool result_use_fits(const struct query *query, const struct view *view, 
     if (!code)
         return query->type == REQUEST_READ ? read_fits(query) : eval_fits(query);
     bool may_have_left_memory =
-        model.options.has_journal && (model.options.keep || has_restarted_since(result));
+        model.options.has_journal && (may_have_been_evicted(result) || has_restarted_since(result));
     bool outdated = result->rows_version != view->rows_version;
     if (view->damaged && (outdated || result->kind == RESUMED_ROWS))
         return may_have_left_memory && code == MUSTER_E_INCOMPLETE;

@@ -71,6 +71,21 @@ bool act_start_rank(void)
     return true;
 }
 
+/* No tick comes between the two, so a dataset may be joined by a rank that it has given up on. */
+bool act_start_rank_and_open(void)
+{
+    const struct model_launch *launch = model_current_launch();
+    uint32_t rank = (uint32_t)roll(launch->world_size);
+    const struct model_slot *slot = &launch->slots[rank];
+    if (!may_start_process() || slot->state == SLOT_CONNECTED)
+        return false;
+    server_hold_ticker(true);
+    start_rank(rank, slot->state == SLOT_UNTAKEN ? new_process_id() : slot->process_id);
+    act_open_as(&model.workers[model.worker_count - 1]);
+    server_hold_ticker(false);
+    return true;
+}
+
 bool act_start_reader(void)
 {
     if (!may_start_process())

@@ -95,6 +95,7 @@ struct model_dataset {
     uint32_t overdue_ranks; /* a bit for each */
     struct model_promise promise;
     int rows_version;
+    uint64_t evictable_versions; /* a bit, modulo 64, for each at which it was past --keep */
     bool has_extra_rank;
     bool damaged;
     bool rows_dropped; /* by --keep, without a journal */
@@ -112,8 +113,8 @@ struct model_handle {
     struct member *member; /* if it was opened */
     /* If it is a result. */
     struct row_list rows;
-    int rows_version; /* the earliest that these rows may be of */
-    bool may_publish; /* it is complete, and of that version for certain */
+    int rows_version, last_rows_version; /* the range that these rows may be of */
+    bool may_publish;                    /* it is complete, and of one version for certain */
 };
 
 /* A killed worker keeps its session until its lease ends. */

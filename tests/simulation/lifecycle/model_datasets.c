@@ -309,6 +309,8 @@ bool model_apply_retention(void)
         struct model_dataset *dataset = &model.datasets[i];
         if (!model_is_removable(dataset))
             continue;
+        if (model_is_past_keep(dataset))
+            dataset->evictable_versions |= (uint64_t)1 << dataset->rows_version % 64;
         if (options->retain_ms && model.period >= dataset->closed_in + 2) {
             world_count("removals by --retain");
             changed = dataset->removed = true;

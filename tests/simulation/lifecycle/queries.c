@@ -116,11 +116,13 @@ static void describe_result(const struct query *query, const struct view *first,
         result->kind = query->source->kind;
         result->rows = query->source->rows;
         result->rows_version = query->source->rows_version;
+        result->last_rows_version = query->source->last_rows_version;
         return;
     }
     result->kind = query->type == REQUEST_RESUMED ? RESUMED_ROWS : RESULT;
     result->rows = first->rows;
     result->rows_version = first->rows_version;
+    result->last_rows_version = last->rows_version;
     result->may_publish =
         result->kind == RESULT && !first->code && first->rows_version == last->rows_version;
 }

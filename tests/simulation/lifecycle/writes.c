@@ -82,10 +82,9 @@ static struct request *new_open_request(struct model_worker *worker, const struc
     return request;
 }
 
-bool act_open(void)
+bool act_open_as(struct model_worker *worker)
 {
-    struct model_worker *worker = choose_worker(true);
-    if (!worker || !model_unused_handle(worker) || model.dataset_count == MAX_DATASETS ||
+    if (!model_unused_handle(worker) || model.dataset_count == MAX_DATASETS ||
         model.member_count == MAX_MEMBERS || (worker->superseded && !one_in(8)))
         return false;
     struct open_terms terms = choose_terms(worker);
@@ -105,6 +104,12 @@ bool act_open(void)
     }
     request_free(request);
     return true;
+}
+
+bool act_open(void)
+{
+    struct model_worker *worker = choose_worker(true);
+    return worker && act_open_as(worker);
 }
 
 /* A pattern that matches the dataset, unless that is removed, and perhaps others. */
