@@ -33,6 +33,7 @@ static const char *const events[] = {
     "replaced ranks",
     "overdue ranks",
     "late ranks",
+    "joins by an overdue rank",
     "extra ranks",
     "removals by request",
     "removals by --retain",

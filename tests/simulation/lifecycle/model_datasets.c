@@ -141,6 +141,8 @@ int model_open(struct model_worker *worker, const struct open_terms *terms, stru
     struct model_dataset *dataset = model_generation_to_join(worker, terms->name, terms->step);
     TRY(dataset ? check_join(dataset, worker->rank, terms)
                 : begin_generation(worker, terms, &dataset));
+    if (dataset->overdue_ranks & 1U << worker->rank)
+        world_count("joins by an overdue rank");
     if (dataset->members[worker->rank]) {
         world_count("replaced ranks");
         model_abandon_promise(dataset->members[worker->rank]);
