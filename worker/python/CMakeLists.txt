@@ -3,8 +3,8 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 set(package ${PROJECT_BINARY_DIR}/python/muster)
 Python_add_library(_native MODULE WITH_SOABI
-  native/batch.c native/dataset.c native/module.c native/push.c native/result.c native/save.c
-  native/tensor.c native/worker.c)
+  native/batch.c native/dataset.c native/module.c native/process.c native/push.c native/result.c
+  native/save.c native/tensor.c native/worker.c)
 target_link_libraries(_native PRIVATE worker muster_worker_formats Threads::Threads)
 set_target_properties(_native PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})

@@ -44,6 +44,9 @@ PyObject *raise_invalid(const char *format, ...) PRINTF_LIKE(1);
 void list_put(PyObject **list, size_t index, PyObject *item);
 PyObject *list_of_integers(const int64_t *numbers, size_t count);
 
+/* process.c: returns false with an exception set. */
+bool add_process_functions(PyObject *module);
+
 /* worker.c */
 
 /* Brackets a call that may wait, during which the GIL is released. */

@@ -1,0 +1,101 @@
+/* What Python cannot do for itself: acting on the exit status, and dying with the parent. */
+#include "worker/python/native/native.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { PARENT_CHECK_MS = 200, CHILD_CHECK_MS = 10 };
+
+static bool must_fail;
+
+static void fail_if_told(int status, void *unused)
+{
+    (void)unused;
+    if (status == 0 && must_fail) {
+        fflush(NULL);
+        _exit(EXIT_FAILURE);
+    }
+}
+
+static PyObject *fail_at_exit(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    must_fail = true;
+    Py_RETURN_NONE;
+}
+
+struct awaited {
+    pid_t child;
+    int lifeline;
+    int64_t timeout_ms;
+};
+
+static void await_child(int status, void *context)
+{
+    struct awaited awaited = *(const struct awaited *)context;
+    free(context);
+    fflush(NULL);
+    if (status != 0 || write(awaited.lifeline, ".", 1) != 1)
+        return;
+    for (int64_t deadline = clock_ms() + awaited.timeout_ms; clock_ms() < deadline;) {
+        if (waitpid(awaited.child, NULL, WNOHANG) != 0)
+            return;
+        nanosleep(&(struct timespec){.tv_nsec = CHILD_CHECK_MS * 1000000L}, NULL);
+    }
+    fputs("muster: stopped the aggregator, though other ranks still needed it; raise "
+          "MUSTER_EXIT_TIMEOUT\n",
+          stderr);
+    _exit(EXIT_FAILURE);
+}
+
+static PyObject *await_child_at_exit(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    struct awaited *awaited = malloc(sizeof *awaited);
+    if (!awaited)
+        return PyErr_NoMemory();
+    if (!PyArg_ParseTuple(arguments, "iil", &awaited->child, &awaited->lifeline,
+                          &awaited->timeout_ms)) {
+        free(awaited);
+        return NULL;
+    }
+    on_exit(await_child, awaited);
+    Py_RETURN_NONE;
+}
+
+/* A thread of C, because the Python code may be stuck while it holds the GIL. */
+static void *watch_parent(void *parent)
+{
+    while (getppid() == *(const pid_t *)parent)
+        nanosleep(&(struct timespec){.tv_nsec = PARENT_CHECK_MS * 1000000L}, NULL);
+    kill(getpgrp() == getpid() ? 0 : getpid(), SIGKILL);
+    return NULL;
+}
+
+static PyObject *die_with_parent(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    static pid_t parent;
+    pthread_t thread;
+    if (!PyArg_ParseTuple(arguments, "i", &parent))
+        return NULL;
+    errno = pthread_create(&thread, NULL, watch_parent, &parent);
+    if (errno)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    pthread_detach(thread);
+    Py_RETURN_NONE;
+}
+
+bool add_process_functions(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"fail_at_exit", fail_at_exit, METH_NOARGS},
+        {"await_child_at_exit", await_child_at_exit, METH_VARARGS},
+        {"die_with_parent", die_with_parent, METH_VARARGS},
+        {NULL},
+    };
+    on_exit(fail_if_told, NULL); /* registered first, so that it runs last */
+    return PyModule_AddFunctions(module, functions) == 0;
+}
