@@ -21,7 +21,7 @@ def sealed():
         with muster.open(name or uuid.uuid4().hex, **options) as out:
             for push in pushes:
                 if isinstance(push, tuple):
-                    out._push_columns(*push, True)
+                    out._handle.push_columns(*push, True)
                 else:
                     out.push(push)
             for row in rows:

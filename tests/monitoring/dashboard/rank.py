@@ -30,9 +30,8 @@ def crowd(world_size, rows_of):
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     datasets = []
     for rank in range(world_size):
-        out = _native.Dataset()
-        worker = _native.Worker(0, rank=rank, world_size=world_size)
-        out._open(worker, "val", [], (), 0, world_size, 0, 600_000)
+        worker = _native.WorkerHandle(0, rank=rank, world_size=world_size)
+        out = worker.open("val", [], (), 0, world_size, 0, 600_000)
         out.push(id=np.arange(rows_of(rank)) * world_size + rank)
         datasets.append(out)
     return datasets

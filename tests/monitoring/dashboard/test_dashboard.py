@@ -193,7 +193,7 @@ for step, x in enumerate([-1.7e308, 0.0, 5e-324, 1.7e308, np.inf], 2**63 - 5):
 def test_one_straggler_among_a_thousand_ranks(page, aggregator, start_ranks):
     process = start_ranks("large", 1, MUSTER_RING_SIZE="64k")
     process.run("outs = crowd(1024, lambda rank: 7 if rank == 1017 else 100 + rank % 9)")
-    process.run("for out in outs[:600]: out._finish()")
+    process.run("for out in outs[:600]: out.finish()")
     page.sign_in(aggregator.admin_token)
 
     page.expect_texts(".legend .key", "1 behind", "600 finished", "423 pushing")

@@ -10,7 +10,8 @@ import importlib
 from types import ModuleType
 
 from muster import metrics
-from muster._api.dataset import Dataset, open
+from muster._api.dataset import Dataset
+from muster._api.opening import open
 from muster._base.errors import (
     Conflict,
     Denied,
@@ -21,13 +22,14 @@ from muster._base.errors import (
     MetricError,
     Mismatch,
     MusterWarning,
+    NoKeyWarning,
     NotFound,
     Superseded,
     Timeout,
     Unsupported,
 )
-from muster._convert.cells import Json
-from muster._native import version as __version__
+from muster._convert.values import Json
+from muster._native import VERSION as __version__
 from muster._results.result import Metric, Result
 from muster._results.table import DictColumn, Table
 
@@ -45,6 +47,7 @@ __all__ = [
     "MetricError",
     "Mismatch",
     "MusterWarning",
+    "NoKeyWarning",
     "NotFound",
     "Result",
     "Superseded",
@@ -58,7 +61,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Each of these loads its framework, so it is imported only when it is used."""
-    if name in ("huggingface", "lightning", "torchmetrics"):
+    """Imports the modules for frameworks on first use, since they import those frameworks."""
+    if name in ("adapter", "huggingface", "lightning", "torchmetrics"):
         return importlib.import_module(f"muster.{name}")
     raise AttributeError(f"module 'muster' has no attribute {name!r}")

@@ -1,19 +1,6 @@
-"""The `muster` command, which is a C program that comes with the package."""
+"""`python -m muster`, which is the same as the `muster` command."""
 
-import os
-import signal
-import sys
-
-from muster._session.aggregator import PROGRAM
-
-
-def main() -> None:
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    if sys.argv[1:2] == ["export"]:  # Parquet and Arrow come back to this package
-        os.environ.setdefault("MUSTER_PYTHON", sys.executable)
-    os.execv(PROGRAM, ["muster", *sys.argv[1:]])
-
+from muster._cli.command import main
 
 if __name__ == "__main__":
     main()

@@ -1,21 +1,40 @@
 """libworker's handles. Calls that wait release the GIL, and raise muster.Error."""
 
-from collections.abc import Mapping
-from typing import Any, TypedDict
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict, final, type_check_only
 
-version: str
+from numpy.typing import NDArray
+from typing_extensions import Self
 
-def parse_duration(text: str, source: str, /) -> float: ...
+VERSION: str
+DEFAULT_KEY: str
+DEFAULT_TIMEOUT: int  # as a `timeout_ms`: the worker's own timeout
+MAX_DURATION_MS: int
+MAX_NESTING: int
+
+# The enums of muster/types.h, by their members' names without the prefix.
+STATUSES: dict[str, int]
+COLUMN_TYPES: dict[str, int]
+COLUMN_FLAGS: dict[str, int]
+CONFLICT_POLICIES: dict[str, int]
+WARNING_CODES: dict[str, int]
+
+def parse_duration(text: str, source: str, /) -> float:
+    """Converts a setting such as "10m" to seconds. `source` names the setting in an error."""
+
 def fail_at_exit() -> None:
     """Turns an exit status of 0 into 1, once Python has finalised."""
 
-def await_child_at_exit(pid: int, lifeline: int, timeout_ms: int, /) -> None:
-    """If the process exits with 0: writes a byte to the descriptor, and waits for the child."""
+def await_child_at_exit(pid: int, stop_pipe: int, timeout_ms: int, /) -> None:
+    """If the process exits with 0: writes a byte to `stop_pipe`, and waits for the child."""
 
 def die_with_parent(pid: int, /) -> None:
-    """Kills this process, and its group if it leads one, once that is no longer its parent."""
+    """Kills this process, and its group if it leads one, once `pid` is no longer its parent."""
 
+@type_check_only
 class MetricSummary(TypedDict):
+    """struct muster_metric."""
+
     name: str
     expression: str
     status: int
@@ -27,13 +46,17 @@ class MetricSummary(TypedDict):
     json: str
     promised_by: int
 
+@type_check_only
 class Summary(TypedDict):
+    """struct muster_summary."""
+
     name: str
     step: int
     generation: int
     complete: bool
     problem: str
     warning: str
+    warning_codes: list[int]  # one for each line of `warning`
     rows: int
     duplicates: int
     conflicts: int
@@ -43,40 +66,31 @@ class Summary(TypedDict):
     fields: list[tuple[str, int, list[int], int, bool]]  # name, type, shape, parent, has_missing
     metrics: list[MetricSummary]
 
-class Worker:
-    def __init__(
-        self,
-        main_thread: int,
-        address: str | None = None,
-        token: str | None = None,
-        rank: int = 0,
-        world_size: int = 0,
-        reader: bool = False,
-        connect_timeout_ms: int = 0,
-    ) -> None: ...
-    def stats(self) -> dict[str, Any]: ...
-    def close(self, timeout_ms: int, /) -> None:
-        """Raises only a kind of failure that no earlier call has raised."""
-
-class Tensor:
+@final
+class TensorView:
     """Keeps a NumPy array or a DLPack producer's tensor alive, and says where its numbers are."""
 
-    def __init__(self, source: object, stream: int = 0, /) -> None: ...
+    def __new__(cls, source: object, stream: int = 0, /) -> Self: ...
     def describe(self) -> tuple[int, list[int], list[int], bool, int, int]:
         """Type, shape, strides in bytes, whether it is contiguous, CUDA device or -1, address."""
 
-class Result:
+@final
+class Memory:
+    """One buffer of a fetched batch, which it keeps alive."""
+
+@final
+class ResultHandle:
     def summary(self) -> Summary: ...
     def read(
         self, first_row: int, fields: list[int], /
     ) -> tuple[int, list[tuple[Any, Any, Any, Any]]]:
-        """The count of rows, and for each field None or a buffer: data, shapes, offsets, valid."""
+        """The count of rows read, and each field's Memory or None: data, shapes, offsets, valid."""
 
     def write(self, format: str, descriptor: int, name: str, /) -> None:
         """Fills an empty file with "jsonl", "csv" or "safetensors". The name is for errors."""
 
-    def stream(self) -> object: ...
-    def eval(self, metrics: list[tuple[str, str]], timeout_ms: int, /) -> Result: ...
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+    def eval(self, metrics: list[tuple[str, str]], timeout_ms: int, /) -> ResultHandle: ...
     def publish(
         self,
         name: str,
@@ -86,16 +100,55 @@ class Result:
         error: bytes = ...,
     ) -> None: ...
 
-class Dataset:
-    _ids: Any
-    _spent_ids: Any
-    _rows_pushed: int
-    _rows_with_own_id: int
+@final
+class PushIds:
+    """The ids for a push that has no "id" column. If it cannot take them, `slow_push` runs."""
+
+    array: NDArray[Any] | None
+    why_unknown: str | None  # a reason that has not been warned of yet
+    single_use: bool  # only one push may take `array`
+    used: bool  # set by that push
+
+@final
+class DatasetHandle:
+    slow_push: Callable[..., None]  # gets this handle, and the arguments that C cannot push
+    @property
+    def ids(self) -> PushIds: ...
+    @property
+    def rows_pushed(self) -> int: ...
+    @property
+    def rows_with_own_id(self) -> int: ...
+    def info(self) -> tuple[int, int, bool]:
+        """The step, the generation, and whether this rank was the first to open the dataset."""
+
     def push(self, columns: Mapping[str, Any] | None = None, /, **named: Any) -> None: ...
-    def _push_columns(self, rows: int, columns: list[Any], has_own_id: bool, /) -> None: ...
-    def _open(
+    def push_columns(self, rows: int, columns: list[Any], has_own_id: bool, /) -> None:
+        """Pushes a list of muster._convert.columns.Column."""
+
+    def expect(self, rows: int, /) -> None: ...
+    def promise(self, name: str, /) -> None: ...
+    def resumed_rows(self, timeout_ms: int, /) -> ResultHandle: ...
+    def flush(self, timeout_ms: int, /) -> None: ...
+    def finish(self) -> None: ...
+    def abort(self, reason: bytes, /) -> None: ...
+    def wait(
+        self, timeout_ms: int, partial: bool = False, unpublished: bool = False
+    ) -> ResultHandle: ...
+
+@final
+class WorkerHandle:
+    def __new__(
+        cls,
+        main_thread: int,
+        address: str | None = None,
+        token: str | None = None,
+        rank: int = 0,
+        world_size: int = 0,
+        reader: bool = False,
+        connect_timeout_ms: int = 0,
+    ) -> Self: ...
+    def open(
         self,
-        worker: Worker,
         name: str,
         metrics: list[tuple[str, str]],
         key: tuple[str, ...] | None,
@@ -104,18 +157,10 @@ class Dataset:
         on_conflict: int,
         join_timeout_ms: int,
         resume: bool = False,
-    ) -> tuple[int, int, bool]:
-        """The step, the generation, and whether this rank was the first to open it."""
+    ) -> DatasetHandle:
+        """An empty key, or a step of -1, means the default."""
 
-    def _attach(
-        self, worker: Worker, name: str, step: int, generation: int, /
-    ) -> tuple[int, int, bool]: ...
-    def _expect(self, rows: int, /) -> None: ...
-    def _promise(self, name: str, /) -> None: ...
-    def _kept(self, timeout_ms: int, /) -> Result: ...
-    def _flush(self, timeout_ms: int, /) -> None: ...
-    def _finish(self) -> None: ...
-    def _abort(self, reason: bytes, /) -> None: ...
-    def _wait(
-        self, timeout_ms: int, partial: bool = False, unpublished: bool = False
-    ) -> Result: ...
+    def attach(self, name: str, step: int, generation: int, /) -> DatasetHandle: ...
+    def stats(self) -> dict[str, Any]: ...
+    def close(self, timeout_ms: int, /) -> None:
+        """Raises only a kind of failure that no earlier call has raised."""

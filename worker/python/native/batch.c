@@ -31,6 +31,7 @@ PyTypeObject memory_type = {
     .tp_as_buffer = &(PyBufferProcs){(getbufferproc)memory_get_buffer},
 };
 
+/* A buffer object over `bytes`, which keeps the batch alive; or None if `bytes` is NULL. */
 static PyObject *memory_or_none(PyObject *batch, const void *bytes, size_t size)
 {
     if (!bytes)
@@ -44,6 +45,7 @@ static PyObject *memory_or_none(PyObject *batch, const void *bytes, size_t size)
     return (PyObject *)memory;
 }
 
+/* A fetched column's four buffers: data, shapes, offsets and valid. */
 static PyObject *column_to_python(PyObject *batch, const struct muster_column *given, int64_t rows)
 {
     struct column column = {.name = given->name,

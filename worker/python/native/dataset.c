@@ -1,38 +1,51 @@
-/* The base of muster.Dataset, so that `push` is a method written in C. */
+/* DatasetHandle: a muster_dataset, which muster.Dataset holds. */
 #include "worker/python/native/native.h"
 
 #include <structmember.h>
 
 #include "common/base/limits.h"
 
-static PyObject *dataset_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
+/* Makes a DatasetHandle, which owns `handle`. Frees `handle` if that fails. */
+static PyObject *dataset_wrap(struct worker *worker, muster_dataset *handle)
 {
-    (void)arguments, (void)keywords;
-    struct dataset *self = (struct dataset *)type->tp_alloc(type, 0);
-    if (self) {
-        self->ids = Py_NewRef(Py_None);
-        self->spent_ids = Py_NewRef(Py_None);
+    struct dataset *self = (struct dataset *)dataset_type.tp_alloc(&dataset_type, 0);
+    if (!self) {
+        muster_dataset_free(handle);
+        return NULL;
     }
+    self->worker = (struct worker *)Py_NewRef(worker);
+    self->handle = handle;
+    self->ids = (struct push_ids *)PyType_GenericNew(&push_ids_type, NULL, NULL);
+    if (!self->ids)
+        Py_CLEAR(self);
     return (PyObject *)self;
+}
+
+/* For the garbage collector: `slow_push` may lead, through a user's loader, back to this object. */
+static int dataset_traverse(struct dataset *self, visitproc visit, void *arg)
+{
+    Py_VISIT(self->slow_push);
+    return 0;
+}
+
+static int dataset_clear(struct dataset *self)
+{
+    Py_CLEAR(self->slow_push);
+    return 0;
 }
 
 static void dataset_dealloc(struct dataset *self)
 {
-    if (self->worker && self->worker->handle)
+    PyObject_GC_UnTrack(self);
+    if (self->worker->handle)
         muster_dataset_free(self->handle);
-    Py_XDECREF(self->worker);
+    Py_DECREF(self->worker);
     Py_XDECREF(self->ids);
-    Py_XDECREF(self->spent_ids);
+    Py_XDECREF(self->slow_push);
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyObject *adopt(struct dataset *self, struct worker *worker)
-{
-    self->worker = (struct worker *)Py_NewRef(worker);
-    const struct muster_dataset_info *info = muster_dataset_info(self->handle);
-    return Py_BuildValue("llN", info->step, info->generation, PyBool_FromLong(info->leads));
-}
-
+/* Sets the options' key from None or a tuple of names, whose text `names` then borrows. */
 static bool parse_key(PyObject *key, const char **names, struct muster_open_options *options)
 {
     options->no_key = key == Py_None;
@@ -43,21 +56,19 @@ static bool parse_key(PyObject *key, const char **names, struct muster_open_opti
     return !PyErr_Occurred();
 }
 
-static PyObject *dataset_open(struct dataset *self, PyObject *arguments, PyObject *keywords)
+PyObject *dataset_open(struct worker *worker, PyObject *arguments, PyObject *keywords)
 {
-    static char *names[] = {"worker", "name",        "metrics",         "key",    "step",
-                            "ranks",  "on_conflict", "join_timeout_ms", "resume", NULL};
+    static char *names[] = {"name",        "metrics",         "key",    "step", "ranks",
+                            "on_conflict", "join_timeout_ms", "resume", NULL};
     struct muster_open_options options = {.struct_size = sizeof options};
-    struct worker *worker;
     const char *name;
     PyObject *metrics;
     PyObject *key;
     const char *key_names[MAX_KEY_COLUMNS];
     int resume = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!sO!OliIl|p", names, &worker_type,
-                                     &worker, &name, &PyList_Type, &metrics, &key, &options.step,
-                                     &options.ranks, &options.on_conflict, &options.join_timeout_ms,
-                                     &resume) ||
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "sO!OliIl|p", names, &name, &PyList_Type,
+                                     &metrics, &key, &options.step, &options.ranks,
+                                     &options.on_conflict, &options.join_timeout_ms, &resume) ||
         !parse_key(key, key_names, &options))
         return NULL;
     options.resume = resume;
@@ -66,28 +77,40 @@ static PyObject *dataset_open(struct dataset *self, PyObject *arguments, PyObjec
     struct muster_metric_spec *specs = parse_metrics(metrics);
     options.metrics = specs;
     options.metric_count = (size_t)PyList_GET_SIZE(metrics);
+    muster_dataset *handle = NULL;
     struct call call;
-    bool opened =
-        specs && CALL(&call, worker,
-                      muster_open(worker->handle, name, &options, &self->handle, &call.error));
+    bool opened = specs && CALL(&call, worker,
+                                muster_open(worker->handle, name, &options, &handle, &call.error));
     PyMem_Free(specs);
-    return opened ? adopt(self, worker) : NULL;
+    return opened ? dataset_wrap(worker, handle) : NULL;
 }
 
-static PyObject *dataset_attach(struct dataset *self, PyObject *arguments)
+PyObject *dataset_attach(struct worker *worker, PyObject *arguments)
 {
-    struct worker *worker;
     const char *name;
     int64_t step;
     int64_t generation;
+    muster_dataset *handle = NULL;
     struct call call;
-    if (!PyArg_ParseTuple(arguments, "O!sll", &worker_type, &worker, &name, &step, &generation) ||
+    if (!PyArg_ParseTuple(arguments, "sll", &name, &step, &generation) ||
         !CALL(&call, worker,
-              muster_attach(worker->handle, name, step, generation, &self->handle, &call.error)))
+              muster_attach(worker->handle, name, step, generation, &handle, &call.error)))
         return NULL;
-    return adopt(self, worker);
+    return dataset_wrap(worker, handle);
 }
 
+static PyObject *dataset_info(struct dataset *self, PyObject *unused)
+{
+    (void)unused;
+    struct call call;
+    if (!call_begin(&call, self->worker))
+        return NULL;
+    struct muster_dataset_info info = *muster_dataset_info(self->handle);
+    call_end(&call, 0);
+    return Py_BuildValue("llN", info.step, info.generation, PyBool_FromLong(info.leads));
+}
+
+/* What a method with no value returns: None, or NULL if an exception is set. */
 static PyObject *none_if(bool succeeded)
 {
     return succeeded ? Py_NewRef(Py_None) : NULL;
@@ -150,7 +173,7 @@ static PyObject *dataset_wait(struct dataset *self, PyObject *arguments, PyObjec
     return result_wrap(self->worker, result);
 }
 
-static PyObject *dataset_kept(struct dataset *self, PyObject *argument)
+static PyObject *dataset_resumed_rows(struct dataset *self, PyObject *argument)
 {
     int64_t timeout_ms;
     muster_result *result = NULL;
@@ -168,33 +191,33 @@ static PyMethodDef methods[] = {
      "Each value holds one entry for each row: a tensor, an array, a list, or a dict of those.\n"
      "Numbers, strings and 0-d tensors repeat for every row. Everything is copied, so it may be\n"
      "reused. A push that fails leaves nothing behind."},
-    {"_push_columns", AS_METHOD(dataset_push_columns), METH_VARARGS},
-    {"_open", AS_METHOD(dataset_open), METH_VARARGS | METH_KEYWORDS},
-    {"_attach", AS_METHOD(dataset_attach), METH_VARARGS},
-    {"_expect", AS_METHOD(dataset_expect), METH_O},
-    {"_promise", AS_METHOD(dataset_promise), METH_O},
-    {"_flush", AS_METHOD(dataset_flush), METH_O},
-    {"_finish", AS_METHOD(dataset_finish), METH_NOARGS},
-    {"_abort", AS_METHOD(dataset_abort), METH_O},
-    {"_kept", AS_METHOD(dataset_kept), METH_O},
-    {"_wait", AS_METHOD(dataset_wait), METH_VARARGS | METH_KEYWORDS},
+    {"push_columns", AS_METHOD(dataset_push_columns), METH_VARARGS},
+    {"info", AS_METHOD(dataset_info), METH_NOARGS},
+    {"expect", AS_METHOD(dataset_expect), METH_O},
+    {"promise", AS_METHOD(dataset_promise), METH_O},
+    {"flush", AS_METHOD(dataset_flush), METH_O},
+    {"finish", AS_METHOD(dataset_finish), METH_NOARGS},
+    {"abort", AS_METHOD(dataset_abort), METH_O},
+    {"resumed_rows", AS_METHOD(dataset_resumed_rows), METH_O},
+    {"wait", AS_METHOD(dataset_wait), METH_VARARGS | METH_KEYWORDS},
     {NULL},
 };
 
 static PyMemberDef members[] = {
-    {"_ids", T_OBJECT_EX, offsetof(struct dataset, ids)},
-    {"_spent_ids", T_OBJECT_EX, offsetof(struct dataset, spent_ids)},
-    {"_rows_pushed", T_LONGLONG, offsetof(struct dataset, rows_pushed)},
-    {"_rows_with_own_id", T_LONGLONG, offsetof(struct dataset, rows_with_own_id)},
+    {"ids", T_OBJECT_EX, offsetof(struct dataset, ids), READONLY},
+    {"slow_push", T_OBJECT_EX, offsetof(struct dataset, slow_push)},
+    {"rows_pushed", T_LONGLONG, offsetof(struct dataset, rows_pushed), READONLY},
+    {"rows_with_own_id", T_LONGLONG, offsetof(struct dataset, rows_with_own_id), READONLY},
     {NULL},
 };
 
 PyTypeObject dataset_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "muster._native.Dataset",
+    .tp_name = "muster._native.DatasetHandle",
     .tp_basicsize = sizeof(struct dataset),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-    .tp_new = dataset_new,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_traverse = (traverseproc)dataset_traverse,
+    .tp_clear = (inquiry)dataset_clear,
     .tp_dealloc = (destructor)dataset_dealloc,
     .tp_methods = methods,
     .tp_members = members,

@@ -9,7 +9,7 @@ PyObject *raise_error(const struct muster_error *error)
         return NULL;
     PyObject *errors = PyImport_ImportModule("muster._base.errors");
     PyObject *exception =
-        errors ? PyObject_CallMethod(errors, "from_status", "iy", error->code, error->message)
+        errors ? PyObject_CallMethod(errors, "error_for_status", "iy", error->code, error->message)
                : NULL;
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
@@ -44,6 +44,7 @@ PyObject *list_of_integers(const int64_t *numbers, size_t count)
     return list;
 }
 
+/* Converts the text of a setting, such as "10m", to seconds. */
 static PyObject *parse_duration(PyObject *module, PyObject *arguments)
 {
     (void)module;
@@ -68,11 +69,10 @@ PyMODINIT_FUNC PyInit__native(void) // NOLINT(bugprone-reserved-identifier): Pyt
 {
     static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "muster._native", NULL, -1,
                                             functions};
-    PyTypeObject *const types[] = {&worker_type, &dataset_type, &result_type, &tensor_type,
-                                   &memory_type};
+    PyTypeObject *const types[] = {&worker_type, &dataset_type, &push_ids_type,
+                                   &result_type, &tensor_type,  &memory_type};
     PyObject *module = PyModule_Create(&definition);
-    bool made = module && PyModule_AddStringConstant(module, "version", muster_version()) == 0 &&
-                add_process_functions(module);
+    bool made = module && add_constants(module) && add_process_functions(module);
     for (size_t i = 0; made && i < COUNT_OF(types); i++)
         made = PyModule_AddType(module, types[i]) == 0;
     if (!made)

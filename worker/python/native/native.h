@@ -17,22 +17,31 @@ struct worker {
     PyObject ob_base;
     muster_worker *handle; /* NULL once closed, which frees its datasets too */
     unsigned long main_thread;
-    size_t calls;         /* under way without the GIL */
-    _Atomic bool closing; /* interrupts them */
-    uint32_t raised;      /* a bit for each status that Python has been told of */
+    size_t active_calls;      /* calls into libworker that are running without the GIL */
+    _Atomic bool closing;     /* makes those calls give up */
+    uint32_t raised_statuses; /* a bit for each status that has been raised in Python */
+};
+
+/* The ids for a push that has no "id" column. Either object may be NULL or None. */
+struct push_ids {
+    PyObject ob_base;
+    PyObject *array;       /* the current batch's ids */
+    PyObject *why_unknown; /* a reason, which Python has yet to warn of */
+    bool single_use;       /* only one push may take `array` */
+    bool used;             /* that one push has been made */
 };
 
 struct dataset {
     PyObject ob_base;
     struct worker *worker;
     muster_dataset *handle;
-    PyObject *ids;       /* for pushes that bring none: None, an array, or a reason to go slowly */
-    PyObject *spent_ids; /* takes the place of `ids` once they are used, unless it is None */
+    struct push_ids *ids;
+    PyObject *slow_push; /* takes this object and the arguments that the fast path cannot handle */
     long long rows_pushed;
     long long rows_with_own_id;
 };
 
-extern PyTypeObject worker_type, dataset_type, result_type, tensor_type, memory_type;
+extern PyTypeObject worker_type, dataset_type, push_ids_type, result_type, tensor_type, memory_type;
 
 /* module.c */
 
@@ -40,16 +49,17 @@ extern PyTypeObject worker_type, dataset_type, result_type, tensor_type, memory_
 PyObject *raise_error(const struct muster_error *error);
 PyObject *raise_invalid(const char *format, ...) PRINTF_LIKE(1);
 
-/* Fills a place in a new list, or drops the list if `item` could not be made. */
+/* Sets an item of a new list. If `item` is NULL, frees the list and sets it to NULL. */
 void list_put(PyObject **list, size_t index, PyObject *item);
 PyObject *list_of_integers(const int64_t *numbers, size_t count);
 
-/* process.c: returns false with an exception set. */
+/* constants.c and process.c: each returns false with an exception set. */
+bool add_constants(PyObject *module);
 bool add_process_functions(PyObject *module);
 
 /* worker.c */
 
-/* Brackets a call that may wait, during which the GIL is released. */
+/* A call into libworker. The GIL is released from call_begin to call_end. */
 struct call {
     struct worker *worker;
     PyThreadState *thread;
@@ -60,7 +70,8 @@ struct call {
 bool call_begin(struct call *call, struct worker *worker);
 bool call_end(struct call *call, int status);
 
-/* Whether a call, which does not hold the GIL, should give up. It takes a struct worker. */
+/* Whether a waiting call should give up, because the worker is closing or a signal handler raised.
+ * `context` is a struct worker. The caller must not hold the GIL. */
 bool worker_is_interrupted(void *context);
 
 #define CALL(call, worker, expression) (call_begin(call, worker) && call_end(call, expression))
@@ -71,37 +82,41 @@ struct muster_metric_spec *parse_metrics(PyObject *list);
 
 /* tensor.c */
 
-/* An array of numbers, wherever it came from. */
+/* The type, layout and address of an array of numbers that another library owns. */
 struct view {
     const void *data;
     uint32_t type;
     int ndim;
     int64_t shape[MUSTER_MAX_DIMS + 1];
-    int64_t strides[MUSTER_MAX_DIMS + 1]; /* in bytes */
-    int64_t steps[MUSTER_MAX_DIMS + 1];   /* room for a column's strides */
+    int64_t strides[MUSTER_MAX_DIMS + 1];        /* in bytes */
+    int64_t column_strides[MUSTER_MAX_DIMS + 1]; /* storage for muster_column's `strides` */
     bool contiguous;
     int device; /* the CUDA device, or -1 for the host */
     void *stream;
     Py_buffer buffer; /* held if its `obj` is set */
 };
 
-/* Views a Tensor, a torch tensor or a buffer without running Python code. Returns false, with no
- * exception set, for anything else. The object must outlive the view. */
+/* Views a TensorView, a torch tensor or a buffer without running Python code. Returns false, with
+ * no exception set, for anything else. The object must outlive the view. */
 bool view_acquire(PyObject *object, struct view *view);
 void view_release(struct view *view);
 
-/* push.c */
+/* dataset.c: WorkerHandle's `open` and `attach`, which return a DatasetHandle. */
+PyObject *dataset_open(struct worker *worker, PyObject *arguments, PyObject *keywords);
+PyObject *dataset_attach(struct worker *worker, PyObject *arguments);
+
+/* push.c: DatasetHandle's `push` and `push_columns`. */
 PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssize_t count,
                        PyObject *names);
 PyObject *dataset_push_columns(struct dataset *self, PyObject *arguments);
 
-/* result.c: takes over the handle. */
+/* result.c: makes a ResultHandle, which owns `handle`. Frees `handle` if that fails. */
 PyObject *result_wrap(struct worker *worker, muster_result *handle);
 
-/* save.c */
+/* save.c: ResultHandle's `write`. */
 PyObject *save_result(struct worker *worker, muster_result *result, PyObject *arguments);
 
-/* batch.c: takes over the batch. */
+/* batch.c: makes what ResultHandle's `read` returns, which owns `batch`. */
 PyObject *batch_to_python(struct muster_batch *batch);
 
 #endif

@@ -8,12 +8,13 @@
 
 enum { PARENT_CHECK_MS = 200, CHILD_CHECK_MS = 10 };
 
-static bool must_fail;
+static bool failure_requested;
 
-static void fail_if_told(int status, void *unused)
+/* An exit handler that turns a status of 0 into 1, if fail_at_exit was called. */
+static void fail_if_requested(int status, void *unused)
 {
     (void)unused;
-    if (status == 0 && must_fail) {
+    if (status == 0 && failure_requested) {
         fflush(NULL);
         _exit(EXIT_FAILURE);
     }
@@ -22,22 +23,23 @@ static void fail_if_told(int status, void *unused)
 static PyObject *fail_at_exit(PyObject *module, PyObject *unused)
 {
     (void)module, (void)unused;
-    must_fail = true;
+    failure_requested = true;
     Py_RETURN_NONE;
 }
 
-struct awaited {
+struct awaited_child {
     pid_t child;
-    int lifeline;
+    int stop_pipe; /* a byte on it tells the child to stop once no rank needs it */
     int64_t timeout_ms;
 };
 
+/* An exit handler. On a status of 0, asks the embedded aggregator to stop and waits for it. */
 static void await_child(int status, void *context)
 {
-    struct awaited awaited = *(const struct awaited *)context;
+    struct awaited_child awaited = *(const struct awaited_child *)context;
     free(context);
     fflush(NULL);
-    if (status != 0 || write(awaited.lifeline, ".", 1) != 1)
+    if (status != 0 || write(awaited.stop_pipe, ".", 1) != 1)
         return;
     for (int64_t deadline = clock_ms() + awaited.timeout_ms; clock_ms() < deadline;) {
         if (waitpid(awaited.child, NULL, WNOHANG) != 0)
@@ -53,10 +55,10 @@ static void await_child(int status, void *context)
 static PyObject *await_child_at_exit(PyObject *module, PyObject *arguments)
 {
     (void)module;
-    struct awaited *awaited = malloc(sizeof *awaited);
+    struct awaited_child *awaited = malloc(sizeof *awaited);
     if (!awaited)
         return PyErr_NoMemory();
-    if (!PyArg_ParseTuple(arguments, "iil", &awaited->child, &awaited->lifeline,
+    if (!PyArg_ParseTuple(arguments, "iil", &awaited->child, &awaited->stop_pipe,
                           &awaited->timeout_ms)) {
         free(awaited);
         return NULL;
@@ -65,7 +67,8 @@ static PyObject *await_child_at_exit(PyObject *module, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
-/* A thread of C, because the Python code may be stuck while it holds the GIL. */
+/* Kills this process once its parent has gone. It is a C thread, because Python code may be stuck
+ * while it holds the GIL. */
 static void *watch_parent(void *parent)
 {
     while (getppid() == *(const pid_t *)parent)
@@ -96,6 +99,6 @@ bool add_process_functions(PyObject *module)
         {"die_with_parent", die_with_parent, METH_VARARGS},
         {NULL},
     };
-    on_exit(fail_if_told, NULL); /* registered first, so that it runs last */
+    on_exit(fail_if_requested, NULL); /* registered first, so that it runs last */
     return PyModule_AddFunctions(module, functions) == 0;
 }

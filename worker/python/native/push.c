@@ -1,13 +1,13 @@
-/* The hot path. Contiguous tensors and plain numbers under plain names go straight to muster_push.
- * For anything else, or anything wrong, Python's _push_any prepares the columns or explains. */
+/* The fast path of `push`. Contiguous tensors and plain numbers under plain names go straight to
+ * muster_push. All else goes to the dataset's `slow_push`, which converts it or raises an error. */
 #include "worker/python/native/native.h"
 
 #include "common/columns/schema.h"
 
-enum { QUICK_COLUMNS = 16, UNKNOWN_ROWS = -1 };
+enum { MAX_FAST_COLUMNS = 16, UNKNOWN_ROWS = -1 };
 
-/* What one column borrows. */
-struct loan {
+/* What one column's pointers point into, for the length of the push. */
+struct column_storage {
     struct view view;
     union {
         int64_t integer;
@@ -16,46 +16,49 @@ struct loan {
     } scalar;
 };
 
-struct quick_push {
+struct fast_push {
     int64_t rows;
     size_t count;
     bool has_id;
-    struct muster_column columns[QUICK_COLUMNS];
-    struct loan loans[QUICK_COLUMNS];
+    struct muster_column columns[MAX_FAST_COLUMNS];
+    struct column_storage storage[MAX_FAST_COLUMNS];
 };
 
-static bool adopt_scalar(PyObject *value, struct loan *loan, struct muster_column *column)
+/* Describes a Python bool, int or float as a column that repeats. False if it is none of them. */
+static bool describe_scalar(PyObject *value, struct column_storage *storage,
+                            struct muster_column *column)
 {
     int overflow = 0;
-    column->data = &loan->scalar;
+    column->data = &storage->scalar;
     column->flags = MUSTER_REPEAT;
     if (PyBool_Check(value)) {
         column->type = MUSTER_BOOL;
-        loan->scalar.truth = value == Py_True;
+        storage->scalar.truth = value == Py_True;
     } else if (PyLong_CheckExact(value)) {
         column->type = MUSTER_I64;
         column->flags |= MUSTER_WIDEN;
-        loan->scalar.integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+        storage->scalar.integer = PyLong_AsLongLongAndOverflow(value, &overflow);
     } else if (PyFloat_CheckExact(value)) {
         column->type = MUSTER_F64;
-        loan->scalar.real = PyFloat_AS_DOUBLE(value);
+        storage->scalar.real = PyFloat_AS_DOUBLE(value);
     }
     return column->type != MUSTER_NULL && !overflow;
 }
 
-/* A tensor that is one row, or alone in a list, lacks the column's outer axes, which have length 1.
- */
-static const int64_t *column_steps(struct view *view, uint32_t ndim)
+/* The view's strides in elements, for a column whose rows have `ndim` axes. A tensor that is one
+ * row, or alone in a list, lacks the column's outer axes, which have length 1. */
+static const int64_t *column_strides(struct view *view, uint32_t ndim)
 {
     int64_t element = (int64_t)type_size(view->type);
-    int axes = (int)MIN(ndim + 1, COUNT_OF(view->steps));
+    int axes = (int)MIN(ndim + 1, COUNT_OF(view->column_strides));
     int lacking = axes - view->ndim;
     for (int axis = 0; axis < axes; axis++)
-        view->steps[axis] = axis < lacking ? 0 : view->strides[axis - lacking] / element;
-    return view->steps;
+        view->column_strides[axis] = axis < lacking ? 0 : view->strides[axis - lacking] / element;
+    return view->column_strides;
 }
 
-static void point_at(struct view *view, struct muster_column *column)
+/* Points the column at the view's data, and at its stream and strides if it is on a GPU. */
+static void set_column_data(struct view *view, struct muster_column *column)
 {
     column->data = view->data;
     if (view->device < 0)
@@ -63,10 +66,11 @@ static void point_at(struct view *view, struct muster_column *column)
     column->flags |= MUSTER_DEVICE;
     column->stream = view->stream;
     if (!view->contiguous)
-        column->strides = column_steps(view, column->ndim);
+        column->strides = column_strides(view, column->ndim);
 }
 
-/* On a GPU, slices such as x[:, 1] and x[:, -1, :] take one copy, as contiguous tensors do. */
+/* Whether one copy can read the view: a contiguous one or, on a GPU, a slice such as x[:, -1, :].
+ */
 static bool takes_one_copy(const struct view *view)
 {
     if (view->contiguous)
@@ -76,8 +80,9 @@ static bool takes_one_copy(const struct view *view)
     return view->device >= 0 && view->strides[0] > 0 && dense_rows;
 }
 
-/* torch may negate lazily, as for the imaginary part of a conjugate, and DLPack cannot say so. */
-static bool may_be_negated(PyObject *value, const struct view *view)
+/* Whether a tensor's memory holds the negatives of its values. torch negates lazily, as for the
+ * imaginary part of a conjugate, and DLPack cannot say so. */
+static bool is_lazily_negated(PyObject *value, const struct view *view)
 {
     static PyObject *is_neg;
     if (view->buffer.obj || !type_is_float(view->type))
@@ -89,15 +94,16 @@ static bool may_be_negated(PyObject *value, const struct view *view)
     return answer == Py_True;
 }
 
-static bool adopt_tensor(struct quick_push *push, PyObject *value, struct view *view,
-                         struct muster_column *column)
+/* Describes a tensor as a column. False if it needs converting, or its count of rows differs. */
+static bool describe_tensor(struct fast_push *push, PyObject *value, struct view *view,
+                            struct muster_column *column)
 {
-    if (!view_acquire(value, view) || !takes_one_copy(view) || may_be_negated(value, view))
+    if (!view_acquire(value, view) || !takes_one_copy(view) || is_lazily_negated(value, view))
         return false;
     column->type = view->type;
     column->flags = view->ndim ? 0 : MUSTER_REPEAT;
     column->ndim = view->ndim ? (uint32_t)view->ndim - 1 : 0;
-    point_at(view, column);
+    set_column_data(view, column);
     if (view->ndim == 0)
         return true;
     column->shape = view->shape + 1;
@@ -105,20 +111,22 @@ static bool adopt_tensor(struct quick_push *push, PyObject *value, struct view *
     return push->rows == view->shape[0];
 }
 
-static bool adopt(struct quick_push *push, const char *name, PyObject *value)
+/* Adds a column to the push. False if the value needs the slow path. */
+static bool add_column(struct fast_push *push, const char *name, PyObject *value)
 {
-    if (push->count == QUICK_COLUMNS)
+    if (push->count == MAX_FAST_COLUMNS)
         return false;
-    struct loan *loan = &push->loans[push->count];
+    struct column_storage *storage = &push->storage[push->count];
     struct muster_column *column = &push->columns[push->count++];
     *column = (struct muster_column){.name = name};
-    loan->view.buffer.obj = NULL;
+    storage->view.buffer.obj = NULL;
     if (PyLong_Check(value) || PyFloat_Check(value))
-        return adopt_scalar(value, loan, column);
-    return adopt_tensor(push, value, &loan->view, column);
+        return describe_scalar(value, storage, column);
+    return describe_tensor(push, value, &storage->view, column);
 }
 
-static bool adopt_named(struct quick_push *push, PyObject *key, PyObject *value)
+/* Adds a column under a name that the user gave. False if the name needs escaping. */
+static bool add_named_column(struct fast_push *push, PyObject *key, PyObject *value)
 {
     Py_ssize_t size = 0;
     const char *name = PyUnicode_Check(key) ? PyUnicode_AsUTF8AndSize(key, &size) : NULL;
@@ -127,23 +135,34 @@ static bool adopt_named(struct quick_push *push, PyObject *key, PyObject *value)
         return false;
     }
     push->has_id |= strcmp(name, DEFAULT_KEY) == 0;
-    return adopt(push, name, value);
+    return add_column(push, name, value);
 }
 
-static bool adopt_all(struct quick_push *push, PyObject *mapping, PyObject *names,
-                      PyObject *const *values, PyObject *ids)
+/* Adds the columns of push's mapping and keywords. False if any needs the slow path. */
+static bool add_arguments(struct fast_push *push, PyObject *mapping, PyObject *names,
+                          PyObject *const *values)
 {
     PyObject *key;
     PyObject *value;
     for (Py_ssize_t at = 0; mapping && PyDict_Next(mapping, &at, &key, &value);)
-        if (!adopt_named(push, key, value))
+        if (!add_named_column(push, key, value))
             return false;
     for (Py_ssize_t i = 0; names && i < PyTuple_GET_SIZE(names); i++)
-        if (!adopt_named(push, PyTuple_GET_ITEM(names, i), values[i]))
+        if (!add_named_column(push, PyTuple_GET_ITEM(names, i), values[i]))
             return false;
-    if (push->count == 0 || push->has_id || ids == Py_None)
-        return push->count > 0;
-    if (!adopt(push, DEFAULT_KEY, ids))
+    return push->count > 0;
+}
+
+/* Puts the ids from `iterate`, if there are any, first among the columns. False if the slow path
+ * has to warn that they are unknown, or refuse the push. The caller releases `*array`. */
+static bool add_batch_ids(struct fast_push *push, const struct push_ids *ids, PyObject **array)
+{
+    if (ids->used || (ids->why_unknown && ids->why_unknown != Py_None))
+        return false;
+    if (!ids->array || ids->array == Py_None)
+        return true;
+    *array = Py_NewRef(ids->array);
+    if (!add_column(push, DEFAULT_KEY, *array))
         return false;
     struct muster_column id = push->columns[push->count - 1];
     memmove(push->columns + 1, push->columns, (push->count - 1) * sizeof id);
@@ -151,6 +170,7 @@ static bool adopt_all(struct quick_push *push, PyObject *mapping, PyObject *name
     return true;
 }
 
+/* Calls muster_push, and records the rows and the use of the batch's ids. */
 static PyObject *send_columns(struct dataset *self, int64_t rows,
                               const struct muster_column *columns, size_t count, bool has_own_id)
 {
@@ -161,48 +181,56 @@ static PyObject *send_columns(struct dataset *self, int64_t rows,
     self->rows_pushed += rows;
     if (has_own_id)
         self->rows_with_own_id += rows;
-    else if (rows && self->spent_ids != Py_None)
-        Py_XSETREF(self->ids, Py_XNewRef(self->spent_ids));
+    else if (rows && self->ids->single_use)
+        self->ids->used = true;
     Py_RETURN_NONE;
+}
+
+/* Passes the dataset and the arguments of `push` to Python's `slow_push`. */
+static PyObject *call_slow_push(struct dataset *self, PyObject *const *arguments, Py_ssize_t count,
+                                PyObject *names)
+{
+    if (!self->slow_push)
+        return raise_invalid("this handle takes only contiguous tensors and plain numbers");
+    PyObject *method = PyMethod_New(self->slow_push, (PyObject *)self);
+    PyObject *outcome =
+        method ? PyObject_Vectorcall(method, arguments, (size_t)count, names) : NULL;
+    Py_XDECREF(method);
+    return outcome;
 }
 
 PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssize_t count,
                        PyObject *names)
 {
-    struct quick_push push;
+    struct fast_push push;
     push.rows = UNKNOWN_ROWS;
     push.count = 0;
     push.has_id = false;
     /* These references keep everything alive while the GIL is released. */
-    PyObject *ids = Py_NewRef(self->ids ? self->ids : Py_None);
+    PyObject *ids = NULL;
     PyObject *mapping =
         count == 1 && PyDict_CheckExact(arguments[0]) ? PyDict_Copy(arguments[0]) : NULL;
-    bool quick =
-        (count == 0 || mapping) && adopt_all(&push, mapping, names, arguments + count, ids);
+    bool fast = (count == 0 || mapping) &&
+                add_arguments(&push, mapping, names, arguments + count) &&
+                (push.has_id || add_batch_ids(&push, self->ids, &ids));
     PyObject *outcome = NULL;
-    if (quick)
+    if (fast)
         outcome = send_columns(self, push.rows == UNKNOWN_ROWS ? 1 : push.rows, push.columns,
                                push.count, push.has_id);
     for (size_t i = 0; i < push.count; i++)
-        view_release(&push.loans[i].view);
+        view_release(&push.storage[i].view);
     Py_XDECREF(mapping);
-    Py_DECREF(ids);
-    if (quick || PyErr_Occurred())
-        return outcome;
-
-    PyObject *slow = PyObject_GetAttrString((PyObject *)self, "_push_any");
-    outcome = slow ? PyObject_Vectorcall(slow, arguments, (size_t)count, names) : NULL;
-    Py_XDECREF(slow);
-    return outcome;
+    Py_XDECREF(ids);
+    return fast || PyErr_Occurred() ? outcome : call_slow_push(self, arguments, count, names);
 }
 
 enum { DATA, SHAPE, OFFSETS, VALID, PARTS };
 
-/* The parts are None, or arrays of the right sizes. Those on the host are contiguous. */
-static bool adopt_prepared(PyObject *prepared, struct muster_column *column, struct view *views)
+/* Reads one of Python's Column tuples, whose four buffers are None or arrays of the right sizes. */
+static bool parse_column(PyObject *tuple, struct muster_column *column, struct view *views)
 {
     PyObject *parts[PARTS];
-    if (!PyArg_ParseTuple(prepared, "sIIIOOOO", &column->name, &column->type, &column->flags,
+    if (!PyArg_ParseTuple(tuple, "sIIIOOOO", &column->name, &column->type, &column->flags,
                           &column->ndim, &parts[DATA], &parts[SHAPE], &parts[OFFSETS],
                           &parts[VALID]))
         return false;
@@ -212,7 +240,7 @@ static bool adopt_prepared(PyObject *prepared, struct muster_column *column, str
             !(view_acquire(parts[i], &views[i]) && (views[i].contiguous || views[i].device >= 0)))
             return raise_invalid("column \"%s\" is not contiguous; make it so", column->name);
     }
-    point_at(&views[DATA], column);
+    set_column_data(&views[DATA], column);
     column->shape = views[SHAPE].data;
     column->offsets = views[OFFSETS].data;
     column->valid = views[VALID].data;
@@ -229,10 +257,10 @@ PyObject *dataset_push_columns(struct dataset *self, PyObject *arguments)
     size_t count = (size_t)PyList_GET_SIZE(list);
     struct muster_column *columns = PyMem_Calloc(count, sizeof *columns);
     struct view *views = PyMem_Calloc(count * PARTS, sizeof *views);
-    bool adopted = (columns && views) || PyErr_NoMemory();
-    for (size_t i = 0; adopted && columns && views && i < count; i++)
-        adopted = adopt_prepared(PyList_GET_ITEM(list, i), &columns[i], views + i * PARTS);
-    PyObject *outcome = adopted ? send_columns(self, rows, columns, count, has_own_id) : NULL;
+    bool parsed = (columns && views) || PyErr_NoMemory();
+    for (size_t i = 0; parsed && columns && views && i < count; i++)
+        parsed = parse_column(PyList_GET_ITEM(list, i), &columns[i], views + i * PARTS);
+    PyObject *outcome = parsed ? send_columns(self, rows, columns, count, has_own_id) : NULL;
     for (size_t i = 0; views && i < count * PARTS; i++)
         view_release(&views[i]);
     PyMem_Free(views);

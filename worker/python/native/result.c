@@ -1,3 +1,4 @@
+/* ResultHandle: a muster_result, which muster.Result and muster.Table hold. */
 #include "worker/python/native/native.h"
 
 #include "common/base/limits.h"
@@ -28,8 +29,8 @@ static void result_dealloc(struct result *self)
     Py_TYPE(self)->tp_free(self);
 }
 
-/* Messages may have been cut short, or come from a peer, so bad bytes are shown and not raised. */
-static PyObject *text_of(const char *text)
+/* A C string as a str, or None. It may be cut short or a peer's, so bad UTF-8 is escaped. */
+static PyObject *text_to_python(const char *text)
 {
     return text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace")
                 : Py_NewRef(Py_None);
@@ -42,14 +43,14 @@ static PyObject *metric_to_python(const struct muster_metric *metric)
         const struct muster_value *value = &metric->values[i];
         Py_ssize_t size = shape_elements(value->shape, value->ndim) * (Py_ssize_t)sizeof(double);
         list_put(&values, i,
-                 Py_BuildValue("NNNy#", text_of(value->part), text_of(value->slice),
+                 Py_BuildValue("NNNy#", text_to_python(value->part), text_to_python(value->slice),
                                list_of_integers(value->shape, value->ndim), value->data, size));
     }
-    return Py_BuildValue("{sN sN si sN sd sl sl sN sN si}", "name", text_of(metric->name),
-                         "expression", text_of(metric->expression), "status", metric->status,
-                         "note", text_of(metric->note), "value", metric->value, "rows_used",
+    return Py_BuildValue("{sN sN si sN sd sl sl sN sN si}", "name", text_to_python(metric->name),
+                         "expression", text_to_python(metric->expression), "status", metric->status,
+                         "note", text_to_python(metric->note), "value", metric->value, "rows_used",
                          metric->rows_used, "rows_ignored", metric->rows_ignored, "values", values,
-                         "json", text_of(metric->json), "promised_by", metric->promised_by);
+                         "json", text_to_python(metric->json), "promised_by", metric->promised_by);
 }
 
 static PyObject *result_summary(struct result *self, PyObject *unused)
@@ -60,22 +61,26 @@ static PyObject *result_summary(struct result *self, PyObject *unused)
     for (size_t i = 0; fields && i < summary->field_count; i++) {
         const struct muster_field *field = &summary->fields[i];
         list_put(&fields, i,
-                 Py_BuildValue("NINiN", text_of(field->name), field->type,
+                 Py_BuildValue("NINiN", text_to_python(field->name), field->type,
                                list_of_integers(field->shape, field->ndim), field->parent,
                                PyBool_FromLong(field->has_missing)));
     }
     PyObject *metrics = PyList_New((Py_ssize_t)summary->metric_count);
     for (size_t i = 0; metrics && i < summary->metric_count; i++)
         list_put(&metrics, i, metric_to_python(&summary->metrics[i]));
+    PyObject *codes = PyList_New((Py_ssize_t)summary->warning_count);
+    for (size_t i = 0; codes && i < summary->warning_count; i++)
+        list_put(&codes, i, PyLong_FromUnsignedLong(summary->warning_codes[i]));
 
-#define TEXT(name) #name, text_of(summary->name)
+#define TEXT(name) #name, text_to_python(summary->name)
 #define NUMBER(name) #name, summary->name
 #define NUMBERS(one) #one "s", list_of_integers(summary->one##s, summary->one##_count)
-    return Py_BuildValue("{sN sN sN sl sl sl sl sl sN sN sN sN sN sN}", TEXT(name), TEXT(problem),
-                         TEXT(warning), NUMBER(step), NUMBER(generation), NUMBER(rows),
-                         NUMBER(duplicates), NUMBER(conflicts), NUMBERS(missing_rank),
+    return Py_BuildValue("{sN sN sN sl sl sl sl sl sN sN sN sN sN sN sN}", TEXT(name),
+                         TEXT(problem), TEXT(warning), NUMBER(step), NUMBER(generation),
+                         NUMBER(rows), NUMBER(duplicates), NUMBER(conflicts), NUMBERS(missing_rank),
                          NUMBERS(pending_rank), NUMBERS(missing_id), "complete",
-                         PyBool_FromLong(summary->complete), "fields", fields, "metrics", metrics);
+                         PyBool_FromLong(summary->complete), "fields", fields, "metrics", metrics,
+                         "warning_codes", codes);
 }
 
 static PyObject *result_read(struct result *self, PyObject *arguments)
@@ -104,9 +109,6 @@ static PyObject *result_write(struct result *self, PyObject *arguments)
 
 #define STREAM_CAPSULE "arrow_array_stream"
 
-/* Parts are only for show. The JSON has the whole value. */
-enum { MAX_PUBLISHED_PARTS = 64 };
-
 static void free_stream(PyObject *capsule)
 {
     struct ArrowArrayStream *stream = PyCapsule_GetPointer(capsule, STREAM_CAPSULE);
@@ -115,9 +117,10 @@ static void free_stream(PyObject *capsule)
     free(stream);
 }
 
-static PyObject *result_stream(struct result *self, PyObject *unused)
+/* The Arrow PyCapsule protocol, which lets a producer ignore the requested schema. */
+static PyObject *result_stream(struct result *self, PyObject *arguments, PyObject *keywords)
 {
-    (void)unused;
+    (void)arguments, (void)keywords;
     struct ArrowArrayStream *stream = calloc(1, sizeof *stream);
     PyObject *capsule =
         stream ? PyCapsule_New(stream, STREAM_CAPSULE, free_stream) : PyErr_NoMemory();
@@ -148,7 +151,10 @@ static PyObject *result_eval(struct result *self, PyObject *arguments)
     return done ? result_wrap(self->worker, further) : NULL;
 }
 
-/* The names are borrowed from the list of (name, number). */
+/* A published metric's parts serve only the dashboard. Its JSON has the whole value. */
+enum { MAX_PUBLISHED_PARTS = 64 };
+
+/* Reads a list of (name, number) into `parts`, which borrow the names and point into `numbers`. */
 static bool parse_parts(PyObject *list, struct muster_value *parts, double *numbers, size_t *count)
 {
     *count = list ? (size_t)PyList_GET_SIZE(list) : 0;
@@ -185,7 +191,7 @@ static PyMethodDef methods[] = {
     {"summary", AS_METHOD(result_summary), METH_NOARGS},
     {"read", AS_METHOD(result_read), METH_VARARGS},
     {"write", AS_METHOD(result_write), METH_VARARGS},
-    {"stream", AS_METHOD(result_stream), METH_NOARGS},
+    {"__arrow_c_stream__", AS_METHOD(result_stream), METH_VARARGS | METH_KEYWORDS},
     {"eval", AS_METHOD(result_eval), METH_VARARGS},
     {"publish", AS_METHOD(result_publish), METH_VARARGS | METH_KEYWORDS},
     {NULL},
@@ -193,7 +199,7 @@ static PyMethodDef methods[] = {
 
 PyTypeObject result_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "muster._native.Result",
+    .tp_name = "muster._native.ResultHandle",
     .tp_basicsize = sizeof(struct result),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_dealloc = (destructor)result_dealloc,

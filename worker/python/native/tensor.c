@@ -1,4 +1,4 @@
-/* Finds the numbers in other libraries' objects, through DLPack or the buffer protocol. */
+/* TensorView: the numbers in another library's array, found by DLPack or the buffer protocol. */
 #include "worker/python/native/native.h"
 
 #include "common/columns/column.h"
@@ -13,7 +13,8 @@ struct tensor {
     PyObject *owner; /* the object viewed, or its capsule, which frees the tensor when it goes */
 };
 
-static uint32_t type_of(unsigned code, size_t size)
+/* The column type for a DLPack type code and a size in bytes, or MUSTER_NULL if there is none. */
+static uint32_t column_type_of(unsigned code, size_t size)
 {
     static const uint8_t types[][4] = {
         [DL_INT] = {MUSTER_I8, MUSTER_I16, MUSTER_I32, MUSTER_I64},
@@ -26,7 +27,8 @@ static uint32_t type_of(unsigned code, size_t size)
     return known ? types[code][__builtin_ctzl(size)] : MUSTER_NULL;
 }
 
-/* `strides` may be NULL, and counts in units of `unit` bytes. */
+/* Sets the view's shape and strides. `strides` is NULL or counts in units of `unit` bytes.
+ * Returns false if Muster cannot carry the view's type or its count of axes. */
 static bool set_layout(struct view *view, int ndim, const int64_t *shape, const int64_t *strides,
                        int64_t unit)
 {
@@ -53,11 +55,12 @@ static bool view_dlpack(const struct dl_tensor *tensor, struct view *view)
     view->data = tensor->data ? (const uint8_t *)tensor->data + tensor->byte_offset : NULL;
     view->device = host ? -1 : tensor->device_id;
     bool whole_bytes = tensor->lanes == 1 && tensor->bits % 8 == 0;
-    view->type = whole_bytes ? type_of(tensor->code, tensor->bits / 8) : MUSTER_NULL;
+    view->type = whole_bytes ? column_type_of(tensor->code, tensor->bits / 8) : MUSTER_NULL;
     return set_layout(view, tensor->ndim, tensor->shape, tensor->strides, tensor->bits / 8);
 }
 
-/* Only a type's own table counts. A subclass may keep its numbers somewhere else entirely. */
+/* A type's DLPack C exchange functions, or NULL. Inherited ones are ignored, since a subclass may
+ * keep its numbers elsewhere. */
 static const struct dl_exchange_api *exchange_api_of(PyTypeObject *type)
 {
     static PyTypeObject *last_type;
@@ -98,7 +101,7 @@ static bool view_by_buffer(PyObject *object, struct view *view)
     view->type = MUSTER_NULL;
     for (unsigned code = 0; format[0] && !format[1] && code < COUNT_OF(letters); code++)
         if (letters[code] && strchr(letters[code], format[0]))
-            view->type = type_of(code, (size_t)buffer->itemsize);
+            view->type = column_type_of(code, (size_t)buffer->itemsize);
     view->data = buffer->buf;
     view->device = -1;
     return set_layout(view, buffer->ndim, buffer->shape, buffer->strides, 1);
@@ -130,7 +133,7 @@ void view_release(struct view *view)
         PyBuffer_Release(&view->buffer);
 }
 
-/* With a stream, the producer makes that stream wait until the tensor is ready. */
+/* Calls the object's __dlpack__, which makes `stream`, if given, wait until the tensor is ready. */
 static PyObject *export_capsule(PyObject *object, void *stream)
 {
     PyObject *method = PyObject_GetAttrString(object, "__dlpack__");
@@ -154,6 +157,7 @@ static PyObject *export_capsule(PyObject *object, void *stream)
     return capsule;
 }
 
+/* Views an object through its __dlpack__ method. Returns false with an exception set. */
 static bool view_by_capsule(PyObject *object, void *stream, struct tensor *self)
 {
     int device_type = DL_CPU;
@@ -221,7 +225,7 @@ static PyMethodDef methods[] = {{"describe", AS_METHOD(tensor_describe), METH_NO
 
 PyTypeObject tensor_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "muster._native.Tensor",
+    .tp_name = "muster._native.TensorView",
     .tp_basicsize = sizeof(struct tensor),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = tensor_new,

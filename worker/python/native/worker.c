@@ -1,7 +1,8 @@
+/* WorkerHandle: one connection to an aggregator, and how calls on it release the GIL. */
 #include "worker/python/native/native.h"
 
-/* A waiting call looks at `closing` ten times a second. */
-enum { EVICTION_MS = 5000 };
+/* How long `close` waits for other threads' calls, which check `closing` ten times a second. */
+enum { INTERRUPT_TIMEOUT_MS = 5000 };
 
 bool call_begin(struct call *call, struct worker *worker)
 {
@@ -9,7 +10,7 @@ bool call_begin(struct call *call, struct worker *worker)
         raise_error(&(struct muster_error){MUSTER_E_DISCONNECTED, "this worker has been closed"});
         return false;
     }
-    worker->calls++;
+    worker->active_calls++;
     call->worker = worker;
     call->thread = PyEval_SaveThread();
     return true;
@@ -18,10 +19,10 @@ bool call_begin(struct call *call, struct worker *worker)
 bool call_end(struct call *call, int status)
 {
     PyEval_RestoreThread(call->thread);
-    call->worker->calls--;
+    call->worker->active_calls--;
     if (status == 0)
         return true;
-    call->worker->raised |= 1U << -status % 32;
+    call->worker->raised_statuses |= 1U << -status % 32;
     raise_error(&call->error);
     return false;
 }
@@ -60,23 +61,25 @@ static PyObject *worker_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     options.context = self;
 
     struct call call = {self, PyEval_SaveThread()};
-    self->calls++;
+    self->active_calls++;
     if (!call_end(&call, muster_connect(&options, &self->handle, &call.error)))
         Py_CLEAR(self);
     return (PyObject *)self;
 }
 
-/* Interrupts other threads' calls, since the handles that they use are about to go. */
-static bool evict_callers(struct worker *self)
+/* Interrupts other threads' calls, whose handles are about to be freed. Returns whether all ended.
+ */
+static bool interrupt_active_calls(struct worker *self)
 {
     self->closing = true;
-    for (int64_t deadline = clock_ms() + EVICTION_MS; self->calls && clock_ms() < deadline;) {
+    for (int64_t deadline = clock_ms() + INTERRUPT_TIMEOUT_MS;
+         self->active_calls && clock_ms() < deadline;) {
         PyThreadState *thread = PyEval_SaveThread();
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
         PyEval_RestoreThread(thread);
     }
     self->closing = false;
-    return self->calls == 0;
+    return self->active_calls == 0;
 }
 
 static PyObject *worker_close(struct worker *self, PyObject *arguments)
@@ -84,7 +87,7 @@ static PyObject *worker_close(struct worker *self, PyObject *arguments)
     int64_t timeout_ms;
     if (!PyArg_ParseTuple(arguments, "l", &timeout_ms))
         return NULL;
-    if (!evict_callers(self))
+    if (!interrupt_active_calls(self))
         return raise_invalid("cannot close the worker while another thread is using it");
     muster_worker *handle = self->handle;
     self->handle = NULL;
@@ -92,8 +95,8 @@ static PyObject *worker_close(struct worker *self, PyObject *arguments)
     PyThreadState *thread = PyEval_SaveThread();
     int status = muster_close(handle, timeout_ms, &error);
     PyEval_RestoreThread(thread);
-    bool old_news = status != MUSTER_E_TIMEOUT && self->raised & 1U << -status % 32;
-    if (status != 0 && (!old_news || PyErr_Occurred()))
+    bool already_raised = status != MUSTER_E_TIMEOUT && self->raised_statuses & 1U << -status % 32;
+    if (status != 0 && (!already_raised || PyErr_Occurred()))
         return raise_error(&error);
     Py_RETURN_NONE;
 }
@@ -136,6 +139,8 @@ struct muster_metric_spec *parse_metrics(PyObject *list)
 }
 
 static PyMethodDef methods[] = {
+    {"open", AS_METHOD(dataset_open), METH_VARARGS | METH_KEYWORDS},
+    {"attach", AS_METHOD(dataset_attach), METH_VARARGS},
     {"close", AS_METHOD(worker_close), METH_VARARGS},
     {"stats", AS_METHOD(worker_stats), METH_NOARGS},
     {NULL},
@@ -143,7 +148,7 @@ static PyMethodDef methods[] = {
 
 PyTypeObject worker_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "muster._native.Worker",
+    .tp_name = "muster._native.WorkerHandle",
     .tp_basicsize = sizeof(struct worker),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = worker_new,

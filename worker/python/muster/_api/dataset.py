@@ -1,132 +1,45 @@
-"""One rank's side of one pass."""
+"""Dataset: one rank's side of one pass."""
 
 import contextlib
 import functools
-import multiprocessing
-import numbers
-import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from types import TracebackType
-from typing import Any, Literal, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from muster import _native, _session
-from muster._base import deadlines as _waiting
+from muster._api.pushing import convert_and_push, merge_arguments
+from muster._base import deadlines
+from muster._base.arguments import check_integer, check_name
 from muster._base.column_types import Array
-from muster._base.errors import Error, Incomplete, Invalid, Timeout, tell, to_message, warn
-from muster._convert.cells import simplify
-from muster._convert.columns import Batch
-from muster._evaluator.parent import Work
-from muster._files import saving as _save
-from muster._results.result import SAVE, Function, Metrics, Result, split_metrics
+from muster._base.errors import Error, Incomplete, Invalid, Timeout
+from muster._base.messages import log, to_c_string
+from muster._convert import metric_values
+from muster._evaluator.evaluator import Work
+from muster._evaluator.publishing import publish_failure, publish_value
+from muster._native import DEFAULT_KEY, DatasetHandle, ResultHandle
+from muster._results.metric_forms import Function
+from muster._results.result import Result, issue_warnings
 from muster._results.table import Table
-from muster._samples.torch_loaders import Samples, why_ids_are_unknown
+from muster._samples.id_supply import IdSupply
+from muster._session import Session
 
 T = TypeVar("T")
 
-_ON_CONFLICT = {None: 0, "warn": 1, "error": 2}
-_DEFAULT_KEY: Any = ()
-_SPENT = object()  # in `_ids`: this batch's have been used. A str there says why there are none.
+MAX_ROWS = 2**32 - 1
 
 
-def open(
-    name: str,
-    metrics: Metrics | None = None,
-    *,
-    step: int | None = None,
-    key: str | Sequence[str] | None = _DEFAULT_KEY,
-    expected_rows: int | None = None,
-    ranks: int | None = None,
-    resume: bool = False,
-    on_conflict: Literal["warn", "error"] | None = None,
-    save: str | os.PathLike[str] | None = None,
-    join_timeout: float = 600,
-    metric_timeout: float = 3600,
-) -> "Dataset":
-    """Begins this rank's part of a pass. It waits for no other rank.
+class DatasetSpec(NamedTuple):
+    """The options of `open` that a Dataset goes on to use."""
 
-    Args:
-        name: With `step`, what the ranks know the dataset by.
-        metrics: By name, expressions such as "auroc(score, label)" or functions of the Table.
-        step: By default, this process's nth open of the name is step n, from 0.
-        key: The column or columns that identify a row: by default "id", if that is pushed.
-            None keeps every row.
-        expected_rows: Any other count of distinct rows makes the dataset incomplete.
-        ranks: How many ranks open it: by default, all.
-        resume: Begin with the rows of the last run of this name and step, which must be given.
-            `present_ids` says which those are.
-        on_conflict: What to do about rows with one key that differ. By default they are a warning
-            while padding could explain them, and beyond that an error.
-        save: A file to write at the seal, as Table.save does.
-        join_timeout: The seconds that a rank may take to connect.
-        metric_timeout: The seconds that each Python metric may run for.
-    """
-    if not isinstance(name, str) or not name.isprintable():
-        raise Invalid(f"a dataset's name must be printable text, not {name!r}")
-    if on_conflict not in _ON_CONFLICT:
-        raise Invalid(f"on_conflict must be 'warn', 'error' or None, not {on_conflict!r}")
-    step = _whole(step, "step", 0, 2**63 - 1)
-    expected_rows = _whole(expected_rows, "expected_rows", 0, 2**32 - 1)
-    join_timeout = _waiting.seconds(join_timeout, "join_timeout")
-    key_names = _key_names(key)
-    expressions, functions = split_metrics(metrics)
-    work = Work(max(_waiting.seconds(metric_timeout, "metric_timeout"), 0.001))
-    work.save = None if save is None else _save.check_format(save)
-
-    session = _session.current()
-    if ranks is None:
-        session.check_not_stranded()
-    if work.save and multiprocessing.current_process().daemon:
-        warn("a pool may end this process before it has saved; result() waits for the file")
-    ranks = _whole(ranks, "ranks", 1, session.world_size) or session.world_size
-    # Rank 0 does the work if it writes, and otherwise the first to open. Only the seal tells which.
-    if session.rank == 0 or ranks < session.world_size:
-        for metric_name, function in functions.items():
-            work.add(metric_name, function)
-        if work.save:
-            work.add(SAVE, functools.partial(Table.save, path=_save.check_path(work.save)))
-
-    dataset = Dataset()
-    dataset.step, dataset.generation, leads = dataset._open(
-        session.worker,
-        name,
-        expressions,
-        key_names,
-        -1 if step is None else step,
-        ranks,
-        _ON_CONFLICT[on_conflict],
-        max(_waiting.milliseconds(join_timeout), 1),
-        resume,
-    )
-    session.most_ranks = max(session.most_ranks, ranks)
-    session.join_timeout = max(session.join_timeout, join_timeout)
-    owns = work.code and (session.rank == 0 or leads)
-    dataset._begin(
-        session, name, key_names, ranks, expected_rows, functions, work if owns else None
-    )
-    return dataset
+    name: str
+    key: tuple[str, ...] | None  # () for the default
+    ranks: int
+    functions: dict[str, Function]  # the Python metrics
+    work: Work | None  # for this rank's evaluator
 
 
-def _whole(value: Any, what: str, lowest: int, highest: int) -> int | None:
-    if value is None:
-        return None
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, numbers.Integral) or not lowest <= int(number) <= highest:
-        raise Invalid(f"{what} must be a whole number from {lowest} to {highest}, not {value!r}")
-    return int(number)
-
-
-def _key_names(key: str | Sequence[str] | None) -> tuple[str, ...] | None:
-    if key is None:
-        return None
-    names = tuple(key) if isinstance(key, list | tuple) else (key,)
-    if not all(isinstance(name, str) and name.isprintable() for name in names):
-        raise Invalid(f"key must be a column's name, a list of names, or None, not {key!r}")
-    return names
-
-
-class _Batches(Iterator[T]):
-    """With the loader's length, for progress bars."""
+class _SizedIterator(Iterator[T]):
+    """An iterator of a loader's batches that also has the loader's length, for progress bars."""
 
     def __init__(self, batches: Iterator[T], loader: Any) -> None:
         self._batches, self._loader = batches, loader
@@ -141,46 +54,26 @@ class _Batches(Iterator[T]):
         return True
 
 
-class Dataset(_native.Dataset):
+class Dataset:
     """What `muster.open` returns. Leaving its `with` block finishes it; an error aborts it."""
 
-    name: str
-    step: int
-    generation: int
-
-    def _begin(
-        self,
-        session: _session.Session,
-        name: str,
-        key: tuple[str, ...] | None,
-        ranks: int,
-        expected_rows: int | None,
-        functions: dict[str, Function],
-        work: Work | None,
-    ) -> None:
-        self.name = name
-        self._title = f'dataset "{name}" (step {self.step})'
-        self._session, self._ranks, self._functions, self._work = session, ranks, functions, work
-        self._key = ("id",) if key == () else key or ()
-        self._expected_rows = expected_rows
-        self._batch_ids: Array | None = None
-        self._samples_given = 0
-        self._samples_in_all: int | None = None
-        self._iterated: Any = None
+    def __init__(self, handle: DatasetHandle, session: Session, spec: DatasetSpec) -> None:
+        self.name = spec.name
+        self.step, self.generation, _ = handle.info()
+        self._handle, self._session, self._spec = handle, session, spec
+        self._title = f'dataset "{self.name}" (step {self.step})'
+        self._id_supply = IdSupply(handle.ids, self.key, spec.ranks)
+        self._has_expected_rows = False
         self._result: Result | None = None
-        session.unfinished[id(self)] = self, self._title
-        with contextlib.ExitStack() as unless_begun:
-            unless_begun.push(self.__exit__)
-            if expected_rows is not None:
-                self._expect(expected_rows)
-            for promised in work.code if work else ():
-                self._promise(promised)
-            if work and session.rank == 0:
-                session.evaluator.warm_up(work)
-            unless_begun.pop_all()
+        # Not a method of this object, since a cycle would delay freeing the handle.
+        handle.slow_push = functools.partial(convert_and_push, session, self._id_supply)
+        # The C method hides the one below, so that a push of plain tensors runs no Python.
+        self.push = handle.push  # type: ignore[method-assign]
+        session.unfinished[handle] = self._title
 
     def __repr__(self) -> str:
-        return f"<muster.Dataset {self.name!r} step {self.step}: {self._rows_pushed} rows pushed>"
+        rows = self._handle.rows_pushed
+        return f"<muster.Dataset {self.name!r} step {self.step}: {rows} rows pushed>"
 
     def __enter__(self) -> "Dataset":
         return self
@@ -191,13 +84,22 @@ class Dataset(_native.Dataset):
         if error is not None:
             with contextlib.suppress(Error):
                 self.abort(f"{type(error).__name__}: {error}")
-        elif id(self) in self._session.unfinished:
+        elif self._is_unfinished:
             self.finish()
+
+    @property
+    def _is_unfinished(self) -> bool:
+        return self._handle in self._session.unfinished
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The names of the columns that identify a row: none, if it was opened with key=None."""
+        return (DEFAULT_KEY,) if self._spec.key == () else self._spec.key or ()
 
     @property
     def ids(self) -> Array | None:
         """The ids of the batch that `iterate` gave last, where it knows them."""
-        return self._batch_ids
+        return self._id_supply.batch_ids
 
     def iterate(self, loader: Iterable[T], *, expect: bool = True) -> Iterator[T]:
         """Yields a DataLoader's batches, and gives each push its samples' indices as "id".
@@ -208,150 +110,117 @@ class Dataset(_native.Dataset):
         It also has the dataset expect one row for each sample. Pass `expect=False` to skip or drop
         some on purpose.
         """
-        return _Batches(self._iterate(loader, expect and len(self._key) == 1), loader)
+        expect = expect and len(self.key) == 1 and not self._has_expected_rows
+        return _SizedIterator(self._id_supply.iterate(loader, expect), loader)
 
-    def _iterate(self, loader: Iterable[T], expect: bool) -> Iterator[T]:
-        uses_ids = "id" in self._key
-        unknown = why_ids_are_unknown(loader)
-        self._ids = unknown if uses_ids else None
-        try:
-            yield from loader if unknown else self._iterate_samples(loader, uses_ids, expect)
-        finally:
-            self._spent_ids = self._batch_ids = None
-            if uses_ids and not unknown:
-                self._ids = "it has ended; does something read ahead of the loop, or push after it?"
+    def push(self, columns: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        """Adds a batch of rows, given as a mapping or as keywords, and returns at once.
 
-    def _iterate_samples(self, loader: Any, uses_ids: bool, expect: bool) -> Iterator[Any]:
-        samples = Samples(loader, self._ranks)
-        # The indices of a second dataset would collide with those of the first.
-        if self._iterated is not None and self._iterated is not loader.dataset and uses_ids:
-            self._samples_in_all = None
-            self._ids = "it has already given the indices of another dataset"
-            yield from loader
-            return
-        self._iterated = loader.dataset
-        if expect and self._expected_rows is None:
-            self._samples_in_all = samples.total
-            if samples.total is None:
-                warn(
-                    "iterate cannot tell from this sampler how many rows all ranks will push, so "
-                    "lost rows would go unnoticed; pass expected_rows= to open, or expect=False"
-                )
-        if samples.same_on_every_rank and uses_ids:
-            warn(
-                "this loader is not shared out among the ranks, so iterate takes them all to hold "
-                "the same dataset; use a DistributedSampler or, if each has its own, push id="
-            )
-        # With a key of several columns, one batch may well take several pushes.
-        self._spent_ids = _SPENT if self._key == ("id",) else None
-        for batch, self._batch_ids in samples:
-            self._ids = self._batch_ids if uses_ids else None
-            self._samples_given += len(self._batch_ids)
-            yield batch
+        Each value holds one entry for each row: a tensor, an array, a list, or a dict of those.
+        Numbers, strings and 0-d tensors repeat for every row. Everything is copied, so it may be
+        reused. A push that fails leaves nothing behind.
+        """
+        self._handle.push(columns, **named)
 
     def push_row(self, record: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Adds one row, whatever its values are."""
-        self._push_values({key: [value] for key, value in _merge(record, named).items()})
+        columns = {key: [value] for key, value in merge_arguments(record, named).items()}
+        convert_and_push(self._session, self._id_supply, self._handle, columns)
 
-    def _push_any(self, columns: Mapping[str, Any] | None = None, /, **named: Any) -> None:
-        """Where `push` turns for all that it does not handle in C."""
-        self._push_values(_merge(columns, named))
+    def expect(self, rows: int) -> None:
+        """Sets open's `expected_rows` later, at any time before this rank finishes."""
+        self._handle.expect(check_integer(rows, "rows", 0, MAX_ROWS))
+        self._has_expected_rows = True
 
-    def _push_values(self, values: dict[Any, Any]) -> None:
-        batch = Batch()
-        batch.add(values)
-        rows = batch.count_rows()
-        if isinstance(self._ids, str) and "keep" in values and self._samples_given:
-            self._ids = None  # a dummy batch after the last real one needs no ids
-        if "id" not in values and rows != 0 and (ids := self._take_ids(rows)) is not None:
-            rows, given = len(ids), batch.columns
-            batch.columns = []
-            batch.add({"id": ids})
-            batch.columns += given
-        foreign = batch.borrow_tensors()
-        self._push_columns(1 if rows is None else rows, batch.columns, "id" in values)
-        if foreign:
-            self._session.keep_until_stored(foreign)
+    def promise(self, name: str) -> None:
+        """Says, before this rank finishes, that it will `publish` a metric. Results wait for it."""
+        check_name(name, "metric")
+        self._handle.promise(name)
 
-    def _take_ids(self, rows: int | None) -> Array | None:
-        ids = self._ids
-        if isinstance(ids, str):
-            self._ids = None
-            warn(f"iterate cannot supply ids, so push id=, or padding will be counted: {ids}")
-            return None
-        if ids is _SPENT:
-            raise Invalid(
-                "this batch has been pushed already; put all its columns in one push, or give "
-                "each push its own id=, which you can take from out.ids"
-            )
-        if ids is not None and rows not in (None, len(ids)):
-            raise Invalid(
-                f"the batch has {len(ids)} samples but the push has {rows} rows, so iterate cannot "
-                "say which is which; pass id=, which you can take from out.ids"
-            )
-        return ids  # type: ignore[no-any-return]
+    def publish(self, name: str, function: Function, timeout: float | None = None) -> None:
+        """Waits for all ranks' rows, and gives a promised metric the value of `function(table)`.
+
+        The function runs in this process, so it need not pickle. If it raises, so does this call,
+        and the metric is a MetricError on every rank.
+        """
+        self._check_finished()
+        wait = functools.partial(self._handle.wait, unpublished=True)
+        sealed = deadlines.wait_with_reports(wait, deadlines.check_timeout(timeout))
+        try:
+            publish_value(sealed, name, metric_values.dumps(function(Table(sealed))))
+        except BaseException as error:
+            note = f"{name} failed on rank {self._session.rank}: {error!r}"
+            with contextlib.suppress(Error):
+                publish_failure(sealed, name, note)
+            raise
 
     def present_ids(self, timeout: float | None = None) -> frozenset[Any]:
         """The keys of the rows that `resume` carried over: the same on every rank, at any time.
 
         A key of several columns gives tuples.
         """
-        kept = self._kept(_waiting.milliseconds(_waiting.seconds(timeout)))
-        table = Table(kept, kept.summary())
+        timeout_ms = deadlines.milliseconds(deadlines.check_timeout(timeout))
+        table = Table(self._handle.resumed_rows(timeout_ms))
         if not len(table):
             return frozenset()
-        columns = [table[name] for name in self._key]
+        columns = [table[name] for name in self.key]
         parts = [column if isinstance(column, list) else column.tolist() for column in columns]
         return frozenset(parts[0] if len(parts) == 1 else zip(*parts, strict=True))
 
     def flush(self, timeout: float | None = None) -> None:
         """Waits until the aggregator has stored what this rank has pushed."""
-        _waiting.patiently(self._flush, _waiting.seconds(timeout))
+        deadlines.wait_with_reports(self._handle.flush, deadlines.check_timeout(timeout))
 
     def finish(self) -> None:
         """Says that this rank has no more rows. It waits for no other rank."""
-        if self._session.unfinished.pop(id(self), None) is None:
-            self._finish()  # does nothing, or says that it was aborted
+        if self._session.unfinished.pop(self._handle, None) is None:
+            self._handle.finish()  # does nothing, or says that it was aborted
             return
         try:
             self._expect_samples()
-            self._finish()
+            self._handle.finish()
         finally:
-            if self._work:
-                self._session.evaluator.watch(self, self._title, self._work)
+            if self._spec.work:
+                self._session.evaluator.schedule(self._handle, self._title, self._spec.work)
 
     def _expect_samples(self) -> None:
-        if self._samples_in_all is None:
+        """Expects a row for each sample that `iterate` counted, unless the pushes made more."""
+        total = self._id_supply.expected_total
+        if total is None or self._has_expected_rows:
             return
-        own_keys = self._rows_with_own_id if self._key == ("id",) else self._rows_pushed
-        if own_keys <= self._samples_given:
-            self._expect(self._samples_in_all)
+        rows_with_own_key = (
+            self._handle.rows_with_own_id
+            if self.key == (DEFAULT_KEY,)
+            else self._handle.rows_pushed
+        )
+        if rows_with_own_key <= self._id_supply.samples_yielded:
+            self._handle.expect(total)
         else:
-            tell(
+            log(
                 f"{self._title} has more rows than samples, so lost rows would go unnoticed; pass "
                 "expected_rows= to open, or expect=False to iterate"
             )
 
     def abort(self, reason: str = "") -> None:
         """Gives up, so that the ranks that wait are told at once."""
-        if self._session.unfinished.pop(id(self), None) is not None:
-            if self._work:
-                self._session.evaluator.note_unsaved(
-                    self._work, f"{self._title} was aborted: {reason}"
+        if self._session.unfinished.pop(self._handle, None) is not None:
+            if self._spec.work:
+                self._session.evaluator.report_unsaved(
+                    self._spec.work, f"{self._title} was aborted: {reason}"
                 )
-            self._abort(to_message(str(reason)))
+            self._handle.abort(to_c_string(str(reason)))
 
     def done(self) -> bool:
         """Whether `result` would return, or raise, without waiting."""
         try:
             self.result(timeout=0)
         except Error as error:
-            return not isinstance(error, Timeout) and id(self) not in self._session.unfinished
+            return not isinstance(error, Timeout) and not self._is_unfinished
         return True
 
     def peek(self) -> Result:
         """A result of the rows that have arrived so far, labelled partial."""
-        return Result(self._wait(0, partial=True), self._functions)
+        return Result(self._handle.wait(0, partial=True), self._spec.functions)
 
     def result(self, timeout: float | None = None, *, partial: bool = False) -> Result:
         """Waits for all ranks and metrics. Any ranks may ask, or none.
@@ -362,49 +231,36 @@ class Dataset(_native.Dataset):
         """
         if self._result is not None:
             return self._result
-        if id(self) in self._session.unfinished:
-            raise Invalid(
-                f"this rank has not finished {self._title}, so it would wait for itself; ask after "
-                "the `with` block or finish(), or peek()"
-            )
-        native = self._wait_for(_waiting.seconds(timeout), partial)
-        result = Result(native, self._functions)
-        for line in result._warnings():
-            warn(line)
+        self._check_finished()
+        handle = self._wait_for_result(deadlines.check_timeout(timeout), partial)
+        result = Result(handle, self._spec.functions)
+        issue_warnings(result)
         if result.complete and not partial:
             self._result = result
         return result
 
-    def _wait_for(self, timeout: float, partial: bool) -> _native.Result:
+    def _check_finished(self) -> None:
+        if self._is_unfinished:
+            raise Invalid(
+                f"this rank has not finished {self._title}, so it would wait for itself; ask after "
+                "the `with` block or finish(), or peek()"
+            )
+
+    def _wait_for_result(self, timeout: float, partial: bool) -> ResultHandle:
+        """Waits for a complete result or, with `partial`, settles for what there is in the end."""
         deadline = time.monotonic() + timeout
         try:
-            return _waiting.patiently(self._wait, timeout)
+            return deadlines.wait_with_reports(self._handle.wait, timeout)
         except Error as error:
             if partial:  # other ranks may still be adding to it
                 left = max(deadline - time.monotonic(), 0)
-                return self._wait(_waiting.milliseconds(left), partial=True)
+                return self._handle.wait(deadlines.milliseconds(left), partial=True)
             if isinstance(error, Incomplete):
-                summary = self._wait(0, partial=True).summary()
-                error.missing_ranks, error.missing_ids = (
-                    summary["missing_ranks"],
-                    summary["missing_ids"],
-                )
+                summary = self._handle.wait(0, partial=True).summary()
+                error.missing_ranks = summary["missing_ranks"]
+                error.missing_ids = summary["missing_ids"]
             raise
 
     def stats(self) -> dict[str, Any]:
         """This rank's transport and counters, over all its datasets."""
         return self._session.worker.stats()
-
-
-def _merge(given: Mapping[str, Any] | None, named: dict[str, Any]) -> dict[Any, Any]:
-    try:
-        values = {} if given is None else simplify(given)
-    except TypeError as error:
-        raise Invalid(f"a push takes keywords or a mapping of columns: {error}") from error
-    if not isinstance(values, dict):
-        raise Invalid(
-            f"a push takes keywords or a mapping of columns, not a {type(given).__name__}"
-        )
-    if twice := values.keys() & named.keys():
-        raise Invalid(f'column "{twice.pop()}" is in the push twice')
-    return values | named

@@ -6,30 +6,34 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from muster._native import COLUMN_FLAGS, COLUMN_TYPES
+
 Array = npt.NDArray[Any]
 
-RAGGED, REPEAT, WIDEN = 1, 2, 4
+RAGGED, REPEAT, WIDEN = COLUMN_FLAGS["RAGGED"], COLUMN_FLAGS["REPEAT"], COLUMN_FLAGS["WIDEN"]
 
 
 class Type(enum.IntEnum):
-    NULL = 0
-    BOOL = 1
-    I8 = 2
-    I16 = 3
-    I32 = 4
-    I64 = 5
-    U8 = 6
-    U16 = 7
-    U32 = 8
-    U64 = 9
-    F16 = 10
-    BF16 = 11
-    F32 = 12
-    F64 = 13
-    TEXT = 14
-    BYTES = 15
-    JSON = 16
-    DICT = 17
+    """enum muster_type."""
+
+    NULL = COLUMN_TYPES["NULL"]
+    BOOL = COLUMN_TYPES["BOOL"]
+    I8 = COLUMN_TYPES["I8"]
+    I16 = COLUMN_TYPES["I16"]
+    I32 = COLUMN_TYPES["I32"]
+    I64 = COLUMN_TYPES["I64"]
+    U8 = COLUMN_TYPES["U8"]
+    U16 = COLUMN_TYPES["U16"]
+    U32 = COLUMN_TYPES["U32"]
+    U64 = COLUMN_TYPES["U64"]
+    F16 = COLUMN_TYPES["F16"]
+    BF16 = COLUMN_TYPES["BF16"]
+    F32 = COLUMN_TYPES["F32"]
+    F64 = COLUMN_TYPES["F64"]
+    TEXT = COLUMN_TYPES["TEXT"]
+    BYTES = COLUMN_TYPES["BYTES"]
+    JSON = COLUMN_TYPES["JSON"]
+    DICT = COLUMN_TYPES["DICT"]
 
     @property
     def is_number(self) -> bool:
@@ -62,16 +66,20 @@ _DTYPES: dict[Type, Any] = {
 }
 
 
-def widen_bf16(bits: Array) -> Array:
-    widened = bits.astype(np.uint32)
+def to_numpy(stored: Array, column_type: Type) -> Array:
+    """A column's elements as numbers that NumPy can use: the bits of bf16 become f32."""
+    if column_type is not Type.BF16:
+        return stored
+    widened = stored.astype(np.uint32)
     widened <<= 16
     return widened.view(np.float32)
 
 
-def escape(key: str) -> str:
+def escape_key(key: str) -> str:
     """A dict's key as one part of a column's name, in which dots nest."""
     return key.replace("\\", "\\\\").replace(".", "\\.")
 
 
-def unescape(part: str) -> str:
+def unescape_key(part: str) -> str:
+    """The dict's key that one part of a column's name stands for."""
     return "\\".join(piece.replace("\\.", ".") for piece in part.split("\\\\"))

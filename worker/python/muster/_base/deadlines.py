@@ -1,4 +1,4 @@
-"""Deadlines, and saying what a long wait is for."""
+"""Timeouts, and long waits that report what they are waiting for."""
 
 import math
 import numbers
@@ -7,54 +7,57 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from muster import _native
-from muster._base.errors import Invalid, Timeout, tell
+from muster._base.errors import Invalid, Timeout
+from muster._base.messages import log
+from muster._native import MAX_DURATION_MS, parse_duration
 
 T = TypeVar("T")
 
-YEAR = 365 * 24 * 3600.0
-FIRST_REPORT = 5.0
-LONGEST_SILENCE = 120.0
+MAX_SECONDS = MAX_DURATION_MS / 1000
+_FIRST_REPORT_SECONDS = 5.0
+_MAX_REPORT_INTERVAL_SECONDS = 120.0
 
 
-def from_environment(variable: str, default: float) -> float:
+def seconds_from_environment(variable: str, default: float) -> float:
     text = os.environ.get(variable, "").strip()
-    return _native.parse_duration(text, variable) if text else default
+    return parse_duration(text, variable) if text else default
 
 
-def seconds(timeout: float | None, what: str = "timeout") -> float:
+def check_timeout(timeout: float | None, parameter: str = "timeout") -> float:
+    """Returns a user's timeout in seconds. None means MUSTER_TIMEOUT, or ten minutes."""
     if timeout is None:
-        return from_environment("MUSTER_TIMEOUT", 600)
+        return seconds_from_environment("MUSTER_TIMEOUT", 600)
     if not isinstance(timeout, numbers.Real) or not timeout >= 0:
-        raise Invalid(f"{what} must be a number of seconds, not {timeout!r}")
-    return min(float(timeout), YEAR)
+        raise Invalid(f"{parameter} must be a number of seconds, not {timeout!r}")
+    return min(float(timeout), MAX_SECONDS)
 
 
 def exit_timeout() -> float:
-    return from_environment("MUSTER_EXIT_TIMEOUT", 24 * 3600)
+    """The seconds that each wait at the process's exit may take."""
+    return seconds_from_environment("MUSTER_EXIT_TIMEOUT", 24 * 3600)
 
 
-def milliseconds(duration: float) -> int:
-    return math.ceil(duration * 1000)
+def milliseconds(seconds: float) -> int:
+    return math.ceil(seconds * 1000)
 
 
-def stretches(timeout: float) -> Iterator[float]:
-    """Divides a wait into ever longer parts, with a report due after each. The last is 0."""
-    deadline, stretch = time.monotonic() + timeout, FIRST_REPORT
+def report_intervals(timeout: float) -> Iterator[float]:
+    """Splits a wait into growing intervals, to report progress between. Ends with one of 0."""
+    deadline, interval = time.monotonic() + timeout, _FIRST_REPORT_SECONDS
     while (left := deadline - time.monotonic()) > 0:
-        yield min(left, stretch)
-        stretch = min(2 * stretch, LONGEST_SILENCE)
+        yield min(left, interval)
+        interval = min(2 * interval, _MAX_REPORT_INTERVAL_SECONDS)
     yield 0
 
 
-def patiently(wait: Callable[[int], T], timeout: float) -> T:
-    """Calls `wait` with a part of the timeout at a time, and prints each Timeout but the last."""
+def wait_with_reports(wait: Callable[[int], T], timeout: float) -> T:
+    """Calls `wait` with one interval at a time, in ms, and prints each Timeout but the last."""
     waiting_for = None
-    for stretch in stretches(timeout):
-        if waiting_for and stretch:
-            tell(waiting_for)
+    for interval in report_intervals(timeout):
+        if waiting_for and interval:
+            log(waiting_for)
         try:
-            return wait(milliseconds(stretch))
+            return wait(milliseconds(interval))
         except Timeout as error:
             waiting_for = str(error)
     raise Timeout(f"gave up after {timeout:g} s: {waiting_for}")

@@ -1,12 +1,12 @@
-"""Errors and warnings, and the few things that the package prints."""
+"""The classes of Muster's errors and warnings.
 
-import contextlib
-import difflib
-import importlib
-import sys
-import warnings
-from collections.abc import Iterable, Sequence
-from typing import Any
+Messages are for people. What a program needs to know is in an error's class and attributes.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+
+from muster._native import STATUSES
 
 
 class Error(Exception):
@@ -15,6 +15,9 @@ class Error(Exception):
 
 class Invalid(Error, ValueError):
     """An argument or a pushed value is wrong, or past a limit."""
+
+    # If the columns of a push differ in length: each one's count of rows, by its name.
+    column_lengths: Mapping[str, int] = MappingProxyType({})
 
 
 class Mismatch(Invalid):
@@ -38,11 +41,7 @@ class Superseded(Error):
 
 
 class Unsupported(Error):
-    """This machine or this installation cannot do it."""
-
-
-class _NotInstalled(Unsupported, ImportError):
-    """An optional dependency is absent."""
+    """This machine or this installation cannot do what was asked."""
 
 
 class NotFound(Error, KeyError):
@@ -70,66 +69,40 @@ class MusterWarning(UserWarning):
     """Something that may make a result other than what was meant."""
 
 
-# By enum muster_status.
-_CLASSES: dict[int, type[Error]] = {
-    -1: Invalid,
-    -2: Invalid,
-    -4: Timeout,
-    -6: Disconnected,
-    -7: Denied,
-    -8: Disconnected,
-    -9: Mismatch,
-    -10: Incomplete,
-    -11: Conflict,
-    -12: Superseded,
-    -13: NotFound,
-    -14: Unsupported,
+class NoKeyWarning(MusterWarning):
+    """Several ranks pushed rows with no key, so a sampler's padding could not be removed."""
+
+
+_CLASS_BY_STATUS: dict[int, type[Error]] = {
+    STATUSES["INVALID"]: Invalid,
+    STATUSES["LIMIT"]: Invalid,
+    STATUSES["TIMEOUT"]: Timeout,
+    STATUSES["DISCONNECTED"]: Disconnected,
+    STATUSES["DENIED"]: Denied,
+    STATUSES["PROTOCOL"]: Disconnected,
+    STATUSES["MISMATCH"]: Mismatch,
+    STATUSES["INCOMPLETE"]: Incomplete,
+    STATUSES["CONFLICT"]: Conflict,
+    STATUSES["SUPERSEDED"]: Superseded,
+    STATUSES["NOT_FOUND"]: NotFound,
+    STATUSES["UNSUPPORTED"]: Unsupported,
 }
 
-for _class in (Error, MetricError, MusterWarning, *_CLASSES.values()):
+# Tracebacks and pickles then use the public names.
+for _class in (Error, MetricError, MusterWarning, NoKeyWarning, *_CLASS_BY_STATUS.values()):
     _class.__module__ = "muster"
 
 
-def from_status(code: int, message: bytes) -> Error:
-    kind, text = _CLASSES.get(code, Error), message.decode(errors="backslashreplace")
-    if kind is Mismatch and " json " in text:
-        text += ", or wrap every row's value in muster.Json"
-    if kind is Mismatch and " u64 " in text:
-        text += ", as np.array(values, np.uint64) does for 64-bit hashes"
-    return kind(text)
+def error_for_status(status: int, message: bytes) -> Error:
+    """The exception for a struct muster_error. The extension calls this by name."""
+    return _CLASS_BY_STATUS.get(status, Error)(message.decode(errors="backslashreplace"))
 
 
-def to_message(text: str) -> bytes:
-    """Any text as a C string."""
-    return text.replace("\0", "\\0").encode(errors="backslashreplace")
+def describe_unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
+    """A message that there is no such column, metric or the like, with the closest known name."""
+    import difflib  # slow to import, and needed only after a mistake
 
-
-def not_found(kind: str, name: object, known: Iterable[str]) -> NotFound:
     names = list(known)
     close = difflib.get_close_matches(str(name), names, 1)
     hint = f"did you mean {close[0]!r}?" if close else f"there are {names[:50]}"
-    return NotFound(f"there is no {kind} {name!r}; {hint}")
-
-
-def require(module: str, purpose: str) -> Any:
-    """Imports an optional dependency."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        package = module.partition(".")[0]
-        raise _NotInstalled(f"{purpose} needs {package}: pip install {package}") from error
-
-
-def warn(message: str) -> None:
-    """Warns at the nearest line outside this package."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("muster."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, MusterWarning, stacklevel=level)
-
-
-def tell(message: str) -> None:
-    """One write, so that the lines of ranks do not mix."""
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(f"muster: {message}\n")
-        sys.stderr.flush()
+    return f"there is no {kind} {name!r}; {hint}"

@@ -1,13 +1,12 @@
-"""The child of `muster export` that encodes Parquet and Arrow: worker/cli/export/python.h.
+"""The child of `muster export` that encodes Parquet and Arrow: see worker/cli/export/python.h.
 
-Its standard input is a socket. The order comes in as a line of JSON, and the bytes of each file go
-back. The command writes them, and sees to names, signals and progress.
+Its standard input is a socket. The request comes in as a line of JSON, and the bytes of each file
+go back. The command writes them, and handles names, signals and progress.
 """
 
 import contextlib
 import dataclasses
 import enum
-import importlib.util
 import io
 import json
 import os
@@ -18,14 +17,14 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from muster import _native
-from muster._base.errors import Error, Unsupported, to_message
-from muster._files import arrow
-from muster._results.blocks import Field
-from muster._results.table import Table
+from muster._base.errors import Error, Unsupported
+from muster._base.fields import Field, field_tree
+from muster._base.messages import to_c_string
+from muster._base.optional import is_installed
+from muster._native import DEFAULT_TIMEOUT, VERSION, WorkerHandle, die_with_parent
 
-# A part's size is known only as its rows are written, so they are written this finely.
-_STEPS_IN_A_PART = 8
+# A part's size is known only as its rows are written, so each part is written in this many steps.
+_STEPS_PER_PART = 8
 
 
 class _Message(enum.IntEnum):
@@ -42,8 +41,8 @@ def _send(parent: socket.socket, kind: _Message, value: int = 0, body: Any = b""
     parent.sendall(body)
 
 
-class _File(io.RawIOBase):
-    """What pyarrow writes to."""
+class _RemoteFile(io.RawIOBase):
+    """A file for pyarrow to write to, which sends its bytes to the command."""
 
     def __init__(self, parent: socket.socket) -> None:
         self._parent = parent
@@ -62,94 +61,104 @@ class _File(io.RawIOBase):
         return self._size
 
 
-class _Parts:
-    """Deals batches out to files, cutting them where a file is full."""
+class _PartSplitter:
+    """Divides the batches among files, splitting a batch where a file is full."""
 
-    def __init__(self, parent: socket.socket, batches: Iterator[Any], order: Any) -> None:
+    def __init__(
+        self, parent: socket.socket, batches: Iterator[Any], request: Any, group_bytes: int
+    ) -> None:
         self._parent, self._batches = parent, batches
-        self._max_rows: int = order["part_rows"]
-        self._max_bytes: int = order["part_bytes"]
-        self.step_bytes = min(arrow.ROW_GROUP_BYTES, self._max_bytes // _STEPS_IN_A_PART)
-        self._rest = next(batches, None)
+        self._max_rows: int = request["part_rows"]
+        self._max_bytes: int = request["part_bytes"]
+        self.step_bytes = min(group_bytes, self._max_bytes // _STEPS_PER_PART)
+        self._pending = next(batches, None)
 
-    def are_done(self) -> bool:
-        return self._rest is None
+    def is_done(self) -> bool:
+        return self._pending is None
 
-    def fill(self, file: _File) -> Iterator[Any]:
+    def batches_for(self, file: _RemoteFile) -> Iterator[Any]:
+        """Yields the batches for one file, until it reaches the limit of rows or bytes."""
         rows = 0
-        while self._rest is not None and rows < self._max_rows:
+        while self._pending is not None and rows < self._max_rows:
             if rows and file.tell() >= self._max_bytes:
                 return
-            in_a_step = len(self._rest) * self.step_bytes // max(self._rest.nbytes, 1) + 1
-            batch = self._rest.slice(0, min(self._max_rows - rows, in_a_step))
+            step_rows = len(self._pending) * self.step_bytes // max(self._pending.nbytes, 1) + 1
+            batch = self._pending.slice(0, min(self._max_rows - rows, step_rows))
             yield batch
             _send(self._parent, _Message.ROWS_WRITTEN, len(batch))
             rows += len(batch)
-            self._rest = self._rest.slice(len(batch))
-            if not len(self._rest):
-                self._rest = next(self._batches, None)
+            self._pending = self._pending.slice(len(batch))
+            if not len(self._pending):
+                self._pending = next(self._batches, None)
 
 
-def _keep(column: Field, places: dict[int, int]) -> Field:
-    """With only the fields inside it that have a place, in the order of those."""
+def _select_fields(column: Field, places: dict[int, int]) -> Field:
+    """A copy of a field with only the descendants whose index is in `places`, in that order."""
     kept = [child for child in column.children.values() if child.index in places]
     kept.sort(key=lambda child: places[child.index])
-    return dataclasses.replace(column, children={child.key: _keep(child, places) for child in kept})
+    return dataclasses.replace(
+        column, children={child.key: _select_fields(child, places) for child in kept}
+    )
 
 
-def _export(parent: socket.socket, worker: _native.Worker, order: Any) -> None:
-    dataset = _native.Dataset()
-    dataset._attach(worker, order["name"], order["step"], order["generation"])
-    result = dataset._wait(0 if order["partial"] else -1, order["partial"], unpublished=True)
+def _export(parent: socket.socket, worker: WorkerHandle, request: Any) -> None:
+    """Fetches the requested rows, and sends the bytes of each file to the command."""
+    from muster._files import arrow  # imports pyarrow, which _check_installation has found
+
+    dataset = worker.attach(request["name"], request["step"], request["generation"])
+    timeout_ms = 0 if request["partial"] else DEFAULT_TIMEOUT
+    result = dataset.wait(timeout_ms, request["partial"], unpublished=True)
     summary = result.summary()
-    table = Table(result, summary)
-    root = table._root
-    if order["columns"] is not None:
+    root = field_tree(summary["fields"])
+    if request["columns"] is not None:
         indices = {field[0]: index for index, field in enumerate(summary["fields"])}
-        root = _keep(root, {indices[name]: place for place, name in enumerate(order["columns"])})
-    _send(parent, _Message.TOTAL_ROWS, len(table))
+        root = _select_fields(
+            root, {indices[name]: place for place, name in enumerate(request["columns"])}
+        )
+    _send(parent, _Message.TOTAL_ROWS, summary["rows"])
 
-    schema, batches = arrow.read(table, root, order["format"])
-    parts = _Parts(parent, batches, order)
+    schema, batches = arrow.read_batches(result, root, request["format"])
+    parts = _PartSplitter(parent, batches, request, arrow.ROW_GROUP_BYTES)
     while True:
-        file = _File(parent)
-        arrow.write(file, order["format"], schema, parts.fill(file), parts.step_bytes)
+        file = _RemoteFile(parent)
+        arrow.write_file(file, request["format"], schema, parts.batches_for(file), parts.step_bytes)
         _send(parent, _Message.END_OF_FILE)
-        if parts.are_done():
+        if parts.is_done():
             return
 
 
 def _check_installation(version: str) -> None:
-    if version != _native.version:
+    if version != VERSION:
         raise Unsupported(
-            f"this command is Muster {version}, but {sys.executable} has {_native.version} of the "
+            f"this command is Muster {version}, but {sys.executable} has {VERSION} of the "
             f"package; use `{sys.executable} -m muster export`"
         )
-    if not importlib.util.find_spec("pyarrow"):
+    if not is_installed("pyarrow"):
         raise Unsupported(
             f"Parquet and Arrow need pyarrow: {sys.executable} -m pip install pyarrow"
         )
 
 
 def _serve(parent: socket.socket) -> None:
+    """Says that this Python can do the export, then reads the one request and carries it out."""
     _check_installation(sys.argv[1])
     _send(parent, _Message.READY)
     if not (line := parent.makefile("rb").readline()):
         return
-    order = json.loads(line)
-    worker = _native.Worker(threading.get_ident(), order["address"], order["token"], reader=True)
+    request = json.loads(line)
+    worker = WorkerHandle(threading.get_ident(), request["address"], request["token"], reader=True)
     try:
-        _export(parent, worker, order)
+        _export(parent, worker, request)
     finally:
         with contextlib.suppress(Error):
-            worker.close(-1)
+            worker.close(DEFAULT_TIMEOUT)
 
 
 def main() -> None:
-    _native.die_with_parent(os.getppid())
-    with socket.socket(fileno=0) as parent, contextlib.suppress(OSError):  # it has gone
+    die_with_parent(os.getppid())
+    with socket.socket(fileno=0) as parent, contextlib.suppress(OSError):  # the command has gone
         try:
             _serve(parent)
         except Exception as error:
-            text = to_message(str(error) if isinstance(error, Error | OSError) else repr(error))
+            text = to_c_string(str(error) if isinstance(error, Error | OSError) else repr(error))
             _send(parent, _Message.FAILURE, len(text), text)

@@ -1,4 +1,4 @@
-"""What a user pushes, as the columns that libworker takes."""
+"""Converts the values of a push to the columns that libworker takes."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from muster import _native
-from muster._base.column_types import RAGGED, REPEAT, WIDEN, Array, Type, escape
+from muster._base.column_types import RAGGED, REPEAT, WIDEN, Array, Type, escape_key
 from muster._base.errors import Error, Invalid
-from muster._convert.arrays import Cell, borrow, is_torch
-from muster._convert.cells import cell_of, join, scalars, simplify
-
-MAX_NESTING = 16
+from muster._convert import torch_tensors
+from muster._convert.flat_array import FlatArray, concatenate, from_scalars
+from muster._convert.rows import row_to_array
+from muster._convert.values import simplify
+from muster._native import MAX_NESTING, TensorView
 
 
 class Column(NamedTuple):
@@ -28,53 +28,45 @@ class Column(NamedTuple):
     valid: Array | None = None
 
 
-def _column(name: str, cell: Cell, shape: Any, flags: int, valid: Array | None = None) -> Column:
-    """`shape` is that of one row or, if the column is ragged, a list of every row's."""
+def _make_column(
+    name: str, array: FlatArray, shape: Any, flags: int, valid: Array | None = None
+) -> Column:
+    """Lays out a column's buffers. `shape` is one row's or, if ragged, a list of every row's."""
     shape = np.array(shape, np.int64)
-    data, offsets = cell.data, None
-    if cell.type.is_string:
+    data, offsets = array.data, None
+    if array.type.is_string:
         offsets = np.zeros(len(data) + 1, np.int64)
         np.cumsum([len(string) for string in data], out=offsets[1:])
         data = np.frombuffer(b"".join(data), np.uint8)
-    elif cell.type is Type.NULL:
+    elif array.type is Type.NULL:
         data = None
-    flags |= WIDEN if cell.widens else 0
-    return Column(name, cell.type, flags, shape.shape[-1], data, shape, offsets, valid)
+    flags |= WIDEN if array.widens else 0
+    return Column(name, array.type, flags, shape.shape[-1], data, shape, offsets, valid)
 
 
-def _spread(cell: Cell, valid: Array) -> Cell:
-    """Scalars, with a blank in the place of each missing row."""
-    if cell.type.is_string:
-        strings = iter(cell.data)
-        cell.data = [next(strings) if present else b"" for present in valid]
-    elif cell.on_device:
-        cell.data = cell.device_tensor().reshape(-1)[np.maximum(np.cumsum(valid) - 1, 0).tolist()]
-    else:
-        spread = np.zeros(len(valid), cell.data.dtype)
-        spread[valid] = cell.data
-        cell.data = spread
-    return cell
-
-
-def _tensor_rows(name: str, cells: list[Cell], valid: Array | None) -> Column:
-    ndim = max(len(cell.shape) for cell in cells)
-    if any(len(cell.shape) < ndim and cell.type is not Type.NULL for cell in cells):
+def _column_from_rows(name: str, arrays: list[FlatArray], valid: Array | None) -> Column:
+    """Makes a column of one array for each row that is present. It is ragged if it has to be."""
+    ndim = max(len(array.shape) for array in arrays)
+    if any(len(array.shape) < ndim and array.type is not Type.NULL for array in arrays):
         raise TypeError(f"some rows have {ndim} dimensions and some fewer; give them all the same")
-    joined = join(cells, ())
+    joined = concatenate(arrays, ())
     if ndim == 0:
-        return _column(name, joined if valid is None else _spread(joined, valid), (), 0, valid)
-    if valid is None and len({cell.shape for cell in cells}) == 1:
-        return _column(name, joined, cells[0].shape, 0)
+        if valid is not None:
+            joined.insert_blanks(valid)
+        return _make_column(name, joined, (), 0, valid)
+    if valid is None and len({array.shape for array in arrays}) == 1:
+        return _make_column(name, joined, arrays[0].shape, 0)
 
     # An empty list has fewer dimensions than the rows beside it, and takes the rest from them.
-    full = next(cell.shape for cell in cells if len(cell.shape) == ndim)
-    shapes = np.zeros((len(cells) if valid is None else len(valid), ndim), np.int64)
-    shapes[... if valid is None else valid] = [c.shape + full[len(c.shape) :] for c in cells]
-    return _column(name, joined, shapes, RAGGED, valid)
+    full = next(array.shape for array in arrays if len(array.shape) == ndim)
+    shapes = np.zeros((len(arrays) if valid is None else len(valid), ndim), np.int64)
+    shapes[... if valid is None else valid] = [c.shape + full[len(c.shape) :] for c in arrays]
+    return _make_column(name, joined, shapes, RAGGED, valid)
 
 
 @contextlib.contextmanager
-def _blame(name: str) -> Iterator[None]:
+def _errors_naming(name: str) -> Iterator[None]:
+    """Turns a failed conversion into an Invalid that names the column."""
     try:
         yield
     except Error:
@@ -85,7 +77,7 @@ def _blame(name: str) -> Iterator[None]:
         raise Invalid(f'cannot push column "{name}": {error}') from error
 
 
-class Batch:
+class ColumnBatch:
     """The columns of one push."""
 
     def __init__(self) -> None:
@@ -93,10 +85,10 @@ class Batch:
         self.lengths: dict[str, int] = {}  # of the columns that do not repeat
 
     def add(self, values: dict[Any, Any], parent: str = "", depth: int = 1) -> None:
-        """Each value has an entry for each row, or is a scalar that repeats."""
+        """Adds a column for each value: one with an entry for each row, or a scalar to repeat."""
         for key, given in values.items():
-            name = _name(parent, key, depth)
-            with _blame(name):
+            name = _column_name(parent, key, depth)
+            with _errors_naming(name):
                 value = simplify(given)
                 if isinstance(value, dict):
                     self.columns.append(Column(name, Type.DICT, REPEAT))
@@ -104,17 +96,18 @@ class Batch:
                 elif isinstance(value, list):
                     self.lengths[name] = len(value)
                     self._add_rows(name, value, depth)
-                elif isinstance(value, Cell) and value.shape:
+                elif isinstance(value, FlatArray) and value.shape:
                     self.lengths[name] = value.shape[0]
-                    self.columns.append(_column(name, value, value.shape[1:], 0))
+                    self.columns.append(_make_column(name, value, value.shape[1:], 0))
                 elif value is None:
                     self.columns.append(Column(name, Type.NULL, REPEAT))
                 else:
-                    self.columns.append(_column(name, cell_of(value), (), REPEAT))
+                    self.columns.append(_make_column(name, row_to_array(value), (), REPEAT))
 
     def _add_rows(self, name: str, values: list[Any], depth: int) -> None:
-        if (flat := scalars(values)) is not None:
-            self.columns.append(_column(name, flat, (), 0))
+        """Adds the column for a list with an item for each row. Dicts add columns inside it."""
+        if (flat := from_scalars(values)) is not None:
+            self.columns.append(_make_column(name, flat, (), 0))
             return
         values = [simplify(value) for value in values]
         present = [value for value in values if value is not None]
@@ -125,39 +118,71 @@ class Batch:
         elif dicts == len(present):
             self.columns.append(Column(name, Type.DICT, valid=valid))
             for key in dict.fromkeys(key for record in present for key in record):
-                inner = _name(name, key, depth + 1)
-                with _blame(inner):
+                inner = _column_name(name, key, depth + 1)
+                with _errors_naming(inner):
                     rows = [None if record is None else record.get(key) for record in values]
                     self._add_rows(inner, rows, depth + 1)
         elif dicts:
             raise TypeError("some rows are dicts and some are not; wrap them all in muster.Json")
         else:
-            self.columns.append(_tensor_rows(name, [cell_of(value) for value in present], valid))
+            self.columns.append(
+                _column_from_rows(name, [row_to_array(value) for value in present], valid)
+            )
 
     def count_rows(self) -> int | None:
-        """None if every column repeats."""
+        """The length that all columns must share, or None if every column repeats."""
         if len(set(self.lengths.values())) > 1:
             first, rows = next(iter(self.lengths.items()))
             other = next(name for name, length in self.lengths.items() if length != rows)
-            raise Invalid(
+            error = Invalid(
                 f'column "{first}" has {rows} rows, but "{other}" has {self.lengths[other]}; '
                 "each needs one entry a row, and push_row takes a single record"
             )
+            error.column_lengths = self.lengths
+            raise error
         return next(iter(self.lengths.values()), None)
 
-    def borrow_tensors(self) -> list[Any]:
-        """Returns the GPU arrays of other libraries, which may not free in the stream's order."""
-        foreign = [c.data for c in self.columns if isinstance(c.data, _native.Tensor)]
-        self.columns = [
-            c._replace(data=borrow(c.data)) if is_torch(c.data) else c for c in self.columns
+    def prepend(self, name: str, values: Array) -> None:
+        """Adds a column before all the others."""
+        others, self.columns = self.columns, []
+        self.add({name: values})
+        self.columns += others
+
+    def arrays_to_keep_alive(self) -> list[TensorView]:
+        """The GPU arrays that are not torch's. Their library may free them during the copy."""
+        return [column.data for column in self.columns if isinstance(column.data, TensorView)]
+
+    def native_columns(self) -> list[Column]:
+        """The columns for DatasetHandle.push_columns, with torch's GPU tensors as views."""
+        return [
+            column._replace(data=torch_tensors.view(column.data))
+            if torch_tensors.is_tensor(column.data)
+            else column
+            for column in self.columns
         ]
-        return foreign
 
 
-def _name(parent: str, key: object, depth: int) -> str:
+def as_columns(value: object) -> dict[Any, Any]:
+    """A mapping, named tuple, dataclass or data frame as a dict of its columns.
+
+    Raises Invalid for anything that `push` would not take as its first argument.
+    """
+    try:
+        columns = simplify(value)
+    except TypeError as error:
+        raise Invalid(f"a push takes keywords or a mapping of columns: {error}") from error
+    if not isinstance(columns, dict):
+        raise Invalid(
+            f"a push takes keywords or a mapping of columns, not a {type(value).__name__}"
+        )
+    return columns
+
+
+def _column_name(parent: str, key: object, depth: int) -> str:
+    """The full name of the column for a key of the dict `parent`, which is "" at the top."""
     if depth > MAX_NESTING:
         raise Invalid(f'column "{parent}" is nested more than {MAX_NESTING} deep')
     if not isinstance(key, str | int | np.integer) or not str(key).isprintable() or key == "":
         raise Invalid(f"a column's name must be printable text, not {key!r}")
-    part = escape(str.__str__(key) if isinstance(key, str) else str(int(key)))
+    part = escape_key(str.__str__(key) if isinstance(key, str) else str(int(key)))
     return f"{parent}.{part}" if parent else part

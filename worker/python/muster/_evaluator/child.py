@@ -1,7 +1,7 @@
-"""The evaluator: a child of one rank that runs its Python metrics and writes its files.
+"""The main program of the evaluator, the child process that runs one rank's Python metrics.
 
-It reads the rows and publishes the values as any client would. Only its orders, with the pickled
-functions, come from the rank, over a private socket.
+It reads the rows and publishes the values as any client would. Only its tasks, with the pickled
+functions, come from the rank.
 """
 
 import contextlib
@@ -13,69 +13,73 @@ import threading
 import traceback
 from multiprocessing.connection import Connection
 
-from muster import _native
 from muster._base.errors import Error
-from muster._convert import metric_json as _values
-from muster._evaluator import pickling as _pickling
+from muster._convert import metric_values
+from muster._evaluator.pickling import UserModules
+from muster._evaluator.protocol import Setup, Task
+from muster._evaluator.publishing import publish_value
+from muster._native import DEFAULT_TIMEOUT, WorkerHandle, die_with_parent
 from muster._results.table import Table
 
-_sources = _pickling.ImportedSources()
+_user_modules = UserModules()
 
 
-def _compute(worker: _native.Worker, dataset: tuple[str, int, int], name: str, code: bytes) -> None:
-    attached = _native.Dataset()
-    attached._attach(worker, *dataset)
-    result = attached._wait(-1, unpublished=True)
-    _sources.forget_if_edited()
+def _compute_and_publish(worker: WorkerHandle, task: Task) -> None:
+    result = worker.attach(*task.dataset).wait(DEFAULT_TIMEOUT, unpublished=True)
+    _user_modules.unload_if_edited()
     try:
-        text = _values.dumps(pickle.loads(code)(Table(result, result.summary())))
+        value_json = metric_values.dumps(pickle.loads(task.pickled_function)(Table(result)))
     finally:
-        _sources.note()  # before anyone sees the value, and edits a file
-    _values.publish(result, name, text)
+        _user_modules.record_new()  # before anyone sees the value, and edits a file
+    publish_value(result, task.metric_name, value_json)
 
 
-def _explain(error: BaseException) -> str:
+def _describe_failure(error: BaseException) -> str:
+    """The traceback from the metric's function down, or only the message if that is Muster's."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals is globals():
         frames = frames.tb_next
-    if (
-        isinstance(error, Error)
-        and frames
-        and frames.tb_frame.f_globals["__name__"].startswith(("muster._", "muster.torchmetrics"))
-    ):
+    module = frames.tb_frame.f_globals.get("__name__", "") if frames else ""
+    if isinstance(error, Error) and module.startswith("muster._"):
         return str(error)
     return "\n" + "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
-def main() -> None:
-    parent, socket, trace = map(int, sys.argv[1:])
-    _native.die_with_parent(parent)
-    for descriptor in (socket, trace):
-        os.set_inheritable(descriptor, False)
-    faulthandler.enable(trace)
-    orders = Connection(socket)
-    address, token, sys.path[:], early = orders.recv()
-    worker = _native.Worker(threading.get_ident(), address, token, reader=True)
-    for code in early:  # does their imports while the ranks are still pushing
-        with contextlib.suppress(Exception):
-            pickle.loads(code)
-    _sources.note()
+def _run_task(worker: WorkerHandle, task: Task, stacks_file: int) -> str | None:
+    """Returns why the task failed, if it did. Past the task's timeout, the process exits."""
+    sys.path[:] = task.search_path
+    faulthandler.dump_traceback_later(task.timeout, exit=True, file=stacks_file)
+    try:
+        with contextlib.suppress(OSError):
+            os.chdir(task.directory)
+        _compute_and_publish(worker, task)
+        failure = None
+    except BaseException as error:  # even SystemExit is only this metric's failure
+        failure = _describe_failure(error)
+    faulthandler.cancel_dump_traceback_later()
+    sys.stdout.flush()
+    return failure
 
-    while (order := orders.recv()) is not None:
-        dataset, name, code, timeout, directory, sys.path[:] = order
-        orders.send("begun")
-        faulthandler.dump_traceback_later(timeout, exit=True, file=trace)
-        try:
-            with contextlib.suppress(OSError):
-                os.chdir(directory)
-            _compute(worker, dataset, name, code)
-            failure = None
-        except BaseException as error:  # even SystemExit is only this metric's failure
-            failure = _explain(error)
-        faulthandler.cancel_dump_traceback_later()
-        sys.stdout.flush()
-        orders.send(failure)
-    worker.close(-1)
+
+def main() -> None:
+    parent_pid, socket, stacks_file = map(int, sys.argv[1:])
+    die_with_parent(parent_pid)
+    for descriptor in (socket, stacks_file):
+        os.set_inheritable(descriptor, False)
+    faulthandler.enable(stacks_file)
+    parent = Connection(socket)
+    setup: Setup = parent.recv()
+    sys.path[:] = setup.search_path
+    worker = WorkerHandle(threading.get_ident(), setup.address, setup.token, reader=True)
+    for pickled_function in setup.preload:
+        with contextlib.suppress(Exception):
+            pickle.loads(pickled_function)
+    _user_modules.record_new()
+
+    while (task := parent.recv()) is not None:
+        parent.send(True)
+        parent.send(_run_task(worker, task, stacks_file))
+    worker.close(DEFAULT_TIMEOUT)
 
 
 if __name__ == "__main__":

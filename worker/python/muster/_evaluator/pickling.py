@@ -1,4 +1,4 @@
-"""Gets a function to the evaluator as it is now, and not as its module was on disk."""
+"""Pickles a metric's function as it is in memory now, and not as its module is on disk."""
 
 import contextlib
 import functools
@@ -14,8 +14,8 @@ import cloudpickle
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
-def _users_file(module: ModuleType | None) -> str | None:
-    """The source of a module that is the user's own, and not an installed library's."""
+def _user_source_path(module: ModuleType | None) -> str | None:
+    """The path of a module's source, if it is the user's own and not an installed library's."""
     path = vars(module).get("__file__") if isinstance(module, ModuleType) else None
     if not isinstance(path, str) or not path.endswith(".py") or path.startswith(_LIBRARIES):
         return None
@@ -23,9 +23,10 @@ def _users_file(module: ModuleType | None) -> str | None:
 
 
 @contextlib.contextmanager
-def _by_value(module: ModuleType | None) -> Iterator[None]:
+def _pickled_by_value(module: ModuleType | None) -> Iterator[None]:
+    """In the block, cloudpickle copies the code of a user's module in place of importing it."""
     registered = cloudpickle.list_registry_pickle_by_value()
-    if module is None or not _users_file(module) or module.__name__ in registered:
+    if module is None or not _user_source_path(module) or module.__name__ in registered:
         yield
         return
     cloudpickle.register_pickle_by_value(module)
@@ -36,34 +37,38 @@ def _by_value(module: ModuleType | None) -> Iterator[None]:
 
 
 def dumps(function: object) -> bytes:
+    """Pickles a function with the values that it uses from its own module, if possible."""
     inner = function.func if isinstance(function, functools.partial) else function
-    home = sys.modules.get(getattr(inner, "__module__", ""))
+    module = sys.modules.get(getattr(inner, "__module__", ""))
     # A spawned child knows its script as __mp_main__, which no other process can import.
-    with _by_value(sys.modules.get("__mp_main__")):
-        with contextlib.suppress(Exception), _by_value(home):
+    with _pickled_by_value(sys.modules.get("__mp_main__")):
+        with contextlib.suppress(Exception), _pickled_by_value(module):
             return bytes(cloudpickle.dumps(function))
-        return bytes(cloudpickle.dumps(function))  # its module holds what only an import can make
+        return bytes(cloudpickle.dumps(function))  # by reference: its module cannot be copied
 
 
-class ImportedSources:
+class UserModules:
     """In the evaluator: notices edits to the user's modules, as a notebook's autoreload does."""
 
     def __init__(self) -> None:
         self._modified: dict[str, float] = {}
 
-    def _survey(self) -> dict[str, float]:
+    def _modification_times(self) -> dict[str, float]:
+        """When the source of each of the user's loaded modules was last modified."""
         modified = {}
         for name, module in list(sys.modules.items()):
-            if (path := _users_file(module)) and name != "__main__":
+            if (path := _user_source_path(module)) and name != "__main__":
                 with contextlib.suppress(OSError):
                     modified[name] = os.stat(path).st_mtime
         return modified
 
-    def note(self) -> None:
-        self._modified = self._survey() | self._modified
+    def record_new(self) -> None:
+        """Remembers the modification times of the modules loaded since the last call."""
+        self._modified = self._modification_times() | self._modified
 
-    def forget_if_edited(self) -> None:
-        now = self._survey()
+    def unload_if_edited(self) -> None:
+        """Removes all the user's modules from sys.modules, if the source of any has changed."""
+        now = self._modification_times()
         if any(now.get(name, then) != then for name, then in self._modified.items()):
             for name in now:
                 del sys.modules[name]

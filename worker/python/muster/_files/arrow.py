@@ -1,22 +1,23 @@
-"""Parquet and Arrow files, through pyarrow."""
+"""Writes Parquet and Arrow files, through pyarrow."""
 
+import itertools
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from muster._base.errors import require
+from muster._base.fields import Field
+from muster._base.optional import needs_package
 
-if TYPE_CHECKING:
-    from muster._results.blocks import Field
-    from muster._results.table import Table
-
-FORMATS = ("parquet", "arrow")
+with needs_package("pyarrow", "saving Parquet or Arrow"):
+    import pyarrow as pa
 
 # Batches are a few megabytes, and Parquet's readers work best on larger groups of rows.
 ROW_GROUP_BYTES = 64 << 20
 
 
-def _convert(pa: Any, array: Any, column: "Field", for_parquet: bool, may_be_missing: bool) -> Any:
-    """Keeps of each dict the children that `column` has.
+def _fit_to_file(
+    array: pa.Array, column: Field, for_parquet: bool, may_be_missing: bool
+) -> pa.Array:
+    """Drops the keys of dicts that `column` does not list, and avoids types that Parquet lacks.
 
     Parquet has no empty struct, and cannot read back a fixed-size list that is missing.
     """
@@ -25,30 +26,31 @@ def _convert(pa: Any, array: Any, column: "Field", for_parquet: bool, may_be_mis
         if not column.children:
             return pa.nulls(len(array)) if for_parquet else array
         children = [
-            _convert(pa, array.field(key), child, for_parquet, may_be_missing)
+            _fit_to_file(array.field(key), child, for_parquet, may_be_missing)
             for key, child in column.children.items()
         ]
         return pa.StructArray.from_arrays(children, list(column.children), mask=array.is_null())
     if for_parquet and may_be_missing and pa.types.is_fixed_size_list(array.type):
         size = array.type.list_size
         lengths = [size * present for present in array.is_valid().to_pylist()]
-        offsets = require("pyarrow.compute", "").cumulative_sum(pa.array([0, *lengths], pa.int64()))
+        offsets = pa.array([0, *itertools.accumulate(lengths)], pa.int64())
         return pa.LargeListArray.from_arrays(offsets, array.flatten(), mask=array.is_null())
     return array
 
 
-def read(table: "Table", root: "Field", kind: str) -> tuple[Any, Iterator[Any]]:
-    """The schema and the batches of the columns under `root`, as that kind of file holds them."""
-    pa = require("pyarrow", f"saving {kind}")
+def read_batches(
+    rows: object, root: Field, file_format: str
+) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    """The schema and batches of an Arrow stream's columns under `root`, fitted to the format."""
 
-    def convert(batch: Any) -> Any:
+    def convert(batch: pa.RecordBatch) -> pa.RecordBatch:
         arrays = [
-            _convert(pa, batch[key], column, kind == "parquet", False)
+            _fit_to_file(batch[key], column, file_format == "parquet", False)
             for key, column in root.children.items()
         ]
         return pa.record_batch(arrays, list(root.children)) if arrays else batch
 
-    reader = pa.RecordBatchReader.from_stream(table)
+    reader = pa.RecordBatchReader.from_stream(rows)
     # Not from Python's lists, for which pyarrow would import pandas.
     empty = pa.record_batch(
         [pa.nulls(0, each.type) for each in reader.schema], schema=reader.schema
@@ -56,20 +58,22 @@ def read(table: "Table", root: "Field", kind: str) -> tuple[Any, Iterator[Any]]:
     return convert(empty).schema, map(convert, reader)
 
 
-def write(
+def write_file(
     file: Any,
-    kind: str,
-    schema: Any,
-    batches: Iterable[Any],
+    file_format: str,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
     group_bytes: int = ROW_GROUP_BYTES,
 ) -> None:
-    pa = require("pyarrow", f"saving {kind}")
-    if kind == "arrow":
+    """Writes a whole "arrow" or "parquet" file. Parquet's row groups have about `group_bytes`."""
+    if file_format == "arrow":
         with pa.ipc.new_file(file, schema) as writer:
             for batch in batches:
                 writer.write_batch(batch)
         return
-    with require("pyarrow.parquet", "saving Parquet").ParquetWriter(file, schema) as writer:
+    with needs_package("pyarrow", "saving Parquet"):
+        from pyarrow import parquet
+    with parquet.ParquetWriter(file, schema) as writer:
         group, size = [], 0
         for batch in batches:
             group.append(batch)

@@ -1,19 +1,17 @@
-"""Writes a table to a file, which appears whole or not at all."""
+"""Writes a result's rows to a file, which appears whole or not at all."""
 
 import contextlib
-import importlib.util
 import os
-import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from muster._base.errors import Error, Invalid, Unsupported
-from muster._files import arrow
+from muster._base.fields import Field
+from muster._base.optional import is_installed
+from muster._native import ResultHandle
 
-if TYPE_CHECKING:
-    from muster._results.table import Table
-
+_PYARROW_FORMATS = ("parquet", "arrow")
 _FORMATS = {
     ".parquet": "parquet",
     ".arrow": "arrow",
@@ -26,20 +24,20 @@ _FORMATS = {
 
 
 def check_format(given: str | os.PathLike[str]) -> Path:
-    """What can be checked on any host. Returns the absolute path."""
+    """Checks that a path names a format that can be written. Returns the absolute path."""
     if not isinstance(given, str | os.PathLike) or "://" in str(given) or "\0" in str(given):
         raise Invalid(f"cannot save to {given!r}; give the path of a file")
     path = Path(given).expanduser().absolute()
-    kind = _FORMATS.get(path.suffix.lower())
-    if kind is None:
+    file_format = _FORMATS.get(path.suffix.lower())
+    if file_format is None:
         raise Invalid(f"cannot tell a format from {path.name!r}; end it in {', '.join(_FORMATS)}")
-    if kind in arrow.FORMATS and not importlib.util.find_spec("pyarrow"):
+    if file_format in _PYARROW_FORMATS and not is_installed("pyarrow"):
         raise Unsupported(f"saving {path.suffix} needs pyarrow: pip install pyarrow")
     return path
 
 
-def check_path(given: str | os.PathLike[str]) -> Path:
-    """Also checks that the file can be made here."""
+def check_writable(given: str | os.PathLike[str]) -> Path:
+    """As check_format, and also checks that this process can create the file."""
     path = check_format(given)
     try:
         if path.is_dir():
@@ -57,7 +55,7 @@ def _draft(path: Path) -> Iterator[tuple[BinaryIO, Callable[[], None]]]:
 
     Where the filesystem allows, it has no name until then, so even SIGKILL leaves nothing behind.
     """
-    name = path.with_name(f".muster-{secrets.token_hex(8)}")
+    name = path.with_name(f".muster-{os.urandom(8).hex()}")
     try:
         descriptor, nameless = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), True
     except OSError:
@@ -80,14 +78,17 @@ def _draft(path: Path) -> Iterator[tuple[BinaryIO, Callable[[], None]]]:
         name.unlink(missing_ok=True)
 
 
-def save(table: "Table", path: Path) -> None:
-    kind = _FORMATS[path.suffix.lower()]
+def save(result: ResultHandle, root: Field, path: Path) -> None:
+    """Writes all of a result's columns, which `root` lists, to a path that has been checked."""
+    file_format = _FORMATS[path.suffix.lower()]
     try:
         with _draft(path.resolve()) as (file, publish):
-            if kind in arrow.FORMATS:
-                arrow.write(file, kind, *arrow.read(table, table._root, kind))
+            if file_format in _PYARROW_FORMATS:
+                from muster._files import arrow  # imports pyarrow
+
+                arrow.write_file(file, file_format, *arrow.read_batches(result, root, file_format))
             else:
-                table._result.write(kind, file.fileno(), repr(str(path)))
+                result.write(file_format, file.fileno(), repr(str(path)))
             publish()
     except OSError as error:
         if isinstance(error, Error):

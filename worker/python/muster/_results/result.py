@@ -1,62 +1,29 @@
 """A dataset's metrics, and what is known of its rows."""
 
 import math
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from muster import _native
-from muster._base import deadlines as _waiting
-from muster._base.errors import Invalid, MetricError, not_found, warn
-from muster._convert import metric_json as _values
+from muster._base import deadlines
+from muster._base.errors import (
+    MetricError,
+    MusterWarning,
+    NoKeyWarning,
+    NotFound,
+    describe_unknown_name,
+)
+from muster._base.messages import warn
+from muster._convert import metric_values
+from muster._native import WARNING_CODES, ResultHandle
+from muster._results.metric_forms import Function, Metrics, bind_torchmetrics, split_metrics
+from muster._results.promised import PENDING, SAVE_METRIC, why_save_failed
 from muster._results.table import Table
 
-Function = Callable[[Table], Any]
-Metrics = Mapping[str, str | Function] | Sequence[str | Function] | str | Function
-
-# Saving is promised as a metric is, so that a result waits for the file.
-SAVE = "muster:save"
-_PENDING = -10  # MUSTER_E_INCOMPLETE
-
-
-def split_metrics(metrics: Metrics | None) -> tuple[list[tuple[str, str]], dict[str, Function]]:
-    """The expressions and the functions, by name. Those given no name go by their own."""
-    metrics = _with_torchmetrics_bound(metrics)
-    if isinstance(metrics, Mapping):
-        named = list(metrics.items())
-    else:
-        several = isinstance(metrics, Sequence) and not isinstance(metrics, str)
-        listed: Any = metrics if several else [] if metrics is None else [metrics]
-        named = [(_own_name(metric), metric) for metric in listed]
-    for index, (name, metric) in enumerate(named):
-        if not isinstance(name, str) or not name.isprintable():
-            raise Invalid(f"a metric's name must be printable text, not {name!r}")
-        if name == SAVE or name in dict(named[:index]):
-            raise Invalid(f"the name {name!r} is taken; give the metrics as a dict of their names")
-        if not callable(metric) and (not isinstance(metric, str) or "\0" in metric):
-            raise Invalid(
-                f"metric {name!r} must be text such as 'auroc(score, label)', or a function of the "
-                f"table, not {metric!r}"
-            )
-    expressions = [(name, metric) for name, metric in named if isinstance(metric, str)]
-    return expressions, {name: metric for name, metric in named if not isinstance(metric, str)}
-
-
-def _with_torchmetrics_bound(metrics: Any) -> Any:
-    if not sys.modules.get("torchmetrics"):
-        return metrics
-    from muster.torchmetrics import _bind_all
-
-    return _bind_all(metrics)
-
-
-def _own_name(metric: object) -> str:
-    if isinstance(metric, str):
-        return metric.partition("(")[0].strip()
-    return getattr(metric, "__name__", type(metric).__name__)
+if TYPE_CHECKING:
+    from muster._native import MetricSummary
 
 
 @dataclass
@@ -72,14 +39,22 @@ class Metric:
     rows_used: int | None = None  # not counted for a slice
     rows_ignored: int | None = None
 
+    def flatten(self) -> dict[str, float]:
+        """The numbers in `value`, for a logger: under the name or, in a dict, "name/key"."""
+        return {
+            "/".join(f"{part}" for part in (self.name, *keys)): float(number)
+            for keys, number in metric_values.find_numbers(self.value)
+        }
 
-def _metric_from(summary: "_native.MetricSummary") -> Metric:
+
+def _metric_from_summary(summary: "MetricSummary") -> Metric:
+    """Makes a Metric of what libworker reports, grouping its values by slice and part."""
     name = summary["name"]
     if summary["status"]:
         return Metric(name, error=summary["note"])
     whole = Metric(
         name,
-        _values.loads(summary["json"]) if summary["json"] else summary["value"],
+        metric_values.loads(summary["json"]) if summary["json"] else summary["value"],
         note=summary["note"],
         rows_used=summary["rows_used"],
         rows_ignored=summary["rows_ignored"],
@@ -99,8 +74,8 @@ def _metric_from(summary: "_native.MetricSummary") -> Metric:
 class Result(Mapping[str, Any]):
     """Maps each metric's name to its value. Every rank that asks gets the same bits."""
 
-    def __init__(self, native: _native.Result, functions: Mapping[str, Function]) -> None:
-        summary = native.summary()
+    def __init__(self, handle: ResultHandle, functions: Mapping[str, Function]) -> None:
+        summary = handle.summary()
         self.name = summary["name"]
         self.step = summary["step"]
         self.generation = summary["generation"]
@@ -112,25 +87,29 @@ class Result(Mapping[str, Any]):
         self.missing_ranks = summary["missing_ranks"]
         self.pending_ranks = summary["pending_ranks"]
         self.missing_ids = summary["missing_ids"]
-        self.metrics = {m["name"]: _metric_from(m) for m in summary["metrics"] if m["name"] != SAVE}
+        self.metrics = {
+            m["name"]: _metric_from_summary(m)
+            for m in summary["metrics"]
+            if m["name"] != SAVE_METRIC
+        }
 
-        self._native, self._summary = native, summary
+        self._handle, self._summary = handle, summary
         # What the evaluator has not published, as on a partial result, runs here on demand.
-        pending = {m["name"] for m in summary["metrics"] if m["status"] == _PENDING}
+        pending = {m["name"] for m in summary["metrics"] if m["status"] == PENDING}
         self._deferred = {
             name: function
             for name, function in functions.items()
             if name in pending or not self.complete
         }
         for name in functions:
-            unowned = (
+            not_given = (
                 f"metric {name!r} was not computed, because rank 0 did not give it; give it there"
             )
-            self.metrics.setdefault(name, Metric(name, error=unowned))
+            self.metrics.setdefault(name, Metric(name, error=not_given))
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.metrics:
-            raise not_found("metric", name, self.metrics)
+            raise NotFound(describe_unknown_name("metric", name, self.metrics))
         if name in self._deferred:
             self._compute_here(name)
         metric = self.metrics[name]
@@ -153,23 +132,23 @@ class Result(Mapping[str, Any]):
         return True  # even with no metrics
 
     def __repr__(self) -> str:
-        values = "".join(f", {name}={self._show(name)}" for name in self.metrics)
+        values = "".join(f", {name}={self._format_value(name)}" for name in self.metrics)
         label = "" if self.complete else "PARTIAL "
         return f"<muster.Result {label}{self.name!r} step {self.step}: {self.rows} rows{values}>"
 
     def table(self) -> Table:
         """The rows."""
-        return Table(self._native, self._summary)
+        return Table(self._handle, self._summary)
 
     def eval(self, metrics: Metrics, timeout: float | None = None) -> Any:
         """Computes further metrics on the same rows. A function runs in this process.
 
         One metric gives its value, and a dict or list of them gives a Result.
         """
-        metrics = _with_torchmetrics_bound(metrics)  # a collection is several
+        metrics = bind_torchmetrics(metrics)  # a collection is several
         expressions, functions = split_metrics(metrics)
-        timeout_ms = _waiting.milliseconds(_waiting.seconds(timeout))
-        further = Result(self._native.eval(expressions, timeout_ms), functions)
+        timeout_ms = deadlines.milliseconds(deadlines.check_timeout(timeout))
+        further = Result(self._handle.eval(expressions, timeout_ms), functions)
         further._deferred = functions
         return (
             further[next(iter(further))]
@@ -177,14 +156,8 @@ class Result(Mapping[str, Any]):
             else further
         )
 
-    def _warnings(self) -> Iterator[str]:
-        yield from self._summary["warning"].splitlines()
-        for metric in self._summary["metrics"]:
-            if metric["name"] == SAVE and metric["status"] not in (0, _PENDING):
-                why = metric["note"].partition(": ")[2]
-                yield f"the file was not saved, but result.table().save() still can: {why}"
-
-    def _show(self, name: str) -> str:
+    def _format_value(self, name: str) -> str:
+        """A metric's value in short, for `repr`. It computes nothing."""
         metric = self.metrics[name]
         if name in self._deferred or metric.error is not None:
             return "..." if name in self._deferred else "failed"
@@ -192,9 +165,21 @@ class Result(Mapping[str, Any]):
         return f"{metric.value:.6g}" if is_number else type(metric.value).__name__
 
     def _compute_here(self, name: str) -> None:
+        """Runs a deferred function in this process, giving the value that the evaluator would."""
         try:
-            value = _values.loads(_values.dumps(self._deferred[name](self.table())))
+            value = metric_values.loads(metric_values.dumps(self._deferred[name](self.table())))
         except Exception as error:
             raise MetricError(f"metric {name!r} failed: {error!r}") from error
         self.metrics[name] = Metric(name, value, rows_used=self.rows)
         del self._deferred[name]
+
+
+def issue_warnings(result: Result) -> None:
+    """Warns of the aggregator's findings about a result, and of a file that was not saved."""
+    summary = result._summary
+    for code, line in zip(summary["warning_codes"], summary["warning"].split("\n"), strict=False):
+        warn(line, NoKeyWarning if code == WARNING_CODES["NO_KEY"] else MusterWarning)
+    for metric in summary["metrics"]:
+        if metric["name"] == SAVE_METRIC and metric["status"] not in (0, PENDING):
+            why = why_save_failed(metric)
+            warn(f"the file was not saved, but result.table().save() still can: {why}")

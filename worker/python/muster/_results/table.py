@@ -1,25 +1,25 @@
-"""The assembled rows."""
+"""The rows of a result, as users read them."""
 
 import functools
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from muster import _native
-from muster._base.column_types import Array, Type
-from muster._base.errors import Invalid, not_found, require
-from muster._files import saving as _save
-from muster._results.blocks import (
-    Block,
-    Convert,
-    Field,
-    field_tree,
-    read_blocks,
-    to_numpy,
-    to_python,
-)
+from muster._base.column_types import Array, Type, to_numpy
+from muster._base.errors import Invalid, NotFound, describe_unknown_name
+from muster._base.fields import Field, field_tree
+from muster._base.optional import needs_package
+from muster._convert import torch_tensors
+from muster._files import saving
+from muster._native import ResultHandle
+from muster._results.blocks import Block, Convert, read_blocks, to_python
+
+if TYPE_CHECKING:
+    import pandas
+
+    from muster._native import Summary
 
 
 class Table:
@@ -28,10 +28,11 @@ class Table:
     Iterating gives one dict for each row, a batch at a time, so the table may exceed memory.
     """
 
-    def __init__(self, result: _native.Result, summary: "_native.Summary") -> None:
-        self._result = result
+    def __init__(self, handle: ResultHandle, summary: "Summary | None" = None) -> None:
+        summary = summary or handle.summary()
+        self._handle = handle
         self._rows = summary["rows"]
-        self._root = field_tree(summary)
+        self._root = field_tree(summary["fields"])
         self._fetched: dict[Field, Any] = {}
 
     def __len__(self) -> int:
@@ -53,100 +54,101 @@ class Table:
         return self._column(self._find(self._root, name))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return self._each(self._root, to_numpy)
+        return self._row_values(self._root, to_numpy)
 
     def __repr__(self) -> str:
-        columns = ", ".join(map(_describe, self._leaves()))
+        leaves = (column for column in self._root.descendants() if not column.children)
+        columns = ", ".join(map(_describe, leaves))
         return f"<muster.Table of {self._rows} rows: {columns}>"
 
     def torch(self, name: str) -> Any:
         """A column as one tensor or, where indexing gives a list, a list of them. bf16 stays."""
-        torch = require("torch", "Table.torch")
-
-        def convert(array: Array, kind: Type) -> Any:
-            if kind is Type.BF16:
-                return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-            return torch.from_numpy(array)
-
+        torch_tensors.check_installed("Table.torch")
         column = self._find(self._root, name)
         if column.type.is_string:
             raise Invalid(f"column {name!r} holds {column.type.name.lower()}, which no tensor can")
         if column.is_array:
-            return convert(self._array(column), column.type)
-        return list(self._each(column, convert, scalars_too=True))
+            return torch_tensors.from_stored(self._fetch_array(column), column.type)
+        return list(self._row_values(column, torch_tensors.from_stored, convert_scalars=True))
 
     def to_pylist(self) -> list[dict[str, Any]]:
         """One dict for each row, holding only Python's own types."""
-        return list(self._each(self._root, to_python))
+        return list(self._row_values(self._root, to_python))
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pandas.DataFrame":
         """A DataFrame. A row's tensor is an array in a cell, and missing numbers are pandas.NA."""
-        pandas = require("pandas", "Table.to_pandas")
-        series = {}
+        with needs_package("pandas", "Table.to_pandas"):
+            import pandas
+        series: dict[str, Any] = {}
         for name, column in self._root.children.items():
             if column.type.is_number and not column.shape:
-                values = to_numpy(self._array(column), column.type)
-                series[name] = (
-                    self._nullable(pandas, column, values) if column.has_missing else values
-                )
+                values = to_numpy(self._fetch_array(column), column.type)
+                series[name] = self._to_nullable(column, values) if column.has_missing else values
             else:
                 plain_text = column.type is Type.TEXT and not column.shape
-                cells = list(self._each(column, to_numpy))
+                cells = list(self._row_values(column, to_numpy))
                 series[name] = pandas.Series(cells, dtype=None if plain_text else object)
         return pandas.DataFrame(series, index=range(self._rows))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Lets pyarrow, DuckDB, Polars and others read the rows a batch at a time."""
-        return self._result.stream()
+        return self._handle.__arrow_c_stream__()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes .parquet, .arrow, .jsonl, .csv or .safetensors: the whole file, or none of it."""
-        _save.save(self, _save.check_path(path))
-
-    def _leaves(self) -> list[Field]:
-        return [column for column in self._root.descendants() if not column.children]
+        saving.save(self._handle, self._root, saving.check_writable(path))
 
     def _find(self, owner: Field, name: str) -> Field:
+        """The field inside `owner` that has this key, or this path of keys."""
         if not isinstance(name, str):
             raise Invalid(f"a table is indexed by a column's name, not {name!r}; iterate for rows")
         skipped = len(owner.path) + 1 if owner.path else 0
         columns = {column.path[skipped:]: column for column in owner.descendants()} | owner.children
         if name not in columns:
-            raise not_found("column", name, columns)
+            raise NotFound(describe_unknown_name("column", name, columns))
         return columns[name]
 
     def _blocks(self, column: Field) -> Iterator[Block]:
+        """Fetches a column, with all the columns inside it."""
         fields = [column, *column.descendants()]
-        return read_blocks(self._result, self._rows, [f for f in fields if f is not self._root])
+        return read_blocks(self._handle, self._rows, [f for f in fields if f is not self._root])
 
-    def _each(self, column: Field, convert: Convert, scalars_too: bool = False) -> Iterator[Any]:
+    def _row_values(
+        self, column: Field, convert: Convert, convert_scalars: bool = False
+    ) -> Iterator[Any]:
+        """Fetches a column, and yields its value in each row, as Block.values gives them."""
         for block in self._blocks(column):
-            yield from block.values(column, convert, scalars_too)
+            yield from block.values(column, convert, convert_scalars)
 
-    def _array(self, column: Field) -> Array:
+    def _fetch_array(self, column: Field) -> Array:
+        """Fetches a column of numbers of one shape into one array of its stored elements."""
         array = np.empty((self._rows, *column.shape), column.type.dtype)
         first = 0
         for block in self._blocks(column):
-            rows = block.pieces[column.index].data.reshape(block.rows, *column.shape)
+            rows = block.buffers[column.index].data.reshape(block.rows, *column.shape)
             array[first : first + block.rows] = rows
             first += block.rows
         return array
 
-    def _nullable(self, pandas: Any, column: Field, values: Array) -> Any:
-        valid: Any = [block.pieces[column.index].valid for block in self._blocks(column)]
+    def _to_nullable(self, column: Field, values: Array) -> Any:
+        """A scalar column's values as a pandas array, in which the missing rows are NA."""
+        import pandas
+
+        valid: Any = [block.buffers[column.index].valid for block in self._blocks(column)]
         arrays = pandas.arrays
-        kinds = {"b": arrays.BooleanArray, "f": arrays.FloatingArray}
+        kinds: dict[str, Any] = {"b": arrays.BooleanArray, "f": arrays.FloatingArray}
         values = values.astype(np.float32) if column.type is Type.F16 else values
         return kinds.get(values.dtype.kind, arrays.IntegerArray)(values, np.concatenate(valid) == 0)
 
     def _column(self, column: Field) -> Any:
+        """What indexing gives for a column. It is fetched only once."""
         if column.type is Type.DICT:
             return DictColumn(self, column)
         if column not in self._fetched:
             self._fetched[column] = (
-                to_numpy(self._array(column), column.type)
+                to_numpy(self._fetch_array(column), column.type)
                 if column.is_array
-                else list(self._each(column, to_numpy))
+                else list(self._row_values(column, to_numpy))
             )
         return self._fetched[column]
 
@@ -160,7 +162,7 @@ class DictColumn(Sequence[Any]):
 
     @functools.cached_property
     def _records(self) -> list[Any]:
-        return list(self._table._each(self._column, to_numpy))
+        return list(self._table._row_values(self._column, to_numpy))
 
     def keys(self) -> list[str]:
         return list(self._column.children)
@@ -181,5 +183,6 @@ class DictColumn(Sequence[Any]):
 
 
 def _describe(column: Field) -> str:
+    """A column's path, type and shape, such as "box f32[*, 4]"."""
     sizes = ", ".join("*" if size < 0 else str(size) for size in column.shape)
     return f"{column.path} {column.type.name.lower()}" + (f"[{sizes}]" if sizes else "")

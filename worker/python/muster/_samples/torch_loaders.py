@@ -1,4 +1,4 @@
-"""Which samples a DataLoader gives out: read from its sampler as it goes, or worked out ahead."""
+"""The indices of the samples in each batch of a torch DataLoader."""
 
 import collections
 import contextlib
@@ -11,25 +11,24 @@ from typing import Any
 import numpy as np
 
 from muster._base.column_types import Array
+from muster._samples import accelerate_loaders, lightning_loaders
+from muster._samples.library_classes import Wrapper, library_class
 
-_LIBRARIES = {"torch", "accelerate", "lightning", "lightning_fabric", "pytorch_lightning"}
-# Samplers that only batch or deal out another's indices: where that one is, and whether they deal.
 _WRAPPERS = {
-    "BatchSampler": ("sampler", False),
-    "BatchSamplerShard": ("batch_sampler", True),
-    "DistributedSamplerWrapper": ("dataset._sampler", True),
-    "UnrepeatedDistributedSamplerWrapper": ("dataset._sampler", True),
+    "BatchSampler": Wrapper("sampler", shards=False),
+    **accelerate_loaders.WRAPPERS,
+    **lightning_loaders.WRAPPERS,
 }
-_DISTRIBUTED = ("DistributedSampler", "UnrepeatedDistributedSampler")
-_SHUFFLING = ("RandomSampler", "SeedableRandomSampler")
+_DISTRIBUTED_SAMPLERS = {"DistributedSampler", *lightning_loaders.DISTRIBUTED_SAMPLERS}
+_SHUFFLING_SAMPLERS = {"RandomSampler", *accelerate_loaders.SHUFFLING_SAMPLERS}
 
 
-class _Recorder:
-    """Stands in for a sampler. Workers prefetch, so it runs ahead of the batches."""
+class _RecordingSampler:
+    """Wraps a sampler and queues what it yields, which prefetching draws ahead of the batches."""
 
     def __init__(self, sampler: Any) -> None:
         self._sampler = sampler
-        self.drawn: collections.deque[Any] = collections.deque()
+        self.drawn: collections.deque[Array] = collections.deque()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._sampler, name)
@@ -39,20 +38,20 @@ class _Recorder:
 
     def __iter__(self) -> Iterator[Any]:
         self.drawn.clear()  # a loader may begin twice before it draws anything
-        return map(self._note, self._sampler)
+        return map(self._record, self._sampler)
 
-    def _note(self, indices: Any) -> Any:
-        self.drawn.append(_copy(indices))  # a sampler may refill one list
+    def _record(self, indices: Any) -> Any:
+        self.drawn.append(_copy_indices(indices))  # a sampler may refill one list
         return indices
 
 
-def _copy(indices: Any) -> Array:
+def _copy_indices(indices: Any) -> Array:
     return np.array(indices.tolist() if hasattr(indices, "tolist") else indices, ndmin=1)
 
 
 @contextlib.contextmanager
-def _replaced(owner: object, attribute: str, value: object) -> Iterator[None]:
-    """Goes round DataLoader's guard against setting its sampler."""
+def _attribute_replaced(owner: object, attribute: str, value: object) -> Iterator[None]:
+    """Sets an attribute for the length of the block, even one that DataLoader refuses to set."""
     original = vars(owner)[attribute]
     vars(owner)[attribute] = value
     try:
@@ -61,21 +60,9 @@ def _replaced(owner: object, attribute: str, value: object) -> Iterator[None]:
         vars(owner)[attribute] = original
 
 
-def kind_of(iterable: object) -> str | None:
-    """The library class whose iteration it has, or None if that is the user's own."""
-    method = getattr(type(iterable), "__iter__", None)
-    library = getattr(method, "__module__", "").partition(".")[0]
-    return method.__qualname__.partition(".")[0] if method and library in _LIBRARIES else None
-
-
-def _torch_loader(loader: Any) -> Any:
-    """Looks through Accelerate's loader, which only moves the batches of torch's to a device."""
-    passes_all_on = kind_of(loader) == "DataLoaderShard" and not loader.skip_batches
-    return loader.base_dataloader if passes_all_on else loader
-
-
-def why_ids_are_unknown(loader: Any) -> str | None:
-    data, loader = sys.modules.get("torch.utils.data"), _torch_loader(loader)
+def why_indices_are_unknown(loader: Any) -> str | None:
+    """Why a loader's sampler does not say what is in each batch, or None if it does."""
+    data, loader = sys.modules.get("torch.utils.data"), accelerate_loaders.unwrap_loader(loader)
     if data is None or not isinstance(loader, data.DataLoader):
         return f"a {type(loader).__name__} is not a DataLoader"
     if isinstance(loader.dataset, data.IterableDataset):
@@ -87,59 +74,61 @@ def why_ids_are_unknown(loader: Any) -> str | None:
     return None
 
 
-def _find_source(sampler: Any) -> tuple[Any, bool]:
-    """The sampler that the indices start from, and whether they are shared out among ranks."""
-    shared_out = False
-    while (kind := kind_of(sampler)) in _WRAPPERS:
-        path, deals = _WRAPPERS[kind]
-        sampler, shared_out = operator.attrgetter(path)(sampler), shared_out or deals
-    return sampler, shared_out or kind in _DISTRIBUTED
+def _innermost_sampler(sampler: Any) -> tuple[Any, bool]:
+    """The sampler inside all known wrappers, and whether the indices are sharded among ranks."""
+    is_sharded = False
+    while (name := library_class(sampler)) in _WRAPPERS:
+        is_sharded |= _WRAPPERS[name].shards
+        sampler = operator.attrgetter(_WRAPPERS[name].inner)(sampler)
+    return sampler, is_sharded or name in _DISTRIBUTED_SAMPLERS
 
 
-def _count_samples(source: Any) -> int | None:
-    """How many there are over all ranks, if this kind of sampler gives each of them."""
-    kind = kind_of(source)
-    if kind in _DISTRIBUTED:
-        return len(source.dataset)
+def _count_samples(sampler: Any) -> int | None:
+    """The count of samples over all ranks, if this kind of sampler yields every one."""
+    name = library_class(sampler)
+    if name in _DISTRIBUTED_SAMPLERS:
+        return len(sampler.dataset)
     shuffles_all = (
-        kind in _SHUFFLING and not source.replacement and len(source) == len(source.data_source)
+        name in _SHUFFLING_SAMPLERS
+        and not sampler.replacement
+        and len(sampler) == len(sampler.data_source)
     )
-    return len(source) if shuffles_all or kind == "SequentialSampler" else None
+    return len(sampler) if shuffles_all or name == "SequentialSampler" else None
 
 
-class Samples:
-    """One pass over a loader for which why_ids_are_unknown gives None."""
+class LoaderIndices:
+    """Finds the indices for one pass of a loader for which why_indices_are_unknown gives None."""
 
     def __init__(self, loader: Any, ranks: int) -> None:
-        self._batches, self._loader = loader, _torch_loader(loader)
+        from torch.utils.data import Subset
+
+        self._outer_loader, self._loader = loader, accelerate_loaders.unwrap_loader(loader)
         self._attribute = "sampler" if self._loader.batch_sampler is None else "batch_sampler"
-        self._sampler = getattr(self._loader, self._attribute)
-        if kind_of(self._sampler) == "_IndexBatchSamplerWrapper":  # Lightning's own recorder
-            self._sampler = self._sampler._batch_sampler
-        self._source, shared_out = _find_source(self._sampler)
+        self._sampler = lightning_loaders.unwrap_batch_sampler(
+            getattr(self._loader, self._attribute)
+        )
+        self._innermost, is_sharded = _innermost_sampler(self._sampler)
 
-        # Ranks that each take a Subset number their samples alike. Only the indices differ.
+        # Ranks that each take a Subset all count from 0, so the ids are the indices beneath it.
         self._subsets: list[Array] = []
-        dataset, data = self._loader.dataset, sys.modules["torch.utils.data"]
-        while ranks > 1 and not shared_out and isinstance(dataset, data.Subset):
+        dataset: Any = self._loader.dataset
+        while ranks > 1 and not is_sharded and isinstance(dataset, Subset):
+            indices, dataset = np.asarray(dataset.indices, np.int64), dataset.dataset
             # Modulo the length, or -1 and the last index would be two rows.
-            self._subsets.append(
-                np.asarray(dataset.indices, np.int64) % max(len(dataset.dataset), 1)
-            )
-            dataset = dataset.dataset
+            self._subsets.append(indices % max(len(dataset), 1))
 
-        self.total = None if self._subsets else _count_samples(self._source)
-        self.same_on_every_rank = ranks > 1 and not shared_out and self.total is not None
+        self.total = None if self._subsets else _count_samples(self._innermost)
+        self.same_on_every_rank = ranks > 1 and not is_sharded and self.total is not None
 
-    def __iter__(self) -> Iterator[tuple[Any, Array]]:
-        """Each batch, with its samples' indices."""
+    def iterate(self) -> Iterator[tuple[Any, Array]]:
+        """Runs the loader, and yields each batch with the ids that its sampler gave for it."""
         loader = self._loader
         sampler = getattr(loader, self._attribute)
-        recorder = _Recorder(sampler)
+        recorder = _RecordingSampler(sampler)
         if loader._iterator is not None:  # kept from an earlier pass, with its persistent workers
             loader._iterator._index_sampler = recorder
-        with _replaced(loader, self._attribute, recorder):
-            batches = iter(self._batches)
+        with _attribute_replaced(loader, self._attribute, recorder):
+            batches = iter(self._outer_loader)
             first = list(itertools.islice(batches, 1))  # Accelerate's begins only when it is asked
         if loader._iterator is not None:  # for later passes; this one has its iterator
             loader._iterator._index_sampler = sampler
@@ -149,16 +138,19 @@ class Samples:
             yield batch, self._to_ids(recorder.drawn.popleft())
 
     def why_not_replayable(self) -> str | None:
-        fixed = isinstance(self._source, list | tuple | range)
-        if fixed or kind_of(self._source) in (*_DISTRIBUTED, "SequentialSampler"):
+        """Why `replay` might differ from the pass that the loader makes, or None if it cannot."""
+        name = library_class(self._innermost)
+        is_fixed = isinstance(self._innermost, list | tuple | range)
+        if is_fixed or name in _DISTRIBUTED_SAMPLERS or name == "SequentialSampler":
             return None
-        return f"a {type(self._source).__name__} may not give the same order twice"
+        return f"a {type(self._innermost).__name__} may not give the same order twice"
 
     def replay(self) -> list[Array]:
-        """The indices of each batch, for a pass that a framework is driving."""
-        return [self._to_ids(_copy(indices)) for indices in self._sampler]
+        """Runs the sampler alone, and returns the ids of each batch."""
+        return [self._to_ids(_copy_indices(indices)) for indices in self._sampler]
 
     def _to_ids(self, indices: Array) -> Array:
+        """Maps a sampler's indices through any Subsets, to those that all ranks share."""
         for subset in self._subsets:
             indices = subset[indices]
         return indices.astype(np.int64) if indices.dtype.kind in "iu" else indices

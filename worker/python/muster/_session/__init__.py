@@ -1,5 +1,6 @@
 """Finds or starts an aggregator, connects to it, and closes the connection at exit."""
 
-from muster._session.connection import Session, current
+from muster._session.connection import Session
+from muster._session.registry import current
 
 __all__ = ["Session", "current"]

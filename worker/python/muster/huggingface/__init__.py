@@ -4,23 +4,19 @@ from muster.huggingface import Trainer  # or: class MyTrainer(TrainerMixin, Seq2
 """
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from muster._api.dataset import Dataset
-from muster._api.trainers import open_among
-from muster._base import deadlines as _waiting
-from muster._base.errors import Error, require, to_message
-from muster._convert import metric_json as _values
-from muster._results.table import Table
+from muster import Dataset, Table
+from muster.adapter import Samples, needs_package, open_among
 
-_transformers = require("transformers", "muster.huggingface")
-require("accelerate", "muster.huggingface")
+with needs_package("transformers", "muster.huggingface"):
+    import transformers
+with needs_package("accelerate", "muster.huggingface"):
+    import accelerate  # noqa: F401
 
-from muster._samples.accelerate_loaders import Place, deal  # noqa: E402
-from muster.huggingface import _outputs  # noqa: E402
+from muster.huggingface import _outputs
 
 __all__ = ["Trainer", "TrainerMixin"]
 
@@ -36,7 +32,7 @@ class TrainerMixin:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         bases = cls.__mro__
-        if _transformers.Trainer in bases[: bases.index(TrainerMixin)]:
+        if transformers.Trainer in bases[: bases.index(TrainerMixin)]:
             raise TypeError(f"put TrainerMixin before Trainer among the bases of {cls.__name__}")
 
     def evaluation_loop(
@@ -49,45 +45,49 @@ class TrainerMixin:
     ) -> Any:
         """Runs Trainer's own loop, but with steps that leave it nothing to gather."""
         loop: Any = super().evaluation_loop  # type: ignore[misc]
-        scores_here = self.args.process_index == 0
+        scores_here, accelerator = self.args.process_index == 0, self.accelerator
         with open_among(self.args.world_size, metric_key_prefix) as out:
             if scores_here:
-                out._promise(_METRICS)
-            with _pushing(self, out, deal(dataloader, self.accelerator)):
-                bare = loop(
+                out.promise(_METRICS)
+            samples = Samples.by_batch(
+                dataloader, accelerator.process_index, accelerator.num_processes
+            )
+            with _pushing_steps(self, out, samples):
+                loop_output = loop(
                     dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
                 )
 
-        outputs = _score(self, out, metric_key_prefix) if scores_here else None
+        outputs = _publish_metrics(self, out, metric_key_prefix) if scores_here else None
         result = out.result(self.muster_timeout)
         if outputs is None and (description != "Evaluation" or self.compute_metrics is None):
             outputs = _outputs.Outputs(result.table(), self.args)
         scores = result[_METRICS]
-        return bare._replace(
+        return loop_output._replace(
             predictions=outputs.joined("predictions") if outputs else None,
             label_ids=outputs.joined("label_ids") if outputs else None,
-            metrics=scores | bare.metrics,
+            metrics=scores | loop_output.metrics,
         )
 
 
-class Trainer(TrainerMixin, _transformers.Trainer):  # type: ignore[misc,name-defined]
+class Trainer(TrainerMixin, transformers.Trainer):
     """transformers.Trainer with the mixin."""
 
 
 @contextlib.contextmanager
-def _pushing(trainer: Any, out: Dataset, place: Place) -> Iterator[None]:
+def _pushing_steps(trainer: transformers.Trainer, out: Dataset, samples: Samples) -> Iterator[None]:
+    """In the block, each prediction step pushes its outputs as one row, and returns none."""
     step, steps, args = trainer.prediction_step, itertools.count(), trainer.args
     keeps_inputs = "inputs" in args.include_for_metrics
 
     def step_and_push(model: Any, inputs: Any, *more: Any, **named: Any) -> tuple[None, None, None]:
-        samples = _outputs.count_samples(inputs, args)
+        size = _outputs.count_samples(inputs, args)
         loss, logits, labels = step(model, inputs, *more, **named)
-        number, real = place(next(steps), samples)
-        if real:
+        ids, padding = samples.batch(next(steps), size)
+        if ids is not None and padding < size:
             batch = _outputs.collect(
-                trainer, samples, loss, logits, labels, inputs if keeps_inputs else None
+                trainer, size, loss, logits, labels, inputs if keeps_inputs else None
             )
-            out.push_row(_outputs.to_row(batch, real if real < samples else None), id=number)
+            out.push_row(_outputs.to_row(batch, size - padding if padding else None), id=ids.item())
         return None, None, None
 
     # Each of these settings would have Trainer gather at every step.
@@ -100,6 +100,7 @@ def _pushing(trainer: Any, out: Dataset, place: Place) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _overriding(owner: object, **values: Any) -> Iterator[None]:
+    """Sets attributes of an object for the length of the block."""
     attributes = vars(owner)
     before = {name: attributes[name] for name in values if name in attributes}
     attributes.update(values)
@@ -111,19 +112,17 @@ def _overriding(owner: object, **values: Any) -> Iterator[None]:
         attributes.update(before)
 
 
-def _score(trainer: Any, out: Dataset, prefix: str) -> _outputs.Outputs:
-    """Computes the metrics for all ranks.
+def _publish_metrics(trainer: Any, out: Dataset, prefix: str) -> _outputs.Outputs | None:
+    """Runs compute_metrics in this process, for all ranks. Returns the outputs that it fetched.
 
     Not in the evaluator, since compute_metrics often holds the trainer, a tokenizer or a logger.
     """
-    wait = functools.partial(out._wait, unpublished=True)
-    sealed = _waiting.patiently(wait, _waiting.seconds(trainer.muster_timeout))
-    try:
-        outputs = _outputs.Outputs(Table(sealed, sealed.summary()), trainer.args)
-        scores = _values.dumps(outputs.score(trainer.compute_metrics, prefix))
-        _values.publish(sealed, _METRICS, scores)
-    except BaseException as error:
-        with contextlib.suppress(Error):
-            sealed.publish(_METRICS, error=to_message(f"{_METRICS} failed on rank 0: {error!r}"))
-        raise
+    outputs = None
+
+    def score(table: Table) -> dict[str, Any]:
+        nonlocal outputs
+        outputs = _outputs.Outputs(table, trainer.args)
+        return outputs.score(trainer.compute_metrics, prefix)
+
+    out.publish(_METRICS, score, trainer.muster_timeout)
     return outputs

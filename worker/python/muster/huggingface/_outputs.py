@@ -8,23 +8,22 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import torch
+from transformers import Trainer, TrainingArguments
+from transformers.trainer_pt_utils import find_batch_size, nested_concat
+from transformers.trainer_utils import EvalPrediction, denumpify_detensorize
 
-from muster._base.errors import require
-from muster._results.table import Table
-
-_torch = require("torch", "muster.huggingface")
-_nested = require("transformers.trainer_pt_utils", "muster.huggingface")
-_utils = require("transformers.trainer_utils", "muster.huggingface")
+from muster import Table
 
 _PADDING = -100
 
 
-def count_samples(inputs: Any, args: Any) -> int:
-    return int(_nested.find_batch_size(inputs) or args.eval_batch_size)
+def count_samples(inputs: Any, args: TrainingArguments) -> int:
+    return int(find_batch_size(inputs) or args.eval_batch_size)
 
 
 def collect(
-    trainer: Any, samples: int, loss: Any, logits: Any, labels: Any, inputs: Any
+    trainer: Trainer, samples: int, loss: Any, logits: Any, labels: Any, inputs: Any
 ) -> dict[str, Any]:
     """What Trainer would keep of a step, by the names that EvalPrediction has for it."""
     if logits is not None and trainer.preprocess_logits_for_metrics is not None:
@@ -36,21 +35,22 @@ def collect(
 
 
 def to_row(batch: dict[str, Any], samples: int | None) -> dict[str, Any]:
-    """`samples` cuts the batch short."""
+    """A batch's outputs as a record for push_row, of only the first `samples` if that is given."""
     return {name: _encode(value, samples) for name, value in batch.items() if value is not None}
 
 
 def _encode(value: Any, samples: int | None) -> Any:
-    """Each container becomes a dict, inside another that names its kind."""
+    """Makes each dict, list or tuple into {kind: {key: item}}, so that _decode can restore it."""
     if isinstance(value, Mapping):
         return {"dict": {key: _encode(item, samples) for key, item in value.items()}}
     if isinstance(value, list | tuple):
         kind = "list" if isinstance(value, list) else "tuple"
         return {kind: {index: _encode(item, samples) for index, item in enumerate(value)}}
-    return _torch.atleast_1d(value)[:samples] if _torch.is_tensor(value) else value
+    return torch.atleast_1d(value)[:samples] if torch.is_tensor(value) else value
 
 
 def _decode(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """Restores the containers that _encode replaced, and passes each array through `convert`."""
     if not isinstance(value, dict):
         return convert(value) if isinstance(value, np.ndarray) else value
     kind, inside = next((kind, inside) for kind, inside in value.items() if inside is not None)
@@ -62,11 +62,11 @@ def _decode(value: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def _concatenate(batches: list[Any]) -> Any:
-    """By halves, since adding one batch at a time would copy the first ones over and over."""
+    """Joins batches as Trainer does, but by halves, which copies each far fewer times."""
     if len(batches) == 1:
         return batches[0]
     half = len(batches) // 2
-    return _nested.nested_concat(
+    return nested_concat(
         _concatenate(batches[:half]), _concatenate(batches[half:]), padding_index=_PADDING
     )
 
@@ -74,11 +74,12 @@ def _concatenate(batches: list[Any]) -> Any:
 class Outputs:
     """The batches of all ranks, in the order that one process would have made them."""
 
-    def __init__(self, table: Table, args: Any) -> None:
+    def __init__(self, table: Table, args: TrainingArguments) -> None:
         self._table, self._args = table, args
         self._joined: dict[str, Any] = {}
 
     def joined(self, name: str) -> Any:
+        """One output of all batches, as Trainer returns it: concatenated, a list, or None."""
         if name not in self._joined:
             batches = self._batches(name)
             joins = batches and self._args.eval_do_concat_batches
@@ -90,7 +91,7 @@ class Outputs:
         metrics: dict[str, Any] = {}
         if compute_metrics and "predictions" in self._table and "label_ids" in self._table:
             run = self._score_by_batch if self._args.batch_eval_metrics else self._score_at_once
-            metrics = _utils.denumpify_detensorize(run(compute_metrics) or {})
+            metrics = denumpify_detensorize(run(compute_metrics) or {})
         if batches := self._batches("losses"):
             losses = np.concatenate(batches)
             if self._args.logging_nan_inf_filter and (finite := np.isfinite(losses)).any():
@@ -99,22 +100,27 @@ class Outputs:
         return {f"{prefix}_{key.removeprefix(f'{prefix}_')}": v for key, v in metrics.items()}
 
     @functools.cached_property
-    def _wanted(self) -> list[str]:
+    def _prediction_members(self) -> list[str]:
+        """The members of EvalPrediction that compute_metrics is to get."""
         asked_for = {"loss": "losses", "inputs": "inputs"}
         extra = [name for key, name in asked_for.items() if key in self._args.include_for_metrics]
         return ["predictions", "label_ids", *extra]
 
     def _score_at_once(self, compute_metrics: Any) -> Any:
-        return compute_metrics(_utils.EvalPrediction(**{n: self.joined(n) for n in self._wanted}))
+        return compute_metrics(
+            EvalPrediction(**{n: self.joined(n) for n in self._prediction_members})
+        )
 
     def _score_by_batch(self, compute_metrics: Any) -> Any:
-        to_tensor = functools.partial(_torch.tensor, device=self._args.device)
+        """Calls compute_metrics for each batch, as `batch_eval_metrics` asks."""
+        to_tensor = functools.partial(torch.tensor, device=self._args.device)
         for count, row in enumerate(self._table, 1):
-            batch = {name: _decode(row.get(name), to_tensor) for name in self._wanted}
+            batch = {name: _decode(row.get(name), to_tensor) for name in self._prediction_members}
             is_last = count == len(self._table)
-            metrics = compute_metrics(_utils.EvalPrediction(**batch), compute_result=is_last)
+            metrics = compute_metrics(EvalPrediction(**batch), compute_result=is_last)
         return metrics
 
     def _batches(self, name: str) -> list[Any]:
+        """One output of each batch that has it."""
         column = self._table[name] if name in self._table else ()  # noqa: SIM401
         return [_decode(batch, np.asarray) for batch in column if batch is not None]

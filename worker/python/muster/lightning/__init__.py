@@ -8,16 +8,12 @@ import contextlib
 import importlib
 import os
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import cloudpickle
 
-from muster import _session
-from muster._api import dataset as _dataset
-from muster._base import deadlines as _waiting
-from muster._base.errors import Invalid, require
-from muster._files import saving as _save
-from muster._results.result import Metrics, Result, split_metrics
+from muster import Invalid, Result
+from muster.adapter import Metrics, check_options, needs_package, prepare
 from muster.lightning import _empty_ranks, _logs
 from muster.lightning._passes import STAGES, Options, Pass
 
@@ -25,15 +21,28 @@ __all__ = ["Aggregate"]
 
 
 def _callback_classes() -> list[type]:
-    """Lightning comes under two names, and each trainer knows only its own Callback."""
+    """The Callback of each installed name of Lightning, since a trainer knows only its own."""
     classes = []
     for package in ("lightning.pytorch", "pytorch_lightning"):
         with contextlib.suppress(ImportError):
             classes.append(importlib.import_module(package).Callback)
-    return classes or [require("lightning.pytorch", "muster.lightning").Callback]
+    if classes:
+        return classes
+    with needs_package("lightning", "muster.lightning"):
+        from lightning.pytorch import Callback
+    return [Callback]
 
 
-class Aggregate(*_callback_classes()):  # type: ignore[misc]
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback as _Callback
+    from lightning.pytorch import LightningModule, Trainer
+else:
+
+    class _Callback(*_callback_classes()):
+        pass
+
+
+class Aggregate(_Callback):
     """Collects what the steps return, from all ranks, and logs each metric on every rank.
 
     Args:
@@ -53,7 +62,7 @@ class Aggregate(*_callback_classes()):  # type: ignore[misc]
         *,
         wait: bool = True,
         stages: str | Sequence[str] = STAGES,
-        key: str | Sequence[str] | None = _dataset._DEFAULT_KEY,
+        key: str | Sequence[str] | None = (),
         on_conflict: Literal["warn", "error"] | None = None,
         expect: bool = True,
         timeout: float | None = None,
@@ -62,18 +71,18 @@ class Aggregate(*_callback_classes()):  # type: ignore[misc]
         self._stages = (stages,) if isinstance(stages, str) else tuple(stages)
         if not set(self._stages) <= set(STAGES):
             raise Invalid(f"stages must be among {STAGES}, not {stages!r}")
-        expressions, functions = split_metrics(metrics)
+        checked = check_options(metrics, save, timeout)
         self._options = Options(
-            metrics={**dict(expressions), **functions},
-            save=None if save is None else str(_save.check_format(save)),
+            metrics=checked.metrics,
+            save=None if checked.save is None else str(checked.save),
             expect=expect,
-            for_open={"key": key, "on_conflict": on_conflict, "metric_timeout": metric_timeout},
+            open_options={"key": key, "on_conflict": on_conflict, "metric_timeout": metric_timeout},
         )
         self._wait = wait
-        self._timeout = None if timeout is None else _waiting.seconds(timeout)
-        self._forget_passes()
+        self._timeout = checked.timeout
+        self._reset_passes()
 
-    def _forget_passes(self) -> None:
+    def _reset_passes(self) -> None:
         self.results: list[Result] = []  # of the latest pass: one for each loader
         self._running: Pass | None = None
         self._logged: Pass | None = None
@@ -95,40 +104,40 @@ class Aggregate(*_callback_classes()):  # type: ignore[misc]
 
     def __setstate__(self, state: bytes) -> None:
         self.__dict__.update(cloudpickle.loads(state))
-        self._forget_passes()
+        self._reset_passes()
 
-    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+    def setup(self, trainer: "Trainer", pl_module: "LightningModule", stage: str) -> None:
         stage = "validate" if stage == "fit" else getattr(stage, "value", stage)
         if stage not in self._stages:
             return
-        _session.current()  # all ranks are here, so this is the time to agree on an aggregator
-        if trainer.is_global_zero and (path := self._options.path(trainer, stage)):
-            _save.check_path(path)  # now, and not after an epoch of training
-        _empty_ranks.keep_in_the_loop(trainer, stage)
+        # All ranks are here, and a bad path should show now, not after an epoch of training.
+        prepare(self._options.path(trainer, stage) if trainer.is_global_zero else None)
+        _empty_ranks.keep_hooks_running(trainer, stage)
 
-    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_fit_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
         if not self._wait and "validate" in self._stages:
             _logs.refuse_monitors(trainer, self._options.metrics)
 
-    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_validation_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
         if "validate" in self._stages:
             _empty_ranks.sync_buffers_now(trainer)
-        self._begin(trainer, "validate")
+        self._begin_pass(trainer, "validate")
 
-    def on_test_start(self, trainer: Any, pl_module: Any) -> None:
-        self._begin(trainer, "test")
+    def on_test_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
+        self._begin_pass(trainer, "test")
 
-    def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
-        self._begin(trainer, "predict")
+    def on_predict_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
+        self._begin_pass(trainer, "predict")
 
-    def _begin(self, trainer: Any, stage: str) -> None:
+    def _begin_pass(self, trainer: "Trainer", stage: str) -> None:
+        """Opens the datasets of a pass, if its stage is one to collect."""
         if stage in self._stages:
             self._running = Pass(trainer, stage, self._options)
 
-    def _push(
+    def _push_outputs(
         self,
-        trainer: Any,
-        pl_module: Any,
+        trainer: "Trainer",
+        pl_module: "LightningModule",
         outputs: Any,
         batch: Any,
         batch_idx: int,
@@ -137,9 +146,10 @@ class Aggregate(*_callback_classes()):  # type: ignore[misc]
         if self._running:
             self._running.push(outputs, batch_idx, dataloader_idx)
 
-    on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _push
+    on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _push_outputs
 
-    def _end(self, trainer: Any, pl_module: Any) -> None:
+    def _end_pass(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
+        """Finishes the running pass. Logs its metrics, or with wait=False queues it."""
         if (ended := self._running) is None:
             return
         ended.finish()
@@ -153,29 +163,32 @@ class Aggregate(*_callback_classes()):  # type: ignore[misc]
             self._logged = ended
 
     # The last hooks that may log, and they come before ModelCheckpoint and EarlyStopping look.
-    on_validation_epoch_end = on_test_epoch_end = on_predict_epoch_end = _end
+    on_validation_epoch_end = on_test_epoch_end = on_predict_epoch_end = _end_pass
 
-    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
         if self._logged:
-            _logs.keep_loaders_apart(self._logged)
+            _logs.separate_loader_reports(self._logged)
         self._logged = None
 
     on_test_end = on_validation_end
 
-    def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: "Trainer", *_: Any, **__: Any) -> None:
         while self._unscored and self._unscored[0].done():
             self._log_oldest(trainer)
 
-    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_fit_end(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
         while self._unscored:
             self._log_oldest(trainer)
 
-    def _log_oldest(self, trainer: Any) -> None:
+    def _log_oldest(self, trainer: "Trainer") -> None:
+        """Waits for the oldest pass that wait=False queued, and logs its metrics."""
         oldest = self._unscored.popleft()
         self.results = oldest.results(self._timeout)
         _logs.log_late(trainer, oldest, self.results)
 
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: "Trainer", pl_module: "LightningModule", exception: BaseException
+    ) -> None:
         if self._running:
             self._running.abort(exception)
         self._running = None

@@ -1,14 +1,16 @@
 """Keeps a rank that has no batches in step with the others."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from muster._base.errors import require
 from muster.lightning._passes import loop_of
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
-def keep_in_the_loop(trainer: Any, stage: str) -> None:
-    """Lightning skips the loop, hooks and all, on a rank whose loaders have a length of 0.
+
+def keep_hooks_running(trainer: "Trainer", stage: str) -> None:
+    """Keeps Lightning from skipping the loop, hooks and all, on a rank whose loaders are empty.
 
     That rank would neither finish the dataset nor log the metric. So its limit is raised to one
     batch, which the loader then fails to give.
@@ -19,20 +21,22 @@ def keep_in_the_loop(trainer: Any, stage: str) -> None:
 
 
 def _set_up_data(loop: Any) -> None:
+    """The loop's own setup_data, with each loader's limit then raised to at least one batch."""
     type(loop).setup_data(loop)
     limits = loop._max_batches if hasattr(loop, "_max_batches") else loop.max_batches
     limits[:] = [max(limit, 1) for limit in limits]
 
 
-def sync_buffers_now(trainer: Any) -> None:
-    """DDP broadcasts its buffers in the first forward of a pass, which an empty rank never makes.
+def sync_buffers_now(trainer: "Trainer") -> None:
+    """Makes DDP's broadcast of its buffers now, while all ranks are present.
 
-    This is that same broadcast, moved to where all ranks are. Without it they would score with
-    different BatchNorm statistics.
+    DDP would make it in the first forward of the pass, which a rank with no batches never reaches.
+    Without it the ranks would score with different BatchNorm statistics.
     """
-    parallel = require("torch.nn.parallel", "muster.lightning")
+    from torch.nn.parallel import DistributedDataParallel
+
     model = trainer.strategy.model
     model = getattr(model, "_orig_mod", model)  # inside torch.compile
-    if isinstance(model, parallel.DistributedDataParallel) and model.will_sync_module_buffers():
+    if isinstance(model, DistributedDataParallel) and model.will_sync_module_buffers():
         model._sync_buffers()
         model.require_forward_param_sync = False

@@ -1,33 +1,39 @@
-"""Getting values to Lightning's loggers, and to whatever monitors them."""
+"""Passes the metrics' values to Lightning's loggers, and to whatever monitors them."""
 
 import math
-import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
-from muster._base.errors import Invalid, MetricError, require, warn
-from muster._results.result import Result
+from muster import Invalid, MetricError, MusterWarning, Result
 from muster.lightning._passes import Pass
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback, LightningModule, Trainer
 
-def log_now(trainer: Any, module: Any, ended: Pass, results: list[Result]) -> None:
-    torch = require("torch", "muster.lightning")
-    for key, value in _values(trainer, ended, results).items():
-        # Every rank has the same value, so Lightning's advice to sync it would only add a wait.
-        advice = f"It is recommended to use `self.log({key!r}, ..., sync_dist=True)`"
-        warnings.filterwarnings("ignore", re.escape(advice))
+
+def log_now(
+    trainer: "Trainer", module: "LightningModule", ended: Pass, results: list[Result]
+) -> None:
+    """Logs through the module, so that checkpoints and early stopping see the values."""
+    import torch
+
+    for key, value in _values_to_log(trainer, ended, results).items():
         # A Python float would be rounded to float32, and a small gain lost.
         exact = torch.tensor(value, dtype=torch.float64, device=module.device)
-        module.log(key, exact, batch_size=1, add_dataloader_idx=False)
+        # Every rank has the same value. With both flags, Lightning neither syncs nor advises to.
+        module.log(
+            key, exact, batch_size=1, add_dataloader_idx=False, sync_dist=True, rank_zero_only=True
+        )
         ended.logged_keys.append(key)
     ended.reports.extend({} for _ in ended.suffixes[len(ended.reports) :])  # loaders with no batch
 
 
-def keep_loaders_apart(ended: Pass) -> None:
-    """Lightning copies what is logged at the end of a pass into every loader's report.
+def separate_loader_reports(ended: Pass) -> None:
+    """Removes from each loader's report the values of the other loaders.
 
-    It prints them without the suffixes, so each column would show the last loader's value.
+    Lightning copies what is logged at the end of a pass into every report, and prints them without
+    the suffixes, so each column would show the last loader's value.
     """
     for report, suffix in zip(ended.reports, ended.suffixes, strict=False):
         for key in ended.logged_keys:
@@ -35,16 +41,17 @@ def keep_loaders_apart(ended: Pass) -> None:
                 report.pop(key, None)
 
 
-def log_late(trainer: Any, ended: Pass, results: list[Result]) -> None:
-    """Goes straight to the loggers, since `log` would file the values under the present step."""
-    values = _values(trainer, ended, results)
+def log_late(trainer: "Trainer", ended: Pass, results: list[Result]) -> None:
+    """Gives an earlier pass's values straight to the loggers: `log` would use the present step."""
+    values = _values_to_log(trainer, ended, results)
     for logger in trainer.loggers if values and not ended.is_sanity_check else ():
         logger.log_metrics({**values, "epoch": ended.epoch}, step=ended.logger_step)
         logger.save()
 
 
-def refuse_monitors(trainer: Any, names: Iterable[str]) -> None:
-    watchers = [(callback, callback) for callback in trainer.callbacks]
+def refuse_monitors(trainer: "Trainer", names: Iterable[str]) -> None:
+    """Raises Invalid if a callback or a scheduler monitors any of these metrics."""
+    watchers: list[tuple[Any, Any]] = [(callback, callback) for callback in _callbacks(trainer)]
     watchers += [(config.scheduler, config) for config in trainer.lr_scheduler_configs]
     for watcher, settings in watchers:
         key = getattr(settings, "monitor", None)
@@ -56,42 +63,42 @@ def refuse_monitors(trainer: Any, names: Iterable[str]) -> None:
             )
 
 
-def _values(trainer: Any, ended: Pass, results: list[Result]) -> dict[str, float]:
+def _callbacks(trainer: "Trainer") -> list["Callback"]:
+    return trainer.callbacks  # type: ignore[attr-defined,no-any-return]
+
+
+def _values_to_log(trainer: "Trainer", ended: Pass, results: list[Result]) -> dict[str, float]:
+    """The numbers to log, by their keys. Reports the metrics that failed or are NaN."""
     values = {}
     for suffix, result in zip(ended.suffixes, results, strict=True):
-        for name, metric in result.metrics.items():
+        for metric in result.metrics.values():
             if metric.error is not None:
                 _report_failure(trainer, ended, metric.error)
                 continue
-            for key, value in _scalars(name, metric.value):
+            for key, value in metric.flatten().items():
                 values[key + suffix] = value
                 if math.isnan(value) and trainer.is_global_zero and not ended.is_sanity_check:
-                    _explain_nan(trainer, key + suffix, result.step, metric.note)
+                    _warn_of_nan(trainer, key + suffix, result.step, metric.note)
     return values
 
 
-def _scalars(key: str, value: Any) -> Iterator[tuple[str, float]]:
-    if isinstance(value, Mapping):
-        for part, inner in value.items():
-            yield from _scalars(f"{key}/{part}", inner)
-    elif isinstance(value, int | float):
-        yield key, float(value)
-
-
-def _report_failure(trainer: Any, ended: Pass, error: str) -> None:
+def _report_failure(trainer: "Trainer", ended: Pass, error: str) -> None:
+    """Raises a metric's error or, in the sanity check, only warns of it."""
     if not ended.is_sanity_check:
         raise MetricError(error)
     if trainer.is_global_zero:
-        warn(f"in the sanity check, which may have too few rows for it, {error}")
+        message = f"in the sanity check, which may have too few rows for it, {error}"
+        warnings.warn(message, MusterWarning, stacklevel=1)
 
 
-def _explain_nan(trainer: Any, key: str, step: int, note: str) -> None:
+def _warn_of_nan(trainer: "Trainer", key: str, step: int, note: str) -> None:
+    """Warns that a value is NaN, and of any callback that will stop training because of that."""
     message = f"{key!r} is undefined at step {step}, and is logged as NaN"
     message += f": {note}" if note else ""
-    for callback in trainer.callbacks if trainer.state.fn == "fit" else ():
+    for callback in _callbacks(trainer) if trainer.state.fn == "fit" else ():
         if getattr(callback, "monitor", None) == key and getattr(callback, "check_finite", False):
             message += (
                 f". {type(callback).__name__} will end training because of it; with "
                 "check_finite=False it would count as no improvement"
             )
-    warn(message)
+    warnings.warn(message, MusterWarning, stacklevel=1)

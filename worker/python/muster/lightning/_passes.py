@@ -2,23 +2,20 @@
 
 import contextlib
 import functools
-import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from muster._api.dataset import Dataset
-from muster._api.trainers import open_among
-from muster._base.column_types import Array
-from muster._base.errors import Error, Incomplete, Invalid, MusterWarning, warn
-from muster._convert.cells import simplify
-from muster._results.result import Result
-from muster._samples.torch_loaders import Samples, why_ids_are_unknown
+from muster import Dataset, Error, Incomplete, Invalid, MusterWarning, NoKeyWarning, Result
+from muster.adapter import Samples, as_columns, open_among
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 STAGES = ("validate", "test", "predict")
-_LIGHTNINGS_NAME = {"validate": "val", "test": "test", "predict": "predict"}
+_LIGHTNING_PREFIXES = {"validate": "val", "test": "test", "predict": "predict"}
 
 
 @dataclass
@@ -28,15 +25,18 @@ class Options:
     metrics: dict[str, Any]
     save: str | None
     expect: bool
-    for_open: dict[str, Any]
-    said: set[str] = field(default_factory=set)
+    open_options: dict[str, Any]
+    warned: set[str] = field(default_factory=set)
 
-    def say_once(self, message: str) -> None:
-        if message not in self.said:
-            self.said.add(message)
-            warn(message)
+    def warn_once(self, message: str) -> None:
+        if message not in self.warned:
+            self.warned.add(message)
+            warnings.warn(message, MusterWarning, stacklevel=1)
 
-    def path(self, trainer: Any, stage: str, loader: int = 0, loaders: int = 1) -> Path | None:
+    def path(
+        self, trainer: "Trainer", stage: str, loader: int = 0, loaders: int = 1
+    ) -> Path | None:
+        """The file for one loader's rows: `save`, with its placeholders filled in."""
         if self.save is None:
             return None
         known = {"stage": stage, "epoch": trainer.current_epoch, "step": trainer.global_step}
@@ -51,20 +51,23 @@ class Options:
         return path.with_stem(f"{path.stem}-{loader}") if shares_its_name else path
 
 
-def loop_of(trainer: Any, stage: str) -> Any:
+def loop_of(trainer: "Trainer", stage: str) -> Any:
+    """The loop that runs a stage. During `fit`, validation has one of its own."""
     if trainer.state.fn == "fit":
         return trainer.fit_loop.epoch_loop.val_loop
     return getattr(trainer, f"{stage}_loop")
 
 
 class Pass:
-    def __init__(self, trainer: Any, stage: str, options: Options) -> None:
+    """Opens a dataset for each loader of the loop that is about to run."""
+
+    def __init__(self, trainer: "Trainer", stage: str, options: Options) -> None:
         self.stage = stage
         self.is_sanity_check: bool = trainer.sanity_checking
         self.epoch: int = trainer.current_epoch
         self.logger_step: int = trainer.fit_loop.epoch_loop._batches_that_stepped
 
-        loop, name = loop_of(trainer, stage), _LIGHTNINGS_NAME[stage]
+        loop, name = loop_of(trainer, stage), _LIGHTNING_PREFIXES[stage]
         combined = loop._combined_loader
         # In its other modes, each step gets a batch of every loader at once.
         loaders = combined.flattened if combined._mode == "sequential" else [combined]
@@ -77,7 +80,7 @@ class Pass:
         cut_short = self.is_sanity_check or isinstance(limit, int) or limit < 1 or loop.restarting
         self._expects_all = options.expect and not cut_short
 
-        self._feeds: list[_Feed] = []
+        self._datasets: list[_LoaderDataset] = []
         for index, loader in enumerate(loaders):
             path = options.path(trainer, stage, index, len(loaders))
             out = open_among(
@@ -86,91 +89,90 @@ class Pass:
                 metrics=options.metrics,
                 step=trainer.global_step,
                 save=None if self.is_sanity_check else path,
-                **options.for_open,
+                **options.open_options,
             )
-            self._feeds.append(_Feed(out, loader, trainer.world_size, options))
+            self._datasets.append(_LoaderDataset(out, loader, trainer.world_size, options))
 
     def push(self, outputs: Any, batch_index: int, loader_index: int) -> None:
+        """Pushes what a step returned, if anything, to its loader's dataset."""
         if outputs is None:
             return
-        with contextlib.suppress(TypeError):
-            outputs = simplify(outputs)
-        if not isinstance(outputs, Mapping):
+        try:
+            columns = as_columns(outputs)
+        except Invalid as error:
             step = "validation" if self.stage == "validate" else self.stage
             raise Invalid(
                 f"{step}_step must return a dict of columns, such as {{'score': ..., 'label': ...}}"
                 f"; or leave {self.stage!r} out of Aggregate's stages="
-            )
-        self._feeds[loader_index].push(outputs, batch_index)
+            ) from error
+        self._datasets[loader_index].push(columns, batch_index)
 
     def finish(self) -> None:
-        for feed in self._feeds:
-            feed.finish(self._expects_all)
+        for dataset in self._datasets:
+            dataset.finish(self._expects_all)
 
     def abort(self, error: BaseException) -> None:
-        for feed in self._feeds:
+        for dataset in self._datasets:
             with contextlib.suppress(Error):
-                feed.out.abort(f"{type(error).__name__}: {error}")
+                dataset.out.abort(f"{type(error).__name__}: {error}")
 
     def done(self) -> bool:
-        return all(feed.out.done() for feed in self._feeds)
+        return all(dataset.out.done() for dataset in self._datasets)
 
     def results(self, timeout: float | None) -> list[Result]:
-        return [feed.result(timeout) for feed in self._feeds]
+        return [dataset.result(timeout) for dataset in self._datasets]
 
 
-class _Feed:
+class _LoaderDataset:
     """One loader's dataset. Where a step returns no ids, it adds those of the sampler."""
 
     def __init__(self, out: Dataset, loader: Any, ranks: int, options: Options) -> None:
         self.out, self._loader, self._ranks, self._options = out, loader, ranks, options
-        self._samples_in_all: int | None = None
+        self._expected_rows: int | None = None
+        self._drops_rows = False
 
     def push(self, columns: Mapping[str, Any], batch_index: int) -> None:
-        if "id" in columns or "id" not in self.out._key or self._ids is None:
+        needs_ids = "id" in self.out.key and "id" not in columns
+        ids = self._samples.batch(batch_index).ids if needs_ids else None
+        if ids is None:
             self.out.push(columns)
             return
-        if "keep" in columns:
-            self._samples_in_all = None
+        self._expected_rows = self._samples.total
+        self._drops_rows |= "keep" in columns
         try:
-            self.out.push({"id": self._ids[batch_index], **columns})
+            self.out.push({"id": ids, **columns})
         except Invalid as error:
-            if not re.match(r'column "id" has \d+ rows', str(error)):
+            if not error.column_lengths:
                 raise
             raise Invalid(
-                f"the batch has {len(self._ids[batch_index])} samples but the step returned "
-                "another number of rows, so the sampler cannot say which is which; return an "
-                "'id' for each row, or give Aggregate key=None to keep them all"
+                f"the batch has {len(ids)} samples but the step returned another number of rows, "
+                "so the sampler cannot say which is which; return an 'id' for each row, or give "
+                "Aggregate key=None to keep them all"
             ) from error
 
     @functools.cached_property
-    def _ids(self) -> list[Array] | None:
-        """Lightning has begun to draw from the sampler before any hook runs, so it is replayed."""
-        if (unknown := why_ids_are_unknown(self._loader)) is None:
-            samples = Samples(self._loader, self._ranks)
-            unknown = samples.why_not_replayable()
-        if unknown is None and samples.same_on_every_rank:
-            unknown = "the loader is not shared out, so an index may mean any rank's sample"
-        if unknown is None:
-            self._samples_in_all = samples.total
-            return samples.replay()
-        if self._ranks > 1:
-            self._options.say_once(
-                f"duplicates cannot be removed, because {unknown}; return an 'id' from the step, "
-                "or give Aggregate key=None if no sample is repeated"
+    def _samples(self) -> Samples:
+        """Replays the sampler, from which Lightning has begun to draw before any hook runs."""
+        samples = Samples.replay(self._loader, self._ranks)
+        if samples.why_unknown and self._ranks > 1:
+            self._options.warn_once(
+                f"duplicates cannot be removed, because {samples.why_unknown}; return an 'id' from "
+                "the step, or give Aggregate key=None if no sample is repeated"
             )
-        return None
+        return samples
 
     def finish(self, expects_all: bool) -> None:
-        if expects_all and self._samples_in_all is not None and self.out._key == ("id",):
-            self.out._expect(self._samples_in_all)
+        """With `expects_all`, first has the dataset expect a row for each of the sampler's ids."""
+        one_row_each = expects_all and self.out.key == ("id",) and not self._drops_rows
+        if one_row_each and self._expected_rows is not None:
+            self.out.expect(self._expected_rows)
         self.out.finish()
 
     def result(self, timeout: float | None) -> Result:
         try:
             with warnings.catch_warnings():
-                # This has been said once already, with its cause.
-                warnings.filterwarnings("ignore", '.*no "id" column was pushed', MusterWarning)
+                # `_samples` has warned of this once already, with its cause.
+                warnings.simplefilter("ignore", NoKeyWarning)
                 return self.out.result(timeout)
         except Incomplete as error:
             if error.missing_ids and not error.missing_ranks:

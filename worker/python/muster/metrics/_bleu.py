@@ -3,10 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from muster._base.errors import Invalid, require
+from muster._base.errors import Invalid
+from muster._base.optional import needs_package
 from muster._results.table import Table
+
+if TYPE_CHECKING:
+    from sacrebleu.metrics.bleu import BLEU
 
 
 def bleu(
@@ -20,8 +24,10 @@ def bleu(
         options: For sacrebleu.BLEU, such as `tokenize="zh"` or `lowercase=True`.
     """
 
-    def make_scorer() -> Any:
-        return require("sacrebleu", "muster.metrics.bleu").BLEU(**options)
+    def make_scorer() -> "BLEU":
+        with needs_package("sacrebleu", "muster.metrics.bleu"):
+            from sacrebleu.metrics.bleu import BLEU
+        return BLEU(**options)
 
     def bleu(table: Table) -> float:
         if not len(table):
@@ -39,6 +45,7 @@ def bleu(
 
 
 def _texts(cell: Any, column: str, row: int) -> list[str]:
+    """A row's text, or its list of texts, as a list. The column and row are for errors."""
     texts = cell if isinstance(cell, list) else [cell]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise Invalid(f"in row {row}, column {column!r} must hold text; decode tokens first")

@@ -11,7 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from muster._base.column_types import Array
-from muster._base.errors import Invalid, require
+from muster._base.errors import Invalid
+from muster._base.optional import needs_package
 from muster._results.table import Table
 
 Record = dict[str, Any]
@@ -47,7 +48,8 @@ def coco_map(
         true_crowd, true_area: By default no object is a crowd, and each has the area of its box.
         box_format: That of the columns, in pixels.
     """
-    _import("coco")
+    with needs_package("pycocotools", "muster.metrics.coco_map"):
+        import pycocotools.coco  # noqa: F401
     if box_format not in _BOX_FORMATS:
         raise Invalid(f"box_format must be one of {_BOX_FORMATS}, not {box_format!r}")
     path = None if annotations is None else os.path.abspath(annotations)
@@ -64,18 +66,19 @@ def coco_map(
             truth = _read_truth(path, images)
         else:
             images = list(range(len(table)))
-            truth = _dataset(images, list(_objects(table, images, true_boxes, actual, box_format)))
-        detections = _dataset(images, list(_objects(table, images, boxes, detected, box_format)))
+            truth = _coco_dataset(
+                images, list(_box_records(table, images, true_boxes, actual, box_format))
+            )
+        detections = _coco_dataset(
+            images, list(_box_records(table, images, boxes, detected, box_format))
+        )
         return _evaluate(truth, detections, images)
 
     return coco_map
 
 
-def _import(module: str) -> Any:
-    return require(f"pycocotools.{module}", "muster.metrics.coco_map")
-
-
 def _read_truth(path: str, images: list[Any]) -> Record:
+    """Reads a COCO file of annotations, which must have each of these images."""
     with open(path, "rb") as file:
         truth: Record = json.load(file)
     if len(set(images)) < len(images):
@@ -85,7 +88,8 @@ def _read_truth(path: str, images: list[Any]) -> Record:
     return truth
 
 
-def _cells(table: Table, column: str) -> Iterator[Array]:
+def _float_rows(table: Table, column: str) -> Iterator[Array]:
+    """A column's value in each row, as an array of f64 with no NaN."""
     for row, cell in enumerate(table[column]):
         values = np.asarray(cell, np.float64)
         if np.isnan(values).any():
@@ -100,12 +104,12 @@ def _to_xywh(boxes: Array, box_format: str) -> Array:
     return np.hstack([start - rest / 2, rest]) if box_format == "cxcywh" else boxes
 
 
-def _objects(
+def _box_records(
     table: Table, images: list[Any], boxes: str, columns: dict[str, Any], box_format: str
 ) -> Iterator[Record]:
     """COCO's record of each box. `columns` says where its other members come from, if anywhere."""
-    cells = {member: _cells(table, column) for member, column in columns.items() if column}
-    for row, (image, corners) in enumerate(zip(images, _cells(table, boxes), strict=True)):
+    cells = {member: _float_rows(table, column) for member, column in columns.items() if column}
+    for row, (image, corners) in enumerate(zip(images, _float_rows(table, boxes), strict=True)):
         if corners.size and corners.shape[1:] != (4,):
             raise Invalid(f"in row {row}, column {boxes!r} has shape {corners.shape}, not (n, 4)")
         records = [
@@ -124,7 +128,8 @@ def _objects(
         yield from records
 
 
-def _dataset(images: list[Any], objects: list[Record]) -> Record:
+def _coco_dataset(images: list[Any], objects: list[Record]) -> Record:
+    """Images and their boxes, in the form of a COCO file."""
     return {
         "images": [{"id": image} for image in images],
         "categories": [{"id": label} for label in sorted({o["category_id"] for o in objects})],
@@ -133,21 +138,26 @@ def _dataset(images: list[Any], objects: list[Record]) -> Record:
     }
 
 
-def _index(dataset: Record) -> Any:
-    """COCO.loadRes would do this for detections, but fails if there are none."""
-    coco = _import("coco").COCO()
+def _coco_index(dataset: Record) -> Any:
+    """A COCO object for a dataset. COCO.loadRes would fail if there were no detections."""
+    from pycocotools.coco import COCO
+
+    coco = COCO()
     coco.dataset = dataset
     coco.createIndex()
     return coco
 
 
 def _evaluate(truth: Record, detections: Record, images: list[Any]) -> dict[str, float]:
+    """Runs COCOeval silently, and names its twelve figures."""
+    from pycocotools.cocoeval import COCOeval
+
     with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = _import("cocoeval").COCOeval(_index(truth), _index(detections), "bbox")
+        evaluation = COCOeval(_coco_index(truth), _coco_index(detections), "bbox")
         evaluation.params.imgIds = images
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summarize()
-    # It gives -1 where there is no object of a size.
+    # COCOeval gives -1 where there is no object of a size.
     values = [math.nan if value < 0 else float(value) for value in evaluation.stats]
     return dict(zip(_STATISTICS, values, strict=True))

@@ -1,0 +1,114 @@
+"""`muster.open`: checks the options, and joins the dataset."""
+
+import contextlib
+import functools
+import multiprocessing
+import os
+from collections.abc import Sequence
+from typing import Literal
+
+from muster._api.dataset import MAX_ROWS, Dataset, DatasetSpec
+from muster._base import deadlines
+from muster._base.arguments import check_integer, check_key, check_name
+from muster._base.errors import Invalid
+from muster._base.messages import warn
+from muster._evaluator.evaluator import Work
+from muster._files import saving
+from muster._native import CONFLICT_POLICIES
+from muster._results.metric_forms import Metrics, split_metrics
+from muster._results.promised import SAVE_METRIC
+from muster._results.table import Table
+from muster._session import current as current_session
+
+_ON_CONFLICT = {
+    None: CONFLICT_POLICIES["AUTO"],
+    "warn": CONFLICT_POLICIES["WARN"],
+    "error": CONFLICT_POLICIES["ERROR"],
+}
+
+
+def open(
+    name: str,
+    metrics: Metrics | None = None,
+    *,
+    step: int | None = None,
+    key: str | Sequence[str] | None = (),
+    expected_rows: int | None = None,
+    ranks: int | None = None,
+    resume: bool = False,
+    on_conflict: Literal["warn", "error"] | None = None,
+    save: str | os.PathLike[str] | None = None,
+    join_timeout: float = 600,
+    metric_timeout: float = 3600,
+) -> Dataset:
+    """Begins this rank's part of a pass. It waits for no other rank.
+
+    Args:
+        name: With `step`, what the ranks know the dataset by.
+        metrics: By name, expressions such as "auroc(score, label)" or functions of the Table.
+        step: By default, this process's nth open of the name is step n, from 0.
+        key: The column or columns that identify a row. The default, (), means "id" if that is
+            pushed. None keeps every row.
+        expected_rows: Any other count of distinct rows makes the dataset incomplete.
+        ranks: How many ranks open it: by default, all.
+        resume: Begin with the rows of the last run of this name and step, which must be given.
+            `present_ids` says which those are.
+        on_conflict: What to do about rows with one key that differ. By default they are a warning
+            while padding could explain them, and beyond that an error.
+        save: A file to write at the seal, as Table.save does.
+        join_timeout: The seconds that a rank may take to connect.
+        metric_timeout: The seconds that each Python metric may run for.
+    """
+    check_name(name, "dataset")
+    if on_conflict not in _ON_CONFLICT:
+        raise Invalid(f"on_conflict must be 'warn', 'error' or None, not {on_conflict!r}")
+    step = -1 if step is None else check_integer(step, "step", 0, 2**63 - 1)
+    if expected_rows is not None:
+        expected_rows = check_integer(expected_rows, "expected_rows", 0, MAX_ROWS)
+    join_timeout = deadlines.check_timeout(join_timeout, "join_timeout")
+    key_names = check_key(key)
+    expressions, functions = split_metrics(metrics)
+    work = Work(max(deadlines.check_timeout(metric_timeout, "metric_timeout"), 0.001))
+    work.save = None if save is None else saving.check_format(save)
+
+    session = current_session()
+    if ranks is None:
+        session.check_rank_is_known()
+        ranks = session.world_size
+    if work.save and multiprocessing.current_process().daemon:
+        warn("a pool may end this process before it has saved; result() waits for the file")
+    ranks = check_integer(ranks, "ranks", 1, session.world_size)
+    # Rank 0 does the work if it writes, and otherwise the first to open. Only the seal tells which.
+    if session.rank == 0 or ranks < session.world_size:
+        for metric_name, function in functions.items():
+            work.add(metric_name, function)
+        if work.save:
+            path = saving.check_writable(work.save)
+            work.add(SAVE_METRIC, functools.partial(Table.save, path=path))
+
+    join_timeout_ms = max(deadlines.milliseconds(join_timeout), 1)
+    handle = session.worker.open(
+        name,
+        expressions,
+        key_names,
+        step,
+        ranks,
+        _ON_CONFLICT[on_conflict],
+        join_timeout_ms,
+        resume,
+    )
+    session.max_ranks = max(session.max_ranks, ranks)
+    session.max_join_timeout = max(session.max_join_timeout, join_timeout)
+    _, _, opened_first = handle.info()
+    own_work = work if work.functions and (session.rank == 0 or opened_first) else None
+    dataset = Dataset(handle, session, DatasetSpec(name, key_names, ranks, functions, own_work))
+    with contextlib.ExitStack() as on_failure:
+        on_failure.push(dataset)  # aborts it
+        if expected_rows is not None:
+            dataset.expect(expected_rows)
+        for metric_name in own_work.functions if own_work else ():
+            handle.promise(metric_name)
+        if own_work and session.rank == 0:
+            session.evaluator.start_early(own_work)
+        on_failure.pop_all()
+    return dataset

@@ -1,0 +1,42 @@
+"""The slow path of `push`, for the values that Python has to convert first."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from muster._base.errors import Invalid
+from muster._convert.columns import ColumnBatch, as_columns
+from muster._native import DEFAULT_KEY, DatasetHandle
+from muster._samples.id_supply import IdSupply
+from muster._session import Session
+
+
+def merge_arguments(given: Mapping[str, Any] | None, named: dict[str, Any]) -> dict[Any, Any]:
+    """The values of a push's mapping and of its keywords, in one dict."""
+    values = {} if given is None else as_columns(given)
+    if twice := values.keys() & named.keys():
+        raise Invalid(f'column "{twice.pop()}" is in the push twice')
+    return values | named
+
+
+def convert_and_push(
+    session: Session,
+    id_supply: IdSupply,
+    handle: DatasetHandle,
+    columns: Mapping[str, Any] | None = None,
+    /,
+    **named: Any,
+) -> None:
+    """Pushes any values, adding the ids from `iterate` if they have none."""
+    values = merge_arguments(columns, named)
+    batch = ColumnBatch()
+    batch.add(values)
+    rows = batch.count_rows()
+    if "keep" in values:
+        id_supply.allow_filler_batch()
+    has_own_id = DEFAULT_KEY in values
+    if not has_own_id and rows != 0 and (ids := id_supply.ids_for_push(rows)) is not None:
+        rows = len(ids)
+        batch.prepend(DEFAULT_KEY, ids)
+    handle.push_columns(1 if rows is None else rows, batch.native_columns(), has_own_id)
+    if gpu_arrays := batch.arrays_to_keep_alive():
+        session.keep_until_stored(gpu_arrays)

@@ -1,0 +1,32 @@
+"""Checks the arguments that users give, and raises Invalid for a wrong one."""
+
+import numbers
+from typing import Any
+
+from muster._base.errors import Invalid
+
+
+def check_name(name: object, owner: str) -> None:
+    """`owner` says what it is the name of, such as "dataset"."""
+    if not isinstance(name, str) or not name.isprintable():
+        raise Invalid(f"a {owner}'s name must be printable text, not {name!r}")
+
+
+def check_integer(value: Any, parameter: str, lowest: int, highest: int) -> int:
+    """Returns the value, which may be a 0-d array or tensor, as an int in that range."""
+    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not isinstance(number, numbers.Integral) or not lowest <= int(number) <= highest:
+        raise Invalid(
+            f"{parameter} must be a whole number from {lowest} to {highest}, not {value!r}"
+        )
+    return int(number)
+
+
+def check_key(key: Any) -> tuple[str, ...] | None:
+    """Returns open's `key` as a tuple of columns' names, or None for no key."""
+    if key is None:
+        return None
+    names = tuple(key) if isinstance(key, list | tuple) else (key,)
+    if not all(isinstance(name, str) and name.isprintable() for name in names):
+        raise Invalid(f"key must be a column's name, a list of names, or None, not {key!r}")
+    return names

@@ -1,0 +1,43 @@
+"""The columns of a result, as a tree in which dicts hold other columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from muster._base.column_types import Type, unescape_key
+
+
+@dataclass(eq=False)
+class Field:
+    """One column's name, type and shape."""
+
+    index: int  # in the summary's list of fields
+    key: str  # within the dict that holds it
+    path: str  # the keys from the table down, joined by dots
+    type: Type
+    shape: tuple[int, ...]  # of one row, with -1 where the size varies
+    has_missing: bool
+    children: dict[str, "Field"] = field(default_factory=dict)
+
+    @property
+    def is_array(self) -> bool:
+        """Whether all the column's rows together make one array of numbers."""
+        return self.type.is_number and -1 not in self.shape and not self.has_missing
+
+    def descendants(self) -> Iterator["Field"]:
+        """The fields inside this one at any depth, each dict before its contents."""
+        for child in self.children.values():
+            yield child
+            yield from child.descendants()
+
+
+def field_tree(listed: list[tuple[str, int, list[int], int, bool]]) -> Field:
+    """Nests a summary's list of fields under a root, which stands for the whole table."""
+    root = Field(-1, "", "", Type.DICT, (), False)
+    fields: list[Field] = []
+    for index, (name, code, shape, parent, has_missing) in enumerate(listed):
+        owner = fields[parent] if parent >= 0 else root
+        key = unescape_key(name[len(listed[parent][0]) + 1 :] if parent >= 0 else name)
+        path = f"{owner.path}.{key}" if parent >= 0 else key
+        fields.append(Field(index, key, path, Type(code), tuple(shape), has_missing))
+        owner.children[key] = fields[-1]
+    return root

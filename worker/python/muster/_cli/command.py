@@ -1,0 +1,15 @@
+"""Runs the `muster` command, which is a C program that comes with the package."""
+
+import os
+import signal
+import sys
+
+from muster._session.aggregator import PROGRAM
+
+
+def main() -> None:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    if sys.argv[1:2] == ["export"]:  # for Parquet and Arrow, the command starts this Python again
+        os.environ.setdefault("MUSTER_PYTHON", sys.executable)
+    os.execv(PROGRAM, ["muster", *sys.argv[1:]])

@@ -1,0 +1,60 @@
+"""Converts one row's value to a FlatArray."""
+
+import json
+from typing import Any
+
+from muster._base.column_types import Type
+from muster._convert.flat_array import FlatArray, NotRectangular, concatenate, from_scalars
+from muster._convert.values import Json, simplify
+
+
+def _to_json_value(value: Any) -> Any:
+    """json.dumps calls this for each value that is not one of Python's own."""
+    value = simplify(value)
+    if isinstance(value, bytes):
+        raise TypeError(
+            "bytes cannot be part of an irregular list; give them a column of their own"
+        )
+    if isinstance(value, FlatArray):
+        return value.to_python()
+    return value.value if isinstance(value, Json) else value
+
+
+def _to_json_array(values: list[Any], shape: tuple[int, ...]) -> FlatArray:
+    texts = [json.dumps(value, ensure_ascii=False, default=_to_json_value) for value in values]
+    return FlatArray(Type.JSON, shape, [text.encode() for text in texts])
+
+
+def _to_rectangular_array(value: Any) -> FlatArray:
+    """Converts a scalar, an array or nested lists of those, or raises NotRectangular."""
+    value = simplify(value)
+    if isinstance(value, FlatArray):
+        return value
+    if isinstance(value, Json):
+        return _to_json_array([value.value], ())
+    if not isinstance(value, list):
+        if (scalar := from_scalars([value])) is None:
+            raise NotRectangular
+        scalar.shape = ()
+        return scalar
+    if (scalars := from_scalars(value)) is not None:
+        return scalars
+    items = [_to_rectangular_array(item) for item in value]
+    if len({item.shape for item in items}) > 1:
+        raise NotRectangular
+    return concatenate(items, (len(items), *items[0].shape))
+
+
+def row_to_array(value: Any) -> FlatArray:
+    """Converts a value that has been simplified, and is neither None nor a dict.
+
+    A list that is not rectangular, such as one of dicts, becomes a list of JSON values.
+    """
+    try:
+        array = _to_rectangular_array(value)
+    except NotRectangular:
+        return _to_json_array(value, (len(value),))
+    # torch.tensor([]) and np.array([]) are floats only by default, so they fit any column.
+    if array.shape == (0,) and array.type in (Type.F32, Type.F64):
+        return FlatArray(Type.NULL, array.shape, [])
+    return array

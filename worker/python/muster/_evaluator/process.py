@@ -1,0 +1,104 @@
+"""Starts an evaluator process, sends it tasks, and explains its death."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from multiprocessing.connection import Pipe
+
+from muster._base import deadlines
+from muster._evaluator.protocol import Setup, Task
+
+MAX_FAILURE_CHARACTERS = 20_000
+_START_SECONDS = 600.0  # the child may have to import torch from a slow filesystem
+_STOP_SECONDS = 5.0
+_WATCHDOG_STATUS = 1  # faulthandler exits with this once a task's time is up
+
+# The child finds this package where the parent did, and gets the rest of sys.path with its tasks.
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = {path!r}; from runpy import run_module; "
+    "run_module('muster._evaluator.child', run_name='__main__')"
+)
+
+
+class EvaluatorProcess:
+    """The parent's end of one child process, which runs child.py."""
+
+    def __init__(self, address: str | None, token: str | None, preload: list[bytes]) -> None:
+        self._socket, childs_socket = Pipe()
+        # The child's faulthandler writes its stacks here, on a fatal signal or a timeout.
+        self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
+        descriptors = (childs_socket.fileno(), self._stacks.fileno())
+        bootstrap = _BOOTSTRAP.format(path=_search_path())
+        with childs_socket:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", bootstrap, str(os.getpid()), *map(str, descriptors)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                start_new_session=True,
+            )
+        # Large closures would fill the socket before the child reads, and hold up the rank.
+        small = [pickled for pickled in preload if len(pickled) < 16384][:4]
+        self._socket.send(Setup(address, token, _search_path(), small))
+
+    def is_alive(self) -> bool:
+        return not self._socket.closed and self._process.poll() is None
+
+    def run(
+        self, dataset: tuple[str, int, int], name: str, pickled: bytes, timeout: float
+    ) -> str | None:
+        """Has the child compute and publish one metric. Returns why that failed, if it did."""
+        with contextlib.suppress(EOFError, OSError):
+            self._socket.send(Task(dataset, name, pickled, timeout, os.getcwd(), _search_path()))
+            if self._socket.poll(_START_SECONDS) and self._socket.recv():
+                for interval in deadlines.report_intervals(timeout + _STOP_SECONDS):
+                    if self._socket.poll(interval):
+                        failure: str | None = self._socket.recv()
+                        return failure
+        return self._explain_death(timeout)
+
+    def _explain_death(self, timeout: float) -> str:
+        """Kills a child that has stopped answering, and says how it ended, with its stacks."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_STOP_SECONDS)
+        written = os.pread(self._stacks.fileno(), MAX_FAILURE_CHARACTERS, 0)
+        stacks = written.decode(errors="replace").strip()
+        status = self.kill()
+        if stacks and status == _WATCHDOG_STATUS:
+            return f"it ran for longer than metric_timeout, {timeout:g} s\n{stacks}"
+        how = (
+            f"was killed by signal {-status} ({signal.strsignal(-status)})"
+            if status < 0
+            else f"exited with {status}"
+        )
+        return f"the evaluator process {how}\n{stacks}".strip()
+
+    def ask_to_exit(self) -> None:
+        """Tells the child to exit, and waits a few seconds for that."""
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            self._socket.send(None)
+            self._process.wait(_STOP_SECONDS)
+
+    def kill(self) -> int:
+        """Kills the child, with any processes that a metric has started. Returns its status."""
+        if not self._socket.closed:
+            self._close_files()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        return self._process.wait(_START_SECONDS)
+
+    def disown(self) -> None:
+        """In a fork of the rank: closes the inherited files, and leaves the evaluator running."""
+        self._close_files()
+        self._process.returncode = 0
+
+    def _close_files(self) -> None:
+        self._socket.close()
+        self._stacks.close()
+
+
+def _search_path() -> list[str]:
+    """This process's sys.path, in a form that holds in any working directory."""
+    return [os.path.abspath(entry) for entry in map(str, sys.path)]

@@ -1,0 +1,26 @@
+"""Gives the aggregator the value of a promised metric, or its error."""
+
+import math
+
+from muster._base.messages import to_c_string
+from muster._convert import metric_values
+from muster._native import ResultHandle
+
+_MAX_EXACT_IN_F64 = 2**53
+
+
+def publish_value(result: ResultHandle, name: str, value_json: str) -> None:
+    """Publishes the JSON, and its top-level numbers apart, for the dashboard to chart."""
+    main_value, parts = math.nan, []
+    for keys, number in metric_values.find_numbers(metric_values.loads(value_json)):
+        is_exact = isinstance(number, float) or abs(number) <= _MAX_EXACT_IN_F64
+        match keys:
+            case ():
+                main_value = float(number)
+            case (str(key),) if key and key.isprintable() and is_exact:
+                parts.append((key, float(number)))
+    result.publish(name, main_value, value_json, parts)
+
+
+def publish_failure(result: ResultHandle, name: str, note: str) -> None:
+    result.publish(name, error=to_c_string(note))

@@ -1,0 +1,136 @@
+"""Makes torchmetrics' metrics and collections into functions of the table."""
+
+import copy
+import inspect
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from muster._base.errors import Invalid, NotFound, describe_unknown_name
+from muster._base.optional import needs_package
+from muster._results.table import Table
+
+with needs_package("torchmetrics", "muster.torchmetrics"):
+    import torch
+    import torchmetrics
+
+AnyMetric = torchmetrics.Metric | torchmetrics.MetricCollection
+
+
+def bind(
+    metric: AnyMetric, columns: Mapping[str, str] | None = None, /, **named: str
+) -> "BoundMetric":
+    """A metric or collection as a function of the table. The original is left as it is.
+
+    Each parameter of its `update` takes the column named here, or else the one of its own name.
+    """
+    if not isinstance(metric, AnyMetric):
+        raise Invalid(f"bind takes an instance of a torchmetrics metric, not {metric!r}")
+    return BoundMetric(_unsynced_copy(metric), {**(columns or {}), **named})
+
+
+class BoundMetric:
+    """A function of the table, which updates a new copy of a metric with all the rows."""
+
+    def __init__(self, metric: AnyMetric, columns: dict[str, str]) -> None:
+        self.__name__ = type(metric).__name__
+        self.metric, self.columns = metric, columns
+        self._parameters = {parameter.name: parameter for parameter in _update_parameters(metric)}
+        for name in columns:
+            if self._parameters and name not in self._parameters:
+                raise Invalid(
+                    describe_unknown_name(f"{self.__name__} parameter", name, self._parameters)
+                )
+
+    def __call__(self, table: Table) -> Any:
+        if not len(table):
+            return math.nan
+        metric = copy.deepcopy(self.metric)
+        arguments = {
+            name: _read_argument(table, column)
+            for name, column in self._columns_by_parameter(table).items()
+        }
+        with torch.no_grad():
+            for batch in _update_calls(arguments, len(table)):
+                metric.update(**batch)
+            return metric.compute()
+
+    def _columns_by_parameter(self, table: Table) -> dict[str, str]:
+        """The column for each parameter of `update` that gets one."""
+        columns = {name: name for name in self._parameters if name in table} | self.columns
+        for name, parameter in self._parameters.items():
+            if name not in columns and parameter.default is parameter.empty:
+                raise NotFound(
+                    f"{self.__name__} needs {name!r}, but the columns are {table.keys()}; push one "
+                    f"of that name, or give muster.torchmetrics.bind(metric, {name}=COLUMN)"
+                )
+        return columns
+
+
+def _unsynced_copy(metric: AnyMetric) -> AnyMetric:
+    """An empty copy of a metric, on the CPU, which makes no collective."""
+    groups: dict[int, Any] = {
+        id(getattr(part, "process_group", None)): None for part in metric.modules()
+    }
+    unsynced = copy.deepcopy(metric, groups)  # a process group cannot be copied, so it becomes None
+    unsynced.reset()
+    for part in unsynced.modules():
+        if isinstance(part, torchmetrics.Metric):
+            part.sync_on_compute = part._to_sync = part.dist_sync_on_step = False
+    return unsynced.cpu()
+
+
+def _update_parameters(module: torch.nn.Module) -> Iterator[inspect.Parameter]:
+    """The parameters of a metric's `update`; for a collection or wrapper, its members'."""
+    own = (
+        inspect.signature(module.update).parameters.values()
+        if isinstance(module, torchmetrics.Metric)
+        else ()
+    )
+    named = [p for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    yield from named
+    for child in () if named else module.children():
+        yield from _update_parameters(child)
+
+
+def _read_argument(table: Table, column: str) -> Any:
+    """A column in the form that `update` takes: tensors, dicts of tensors, or strings."""
+    try:
+        values = table.torch(column)
+    except Invalid:  # text
+        return table[column]
+    if not isinstance(values, list) or not isinstance(values[0], dict):
+        return values
+    # A key that only some rows have is None in the rest, and metrics look for it with `in`.
+    return [{key: item for key, item in row.items() if item is not None} for row in values]
+
+
+def _update_calls(arguments: dict[str, Any], rows: int) -> Iterator[dict[str, Any]]:
+    """The arguments of each `update`: all rows at once or, if a column is ragged, one by one."""
+    ragged = [n for n, v in arguments.items() if isinstance(v, list) and torch.is_tensor(v[0])]
+    if not ragged:
+        yield arguments
+        return
+    for row in range(rows):
+        yield {n: v[row][None] if n in ragged else v[row : row + 1] for n, v in arguments.items()}
+
+
+def bind_all(metrics: Any) -> Any:
+    """Binds any torchmetrics among the `metrics` of open. A lone collection gives its members."""
+    if isinstance(metrics, AnyMetric):
+        metrics = bind(metrics)
+    if isinstance(metrics, BoundMetric) and isinstance(
+        metrics.metric, torchmetrics.MetricCollection
+    ):
+        return {name: _bind_member(metrics, member) for name, member in metrics.metric.items()}
+    if isinstance(metrics, Mapping):
+        return {name: bind(m) if isinstance(m, AnyMetric) else m for name, m in metrics.items()}
+    if isinstance(metrics, list | tuple):
+        return [bind(m) if isinstance(m, AnyMetric) else m for m in metrics]
+    return metrics
+
+
+def _bind_member(collection: BoundMetric, member: torchmetrics.Metric) -> BoundMetric:
+    """Binds one member of a collection, to those of the collection's columns that it takes."""
+    wanted = {parameter.name for parameter in _update_parameters(member)}
+    return bind(member, {n: column for n, column in collection.columns.items() if n in wanted})

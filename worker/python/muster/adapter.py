@@ -1,0 +1,20 @@
+"""What it takes to connect Muster to a training framework, beside the names in `muster` itself.
+
+muster.lightning and muster.huggingface use nothing else. docs/adapters.md has an example.
+"""
+
+from muster._api.adapters import check_options, open_among, prepare
+from muster._base.optional import needs_package
+from muster._convert.columns import as_columns
+from muster._results.metric_forms import Metrics
+from muster._samples.samples import Samples
+
+__all__ = [
+    "Metrics",
+    "Samples",
+    "as_columns",
+    "check_options",
+    "needs_package",
+    "open_among",
+    "prepare",
+]

@@ -1,0 +1,87 @@
+/* C's enums and limits as attributes of the module, so that Python repeats none of the numbers. */
+#include "worker/python/native/native.h"
+
+#include "common/base/limits.h"
+#include "common/columns/schema.h"
+
+struct enum_member {
+    const char *name; /* without its prefix; NULL ends a list */
+    long value;
+};
+
+#define MEMBER(prefix, name)                                                                       \
+    {                                                                                              \
+#name, prefix##name                                                                        \
+    }
+
+static const struct enum_member statuses[] = {
+    MEMBER(MUSTER_E_, INVALID),     MEMBER(MUSTER_E_, LIMIT),
+    MEMBER(MUSTER_E_, NO_MEMORY),   MEMBER(MUSTER_E_, TIMEOUT),
+    MEMBER(MUSTER_E_, INTERRUPTED), MEMBER(MUSTER_E_, DISCONNECTED),
+    MEMBER(MUSTER_E_, DENIED),      MEMBER(MUSTER_E_, PROTOCOL),
+    MEMBER(MUSTER_E_, MISMATCH),    MEMBER(MUSTER_E_, INCOMPLETE),
+    MEMBER(MUSTER_E_, CONFLICT),    MEMBER(MUSTER_E_, SUPERSEDED),
+    MEMBER(MUSTER_E_, NOT_FOUND),   MEMBER(MUSTER_E_, UNSUPPORTED),
+    MEMBER(MUSTER_E_, SYSTEM),      {NULL},
+};
+
+static const struct enum_member column_types[] = {
+    MEMBER(MUSTER_, NULL),
+    MEMBER(MUSTER_, BOOL),
+    MEMBER(MUSTER_, I8),
+    MEMBER(MUSTER_, I16),
+    MEMBER(MUSTER_, I32),
+    MEMBER(MUSTER_, I64),
+    MEMBER(MUSTER_, U8),
+    MEMBER(MUSTER_, U16),
+    MEMBER(MUSTER_, U32),
+    MEMBER(MUSTER_, U64),
+    MEMBER(MUSTER_, F16),
+    MEMBER(MUSTER_, BF16),
+    MEMBER(MUSTER_, F32),
+    MEMBER(MUSTER_, F64),
+    MEMBER(MUSTER_, TEXT),
+    MEMBER(MUSTER_, BYTES),
+    MEMBER(MUSTER_, JSON),
+    MEMBER(MUSTER_, DICT),
+    {NULL},
+};
+
+static const struct enum_member column_flags[] = {
+    MEMBER(MUSTER_, RAGGED), MEMBER(MUSTER_, REPEAT), MEMBER(MUSTER_, WIDEN), {NULL}};
+
+static const struct enum_member conflict_policies[] = {MEMBER(MUSTER_CONFLICT_, AUTO),
+                                                       MEMBER(MUSTER_CONFLICT_, WARN),
+                                                       MEMBER(MUSTER_CONFLICT_, ERROR),
+                                                       {NULL}};
+
+static const struct enum_member warning_codes[] = {
+    MEMBER(MUSTER_WARNING_, NO_KEY), MEMBER(MUSTER_WARNING_, CONFLICTS), {NULL}};
+
+/* Adds an enum to the module, as a dict from its members' names to their values. */
+static bool add_enum(PyObject *module, const char *name, const struct enum_member *members)
+{
+    PyObject *dict = PyDict_New();
+    bool added = dict && PyModule_AddObjectRef(module, name, dict) == 0;
+    for (; added && members->name; members++) {
+        PyObject *value = PyLong_FromLong(members->value);
+        added = value && PyDict_SetItemString(dict, members->name, value) == 0;
+        Py_XDECREF(value);
+    }
+    Py_XDECREF(dict);
+    return added;
+}
+
+bool add_constants(PyObject *module)
+{
+    return add_enum(module, "STATUSES", statuses) &&
+           add_enum(module, "COLUMN_TYPES", column_types) &&
+           add_enum(module, "COLUMN_FLAGS", column_flags) &&
+           add_enum(module, "CONFLICT_POLICIES", conflict_policies) &&
+           add_enum(module, "WARNING_CODES", warning_codes) &&
+           PyModule_AddStringConstant(module, "VERSION", muster_version()) == 0 &&
+           PyModule_AddStringMacro(module, DEFAULT_KEY) == 0 &&
+           PyModule_AddIntConstant(module, "DEFAULT_TIMEOUT", MUSTER_DEFAULT_TIMEOUT) == 0 &&
+           PyModule_AddIntMacro(module, MAX_DURATION_MS) == 0 &&
+           PyModule_AddIntMacro(module, MAX_NESTING) == 0;
+}
