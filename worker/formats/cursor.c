@@ -2,11 +2,11 @@
 
 #include <stdlib.h>
 
-int cursor_init(struct cursor *cursor, const struct row_source *source, const struct layout *layout,
+int cursor_init(struct cursor *cursor, muster_result *result, const struct layout *layout,
                 struct muster_error *error)
 {
     *cursor = (struct cursor){
-        .source = *source,
+        .result = result,
         .layout = layout,
         .fields = calloc(layout->count + 1, sizeof *cursor->fields),
         .positions = calloc(layout->count + 1, sizeof *cursor->positions),
@@ -17,9 +17,9 @@ int cursor_init(struct cursor *cursor, const struct row_source *source, const st
 
 static void release_held_batch(struct cursor *cursor)
 {
-    if (cursor->batch.owner)
-        cursor->source.release(cursor->batch.owner);
-    cursor->batch = (struct row_batch){0};
+    muster_batch_free(cursor->batch);
+    cursor->batch = NULL;
+    cursor->rows = 0;
 }
 
 void cursor_free(struct cursor *cursor)
@@ -44,7 +44,7 @@ void cursor_select_column(struct cursor *cursor, size_t position)
  * starts. libworker has already validated the batch. */
 static int index_batch(struct cursor *cursor, struct muster_error *error)
 {
-    const struct row_batch *batch = &cursor->batch;
+    const struct muster_batch *batch = cursor->batch;
     size_t ragged = 0;
     for (size_t i = 0; i < cursor->count; i++)
         ragged += (batch->columns[i].flags & MUSTER_RAGGED) != 0;
@@ -85,11 +85,11 @@ int cursor_seek(struct cursor *cursor, int64_t row, struct muster_error *error)
     release_held_batch(cursor);
     cursor->first_row = row;
     if (cursor->count == 0) { /* to ask for no columns would be to ask for all */
-        cursor->batch.rows = cursor->layout->summary->rows - row;
+        cursor->rows = cursor->layout->summary->rows - row;
         return 0;
     }
-    TRY(cursor->source.read(cursor->source.context, row, cursor->fields, cursor->count,
-                            &cursor->batch, error));
+    TRY(muster_read(cursor->result, row, cursor->fields, cursor->count, &cursor->batch, error));
+    cursor->rows = cursor->batch->rows;
     int status = index_batch(cursor, error);
     if (status != 0)
         release_held_batch(cursor);

@@ -2,39 +2,28 @@
 #ifndef WORKER_FORMATS_CURSOR_H
 #define WORKER_FORMATS_CURSOR_H
 
+#include <muster/worker.h>
+
 #include "common/base/buffer.h"
 #include "common/columns/column.h"
 #include "worker/formats/layout.h"
 
-struct row_batch {
-    int64_t rows;
-    const struct muster_column *columns;
-    void *owner; /* for `release` */
-};
-
-/* muster_read and muster_batch_free, which common/ may not call by name. */
-struct row_source {
-    int (*read)(void *context, int64_t first_row, const uint32_t *fields, size_t field_count,
-                struct row_batch *out, struct muster_error *error);
-    void (*release)(void *owner);
-    void *context;
-};
-
 struct cursor {
-    struct row_source source;
+    muster_result *result;
     const struct layout *layout;
     size_t count;
     uint32_t *fields;
     uint32_t *positions; /* each selected field's position in the layout */
 
-    struct row_batch batch;
+    struct muster_batch *batch; /* NULL if none is held, or no column is selected */
     int64_t first_row;
+    int64_t rows;
     struct column *columns; /* by position in the layout; only the selected ones are set */
     struct buffer starts;
 };
 
 /* Makes a cursor with no columns selected. Call cursor_free even if this fails. */
-int cursor_init(struct cursor *cursor, const struct row_source *source, const struct layout *layout,
+int cursor_init(struct cursor *cursor, muster_result *result, const struct layout *layout,
                 struct muster_error *error);
 
 void cursor_free(struct cursor *cursor);
@@ -49,7 +38,7 @@ int cursor_seek(struct cursor *cursor, int64_t row, struct muster_error *error);
 /* The number of the first row after the batch that the cursor holds. */
 static inline int64_t cursor_end_row(const struct cursor *cursor)
 {
-    return cursor->first_row + cursor->batch.rows;
+    return cursor->first_row + cursor->rows;
 }
 
 #endif

@@ -283,7 +283,7 @@ static int stream_tensor(struct writer *writer, struct tensor *tensor, int64_t r
                          struct output *output, struct muster_error *error)
 {
     struct cursor cursor;
-    int status = cursor_init(&cursor, &writer->cursor.source, writer->layout, error);
+    int status = cursor_init(&cursor, writer->cursor.result, writer->layout, error);
     if (status == 0) {
         cursor_select_column(&cursor, tensor->position);
         status = write_tensors(writer, &cursor, tensor, 1, rows, output, error);

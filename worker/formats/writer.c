@@ -7,13 +7,13 @@
 /* Small enough to still be in the cache when the kernel copies it. */
 enum { PENDING_BYTES = 256 * KIB };
 
-int writer_init(struct writer *writer, const struct format *format, const struct row_source *source,
+int writer_init(struct writer *writer, const struct format *format, muster_result *result,
                 const struct layout *layout, struct muster_error *error)
 {
     *writer = (struct writer){.format = format, .layout = layout};
     decimal_prepare();
-    TRY(cursor_init(&writer->cursor, source, layout, error));
-    TRY(cursor_init(&writer->sizing, source, layout, error));
+    TRY(cursor_init(&writer->cursor, result, layout, error));
+    TRY(cursor_init(&writer->sizing, result, layout, error));
     for (size_t position = 0; position < layout->count; position++)
         cursor_select_column(&writer->cursor, position);
     TRY(format->prepare(writer, error));

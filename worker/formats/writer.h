@@ -40,7 +40,7 @@ const struct format *format_find(const char *name);
 
 /* Makes a writer, and refuses columns that the format cannot hold. Call writer_free even if this
  * fails. */
-int writer_init(struct writer *writer, const struct format *format, const struct row_source *source,
+int writer_init(struct writer *writer, const struct format *format, muster_result *result,
                 const struct layout *layout, struct muster_error *error);
 
 void writer_free(struct writer *writer);

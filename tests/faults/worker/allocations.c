@@ -101,20 +101,6 @@ static int fetch(muster_result *result)
     return status ? error.code : 0;
 }
 
-static int read_batch(void *result, int64_t first_row, const uint32_t *fields, size_t field_count,
-                      struct row_batch *out, struct muster_error *why)
-{
-    struct muster_batch *batch;
-    TRY(muster_read(result, first_row, fields, field_count, &batch, why));
-    *out = (struct row_batch){batch->rows, batch->columns, batch};
-    return 0;
-}
-
-static void release_batch(void *batch)
-{
-    muster_batch_free(batch);
-}
-
 static int carry_on(const struct output *output, struct muster_error *why)
 {
     (void)output, (void)why;
@@ -128,8 +114,7 @@ static int save(muster_result *result, const struct format *format, uint64_t *si
     TRY(layout_init(&layout, muster_summary(result), NULL, 0, &error));
     struct output output = {memfd_create("saved", MFD_CLOEXEC), "it", true, .check_in = carry_on};
     struct writer writer;
-    int status = writer_init(
-        &writer, format, &(struct row_source){read_batch, release_batch, result}, &layout, &error);
+    int status = writer_init(&writer, format, result, &layout, &error);
     if (status == 0)
         status = writer_write_file(&writer, NO_FILE_LIMITS, &output, &error);
     if (status == 0 && *size)

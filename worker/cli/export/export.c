@@ -92,20 +92,6 @@ static int wait_for_result(struct export_command *command, struct muster_error *
     return status;
 }
 
-static int read_batch(void *result, int64_t first_row, const uint32_t *fields, size_t field_count,
-                      struct row_batch *out, struct muster_error *error)
-{
-    struct muster_batch *batch;
-    TRY(muster_read(result, first_row, fields, field_count, &batch, error));
-    *out = (struct row_batch){batch->rows, batch->columns, batch};
-    return 0;
-}
-
-static void release_batch(void *batch)
-{
-    muster_batch_free(batch);
-}
-
 /* Opens the destination, connects, waits for the rows and sets up the encoder. Quick checks come
  * first, so that nobody waits for a seal only to be refused. */
 static int prepare_export(struct export_command *command, struct muster_error *error)
@@ -135,8 +121,7 @@ static int prepare_export(struct export_command *command, struct muster_error *e
     if (!format->native)
         return python_send_request(&command->python, request, &command->layout,
                                    &command->total_rows, error);
-    const struct row_source source = {read_batch, release_batch, command->result};
-    return writer_init(&command->writer, format->native, &source, &command->layout, error);
+    return writer_init(&command->writer, format->native, command->result, &command->layout, error);
 }
 
 /* The output's check_in: updates the progress line. */

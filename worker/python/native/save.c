@@ -10,20 +10,6 @@ struct saving {
     int64_t next_check_ms;
 };
 
-static int read_batch(void *result, int64_t first_row, const uint32_t *fields, size_t field_count,
-                      struct row_batch *out, struct muster_error *error)
-{
-    struct muster_batch *batch;
-    TRY(muster_read(result, first_row, fields, field_count, &batch, error));
-    *out = (struct row_batch){batch->rows, batch->columns, batch};
-    return 0;
-}
-
-static void release_batch(void *batch)
-{
-    muster_batch_free(batch);
-}
-
 /* Reads that are answered quickly never look for signals themselves. */
 static int check_in(const struct output *output, struct muster_error *error)
 {
@@ -42,8 +28,7 @@ static int write_all(muster_result *result, const struct format *format, struct 
     struct layout layout;
     TRY(layout_init(&layout, muster_summary(result), NULL, 0, error));
     struct writer writer;
-    const struct row_source source = {read_batch, release_batch, result};
-    int status = writer_init(&writer, format, &source, &layout, error);
+    int status = writer_init(&writer, format, result, &layout, error);
     if (status == 0)
         status = writer_write_file(&writer, NO_FILE_LIMITS, output, error);
     writer_free(&writer);
