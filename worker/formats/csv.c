@@ -157,4 +157,4 @@ static int write_csv_file(struct writer *writer, struct file_limits limits, stru
     return writer_write_lines(writer, put_csv_line, limits, output, error);
 }
 
-const struct format format_csv = {"csv", prepare_header_line, write_csv_file};
+const struct format format_csv = {prepare_header_line, write_csv_file};

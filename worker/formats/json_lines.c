@@ -68,4 +68,4 @@ static int write_json_lines_file(struct writer *writer, struct file_limits limit
     return writer_write_lines(writer, put_json_line, limits, output, error);
 }
 
-const struct format format_json_lines = {"jsonl", prepare_quoted_keys, write_json_lines_file};
+const struct format format_json_lines = {prepare_quoted_keys, write_json_lines_file};

@@ -1,12 +1,21 @@
-#include <string.h>
+#include "worker/formats/registry.h"
 
-#include "worker/formats/writer.h"
+#include <strings.h>
 
-const struct format *format_find(const char *name)
+const struct file_format file_formats[] = {
+    {"parquet", NULL, false, NULL},
+    {"arrow", "feather", false, NULL},
+    {"jsonl", "ndjson", true, &format_json_lines},
+    {"csv", NULL, true, &format_csv},
+    {"safetensors", NULL, false, &format_safetensors},
+    {NULL},
+};
+
+const struct file_format *file_format_find(const char *name)
 {
-    const struct format *const formats[] = {&format_json_lines, &format_csv, &format_safetensors};
-    for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (strcmp(formats[i]->name, name) == 0)
-            return formats[i];
+    for (const struct file_format *format = file_formats; format->name; format++)
+        if (strcasecmp(name, format->name) == 0 ||
+            (format->other_suffix && strcasecmp(name, format->other_suffix) == 0))
+            return format;
     return NULL;
 }

@@ -308,4 +308,4 @@ static int write_safetensors_file(struct writer *writer, struct file_limits limi
     return 0;
 }
 
-const struct format format_safetensors = {"safetensors", prepare_tensors, write_safetensors_file};
+const struct format format_safetensors = {prepare_tensors, write_safetensors_file};

@@ -25,7 +25,6 @@ struct writer {
 };
 
 struct format {
-    const char *name;
     int (*prepare)(struct writer *writer, struct muster_error *error);
     /* Writes one file, from next_row on, and counts its rows in the output. At least `limits.rows`
      * rows remain. */
@@ -34,9 +33,6 @@ struct format {
 };
 
 extern const struct format format_json_lines, format_csv, format_safetensors;
-
-/* Finds "jsonl", "csv" or "safetensors", and returns NULL for any other name. */
-const struct format *format_find(const char *name);
 
 /* Makes a writer, and refuses columns that the format cannot hold. Call writer_free even if this
  * fails. */

@@ -3,16 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/text.h"
-
-enum { MAX_LINKS = 40 };
 
 /* Fails with "cannot write to" the destination, and the reason that errno gives. */
 static int fail_cannot_write(const struct destination *destination, struct muster_error *error)
@@ -36,78 +32,37 @@ static bool names_a_descriptor(const char *path)
            begins_with(path, "/proc/self/fd/");
 }
 
-/* Sets `parent` and `name` to the file that the path leads to, so that replacing it leaves any
- * symbolic link in place. */
-static int resolve_symlinks(struct destination *destination, const char *given,
-                            struct muster_error *error)
+static int locate_draft(struct destination *destination, const char *path,
+                        struct muster_error *error)
 {
-    char path[PATH_MAX];
-    if (snprintf(path, sizeof path, "%s", given) >= (int)sizeof path)
+    if (strlen(path) >= PATH_MAX)
         return FAIL(error, MUSTER_E_INVALID, "the path is longer than %d bytes", PATH_MAX - 1);
-    for (int links = 0; links < MAX_LINKS; links++) {
-        char copy[PATH_MAX];
-        const char *name = basename(memcpy(copy, path, sizeof copy));
-        if (snprintf(destination->name, sizeof destination->name, "%s", name) > NAME_MAX)
-            return FAIL(error, MUSTER_E_INVALID, "a file's name may have %d bytes", NAME_MAX);
-        int from = destination->parent;
-        int parent =
-            openat(links ? from : AT_FDCWD, dirname(path), O_PATH | O_DIRECTORY | O_CLOEXEC);
-        if (parent < 0)
-            return fail_cannot_write(destination, error);
-        if (links)
-            close(from);
-        destination->parent = parent;
-        ssize_t size = readlinkat(parent, destination->name, path, sizeof path - 1);
-        if (size < 0)
-            return 0;
-        path[size] = '\0';
-    }
-    errno = ELOOP;
+    if (draft_locate(&destination->draft, path) == 0)
+        return 0;
+    if (errno == ENAMETOOLONG)
+        return FAIL(error, MUSTER_E_INVALID, "a file's name may have %d bytes", NAME_MAX);
     return fail_cannot_write(destination, error);
 }
 
-/* Creates the file that will be renamed into place. Where the filesystem allows, it has no name
- * yet, so even SIGKILL leaves nothing behind. */
 static int make_draft_file(struct destination *destination, struct muster_error *error)
 {
-    int flags = O_WRONLY | O_CLOEXEC;
-    if (access("/proc/self/fd", F_OK) == 0)
-        destination->file = openat(destination->parent, ".", flags | O_TMPFILE, 0666);
-    if (destination->file >= 0)
-        return 0;
-    destination->file =
-        openat(destination->parent, destination->draft, flags | O_CREAT | O_EXCL, 0666);
-    destination->has_draft = destination->file >= 0;
-    return destination->has_draft ? 0 : fail_cannot_write(destination, error);
+    destination->file = draft_create_file(&destination->draft);
+    return destination->file >= 0 ? 0 : fail_cannot_write(destination, error);
 }
 
 /* Creates and opens the hidden directory that the parts are written in. */
 static int make_draft_directory(struct destination *destination, struct muster_error *error)
 {
-    TRY(parts_check_replaceable(destination->parent, destination->name, destination->shown, error));
-    if (mkdirat(destination->parent, destination->draft, 0777) != 0)
+    struct draft *draft = &destination->draft;
+    TRY(parts_check_replaceable(draft->parent, draft->name, destination->shown, error));
+    if (mkdirat(draft->parent, draft->hidden_name, 0777) != 0)
         return fail_cannot_write(destination, error);
-    destination->has_draft = true;
+    draft->has_hidden_name = true;
     destination->parts =
-        openat(destination->parent, destination->draft, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return destination->parts >= 0 ? 0 : fail_cannot_write(destination, error);
-}
-
-/* Creates a hidden file or directory beside the destination, with the permissions of what it will
- * replace. */
-static int make_draft(struct destination *destination, struct muster_error *error)
-{
-    uint64_t random;
-    if (getrandom(&random, sizeof random, 0) != sizeof random)
-        return FAIL_ERRNO(error, "cannot make up a name");
-    snprintf(destination->draft, sizeof destination->draft, ".muster-%016" PRIx64, random);
-    bool in_parts = destination->kind == TO_PARTS;
-    TRY(in_parts ? make_draft_directory(destination, error) : make_draft_file(destination, error));
-    /* Rows that were private stay so, even while they are being written. */
-    struct stat old;
-    if (fstatat(destination->parent, destination->name, &old, 0) == 0)
-        fchmod(in_parts ? destination->parts : destination->file,
-               old.st_mode & (in_parts ? 07777 : 0777));
+        openat(draft->parent, draft->hidden_name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (destination->parts < 0)
+        return fail_cannot_write(destination, error);
+    draft_copy_permissions(draft, destination->parts, 07777);
     return 0;
 }
 
@@ -146,11 +101,12 @@ int destination_open(struct destination *destination, const char *path, const ch
                                       : open(path, O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC);
         return destination->file >= 0 ? 0 : FAIL_ERRNO(error, "cannot write to %s", shown);
     }
-    TRY(resolve_symlinks(destination, path, error));
+    TRY(locate_draft(destination, path, error));
     pthread_mutex_lock(&destination->lock);
     destination->kind = part_suffix ? TO_PARTS : TO_FILE;
     destination->suffix = part_suffix;
-    int status = make_draft(destination, error);
+    int status = part_suffix ? make_draft_directory(destination, error)
+                             : make_draft_file(destination, error);
     pthread_mutex_unlock(&destination->lock);
     return status;
 }
@@ -194,17 +150,9 @@ int destination_end_file(struct destination *destination, struct muster_error *e
     return status;
 }
 
-/* Renames the draft file to its final name, linking it first if it has no name yet. */
 static int publish_file(struct destination *destination, struct muster_error *error)
 {
-    int parent = destination->parent;
-    char self[64];
-    snprintf(self, sizeof self, "/proc/self/fd/%d", destination->file);
-    if (!destination->has_draft &&
-        linkat(AT_FDCWD, self, parent, destination->draft, AT_SYMLINK_FOLLOW) != 0)
-        return fail_cannot_write(destination, error);
-    destination->has_draft = true;
-    if (renameat(parent, destination->draft, parent, destination->name) != 0)
+    if (draft_publish_file(&destination->draft, destination->file) != 0)
         return fail_cannot_write(destination, error);
     return 0;
 }
@@ -214,8 +162,10 @@ static int publish_parts(struct destination *destination, struct muster_error *e
 {
     if (fsync(destination->parts) != 0 && errno != EINVAL)
         return fail_cannot_write(destination, error);
-    return parts_replace(destination->parent, destination->draft, destination->name,
-                         destination->shown, error);
+    struct draft *draft = &destination->draft;
+    TRY(parts_replace(draft->parent, draft->hidden_name, draft->name, destination->shown, error));
+    draft->has_hidden_name = false;
+    return 0;
 }
 
 int destination_publish(struct destination *destination, struct muster_error *error)
@@ -225,11 +175,10 @@ int destination_publish(struct destination *destination, struct muster_error *er
     pthread_mutex_lock(&destination->lock);
     int status = destination->kind == TO_FILE ? publish_file(destination, error)
                                               : publish_parts(destination, error);
-    destination->has_draft &= status != 0;
     pthread_mutex_unlock(&destination->lock);
 
     /* People remove a dataset once it is exported, so the new name has to last. */
-    int parent = openat(destination->parent, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int parent = openat(destination->draft.parent, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (status == 0 && parent >= 0 && fsync(parent) != 0 && errno != EINVAL)
         status = fail_cannot_write(destination, error);
     if (parent >= 0)
@@ -239,11 +188,12 @@ int destination_publish(struct destination *destination, struct muster_error *er
 
 static void remove_draft(struct destination *destination)
 {
-    if (destination->has_draft && destination->kind == TO_PARTS)
-        parts_remove(destination->parent, destination->draft);
-    else if (destination->has_draft)
-        unlinkat(destination->parent, destination->draft, 0);
-    destination->has_draft = false;
+    struct draft *draft = &destination->draft;
+    if (destination->kind != TO_PARTS)
+        draft_remove_file(draft);
+    else if (draft->has_hidden_name)
+        parts_remove(draft->parent, draft->hidden_name);
+    draft->has_hidden_name = false;
 }
 
 void destination_close(struct destination *destination)
@@ -255,9 +205,9 @@ void destination_close(struct destination *destination)
     if (destination->parts >= 0)
         close(destination->parts);
     remove_draft(destination);
-    if (destination->parent >= 0)
-        close(destination->parent);
-    destination->file = destination->parts = destination->parent = -1;
+    if (destination->draft.parent >= 0)
+        close(destination->draft.parent);
+    destination->file = destination->parts = destination->draft.parent = -1;
     pthread_mutex_unlock(&destination->lock);
 }
 

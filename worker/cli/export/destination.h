@@ -3,9 +3,9 @@
 #ifndef WORKER_CLI_EXPORT_DESTINATION_H
 #define WORKER_CLI_EXPORT_DESTINATION_H
 
-#include <limits.h>
 #include <pthread.h>
 
+#include "worker/formats/draft.h"
 #include "worker/formats/output.h"
 
 /* A part's number has five digits, so that the names sort in the order of the rows. */
@@ -18,17 +18,14 @@ struct destination {
     int64_t files;      /* begun so far */
 
     pthread_mutex_t lock; /* held while a file is created or renamed; see destination_abandon */
-    int parent;           /* the directory that holds the destination */
-    char name[NAME_MAX + 1];
-    char draft[32]; /* the hidden name that the export has until it is complete */
-    bool has_draft;
+    struct draft draft;
     int parts; /* the draft directory, for TO_PARTS */
     int file;  /* the file being written */
 };
 
 #define DESTINATION_INIT                                                                           \
     {                                                                                              \
-        .lock = PTHREAD_MUTEX_INITIALIZER, .parent = -1, .parts = -1, .file = -1                   \
+        .lock = PTHREAD_MUTEX_INITIALIZER, .draft.parent = -1, .parts = -1, .file = -1             \
     }
 
 /* Opens the destination at `path`, where "-" is the standard output. A `part_suffix` asks for a

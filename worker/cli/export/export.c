@@ -97,7 +97,7 @@ static int wait_for_result(struct export_command *command, struct muster_error *
 static int prepare_export(struct export_command *command, struct muster_error *error)
 {
     const struct export_request *request = &command->request;
-    const struct export_format *format = request->format;
+    const struct file_format *format = request->format;
     struct destination *destination = &command->destination;
     TRY(start_signal_thread(command, error));
     TRY(destination_open(destination, request->path, request->in_parts ? format->name : NULL,

@@ -9,7 +9,7 @@
 
 #include "common/base/text.h"
 #include "worker/cli/export/destination.h"
-#include "worker/cli/export/request.h"
+#include "worker/formats/registry.h"
 
 /* Whether a file's name is one that an export gives a part, such as part-00003.csv. */
 static bool is_part_name(const char *name)
@@ -20,7 +20,7 @@ static bool is_part_name(const char *name)
         return false;
     name += strlen(prefix);
     return strspn(name, "0123456789") == DIGITS && name[DIGITS] == '.' &&
-           export_format_find(name + DIGITS + 1);
+           file_format_find(name + DIGITS + 1);
 }
 
 /* Opens a directory for listing, without following a symbolic link. Returns NULL on failure. */

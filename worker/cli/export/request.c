@@ -1,30 +1,11 @@
 #include "worker/cli/export/request.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "common/base/setting.h"
 #include "common/base/text.h"
 
 #define FORMAT_NAMES "jsonl, csv, safetensors, parquet or arrow"
-
-static const struct export_format formats[] = {
-    {"jsonl", "ndjson", true, &format_json_lines},
-    {"csv", NULL, true, &format_csv},
-    {"safetensors", NULL, false, &format_safetensors},
-    {"parquet", NULL, false, NULL},
-    {"arrow", "feather", false, NULL},
-};
-
-const struct export_format *export_format_find(const char *name)
-{
-    for (const struct export_format *format = formats; format < formats + COUNT_OF(formats);
-         format++)
-        if (strcasecmp(name, format->name) == 0 ||
-            (format->other_suffix && strcasecmp(name, format->other_suffix) == 0))
-            return format;
-    return NULL;
-}
 
 /* Sets the request's format from `flag`, the value of --format, or else from the path's suffix. */
 static int choose_format(const char *flag, struct export_request *request,
@@ -35,7 +16,7 @@ static int choose_format(const char *flag, struct export_request *request,
     if (dot && !dot[strcspn(dot, "/") + strspn(dot + strcspn(dot, "/"), "/")])
         strncat(suffix, dot + 1, MIN(strcspn(dot + 1, "/"), sizeof suffix - 1));
     const char *name = flag ? flag + (*flag == '.') : suffix;
-    request->format = export_format_find(!flag && strcmp(request->path, "-") == 0 ? "jsonl" : name);
+    request->format = file_format_find(!flag && strcmp(request->path, "-") == 0 ? "jsonl" : name);
     if (request->format)
         return 0;
     return FAIL(error, MUSTER_E_INVALID, "%s " FORMAT_NAMES,

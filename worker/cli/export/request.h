@@ -4,17 +4,7 @@
 
 #include "worker/cli/dataset_flags.h"
 #include "worker/cli/login.h"
-#include "worker/formats/writer.h"
-
-struct export_format {
-    const char *name; /* also its suffix */
-    const char *other_suffix;
-    bool is_text;
-    const struct format *native; /* NULL if the Python package writes it */
-};
-
-/* Finds a format by its name or either suffix, in any case. Returns NULL if there is none. */
-const struct export_format *export_format_find(const char *name);
+#include "worker/formats/registry.h"
 
 struct export_request {
     struct login login;
@@ -23,7 +13,7 @@ struct export_request {
     const char *columns; /* NULL for all */
 
     const char *path;
-    const struct export_format *format;
+    const struct file_format *format;
     bool in_parts;
     struct file_limits limits;
     bool json;

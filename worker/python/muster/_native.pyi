@@ -1,5 +1,6 @@
 """libworker's handles. Calls that wait release the GIL, and raise muster.Error."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict, final, type_check_only
 
@@ -11,6 +12,7 @@ DEFAULT_KEY: str
 DEFAULT_TIMEOUT: int  # as a `timeout_ms`: the worker's own timeout
 MAX_DURATION_MS: int
 MAX_NESTING: int
+FILE_FORMATS: dict[str, tuple[str, bool]]  # by suffix: the name, and whether pyarrow writes it
 
 # The enums of muster/types.h, by their members' names without the prefix.
 STATUSES: dict[str, int]
@@ -73,6 +75,18 @@ class TensorView:
     def __new__(cls, source: object, stream: int = 0, /) -> Self: ...
     def describe(self) -> tuple[int, list[int], list[int], bool, int, int]:
         """Type, shape, strides in bytes, whether it is contiguous, CUDA device or -1, address."""
+
+@final
+class DraftFile:
+    """A hidden file, open for writing, that is to replace `path`. Its errors are OSErrors."""
+
+    def __new__(cls, path: os.PathLike[str], /) -> Self: ...
+    def fileno(self) -> int: ...
+    def publish(self) -> None:
+        """Syncs the file, and renames it to `path`."""
+
+    def close(self) -> None:
+        """Removes the file, unless it has been published."""
 
 @final
 class Memory:

@@ -1,8 +1,9 @@
-/* C's enums and limits as attributes of the module, so that Python repeats none of the numbers. */
+/* C's enums, limits and file formats as attributes of the module, so Python repeats none. */
 #include "worker/python/native/native.h"
 
 #include "common/base/limits.h"
 #include "common/columns/schema.h"
+#include "worker/formats/registry.h"
 
 struct enum_member {
     const char *name; /* without its prefix; NULL ends a list */
@@ -72,13 +73,36 @@ static bool add_enum(PyObject *module, const char *name, const struct enum_membe
     return added;
 }
 
+/* Adds ".suffix": (the format's name, whether pyarrow writes it) to a dict. */
+static bool add_suffix(PyObject *dict, const char *suffix, const struct file_format *format)
+{
+    PyObject *key = PyUnicode_FromFormat(".%s", suffix);
+    PyObject *value =
+        key ? Py_BuildValue("sN", format->name, PyBool_FromLong(!format->native)) : NULL;
+    bool added = value && PyDict_SetItem(dict, key, value) == 0;
+    Py_XDECREF(value);
+    Py_XDECREF(key);
+    return added;
+}
+
+static bool add_file_formats(PyObject *module)
+{
+    PyObject *dict = PyDict_New();
+    bool added = dict && PyModule_AddObjectRef(module, "FILE_FORMATS", dict) == 0;
+    for (const struct file_format *format = file_formats; added && format->name; format++)
+        added = add_suffix(dict, format->name, format) &&
+                (!format->other_suffix || add_suffix(dict, format->other_suffix, format));
+    Py_XDECREF(dict);
+    return added;
+}
+
 bool add_constants(PyObject *module)
 {
     return add_enum(module, "STATUSES", statuses) &&
            add_enum(module, "COLUMN_TYPES", column_types) &&
            add_enum(module, "COLUMN_FLAGS", column_flags) &&
            add_enum(module, "CONFLICT_POLICIES", conflict_policies) &&
-           add_enum(module, "WARNING_CODES", warning_codes) &&
+           add_enum(module, "WARNING_CODES", warning_codes) && add_file_formats(module) &&
            PyModule_AddStringConstant(module, "VERSION", muster_version()) == 0 &&
            PyModule_AddStringMacro(module, DEFAULT_KEY) == 0 &&
            PyModule_AddIntConstant(module, "DEFAULT_TIMEOUT", MUSTER_DEFAULT_TIMEOUT) == 0 &&

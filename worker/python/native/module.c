@@ -69,8 +69,8 @@ PyMODINIT_FUNC PyInit__native(void) // NOLINT(bugprone-reserved-identifier): Pyt
 {
     static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "muster._native", NULL, -1,
                                             functions};
-    PyTypeObject *const types[] = {&worker_type, &dataset_type, &push_ids_type,
-                                   &result_type, &tensor_type,  &memory_type};
+    PyTypeObject *const types[] = {&worker_type, &dataset_type, &push_ids_type,  &result_type,
+                                   &tensor_type, &memory_type,  &draft_file_type};
     PyObject *module = PyModule_Create(&definition);
     bool made = module && add_constants(module) && add_process_functions(module);
     for (size_t i = 0; made && i < COUNT_OF(types); i++)

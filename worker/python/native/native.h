@@ -41,7 +41,8 @@ struct dataset {
     long long rows_with_own_id;
 };
 
-extern PyTypeObject worker_type, dataset_type, push_ids_type, result_type, tensor_type, memory_type;
+extern PyTypeObject worker_type, dataset_type, push_ids_type, result_type, tensor_type, memory_type,
+    draft_file_type;
 
 /* module.c */
 

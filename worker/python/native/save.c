@@ -1,29 +1,29 @@
-/* Result.write: the formats that need no other library, by the code that `muster export` uses. */
+/* Writes the formats that need no other library, with the code that `muster export` uses. */
 #include "worker/python/native/native.h"
 
-#include "worker/formats/writer.h"
+#include "worker/formats/registry.h"
 
 enum { SIGNAL_INTERVAL_MS = 100 };
 
-struct saving {
+struct signal_check {
     struct worker *worker;
     int64_t next_check_ms;
 };
 
-/* Reads that are answered quickly never look for signals themselves. */
-static int check_in(const struct output *output, struct muster_error *error)
+/* The output's check_in. It looks for Ctrl-C, which reads that are answered quickly never do. */
+static int check_for_signals(const struct output *output, struct muster_error *error)
 {
-    struct saving *saving = output->context;
-    if (clock_ms() < saving->next_check_ms)
+    struct signal_check *check = output->context;
+    if (clock_ms() < check->next_check_ms)
         return 0;
-    saving->next_check_ms = clock_ms() + SIGNAL_INTERVAL_MS;
-    return worker_is_interrupted(saving->worker)
+    check->next_check_ms = clock_ms() + SIGNAL_INTERVAL_MS;
+    return worker_is_interrupted(check->worker)
                ? FAIL(error, MUSTER_E_INTERRUPTED, "saving was interrupted")
                : 0;
 }
 
-static int write_all(muster_result *result, const struct format *format, struct output *output,
-                     struct muster_error *error)
+static int write_all_rows(muster_result *result, const struct format *format, struct output *output,
+                          struct muster_error *error)
 {
     struct layout layout;
     TRY(layout_init(&layout, muster_summary(result), NULL, 0, error));
@@ -39,15 +39,15 @@ static int write_all(muster_result *result, const struct format *format, struct 
 PyObject *save_result(struct worker *worker, muster_result *result, PyObject *arguments)
 {
     const char *name;
-    struct saving saving = {worker};
-    struct output output = {.can_seek = true, .check_in = check_in, .context = &saving};
+    struct signal_check check = {worker};
+    struct output output = {.can_seek = true, .check_in = check_for_signals, .context = &check};
     if (!PyArg_ParseTuple(arguments, "sis", &name, &output.descriptor, &output.name))
         return NULL;
-    const struct format *format = format_find(name);
-    if (!format)
+    const struct file_format *format = file_format_find(name);
+    if (!format || !format->native)
         return raise_invalid("there is no format \"%s\"", name);
     struct call call;
-    if (!CALL(&call, worker, write_all(result, format, &output, &call.error)))
+    if (!CALL(&call, worker, write_all_rows(result, format->native, &output, &call.error)))
         return NULL;
     Py_RETURN_NONE;
 }

@@ -2,25 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 from muster._base.errors import Error, Invalid, Unsupported
 from muster._base.fields import Field
 from muster._base.optional import is_installed
-from muster._native import ResultHandle
-
-_PYARROW_FORMATS = ("parquet", "arrow")
-_FORMATS = {
-    ".parquet": "parquet",
-    ".arrow": "arrow",
-    ".feather": "arrow",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".csv": "csv",
-    ".safetensors": "safetensors",
-}
+from muster._native import FILE_FORMATS, DraftFile, ResultHandle
 
 
 def check_format(given: str | os.PathLike[str]) -> Path:
@@ -28,10 +15,11 @@ def check_format(given: str | os.PathLike[str]) -> Path:
     if not isinstance(given, str | os.PathLike) or "://" in str(given) or "\0" in str(given):
         raise Invalid(f"cannot save to {given!r}; give the path of a file")
     path = Path(given).expanduser().absolute()
-    file_format = _FORMATS.get(path.suffix.lower())
-    if file_format is None:
-        raise Invalid(f"cannot tell a format from {path.name!r}; end it in {', '.join(_FORMATS)}")
-    if file_format in _PYARROW_FORMATS and not is_installed("pyarrow"):
+    if path.suffix.lower() not in FILE_FORMATS:
+        suffixes = ", ".join(FILE_FORMATS)
+        raise Invalid(f"cannot tell a format from {path.name!r}; end it in {suffixes}")
+    _, needs_pyarrow = FILE_FORMATS[path.suffix.lower()]
+    if needs_pyarrow and not is_installed("pyarrow"):
         raise Unsupported(f"saving {path.suffix} needs pyarrow: pip install pyarrow")
     return path
 
@@ -42,54 +30,27 @@ def check_writable(given: str | os.PathLike[str]) -> Path:
     try:
         if path.is_dir():
             raise Invalid(f"cannot save to {str(path)!r}, which is a directory")
-        with _draft(path.resolve()):
-            return path
+        DraftFile(path).close()
     except OSError as error:
         cure = "; make its directory first" if isinstance(error, FileNotFoundError) else ""
         raise Invalid(f"cannot save to {str(path)!r}: {error.strerror}{cure}") from error
-
-
-@contextlib.contextmanager
-def _draft(path: Path) -> Iterator[tuple[BinaryIO, Callable[[], None]]]:
-    """A file, and the function that puts it at `path`.
-
-    Where the filesystem allows, it has no name until then, so even SIGKILL leaves nothing behind.
-    """
-    name = path.with_name(f".muster-{os.urandom(8).hex()}")
-    try:
-        descriptor, nameless = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), True
-    except OSError:
-        descriptor, nameless = os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666), False
-
-    def publish() -> None:
-        file.flush()
-        os.fsync(descriptor)
-        with contextlib.suppress(FileNotFoundError):
-            os.fchmod(descriptor, path.stat().st_mode & 0o777)
-        if nameless:
-            # Given a directory descriptor, Python calls linkat, which can follow the link.
-            os.link(f"/proc/self/fd/{descriptor}", name, src_dir_fd=descriptor)
-        name.replace(path)
-
-    try:
-        with open(descriptor, "wb") as file:
-            yield file, publish
-    finally:
-        name.unlink(missing_ok=True)
+    return path
 
 
 def save(result: ResultHandle, root: Field, path: Path) -> None:
     """Writes all of a result's columns, which `root` lists, to a path that has been checked."""
-    file_format = _FORMATS[path.suffix.lower()]
+    file_format, needs_pyarrow = FILE_FORMATS[path.suffix.lower()]
     try:
-        with _draft(path.resolve()) as (file, publish):
-            if file_format in _PYARROW_FORMATS:
+        with contextlib.closing(DraftFile(path)) as draft:
+            if needs_pyarrow:
                 from muster._files import arrow  # imports pyarrow
 
-                arrow.write_file(file, file_format, *arrow.read_batches(result, root, file_format))
+                schema, batches = arrow.read_batches(result, root, file_format)
+                with open(draft.fileno(), "wb", closefd=False) as file:
+                    arrow.write_file(file, file_format, schema, batches)
             else:
-                result.write(file_format, file.fileno(), repr(str(path)))
-            publish()
+                result.write(file_format, draft.fileno(), repr(str(path)))
+            draft.publish()
     except OSError as error:
         if isinstance(error, Error):
             raise

@@ -1,0 +1,20 @@
+/* The file formats that `muster export` and the Python package write. */
+#ifndef WORKER_FORMATS_REGISTRY_H
+#define WORKER_FORMATS_REGISTRY_H
+
+#include "worker/formats/writer.h"
+
+struct file_format {
+    const char *name;         /* also its suffix */
+    const char *other_suffix; /* or NULL */
+    bool is_text;
+    const struct format *native; /* NULL if the Python package writes it, with pyarrow */
+};
+
+/* Ends with an entry whose name is NULL. */
+extern const struct file_format file_formats[];
+
+/* Finds a format by its name or either suffix, in any case. Returns NULL if there is none. */
+const struct file_format *file_format_find(const char *name);
+
+#endif
