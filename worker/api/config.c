@@ -4,6 +4,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "common/base/launcher.h"
 #include "common/base/setting.h"
 #include "common/base/text.h"
 #include "common/transport/transport.h"
@@ -11,18 +12,6 @@
 #define DEFAULT_RING_BYTES (16 * MIB)
 
 enum { DEFAULT_CONNECT_TIMEOUT_MS = 60 * 1000, DEFAULT_TIMEOUT_MS = 10 * 60 * 1000 };
-
-/* An inner launcher comes before the one that started it: torchrun often runs under Slurm. */
-static const struct {
-    const char *rank;
-    const char *world_size;
-} launchers[] = {
-    {"MUSTER_RANK", "MUSTER_WORLD_SIZE"},
-    {"RANK", "WORLD_SIZE"},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-    /* Unlike SLURM_NTASKS, this is unset in the batch script itself, which is one process. */
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
-};
 
 int copy_sized_struct(void *out, size_t size, const void *given, const char *name,
                       struct muster_error *error)
@@ -130,34 +119,6 @@ static int load_transports(struct config *config, struct muster_error *error)
     return status;
 }
 
-/* Sets the rank and world size from Muster's variables or a launcher's. With none, this is rank 0
- * of 1. */
-static int rank_from_environment(struct muster_options *options, struct muster_error *error)
-{
-    /* Muster's own variables override a launcher's one by one. */
-    const char *rank = setting_variable(launchers[0].rank) ? launchers[0].rank : NULL;
-    const char *size = setting_variable(launchers[0].world_size) ? launchers[0].world_size : NULL;
-    for (size_t i = 1; i < COUNT_OF(launchers); i++) {
-        if (setting_variable(launchers[i].rank) && setting_variable(launchers[i].world_size)) {
-            rank = rank ? rank : launchers[i].rank;
-            size = size ? size : launchers[i].world_size;
-        }
-    }
-    if (!size && setting_variable("RANK") && strcmp(setting_variable("RANK"), "0") != 0)
-        return FAIL(error, MUSTER_E_INVALID, "RANK is set, so set WORLD_SIZE too");
-    int64_t rank_value = 0;
-    int64_t size_value = 1;
-    if (size)
-        TRY(setting_integer(getenv(size), size, 1, MAX_WORLD_SIZE, &size_value, error));
-    if (rank ? !size : size_value > 1)
-        return FAIL(error, MUSTER_E_INVALID, "set both MUSTER_RANK and MUSTER_WORLD_SIZE");
-    if (rank)
-        TRY(setting_integer(getenv(rank), rank, 0, size_value - 1, &rank_value, error));
-    options->rank = (int32_t)rank_value;
-    options->world_size = (int32_t)size_value;
-    return 0;
-}
-
 /* Checks the rank and world size in the options, or takes them from the environment if neither is
  * given. A reader needs neither. */
 static int load_rank(struct muster_options *options, struct muster_error *error)
@@ -165,7 +126,7 @@ static int load_rank(struct muster_options *options, struct muster_error *error)
     if (options->reader)
         return 0;
     if (options->world_size == 0 && options->rank == 0)
-        return rank_from_environment(options, error);
+        return launcher_read_rank(&options->rank, &options->world_size, error);
     if (options->world_size > MAX_WORLD_SIZE)
         return FAIL(error, MUSTER_E_LIMIT, "world_size is %d, and the limit is %d",
                     options->world_size, MAX_WORLD_SIZE);

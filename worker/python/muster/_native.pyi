@@ -24,6 +24,9 @@ WARNING_CODES: dict[str, int]
 def parse_duration(text: str, source: str, /) -> float:
     """Converts a setting such as "10m" to seconds. `source` names the setting in an error."""
 
+def job_spans_hosts() -> bool | None:
+    """What the launcher's variables say, or None if they do not say."""
+
 def fail_at_exit() -> None:
     """Turns an exit status of 0 into 1, once Python has finalised."""
 

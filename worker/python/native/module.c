@@ -1,6 +1,7 @@
-/* The module, and its errors. */
+/* The module, its errors, and its functions that read settings. */
 #include "worker/python/native/native.h"
 
+#include "common/base/launcher.h"
 #include "common/base/setting.h"
 
 PyObject *raise_error(const struct muster_error *error)
@@ -59,8 +60,18 @@ static PyObject *parse_duration(PyObject *module, PyObject *arguments)
     return PyFloat_FromDouble(seconds_of(duration_ms));
 }
 
+/* Whether the launcher's variables say that the job has several hosts, or None if they do not say.
+ */
+static PyObject *job_spans_hosts(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    bool spans_hosts;
+    return launcher_spans_hosts(&spans_hosts) ? PyBool_FromLong(spans_hosts) : Py_NewRef(Py_None);
+}
+
 static PyMethodDef functions[] = {
     {"parse_duration", parse_duration, METH_VARARGS},
+    {"job_spans_hosts", job_spans_hosts, METH_NOARGS},
     {NULL},
 };
 

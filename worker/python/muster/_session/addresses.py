@@ -2,10 +2,10 @@
 
 import contextlib
 import ipaddress
-import os
 import socket
 
 from muster._base.messages import log
+from muster._native import job_spans_hosts
 
 _PROBE_SECONDS = 10.0
 
@@ -18,14 +18,8 @@ def _is_loopback(host: str) -> bool:
 
 def _spans_hosts(store_host: str | None) -> bool:
     """Whether the job has several hosts: by its launcher, or else by where torch's store is."""
-    for local, total in [
-        ("LOCAL_WORLD_SIZE", "WORLD_SIZE"),
-        ("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"),
-    ]:
-        if local in os.environ and total in os.environ:
-            return os.environ[local] != os.environ[total]
-    if "SLURM_STEP_NUM_NODES" in os.environ:
-        return os.environ["SLURM_STEP_NUM_NODES"] != "1"
+    if (by_launcher := job_spans_hosts()) is not None:
+        return by_launcher
     return store_host is not None and not _is_loopback(store_host)
 
 
