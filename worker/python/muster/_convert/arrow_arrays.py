@@ -1,14 +1,34 @@
-"""Reads pyarrow's arrays."""
+"""Reads the arrays and data frames of any library that has the Arrow PyCapsule interface."""
 
 from typing import Any
 
 import numpy as np
 
+from muster._base.optional import is_installed, needs_package
 from muster._convert.numpy_arrays import NUMBER_KINDS, from_numpy
 
 
-def from_arrow(array: Any) -> Any:
-    """Converts an array as from_numpy does, but a null is a missing row and never a NaN."""
+def is_producer(value: object) -> bool:
+    return hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")
+
+
+def _to_pyarrow(producer: object) -> Any:
+    """Imports a producer's data into pyarrow. A data frame becomes an array of structs."""
+    with needs_package("pyarrow", f"pushing a {type(producer).__name__}"):
+        import pyarrow
+    return producer if isinstance(producer, pyarrow.Array) else pyarrow.chunked_array(producer)
+
+
+def from_arrow(producer: object) -> Any:
+    """Converts a producer's data as from_numpy does, but a null is a missing row, not a NaN."""
+    # Another library's own conversion to NumPy keeps the types inside its lists, and needs no
+    # pyarrow. It loses only the nulls among numbers, which become NaN.
+    if hasattr(producer, "__array__") and not type(producer).__module__.startswith("pyarrow"):
+        converted = np.asarray(producer)
+        has_nan = converted.ndim == 1 and converted.dtype.kind == "f" and np.isnan(converted).any()
+        if not has_nan or not is_installed("pyarrow"):
+            return from_numpy(converted)
+    array = _to_pyarrow(producer)
     present = np.asarray(array.drop_null())
     if present.dtype.kind not in NUMBER_KINDS or present.ndim != 1:
         return array.to_pylist()
@@ -16,3 +36,13 @@ def from_arrow(array: Any) -> Any:
     values = np.zeros(len(missing), present.dtype)
     values[~missing] = present
     return from_numpy(np.ma.array(values, mask=missing))
+
+
+def frame_columns(producer: object) -> list[tuple[str, Any]] | None:
+    """The name and values of each column of a data frame. None if the producer has one column."""
+    rows = _to_pyarrow(producer)
+    import pyarrow
+
+    if not pyarrow.types.is_struct(rows.type):
+        return None
+    return [(field.name, values) for field, values in zip(rows.type, rows.flatten(), strict=True)]

@@ -11,7 +11,7 @@ from muster._base.errors import Error, Invalid
 from muster._convert import torch_tensors
 from muster._convert.flat_array import FlatArray, concatenate, from_scalars
 from muster._convert.rows import row_to_array
-from muster._convert.values import simplify
+from muster._convert.values import simplify, simplify_frame
 from muster._native import MAX_NESTING, TensorView
 
 
@@ -168,7 +168,7 @@ def as_columns(value: object) -> dict[Any, Any]:
     Raises Invalid for anything that `push` would not take as its first argument.
     """
     try:
-        columns = simplify(value)
+        columns = simplify_frame(value)
     except TypeError as error:
         raise Invalid(f"a push takes keywords or a mapping of columns: {error}") from error
     if not isinstance(columns, dict):

@@ -22,6 +22,13 @@ class Json:
     value: Any
 
 
+def _to_dict(columns: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """A dict of (name, values) pairs, among which a data frame may have one name twice."""
+    if len(dict(columns)) < len(columns):
+        raise TypeError("two of its columns share a name; rename one")
+    return dict(columns)
+
+
 def _read_array(value: Any) -> Any:
     """An array as a FlatArray or, if it holds more than numbers, as Python's own containers.
 
@@ -32,7 +39,7 @@ def _read_array(value: Any) -> Any:
     if torch_tensors.is_tensor(value):
         dense = torch_tensors.to_dense(value)
         return dense if isinstance(dense, list) else from_dlpack(dense)
-    if hasattr(value, "to_pylist"):
+    if arrow_arrays.is_producer(value) and not pandas_columns.is_column(value):
         return arrow_arrays.from_arrow(value)
     if hasattr(value, "__dlpack__"):
         return from_dlpack(value)
@@ -53,10 +60,7 @@ def simplify(value: Any) -> Any:
     if hasattr(value, "_asdict"):
         return value._asdict()
     if isinstance(value, Mapping) or pandas_columns.is_frame(value):
-        items = list(value.items())
-        if len(dict(items)) < len(items):
-            raise TypeError("two of its columns share a name; rename one")
-        return dict(items)
+        return _to_dict(list(value.items()))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, list | tuple | range):
@@ -75,3 +79,11 @@ def simplify(value: Any) -> Any:
         f"Muster cannot carry a {type(value).__name__}; convert it to numbers, text, bytes, or a "
         "list or dict of those"
     )
+
+
+def simplify_frame(value: Any) -> Any:
+    """As simplify, but an Arrow data frame becomes a dict of its columns, not a list of rows."""
+    if arrow_arrays.is_producer(value) and not pandas_columns.is_frame(value):
+        columns = arrow_arrays.frame_columns(value)
+        return value if columns is None else _to_dict(columns)
+    return simplify(value)
