@@ -312,6 +312,8 @@ int arrow_export_array(struct arrow_fields fields, struct arrow_rows rows, struc
     int status = export_dict_array(batch, fields, ROOT, out);
     if (status != 0 && out->release)
         out->release(out);
+    /* The analyser cannot follow an atomic count. NOLINTBEGIN(clang-analyzer-unix.Malloc) */
     unreference_rows(batch);
     return status;
+    /* NOLINTEND(clang-analyzer-unix.Malloc) */
 }
