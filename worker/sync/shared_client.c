@@ -117,10 +117,8 @@ int shared_client_stall(struct shared_client *shared, wait_condition *condition,
     return status;
 }
 
-int shared_client_lock_pushes(struct shared_client *shared, struct muster_error *error)
+int shared_client_wait_for_push_lock(struct shared_client *shared, struct muster_error *error)
 {
-    if (pthread_mutex_trylock(&shared->push_lock) == 0)
-        return 0;
     int64_t timeout_ms = shared->timeout_ms;
     for (int64_t deadline = clock_ms() + timeout_ms; clock_ms() < deadline;) {
         struct timespec until = time_from_now(CLOCK_REALTIME, INTERRUPT_CHECK_MS);

@@ -52,7 +52,16 @@ int shared_client_stall(struct shared_client *shared, wait_condition *condition,
                         const char *what, struct muster_error *error);
 
 /* Takes push_lock, or fails if another thread's push holds it for the whole timeout. */
-int shared_client_lock_pushes(struct shared_client *shared, struct muster_error *error);
+int shared_client_wait_for_push_lock(struct shared_client *shared, struct muster_error *error);
+
+/* Takes push_lock, and reads the clock and waits only if another thread holds it. */
+static inline int shared_client_lock_pushes(struct shared_client *shared,
+                                            struct muster_error *error)
+{
+    if (pthread_mutex_trylock(&shared->push_lock) == 0)
+        return 0;
+    return shared_client_wait_for_push_lock(shared, error);
+}
 
 /* Sends a request and waits for its answer. Frees the request; a NULL one fails as out of memory.
  * `reply` may be NULL; else the caller frees it after a success. Call without `lock`. */
