@@ -24,7 +24,8 @@ clang_tidy() {
 
 scripts='*.sh *.sbatch deploy/debian/pre* deploy/debian/post* .ci/run */softroce-vm */throwaway'
 check "C layers" python tests/lint/layers.py build
-check "the layer check's tests" pytest -q tests/lint
+check "Python layers" tests/lint/python.sh
+check "the tests of those checks" pytest -q tests/lint
 check clang-format on_sources '*.c *.h *.inc *.cu' clang-format --dry-run -Werror
 check shellcheck on_sources "$scripts" shellcheck --external-sources
 check "ruff check" ruff check --quiet
