@@ -59,9 +59,9 @@ struct metric_kind {
      * sample may be ignored. The same rows must give the same bits, however the pool divides the
      * work. */
     int (*compute)(struct scoring *scoring, struct muster_error *error);
-    /* Its optional arguments. With ARG(CLASS_AXIS), a prediction may be a score for each class. */
-    uint32_t optional;
-    uint32_t required_options; /* the options that must be given */
+    /* Sets of arguments. With ARG(CLASS_AXIS), a prediction may be a score for each class. */
+    uint32_t optional_arguments;
+    uint32_t required_options;
     bool reads_text;
     bool is_total; /* a sum or count, so its value for no rows is 0 */
 };

@@ -93,11 +93,11 @@ static double linear_quantile(const struct ranking *sorted, size_t size, double 
 static double weighted_quantile(const struct ranking *sorted, size_t size, double q)
 {
     double total = sweep_start(sorted, 0).total[NEGATIVE];
-    struct sum at_or_above = {0};
+    struct sum cumulative = {0};
     size_t position = 0;
     for (; position < size - 1; position++) {
-        sum_add(&at_or_above, ranking_weight(sorted, position));
-        if (sum_value(at_or_above) / total >= q)
+        sum_add(&cumulative, ranking_weight(sorted, position));
+        if (sum_value(cumulative) / total >= q)
             break;
     }
     return sorted_value_at(sorted, position);

@@ -57,8 +57,9 @@ const char *argument_name(const struct metric_kind *kind, enum argument argument
 {
     if (argument < POSITIONAL_COUNT)
         return kind->parameters[argument];
-    return (kind->optional | kind->required_options) >> argument & 1 ? argument_rules[argument].name
-                                                                     : NULL;
+    return (kind->optional_arguments | kind->required_options) >> argument & 1
+               ? argument_rules[argument].name
+               : NULL;
 }
 
 /* Gives the index of `text` among an argument's choices, ignoring case, or fails with the list of
@@ -123,7 +124,7 @@ int argument_set(struct metric_call *call, enum argument argument, const char *t
 static bool is_required(const struct metric_kind *kind, enum argument argument)
 {
     if (argument < POSITIONAL_COUNT)
-        return kind->parameters[argument] && !(kind->optional >> argument & 1);
+        return kind->parameters[argument] && !(kind->optional_arguments >> argument & 1);
     return kind->required_options >> argument & 1;
 }
 

@@ -102,10 +102,10 @@ static int fetch_document(struct api_client *client, const char *target, json_t 
     for (size_t tries = 0; tries < client->sockets.address_count; tries++, client->route++) {
         struct channel channel = {.socket = -1};
         struct message message;
-        bool at_or_above = send_query(client, &channel, target, &message, &cause) == 0;
-        int status = at_or_above ? parse_reply(client, &message, out, error) : 0;
+        bool reached = send_query(client, &channel, target, &message, &cause) == 0;
+        int status = reached ? parse_reply(client, &message, out, error) : 0;
         channel_close(&channel);
-        if (at_or_above)
+        if (reached)
             return status;
     }
     return FAIL(error, MUSTER_E_DISCONNECTED,
@@ -116,7 +116,7 @@ static int fetch_document(struct api_client *client, const char *target, json_t 
 
 int api_client_fetch_totals(struct api_client *client, json_t *document, struct muster_error *error)
 {
-    json_t *totals;
+    json_t *totals = NULL;
     TRY(fetch_document(client, "/api/v1/totals", &totals, error));
     return json_object_set_new(document, "totals", totals) == 0 ? 0 : FAIL_MEMORY(error);
 }
@@ -139,7 +139,7 @@ int api_client_fetch_list(struct api_client *client, const char *route, const ch
                           json_t *document, struct muster_error *error)
 {
     for (json_int_t offset = 0, next;; offset = next) {
-        json_t *page;
+        json_t *page = NULL;
         TRY(fetch_page(client, route, parameters, offset, &page, error));
         next = json_integer_value(json_object_get(page, "next"));
         json_object_del(page, "next");
