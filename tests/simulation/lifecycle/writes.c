@@ -312,9 +312,11 @@ bool act_release(void)
     return true;
 }
 
+/* A dataset whose records are all lost has no member, and may refuse for either of two reasons. */
 static bool is_publishable(const struct model_handle *handle)
 {
     return handle->may_publish && !handle->dataset->removed &&
+           model_count_joined(handle->dataset) &&
            (model_awaits_publish(handle->dataset) || one_in(8));
 }
 
