@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "server/journal/disk.h"
+#include "server/base/disk.h"
 
 enum file_kind { FILE_ROWS, FILE_DATASET, FILE_LABEL, FILE_LAUNCH, FILE_SESSION, FILE_KINDS };
 

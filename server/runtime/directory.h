@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "server/journal/disk.h"
+#include "server/base/disk.h"
 
 enum { JOURNAL_FORMAT = 1 };
 

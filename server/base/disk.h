@@ -1,7 +1,7 @@
 /* One directory, as a table, so that tests can put a failing one in its place.
  * Any thread may call any of these. */
-#ifndef SERVER_JOURNAL_DISK_H
-#define SERVER_JOURNAL_DISK_H
+#ifndef SERVER_BASE_DISK_H
+#define SERVER_BASE_DISK_H
 
 #include "common/base/buffer.h"
 #include "common/base/error.h"
