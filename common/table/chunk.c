@@ -9,15 +9,20 @@
 /* Stands in for a dict that was pushed only by way of the columns in it. */
 static const struct column implied_dict = {.name = "", .type = MUSTER_DICT, .row_elements = 1};
 
-/* This stays in memory when the rows do not, so it counts against the budget. */
+int chunk_fail_budget(struct muster_error *error)
+{
+    return FAIL(error, MUSTER_E_NO_MEMORY,
+                "the aggregator has no room to keep track of another push; push more rows at a "
+                "time, or raise its --memory");
+}
+
+/* A chunk stays in memory when the rows do not, so it counts against the budget. */
 static int chunk_new(uint32_t rank, uint32_t rows, uint32_t column_count, struct chunk **out,
                      struct muster_error *error)
 {
     *out = budget_alloc(sizeof **out + column_count * sizeof(struct column));
     if (!*out)
-        return FAIL(error, MUSTER_E_NO_MEMORY,
-                    "the aggregator has no room to keep track of another push; push more rows at "
-                    "a time, or raise its --memory");
+        return chunk_fail_budget(error);
     **out = (struct chunk){.rank = rank, .rows = rows, .column_count = column_count};
     return 0;
 }
@@ -31,7 +36,6 @@ int chunk_decode(const void *batch, size_t size, uint32_t rank, struct chunk **o
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed batch: it is empty");
     struct chunk *chunk;
     TRY(chunk_new(rank, header.rows, header.column_count, &chunk, error));
-    chunk->extent.size = size;
     int status = batch_decode_columns(batch, size, chunk->columns, error);
     if (status == 0)
         *out = chunk;
@@ -43,7 +47,6 @@ int chunk_decode(const void *batch, size_t size, uint32_t rank, struct chunk **o
 int chunk_copy(const struct chunk *chunk, struct chunk **out, struct muster_error *error)
 {
     TRY(chunk_new(chunk->rank, chunk->rows, chunk->column_count, out, error));
-    (*out)->extent = chunk->extent;
     memcpy((*out)->columns, chunk->columns, chunk->column_count * sizeof(struct column));
     return 0;
 }

@@ -4,23 +4,7 @@
 
 #include "common/columns/schema.h"
 
-enum chunk_status {
-    CHUNK_PUSHED,
-    CHUNK_RESUMED, /* carried over from the generation before */
-    CHUNK_DROPPED, /* its rank has started afresh */
-};
-
-/* Where a batch lies in the journal. This is its layout on disk too. */
-struct extent {
-    uint64_t file;
-    uint64_t offset;
-    uint64_t size;
-    uint64_t checksum;
-};
-
 struct chunk {
-    struct extent extent; /* without a journal, only the size */
-    enum chunk_status status;
     uint32_t rank;
     uint32_t rows;
     uint32_t column_count;
@@ -29,7 +13,7 @@ struct chunk {
     struct column columns[];
 };
 
-/* Checks a batch that the worker can no longer change, and borrows it. */
+/* Checks a batch, whose bytes must no longer change, and makes a chunk that borrows them. */
 int chunk_decode(const void *batch, size_t size, uint32_t rank, struct chunk **out,
                  struct muster_error *error);
 
@@ -39,9 +23,14 @@ int chunk_copy(const struct chunk *chunk, struct chunk **out, struct muster_erro
 /* Admits the chunk's columns to the schema, which makes chunk_column work. */
 int chunk_admit(struct chunk *chunk, struct schema *schema, struct muster_error *error);
 
-/* Admits them again after schema_reset_types. The chunk is left alone, so it may be in use. */
+/* Admits the chunk's columns again after schema_reset_types. The chunk is left alone, so it may be
+ * in use. */
 void chunk_readmit(const struct chunk *chunk, struct schema *schema);
 
+/* The error for a push whose bookkeeping does not fit in the memory budget. */
+int chunk_fail_budget(struct muster_error *error);
+
+/* Accepts NULL. */
 void chunk_free(struct chunk *chunk);
 
 /* NULL if the push had no such column. */

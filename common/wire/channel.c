@@ -23,7 +23,7 @@ void channel_close(struct channel *channel)
 }
 
 /* Drops what has been used from the front, in units of 8 so that the rest stays aligned. */
-static void discard(struct buffer *buffer, size_t *used)
+static void drop_used_bytes(struct buffer *buffer, size_t *used)
 {
     size_t dropped = *used & ~(size_t)7;
     if (dropped == 0 || dropped < buffer->size - dropped)
@@ -36,8 +36,8 @@ static void discard(struct buffer *buffer, size_t *used)
 }
 
 /* Gives the message at the front of the inbox, or else how many bytes it lacks. */
-static int parse(struct channel *channel, struct message *out, size_t *lacking,
-                 struct muster_error *error)
+static int parse_next_message(struct channel *channel, struct message *out, size_t *lacking,
+                              struct muster_error *error)
 {
     struct message_header header;
     size_t held = channel->inbox.size - channel->inbox_taken;
@@ -70,10 +70,10 @@ int channel_receive(struct channel *channel, struct message *out, struct muster_
     *out = (struct message){0};
     for (;;) {
         size_t lacking;
-        TRY(parse(channel, out, &lacking, error));
+        TRY(parse_next_message(channel, out, &lacking, error));
         if (lacking == 0)
             return 0;
-        discard(&channel->inbox, &channel->inbox_taken);
+        drop_used_bytes(&channel->inbox, &channel->inbox_taken);
         /* Room follows the bytes that have come, not the size that a header claims. */
         size_t wanted = MAX(READ_BYTES, MIN(lacking, channel->inbox.size + MIB));
         void *room = buffer_reserve(&channel->inbox, wanted);
@@ -114,16 +114,30 @@ void channel_post(struct channel *channel, uint32_t type, uint32_t request, cons
     channel_end(channel);
 }
 
-int channel_flush(struct channel *channel, struct muster_error *error)
+void channel_post_failure(struct channel *channel, uint32_t type, uint32_t request,
+                          uint32_t subject, const struct muster_error *error)
+{
+    struct codec body = channel_begin(channel, type, request);
+    failure_codec(&body, &(struct failure){error->code, subject, error->message});
+    channel_end(channel);
+}
+
+int channel_flush_first(struct channel *channel, size_t size, struct muster_error *error)
 {
     if (channel->outbox.failed)
         return FAIL_MEMORY(error);
-    for (size_t count = 1; count && channel_backlog(channel); channel->outbox_sent += count)
+    size_t end = channel->outbox_sent + size;
+    for (size_t count = 1; count && channel->outbox_sent < end; channel->outbox_sent += count)
         TRY(channel->network->write(channel->network, channel->socket,
                                     channel->outbox.data + channel->outbox_sent,
-                                    channel_backlog(channel), &count, error));
-    discard(&channel->outbox, &channel->outbox_sent);
+                                    end - channel->outbox_sent, &count, error));
+    drop_used_bytes(&channel->outbox, &channel->outbox_sent);
     return 0;
+}
+
+int channel_flush(struct channel *channel, struct muster_error *error)
+{
+    return channel_flush_first(channel, channel_backlog(channel), error);
 }
 
 int message_check(struct message *message, struct muster_error *error)

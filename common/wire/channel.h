@@ -23,6 +23,7 @@ struct message {
     struct codec body; /* valid until the next channel_receive */
 };
 
+/* Takes over the socket. A message that is larger than `max_message_size` is an error. */
 void channel_open(struct channel *channel, struct network *network, int socket,
                   uint64_t max_message_size);
 void channel_close(struct channel *channel);
@@ -38,9 +39,15 @@ void channel_end(struct channel *channel);
 void channel_post(struct channel *channel, uint32_t type, uint32_t request, const void *body,
                   size_t size);
 
-/* Writes as much of the queue as the socket takes. */
-int channel_flush(struct channel *channel, struct muster_error *error);
+/* Queues a message whose body is a struct failure. */
+void channel_post_failure(struct channel *channel, uint32_t type, uint32_t request,
+                          uint32_t subject, const struct muster_error *error);
 
+/* Writes as much of the queue as the socket takes: of all of it, or of its first `size` bytes. */
+int channel_flush(struct channel *channel, struct muster_error *error);
+int channel_flush_first(struct channel *channel, size_t size, struct muster_error *error);
+
+/* How many bytes are queued and not yet written. */
 static inline size_t channel_backlog(const struct channel *channel)
 {
     return channel->outbox.size - channel->outbox_sent;

@@ -22,7 +22,8 @@ void codec_free(struct codec *codec)
     }
 }
 
-static const void *take(struct codec *codec, size_t size)
+/* Steps past the next `size` bytes and returns them, or NULL if the codec has failed. */
+static const void *read_bytes(struct codec *codec, size_t size)
 {
     codec->failed |= size > codec->size - codec->at;
     if (codec->failed)
@@ -37,7 +38,7 @@ void codec_raw(struct codec *codec, void *value, size_t size)
         buffer_append(codec->out, value, size);
         return;
     }
-    const void *bytes = take(codec, size);
+    const void *bytes = read_bytes(codec, size);
     if (bytes)
         memcpy(value, bytes, size);
     else
@@ -60,7 +61,7 @@ void codec_text(struct codec *codec, const char **text)
         return;
     }
     size_t length = strnlen((const char *)codec->in + codec->at, codec->size - codec->at);
-    const char *read = take(codec, length + 1);
+    const char *read = read_bytes(codec, length + 1);
     *text = read ? read : "";
 }
 
@@ -79,7 +80,7 @@ void codec_align(struct codec *codec)
     if (codec->out)
         buffer_append_zeros(codec->out, align8(codec->out->size) - codec->out->size);
     else
-        take(codec, align8(codec->at) - codec->at);
+        read_bytes(codec, align8(codec->at) - codec->at);
 }
 
 void codec_count(struct codec *codec, size_t *count, size_t max)
@@ -99,7 +100,7 @@ const void *codec_array(struct codec *codec, const void *items, size_t *count, s
         buffer_append(codec->out, items, *count * item_size);
         return items;
     }
-    items = take(codec, *count * item_size);
+    items = read_bytes(codec, *count * item_size);
     if (!items)
         *count = 0;
     return items;
@@ -113,7 +114,7 @@ void *codec_list(struct codec *codec, const void *items, size_t *count, size_t i
         return (void *)items;
     void **block = calloc(1, sizeof(void *) + *count * item_size);
     if (!block) {
-        codec->failed = codec->starved = true;
+        codec->failed = codec->out_of_memory = true;
         *count = 0;
         return NULL;
     }

@@ -13,8 +13,8 @@ struct codec {
     size_t size;
     size_t at;
     bool failed;
-    bool starved;      /* it failed for want of memory, through no fault of the bytes */
-    void *allocations; /* made by codec_list, chained */
+    bool out_of_memory; /* it failed for want of memory, through no fault of the bytes */
+    void *allocations;  /* made by codec_list, chained */
 };
 
 /* Appends to `out`, whose size must be a multiple of 8. Writing changes nothing it is given. */
@@ -24,17 +24,20 @@ struct codec codec_writer(struct buffer *out);
  * and text as "". */
 struct codec codec_reader(const void *bytes, size_t size);
 
+/* Fails if reading ran out of memory. */
 static inline int codec_check_memory(const struct codec *codec, struct muster_error *error)
 {
-    return codec->starved ? FAIL_MEMORY(error) : 0;
+    return codec->out_of_memory ? FAIL_MEMORY(error) : 0;
 }
 
 /* Frees the lists that a reader made. */
 void codec_free(struct codec *codec);
 
+/* Reads or writes a value's bytes as they are. */
 void codec_raw(struct codec *codec, void *value, size_t size);
 #define CODEC_VALUE(codec, value) codec_raw(codec, &(value), sizeof(value))
 
+/* A bool is one byte, text ends in NUL, and optional text is a bool and then any text. */
 void codec_bool(struct codec *codec, bool *value);
 void codec_text(struct codec *codec, const char **text);
 void codec_optional_text(struct codec *codec, const char **text);

@@ -4,5 +4,5 @@ add_custom_command(OUTPUT assets.c
           -D OUTPUT=assets.c -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
   DEPENDS embed.cmake ${dashboard} VERBATIM)
 
-muster_layer(USES server/job
+muster_layer(USES server/job common/transport
   SOURCES assets.c datasets.c jobs.c query.c request.c results.c routes.c rows.c totals.c)

@@ -1,5 +1,5 @@
-/* Answers those who watch: health, /metrics, the JSON API and the dashboard's files. This part does
- * no I/O, and desk.c gives it a thread and sockets. One thread at a time may use it. */
+/* Answers admins: health, /metrics, the JSON API and the dashboard's files. This layer does no I/O;
+ * server/runtime/admin_server gives it a thread and sockets. One thread at a time may use it. */
 #ifndef SERVER_ADMIN_ADMIN_H
 #define SERVER_ADMIN_ADMIN_H
 
@@ -14,7 +14,7 @@ struct admin {
     uint64_t memory_budget;
     /* Optional: fills in the gauges that only the operating system knows. */
     void (*measure)(struct admin *admin, struct stats *stats);
-    int64_t held_ns; /* grows by the time that it has the aggregator's lock */
+    int64_t held_ns; /* grows by the time that it holds a job's lock */
 };
 
 struct reply {

@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "server/admin/request.h"
-#include "server/dataset/saved_summary.h"
 
-static void take_straggler(struct dataset_view *view, const struct dataset *dataset, int64_t now)
+/* With the rows lock held. */
+static void copy_straggler(struct dataset_view *view, const struct dataset *dataset, int64_t now)
 {
     struct rank_progress rank;
     if (!dataset_straggler(dataset, now, &rank))
@@ -13,46 +13,50 @@ static void take_straggler(struct dataset_view *view, const struct dataset *data
     view->straggler.rank = rank.rank;
     view->straggler.rows = rank.rows;
     if (rank.worker)
-        memcpy(view->straggler.host, rank.worker->host, HOST_BYTES);
+        memcpy(view->straggler.host, rank.worker->status.host, HOST_BYTES);
 }
 
-struct dataset_view dataset_view_take(const struct dataset *dataset, int64_t now)
+struct dataset_view dataset_view_take(struct dataset *dataset, int64_t now)
 {
+    const struct dataset_spec *spec = dataset->spec;
+    const struct dataset_members *members = &dataset->members;
     struct dataset_view view = {
-        .step = dataset->step,
-        .generation = dataset->generation,
+        .step = spec->step,
+        .generation = spec->generation,
         .launch = dataset->launch->number,
-        .opened_at = dataset->opened_at,
-        .rows = dataset->rows,
-        .expected_rows = dataset->expected_rows,
+        .opened_at = spec->opened_at,
+        .expected_rows = dataset->rows.expected,
         .waited_ms = dataset_waited_ms(dataset, now),
         .phase = dataset_phase(dataset),
-        .ranks = dataset->ranks,
-        .joined = dataset->joined,
-        .finished = dataset->joined - dataset->open - dataset->lost,
-        .lost = dataset->lost,
-        .bytes = dataset->bytes,
-        .rate = flow_rates(&dataset->flow, now).rows,
-        .has_rows = dataset->participants != NULL,
-        .outcome = result_summary_reference(outcome_to_show(dataset)),
+        .ranks = spec->ranks,
+        .joined = members->joined,
+        .finished = members->joined - members->open - members->lost,
+        .lost = members->lost,
+        .rate = traffic_meter_read(&dataset->rows.traffic, now).rows_per_second,
+        .has_rows = dataset->rows.location != ROWS_DROPPED,
+        .summary = result_summary_reference(dataset_summary_to_show(dataset)),
     };
     memcpy(view.job, dataset->job->name, sizeof view.job);
-    memcpy(view.name, dataset->name, sizeof view.name);
-    if (view.phase == PHASE_FAILED && !view.outcome && dataset->damage)
-        buffer_printf(&view.problem, "%s is damaged: %s", dataset->title, dataset->damage);
-    else if (view.phase == PHASE_FAILED && !view.outcome)
-        buffer_printf(&view.problem, "%s", dataset->failure.message);
-    take_straggler(&view, dataset, now);
+    memcpy(view.name, spec->name, sizeof view.name);
+    if (view.phase == PHASE_FAILED && !view.summary && dataset->rows.damage)
+        buffer_printf(&view.problem, "%s is damaged: %s", spec->title, dataset->rows.damage);
+    else if (view.phase == PHASE_FAILED && !view.summary)
+        buffer_printf(&view.problem, "%s", dataset->results.failure.message);
+    lock_acquire(&dataset->rows.lock);
+    view.rows = dataset->rows.totals.count;
+    view.bytes = dataset->rows.totals.bytes;
+    copy_straggler(&view, dataset, now);
+    lock_release(&dataset->rows.lock);
     return view;
 }
 
 void dataset_view_free(struct dataset_view *view)
 {
-    result_summary_unreference(view->outcome);
+    result_summary_unreference(view->summary);
     buffer_free(&view->problem);
 }
 
-/* A negative count is one that is not known. */
+/* Writes null for a negative count, which is one that is not known. */
 static void emit_count(struct emitter *out, const char *key, int64_t count)
 {
     if (count >= 0)
@@ -69,18 +73,19 @@ static void emit_straggler(struct emitter *out, const struct dataset_view *view)
     }
     emit_object(out, "straggler");
     emit_integer(out, "rank", view->straggler.rank);
-    emit_text(out, "host", or_null(view->straggler.host));
+    emit_text(out, "host", null_if_empty(view->straggler.host));
     emit_text(out, "reason", view->straggler.reason);
     emit_integer(out, "rows", view->straggler.rows);
     emit_double(out, "waited_seconds", seconds_of(view->waited_ms));
     emit_object_end(out);
 }
 
-static void emit_assembly(struct emitter *out, const struct result_summary *outcome)
+/* Writes the members that come from a summary, as nulls if there is none. */
+static void emit_summary_counts(struct emitter *out, const struct result_summary *built)
 {
     struct muster_summary summary = {.rows = -1, .duplicates = -1, .conflicts = -1};
-    if (outcome) {
-        struct codec codec = codec_reader(outcome->encoded.data, outcome->encoded.size);
+    if (built) {
+        struct codec codec = codec_reader(built->encoded.data, built->encoded.size);
         summary_codec(&codec, &summary);
         out->text.failed |= codec.failed;
         codec_free(&codec);
@@ -88,8 +93,8 @@ static void emit_assembly(struct emitter *out, const struct result_summary *outc
     emit_count(out, "rows", summary.rows);
     emit_count(out, "duplicates", summary.duplicates);
     emit_count(out, "conflicts", summary.conflicts);
-    emit_float(out, "assembly_seconds", outcome ? (float)outcome->assembly_seconds : NAN);
-    emit_float(out, "metric_seconds", outcome ? (float)outcome->metric_seconds : NAN);
+    emit_float(out, "assembly_seconds", built ? (float)built->assembly_seconds : NAN);
+    emit_float(out, "metric_seconds", built ? (float)built->metric_seconds : NAN);
 }
 
 void dataset_view_emit(struct admin_request *request, const char *key, struct dataset_view *view)
@@ -103,7 +108,7 @@ void dataset_view_emit(struct admin_request *request, const char *key, struct da
     emit_integer(out, "launch", view->launch);
     emit_text(out, "state", phase_names[view->phase]);
     emit_text(out, "problem",
-              or_null(view->outcome ? view->outcome->problem : buffer_text(&view->problem)));
+              null_if_empty(view->summary ? view->summary->problem : buffer_text(&view->problem)));
     admin_request_emit_time(request, "opened_at", view->opened_at);
     emit_integer(out, "ranks", view->ranks);
     emit_integer(out, "ranks_joined", view->joined);
@@ -114,7 +119,7 @@ void dataset_view_emit(struct admin_request *request, const char *key, struct da
     emit_rate(out, "rows_per_second", view->rate);
     emit_unsigned(out, "stored_bytes", view->bytes);
     emit_bool(out, "has_rows", view->has_rows);
-    emit_assembly(out, view->outcome);
+    emit_summary_counts(out, view->summary);
     emit_straggler(out, view);
     emit_object_end(out);
 }
@@ -123,17 +128,17 @@ int route_datasets(struct admin_request *request, struct muster_error *error)
 {
     const struct query *query = &request->query;
     struct attach_request wanted = {0, query->name, query->step, query->generation};
-    struct dataset_view *views = admin_request_page_room(request, sizeof *views);
+    struct dataset_view *views = admin_request_alloc_page(request, sizeof *views);
     if (!views)
         return FAIL_MEMORY(error);
     size_t count = 0;
-    admin_lock(request->admin);
-    for (const struct job *job = NULL; (job = admin_request_next_job(request, job));)
-        for (const struct dataset *at = job->datasets; at; at = at->next)
-            if ((query->phase == PHASES || query->phase == dataset_phase(at)) &&
-                dataset_matches(at, &wanted) && admin_request_admits(request))
-                views[count++] = dataset_view_take(at, request->now);
-    admin_unlock(request->admin);
+    for (struct job *job = NULL;
+         (job = admin_lock_next_job(request->admin, request->query.job, job));)
+        for (struct dataset_entry *at = job->datasets; at; at = entry_next(at, LIST_ALL))
+            if ((query->phase == PHASES || query->phase == dataset_phase(&at->dataset)) &&
+                dataset_spec_matches(at->dataset.spec, &wanted) &&
+                admin_request_count_match(request))
+                views[count++] = dataset_view_take(&at->dataset, request->now);
 
     emit_list(&request->out, "datasets");
     for (size_t i = 0; i < count; i++) {
@@ -151,19 +156,22 @@ struct rank_view {
     double rate;
     struct buffer problem;
     bool has_worker;
-    struct worker_info worker; /* all zeros if it has none */
+    struct worker_status worker; /* all zeros if it has none */
+    int64_t contact_at;
 };
 
-static struct rank_view take_rank(const struct rank_progress *progress, int64_t now)
+static struct rank_view copy_rank(const struct rank_progress *progress, int64_t now)
 {
     struct rank_view view = {progress->rank, progress->state, progress->rows,
                              .has_worker = progress->worker != NULL};
     if (progress->participant)
-        view.rate = flow_rates(&progress->participant->flow, now).rows;
+        view.rate = traffic_meter_read(&progress->participant->traffic, now).rows_per_second;
     if (progress->problem)
         buffer_printf(&view.problem, "rank %u %s", progress->rank, progress->problem);
-    if (progress->worker)
-        view.worker = *progress->worker;
+    if (progress->worker) {
+        view.worker = progress->worker->status;
+        view.contact_at = progress->worker->contact_at;
+    }
     return view;
 }
 
@@ -176,13 +184,13 @@ static void emit_rank(struct admin_request *request, struct rank_view *view, boo
     emit_bool(out, "straggler", straggles);
     emit_integer(out, "rows", view->rows);
     emit_rate(out, "rows_per_second", view->rate);
-    emit_text(out, "problem", or_null(buffer_text(&view->problem)));
-    emit_text(out, "host", or_null(view->worker.host));
-    emit_text(out, "transport", or_null(view->worker.transport));
-    emit_text(out, "gpu_path", or_null(view->worker.gpu_path));
+    emit_text(out, "problem", null_if_empty(buffer_text(&view->problem)));
+    emit_text(out, "host", null_if_empty(view->worker.host));
+    emit_text(out, "transport", null_if_empty(view->worker.transport));
+    emit_text(out, "gpu_path", null_if_empty(view->worker.gpu_path));
     if (view->has_worker) {
         emit_unsigned(out, "stalls", view->worker.stalls);
-        admin_request_emit_age(request, "last_contact_seconds", view->worker.contact_at);
+        admin_request_emit_age(request, "last_contact_seconds", view->contact_at);
     } else {
         emit_null(out, "stalls");
         emit_null(out, "last_contact_seconds");
@@ -190,28 +198,32 @@ static void emit_rank(struct admin_request *request, struct rank_view *view, boo
     emit_object_end(out);
 }
 
-static size_t take_ranks(struct admin_request *request, const struct dataset *dataset,
+/* Copies the dataset's ranks that are on the requested page. Returns how many those are. */
+static size_t copy_ranks(struct admin_request *request, struct dataset *dataset,
                          struct rank_view *out)
 {
     size_t count = 0;
-    for (uint32_t rank = 0; dataset->participants && rank < dataset->launch->world_size; rank++) {
+    lock_acquire(&dataset->rows.lock);
+    for (uint32_t rank = 0; dataset->members.participants && rank < dataset->spec->world_size;
+         rank++) {
         struct rank_progress progress = rank_progress(dataset, rank, request->now);
-        if (progress.state != RANK_NOT_NEEDED && admin_request_admits(request))
-            out[count++] = take_rank(&progress, request->now);
+        if (progress.state != RANK_NOT_NEEDED && admin_request_count_match(request))
+            out[count++] = copy_rank(&progress, request->now);
     }
+    lock_release(&dataset->rows.lock);
     return count;
 }
 
 int route_ranks(struct admin_request *request, struct muster_error *error)
 {
-    struct rank_view *ranks = admin_request_page_room(request, sizeof *ranks);
+    struct rank_view *ranks = admin_request_alloc_page(request, sizeof *ranks);
     if (!ranks)
         return FAIL_MEMORY(error);
-    struct dataset *dataset;
-    TRY(admin_request_lock_dataset(request, &dataset, error));
-    struct dataset_view view = dataset_view_take(dataset, request->now);
-    size_t count = take_ranks(request, dataset, ranks);
-    admin_unlock(request->admin);
+    struct dataset_entry *entry;
+    TRY(admin_request_lock_dataset(request, &entry, error));
+    struct dataset_view view = dataset_view_take(&entry->dataset, request->now);
+    size_t count = copy_ranks(request, &entry->dataset, ranks);
+    admin_release_job(request->admin, entry->job);
 
     dataset_view_emit(request, "dataset", &view);
     emit_list(&request->out, "ranks");

@@ -7,32 +7,32 @@ struct job_view {
     int64_t launch; /* 0 if only readers have come */
     uint32_t world_size;
     uint64_t workers, readers, datasets, datasets_open, stored_bytes;
-    struct flow flow;
+    struct traffic_reading traffic;
 };
 
-static struct job_view take_job(const struct job *job)
+static struct job_view copy_job(const struct job *job, int64_t now)
 {
-    struct job_view view = {.datasets = job->dataset_count, .flow = job->flow};
-    memcpy(view.name, job->name, sizeof view.name);
-    if (job->launches) {
-        view.launch = job->launches->number;
-        view.world_size = job->launches->world_size;
+    struct job_view view = {.datasets = job->dataset_count,
+                            .traffic = traffic_meter_read(&job->traffic, now)};
+    memcpy(view.name, job->context.name, sizeof view.name);
+    if (job->launches.current) {
+        view.launch = job->launches.current->number;
+        view.world_size = job->launches.current->world_size;
     }
-    for (const struct session *session = job->sessions; session; session = session->next)
-        if (session->worker->presence == WORKER_CONNECTED)
+    for (const struct session *session = job->sessions; session; session = session_next(session))
+        if (session->waker)
             ++*(session->launch ? &view.workers : &view.readers);
-    for (const struct dataset *dataset = job->datasets; dataset; dataset = dataset->next) {
-        view.datasets_open += !dataset_is_closed(dataset);
-        view.stored_bytes += dataset->bytes;
+    for (struct dataset_entry *entry = job->datasets; entry; entry = entry_next(entry, LIST_ALL)) {
+        view.datasets_open += !dataset_is_closed(&entry->dataset);
+        view.stored_bytes += dataset_read_totals(&entry->dataset).bytes;
     }
     return view;
 }
 
-static void emit_rates(struct admin_request *request, const struct flow *flow)
+static void emit_rates(struct emitter *out, const struct traffic_reading *traffic)
 {
-    struct rates rates = flow_rates(flow, request->now);
-    emit_rate(&request->out, "rows_per_second", rates.rows);
-    emit_rate(&request->out, "bytes_per_second", rates.bytes);
+    emit_rate(out, "rows_per_second", traffic->rows_per_second);
+    emit_rate(out, "bytes_per_second", traffic->bytes_per_second);
 }
 
 static void emit_job(struct admin_request *request, const struct job_view *job)
@@ -46,24 +46,23 @@ static void emit_job(struct admin_request *request, const struct job_view *job)
     emit_unsigned(out, "readers", job->readers);
     emit_unsigned(out, "datasets", job->datasets);
     emit_unsigned(out, "datasets_open", job->datasets_open);
-    emit_unsigned(out, "rows_received", job->flow.rows);
-    emit_unsigned(out, "received_bytes", job->flow.bytes);
+    emit_unsigned(out, "rows_received", job->traffic.total.rows);
+    emit_unsigned(out, "received_bytes", job->traffic.total.bytes);
     emit_unsigned(out, "stored_bytes", job->stored_bytes);
-    emit_rates(request, &job->flow);
+    emit_rates(out, &job->traffic);
     emit_object_end(out);
 }
 
 int route_jobs(struct admin_request *request, struct muster_error *error)
 {
-    struct job_view *views = admin_request_page_room(request, sizeof *views);
+    struct job_view *views = admin_request_alloc_page(request, sizeof *views);
     if (!views)
         return FAIL_MEMORY(error);
     size_t count = 0;
-    admin_lock(request->admin);
-    for (const struct job *job = NULL; (job = admin_request_next_job(request, job));)
-        if (admin_request_admits(request))
-            views[count++] = take_job(job);
-    admin_unlock(request->admin);
+    for (struct job *job = NULL;
+         (job = admin_lock_next_job(request->admin, request->query.job, job));)
+        if (admin_request_count_match(request))
+            views[count++] = copy_job(job, request->now);
 
     emit_list(&request->out, "jobs");
     for (size_t i = 0; i < count; i++)
@@ -75,29 +74,36 @@ int route_jobs(struct admin_request *request, struct muster_error *error)
 struct worker_view {
     char job[MAX_JOB_NAME_BYTES + 1];
     int64_t launch;
-    struct worker_info worker;
+    struct worker_status worker;
+    struct traffic_reading traffic;
+    int64_t contact_at;
 };
 
-static struct worker_view take_worker(const struct launch *launch, const struct worker_info *worker)
+static struct worker_view copy_worker(const struct launch *launch, const struct worker_info *worker,
+                                      int64_t now)
 {
-    struct worker_view view = {.launch = launch->number, .worker = *worker};
+    struct worker_view view = {.launch = launch->number,
+                               .worker = worker->status,
+                               .traffic = traffic_meter_read(&worker->traffic, now),
+                               .contact_at = worker->contact_at};
     memcpy(view.job, launch->job->name, sizeof view.job);
     return view;
 }
 
-/* The newest worker of each rank, here or gone, and then any others that are still here. */
-static size_t take_workers(struct admin_request *request, const struct job *job,
+/* Copies the job's workers that are on the requested page, and returns how many those are. First
+ * comes the newest worker of each rank, here or gone, and then any others that are still here. */
+static size_t copy_workers(struct admin_request *request, const struct job *job,
                            struct worker_view *out)
 {
     size_t count = 0;
-    const struct launch *launch = job->launches;
+    const struct launch *launch = job->launches.current;
     for (uint32_t rank = 0; launch && rank < launch->world_size; rank++)
-        if (launch->slots[rank].worker && admin_request_admits(request))
-            out[count++] = take_worker(launch, launch->slots[rank].worker);
-    for (const struct session *at = job->sessions; at; at = at->next)
+        if (launch->slots[rank].worker && admin_request_count_match(request))
+            out[count++] = copy_worker(launch, launch->slots[rank].worker, request->now);
+    for (const struct session *at = job->sessions; at; at = session_next(at))
         if (at->launch && at->launch->slots[at->rank].worker != at->worker &&
-            admin_request_admits(request))
-            out[count++] = take_worker(at->launch, at->worker);
+            admin_request_count_match(request))
+            out[count++] = copy_worker(at->launch, at->worker, request->now);
     return count;
 }
 
@@ -107,7 +113,7 @@ static void emit_worker(struct admin_request *request, const struct worker_view 
                                          [WORKER_CONNECTED] = "connected",
                                          [WORKER_LEFT] = "left",
                                          [WORKER_LOST] = "lost"};
-    const struct worker_info *worker = &view->worker;
+    const struct worker_status *worker = &view->worker;
     struct emitter *out = &request->out;
     emit_object(out, NULL);
     emit_text(out, "job", view->job);
@@ -116,32 +122,31 @@ static void emit_worker(struct admin_request *request, const struct worker_view 
     emit_text(out, "host", worker->host);
     emit_integer(out, "pid", worker->pid);
     emit_text(out, "state", states[worker->presence]);
-    emit_text(out, "transport", or_null(worker->transport));
+    emit_text(out, "transport", null_if_empty(worker->transport));
     emit_text(out, "transport_notes", worker->transport_notes);
-    emit_text(out, "gpu_path", or_null(worker->gpu_path));
+    emit_text(out, "gpu_path", null_if_empty(worker->gpu_path));
     emit_text(out, "gpu_notes", worker->gpu_notes);
-    emit_unsigned(out, "pushes", worker->flow.pushes);
-    emit_unsigned(out, "rows", worker->flow.rows);
-    emit_unsigned(out, "bytes", worker->flow.bytes);
-    emit_rates(request, &worker->flow);
+    emit_unsigned(out, "pushes", view->traffic.total.pushes);
+    emit_unsigned(out, "rows", view->traffic.total.rows);
+    emit_unsigned(out, "bytes", view->traffic.total.bytes);
+    emit_rates(out, &view->traffic);
     emit_unsigned(out, "unacknowledged_bytes", worker->unacknowledged_bytes);
     emit_unsigned(out, "stalls", worker->stalls);
     emit_double(out, "stalled_seconds", (double)worker->stalled_ms / 1000);
     emit_unsigned(out, "reconnects", worker->reconnects);
-    admin_request_emit_age(request, "last_contact_seconds", worker->contact_at);
+    admin_request_emit_age(request, "last_contact_seconds", view->contact_at);
     emit_object_end(out);
 }
 
 int route_workers(struct admin_request *request, struct muster_error *error)
 {
-    struct worker_view *views = admin_request_page_room(request, sizeof *views);
+    struct worker_view *views = admin_request_alloc_page(request, sizeof *views);
     if (!views)
         return FAIL_MEMORY(error);
     size_t count = 0;
-    admin_lock(request->admin);
-    for (const struct job *job = NULL; (job = admin_request_next_job(request, job));)
-        count += take_workers(request, job, views + count);
-    admin_unlock(request->admin);
+    for (struct job *job = NULL;
+         (job = admin_lock_next_job(request->admin, request->query.job, job));)
+        count += copy_workers(request, job, views + count);
 
     emit_list(&request->out, "workers");
     for (size_t i = 0; i < count; i++)

@@ -3,25 +3,36 @@
 #include <math.h>
 #include <stdlib.h>
 
-void admin_lock(struct admin *admin)
-{
-    pthread_mutex_lock(&admin->aggregator->lock);
-    admin->held_ns -= clock_ns();
-}
+#include "server/job/job_lock.h"
+#include "server/job/registry.h"
 
-void admin_unlock(struct admin *admin)
+static void unlock_job(struct admin *admin, struct job *job)
 {
     admin->held_ns += clock_ns();
-    pthread_mutex_unlock(&admin->aggregator->lock);
+    job_unlock(job);
 }
 
-struct job *admin_request_next_job(const struct admin_request *request, const struct job *job)
+void admin_release_job(struct admin *admin, struct job *job)
 {
-    const char *wanted = request->query.job;
-    struct job *next = job ? job->next : request->admin->aggregator->jobs;
-    while (next && *wanted && strcmp(next->name, wanted) != 0)
-        next = next->next;
-    return next;
+    unlock_job(admin, job);
+    job_unreference(job);
+}
+
+struct job *admin_lock_next_job(struct admin *admin, const char *name, struct job *job)
+{
+    struct registry *registry = &admin->aggregator->registry;
+    if (job && *name) {
+        admin_release_job(admin, job);
+        return NULL;
+    }
+    if (job)
+        unlock_job(admin, job);
+    job = *name ? registry_find_job(registry, name) : registry_next_job(registry, job);
+    if (job) {
+        job_lock(job);
+        admin->held_ns -= clock_ns();
+    }
+    return job;
 }
 
 int admin_request_check_named(const struct admin_request *request, struct muster_error *error)
@@ -33,29 +44,29 @@ int admin_request_check_named(const struct admin_request *request, struct muster
     return 0;
 }
 
-int admin_request_lock_dataset(const struct admin_request *request, struct dataset **out,
+int admin_request_lock_dataset(const struct admin_request *request, struct dataset_entry **out,
                                struct muster_error *error)
 {
     const struct query *query = &request->query;
     TRY(admin_request_check_named(request, error));
-    admin_lock(request->admin);
-    const struct job *job = admin_request_next_job(request, NULL);
+    struct job *job = admin_lock_next_job(request->admin, query->job, NULL);
     struct attach_request wanted = {0, query->name, query->step, query->generation};
-    for (*out = job ? job->datasets : NULL; *out; *out = (*out)->next)
-        if (dataset_matches(*out, &wanted))
-            return 0;
-    admin_unlock(request->admin);
+    *out = job ? job_look_up_dataset(job, &wanted) : NULL;
+    if (*out)
+        return 0;
+    if (job)
+        admin_release_job(request->admin, job);
     return FAIL(error, MUSTER_E_NOT_FOUND, "job \"%s\" has no dataset \"%s\"%s", query->job,
                 query->name,
                 query->step >= 0 || query->generation ? " of that step and generation" : "");
 }
 
-void *admin_request_page_room(struct admin_request *request, size_t item_size)
+void *admin_request_alloc_page(struct admin_request *request, size_t item_size)
 {
-    return request->page_room = malloc((size_t)request->query.limit * item_size);
+    return request->page_items = malloc((size_t)request->query.limit * item_size);
 }
 
-bool admin_request_admits(struct admin_request *request)
+bool admin_request_count_match(struct admin_request *request)
 {
     int64_t place = request->matches++ - request->query.offset;
     return place >= 0 && place < request->query.limit;

@@ -1,5 +1,5 @@
-/* What the routes share. Each copies what it needs under the aggregator's lock, and writes its
- * answer outside. */
+/* What the API's routes share. Each copies what it needs under one job's lock at a time, and writes
+ * its answer outside. */
 #ifndef SERVER_ADMIN_REQUEST_H
 #define SERVER_ADMIN_REQUEST_H
 
@@ -7,6 +7,7 @@
 #include "server/admin/admin.h"
 #include "server/admin/query.h"
 #include "server/dataset/result.h"
+#include "server/job/dataset_index.h"
 
 /* One request. If it has a job's token, `query.job` is that job whatever it asked for. */
 struct admin_request {
@@ -14,7 +15,7 @@ struct admin_request {
     struct query query;
     int64_t now;
     int64_t matches; /* so far, on the page or off it */
-    void *page_room;
+    void *page_items;
     struct emitter out;
 };
 
@@ -28,43 +29,44 @@ int route_result(struct admin_request *request, struct muster_error *error);
 int route_history(struct admin_request *request, struct muster_error *error);
 int route_rows(struct admin_request *request, struct muster_error *error);
 
-/* totals.c: Prometheus's text. */
-void totals_expose(struct admin *admin, int64_t now, struct buffer *out);
+/* totals.c: appends the totals in Prometheus's text format. */
+void totals_to_prometheus(struct admin *admin, int64_t now, struct buffer *out);
 
 /* request.c */
 
-void admin_lock(struct admin *admin);
-void admin_unlock(struct admin *admin);
+/* Drops the lock and the reference that these two give. */
+void admin_release_job(struct admin *admin, struct job *job);
 
-/* With the lock held: the job after `job`, or the first, that the request may see and has asked
- * for.
- */
-struct job *admin_request_next_job(const struct admin_request *request, const struct job *job);
+/* For a walk over the jobs of that name, or all jobs if it is "". Releases `job`, unless that is
+ * NULL, and returns the next one locked, or NULL. */
+struct job *admin_lock_next_job(struct admin *admin, const char *name, struct job *job);
 
 /* Fails unless the request names one job, and a dataset's name. */
 int admin_request_check_named(const struct admin_request *request, struct muster_error *error);
 
-/* Finds the newest dataset that the request names. Leaves the lock held after a success. */
-int admin_request_lock_dataset(const struct admin_request *request, struct dataset **out,
+/* Finds the newest dataset that the request names. After a success its job is left locked, for
+ * admin_release_job. */
+int admin_request_lock_dataset(const struct admin_request *request, struct dataset_entry **out,
                                struct muster_error *error);
 
-/* Room for a page of items, which lasts as long as the request, or NULL. Call it once. */
-void *admin_request_page_room(struct admin_request *request, size_t item_size);
+/* Allocates a page of items, which lasts as long as the request, or returns NULL. Call it once. */
+void *admin_request_alloc_page(struct admin_request *request, size_t item_size);
 
 /* Counts a match, and says whether it is on the page. */
-bool admin_request_admits(struct admin_request *request);
+bool admin_request_count_match(struct admin_request *request);
 
 /* Ends the list of a page that has `count` items, and says where the next begins. */
 void admin_request_end_page(struct admin_request *request, size_t count);
 
-/* In seconds: since 1970, and before now. */
+/* These write a time in seconds: since 1970, and before now. */
 void admin_request_emit_time(struct admin_request *request, const char *key, int64_t time);
 void admin_request_emit_age(struct admin_request *request, const char *key, int64_t time);
 
-/* To a tenth, since more digits would be noise. */
+/* Writes a rate to a tenth, since more digits would be noise. */
 void emit_rate(struct emitter *out, const char *key, double rate);
 
-static inline const char *or_null(const char *text)
+/* For a member that is null when its text is empty. */
+static inline const char *null_if_empty(const char *text)
 {
     return *text ? text : NULL;
 }
@@ -81,7 +83,7 @@ struct dataset_view {
     uint64_t bytes;
     double rate;
     bool has_rows;
-    struct result_summary *outcome; /* or NULL */
+    struct result_summary *summary; /* or NULL */
     struct buffer problem;          /* that kept it from having one */
     struct {
         const char *reason; /* NULL if there is none */
@@ -91,8 +93,10 @@ struct dataset_view {
     } straggler;
 };
 
-/* With the lock held. */
-struct dataset_view dataset_view_take(const struct dataset *dataset, int64_t now);
+/* Copies what is shown of a dataset. It needs the job's lock, and takes the rows lock. */
+struct dataset_view dataset_view_take(struct dataset *dataset, int64_t now);
+
+/* Writes the view as an object: a member named `key`, or an item of a list if that is NULL. */
 void dataset_view_emit(struct admin_request *request, const char *key, struct dataset_view *view);
 void dataset_view_free(struct dataset_view *view);
 

@@ -1,37 +1,39 @@
 /* One dataset's metrics, and a name's metrics over its steps. */
 #include "common/metrics/json.h"
 #include "server/admin/request.h"
-#include "server/dataset/saved_summary.h"
+#include "server/job/dataset_events.h"
 
-/* Published values have to be copied under the lock: whole for a result, and as sketches for a
+/* Published values have to be copied under the lock: whole for a result, and abridged for a
  * history, where they are about twice the size of their text. */
 #define MAX_WHOLE_BYTES MIB
 #define MAX_HISTORY_BYTES (2 * MAX_PAGE_BYTES)
 
-/* A dataset's outcome, and its promised metrics. */
+/* A copy of a dataset's built-in and promised metrics. */
 struct scores {
-    struct result_summary *outcome;
+    struct result_summary *summary;
     struct buffer promised;
     int64_t opened_at;
 };
 
-/* With the lock held, for a dataset that has an outcome. */
-static struct scores scores_take(const struct dataset *dataset, size_t budget)
+/* With the job's lock held, for a dataset that has a summary to show. Published values past
+ * `max_bytes` are abridged. */
+static struct scores scores_copy(const struct dataset *dataset, size_t max_bytes)
 {
-    struct scores scores = {result_summary_reference(outcome_to_show(dataset)),
-                            .opened_at = dataset->opened_at};
-    promises_sketch(dataset, budget, &scores.promised);
+    struct scores scores = {result_summary_reference(dataset_summary_to_show(dataset)),
+                            .opened_at = dataset->spec->opened_at};
+    promises_encode(dataset->results.promises, !scores.summary->code, max_bytes, &scores.promised);
     return scores;
 }
 
 static void scores_free(struct scores *scores)
 {
-    result_summary_unreference(scores->outcome);
+    result_summary_unreference(scores->summary);
     buffer_free(&scores->promised);
 }
 
-/* With no limits, briefly. */
-static void emit_listed(struct emitter *out, struct codec *list, struct output_limits *limits)
+/* Decodes a list of metrics and writes each. With no `limits`, it writes only their single numbers.
+ */
+static void emit_metric_list(struct emitter *out, struct codec *list, struct output_limits *limits)
 {
     size_t count = 0;
     const struct muster_metric *metrics = metrics_codec(list, NULL, &count);
@@ -54,45 +56,46 @@ static void emit_summary_of_step(struct admin_request *request,
     emit_integer(&request->out, "rows", summary->rows);
 }
 
-/* With no limits, as a step of a history. */
+/* Writes a dataset's metrics in full or, with no `limits`, as one step of a history. */
 static void scores_emit(struct admin_request *request, const struct scores *scores,
                         struct output_limits *limits)
 {
     struct emitter *out = &request->out;
-    struct codec codec = codec_reader(scores->outcome->encoded.data, scores->outcome->encoded.size);
+    struct codec codec = codec_reader(scores->summary->encoded.data, scores->summary->encoded.size);
     struct muster_summary summary = {0};
     summary_codec(&codec, &summary);
     if (limits) {
-        emit_text(out, "warning", or_null(summary.warning));
+        emit_text(out, "warning", null_if_empty(summary.warning));
         emit_columns(out, summary.fields, summary.field_count);
     } else {
         emit_summary_of_step(request, &summary);
         admin_request_emit_time(request, "opened_at", scores->opened_at);
     }
     emit_object(out, "metrics");
-    emit_listed(out, &codec, limits);
+    emit_metric_list(out, &codec, limits);
     out->text.failed |= scores->promised.failed;
     if (!scores->promised.failed) {
         codec = codec_reader(scores->promised.data, scores->promised.size);
-        emit_listed(out, &codec, limits);
+        emit_metric_list(out, &codec, limits);
     }
     emit_object_end(out);
 }
 
 int route_result(struct admin_request *request, struct muster_error *error)
 {
-    struct dataset *dataset;
-    TRY(admin_request_lock_dataset(request, &dataset, error));
+    struct dataset_entry *entry;
+    TRY(admin_request_lock_dataset(request, &entry, error));
+    struct dataset *dataset = &entry->dataset;
     if (dataset_phase(dataset) == PHASE_STORED)
-        dataset_need(dataset, WANT_RESULT, NULL);
+        entry_need(entry, NEED_RESULT, NULL);
     struct dataset_view view = dataset_view_take(dataset, request->now);
     struct scores scores = {0};
-    if (view.outcome)
-        scores = scores_take(dataset, MAX_WHOLE_BYTES);
-    admin_unlock(request->admin);
+    if (view.summary)
+        scores = scores_copy(dataset, MAX_WHOLE_BYTES);
+    admin_release_job(request->admin, entry->job);
 
     dataset_view_emit(request, "dataset", &view);
-    if (scores.outcome) {
+    if (scores.summary) {
         struct output_limits limits = {request->query.points, MAX_SHOWN_NUMBERS,
                                        8 * MAX_PAGE_BYTES};
         scores_emit(request, &scores, &limits);
@@ -109,21 +112,23 @@ int route_result(struct admin_request *request, struct muster_error *error)
 int route_history(struct admin_request *request, struct muster_error *error)
 {
     TRY(admin_request_check_named(request, error));
-    struct scores *steps = admin_request_page_room(request, sizeof *steps);
+    struct scores *steps = admin_request_alloc_page(request, sizeof *steps);
     if (!steps)
         return FAIL_MEMORY(error);
     size_t count = 0;
     size_t copied = 0;
-    admin_lock(request->admin);
-    const struct job *job = admin_request_next_job(request, NULL);
-    for (const struct dataset *at = job ? job->datasets : NULL; at; at = at->next) {
-        if (outcome_to_show(at) && strcmp(at->name, request->query.name) == 0 &&
-            admin_request_admits(request) && copied < MAX_HISTORY_BYTES) {
-            steps[count] = scores_take(at, 0);
+    struct job *job = admin_lock_next_job(request->admin, request->query.job, NULL);
+    for (const struct dataset_entry *at = job ? job_newest_dataset(job, request->query.name, -1)
+                                              : NULL;
+         at; at = entry_next(at, LIST_SAME_NAME)) {
+        if (dataset_summary_to_show(&at->dataset) && admin_request_count_match(request) &&
+            copied < MAX_HISTORY_BYTES) {
+            steps[count] = scores_copy(&at->dataset, 0);
             copied += steps[count++].promised.size;
         }
     }
-    admin_unlock(request->admin);
+    if (job)
+        admin_release_job(request->admin, job);
 
     size_t shown = 0;
     emit_list(&request->out, "history");

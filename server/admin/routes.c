@@ -25,14 +25,15 @@ static const struct route {
     {API "rows", route_rows, TAKES_DATASET | TAKES_PAGE},
 };
 
+/* Whether the target is that path, with any parameters. */
 static bool has_path(const char *target, const char *path)
 {
     size_t size = strcspn(target, "?");
     return size == strlen(path) && memcmp(target, path, size) == 0;
 }
 
-static struct reply reply_with(enum http_status status, const char *type, const void *bytes,
-                               size_t size)
+static struct reply reply_with_bytes(enum http_status status, const char *type, const void *bytes,
+                                     size_t size)
 {
     struct reply reply = {status, type};
     buffer_append(&reply.body, bytes, size);
@@ -41,9 +42,10 @@ static struct reply reply_with(enum http_status status, const char *type, const 
 
 static struct reply reply_with_text(enum http_status status, const char *text)
 {
-    return reply_with(status, TEXT_TYPE, text, strlen(text));
+    return reply_with_bytes(status, TEXT_TYPE, text, strlen(text));
 }
 
+/* Ends the JSON object that `out` has begun, and takes over its text. */
 static struct reply reply_with_object(enum http_status status, struct emitter *out)
 {
     emit_object_end(out);
@@ -51,7 +53,7 @@ static struct reply reply_with_object(enum http_status status, struct emitter *o
     return (struct reply){status, JSON_TYPE, out->text};
 }
 
-static struct reply refuse(enum http_status status, const char *message)
+static struct reply reply_with_error(enum http_status status, const char *message)
 {
     struct emitter out = {0};
     emit_object(&out, NULL);
@@ -59,7 +61,7 @@ static struct reply refuse(enum http_status status, const char *message)
     return reply_with_object(status, &out);
 }
 
-static enum http_status status_of(int code)
+static enum http_status http_status_of(int code)
 {
     if (code == MUSTER_E_INVALID || code == MUSTER_E_LIMIT)
         return STATUS_BAD_REQUEST;
@@ -68,9 +70,9 @@ static enum http_status status_of(int code)
     return code == MUSTER_E_NOT_FOUND ? STATUS_NOT_FOUND : STATUS_UNAVAILABLE;
 }
 
-/* `job` is the token's, or "" if it may see any. */
-static int follow(const struct route *route, const char *target, const char *job,
-                  struct admin_request *request, struct muster_error *error)
+/* Parses the parameters and calls the route. `job` is the token's, or "" if it may see any. */
+static int call_route(const struct route *route, const char *target, const char *job,
+                      struct admin_request *request, struct muster_error *error)
 {
     const char *mark = strchr(target, '?');
     struct query *query = &request->query;
@@ -89,25 +91,27 @@ static struct reply answer_api(struct admin *admin, const struct route *route, c
                                const char *token, int64_t now)
 {
     if (admin->readiness == RECOVERING)
-        return refuse(STATUS_UNAVAILABLE, "the aggregator is recovering; try again in a moment");
+        return reply_with_error(STATUS_UNAVAILABLE,
+                                "the aggregator is recovering; try again in a moment");
     struct muster_error error;
     char job[MAX_JOB_NAME_BYTES + 1] = "";
     if (!route->needs_no_token && !token)
-        return refuse(STATUS_UNAUTHORIZED,
-                      "this needs the header \"Authorization: Bearer TOKEN\", with a token from "
-                      "`muster token JOB` or `muster token --admin`");
+        return reply_with_error(
+            STATUS_UNAUTHORIZED,
+            "this needs the header \"Authorization: Bearer TOKEN\", with a token from "
+            "`muster token JOB` or `muster token --admin`");
     if (!route->needs_no_token && token_verify(&admin->aggregator->secret, token, job, &error) != 0)
-        return refuse(STATUS_UNAUTHORIZED, error.message);
+        return reply_with_error(STATUS_UNAUTHORIZED, error.message);
     struct admin_request request = {admin, .now = now};
-    int status = follow(route, target, job, &request, &error);
-    free(request.page_room);
+    int status = call_route(route, target, job, &request, &error);
+    free(request.page_items);
     if (status == 0)
         return reply_with_object(STATUS_OK, &request.out);
     buffer_free(&request.out.text);
-    return refuse(status_of(status), error.message);
+    return reply_with_error(http_status_of(status), error.message);
 }
 
-static const char *type_of_file(const char *path)
+static const char *content_type_of_file(const char *path)
 {
     static const char *const types[][2] = {
         {".html", "text/html; charset=utf-8"},
@@ -139,7 +143,7 @@ struct reply admin_answer(struct admin *admin, const char *target, const char *t
         return answer_readiness(admin->readiness);
     if (has_path(target, "/metrics")) {
         struct reply reply = {STATUS_OK, "text/plain; version=0.0.4; charset=utf-8"};
-        totals_expose(admin, now, &reply.body);
+        totals_to_prometheus(admin, now, &reply.body);
         return reply;
     }
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++)
@@ -149,8 +153,9 @@ struct reply admin_answer(struct admin *admin, const char *target, const char *t
         target = "/index.html";
     for (const struct asset *asset = assets; asset->path; asset++)
         if (has_path(target, asset->path))
-            return reply_with(STATUS_OK, type_of_file(asset->path), asset->bytes, asset->size);
-    return refuse(STATUS_NOT_FOUND,
-                  "there is no such path; try /, /healthz, /readyz, /metrics, or under " API
-                  " totals, jobs, workers, datasets, ranks, result, history or rows");
+            return reply_with_bytes(STATUS_OK, content_type_of_file(asset->path), asset->bytes,
+                                    asset->size);
+    return reply_with_error(
+        STATUS_NOT_FOUND, "there is no such path; try /, /healthz, /readyz, /metrics, or under " API
+                          " totals, jobs, workers, datasets, ranks, result, history or rows");
 }

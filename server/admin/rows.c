@@ -1,6 +1,7 @@
-/* A page of a dataset's rows, for a look. */
+/* A page of a dataset's rows, for the API and the dashboard. */
 #include "common/columns/number.h"
 #include "server/admin/request.h"
+#include "server/job/dataset_events.h"
 
 enum { BEGINNING_BYTES = 128, BEGINNING_NUMBERS = 8 };
 
@@ -22,6 +23,7 @@ void emit_columns(struct emitter *out, const struct muster_field *fields, size_t
     emit_list_end(out);
 }
 
+/* Writes text as it is, and bytes in hexadecimal. */
 static void emit_string(struct emitter *out, const char *key, uint32_t type, const uint8_t *bytes,
                         size_t size)
 {
@@ -69,6 +71,7 @@ static void emit_element(struct emitter *out, const struct column *column, int64
         emit_null(out, NULL);
 }
 
+/* Writes a cell's elements from `*next` on, as lists nested from that axis down. */
 static void emit_nested(struct emitter *out, const struct cell *cell, size_t axis, int64_t *next)
 {
     if (axis == cell->column->ndim) {
@@ -81,7 +84,8 @@ static void emit_nested(struct emitter *out, const struct cell *cell, size_t axi
     emit_list_end(out);
 }
 
-static void emit_beginning(struct emitter *out, const char *key, const struct cell *cell)
+/* Writes the first few bytes or numbers of a cell, as text. */
+static void emit_cell_beginning(struct emitter *out, const char *key, const struct cell *cell)
 {
     if (type_is_string(cell->column->type)) {
         size_t size;
@@ -100,8 +104,8 @@ static void emit_beginning(struct emitter *out, const char *key, const struct ce
     buffer_free(&numbers.text);
 }
 
-/* Empty lists take room too. */
-static bool is_small(const struct cell *cell)
+/* Whether a cell may be shown whole. Empty lists take space too. */
+static bool is_cell_small(const struct cell *cell)
 {
     double places = 1;
     for (size_t axis = 0; axis < cell->column->ndim; axis++)
@@ -116,12 +120,12 @@ static void emit_cell(struct emitter *out, const struct cell *cell)
 {
     /* A page has at least one row, and that may have thousands of cells. */
     bool is_number = cell->column->ndim == 0 && type_is_number(cell->column->type);
-    if (is_number || (is_small(cell) && out->text.size < 2 * MAX_PAGE_BYTES)) {
+    if (is_number || (is_cell_small(cell) && out->text.size < 2 * MAX_PAGE_BYTES)) {
         emit_nested(out, cell, 0, &(int64_t){cell->first});
         return;
     }
     emit_object(out, NULL);
-    emit_beginning(out, "abridged", cell);
+    emit_cell_beginning(out, "abridged", cell);
     emit_list(out, "shape");
     for (size_t axis = 0; axis < cell->column->ndim; axis++)
         emit_integer(out, NULL, cell->shape[axis]);
@@ -144,7 +148,7 @@ static void emit_row(struct emitter *out, const struct table *table, int64_t row
     emit_list_end(out);
 }
 
-static void emit_page(struct admin_request *request, const struct table *table)
+static void emit_page_of_rows(struct admin_request *request, const struct table *table)
 {
     struct emitter *out = &request->out;
     int64_t first = request->query.offset;
@@ -158,32 +162,35 @@ static void emit_page(struct admin_request *request, const struct table *table)
     admin_request_end_page(request, (size_t)count);
 }
 
-/* Leaves `out` alone if the rows are still to come, or have been sent for. */
-static int take_result(struct dataset *dataset, struct result **out, struct muster_error *error)
+/* Gives a reference to the dataset's result. Leaves `out` alone if the dataset is open, or the
+ * result has had to be asked for. */
+static int reference_result(struct dataset_entry *entry, struct result **out,
+                            struct muster_error *error)
 {
-    if (!dataset_is_closed(dataset))
+    const struct dataset_results *results = &entry->dataset.results;
+    if (!dataset_is_closed(&entry->dataset))
         return 0;
-    /* Asking again clears it, and there may be room by then. */
-    int earlier_failure = dataset->result ? 0 : error_copy(error, &dataset->failure);
-    dataset->used |= dataset->loaded_until != INT64_MIN;
-    int status = dataset_need(dataset, WANT_RESULT, error);
+    /* Asking again clears a failure, and there may be memory by then. */
+    int earlier_failure = results->whole ? 0 : error_copy(error, &results->failure);
+    entry_note_use(entry);
+    int status = entry_need(entry, NEED_RESULT, error);
     if (status == 0)
-        *out = result_reference(dataset->result);
+        *out = result_reference(results->whole);
     return status == RETRY_AFTER_TASK ? earlier_failure : status;
 }
 
 int route_rows(struct admin_request *request, struct muster_error *error)
 {
-    struct dataset *dataset;
+    struct dataset_entry *entry;
     struct result *result = NULL;
-    TRY(admin_request_lock_dataset(request, &dataset, error));
-    int status = take_result(dataset, &result, error);
-    struct dataset_view view = dataset_view_take(dataset, request->now);
-    admin_unlock(request->admin);
+    TRY(admin_request_lock_dataset(request, &entry, error));
+    int status = reference_result(entry, &result, error);
+    struct dataset_view view = dataset_view_take(&entry->dataset, request->now);
+    admin_release_job(request->admin, entry->job);
 
     dataset_view_emit(request, "dataset", &view);
     if (result) {
-        emit_page(request, &result->table);
+        emit_page_of_rows(request, &result->table);
     } else {
         const char *const unknown[] = {"columns", "rows", "total", "next"};
         for (size_t i = 0; i < COUNT_OF(unknown); i++)

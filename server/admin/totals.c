@@ -1,7 +1,9 @@
-/* The series of core/stats.h, for Prometheus and as JSON. They name no job, so anyone may ask. */
+/* The series of server/base/stats.h, for Prometheus and as JSON. They name no job, so anyone may
+ * ask. */
 #include <math.h>
 
 #include "common/compute/budget.h"
+#include "common/transport/transport.h"
 #include "server/admin/request.h"
 #include "server/job/session.h"
 
@@ -37,7 +39,7 @@ struct totals {
     int64_t workers[BREAKDOWNS][MAX_LABEL_VALUES];
 };
 
-static void count_by(struct totals *totals, size_t breakdown, const char *value)
+static void count_worker_by(struct totals *totals, size_t breakdown, const char *value)
 {
     for (size_t i = 0; breakdowns[breakdown].values[i]; i++)
         totals->workers[breakdown][i] += strcmp(value, breakdowns[breakdown].values[i]) == 0;
@@ -45,7 +47,7 @@ static void count_by(struct totals *totals, size_t breakdown, const char *value)
 
 static void count_session(struct totals *totals, const struct session *session)
 {
-    const struct worker_info *worker = session->worker;
+    const struct worker_status *worker = &session->worker->status;
     bool connected = worker->presence == WORKER_CONNECTED;
     if (!session->launch) {
         totals->stats.readers += connected;
@@ -53,12 +55,12 @@ static void count_session(struct totals *totals, const struct session *session)
         totals->stats.workers_disconnected++;
     } else {
         totals->stats.workers++;
-        count_by(totals, BY_TRANSPORT, worker->transport);
-        count_by(totals, BY_GPU_PATH, worker->gpu_path);
+        count_worker_by(totals, BY_TRANSPORT, worker->transport);
+        count_worker_by(totals, BY_GPU_PATH, worker->gpu_path);
     }
 }
 
-static void count_dataset(struct stats *stats, const struct dataset *dataset, int64_t now)
+static void count_dataset(struct stats *stats, struct dataset *dataset, int64_t now)
 {
     enum phase phase = dataset_phase(dataset);
     stats->datasets++;
@@ -67,36 +69,37 @@ static void count_dataset(struct stats *stats, const struct dataset *dataset, in
     if (phase == PHASE_OPEN)
         stats->straggler_wait_seconds =
             fmax(stats->straggler_wait_seconds, seconds_of(dataset_waited_ms(dataset, now)));
-    stats->stored_bytes += (double)dataset->bytes;
-    if (dataset->aggregator->journal)
-        stats->disk_used_bytes += (double)dataset->bytes;
-    else if (dataset->store)
-        stats->disk_used_bytes += (double)dataset->store->file.size;
+    lock_acquire(&dataset->rows.lock);
+    stats->stored_bytes += (double)dataset->rows.totals.bytes;
+    if (dataset->job->journal)
+        stats->disk_used_bytes += (double)dataset->rows.totals.bytes;
+    else if (dataset->rows.store)
+        stats->disk_used_bytes += (double)dataset->rows.store->space.file.size;
+    lock_release(&dataset->rows.lock);
 }
 
-static struct totals take_totals(struct admin *admin, int64_t now)
+static struct totals collect_totals(struct admin *admin, int64_t now)
 {
     const struct aggregator *aggregator = admin->aggregator;
-    admin_lock(admin);
-    struct totals totals = {aggregator->stats};
+    struct totals totals = {counters_read(&aggregator->counters)};
     struct stats *stats = &totals.stats;
-    struct flow flow = aggregator->flow;
-    stats->pinned_bytes = (double)aggregator->pinned_size;
-    for (const struct job *job = aggregator->jobs; job; job = job->next) {
+    for (struct job *job = NULL; (job = admin_lock_next_job(admin, "", job));) {
         stats->jobs++;
-        for (const struct session *session = job->sessions; session; session = session->next)
+        for (const struct session *session = job->sessions; session;
+             session = session_next(session))
             count_session(&totals, session);
-        for (const struct dataset *dataset = job->datasets; dataset; dataset = dataset->next)
-            count_dataset(stats, dataset, now);
+        for (struct dataset_entry *entry = job->datasets; entry;
+             entry = entry_next(entry, LIST_ALL))
+            count_dataset(stats, &entry->dataset, now);
     }
-    admin_unlock(admin);
 
-    struct rates rates = flow_rates(&flow, now);
-    stats->pushes = (double)flow.pushes;
-    stats->rows_received = (double)flow.rows;
-    stats->received_bytes = (double)flow.bytes;
-    stats->rows_per_second = rates.rows;
-    stats->bytes_per_second = rates.bytes;
+    struct traffic_reading traffic = traffic_meter_read(&aggregator->traffic, now);
+    stats->pushes = (double)traffic.total.pushes;
+    stats->rows_received = (double)traffic.total.rows;
+    stats->received_bytes = (double)traffic.total.bytes;
+    stats->rows_per_second = traffic.rows_per_second;
+    stats->bytes_per_second = traffic.bytes_per_second;
+    stats->pinned_bytes = (double)aggregator->pinned_size;
     stats->ready = admin->readiness == READY;
     stats->start_time_seconds = seconds_of(admin->started_at + aggregator->epoch_ms);
     stats->memory_used_bytes = (double)budget_in_use();
@@ -107,41 +110,44 @@ static struct totals take_totals(struct admin *admin, int64_t now)
     return totals;
 }
 
-static double value_of(const struct series *series, const struct stats *stats)
+/* The series' value, rounded to six places. */
+static double series_value(const struct series *series, const struct stats *stats)
 {
     double value = *(const double *)((const char *)stats + series->offset);
     return value == floor(value) ? value : round(value * 1e6) / 1e6;
 }
 
-static void expose_heading(struct buffer *out, const char *name, bool counter, const char *help)
+static void append_prometheus_heading(struct buffer *out, const char *name, bool counter,
+                                      const char *help)
 {
     const char *suffix = counter ? "_total" : "";
     buffer_printf(out, "# HELP muster_%s%s %s\n# TYPE muster_%s%s %s\n", name, suffix, help, name,
                   suffix, counter ? "counter" : "gauge");
 }
 
-static void expose_series(struct buffer *out, const struct series *series,
-                          const struct stats *stats)
+static void append_prometheus_series(struct buffer *out, const struct series *series,
+                                     const struct stats *stats)
 {
     bool counter = series->kind == SERIES_COUNTER;
-    expose_heading(out, series->name, counter, series->help);
+    append_prometheus_heading(out, series->name, counter, series->help);
     buffer_printf(out, "muster_%s%s %.15g\n", series->name, counter ? "_total" : "",
-                  value_of(series, stats));
+                  series_value(series, stats));
 }
 
-void totals_expose(struct admin *admin, int64_t now, struct buffer *out)
+void totals_to_prometheus(struct admin *admin, int64_t now, struct buffer *out)
 {
-    expose_heading(out, "build_info", false, "1, with the aggregator's version as a label.");
+    append_prometheus_heading(out, "build_info", false,
+                              "1, with the aggregator's version as a label.");
     buffer_printf(out, "muster_build_info{version=\"" MUSTER_VERSION "\"} 1\n");
 
-    /* A recovery holds the lock throughout, and zeros would pass for facts. */
+    /* A recovery changes jobs without their locks, and zeros would pass for facts. */
     bool known = admin->readiness != RECOVERING;
-    struct totals totals = known ? take_totals(admin, now) : (struct totals){0};
+    struct totals totals = known ? collect_totals(admin, now) : (struct totals){0};
     for (const struct series *at = all_series; at < all_series + COUNT_OF(all_series); at++)
         if (at->kind != SERIES_RATE && (known || at->offset == offsetof(struct stats, ready)))
-            expose_series(out, at, &totals.stats);
+            append_prometheus_series(out, at, &totals.stats);
     for (size_t i = 0; known && i < BREAKDOWNS; i++) {
-        expose_heading(out, breakdowns[i].name, false, breakdowns[i].help);
+        append_prometheus_heading(out, breakdowns[i].name, false, breakdowns[i].help);
         for (size_t j = 0; breakdowns[i].values[j]; j++)
             buffer_printf(out, "muster_%s{%s=\"%s\"} %ld\n", breakdowns[i].name,
                           breakdowns[i].label, breakdowns[i].values[j], totals.workers[i][j]);
@@ -152,10 +158,10 @@ int route_totals(struct admin_request *request, struct muster_error *error)
 {
     (void)error;
     struct emitter *out = &request->out;
-    struct totals totals = take_totals(request->admin, request->now);
+    struct totals totals = collect_totals(request->admin, request->now);
     emit_text(out, "version", MUSTER_VERSION);
     for (const struct series *at = all_series; at < all_series + COUNT_OF(all_series); at++) {
-        double value = value_of(at, &totals.stats);
+        double value = series_value(at, &totals.stats);
         if (at->kind == SERIES_RATE)
             emit_rate(out, at->name, value);
         else if (strstr(at->name, "_seconds") || !(value < 0x1p64))

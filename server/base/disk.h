@@ -5,12 +5,13 @@
 
 #include "common/base/buffer.h"
 #include "common/base/error.h"
+#include "common/compute/pool.h"
 
 /* Mappings begin at a multiple of this, which every page size divides. */
 #define DISK_MAP_ALIGNMENT ((uint64_t)1 << 16)
 
 struct disk {
-    /* Makes the file if there is none. With no name, it is one that goes when it is let go of. */
+    /* Makes the file if there is none. With no name, it is a temporary one. */
     int (*open)(struct disk *disk, const char *name, int *file, struct muster_error *error);
     void (*close)(struct disk *disk, int file);
 
@@ -33,6 +34,11 @@ struct disk {
 
     /* Appends the names, each ending in NUL, in bytewise order. */
     int (*list)(struct disk *disk, struct buffer *names, struct muster_error *error);
+
+    /* One thread each, for the calls that can take seconds, so that no ingest thread makes them.
+     * They are apart so that a slow removal holds up no answer that is waiting for a sync. */
+    struct pool *cleanup_pool; /* removes and unmaps files, in the order in which it is asked */
+    struct pool *sync_pool;
 };
 
 #endif

@@ -4,11 +4,13 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/base/emit.h"
 #include "common/base/text.h"
+#include "server/base/lock.h"
 
 enum { MAX_MESSAGE_BYTES = 2048, STAMP_BYTES = 32 };
 
@@ -32,7 +34,7 @@ bool log_is_json(void)
     return as_json;
 }
 
-static const char *stamp_now(char out[static STAMP_BYTES])
+static const char *format_timestamp(char out[static STAMP_BYTES])
 {
     struct timespec now;
     struct tm calendar;
@@ -48,7 +50,7 @@ static struct buffer format_json(enum log_level level, const struct log_topic *t
     char stamp[STAMP_BYTES];
     struct emitter out = {0};
     emit_object(&out, NULL);
-    emit_text(&out, "time", stamp_now(stamp));
+    emit_text(&out, "time", format_timestamp(stamp));
     emit_text(&out, "level", log_level_names[level]);
     if (topic->event)
         emit_text(&out, "event", topic->event);
@@ -71,7 +73,7 @@ static struct buffer format_text(enum log_level level, const struct log_topic *t
 {
     char stamp[STAMP_BYTES];
     struct buffer line = {0};
-    buffer_printf(&line, "%s muster: ", stamp_now(stamp));
+    buffer_printf(&line, "%s muster: ", format_timestamp(stamp));
     if (level != LOG_INFO)
         buffer_printf(&line, "%s: ", log_level_names[level]);
     if (topic->job)
@@ -80,42 +82,58 @@ static struct buffer format_text(enum log_level level, const struct log_topic *t
     return line;
 }
 
-/* A pipe that nobody reads must not stop the aggregator, so this gives up if it would wait. */
-static bool write_line(enum log_level level, const struct log_topic *topic, const char *message)
+/* The whole line, for the caller to free, or NULL if there is no memory. */
+static char *format_line(enum log_level level, const struct log_topic *topic, const char *message)
 {
-    if (poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, 0) == 0)
-        return false;
     struct buffer line = (as_json ? format_json : format_text)(level, topic, message);
-    buffer_append(&line, "\n", 1);
-    bool written = !line.failed && fwrite(line.data, line.size, 1, stderr) == 1;
-    buffer_free(&line);
+    buffer_append(&line, "\n", sizeof "\n");
+    if (line.failed)
+        buffer_free(&line);
+    return (char *)line.data;
+}
+
+/* Frees the line. A pipe that nobody reads must not stop the aggregator, so this gives up if it
+ * would wait. */
+static bool try_to_write_line(char *line)
+{
+    bool written = line && poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, 0) != 0 &&
+                   fputs(line, stderr) != EOF;
+    free(line);
     return written;
 }
 
-static void record(enum log_level level, const struct log_topic *topic, const char *format,
-                   va_list arguments)
+/* Writes and frees a line, after reporting any earlier ones that could not be written. */
+static void write_line(void *line)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     static size_t dropped;
+    pthread_mutex_lock(&mutex);
+    if (dropped) {
+        char report[64];
+        snprintf(report, sizeof report, "%zu lines were dropped", dropped);
+        if (try_to_write_line(
+                format_line(LOG_WARNING, &(struct log_topic){"lines_dropped"}, report)))
+            dropped = 0;
+    }
+    dropped += !try_to_write_line(line);
+    pthread_mutex_unlock(&mutex);
+}
+
+static void log_formatted(enum log_level level, const struct log_topic *topic, const char *format,
+                          va_list arguments)
+{
     if (level < threshold)
         return;
     char message[MAX_MESSAGE_BYTES];
     vsnprintf(message, sizeof message, format, arguments);
-
-    pthread_mutex_lock(&lock);
-    char apology[64];
-    snprintf(apology, sizeof apology, "%zu lines were dropped", dropped);
-    if (dropped && write_line(LOG_WARNING, &(struct log_topic){"lines_dropped"}, apology))
-        dropped = 0;
-    dropped += !write_line(level, topic, message);
-    pthread_mutex_unlock(&lock);
+    after_unlock(write_line, format_line(level, topic, message));
 }
 
 void log_event(enum log_level level, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    record(level, &(struct log_topic){0}, format, arguments);
+    log_formatted(level, &(struct log_topic){0}, format, arguments);
     va_end(arguments);
 }
 
@@ -123,6 +141,6 @@ void log_about(enum log_level level, struct log_topic topic, const char *format,
 {
     va_list arguments;
     va_start(arguments, format);
-    record(level, &topic, format, arguments);
+    log_formatted(level, &topic, format, arguments);
     va_end(arguments);
 }

@@ -1,5 +1,5 @@
 /* One line on standard error for each event, as text or JSON. Whatever users supplied is escaped.
- */
+ * A line that is logged under a lock is written after the unlock. */
 #ifndef SERVER_BASE_LOG_H
 #define SERVER_BASE_LOG_H
 
@@ -17,6 +17,7 @@ void log_set_json(bool json);
 
 bool log_is_json(void);
 
+/* Logs a line that is about no job. */
 void log_event(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 
 /* What an event concerns, for JSON's members. Text names the job, and leaves the rest to the

@@ -58,23 +58,19 @@ struct stats {
 #undef DECLARE
 };
 
-enum { RATE_SECONDS = 5 };
-
-/* Counts pushes, and knows their recent rate with no timer. All zeros is a new one. */
-struct flow {
-    uint64_t pushes, rows, bytes;
-    int64_t began_at; /* after the last pause that was longer than RATE_SECONDS */
-    int64_t last_second;
-    struct {
-        uint64_t rows, bytes;
-    } recent[RATE_SECONDS]; /* by the second, modulo their number */
+/* The series that the aggregator adds to as it goes, from any thread and with no lock. */
+struct counters {
+#define DECLARE_COUNTER(name) _Atomic double name;
+#define DECLARE_GAUGE(name)
+#define DECLARE_RATE(name)
+#define DECLARE(kind, name, help) DECLARE_##kind(name)
+    EACH_SERIES(DECLARE)
+#undef DECLARE
 };
 
-struct rates {
-    double rows, bytes; /* a second */
-};
+void counter_add(_Atomic double *counter, double amount);
 
-void flow_add(struct flow *flow, uint64_t rows, uint64_t bytes, int64_t now);
-struct rates flow_rates(const struct flow *flow, int64_t now);
+/* The counters' values, with every gauge and rate at zero. */
+struct stats counters_read(const struct counters *counters);
 
 #endif

@@ -1,2 +1,2 @@
 muster_layer(USES server/job common/transport
-  SOURCES connection.c downlink.c ingest.c pending.c requests.c waits.c)
+  SOURCES answers.c connection.c downlink.c ingest.c link_ticket.c pending.c requests.c waits.c)

@@ -3,81 +3,92 @@
 #include <poll.h>
 
 #include "common/wire/greeting.h"
-#include "server/base/log.h"
+#include "server/connection/answers.h"
+#include "server/connection/downlink.h"
+#include "server/connection/pending.h"
+#include "server/connection/requests.h"
+#include "server/job/job_lock.h"
+#include "server/job/login.h"
+#include "server/job/tick.h"
 
 enum { LOGIN_MS = 10000, CLOSING_MS = 1000, MESSAGES_PER_STEP = 64 };
 
 /* Past this, no request is read until the worker has taken some answers. */
 #define MAX_BACKLOG_BYTES (16 * MIB)
 
-enum parting { DETACH, LEAVE, EXPIRE, EXPEL };
+/* Why a connection stops serving its session. */
+enum session_exit { EXIT_DISCONNECTED, EXIT_GOODBYE, EXIT_LEASE_ENDED, EXIT_BROKE_PROTOCOL };
 
 void connection_init(struct connection *connection, struct aggregator *aggregator, int socket,
                      struct waker *waker, int64_t now)
 {
-    *connection = (struct connection){
-        .aggregator = aggregator, .waker = waker, .deadline = now + LOGIN_MS, .joined_socket = -1};
+    *connection = (struct connection){.aggregator = aggregator,
+                                      .waker = waker,
+                                      .deadline = now + LOGIN_MS,
+                                      .hold.waiter.waker = waker};
     channel_open(&connection->channel, aggregator->network, socket, MAX_LOGIN_BYTES);
 }
 
-static void part_with_session(struct connection *connection, enum parting parting,
-                              const char *offence, int64_t now)
+/* Detaches or ends the session, if there is one. `breach` is for EXIT_BROKE_PROTOCOL. */
+static void release_session(struct connection *connection, enum session_exit exit,
+                            const char *breach, int64_t now)
 {
     struct session *session = connection->session;
     if (!session)
         return;
+    struct job *job = session->job;
     downlink_close(connection);
-    pthread_mutex_lock(&connection->aggregator->lock);
+    job_lock(job);
     pending_cancel_all(connection);
-    if (parting == DETACH)
+    if (exit == EXIT_DISCONNECTED) {
         session_detach(session, now);
-    else if (parting == LEAVE)
+    } else if (exit == EXIT_GOODBYE) {
         session_leave(session, now);
-    else if (parting == EXPIRE)
+    } else if (exit == EXIT_LEASE_ENDED) {
         session_expire(session, now);
-    else
-        session_expel(session, offence, now);
-    pthread_mutex_unlock(&connection->aggregator->lock);
+    } else {
+        struct muster_error reason;
+        error_set(&reason, 0, "broke the protocol: %s", breach);
+        session_expel(session, reason.message, now);
+    }
+    job_unlock(job);
+    job_unreference(job);
     connection->session = NULL;
 }
 
 void connection_close(struct connection *connection, int64_t now)
 {
-    part_with_session(connection, DETACH, NULL, now);
+    if (connection->state == CONNECTION_CLOSED)
+        return;
+    release_session(connection, EXIT_DISCONNECTED, NULL, now);
+    if (connection->hold.applies)
+        journal_cancel_sync_wait(connection->aggregator->journal, &connection->hold.waiter);
+    waker_await_queued_wakes(connection->waker);
     connection_unwatch(connection);
     channel_close(&connection->channel);
     connection->state = CONNECTION_CLOSED;
 }
 
-/* Closing a socket with unread bytes resets it, which could destroy the last message. */
-static void close_gently(struct connection *connection, int64_t now)
+/* Gives the peer a moment to read the last message. Closing a socket with unread bytes resets it,
+ * which could destroy that message. */
+static void begin_closing(struct connection *connection, int64_t now)
 {
     connection->state = CONNECTION_CLOSING;
     connection->deadline = now + CLOSING_MS;
 }
 
-void connection_send_failure(struct connection *connection, uint32_t type, uint32_t request,
-                             uint32_t handle, const struct muster_error *error)
-{
-    struct failure failure = {error->code, handle, error->message};
-    struct codec body = channel_begin(&connection->channel, type, request);
-    failure_codec(&body, &failure);
-    channel_end(&connection->channel);
-}
-
-static void turn_away(struct connection *connection, enum parting parting,
-                      const struct muster_error *error, int64_t now)
+/* Ends the session, if there is one, and sends the error as the connection's last message. */
+static void close_with_error(struct connection *connection, enum session_exit exit,
+                             const struct muster_error *error, int64_t now)
 {
     if (!connection->session) {
+        counter_add(&connection->aggregator->counters.connections_refused, 1);
         log_about(LOG_WARNING, (struct log_topic){"connection_refused"}, "refused a connection: %s",
                   error->message);
-        pthread_mutex_lock(&connection->aggregator->lock);
-        connection->aggregator->stats.connections_refused++;
-        pthread_mutex_unlock(&connection->aggregator->lock);
     }
-    part_with_session(connection, parting, error->message, now);
-    connection_send_failure(connection, MESSAGE_FATAL, 0, PROTOCOL_NUMBER, error);
-    close_gently(connection, now);
+    release_session(connection, exit, error->message, now);
+    channel_post_failure(&connection->channel, MESSAGE_FATAL, 0, PROTOCOL_NUMBER, error);
+    begin_closing(connection, now);
 }
 
 static int on_hello(struct connection *connection, struct message *message, int64_t now,
@@ -86,26 +97,67 @@ static int on_hello(struct connection *connection, struct message *message, int6
     struct hello hello = {0};
     hello_codec(&message->body, &hello);
     TRY(message_check(message, error));
-
     struct aggregator *aggregator = connection->aggregator;
-    pthread_mutex_lock(&aggregator->lock);
-    int status =
-        session_attach(aggregator, &hello, connection->waker, now, &connection->session, error);
-    pthread_mutex_unlock(&aggregator->lock);
-    TRY(status);
+    TRY(aggregator_log_in(aggregator, &hello, connection->waker, now, &connection->session, error));
     if (!connection->session) {
         channel_post(&connection->channel, MESSAGE_RETRY, 0, NULL, 0);
-        close_gently(connection, now);
+        begin_closing(connection, now);
         return 0;
     }
     struct welcome welcome = {aggregator->identity, aggregator->lease_ms,
-                              connection->session->job->name};
+                              connection->session->job->context.name};
     struct codec body = channel_begin(&connection->channel, MESSAGE_WELCOME, 0);
     welcome_codec(&body, &welcome);
     channel_end(&connection->channel);
     connection->channel.max_message_size = MAX_REQUEST_BYTES;
+    connection->hold.applies = aggregator->journal && aggregator->journal->mode == SYNC_ALWAYS;
     connection->state = CONNECTION_ACTIVE;
     return 0;
+}
+
+/* This socket is another connection's link, so it is handed to that one. */
+static int on_join(struct connection *connection, struct message *message, int64_t now,
+                   struct muster_error *error)
+{
+    struct nonce ticket;
+    CODEC_VALUE(&message->body, ticket);
+    TRY(message_check(message, error));
+    connection_unwatch(connection);
+    if (link_ticket_redeem(&connection->aggregator->registry, &ticket, connection->channel.socket))
+        connection->channel.socket = -1;
+    connection_close(connection, now);
+    return 0;
+}
+
+/* Hands the socket to the admin server. A query needs no session, so it neither makes a job nor
+ * keeps one from expiring. */
+static int on_admin_query(struct connection *connection, struct message *message, int64_t now,
+                          struct muster_error *error)
+{
+    struct admin_query query;
+    admin_query_codec(&message->body, &query);
+    TRY(message_check(message, error));
+    struct query_handler *handler = connection->aggregator->query_handler;
+    if (!handler)
+        return FAIL(error, MUSTER_E_PROTOCOL, "this aggregator answers no queries");
+    char job[MAX_JOB_NAME_BYTES + 1];
+    TRY(token_verify(&connection->aggregator->secret, query.token, job, error));
+    connection_unwatch(connection);
+    handler->adopt(handler, connection->channel.socket, &query);
+    connection->channel.socket = -1;
+    connection_close(connection, now);
+    return 0;
+}
+
+static int on_first_message(struct connection *connection, struct message *message, int64_t now,
+                            struct muster_error *error)
+{
+    if (message->type == MESSAGE_JOIN)
+        return on_join(connection, message, now, error);
+    TRY(greeting_check(message, error));
+    if (message->type == MESSAGE_HELLO)
+        return on_hello(connection, message, now, error);
+    return on_admin_query(connection, message, now, error);
 }
 
 static void send_ack(struct connection *connection)
@@ -120,61 +172,35 @@ static void send_ack(struct connection *connection)
 static int on_heartbeat(struct connection *connection, struct message *message, int64_t now,
                         struct muster_error *error)
 {
-    send_ack(connection);
     struct worker_report report;
     worker_report_codec(&message->body, &report);
     TRY(message_check(message, error));
-    struct aggregator *aggregator = connection->aggregator;
-    pthread_mutex_lock(&aggregator->lock);
-    worker_info_take_report(connection->session->worker, &report, &aggregator->stats, now);
-    pthread_mutex_unlock(&aggregator->lock);
+    struct session *session = connection->session;
+    job_lock(session->job);
+    worker_info_update(session->worker, &report, &connection->aggregator->counters, now);
+    job_unlock(session->job);
+    send_ack(connection);
     return 0;
 }
 
-/* Watching needs no session, so it neither makes a job nor keeps one from expiring. */
-static int on_admin_query(struct connection *connection, struct message *message, int64_t now,
-                          struct muster_error *error)
+static int on_session_message(struct connection *connection, struct message *message, int64_t now,
+                              struct muster_error *error)
 {
-    struct admin_query query;
-    admin_query_codec(&message->body, &query);
-    struct query_handler *query_handler = connection->aggregator->query_handler;
-    TRY(message_check(message, error));
-    if (!query_handler)
-        return FAIL(error, MUSTER_E_PROTOCOL, "this aggregator answers no queries");
-    char job[MAX_JOB_NAME_BYTES + 1];
-    TRY(token_verify(&connection->aggregator->secret, query.token, job, error));
-    connection_unwatch(connection);
-    query_handler->adopt(query_handler, connection->channel.socket, &query);
-    connection->channel.socket = -1;
-    connection_close(connection, now);
-    return 0;
-}
-
-static int on_message(struct connection *connection, struct message *message, int64_t now,
-                      struct muster_error *error)
-{
-    if (!connection->session) {
-        if (message->type == MESSAGE_JOIN)
-            return downlink_on_join(connection, message, error);
-        TRY(greeting_check(message, error));
-        if (message->type == MESSAGE_HELLO)
-            return on_hello(connection, message, now, error);
-        return on_admin_query(connection, message, now, error);
-    }
     switch (message->type) {
     case MESSAGE_HEARTBEAT:
         return on_heartbeat(connection, message, now, error);
     case MESSAGE_LINK:
         return downlink_on_request(connection, message, error);
     case MESSAGE_GOODBYE:
-        part_with_session(connection, LEAVE, NULL, now);
+        release_session(connection, EXIT_GOODBYE, NULL, now);
         connection_close(connection, now);
         return 0;
     default:
-        return request_handle(connection, message, now, error);
+        return answer_request(connection, message, now, error);
     }
 }
 
+/* Whether so many answers are unsent that no more requests are read. */
 static bool is_throttled(const struct connection *connection)
 {
     return channel_backlog(&connection->channel) > MAX_BACKLOG_BYTES;
@@ -199,22 +225,24 @@ static bool receive_messages(struct connection *connection, int64_t now)
         if (status == 0 && !message.type)
             return false;
         if (status == 0)
-            status = on_message(connection, &message, now, &error);
+            status = connection->session ? on_session_message(connection, &message, now, &error)
+                                         : on_first_message(connection, &message, now, &error);
         codec_free(&message.body);
         if (status != 0)
-            turn_away(connection, EXPEL, &error, now);
+            close_with_error(connection, EXIT_BROKE_PROTOCOL, &error, now);
     }
     return true;
 }
 
-static int64_t serve_session(struct connection *connection, int64_t now)
+/* Takes frames, watches the lease and answers pending requests. Returns when to call again. */
+static int64_t step_session(struct connection *connection, int64_t now)
 {
     struct session *session = connection->session;
     struct muster_error error;
     uint64_t stored_before = session->stored;
     bool more = false;
-    if (downlink_step(connection, &more, &error) != 0) {
-        turn_away(connection, EXPEL, &error, now);
+    if (downlink_step(connection, now, &more, &error) != 0) {
+        close_with_error(connection, EXIT_BROKE_PROTOCOL, &error, now);
         return now;
     }
     if (session->stored != stored_before)
@@ -222,53 +250,71 @@ static int64_t serve_session(struct connection *connection, int64_t now)
 
     int64_t lease_end = aggregator_lease_end(connection->aggregator, session->heard_at, now);
     if (now >= lease_end) {
-        session_describe_expiry(connection->aggregator, &error);
-        turn_away(connection, EXPIRE, &error, now);
+        fail_lease_ended(connection->aggregator, &error);
+        close_with_error(connection, EXIT_LEASE_ENDED, &error, now);
         return now;
     }
-    int64_t due = pending_step(connection, now);
+    int64_t due = answer_pending_requests(connection, now);
     due = more ? now : MIN(due, lease_end);
-    if (session->evicted)
+    if (session->must_disconnect)
         connection_close(connection, now);
     return due;
 }
 
+/* Reads and drops what a closing connection's peer still sends, and closes once the peer has. */
 static void discard_input(struct connection *connection, int64_t now)
 {
     struct channel *channel = &connection->channel;
-    uint8_t scrap[4096];
+    uint8_t unused[4096];
     size_t count;
-    if (channel->network->read(channel->network, channel->socket, scrap, sizeof scrap, &count,
+    if (channel->network->read(channel->network, channel->socket, unused, sizeof unused, &count,
                                NULL) != 0)
         connection_close(connection, now);
+}
+
+/* Clears for sending the queued messages whose sync has ended, and begins a wait for the rest. */
+static void clear_synced_messages(struct connection *connection)
+{
+    struct outbox_hold *hold = &connection->hold;
+    size_t backlog = channel_backlog(&connection->channel);
+    if (!hold->applies)
+        hold->cleared_bytes = backlog;
+    while (hold->cleared_bytes < backlog && !hold->waiter.waiting) {
+        hold->cleared_bytes += hold->waiting_bytes;
+        hold->waiting_bytes = backlog - hold->cleared_bytes;
+        if (hold->waiting_bytes)
+            journal_begin_sync_wait(connection->aggregator->journal, &hold->waiter);
+    }
 }
 
 /* Returns whether it made room for requests again. */
 static bool send_messages(struct connection *connection, int64_t now)
 {
+    struct channel *channel = &connection->channel;
     bool was_throttled = is_throttled(connection);
-    size_t backlog = channel_backlog(&connection->channel);
-    /* Whatever a worker is told is then safe. Many connections share one sync. */
-    struct journal *journal = connection->aggregator->journal;
-    if (backlog && journal && journal->mode == SYNC_ALWAYS)
-        journal_sync(journal);
-    if (channel_flush(&connection->channel, NULL) != 0) {
+    size_t backlog = channel_backlog(channel);
+    clear_synced_messages(connection);
+    if (channel_flush_first(channel, connection->hold.cleared_bytes, NULL) != 0) {
         connection_close(connection, now);
         return false;
     }
+    size_t sent = backlog - channel_backlog(channel);
+    connection->hold.cleared_bytes -= sent;
     /* Its heartbeats are not being read, but taking an answer shows that it lives. */
-    if (was_throttled && connection->session && channel_backlog(&connection->channel) < backlog)
+    if (was_throttled && connection->session && sent)
         connection->session->heard_at = now;
     return was_throttled && !is_throttled(connection);
 }
 
 int64_t connection_step(struct connection *connection, int64_t now)
 {
-    connection->now = now;
+    /* The moment to read the last message begins only once that has been synced. */
+    if (connection->state == CONNECTION_CLOSING && connection->hold.waiting_bytes)
+        begin_closing(connection, now);
     bool more = receive_messages(connection, now);
     int64_t due = NEVER;
     if (connection->state == CONNECTION_ACTIVE)
-        due = serve_session(connection, now);
+        due = step_session(connection, now);
     if (connection->state != CONNECTION_CLOSED)
         more |= send_messages(connection, now);
     if (connection->state == CONNECTION_CLOSING)
@@ -283,7 +329,6 @@ int64_t connection_step(struct connection *connection, int64_t now)
 
 short connection_events(const struct connection *connection)
 {
-    if (is_throttled(connection))
-        return POLLOUT;
-    return channel_backlog(&connection->channel) ? POLLIN | POLLOUT : POLLIN;
+    return (short)((is_throttled(connection) ? 0 : POLLIN) |
+                   (connection->hold.cleared_bytes ? POLLOUT : 0));
 }

@@ -1,32 +1,17 @@
-/* A connection's link: offered when the worker asks, confirmed once it is up, dropped if it fails.
- */
+#include "server/connection/downlink.h"
+
 #include <stdio.h>
 
-#include "server/connection/connection.h"
+#include "server/connection/ingest.h"
+#include "server/job/job_lock.h"
 
-static void tell(struct connection *connection, uint32_t type, struct link_message message)
+static void send_link_message(struct connection *connection, uint32_t type,
+                              struct link_message message)
 {
     message.attempt = connection->link_attempt;
     struct codec body = channel_begin(&connection->channel, type, 0);
     link_message_codec(&body, &message);
     channel_end(&connection->channel);
-}
-
-/* With the lock held. */
-static void stop_awaiting_join(struct connection *connection)
-{
-    struct connection **at = &connection->aggregator->awaiting_join;
-    while (*at && *at != connection)
-        at = &(*at)->next_awaiting_join;
-    if (*at)
-        *at = connection->next_awaiting_join;
-}
-
-static int take_joined_socket(struct connection *connection)
-{
-    int socket = connection->joined_socket;
-    connection->joined_socket = -1;
-    return socket;
 }
 
 void downlink_close(struct connection *connection)
@@ -35,11 +20,9 @@ void downlink_close(struct connection *connection)
     if (!link)
         return;
     struct aggregator *aggregator = connection->aggregator;
-    pthread_mutex_lock(&aggregator->lock);
     aggregator->pinned_size -= link->pinned_size;
-    stop_awaiting_join(connection);
-    int unadopted = take_joined_socket(connection);
-    pthread_mutex_unlock(&aggregator->lock);
+    link_ticket_cancel(&aggregator->registry, &connection->ticket);
+    int unadopted = link_ticket_take_socket(&aggregator->registry, &connection->ticket);
     if (unadopted >= 0)
         aggregator->network->close(aggregator->network, unadopted);
 
@@ -50,51 +33,48 @@ void downlink_close(struct connection *connection)
     connection->frame_received = 0; /* the next link begins the frame again */
 }
 
-static void give_up(struct connection *connection, const struct muster_error *error)
+/* Closes the link, and tells the worker why, so that it asks for another. */
+static void drop_link(struct connection *connection, const struct muster_error *cause)
 {
     downlink_close(connection);
-    tell(connection, MESSAGE_UNLINKED, (struct link_message){.text = error->message});
+    send_link_message(connection, MESSAGE_UNLINKED, (struct link_message){.text = cause->message});
 }
 
-/* An even share of the budget, but never so much of what is left that other jobs get none. */
-static size_t window_size(struct aggregator *aggregator, uint32_t world_size)
+/* An even share of the pinned budget, but never so much of what is left that other jobs get none.
+ */
+static size_t choose_window_size(const struct aggregator *aggregator, uint32_t world_size)
 {
-    pthread_mutex_lock(&aggregator->lock);
     size_t budget = aggregator->pinned_budget;
-    size_t left = budget - MIN(aggregator->pinned_size, budget);
-    pthread_mutex_unlock(&aggregator->lock);
-    size_t share = MIN(budget / world_size, left / 2);
+    size_t pinned = aggregator->pinned_size;
+    size_t share = MIN(budget / world_size, (budget - MIN(pinned, budget)) / 2);
     return floor_power_of_two(MIN(MAX(share, MIN_WINDOW_BYTES), MAX_WINDOW_BYTES));
 }
 
-static int offer(struct connection *connection, const char *name, struct muster_error *error)
+static int offer_link(struct connection *connection, const char *transport_name,
+                      struct muster_error *error)
 {
     struct aggregator *aggregator = connection->aggregator;
     const struct transport *transport;
-    TRY(aggregator->find_transport(name, &transport, error));
-    struct link_terms terms = {
+    TRY(aggregator->find_transport(transport_name, &transport, error));
+    struct link_terms params = {
         .network = aggregator->network,
         .control = connection->channel.socket,
         .position = connection->session->stored,
-        .window_size = window_size(aggregator, connection->session->launch->world_size),
+        .window_size = choose_window_size(aggregator, connection->session->launch->world_size),
     };
-    TRY(aggregator->random_bytes(&terms.ticket, sizeof terms.ticket, error));
-    TRY(transport->offer(&terms, &connection->link, error));
+    TRY(aggregator->random_bytes(&params.ticket, sizeof params.ticket, error));
+    TRY(transport->offer(&params, &connection->link, error));
 
     const struct link *link = connection->link;
-    pthread_mutex_lock(&aggregator->lock);
     aggregator->pinned_size += link->pinned_size;
-    if (transport->adopt) {
-        connection->ticket = terms.ticket;
-        connection->next_awaiting_join = aggregator->awaiting_join;
-        aggregator->awaiting_join = connection;
-    }
-    pthread_mutex_unlock(&aggregator->lock);
-    tell(connection, MESSAGE_OFFER,
-         (struct link_message){.position = terms.position,
-                               .ticket = terms.ticket,
-                               .offer_size = link->offer_size,
-                               .offer = link->offer});
+    if (transport->adopt)
+        TRY(link_ticket_issue(&aggregator->registry, &connection->ticket, &params.ticket,
+                              connection->waker, error));
+    send_link_message(connection, MESSAGE_OFFER,
+                      (struct link_message){.position = params.position,
+                                            .ticket = params.ticket,
+                                            .offer_size = link->offer_size,
+                                            .offer = link->offer});
     return 0;
 }
 
@@ -109,74 +89,52 @@ int downlink_on_request(struct connection *connection, struct message *message,
     downlink_close(connection);
     connection->link_attempt = request.attempt;
     struct muster_error refusal;
-    if (offer(connection, request.text, &refusal) != 0)
-        give_up(connection, &refusal);
+    if (offer_link(connection, request.text, &refusal) != 0)
+        drop_link(connection, &refusal);
     return 0;
 }
 
-int downlink_on_join(struct connection *connection, struct message *message,
-                     struct muster_error *error)
+/* Tells the worker, and those who watch it, that the link is up. */
+static void confirm_link(struct connection *connection)
 {
-    struct nonce ticket;
-    CODEC_VALUE(&message->body, ticket);
-    TRY(message_check(message, error));
-    connection_unwatch(connection);
-    struct aggregator *aggregator = connection->aggregator;
-    pthread_mutex_lock(&aggregator->lock);
-    struct connection *owner = aggregator->awaiting_join;
-    while (owner && !nonce_equal(&owner->ticket, &ticket))
-        owner = owner->next_awaiting_join;
-    if (owner) {
-        stop_awaiting_join(owner);
-        owner->joined_socket = connection->channel.socket;
-        connection->channel.socket = -1;
-        owner->waker->wake(owner->waker);
-    }
-    pthread_mutex_unlock(&aggregator->lock);
-    /* Nothing was opened that the time of closing could matter to. */
-    connection_close(connection, 0);
-    return 0;
-}
-
-static void note_transport(const struct connection *connection)
-{
-    pthread_mutex_lock(&connection->aggregator->lock);
-    snprintf(connection->session->worker->transport, PATH_NAME_BYTES, "%s",
+    struct session *session = connection->session;
+    connection->link_confirmed = true;
+    job_lock(session->job);
+    snprintf(session->worker->status.transport, PATH_NAME_BYTES, "%s",
              connection->link->transport->name);
-    pthread_mutex_unlock(&connection->aggregator->lock);
+    job_unlock(session->job);
+    send_link_message(connection, MESSAGE_LINKED, (struct link_message){0});
 }
 
-static int advance(struct connection *connection, struct muster_error *error)
+/* Lets the transport make progress, which sets the link up if it is new. */
+static int progress_link(struct connection *connection, struct muster_error *error)
 {
     struct link *link = connection->link;
     if (!link->established) /* it may be about to exchange its descriptor */
         connection_unwatch(connection);
     if (link->transport->adopt && !link->established) {
-        pthread_mutex_lock(&connection->aggregator->lock);
-        int socket = take_joined_socket(connection);
-        pthread_mutex_unlock(&connection->aggregator->lock);
+        int socket =
+            link_ticket_take_socket(&connection->aggregator->registry, &connection->ticket);
         if (socket >= 0)
             link->transport->adopt(link, socket);
     }
     TRY(link->transport->progress(link, error));
-    if (link->established && !connection->link_confirmed) {
-        connection->link_confirmed = true;
-        note_transport(connection);
-        tell(connection, MESSAGE_LINKED, (struct link_message){0});
-    }
+    if (link->established && !connection->link_confirmed)
+        confirm_link(connection);
     return 0;
 }
 
-int downlink_step(struct connection *connection, bool *more, struct muster_error *error)
+int downlink_step(struct connection *connection, int64_t now, bool *more,
+                  struct muster_error *error)
 {
     if (!connection->link)
         return 0;
-    int status = advance(connection, error);
+    int status = progress_link(connection, error);
     bool broken = status != 0;
     if (!broken && connection->link_confirmed)
-        status = ingest_frames(connection, more, &broken, error);
+        status = ingest_frames(connection, now, more, &broken, error);
     if (!broken)
         return status;
-    give_up(connection, error);
+    drop_link(connection, error);
     return 0;
 }

@@ -1,8 +1,11 @@
-/* Turns a link's bytes into chunks. They are copied to the store first and checked there, so
- * nothing that a worker can still write is ever trusted. */
+#include "server/connection/ingest.h"
+
 #include <inttypes.h>
 
-#include "server/connection/connection.h"
+#include "server/job/dataset_events.h"
+#include "server/job/handle.h"
+#include "server/job/job_lock.h"
+#include "server/journal/optional_record.h"
 
 /* How much one connection may take before the others on its thread get a turn. */
 #define BYTES_PER_STEP (2 * MIB)
@@ -10,48 +13,23 @@
 /* How much is copied to a file at a time. It fits the cache, and the thread's stack. */
 #define STAGED_BYTES (256 * KIB)
 
-static void lock(const struct session *session)
-{
-    pthread_mutex_lock(&session->aggregator->lock);
-}
-
-static void unlock(const struct session *session)
-{
-    pthread_mutex_unlock(&session->aggregator->lock);
-}
-
 /* A refused push costs the rank its part of the dataset, but not its connection. */
-static void refuse(struct connection *connection, const struct muster_error *cause)
+static void refuse_push(struct connection *connection, const struct muster_error *cause)
 {
     struct session *session = connection->session;
-    struct muster_error loss_reason;
-    error_set(&loss_reason, 0, "had a push refused: %s", cause->message);
+    struct inbound_push *push = &session->push;
+    struct muster_error reason;
+    error_set(&reason, 0, "had a push refused: %s", cause->message);
+    push_cancel_reservation(push);
 
-    struct muster_error told;
-    lock(session);
-    const struct handle *handle = session_handle(session, session->push.handle);
-    session_let_go_of_push(session, false);
-    dataset_lose(handle->dataset, handle->participant, cause->code, loss_reason.message);
-    int loss_code = dataset_check_participant(handle->dataset, handle->participant, &told);
-    unlock(session);
-    if (loss_code)
-        connection_send_failure(connection, MESSAGE_REFUSED, 0, session->push.handle, &told);
-}
-
-static int reserve(struct session *session, const struct handle *handle, struct muster_error *error)
-{
-    const struct job *job = session->job;
-    uint64_t quota = session->aggregator->policy.job_bytes;
-    TRY(participant_check_open(handle->participant, error));
-    if (quota && job->bytes + session->push.size > quota)
-        return FAIL(error, MUSTER_E_LIMIT,
-                    "job \"%s\" holds %" PRIu64 " bytes of rows, and %zu more would pass its quota "
-                    "of %" PRIu64 "; make room with `muster rm`, or raise --job-bytes",
-                    job->name, job->bytes, session->push.size, quota);
-    struct reservation room;
-    TRY(store_reserve(handle->dataset->store, session->push.size, &room, error));
-    session_hold_push(session, handle->dataset->store, room);
-    return 0;
+    struct muster_error refusal;
+    job_lock(session->job);
+    entry_lose_participant(session_find_handle(session, push->handle)->entry, push->participant,
+                           cause->code, reason.message);
+    int status = participant_check_loss(push->participant, push->dataset->spec->title, &refusal);
+    job_unlock(session->job);
+    if (status != 0)
+        channel_post_failure(&connection->channel, MESSAGE_REFUSED, 0, push->handle, &refusal);
 }
 
 static int begin_push(struct connection *connection, struct muster_error *error)
@@ -61,23 +39,22 @@ static int begin_push(struct connection *connection, struct muster_error *error)
     if (frame->push_size > MAX_PUSH_BYTES)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed frame: a push of %" PRIu64 " bytes",
                     frame->push_size);
-    struct muster_error cause;
-    lock(session);
-    session_drop_push(session); /* the worker gave up on it, or this frame is being resent */
-    const struct handle *handle = session_handle(session, frame->handle);
-    bool opened = handle && handle->participant;
-    if (opened)
-        session->push = (struct inbound_push){frame->push_size, frame->handle};
-    bool refused = opened && reserve(session, handle, &cause) != 0;
-    unlock(session);
-    if (!opened)
+    if (session->push.size) /* the worker gave up on it, or this frame is being resent */
+        session_discard_push(session);
+    const struct handle *handle = session_find_handle(session, frame->handle);
+    if (!handle || !handle->participant)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed frame: handle %u is no open dataset",
                     frame->handle);
-    if (refused)
-        refuse(connection, &cause);
+    session->push =
+        (struct inbound_push){frame->push_size, frame->handle, .dataset = &handle->entry->dataset,
+                              .participant = handle->participant};
+    struct muster_error cause;
+    if (push_reserve(&session->push, &cause) != 0)
+        refuse_push(connection, &cause);
     return 0;
 }
 
+/* Checks a frame's header against the stream so far, and begins its push if it is the first. */
 static int begin_frame(struct connection *connection, struct muster_error *error)
 {
     const struct frame_header *frame = &connection->frame;
@@ -99,35 +76,9 @@ static int begin_frame(struct connection *connection, struct muster_error *error
     return 0;
 }
 
-/* The frame is in the journal once this succeeds, so it may be acknowledged. */
-static int store_frame(struct session *session, struct frame_record frame, int64_t now,
-                       struct muster_error *error)
-{
-    struct inbound_push *push = &session->push;
-    if (session->aggregator->journal)
-        frame.extent = (struct extent){
-            push->store->file.id.number, push->reservation.offset, push->size,
-            checksum_extend(&push->checksum, push->reservation.bytes, push->filled)};
-    struct chunk *chunk = NULL;
-    if (push->filled == push->size) {
-        TRY(chunk_decode(push->reservation.bytes, push->size, session->rank, &chunk, error));
-        chunk->extent = frame.extent;
-        frame.rows = chunk->rows;
-    }
-    lock(session);
-    const struct handle *handle = session_handle(session, push->handle);
-    int status = dataset_append(handle->dataset, handle->participant, &frame, chunk, error);
-    if (status == 0 && chunk) {
-        session_count_push(session, handle, frame.rows, now);
-        session_let_go_of_push(session, true);
-    }
-    unlock(session);
-    if (status != 0)
-        chunk_free(chunk);
-    return status;
-}
-
-static void end_frame(struct connection *connection)
+/* Journals a whole frame, as stored or as discarded, and adds a push that it completes to `stored`.
+ */
+static void end_frame(struct connection *connection, int64_t now, struct traffic *stored)
 {
     struct session *session = connection->session;
     struct inbound_push *push = &session->push;
@@ -143,19 +94,23 @@ static void end_frame(struct connection *connection)
 
     struct muster_error cause;
     bool discarded = !push->store;
-    if (!discarded && store_frame(session, frame, connection->now, &cause) != 0) {
-        refuse(connection, &cause);
+    if (!discarded && push_store_frame(push, &frame, now, &cause) != 0) {
+        refuse_push(connection, &cause);
         discarded = true;
     }
     if (discarded) {
-        lock(session);
-        record_in_session(session, RECORD_DISCARD, &frame, sizeof frame);
-        unlock(session);
+        job_lock(session->job);
+        optional_record_append(&session->log, RECORD_DISCARD, &frame, sizeof frame);
+        job_unlock(session->job);
     }
+    if (frame.rows)
+        *stored = (struct traffic){stored->pushes + 1, stored->rows + frame.rows,
+                                   stored->bytes + push->size};
     if (push->filled == push->size)
         *push = (struct inbound_push){0};
 }
 
+/* Copies more of a frame's payload, of which `received` bytes have come, to the push's place. */
 static int receive_payload(struct connection *connection, size_t received, size_t *count,
                            struct muster_error *error)
 {
@@ -169,12 +124,13 @@ static int receive_payload(struct connection *connection, size_t received, size_
     TRY(link->transport->receive(link, staged, MIN(left, sizeof staged), count, error));
     struct muster_error cause;
     if (push->store && *count &&
-        store_write(push->store, &push->reservation, at, staged, *count, &cause) != 0)
-        refuse(connection, &cause);
+        space_write(&push->store->space, &push->reservation, at, staged, *count, &cause) != 0)
+        refuse_push(connection, &cause);
     return 0;
 }
 
-static int receive_some(struct connection *connection, size_t *count, struct muster_error *error)
+static int receive_header_or_payload(struct connection *connection, size_t *count,
+                                     struct muster_error *error)
 {
     struct link *link = connection->link;
     size_t received = connection->frame_received;
@@ -184,11 +140,12 @@ static int receive_some(struct connection *connection, size_t *count, struct mus
                                     sizeof connection->frame - received, count, error);
 }
 
-int ingest_frames(struct connection *connection, bool *more, bool *broken,
-                  struct muster_error *error)
+/* As ingest_frames, and adds the pushes that it stores to `stored`. */
+static int receive_frames(struct connection *connection, int64_t now, struct traffic *stored,
+                          bool *more, bool *broken, struct muster_error *error)
 {
     for (size_t total = 0, count; total < BYTES_PER_STEP; total += count) {
-        int status = receive_some(connection, &count, error);
+        int status = receive_header_or_payload(connection, &count, error);
         *broken = status != 0;
         if (status != 0 || count == 0)
             return status;
@@ -196,8 +153,20 @@ int ingest_frames(struct connection *connection, bool *more, bool *broken,
         if (connection->frame_received == sizeof connection->frame)
             TRY(begin_frame(connection, error));
         else if (connection->frame_received == sizeof connection->frame + connection->frame.size)
-            end_frame(connection);
+            end_frame(connection, now, stored);
     }
     *more = true;
     return 0;
+}
+
+int ingest_frames(struct connection *connection, int64_t now, bool *more, bool *broken,
+                  struct muster_error *error)
+{
+    /* Every thread shares the job's and the aggregator's meters, so they are added to once a step.
+     */
+    struct traffic stored = {0};
+    int status = receive_frames(connection, now, &stored, more, broken, error);
+    if (stored.pushes)
+        session_count_traffic(connection->session, stored, now);
+    return status;
 }

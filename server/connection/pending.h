@@ -1,43 +1,67 @@
-/* A request that is answered later. Shared by pending_requests.c and waits.c. */
+/* A request that is answered later, because it waits for a dataset or for another thread.
+ * Everything here needs the job's lock, except where it says otherwise. */
 #ifndef SERVER_CONNECTION_PENDING_H
 #define SERVER_CONNECTION_PENDING_H
 
 #include "server/connection/connection.h"
-#include "server/dataset/result.h"
+#include "server/job/handle.h"
 
-enum pending_kind { PENDING_WAIT, PENDING_EVAL, PENDING_READ, PENDING_POSTPONED };
+enum pending_kind {
+    PENDING_WAIT,    /* for a dataset's result; the pool builds it, if it is a partial one */
+    PENDING_EVAL,    /* the pool computes further metrics */
+    PENDING_READ,    /* the pool gathers rows */
+    PENDING_REMOVAL, /* for the cleanup thread to have removed some datasets' files */
+    PENDING_RETRY,   /* any request, to be handled again once its dataset's work has ended */
+};
 
 enum pending_state { PENDING_WAITING, PENDING_RUNNING, PENDING_DONE };
 
 struct pending_request {
-    struct pending_request *next;
-    struct task task;
-    struct aggregator *aggregator;
-    struct connection *connection; /* NULL once cancelled, when the pool frees it instead */
     enum pending_kind kind;
     enum pending_state state;
     uint32_t request;
-    struct handle handle;           /* what it works on, with the number that it is to make, or 0 */
-    struct result_summary *outcome; /* if the rows, and so the handle's result, are not to hand */
+    /* What it works on, with the number of the handle that it is to make, or 0. */
+    struct handle handle;
+    struct result_summary *summary; /* for a wait, which may have no result to take it from */
     struct muster_error error;
-    struct buffer input;  /* metrics, the indices of fields, or a postponed request's body */
-    struct buffer output; /* the end of the reply: promised metrics, further ones, or rows */
-
+    struct metric_list metrics; /* for PENDING_EVAL */
+    struct buffer input;        /* the indices of a read's fields, or the body of a retry */
+    struct buffer
+        output; /* the end of the reply: promised or further metrics, rows, or a removal */
     union {
         struct {
             struct wait_request wait;
             int64_t deadline;
         };
-        size_t metric_count;
         int64_t first_row;
-        uint32_t postponed_type;
+        uint32_t retry_type;
     };
+
+    /* pending_add sets these. */
+    struct pending_request *next;
+    struct job *job;
+    struct connection *connection; /* NULL once it is cancelled while running; its task frees it */
+    struct dataset_waiter waiter;  /* listed while it is PENDING_WAITING */
+    uint64_t failures_before;      /* its dataset's `failure_count` when it came */
+    struct task task;
 };
 
-/* Hands it to the pool. */
-void pending_start(struct pending_request *pending);
+/* Adds a copy of `draft` to the connection's requests, in the state that the draft has. It takes
+ * over the draft's buffers, and takes references of its own on the handle's dataset and result. */
+int pending_add(struct connection *connection, struct pending_request *draft,
+                struct muster_error *error);
 
-/* waits.c: moves a wait on, if it can. Returns when to look again. */
-int64_t wait_review(struct pending_request *pending, int64_t now);
+/* Ends its wait for the dataset. PENDING_RUNNING hands it to another thread. */
+void pending_stop_waiting(struct pending_request *pending, enum pending_state next);
+
+/* Fails if a load or build of its dataset has failed since it came. */
+int pending_check_dataset_failure(struct pending_request *pending);
+
+/* Drops the request that would make the handle of that number, if there is one. */
+void pending_cancel(struct connection *connection, uint32_t handle);
+void pending_cancel_all(struct connection *connection);
+
+/* For one that is in no list. Needs no lock. */
+void pending_free(struct pending_request *pending);
 
 #endif

@@ -1,89 +1,66 @@
-/* Answers requests. A worker sends one again if its answer was lost, so each may be repeated. */
+#include "server/connection/requests.h"
+
 #include "common/base/text.h"
-#include "server/connection/connection.h"
+#include "server/connection/pending.h"
 #include "server/dataset/result.h"
+#include "server/job/dataset_events.h"
+#include "server/job/job_lock.h"
+#include "server/job/open.h"
 #include "server/job/retention.h"
 
 enum { SHOWN_REASON_BYTES = 300 };
 
+/* A request that is being handled, under its job's lock. */
 struct call {
     struct connection *connection;
     struct session *session;
     struct message *message;
     int64_t now;
-    bool deferred; /* an pending will answer */
+    bool is_pending; /* and so is not answered yet */
     struct buffer reply;
-    /* For RETRY_AFTER_TASK: the dataset that is awaited, and the handle that the request would
+    /* For RETRY_AFTER_TASK: the dataset that has the work, and the handle that the request would
      * make. */
-    struct dataset *awaited;
+    struct dataset_entry *awaited;
     uint32_t new_handle;
 };
 
-static void reply_opened(struct call *call, const struct handle *handle)
-{
-    const struct dataset *dataset = handle->dataset;
-    struct opened opened = {dataset->step, dataset->generation,
-                            handle->participant && handle->participant->rank == dataset->leader};
-    struct codec body = codec_writer(&call->reply);
-    opened_codec(&body, &opened);
-}
-
-static int find_dataset(const struct call *call, uint32_t number, struct handle **out,
+/* Leaves the answer to a pending request, made from `draft`. */
+static int answer_later(struct call *call, struct pending_request *draft,
                         struct muster_error *error)
 {
-    *out = session_handle(call->session, number);
-    if (!*out || (*out)->kind >= HANDLE_RESULT)
+    draft->request = call->message->request;
+    call->is_pending = true;
+    return pending_add(call->connection, draft, error);
+}
+
+static int find_dataset_handle(const struct call *call, uint32_t number, struct handle **out,
+                               struct muster_error *error)
+{
+    *out = session_find_handle(call->session, number);
+    if (!*out || handle_is_result(*out))
         return FAIL(error, MUSTER_E_INVALID, "handle %u is no dataset", number);
     return 0;
 }
 
-static int find_result(const struct call *call, uint32_t number, struct handle **out,
-                       struct muster_error *error)
+static int find_result_handle(const struct call *call, uint32_t number, struct handle **out,
+                              struct muster_error *error)
 {
-    *out = session_handle(call->session, number);
-    if (!*out || (*out)->kind < HANDLE_RESULT)
+    *out = session_find_handle(call->session, number);
+    if (!*out || !handle_is_result(*out))
         return FAIL(error, MUSTER_E_INVALID, "handle %u is no result", number);
     return 0;
 }
 
-/* Gives a handle its result again, after a restart or once the rows have left memory. The same rows
- * assemble to the same bits. */
-static int restore_result(struct call *call, struct handle *handle, struct muster_error *error)
+/* Writes the reply to an OPEN or an ATTACH that has made that handle. */
+static int reply_with_generation(struct call *call, uint32_t number, struct muster_error *error)
 {
-    struct dataset *dataset = call->awaited = handle->dataset;
-    dataset->used |= dataset->loaded_until != INT64_MIN;
-    if (handle->result)
-        return 0;
-    bool kept = handle->kind == HANDLE_RESUMED;
-    TRY(dataset_need(dataset, kept ? WANT_RESUMED : WANT_RESULT, error));
-    if (dataset->damage && (kept || handle->rows_digest != dataset->rows_digest))
-        return FAIL(error, MUSTER_E_INCOMPLETE, "%s is damaged: %s", dataset->title,
-                    dataset->damage);
-    if (!kept && (!dataset->result || handle->rows_digest != dataset->rows_digest))
-        return FAIL(error, MUSTER_E_SUPERSEDED,
-                    "the aggregator has restarted, and %s is no longer as that result had it; ask "
-                    "for another",
-                    dataset->title);
-    handle->result = result_reference(kept ? dataset->kept : dataset->result);
-    return 0;
-}
-
-static int open_dataset(struct call *call, const struct open_request *request,
-                        struct muster_error *error)
-{
-    struct session *session = call->session;
-    if (!session->launch)
-        return FAIL(error, MUSTER_E_INVALID, "a reader cannot open a dataset");
-    if (session->superseded_by)
-        return FAIL(error, MUSTER_E_SUPERSEDED,
-                    "this worker was replaced by %s; give runs that overlap a job each",
-                    session->superseded_by);
-    TRY(session_reserve_handle(session, error));
-    call->new_handle = request->handle;
-    TRY(dataset_open(session, request, call->now, &call->awaited, error));
-    struct dataset *dataset = call->awaited;
-    session_add_handle(session, (struct handle){request->handle, HANDLE_OPENED, dataset,
-                                                dataset->participants[session->rank]});
+    struct handle *handle;
+    TRY(find_dataset_handle(call, number, &handle, error));
+    const struct dataset_spec *spec = handle->entry->dataset.spec;
+    struct opened opened = {spec->step, spec->generation,
+                            handle->participant && handle->participant->rank == spec->leader};
+    struct codec body = codec_writer(&call->reply);
+    opened_codec(&body, &opened);
     return 0;
 }
 
@@ -92,12 +69,10 @@ static int on_open(struct call *call, struct muster_error *error)
     struct open_request request = {0};
     open_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
-    if (!session_handle(call->session, request.handle))
-        TRY(open_dataset(call, &request, error));
-    struct handle *handle;
-    TRY(find_dataset(call, request.handle, &handle, error));
-    reply_opened(call, handle);
-    return 0;
+    call->new_handle = request.handle;
+    if (!session_find_handle(call->session, request.handle))
+        TRY(session_open_dataset(call->session, &request, call->now, &call->awaited, error));
+    return reply_with_generation(call, request.handle, error);
 }
 
 static int on_attach(struct call *call, struct muster_error *error)
@@ -105,69 +80,88 @@ static int on_attach(struct call *call, struct muster_error *error)
     struct attach_request request;
     attach_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
-    if (!session_handle(call->session, request.handle)) {
+    if (!session_find_handle(call->session, request.handle)) {
         struct handle attached = {request.handle, HANDLE_ATTACHED};
-        TRY(session_reserve_handle(call->session, error));
-        TRY(dataset_find(call->session->job, &request, &attached.dataset, error));
-        session_add_handle(call->session, attached);
+        TRY(job_find_dataset(call->session->job, &request, &attached.entry, error));
+        TRY(session_add_handle(call->session, &attached, error));
     }
-    struct handle *handle;
-    TRY(find_dataset(call, request.handle, &handle, error));
-    reply_opened(call, handle);
-    return 0;
+    return reply_with_generation(call, request.handle, error);
 }
 
+/* Sets how many rows the dataset is to have. If that cannot be done, the rank is lost. */
 static void expect_rows(const struct handle *handle, int64_t rows)
 {
+    struct dataset_event event;
     struct muster_error cause;
-    if (handle->participant->state != PARTICIPANT_OPEN ||
-        dataset_expect(handle->dataset, rows, handle->participant->rank, &cause) == 0)
+    if (dataset_prepare_expect(&handle->entry->dataset, handle->participant->rank, rows, &event,
+                               &cause) == 0 &&
+        entry_apply(handle->entry, &event, &cause) == 0)
         return;
     error_prefix(&cause, cause.code == MUSTER_E_MISMATCH ? "disagreed on the size: "
                                                          : "could not give the size: ");
-    dataset_lose(handle->dataset, handle->participant, cause.code, cause.message);
+    entry_lose_participant(handle->entry, handle->participant, cause.code, cause.message);
 }
 
-static void abort_participant(struct session *session, const struct handle *handle,
-                              const char *reason, bool by_fault)
+/* Rank 0's promise replaces another's. Otherwise the first stands, while its rank is there. */
+static int promise_metric(const struct handle *handle, const char *name, struct muster_error *error)
 {
-    struct buffer loss_reason = {0};
-    buffer_printf(&loss_reason, "aborted%s", *reason ? ": " : "");
-    text_escape(&loss_reason, reason, strlen(reason), SHOWN_REASON_BYTES);
-    dataset_lose(handle->dataset, handle->participant, by_fault ? MUSTER_E_SYSTEM : 0,
-                 buffer_text(&loss_reason));
-    buffer_free(&loss_reason);
-    session->gave_up = true;
+    struct dataset *dataset = &handle->entry->dataset;
+    const struct promise *earlier = promises_find(dataset->results.promises, name);
+    if (earlier && earlier->owner && handle->participant->rank != 0)
+        return 0;
+    struct dataset_event event;
+    TRY(dataset_prepare_promise(dataset, handle->participant, name, &event, error));
+    return entry_apply(handle->entry, &event, error);
 }
 
-static int on_handle_request(struct call *call, struct muster_error *error)
+/* `rows_were_lost` is for an abort that the library made, whose rank has yet to hear of it. */
+static void abort_participant(const struct handle *handle, const char *why, bool rows_were_lost)
+{
+    struct buffer reason = {0};
+    buffer_printf(&reason, "aborted%s", *why ? ": " : "");
+    text_escape(&reason, why, strlen(why), SHOWN_REASON_BYTES);
+    entry_lose_participant(handle->entry, handle->participant, rows_were_lost ? MUSTER_E_SYSTEM : 0,
+                           buffer_text(&reason));
+    buffer_free(&reason);
+    handle->session->left_unfinished = true;
+}
+
+static int on_release(struct call *call, struct muster_error *error)
+{
+    struct handle_request request;
+    handle_request_codec(&call->message->body, &request);
+    TRY(message_check(call->message, error));
+    pending_cancel(call->connection, request.handle);
+    /* A frame that is half here would have nowhere to go. No honest worker does this. */
+    if (call->connection->frame_received && call->session->push.handle == request.handle)
+        return FAIL(error, MUSTER_E_INVALID, "a push to handle %u is arriving", request.handle);
+    session_release_handle(call->session, request.handle);
+    return 0;
+}
+
+/* EXPECT, FLUSH, FINISH, ABORT and PROMISE. Each fails if the rank has been lost against its will.
+ */
+static int on_participant_request(struct call *call, struct muster_error *error)
 {
     struct handle_request request;
     handle_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
     uint32_t type = call->message->type;
-    if (type == REQUEST_RELEASE) {
-        pending_cancel(call->connection, request.handle);
-        /* A frame that is half here would have nowhere to go. No honest worker does this. */
-        if (call->connection->frame_received && call->session->push.handle == request.handle)
-            return FAIL(error, MUSTER_E_INVALID, "a push to handle %u is arriving", request.handle);
-        session_release_handle(call->session, request.handle);
-        return 0;
-    }
     struct handle *handle;
-    TRY(find_dataset(call, request.handle, &handle, error));
-    if (type != REQUEST_FLUSH && !handle->participant)
-        return FAIL(error, MUSTER_E_INVALID, "%s was attached, not opened", handle->dataset->title);
-    if (type == REQUEST_PROMISE && handle->participant->state == PARTICIPANT_OPEN)
-        TRY(promise_make(handle->dataset, request.text, handle->participant->rank,
-                         handle->participant, error));
-    else if (type == REQUEST_EXPECT)
+    TRY(find_dataset_handle(call, request.handle, &handle, error));
+    const char *title = handle->entry->dataset.spec->title;
+    if (!handle->participant && type != REQUEST_FLUSH)
+        return FAIL(error, MUSTER_E_INVALID, "%s was attached, not opened", title);
+    bool is_open = handle->participant && handle->participant->state == PARTICIPANT_OPEN;
+    if (type == REQUEST_PROMISE && is_open)
+        TRY(promise_metric(handle, request.text, error));
+    else if (type == REQUEST_EXPECT && is_open)
         expect_rows(handle, request.number);
     else if (type == REQUEST_FINISH)
-        dataset_finish(handle->dataset, handle->participant, call->now);
+        entry_finish_participant(handle->entry, handle->participant, call->now);
     else if (type == REQUEST_ABORT)
-        abort_participant(call->session, handle, request.text, request.number != 0);
-    return dataset_check_participant(handle->dataset, handle->participant, error);
+        abort_participant(handle, request.text, request.number != 0);
+    return participant_check_loss(handle->participant, title, error);
 }
 
 static int on_wait(struct call *call, struct muster_error *error)
@@ -176,27 +170,52 @@ static int on_wait(struct call *call, struct muster_error *error)
     wait_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
     struct handle *handle;
-    TRY(find_dataset(call, request.handle, &handle, error));
-    TRY(pending_wait(call->connection, call->message->request, &request, handle->dataset, call->now,
-                     error));
-    call->deferred = true;
-    return 0;
+    TRY(find_dataset_handle(call, request.handle, &handle, error));
+    struct pending_request draft = {PENDING_WAIT, PENDING_WAITING,
+                                    .handle = {.number = request.result, .entry = handle->entry},
+                                    .wait = request, .deadline = call->now + request.timeout_ms};
+    return answer_later(call, &draft, error);
 }
 
-static int on_kept(struct call *call, struct muster_error *error)
+/* Gives a handle on the rows that the dataset resumed, with a reply like a wait's. */
+static int on_resumed(struct call *call, struct muster_error *error)
 {
     struct wait_request request;
     wait_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
     struct handle *handle;
-    TRY(find_dataset(call, request.handle, &handle, error));
-    call->awaited = handle->dataset;
+    TRY(find_dataset_handle(call, request.handle, &handle, error));
+    struct dataset_entry *entry = call->awaited = handle->entry;
     call->new_handle = request.result;
-    TRY(dataset_need(handle->dataset, WANT_RESUMED, error));
-    struct handle made = {request.result, HANDLE_RESUMED, handle->dataset,
-                          .result = handle->dataset->kept};
-    TRY(pending_give(call->connection, call->message->request, &made, error));
-    call->deferred = true;
+    TRY(entry_need(entry, NEED_RESUMED, error));
+    struct pending_request draft = {
+        PENDING_WAIT, PENDING_DONE,
+        .handle = {request.result, HANDLE_RESUMED, entry, .result = entry->dataset.results.resumed},
+        .wait.partial = true};
+    return answer_later(call, &draft, error);
+}
+
+/* Gives a handle its result again, after a restart or once the rows have left memory. The same rows
+ * assemble to the same bits. */
+static int restore_result(struct call *call, struct handle *handle, struct muster_error *error)
+{
+    struct dataset_entry *entry = call->awaited = handle->entry;
+    struct dataset *dataset = &entry->dataset;
+    entry_note_use(entry);
+    if (handle->result)
+        return 0;
+    bool resumed = handle->kind == HANDLE_RESUMED;
+    TRY(entry_need(entry, resumed ? NEED_RESUMED : NEED_RESULT, error));
+    bool rows_changed = handle->rows_digest != dataset_read_totals(dataset).digest;
+    if (dataset->rows.damage && (resumed || rows_changed))
+        return FAIL(error, MUSTER_E_INCOMPLETE, "%s is damaged: %s", dataset->spec->title,
+                    dataset->rows.damage);
+    if (!resumed && (!dataset->results.whole || rows_changed))
+        return FAIL(error, MUSTER_E_SUPERSEDED,
+                    "the aggregator has restarted, and %s is no longer as that result had it; ask "
+                    "for another",
+                    dataset->spec->title);
+    handle->result = result_reference(resumed ? dataset->results.resumed : dataset->results.whole);
     return 0;
 }
 
@@ -206,11 +225,12 @@ static int on_read(struct call *call, struct muster_error *error)
     read_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
     struct handle *handle;
-    TRY(find_result(call, request.result, &handle, error));
+    TRY(find_result_handle(call, request.result, &handle, error));
     TRY(restore_result(call, handle, error));
-    TRY(pending_read(call->connection, call->message->request, &request, handle->result, error));
-    call->deferred = true;
-    return 0;
+    struct pending_request draft = {PENDING_READ, PENDING_RUNNING, .handle.result = handle->result,
+                                    .first_row = request.first_row};
+    buffer_append(&draft.input, request.fields, request.field_count * sizeof *request.fields);
+    return answer_later(call, &draft, error);
 }
 
 static int on_eval(struct call *call, struct muster_error *error)
@@ -218,13 +238,17 @@ static int on_eval(struct call *call, struct muster_error *error)
     struct eval_request request = {0};
     eval_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
-    struct handle *handle;
-    TRY(find_result(call, request.handle, &handle, error));
+    struct handle *source;
+    TRY(find_result_handle(call, request.handle, &source, error));
     call->new_handle = request.result;
-    TRY(restore_result(call, handle, error));
-    TRY(pending_eval(call->connection, call->message->request, &request, handle, error));
-    call->deferred = true;
-    return 0;
+    TRY(restore_result(call, source, error));
+    TRY(metric_specs_check(request.metrics, request.metric_count, error));
+    struct pending_request draft = {PENDING_EVAL, PENDING_RUNNING,
+                                    .handle = {request.result, source->kind, source->entry, NULL,
+                                               source->result, source->rows_digest}};
+    for (size_t i = 0; i < request.metric_count; i++)
+        metric_list_add(&draft.metrics, &request.metrics[i]);
+    return answer_later(call, &draft, error);
 }
 
 static int on_publish(struct call *call, struct muster_error *error)
@@ -235,13 +259,15 @@ static int on_publish(struct call *call, struct muster_error *error)
     metric_codec(&call->message->body, &metric);
     TRY(message_check(call->message, error));
     struct handle *handle;
-    TRY(find_result(call, number, &handle, error));
-    struct dataset *dataset = handle->dataset;
-    if (handle->kind != HANDLE_RESULT || handle->rows_digest != dataset->rows_digest ||
-        !dataset_is_closed(dataset))
+    TRY(find_result_handle(call, number, &handle, error));
+    struct dataset *dataset = &handle->entry->dataset;
+    if (handle->kind != HANDLE_RESULT || !dataset_is_closed(dataset) ||
+        handle->rows_digest != dataset->rows.totals.digest)
         return FAIL(error, MUSTER_E_SUPERSEDED, "%s has changed since that result was made",
-                    dataset->title);
-    return promise_publish(dataset, &metric, error);
+                    dataset->spec->title);
+    struct dataset_event event;
+    TRY(dataset_prepare_publish(dataset, &metric, &event, error));
+    return entry_apply(handle->entry, &event, error);
 }
 
 static int on_remove(struct call *call, struct muster_error *error)
@@ -249,16 +275,30 @@ static int on_remove(struct call *call, struct muster_error *error)
     struct attach_request request;
     attach_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
-    struct dataset *any;
+    struct job *job = call->session->job;
+    struct dataset_entry *any;
     if (request.name[0])
-        TRY(dataset_find(call->session->job, &request, &any, error));
-    struct muster_removal removed = retention_remove(call->session->job, &request);
-    struct codec body = codec_writer(&call->reply);
+        TRY(job_find_dataset(job, &request, &any, error));
+    struct muster_removal removed = retention_remove(job, &request, "`muster rm`");
+    struct pending_request draft = {PENDING_REMOVAL,
+                                    removed.datasets ? PENDING_RUNNING : PENDING_DONE};
+    struct codec body = codec_writer(&draft.output);
     removed_codec(&body, &removed);
-    return 0;
+    return answer_later(call, &draft, error);
 }
 
-static int dispatch(struct call *call, struct muster_error *error)
+/* Has the request handled again once the dataset that it needs has no more work. */
+static int retry_later(struct call *call, struct muster_error *error)
+{
+    const struct message *message = call->message;
+    struct pending_request draft = {PENDING_RETRY, PENDING_WAITING,
+                                    .handle = {.number = call->new_handle, .entry = call->awaited},
+                                    .retry_type = message->type};
+    buffer_append(&draft.input, message->body.in, message->body.size);
+    return answer_later(call, &draft, error);
+}
+
+static int dispatch_request(struct call *call, struct muster_error *error)
 {
     switch (call->message->type) {
     case REQUEST_OPEN:
@@ -269,9 +309,10 @@ static int dispatch(struct call *call, struct muster_error *error)
     case REQUEST_FLUSH:
     case REQUEST_FINISH:
     case REQUEST_ABORT:
-    case REQUEST_RELEASE:
     case REQUEST_PROMISE:
-        return on_handle_request(call, error);
+        return on_participant_request(call, error);
+    case REQUEST_RELEASE:
+        return on_release(call, error);
     case REQUEST_WAIT:
         return on_wait(call, error);
     case REQUEST_READ:
@@ -281,7 +322,7 @@ static int dispatch(struct call *call, struct muster_error *error)
     case REQUEST_PUBLISH:
         return on_publish(call, error);
     case REQUEST_RESUMED:
-        return on_kept(call, error);
+        return on_resumed(call, error);
     case REQUEST_REMOVE:
         return on_remove(call, error);
     default:
@@ -290,24 +331,22 @@ static int dispatch(struct call *call, struct muster_error *error)
     }
 }
 
-int request_handle(struct connection *connection, struct message *message, int64_t now,
+int answer_request(struct connection *connection, struct message *message, int64_t now,
                    struct muster_error *error)
 {
     struct call call = {connection, connection->session, message, .now = now};
-    pthread_mutex_lock(&connection->aggregator->lock);
-    int status = dispatch(&call, error);
-    if (status == RETRY_AFTER_TASK) {
-        call.deferred = true;
-        status = pending_postpone(connection, message, call.new_handle, call.awaited, error);
-    }
-    pthread_mutex_unlock(&connection->aggregator->lock);
+    job_lock(call.session->job);
+    int status = dispatch_request(&call, error);
+    if (status == RETRY_AFTER_TASK)
+        status = retry_later(&call, error);
+    job_unlock(call.session->job);
     if (status == 0 && call.reply.failed)
         status = FAIL_MEMORY(error);
     if (status != 0)
-        connection_send_failure(connection, MESSAGE_FAILED, message->request, 0, error);
-    else if (!call.deferred)
+        channel_post_failure(&connection->channel, MESSAGE_FAILED, message->request, 0, error);
+    else if (!call.is_pending)
         channel_post(&connection->channel, MESSAGE_REPLY, message->request, call.reply.data,
                      call.reply.size);
     buffer_free(&call.reply);
-    return message->body.failed && !message->body.starved ? status : 0;
+    return message->body.failed && !message->body.out_of_memory ? status : 0;
 }

@@ -1,88 +1,91 @@
-/* Decides when a wait for a dataset is over, and with what. */
+#include "server/connection/waits.h"
+
 #include <inttypes.h>
 
 #include "common/base/text.h"
-#include "server/connection/pending.h"
-#include "server/job/retention.h"
+#include "server/dataset/result.h"
+#include "server/job/dataset_events.h"
 
-static void fail_wait(struct pending_request *pending, bool cannot_complete)
+/* Returns NEVER, as the time to look at the wait again. */
+static int64_t end_wait(struct pending_request *pending)
 {
-    const struct dataset *dataset = pending->handle.dataset;
+    pending_stop_waiting(pending, PENDING_DONE);
+    return NEVER;
+}
+
+/* Ends a wait that has no result, with an error that says which ranks the dataset lacks. */
+static int64_t fail_wait(struct pending_request *pending)
+{
+    struct dataset *dataset = &pending->handle.entry->dataset;
     struct unfinished_ranks unfinished = {0};
-    unfinished_ranks_take(&unfinished, dataset);
-    const char *who =
+    unfinished_ranks_list(&unfinished, dataset);
+    const char *why =
         unfinished.text.size ? buffer_text(&unfinished.text) : "its metrics are being computed";
-    if (cannot_complete)
-        error_set(&pending->error, MUSTER_E_INCOMPLETE, "%s is incomplete: %s", dataset->title,
-                  who);
+    int64_t rows = dataset_read_totals(dataset).count;
+    if (dataset_cannot_complete(dataset))
+        error_set(&pending->error, MUSTER_E_INCOMPLETE, "%s is incomplete: %s",
+                  dataset->spec->title, why);
     else
         error_set(&pending->error, MUSTER_E_TIMEOUT,
-                  "still waiting for %s, with %" PRId64 " row%s so far: %s", dataset->title,
-                  dataset->rows, plural((uint64_t)dataset->rows), who);
+                  "still waiting for %s, with %" PRId64 " row%s so far: %s", dataset->spec->title,
+                  rows, plural((uint64_t)rows), why);
     unfinished_ranks_free(&unfinished);
+    return end_wait(pending);
 }
 
-static int64_t done(struct pending_request *pending)
+/* For a dataset that has a summary, where only promised metrics can be left to wait for. */
+static int64_t advance_with_summary(struct pending_request *pending, bool late)
 {
-    pending->state = PENDING_DONE;
-    return NEVER;
-}
-
-static int64_t review_sealed(struct pending_request *pending, bool late)
-{
-    struct dataset *dataset = pending->handle.dataset;
-    bool wanted = !pending->wait.unpublished && !dataset->outcome->code;
-    const char *promised = wanted ? promises_outstanding(dataset) : NULL;
-    if (promised && !late)
+    const struct dataset *dataset = &pending->handle.entry->dataset;
+    bool awaits_client = dataset->state == DATASET_AWAITING_CLIENT && !pending->wait.unpublished;
+    if (awaits_client && !late)
         return pending->deadline;
-    if (promised && !pending->wait.partial)
+    if (awaits_client && !pending->wait.partial)
         error_set(&pending->error, MUSTER_E_TIMEOUT,
                   "still waiting for %s, which is sealed: metric \"%s\" is being computed",
-                  dataset->title, promised);
+                  dataset->spec->title, promises_outstanding(dataset->results.promises));
     pending->handle.kind = HANDLE_RESULT;
-    pending->handle.rows_digest = dataset->rows_digest;
-    pending->handle.result = result_reference(dataset->result);
-    pending->outcome = result_summary_reference(dataset->outcome);
-    return done(pending);
+    pending->handle.rows_digest = dataset->rows.totals.digest;
+    pending->handle.result = result_reference(dataset->results.whole);
+    pending->summary = result_summary_reference(dataset->results.summary);
+    return end_wait(pending);
 }
 
+/* Has the pool build a result of the rows that an open dataset has so far. */
 static int64_t begin_peek(struct pending_request *pending)
 {
-    struct dataset *dataset = pending->handle.dataset;
-    if (dataset_need(dataset, WANT_ROWS, NULL) == RETRY_AFTER_TASK)
+    if (entry_need(pending->handle.entry, NEED_ROWS, NULL) == RETRY_AFTER_TASK)
         return NEVER;
-    pending->handle.kind = HANDLE_PEEK;
-    pending->handle.rows_digest = dataset->rows_digest;
-    pending->handle.result = result_snapshot(dataset, false);
-    if (!pending->handle.result) {
+    struct result *result = result_snapshot(&pending->handle.entry->dataset, false);
+    if (!result) {
         (void)FAIL_MEMORY(&pending->error);
-        return done(pending);
+        return end_wait(pending);
     }
-    pending_start(pending);
+    pending->handle.kind = HANDLE_PEEK;
+    pending->handle.rows_digest = result->rows_digest;
+    pending->handle.result = result;
+    pending_stop_waiting(pending, PENDING_RUNNING);
     return NEVER;
 }
 
-int64_t wait_review(struct pending_request *pending, int64_t now)
+int64_t wait_advance(struct pending_request *pending, int64_t now)
 {
-    struct dataset *dataset = pending->handle.dataset;
+    struct dataset_entry *entry = pending->handle.entry;
+    const struct dataset *dataset = &entry->dataset;
     bool late = now >= pending->deadline;
-    if (dataset->outcome)
-        return review_sealed(pending, late);
-    if (retention_check_rows(dataset, &pending->error) != 0 ||
-        error_copy(&pending->error, &dataset->failure) != 0)
-        return done(pending);
+    if (dataset->results.summary)
+        return advance_with_summary(pending, late);
+    if (entry_check_has_rows(entry, &pending->error) != 0 ||
+        pending_check_dataset_failure(pending) != 0)
+        return end_wait(pending);
 
-    bool closed = dataset_is_closed(dataset);
-    bool cannot_complete = dataset_cannot_complete(dataset);
-    if (closed)
-        dataset_want(dataset, WANT_RESULT);
-    if (pending->wait.partial && closed)
-        return NEVER; /* its result is on the way, sooner than a snapshot would be */
-    if (pending->wait.partial)
+    if (dataset_is_closed(dataset)) {
+        /* Its result comes sooner than a peek would, and also names any missing ids. */
+        entry_need(entry, NEED_RESULT, NULL);
+        if (pending->wait.partial)
+            return NEVER;
+    } else if (pending->wait.partial) {
         return late ? begin_peek(pending) : pending->deadline;
-    /* Once it is closed, the result also names the missing ids. */
-    if (!late && (!cannot_complete || closed))
-        return pending->deadline;
-    fail_wait(pending, cannot_complete);
-    return done(pending);
+    }
+    return late || dataset->state == DATASET_FAILING ? fail_wait(pending) : pending->deadline;
 }

@@ -1,52 +1,64 @@
-/* Tells the log and the counters how a dataset came out. */
+#include "server/dataset/announce.h"
+
 #include <inttypes.h>
 
-#include "server/dataset/result.h"
-
-static void announce_summary(const struct dataset *dataset, const struct muster_summary *summary)
+static void count_result(struct counters *counters, const struct result_summary *summary,
+                         const struct muster_summary *contents)
 {
-    const struct result_summary *outcome = dataset->outcome;
-    struct stats *stats = &dataset->aggregator->stats;
-    stats->datasets_sealed += !outcome->code;
-    stats->datasets_failed += outcome->code != 0;
-    stats->duplicates += (double)summary->duplicates;
-    stats->conflicts += (double)summary->conflicts;
-    stats->assembly_seconds += outcome->assembly_seconds;
-    stats->metric_seconds += outcome->metric_seconds;
-    if (outcome->code)
-        log_about(LOG_WARNING, dataset_topic(dataset, "dataset_failed"), "%s", outcome->problem);
-    else
-        log_about(LOG_INFO, dataset_topic(dataset, "dataset_sealed"),
-                  "%s is sealed: rows %" PRId64 ", duplicates %" PRId64 ", conflicts %" PRId64,
-                  dataset->title, summary->rows, summary->duplicates, summary->conflicts);
+    counter_add(summary->code ? &counters->datasets_failed : &counters->datasets_sealed, 1);
+    counter_add(&counters->duplicates, (double)contents->duplicates);
+    counter_add(&counters->conflicts, (double)contents->conflicts);
+    counter_add(&counters->assembly_seconds, summary->assembly_seconds);
+    counter_add(&counters->metric_seconds, summary->metric_seconds);
 }
 
-void announce_outcome(const struct dataset *dataset)
+static void announce_result(const struct dataset *dataset)
 {
-    const struct buffer *encoded = &dataset->outcome->encoded;
-    struct codec codec = codec_reader(encoded->data, encoded->size);
-    struct muster_summary summary = {0};
-    size_t count = 0;
-    summary_codec(&codec, &summary);
-    const struct muster_metric *metrics = metrics_codec(&codec, NULL, &count);
-    announce_summary(dataset, &summary);
+    const struct result_summary *summary = dataset->results.summary;
+    const char *title = dataset->spec->title;
+    struct muster_summary contents;
+    struct codec codec = result_summary_decode(summary, &contents);
+    count_result(dataset->job->counters, summary, &contents);
+    if (summary->code)
+        log_about(LOG_WARNING, dataset_log_topic(dataset, "dataset_failed"), "%s",
+                  summary->problem);
+    else
+        log_about(LOG_INFO, dataset_log_topic(dataset, "dataset_sealed"),
+                  "%s is sealed: rows %" PRId64 ", duplicates %" PRId64 ", conflicts %" PRId64,
+                  title, contents.rows, contents.duplicates, contents.conflicts);
 
     /* libworker never prints, so this may be all that a C program's user sees of these. */
-    if (summary.warning[0])
-        log_about(LOG_WARNING, dataset_topic(dataset, "dataset_warning"), "%s", summary.warning);
-    for (size_t i = 0; i < count; i++) {
-        if (metrics[i].status == 0)
+    if (contents.warning[0])
+        log_about(LOG_WARNING, dataset_log_topic(dataset, "dataset_warning"), "%s",
+                  contents.warning);
+    for (size_t i = 0; i < contents.metric_count; i++) {
+        if (contents.metrics[i].status == 0)
             continue;
-        dataset->aggregator->stats.metrics_failed++;
-        log_about(LOG_WARNING, dataset_topic(dataset, "metric_failed"), "%s: %s", dataset->title,
-                  metrics[i].note);
+        counter_add(&dataset->job->counters->metrics_failed, 1);
+        log_about(LOG_WARNING, dataset_log_topic(dataset, "metric_failed"), "%s: %s", title,
+                  contents.metrics[i].note);
     }
     codec_free(&codec);
 }
 
-void announce_failure(const struct dataset *dataset)
+void announce_event(const struct dataset *dataset, const struct dataset_event *event)
 {
-    dataset->aggregator->stats.datasets_failed++;
-    log_about(LOG_WARNING, dataset_topic(dataset, "dataset_failed"), "%s",
-              dataset->failure.message);
+    const char *title = dataset->spec->title;
+    if (event->type == EVENT_BUILT) {
+        announce_result(dataset);
+    } else if (event->type == EVENT_BUILD_ERROR) {
+        counter_add(&dataset->job->counters->datasets_failed, 1);
+        log_about(LOG_WARNING, dataset_log_topic(dataset, "dataset_failed"), "%s",
+                  dataset->results.failure.message);
+    } else if (event->type == EVENT_LOST) {
+        counter_add(&dataset->job->counters->ranks_lost, 1);
+        log_about(LOG_WARNING, log_with_rank(dataset_log_topic(dataset, "rank_lost"), event->rank),
+                  "%s: rank %u %s", title, event->rank, event->text);
+    } else if (event->type == EVENT_DAMAGED) {
+        log_about(LOG_WARNING, dataset_log_topic(dataset, "dataset_damaged"), "%s is damaged: %s",
+                  title, dataset->rows.damage);
+    } else if (event->type == EVENT_REMOVE) {
+        log_about(LOG_INFO, dataset_log_topic(dataset, "dataset_removed"), "%s was removed by %s",
+                  title, event->text);
+    }
 }

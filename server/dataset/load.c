@@ -1,22 +1,25 @@
-/* Fills a dataset's store from the journal. No byte is used before its checksum has held. */
+#include "server/dataset/load.h"
+
 #include <inttypes.h>
 
-#include "server/dataset/dataset.h"
+#include "server/journal/record.h"
 
 struct loader {
     struct store *store;
     uint32_t world_size;
     uint64_t corrupt_rows;
     uint64_t corrupt_file;
-    uint64_t sound_size; /* of the dataset's own file */
+    uint64_t intact_size; /* of the dataset's own file */
 };
 
-static int decode(struct loader *loader, const struct resumed_record *record, struct chunk **out,
-                  struct muster_error *error)
+/* Finds a chunk's bytes, checks their checksum, and decodes them. */
+static int read_chunk(struct loader *loader, const struct resumed_record *record,
+                      struct chunk **out, struct muster_error *error)
 {
     const struct extent *extent = &record->extent;
     const uint8_t *bytes;
-    TRY(store_locate(loader->store, extent->file, extent->offset, extent->size, &bytes, error));
+    TRY(space_locate(&loader->store->space, extent->file, extent->offset, extent->size, &bytes,
+                     error));
     if (!bytes || extent->offset % 8 || record->rank >= MAX_WORLD_SIZE ||
         checksum_extend(&(struct running_checksum){0}, bytes, extent->size) != extent->checksum)
         return FAIL(error, MUSTER_E_PROTOCOL, "damaged");
@@ -28,13 +31,11 @@ static int load_chunk(struct loader *loader, const struct resumed_record *record
                       enum chunk_status chunk_status, struct muster_error *error)
 {
     struct chunk *chunk = NULL;
-    int status = decode(loader, record, &chunk, error);
+    int status = read_chunk(loader, record, &chunk, error);
     if (status == 0)
         status = store_admit(loader->store, chunk, error);
     if (status == 0) {
-        chunk->extent = record->extent;
-        chunk->status = chunk_status;
-        store_add(loader->store, chunk);
+        store_add(loader->store, (struct stored_chunk){chunk, record->extent, chunk_status});
         return 0;
     }
     chunk_free(chunk);
@@ -45,6 +46,7 @@ static int load_chunk(struct loader *loader, const struct resumed_record *record
     return 0;
 }
 
+/* Adds the chunks that one record tells of. A rank's second join drops its earlier ones. */
 static int load_record(struct loader *loader, struct record *record, uint8_t *joined,
                        struct muster_error *error)
 {
@@ -64,14 +66,14 @@ static int load_record(struct loader *loader, struct record *record, uint8_t *jo
     }
     while (record->type == RECORD_RESUMED && record->body.at < record->body.size &&
            !record->body.failed) {
-        struct resumed_record kept;
-        CODEC_VALUE(&record->body, kept);
-        TRY(load_chunk(loader, &kept, CHUNK_RESUMED, error));
+        struct resumed_record resumed;
+        CODEC_VALUE(&record->body, resumed);
+        TRY(load_chunk(loader, &resumed, CHUNK_RESUMED, error));
     }
     return 0;
 }
 
-/* Only as far as `log.size`, which is what the dataset's state was made from. */
+/* Reads only as far as `log->size`, which is what the dataset's state was made from. */
 static int load_records(struct loader *loader, const struct journal_file *log,
                         struct muster_error *error)
 {
@@ -80,44 +82,37 @@ static int load_records(struct loader *loader, const struct journal_file *log,
     int status = record_reader_open(&reader, log->journal, log->id, error);
     while (status == 0 && reader.at < log->size && record_next(&reader))
         status = load_record(loader, &reader.record, joined, error);
-    loader->sound_size = reader.at;
+    loader->intact_size = reader.at;
     record_reader_close(&reader);
     return status;
 }
 
-static int report_damage(struct dataset *dataset, const struct loader *loader,
-                         const struct journal_file *log, struct muster_error *error)
+static void describe_damage(const struct loader *loader, const struct journal_file *log,
+                            struct muster_error *damage)
 {
     char name[FILE_NAME_BYTES];
-    struct muster_error damage;
-    if (loader->sound_size < log->size)
-        error_set(&damage, 0, "%s cannot be read past byte %" PRIu64, journal_name(log->id, name),
-                  loader->sound_size);
+    damage->message[0] = '\0';
+    if (loader->intact_size < log->size)
+        error_set(damage, 0, "%s cannot be read past byte %" PRIu64, journal_name(log->id, name),
+                  loader->intact_size);
     else if (loader->corrupt_rows)
-        error_set(&damage, 0, "%" PRIu64 " of the rows in %s are missing or fail their checksum",
+        error_set(damage, 0, "%" PRIu64 " of the rows in %s are missing or fail their checksum",
                   loader->corrupt_rows,
                   journal_name((struct file_id){loader->corrupt_file, FILE_ROWS}, name));
-    else
-        return 0;
-    return dataset_mark_damaged(dataset, damage.message, error);
 }
 
-int dataset_load(struct dataset *dataset, struct muster_error *error)
+int load_rows(const struct dataset_spec *spec, const struct journal_file *log, struct store **out,
+              struct muster_error *damage, struct muster_error *error)
 {
-    struct aggregator *aggregator = dataset->aggregator;
-    struct journal_file log = dataset->log;
-    struct loader loader = {store_new(&dataset->key, aggregator->disk, &log),
-                            dataset->launch->world_size};
+    struct loader loader = {store_new(&spec->key, log->journal->disk, log), spec->world_size};
     if (!loader.store)
         return FAIL_MEMORY(error);
-    pthread_mutex_unlock(&aggregator->lock);
-    int status = load_records(&loader, &log, error);
-    pthread_mutex_lock(&aggregator->lock);
-    if (status == 0)
-        status = report_damage(dataset, &loader, &log, error);
-    if (status == 0)
-        dataset->store = loader.store;
-    else
+    int status = load_records(&loader, log, error);
+    if (status != 0) {
         store_unreference(loader.store);
-    return status;
+        return status;
+    }
+    describe_damage(&loader, log, damage);
+    *out = loader.store;
+    return 0;
 }

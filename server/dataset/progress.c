@@ -1,44 +1,51 @@
 #include "server/dataset/progress.h"
 
-#include "server/dataset/saved_summary.h"
+#include "server/dataset/unfinished_ranks.h"
 
 const char *const phase_names[PHASES] = {"open", "scoring", "sealed", "failed", "stored"};
 
 const char *const rank_state_names[RANK_NOT_NEEDED] = {"lost",       "silent",  "not_connected",
                                                        "not_opened", "pushing", "finished"};
 
+struct result_summary *dataset_summary_to_show(const struct dataset *dataset)
+{
+    bool shows_saved = dataset->state == DATASET_STORED || dataset->state == DATASET_SCORING;
+    return shows_saved ? dataset->results.saved_summary : dataset->results.summary;
+}
+
 enum phase dataset_phase(const struct dataset *dataset)
 {
-    if (!dataset_is_closed(dataset))
-        return PHASE_OPEN;
-    const struct result_summary *outcome = outcome_to_show(dataset);
-    if (outcome && outcome->code)
+    const struct result_summary *shown = dataset_summary_to_show(dataset);
+    if (shown && shown->code)
         return PHASE_FAILED;
-    if (outcome)
-        return promises_outstanding(dataset) ? PHASE_SCORING : PHASE_SEALED;
-    if (dataset->busy)
+    if (shown)
+        return promises_outstanding(dataset->results.promises) ? PHASE_SCORING : PHASE_SEALED;
+    if (dataset->state == DATASET_STORED && dataset_has_work(dataset))
         return PHASE_SCORING;
-    return dataset->failure.code || dataset->damage ? PHASE_FAILED : PHASE_STORED;
+    if (dataset->state == DATASET_STORED && dataset->rows.damage)
+        return PHASE_FAILED;
+    return dataset_states[dataset->state].phase;
 }
 
 /* A worker that is alive reports ten times in a lease, however slow its rank is. */
-static bool is_silent(const struct dataset *dataset, const struct worker_info *worker, int64_t now)
+static bool is_worker_silent(const struct dataset *dataset, const struct worker_info *worker,
+                             int64_t now)
 {
-    return !worker || worker->presence != WORKER_CONNECTED ||
-           now - worker->contact_at > dataset->aggregator->lease_ms / 3;
+    return !worker || worker->status.presence != WORKER_CONNECTED ||
+           now - worker->contact_at > dataset->job->lease_ms / 3;
 }
 
 static struct rank_progress progress_of_absent(const struct dataset *dataset, uint32_t rank)
 {
     const struct rank_slot *slot = &dataset->launch->slots[rank];
     struct rank_progress progress = {rank, .worker = slot->worker};
-    if (dataset->joined == dataset->ranks) {
+    if (dataset->members.joined == dataset->spec->ranks) {
         progress.state = RANK_NOT_NEEDED;
-    } else if (rank_join_deadline(dataset, rank) > dataset->reviewed_at) {
+    } else if (rank_join_deadline(dataset, rank) > dataset->members.overdue_as_of) {
         progress.state = slot->sessions ? RANK_NOT_OPENED : RANK_NOT_CONNECTED;
     } else {
         /* If only some ranks are to open it, others may yet take this one's place. */
-        bool missed = dataset->launch->world_size - dataset->overdue < dataset->ranks;
+        bool missed = dataset->spec->world_size - dataset->members.overdue < dataset->spec->ranks;
         progress.state = missed ? RANK_LOST : RANK_NOT_NEEDED;
         progress.problem = rank_describe_absence(dataset, rank);
     }
@@ -47,16 +54,17 @@ static struct rank_progress progress_of_absent(const struct dataset *dataset, ui
 
 struct rank_progress rank_progress(const struct dataset *dataset, uint32_t rank, int64_t now)
 {
-    const struct participant *participant = dataset->participants[rank];
+    const struct participant *participant = dataset->members.participants[rank];
     if (!participant)
         return progress_of_absent(dataset, rank);
     struct rank_progress progress = {rank, RANK_FINISHED, participant->rows, participant,
                                      participant->worker};
     if (participant->state == PARTICIPANT_OPEN) {
-        progress.state = is_silent(dataset, participant->worker, now) ? RANK_SILENT : RANK_PUSHING;
+        progress.state =
+            is_worker_silent(dataset, participant->worker, now) ? RANK_SILENT : RANK_PUSHING;
     } else if (participant->state == PARTICIPANT_LOST) {
         progress.state = RANK_LOST;
-        progress.problem = participant->loss_reason ? participant->loss_reason : "was lost";
+        progress.problem = participant_loss_reason(participant);
     }
     return progress;
 }
@@ -67,7 +75,7 @@ bool dataset_straggler(const struct dataset *dataset, int64_t now, struct rank_p
         return false;
     struct rank_progress worst = {.state = RANK_NOT_NEEDED};
     int64_t all_rows = 0;
-    for (uint32_t rank = 0; rank < dataset->launch->world_size; rank++) {
+    for (uint32_t rank = 0; rank < dataset->spec->world_size; rank++) {
         struct rank_progress one = rank_progress(dataset, rank, now);
         all_rows += one.rows;
         if (one.state < worst.state || (one.state == worst.state && one.rows < worst.rows))
@@ -77,12 +85,13 @@ bool dataset_straggler(const struct dataset *dataset, int64_t now, struct rank_p
     if (worst.state != RANK_PUSHING)
         return worst.state < RANK_PUSHING;
     /* Some rank always has the fewest rows. While all are level, naming it would mislead. */
-    int64_t others = dataset->joined - 1;
-    return dataset->open < dataset->joined || 4 * worst.rows * others < 3 * (all_rows - worst.rows);
+    int64_t others = dataset->members.joined - 1;
+    return dataset->members.open < dataset->members.joined ||
+           4 * worst.rows * others < 3 * (all_rows - worst.rows);
 }
 
 int64_t dataset_waited_ms(const struct dataset *dataset, int64_t now)
 {
-    bool any_finished = dataset->joined > dataset->open + dataset->lost;
-    return any_finished ? now - MIN(dataset->first_finished_at, now) : 0;
+    bool any_finished = dataset->members.joined > dataset->members.open + dataset->members.lost;
+    return any_finished ? now - MIN(dataset->members.first_finished_at, now) : 0;
 }

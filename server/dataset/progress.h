@@ -1,14 +1,16 @@
 /* How far a dataset and its ranks have got, and who is holding it up. Every page, command and
- * series that says so has it from here. Everything here needs the aggregator's lock. */
+ * series that says so has it from here. Everything here needs the job's lock. */
 #ifndef SERVER_DATASET_PROGRESS_H
 #define SERVER_DATASET_PROGRESS_H
 
-#include "server/dataset/dataset.h"
-
-enum phase { PHASE_OPEN, PHASE_SCORING, PHASE_SEALED, PHASE_FAILED, PHASE_STORED, PHASES };
+#include "server/dataset/state.h"
 
 extern const char *const phase_names[PHASES];
 
+/* The dataset's summary, else the one that was saved before a restart, else NULL. */
+struct result_summary *dataset_summary_to_show(const struct dataset *dataset);
+
+/* The dataset's state as admins are shown it. */
 enum phase dataset_phase(const struct dataset *dataset);
 
 /* Those that hold a dataset up come first, the worst leading. */
@@ -33,10 +35,11 @@ struct rank_progress {
     const char *problem;                   /* if it is lost; to follow "rank N " */
 };
 
-/* The dataset must still have its participants. */
+/* It needs the rows lock too, and a dataset whose rows have not been dropped. */
 struct rank_progress rank_progress(const struct dataset *dataset, uint32_t rank, int64_t now);
 
-/* Gives false if the dataset is not open, or no rank stands out. */
+/* Finds the rank that is holding the dataset up most. Returns false if the dataset is closed, or no
+ * rank stands out. It needs the rows lock too. */
 bool dataset_straggler(const struct dataset *dataset, int64_t now, struct rank_progress *out);
 
 /* How long an open dataset has waited since its first rank finished. */

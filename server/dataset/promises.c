@@ -3,143 +3,104 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <utlist.h>
 
-#include "common/base/text.h"
-#include "server/dataset/saved_summary.h"
+#define MAX_ABRIDGED_BYTES (16 * KIB)
 
-#define MAX_SKETCH_BYTES (16 * KIB)
-
-struct promise {
-    struct promise *next;
-    char name[MAX_NAME_BYTES + 1];
-    uint32_t rank;
-    const void *owner;    /* NULL once it has gone */
-    struct buffer value;  /* an encoded metric; empty until it is published */
-    struct buffer sketch; /* the same, cut down to what is quick to copy */
-};
-
-/* Where the promise of that name is, or where it would go. */
-static struct promise **find(struct dataset *dataset, const char *name, size_t *count)
+struct promise *promise_new(const char *name, uint32_t rank, const struct participant *owner)
 {
-    struct promise **at = &dataset->promises;
-    for (*count = 0; *at && strcmp((*at)->name, name) != 0; ++*count)
-        at = &(*at)->next;
-    return at;
-}
-
-bool promises_include(struct dataset *dataset, const char *name)
-{
-    size_t count;
-    return *find(dataset, name, &count) != NULL;
-}
-
-int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const void *owner,
-                 struct muster_error *error)
-{
-    TRY(text_check_name(name, "a metric's name", error));
-    const char *expression = dataset_metric(dataset, name);
-    if (expression)
-        return FAIL(error, MUSTER_E_MISMATCH, "metric \"%s\" is already %s; rename one", name,
-                    expression);
-    size_t count;
-    struct promise **at = find(dataset, name, &count);
-    if (!*at && count == MAX_METRICS)
-        return FAIL(error, MUSTER_E_LIMIT, "a dataset may have %d promised metrics", MAX_METRICS);
-    /* The journal has only the promises that stood. */
-    if (*at && (*at)->owner && rank != 0 && !dataset->replaying)
-        return 0;
-    struct promise *promise = *at ? *at : calloc(1, sizeof *promise);
-    if (!promise)
-        return FAIL_MEMORY(error);
-    int status = record_event(dataset, RECORD_PROMISE, (struct event_record){rank, 0, name}, error);
-    if (status != 0) {
-        if (!*at)
-            free(promise);
-        return status;
+    struct promise *promise = malloc(sizeof *promise);
+    if (promise) {
+        *promise = (struct promise){.rank = rank, .owner = owner};
+        snprintf(promise->name, sizeof promise->name, "%s", name);
     }
-    snprintf(promise->name, sizeof promise->name, "%s", name);
-    promise->rank = rank;
-    promise->owner = owner;
-    *at = promise;
-    return 0;
+    return promise;
 }
 
-static void encode_sketch(const struct muster_metric *metric, struct buffer *out)
+static void encode_abridged_metric(struct muster_metric metric, struct buffer *out)
 {
-    struct muster_metric sketch = *metric;
-    sketch.expression = sketch.json = "";
-    sketch.note = "its value is too large to show here";
+    metric.expression = metric.json = "";
+    metric.note = "its value is too large to show here";
     struct codec codec = codec_writer(out);
-    metric_codec(&codec, &sketch);
-    if (out->size <= MAX_SKETCH_BYTES)
+    metric_codec(&codec, &metric);
+    if (out->size <= MAX_ABRIDGED_BYTES)
         return;
     buffer_free(out);
-    sketch.value_count = 0;
-    metric_codec(&codec, &sketch);
+    metric.value_count = 0;
+    metric_codec(&codec, &metric);
 }
 
-static void forget_value(struct promise *promise)
+int promise_set_value(struct promise *promise, const struct muster_metric *metric,
+                      struct muster_error *error)
 {
-    buffer_free(&promise->value);
-    buffer_free(&promise->sketch);
-}
-
-int promise_publish(struct dataset *dataset, struct muster_metric *metric,
-                    struct muster_error *error)
-{
-    size_t count;
-    struct promise *promise = *find(dataset, metric->name, &count);
-    if (!promise)
-        return FAIL(error, MUSTER_E_NOT_FOUND, "no rank promised that metric");
-    if (promise->value.size)
-        return 0;
-    metric->promised_by = (int32_t)promise->rank;
-    encode_sketch(metric, &promise->sketch);
+    struct muster_metric value = *metric;
+    value.promised_by = (int32_t)promise->rank;
+    encode_abridged_metric(value, &promise->abridged_value);
     struct codec codec = codec_writer(&promise->value);
-    metric_codec(&codec, metric);
-    struct buffer record = {0};
-    codec = codec_writer(&record);
-    publish_record_codec(&codec, metric);
-    int status = promise->value.failed || promise->sketch.failed || record.failed
-                     ? FAIL_MEMORY(error)
-                     : record_in_dataset(dataset, RECORD_PUBLISH, record.data, record.size, error);
-    buffer_free(&record);
-    if (status != 0) {
-        forget_value(promise);
-        return status;
-    }
-    dataset_wake_waiters(dataset);
-    aggregator_wake(dataset->aggregator); /* its rows may have been kept for this alone */
-    return 0;
+    metric_codec(&codec, &value);
+    return promise->value.failed || promise->abridged_value.failed ? FAIL_MEMORY(error) : 0;
 }
 
-void promises_fail_unpublished(struct dataset *dataset, const void *owner)
+struct promise *promises_find(struct promise *list, const char *name)
 {
-    for (struct promise *promise = dataset->promises; promise; promise = promise->next) {
-        if (promise->owner == owner) {
+    while (list && strcmp(list->name, name) != 0)
+        list = list->next;
+    return list;
+}
+
+size_t promises_count(const struct promise *list)
+{
+    const struct promise *promise;
+    size_t count;
+    LL_COUNT(list, promise, count);
+    return count;
+}
+
+void promises_put(struct promise **list, struct promise *promise)
+{
+    struct promise *replaced = promises_find(*list, promise->name);
+    if (!replaced) {
+        LL_APPEND(*list, promise);
+        return;
+    }
+    LL_REPLACE_ELEM(*list, replaced, promise);
+    replaced->next = NULL;
+    promises_free(replaced);
+}
+
+bool promises_have_owner(const struct promise *list, const struct participant *owner)
+{
+    while (list && list->owner != owner)
+        list = list->next;
+    return list != NULL;
+}
+
+void promises_fail_unpublished(struct promise *list, const struct participant *owner)
+{
+    for (struct promise *promise = list; promise; promise = promise->next)
+        if (promise->owner == owner)
             promise->owner = NULL;
-            dataset_wake_waiters(dataset);
-            aggregator_wake(dataset->aggregator);
-        }
+}
+
+void promises_drop_values(struct promise *list)
+{
+    for (struct promise *promise = list; promise; promise = promise->next) {
+        buffer_free(&promise->value);
+        buffer_free(&promise->abridged_value);
     }
 }
 
-void promises_reset(struct dataset *dataset)
+const char *promises_outstanding(const struct promise *list)
 {
-    for (struct promise *promise = dataset->promises; promise; promise = promise->next)
-        forget_value(promise);
-}
-
-const char *promises_outstanding(const struct dataset *dataset)
-{
-    for (const struct promise *promise = dataset->promises; promise; promise = promise->next)
+    for (const struct promise *promise = list; promise; promise = promise->next)
         if (promise->owner && !promise->value.size)
             return promise->name;
     return NULL;
 }
 
-static void encode_one(const struct promise *promise, bool values, size_t *budget,
-                       struct codec *codec)
+/* Writes the promise's value as a metric, or else a failed metric that says why there is none. */
+static void encode_promise(const struct promise *promise, bool with_values, size_t *bytes_left,
+                           struct codec *codec)
 {
     struct muster_error note;
     struct muster_metric metric = {.name = promise->name,
@@ -147,14 +108,14 @@ static void encode_one(const struct promise *promise, bool values, size_t *budge
                                    .value = NAN,
                                    .promised_by = (int32_t)promise->rank};
     struct codec stored = codec_reader(promise->value.data, promise->value.size);
-    bool published = values && promise->value.size;
-    if (published && promise->value.size <= *budget) {
-        *budget -= promise->value.size;
+    bool published = with_values && promise->value.size;
+    if (published && promise->value.size <= *bytes_left) {
+        *bytes_left -= promise->value.size;
         metric_codec(&stored, &metric);
     } else if (published) {
-        stored = codec_reader(promise->sketch.data, promise->sketch.size);
+        stored = codec_reader(promise->abridged_value.data, promise->abridged_value.size);
         metric_codec(&stored, &metric);
-    } else if (promise->owner || !values) {
+    } else if (promise->owner || !with_values) {
         metric.status = FAIL(&note, MUSTER_E_INCOMPLETE,
                              "metric \"%s\" is computed by rank %u once the dataset is complete",
                              promise->name, promise->rank);
@@ -168,35 +129,22 @@ static void encode_one(const struct promise *promise, bool values, size_t *budge
     codec_free(&stored);
 }
 
-static void encode_all(const struct dataset *dataset, bool values, size_t budget,
-                       struct buffer *out)
+void promises_encode(const struct promise *list, bool with_values, size_t max_bytes,
+                     struct buffer *out)
 {
-    size_t count = 0;
-    for (const struct promise *promise = dataset->promises; promise; promise = promise->next)
-        count++;
+    size_t count = promises_count(list);
     struct codec codec = codec_writer(out);
     CODEC_VALUE(&codec, count);
-    for (const struct promise *promise = dataset->promises; promise; promise = promise->next)
-        encode_one(promise, values, &budget, &codec);
+    for (const struct promise *promise = list; promise; promise = promise->next)
+        encode_promise(promise, with_values, &max_bytes, &codec);
     codec_align(&codec);
 }
 
-void promises_encode(const struct dataset *dataset, bool values, struct buffer *out)
+void promises_free(struct promise *list)
 {
-    encode_all(dataset, values, SIZE_MAX, out);
-}
-
-void promises_sketch(const struct dataset *dataset, size_t budget, struct buffer *out)
-{
-    encode_all(dataset, !outcome_to_show(dataset)->code, budget, out);
-}
-
-void promises_free(struct dataset *dataset)
-{
-    while (dataset->promises) {
-        struct promise *promise = dataset->promises;
-        dataset->promises = promise->next;
-        forget_value(promise);
-        free(promise);
+    promises_drop_values(list);
+    for (struct promise *next; list; list = next) {
+        next = list->next;
+        free(list);
     }
 }

@@ -1,41 +1,53 @@
 /* Metrics that the aggregator cannot compute itself, such as Python functions. A rank promises one,
  * and some client later publishes its value. Those who wait for the dataset wait for that too.
- * Everything here needs the aggregator's lock. */
+ * A dataset has a list of them, in the order in which they were made, under its job's lock. */
 #ifndef SERVER_DATASET_PROMISES_H
 #define SERVER_DATASET_PROMISES_H
 
-#include "common/wire/protocol.h"
+#include "server/dataset/participant.h"
 
-struct dataset;
-struct promise;
+struct promise {
+    struct promise *next;
+    char name[MAX_NAME_BYTES + 1];
+    uint32_t rank;
+    const struct participant *owner; /* NULL once its rank has gone */
+    struct buffer value;             /* an encoded metric; empty until it is published */
+    struct buffer abridged_value;    /* the same, cut down to what is quick to copy */
+};
 
-/* Rank 0's promise replaces another's. Otherwise the first stands, while its rank is there. */
-int promise_make(struct dataset *dataset, const char *name, uint32_t rank, const void *owner,
-                 struct muster_error *error);
+/* One that is in no list, and has no value. Returns NULL if there is no memory. */
+struct promise *promise_new(const char *name, uint32_t rank, const struct participant *owner);
 
-/* The first value for each version of the dataset stands. */
-int promise_publish(struct dataset *dataset, struct muster_metric *metric,
-                    struct muster_error *error);
+/* Encodes the metric as the promise's value. */
+int promise_set_value(struct promise *promise, const struct muster_metric *metric,
+                      struct muster_error *error);
 
-bool promises_include(struct dataset *dataset, const char *name);
+/* Returns NULL if there is none of that name. */
+struct promise *promises_find(struct promise *list, const char *name);
 
-/* The owner has gone, so what it has not published fails. */
-void promises_fail_unpublished(struct dataset *dataset, const void *owner);
+size_t promises_count(const struct promise *list);
 
-/* The rows have changed, so the values no longer hold. */
-void promises_reset(struct dataset *dataset);
+/* Takes over the promise. It replaces the one of its name, or else goes at the end. */
+void promises_put(struct promise **list, struct promise *promise);
 
-/* The name of one that is still to come, or NULL. */
-const char *promises_outstanding(const struct dataset *dataset);
+bool promises_have_owner(const struct promise *list, const struct participant *owner);
 
-/* Appends the list of metrics that follows a summary. Without `values`, all count as pending. */
-void promises_encode(const struct dataset *dataset, bool values, struct buffer *out);
+/* Fails each metric that this rank promised and did not publish. */
+void promises_fail_unpublished(struct promise *list, const struct participant *owner);
 
-/* The same for a look at a dataset that has an outcome. That must be quick, so a value that is
- * larger than what is left of `budget` loses its JSON, and its other values unless they are few. It
- * is given a note that says so. */
-void promises_sketch(const struct dataset *dataset, size_t budget, struct buffer *out);
+/* Drops the published values, for when the dataset's rows have changed. */
+void promises_drop_values(struct promise *list);
 
-void promises_free(struct dataset *dataset);
+/* The name of a promise that has an owner and no value yet, or NULL. */
+const char *promises_outstanding(const struct promise *list);
+
+/* Appends the list of metrics that follows a summary in a reply. Without `with_values`, all count
+ * as still to come. Once the values have used up `max_bytes`, the rest are abridged: each loses its
+ * JSON, and its other values unless they are few, and gets a note that says so. */
+void promises_encode(const struct promise *list, bool with_values, size_t max_bytes,
+                     struct buffer *out);
+
+/* Accepts NULL, and a promise that is in no list. */
+void promises_free(struct promise *list);
 
 #endif

@@ -4,53 +4,38 @@
 #define SERVER_DATASET_RESULT_H
 
 #include "common/table/table.h"
-#include "server/dataset/dataset.h"
-
-/* What a result says, apart from its rows. */
-struct result_summary {
-    _Atomic size_t references;
-    struct buffer encoded; /* the summary, and then its metrics */
-    size_t summary_size;
-    double assembly_seconds, metric_seconds; /* for the stats alone */
-    int code;                                /* why it is not complete, or 0 */
-    char problem[];                          /* the same, for a person */
-};
+#include "server/dataset/unfinished_ranks.h"
 
 struct result {
     _Atomic size_t references;
 
-    /* Taken from the dataset, under the lock. */
-    struct dataset *dataset; /* outside the lock, only for the members that never change */
+    /* The snapshot. */
+    struct dataset_spec *spec;
     struct store *store;
     uint64_t rows_digest;
-    struct buffer metrics;
-    size_t metric_count;
+    struct metric_list metrics;
     int64_t expected_rows;
     struct unfinished_ranks unfinished;
 
+    /* Made by result_build. */
     struct table table;
-    struct result_summary *outcome;
+    struct result_summary *summary;
 };
 
-/* Call with the aggregator's lock held, and the rows in the store. A result of only the kept rows
- * has no metrics, and lacks nothing. Returns NULL if there is no memory. */
+/* Notes what a dataset has now, for result_build. It needs the job's lock and rows that are in
+ * memory, and takes the rows lock. A result of only the resumed rows has no metrics, and counts as
+ * complete. Returns NULL if there is no memory. */
 struct result *result_snapshot(struct dataset *dataset, bool only_resumed);
 
-/* The slow part, for the pool. It takes no lock. */
+/* Assembles the snapshot's rows, checks them and computes their metrics. It takes no lock. */
 int result_build(struct result *result, struct pool *pool, struct muster_error *error);
 
-/* Appends the encoded outcomes of any metrics, given as a dataset holds them, on a result that is
- * built. It takes no lock. */
-int result_score(const struct result *result, const uint8_t *metrics, size_t count,
-                 struct pool *pool, struct buffer *out, struct muster_error *error);
+/* Computes metrics on a result that is built, and appends them as a reply has them. */
+int result_score(const struct result *result, const struct metric_list *metrics, struct pool *pool,
+                 struct buffer *out, struct muster_error *error);
 
-/* With nothing encoded yet. Returns NULL if there is no memory. */
-struct result_summary *result_summary_new(int code, const char *problem);
-
-/* All four accept NULL, and take no lock. */
+/* These two accept NULL, and take no lock. The last reference frees it after any unlock. */
 struct result *result_reference(struct result *result);
 void result_unreference(struct result *result);
-struct result_summary *result_summary_reference(struct result_summary *outcome);
-void result_summary_unreference(struct result_summary *outcome);
 
 #endif

@@ -1,24 +1,25 @@
-/* Says which ranks a dataset lacks, and why. */
+#include "server/dataset/unfinished_ranks.h"
+
 #include <inttypes.h>
 
 #include "common/base/text.h"
-#include "server/dataset/dataset.h"
 
 enum { DESCRIBED_LOSSES = 3 };
 
-/* Where a rank stands that has neither finished nor been lost with the dataset open. */
-enum standing {
+/* The status of a rank that has neither finished nor been lost with the dataset open. */
+enum rank_status {
     NEVER_CONNECTED,
     GONE,
     SUPERSEDED,
-    FIRST_HOPEFUL,
-    PUSHING = FIRST_HOPEFUL,
+    FIRST_THAT_MAY_FINISH,
+    PUSHING = FIRST_THAT_MAY_FINISH,
     NOT_OPENED,
     NOT_CONNECTED,
-    STANDINGS,
+    RANK_STATUSES,
 };
 
-static const char *const phrases[STANDINGS][2] = {
+/* For one rank, and for several. */
+static const char *const phrases[RANK_STATUSES][2] = {
     [NEVER_CONNECTED] = {"did not connect within the join timeout",
                          "did not connect within the join timeout"},
     [GONE] = {"ended without opening it", "ended without opening it"},
@@ -32,7 +33,7 @@ static const char *const phrases[STANDINGS][2] = {
 int64_t rank_join_deadline(const struct dataset *dataset, uint32_t rank)
 {
     const struct rank_slot *slot = &dataset->launch->slots[rank];
-    if (dataset->launch->superseded || dataset->damage)
+    if (dataset->launch->superseded || dataset->rows.damage)
         return INT64_MIN;
     if (slot->sessions)
         return NEVER;
@@ -40,25 +41,44 @@ int64_t rank_join_deadline(const struct dataset *dataset, uint32_t rank)
         return INT64_MIN;
     /* A process that has closed its worker may be about to connect again. */
     if (slot->taken)
-        return MAX(slot->left_at, dataset->opened_at) + dataset->aggregator->lease_ms;
-    return dataset->opened_at + dataset->join_timeout_ms;
+        return MAX(slot->left_at, dataset->spec->opened_at) + dataset->job->lease_ms;
+    return dataset->spec->opened_at + dataset->spec->join_timeout_ms;
 }
 
-static enum standing standing_of_absent(const struct dataset *dataset, uint32_t rank)
+uint32_t count_overdue_ranks(const struct dataset *dataset, int64_t now, int64_t *next_deadline)
+{
+    const struct dataset_members *members = &dataset->members;
+    uint32_t overdue = 0;
+    int64_t next = NEVER;
+    for (uint32_t rank = 0;
+         members->joined < dataset->spec->ranks && rank < dataset->spec->world_size; rank++) {
+        int64_t deadline = members->participants[rank] ? NEVER : rank_join_deadline(dataset, rank);
+        if (deadline <= now)
+            overdue++;
+        else
+            next = MIN(next, deadline);
+    }
+    if (next_deadline)
+        *next_deadline = next;
+    return overdue;
+}
+
+static enum rank_status absent_rank_status(const struct dataset *dataset, uint32_t rank)
 {
     const struct rank_slot *slot = &dataset->launch->slots[rank];
     if (dataset->launch->superseded)
         return SUPERSEDED;
-    if (rank_join_deadline(dataset, rank) > dataset->reviewed_at)
+    if (rank_join_deadline(dataset, rank) > dataset->members.overdue_as_of)
         return slot->taken ? NOT_OPENED : NOT_CONNECTED;
     return slot->taken ? GONE : NEVER_CONNECTED;
 }
 
 const char *rank_describe_absence(const struct dataset *dataset, uint32_t rank)
 {
-    return phrases[standing_of_absent(dataset, rank)][0];
+    return phrases[absent_rank_status(dataset, rank)][0];
 }
 
+/* Appends "rank 3 ONE" or "ranks 3 and 5 SEVERAL", if there are any. */
 static void describe_group(struct buffer *text, const struct buffer *ranks, const char *one,
                            const char *several)
 {
@@ -71,60 +91,65 @@ static void describe_group(struct buffer *text, const struct buffer *ranks, cons
     buffer_printf(text, " %s", count == 1 ? one : several);
 }
 
-static void describe_terms(struct buffer *text, const struct dataset *dataset)
+/* Appends what the `ranks` option has to do with it, and the cure. */
+static void describe_ranks_option(struct buffer *text, const struct dataset *dataset)
 {
-    if (dataset->extra_rank >= 0) {
+    if (dataset->members.extra_rank >= 0) {
         buffer_separate(text, "; ");
         buffer_printf(text, "rank %" PRId64 " opened it too, one more than ranks=%u allows",
-                      dataset->extra_rank, dataset->ranks);
+                      dataset->members.extra_rank, dataset->spec->ranks);
     }
-    if (dataset->joined < dataset->ranks && dataset->ranks < dataset->launch->world_size)
-        buffer_printf(text, " (it needs %u more of these)", dataset->ranks - dataset->joined);
-    if (dataset->joined < dataset->ranks && !dataset->lost && !dataset->launch->superseded)
-        buffer_printf(text, "; if only %u rank%s should open it, pass ranks=%u", dataset->joined,
-                      plural(dataset->joined), dataset->joined);
+    if (dataset->members.joined < dataset->spec->ranks &&
+        dataset->spec->ranks < dataset->spec->world_size)
+        buffer_printf(text, " (it needs %u more of these)",
+                      dataset->spec->ranks - dataset->members.joined);
+    if (dataset->members.joined < dataset->spec->ranks && !dataset->members.lost &&
+        !dataset->launch->superseded)
+        buffer_printf(text, "; if only %u rank%s should open it, pass ranks=%u",
+                      dataset->members.joined, plural(dataset->members.joined),
+                      dataset->members.joined);
 }
 
-bool unfinished_ranks_take(struct unfinished_ranks *unfinished, const struct dataset *dataset)
+bool unfinished_ranks_list(struct unfinished_ranks *unfinished, const struct dataset *dataset)
 {
     /* What the journal no longer says of the ranks cannot be told from what never happened. */
-    if (dataset->damage) {
-        buffer_printf(&unfinished->text, "its journal is damaged: %s", dataset->damage);
+    if (dataset->rows.damage) {
+        buffer_printf(&unfinished->text, "its journal is damaged: %s", dataset->rows.damage);
         return !unfinished->text.failed;
     }
-    struct buffer groups[STANDINGS] = {0};
+    struct buffer groups[RANK_STATUSES] = {0};
     struct buffer other_losses = {0};
     size_t losses = 0;
-    for (int64_t rank = 0; rank < dataset->launch->world_size; rank++) {
-        const struct participant *participant = dataset->participants[rank];
+    for (int64_t rank = 0; rank < dataset->spec->world_size; rank++) {
+        const struct participant *participant = dataset->members.participants[rank];
         if (participant ? participant->state == PARTICIPANT_FINISHED
-                        : dataset->joined == dataset->ranks)
+                        : dataset->members.joined == dataset->spec->ranks)
             continue;
-        bool hopeful = false;
+        bool may_finish = false;
         if (!participant || participant->state == PARTICIPANT_OPEN) {
-            enum standing standing =
-                participant ? PUSHING : standing_of_absent(dataset, (uint32_t)rank);
-            buffer_append(&groups[standing], &rank, sizeof rank);
-            hopeful = standing >= FIRST_HOPEFUL;
+            enum rank_status status =
+                participant ? PUSHING : absent_rank_status(dataset, (uint32_t)rank);
+            buffer_append(&groups[status], &rank, sizeof rank);
+            may_finish = status >= FIRST_THAT_MAY_FINISH;
         } else if (losses++ < DESCRIBED_LOSSES) {
             buffer_separate(&unfinished->text, "; ");
             buffer_printf(&unfinished->text, "rank %" PRId64 " %s", rank,
-                          participant->loss_reason ? participant->loss_reason : "was lost");
+                          participant_loss_reason(participant));
         } else {
             buffer_append(&other_losses, &rank, sizeof rank);
         }
-        buffer_append(hopeful ? &unfinished->pending : &unfinished->missing, &rank, sizeof rank);
+        buffer_append(may_finish ? &unfinished->pending : &unfinished->missing, &rank, sizeof rank);
     }
 
     bool failed = other_losses.failed;
     describe_group(&unfinished->text, &other_losses, "was lost too", "were lost too");
     buffer_free(&other_losses);
-    for (size_t i = 0; i < STANDINGS; i++) {
+    for (size_t i = 0; i < RANK_STATUSES; i++) {
         describe_group(&unfinished->text, &groups[i], phrases[i][0], phrases[i][1]);
         failed |= groups[i].failed;
         buffer_free(&groups[i]);
     }
-    describe_terms(&unfinished->text, dataset);
+    describe_ranks_option(&unfinished->text, dataset);
     return !failed && !unfinished->text.failed && !unfinished->missing.failed &&
            !unfinished->pending.failed;
 }

@@ -1,2 +1,3 @@
 muster_layer(USES server/dataset
-  SOURCES aggregator.c handles.c open.c retention.c session.c)
+  SOURCES aggregator.c dataset_events.c dataset_index.c handle.c job_lock.c login.c open.c
+          registry.c retention.c session.c tick.c)

@@ -1,27 +1,26 @@
-/* What is let go of, and when. Only a closed dataset ever is, and not while a metric that was
- * promised for it is still to come. Everything here needs the aggregator's lock. */
+/* When a job's datasets leave memory, and when they are removed. Only one for which dataset_is_idle
+ * holds ever is. Everything here needs the job's lock. */
 #ifndef SERVER_JOB_RETENTION_H
 #define SERVER_JOB_RETENTION_H
 
-#include "server/dataset/dataset.h"
+#include "server/job/dataset_index.h"
 
-/* Takes out of memory the rows of all but the last few datasets of each name. Without a journal
- * they are then gone, and their results stay. Returns when to call again. */
-int64_t retention_trim(struct job *job, int64_t now);
+/* Takes out of memory the rows of all but the last few datasets of one name. Without a journal they
+ * are then gone, and only their summaries stay. Rows that were loaded from the journal stay until
+ * `now` has reached their `loaded_until`. */
+void retention_evict(struct dataset_group *name_group, int64_t now);
 
-/* Also removes the datasets and jobs whose time is up. Returns when to call again. */
-int64_t retention_tick(struct aggregator *aggregator, int64_t now);
+/* Sets a dataset's `closed_at` and `loaded_until`, which only the tick knows the time for. */
+void retention_note_times(struct dataset_entry *entry, int64_t now);
 
-/* Removes the datasets that match, with their files. */
-struct muster_removal retention_remove(struct job *job, const struct attach_request *request);
+/* Removes the datasets that --retain has no more time for. Returns when the next will be due. */
+int64_t retention_remove_old(struct job *job, int64_t now);
 
-/* Fails unless the job may have another dataset. One that has only its result left makes way. */
+/* Removes the datasets that match, with their files. `remover` is for the log and for errors. */
+struct muster_removal retention_remove(struct job *job, const struct attach_request *request,
+                                       const char *remover);
+
+/* Fails unless the job may have another dataset. One that has only its summary left makes way. */
 int retention_make_room(struct job *job, struct muster_error *error);
-
-/* Fails if the rows are gone, and names the setting. */
-int retention_check_rows(const struct dataset *dataset, struct muster_error *error);
-
-/* Whether any of its datasets has rows in that file of the journal. */
-bool job_needs_rows(const struct job *job, uint64_t file);
 
 #endif

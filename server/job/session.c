@@ -1,131 +1,76 @@
 #include "server/job/session.h"
 
-#include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <utlist.h>
 
-#include "common/base/text.h"
-#include "server/base/log.h"
-
-static int check_hello(const struct hello *hello, struct muster_error *error)
-{
-    if (hello->launch[0])
-        TRY(text_check_name(hello->launch, "a launch's name", error));
-    if (hello->process_age_ms < 0)
-        return FAIL(error, MUSTER_E_PROTOCOL, "malformed login: the process's age is negative");
-    if (!hello->reader && (hello->world_size > MAX_WORLD_SIZE || hello->rank >= hello->world_size))
-        return FAIL(error, MUSTER_E_INVALID,
-                    "rank %u of %u is impossible; a world may have up to %d ranks", hello->rank,
-                    hello->world_size, MAX_WORLD_SIZE);
-    return 0;
-}
-
-int session_describe_expiry(const struct aggregator *aggregator, struct muster_error *error)
-{
-    return FAIL(error, MUSTER_E_DISCONNECTED,
-                "it heard nothing from this worker for a lease of %g s, and gave it up; if such "
-                "pauses are normal, raise --lease",
-                seconds_of(aggregator->lease_ms));
-}
-
-static int refuse_forgotten(const struct aggregator *aggregator, const struct hello *hello,
-                            struct muster_error *error)
-{
-    if (nonce_equal(&hello->aggregator, &aggregator->identity))
-        return session_describe_expiry(aggregator, error);
-    if (aggregator->journal)
-        return FAIL(error, MUSTER_E_DISCONNECTED,
-                    "the aggregator has restarted, and its journal has lost this worker or some of "
-                    "its rows; run the job again, with resume to keep the rest");
-    return FAIL(error, MUSTER_E_DISCONNECTED,
-                "the aggregator has restarted, and has lost the rows that this worker pushed; run "
-                "the job again, and give the aggregator a --data-dir to prevent this");
-}
+#include "server/job/dataset_events.h"
+#include "server/job/handle.h"
+#include "server/journal/optional_record.h"
 
 struct session *session_new(struct job *job, const struct session_record *record)
 {
     struct session *session = malloc(sizeof *session);
-    struct worker_info *worker = worker_info_new(record->rank, record->pid, record->host);
-    if (!session || !worker) {
-        free(session);
-        free(worker);
+    if (!session)
         return NULL;
-    }
-    *session = (struct session){.next = job->sessions,
-                                .aggregator = job->aggregator,
-                                .job = job,
+    *session = (struct session){.job = job,
                                 .identity = record->identity,
                                 .process = record->process,
                                 .rank = record->rank,
-                                .worker = worker};
-    job->sessions = session;
-    job->session_count++;
+                                .worker = worker_info_new(record->rank, record->pid, record->host)};
+    if (session->worker)
+        HASH_ADD(hh, job->sessions, identity, sizeof session->identity, session);
+    if (!HASH_WAS_ADDED(session)) {
+        worker_info_assign(&session->worker, NULL);
+        free(session);
+        return NULL;
+    }
+    DL_APPEND(job->detached, session);
     job->idle_since = NEVER;
     return session;
 }
 
-static void log_worker(const struct session *session, enum log_level level, const char *event,
-                       const char *what)
+struct session *job_find_session(const struct job *job, const struct nonce *identity)
 {
-    const struct worker_info *worker = session->worker;
-    if (session->launch)
-        log_about(level,
-                  log_with_rank((struct log_topic){event, session->job->name}, session->rank),
-                  "rank %u (pid %u on %s) %s", session->rank, worker->pid, worker->host, what);
+    struct session *session;
+    HASH_FIND(hh, job->sessions, identity, sizeof *identity, session);
+    return session;
 }
 
-static int begin_session(struct job *job, const struct hello *hello, int64_t now,
-                         struct session **out, struct muster_error *error)
+void session_attach(struct session *session, struct waker *waker, int64_t now)
 {
-    uint64_t quota = job->aggregator->policy.job_connections;
-    if (quota && job->session_count >= quota)
-        return FAIL(error, MUSTER_E_LIMIT,
-                    "job \"%s\" has its quota of %" PRIu64
-                    " workers and readers; close some, or raise --job-connections",
-                    job->name, quota);
-    struct buffer host = {0};
-    text_escape(&host, hello->host, strlen(hello->host), HOST_BYTES - 8);
-    struct session_record record = {.identity = hello->session,
-                                    .process = hello->process,
-                                    .rank = hello->rank,
-                                    .pid = hello->pid,
-                                    .host = buffer_text(&host)};
-    struct session *session = session_new(job, &record);
-    buffer_free(&host);
-    if (!session)
-        return FAIL_MEMORY(error);
-
-    int status = hello->reader ? 0 : launch_admit(job, hello, now, &session->launch, error);
-    if (status != 0) {
-        session_free(session);
-        return status;
-    }
-    if (session->launch)
-        worker_info_assign(&session->launch->slots[session->rank].worker, session->worker);
-    log_worker(session, LOG_DEBUG, "worker_joined", "joined");
-    record_session(session);
-    aggregator_wake(job->aggregator);
-    *out = session;
-    return 0;
+    DL_DELETE(session->job->detached, session);
+    session->waker = waker;
+    session->worker->contact_at = session->heard_at = now;
+    session->worker->status.presence = WORKER_CONNECTED;
 }
 
 void session_detach(struct session *session, int64_t now)
 {
+    DL_APPEND(session->job->detached, session);
     session->waker = NULL;
-    session->evicted = false;
-    session->waiting = false;
+    session->must_disconnect = false;
     session->detached_at = now;
-    session->worker->presence = WORKER_DISCONNECTED;
-    aggregator_wake(session->aggregator);
+    session->worker->status.presence = WORKER_DISCONNECTED;
+    waker_wake(session->job->aggregator->ticker);
 }
 
-static void lose_open_participants(struct session *session, int loss_code, const char *loss_reason)
+void session_log(const struct session *session, enum log_level level, const char *event,
+                 const char *what)
 {
-    for (size_t i = 0; i < session->handle_count; i++) {
-        struct handle *handle = &session->handles[i];
+    const struct worker_status *worker = &session->worker->status;
+    if (session->launch)
+        log_about(
+            level,
+            log_with_rank((struct log_topic){event, session->job->context.name}, session->rank),
+            "rank %u (pid %u on %s) %s", session->rank, worker->pid, worker->host, what);
+}
+
+static void lose_open_datasets(struct session *session, int code, const char *reason)
+{
+    for (const struct handle *handle = session->handles; handle; handle = handle_next(handle)) {
         if (handle->participant && handle->participant->state == PARTICIPANT_OPEN) {
-            dataset_lose(handle->dataset, handle->participant, loss_code, loss_reason);
-            session->gave_up = true;
+            entry_lose_participant(handle->entry, handle->participant, code, reason);
+            session->left_unfinished = true;
         }
     }
 }
@@ -135,44 +80,52 @@ void session_supersede(struct session *session, const char *successor)
     if (session->superseded_by)
         return;
     session->superseded_by = successor;
-    char loss_reason[128];
-    snprintf(loss_reason, sizeof loss_reason, "was replaced by %s", successor);
-    lose_open_participants(session, MUSTER_E_SUPERSEDED, loss_reason);
+    char reason[128];
+    snprintf(reason, sizeof reason, "was replaced by %s", successor);
+    lose_open_datasets(session, MUSTER_E_SUPERSEDED, reason);
 }
 
-/* `lost_at` is NEVER for a worker that said goodbye. */
-static void end(struct session *session, const char *what, int64_t lost_at, int64_t now)
+void session_free(struct session *session)
 {
-    struct muster_error loss_reason;
-    error_set(&loss_reason, 0, "(pid %u on %s) %s", session->worker->pid, session->worker->host,
-              what);
-    if (lost_at == NEVER)
-        log_worker(session, LOG_DEBUG, "worker_left", "left");
+    struct job *job = session->job;
+    session_drop_handles(session);
+    HASH_DEL(job->sessions, session);
+    if (!session->waker)
+        DL_DELETE(job->detached, session);
+    worker_info_assign(&session->worker, NULL);
+    free(session);
+}
+
+/* `what` follows the worker's name. `lost_at` is NEVER for a worker that said goodbye. */
+static void end_session(struct session *session, const char *what, int64_t lost_at, int64_t now)
+{
+    struct job *job = session->job;
+    struct worker_status *worker = &session->worker->status;
+    bool is_lost = lost_at != NEVER;
+    if (is_lost)
+        session_log(session, LOG_INFO, "worker_lost", what);
     else
-        log_worker(session, LOG_INFO, "worker_lost", what);
-    session->worker->presence = lost_at == NEVER ? WORKER_LEFT : WORKER_LOST;
-    session->aggregator->stats.workers_lost += session->launch && lost_at != NEVER;
-    session->waiting = false;
-    lose_open_participants(session, 0, loss_reason.message);
-    struct launch *launch = session->launch;
-    if (launch && !session->superseded_by) {
-        struct rank_slot *slot = &launch->slots[session->rank];
-        slot->sessions--;
-        slot->left_at = now;
-        if (lost_at != NEVER || session->gave_up) {
-            slot->lost = true;
-            launch->first_loss_at = MIN(launch->first_loss_at, MIN(lost_at, now));
-            record_rank_slot(launch, session->rank);
-        }
-    }
-    aggregator_wake(session->aggregator);
-    journal_discard(&session->log);
+        session_log(session, LOG_DEBUG, "worker_left", "left");
+    worker->presence = is_lost ? WORKER_LOST : WORKER_LEFT;
+    if (is_lost && session->launch)
+        counter_add(&job->context.counters->workers_lost, 1);
+
+    struct muster_error reason;
+    error_set(&reason, 0, "(pid %u on %s) %s", worker->pid, worker->host, what);
+    lose_open_datasets(session, 0, reason.message);
+    if (session->launch && !session->superseded_by)
+        launch_leave(session->launch, session->rank,
+                     !is_lost && session->left_unfinished ? now : lost_at, now);
+    /* The record keeps a restart from reviving the session while its file awaits removal. */
+    optional_record_append(&session->log, RECORD_END, "", 0);
+    journal_discard(&session->log, REMOVE_IN_BACKGROUND);
+    waker_wake(job->aggregator->ticker);
     session_free(session);
 }
 
 void session_leave(struct session *session, int64_t now)
 {
-    end(session, "exited without finishing", NEVER, now);
+    end_session(session, "exited without finishing", NEVER, now);
 }
 
 void session_expire(struct session *session, int64_t now)
@@ -180,67 +133,27 @@ void session_expire(struct session *session, int64_t now)
     char what[128];
     snprintf(what, sizeof what, "%s for a lease of %g s",
              session->waker ? "was silent" : "lost its connection and stayed away",
-             seconds_of(session->aggregator->lease_ms));
-    end(session, what, session->waker ? session->heard_at : session->detached_at, now);
+             seconds_of(session->job->context.lease_ms));
+    end_session(session, what, session->waker ? session->heard_at : session->detached_at, now);
 }
 
-void session_expel(struct session *session, const char *offence, int64_t now)
+void session_expel(struct session *session, const char *reason, int64_t now)
 {
-    struct muster_error what;
-    error_set(&what, 0, "broke the protocol: %s", offence);
-    end(session, what.message, now, now);
+    end_session(session, reason, now, now);
 }
 
-int session_attach(struct aggregator *aggregator, const struct hello *hello, struct waker *waker,
-                   int64_t now, struct session **out, struct muster_error *error)
+int fail_lease_ended(const struct aggregator *aggregator, struct muster_error *error)
 {
-    char job_name[MAX_JOB_NAME_BYTES + 1];
-    TRY(token_verify(&aggregator->secret, hello->token, job_name, error));
-    if (!job_name[0])
-        return FAIL(error, MUSTER_E_DENIED,
-                    "the admin token is only for watching; give workers one from `muster token "
-                    "JOB`");
-    TRY(check_hello(hello, error));
-    struct job *job = aggregator_job(aggregator, job_name);
-    if (!job)
-        return FAIL_MEMORY(error);
-
-    struct session *session = job->sessions;
-    while (session && !nonce_equal(&session->identity, &hello->session))
-        session = session->next;
-    if (!session && !nonce_equal(&hello->aggregator, &(struct nonce){{0}}))
-        return refuse_forgotten(aggregator, hello, error);
-    if (session && !session->waker && hello->stored > session->stored) {
-        end(session, "had acknowledged rows that the journal has lost", now, now);
-        return refuse_forgotten(aggregator, hello, error);
-    }
-    *out = NULL;
-    if (!session && aggregator->draining && !job->sessions)
-        return 0;
-    if (!session)
-        TRY(begin_session(job, hello, now, &session, error));
-
-    *out = session->waker ? NULL : session;
-    if (session->waker) {
-        session->evicted = true;
-        session->waker->wake(session->waker);
-    } else {
-        session->waker = waker;
-        session->heard_at = session->worker->contact_at = now;
-        session->worker->presence = WORKER_CONNECTED;
-    }
-    return 0;
+    return FAIL(error, MUSTER_E_DISCONNECTED,
+                "it heard nothing from this worker for a lease of %g s, and gave it up; if such "
+                "pauses are normal, raise --lease",
+                seconds_of(aggregator->lease_ms));
 }
 
-void session_free(struct session *session)
+void session_count_traffic(struct session *session, struct traffic traffic, int64_t now)
 {
-    struct session **at = &session->job->sessions;
-    while (*at != session)
-        at = &(*at)->next;
-    *at = session->next;
-    session->job->session_count--;
-    session_drop_push(session);
-    session_free_handles(session);
-    worker_info_assign(&session->worker, NULL);
-    free(session);
+    traffic_meter_add(&session->worker->traffic, traffic, now);
+    traffic_meter_add(&session->job->traffic, traffic, now);
+    traffic_meter_add(&session->job->aggregator->traffic, traffic, now);
+    session->worker->contact_at = now;
 }

@@ -50,9 +50,10 @@ void dataset_record_codec(struct codec *codec, struct dataset_record *record)
     CODEC_VALUE(codec, record->generation);
     CODEC_VALUE(codec, record->opened_at);
     CODEC_VALUE(codec, record->leader);
-    open_options_codec(codec, &record->terms);
+    open_options_codec(codec, &record->options);
     codec->failed |= record->generation < 1 || record->generation == INT64_MAX ||
-                     record->terms.ranks == 0 || record->terms.ranks > record->launch.world_size;
+                     record->options.ranks == 0 ||
+                     record->options.ranks > record->launch.world_size;
 }
 
 void join_record_codec(struct codec *codec, struct join_record *record)

@@ -6,7 +6,6 @@
 #ifndef SERVER_JOURNAL_FORMAT_H
 #define SERVER_JOURNAL_FORMAT_H
 
-#include "common/table/chunk.h"
 #include "common/wire/protocol.h"
 
 enum record_type {
@@ -19,6 +18,7 @@ enum record_type {
     RECORD_HANDLE,       /* struct handle_record */
     RECORD_RELEASE,      /* struct release_record */
     RECORD_DISCARD,      /* struct frame_record */
+    RECORD_END,          /* no body: the session has ended, and its file is about to be removed */
 
     /* In a dataset's. The first is also its label. */
     RECORD_DATASET = 32, /* struct dataset_record */
@@ -27,12 +27,20 @@ enum record_type {
     RECORD_FRAME,        /* struct frame_record */
     RECORD_EXPECT,       /* struct event_record: `number` rows */
     RECORD_FINISH,       /* struct event_record */
-    RECORD_LOSS, /* struct event_record: `number` is the loss_code, and `text` the loss_reason */
-    RECORD_EXTRA_RANK, /* struct event_record */
-    RECORD_PROMISE,    /* struct event_record: `text` names the metric */
-    RECORD_PUBLISH,    /* struct muster_metric */
-    RECORD_CLOSED,     /* struct event_record: `number` is the time */
-    RECORD_SUMMARY,    /* struct summary_record */
+    RECORD_LOSS,         /* struct event_record: `number` is the status, and `text` the reason */
+    RECORD_EXTRA_RANK,   /* struct event_record */
+    RECORD_PROMISE,      /* struct event_record: `text` names the metric */
+    RECORD_PUBLISH,      /* struct muster_metric */
+    RECORD_CLOSED,       /* struct event_record: `number` is the time */
+    RECORD_SUMMARY,      /* struct summary_record */
+};
+
+/* Where a batch lies in the journal. */
+struct extent {
+    uint64_t file; /* the number of a file of rows */
+    uint64_t offset;
+    uint64_t size;
+    uint64_t checksum;
 };
 
 struct launch_record {
@@ -65,8 +73,8 @@ struct handle_record {
     uint64_t rows_digest;
 };
 
-/* What a handle's dataset has of the session's stream. It is said again when the handle is
- * released, since the dataset may then be removed. */
+/* How many bytes of a session's stream went to one dataset, and where the last of them ends. A
+ * RELEASE repeats it, since the dataset's own file may then be removed. */
 struct stream_share {
     uint64_t size;
     uint64_t end;
@@ -92,7 +100,7 @@ struct dataset_record {
     int64_t generation;
     int64_t opened_at;
     uint32_t leader;
-    struct open_request terms;
+    struct open_request options;
 };
 
 struct resumed_record {

@@ -5,6 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/base/lock.h"
+
+/* Past this many, a descriptor is closed under the lock, so that they cannot run out. */
+enum { MAX_QUEUED_CLOSES = 64 };
+
 static const char *const suffixes[FILE_KINDS] = {
     [FILE_ROWS] = "rows",     [FILE_DATASET] = "dataset", [FILE_LABEL] = "label",
     [FILE_LAUNCH] = "launch", [FILE_SESSION] = "session",
@@ -12,16 +17,14 @@ static const char *const suffixes[FILE_KINDS] = {
 
 void journal_init(struct journal *journal, struct disk *disk, enum sync_mode mode)
 {
-    *journal = (struct journal){.disk = disk, .mode = mode, .list_changed = true, .round = 1};
-    pthread_mutex_init(&journal->sync_lock, NULL);
-    pthread_mutex_init(&journal->lock, NULL);
+    *journal = (struct journal){.disk = disk, .mode = mode, .directory_changed = true, .round = 1};
+    pthread_mutex_init(&journal->mutex, NULL);
 }
 
 void journal_free(struct journal *journal)
 {
     buffer_free(&journal->unsynced);
-    pthread_mutex_destroy(&journal->lock);
-    pthread_mutex_destroy(&journal->sync_lock);
+    pthread_mutex_destroy(&journal->mutex);
 }
 
 const char *journal_name(struct file_id id, char out[static FILE_NAME_BYTES])
@@ -30,12 +33,12 @@ const char *journal_name(struct file_id id, char out[static FILE_NAME_BYTES])
     return out;
 }
 
-static bool parse_name(const char *name, struct file_id *id)
+static bool parse_file_name(const char *name, struct file_id *id)
 {
-    char proper[FILE_NAME_BYTES];
+    char canonical[FILE_NAME_BYTES];
     id->number = strtoull(name, NULL, 10);
     for (id->kind = 0; id->kind < FILE_KINDS; id->kind++)
-        if (strcmp(name, journal_name(*id, proper)) == 0)
+        if (strcmp(name, journal_name(*id, canonical)) == 0)
             return true;
     return false;
 }
@@ -46,7 +49,7 @@ int journal_list(struct journal *journal, struct buffer *ids, struct muster_erro
     int status = journal->disk->list(journal->disk, &names, error);
     for (size_t at = 0; status == 0 && at < names.size; at += strlen((char *)names.data + at) + 1) {
         struct file_id id;
-        if (!parse_name((char *)names.data + at, &id))
+        if (!parse_file_name((char *)names.data + at, &id))
             continue;
         buffer_append(ids, &id, sizeof id);
         journal->last_number = id.number;
@@ -70,69 +73,79 @@ int journal_open(struct journal_file *file, struct muster_error *error)
     return 0;
 }
 
+static void close_descriptor(const struct journal_file *file)
+{
+    file->journal->disk->close(file->journal->disk, file->descriptor);
+}
+
+static void close_and_free_copy(void *copy)
+{
+    close_descriptor(copy);
+    free(copy);
+}
+
 void journal_close(struct journal_file *file)
 {
-    if (file->is_open)
-        file->journal->disk->close(file->journal->disk, file->descriptor);
-    file->is_open = false;
-}
-
-static void sync_file(struct journal *journal, struct file_id id)
-{
-    char name[FILE_NAME_BYTES];
-    journal->disk->sync(journal->disk, journal_name(id, name));
-}
-
-void journal_note(struct journal_file *file)
-{
-    struct journal *journal = file->journal;
-    if (!journal || journal->mode == SYNC_NEVER)
+    if (!file->is_open)
         return;
-    pthread_mutex_lock(&journal->lock);
-    journal->list_changed |= !file->noted_in;
-    if (file->noted_in != journal->round)
-        buffer_append(&journal->unsynced, &file->id, sizeof file->id);
-    bool noted = !journal->unsynced.failed;
-    if (noted)
-        file->noted_in = journal->round;
-    pthread_mutex_unlock(&journal->lock);
-    if (!noted)
-        sync_file(journal, file->id);
+    file->is_open = false;
+    bool queues = thread_holds_any_lock() && after_unlock_count() < MAX_QUEUED_CLOSES;
+    struct journal_file *copy = queues ? malloc(sizeof *copy) : NULL;
+    if (!copy) {
+        close_descriptor(file);
+        return;
+    }
+    *copy = (struct journal_file){file->journal, .descriptor = file->descriptor};
+    after_unlock(close_and_free_copy, copy);
 }
 
-void journal_remove(struct journal *journal, struct file_id id)
+static void remove_file_now(struct journal *journal, struct file_id id)
 {
     char name[FILE_NAME_BYTES];
     journal->disk->remove(journal->disk, journal_name(id, name));
-    pthread_mutex_lock(&journal->lock);
-    journal->list_changed = true;
-    pthread_mutex_unlock(&journal->lock);
+    pthread_mutex_lock(&journal->mutex);
+    journal->directory_changed = true;
+    pthread_mutex_unlock(&journal->mutex);
 }
 
-void journal_discard(struct journal_file *file)
+struct queued_removal {
+    struct task task;
+    struct journal *journal;
+    struct file_id id;
+};
+
+static void run_queued_removal(void *argument)
+{
+    struct queued_removal *removal = argument;
+    remove_file_now(removal->journal, removal->id);
+    free(removal);
+}
+
+static void run_removal_task(struct task *task)
+{
+    run_queued_removal(CONTAINER_OF(task, struct queued_removal, task));
+}
+
+void journal_remove(struct journal *journal, struct file_id id, enum removal_time when)
+{
+    struct queued_removal *removal = malloc(sizeof *removal);
+    if (!removal) {
+        remove_file_now(journal, id);
+        return;
+    }
+    *removal = (struct queued_removal){{.run = run_removal_task}, journal, id};
+    /* It is submitted under the caller's lock, so that a job's removals keep their order. */
+    if (when == REMOVE_IN_BACKGROUND)
+        pool_submit(journal->disk->cleanup_pool, &removal->task);
+    else
+        after_unlock(run_queued_removal, removal);
+}
+
+void journal_discard(struct journal_file *file, enum removal_time when)
 {
     if (!file->journal)
         return;
     journal_close(file);
-    journal_remove(file->journal, file->id);
+    journal_remove(file->journal, file->id, when);
     file->journal = NULL;
-}
-
-void journal_sync(struct journal *journal)
-{
-    pthread_mutex_lock(&journal->sync_lock);
-    pthread_mutex_lock(&journal->lock);
-    struct buffer unsynced = journal->unsynced;
-    bool list_changed = journal->list_changed;
-    journal->unsynced = (struct buffer){0};
-    journal->list_changed = false;
-    journal->round++;
-    pthread_mutex_unlock(&journal->lock);
-
-    for (size_t i = 0; i < unsynced.size / sizeof(struct file_id); i++)
-        sync_file(journal, ((const struct file_id *)unsynced.data)[i]);
-    if (list_changed)
-        journal->disk->sync(journal->disk, ".");
-    pthread_mutex_unlock(&journal->sync_lock);
-    buffer_free(&unsynced);
 }

@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "server/base/disk.h"
+#include "server/base/waker.h"
 
 enum file_kind { FILE_ROWS, FILE_DATASET, FILE_LABEL, FILE_LAUNCH, FILE_SESSION, FILE_KINDS };
 
@@ -16,59 +17,68 @@ struct file_id {
 
 enum sync_mode {
     SYNC_NEVER,
-    SYNC_PERIODIC, /* the owner calls journal_sync */
-    SYNC_ALWAYS
+    SYNC_PERIODIC, /* the owner calls journal_request_sync */
+    SYNC_ALWAYS    /* no answer is sent before what it tells of is synced */
 };
 
 enum { FILE_NAME_BYTES = 32 };
+
+struct sync_waiter;
 
 struct journal {
     struct disk *disk;
     enum sync_mode mode;
     _Atomic uint64_t last_number;
 
-    pthread_mutex_t sync_lock; /* held for a whole sync, so that a second caller waits for it */
-    pthread_mutex_t lock;      /* guards the rest, and each file's `noted_in` */
-    struct buffer unsynced;    /* struct file_id */
-    bool list_changed;
-    uint64_t round;
+    pthread_mutex_t mutex;  /* guards the rest, and each file's `unsynced_in` */
+    struct buffer unsynced; /* struct file_id */
+    bool directory_changed;
+    uint64_t round;        /* the number of the sync that will cover what is written now */
+    uint64_t synced_round; /* the last that has ended */
+    struct sync_waiter *waiters;
+    struct task sync_task;
+    bool sync_task_queued;
 };
 
-/* One thread at a time may use a file, but any may call journal_note. */
+/* One thread at a time may use a file, but any may call journal_mark_unsynced. */
 struct journal_file {
     struct journal *journal; /* NULL if nothing is to be written */
     struct file_id id;
     uint64_t size;
     bool is_open;
     int descriptor;
-    uint64_t noted_in; /* the round of syncing that it awaits */
+    uint64_t unsynced_in; /* the round of syncing that will cover its last write */
 };
 
 void journal_init(struct journal *journal, struct disk *disk, enum sync_mode mode);
+
+/* Call once the disk's pools are idle. */
 void journal_free(struct journal *journal);
 
 /* Appends the ids of the files that are there, by number. Call before any is made. */
 int journal_list(struct journal *journal, struct buffer *ids, struct muster_error *error);
 
+/* Writes the file's name to `out`, and returns that. */
 const char *journal_name(struct file_id id, char out[static FILE_NAME_BYTES]);
 
 /* A file that will be made when it is first opened. `journal` may be NULL. */
 struct journal_file journal_new_file(struct journal *journal, enum file_kind kind);
 
+/* Opens the file, unless it is open. */
 int journal_open(struct journal_file *file, struct muster_error *error);
 
-/* Gives back its descriptor. It can be opened again. */
+/* Closes the file's descriptor, once this thread holds no lock. It can be opened again at once. */
 void journal_close(struct journal_file *file);
 
-/* Call after a write, so that the next sync covers it. */
-void journal_note(struct journal_file *file);
+/* Who removes files. */
+enum removal_time {
+    REMOVE_IN_BACKGROUND, /* the disk's cleanup thread, after those that it was given before */
+    REMOVE_AFTER_UNLOCK,  /* this thread, once it holds no lock, and so before it answers anyone */
+};
 
-void journal_remove(struct journal *journal, struct file_id id);
+void journal_remove(struct journal *journal, struct file_id id, enum removal_time when);
 
-/* Removes the file, if there is one. Nothing more is written to it. */
-void journal_discard(struct journal_file *file);
-
-/* Returns once all that has been noted would outlive a power cut. */
-void journal_sync(struct journal *journal);
+/* Closes and removes the file, if there is one. Nothing more is written to it. */
+void journal_discard(struct journal_file *file, enum removal_time when);
 
 #endif

@@ -2,11 +2,8 @@
 
 #include <string.h>
 
-/* Inlined, so that the program needs no library for it at run time. */
-#ifndef __clang_analyzer__
-#define XXH_INLINE_ALL
-#endif
-#include <xxhash.h>
+#include "server/base/xxh3.h"
+#include "server/journal/sync.h"
 
 #define CHECKSUM_BLOCK_BYTES ((size_t)1 << 16)
 
@@ -20,7 +17,7 @@ uint64_t checksum_extend(struct running_checksum *running, const uint8_t *bytes,
     return XXH3_64bits_withSeed(bytes + running->size, size - running->size, running->value);
 }
 
-static uint64_t header_checksum(const struct record_header *header, uint64_t offset)
+static uint64_t checksum_of_header(const struct record_header *header, uint64_t offset)
 {
     return XXH3_64bits_withSeed(header, offsetof(struct record_header, checksum), offset);
 }
@@ -32,7 +29,7 @@ int record_append(struct journal_file *file, uint32_t type, const void *body, si
         return 0;
     TRY(journal_open(file, error));
     struct record_header header = {type, (uint32_t)size, XXH3_64bits(body, size)};
-    header.checksum = header_checksum(&header, file->size);
+    header.checksum = checksum_of_header(&header, file->size);
 
     size_t whole = sizeof header + align8(size);
     uint8_t small[SMALL_RECORD_BYTES];
@@ -48,7 +45,7 @@ int record_append(struct journal_file *file, uint32_t type, const void *body, si
     buffer_free(&large);
     TRY(status);
     file->size += whole;
-    journal_note(file);
+    journal_mark_unsynced(file);
     return 0;
 }
 
@@ -76,21 +73,21 @@ int record_reader_open(struct record_reader *reader, struct journal *journal, st
     return status;
 }
 
-static const struct record_header *sound_record_at(const struct record_reader *reader, uint64_t at)
+static const struct record_header *intact_record_at(const struct record_reader *reader, uint64_t at)
 {
     if (reader->size - at < sizeof(struct record_header))
         return NULL;
     const struct record_header *header = (const struct record_header *)(reader->bytes + at);
-    bool sound = header->checksum == header_checksum(header, at) &&
-                 align8(header->size) <= reader->size - at - sizeof *header &&
-                 header->body_checksum == XXH3_64bits(header + 1, header->size);
-    return sound ? header : NULL;
+    bool intact = header->checksum == checksum_of_header(header, at) &&
+                  align8(header->size) <= reader->size - at - sizeof *header &&
+                  header->body_checksum == XXH3_64bits(header + 1, header->size);
+    return intact ? header : NULL;
 }
 
 struct record *record_next(struct record_reader *reader)
 {
     codec_free(&reader->record.body);
-    const struct record_header *header = sound_record_at(reader, reader->at);
+    const struct record_header *header = intact_record_at(reader, reader->at);
     if (!header)
         return NULL;
     reader->at += sizeof *header + align8(header->size);
@@ -101,7 +98,7 @@ struct record *record_next(struct record_reader *reader)
 bool record_reader_met_damage(const struct record_reader *reader)
 {
     for (uint64_t at = reader->at; at < reader->size; at += 8)
-        if (sound_record_at(reader, at))
+        if (intact_record_at(reader, at))
             return true;
     return false;
 }
@@ -111,7 +108,7 @@ int record_reader_adopt(const struct record_reader *reader, struct journal_file 
 {
     file->size = reader->at;
     /* The process that wrote it may have been killed before it could sync. */
-    journal_note(file);
+    journal_mark_unsynced(file);
     if (reader->at == reader->size)
         return 0;
     TRY(journal_open(file, error));

@@ -15,7 +15,8 @@ struct record_header {
 
 _Static_assert(sizeof(struct record_header) == 24, "disk layout changed");
 
-/* Leaves the file open. After a failure the next record takes this one's place. */
+/* Does nothing if the file has no journal. Leaves the file open. After a failure the next record
+ * takes this one's place. */
 int record_append(struct journal_file *file, uint32_t type, const void *body, size_t size,
                   struct muster_error *error);
 
@@ -36,13 +37,14 @@ struct record_reader {
     struct record record;
 };
 
+/* Maps the file, to read its records in order. Close the reader even after a failure. */
 int record_reader_open(struct record_reader *reader, struct journal *journal, struct file_id id,
                        struct muster_error *error);
 
-/* Returns NULL at the end of the file, or at the first record that is not sound. */
+/* Returns NULL at the end of the file, or at the first record that is not intact. */
 struct record *record_next(struct record_reader *reader);
 
-/* After the last record: whether a sound one lies further on. If none does, whatever is left is a
+/* After the last record: whether an intact one lies further on. If none does, whatever is left is a
  * write that was cut short. */
 bool record_reader_met_damage(const struct record_reader *reader);
 

@@ -5,20 +5,37 @@
 #include <stdlib.h>
 
 #include "server/base/log.h"
-#include "server/job/session.h"
+#include "server/journal/optional_record.h"
 
-/* A member whose connection is gone counts as lost here: a restart comes sooner than its lease. */
-static int64_t first_loss(const struct job *job, const struct launch *launch)
+struct launch_record launch_to_record(const struct launch *launch)
 {
-    int64_t first = launch->first_loss_at;
-    for (const struct session *session = job->sessions; session; session = session->next)
-        if (session->launch == launch && !session->waker)
-            first = MIN(first, session->detached_at);
-    return first;
+    return (struct launch_record){launch->job->name, launch->number, launch->name,
+                                  launch->world_size};
 }
 
-static bool belongs(const struct job *job, const struct launch *launch, const struct hello *hello,
-                    int64_t now)
+static void create_launch_file(struct launch *launch)
+{
+    launch->log = journal_new_file(launch->job->journal, FILE_LAUNCH);
+    struct launch_record record = launch_to_record(launch);
+    struct buffer body = {0};
+    struct codec codec = codec_writer(&body);
+    launch_record_codec(&codec, &record);
+    optional_record_append_buffer(&launch->log, RECORD_LAUNCH, &body);
+}
+
+static void journal_rank_slot(struct launch *launch, uint32_t rank)
+{
+    const struct rank_slot *slot = &launch->slots[rank];
+    int64_t first_loss_at = launch->first_loss_at;
+    if (first_loss_at != NEVER)
+        first_loss_at += launch->job->epoch_ms;
+    struct rank_slot_record record = {slot->process, first_loss_at, rank, slot->lost};
+    optional_record_append(&launch->log, RECORD_RANK_SLOT, &record, sizeof record);
+}
+
+/* A process that started after the launch first lost a rank is taken to be part of a rerun. */
+static bool belongs_to_launch(const struct launch *launch, const struct hello *hello,
+                              int64_t first_loss_at, int64_t now)
 {
     if (!launch || strcmp(launch->name, hello->launch) != 0)
         return false;
@@ -29,23 +46,23 @@ static bool belongs(const struct job *job, const struct launch *launch, const st
     const struct rank_slot *slot = &launch->slots[hello->rank];
     if (slot->taken)
         return nonce_equal(&slot->process, &hello->process);
-    return now - hello->process_age_ms <= first_loss(job, launch);
+    return now - hello->process_age_ms <= first_loss_at;
 }
 
-/* When `launch` had ended, as far as is known, given that this process begins the next. */
-static int64_t known_end(const struct job *job, const struct launch *launch,
-                         const struct hello *hello)
+/* When `launch` is known to have ended, given that `rank` is beginning the next; else INT64_MIN. */
+static int64_t known_end_of_launch(const struct launch *launch, uint32_t rank,
+                                   int64_t first_loss_at)
 {
-    int64_t end = first_loss(job, launch);
-    const struct rank_slot *slot =
-        hello->rank < launch->world_size ? &launch->slots[hello->rank] : NULL;
+    int64_t end = first_loss_at;
+    const struct rank_slot *slot = rank < launch->world_size ? &launch->slots[rank] : NULL;
     if (slot && slot->taken && !slot->sessions)
         end = MIN(end, slot->left_at);
     return end == NEVER ? INT64_MIN : end;
 }
 
-/* A rank of the last launch that is so slow to connect that the next has begun. */
-static bool is_straggler(const struct launch *current, const struct hello *hello, int64_t now)
+/* Whether this is a rank of the previous launch, so slow to connect that the next has begun. */
+static bool is_from_previous_launch(const struct launch *current, const struct hello *hello,
+                                    int64_t now)
 {
     const struct launch *last = current ? current->previous : NULL;
     return last && !last->name[0] && !hello->launch[0] && last->world_size == hello->world_size &&
@@ -53,10 +70,10 @@ static bool is_straggler(const struct launch *current, const struct hello *hello
            !current->slots[hello->rank].taken && now - hello->process_age_ms < last->ended_at;
 }
 
-struct launch *launch_find_or_add(struct job *job, int64_t number, const char *name,
+struct launch *launch_find_or_add(struct launches *launches, int64_t number, const char *name,
                                   uint32_t world_size)
 {
-    struct launch **at = &job->launches;
+    struct launch **at = &launches->current;
     while (*at && (*at)->number > number)
         at = &(*at)->previous;
     if (*at && (*at)->number == number)
@@ -65,9 +82,9 @@ struct launch *launch_find_or_add(struct job *job, int64_t number, const char *n
     if (!launch)
         return NULL;
     launch->previous = *at;
-    launch->job = job;
+    launch->job = launches->job;
     launch->number = number;
-    launch->superseded = at != &job->launches;
+    launch->superseded = at != &launches->current;
     launch->first_loss_at = NEVER;
     launch->ended_at = INT64_MIN;
     launch->world_size = world_size;
@@ -77,78 +94,88 @@ struct launch *launch_find_or_add(struct job *job, int64_t number, const char *n
     return *at = launch;
 }
 
-static void forget_worker_infos(struct launch *launch)
+static void drop_worker_infos(struct launch *launch)
 {
     for (uint32_t rank = 0; rank < launch->world_size; rank++)
         worker_info_assign(&launch->slots[rank].worker, NULL);
 }
 
-static int begin_launch(struct job *job, const struct hello *hello, struct muster_error *error)
+static int begin_launch(struct launches *launches, const struct hello *hello, int64_t first_loss_at,
+                        struct muster_error *error)
 {
-    for (const struct launch *old = job->launches; old && hello->launch[0]; old = old->previous)
+    struct launch *previous = launches->current;
+    for (const struct launch *old = previous; old && hello->launch[0]; old = old->previous)
         if (strcmp(old->name, hello->launch) == 0)
             return FAIL(error, MUSTER_E_SUPERSEDED,
                         "launch \"%s\" of job \"%s\" has been replaced by a newer one; choose a "
                         "new MUSTER_LAUNCH, and give runs that overlap a job each",
-                        hello->launch, job->name);
-    struct launch *previous = job->launches;
-    struct launch *launch = launch_find_or_add(job, previous ? previous->number + 1 : 1,
+                        hello->launch, launches->job->name);
+    struct launch *launch = launch_find_or_add(launches, previous ? previous->number + 1 : 1,
                                                hello->launch, hello->world_size);
     if (!launch)
         return FAIL_MEMORY(error);
-    record_launch(launch);
-    log_about(LOG_INFO, (struct log_topic){"launch_began", job->name},
+    create_launch_file(launch);
+    log_about(LOG_INFO, (struct log_topic){"launch_began", launches->job->name},
               "launch %" PRId64 " began, with a world size of %u", launch->number,
               launch->world_size);
     if (!previous)
         return 0;
-    previous->ended_at = known_end(job, previous, hello);
-    journal_discard(&previous->log);
-    forget_worker_infos(previous);
-    for (struct session *session = job->sessions; session; session = session->next)
-        if (session->launch == previous)
-            session_supersede(session, BY_LAUNCH);
+    previous->ended_at = known_end_of_launch(previous, hello->rank, first_loss_at);
+    journal_discard(&previous->log, REMOVE_IN_BACKGROUND);
+    drop_worker_infos(previous);
     return 0;
 }
 
-int launch_admit(struct job *job, const struct hello *hello, int64_t now, struct launch **out,
-                 struct muster_error *error)
+int launch_admit(struct launches *launches, const struct hello *hello, int64_t first_disconnect_at,
+                 int64_t now, struct displaced *displaced, struct muster_error *error)
 {
-    if (is_straggler(job->launches, hello, now))
+    struct launch *launch = launches->current;
+    *displaced = (struct displaced){0};
+    if (is_from_previous_launch(launch, hello, now))
         return FAIL(error, MUSTER_E_SUPERSEDED,
                     "this process is older than the current launch of job \"%s\", so its rows "
                     "would be from another run; give runs that overlap a job each",
-                    job->name);
-    if (!belongs(job, job->launches, hello, now))
-        TRY(begin_launch(job, hello, error));
-    struct launch *launch = job->launches;
+                    launches->job->name);
+    /* A disconnected rank counts as lost here, since a restart comes sooner than a lease ends. */
+    int64_t first_loss_at = launch ? MIN(launch->first_loss_at, first_disconnect_at) : NEVER;
+    if (!belongs_to_launch(launch, hello, first_loss_at, now)) {
+        TRY(begin_launch(launches, hello, first_loss_at, error));
+        displaced->launch = launch;
+        launch = launches->current;
+    }
     if (launch->world_size != hello->world_size)
         return FAIL(error, MUSTER_E_MISMATCH,
                     "launch \"%s\" has a world size of %u, not %u; choose a new MUSTER_LAUNCH",
                     launch->name, launch->world_size, hello->world_size);
 
     struct rank_slot *slot = &launch->slots[hello->rank];
-    if (slot->taken && !nonce_equal(&slot->process, &hello->process)) {
-        for (struct session *session = job->sessions; session; session = session->next)
-            if (session->launch == launch && session->rank == hello->rank)
-                session_supersede(session, BY_PROCESS);
-        slot->sessions = 0;
-    }
+    displaced->process = slot->taken && !nonce_equal(&slot->process, &hello->process);
     *slot = (struct rank_slot){.taken = true,
                                .process = hello->process,
-                               .sessions = slot->sessions + 1,
+                               .sessions = displaced->process ? 1 : slot->sessions + 1,
                                .worker = slot->worker};
-    record_rank_slot(launch, hello->rank);
-    *out = launch;
+    journal_rank_slot(launch, hello->rank);
     return 0;
 }
 
-void launches_free(struct launch *newest)
+void launch_leave(struct launch *launch, uint32_t rank, int64_t lost_at, int64_t now)
 {
-    while (newest) {
-        struct launch *previous = newest->previous;
-        forget_worker_infos(newest);
-        free(newest);
-        newest = previous;
+    struct rank_slot *slot = &launch->slots[rank];
+    slot->sessions--;
+    slot->left_at = now;
+    if (lost_at == NEVER)
+        return;
+    slot->lost = true;
+    launch->first_loss_at = MIN(launch->first_loss_at, MIN(lost_at, now));
+    journal_rank_slot(launch, rank);
+}
+
+void launches_free(struct launches *launches)
+{
+    while (launches->current) {
+        struct launch *launch = launches->current;
+        launches->current = launch->previous;
+        drop_worker_infos(launch);
+        free(launch);
     }
 }

@@ -1,9 +1,11 @@
-/* One start of a job's ranks. Launchers do not say when a job restarts, so it is inferred.
- * Everything here needs the aggregator's lock. */
+/* One start of a job's ranks, and which process has each rank. Launchers do not say when a job
+ * restarts, so that is inferred. Everything here needs the job's lock. */
 #ifndef SERVER_LAUNCH_LAUNCH_H
 #define SERVER_LAUNCH_LAUNCH_H
 
-#include "server/job/aggregator.h"
+#include "server/base/job_context.h"
+#include "server/journal/format.h"
+#include "server/journal/journal.h"
 #include "server/launch/worker_info.h"
 
 /* One rank of a launch. */
@@ -18,26 +20,48 @@ struct rank_slot {
 
 struct launch {
     struct launch *previous;
-    struct job *job;
+    const struct job_context *job;
     struct journal_file log; /* while it is the current one */
     int64_t number;          /* from 1 */
     char name[MAX_NAME_BYTES + 1];
     bool superseded;
-    int64_t first_loss_at;
-    int64_t
-        ended_at; /* once superseded: a process older than this is its own, not the next one's */
+    int64_t first_loss_at; /* of any rank, or NEVER */
+    /* Once it is superseded: a process older than this belongs to it, and not to the next launch.
+     */
+    int64_t ended_at;
     uint32_t world_size;
     struct rank_slot slots[];
 };
 
-/* Seats a new session's process in the job's current launch, or begins a new launch with it. */
-int launch_admit(struct job *job, const struct hello *hello, int64_t now, struct launch **out,
-                 struct muster_error *error);
+/* A job's launches. */
+struct launches {
+    const struct job_context *job;
+    struct launch *current; /* the newest, or NULL */
+};
+
+/* What launch_admit has displaced. The caller must stop those sessions from writing. */
+struct displaced {
+    struct launch *launch; /* the one that was current, if a new one has begun; else NULL */
+    bool process;          /* another process had this rank in the current launch */
+};
+
+/* Gives a new session's process its rank in the current launch, first beginning a new launch if the
+ * process cannot be part of that one. `first_disconnect_at` is the earliest time at which a session
+ * of the current launch lost the connection that it still lacks, or NEVER. */
+int launch_admit(struct launches *launches, const struct hello *hello, int64_t first_disconnect_at,
+                 int64_t now, struct displaced *displaced, struct muster_error *error);
+
+/* Notes that a session of that rank has ended. Unless `lost_at` is NEVER, the rank is lost. */
+void launch_leave(struct launch *launch, uint32_t rank, int64_t lost_at, int64_t now);
 
 /* Finds a launch by its number, or adds it in its place. Returns NULL if there is no memory. */
-struct launch *launch_find_or_add(struct job *job, int64_t number, const char *name,
+struct launch *launch_find_or_add(struct launches *launches, int64_t number, const char *name,
                                   uint32_t world_size);
 
-void launches_free(struct launch *newest);
+/* How the journal's records name a launch. */
+struct launch_record launch_to_record(const struct launch *launch);
+
+/* Their files stay. */
+void launches_free(struct launches *launches);
 
 #endif

@@ -1,24 +1,24 @@
-/* What an admin is shown of one worker. Its session, its participants and its slot share it, so it
- * can still be seen after the worker has gone. Everything here needs the aggregator's lock. */
+/* What an admin is shown of one worker. Its session, its participants and its rank slot share it,
+ * so it can still be seen after the worker has gone. It needs the job's lock, but for its atomics.
+ */
 #ifndef SERVER_LAUNCH_WORKER_INFO_H
 #define SERVER_LAUNCH_WORKER_INFO_H
 
 #include "common/wire/protocol.h"
 #include "server/base/stats.h"
+#include "server/base/traffic.h"
 
 enum presence { WORKER_DISCONNECTED, WORKER_CONNECTED, WORKER_LEFT, WORKER_LOST };
 
 enum { HOST_BYTES = 64, PATH_NAME_BYTES = 16, NOTES_BYTES = 256 };
 
-struct worker_info {
-    uint32_t references;
+/* The part that can be copied under the job's lock. */
+struct worker_status {
     uint32_t rank;
     uint32_t pid;
     char host[HOST_BYTES];
     enum presence presence;
-    int64_t contact_at; /* its last login, report or push */
     char transport[PATH_NAME_BYTES];
-    struct flow flow;
 
     /* From its last report. */
     char transport_notes[NOTES_BYTES];
@@ -30,14 +30,21 @@ struct worker_info {
     uint64_t reconnects;
 };
 
+struct worker_info {
+    uint32_t references;
+    struct worker_status status;
+    _Atomic int64_t contact_at; /* its last login, report or push */
+    struct traffic_meter traffic;
+};
+
 /* Returns NULL if there is no memory. */
 struct worker_info *worker_info_new(uint32_t rank, uint32_t pid, const char *host);
 
-/* Makes `*holder` refer to `worker`, and lets go of the one that it had. Either may be NULL. */
+/* Makes `*holder` a reference to `worker`, and drops the one that it was. Either may be NULL. */
 void worker_info_assign(struct worker_info **holder, struct worker_info *worker);
 
-/* Takes the figures over, and adds what is new in them to the counters. */
-void worker_info_take_report(struct worker_info *worker, const struct worker_report *report,
-                             struct stats *stats, int64_t now);
+/* Copies a heartbeat's figures, and adds their growth to the aggregator's counters. */
+void worker_info_update(struct worker_info *worker, const struct worker_report *report,
+                        struct counters *counters, int64_t now);
 
 #endif

@@ -1,2 +1,2 @@
 muster_layer(USES server/job
-  SOURCES recovery.c replay_dataset.c replay_session.c)
+  SOURCES recovery.c replay.c replay_dataset.c replay_launch.c replay_session.c)

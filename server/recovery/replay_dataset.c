@@ -1,17 +1,15 @@
-/* Makes a dataset again by repeating what its file says, through the functions that first did it.
- */
+/* Rebuilds a dataset from its file, by applying the same events that the running aggregator did. */
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "server/base/log.h"
-#include "server/dataset/saved_summary.h"
-#include "server/recovery/recovery.h"
+#include "server/job/dataset_events.h"
+#include "server/recovery/replay.h"
 
 #define MALFORMED(error) FAIL(error, MUSTER_E_PROTOCOL, "a record makes no sense")
 
-/* Gives NULL if the file does not begin as it should. */
-static int replay_terms(struct recovery *recovery, struct record_reader *reader,
-                        struct dataset **out, struct muster_error *error)
+/* Makes the dataset that a file's first record describes. Gives NULL if there is no such record. */
+static int replay_first_record(struct recovery *recovery, struct record_reader *reader,
+                               struct journal_file log, struct dataset_entry **out,
+                               struct muster_error *error)
 {
     struct record *record = record_next(reader);
     if (!record || record->type != RECORD_DATASET)
@@ -19,190 +17,236 @@ static int replay_terms(struct recovery *recovery, struct record_reader *reader,
     struct dataset_record first = {0};
     dataset_record_codec(&record->body, &first);
     TRY(codec_check_memory(&record->body, error));
-    if (record->body.failed || open_request_check(&first.terms, NULL) != 0)
+    if (record->body.failed || open_request_check(&first.options, NULL) != 0)
         return 0;
     struct job *job;
     struct launch *launch;
-    int status = recovery_launch(recovery, &first.launch, &job, &launch, error);
+    int status = recovery_find_launch(recovery, &first.launch, &job, &launch, error);
     if (status != 0)
-        return recovery_is_stuck(status) ? status : 0;
-    *out = dataset_new(launch, &first.terms, first.generation, first.leader,
-                       recovery_time(recovery, first.opened_at));
-    return *out ? 0 : FAIL_MEMORY(error);
+        return is_resource_failure(status) ? status : 0;
+    return job_add_dataset(job, launch, &first.options, first.generation, first.leader, log,
+                           recovery_local_time(recovery, first.opened_at), out, error);
 }
 
-static bool is_plausible(const struct dataset *dataset, uint32_t rows, const struct extent *extent)
+/* Whether the aggregator could have written a chunk of those rows at that place. */
+static bool is_chunk_plausible(const struct dataset *dataset, uint32_t rows,
+                               const struct extent *extent)
 {
-    return dataset->rows + rows <= MAX_DATASET_ROWS && extent->size > 0 &&
+    return dataset->rows.totals.count + rows <= MAX_DATASET_ROWS && extent->size > 0 &&
            extent->size <= MAX_PUSH_BYTES && extent->offset < (uint64_t)1 << 56 &&
-           extent->offset % 8 == 0 && extent->file <= dataset->log.id.number;
+           extent->offset % 8 == 0 && extent->file <= dataset->rows.log.id.number;
 }
 
-static int replay_kept(struct dataset *dataset, struct codec *body, struct muster_error *error)
+static int replay_resumed_chunks(struct dataset *dataset, struct codec *body,
+                                 struct muster_error *error)
 {
     while (body->at < body->size) {
-        struct resumed_record kept;
-        CODEC_VALUE(body, kept);
-        if (body->failed || !is_plausible(dataset, kept.rows, &kept.extent))
+        struct resumed_record resumed;
+        CODEC_VALUE(body, resumed);
+        if (body->failed || !is_chunk_plausible(dataset, resumed.rows, &resumed.extent))
             return MALFORMED(error);
-        TRY(dataset_count_kept(dataset, &kept, error));
+        TRY(dataset_count_resumed(dataset, &resumed, error));
     }
     return 0;
 }
 
-static int replay_join(struct recovery *recovery, struct dataset *dataset, struct codec *body,
+static int replay_join(struct recovery *recovery, struct dataset_entry *entry, struct codec *body,
                        struct muster_error *error)
 {
+    struct dataset *dataset = &entry->dataset;
     struct join_record join = {0};
     join_record_codec(body, &join);
     TRY(codec_check_memory(body, error));
-    if (body->failed || join.rank >= dataset->launch->world_size)
+    if (body->failed || join.rank >= dataset->spec->world_size)
         return MALFORMED(error);
     TRY(open_request_check(&join.request, error));
-    recovery_rank_slot(recovery, dataset->launch, join.rank, &join.process);
-    return dataset_join(dataset, &join, error);
+    recovery_fill_rank_slot(recovery, dataset->launch, join.rank, &join.process);
+    struct dataset_event event;
+    TRY(dataset_prepare_join(dataset, &join, &event, error));
+    entry_apply_recorded(entry, &event);
+    return 0;
 }
 
-static struct participant *participant_of(const struct dataset *dataset, uint32_t rank)
+/* Returns NULL if that rank has not joined, or there is no such rank. */
+static struct participant *participant_of_rank(const struct dataset *dataset, uint32_t rank)
 {
-    return rank < dataset->launch->world_size ? dataset->participants[rank] : NULL;
+    return rank < dataset->spec->world_size ? dataset->members.participants[rank] : NULL;
 }
 
 static int replay_frame(struct dataset *dataset, struct codec *body, struct muster_error *error)
 {
     struct frame_record frame;
     CODEC_VALUE(body, frame);
-    struct participant *participant = participant_of(dataset, frame.rank);
-    if (body->failed || !participant || !is_plausible(dataset, frame.rows, &frame.extent) ||
-        frame.extent.file != dataset->log.id.number || frame.filled > frame.extent.size ||
+    struct participant *participant = participant_of_rank(dataset, frame.rank);
+    if (body->failed || !participant || !is_chunk_plausible(dataset, frame.rows, &frame.extent) ||
+        frame.extent.file != dataset->rows.log.id.number || frame.filled > frame.extent.size ||
         !frame.rows != (frame.filled < frame.extent.size))
         return MALFORMED(error);
-    dataset_count_frame(dataset, participant, &frame);
-    free(participant->last_frame);
-    participant->last_frame = NULL;
+    dataset_count_replayed_frame(dataset, participant, &frame);
+    free(participant->unfinished_frame);
+    participant->unfinished_frame = NULL;
     if (frame.rows)
         return 0;
-    participant->last_frame = malloc(sizeof frame);
-    if (!participant->last_frame)
+    participant->unfinished_frame = malloc(sizeof frame);
+    if (!participant->unfinished_frame)
         return FAIL_MEMORY(error);
-    *participant->last_frame = frame;
+    *participant->unfinished_frame = frame;
     return 0;
 }
 
-static int replay_publish(struct dataset *dataset, struct codec *body, struct muster_error *error)
+static int replay_publish(struct dataset_entry *entry, struct codec *body,
+                          struct muster_error *error)
 {
     struct muster_metric metric = {0};
     publish_record_codec(body, &metric);
     TRY(codec_check_memory(body, error));
-    return body->failed ? MALFORMED(error) : promise_publish(dataset, &metric, error);
-}
-
-static void replay_extra_rank(struct dataset *dataset, uint32_t rank)
-{
-    dataset->extra_rank = rank;
-    dataset_changed(dataset);
-}
-
-static int replay_event(struct recovery *recovery, struct dataset *dataset, struct record *record,
-                        struct muster_error *error)
-{
-    struct event_record event;
-    event_record_codec(&record->body, &event);
-    struct participant *participant = participant_of(dataset, event.rank);
-    if (record->body.failed)
+    if (body->failed)
         return MALFORMED(error);
-    if (record->type == RECORD_CLOSED)
-        dataset->closed_at = recovery_time(recovery, event.number);
-    else if (record->type == RECORD_EXTRA_RANK)
-        replay_extra_rank(dataset, event.rank);
-    else if (participant && record->type == RECORD_EXPECT)
-        return dataset_expect(dataset, event.number, event.rank, error);
-    else if (participant && record->type == RECORD_PROMISE)
-        return promise_make(dataset, event.text, event.rank, participant, error);
-    else if (participant && record->type == RECORD_FINISH)
-        dataset_finish(dataset, participant, recovery->now);
-    else if (participant && record->type == RECORD_LOSS && event.number <= 0)
-        dataset_lose(dataset, participant, (int)event.number, event.text);
+    /* If it was closed by a deadline, it is open here, and closing it again will void the value. */
+    if (!dataset_is_closed(&entry->dataset))
+        return 0;
+    struct dataset_event event;
+    TRY(dataset_prepare_publish(&entry->dataset, &metric, &event, error));
+    entry_apply_recorded(entry, &event);
+    return 0;
+}
+
+static int replay_summary(struct dataset *dataset, struct codec *body, struct muster_error *error)
+{
+    struct result_summary *summary;
+    TRY(result_summary_from_record(body, &summary, error));
+    result_summary_unreference(dataset->results.saved_summary);
+    dataset->results.saved_summary = summary;
+    return 0;
+}
+
+/* Makes the event that a record of type `type` tells of, about a rank that has the dataset open. */
+static int prepare_rank_event(struct dataset *dataset, uint32_t type,
+                              const struct event_record *record, int64_t now,
+                              struct dataset_event *event, struct muster_error *error)
+{
+    const struct participant *participant = participant_of_rank(dataset, record->rank);
+    if (!participant || participant->state != PARTICIPANT_OPEN)
+        return MALFORMED(error);
+    if (type == RECORD_EXPECT)
+        return dataset_prepare_expect(dataset, record->rank, record->number, event, error);
+    if (type == RECORD_PROMISE)
+        return dataset_prepare_promise(dataset, participant, record->text, event, error);
+    if (type == RECORD_FINISH)
+        *event = (struct dataset_event){EVENT_FINISHED, record->rank, now};
+    else if (type == RECORD_LOSS && record->number <= 0)
+        *event = (struct dataset_event){EVENT_LOST, record->rank, record->number, record->text};
     else
         return MALFORMED(error);
     return 0;
 }
 
-static int replay_record(struct recovery *recovery, struct dataset *dataset, struct record *record,
-                         struct muster_error *error)
+/* Replays one of the records whose body is a struct event_record. */
+static int replay_event_record(struct recovery *recovery, struct dataset_entry *entry,
+                               struct record *record, struct muster_error *error)
+{
+    struct event_record body;
+    event_record_codec(&record->body, &body);
+    if (record->body.failed)
+        return MALFORMED(error);
+    if (record->type == RECORD_CLOSED) {
+        entry->dataset.retention.closed_at = recovery_local_time(recovery, body.number);
+        entry_set_listed(entry, LIST_CLOSED, true);
+        return 0;
+    }
+    struct dataset_event event = {EVENT_EXTRA_RANK, body.rank};
+    if (record->type != RECORD_EXTRA_RANK)
+        TRY(prepare_rank_event(&entry->dataset, record->type, &body, recovery->now, &event, error));
+    entry_apply_recorded(entry, &event);
+    return 0;
+}
+
+static int replay_dataset_record(struct recovery *recovery, struct dataset_entry *entry,
+                                 struct record *record, struct muster_error *error)
 {
     switch (record->type) {
     case RECORD_RESUMED:
-        return replay_kept(dataset, &record->body, error);
+        return replay_resumed_chunks(&entry->dataset, &record->body, error);
     case RECORD_JOIN:
-        return replay_join(recovery, dataset, &record->body, error);
+        return replay_join(recovery, entry, &record->body, error);
     case RECORD_FRAME:
-        return replay_frame(dataset, &record->body, error);
+        return replay_frame(&entry->dataset, &record->body, error);
     case RECORD_PUBLISH:
-        return replay_publish(dataset, &record->body, error);
+        return replay_publish(entry, &record->body, error);
     case RECORD_SUMMARY:
-        return saved_summary_replay(dataset, &record->body, error);
+        return replay_summary(&entry->dataset, &record->body, error);
     default:
-        return replay_event(recovery, dataset, record, error);
+        return replay_event_record(recovery, entry, record, error);
     }
 }
 
-/* A damaged file is left as it is, so every recovery finds the same. */
-static int mark_damaged(struct dataset *dataset, const char *why, struct muster_error *error)
+/* Marks the dataset as damaged where the replay has got to. The ranks that had it open at that
+ * point may well have finished, so the log is not told that they are lost. */
+static int mark_file_damaged(struct dataset_entry *entry, const char *why,
+                             struct muster_error *error)
 {
+    const struct dataset *dataset = &entry->dataset;
     char name[FILE_NAME_BYTES];
     struct muster_error damage;
     error_set(&damage, 0, "%s cannot be read past byte %" PRIu64 " (%s)",
-              journal_name(dataset->log.id, name), dataset->log.size, why);
-    return dataset_mark_damaged(dataset, damage.message, error);
+              journal_name(dataset->rows.log.id, name), dataset->rows.log.size, why);
+    struct dataset_event event;
+    TRY(dataset_prepare_damage(dataset, damage.message, &event, error));
+    entry_apply(entry, &event, NULL);
+    for (uint32_t rank = 0; rank < dataset->spec->world_size; rank++) {
+        const struct participant *participant = dataset->members.participants[rank];
+        if (participant && participant->state == PARTICIPANT_OPEN)
+            entry_apply_recorded(entry, &(struct dataset_event){
+                                            EVENT_LOST, rank, MUSTER_E_INCOMPLETE, LOSS_BY_DAMAGE});
+    }
+    return 0;
 }
 
-static int replay_records(struct recovery *recovery, struct dataset *dataset,
-                          struct record_reader *reader, bool has_label, struct muster_error *error)
+/* Replays the records after the first, and readies the file for more unless it is damaged. */
+static int replay_later_records(struct recovery *recovery, struct dataset_entry *entry,
+                                struct record_reader *reader, bool has_label,
+                                struct muster_error *error)
 {
-    for (dataset->log.size = reader->at; record_next(reader); dataset->log.size = reader->at) {
+    struct journal_file *log = &entry->dataset.rows.log;
+    for (log->size = reader->at; record_next(reader); log->size = reader->at) {
         struct muster_error cause;
-        int status = replay_record(recovery, dataset, &reader->record, &cause);
-        if (recovery_is_stuck(status))
+        int status = replay_dataset_record(recovery, entry, &reader->record, &cause);
+        if (is_resource_failure(status))
             return error_copy(error, &cause);
         if (status != 0)
-            return mark_damaged(dataset, cause.message, error);
+            return mark_file_damaged(entry, cause.message, error);
     }
     /* The label is written after the first join. */
-    if (record_reader_met_damage(reader) || (has_label && !dataset->joined))
-        return mark_damaged(dataset, "a checksum fails", error);
-    return record_reader_adopt(reader, &dataset->log, error);
+    if (record_reader_met_damage(reader) || (has_label && !entry->dataset.members.joined))
+        return mark_file_damaged(entry, "a checksum fails", error);
+    return record_reader_adopt(reader, log, error);
 }
 
-static int replay_label(struct recovery *recovery, uint64_t number, struct dataset **out,
-                        struct muster_error *error)
+/* Makes the dataset from the copy of its first record. Gives NULL if that is damaged too. */
+static int replay_label(struct recovery *recovery, struct journal_file log,
+                        struct dataset_entry **out, struct muster_error *error)
 {
     struct record_reader reader;
-    struct file_id id = {number, FILE_LABEL};
-    int status = record_reader_open(&reader, recovery->aggregator->journal, id, error);
+    int status = record_reader_open(&reader, log.journal,
+                                    (struct file_id){log.id.number, FILE_LABEL}, error);
     if (status == 0)
-        status = replay_terms(recovery, &reader, out, error);
+        status = replay_first_record(recovery, &reader, log, out, error);
     record_reader_close(&reader);
     return status;
 }
 
-/* The caller owns what it is given, even after a failure. */
-static int replay_file(struct recovery *recovery, struct record_reader *reader,
-                       struct journal_file log, bool has_label, struct dataset **out,
-                       struct muster_error *error)
+/* Gives the dataset, even after a failure, or NULL if neither its file nor its label describes one.
+ */
+static int replay_dataset_file(struct recovery *recovery, struct record_reader *reader,
+                               struct journal_file log, bool has_label, struct dataset_entry **out,
+                               struct muster_error *error)
 {
-    TRY(replay_terms(recovery, reader, out, error));
-    bool begins_well = *out;
-    if (!begins_well && has_label)
-        TRY(replay_label(recovery, log.id.number, out, error));
-    if (!*out)
-        return 0;
-    (*out)->log = log;
-    (*out)->replaying = true;
-    TRY(begins_well ? replay_records(recovery, *out, reader, has_label, error)
-                    : mark_damaged(*out, "a checksum fails", error));
-    (*out)->replaying = false;
-    return 0;
+    TRY(replay_first_record(recovery, reader, log, out, error));
+    if (*out)
+        return replay_later_records(recovery, *out, reader, has_label, error);
+    if (has_label)
+        TRY(replay_label(recovery, log, out, error));
+    return *out ? mark_file_damaged(*out, "a checksum fails", error) : 0;
 }
 
 int replay_dataset(struct recovery *recovery, uint64_t number, bool has_label,
@@ -210,26 +254,26 @@ int replay_dataset(struct recovery *recovery, uint64_t number, bool has_label,
 {
     struct journal_file log = {recovery->aggregator->journal, {number, FILE_DATASET}};
     struct record_reader reader;
-    struct dataset *dataset = NULL;
+    struct dataset_entry *entry = NULL;
     int status = record_reader_open(&reader, log.journal, log.id, error);
     if (status == 0)
-        status = replay_file(recovery, &reader, log, has_label, &dataset, error);
-    bool nameless = status == 0 && !dataset && (has_label || record_reader_met_damage(&reader));
+        status = replay_dataset_file(recovery, &reader, log, has_label, &entry, error);
+    bool is_unreadable = status == 0 && !entry && (has_label || record_reader_met_damage(&reader));
     record_reader_close(&reader);
+    TRY(status);
 
-    if (status == 0 && dataset && (dataset->joined || dataset->damage)) {
-        dataset_enlist(dataset);
-        buffer_append(&recovery->datasets, (const void *)&dataset, sizeof(struct dataset *));
+    if (entry && (entry->dataset.members.joined || entry->dataset.rows.damage)) {
+        buffer_append(&recovery->datasets, (const void *)&entry, sizeof(struct dataset_entry *));
         return recovery->datasets.failed ? FAIL_MEMORY(error) : 0;
     }
     char name[FILE_NAME_BYTES];
-    recovery->met_nameless |= nameless;
-    if (nameless)
+    recovery->has_unreadable_dataset |= is_unreadable;
+    if (is_unreadable)
         log_event(LOG_WARNING, "%s is too damaged to say which dataset it was, and is left alone",
                   journal_name(log.id, name));
-    else if (status == 0) /* its open was never answered */
-        journal_discard(&log);
-    if (dataset)
-        dataset_free(dataset);
-    return status;
+    else /* its open was never answered */
+        journal_discard(&log, REMOVE_AFTER_UNLOCK);
+    if (entry)
+        job_unlist_dataset(entry);
+    return 0;
 }

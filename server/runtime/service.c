@@ -11,12 +11,16 @@
 
 #include "common/base/random.h"
 #include "common/compute/budget.h"
+#include "common/transport/transport.h"
+#include "server/base/hash.h"
 #include "server/base/log.h"
+#include "server/job/tick.h"
+#include "server/journal/sync.h"
+#include "server/recovery/recovery.h"
 #include "server/runtime/admin_server/admin_server.h"
 #include "server/runtime/directory.h"
 #include "server/runtime/listening.h"
 #include "server/runtime/loop.h"
-#include "server/runtime/syncer.h"
 
 #define MAX_PINNED_BYTES GIB
 
@@ -27,7 +31,7 @@ struct service {
     struct aggregator aggregator;
     struct directory directory;
     struct journal journal;
-    struct syncer *syncer;
+    struct event *sync_timer; /* for SYNC_PERIODIC */
     struct admin_server *admin_server;
     struct sockets sockets;
     struct event_base *base;
@@ -47,7 +51,8 @@ static size_t usable_cores(void)
     return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
 }
 
-/* Half of the limit is left for queues, which are pinned too. */
+/* How much links' windows may pin. Half of RLIMIT_MEMLOCK is left for queues, which are pinned too.
+ */
 static size_t pinned_budget(void)
 {
     struct rlimit limit = {0};
@@ -71,7 +76,8 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t socket,
     loop_adopt(service->loops[service->accepted++ % service->loop_count], socket);
 }
 
-/* Out of descriptors, the listener stays ready, and trying again at once would spin. */
+/* Pauses the listener. Out of descriptors, the listener stays ready, and trying again at once would
+ * spin. */
 static void on_accept_error(struct evconnlistener *listener, void *context)
 {
     struct service *service = context;
@@ -106,6 +112,7 @@ static int start_listening(struct service *service, const char *wanted, struct m
     return 0;
 }
 
+/* What to add to the monotonic clock to get milliseconds since 1970. */
 static int64_t epoch_ms(void)
 {
     struct timespec now;
@@ -113,20 +120,45 @@ static int64_t epoch_ms(void)
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000 - clock_ms();
 }
 
-static int start_disk(struct service *service, const struct service_config *config,
-                      struct muster_error *error)
+static void on_sync_timer(evutil_socket_t unused, short what, void *journal)
 {
-    if (!config->data_dir)
-        return directory_for_spill(&service->directory, config->spill_dir, error);
-    TRY(directory_for_journal(&service->directory, config->data_dir, error));
-    journal_init(&service->journal, &service->directory.disk, config->sync_mode);
-    service->aggregator.journal = &service->journal;
-    if (config->sync_mode == SYNC_PERIODIC)
-        TRY(syncer_start(&service->journal, config->sync_ms, &service->syncer, error));
+    (void)unused, (void)what;
+    journal_request_sync(journal);
+}
+
+static int start_disk_thread(const char *name, struct pool **out, struct muster_error *error)
+{
+    *out = pool_new(1);
+    if (!*out)
+        return FAIL(error, MUSTER_E_SYSTEM, "cannot start the thread %s", name);
+    pool_name_threads(*out, name);
     return 0;
 }
 
-/* Before the recovery, so that a probe can tell a long one from a hang. */
+static int start_disk(struct service *service, const struct service_config *config,
+                      struct muster_error *error)
+{
+    struct disk *disk = &service->directory.disk;
+    TRY(config->data_dir ? directory_for_journal(&service->directory, config->data_dir, error)
+                         : directory_for_spill(&service->directory, config->spill_dir, error));
+    TRY(start_disk_thread("muster-cleanup", &disk->cleanup_pool, error));
+    if (!config->data_dir)
+        return 0;
+    journal_init(&service->journal, disk, config->sync_mode);
+    service->aggregator.journal = &service->journal;
+    if (config->sync_mode != SYNC_NEVER)
+        TRY(start_disk_thread("muster-sync", &disk->sync_pool, error));
+    if (config->sync_mode != SYNC_PERIODIC)
+        return 0;
+    service->sync_timer =
+        event_new(service->base, -1, EV_PERSIST, on_sync_timer, &service->journal);
+    if (!service->sync_timer)
+        return FAIL_MEMORY(error);
+    timer_start(service->sync_timer, config->sync_ms);
+    return 0;
+}
+
+/* This comes before the recovery, so that a probe can tell a long one from a hang. */
 static int start_admin_server(struct service *service, const struct service_config *config,
                               struct muster_error *error)
 {
@@ -140,8 +172,8 @@ static int start_admin_server(struct service *service, const struct service_conf
     return 0;
 }
 
-static int start(struct service *service, const struct service_config *config,
-                 struct muster_error *error)
+static int start_all_parts(struct service *service, const struct service_config *config,
+                           struct muster_error *error)
 {
     struct aggregator *aggregator = &service->aggregator;
     *aggregator = (struct aggregator){
@@ -158,11 +190,14 @@ static int start(struct service *service, const struct service_config *config,
         .ticker = &service->ticker.waker,
     };
     TRY(aggregator_init(aggregator, error));
+    uint64_t hash_seed;
+    TRY(random_bytes(&hash_seed, sizeof hash_seed, error));
+    hash_set_seed(hash_seed);
     budget_set_limit(config->memory);
-    TRY(start_disk(service, config, error));
     service->base = evthread_use_pthreads() == 0 ? event_base_new() : NULL;
     if (!service->base)
         return FAIL_ERRNO(error, "cannot make an event loop");
+    TRY(start_disk(service, config, error));
     service->accept_again = evtimer_new(service->base, on_accept_again, service);
     if (!service->accept_again || !alarm_init(&service->ticker, service->base, on_tick, service))
         return FAIL_MEMORY(error);
@@ -188,7 +223,7 @@ int service_start(const struct service_config *config, struct service **out,
     struct service *service = calloc(1, sizeof *service);
     if (!service)
         return FAIL_MEMORY(error);
-    int status = start(service, config, error);
+    int status = start_all_parts(service, config, error);
     if (status == 0)
         *out = service;
     else
@@ -225,7 +260,10 @@ bool service_drain(struct service *service)
 static void stop_disk(struct service *service)
 {
     struct journal *journal = service->aggregator.journal;
-    syncer_stop(service->syncer);
+    if (service->sync_timer)
+        event_free(service->sync_timer);
+    pool_free(service->directory.disk.cleanup_pool);
+    pool_free(service->directory.disk.sync_pool);
     if (journal && journal->mode != SYNC_NEVER)
         journal_sync(journal);
     if (journal)

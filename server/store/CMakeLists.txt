@@ -1,2 +1,2 @@
 muster_layer(USES server/journal common/table
-  SOURCES reservation.c store.c)
+  SOURCES space.c store.c)

@@ -2,15 +2,18 @@
 
 #include <stdlib.h>
 
+#include "common/compute/budget.h"
+#include "server/base/lock.h"
+
 struct store *store_new(const struct key_spec *key, struct disk *disk,
                         const struct journal_file *log)
 {
     struct store *store = malloc(sizeof *store);
     if (store)
-        *store = (struct store){.references = 1,
-                                .schema = {.key = key},
-                                .disk = disk,
-                                .file = {log->journal, {log->id.number, FILE_ROWS}}};
+        *store =
+            (struct store){.references = 1,
+                           .schema = {.key = key},
+                           .space = {disk, .file = {log->journal, {log->id.number, FILE_ROWS}}}};
     return store;
 }
 
@@ -20,106 +23,147 @@ struct store *store_reference(struct store *store)
     return store;
 }
 
+static void free_files_and_store(struct task *task)
+{
+    struct store *store = CONTAINER_OF(task, struct store, cleanup_task);
+    space_free_files(&store->space);
+    free(store);
+}
+
+/* Frees a store that has no references left, and each ancestor that only it kept. */
+static void free_store_and_ancestors(void *argument)
+{
+    for (struct store *store = argument, *parent; store; store = parent) {
+        parent = store->parent && --store->parent->references == 0 ? store->parent : NULL;
+        for (size_t i = 0; i < store->chunk_count; i++)
+            chunk_free(store->chunks[i].chunk);
+        budget_free(store->chunks);
+        schema_free(&store->schema);
+        space_free_memory(&store->space);
+        /* The last close or unmap of a removed file is when the kernel frees its blocks. */
+        store->cleanup_task.run = free_files_and_store;
+        if (space_uses_disk(&store->space))
+            pool_submit(store->space.disk->cleanup_pool, &store->cleanup_task);
+        else
+            free_files_and_store(&store->cleanup_task);
+    }
+}
+
 void store_unreference(struct store *store)
 {
-    while (store && --store->references == 0) {
-        struct store *parent = store->parent;
-        for (size_t i = 0; i < store_chunk_count(store); i++)
-            chunk_free(store_chunk(store, i));
-        buffer_free(&store->chunks);
-        schema_free(&store->schema);
-        store_free_bytes(store);
-        free(store);
-        store = parent;
-    }
+    if (store && --store->references == 0)
+        after_unlock(free_store_and_ancestors, store);
+}
+
+/* The list stays in memory when the rows do not, so it counts against the budget. */
+static int grow_chunk_list(struct store *store, struct muster_error *error)
+{
+    size_t capacity = store->chunk_capacity + store->chunk_capacity / 2 + 4;
+    struct stored_chunk *chunks = budget_alloc(capacity * sizeof *chunks);
+    if (!chunks)
+        return chunk_fail_budget(error);
+    if (store->chunk_count)
+        memcpy(chunks, store->chunks, store->chunk_count * sizeof *chunks);
+    budget_free(store->chunks);
+    store->chunks = chunks;
+    store->chunk_capacity = capacity;
+    return 0;
 }
 
 int store_admit(struct store *store, struct chunk *chunk, struct muster_error *error)
 {
-    store->chunks.failed = false; /* a refused push must not fail those of other ranks */
-    if (!buffer_reserve(&store->chunks, sizeof(struct chunk *)))
-        return FAIL_MEMORY(error);
+    if (store->chunk_count == store->chunk_capacity)
+        TRY(grow_chunk_list(store, error));
     return chunk_admit(chunk, &store->schema, error);
 }
 
-void store_add(struct store *store, struct chunk *chunk)
+void store_add(struct store *store, struct stored_chunk chunk)
 {
-    buffer_append(&store->chunks, (const void *)&chunk, sizeof(struct chunk *));
+    store->chunks[store->chunk_count++] = chunk;
 }
 
 void store_drop_rank(struct store *store, uint32_t rank)
 {
     schema_reset_types(&store->schema);
-    for (size_t i = 0; i < store_chunk_count(store); i++) {
-        struct chunk *chunk = store_chunk(store, i);
-        if (chunk->status == CHUNK_PUSHED && chunk->rank == rank)
-            chunk->status = CHUNK_DROPPED;
-        if (chunk->status != CHUNK_DROPPED)
-            chunk_readmit(chunk, &store->schema);
+    for (size_t i = 0; i < store->chunk_count; i++) {
+        struct stored_chunk *stored = &store->chunks[i];
+        if (stored->status == CHUNK_PUSHED && stored->chunk->rank == rank)
+            stored->status = CHUNK_DROPPED;
+        if (stored->status != CHUNK_DROPPED)
+            chunk_readmit(stored->chunk, &store->schema);
     }
 }
 
-static int inherit_chunk(struct store *store, const struct chunk *original,
-                         struct muster_error *error)
+/* The lower wins a duplicate. Resumed chunks share the first number, and each rank has one after.
+ */
+static size_t precedence_of(const struct stored_chunk *stored)
+{
+    return stored->status == CHUNK_RESUMED ? 0 : (size_t)stored->chunk->rank + 1;
+}
+
+static bool is_selected(const struct stored_chunk *stored, bool only_resumed)
+{
+    return only_resumed ? stored->status == CHUNK_RESUMED : stored->status != CHUNK_DROPPED;
+}
+
+/* The indices of the selected chunks in order of precedence, by a counting sort, for the caller to
+ * free. Returns NULL if there is no memory. */
+static size_t *sort_by_precedence(const struct store *store, bool only_resumed, size_t *count)
+{
+    const struct stored_chunk *chunks = store->chunks;
+    size_t levels = 1;
+    for (size_t i = 0; i < store->chunk_count; i++)
+        levels = MAX(levels, precedence_of(&chunks[i]) + 1);
+    size_t *starts = calloc(levels + 1, sizeof *starts);
+    size_t *order = starts ? calloc(store->chunk_count + 1, sizeof *order) : NULL;
+    if (order) {
+        for (size_t i = 0; i < store->chunk_count; i++)
+            starts[precedence_of(&chunks[i]) + 1] += is_selected(&chunks[i], only_resumed);
+        for (size_t level = 0; level < levels; level++)
+            starts[level + 1] += starts[level];
+        for (size_t i = 0; i < store->chunk_count; i++)
+            if (is_selected(&chunks[i], only_resumed))
+                order[starts[precedence_of(&chunks[i])]++] = i;
+        *count = starts[levels];
+    }
+    free(starts);
+    return order;
+}
+
+bool store_list_by_precedence(const struct store *store, bool only_resumed, struct chunk ***out,
+                              size_t *count)
+{
+    size_t selected = 0;
+    size_t *order = sort_by_precedence(store, only_resumed, &selected);
+    *out = order ? calloc(selected + 1, sizeof(struct chunk *)) : NULL;
+    *count = *out ? selected : 0;
+    for (size_t i = 0; i < *count; i++)
+        (*out)[i] = store->chunks[order[i]].chunk;
+    free(order);
+    return *out != NULL;
+}
+
+static int add_resumed_copy(struct store *store, const struct stored_chunk *original,
+                            struct muster_error *error)
 {
     struct chunk *chunk;
-    TRY(chunk_copy(original, &chunk, error));
-    chunk->status = CHUNK_RESUMED;
+    TRY(chunk_copy(original->chunk, &chunk, error));
     int status = store_admit(store, chunk, error);
     if (status == 0)
-        store_add(store, chunk);
+        store_add(store, (struct stored_chunk){chunk, original->extent, CHUNK_RESUMED});
     else
         chunk_free(chunk);
     return status;
 }
 
-int store_inherit(struct store *store, struct store *parent, struct muster_error *error)
+int store_resume_from(struct store *store, struct store *parent, struct muster_error *error)
 {
     store->parent = store_reference(parent);
-    struct chunk **chunks;
-    size_t count;
-    if (!store_rank_chunks(parent, false, &chunks, &count))
-        return FAIL_MEMORY(error);
-    int status = 0;
+    size_t count = 0;
+    size_t *order = sort_by_precedence(parent, false, &count);
+    int status = order ? 0 : FAIL_MEMORY(error);
     for (size_t i = 0; i < count && status == 0; i++)
-        status = inherit_chunk(store, chunks[i], error);
-    free((void *)chunks);
+        status = add_resumed_copy(store, &parent->chunks[order[i]], error);
+    free(order);
     return status;
-}
-
-/* Kept chunks share the first place, and each rank has one after it. */
-static size_t place_of(const struct chunk *chunk)
-{
-    return chunk->status == CHUNK_RESUMED ? 0 : (size_t)chunk->rank + 1;
-}
-
-static bool counts(const struct chunk *chunk, bool only_resumed)
-{
-    return only_resumed ? chunk->status == CHUNK_RESUMED : chunk->status != CHUNK_DROPPED;
-}
-
-bool store_rank_chunks(const struct store *store, bool only_resumed, struct chunk ***out,
-                       size_t *count)
-{
-    size_t total = store_chunk_count(store);
-    size_t places = 1;
-    for (size_t i = 0; i < total; i++)
-        places = MAX(places, place_of(store_chunk(store, i)) + 1);
-    size_t *starts = calloc(places + 1, sizeof *starts);
-    struct chunk **chunks = starts ? calloc(total + 1, sizeof(struct chunk *)) : NULL;
-    if (!chunks) {
-        free(starts);
-        return false;
-    }
-    for (size_t i = 0; i < total; i++)
-        starts[place_of(store_chunk(store, i)) + 1] += counts(store_chunk(store, i), only_resumed);
-    for (size_t place = 0; place < places; place++)
-        starts[place + 1] += starts[place];
-    for (size_t i = 0; i < total; i++)
-        if (counts(store_chunk(store, i), only_resumed))
-            chunks[starts[place_of(store_chunk(store, i))]++] = store_chunk(store, i);
-    *out = chunks;
-    *count = starts[places];
-    free(starts);
-    return true;
 }

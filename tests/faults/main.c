@@ -41,6 +41,8 @@ static bool run_once(void)
     calls = 0;
     memory_disk_init(&rig.disk, series->of_disk ? is_nth : NULL);
     heap_fails = series->of_disk ? NULL : is_nth;
+    /* Putting a call off until after the unlock takes memory. */
+    rig.disk.may_block_under_lock = !series->of_disk;
     struct muster_error error = {0};
     int status = scenario_run(series->durable, &error);
     CHECK(status == 0 || calls >= nth, "nothing failed, but: %s", error.message);

@@ -30,9 +30,9 @@ static void restart(bool durable)
     rig_stop();
     if (rig_start(durable, NULL) != 0)
         abort();
-    for (const struct job *job = rig.aggregator.jobs; job; job = job->next)
-        for (const struct dataset *dataset = job->datasets; dataset; dataset = dataset->next)
-            if (dataset->damage)
+    for (const struct job *job = rig.aggregator.registry.jobs; job; job = job->next)
+        for (const struct dataset_entry *at = job->datasets; at; at = entry_next(at, LIST_ALL))
+            if (at->dataset.rows.damage)
                 abort();
 }
 

@@ -85,7 +85,7 @@ static void set_scene(void)
     run_job("other", "val" PRIVATE, PRIVATE);
     run_job("third", "val", PRIVATE);
     run_job("default", "val", "\"\x1b");
-    check(rig.aggregator.stats.datasets_sealed == 6 && !rig.aggregator.stats.metrics_failed,
+    check(rig.aggregator.counters.datasets_sealed == 6 && !rig.aggregator.counters.metrics_failed,
           "the jobs did not run");
 }
 
@@ -99,8 +99,7 @@ static void ask(char *line)
         token = blank + 1;
     }
     struct reply reply = admin_answer(&admin, target, token, rig.now);
-    check(pthread_mutex_trylock(&rig.aggregator.lock) == 0, "the lock was kept");
-    pthread_mutex_unlock(&rig.aggregator.lock);
+    check(!thread_holds_any_lock(), "a lock was kept");
     if (strcmp(reply.type, "application/json") == 0) {
         json_t *json = json_loadb((const char *)reply.body.data, reply.body.size,
                                   JSON_REJECT_DUPLICATES, NULL);

@@ -27,12 +27,12 @@ static void write_files(const uint8_t *input, size_t size)
     journal_free(&journal);
 }
 
-static void read_dataset(const struct dataset *dataset, uint32_t handle)
+static void read_dataset(const struct dataset_spec *spec, uint32_t handle)
 {
     struct buffer body = {0};
     struct codec codec = codec_writer(&body);
-    attach_request_codec(&codec, &(struct attach_request){handle, dataset->name, dataset->step,
-                                                          dataset->generation});
+    attach_request_codec(
+        &codec, &(struct attach_request){handle, spec->name, spec->step, spec->generation});
     rig_send_buffer(REQUEST_ATTACH, &body);
     wait_request_codec(&codec, &(struct wait_request){handle, handle + 1, .partial = true});
     rig_send_buffer(REQUEST_WAIT, &body);
@@ -48,9 +48,9 @@ static void recover_and_read(uint8_t process)
         rig_connect(process, 0);
         rig_run();
         uint32_t handle = 1000;
-        for (const struct job *job = rig.aggregator.jobs; job; job = job->next)
-            for (const struct dataset *dataset = job->datasets; dataset; dataset = dataset->next)
-                read_dataset(dataset, handle += 2);
+        for (const struct job *job = rig.aggregator.registry.jobs; job; job = job->next)
+            for (const struct dataset_entry *at = job->datasets; at; at = entry_next(at, LIST_ALL))
+                read_dataset(at->dataset.spec, handle += 2);
         rig.now += 2 * RIG_LEASE_MS;
         rig_run();
     }

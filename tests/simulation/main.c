@@ -11,6 +11,7 @@
 
 #include "tests/simulation/lifecycle/lifecycle.h"
 #include "tests/simulation/transfer/transfer.h"
+#include "tests/simulation/transitions.h"
 #include "tests/simulation/world.h"
 
 /* This many seeds must come upon each of the events below. */
@@ -67,6 +68,8 @@ static void simulate_seeds(uint64_t count, bool with_known_faults)
     printf("%" PRIu64 " seeds agree with the models, through:\n", count);
     for (size_t i = 0; i < COUNT_OF(events); i++)
         printf("%10" PRIu64 " %s\n", world_count_of(events[i]), events[i]);
+    if (count >= ENOUGH_SEEDS)
+        transitions_print_unreached();
     fflush(stdout);
     for (size_t i = 0; count >= ENOUGH_SEEDS && i < COUNT_OF(events); i++)
         REQUIRE(world_count_of(events[i]), "there were no %s", events[i]);

@@ -3,10 +3,12 @@
 #include "common/compute/budget.h"
 #include "server/admin/admin.h"
 #include "server/connection/connection.h"
+#include "server/job/tick.h"
+#include "server/recovery/recovery.h"
 #include "tests/simulation/tasks.h"
 #include "tests/support/c/memory_disk.h"
 
-enum { LISTENER, TICKER, FIRST_PEER, MAX_PEERS = 64 };
+enum { LISTENER, TICKER, CLEANUP_THREAD, SYNC_THREAD, FIRST_PEER, MAX_PEERS = 64 };
 
 /* A step function's deadline, which a waker brings forward. */
 struct timer {
@@ -93,6 +95,9 @@ bool server_step(size_t actor)
 {
     if (actor >= FIRST_PEER)
         return step_peer(&server.peers[actor - FIRST_PEER]);
+    if (actor == CLEANUP_THREAD || actor == SYNC_THREAD)
+        return pool_run_one(actor == SYNC_THREAD ? server.disk.disk.sync_pool
+                                                 : server.disk.disk.cleanup_pool);
     return actor == LISTENER ? step_listener() : step_ticker();
 }
 
@@ -172,6 +177,7 @@ static void start_aggregator(void)
         .ticker = &server.ticker.waker,
     };
     struct muster_error error;
+    tasks_take_over(server.aggregator.pool);
     REQUIRE(server.aggregator.pool && aggregator_init(&server.aggregator, NULL) == 0,
             "cannot start the aggregator");
     REQUIRE(!server.options.has_journal ||
@@ -190,7 +196,9 @@ static void stop_aggregator(void)
     while (tasks_step())
         continue;
     pool_free(server.aggregator.pool);
+    memory_disk_run_tasks(&server.disk);
     aggregator_free(&server.aggregator);
+    memory_disk_run_tasks(&server.disk);
     journal_free(&server.journal);
     REQUIRE(!server.disk.in_use, "a file was never closed");
     REQUIRE(!budget_in_use(), "%zu bytes of the budget were never freed", budget_in_use());

@@ -4,12 +4,14 @@
 
 #include "common/compute/budget.h"
 #include "common/compute/pool.h"
+#include "server/base/lock.h"
 
 enum { MAX_TASKS = 256, STACK_BYTES = 1 << 20 };
 
 enum shortage { NO_SHORTAGE, NO_MEMORY, NO_DISK };
 
 static struct {
+    struct pool *pool;
     struct task *queue[MAX_TASKS];
     size_t count;
     uint64_t failure_odds;
@@ -32,6 +34,8 @@ static _Alignas(16) uint8_t stack[STACK_BYTES];
 int __real_pool_for(struct pool *pool, size_t count, loop_body *body, void *context,
                     struct muster_error *error);
 
+void __real_pool_submit(struct pool *pool, struct task *task);
+
 int __wrap_pool_for(struct pool *pool, size_t count, loop_body *body, void *context,
                     struct muster_error *error)
 {
@@ -41,11 +45,19 @@ int __wrap_pool_for(struct pool *pool, size_t count, loop_body *body, void *cont
 
 void __wrap_pool_submit(struct pool *pool, struct task *task)
 {
-    (void)pool;
+    if (pool != tasks.pool) {
+        __real_pool_submit(pool, task);
+        return;
+    }
     REQUIRE(tasks.count < MAX_TASKS, "tasks are being submitted without end");
     tasks.queue[tasks.count++] = task;
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+void tasks_take_over(struct pool *pool)
+{
+    tasks.pool = pool;
+}
 
 void tasks_start(uint64_t failure_odds)
 {
@@ -55,6 +67,7 @@ void tasks_start(uint64_t failure_odds)
 
 void tasks_yield_point(void)
 {
+    REQUIRE(!thread_holds_any_lock(), "slow work is being done under a lock");
     if (coroutine.running && coroutine.points_until_yield-- == 0)
         swapcontext(&coroutine.own, &coroutine.caller);
 }

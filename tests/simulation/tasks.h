@@ -6,6 +6,11 @@
 
 #include "tests/simulation/world.h"
 
+struct pool;
+
+/* From now on, what is submitted to this pool waits for tasks_step. Other pools are left alone. */
+void tasks_take_over(struct pool *pool);
+
 /* One in `failure_odds` of the tasks' turns lacks memory or the disk. With 0, none does. */
 void tasks_start(uint64_t failure_odds);
 

@@ -39,9 +39,6 @@ static bool may_be_unbuilt(const json_t *entry, const struct view *view)
 {
     bool may_be_on_disk =
         model.options.has_journal && (model.options.keep || server_restart_count());
-    /* A known fault: asking for the resumed rows clears the failure of a dataset's build. It is
-     * then shown as stored, even with no journal. */
-    may_be_on_disk |= tasks_starved_count() && !scenario.with_known_faults;
     if (text_is(entry, "state", "scoring"))
         return !tasks_are_idle();
     if (text_is(entry, "state", "failed"))

@@ -7,9 +7,19 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
+#include "server/base/lock.h"
+
 static struct memory_disk *memory_of(struct disk *disk)
 {
     return CONTAINER_OF(disk, struct memory_disk, disk);
+}
+
+static void require_no_lock(struct disk *disk, const char *call)
+{
+    if (!thread_holds_any_lock() || memory_of(disk)->may_block_under_lock)
+        return;
+    fprintf(stderr, "the disk was asked to %s a file under a lock\n", call);
+    abort();
 }
 
 static struct disk *real(struct disk *disk)
@@ -85,6 +95,7 @@ static int measure_file(struct disk *disk, int file, uint64_t *size, struct must
 
 static int truncate_file(struct disk *disk, int file, uint64_t size, struct muster_error *error)
 {
+    require_no_lock(disk, "truncate");
     TRY(chance(disk, error));
     return real(disk)->truncate(real(disk), file, size, error);
 }
@@ -92,6 +103,7 @@ static int truncate_file(struct disk *disk, int file, uint64_t size, struct must
 static int map_file(struct disk *disk, int file, uint64_t offset, size_t size, const uint8_t **out,
                     struct muster_error *error)
 {
+    require_no_lock(disk, "map");
     if (memory_of(disk)->before_map)
         memory_of(disk)->before_map();
     TRY(chance(disk, error));
@@ -102,6 +114,7 @@ static int map_file(struct disk *disk, int file, uint64_t offset, size_t size, c
 
 static void unmap_file(struct disk *disk, const uint8_t *bytes, size_t size)
 {
+    require_no_lock(disk, "unmap");
     memory_of(disk)->in_use--;
     real(disk)->unmap(real(disk), bytes, size);
 }
@@ -115,6 +128,7 @@ static void replace(int *descriptor, int with)
 
 static void sync_file(struct disk *disk, const char *name)
 {
+    require_no_lock(disk, "sync");
     struct memory_disk *memory = memory_of(disk);
     if (memory->dead)
         return;
@@ -127,6 +141,7 @@ static void sync_file(struct disk *disk, const char *name)
 
 static void remove_file(struct disk *disk, const char *name)
 {
+    require_no_lock(disk, "remove");
     struct memory_file *file = find(memory_of(disk), name);
     if (file && !memory_of(disk)->dead)
         file->present = false;
@@ -151,13 +166,24 @@ static int list_files(struct disk *disk, struct buffer *names, struct muster_err
 void memory_disk_init(struct memory_disk *disk, bool (*fails)(void))
 {
     *disk = (struct memory_disk){{open_file, close_file, write_file, measure_file, truncate_file,
-                                  map_file, unmap_file, sync_file, remove_file, list_files},
+                                  map_file, unmap_file, sync_file, remove_file, list_files,
+                                  pool_new(0), pool_new(0)},
                                  fails};
     directory_for_spill(&disk->real, "memory", NULL);
 }
 
+bool memory_disk_run_tasks(struct memory_disk *disk)
+{
+    bool ran = false;
+    while (pool_run_one(disk->disk.cleanup_pool) || pool_run_one(disk->disk.sync_pool))
+        ran = true;
+    return ran;
+}
+
 void memory_disk_free(struct memory_disk *disk)
 {
+    pool_free(disk->disk.cleanup_pool);
+    pool_free(disk->disk.sync_pool);
     for (size_t i = 0; i < disk->file_count; i++) {
         replace(&disk->files[i].contents, -1);
         replace(&disk->files[i].synced, -1);

@@ -19,9 +19,10 @@ struct memory_disk {
     struct disk disk;
     /* Asked before each call that can fail. A write that fails still writes half. */
     bool (*fails)(void);
-    void (*before_map)(void); /* optional */
-    bool dead;                /* nothing has any effect */
-    int in_use;               /* descriptors and mappings */
+    void (*before_map)(void);  /* optional */
+    bool dead;                 /* nothing has any effect */
+    bool may_block_under_lock; /* else a slow call under one of the aggregator's locks aborts */
+    int in_use;                /* descriptors and mappings */
 
     struct directory real; /* does what needs no name */
     struct memory_file files[MAX_MEMORY_FILES];
@@ -30,6 +31,9 @@ struct memory_disk {
 
 void memory_disk_init(struct memory_disk *disk, bool (*fails)(void));
 void memory_disk_free(struct memory_disk *disk);
+
+/* Runs the tasks that are queued for the disk's two threads. Returns false if there were none. */
+bool memory_disk_run_tasks(struct memory_disk *disk);
 
 /* Undoes all that was not synced. */
 void memory_disk_cut_power(struct memory_disk *disk);

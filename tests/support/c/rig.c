@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+#include "server/job/tick.h"
+#include "server/recovery/recovery.h"
+
 struct rig rig;
 
 static void pipe_put(struct pipe *pipe, const void *bytes, size_t size)
@@ -130,7 +133,9 @@ void rig_stop(void)
     rig.disk.dead = true;
     connection_close(&rig.connection, rig.now);
     pool_free(rig.aggregator.pool);
+    memory_disk_run_tasks(&rig.disk);
     aggregator_free(&rig.aggregator);
+    memory_disk_run_tasks(&rig.disk);
     journal_free(&rig.journal);
     rig.disk.dead = false;
     if (rig.disk.in_use)
@@ -186,7 +191,7 @@ void rig_run(void)
         if (rig.connection.state != CONNECTION_CLOSED &&
             connection_step(&rig.connection, rig.now) <= rig.now)
             rig.woken |= rig.connection.state == CONNECTION_ACTIVE;
-        while (pool_run_one(rig.aggregator.pool))
+        while (pool_run_one(rig.aggregator.pool) || memory_disk_run_tasks(&rig.disk))
             rig.woken = true;
         aggregator_tick(&rig.aggregator, rig.now);
     } while (rig.woken);

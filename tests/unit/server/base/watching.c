@@ -2,31 +2,31 @@
 #include <math.h>
 
 #include "common/base/emit.h"
-#include "server/base/stats.h"
+#include "server/base/traffic.h"
 #include "tests/support/c/expect.h"
 
 Test(rates, are_right_from_the_first_second_and_fade_after_the_last)
 {
-    struct flow flow = {0};
+    struct traffic_meter meter = {0};
     int64_t now = 1000300;
     for (int64_t end = now + 20000; now < end; now += 100) {
-        if (flow.pushes >= 10)
-            TRUE(flow_rates(&flow, now).rows == 70);
-        flow_add(&flow, 7, 56, now);
+        if (meter.pushes >= 10)
+            TRUE(traffic_meter_read(&meter, now).rows_per_second == 70);
+        traffic_meter_add(&meter, (struct traffic){1, 7, 56}, now);
     }
-    TRUE(flow.rows == 1400 && flow_rates(&flow, now).bytes == 560);
-    TRUE(flow_rates(&flow, now + 2000).rows < 70);
-    TRUE(flow_rates(&flow, now + 5000).rows == 0);
-    flow_add(&flow, 3, 24, now + 60000);
-    TRUE(flow_rates(&flow, now + 60000).rows == 3);
+    TRUE(meter.rows == 1400 && traffic_meter_read(&meter, now).bytes_per_second == 560);
+    TRUE(traffic_meter_read(&meter, now + 2000).rows_per_second < 70);
+    TRUE(traffic_meter_read(&meter, now + 5000).rows_per_second == 0);
+    traffic_meter_add(&meter, (struct traffic){1, 3, 24}, now + 60000);
+    TRUE(traffic_meter_read(&meter, now + 60000).rows_per_second == 3);
 }
 
 Test(rates, lose_nothing_when_a_thread_has_an_older_time)
 {
-    struct flow flow = {0};
-    flow_add(&flow, 1, 8, 9000);
-    flow_add(&flow, 1, 8, 8999);
-    TRUE(flow_rates(&flow, 8999).rows == 2);
+    struct traffic_meter meter = {0};
+    traffic_meter_add(&meter, (struct traffic){1, 1, 8}, 9000);
+    traffic_meter_add(&meter, (struct traffic){1, 1, 8}, 8999);
+    TRUE(traffic_meter_read(&meter, 8999).rows_per_second == 2);
 }
 
 Test(json, is_valid_whatever_it_is_given)

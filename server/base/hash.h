@@ -1,0 +1,20 @@
+/* uthash, set up for the aggregator. Its keys come from peers, so they are hashed with a secret
+ * seed. An add that finds no memory leaves the table as it was, which HASH_WAS_ADDED tells. */
+#ifndef SERVER_BASE_HASH_H
+#define SERVER_BASE_HASH_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Call before any table is made. */
+void hash_set_seed(uint64_t seed);
+
+unsigned hash_bytes(const void *bytes, size_t size);
+
+#define HASH_FUNCTION(key, size, hash) ((hash) = hash_bytes(key, size))
+#define HASH_NONFATAL_OOM 1
+#define HASH_WAS_ADDED(item) ((item)->hh.tbl != NULL)
+
+#include <uthash.h>
+
+#endif

@@ -1,0 +1,25 @@
+#include "server/base/waker.h"
+
+#include <sched.h>
+
+#include "server/base/lock.h"
+
+static void make_queued_wake(void *argument)
+{
+    struct waker *waker = argument;
+    waker->wake(waker);
+    waker->queued_wakes--;
+}
+
+void waker_wake(struct waker *waker)
+{
+    waker->queued_wakes++;
+    after_unlock(make_queued_wake, waker);
+}
+
+void waker_await_queued_wakes(struct waker *waker)
+{
+    /* The other thread has released its lock, and is a few calls away from the wake. */
+    while (waker->queued_wakes)
+        sched_yield();
+}

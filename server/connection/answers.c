@@ -1,0 +1,127 @@
+#include "server/connection/answers.h"
+
+#include <utlist.h>
+
+#include "server/connection/requests.h"
+#include "server/connection/waits.h"
+#include "server/dataset/result.h"
+#include "server/job/job_lock.h"
+
+/* Moves on a request that is waiting for its dataset. Returns when to look again. */
+static int64_t advance_waiting_request(struct pending_request *pending, int64_t now)
+{
+    if (pending->kind == PENDING_WAIT)
+        return wait_advance(pending, now);
+    if (pending_check_dataset_failure(pending) != 0 ||
+        !dataset_has_work(&pending->handle.entry->dataset))
+        pending_stop_waiting(pending, PENDING_DONE);
+    return NEVER;
+}
+
+static const struct result_summary *summary_to_send(const struct pending_request *pending)
+{
+    return pending->summary ? pending->summary : pending->handle.result->summary;
+}
+
+/* Fails if the wait's result is incomplete and it will not take that. Else appends the promised
+ * metrics to its reply. */
+static int complete_wait_reply(struct pending_request *pending)
+{
+    const struct result_summary *summary = summary_to_send(pending);
+    const struct dataset_results *results = &pending->handle.entry->dataset.results;
+    if (summary->code && !pending->wait.partial)
+        return FAIL(&pending->error, summary->code, "%s", summary->problem);
+    promises_encode(results->promises, summary == results->summary && !summary->code, SIZE_MAX,
+                    &pending->output);
+    return 0;
+}
+
+/* Gives the worker a handle on the result of a wait or an eval, or sets the request's error. */
+static int add_result_handle(struct pending_request *pending, struct session *session)
+{
+    TRY(pending->error.code);
+    if (pending->kind == PENDING_WAIT)
+        TRY(complete_wait_reply(pending));
+    if (pending->output.failed)
+        return FAIL_MEMORY(&pending->error);
+    struct handle draft = pending->handle;
+    const struct handle *existing = session_find_handle(session, draft.number);
+    if (existing && !handle_is_result(existing))
+        return FAIL(&pending->error, MUSTER_E_INVALID, "handle %u is in use", existing->number);
+    session_release_handle(session, draft.number);          /* from an answer that was lost */
+    if (draft.entry->dataset.rows.location == ROWS_DROPPED) /* meanwhile */
+        draft.result = NULL;
+    return session_add_handle(session, &draft, &pending->error);
+}
+
+/* With the job's lock held: moves the requests that are done to `done`, the oldest first. Returns
+ * the earliest deadline of the others. */
+static int64_t collect_done_requests(struct connection *connection, int64_t now,
+                                     struct pending_request **done)
+{
+    int64_t earliest = NEVER;
+    for (struct pending_request **at = &connection->pending_requests; *at;) {
+        struct pending_request *pending = *at;
+        int64_t due =
+            pending->state == PENDING_WAITING ? advance_waiting_request(pending, now) : NEVER;
+        earliest = MIN(earliest, due);
+        if (pending->state != PENDING_DONE) {
+            at = &pending->next;
+            continue;
+        }
+        if (pending->kind == PENDING_WAIT || pending->kind == PENDING_EVAL)
+            add_result_handle(pending, connection->session);
+        *at = pending->next;
+        LL_PREPEND(*done, pending);
+    }
+    return earliest;
+}
+
+static void send_answer(struct channel *channel, const struct pending_request *pending)
+{
+    if (pending->error.code) {
+        channel_post_failure(channel, MESSAGE_FAILED, pending->request, 0, &pending->error);
+        return;
+    }
+    struct codec body = channel_begin(channel, MESSAGE_REPLY, pending->request);
+    if (pending->kind == PENDING_WAIT || pending->kind == PENDING_EVAL) {
+        const struct result_summary *summary = summary_to_send(pending);
+        buffer_append(body.out, summary->encoded.data,
+                      pending->kind == PENDING_WAIT ? summary->encoded.size
+                                                    : summary->metrics_offset);
+    }
+    buffer_append(body.out, pending->output.data, pending->output.size);
+    channel_end(channel);
+}
+
+static void retry_request(struct connection *connection, const struct pending_request *pending,
+                          int64_t now)
+{
+    struct message message = {pending->retry_type, pending->request,
+                              codec_reader(pending->input.data, pending->input.size)};
+    struct muster_error error;
+    answer_request(connection, &message, now, &error); /* it was well formed the first time */
+    codec_free(&message.body);
+}
+
+int64_t answer_pending_requests(struct connection *connection, int64_t now)
+{
+    if (!connection->pending_requests)
+        return NEVER;
+    struct pending_request *done = NULL;
+    job_lock(connection->session->job);
+    int64_t due = collect_done_requests(connection, now, &done);
+    job_unlock(connection->session->job);
+
+    for (struct pending_request *next; done; done = next) {
+        next = done->next;
+        if (done->kind == PENDING_RETRY && !done->error.code) {
+            retry_request(connection, done, now);
+            due = now; /* it may be pending again */
+        } else {
+            send_answer(&connection->channel, done);
+        }
+        pending_free(done);
+    }
+    return due;
+}

@@ -1,0 +1,143 @@
+#include "server/dataset/completeness.h"
+
+#include <inttypes.h>
+
+#include "common/base/text.h"
+
+/* What is wrong with a result, and what is merely worth saying. */
+struct findings {
+    int code; /* of the first problem */
+    struct buffer problems;
+    struct buffer warnings;
+    struct buffer warning_codes; /* uint32_t */
+    struct buffer missing_ids;
+    struct muster_error verdict;
+};
+
+/* Returns the text to append the problem's description to. */
+static struct buffer *add_problem(struct findings *findings, int code)
+{
+    findings->code = findings->code ? findings->code : code;
+    buffer_separate(&findings->problems, "; ");
+    return &findings->problems;
+}
+
+/* Begins a line of the warning, and returns the text to append the rest to. */
+static struct buffer *add_warning(struct findings *findings, const struct dataset_spec *spec,
+                                  uint32_t code)
+{
+    buffer_append(&findings->warning_codes, &code, sizeof code);
+    buffer_separate(&findings->warnings, "\n");
+    buffer_printf(&findings->warnings, "%s: ", spec->title);
+    return &findings->warnings;
+}
+
+static void check_row_count(const struct result *result, struct findings *findings)
+{
+    const struct table *table = &result->table;
+    int64_t expected = result->expected_rows;
+    if (expected < 0 || expected == table->row_count)
+        return;
+    struct buffer *text = add_problem(findings, MUSTER_E_INCOMPLETE);
+    buffer_printf(text, "it has %" PRId64 " %srow%s, not the %" PRId64 " expected",
+                  table->row_count, table->key_count ? "distinct " : "",
+                  plural((uint64_t)table->row_count), expected);
+    table_missing_ids(table, expected, &findings->missing_ids);
+    size_t count = findings->missing_ids.size / sizeof(int64_t);
+    if (count) {
+        buffer_printf(text, ": missing id%s ", plural(count));
+        text_list_numbers(text, (const int64_t *)findings->missing_ids.data, count,
+                          (size_t)(expected - table->row_count));
+        if (!result->unfinished.text.size)
+            buffer_printf(text, " (does the loader or its sampler have drop_last set?)");
+    } else if (!table->key_count && table->row_count > expected) {
+        buffer_printf(text, " (push an \"id\" column, so that padding can be removed)");
+    }
+}
+
+static void check_conflicts(struct result *result, struct findings *findings)
+{
+    struct table *table = &result->table;
+    if (table->conflicts == 0)
+        return;
+    const struct dataset_spec *spec = result->spec;
+    uint32_t largest_push = 0;
+    for (size_t i = 0; i < table->chunk_count; i++)
+        largest_push = MAX(largest_push, table->chunks[i]->rows);
+    bool beyond_padding = table->conflicts > (int64_t)spec->ranks * largest_push;
+    bool fatal = spec->on_conflict == MUSTER_CONFLICT_ERROR ||
+                 (spec->on_conflict == MUSTER_CONFLICT_AUTO && beyond_padding);
+
+    struct buffer *text = fatal ? add_problem(findings, MUSTER_E_CONFLICT)
+                                : add_warning(findings, spec, MUSTER_WARNING_CONFLICTS);
+    buffer_printf(text, "%" PRId64 " row%s had the key of another but differed in %s (%s%s)",
+                  table->conflicts, plural((uint64_t)table->conflicts),
+                  buffer_text(&table->conflict_columns), table->conflicts > 1 ? "such as " : "",
+                  buffer_text(&table->conflict_samples));
+    buffer_printf(text, fatal ? "; give distinct rows distinct keys, or set on_conflict to warn"
+                              : "; the lowest rank's earliest copy was kept");
+}
+
+static void check_result(struct result *result, struct findings *findings)
+{
+    const struct dataset_spec *spec = result->spec;
+    const struct table *table = &result->table;
+    if (result->unfinished.text.size)
+        buffer_printf(add_problem(findings, MUSTER_E_INCOMPLETE), "%s",
+                      buffer_text(&result->unfinished.text));
+    if (table->key_error.code)
+        buffer_printf(add_problem(findings, table->key_error.code), "%s", table->key_error.message);
+    else if (!table->key_count && !spec->key.none && spec->ranks > 1 && table->row_count)
+        buffer_printf(add_warning(findings, spec, MUSTER_WARNING_NO_KEY),
+                      "no \"id\" column was pushed, so rows that a sampler repeated as padding "
+                      "cannot be removed; push one, or open the dataset with no key");
+    check_conflicts(result, findings);
+    check_row_count(result, findings);
+    if (findings->code)
+        error_set(&findings->verdict, findings->code, "%s is %s: %s", spec->title,
+                  findings->code == MUSTER_E_INCOMPLETE ? "incomplete" : "unsound",
+                  buffer_text(&findings->problems));
+}
+
+static struct result_summary *summarize_findings(struct result *result, struct findings *findings)
+{
+    const struct table *table = &result->table;
+    const struct unfinished_ranks *unfinished = &result->unfinished;
+    struct muster_summary summary = {
+        .name = result->spec->name,
+        .step = result->spec->step,
+        .generation = result->spec->generation,
+        .complete = findings->code == 0,
+        .problem = findings->verdict.message,
+        .warning = buffer_text(&findings->warnings),
+        .warning_count = findings->warning_codes.size / sizeof(uint32_t),
+        .warning_codes = (const uint32_t *)findings->warning_codes.data,
+        .rows = table->row_count,
+        .duplicates = table->duplicates,
+        .conflicts = table->conflicts,
+        .missing_rank_count = unfinished->missing.size / sizeof(int64_t),
+        .missing_ranks = (const int64_t *)unfinished->missing.data,
+        .pending_rank_count = unfinished->pending.size / sizeof(int64_t),
+        .pending_ranks = (const int64_t *)unfinished->pending.data,
+        .missing_id_count = findings->missing_ids.size / sizeof(int64_t),
+        .missing_ids = (const int64_t *)findings->missing_ids.data,
+        .field_count = table->field_count,
+        .fields = table->fields,
+    };
+    return result_summary_new(findings->code, &summary);
+}
+
+int result_summarize(struct result *result, struct muster_error *error)
+{
+    struct findings findings = {0};
+    check_result(result, &findings);
+    result->summary = summarize_findings(result, &findings);
+    struct buffer *buffers[] = {&findings.problems, &findings.warnings, &findings.warning_codes,
+                                &findings.missing_ids};
+    bool failed = !result->summary;
+    for (size_t i = 0; i < COUNT_OF(buffers); i++) {
+        failed |= buffers[i]->failed;
+        buffer_free(buffers[i]);
+    }
+    return failed ? FAIL_MEMORY(error) : 0;
+}

@@ -1,0 +1,98 @@
+/* What can happen to a dataset. An event is prepared first, which is where it can be refused, and
+ * holds all the memory that applying it will need. Preparing needs the job's lock. */
+#ifndef SERVER_DATASET_EVENT_H
+#define SERVER_DATASET_EVENT_H
+
+#include "server/dataset/dataset.h"
+
+enum event_type {
+    EVENT_NONE, /* a request that changes nothing */
+
+    /* Membership events. Each outdates the result. */
+    EVENT_JOINED,
+    EVENT_REPLACED, /* in a named launch, a rank's new process starts that rank's part afresh */
+    EVENT_FINISHED,
+    EVENT_LOST,
+    EVENT_OVERDUE, /* the number of ranks that are past their join deadline has changed */
+    EVENT_EXTRA_RANK,
+    EVENT_DAMAGED, /* its journal is, for good */
+
+    /* From clients. A push is no event: it changes no state, and takes only the rows lock. */
+    EVENT_EXPECTED,
+    EVENT_PROMISED,
+    EVENT_PUBLISHED,
+    EVENT_ABANDONED, /* a rank that had made promises has gone */
+
+    /* Asking the pool for work, and its answers. */
+    EVENT_ROWS_WANTED,
+    EVENT_RESULT_WANTED,
+    EVENT_RESUMED_WANTED,
+    EVENT_LOADED,
+    EVENT_BUILT,
+    EVENT_RESUMED_BUILT,
+    EVENT_BUILD_ERROR, /* of a load or either build */
+
+    /* From retention. */
+    EVENT_EVICT,
+    EVENT_REMOVE,
+    EVENT_TYPES
+};
+
+struct dataset_event {
+    enum event_type type;
+    uint32_t rank; /* that it is about, if any */
+    /* FINISHED: the time. LOST, BUILD_ERROR: the status. OVERDUE, EXPECTED: the new count. */
+    int64_t number;
+    /* LOST: the reason. PROMISED: the name. BUILD_ERROR: the message. REMOVE: who removes it. */
+    const char *text;
+    const struct participant *owner; /* ABANDONED */
+    struct join_record *join;        /* JOINED, REPLACED */
+    struct muster_metric *metric;    /* PUBLISHED */
+    bool outdated; /* BUILT, BUILD_ERROR: the build was of an earlier version, so it is dropped */
+
+    /* The event owns these, until dataset_apply takes them. */
+    struct participant *participant; /* JOINED, REPLACED */
+    struct metric_list metrics;      /* JOINED, REPLACED: the dataset's, with the rank's added */
+    char *damage;                    /* DAMAGED */
+    struct promise *promise;         /* PROMISED, PUBLISHED */
+    struct store *store;             /* LOADED */
+    struct result *result;           /* BUILT, RESUMED_BUILT */
+    struct buffer summary_record;    /* BUILT: to be saved in the journal, if it is not empty */
+};
+
+/* Frees whatever the event still owns. */
+void dataset_event_free(struct dataset_event *event);
+
+/* Each of the following fills in `event`, unless it fails. */
+
+/* JOINED or REPLACED, if the rank's options and metrics agree with the other ranks'. */
+int dataset_prepare_join(struct dataset *dataset, struct join_record *join,
+                         struct dataset_event *event, struct muster_error *error);
+
+/* EXPECTED, or NONE if that count of rows is known already. Fails if another is. */
+int dataset_prepare_expect(const struct dataset *dataset, uint32_t rank, int64_t rows,
+                           struct dataset_event *event, struct muster_error *error);
+
+/* PROMISED. It takes the place of any earlier promise of that name. */
+int dataset_prepare_promise(struct dataset *dataset, const struct participant *owner,
+                            const char *name, struct dataset_event *event,
+                            struct muster_error *error);
+
+/* PUBLISHED, or NONE: the first value for each version of the dataset stands. */
+int dataset_prepare_publish(struct dataset *dataset, struct muster_metric *metric,
+                            struct dataset_event *event, struct muster_error *error);
+
+/* DAMAGED, or NONE if it is damaged already. */
+int dataset_prepare_damage(const struct dataset *dataset, const char *damage,
+                           struct dataset_event *event, struct muster_error *error);
+
+/* The reason for losing each participant that is open when a DAMAGED happens. */
+#define LOSS_BY_DAMAGE "had it open when its journal was found damaged"
+
+/* Whether the rank has not joined, though the dataset has all the ranks that it is for. */
+static inline bool dataset_is_full_without(const struct dataset *dataset, uint32_t rank)
+{
+    return dataset->members.joined == dataset->spec->ranks && !dataset->members.participants[rank];
+}
+
+#endif

@@ -1,0 +1,50 @@
+/* One rank's part in one dataset. */
+#ifndef SERVER_DATASET_PARTICIPANT_H
+#define SERVER_DATASET_PARTICIPANT_H
+
+#include "server/journal/format.h"
+#include "server/launch/worker_info.h"
+
+enum participant_state { PARTICIPANT_OPEN, PARTICIPANT_FINISHED, PARTICIPANT_LOST };
+
+struct participant {
+    /* These never change. */
+    uint32_t rank;
+    struct nonce process;
+    struct nonce session;
+    uint32_t handle;
+
+    /* These need the job's lock. */
+    uint32_t references;        /* from its dataset and its session */
+    struct worker_info *worker; /* NULL if its worker had gone before a restart */
+
+    /* These are written under both the job's lock and the rows lock, so either will do to read. */
+    enum participant_state state;
+    int loss_code;     /* what the rank itself is told if it is lost; 0 if it chose that */
+    char *loss_reason; /* see participant_loss_reason */
+
+    /* While it is open, these need the rows lock. */
+    int64_t rows;
+    struct stream_share share;
+    struct traffic_meter traffic;
+    struct frame_record *unfinished_frame; /* in a recovery: its last, if that ended in mid-push */
+};
+
+/* An open one, with one reference. Returns NULL if there is no memory. */
+struct participant *participant_new(const struct join_record *join);
+
+/* Accepts NULL. */
+void participant_unreference(struct participant *participant);
+
+/* Why a lost participant is lost, as words to follow "rank N ". */
+static inline const char *participant_loss_reason(const struct participant *participant)
+{
+    return participant->loss_reason ? participant->loss_reason : "was lost";
+}
+
+/* Fails with what its own rank should be told, if the participant was lost against its will.
+ * `title` names the dataset. Accepts a NULL participant. */
+int participant_check_loss(const struct participant *participant, const char *title,
+                           struct muster_error *error);
+
+#endif

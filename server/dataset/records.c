@@ -1,0 +1,139 @@
+#include "server/dataset/records.h"
+
+#include "server/journal/record.h"
+
+enum { RESUMED_CHUNKS_PER_RECORD = 1024 };
+
+static bool is_journalled(const struct dataset *dataset)
+{
+    return dataset->rows.log.journal && !dataset->rows.damage;
+}
+
+/* With the rows lock held. Only a dataset that ranks can push to keeps its descriptors. */
+static void close_idle_files(struct dataset *dataset)
+{
+    if (dataset->members.open)
+        return;
+    journal_close(&dataset->rows.log);
+    if (dataset->rows.store)
+        space_close_idle_file(&dataset->rows.store->space);
+}
+
+static struct buffer encode_dataset_record(const struct dataset *dataset,
+                                           const struct open_request *options)
+{
+    const struct dataset_spec *spec = dataset->spec;
+    struct dataset_record record = {launch_to_record(dataset->launch), spec->generation,
+                                    spec->opened_at + dataset->job->epoch_ms, spec->leader,
+                                    *options};
+    record.options.metric_count = 0; /* each rank's come with its join */
+    struct buffer body = {0};
+    struct codec codec = codec_writer(&body);
+    dataset_record_codec(&codec, &record);
+    return body;
+}
+
+/* No rank has joined yet, so no other thread is using the file. */
+int dataset_record_creation(struct dataset *dataset, const struct open_request *options,
+                            struct muster_error *error)
+{
+    if (!is_journalled(dataset))
+        return 0;
+    struct buffer body = encode_dataset_record(dataset, options);
+    TRY(record_append_buffer(&dataset->rows.log, RECORD_DATASET, &body, error));
+    const struct store *store = dataset->rows.store;
+    for (size_t i = 0; i < store->chunk_count; i++) {
+        const struct stored_chunk *stored = &store->chunks[i];
+        struct resumed_record resumed = {stored->chunk->rank, stored->chunk->rows, stored->extent};
+        buffer_append(&body, &resumed, sizeof resumed);
+        if (i + 1 == store->chunk_count || (i + 1) % RESUMED_CHUNKS_PER_RECORD == 0)
+            TRY(record_append_buffer(&dataset->rows.log, RECORD_RESUMED, &body, error));
+    }
+    return 0;
+}
+
+void dataset_record_label(const struct dataset *dataset, const struct open_request *options)
+{
+    if (!is_journalled(dataset))
+        return;
+    struct journal_file label = {dataset->job->journal, {dataset->rows.log.id.number, FILE_LABEL}};
+    struct buffer body = encode_dataset_record(dataset, options);
+    record_append_buffer(&label, RECORD_DATASET, &body, NULL); /* the dataset can do without */
+    journal_close(&label);
+}
+
+void dataset_record_closing_time(struct dataset *dataset)
+{
+    if (!is_journalled(dataset))
+        return;
+    struct buffer body = {0};
+    struct codec codec = codec_writer(&body);
+    event_record_codec(&codec, &(struct event_record){.number = dataset->retention.closed_at +
+                                                                dataset->job->epoch_ms});
+    lock_acquire(&dataset->rows.lock);
+    record_append_buffer(&dataset->rows.log, RECORD_CLOSED, &body, NULL);
+    close_idle_files(dataset);
+    lock_release(&dataset->rows.lock);
+}
+
+/* Gives the body of the event's record, and returns its type, or 0 if the event has none. */
+static uint32_t encode_event_record(struct dataset_event *event, struct buffer *body)
+{
+    static const uint32_t plain_records[EVENT_TYPES] = {
+        [EVENT_FINISHED] = RECORD_FINISH,       [EVENT_LOST] = RECORD_LOSS,
+        [EVENT_EXTRA_RANK] = RECORD_EXTRA_RANK, [EVENT_EXPECTED] = RECORD_EXPECT,
+        [EVENT_PROMISED] = RECORD_PROMISE,
+    };
+    struct codec codec = codec_writer(body);
+    if (event->type == EVENT_JOINED || event->type == EVENT_REPLACED) {
+        join_record_codec(&codec, event->join);
+        return RECORD_JOIN;
+    }
+    if (event->type == EVENT_PUBLISHED) {
+        event->metric->promised_by = (int32_t)event->promise->rank;
+        publish_record_codec(&codec, event->metric);
+        return RECORD_PUBLISH;
+    }
+    if (event->type == EVENT_BUILT && !event->outdated && event->summary_record.size) {
+        *body = event->summary_record;
+        event->summary_record = (struct buffer){0};
+        return RECORD_SUMMARY;
+    }
+    /* A time on this process's clock would mean nothing to the next. */
+    int64_t number = event->type == EVENT_FINISHED ? 0 : event->number;
+    if (plain_records[event->type])
+        event_record_codec(&codec, &(struct event_record){event->rank, number, event->text});
+    return plain_records[event->type];
+}
+
+/* Whether the event is applied even if its record cannot be written. Without LOST, a recovery finds
+ * the participant open but never finished. Without BUILT, it shows the dataset as stored. */
+static bool is_record_optional(enum event_type type)
+{
+    return type == EVENT_LOST || type == EVENT_EXTRA_RANK || type == EVENT_BUILT;
+}
+
+int dataset_record_and_apply(struct dataset *dataset, struct dataset_event *event,
+                             unsigned *effects, struct muster_error *error)
+{
+    struct buffer body = {0};
+    uint32_t type = is_journalled(dataset) ? encode_event_record(event, &body) : 0;
+    /* One hold covers both, so that the file has frames and events in the order of their effects.
+     */
+    lock_acquire(&dataset->rows.lock);
+    int status = type ? record_append_buffer(&dataset->rows.log, type, &body, error) : 0;
+    if (is_record_optional(event->type))
+        status = 0;
+    *effects = status == 0 ? dataset_apply(dataset, event) : 0;
+    close_idle_files(dataset);
+    lock_release(&dataset->rows.lock);
+    return status;
+}
+
+unsigned dataset_apply_recorded(struct dataset *dataset, struct dataset_event *event)
+{
+    lock_acquire(&dataset->rows.lock);
+    unsigned effects = dataset_apply(dataset, event);
+    lock_release(&dataset->rows.lock);
+    return effects;
+}

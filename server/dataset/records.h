@@ -1,0 +1,28 @@
+/* Writes a dataset's file in the journal. These need the job's lock, and take the rows lock.
+ * They do nothing without a journal, or once the file is damaged: that is left as it was found, so
+ * that every recovery finds the same. */
+#ifndef SERVER_DATASET_RECORDS_H
+#define SERVER_DATASET_RECORDS_H
+
+#include "server/dataset/state.h"
+
+/* A new dataset's first records: its options, and the rows that it has resumed. */
+int dataset_record_creation(struct dataset *dataset, const struct open_request *options,
+                            struct muster_error *error);
+
+/* Copies the first record to a file of its own, so that damage to either leaves a name. */
+void dataset_record_label(const struct dataset *dataset, const struct open_request *options);
+
+/* Records `retention.closed_at`, so that --retain counts from the same time after a restart. */
+void dataset_record_closing_time(struct dataset *dataset);
+
+/* Journals the event, if it is of a kind that a recovery repeats, and then applies it and gives its
+ * effects. If the record cannot be written it fails, and applies nothing; but LOST, EXTRA_RANK and
+ * BUILT are applied all the same. */
+int dataset_record_and_apply(struct dataset *dataset, struct dataset_event *event,
+                             unsigned *effects, struct muster_error *error);
+
+/* Applies an event that was read from the journal. */
+unsigned dataset_apply_recorded(struct dataset *dataset, struct dataset_event *event);
+
+#endif

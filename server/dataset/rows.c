@@ -1,0 +1,212 @@
+#include "server/dataset/rows.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+
+static void add_chunk_to_totals(struct row_totals *totals, uint32_t rows,
+                                const struct extent *extent)
+{
+    totals->count += rows;
+    totals->bytes += extent->size;
+    totals->digest += extent->checksum | 1;
+}
+
+int dataset_count_resumed(struct dataset *dataset, const struct resumed_record *resumed,
+                          struct muster_error *error)
+{
+    const struct extent *extent = &resumed->extent;
+    add_chunk_to_totals(&dataset->rows.totals, resumed->rows, extent);
+    dataset->job->bytes += extent->size;
+    if (!dataset_uses_rows_file(dataset, extent->file))
+        buffer_append(&dataset->rows.resumed_files, &extent->file, sizeof extent->file);
+    return dataset->rows.resumed_files.failed ? FAIL_MEMORY(error) : 0;
+}
+
+int dataset_begin_rows(struct dataset *dataset, struct dataset *previous,
+                       struct muster_error *error)
+{
+    struct store *store = store_new(&dataset->spec->key, dataset->job->disk, &dataset->rows.log);
+    if (!store)
+        return FAIL_MEMORY(error);
+    dataset->rows.store = store;
+    dataset->rows.location = ROWS_IN_MEMORY;
+    if (!previous)
+        return 0;
+    lock_acquire(&previous->rows.lock);
+    int status = store_resume_from(store, previous->rows.store, error);
+    lock_release(&previous->rows.lock);
+    for (size_t i = 0; i < store->chunk_count && status == 0; i++) {
+        const struct stored_chunk *stored = &store->chunks[i];
+        struct resumed_record resumed = {stored->chunk->rank, stored->chunk->rows, stored->extent};
+        status = dataset_count_resumed(dataset, &resumed, error);
+    }
+    return status;
+}
+
+/* Adds a frame to its participant's counts, and to the dataset's if it completes a push. */
+static void count_frame(struct dataset *dataset, struct participant *participant,
+                        const struct frame_record *frame)
+{
+    participant->share = (struct stream_share){participant->share.size + frame->size, frame->end};
+    participant->rows += frame->rows;
+    if (frame->rows)
+        add_chunk_to_totals(&dataset->rows.totals, frame->rows, &frame->extent);
+}
+
+void dataset_count_replayed_frame(struct dataset *dataset, struct participant *participant,
+                                  const struct frame_record *frame)
+{
+    count_frame(dataset, participant, frame);
+    if (frame->rows)
+        dataset->job->bytes += frame->extent.size;
+}
+
+static int check_participant_is_open(const struct participant *participant,
+                                     struct muster_error *error)
+{
+    if (participant->state != PARTICIPANT_OPEN)
+        return FAIL(error, MUSTER_E_INVALID, "the dataset is no longer open on this rank");
+    return 0;
+}
+
+/* Adds `size` to the job's bytes, unless that would pass `quota`, where 0 is no bound. */
+static int charge_job(struct job_context *job, size_t size, uint64_t quota,
+                      struct muster_error *error)
+{
+    uint64_t held = job->bytes;
+    do {
+        if (quota && held + size > quota)
+            return FAIL(error, MUSTER_E_LIMIT,
+                        "job \"%s\" holds %" PRIu64 " bytes of rows, and %zu more would pass its "
+                        "quota of %" PRIu64 "; make room with `muster rm`, or raise --job-bytes",
+                        job->name, held, size, quota);
+    } while (!atomic_compare_exchange_weak(&job->bytes, &held, held + size));
+    return 0;
+}
+
+/* One try at a reservation, at `*offset` if that is given. If it returns 0 or SPACE_MUST_GROW, the
+ * push holds a reference to the store. */
+static int try_to_reserve(struct inbound_push *push, const uint64_t *offset,
+                          struct space_growth *growth, struct muster_error *error)
+{
+    struct dataset_rows *rows = &push->dataset->rows;
+    lock_acquire(&rows->lock);
+    int status = check_participant_is_open(push->participant, error);
+    if (status == 0) {
+        push->store = store_reference(rows->store);
+        struct space *space = &push->store->space;
+        status = offset ? space_reserve_at(space, *offset, push->size, &push->reservation, growth)
+                        : space_reserve(space, push->size, &push->reservation, growth);
+    }
+    lock_release(&rows->lock);
+    return status;
+}
+
+/* Opens or maps the store's file outside the rows lock, and drops the push's reference. */
+static int grow_store(struct inbound_push *push, struct space_growth *growth,
+                      struct muster_error *error)
+{
+    struct space *space = &push->store->space;
+    space_run_growth(space, growth, error);
+    lock_acquire(&push->dataset->rows.lock);
+    int status = space_end_growth(space, growth, error);
+    lock_release(&push->dataset->rows.lock);
+    space_discard_growth(space, growth);
+    store_unreference(push->store);
+    push->store = NULL;
+    return status;
+}
+
+static int charge_and_reserve(struct inbound_push *push, const uint64_t *offset, uint64_t quota,
+                              struct muster_error *error)
+{
+    TRY(charge_job(push->dataset->job, push->size, quota, error));
+    struct space_growth growth;
+    int status = try_to_reserve(push, offset, &growth, error);
+    while (status == SPACE_MUST_GROW) {
+        status = grow_store(push, &growth, error);
+        if (status == 0)
+            status = try_to_reserve(push, offset, &growth, error);
+    }
+    if (status != 0)
+        push->dataset->job->bytes -= push->size;
+    return status;
+}
+
+int push_reserve(struct inbound_push *push, struct muster_error *error)
+{
+    return charge_and_reserve(push, NULL, push->dataset->job->max_bytes, error);
+}
+
+int push_reserve_again(struct inbound_push *push, uint64_t offset, struct muster_error *error)
+{
+    return charge_and_reserve(push, &offset, 0, error);
+}
+
+/* With the rows lock held. Takes over `chunk`, which is NULL unless the frame completes the push.
+ * The record is written under the lock, so that a push whose record fails is never seen. */
+static int append_frame(struct inbound_push *push, const struct frame_record *frame,
+                        struct chunk *chunk, struct muster_error *error)
+{
+    struct dataset_rows *rows = &push->dataset->rows;
+    TRY(check_participant_is_open(push->participant, error));
+    if (rows->totals.count + frame->rows > MAX_DATASET_ROWS)
+        return FAIL(error, MUSTER_E_LIMIT, "a dataset may have %u rows; split it in several",
+                    MAX_DATASET_ROWS);
+    if (chunk)
+        TRY(store_admit(push->store, chunk, error));
+    TRY(record_append(&rows->log, RECORD_FRAME, frame, sizeof *frame, error));
+    count_frame(push->dataset, push->participant, frame);
+    if (chunk) {
+        store_add(push->store, (struct stored_chunk){chunk, frame->extent, CHUNK_PUSHED});
+        space_release(&push->store->space, &push->reservation, true);
+    }
+    return 0;
+}
+
+int push_store_frame(struct inbound_push *push, struct frame_record *frame, int64_t now,
+                     struct muster_error *error)
+{
+    struct dataset_rows *rows = &push->dataset->rows;
+    const struct reservation *reservation = &push->reservation;
+    struct frame_record record = *frame;
+    if (push->dataset->job->journal)
+        record.extent =
+            (struct extent){push->store->space.file.id.number, reservation->offset, push->size,
+                            checksum_extend(&push->checksum, reservation->bytes, push->filled)};
+    struct chunk *chunk = NULL;
+    if (push->filled == push->size) {
+        TRY(chunk_decode(reservation->bytes, push->size, frame->rank, &chunk, error));
+        record.rows = chunk->rows;
+    }
+    lock_acquire(&rows->lock);
+    int status = append_frame(push, &record, chunk, error);
+    lock_release(&rows->lock);
+    if (status != 0) {
+        chunk_free(chunk);
+    } else if (chunk) {
+        /* What the push was charged is now the dataset's. */
+        store_unreference(push->store);
+        push->store = NULL;
+        frame->rows = record.rows;
+        struct traffic traffic = {1, record.rows, push->size};
+        traffic_meter_add(&push->participant->traffic, traffic, now);
+        traffic_meter_add(&rows->traffic, traffic, now);
+    }
+    return status;
+}
+
+void push_cancel_reservation(struct inbound_push *push)
+{
+    if (!push->store)
+        return;
+    struct dataset *dataset = push->dataset;
+    lock_acquire(&dataset->rows.lock);
+    space_release(&push->store->space, &push->reservation, false);
+    if (!dataset->members.open)
+        space_close_idle_file(&push->store->space);
+    lock_release(&dataset->rows.lock);
+    dataset->job->bytes -= push->size;
+    store_unreference(push->store);
+    push->store = NULL;
+}

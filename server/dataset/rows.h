@@ -1,0 +1,47 @@
+/* Adds rows to a dataset: by resuming an earlier generation's, and by pushes.
+ * A push takes only the rows lock, which these take themselves. */
+#ifndef SERVER_DATASET_ROWS_H
+#define SERVER_DATASET_ROWS_H
+
+#include "server/dataset/dataset.h"
+#include "server/journal/record.h"
+
+/* Gives a dataset that no rank has joined yet its store, with the rows of `previous` if that is not
+ * NULL. Those must be in memory. It needs the job's lock. */
+int dataset_begin_rows(struct dataset *dataset, struct dataset *previous,
+                       struct muster_error *error);
+
+/* For a replay: these count the rows of a record, and charge them to the job. */
+int dataset_count_resumed(struct dataset *dataset, const struct resumed_record *resumed,
+                          struct muster_error *error);
+void dataset_count_replayed_frame(struct dataset *dataset, struct participant *participant,
+                                  const struct frame_record *frame);
+
+/* A push whose frames are arriving. Only the thread that receives it uses this. The handle that it
+ * is for keeps the dataset and the participant alive. */
+struct inbound_push {
+    size_t size; /* 0 if there is none */
+    uint32_t handle;
+    size_t filled; /* by whole frames */
+    struct dataset *dataset;
+    struct participant *participant;
+    struct store *store; /* NULL unless it has a reservation; its bytes are then discarded */
+    struct reservation reservation;
+    struct running_checksum checksum;
+};
+
+/* Reserves the whole push's place in the store, and charges that to the job's quota. */
+int push_reserve(struct inbound_push *push, struct muster_error *error);
+
+/* The same, for a push that had its place at `offset` of the file before a restart. */
+int push_reserve_again(struct inbound_push *push, uint64_t offset, struct muster_error *error);
+
+/* Journals a frame whose bytes are in the reservation, after which it may be acknowledged. If it
+ * completes the push, this checks the batch, adds it to the dataset and sets `frame->rows`. */
+int push_store_frame(struct inbound_push *push, struct frame_record *frame, int64_t now,
+                     struct muster_error *error);
+
+/* Gives up the push's reservation, if it has one. Any more of it that arrives is discarded. */
+void push_cancel_reservation(struct inbound_push *push);
+
+#endif

@@ -1,0 +1,131 @@
+#include "server/job/dataset_events.h"
+
+#include <inttypes.h>
+
+#include "server/dataset/announce.h"
+#include "server/dataset/records.h"
+#include "server/dataset/unfinished_ranks.h"
+
+/* Brings the job's lists up to date with an event, and leaves its other effects to job_unlock. */
+static void note_effects(struct dataset_entry *entry, unsigned effects)
+{
+    const struct dataset *dataset = &entry->dataset;
+    entry_set_listed(entry, LIST_IN_MEMORY, dataset->rows.location == ROWS_IN_MEMORY);
+    entry_set_listed(entry, LIST_CLOSED, dataset->retention.closed_at != NEVER);
+    if (effects & EFFECT_WAKE || dataset_is_closed(dataset))
+        entry_set_listed(entry, LIST_WATCHED, true);
+    effects &= EFFECT_START_WORK | EFFECT_WAKE;
+    if (effects && !entry->effects)
+        entry_set_listed(entry_reference(entry), LIST_WITH_EFFECTS, true);
+    entry->effects |= effects;
+}
+
+int entry_apply(struct dataset_entry *entry, struct dataset_event *event,
+                struct muster_error *error)
+{
+    if (event->type == EVENT_NONE)
+        return 0;
+    unsigned effects;
+    int status = dataset_record_and_apply(&entry->dataset, event, &effects, error);
+    if (effects & EFFECT_ANNOUNCE)
+        announce_event(&entry->dataset, event);
+    note_effects(entry, effects);
+    dataset_event_free(event);
+    return status;
+}
+
+void entry_apply_recorded(struct dataset_entry *entry, struct dataset_event *event)
+{
+    if (event->type != EVENT_NONE)
+        note_effects(entry, dataset_apply_recorded(&entry->dataset, event));
+    dataset_event_free(event);
+}
+
+void entry_lose_participant(struct dataset_entry *entry, const struct participant *participant,
+                            int code, const char *reason)
+{
+    if (participant->state == PARTICIPANT_OPEN)
+        entry_apply(entry, &(struct dataset_event){EVENT_LOST, participant->rank, code, reason},
+                    NULL);
+}
+
+void entry_finish_participant(struct dataset_entry *entry, const struct participant *participant,
+                              int64_t now)
+{
+    struct muster_error cause;
+    if (participant->state != PARTICIPANT_OPEN ||
+        entry_apply(entry, &(struct dataset_event){EVENT_FINISHED, participant->rank, now},
+                    &cause) == 0)
+        return;
+    error_prefix(&cause, "could not finish: ");
+    entry_lose_participant(entry, participant, cause.code, cause.message);
+}
+
+void entry_abandon_promises(struct dataset_entry *entry, const struct participant *participant)
+{
+    const struct dataset *dataset = &entry->dataset;
+    if (dataset->state != DATASET_REMOVED &&
+        promises_have_owner(dataset->results.promises, participant))
+        entry_apply(entry, &(struct dataset_event){EVENT_ABANDONED, .owner = participant}, NULL);
+}
+
+int64_t entry_check_join_deadlines(struct dataset_entry *entry, int64_t now)
+{
+    struct dataset *dataset = &entry->dataset;
+    if (dataset->rows.location == ROWS_DROPPED)
+        return NEVER;
+    int64_t next;
+    uint32_t overdue = count_overdue_ranks(dataset, now, &next);
+    dataset->members.overdue_as_of = now;
+    /* A process that starts after this is a rerun, and not a rank that was merely late. */
+    if (overdue && dataset->spec->world_size - overdue < dataset->spec->ranks)
+        dataset->launch->first_loss_at = MIN(dataset->launch->first_loss_at, now);
+    if (overdue != dataset->members.overdue)
+        entry_apply(entry, &(struct dataset_event){EVENT_OVERDUE, .number = overdue}, NULL);
+    return next;
+}
+
+int entry_check_has_rows(const struct dataset_entry *entry, struct muster_error *error)
+{
+    const struct dataset *dataset = &entry->dataset;
+    const struct aggregator *aggregator = entry->job->aggregator;
+    if (dataset->state == DATASET_REMOVED)
+        return FAIL(error, MUSTER_E_NOT_FOUND, "%s was removed by %s", dataset->spec->title,
+                    dataset->retention.removed_by);
+    if (dataset->rows.location == ROWS_DROPPED)
+        return FAIL(
+            error, MUSTER_E_NOT_FOUND,
+            "the rows of %s were removed, since the aggregator keeps those of only the last "
+            "%" PRIu64 " of each name; read them sooner, or raise %s",
+            dataset->spec->title, aggregator->policy.max_in_memory,
+            aggregator->embedded ? "MUSTER_KEEP" : "its --keep, or give it a --data-dir");
+    return 0;
+}
+
+int entry_need(struct dataset_entry *entry, enum need need, struct muster_error *error)
+{
+    TRY(entry_check_has_rows(entry, error));
+    struct dataset *dataset = &entry->dataset;
+    const struct dataset_results *results = &dataset->results;
+    bool lacks_result = need == NEED_RESULT && dataset_is_closed(dataset) && !results->whole;
+    bool lacks_resumed = need == NEED_RESUMED && !results->resumed;
+    if (dataset->rows.location == ROWS_ON_DISK) {
+        dataset->retention.used = true;
+        entry_apply(entry, &(struct dataset_event){EVENT_ROWS_WANTED}, NULL);
+    }
+    if (lacks_result && !results->wants_whole)
+        entry_apply(entry, &(struct dataset_event){EVENT_RESULT_WANTED}, NULL);
+    if (lacks_resumed && !results->wants_resumed)
+        entry_apply(entry, &(struct dataset_event){EVENT_RESUMED_WANTED}, NULL);
+    bool lacks_rows = dataset->rows.location != ROWS_IN_MEMORY;
+    return lacks_rows || lacks_result || lacks_resumed ? RETRY_AFTER_TASK : 0;
+}
+
+void entry_note_use(struct dataset_entry *entry)
+{
+    struct dataset *dataset = &entry->dataset;
+    if (dataset->retention.loaded_until == INT64_MIN || dataset->state == DATASET_REMOVED)
+        return;
+    dataset->retention.used = true;
+    entry_set_listed(entry, LIST_WATCHED, true);
+}

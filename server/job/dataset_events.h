@@ -1,0 +1,53 @@
+/* Makes events happen to a job's datasets. The job's lists follow at once, and job_unlock starts
+ * the work and wakes the waiters that the events call for. Everything here needs the job's lock. */
+#ifndef SERVER_JOB_DATASET_EVENTS_H
+#define SERVER_JOB_DATASET_EVENTS_H
+
+#include "server/dataset/event.h"
+#include "server/job/dataset_index.h"
+
+/* Journals, applies and announces a prepared event, and frees it. It fails, with nothing changed,
+ * only if dataset_record_and_apply does. */
+int entry_apply(struct dataset_entry *entry, struct dataset_event *event,
+                struct muster_error *error);
+
+/* Applies and frees an event that was read from the journal. Nothing is written, logged or counted.
+ */
+void entry_apply_recorded(struct dataset_entry *entry, struct dataset_event *event);
+
+/* These two do nothing unless the participant is open. `reason` follows "rank N ", and `code` is
+ * what the rank itself is told, or 0 if it chose this. If a finish cannot be journalled, it is a
+ * loss. */
+void entry_lose_participant(struct dataset_entry *entry, const struct participant *participant,
+                            int code, const char *reason);
+void entry_finish_participant(struct dataset_entry *entry, const struct participant *participant,
+                              int64_t now);
+
+/* Fails the metrics that the participant promised and has not published. */
+void entry_abandon_promises(struct dataset_entry *entry, const struct participant *participant);
+
+/* Gives up on the ranks that are past their join deadline, or expects them again if they have come.
+ * Returns the next such deadline. */
+int64_t entry_check_join_deadlines(struct dataset_entry *entry, int64_t now);
+
+/* Fails if the dataset's rows are gone, and names the setting that removed them. */
+int entry_check_has_rows(const struct dataset_entry *entry, struct muster_error *error);
+
+enum need {
+    NEED_ROWS,    /* in memory */
+    NEED_RESULT,  /* the rows and, if the dataset is closed, `results.whole` */
+    NEED_RESUMED, /* the rows, and `results.resumed` */
+};
+
+/* Not a failure: the dataset is being loaded or built. Retry when that work ends. */
+enum { RETRY_AFTER_TASK = 1 };
+
+/* Returns 0 if the dataset has what is needed. Else it asks the pool for that, and returns
+ * RETRY_AFTER_TASK. Fails if the rows are gone. */
+int entry_need(struct dataset_entry *entry, enum need need, struct muster_error *error);
+
+/* Call when a dataset's rows are read. If they were loaded from the journal, they then stay in
+ * memory for another lease. */
+void entry_note_use(struct dataset_entry *entry);
+
+#endif

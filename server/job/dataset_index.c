@@ -1,0 +1,190 @@
+#include "server/job/dataset_index.h"
+
+#include <utlist.h>
+
+#include "common/base/text.h"
+
+enum { ANY_STEP = -1, MAX_GROUP_KEY_BYTES = sizeof(int64_t) + MAX_NAME_BYTES };
+
+/* Returns the key's size. */
+static size_t make_group_key(const char *name, int64_t step, char key[static MAX_GROUP_KEY_BYTES])
+{
+    size_t name_size = strnlen(name, MAX_NAME_BYTES);
+    memcpy(key, &step, sizeof step);
+    memcpy(key + sizeof step, name, name_size);
+    return sizeof step + name_size;
+}
+
+static struct dataset_group *find_group(const struct job *job, const char *name, int64_t step)
+{
+    char key[MAX_GROUP_KEY_BYTES];
+    size_t size = make_group_key(name, step, key);
+    struct dataset_group *group;
+    HASH_FIND(hh, job->groups, key, size, group);
+    return group;
+}
+
+/* Returns NULL if there is no memory. */
+static struct dataset_group *find_or_add_group(struct job *job, const char *name, int64_t step)
+{
+    struct dataset_group *group = find_group(job, name, step);
+    if (group)
+        return group;
+    char key[MAX_GROUP_KEY_BYTES];
+    size_t size = make_group_key(name, step, key);
+    group = calloc(1, sizeof *group + size);
+    if (!group)
+        return NULL;
+    memcpy(group->key, key, size);
+    HASH_ADD_KEYPTR(hh, job->groups, group->key, size, group);
+    if (HASH_WAS_ADDED(group))
+        return group;
+    free(group);
+    return NULL;
+}
+
+/* Accepts NULL. */
+static void free_group_if_empty(struct job *job, struct dataset_group *group)
+{
+    if (!group || group->datasets)
+        return;
+    HASH_DEL(job->groups, group);
+    free(group);
+}
+
+static struct dataset_entry **head_of_list(const struct dataset_entry *entry,
+                                           enum dataset_list list)
+{
+    switch (list) {
+    case LIST_ALL:
+        return &entry->job->datasets;
+    case LIST_SAME_NAME:
+        return &entry->name_group->datasets;
+    case LIST_SAME_STEP:
+        return &entry->step_group->datasets;
+    case LIST_IN_MEMORY:
+        return &entry->name_group->in_memory;
+    case LIST_WATCHED:
+        return &entry->job->watched;
+    case LIST_CLOSED:
+        return &entry->job->closed;
+    default:
+        return &entry->job->with_effects;
+    }
+}
+
+void entry_set_listed(struct dataset_entry *entry, enum dataset_list list, bool listed)
+{
+    /* Every member of a list has a `prev`: the first one's is the last. */
+    if (listed == (entry->links[list].prev != NULL))
+        return;
+    struct dataset_entry **head = head_of_list(entry, list);
+    if (!listed) {
+        DL_DELETE2(*head, entry, links[list].prev, links[list].next);
+        entry->links[list].prev = NULL;
+    } else if (list <= LIST_SAME_STEP) {
+        DL_PREPEND2(*head, entry, links[list].prev, links[list].next);
+    } else {
+        DL_APPEND2(*head, entry, links[list].prev, links[list].next);
+    }
+}
+
+static int compare_closing_times(const struct dataset_entry *a, const struct dataset_entry *b)
+{
+    int64_t first = a->dataset.retention.closed_at;
+    int64_t second = b->dataset.retention.closed_at;
+    return (first > second) - (first < second);
+}
+
+void job_sort_closed_datasets(struct job *job)
+{
+    DL_SORT2(job->closed, compare_closing_times, links[LIST_CLOSED].prev, links[LIST_CLOSED].next);
+}
+
+void entry_unreference(struct dataset_entry *entry)
+{
+    if (!entry || --entry->references > 0)
+        return;
+    dataset_destroy(&entry->dataset);
+    free(entry);
+}
+
+void job_unlist_dataset(struct dataset_entry *entry)
+{
+    struct job *job = entry->job;
+    /* LIST_WITH_EFFECTS has a reference of its own, and outlasts a removal. */
+    for (enum dataset_list list = LIST_ALL; list < LIST_WITH_EFFECTS; list++)
+        entry_set_listed(entry, list, false);
+    free_group_if_empty(job, entry->step_group);
+    free_group_if_empty(job, entry->name_group);
+    entry->name_group = entry->step_group = NULL;
+    job->dataset_count--;
+    entry_unreference(entry);
+}
+
+int job_add_dataset(struct job *job, struct launch *launch, const struct open_request *options,
+                    int64_t generation, uint32_t leader, struct journal_file log, int64_t now,
+                    struct dataset_entry **out, struct muster_error *error)
+{
+    struct dataset_spec *spec =
+        dataset_spec_new(options, launch->world_size, generation, leader, now);
+    struct dataset_entry *entry = spec ? malloc(sizeof *entry) : NULL;
+    if (!entry) {
+        dataset_spec_unreference(spec);
+        return FAIL_MEMORY(error);
+    }
+    *entry = (struct dataset_entry){.job = job,
+                                    .references = 1,
+                                    .name_group = find_or_add_group(job, spec->name, ANY_STEP),
+                                    .step_group = find_or_add_group(job, spec->name, spec->step)};
+    job->dataset_count++;
+    if (dataset_init(&entry->dataset, &job->context, launch, spec, log, NULL) != 0 ||
+        !entry->name_group || !entry->step_group) {
+        job_unlist_dataset(entry);
+        return FAIL_MEMORY(error);
+    }
+    for (enum dataset_list list = LIST_ALL; list <= LIST_SAME_STEP; list++)
+        entry_set_listed(entry, list, true);
+    entry_set_listed(entry, LIST_WATCHED, true);
+    *out = entry;
+    return 0;
+}
+
+struct dataset_entry *job_newest_dataset(const struct job *job, const char *name, int64_t step)
+{
+    const struct dataset_group *group = find_group(job, name, MAX(step, ANY_STEP));
+    return group ? group->datasets : NULL;
+}
+
+struct dataset_entry *job_look_up_dataset(const struct job *job,
+                                          const struct attach_request *request)
+{
+    struct dataset_entry *entry = job_newest_dataset(job, request->name, request->step);
+    while (entry && !dataset_spec_matches(entry->dataset.spec, request))
+        entry = entry_next(entry, request->step < 0 ? LIST_SAME_NAME : LIST_SAME_STEP);
+    return entry;
+}
+
+int job_find_dataset(const struct job *job, const struct attach_request *request,
+                     struct dataset_entry **out, struct muster_error *error)
+{
+    TRY(text_check_name(request->name, "a dataset's name", error));
+    *out = job_look_up_dataset(job, request);
+    if (*out)
+        return 0;
+    if (find_group(job, request->name, ANY_STEP))
+        return FAIL(
+            error, MUSTER_E_NOT_FOUND,
+            "dataset \"%s\" has no such step or generation; `muster ls` lists those that it has",
+            request->name);
+    struct suggestion suggestion = {.typed = request->name};
+    for (const struct dataset_entry *entry = job->datasets; entry;
+         entry = entry_next(entry, LIST_ALL))
+        suggestion_offer(&suggestion, entry->dataset.spec->name);
+    if (suggestion.best)
+        return FAIL(error, MUSTER_E_NOT_FOUND, "no dataset is named \"%s\"; did you mean \"%s\"?",
+                    request->name, suggestion.best);
+    return FAIL(error, MUSTER_E_NOT_FOUND,
+                "no rank of job \"%s\" has opened a dataset \"%s\", or it has been removed",
+                job->context.name, request->name);
+}

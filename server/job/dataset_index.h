@@ -1,0 +1,93 @@
+/* A job's datasets, and the lists and the hash table by which it finds them. Everything here needs
+ * the job's lock. */
+#ifndef SERVER_JOB_DATASET_INDEX_H
+#define SERVER_JOB_DATASET_INDEX_H
+
+#include "server/dataset/dataset.h"
+#include "server/job/job.h"
+
+/* The lists that a dataset can be in. The first three are in order of opening, the newest first. */
+enum dataset_list {
+    LIST_ALL,          /* job->datasets */
+    LIST_SAME_NAME,    /* name_group->datasets */
+    LIST_SAME_STEP,    /* step_group->datasets: the generations of one name and step */
+    LIST_IN_MEMORY,    /* name_group->in_memory: those that have their rows in memory */
+    LIST_WATCHED,      /* job->watched: those that the tick has to look at */
+    LIST_CLOSED,       /* job->closed: those that have a `closed_at`, the earliest first */
+    LIST_WITH_EFFECTS, /* job->with_effects: those whose events job_unlock has yet to act on */
+    DATASET_LISTS
+};
+
+/* The datasets that have one name, or one name and step. */
+struct dataset_group {
+    UT_hash_handle hh;
+    struct dataset_entry *datasets;
+    struct dataset_entry *in_memory; /* only in the group of a whole name */
+    char key[];                      /* the step, or -1 for any, and then the name */
+};
+
+/* A request that is to be woken when a dataset may have its answer. */
+struct dataset_waiter {
+    struct waker *waker;
+    struct dataset_waiter *prev, *next;
+};
+
+/* A dataset, with what its job keeps about it. */
+struct dataset_entry {
+    struct dataset dataset;
+    struct job *job;
+    _Atomic size_t
+        references; /* from the job while it lists this, and handles, requests and tasks */
+    struct dataset_group *name_group, *step_group;
+    struct {
+        struct dataset_entry *prev, *next;
+    } links[DATASET_LISTS];
+    struct handle *handles; /* a list of the sessions' handles on it */
+    struct dataset_waiter *waiters;
+    unsigned effects; /* enum effect: those that job_unlock has yet to carry out */
+    struct task task;
+    bool task_submitted; /* and not yet ended */
+};
+
+/* Makes a dataset, as dataset_init does, and lists it as the job's newest. */
+int job_add_dataset(struct job *job, struct launch *launch, const struct open_request *options,
+                    int64_t generation, uint32_t leader, struct journal_file log, int64_t now,
+                    struct dataset_entry **out, struct muster_error *error);
+
+/* Takes the dataset out of the job's lists, and drops the job's reference. Its files stay. */
+void job_unlist_dataset(struct dataset_entry *entry);
+
+static inline struct dataset_entry *entry_reference(struct dataset_entry *entry)
+{
+    entry->references++;
+    return entry;
+}
+
+/* Accepts NULL. It needs no lock, since a dataset that is listed has a reference left, and one that
+ * has been removed shares nothing. */
+void entry_unreference(struct dataset_entry *entry);
+
+static inline struct dataset_entry *entry_next(const struct dataset_entry *entry,
+                                               enum dataset_list list)
+{
+    return entry->links[list].next;
+}
+
+/* Puts the dataset in a list or takes it out, unless it is so already. */
+void entry_set_listed(struct dataset_entry *entry, enum dataset_list list, bool listed);
+
+/* Puts LIST_CLOSED in order, after a recovery. */
+void job_sort_closed_datasets(struct job *job);
+
+/* The newest dataset of that name and step, where -1 is any step, or NULL. */
+struct dataset_entry *job_newest_dataset(const struct job *job, const char *name, int64_t step);
+
+/* The newest dataset that matches a request that has a name, or NULL. */
+struct dataset_entry *job_look_up_dataset(const struct job *job,
+                                          const struct attach_request *request);
+
+/* As job_look_up_dataset, with an error that suggests what was meant. */
+int job_find_dataset(const struct job *job, const struct attach_request *request,
+                     struct dataset_entry **out, struct muster_error *error);
+
+#endif

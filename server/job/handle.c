@@ -1,0 +1,122 @@
+#include "server/job/handle.h"
+
+#include <utlist.h>
+
+#include "server/dataset/result.h"
+#include "server/job/dataset_events.h"
+#include "server/journal/optional_record.h"
+
+struct handle *session_find_handle(const struct session *session, uint32_t number)
+{
+    struct handle *handle;
+    HASH_FIND(hh, session->handles, &number, sizeof number, handle);
+    return handle;
+}
+
+int session_new_handle(struct session *session, uint32_t number, struct handle **out,
+                       struct muster_error *error)
+{
+    if (HASH_COUNT(session->handles) == MAX_HANDLES)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "this worker holds %d datasets and results, which is the limit; free some",
+                    MAX_HANDLES);
+    struct handle *handle = malloc(sizeof *handle);
+    if (!handle)
+        return FAIL_MEMORY(error);
+    *handle = (struct handle){number, .session = session};
+    HASH_ADD(hh, session->handles, number, sizeof number, handle);
+    if (!HASH_WAS_ADDED(handle)) {
+        free(handle);
+        return FAIL_MEMORY(error);
+    }
+    *out = handle;
+    return 0;
+}
+
+void session_record_handle(struct session *session, const struct handle *handle)
+{
+    struct handle_record record = {handle->number, handle->kind,
+                                   handle->entry->dataset.rows.log.id.number, handle->rows_digest};
+    optional_record_append(&session->log, RECORD_HANDLE, &record, sizeof record);
+}
+
+void handle_bind(struct handle *handle, const struct handle *draft)
+{
+    handle->kind = draft->kind;
+    handle->entry = entry_reference(draft->entry);
+    handle->participant = draft->participant;
+    handle->result = result_reference(draft->result);
+    handle->rows_digest = draft->rows_digest;
+    DL_APPEND(handle->entry->handles, handle);
+    if (handle->participant) {
+        handle->participant->references++;
+        worker_info_assign(&handle->participant->worker, handle->session->worker);
+    } else if (handle->entry->dataset.state != DATASET_REMOVED) {
+        session_record_handle(handle->session, handle);
+    }
+}
+
+int session_add_handle(struct session *session, const struct handle *draft,
+                       struct muster_error *error)
+{
+    struct handle *handle;
+    TRY(session_new_handle(session, draft->number, &handle, error));
+    handle_bind(handle, draft);
+    return 0;
+}
+
+void handle_record_release(const struct handle *handle)
+{
+    struct release_record record = {handle->number};
+    if (handle->participant)
+        record.share = handle->participant->share;
+    optional_record_append(&handle->session->log, RECORD_RELEASE, &record, sizeof record);
+}
+
+/* Frees a handle that is no longer in its session's table. */
+static void handle_free(struct handle *handle)
+{
+    if (handle->participant)
+        entry_abandon_promises(handle->entry, handle->participant);
+    if (handle->entry)
+        DL_DELETE(handle->entry->handles, handle);
+    participant_unreference(handle->participant);
+    result_unreference(handle->result);
+    entry_unreference(handle->entry);
+    free(handle);
+}
+
+void session_release_handle(struct session *session, uint32_t number)
+{
+    struct handle *handle = session_find_handle(session, number);
+    if (!handle)
+        return;
+    if (handle->participant && handle->participant->state == PARTICIPANT_OPEN) {
+        entry_lose_participant(handle->entry, handle->participant, 0,
+                               "let go of it without finishing");
+        session->left_unfinished = true;
+    }
+    if (session->push.handle == number)
+        session_discard_push(session);
+    if (handle->entry && handle->entry->dataset.state != DATASET_REMOVED)
+        handle_record_release(handle);
+    HASH_DEL(session->handles, handle);
+    handle_free(handle);
+}
+
+void session_drop_handles(struct session *session)
+{
+    session_discard_push(session);
+    struct handle *handle = session->handles;
+    HASH_CLEAR(hh, session->handles);
+    for (struct handle *next; handle; handle = next) {
+        next = handle_next(handle);
+        handle_free(handle);
+    }
+}
+
+void session_discard_push(struct session *session)
+{
+    push_cancel_reservation(&session->push);
+    session->push = (struct inbound_push){0};
+}

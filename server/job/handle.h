@@ -1,0 +1,72 @@
+/* A number that a worker has chosen for a dataset or a result, and what it stands for. Everything
+ * here needs the job's lock, except where it says otherwise. */
+#ifndef SERVER_JOB_HANDLE_H
+#define SERVER_JOB_HANDLE_H
+
+#include "server/job/session.h"
+
+/* These numbers are in the journal. */
+enum handle_kind {
+    HANDLE_OPENED,   /* a dataset that the rank has joined */
+    HANDLE_ATTACHED, /* a dataset that it only reads */
+    HANDLE_RESULT,   /* the result of a closed dataset */
+    HANDLE_PEEK,     /* the result of an open dataset's rows so far */
+    HANDLE_RESUMED,  /* the result of only the rows that a dataset resumed */
+};
+
+struct handle {
+    uint32_t number;
+    enum handle_kind kind;
+    struct dataset_entry *entry;
+    struct participant *participant; /* for HANDLE_OPENED */
+    struct result *result;           /* dropped when the rows are evicted, and built again on use */
+    uint64_t rows_digest;            /* of the rows that the result had */
+
+    struct session *session;
+    UT_hash_handle hh;
+    struct handle *prev, *next; /* among the entry's handles */
+};
+
+static inline bool handle_is_result(const struct handle *handle)
+{
+    return handle->kind >= HANDLE_RESULT;
+}
+
+/* For a walk from session->handles. */
+static inline struct handle *handle_next(const struct handle *handle)
+{
+    return handle->hh.next;
+}
+
+/* Returns NULL if there is no such handle. The session's connection needs no lock for this. */
+struct handle *session_find_handle(const struct session *session, uint32_t number);
+
+/* Adds a handle that stands for nothing yet, under a number that is not in use. Before the unlock,
+ * either give it to handle_bind or release it. */
+int session_new_handle(struct session *session, uint32_t number, struct handle **out,
+                       struct muster_error *error);
+
+/* Makes a new handle stand for what `draft` does, with references of its own. It is journalled,
+ * unless it is a HANDLE_OPENED: for that, call session_record_handle before the join. */
+void handle_bind(struct handle *handle, const struct handle *draft);
+
+/* session_new_handle and handle_bind together. */
+int session_add_handle(struct session *session, const struct handle *draft,
+                       struct muster_error *error);
+
+void session_record_handle(struct session *session, const struct handle *handle);
+
+/* Tells the journal that the handle is no more, as when its dataset is removed. */
+void handle_record_release(const struct handle *handle);
+
+/* Frees the handle of that number, if there is one. If its rank has the dataset open, it is lost.
+ */
+void session_release_handle(struct session *session, uint32_t number);
+
+/* Frees all of them, with no word to the journal. */
+void session_drop_handles(struct session *session);
+
+/* Discards the push that is arriving, if there is one. The session's connection needs no lock. */
+void session_discard_push(struct session *session);
+
+#endif

@@ -1,0 +1,50 @@
+/* All that one token's workers share: their launches, sessions and datasets, under one lock. */
+#ifndef SERVER_JOB_JOB_H
+#define SERVER_JOB_JOB_H
+
+#include "server/base/hash.h"
+#include "server/job/aggregator.h"
+#include "server/launch/launch.h"
+
+struct job {
+    /* These need the registry's lock. */
+    struct job *prev, *next;
+    UT_hash_handle hh;
+
+    /* These need no lock. */
+    struct aggregator *aggregator;
+    struct job_context context;
+    struct traffic_meter traffic;
+    _Atomic size_t
+        references; /* from connections, tasks and walks; the job stays while it has any */
+
+    /* The rest need this lock, which job_lock takes. */
+    struct lock lock;
+    struct launches launches;
+    struct session *sessions; /* by identity */
+    struct session *detached; /* a list of those that have no connection */
+    int64_t idle_since;       /* NEVER while it has sessions */
+
+    /* dataset_index.h has these lists. */
+    struct dataset_entry *datasets;
+    struct dataset_entry *watched;
+    struct dataset_entry *closed;
+    struct dataset_entry *with_effects;
+    struct dataset_group *groups;
+    uint64_t dataset_count;
+};
+
+/* For a caller that has a reference already. Needs no lock. */
+static inline struct job *job_reference(struct job *job)
+{
+    job->references++;
+    return job;
+}
+
+/* Needs no lock. Only the tick frees a job. */
+static inline void job_unreference(struct job *job)
+{
+    job->references--;
+}
+
+#endif

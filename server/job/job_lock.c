@@ -1,0 +1,92 @@
+#include "server/job/job_lock.h"
+
+#include "server/dataset/state.h"
+#include "server/dataset/work.h"
+#include "server/job/dataset_events.h"
+#include "server/job/retention.h"
+
+/* With the job's lock held: applies what a step of work has found or made. */
+static void report_work(struct dataset_entry *entry, struct dataset_work *work)
+{
+    struct dataset *dataset = &entry->dataset;
+    struct dataset_event damaged;
+    dataset_end_work(dataset, work, &damaged);
+    entry_apply(entry, &damaged, NULL);
+    for (uint32_t rank = 0; damaged.type != EVENT_NONE && rank < dataset->spec->world_size; rank++)
+        if (dataset->members.participants[rank])
+            entry_lose_participant(entry, dataset->members.participants[rank], MUSTER_E_INCOMPLETE,
+                                   LOSS_BY_DAMAGE);
+    entry_apply(entry, &work->event, NULL);
+}
+
+/* Does a dataset's work, one step after another, until it has none. */
+static void run_dataset_task(struct task *task)
+{
+    struct dataset_entry *entry = CONTAINER_OF(task, struct dataset_entry, task);
+    struct job *job = entry->job;
+    job_lock(job);
+    while (dataset_has_work(&entry->dataset)) {
+        struct dataset_work work;
+        dataset_begin_work(&entry->dataset, &work);
+        job_unlock(job);
+        dataset_run_work(entry->dataset.spec, &work, job->aggregator->pool);
+        job_lock(job);
+        report_work(entry, &work);
+    }
+    entry->task_submitted = false;
+    /* Before anyone hears, so that the next pass finds the memory that older ones had. */
+    if (entry->dataset.state != DATASET_REMOVED)
+        retention_evict(entry->name_group, INT64_MIN);
+    job_unlock(job);
+    entry_unreference(entry);
+    job_unreference(job);
+}
+
+int entry_load_now(struct dataset_entry *entry, struct muster_error *error)
+{
+    struct dataset_work work;
+    job_lock(entry->job);
+    entry->task_submitted = true; /* so that the pool is not given the same work */
+    entry_apply(entry, &(struct dataset_event){EVENT_ROWS_WANTED}, NULL);
+    dataset_begin_work(&entry->dataset, &work);
+    job_unlock(entry->job);
+    dataset_run_work(entry->dataset.spec, &work, NULL);
+    job_lock(entry->job);
+    entry->task_submitted = false;
+    report_work(entry, &work);
+    job_unlock(entry->job);
+    return error_copy(error, &work.error);
+}
+
+static void submit_dataset_task(void *argument)
+{
+    struct dataset_entry *entry = argument;
+    entry->task.run = run_dataset_task;
+    pool_submit(entry->job->aggregator->pool, &entry->task);
+}
+
+static void carry_out_effects(struct dataset_entry *entry)
+{
+    if (!entry->task_submitted && dataset_has_work(&entry->dataset)) {
+        entry->task_submitted = true;
+        job_reference(entry->job);
+        after_unlock(submit_dataset_task, entry_reference(entry));
+    }
+    if (entry->effects & EFFECT_WAKE) {
+        for (const struct dataset_waiter *waiter = entry->waiters; waiter; waiter = waiter->next)
+            waker_wake(waiter->waker);
+        waker_wake(entry->job->aggregator->ticker);
+    }
+    entry->effects = 0;
+}
+
+void job_unlock(struct job *job)
+{
+    while (job->with_effects) {
+        struct dataset_entry *entry = job->with_effects;
+        entry_set_listed(entry, LIST_WITH_EFFECTS, false);
+        carry_out_effects(entry);
+        entry_unreference(entry);
+    }
+    lock_release(&job->lock);
+}

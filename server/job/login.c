@@ -1,0 +1,161 @@
+#include "server/job/login.h"
+
+#include <inttypes.h>
+
+#include "common/base/text.h"
+#include "server/job/job_lock.h"
+#include "server/job/registry.h"
+#include "server/journal/optional_record.h"
+
+static int check_hello(const struct hello *hello, struct muster_error *error)
+{
+    if (hello->launch[0])
+        TRY(text_check_name(hello->launch, "a launch's name", error));
+    if (hello->process_age_ms < 0)
+        return FAIL(error, MUSTER_E_PROTOCOL, "malformed login: the process's age is negative");
+    if (!hello->reader && (hello->world_size > MAX_WORLD_SIZE || hello->rank >= hello->world_size))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "rank %u of %u is impossible; a world may have up to %d ranks", hello->rank,
+                    hello->world_size, MAX_WORLD_SIZE);
+    return 0;
+}
+
+/* Fails with why the aggregator no longer has the session of a worker that it once welcomed. */
+static int refuse_unknown_session(const struct aggregator *aggregator, const struct hello *hello,
+                                  struct muster_error *error)
+{
+    if (nonce_equal(&hello->aggregator, &aggregator->identity))
+        return fail_lease_ended(aggregator, error);
+    if (aggregator->journal)
+        return FAIL(error, MUSTER_E_DISCONNECTED,
+                    "the aggregator has restarted, and its journal has lost this worker or some of "
+                    "its rows; run the job again, with resume to keep the rest");
+    return FAIL(error, MUSTER_E_DISCONNECTED,
+                "the aggregator has restarted, and has lost the rows that this worker pushed; run "
+                "the job again, and give the aggregator a --data-dir to prevent this");
+}
+
+/* The earliest time at which a rank of the current launch lost a connection that it still lacks. */
+static int64_t first_disconnect_time(const struct job *job)
+{
+    int64_t first = NEVER;
+    for (const struct session *session = job->detached; session; session = session->next)
+        if (session->launch && session->launch == job->launches.current)
+            first = MIN(first, session->detached_at);
+    return first;
+}
+
+/* Gives a new session its rank in a launch, and supersedes the sessions that this displaces. */
+static int join_launch(struct session *session, const struct hello *hello, int64_t now,
+                       struct muster_error *error)
+{
+    struct job *job = session->job;
+    struct displaced displaced;
+    TRY(launch_admit(&job->launches, hello, first_disconnect_time(job), now, &displaced, error));
+    struct launch *launch = job->launches.current;
+    for (struct session *other = job->sessions; other && (displaced.launch || displaced.process);
+         other = session_next(other)) {
+        if (displaced.launch && other->launch == displaced.launch)
+            session_supersede(other, BY_LAUNCH);
+        else if (displaced.process && other->launch == launch && other->rank == session->rank)
+            session_supersede(other, BY_PROCESS);
+    }
+    session->launch = launch;
+    worker_info_assign(&launch->slots[session->rank].worker, session->worker);
+    return 0;
+}
+
+static void create_session_file(struct session *session, struct session_record record)
+{
+    const struct job_context *job = &session->job->context;
+    session->log = journal_new_file(job->journal, FILE_SESSION);
+    record.launch =
+        session->launch ? launch_to_record(session->launch) : (struct launch_record){job->name};
+    record.host = session->worker->status.host;
+    struct buffer body = {0};
+    struct codec codec = codec_writer(&body);
+    session_record_codec(&codec, &record);
+    optional_record_append_buffer(&session->log, RECORD_SESSION, &body);
+}
+
+static int begin_session(struct job *job, const struct hello *hello, int64_t now,
+                         struct session **out, struct muster_error *error)
+{
+    uint64_t quota = job->aggregator->policy.job_connections;
+    if (quota && HASH_COUNT(job->sessions) >= quota)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "job \"%s\" has its quota of %" PRIu64
+                    " workers and readers; close some, or raise --job-connections",
+                    job->context.name, quota);
+    struct buffer host = {0};
+    text_escape(&host, hello->host, strlen(hello->host), HOST_BYTES - 8);
+    struct session_record record = {.identity = hello->session,
+                                    .process = hello->process,
+                                    .rank = hello->rank,
+                                    .pid = hello->pid,
+                                    .host = buffer_text(&host)};
+    struct session *session = session_new(job, &record);
+    buffer_free(&host);
+    if (!session)
+        return FAIL_MEMORY(error);
+
+    int status = hello->reader ? 0 : join_launch(session, hello, now, error);
+    if (status != 0) {
+        session_free(session);
+        return status;
+    }
+    session_log(session, LOG_DEBUG, "worker_joined", "joined");
+    create_session_file(session, record);
+    waker_wake(job->aggregator->ticker);
+    *out = session;
+    return 0;
+}
+
+/* With the job's lock held: the rest of aggregator_log_in. */
+static int log_in_to_job(struct job *job, const struct hello *hello, struct waker *waker,
+                         int64_t now, struct session **out, struct muster_error *error)
+{
+    const struct aggregator *aggregator = job->aggregator;
+    struct session *session = job_find_session(job, &hello->session);
+    if (!session && !nonce_equal(&hello->aggregator, &(struct nonce){{0}}))
+        return refuse_unknown_session(aggregator, hello, error);
+    if (session && !session->waker && hello->stored > session->stored) {
+        session_expel(session, "had acknowledged rows that the journal has lost", now);
+        return refuse_unknown_session(aggregator, hello, error);
+    }
+    if (!session && aggregator->draining && !job->sessions)
+        return 0;
+    if (!session)
+        TRY(begin_session(job, hello, now, &session, error));
+
+    if (session->waker) {
+        session->must_disconnect = true;
+        waker_wake(session->waker);
+    } else {
+        session_attach(session, waker, now);
+        *out = session;
+    }
+    return 0;
+}
+
+int aggregator_log_in(struct aggregator *aggregator, const struct hello *hello, struct waker *waker,
+                      int64_t now, struct session **out, struct muster_error *error)
+{
+    char job_name[MAX_JOB_NAME_BYTES + 1];
+    TRY(token_verify(&aggregator->secret, hello->token, job_name, error));
+    if (!job_name[0])
+        return FAIL(error, MUSTER_E_DENIED,
+                    "the admin token is only for watching; give workers one from `muster token "
+                    "JOB`");
+    TRY(check_hello(hello, error));
+    struct job *job = registry_find_or_add_job(aggregator, job_name);
+    if (!job)
+        return FAIL_MEMORY(error);
+    *out = NULL;
+    job_lock(job);
+    int status = log_in_to_job(job, hello, waker, now, out, error);
+    job_unlock(job);
+    if (!*out)
+        job_unreference(job);
+    return status;
+}

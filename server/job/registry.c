@@ -1,0 +1,125 @@
+#include "server/job/registry.h"
+
+#include <stdio.h>
+#include <utlist.h>
+
+#include "server/job/job_lock.h"
+#include "server/job/session.h"
+
+static struct job *job_new(struct aggregator *aggregator, const char *name)
+{
+    struct job *job = malloc(sizeof *job);
+    if (!job)
+        return NULL;
+    *job = (struct job){.aggregator = aggregator,
+                        .context = {.lease_ms = aggregator->lease_ms,
+                                    .epoch_ms = aggregator->epoch_ms,
+                                    .disk = aggregator->disk,
+                                    .journal = aggregator->journal,
+                                    .counters = &aggregator->counters,
+                                    .max_bytes = aggregator->policy.job_bytes},
+                        .launches = {&job->context},
+                        .idle_since = NEVER};
+    snprintf(job->context.name, sizeof job->context.name, "%s", name);
+    lock_init(&job->lock, LOCK_JOB);
+    return job;
+}
+
+/* No other thread may know of the job. Its files stay. */
+static void job_free(struct job *job)
+{
+    job_lock(job);
+    while (job->sessions)
+        session_free(job->sessions);
+    job_unlock(job);
+    while (job->datasets)
+        job_unlist_dataset(job->datasets);
+    launches_free(&job->launches);
+    lock_destroy(&job->lock);
+    free(job);
+}
+
+/* With the registry's lock held. */
+static struct job *look_up_job(const struct registry *registry, const char *name)
+{
+    struct job *job;
+    HASH_FIND_STR(registry->jobs_by_name, name, job);
+    return job ? job_reference(job) : NULL;
+}
+
+struct job *registry_find_job(struct registry *registry, const char *name)
+{
+    lock_acquire(&registry->lock);
+    struct job *job = look_up_job(registry, name);
+    lock_release(&registry->lock);
+    return job;
+}
+
+/* With the registry's lock held. Returns a reference, or NULL if there is no memory. */
+static struct job *add_job(struct aggregator *aggregator, const char *name)
+{
+    struct job *job = job_new(aggregator, name);
+    if (!job)
+        return NULL;
+    HASH_ADD_STR(aggregator->registry.jobs_by_name, context.name, job);
+    if (!HASH_WAS_ADDED(job)) {
+        job_free(job);
+        return NULL;
+    }
+    DL_PREPEND(aggregator->registry.jobs, job);
+    return job_reference(job);
+}
+
+struct job *registry_find_or_add_job(struct aggregator *aggregator, const char *name)
+{
+    lock_acquire(&aggregator->registry.lock);
+    struct job *job = look_up_job(&aggregator->registry, name);
+    if (!job)
+        job = add_job(aggregator, name);
+    lock_release(&aggregator->registry.lock);
+    return job;
+}
+
+struct job *registry_next_job(struct registry *registry, struct job *job)
+{
+    lock_acquire(&registry->lock);
+    struct job *next = job ? job->next : registry->jobs;
+    if (next)
+        job_reference(next);
+    if (job)
+        job_unreference(job);
+    lock_release(&registry->lock);
+    return next;
+}
+
+static void unlist_job(struct registry *registry, struct job *job)
+{
+    HASH_DEL(registry->jobs_by_name, job);
+    DL_DELETE(registry->jobs, job);
+}
+
+bool registry_remove_idle_job(struct registry *registry, struct job *job, int64_t idle_since)
+{
+    lock_acquire(&registry->lock);
+    /* A first reference is taken only under the registry's lock. So with none left, no thread can
+     * be using the job, and its members can be read without its lock. */
+    bool removes =
+        --job->references == 0 && !job->sessions && !job->datasets && job->idle_since == idle_since;
+    if (removes)
+        unlist_job(registry, job);
+    lock_release(&registry->lock);
+    if (removes && job->launches.current)
+        journal_discard(&job->launches.current->log, REMOVE_IN_BACKGROUND);
+    if (removes)
+        job_free(job);
+    return removes;
+}
+
+void registry_free_jobs(struct registry *registry)
+{
+    while (registry->jobs) {
+        struct job *job = registry->jobs;
+        unlist_job(registry, job);
+        job_free(job);
+    }
+}

@@ -1,0 +1,111 @@
+#include "server/job/tick.h"
+
+#include "server/job/dataset_events.h"
+#include "server/job/job_lock.h"
+#include "server/job/registry.h"
+#include "server/job/retention.h"
+#include "server/job/session.h"
+
+enum { TICKS_PER_LEASE = 10 };
+
+/* While there are workers the ticks are regular, so a late one shows that nothing was running. */
+static bool was_suspended(const struct aggregator *aggregator, int64_t now)
+{
+    return now - aggregator->lease_ms / TICKS_PER_LEASE > aggregator->tick_due_at;
+}
+
+int64_t aggregator_lease_end(const struct aggregator *aggregator, int64_t heard_at, int64_t now)
+{
+    int64_t resumed_at = was_suspended(aggregator, now) ? now : aggregator->resumed_at;
+    return MAX(heard_at + aggregator->lease_ms, resumed_at + aggregator->lease_ms / 2);
+}
+
+/* Ends the sessions that have had no connection for a lease. A connection watches its own session's
+ * lease. Returns when to look again. */
+static int64_t expire_detached_sessions(struct job *job, int64_t now)
+{
+    int64_t due = job->sessions ? now + job->aggregator->lease_ms / TICKS_PER_LEASE : NEVER;
+    for (struct session *session = job->detached, *next; session; session = next) {
+        next = session->next;
+        int64_t lease_end = aggregator_lease_end(job->aggregator, session->heard_at, now);
+        if (now >= lease_end)
+            session_expire(session, now);
+        else
+            due = MIN(due, lease_end);
+    }
+    return due;
+}
+
+/* Whether a rank that the dataset lacks may yet connect, or leave, and so move a join deadline. */
+static bool awaits_absent_ranks(const struct dataset *dataset)
+{
+    return dataset->members.joined < dataset->spec->ranks && !dataset->launch->superseded &&
+           !dataset->rows.damage && dataset->rows.location != ROWS_DROPPED;
+}
+
+/* Looks at each dataset that has changed or has a deadline. Returns the next of those. */
+static int64_t check_watched_datasets(struct job *job, int64_t now)
+{
+    int64_t due = NEVER;
+    for (struct dataset_entry *entry = job->watched, *next; entry; entry = next) {
+        const struct dataset *dataset = &entry->dataset;
+        int64_t join_deadline = entry_check_join_deadlines(entry, now);
+        retention_note_times(entry, now);
+        retention_evict(entry->name_group, now);
+        int64_t loaded_until =
+            dataset->retention.loaded_until > now ? dataset->retention.loaded_until : NEVER;
+        due = MIN(due, MIN(join_deadline, loaded_until));
+        next = entry_next(entry, LIST_WATCHED);
+        entry_set_listed(entry, LIST_WATCHED,
+                         awaits_absent_ranks(dataset) || loaded_until != NEVER);
+    }
+    return due;
+}
+
+/* When --expire is to forget the job, or NEVER while it has sessions. */
+static int64_t job_expiry_time(struct job *job, int64_t now)
+{
+    int64_t expire_ms = job->aggregator->policy.expire_ms;
+    if (job->sessions || !expire_ms)
+        return NEVER;
+    job->idle_since = MIN(job->idle_since, now);
+    return job->idle_since + expire_ms;
+}
+
+/* Drops the caller's reference to the job, which it may free. Returns when to call again. */
+static int64_t tick_job(struct job *job, int64_t now)
+{
+    struct aggregator *aggregator = job->aggregator;
+    job_lock(job);
+    int64_t dues[4] = {expire_detached_sessions(job, now)};
+    dues[1] = check_watched_datasets(job, now);
+    dues[2] = retention_remove_old(job, now);
+    int64_t expires_at = job_expiry_time(job, now);
+    dues[3] = expires_at > now ? expires_at : NEVER;
+    if (expires_at <= now && !aggregator->journal)
+        retention_remove(job, &(struct attach_request){.name = "", .step = -1}, "--expire");
+    bool is_over = expires_at <= now && !job->datasets;
+    int64_t idle_since = job->idle_since;
+    job_unlock(job);
+
+    if (!is_over)
+        job_unreference(job);
+    else if (!registry_remove_idle_job(&aggregator->registry, job, idle_since))
+        dues[3] = now + aggregator->lease_ms / TICKS_PER_LEASE; /* someone is looking at it */
+    return MIN(MIN(dues[0], dues[1]), MIN(dues[2], dues[3]));
+}
+
+int64_t aggregator_tick(struct aggregator *aggregator, int64_t now)
+{
+    if (was_suspended(aggregator, now))
+        aggregator->resumed_at = now;
+    int64_t due = NEVER;
+    struct registry *registry = &aggregator->registry;
+    for (struct job *job = registry_next_job(registry, NULL), *next; job; job = next) {
+        next = registry_next_job(registry, job_reference(job));
+        int64_t job_due = tick_job(job, now);
+        due = MIN(due, job_due);
+    }
+    aggregator->tick_due_at = due;
+    return due;
+}

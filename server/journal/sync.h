@@ -1,0 +1,30 @@
+/* Makes what has been written to the journal outlive a power cut. */
+#ifndef SERVER_JOURNAL_SYNC_H
+#define SERVER_JOURNAL_SYNC_H
+
+#include "server/journal/journal.h"
+
+/* Call after a write, so that the next sync covers it. */
+void journal_mark_unsynced(struct journal_file *file);
+
+/* Syncs every file that has been marked. Only one thread at a time may call it. */
+void journal_sync(struct journal *journal);
+
+/* Has the disk's sync thread call journal_sync soon. */
+void journal_request_sync(struct journal *journal);
+
+struct sync_waiter {
+    struct waker *waker;
+    _Atomic bool waiting;
+    uint64_t round;
+    struct sync_waiter *prev, *next;
+};
+
+/* If anything that has been written is not yet synced, sets `waiting` until it is, and then wakes
+ * the waiter. Many waiters share one sync. */
+void journal_begin_sync_wait(struct journal *journal, struct sync_waiter *waiter);
+
+/* After this the waiter will not be woken. It need not be waiting. */
+void journal_cancel_sync_wait(struct journal *journal, struct sync_waiter *waiter);
+
+#endif

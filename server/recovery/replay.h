@@ -1,0 +1,63 @@
+/* What the steps of a recovery share. Each step may be given any bytes at all. It fails only for
+ * want of memory or of the disk: what is damaged is left out, or marked as damaged.
+ *
+ * No other thread uses a job until some dataset's rows are loaded, so the replays take no job's
+ * lock. */
+#ifndef SERVER_RECOVERY_REPLAY_H
+#define SERVER_RECOVERY_REPLAY_H
+
+#include "server/job/session.h"
+
+struct recovery {
+    struct aggregator *aggregator;
+    int64_t now;
+    struct buffer datasets; /* struct dataset_entry *, in order of the numbers of their files */
+    bool has_unreadable_dataset; /* one too damaged to be among them */
+};
+
+/* Whether a step failed for want of memory or of the disk, and not because of what it read. */
+static inline bool is_resource_failure(int status)
+{
+    return status == MUSTER_E_NO_MEMORY || status == MUSTER_E_SYSTEM;
+}
+
+static inline size_t recovery_dataset_count(const struct recovery *recovery)
+{
+    return recovery->datasets.size / sizeof(struct dataset_entry *);
+}
+
+static inline struct dataset_entry *recovery_dataset_at(const struct recovery *recovery,
+                                                        size_t index)
+{
+    return ((struct dataset_entry **)recovery->datasets.data)[index];
+}
+
+/* The dataset whose file has that number, or NULL. */
+struct dataset_entry *recovery_find_dataset(const struct recovery *recovery, uint64_t number);
+
+/* Finds or adds the job that a record names, and its launch, which is NULL for a reader. */
+int recovery_find_launch(struct recovery *recovery, const struct launch_record *record,
+                         struct job **job, struct launch **launch, struct muster_error *error);
+
+/* A recorded time on this process's clock, and not in its future. */
+int64_t recovery_local_time(const struct recovery *recovery, int64_t recorded);
+
+/* Notes that a process had a rank, unless the launch's own file has said which did. */
+void recovery_fill_rank_slot(struct recovery *recovery, struct launch *launch, uint32_t rank,
+                             const struct nonce *process);
+
+/* replay_launch.c: rebuilds which process has each rank of a launch. */
+int replay_launch(struct recovery *recovery, struct file_id id, struct muster_error *error);
+
+/* replay_dataset.c: rebuilds all of a dataset but its rows. */
+int replay_dataset(struct recovery *recovery, uint64_t number, bool has_label,
+                   struct muster_error *error);
+
+/* replay_session.c: rebuilds a session and its handles. Call it after every dataset is replayed. */
+int replay_session(struct recovery *recovery, struct file_id id, struct muster_error *error);
+
+/* replay_session.c: readies a session for its worker's return, once the open datasets are loaded.
+ * It takes the job's lock. */
+int resume_session(struct session *session, struct muster_error *error);
+
+#endif

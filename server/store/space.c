@@ -1,0 +1,220 @@
+#include "server/store/space.h"
+
+#include "common/base/limits.h"
+#include "common/compute/budget.h"
+#include "server/journal/sync.h"
+
+/* Slabs double between these, so that a small dataset stays small and a large one is few pieces.
+ * Each asks for a little less, which leaves room for the headers within whole pages. */
+#define MIN_SLAB_BYTES (4 * KIB)
+#define MAX_SLAB_BYTES (16 * MIB)
+#define HEADER_ROOM_BYTES 256
+
+/* A mapping reaches at least this far past the end of its file, since a process may have only some
+ * 65,000 mappings. What is not yet written costs nothing. */
+#define MIN_MAPPING_BYTES (64 * MIB)
+
+struct slab {
+    struct slab *previous;
+    size_t capacity;
+    size_t used;
+    _Alignas(8) uint8_t bytes[];
+};
+
+/* Returns NULL if the budget is not ample. */
+static uint8_t *reserve_memory(struct space *space, size_t size)
+{
+    struct slab *slab = space->slabs;
+    if (!slab || size > slab->capacity - slab->used) {
+        size_t planned = slab ? 2 * floor_power_of_two(slab->capacity + HEADER_ROOM_BYTES) : 0;
+        size_t capacity = MIN(MAX(planned, MIN_SLAB_BYTES), MAX_SLAB_BYTES) - HEADER_ROOM_BYTES;
+        capacity = MAX(capacity, size);
+        slab = budget_alloc_if_ample(sizeof *slab + capacity);
+        if (!slab)
+            return NULL;
+        *slab = (struct slab){.previous = space->slabs, .capacity = capacity};
+        space->slabs = slab;
+    }
+    slab->used += size;
+    return slab->bytes + slab->used - size;
+}
+
+static void free_newest_slab(struct space *space)
+{
+    struct slab *slab = space->slabs;
+    space->slabs = slab->previous;
+    budget_free(slab);
+}
+
+static bool mapping_covers(const struct mapping *mapping, const struct mapping *wanted)
+{
+    return mapping->file == wanted->file && mapping->written == wanted->written &&
+           wanted->offset >= mapping->offset && wanted->size <= mapping->size &&
+           wanted->offset - mapping->offset <= mapping->size - wanted->size;
+}
+
+/* Where the wanted bytes are mapped, or NULL. The newest mapping is the likeliest. */
+static const uint8_t *find_mapped(const struct space *space, struct mapping wanted)
+{
+    const struct mapping *mappings = (const struct mapping *)space->mappings.data;
+    for (size_t i = space->mappings.size / sizeof *mappings; i-- > 0;)
+        if (mapping_covers(&mappings[i], &wanted))
+            return mappings[i].bytes + (wanted.offset - mappings[i].offset);
+    return NULL;
+}
+
+/* Makes sure that one more mapping can be listed. */
+static int reserve_mapping_slot(struct space *space, struct muster_error *error)
+{
+    space->mappings.failed = false; /* a refused push must not fail those of other ranks */
+    return buffer_reserve(&space->mappings, sizeof(struct mapping)) ? 0 : FAIL_MEMORY(error);
+}
+
+int space_reserve_at(struct space *space, uint64_t offset, size_t size, struct reservation *out,
+                     struct space_growth *growth)
+{
+    struct journal_file *file = &space->file;
+    const uint8_t *bytes = find_mapped(space, (struct mapping){file->id.number, offset, size});
+    space->file_users++;
+    if (file->is_open && bytes) {
+        *out = (struct reservation){bytes, NULL, offset, size};
+        file->size = MAX(file->size, offset + align8(size));
+        return 0;
+    }
+    size_t lead = offset % DISK_MAP_ALIGNMENT;
+    *growth = (struct space_growth){
+        .opens = !file->is_open,
+        .descriptor = file->descriptor,
+        .mapping = {file->id.number, offset - lead, lead + size + MAX(offset, MIN_MAPPING_BYTES)}};
+    return SPACE_MUST_GROW;
+}
+
+int space_reserve(struct space *space, size_t size, struct reservation *out,
+                  struct space_growth *growth)
+{
+    uint8_t *memory = space->file.journal ? NULL : reserve_memory(space, align8(size));
+    if (!memory)
+        return space_reserve_at(space, space->file.size, size, out, growth);
+    *out = (struct reservation){memory, memory, 0, size};
+    return 0;
+}
+
+void space_run_growth(const struct space *space, struct space_growth *growth,
+                      struct muster_error *error)
+{
+    struct disk *disk = space->disk;
+    struct mapping *mapping = &growth->mapping;
+    char name[FILE_NAME_BYTES];
+    if (growth->opens)
+        growth->status =
+            disk->open(disk, space->file.journal ? journal_name(space->file.id, name) : NULL,
+                       &growth->descriptor, error);
+    else
+        growth->status = disk->map(disk, growth->descriptor, mapping->offset, mapping->size,
+                                   &mapping->bytes, error);
+}
+
+int space_end_growth(struct space *space, struct space_growth *growth, struct muster_error *error)
+{
+    space->file_users--;
+    TRY(growth->status);
+    if (growth->opens && !space->file.is_open) {
+        space->file.descriptor = growth->descriptor;
+        space->file.is_open = true;
+        growth->opens = false;
+    } else if (!growth->opens && !find_mapped(space, growth->mapping)) {
+        TRY(reserve_mapping_slot(space, error));
+        buffer_append(&space->mappings, &growth->mapping, sizeof growth->mapping);
+        growth->mapping.bytes = NULL;
+    }
+    return 0;
+}
+
+void space_discard_growth(const struct space *space, const struct space_growth *growth)
+{
+    if (growth->status == 0 && growth->opens)
+        space->disk->close(space->disk, growth->descriptor);
+    else if (growth->status == 0 && growth->mapping.bytes)
+        space->disk->unmap(space->disk, growth->mapping.bytes, growth->mapping.size);
+}
+
+void space_release(struct space *space, const struct reservation *reservation, bool holds_chunk)
+{
+    struct slab *slab = space->slabs;
+    size_t size = align8(reservation->size);
+    if (!reservation->writable) {
+        space->file_users--;
+        /* A record may refer to these bytes, so in the journal they are never written twice. */
+        if (!holds_chunk && !space->file.journal && reservation->offset + size == space->file.size)
+            space->file.size = reservation->offset;
+    } else if (!holds_chunk && reservation->writable + size == slab->bytes + slab->used) {
+        slab->used -= size;
+        if (slab->used == 0)
+            free_newest_slab(space);
+    }
+}
+
+int space_write(struct space *space, const struct reservation *reservation, size_t at,
+                const void *bytes, size_t size, struct muster_error *error)
+{
+    TRY(space->disk->write(space->disk, space->file.descriptor, reservation->offset + at, bytes,
+                           size, error));
+    journal_mark_unsynced(&space->file);
+    return 0;
+}
+
+static int map_open_file(struct space *space, struct journal_file *file, struct muster_error *error)
+{
+    TRY(space->disk->measure(space->disk, file->descriptor, &file->size, error));
+    if (!file->size)
+        return 0;
+    struct mapping mapping = {file->id.number, 0, file->size, .written = true};
+    TRY(reserve_mapping_slot(space, error));
+    TRY(space->disk->map(space->disk, file->descriptor, 0, mapping.size, &mapping.bytes, error));
+    buffer_append(&space->mappings, &mapping, sizeof mapping);
+    return 0;
+}
+
+static int map_whole_file(struct space *space, uint64_t number, struct muster_error *error)
+{
+    struct journal_file file = {space->file.journal, {number, FILE_ROWS}};
+    TRY(journal_open(&file, error));
+    int status = map_open_file(space, &file, error);
+    journal_close(&file);
+    if (number == space->file.id.number) {
+        space->file.size = MAX(space->file.size, align8(file.size));
+        journal_mark_unsynced(&space->file); /* its writer may have been killed before a sync */
+    }
+    return status;
+}
+
+int space_locate(struct space *space, uint64_t file, uint64_t offset, size_t size,
+                 const uint8_t **out, struct muster_error *error)
+{
+    if (!find_mapped(space, (struct mapping){file, .written = true}))
+        TRY(map_whole_file(space, file, error));
+    *out = find_mapped(space, (struct mapping){file, offset, size, .written = true});
+    return 0;
+}
+
+void space_close_idle_file(struct space *space)
+{
+    if (space->file.journal && !space->file_users)
+        journal_close(&space->file);
+}
+
+void space_free_memory(struct space *space)
+{
+    while (space->slabs)
+        free_newest_slab(space);
+}
+
+void space_free_files(struct space *space)
+{
+    const struct mapping *mappings = (const struct mapping *)space->mappings.data;
+    for (size_t i = 0; i < space->mappings.size / sizeof *mappings; i++)
+        space->disk->unmap(space->disk, mappings[i].bytes, mappings[i].size);
+    buffer_free(&space->mappings);
+    if (space->file.is_open)
+        space->disk->close(space->disk, space->file.descriptor);
+}
