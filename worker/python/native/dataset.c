@@ -15,6 +15,10 @@ static PyObject *dataset_wrap(struct worker *worker, muster_dataset *handle)
     }
     self->worker = (struct worker *)Py_NewRef(worker);
     self->handle = handle;
+    const struct muster_dataset_info *info = muster_dataset_info(handle);
+    self->step = info->step;
+    self->generation = info->generation;
+    self->opened_first = info->leads;
     self->ids = (struct push_ids *)PyType_GenericNew(&push_ids_type, NULL, NULL);
     if (!self->ids)
         Py_CLEAR(self);
@@ -99,17 +103,6 @@ PyObject *dataset_attach(struct worker *worker, PyObject *arguments)
     return dataset_wrap(worker, handle);
 }
 
-static PyObject *dataset_info(struct dataset *self, PyObject *unused)
-{
-    (void)unused;
-    struct call call;
-    if (!call_begin(&call, self->worker))
-        return NULL;
-    struct muster_dataset_info info = *muster_dataset_info(self->handle);
-    call_end(&call, 0);
-    return Py_BuildValue("llN", info.step, info.generation, PyBool_FromLong(info.leads));
-}
-
 /* What a method with no value returns: None, or NULL if an exception is set. */
 static PyObject *none_if(bool succeeded)
 {
@@ -192,7 +185,6 @@ static PyMethodDef methods[] = {
      "Numbers, strings and 0-d tensors repeat for every row. Everything is copied, so it may be\n"
      "reused. A push that fails leaves nothing behind."},
     {"push_columns", AS_METHOD(dataset_push_columns), METH_VARARGS},
-    {"info", AS_METHOD(dataset_info), METH_NOARGS},
     {"expect", AS_METHOD(dataset_expect), METH_O},
     {"promise", AS_METHOD(dataset_promise), METH_O},
     {"flush", AS_METHOD(dataset_flush), METH_O},
@@ -204,6 +196,9 @@ static PyMethodDef methods[] = {
 };
 
 static PyMemberDef members[] = {
+    {"step", T_LONGLONG, offsetof(struct dataset, step), READONLY},
+    {"generation", T_LONGLONG, offsetof(struct dataset, generation), READONLY},
+    {"opened_first", T_BOOL, offsetof(struct dataset, opened_first), READONLY},
     {"ids", T_OBJECT_EX, offsetof(struct dataset, ids), READONLY},
     {"slow_push", T_OBJECT_EX, offsetof(struct dataset, slow_push)},
     {"rows_pushed", T_LONGLONG, offsetof(struct dataset, rows_pushed), READONLY},

@@ -35,6 +35,9 @@ struct dataset {
     PyObject ob_base;
     struct worker *worker;
     muster_dataset *handle;
+    long long step;
+    long long generation;
+    bool opened_first;
     struct push_ids *ids;
     PyObject *slow_push; /* takes this object and the arguments that the fast path cannot handle */
     long long rows_pushed;

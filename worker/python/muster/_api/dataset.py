@@ -59,7 +59,7 @@ class Dataset:
 
     def __init__(self, handle: DatasetHandle, session: Session, spec: DatasetSpec) -> None:
         self.name = spec.name
-        self.step, self.generation, _ = handle.info()
+        self.step, self.generation = handle.step, handle.generation
         self._handle, self._session, self._spec = handle, session, spec
         self._title = f'dataset "{self.name}" (step {self.step})'
         self._id_supply = IdSupply(handle.ids, self.key, spec.ranks)

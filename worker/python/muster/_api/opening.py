@@ -99,8 +99,7 @@ def open(
     )
     session.max_ranks = max(session.max_ranks, ranks)
     session.max_join_timeout = max(session.max_join_timeout, join_timeout)
-    _, _, opened_first = handle.info()
-    own_work = work if work.functions and (session.rank == 0 or opened_first) else None
+    own_work = work if work.functions and (session.rank == 0 or handle.opened_first) else None
     dataset = Dataset(handle, session, DatasetSpec(name, key_names, ranks, functions, own_work))
     with contextlib.ExitStack() as on_failure:
         on_failure.push(dataset)  # aborts it
