@@ -240,6 +240,7 @@ class Dataset:
         return result
 
     def _check_finished(self) -> None:
+        """Raises Invalid if this rank has yet to finish, since a wait for all ranks would hang."""
         if self._is_unfinished:
             raise Invalid(
                 f"this rank has not finished {self._title}, so it would wait for itself; ask after "

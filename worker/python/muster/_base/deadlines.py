@@ -19,6 +19,7 @@ _MAX_REPORT_INTERVAL_SECONDS = 120.0
 
 
 def seconds_from_environment(variable: str, default: float) -> float:
+    """The duration in an environment variable, such as "10m", or the default if it is blank."""
     text = os.environ.get(variable, "").strip()
     return parse_duration(text, variable) if text else default
 
@@ -38,6 +39,7 @@ def exit_timeout() -> float:
 
 
 def milliseconds(seconds: float) -> int:
+    """Converts seconds, rounding up."""
     return math.ceil(seconds * 1000)
 
 

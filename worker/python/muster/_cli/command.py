@@ -8,6 +8,7 @@ from muster._session.aggregator import PROGRAM
 
 
 def main() -> None:
+    """Replaces this process with the C program, under the same arguments."""
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     if sys.argv[1:2] == ["export"]:  # for Parquet and Arrow, the command starts this Python again

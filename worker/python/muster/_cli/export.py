@@ -28,6 +28,8 @@ _STEPS_PER_PART = 8
 
 
 class _Message(enum.IntEnum):
+    """The kinds of message to the command, as python.c numbers them."""
+
     READY = 1
     TOTAL_ROWS = 2
     BYTES = 3
@@ -37,6 +39,7 @@ class _Message(enum.IntEnum):
 
 
 def _send(parent: socket.socket, kind: _Message, value: int = 0, body: Any = b"") -> None:
+    """Sends the command one message: its kind and value, and then any body."""
     parent.sendall(struct.pack("<qq", kind, value))
     parent.sendall(body)
 
@@ -74,6 +77,7 @@ class _PartSplitter:
         self._pending = next(batches, None)
 
     def is_done(self) -> bool:
+        """Whether every batch has gone into a file."""
         return self._pending is None
 
     def batches_for(self, file: _RemoteFile) -> Iterator[Any]:
@@ -128,6 +132,7 @@ def _export(parent: socket.socket, worker: WorkerHandle, request: Any) -> None:
 
 
 def _check_installation(version: str) -> None:
+    """Raises Unsupported unless this package is of the command's version, and has pyarrow."""
     if version != VERSION:
         raise Unsupported(
             f"this command is Muster {version}, but {sys.executable} has {VERSION} of the "
@@ -155,6 +160,7 @@ def _serve(parent: socket.socket) -> None:
 
 
 def main() -> None:
+    """Serves one export, and sends any failure to the command as text."""
     die_with_parent(os.getppid())
     with socket.socket(fileno=0) as parent, contextlib.suppress(OSError):  # the command has gone
         try:

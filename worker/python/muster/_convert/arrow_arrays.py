@@ -9,6 +9,7 @@ from muster._convert.numpy_arrays import NUMBER_KINDS, from_numpy
 
 
 def is_producer(value: object) -> bool:
+    """Whether the value can export itself as Arrow data."""
     return hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")
 
 

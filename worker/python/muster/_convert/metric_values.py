@@ -45,10 +45,12 @@ def _decode(tagged: dict[str, Any]) -> Any:
 
 
 def dumps(value: Any) -> str:
+    """A metric's value as JSON. It may hold numbers, text, arrays, lists and dicts."""
     return json.dumps(_encode(value))
 
 
 def loads(text: str) -> Any:
+    """The value that `dumps` wrote, with tensors as NumPy arrays."""
     return json.loads(text, object_hook=_decode)
 
 

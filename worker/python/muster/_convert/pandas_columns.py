@@ -12,10 +12,12 @@ from muster._convert.numpy_arrays import NUMBER_KINDS, from_numpy
 
 
 def is_frame(value: object) -> bool:
+    """Whether the value has the interface of a pandas DataFrame."""
     return hasattr(value, "columns") and hasattr(value, "items")
 
 
 def is_column(value: object) -> bool:
+    """Whether the value has the interface of a pandas Series, Index or array."""
     return hasattr(value, "isna") and hasattr(value, "dtype")
 
 

@@ -21,6 +21,7 @@ def _to_json_value(value: Any) -> Any:
 
 
 def _to_json_array(values: list[Any], shape: tuple[int, ...]) -> FlatArray:
+    """An array with one JSON element for each value."""
     texts = [json.dumps(value, ensure_ascii=False, default=_to_json_value) for value in values]
     return FlatArray(Type.JSON, shape, [text.encode() for text in texts])
 

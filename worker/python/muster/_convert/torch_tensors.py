@@ -79,5 +79,6 @@ def from_stored(array: Array, column_type: Type) -> "Tensor":
 
 
 def check_installed(feature: str) -> None:
+    """Raises Unsupported, naming the feature, if torch cannot be imported."""
     with needs_package("torch", feature):
         import torch  # noqa: F401

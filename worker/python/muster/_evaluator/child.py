@@ -25,6 +25,7 @@ _user_modules = UserModules()
 
 
 def _compute_and_publish(worker: WorkerHandle, task: Task) -> None:
+    """Calls the task's function on its dataset's table, and publishes the value."""
     result = worker.attach(*task.dataset).wait(DEFAULT_TIMEOUT, unpublished=True)
     _user_modules.unload_if_edited()
     try:
@@ -62,6 +63,7 @@ def _run_task(worker: WorkerHandle, task: Task, stacks_file: int) -> str | None:
 
 
 def main() -> None:
+    """Connects to the aggregator, and runs the rank's tasks until the rank says to exit."""
     parent_pid, socket, stacks_file = map(int, sys.argv[1:])
     die_with_parent(parent_pid)
     for descriptor in (socket, stacks_file):

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class Setup(NamedTuple):
+    """How to reach the aggregator, and what to import while waiting for the first task."""
+
     address: str | None
     token: str | None
     search_path: list[str]  # the rank's sys.path

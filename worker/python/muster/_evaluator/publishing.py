@@ -23,4 +23,5 @@ def publish_value(result: ResultHandle, name: str, value_json: str) -> None:
 
 
 def publish_failure(result: ResultHandle, name: str, note: str) -> None:
+    """Fails a promised metric. Every rank that reads it gets `note` as a MetricError."""
     result.publish(name, error=to_c_string(note))

@@ -44,6 +44,7 @@ def read_batches(
     """The schema and batches of an Arrow stream's columns under `root`, fitted to the format."""
 
     def convert(batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Keeps the batch's columns that `root` lists, each fitted to the format."""
         arrays = [
             _fit_to_file(batch[key], column, file_format == "parquet", False)
             for key, column in root.children.items()

@@ -19,6 +19,7 @@ Convert = Callable[[Array, Type], Any]
 
 
 def to_python(array: Array, column_type: Type) -> Any:
+    """A Convert that gives nested lists of Python's own values."""
     return to_numpy(array, column_type).tolist()
 
 
@@ -95,6 +96,7 @@ class Block:
 
 
 def _wrap_buffer(memory: Any, dtype: npt.DTypeLike) -> Array | None:
+    """A fetched buffer as an array, with no copy, or None if the column has no such buffer."""
     return None if memory is None else np.frombuffer(memory, dtype)
 
 

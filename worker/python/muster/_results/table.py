@@ -162,9 +162,11 @@ class DictColumn(Sequence[Any]):
 
     @functools.cached_property
     def _records(self) -> list[Any]:
+        """Each row's dict, fetched on first use."""
         return list(self._table._row_values(self._column, to_numpy))
 
     def keys(self) -> list[str]:
+        """The names of the columns inside this one."""
         return list(self._column.children)
 
     def __len__(self) -> int:

@@ -34,6 +34,7 @@ class _UnpaddedShard(BatchSamplerShard):  # type: ignore[misc]
             yield first
 
     def _batches_of_all_ranks(self) -> Iterator[list[Any]]:
+        """The batches of every rank in order, each of one device's size."""
         for batch in self.batch_sampler:
             size = self.batch_size // self.num_processes if self.split_batches else len(batch)
             yield from (batch[start : start + size] for start in range(0, len(batch), size))

@@ -27,31 +27,31 @@ class IdSupply:
     def iterate(self, loader: Iterable[T], expect: bool) -> Iterator[T]:
         """Yields the loader's batches. With `expect`, also sets `expected_total` if it can."""
         samples, batches = record(loader, self._ranks)
-        self._offer(None, samples.why_unknown)
+        self._set_push_ids(None, samples.why_unknown)
         if samples.why_unknown:
             yield from batches
             return
         try:
-            if self._claim_indices(loader):
+            if self._register_dataset(loader):
                 yield from self._iterate_with_ids(samples, batches, expect)
             else:
                 self.expected_total = None
-                self._offer(None, "it has already given the indices of another dataset")
+                self._set_push_ids(None, "it has already given the indices of another dataset")
                 yield from loader
         finally:
             self.batch_ids, self._push_ids.single_use = None, False
-            self._offer(
+            self._set_push_ids(
                 None, "it has ended; does something read ahead of the loop, or push after it?"
             )
 
-    def _offer(self, ids: Array | None, why_unknown: str | None = None) -> None:
+    def _set_push_ids(self, ids: Array | None, why_unknown: str | None = None) -> None:
         """Sets what the next push with no "id" column gets: the ids, or a warning."""
         if self._supplies_ids:
             push_ids = self._push_ids
             push_ids.array, push_ids.why_unknown, push_ids.used = ids, why_unknown, False
 
-    def _claim_indices(self, loader: Any) -> bool:
-        """False if the loader's indices would collide with ids taken from another dataset."""
+    def _register_dataset(self, loader: Any) -> bool:
+        """Notes the loader's dataset. False if its indices would collide with an earlier one's."""
         earlier = self._indexed_dataset
         if self._supplies_ids and earlier is not None and earlier is not loader.dataset:
             return False
@@ -61,6 +61,7 @@ class IdSupply:
     def _iterate_with_ids(
         self, samples: Samples, batches: Iterable[T], expect: bool
     ) -> Iterator[T]:
+        """Warns of what cannot be checked, then yields each batch with its ids set for `push`."""
         if expect:
             self.expected_total = samples.total
             if samples.total is None:
@@ -78,7 +79,7 @@ class IdSupply:
         for step, batch in enumerate(batches):
             self.batch_ids = ids = samples.batch(step).ids
             assert ids is not None
-            self._offer(ids)
+            self._set_push_ids(ids)
             self.samples_yielded += len(ids)
             yield batch
 

@@ -72,6 +72,7 @@ class Samples:
 
 
 def _unknown(why: str) -> Samples:
+    """Samples with no ids and no total, for that reason."""
     return Samples(lambda _step, _size: BatchSamples(None), why_unknown=why)
 
 
@@ -86,6 +87,7 @@ def record(loader: Iterable[Any], ranks: int) -> tuple[Samples, Iterable[Any]]:
     latest: dict[int, BatchSamples] = {}
 
     def batches() -> Iterator[Any]:
+        """Yields the loader's batches, keeping the ids of each until the next."""
         for step, (batch, ids) in enumerate(indices.iterate()):
             latest.clear()
             latest[step] = BatchSamples(ids)

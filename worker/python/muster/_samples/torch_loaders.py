@@ -41,11 +41,13 @@ class _RecordingSampler:
         return map(self._record, self._sampler)
 
     def _record(self, indices: Any) -> Any:
+        """Queues a copy of the indices, and passes them on."""
         self.drawn.append(_copy_indices(indices))  # a sampler may refill one list
         return indices
 
 
 def _copy_indices(indices: Any) -> Array:
+    """What a sampler yielded, whether one index or a batch of them, as a new 1-d array."""
     return np.array(indices.tolist() if hasattr(indices, "tolist") else indices, ndmin=1)
 
 

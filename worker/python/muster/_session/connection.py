@@ -24,6 +24,7 @@ class Session:
         credentials: tuple[str | None, str | None] = None, None
 
         def connect(address: str | None, token: str | None) -> WorkerHandle:
+            """Connects, and remembers the address and token for the evaluator."""
             nonlocal credentials
             credentials = address, token
             return WorkerHandle(main_thread, address, token, *torch_rank or (0, 0))

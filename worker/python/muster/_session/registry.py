@@ -12,6 +12,8 @@ _SETTINGS = ("ADDRESS", "TOKEN", "TOKEN_FILE", "RANK", "WORLD_SIZE", "LAUNCH", "
 
 
 class _Registry:
+    """The sessions of one process."""
+
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.sessions: list[tuple[object, Session]] = []  # with the settings of each

@@ -80,6 +80,7 @@ def _pushing_steps(trainer: transformers.Trainer, out: Dataset, samples: Samples
     keeps_inputs = "inputs" in args.include_for_metrics
 
     def step_and_push(model: Any, inputs: Any, *more: Any, **named: Any) -> tuple[None, None, None]:
+        """Runs Trainer's step, and pushes its outputs without the padding samples."""
         size = _outputs.count_samples(inputs, args)
         loss, logits, labels = step(model, inputs, *more, **named)
         ids, padding = samples.batch(next(steps), size)

@@ -19,6 +19,7 @@ _PADDING = -100
 
 
 def count_samples(inputs: Any, args: TrainingArguments) -> int:
+    """The size of the batch that these inputs are."""
     return int(find_batch_size(inputs) or args.eval_batch_size)
 
 
@@ -107,6 +108,7 @@ class Outputs:
         return ["predictions", "label_ids", *extra]
 
     def _score_at_once(self, compute_metrics: Any) -> Any:
+        """Calls compute_metrics once, on the outputs of all batches."""
         return compute_metrics(
             EvalPrediction(**{n: self.joined(n) for n in self._prediction_members})
         )

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 else:
 
     class _Callback(*_callback_classes()):
-        pass
+        """Derives from the Callback of every installed name of Lightning."""
 
 
 class Aggregate(_Callback):
@@ -83,6 +83,7 @@ class Aggregate(_Callback):
         self._reset_passes()
 
     def _reset_passes(self) -> None:
+        """Forgets all passes and results, which belong to one process."""
         self.results: list[Result] = []  # of the latest pass: one for each loader
         self._running: Pass | None = None
         self._logged: Pass | None = None
@@ -95,6 +96,7 @@ class Aggregate(_Callback):
 
     @property
     def state_key(self) -> str:
+        """Lightning's name for this callback, which tells several Aggregates apart."""
         return f"Aggregate{[*self._options.metrics, self._options.save, *self._stages]}"
 
     def __getstate__(self) -> bytes:
@@ -107,6 +109,7 @@ class Aggregate(_Callback):
         self._reset_passes()
 
     def setup(self, trainer: "Trainer", pl_module: "LightningModule", stage: str) -> None:
+        """Connects before the stage begins, and prepares its loop for ranks with no batches."""
         stage = "validate" if stage == "fit" else getattr(stage, "value", stage)
         if stage not in self._stages:
             return
@@ -143,6 +146,7 @@ class Aggregate(_Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
+        """The hook at the end of each batch: pushes what the step returned."""
         if self._running:
             self._running.push(outputs, batch_idx, dataloader_idx)
 

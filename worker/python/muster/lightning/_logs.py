@@ -64,6 +64,7 @@ def refuse_monitors(trainer: "Trainer", names: Iterable[str]) -> None:
 
 
 def _callbacks(trainer: "Trainer") -> list["Callback"]:
+    """The trainer's callbacks, an attribute that Lightning's types leave out."""
     return trainer.callbacks  # type: ignore[attr-defined,no-any-return]
 
 

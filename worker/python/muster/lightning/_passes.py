@@ -108,18 +108,22 @@ class Pass:
         self._datasets[loader_index].push(columns, batch_index)
 
     def finish(self) -> None:
+        """Says that this rank has no more rows for any loader."""
         for dataset in self._datasets:
             dataset.finish(self._expects_all)
 
     def abort(self, error: BaseException) -> None:
+        """Gives up every loader's dataset, so that the other ranks stop waiting."""
         for dataset in self._datasets:
             with contextlib.suppress(Error):
                 dataset.out.abort(f"{type(error).__name__}: {error}")
 
     def done(self) -> bool:
+        """Whether `results` would return without waiting."""
         return all(dataset.out.done() for dataset in self._datasets)
 
     def results(self, timeout: float | None) -> list[Result]:
+        """Waits for each loader's result."""
         return [dataset.result(timeout) for dataset in self._datasets]
 
 
@@ -132,6 +136,7 @@ class _LoaderDataset:
         self._drops_rows = False
 
     def push(self, columns: Mapping[str, Any], batch_index: int) -> None:
+        """Pushes one step's columns, with the sampler's ids if they have none."""
         needs_ids = "id" in self.out.key and "id" not in columns
         ids = self._samples.batch(batch_index).ids if needs_ids else None
         if ids is None:
@@ -169,6 +174,7 @@ class _LoaderDataset:
         self.out.finish()
 
     def result(self, timeout: float | None) -> Result:
+        """Waits for the result, and adds to an error of missing rows the callback's cure."""
         try:
             with warnings.catch_warnings():
                 # `_samples` has warned of this once already, with its cause.
