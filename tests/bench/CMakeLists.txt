@@ -12,3 +12,8 @@ foreach(program crowd push ring stream)
   set_target_properties(bench_${program} PROPERTIES OUTPUT_NAME ${program})
 endforeach()
 target_sources(bench_push PRIVATE programs/allocations.c)
+
+# Here, since the benchmarks are built without the tests' support. tests/cli uses it too.
+add_library(slow_removal MODULE ../support/c/slow_removal.c)
+set_target_properties(slow_removal PROPERTIES
+  PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -37,10 +37,12 @@ class Lab:
         return 1 + self.size(steady, 1)
 
     @contextlib.contextmanager
-    def aggregator(self, transport: str = "auto") -> Iterator[Aggregator]:
-        """Runs a fresh aggregator, with its default settings."""
-        command = "run", "--listen", f"{self.address}:0", "--", "sh", "-c", _PRINT_ADDRESS
-        with contextlib.closing(Program("bin/muster", *command)) as program:
+    def aggregator(
+        self, transport: str = "auto", flags: tuple[str, ...] = (), under: tuple[str, ...] = ()
+    ) -> Iterator[Aggregator]:
+        """Runs a fresh aggregator, with the defaults but for `flags`. `under` executes it."""
+        command = "run", "--listen", f"{self.address}:0", *flags, "--", "sh", "-c", _PRINT_ADDRESS
+        with contextlib.closing(Program("bin/muster", *command, under=under)) as program:
             address, token = program.read()
             yield Aggregator(
                 program.pid,

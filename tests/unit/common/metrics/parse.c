@@ -76,8 +76,9 @@ Test(parse, each_limit_admits_its_last_value_and_no_more)
 
 Test(scoring, repeated_work_may_reach_its_limit_but_not_pass_it)
 {
-    OK(scoring_afford(MAX_REPEATED_WORK, &error));
-    FAILS(scoring_afford(MAX_REPEATED_WORK + 1, &error), MUSTER_E_LIMIT, "the limit is 1e+10");
+    OK(scoring_check_work_limit(MAX_REPEATED_WORK, &error));
+    FAILS(scoring_check_work_limit(MAX_REPEATED_WORK + 1, &error), MUSTER_E_LIMIT,
+          "the limit is 1e+10");
 }
 
 Test(parse, mistakes_are_explained)
