@@ -62,9 +62,9 @@
  * cookies; how many may be connected, since each may hold an answer; and how long each has to send
  * a request, and then to read the answer and send the next. */
 #define MAX_HTTP_HEAD_BYTES (16 * KIB)
-#define MAX_WATCHERS 64
-#define WATCHER_ASK_MS 10000
-#define WATCHER_READ_MS 30000
+#define MAX_ADMIN_CLIENTS 64
+#define ADMIN_REQUEST_TIMEOUT_MS 10000
+#define ADMIN_RESPONSE_TIMEOUT_MS 30000
 
 /* These keep an answer of the admin API to a few megabytes, and bound how long it holds a lock. */
 #define MAX_PAGE_ITEMS 1000

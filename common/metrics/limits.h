@@ -9,7 +9,7 @@
 #define MAX_SLICES 65536
 
 /* A metric's result is kept with the dataset, and sent whole to every reader. */
-#define MAX_OUTCOME_NUMBERS (1 << 24)
+#define MAX_RESULT_NUMBERS (1 << 24)
 #define MAX_MATRIX_CLASSES (1 << 12)
 
 /* NDCG has a discount for each rank that a relevant item could hold. */

@@ -11,7 +11,7 @@ struct metric_storage {
     struct muster_error note;
 };
 
-struct scorecard {
+struct metric_results {
     struct muster_metric metrics[MAX_METRICS];
     size_t count;
     struct metric_storage storage[];
@@ -43,39 +43,40 @@ static struct muster_metric compute_result(struct scoring *scoring, struct metri
     return result;
 }
 
-int scorecard_compute(struct metric_call *const *calls, size_t count, const struct table *table,
-                      struct pool *pool, struct scorecard **out, struct muster_error *error)
+int metric_results_compute(struct metric_call *const *calls, size_t count,
+                           const struct table *table, struct pool *pool,
+                           struct metric_results **out, struct muster_error *error)
 {
-    struct scorecard *scorecard =
-        calloc(1, sizeof *scorecard + count * sizeof(struct metric_storage));
-    if (!scorecard)
+    struct metric_results *results =
+        calloc(1, sizeof *results + count * sizeof(struct metric_storage));
+    if (!results)
         return FAIL_MEMORY(error);
-    scorecard->count = count;
+    results->count = count;
     /* Calls that read the same samples run one after another, so that they share a sort and only
      * one sort is in memory. */
     for (size_t first = 0; first < count; first++) {
         struct sort_cache cache = {0};
         for (size_t i = first; i < count; i++) {
-            if (scorecard->metrics[i].name ||
+            if (results->metrics[i].name ||
                 !metric_calls_agree_on(calls[first], calls[i], SORT_CACHE_ARGS))
                 continue;
             struct scoring scoring = {calls[i], pool, table, .cache = &cache};
-            scorecard->metrics[i] = compute_result(&scoring, &scorecard->storage[i]);
+            results->metrics[i] = compute_result(&scoring, &results->storage[i]);
         }
         sort_cache_clear(&cache);
     }
-    *out = scorecard;
+    *out = results;
     return 0;
 }
 
-const struct muster_metric *scorecard_metrics(const struct scorecard *scorecard)
+const struct muster_metric *metric_results_list(const struct metric_results *results)
 {
-    return scorecard->metrics;
+    return results->metrics;
 }
 
-void scorecard_free(struct scorecard *scorecard)
+void metric_results_free(struct metric_results *results)
 {
-    for (size_t i = 0; scorecard && i < scorecard->count; i++)
-        report_free(&scorecard->storage[i].report);
-    free(scorecard);
+    for (size_t i = 0; results && i < results->count; i++)
+        report_free(&results->storage[i].report);
+    free(results);
 }

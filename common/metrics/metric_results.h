@@ -6,16 +6,17 @@
 #include "common/metrics/metric.h"
 #include "common/table/table.h"
 
-struct scorecard;
+struct metric_results;
 
 /* Computes each call on the table. A metric that fails has the error in its own result, and does
  * not fail this call. The calls must outlive the results. */
-int scorecard_compute(struct metric_call *const *calls, size_t count, const struct table *table,
-                      struct pool *pool, struct scorecard **out, struct muster_error *error);
+int metric_results_compute(struct metric_call *const *calls, size_t count,
+                           const struct table *table, struct pool *pool,
+                           struct metric_results **out, struct muster_error *error);
 
 /* The result of each call, in the order of the calls. */
-const struct muster_metric *scorecard_metrics(const struct scorecard *scorecard);
+const struct muster_metric *metric_results_list(const struct metric_results *scorecard);
 
-void scorecard_free(struct scorecard *scorecard);
+void metric_results_free(struct metric_results *scorecard);
 
 #endif

@@ -89,7 +89,7 @@ static void fd_message_init(struct fd_message *fd_message, struct greeting *gree
 
 /* On the aggregator: listens on a Unix socket with a random name, which becomes the link's
  * offer. */
-static int start_listening(struct local_link *local, const struct link_terms *params,
+static int start_listening(struct local_link *local, const struct link_params *params,
                            struct muster_error *error)
 {
     (void)params;
@@ -106,7 +106,7 @@ static int start_listening(struct local_link *local, const struct link_terms *pa
 
 /* On the worker: connects to the Unix socket that the offer names, and passes the ring's memfd and
  * the ticket. */
-static int send_ring(struct local_link *local, const struct link_terms *params,
+static int send_ring(struct local_link *local, const struct link_params *params,
                      struct muster_error *error)
 {
     if (params->offer_size != sizeof local->name)
@@ -130,9 +130,9 @@ static int send_ring(struct local_link *local, const struct link_terms *params,
 }
 
 /* Makes one end of a local link with a new socket, and runs `start` on it. */
-static int local_new(const struct link_terms *params, struct link **out, struct muster_error *error,
-                     int (*start)(struct local_link *, const struct link_terms *,
-                                  struct muster_error *))
+static int
+local_new(const struct link_params *params, struct link **out, struct muster_error *error,
+          int (*start)(struct local_link *, const struct link_params *, struct muster_error *))
 {
     struct local_link *local = malloc(sizeof *local);
     if (!local)
@@ -153,14 +153,14 @@ static int local_new(const struct link_terms *params, struct link **out, struct 
 }
 
 /* The transport's `offer`: makes the aggregator's end, which listens for the worker. */
-static int local_offer(const struct link_terms *params, struct link **out,
+static int local_offer(const struct link_params *params, struct link **out,
                        struct muster_error *error)
 {
     return local_new(params, out, error, start_listening);
 }
 
 /* The transport's `dial`: makes the worker's end, and hands the ring to the aggregator. */
-static int local_dial(const struct link_terms *params, struct link **out,
+static int local_dial(const struct link_params *params, struct link **out,
                       struct muster_error *error)
 {
     return local_new(params, out, error, send_ring);

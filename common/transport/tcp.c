@@ -34,7 +34,7 @@ static struct tcp_link *tcp_link_of(struct link *link)
 
 /* Allocates a link with no socket yet, and a read buffer of `read_ahead` bytes. Returns NULL if
  * there is no memory. */
-static struct tcp_link *tcp_new(const struct link_terms *params, size_t read_ahead)
+static struct tcp_link *tcp_new(const struct link_params *params, size_t read_ahead)
 {
     struct tcp_link *tcp = malloc(sizeof *tcp + read_ahead);
     if (tcp)
@@ -63,7 +63,8 @@ static void tcp_close(struct link *link)
 
 /* The transport's `offer`: makes the aggregator's end, which gets its socket later, from
  * tcp_adopt. */
-static int tcp_offer(const struct link_terms *params, struct link **out, struct muster_error *error)
+static int tcp_offer(const struct link_params *params, struct link **out,
+                     struct muster_error *error)
 {
     struct tcp_link *tcp = tcp_new(params, READ_AHEAD_BYTES);
     if (!tcp)
@@ -74,7 +75,7 @@ static int tcp_offer(const struct link_terms *params, struct link **out, struct 
 
 /* The transport's `dial`: makes the worker's end, and starts a second connection to the
  * aggregator's port. */
-static int tcp_dial(const struct link_terms *params, struct link **out, struct muster_error *error)
+static int tcp_dial(const struct link_params *params, struct link **out, struct muster_error *error)
 {
     struct tcp_link *tcp = tcp_new(params, 0);
     if (!tcp)

@@ -28,13 +28,13 @@ struct device_ring {
 enum gpu_probe_state { GPU_PROBE_PENDING, GPU_PROBE_INTACT, GPU_PROBE_GARBLED };
 
 /* Word `index` of the test pattern that a GPU probe with this seed carries. */
-static inline uint64_t trial_word(uint64_t seed, size_t index)
+static inline uint64_t gpu_probe_word(uint64_t seed, size_t index)
 {
     return (seed + index) * 0x9E3779B97F4A7C15U;
 }
 
 /* The parameters from which a link is made. They are borrowed for the one call. */
-struct link_terms {
+struct link_params {
     struct network *network;
     int control; /* the control connection, whose addresses say how the peers reach each other */
     struct nonce ticket;
@@ -90,10 +90,10 @@ struct transport {
     int (*probe)(struct muster_error *error);
 
     /* Makes the aggregator's end of a link, and the offer that the worker needs to connect. */
-    int (*offer)(const struct link_terms *params, struct link **out, struct muster_error *error);
+    int (*offer)(const struct link_params *params, struct link **out, struct muster_error *error);
 
     /* Makes the worker's end and starts to connect. The aggregator says when that has succeeded. */
-    int (*dial)(const struct link_terms *params, struct link **out, struct muster_error *error);
+    int (*dial)(const struct link_params *params, struct link **out, struct muster_error *error);
 
     /* Optional. Takes over a socket that came to the control port with this link's ticket. */
     void (*adopt)(struct link *link, int socket);

@@ -226,6 +226,7 @@ void login_greeting_codec(struct codec *codec, struct login_greeting *greeting);
 void hello_codec(struct codec *codec, struct hello *hello);
 void admin_query_codec(struct codec *codec, struct admin_query *query);
 
+/* Each of these reads or writes the body that it is named for. */
 void welcome_codec(struct codec *codec, struct welcome *welcome);
 void failure_codec(struct codec *codec, struct failure *failure);
 void link_message_codec(struct codec *codec, struct link_message *link);
@@ -242,12 +243,15 @@ void read_request_codec(struct codec *codec, struct read_request *read);
 void metric_codec(struct codec *codec, struct muster_metric *metric);
 void eval_request_codec(struct codec *codec, struct eval_request *eval);
 
-/* Leaves out the metrics. */
+/* A summary without its metrics, which follow it as a list. */
 void summary_codec(struct codec *codec, struct muster_summary *summary);
+
+/* Writes the `*count` metrics that are given, or reads a list and returns it. */
 const struct muster_metric *metrics_codec(struct codec *codec, const struct muster_metric *given,
                                           size_t *count);
 
-/* Both sides check an open: the worker so that it never sends more than the limits allow. */
+/* These check an open's options, and a list of metrics, against the limits. The worker calls them
+ * too, so that it never sends more than those allow. */
 int open_request_check(const struct open_request *open, struct muster_error *error);
 int metric_specs_check(const struct muster_metric_spec *specs, size_t count,
                        struct muster_error *error);

@@ -18,9 +18,9 @@ static const struct {
     {"limit", TAKES_PAGE},      {"points", TAKES_POINTS},
 };
 
-/* As a browser's form would have encoded it. */
-static int decode(const char *text, const char *end, const char *name, char *out, size_t capacity,
-                  struct muster_error *error)
+/* Decodes a parameter's value as a browser's form would have encoded it. `name` is for errors. */
+static int decode_percent_escapes(const char *text, const char *end, const char *name, char *out,
+                                  size_t capacity, struct muster_error *error)
 {
     size_t size = 0;
     for (; text < end; text++) {
@@ -40,7 +40,7 @@ static int decode(const char *text, const char *end, const char *name, char *out
     return 0;
 }
 
-static int take_phase(const char *word, enum phase *out, struct muster_error *error)
+static int parse_phase(const char *word, enum phase *out, struct muster_error *error)
 {
     for (*out = 0; *out < PHASES; ++*out)
         if (strcmp(word, phase_names[*out]) == 0)
@@ -48,16 +48,17 @@ static int take_phase(const char *word, enum phase *out, struct muster_error *er
     return FAIL(error, MUSTER_E_INVALID, "state must be open, scoring, sealed, failed or stored");
 }
 
-static int take(size_t which, const char *text, const char *end, struct query *query,
-                struct muster_error *error)
+/* Sets the query's member for parameter number `which`, from its encoded value. */
+static int parse_parameter(size_t which, const char *text, const char *end, struct query *query,
+                           struct muster_error *error)
 {
     const char *name = parameters[which].name;
     if (which == JOB)
-        return decode(text, end, name, query->job, sizeof query->job, error);
+        return decode_percent_escapes(text, end, name, query->job, sizeof query->job, error);
     if (which == NAME)
-        return decode(text, end, name, query->name, sizeof query->name, error);
+        return decode_percent_escapes(text, end, name, query->name, sizeof query->name, error);
     char word[32];
-    TRY(decode(text, end, name, word, sizeof word, error));
+    TRY(decode_percent_escapes(text, end, name, word, sizeof word, error));
     switch (which) {
     case STEP:
         return setting_integer(word, name, 0, INT64_MAX, &query->step, error);
@@ -70,12 +71,13 @@ static int take(size_t which, const char *text, const char *end, struct query *q
     case POINTS:
         return setting_integer(word, name, 2, MAX_CURVE_POINTS, &query->points, error);
     default:
-        return take_phase(word, &query->phase, error);
+        return parse_phase(word, &query->phase, error);
     }
 }
 
-/* What was sent is not quoted, since it could be a token. */
-static int refuse_unknown(unsigned taken, struct muster_error *error)
+/* Fails with the parameters that the path takes. What was sent is not quoted: it could be a token.
+ */
+static int refuse_unknown_parameter(unsigned taken, struct muster_error *error)
 {
     struct buffer names = {0};
     for (size_t i = 0; i < PARAMETERS; i++) {
@@ -90,7 +92,8 @@ static int refuse_unknown(unsigned taken, struct muster_error *error)
     return MUSTER_E_INVALID;
 }
 
-static size_t find(const char *name, size_t size)
+/* The index of the parameter of that name, or PARAMETERS. */
+static size_t find_parameter(const char *name, size_t size)
 {
     size_t which = 0;
     while (which < PARAMETERS && (strlen(parameters[which].name) != size ||
@@ -106,15 +109,15 @@ int query_parse(const char *text, unsigned taken, struct query *out, struct must
     bool seen[PARAMETERS] = {0};
     for (text += strspn(text, "&"); *text; text += strspn(text, "&")) {
         size_t name_size = strcspn(text, "=&");
-        size_t which = find(text, name_size);
+        size_t which = find_parameter(text, name_size);
         if (which == PARAMETERS || !(taken & parameters[which].group))
-            return refuse_unknown(taken, error);
+            return refuse_unknown_parameter(taken, error);
         if (seen[which])
             return FAIL(error, MUSTER_E_INVALID, "%s is given twice", parameters[which].name);
         seen[which] = true;
         const char *value = text + name_size + (text[name_size] == '=');
         text = strchrnul(value, '&');
-        TRY(take(which, value, text, out, error));
+        TRY(parse_parameter(which, value, text, out, error));
     }
     return 0;
 }

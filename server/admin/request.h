@@ -34,7 +34,8 @@ void totals_to_prometheus(struct admin *admin, int64_t now, struct buffer *out);
 
 /* request.c */
 
-/* Drops the lock and the reference that these two give. */
+/* Unlocks a job that admin_lock_next_job or admin_request_lock_dataset gave, and drops its
+ * reference. */
 void admin_release_job(struct admin *admin, struct job *job);
 
 /* For a walk over the jobs of that name, or all jobs if it is "". Releases `job`, unless that is

@@ -20,11 +20,16 @@ struct storage_flags {
 };
 
 enum { STORAGE_FLAGS = 10 };
+
+/* Lists the flags for flags_parse, which then fills in `storage`. */
 void storage_describe_flags(struct storage_flags *storage, struct flag out[static STORAGE_FLAGS]);
+
+/* Checks the flags that were given, and puts them or their defaults in `config`. */
 int storage_configure(const struct storage_flags *storage, struct service_config *config,
                       struct muster_error *error);
 
-/* host.c: what `serve` and `run` share. */
+/* host.c: an aggregator in this process, with the flags and signals that `serve`, `run` and
+ * `embedded` share. */
 
 struct host {
     /* From flags. */
@@ -50,14 +55,19 @@ struct host {
 };
 
 enum { HOST_FLAGS = 9 + STORAGE_FLAGS };
+
+/* Lists the flags for flags_parse, which then fills in `host`. */
 void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS]);
 
-/* Without --secret-file it uses the user's own secret if `lasting`, else one made for this run. */
-int host_start(struct host *host, bool lasting, struct muster_error *error);
+/* Starts the aggregator. Without --secret-file it uses the user's own secret if `uses_own_secret`,
+ * and else one made for this run. */
+int host_start(struct host *host, bool uses_own_secret, struct muster_error *error);
 
-/* Serves until host_interrupt. */
+/* host_serve runs the main thread's loop until a callback on that thread calls host_interrupt. */
 void host_serve(struct host *host);
 void host_interrupt(struct host *host);
+
+/* Stops the aggregator and removes its address file. Call it even if host_start failed. */
 void host_stop(struct host *host);
 
 /* As command_report_error, but through the log if --log-format is json. */

@@ -24,7 +24,7 @@ struct embedded {
     int64_t report_after_ms;
 };
 
-/* The parent decides when to stop: Ctrl-C in a notebook must not cost it its rows. */
+/* Stops only for SIGTERM: Ctrl-C in a notebook must not cost the parent its rows. */
 static void on_signal(struct host *host, int number, bool from_terminal)
 {
     (void)from_terminal;
@@ -32,6 +32,7 @@ static void on_signal(struct host *host, int number, bool from_terminal)
         host_interrupt(host);
 }
 
+/* Whether a rank still needs the aggregator. If so it says why, at longer and longer intervals. */
 static bool is_still_needed(struct embedded *embedded)
 {
     struct buffer why = {0};
@@ -45,8 +46,9 @@ static bool is_still_needed(struct embedded *embedded)
     return needed;
 }
 
-/* The pid is polled because a pipe's end can be held open by the parent's forks. */
-static void on_timer(evutil_socket_t unused, short what, void *context)
+/* Stops the aggregator if the parent has died, or is leaving and no rank needs it. The pid is
+ * polled because a pipe's end can be held open by the parent's forks. */
+static void check_parent(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     struct embedded *embedded = context;
@@ -56,7 +58,8 @@ static void on_timer(evutil_socket_t unused, short what, void *context)
     timer_start(embedded->timer, just_left ? DRAIN_MS : WATCH_MS);
 }
 
-static void on_input(evutil_socket_t input, short what, void *context)
+/* A byte on standard input says that the parent is leaving, and the end of it that it has gone. */
+static void on_parent_leaving(evutil_socket_t input, short what, void *context)
 {
     (void)what;
     struct embedded *embedded = context;
@@ -67,7 +70,7 @@ static void on_input(evutil_socket_t input, short what, void *context)
     timer_start(embedded->timer, 0);
 }
 
-static int serve(struct embedded *embedded, char **argv, struct muster_error *error)
+static int serve_for_parent(struct embedded *embedded, char **argv, struct muster_error *error)
 {
     if (!argv[1] || !argv[2])
         return FAIL(error, MUSTER_E_INVALID, "`embedded` is for the Python package; use `serve`");
@@ -79,8 +82,9 @@ static int serve(struct embedded *embedded, char **argv, struct muster_error *er
     embedded->host.embedded = true;
     TRY(host_start(&embedded->host, false, error));
     struct event_base *base = service_base(embedded->host.service);
-    embedded->timer = evtimer_new(base, on_timer, embedded);
-    if (!embedded->timer || event_base_once(base, STDIN_FILENO, EV_READ, on_input, embedded, NULL))
+    embedded->timer = evtimer_new(base, check_parent, embedded);
+    if (!embedded->timer ||
+        event_base_once(base, STDIN_FILENO, EV_READ, on_parent_leaving, embedded, NULL))
         return FAIL_MEMORY(error);
     timer_start(embedded->timer, 0);
     printf("%s %s\n", service_address(embedded->host.service), embedded->host.token);
@@ -93,7 +97,7 @@ int command_embedded(char **argv)
 {
     struct embedded embedded = {.host.on_signal = on_signal, .report_after_ms = FIRST_REPORT_MS};
     struct muster_error error;
-    int status = serve(&embedded, argv, &error);
+    int status = serve_for_parent(&embedded, argv, &error);
     if (embedded.timer)
         event_free(embedded.timer);
     host_stop(&embedded.host);

@@ -11,7 +11,7 @@
 
 enum { DEFAULT_LEASE_MS = 30000, MAX_THREADS = 1024 };
 
-/* As the process found them, for its children. */
+/* Signal settings and limits as this process found them, to restore in its children. */
 static struct {
     sigset_t blocked;
     struct sigaction on_broken_pipe;
@@ -61,15 +61,15 @@ static int configure_log(const struct host *host, struct muster_error *error)
                 "--log-level must be debug, info, warning or error, not \"%s\"", host->log_level);
 }
 
-static int configure(struct host *host, bool lasting, struct service_config *config,
-                     struct muster_error *error)
+static int configure_from_flags(struct host *host, bool uses_own_secret,
+                                struct service_config *config, struct muster_error *error)
 {
     *config = (struct service_config){.listen = host->listen,
                                       .http = host->http,
                                       .lease_ms = DEFAULT_LEASE_MS,
                                       .embedded = host->embedded};
     TRY(configure_log(host, error));
-    /* Without one it would take the workers' port. */
+    /* Without a port, --http would take the workers' port. */
     const char *port = host->http ? strrchr(host->http, ':') : NULL;
     if (host->http && (!port || strchr(port, ']')))
         return FAIL(error, MUSTER_E_INVALID,
@@ -82,15 +82,16 @@ static int configure(struct host *host, bool lasting, struct service_config *con
     if (host->threads)
         TRY(setting_integer(host->threads, "--threads", 1, MAX_THREADS, &threads, error));
     config->threads = (size_t)threads;
-    if (host->secret_file || lasting)
+    if (host->secret_file || uses_own_secret)
         TRY(secret_load(host->secret_file, &config->secret, error));
     else
         TRY(secret_generate(&config->secret, error));
     return token_derive(&config->secret, host->job ? host->job : "default", host->token, error);
 }
 
-/* Before any thread starts, so that they all inherit the mask. */
-static int prepare_process(int *signals, struct muster_error *error)
+/* Raises the limit on open files, and gives a descriptor from which to read signals. Call it before
+ * any thread starts, so that they all inherit the mask. */
+static int set_up_signals_and_limits(int *signals, struct muster_error *error)
 {
     getrlimit(RLIMIT_NOFILE, &original.descriptors);
     rlim_t most = original.descriptors.rlim_max;
@@ -121,7 +122,7 @@ void host_reset_in_child(void)
     sigprocmask(SIG_SETMASK, &original.blocked, NULL);
 }
 
-static void on_signals(evutil_socket_t signals, short what, void *context)
+static void on_signalfd_readable(evutil_socket_t signals, short what, void *context)
 {
     (void)what;
     struct host *host = context;
@@ -146,15 +147,15 @@ static int write_address_file(struct host *host, struct muster_error *error)
     return status;
 }
 
-int host_start(struct host *host, bool lasting, struct muster_error *error)
+int host_start(struct host *host, bool uses_own_secret, struct muster_error *error)
 {
     struct service_config config;
-    TRY(configure(host, lasting, &config, error));
+    TRY(configure_from_flags(host, uses_own_secret, &config, error));
     int signals;
-    TRY(prepare_process(&signals, error));
+    TRY(set_up_signals_and_limits(&signals, error));
     TRY(service_start(&config, &host->service, error));
-    host->signals =
-        event_new(service_base(host->service), signals, EV_READ | EV_PERSIST, on_signals, host);
+    host->signals = event_new(service_base(host->service), signals, EV_READ | EV_PERSIST,
+                              on_signalfd_readable, host);
     if (!host->signals || event_add(host->signals, NULL) != 0)
         return FAIL_MEMORY(error);
     return host->address_file ? write_address_file(host, error) : 0;

@@ -8,10 +8,10 @@
 
 #include "common/base/setting.h"
 
-/* A container sees only its own group, as the top, so the groups that are not there are passed by.
- */
-static uint64_t limit_along(const char *root, const char *hierarchy, const char *group,
-                            const char *file)
+/* The least limit that `file` gives in a control group and those above it. A container sees only
+ * its own group, as the top, so groups that are not there are skipped. */
+static uint64_t least_limit_up_from(const char *root, const char *hierarchy, const char *group,
+                                    const char *file)
 {
     uint64_t least = UINT64_MAX;
     for (const char *end = group + strlen(group); end;
@@ -28,7 +28,7 @@ static uint64_t limit_along(const char *root, const char *hierarchy, const char 
     return least;
 }
 
-static bool lists_memory(char *controllers)
+static bool has_memory_controller(char *controllers)
 {
     while (controllers)
         if (strcmp(strsep(&controllers, ","), "memory") == 0)
@@ -36,8 +36,9 @@ static bool lists_memory(char *controllers)
     return false;
 }
 
-/* A line is "0::GROUP" under version 2 of control groups, and "N:CONTROLLERS:GROUP" under 1. */
-static uint64_t limit_of_line(const char *root, char *line)
+/* The memory limit that one line of /proc/self/cgroup leads to. A line is "0::GROUP" under version
+ * 2 of control groups, and "N:CONTROLLERS:GROUP" under 1. */
+static uint64_t limit_of_cgroup_line(const char *root, char *line)
 {
     line[strcspn(line, "\n")] = '\0';
     strsep(&line, ":");
@@ -46,12 +47,12 @@ static uint64_t limit_of_line(const char *root, char *line)
     if (!group)
         return UINT64_MAX;
     if (*controllers)
-        return lists_memory(controllers)
-                   ? limit_along(root, "/memory", group, "memory.limit_in_bytes")
+        return has_memory_controller(controllers)
+                   ? least_limit_up_from(root, "/memory", group, "memory.limit_in_bytes")
                    : UINT64_MAX;
     /* Past the first a process is killed, and past the second slowed to a crawl. */
-    uint64_t hard = limit_along(root, "", group, "memory.max");
-    uint64_t soft = limit_along(root, "", group, "memory.high");
+    uint64_t hard = least_limit_up_from(root, "", group, "memory.max");
+    uint64_t soft = least_limit_up_from(root, "", group, "memory.high");
     return MIN(hard, soft);
 }
 
@@ -62,7 +63,7 @@ uint64_t process_memory_limit(const char *root)
     snprintf(line, sizeof line, "%s/proc/self/cgroup", root);
     FILE *groups = fopen(line, "re");
     while (groups && fgets(line, sizeof line, groups)) {
-        uint64_t limit = limit_of_line(root, line);
+        uint64_t limit = limit_of_cgroup_line(root, line);
         least = MIN(least, limit);
     }
     if (groups)

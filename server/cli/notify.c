@@ -10,7 +10,8 @@
 
 enum { MAX_STATUS_BYTES = 1024, SEND_TIMEOUT_SECONDS = 1, PINGS_A_PERIOD = 4 };
 
-static int load_address(struct notifier *notifier, const char *name, struct muster_error *error)
+static int parse_notify_socket(struct notifier *notifier, const char *name,
+                               struct muster_error *error)
 {
     size_t size = strlen(name);
     if ((name[0] != '/' && name[0] != '@') || size >= sizeof notifier->address.sun_path)
@@ -26,7 +27,7 @@ static int load_address(struct notifier *notifier, const char *name, struct must
     return 0;
 }
 
-static int load_watchdog(struct notifier *notifier, struct muster_error *error)
+static int read_watchdog_period(struct notifier *notifier, struct muster_error *error)
 {
     const char *period = getenv("WATCHDOG_USEC");
     const char *process = getenv("WATCHDOG_PID");
@@ -47,8 +48,8 @@ int notifier_init(struct notifier *notifier, struct muster_error *error)
     const char *name = getenv("NOTIFY_SOCKET");
     if (!name || !*name)
         return 0;
-    TRY(load_address(notifier, name, error));
-    return load_watchdog(notifier, error);
+    TRY(parse_notify_socket(notifier, name, error));
+    return read_watchdog_period(notifier, error);
 }
 
 void notify(const struct notifier *notifier, const char *assignment, const char *status)

@@ -24,8 +24,8 @@ struct run {
     size_t count;
     size_t running;
     int exit_status; /* the first that was not 0 */
-    struct event *reaper;
-    int next_signal; /* what the reaper sends */
+    struct event *stop_timer;
+    int next_signal; /* what the timer sends to the children that remain */
 };
 
 static void signal_children(const struct run *run, int number)
@@ -35,23 +35,25 @@ static void signal_children(const struct run *run, int number)
             kill(run->children[rank], number);
 }
 
-static void reap_after(struct run *run, int64_t delay_ms, int number)
+static void signal_children_later(struct run *run, int64_t delay_ms, int number)
 {
     run->next_signal = number;
-    timer_start(run->reaper, delay_ms);
+    timer_start(run->stop_timer, delay_ms);
 }
 
-static void on_reaper(evutil_socket_t unused, short what, void *context)
+/* Signals the children that remain, and has them killed if they outlast a grace period. */
+static void on_stop_timer(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     struct run *run = context;
     log_event(LOG_WARNING, "stopping the ranks that remain");
     signal_children(run, run->next_signal);
-    reap_after(run, GRACE_MS, SIGKILL);
+    signal_children_later(run, GRACE_MS, SIGKILL);
 }
 
-/* The others get long enough to hear of the loss from the aggregator, and to say so. */
-static void note_exit(struct run *run, size_t rank, int how)
+/* Records a child's exit. After the first failure the others are stopped, but only once they have
+ * had time to hear of the loss from the aggregator, and to say so. */
+static void on_child_exit(struct run *run, size_t rank, int how)
 {
     run->children[rank] = 0;
     run->running--;
@@ -62,9 +64,10 @@ static void note_exit(struct run *run, size_t rank, int how)
     if (run->numbers_ranks)
         log_event(LOG_WARNING, "rank %zu ended with status %d", rank, status);
     if (!run->next_signal)
-        reap_after(run, run->host.lease_ms + GRACE_MS, SIGTERM);
+        signal_children_later(run, run->host.lease_ms + GRACE_MS, SIGTERM);
 }
 
+/* Passes a signal on to the children, or for SIGCHLD reaps them, and stops after the last. */
 static void on_signal(struct host *host, int number, bool from_terminal)
 {
     struct run *run = CONTAINER_OF(host, struct run, host);
@@ -76,7 +79,7 @@ static void on_signal(struct host *host, int number, bool from_terminal)
     int how;
     for (size_t rank = 0; rank < run->count; rank++)
         if (run->children[rank] && waitpid(run->children[rank], &how, WNOHANG) > 0)
-            note_exit(run, rank, how);
+            on_child_exit(run, rank, how);
     if (run->running == 0)
         host_interrupt(host);
 }
@@ -101,8 +104,9 @@ static char **environment_with(char (*variables)[512], size_t count)
     return all;
 }
 
-/* The parent has threads, so this uses nothing that takes a lock. */
-static void become(char **command, char **environment, pid_t parent)
+/* Executes the command in a forked child. The parent has threads, so nothing here may take a lock.
+ */
+static void exec_child(char **command, char **environment, pid_t parent)
 {
     host_reset_in_child();
     prctl(PR_SET_PDEATHSIG, SIGTERM);
@@ -141,7 +145,7 @@ static int start_children(struct run *run, char **command, struct muster_error *
         snprintf(rank_variable, sizeof variables[0], "MUSTER_RANK=%zu", rank);
         pid_t child = fork();
         if (child == 0)
-            become(command, environment, parent);
+            exec_child(command, environment, parent);
         if (child < 0)
             status = FAIL_ERRNO(error, "cannot start rank %zu", rank);
         run->children[rank] = MAX(child, 0);
@@ -151,6 +155,7 @@ static int start_children(struct run *run, char **command, struct muster_error *
     return status;
 }
 
+/* Starts the aggregator and the children, and serves until they have all exited. */
 static int serve_children(struct run *run, const char *ranks, char **command,
                           struct muster_error *error)
 {
@@ -163,8 +168,8 @@ static int serve_children(struct run *run, const char *ranks, char **command,
     run->count = (size_t)count;
     TRY(host_start(&run->host, false, error));
     run->children = calloc(run->count, sizeof *run->children);
-    run->reaper = evtimer_new(service_base(run->host.service), on_reaper, run);
-    if (!run->children || !run->reaper)
+    run->stop_timer = evtimer_new(service_base(run->host.service), on_stop_timer, run);
+    if (!run->children || !run->stop_timer)
         return FAIL_MEMORY(error);
     TRY(start_children(run, command, error));
     host_serve(&run->host);
@@ -199,8 +204,8 @@ int command_run(char **argv)
     log_set_level(verbose || run.host.http ? LOG_INFO : LOG_WARNING);
     if (status == 0)
         status = serve_children(&run, ranks, argv, &error);
-    if (run.reaper)
-        event_free(run.reaper);
+    if (run.stop_timer)
+        event_free(run.stop_timer);
     host_stop(&run.host);
     free(run.children);
     return status == 0 ? run.exit_status : host_report_error(&error);

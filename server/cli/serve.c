@@ -21,8 +21,8 @@ struct server {
     struct event *watchdog;
 };
 
-/* The query is asked only because its answer takes the aggregator's lock. So the pings stop if
- * this thread is stuck, or any thread that holds the lock, and no worker could be served. */
+/* Pings the service manager's watchdog. It first takes every job's lock, by service_is_needed, so
+ * that the pings stop if this thread is stuck, or any thread that holds one of those. */
 static void on_watchdog(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
@@ -45,7 +45,7 @@ static void announce_ready(struct server *server)
         timer_start(server->watchdog, 0);
 }
 
-static void on_timer(evutil_socket_t unused, short what, void *context)
+static void stop_if_drained(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     struct server *server = context;
@@ -59,7 +59,8 @@ static void on_timer(evutil_socket_t unused, short what, void *context)
     host_interrupt(&server->host);
 }
 
-/* Only the first SIGTERM drains. A person who presses Ctrl-C wants it gone. */
+/* The first SIGTERM begins a drain. Any other signal, such as Ctrl-C, stops the aggregator at once.
+ */
 static void on_signal(struct host *host, int number, bool from_terminal)
 {
     (void)from_terminal;
@@ -77,13 +78,13 @@ static void on_signal(struct host *host, int number, bool from_terminal)
     timer_start(server->timer, 0);
 }
 
-static int serve(struct server *server, const char *drain, struct muster_error *error)
+static int serve_until_stopped(struct server *server, const char *drain, struct muster_error *error)
 {
     if (drain)
         TRY(setting_duration(drain, "--drain", 0, &server->drain_ms, error));
     notify(&server->notifier, NULL, server->host.storage.data_dir ? "Recovering" : "Starting");
     TRY(host_start(&server->host, true, error));
-    server->timer = evtimer_new(service_base(server->host.service), on_timer, server);
+    server->timer = evtimer_new(service_base(server->host.service), stop_if_drained, server);
     server->watchdog = evtimer_new(service_base(server->host.service), on_watchdog, server);
     if (!server->timer || !server->watchdog)
         return FAIL_MEMORY(error);
@@ -118,7 +119,7 @@ int command_serve(char **argv)
                       argv[0]);
     log_set_level(LOG_INFO);
     if (status == 0)
-        status = serve(&server, drain, &error);
+        status = serve_until_stopped(&server, drain, &error);
     if (status != 0)
         notify(&server.notifier, NULL, error.message);
     if (server.timer)

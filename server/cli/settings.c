@@ -39,7 +39,7 @@ void storage_describe_flags(struct storage_flags *storage, struct flag out[stati
         out[i] = flags[i];
 }
 
-/* Settings are compared with their words whatever their case, and the blanks around them. */
+/* Whether a setting is that word, whatever its case and the blanks around it. */
 static bool is_word(const char *text, const char *word)
 {
     char trimmed[16];
@@ -47,9 +47,9 @@ static bool is_word(const char *text, const char *word)
            strcasecmp(trimmed, word) == 0;
 }
 
-/* These two leave `out` alone if there is no text, and give 0 for no bound. */
-static int take_count(const char *text, const char *source, uint64_t *out,
-                      struct muster_error *error)
+/* Leaves `out` alone if there is no text, and gives 0 for "all". */
+static int parse_count_or_all(const char *text, const char *source, uint64_t *out,
+                              struct muster_error *error)
 {
     int64_t count = 0;
     if (text && !is_word(text, "all"))
@@ -58,8 +58,9 @@ static int take_count(const char *text, const char *source, uint64_t *out,
     return 0;
 }
 
-static int take_time(const char *text, const char *source, int64_t *out_ms,
-                     struct muster_error *error)
+/* Leaves `out_ms` alone if there is no text, and gives 0 for "never". */
+static int parse_time_or_never(const char *text, const char *source, int64_t *out_ms,
+                               struct muster_error *error)
 {
     if (text && !is_word(text, "never"))
         return setting_duration(text, source, 1, out_ms, error);
@@ -75,7 +76,7 @@ static int configure_sync(const char *text, struct service_config *config,
         config->sync_mode = SYNC_ALWAYS;
         return 0;
     }
-    if (take_time(text, "--fsync", &config->sync_ms, NULL) != 0)
+    if (parse_time_or_never(text, "--fsync", &config->sync_ms, NULL) != 0)
         return FAIL(error, MUSTER_E_INVALID,
                     "--fsync must be always, never, or a time such as 1s, not \"%s\"", text);
     config->sync_mode = config->sync_ms ? SYNC_PERIODIC : SYNC_NEVER;
@@ -115,14 +116,14 @@ int storage_configure(const struct storage_flags *storage, struct service_config
                               .expire_ms = DEFAULT_EXPIRE_MS,
                               .job_datasets = DEFAULT_JOB_DATASETS,
                               .job_connections = DEFAULT_JOB_CONNECTIONS};
-    TRY(take_count(storage->keep, config->embedded ? "MUSTER_KEEP" : "--keep",
-                   &policy->max_in_memory, error));
-    TRY(take_time(storage->retain, "--retain", &policy->retain_ms, error));
-    TRY(take_time(storage->expire, "--expire", &policy->expire_ms, error));
+    TRY(parse_count_or_all(storage->keep, config->embedded ? "MUSTER_KEEP" : "--keep",
+                           &policy->max_in_memory, error));
+    TRY(parse_time_or_never(storage->retain, "--retain", &policy->retain_ms, error));
+    TRY(parse_time_or_never(storage->expire, "--expire", &policy->expire_ms, error));
     if (storage->job_bytes)
         TRY(setting_size(storage->job_bytes, "--job-bytes", 1, MAX_SIZE, &policy->job_bytes,
                          error));
-    TRY(take_count(storage->job_datasets, "--job-datasets", &policy->job_datasets, error));
-    return take_count(storage->job_connections, "--job-connections", &policy->job_connections,
-                      error);
+    TRY(parse_count_or_all(storage->job_datasets, "--job-datasets", &policy->job_datasets, error));
+    return parse_count_or_all(storage->job_connections, "--job-connections",
+                              &policy->job_connections, error);
 }

@@ -56,7 +56,7 @@ static int offer_link(struct connection *connection, const char *transport_name,
     struct aggregator *aggregator = connection->aggregator;
     const struct transport *transport;
     TRY(aggregator->find_transport(transport_name, &transport, error));
-    struct link_terms params = {
+    struct link_params params = {
         .network = aggregator->network,
         .control = connection->channel.socket,
         .position = connection->session->stored,

@@ -74,11 +74,11 @@ struct result *result_snapshot(struct dataset *dataset, bool only_resumed)
 static int score_calls(const struct result *result, struct metric_call *const *calls, size_t count,
                        struct pool *pool, struct buffer *out, struct muster_error *error)
 {
-    struct scorecard *scorecard;
-    TRY(scorecard_compute(calls, count, &result->table, pool, &scorecard, error));
+    struct metric_results *results;
+    TRY(metric_results_compute(calls, count, &result->table, pool, &results, error));
     struct codec codec = codec_writer(out);
-    metrics_codec(&codec, scorecard_metrics(scorecard), &count);
-    scorecard_free(scorecard);
+    metrics_codec(&codec, metric_results_list(results), &count);
+    metric_results_free(results);
     return out->failed ? FAIL_MEMORY(error) : 0;
 }
 

@@ -33,6 +33,7 @@ const char *journal_name(struct file_id id, char out[static FILE_NAME_BYTES])
     return out;
 }
 
+/* Returns false unless the name is exactly one that journal_name gives. */
 static bool parse_file_name(const char *name, struct file_id *id)
 {
     char canonical[FILE_NAME_BYTES];

@@ -73,6 +73,7 @@ int record_reader_open(struct record_reader *reader, struct journal *journal, st
     return status;
 }
 
+/* The header of the record at that offset, or NULL unless it is whole and its checksums hold. */
 static const struct record_header *intact_record_at(const struct record_reader *reader, uint64_t at)
 {
     if (reader->size - at < sizeof(struct record_header))

@@ -25,7 +25,8 @@ static struct directory *directory_of(struct disk *disk)
     return CONTAINER_OF(disk, struct directory, disk);
 }
 
-static int fail(struct disk *disk, const char *verb, struct muster_error *error)
+/* Fails with what errno says of a call on one of the directory's files, such as a "write". */
+static int fail_disk_call(struct disk *disk, const char *verb, struct muster_error *error)
 {
     const struct directory *directory = directory_of(disk);
     if (errno == ENOSPC || errno == EDQUOT)
@@ -37,7 +38,7 @@ static int fail(struct disk *disk, const char *verb, struct muster_error *error)
                       directory->path);
 }
 
-/* Not every file system has O_TMPFILE. */
+/* Opens a temporary file that has no name. Not every file system has O_TMPFILE. */
 static int open_unnamed(const struct directory *directory)
 {
     int file = open(directory->path, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
@@ -56,7 +57,7 @@ static int open_file(struct disk *disk, const char *name, int *file, struct must
     const struct directory *directory = directory_of(disk);
     *file = name ? openat(directory->descriptor, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600)
                  : open_unnamed(directory);
-    return *file < 0 ? fail(disk, "open", error) : 0;
+    return *file < 0 ? fail_disk_call(disk, "open", error) : 0;
 }
 
 static void close_file(struct disk *disk, int file)
@@ -72,7 +73,7 @@ static int write_file(struct disk *disk, int file, uint64_t offset, const void *
         ssize_t count =
             pwrite(file, (const uint8_t *)bytes + done, size - done, (off_t)(offset + done));
         if (count < 0 && errno != EINTR)
-            return fail(disk, "write", error);
+            return fail_disk_call(disk, "write", error);
         done += (size_t)MAX(count, 0);
     }
     return 0;
@@ -82,14 +83,14 @@ static int measure_file(struct disk *disk, int file, uint64_t *size, struct must
 {
     struct stat status;
     if (fstat(file, &status) != 0)
-        return fail(disk, "measure", error);
+        return fail_disk_call(disk, "measure", error);
     *size = (uint64_t)status.st_size;
     return 0;
 }
 
 static int truncate_file(struct disk *disk, int file, uint64_t size, struct muster_error *error)
 {
-    return ftruncate(file, (off_t)size) != 0 ? fail(disk, "shorten", error) : 0;
+    return ftruncate(file, (off_t)size) != 0 ? fail_disk_call(disk, "shorten", error) : 0;
 }
 
 static int map_file(struct disk *disk, int file, uint64_t offset, size_t size, const uint8_t **out,
@@ -97,7 +98,7 @@ static int map_file(struct disk *disk, int file, uint64_t offset, size_t size, c
 {
     void *bytes = mmap(NULL, size, PROT_READ, MAP_SHARED, file, (off_t)offset);
     if (bytes == MAP_FAILED)
-        return fail(disk, "map", error);
+        return fail_disk_call(disk, "map", error);
     *out = bytes;
     return 0;
 }
@@ -135,7 +136,7 @@ static int list_files(struct disk *disk, struct buffer *names, struct muster_err
     struct dirent **entries;
     int count = scandirat(directory_of(disk)->descriptor, ".", &entries, NULL, alphasort);
     if (count < 0)
-        return fail(disk, "list", error);
+        return fail_disk_call(disk, "list", error);
     for (int i = 0; i < count; i++) {
         buffer_append(names, entries[i]->d_name, strlen(entries[i]->d_name) + 1);
         free(entries[i]);
@@ -144,8 +145,8 @@ static int list_files(struct disk *disk, struct buffer *names, struct muster_err
     return names->failed ? FAIL_MEMORY(error) : 0;
 }
 
-static int choose(struct directory *directory, const char *path, const char *flag,
-                  struct muster_error *error)
+static int directory_init(struct directory *directory, const char *path, const char *flag,
+                          struct muster_error *error)
 {
     *directory = (struct directory){
         .disk = {open_file, close_file, write_file, measure_file, truncate_file, map_file,
@@ -162,16 +163,17 @@ static int choose(struct directory *directory, const char *path, const char *fla
 
 int directory_for_spill(struct directory *directory, const char *path, struct muster_error *error)
 {
-    return choose(directory, path, "--spill-dir", error);
+    return directory_init(directory, path, "--spill-dir", error);
 }
 
+/* Locks the data directory against other aggregators, by a flock on its format file. */
 static int take_lock(struct directory *directory, struct muster_error *error)
 {
     TRY(open_file(&directory->disk, FORMAT_FILE, &directory->lock, error));
     int64_t give_up_at = clock_ms() + LOCK_PATIENCE_MS;
     while (flock(directory->lock, LOCK_EX | LOCK_NB) != 0) {
         if (errno != EWOULDBLOCK)
-            return fail(&directory->disk, "lock", error);
+            return fail_disk_call(&directory->disk, "lock", error);
         if (clock_ms() >= give_up_at)
             return FAIL(error, MUSTER_E_SYSTEM,
                         "%s is in use by another aggregator; stop that one, or give another "
@@ -182,12 +184,14 @@ static int take_lock(struct directory *directory, struct muster_error *error)
     return 0;
 }
 
+/* Fails unless this release reads the directory's format. A new directory is given the current one.
+ */
 static int check_format(struct directory *directory, struct muster_error *error)
 {
     char text[64] = "";
     ssize_t size = pread(directory->lock, text, sizeof text - 1, 0);
     if (size < 0)
-        return fail(&directory->disk, "read", error);
+        return fail_disk_call(&directory->disk, "read", error);
     if (size == 0) {
         snprintf(text, sizeof text, FORMAT_PREFIX "%d\n", JOURNAL_FORMAT);
         TRY(write_file(&directory->disk, directory->lock, 0, text, strlen(text), error));
@@ -210,7 +214,7 @@ static int check_format(struct directory *directory, struct muster_error *error)
 
 int directory_for_journal(struct directory *directory, const char *path, struct muster_error *error)
 {
-    TRY(choose(directory, path, "--data-dir", error));
+    TRY(directory_init(directory, path, "--data-dir", error));
     struct muster_error unsynced;
     if (directories_make(path, &unsynced) != 0)
         log_event(LOG_WARNING, "%s", unsynced.message);

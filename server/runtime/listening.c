@@ -20,6 +20,7 @@ struct listening {
     size_t offered_count;
 };
 
+/* Whether that host is already among the addresses that workers will be told. */
 static bool is_offered(const struct listening *listening, const struct address *address)
 {
     for (size_t i = 0; i < listening->offered_count; i++)
@@ -28,14 +29,15 @@ static bool is_offered(const struct listening *listening, const struct address *
     return false;
 }
 
-static void offer(struct listening *listening, struct address address, uint16_t port)
+/* Adds an address to those that workers will be told, unless its host is there already. */
+static void add_offered_address(struct listening *listening, struct address address, uint16_t port)
 {
     address_set_port(&address, port);
     if (listening->offered_count < MAX_ADDRESSES && !is_offered(listening, &address))
         listening->offered[listening->offered_count++] = address;
 }
 
-static size_t rdma_addresses(int family, struct address out[static MAX_RDMA_PORTS])
+static size_t list_rdma_addresses(int family, struct address out[static MAX_RDMA_PORTS])
 {
     struct rdma_port ports[MAX_RDMA_PORTS];
     size_t port_count = topology_ports("/sys", ports);
@@ -45,7 +47,8 @@ static size_t rdma_addresses(int family, struct address out[static MAX_RDMA_PORT
     return count;
 }
 
-static void offer_interfaces(struct listening *listening, int family, uint16_t port)
+/* Offers workers the address of each interface that is up, but for loopback and link-local ones. */
+static void offer_interface_addresses(struct listening *listening, int family, uint16_t port)
 {
     struct ifaddrs *all;
     if (getifaddrs(&all) != 0)
@@ -55,29 +58,31 @@ static void offer_interfaces(struct listening *listening, int family, uint16_t p
         if ((at->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING &&
             address_from(at->ifa_addr, &address) && !address_is_link_local(&address) &&
             (family == AF_UNSPEC || family == address.storage.ss_family))
-            offer(listening, address, port);
+            add_offered_address(listening, address, port);
     }
     freeifaddrs(all);
 }
 
-/* Numbers, because other hosts often cannot resolve a container's name. */
+/* Offers workers this host's addresses in place of a wildcard, those with RDMA first. They are
+ * numbers, because other hosts often cannot resolve a container's name. */
 static void offer_own_addresses(struct listening *listening, const struct address *wildcard)
 {
     uint16_t port = address_port(wildcard);
     int family = wildcard->storage.ss_family == AF_INET ? AF_INET : AF_UNSPEC;
     struct address rdma[MAX_RDMA_PORTS];
     /* A place is kept for a worker that is on none of the rails. */
-    for (size_t i = 0, count = rdma_addresses(family, rdma); i < MIN(count, MAX_ADDRESSES / 2); i++)
-        offer(listening, rdma[i], port);
-    offer_interfaces(listening, family, port);
+    for (size_t i = 0, count = list_rdma_addresses(family, rdma); i < MIN(count, MAX_ADDRESSES / 2);
+         i++)
+        add_offered_address(listening, rdma[i], port);
+    offer_interface_addresses(listening, family, port);
     struct sockaddr_in loopback = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     struct address address;
     if (listening->offered_count == 0 && address_from((struct sockaddr *)&loopback, &address))
-        offer(listening, address, port);
+        add_offered_address(listening, address, port);
 }
 
-static int explain_refusal(const struct listening *listening, const char *entry,
-                           struct muster_error *error)
+static int explain_listen_failure(const struct listening *listening, const char *entry,
+                                  struct muster_error *error)
 {
     if (errno == EADDRINUSE)
         return FAIL(error, MUSTER_E_SYSTEM,
@@ -106,17 +111,19 @@ static int listen_on(struct listening *listening, struct address address, const 
     if (address.storage.ss_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
     if (bind(fd, (struct sockaddr *)&address.storage, address.size) || listen(fd, SOMAXCONN))
-        return explain_refusal(listening, entry, error);
+        return explain_listen_failure(listening, entry, error);
 
     TRY(socket_address(fd, false, &address, error));
     if (address_is_wildcard(&address))
         offer_own_addresses(listening, &address);
     else
-        offer(listening, address, address_port(&address));
+        add_offered_address(listening, address, address_port(&address));
     return 0;
 }
 
-static int open_entry(struct listening *listening, const char *entry, struct muster_error *error)
+/* Listens on one HOST:PORT of the list, which for @rdma may be several addresses. */
+static int listen_on_entry(struct listening *listening, const char *entry,
+                           struct muster_error *error)
 {
     bool on_rdma = strcspn(entry, ":") == strlen(RDMA_HOST) &&
                    strncmp(entry, RDMA_HOST, strlen(RDMA_HOST)) == 0;
@@ -126,7 +133,7 @@ static int open_entry(struct listening *listening, const char *entry, struct mus
         return listen_on(listening, parsed.addresses[0], entry, error);
 
     struct address rdma[MAX_RDMA_PORTS];
-    size_t count = rdma_addresses(AF_UNSPEC, rdma);
+    size_t count = list_rdma_addresses(AF_UNSPEC, rdma);
     for (size_t i = 0; i < MIN(count, MAX_ADDRESSES / 2); i++) {
         address_set_port(&rdma[i], address_port(&parsed.addresses[0]));
         if (!is_offered(listening, &rdma[i]))
@@ -135,7 +142,8 @@ static int open_entry(struct listening *listening, const char *entry, struct mus
     return 0;
 }
 
-static int open_all(struct listening *listening, const char *wanted, struct muster_error *error)
+static int listen_on_all_entries(struct listening *listening, const char *wanted,
+                                 struct muster_error *error)
 {
     char text[ADDRESS_TEXT_BYTES];
     TRY(setting_trim(wanted, listening->flag, text, sizeof text, error));
@@ -144,7 +152,7 @@ static int open_all(struct listening *listening, const char *wanted, struct must
         if (!entry)
             return FAIL(error, MUSTER_E_INVALID, "%s has an empty entry: \"%s\"", listening->flag,
                         wanted);
-        TRY(open_entry(listening, entry, error));
+        TRY(listen_on_entry(listening, entry, error));
     }
     if (listening->count == 0)
         return FAIL(error, MUSTER_E_SYSTEM, "cannot listen on %s: no RDMA port has an address",
@@ -152,7 +160,7 @@ static int open_all(struct listening *listening, const char *wanted, struct must
     return 0;
 }
 
-/* As many whole entries as fit. */
+/* Writes the offered addresses as a list with commas, as many whole ones as fit. */
 static void format_offered(const struct listening *listening, char out[static ADDRESS_TEXT_BYTES])
 {
     size_t used = 0;
@@ -170,7 +178,7 @@ int listening_open(const char *wanted, const char *flag, int sockets[static MAX_
                    struct muster_error *error)
 {
     struct listening listening = {flag};
-    int status = open_all(&listening, wanted, error);
+    int status = listen_on_all_entries(&listening, wanted, error);
     if (status != 0) {
         while (listening.count)
             close(listening.sockets[--listening.count]);

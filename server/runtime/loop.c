@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <sys/queue.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "server/connection/connection.h"
 
@@ -40,14 +40,16 @@ void alarm_free(struct alarm *alarm)
         event_free(alarm->wake);
 }
 
+/* One descriptor that the event loop is watching. */
 struct watch {
     struct event *event;
     int fd;
     short events;
 };
 
+/* A connection, with what its thread's event loop needs to step it. */
 struct peer {
-    LIST_ENTRY(peer) siblings;
+    struct peer *prev, *next;
     struct loop *loop;
     struct connection connection;
     struct alarm alarm;
@@ -60,45 +62,51 @@ struct loop {
     struct event_base *base;
     pthread_t thread;
     pthread_mutex_t lock; /* guards the list */
-    LIST_HEAD(, peer) peers;
+    struct peer *peers;
 };
 
-static void on_ready(evutil_socket_t fd, short what, void *context);
+static void step_peer(evutil_socket_t fd, short what, void *context);
 
-static void unwatch(struct watch *watch)
+static void stop_watching(struct watch *watch)
 {
     if (watch->event)
         event_free(watch->event);
     watch->event = NULL;
 }
 
-static bool watch(struct peer *peer, struct watch *watch, int fd, short events)
+/* Has the peer stepped when `fd` has any of poll's `events`. Returns false if there is no memory.
+ */
+static bool watch_descriptor(struct peer *peer, struct watch *watch, int fd, short events)
 {
     if (watch->event && watch->fd == fd && watch->events == events)
         return true;
-    unwatch(watch);
+    stop_watching(watch);
     if (fd < 0)
         return true;
     int what = EV_PERSIST | (events & POLLIN ? EV_READ : 0) | (events & POLLOUT ? EV_WRITE : 0);
     *watch =
-        (struct watch){event_new(peer->loop->base, fd, (short)what, on_ready, peer), fd, events};
+        (struct watch){event_new(peer->loop->base, fd, (short)what, step_peer, peer), fd, events};
     return watch->event && event_add(watch->event, NULL) == 0;
 }
 
-/* Once a descriptor is closed, another thread may be given its number. */
+/* Stops watching a connection's descriptors. Once one is closed, another thread may get its number.
+ */
 static void unwatch_descriptors(struct connection *connection)
 {
     struct peer *peer = CONTAINER_OF(connection, struct peer, connection);
-    unwatch(&peer->link);
-    unwatch(&peer->control);
+    stop_watching(&peer->link);
+    stop_watching(&peer->control);
 }
 
+/* Watches the peer's control socket and link for what they now await. False if there is no memory.
+ */
 static bool watch_descriptors(struct peer *peer)
 {
     const struct connection *connection = &peer->connection;
     const struct link *link = connection->link;
-    return (!link || watch(peer, &peer->link, link->fd, link->events)) &&
-           watch(peer, &peer->control, connection->channel.socket, connection_events(connection));
+    return (!link || watch_descriptor(peer, &peer->link, link->fd, link->events)) &&
+           watch_descriptor(peer, &peer->control, connection->channel.socket,
+                            connection_events(connection));
 }
 
 static void peer_free(struct peer *peer)
@@ -106,12 +114,12 @@ static void peer_free(struct peer *peer)
     connection_close(&peer->connection, clock_ms());
     alarm_free(&peer->alarm);
     pthread_mutex_lock(&peer->loop->lock);
-    LIST_REMOVE(peer, siblings);
+    DL_DELETE(peer->loop->peers, peer);
     pthread_mutex_unlock(&peer->loop->lock);
     free(peer);
 }
 
-static void on_ready(evutil_socket_t fd, short what, void *context)
+static void step_peer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct peer *peer = context;
@@ -125,7 +133,7 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
 void loop_adopt(struct loop *loop, int socket)
 {
     struct peer *peer = calloc(1, sizeof *peer);
-    if (!peer || !alarm_init(&peer->alarm, loop->base, on_ready, peer)) {
+    if (!peer || !alarm_init(&peer->alarm, loop->base, step_peer, peer)) {
         if (peer)
             alarm_free(&peer->alarm);
         free(peer);
@@ -136,12 +144,12 @@ void loop_adopt(struct loop *loop, int socket)
     connection_init(&peer->connection, loop->aggregator, socket, &peer->alarm.waker, clock_ms());
     peer->connection.unwatch = unwatch_descriptors;
     pthread_mutex_lock(&loop->lock);
-    LIST_INSERT_HEAD(&loop->peers, peer, siblings);
+    DL_PREPEND(loop->peers, peer);
     pthread_mutex_unlock(&loop->lock);
     alarm_wake(&peer->alarm.waker);
 }
 
-static void *run(void *argument)
+static void *run_ingest_thread(void *argument)
 {
     struct loop *loop = argument;
     event_base_loop(loop->base, EVLOOP_NO_EXIT_ON_EMPTY);
@@ -164,7 +172,7 @@ int loop_start(struct aggregator *aggregator, struct loop **out, struct muster_e
     loop->aggregator = aggregator;
     pthread_mutex_init(&loop->lock, NULL);
     loop->base = event_base_new();
-    int failure = loop->base ? pthread_create(&loop->thread, NULL, run, loop) : errno;
+    int failure = loop->base ? pthread_create(&loop->thread, NULL, run_ingest_thread, loop) : errno;
     if (failure || !loop->base) {
         loop_free(loop);
         errno = failure;
@@ -179,8 +187,8 @@ void loop_stop(struct loop *loop)
 {
     event_base_loopexit(loop->base, NULL);
     pthread_join(loop->thread, NULL);
-    for (struct peer *peer = LIST_FIRST(&loop->peers), *next; peer; peer = next) {
-        next = LIST_NEXT(peer, siblings);
+    for (struct peer *peer = loop->peers, *next; peer; peer = next) {
+        next = peer->next;
         peer_free(peer);
     }
     loop_free(loop);

@@ -6,6 +6,7 @@
 
 #include "server/job/aggregator.h"
 
+/* Has a libevent timer fire after that long. */
 static inline void timer_start(struct event *timer, int64_t delay_ms)
 {
     struct timeval delay = {delay_ms / 1000, delay_ms % 1000 * 1000};
@@ -19,13 +20,17 @@ struct alarm {
     struct event *wake; /* apart, because setting a timer again cancels its activation */
 };
 
+/* Returns false if there is no memory. Call alarm_free even then. */
 bool alarm_init(struct alarm *alarm, struct event_base *base, event_callback_fn callback,
                 void *context);
+
+/* Replaces the alarm's deadline, which may be NEVER. */
 void alarm_set(struct alarm *alarm, int64_t deadline);
 void alarm_free(struct alarm *alarm);
 
 struct loop;
 
+/* Starts an ingest thread that has no connections yet. */
 int loop_start(struct aggregator *aggregator, struct loop **out, struct muster_error *error);
 
 /* Takes over a connected socket. Any thread may call it. */

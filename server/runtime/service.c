@@ -67,6 +67,7 @@ static void on_tick(evutil_socket_t unused, short what, void *context)
     alarm_set(&service->ticker, aggregator_tick(&service->aggregator, clock_ms()));
 }
 
+/* Gives a new connection to the next ingest thread in turn. */
 static void on_accept(struct evconnlistener *listener, evutil_socket_t socket,
                       struct sockaddr *peer, int peer_size, void *context)
 {
@@ -86,6 +87,7 @@ static void on_accept_error(struct evconnlistener *listener, void *context)
     timer_start(service->accept_again, ACCEPT_PAUSE_MS);
 }
 
+/* Enables the listeners again, after on_accept_error has paused one. */
 static void on_accept_again(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;

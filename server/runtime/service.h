@@ -31,6 +31,7 @@ struct service_config {
 int service_start(const struct service_config *config, struct service **out,
                   struct muster_error *error);
 
+/* The main thread's event loop, which the caller runs. */
 struct event_base *service_base(const struct service *service);
 
 /* What workers should connect to. With a wildcard address, that is this host's name. */
@@ -39,13 +40,15 @@ const char *service_address(const struct service *service);
 /* Where HTTP is served, or NULL. */
 const char *service_http_address(const struct service *service);
 
-/* As aggregator_is_needed. */
+/* Whether any worker is connected, or any dataset still expects one. If so, says which. */
 bool service_is_needed(struct service *service, struct buffer *why);
 
-/* As aggregator_drain. With a journal no worker need be waited for, since each can go on. */
+/* Admits no new job, and returns whether there are still workers to wait for. With a journal there
+ * never are, since each can go on with the next aggregator. */
 bool service_drain(struct service *service);
 
-/* Syncs the journal, unless it is never synced. */
+/* Closes every connection, ends the threads, syncs the journal unless it is never synced, and frees
+ * the service. */
 void service_stop(struct service *service);
 
 #endif

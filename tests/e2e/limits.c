@@ -203,7 +203,7 @@ SERVED(limits, values_that_metrics_read_and_give, LONG_LEASE)
     TRUE(try_metric(rows, "f1(past, past, average=macro)") != 0);
     CONTAINS(error.message, "1048576");
 
-    _Static_assert(MAX_MATRIX_CLASSES * MAX_MATRIX_CLASSES == MAX_OUTCOME_NUMBERS, "both at once");
+    _Static_assert(MAX_MATRIX_CLASSES * MAX_MATRIX_CLASSES == MAX_RESULT_NUMBERS, "both at once");
     OK(try_metric(rows, "confusion_matrix(one, one, classes=4096)"));
     TRUE(try_metric(rows, "confusion_matrix(one, one, classes=4097)") != 0);
     CONTAINS(error.message, "4096");

@@ -26,25 +26,25 @@ static struct window_link *window_of(struct link *link)
     return CONTAINER_OF(link, struct window_link, link);
 }
 
-static struct window_link *window_new(const struct link_terms *terms, int socket)
+static struct window_link *window_new(const struct link_params *params, int socket)
 {
     struct window_link *window = malloc(sizeof *window);
     REQUIRE(window, "out of memory");
     *window = (struct window_link){
-        .link = {&window_transport, .fd = socket, .events = POLLIN, .finished = terms->position},
-        .commit = {terms->ring, terms->ring_size, terms->position},
-        .consumed = terms->position,
+        .link = {&window_transport, .fd = socket, .events = POLLIN, .finished = params->position},
+        .commit = {params->ring, params->ring_size, params->position},
+        .consumed = params->position,
     };
-    channel_open(&window->channel, terms->network, socket, sizeof(struct commit));
+    channel_open(&window->channel, params->network, socket, sizeof(struct commit));
     return window;
 }
 
-static int window_offer(const struct link_terms *terms, struct link **out,
+static int window_offer(const struct link_params *params, struct link **out,
                         struct muster_error *error)
 {
     (void)error;
-    int socket = network_pair(network_owner(terms->control));
-    struct window_link *window = window_new(terms, socket ^ 1);
+    int socket = network_pair(network_owner(params->control));
+    struct window_link *window = window_new(params, socket ^ 1);
     window->other_end = socket;
     window->link.offer = &window->other_end;
     window->link.offer_size = sizeof window->other_end;
@@ -59,11 +59,11 @@ static int flush(struct window_link *window, struct muster_error *error)
     return 0;
 }
 
-static int window_dial(const struct link_terms *terms, struct link **out,
+static int window_dial(const struct link_params *params, struct link **out,
                        struct muster_error *error)
 {
     (void)error;
-    struct window_link *window = window_new(terms, *(const int *)terms->offer);
+    struct window_link *window = window_new(params, *(const int *)params->offer);
     channel_post(&window->channel, 1, 0, &window->commit, sizeof window->commit);
     *out = &window->link;
     return 0;

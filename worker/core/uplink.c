@@ -84,7 +84,7 @@ static int request_link(struct uplink *uplink, int64_t now)
 static int dial_offered_link(struct uplink *uplink, const struct link_message *offer)
 {
     struct ring *ring = uplink->ring;
-    struct link_terms params = {
+    struct link_params params = {
         .network = uplink->channel->network,
         .control = uplink->channel->socket,
         .ticket = offer->ticket,

@@ -177,7 +177,7 @@ int gpu_write_probe_pattern(struct gpu *gpu, uint64_t seed, struct muster_error 
     /* These are pageable, so the driver has taken them by the time that the copy call returns. */
     uint64_t words[GPU_PROBE_BYTES / sizeof(uint64_t)];
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        words[i] = trial_word(seed, i);
+        words[i] = gpu_probe_word(seed, i);
     CUstream stream;
     TRY(DRIVER_CALL(error, StreamCreate, &stream, CU_STREAM_NON_BLOCKING));
     CUdeviceptr target = (CUdeviceptr)gpu->ring.bytes + gpu->ring.size - sizeof words;

@@ -15,7 +15,7 @@ int output_write_at(struct output *output, uint64_t offset, const void *bytes, s
                     struct muster_error *error)
 {
     for (size_t done = 0; done < size;) {
-        TRY(output->check_in(output, error));
+        TRY(output->on_progress(output, error));
         const char *rest = (const char *)bytes + done;
         size_t step = MIN(size - done, STEP_BYTES);
         ssize_t written = output->can_seek

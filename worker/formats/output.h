@@ -11,7 +11,7 @@ struct output {
     bool is_terminal; /* control characters are then written as \xNN */
 
     /* Called before each write, and when a signal interrupts one. If it fails, the export stops. */
-    int (*check_in)(const struct output *output, struct muster_error *error);
+    int (*on_progress)(const struct output *output, struct muster_error *error);
     void *context;
 
     int64_t rows; /* written so far */

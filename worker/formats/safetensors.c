@@ -145,7 +145,7 @@ static int measure_next_file(struct writer *writer, struct file_limits limits,
         int64_t step = MIN(cursor_end_row(&writer->sizing) - row, limits.rows - rows);
         step = limits.bytes == UINT64_MAX ? step : 1;
         if (step > 1 || rows % ROWS_BETWEEN_PROGRESS_CALLS == 0)
-            TRY(output->check_in(output, error));
+            TRY(output->on_progress(output, error));
         for (size_t i = 0; i < tensor_count(writer); i++) {
             uint64_t size = size_of_rows(&writer->sizing, &tensors[i], row, step);
             tensors[i].size += size;

@@ -152,10 +152,10 @@ static int run_resamples(struct scoring *scoring, struct bootstrap *bootstrap, l
     bootstrap->resamples = (size_t)scoring_option(scoring, ARG_RESAMPLES);
     bootstrap->size = value_element_count(report_find(scoring, MAIN_VALUE));
     size_t numbers = bootstrap->resamples * bootstrap->size;
-    if (numbers > MAX_OUTCOME_NUMBERS)
+    if (numbers > MAX_RESULT_NUMBERS)
         return FAIL(error, MUSTER_E_LIMIT,
                     "%zu resamples of %zu numbers come to more than %d; lower resamples=",
-                    bootstrap->resamples, bootstrap->size, MAX_OUTCOME_NUMBERS);
+                    bootstrap->resamples, bootstrap->size, MAX_RESULT_NUMBERS);
     bootstrap->estimates = budget_alloc_for(numbers * sizeof(double), "a bootstrap", error);
     if (!bootstrap->estimates)
         return MUSTER_E_NO_MEMORY;
@@ -182,7 +182,7 @@ int bootstrap_mean(struct scoring *scoring, const struct weighted *terms, size_t
                    struct muster_error *error)
 {
     scoring->report->draws += (double)count * scoring_option(scoring, ARG_RESAMPLES);
-    TRY(scoring_afford(scoring->report->draws, error));
+    TRY(scoring_check_work_limit(scoring->report->draws, error));
     struct bootstrap bootstrap = {scoring, .count = count, .terms = terms};
     return run_resamples(scoring, &bootstrap, estimate_from_terms, true, error);
 }

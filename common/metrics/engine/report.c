@@ -12,11 +12,11 @@ int report_shaped(struct scoring *scoring, struct muster_value shape, double **o
 {
     struct report *report = scoring->report;
     size_t count = value_element_count(&shape);
-    if (count > MAX_OUTCOME_NUMBERS - report->numbers)
+    if (count > MAX_RESULT_NUMBERS - report->numbers)
         return FAIL(error, MUSTER_E_LIMIT,
                     "its values come to more than %d numbers; ask for fewer slices or classes, or "
                     "thin a curve with points=1000",
-                    MAX_OUTCOME_NUMBERS);
+                    MAX_RESULT_NUMBERS);
     size_t slice_size = scoring->slice ? strlen(scoring->slice) + 1 : 0;
     double *data = budget_alloc_for(count * sizeof *data + slice_size, "a metric's values", error);
     if (!data)

@@ -27,7 +27,8 @@ static int check_repeated_work(const struct scoring *scoring, size_t tables, boo
     size_t samples = MAX(scoring->coverage.samples, (size_t)scoring->table->row_count);
     size_t classes = MAX(scoring->classes, scoring->width);
     double work = (double)(samples * scoring->width + tables * (classes + RUN_OVERHEAD));
-    return scoring_afford(resampled ? work * scoring_option(scoring, ARG_RESAMPLES) : work, error);
+    return scoring_check_work_limit(
+        resampled ? work * scoring_option(scoring, ARG_RESAMPLES) : work, error);
 }
 
 /* If the main value is NaN, makes sure that the note says why. */

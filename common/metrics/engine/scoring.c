@@ -12,7 +12,7 @@ struct scoring scoring_for_rows(const struct scoring *scoring, const struct tabl
     return run;
 }
 
-int scoring_afford(double work, struct muster_error *error)
+int scoring_check_work_limit(double work, struct muster_error *error)
 {
     if (work <= MAX_REPEATED_WORK)
         return 0;

@@ -62,7 +62,7 @@ struct scoring scoring_for_rows(const struct scoring *scoring, const struct tabl
 
 /* Fails if a metric's slices and resamples would read more than MAX_REPEATED_WORK numbers in
  * all. */
-int scoring_afford(double work, struct muster_error *error);
+int scoring_check_work_limit(double work, struct muster_error *error);
 
 /* sort_cache.c */
 

@@ -43,7 +43,7 @@ static const struct rule {
     [ARG_ZERO_DIVISION] = {"zero_division", CHOICE, .choices = {"0", "1", "nan"}},
     [ARG_LOGITS] = {"logits", CHOICE, .default_text = "false", .choices = {"false", "true"}},
     [ARG_BINS] = {"bins", WHOLE, 1, MAX_BINS, "15"},
-    [ARG_POINTS] = {"points", WHOLE, 2, MAX_OUTCOME_NUMBERS},
+    [ARG_POINTS] = {"points", WHOLE, 2, MAX_RESULT_NUMBERS},
     [ARG_FPR] = {"fpr", NUMBER, 0, 1},
     [ARG_K] = {"k", WHOLE, 1, UINT32_MAX},
     [ARG_GAIN] = {"gain", CHOICE, .default_text = "linear", .choices = {"linear", "exponential"}},

@@ -23,7 +23,7 @@ void ucx_link_wake(struct ucx_link *ucx)
         ucx->woken = eventfd_write(ucx->wake_fd, 1) == 0;
 }
 
-int ucx_link_new(size_t size, const struct ucx_link_role *role, const struct link_terms *params,
+int ucx_link_new(size_t size, const struct ucx_link_role *role, const struct link_params *params,
                  struct ucx_link **out, struct muster_error *error)
 {
     struct ucx_link *ucx = calloc(1, size);

@@ -58,7 +58,7 @@ static inline struct ucx_link *ucx_link_of(struct link *link)
 }
 
 /* Allocates `size` zeroed bytes that begin with a link. The link has no UCX worker yet. */
-int ucx_link_new(size_t size, const struct ucx_link_role *role, const struct link_terms *params,
+int ucx_link_new(size_t size, const struct ucx_link_role *role, const struct link_params *params,
                  struct ucx_link **out, struct muster_error *error);
 
 /* Frees a link and its window. UCX must have no operation left that uses them. */

@@ -6,7 +6,8 @@
 __attribute__((visibility("default"))) extern const struct transport muster_transport;
 
 /* The transport's `offer`: makes the aggregator's end of a link, and sets its `transport`. */
-static int ucx_offer(const struct link_terms *params, struct link **out, struct muster_error *error)
+static int ucx_offer(const struct link_params *params, struct link **out,
+                     struct muster_error *error)
 {
     TRY(ucx_receiver_offer(params, out, error));
     (*out)->transport = &muster_transport;
@@ -14,7 +15,7 @@ static int ucx_offer(const struct link_terms *params, struct link **out, struct 
 }
 
 /* The transport's `dial`: makes the worker's end of a link, and sets its `transport`. */
-static int ucx_dial(const struct link_terms *params, struct link **out, struct muster_error *error)
+static int ucx_dial(const struct link_params *params, struct link **out, struct muster_error *error)
 {
     TRY(ucx_sender_dial(params, out, error));
     (*out)->transport = &muster_transport;

@@ -163,7 +163,7 @@ static int map_window(struct receiver *receiver, size_t size, struct muster_erro
                              error);
 }
 
-int ucx_receiver_offer(const struct link_terms *params, struct link **out,
+int ucx_receiver_offer(const struct link_params *params, struct link **out,
                        struct muster_error *error)
 {
     static const struct ucx_link_role role = {hold_piece, fetch_pieces_that_fit, release_pieces};

@@ -71,7 +71,7 @@ static void send_piece(struct sender *sender, const void *bytes, size_t size)
 
 /* Decodes and checks the aggregator's offer. Declines one with no RDMA port if another transport is
  * left to try. */
-static int read_offer(const struct link_terms *params, struct ucx_offer *offer,
+static int read_offer(const struct link_params *params, struct ucx_offer *offer,
                       struct muster_error *error)
 {
     if (params->offer_size < sizeof *offer)
@@ -86,7 +86,7 @@ static int read_offer(const struct link_terms *params, struct ucx_offer *offer,
 }
 
 /* Registers the ring, connects to the aggregator's UCX listener at `port`, and sends piece 0. */
-static int connect_and_send_greeting(struct sender *sender, const struct link_terms *params,
+static int connect_and_send_greeting(struct sender *sender, const struct link_params *params,
                                      uint16_t port, struct muster_error *error)
 {
     struct ucx_link *ucx = &sender->ucx;
@@ -108,7 +108,7 @@ static int connect_and_send_greeting(struct sender *sender, const struct link_te
     return 0;
 }
 
-int ucx_sender_dial(const struct link_terms *params, struct link **out, struct muster_error *error)
+int ucx_sender_dial(const struct link_params *params, struct link **out, struct muster_error *error)
 {
     static const struct ucx_link_role role = {.process_pieces = retire_pieces};
     struct ucx_offer offer;

@@ -230,7 +230,7 @@ static int attach_link(struct ucx_link *ucx, int control, const struct ucx_devic
 }
 
 int shared_worker_new_link(size_t size, const struct ucx_link_role *role,
-                           const struct link_terms *params, const struct ucx_devices *devices,
+                           const struct link_params *params, const struct ucx_devices *devices,
                            struct ucx_link **out, struct muster_error *error)
 {
     struct ucx_link *ucx;

@@ -14,7 +14,7 @@
  * thread's worker for the control connection's address, which is started if there is none. A Muster
  * worker's link gets one of its own. shared_worker_close_link undoes it all. */
 int shared_worker_new_link(size_t size, const struct ucx_link_role *role,
-                           const struct link_terms *params, const struct ucx_devices *devices,
+                           const struct link_params *params, const struct ucx_devices *devices,
                            struct ucx_link **out, struct muster_error *error);
 
 /* On the aggregator: the port on which this link's UCX worker listens. */

@@ -32,14 +32,15 @@ struct ucx_offer {
 };
 
 /* Makes the worker's end of a UCX link, and starts to connect it. */
-int ucx_sender_dial(const struct link_terms *params, struct link **out, struct muster_error *error);
+int ucx_sender_dial(const struct link_params *params, struct link **out,
+                    struct muster_error *error);
 
 /* The transport's `send`: sends the start of the first segment as one piece, if there is credit. */
 int ucx_sender_send(struct link *link, const struct segment *segments, size_t count, size_t *taken,
                     struct muster_error *error);
 
 /* Makes the aggregator's end of a UCX link, with its window and its offer. */
-int ucx_receiver_offer(const struct link_terms *params, struct link **out,
+int ucx_receiver_offer(const struct link_params *params, struct link **out,
                        struct muster_error *error);
 
 /* The transport's `receive`: copies bytes out of the window, and fetches pieces into the room that

@@ -41,7 +41,7 @@ static int open_channels(struct endpoint *endpoint, struct muster_error *error)
     return watch_channel(endpoint, endpoint->events->fd, error);
 }
 
-int endpoint_new(size_t size, const struct endpoint_role *role, const struct link_terms *params,
+int endpoint_new(size_t size, const struct endpoint_role *role, const struct link_params *params,
                  struct endpoint **out, struct muster_error *error)
 {
     struct endpoint *endpoint = calloc(1, size);

@@ -77,7 +77,7 @@ static inline struct endpoint *endpoint_of(struct link *link)
 
 /* Allocates `size` zeroed bytes that begin with an endpoint, and opens its rdma_cm channel.
  * endpoint_close undoes everything, however far the set-up got. */
-int endpoint_new(size_t size, const struct endpoint_role *role, const struct link_terms *params,
+int endpoint_new(size_t size, const struct endpoint_role *role, const struct link_params *params,
                  struct endpoint **out, struct muster_error *error);
 
 /* Creates the protection domain, completion queue and queue pair, and posts the receives. Call once
@@ -117,7 +117,7 @@ void endpoint_forget(struct link *link);
 void endpoint_close(struct link *link);
 
 /* Makes the worker's end of a verbs link, and starts to connect it. */
-int verbs_sender_dial(const struct link_terms *params, struct link **out,
+int verbs_sender_dial(const struct link_params *params, struct link **out,
                       struct muster_error *error);
 
 /* The transport's `send`: RDMA-writes as much of the segments into the window as the credit allows,
@@ -132,7 +132,7 @@ int verbs_sender_probe_gpu_ring(struct link *link, const struct device_ring *rin
 
 /* Makes the aggregator's end of a verbs link. It listens on a port of its own, which is the
  * offer. */
-int verbs_receiver_offer(const struct link_terms *params, struct link **out,
+int verbs_receiver_offer(const struct link_params *params, struct link **out,
                          struct muster_error *error);
 
 /* The transport's `receive`: copies committed bytes out of the window, and returns credit for

@@ -15,7 +15,7 @@ static int verbs_probe(struct muster_error *error)
 __attribute__((visibility("default"))) extern const struct transport muster_transport;
 
 /* The transport's `offer`: makes the aggregator's end of a link, and sets its `transport`. */
-static int verbs_offer(const struct link_terms *params, struct link **out,
+static int verbs_offer(const struct link_params *params, struct link **out,
                        struct muster_error *error)
 {
     TRY(verbs_receiver_offer(params, out, error));
@@ -24,7 +24,7 @@ static int verbs_offer(const struct link_terms *params, struct link **out,
 }
 
 /* The transport's `dial`: makes the worker's end of a link, and sets its `transport`. */
-static int verbs_dial(const struct link_terms *params, struct link **out,
+static int verbs_dial(const struct link_params *params, struct link **out,
                       struct muster_error *error)
 {
     TRY(verbs_sender_dial(params, out, error));

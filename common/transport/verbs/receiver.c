@@ -91,7 +91,7 @@ static void check_gpu_probe(struct receiver *receiver, const struct control_mess
 {
     bool intact = true;
     for (size_t i = 0; i < GPU_PROBE_BYTES / sizeof(uint64_t); i++)
-        intact &= receiver->endpoint.probe_page[i] == trial_word(message->seed, i);
+        intact &= receiver->endpoint.probe_page[i] == gpu_probe_word(message->seed, i);
     receiver->consumed.seed = intact ? message->seed : 0;
     receiver->probe_commit = message->commits;
 }
@@ -143,7 +143,7 @@ static int start_listening(struct receiver *receiver, int control, struct muster
     return 0;
 }
 
-int verbs_receiver_offer(const struct link_terms *params, struct link **out,
+int verbs_receiver_offer(const struct link_params *params, struct link **out,
                          struct muster_error *error)
 {
     static const struct endpoint_role role = {on_connection_event, on_commit, on_credit_sent};

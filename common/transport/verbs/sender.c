@@ -155,7 +155,7 @@ static int on_commit_sent(struct endpoint *endpoint, const struct control_messag
 
 /* Asks rdma_cm for the RDMA device that reaches the aggregator, at the control connection's address
  * and the offer's port. */
-static int start_address_resolution(struct endpoint *endpoint, const struct link_terms *params,
+static int start_address_resolution(struct endpoint *endpoint, const struct link_params *params,
                                     struct muster_error *error)
 {
     uint16_t port;
@@ -174,7 +174,7 @@ static int start_address_resolution(struct endpoint *endpoint, const struct link
     return 0;
 }
 
-int verbs_sender_dial(const struct link_terms *params, struct link **out,
+int verbs_sender_dial(const struct link_params *params, struct link **out,
                       struct muster_error *error)
 {
     static const struct endpoint_role role = {on_connection_event, on_credit, on_commit_sent};

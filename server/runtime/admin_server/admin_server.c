@@ -6,7 +6,7 @@
 #include "common/base/setting.h"
 #include "server/runtime/admin_server/private.h"
 
-/* For each part of time that it has had the aggregator's lock, it rests for this many. A shorter
+/* For each part of time that this thread has held a job's lock, it rests for this many. A shorter
  * rest than the least is saved up, since a sleep costs more than that. */
 enum { REST_PARTS = 9, MIN_REST_NS = 1000000, MAX_REST_NS = 999999999 };
 
@@ -25,7 +25,7 @@ struct reply admin_server_answer(struct admin_server *server, const char *target
     return reply;
 }
 
-static void measure(struct admin *admin, struct stats *stats)
+static void measure_system_gauges(struct admin *admin, struct stats *stats)
 {
     const struct admin_server *server = CONTAINER_OF(admin, struct admin_server, admin);
     char pages[256]; /* the whole size, the resident size, and more */
@@ -39,14 +39,15 @@ static void measure(struct admin *admin, struct stats *stats)
     }
 }
 
-static void *run(void *argument)
+static void *run_admin_thread(void *argument)
 {
     struct admin_server *server = argument;
     event_base_loop(server->base, EVLOOP_NO_EXIT_ON_EMPTY);
     return NULL;
 }
 
-static int start(struct admin_server *server, const char *http, struct muster_error *error)
+static int start_admin_thread(struct admin_server *server, const char *http,
+                              struct muster_error *error)
 {
     server->base = event_base_new();
     if (!server->base)
@@ -55,7 +56,7 @@ static int start(struct admin_server *server, const char *http, struct muster_er
     TRY(admin_queries_init(server, error));
     if (http)
         TRY(http_start(server, http, error));
-    errno = pthread_create(&server->thread, NULL, run, server);
+    errno = pthread_create(&server->thread, NULL, run_admin_thread, server);
     if (errno)
         return FAIL_ERRNO(error, "cannot start the thread that answers admins");
     server->running = true;
@@ -70,9 +71,10 @@ int admin_server_start(struct aggregator *aggregator, const struct admin_server_
     if (!server)
         return FAIL_MEMORY(error);
     *server = (struct admin_server){
-        {aggregator, RECOVERING, clock_ms(), config->memory_budget, measure}, config->disk_path};
+        {aggregator, RECOVERING, clock_ms(), config->memory_budget, measure_system_gauges},
+        config->disk_path};
     pthread_mutex_init(&server->lock, NULL);
-    int status = start(server, config->http, error);
+    int status = start_admin_thread(server, config->http, error);
     if (status == 0)
         *out = server;
     else

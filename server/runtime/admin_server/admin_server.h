@@ -1,5 +1,5 @@
-/* The thread that answers those who watch, over HTTP and for the command line. Nothing that they
- * do, or fail to do, reaches an ingest thread. */
+/* The thread that answers admins, over HTTP and for the command line. Nothing that they do, or fail
+ * to do, reaches an ingest thread. */
 #ifndef SERVER_RUNTIME_ADMIN_SERVER_ADMIN_SERVER_H
 #define SERVER_RUNTIME_ADMIN_SERVER_ADMIN_SERVER_H
 
@@ -14,18 +14,20 @@ struct admin_server_config {
     uint64_t memory_budget;
 };
 
-/* It begins as RECOVERING, and leaves the aggregator alone until it is told otherwise. */
+/* Starts the thread. It begins as RECOVERING, and looks at no job until its readiness is changed.
+ */
 int admin_server_start(struct aggregator *aggregator, const struct admin_server_config *config,
                        struct admin_server **out, struct muster_error *error);
 
 void admin_server_set_readiness(struct admin_server *server, enum readiness readiness);
 
+/* What the aggregator is to hand the queries that come to the workers' port. */
 struct query_handler *admin_server_query_handler(struct admin_server *server);
 
 /* Where HTTP is served, or NULL. */
 const char *admin_server_http_address(const struct admin_server *server);
 
-/* Call once no connection can hand it a query. Accepts NULL. */
+/* Ends the thread. Call once no connection can hand it a query. Accepts NULL. */
 void admin_server_stop(struct admin_server *server);
 
 #endif

@@ -1,33 +1,36 @@
-/* Bounds how many connections the server has, and for how long. */
+/* Bounds how many connections the admin server has, and for how long. */
 #include "server/runtime/admin_server/private.h"
 
 enum { SWEEP_MS = 100 };
 
-/* Freeing a stream clears its callbacks, even while a reference keeps it. */
-static bool has_ended(const struct admin_client *client)
+/* Whether the stream's owner has freed it. That clears its callbacks, even while a reference keeps
+ * it. */
+static bool has_stream_ended(const struct admin_client *client)
 {
     bufferevent_event_cb on_event;
     bufferevent_getcb(client->stream, NULL, NULL, &on_event, NULL);
     return !on_event;
 }
 
-static void dismiss(struct admin_client *client)
+static void close_client(struct admin_client *client)
 {
-    if (!has_ended(client))
+    if (!has_stream_ended(client))
         bufferevent_trigger_event(client->stream, BEV_EVENT_ERROR | BEV_EVENT_READING, 0);
     bufferevent_decref(client->stream);
     client->stream = NULL;
 }
 
-/* Returns a place that is free, or else the one that has been quiet for longest. */
-static struct admin_client *sweep(struct admin_server *server)
+/* Closes the clients that have ended or are past their deadline. Returns a place that is free, or
+ * else that of the client that has been quiet for longest. */
+static struct admin_client *close_expired_clients(struct admin_server *server)
 {
     int64_t now = clock_ms();
     struct admin_client *best = server->clients;
     bool any = false;
-    for (struct admin_client *at = server->clients; at < server->clients + MAX_WATCHERS; at++) {
-        if (at->stream && (has_ended(at) || now >= at->deadline))
-            dismiss(at);
+    for (struct admin_client *at = server->clients; at < server->clients + MAX_ADMIN_CLIENTS;
+         at++) {
+        if (at->stream && (has_stream_ended(at) || now >= at->deadline))
+            close_client(at);
         any |= at->stream != NULL;
         if (best->stream && (!at->stream || at->heard_at < best->heard_at))
             best = at;
@@ -40,7 +43,7 @@ static struct admin_client *sweep(struct admin_server *server)
 static void on_sweeper(evutil_socket_t unused, short what, void *server)
 {
     (void)unused, (void)what;
-    sweep(server);
+    close_expired_clients(server);
 }
 
 int admin_clients_init(struct admin_server *server, struct muster_error *error)
@@ -51,9 +54,9 @@ int admin_clients_init(struct admin_server *server, struct muster_error *error)
 
 struct bufferevent *admin_clients_admit(struct admin_server *server, int socket)
 {
-    struct admin_client *place = sweep(server);
+    struct admin_client *place = close_expired_clients(server);
     if (place->stream)
-        dismiss(place);
+        close_client(place);
     struct bufferevent *stream =
         bufferevent_socket_new(server->base, socket, BEV_OPT_CLOSE_ON_FREE);
     if (!stream)
@@ -62,7 +65,7 @@ struct bufferevent *admin_clients_admit(struct admin_server *server, int socket)
     bufferevent_setwatermark(stream, EV_READ, 0, 2 * MAX_HTTP_HEAD_BYTES);
     bufferevent_incref(stream);
     int64_t now = clock_ms();
-    *place = (struct admin_client){stream, now, now + WATCHER_ASK_MS};
+    *place = (struct admin_client){stream, now, now + ADMIN_REQUEST_TIMEOUT_MS};
     timer_start(server->sweeper, SWEEP_MS);
     return stream;
 }
@@ -70,16 +73,16 @@ struct bufferevent *admin_clients_admit(struct admin_server *server, int socket)
 void admin_clients_extend(struct admin_server *server, const struct bufferevent *stream)
 {
     int64_t now = clock_ms();
-    for (struct admin_client *at = server->clients; at < server->clients + MAX_WATCHERS; at++)
+    for (struct admin_client *at = server->clients; at < server->clients + MAX_ADMIN_CLIENTS; at++)
         if (at->stream == stream)
-            *at = (struct admin_client){at->stream, now, now + WATCHER_READ_MS};
+            *at = (struct admin_client){at->stream, now, now + ADMIN_RESPONSE_TIMEOUT_MS};
 }
 
 void admin_clients_free(struct admin_server *server)
 {
-    for (struct admin_client *at = server->clients; at < server->clients + MAX_WATCHERS; at++)
+    for (struct admin_client *at = server->clients; at < server->clients + MAX_ADMIN_CLIENTS; at++)
         if (at->stream)
-            dismiss(at);
+            close_client(at);
     if (server->sweeper)
         event_free(server->sweeper);
 }

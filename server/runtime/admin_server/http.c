@@ -19,6 +19,7 @@ static const char *const common_headers[][2] = {
     {"Cache-Control", "no-store"},
 };
 
+/* The token in the request's Authorization header, or NULL. */
 static const char *bearer_token(struct evhttp_request *request)
 {
     static const char scheme[] = "Bearer ";
@@ -65,13 +66,14 @@ static struct bufferevent *on_connection(struct event_base *base, void *server)
     return admin_clients_admit(server, -1);
 }
 
+/* Enables a listener again, after on_accept_error has paused it. */
 static void on_accept_again(evutil_socket_t unused, short what, void *listener)
 {
     (void)unused, (void)what;
     evconnlistener_enable(listener);
 }
 
-/* Out of descriptors, the listener stays ready, and trying again at once would spin. */
+/* Pauses the listener. Out of descriptors, it stays ready, and trying again at once would spin. */
 static void on_accept_error(struct evconnlistener *listener, void *unused)
 {
     (void)unused;
@@ -82,6 +84,7 @@ static void on_accept_error(struct evconnlistener *listener, void *unused)
         evconnlistener_disable(listener);
 }
 
+/* Serves HTTP on a listening socket, which it takes over. Returns false if there is no memory. */
 static bool accept_from(struct admin_server *server, int socket)
 {
     struct evconnlistener *listener = evconnlistener_new(

@@ -1,4 +1,4 @@
-/* Shared by the files that make up the server. All of it is for the server's thread. */
+/* Shared by the files that make up the admin server. All of it is for that thread. */
 #ifndef SERVER_RUNTIME_ADMIN_SERVER_PRIVATE_H
 #define SERVER_RUNTIME_ADMIN_SERVER_PRIVATE_H
 
@@ -8,8 +8,9 @@
 #include "server/runtime/admin_server/admin_server.h"
 #include "server/runtime/loop.h"
 
-/* A connection. libevent's HTTP bounds neither their number nor the time that one may trickle for,
- * and does not say when one ends. So each is held by a reference of ours, and looked in on. */
+/* An admin's connection. libevent's HTTP bounds neither their number nor the time that one may
+ * trickle for, and does not say when one ends. So each is held by a reference of ours, and checked
+ * on a timer. */
 struct admin_client {
     struct bufferevent *stream; /* NULL if the place is free */
     int64_t heard_at;           /* when it connected, or last asked */
@@ -26,7 +27,7 @@ struct admin_server {
     bool running;
     int64_t answered_at;
 
-    struct admin_client clients[MAX_WATCHERS];
+    struct admin_client clients[MAX_ADMIN_CLIENTS];
     struct event *sweeper;
 
     struct evhttp *http;
@@ -39,7 +40,8 @@ struct admin_server {
     size_t query_count;
 };
 
-/* server.c: as admin_answer, once others have had their turn at the aggregator's lock. */
+/* As admin_answer, after a pause that keeps admins from holding jobs' locks for most of the time.
+ */
 struct reply admin_server_answer(struct admin_server *server, const char *target,
                                  const char *token);
 
@@ -52,15 +54,15 @@ int admin_clients_init(struct admin_server *server, struct muster_error *error);
  * owner sets its callbacks, and frees it on any event. Returns NULL if there is no memory. */
 struct bufferevent *admin_clients_admit(struct admin_server *server, int socket);
 
-/* It has asked something, and so has longer. */
+/* Gives a client that has just asked something longer, to read the answer. */
 void admin_clients_extend(struct admin_server *server, const struct bufferevent *stream);
 
 void admin_clients_free(struct admin_server *server);
 
-/* http.c */
+/* http.c: serves HTTP at that address. */
 int http_start(struct admin_server *server, const char *address, struct muster_error *error);
 
-/* queries.c: questions that came to the workers' port. */
+/* queries.c: the queries that come to the workers' port. */
 int admin_queries_init(struct admin_server *server, struct muster_error *error);
 void admin_queries_free(struct admin_server *server);
 

@@ -1,4 +1,5 @@
-/* An ingest thread hands over the socket on which a query came. It gets one answer, and closes.
+/* An ingest thread hands over the socket on which a query came. It gets one answer_query, and
+ * closes.
  */
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,14 +13,17 @@ struct queued_query {
     char token[];
 };
 
-static void adopt(struct query_handler *query_handler, int socket, const struct admin_query *asked)
+/* On an ingest thread: queues a query and its socket for the admin thread, or closes it if too many
+ * wait. */
+static void enqueue_query(struct query_handler *query_handler, int socket,
+                          const struct admin_query *asked)
 {
     struct admin_server *server = CONTAINER_OF(query_handler, struct admin_server, query_handler);
     size_t token_size = strlen(asked->token) + 1;
     size_t target_size = strlen(asked->target) + 1;
     struct queued_query *query = malloc(sizeof *query + token_size + target_size);
     pthread_mutex_lock(&server->lock);
-    bool queued = query && server->query_count < MAX_WATCHERS;
+    bool queued = query && server->query_count < MAX_ADMIN_CLIENTS;
     if (queued) {
         query->next = server->queries;
         query->socket = socket;
@@ -37,18 +41,19 @@ static void adopt(struct query_handler *query_handler, int socket, const struct 
     }
 }
 
-static void on_sent(struct bufferevent *stream, void *unused)
+static void on_answer_sent(struct bufferevent *stream, void *unused)
 {
     (void)unused;
     bufferevent_free(stream);
 }
 
-static void on_trouble(struct bufferevent *stream, short what, void *unused)
+static void on_stream_error(struct bufferevent *stream, short what, void *unused)
 {
     (void)what, (void)unused;
     bufferevent_free(stream);
 }
 
+/* Queues the reply on the stream, as a MESSAGE_REPLY. Returns false if there is no memory. */
 static bool send_answer(struct bufferevent *stream, struct reply *reply)
 {
     struct admin_answer answer = {reply->status, buffer_text(&reply->body)};
@@ -64,14 +69,14 @@ static bool send_answer(struct bufferevent *stream, struct reply *reply)
     return queued;
 }
 
-static void answer(struct admin_server *server, const struct queued_query *query)
+static void answer_query(struct admin_server *server, const struct queued_query *query)
 {
     struct bufferevent *stream = admin_clients_admit(server, query->socket);
     if (!stream) {
         close(query->socket);
         return;
     }
-    bufferevent_setcb(stream, NULL, on_sent, on_trouble, NULL);
+    bufferevent_setcb(stream, NULL, on_answer_sent, on_stream_error, NULL);
     admin_clients_extend(server, stream);
     struct reply reply = admin_server_answer(server, query->target, query->token);
     if (!send_answer(stream, &reply))
@@ -90,14 +95,14 @@ static void on_queries_ready(evutil_socket_t unused, short what, void *context)
     pthread_mutex_unlock(&server->lock);
     for (struct queued_query *next; query; query = next) {
         next = query->next;
-        answer(server, query);
+        answer_query(server, query);
         free(query);
     }
 }
 
 int admin_queries_init(struct admin_server *server, struct muster_error *error)
 {
-    server->query_handler.adopt = adopt;
+    server->query_handler.adopt = enqueue_query;
     server->queries_ready = evtimer_new(server->base, on_queries_ready, server);
     return server->queries_ready ? 0 : FAIL_MEMORY(error);
 }

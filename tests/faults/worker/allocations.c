@@ -112,7 +112,8 @@ static int save(muster_result *result, const struct format *format, uint64_t *si
 {
     struct layout layout;
     TRY(layout_init(&layout, muster_summary(result), NULL, 0, &error));
-    struct output output = {memfd_create("saved", MFD_CLOEXEC), "it", true, .check_in = carry_on};
+    struct output output = {memfd_create("saved", MFD_CLOEXEC), "it", true,
+                            .on_progress = carry_on};
     struct writer writer;
     int status = writer_init(&writer, format, result, &layout, &error);
     if (status == 0)

@@ -46,9 +46,10 @@ static void close_control(struct network *network, int socket)
 
 static const struct transport transport;
 
-static int offer_link(const struct link_terms *terms, struct link **out, struct muster_error *error)
+static int offer_link(const struct link_params *params, struct link **out,
+                      struct muster_error *error)
 {
-    (void)terms, (void)error;
+    (void)params, (void)error;
     static struct link link = {&transport, .fd = -1, .established = true};
     *out = &link;
     return 0;

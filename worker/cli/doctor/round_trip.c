@@ -10,7 +10,7 @@ const uint8_t *round_trip_pattern(void)
 {
     static uint64_t words[ROUND_TRIP_BYTES / sizeof(uint64_t)];
     for (size_t i = 0; i < COUNT_OF(words); i++)
-        words[i] = trial_word(1, i);
+        words[i] = gpu_probe_word(1, i);
     return (const uint8_t *)words;
 }
 

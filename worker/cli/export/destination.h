@@ -33,7 +33,7 @@ struct destination {
 int destination_open(struct destination *destination, const char *path, const char *part_suffix,
                      struct muster_error *error);
 
-/* Starts the next file, and gives its output, whose `check_in` the caller sets. Only a directory
+/* Starts the next file, and gives its output, whose `on_progress` the caller sets. Only a directory
  * of parts may have more than one. */
 int destination_begin_file(struct destination *destination, struct output *out,
                            struct muster_error *error);

@@ -124,7 +124,7 @@ static int prepare_export(struct export_command *command, struct muster_error *e
     return writer_init(&command->writer, format->native, command->result, &command->layout, error);
 }
 
-/* The output's check_in: updates the progress line. */
+/* The output's on_progress: updates the progress line. */
 static int show_progress(const struct output *output, struct muster_error *error)
 {
     (void)error;
@@ -143,7 +143,7 @@ static int write_files(struct export_command *command, struct muster_error *erro
     do {
         struct output output;
         TRY(destination_begin_file(destination, &output, error));
-        output.check_in = show_progress;
+        output.on_progress = show_progress;
         output.context = command;
         TRY(command->request.format->native
                 ? writer_write_file(&command->writer, command->request.limits, &output, error)

@@ -209,7 +209,7 @@ int python_write_file(struct python_child *python, struct output *output,
             TRY(copy_to_output(python, (size_t)message.value, output, error));
         else
             return fail_unexpected_message(python, error);
-        TRY(output->check_in(output, error));
+        TRY(output->on_progress(output, error));
     }
 }
 

@@ -10,7 +10,7 @@ struct signal_check {
     int64_t next_check_ms;
 };
 
-/* The output's check_in. It looks for Ctrl-C, which reads that are answered quickly never do. */
+/* The output's on_progress. It looks for Ctrl-C, which reads that are answered quickly never do. */
 static int check_for_signals(const struct output *output, struct muster_error *error)
 {
     struct signal_check *check = output->context;
@@ -40,7 +40,7 @@ PyObject *save_result(struct worker *worker, muster_result *result, PyObject *ar
 {
     const char *name;
     struct signal_check check = {worker};
-    struct output output = {.can_seek = true, .check_in = check_for_signals, .context = &check};
+    struct output output = {.can_seek = true, .on_progress = check_for_signals, .context = &check};
     if (!PyArg_ParseTuple(arguments, "sis", &name, &output.descriptor, &output.name))
         return NULL;
     const struct file_format *format = file_format_find(name);

@@ -11,10 +11,10 @@ static int64_t now;
 static const struct transport transport;
 
 /* The test transport's `dial`, which always succeeds. */
-static int dial_at_once(const struct link_terms *terms, struct link **out,
+static int dial_at_once(const struct link_params *params, struct link **out,
                         struct muster_error *unused)
 {
-    (void)terms, (void)unused;
+    (void)params, (void)unused;
     static struct link link = {&transport, .fd = -1};
     *out = &link;
     return 0;
