@@ -31,7 +31,7 @@ def crowd(world_size, rows_of):
     datasets = []
     for rank in range(world_size):
         worker = _native.WorkerHandle(0, rank=rank, world_size=world_size)
-        out = worker.open("val", [], (), 0, world_size, 0, 600_000)
+        out = _native.DatasetHandle.open(worker, "val", [], (), 0, world_size, 0, 600_000)
         out.push(id=np.arange(rows_of(rank)) * world_size + rank)
         datasets.append(out)
     return datasets

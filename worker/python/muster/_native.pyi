@@ -129,6 +129,22 @@ class PushIds:
 @final
 class DatasetHandle:
     slow_push: Callable[..., None]  # gets this handle, and the arguments that C cannot push
+    @staticmethod
+    def open(
+        worker: WorkerHandle,
+        name: str,
+        metrics: list[tuple[str, str]],
+        key: tuple[str, ...] | None,
+        step: int,
+        ranks: int,
+        on_conflict: int,
+        join_timeout_ms: int,
+        resume: bool = False,
+    ) -> DatasetHandle:
+        """An empty key, or a step of -1, means the default."""
+
+    @staticmethod
+    def attach(worker: WorkerHandle, name: str, step: int, generation: int, /) -> DatasetHandle: ...
     @property
     def ids(self) -> PushIds: ...
     @property
@@ -169,20 +185,6 @@ class WorkerHandle:
         reader: bool = False,
         connect_timeout_ms: int = 0,
     ) -> Self: ...
-    def open(
-        self,
-        name: str,
-        metrics: list[tuple[str, str]],
-        key: tuple[str, ...] | None,
-        step: int,
-        ranks: int,
-        on_conflict: int,
-        join_timeout_ms: int,
-        resume: bool = False,
-    ) -> DatasetHandle:
-        """An empty key, or a step of -1, means the default."""
-
-    def attach(self, name: str, step: int, generation: int, /) -> DatasetHandle: ...
     def stats(self) -> dict[str, Any]: ...
     def close(self, timeout_ms: int, /) -> None:
         """Raises only a kind of failure that no earlier call has raised."""

@@ -60,19 +60,22 @@ static bool parse_key(PyObject *key, const char **names, struct muster_open_opti
     return !PyErr_Occurred();
 }
 
-PyObject *dataset_open(struct worker *worker, PyObject *arguments, PyObject *keywords)
+static PyObject *dataset_open(PyObject *unused, PyObject *arguments, PyObject *keywords)
 {
-    static char *names[] = {"name",        "metrics",         "key",    "step", "ranks",
-                            "on_conflict", "join_timeout_ms", "resume", NULL};
+    (void)unused;
+    struct worker *worker;
+    static char *names[] = {"worker", "name",        "metrics",         "key",    "step",
+                            "ranks",  "on_conflict", "join_timeout_ms", "resume", NULL};
     struct muster_open_options options = {.struct_size = sizeof options};
     const char *name;
     PyObject *metrics;
     PyObject *key;
     const char *key_names[MAX_KEY_COLUMNS];
     int resume = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "sO!OliIl|p", names, &name, &PyList_Type,
-                                     &metrics, &key, &options.step, &options.ranks,
-                                     &options.on_conflict, &options.join_timeout_ms, &resume) ||
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!sO!OliIl|p", names, &worker_type,
+                                     &worker, &name, &PyList_Type, &metrics, &key, &options.step,
+                                     &options.ranks, &options.on_conflict, &options.join_timeout_ms,
+                                     &resume) ||
         !parse_key(key, key_names, &options))
         return NULL;
     options.resume = resume;
@@ -89,14 +92,16 @@ PyObject *dataset_open(struct worker *worker, PyObject *arguments, PyObject *key
     return opened ? dataset_wrap(worker, handle) : NULL;
 }
 
-PyObject *dataset_attach(struct worker *worker, PyObject *arguments)
+static PyObject *dataset_attach(PyObject *unused, PyObject *arguments)
 {
+    (void)unused;
+    struct worker *worker;
     const char *name;
     int64_t step;
     int64_t generation;
     muster_dataset *handle = NULL;
     struct call call;
-    if (!PyArg_ParseTuple(arguments, "sll", &name, &step, &generation) ||
+    if (!PyArg_ParseTuple(arguments, "O!sll", &worker_type, &worker, &name, &step, &generation) ||
         !CALL(&call, worker,
               muster_attach(worker->handle, name, step, generation, &handle, &call.error)))
         return NULL;
@@ -184,6 +189,8 @@ static PyMethodDef methods[] = {
      "Each value holds one entry for each row: a tensor, an array, a list, or a dict of those.\n"
      "Numbers, strings and 0-d tensors repeat for every row. Everything is copied, so it may be\n"
      "reused. A push that fails leaves nothing behind."},
+    {"open", AS_METHOD(dataset_open), METH_STATIC | METH_VARARGS | METH_KEYWORDS},
+    {"attach", dataset_attach, METH_STATIC | METH_VARARGS},
     {"push_columns", AS_METHOD(dataset_push_columns), METH_VARARGS},
     {"expect", AS_METHOD(dataset_expect), METH_O},
     {"promise", AS_METHOD(dataset_promise), METH_O},

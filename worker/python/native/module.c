@@ -1,49 +1,8 @@
-/* The module, its errors, and its functions that read settings. */
+/* The module, and its functions that read settings. */
 #include "worker/python/native/native.h"
 
 #include "common/base/launcher.h"
 #include "common/base/setting.h"
-
-PyObject *raise_error(const struct muster_error *error)
-{
-    if (PyErr_Occurred())
-        return NULL;
-    PyObject *errors = PyImport_ImportModule("muster._base.errors");
-    PyObject *exception =
-        errors ? PyObject_CallMethod(errors, "error_for_status", "iy", error->code, error->message)
-               : NULL;
-    if (exception)
-        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
-    Py_XDECREF(exception);
-    Py_XDECREF(errors);
-    return NULL;
-}
-
-PyObject *raise_invalid(const char *format, ...)
-{
-    struct muster_error error = {.code = MUSTER_E_INVALID};
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(error.message, sizeof error.message, format, arguments);
-    va_end(arguments);
-    return raise_error(&error);
-}
-
-void list_put(PyObject **list, size_t index, PyObject *item)
-{
-    if (item)
-        PyList_SET_ITEM(*list, (Py_ssize_t)index, item);
-    else
-        Py_CLEAR(*list);
-}
-
-PyObject *list_of_integers(const int64_t *numbers, size_t count)
-{
-    PyObject *list = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; list && i < count; i++)
-        list_put(&list, i, PyLong_FromLong(numbers[i]));
-    return list;
-}
 
 /* Converts the text of a setting, such as "10m", to seconds. */
 static PyObject *parse_duration(PyObject *module, PyObject *arguments)

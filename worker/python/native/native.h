@@ -47,11 +47,13 @@ struct dataset {
 extern PyTypeObject worker_type, dataset_type, push_ids_type, result_type, tensor_type, memory_type,
     draft_file_type;
 
-/* module.c */
+/* errors.c */
 
 /* Raises the muster.Error for a status, unless a signal handler has raised already. */
 PyObject *raise_error(const struct muster_error *error);
 PyObject *raise_invalid(const char *format, ...) PRINTF_LIKE(1);
+
+/* lists.c */
 
 /* Sets an item of a new list. If `item` is NULL, frees the list and sets it to NULL. */
 void list_put(PyObject **list, size_t index, PyObject *item);
@@ -104,10 +106,6 @@ struct view {
  * no exception set, for anything else. The object must outlive the view. */
 bool view_acquire(PyObject *object, struct view *view);
 void view_release(struct view *view);
-
-/* dataset.c: WorkerHandle's `open` and `attach`, which return a DatasetHandle. */
-PyObject *dataset_open(struct worker *worker, PyObject *arguments, PyObject *keywords);
-PyObject *dataset_attach(struct worker *worker, PyObject *arguments);
 
 /* push.c: DatasetHandle's `push` and `push_columns`. */
 PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssize_t count,

@@ -139,8 +139,6 @@ struct muster_metric_spec *parse_metrics(PyObject *list)
 }
 
 static PyMethodDef methods[] = {
-    {"open", AS_METHOD(dataset_open), METH_VARARGS | METH_KEYWORDS},
-    {"attach", AS_METHOD(dataset_attach), METH_VARARGS},
     {"close", AS_METHOD(worker_close), METH_VARARGS},
     {"stats", AS_METHOD(worker_stats), METH_NOARGS},
     {NULL},

@@ -14,7 +14,7 @@ from muster._base.errors import Invalid
 from muster._base.messages import warn
 from muster._evaluator.evaluator import Work
 from muster._files import saving
-from muster._native import CONFLICT_POLICIES
+from muster._native import CONFLICT_POLICIES, DatasetHandle
 from muster._results.metric_forms import Metrics, split_metrics
 from muster._results.promised import SAVE_METRIC
 from muster._results.table import Table
@@ -87,7 +87,8 @@ def open(
             work.add(SAVE_METRIC, functools.partial(Table.save, path=path))
 
     join_timeout_ms = max(deadlines.milliseconds(join_timeout), 1)
-    handle = session.worker.open(
+    handle = DatasetHandle.open(
+        session.worker,
         name,
         expressions,
         key_names,

@@ -21,7 +21,7 @@ from muster._base.errors import Error, Unsupported
 from muster._base.fields import Field, field_tree
 from muster._base.messages import to_c_string
 from muster._base.optional import is_installed
-from muster._native import DEFAULT_TIMEOUT, VERSION, WorkerHandle, die_with_parent
+from muster._native import DEFAULT_TIMEOUT, VERSION, DatasetHandle, WorkerHandle, die_with_parent
 
 # A part's size is known only as its rows are written, so each part is written in this many steps.
 _STEPS_PER_PART = 8
@@ -109,7 +109,7 @@ def _export(parent: socket.socket, worker: WorkerHandle, request: Any) -> None:
     """Fetches the requested rows, and sends the bytes of each file to the command."""
     from muster._files import arrow  # imports pyarrow, which _check_installation has found
 
-    dataset = worker.attach(request["name"], request["step"], request["generation"])
+    dataset = DatasetHandle.attach(worker, request["name"], request["step"], request["generation"])
     timeout_ms = 0 if request["partial"] else DEFAULT_TIMEOUT
     result = dataset.wait(timeout_ms, request["partial"], unpublished=True)
     summary = result.summary()

@@ -18,7 +18,7 @@ from muster._convert import metric_values
 from muster._evaluator.pickling import UserModules
 from muster._evaluator.protocol import Setup, Task
 from muster._evaluator.publishing import publish_value
-from muster._native import DEFAULT_TIMEOUT, WorkerHandle, die_with_parent
+from muster._native import DEFAULT_TIMEOUT, DatasetHandle, WorkerHandle, die_with_parent
 from muster._results.table import Table
 
 _user_modules = UserModules()
@@ -26,7 +26,7 @@ _user_modules = UserModules()
 
 def _compute_and_publish(worker: WorkerHandle, task: Task) -> None:
     """Calls the task's function on its dataset's table, and publishes the value."""
-    result = worker.attach(*task.dataset).wait(DEFAULT_TIMEOUT, unpublished=True)
+    result = DatasetHandle.attach(worker, *task.dataset).wait(DEFAULT_TIMEOUT, unpublished=True)
     _user_modules.unload_if_edited()
     try:
         value_json = metric_values.dumps(pickle.loads(task.pickled_function)(Table(result)))
