@@ -8,6 +8,6 @@ target_link_options(simulate PRIVATE LINKER:--wrap=pool_submit,--wrap=pool_for,-
 if(MUSTER_SANITIZE)
   muster_test(simulation LABELS simulation COMMAND simulate 1200)
 else()
-  muster_test(simulation LABELS simulation COMMAND simulate 5000)
+  muster_test(simulation LABELS simulation COMMAND simulate 10000)
   muster_test(simulation_short LABELS quick COMMAND simulate 800)
 endif()

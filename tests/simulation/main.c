@@ -14,8 +14,8 @@
 #include "tests/simulation/transitions.h"
 #include "tests/simulation/world.h"
 
-/* This many seeds must come upon each of the events below. */
-enum { ENOUGH_SEEDS = 1000 };
+/* This many seeds must reach every entry of the state table, and each of the events below. */
+enum { ENOUGH_SEEDS = 5000 };
 
 static const char *const events[] = {
     "processes that reconnected",
@@ -68,9 +68,9 @@ static void simulate_seeds(uint64_t count, bool with_known_faults)
     printf("%" PRIu64 " seeds agree with the models, through:\n", count);
     for (size_t i = 0; i < COUNT_OF(events); i++)
         printf("%10" PRIu64 " %s\n", world_count_of(events[i]), events[i]);
-    if (count >= ENOUGH_SEEDS)
-        transitions_print_unreached();
+    uint64_t rarest = count >= ENOUGH_SEEDS ? transitions_report() : UINT64_MAX;
     fflush(stdout);
+    REQUIRE(rarest > 0, "an entry of the state table was never reached");
     for (size_t i = 0; count >= ENOUGH_SEEDS && i < COUNT_OF(events); i++)
         REQUIRE(world_count_of(events[i]), "there were no %s", events[i]);
     for (uint64_t seed = 1; seed <= MIN(count, COUNT_OF(traces)); seed++)

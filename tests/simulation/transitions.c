@@ -1,9 +1,12 @@
 #include "tests/simulation/transitions.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "server/dataset/state.h"
 #include "tests/simulation/world.h"
+
+enum { RARE_COUNT = 20 };
 
 #define NAME(event) [EVENT_##event] = #event
 
@@ -15,8 +18,11 @@ static const char *const event_names[EVENT_TYPES] = {
     NAME(RESUMED_BUILT), NAME(BUILD_ERROR),    NAME(EVICT),     NAME(REMOVE),
 };
 
-/* In the form of the table, over all seeds. */
-static struct state_row reached[DATASET_STATES];
+/* How often, over all seeds, each state has had each event and each successor. */
+static struct {
+    uint64_t events[EVENT_TYPES];
+    uint64_t successors[DATASET_STATES];
+} reached[DATASET_STATES];
 
 static void require_counts_match_participants(const struct dataset *dataset)
 {
@@ -56,8 +62,8 @@ unsigned __wrap_dataset_apply(struct dataset *dataset, struct dataset_event *eve
     unsigned effects = __real_dataset_apply(dataset, event);
     world_trace("%s: %s leads from %s to %s", dataset->spec->title, event_names[event->type],
                 dataset_states[from].name, dataset_states[dataset->state].name);
-    reached[from].events |= 1U << event->type;
-    reached[from].successors |= 1U << dataset->state;
+    reached[from].events[event->type]++;
+    reached[from].successors[dataset->state]++;
     if (dataset->members.participants)
         require_counts_match_participants(dataset);
     if (dataset->rows.store)
@@ -66,23 +72,29 @@ unsigned __wrap_dataset_apply(struct dataset *dataset, struct dataset_event *eve
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
-size_t transitions_print_unreached(void)
+/* Prints an entry of the table if it is rare. Returns the lesser of its count and `least`. */
+static uint64_t report_entry(const char *state, const char *relation, const char *name,
+                             uint64_t count, uint64_t least)
 {
-    size_t count = 0;
+    if (count < RARE_COUNT)
+        printf("%10" PRIu64 " times only: %s %s %s\n", count, state, relation, name);
+    return MIN(count, least);
+}
+
+uint64_t transitions_report(void)
+{
+    uint64_t least = UINT64_MAX;
     for (size_t state = 0; state < DATASET_STATES; state++) {
         const struct state_row *row = &dataset_states[state];
-        for (size_t event = 0; event < EVENT_TYPES; event++) {
-            if (row->events & ~reached[state].events & 1U << event) {
-                printf("never reached: %s in the state %s\n", event_names[event], row->name);
-                count++;
-            }
-        }
-        for (size_t next = 0; next < DATASET_STATES; next++) {
-            if (row->successors & ~reached[state].successors & 1U << next) {
-                printf("never reached: from %s to %s\n", row->name, dataset_states[next].name);
-                count++;
-            }
-        }
+        for (size_t event = 0; event < EVENT_TYPES; event++)
+            if (row->events & 1U << event)
+                least = report_entry(row->name, "had", event_names[event],
+                                     reached[state].events[event], least);
+        for (size_t next = 0; next < DATASET_STATES; next++)
+            if (row->successors & 1U << next)
+                least = report_entry(row->name, "led to", dataset_states[next].name,
+                                     reached[state].successors[next], least);
     }
-    return count;
+    printf("%10" PRIu64 " uses of the rarest entry of the state table\n", least);
+    return least;
 }

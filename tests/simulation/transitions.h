@@ -4,10 +4,10 @@
 #ifndef TESTS_SIMULATION_TRANSITIONS_H
 #define TESTS_SIMULATION_TRANSITIONS_H
 
-#include <stddef.h>
+#include <stdint.h>
 
-/* Prints each event and each successor that the table allows a state, and that no seed has reached.
- * Returns how many those are. */
-size_t transitions_print_unreached(void);
+/* The table's entries are the events and the successors that it allows each state. Prints those
+ * that the seeds have seldom reached, and returns how often they reached the rarest. */
+uint64_t transitions_report(void);
 
 #endif

@@ -79,15 +79,14 @@ bool act_damage_rows(void)
     return true;
 }
 
-/* Whether --keep is sure to have taken the dataset's rows out of memory, after an idle time. A
- * result that cannot be made again holds its rows. */
+/* Whether the dataset's rows are sure to be out of memory after an idle time. A result that a
+ * worker holds may keep them mapped. */
 static bool will_be_evicted(const struct model_dataset *dataset)
 {
     for (size_t i = 0; i < model.worker_count; i++) {
         for (size_t j = 0; j < MAX_WORKER_HANDLES; j++) {
             const struct model_handle *handle = &model.workers[i].handles[j];
-            if (handle->number && handle->dataset == dataset && handle->kind == RESULT &&
-                handle->rows_version != dataset->rows_version)
+            if (handle->number && handle->dataset == dataset && handle->kind >= RESULT)
                 return false;
         }
     }

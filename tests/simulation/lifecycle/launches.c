@@ -4,6 +4,7 @@
 #include "tests/simulation/lifecycle/actions.h"
 #include "tests/simulation/lifecycle/driver.h"
 #include "tests/simulation/lifecycle/queries.h"
+#include "tests/simulation/tasks.h"
 
 /* A launch's processes all start this long after the last launch's last event, and this long before
  * the first of them connects. A login takes less, so none is taken for another launch's. */
@@ -71,13 +72,15 @@ bool act_start_rank(void)
     return true;
 }
 
-/* No tick comes between the two, so a dataset may be joined by a rank that it has given up on. */
+/* No tick comes between the two, so a dataset may be joined by a rank that it has given up on.
+ * A result that was built in between would be half of each moment, so no query may be due one. */
 bool act_start_rank_and_open(void)
 {
     const struct model_launch *launch = model_current_launch();
     uint32_t rank = (uint32_t)roll(launch->world_size);
     const struct model_slot *slot = &launch->slots[rank];
-    if (!may_start_process() || slot->state == SLOT_CONNECTED)
+    if (!may_start_process() || slot->state == SLOT_CONNECTED ||
+        (!tasks_are_idle() && queries_are_under_way()))
         return false;
     server_hold_ticker(true);
     start_rank(rank, slot->state == SLOT_UNTAKEN ? new_process_id() : slot->process_id);

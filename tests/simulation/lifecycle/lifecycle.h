@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-/* Without `with_known_faults`, it avoids or excuses what the comments here call "a known fault". */
+/* Without `with_known_faults`, it avoids what the comments here call "a known fault". */
 void lifecycle_run(bool with_known_faults);
 
 #endif

@@ -58,8 +58,7 @@ struct member {
     int process_id;
     uint32_t rank;
     enum member_state state;
-    int loss_code;                    /* what its own requests fail with, or 0 */
-    struct model_worker *released_by; /* NULL until its handle is released */
+    int loss_code; /* what its own requests fail with, or 0 */
     struct row_list pushed;
 };
 

@@ -63,7 +63,6 @@ void model_release(struct model_worker *worker, struct model_handle *handle)
 {
     if (handle->member) {
         worker->gave_up |= handle->member->state == MEMBER_OPEN;
-        handle->member->released_by = worker;
         model_lose(handle->member, 0);
         model_abandon_promise(handle->member);
     }
@@ -100,13 +99,6 @@ void model_restart(void)
         model_current_launch()->slots[rank].left_in = model.period;
     for (size_t i = 0; i < model.worker_count; i++)
         model.workers[i].gave_up = false;
-    /* A loss by damage is not journalled, so the replayed release is of a dataset still open. */
-    for (size_t i = 0; i < model.member_count; i++) {
-        const struct member *member = &model.members[i];
-        if (member->released_by && member->loss_code == MUSTER_E_INCOMPLETE &&
-            !member->dataset->removed)
-            member->released_by->gave_up = true;
-    }
 }
 
 bool model_has_opened(const struct model_worker *worker, const struct model_dataset *dataset)

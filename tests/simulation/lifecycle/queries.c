@@ -205,7 +205,8 @@ bool queries_check(void)
         } else if (failed_by_starved_task(query->request, query->starved_before)) {
             world_count("failed builds");
             retire(query, false);
-            failed[failed_count++] = *query;
+            if (one_in(3))
+                failed[failed_count++] = *query;
         } else {
             check_answer(query);
         }
@@ -213,6 +214,14 @@ bool queries_check(void)
     for (size_t i = 0; i < failed_count; i++)
         query_send(failed[i]);
     return failed_count > 0;
+}
+
+bool queries_are_under_way(void)
+{
+    for (size_t i = 0; i < MAX_QUERIES; i++)
+        if (queries[i].request)
+            return true;
+    return false;
 }
 
 void queries_cancel(const struct model_worker *worker)

@@ -13,8 +13,10 @@ bool query_send(struct query query);
 void queries_note_model(void);
 
 /* Call when nothing is in flight. Checks the answers that have come, and that none is overdue.
- * A query whose task was refused memory or the disk is sent again; returns whether one was. */
+ * A query whose task was refused memory or the disk may be sent again; returns whether one was. */
 bool queries_check(void);
+
+bool queries_are_under_way(void);
 
 /* Gives up the queries of a worker that is ending. */
 void queries_cancel(const struct model_worker *worker);

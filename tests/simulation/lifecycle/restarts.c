@@ -10,6 +10,10 @@ bool restart_is_possible(void)
     for (size_t i = 0; i < model.worker_count && !scenario.with_known_faults; i++)
         if (model.workers[i].replaced && model_has_opened(&model.workers[i], NULL))
             return false;
+    /* A loss by damage is not journalled, so a later restart may find another cause for it. */
+    for (size_t i = 0; i < model.member_count; i++)
+        if (model.members[i].loss_code == MUSTER_E_INCOMPLETE)
+            return false;
     return model.options.has_journal;
 }
 

@@ -19,48 +19,62 @@ static bool act_idle(void)
     return true;
 }
 
+/* Most runs have a bit of everything. The others dwell on what an even mix seldom reaches. */
+enum theme { EVERYTHING, PROMISES, EVICTIONS, LATE_RANKS, THEMES };
+
 static const struct {
     bool (*act)(void);
-    uint64_t weight;
+    uint64_t weights[THEMES];
 } actions[] = {
-    {act_launch, 2},
-    {act_start_rank, 11},
-    {act_start_rank_and_open, 4},
-    {act_start_reader, 1},
-    {act_leave, 2},
-    {act_kill, 1},
-    {act_idle, 3},
-    {act_open, 40},
-    {act_attach, 5},
-    {act_push, 25},
-    {act_expect, 2},
-    {act_promise, 6},
-    {act_finish, 25},
-    {act_abort, 2},
-    {act_publish, 15},
-    {act_release, 12},
-    {act_remove, 2},
-    {act_wait, 20},
-    {act_ask_for_resumed, 3},
-    {act_read, 12},
-    {act_eval, 3},
-    {act_restart, 4},
-    {act_damage_rows, 2},
-    {act_damage_records, 2},
-    {act_damage_evicted_rows, 6},
+    {act_launch, {2, 0, 1, 1}},
+    {act_start_rank, {11, 11, 11, 2}},
+    {act_start_rank_and_open, {4, 2, 2, 14}},
+    {act_start_reader, {1, 1, 0, 0}},
+    {act_leave, {2, 0, 0, 8}},
+    {act_kill, {1, 0, 0, 1}},
+    {act_idle, {3, 0, 0, 10}},
+    {act_open, {40, 30, 50, 30}},
+    {act_attach, {5, 3, 3, 4}},
+    {act_push, {25, 15, 25, 10}},
+    {act_expect, {2, 0, 0, 0}},
+    {act_promise, {6, 40, 2, 3}},
+    {act_finish, {25, 25, 40, 30}},
+    {act_abort, {2, 0, 1, 2}},
+    {act_publish, {15, 8, 15, 5}},
+    {act_release, {12, 6, 12, 6}},
+    {act_remove, {2, 0, 0, 0}},
+    {act_wait, {20, 30, 5, 20}},
+    {act_ask_for_resumed, {3, 3, 2, 2}},
+    {act_read, {12, 8, 2, 4}},
+    {act_eval, {3, 1, 0, 0}},
+    {act_restart, {4, 10, 1, 5}},
+    {act_damage_rows, {2, 0, 0, 0}},
+    {act_damage_records, {2, 0, 0, 0}},
+    {act_damage_evicted_rows, {6, 0, 20, 0}},
 };
+
+/* This run's weight for each action, and their sum. */
+static uint64_t weights[COUNT_OF(actions)];
+static uint64_t total_weight;
+
+/* Each run also favours a few actions at random. */
+static void choose_weights(enum theme theme)
+{
+    total_weight = 0;
+    for (size_t i = 0; i < COUNT_OF(actions); i++) {
+        weights[i] = actions[i].weights[theme] * (one_in(5) ? 4 : 1);
+        total_weight += weights[i];
+    }
+}
 
 /* Returns false if the action that was drawn is not possible. */
 static bool act_at_random(void)
 {
     if (world.now - model.period_began_at > MAX_PERIOD_MS - MAX_ACTION_MS)
         return act_idle();
-    uint64_t total = 0;
-    for (size_t i = 0; i < COUNT_OF(actions); i++)
-        total += actions[i].weight;
     size_t chosen = 0;
-    for (uint64_t left = roll(total); left >= actions[chosen].weight; chosen++)
-        left -= actions[chosen].weight;
+    for (uint64_t left = roll(total_weight); left >= weights[chosen]; chosen++)
+        left -= weights[chosen];
     return actions[chosen].act();
 }
 
@@ -105,15 +119,17 @@ static void let_pool_work(bool to_the_end)
 static void choose_scenario(bool with_known_faults)
 {
     struct server_options *options = &model.options;
-    options->has_journal = !one_in(3);
-    options->keep = roll(3);
+    enum theme theme = one_in(2) ? EVERYTHING : (enum theme)(PROMISES + roll(THEMES - PROMISES));
+    options->has_journal = theme != EVERYTHING || one_in(2);
+    options->keep = theme == EVICTIONS ? 1 : roll(3);
     bool drops_rows = options->keep && !options->has_journal;
-    options->retain_ms = !drops_rows && one_in(4) ? RETAIN_MS : 0;
+    options->retain_ms = theme == EVERYTHING && !drops_rows && one_in(3) ? RETAIN_MS : 0;
     scenario = (struct scenario){one_in(2), .with_known_faults = with_known_faults};
-    scenario.may_damage = !options->retain_ms && one_in(2);
+    scenario.may_damage = theme == EVICTIONS || (!options->retain_ms && one_in(2));
     scenario.kills_in_requests = !options->retain_ms && !scenario.may_damage;
     pool_odds = (uint64_t)1 << roll(5);
-    tasks_start(!drops_rows && one_in(2) ? 5 : 0);
+    tasks_start(!drops_rows && !one_in(3) ? 2 + roll(4) : 0);
+    choose_weights(theme);
 }
 
 void lifecycle_run(bool with_known_faults)
