@@ -60,7 +60,7 @@ struct stats {
 
 /* The series that the aggregator adds to as it goes, from any thread and with no lock. */
 struct counters {
-#define DECLARE_COUNTER(name) _Atomic double name;
+#define DECLARE_COUNTER(name) _Atomic double(name);
 #define DECLARE_GAUGE(name)
 #define DECLARE_RATE(name)
 #define DECLARE(kind, name, help) DECLARE_##kind(name)

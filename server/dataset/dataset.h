@@ -1,7 +1,7 @@
 /* One generation of one pass: which ranks have joined it, their rows, and its result.
  *
- * It needs its job's lock, except where a member says otherwise. Only dataset_apply, in state.h,
- * changes its state, its members, its results and where its rows are. */
+ * It needs its job's lock, except where a member says otherwise. Its state is changed only by
+ * dataset_apply, in state.h, as are the counts and results that the state follows from. */
 #ifndef SERVER_DATASET_DATASET_H
 #define SERVER_DATASET_DATASET_H
 

@@ -67,7 +67,7 @@ struct result *result_snapshot(struct dataset *dataset, bool only_resumed)
     lock_release(&dataset->rows.lock);
     if (has_rows && (only_resumed || snapshot_expectations(result, dataset)))
         return result;
-    result_unreference(result);
+    result_free(result);
     return NULL;
 }
 

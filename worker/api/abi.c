@@ -99,6 +99,8 @@ MEMBER(muster_summary, field_count, 120, 8);
 MEMBER(muster_summary, fields, 128, 8);
 MEMBER(muster_summary, metric_count, 136, 8);
 MEMBER(muster_summary, metrics, 144, 8);
+MEMBER(muster_summary, warning_count, 152, 8);
+MEMBER(muster_summary, warning_codes, 160, 8);
 
 MAY_GROW_FROM(muster_options, 104);
 MEMBER(muster_options, struct_size, 0, 8);
