@@ -3,6 +3,9 @@
 #include "tests/simulation/lifecycle/driver.h"
 #include "tests/simulation/tasks.h"
 
+/* Every process connects anew after each, and the network has only so many sockets. */
+enum { MAX_RESTARTS = 20 };
+
 /* A known fault: in a named launch, a restart forgets a handle whose rank has been replaced, and
  * the whole session if that handle had a push. Its process is told that the journal has lost it. */
 bool restart_is_possible(void)
@@ -14,7 +17,7 @@ bool restart_is_possible(void)
     for (size_t i = 0; i < model.member_count; i++)
         if (model.members[i].loss_code == MUSTER_E_INCOMPLETE)
             return false;
-    return model.options.has_journal;
+    return model.options.has_journal && server_restart_count() < MAX_RESTARTS;
 }
 
 bool act_restart(void)
