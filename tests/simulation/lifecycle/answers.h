@@ -12,6 +12,7 @@
 /* A WAIT, RESUMED, EVAL or READ. */
 struct query {
     uint32_t type;
+    bool build_may_be_due; /* set when it is sent: a closed dataset need not have its result yet */
     /* Of a WAIT. */
     bool partial;
     bool unpublished;
@@ -27,7 +28,6 @@ struct query {
     struct model_handle *result; /* reserved for the handle that it makes; NULL for a READ */
     int64_t deadline;
     uint64_t starved_before; /* tasks_starved_count() */
-    bool build_may_be_due;   /* so a closed dataset need not have its result yet */
     struct buffer views;     /* struct view: those that the answer may be of */
 };
 
