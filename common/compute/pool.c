@@ -114,7 +114,7 @@ struct pool *pool_new(size_t threads)
     return pool;
 }
 
-void pool_free(struct pool *pool)
+void pool_stop(struct pool *pool)
 {
     if (!pool)
         return;
@@ -124,8 +124,16 @@ void pool_free(struct pool *pool)
     pthread_mutex_unlock(&pool->lock);
     for (size_t i = 0; i < pool->thread_count; i++)
         pthread_join(pool->threads[i], NULL);
+    pool->thread_count = 0;
     while (pool_run_one(pool))
         continue;
+}
+
+void pool_free(struct pool *pool)
+{
+    if (!pool)
+        return;
+    pool_stop(pool);
     pthread_cond_destroy(&pool->helper_left);
     pthread_cond_destroy(&pool->has_work);
     pthread_mutex_destroy(&pool->lock);

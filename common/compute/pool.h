@@ -17,7 +17,11 @@ struct task {
  * all. */
 struct pool *pool_new(size_t threads);
 
-/* Runs the tasks that are still queued, and then stops the threads and frees the pool. */
+/* Runs the tasks that are still queued, and stops the threads. Later tasks wait for pool_free.
+ * Accepts NULL. */
+void pool_stop(struct pool *pool);
+
+/* As pool_stop, and then frees the pool. */
 void pool_free(struct pool *pool);
 
 /* Sets the name that `top` and debuggers show for each of the pool's threads: at most 15 bytes. */

@@ -251,7 +251,8 @@ const struct muster_metric *metrics_codec(struct codec *codec, const struct must
                                           size_t *count);
 
 /* These check an open's options, and a list of metrics, against the limits. The worker calls them
- * too, so that it never sends more than those allow. */
+ * too, so that it never sends more than those allow. A recovery checks stored opens with the first,
+ * so it must go on accepting what any release has accepted. */
 int open_request_check(const struct open_request *open, struct muster_error *error);
 int metric_specs_check(const struct muster_metric_spec *specs, size_t count,
                        struct muster_error *error);

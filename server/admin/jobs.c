@@ -19,7 +19,8 @@ static struct job_view copy_job(const struct job *job, int64_t now)
         view.launch = job->launches.current->number;
         view.world_size = job->launches.current->world_size;
     }
-    for (const struct session *session = job->sessions; session; session = session_next(session))
+    for (const struct session *session = job_newest_session(job); session;
+         session = session_next(session))
         if (session->waker)
             ++*(session->launch ? &view.workers : &view.readers);
     for (struct dataset_entry *entry = job->datasets; entry; entry = entry_next(entry, LIST_ALL)) {
@@ -100,7 +101,7 @@ static size_t copy_workers(struct admin_request *request, const struct job *job,
     for (uint32_t rank = 0; launch && rank < launch->world_size; rank++)
         if (launch->slots[rank].worker && admin_request_count_match(request))
             out[count++] = copy_worker(launch, launch->slots[rank].worker, request->now);
-    for (const struct session *at = job->sessions; at; at = session_next(at))
+    for (const struct session *at = job_newest_session(job); at; at = session_next(at))
         if (at->launch && at->launch->slots[at->rank].worker != at->worker &&
             admin_request_count_match(request))
             out[count++] = copy_worker(at->launch, at->worker, request->now);

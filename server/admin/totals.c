@@ -85,7 +85,7 @@ static struct totals collect_totals(struct admin *admin, int64_t now)
     struct stats *stats = &totals.stats;
     for (struct job *job = NULL; (job = admin_lock_next_job(admin, "", job));) {
         stats->jobs++;
-        for (const struct session *session = job->sessions; session;
+        for (const struct session *session = job_newest_session(job); session;
              session = session_next(session))
             count_session(&totals, session);
         for (struct dataset_entry *entry = job->datasets; entry;

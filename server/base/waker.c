@@ -19,7 +19,7 @@ void waker_wake(struct waker *waker)
 
 void waker_await_queued_wakes(struct waker *waker)
 {
-    /* The other thread has released its lock, and is a few calls away from the wake. */
+    /* The other thread has released its lock, and has only its own queued actions left to run. */
     while (waker->queued_wakes)
         sched_yield();
 }

@@ -62,18 +62,30 @@ void dataset_record_label(const struct dataset *dataset, const struct open_reque
     journal_close(&label);
 }
 
-void dataset_record_closing_time(struct dataset *dataset)
+/* Appends a record that is no event, and frees its body. Returns whether it was written. */
+static bool try_to_append(struct dataset *dataset, uint32_t type, struct buffer *body)
 {
-    if (!is_journalled(dataset))
-        return;
-    struct buffer body = {0};
-    struct codec codec = codec_writer(&body);
-    event_record_codec(&codec, &(struct event_record){.number = dataset->retention.closed_at +
-                                                                dataset->job->epoch_ms});
     lock_acquire(&dataset->rows.lock);
-    record_append_buffer(&dataset->rows.log, RECORD_CLOSED, &body, NULL);
+    bool written =
+        is_journalled(dataset) && record_append_buffer(&dataset->rows.log, type, body, NULL) == 0;
     close_idle_files(dataset);
     lock_release(&dataset->rows.lock);
+    buffer_free(body);
+    return written;
+}
+
+void dataset_record_closing_time(struct dataset *dataset)
+{
+    struct event_record record = {.number = dataset->retention.closed_at + dataset->job->epoch_ms};
+    struct buffer body = {0};
+    struct codec codec = codec_writer(&body);
+    event_record_codec(&codec, &record);
+    try_to_append(dataset, RECORD_CLOSED, &body);
+}
+
+bool dataset_record_removal(struct dataset *dataset)
+{
+    return try_to_append(dataset, RECORD_REMOVED, &(struct buffer){0});
 }
 
 /* Gives the body of the event's record, and returns its type, or 0 if the event has none. */

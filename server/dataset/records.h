@@ -16,6 +16,10 @@ void dataset_record_label(const struct dataset *dataset, const struct open_reque
 /* Records `retention.closed_at`, so that --retain counts from the same time after a restart. */
 void dataset_record_closing_time(struct dataset *dataset);
 
+/* Records that the dataset is being removed, so that a restart finishes that if it comes before the
+ * files are gone. Returns false if nothing could be written. */
+bool dataset_record_removal(struct dataset *dataset);
+
 /* Journals the event, if it is of a kind that a recovery repeats, and then applies it and gives its
  * effects. If the record cannot be written it fails, and applies nothing; but LOST, EXTRA_RANK and
  * BUILT are applied all the same. */

@@ -23,7 +23,8 @@ void aggregator_begin_leases(struct aggregator *aggregator, int64_t now)
 {
     for (struct job *job = NULL; (job = registry_next_job(&aggregator->registry, job));) {
         job_lock(job);
-        for (struct session *session = job->sessions; session; session = session_next(session))
+        for (struct session *session = job_newest_session(job); session;
+             session = session_next(session))
             session->worker->contact_at = session->heard_at = session->detached_at = now;
         job_unlock(job);
     }
@@ -36,7 +37,7 @@ bool aggregator_drain(struct aggregator *aggregator)
     aggregator->draining = true;
     for (struct job *job = NULL; (job = registry_next_job(&aggregator->registry, job));) {
         job_lock(job);
-        for (const struct session *session = job->sessions; session;
+        for (const struct session *session = job_newest_session(job); session;
              session = session_next(session))
             connected |= session->waker != NULL;
         job_unlock(job);
@@ -59,7 +60,7 @@ static void describe_need(const struct job *job, struct buffer *why)
         }
     }
     /* A reader that has lost its connection is an evaluator that a metric has killed. */
-    const struct session *session = job->sessions;
+    const struct session *session = job_newest_session(job);
     while (session && !session->launch && !session->waker)
         session = session_next(session);
     if (session)

@@ -68,7 +68,8 @@ struct aggregator {
 
 int aggregator_init(struct aggregator *aggregator, struct muster_error *error);
 
-/* Call once every connection is closed and `pool` is idle. The disk's pools must still be there. */
+/* Call once every connection is closed, and `pool` and the disk's cleanup pool are idle. This gives
+ * the cleanup pool more to do, so free that afterwards. */
 void aggregator_free(struct aggregator *aggregator);
 
 /* Starts the leases of the sessions that were recovered, whose workers could not be heard before.

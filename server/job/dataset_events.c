@@ -10,7 +10,8 @@
 static void note_effects(struct dataset_entry *entry, unsigned effects)
 {
     const struct dataset *dataset = &entry->dataset;
-    entry_set_listed(entry, LIST_IN_MEMORY, dataset->rows.location == ROWS_IN_MEMORY);
+    entry_set_listed(entry, LIST_CLOSED_IN_MEMORY,
+                     dataset_is_closed(dataset) && dataset->rows.location == ROWS_IN_MEMORY);
     entry_set_listed(entry, LIST_CLOSED, dataset->retention.closed_at != NEVER);
     if (effects & EFFECT_WAKE || dataset_is_closed(dataset))
         entry_set_listed(entry, LIST_WATCHED, true);

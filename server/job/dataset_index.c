@@ -62,8 +62,8 @@ static struct dataset_entry **head_of_list(const struct dataset_entry *entry,
         return &entry->name_group->datasets;
     case LIST_SAME_STEP:
         return &entry->step_group->datasets;
-    case LIST_IN_MEMORY:
-        return &entry->name_group->in_memory;
+    case LIST_CLOSED_IN_MEMORY:
+        return &entry->name_group->closed_in_memory;
     case LIST_WATCHED:
         return &entry->job->watched;
     case LIST_CLOSED:

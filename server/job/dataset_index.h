@@ -8,13 +8,13 @@
 
 /* The lists that a dataset can be in. The first three are in order of opening, the newest first. */
 enum dataset_list {
-    LIST_ALL,          /* job->datasets */
-    LIST_SAME_NAME,    /* name_group->datasets */
-    LIST_SAME_STEP,    /* step_group->datasets: the generations of one name and step */
-    LIST_IN_MEMORY,    /* name_group->in_memory: those that have their rows in memory */
-    LIST_WATCHED,      /* job->watched: those that the tick has to look at */
-    LIST_CLOSED,       /* job->closed: those that have a `closed_at`, the earliest first */
-    LIST_WITH_EFFECTS, /* job->with_effects: those whose events job_unlock has yet to act on */
+    LIST_ALL,              /* job->datasets */
+    LIST_SAME_NAME,        /* name_group->datasets */
+    LIST_SAME_STEP,        /* step_group->datasets: the generations of one name and step */
+    LIST_CLOSED_IN_MEMORY, /* name_group->closed_in_memory: those that eviction chooses from */
+    LIST_WATCHED,          /* job->watched: those that the tick has to look at */
+    LIST_CLOSED,           /* job->closed: those that have a `closed_at`, the earliest first */
+    LIST_WITH_EFFECTS,     /* job->with_effects: those whose events job_unlock has yet to act on */
     DATASET_LISTS
 };
 
@@ -22,8 +22,9 @@ enum dataset_list {
 struct dataset_group {
     UT_hash_handle hh;
     struct dataset_entry *datasets;
-    struct dataset_entry *in_memory; /* only in the group of a whole name */
-    char key[];                      /* the step, or -1 for any, and then the name */
+    struct dataset_entry *closed_in_memory; /* these two are only for the group of a whole name */
+    bool awaits_eviction;                   /* in the tick that is under way */
+    char key[];                             /* the step, or -1 for any, and then the name */
 };
 
 /* A request that is to be woken when a dataset may have its answer. */

@@ -53,8 +53,8 @@ static int join_launch(struct session *session, const struct hello *hello, int64
     struct displaced displaced;
     TRY(launch_admit(&job->launches, hello, first_disconnect_time(job), now, &displaced, error));
     struct launch *launch = job->launches.current;
-    for (struct session *other = job->sessions; other && (displaced.launch || displaced.process);
-         other = session_next(other)) {
+    for (struct session *other = job_newest_session(job);
+         other && (displaced.launch || displaced.process); other = session_next(other)) {
         if (displaced.launch && other->launch == displaced.launch)
             session_supersede(other, BY_LAUNCH);
         else if (displaced.process && other->launch == launch && other->rank == session->rank)

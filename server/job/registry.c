@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <utlist.h>
 
+#include "server/base/check.h"
 #include "server/job/job_lock.h"
 #include "server/job/session.h"
 
@@ -28,6 +29,7 @@ static struct job *job_new(struct aggregator *aggregator, const char *name)
 /* No other thread may know of the job. Its files stay. */
 static void job_free(struct job *job)
 {
+    CHECK(job->references == 0);
     job_lock(job);
     while (job->sessions)
         session_free(job->sessions);
@@ -108,8 +110,6 @@ bool registry_remove_idle_job(struct registry *registry, struct job *job, int64_
     if (removes)
         unlist_job(registry, job);
     lock_release(&registry->lock);
-    if (removes && job->launches.current)
-        journal_discard(&job->launches.current->log, REMOVE_IN_BACKGROUND);
     if (removes)
         job_free(job);
     return removes;

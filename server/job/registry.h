@@ -13,7 +13,7 @@ struct job *registry_find_or_add_job(struct aggregator *aggregator, const char *
  * first if that is NULL, and drops the reference to `job`. */
 struct job *registry_next_job(struct registry *registry, struct job *job);
 
-/* Frees the job, and its launch's file, if it has no session, dataset or reference but the
+/* Frees the job if it has no session, dataset or reference but the
  * caller's, and has been idle since `idle_since`. The caller's reference is dropped either way.
  * Returns whether the job has gone. */
 bool registry_remove_idle_job(struct registry *registry, struct job *job, int64_t idle_since);

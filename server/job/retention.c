@@ -42,9 +42,9 @@ static bool may_evict(const struct dataset_entry *entry, uint64_t max_in_memory,
 void retention_evict(struct dataset_group *name_group, int64_t now)
 {
     uint64_t max_in_memory = name_group->datasets->job->aggregator->policy.max_in_memory;
-    for (struct dataset_entry *entry = name_group->in_memory, *next; entry && max_in_memory;
+    for (struct dataset_entry *entry = name_group->closed_in_memory, *next; entry && max_in_memory;
          entry = next) {
-        next = entry_next(entry, LIST_IN_MEMORY);
+        next = entry_next(entry, LIST_CLOSED_IN_MEMORY);
         if (!may_evict(entry, max_in_memory, now))
             continue;
         entry_apply(entry, &(struct dataset_event){EVENT_EVICT}, NULL);
@@ -70,37 +70,41 @@ void retention_note_times(struct dataset_entry *entry, int64_t now)
 
 /* Removes a file of rows unless another generation has resumed from it. Only one of the same name
  * and step can have. */
-static void remove_rows_file_unless_used(const struct dataset_entry *removed, uint64_t file)
+static void remove_rows_file_unless_used(const struct dataset_entry *removed, uint64_t file,
+                                         enum removal_time when)
 {
     for (const struct dataset_entry *at = removed->step_group->datasets; at;
          at = entry_next(at, LIST_SAME_STEP))
         if (at != removed && dataset_uses_rows_file(&at->dataset, file))
             return;
-    journal_remove(removed->dataset.job->journal, (struct file_id){file, FILE_ROWS},
-                   REMOVE_IN_BACKGROUND);
+    journal_remove(removed->dataset.job->journal, (struct file_id){file, FILE_ROWS}, when);
 }
 
-/* In this order, a recovery finds either the whole dataset, or files that nothing needs. */
-static void remove_dataset_files(struct dataset_entry *entry)
+/* In this order, a recovery finds either the whole dataset, or files that nothing needs. Unless the
+ * removal is recorded, a restart would bring the dataset back, so then its files go at once. */
+static void remove_dataset_files(struct dataset_entry *entry, bool is_recorded)
 {
     struct dataset_rows *rows = &entry->dataset.rows;
     uint64_t number = rows->log.id.number;
-    journal_remove(rows->log.journal, (struct file_id){number, FILE_LABEL}, REMOVE_IN_BACKGROUND);
-    journal_discard(&rows->log, REMOVE_IN_BACKGROUND);
-    remove_rows_file_unless_used(entry, number);
+    enum removal_time when = is_recorded ? REMOVE_IN_BACKGROUND : REMOVE_AFTER_UNLOCK;
+    journal_remove(rows->log.journal, (struct file_id){number, FILE_LABEL}, when);
+    journal_discard(&rows->log, when);
+    remove_rows_file_unless_used(entry, number, when);
     for (size_t i = 0; i < rows->resumed_files.size / sizeof number; i++)
-        remove_rows_file_unless_used(entry, ((const uint64_t *)rows->resumed_files.data)[i]);
+        remove_rows_file_unless_used(entry, ((const uint64_t *)rows->resumed_files.data)[i], when);
 }
 
 static void remove_dataset(struct dataset_entry *entry, const char *remover)
 {
-    entry_apply(entry, &(struct dataset_event){EVENT_REMOVE, .text = remover}, NULL);
-    for (struct handle *handle = entry->handles; handle; handle = handle->next) {
-        handle_drop_result(handle);
+    /* These come first: they say how much of each session's stream the dataset had. */
+    for (const struct handle *handle = entry->handles; handle; handle = handle->next)
         handle_record_release(handle);
-    }
+    bool is_recorded = dataset_record_removal(&entry->dataset);
+    entry_apply(entry, &(struct dataset_event){EVENT_REMOVE, .text = remover}, NULL);
+    for (struct handle *handle = entry->handles; handle; handle = handle->next)
+        handle_drop_result(handle);
     if (entry->dataset.rows.log.journal)
-        remove_dataset_files(entry);
+        remove_dataset_files(entry, is_recorded);
     job_unlist_dataset(entry);
 }
 

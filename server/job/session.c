@@ -5,7 +5,6 @@
 
 #include "server/job/dataset_events.h"
 #include "server/job/handle.h"
-#include "server/journal/optional_record.h"
 
 struct session *session_new(struct job *job, const struct session_record *record)
 {
@@ -117,8 +116,8 @@ static void end_session(struct session *session, const char *what, int64_t lost_
         launch_leave(session->launch, session->rank,
                      !is_lost && session->left_unfinished ? now : lost_at, now);
     /* The record keeps a restart from reviving the session while its file awaits removal. */
-    optional_record_append(&session->log, RECORD_END, "", 0);
-    journal_discard(&session->log, REMOVE_IN_BACKGROUND);
+    bool is_recorded = record_append(&session->log, RECORD_END, NULL, 0, NULL) == 0;
+    journal_discard(&session->log, is_recorded ? REMOVE_IN_BACKGROUND : REMOVE_AFTER_UNLOCK);
     waker_wake(job->aggregator->ticker);
     session_free(session);
 }

@@ -42,10 +42,15 @@ struct session *session_new(struct job *job, const struct session_record *record
 /* Returns NULL if the job has none of that identity. */
 struct session *job_find_session(const struct job *job, const struct nonce *identity);
 
-/* For a walk from job->sessions, the oldest first. */
+/* These two walk over a job's sessions, the newest first. Each returns NULL at the end. */
+static inline struct session *job_newest_session(const struct job *job)
+{
+    return job->sessions ? ELMT_FROM_HH(job->sessions->hh.tbl, job->sessions->hh.tbl->tail) : NULL;
+}
+
 static inline struct session *session_next(const struct session *session)
 {
-    return session->hh.next;
+    return session->hh.prev;
 }
 
 /* These give the session a connection, and take it away. */

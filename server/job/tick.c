@@ -43,21 +43,29 @@ static bool awaits_absent_ranks(const struct dataset *dataset)
            !dataset->rows.damage && dataset->rows.location != ROWS_DROPPED;
 }
 
-/* Looks at each dataset that has changed or has a deadline. Returns the next of those. */
+/* Looks at each dataset that has changed, has a deadline or lacks a rank. Returns the next
+ * deadline. */
 static int64_t check_watched_datasets(struct job *job, int64_t now)
 {
     int64_t due = NEVER;
-    for (struct dataset_entry *entry = job->watched, *next; entry; entry = next) {
-        const struct dataset *dataset = &entry->dataset;
+    for (struct dataset_entry *entry = job->watched; entry;
+         entry = entry_next(entry, LIST_WATCHED)) {
         int64_t join_deadline = entry_check_join_deadlines(entry, now);
+        due = MIN(due, join_deadline);
         retention_note_times(entry, now);
-        retention_evict(entry->name_group, now);
-        int64_t loaded_until =
-            dataset->retention.loaded_until > now ? dataset->retention.loaded_until : NEVER;
-        due = MIN(due, MIN(join_deadline, loaded_until));
+        entry->name_group->awaits_eviction = true;
+    }
+    for (struct dataset_entry *entry = job->watched, *next; entry; entry = next) {
+        /* Once for each name, however many of its datasets are watched. */
+        if (entry->name_group->awaits_eviction)
+            retention_evict(entry->name_group, now);
+        entry->name_group->awaits_eviction = false;
+        int64_t loaded_until = entry->dataset.retention.loaded_until;
+        if (loaded_until > now)
+            due = MIN(due, loaded_until);
         next = entry_next(entry, LIST_WATCHED);
         entry_set_listed(entry, LIST_WATCHED,
-                         awaits_absent_ranks(dataset) || loaded_until != NEVER);
+                         loaded_until > now || awaits_absent_ranks(&entry->dataset));
     }
     return due;
 }
@@ -86,6 +94,10 @@ static int64_t tick_job(struct job *job, int64_t now)
         retention_remove(job, &(struct attach_request){.name = "", .step = -1}, "--expire");
     bool is_over = expires_at <= now && !job->datasets;
     int64_t idle_since = job->idle_since;
+    /* The file goes before the job does, since a new job of that name counts its launches from 1.
+     */
+    if (is_over && job->launches.current)
+        journal_discard(&job->launches.current->log, REMOVE_AFTER_UNLOCK);
     job_unlock(job);
 
     if (!is_over)

@@ -33,6 +33,7 @@ enum record_type {
     RECORD_PUBLISH,      /* struct muster_metric */
     RECORD_CLOSED,       /* struct event_record: `number` is the time */
     RECORD_SUMMARY,      /* struct summary_record */
+    RECORD_REMOVED,      /* no body: the dataset has been removed, and its files are about to be */
 };
 
 /* Where a batch lies in the journal. */

@@ -53,7 +53,8 @@ int journal_list(struct journal *journal, struct buffer *ids, struct muster_erro
         if (!parse_file_name((char *)names.data + at, &id))
             continue;
         buffer_append(ids, &id, sizeof id);
-        journal->last_number = id.number;
+        if (id.number > journal->last_number)
+            journal->last_number = id.number;
     }
     buffer_free(&names);
     return status == 0 && ids->failed ? FAIL_MEMORY(error) : status;

@@ -39,7 +39,8 @@ int record_append(struct journal_file *file, uint32_t type, const void *body, si
         return FAIL_MEMORY(error);
     memset(bytes + whole - 8, 0, 8);
     memcpy(bytes, &header, sizeof header);
-    memcpy(bytes + sizeof header, body, size);
+    if (size)
+        memcpy(bytes + sizeof header, body, size);
     struct disk *disk = file->journal->disk;
     int status = disk->write(disk, file->descriptor, file->size, bytes, whole, error);
     buffer_free(&large);

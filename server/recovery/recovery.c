@@ -57,7 +57,8 @@ static int resume_job(struct job *job, int64_t now, struct muster_error *error)
     for (struct launch *launch = job->launches.current; launch; launch = launch->previous)
         if (launch->superseded)
             journal_discard(&launch->log, REMOVE_AFTER_UNLOCK);
-    for (struct session *session = job->sessions; session; session = session_next(session))
+    for (struct session *session = job_newest_session(job); session;
+         session = session_next(session))
         TRY(resume_session(session, error));
     job_lock(job);
     job_sort_closed_datasets(job);
@@ -101,14 +102,19 @@ static bool are_all_resumed_files_known(const struct recovery *recovery)
 }
 
 /* Removes the files of rows that no dataset has: a kill cut their removal short. */
-static void remove_unused_rows_files(const struct recovery *recovery, const struct file_id *ids,
-                                     size_t count)
+static int remove_unused_rows_files(const struct recovery *recovery, struct muster_error *error)
 {
     if (!are_all_resumed_files_known(recovery))
-        return;
-    for (const struct file_id *id = ids; id < ids + count; id++)
-        if (id->kind == FILE_ROWS && !is_rows_file_needed(recovery, id, ids))
-            journal_remove(recovery->aggregator->journal, *id, REMOVE_AFTER_UNLOCK);
+        return 0;
+    /* The files are listed again, since the replay has removed those of removed datasets. */
+    struct buffer listed = {0};
+    int status = journal_list(recovery->aggregator->journal, &listed, error);
+    const struct file_id *ids = (const struct file_id *)listed.data;
+    for (size_t i = 0; status == 0 && i < listed.size / sizeof *ids; i++)
+        if (ids[i].kind == FILE_ROWS && !is_rows_file_needed(recovery, &ids[i], ids))
+            journal_remove(recovery->aggregator->journal, ids[i], REMOVE_AFTER_UNLOCK);
+    buffer_free(&listed);
+    return status;
 }
 
 /* `listed` is for the caller to free. */
@@ -122,7 +128,7 @@ static int recover_from_files(struct recovery *recovery, struct buffer *listed,
         return 0;
     TRY(replay_files(recovery, ids, count, error));
     TRY(load_open_datasets(recovery, error));
-    remove_unused_rows_files(recovery, ids, count);
+    TRY(remove_unused_rows_files(recovery, error));
     TRY(resume_jobs(recovery, error));
     log_event(LOG_INFO, "datasets recovered from the journal: %zu",
               recovery_dataset_count(recovery));

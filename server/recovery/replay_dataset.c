@@ -4,6 +4,9 @@
 #include "server/job/dataset_events.h"
 #include "server/recovery/replay.h"
 
+/* Not a failure: the file says that the dataset had been removed. */
+enum { DATASET_WAS_REMOVED = 1 };
+
 #define MALFORMED(error) FAIL(error, MUSTER_E_PROTOCOL, "a record makes no sense")
 
 /* Makes the dataset that a file's first record describes. Gives NULL if there is no such record. */
@@ -209,6 +212,8 @@ static int replay_later_records(struct recovery *recovery, struct dataset_entry 
 {
     struct journal_file *log = &entry->dataset.rows.log;
     for (log->size = reader->at; record_next(reader); log->size = reader->at) {
+        if (reader->record.type == RECORD_REMOVED)
+            return DATASET_WAS_REMOVED;
         struct muster_error cause;
         int status = replay_dataset_record(recovery, entry, &reader->record, &cause);
         if (is_resource_failure(status))
@@ -260,6 +265,12 @@ int replay_dataset(struct recovery *recovery, uint64_t number, bool has_label,
         status = replay_dataset_file(recovery, &reader, log, has_label, &entry, error);
     bool is_unreadable = status == 0 && !entry && (has_label || record_reader_met_damage(&reader));
     record_reader_close(&reader);
+    if (status == DATASET_WAS_REMOVED) {
+        journal_remove(log.journal, (struct file_id){number, FILE_LABEL}, REMOVE_AFTER_UNLOCK);
+        journal_discard(&log, REMOVE_AFTER_UNLOCK);
+        job_unlist_dataset(entry);
+        return 0;
+    }
     TRY(status);
 
     if (entry && (entry->dataset.members.joined || entry->dataset.rows.damage)) {

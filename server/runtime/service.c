@@ -281,6 +281,7 @@ void service_stop(struct service *service)
         loop_stop(service->loops[i]);
     admin_server_stop(service->admin_server);
     pool_free(service->aggregator.pool);
+    pool_stop(service->directory.disk.cleanup_pool);
     aggregator_free(&service->aggregator);
     stop_disk(service);
     alarm_free(&service->ticker);

@@ -1,6 +1,7 @@
 """While one job's file is being removed, only that removal waits for it."""
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 
@@ -9,6 +10,11 @@ import pytest
 from harness import BUILD, DEADLINE_SECONDS, MUSTER, wait_until
 
 MORE_THAN_THE_INGEST_THREADS = 9
+ONE_PASS = """
+    with muster.open("val", {"sum": "sum(x)"}) as out:
+        out.push(id=[0, 1], x=[3, 4])
+    assert out.result()["sum"] == 7 and out.result().table()["x"].tolist() == [3, 4]
+"""
 
 
 def open_once_read(fifo):
@@ -18,17 +24,26 @@ def open_once_read(fifo):
     return None
 
 
-@pytest.mark.parametrize("fsync", ["1s", "always"])
-def test_other_jobs_go_on_and_rm_answers_once_the_file_is_gone(serve, fsync):
+def thread_names(pid):
+    names = []
+    for path in Path(f"/proc/{pid}/task").glob("*/comm"):
+        with contextlib.suppress(OSError):  # the thread has ended meanwhile
+            names.append(path.read_text().strip())
+    return names
+
+
+@pytest.fixture
+def serve_slowly(serve):
+    """Starts an aggregator whose removals of rows wait at the FIFO named "gate"."""
     os.mkfifo("gate")
     slow = {"LD_PRELOAD": str(BUILD / "bench/slow_removal.so"), "REMOVAL_GATE": "gate"}
-    server = serve("--data-dir=data", f"--fsync={fsync}", **slow)
-    one_pass = """
-        with muster.open("val", {"sum": "sum(x)"}) as out:
-            out.push(id=[0, 1], x=[3, 4])
-        assert out.result()["sum"] == 7 and out.result().table()["x"].tolist() == [3, 4]
-    """
-    server.run_python(one_pass)
+    return functools.partial(serve, "--data-dir=data", **slow)
+
+
+@pytest.mark.parametrize("fsync", ["1s", "always"])
+def test_other_jobs_go_on_and_rm_answers_once_the_file_is_gone(serve_slowly, fsync):
+    server = serve_slowly(f"--fsync={fsync}")
+    server.run_python(ONE_PASS)
     (rows,) = Path("data").glob("*.rows")
     removal = server.start_client(MUSTER, "rm", "val")
 
@@ -36,8 +51,45 @@ def test_other_jobs_go_on_and_rm_answers_once_the_file_is_gone(serve, fsync):
         other = server.token_for("other")
         # Connections are dealt to the threads in turn, so one of these shares the removal's.
         for _ in range(MORE_THAN_THE_INGEST_THREADS):
-            server.run_python(one_pass, token=other)
+            server.run_python(ONE_PASS, token=other)
         assert server.api("datasets")["datasets"] == []
         assert rows.exists() and removal.poll() is None
     assert removal.wait(DEADLINE_SECONDS) == 0
     assert not rows.exists()
+
+
+def test_a_dataset_stays_removed_if_a_kill_comes_before_its_files_go(serve_slowly):
+    server = serve_slowly()
+    other = server.token_for("other")
+    server.run_python(ONE_PASS, token=other)
+    server.run_python(ONE_PASS)
+    removals = [server.start_client(MUSTER, "rm", "val", token=other)]
+
+    with wait_until(lambda: open_once_read("gate")):
+        removals.append(server.start_client(MUSTER, "rm", "val"))
+        wait_until(lambda: server.api("datasets")["datasets"] == [])
+        server.run_python(ONE_PASS.replace("[3, 4]", "[2, 5]"))
+        assert len(list(Path("data").glob("*.dataset"))) == 2
+        server.kill()
+    for removal in removals:  # or each would ask the next aggregator again
+        removal.kill()
+        removal.wait(DEADLINE_SECONDS)
+    os.remove("gate")
+    server.start()
+    assert [each["generation"] for each in server.api("datasets")["datasets"]] == [1]
+    assert [len(list(Path("data").glob(f"*.{kind}"))) for kind in ("dataset", "label", "rows")] == [
+        1
+    ] * 3
+    assert wait_until(lambda: server.api("rows", name="val")["rows"]) == [[0, 2], [1, 5]]
+
+
+def test_a_stop_waits_for_a_removal_and_is_clean(serve_slowly):
+    server = serve_slowly()
+    server.run_python(ONE_PASS)
+    server.start_client(MUSTER, "rm", "val")
+    with wait_until(lambda: open_once_read("gate")):
+        server.process.terminate()
+        # The admin thread ends after the connections have closed, and before the jobs are freed.
+        wait_until(lambda: "muster-admin" not in thread_names(server.process.pid))
+    server.wait_for_exit()
+    assert not list(Path("data").glob("*.rows"))
