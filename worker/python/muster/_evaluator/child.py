@@ -46,10 +46,10 @@ def _describe_failure(error: BaseException) -> str:
     return "\n" + "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
-def _run_task(worker: WorkerHandle, task: Task, stacks_file: int) -> str | None:
+def _run_task(worker: WorkerHandle, task: Task, stacks_pipe: int) -> str | None:
     """Returns why the task failed, if it did. Past the task's timeout, the process exits."""
     sys.path[:] = task.search_path
-    faulthandler.dump_traceback_later(task.timeout, exit=True, file=stacks_file)
+    faulthandler.dump_traceback_later(task.timeout, exit=True, file=stacks_pipe)
     try:
         with contextlib.suppress(OSError):
             os.chdir(task.directory)
@@ -64,11 +64,11 @@ def _run_task(worker: WorkerHandle, task: Task, stacks_file: int) -> str | None:
 
 def main() -> None:
     """Connects to the aggregator, and runs the rank's tasks until the rank says to exit."""
-    parent_pid, socket, stacks_file = map(int, sys.argv[1:])
+    parent_pid, socket, stacks_pipe = map(int, sys.argv[1:])
     die_with_parent(parent_pid)
-    for descriptor in (socket, stacks_file):
+    for descriptor in (socket, stacks_pipe):
         os.set_inheritable(descriptor, False)
-    faulthandler.enable(stacks_file)
+    faulthandler.enable(stacks_pipe)
     parent = Connection(socket)
     setup: Setup = parent.recv()
     sys.path[:] = setup.search_path
@@ -80,7 +80,7 @@ def main() -> None:
 
     while (task := parent.recv()) is not None:
         parent.send(True)
-        parent.send(_run_task(worker, task, stacks_file))
+        parent.send(_run_task(worker, task, stacks_pipe))
     worker.close(DEFAULT_TIMEOUT)
 
 

@@ -1,11 +1,11 @@
 """Starts an evaluator process, sends it tasks, and explains its death."""
 
 import contextlib
+import io
 import os
 import signal
 import subprocess
 import sys
-import tempfile
 from multiprocessing.connection import Pipe
 
 from muster._base import deadlines
@@ -28,11 +28,13 @@ class EvaluatorProcess:
 
     def __init__(self, address: str | None, token: str | None, preload: list[bytes]) -> None:
         self._socket, childs_socket = Pipe()
-        # The child's faulthandler writes its stacks here, on a fatal signal or a timeout.
-        self._stacks = tempfile.TemporaryFile()  # noqa: SIM115
-        descriptors = (childs_socket.fileno(), self._stacks.fileno())
+        # The child's faulthandler writes its stacks here, on a fatal signal or a timeout. A pipe
+        # needs no writable directory, and one that does not block cannot hold up a dying child.
+        reading_end, writing_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._stacks = io.FileIO(reading_end)
+        descriptors = (childs_socket.fileno(), writing_end)
         bootstrap = _BOOTSTRAP.format(path=_search_path())
-        with childs_socket:
+        with childs_socket, io.FileIO(writing_end, "w"):
             self._process = subprocess.Popen(
                 [sys.executable, "-c", bootstrap, str(os.getpid()), *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
@@ -63,7 +65,7 @@ class EvaluatorProcess:
         """Kills a child that has stopped answering, and says how it ended, with its stacks."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_STOP_SECONDS)
-        written = os.pread(self._stacks.fileno(), MAX_FAILURE_CHARACTERS, 0)
+        written = self._stacks.read(MAX_FAILURE_CHARACTERS) or b""
         stacks = written.decode(errors="replace").strip()
         status = self.kill()
         if stacks and status == _WATCHDOG_STATUS:
