@@ -1,6 +1,7 @@
 """An adapter for another framework, made only of what docs/adapters.md shows."""
 
 import json
+import pickle
 import re
 import threading
 from pathlib import Path
@@ -99,3 +100,12 @@ def test_the_warning_of_a_missing_key_has_a_class_that_aggregate_filters(on_rank
         return [w.category for w in warned if issubclass(w.category, muster.MusterWarning)]
 
     assert on_ranks(2, evaluate) == [[muster.MusterWarning]] * 2
+
+
+def test_a_failed_metric_does_not_flatten_to_nan():
+    with pytest.raises(muster.MetricError, match="no column"):
+        muster.Metric("mean", error="there is no column").flatten()
+
+
+def test_a_pickled_metric_names_no_private_module():
+    assert b"muster._" not in pickle.dumps([muster.Metric("mean", 1.0), muster.Json(1)])

@@ -217,3 +217,16 @@ def test_the_numbers_in_a_value_are_found_at_any_depth():
     value = {"a": 1, "b": {2: 0.5, "array": np.ones(1), "text": "x"}}
     assert list(metric_values.find_numbers(value)) == [(("a",), 1), (("b", 2), 0.5)]
     assert list(metric_values.find_numbers(0.25)) == [((), 0.25)]
+
+
+def test_a_polars_frame_converts_as_its_columns_do(without_pyarrow):
+    objects = pl.Series([np.ones(2)], dtype=pl.Object)
+    small = pl.Series([[1, 2]], dtype=pl.Array(pl.Float32, 2))
+    columns = as_columns(pl.DataFrame({"objects": objects, "small": small}))
+    assert column_of(columns["objects"]).data.tolist() == [1, 1]
+    assert column_of(columns["small"]).type == Type.F32
+
+
+def test_a_row_of_pandas_is_refused_as_a_push():
+    with pytest.raises(muster.Invalid, match="not a Series"):
+        as_columns(pd.DataFrame({"n": [1], "text": ["x"]}).iloc[0])

@@ -4,6 +4,7 @@ muster.lightning and muster.huggingface use nothing else. docs/adapters.md has a
 """
 
 from muster._api.adapters import check_options, open_among, prepare
+from muster._base.messages import warn
 from muster._base.optional import needs_package
 from muster._convert.columns import as_columns
 from muster._results.metric_forms import Metrics
@@ -17,4 +18,5 @@ __all__ = [
     "needs_package",
     "open_among",
     "prepare",
+    "warn",
 ]

@@ -18,6 +18,7 @@ from muster._evaluator.evaluator import Work
 from muster._evaluator.publishing import publish_failure, publish_value
 from muster._native import DEFAULT_KEY, DatasetHandle, ResultHandle
 from muster._results.metric_forms import Function
+from muster._results.promised import SAVE_METRIC
 from muster._results.result import Result, issue_warnings
 from muster._results.table import Table
 from muster._samples.id_supply import IdSupply
@@ -135,6 +136,8 @@ class Dataset:
     def promise(self, name: str) -> None:
         """Says, before this rank finishes, that it will `publish` a metric. Results wait for it."""
         check_name(name, "metric")
+        if name == SAVE_METRIC:
+            raise Invalid(f"the name {name!r} is reserved for save=; choose another")
         self._handle.promise(name)
 
     def publish(self, name: str, function: Function, timeout: float | None = None) -> None:
@@ -143,6 +146,7 @@ class Dataset:
         The function runs in this process, so it need not pickle. If it raises, so does this call,
         and the metric is a MetricError on every rank.
         """
+        check_name(name, "metric")
         self._check_finished()
         wait = functools.partial(self._handle.wait, unpublished=True)
         sealed = deadlines.wait_with_reports(wait, deadlines.check_timeout(timeout))

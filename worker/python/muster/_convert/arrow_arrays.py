@@ -41,6 +41,10 @@ def from_arrow(producer: object) -> Any:
 
 def frame_columns(producer: object) -> list[tuple[str, Any]] | None:
     """The name and values of each column of a data frame. None if the producer has one column."""
+    # Polars' own columns convert as they would one by one. Its Arrow export would give an Object
+    # column as addresses, and its lists would lose their types.
+    if hasattr(producer, "get_columns"):
+        return [(column.name, column) for column in producer.get_columns()]
     rows = _to_pyarrow(producer)
     import pyarrow
 

@@ -169,7 +169,7 @@ def as_columns(value: object) -> dict[Any, Any]:
     """
     try:
         columns = simplify_frame(value)
-    except TypeError as error:
+    except (TypeError, ValueError) as error:
         raise Invalid(f"a push takes keywords or a mapping of columns: {error}") from error
     if not isinstance(columns, dict):
         raise Invalid(

@@ -9,7 +9,7 @@ from muster._base.column_types import Array, Type, to_numpy
 from muster._convert import torch_tensors
 
 _INEXACT = "it mixes floats with an integer that is too large to widen exactly"
-_MAX_EXACT_IN_F64 = 2**53
+MAX_EXACT_IN_F64 = 2**53
 
 
 class NotRectangular(TypeError):
@@ -68,7 +68,7 @@ def from_scalars(values: list[Any]) -> FlatArray | None:
     if kinds == {int}:
         return _from_integers(values)
     if kinds <= {int, float}:
-        if int in kinds and any(type(v) is int and abs(v) > _MAX_EXACT_IN_F64 for v in values):
+        if int in kinds and any(type(v) is int and abs(v) > MAX_EXACT_IN_F64 for v in values):
             raise TypeError(_INEXACT)
         return FlatArray(Type.F64, shape, np.array(values, np.float64))
     if kinds == {bool}:

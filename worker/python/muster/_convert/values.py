@@ -22,6 +22,9 @@ class Json:
     value: Any
 
 
+Json.__module__ = "muster"  # so that a pickle of one does not name a private module
+
+
 def _to_dict(columns: list[tuple[Any, Any]]) -> dict[Any, Any]:
     """A dict of (name, values) pairs, among which a data frame may have one name twice."""
     if len(dict(columns)) < len(columns):
@@ -83,7 +86,8 @@ def simplify(value: Any) -> Any:
 
 def simplify_frame(value: Any) -> Any:
     """As simplify, but an Arrow data frame becomes a dict of its columns, not a list of rows."""
-    if arrow_arrays.is_producer(value) and not pandas_columns.is_frame(value):
+    is_pandas = pandas_columns.is_frame(value) or pandas_columns.is_column(value)
+    if arrow_arrays.is_producer(value) and not is_pandas:
         columns = arrow_arrays.frame_columns(value)
         return value if columns is None else _to_dict(columns)
     return simplify(value)

@@ -4,16 +4,15 @@ import math
 
 from muster._base.messages import to_c_string
 from muster._convert import metric_values
+from muster._convert.flat_array import MAX_EXACT_IN_F64
 from muster._native import ResultHandle
-
-_MAX_EXACT_IN_F64 = 2**53
 
 
 def publish_value(result: ResultHandle, name: str, value_json: str) -> None:
     """Publishes the JSON, and its top-level numbers apart, for the dashboard to chart."""
     main_value, parts = math.nan, []
     for keys, number in metric_values.find_numbers(metric_values.loads(value_json)):
-        is_exact = isinstance(number, float) or abs(number) <= _MAX_EXACT_IN_F64
+        is_exact = isinstance(number, float) or abs(number) <= MAX_EXACT_IN_F64
         match keys:
             case ():
                 main_value = float(number)

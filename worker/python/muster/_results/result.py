@@ -40,11 +40,19 @@ class Metric:
     rows_ignored: int | None = None
 
     def flatten(self) -> dict[str, float]:
-        """The numbers in `value`, for a logger: under the name or, in a dict, "name/key"."""
+        """The numbers in `value`, for a logger: under the name or, in a dict, "name/key".
+
+        Raises MetricError if the metric failed.
+        """
+        if self.error is not None:
+            raise MetricError(self.error)
         return {
             "/".join(f"{part}" for part in (self.name, *keys)): float(number)
             for keys, number in metric_values.find_numbers(self.value)
         }
+
+
+Metric.__module__ = "muster"  # so that a pickle of one does not name a private module
 
 
 def _metric_from_summary(summary: "MetricSummary") -> Metric:

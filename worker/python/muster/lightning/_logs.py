@@ -1,11 +1,11 @@
 """Passes the metrics' values to Lightning's loggers, and to whatever monitors them."""
 
 import math
-import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from muster import Invalid, MetricError, MusterWarning, Result
+from muster import Invalid, MetricError, Result
+from muster.adapter import warn
 from muster.lightning._passes import Pass
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _report_failure(trainer: "Trainer", ended: Pass, error: str) -> None:
         raise MetricError(error)
     if trainer.is_global_zero:
         message = f"in the sanity check, which may have too few rows for it, {error}"
-        warnings.warn(message, MusterWarning, stacklevel=1)
+        warn(message)
 
 
 def _warn_of_nan(trainer: "Trainer", key: str, step: int, note: str) -> None:
@@ -102,4 +102,4 @@ def _warn_of_nan(trainer: "Trainer", key: str, step: int, note: str) -> None:
                 f". {type(callback).__name__} will end training because of it; with "
                 "check_finite=False it would count as no improvement"
             )
-    warnings.warn(message, MusterWarning, stacklevel=1)
+    warn(message)

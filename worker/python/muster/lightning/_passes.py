@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from muster import Dataset, Error, Incomplete, Invalid, MusterWarning, NoKeyWarning, Result
-from muster.adapter import Samples, as_columns, open_among
+from muster import Dataset, Error, Incomplete, Invalid, NoKeyWarning, Result
+from muster.adapter import Samples, as_columns, open_among, warn
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
@@ -31,7 +31,7 @@ class Options:
     def warn_once(self, message: str) -> None:
         if message not in self.warned:
             self.warned.add(message)
-            warnings.warn(message, MusterWarning, stacklevel=1)
+            warn(message)
 
     def path(
         self, trainer: "Trainer", stage: str, loader: int = 0, loaders: int = 1
