@@ -7,14 +7,15 @@
 
 #include "common/base/buffer.h"
 
-/* As buffer_reserve. */
+/* Ensures capacity for `size` bytes past the buffer's end, and returns their address, or NULL. The
+ * buffer's size is unchanged. It is an inline buffer_reserve. */
 static inline char *buffer_space(struct buffer *out, size_t size)
 {
     return out->capacity - out->size > size ? (char *)out->data + out->size
                                             : buffer_reserve(out, size);
 }
 
-/* As buffer_append. */
+/* Appends bytes to the buffer, with no function call while they fit its capacity. */
 static inline void buffer_put(struct buffer *out, const void *bytes, size_t size)
 {
     char *space = buffer_space(out, size);

@@ -11,7 +11,7 @@
 #ifdef __SSE2__
 #include <emmintrin.h>
 
-/* As memcpy, but bypasses the cache for all whole lines of a large copy. */
+/* Copies `size` bytes, bypassing the processor's cache for all whole lines of a large copy. */
 static inline void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
 {
     enum { LINE_BYTES = 64, MIN_BYTES = 8 * LINE_BYTES };
@@ -38,11 +38,13 @@ static inline void copy_fence(void)
     _mm_sfence();
 }
 #else
+/* Without SSE2 there are no stores that bypass the cache, so this is a plain copy. */
 static inline void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
 {
     memcpy(to, from, size);
 }
 
+/* Does nothing: without SSE2, copy_past_cache makes only plain stores, which need no fence. */
 static inline void copy_fence(void)
 {
 }

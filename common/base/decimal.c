@@ -39,7 +39,8 @@ static uint128 leading_bits(const uint64_t limbs[static LIMBS], bool is_exact)
     return bits + !is_exact;
 }
 
-/* Fills in `powers`, by multiplying and dividing big integers by 5. */
+/* Fills in the table of the leading 128 bits of each power of ten, by multiplying and dividing big
+ * integers by 5. */
 static void compute_powers(void)
 {
     uint64_t product[LIMBS] = {1};

@@ -4,9 +4,10 @@
 
 #include "common/base/error.h"
 
-/* As `mkdir -p -m 700`. It syncs the parent of each directory that it makes, or a power cut could
- * lose that directory with all that it holds. Only a failed sync is reported, and does not stop it:
- * a directory that cannot be made is for the caller to report, when it opens a file there. */
+/* Makes a directory and its missing parents, with mode 700. It syncs the parent of each directory
+ * that it makes, or a power cut could lose that directory with all that it holds. Only a failed
+ * sync is reported, and does not stop it: a directory that cannot be made is for the caller to
+ * report, when it opens a file there. */
 int directories_make(const char *path, struct muster_error *error);
 
 #endif

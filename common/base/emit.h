@@ -28,20 +28,22 @@ void emit_bool(struct emitter *out, const char *key, bool value);
 /* Writes an integer. Past 2^53, which JavaScript would round, it becomes a string of its digits. */
 void emit_integer(struct emitter *out, const char *key, int64_t value);
 
-/* As emit_integer, for an unsigned value. */
+/* Writes an unsigned integer as JSON. Past 2^53, it becomes a string of its digits. */
 void emit_unsigned(struct emitter *out, const char *key, uint64_t value);
 
 /* Writes digits that read back as the same double. NaN is null, and the infinities are "inf" and
  * "-inf". */
 void emit_double(struct emitter *out, const char *key, double value);
 
-/* As emit_double, with only as many digits as a float needs. */
+/* Writes a float as JSON, with only as many digits as it needs to read back. NaN is null, and the
+ * infinities are "inf" and "-inf". */
 void emit_float(struct emitter *out, const char *key, float value);
 
 /* Writes a string, in which a byte that is not UTF-8 becomes U+FFFD. A NULL `text` is null. */
 void emit_text(struct emitter *out, const char *key, const char *text);
 
-/* As emit_text, for `size` bytes that need not end in NUL. */
+/* Writes `size` bytes, which need not end in NUL, as a JSON string. A byte that is not UTF-8
+ * becomes U+FFFD. */
 void emit_sized_text(struct emitter *out, const char *key, const void *text, size_t size);
 
 #endif

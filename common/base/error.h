@@ -10,7 +10,7 @@
  * it accepts a NULL `error`. */
 void error_set(struct muster_error *error, int code, const char *format, ...) PRINTF_LIKE(3);
 
-/* As error_set with MUSTER_E_SYSTEM, followed by ": " and the text of errno. */
+/* Sets the error to MUSTER_E_SYSTEM, with the formatted message, ": " and the text of errno. */
 void error_set_errno(struct muster_error *error, const char *format, ...) PRINTF_LIKE(2);
 
 /* Puts formatted context in front of the error's message. */

@@ -28,7 +28,7 @@ int flags_parse(const struct usage *usage, const struct flag *flags, size_t coun
 /* The exit status of a command that failed with this error. */
 int command_exit_status(const struct muster_error *error);
 
-/* Prints the error on standard error, and returns command_exit_status. */
+/* Prints the error on standard error, and returns the exit status for a command that failed so. */
 int command_report_error(const struct muster_error *error);
 
 #endif

@@ -11,8 +11,8 @@ static bool needs_escape(uint8_t byte)
     return byte < ' ' || byte == '"' || byte == '\\';
 }
 
-/* needs_escape for any of eight bytes at once. Subtracting n from a byte that is below n borrows
- * into its top bit. */
+/* Whether any of eight bytes must be escaped in a JSON string. It tests them all at once:
+ * subtracting n from a byte that is below n borrows into its top bit. */
 static bool any_needs_escape(const uint8_t *bytes)
 {
     const uint64_t each = UINT64_MAX / 0xFF;
@@ -23,7 +23,7 @@ static bool any_needs_escape(const uint8_t *bytes)
     return borrows & ~word & each * 0x80;
 }
 
-/* Appends the escape of a byte that needs_escape: its short form if JSON has one. */
+/* Appends the JSON escape of a quote, backslash or control byte: its short form if it has one. */
 static void put_required_escape(struct buffer *out, uint8_t byte)
 {
     static const char short_forms[] = {['"'] = '"',  ['\\'] = '\\', ['\b'] = 'b', ['\f'] = 'f',
@@ -34,8 +34,8 @@ static void put_required_escape(struct buffer *out, uint8_t byte)
         buffer_printf(out, "\\u%04x", byte);
 }
 
-/* Appends the text with the escapes of JSON_ESCAPE_REQUIRED, copying the runs between them whole.
- */
+/* Appends the text with only the escapes that JSON requires, copying the runs between them
+ * whole. */
 static void put_with_required_escapes(struct buffer *out, const uint8_t *text, size_t size)
 {
     for (size_t at = 0; at < size;) {
@@ -50,8 +50,8 @@ static void put_with_required_escapes(struct buffer *out, const uint8_t *text, s
     }
 }
 
-/* Appends the text with the escapes of JSON_ESCAPE_UNPRINTABLE: each unprintable character as
- * \uXXXX, and what lies between those with the required escapes. */
+/* Appends the text with each unprintable character as \uXXXX, and with the escapes that JSON
+ * requires in the rest. */
 static void put_with_unprintable_escapes(struct buffer *out, const uint8_t *text, size_t size)
 {
     size_t start = 0;

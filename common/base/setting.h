@@ -11,7 +11,8 @@ const char *setting_variable(const char *name);
 int setting_trim(const char *text, const char *source, char *out, size_t capacity,
                  struct muster_error *error);
 
-/* Reads a small text file, such as a token's, and trims it as setting_trim does. */
+/* Reads a small text file, such as a token's, without the blanks, line ends and byte-order mark
+ * around the text. */
 int setting_read_file(const char *path, const char *source, char *out, size_t capacity,
                       struct muster_error *error);
 

@@ -35,7 +35,7 @@ struct sink {
     size_t room;
 };
 
-/* How many bytes batch_encode will write for these columns. */
+/* How many bytes these columns take when encoded as a batch. */
 size_t batch_size(int64_t rows, const struct column *columns, size_t count);
 
 /* Encodes the columns as a batch, into the sink. */

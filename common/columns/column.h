@@ -59,9 +59,9 @@ struct cell {
 int column_adopt(const struct muster_column *given, int64_t rows, struct column *out,
                  struct muster_error *error);
 
-/* Fails unless a column's type, flags and number of dimensions are valid together. This and the
- * next two are the steps of column_adopt, for a decoder that finds each buffer from the sizes
- * before it. */
+/* Fails unless a column's type, flags and number of dimensions are valid together. This,
+ * column_measure and column_check_strings are the steps of column_adopt, for a decoder that finds
+ * each buffer from the sizes before it. */
 int column_check_kind(const char *name, uint32_t type, uint32_t flags, uint32_t ndim,
                       struct muster_error *error);
 

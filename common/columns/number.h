@@ -21,7 +21,8 @@ void numbers_to_doubles(uint32_t type, const void *data, size_t count, double *o
  * one. */
 void numbers_to_keys(uint32_t type, const void *data, size_t count, uint64_t *out);
 
-/* The inverse of numbers_to_keys, for an integer type other than MUSTER_U64. */
+/* The integer that a sort key from numbers_to_keys stands for, in any integer type but
+ * MUSTER_U64. */
 static inline int64_t key_to_integer(uint64_t key)
 {
     return (int64_t)(key ^ ((uint64_t)1 << 63));

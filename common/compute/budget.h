@@ -16,11 +16,12 @@ size_t budget_in_use(void);
 /* Returns uninitialised memory, or NULL if the limit or the system does not allow it. */
 void *budget_alloc(size_t size);
 
-/* As budget_alloc, with an error that says how much `purpose` needed. */
+/* Allocates uninitialised memory within the budget, or returns NULL with an error that says how
+ * much `purpose` needed. */
 void *budget_alloc_for(size_t size, const char *purpose, struct muster_error *error);
 
-/* As budget_alloc, but fails if more than half of the limit would be in use. For data that can go
- * to disk instead. */
+/* Allocates uninitialised memory, or returns NULL if more than half of the budget would then be in
+ * use. For data that can go to disk instead. */
 void *budget_alloc_if_ample(size_t size);
 
 /* Frees memory from any budget_alloc function. Accepts NULL. */

@@ -21,7 +21,7 @@ struct pool *pool_new(size_t threads);
  * Accepts NULL. */
 void pool_stop(struct pool *pool);
 
-/* As pool_stop, and then frees the pool. */
+/* Runs the tasks that are still queued, stops the threads, and frees the pool. Accepts NULL. */
 void pool_free(struct pool *pool);
 
 /* Sets the name that `top` and debuggers show for each of the pool's threads: at most 15 bytes. */

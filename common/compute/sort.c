@@ -36,7 +36,7 @@ struct parallel_sort {
     int shift;
 };
 
-/* The narrowest key_range that holds the bounds. */
+/* The narrowest range of keys, as a base and a number of bits above it, that holds the bounds. */
 static struct key_range range_of_bounds(struct bounds bounds)
 {
     return (struct key_range){bounds.lowest, bit_width(bounds.highest - bounds.lowest)};

@@ -14,6 +14,8 @@ struct keyed {
 
 void sort_u32(struct pool *pool, uint32_t *items, uint32_t *scratch, size_t count);
 void sort_u64(struct pool *pool, uint64_t *items, uint64_t *scratch, size_t count);
+
+/* Sorts the items by ascending key, keeping the order of those that tie. */
 void sort_keyed(struct pool *pool, struct keyed *items, struct keyed *scratch, size_t count);
 
 /* Sorts items whose key is their upper 32 bits, and whose lower 32 bits are a payload. */

@@ -69,8 +69,9 @@ static void scatter(const ITEM *from, ITEM *to, size_t count, WORD base, int shi
         to[offsets[(KEY(from[i]) - base) >> shift]++] = from[i];
 }
 
-/* As scatter, by the digit that `mask` selects, for items that fit in cache. Reading several
- * offsets before any write lets their loads overlap. */
+/* Copies each item to its bucket's next offset in `to`, for items that fit in cache. The bucket is
+ * the key's digit that `shift` and `mask` select. Reading several offsets before any write lets
+ * their loads overlap. */
 static void scatter_in_cache(const ITEM *from, ITEM *to, size_t count, WORD base, int shift,
                              WORD mask, uint32_t *offsets)
 {

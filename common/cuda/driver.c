@@ -68,7 +68,7 @@ static int open_driver(struct muster_error *error)
     return DRIVER_CALL(error, DriverGetVersion, &driver.version);
 }
 
-/* Opens the driver for pthread_once, and keeps any failure in load_error. */
+/* Opens the CUDA driver, as a pthread_once routine, and keeps any failure for later callers. */
 static void load_once(void)
 {
     if (open_driver(&load_error) != 0)

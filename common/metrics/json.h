@@ -20,8 +20,8 @@ struct output_limits {
 void emit_metric(struct emitter *out, const struct muster_metric *metric,
                  struct output_limits *limits);
 
-/* As emit_metric, with only the single numbers that describe the whole dataset. It writes nothing
- * if there are none. */
+/* Writes a JSON member, named as the metric is, with only the single numbers that describe the
+ * whole dataset. It writes nothing if there are none. */
 void emit_metric_briefly(struct emitter *out, const struct muster_metric *metric);
 
 #endif

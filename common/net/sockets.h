@@ -32,8 +32,9 @@ void sockets_init_empty(struct sockets *sockets);
 int sockets_init(struct sockets *sockets, const char *address, const char *source,
                  struct muster_error *error);
 
-/* As sockets_init, but never blocks. If any host is a name rather than an IP address, it only
- * checks the list's form, and leaves address_count at 0. */
+/* Makes a network that connects to `address`, a list as for sockets_init, without blocking on a
+ * lookup. If any host is a name rather than an IP address, it only checks the list's form, and
+ * leaves address_count at 0. */
 int sockets_init_numeric(struct sockets *sockets, const char *address, const char *source,
                          struct muster_error *error);
 

@@ -16,7 +16,8 @@ int chunk_fail_budget(struct muster_error *error)
                 "time, or raise its --memory");
 }
 
-/* A chunk stays in memory when the rows do not, so it counts against the budget. */
+/* Allocates the record of one push, with room for `column_count` columns. A chunk stays in memory
+ * when the rows do not, so it counts against the budget. */
 static int chunk_new(uint32_t rank, uint32_t rows, uint32_t column_count, struct chunk **out,
                      struct muster_error *error)
 {

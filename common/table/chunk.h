@@ -17,23 +17,25 @@ struct chunk {
 int chunk_decode(const void *batch, size_t size, uint32_t rank, struct chunk **out,
                  struct muster_error *error);
 
-/* Another chunk on the same bytes, for another schema. */
+/* Makes a second chunk that borrows the same batch's bytes, to be admitted to another schema. */
 int chunk_copy(const struct chunk *chunk, struct chunk **out, struct muster_error *error);
 
-/* Admits the chunk's columns to the schema, which makes chunk_column work. */
+/* Checks the chunk's columns against the schema and adds them to it, so that chunk_column can find
+ * each by its field. */
 int chunk_admit(struct chunk *chunk, struct schema *schema, struct muster_error *error);
 
-/* Admits the chunk's columns again after schema_reset_types. The chunk is left alone, so it may be
- * in use. */
+/* Adds the types of the chunk's columns to the schema again, after schema_reset_types. The chunk is
+ * left alone, so it may be in use. */
 void chunk_readmit(const struct chunk *chunk, struct schema *schema);
 
-/* The error for a push whose bookkeeping does not fit in the memory budget. */
+/* Fails with the error for a push whose bookkeeping does not fit in the memory budget. */
 int chunk_fail_budget(struct muster_error *error);
 
-/* Accepts NULL. */
+/* Frees a chunk, but not the batch's bytes that it borrows. Accepts NULL. */
 void chunk_free(struct chunk *chunk);
 
-/* NULL if the push had no such column. */
+/* The chunk's column for the schema's field at that index, or NULL if the push had no such
+ * column. */
 static inline const struct column *chunk_column(const struct chunk *chunk, size_t field)
 {
     return field < chunk->field_count ? chunk->by_field[field] : NULL;

@@ -16,8 +16,8 @@ struct stripes {
     struct winners winners[MAX_SEGMENTS];
 };
 
-/* How many stripes to cut the slots into. Narrow stripes stay in cache, but a tile with no stride
- * is read again for each stripe that it overlaps. */
+/* How many stripes, each filled by one thread, to cut the ids' slots into. Narrow stripes stay in
+ * cache, but a tile with no stride is read again for each stripe that it overlaps. */
 static size_t choose_stripe_count(const struct indexer *indexer, size_t slots)
 {
     const struct tiles *tiles = &indexer->table->tiles;
@@ -77,7 +77,8 @@ static size_t fill_slots_by_reading(struct indexer *indexer, size_t tile, struct
     return won;
 }
 
-/* As fill_slots_by_reading, for a tile whose ids follow from its stride and need not be read. */
+/* Stores a tile's rows that fall in the stripe in the slots of their ids. The ids are evenly
+ * spaced, so they need not be read. Returns how many rows were not duplicates. */
 static size_t fill_slots_by_stride(struct indexer *indexer, size_t tile, struct bounds stripe)
 {
     struct tile_keys keys = indexer->tile_keys[tile];

@@ -37,6 +37,7 @@ static void gather_contiguous(const struct source *source, const struct row_ref 
         copy_rows(out, source->contiguous, refs, count, source->row_size);
 }
 
+/* Appends the integer's eight bytes, not its digits. */
 static void append_integer(struct buffer *buffer, int64_t value)
 {
     buffer_append(buffer, &value, sizeof value);
@@ -238,6 +239,7 @@ struct buffer_sink {
     struct buffer *out;
 };
 
+/* A sink's hook: appends the encoder's bytes to the buffer of the enclosing buffer_sink. */
 static void write_to_buffer(struct sink *sink, const void *bytes, size_t size)
 {
     buffer_append(CONTAINER_OF(sink, struct buffer_sink, sink)->out, bytes, size);

@@ -19,7 +19,7 @@ static inline uint64_t row_ref_pack(struct row_ref ref)
     return (uint64_t)ref.row << 32 | ref.chunk;
 }
 
-/* The inverse of row_ref_pack. */
+/* The row's reference that row_ref_pack packed into these bits. */
 static inline struct row_ref row_ref_unpack(uint64_t bits)
 {
     return (struct row_ref){(uint32_t)bits, (uint32_t)(bits >> 32)};

@@ -11,6 +11,7 @@ enum { MAC_BYTES = 16, GENERATED_SECRET_BYTES = 32 };
 
 #define JOB_NAME_BYTES "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-"
 
+/* Writes the bytes as a C string of lower-case hexadecimal digits, two for each. */
 static void write_hex(char *out, const uint8_t *bytes, size_t size)
 {
     for (size_t i = 0; i < size; i++)

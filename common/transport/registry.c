@@ -67,8 +67,8 @@ int transport_find(const char *name, const struct transport **out, struct muster
     return (*out)->probe ? (*out)->probe(error) : 0;
 }
 
-/* Fails for ucx if this control connection would give it no RDMA port. Every other transport
- * passes. */
+/* Fails if `auto` should skip the transport as no better than tcp. Only ucx can fail: if the
+ * interface of this control connection would give it no RDMA port. */
 int transport_check_for_auto(const char *name, int control, struct muster_error *error)
 {
     if (strcmp(name, "ucx") != 0)

@@ -29,7 +29,7 @@ static int stream_get_schema(struct ArrowArrayStream *stream, struct ArrowSchema
     return status;
 }
 
-/* muster_batch_free, as the `release` of struct arrow_rows. */
+/* Frees a fetched muster_batch, once the Arrow arrays that point into it have been released. */
 static void release_batch(void *batch)
 {
     muster_batch_free(batch);

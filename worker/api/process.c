@@ -46,7 +46,7 @@ static void before_fork(void)
         pthread_mutex_lock(&worker->shared.lock);
 }
 
-/* Releases the locks that before_fork took. */
+/* Releases every worker's lock, which was held across the fork. */
 static void after_fork_in_parent(void)
 {
     for (muster_worker *worker = process.workers; worker; worker = worker->next_in_process)

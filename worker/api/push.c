@@ -125,8 +125,8 @@ static int begin_device_push(muster_dataset *dataset, const struct device_push *
     return status;
 }
 
-/* The body of muster_push, with push_lock held: checks the columns against the dataset's key and
- * schema, and copies them into the ring. */
+/* With push_lock held: checks a push's columns against the dataset's key and schema, and copies
+ * them into the ring. */
 static int push_locked(muster_dataset *dataset, int64_t rows, const struct muster_column *given,
                        size_t count, void *stream, struct muster_error *error)
 {

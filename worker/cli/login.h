@@ -31,7 +31,8 @@ struct credentials {
  * defaults of `muster serve` on this host. The token may be the admin's. */
 int login_resolve(const struct login *login, struct credentials *out, struct muster_error *error);
 
-/* As login_resolve, but the token must be a job's. */
+/* Finds the aggregator's address and a job's token: from the flags, then the environment, then the
+ * defaults of `muster serve` on this host. The admin's token is refused. */
 int login_resolve_job(const struct login *login, struct credentials *out,
                       struct muster_error *error);
 

@@ -36,6 +36,8 @@ static void print_numbers(const double *data, const int64_t *shape, uint32_t ndi
     putchar(']');
 }
 
+/* Whether two values of a metric belong to the same slice of `by=`, or both to the whole
+ * dataset. */
 static bool same_slice(const struct muster_value *a, const struct muster_value *b)
 {
     return a->slice && b->slice ? strcmp(a->slice, b->slice) == 0 : a->slice == b->slice;

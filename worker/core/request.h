@@ -26,13 +26,15 @@ struct request *request_new(uint32_t type, uint64_t after);
 /* Frees a request that is not queued, with its body and reply. Accepts NULL. */
 void request_free(struct request *request);
 
-/* As request_new, for a type whose body is a struct handle_request, which this encodes. */
+/* Makes a request of that type about one handle, with `body` encoded, to be sent once the stream is
+ * stored up to position `after`. Returns NULL if there is no memory. */
 struct request *handle_request_new(uint32_t type, uint64_t after, struct handle_request body);
 
 /* Makes an ATTACH or REMOVE request with that body. Returns NULL if there is no memory. */
 struct request *attach_request_new(uint32_t type, struct attach_request body);
 
-/* As request_new, for a WAIT or RESUMED request, whose body this encodes. */
+/* Makes a WAIT or RESUMED request with `body` encoded, to be sent once the stream is stored up to
+ * position `after`. Returns NULL if there is no memory. */
 struct request *wait_request_new(uint32_t type, uint64_t after, struct wait_request body);
 
 /* Makes the ABORT which says that rows of a dataset were lost on this rank. Returns NULL if there

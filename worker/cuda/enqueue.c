@@ -2,7 +2,7 @@
  * neither allocates nor waits for a stream. */
 #include "worker/cuda/gpu.h"
 
-/* The staging whose copier this ring writer is using. */
+/* The worker's state for GPU pushes, which embeds the copier that this ring writer is using. */
 static struct staging *staging_of(struct ring_writer *writer)
 {
     return CONTAINER_OF(writer->copier, struct staging, current.copier);

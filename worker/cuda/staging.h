@@ -21,8 +21,9 @@ enum gpudirect { GPUDIRECT_AUTO, GPUDIRECT_REQUIRE, GPUDIRECT_OFF };
 int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
                  struct muster_error *error);
 
-/* Call once the client has ended. The shared client is not used after this returns. It waits only
- * a moment for a busy GPU, whose memory the poller thread then frees later. */
+/* Stops the poller thread, which frees the staging and its GPU memory. Call once the client has
+ * ended. The shared client is not used after this returns. It waits only a moment for a busy GPU,
+ * whose memory the poller thread then frees later. */
 void staging_close(struct staging *staging);
 
 /* In a forked child: closes the inherited dma-buf descriptors, and touches nothing else. */

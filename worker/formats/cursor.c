@@ -15,6 +15,7 @@ int cursor_init(struct cursor *cursor, muster_result *result, const struct layou
     return cursor->fields && cursor->positions && cursor->columns ? 0 : FAIL_MEMORY(error);
 }
 
+/* Frees the batch of rows that the cursor holds, if any, and leaves the cursor empty. */
 static void release_held_batch(struct cursor *cursor)
 {
     muster_batch_free(cursor->batch);

@@ -12,6 +12,7 @@
 
 enum { MAX_LINKS = 40 };
 
+/* Sets errno to `number`, and returns -1. */
 static int fail_with_errno(int number)
 {
     errno = number;

@@ -9,7 +9,8 @@ struct quoted_key {
     char text[2 * MAX_NAME_BYTES + 3];
 };
 
-/* Stores each column's quoted_key in the writer's plan. */
+/* Stores each column's key, quoted for JSON, in the writer's plan, so that no row has to quote
+ * it. */
 static int prepare_quoted_keys(struct writer *writer, struct muster_error *error)
 {
     struct buffer *text = &writer->scratch;
@@ -62,6 +63,7 @@ static int put_json_line(struct writer *writer, int64_t row, struct muster_error
     return 0;
 }
 
+/* Writes the next rows, as one JSON object a line, until a limit is reached. */
 static int write_json_lines_file(struct writer *writer, struct file_limits limits,
                                  struct output *output, struct muster_error *error)
 {

@@ -32,6 +32,7 @@ static struct tensor *planned_tensors(const struct writer *writer)
     return (struct tensor *)writer->plan.data;
 }
 
+/* How many tensors each safetensors file of this export has. */
 static size_t tensor_count(const struct writer *writer)
 {
     return writer->plan.size / sizeof(struct tensor);
@@ -52,6 +53,7 @@ static uint32_t part_type(const struct muster_field *field, enum part part)
     return field->has_missing ? MUSTER_BOOL : MUSTER_NULL;
 }
 
+/* Whether the field's rows may differ in their size in bytes: it holds strings, or is ragged. */
 static bool rows_vary_in_size(const struct muster_field *field)
 {
     return type_is_string(field->type) || field_is_ragged(field);
@@ -292,6 +294,7 @@ static int stream_tensor(struct writer *writer, struct tensor *tensor, int64_t r
     return status;
 }
 
+/* Writes one whole safetensors file, with as many of the next rows as the limits allow. */
 static int write_safetensors_file(struct writer *writer, struct file_limits limits,
                                   struct output *output, struct muster_error *error)
 {

@@ -91,7 +91,7 @@ int shared_client_wait(struct shared_client *shared, wait_condition *condition, 
     return 0;
 }
 
-/* client_is_ready, as a wait_condition. */
+/* A wait_condition: whether the client is logged in and, unless it is a reader, has a link. */
 static bool is_ready(struct shared_client *shared, void *unused)
 {
     (void)unused;

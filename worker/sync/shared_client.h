@@ -43,11 +43,13 @@ typedef bool wait_condition(struct shared_client *shared, void *argument);
 int shared_client_wait(struct shared_client *shared, wait_condition *condition, void *argument,
                        int64_t timeout_ms, const char *what, struct muster_error *error);
 
-/* As shared_client_wait, until the client is logged in and, unless it is a reader, has a link. */
+/* With `lock` held, waits until the client is logged in and, unless it is a reader, has a link. It
+ * fails as shared_client_wait does. */
 int shared_client_wait_until_ready(struct shared_client *shared, int64_t timeout_ms,
                                    const char *what, struct muster_error *error);
 
-/* As shared_client_wait, for a push that cannot go on: takes `lock`, and counts the stall. */
+/* Blocks a push that cannot go on until the condition holds, and counts that as a stall. It takes
+ * `lock` itself, and fails as shared_client_wait does. */
 int shared_client_stall(struct shared_client *shared, wait_condition *condition, void *argument,
                         const char *what, struct muster_error *error);
 
@@ -68,7 +70,8 @@ static inline int shared_client_lock_pushes(struct shared_client *shared,
 int shared_client_call(struct shared_client *shared, struct request *request, int64_t timeout_ms,
                        struct buffer *reply, struct muster_error *error);
 
-/* As shared_client_call, but does not wait for the answer. Fails if the client has ended. */
+/* Queues a request for the aggregator, and does not wait for the answer. It takes over the request;
+ * a NULL one fails as out of memory. Fails if the client has ended. Call without `lock`. */
 int shared_client_post(struct shared_client *shared, struct request *request,
                        struct muster_error *error);
 

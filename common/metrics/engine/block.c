@@ -32,6 +32,7 @@ int64_t block_row_of(const struct block *block, size_t sample)
     return block->first_row + (int64_t)row;
 }
 
+/* The shape of one row of a column: its own if the column is ragged, and else the shared one. */
 static const int64_t *row_shape(const struct column *column, size_t row)
 {
     return column->starts ? column->shape + row * column->ndim : column->shape;

@@ -52,13 +52,13 @@ typedef int block_body(struct block *block, void *context, struct muster_error *
 int scan(struct scoring *scoring, unsigned reads, block_body *body, void *context,
          struct muster_error *error);
 
-/* As scan, for a body that adds to the `count` accumulators in `block->sums`. Gives their totals
- * over all parts. */
+/* Runs `body` on every block of the run's table. The body adds to the `count` accumulators in
+ * `block->sums`, and this gives their totals over the whole table. */
 int scan_sums(struct scoring *scoring, unsigned reads, block_body *body, void *context,
               size_t count, double *totals, struct muster_error *error);
 
-/* As scan, for a body that calls block_add for each sample. Gives the weighted mean, which is NaN
- * for no samples. */
+/* Runs `body`, which calls block_add for each sample, on every block of the run's table. Gives the
+ * weighted mean of the values added, which is NaN for no samples. */
 int scan_mean(struct scoring *scoring, unsigned reads, block_body *body, void *context,
               double *mean, struct muster_error *error);
 

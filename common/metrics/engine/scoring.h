@@ -134,7 +134,8 @@ int scoring_count_labels(const struct scoring *scoring, size_t *out, struct must
 #define FAIL_IN_ROW(error, scoring, column, row, ...)                                              \
     (scoring_set_row_error(error, scoring, column, row, __VA_ARGS__), MUSTER_E_INVALID)
 
-/* Sets the error that FAIL_IN_ROW describes, for a row of the run's table. */
+/* Sets an error that names a column and a row of the run's table, with the formatted `problem` that
+ * the value there has. FAIL_IN_ROW calls it. */
 void scoring_set_row_error(struct muster_error *error, const struct scoring *scoring,
                            enum argument column, int64_t row, const char *problem, ...)
     PRINTF_LIKE(5);

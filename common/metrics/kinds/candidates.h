@@ -24,7 +24,7 @@ int candidates_get(struct scoring *scoring, const struct candidates **out,
 struct scoring candidates_scoring(const struct candidates *candidates,
                                   const struct scoring *scoring);
 
-/* A query's first row in the table of candidates_scoring. */
+/* The index of a query's first row, among the rows in the order of their queries. */
 static inline size_t candidates_first_row(const struct candidates *candidates, size_t query)
 {
     return candidates->grouped ? candidates->groups.starts[query] : query;

@@ -62,8 +62,9 @@ static ALWAYS_INLINE size_t safe_steps(const struct merge *merges, size_t count,
     return steps;
 }
 
-/* Runs MERGES merges to their ends, and returns the sum of merge_step. They are interleaved, since
- * each step depends on the last and the processor can overlap several. */
+/* Runs several merges of sorted negatives and positives to their ends. Returns the sum, over every
+ * positive, of the position of the next negative. The merges are interleaved, since each step
+ * depends on the last and the processor can overlap several. */
 static ALWAYS_INLINE uint64_t run_merges(enum ranking_form form, void *items, struct merge *merges,
                                          size_t negatives_end)
 {
@@ -83,8 +84,8 @@ static ALWAYS_INLINE uint64_t run_merges(enum ranking_form form, void *items, st
     return position_sum;
 }
 
-/* The doubled count of pairs for the positives from `first` up to `end`, at most
- * BATCH_POSITIVES. */
+/* For the positives from `first` up to `end`, at most BATCH_POSITIVES: twice the number of pairs
+ * with a negative that scores lower, plus the number with one that ties. */
 static uint64_t count_batch(const struct pair_count *pair_count, size_t first, size_t end)
 {
     const struct ranking *ranking = pair_count->ranking;
@@ -105,7 +106,8 @@ static uint64_t count_batch(const struct pair_count *pair_count, size_t first, s
     return position_sum - 2 * negatives * (end - first);
 }
 
-/* A pool_for body: counts the pairs of one segment of the positives, a batch at a time. */
+/* A pool_for body: for one segment of the positives, stores twice the number of pairs with a
+ * negative that scores lower, plus the number with one that ties. */
 static int count_segment(void *context, size_t segment, struct muster_error *error)
 {
     (void)error;

@@ -44,6 +44,7 @@ struct binary_partition {
     _Atomic size_t back;
 };
 
+/* How many of the labels are above 0. */
 VECTORISED static size_t count_positives(const double *labels, size_t count)
 {
     size_t positives = 0;

@@ -32,7 +32,8 @@ static size_t argmax(const double *scores, size_t classes)
     return best;
 }
 
-/* logit - highest, but 0 if they are the same infinity. */
+/* A logit less the sample's highest, so that its exponential cannot overflow. It is 0, not NaN, if
+ * both are the same infinity. */
 static double shifted_logit(double logit, double highest)
 {
     return logit == highest ? 0 : logit - highest;

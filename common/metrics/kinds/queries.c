@@ -169,7 +169,8 @@ static int measure_query(struct query_mean *state, size_t index, struct buffer *
     return 0;
 }
 
-/* A pool_for body: measures QUERIES_PER_TASK queries. */
+/* A pool_for body: computes the metric's value and weight for each query of task number `task`,
+ * which covers QUERIES_PER_TASK of them. */
 static int measure_queries(void *context, size_t task, struct muster_error *error)
 {
     struct query_mean *state = context;

@@ -34,10 +34,11 @@ struct ranking {
 int ranking_get(struct scoring *scoring, size_t class_count, const struct ranking **out,
                 struct muster_error *error);
 
-/* partition.c: the first step of ranking_get. Allocates the items, and stores each score in the
- * list of its class and label, unsorted. */
+/* Allocates the ranking's items, and stores each score in the list of its class and label,
+ * unsorted. It is the first step of ranking_get, and is in partition.c. */
 int ranking_partition(struct ranking *ranking, struct scoring *scoring, struct muster_error *error);
 
+/* The bytes that one score takes in the ranking, with its weight if it has one. */
 static inline size_t ranking_item_size(const struct ranking *ranking)
 {
     if (ranking->form == RANKING_KEYED)

@@ -6,16 +6,19 @@ struct ratio {
     const char *why_undefined;        /* why it is 0/0, as the rest of a sentence about a class */
 };
 
+/* One class's precision: the fraction of its predictions that are correct. */
 static double precision_of(struct tally tally)
 {
     return tally.correct / tally.predicted;
 }
 
+/* One class's recall: the fraction of its samples that are predicted correctly. */
 static double recall_of(struct tally tally)
 {
     return tally.correct / tally.actual;
 }
 
+/* One class's F1 score: the harmonic mean of its precision and recall. */
 static double f1_of(struct tally tally)
 {
     return 2 * tally.correct / (tally.predicted + tally.actual);

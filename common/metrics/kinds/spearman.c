@@ -21,8 +21,8 @@ struct pairs {
     __int128_t products[MAX_PARTS]; /* of rank and payload, which the second time is a rank too */
 };
 
-/* The item at a position, as a key and a payload. A packed payload is sign-extended, since ranks
- * are signed. */
+/* The pair of key and payload at a position in `items`, each of which is one uint64_t if `packed`.
+ * A packed payload is sign-extended, since ranks are signed. */
 static ALWAYS_INLINE struct keyed load_pair(bool packed, const void *items, size_t position)
 {
     if (!packed)
@@ -61,12 +61,14 @@ static int copy_block_pairs(struct block *block, void *context, struct muster_er
     return 0;
 }
 
+/* The bytes that one pair of prediction and truth takes in the array that is sorted. */
 static size_t item_size(const struct pairs *pairs)
 {
     return pairs->packed ? sizeof(uint64_t) : sizeof(struct keyed);
 }
 
-/* Allocates the items, and fills them with every sample's prediction and truth. */
+/* Allocates the pairs' array, and fills it with the sort keys of every sample's prediction and
+ * truth. */
 static int copy_pairs(struct scoring *scoring, void *context, struct muster_error *error)
 {
     struct pairs *pairs = context;
@@ -80,8 +82,9 @@ static int copy_pairs(struct scoring *scoring, void *context, struct muster_erro
                         : MUSTER_E_NO_MEMORY;
 }
 
-/* Ranks one segment of the sorted items, and sums their squared ranks and rank * payload. Each
- * payload becomes the key, and the rank becomes the payload. */
+/* Ranks one segment of the sorted pairs by key, and sums their squared ranks and rank * payload.
+ * Each payload becomes the key, and the rank becomes the payload. `packed`, whether a pair is one
+ * uint64_t, is a constant at each call, so that the loop is specialised. */
 static ALWAYS_INLINE void rank_segment_as(bool packed, struct pairs *pairs, size_t segment)
 {
     void *items = pairs->items;
@@ -104,7 +107,9 @@ static ALWAYS_INLINE void rank_segment_as(bool packed, struct pairs *pairs, size
     pairs->products[segment] = products;
 }
 
-/* A pool_for body: calls rank_segment_as, specialised for the type of the items. */
+/* A pool_for body: ranks one segment of the sorted pairs by key, with ties sharing a rank, and
+ * stores the segment's sums of rank squared and of rank * payload. Each pair then has its old
+ * payload as its key, and its rank as its payload. */
 static int rank_segment(void *context, size_t segment, struct muster_error *error)
 {
     (void)error;
@@ -129,6 +134,7 @@ static void cut_between_ties(struct pairs *pairs)
     }
 }
 
+/* Adds up 128-bit integers exactly, and rounds only the total to a double. */
 static double sum_as_double(const __int128_t *sums, size_t count)
 {
     __int128_t total = 0;

@@ -9,7 +9,7 @@
 
 #include "common/transport/ucx/setup.h"
 
-static const char *const settings[] = {
+static const char *const default_settings[] = {
     "UCX_ERROR_SIGNALS=",  /* no handlers for SEGV, BUS, ILL and FPE */
     "UCX_DEBUG_SIGNO=0",   /* nor for HUP */
     "UCX_MEM_EVENTS=n",    /* mmap, munmap, madvise and brk stay as they are */
@@ -30,37 +30,38 @@ static bool is_set(char *const *environment, const char *setting)
     return false;
 }
 
-/* Whether the environment overrides one of `settings`. UCX_HANDLE_ERRORS overrides
- * UCX_ERROR_SIGNALS too, since it needs the signal handlers. */
+/* Whether the user's environment overrides `setting`, one of Muster's default UCX variables.
+ * UCX_HANDLE_ERRORS overrides UCX_ERROR_SIGNALS too, since it needs the signal handlers. */
 static bool is_overridden_by_user(char *const *environment, const char *setting)
 {
     return is_set(environment, setting) ||
-           (setting == settings[0] && is_set(environment, "UCX_HANDLE_ERRORS="));
+           (setting == default_settings[0] && is_set(environment, "UCX_HANDLE_ERRORS="));
 }
 
-/* Returns a copy of the environment with `settings` added, in `*length` entries. A second copy
- * follows it, against which a later change to the first can be seen. Returns NULL if there is no
- * memory. */
+/* Returns a copy of the environment with Muster's default UCX variables added, except those that
+ * the user has overridden: the user's values win. The copy has `*length` entries, and ends in NULL.
+ * A second copy follows it, against which a later change to the first can be seen. Returns NULL if
+ * there is no memory. */
 static char **extend_environment(char *const *environment, size_t *length)
 {
     size_t count = 0;
     while (environment && environment[count])
         count++;
-    *length = count + COUNT_OF(settings) + 1;
+    *length = count + COUNT_OF(default_settings) + 1;
     char **copy = calloc(2 * *length, sizeof *copy);
     if (!copy)
         return NULL;
     for (size_t i = 0; i < count; i++)
         copy[i] = environment[i];
-    for (size_t i = 0; i < COUNT_OF(settings); i++)
-        if (!is_overridden_by_user(environment, settings[i]))
-            copy[count++] = (char *)settings[i];
+    for (size_t i = 0; i < COUNT_OF(default_settings); i++)
+        if (!is_overridden_by_user(environment, default_settings[i]))
+            copy[count++] = (char *)default_settings[i];
     memcpy(copy + *length, copy, *length * sizeof *copy);
     return copy;
 }
 
-/* Opens the library at `path` while `environ` also holds Muster's UCX settings. Returns NULL after
- * a failure. */
+/* Opens the library at `path` while `environ` also holds those of Muster's default UCX variables
+ * that the user has not overridden. Returns the dlopen handle, or NULL after a failure. */
 static void *load_with_settings(const char *path, struct muster_error *error)
 {
     char **original = environ;

@@ -43,8 +43,9 @@ static struct receiver *receiver_of(struct ucx_link *ucx)
     return CONTAINER_OF(ucx, struct receiver, ucx);
 }
 
-/* The role's on_piece: keeps a piece until the window has room for it. Fails the link if the piece
- * is too large, or beyond the worker's credit. */
+/* The aggregator's on_piece hook: keeps a piece of the stream that has arrived until the receive
+ * window has room for it. Fails the link, and returns false, if the piece is too large or beyond
+ * the worker's credit. */
 static bool hold_piece(struct ucx_link *ucx, uint64_t number, void *data, size_t size,
                        uint64_t attributes)
 {

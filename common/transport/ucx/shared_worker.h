@@ -10,9 +10,10 @@
 #include "common/transport/ucx/link.h"
 #include "common/transport/ucx/setup.h"
 
-/* Makes a link as ucx_link_new does, and puts it on a UCX worker. On the aggregator that is this
- * thread's worker for the control connection's address, which is started if there is none. A Muster
- * worker's link gets one of its own. shared_worker_close_link undoes it all. */
+/* Allocates `size` zeroed bytes that begin with a link, and puts the link on a UCX worker. On the
+ * aggregator that is this thread's worker for the control connection's address, which is started if
+ * there is none. A Muster worker's link gets one of its own. shared_worker_close_link undoes it
+ * all. */
 int shared_worker_new_link(size_t size, const struct ucx_link_role *role,
                            const struct link_params *params, const struct ucx_devices *devices,
                            struct ucx_link **out, struct muster_error *error);
@@ -30,8 +31,8 @@ int shared_worker_progress_link(struct link *link, struct muster_error *error);
 /* The transport's `forget`: closes a link's descriptors in a forked child. */
 void shared_worker_forget_link(struct link *link);
 
-/* The transport's `close`. The link is freed once UCX has completed its operations. The UCX worker
- * and its ports go with its last link. */
+/* The transport's `close`: disconnects the link, which is freed once UCX has completed its
+ * operations. The UCX worker and its ports go with its last link. */
 void shared_worker_close_link(struct link *link);
 
 #endif

@@ -32,6 +32,8 @@ static bool names_a_descriptor(const char *path)
            begins_with(path, "/proc/self/fd/");
 }
 
+/* Opens the directory that `path` leads to, and chooses the hidden name under which the export is
+ * written until it is finished. */
 static int locate_draft(struct destination *destination, const char *path,
                         struct muster_error *error)
 {
@@ -44,6 +46,8 @@ static int locate_draft(struct destination *destination, const char *path,
     return fail_cannot_write(destination, error);
 }
 
+/* Creates and opens the hidden file that a single-file export is written to until it is
+ * finished. */
 static int make_draft_file(struct destination *destination, struct muster_error *error)
 {
     destination->file = draft_create_file(&destination->draft);
@@ -111,6 +115,7 @@ int destination_open(struct destination *destination, const char *path, const ch
     return status;
 }
 
+/* Creates and opens the export's next file, such as part-00003.csv, in the draft directory. */
 static int create_next_part(struct destination *destination, struct muster_error *error)
 {
     if (destination->files == MAX_PARTS)
@@ -150,6 +155,7 @@ int destination_end_file(struct destination *destination, struct muster_error *e
     return status;
 }
 
+/* Gives a finished single-file export its final name, replacing what was there. */
 static int publish_file(struct destination *destination, struct muster_error *error)
 {
     if (draft_publish_file(&destination->draft, destination->file) != 0)
@@ -186,6 +192,7 @@ int destination_publish(struct destination *destination, struct muster_error *er
     return status;
 }
 
+/* Deletes the export's unfinished file or directory of parts, unless it has been published. */
 static void remove_draft(struct destination *destination)
 {
     struct draft *draft = &destination->draft;

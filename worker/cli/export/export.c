@@ -124,7 +124,7 @@ static int prepare_export(struct export_command *command, struct muster_error *e
     return writer_init(&command->writer, format->native, command->result, &command->layout, error);
 }
 
-/* The output's on_progress: updates the progress line. */
+/* The output's on_progress hook: updates the export's progress line on the terminal. */
 static int show_progress(const struct output *output, struct muster_error *error)
 {
     (void)error;

@@ -43,8 +43,9 @@ static const char *next_entry_name(DIR *directory)
     return entry ? entry->d_name : NULL;
 }
 
-/* Such a directory cannot be replaced: a mount point cannot be renamed, and the shell would lose
- * its working directory. */
+/* Whether the directory `name` in `parent` is a mount point or the working directory. An export
+ * cannot replace either: a mount point cannot be renamed, and the shell would lose its working
+ * directory. */
 static bool is_mount_or_working_directory(int parent, const char *name)
 {
     struct stat own, parent_status, working;

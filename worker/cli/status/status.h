@@ -67,12 +67,19 @@ void grid_print(struct buffer *out, const struct grid_column *columns, size_t co
 /* How many bytes of a line fit in that many of a terminal's columns. */
 size_t bytes_within_width(const char *line, size_t size, size_t width);
 
-/* views.c: each of these appends, as text for a person, what the API's route of that name returns.
- * `most` limits the lines. */
+/* Appends the aggregator's totals of rows, datasets, workers and memory, as text for a person. */
 void format_totals(struct buffer *out, const json_t *totals);
+
+/* Appends a text table of the API's list of jobs. */
 void format_jobs_table(struct buffer *out, const json_t *jobs);
+
+/* Appends a text table of the API's list of workers, with at most `most` of them. */
 void format_workers_table(struct buffer *out, const json_t *workers, size_t most);
+
+/* Appends a text table of the API's list of datasets, with at most `most` of them. */
 void format_datasets_table(struct buffer *out, const json_t *datasets, size_t most);
+
+/* Appends a text table of the API's list of one dataset's ranks. */
 void format_ranks_table(struct buffer *out, const json_t *ranks);
 
 /* Appends a line for each dataset or rank that has a problem. */

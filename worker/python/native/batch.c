@@ -10,12 +10,15 @@ struct memory {
     size_t size;
 };
 
+/* Python's buffer protocol for a Memory object: exposes its piece of a fetched batch, with no
+ * copy. */
 static int memory_get_buffer(struct memory *self, Py_buffer *buffer, int flags)
 {
     return PyBuffer_FillInfo(buffer, (PyObject *)self, (void *)self->bytes, (Py_ssize_t)self->size,
                              0, flags);
 }
 
+/* Frees a Memory object, and drops its reference to the fetched batch. */
 static void memory_dealloc(struct memory *self)
 {
     Py_DECREF(self->batch);
@@ -65,6 +68,7 @@ static PyObject *column_to_python(PyObject *batch, const struct muster_column *g
         memory_or_none(batch, given->valid, (size_t)rows));
 }
 
+/* A capsule's destructor: frees the muster_batch in it. */
 static void free_batch(PyObject *capsule)
 {
     muster_batch_free(PyCapsule_GetPointer(capsule, NULL));

@@ -85,6 +85,8 @@ static bool add_suffix(PyObject *dict, const char *suffix, const struct file_for
     return added;
 }
 
+/* Adds FILE_FORMATS to the module: a dict from each file suffix to its format's name and whether
+ * pyarrow writes it. */
 static bool add_file_formats(PyObject *module)
 {
     PyObject *dict = PyDict_New();

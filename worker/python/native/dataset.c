@@ -25,19 +25,22 @@ static PyObject *dataset_wrap(struct worker *worker, muster_dataset *handle)
     return (PyObject *)self;
 }
 
-/* For the garbage collector: `slow_push` may lead, through a user's loader, back to this object. */
+/* Shows the garbage collector a DatasetHandle's `slow_push`, which may lead, through a user's
+ * loader, back to the handle. */
 static int dataset_traverse(struct dataset *self, visitproc visit, void *arg)
 {
     Py_VISIT(self->slow_push);
     return 0;
 }
 
+/* Drops a DatasetHandle's `slow_push`, for the garbage collector to break a cycle. */
 static int dataset_clear(struct dataset *self)
 {
     Py_CLEAR(self->slow_push);
     return 0;
 }
 
+/* Frees a DatasetHandle, and its muster_dataset unless closing the worker already has. */
 static void dataset_dealloc(struct dataset *self)
 {
     PyObject_GC_UnTrack(self);
@@ -60,6 +63,7 @@ static bool parse_key(PyObject *key, const char **names, struct muster_open_opti
     return !PyErr_Occurred();
 }
 
+/* DatasetHandle.open: joins a dataset as one of its ranks, and returns a new handle. */
 static PyObject *dataset_open(PyObject *unused, PyObject *arguments, PyObject *keywords)
 {
     (void)unused;
@@ -92,6 +96,8 @@ static PyObject *dataset_open(PyObject *unused, PyObject *arguments, PyObject *k
     return opened ? dataset_wrap(worker, handle) : NULL;
 }
 
+/* DatasetHandle.attach: finds a dataset by name, step and generation, and returns a new handle for
+ * reading it. */
 static PyObject *dataset_attach(PyObject *unused, PyObject *arguments)
 {
     (void)unused;
@@ -114,6 +120,7 @@ static PyObject *none_if(bool succeeded)
     return succeeded ? Py_NewRef(Py_None) : NULL;
 }
 
+/* DatasetHandle.expect: sets how many rows the whole dataset is expected to have. */
 static PyObject *dataset_expect(struct dataset *self, PyObject *argument)
 {
     int64_t rows;
@@ -122,6 +129,7 @@ static PyObject *dataset_expect(struct dataset *self, PyObject *argument)
                    CALL(&call, self->worker, muster_expect(self->handle, rows, &call.error)));
 }
 
+/* DatasetHandle.promise: says that this rank will compute and publish the metric of that name. */
 static PyObject *dataset_promise(struct dataset *self, PyObject *argument)
 {
     const char *name;
@@ -130,6 +138,8 @@ static PyObject *dataset_promise(struct dataset *self, PyObject *argument)
                    CALL(&call, self->worker, muster_promise(self->handle, name, &call.error)));
 }
 
+/* DatasetHandle.flush: waits, up to a timeout in milliseconds, until the aggregator has stored this
+ * dataset's pushes. */
 static PyObject *dataset_flush(struct dataset *self, PyObject *argument)
 {
     int64_t timeout_ms;
@@ -138,6 +148,7 @@ static PyObject *dataset_flush(struct dataset *self, PyObject *argument)
                    CALL(&call, self->worker, muster_flush(self->handle, timeout_ms, &call.error)));
 }
 
+/* DatasetHandle.finish: says that this rank has no more rows, without waiting. */
 static PyObject *dataset_finish(struct dataset *self, PyObject *unused)
 {
     (void)unused;
@@ -145,6 +156,7 @@ static PyObject *dataset_finish(struct dataset *self, PyObject *unused)
     return none_if(CALL(&call, self->worker, muster_finish(self->handle, &call.error)));
 }
 
+/* DatasetHandle.abort: ends this rank's part of the dataset as failed, for the reason given. */
 static PyObject *dataset_abort(struct dataset *self, PyObject *argument)
 {
     const char *reason;
@@ -153,6 +165,8 @@ static PyObject *dataset_abort(struct dataset *self, PyObject *argument)
                    CALL(&call, self->worker, muster_abort(self->handle, reason, &call.error)));
 }
 
+/* DatasetHandle.wait: waits for every rank to finish and for the metrics, and returns a
+ * ResultHandle. With `partial`, an incomplete result is accepted. */
 static PyObject *dataset_wait(struct dataset *self, PyObject *arguments, PyObject *keywords)
 {
     static char *names[] = {"timeout_ms", "partial", "unpublished", NULL};
@@ -171,6 +185,7 @@ static PyObject *dataset_wait(struct dataset *self, PyObject *arguments, PyObjec
     return result_wrap(self->worker, result);
 }
 
+/* DatasetHandle.resumed_rows: returns a ResultHandle of the rows that `resume` carried over. */
 static PyObject *dataset_resumed_rows(struct dataset *self, PyObject *argument)
 {
     int64_t timeout_ms;

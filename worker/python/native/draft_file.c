@@ -11,6 +11,7 @@ struct draft_file {
     int descriptor; /* -1 once closed */
 };
 
+/* DraftFile(path): creates a hidden file that will replace `path` once it is published. */
 static PyObject *draft_file_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     (void)keywords;
@@ -33,12 +34,14 @@ static PyObject *draft_file_new(PyTypeObject *type, PyObject *arguments, PyObjec
     return (PyObject *)self;
 }
 
+/* DraftFile.fileno: the descriptor to write to, or -1 once closed. */
 static PyObject *draft_file_fileno(struct draft_file *self, PyObject *unused)
 {
     (void)unused;
     return PyLong_FromLong(self->descriptor);
 }
 
+/* DraftFile.publish: syncs the file, and gives it its final name, replacing what was there. */
 static PyObject *draft_file_publish(struct draft_file *self, PyObject *unused)
 {
     (void)unused;
@@ -50,7 +53,7 @@ static PyObject *draft_file_publish(struct draft_file *self, PyObject *unused)
 }
 
 /* Closes the file, and removes it unless it was published. It may be called again. */
-static void discard(struct draft_file *self)
+static void close_and_remove_draft(struct draft_file *self)
 {
     if (self->descriptor >= 0)
         close(self->descriptor);
@@ -60,16 +63,18 @@ static void discard(struct draft_file *self)
     self->descriptor = self->draft.parent = -1;
 }
 
+/* DraftFile.close: closes the file, and removes it unless it was published. */
 static PyObject *draft_file_close(struct draft_file *self, PyObject *unused)
 {
     (void)unused;
-    discard(self);
+    close_and_remove_draft(self);
     Py_RETURN_NONE;
 }
 
+/* Frees a DraftFile, and removes its file unless that was published. */
 static void draft_file_dealloc(struct draft_file *self)
 {
-    discard(self);
+    close_and_remove_draft(self);
     Py_TYPE(self)->tp_free(self);
 }
 

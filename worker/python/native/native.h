@@ -51,16 +51,24 @@ extern PyTypeObject worker_type, dataset_type, push_ids_type, result_type, tenso
 
 /* Raises the muster.Error for a status, unless a signal handler has raised already. */
 PyObject *raise_error(const struct muster_error *error);
+
+/* Raises the muster.Error for MUSTER_E_INVALID, with a formatted message. Returns NULL. */
 PyObject *raise_invalid(const char *format, ...) PRINTF_LIKE(1);
 
 /* lists.c */
 
 /* Sets an item of a new list. If `item` is NULL, frees the list and sets it to NULL. */
 void list_put(PyObject **list, size_t index, PyObject *item);
+
+/* A new Python list of the numbers, or NULL with an exception set. */
 PyObject *list_of_integers(const int64_t *numbers, size_t count);
 
-/* constants.c and process.c: each returns false with an exception set. */
+/* constants.c: adds libworker's enums, file formats, version and limits to the module. Returns
+ * false with an exception set. */
 bool add_constants(PyObject *module);
+
+/* process.c: adds the functions that act at exit or on the parent's death to the module, and
+ * registers an exit handler. Returns false with an exception set. */
 bool add_process_functions(PyObject *module);
 
 /* worker.c */
@@ -72,8 +80,12 @@ struct call {
     struct muster_error error;
 };
 
-/* Each returns false with an exception set. */
+/* Releases the GIL for a call into libworker. Returns false, with an exception set and the GIL
+ * still held, if the worker is closed or closing. */
 bool call_begin(struct call *call, struct worker *worker);
+
+/* Takes the GIL back after a call into libworker. Unless `status` is 0, raises the call's error and
+ * returns false. */
 bool call_end(struct call *call, int status);
 
 /* Whether a waiting call should give up, because the worker is closing or a signal handler raised.
@@ -105,20 +117,27 @@ struct view {
 /* Views a TensorView, a torch tensor or a buffer without running Python code. Returns false, with
  * no exception set, for anything else. The object must outlive the view. */
 bool view_acquire(PyObject *object, struct view *view);
+
+/* Releases the Python buffer that the view holds, if it holds one. */
 void view_release(struct view *view);
 
-/* push.c: DatasetHandle's `push` and `push_columns`. */
+/* DatasetHandle.push, in push.c: pushes a batch of rows, given as a mapping or as keywords. Values
+ * that need converting go to Python's `slow_push`. */
 PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssize_t count,
                        PyObject *names);
+
+/* DatasetHandle.push_columns, in push.c: pushes columns that Python has already converted. */
 PyObject *dataset_push_columns(struct dataset *self, PyObject *arguments);
 
 /* result.c: makes a ResultHandle, which owns `handle`. Frees `handle` if that fails. */
 PyObject *result_wrap(struct worker *worker, muster_result *handle);
 
-/* save.c: ResultHandle's `write`. */
+/* save.c: writes all of a result's rows to an open file. `arguments` are those of
+ * ResultHandle.write: the format's name, the file's descriptor, and its name for messages. */
 PyObject *save_result(struct worker *worker, muster_result *result, PyObject *arguments);
 
-/* batch.c: makes what ResultHandle's `read` returns, which owns `batch`. */
+/* batch.c: converts fetched rows to (row count, list of each column's buffers), with no copy. The
+ * buffers own `batch`, which is freed at once on failure. */
 PyObject *batch_to_python(struct muster_batch *batch);
 
 #endif

@@ -20,6 +20,7 @@ static void fail_if_requested(int status, void *unused)
     }
 }
 
+/* For Python: makes this process exit with status 1 where it would have exited with 0. */
 static PyObject *fail_at_exit(PyObject *module, PyObject *unused)
 {
     (void)module, (void)unused;
@@ -52,6 +53,8 @@ static void await_child(int status, void *context)
     _exit(EXIT_FAILURE);
 }
 
+/* For Python: arranges that a successful exit first asks the embedded aggregator to stop, and waits
+ * for it. Takes the aggregator's pid, its stop pipe and a timeout in milliseconds. */
 static PyObject *await_child_at_exit(PyObject *module, PyObject *arguments)
 {
     (void)module;
@@ -77,6 +80,8 @@ static void *watch_parent(void *parent)
     return NULL;
 }
 
+/* For Python: starts a thread that kills this process, and its process group if it leads one, once
+ * the given pid is no longer its parent. */
 static PyObject *die_with_parent(PyObject *module, PyObject *arguments)
 {
     (void)module;

@@ -170,7 +170,8 @@ static bool add_batch_ids(struct fast_push *push, const struct push_ids *ids, Py
     return true;
 }
 
-/* Calls muster_push, and records the rows and the use of the batch's ids. */
+/* Pushes the columns to the dataset, counts the rows, and marks single-use ids from `iterate` as
+ * used if the push took them. Returns None, or NULL with an exception set. */
 static PyObject *send_columns(struct dataset *self, int64_t rows,
                               const struct muster_column *columns, size_t count, bool has_own_id)
 {

@@ -36,6 +36,7 @@ static PyObject *text_to_python(const char *text)
                 : Py_NewRef(Py_None);
 }
 
+/* Converts a metric's result to a dict of its name, status, note and values. */
 static PyObject *metric_to_python(const struct muster_metric *metric)
 {
     PyObject *values = PyList_New((Py_ssize_t)metric->value_count);
@@ -53,6 +54,7 @@ static PyObject *metric_to_python(const struct muster_metric *metric)
                          "json", text_to_python(metric->json), "promised_by", metric->promised_by);
 }
 
+/* ResultHandle.summary: returns a dict of the result's counts, fields, metrics and warnings. */
 static PyObject *result_summary(struct result *self, PyObject *unused)
 {
     (void)unused;
@@ -83,6 +85,8 @@ static PyObject *result_summary(struct result *self, PyObject *unused)
                          "warning_codes", codes);
 }
 
+/* ResultHandle.read: fetches one batch of the listed fields from a given row on. Returns the row
+ * count and each column's buffers. */
 static PyObject *result_read(struct result *self, PyObject *arguments)
 {
     int64_t first_row;
@@ -102,6 +106,7 @@ static PyObject *result_read(struct result *self, PyObject *arguments)
     return batch_to_python(batch);
 }
 
+/* ResultHandle.write: writes all of the result's rows to an open file, in the named format. */
 static PyObject *result_write(struct result *self, PyObject *arguments)
 {
     return save_result(self->worker, self->handle, arguments);
@@ -109,6 +114,7 @@ static PyObject *result_write(struct result *self, PyObject *arguments)
 
 #define STREAM_CAPSULE "arrow_array_stream"
 
+/* A capsule's destructor: releases and frees the Arrow stream in it. */
 static void free_stream(PyObject *capsule)
 {
     struct ArrowArrayStream *stream = PyCapsule_GetPointer(capsule, STREAM_CAPSULE);
@@ -117,7 +123,8 @@ static void free_stream(PyObject *capsule)
     free(stream);
 }
 
-/* The Arrow PyCapsule protocol, which lets a producer ignore the requested schema. */
+/* ResultHandle.__arrow_c_stream__: returns the result's rows as a capsule with an Arrow C stream.
+ * The Arrow PyCapsule protocol lets a producer ignore the requested schema. */
 static PyObject *result_stream(struct result *self, PyObject *arguments, PyObject *keywords)
 {
     (void)arguments, (void)keywords;
@@ -134,6 +141,8 @@ static PyObject *result_stream(struct result *self, PyObject *arguments, PyObjec
     return capsule;
 }
 
+/* ResultHandle.eval: has the aggregator compute further metrics on the same rows, and returns a new
+ * ResultHandle with those. */
 static PyObject *result_eval(struct result *self, PyObject *arguments)
 {
     PyObject *list;
@@ -167,6 +176,7 @@ static bool parse_parts(PyObject *list, struct muster_value *parts, double *numb
     return true;
 }
 
+/* ResultHandle.publish: sends the aggregator the value, or the error, of a promised metric. */
 static PyObject *result_publish(struct result *self, PyObject *arguments, PyObject *keywords)
 {
     static char *names[] = {"name", "value", "json", "parts", "error", NULL};

@@ -10,7 +10,8 @@ struct signal_check {
     int64_t next_check_ms;
 };
 
-/* The output's on_progress. It looks for Ctrl-C, which reads that are answered quickly never do. */
+/* The output's on_progress hook: fails a save if Ctrl-C was pressed or the worker is closing. Reads
+ * that are answered quickly never check for that themselves. */
 static int check_for_signals(const struct output *output, struct muster_error *error)
 {
     struct signal_check *check = output->context;
@@ -22,6 +23,7 @@ static int check_for_signals(const struct output *output, struct muster_error *e
                : 0;
 }
 
+/* Writes every row and column of the result to the output, as one file of that format. */
 static int write_all_rows(muster_result *result, const struct format *format, struct output *output,
                           struct muster_error *error)
 {

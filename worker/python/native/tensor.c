@@ -47,6 +47,8 @@ static bool set_layout(struct view *view, int ndim, const int64_t *shape, const 
     return true;
 }
 
+/* Fills in the view from a DLPack tensor. Returns false if Muster cannot carry its device, type or
+ * count of axes. */
 static bool view_dlpack(const struct dl_tensor *tensor, struct view *view)
 {
     bool host = tensor->device_type == DL_CPU || tensor->device_type == DL_CUDA_HOST;
@@ -82,6 +84,8 @@ static const struct dl_exchange_api *exchange_api_of(PyTypeObject *type)
     return api;
 }
 
+/* Fills in the view of an object, with its current CUDA stream if it is on a GPU, through its
+ * type's DLPack C exchange functions. Returns whether that worked. */
 static bool view_by_exchange(PyObject *object, const struct dl_exchange_api *api, struct view *view)
 {
     struct dl_tensor tensor;
@@ -90,6 +94,8 @@ static bool view_by_exchange(PyObject *object, const struct dl_exchange_api *api
             api->current_stream(tensor.device_type, tensor.device_id, &view->stream) == 0);
 }
 
+/* Fills in the view of an object through Python's buffer protocol, and returns whether that worked.
+ * The caller calls view_release either way. */
 static bool view_by_buffer(PyObject *object, struct view *view)
 {
     Py_buffer *buffer = &view->buffer;
@@ -188,6 +194,8 @@ static bool view_by_capsule(PyObject *object, void *stream, struct tensor *self)
     return false;
 }
 
+/* TensorView(object, stream): views another library's array, with no copy, and keeps it alive.
+ * `stream` is the CUDA stream that a __dlpack__ export is to make wait for the array. */
 static PyObject *tensor_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     (void)keywords;
@@ -211,6 +219,8 @@ static void tensor_dealloc(struct tensor *self)
     Py_TYPE(self)->tp_free(self);
 }
 
+/* TensorView.describe: returns the array's column type, shape, strides in bytes, whether it is
+ * contiguous, its CUDA device or -1, and its address. */
 static PyObject *tensor_describe(struct tensor *self, PyObject *unused)
 {
     (void)unused;

@@ -40,6 +40,7 @@ bool worker_is_interrupted(void *context)
     return raised;
 }
 
+/* WorkerHandle(...): connects to the aggregator and logs in, with the GIL released. */
 static PyObject *worker_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     static char *names[] = {
@@ -82,6 +83,9 @@ static bool interrupt_active_calls(struct worker *self)
     return self->active_calls == 0;
 }
 
+/* WorkerHandle.close: interrupts other threads' calls, waits up to a timeout for the pushes to be
+ * stored, and disconnects. A kind of failure that an earlier call has raised, other than a timeout,
+ * is not raised again. */
 static PyObject *worker_close(struct worker *self, PyObject *arguments)
 {
     int64_t timeout_ms;
@@ -101,6 +105,7 @@ static PyObject *worker_close(struct worker *self, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+/* Frees a WorkerHandle, closing its connection without waiting if that is still open. */
 static void worker_dealloc(struct worker *self)
 {
     self->closing = true;
@@ -108,6 +113,7 @@ static void worker_dealloc(struct worker *self)
     Py_TYPE(self)->tp_free(self);
 }
 
+/* WorkerHandle.stats: returns the worker's muster_stats as a dict. */
 static PyObject *worker_stats(struct worker *self, PyObject *unused)
 {
     (void)unused;
