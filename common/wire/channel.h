@@ -23,9 +23,11 @@ struct message {
     struct codec body; /* valid until the next channel_receive */
 };
 
-/* Takes over the socket. A message that is larger than `max_message_size` is an error. */
+/* Starts a channel of control messages on a socket. Takes over the socket. A message that is larger
+ * than `max_message_size` is an error. */
 void channel_open(struct channel *channel, struct network *network, int socket,
                   uint64_t max_message_size);
+/* Closes the socket, and drops any bytes that are unread or unsent. */
 void channel_close(struct channel *channel);
 
 /* Takes the next message, reading from the socket if need be. */
@@ -33,6 +35,7 @@ int channel_receive(struct channel *channel, struct message *out, struct muster_
 
 /* Queues a message: write its body to the codec, then call channel_end. */
 struct codec channel_begin(struct channel *channel, uint32_t type, uint32_t request);
+/* Completes the message that channel_begin started, by filling in its size and padding it. */
 void channel_end(struct channel *channel);
 
 /* Queues a message whose body is already encoded. */
@@ -43,8 +46,9 @@ void channel_post(struct channel *channel, uint32_t type, uint32_t request, cons
 void channel_post_failure(struct channel *channel, uint32_t type, uint32_t request,
                           uint32_t subject, const struct muster_error *error);
 
-/* Writes as much of the queue as the socket takes: of all of it, or of its first `size` bytes. */
+/* Writes as much of the queued messages as the socket takes. */
 int channel_flush(struct channel *channel, struct muster_error *error);
+/* Writes as much of the first `size` queued bytes as the socket takes. */
 int channel_flush_first(struct channel *channel, size_t size, struct muster_error *error);
 
 /* How many bytes are queued and not yet written. */
@@ -53,7 +57,7 @@ static inline size_t channel_backlog(const struct channel *channel)
     return channel->outbox.size - channel->outbox_sent;
 }
 
-/* Call after reading a message's body. Fails if that failed, or left bytes over. */
+/* Fails if decoding the message's body failed, or left bytes over. Call it after decoding. */
 int message_check(struct message *message, struct muster_error *error);
 
 #endif

@@ -17,11 +17,12 @@ struct codec {
     void *allocations;  /* made by codec_list, chained */
 };
 
-/* Appends to `out`, whose size must be a multiple of 8. Writing changes nothing it is given. */
+/* A codec that encodes by appending to `out`, whose size must be a multiple of 8. Writing changes
+ * nothing it is given. */
 struct codec codec_writer(struct buffer *out);
 
-/* What is read points into `bytes`, which must be 8-aligned. After a failure, values read as zero
- * and text as "". */
+/* A codec that decodes `bytes`. What is read points into `bytes`, which must be 8-aligned. After a
+ * failure, values read as zero and text as "". */
 struct codec codec_reader(const void *bytes, size_t size);
 
 /* Fails if reading ran out of memory. */
@@ -37,22 +38,25 @@ void codec_free(struct codec *codec);
 void codec_raw(struct codec *codec, void *value, size_t size);
 #define CODEC_VALUE(codec, value) codec_raw(codec, &(value), sizeof(value))
 
-/* A bool is one byte, text ends in NUL, and optional text is a bool and then any text. */
+/* Reads or writes a bool, as one byte. */
 void codec_bool(struct codec *codec, bool *value);
+/* Reads or writes a string that ends in NUL. NULL is written as "". */
 void codec_text(struct codec *codec, const char **text);
+/* Reads or writes a string that may be NULL, as a bool and then any text. */
 void codec_optional_text(struct codec *codec, const char **text);
 
 /* Skips to a multiple of 8, so that parts encoded apart can be joined. */
 void codec_align(struct codec *codec);
 
-/* A count that may not exceed `max`. */
+/* Reads or writes a count. Reading fails if it exceeds `max`. */
 void codec_count(struct codec *codec, size_t *count, size_t max);
 
-/* `*count` plain items, read in place. Returns where they are. */
+/* Reads or writes an array of `*count` plain items. They are read in place. Returns where they
+ * are. */
 const void *codec_array(struct codec *codec, const void *items, size_t *count, size_t item_size);
 
-/* The count of a list whose items the caller goes on to code one by one. Returns `items` when
- * writing, and zeroed room for them when reading. */
+/* Reads or writes the count of a list whose items the caller goes on to code one by one. Returns
+ * `items` when writing, and zeroed room for them when reading. */
 void *codec_list(struct codec *codec, const void *items, size_t *count, size_t item_size);
 
 #endif

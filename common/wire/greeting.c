@@ -3,6 +3,7 @@
 /* The only release of protocol 1. It names itself neither in a greeting nor in a MESSAGE_FATAL. */
 #define FIRST_RELEASE "0.1.0"
 
+/* Fails with an error that names two releases whose protocols differ, and says to upgrade. */
 static int refuse_other_protocol(const char *client_release, const char *aggregator_release,
                                  struct muster_error *error)
 {

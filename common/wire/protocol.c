@@ -11,6 +11,7 @@ void login_greeting_codec(struct codec *codec, struct login_greeting *greeting)
     codec_text(codec, &greeting->release);
 }
 
+/* Writes this release's greeting, or reads past the peer's. */
 static void own_greeting_codec(struct codec *codec)
 {
     login_greeting_codec(codec,
@@ -89,6 +90,8 @@ void admin_answer_codec(struct codec *codec, struct admin_answer *answer)
     codec_text(codec, &answer->json);
 }
 
+/* Writes the names and expressions of the `*count` given metrics, or reads such a list and returns
+ * it. */
 static const struct muster_metric_spec *
 specs_codec(struct codec *codec, const struct muster_metric_spec *given, size_t *count)
 {
@@ -170,6 +173,7 @@ void read_request_codec(struct codec *codec, struct read_request *read)
     read->fields = codec_array(codec, read->fields, &read->field_count, sizeof *read->fields);
 }
 
+/* Reads or writes the name, type and shape of a result's field number `index`. */
 static void field_codec(struct codec *codec, struct muster_field *field, size_t index)
 {
     codec_text(codec, &field->name);
@@ -183,6 +187,7 @@ static void field_codec(struct codec *codec, struct muster_field *field, size_t 
         codec_raw(codec, field->shape, field->ndim * sizeof field->shape[0]);
 }
 
+/* Reads or writes one of a metric's values: an array of doubles, with its labels and shape. */
 static void value_codec(struct codec *codec, struct muster_value *value)
 {
     codec_text(codec, &value->part);

@@ -220,40 +220,58 @@ struct read_request {
     const uint32_t *fields;
 };
 
+/* Reads or writes the greeting that begins a connection: magic, protocol number and release. */
 void login_greeting_codec(struct codec *codec, struct login_greeting *greeting);
 
-/* These two write this release's greeting first, and read past one. */
+/* Reads or writes a worker's login. It writes this release's greeting first, and reads past one. */
 void hello_codec(struct codec *codec, struct hello *hello);
+/* Reads or writes an admin's query. It writes this release's greeting first, and reads past one. */
 void admin_query_codec(struct codec *codec, struct admin_query *query);
 
-/* Each of these reads or writes the body that it is named for. */
+/* Reads or writes the aggregator's answer to a login that it accepts. */
 void welcome_codec(struct codec *codec, struct welcome *welcome);
+/* Reads or writes an error's code, subject and message. */
 void failure_codec(struct codec *codec, struct failure *failure);
+/* Reads or writes one of the messages that set up or drop a worker's data link. */
 void link_message_codec(struct codec *codec, struct link_message *link);
+/* Reads or writes an acknowledgement of how much of the data stream has arrived and is stored. */
 void ack_codec(struct codec *codec, struct ack *ack);
+/* Reads or writes the figures that a worker sends with a heartbeat. */
 void worker_report_codec(struct codec *codec, struct worker_report *report);
+/* Reads or writes the HTTP status and JSON that answer an admin's query. */
 void admin_answer_codec(struct codec *codec, struct admin_answer *answer);
+/* Reads or writes a rank's request to open a dataset. */
 void open_request_codec(struct codec *codec, struct open_request *open);
+/* Reads or writes a request that picks datasets by name, step and generation. */
 void attach_request_codec(struct codec *codec, struct attach_request *attach);
+/* Reads or writes the reply to a request to open or attach a dataset. */
 void opened_codec(struct codec *codec, struct opened *opened);
+/* Reads or writes the reply to a request to remove datasets. */
 void removed_codec(struct codec *codec, struct muster_removal *removed);
+/* Reads or writes a simple request on a handle, such as to flush, finish or release it. */
 void handle_request_codec(struct codec *codec, struct handle_request *request);
+/* Reads or writes a request to wait for a dataset's result. */
 void wait_request_codec(struct codec *codec, struct wait_request *wait);
+/* Reads or writes a request for a result's rows. */
 void read_request_codec(struct codec *codec, struct read_request *read);
+/* Reads or writes one computed metric, with its values. */
 void metric_codec(struct codec *codec, struct muster_metric *metric);
+/* Reads or writes a request to compute further metrics on a result. */
 void eval_request_codec(struct codec *codec, struct eval_request *eval);
 
-/* A summary without its metrics, which follow it as a list. */
+/* Reads or writes a result's summary without its metrics, which follow it as a list. */
 void summary_codec(struct codec *codec, struct muster_summary *summary);
 
 /* Writes the `*count` metrics that are given, or reads a list and returns it. */
 const struct muster_metric *metrics_codec(struct codec *codec, const struct muster_metric *given,
                                           size_t *count);
 
-/* These check an open's options, and a list of metrics, against the limits. The worker calls them
- * too, so that it never sends more than those allow. A recovery checks stored opens with the first,
- * so it must go on accepting what any release has accepted. */
+/* Checks the options for opening a dataset against the limits. The worker calls it too, so that it
+ * never sends more than those allow. A recovery checks stored opens with it, so it must go on
+ * accepting what any release has accepted. */
 int open_request_check(const struct open_request *open, struct muster_error *error);
+/* Checks that metrics have distinct, valid names and are within the limits. The worker calls it
+ * too, so that it never sends more than those allow. */
 int metric_specs_check(const struct muster_metric_spec *specs, size_t count,
                        struct muster_error *error);
 

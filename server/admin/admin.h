@@ -23,7 +23,8 @@ struct reply {
     struct buffer body; /* the caller frees it, and checks `failed` */
 };
 
-/* `target` is a path and its parameters, as they came. `token` may be NULL. */
+/* Answers one HTTP request for a probe, /metrics, the API or a dashboard file. `target` is a path
+ * and its parameters, as they came. `token` may be NULL. */
 struct reply admin_answer(struct admin *admin, const char *target, const char *token, int64_t now);
 
 /* The dashboard's files, which the build embeds. The list ends in a NULL path. */

@@ -3,7 +3,8 @@
 
 #include "server/admin/request.h"
 
-/* With the rows lock held. */
+/* Copies into the view the rank that is holding the dataset up most, if any. Needs the rows
+ * lock. */
 static void copy_straggler(struct dataset_view *view, const struct dataset *dataset, int64_t now)
 {
     struct rank_progress rank;
@@ -56,7 +57,7 @@ void dataset_view_free(struct dataset_view *view)
     buffer_free(&view->problem);
 }
 
-/* Writes null for a negative count, which is one that is not known. */
+/* Writes a count as JSON, or null if it is negative, which means that it is not known. */
 static void emit_count(struct emitter *out, const char *key, int64_t count)
 {
     if (count >= 0)
@@ -65,6 +66,7 @@ static void emit_count(struct emitter *out, const char *key, int64_t count)
         emit_null(out, key);
 }
 
+/* Writes the JSON member "straggler": the rank that is holding the dataset up, or null. */
 static void emit_straggler(struct emitter *out, const struct dataset_view *view)
 {
     if (!view->straggler.reason) {
@@ -80,7 +82,8 @@ static void emit_straggler(struct emitter *out, const struct dataset_view *view)
     emit_object_end(out);
 }
 
-/* Writes the members that come from a summary, as nulls if there is none. */
+/* Writes a result's counts of rows, duplicates and conflicts, and its timings, as JSON members.
+ * They are null if `built` is NULL. */
 static void emit_summary_counts(struct emitter *out, const struct result_summary *built)
 {
     struct muster_summary summary = {.rows = -1, .duplicates = -1, .conflicts = -1};
@@ -160,6 +163,7 @@ struct rank_view {
     int64_t contact_at;
 };
 
+/* Copies what the API shows of one rank of a dataset, for use after the locks are released. */
 static struct rank_view copy_rank(const struct rank_progress *progress, int64_t now)
 {
     struct rank_view view = {progress->rank, progress->state, progress->rows,
@@ -175,6 +179,7 @@ static struct rank_view copy_rank(const struct rank_progress *progress, int64_t 
     return view;
 }
 
+/* Writes one rank's progress in a dataset as a JSON object. */
 static void emit_rank(struct admin_request *request, struct rank_view *view, bool straggles)
 {
     struct emitter *out = &request->out;

@@ -10,6 +10,7 @@ struct job_view {
     struct traffic_reading traffic;
 };
 
+/* Copies what the API shows of a job, for use after its lock is released. */
 static struct job_view copy_job(const struct job *job, int64_t now)
 {
     struct job_view view = {.datasets = job->dataset_count,
@@ -30,12 +31,14 @@ static struct job_view copy_job(const struct job *job, int64_t now)
     return view;
 }
 
+/* Writes the rows and bytes per second as JSON members. */
 static void emit_rates(struct emitter *out, const struct traffic_reading *traffic)
 {
     emit_rate(out, "rows_per_second", traffic->rows_per_second);
     emit_rate(out, "bytes_per_second", traffic->bytes_per_second);
 }
 
+/* Writes a job's counts and rates as a JSON object. */
 static void emit_job(struct admin_request *request, const struct job_view *job)
 {
     struct emitter *out = &request->out;
@@ -80,6 +83,7 @@ struct worker_view {
     int64_t contact_at;
 };
 
+/* Copies what the API shows of a worker, for use after its job's lock is released. */
 static struct worker_view copy_worker(const struct launch *launch, const struct worker_info *worker,
                                       int64_t now)
 {
@@ -108,6 +112,7 @@ static size_t copy_workers(struct admin_request *request, const struct job *job,
     return count;
 }
 
+/* Writes a worker's status and traffic as a JSON object. */
 static void emit_worker(struct admin_request *request, const struct worker_view *view)
 {
     static const char *const states[] = {[WORKER_DISCONNECTED] = "disconnected",

@@ -40,6 +40,7 @@ static int decode_percent_escapes(const char *text, const char *end, const char 
     return 0;
 }
 
+/* Parses the value of the `state` parameter, such as "open" or "sealed". */
 static int parse_phase(const char *word, enum phase *out, struct muster_error *error)
 {
     for (*out = 0; *out < PHASES; ++*out)

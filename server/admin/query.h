@@ -24,8 +24,8 @@ struct query {
     int64_t points;
 };
 
-/* `text` is what follows the "?". A parameter that is not among `taken` is an error, so that a
- * mistyped filter does not pass for no filter. */
+/* Parses a URL's query string. `text` is what follows the "?". A parameter that is not among
+ * `taken` is an error, so that a mistyped filter does not pass for no filter. */
 int query_parse(const char *text, unsigned taken, struct query *out, struct muster_error *error);
 
 #endif

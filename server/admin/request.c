@@ -6,6 +6,7 @@
 #include "server/job/job_lock.h"
 #include "server/job/registry.h"
 
+/* Unlocks the job, and adds the time that it was locked to `admin->held_ns`. */
 static void unlock_job(struct admin *admin, struct job *job)
 {
     admin->held_ns += clock_ns();

@@ -19,14 +19,24 @@ struct admin_request {
     struct emitter out;
 };
 
-/* Each writes the members of its answer. */
+/* Answers /api/v1/totals with the whole aggregator's counters, gauges and rates. */
 int route_totals(struct admin_request *request, struct muster_error *error);
+/* Answers /api/v1/jobs with a page of jobs and their counts. */
 int route_jobs(struct admin_request *request, struct muster_error *error);
+/* Answers /api/v1/workers with a page of the jobs' workers and their status. */
 int route_workers(struct admin_request *request, struct muster_error *error);
+/* Answers /api/v1/datasets with a page of the datasets that match the query. */
 int route_datasets(struct admin_request *request, struct muster_error *error);
+/* Answers /api/v1/ranks with a page of one dataset's ranks, and how far each has got. */
 int route_ranks(struct admin_request *request, struct muster_error *error);
+/* Answers /api/v1/result with one dataset's columns and metrics. If the dataset is only on disk,
+ * this starts building its result. */
 int route_result(struct admin_request *request, struct muster_error *error);
+/* Answers /api/v1/history with a page of one dataset name's metrics over its steps, newest
+ * first. */
 int route_history(struct admin_request *request, struct muster_error *error);
+/* Answers /api/v1/rows with a page of one dataset's rows, or nulls if they are not assembled
+ * yet. */
 int route_rows(struct admin_request *request, struct muster_error *error);
 
 /* totals.c: appends the totals in Prometheus's text format. */
@@ -53,20 +63,21 @@ int admin_request_lock_dataset(const struct admin_request *request, struct datas
 /* Allocates a page of items, which lasts as long as the request, or returns NULL. Call it once. */
 void *admin_request_alloc_page(struct admin_request *request, size_t item_size);
 
-/* Counts a match, and says whether it is on the page. */
+/* Counts one more item that matches the query. Returns whether it falls on the requested page. */
 bool admin_request_count_match(struct admin_request *request);
 
 /* Ends the list of a page that has `count` items, and says where the next begins. */
 void admin_request_end_page(struct admin_request *request, size_t count);
 
-/* These write a time in seconds: since 1970, and before now. */
+/* Writes a time on the aggregator's clock as a JSON member, in seconds since 1970. */
 void admin_request_emit_time(struct admin_request *request, const char *key, int64_t time);
+/* Writes how many seconds ago `time` was, as a JSON member. */
 void admin_request_emit_age(struct admin_request *request, const char *key, int64_t time);
 
 /* Writes a rate to a tenth, since more digits would be noise. */
 void emit_rate(struct emitter *out, const char *key, double rate);
 
-/* For a member that is null when its text is empty. */
+/* The text, or NULL if it is empty, so that JSON shows null for it. */
 static inline const char *null_if_empty(const char *text)
 {
     return *text ? text : NULL;
@@ -101,7 +112,7 @@ struct dataset_view dataset_view_take(struct dataset *dataset, int64_t now);
 void dataset_view_emit(struct admin_request *request, const char *key, struct dataset_view *view);
 void dataset_view_free(struct dataset_view *view);
 
-/* rows.c: the member "columns". */
+/* rows.c: writes the JSON member "columns", with each column's name, type and shape. */
 void emit_columns(struct emitter *out, const struct muster_field *fields, size_t count);
 
 #endif

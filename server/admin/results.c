@@ -15,8 +15,8 @@ struct scores {
     int64_t opened_at;
 };
 
-/* With the job's lock held, for a dataset that has a summary to show. Published values past
- * `max_bytes` are abridged. */
+/* Copies a dataset's built-in and promised metrics, abridging published values past `max_bytes`. It
+ * needs the job's lock, and a dataset that has a summary to show. */
 static struct scores scores_copy(const struct dataset *dataset, size_t max_bytes)
 {
     struct scores scores = {result_summary_reference(dataset_summary_to_show(dataset)),
@@ -25,6 +25,7 @@ static struct scores scores_copy(const struct dataset *dataset, size_t max_bytes
     return scores;
 }
 
+/* Frees a copy of a dataset's metrics. */
 static void scores_free(struct scores *scores)
 {
     result_summary_unreference(scores->summary);
@@ -47,6 +48,7 @@ static void emit_metric_list(struct emitter *out, struct codec *list, struct out
     codec_free(list);
 }
 
+/* Writes a history entry's step, generation, completeness and row count as JSON members. */
 static void emit_summary_of_step(struct admin_request *request,
                                  const struct muster_summary *summary)
 {

@@ -53,6 +53,7 @@ static struct reply reply_with_object(enum http_status status, struct emitter *o
     return (struct reply){status, JSON_TYPE, out->text};
 }
 
+/* An HTTP reply whose body is the JSON object {"error": message}. */
 static struct reply reply_with_error(enum http_status status, const char *message)
 {
     struct emitter out = {0};
@@ -61,6 +62,7 @@ static struct reply reply_with_error(enum http_status status, const char *messag
     return reply_with_object(status, &out);
 }
 
+/* The HTTP status for a MUSTER_E_* error code. */
 static enum http_status http_status_of(int code)
 {
     if (code == MUSTER_E_INVALID || code == MUSTER_E_LIMIT)
@@ -87,6 +89,8 @@ static int call_route(const struct route *route, const char *target, const char 
     return route->answer(request, error);
 }
 
+/* Answers a request to the JSON API: checks its token if the route needs one, and calls the
+ * route. */
 static struct reply answer_api(struct admin *admin, const struct route *route, const char *target,
                                const char *token, int64_t now)
 {
@@ -127,6 +131,7 @@ static const char *content_type_of_file(const char *path)
     return "application/octet-stream";
 }
 
+/* The reply to /readyz: 200 if the aggregator is ready, and 503 while it recovers or drains. */
 static struct reply answer_readiness(enum readiness readiness)
 {
     if (readiness == READY)

@@ -39,6 +39,7 @@ static void emit_string(struct emitter *out, const char *key, uint32_t type, con
     buffer_free(&hex);
 }
 
+/* Writes the number or bool of that column type at `bytes` as a JSON value. */
 static void emit_number(struct emitter *out, uint32_t type, const uint8_t *bytes)
 {
     double number;
@@ -59,6 +60,7 @@ static void emit_number(struct emitter *out, uint32_t type, const uint8_t *bytes
     }
 }
 
+/* Writes element `index` of a column's data as a JSON value. */
 static void emit_element(struct emitter *out, const struct column *column, int64_t index)
 {
     const int64_t *offsets = column->offsets;
@@ -116,6 +118,7 @@ static bool is_cell_small(const struct cell *cell)
     return places <= MAX_CELL_ELEMENTS && size <= MAX_CELL_BYTES;
 }
 
+/* Writes one cell of a row as JSON: whole if it is small, and else its beginning and its shape. */
 static void emit_cell(struct emitter *out, const struct cell *cell)
 {
     /* A page has at least one row, and that may have thousands of cells. */
@@ -133,6 +136,7 @@ static void emit_cell(struct emitter *out, const struct cell *cell)
     emit_object_end(out);
 }
 
+/* Writes one row of the table as a JSON list of its cells, with null for a missing one. */
 static void emit_row(struct emitter *out, const struct table *table, int64_t row)
 {
     emit_list(out, NULL);
@@ -148,6 +152,8 @@ static void emit_row(struct emitter *out, const struct table *table, int64_t row
     emit_list_end(out);
 }
 
+/* Writes the table's columns and the requested page of its rows, cut short if that grows too
+ * large. */
 static void emit_page_of_rows(struct admin_request *request, const struct table *table)
 {
     struct emitter *out = &request->out;

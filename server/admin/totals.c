@@ -39,12 +39,14 @@ struct totals {
     int64_t workers[BREAKDOWNS][MAX_LABEL_VALUES];
 };
 
+/* Counts a worker under its transport or GPU path, `value`, unless that is an unknown one. */
 static void count_worker_by(struct totals *totals, size_t breakdown, const char *value)
 {
     for (size_t i = 0; breakdowns[breakdown].values[i]; i++)
         totals->workers[breakdown][i] += strcmp(value, breakdowns[breakdown].values[i]) == 0;
 }
 
+/* Adds a session to the counts of readers, connected workers or disconnected workers. */
 static void count_session(struct totals *totals, const struct session *session)
 {
     const struct worker_status *worker = &session->worker->status;
@@ -60,6 +62,7 @@ static void count_session(struct totals *totals, const struct session *session)
     }
 }
 
+/* Adds a dataset to the gauges of datasets, stored bytes and the longest wait for a straggler. */
 static void count_dataset(struct stats *stats, struct dataset *dataset, int64_t now)
 {
     enum phase phase = dataset_phase(dataset);
@@ -78,6 +81,7 @@ static void count_dataset(struct stats *stats, struct dataset *dataset, int64_t 
     lock_release(&dataset->rows.lock);
 }
 
+/* Gathers every counter, gauge and rate of the aggregator, locking each job in turn. */
 static struct totals collect_totals(struct admin *admin, int64_t now)
 {
     const struct aggregator *aggregator = admin->aggregator;
@@ -117,6 +121,7 @@ static double series_value(const struct series *series, const struct stats *stat
     return value == floor(value) ? value : round(value * 1e6) / 1e6;
 }
 
+/* Appends a series' HELP and TYPE lines, in Prometheus's text format. */
 static void append_prometheus_heading(struct buffer *out, const char *name, bool counter,
                                       const char *help)
 {

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Call before any table is made. */
+/* Sets the secret seed of every hash table. Call it before any table is made. */
 void hash_set_seed(uint64_t seed);
 
 unsigned hash_bytes(const void *bytes, size_t size);

@@ -30,6 +30,7 @@ void lock_acquire(struct lock *lock)
     held_kinds |= 1U << lock->kind;
 }
 
+/* Runs and clears the actions that this thread put off until it held no lock. */
 static void run_queued_actions(void)
 {
     const struct queued_action *actions = (const struct queued_action *)queue.data;

@@ -19,10 +19,11 @@ struct lock {
 void lock_init(struct lock *lock, enum lock_kind kind);
 void lock_destroy(struct lock *lock);
 
-/* Aborts if this thread holds a lock of the same kind or a later one. */
+/* Takes the lock. Aborts if this thread holds a lock of the same kind or a later one. */
 void lock_acquire(struct lock *lock);
 
-/* If that was the thread's last lock, runs the actions that after_unlock has queued. */
+/* Releases the lock. If that was the thread's last lock, runs the actions that after_unlock has
+ * queued. */
 void lock_release(struct lock *lock);
 
 bool thread_holds_any_lock(void);

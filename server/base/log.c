@@ -34,6 +34,7 @@ bool log_is_json(void)
     return as_json;
 }
 
+/* Writes the current UTC time to `out` in ISO 8601, and returns `out`. */
 static const char *format_timestamp(char out[static STAMP_BYTES])
 {
     struct timespec now;
@@ -44,8 +45,8 @@ static const char *format_timestamp(char out[static STAMP_BYTES])
     return out;
 }
 
-static struct buffer format_json(enum log_level level, const struct log_topic *topic,
-                                 const char *message)
+static struct buffer format_line_as_json(enum log_level level, const struct log_topic *topic,
+                                         const char *message)
 {
     char stamp[STAMP_BYTES];
     struct emitter out = {0};
@@ -68,8 +69,8 @@ static struct buffer format_json(enum log_level level, const struct log_topic *t
     return out.text;
 }
 
-static struct buffer format_text(enum log_level level, const struct log_topic *topic,
-                                 const char *message)
+static struct buffer format_line_as_text(enum log_level level, const struct log_topic *topic,
+                                         const char *message)
 {
     char stamp[STAMP_BYTES];
     struct buffer line = {0};
@@ -82,18 +83,20 @@ static struct buffer format_text(enum log_level level, const struct log_topic *t
     return line;
 }
 
-/* The whole line, for the caller to free, or NULL if there is no memory. */
+/* Formats a log line as text or JSON, for the caller to free. Returns NULL if there is no
+ * memory. */
 static char *format_line(enum log_level level, const struct log_topic *topic, const char *message)
 {
-    struct buffer line = (as_json ? format_json : format_text)(level, topic, message);
+    struct buffer line =
+        (as_json ? format_line_as_json : format_line_as_text)(level, topic, message);
     buffer_append(&line, "\n", sizeof "\n");
     if (line.failed)
         buffer_free(&line);
     return (char *)line.data;
 }
 
-/* Frees the line. A pipe that nobody reads must not stop the aggregator, so this gives up if it
- * would wait. */
+/* Writes a line to standard error and frees it. Returns whether it was written: a pipe that nobody
+ * reads must not stop the aggregator, so this gives up if it would wait. */
 static bool try_to_write_line(char *line)
 {
     bool written = line && poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, 0) != 0 &&
@@ -119,6 +122,7 @@ static void write_line(void *line)
     pthread_mutex_unlock(&mutex);
 }
 
+/* Formats a log line, unless its level is too low, and writes it once this thread holds no lock. */
 static void log_formatted(enum log_level level, const struct log_topic *topic, const char *format,
                           va_list arguments)
 {

@@ -11,8 +11,9 @@ enum log_level { LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR, LOG_NOTHING };
 
 extern const char *const log_level_names[LOG_NOTHING];
 
-/* Call these two before any thread starts. Until a level is set, nothing is logged. */
+/* Sets the least level that is logged. Until then nothing is. Call it before any thread starts. */
 void log_set_level(enum log_level level);
+/* Chooses JSON or text for log lines. Call it before any thread starts. */
 void log_set_json(bool json);
 
 bool log_is_json(void);
@@ -32,9 +33,11 @@ struct log_topic {
     uint32_t rank;
 };
 
+/* Logs a line about the job, dataset or rank that `topic` names. */
 void log_about(enum log_level level, struct log_topic topic, const char *format, ...)
     PRINTF_LIKE(3);
 
+/* A copy of the log topic that also names a rank. */
 static inline struct log_topic log_with_rank(struct log_topic topic, uint32_t rank)
 {
     topic.has_rank = true;

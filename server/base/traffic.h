@@ -26,7 +26,9 @@ struct traffic_reading {
     double rows_per_second, bytes_per_second; /* over the last RATE_SECONDS */
 };
 
+/* Counts pushes, rows and bytes that were stored at `now`. */
 void traffic_meter_add(struct traffic_meter *meter, struct traffic traffic, int64_t now);
+/* The meter's totals, and its rates over the last few seconds. */
 struct traffic_reading traffic_meter_read(const struct traffic_meter *meter, int64_t now);
 
 #endif

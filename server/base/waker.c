@@ -4,6 +4,7 @@
 
 #include "server/base/lock.h"
 
+/* Calls a waker's `wake`, which was put off until this thread held no lock. */
 static void make_queued_wake(void *argument)
 {
     struct waker *waker = argument;

@@ -6,9 +6,13 @@
 #include "common/token/secret.h"
 #include "server/runtime/service.h"
 
+/* `muster serve`: runs an aggregator until it is told to stop. */
 int command_serve(char **argv);
+/* `muster run`: runs a command, or its ranks, with an aggregator that lasts as long as they do. */
 int command_run(char **argv);
+/* `muster token`: prints a job's token, or the admin's. */
 int command_token(char **argv);
+/* `muster embedded`: runs the aggregator that the Python package starts when it is given none. */
 int command_embedded(char **argv);
 
 /* settings.c: the flags that say where rows lie, for how long, and how many. */
@@ -63,14 +67,15 @@ void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS]);
  * and else one made for this run. */
 int host_start(struct host *host, bool uses_own_secret, struct muster_error *error);
 
-/* host_serve runs the main thread's loop until a callback on that thread calls host_interrupt. */
+/* Runs the main thread's event loop until a callback on that thread calls host_interrupt. */
 void host_serve(struct host *host);
+/* Breaks the main thread's event loop, so that host_serve returns. */
 void host_interrupt(struct host *host);
 
 /* Stops the aggregator and removes its address file. Call it even if host_start failed. */
 void host_stop(struct host *host);
 
-/* As command_report_error, but through the log if --log-format is json. */
+/* Prints the error, through the log if --log-format is json, and returns the exit status for it. */
 int host_report_error(const struct muster_error *error);
 
 /* In a forked child: undoes what host_start did to signals and limits. */

@@ -24,7 +24,8 @@ struct embedded {
     int64_t report_after_ms;
 };
 
-/* Stops only for SIGTERM: Ctrl-C in a notebook must not cost the parent its rows. */
+/* Stops the aggregator for SIGTERM, and ignores other signals: Ctrl-C in a notebook must not cost
+ * the parent its rows. */
 static void on_signal(struct host *host, int number, bool from_terminal)
 {
     (void)from_terminal;
@@ -58,7 +59,8 @@ static void check_parent(evutil_socket_t unused, short what, void *context)
     timer_start(embedded->timer, just_left ? DRAIN_MS : WATCH_MS);
 }
 
-/* A byte on standard input says that the parent is leaving, and the end of it that it has gone. */
+/* Reads standard input. A byte says that the parent is leaving, which starts the wait for its
+ * ranks. The end of input says that it has gone, which stops the aggregator. */
 static void on_parent_leaving(evutil_socket_t input, short what, void *context)
 {
     (void)what;
@@ -70,6 +72,8 @@ static void on_parent_leaving(evutil_socket_t input, short what, void *context)
     timer_start(embedded->timer, 0);
 }
 
+/* Starts the aggregator, prints its address and token for the parent process, and serves until
+ * stopped. */
 static int serve_for_parent(struct embedded *embedded, char **argv, struct muster_error *error)
 {
     if (!argv[1] || !argv[2])

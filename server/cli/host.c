@@ -41,6 +41,7 @@ void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS])
     storage_describe_flags(&host->storage, out + COUNT_OF(flags));
 }
 
+/* Applies --log-format and --log-level. */
 static int configure_log(const struct host *host, struct muster_error *error)
 {
     const char *format = host->log_format ? host->log_format : "text";
@@ -61,6 +62,8 @@ static int configure_log(const struct host *host, struct muster_error *error)
                 "--log-level must be debug, info, warning or error, not \"%s\"", host->log_level);
 }
 
+/* Sets up the log, fills in `config` from the flags, and derives the job's token from the
+ * secret. */
 static int configure_from_flags(struct host *host, bool uses_own_secret,
                                 struct service_config *config, struct muster_error *error)
 {
@@ -122,6 +125,7 @@ void host_reset_in_child(void)
     sigprocmask(SIG_SETMASK, &original.blocked, NULL);
 }
 
+/* Passes each pending signal to `host->on_signal`. */
 static void on_signalfd_readable(evutil_socket_t signals, short what, void *context)
 {
     (void)what;
@@ -131,6 +135,7 @@ static void on_signalfd_readable(evutil_socket_t signals, short what, void *cont
         host->on_signal(host, (int)signal.ssi_signo, signal.ssi_code == SI_KERNEL);
 }
 
+/* Writes the aggregator's addresses and token to --address-file, as environment variables. */
 static int write_address_file(struct host *host, struct muster_error *error)
 {
     const char *http = service_http_address(host->service);

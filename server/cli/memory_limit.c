@@ -28,6 +28,8 @@ static uint64_t least_limit_up_from(const char *root, const char *hierarchy, con
     return least;
 }
 
+/* Whether a comma-separated list of cgroup controllers includes "memory". It overwrites the
+ * list. */
 static bool has_memory_controller(char *controllers)
 {
     while (controllers)

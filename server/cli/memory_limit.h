@@ -4,8 +4,9 @@
 
 #include <stdint.h>
 
-/* The machine's, or the least limit on the process's control group and those above it.
- * /proc and /sys are looked for under `root`, which is "" outside tests. */
+/* The bytes of memory that this process may use: the machine's, or the least limit on its control
+ * group and those above it. /proc and /sys are looked for under `root`, which is "" outside
+ * tests. */
 uint64_t process_memory_limit(const char *root);
 
 #endif

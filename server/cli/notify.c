@@ -10,6 +10,8 @@
 
 enum { MAX_STATUS_BYTES = 1024, SEND_TIMEOUT_SECONDS = 1, PINGS_A_PERIOD = 4 };
 
+/* Sets the service manager's address from NOTIFY_SOCKET's value: a path, or @ and an abstract
+ * name. */
 static int parse_notify_socket(struct notifier *notifier, const char *name,
                                struct muster_error *error)
 {
@@ -27,6 +29,8 @@ static int parse_notify_socket(struct notifier *notifier, const char *name,
     return 0;
 }
 
+/* Sets how often to ping systemd's watchdog, from WATCHDOG_USEC, unless that is for another
+ * process. */
 static int read_watchdog_period(struct notifier *notifier, struct muster_error *error)
 {
     const char *period = getenv("WATCHDOG_USEC");

@@ -14,11 +14,13 @@ struct notifier {
     int64_t watchdog_ms;    /* how often to send WATCHDOG=1, or 0 for never */
 };
 
-/* Reads NOTIFY_SOCKET, WATCHDOG_USEC and WATCHDOG_PID. */
+/* Finds the service manager's socket and watchdog period, from NOTIFY_SOCKET, WATCHDOG_USEC and
+ * WATCHDOG_PID. */
 int notifier_init(struct notifier *notifier, struct muster_error *error);
 
-/* Sends `assignment`, such as "READY=1", and a line for people. Either may be NULL. A failure is
- * only logged: workers need the aggregator whether or not its manager listens. */
+/* Sends the service manager `assignment`, such as "READY=1", and a status line for people. Either
+ * may be NULL. A failure is only logged: workers need the aggregator whether or not its manager
+ * listens. */
 void notify(const struct notifier *notifier, const char *assignment, const char *status);
 
 #endif

@@ -35,6 +35,7 @@ static void signal_children(const struct run *run, int number)
             kill(run->children[rank], number);
 }
 
+/* Has that signal sent after the delay to the children that are still running then. */
 static void signal_children_later(struct run *run, int64_t delay_ms, int number)
 {
     run->next_signal = number;
@@ -122,6 +123,8 @@ static void exec_child(char **command, char **environment, pid_t parent)
     _exit(absent ? EXIT_NOT_FOUND : EXIT_NOT_RUNNABLE);
 }
 
+/* Starts each copy of the command, with the aggregator's address and token, and any rank, in its
+ * environment. */
 static int start_children(struct run *run, char **command, struct muster_error *error)
 {
     char variables[MAX_VARIABLES][512];

@@ -34,6 +34,8 @@ static void on_watchdog(evutil_socket_t unused, short what, void *context)
     timer_start(server->watchdog, server->notifier.watchdog_ms);
 }
 
+/* Tells the log and the service manager that the aggregator is serving, and starts any watchdog
+ * pings. */
 static void announce_ready(struct server *server)
 {
     const char *address = service_address(server->host.service);
@@ -45,6 +47,8 @@ static void announce_ready(struct server *server)
         timer_start(server->watchdog, 0);
 }
 
+/* Stops the aggregator once no worker needs it or --drain has run out. Until then it sets its timer
+ * again. */
 static void stop_if_drained(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
@@ -59,8 +63,8 @@ static void stop_if_drained(evutil_socket_t unused, short what, void *context)
     host_interrupt(&server->host);
 }
 
-/* The first SIGTERM begins a drain. Any other signal, such as Ctrl-C, stops the aggregator at once.
- */
+/* Begins a drain on the first SIGTERM, and ignores SIGCHLD. Any other signal, such as Ctrl-C, stops
+ * the aggregator at once. */
 static void on_signal(struct host *host, int number, bool from_terminal)
 {
     (void)from_terminal;
@@ -78,6 +82,8 @@ static void on_signal(struct host *host, int number, bool from_terminal)
     timer_start(server->timer, 0);
 }
 
+/* Starts the aggregator, and serves until a signal stops it. `drain` is the value of --drain, or
+ * NULL. */
 static int serve_until_stopped(struct server *server, const char *drain, struct muster_error *error)
 {
     if (drain)

@@ -47,7 +47,8 @@ static bool is_word(const char *text, const char *word)
            strcasecmp(trimmed, word) == 0;
 }
 
-/* Leaves `out` alone if there is no text, and gives 0 for "all". */
+/* Parses a setting that is a positive count or "all". Leaves `out` alone if there is no text, and
+ * gives 0 for "all". */
 static int parse_count_or_all(const char *text, const char *source, uint64_t *out,
                               struct muster_error *error)
 {
@@ -58,7 +59,8 @@ static int parse_count_or_all(const char *text, const char *source, uint64_t *ou
     return 0;
 }
 
-/* Leaves `out_ms` alone if there is no text, and gives 0 for "never". */
+/* Parses a setting that is a duration or "never". Leaves `out_ms` alone if there is no text, and
+ * gives 0 for "never". */
 static int parse_time_or_never(const char *text, const char *source, int64_t *out_ms,
                                struct muster_error *error)
 {
@@ -68,6 +70,7 @@ static int parse_time_or_never(const char *text, const char *source, int64_t *ou
     return 0;
 }
 
+/* Sets when the journal is synced to disk, from the value of --fsync, which may be NULL. */
 static int configure_sync(const char *text, struct service_config *config,
                           struct muster_error *error)
 {
@@ -83,6 +86,8 @@ static int configure_sync(const char *text, struct service_config *config,
     return 0;
 }
 
+/* Checks that the flags about the disk agree, and sets the data and spill directories and the sync
+ * mode. */
 static int configure_disk(const struct storage_flags *storage, struct service_config *config,
                           struct muster_error *error)
 {

@@ -7,7 +7,8 @@
 #include "server/dataset/result.h"
 #include "server/job/job_lock.h"
 
-/* Moves on a request that is waiting for its dataset. Returns when to look again. */
+/* Checks whether a request that is waiting for its dataset can go on. Returns when to look
+ * again. */
 static int64_t advance_waiting_request(struct pending_request *pending, int64_t now)
 {
     if (pending->kind == PENDING_WAIT)
@@ -18,6 +19,7 @@ static int64_t advance_waiting_request(struct pending_request *pending, int64_t 
     return NEVER;
 }
 
+/* The result summary that goes in the reply to a wait or an eval. */
 static const struct result_summary *summary_to_send(const struct pending_request *pending)
 {
     return pending->summary ? pending->summary : pending->handle.result->summary;
@@ -77,6 +79,7 @@ static int64_t collect_done_requests(struct connection *connection, int64_t now,
     return earliest;
 }
 
+/* Queues the reply to a pending request that is done, or its error. */
 static void send_answer(struct channel *channel, const struct pending_request *pending)
 {
     if (pending->error.code) {
@@ -94,6 +97,7 @@ static void send_answer(struct channel *channel, const struct pending_request *p
     channel_end(channel);
 }
 
+/* Handles a saved request again, now that the load or build that it waited for has ended. */
 static void retry_request(struct connection *connection, const struct pending_request *pending,
                           int64_t now)
 {

@@ -4,7 +4,8 @@
 
 #include "server/connection/connection.h"
 
-/* Takes the job's lock itself. Returns the earliest deadline of the requests that are left. */
+/* Sends the answers to those of the connection's pending requests that are ready. Takes the job's
+ * lock itself. Returns the earliest deadline of the requests that are left. */
 int64_t answer_pending_requests(struct connection *connection, int64_t now);
 
 #endif

@@ -91,6 +91,7 @@ static void close_with_error(struct connection *connection, enum session_exit ex
     begin_closing(connection, now);
 }
 
+/* Handles a worker's login: attaches its session and welcomes it, or tells it to try again. */
 static int on_hello(struct connection *connection, struct message *message, int64_t now,
                     struct muster_error *error)
 {
@@ -115,7 +116,8 @@ static int on_hello(struct connection *connection, struct message *message, int6
     return 0;
 }
 
-/* This socket is another connection's link, so it is handed to that one. */
+/* Hands this socket to the connection whose data link it is, by the ticket in the message, and ends
+ * this connection. */
 static int on_join(struct connection *connection, struct message *message, int64_t now,
                    struct muster_error *error)
 {
@@ -129,8 +131,8 @@ static int on_join(struct connection *connection, struct message *message, int64
     return 0;
 }
 
-/* Hands the socket to the admin server. A query needs no session, so it neither makes a job nor
- * keeps one from expiring. */
+/* Checks an admin query's token, and hands its socket to the admin server. A query needs no
+ * session, so it neither makes a job nor keeps one from expiring. */
 static int on_admin_query(struct connection *connection, struct message *message, int64_t now,
                           struct muster_error *error)
 {
@@ -149,6 +151,7 @@ static int on_admin_query(struct connection *connection, struct message *message
     return 0;
 }
 
+/* Handles a new connection's first message: a login, an admin's query or a data link's ticket. */
 static int on_first_message(struct connection *connection, struct message *message, int64_t now,
                             struct muster_error *error)
 {
@@ -160,6 +163,7 @@ static int on_first_message(struct connection *connection, struct message *messa
     return on_admin_query(connection, message, now, error);
 }
 
+/* Tells the worker how much of its data stream has been stored, and how much has arrived. */
 static void send_ack(struct connection *connection)
 {
     uint64_t stored = connection->session->stored;
@@ -169,6 +173,7 @@ static void send_ack(struct connection *connection)
     channel_end(&connection->channel);
 }
 
+/* Records the figures in a worker's heartbeat, and answers with an acknowledgement. */
 static int on_heartbeat(struct connection *connection, struct message *message, int64_t now,
                         struct muster_error *error)
 {
@@ -183,6 +188,7 @@ static int on_heartbeat(struct connection *connection, struct message *message, 
     return 0;
 }
 
+/* Handles a message from a worker that has logged in: a heartbeat, a goodbye or a request. */
 static int on_session_message(struct connection *connection, struct message *message, int64_t now,
                               struct muster_error *error)
 {
@@ -206,7 +212,8 @@ static bool is_throttled(const struct connection *connection)
     return channel_backlog(&connection->channel) > MAX_BACKLOG_BYTES;
 }
 
-/* Returns whether there may be more to read. */
+/* Reads and handles a bounded number of control messages. Returns whether there may be more to
+ * read. */
 static bool receive_messages(struct connection *connection, int64_t now)
 {
     for (int i = 0; i < MESSAGES_PER_STEP; i++) {
@@ -287,7 +294,8 @@ static void clear_synced_messages(struct connection *connection)
     }
 }
 
-/* Returns whether it made room for requests again. */
+/* Writes the queued messages that await no journal sync. Returns whether the queue has shrunk
+ * enough for requests to be read again. */
 static bool send_messages(struct connection *connection, int64_t now)
 {
     struct channel *channel = &connection->channel;

@@ -45,21 +45,24 @@ struct connection {
     size_t frame_received; /* counting the header */
 };
 
-/* Takes over the socket. */
+/* Sets up a control connection that has yet to log in. It takes over the socket. */
 void connection_init(struct connection *connection, struct aggregator *aggregator, int socket,
                      struct waker *waker, int64_t now);
 
-/* Does a bounded amount of work. Returns when to call again, unless it is woken or one of its
- * descriptors becomes ready. Once it is closed it holds nothing, and no one will wake it. */
+/* Reads the connection's messages and rows, and sends its answers, a bounded amount at a time.
+ * Returns when to call again, unless it is woken or one of its descriptors becomes ready. Once it
+ * is closed it holds nothing, and no one will wake it. */
 int64_t connection_step(struct connection *connection, int64_t now);
 
 /* For poll(2): what to wait for on the control socket. */
 short connection_events(const struct connection *connection);
 
-/* Its session, if it has one, stays for the rest of its lease. */
+/* Closes the connection and its data link, and cancels its pending requests. Its session, if it has
+ * one, stays for the rest of its lease. */
 void connection_close(struct connection *connection, int64_t now);
 
-/* Call before closing or handing over any of the connection's descriptors. */
+/* Has the event loop stop watching the connection's descriptors. Call before closing or handing
+ * over any of the connection's descriptors. */
 static inline void connection_unwatch(struct connection *connection)
 {
     if (connection->unwatch)

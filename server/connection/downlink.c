@@ -5,6 +5,7 @@
 #include "server/connection/ingest.h"
 #include "server/job/job_lock.h"
 
+/* Queues a message to the worker about its current attempt to set up a data link. */
 static void send_link_message(struct connection *connection, uint32_t type,
                               struct link_message message)
 {
@@ -40,8 +41,8 @@ static void drop_link(struct connection *connection, const struct muster_error *
     send_link_message(connection, MESSAGE_UNLINKED, (struct link_message){.text = cause->message});
 }
 
-/* An even share of the pinned budget, but never so much of what is left that other jobs get none.
- */
+/* The size of a new link's receive window: an even share of the pinned budget, but never so much of
+ * what is left that other jobs get none. */
 static size_t choose_window_size(const struct aggregator *aggregator, uint32_t world_size)
 {
     size_t budget = aggregator->pinned_budget;
@@ -50,6 +51,7 @@ static size_t choose_window_size(const struct aggregator *aggregator, uint32_t w
     return floor_power_of_two(MIN(MAX(share, MIN_WINDOW_BYTES), MAX_WINDOW_BYTES));
 }
 
+/* Makes the aggregator's end of a data link on that transport, and sends the worker the offer. */
 static int offer_link(struct connection *connection, const char *transport_name,
                       struct muster_error *error)
 {

@@ -13,7 +13,8 @@
 /* How much is copied to a file at a time. It fits the cache, and the thread's stack. */
 #define STAGED_BYTES (256 * KIB)
 
-/* A refused push costs the rank its part of the dataset, but not its connection. */
+/* Discards the arriving push, marks its rank as lost and tells the worker why. A refused push costs
+ * the rank its part of the dataset, but not its connection. */
 static void refuse_push(struct connection *connection, const struct muster_error *cause)
 {
     struct session *session = connection->session;
@@ -32,6 +33,8 @@ static void refuse_push(struct connection *connection, const struct muster_error
         channel_post_failure(&connection->channel, MESSAGE_REFUSED, 0, push->handle, &refusal);
 }
 
+/* Starts the push that the current frame begins, and reserves its place in the dataset, or refuses
+ * it. It fails only if the frame is malformed. */
 static int begin_push(struct connection *connection, struct muster_error *error)
 {
     struct session *session = connection->session;
@@ -129,6 +132,7 @@ static int receive_payload(struct connection *connection, size_t received, size_
     return 0;
 }
 
+/* Takes more of the current frame from the data link, and gives the number of bytes in `count`. */
 static int receive_header_or_payload(struct connection *connection, size_t *count,
                                      struct muster_error *error)
 {
@@ -140,7 +144,8 @@ static int receive_header_or_payload(struct connection *connection, size_t *coun
                                     sizeof connection->frame - received, count, error);
 }
 
-/* As ingest_frames, and adds the pushes that it stores to `stored`. */
+/* Takes a bounded number of bytes of frames from the data link, and adds the pushes that it stores
+ * to `stored`. Sets `more` if bytes may be left, and `broken` if the link has failed. */
 static int receive_frames(struct connection *connection, int64_t now, struct traffic *stored,
                           bool *more, bool *broken, struct muster_error *error)
 {

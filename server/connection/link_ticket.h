@@ -15,6 +15,8 @@ struct link_ticket {
     int socket;
 };
 
+/* Registers a ticket under `nonce`, so that `waker` is woken when a data link's socket presents
+ * it. */
 int link_ticket_issue(struct registry *registry, struct link_ticket *ticket,
                       const struct nonce *nonce, struct waker *waker, struct muster_error *error);
 
@@ -25,7 +27,7 @@ bool link_ticket_redeem(struct registry *registry, const struct nonce *nonce, in
 /* Returns the socket that has come for the ticket, once, or else -1. */
 int link_ticket_take_socket(struct registry *registry, struct link_ticket *ticket);
 
-/* After this no socket comes for the ticket. It need not have been issued. */
+/* Withdraws the ticket, so that no socket comes for it after this. It need not have been issued. */
 void link_ticket_cancel(struct registry *registry, struct link_ticket *ticket);
 
 #endif

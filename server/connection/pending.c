@@ -6,7 +6,7 @@
 #include "server/dataset/result.h"
 #include "server/job/job_lock.h"
 
-static void free_buffers(struct pending_request *pending)
+static void free_request_buffers(struct pending_request *pending)
 {
     metric_list_free(&pending->metrics);
     buffer_free(&pending->input);
@@ -19,12 +19,13 @@ void pending_free(struct pending_request *pending)
     result_unreference(pending->handle.result);
     entry_unreference(pending->handle.entry);
     job_unreference(pending->job);
-    free_buffers(pending);
+    free_request_buffers(pending);
     free(pending);
 }
 
-/* The slow part of a request, with no lock held. A removal has none: the cleanup thread takes its
- * tasks in order, so the files are gone by the time that it comes to this one. */
+/* Does the slow part of a request, with no lock held: builds a result, computes metrics or gathers
+ * rows. A removal has none: the cleanup thread takes its tasks in order, so the files are gone by
+ * the time that it comes to this one. */
 static void compute_answer(struct pending_request *pending)
 {
     struct pool *pool = pending->job->aggregator->pool;
@@ -41,6 +42,8 @@ static void compute_answer(struct pending_request *pending)
     }
 }
 
+/* On a pool thread: computes a request's answer and wakes its connection, or frees it if it was
+ * cancelled. */
 static void run_pending_task(struct task *task)
 {
     struct pending_request *pending = CONTAINER_OF(task, struct pending_request, task);
@@ -63,6 +66,7 @@ static void run_pending_task(struct task *task)
     job_unreference(job);
 }
 
+/* Hands a pending request to the pool, or to the cleanup thread if it is a removal. */
 static void submit_pending_task(void *argument)
 {
     struct pending_request *pending = argument;
@@ -82,7 +86,7 @@ int pending_add(struct connection *connection, struct pending_request *draft,
     bool is_whole = !draft->metrics.text.failed && !draft->input.failed && !draft->output.failed;
     pending = count < MAX_PENDING_REQUESTS && is_whole ? malloc(sizeof *pending) : NULL;
     if (!pending) {
-        free_buffers(draft);
+        free_request_buffers(draft);
         if (count < MAX_PENDING_REQUESTS)
             return FAIL_MEMORY(error);
         return FAIL(error, MUSTER_E_LIMIT, "a worker may have %d waits and reads under way at once",
@@ -121,6 +125,7 @@ int pending_check_dataset_failure(struct pending_request *pending)
     return error_copy(&pending->error, &results->failure);
 }
 
+/* Drops a pending request unanswered. One that is running is left for its task to free. */
 static void cancel_request(struct connection *connection, struct pending_request *pending)
 {
     LL_DELETE(connection->pending_requests, pending);

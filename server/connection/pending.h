@@ -51,7 +51,8 @@ struct pending_request {
 int pending_add(struct connection *connection, struct pending_request *draft,
                 struct muster_error *error);
 
-/* Ends its wait for the dataset. PENDING_RUNNING hands it to another thread. */
+/* Ends the request's wait for its dataset, and moves it to state `next`. PENDING_RUNNING hands it
+ * to another thread. */
 void pending_stop_waiting(struct pending_request *pending, enum pending_state next);
 
 /* Fails if a load or build of its dataset has failed since it came. */
@@ -59,9 +60,10 @@ int pending_check_dataset_failure(struct pending_request *pending);
 
 /* Drops the request that would make the handle of that number, if there is one. */
 void pending_cancel(struct connection *connection, uint32_t handle);
+/* Drops all of the connection's pending requests, unanswered. */
 void pending_cancel_all(struct connection *connection);
 
-/* For one that is in no list. Needs no lock. */
+/* Frees a pending request that is in no list, and drops its references. Needs no lock. */
 void pending_free(struct pending_request *pending);
 
 #endif

@@ -33,6 +33,7 @@ static int answer_later(struct call *call, struct pending_request *draft,
     return pending_add(call->connection, draft, error);
 }
 
+/* Gives the session's handle of that number, and fails unless that stands for a dataset. */
 static int find_dataset_handle(const struct call *call, uint32_t number, struct handle **out,
                                struct muster_error *error)
 {
@@ -42,6 +43,7 @@ static int find_dataset_handle(const struct call *call, uint32_t number, struct 
     return 0;
 }
 
+/* Gives the session's handle of that number, and fails unless that stands for a result. */
 static int find_result_handle(const struct call *call, uint32_t number, struct handle **out,
                               struct muster_error *error)
 {
@@ -64,6 +66,8 @@ static int reply_with_generation(struct call *call, uint32_t number, struct must
     return 0;
 }
 
+/* Handles a rank's request to open a dataset for pushing, and replies with its step and
+ * generation. */
 static int on_open(struct call *call, struct muster_error *error)
 {
     struct open_request request = {0};
@@ -75,6 +79,8 @@ static int on_open(struct call *call, struct muster_error *error)
     return reply_with_generation(call, request.handle, error);
 }
 
+/* Handles a request for a read-only handle on a dataset, and replies with its step and
+ * generation. */
 static int on_attach(struct call *call, struct muster_error *error)
 {
     struct attach_request request;
@@ -102,7 +108,8 @@ static void expect_rows(const struct handle *handle, int64_t rows)
     entry_lose_participant(handle->entry, handle->participant, cause.code, cause.message);
 }
 
-/* Rank 0's promise replaces another's. Otherwise the first stands, while its rank is there. */
+/* Records that the handle's rank will compute the named metric itself. Rank 0's promise replaces
+ * another's. Otherwise the first stands, while its rank is there. */
 static int promise_metric(const struct handle *handle, const char *name, struct muster_error *error)
 {
     struct dataset *dataset = &handle->entry->dataset;
@@ -114,7 +121,8 @@ static int promise_metric(const struct handle *handle, const char *name, struct 
     return entry_apply(handle->entry, &event, error);
 }
 
-/* `rows_were_lost` is for an abort that the library made, whose rank has yet to hear of it. */
+/* Marks the handle's rank as lost to its dataset, because it aborted. `rows_were_lost` is for an
+ * abort that the library made, whose rank has yet to hear of it. */
 static void abort_participant(const struct handle *handle, const char *why, bool rows_were_lost)
 {
     struct buffer reason = {0};
@@ -126,6 +134,7 @@ static void abort_participant(const struct handle *handle, const char *why, bool
     handle->session->left_unfinished = true;
 }
 
+/* Handles a request to free a handle, and cancels any pending request that would make it. */
 static int on_release(struct call *call, struct muster_error *error)
 {
     struct handle_request request;
@@ -139,8 +148,8 @@ static int on_release(struct call *call, struct muster_error *error)
     return 0;
 }
 
-/* EXPECT, FLUSH, FINISH, ABORT and PROMISE. Each fails if the rank has been lost against its will.
- */
+/* Handles a rank's request on a dataset that it opened: EXPECT, FLUSH, FINISH, ABORT or PROMISE.
+ * Each fails if the rank has been lost against its will. */
 static int on_participant_request(struct call *call, struct muster_error *error)
 {
     struct handle_request request;
@@ -164,6 +173,7 @@ static int on_participant_request(struct call *call, struct muster_error *error)
     return participant_check_loss(handle->participant, title, error);
 }
 
+/* Handles a request to wait for a dataset's result, which is answered later. */
 static int on_wait(struct call *call, struct muster_error *error)
 {
     struct wait_request request;
@@ -219,6 +229,7 @@ static int restore_result(struct call *call, struct handle *handle, struct muste
     return 0;
 }
 
+/* Handles a request for a result's rows, which the pool gathers. */
 static int on_read(struct call *call, struct muster_error *error)
 {
     struct read_request request = {0};
@@ -233,6 +244,7 @@ static int on_read(struct call *call, struct muster_error *error)
     return answer_later(call, &draft, error);
 }
 
+/* Handles a request for further metrics on a result, which the pool computes. */
 static int on_eval(struct call *call, struct muster_error *error)
 {
     struct eval_request request = {0};
@@ -251,6 +263,8 @@ static int on_eval(struct call *call, struct muster_error *error)
     return answer_later(call, &draft, error);
 }
 
+/* Stores the value that a client has computed for a promised metric, unless the dataset has changed
+ * since. */
 static int on_publish(struct call *call, struct muster_error *error)
 {
     uint32_t number;
@@ -270,6 +284,8 @@ static int on_publish(struct call *call, struct muster_error *error)
     return entry_apply(handle->entry, &event, error);
 }
 
+/* Handles `muster rm`: removes the job's idle datasets that match, and answers once their files are
+ * gone. */
 static int on_remove(struct call *call, struct muster_error *error)
 {
     struct attach_request request;
@@ -298,6 +314,7 @@ static int retry_later(struct call *call, struct muster_error *error)
     return answer_later(call, &draft, error);
 }
 
+/* Calls the handler for the request's type. An unknown type is a malformed message. */
 static int dispatch_request(struct call *call, struct muster_error *error)
 {
     switch (call->message->type) {

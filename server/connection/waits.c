@@ -6,7 +6,8 @@
 #include "server/dataset/result.h"
 #include "server/job/dataset_events.h"
 
-/* Returns NEVER, as the time to look at the wait again. */
+/* Marks a wait for a result as ready to be answered. Returns NEVER, as the time to look at the wait
+ * again. */
 static int64_t end_wait(struct pending_request *pending)
 {
     pending_stop_waiting(pending, PENDING_DONE);
@@ -33,7 +34,8 @@ static int64_t fail_wait(struct pending_request *pending)
     return end_wait(pending);
 }
 
-/* For a dataset that has a summary, where only promised metrics can be left to wait for. */
+/* Ends a wait with its dataset's result, unless promised metrics are still to come and the wait is
+ * not `late`. The dataset must have a summary. Returns when to look again. */
 static int64_t advance_with_summary(struct pending_request *pending, bool late)
 {
     const struct dataset *dataset = &pending->handle.entry->dataset;

@@ -4,8 +4,9 @@
 
 #include "server/connection/pending.h"
 
-/* Moves on a PENDING_WAIT that is waiting, if it can. Returns when to look again, unless the
- * dataset wakes it sooner. It needs the job's lock. */
+/* Ends a client's wait for a dataset's result if it can be answered or has timed out, or starts the
+ * build that it needs. Returns when to look again, unless the dataset wakes it sooner. It needs the
+ * job's lock, and a PENDING_WAIT that is still waiting. */
 int64_t wait_advance(struct pending_request *pending, int64_t now);
 
 #endif

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+/* Adds a newly built result's outcome, duplicates, conflicts and timings to the aggregator's
+ * counters. */
 static void count_result(struct counters *counters, const struct result_summary *summary,
                          const struct muster_summary *contents)
 {
@@ -12,6 +14,8 @@ static void count_result(struct counters *counters, const struct result_summary 
     counter_add(&counters->metric_seconds, summary->metric_seconds);
 }
 
+/* Logs and counts that the dataset is sealed or has failed, with its warnings and failed
+ * metrics. */
 static void announce_result(const struct dataset *dataset)
 {
     const struct result_summary *summary = dataset->results.summary;

@@ -4,7 +4,8 @@
 
 #include "server/dataset/event.h"
 
-/* Call with the job's lock held, after dataset_apply has returned EFFECT_ANNOUNCE for the event. */
+/* Logs and counts what has happened to a dataset. Call with the job's lock held, after
+ * dataset_apply has returned EFFECT_ANNOUNCE for the event. */
 void announce_event(const struct dataset *dataset, const struct dataset_event *event);
 
 #endif

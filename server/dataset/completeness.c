@@ -14,7 +14,7 @@ struct findings {
     struct muster_error verdict;
 };
 
-/* Returns the text to append the problem's description to. */
+/* Notes a problem that makes the result fail, and returns the text to append its description to. */
 static struct buffer *add_problem(struct findings *findings, int code)
 {
     findings->code = findings->code ? findings->code : code;
@@ -32,6 +32,7 @@ static struct buffer *add_warning(struct findings *findings, const struct datase
     return &findings->warnings;
 }
 
+/* Adds a problem, with any missing ids, if the result has not the expected number of rows. */
 static void check_row_count(const struct result *result, struct findings *findings)
 {
     const struct table *table = &result->table;
@@ -55,6 +56,7 @@ static void check_row_count(const struct result *result, struct findings *findin
     }
 }
 
+/* Adds a problem or a warning, as on_conflict says, if rows with the same key differed. */
 static void check_conflicts(struct result *result, struct findings *findings)
 {
     struct table *table = &result->table;
@@ -78,6 +80,8 @@ static void check_conflicts(struct result *result, struct findings *findings)
                               : "; the lowest rank's earliest copy was kept");
 }
 
+/* Collects a result's problems and warnings: unfinished ranks, its key, conflicts and the row
+ * count. */
 static void check_result(struct result *result, struct findings *findings)
 {
     const struct dataset_spec *spec = result->spec;
@@ -99,6 +103,8 @@ static void check_result(struct result *result, struct findings *findings)
                   buffer_text(&findings->problems));
 }
 
+/* Makes the result's summary from its table and its problems and warnings. Returns NULL if there is
+ * no memory. */
 static struct result_summary *summarize_findings(struct result *result, struct findings *findings)
 {
     const struct table *table = &result->table;

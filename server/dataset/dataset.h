@@ -114,14 +114,16 @@ struct dataset {
 int dataset_init(struct dataset *dataset, struct job_context *job, struct launch *launch,
                  struct dataset_spec *spec, struct journal_file log, struct muster_error *error);
 
-/* Its files stay. */
+/* Frees all that the dataset holds in memory. Its files stay. */
 void dataset_destroy(struct dataset *dataset);
 
-/* For dataset_apply: these free the rows in memory with their results, and then all else that only
- * a dataset with rows needs. */
+/* For dataset_apply: frees the rows in memory, and the results built from them. */
 void dataset_unload_rows(struct dataset *dataset);
+/* For dataset_apply: frees the rows for good, with their results, the participants and the list of
+ * metrics, and returns their bytes to the job's quota. */
 void dataset_drop_rows(struct dataset *dataset);
 
+/* Whether no rank can add rows to the dataset any more. */
 static inline bool dataset_is_closed(const struct dataset *dataset)
 {
     return dataset->state != DATASET_OPEN && dataset->state != DATASET_FAILING;
@@ -155,13 +157,14 @@ static inline bool dataset_is_idle(const struct dataset *dataset)
            !promises_outstanding(dataset->results.promises);
 }
 
+/* What a log line about this dataset is tagged with: the event, job, name, step and generation. */
 static inline struct log_topic dataset_log_topic(const struct dataset *dataset, const char *event)
 {
     const struct dataset_spec *spec = dataset->spec;
     return (struct log_topic){event, dataset->job->name, spec->name, spec->step, spec->generation};
 }
 
-/* Takes the rows lock. */
+/* The count, bytes and digest of the dataset's rows so far. Takes the rows lock. */
 struct row_totals dataset_read_totals(struct dataset *dataset);
 
 /* Whether some of its rows, resumed or its own, lie in the journal's file of rows of that number.

@@ -18,6 +18,7 @@ void dataset_event_free(struct dataset_event *event)
     buffer_free(&event->summary_record);
 }
 
+/* Fails if a rank expects another number of rows in the dataset than was expected before. */
 static int check_expected_rows(const struct dataset *dataset, uint32_t rank, int64_t rows,
                                struct muster_error *error)
 {
@@ -42,6 +43,8 @@ static const char *differing_option(const struct dataset_spec *spec,
     return spec->resumed != request->resume ? "resume" : NULL;
 }
 
+/* Fails if the dataset is damaged or has all its ranks, or if this rank's options differ from the
+ * others'. */
 static int check_rank_may_join(const struct dataset *dataset, const struct join_record *join,
                                struct muster_error *error)
 {

@@ -65,24 +65,29 @@ void dataset_event_free(struct dataset_event *event);
 
 /* Each of the following fills in `event`, unless it fails. */
 
-/* JOINED or REPLACED, if the rank's options and metrics agree with the other ranks'. */
+/* Prepares the event of a rank opening the dataset, JOINED or REPLACED. Fails unless the rank's
+ * options and metrics agree with the other ranks'. */
 int dataset_prepare_join(struct dataset *dataset, struct join_record *join,
                          struct dataset_event *event, struct muster_error *error);
 
-/* EXPECTED, or NONE if that count of rows is known already. Fails if another is. */
+/* Prepares the event that sets how many rows the dataset is to have: EXPECTED, or NONE if that
+ * count is known already. Fails if another is. */
 int dataset_prepare_expect(const struct dataset *dataset, uint32_t rank, int64_t rows,
                            struct dataset_event *event, struct muster_error *error);
 
-/* PROMISED. It takes the place of any earlier promise of that name. */
+/* Prepares the PROMISED event, by which a rank undertakes to compute a metric itself. It takes the
+ * place of any earlier promise of that name. */
 int dataset_prepare_promise(struct dataset *dataset, const struct participant *owner,
                             const char *name, struct dataset_event *event,
                             struct muster_error *error);
 
-/* PUBLISHED, or NONE: the first value for each version of the dataset stands. */
+/* Prepares the event that gives a promised metric its value: PUBLISHED, or NONE, since the first
+ * value for each version of the dataset stands. */
 int dataset_prepare_publish(struct dataset *dataset, struct muster_metric *metric,
                             struct dataset_event *event, struct muster_error *error);
 
-/* DAMAGED, or NONE if it is damaged already. */
+/* Prepares the event that marks the dataset's journal as damaged: DAMAGED, or NONE if it is
+ * already. */
 int dataset_prepare_damage(const struct dataset *dataset, const char *damage,
                            struct dataset_event *event, struct muster_error *error);
 

@@ -26,7 +26,8 @@ static int read_chunk(struct loader *loader, const struct resumed_record *record
     return chunk_decode(bytes, extent->size, record->rank, out, error);
 }
 
-/* Fails only for want of memory or of the disk. Rows that are damaged are counted, and left out. */
+/* Adds one chunk of rows from the journal to the store. Fails only for want of memory or of the
+ * disk. Rows that are damaged are counted, and left out. */
 static int load_chunk(struct loader *loader, const struct resumed_record *record,
                       enum chunk_status chunk_status, struct muster_error *error)
 {
@@ -46,7 +47,8 @@ static int load_chunk(struct loader *loader, const struct resumed_record *record
     return 0;
 }
 
-/* Adds the chunks that one record tells of. A rank's second join drops its earlier ones. */
+/* Adds to the store the chunks that one journal record tells of. A rank's second join drops its
+ * earlier ones. */
 static int load_record(struct loader *loader, struct record *record, uint8_t *joined,
                        struct muster_error *error)
 {
@@ -73,7 +75,8 @@ static int load_record(struct loader *loader, struct record *record, uint8_t *jo
     return 0;
 }
 
-/* Reads only as far as `log->size`, which is what the dataset's state was made from. */
+/* Adds to the store the chunks that a dataset's journal file tells of. It reads only as far as
+ * `log->size`, which is what the dataset's state was made from. */
 static int load_records(struct loader *loader, const struct journal_file *log,
                         struct muster_error *error)
 {
@@ -87,6 +90,8 @@ static int load_records(struct loader *loader, const struct journal_file *log,
     return status;
 }
 
+/* Says in `damage` which records or rows a load could not read. The message is empty if there were
+ * none. */
 static void describe_damage(const struct loader *loader, const struct journal_file *log,
                             struct muster_error *damage)
 {

@@ -20,7 +20,7 @@ struct muster_metric_spec metric_list_next(const struct metric_list *list, size_
 /* The expression of the metric of that name, or NULL. */
 const char *metric_list_find(const struct metric_list *list, const char *name);
 
-/* Leaves it empty. */
+/* Frees the list's memory, and leaves it empty. */
 void metric_list_free(struct metric_list *list);
 
 #endif

@@ -30,10 +30,11 @@ struct participant {
     struct frame_record *unfinished_frame; /* in a recovery: its last, if that ended in mid-push */
 };
 
-/* An open one, with one reference. Returns NULL if there is no memory. */
+/* Makes the record of a joining rank's part in a dataset, open and with one reference. Returns NULL
+ * if there is no memory. */
 struct participant *participant_new(const struct join_record *join);
 
-/* Accepts NULL. */
+/* Drops a reference, and frees the participant with the last. Accepts NULL. */
 void participant_unreference(struct participant *participant);
 
 /* Why a lost participant is lost, as words to follow "rank N ". */

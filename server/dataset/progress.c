@@ -27,7 +27,8 @@ enum phase dataset_phase(const struct dataset *dataset)
     return dataset_states[dataset->state].phase;
 }
 
-/* A worker that is alive reports ten times in a lease, however slow its rank is. */
+/* Whether the worker is disconnected, or has not been heard for a third of a lease. A worker that
+ * is alive reports ten times in a lease, however slow its rank is. */
 static bool is_worker_silent(const struct dataset *dataset, const struct worker_info *worker,
                              int64_t now)
 {
@@ -35,6 +36,7 @@ static bool is_worker_silent(const struct dataset *dataset, const struct worker_
            now - worker->contact_at > dataset->job->lease_ms / 3;
 }
 
+/* The progress of a rank that has not opened the dataset: still awaited, lost or not needed. */
 static struct rank_progress progress_of_absent(const struct dataset *dataset, uint32_t rank)
 {
     const struct rank_slot *slot = &dataset->launch->slots[rank];

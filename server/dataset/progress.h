@@ -35,7 +35,8 @@ struct rank_progress {
     const char *problem;                   /* if it is lost; to follow "rank N " */
 };
 
-/* It needs the rows lock too, and a dataset whose rows have not been dropped. */
+/* One rank's state and row count in the dataset. It needs the rows lock too, and a dataset whose
+ * rows have not been dropped. */
 struct rank_progress rank_progress(const struct dataset *dataset, uint32_t rank, int64_t now);
 
 /* Finds the rank that is holding the dataset up most. Returns false if the dataset is closed, or no

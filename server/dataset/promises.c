@@ -17,6 +17,8 @@ struct promise *promise_new(const char *name, uint32_t rank, const struct partic
     return promise;
 }
 
+/* Encodes a metric without its expression and JSON, and without its values too if they are
+ * large. */
 static void encode_abridged_metric(struct muster_metric metric, struct buffer *out)
 {
     metric.expression = metric.json = "";

@@ -15,21 +15,24 @@ struct promise {
     struct buffer abridged_value;    /* the same, cut down to what is quick to copy */
 };
 
-/* One that is in no list, and has no value. Returns NULL if there is no memory. */
+/* Makes a rank's promise to compute a metric, in no list and with no value. Returns NULL if there
+ * is no memory. */
 struct promise *promise_new(const char *name, uint32_t rank, const struct participant *owner);
 
 /* Encodes the metric as the promise's value. */
 int promise_set_value(struct promise *promise, const struct muster_metric *metric,
                       struct muster_error *error);
 
-/* Returns NULL if there is none of that name. */
+/* The promise of the metric of that name, or NULL. */
 struct promise *promises_find(struct promise *list, const char *name);
 
 size_t promises_count(const struct promise *list);
 
-/* Takes over the promise. It replaces the one of its name, or else goes at the end. */
+/* Puts a promise in the list, which takes it over. It replaces the one of its name, or else goes at
+ * the end. */
 void promises_put(struct promise **list, struct promise *promise);
 
+/* Whether that participant has promised any of the list's metrics. */
 bool promises_have_owner(const struct promise *list, const struct participant *owner);
 
 /* Fails each metric that this rank promised and did not publish. */
@@ -47,7 +50,7 @@ const char *promises_outstanding(const struct promise *list);
 void promises_encode(const struct promise *list, bool with_values, size_t max_bytes,
                      struct buffer *out);
 
-/* Accepts NULL, and a promise that is in no list. */
+/* Frees every promise in the list. Accepts NULL, and a promise that is in no list. */
 void promises_free(struct promise *list);
 
 #endif

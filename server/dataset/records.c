@@ -4,12 +4,13 @@
 
 enum { RESUMED_CHUNKS_PER_RECORD = 1024 };
 
+/* Whether the dataset's changes are written to a journal: it has one, and that is not damaged. */
 static bool is_journalled(const struct dataset *dataset)
 {
     return dataset->rows.log.journal && !dataset->rows.damage;
 }
 
-/* With the rows lock held. Only a dataset that ranks can push to keeps its descriptors. */
+/* Closes the dataset's journal files unless a rank can still push to it. Needs the rows lock. */
 static void close_idle_files(struct dataset *dataset)
 {
     if (dataset->members.open)
@@ -19,6 +20,7 @@ static void close_idle_files(struct dataset *dataset)
         space_close_idle_file(&dataset->rows.store->space);
 }
 
+/* The body of the journal record that describes a dataset: its launch, generation and options. */
 static struct buffer encode_dataset_record(const struct dataset *dataset,
                                            const struct open_request *options)
 {

@@ -6,7 +6,7 @@
 
 #include "server/dataset/state.h"
 
-/* A new dataset's first records: its options, and the rows that it has resumed. */
+/* Journals a new dataset's first records: its options, and the rows that it has resumed. */
 int dataset_record_creation(struct dataset *dataset, const struct open_request *options,
                             struct muster_error *error);
 

@@ -71,6 +71,7 @@ struct result *result_snapshot(struct dataset *dataset, bool only_resumed)
     return NULL;
 }
 
+/* Computes parsed metrics on the result's rows, and appends them to `out`, encoded for a reply. */
 static int score_calls(const struct result *result, struct metric_call *const *calls, size_t count,
                        struct pool *pool, struct buffer *out, struct muster_error *error)
 {
@@ -99,8 +100,8 @@ int result_score(const struct result *result, const struct metric_list *metrics,
     return status;
 }
 
-/* The real clock. Whatever the aggregator decides goes by the time that it is told, so that a
- * simulation can be replayed; this is only for the stats. */
+/* The real monotonic clock, in seconds. Whatever the aggregator decides goes by the time that it is
+ * told, so that a simulation can be replayed; this is only for the stats. */
 static double clock_seconds(void)
 {
     return (double)clock_ns() / 1e9;

@@ -34,8 +34,10 @@ int result_build(struct result *result, struct pool *pool, struct muster_error *
 int result_score(const struct result *result, const struct metric_list *metrics, struct pool *pool,
                  struct buffer *out, struct muster_error *error);
 
-/* These two accept NULL, and take no lock. The last reference frees it after any unlock. */
+/* Takes a reference to the result, and returns the result. Accepts NULL, and takes no lock. */
 struct result *result_reference(struct result *result);
+/* Drops a reference. The last one frees the result, after any unlock. Accepts NULL, and takes no
+ * lock. */
 void result_unreference(struct result *result);
 
 #endif

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 
+/* Adds one push's rows, bytes and checksum to a dataset's totals. */
 static void add_chunk_to_totals(struct row_totals *totals, uint32_t rows,
                                 const struct extent *extent)
 {
@@ -84,8 +85,8 @@ static int charge_job(struct job_context *job, size_t size, uint64_t quota,
     return 0;
 }
 
-/* One try at a reservation, at `*offset` if that is given. If it returns 0 or SPACE_MUST_GROW, the
- * push holds a reference to the store. */
+/* Tries once to reserve the push's place in the store, at `*offset` if that is given. If it returns
+ * 0 or SPACE_MUST_GROW, the push holds a reference to the store. */
 static int try_to_reserve(struct inbound_push *push, const uint64_t *offset,
                           struct space_growth *growth, struct muster_error *error)
 {
@@ -117,6 +118,8 @@ static int grow_store(struct inbound_push *push, struct space_growth *growth,
     return status;
 }
 
+/* Charges a push to its job's quota and reserves its place, at `*offset` if that is given, growing
+ * the store if need be. */
 static int charge_and_reserve(struct inbound_push *push, const uint64_t *offset, uint64_t quota,
                               struct muster_error *error)
 {
@@ -143,8 +146,9 @@ int push_reserve_again(struct inbound_push *push, uint64_t offset, struct muster
     return charge_and_reserve(push, &offset, 0, error);
 }
 
-/* With the rows lock held. Takes over `chunk`, which is NULL unless the frame completes the push.
- * The record is written under the lock, so that a push whose record fails is never seen. */
+/* Journals and counts a frame, and adds `chunk` to the store, which takes it over. That is NULL
+ * unless the frame completes the push. It needs the rows lock, so that a push whose record fails is
+ * never seen. */
 static int append_frame(struct inbound_push *push, const struct frame_record *frame,
                         struct chunk *chunk, struct muster_error *error)
 {

@@ -11,9 +11,12 @@
 int dataset_begin_rows(struct dataset *dataset, struct dataset *previous,
                        struct muster_error *error);
 
-/* For a replay: these count the rows of a record, and charge them to the job. */
+/* Adds a chunk carried over from an earlier generation to the dataset's totals, charges it to the
+ * job, and notes which file it lies in. */
 int dataset_count_resumed(struct dataset *dataset, const struct resumed_record *resumed,
                           struct muster_error *error);
+/* For a replay: counts a journalled frame for its rank, and charges any push that it completes to
+ * the dataset and the job. */
 void dataset_count_replayed_frame(struct dataset *dataset, struct participant *participant,
                                   const struct frame_record *frame);
 
@@ -33,7 +36,8 @@ struct inbound_push {
 /* Reserves the whole push's place in the store, and charges that to the job's quota. */
 int push_reserve(struct inbound_push *push, struct muster_error *error);
 
-/* The same, for a push that had its place at `offset` of the file before a restart. */
+/* Reserves the place that a push had at `offset` of the file before a restart. It is charged to the
+ * job, whatever the quota. */
 int push_reserve_again(struct inbound_push *push, uint64_t offset, struct muster_error *error);
 
 /* Journals a frame whose bytes are in the reservation, after which it may be acknowledged. If it

@@ -21,15 +21,17 @@ struct dataset_spec {
     int64_t join_timeout_ms;
 };
 
-/* Returns NULL if there is no memory. */
+/* Makes a new generation's fixed description, from the options of the first rank to open it.
+ * Returns NULL if there is no memory. */
 struct dataset_spec *dataset_spec_new(const struct open_request *options, uint32_t world_size,
                                       int64_t generation, uint32_t leader, int64_t now);
 struct dataset_spec *dataset_spec_reference(struct dataset_spec *spec);
 
-/* Accepts NULL. */
+/* Drops a reference, and frees the spec with the last. Accepts NULL. */
 void dataset_spec_unreference(struct dataset_spec *spec);
 
-/* An empty name, a step of -1 and a generation of 0 in the request match any. */
+/* Whether the dataset has the name, step and generation that the request asks for. An empty name, a
+ * step of -1 and a generation of 0 in the request match any. */
 bool dataset_spec_matches(const struct dataset_spec *spec, const struct attach_request *request);
 
 /* Whether `key` names the same columns as the dataset's key. */

@@ -68,7 +68,8 @@ static enum dataset_state state_by_members(const struct dataset *dataset)
     return builds ? DATASET_SCORING : DATASET_STORED;
 }
 
-/* The state of a dataset that has a summary. */
+/* The state of a dataset whose result has been built: failed, awaiting promised metrics, or
+ * sealed. */
 static enum dataset_state state_by_summary(const struct dataset *dataset)
 {
     if (dataset->results.summary->code)
@@ -95,6 +96,8 @@ static void remove_participant(struct dataset *dataset, uint32_t rank)
         store_drop_rank(dataset->rows.store, rank);
 }
 
+/* Makes a joining rank an open participant of the dataset, and takes on its metrics and expected
+ * rows. */
 static void add_participant(struct dataset *dataset, struct dataset_event *event)
 {
     struct dataset_members *members = &dataset->members;
@@ -111,6 +114,7 @@ static void add_participant(struct dataset *dataset, struct dataset_event *event
     dataset->retention.closed_at = NEVER;
 }
 
+/* Marks the event's rank as having finished the dataset, or as lost. */
 static void close_participant(struct dataset *dataset, const struct dataset_event *event)
 {
     struct dataset_members *members = &dataset->members;
@@ -128,6 +132,7 @@ static void close_participant(struct dataset *dataset, const struct dataset_even
     }
 }
 
+/* Drops a dataset's current result summary, and the one saved from before a restart. */
 static void drop_summaries(struct dataset_results *results)
 {
     result_summary_unreference(results->summary);
@@ -149,7 +154,8 @@ static void outdate_result(struct dataset_results *results, bool keeps_saved_sum
     results->version++;
 }
 
-/* Updates the members, and returns the next state. */
+/* Applies an event that changes which ranks the dataset has, or marks it damaged. It outdates the
+ * result, and returns the next state. */
 static enum dataset_state apply_membership_event(struct dataset *dataset,
                                                  struct dataset_event *event)
 {
@@ -215,7 +221,7 @@ static void evict_rows(struct dataset *dataset)
     dataset->rows.location = dataset->job->journal ? ROWS_ON_DISK : ROWS_DROPPED;
 }
 
-/* Updates everything but the state, and returns the next state. */
+/* Applies an event to all of the dataset but its `state`, and returns the next state. */
 static enum dataset_state apply_event(struct dataset *dataset, struct dataset_event *event)
 {
     struct dataset_results *results = &dataset->results;
@@ -276,7 +282,8 @@ static enum dataset_state apply_event(struct dataset *dataset, struct dataset_ev
 
 #define IMPLIES(condition, consequence) (!(condition) || (consequence))
 
-/* Those that take constant time. The simulator also counts the participants again. */
+/* Aborts unless the dataset's state agrees with its counts, rows and results. It makes only the
+ * checks that take constant time; the simulator also counts the participants again. */
 static void check_invariants(const struct dataset *dataset)
 {
     const struct dataset_members *members = &dataset->members;

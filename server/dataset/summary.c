@@ -43,6 +43,7 @@ struct codec result_summary_decode(const struct result_summary *summary, struct 
     return codec;
 }
 
+/* The body of the journal record that saves a result's summary. */
 static struct buffer encode_summary_record(const struct result_summary *summary)
 {
     struct summary_record record = {summary->code, summary->assembly_seconds,

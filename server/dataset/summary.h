@@ -17,16 +17,17 @@ struct result_summary {
     char problem[];                          /* the same, for a person */
 };
 
-/* Encodes `contents` but for its metrics, which the caller appends. Returns NULL if there is no
- * memory. */
+/* Makes a result's summary, with one reference. Encodes `contents` but for its metrics, which the
+ * caller appends. Returns NULL if there is no memory. */
 struct result_summary *result_summary_new(int code, struct muster_summary *contents);
 
-/* These two accept NULL, and take no lock. */
+/* Takes a reference to the summary, and returns the summary. Accepts NULL, and takes no lock. */
 struct result_summary *result_summary_reference(struct result_summary *summary);
+/* Drops a reference, and frees the summary with the last. Accepts NULL, and takes no lock. */
 void result_summary_unreference(struct result_summary *summary);
 
-/* Fills in `out`, with its metrics. That lasts until codec_free is called on the codec that is
- * returned, whose `failed` is set if there was no memory. */
+/* Decodes the summary into `out`, with its metrics. That lasts until codec_free is called on the
+ * codec that is returned, whose `failed` is set if there was no memory. */
 struct codec result_summary_decode(const struct result_summary *summary,
                                    struct muster_summary *out);
 
@@ -35,6 +36,7 @@ struct codec result_summary_decode(const struct result_summary *summary,
 struct buffer result_summary_to_record(const struct result_summary *summary,
                                        const struct result_summary *saved);
 
+/* Makes a summary from the body of the journal record in which it was saved. */
 int result_summary_from_record(struct codec *body, struct result_summary **out,
                                struct muster_error *error);
 

@@ -63,6 +63,7 @@ uint32_t count_overdue_ranks(const struct dataset *dataset, int64_t now, int64_t
     return overdue;
 }
 
+/* Why a rank has not opened the dataset, and whether it still may. */
 static enum rank_status absent_rank_status(const struct dataset *dataset, uint32_t rank)
 {
     const struct rank_slot *slot = &dataset->launch->slots[rank];
@@ -91,7 +92,7 @@ static void describe_group(struct buffer *text, const struct buffer *ranks, cons
     buffer_printf(text, " %s", count == 1 ? one : several);
 }
 
-/* Appends what the `ranks` option has to do with it, and the cure. */
+/* Appends a hint if more or fewer ranks opened the dataset than its `ranks` option asks for. */
 static void describe_ranks_option(struct buffer *text, const struct dataset *dataset)
 {
     if (dataset->members.extra_rank >= 0) {

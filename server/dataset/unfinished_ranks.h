@@ -21,7 +21,8 @@ struct unfinished_ranks {
     struct buffer text;    /* says so for a person; empty if all have finished */
 };
 
-/* Fills in a zeroed struct. Returns false if there is no memory. */
+/* Fills a zeroed struct with the ranks that have not finished the dataset, and text that says why.
+ * Returns false if there is no memory. */
 bool unfinished_ranks_list(struct unfinished_ranks *unfinished, const struct dataset *dataset);
 void unfinished_ranks_free(struct unfinished_ranks *unfinished);
 

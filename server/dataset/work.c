@@ -21,6 +21,7 @@ void dataset_begin_work(struct dataset *dataset, struct dataset_work *work)
     }
 }
 
+/* Loads a dataset's rows from the journal, or builds its result, as `work` says. */
 static int run_step(const struct dataset_spec *spec, struct dataset_work *work, struct pool *pool,
                     struct muster_error *error)
 {

@@ -17,15 +17,17 @@ struct dataset_work {
     struct muster_error damage; /* its message is empty unless a load has found any */
 };
 
-/* With the job's lock held: begins the next step. The dataset must have work. */
+/* Picks the dataset's next load or build, and copies what that needs into `work`. It needs the
+ * job's lock, and a dataset that has work. */
 void dataset_begin_work(struct dataset *dataset, struct dataset_work *work);
 
-/* With no lock held. */
+/* Loads the rows or builds the result, and leaves the outcome in `work`. Call it with no lock
+ * held. */
 void dataset_run_work(const struct dataset_spec *spec, struct dataset_work *work,
                       struct pool *pool);
 
-/* With the job's lock held again: makes `work->event` ready to apply. Before it comes `damaged`,
- * which is a DAMAGED or a NONE. */
+/* Turns the outcome of a load or build into `work->event`, ready to apply. Apply `damaged` before
+ * it, which is a DAMAGED or a NONE. It needs the job's lock. */
 void dataset_end_work(const struct dataset *dataset, struct dataset_work *work,
                       struct dataset_event *damaged);
 

@@ -66,10 +66,11 @@ struct aggregator {
     _Atomic int64_t resumed_at; /* after this process was last found to have been suspended */
 };
 
+/* Readies an aggregator whose settings are filled in, and gives it a random identity. */
 int aggregator_init(struct aggregator *aggregator, struct muster_error *error);
 
-/* Call once every connection is closed, and `pool` and the disk's cleanup pool are idle. This gives
- * the cleanup pool more to do, so free that afterwards. */
+/* Frees all of the aggregator's jobs. Call once every connection is closed, and `pool` and the
+ * disk's cleanup pool are idle. This gives the cleanup pool more to do, so free that afterwards. */
 void aggregator_free(struct aggregator *aggregator);
 
 /* Starts the leases of the sessions that were recovered, whose workers could not be heard before.
@@ -79,7 +80,8 @@ void aggregator_begin_leases(struct aggregator *aggregator, int64_t now);
 /* Whether any worker is connected, or any dataset still expects one. If so, says which. */
 bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why);
 
-/* From now on only jobs that have a worker may log in. Returns whether any is still connected. */
+/* Begins a shutdown: from now on only jobs that have a worker may log in. Returns whether any
+ * worker is still connected. */
 bool aggregator_drain(struct aggregator *aggregator);
 
 #endif

@@ -15,11 +15,12 @@ int entry_apply(struct dataset_entry *entry, struct dataset_event *event,
  */
 void entry_apply_recorded(struct dataset_entry *entry, struct dataset_event *event);
 
-/* These two do nothing unless the participant is open. `reason` follows "rank N ", and `code` is
- * what the rank itself is told, or 0 if it chose this. If a finish cannot be journalled, it is a
- * loss. */
+/* Marks a rank as lost to the dataset, if it has that open. `reason` follows "rank N ", and `code`
+ * is what the rank itself is told, or 0 if it chose this. */
 void entry_lose_participant(struct dataset_entry *entry, const struct participant *participant,
                             int code, const char *reason);
+/* Marks a rank as having finished the dataset, if it has that open. If the finish cannot be
+ * journalled, the rank is lost instead. */
 void entry_finish_participant(struct dataset_entry *entry, const struct participant *participant,
                               int64_t now);
 
@@ -42,12 +43,12 @@ enum need {
 /* Not a failure: the dataset is being loaded or built. Retry when that work ends. */
 enum { RETRY_AFTER_TASK = 1 };
 
-/* Returns 0 if the dataset has what is needed. Else it asks the pool for that, and returns
- * RETRY_AFTER_TASK. Fails if the rows are gone. */
+/* Returns 0 if the dataset has the rows or result that `need` names. Else it asks the pool to load
+ * or build that, and returns RETRY_AFTER_TASK. Fails if the rows are gone. */
 int entry_need(struct dataset_entry *entry, enum need need, struct muster_error *error);
 
-/* Call when a dataset's rows are read. If they were loaded from the journal, they then stay in
- * memory for another lease. */
+/* Notes that the dataset's rows are being read. If they were loaded from the journal, they then
+ * stay in memory for another lease. */
 void entry_note_use(struct dataset_entry *entry);
 
 #endif

@@ -6,7 +6,7 @@
 
 enum { ANY_STEP = -1, MAX_GROUP_KEY_BYTES = sizeof(int64_t) + MAX_NAME_BYTES };
 
-/* Returns the key's size. */
+/* Writes the hash key for the datasets of that name and step, and returns its size. */
 static size_t make_group_key(const char *name, int64_t step, char key[static MAX_GROUP_KEY_BYTES])
 {
     size_t name_size = strnlen(name, MAX_NAME_BYTES);
@@ -15,6 +15,7 @@ static size_t make_group_key(const char *name, int64_t step, char key[static MAX
     return sizeof step + name_size;
 }
 
+/* The job's group of datasets of that name and step, which may be ANY_STEP, or NULL. */
 static struct dataset_group *find_group(const struct job *job, const char *name, int64_t step)
 {
     char key[MAX_GROUP_KEY_BYTES];
@@ -24,7 +25,8 @@ static struct dataset_group *find_group(const struct job *job, const char *name,
     return group;
 }
 
-/* Returns NULL if there is no memory. */
+/* The job's group of datasets of that name and step, made empty if there is none. Returns NULL if
+ * there is no memory. */
 static struct dataset_group *find_or_add_group(struct job *job, const char *name, int64_t step)
 {
     struct dataset_group *group = find_group(job, name, step);
@@ -43,7 +45,7 @@ static struct dataset_group *find_or_add_group(struct job *job, const char *name
     return NULL;
 }
 
-/* Accepts NULL. */
+/* Removes a group from the job and frees it, if no dataset is left in it. Accepts NULL. */
 static void free_group_if_empty(struct job *job, struct dataset_group *group)
 {
     if (!group || group->datasets)
@@ -52,6 +54,7 @@ static void free_group_if_empty(struct job *job, struct dataset_group *group)
     free(group);
 }
 
+/* Where the head of that list of datasets is kept: in the entry's job, or in one of its groups. */
 static struct dataset_entry **head_of_list(const struct dataset_entry *entry,
                                            enum dataset_list list)
 {

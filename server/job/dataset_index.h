@@ -58,16 +58,18 @@ int job_add_dataset(struct job *job, struct launch *launch, const struct open_re
 /* Takes the dataset out of the job's lists, and drops the job's reference. Its files stay. */
 void job_unlist_dataset(struct dataset_entry *entry);
 
+/* Takes a reference to the dataset's entry, and returns the entry. */
 static inline struct dataset_entry *entry_reference(struct dataset_entry *entry)
 {
     entry->references++;
     return entry;
 }
 
-/* Accepts NULL. It needs no lock, since a dataset that is listed has a reference left, and one that
- * has been removed shares nothing. */
+/* Drops a reference, and frees the dataset with the last. Accepts NULL. It needs no lock, since a
+ * dataset that is listed has a reference left, and one that has been removed shares nothing. */
 void entry_unreference(struct dataset_entry *entry);
 
+/* The dataset after this one in that list, or NULL. */
 static inline struct dataset_entry *entry_next(const struct dataset_entry *entry,
                                                enum dataset_list list)
 {
@@ -77,7 +79,7 @@ static inline struct dataset_entry *entry_next(const struct dataset_entry *entry
 /* Puts the dataset in a list or takes it out, unless it is so already. */
 void entry_set_listed(struct dataset_entry *entry, enum dataset_list list, bool listed);
 
-/* Puts LIST_CLOSED in order, after a recovery. */
+/* Sorts the job's closed datasets by when they closed, after a recovery. */
 void job_sort_closed_datasets(struct job *job);
 
 /* The newest dataset of that name and step, where -1 is any step, or NULL. */
@@ -87,7 +89,8 @@ struct dataset_entry *job_newest_dataset(const struct job *job, const char *name
 struct dataset_entry *job_look_up_dataset(const struct job *job,
                                           const struct attach_request *request);
 
-/* As job_look_up_dataset, with an error that suggests what was meant. */
+/* Gives the newest dataset that matches the request, or fails with an error that suggests what was
+ * meant. */
 int job_find_dataset(const struct job *job, const struct attach_request *request,
                      struct dataset_entry **out, struct muster_error *error);
 

@@ -32,13 +32,13 @@ static inline bool handle_is_result(const struct handle *handle)
     return handle->kind >= HANDLE_RESULT;
 }
 
-/* For a walk from session->handles. */
+/* The session's next handle, or NULL, for a walk from session->handles. */
 static inline struct handle *handle_next(const struct handle *handle)
 {
     return handle->hh.next;
 }
 
-/* Returns NULL if there is no such handle. The session's connection needs no lock for this. */
+/* The session's handle of that number, or NULL. The session's connection needs no lock for this. */
 struct handle *session_find_handle(const struct session *session, uint32_t number);
 
 /* Adds a handle that stands for nothing yet, under a number that is not in use. Before the unlock,
@@ -50,10 +50,11 @@ int session_new_handle(struct session *session, uint32_t number, struct handle *
  * unless it is a HANDLE_OPENED: for that, call session_record_handle before the join. */
 void handle_bind(struct handle *handle, const struct handle *draft);
 
-/* session_new_handle and handle_bind together. */
+/* Gives the session a new handle, with the number of `draft` and on the same dataset or result. */
 int session_add_handle(struct session *session, const struct handle *draft,
                        struct muster_error *error);
 
+/* Writes a handle to the session's journal file, so that it outlasts a restart. */
 void session_record_handle(struct session *session, const struct handle *handle);
 
 /* Tells the journal that the handle is no more, as when its dataset is removed. */
@@ -63,7 +64,7 @@ void handle_record_release(const struct handle *handle);
  */
 void session_release_handle(struct session *session, uint32_t number);
 
-/* Frees all of them, with no word to the journal. */
+/* Frees all of the session's handles, and any arriving push, with no word to the journal. */
 void session_drop_handles(struct session *session);
 
 /* Discards the push that is arriving, if there is one. The session's connection needs no lock. */

@@ -34,14 +34,14 @@ struct job {
     uint64_t dataset_count;
 };
 
-/* For a caller that has a reference already. Needs no lock. */
+/* Takes another reference to the job, for a caller that has one already. Needs no lock. */
 static inline struct job *job_reference(struct job *job)
 {
     job->references++;
     return job;
 }
 
-/* Needs no lock. Only the tick frees a job. */
+/* Drops a reference to the job. Needs no lock. Only the tick frees a job. */
 static inline void job_unreference(struct job *job)
 {
     job->references--;

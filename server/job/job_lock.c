@@ -5,7 +5,8 @@
 #include "server/job/dataset_events.h"
 #include "server/job/retention.h"
 
-/* With the job's lock held: applies what a step of work has found or made. */
+/* Applies the outcome of a load or build to its dataset. If the journal proved damaged, the open
+ * ranks are lost. Needs the job's lock. */
 static void report_work(struct dataset_entry *entry, struct dataset_work *work)
 {
     struct dataset *dataset = &entry->dataset;
@@ -19,7 +20,7 @@ static void report_work(struct dataset_entry *entry, struct dataset_work *work)
     entry_apply(entry, &work->event, NULL);
 }
 
-/* Does a dataset's work, one step after another, until it has none. */
+/* On a pool thread: does a dataset's loads and builds, one after another, until it has none. */
 static void run_dataset_task(struct task *task)
 {
     struct dataset_entry *entry = CONTAINER_OF(task, struct dataset_entry, task);
@@ -58,6 +59,7 @@ int entry_load_now(struct dataset_entry *entry, struct muster_error *error)
     return error_copy(error, &work.error);
 }
 
+/* Hands a dataset's loads and builds to the pool. */
 static void submit_dataset_task(void *argument)
 {
     struct dataset_entry *entry = argument;
@@ -65,6 +67,8 @@ static void submit_dataset_task(void *argument)
     pool_submit(entry->job->aggregator->pool, &entry->task);
 }
 
+/* Has the pool start any load or build that the dataset needs, and wakes its waiters if an event
+ * asked for that. */
 static void carry_out_effects(struct dataset_entry *entry)
 {
     if (!entry->task_submitted && dataset_has_work(&entry->dataset)) {

@@ -6,12 +6,14 @@
 
 #include "server/job/dataset_index.h"
 
-/* The caller must have a reference to the job. */
+/* Takes the job's lock. The caller must have a reference to the job. */
 static inline void job_lock(struct job *job)
 {
     lock_acquire(&job->lock);
 }
 
+/* Releases the job's lock, and starts the work and wakes the waiters that its datasets' events call
+ * for. */
 void job_unlock(struct job *job);
 
 /* For a recovery, which takes no request until this returns: loads the rows of a dataset that ranks

@@ -7,6 +7,7 @@
 #include "server/job/registry.h"
 #include "server/journal/optional_record.h"
 
+/* Fails if a login's launch name, process age, rank or world size is invalid. */
 static int check_hello(const struct hello *hello, struct muster_error *error)
 {
     if (hello->launch[0])
@@ -65,6 +66,7 @@ static int join_launch(struct session *session, const struct hello *hello, int64
     return 0;
 }
 
+/* Starts a new session's file in the journal, with a record of which worker it is. */
 static void create_session_file(struct session *session, struct session_record record)
 {
     const struct job_context *job = &session->job->context;
@@ -78,6 +80,8 @@ static void create_session_file(struct session *session, struct session_record r
     optional_record_append_buffer(&session->log, RECORD_SESSION, &body);
 }
 
+/* Makes and journals the session for a worker's first login, within the job's quota of
+ * connections. */
 static int begin_session(struct job *job, const struct hello *hello, int64_t now,
                          struct session **out, struct muster_error *error)
 {
@@ -111,7 +115,8 @@ static int begin_session(struct job *job, const struct hello *hello, int64_t now
     return 0;
 }
 
-/* With the job's lock held: the rest of aggregator_log_in. */
+/* Finds or begins the worker's session in the job, and attaches `waker` to it. Leaves `out` alone
+ * if the worker is to try again. Needs the job's lock. */
 static int log_in_to_job(struct job *job, const struct hello *hello, struct waker *waker,
                          int64_t now, struct session **out, struct muster_error *error)
 {

@@ -90,6 +90,8 @@ static int init_generation(struct dataset_entry *entry, struct dataset *resumed,
     return 0;
 }
 
+/* Makes a new generation of the requested dataset, with the handle's rank as its first. It may
+ * return RETRY_AFTER_TASK, while the rows to resume from `awaited` are loaded. */
 static int begin_generation(struct handle *handle, const struct open_request *request, int64_t now,
                             struct dataset_entry **awaited, struct muster_error *error)
 {
@@ -116,6 +118,8 @@ static int begin_generation(struct handle *handle, const struct open_request *re
     return status;
 }
 
+/* Fails if the session is a reader or has been replaced, or if its options for the dataset are
+ * invalid. */
 static int check_session_may_open(const struct session *session, const struct open_request *request,
                                   struct muster_error *error)
 {
@@ -135,6 +139,8 @@ static int check_session_may_open(const struct session *session, const struct op
     return 0;
 }
 
+/* Joins the handle's rank to the dataset's next generation, or begins one if there is none. It may
+ * return RETRY_AFTER_TASK, while the rows of `awaited` are loaded. */
 static int join_or_begin_generation(struct handle *handle, const struct open_request *request,
                                     int64_t now, struct dataset_entry **awaited,
                                     struct muster_error *error)

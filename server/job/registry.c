@@ -26,7 +26,8 @@ static struct job *job_new(struct aggregator *aggregator, const char *name)
     return job;
 }
 
-/* No other thread may know of the job. Its files stay. */
+/* Frees the job, with its sessions, datasets and launches. No other thread may know of the job. Its
+ * files stay. */
 static void job_free(struct job *job)
 {
     CHECK(job->references == 0);
@@ -41,7 +42,7 @@ static void job_free(struct job *job)
     free(job);
 }
 
-/* With the registry's lock held. */
+/* Gives a reference to the job of that name, or NULL. Needs the registry's lock. */
 static struct job *look_up_job(const struct registry *registry, const char *name)
 {
     struct job *job;
@@ -57,7 +58,8 @@ struct job *registry_find_job(struct registry *registry, const char *name)
     return job;
 }
 
-/* With the registry's lock held. Returns a reference, or NULL if there is no memory. */
+/* Adds a new job to the registry, whose lock it needs. Returns a reference, or NULL if there is no
+ * memory. */
 static struct job *add_job(struct aggregator *aggregator, const char *name)
 {
     struct job *job = job_new(aggregator, name);
@@ -94,7 +96,7 @@ struct job *registry_next_job(struct registry *registry, struct job *job)
     return next;
 }
 
-static void unlist_job(struct registry *registry, struct job *job)
+static void remove_job_from_registry(struct registry *registry, struct job *job)
 {
     HASH_DEL(registry->jobs_by_name, job);
     DL_DELETE(registry->jobs, job);
@@ -108,7 +110,7 @@ bool registry_remove_idle_job(struct registry *registry, struct job *job, int64_
     bool removes =
         --job->references == 0 && !job->sessions && !job->datasets && job->idle_since == idle_since;
     if (removes)
-        unlist_job(registry, job);
+        remove_job_from_registry(registry, job);
     lock_release(&registry->lock);
     if (removes)
         job_free(job);
@@ -119,7 +121,7 @@ void registry_free_jobs(struct registry *registry)
 {
     while (registry->jobs) {
         struct job *job = registry->jobs;
-        unlist_job(registry, job);
+        remove_job_from_registry(registry, job);
         job_free(job);
     }
 }

@@ -4,9 +4,10 @@
 
 #include "server/job/job.h"
 
-/* These two give a reference. The second adds the job if need be, and returns NULL only if there is
- * no memory. */
+/* Gives a reference to the job of that name, or NULL. */
 struct job *registry_find_job(struct registry *registry, const char *name);
+/* Gives a reference to the job of that name, which it adds if need be. Returns NULL only if there
+ * is no memory. */
 struct job *registry_find_or_add_job(struct aggregator *aggregator, const char *name);
 
 /* For a walk over all jobs, the newest first: gives a reference to the one after `job`, or to the
@@ -18,7 +19,7 @@ struct job *registry_next_job(struct registry *registry, struct job *job);
  * Returns whether the job has gone. */
 bool registry_remove_idle_job(struct registry *registry, struct job *job, int64_t idle_since);
 
-/* For when no other thread is left. Their files stay. */
+/* Frees every job, when no other thread is left. Their files stay. */
 void registry_free_jobs(struct registry *registry);
 
 #endif

@@ -29,6 +29,8 @@ static bool is_among_last_closed(const struct dataset_entry *entry, uint64_t cou
     return newer < count;
 }
 
+/* Whether the dataset's rows may leave memory: it is idle, not lately read, and not among the last
+ * `max_in_memory` of its name. */
 static bool may_evict(const struct dataset_entry *entry, uint64_t max_in_memory, int64_t now)
 {
     const struct dataset *dataset = &entry->dataset;
@@ -80,8 +82,9 @@ static void remove_rows_file_unless_used(const struct dataset_entry *removed, ui
     journal_remove(removed->dataset.job->journal, (struct file_id){file, FILE_ROWS}, when);
 }
 
-/* In this order, a recovery finds either the whole dataset, or files that nothing needs. Unless the
- * removal is recorded, a restart would bring the dataset back, so then its files go at once. */
+/* Removes a dataset's files from the journal. In this order, a recovery finds either the whole
+ * dataset, or files that nothing needs. Unless the removal is recorded, a restart would bring the
+ * dataset back, so then its files go at once. */
 static void remove_dataset_files(struct dataset_entry *entry, bool is_recorded)
 {
     struct dataset_rows *rows = &entry->dataset.rows;
@@ -94,6 +97,8 @@ static void remove_dataset_files(struct dataset_entry *entry, bool is_recorded)
         remove_rows_file_unless_used(entry, ((const uint64_t *)rows->resumed_files.data)[i], when);
 }
 
+/* Removes an idle dataset from its job, with its rows and files. `remover` is for the log and for
+ * errors. */
 static void remove_dataset(struct dataset_entry *entry, const char *remover)
 {
     /* These come first: they say how much of each session's stream the dataset had. */

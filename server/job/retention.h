@@ -10,7 +10,8 @@
  * `now` has reached their `loaded_until`. */
 void retention_evict(struct dataset_group *name_group, int64_t now);
 
-/* Sets a dataset's `closed_at` and `loaded_until`, which only the tick knows the time for. */
+/* Notes when a dataset closed, and until when its loaded rows stay in memory. Only the tick knows
+ * the time for these. */
 void retention_note_times(struct dataset_entry *entry, int64_t now);
 
 /* Removes the datasets that --retain has no more time for. Returns when the next will be due. */

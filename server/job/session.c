@@ -64,6 +64,7 @@ void session_log(const struct session *session, enum log_level level, const char
             "rank %u (pid %u on %s) %s", session->rank, worker->pid, worker->host, what);
 }
 
+/* Marks the session's rank as lost in each dataset that it still has open. */
 static void lose_open_datasets(struct session *session, int code, const char *reason)
 {
     for (const struct handle *handle = session->handles; handle; handle = handle_next(handle)) {
@@ -95,7 +96,9 @@ void session_free(struct session *session)
     free(session);
 }
 
-/* `what` follows the worker's name. `lost_at` is NEVER for a worker that said goodbye. */
+/* Logs that a worker has gone, loses its rank in the datasets that it had open, and frees its
+ * session and file. `what` follows the worker's name. `lost_at` is NEVER for a worker that said
+ * goodbye. */
 static void end_session(struct session *session, const char *what, int64_t lost_at, int64_t now)
 {
     struct job *job = session->job;

@@ -39,38 +39,46 @@ struct session {
 /* Adds a session that has no connection, and no launch yet. Returns NULL if there is no memory. */
 struct session *session_new(struct job *job, const struct session_record *record);
 
-/* Returns NULL if the job has none of that identity. */
+/* The job's session of that identity, or NULL. */
 struct session *job_find_session(const struct job *job, const struct nonce *identity);
 
-/* These two walk over a job's sessions, the newest first. Each returns NULL at the end. */
+/* The job's newest session, or NULL. A walk with session_next begins here. */
 static inline struct session *job_newest_session(const struct job *job)
 {
     return job->sessions ? ELMT_FROM_HH(job->sessions->hh.tbl, job->sessions->hh.tbl->tail) : NULL;
 }
 
+/* The next older session of the same job, or NULL. */
 static inline struct session *session_next(const struct session *session)
 {
     return session->hh.prev;
 }
 
-/* These give the session a connection, and take it away. */
+/* Marks the session as connected, through the connection that `waker` wakes, and renews its
+ * lease. */
 void session_attach(struct session *session, struct waker *waker, int64_t now);
+/* Marks the session as having lost its connection. It stays for the rest of its lease. */
 void session_detach(struct session *session, int64_t now);
 
 /* Logs a line about the session's worker, unless that is a reader. `what` follows its name. */
 void session_log(const struct session *session, enum log_level level, const char *event,
                  const char *what);
 
-/* Loses the datasets that it has open. It may go on reading, but can open no more. */
+/* Marks the session as replaced by a newer launch or process, and loses the datasets that it has
+ * open. It may go on reading, but can open no more. */
 void session_supersede(struct session *session, const char *successor);
 
-/* Each of these ends and frees the session, and makes the datasets that it had open incomplete:
- * after a goodbye, at the end of its lease, and for a reason that follows the worker's name. */
+/* Ends and frees the session after its worker's goodbye. The datasets that it had open become
+ * incomplete. */
 void session_leave(struct session *session, int64_t now);
+/* Ends and frees the session at the end of its lease. The datasets that it had open become
+ * incomplete. */
 void session_expire(struct session *session, int64_t now);
+/* Ends and frees the session for `reason`, which follows the worker's name in messages. The
+ * datasets that it had open become incomplete. */
 void session_expel(struct session *session, const char *reason, int64_t now);
 
-/* Frees it with no word to the log or the journal. Its file stays. */
+/* Frees the session with no word to the log or the journal. Its file stays. */
 void session_free(struct session *session);
 
 /* Fails with what a worker is told once its lease has ended. */

@@ -8,7 +8,8 @@
 
 enum { TICKS_PER_LEASE = 10 };
 
-/* While there are workers the ticks are regular, so a late one shows that nothing was running. */
+/* Whether this process seems to have been suspended until now. While there are workers the ticks
+ * are regular, so a late one shows that nothing was running. */
 static bool was_suspended(const struct aggregator *aggregator, int64_t now)
 {
     return now - aggregator->lease_ms / TICKS_PER_LEASE > aggregator->tick_due_at;
@@ -80,7 +81,9 @@ static int64_t job_expiry_time(struct job *job, int64_t now)
     return job->idle_since + expire_ms;
 }
 
-/* Drops the caller's reference to the job, which it may free. Returns when to call again. */
+/* Does what is due for one job: ends leases and join deadlines, evicts and removes datasets, and
+ * expires the job. Drops the caller's reference to the job, which it may free. Returns when to call
+ * again. */
 static int64_t tick_job(struct job *job, int64_t now)
 {
     struct aggregator *aggregator = job->aggregator;

@@ -1,5 +1,6 @@
 #include "server/journal/format.h"
 
+/* Reads or writes the options with which a dataset was opened, as the journal stores them. */
 static void open_options_codec(struct codec *codec, struct open_request *open)
 {
     CODEC_VALUE(codec, open->handle);
@@ -71,6 +72,7 @@ void event_record_codec(struct codec *codec, struct event_record *record)
     codec_text(codec, &record->text);
 }
 
+/* Reads or writes the name, type and shape of field number `index`, as the journal stores them. */
 static void stored_field_codec(struct codec *codec, struct muster_field *field, size_t index)
 {
     codec_text(codec, &field->name);
@@ -84,6 +86,7 @@ static void stored_field_codec(struct codec *codec, struct muster_field *field, 
         codec_raw(codec, field->shape, field->ndim * sizeof field->shape[0]);
 }
 
+/* Reads or writes one of a metric's arrays of values, as the journal stores it. */
 static void stored_value_codec(struct codec *codec, struct muster_value *value)
 {
     codec_text(codec, &value->part);
@@ -118,6 +121,7 @@ void publish_record_codec(struct codec *codec, struct muster_metric *metric)
         metric->values = values;
 }
 
+/* Reads or writes a result's summary without its metrics, as the journal stores it. */
 static void stored_summary_codec(struct codec *codec, struct muster_summary *summary)
 {
     codec_text(codec, &summary->name);

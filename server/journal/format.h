@@ -135,13 +135,20 @@ _Static_assert(sizeof(struct rank_slot_record) == 32 && sizeof(struct handle_rec
                    sizeof(struct resumed_record) == 40,
                "disk layout changed");
 
+/* Reads or writes the journal record that names a launch. */
 void launch_record_codec(struct codec *codec, struct launch_record *record);
+/* Reads or writes the journal record that says which worker a session is. */
 void session_record_codec(struct codec *codec, struct session_record *record);
+/* Reads or writes the journal record that gives a dataset's launch, generation and options. */
 void dataset_record_codec(struct codec *codec, struct dataset_record *record);
+/* Reads or writes the journal record of a rank opening a dataset. */
 void join_record_codec(struct codec *codec, struct join_record *record);
+/* Reads or writes a journal record of a rank, a number and a text, such as a finish or a loss. */
 void event_record_codec(struct codec *codec, struct event_record *record);
 
+/* Reads or writes a computed metric, as the journal stores it. */
 void publish_record_codec(struct codec *codec, struct muster_metric *metric);
+/* Reads or writes the journal record of a result's summary, timings and built-in metrics. */
 void summary_record_codec(struct codec *codec, struct summary_record *record);
 
 #endif

@@ -33,7 +33,8 @@ const char *journal_name(struct file_id id, char out[static FILE_NAME_BYTES])
     return out;
 }
 
-/* Returns false unless the name is exactly one that journal_name gives. */
+/* Gives the number and kind of a journal file from its name. Returns false unless the name is
+ * exactly one that journal_name gives. */
 static bool parse_file_name(const char *name, struct file_id *id)
 {
     char canonical[FILE_NAME_BYTES];
@@ -80,6 +81,7 @@ static void close_descriptor(const struct journal_file *file)
     file->journal->disk->close(file->journal->disk, file->descriptor);
 }
 
+/* Closes the descriptor in a heap copy of a struct journal_file, and frees the copy. */
 static void close_and_free_copy(void *copy)
 {
     close_descriptor(copy);
@@ -116,6 +118,7 @@ struct queued_removal {
     struct file_id id;
 };
 
+/* Deletes the journal file that a struct queued_removal names, and frees the struct. */
 static void run_queued_removal(void *argument)
 {
     struct queued_removal *removal = argument;
@@ -123,6 +126,7 @@ static void run_queued_removal(void *argument)
     free(removal);
 }
 
+/* On the cleanup thread: deletes one journal file whose removal was queued. */
 static void run_removal_task(struct task *task)
 {
     run_queued_removal(CONTAINER_OF(task, struct queued_removal, task));

@@ -52,7 +52,7 @@ struct journal_file {
 
 void journal_init(struct journal *journal, struct disk *disk, enum sync_mode mode);
 
-/* Call once the disk's pools are idle. */
+/* Frees the journal's memory, and leaves its files. Call once the disk's pools are idle. */
 void journal_free(struct journal *journal);
 
 /* Appends the ids of the files that are there, by number. Call before any is made. */
@@ -76,6 +76,7 @@ enum removal_time {
     REMOVE_AFTER_UNLOCK,  /* this thread, once it holds no lock, and so before it answers anyone */
 };
 
+/* Deletes one of the journal's files, on the thread that `when` chooses. */
 void journal_remove(struct journal *journal, struct file_id id, enum removal_time when);
 
 /* Closes and removes the file, if there is one. Nothing more is written to it. */

@@ -2,6 +2,8 @@
 
 #include "server/base/log.h"
 
+/* Closes a journal file after a write. If `status` says that the write failed, it warns and removes
+ * the file. */
 static void close_or_discard(struct journal_file *file, int status,
                              const struct muster_error *error)
 {

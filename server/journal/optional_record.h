@@ -6,11 +6,13 @@
 
 #include "server/journal/record.h"
 
-/* These files are written seldom, so each is closed again. */
+/* Appends a record to a launch's or session's file, and closes that again, since it is written
+ * seldom. If the write fails, the file is removed. */
 void optional_record_append(struct journal_file *file, uint32_t type, const void *body,
                             size_t size);
 
-/* As optional_record_append, and frees the body. */
+/* Appends a record to a launch's or session's file, closes that, and frees the body. If the write
+ * fails, the file is removed. */
 void optional_record_append_buffer(struct journal_file *file, uint32_t type, struct buffer *body);
 
 #endif

@@ -17,6 +17,7 @@ uint64_t checksum_extend(struct running_checksum *running, const uint8_t *bytes,
     return XXH3_64bits_withSeed(bytes + running->size, size - running->size, running->value);
 }
 
+/* The checksum of a journal record's header, seeded with the record's offset in its file. */
 static uint64_t checksum_of_header(const struct record_header *header, uint64_t offset)
 {
     return XXH3_64bits_withSeed(header, offsetof(struct record_header, checksum), offset);

@@ -15,12 +15,12 @@ struct record_header {
 
 _Static_assert(sizeof(struct record_header) == 24, "disk layout changed");
 
-/* Does nothing if the file has no journal. Leaves the file open. After a failure the next record
- * takes this one's place. */
+/* Appends a checksummed record to a journal file. Does nothing if the file has no journal. Leaves
+ * the file open. After a failure the next record takes this one's place. */
 int record_append(struct journal_file *file, uint32_t type, const void *body, size_t size,
                   struct muster_error *error);
 
-/* As record_append, and frees the body. */
+/* Appends a checksummed record to a journal file, as record_append does, and frees the body. */
 int record_append_buffer(struct journal_file *file, uint32_t type, struct buffer *body,
                          struct muster_error *error);
 
@@ -41,7 +41,8 @@ struct record_reader {
 int record_reader_open(struct record_reader *reader, struct journal *journal, struct file_id id,
                        struct muster_error *error);
 
-/* Returns NULL at the end of the file, or at the first record that is not intact. */
+/* Takes the file's next record. Returns NULL at the end of the file, or at the first record that is
+ * not intact. */
 struct record *record_next(struct record_reader *reader);
 
 /* After the last record: whether an intact one lies further on. If none does, whatever is left is a

@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+/* Flushes one of the journal's files to the disk. */
 static void sync_file(struct journal *journal, struct file_id id)
 {
     char name[FILE_NAME_BYTES];
@@ -57,6 +58,7 @@ void journal_sync(struct journal *journal)
     end_sync_round(journal, round);
 }
 
+/* On the sync thread: syncs the journal's written files to disk. */
 static void run_sync_task(struct task *task)
 {
     struct journal *journal = CONTAINER_OF(task, struct journal, sync_task);

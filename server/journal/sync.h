@@ -4,7 +4,7 @@
 
 #include "server/journal/journal.h"
 
-/* Call after a write, so that the next sync covers it. */
+/* Notes that the file has been written to, so that the next sync covers it. */
 void journal_mark_unsynced(struct journal_file *file);
 
 /* Syncs every file that has been marked. Only one thread at a time may call it. */
@@ -24,7 +24,8 @@ struct sync_waiter {
  * the waiter. Many waiters share one sync. */
 void journal_begin_sync_wait(struct journal *journal, struct sync_waiter *waiter);
 
-/* After this the waiter will not be woken. It need not be waiting. */
+/* Ends a wait for the journal's sync, after which the waiter will not be woken. It need not be
+ * waiting. */
 void journal_cancel_sync_wait(struct journal *journal, struct sync_waiter *waiter);
 
 #endif

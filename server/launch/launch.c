@@ -13,6 +13,7 @@ struct launch_record launch_to_record(const struct launch *launch)
                                   launch->world_size};
 }
 
+/* Starts a new launch's file in the journal, with a record that names the launch. */
 static void create_launch_file(struct launch *launch)
 {
     launch->log = journal_new_file(launch->job->journal, FILE_LAUNCH);
@@ -23,6 +24,7 @@ static void create_launch_file(struct launch *launch)
     optional_record_append_buffer(&launch->log, RECORD_LAUNCH, &body);
 }
 
+/* Writes to the launch's journal file which process has the rank, and whether it was lost. */
 static void journal_rank_slot(struct launch *launch, uint32_t rank)
 {
     const struct rank_slot *slot = &launch->slots[rank];
@@ -33,7 +35,8 @@ static void journal_rank_slot(struct launch *launch, uint32_t rank)
     optional_record_append(&launch->log, RECORD_RANK_SLOT, &record, sizeof record);
 }
 
-/* A process that started after the launch first lost a rank is taken to be part of a rerun. */
+/* Whether the process that is logging in is part of this launch, which may be NULL. A process that
+ * started after the launch first lost a rank is taken to be part of a rerun. */
 static bool belongs_to_launch(const struct launch *launch, const struct hello *hello,
                               int64_t first_loss_at, int64_t now)
 {
@@ -94,12 +97,15 @@ struct launch *launch_find_or_add(struct launches *launches, int64_t number, con
     return *at = launch;
 }
 
+/* Drops the launch's reference to what is known of each rank's worker. */
 static void drop_worker_infos(struct launch *launch)
 {
     for (uint32_t rank = 0; rank < launch->world_size; rank++)
         worker_info_assign(&launch->slots[rank].worker, NULL);
 }
 
+/* Makes a new launch the job's current one, for the process that is logging in. Fails if its name
+ * is that of an earlier launch. */
 static int begin_launch(struct launches *launches, const struct hello *hello, int64_t first_loss_at,
                         struct muster_error *error)
 {

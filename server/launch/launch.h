@@ -61,7 +61,7 @@ struct launch *launch_find_or_add(struct launches *launches, int64_t number, con
 /* How the journal's records name a launch. */
 struct launch_record launch_to_record(const struct launch *launch);
 
-/* Their files stay. */
+/* Frees all of a job's launches. Their files stay. */
 void launches_free(struct launches *launches);
 
 #endif

@@ -37,7 +37,8 @@ struct worker_info {
     struct traffic_meter traffic;
 };
 
-/* Returns NULL if there is no memory. */
+/* Makes the record of a worker that admins are shown, with one reference. Returns NULL if there is
+ * no memory. */
 struct worker_info *worker_info_new(uint32_t rank, uint32_t pid, const char *host);
 
 /* Makes `*holder` a reference to `worker`, and drops the one that it was. Either may be NULL. */

@@ -5,7 +5,8 @@
 #include "server/job/registry.h"
 #include "server/recovery/replay.h"
 
-/* Launches come first, then datasets, and then the sessions that hold those. */
+/* Rebuilds what the journal's files describe. Launches come first, then datasets, and then the
+ * sessions that hold those. */
 static int replay_files(struct recovery *recovery, const struct file_id *ids, size_t count,
                         struct muster_error *error)
 {
@@ -37,6 +38,8 @@ static void lose_participants_without_sessions(struct dataset_entry *entry)
     }
 }
 
+/* Loses the ranks whose sessions were not recovered, and loads the rows of each dataset that a rank
+ * still has open. */
 static int load_open_datasets(const struct recovery *recovery, struct muster_error *error)
 {
     for (size_t i = 0; i < recovery_dataset_count(recovery); i++) {
@@ -51,7 +54,8 @@ static int load_open_datasets(const struct recovery *recovery, struct muster_err
     return 0;
 }
 
-/* The last step for a job, after which it is as if the aggregator had never stopped. */
+/* Finishes a job's recovery: removes old launches' files, readies its sessions and checks its join
+ * deadlines. It is then as if the aggregator had never stopped. */
 static int resume_job(struct job *job, int64_t now, struct muster_error *error)
 {
     for (struct launch *launch = job->launches.current; launch; launch = launch->previous)
@@ -68,6 +72,7 @@ static int resume_job(struct job *job, int64_t now, struct muster_error *error)
     return 0;
 }
 
+/* Finishes the recovery of every job, once its files are replayed and its open datasets loaded. */
 static int resume_jobs(const struct recovery *recovery, struct muster_error *error)
 {
     int status = 0;
@@ -77,7 +82,8 @@ static int resume_jobs(const struct recovery *recovery, struct muster_error *err
     return status;
 }
 
-/* `id` points into the sorted list of files that begins at `first`. */
+/* Whether a file of rows still belongs to a dataset, or one has resumed from it. `id` points into
+ * the sorted list of files that begins at `first`. */
 static bool is_rows_file_needed(const struct recovery *recovery, const struct file_id *id,
                                 const struct file_id *first)
 {
@@ -90,7 +96,8 @@ static bool is_rows_file_needed(const struct recovery *recovery, const struct fi
     return false;
 }
 
-/* Only a dataset's own file says which rows it has resumed, so damage to that can hide some. */
+/* Whether it is known which files of rows every dataset has resumed from. Only a dataset's own file
+ * says which rows it has resumed, so damage to that can hide some. */
 static bool are_all_resumed_files_known(const struct recovery *recovery)
 {
     for (size_t i = 0; i < recovery_dataset_count(recovery); i++) {
@@ -117,7 +124,8 @@ static int remove_unused_rows_files(const struct recovery *recovery, struct must
     return status;
 }
 
-/* `listed` is for the caller to free. */
+/* Lists the journal's files in `listed`, which the caller frees, and runs each step of the recovery
+ * on them. */
 static int recover_from_files(struct recovery *recovery, struct buffer *listed,
                               struct muster_error *error)
 {

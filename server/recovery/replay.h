@@ -21,11 +21,13 @@ static inline bool is_resource_failure(int status)
     return status == MUSTER_E_NO_MEMORY || status == MUSTER_E_SYSTEM;
 }
 
+/* How many datasets have been recovered so far. */
 static inline size_t recovery_dataset_count(const struct recovery *recovery)
 {
     return recovery->datasets.size / sizeof(struct dataset_entry *);
 }
 
+/* The recovered dataset at that index, in order of the numbers of their files. */
 static inline struct dataset_entry *recovery_dataset_at(const struct recovery *recovery,
                                                         size_t index)
 {

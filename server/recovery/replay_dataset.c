@@ -40,6 +40,8 @@ static bool is_chunk_plausible(const struct dataset *dataset, uint32_t rows,
            extent->offset % 8 == 0 && extent->file <= dataset->rows.log.id.number;
 }
 
+/* Counts the chunks that a journal record says the dataset carried over from an earlier
+ * generation. */
 static int replay_resumed_chunks(struct dataset *dataset, struct codec *body,
                                  struct muster_error *error)
 {
@@ -53,6 +55,7 @@ static int replay_resumed_chunks(struct dataset *dataset, struct codec *body,
     return 0;
 }
 
+/* Applies a journal record of a rank opening the dataset. */
 static int replay_join(struct recovery *recovery, struct dataset_entry *entry, struct codec *body,
                        struct muster_error *error)
 {
@@ -70,12 +73,14 @@ static int replay_join(struct recovery *recovery, struct dataset_entry *entry, s
     return 0;
 }
 
-/* Returns NULL if that rank has not joined, or there is no such rank. */
+/* The rank's participant in the dataset, or NULL if it has not joined or there is no such rank. */
 static struct participant *participant_of_rank(const struct dataset *dataset, uint32_t rank)
 {
     return rank < dataset->spec->world_size ? dataset->members.participants[rank] : NULL;
 }
 
+/* Counts a journalled frame of a push for its rank, and remembers the frame if the push is
+ * unfinished. */
 static int replay_frame(struct dataset *dataset, struct codec *body, struct muster_error *error)
 {
     struct frame_record frame;
@@ -97,6 +102,7 @@ static int replay_frame(struct dataset *dataset, struct codec *body, struct must
     return 0;
 }
 
+/* Applies a journal record of a promised metric's value, if the dataset is closed. */
 static int replay_publish(struct dataset_entry *entry, struct codec *body,
                           struct muster_error *error)
 {
@@ -114,6 +120,7 @@ static int replay_publish(struct dataset_entry *entry, struct codec *body,
     return 0;
 }
 
+/* Keeps a journalled result summary, to show admins until the result is built again. */
 static int replay_summary(struct dataset *dataset, struct codec *body, struct muster_error *error)
 {
     struct result_summary *summary;
@@ -164,6 +171,7 @@ static int replay_event_record(struct recovery *recovery, struct dataset_entry *
     return 0;
 }
 
+/* Applies one record of a dataset's journal file, other than the first, according to its type. */
 static int replay_dataset_record(struct recovery *recovery, struct dataset_entry *entry,
                                  struct record *record, struct muster_error *error)
 {
@@ -240,8 +248,9 @@ static int replay_label(struct recovery *recovery, struct journal_file log,
     return status;
 }
 
-/* Gives the dataset, even after a failure, or NULL if neither its file nor its label describes one.
- */
+/* Rebuilds a dataset from its journal file, or as damaged from its label, the copy of its first
+ * record. Gives the dataset, even after a failure, or NULL if neither its file nor its label
+ * describes one. */
 static int replay_dataset_file(struct recovery *recovery, struct record_reader *reader,
                                struct journal_file log, bool has_label, struct dataset_entry **out,
                                struct muster_error *error)

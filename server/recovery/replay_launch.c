@@ -1,6 +1,8 @@
 /* Rebuilds which process has each rank of a launch, from the launch's file. */
 #include "server/recovery/replay.h"
 
+/* Restores which process has a rank of the launch from a journal record, unless that is
+ * malformed. */
 static void replay_rank_slot(struct recovery *recovery, struct launch *launch,
                              struct record *record)
 {
@@ -14,6 +16,7 @@ static void replay_rank_slot(struct recovery *recovery, struct launch *launch,
         launch->first_loss_at = recovery_local_time(recovery, slot.first_loss_at);
 }
 
+/* Rebuilds a launch from the records of its journal file, and readies the file for more. */
 static int replay_launch_records(struct recovery *recovery, struct record_reader *reader,
                                  struct file_id id, struct muster_error *error)
 {

@@ -17,13 +17,15 @@ struct found_frames {
     struct frame_record last_discarded;
 };
 
+/* Adds a part of a session's data stream to the total that the replay has accounted for. */
 static void add_share(struct found_frames *found, struct stream_share share)
 {
     found->sum.size += share.size;
     found->sum.end = MAX(found->sum.end, share.end);
 }
 
-/* A handle whose dataset is gone, or whose join was not journalled, is left out. */
+/* Gives a recovered session back a handle that its journal file records. A handle whose dataset is
+ * gone, or whose join was not journalled, is left out. */
 static int replay_handle(struct recovery *recovery, struct session *session,
                          const struct handle_record *record, struct muster_error *error)
 {
@@ -56,6 +58,8 @@ static void replay_discarded_frame(struct session *session, struct found_frames 
                                "had a push refused before the aggregator restarted");
 }
 
+/* Applies one record of a session's journal file: a handle, a release or a discarded frame. Returns
+ * SESSION_ENDED for the record of its end. */
 static int replay_session_record(struct recovery *recovery, struct session *session,
                                  struct record *record, struct found_frames *found,
                                  struct muster_error *error)
@@ -119,7 +123,8 @@ static void reclaim_rank_slot(struct recovery *recovery, struct session *session
         slot->sessions++;
 }
 
-/* Gives the session, if it got as far as making one, even after a failure. */
+/* Rebuilds a session, its handles and its place in the data stream from its journal file. Gives the
+ * session, if it got as far as making one, even after a failure. */
 static int replay_session_file(struct recovery *recovery, struct record_reader *reader,
                                struct session **out, struct muster_error *error)
 {

@@ -20,6 +20,7 @@
 /* A process that was killed a moment ago holds its lock until the kernel has cleared it away. */
 enum { LOCK_PATIENCE_MS = 1000, LOCK_RETRY_MS = 10 };
 
+/* The directory that implements this disk table. */
 static struct directory *directory_of(struct disk *disk)
 {
     return CONTAINER_OF(disk, struct directory, disk);
@@ -52,6 +53,7 @@ static int open_unnamed(const struct directory *directory)
     return file;
 }
 
+/* Opens or creates the named file in the directory, or a temporary one if `name` is NULL. */
 static int open_file(struct disk *disk, const char *name, int *file, struct muster_error *error)
 {
     const struct directory *directory = directory_of(disk);
@@ -79,7 +81,7 @@ static int write_file(struct disk *disk, int file, uint64_t offset, const void *
     return 0;
 }
 
-static int measure_file(struct disk *disk, int file, uint64_t *size, struct muster_error *error)
+static int get_file_size(struct disk *disk, int file, uint64_t *size, struct muster_error *error)
 {
     struct stat status;
     if (fstat(file, &status) != 0)
@@ -93,6 +95,7 @@ static int truncate_file(struct disk *disk, int file, uint64_t size, struct must
     return ftruncate(file, (off_t)size) != 0 ? fail_disk_call(disk, "shorten", error) : 0;
 }
 
+/* Maps part of a file into memory, read-only. */
 static int map_file(struct disk *disk, int file, uint64_t offset, size_t size, const uint8_t **out,
                     struct muster_error *error)
 {
@@ -109,6 +112,8 @@ static void unmap_file(struct disk *disk, const uint8_t *bytes, size_t size)
     munmap((void *)bytes, size);
 }
 
+/* Flushes the named file to the disk, unless it has been removed. If that fails, the process
+ * exits. */
 static void sync_file(struct disk *disk, const char *name)
 {
     const struct directory *directory = directory_of(disk);
@@ -131,6 +136,7 @@ static void remove_file(struct disk *disk, const char *name)
         log_event(LOG_WARNING, "cannot remove %s/%s: %m", directory->path, name);
 }
 
+/* Appends the sorted names of the directory's entries, each ending in NUL. */
 static int list_files(struct disk *disk, struct buffer *names, struct muster_error *error)
 {
     struct dirent **entries;
@@ -145,11 +151,13 @@ static int list_files(struct disk *disk, struct buffer *names, struct muster_err
     return names->failed ? FAIL_MEMORY(error) : 0;
 }
 
+/* Fills in the directory's path and table of file operations, and opens nothing. Errors name
+ * `flag`. */
 static int directory_init(struct directory *directory, const char *path, const char *flag,
                           struct muster_error *error)
 {
     *directory = (struct directory){
-        .disk = {open_file, close_file, write_file, measure_file, truncate_file, map_file,
+        .disk = {open_file, close_file, write_file, get_file_size, truncate_file, map_file,
                  unmap_file, sync_file, remove_file, list_files},
         .flag = flag,
         .descriptor = -1,

@@ -16,7 +16,8 @@ struct directory {
     int lock;
 };
 
-/* For files that have no name. Nothing is touched until the first is made. */
+/* Sets up a directory for the unnamed temporary files of rows that do not fit in memory. Nothing is
+ * touched until the first is made. */
 int directory_for_spill(struct directory *directory, const char *path, struct muster_error *error);
 
 /* Makes a data directory if there is none, and holds it until directory_close. It refuses one that
@@ -24,7 +25,8 @@ int directory_for_spill(struct directory *directory, const char *path, struct mu
 int directory_for_journal(struct directory *directory, const char *path,
                           struct muster_error *error);
 
-/* Call even after a failure. Accepts one that is all zeros. */
+/* Closes the directory, and releases its lock. Call even after a failure. Accepts one that is all
+ * zeros. */
 void directory_close(struct directory *directory);
 
 #endif

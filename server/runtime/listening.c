@@ -37,6 +37,7 @@ static void add_offered_address(struct listening *listening, struct address addr
         listening->offered[listening->offered_count++] = address;
 }
 
+/* Gives the IP address of each active RDMA port that has one of that family. Returns how many. */
 static size_t list_rdma_addresses(int family, struct address out[static MAX_RDMA_PORTS])
 {
     struct rdma_port ports[MAX_RDMA_PORTS];
@@ -81,6 +82,7 @@ static void offer_own_addresses(struct listening *listening, const struct addres
         add_offered_address(listening, address, port);
 }
 
+/* Fails with what errno says of listening on `entry`, and the cure if there is a usual one. */
 static int explain_listen_failure(const struct listening *listening, const char *entry,
                                   struct muster_error *error)
 {
@@ -97,6 +99,7 @@ static int explain_listen_failure(const struct listening *listening, const char 
     return FAIL_ERRNO(error, "cannot listen on %s", entry);
 }
 
+/* Opens a listening socket on one address, and notes what workers should be told to reach it. */
 static int listen_on(struct listening *listening, struct address address, const char *entry,
                      struct muster_error *error)
 {
@@ -142,6 +145,7 @@ static int listen_on_entry(struct listening *listening, const char *entry,
     return 0;
 }
 
+/* Listens on each HOST:PORT of a list with commas. Fails if that opens no socket. */
 static int listen_on_all_entries(struct listening *listening, const char *wanted,
                                  struct muster_error *error)
 {

@@ -8,6 +8,7 @@
 
 #include "server/connection/connection.h"
 
+/* Has the alarm's callback run soon on its loop's thread, whatever its deadline. */
 static void alarm_wake(struct waker *waker)
 {
     event_active(CONTAINER_OF(waker, struct alarm, waker)->wake, EV_READ, 0);
@@ -67,6 +68,7 @@ struct loop {
 
 static void step_peer(evutil_socket_t fd, short what, void *context);
 
+/* Takes one descriptor out of the event loop, if it is being watched. */
 static void stop_watching(struct watch *watch)
 {
     if (watch->event)
@@ -109,6 +111,7 @@ static bool watch_descriptors(struct peer *peer)
                             connection_events(connection));
 }
 
+/* Closes a peer's connection, takes it off its ingest thread's list, and frees it. */
 static void peer_free(struct peer *peer)
 {
     connection_close(&peer->connection, clock_ms());
@@ -119,6 +122,8 @@ static void peer_free(struct peer *peer)
     free(peer);
 }
 
+/* Lets a connection do its work when a descriptor or its alarm fires. Then waits for the next, or
+ * frees it if it has closed. */
 static void step_peer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;

@@ -20,7 +20,8 @@ struct alarm {
     struct event *wake; /* apart, because setting a timer again cancels its activation */
 };
 
-/* Returns false if there is no memory. Call alarm_free even then. */
+/* Sets up an alarm that calls `callback` on the thread of `base`. Returns false if there is no
+ * memory. Call alarm_free even then. */
 bool alarm_init(struct alarm *alarm, struct event_base *base, event_callback_fn callback,
                 void *context);
 
@@ -33,7 +34,7 @@ struct loop;
 /* Starts an ingest thread that has no connections yet. */
 int loop_start(struct aggregator *aggregator, struct loop **out, struct muster_error *error);
 
-/* Takes over a connected socket. Any thread may call it. */
+/* Hands a connected socket to the ingest thread, as a new connection. Any thread may call it. */
 void loop_adopt(struct loop *loop, int socket);
 
 /* Ends the thread and closes its connections. */

@@ -45,6 +45,7 @@ struct service {
     char address[ADDRESS_TEXT_BYTES];
 };
 
+/* How many cores this process may run on. */
 static size_t usable_cores(void)
 {
     cpu_set_t cores;
@@ -60,6 +61,7 @@ static size_t pinned_budget(void)
     return MIN(limit.rlim_cur / 2, MAX_PINNED_BYTES);
 }
 
+/* Does the aggregator's timed work, such as ending leases, and sets the alarm for the next time. */
 static void on_tick(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
@@ -96,6 +98,8 @@ static void on_accept_again(evutil_socket_t unused, short what, void *context)
         evconnlistener_enable(service->listeners[i]);
 }
 
+/* Listens for workers on the addresses of --listen, and has the main loop accept their
+ * connections. */
 static int start_listening(struct service *service, const char *wanted, struct muster_error *error)
 {
     sockets_init_empty(&service->sockets);
@@ -122,12 +126,14 @@ static int64_t epoch_ms(void)
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000 - clock_ms();
 }
 
+/* Asks for the journal's periodic sync to disk. */
 static void on_sync_timer(evutil_socket_t unused, short what, void *journal)
 {
     (void)unused, (void)what;
     journal_request_sync(journal);
 }
 
+/* Starts a pool of one named thread, for slow calls to the disk. */
 static int start_disk_thread(const char *name, struct pool **out, struct muster_error *error)
 {
     *out = pool_new(1);
@@ -137,6 +143,7 @@ static int start_disk_thread(const char *name, struct pool **out, struct muster_
     return 0;
 }
 
+/* Sets up the data or spill directory and its cleanup thread, and any journal with its syncing. */
 static int start_disk(struct service *service, const struct service_config *config,
                       struct muster_error *error)
 {
@@ -160,7 +167,8 @@ static int start_disk(struct service *service, const struct service_config *conf
     return 0;
 }
 
-/* This comes before the recovery, so that a probe can tell a long one from a hang. */
+/* Starts the thread that answers admins. This comes before the recovery, so that a probe can tell a
+ * long one from a hang. */
 static int start_admin_server(struct service *service, const struct service_config *config,
                               struct muster_error *error)
 {
@@ -174,6 +182,8 @@ static int start_admin_server(struct service *service, const struct service_conf
     return 0;
 }
 
+/* Starts the disk, listeners, admin server and pool, recovers from any journal, and starts the
+ * ingest threads. */
 static int start_all_parts(struct service *service, const struct service_config *config,
                            struct muster_error *error)
 {
@@ -259,6 +269,8 @@ bool service_drain(struct service *service)
     return !service->aggregator.journal && aggregator_drain(&service->aggregator);
 }
 
+/* Ends the disk's threads, syncs the journal a last time unless it is never synced, and closes the
+ * directory. */
 static void stop_disk(struct service *service)
 {
     struct journal *journal = service->aggregator.journal;

@@ -34,7 +34,7 @@ int service_start(const struct service_config *config, struct service **out,
 /* The main thread's event loop, which the caller runs. */
 struct event_base *service_base(const struct service *service);
 
-/* What workers should connect to. With a wildcard address, that is this host's name. */
+/* What workers should connect to. A wildcard address gives this host's own addresses. */
 const char *service_address(const struct service *service);
 
 /* Where HTTP is served, or NULL. */

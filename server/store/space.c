@@ -21,7 +21,8 @@ struct slab {
     _Alignas(8) uint8_t bytes[];
 };
 
-/* Returns NULL if the budget is not ample. */
+/* Takes `size` bytes from the newest slab of memory, or from a new one. Returns NULL if that needs
+ * more than the memory budget can spare. */
 static uint8_t *reserve_memory(struct space *space, size_t size)
 {
     struct slab *slab = space->slabs;
@@ -46,6 +47,7 @@ static void free_newest_slab(struct space *space)
     budget_free(slab);
 }
 
+/* Whether a mapping includes all of the wanted range of the same file, and agrees on `written`. */
 static bool mapping_covers(const struct mapping *mapping, const struct mapping *wanted)
 {
     return mapping->file == wanted->file && mapping->written == wanted->written &&
@@ -163,6 +165,7 @@ int space_write(struct space *space, const struct reservation *reservation, size
     return 0;
 }
 
+/* Maps all that an open file of rows holds, if anything, and adds that to the space's mappings. */
 static int map_open_file(struct space *space, struct journal_file *file, struct muster_error *error)
 {
     TRY(space->disk->measure(space->disk, file->descriptor, &file->size, error));
@@ -175,6 +178,8 @@ static int map_open_file(struct space *space, struct journal_file *file, struct 
     return 0;
 }
 
+/* Maps the journal's file of rows of that number. If it is the space's own, new rows will go after
+ * its end. */
 static int map_whole_file(struct space *space, uint64_t number, struct muster_error *error)
 {
     struct journal_file file = {space->file.journal, {number, FILE_ROWS}};

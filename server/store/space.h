@@ -50,11 +50,13 @@ enum { SPACE_MUST_GROW = 1 };
 int space_reserve(struct space *space, size_t size, struct reservation *out,
                   struct space_growth *growth);
 
-/* As space_reserve, for a push that had that place in the file before a restart. */
+/* Reserves `size` bytes at `offset` of the file, as for a push that had that place before a
+ * restart. Returns 0 or SPACE_MUST_GROW. */
 int space_reserve_at(struct space *space, uint64_t offset, size_t size, struct reservation *out,
                      struct space_growth *growth);
 
-/* Makes a growth's call to the disk. Needs no lock. Follow it with space_end_growth. */
+/* Opens the space's file or maps more of it, as `growth` says. Needs no lock. Follow it with
+ * space_end_growth. */
 void space_run_growth(const struct space *space, struct space_growth *growth,
                       struct muster_error *error);
 
@@ -80,13 +82,16 @@ int space_locate(struct space *space, uint64_t file, uint64_t offset, size_t siz
 /* Closes the journal's rows file if no push is writing to it. */
 void space_close_idle_file(struct space *space);
 
+/* Whether the space has an open file or any mapping of one. */
 static inline bool space_uses_disk(const struct space *space)
 {
     return space->file.is_open || space->mappings.size;
 }
 
-/* The two halves of freeing a space. The second can be slow, if space_uses_disk. */
+/* Frees the rows that the space holds in memory. This is the quick half of freeing a space. */
 void space_free_memory(struct space *space);
+/* Unmaps and closes the space's files. This half of freeing a space can be slow, if
+ * space_uses_disk. */
 void space_free_files(struct space *space);
 
 #endif

@@ -23,6 +23,8 @@ struct store *store_reference(struct store *store)
     return store;
 }
 
+/* Unmaps and closes a store's files, and frees the store, whose memory for rows has gone
+ * already. */
 static void free_files_and_store(struct task *task)
 {
     struct store *store = CONTAINER_OF(task, struct store, cleanup_task);
@@ -55,7 +57,8 @@ void store_unreference(struct store *store)
         after_unlock(free_store_and_ancestors, store);
 }
 
-/* The list stays in memory when the rows do not, so it counts against the budget. */
+/* Enlarges the store's list of chunks. The list stays in memory when the rows do not, so it counts
+ * against the budget. */
 static int grow_chunk_list(struct store *store, struct muster_error *error)
 {
     size_t capacity = store->chunk_capacity + store->chunk_capacity / 2 + 4;
@@ -94,13 +97,15 @@ void store_drop_rank(struct store *store, uint32_t rank)
     }
 }
 
-/* The lower wins a duplicate. Resumed chunks share the first number, and each rank has one after.
- */
+/* A chunk's precedence, where the lower wins a duplicate. Resumed chunks share the first number,
+ * and each rank has one after. */
 static size_t precedence_of(const struct stored_chunk *stored)
 {
     return stored->status == CHUNK_RESUMED ? 0 : (size_t)stored->chunk->rank + 1;
 }
 
+/* Whether a chunk goes into a result: any that was not dropped, or with `only_resumed` a resumed
+ * one. */
 static bool is_selected(const struct stored_chunk *stored, bool only_resumed)
 {
     return only_resumed ? stored->status == CHUNK_RESUMED : stored->status != CHUNK_DROPPED;
@@ -143,6 +148,8 @@ bool store_list_by_precedence(const struct store *store, bool only_resumed, stru
     return *out != NULL;
 }
 
+/* Adds an earlier generation's chunk to the store as a resumed one. Its rows' bytes are shared, not
+ * copied. */
 static int add_resumed_copy(struct store *store, const struct stored_chunk *original,
                             struct muster_error *error)
 {

@@ -31,18 +31,20 @@ struct store {
     struct task cleanup_task;
 };
 
-/* `log` is the dataset's own file. `key` must last while chunks are admitted. May return NULL. */
+/* Makes an empty store for a dataset's rows, with one reference. `log` is the dataset's own file.
+ * `key` must last while chunks are admitted. May return NULL. */
 struct store *store_new(const struct key_spec *key, struct disk *disk,
                         const struct journal_file *log);
 struct store *store_reference(struct store *store);
 
-/* Accepts NULL. Memory is freed once this thread holds no lock, and files by the cleanup thread. */
+/* Drops a reference, and frees the store with the last. Accepts NULL. Memory is freed once this
+ * thread holds no lock, and files by the cleanup thread. */
 void store_unreference(struct store *store);
 
 /* Admits the chunk's columns to the schema, after which store_add cannot fail. */
 int store_admit(struct store *store, struct chunk *chunk, struct muster_error *error);
 
-/* Takes over a chunk that has just been admitted. */
+/* Adds to the store a chunk that store_admit has just admitted, and takes it over. */
 void store_add(struct store *store, struct stored_chunk chunk);
 
 /* Leaves what a rank has pushed out of later results. Its memory stays, for the earlier ones. */

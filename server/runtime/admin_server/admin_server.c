@@ -25,6 +25,7 @@ struct reply admin_server_answer(struct admin_server *server, const char *target
     return reply;
 }
 
+/* Fills in the process's resident memory, and the size and free space of the disk. */
 static void measure_system_gauges(struct admin *admin, struct stats *stats)
 {
     const struct admin_server *server = CONTAINER_OF(admin, struct admin_server, admin);
@@ -46,6 +47,8 @@ static void *run_admin_thread(void *argument)
     return NULL;
 }
 
+/* Sets up the admin server's event loop, and HTTP if `http` gives an address, and starts its
+ * thread. */
 static int start_admin_thread(struct admin_server *server, const char *http,
                               struct muster_error *error)
 {

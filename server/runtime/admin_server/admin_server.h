@@ -14,11 +14,12 @@ struct admin_server_config {
     uint64_t memory_budget;
 };
 
-/* Starts the thread. It begins as RECOVERING, and looks at no job until its readiness is changed.
- */
+/* Starts the thread that answers admins. It begins as RECOVERING, and looks at no job until its
+ * readiness is changed. */
 int admin_server_start(struct aggregator *aggregator, const struct admin_server_config *config,
                        struct admin_server **out, struct muster_error *error);
 
+/* Sets whether admins are told that the aggregator is recovering, ready or draining. */
 void admin_server_set_readiness(struct admin_server *server, enum readiness readiness);
 
 /* What the aggregator is to hand the queries that come to the workers' port. */
@@ -27,7 +28,8 @@ struct query_handler *admin_server_query_handler(struct admin_server *server);
 /* Where HTTP is served, or NULL. */
 const char *admin_server_http_address(const struct admin_server *server);
 
-/* Ends the thread. Call once no connection can hand it a query. Accepts NULL. */
+/* Ends the admin thread and frees the server. Call once no connection can hand it a query. Accepts
+ * NULL. */
 void admin_server_stop(struct admin_server *server);
 
 #endif

@@ -12,6 +12,7 @@ static bool has_stream_ended(const struct admin_client *client)
     return !on_event;
 }
 
+/* Closes an admin's connection, unless its owner has already, and frees its place in the table. */
 static void close_client(struct admin_client *client)
 {
     if (!has_stream_ended(client))
@@ -40,7 +41,8 @@ static struct admin_client *close_expired_clients(struct admin_server *server)
     return best;
 }
 
-static void on_sweeper(evutil_socket_t unused, short what, void *server)
+/* Closes the admins' connections that have ended or are past their deadline. */
+static void on_client_expiry_timer(evutil_socket_t unused, short what, void *server)
 {
     (void)unused, (void)what;
     close_expired_clients(server);
@@ -48,7 +50,7 @@ static void on_sweeper(evutil_socket_t unused, short what, void *server)
 
 int admin_clients_init(struct admin_server *server, struct muster_error *error)
 {
-    server->sweeper = evtimer_new(server->base, on_sweeper, server);
+    server->sweeper = evtimer_new(server->base, on_client_expiry_timer, server);
     return server->sweeper ? 0 : FAIL_MEMORY(error);
 }
 

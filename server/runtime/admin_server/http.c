@@ -31,6 +31,7 @@ static const char *bearer_token(struct evhttp_request *request)
     return value + strspn(value, " ");
 }
 
+/* Sends an HTTP response, with the security headers that every one has. */
 static void send_reply(struct evhttp_request *request, const struct reply *reply)
 {
     /* libevent would send a body even after a HEAD. */
@@ -50,6 +51,7 @@ static void send_reply(struct evhttp_request *request, const struct reply *reply
     evhttp_send_reply(request, (int)reply->status, NULL, NULL);
 }
 
+/* Answers one HTTP request from an admin. */
 static void on_request(struct evhttp_request *request, void *server)
 {
     admin_clients_extend(server,
@@ -60,6 +62,8 @@ static void on_request(struct evhttp_request *request, void *server)
     buffer_free(&reply.body);
 }
 
+/* Makes the stream for a new HTTP connection, which counts against the limit on admins'
+ * connections. */
 static struct bufferevent *on_connection(struct event_base *base, void *server)
 {
     (void)base;

@@ -40,30 +40,34 @@ struct admin_server {
     size_t query_count;
 };
 
-/* As admin_answer, after a pause that keeps admins from holding jobs' locks for most of the time.
- */
+/* Answers an admin's request for `target`, after a pause that keeps admins from holding jobs' locks
+ * for most of the time. */
 struct reply admin_server_answer(struct admin_server *server, const char *target,
                                  const char *token);
 
 /* clients.c */
 
+/* clients.c: makes the timer that closes admins' expired connections. */
 int admin_clients_init(struct admin_server *server, struct muster_error *error);
 
-/* Makes a stream that closes its socket, which may be -1 for now. If there are too many, the one
- * that has been quiet longest goes: idle clients must not lock a health probe out. The stream's
- * owner sets its callbacks, and frees it on any event. Returns NULL if there is no memory. */
+/* Admits an admin's connection. Makes a stream that closes its socket, which may be -1 for now. If
+ * there are too many, the one that has been quiet longest goes: idle clients must not lock a health
+ * probe out. The stream's owner sets its callbacks, and frees it on any event. Returns NULL if
+ * there is no memory. */
 struct bufferevent *admin_clients_admit(struct admin_server *server, int socket);
 
 /* Gives a client that has just asked something longer, to read the answer. */
 void admin_clients_extend(struct admin_server *server, const struct bufferevent *stream);
 
+/* Closes every admin's connection, and frees the timer that expires them. */
 void admin_clients_free(struct admin_server *server);
 
 /* http.c: serves HTTP at that address. */
 int http_start(struct admin_server *server, const char *address, struct muster_error *error);
 
-/* queries.c: the queries that come to the workers' port. */
+/* queries.c: readies the admin server to take over the queries that come to the workers' port. */
 int admin_queries_init(struct admin_server *server, struct muster_error *error);
+/* Closes the sockets of the queries that are still unanswered, and frees their queue. */
 void admin_queries_free(struct admin_server *server);
 
 #endif

@@ -1,6 +1,4 @@
-/* An ingest thread hands over the socket on which a query came. It gets one answer_query, and
- * closes.
- */
+/* An ingest thread hands over the socket on which a query came. It gets one answer, and closes. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -41,12 +39,14 @@ static void enqueue_query(struct query_handler *query_handler, int socket,
     }
 }
 
+/* Closes a query's connection once its answer has been written. */
 static void on_answer_sent(struct bufferevent *stream, void *unused)
 {
     (void)unused;
     bufferevent_free(stream);
 }
 
+/* Closes a query's connection when it fails or is timed out. */
 static void on_stream_error(struct bufferevent *stream, short what, void *unused)
 {
     (void)what, (void)unused;
@@ -69,6 +69,7 @@ static bool send_answer(struct bufferevent *stream, struct reply *reply)
     return queued;
 }
 
+/* Answers an admin's query that came to the workers' port, and has its socket closed afterwards. */
 static void answer_query(struct admin_server *server, const struct queued_query *query)
 {
     struct bufferevent *stream = admin_clients_admit(server, query->socket);
@@ -84,6 +85,7 @@ static void answer_query(struct admin_server *server, const struct queued_query 
     buffer_free(&reply.body);
 }
 
+/* On the admin thread: answers all the queries that ingest threads have queued. */
 static void on_queries_ready(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
