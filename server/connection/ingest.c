@@ -79,9 +79,32 @@ static int begin_frame(struct connection *connection, struct muster_error *error
     return 0;
 }
 
+/* Pushes that have been stored in one dataset, and not yet added to the meters. Those are atomic,
+ * and some are shared by every thread, so they are added to once a step and not once a push. */
+struct uncounted_pushes {
+    struct dataset *dataset;
+    struct participant *participant;
+    struct traffic traffic;
+};
+
+/* Adds the pushes to the meters of their rank, dataset, worker, job and aggregator, and clears
+ * them. */
+static void count_pushes(struct session *session, struct uncounted_pushes *pushes, int64_t now)
+{
+    if (!pushes->traffic.pushes)
+        return;
+    struct traffic_meter *meters[] = {&pushes->participant->traffic, &pushes->dataset->rows.traffic,
+                                      &session->worker->traffic, &session->job->traffic,
+                                      &session->job->aggregator->traffic};
+    for (size_t i = 0; i < COUNT_OF(meters); i++)
+        traffic_meter_add(meters[i], pushes->traffic, now);
+    session->worker->contact_at = now;
+    pushes->traffic = (struct traffic){0};
+}
+
 /* Journals a whole frame, as stored or as discarded, and adds a push that it completes to `stored`.
  */
-static void end_frame(struct connection *connection, int64_t now, struct traffic *stored)
+static void end_frame(struct connection *connection, int64_t now, struct uncounted_pushes *stored)
 {
     struct session *session = connection->session;
     struct inbound_push *push = &session->push;
@@ -97,7 +120,7 @@ static void end_frame(struct connection *connection, int64_t now, struct traffic
 
     struct muster_error cause;
     bool discarded = !push->store;
-    if (!discarded && push_store_frame(push, &frame, now, &cause) != 0) {
+    if (!discarded && push_store_frame(push, &frame, &cause) != 0) {
         refuse_push(connection, &cause);
         discarded = true;
     }
@@ -106,9 +129,15 @@ static void end_frame(struct connection *connection, int64_t now, struct traffic
         optional_record_append(&session->log, RECORD_DISCARD, &frame, sizeof frame);
         job_unlock(session->job);
     }
-    if (frame.rows)
-        *stored = (struct traffic){stored->pushes + 1, stored->rows + frame.rows,
-                                   stored->bytes + push->size};
+    if (frame.rows) {
+        if (stored->participant != push->participant)
+            count_pushes(session, stored, now);
+        stored->dataset = push->dataset;
+        stored->participant = push->participant;
+        stored->traffic.pushes++;
+        stored->traffic.rows += frame.rows;
+        stored->traffic.bytes += push->size;
+    }
     if (push->filled == push->size)
         *push = (struct inbound_push){0};
 }
@@ -146,8 +175,9 @@ static int receive_header_or_payload(struct connection *connection, size_t *coun
 
 /* Takes a bounded number of bytes of frames from the data link, and adds the pushes that it stores
  * to `stored`. Sets `more` if bytes may be left, and `broken` if the link has failed. */
-static int receive_frames(struct connection *connection, int64_t now, struct traffic *stored,
-                          bool *more, bool *broken, struct muster_error *error)
+static int receive_frames(struct connection *connection, int64_t now,
+                          struct uncounted_pushes *stored, bool *more, bool *broken,
+                          struct muster_error *error)
 {
     for (size_t total = 0, count; total < BYTES_PER_STEP; total += count) {
         int status = receive_header_or_payload(connection, &count, error);
@@ -167,11 +197,8 @@ static int receive_frames(struct connection *connection, int64_t now, struct tra
 int ingest_frames(struct connection *connection, int64_t now, bool *more, bool *broken,
                   struct muster_error *error)
 {
-    /* Every thread shares the job's and the aggregator's meters, so they are added to once a step.
-     */
-    struct traffic stored = {0};
+    struct uncounted_pushes stored = {0};
     int status = receive_frames(connection, now, &stored, more, broken, error);
-    if (stored.pushes)
-        session_count_traffic(connection->session, stored, now);
+    count_pushes(connection->session, &stored, now);
     return status;
 }

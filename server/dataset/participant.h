@@ -26,8 +26,9 @@ struct participant {
     /* While it is open, these need the rows lock. */
     int64_t rows;
     struct stream_share share;
-    struct traffic_meter traffic;
     struct frame_record *unfinished_frame; /* in a recovery: its last, if that ended in mid-push */
+
+    struct traffic_meter traffic; /* needs no lock */
 };
 
 /* Makes the record of a joining rank's part in a dataset, open and with one reference. Returns NULL

@@ -168,7 +168,7 @@ static int append_frame(struct inbound_push *push, const struct frame_record *fr
     return 0;
 }
 
-int push_store_frame(struct inbound_push *push, struct frame_record *frame, int64_t now,
+int push_store_frame(struct inbound_push *push, struct frame_record *frame,
                      struct muster_error *error)
 {
     struct dataset_rows *rows = &push->dataset->rows;
@@ -193,9 +193,6 @@ int push_store_frame(struct inbound_push *push, struct frame_record *frame, int6
         store_unreference(push->store);
         push->store = NULL;
         frame->rows = record.rows;
-        struct traffic traffic = {1, record.rows, push->size};
-        traffic_meter_add(&push->participant->traffic, traffic, now);
-        traffic_meter_add(&rows->traffic, traffic, now);
     }
     return status;
 }

@@ -42,7 +42,7 @@ int push_reserve_again(struct inbound_push *push, uint64_t offset, struct muster
 
 /* Journals a frame whose bytes are in the reservation, after which it may be acknowledged. If it
  * completes the push, this checks the batch, adds it to the dataset and sets `frame->rows`. */
-int push_store_frame(struct inbound_push *push, struct frame_record *frame, int64_t now,
+int push_store_frame(struct inbound_push *push, struct frame_record *frame,
                      struct muster_error *error);
 
 /* Gives up the push's reservation, if it has one. Any more of it that arrives is discarded. */

@@ -151,11 +151,3 @@ int fail_lease_ended(const struct aggregator *aggregator, struct muster_error *e
                 "pauses are normal, raise --lease",
                 seconds_of(aggregator->lease_ms));
 }
-
-void session_count_traffic(struct session *session, struct traffic traffic, int64_t now)
-{
-    traffic_meter_add(&session->worker->traffic, traffic, now);
-    traffic_meter_add(&session->job->traffic, traffic, now);
-    traffic_meter_add(&session->job->aggregator->traffic, traffic, now);
-    session->worker->contact_at = now;
-}

@@ -84,7 +84,4 @@ void session_free(struct session *session);
 /* Fails with what a worker is told once its lease has ended. */
 int fail_lease_ended(const struct aggregator *aggregator, struct muster_error *error);
 
-/* Counts stored pushes for the worker, its job and the aggregator. Needs no lock. */
-void session_count_traffic(struct session *session, struct traffic traffic, int64_t now);
-
 #endif
