@@ -40,12 +40,10 @@ struct admin_server {
     size_t query_count;
 };
 
-/* Answers an admin's request for `target`, after a pause that keeps admins from holding jobs' locks
- * for most of the time. */
+/* answer.c: answers an admin's request for `target`, after a pause that keeps admins from holding
+ * jobs' locks for most of the time. */
 struct reply admin_server_answer(struct admin_server *server, const char *target,
                                  const char *token);
-
-/* clients.c */
 
 /* clients.c: makes the timer that closes admins' expired connections. */
 int admin_clients_init(struct admin_server *server, struct muster_error *error);
