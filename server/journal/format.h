@@ -139,7 +139,8 @@ _Static_assert(sizeof(struct rank_slot_record) == 32 && sizeof(struct handle_rec
 void launch_record_codec(struct codec *codec, struct launch_record *record);
 /* Reads or writes the journal record that says which worker a session is. */
 void session_record_codec(struct codec *codec, struct session_record *record);
-/* Reads or writes the journal record that gives a dataset's launch, generation and options. */
+/* Reads or writes the journal record that gives a dataset's launch, generation and options. Fails
+ * the codec if the generation or the number of ranks is out of range. */
 void dataset_record_codec(struct codec *codec, struct dataset_record *record);
 /* Reads or writes the journal record of a rank opening a dataset. */
 void join_record_codec(struct codec *codec, struct join_record *record);

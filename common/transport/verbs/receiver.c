@@ -96,8 +96,8 @@ static void check_gpu_probe(struct receiver *receiver, const struct control_mess
     receiver->probe_commit = message->commits;
 }
 
-/* Handles a commit from the worker: checks that it is within the credit, and makes its bytes
- * readable. */
+/* Handles a commit from the worker: checks that it is within the credit, makes its bytes readable
+ * and marks the link as established. If it carries a seed, also checks the GPU probe. */
 static int on_commit(struct endpoint *endpoint, const struct control_message *message,
                      struct muster_error *error)
 {

@@ -40,7 +40,7 @@ class _UnpaddedShard(BatchSamplerShard):  # type: ignore[misc]
             yield from (batch[start : start + size] for start in range(0, len(batch), size))
 
     def number_batch(self, step: int, size: int) -> tuple[int, int]:
-        """A NumberBatch. The batch that a rank repeats is all padding."""
+        """The batch's number and its count of padding samples. A repeated batch is all padding."""
         number = step * self.num_processes + self.process_index
         is_repeat = self.total_batches is not None and number >= self.total_batches
         return number, size if is_repeat else 0
@@ -55,6 +55,7 @@ def number_batches(loader: Any, rank: int, ranks: int) -> NumberBatch:
         return unpadded.number_batch
 
     def number_batch(step: int, size: int) -> tuple[int, int]:
+        """The batch's number among all ranks' batches, and its count of padding samples."""
         is_padded = getattr(loader, "end_of_dataloader", False) and loader.remainder > 0
         real = loader.remainder - rank * size if is_padded else size
         return step * ranks + rank, size - min(max(real, 0), size)
