@@ -91,7 +91,10 @@ int process_add_worker(muster_worker *worker, struct muster_error *error)
     int status = 0;
     if (!process.identified) {
         status = random_bytes(&process.identity, sizeof process.identity, error);
-        process.started_at = clock_ms() - process_age_ms();
+        /* The age is read first, so that a pause here makes the process seem younger. One that
+         * seemed older could join a launch that had ended before it started. */
+        int64_t age_ms = process_age_ms();
+        process.started_at = clock_ms() - age_ms;
         process.identified = status == 0;
     }
     worker->shared.client.hello.process = process.identity;
