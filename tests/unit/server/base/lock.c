@@ -1,26 +1,38 @@
 /* The order of locks, and the actions that wait for their release. */
 #include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "server/base/lock.h"
 #include "tests/support/c/expect.h"
 
-static void acquire_both(enum lock_kind first_kind, enum lock_kind second_kind)
+/* Whether a process that takes locks of these two kinds, in this order, aborts. */
+static bool taking_both_aborts(enum lock_kind first_kind, enum lock_kind second_kind)
 {
-    static struct lock first, second;
-    lock_init(&first, first_kind);
-    lock_init(&second, second_kind);
-    lock_acquire(&first);
-    lock_acquire(&second);
+    pid_t pid = fork();
+    TRUE(pid >= 0);
+    if (pid == 0) {
+        struct lock first, second;
+        lock_init(&first, first_kind);
+        lock_init(&second, second_kind);
+        lock_acquire(&first);
+        lock_acquire(&second);
+        _exit(0);
+    }
+    int status;
+    EQUAL(waitpid(pid, &status, 0), pid);
+    return WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT;
 }
 
-Test(locks, in_the_wrong_order_abort, .signal = SIGABRT)
+Test(locks, in_the_wrong_order_abort)
 {
-    acquire_both(LOCK_ROWS, LOCK_JOB);
+    TRUE(!taking_both_aborts(LOCK_JOB, LOCK_ROWS));
+    TRUE(taking_both_aborts(LOCK_ROWS, LOCK_JOB));
 }
 
-Test(locks, two_of_one_kind_abort, .signal = SIGABRT)
+Test(locks, two_of_one_kind_abort)
 {
-    acquire_both(LOCK_JOB, LOCK_JOB);
+    TRUE(taking_both_aborts(LOCK_JOB, LOCK_JOB));
 }
 
 static char letters_seen[8];
