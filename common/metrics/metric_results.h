@@ -15,8 +15,8 @@ int metric_results_compute(struct metric_call *const *calls, size_t count,
                            struct metric_results **out, struct muster_error *error);
 
 /* The result of each call, in the order of the calls. */
-const struct muster_metric *metric_results_list(const struct metric_results *scorecard);
+const struct muster_metric *metric_results_list(const struct metric_results *results);
 
-void metric_results_free(struct metric_results *scorecard);
+void metric_results_free(struct metric_results *results);
 
 #endif

@@ -96,12 +96,6 @@ struct job *registry_next_job(struct registry *registry, struct job *job)
     return next;
 }
 
-static void remove_job_from_registry(struct registry *registry, struct job *job)
-{
-    HASH_DEL(registry->jobs_by_name, job);
-    DL_DELETE(registry->jobs, job);
-}
-
 bool registry_remove_idle_job(struct registry *registry, struct job *job, int64_t idle_since)
 {
     lock_acquire(&registry->lock);
@@ -109,8 +103,10 @@ bool registry_remove_idle_job(struct registry *registry, struct job *job, int64_
      * be using the job, and its members can be read without its lock. */
     bool removes =
         --job->references == 0 && !job->sessions && !job->datasets && job->idle_since == idle_since;
-    if (removes)
-        remove_job_from_registry(registry, job);
+    if (removes) {
+        HASH_DEL(registry->jobs_by_name, job);
+        DL_DELETE(registry->jobs, job);
+    }
     lock_release(&registry->lock);
     if (removes)
         job_free(job);
@@ -119,9 +115,10 @@ bool registry_remove_idle_job(struct registry *registry, struct job *job, int64_
 
 void registry_free_jobs(struct registry *registry)
 {
+    HASH_CLEAR(hh, registry->jobs_by_name);
     while (registry->jobs) {
         struct job *job = registry->jobs;
-        remove_job_from_registry(registry, job);
+        registry->jobs = job->next;
         job_free(job);
     }
 }
