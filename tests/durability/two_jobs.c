@@ -8,13 +8,13 @@
 enum { JOBS = 2, RANKS = 3, PASSES = 12, ROWS_A_RANK = 40 };
 
 struct rank {
-    char token[MAX_TOKEN_BYTES + 1];
+    pthread_t thread;
     int job;
     int number;
-    bool has_journal;
-    pthread_t thread;
     int status;
     struct muster_error error;
+    bool has_journal;
+    char token[MAX_TOKEN_BYTES + 1];
 };
 
 static _Atomic int ranks_running;
