@@ -6,6 +6,7 @@ find_package(Threads REQUIRED)
 find_package(Muster REQUIRED PATHS ${MUSTER_PACKED} NO_DEFAULT_PATH)
 add_library(worker ALIAS Muster::worker)
 include_directories(${top})
+include(${top}/cmake/layers.cmake)
 
 # The name of any packed static library links them all, so their order need not be known here.
 file(GLOB archives ${MUSTER_PACKED}/static/*.a)
