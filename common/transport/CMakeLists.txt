@@ -25,7 +25,8 @@ endif()
 pkg_check_modules(UCX QUIET IMPORTED_TARGET ucx>=1.13)
 if(UCX_FOUND)
   muster_add_module(ucx
-    ucx/context.c ucx/link.c ucx/module.c ucx/receiver.c ucx/sender.c ucx/shared_worker.c)
+    ucx/context.c ucx/event_thread.c ucx/link.c ucx/module.c ucx/receiver.c ucx/sender.c
+    ucx/shared_worker.c)
   target_link_libraries(ucx PRIVATE PkgConfig::UCX)
 else()
   message(WARNING "Leaving out the ucx transport: UCX 1.13 or later has no headers here.")

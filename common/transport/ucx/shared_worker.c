@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/transport/ucx/context.h"
+#include "common/transport/ucx/event_thread.h"
 #include "common/transport/ucx/stream.h"
 
 enum {
@@ -155,6 +156,15 @@ static void free_closed_links(struct shared_worker *shared, bool even_if_busy)
     }
 }
 
+/* Call with UCX's event thread paused. A socket that the listener accepted stays open until the
+ * UCX worker is destroyed, and a request on it in between makes UCX use the freed listener. */
+static void destroy_listener_and_worker(void *context)
+{
+    struct shared_worker *shared = context;
+    ucp_listener_destroy(shared->listener);
+    ucp_worker_destroy(shared->worker.handle);
+}
+
 /* Destroys a UCX worker that has no open links. It first gives the closed ones a moment to
  * complete: a forced close needs nothing from the peer. */
 static void shared_worker_free(struct shared_worker *shared)
@@ -165,8 +175,8 @@ static void shared_worker_free(struct shared_worker *shared)
         free_closed_links(shared, false);
     }
     if (shared->listener)
-        ucp_listener_destroy(shared->listener);
-    if (shared->worker.handle)
+        with_ucx_event_thread_paused(destroy_listener_and_worker, shared);
+    else if (shared->worker.handle)
         ucp_worker_destroy(shared->worker.handle);
     free_closed_links(shared, true);
     if (shared->worker.context)

@@ -4,3 +4,11 @@ target_compile_definitions(ucx_tests PRIVATE BUILT_WITH_UCX="${UCX_VERSION}")
 muster_test(ucx LABELS ucx TRANSPORT ucx COMMAND ucx_tests --jobs 2)
 muster_test(ucx_segment_size LABELS ucx TRANSPORT ucx
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/segment_size.sh $<TARGET_FILE:muster>)
+
+pkg_check_modules(UCX QUIET IMPORTED_TARGET ucx>=1.13)
+if(UCX_FOUND)
+  add_executable(ucx_event_thread
+    event_thread/pause.c ${PROJECT_SOURCE_DIR}/common/transport/ucx/event_thread.c)
+  target_link_libraries(ucx_event_thread PRIVATE expect PkgConfig::UCX)
+  muster_test(ucx_event_thread LABELS ucx COMMAND ucx_event_thread)
+endif()

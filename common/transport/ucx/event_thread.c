@@ -1,0 +1,60 @@
+#include "common/transport/ucx/event_thread.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <stdbool.h>
+#include <sys/eventfd.h>
+#include <time.h>
+#include <ucs/async/async_fwd.h>
+#include <unistd.h>
+
+enum { PAUSE_LIMIT_SECONDS = 5 };
+
+struct pause {
+    sem_t has_begun;
+    sem_t may_end;
+};
+
+/* Waits until the semaphore is posted, or for PAUSE_LIMIT_SECONDS. */
+static void wait_for_post(sem_t *semaphore)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += PAUSE_LIMIT_SECONDS;
+    while (sem_timedwait(semaphore, &deadline) != 0 && errno == EINTR)
+        continue;
+}
+
+/* Runs on UCX's event thread, and keeps it from other events until the pause may end. */
+static void on_pause_requested(int request_fd, ucs_event_set_types_t events, void *context)
+{
+    (void)events;
+    struct pause *pause = context;
+    eventfd_t requests;
+    if (eventfd_read(request_fd, &requests) != 0)
+        return; /* a late event of a closed descriptor that had this number */
+    sem_post(&pause->has_begun);
+    wait_for_post(&pause->may_end);
+}
+
+void with_ucx_event_thread_paused(void (*action)(void *), void *argument)
+{
+    struct pause pause;
+    sem_init(&pause.has_begun, 0, 0);
+    sem_init(&pause.may_end, 0, 0);
+    int request_fd = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
+    bool is_requested =
+        request_fd >= 0 && ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_SPINLOCK, request_fd,
+                                                       UCS_EVENT_SET_EVREAD, on_pause_requested,
+                                                       &pause, NULL) == UCS_OK;
+    if (is_requested)
+        wait_for_post(&pause.has_begun);
+    action(argument);
+    sem_post(&pause.may_end);
+    if (is_requested)
+        ucs_async_remove_handler(request_fd, true); /* waits for the handler to return */
+    if (request_fd >= 0)
+        close(request_fd);
+    sem_destroy(&pause.has_begun);
+    sem_destroy(&pause.may_end);
+}
