@@ -37,6 +37,15 @@ static inline int64_t clock_ms(void)
     return clock_ns() / 1000000;
 }
 
+/* The time on `clock` that lies delay_ms ahead, as the deadline of a timed wait. */
+static inline struct timespec time_from_now(clockid_t clock, int64_t delay_ms)
+{
+    struct timespec time;
+    clock_gettime(clock, &time);
+    int64_t nanoseconds = time.tv_nsec + delay_ms * 1000000;
+    return (struct timespec){time.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+}
+
 /* Converts milliseconds to seconds. */
 static inline double seconds_of(int64_t duration_ms)
 {

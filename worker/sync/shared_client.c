@@ -3,8 +3,6 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "worker/sync/thread.h"
-
 enum { INTERRUPT_CHECK_MS = 100 };
 
 void shared_client_init(struct shared_client *shared)

@@ -18,11 +18,3 @@ int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), voi
     pthread_setname_np(*thread, name);
     return 0;
 }
-
-struct timespec time_from_now(clockid_t clock, int64_t delay_ms)
-{
-    struct timespec time;
-    clock_gettime(clock, &time);
-    int64_t nanoseconds = time.tv_nsec + delay_ms * 1000000;
-    return (struct timespec){time.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
-}

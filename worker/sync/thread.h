@@ -1,4 +1,4 @@
-/* Starting libworker's threads, and deadlines for pthread's timed waits. */
+/* Starting libworker's threads. */
 #ifndef WORKER_SYNC_THREAD_H
 #define WORKER_SYNC_THREAD_H
 
@@ -10,8 +10,5 @@
  * signals. */
 int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument,
                  struct muster_error *error);
-
-/* The time on `clock` that lies delay_ms ahead. */
-struct timespec time_from_now(clockid_t clock, int64_t delay_ms);
 
 #endif

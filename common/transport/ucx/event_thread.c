@@ -4,23 +4,22 @@
 #include <semaphore.h>
 #include <stdbool.h>
 #include <sys/eventfd.h>
-#include <time.h>
 #include <ucs/async/async_fwd.h>
 #include <unistd.h>
 
-enum { PAUSE_LIMIT_SECONDS = 5 };
+#include "common/base/base.h"
+
+enum { PAUSE_LIMIT_MS = 5000 };
 
 struct pause {
     sem_t has_begun;
     sem_t may_end;
 };
 
-/* Waits until the semaphore is posted, or for PAUSE_LIMIT_SECONDS. */
+/* Waits until the semaphore is posted, or for PAUSE_LIMIT_MS. */
 static void wait_for_post(sem_t *semaphore)
 {
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += PAUSE_LIMIT_SECONDS;
+    struct timespec deadline = time_from_now(CLOCK_REALTIME, PAUSE_LIMIT_MS);
     while (sem_timedwait(semaphore, &deadline) != 0 && errno == EINTR)
         continue;
 }
