@@ -121,8 +121,8 @@ static int promise_metric(const struct handle *handle, const char *name, struct 
     return entry_apply(handle->entry, &event, error);
 }
 
-/* Marks the handle's rank as lost to its dataset, because it aborted. `rows_were_lost` is for an
- * abort that the library made, whose rank has yet to hear of it. */
+/* Marks the handle's rank as lost to its dataset, because it aborted. With `rows_were_lost`,
+ * libworker aborted and not its caller, so the rank itself is later told MUSTER_E_SYSTEM. */
 static void abort_participant(const struct handle *handle, const char *why, bool rows_were_lost)
 {
     struct buffer reason = {0};

@@ -100,7 +100,10 @@ class Aggregate(_Callback):
         return f"Aggregate{[*self._options.metrics, self._options.save, *self._stages]}"
 
     def __getstate__(self) -> bytes:
-        """For ddp_spawn. A metric may be a lambda, and a connection cannot travel."""
+        """Pickles the callback for ddp_spawn, by cloudpickle since a metric may be a lambda.
+
+        Results and passes in progress are left out, since their connection cannot be pickled.
+        """
         local = "results", "_running", "_logged", "_unscored"
         return bytes(cloudpickle.dumps({k: v for k, v in vars(self).items() if k not in local}))
 
