@@ -179,7 +179,8 @@ static struct rank_view copy_rank(const struct rank_progress *progress, int64_t 
     return view;
 }
 
-/* Writes one rank's progress in a dataset as a JSON object. */
+/* Writes one rank's progress in a dataset as a JSON object. `straggles` says that this rank is
+ * holding the dataset up. */
 static void emit_rank(struct admin_request *request, struct rank_view *view, bool straggles)
 {
     struct emitter *out = &request->out;
@@ -203,7 +204,8 @@ static void emit_rank(struct admin_request *request, struct rank_view *view, boo
     emit_object_end(out);
 }
 
-/* Copies the dataset's ranks that are on the requested page. Returns how many those are. */
+/* Copies the dataset's ranks that are on the requested page to `out`, and returns how many those
+ * are. Counts every needed rank as a match of the request. Takes the rows lock. */
 static size_t copy_ranks(struct admin_request *request, struct dataset *dataset,
                          struct rank_view *out)
 {

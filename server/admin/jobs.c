@@ -96,7 +96,8 @@ static struct worker_view copy_worker(const struct launch *launch, const struct 
 }
 
 /* Copies the job's workers that are on the requested page, and returns how many those are. First
- * comes the newest worker of each rank, here or gone, and then any others that are still here. */
+ * comes the newest worker of each rank, here or gone, and then any others that are still here. Each
+ * worker counts as a match of the request, on the page or off it. */
 static size_t copy_workers(struct admin_request *request, const struct job *job,
                            struct worker_view *out)
 {

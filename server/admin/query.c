@@ -18,7 +18,8 @@ static const struct {
     {"limit", TAKES_PAGE},      {"points", TAKES_POINTS},
 };
 
-/* Decodes a parameter's value as a browser's form would have encoded it. `name` is for errors. */
+/* Decodes the % escapes and + signs of a parameter's value into `out`. Fails on a bad escape, or if
+ * the value does not fit. `name` is for errors. */
 static int decode_percent_escapes(const char *text, const char *end, const char *name, char *out,
                                   size_t capacity, struct muster_error *error)
 {
@@ -76,8 +77,8 @@ static int parse_parameter(size_t which, const char *text, const char *end, stru
     }
 }
 
-/* Fails with the parameters that the path takes. What was sent is not quoted: it could be a token.
- */
+/* Fails with an error that lists the parameters that the path takes. What was sent is not quoted:
+ * it could be a token. */
 static int refuse_unknown_parameter(unsigned taken, struct muster_error *error)
 {
     struct buffer names = {0};

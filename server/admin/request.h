@@ -35,8 +35,8 @@ int route_result(struct admin_request *request, struct muster_error *error);
 /* Answers /api/v1/history with a page of one dataset name's metrics over its steps, newest
  * first. */
 int route_history(struct admin_request *request, struct muster_error *error);
-/* Answers /api/v1/rows with a page of one dataset's rows, or nulls if they are not assembled
- * yet. */
+/* Answers /api/v1/rows with a page of one dataset's rows, or nulls if they are not assembled yet.
+ * If a closed dataset has no result in memory, this starts building one. */
 int route_rows(struct admin_request *request, struct muster_error *error);
 
 /* totals.c: appends the totals in Prometheus's text format. */
@@ -48,15 +48,16 @@ void totals_to_prometheus(struct admin *admin, int64_t now, struct buffer *out);
  * reference. */
 void admin_release_job(struct admin *admin, struct job *job);
 
-/* For a walk over the jobs of that name, or all jobs if it is "". Releases `job`, unless that is
- * NULL, and returns the next one locked, or NULL. */
+/* Steps through the jobs of that name, or all jobs if `name` is "". Unlocks and unreferences `job`,
+ * which is NULL at the start, and returns the next job locked and referenced, or NULL at the
+ * end. */
 struct job *admin_lock_next_job(struct admin *admin, const char *name, struct job *job);
 
 /* Fails unless the request names one job, and a dataset's name. */
 int admin_request_check_named(const struct admin_request *request, struct muster_error *error);
 
-/* Finds the newest dataset that the request names. After a success its job is left locked, for
- * admin_release_job. */
+/* Finds the newest dataset that the request names, or fails if there is none. After a success the
+ * dataset's job is left locked, for admin_release_job. */
 int admin_request_lock_dataset(const struct admin_request *request, struct dataset_entry **out,
                                struct muster_error *error);
 
@@ -66,7 +67,8 @@ void *admin_request_alloc_page(struct admin_request *request, size_t item_size);
 /* Counts one more item that matches the query. Returns whether it falls on the requested page. */
 bool admin_request_count_match(struct admin_request *request);
 
-/* Ends the list of a page that has `count` items, and says where the next begins. */
+/* Ends the JSON list of a page that has `count` items. Then writes "total", the number of matches,
+ * and "next", the next page's offset or null. */
 void admin_request_end_page(struct admin_request *request, size_t count);
 
 /* Writes a time on the aggregator's clock as a JSON member, in seconds since 1970. */
@@ -74,7 +76,7 @@ void admin_request_emit_time(struct admin_request *request, const char *key, int
 /* Writes how many seconds ago `time` was, as a JSON member. */
 void admin_request_emit_age(struct admin_request *request, const char *key, int64_t time);
 
-/* Writes a rate to a tenth, since more digits would be noise. */
+/* Writes a rate as a JSON member, rounded to a tenth, since more digits would be noise. */
 void emit_rate(struct emitter *out, const char *key, double rate);
 
 /* The text, or NULL if it is empty, so that JSON shows null for it. */
@@ -105,7 +107,8 @@ struct dataset_view {
     } straggler;
 };
 
-/* Copies what is shown of a dataset. It needs the job's lock, and takes the rows lock. */
+/* Copies what the API shows of a dataset, for use after the locks are released. Free the copy with
+ * dataset_view_free. It needs the job's lock, and takes the rows lock. */
 struct dataset_view dataset_view_take(struct dataset *dataset, int64_t now);
 
 /* Writes the view as an object: a member named `key`, or an item of a list if that is NULL. */

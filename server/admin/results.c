@@ -32,8 +32,8 @@ static void scores_free(struct scores *scores)
     buffer_free(&scores->promised);
 }
 
-/* Decodes a list of metrics and writes each. With no `limits`, it writes only their single numbers.
- */
+/* Decodes a list of metrics, writes each as JSON, and frees the codec `list`. With no `limits`, it
+ * writes only their single numbers. */
 static void emit_metric_list(struct emitter *out, struct codec *list, struct output_limits *limits)
 {
     size_t count = 0;
@@ -58,7 +58,8 @@ static void emit_summary_of_step(struct admin_request *request,
     emit_integer(&request->out, "rows", summary->rows);
 }
 
-/* Writes a dataset's metrics in full or, with no `limits`, as one step of a history. */
+/* Writes a dataset's metrics as JSON members: in full, after its warning and columns, or with no
+ * `limits` briefly, as one step of a history. */
 static void scores_emit(struct admin_request *request, const struct scores *scores,
                         struct output_limits *limits)
 {

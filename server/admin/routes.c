@@ -25,7 +25,7 @@ static const struct route {
     {API "rows", route_rows, TAKES_DATASET | TAKES_PAGE},
 };
 
-/* Whether the target is that path, with any parameters. */
+/* Whether a request's target has exactly that path, ignoring any query string. */
 static bool has_path(const char *target, const char *path)
 {
     size_t size = strcspn(target, "?");
@@ -45,7 +45,8 @@ static struct reply reply_with_text(enum http_status status, const char *text)
     return reply_with_bytes(status, TEXT_TYPE, text, strlen(text));
 }
 
-/* Ends the JSON object that `out` has begun, and takes over its text. */
+/* Ends the JSON object that `out` has begun, and returns an HTTP reply that takes over its text as
+ * the body. */
 static struct reply reply_with_object(enum http_status status, struct emitter *out)
 {
     emit_object_end(out);
@@ -72,7 +73,8 @@ static enum http_status http_status_of(int code)
     return code == MUSTER_E_NOT_FOUND ? STATUS_NOT_FOUND : STATUS_UNAVAILABLE;
 }
 
-/* Parses the parameters and calls the route. `job` is the token's, or "" if it may see any. */
+/* Parses the target's parameters, begins the answer's JSON object and calls the route. `job` is the
+ * token's, or "" if the token may see any. Fails if the request names another job. */
 static int call_route(const struct route *route, const char *target, const char *job,
                       struct admin_request *request, struct muster_error *error)
 {

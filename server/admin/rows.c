@@ -23,7 +23,7 @@ void emit_columns(struct emitter *out, const struct muster_field *fields, size_t
     emit_list_end(out);
 }
 
-/* Writes text as it is, and bytes in hexadecimal. */
+/* Writes a cell's string as JSON: as it is, or in hexadecimal if `type` is MUSTER_BYTES. */
 static void emit_string(struct emitter *out, const char *key, uint32_t type, const uint8_t *bytes,
                         size_t size)
 {
@@ -73,7 +73,8 @@ static void emit_element(struct emitter *out, const struct column *column, int64
         emit_null(out, NULL);
 }
 
-/* Writes a cell's elements from `*next` on, as lists nested from that axis down. */
+/* Writes a cell's elements from `*next` on, as JSON lists nested from that axis down, and moves
+ * `*next` past them. */
 static void emit_nested(struct emitter *out, const struct cell *cell, size_t axis, int64_t *next)
 {
     if (axis == cell->column->ndim) {
@@ -106,7 +107,8 @@ static void emit_cell_beginning(struct emitter *out, const char *key, const stru
     buffer_free(&numbers.text);
 }
 
-/* Whether a cell may be shown whole. Empty lists take space too. */
+/* Whether a cell has few enough elements and bytes to be shown whole. An empty axis counts as one
+ * element, since empty lists take space too. */
 static bool is_cell_small(const struct cell *cell)
 {
     double places = 1;
@@ -168,8 +170,9 @@ static void emit_page_of_rows(struct admin_request *request, const struct table 
     admin_request_end_page(request, (size_t)count);
 }
 
-/* Gives a reference to the dataset's result. Leaves `out` alone if the dataset is open, or the
- * result has had to be asked for. */
+/* Gives a reference to a closed dataset's result. If the result is not in memory, this asks the
+ * pool to build it, leaves `out` alone, and returns the last build's failure, if any. For an open
+ * dataset it does nothing. Fails if the rows are gone. */
 static int reference_result(struct dataset_entry *entry, struct result **out,
                             struct muster_error *error)
 {

@@ -62,7 +62,8 @@ static void count_session(struct totals *totals, const struct session *session)
     }
 }
 
-/* Adds a dataset to the gauges of datasets, stored bytes and the longest wait for a straggler. */
+/* Adds a dataset to the gauges of datasets, stored bytes and the longest wait for a straggler.
+ * Takes the rows lock. */
 static void count_dataset(struct stats *stats, struct dataset *dataset, int64_t now)
 {
     enum phase phase = dataset_phase(dataset);
@@ -121,7 +122,8 @@ static double series_value(const struct series *series, const struct stats *stat
     return value == floor(value) ? value : round(value * 1e6) / 1e6;
 }
 
-/* Appends a series' HELP and TYPE lines, in Prometheus's text format. */
+/* Appends a series' HELP and TYPE lines, in Prometheus's text format. `counter` makes it a counter,
+ * named with "_total", and not a gauge. */
 static void append_prometheus_heading(struct buffer *out, const char *name, bool counter,
                                       const char *help)
 {

@@ -9,6 +9,7 @@
 /* Sets the secret seed of every hash table. Call it before any table is made. */
 void hash_set_seed(uint64_t seed);
 
+/* Hashes a table's key, with the secret seed. */
 unsigned hash_bytes(const void *bytes, size_t size);
 
 #define HASH_FUNCTION(key, size, hash) ((hash) = hash_bytes(key, size))

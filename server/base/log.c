@@ -105,7 +105,8 @@ static bool try_to_write_line(char *line)
     return written;
 }
 
-/* Writes and frees a line, after reporting any earlier ones that could not be written. */
+/* Writes a line to standard error and frees it, after reporting how many earlier ones were dropped.
+ * A line that is NULL or cannot be written at once counts as dropped. */
 static void write_line(void *line)
 {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;

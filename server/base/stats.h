@@ -68,6 +68,7 @@ struct counters {
 #undef DECLARE
 };
 
+/* Adds to a counter atomically. */
 void counter_add(_Atomic double *counter, double amount);
 
 /* The counters' values, with every gauge and rate at zero. */

@@ -2,7 +2,8 @@
 
 #include <stdatomic.h>
 
-/* Notes the totals at the start of each second since the last push. One thread wins the right. */
+/* Moves the meter on to `second`, saving its totals as those at the start of each second since the
+ * last push. Does nothing if the meter is there already, or another thread is moving it. */
 static void advance_to_second(struct traffic_meter *meter, int64_t second, int64_t now)
 {
     int64_t last_second = meter->last_second;

@@ -7,7 +7,7 @@ struct waker {
     _Atomic unsigned queued_wakes;     /* by waker_wake, and not yet made */
 };
 
-/* Calls `wake` once this thread holds no lock. */
+/* Calls the waker's `wake`: now if this thread holds no lock, and else after its last unlock. */
 void waker_wake(struct waker *waker);
 
 /* Returns once no thread is about to call `wake`, so that the waker can be freed. Call it with no

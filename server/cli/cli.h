@@ -63,8 +63,9 @@ enum { HOST_FLAGS = 9 + STORAGE_FLAGS };
 /* Lists the flags for flags_parse, which then fills in `host`. */
 void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS]);
 
-/* Starts the aggregator. Without --secret-file it uses the user's own secret if `uses_own_secret`,
- * and else one made for this run. */
+/* Starts the aggregator as the flags say, sets up the log and the handling of signals, and writes
+ * any address file. Without --secret-file it uses the user's own secret if `uses_own_secret`, and
+ * else one made for this run. */
 int host_start(struct host *host, bool uses_own_secret, struct muster_error *error);
 
 /* Runs the main thread's event loop until a callback on that thread calls host_interrupt. */

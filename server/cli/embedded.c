@@ -33,7 +33,8 @@ static void on_signal(struct host *host, int number, bool from_terminal)
         host_interrupt(host);
 }
 
-/* Whether a rank still needs the aggregator. If so it says why, at longer and longer intervals. */
+/* Whether a rank still needs the aggregator. If so, prints why on standard error, at longer and
+ * longer intervals. */
 static bool is_still_needed(struct embedded *embedded)
 {
     struct buffer why = {0};
@@ -47,8 +48,9 @@ static bool is_still_needed(struct embedded *embedded)
     return needed;
 }
 
-/* Stops the aggregator if the parent has died, or is leaving and no rank needs it. The pid is
- * polled because a pipe's end can be held open by the parent's forks. */
+/* Stops the aggregator if the parent has died, or is leaving and no rank needs the aggregator, and
+ * sets the timer to check again. The pid is polled because a pipe's end can be held open by the
+ * parent's forks. */
 static void check_parent(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;

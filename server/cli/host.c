@@ -92,8 +92,9 @@ static int configure_from_flags(struct host *host, bool uses_own_secret,
     return token_derive(&config->secret, host->job ? host->job : "default", host->token, error);
 }
 
-/* Raises the limit on open files, and gives a descriptor from which to read signals. Call it before
- * any thread starts, so that they all inherit the mask. */
+/* Raises the limit on open files, ignores SIGPIPE and SIGXFSZ, blocks the signals that the host
+ * handles, and gives a descriptor from which to read those. Saves the old settings for
+ * host_reset_in_child. Call it before any thread starts, so that they all inherit the mask. */
 static int set_up_signals_and_limits(int *signals, struct muster_error *error)
 {
     getrlimit(RLIMIT_NOFILE, &original.descriptors);

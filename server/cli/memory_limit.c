@@ -8,8 +8,9 @@
 
 #include "common/base/setting.h"
 
-/* The least limit that `file` gives in a control group and those above it. A container sees only
- * its own group, as the top, so groups that are not there are skipped. */
+/* The least limit that `file` gives in a control group and those above it, or UINT64_MAX if none
+ * does. A container sees only its own group, as the top, so groups that are not there are
+ * skipped. */
 static uint64_t least_limit_up_from(const char *root, const char *hierarchy, const char *group,
                                     const char *file)
 {
@@ -38,8 +39,9 @@ static bool has_memory_controller(char *controllers)
     return false;
 }
 
-/* The memory limit that one line of /proc/self/cgroup leads to. A line is "0::GROUP" under version
- * 2 of control groups, and "N:CONTROLLERS:GROUP" under 1. */
+/* The memory limit that one line of /proc/self/cgroup leads to, or UINT64_MAX for none. It
+ * overwrites the line, which is "0::GROUP" under version 2 of control groups, and
+ * "N:CONTROLLERS:GROUP" under 1. */
 static uint64_t limit_of_cgroup_line(const char *root, char *line)
 {
     line[strcspn(line, "\n")] = '\0';

@@ -52,8 +52,9 @@ static void on_stop_timer(evutil_socket_t unused, short what, void *context)
     signal_children_later(run, GRACE_MS, SIGKILL);
 }
 
-/* Records a child's exit. After the first failure the others are stopped, but only once they have
- * had time to hear of the loss from the aggregator, and to say so. */
+/* Records a child's exit, where `how` is from waitpid. The first failure becomes the run's exit
+ * status, and sets a timer to stop the other children, once they have had time to hear of the loss
+ * from the aggregator, and to say so. */
 static void on_child_exit(struct run *run, size_t rank, int how)
 {
     run->children[rank] = 0;
@@ -68,7 +69,8 @@ static void on_child_exit(struct run *run, size_t rank, int how)
         signal_children_later(run, run->host.lease_ms + GRACE_MS, SIGTERM);
 }
 
-/* Passes a signal on to the children, or for SIGCHLD reaps them, and stops after the last. */
+/* Passes a signal on to the children, unless it came from the terminal. For SIGCHLD it reaps them
+ * instead, and stops the aggregator after the last. */
 static void on_signal(struct host *host, int number, bool from_terminal)
 {
     struct run *run = CONTAINER_OF(host, struct run, host);
@@ -85,7 +87,8 @@ static void on_signal(struct host *host, int number, bool from_terminal)
         host_interrupt(host);
 }
 
-/* This process's environment, with `count` variables in place of those of the same names. */
+/* This process's environment, with `count` variables in place of those of the same names. The
+ * caller frees the array, whose strings are not copies. Returns NULL if there is no memory. */
 static char **environment_with(char (*variables)[512], size_t count)
 {
     size_t inherited = 0;
@@ -105,8 +108,9 @@ static char **environment_with(char (*variables)[512], size_t count)
     return all;
 }
 
-/* Executes the command in a forked child. The parent has threads, so nothing here may take a lock.
- */
+/* Executes the command in a forked child, which gets SIGTERM if `parent` dies. It never returns: if
+ * the command cannot be run, it says so and exits. The parent has threads, so nothing here may take
+ * a lock. */
 static void exec_child(char **command, char **environment, pid_t parent)
 {
     host_reset_in_child();
@@ -158,7 +162,8 @@ static int start_children(struct run *run, char **command, struct muster_error *
     return status;
 }
 
-/* Starts the aggregator and the children, and serves until they have all exited. */
+/* Starts the aggregator and the children, and serves until they have all exited. `ranks` is the
+ * value of -n, or NULL for one child with no rank. */
 static int serve_children(struct run *run, const char *ranks, char **command,
                           struct muster_error *error)
 {

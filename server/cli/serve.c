@@ -21,8 +21,9 @@ struct server {
     struct event *watchdog;
 };
 
-/* Pings the service manager's watchdog. It first takes every job's lock, by service_is_needed, so
- * that the pings stop if this thread is stuck, or any thread that holds one of those. */
+/* Pings the service manager's watchdog, and sets the timer for the next ping. It first takes each
+ * job's lock, by service_is_needed, so that the pings stop if this thread is stuck, or any thread
+ * that holds one of those. */
 static void on_watchdog(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;

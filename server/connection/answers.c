@@ -7,8 +7,8 @@
 #include "server/dataset/result.h"
 #include "server/job/job_lock.h"
 
-/* Checks whether a request that is waiting for its dataset can go on. Returns when to look
- * again. */
+/* Moves on a request that is waiting for its dataset: a wait as wait_advance says, and a retry to
+ * PENDING_DONE once the dataset's work has ended or failed. Returns when to look again. */
 static int64_t advance_waiting_request(struct pending_request *pending, int64_t now)
 {
     if (pending->kind == PENDING_WAIT)
@@ -25,8 +25,8 @@ static const struct result_summary *summary_to_send(const struct pending_request
     return pending->summary ? pending->summary : pending->handle.result->summary;
 }
 
-/* Fails if the wait's result is incomplete and it will not take that. Else appends the promised
- * metrics to its reply. */
+/* Appends the promised metrics to a wait's reply. Fails instead, setting the request's error, if
+ * the result is incomplete and the wait did not ask for a partial one. */
 static int complete_wait_reply(struct pending_request *pending)
 {
     const struct result_summary *summary = summary_to_send(pending);
@@ -38,7 +38,9 @@ static int complete_wait_reply(struct pending_request *pending)
     return 0;
 }
 
-/* Gives the worker a handle on the result of a wait or an eval, or sets the request's error. */
+/* Gives the worker a handle on the result of a wait or an eval, or sets the request's error. A
+ * wait's reply also gets its promised metrics. Does nothing for a request that has failed
+ * already. */
 static int add_result_handle(struct pending_request *pending, struct session *session)
 {
     TRY(pending->error.code);
@@ -56,8 +58,9 @@ static int add_result_handle(struct pending_request *pending, struct session *se
     return session_add_handle(session, &draft, &pending->error);
 }
 
-/* With the job's lock held: moves the requests that are done to `done`, the oldest first. Returns
- * the earliest deadline of the others. */
+/* Advances the connection's waiting requests, and moves those that are done to `done`, the oldest
+ * first, giving each wait or eval its result's handle. Returns the earliest deadline of the others.
+ * Needs the job's lock. */
 static int64_t collect_done_requests(struct connection *connection, int64_t now,
                                      struct pending_request **done)
 {

@@ -29,7 +29,9 @@ void connection_init(struct connection *connection, struct aggregator *aggregato
     channel_open(&connection->channel, aggregator->network, socket, MAX_LOGIN_BYTES);
 }
 
-/* Detaches or ends the session, if there is one. `breach` is for EXIT_BROKE_PROTOCOL. */
+/* Parts the connection from its session, if it has one, closing the data link and cancelling the
+ * pending requests. EXIT_DISCONNECTED leaves the session for its lease, and the other exits end it.
+ * `breach` says how the worker broke the protocol, for EXIT_BROKE_PROTOCOL. */
 static void release_session(struct connection *connection, enum session_exit exit,
                             const char *breach, int64_t now)
 {
@@ -69,15 +71,16 @@ void connection_close(struct connection *connection, int64_t now)
     connection->state = CONNECTION_CLOSED;
 }
 
-/* Gives the peer a moment to read the last message. Closing a socket with unread bytes resets it,
- * which could destroy that message. */
+/* Marks the connection as closing, with a deadline that gives the peer a moment to read the last
+ * message. Closing a socket with unread bytes resets it, which could destroy that message. */
 static void begin_closing(struct connection *connection, int64_t now)
 {
     connection->state = CONNECTION_CLOSING;
     connection->deadline = now + CLOSING_MS;
 }
 
-/* Ends the session, if there is one, and sends the error as the connection's last message. */
+/* Ends the session, queues the error as the connection's last message, and begins closing. With no
+ * session, it logs and counts a refused connection. */
 static void close_with_error(struct connection *connection, enum session_exit exit,
                              const struct muster_error *error, int64_t now)
 {
@@ -131,8 +134,8 @@ static int on_join(struct connection *connection, struct message *message, int64
     return 0;
 }
 
-/* Checks an admin query's token, and hands its socket to the admin server. A query needs no
- * session, so it neither makes a job nor keeps one from expiring. */
+/* Checks an admin query's token, hands its socket to the admin server, and ends this connection. A
+ * query needs no session, so it neither makes a job nor keeps one from expiring. */
 static int on_admin_query(struct connection *connection, struct message *message, int64_t now,
                           struct muster_error *error)
 {
@@ -188,7 +191,8 @@ static int on_heartbeat(struct connection *connection, struct message *message, 
     return 0;
 }
 
-/* Handles a message from a worker that has logged in: a heartbeat, a goodbye or a request. */
+/* Handles a message from a worker that has logged in: a heartbeat, a goodbye, or a request for a
+ * data link or anything else. */
 static int on_session_message(struct connection *connection, struct message *message, int64_t now,
                               struct muster_error *error)
 {
@@ -213,7 +217,7 @@ static bool is_throttled(const struct connection *connection)
 }
 
 /* Reads and handles a bounded number of control messages. Returns whether there may be more to
- * read. */
+ * read. Closes the connection if its socket fails, or the peer breaks the protocol. */
 static bool receive_messages(struct connection *connection, int64_t now)
 {
     for (int i = 0; i < MESSAGES_PER_STEP; i++) {
@@ -241,7 +245,9 @@ static bool receive_messages(struct connection *connection, int64_t now)
     return true;
 }
 
-/* Takes frames, watches the lease and answers pending requests. Returns when to call again. */
+/* Stores and acknowledges the session's arriving frames, and answers its pending requests. Closes
+ * the connection if the lease has ended, the worker has broken the protocol, or it is back on
+ * another connection. Returns when to call again. */
 static int64_t step_session(struct connection *connection, int64_t now)
 {
     struct session *session = connection->session;
@@ -279,7 +285,8 @@ static void discard_input(struct connection *connection, int64_t now)
         connection_close(connection, now);
 }
 
-/* Clears for sending the queued messages whose sync has ended, and begins a wait for the rest. */
+/* Marks as free to send the queued messages whose journal sync has ended, and begins a sync wait
+ * for the rest. Without --fsync always, all are free at once. */
 static void clear_synced_messages(struct connection *connection)
 {
     struct outbox_hold *hold = &connection->hold;
@@ -294,8 +301,8 @@ static void clear_synced_messages(struct connection *connection)
     }
 }
 
-/* Writes the queued messages that await no journal sync. Returns whether the queue has shrunk
- * enough for requests to be read again. */
+/* Writes the queued messages that await no journal sync, and closes the connection if that fails.
+ * Returns whether the queue has just shrunk enough for requests to be read again. */
 static bool send_messages(struct connection *connection, int64_t now)
 {
     struct channel *channel = &connection->channel;

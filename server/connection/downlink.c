@@ -96,7 +96,8 @@ int downlink_on_request(struct connection *connection, struct message *message,
     return 0;
 }
 
-/* Tells the worker, and those who watch it, that the link is up. */
+/* Marks the data link as up, tells the worker so, and notes the link's transport for admins. Takes
+ * the job's lock. */
 static void confirm_link(struct connection *connection)
 {
     struct session *session = connection->session;
@@ -108,7 +109,8 @@ static void confirm_link(struct connection *connection)
     send_link_message(connection, MESSAGE_LINKED, (struct link_message){0});
 }
 
-/* Lets the transport make progress, which sets the link up if it is new. */
+/* Lets the data link's transport make progress, first handing it any socket that has come for its
+ * ticket. Confirms a new link once it is up. Fails if the link has. */
 static int progress_link(struct connection *connection, struct muster_error *error)
 {
     struct link *link = connection->link;

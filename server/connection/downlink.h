@@ -5,12 +5,14 @@
 
 #include "server/connection/connection.h"
 
-/* Answers a worker's request for a data link, with an offer or with why there is none. */
+/* Answers a worker's request for a data link, with an offer or with why there is none, after
+ * closing any link that it had. Fails only if the request is malformed, or from a reader. */
 int downlink_on_request(struct connection *connection, struct message *message,
                         struct muster_error *error);
 
-/* Lets the data link make progress, and takes frames of rows from it. Sets `more` if it stopped
- * with bytes still to take. It fails only if the worker has broken the protocol. */
+/* Lets the data link make progress, and stores the frames of rows that come on it. Sets `more` if
+ * it stopped with bytes still to take. A link that has failed is closed, and the worker is told. It
+ * fails only if the worker has broken the protocol. */
 int downlink_step(struct connection *connection, int64_t now, bool *more,
                   struct muster_error *error);
 

@@ -102,8 +102,9 @@ static void count_pushes(struct session *session, struct uncounted_pushes *pushe
     pushes->traffic = (struct traffic){0};
 }
 
-/* Journals a whole frame, as stored or as discarded, and adds a push that it completes to `stored`.
- */
+/* Finishes a frame that has wholly arrived: moves the session's stream past it, and journals it as
+ * stored or as discarded. A push that the frame completes joins its dataset and is tallied in
+ * `stored`, or else is refused. */
 static void end_frame(struct connection *connection, int64_t now, struct uncounted_pushes *stored)
 {
     struct session *session = connection->session;
@@ -142,7 +143,9 @@ static void end_frame(struct connection *connection, int64_t now, struct uncount
         *push = (struct inbound_push){0};
 }
 
-/* Copies more of a frame's payload, of which `received` bytes have come, to the push's place. */
+/* Copies more of a frame's payload, of which `received` bytes have come, from the link to the
+ * push's place, and gives the number of bytes in `count`. A refused push's bytes are dropped, and a
+ * failed write refuses the push. Fails only if the link has. */
 static int receive_payload(struct connection *connection, size_t received, size_t *count,
                            struct muster_error *error)
 {

@@ -25,7 +25,7 @@ void pending_free(struct pending_request *pending)
 
 /* Does the slow part of a request, with no lock held: builds a result, computes metrics or gathers
  * rows. A removal has none: the cleanup thread takes its tasks in order, so the files are gone by
- * the time that it comes to this one. */
+ * the time that it comes to this one. The outcome is left in the request. */
 static void compute_answer(struct pending_request *pending)
 {
     struct pool *pool = pending->job->aggregator->pool;

@@ -47,7 +47,8 @@ struct pending_request {
 };
 
 /* Adds a copy of `draft` to the connection's requests, in the state that the draft has. It takes
- * over the draft's buffers, and takes references of its own on the handle's dataset and result. */
+ * over the draft's buffers, and takes references of its own on the handle's dataset and result.
+ * Fails, and frees the buffers, if there is no memory or the connection has too many requests. */
 int pending_add(struct connection *connection, struct pending_request *draft,
                 struct muster_error *error);
 
@@ -55,7 +56,8 @@ int pending_add(struct connection *connection, struct pending_request *draft,
  * to another thread. */
 void pending_stop_waiting(struct pending_request *pending, enum pending_state next);
 
-/* Fails if a load or build of its dataset has failed since it came. */
+/* Fails, and copies the error into the request, if a load or build of the request's dataset has
+ * failed since the request came. */
 int pending_check_dataset_failure(struct pending_request *pending);
 
 /* Drops the request that would make the handle of that number, if there is one. */

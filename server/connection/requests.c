@@ -24,7 +24,8 @@ struct call {
     uint32_t new_handle;
 };
 
-/* Leaves the answer to a pending request, made from `draft`. */
+/* Adds a pending request, made from `draft`, that will answer this call, and marks the call as not
+ * to be answered now. */
 static int answer_later(struct call *call, struct pending_request *draft,
                         struct muster_error *error)
 {
@@ -53,7 +54,8 @@ static int find_result_handle(const struct call *call, uint32_t number, struct h
     return 0;
 }
 
-/* Writes the reply to an OPEN or an ATTACH that has made that handle. */
+/* Writes the reply to an OPEN or an ATTACH that has made handle `number`: the dataset's step and
+ * generation, and whether this rank was the first to open it. */
 static int reply_with_generation(struct call *call, uint32_t number, struct muster_error *error)
 {
     struct handle *handle;
@@ -187,7 +189,9 @@ static int on_wait(struct call *call, struct muster_error *error)
     return answer_later(call, &draft, error);
 }
 
-/* Gives a handle on the rows that the dataset resumed, with a reply like a wait's. */
+/* Handles a request for the rows that a dataset resumed from an earlier generation: gives the
+ * worker a result handle on them, with a reply like a wait's. Returns RETRY_AFTER_TASK while they
+ * are being assembled. */
 static int on_resumed(struct call *call, struct muster_error *error)
 {
     struct wait_request request;
@@ -205,8 +209,9 @@ static int on_resumed(struct call *call, struct muster_error *error)
     return answer_later(call, &draft, error);
 }
 
-/* Gives a handle its result again, after a restart or once the rows have left memory. The same rows
- * assemble to the same bits. */
+/* Gives a handle its result again, if a restart or an eviction has dropped that. The same rows
+ * assemble to the same bits. Returns RETRY_AFTER_TASK while the result is being built, and fails if
+ * the rows have changed or gone. */
 static int restore_result(struct call *call, struct handle *handle, struct muster_error *error)
 {
     struct dataset_entry *entry = call->awaited = handle->entry;
@@ -263,8 +268,8 @@ static int on_eval(struct call *call, struct muster_error *error)
     return answer_later(call, &draft, error);
 }
 
-/* Stores the value that a client has computed for a promised metric, unless the dataset has changed
- * since. */
+/* Stores the value that a client has computed for a promised metric. Fails if the dataset has
+ * changed since the result that the client used. */
 static int on_publish(struct call *call, struct muster_error *error)
 {
     uint32_t number;

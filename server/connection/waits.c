@@ -14,7 +14,8 @@ static int64_t end_wait(struct pending_request *pending)
     return NEVER;
 }
 
-/* Ends a wait that has no result, with an error that says which ranks the dataset lacks. */
+/* Ends a wait that has no result, with an error that says which ranks the dataset lacks:
+ * MUSTER_E_INCOMPLETE if the dataset cannot complete, and else MUSTER_E_TIMEOUT. Returns NEVER. */
 static int64_t fail_wait(struct pending_request *pending)
 {
     struct dataset *dataset = &pending->handle.entry->dataset;
@@ -34,8 +35,9 @@ static int64_t fail_wait(struct pending_request *pending)
     return end_wait(pending);
 }
 
-/* Ends a wait with its dataset's result, unless promised metrics are still to come and the wait is
- * not `late`. The dataset must have a summary. Returns when to look again. */
+/* Ends a wait with its dataset's result, unless promised metrics are still to come. Then it ends
+ * only if `late`, past its deadline, and with a timeout unless it takes a partial result. The
+ * dataset must have a summary. Returns when to look again. */
 static int64_t advance_with_summary(struct pending_request *pending, bool late)
 {
     const struct dataset *dataset = &pending->handle.entry->dataset;
@@ -53,7 +55,9 @@ static int64_t advance_with_summary(struct pending_request *pending, bool late)
     return end_wait(pending);
 }
 
-/* Has the pool build a result of the rows that an open dataset has so far. */
+/* Has the pool build a wait's partial result, from the rows that its open dataset has so far. If
+ * those must be loaded first, it asks for that and leaves the wait waiting. Returns NEVER, as the
+ * time to look at the wait again. */
 static int64_t begin_peek(struct pending_request *pending)
 {
     if (entry_need(pending->handle.entry, NEED_ROWS, NULL) == RETRY_AFTER_TASK)

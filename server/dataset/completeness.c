@@ -22,7 +22,8 @@ static struct buffer *add_problem(struct findings *findings, int code)
     return &findings->problems;
 }
 
-/* Begins a line of the warning, and returns the text to append the rest to. */
+/* Notes a warning of that code, begins its line with the dataset's title, and returns the text to
+ * append the rest to. */
 static struct buffer *add_warning(struct findings *findings, const struct dataset_spec *spec,
                                   uint32_t code)
 {

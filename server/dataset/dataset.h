@@ -150,7 +150,8 @@ static inline bool dataset_has_work(const struct dataset *dataset)
            dataset->results.wants_resumed;
 }
 
-/* Whether it may be evicted or removed: it is closed, with no work or promised metric to come. */
+/* Whether the dataset may be evicted or removed: it is closed, with no work or promised metric to
+ * come. */
 static inline bool dataset_is_idle(const struct dataset *dataset)
 {
     return dataset_is_closed(dataset) && !dataset_has_work(dataset) &&

@@ -66,7 +66,8 @@ static int check_rank_may_join(const struct dataset *dataset, const struct join_
     return check_expected_rows(dataset, join->rank, join->request.expected_rows, error);
 }
 
-/* Fails unless `expression`, which another rank gave under the same name, means the same call. */
+/* Fails unless `expression`, which another rank gave under the same name, is the same metric with
+ * the same arguments as `call`. */
 static int check_same_metric(const struct metric_call *call, const char *expression,
                              struct muster_error *error)
 {
@@ -79,7 +80,8 @@ static int check_same_metric(const struct metric_call *call, const char *express
     return 0;
 }
 
-/* Adds one of a joining rank's metrics to the list, unless the same one is there. */
+/* Adds one of a joining rank's metrics to the list, unless the same one is there. Fails if its name
+ * is taken by a different metric or a promise, or the list is full. */
 static int merge_metric(struct metric_list *metrics, struct promise *promises,
                         const struct muster_metric_spec *spec, struct muster_error *error)
 {

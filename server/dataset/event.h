@@ -71,7 +71,7 @@ int dataset_prepare_join(struct dataset *dataset, struct join_record *join,
                          struct dataset_event *event, struct muster_error *error);
 
 /* Prepares the event that sets how many rows the dataset is to have: EXPECTED, or NONE if that
- * count is known already. Fails if another is. */
+ * count is known already. Fails if a different count was given before. */
 int dataset_prepare_expect(const struct dataset *dataset, uint32_t rank, int64_t rows,
                            struct dataset_event *event, struct muster_error *error);
 
@@ -82,7 +82,7 @@ int dataset_prepare_promise(struct dataset *dataset, const struct participant *o
                             struct muster_error *error);
 
 /* Prepares the event that gives a promised metric its value: PUBLISHED, or NONE, since the first
- * value for each version of the dataset stands. */
+ * value for each version of the dataset stands. Fails if no rank promised the metric. */
 int dataset_prepare_publish(struct dataset *dataset, struct muster_metric *metric,
                             struct dataset_event *event, struct muster_error *error);
 

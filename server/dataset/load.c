@@ -12,7 +12,8 @@ struct loader {
     uint64_t intact_size; /* of the dataset's own file */
 };
 
-/* Finds a chunk's bytes, checks their checksum, and decodes them. */
+/* Decodes the chunk of rows that `record` locates in the journal. Fails if its bytes are missing,
+ * malformed or fail their checksum. */
 static int read_chunk(struct loader *loader, const struct resumed_record *record,
                       struct chunk **out, struct muster_error *error)
 {
@@ -48,7 +49,7 @@ static int load_chunk(struct loader *loader, const struct resumed_record *record
 }
 
 /* Adds to the store the chunks that one journal record tells of. A rank's second join drops its
- * earlier ones. */
+ * earlier ones. `joined` has a flag for each rank, which its first join sets. */
 static int load_record(struct loader *loader, struct record *record, uint8_t *joined,
                        struct muster_error *error)
 {

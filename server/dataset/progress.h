@@ -43,7 +43,7 @@ struct rank_progress rank_progress(const struct dataset *dataset, uint32_t rank,
  * rank stands out. It needs the rows lock too. */
 bool dataset_straggler(const struct dataset *dataset, int64_t now, struct rank_progress *out);
 
-/* How long an open dataset has waited since its first rank finished. */
+/* How long an open dataset has waited since its first rank finished, or 0 if none has. */
 int64_t dataset_waited_ms(const struct dataset *dataset, int64_t now);
 
 #endif

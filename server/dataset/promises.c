@@ -100,7 +100,9 @@ const char *promises_outstanding(const struct promise *list)
     return NULL;
 }
 
-/* Writes the promise's value as a metric, or else a failed metric that says why there is none. */
+/* Writes the promise's value as a metric, or else a failed metric that says why there is none. A
+ * value is charged to `*bytes_left`, or abridged if it is larger. Without `with_values`, it counts
+ * as still to come. */
 static void encode_promise(const struct promise *promise, bool with_values, size_t *bytes_left,
                            struct codec *codec)
 {

@@ -35,7 +35,8 @@ void promises_put(struct promise **list, struct promise *promise);
 /* Whether that participant has promised any of the list's metrics. */
 bool promises_have_owner(const struct promise *list, const struct participant *owner);
 
-/* Fails each metric that this rank promised and did not publish. */
+/* Clears the owner of each promise that `owner` made, so that those with no value are no longer
+ * awaited, and are reported as failed. */
 void promises_fail_unpublished(struct promise *list, const struct participant *owner);
 
 /* Drops the published values, for when the dataset's rows have changed. */
@@ -44,9 +45,10 @@ void promises_drop_values(struct promise *list);
 /* The name of a promise that has an owner and no value yet, or NULL. */
 const char *promises_outstanding(const struct promise *list);
 
-/* Appends the list of metrics that follows a summary in a reply. Without `with_values`, all count
- * as still to come. Once the values have used up `max_bytes`, the rest are abridged: each loses its
- * JSON, and its other values unless they are few, and gets a note that says so. */
+/* Appends the promised metrics to `out`, encoded as the list that follows a summary in a reply.
+ * Without `with_values`, all count as still to come. Once the values have used up `max_bytes`, the
+ * rest are abridged: each loses its JSON, and its other values unless they are few, and gets a note
+ * that says so. */
 void promises_encode(const struct promise *list, bool with_values, size_t max_bytes,
                      struct buffer *out);
 

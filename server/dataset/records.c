@@ -64,7 +64,8 @@ void dataset_record_label(const struct dataset *dataset, const struct open_reque
     journal_close(&label);
 }
 
-/* Appends a record that is no event, and frees its body. Returns whether it was written. */
+/* Appends a record that is no event to the dataset's journal file, under the rows lock, and frees
+ * `body`. Closes the files if no rank can push. Returns whether the record was written. */
 static bool try_to_append(struct dataset *dataset, uint32_t type, struct buffer *body)
 {
     lock_acquire(&dataset->rows.lock);

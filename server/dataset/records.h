@@ -10,7 +10,8 @@
 int dataset_record_creation(struct dataset *dataset, const struct open_request *options,
                             struct muster_error *error);
 
-/* Copies the first record to a file of its own, so that damage to either leaves a name. */
+/* Writes the dataset's label: a file with a copy of its first journal record, so that damage to
+ * either still leaves the dataset's name. A failure is ignored. */
 void dataset_record_label(const struct dataset *dataset, const struct open_request *options);
 
 /* Records `retention.closed_at`, so that --retain counts from the same time after a restart. */
@@ -26,7 +27,8 @@ bool dataset_record_removal(struct dataset *dataset);
 int dataset_record_and_apply(struct dataset *dataset, struct dataset_event *event,
                              unsigned *effects, struct muster_error *error);
 
-/* Applies an event that was read from the journal. */
+/* Applies an event that was read from the journal, and writes nothing. Returns a mask of enum
+ * effect. */
 unsigned dataset_apply_recorded(struct dataset *dataset, struct dataset_event *event);
 
 #endif

@@ -30,8 +30,8 @@ void result_unreference(struct result *result)
         after_unlock(result_free, result);
 }
 
-/* Gives the table the store's chunks and a copy of its schema. Returns false if there is no memory.
- */
+/* Gives the table the store's chunks in order of precedence, or with `only_resumed` just the
+ * resumed ones, and a copy of its schema. Returns false if there is no memory. */
 static bool snapshot_rows(struct table *table, const struct store *store, bool only_resumed)
 {
     table->schema = calloc(store->schema.count + 1, sizeof *table->schema);
@@ -43,8 +43,8 @@ static bool snapshot_rows(struct table *table, const struct store *store, bool o
     return true;
 }
 
-/* Copies what the rows are checked against, and the metrics. Returns false if there is no memory.
- */
+/* Copies the dataset's expected row count, metrics and unfinished ranks into the result. Returns
+ * false if there is no memory. */
 static bool snapshot_expectations(struct result *result, const struct dataset *dataset)
 {
     result->expected_rows = dataset->rows.expected;

@@ -22,15 +22,16 @@ struct result {
     struct result_summary *summary;
 };
 
-/* Notes what a dataset has now, for result_build. It needs the job's lock and rows that are in
- * memory, and takes the rows lock. A result of only the resumed rows has no metrics, and counts as
+/* Makes an unbuilt result, with one reference, of the dataset's rows, metrics and ranks as they are
+ * now, for result_build. It needs the job's lock and rows that are in memory, and takes the rows
+ * lock. With `only_resumed` the result has only the resumed rows and no metrics, and counts as
  * complete. Returns NULL if there is no memory. */
 struct result *result_snapshot(struct dataset *dataset, bool only_resumed);
 
 /* Assembles the snapshot's rows, checks them and computes their metrics. It takes no lock. */
 int result_build(struct result *result, struct pool *pool, struct muster_error *error);
 
-/* Computes metrics on a result that is built, and appends them as a reply has them. */
+/* Computes metrics on a result that is built, and appends them to `out`, encoded for a reply. */
 int result_score(const struct result *result, const struct metric_list *metrics, struct pool *pool,
                  struct buffer *out, struct muster_error *error);
 

@@ -70,7 +70,7 @@ static int check_participant_is_open(const struct participant *participant,
     return 0;
 }
 
-/* Adds `size` to the job's bytes, unless that would pass `quota`, where 0 is no bound. */
+/* Adds `size` to the job's bytes, or fails if that would pass `quota`, where 0 is no bound. */
 static int charge_job(struct job_context *job, size_t size, uint64_t quota,
                       struct muster_error *error)
 {
@@ -103,7 +103,8 @@ static int try_to_reserve(struct inbound_push *push, const uint64_t *offset,
     return status;
 }
 
-/* Opens or maps the store's file outside the rows lock, and drops the push's reference. */
+/* Opens or maps the store's file as `growth` says, outside the rows lock, and drops the push's
+ * reference to the store. */
 static int grow_store(struct inbound_push *push, struct space_growth *growth,
                       struct muster_error *error)
 {
@@ -146,9 +147,9 @@ int push_reserve_again(struct inbound_push *push, uint64_t offset, struct muster
     return charge_and_reserve(push, &offset, 0, error);
 }
 
-/* Journals and counts a frame, and adds `chunk` to the store, which takes it over. That is NULL
- * unless the frame completes the push. It needs the rows lock, so that a push whose record fails is
- * never seen. */
+/* Journals and counts a frame. If the frame completes its push, the store takes over `chunk`, which
+ * is otherwise NULL, and the reservation ends. Fails if the rank's part is closed or the dataset is
+ * full. It needs the rows lock, so that a push whose record fails is never seen. */
 static int append_frame(struct inbound_push *push, const struct frame_record *frame,
                         struct chunk *chunk, struct muster_error *error)
 {

@@ -6,8 +6,9 @@
 #include "server/dataset/dataset.h"
 #include "server/journal/record.h"
 
-/* Gives a dataset that no rank has joined yet its store, with the rows of `previous` if that is not
- * NULL. Those must be in memory. It needs the job's lock. */
+/* Makes the store of a dataset that no rank has joined yet. Unless `previous` is NULL, the store
+ * resumes that dataset's rows, which must be in memory, and they are charged to the job. It needs
+ * the job's lock. */
 int dataset_begin_rows(struct dataset *dataset, struct dataset *previous,
                        struct muster_error *error);
 
@@ -45,7 +46,8 @@ int push_reserve_again(struct inbound_push *push, uint64_t offset, struct muster
 int push_store_frame(struct inbound_push *push, struct frame_record *frame,
                      struct muster_error *error);
 
-/* Gives up the push's reservation, if it has one. Any more of it that arrives is discarded. */
+/* Gives up the push's reservation, if it has one, and returns its bytes to the job's quota. Any
+ * more of the push that arrives is discarded. */
 void push_cancel_reservation(struct inbound_push *push);
 
 #endif

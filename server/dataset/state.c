@@ -58,8 +58,9 @@ static bool no_rank_can_add(const struct dataset *dataset)
                                           dataset_ranks_that_may_join(dataset) == 0);
 }
 
-/* The state that a membership event leads to. Rows that are only in the journal stay there until
- * someone asks for the result. */
+/* The state that the dataset's counts of ranks put it in, after a membership event: OPEN, FAILING,
+ * SCORING or STORED. Rows that are only in the journal stay there until someone asks for the
+ * result. */
 static enum dataset_state state_by_members(const struct dataset *dataset)
 {
     if (!no_rank_can_add(dataset))
@@ -140,7 +141,8 @@ static void drop_summaries(struct dataset_results *results)
     results->summary = results->saved_summary = NULL;
 }
 
-/* Drops the result and all that was derived from it, and raises the version. */
+/* Drops the result, its summary, the published metrics and any failure, and raises the version. The
+ * summary saved from before a restart goes too, unless `keeps_saved_summary`. */
 static void outdate_result(struct dataset_results *results, bool keeps_saved_summary)
 {
     struct result_summary *saved =
@@ -182,7 +184,8 @@ static enum dataset_state apply_membership_event(struct dataset *dataset,
     return next;
 }
 
-/* Keeps a built result, and returns the next state. */
+/* Moves the event's built result into the dataset, with its summary unless the dataset has one, and
+ * returns the next state. */
 static enum dataset_state apply_built(struct dataset *dataset, struct dataset_event *event)
 {
     struct dataset_results *results = &dataset->results;
@@ -196,7 +199,8 @@ static enum dataset_state apply_built(struct dataset *dataset, struct dataset_ev
     return state_by_summary(dataset);
 }
 
-/* Gives up all the work that was asked for, and returns the next state. */
+/* Records that a load or build has failed, gives up all the work that was asked for, and returns
+ * the next state. */
 static enum dataset_state apply_build_error(struct dataset *dataset,
                                             const struct dataset_event *event)
 {

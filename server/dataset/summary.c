@@ -56,7 +56,7 @@ static struct buffer encode_summary_record(const struct result_summary *summary)
     return body;
 }
 
-/* Whether a record says the same as the saved summary, apart from the timings. */
+/* Whether an encoded summary record says the same as the saved summary, apart from the timings. */
 static bool record_matches_saved(const struct buffer *record, const struct result_summary *saved)
 {
     const size_t skipped = offsetof(struct summary_record, summary);

@@ -79,7 +79,8 @@ const char *rank_describe_absence(const struct dataset *dataset, uint32_t rank)
     return phrases[absent_rank_status(dataset, rank)][0];
 }
 
-/* Appends "rank 3 ONE" or "ranks 3 and 5 SEVERAL", if there are any. */
+/* Appends "rank 3 " and the phrase `one`, or "ranks 3 and 5 " and the phrase `several`, for a list
+ * of int64_t ranks. Appends nothing for an empty list. */
 static void describe_group(struct buffer *text, const struct buffer *ranks, const char *one,
                            const char *several)
 {

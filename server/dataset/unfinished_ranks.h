@@ -5,7 +5,8 @@
 
 #include "server/dataset/dataset.h"
 
-/* The time by which this rank must open the dataset. */
+/* The time by which this rank must open the dataset: NEVER while the rank has a session, and
+ * INT64_MIN if it no longer can. */
 int64_t rank_join_deadline(const struct dataset *dataset, uint32_t rank);
 
 /* How many ranks that have not joined are past their join deadline, or 0 if no more are needed.

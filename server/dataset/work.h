@@ -26,8 +26,9 @@ void dataset_begin_work(struct dataset *dataset, struct dataset_work *work);
 void dataset_run_work(const struct dataset_spec *spec, struct dataset_work *work,
                       struct pool *pool);
 
-/* Turns the outcome of a load or build into `work->event`, ready to apply. Apply `damaged` before
- * it, which is a DAMAGED or a NONE. It needs the job's lock. */
+/* Turns the outcome of a load or build into `work->event`, ready to apply. Sets `damaged` to a
+ * DAMAGED event if a load found new damage, and else to a NONE; apply that one first. It needs the
+ * job's lock. */
 void dataset_end_work(const struct dataset *dataset, struct dataset_work *work,
                       struct dataset_event *damaged);
 

@@ -45,7 +45,8 @@ bool aggregator_drain(struct aggregator *aggregator)
     return connected;
 }
 
-/* Says what the job still needs the aggregator for, if anything. */
+/* Appends to `why` one reason that the job still needs the aggregator: an open dataset, or a worker
+ * that has not closed. Appends nothing if there is none. */
 static void describe_need(const struct job *job, struct buffer *why)
 {
     for (const struct dataset_entry *entry = job->datasets; entry;

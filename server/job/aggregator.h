@@ -77,7 +77,8 @@ void aggregator_free(struct aggregator *aggregator);
  */
 void aggregator_begin_leases(struct aggregator *aggregator, int64_t now);
 
-/* Whether any worker is connected, or any dataset still expects one. If so, says which. */
+/* Whether any worker is connected, or any dataset still expects one. If so, writes which to `why`,
+ * which must be empty. */
 bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why);
 
 /* Begins a shutdown: from now on only jobs that have a worker may log in. Returns whether any

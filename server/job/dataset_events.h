@@ -27,8 +27,9 @@ void entry_finish_participant(struct dataset_entry *entry, const struct particip
 /* Fails the metrics that the participant promised and has not published. */
 void entry_abandon_promises(struct dataset_entry *entry, const struct participant *participant);
 
-/* Gives up on the ranks that are past their join deadline, or expects them again if they have come.
- * Returns the next such deadline. */
+/* Counts the dataset's absent ranks that are past their join deadline, and applies an OVERDUE event
+ * if that count has changed, which may close or reopen the dataset. Returns the next such deadline,
+ * or NEVER. */
 int64_t entry_check_join_deadlines(struct dataset_entry *entry, int64_t now);
 
 /* Fails if the dataset's rows are gone, and names the setting that removed them. */

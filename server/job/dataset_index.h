@@ -50,7 +50,8 @@ struct dataset_entry {
     bool task_submitted; /* and not yet ended */
 };
 
-/* Makes a dataset, as dataset_init does, and lists it as the job's newest. */
+/* Makes an open dataset with no ranks, lists it as the job's newest, and gives its entry, whose one
+ * reference is the job's. `leader` is the first rank to open it. */
 int job_add_dataset(struct job *job, struct launch *launch, const struct open_request *options,
                     int64_t generation, uint32_t leader, struct journal_file log, int64_t now,
                     struct dataset_entry **out, struct muster_error *error);
@@ -76,7 +77,8 @@ static inline struct dataset_entry *entry_next(const struct dataset_entry *entry
     return entry->links[list].next;
 }
 
-/* Puts the dataset in a list or takes it out, unless it is so already. */
+/* Puts the dataset in `list` if `listed`, and else takes it out. Does nothing if that is so
+ * already. */
 void entry_set_listed(struct dataset_entry *entry, enum dataset_list list, bool listed);
 
 /* Sorts the job's closed datasets by when they closed, after a recovery. */

@@ -73,7 +73,8 @@ void handle_record_release(const struct handle *handle)
     optional_record_append(&handle->session->log, RECORD_RELEASE, &record, sizeof record);
 }
 
-/* Frees a handle that is no longer in its session's table. */
+/* Frees a handle that is no longer in its session's table, drops its references, and fails the
+ * metrics that its rank promised and did not publish. */
 static void handle_free(struct handle *handle)
 {
     if (handle->participant)

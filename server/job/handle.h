@@ -46,8 +46,9 @@ struct handle *session_find_handle(const struct session *session, uint32_t numbe
 int session_new_handle(struct session *session, uint32_t number, struct handle **out,
                        struct muster_error *error);
 
-/* Makes a new handle stand for what `draft` does, with references of its own. It is journalled,
- * unless it is a HANDLE_OPENED: for that, call session_record_handle before the join. */
+/* Makes a new handle stand for the dataset, participant and result of `draft`, with references of
+ * its own. The handle is journalled, unless it is a HANDLE_OPENED: for that, call
+ * session_record_handle before the join. */
 void handle_bind(struct handle *handle, const struct handle *draft);
 
 /* Gives the session a new handle, with the number of `draft` and on the same dataset or result. */
@@ -57,11 +58,12 @@ int session_add_handle(struct session *session, const struct handle *draft,
 /* Writes a handle to the session's journal file, so that it outlasts a restart. */
 void session_record_handle(struct session *session, const struct handle *handle);
 
-/* Tells the journal that the handle is no more, as when its dataset is removed. */
+/* Writes to the session's journal file that the handle is released, as when its dataset is removed.
+ * The handle itself stays. */
 void handle_record_release(const struct handle *handle);
 
-/* Frees the handle of that number, if there is one. If its rank has the dataset open, it is lost.
- */
+/* Frees the handle of that number, if there is one, and journals that. If its rank has the dataset
+ * open, the rank is lost. Its arriving push is discarded, and its unpublished metrics fail. */
 void session_release_handle(struct session *session, uint32_t number);
 
 /* Frees all of the session's handles, and any arriving push, with no word to the journal. */

@@ -20,7 +20,8 @@ static void report_work(struct dataset_entry *entry, struct dataset_work *work)
     entry_apply(entry, &work->event, NULL);
 }
 
-/* On a pool thread: does a dataset's loads and builds, one after another, until it has none. */
+/* On a pool thread: does a dataset's loads and builds, one after another, until it has none. Then
+ * it evicts the older datasets of that name, and drops the task's references. */
 static void run_dataset_task(struct task *task)
 {
     struct dataset_entry *entry = CONTAINER_OF(task, struct dataset_entry, task);

@@ -36,7 +36,8 @@ static int refuse_unknown_session(const struct aggregator *aggregator, const str
                 "the job again, and give the aggregator a --data-dir to prevent this");
 }
 
-/* The earliest time at which a rank of the current launch lost a connection that it still lacks. */
+/* The earliest time at which a rank of the current launch lost a connection that it still lacks, or
+ * NEVER. */
 static int64_t first_disconnect_time(const struct job *job)
 {
     int64_t first = NEVER;
@@ -80,8 +81,8 @@ static void create_session_file(struct session *session, struct session_record r
     optional_record_append_buffer(&session->log, RECORD_SESSION, &body);
 }
 
-/* Makes and journals the session for a worker's first login, within the job's quota of
- * connections. */
+/* Makes and journals the session for a worker's first login, and gives it a rank in a launch unless
+ * it is a reader. Fails if the job has its quota of connections, or the launch refuses it. */
 static int begin_session(struct job *job, const struct hello *hello, int64_t now,
                          struct session **out, struct muster_error *error)
 {
@@ -116,7 +117,9 @@ static int begin_session(struct job *job, const struct hello *hello, int64_t now
 }
 
 /* Finds or begins the worker's session in the job, and attaches `waker` to it. Leaves `out` alone
- * if the worker is to try again. Needs the job's lock. */
+ * if the worker is to try again: the aggregator is draining, or the session's old connection must
+ * close first, which it is told to. Fails if a returning worker's session or rows are gone. Needs
+ * the job's lock. */
 static int log_in_to_job(struct job *job, const struct hello *hello, struct waker *waker,
                          int64_t now, struct session **out, struct muster_error *error)
 {

@@ -5,7 +5,8 @@
 #include "server/job/handle.h"
 #include "server/job/retention.h"
 
-/* The launch's oldest generation that is newer than all those this process has joined, or NULL. */
+/* The generation of the requested name and step that the session's rank is to join: its launch's
+ * oldest that is newer than all those this process has joined. NULL if there is none. */
 static struct dataset_entry *next_generation_to_join(const struct session *session,
                                                      const struct open_request *request)
 {
@@ -21,7 +22,8 @@ static struct dataset_entry *next_generation_to_join(const struct session *sessi
     return next;
 }
 
-/* Makes the session's rank a participant, and binds the handle to that. */
+/* Makes the handle's rank a participant of the dataset, and binds the handle to that, journalling
+ * both. Fails if the rank may not join; one rank too many also makes the dataset fail. */
 static int join_dataset(struct dataset_entry *entry, struct handle *handle,
                         const struct open_request *request, struct muster_error *error)
 {
@@ -51,7 +53,8 @@ static bool schema_has_key_column(const struct schema *schema)
     return false;
 }
 
-/* Fails unless a new generation can begin with the rows of `previous`. */
+/* Fails unless a new generation can begin with the rows of `previous`. Returns RETRY_AFTER_TASK,
+ * having asked for their load, if they are not in memory. */
 static int check_resumable(struct dataset_entry *previous, const struct open_request *request,
                            struct muster_error *error)
 {
@@ -78,7 +81,8 @@ static int check_resumable(struct dataset_entry *previous, const struct open_req
     return 0;
 }
 
-/* Gives a new generation its first rows, its file and its first rank. `resumed` may be NULL. */
+/* Gives a new generation its store, with the rows of `resumed` unless that is NULL, writes its
+ * journal files, and joins the handle's rank to it. */
 static int init_generation(struct dataset_entry *entry, struct dataset *resumed,
                            struct handle *handle, const struct open_request *request,
                            struct muster_error *error)

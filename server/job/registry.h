@@ -14,9 +14,9 @@ struct job *registry_find_or_add_job(struct aggregator *aggregator, const char *
  * first if that is NULL, and drops the reference to `job`. */
 struct job *registry_next_job(struct registry *registry, struct job *job);
 
-/* Frees the job if it has no session, dataset or reference but the
- * caller's, and has been idle since `idle_since`. The caller's reference is dropped either way.
- * Returns whether the job has gone. */
+/* Removes and frees the job if it has no session, dataset or reference but the caller's, and has
+ * been idle since `idle_since`. The caller's reference is dropped either way. Returns whether the
+ * job has gone. */
 bool registry_remove_idle_job(struct registry *registry, struct job *job, int64_t idle_since);
 
 /* Frees every job, when no other thread is left. Their files stay. */

@@ -19,7 +19,8 @@ static void handle_drop_result(struct handle *handle)
     handle->result = NULL;
 }
 
-/* Whether fewer than `count` newer datasets of its name are closed. */
+/* Whether the dataset is among the last `count` closed ones of its name: fewer than `count` newer
+ * ones are closed. */
 static bool is_among_last_closed(const struct dataset_entry *entry, uint64_t count)
 {
     uint64_t newer = 0;
@@ -70,8 +71,8 @@ void retention_note_times(struct dataset_entry *entry, int64_t now)
     }
 }
 
-/* Removes a file of rows unless another generation has resumed from it. Only one of the same name
- * and step can have. */
+/* Removes one of the files of rows of the dataset `removed`, unless another generation uses it.
+ * Only one of the same name and step can. */
 static void remove_rows_file_unless_used(const struct dataset_entry *removed, uint64_t file,
                                          enum removal_time when)
 {
@@ -82,9 +83,10 @@ static void remove_rows_file_unless_used(const struct dataset_entry *removed, ui
     journal_remove(removed->dataset.job->journal, (struct file_id){file, FILE_ROWS}, when);
 }
 
-/* Removes a dataset's files from the journal. In this order, a recovery finds either the whole
- * dataset, or files that nothing needs. Unless the removal is recorded, a restart would bring the
- * dataset back, so then its files go at once. */
+/* Removes a dataset's files from the journal, but for rows that another generation uses. In this
+ * order, a recovery finds either the whole dataset, or files that nothing needs. If the removal
+ * `is_recorded`, they go in the background. Otherwise a restart would bring the dataset back, so
+ * they go right after the unlock. */
 static void remove_dataset_files(struct dataset_entry *entry, bool is_recorded)
 {
     struct dataset_rows *rows = &entry->dataset.rows;

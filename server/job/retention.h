@@ -10,18 +10,22 @@
  * `now` has reached their `loaded_until`. */
 void retention_evict(struct dataset_group *name_group, int64_t now);
 
-/* Notes when a dataset closed, and until when its loaded rows stay in memory. Only the tick knows
- * the time for these. */
+/* Sets and journals `now` as the closing time of a dataset that has just closed. If its loaded rows
+ * have been read, keeps them in memory for a lease from `now`. Only the tick knows the time for
+ * these. */
 void retention_note_times(struct dataset_entry *entry, int64_t now);
 
-/* Removes the datasets that --retain has no more time for. Returns when the next will be due. */
+/* Removes the idle datasets that closed longer ago than --retain, with their files. Returns when
+ * the next will be due, or NEVER. */
 int64_t retention_remove_old(struct job *job, int64_t now);
 
-/* Removes the datasets that match, with their files. `remover` is for the log and for errors. */
+/* Removes the idle datasets that match, with their files. Returns how many datasets and bytes went,
+ * and how many matches were spared as not idle. `remover` is for the log and for errors. */
 struct muster_removal retention_remove(struct job *job, const struct attach_request *request,
                                        const char *remover);
 
-/* Fails unless the job may have another dataset. One that has only its summary left makes way. */
+/* Makes room for another dataset in a job that is at its quota, by removing the oldest that has
+ * only its summary left. Fails if there is no such one. */
 int retention_make_room(struct job *job, struct muster_error *error);
 
 #endif

@@ -64,8 +64,8 @@ void session_detach(struct session *session, int64_t now);
 void session_log(const struct session *session, enum log_level level, const char *event,
                  const char *what);
 
-/* Marks the session as replaced by a newer launch or process, and loses the datasets that it has
- * open. It may go on reading, but can open no more. */
+/* Marks the session as replaced by `successor`, BY_LAUNCH or BY_PROCESS, and its rank as lost in
+ * the datasets that it has open. It may go on reading, but can open no more. */
 void session_supersede(struct session *session, const char *successor);
 
 /* Ends and frees the session after its worker's goodbye. The datasets that it had open become

@@ -44,8 +44,9 @@ static bool awaits_absent_ranks(const struct dataset *dataset)
            !dataset->rows.damage && dataset->rows.location != ROWS_DROPPED;
 }
 
-/* Looks at each dataset that has changed, has a deadline or lacks a rank. Returns the next
- * deadline. */
+/* For each watched dataset, which has changed, has a deadline or lacks a rank: checks its join
+ * deadlines, notes its closing time, and evicts old rows of its name. Stops watching those with
+ * nothing left to await. Returns the next deadline. */
 static int64_t check_watched_datasets(struct job *job, int64_t now)
 {
     int64_t due = NEVER;
@@ -71,7 +72,8 @@ static int64_t check_watched_datasets(struct job *job, int64_t now)
     return due;
 }
 
-/* When --expire is to forget the job, or NEVER while it has sessions. */
+/* When --expire is to forget the job, or NEVER while it has sessions or there is no --expire. Notes
+ * `now` as when the job fell idle, if that is new. */
 static int64_t job_expiry_time(struct job *job, int64_t now)
 {
     int64_t expire_ms = job->aggregator->policy.expire_ms;

@@ -8,8 +8,8 @@
  * kept. Returns when to call again, unless `ticker` is woken sooner. */
 int64_t aggregator_tick(struct aggregator *aggregator, int64_t now);
 
-/* When to give up a worker that was last heard then. Time that this process spent suspended is not
- * held against it. Needs no lock. */
+/* When the lease ends of a worker that was last heard at `heard_at`. Time that this process spent
+ * suspended is not held against the worker. Needs no lock. */
 int64_t aggregator_lease_end(const struct aggregator *aggregator, int64_t heard_at, int64_t now);
 
 #endif

@@ -55,13 +55,15 @@ void journal_init(struct journal *journal, struct disk *disk, enum sync_mode mod
 /* Frees the journal's memory, and leaves its files. Call once the disk's pools are idle. */
 void journal_free(struct journal *journal);
 
-/* Appends the ids of the files that are there, by number. Call before any is made. */
+/* Appends a struct file_id for each of the journal's files, in order of number, and has new files
+ * numbered after them. Call before any is made. */
 int journal_list(struct journal *journal, struct buffer *ids, struct muster_error *error);
 
 /* Writes the file's name to `out`, and returns that. */
 const char *journal_name(struct file_id id, char out[static FILE_NAME_BYTES]);
 
-/* A file that will be made when it is first opened. `journal` may be NULL. */
+/* Takes the next file number, and returns a file that will be made when it is first opened.
+ * `journal` may be NULL, and then nothing is ever written. */
 struct journal_file journal_new_file(struct journal *journal, enum file_kind kind);
 
 /* Opens the file, unless it is open. */

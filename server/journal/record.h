@@ -45,8 +45,8 @@ int record_reader_open(struct record_reader *reader, struct journal *journal, st
  * not intact. */
 struct record *record_next(struct record_reader *reader);
 
-/* After the last record: whether an intact one lies further on. If none does, whatever is left is a
- * write that was cut short. */
+/* Whether an intact record lies beyond where record_next stopped, which shows damage in the middle
+ * of the file. If none does, whatever is left is a write that was cut short. */
 bool record_reader_met_damage(const struct record_reader *reader);
 
 /* Readies a file for appending after the records that were taken, and cuts off the rest. */
@@ -61,7 +61,8 @@ struct running_checksum {
     size_t size; /* the whole blocks that `value` covers */
 };
 
-/* The checksum of the first `size` bytes, however many calls it took to get there. */
+/* The checksum of the first `size` bytes at `bytes`, the same however many calls it took to get
+ * there. `running` keeps the progress, so that whole blocks are hashed only once. */
 uint64_t checksum_extend(struct running_checksum *running, const uint8_t *bytes, size_t size);
 
 #endif

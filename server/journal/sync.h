@@ -7,7 +7,8 @@
 /* Notes that the file has been written to, so that the next sync covers it. */
 void journal_mark_unsynced(struct journal_file *file);
 
-/* Syncs every file that has been marked. Only one thread at a time may call it. */
+/* Flushes to disk every file that has been marked unsynced, and the directory if it has changed,
+ * and wakes those who waited for that. Only one thread at a time may call it. */
 void journal_sync(struct journal *journal);
 
 /* Has the disk's sync thread call journal_sync soon. */
@@ -20,8 +21,9 @@ struct sync_waiter {
     struct sync_waiter *prev, *next;
 };
 
-/* If anything that has been written is not yet synced, sets `waiting` until it is, and then wakes
- * the waiter. Many waiters share one sync. */
+/* Begins a wait, without blocking, for all that has been written to be synced. If anything is not
+ * yet, it sets the waiter's `waiting` and asks for any sync that is needed, whose end clears that
+ * and wakes the waiter. Many waiters share one sync. */
 void journal_begin_sync_wait(struct journal *journal, struct sync_waiter *waiter);
 
 /* Ends a wait for the journal's sync, after which the waiter will not be woken. It need not be

@@ -52,7 +52,8 @@ static bool belongs_to_launch(const struct launch *launch, const struct hello *h
     return now - hello->process_age_ms <= first_loss_at;
 }
 
-/* When `launch` is known to have ended, given that `rank` is beginning the next; else INT64_MIN. */
+/* The earliest time by which `launch` is known to have ended, now that `rank` is beginning the
+ * next: its first loss, or when that rank left it. INT64_MIN if neither has happened. */
 static int64_t known_end_of_launch(const struct launch *launch, uint32_t rank,
                                    int64_t first_loss_at)
 {
@@ -63,7 +64,8 @@ static int64_t known_end_of_launch(const struct launch *launch, uint32_t rank,
     return end == NEVER ? INT64_MIN : end;
 }
 
-/* Whether this is a rank of the previous launch, so slow to connect that the next has begun. */
+/* Whether the process that is logging in is a rank of the launch before `current`, so slow to
+ * connect that the next has begun. */
 static bool is_from_previous_launch(const struct launch *current, const struct hello *hello,
                                     int64_t now)
 {
@@ -104,8 +106,8 @@ static void drop_worker_infos(struct launch *launch)
         worker_info_assign(&launch->slots[rank].worker, NULL);
 }
 
-/* Makes a new launch the job's current one, for the process that is logging in. Fails if its name
- * is that of an earlier launch. */
+/* Makes, journals and logs a new launch as the job's current one, for the process that is logging
+ * in, and removes the previous launch's file. Fails if the name is that of an earlier launch. */
 static int begin_launch(struct launches *launches, const struct hello *hello, int64_t first_loss_at,
                         struct muster_error *error)
 {

@@ -47,14 +47,17 @@ struct displaced {
 
 /* Gives a new session's process its rank in the current launch, first beginning a new launch if the
  * process cannot be part of that one. `first_disconnect_at` is the earliest time at which a session
- * of the current launch lost the connection that it still lacks, or NEVER. */
+ * of the current launch lost the connection that it still lacks, or NEVER. Says in `displaced` what
+ * the process has replaced. Fails if it is of an earlier launch, or has another world size. */
 int launch_admit(struct launches *launches, const struct hello *hello, int64_t first_disconnect_at,
                  int64_t now, struct displaced *displaced, struct muster_error *error);
 
-/* Notes that a session of that rank has ended. Unless `lost_at` is NEVER, the rank is lost. */
+/* Notes that a session of that rank ended at `now`. Unless `lost_at` is NEVER, it also marks and
+ * journals the rank as lost. */
 void launch_leave(struct launch *launch, uint32_t rank, int64_t lost_at, int64_t now);
 
-/* Finds a launch by its number, or adds it in its place. Returns NULL if there is no memory. */
+/* Finds a launch by its number, or adds one in order of number. All but the newest are marked as
+ * superseded. Returns NULL if there is no memory. */
 struct launch *launch_find_or_add(struct launches *launches, int64_t number, const char *name,
                                   uint32_t world_size);
 

@@ -41,7 +41,8 @@ struct worker_info {
  * no memory. */
 struct worker_info *worker_info_new(uint32_t rank, uint32_t pid, const char *host);
 
-/* Makes `*holder` a reference to `worker`, and drops the one that it was. Either may be NULL. */
+/* Points `*holder` at `worker`, with a new reference, and drops the reference that it held, which
+ * frees that record if it was the last. Either may be NULL. */
 void worker_info_assign(struct worker_info **holder, struct worker_info *worker);
 
 /* Copies a heartbeat's figures, and adds their growth to the aggregator's counters. */

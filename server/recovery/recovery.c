@@ -26,7 +26,8 @@ static int replay_files(struct recovery *recovery, const struct file_id *ids, si
     return 0;
 }
 
-/* Loses the participants whose sessions were not recovered, which no worker can come back for. */
+/* Marks as lost the dataset's open ranks whose sessions were not recovered, since no worker can
+ * come back for them. Fails the unpublished metrics of every rank without a session. */
 static void lose_participants_without_sessions(struct dataset_entry *entry)
 {
     for (uint32_t rank = 0; rank < entry->dataset.spec->world_size; rank++) {

@@ -41,21 +41,27 @@ struct dataset_entry *recovery_find_dataset(const struct recovery *recovery, uin
 int recovery_find_launch(struct recovery *recovery, const struct launch_record *record,
                          struct job **job, struct launch **launch, struct muster_error *error);
 
-/* A recorded time on this process's clock, and not in its future. */
+/* Converts a time from the journal, in ms since 1970, to this process's clock, and no later than
+ * now. */
 int64_t recovery_local_time(const struct recovery *recovery, int64_t recorded);
 
-/* Notes that a process had a rank, unless the launch's own file has said which did. */
+/* Gives a rank of the launch to `process`, unless the rank is taken, as when the launch's own file
+ * has said which process has it. */
 void recovery_fill_rank_slot(struct recovery *recovery, struct launch *launch, uint32_t rank,
                              const struct nonce *process);
 
-/* replay_launch.c: rebuilds which process has each rank of a launch. */
+/* replay_launch.c: rebuilds which process has each rank of a launch. A file that names no valid
+ * launch is removed. */
 int replay_launch(struct recovery *recovery, struct file_id id, struct muster_error *error);
 
-/* replay_dataset.c: rebuilds all of a dataset but its rows. */
+/* replay_dataset.c: rebuilds all but the rows of the dataset whose file has that number, and adds
+ * it to the recovery's list. `has_label` says that there is a copy of its first record. The files
+ * of a dataset that was removed, or never joined, are deleted instead. */
 int replay_dataset(struct recovery *recovery, uint64_t number, bool has_label,
                    struct muster_error *error);
 
-/* replay_session.c: rebuilds a session and its handles. Call it after every dataset is replayed. */
+/* replay_session.c: rebuilds a session and its handles, or removes its file if the session had
+ * ended or cannot go on. Call it after every dataset is replayed. */
 int replay_session(struct recovery *recovery, struct file_id id, struct muster_error *error);
 
 /* replay_session.c: readies a session for its worker's return, once the open datasets are loaded.

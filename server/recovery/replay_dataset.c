@@ -9,7 +9,8 @@ enum { DATASET_WAS_REMOVED = 1 };
 
 #define MALFORMED(error) FAIL(error, MUSTER_E_PROTOCOL, "a record makes no sense")
 
-/* Makes the dataset that a file's first record describes. Gives NULL if there is no such record. */
+/* Reads a file's first record, and adds the dataset that it describes to its job. Leaves `out`
+ * alone if there is no such record, or it is invalid. */
 static int replay_first_record(struct recovery *recovery, struct record_reader *reader,
                                struct journal_file log, struct dataset_entry **out,
                                struct muster_error *error)
@@ -151,7 +152,8 @@ static int prepare_rank_event(struct dataset *dataset, uint32_t type,
     return 0;
 }
 
-/* Replays one of the records whose body is a struct event_record. */
+/* Applies a journal record of an expected row count, a promise, a finish, a loss, an extra rank or
+ * a closing time. Fails if it is malformed, or of another type. */
 static int replay_event_record(struct recovery *recovery, struct dataset_entry *entry,
                                struct record *record, struct muster_error *error)
 {
@@ -191,8 +193,8 @@ static int replay_dataset_record(struct recovery *recovery, struct dataset_entry
     }
 }
 
-/* Marks the dataset as damaged where the replay has got to. The ranks that had it open at that
- * point may well have finished, so the log is not told that they are lost. */
+/* Marks and logs the dataset as damaged where the replay has got to, and its open ranks as lost.
+ * Those may well have finished, so their losses are not logged. */
 static int mark_file_damaged(struct dataset_entry *entry, const char *why,
                              struct muster_error *error)
 {
@@ -213,7 +215,9 @@ static int mark_file_damaged(struct dataset_entry *entry, const char *why,
     return 0;
 }
 
-/* Replays the records after the first, and readies the file for more unless it is damaged. */
+/* Replays a dataset's records after the first, and readies the file for more, or marks the dataset
+ * as damaged. Returns DATASET_WAS_REMOVED if a record says so. With `has_label`, a file with no
+ * join counts as damaged. */
 static int replay_later_records(struct recovery *recovery, struct dataset_entry *entry,
                                 struct record_reader *reader, bool has_label,
                                 struct muster_error *error)
@@ -235,7 +239,8 @@ static int replay_later_records(struct recovery *recovery, struct dataset_entry 
     return record_reader_adopt(reader, log, error);
 }
 
-/* Makes the dataset from the copy of its first record. Gives NULL if that is damaged too. */
+/* Adds a dataset to its job from its label, the file with a copy of its first record. Leaves `out`
+ * alone if that is damaged too. */
 static int replay_label(struct recovery *recovery, struct journal_file log,
                         struct dataset_entry **out, struct muster_error *error)
 {

@@ -46,8 +46,8 @@ static int replay_handle(struct recovery *recovery, struct session *session,
     return session_add_handle(session, &handle, error);
 }
 
-/* Counts a frame that was refused, and loses its rank again: that loss may not have reached the
- * journal, as on a full disk. */
+/* Adds `found->last_discarded`, a frame that was refused, to the stream's total, and marks its rank
+ * as lost again: that loss may not have reached the journal, as on a full disk. */
 static void replay_discarded_frame(struct session *session, struct found_frames *found)
 {
     const struct frame_record *frame = &found->last_discarded;
@@ -96,7 +96,8 @@ static void expect_rest_of_push(struct session *session, const struct frame_reco
                                               &handle->entry->dataset, handle->participant};
 }
 
-/* Sets where the session's stream goes on from. Fails if frames before that are missing. */
+/* Sets the position from which the session's stream goes on, and any push that it stopped in the
+ * middle of. Fails if frames before that are missing. */
 static int restore_stream_position(struct session *session, struct found_frames *found)
 {
     for (const struct handle *handle = session->handles; handle; handle = handle_next(handle))
@@ -180,7 +181,8 @@ int replay_session(struct recovery *recovery, struct file_id id, struct muster_e
     return 0;
 }
 
-/* Gives a push that was arriving its place in the file again, if what had come of it is intact. */
+/* Reserves again the place in the file of the push that was arriving, if what had come of it is
+ * intact. Otherwise marks its rank as lost. */
 static int resume_push(struct session *session, struct muster_error *error)
 {
     struct inbound_push *push = &session->push;

@@ -39,7 +39,8 @@ static int fail_disk_call(struct disk *disk, const char *verb, struct muster_err
                       directory->path);
 }
 
-/* Opens a temporary file that has no name. Not every file system has O_TMPFILE. */
+/* Opens a temporary file that has no name, and returns its descriptor, or -1. Not every file system
+ * has O_TMPFILE, so it may make a named one and unlink that. */
 static int open_unnamed(const struct directory *directory)
 {
     int file = open(directory->path, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
@@ -174,7 +175,8 @@ int directory_for_spill(struct directory *directory, const char *path, struct mu
     return directory_init(directory, path, "--spill-dir", error);
 }
 
-/* Locks the data directory against other aggregators, by a flock on its format file. */
+/* Locks the data directory against other aggregators, by a flock on its format file. Fails if
+ * another still holds it after a short wait. */
 static int take_lock(struct directory *directory, struct muster_error *error)
 {
     TRY(open_file(&directory->disk, FORMAT_FILE, &directory->lock, error));

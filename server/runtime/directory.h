@@ -20,8 +20,8 @@ struct directory {
  * touched until the first is made. */
 int directory_for_spill(struct directory *directory, const char *path, struct muster_error *error);
 
-/* Makes a data directory if there is none, and holds it until directory_close. It refuses one that
- * is in use, or of a newer format. */
+/* Opens a data directory, which it makes if there is none, and locks it against other aggregators
+ * until directory_close. It refuses one that is in use, or of a newer format. */
 int directory_for_journal(struct directory *directory, const char *path,
                           struct muster_error *error);
 

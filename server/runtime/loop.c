@@ -76,8 +76,8 @@ static void stop_watching(struct watch *watch)
     watch->event = NULL;
 }
 
-/* Has the peer stepped when `fd` has any of poll's `events`. Returns false if there is no memory.
- */
+/* Has the event loop step the peer when `fd` has any of poll's `events`, in place of what `watch`
+ * awaited before. A negative `fd` watches nothing. Returns false if there is no memory. */
 static bool watch_descriptor(struct peer *peer, struct watch *watch, int fd, short events)
 {
     if (watch->event && watch->fd == fd && watch->events == events)
@@ -122,8 +122,8 @@ static void peer_free(struct peer *peer)
     free(peer);
 }
 
-/* Lets a connection do its work when a descriptor or its alarm fires. Then waits for the next, or
- * frees it if it has closed. */
+/* Lets a connection do its work when a descriptor or its alarm fires. Then sets those up again, or
+ * frees the peer if the connection has closed. */
 static void step_peer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;

@@ -37,7 +37,7 @@ int loop_start(struct aggregator *aggregator, struct loop **out, struct muster_e
 /* Hands a connected socket to the ingest thread, as a new connection. Any thread may call it. */
 void loop_adopt(struct loop *loop, int socket);
 
-/* Ends the thread and closes its connections. */
+/* Ends the ingest thread, closes its connections and frees the loop. */
 void loop_stop(struct loop *loop);
 
 #endif

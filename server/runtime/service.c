@@ -52,8 +52,8 @@ static size_t usable_cores(void)
     return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
 }
 
-/* How much links' windows may pin. Half of RLIMIT_MEMLOCK is left for queues, which are pinned too.
- */
+/* How many bytes the links' windows may pin together: half of RLIMIT_MEMLOCK, up to
+ * MAX_PINNED_BYTES. The other half is left for queues, which are pinned too. */
 static size_t pinned_budget(void)
 {
     struct rlimit limit = {0};
@@ -79,8 +79,8 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t socket,
     loop_adopt(service->loops[service->accepted++ % service->loop_count], socket);
 }
 
-/* Pauses the listener. Out of descriptors, the listener stays ready, and trying again at once would
- * spin. */
+/* Logs a failed accept, and pauses the listener for a moment. Out of descriptors, it stays ready,
+ * and trying again at once would spin. */
 static void on_accept_error(struct evconnlistener *listener, void *context)
 {
     struct service *service = context;

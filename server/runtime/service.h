@@ -40,11 +40,13 @@ const char *service_address(const struct service *service);
 /* Where HTTP is served, or NULL. */
 const char *service_http_address(const struct service *service);
 
-/* Whether any worker is connected, or any dataset still expects one. If so, says which. */
+/* Whether any worker is connected, or any dataset still expects one. If so, writes which to `why`,
+ * which must be empty. */
 bool service_is_needed(struct service *service, struct buffer *why);
 
-/* Admits no new job, and returns whether there are still workers to wait for. With a journal there
- * never are, since each can go on with the next aggregator. */
+/* Tells probes that the aggregator is draining, and returns whether there are still workers to wait
+ * for. Without a journal it admits no new job from now on. With one it returns false, since each
+ * worker can go on with the next aggregator. */
 bool service_drain(struct service *service);
 
 /* Closes every connection, ends the threads, syncs the journal unless it is never synced, and frees

@@ -65,7 +65,7 @@ static const uint8_t *find_mapped(const struct space *space, struct mapping want
     return NULL;
 }
 
-/* Makes sure that one more mapping can be listed. */
+/* Makes room for one more entry in the space's list of mappings, or fails if there is no memory. */
 static int reserve_mapping_slot(struct space *space, struct muster_error *error)
 {
     space->mappings.failed = false; /* a refused push must not fail those of other ranks */

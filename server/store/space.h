@@ -46,7 +46,8 @@ struct space_growth {
 /* Not a failure: run `growth`, and then try the reservation again. */
 enum { SPACE_MUST_GROW = 1 };
 
-/* Reserves `size` bytes, with no call to the disk. Returns 0 or SPACE_MUST_GROW. */
+/* Reserves `size` bytes for a push, in memory or at the end of the file, with no call to the disk.
+ * Returns 0, or SPACE_MUST_GROW with the step to take first in `growth`. */
 int space_reserve(struct space *space, size_t size, struct reservation *out,
                   struct space_growth *growth);
 
@@ -67,7 +68,8 @@ int space_end_growth(struct space *space, struct space_growth *growth, struct mu
 /* Closes or unmaps what space_end_growth did not take. Needs no lock. */
 void space_discard_growth(const struct space *space, const struct space_growth *growth);
 
-/* Ends a reservation. Bytes that hold no chunk are used again if they can be. */
+/* Ends a reservation. Unless it `holds_chunk`, and so has rows to keep, its bytes are used again if
+ * they can be. */
 void space_release(struct space *space, const struct reservation *reservation, bool holds_chunk);
 
 /* Fills part of a reservation that is in the file. Needs no lock. */

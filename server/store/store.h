@@ -41,17 +41,20 @@ struct store *store_reference(struct store *store);
  * thread holds no lock, and files by the cleanup thread. */
 void store_unreference(struct store *store);
 
-/* Admits the chunk's columns to the schema, after which store_add cannot fail. */
+/* Checks the chunk's columns against the store's schema, adds any new ones, and makes room for the
+ * chunk, after which store_add cannot fail. */
 int store_admit(struct store *store, struct chunk *chunk, struct muster_error *error);
 
 /* Adds to the store a chunk that store_admit has just admitted, and takes it over. */
 void store_add(struct store *store, struct stored_chunk chunk);
 
-/* Leaves what a rank has pushed out of later results. Its memory stays, for the earlier ones. */
+/* Marks the chunks that a rank has pushed as dropped, so that later results leave them out, and
+ * works out the schema's types without them. Their memory stays, for earlier results. */
 void store_drop_rank(struct store *store, uint32_t rank);
 
-/* Lists the chunks in order of precedence: the resumed ones, then by rank and push order. The
- * caller frees the list. Returns false if there is no memory. */
+/* Lists the chunks that were not dropped, or with `only_resumed` just the resumed ones, in order of
+ * precedence: the resumed ones, then by rank and push order. The caller frees the list. Returns
+ * false if there is no memory. */
 bool store_list_by_precedence(const struct store *store, bool only_resumed, struct chunk ***out,
                               size_t *count);
 

@@ -22,7 +22,7 @@ int admin_server_start(struct aggregator *aggregator, const struct admin_server_
 /* Sets whether admins are told that the aggregator is recovering, ready or draining. */
 void admin_server_set_readiness(struct admin_server *server, enum readiness readiness);
 
-/* What the aggregator is to hand the queries that come to the workers' port. */
+/* The handler to which the aggregator passes the admins' queries that come to the workers' port. */
 struct query_handler *admin_server_query_handler(struct admin_server *server);
 
 /* Where HTTP is served, or NULL. */

@@ -3,8 +3,8 @@
 
 enum { SWEEP_MS = 100 };
 
-/* Whether the stream's owner has freed it. That clears its callbacks, even while a reference keeps
- * it. */
+/* Whether the client's stream has been freed by its owner. That clears the stream's callbacks, even
+ * while a reference keeps it. */
 static bool has_stream_ended(const struct admin_client *client)
 {
     bufferevent_event_cb on_event;
@@ -21,8 +21,9 @@ static void close_client(struct admin_client *client)
     client->stream = NULL;
 }
 
-/* Closes the clients that have ended or are past their deadline. Returns a place that is free, or
- * else that of the client that has been quiet for longest. */
+/* Closes the clients that have ended or are past their deadline, and sets the timer to look again
+ * if any are left. Returns a free place in the table, or else that of the client that has been
+ * quiet for longest. */
 static struct admin_client *close_expired_clients(struct admin_server *server)
 {
     int64_t now = clock_ms();

@@ -77,7 +77,8 @@ static void on_accept_again(evutil_socket_t unused, short what, void *listener)
     evconnlistener_enable(listener);
 }
 
-/* Pauses the listener. Out of descriptors, it stays ready, and trying again at once would spin. */
+/* Logs a failed accept, and pauses the listener for a moment. Out of descriptors, it stays ready,
+ * and trying again at once would spin. */
 static void on_accept_error(struct evconnlistener *listener, void *unused)
 {
     (void)unused;

@@ -54,7 +54,8 @@ int admin_clients_init(struct admin_server *server, struct muster_error *error);
  * there is no memory. */
 struct bufferevent *admin_clients_admit(struct admin_server *server, int socket);
 
-/* Gives a client that has just asked something longer, to read the answer. */
+/* Notes that the client on `stream` has just asked something, and moves its deadline so that it has
+ * time to read the answer. */
 void admin_clients_extend(struct admin_server *server, const struct bufferevent *stream);
 
 /* Closes every admin's connection, and frees the timer that expires them. */
