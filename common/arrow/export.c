@@ -57,7 +57,7 @@ static void release_schema(struct ArrowSchema *schema)
 }
 
 /* Makes `schema` a nullable Arrow field with that many blank children, and removes the backslash
- * escapes from its name. Returns NULL if there is no memory. */
+ * escapes from its name. Returns the schema's private data, or NULL if there is no memory. */
 static struct schema_node *schema_init(struct ArrowSchema *schema, const char *name,
                                        const char *format, size_t children)
 {
@@ -158,7 +158,7 @@ static void release_array(struct ArrowArray *array)
 }
 
 /* Gives an array a zeroed buffer `index` of its own, with room for more than `size` bytes. Returns
- * NULL if there is no memory. */
+ * that buffer, or NULL if there is no memory. */
 static void *allocate_buffer(struct array_node *node, size_t index, size_t size)
 {
     node->buffers[index] = node->owned[index] = calloc(1, align8(size + 1));
@@ -181,7 +181,8 @@ static int64_t pack_bits(struct array_node *node, size_t index, const uint8_t *b
 }
 
 /* Completes an array whose length, n_buffers and n_children are set: adds its private data, blank
- * children and validity bitmap, but no values. Returns NULL if there is no memory. */
+ * children, a reference to `batch`, and a validity bitmap unless `valid` is NULL, but no values.
+ * Returns the private data, or NULL if there is no memory. */
 static struct array_node *array_init(struct ArrowArray *array, struct shared_rows *batch,
                                      const uint8_t *valid)
 {

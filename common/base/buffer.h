@@ -29,7 +29,8 @@ void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2
 /* Appends `separator` unless the buffer is empty. */
 void buffer_separate(struct buffer *buffer, const char *separator);
 
-/* The contents as a C string, valid until the buffer changes. */
+/* The contents as a C string, valid until the buffer changes. It is "(out of memory)" if an
+ * allocation has failed. */
 const char *buffer_text(struct buffer *buffer);
 
 /* Frees the contents, and leaves the buffer empty and usable. */

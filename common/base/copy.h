@@ -38,7 +38,7 @@ static inline void copy_fence(void)
     _mm_sfence();
 }
 #else
-/* Without SSE2 there are no stores that bypass the cache, so this is a plain copy. */
+/* Copies `size` bytes with memcpy: without SSE2 there are no stores that bypass the cache. */
 static inline void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
 {
     memcpy(to, from, size);

@@ -113,7 +113,8 @@ static struct decimal shortest_decimal(uint64_t bits)
     return (struct decimal){fine + (value % 4 + fine % 2 > 2), tens};
 }
 
-/* Writes the value's decimal digits so that they finish at `end`, and returns where they begin. */
+/* Writes the value's decimal digits so that they finish at `end`, and returns where they begin. It
+ * may also overwrite the byte before them. */
 static char *write_digits_backwards(char *end, uint64_t value)
 {
     static const char pairs[] = "00010203040506070809101112131415161718192021222324"

@@ -16,7 +16,8 @@ static void print_help(const struct usage *usage, const struct flag *flags, size
     }
 }
 
-/* Parses "--name value", "--name=value" or "-n4" at the front of `*rest`, and advances past it. */
+/* Parses "--name value", "--name=value" or "-n4" at the front of `*rest`, stores the value through
+ * the matching flag's `value`, and advances `*rest`. Fails for an unknown or misused flag. */
 static int parse_next_flag(const struct flag *flags, size_t count, char ***rest,
                            struct muster_error *error)
 {

@@ -25,7 +25,8 @@ struct usage {
 int flags_parse(const struct usage *usage, const struct flag *flags, size_t count, char **argv,
                 struct muster_error *error);
 
-/* The exit status of a command that failed with this error. */
+/* The exit status of a command that failed with this error: EXIT_USAGE for MUSTER_E_INVALID, and
+ * else EXIT_FAILURE. */
 int command_exit_status(const struct muster_error *error);
 
 /* Prints the error on standard error, and returns the exit status for a command that failed so. */

@@ -96,8 +96,8 @@ int setting_integer(const char *text, const char *source, int64_t min, int64_t m
     return 0;
 }
 
-/* Parses a number and one of the units, and returns their product, or -1. It avoids strtod, which
- * follows the host program's locale. */
+/* Parses a number followed by one of the units, and returns the number times the unit's factor, or
+ * -1 if the text is malformed. It avoids strtod, which follows the host program's locale. */
 static double parse_quantity(const char *text, const struct unit *units)
 {
     char trimmed[MAX_NUMBER_BYTES] = "";

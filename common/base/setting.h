@@ -7,7 +7,8 @@
 /* The value of an environment variable, or NULL if it is unset or blank. */
 const char *setting_variable(const char *name);
 
-/* Copies `text` without the blanks, line ends and byte-order mark around it. */
+/* Copies `text` to `out` without the blanks, line ends and byte-order mark around it. Fails if it
+ * does not fit. `source` names the setting in errors. */
 int setting_trim(const char *text, const char *source, char *out, size_t capacity,
                  struct muster_error *error);
 

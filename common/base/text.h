@@ -25,7 +25,8 @@ bool text_is_utf8(const void *text, size_t size);
  * print. `what` begins the error: "a dataset's name". */
 int text_check_name(const char *name, const char *what, struct muster_error *error);
 
-/* Appends up to `limit` bytes of the text, with control characters and bad UTF-8 as \xNN. */
+/* Appends the text with control characters and bad UTF-8 as \xNN. After `limit` bytes of it, "..."
+ * stands for the rest. */
 void text_escape(struct buffer *out, const void *text, size_t size, size_t limit);
 
 /* Appends ascending numbers as "1, 4-7, 9", ending in "and N more" if that would be long.

@@ -153,7 +153,8 @@ static bool starts_match_shapes(const struct column *column, int64_t stored_rows
     return column->starts[stored_rows] == total;
 }
 
-/* Reads and validates a column's header and name. */
+/* Reads and validates a column's header and name, and starts `column` from them. Sets `*has_valid`
+ * to whether the column has a validity array. */
 static int decode_column_header(struct cursor *cursor, struct column *column, bool *has_valid,
                                 struct muster_error *error)
 {

@@ -20,6 +20,7 @@ static inline bool type_is_float(uint32_t type)
     return type >= MUSTER_F16 && type <= MUSTER_F64;
 }
 
+/* Whether the type is an integer, a float or a bool. */
 static inline bool type_is_number(uint32_t type)
 {
     return type >= MUSTER_BOOL && type <= MUSTER_F64;
@@ -69,10 +70,12 @@ int column_check_kind(const char *name, uint32_t type, uint32_t flags, uint32_t 
  * for a push. */
 int column_measure(struct column *column, int64_t rows, struct muster_error *error);
 
-/* Fails unless a column of strings has ascending offsets, and its text is UTF-8. */
+/* Fails unless a column of strings has offsets that start at 0, never decrease and fit in a push,
+ * and, unless it holds bytes, its strings are UTF-8. */
 int column_check_strings(const struct column *column, struct muster_error *error);
 
-/* The elements in a row of that shape, or -1 if it is negative or larger than any push. */
+/* How many elements a row of that shape has, or -1 if an axis is negative or the row is larger than
+ * any push. */
 int64_t shape_elements(const int64_t *shape, size_t ndim);
 
 /* How many rows' values the column holds: only one if that is repeated for all `rows`. */

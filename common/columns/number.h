@@ -7,7 +7,7 @@
 float f16_to_float(uint16_t bits);
 float bf16_to_float(uint16_t bits);
 
-/* Every integer up to this magnitude is exact in the floating-point `type`. */
+/* The magnitude up to which every integer is exact in the floating-point `type`. */
 uint64_t float_exact_limit(uint32_t type);
 
 /* Stores integers, all within float_exact_limit, as the floating-point `type`. */

@@ -76,7 +76,8 @@ static int find_parent_name(const char *name, size_t *parent_size, struct muster
     }
 }
 
-/* Adds a field with no type yet to the end of the schema. */
+/* Adds a field with no type yet to the end of the schema. `parent` is the index of its dict, or -1.
+ * Fails if the schema already has MAX_COLUMNS. */
 static int append_field(struct schema *schema, const char *name, int32_t parent,
                         struct muster_error *error)
 {
@@ -171,7 +172,8 @@ static const char *describe_type(const struct field_type *type, char text[static
     return text;
 }
 
-/* Fails with the pushed type and the field's earlier one, and how to reconcile them. */
+/* Fails with an error that names the pushed type and the field's earlier one, and says how to
+ * reconcile them. */
 static int fail_type_mismatch(const struct field *field, const struct field_type *pushed,
                               struct muster_error *error)
 {
@@ -192,7 +194,8 @@ static int fail_type_mismatch(const struct field *field, const struct field_type
                 has_u64 ? ", as Python's np.array(values, np.uint64) does for 64-bit hashes" : "");
 }
 
-/* Fails if the field is the key or `keep`, and its proposed type does not suit that. */
+/* Fails if the field is a key column and its proposed type is not one integer or text a row, or is
+ * `keep` and its proposed type is not one bool a row. */
 static int check_key_or_keep_type(const struct field *field, struct muster_error *error)
 {
     const struct field_type *type = &field->proposed;
@@ -235,7 +238,9 @@ static int propose_type(struct schema *schema, struct field *field, const struct
     return propose_type(schema, &schema->fields[field->parent], &dict, error);
 }
 
-/* Finds or adds the field of each pushed column, and proposes the column's type for it. */
+/* Finds or adds the field of each pushed column, gives its index in `indices`, and merges the
+ * column's type into the field's proposed type. Fails for a column that is repeated or does not
+ * suit its field. */
 static int propose_columns(struct schema *schema, const struct column *columns, size_t count,
                            uint32_t rank, uint16_t *indices, struct muster_error *error)
 {

@@ -45,8 +45,8 @@ struct schema {
     uint64_t admissions;
 };
 
-/* Checks one push's columns against the schema and adds them, all or none. Gives each column's
- * index in `fields`. */
+/* Checks one push's columns against the schema and adds them, all or none. Sets `indices[i]` to the
+ * index in the schema's `fields` of column i. */
 int schema_admit(struct schema *schema, const struct column *columns, size_t count, uint32_t rank,
                  uint16_t *indices, struct muster_error *error);
 

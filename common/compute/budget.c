@@ -52,8 +52,9 @@ static bool charge(size_t size, size_t limit)
     return false;
 }
 
-/* Takes from the cache the smallest block that fits and wastes at most a third, or returns NULL.
- * The caller has charged `size`, and this charges the waste. */
+/* Removes from the cache, under its lock, and returns the smallest block of `size` to 1.5 * `size`
+ * bytes. The caller has counted `size` as in use, and this adds the excess. Returns NULL if there
+ * is no such block, or the excess would pass `limit`. */
 static struct block *reuse_cached_block(size_t size, size_t limit)
 {
     pthread_mutex_lock(&cache.lock);
@@ -99,8 +100,9 @@ static struct block *map_block(size_t size)
     return block;
 }
 
-/* Allocates `size` bytes unless the bytes in use would pass `limit`. Large blocks come from the
- * cache or mmap, and small ones from malloc. */
+/* Allocates `size` bytes and counts them as in use. Returns NULL if the bytes in use would pass
+ * `limit`, or the system has no memory. Large blocks come from the cache or mmap, and small ones
+ * from malloc. It may unmap cached blocks to make room. */
 static void *alloc_within(size_t size, size_t limit)
 {
     if (size > SIZE_MAX / 4)

@@ -17,8 +17,8 @@ struct task {
  * all. */
 struct pool *pool_new(size_t threads);
 
-/* Runs the tasks that are still queued, and stops the threads. Later tasks wait for pool_free.
- * Accepts NULL. */
+/* Runs the tasks that are still queued, and stops and joins the threads. Tasks submitted later wait
+ * for pool_free. Accepts NULL. */
 void pool_stop(struct pool *pool);
 
 /* Runs the tasks that are still queued, stops the threads, and frees the pool. Accepts NULL. */
@@ -38,8 +38,9 @@ bool pool_run_one(struct pool *pool);
 
 typedef int loop_body(void *context, size_t index, struct muster_error *error);
 
-/* Calls `body` for each index below `count`, on this thread and any idle ones. A failure stops
- * the loop, and the one reported is that of the lowest index, whatever the timing. */
+/* Calls `body` for each index below `count`, on this thread and any idle ones, and waits for all
+ * the calls. A failure stops the loop, and the one reported is that of the lowest index, whatever
+ * the timing. */
 int pool_for(struct pool *pool, size_t count, loop_body *body, void *context,
              struct muster_error *error);
 

@@ -12,7 +12,9 @@ struct keyed {
     uint64_t payload;
 };
 
+/* Sorts the items in place, ascending, on the pool. `scratch` is as large as `items`. */
 void sort_u32(struct pool *pool, uint32_t *items, uint32_t *scratch, size_t count);
+/* Sorts the items in place, ascending, on the pool. `scratch` is as large as `items`. */
 void sort_u64(struct pool *pool, uint64_t *items, uint64_t *scratch, size_t count);
 
 /* Sorts the items by ascending key, keeping the order of those that tie. */

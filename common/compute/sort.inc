@@ -111,8 +111,8 @@ static void order_by_two_digits(ITEM *items, ITEM *scratch, size_t count, WORD b
     scatter_in_cache(scratch, items, count, base, shift + bits, mask, offsets.high);
 }
 
-/* Sorts items that fit in cache: by their top two digits, and then each run that still ties by
- * itself. */
+/* Sorts in place items that fit in cache, and whose keys lie in `range`: first by the keys' top two
+ * digits, and then, separately, each run of items that share those digits. */
 static void sort_in_cache(ITEM *items, ITEM *scratch, size_t count, struct key_range range)
 {
     int bits = MIN(MIN(bit_width(count), DIGIT_BITS), (range.bits + 1) / 2);

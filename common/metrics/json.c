@@ -18,8 +18,8 @@ static bool is_curve(const char *expression)
     return suffix && suffix < expression + strcspn(expression, "(");
 }
 
-/* Deducts that many numbers from the output limit. If they do not fit, it marks the output as
- * abridged and returns false. */
+/* Deducts that many numbers from the output limit, and returns true. If they do not fit, or the
+ * limit on bytes is reached, it only marks the output as abridged, and returns false. */
 static bool charge_numbers(struct metric_writer *writer, double numbers)
 {
     struct output_limits *limits = writer->limits;
@@ -38,8 +38,9 @@ static void emit_doubles(struct emitter *out, const char *key, const double *dat
     emit_list_end(out);
 }
 
-/* Writes evenly spaced points of one part of a curve. All parts use the indexes of the longest,
- * which has `length` points; the thresholds may be one short. */
+/* Writes a JSON list of evenly spaced points of one part of a curve, if the limits allow, and marks
+ * the output as abridged. All parts use the indexes of the longest, which has `length` points; the
+ * thresholds may be one short. */
 static void emit_thinned(struct metric_writer *writer, const char *key,
                          const struct muster_value *value, int64_t length)
 {
@@ -56,7 +57,8 @@ static void emit_thinned(struct metric_writer *writer, const char *key,
     emit_list_end(writer->out);
 }
 
-/* Writes one number, vector or matrix of a metric, if the limits allow. A long curve is thinned. */
+/* Writes one number, vector or matrix of a metric as JSON, if the limits allow. A vector is thinned
+ * if `curve_length`, which is 0 unless it is part of a curve, passes the limit on points. */
 static void emit_value(struct metric_writer *writer, const char *key,
                        const struct muster_value *value, int64_t curve_length)
 {
@@ -106,8 +108,8 @@ static void emit_values(struct metric_writer *writer, const struct muster_value 
     emit_object_end(writer->out);
 }
 
-/* Skips the values that belong to `slice`, which is NULL for the whole dataset. A metric's values
- * are grouped by slice. */
+/* Returns the first value from `value` on that does not belong to `slice`, or else `end`. `slice`
+ * is NULL for the whole dataset. A metric's values are grouped by slice. */
 static const struct muster_value *end_of_slice(const struct muster_value *value,
                                                const struct muster_value *end, const char *slice)
 {

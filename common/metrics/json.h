@@ -15,8 +15,8 @@ struct output_limits {
 
 #define UNLIMITED ((struct output_limits){INT64_MAX, SIZE_MAX, SIZE_MAX})
 
-/* Writes a member, named as the metric is, with its values or its error. Whatever passes the limits
- * is left out, and "abridged" says so. */
+/* Writes a JSON member, named as the metric is, with its values or its error, and deducts the
+ * numbers written from `limits`. Whatever passes the limits is left out, and "abridged" says so. */
 void emit_metric(struct emitter *out, const struct muster_metric *metric,
                  struct output_limits *limits);
 

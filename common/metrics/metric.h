@@ -104,7 +104,8 @@ void metric_describe(const struct metric_kind *kind, struct buffer *out);
 /* The name by which a kind of metric takes that argument, or NULL if it does not take it. */
 const char *argument_name(const struct metric_kind *kind, enum argument argument);
 
-/* Parses the text of an argument, and stores its value in the call. */
+/* Parses the text of an argument, and stores its value in the call. Fails if the value is not
+ * allowed, or the call already has that argument. */
 int argument_set(struct metric_call *call, enum argument argument, const char *text,
                  struct muster_error *error);
 

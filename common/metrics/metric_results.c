@@ -17,7 +17,8 @@ struct metric_results {
     struct metric_storage storage[];
 };
 
-/* Computes one metric, and returns its result or its error, which points into `storage`. */
+/* Computes one metric, and returns its result, which holds the error if it failed. The result's
+ * values and note point into `storage`. */
 static struct muster_metric compute_result(struct scoring *scoring, struct metric_storage *storage)
 {
     struct muster_metric result = {.name = scoring->call->name,

@@ -8,8 +8,9 @@
 
 struct metric_results;
 
-/* Computes each call on the table. A metric that fails has the error in its own result, and does
- * not fail this call. The calls must outlive the results. */
+/* Computes each call on the table, and gives the results, which metric_results_free frees. A metric
+ * that fails has the error in its own result, and does not fail this call. The calls must outlive
+ * the results. */
 int metric_results_compute(struct metric_call *const *calls, size_t count,
                            const struct table *table, struct pool *pool,
                            struct metric_results **out, struct muster_error *error);

@@ -27,7 +27,8 @@ static void release_lookup(struct lookup *lookup)
         free(lookup);
 }
 
-/* The body of a lookup's thread: resolves the host names, which may block. */
+/* The body of a lookup's thread: resolves the host names, which may block, stores the outcome in
+ * the lookup, and gives up the thread's share of it. */
 static void *run_lookup(void *argument)
 {
     struct lookup *lookup = argument;
@@ -36,8 +37,9 @@ static void *run_lookup(void *argument)
     return NULL;
 }
 
-/* Starts to resolve the aggregator's host names on a new thread. That inherits the progress
- * thread's signal mask, so it takes none of the program's signals. */
+/* Starts to resolve the aggregator's host names on a new thread, and sets when the next lookup may
+ * start. A failure to start goes in `resolver->failure`. The thread inherits the progress thread's
+ * signal mask, so it takes none of the program's signals. */
 static void start_lookup(struct resolver *resolver)
 {
     resolver->next_lookup_at = clock_ms() + LOOKUP_INTERVAL_MS;
@@ -56,8 +58,8 @@ static void start_lookup(struct resolver *resolver)
     resolver->lookup = lookup;
 }
 
-/* If the background lookup has finished, takes its addresses. After a failed lookup, the addresses
- * from an earlier one stay in use. */
+/* If the background lookup has finished, copies its addresses or its failure to the resolver, and
+ * frees it. After a failed lookup, the addresses from an earlier one stay in use. */
 static void collect_lookup(struct resolver *resolver)
 {
     struct lookup *lookup = resolver->lookup;

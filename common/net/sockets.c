@@ -126,8 +126,8 @@ char *address_list_next(char **list)
     return (*list && !*entry) || last_is_empty ? NULL : entry;
 }
 
-/* Resolves one host, and appends its addresses while there is text. Returns getaddrinfo's
- * status. */
+/* Resolves one host with getaddrinfo and those `flags`, and appends its addresses to `sockets`, up
+ * to MAX_ADDRESSES in all. Returns getaddrinfo's status. */
 static int add_addresses(struct sockets *sockets, const char *host, const char *port, int flags)
 {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV | flags};
@@ -141,8 +141,9 @@ static int add_addresses(struct sockets *sockets, const char *host, const char *
     return 0;
 }
 
-/* Fills `sockets` with the addresses of a comma-separated list of HOST:PORT. Fails only for a
- * malformed list. `unresolved` describes the last host that gave no address. */
+/* Initialises `sockets` with the addresses of a comma-separated list of HOST:PORT. `flags` are
+ * getaddrinfo's. Fails only for a malformed list. `unresolved` describes the last host that gave no
+ * address. */
 static int resolve_address_list(struct sockets *sockets, const char *address, const char *source,
                                 int flags, struct muster_error *unresolved,
                                 struct muster_error *error)

@@ -103,7 +103,8 @@ static void compact_slots(struct row_ref *slots, size_t count)
     }
 }
 
-/* A pool_for body: fills one stripe's slots from every tile that overlaps it, and compacts them. */
+/* A pool_for body: fills one stripe's slots from every tile that overlaps it, records the
+ * duplicates, moves the filled slots to the stripe's front, and stores their span in `winners`. */
 static int fill_stripe(void *context, size_t index, struct muster_error *error)
 {
     (void)error;

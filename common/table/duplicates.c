@@ -62,8 +62,8 @@ static bool precedes(struct row_ref a, struct row_ref b)
     return a.chunk != b.chunk ? a.chunk < b.chunk : a.row < b.row;
 }
 
-/* Counts a conflict, and keeps it as a sample if it is among the first few in order of
- * precedence. */
+/* Counts a conflict in the table, under the lock, and keeps it as a sample if it is among the first
+ * few in order of precedence. */
 static void add_conflict(struct duplicates *duplicates, struct conflict conflict)
 {
     struct conflict *samples = duplicates->samples;

@@ -26,7 +26,8 @@ struct duplicates {
  * thread may call it, in any order. */
 void duplicates_add(struct duplicates *duplicates, struct row_ref winner, struct row_ref copy);
 
-/* Sets the table's count of duplicates, and its descriptions of the conflicts. */
+/* Sets the table's count of duplicates and its descriptions of the conflicts, and recounts its
+ * tiles without the duplicates. */
 void duplicates_finish(struct duplicates *duplicates);
 
 #endif

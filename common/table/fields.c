@@ -25,8 +25,9 @@ static void append_field(struct table *table, int32_t *positions, size_t index)
     };
 }
 
-/* Lists the fields in the order of their first appearance in the chunks. The schema's order depends
- * on which push arrived first, and differs from run to run. */
+/* Fills the table's `fields` in the order of their first appearance in the chunks, and sets
+ * `positions` to map the schema's indexes to the table's. The schema's order depends on which push
+ * arrived first, and differs from run to run. */
 static void append_fields_in_order(struct table *table, int32_t *positions)
 {
     for (size_t i = 0; i < table->schema_count; i++)
@@ -103,8 +104,8 @@ static void infer_shape_from_rows(const struct table *table, size_t source,
             field->shape[axis] = 0;
 }
 
-/* Sets a field's shape and `has_missing`, and its source's row size and, if possible, direct
- * pointers. */
+/* Sets a field's shape and `has_missing`, and its source's `row_size`. If every chunk holds the
+ * field as a plain array of numbers, it also allocates and fills the source's `contiguous`. */
 static int describe_field(const struct table *table, struct muster_field *field,
                           struct source *source, struct muster_error *error)
 {

@@ -4,7 +4,8 @@
 
 #include "common/table/table.h"
 
-/* Fills in each field's name and type, and its index in the schema. Call before index_build. */
+/* Allocates the table's `fields` and `sources`, and fills in each field's name and type, and its
+ * index in the schema. Call before index_build. */
 int fields_list(struct table *table, struct muster_error *error);
 
 /* Fills in each field's shape, whether it has missing values, and where its values lie. Call after

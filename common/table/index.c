@@ -59,7 +59,8 @@ static int summarise_tile(void *context, size_t segment, const struct tile *tile
     return 0;
 }
 
-/* Fills the table's `rows` with the winner of each key, in key order, and counts the duplicates. */
+/* Allocates the table's `rows`, and fills it in key order with the first stored row of each key. It
+ * excludes and counts the other rows, as duplicates. */
 static int order_by_key(struct indexer *indexer, struct muster_error *error)
 {
     const struct table *table = indexer->table;

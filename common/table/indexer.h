@@ -53,7 +53,7 @@ size_t indexer_segment_count(const struct indexer *indexer, size_t rows_each);
 /* Allocates the table's `rows`, for that many entries. */
 int indexer_alloc_rows(const struct indexer *indexer, size_t count, struct muster_error *error);
 
-/* Closes the gaps between the ranges' winners in the table's `rows`, and sets its row count. */
+/* Moves the given spans of the table's `rows` end to end at its front, and sets its row count. */
 void indexer_concatenate(const struct indexer *indexer, const struct winners *ranges, size_t count);
 
 /* key.c */
@@ -71,11 +71,12 @@ uint64_t key_word(const struct table *table, struct row_ref ref, size_t part, si
 /* Lists a tile's included rows, each with the first word of its key. */
 void key_read_tile(const struct table *table, const struct tile *tile, struct keyed_rows *out);
 
-/* dense.c: fills the table's `rows` in key order without sorting, for one integer key whose values
- * fill much of their range. */
+/* Allocates the table's `rows`, fills it in key order without sorting, and records the duplicates.
+ * It is for one integer key whose values fill much of their range, and is in dense.c. */
 int order_dense(struct indexer *indexer, struct muster_error *error);
 
-/* sorted.c: fills the table's `rows` in key order by sorting, for any key. */
+/* Allocates the table's `rows`, fills it in key order by sorting, and records the duplicates. It
+ * suits any key, and is in sorted.c. */
 int order_sorted(struct indexer *indexer, struct muster_error *error);
 
 #endif

@@ -52,8 +52,9 @@ static int distribute_tile(void *context, size_t segment, const struct tile *til
     return 0;
 }
 
-/* Sorts rows whose keys agree before that column and depth, and whose `key` is their word there.
- * Appends the winner of each key to the bucket's output, and records the rest as duplicates. */
+/* Sorts the items by their rows' keys, appends the first row of each key to the bucket's output,
+ * and records the rest as duplicates. The keys must agree before byte `depth` of key column `part`,
+ * and each item's `key` must be its key_word there. */
 static void append_winners(struct bucket *bucket, struct keyed *items, size_t count, size_t part,
                            size_t depth)
 {

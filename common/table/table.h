@@ -46,6 +46,8 @@ struct table {
 int table_build(struct table *table, const struct key_spec *key, struct pool *pool,
                 struct muster_error *error);
 
+/* Frees what the table holds, including its arrays `chunks` and `schema`, but not the chunks
+ * themselves or the struct. */
 void table_free(struct table *table);
 
 /* The index in `fields` of the field with that name, or -1. */
@@ -54,7 +56,7 @@ int32_t table_find_field(const struct table *table, const char *name);
 /* The index in `schema` of the field with that name, or SIZE_MAX. */
 size_t table_find_in_schema(const struct table *table, const char *name);
 
-/* Finds a row's value of a field, which indexes the schema. Returns false if the value is
+/* Finds a row's value of the field at that index in the schema. Returns false if the value is
  * missing. */
 static inline bool table_cell(const struct table *table, struct row_ref ref, size_t field,
                               struct cell *cell)

@@ -18,7 +18,8 @@ struct secret {
 /* Fills in a new random secret. */
 int secret_generate(struct secret *secret, struct muster_error *error);
 
-/* Computes the token of a job, or for a NULL `job` the admin's. */
+/* Computes the token of a job, or for a NULL `job` the admin's. Fails if the job's name is not
+ * valid. */
 int token_derive(const struct secret *secret, const char *job,
                  char token[static MAX_TOKEN_BYTES + 1], struct muster_error *error);
 

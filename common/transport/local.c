@@ -129,7 +129,8 @@ static int send_ring(struct local_link *local, const struct link_params *params,
     return 0;
 }
 
-/* Makes one end of a local link with a new socket, and runs `start` on it. */
+/* Makes one end of a local link with a new socket, and runs `start` on it. If that fails, it closes
+ * the link. */
 static int
 local_new(const struct link_params *params, struct link **out, struct muster_error *error,
           int (*start)(struct local_link *, const struct link_params *, struct muster_error *))
@@ -220,8 +221,9 @@ static int receive_ring(struct local_link *local, struct muster_error *error)
     return status;
 }
 
-/* Reads the worker's commits: each is the stream position up to which the ring may be read. The
- * worker's end gets none, but calls this too, to notice a hang-up. */
+/* Reads the worker's commits, and advances `committed`: each is the stream position up to which the
+ * ring may be read. Fails on a hang-up or a bad position. The worker's end gets no commits, but
+ * calls this too, to notice a hang-up. */
 static int receive_commits(struct local_link *local, struct muster_error *error)
 {
     for (int i = 0; i < COMMITS_PER_ROUND; i++) {
@@ -254,7 +256,7 @@ static int local_progress(struct link *link, struct muster_error *error)
 }
 
 /* The transport's `send`. The aggregator reads the ring itself, so this sends only the position at
- * which the segments end. */
+ * which the segments end. `*taken` is all of their bytes, or 0 if the socket is full. */
 static int local_send(struct link *link, const struct segment *segments, size_t count,
                       size_t *taken, struct muster_error *error)
 {

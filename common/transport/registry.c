@@ -12,7 +12,8 @@
 
 const char *const transport_names[] = {"local", "verbs", "ucx", "tcp", NULL};
 
-/* Finds the directory of the library or program that holds this code. */
+/* Writes to `out` the directory of the library or program that holds this code. Returns whether it
+ * could be found. */
 static bool find_own_directory(char out[static PATH_MAX])
 {
     Dl_info info;

@@ -92,14 +92,15 @@ static int tcp_dial(const struct link_params *params, struct link **out, struct 
 }
 
 /* The transport's `adopt`: gives the aggregator's end the socket on which the worker has shown the
- * ticket. */
+ * ticket, and marks the link as established. */
 static void tcp_adopt(struct link *link, int socket)
 {
     link->fd = socket;
     link->established = true;
 }
 
-/* Writes as many bytes as the socket takes. If that is not all, the link waits for POLLOUT. */
+/* Writes as many bytes as the socket takes, and gives their count. If that is not all, it adds
+ * POLLOUT to the link's `events`, and else removes it. */
 static int write_some(struct tcp_link *tcp, const void *bytes, size_t size, size_t *count,
                       struct muster_error *error)
 {

@@ -22,7 +22,9 @@ void channel_close(struct channel *channel)
     *channel = (struct channel){.socket = -1};
 }
 
-/* Drops what has been used from the front, in units of 8 so that the rest stays aligned. */
+/* Removes the `*used` bytes at the buffer's front once they are at least half of it, and lowers
+ * `*used` to match. It works in units of 8, so that the rest stays aligned. A large buffer that
+ * becomes empty is freed. */
 static void drop_used_bytes(struct buffer *buffer, size_t *used)
 {
     size_t dropped = *used & ~(size_t)7;
@@ -35,7 +37,8 @@ static void drop_used_bytes(struct buffer *buffer, size_t *used)
         buffer_free(buffer);
 }
 
-/* Gives the message at the front of the inbox, or else how many bytes it lacks. */
+/* If a whole message is at the front of the inbox, consumes it into `out` and sets `*lacking` to 0.
+ * Otherwise sets `*lacking` to how many more bytes are needed. Fails if the header is malformed. */
 static int parse_next_message(struct channel *channel, struct message *out, size_t *lacking,
                               struct muster_error *error)
 {

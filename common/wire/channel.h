@@ -30,10 +30,12 @@ void channel_open(struct channel *channel, struct network *network, int socket,
 /* Closes the socket, and drops any bytes that are unread or unsent. */
 void channel_close(struct channel *channel);
 
-/* Takes the next message, reading from the socket if need be. */
+/* Takes the next message, reading from the socket if need be. It does not block: `out->type` is 0
+ * if no whole message has arrived. */
 int channel_receive(struct channel *channel, struct message *out, struct muster_error *error);
 
-/* Queues a message: write its body to the codec, then call channel_end. */
+/* Starts to queue a message, and returns the codec to write its body to. channel_end completes
+ * it. */
 struct codec channel_begin(struct channel *channel, uint32_t type, uint32_t request);
 /* Completes the message that channel_begin started, by filling in its size and padding it. */
 void channel_end(struct channel *channel);
@@ -42,7 +44,7 @@ void channel_end(struct channel *channel);
 void channel_post(struct channel *channel, uint32_t type, uint32_t request, const void *body,
                   size_t size);
 
-/* Queues a message whose body is a struct failure. */
+/* Queues a message whose body is a struct failure, with `subject` and the error's code and text. */
 void channel_post_failure(struct channel *channel, uint32_t type, uint32_t request,
                           uint32_t subject, const struct muster_error *error);
 

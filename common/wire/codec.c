@@ -22,7 +22,8 @@ void codec_free(struct codec *codec)
     }
 }
 
-/* Steps past the next `size` bytes and returns them, or NULL if the codec has failed. */
+/* Steps past the next `size` bytes and returns them. If too few are left, it marks the codec as
+ * failed. Returns NULL once the codec has failed. */
 static const void *read_bytes(struct codec *codec, size_t size)
 {
     codec->failed |= size > codec->size - codec->at;

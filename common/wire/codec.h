@@ -45,18 +45,21 @@ void codec_text(struct codec *codec, const char **text);
 /* Reads or writes a string that may be NULL, as a bool and then any text. */
 void codec_optional_text(struct codec *codec, const char **text);
 
-/* Skips to a multiple of 8, so that parts encoded apart can be joined. */
+/* Writes zeros, or skips bytes when reading, up to a multiple of 8, so that parts encoded apart can
+ * be joined. */
 void codec_align(struct codec *codec);
 
 /* Reads or writes a count. Reading fails if it exceeds `max`. */
 void codec_count(struct codec *codec, size_t *count, size_t max);
 
-/* Reads or writes an array of `*count` plain items. They are read in place. Returns where they
- * are. */
+/* Reads or writes `*count`, and then an array of that many plain items. Returns `items` when
+ * writing. When reading, returns their address within the codec's bytes, or NULL after a
+ * failure. */
 const void *codec_array(struct codec *codec, const void *items, size_t *count, size_t item_size);
 
 /* Reads or writes the count of a list whose items the caller goes on to code one by one. Returns
- * `items` when writing, and zeroed room for them when reading. */
+ * `items` when writing. When reading, returns zeroed room for them, which codec_free frees, or NULL
+ * if there is no memory. */
 void *codec_list(struct codec *codec, const void *items, size_t *count, size_t item_size);
 
 #endif

@@ -5,11 +5,12 @@
 
 #include "common/wire/channel.h"
 
-/* For the aggregator, on a connection's first message: fails unless that greets as a client of this
- * protocol does. Nothing after the greeting is looked at, and the body is left unread. */
+/* Fails unless a connection's first message to the aggregator begins with the greeting of a client
+ * of this protocol. Nothing after the greeting is looked at, and the body is left unread. */
 int greeting_check(const struct message *message, struct muster_error *error);
 
-/* For a client: fails with what a MESSAGE_FATAL says. */
+/* Decodes the aggregator's MESSAGE_FATAL into `error`, and returns its code, which is never 0. One
+ * from protocol 1 becomes an error that names both releases. */
 int fatal_message_to_error(struct message *message, struct muster_error *error);
 
 #endif

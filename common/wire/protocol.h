@@ -223,9 +223,11 @@ struct read_request {
 /* Reads or writes the greeting that begins a connection: magic, protocol number and release. */
 void login_greeting_codec(struct codec *codec, struct login_greeting *greeting);
 
-/* Reads or writes a worker's login. It writes this release's greeting first, and reads past one. */
+/* Reads or writes a worker's login. It writes this release's greeting first, or skips the
+ * peer's. */
 void hello_codec(struct codec *codec, struct hello *hello);
-/* Reads or writes an admin's query. It writes this release's greeting first, and reads past one. */
+/* Reads or writes an admin's query. It writes this release's greeting first, or skips the
+ * peer's. */
 void admin_query_codec(struct codec *codec, struct admin_query *query);
 
 /* Reads or writes the aggregator's answer to a login that it accepts. */

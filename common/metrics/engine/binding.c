@@ -6,7 +6,8 @@
 #include "common/base/text.h"
 #include "common/metrics/engine/scoring.h"
 
-/* Fails with the closest column's name as a suggestion, or else with all of the names. */
+/* Fails with an error that the table has no column `name`. It suggests the closest column's name,
+ * or else lists all of the names. */
 static int fail_no_such_column(const struct table *table, const char *name,
                                struct muster_error *error)
 {
@@ -72,8 +73,8 @@ size_t scoring_sample_axes(const struct scoring *scoring, enum argument column,
     return found - has_classes;
 }
 
-/* Sets `width`, the number of predictions in a sample. Predictions with one axis more than the
- * truth hold a score for each class. */
+/* Sets `scoring->width`, the number of predictions in a sample: 1, or the number of classes if the
+ * predictions have one axis more than the truth. Fails if that number varies or is too large. */
 static int find_width(struct scoring *scoring, struct muster_error *error)
 {
     size_t axes[MUSTER_MAX_DIMS] = {0};
@@ -131,7 +132,8 @@ int scoring_count_labels(const struct scoring *scoring, size_t *out, struct must
     return 0;
 }
 
-/* Maps a row of a slice or resample to its number in the whole dataset, by linear search. */
+/* The index in the whole dataset of a row of the run's table, which may be a slice or a resample.
+ * It searches linearly. */
 static int64_t row_in_dataset(const struct scoring *scoring, int64_t row)
 {
     struct row_ref wanted = scoring->table->rows[row];

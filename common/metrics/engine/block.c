@@ -45,7 +45,8 @@ static void describe_shape(const struct column *column, size_t row, struct buffe
         buffer_printf(out, "%s%" PRId64, axis ? ", " : "", row_shape(column, row)[axis]);
 }
 
-/* Fails with the shapes of a column and of the truth, in one row of the block. */
+/* Fails with an error that, in one row of the block, the shape of the column `argument` does not
+ * match the truth's. It shows both shapes. */
 static int fail_shape_mismatch(const struct block *block, enum argument argument, size_t row,
                                struct muster_error *error)
 {
@@ -151,8 +152,9 @@ static void move_classes_last(const struct block *block, const uint8_t *from, ui
     }
 }
 
-/* Converts the block's predictions to doubles or sort keys, with each sample's class scores side by
- * side. */
+/* Reads the block's predictions into its `keys` as sort keys if `as_keys`, and else into its
+ * `predictions` as doubles, with each sample's class scores side by side. Text becomes 1 where it
+ * differs from the truth, and else 0. Fails if a row is missing or has the wrong shape. */
 static int read_predictions(struct block *block, bool as_keys, struct muster_error *error)
 {
     const struct column *column;
@@ -177,8 +179,8 @@ static int read_predictions(struct block *block, bool as_keys, struct muster_err
     return 0;
 }
 
-/* Moves the samples that remain, each of `width` words, to the front of an array, which may be
- * NULL. */
+/* Moves the samples that the block's `source_indexes` lists to the front of the array `words`, in
+ * which each takes `width` 8-byte words. Does nothing if `words` is NULL. */
 static void compact_samples(const struct block *block, void *words, size_t width)
 {
     uint8_t *bytes = words;
@@ -240,7 +242,8 @@ VECTORISED static bool all_binary(const double *labels, size_t count)
     return binary == count;
 }
 
-/* The index of the first NaN, or `count` if there is none or `values` is NULL. */
+/* The index of the first NaN, or `count` if there is none or `values` is NULL. `type` is what the
+ * values were converted from: only floats are searched. */
 static size_t find_nan(uint32_t type, const double *values, size_t count)
 {
     size_t at = values && type_is_float(type) && any_nan(values, count) ? 0 : count;

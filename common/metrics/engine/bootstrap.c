@@ -31,8 +31,8 @@ static size_t draw_index(const struct bootstrap *bootstrap, size_t resample, siz
     return (size_t)((__uint128_t)(bits ^ bits >> 31) * bootstrap->count >> 64);
 }
 
-/* Fills `rows` with one resample, in the table's order, which is the quickest to read. The memory
- * after them is scratch. */
+/* Fills `rows` with one resample, in the table's order, which is the quickest to read. `rows` must
+ * be followed by scratch space of a uint32_t for each row. */
 static void draw_rows(const struct bootstrap *bootstrap, size_t resample, struct row_ref *rows)
 {
     uint32_t *times = memset(rows + bootstrap->count, 0, bootstrap->count * sizeof *times);
@@ -145,7 +145,8 @@ static int report_interval(struct scoring *scoring, const struct bootstrap *boot
     return 0;
 }
 
-/* Calls `estimate` for each resample, and reports the interval. */
+/* Calls `estimate` for each resample, on the pool if `in_parallel`, and reports the interval of the
+ * estimates as "low" and "high". Fails if they would be too many numbers. */
 static int run_resamples(struct scoring *scoring, struct bootstrap *bootstrap, loop_body *estimate,
                          bool in_parallel, struct muster_error *error)
 {

@@ -17,8 +17,8 @@ struct grouping {
     struct keyed *scratch;
 };
 
-/* The bytes and type of a row's value in the grouping column. read_group_keys has checked that it
- * is not missing. */
+/* Returns the bytes of a row's value of `field`, the grouping column, and gives their type and
+ * size. Aborts if the value is missing, which read_group_keys has ruled out. */
 static const uint8_t *row_bytes(const struct table *table, size_t field, struct row_ref ref,
                                 uint32_t *type, size_t *size)
 {
@@ -29,8 +29,8 @@ static const uint8_t *row_bytes(const struct table *table, size_t field, struct 
     return cell_bytes(&cell, size);
 }
 
-/* Stores each of a block's rows with the first sort key of its value in the grouping column. It
- * refuses NaN and overlong text. */
+/* A scan's body: stores each of a block's rows in the grouping's `items`, with the first sort key
+ * of its value in the grouping column. Fails if a value is missing, NaN or overlong text. */
 static int read_group_keys(struct block *block, void *context, struct muster_error *error)
 {
     const struct grouping *grouping = context;
@@ -65,7 +65,8 @@ static bool is_sorted(const struct keyed *items, size_t count)
     return true;
 }
 
-/* Sets the key of each item from `start` up to `end` to its text from byte `offset` on. */
+/* Sets the key of each item from `start` up to `end` to the text_key of its row's text in the
+ * grouping column, from byte `offset` on. */
 static void load_next_text_keys(const struct grouping *grouping, size_t start, size_t end,
                                 size_t offset)
 {

@@ -23,7 +23,7 @@ void groups_free(struct groups *groups);
 /* A table of one group's rows. It borrows everything. */
 struct table groups_rows(const struct groups *groups, size_t group);
 
-/* The group that a row of `groups->table` is in. */
+/* The index of the group that holds a row of `groups->table`. */
 size_t groups_find(const struct groups *groups, size_t row);
 
 /* Appends a group's value of the grouping column, as the text that names its slice. */

@@ -19,8 +19,8 @@ static bool needs_bootstrap(const struct scoring *scoring)
     return scoring_has(scoring, ARG_CI) && !report_find(scoring, "low");
 }
 
-/* Fails if running the metric again on that many slices, and on each resample if `resampled`, would
- * pass the limit on work. */
+/* Fails if running the metric again on `tables` slices, and on each resample of those if
+ * `resampled`, would pass the limit on work. */
 static int check_repeated_work(const struct scoring *scoring, size_t tables, bool resampled,
                                struct muster_error *error)
 {
@@ -31,7 +31,8 @@ static int check_repeated_work(const struct scoring *scoring, size_t tables, boo
         resampled ? work * scoring_option(scoring, ARG_RESAMPLES) : work, error);
 }
 
-/* If the main value is NaN, makes sure that the note says why. */
+/* If the main value is NaN or absent, makes the run's note say why. With no samples it replaces the
+ * note, and otherwise it fills in only an empty one. */
 static void explain_nan(struct scoring *scoring)
 {
     const struct muster_value *value = report_find(scoring, MAIN_VALUE);
@@ -53,8 +54,9 @@ static int compute_and_explain(struct scoring *scoring, struct muster_error *err
     return 0;
 }
 
-/* Computes the metric and its interval on one slice's rows. Only the first slice that has a note
- * passes it on. */
+/* Computes the metric and any interval on one slice's rows, and adds the values to the report of
+ * `whole` under `label`. A slice that has a note is counted in `*slices_with_notes`, and only the
+ * first such note is copied to `whole`. */
 static int compute_slice(struct scoring *whole, struct table rows, const char *label,
                          size_t *slices_with_notes, struct muster_error *error)
 {
@@ -76,7 +78,8 @@ static int compute_slice(struct scoring *whole, struct table rows, const char *l
     return status;
 }
 
-/* Computes the metric on each slice of `by=`, after checking the limits on slices and work. */
+/* Computes and reports the metric on each slice of `by=`, after checking the limits on slices and
+ * work. `resampled` says that each slice will be bootstrapped too, which counts as work. */
 static int compute_slices(struct scoring *scoring, const struct groups *slices, bool resampled,
                           struct muster_error *error)
 {

@@ -53,7 +53,7 @@ static void plan_blocks_and_parts(struct scan_plan *plan)
     plan->parts = MIN((plan->blocks - 1) / MIN_PART_BLOCKS + 1, MAX_PARTS);
 }
 
-/* The number of a part's first block. For one past the last part, the number of blocks. */
+/* The index of a part's first block. For one past the last part, the number of blocks. */
 static size_t first_block_of_part(const struct scan_plan *plan, size_t part)
 {
     return part * plan->blocks / plan->parts;
@@ -167,8 +167,8 @@ static int count_samples(struct block *block, void *counts, struct muster_error 
     return 0;
 }
 
-/* Computes each part's number of samples without a scan. Returns false if rows vary in size, or
- * samples may be left out. */
+/* Fills `counts` with each part's number of samples without a scan, and returns true. Returns false
+ * if rows vary in size, or samples may be left out. */
 static bool count_samples_from_shape(const struct scoring *scoring, size_t counts[static MAX_PARTS])
 {
     const struct muster_field *truth = scoring_field(scoring, ARG_TRUTH);
@@ -199,7 +199,7 @@ int scan_part_offsets(struct scoring *scoring, size_t offsets[static MAX_PARTS],
     return 0;
 }
 
-/* Extends a minimum and maximum to cover the values. */
+/* Returns `range`, a minimum and maximum, widened to cover the values. */
 static struct extremes extend_extremes(struct extremes range, const double *values, size_t count)
 {
     for (size_t i = 0; i < count; i++)

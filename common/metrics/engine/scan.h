@@ -64,9 +64,9 @@ int scan_mean(struct scoring *scoring, unsigned reads, block_body *body, void *c
 
 typedef int scanner(struct scoring *scoring, void *context, struct muster_error *error);
 
-/* Runs `work`, whose result must not depend on the order of the rows, with its scans reading them
- * in the order of storage, which is much quicker. If it refuses a row, it is run again in key
- * order, so that the error names the first. */
+/* Runs `work`, whose result must not depend on the order of the rows. On the whole dataset, its
+ * scans read the rows in the order of storage, which is much quicker. If `work` then fails with
+ * MUSTER_E_INVALID, it is run again in key order, so that the error names the first bad row. */
 int scan_in_any_order(struct scoring *scoring, scanner *work, void *context,
                       struct muster_error *error);
 
@@ -94,6 +94,7 @@ int scan_extremes(struct scoring *scoring, struct extremes out[static POSITIONAL
  * the rest. */
 int block_read(struct block *block, unsigned reads, struct muster_error *error);
 
+/* Frees the block's buffers, but not the struct itself. */
 void block_free(struct block *block);
 
 /* Gathers the block's rows of a column, unconverted, and fails if one is missing. The result lasts
@@ -101,7 +102,7 @@ void block_free(struct block *block);
 int block_column(struct block *block, enum argument column, const struct column **out,
                  struct muster_error *error);
 
-/* The row of the table that a sample is in. */
+/* The index in the run's table of the row that holds one of the block's samples. */
 int64_t block_row_of(const struct block *block, size_t sample);
 
 #define FAIL_IN_SAMPLE(error, block, column, sample, ...)                                          \

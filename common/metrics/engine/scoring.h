@@ -96,7 +96,8 @@ static inline double scoring_option(const struct scoring *scoring, enum argument
     return scoring->call->options[option];
 }
 
-/* Whether a choice of two is not the default: logits=true, class_axis=first, gain=exponential. */
+/* Whether an option with two choices has its second, which is not the default: logits=true,
+ * class_axis=first, gain=exponential. */
 static inline bool scoring_flag(const struct scoring *scoring, enum argument option)
 {
     return scoring_option(scoring, option) != 0;
@@ -118,7 +119,8 @@ static inline bool scoring_drops_samples(const struct scoring *scoring)
 
 /* binding.c */
 
-/* Finds the call's columns, and checks their types and dimensions. */
+/* Finds the dataset's field for each of the call's column arguments, checks their types and
+ * dimensions, and sets the run's `fields` and `width`. */
 int scoring_bind(struct scoring *scoring, struct muster_error *error);
 
 /* Lists the axes of a column that run over samples, and returns how many: all but the class axis

@@ -89,8 +89,9 @@ static int report_class_areas(struct scoring *scoring, const struct class_area *
     return 0;
 }
 
-/* How many classes get an area of their own. With one score a sample, the input is multilabel only
- * if each row has a fixed list of labels or `average=` is given. */
+/* Gives how many classes get an area of their own: 1 for binary input or average=micro. With one
+ * score a sample, the input is multilabel only if each row has a fixed list of labels or `average=`
+ * is given. */
 static int count_ranked_classes(const struct scoring *scoring, size_t *out,
                                 struct muster_error *error)
 {

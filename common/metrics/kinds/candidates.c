@@ -38,7 +38,8 @@ static void set_query_starts(const struct block *block, struct candidates *candi
     }
 }
 
-/* Checks the relevance of a block's samples, and stores each as a candidate. */
+/* A scan's body: stores each of a block's samples as a candidate, and sets where the block's
+ * queries start. Fails if a relevance is negative or infinite. */
 static int copy_candidates(struct block *block, void *context, struct muster_error *error)
 {
     struct candidates_builder *builder = context;
@@ -79,7 +80,8 @@ static int sort_queries(void *context, size_t task, struct muster_error *error)
     return 0;
 }
 
-/* Divides the rows into queries: by `group=`, or else one for each row. */
+/* Divides the rows into queries, by `group=` or else one for each row, and records that in
+ * `candidates`. Fails if there is no `group=` and each row has a single value. */
 static int find_queries(struct scoring *scoring, struct candidates *candidates,
                         struct muster_error *error)
 {

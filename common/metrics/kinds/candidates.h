@@ -15,8 +15,8 @@ struct candidates {
     struct keyed *items; /* the complement of the score's key, and the relevance */
 };
 
-/* Gives each query's candidates, sorted by score, from the sort cache, which owns them. Weights
- * play no part. */
+/* Gives each query's candidates, sorted by score. The sort cache owns them: unless it has them
+ * already, they are built and replace what it held. Weights play no part. */
 int candidates_get(struct scoring *scoring, const struct candidates **out,
                    struct muster_error *error);
 

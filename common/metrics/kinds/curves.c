@@ -2,7 +2,8 @@
  * predicted positive if its score is at least the threshold. */
 #include "common/metrics/kinds/ranking.h"
 
-/* Starts a sweep over all samples pooled, or over those of `class=` against the rest. */
+/* Sorts the scores, and starts a sweep over all samples pooled, or over those of `class=` against
+ * the rest. Fails if `class=` is needed and absent, or names no class. */
 static int start_class_sweep(struct scoring *scoring, struct sweep *out, struct muster_error *error)
 {
     const char *column = scoring_field(scoring, ARG_PREDICTION)->name;
@@ -31,7 +32,8 @@ struct curve {
     size_t passed;
 };
 
-/* Starts a curve: counts the distinct thresholds, and chooses how many points to report. */
+/* Starts a curve: counts the distinct thresholds, and chooses how many points to report. Adds a
+ * note if there are no positives, or if `needs_negatives` and there are no negatives. */
 static int start_curve(struct scoring *scoring, bool needs_negatives, struct curve *curve,
                        struct muster_error *error)
 {
@@ -152,8 +154,8 @@ static struct operating_point find_equal_error_rate(struct sweep sweep,
     return (struct operating_point){NAN, NAN};
 }
 
-/* Reports the value and threshold that `find` chooses, or NaN if a label that it needs is
- * absent. */
+/* Reports the value and threshold that `find` chooses. Both are NaN, with a note, if there are no
+ * positives, or if `needs_negatives` and there are no negatives. */
 static int report_operating_point(struct scoring *scoring, point_finder *find, bool needs_negatives,
                                   struct muster_error *error)
 {

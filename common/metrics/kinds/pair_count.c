@@ -36,7 +36,8 @@ static size_t lower_bound(const struct ranking *ranking, size_t low, size_t high
     return low;
 }
 
-/* Advances a merge past one score. Returns the position of the next negative if that score was a
+/* Advances a merge past the lower of its next negative and positive score; in a tie, past the
+ * negative only if `negatives_first`. Returns the position of the next negative if it passed a
  * positive, and else 0. It has no branch, since the order of the labels cannot be predicted. */
 static ALWAYS_INLINE size_t merge_step(struct merge *merge, const struct ranking *ranking,
                                        bool negatives_first)

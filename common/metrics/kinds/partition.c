@@ -90,7 +90,8 @@ static int partition_binary_block(struct block *block, void *context, struct mus
     return 0;
 }
 
-/* Partitions the scores of a single class into negatives and positives, in one scan. */
+/* Allocates the items of the ranking in `context`, and partitions the scores of a single class into
+ * its negatives and positives, in one scan. */
 static int partition_binary(struct scoring *scoring, void *context, struct muster_error *error)
 {
     struct ranking *ranking = context;
@@ -170,7 +171,8 @@ static int count_and_store(struct scoring *scoring, struct partition *partition,
     return scan(scoring, READ_KEYS, partition_multiclass_block, partition, error);
 }
 
-/* Partitions the scores by class and label, keeping the order of the scan within each list. */
+/* Allocates the items of the ranking in `context`, and partitions the scores into its lists by
+ * class and label, keeping the order of the scan within each list. */
 static int partition_multiclass(struct scoring *scoring, void *context, struct muster_error *error)
 {
     struct ranking *ranking = context;

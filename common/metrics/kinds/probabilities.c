@@ -10,7 +10,8 @@ static bool has_logits(const struct block *block)
     return scoring_flag(block->scoring, ARG_LOGITS);
 }
 
-/* Fails if a label is no class, or unless they are logits, a prediction is outside 0 to 1. */
+/* Fails if one of the block's labels is not a valid class, or if a prediction is outside 0 to 1 and
+ * the predictions are not logits. */
 static int check_probabilities_and_labels(const struct block *block, struct muster_error *error)
 {
     size_t width = block->scoring->width;
@@ -32,8 +33,8 @@ static size_t argmax(const double *scores, size_t classes)
     return best;
 }
 
-/* A logit less the sample's highest, so that its exponential cannot overflow. It is 0, not NaN, if
- * both are the same infinity. */
+/* Returns `logit` - `highest`, the sample's highest logit, so that its exponential cannot overflow.
+ * It is 0, not NaN, if both are the same infinity. */
 static double shifted_logit(double logit, double highest)
 {
     return logit == highest ? 0 : logit - highest;
@@ -152,8 +153,8 @@ static int add_to_calibration_bins(struct block *block, void *context, struct mu
     return 0;
 }
 
-/* Scans with a body that fills `count` sums and then their total weight. Gives the sum of `measure`
- * of each one's fraction of the total. */
+/* Runs a scan whose `body` fills `count` sums and then their total weight. Sets `*out` to the sum
+ * of measure(sum / total) over those sums, and `scoring->classes` to `count`. */
 static int scan_fractions(struct scoring *scoring, unsigned reads, block_body *body, size_t count,
                           double (*measure)(double), double *out, struct muster_error *error)
 {

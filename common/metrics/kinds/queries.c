@@ -61,8 +61,9 @@ static int copy_row_numbers(struct block *block, void *context, struct muster_er
     return 0;
 }
 
-/* Reads `weight=` or `relevant=`, if it was given, for each row. It must be the same in all rows of
- * a query. */
+/* Allocates `*out`, which the caller frees even after a failure, and fills it with each row's value
+ * of `weight=` or `relevant=`. Does nothing if that argument was not given. Fails unless all rows
+ * of a query have the same value. */
 static int read_query_column(struct query_mean *state, enum argument column, double **out,
                              struct muster_error *error)
 {
@@ -91,7 +92,8 @@ static int read_query_column(struct query_mean *state, enum argument column, dou
     return 0;
 }
 
-/* Fills in the cumulative NDCG discounts, as far as the longest query or k needs. */
+/* Allocates `state->discounts`, and fills in the cumulative NDCG discounts, as far as the longest
+ * query or k needs. */
 static int sum_discounts(struct query_mean *state, struct muster_error *error)
 {
     const struct candidates *candidates = state->candidates;
@@ -113,8 +115,8 @@ static int sum_discounts(struct query_mean *state, struct muster_error *error)
     return 0;
 }
 
-/* Fills in the query at `index`, with its counts of relevant candidates, and fails if `relevant=`
- * is too low. */
+/* Fills in `query` with the candidates of query number `index`, and its counts of relevant ones.
+ * Fails if `relevant=` is lower than the number in its list. */
 static int load_query(const struct query_mean *state, size_t index, struct query *query,
                       struct muster_error *error)
 {
@@ -132,8 +134,9 @@ static int load_query(const struct query_mean *state, size_t index, struct query
     return 0;
 }
 
-/* Stores one query's value and weight among the terms of the mean. A query that is skipped gets a
- * weight of 0. */
+/* Computes one query's value and weight, and stores them in `state->terms`. A query that is skipped
+ * gets a weight of 0. It also updates the state's counts of what was skipped or has nothing
+ * relevant. Fails if the measure needs k candidates and the query has fewer. */
 static int measure_query(struct query_mean *state, size_t index, struct buffer *scratch,
                          struct muster_error *error)
 {

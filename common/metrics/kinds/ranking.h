@@ -29,8 +29,9 @@ struct ranking {
     size_t starts[]; /* of each class's negatives and then its positives; last, the total */
 };
 
-/* Gives the run's scores, sorted, from the sort cache, which owns them. A `class_count` of 1 pools
- * all classes. A call with no truth column has only negatives. */
+/* Gives the run's scores, sorted. The sort cache owns them: unless it has them already, they are
+ * built and replace what it held. A `class_count` of 1 pools all classes. A call with no truth
+ * column has only negatives. */
 int ranking_get(struct scoring *scoring, size_t class_count, const struct ranking **out,
                 struct muster_error *error);
 
@@ -104,8 +105,8 @@ static inline double sweep_precision(const struct sweep *sweep)
            (sweep->at_or_above[POSITIVE] + sweep->at_or_above[NEGATIVE]);
 }
 
-/* If the class has no positives, or has no negatives and needs them, says so for a note. Otherwise
- * NULL. */
+/* The text for a note on why the sweep's class has no value: it has no positives, or
+ * `needs_negatives` is set and it has no negatives. Otherwise NULL. */
 const char *sweep_why_undefined(const struct sweep *sweep, bool needs_negatives);
 
 #endif

@@ -12,7 +12,8 @@ static int add_errors(struct block *block, void *squared, struct muster_error *e
     return 0;
 }
 
-/* Reports the mean absolute or squared error, or if `rooted` its square root. */
+/* Reports the mean error: of squares if `squared`, and else of magnitudes. If `rooted`, it reports
+ * that mean's square root. */
 static int report_mean_error(struct scoring *scoring, bool squared, bool rooted,
                              struct muster_error *error)
 {
@@ -84,8 +85,8 @@ static double scale_for(struct extremes range)
     return isnormal(largest) ? ldexp(1, -ilogb(largest)) : 1;
 }
 
-/* Computes the second moments of predictions and truth about their means, in three scans: for
- * scale, for the means, and for the moments. */
+/* Fills in `fit` with the second moments of predictions and truth about their means, and whether
+ * each is constant. It takes three scans: for scale, for the means, and for the moments. */
 static int measure_fit(struct scoring *scoring, struct fit *fit, struct muster_error *error)
 {
     struct extremes ranges[POSITIONAL_COUNT];

@@ -18,7 +18,7 @@ static double discount_sum(const struct query *query, size_t start, size_t end)
 }
 
 /* The discounted cumulative gain of the best possible order. Relevant items that the list lacks are
- * taken to have a relevance of 1. */
+ * taken to have a relevance of 1. It overwrites the query's `scratch`. */
 static double ideal_dcg(const struct query *query)
 {
     /* Positive doubles sort as their bits do. */

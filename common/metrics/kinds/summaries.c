@@ -5,7 +5,8 @@
 
 enum total { OF_VALUES, OF_WEIGHTS, TOTAL_COUNT };
 
-/* Adds each sample's prediction, or if those were not read its truth, to the weighted sum. */
+/* Adds each sample's prediction, or if those were not read its truth, to the block's weighted sum,
+ * and its weight to the sum of weights. */
 static int add_values(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;

@@ -35,8 +35,9 @@ int classes_predicted(const struct block *block, size_t sample, size_t classes, 
     return 0;
 }
 
-/* Raises the part's highest label or prediction to cover one block. Values that are no class are
- * left for the next scan to refuse. */
+/* A scan's body: raises the part's entry in `context`, an array of doubles, to the block's highest
+ * label or prediction that is not ignored. Values that are no class are left for the next scan to
+ * refuse. */
 static int find_highest_class(struct block *block, void *context, struct muster_error *error)
 {
     (void)error;

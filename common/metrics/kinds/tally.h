@@ -27,8 +27,8 @@ static inline double predicted_class(const struct block *block, size_t sample)
  * highest class that occurs. */
 int classes_count(struct scoring *scoring, struct muster_error *error);
 
-/* Gives a sample's predicted class, and fails if it is out of range. A prediction of the ignored
- * label, if that is no class, gives `classes`. */
+/* Gives a sample's predicted class, and fails unless it is a whole number below `classes`. As an
+ * exception, such a prediction that equals `ignore=` gives the value `classes`. */
 int classes_predicted(const struct block *block, size_t sample, size_t classes, size_t *out,
                       struct muster_error *error);
 

@@ -20,8 +20,8 @@ struct parser {
     bool seen_named;
 };
 
-/* Skips whitespace, and advances past `wanted` if it comes next. Returns whether it does. NUL
- * matches the end. */
+/* Skips whitespace, and advances past `wanted` if it comes next. Returns whether it came next. A
+ * `wanted` of NUL matches the end of the text. */
 static bool consume_character(struct parser *parser, char wanted)
 {
     parser->at += strspn(parser->at, " \t\r\n");

@@ -24,7 +24,8 @@ static void wait_for_post(sem_t *semaphore)
         continue;
 }
 
-/* Runs on UCX's event thread, and keeps it from other events until the pause may end. */
+/* UCX's handler for the eventfd of a pause: posts `has_begun`, and blocks UCX's event thread until
+ * `may_end` is posted, or for PAUSE_LIMIT_MS. */
 static void on_pause_requested(int request_fd, ucs_event_set_types_t events, void *context)
 {
     (void)events;

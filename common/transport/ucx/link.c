@@ -142,8 +142,8 @@ static void on_endpoint_closed(void *request, ucs_status_t status, void *ucx)
     ((struct ucx_link *)ucx)->operations--;
 }
 
-/* Starts to close the link's UCX endpoint without a flush, since the peer may be gone, and whatever
- * is in flight will be sent again. */
+/* Starts to close the link's UCX endpoint, which counts among its operations until it ends. There
+ * is no flush, since the peer may be gone, and whatever is in flight will be sent again. */
 static void close_endpoint(struct ucx_link *ucx)
 {
     const ucp_request_param_t parameters = {

@@ -57,11 +57,13 @@ static inline struct ucx_link *ucx_link_of(struct link *link)
     return CONTAINER_OF(link, struct ucx_link, link);
 }
 
-/* Allocates `size` zeroed bytes that begin with a link. The link has no UCX worker yet. */
+/* Allocates `size` zeroed bytes that begin with a link, and creates its eventfd. The link has no
+ * UCX worker yet. */
 int ucx_link_new(size_t size, const struct ucx_link_role *role, const struct link_params *params,
                  struct ucx_link **out, struct muster_error *error);
 
-/* Frees a link and its window. UCX must have no operation left that uses them. */
+/* Frees a link with its window, memory registration and eventfd. UCX must have no operation left
+ * that uses them. */
 void ucx_link_free(struct ucx_link *ucx);
 
 /* Registers `*size` bytes of memory with UCX. If they cannot be pinned, it halves `*size`, down to
@@ -73,13 +75,15 @@ int ucx_link_register(struct ucx_link *ucx, void *memory, size_t *size, size_t m
  * recorded in the link. */
 void ucx_link_connect(struct ucx_link *ucx, ucp_ep_params_t peer);
 
-/* Marks the link as closed, and starts to close its endpoint. Operations may still complete. */
+/* Marks the link as closed, gives the pieces that it holds back to UCX, and starts to close its
+ * endpoint. Operations may still complete. */
 void ucx_link_disconnect(struct ucx_link *ucx);
 
 /* Makes the link's descriptor readable, so that its owner calls the transport's `progress`. */
 void ucx_link_wake(struct ucx_link *ucx);
 
-/* Records the link's first failure, for the next `progress` to report. */
+/* Records a failure in the link, unless it has one already, and wakes the link, so that the next
+ * `progress` reports it. */
 void ucx_link_fail(struct ucx_link *ucx, int code, const char *reason);
 
 /* One UCX send or receive. */
@@ -92,10 +96,12 @@ struct operation {
  * UCX call. The caller adds a callback, which must call operation_completed. */
 ucp_request_param_t operation_begin(struct operation *operation, struct ucx_link *ucx);
 
-/* Takes what the UCX call returned, and completes the operation if no callback will come. */
+/* Follows the UCX call that began an operation and returned `request`: completes the operation if
+ * no callback will come, and signals the UCX worker to run again. */
 void operation_started(struct operation *operation, ucs_status_ptr_t request);
 
-/* UCX's completion callback. Marks the operation in `context` as done, or fails its link. */
+/* UCX's completion callback. Marks the operation in `context` as done, or fails its link. It also
+ * frees `request`, which may be NULL, lowers the link's count of operations, and wakes the link. */
 void operation_completed(void *request, ucs_status_t status, void *context);
 
 #endif

@@ -39,8 +39,8 @@ static bool is_overridden_by_user(char *const *environment, const char *setting)
 }
 
 /* Returns a copy of the environment with Muster's default UCX variables added, except those that
- * the user has overridden: the user's values win. The copy has `*length` entries, and ends in NULL.
- * A second copy follows it, against which a later change to the first can be seen. Returns NULL if
+ * the user has overridden. Sets `*length` to the copy's entries, with the NULLs that end it. A
+ * second copy follows it, against which a later change to the first can be seen. Returns NULL if
  * there is no memory. */
 static char **extend_environment(char *const *environment, size_t *length)
 {

@@ -44,8 +44,8 @@ static struct receiver *receiver_of(struct ucx_link *ucx)
 }
 
 /* The aggregator's on_piece hook: keeps a piece of the stream that has arrived until the receive
- * window has room for it. Fails the link, and returns false, if the piece is too large or beyond
- * the worker's credit. */
+ * window has room for it, and returns true. Fails the link, and returns false, if the piece is too
+ * large or beyond the worker's credit. */
 static bool hold_piece(struct ucx_link *ucx, uint64_t number, void *data, size_t size,
                        uint64_t attributes)
 {
@@ -76,7 +76,8 @@ static void accept_greeting(struct receiver *receiver, struct held_piece *greeti
     ucx->link.established = true;
 }
 
-/* UCX's callback for a rendezvous piece that has arrived in the window. */
+/* UCX's callback for the receive of a rendezvous piece into the window: marks the operation as
+ * done, or fails its link. */
 static void on_piece_fetched(void *request, ucs_status_t status, size_t size, void *operation)
 {
     (void)size;
@@ -84,7 +85,7 @@ static void on_piece_fetched(void *request, ucs_status_t status, size_t size, vo
 }
 
 /* Moves the next piece into the window: a small one by a copy, and a rendezvous by starting a UCX
- * receive. */
+ * receive. Fails the link if the piece would run past the window's end. */
 static void fetch_piece(struct receiver *receiver, struct held_piece *held)
 {
     struct ucx_link *ucx = &receiver->ucx;
@@ -122,7 +123,8 @@ static void commit_arrived_pieces(struct receiver *receiver)
     }
 }
 
-/* Moves the waiting pieces into the window, in order, for as long as it has room. */
+/* Moves the waiting pieces into the window, in order, for as long as it has room, and makes
+ * readable those that have arrived there. Piece 0, the greeting, only establishes the link. */
 static void fetch_pieces_that_fit(struct ucx_link *ucx)
 {
     struct receiver *receiver = receiver_of(ucx);

@@ -28,8 +28,8 @@ static struct sender *sender_of(struct ucx_link *ucx)
     return CONTAINER_OF(ucx, struct sender, ucx);
 }
 
-/* Advances past the pieces whose sends have completed, in order. That frees their part of the ring,
- * and a rendezvous among them returns credit. */
+/* Advances the link's `finished` past the pieces whose sends have completed, in order. That frees
+ * their part of the ring, and a rendezvous among them returns credit for more pieces. */
 static void retire_pieces(struct ucx_link *ucx)
 {
     struct sender *sender = sender_of(ucx);

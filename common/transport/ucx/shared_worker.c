@@ -70,8 +70,9 @@ static void on_connect(ucp_conn_request_h request, void *context)
         ucp_listener_reject(shared->listener, request);
 }
 
-/* UCX's active-message callback: hands a piece to the link whose ticket it carries, and drops any
- * other. A rendezvous has to be rejected, or its sender would see it succeed. */
+/* UCX's active-message callback: wakes the link whose ticket a piece carries and hands it the
+ * piece, and drops any other. Returns UCS_INPROGRESS if the link keeps the data. A dropped
+ * rendezvous has to be rejected, or its sender would see it succeed. */
 static ucs_status_t on_message(void *context, const void *header_bytes, size_t header_size,
                                void *data, size_t size, const ucp_am_recv_param_t *how)
 {
@@ -156,8 +157,9 @@ static void free_closed_links(struct shared_worker *shared, bool even_if_busy)
     }
 }
 
-/* Call with UCX's event thread paused. A socket that the listener accepted stays open until the
- * UCX worker is destroyed, and a request on it in between makes UCX use the freed listener. */
+/* Destroys the UCX listener and then the UCX worker of the shared_worker in `context`. Call with
+ * UCX's event thread paused: a socket that the listener accepted stays open until the UCX worker is
+ * destroyed, and a request on it in between makes UCX use the freed listener. */
 static void destroy_listener_and_worker(void *context)
 {
     struct shared_worker *shared = context;
@@ -165,8 +167,9 @@ static void destroy_listener_and_worker(void *context)
     ucp_worker_destroy(shared->worker.handle);
 }
 
-/* Destroys a UCX worker that has no open links. It first gives the closed ones a moment to
- * complete: a forced close needs nothing from the peer. */
+/* Frees a shared worker that has no open links, with its UCX worker, listener, context and closed
+ * links. It first gives those links up to CLOSE_MS to complete: a forced close needs nothing from
+ * the peer. */
 static void shared_worker_free(struct shared_worker *shared)
 {
     for (int64_t until = clock_ms() + CLOSE_MS;
@@ -224,7 +227,8 @@ static struct shared_worker *find_worker_of_thread(const struct address *address
     return shared;
 }
 
-/* Puts a new link on a UCX worker, which it starts unless there is one to share. */
+/* Adds a new link to a UCX worker's open links, and wakes it. The UCX worker is started, unless
+ * this is the aggregator and this thread has one for the address of the `control` socket. */
 static int attach_link(struct ucx_link *ucx, int control, const struct ucx_devices *devices,
                        struct muster_error *error)
 {
@@ -274,8 +278,9 @@ void shared_worker_close_link(struct link *link)
     shared_worker_free(shared);
 }
 
-/* Runs the UCX worker's callbacks for a bounded number of rounds. Returns whether UCX has nothing
- * more to do, and will make the descriptor ready when it has. */
+/* Runs the UCX worker's callbacks, and the `process_pieces` of `driver`, until UCX is idle. It then
+ * arms the descriptor to become ready at the next event, or fails `driver` if it cannot, and
+ * returns true. Returns false if there is still work after ROUNDS_PER_DRIVE rounds. */
 static bool run_until_armed(struct shared_worker *shared, struct ucx_link *driver)
 {
     for (int round = 0; round < ROUNDS_PER_DRIVE; round++) {
@@ -292,8 +297,9 @@ static bool run_until_armed(struct shared_worker *shared, struct ucx_link *drive
     return false;
 }
 
-/* If this link is the first of its UCX worker, and so drives it: runs the callbacks of all its
- * links, and arms its descriptor. */
+/* If this link is the first of its UCX worker, and so drives it: takes the UCX worker's descriptor
+ * as its own, runs the callbacks of all its links, arms the descriptor, and frees the closed links
+ * that are done. */
 static void run_worker_if_first_link(struct ucx_link *ucx)
 {
     struct shared_worker *shared = shared_worker_of(ucx);

@@ -25,10 +25,11 @@ uint16_t shared_worker_port(const struct ucx_link *ucx);
 int shared_worker_probe(struct muster_error *error);
 
 /* The transport's `progress`: runs the UCX worker if this link drives it, and then handles the
- * link's own pieces. */
+ * link's own pieces. Fails if the link has recorded a failure. */
 int shared_worker_progress_link(struct link *link, struct muster_error *error);
 
-/* The transport's `forget`: closes a link's descriptors in a forked child. */
+/* The transport's `forget`: closes a link's descriptors in a forked child, in which
+ * shared_worker_probe then fails. */
 void shared_worker_forget_link(struct link *link);
 
 /* The transport's `close`: disconnects the link, which is freed once UCX has completed its

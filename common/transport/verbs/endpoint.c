@@ -210,8 +210,9 @@ static int handle_connection_events(struct endpoint *endpoint, struct muster_err
     return errno == EAGAIN ? 0 : FAIL_ERRNO(error, "rdma_get_cm_event");
 }
 
-/* Handles one work completion: a control message that was sent, or one that was received, whose
- * receive it posts again. An error ends the link. */
+/* Handles one work completion. It passes a control message that was sent to the role's on_sent, and
+ * one that was received to its on_message, after posting the receive again. Fails, which ends the
+ * link, if the work failed or the message is malformed. */
 static int handle_completion(struct endpoint *endpoint, const struct ibv_wc *completion,
                              struct muster_error *error)
 {

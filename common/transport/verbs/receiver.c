@@ -21,8 +21,8 @@ static struct receiver *receiver_of(struct endpoint *endpoint)
     return CONTAINER_OF(endpoint, struct receiver, endpoint);
 }
 
-/* Answers an rdma_cm connect request. One with this link's ticket gets a queue pair and a window.
- * Any other is rejected. */
+/* Answers an rdma_cm connect request. The first with this link's ticket gets a queue pair and a
+ * window, and the listener is destroyed. Any other is rejected, which is not a failure. */
 static int accept_worker(struct endpoint *endpoint, const struct rdma_cm_event *request,
                          struct muster_error *error)
 {
@@ -115,7 +115,8 @@ static int on_commit(struct endpoint *endpoint, const struct control_message *me
     return 0;
 }
 
-/* A credit's SEND has completed, so sends any credit that was waiting for its slot. */
+/* The aggregator's on_sent hook, for a credit whose SEND has completed: sends the next credit if
+ * one is due, since a slot is now free. */
 static int on_credit_sent(struct endpoint *endpoint, const struct control_message *message,
                           struct muster_error *error)
 {

@@ -128,8 +128,8 @@ static void finish_gpu_probe(struct sender *sender, bool intact)
     sender->probe_commit = 0;
 }
 
-/* Handles a credit from the aggregator, which frees part of the window and may answer a GPU
- * probe. */
+/* Checks and records a credit from the aggregator, which frees part of the window. It finishes a
+ * GPU probe that the credit answers, and posts one that was waiting for credit. */
 static int on_credit(struct endpoint *endpoint, const struct control_message *message,
                      struct muster_error *error)
 {
@@ -145,7 +145,9 @@ static int on_credit(struct endpoint *endpoint, const struct control_message *me
     return post_pending_gpu_probe(sender, error);
 }
 
-/* A commit and its writes have completed, so the NIC no longer reads that part of the ring. */
+/* The worker's on_sent hook, for a commit whose writes have completed: advances the link's
+ * `finished`, since the NIC no longer reads that part of the ring, and posts any waiting GPU
+ * probe. */
 static int on_commit_sent(struct endpoint *endpoint, const struct control_message *message,
                           struct muster_error *error)
 {
@@ -234,8 +236,8 @@ int verbs_sender_probe_gpu_ring(struct link *link, const struct device_ring *rin
     return post_pending_gpu_probe(sender, error);
 }
 
-/* Finds the lkey of the memory that holds a segment. A link that replaces another registers each
- * GPU ring when it first meets it. */
+/* Gives the lkey of the memory that holds a segment. It registers the segment's GPU ring if this
+ * link has not yet, as happens when the link replaces another. */
 static int find_local_key(struct endpoint *endpoint, const struct segment *segment, uint32_t *key,
                           struct muster_error *error)
 {
