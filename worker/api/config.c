@@ -41,8 +41,8 @@ static int load_text(const char *given, const char *variable, char *out, size_t 
     return setting_trim(value ? value : "", variable, out, capacity, error);
 }
 
-/* Finds the job's token: in the options, else MUSTER_TOKEN, else the file MUSTER_TOKEN_FILE. Fails
- * if there is none. */
+/* Sets config->token from the option, else MUSTER_TOKEN, else the file that MUSTER_TOKEN_FILE
+ * names. Fails if there is none. */
 static int load_token(struct config *config, struct muster_error *error)
 {
     TRY(load_text(config->options.token, "MUSTER_TOKEN", config->token, sizeof config->token,
@@ -82,8 +82,8 @@ static int load_gpudirect(struct config *config, struct muster_error *error)
                 "MUSTER_GPUDIRECT must be one of auto, require, off, not \"%s\"", word);
 }
 
-/* Lists every transport in the order that "auto" tries them. Only verbs can read a GPU, so it goes
- * first if GPUDirect is required, even on the aggregator's host. */
+/* Fills config->transports with every transport, in the order that "auto" tries them. Only verbs
+ * can read a GPU, so it goes first if GPUDirect is required, even on the aggregator's host. */
 static void list_all_transports(struct config *config)
 {
     const char *first = config->gpudirect == GPUDIRECT_REQUIRE ? "verbs" : transport_names[0];
@@ -94,8 +94,8 @@ static void list_all_transports(struct config *config)
             config->transports[count++] = *at;
 }
 
-/* Lists the transports to try: the one that the option or MUSTER_TRANSPORT names, or all of them
- * for "auto". */
+/* Fills config->transports with those to try: the one that the option or MUSTER_TRANSPORT names, or
+ * all of them for "auto" or no name. Fails for an unknown name. */
 static int load_transports(struct config *config, struct muster_error *error)
 {
     char name[MAX_NAME_BYTES + 1];
@@ -136,8 +136,8 @@ static int load_rank(struct muster_options *options, struct muster_error *error)
     return 0;
 }
 
-/* Checks the option `*timeout_ms`. If that is 0, takes the environment variable, or else the
- * default. */
+/* Checks the range of the option `*timeout_ms`. If the option is 0, sets it from the environment
+ * variable, or else to `default_ms`. */
 static int load_timeout(int64_t *timeout_ms, const char *variable, int64_t default_ms,
                         struct muster_error *error)
 {
@@ -150,8 +150,8 @@ static int load_timeout(int64_t *timeout_ms, const char *variable, int64_t defau
     return value ? setting_duration(value, variable, 1, timeout_ms, error) : 0;
 }
 
-/* Settles the ring's size: the option, else MUSTER_RING_SIZE, else the default, rounded down to a
- * power of two. */
+/* Checks the ring's `*size`, and rounds it down to a power of two. A size of 0 is first replaced by
+ * MUSTER_RING_SIZE, or else the default. */
 static int load_ring_size(size_t *size, struct muster_error *error)
 {
     const char *value = setting_variable("MUSTER_RING_SIZE");

@@ -25,9 +25,10 @@ struct config {
 int config_load(struct config *config, const struct muster_options *given,
                 struct muster_error *error);
 
-/* Copies an options struct that begins with its struct_size, from a caller built against any
- * release. Members that the caller lacks become zero, and one that this release lacks must be zero.
- * `given` may be NULL. `name` is the struct's, for messages. */
+/* Copies the options struct `given`, which begins with its struct_size and may come from a caller
+ * built against any release, to the `size` bytes at `out`. Members that the caller lacks become
+ * zero, as all do if `given` is NULL. Fails for a bad struct_size, or if a member that this release
+ * lacks is not zero. `name` is the struct's, for messages. */
 int copy_sized_struct(void *out, size_t size, const void *given, const char *name,
                       struct muster_error *error);
 

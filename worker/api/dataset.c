@@ -17,8 +17,8 @@ struct step_counter {
     char name[MAX_NAME_BYTES + 1];
 };
 
-/* The worker's count of opens for this dataset name, new if there was none. Returns NULL if there
- * is no memory. */
+/* Returns the worker's counter of opens for this dataset name, adding one if there is none, or NULL
+ * if there is no memory. Takes the shared client's `lock`. */
 static struct step_counter *find_or_add_step_counter(muster_worker *worker, const char *name)
 {
     pthread_mutex_lock(&worker->shared.lock);
@@ -66,8 +66,9 @@ static int dataset_new(muster_worker *worker, const char *name, const struct key
     return 0;
 }
 
-/* Sends a new dataset's OPEN or ATTACH request, and fills in its info from the answer. Frees the
- * dataset if that fails. */
+/* Sends a new dataset's OPEN or ATTACH request, waits for the answer, fills in the dataset's info
+ * from it, and sets `*out` to the dataset. Frees the request, and after a failure the dataset
+ * too. */
 static int register_with_aggregator(muster_dataset *dataset, struct request *request,
                                     muster_dataset **out, struct muster_error *error)
 {
@@ -193,8 +194,8 @@ const struct muster_dataset_info *muster_dataset_info(const muster_dataset *data
     return &dataset->info;
 }
 
-/* Makes a request about the dataset that is sent only once its pushes so far are stored. Returns
- * NULL if there is no memory. */
+/* Makes, but does not queue, a request about the dataset that will be held back until its pushes so
+ * far are stored. `text` is an ABORT's reason, or NULL. Returns NULL if there is no memory. */
 static struct request *request_after_pushes(muster_dataset *dataset, uint32_t type,
                                             const char *text)
 {
@@ -242,8 +243,9 @@ int muster_flush(muster_dataset *dataset, int64_t timeout_ms, struct muster_erro
                               worker_timeout(dataset->worker, timeout_ms), NULL, error);
 }
 
-/* If the dataset is open, queues its FINISH or ABORT behind its pushes, and gives it that `state`.
- * It does not wait for the answer. */
+/* Queues the dataset's FINISH or ABORT behind its pushes, as `state` says, and gives the dataset
+ * that state. Does nothing unless the dataset is open. It takes push_lock, and does not wait for
+ * the answer. */
 static int finish_or_abort(muster_dataset *dataset, enum dataset_state state, const char *reason,
                            struct muster_error *error)
 {

@@ -26,16 +26,18 @@ struct muster_dataset {
     struct muster_error refusal;
 };
 
-/* Fails for a NULL dataset, or one that belongs to the parent process. */
+/* Fails for a NULL dataset, or one that this process inherited through a fork. */
 static inline int dataset_check(const muster_dataset *dataset, struct muster_error *error)
 {
     return worker_check(dataset ? dataset->worker : NULL, error);
 }
 
-/* The client's on_refused hook: records in a dataset why the aggregator refused its push. */
+/* The client's on_refused hook: records in a dataset why the aggregator refused its push, so that
+ * later pushes fail with that error. Only a dataset's first failure is kept. */
 void datasets_on_refused(struct client *client, const struct failure *failure);
 
-/* With the worker's `lock` held: records in a dataset that a CUDA error lost some of its rows. */
+/* With the worker's `lock` held: records in the dataset with that handle that a CUDA error lost
+ * some of its rows, so that later pushes fail. Only a dataset's first failure is kept. */
 void datasets_on_gpu_fault(muster_worker *worker, uint32_t handle,
                            const struct muster_error *cause);
 

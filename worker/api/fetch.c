@@ -19,7 +19,7 @@ static struct arrow_fields fields_of_result(const muster_result *result)
     return (struct arrow_fields){summary->fields, summary->field_count};
 }
 
-/* The Arrow stream's `get_schema`: describes the result's columns. */
+/* The Arrow stream's `get_schema`: describes the result's columns. Returns 0 or an errno. */
 static int stream_get_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out)
 {
     struct stream_state *state = stream->private_data;
@@ -35,8 +35,8 @@ static void release_batch(void *batch)
     muster_batch_free(batch);
 }
 
-/* The Arrow stream's `get_next`: reads the next batch of rows from the aggregator. At the end,
- * `out` is left released. */
+/* The Arrow stream's `get_next`: reads the next batch of rows from the aggregator into `out`. After
+ * the last row, `out` is marked as released instead. Returns 0 or an errno. */
 static int stream_get_next(struct ArrowArrayStream *stream, struct ArrowArray *out)
 {
     struct stream_state *state = stream->private_data;
@@ -62,7 +62,8 @@ static const char *stream_get_last_error(struct ArrowArrayStream *stream)
     return state->error.code ? state->error.message : NULL;
 }
 
-/* The Arrow stream's `release`: drops its reference to the result. */
+/* The Arrow stream's `release`: drops its reference to the result, frees its state, and marks it as
+ * released. */
 static void stream_release(struct ArrowArrayStream *stream)
 {
     struct stream_state *state = stream->private_data;

@@ -37,8 +37,8 @@ static int64_t process_age_ms(void)
     return MAX(0, uptime.tv_sec * 1000 + uptime.tv_nsec / 1000000 - started_ms);
 }
 
-/* Takes every worker's lock before a fork, so that no progress thread is half-way through opening
- * or closing a descriptor. */
+/* Takes the lock of the process's list of workers, and every worker's lock, before a fork, so that
+ * no progress thread is half-way through opening or closing a descriptor. */
 static void before_fork(void)
 {
     pthread_mutex_lock(&process.lock);
@@ -46,7 +46,7 @@ static void before_fork(void)
         pthread_mutex_lock(&worker->shared.lock);
 }
 
-/* Releases every worker's lock, which was held across the fork. */
+/* Releases the locks that before_fork took: every worker's, and that of the list of workers. */
 static void after_fork_in_parent(void)
 {
     for (muster_worker *worker = process.workers; worker; worker = worker->next_in_process)
@@ -54,8 +54,9 @@ static void after_fork_in_parent(void)
     pthread_mutex_unlock(&process.lock);
 }
 
-/* Marks the inherited workers as unusable, and closes their descriptors. A child that kept those
- * would hide the parent's death from the aggregator, and keep its ring alive. */
+/* Marks the inherited workers as unusable, closes their descriptors, and releases the locks that
+ * before_fork took. The child is left with no workers and no process identity. One that kept the
+ * descriptors would hide the parent's death from the aggregator, and keep its ring alive. */
 static void after_fork_in_child(void)
 {
     for (muster_worker *worker = process.workers; worker; worker = worker->next_in_process) {

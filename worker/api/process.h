@@ -5,8 +5,9 @@
 
 #include "worker/api/worker.h"
 
-/* Gives the worker's client this process's identity, by which the aggregator tells launches apart,
- * and lists the worker for the fork handlers. */
+/* Gives the worker's client this process's start time and random identity, by which the aggregator
+ * tells launches apart, and lists the worker for the fork handlers. The first call makes that
+ * identity and installs the handlers. */
 int process_add_worker(muster_worker *worker, struct muster_error *error);
 
 /* Takes the worker off the fork handlers' list, if it is on it. */

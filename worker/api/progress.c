@@ -31,8 +31,8 @@ static void sleep_until_event(muster_worker *worker, int64_t deadline_us)
     pthread_mutex_lock(&worker->shared.lock);
 }
 
-/* Lets the client send the frames whose GPU copies are done. If a copy failed, records that in its
- * dataset. */
+/* Lets the client send the frames before stream position `head` whose GPU copies are done. If a
+ * copy failed, aborts its dataset and records the error there. */
 static void release_gpu_frames(muster_worker *worker, uint64_t head)
 {
     struct gpu_fault fault = staging_release_frames(worker->staging, head);

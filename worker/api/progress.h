@@ -5,7 +5,7 @@
 
 #include "worker/api/worker.h"
 
-/* Starts the worker's progress thread, which runs until the client ends. */
+/* Creates the worker's wake_fd and starts its progress thread, which runs until the client ends. */
 int progress_start(muster_worker *worker, struct muster_error *error);
 
 #endif

@@ -112,7 +112,8 @@ static void abort_on_gpu_fault(muster_dataset *dataset, struct muster_error *err
     error_set(error, cause->code, "%s", dataset->refusal.message);
 }
 
-/* Gets the copier for a push that has GPU columns. The first such push sets up the GPU path. */
+/* Begins a push that has GPU columns: checks them, sets up the worker's staging and any GPU that is
+ * new, and sets `*out` to the copier for ring_push. A CUDA error also aborts the dataset. */
 static int begin_device_push(muster_dataset *dataset, const struct device_push *push,
                              struct device_copier **out, struct muster_error *error)
 {
@@ -125,8 +126,9 @@ static int begin_device_push(muster_dataset *dataset, const struct device_push *
     return status;
 }
 
-/* With push_lock held: checks a push's columns against the dataset's key and schema, and copies
- * them into the ring. */
+/* With push_lock held: checks a push's columns against the dataset's key and schema, adds new ones
+ * to the schema, copies the rows into the ring, and counts them. It waits while the ring is full. A
+ * CUDA error also aborts the dataset. */
 static int push_locked(muster_dataset *dataset, int64_t rows, const struct muster_column *given,
                        size_t count, void *stream, struct muster_error *error)
 {

@@ -64,8 +64,8 @@ static int decode_result(muster_result *result, struct muster_error *error)
     return result->metrics.failed ? FAIL_MEMORY(error) : 0;
 }
 
-/* Sends a request that the aggregator answers with a result under the new `handle`, and waits for
- * that result. Frees the request. */
+/* Sends a request that the aggregator answers with a result under the new `handle`, waits for that
+ * result, and sets `*out` to it, for the caller to free. Frees the request. */
 static int ask_for_result(muster_worker *worker, struct request *request, uint32_t handle,
                           int64_t timeout_ms, muster_result **out, struct muster_error *error)
 {
@@ -201,7 +201,7 @@ void muster_batch_free(struct muster_batch *batch)
 }
 
 /* Whether a column from the aggregator has the type, shape and validity that its field declares.
- * Readers size their work by the field, so no other column may reach them. */
+ * Readers size their work by the field, so a column that differs must not reach them. */
 static bool column_matches_field(const struct column *column, int64_t rows,
                                  const struct muster_field *field)
 {

@@ -4,7 +4,8 @@
 
 #include "worker/api/worker.h"
 
-/* Adds a reference, which muster_result_free drops, so that a stream can outlive its result. */
+/* Adds a reference to the result, and returns the result. muster_result_free drops the reference.
+ * An Arrow stream holds one, so that the caller may free the result first. */
 muster_result *worker_result_reference(muster_result *result);
 
 #endif

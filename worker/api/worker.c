@@ -134,7 +134,7 @@ static int start_worker(muster_worker *worker, const struct muster_options *give
 }
 
 /* Says goodbye to the aggregator, waits for the progress thread to end, and frees the worker. Call
- * with the shared client's `lock` held, which this releases. */
+ * with the shared client's `lock` held; it is released on return. */
 static void stop_worker(muster_worker *worker)
 {
     client_leave(&worker->shared.client, clock_ms());

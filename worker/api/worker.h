@@ -34,7 +34,7 @@ struct muster_worker {
     _Atomic uint64_t pushes, rows;
 };
 
-/* Fails for a NULL worker, or one that belongs to the parent process. */
+/* Fails for a NULL worker, or one that this process inherited through a fork. */
 static inline int worker_check(const muster_worker *worker, struct muster_error *error)
 {
     if (!worker)
@@ -45,7 +45,8 @@ static inline int worker_check(const muster_worker *worker, struct muster_error 
     return 0;
 }
 
-/* Turns a public call's timeout_ms, which may be MUSTER_DEFAULT_TIMEOUT, into a duration. */
+/* How many milliseconds a public call may wait: its `timeout_ms`, capped at MAX_DURATION_MS, or the
+ * worker's own timeout if that is negative, as MUSTER_DEFAULT_TIMEOUT is. */
 static inline int64_t worker_timeout(const muster_worker *worker, int64_t timeout_ms)
 {
     return timeout_ms < 0 ? worker->shared.timeout_ms : MIN(timeout_ms, MAX_DURATION_MS);

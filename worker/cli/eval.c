@@ -32,8 +32,8 @@ static int list_metrics(void)
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* Splits NAME=EXPRESSION in place. If no "=" comes before the "(", the expression is its own
- * name. */
+/* Splits NAME=EXPRESSION in place, into a spec that points into `word`. If no "=" comes before the
+ * "(", the whole word is both the name and the expression. */
 static struct muster_metric_spec parse_metric_operand(char *word)
 {
     char *end = word + strcspn(word, "=(");
@@ -43,7 +43,8 @@ static struct muster_metric_spec parse_metric_operand(char *word)
     return (struct muster_metric_spec){word, end + 1};
 }
 
-/* Takes the dataset's name, and then the metrics, from the command line's operands. */
+/* Stores the command line's operands in the request: the dataset's name, and then the metrics.
+ * Fails if there is no name, or too many metrics. */
 static int parse_operands(char **operands, struct eval_request *request, struct muster_error *error)
 {
     request->dataset = *operands++;
@@ -58,8 +59,8 @@ static int parse_operands(char **operands, struct eval_request *request, struct 
     return 0;
 }
 
-/* Waits for the dataset, and gives a result with the requested metrics, or with none requested, the
- * dataset's own. */
+/* Attaches to the requested dataset, waits for it, and gives a result for the caller to free. That
+ * holds the requested metrics or, if there are none, those that the dataset was opened with. */
 static int fetch_metrics(muster_worker *reader, const struct eval_request *request,
                          muster_result **out, struct muster_error *error)
 {

@@ -20,8 +20,8 @@ void login_describe_flags(struct login *login, struct flag out[static LOGIN_FLAG
     memcpy(out, flags, sizeof flags);
 }
 
-/* Reads MUSTER_TOKEN, or else the file that MUSTER_TOKEN_FILE names. With neither, `token` is left
- * as it was. */
+/* Sets `token` from MUSTER_TOKEN, or else from the file that MUSTER_TOKEN_FILE names, which must
+ * not be empty. With neither, `token` is left as it was. */
 static int token_from_environment(char token[static MAX_TOKEN_BYTES + 1],
                                   struct muster_error *error)
 {
@@ -39,8 +39,9 @@ static int token_from_environment(char token[static MAX_TOKEN_BYTES + 1],
     return 0;
 }
 
-/* Finds the address and token to log in with. If the environment has no token for the job, one is
- * derived from the secret file. */
+/* Finds the address, token and connect timeout to log in with. The token is derived from the secret
+ * file if --secret-file was given, or the environment has no token for the job. With
+ * `accepts_admin`, the admin's token counts as one for any job. */
 static int resolve_credentials(const struct login *login, bool accepts_admin,
                                struct credentials *out, struct muster_error *error)
 {

@@ -13,7 +13,8 @@ struct rm_request {
     struct muster_removal removed;
 };
 
-/* Checks the command line, and has the aggregator remove the datasets that it names. */
+/* Checks the command line, connects, and has the aggregator remove the datasets that it names.
+ * Stores the counts in request->removed. */
 static int remove_datasets(struct rm_request *request, char **operands, struct muster_error *error)
 {
     if (request->all ? operands[0] != NULL : !operands[0] || operands[1])
@@ -29,7 +30,8 @@ static int remove_datasets(struct rm_request *request, char **operands, struct m
     return status;
 }
 
-/* Prints how much was removed, and fails if any dataset was spared. */
+/* Prints how much was removed, and fails if the aggregator spared any matching dataset as still in
+ * use. */
 static int print_removed(const struct rm_request *request, struct muster_error *error)
 {
     const struct muster_removal *removed = &request->removed;

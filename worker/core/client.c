@@ -30,7 +30,8 @@ static void complete_request(struct client *client, struct request *request)
         request_free(request);
 }
 
-/* Completes every queued request with the client's error. */
+/* Empties the queue of requests, completing each with the client's error. Those that nobody waits
+ * for are freed. */
 static void fail_all_requests(struct client *client)
 {
     while (client->requests) {
@@ -49,8 +50,9 @@ void client_submit(struct client *client, struct request *request)
         fail_all_requests(client);
 }
 
-/* Changes the client's state, which lasts `until` then at most. Going down or ending closes the
- * connection and the link, and marks the requests for sending again. Ending also fails them. */
+/* Changes the client's state, and sets `until` as the time at which the new state expires.
+ * CLIENT_DOWN and CLIENT_ENDED close the connection and the link, and mark the queued requests as
+ * unsent. CLIENT_ENDED also fails those requests. */
 static void set_client_state(struct client *client, enum client_state state, int64_t until)
 {
     client->state = state;
@@ -107,7 +109,8 @@ static void end_as_unreachable(struct client *client, int64_t now)
     set_client_state(client, CLIENT_ENDED, NEVER);
 }
 
-/* Starts a control connection, and queues the HELLO message on it. */
+/* Starts a control connection, queues the HELLO message on it, and enters CLIENT_LOGGING_IN. A
+ * failure is described in client->error. */
 static int begin_login(struct client *client, int64_t now)
 {
     int socket;
@@ -122,7 +125,8 @@ static int begin_login(struct client *client, int64_t now)
     return 0;
 }
 
-/* Handles WELCOME, by which the aggregator accepts the login and states the lease. */
+/* Handles WELCOME, by which the aggregator accepts the login: records the job and the lease, resets
+ * the backoff, and enters CLIENT_LOGGED_IN. */
 static int on_welcome(struct client *client, struct message *message, int64_t now)
 {
     struct welcome welcome;
@@ -149,7 +153,8 @@ static int on_push_refused(struct client *client, struct message *message)
     return 0;
 }
 
-/* Handles FATAL, by which the aggregator refuses this worker: ends the client for good. */
+/* Handles FATAL, by which the aggregator refuses this worker: ends the client for good, with the
+ * message's reason as its error. Returns that error's code. */
 static int on_fatal(struct client *client, struct message *message)
 {
     int status = fatal_message_to_error(message, &client->error);
@@ -158,7 +163,8 @@ static int on_fatal(struct client *client, struct message *message)
     return status;
 }
 
-/* Handles REPLY or FAILED: completes the request that it answers. */
+/* Handles REPLY or FAILED: stores the reply or error in the request that it answers, takes that off
+ * the queue, and completes it. An answer to a withdrawn request is ignored. */
 static int on_answer(struct client *client, struct message *message)
 {
     struct request *request;
@@ -224,10 +230,10 @@ static int receive_messages(struct client *client, int64_t now)
     return 0;
 }
 
-/* Whether a request can go now: it is not yet sent on this connection, and the pushes before it are
- * stored. A RELEASE also waits for the earlier requests on its handle, with which every body
- * begins: if it overtook one whose answer was then lost, that one would be sent again for a handle
- * that is gone. */
+/* Whether a request can be sent now: it is not yet sent on this connection, and the pushes before
+ * it are stored. A RELEASE also waits until earlier requests on its handle (the first member of
+ * every body) are answered. If it overtook one whose answer was then lost, that one would be sent
+ * again for a handle that is gone. */
 static bool may_send_request(const struct client *client, const struct request *request)
 {
     if (request->sent || request->after > client->uplink.stored)

@@ -50,8 +50,9 @@ struct client {
 /* Readies the client to connect at its first step, and to keep trying for connect_timeout_ms. */
 void client_start(struct client *client, int64_t connect_timeout_ms, int64_t now);
 
-/* Does all the connecting, receiving and sending that can be done now, without blocking. Returns
- * when to call again if no descriptor becomes ready. */
+/* Does all the connecting, receiving and sending that can be done now, without blocking, and ends
+ * the client if it cannot go on. Returns the time at which to call again if no descriptor becomes
+ * ready, or NEVER once the client has ended. */
 int64_t client_step(struct client *client, int64_t now);
 
 /* For poll(2): what to wait for on the control socket. */
@@ -73,7 +74,8 @@ void client_leave(struct client *client, int64_t now);
 /* Ends the client if it has not ended, and frees what it holds. */
 void client_free(struct client *client);
 
-/* Queues a request, to be sent again on each new connection until it is answered. */
+/* Gives a request an id and queues it, to be sent again on each new connection until it is
+ * answered. If the client has ended, the request is completed at once with the client's error. */
 void client_submit(struct client *client, struct request *request);
 
 /* Takes a request that is not done off the queue. The aggregator may still carry it out. */

@@ -1,7 +1,6 @@
 /* How often the progress thread checks the ring for new pushes. While pushes keep coming a timer
  * finds them, so they need no system call and travel together. The timer is set for a quarter of
- * the ring, at the recent
- * rate. */
+ * the ring, at the recent rate. */
 #ifndef WORKER_CORE_PACE_H
 #define WORKER_CORE_PACE_H
 
@@ -28,8 +27,9 @@ struct next_check {
     uint64_t wake_at;
 };
 
-/* Call each time that the progress thread checks the ring, whose head is at `head`. Returns when it
- * should check next: by a timer while pushes keep coming, and else only once a push wakes it. */
+/* Returns when the progress thread should next check the ring: by a timer while pushes keep coming,
+ * and else only once a push wakes it. Call at each check, with the ring's `head`, from which it
+ * updates the recent rate in `pace`. */
 static inline struct next_check pace_next_check(struct pace *pace, uint64_t head, size_t ring_size,
                                                 int64_t now_us)
 {

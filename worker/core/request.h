@@ -37,8 +37,8 @@ struct request *attach_request_new(uint32_t type, struct attach_request body);
  * position `after`. Returns NULL if there is no memory. */
 struct request *wait_request_new(uint32_t type, uint64_t after, struct wait_request body);
 
-/* Makes the ABORT which says that rows of a dataset were lost on this rank. Returns NULL if there
- * is no memory. */
+/* Makes the ABORT request which says that rows of a dataset were lost on this rank, to be sent once
+ * the stream is stored up to position `after`. Returns NULL if there is no memory. */
 struct request *lost_rows_abort_new(uint32_t handle, uint64_t after, const char *reason);
 
 #endif

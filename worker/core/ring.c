@@ -28,8 +28,8 @@ void ring_add_span(struct ring *ring, struct span span)
     atomic_store(&ring->span_head, index + 1);
 }
 
-/* The index of the first GPU span that ends after stream `position`, or `limit` if none before that
- * index does. */
+/* The index of the first GPU span that ends after stream `position`. Only indices below `limit` are
+ * searched, and `limit` is returned if there is no such span. */
 static uint64_t find_span(struct ring *ring, uint64_t position, uint64_t limit)
 {
     uint64_t first = atomic_load(&ring->span_tail);
@@ -101,8 +101,8 @@ void ring_cancel_frame(struct ring *ring, uint64_t position)
         span_at(ring, i)->device = NULL;
 }
 
-/* Waits for room for the push's next frame, and writes its header. A frame takes at most a quarter
- * of the ring, so that a large push is sent while it is written. */
+/* Waits for room for the push's next frame, writes its header, and moves the writer past that. A
+ * frame takes at most a quarter of the ring, so that a large push is sent while it is written. */
 static int begin_frame(struct ring_writer *writer)
 {
     struct ring *ring = writer->ring;
@@ -129,8 +129,9 @@ static int begin_frame(struct ring_writer *writer)
     return 0;
 }
 
-/* Ends a frame of a push that has GPU columns, and cancels it if a copy failed. It still keeps its
- * place in the ring, since the copies that did start may yet write there. */
+/* Has the copier end a frame of a push that has GPU columns, and records a failure in
+ * writer->status. If the push has failed, cancels the frame, which still keeps its place in the
+ * ring, since the copies that did start may yet write there. */
 static void end_device_frame(struct ring_writer *writer)
 {
     int status = writer->copier->end_frame(writer);
@@ -139,8 +140,8 @@ static void end_device_frame(struct ring_writer *writer)
         cancel_frame_header(writer->ring, writer->frame_start);
 }
 
-/* Returns how many of `size` bytes fit in the current frame, after beginning a new one if that is
- * full. Returns 0 after a failure. */
+/* Returns how many of `size` bytes fit in the current frame. If that is full it first begins a new
+ * one, which may wait for room. Returns 0 after a failure, which is in writer->status. */
 static size_t reserve_in_frame(struct ring_writer *writer, size_t size)
 {
     if (writer->status == 0 && writer->position == writer->frame_end)
@@ -148,8 +149,8 @@ static size_t reserve_in_frame(struct ring_writer *writer, size_t size)
     return MIN(size, writer->frame_end - writer->position);
 }
 
-/* Moves the writer past `size` bytes that it has written. If that fills the frame, moves the ring's
- * head, so that the frame can be sent. */
+/* Moves the writer past `size` bytes that it has written. If that fills the frame, ends the frame,
+ * moves the ring's head so that it can be sent, and calls the `published` hook. */
 static void advance_writer(struct ring_writer *writer, size_t size)
 {
     writer->position += size;
@@ -162,8 +163,9 @@ static void advance_writer(struct ring_writer *writer, size_t size)
     writer->published(writer, writer->position);
 }
 
-/* Lets the batch encoder write a few bytes straight into the current frame, without a call. That
- * never includes the frame's last byte, so that only advance_writer completes a frame. */
+/* Points the writer's sink at the next few free bytes of the current frame, which the batch encoder
+ * may then write without calling a hook. They never include the frame's last byte, so that only
+ * advance_writer completes a frame. */
 static void expose_room_to_sink(struct ring_writer *writer)
 {
     size_t at = writer->position & (writer->ring->size - 1);
@@ -195,7 +197,7 @@ static void write_host_bytes(struct sink *sink, const void *bytes, size_t size)
 }
 
 /* The sink's hook for a GPU column: has the copier start copies of its `size` bytes, across as many
- * frames as they need. */
+ * frames as they need. A failure is left in writer->status. */
 static void write_device_column(struct sink *sink, const struct column *column, size_t size)
 {
     struct ring_writer *writer = account_for_sink_writes(sink);

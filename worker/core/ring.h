@@ -45,7 +45,8 @@ static inline size_t ring_span_room(struct ring *ring)
     return MAX_SPANS - (atomic_load(&ring->span_head) - atomic_load(&ring->span_tail));
 }
 
-/* For the writer: records that these bytes of the frame that it is writing lie in a device ring. */
+/* Records that a range of the frame being written lies in GPU memory, in a device ring. Only the
+ * writer may call it, and ring_span_room must not be 0. */
 void ring_add_span(struct ring *ring, struct span span);
 
 /* Lists the contiguous runs of host and GPU memory that hold the stream from `start` towards `end`.
@@ -56,8 +57,9 @@ size_t ring_segments(struct ring *ring, uint64_t start, uint64_t end, struct seg
 /* Gives the ring's room and spans before stream position `tail` back to the writer. */
 void ring_free_to(struct ring *ring, uint64_t tail);
 
-/* Makes the aggregator discard the unsent frame at `position`, along with the push that it is part
- * of. The later frames of that push have to be cancelled too. */
+/* Rewrites the unsent frame at `position` so that the aggregator discards it, along with the push
+ * that it is part of, and so that none of it is read from a GPU. The caller must cancel the later
+ * frames of that push too. */
 void ring_cancel_frame(struct ring *ring, uint64_t position);
 
 struct ring_writer;
@@ -94,8 +96,9 @@ struct ring_writer {
     size_t sink_room; /* how much the sink was allowed to write by itself, from `position` on */
 };
 
-/* Encodes one push into the ring as frames. `size` is its batch_size. If it fails, the frames
- * already written are a push that never ends, which the aggregator discards. */
+/* Encodes one push into the ring as frames, waiting for room as needed, and moves the head past
+ * each. `size` is the push's batch_size. If it fails, the frames already written are a push that
+ * never ends, which the aggregator discards. */
 int ring_push(struct ring_writer *writer, int64_t rows, const struct column *columns, size_t count,
               size_t size);
 

@@ -33,8 +33,8 @@ void uplink_close(struct uplink *uplink)
 }
 
 /* Closes the link after the error in last_failure, and decides what to try next: the default NIC in
- * place of a chosen one, the same transport after a pause, or the next transport. That last is
- * possible only before any link has been up. */
+ * place of a chosen one, the same transport after a pause, or the next transport. It moves to the
+ * next only before any link has been up, and adds the reason to the uplink's notes. */
 static void handle_link_failure(struct uplink *uplink, int64_t now)
 {
     uplink_close(uplink);
@@ -63,8 +63,9 @@ static bool has_fallback(const struct uplink *uplink)
     return !uplink->links && uplink->candidates[1];
 }
 
-/* Sends LINK, which asks the aggregator for a link of the current transport. Before the first link,
- * it checks that this machine can use that transport. */
+/* Queues LINK, which asks the aggregator for a link of the current transport, and enters
+ * UPLINK_ASKED. Before the first link, it loads that transport, and fails if this machine cannot
+ * use it. A failure is described in last_failure. */
 static int request_link(struct uplink *uplink, int64_t now)
 {
     if (uplink->precheck && has_fallback(uplink))
@@ -80,7 +81,8 @@ static int request_link(struct uplink *uplink, int64_t now)
     return 0;
 }
 
-/* Starts to connect the link that the aggregator has offered. */
+/* Starts to connect the link that the aggregator has offered, and enters UPLINK_DIALING. A failure
+ * is described in last_failure. */
 static int dial_offered_link(struct uplink *uplink, const struct link_message *offer)
 {
     struct ring *ring = uplink->ring;
@@ -104,8 +106,9 @@ static int dial_offered_link(struct uplink *uplink, const struct link_message *o
     return 0;
 }
 
-/* Records that the aggregator has stored the stream up to `stored`. Fails if that goes backwards,
- * or past what was pushed. */
+/* Records that the aggregator has stored the stream up to `stored`, and resets the count of link
+ * failures if the link is keeping up or making progress. Fails if `stored` goes backwards, or past
+ * what was pushed. */
 static int record_stored_position(struct uplink *uplink, uint64_t stored,
                                   struct muster_error *error)
 {
@@ -192,8 +195,8 @@ static int send_unsent_bytes(struct uplink *uplink)
     return 0;
 }
 
-/* Lets the transport make progress and, if the link is up, sends on it. Fails if the link broke or
- * timed out. */
+/* Lets the transport make progress and, if the link is up, sends on it and frees the ring's
+ * acknowledged bytes. Fails, with the reason in last_failure, if the link broke or timed out. */
 static int drive_link(struct uplink *uplink, int64_t now)
 {
     if (uplink->state != UPLINK_ASKED)

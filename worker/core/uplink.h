@@ -48,16 +48,17 @@ struct uplink {
     uint64_t received;
 };
 
-/* Sends the ring's new bytes, and asks for a link if there is none. Call only while logged in. A
- * failure means that no transport works any longer. */
+/* Sends the ring's new bytes, closes a link that has failed, and asks for a link if there is none.
+ * Call only while logged in. A failure means that no transport works any longer. */
 int uplink_step(struct uplink *uplink, int64_t now, struct muster_error *error);
 
-/* Handles an acknowledgement, or a message about a link. Any other message is a protocol error. */
+/* Handles ACK, by freeing the stored part of the ring, or OFFER, LINKED or UNLINKED, by dialing,
+ * using or closing the link. Any other message is a protocol error. */
 int uplink_on_message(struct uplink *uplink, struct message *message, int64_t now,
                       struct muster_error *error);
 
-/* Closes the link, if there is one. The next uplink_step asks for another. Call it whenever the
- * control connection closes. */
+/* Closes the link, if there is one, and frees the ring's stored bytes. The next uplink_step asks
+ * for another link. Call it whenever the control connection closes. */
 void uplink_close(struct uplink *uplink);
 
 #endif

@@ -1,6 +1,6 @@
 /* Gathers a column of any strides with the driver's own copies, so that there is no kernel to build
- * for each kind of GPU. A contiguous column takes one copy, and so does a slice such as x[:,
- * -1]. */
+ * for each kind of GPU. A contiguous column takes one copy, and so does a slice such as
+ * x[:, -1]. */
 #include "worker/cuda/gpu.h"
 
 enum { MAX_AXES = MUSTER_MAX_DIMS + 2 };
@@ -81,8 +81,8 @@ static int copy_pitched(const struct gpu_stream *gpu_stream, CUdeviceptr source,
     return DRIVER_CALL(error, Memcpy3DAsync, &copy, gpu_stream->stream);
 }
 
-/* Removes from the box, and returns, the longest axis that one pitched copy can cover. Its count is
- * 1 if there is none. */
+/* Returns the box's longest axis that one pitched copy can cover, and sets that axis's count in the
+ * box to 1. If there is none, it returns an axis whose count is 1. */
 static struct axis take_longest_pitched_axis(struct box *box, size_t max_pitch)
 {
     struct axis none = {.count = 1};

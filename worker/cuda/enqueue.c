@@ -41,7 +41,8 @@ static int record_push_fault(struct current_push *current, const struct gpu_stre
 }
 
 /* Enqueues the copy of `size` bytes of column `index`, from `offset` on, to a stream position in
- * the GPU's ring or the host's, wrapping round its end. The GPU's context must be current. */
+ * the GPU's ring or the host's, wrapping round its end. Bytes that go to the GPU's ring are
+ * recorded as a span of the host's. The GPU's context must be current. */
 static int enqueue_column_copy(struct staging *staging, size_t index, uint64_t position,
                                size_t offset, size_t size, struct muster_error *error)
 {
@@ -66,7 +67,7 @@ static int enqueue_column_copy(struct staging *staging, size_t index, uint64_t p
 }
 
 /* The copier's `copy`: enqueues the copy of part of a GPU column to the writer's position, on that
- * column's stream. */
+ * column's stream. A CUDA error is recorded as the push's fault. */
 static int copy_device_column(struct ring_writer *writer, const struct column *column,
                               size_t offset, size_t size)
 {
@@ -94,9 +95,9 @@ static int record_fence_event(const struct gpu_stream *gpu_stream, uint64_t inde
     return status;
 }
 
-/* The copier's end_frame: puts a fence behind the frame on each of the push's streams. Even a
- * stream that copied nothing to this frame gets one, so that a fault cancels all the rest of a
- * push. */
+/* The copier's end_frame: records a fence behind the frame on each of the push's streams, and wakes
+ * the poller. Returns the code of the push's fault, or 0. Even a stream that copied nothing to this
+ * frame gets a fence, so that a fault cancels all the rest of a push. */
 static int issue_frame_fences(struct ring_writer *writer)
 {
     struct staging *staging = staging_of(writer);
@@ -131,8 +132,9 @@ static int find_gpu_of_pointer(const void *data, int *ordinal, struct muster_err
     return 0;
 }
 
-/* Finds the GPU and stream of column `index`, and adds that pair to the current push's list unless
- * it is there. That sets up a GPU which is new. */
+/* Finds the GPU and stream of column `index`, and records that pair as the column's in the current
+ * push. A pair that is new to the push is checked and listed, and a GPU that is new to the worker
+ * is set up. */
 static int assign_column_stream(struct staging *staging, size_t index, struct muster_error *error)
 {
     struct current_push *current = &staging->current;

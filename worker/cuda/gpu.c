@@ -162,7 +162,8 @@ void gpu_unexport_ring(struct gpu *gpu)
     gpu->ring.dma_buf = -1;
 }
 
-/* Polls the stream until the copy of a GPU probe's pattern is done, or its time limit passes. */
+/* Polls the stream until the copy of a GPU probe's pattern is done. Fails if the copy does, or
+ * takes longer than GPU_PROBE_COPY_MS. */
 static int wait_for_probe_copy(CUstream stream, struct muster_error *error)
 {
     int64_t deadline = clock_ms() + GPU_PROBE_COPY_MS;

@@ -113,7 +113,7 @@ void gpu_close(struct gpu *gpu);
 int gpu_check_stream(const struct gpu *gpu, CUstream stream, struct muster_error *error);
 
 /* Makes the GPU's context current, and relaxes this thread's capture mode, so that its calls cannot
- * invalidate another thread's graph capture. */
+ * invalidate another thread's graph capture. `*saved` gets the old mode, for gpu_leave. */
 int gpu_enter(const struct gpu *gpu, CUstreamCaptureMode *saved, struct muster_error *error);
 
 /* Restores the capture mode and the context that gpu_enter replaced. */
@@ -133,14 +133,16 @@ int gpu_export_ring(struct gpu *gpu, struct muster_error *error);
 /* Closes the dma-buf of the GPU's ring, if there is one. It makes no CUDA call. */
 void gpu_unexport_ring(struct gpu *gpu);
 
-/* Writes a GPU probe's pattern at the end of the GPU's ring, without waiting for any stream of the
- * caller's. */
+/* Copies the test pattern of `seed`, for a GPU probe, to the end of the GPU's ring. It waits for
+ * that copy, but not for any stream of the caller's. */
 int gpu_write_probe_pattern(struct gpu *gpu, uint64_t seed, struct muster_error *error);
 
 /* path.c */
 
-/* Tries the paths for a new GPU, best first, and sets its path and notes, or its refusal. Fails
- * only if a wait for the aggregator does. */
+/* Chooses how a new GPU's bytes reach the link: tries the paths, best first, and sets gpu->path and
+ * gpu->notes, or gpu->refusal if the required GPUDirect does not work. It may allocate the GPU's
+ * ring, replace the link, send test writes and pin the host ring. Fails only if a wait for the
+ * aggregator does. */
 int path_choose(struct staging *staging, struct gpu *gpu, struct muster_error *error);
 
 /* The path's name, as muster_stats gives it in gpu_path. */
@@ -156,8 +158,8 @@ int copy_column(const struct gpu_stream *gpu_stream, const struct muster_column 
 
 /* poller.c */
 
-/* Polls the fences as they are issued. Returns once poller_stop has been called, and every
- * fence has completed. */
+/* Polls the fences as they are issued, marks those that complete or fail, and wakes the progress
+ * thread for them. Returns once poller_stop has been called, and every fence has completed. */
 void poller_run(struct staging *staging);
 
 /* Wakes the poller thread if it is asleep. Call after issuing fences. */

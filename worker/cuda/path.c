@@ -37,8 +37,8 @@ static void add_path_note(struct path_search *search, const char *subject, const
     buffer_printf(&search->notes, "%s: %s", subject, text);
 }
 
-/* With the shared client's `lock` held, waits until a link is up. A failure ends the search for a
- * path. */
+/* With the shared client's `lock` held, wakes the progress thread and waits until a link is up. A
+ * failure is stored in search->fatal, which ends the search for a path. */
 static int wait_for_link(struct path_search *search)
 {
     struct shared_client *shared = search->shared;
@@ -48,7 +48,8 @@ static int wait_for_link(struct path_search *search)
 }
 
 /* With the shared client's `lock` held: if another NIC is nearer to the GPU than the link's,
- * replaces the link with one from that NIC. The first link was made before any GPU was known. */
+ * replaces the link with one from that NIC, waits for it, and notes whether that worked. The first
+ * link was made before any GPU was known. */
 static int move_to_nearest_nic(struct path_search *search)
 {
     TRY(wait_for_link(search));
@@ -88,7 +89,7 @@ static bool probe_has_ended(struct shared_client *shared, void *attempt)
 }
 
 /* With the shared client's `lock` held, waits for the GPU probe's outcome. Fails unless the test
- * write arrived intact. */
+ * write arrived intact. If the wait ends with no outcome, it closes the link. */
 static int wait_for_probe(struct path_search *search)
 {
     struct uplink *uplink = search->uplink;
@@ -128,8 +129,9 @@ static int run_probe(struct path_search *search, uint64_t seed)
     return status;
 }
 
-/* Tests one GPUDirect path at the GPU ring's current size: writes a random pattern to the ring, and
- * has the NIC send it. */
+/* Tests one GPUDirect path at the GPU ring's current size: writes a random pattern to the ring, has
+ * the NIC send it, and fails unless it arrives intact. After a success on PATH_DMABUF, the ring
+ * stays exported. */
 static int probe_path_at_ring_size(struct path_search *search, enum path path)
 {
     struct gpu *gpu = search->gpu;
@@ -147,8 +149,9 @@ static int probe_path_at_ring_size(struct path_search *search, enum path path)
     return status;
 }
 
-/* Tests one GPUDirect path, and gives it to the GPU if it works. No one error means that BAR1 is
- * too small, so after any refusal it tries again with half of the ring. */
+/* Tests one GPUDirect path with `size` bytes of the GPU's ring, and returns whether it works. If so
+ * it becomes the GPU's path; if not, the reason is noted. No single error code means that BAR1 is
+ * too small, so after any refusal it halves the ring and tries again. */
 static bool try_gpudirect_path(struct path_search *search, enum path path, size_t size)
 {
     for (search->gpu->ring.size = size;; search->gpu->ring.size /= 2) {
@@ -169,7 +172,7 @@ static bool try_gpudirect_path(struct path_search *search, enum path path, size_
 }
 
 /* Checks that the settings and the transport allow GPUDirect, moves the link to the NIC nearest the
- * first GPU, and allocates the GPU's ring. That is kept even if no path works, since freeing it
+ * first GPU, and allocates the GPU's ring. The ring is kept even if no path works, since freeing it
  * would wait for the caller's streams. */
 static int prepare_gpudirect(struct path_search *search)
 {
@@ -186,8 +189,8 @@ static int prepare_gpudirect(struct path_search *search)
     return gpu_make_ring(search->gpu, shared->ring.size, search->min_size, &search->problem);
 }
 
-/* Tries GPUDirect by dma-buf and then by peer memory. Returns whether the GPU now has one of those
- * paths. */
+/* Allocates the GPU's ring, and tries GPUDirect by dma-buf and then by peer memory, noting why each
+ * fails. Returns whether the GPU now has one of those paths. */
 static bool try_gpudirect(struct path_search *search)
 {
     if (prepare_gpudirect(search) != 0) {

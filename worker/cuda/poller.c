@@ -16,8 +16,9 @@ static void sleep_with_backoff(int empty_polls)
     nanosleep(&(struct timespec){.tv_nsec = length}, NULL);
 }
 
-/* Returns whether the fence's CUDA event has completed or failed, and sets fence->failed. A fault
- * ruins the whole context, so every later fence of that GPU fails as well. */
+/* Returns whether the fence's CUDA event has completed or failed, and if so sets fence->failed. An
+ * error is stored as the GPU's fault: it ruins the whole context, so every later fence of that GPU
+ * fails as well. */
 static bool poll_fence(struct fence *fence, uint64_t index)
 {
     struct gpu *gpu = fence->gpu;
@@ -63,8 +64,8 @@ static bool poll_pending_fences(struct staging *staging)
     return next > first;
 }
 
-/* If `may_sleep`, blocks until a fence is pending or the poller is told to stop. Returns false once
- * it has been told to, and no fence is pending. */
+/* Returns whether the poller should go on: false once it has been told to stop and no fence is
+ * pending. If `may_sleep`, it first blocks until a fence is pending or it is told to stop. */
 static bool wait_for_fences(struct staging *staging, bool may_sleep)
 {
     pthread_mutex_lock(&staging->lock);

@@ -2,9 +2,10 @@
  * fences fail. */
 #include "worker/cuda/gpu.h"
 
-/* Returns whether the aggregator has answered an abort of the failed fence's dataset. If none has
- * been sent, submits one and sets `fault`. The failed frame must wait for that answer: a finish may
- * be queued behind it, and would make the dataset complete without the lost rows. */
+/* Aborts the dataset of a failed fence, over several calls. It submits the abort and sets `fault`
+ * once no other abort is outstanding, and returns true once the aggregator has answered. The failed
+ * frame must wait for that answer: a finish may be queued behind it, and would make the dataset
+ * complete without the lost rows. */
 static bool abort_dataset_of_fence(struct staging *staging, const struct fence *fence,
                                    struct gpu_fault *fault)
 {

@@ -25,8 +25,9 @@ static void staging_free(struct staging *staging)
     free(staging);
 }
 
-/* The body of the poller thread. That thread also frees the staging, because freeing GPU memory
- * waits for every stream, which muster_close must not do. */
+/* The body of the poller thread: polls fences until it is stopped, and then frees the staging. It
+ * falls to this thread because freeing GPU memory waits for every stream, which muster_close must
+ * not do. */
 static void *poll_fences_then_free(void *staging)
 {
     poller_run(staging);
@@ -87,8 +88,9 @@ static int set_up_gpu(struct staging *staging, struct gpu *gpu, CUstream stream,
     return status;
 }
 
-/* Opens and sets up a GPU that no push has used yet, and lists it. One that is allowed no path is
- * listed too, and fails with its refusal. */
+/* Opens and sets up a GPU that no push has used yet, adds it to the staging's list, and sets `*out`
+ * to it. If GPUDirect is required and does not work, the GPU is still listed, and the call fails
+ * with its refusal. */
 static int add_gpu(struct staging *staging, int ordinal, CUstream stream, struct gpu **out,
                    struct muster_error *error)
 {

@@ -16,8 +16,9 @@ struct staging;
 /* The values of MUSTER_GPUDIRECT. */
 enum gpudirect { GPUDIRECT_AUTO, GPUDIRECT_REQUIRE, GPUDIRECT_OFF };
 
-/* With push_lock held: loads the driver, starts the poller thread, and limits the client to sending
- * what staging_release_frames has released. It writes `*out` under `lock`, in the same step. */
+/* With push_lock held: creates a worker's staging. It loads the CUDA driver, starts the poller
+ * thread, and limits the client to sending what staging_release_frames has released. It sets that
+ * limit and `*out` together, under `lock`. */
 int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
                  struct muster_error *error);
 
@@ -54,7 +55,8 @@ struct gpu_fault {
 };
 
 /* With `lock` held: lets the client send the frames before `head` whose fences have completed. For
- * a fence that failed, it submits an abort, and returns the fault for the caller to record. */
+ * a fence that failed, it submits an abort and returns the fault for the caller to record; a later
+ * call cancels the frame, once the abort is answered. Otherwise the returned `cause` is NULL. */
 struct gpu_fault staging_release_frames(struct staging *staging, uint64_t head);
 
 /* With `lock` held: whether the aggregator has just answered the abort for a failed fence, so that
@@ -68,7 +70,8 @@ struct gpu_report {
     uint64_t ring_size;
 };
 
-/* With `lock` held: overwrites those members of the report for which some GPU has a value. */
+/* With `lock` held: sets the report to the worst path among the GPUs, their notes, and the smallest
+ * GPUDirect ring. A member for which no GPU has a value is left as it was. */
 void staging_describe(const struct staging *staging, struct gpu_report *report);
 
 #endif

@@ -70,8 +70,8 @@ static void put_quoted_text(struct buffer *out, const uint8_t *text, size_t size
     buffer_put_text(out, "\"");
 }
 
-/* Appends one value as a CSV field; a tensor becomes quoted JSON. Returns false if a column of JSON
- * holds text that is not JSON. */
+/* Appends one value as a CSV field: a tensor as quoted JSON, bytes as base64, and a JSON null as
+ * nothing. Overwrites `scratch`. Returns false if a column of JSON holds text that is not JSON. */
 static bool put_cell(struct buffer *out, const struct cell *cell, struct buffer *scratch)
 {
     const struct column *column = cell->column;
@@ -149,7 +149,8 @@ static int prepare_header_line(struct writer *writer, struct muster_error *error
     return status;
 }
 
-/* Writes the line of column names, and then rows until a limit is reached. */
+/* Writes one CSV file: the line of column names, and then the next rows until a limit is
+ * reached. */
 static int write_csv_file(struct writer *writer, struct file_limits limits, struct output *output,
                           struct muster_error *error)
 {

@@ -32,7 +32,8 @@ void cursor_free(struct cursor *cursor);
  * the first cursor_seek. */
 void cursor_select_column(struct cursor *cursor, size_t position);
 
-/* Makes the cursor hold the batch that contains `row`, reading it unless it is already held. */
+/* Makes the cursor hold a batch that contains `row`. Unless the held one does, it frees that and
+ * fetches the batch that begins at `row` from the aggregator. */
 int cursor_seek(struct cursor *cursor, int64_t row, struct muster_error *error);
 
 /* The number of the first row after the batch that the cursor holds. */

@@ -19,7 +19,8 @@ static int fail_with_errno(int number)
     return -1;
 }
 
-/* Sets `parent` and `name` to the file that the path leads to through any symbolic links. */
+/* Follows the path `given` through any symbolic links, opens the directory at the end as
+ * draft->parent, and sets draft->name to the file's name in it. Returns 0, or -1 with errno set. */
 static int resolve_symlinks(struct draft *draft, const char *given)
 {
     char path[PATH_MAX];

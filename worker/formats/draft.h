@@ -14,19 +14,23 @@ struct draft {
     bool has_hidden_name; /* something of that name exists, and has not been published */
 };
 
-/* Opens the directory that `path` leads to, and chooses a hidden name. It follows symbolic links,
- * so that they stay in place. Set `parent` to -1 first. */
+/* Sets the draft's `parent` to the opened directory that holds `path`, `name` to the file's name,
+ * and `hidden_name` to a random one. It follows symbolic links, so that they stay in place. Set
+ * `parent` to -1 first. Returns 0, or -1 with errno set. */
 int draft_locate(struct draft *draft, const char *path);
 
-/* Creates the draft as an empty file, and returns its descriptor. Where the filesystem allows, it
- * has no name yet, so even SIGKILL leaves nothing behind. */
+/* Creates the draft as an empty file, with the permissions of any file that it will replace, and
+ * returns its descriptor, or -1. Where the filesystem allows, it has no name yet, so even SIGKILL
+ * leaves nothing behind. */
 int draft_create_file(struct draft *draft);
 
-/* Gives the open draft those of the `mask` permissions that the file to be replaced has, if there
- * is one. Rows that were private then stay so, even while they are being written. */
+/* Sets the mode of the open draft to that of the file that it will replace, ANDed with `mask`. Does
+ * nothing if there is no such file. Rows that were private then stay so, even while they are being
+ * written. */
 void draft_copy_permissions(const struct draft *draft, int descriptor, mode_t mask);
 
-/* Gives the draft file its final name. The caller has synced it, and closes it afterwards. */
+/* Gives the draft file its final name, replacing any file of that name. The caller has synced it,
+ * and closes it afterwards. Returns 0, or -1 with errno set. */
 int draft_publish_file(struct draft *draft, int descriptor);
 
 /* Removes a draft file that was not published. Close it first, or NFS would only rename it. */

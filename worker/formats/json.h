@@ -13,8 +13,8 @@ struct spelling {
     const char *infinity;
 };
 
-/* Appends element `index` of a column of numbers. Any float is written as the double that equals
- * it. */
+/* Appends element `index` of a column of numbers or booleans, using the words of `spelling` for
+ * booleans, NaN and infinity. Any float is written as the double that equals it. */
 void json_put_number(struct buffer *out, const struct column *column, int64_t index,
                      const struct spelling *spelling);
 
@@ -25,8 +25,9 @@ bool json_put_cell(struct buffer *out, const struct cell *cell);
 /* Appends the bytes as base64, with no quotes. */
 void json_put_base64(struct buffer *out, const uint8_t *bytes, size_t size);
 
-/* Appends one JSON value without its whitespace, or returns false if the text is not one. NaN and
- * the infinities are accepted as Python writes them. */
+/* Appends the text without its whitespace, and returns whether it is exactly one JSON value. If it
+ * is not, part of it may have been appended. NaN and the infinities are accepted as Python writes
+ * them. */
 bool json_put_checked(struct buffer *out, const uint8_t *text, size_t size);
 
 #endif

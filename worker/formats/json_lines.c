@@ -30,7 +30,8 @@ static int prepare_quoted_keys(struct writer *writer, struct muster_error *error
     return 0;
 }
 
-/* Appends one row's JSON object, made of the layout's columns from position `first` up to `end`. */
+/* Appends to the writer's pending bytes one row's JSON object, made of the layout's columns from
+ * position `first` up to `end`. Fails if a column of JSON holds text that is not JSON. */
 static int put_object(struct writer *writer, size_t first, size_t end, int64_t row,
                       struct muster_error *error)
 {

@@ -92,6 +92,7 @@ void layout_free(struct layout *layout)
     *layout = (struct layout){0};
 }
 
+/* For qsort: orders two pointers to strings as strcmp does. */
 static int compare_names(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);

@@ -20,14 +20,16 @@ struct layout {
     struct layout_column *columns;
 };
 
-/* Lays out the chosen fields in that order, each with its members and the dicts that enclose it. A
- * count of 0 chooses all fields. The summary must outlive the layout. */
+/* Makes the layout of the fields whose indices are in `chosen`, in that order, each with its
+ * members and the dicts that enclose it. A count of 0 chooses all fields. The summary must outlive
+ * the layout, which the caller frees with layout_free. */
 int layout_init(struct layout *layout, const struct muster_summary *summary, const uint32_t *chosen,
                 size_t chosen_count, struct muster_error *error);
 
 void layout_free(struct layout *layout);
 
-/* Sorts the names, and refuses two that are the same. `format` is for the error. */
+/* Sorts the column names in place, and fails if two are the same. `format` is the file format's
+ * name, for the message. */
 int names_check_distinct(const char **names, size_t count, const char *format,
                          struct muster_error *error);
 

@@ -18,11 +18,12 @@ struct output {
     uint64_t bytes;
 };
 
-/* Appends the bytes to the output. For a terminal, they must be whole UTF-8 characters. */
+/* Appends the bytes to the output, calling its on_progress hook as it goes. For a terminal, control
+ * characters are escaped, and the bytes must be whole UTF-8 characters. */
 int output_write(struct output *output, const void *bytes, size_t size, struct muster_error *error);
 
-/* Writes all of the bytes at `offset`. Unless the output can seek, that must be where the last
- * write ended. */
+/* Writes all of the bytes at `offset`, adds them to output->bytes, and calls the on_progress hook
+ * as it goes. Unless the output can seek, `offset` must be where the last write ended. */
 int output_write_at(struct output *output, uint64_t offset, const void *bytes, size_t size,
                     struct muster_error *error);
 

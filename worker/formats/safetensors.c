@@ -77,7 +77,8 @@ static void plan_tensors(struct writer *writer, size_t element_size)
     }
 }
 
-/* Lists the tensors in the writer's plan, and refuses two that would have the same name. */
+/* Lists the tensors in the writer's plan, and selects the columns whose rows vary in size in its
+ * `sizing` cursor. Fails if two tensors would have the same name. */
 static int prepare_tensors(struct writer *writer, struct muster_error *error)
 {
     for (size_t size = 8; size > 0; size /= 2) /* the widest first, which keeps each aligned */
@@ -112,8 +113,8 @@ static struct cell elements_of_rows(const struct cursor *cursor, const struct te
                          column->starts[row + rows] - column->starts[row]};
 }
 
-/* How many bytes those rows add to the tensor. If its rows vary in size, `sizing` must hold
- * them. */
+/* How many bytes `rows` rows, from `first_row` on, add to the tensor. If its rows vary in size, the
+ * cursor `sizing` must hold them. */
 static uint64_t size_of_rows(const struct cursor *sizing, const struct tensor *tensor,
                              int64_t first_row, int64_t rows)
 {
@@ -131,7 +132,9 @@ static uint64_t size_of_rows(const struct cursor *sizing, const struct tensor *t
     return size;
 }
 
-/* Finds how many rows the next file will have within the limits, and sets each tensor's size. */
+/* Sets `*out_rows` to how many rows the next file will have within the limits, and each tensor's
+ * `size` to its bytes in that file. It reads the columns whose rows vary in size, and writes
+ * nothing. */
 static int measure_next_file(struct writer *writer, struct file_limits limits,
                              const struct output *output, int64_t *out_rows,
                              struct muster_error *error)
@@ -202,7 +205,7 @@ static int write_header(struct writer *writer, int64_t rows, struct output *outp
     return output_write(output, header->data, header->size, error);
 }
 
-/* Writes the tensor's next bytes at their offset in the file. */
+/* Writes the bytes at the tensor's `next_offset` in the file, and advances that. */
 static int write_tensor_bytes(struct tensor *tensor, const void *bytes, size_t size,
                               struct output *output, struct muster_error *error)
 {
@@ -219,7 +222,8 @@ static void put_bools(struct buffer *out, const uint8_t *bytes, size_t count)
         bools[i] = bytes[i] != 0;
 }
 
-/* Appends the end offset of each string in `elements`, counted from the file's first string. */
+/* Appends, as int64_t, the end offset of each string in `elements`, counted from the file's first
+ * string, and advances the tensor's `string_bytes` to the last. */
 static void put_offsets(struct buffer *out, struct tensor *tensor, const struct cell *elements)
 {
     const int64_t *offsets = elements->column->offsets + elements->first;
@@ -228,7 +232,8 @@ static void put_offsets(struct buffer *out, struct tensor *tensor, const struct 
         ends[i] = tensor->string_bytes += offsets[i + 1] - offsets[i];
 }
 
-/* Writes what some rows of the cursor's batch contribute to one tensor. */
+/* Writes to the output one tensor's bytes for `rows` rows from `first_row` on, which the cursor
+ * must hold. Overwrites `scratch`. */
 static int write_tensor_rows(struct tensor *tensor, const struct cursor *cursor, int64_t first_row,
                              int64_t rows, struct buffer *scratch, struct output *output,
                              struct muster_error *error)
@@ -256,7 +261,8 @@ static int write_tensor_rows(struct tensor *tensor, const struct cursor *cursor,
                : write_tensor_bytes(tensor, scratch->data, scratch->size, output, error);
 }
 
-/* Fills `count` tensors, in one pass over the file's rows. */
+/* Writes the data of `count` tensors for the writer's next `rows` rows, reading those in one pass
+ * with `cursor`. Updates output->rows as it goes, for the progress line. */
 static int write_tensors(struct writer *writer, struct cursor *cursor, struct tensor *tensors,
                          size_t count, int64_t rows, struct output *output,
                          struct muster_error *error)

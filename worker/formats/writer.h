@@ -34,14 +34,15 @@ struct format {
 
 extern const struct format format_json_lines, format_csv, format_safetensors;
 
-/* Makes a writer, and refuses columns that the format cannot hold. Call writer_free even if this
- * fails. */
+/* Makes a writer of the result's rows, with the layout's columns, in that format. Fails for columns
+ * that the format cannot hold. Call writer_free even if this fails. */
 int writer_init(struct writer *writer, const struct format *format, muster_result *result,
                 const struct layout *layout, struct muster_error *error);
 
 void writer_free(struct writer *writer);
 
-/* Makes one whole file of the rows that come next: at least one, if any are left. */
+/* Writes one whole file to the output, with as many of the next rows as the limits allow: at least
+ * one, if any are left. Counts them in output->rows, and moves the writer past them. */
 int writer_write_file(struct writer *writer, struct file_limits limits, struct output *output,
                       struct muster_error *error);
 
@@ -49,8 +50,8 @@ int writer_write_file(struct writer *writer, struct file_limits limits, struct o
  * batch. */
 typedef int line_encoder(struct writer *writer, int64_t row, struct muster_error *error);
 
-/* Writes the writer's pending bytes, and then a line from `encode` for each row, until a limit is
- * reached. */
+/* Writes the writer's pending bytes, and then a line from `encode` for each of the next rows, until
+ * a limit is reached. Counts the rows in output->rows. */
 int writer_write_lines(struct writer *writer, line_encoder *encode, struct file_limits limits,
                        struct output *output, struct muster_error *error);
 

@@ -41,8 +41,8 @@ static int check_interrupt(const struct shared_client *shared, struct muster_err
     return 0;
 }
 
-/* Reports that a wait for `what` has timed out, with the likely cause: a GPU copy that has not run,
- * or a connection that is down. */
+/* Fails with MUSTER_E_TIMEOUT for a wait for `what`. The message gives the likely cause: a GPU copy
+ * that has not run, or a connection that is down. */
 static int fail_with_timeout(const struct shared_client *shared, int64_t timeout_ms,
                              const char *what, struct muster_error *error)
 {

@@ -38,8 +38,9 @@ void shared_client_wake(struct shared_client *shared);
 /* What a wait is for. It is called with `lock` held. */
 typedef bool wait_condition(struct shared_client *shared, void *argument);
 
-/* With `lock` held, waits for the condition. Fails if the client ends or the caller interrupts.
- * A timeout's message is "timed out after N s waiting for " and then `what`. */
+/* With `lock` held, waits until the condition is true, releasing `lock` while it sleeps. Fails if
+ * the client ends, the `interrupted` hook says so, or the timeout passes. A timeout's message is
+ * "timed out after N s waiting for " and then `what`. */
 int shared_client_wait(struct shared_client *shared, wait_condition *condition, void *argument,
                        int64_t timeout_ms, const char *what, struct muster_error *error);
 
@@ -48,15 +49,17 @@ int shared_client_wait(struct shared_client *shared, wait_condition *condition, 
 int shared_client_wait_until_ready(struct shared_client *shared, int64_t timeout_ms,
                                    const char *what, struct muster_error *error);
 
-/* Blocks a push that cannot go on until the condition holds, and counts that as a stall. It takes
- * `lock` itself, and fails as shared_client_wait does. */
+/* Wakes the progress thread, blocks the calling push until the condition is true, and counts that
+ * wait as a stall. It takes `lock` itself, and fails as shared_client_wait does. */
 int shared_client_stall(struct shared_client *shared, wait_condition *condition, void *argument,
                         const char *what, struct muster_error *error);
 
-/* Takes push_lock, or fails if another thread's push holds it for the whole timeout. */
+/* Takes push_lock. Fails if another thread's push holds it for the whole timeout, or the wait is
+ * interrupted. */
 int shared_client_wait_for_push_lock(struct shared_client *shared, struct muster_error *error);
 
-/* Takes push_lock, and reads the clock and waits only if another thread holds it. */
+/* Takes push_lock, which the caller unlocks after a success. Only if another thread holds it does
+ * this read the clock and wait, and then it may time out or be interrupted. */
 static inline int shared_client_lock_pushes(struct shared_client *shared,
                                             struct muster_error *error)
 {
@@ -65,8 +68,9 @@ static inline int shared_client_lock_pushes(struct shared_client *shared,
     return shared_client_wait_for_push_lock(shared, error);
 }
 
-/* Sends a request and waits for its answer. Frees the request; a NULL one fails as out of memory.
- * `reply` may be NULL; else the caller frees it after a success. Call without `lock`. */
+/* Sends a request and waits for its answer, and fails with the aggregator's error if there is one.
+ * Frees the request; a NULL one fails as out of memory. After a success `reply`, unless it is NULL,
+ * holds the answer's body, which the caller frees. Call without `lock`. */
 int shared_client_call(struct shared_client *shared, struct request *request, int64_t timeout_ms,
                        struct buffer *reply, struct muster_error *error);
 

@@ -8,7 +8,8 @@
 #include "common/base/flags.h"
 #include "worker/cli/commands.h"
 
-/* Replaces this process with `muster run -- muster doctor`. Returns only if that fails. */
+/* Replaces this process with `muster run -- muster doctor`, passing on `json`, which is the --json
+ * flag or NULL. If that fails, prints the error and returns the exit status. */
 static int run_with_own_aggregator(char *json)
 {
     char self[PATH_MAX];

@@ -26,15 +26,17 @@ struct doctor {
     bool verbs_works; /* a round trip over verbs has succeeded */
 };
 
-/* Prints the finding of one check, or adds it to the JSON list. `cure` says what the user should
- * do, and is NULL only for VERDICT_OK. */
+/* Prints the finding of one check, or adds it to the JSON list. VERDICT_FAILED also sets
+ * doctor->failed. `cure` says what the user should do, and is NULL only for VERDICT_OK. */
 void doctor_report(struct doctor *doctor, const char *check, enum verdict verdict, const char *cure,
                    const char *format, ...) PRINTF_LIKE(5);
 
-/* Reports on the RDMA ports, the limit on locked memory, and the transports that can be loaded. */
+/* Reports on the RDMA ports, the limit on locked memory, and the transports that can be loaded.
+ * Stores the ports in `doctor`. */
 void doctor_check_machine(struct doctor *doctor);
 
-/* Logs in, and if the job is a doctor's, reports on a round trip over each transport. */
+/* Reports whether logging in works, and if the job's name begins with "doctor", on a round trip of
+ * test rows over each transport. Sets `may_push` and `verbs_works`. */
 void doctor_check_aggregator(struct doctor *doctor);
 
 /* Reports on each GPU, and on a round trip from its memory. Call after doctor_check_aggregator. */
@@ -43,8 +45,9 @@ void doctor_check_gpus(struct doctor *doctor);
 /* The ROUND_TRIP_BYTES of test data that a round trip pushes, the same on every call. */
 const uint8_t *round_trip_pattern(void);
 
-/* Connects, pushes `data`, which holds round_trip_pattern, reads it back and compares. A NULL
- * `transport` lets libworker choose. After a success the caller closes the worker. */
+/* Connects as a rank, pushes `data`, which holds round_trip_pattern, reads it back, and fails if it
+ * differs. `flags` are the column's: MUSTER_DEVICE or 0. A NULL `transport` lets libworker choose.
+ * A success gives the worker, which the caller closes, and its `stats`. */
 int round_trip_run(const struct doctor *doctor, const char *transport, const void *data,
                    uint32_t flags, muster_worker **worker, struct muster_stats *stats,
                    struct muster_error *error);

@@ -87,7 +87,8 @@ static int round_trip_from_gpu(struct doctor *doctor, int ordinal, CUdeviceptr b
     return muster_close(worker, MUSTER_DEFAULT_TIMEOUT, error);
 }
 
-/* Makes a round trip from newly allocated GPU memory. The GPU's context must be current. */
+/* Allocates GPU memory, makes and reports a round trip of test data from it, and frees it. The
+ * GPU's context must be current. */
 static int allocate_and_round_trip(struct doctor *doctor, int ordinal, struct muster_error *error)
 {
     CUdeviceptr bytes;
@@ -97,7 +98,8 @@ static int allocate_and_round_trip(struct doctor *doctor, int ordinal, struct mu
     return status;
 }
 
-/* Reports on a round trip from one GPU, within its primary context. */
+/* Makes a round trip of test data from one GPU, within its primary context, and reports the path
+ * that it took. A failure is returned, for the caller to report. */
 static int check_gpu_push(struct doctor *doctor, int ordinal, CUdevice device,
                           struct muster_error *error)
 {
@@ -112,7 +114,8 @@ static int check_gpu_push(struct doctor *doctor, int ordinal, CUdevice device,
     return status;
 }
 
-/* Reports one GPU's name, its support for dma-buf, its distance from a NIC, and a push from it. */
+/* Reports one GPU's name, its support for dma-buf, its distance from a NIC, and if the doctor may
+ * push, a round trip from it. A failure is returned, for the caller to report. */
 static int check_gpu(struct doctor *doctor, int ordinal, struct muster_error *error)
 {
     CUdevice device;

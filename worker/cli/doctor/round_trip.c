@@ -26,8 +26,8 @@ static int check_result_matches_pattern(muster_result *result, struct muster_err
     return intact ? 0 : FAIL(error, MUSTER_E_PROTOCOL, "the bytes came back changed");
 }
 
-/* Pushes `data` as a dataset of one row, waits for the seal, and checks the bytes that come
- * back. */
+/* Pushes `data` as a dataset of one row, waits for the result, and fails unless that holds
+ * round_trip_pattern. `flags` are the column's: MUSTER_DEVICE or 0. */
 static int push_and_read(muster_worker *worker, const void *data, uint32_t flags,
                          struct muster_error *error)
 {
@@ -61,8 +61,9 @@ int round_trip_run(const struct doctor *doctor, const char *transport, const voi
     return status;
 }
 
-/* Reports on a round trip over that transport. With a NULL `transport` libworker chooses, and the
- * name of its choice is stored in `chosen`. */
+/* Makes and reports a round trip of test data over that transport, and sets `verbs_works` if it
+ * succeeded over verbs. With a NULL `transport` libworker chooses, and the name of its choice is
+ * stored in `chosen`. */
 static void check_round_trip(struct doctor *doctor, const char *transport, char chosen[static 16])
 {
     muster_worker *worker;

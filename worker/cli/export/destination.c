@@ -54,7 +54,8 @@ static int make_draft_file(struct destination *destination, struct muster_error 
     return destination->file >= 0 ? 0 : fail_cannot_write(destination, error);
 }
 
-/* Creates and opens the hidden directory that the parts are written in. */
+/* Creates and opens the hidden directory that the parts are written in. Fails if what has the final
+ * name now could not be replaced by it. */
 static int make_draft_directory(struct destination *destination, struct muster_error *error)
 {
     struct draft *draft = &destination->draft;
@@ -70,7 +71,8 @@ static int make_draft_directory(struct destination *destination, struct muster_e
     return 0;
 }
 
-/* Sets the text by which messages name the destination. */
+/* Sets destination->shown, by which messages name the destination: the path with its control
+ * characters escaped, or "the standard output" for "-". */
 static void set_shown_path(struct destination *destination, const char *path)
 {
     struct buffer shown = {0};
@@ -163,7 +165,8 @@ static int publish_file(struct destination *destination, struct muster_error *er
     return 0;
 }
 
-/* Syncs the draft directory, and renames it to its final name. */
+/* Syncs the draft directory, and renames it to its final name, removing any earlier export
+ * there. */
 static int publish_parts(struct destination *destination, struct muster_error *error)
 {
     if (fsync(destination->parts) != 0 && errno != EINVAL)

@@ -28,8 +28,9 @@ struct destination {
         .lock = PTHREAD_MUTEX_INITIALIZER, .draft.parent = -1, .parts = -1, .file = -1             \
     }
 
-/* Opens the destination at `path`, where "-" is the standard output. A `part_suffix` asks for a
- * directory of parts. It refuses now what it can foresee would fail at the end. */
+/* Opens the destination at `path`, where "-" is the standard output. Unless that is a stream, it
+ * creates a hidden draft to write to: a file, or with a `part_suffix` such as "csv", a directory of
+ * parts. It fails at once for a path that it can tell would fail at the end. */
 int destination_open(struct destination *destination, const char *path, const char *part_suffix,
                      struct muster_error *error);
 
@@ -47,15 +48,16 @@ int destination_publish(struct destination *destination, struct muster_error *er
 /* Closes the destination, and removes its draft unless that has been published. */
 void destination_close(struct destination *destination);
 
-/* Removes the draft from any thread, for a process that is about to die. It keeps the lock, so no
- * file is created or renamed afterwards. */
+/* Removes the unfinished draft, for a process that is about to die. Any thread may call it. It
+ * takes the destination's lock and never releases it, so no file is created or renamed
+ * afterwards. */
 void destination_abandon(struct destination *destination);
 
 /* parts.c: directories that hold only an export's parts. Each is named by `name`, within the open
  * directory `parent`. */
 
-/* Fails unless the directory is absent, or can be renamed and holds only parts: replacing it would
- * lose anything else. */
+/* Fails unless the directory `name` in `parent` is absent, or can be renamed and holds only an
+ * export's parts: replacing it would lose anything else. `shown` names it in messages. */
 int parts_check_replaceable(int parent, const char *name, const char *shown,
                             struct muster_error *error);
 

@@ -34,8 +34,9 @@ struct export_command {
     uint64_t bytes;
 };
 
-/* A thread that waits for a fatal signal, removes the draft, and lets the signal end the process.
- * So the signal takes effect at once, whatever the export is blocked on. */
+/* The body of a thread that waits for a fatal signal, removes the draft, erases the progress line,
+ * and lets the signal end the process. So the signal takes effect at once, whatever the export is
+ * blocked on. */
 static void *clean_up_after_signal(void *context)
 {
     struct export_command *command = context;
@@ -48,7 +49,8 @@ static void *clean_up_after_signal(void *context)
     return NULL;
 }
 
-/* Blocks SIGINT, SIGTERM and SIGHUP, and starts the thread that cleans up when one arrives. */
+/* Blocks those of SIGINT, SIGTERM and SIGHUP that are not ignored, and starts the thread that
+ * cleans up when one arrives. Also ignores SIGXFSZ. */
 static int start_signal_thread(struct export_command *command, struct muster_error *error)
 {
     static const int fatal_signals[] = {SIGINT, SIGTERM, SIGHUP};
@@ -67,8 +69,8 @@ static int start_signal_thread(struct export_command *command, struct muster_err
     return 0;
 }
 
-/* Attaches to the dataset, and waits until its rows can be read. If that takes long, it says why on
- * standard error. */
+/* Attaches to the dataset, waits until its rows can be read, and sets command->result. If that
+ * takes long, it says why on standard error. */
 static int wait_for_result(struct export_command *command, struct muster_error *error)
 {
     const struct export_request *request = &command->request;
@@ -92,8 +94,9 @@ static int wait_for_result(struct export_command *command, struct muster_error *
     return status;
 }
 
-/* Opens the destination, connects, waits for the rows and sets up the encoder. Quick checks come
- * first, so that nobody waits for a seal only to be refused. */
+/* Starts the signal thread, opens the destination, connects, waits for the rows, and sets up the
+ * writer or the Python child. Quick checks come first, so that nobody waits for a seal only to be
+ * refused. */
 static int prepare_export(struct export_command *command, struct muster_error *error)
 {
     const struct export_request *request = &command->request;
@@ -134,8 +137,8 @@ static int show_progress(const struct output *output, struct muster_error *error
     return 0;
 }
 
-/* Writes every file of the export, and publishes it. A dataset with no rows still makes one
- * file. */
+/* Writes every file of the export, showing progress and counting rows and bytes, and then gives the
+ * export its final name. A dataset with no rows still makes one file. */
 static int write_files(struct export_command *command, struct muster_error *error)
 {
     struct destination *destination = &command->destination;
@@ -188,7 +191,8 @@ static void print_summary_line(const struct export_command *command)
     puts(destination->shown);
 }
 
-/* Prints the result's warnings, and then what was exported. */
+/* Prints the result's warnings on standard error, and then what was exported on standard output: as
+ * JSON for --json, and else as a line, unless the rows went to a stream. */
 static int print_summary(const struct export_command *command, struct muster_error *error)
 {
     const struct muster_summary *summary = muster_summary(command->result);

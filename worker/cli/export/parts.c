@@ -96,8 +96,9 @@ void parts_remove(int parent, const char *name)
     unlinkat(parent, name, AT_REMOVEDIR);
 }
 
-/* Moves the old directory aside and the draft into its place, for NFS and Lustre, which cannot
- * exchange two names. The name is absent for a moment. */
+/* Moves the old directory `name` aside, renames `draft` into its place, and removes the old one, or
+ * after a failure tries to put it back. This is for NFS and Lustre, which cannot exchange two
+ * names. The name is absent for a moment. */
 static int replace_by_two_renames(int parent, const char *draft, const char *name,
                                   const char *shown, struct muster_error *error)
 {

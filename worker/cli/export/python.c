@@ -55,7 +55,8 @@ static int fail_child_exited(struct python_child *python, struct muster_error *e
                 WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
 }
 
-/* Reads exactly `size` bytes from the Python child. */
+/* Reads exactly `size` bytes from the Python child. Fails if the child is silent for too long, or
+ * has exited, in which case it is reaped. */
 static int receive_bytes(struct python_child *python, void *bytes, size_t size,
                          struct muster_error *error)
 {
@@ -98,8 +99,9 @@ static int expect_message(struct python_child *python, int64_t kind, int64_t *ou
     return message.kind == kind ? 0 : fail_unexpected_message(python, error);
 }
 
-/* Starts Python with the socket as its standard input. It has a session of its own, so that Ctrl-C
- * reaches only this process, and what it prints goes to standard error. Returns an errno. */
+/* Starts Python with the socket as its standard input, and sets python->pid. The child has a
+ * session of its own, so that Ctrl-C reaches only this process, and what it prints goes to standard
+ * error. Returns 0 or an errno. */
 static int spawn_child(struct python_child *python, int socket)
 {
     posix_spawn_file_actions_t actions;
@@ -140,7 +142,8 @@ int python_start(struct python_child *python, const char *format, struct muster_
     return expect_message(python, READY, &unused, error);
 }
 
-/* The JSON object that tells the Python child where to log in and what to export, or NULL. */
+/* Makes the JSON object that tells the Python child where to log in and what to export. The caller
+ * frees it. Returns NULL if it cannot be made. */
 static json_t *request_json(const struct export_request *request,
                             const struct credentials *credentials, const struct layout *layout)
 {

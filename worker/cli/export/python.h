@@ -18,8 +18,9 @@ struct python_child {
  * cannot, the error says how to install them. */
 int python_start(struct python_child *python, const char *format, struct muster_error *error);
 
-/* Tells the Python child what to export. It answers with the row count, since a partial result may
- * have grown. */
+/* Tells the Python child where to log in and what to export, and waits for its answer: the row
+ * count, which goes in `*out_rows`. The child counts anew, since a partial result may have
+ * grown. */
 int python_send_request(struct python_child *python, const struct export_request *request,
                         const struct layout *layout, int64_t *out_rows, struct muster_error *error);
 
@@ -27,8 +28,8 @@ int python_send_request(struct python_child *python, const struct export_request
 int python_write_file(struct python_child *python, struct output *output,
                       struct muster_error *error);
 
-/* Disconnects from the Python child and reaps it, killing it after 5 seconds. It accepts a child
- * that was never started. */
+/* Disconnects from the Python child and reaps it, killing it if it has not exited within 5 seconds.
+ * Does nothing if it was never started. */
 void python_stop(struct python_child *python);
 
 #endif

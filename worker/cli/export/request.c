@@ -7,7 +7,8 @@
 
 #define FORMAT_NAMES "jsonl, csv, safetensors, parquet or arrow"
 
-/* Sets the request's format from `flag`, the value of --format, or else from the path's suffix. */
+/* Sets the request's format from `flag`, the value of --format, or else from the path's suffix; for
+ * the path "-" the default is jsonl. Fails for an unknown format. */
 static int choose_format(const char *flag, struct export_request *request,
                          struct muster_error *error)
 {
@@ -30,7 +31,8 @@ struct typed_flags {
     const char *format, *part_rows, *part_size, *json;
 };
 
-/* Converts the typed values into the request's members, and checks that they go together. */
+/* Converts the flags' text into the request's members, chooses the format, and fails for flags that
+ * do not go together. */
 static int parse_flag_values(const struct typed_flags *typed, struct export_request *request,
                              struct muster_error *error)
 {
@@ -83,8 +85,9 @@ int export_request_parse(char **argv, struct export_request *out, struct muster_
     return parse_flag_values(&typed, out, error);
 }
 
-/* Takes the first name off the comma-separated `*list`, which becomes NULL after the last. A
- * backslash escapes a comma. */
+/* Copies the first name of the comma-separated `*list` to `name`, and advances `*list` past it, or
+ * sets it to NULL after the last. A backslash escapes a comma. Fails for a name that is too
+ * long. */
 static int next_column_name(const char **list, char name[static MAX_NAME_BYTES + 1],
                             struct muster_error *error)
 {
@@ -119,7 +122,8 @@ static const struct muster_field *find_field(const struct layout *all, const cha
     return by_path;
 }
 
-/* Fails with the closest column's name as a suggestion, or else with all of the names. */
+/* Fails with the error that no column has that name. The message suggests the closest name, or else
+ * lists them all. */
 static int fail_no_such_column(const struct layout *all, const char *name,
                                struct muster_error *error)
 {

@@ -43,7 +43,8 @@ static int poll_until(const struct channel *channel, short events, int64_t deadl
     return 0;
 }
 
-/* Connects to the client's current address, sends a query for `target`, and waits for the reply. */
+/* Opens `channel` to the client's current address, sends a query for the API path `target`, and
+ * waits for the reply, which goes in `out`. The caller closes the channel, even after a failure. */
 static int send_query(struct api_client *client, struct channel *channel, const char *target,
                       struct message *out, struct muster_error *error)
 {
@@ -67,8 +68,8 @@ static int send_query(struct api_client *client, struct channel *channel, const 
     return 0;
 }
 
-/* Gives the JSON document in the aggregator's reply, or fails with the error that the reply
- * reports. */
+/* Gives the JSON document in the aggregator's reply, for the caller to free, or fails with the
+ * error that the reply reports. */
 static int parse_reply(const struct api_client *client, struct message *message, json_t **out,
                        struct muster_error *error)
 {
@@ -93,8 +94,8 @@ static int parse_reply(const struct api_client *client, struct message *message,
     return code;
 }
 
-/* Requests the document at `target`, trying each of the aggregator's addresses until one
- * answers. */
+/* Gives the JSON document at the API path `target`, for the caller to free. It tries each of the
+ * aggregator's addresses until one answers, and remembers that one. */
 static int fetch_document(struct api_client *client, const char *target, json_t **out,
                           struct muster_error *error)
 {
@@ -121,7 +122,8 @@ int api_client_fetch_totals(struct api_client *client, json_t *document, struct 
     return json_object_set_new(document, "totals", totals) == 0 ? 0 : FAIL_MEMORY(error);
 }
 
-/* Requests the page of a list that begins at `offset`, limited to the job that --job names. */
+/* Gives the page of the API's list `route` that begins at `offset`, for the caller to free. The
+ * list is filtered by `parameters`, as in "&state=open", and by --job. */
 static int fetch_page(struct api_client *client, const char *route, const char *parameters,
                       json_int_t offset, json_t **out, struct muster_error *error)
 {

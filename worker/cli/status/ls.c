@@ -14,7 +14,8 @@ struct ls_command {
     struct buffer text;
 };
 
-/* Checks the operands and flags, and turns them into the parameters of the API's query. */
+/* Checks the operands and flags, and appends them to ls->parameters, the query string for the
+ * API. */
 static int build_query(struct ls_command *ls, char **operands, struct muster_error *error)
 {
     if (operands[0] && operands[1])
@@ -40,8 +41,8 @@ static int fetch_datasets(struct ls_command *ls, json_t *into, struct muster_err
                                  error);
 }
 
-/* Finds the one job that has a matching dataset, and limits the query to it, so that an admin need
- * not give --job. */
+/* Fetches the matching datasets into the JSON object `found`, and adds their job to the query's
+ * parameters, so that an admin need not give --job. Fails unless exactly one job has any. */
 static int add_job_parameter(struct ls_command *ls, json_t *found, struct muster_error *error)
 {
     TRY(fetch_datasets(ls, found, error));
@@ -57,7 +58,8 @@ static int add_job_parameter(struct ls_command *ls, json_t *found, struct muster
     return 0;
 }
 
-/* Fetches each rank's part in the newest matching dataset, and formats it in `ls->text`. */
+/* Fetches the newest matching dataset and its ranks into ls->document, and appends their tables and
+ * problems to ls->text. */
 static int list_ranks(struct ls_command *ls, struct muster_error *error)
 {
     struct api_client *client = &ls->client;

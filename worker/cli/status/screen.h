@@ -20,16 +20,18 @@ bool screen_is_possible(void);
  * would end or stop the command. */
 int screen_open(struct screen *screen, struct muster_error *error);
 
-/* Restores the terminal to what it was before screen_open. */
+/* Restores the terminal to what it was before screen_open. The signals stay blocked. */
 void screen_close(struct screen *screen);
 
+/* How many rows the terminal has, or 24 if it does not say. */
 size_t screen_height(void);
 
 /* Replaces what is shown with as much of these lines as fits. */
 void screen_draw(const char *text);
 
 /* Waits for the deadline, a key or a change of size. Returns false if the user quits, by q or a
- * signal. */
+ * signal, and else true. On Ctrl-Z it restores the terminal and stops the process until it is
+ * continued. */
 bool screen_wait(struct screen *screen, int64_t deadline);
 
 #endif

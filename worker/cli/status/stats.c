@@ -19,7 +19,8 @@ static void format_stats(struct buffer *out, const json_t *document)
     }
 }
 
-/* Fetches the totals, jobs and workers into `document`, and prints them. */
+/* Fetches the totals, jobs and workers into `document`, formats them in `text`, and prints one or
+ * the other. Fails if there is an operand. */
 static int run_stats(struct api_client *client, char **operands, json_t *document,
                      struct buffer *text, struct muster_error *error)
 {

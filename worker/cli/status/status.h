@@ -35,8 +35,9 @@ void query_add_parameter(struct buffer *parameters, const char *name, const char
 int api_client_fetch_totals(struct api_client *client, json_t *document,
                             struct muster_error *error);
 
-/* Requests every page of a list, such as "jobs", and stores the items in the member of `document`
- * that has that name. The first page's other members are copied too, except those about paging. */
+/* Requests every page of the API's list `route`, such as "jobs", and stores the items in the member
+ * of `document` that has that name. The first page's other members are copied too, except those
+ * about paging. The list is filtered by `parameters`, as in "&state=open", and by --job. */
 int api_client_fetch_list(struct api_client *client, const char *route, const char *parameters,
                           json_t *document, struct muster_error *error);
 

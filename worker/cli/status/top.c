@@ -40,8 +40,8 @@ static bool is_straggler(const json_t *worker, const json_t *datasets)
     return false;
 }
 
-/* A new list of the workers, with stragglers first and then those in trouble, since not all may
- * fit. */
+/* Returns a new JSON list of the workers, for the caller to free, with stragglers first and then
+ * those that are disconnected or lost, since not all may fit on the screen. */
 static json_t *sort_workers_by_urgency(const json_t *workers, const json_t *datasets)
 {
     static const char *const states[] = {NULL, "disconnected", "lost", "connected", "left"};
@@ -93,7 +93,8 @@ static void format_snapshot(struct buffer *out, const json_t *document, size_t h
     json_decref(workers);
 }
 
-/* Fetches one snapshot, and prints it as plain text or JSON. */
+/* Fetches the totals, open datasets and workers, and prints them as plain text or JSON. With
+ * `follows_another`, the text begins with a blank line. */
 static int print_snapshot(struct top *top, bool follows_another, struct muster_error *error)
 {
     json_t *document = json_object();
@@ -120,8 +121,8 @@ static int print_snapshots(struct top *top, struct muster_error *error)
     return 0;
 }
 
-/* Fetches one snapshot and draws it on the screen. A failure is drawn instead, since the aggregator
- * may be restarting. */
+/* Fetches the totals, open datasets and workers, and draws them on the screen. If the fetch fails
+ * it draws the error instead, since the aggregator may be restarting. */
 static void draw_snapshot(struct top *top)
 {
     json_t *document = json_object();
@@ -155,7 +156,8 @@ static int draw_until_quit(struct top *top, struct muster_error *error)
     return 0;
 }
 
-/* Checks the flags, and then draws snapshots on a terminal or else prints them. */
+/* Checks the flags, and then redraws the status on the terminal until the user quits. With --json,
+ * --count or no terminal, it prints the status instead. */
 static int run_top(struct top *top, const char *interval, const char *count, char **operands,
                    struct muster_error *error)
 {

@@ -96,7 +96,7 @@ struct muster_stats {
     uint64_t gpu_ring_size; /* the smallest ring in GPU memory, or 0 */
 };
 
-/* Fills in as much of `out` as its struct_size covers. */
+/* Copies the worker's current statistics to `out`, as far as its struct_size covers. */
 MUSTER_MUST_CHECK int muster_stats(muster_worker *worker, struct muster_stats *out,
                                    struct muster_error *error);
 
@@ -126,8 +126,9 @@ struct muster_open_options {
 #define MUSTER_OPEN_OPTIONS(...)                                                                   \
     (&(struct muster_open_options){.struct_size = sizeof(struct muster_open_options), __VA_ARGS__})
 
-/* Joins a dataset. It waits for the aggregator to check the options, and for no other rank.
- * Opening a name and step again begins a new, empty generation. `options` may be NULL. */
+/* Opens the dataset `name` as one of its ranks, and gives a handle to push to. It waits for the
+ * aggregator to check the options, and for no other rank. Opening a name and step again begins a
+ * new, empty generation. `options` may be NULL. */
 MUSTER_MUST_CHECK int muster_open(muster_worker *worker, const char *name,
                                   const struct muster_open_options *options, muster_dataset **out,
                                   struct muster_error *error);
@@ -148,7 +149,8 @@ struct muster_dataset_info {
 /* Which step and generation the handle refers to. The info lives as long as the dataset. */
 const struct muster_dataset_info *muster_dataset_info(const muster_dataset *dataset);
 
-/* Sets expected_rows after the open. It does not wait; a disagreement shows at the next flush. */
+/* Tells the aggregator how many distinct rows the open dataset should have, as expected_rows does
+ * at the open. It does not wait; a disagreement shows at the next flush. */
 MUSTER_MUST_CHECK int muster_expect(muster_dataset *dataset, int64_t rows,
                                     struct muster_error *error);
 
@@ -163,11 +165,14 @@ MUSTER_MUST_CHECK int muster_push(muster_dataset *dataset, int64_t rows,
                                   const struct muster_column *columns, size_t column_count,
                                   void *stream, struct muster_error *error);
 
-/* Waits until the aggregator has stored this dataset's pushes, or says why it refused one. */
+/* Waits until the aggregator has stored this dataset's pushes so far. If it refused one, this fails
+ * with the reason. */
 MUSTER_MUST_CHECK int muster_flush(muster_dataset *dataset, int64_t timeout_ms,
                                    struct muster_error *error);
 
-/* Says that this rank has no more rows. It does not wait. Saying so again does nothing. */
+/* Tells the aggregator that this rank has no more rows, without waiting; later pushes fail. A
+ * second call sends nothing. Fails if the dataset was aborted or attached, or if rows of it are
+ * already known to be refused or lost. */
 MUSTER_MUST_CHECK int muster_finish(muster_dataset *dataset, struct muster_error *error);
 
 /* Ends this rank's part of the dataset as failed, so that every muster_wait on it is told `reason`
@@ -178,9 +183,9 @@ int muster_abort(muster_dataset *dataset, const char *reason, struct muster_erro
 /* Frees a dataset before muster_close would. If it was not finished, it becomes incomplete. */
 void muster_dataset_free(muster_dataset *dataset);
 
-/* Removes this job's datasets for good, rows and results alike. A NULL name, a step of -1 and a
- * generation of 0 match all. It skips those that ranks may yet add to, and those with a promised
- * metric still to come. A name that matches nothing is an error. */
+/* Removes this job's matching datasets for good, rows and results alike, and counts them in `out`.
+ * A NULL name, a step of -1 and a generation of 0 match all. It skips those that ranks may yet add
+ * to, and those with a promised metric still to come. A name that matches nothing is an error. */
 MUSTER_MUST_CHECK int muster_remove(muster_worker *worker, const char *name, int64_t step,
                                     int64_t generation, struct muster_removal *out,
                                     struct muster_error *error);
@@ -194,14 +199,16 @@ enum muster_wait_flag {
     MUSTER_UNPUBLISHED = 1 << 1,
 };
 
-/* Waits for every rank to finish and for the metrics. It fails as soon as the dataset cannot be
- * completed, naming the ranks and ids. After a timeout it can be called again.
- * With MUSTER_PARTIAL and a timeout of 0 it is a peek at the rows so far. */
+/* Waits for every rank to finish and for the metrics, and gives the result, which the caller frees.
+ * It fails as soon as the dataset cannot be completed, naming the ranks and ids. After a timeout it
+ * can be called again. `flags` is of enum muster_wait_flag; with MUSTER_PARTIAL and a timeout of 0
+ * it is a peek at the rows so far. */
 MUSTER_MUST_CHECK int muster_wait(muster_dataset *dataset, int64_t timeout_ms, uint32_t flags,
                                   muster_result **out, struct muster_error *error);
 
-/* The rows that `resume` carried over, and no others, so every rank gets the same ones whenever it
- * asks. Read their key to learn which need not be computed again. It waits for no other rank. */
+/* Gives a result, which the caller frees, with the rows that `resume` carried over and no others,
+ * so every rank gets the same ones whenever it asks. Read their key to learn which need not be
+ * computed again. It waits for no other rank. */
 MUSTER_MUST_CHECK int muster_kept(muster_dataset *dataset, int64_t timeout_ms, muster_result **out,
                                   struct muster_error *error);
 
@@ -213,7 +220,8 @@ const struct muster_summary *muster_summary(const muster_result *result);
 MUSTER_MUST_CHECK int muster_metric(const muster_result *result, const char *name,
                                     const struct muster_metric **out, struct muster_error *error);
 
-/* Computes further metrics. The new result has the same rows, and only those metrics. */
+/* Has the aggregator compute further metrics on a result's rows, and waits for them. It gives a new
+ * result, which the caller frees, with the same rows and only those metrics. */
 MUSTER_MUST_CHECK int muster_eval(muster_result *result, const struct muster_metric_spec *metrics,
                                   size_t metric_count, int64_t timeout_ms, muster_result **out,
                                   struct muster_error *error);
@@ -230,9 +238,10 @@ struct muster_batch {
     const struct muster_column *columns;
 };
 
-/* Reads some rows from `first_row` on: at least one, unless that is the end. `fields` holds indices
- * into the summary's fields; a count of 0 means all. A column is MUSTER_RAGGED exactly if its
- * field's shape varies, and has `valid` exactly if its field has missing rows. */
+/* Fetches a batch of rows from the aggregator, from `first_row` on: at least one, unless that is
+ * the end. The caller frees the batch. `fields` holds indices into the summary's fields; a count of
+ * 0 means all. A column is MUSTER_RAGGED exactly if its field's shape varies, and has `valid`
+ * exactly if its field has missing rows. */
 MUSTER_MUST_CHECK int muster_read(muster_result *result, int64_t first_row, const uint32_t *fields,
                                   size_t field_count, struct muster_batch **out,
                                   struct muster_error *error);
@@ -240,20 +249,21 @@ MUSTER_MUST_CHECK int muster_read(muster_result *result, int64_t first_row, cons
 /* Frees a batch from muster_read, and its columns. Accepts NULL. */
 void muster_batch_free(struct muster_batch *batch);
 
-/* Frees a result, before or after muster_close. Accepts NULL. */
+/* Frees a result, before or after muster_close, and lets the aggregator forget it. A stream from
+ * muster_fetch puts that off until it is released. Accepts NULL. */
 void muster_result_free(muster_result *result);
 
 /* ---- Metrics of your own ---- */
 
-/* Before finishing, says that this rank will compute and publish a metric, which muster_wait then
- * waits for. If several ranks promise one, its owner is rank 0, or else the first: see
- * `promised_by`. The metric fails if its owner frees the dataset, or is lost, before it is
- * published. */
+/* Tells the aggregator that this rank will compute and publish the metric `name`, which muster_wait
+ * then waits for. Call it before muster_finish. If several ranks promise one, its owner is rank 0,
+ * or else the first: see `promised_by`. The metric fails if its owner frees the dataset, or is
+ * lost, before it is published. */
 MUSTER_MUST_CHECK int muster_promise(muster_dataset *dataset, const char *name,
                                      struct muster_error *error);
 
-/* Gives a promised metric its value, or its error, for a complete result. Any worker or reader of
- * the job may; the first value is final. */
+/* Sends the aggregator a promised metric's value, or its error, for a complete result, and waits
+ * for the answer. Any worker or reader of the job may; the first value is final. */
 MUSTER_MUST_CHECK int muster_publish(muster_result *result, const struct muster_metric *metric,
                                      struct muster_error *error);
 
