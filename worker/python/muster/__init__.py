@@ -61,7 +61,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Imports the modules for frameworks on first use, since they import those frameworks."""
+    """Imports and returns a submodule such as `muster.lightning` on first use.
+
+    They are not imported earlier, since they import their frameworks.
+    """
     if name in ("adapter", "huggingface", "lightning", "torchmetrics"):
         return importlib.import_module(f"muster.{name}")
     raise AttributeError(f"module 'muster' has no attribute {name!r}")

@@ -25,16 +25,22 @@ def parse_duration(text: str, source: str, /) -> float:
     """Converts a setting such as "10m" to seconds. `source` names the setting in an error."""
 
 def job_spans_hosts() -> bool | None:
-    """What the launcher's variables say, or None if they do not say."""
+    """Whether the job has several hosts, by the launcher's variables. None if they do not say."""
 
 def fail_at_exit() -> None:
     """Turns an exit status of 0 into 1, once Python has finalised."""
 
 def await_child_at_exit(pid: int, stop_pipe: int, timeout_ms: int, /) -> None:
-    """If the process exits with 0: writes a byte to `stop_pipe`, and waits for the child."""
+    """Arranges that an exit with 0 first writes a byte to `stop_pipe`, and waits for child `pid`.
+
+    If the child outlasts the timeout, the exit status becomes 1.
+    """
 
 def die_with_parent(pid: int, /) -> None:
-    """Kills this process, and its group if it leads one, once `pid` is no longer its parent."""
+    """Starts a thread that kills this process once `pid` is no longer its parent.
+
+    If the process leads a group, it kills the group.
+    """
 
 @type_check_only
 class MetricSummary(TypedDict):
@@ -75,7 +81,9 @@ class Summary(TypedDict):
 class TensorView:
     """Keeps a NumPy array or a DLPack producer's tensor alive, and says where its numbers are."""
 
-    def __new__(cls, source: object, stream: int = 0, /) -> Self: ...
+    def __new__(cls, source: object, stream: int = 0, /) -> Self:
+        """Views an array, with no copy. A DLPack export has the CUDA `stream` wait for it."""
+
     def describe(self) -> tuple[int, list[int], list[int], bool, int, int]:
         """Type, shape, strides in bytes, whether it is contiguous, CUDA device or -1, address."""
 
@@ -89,7 +97,7 @@ class DraftFile:
         """Syncs the file, and renames it to `path`."""
 
     def close(self) -> None:
-        """Removes the file, unless it has been published."""
+        """Closes the file, and removes it unless it has been published."""
 
 @final
 class Memory:
@@ -97,17 +105,27 @@ class Memory:
 
 @final
 class ResultHandle:
-    def summary(self) -> Summary: ...
+    def summary(self) -> Summary:
+        """The result's counts, fields, metrics and warnings."""
+
     def read(
         self, first_row: int, fields: list[int], /
     ) -> tuple[int, list[tuple[Any, Any, Any, Any]]]:
-        """The count of rows read, and each field's Memory or None: data, shapes, offsets, valid."""
+        """Fetches one batch of rows from `first_row` on, of the fields with these indices.
+
+        Returns the count of rows, and each field's Memory or None: data, shapes, offsets, valid.
+        """
 
     def write(self, format: str, descriptor: int, name: str, /) -> None:
-        """Fills an empty file with "jsonl", "csv" or "safetensors". The name is for errors."""
+        """Writes all rows to an empty file as "jsonl", "csv" or "safetensors".
+
+        `name` is the file's, for errors.
+        """
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
-    def eval(self, metrics: list[tuple[str, str]], timeout_ms: int, /) -> ResultHandle: ...
+    def eval(self, metrics: list[tuple[str, str]], timeout_ms: int, /) -> ResultHandle:
+        """Has the aggregator compute (name, expression) metrics on these rows, as a new result."""
+
     def publish(
         self,
         name: str,
@@ -115,7 +133,11 @@ class ResultHandle:
         json: str = "",
         parts: list[tuple[str, float]] = ...,
         error: bytes = ...,
-    ) -> None: ...
+    ) -> None:
+        """Sends the aggregator a promised metric's value or, if `error` is given, its failure.
+
+        `json` is the whole value. `value` and `parts` are its numbers, for the dashboard.
+        """
 
 @final
 class PushIds:
@@ -141,16 +163,22 @@ class DatasetHandle:
         join_timeout_ms: int,
         resume: bool = False,
     ) -> DatasetHandle:
-        """An empty key, or a step of -1, means the default."""
+        """Joins a dataset as one of its ranks. An empty key, or a step of -1, means the default."""
 
     @staticmethod
-    def attach(worker: WorkerHandle, name: str, step: int, generation: int, /) -> DatasetHandle: ...
+    def attach(worker: WorkerHandle, name: str, step: int, generation: int, /) -> DatasetHandle:
+        """Finds a dataset in order to read it, without becoming one of its ranks."""
+
     @property
-    def ids(self) -> PushIds: ...
+    def ids(self) -> PushIds:
+        """Where `iterate` sets the ids for a push that has no "id" column."""
+
     @property
     def rows_pushed(self) -> int: ...
     @property
-    def rows_with_own_id(self) -> int: ...
+    def rows_with_own_id(self) -> int:
+        """How many rows this rank has pushed with an "id" column that the caller gave."""
+
     @property
     def step(self) -> int: ...
     @property
@@ -159,19 +187,40 @@ class DatasetHandle:
     def opened_first(self) -> bool:
         """Whether this rank was the first to open the dataset."""
 
-    def push(self, columns: Mapping[str, Any] | None = None, /, **named: Any) -> None: ...
-    def push_columns(self, rows: int, columns: list[Any], has_own_id: bool, /) -> None:
-        """Pushes a list of muster._convert.columns.Column."""
+    def push(self, columns: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        """Pushes a batch of rows. If any value needs converting, `slow_push` does it instead."""
 
-    def expect(self, rows: int, /) -> None: ...
-    def promise(self, name: str, /) -> None: ...
-    def resumed_rows(self, timeout_ms: int, /) -> ResultHandle: ...
-    def flush(self, timeout_ms: int, /) -> None: ...
-    def finish(self) -> None: ...
-    def abort(self, reason: bytes, /) -> None: ...
+    def push_columns(self, rows: int, columns: list[Any], has_own_id: bool, /) -> None:
+        """Pushes a list of muster._convert.columns.Column.
+
+        `has_own_id` says that the user gave the "id" column, and not `iterate`.
+        """
+
+    def expect(self, rows: int, /) -> None:
+        """Sets how many distinct rows the whole dataset must have."""
+
+    def promise(self, name: str, /) -> None:
+        """Tells the aggregator that this rank will publish the metric of that name."""
+
+    def resumed_rows(self, timeout_ms: int, /) -> ResultHandle:
+        """A result of only the rows that `resume` carried over."""
+
+    def flush(self, timeout_ms: int, /) -> None:
+        """Waits until the aggregator has stored this dataset's pushes."""
+
+    def finish(self) -> None:
+        """Tells the aggregator that this rank has no more rows, without waiting."""
+
+    def abort(self, reason: bytes, /) -> None:
+        """Ends this rank's part of the dataset as failed."""
+
     def wait(
         self, timeout_ms: int, partial: bool = False, unpublished: bool = False
-    ) -> ResultHandle: ...
+    ) -> ResultHandle:
+        """Waits for every rank to finish and for the metrics, and returns the result.
+
+        `partial` accepts an incomplete one. `unpublished` does not wait for promised metrics.
+        """
 
 @final
 class WorkerHandle:
@@ -184,7 +233,18 @@ class WorkerHandle:
         world_size: int = 0,
         reader: bool = False,
         connect_timeout_ms: int = 0,
-    ) -> Self: ...
-    def stats(self) -> dict[str, Any]: ...
+    ) -> Self:
+        """Connects to the aggregator. A `reader` claims no rank, and cannot push.
+
+        `main_thread` is the ident of the thread whose waits run signal handlers. None or 0 leaves a
+        setting to the environment.
+        """
+
+    def stats(self) -> dict[str, Any]:
+        """This worker's rank, transport and counters: struct muster_stats."""
+
     def close(self, timeout_ms: int, /) -> None:
-        """Raises only a kind of failure that no earlier call has raised."""
+        """Interrupts other threads' calls, waits for the pushes to be stored, and disconnects.
+
+        It raises only a timeout, or a kind of failure that no earlier call has raised.
+        """

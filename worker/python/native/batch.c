@@ -48,7 +48,8 @@ static PyObject *memory_or_none(PyObject *batch, const void *bytes, size_t size)
     return (PyObject *)memory;
 }
 
-/* A fetched column's four buffers: data, shapes, offsets and valid. */
+/* A tuple of a fetched column's data, shapes, offsets and valid: each a Memory that keeps the
+ * capsule `batch` alive, or None. Returns NULL with an exception set. */
 static PyObject *column_to_python(PyObject *batch, const struct muster_column *given, int64_t rows)
 {
     struct column column = {.name = given->name,

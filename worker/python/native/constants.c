@@ -59,7 +59,8 @@ static const struct enum_member conflict_policies[] = {MEMBER(MUSTER_CONFLICT_, 
 static const struct enum_member warning_codes[] = {
     MEMBER(MUSTER_WARNING_, NO_KEY), MEMBER(MUSTER_WARNING_, CONFLICTS), {NULL}};
 
-/* Adds an enum to the module, as a dict from its members' names to their values. */
+/* Adds an enum to the module, as a dict from its members' names to their values. Returns false with
+ * an exception set. */
 static bool add_enum(PyObject *module, const char *name, const struct enum_member *members)
 {
     PyObject *dict = PyDict_New();
@@ -73,7 +74,8 @@ static bool add_enum(PyObject *module, const char *name, const struct enum_membe
     return added;
 }
 
-/* Adds ".suffix": (the format's name, whether pyarrow writes it) to a dict. */
+/* Adds ".suffix": (the format's name, whether pyarrow writes it) to a dict. Returns false with an
+ * exception set. */
 static bool add_suffix(PyObject *dict, const char *suffix, const struct file_format *format)
 {
     PyObject *key = PyUnicode_FromFormat(".%s", suffix);
@@ -86,7 +88,7 @@ static bool add_suffix(PyObject *dict, const char *suffix, const struct file_for
 }
 
 /* Adds FILE_FORMATS to the module: a dict from each file suffix to its format's name and whether
- * pyarrow writes it. */
+ * pyarrow writes it. Returns false with an exception set. */
 static bool add_file_formats(PyObject *module)
 {
     PyObject *dict = PyDict_New();

@@ -52,7 +52,8 @@ static void dataset_dealloc(struct dataset *self)
     Py_TYPE(self)->tp_free(self);
 }
 
-/* Sets the options' key from None or a tuple of names, whose text `names` then borrows. */
+/* Sets the options' key from a tuple of names, or None for no key. `names` is the storage for it,
+ * and borrows the tuple's text. Returns false with an exception set. */
 static bool parse_key(PyObject *key, const char **names, struct muster_open_options *options)
 {
     options->no_key = key == Py_None;
@@ -114,7 +115,8 @@ static PyObject *dataset_attach(PyObject *unused, PyObject *arguments)
     return dataset_wrap(worker, handle);
 }
 
-/* What a method with no value returns: None, or NULL if an exception is set. */
+/* Returns a new reference to None if `succeeded`, and otherwise NULL, for an exception that is
+ * already set. */
 static PyObject *none_if(bool succeeded)
 {
     return succeeded ? Py_NewRef(Py_None) : NULL;
@@ -166,7 +168,8 @@ static PyObject *dataset_abort(struct dataset *self, PyObject *argument)
 }
 
 /* DatasetHandle.wait: waits for every rank to finish and for the metrics, and returns a
- * ResultHandle. With `partial`, an incomplete result is accepted. */
+ * ResultHandle. `partial` accepts an incomplete one; `unpublished` does not wait for promised
+ * metrics. */
 static PyObject *dataset_wait(struct dataset *self, PyObject *arguments, PyObject *keywords)
 {
     static char *names[] = {"timeout_ms", "partial", "unpublished", NULL};

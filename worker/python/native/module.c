@@ -4,7 +4,8 @@
 #include "common/base/launcher.h"
 #include "common/base/setting.h"
 
-/* Converts the text of a setting, such as "10m", to seconds. */
+/* For Python: converts the text of a setting, such as "10m", to seconds. The second argument names
+ * the setting in the Invalid that bad text raises. */
 static PyObject *parse_duration(PyObject *module, PyObject *arguments)
 {
     (void)module;

@@ -49,7 +49,8 @@ extern PyTypeObject worker_type, dataset_type, push_ids_type, result_type, tenso
 
 /* errors.c */
 
-/* Raises the muster.Error for a status, unless a signal handler has raised already. */
+/* Raises the muster.Error for a status, unless a signal handler has raised already. Returns
+ * NULL. */
 PyObject *raise_error(const struct muster_error *error);
 
 /* Raises the muster.Error for MUSTER_E_INVALID, with a formatted message. Returns NULL. */
@@ -57,7 +58,8 @@ PyObject *raise_invalid(const char *format, ...) PRINTF_LIKE(1);
 
 /* lists.c */
 
-/* Sets an item of a new list. If `item` is NULL, frees the list and sets it to NULL. */
+/* Sets an item of a new list, which takes the reference. If `item` is NULL, frees the list and sets
+ * it to NULL. */
 void list_put(PyObject **list, size_t index, PyObject *item);
 
 /* A new Python list of the numbers, or NULL with an exception set. */
@@ -94,8 +96,8 @@ bool worker_is_interrupted(void *context);
 
 #define CALL(call, worker, expression) (call_begin(call, worker) && call_end(call, expression))
 
-/* Reads a list of (name, expression). The strings are borrowed; the caller PyMem_Frees the array.
- */
+/* Converts a list of (name, expression) to a new array, which borrows the strings and which the
+ * caller PyMem_Frees. Returns NULL with an exception set. */
 struct muster_metric_spec *parse_metrics(PyObject *list);
 
 /* tensor.c */
@@ -114,8 +116,9 @@ struct view {
     Py_buffer buffer; /* held if its `obj` is set */
 };
 
-/* Views a TensorView, a torch tensor or a buffer without running Python code. Returns false, with
- * no exception set, for anything else. The object must outlive the view. */
+/* Fills in the view of a TensorView, a torch tensor or a NumPy array, without running Python code.
+ * Returns false, with no exception set, for anything else. The object must outlive the view, which
+ * the caller passes to view_release. */
 bool view_acquire(PyObject *object, struct view *view);
 
 /* Releases the Python buffer that the view holds, if it holds one. */

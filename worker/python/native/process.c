@@ -34,7 +34,8 @@ struct awaited_child {
     int64_t timeout_ms;
 };
 
-/* An exit handler. On a status of 0, asks the embedded aggregator to stop and waits for it. */
+/* An exit handler. On a status of 0, asks the embedded aggregator to stop and waits for it; at the
+ * timeout, prints that and exits with 1. Frees `context`, a struct awaited_child. */
 static void await_child(int status, void *context)
 {
     struct awaited_child awaited = *(const struct awaited_child *)context;
@@ -70,8 +71,8 @@ static PyObject *await_child_at_exit(PyObject *module, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
-/* Kills this process once its parent has gone. It is a C thread, because Python code may be stuck
- * while it holds the GIL. */
+/* A thread that kills this process, and its group if it leads one, once the pid at `parent` is no
+ * longer its parent. It is a C thread, because Python code may be stuck while it holds the GIL. */
 static void *watch_parent(void *parent)
 {
     while (getppid() == *(const pid_t *)parent)

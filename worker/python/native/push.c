@@ -24,7 +24,8 @@ struct fast_push {
     struct column_storage storage[MAX_FAST_COLUMNS];
 };
 
-/* Describes a Python bool, int or float as a column that repeats. False if it is none of them. */
+/* Fills in a column that repeats one Python bool, int or float, whose value goes in `storage`.
+ * Returns false for any other value, or an int that overflows i64. */
 static bool describe_scalar(PyObject *value, struct column_storage *storage,
                             struct muster_column *column)
 {
@@ -45,8 +46,9 @@ static bool describe_scalar(PyObject *value, struct column_storage *storage,
     return column->type != MUSTER_NULL && !overflow;
 }
 
-/* The view's strides in elements, for a column whose rows have `ndim` axes. A tensor that is one
- * row, or alone in a list, lacks the column's outer axes, which have length 1. */
+/* Fills in and returns the view's `column_strides`: its strides in elements, for a column whose
+ * rows have `ndim` axes. A tensor that is one row, or alone in a list, lacks the column's outer
+ * axes, which have length 1. */
 static const int64_t *column_strides(struct view *view, uint32_t ndim)
 {
     int64_t element = (int64_t)type_size(view->type);
@@ -94,7 +96,9 @@ static bool is_lazily_negated(PyObject *value, const struct view *view)
     return answer == Py_True;
 }
 
-/* Describes a tensor as a column. False if it needs converting, or its count of rows differs. */
+/* Acquires a view of a tensor, points the column at it, and sets the push's count of rows if that
+ * is unknown. Returns false if the tensor needs converting, or its count of rows differs. The
+ * caller releases the view either way. */
 static bool describe_tensor(struct fast_push *push, PyObject *value, struct view *view,
                             struct muster_column *column)
 {
@@ -111,7 +115,8 @@ static bool describe_tensor(struct fast_push *push, PyObject *value, struct view
     return push->rows == view->shape[0];
 }
 
-/* Adds a column to the push. False if the value needs the slow path. */
+/* Adds a number or a tensor to the push as a column. False if the push is full, or the value needs
+ * the slow path. */
 static bool add_column(struct fast_push *push, const char *name, PyObject *value)
 {
     if (push->count == MAX_FAST_COLUMNS)
@@ -125,7 +130,8 @@ static bool add_column(struct fast_push *push, const char *name, PyObject *value
     return describe_tensor(push, value, &storage->view, column);
 }
 
-/* Adds a column under a name that the user gave. False if the name needs escaping. */
+/* Adds a column under a name that the user gave, and notes whether it is "id". False if the name,
+ * which may need escaping, or the value needs the slow path. */
 static bool add_named_column(struct fast_push *push, PyObject *key, PyObject *value)
 {
     Py_ssize_t size = 0;
@@ -187,7 +193,8 @@ static PyObject *send_columns(struct dataset *self, int64_t rows,
     Py_RETURN_NONE;
 }
 
-/* Passes the dataset and the arguments of `push` to Python's `slow_push`. */
+/* Calls Python's `slow_push` with the dataset and the arguments of `push`, and returns its outcome.
+ * Raises Invalid if the handle has none. */
 static PyObject *call_slow_push(struct dataset *self, PyObject *const *arguments, Py_ssize_t count,
                                 PyObject *names)
 {
@@ -227,7 +234,8 @@ PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssiz
 
 enum { DATA, SHAPE, OFFSETS, VALID, PARTS };
 
-/* Reads one of Python's Column tuples, whose four buffers are None or arrays of the right sizes. */
+/* Fills in a column from one of Python's Column tuples, whose four buffers are None or arrays of
+ * the right sizes. The caller releases their four `views`. Returns false with an exception set. */
 static bool parse_column(PyObject *tuple, struct muster_column *column, struct view *views)
 {
     PyObject *parts[PARTS];

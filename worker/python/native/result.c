@@ -163,7 +163,9 @@ static PyObject *result_eval(struct result *self, PyObject *arguments)
 /* A published metric's parts serve only the dashboard. Its JSON has the whole value. */
 enum { MAX_PUBLISHED_PARTS = 64 };
 
-/* Reads a list of (name, number) into `parts`, which borrow the names and point into `numbers`. */
+/* Reads up to MAX_PUBLISHED_PARTS of a list of (name, number), which may be NULL, into `parts`, and
+ * sets `*count`. The parts borrow the names and point into `numbers`. Returns false with an
+ * exception set. */
 static bool parse_parts(PyObject *list, struct muster_value *parts, double *numbers, size_t *count)
 {
     *count = list ? (size_t)PyList_GET_SIZE(list) : 0;

@@ -62,7 +62,7 @@ static bool view_dlpack(const struct dl_tensor *tensor, struct view *view)
 }
 
 /* A type's DLPack C exchange functions, or NULL. Inherited ones are ignored, since a subclass may
- * keep its numbers elsewhere. */
+ * keep its numbers elsewhere. The last type found is cached, with a reference to it. */
 static const struct dl_exchange_api *exchange_api_of(PyTypeObject *type)
 {
     static PyTypeObject *last_type;
@@ -139,7 +139,8 @@ void view_release(struct view *view)
         PyBuffer_Release(&view->buffer);
 }
 
-/* Calls the object's __dlpack__, which makes `stream`, if given, wait until the tensor is ready. */
+/* Calls the object's __dlpack__, and returns its capsule, or NULL with an exception set. That makes
+ * `stream`, if given, wait until the tensor is ready. */
 static PyObject *export_capsule(PyObject *object, void *stream)
 {
     PyObject *method = PyObject_GetAttrString(object, "__dlpack__");
@@ -163,7 +164,9 @@ static PyObject *export_capsule(PyObject *object, void *stream)
     return capsule;
 }
 
-/* Views an object through its __dlpack__ method. Returns false with an exception set. */
+/* Fills in `self->view` through the object's __dlpack__ method, and keeps the capsule in
+ * `self->owner`. For a GPU array, `stream` is made to wait for it. Returns false with an exception
+ * set. */
 static bool view_by_capsule(PyObject *object, void *stream, struct tensor *self)
 {
     int device_type = DL_CPU;

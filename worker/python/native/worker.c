@@ -68,8 +68,8 @@ static PyObject *worker_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     return (PyObject *)self;
 }
 
-/* Interrupts other threads' calls, whose handles are about to be freed. Returns whether all ended.
- */
+/* Interrupts other threads' calls, whose handles are about to be freed, and waits a few seconds for
+ * them with the GIL released. Returns whether all ended. */
 static bool interrupt_active_calls(struct worker *self)
 {
     self->closing = true;

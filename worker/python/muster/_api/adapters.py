@@ -25,7 +25,10 @@ def check_options(
     save: str | os.PathLike[str] | None = None,
     timeout: float | None = None,
 ) -> Options:
-    """Checks an adapter's options as `open` and `result` would, with no connection or file."""
+    """Checks an adapter's options as `open` and `result` would, and returns them normalised.
+
+    It makes no connection and no file.
+    """
     expressions, functions = split_metrics(metrics)
     return Options(
         {**dict(expressions), **functions},
@@ -45,7 +48,7 @@ def prepare(save: str | os.PathLike[str] | None = None) -> None:
 
 
 def open_among(ranks: int, name: str, **options: Any) -> Dataset:
-    """`muster.open` for a trainer with that many ranks.
+    """Calls `muster.open` for a trainer with that many ranks, and returns the Dataset.
 
     A trainer of one rank may run in each process of a larger job. Its dataset is then NAME/rank_N.
     """

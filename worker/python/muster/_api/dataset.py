@@ -59,6 +59,7 @@ class Dataset:
     """What `muster.open` returns. Leaving its `with` block finishes it; an error aborts it."""
 
     def __init__(self, handle: DatasetHandle, session: Session, spec: DatasetSpec) -> None:
+        """Wraps a handle that was just opened, and lists it in the session as unfinished."""
         self.name = spec.name
         self.step, self.generation = handle.step, handle.generation
         self._handle, self._session, self._spec = handle, session, spec
@@ -82,6 +83,7 @@ class Dataset:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
+        """Aborts the dataset if the block raised, and otherwise finishes it if it is still open."""
         if error is not None:
             with contextlib.suppress(Error):
                 self.abort(f"{type(error).__name__}: {error}")
@@ -90,6 +92,7 @@ class Dataset:
 
     @property
     def _is_unfinished(self) -> bool:
+        """Whether this rank has called neither `finish` nor `abort`."""
         return self._handle in self._session.unfinished
 
     @property
@@ -99,7 +102,7 @@ class Dataset:
 
     @property
     def ids(self) -> Array | None:
-        """The ids of the batch that `iterate` gave last, where it knows them."""
+        """The sample ids of the batch that `iterate` gave last, or None if they are unknown."""
         return self._id_supply.batch_ids
 
     def iterate(self, loader: Iterable[T], *, expect: bool = True) -> Iterator[T]:
@@ -124,17 +127,23 @@ class Dataset:
         self._handle.push(columns, **named)
 
     def push_row(self, record: Mapping[str, Any] | None = None, /, **named: Any) -> None:
-        """Adds one row, whatever its values are."""
+        """Adds one row, given as a mapping or as keywords. A list or array is a single cell."""
         columns = {key: [value] for key, value in merge_arguments(record, named).items()}
         convert_and_push(self._session, self._id_supply, self._handle, columns)
 
     def expect(self, rows: int) -> None:
-        """Sets open's `expected_rows` later, at any time before this rank finishes."""
+        """Sets how many distinct rows all ranks together must push, as open's `expected_rows`.
+
+        Call it at any time before this rank finishes.
+        """
         self._handle.expect(check_integer(rows, "rows", 0, MAX_ROWS))
         self._has_expected_rows = True
 
     def promise(self, name: str) -> None:
-        """Says, before this rank finishes, that it will `publish` a metric. Results wait for it."""
+        """Tells the aggregator that this rank will `publish` a metric, so that results wait for it.
+
+        Call it before this rank finishes.
+        """
         check_name(name, "metric")
         if name == SAVE_METRIC:
             raise Invalid(f"the name {name!r} is reserved for save=; choose another")
@@ -176,7 +185,11 @@ class Dataset:
         deadlines.wait_with_reports(self._handle.flush, deadlines.check_timeout(timeout))
 
     def finish(self) -> None:
-        """Says that this rank has no more rows. It waits for no other rank."""
+        """Tells the aggregator that this rank has no more rows. It waits for no other rank.
+
+        It also sets the expected rows from what `iterate` counted, and schedules any Python metrics
+        and file that this rank is to make. A second call does nothing.
+        """
         if self._session.unfinished.pop(self._handle, None) is None:
             self._handle.finish()  # does nothing, or says that it was aborted
             return
@@ -188,7 +201,11 @@ class Dataset:
                 self._session.evaluator.schedule(self._handle, self._title, self._spec.work)
 
     def _expect_samples(self) -> None:
-        """Expects a row for each sample that `iterate` counted, unless the pushes made more."""
+        """Sets the dataset's expected rows to the total of samples that `iterate` counted.
+
+        It does nothing if that is unknown or `expect` was called, and only prints a notice if this
+        rank has pushed more rows than it had samples.
+        """
         total = self._id_supply.expected_total
         if total is None or self._has_expected_rows:
             return
@@ -206,7 +223,10 @@ class Dataset:
             )
 
     def abort(self, reason: str = "") -> None:
-        """Gives up, so that the ranks that wait are told at once."""
+        """Ends this rank's part as failed, so that the ranks that wait get an error at once.
+
+        A file that this rank was to save is reported as unsaved. After `finish` it does nothing.
+        """
         if self._session.unfinished.pop(self._handle, None) is not None:
             if self._spec.work:
                 self._session.evaluator.report_unsaved(
@@ -227,7 +247,10 @@ class Dataset:
         return Result(self._handle.wait(0, partial=True), self._spec.functions)
 
     def result(self, timeout: float | None = None, *, partial: bool = False) -> Result:
-        """Waits for all ranks and metrics. Any ranks may ask, or none.
+        """Waits for all ranks and metrics, and returns the Result. Any ranks may ask, or none.
+
+        It issues the aggregator's warnings, and keeps a complete result for later calls. Raises
+        Incomplete if ranks or rows are missing, and Timeout when the time is up.
 
         Args:
             timeout: In seconds: by default 600, or MUSTER_TIMEOUT.
@@ -252,7 +275,10 @@ class Dataset:
             )
 
     def _wait_for_result(self, timeout: float, partial: bool) -> ResultHandle:
-        """Waits for a complete result or, with `partial`, settles for what there is in the end."""
+        """Waits for a complete result or, with `partial`, returns what there is if none comes.
+
+        An Incomplete that it raises lists the missing ranks and ids.
+        """
         deadline = time.monotonic() + timeout
         try:
             return deadlines.wait_with_reports(self._handle.wait, timeout)

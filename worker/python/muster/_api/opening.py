@@ -41,7 +41,9 @@ def open(
     join_timeout: float = 600,
     metric_timeout: float = 3600,
 ) -> Dataset:
-    """Begins this rank's part of a pass. It waits for no other rank.
+    """Joins a dataset as one of its ranks, and returns the Dataset to push rows to.
+
+    The first call connects to an aggregator, or starts one. It waits for no other rank.
 
     Args:
         name: With `step`, what the ranks know the dataset by.

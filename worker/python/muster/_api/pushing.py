@@ -11,7 +11,7 @@ from muster._session import Session
 
 
 def merge_arguments(given: Mapping[str, Any] | None, named: dict[str, Any]) -> dict[Any, Any]:
-    """The values of a push's mapping and of its keywords, in one dict."""
+    """A push's mapping and keywords in one dict. Raises Invalid if a name is in both."""
     values = {} if given is None else as_columns(given)
     if twice := values.keys() & named.keys():
         raise Invalid(f'column "{twice.pop()}" is in the push twice')
@@ -26,7 +26,11 @@ def convert_and_push(
     /,
     **named: Any,
 ) -> None:
-    """Pushes any values, adding the ids from `iterate` if they have none."""
+    """Converts a push's values to columns, and pushes them to the dataset.
+
+    It adds the ids from `iterate` if there is no "id" column, and has the session keep any GPU
+    arrays that are not torch's alive until they are stored.
+    """
     values = merge_arguments(columns, named)
     batch = ColumnBatch()
     batch.add(values)

@@ -7,13 +7,16 @@ from muster._base.errors import Invalid
 
 
 def check_name(name: object, owner: str) -> None:
-    """`owner` says what it is the name of, such as "dataset"."""
+    """Raises Invalid unless the name is printable text. The message says it is an `owner`'s."""
     if not isinstance(name, str) or not name.isprintable():
         raise Invalid(f"a {owner}'s name must be printable text, not {name!r}")
 
 
 def check_integer(value: Any, parameter: str, lowest: int, highest: int) -> int:
-    """Returns the value, which may be a 0-d array or tensor, as an int in that range."""
+    """Returns the value, which may be a 0-d array or tensor, as an int.
+
+    Raises Invalid, naming the parameter, unless it is a whole number from `lowest` to `highest`.
+    """
     number = value.item() if getattr(value, "ndim", None) == 0 else value
     if not isinstance(number, numbers.Integral) or not lowest <= int(number) <= highest:
         raise Invalid(
@@ -23,7 +26,7 @@ def check_integer(value: Any, parameter: str, lowest: int, highest: int) -> int:
 
 
 def check_key(key: Any) -> tuple[str, ...] | None:
-    """Returns open's `key` as a tuple of columns' names, or None for no key."""
+    """Returns open's `key` as a tuple of columns' names, or None for no key, or raises Invalid."""
     if key is None:
         return None
     names = tuple(key) if isinstance(key, list | tuple) else (key,)

@@ -37,15 +37,17 @@ class Type(enum.IntEnum):
 
     @property
     def is_number(self) -> bool:
+        """Whether it is a bool, an integer or a float."""
         return Type.BOOL <= self <= Type.F64
 
     @property
     def is_string(self) -> bool:
+        """Whether it is text, bytes or JSON."""
         return Type.TEXT <= self <= Type.JSON
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """How NumPy holds the elements. It has no bf16, so those are held as their bits."""
+        """The NumPy dtype of the stored elements: uint16 for bf16, and uint8 for non-numbers."""
         dtype: np.dtype[Any] = np.dtype(_DTYPES.get(self, np.uint8))
         return dtype
 
@@ -67,7 +69,7 @@ _DTYPES: dict[Type, Any] = {
 
 
 def to_numpy(stored: Array, column_type: Type) -> Array:
-    """A column's elements as numbers that NumPy can use: the bits of bf16 become f32."""
+    """Returns a column's stored elements as they are, except that bf16's bits become f32."""
     if column_type is not Type.BF16:
         return stored
     widened = stored.astype(np.uint32)
@@ -76,10 +78,10 @@ def to_numpy(stored: Array, column_type: Type) -> Array:
 
 
 def escape_key(key: str) -> str:
-    """A dict's key as one part of a column's name, in which dots nest."""
+    """Escapes the dots and backslashes in a dict's key, for one part of a dotted column name."""
     return key.replace("\\", "\\\\").replace(".", "\\.")
 
 
 def unescape_key(part: str) -> str:
-    """The dict's key that one part of a column's name stands for."""
+    """Undoes escape_key: returns the dict's key for one part of a dotted column name."""
     return "\\".join(piece.replace("\\.", ".") for piece in part.split("\\\\"))

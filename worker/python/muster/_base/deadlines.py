@@ -25,7 +25,10 @@ def seconds_from_environment(variable: str, default: float) -> float:
 
 
 def check_timeout(timeout: float | None, parameter: str = "timeout") -> float:
-    """Returns a user's timeout in seconds. None means MUSTER_TIMEOUT, or ten minutes."""
+    """Returns a user's timeout in seconds, capped at MAX_SECONDS, or raises Invalid.
+
+    None means MUSTER_TIMEOUT, or ten minutes. `parameter` names it in the error.
+    """
     if timeout is None:
         return seconds_from_environment("MUSTER_TIMEOUT", 600)
     if not isinstance(timeout, numbers.Real) or not timeout >= 0:
@@ -34,17 +37,20 @@ def check_timeout(timeout: float | None, parameter: str = "timeout") -> float:
 
 
 def exit_timeout() -> float:
-    """The seconds that each wait at the process's exit may take."""
+    """The seconds that each wait at the process's exit may take: MUSTER_EXIT_TIMEOUT, or a day."""
     return seconds_from_environment("MUSTER_EXIT_TIMEOUT", 24 * 3600)
 
 
 def milliseconds(seconds: float) -> int:
-    """Converts seconds, rounding up."""
+    """Converts seconds to whole milliseconds, rounding up."""
     return math.ceil(seconds * 1000)
 
 
 def report_intervals(timeout: float) -> Iterator[float]:
-    """Splits a wait into growing intervals, to report progress between. Ends with one of 0."""
+    """Yields growing numbers of seconds to wait for until `timeout` has passed, and then a 0.
+
+    The caller reports its progress between them.
+    """
     deadline, interval = time.monotonic() + timeout, _FIRST_REPORT_SECONDS
     while (left := deadline - time.monotonic()) > 0:
         yield min(left, interval)
@@ -53,7 +59,10 @@ def report_intervals(timeout: float) -> Iterator[float]:
 
 
 def wait_with_reports(wait: Callable[[int], T], timeout: float) -> T:
-    """Calls `wait` with one interval at a time, in ms, and prints each Timeout but the last."""
+    """Calls `wait(milliseconds)` until it raises no Timeout, and returns its value.
+
+    Between calls it prints what is being waited for. Raises Timeout after `timeout` seconds.
+    """
     waiting_for = None
     for interval in report_intervals(timeout):
         if waiting_for and interval:

@@ -31,7 +31,10 @@ class Field:
 
 
 def field_tree(listed: list[tuple[str, int, list[int], int, bool]]) -> Field:
-    """Nests a summary's list of fields under a root, which stands for the whole table."""
+    """Builds a tree from a summary's list of fields. Returns its root, which is the whole table.
+
+    Each item is (name, type, shape, its parent's index or -1, has_missing).
+    """
     root = Field(-1, "", "", Type.DICT, (), False)
     fields: list[Field] = []
     for index, (name, code, shape, parent, has_missing) in enumerate(listed):

@@ -13,7 +13,7 @@ class _NotInstalled(Unsupported, ImportError):
 
 @contextlib.contextmanager
 def needs_package(package: str, feature: str) -> Iterator[None]:
-    """Goes around `import` statements, and turns their failure into advice on what to install.
+    """Turns an ImportError in the block into one saying that `feature` needs `package` installed.
 
     The error is both a muster.Unsupported and an ImportError.
     """

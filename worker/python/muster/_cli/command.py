@@ -8,7 +8,10 @@ from muster._session.aggregator import PROGRAM
 
 
 def main() -> None:
-    """Replaces this process with the C program, under the same arguments."""
+    """Replaces this process with the `muster` C program, under the same arguments.
+
+    It first restores the signals that Python ignores and, for `export`, defaults MUSTER_PYTHON.
+    """
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     if sys.argv[1:2] == ["export"]:  # for Parquet and Arrow, the command starts this Python again

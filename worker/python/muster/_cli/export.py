@@ -39,7 +39,7 @@ class _Message(enum.IntEnum):
 
 
 def _send(parent: socket.socket, kind: _Message, value: int = 0, body: Any = b"") -> None:
-    """Sends the command one message: its kind and value, and then any body."""
+    """Sends the parent, `muster export`, one message: its kind and value, and then any body."""
     parent.sendall(struct.pack("<qq", kind, value))
     parent.sendall(body)
 
@@ -55,6 +55,7 @@ class _RemoteFile(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
+        """Sends the bytes to the parent, `muster export`, and returns their count."""
         size = memoryview(data).nbytes
         _send(self._parent, _Message.BYTES, size, data)
         self._size += size
@@ -70,6 +71,7 @@ class _PartSplitter:
     def __init__(
         self, parent: socket.socket, batches: Iterator[Any], request: Any, group_bytes: int
     ) -> None:
+        """Takes each file's limits from the request, and fetches the first batch."""
         self._parent, self._batches = parent, batches
         self._max_rows: int = request["part_rows"]
         self._max_bytes: int = request["part_bytes"]
@@ -81,7 +83,10 @@ class _PartSplitter:
         return self._pending is None
 
     def batches_for(self, file: _RemoteFile) -> Iterator[Any]:
-        """Yields the batches for one file, until it reaches the limit of rows or bytes."""
+        """Yields the batches for one file, until it reaches the limit of rows or bytes.
+
+        After each, it tells the parent how many rows were written.
+        """
         rows = 0
         while self._pending is not None and rows < self._max_rows:
             if rows and file.tell() >= self._max_bytes:
@@ -106,7 +111,10 @@ def _select_fields(column: Field, places: dict[int, int]) -> Field:
 
 
 def _export(parent: socket.socket, worker: WorkerHandle, request: Any) -> None:
-    """Fetches the requested rows, and sends the bytes of each file to the command."""
+    """Fetches the requested rows, encodes them as Parquet or Arrow, and sends them to the parent.
+
+    It also sends the total of rows, the progress, and the end of each file.
+    """
     from muster._files import arrow  # imports pyarrow, which _check_installation has found
 
     dataset = DatasetHandle.attach(worker, request["name"], request["step"], request["generation"])
@@ -132,7 +140,7 @@ def _export(parent: socket.socket, worker: WorkerHandle, request: Any) -> None:
 
 
 def _check_installation(version: str) -> None:
-    """Raises Unsupported unless this package is of the command's version, and has pyarrow."""
+    """Raises Unsupported unless this package is of that version, and pyarrow is installed."""
     if version != VERSION:
         raise Unsupported(
             f"this command is Muster {version}, but {sys.executable} has {VERSION} of the "
@@ -145,7 +153,10 @@ def _check_installation(version: str) -> None:
 
 
 def _serve(parent: socket.socket) -> None:
-    """Says that this Python can do the export, then reads the one request and carries it out."""
+    """Checks the installation, sends READY to the parent, and carries out its one export request.
+
+    It connects to the aggregator for the length of the export.
+    """
     _check_installation(sys.argv[1])
     _send(parent, _Message.READY)
     if not (line := parent.makefile("rb").readline()):
@@ -160,7 +171,10 @@ def _serve(parent: socket.socket) -> None:
 
 
 def main() -> None:
-    """Serves one export, and sends any failure to the command as text."""
+    """Serves one export over the socket on stdin, and sends any failure back as text.
+
+    The process dies with its parent, `muster export`.
+    """
     die_with_parent(os.getppid())
     with socket.socket(fileno=0) as parent, contextlib.suppress(OSError):  # the command has gone
         try:

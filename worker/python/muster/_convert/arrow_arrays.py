@@ -14,14 +14,17 @@ def is_producer(value: object) -> bool:
 
 
 def _to_pyarrow(producer: object) -> Any:
-    """Imports a producer's data into pyarrow. A data frame becomes an array of structs."""
+    """An Arrow producer's data as a pyarrow Array or ChunkedArray: of structs, for a data frame."""
     with needs_package("pyarrow", f"pushing a {type(producer).__name__}"):
         import pyarrow
     return producer if isinstance(producer, pyarrow.Array) else pyarrow.chunked_array(producer)
 
 
 def from_arrow(producer: object) -> Any:
-    """Converts a producer's data as from_numpy does, but a null is a missing row, not a NaN."""
+    """Converts an Arrow producer's numbers to a FlatArray, and its other data to Python's values.
+
+    A null is a missing row, not a NaN: numbers with nulls give a list that has None for them.
+    """
     # Another library's own conversion to NumPy keeps the types inside its lists, and needs no
     # pyarrow. It loses only the nulls among numbers, which become NaN.
     if hasattr(producer, "__array__") and not type(producer).__module__.startswith("pyarrow"):
@@ -40,7 +43,7 @@ def from_arrow(producer: object) -> Any:
 
 
 def frame_columns(producer: object) -> list[tuple[str, Any]] | None:
-    """The name and values of each column of a data frame. None if the producer has one column."""
+    """The name and values of each column of an Arrow data frame, or None if it is no data frame."""
     # Polars' own columns convert as they would one by one. Its Arrow export would give an Object
     # column as addresses, and its lists would lose their types.
     if hasattr(producer, "get_columns"):

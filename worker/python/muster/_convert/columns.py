@@ -31,7 +31,10 @@ class Column(NamedTuple):
 def _make_column(
     name: str, array: FlatArray, shape: Any, flags: int, valid: Array | None = None
 ) -> Column:
-    """Lays out a column's buffers. `shape` is one row's or, if ragged, a list of every row's."""
+    """Makes a Column of a FlatArray's elements, packing any strings into bytes and offsets.
+
+    `shape` is one row's or, if ragged, a list of every row's. `valid` marks the rows present.
+    """
     shape = np.array(shape, np.int64)
     data, offsets = array.data, None
     if array.type.is_string:
@@ -45,7 +48,11 @@ def _make_column(
 
 
 def _column_from_rows(name: str, arrays: list[FlatArray], valid: Array | None) -> Column:
-    """Makes a column of one array for each row that is present. It is ragged if it has to be."""
+    """Makes a column of one array for each row that is present. It is ragged if it has to be.
+
+    `valid` marks those rows among all, or is None if none is missing. Raises TypeError if their
+    types or their counts of dimensions differ.
+    """
     ndim = max(len(array.shape) for array in arrays)
     if any(len(array.shape) < ndim and array.type is not Type.NULL for array in arrays):
         raise TypeError(f"some rows have {ndim} dimensions and some fewer; give them all the same")
@@ -66,7 +73,7 @@ def _column_from_rows(name: str, arrays: list[FlatArray], valid: Array | None) -
 
 @contextlib.contextmanager
 def _errors_naming(name: str) -> Iterator[None]:
-    """Turns a failed conversion into an Invalid that names the column."""
+    """Turns a failed conversion in the block into an Invalid that names the column."""
     try:
         yield
     except Error:
@@ -85,7 +92,11 @@ class ColumnBatch:
         self.lengths: dict[str, int] = {}  # of the columns that do not repeat
 
     def add(self, values: dict[Any, Any], parent: str = "", depth: int = 1) -> None:
-        """Adds a column for each value: one with an entry for each row, or a scalar to repeat."""
+        """Adds a column for each value: one with an entry for each row, or a scalar to repeat.
+
+        `parent` is the name of the dict column that holds the values, and `depth` is 1 at the top.
+        Raises Invalid for a name or value that cannot be pushed.
+        """
         for key, given in values.items():
             name = _column_name(parent, key, depth)
             with _errors_naming(name):
@@ -130,7 +141,7 @@ class ColumnBatch:
             )
 
     def count_rows(self) -> int | None:
-        """The length that all columns must share, or None if every column repeats."""
+        """The count of rows, or None if every column repeats. Raises Invalid if lengths differ."""
         if len(set(self.lengths.values())) > 1:
             first, rows = next(iter(self.lengths.items()))
             other = next(name for name, length in self.lengths.items() if length != rows)
@@ -149,7 +160,7 @@ class ColumnBatch:
         self.columns += others
 
     def arrays_to_keep_alive(self) -> list[TensorView]:
-        """The GPU arrays that are not torch's. Their library may free them during the copy."""
+        """The columns' GPU arrays that are not torch's, which might be freed during the copy."""
         return [column.data for column in self.columns if isinstance(column.data, TensorView)]
 
     def native_columns(self) -> list[Column]:
@@ -179,7 +190,10 @@ def as_columns(value: object) -> dict[Any, Any]:
 
 
 def _column_name(parent: str, key: object, depth: int) -> str:
-    """The full name of the column for a key of the dict `parent`, which is "" at the top."""
+    """The full name of the column for a key of the dict `parent`, which is "" at the top.
+
+    Raises Invalid if the key is no usable name, or `depth` is past the limit of nesting.
+    """
     if depth > MAX_NESTING:
         raise Invalid(f'column "{parent}" is nested more than {MAX_NESTING} deep')
     if not isinstance(key, str | int | np.integer) or not str(key).isprintable() or key == "":

@@ -19,7 +19,7 @@ class _HostMemory:
 
 
 def from_dlpack(source: object) -> FlatArray:
-    """Converts a producer's array. One on a GPU stays there, and a contiguous one is not copied."""
+    """Converts a DLPack producer's array. One on a GPU stays there; a contiguous one is shared."""
     view = torch_tensors.view(source) if torch_tensors.is_tensor(source) else TensorView(source)
     code, sizes, strides, _, device, address = view.describe()
     column_type, shape = Type(code), tuple(sizes)

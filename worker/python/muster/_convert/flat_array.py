@@ -36,7 +36,7 @@ class FlatArray:
         return to_numpy(self.data, self.type).reshape(self.shape).tolist()
 
     def insert_blanks(self, valid: Array) -> None:
-        """Spaces out scalars to one for each row, with a filler wherever `valid` is false."""
+        """Spreads `data`, in place, to one scalar a row, with a filler where `valid` is false."""
         if self.type.is_string:
             strings = iter(self.data)
             self.data = [next(strings) if present else b"" for present in valid]
@@ -50,7 +50,7 @@ class FlatArray:
 
 
 def _from_integers(values: list[int]) -> FlatArray:
-    """As i64 or, if that overflows, u64."""
+    """Converts integers to i64 or, if that overflows, u64. Raises TypeError if neither fits."""
     shape = (len(values),)
     try:
         return FlatArray(Type.I64, shape, np.array(values, np.int64), widens=True)
@@ -61,7 +61,10 @@ def _from_integers(values: list[int]) -> FlatArray:
 
 
 def from_scalars(values: list[Any]) -> FlatArray | None:
-    """Converts a list of Python's own scalars of one kind. Gives None for any other list."""
+    """Converts a list of Python's own scalars of one kind. Gives None for any other list.
+
+    Integers among floats become f64. Raises TypeError for an integer too large for its type.
+    """
     kinds, shape = set(map(type, values)), (len(values),)
     if not kinds:
         return FlatArray(Type.NULL, shape, [])
@@ -81,7 +84,10 @@ def from_scalars(values: list[Any]) -> FlatArray | None:
 
 
 def _widen(array: FlatArray, target: Type) -> FlatArray:
-    """Gives the array the target type. Only Python's integers may change, and only to floats."""
+    """Returns the array in the target type. Only Python's integers may change, and only to floats.
+
+    Raises NotRectangular for any other change, and TypeError if a value would be rounded.
+    """
     if array.type is target:
         return array
     if not array.widens or target not in (Type.F16, Type.F32, Type.F64):
@@ -94,7 +100,10 @@ def _widen(array: FlatArray, target: Type) -> FlatArray:
 
 
 def concatenate(arrays: list[FlatArray], shape: tuple[int, ...]) -> FlatArray:
-    """Joins arrays of one type end to end, under a new shape. Those on a GPU stay there."""
+    """Joins arrays end to end, under a new shape. Those on a GPU stay there.
+
+    Python's integers widen to the floats beside them. Any other mix of types raises NotRectangular.
+    """
     typed = [array for array in arrays if array.type is not Type.NULL]
     if not typed:
         return FlatArray(Type.NULL, shape, [])

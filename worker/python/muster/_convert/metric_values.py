@@ -18,7 +18,7 @@ from muster._convert.values import simplify
 
 
 def _encode(value: Any) -> Any:
-    """Replaces each dict and array in a value with a JSON object that says which it is."""
+    """Returns a value in a form for json.dumps, with each dict and array as a tagged object."""
     value = simplify(value.cpu() if torch_tensors.is_tensor(value) else value)
     if isinstance(value, dict):
         return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
@@ -55,7 +55,7 @@ def loads(text: str) -> Any:
 
 
 def find_numbers(value: Any) -> Iterator[tuple[tuple[Any, ...], float]]:
-    """Each number in a value or its nested dicts, with the keys that lead to it. Skips arrays."""
+    """Yields (path of keys, number) for each number in a value or its dicts. Skips arrays."""
     if isinstance(value, Mapping):
         for key, item in value.items():
             for keys, number in find_numbers(item):

@@ -12,7 +12,11 @@ NUMBER_KINDS = "biuf"  # of a dtype: bool, signed, unsigned and floating
 
 
 def from_numpy(array: Array) -> Any:
-    """Numbers as a FlatArray, records as a dict of arrays, and all else as Python's own values."""
+    """Converts numbers to a FlatArray, records to a dict of arrays, and all else to Python values.
+
+    An array with masked rows gives a list with None for them. Raises TypeError for a dtype that
+    Muster lacks, such as complex.
+    """
     if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
         if array.ndim > 1:
             raise TypeError("only whole rows can be masked; fill the array, and push the mask too")

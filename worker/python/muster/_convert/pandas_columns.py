@@ -22,7 +22,10 @@ def is_column(value: object) -> bool:
 
 
 def from_pandas(column: Any) -> Any:
-    """Converts a column as from_numpy does. NaN means missing, except among plain floats."""
+    """Converts a pandas column to a FlatArray of numbers, or to a list with None for missing rows.
+
+    NaN means missing, except among plain floats.
+    """
     dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
     if isinstance(column.dtype, np.dtype) and dtype.kind != "O":
         return from_numpy(np.asarray(column))

@@ -9,7 +9,10 @@ from muster._convert.values import Json, simplify
 
 
 def _to_json_value(value: Any) -> Any:
-    """json.dumps calls this for each value that is not one of Python's own."""
+    """Converts a value that json.dumps cannot write, such as an array, to one that it can.
+
+    It is the `default` hook, and raises TypeError for bytes.
+    """
     value = simplify(value)
     if isinstance(value, bytes):
         raise TypeError(
@@ -47,7 +50,7 @@ def _to_rectangular_array(value: Any) -> FlatArray:
 
 
 def row_to_array(value: Any) -> FlatArray:
-    """Converts a value that has been simplified, and is neither None nor a dict.
+    """Converts one row's value, which `simplify` gave and is neither None nor a dict, to an array.
 
     A list that is not rectangular, such as one of dicts, becomes a list of JSON values.
     """

@@ -14,19 +14,23 @@ if TYPE_CHECKING:
 
 
 def is_tensor(value: object) -> "TypeGuard[Tensor]":
+    """Whether the value is a torch tensor. It does not import torch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
 def check_gpu_tensor(array: object) -> "Tensor":
-    """Refuses another library's GPU array, where Muster has to compute with the values."""
+    """Returns a GPU array if it is torch's, which Muster can compute with, or raises TypeError."""
     if not is_tensor(array):
         raise TypeError("a GPU array in such a place must be torch's; copy it to the host first")
     return array
 
 
 def to_dense(tensor: "Tensor") -> "Tensor | list[Tensor]":
-    """The values as a contiguous tensor on the host or a CUDA device; if nested, as a list."""
+    """The values as a contiguous tensor on the host or a CUDA device; if nested, as a list.
+
+    Raises TypeError for a DTensor.
+    """
     import torch
 
     if hasattr(tensor, "full_tensor"):
@@ -44,7 +48,10 @@ def to_dense(tensor: "Tensor") -> "Tensor | list[Tensor]":
 
 
 def view(tensor: "Tensor") -> TensorView:
-    """Views a tensor on its device's current stream, which an older torch has to be told."""
+    """A TensorView of a tensor, with no copy. One on a GPU is tied to its device's current stream.
+
+    An older torch has to be told that stream.
+    """
     import torch
 
     if not tensor.is_cuda:

@@ -26,7 +26,7 @@ Json.__module__ = "muster"  # so that a pickle of one does not name a private mo
 
 
 def _to_dict(columns: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """A dict of (name, values) pairs, among which a data frame may have one name twice."""
+    """Makes a dict of a data frame's (name, values) pairs. Raises TypeError if a name repeats."""
     if len(dict(columns)) < len(columns):
         raise TypeError("two of its columns share a name; rename one")
     return dict(columns)
@@ -85,7 +85,10 @@ def simplify(value: Any) -> Any:
 
 
 def simplify_frame(value: Any) -> Any:
-    """As simplify, but an Arrow data frame becomes a dict of its columns, not a list of rows."""
+    """Returns what `simplify` does, but an Arrow data frame as a dict of columns, not of rows.
+
+    Any other Arrow data is returned as it is.
+    """
     is_pandas = pandas_columns.is_frame(value) or pandas_columns.is_column(value)
     if arrow_arrays.is_producer(value) and not is_pandas:
         columns = arrow_arrays.frame_columns(value)

@@ -25,7 +25,10 @@ _user_modules = UserModules()
 
 
 def _compute_and_publish(worker: WorkerHandle, task: Task) -> None:
-    """Calls the task's function on its dataset's table, and publishes the value."""
+    """Waits for the task's dataset, calls its function on the table, and publishes the value.
+
+    If the user has edited a module, it first unloads the user's modules.
+    """
     result = DatasetHandle.attach(worker, *task.dataset).wait(DEFAULT_TIMEOUT, unpublished=True)
     _user_modules.unload_if_edited()
     try:
@@ -36,7 +39,7 @@ def _compute_and_publish(worker: WorkerHandle, task: Task) -> None:
 
 
 def _describe_failure(error: BaseException) -> str:
-    """The traceback from the metric's function down, or only the message if that is Muster's."""
+    """A metric's exception as text: its traceback, or only its message if Muster raised it."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals is globals():
         frames = frames.tb_next
@@ -47,7 +50,11 @@ def _describe_failure(error: BaseException) -> str:
 
 
 def _run_task(worker: WorkerHandle, task: Task, stacks_pipe: int) -> str | None:
-    """Returns why the task failed, if it did. Past the task's timeout, the process exits."""
+    """Computes and publishes one metric. Returns None, or the text of why it failed.
+
+    It first takes on the task's sys.path and directory. Past the task's timeout, the process writes
+    its stacks to `stacks_pipe` and exits.
+    """
     sys.path[:] = task.search_path
     faulthandler.dump_traceback_later(task.timeout, exit=True, file=stacks_pipe)
     try:

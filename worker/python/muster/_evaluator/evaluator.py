@@ -25,7 +25,10 @@ class Work:
     functions: dict[str, bytes] = field(default_factory=dict)  # pickled, by the metric's name
 
     def add(self, name: str, function: Function) -> None:
-        """Pickles a metric now, with the present values of what it refers to."""
+        """Pickles a metric's function into `functions`, or raises Invalid if it cannot be pickled.
+
+        The pickle holds the present values of what the function refers to.
+        """
         try:
             self.functions[name] = pickling.dumps(function)
         except Exception as error:
@@ -48,12 +51,15 @@ class Evaluator:
         self.unsaved: dict[Path, str] = {}  # why each file that was asked for is not there
 
     def start_early(self, work: Work) -> None:
-        """Starts the child now, so that it does its imports while the ranks are pushing."""
+        """Starts the child process, if there is none, to import what the work's functions need.
+
+        It then does those imports while the ranks are pushing.
+        """
         if self._process is None:
             self._process = EvaluatorProcess(*self._credentials, list(work.functions.values()))
 
     def schedule(self, dataset: DatasetHandle, title: str, work: Work) -> None:
-        """Does the work in the background, once the dataset is sealed."""
+        """Starts a thread, named `title`, that does the work once the dataset is sealed."""
         self._threads = [(thread, old) for thread, old in self._threads if thread.is_alive()]
         same_file = [thread for thread, old in self._threads if work.save and old.save == work.save]
         thread = threading.Thread(
@@ -63,13 +69,20 @@ class Evaluator:
         self._threads.append((thread, work))
 
     def report_unsaved(self, work: Work, reason: object) -> None:
-        """Prints why the work's file, if it has one, was not saved. The exit status will be 1."""
+        """Prints why the work's file was not saved, and adds it to `unsaved`, so the exit fails.
+
+        It does nothing if the work has no file, or after `stop`.
+        """
         if work.save and not self._stopped:
             self.unsaved[work.save] = f"did not save {str(work.save)!r}: {reason}"
             log(self.unsaved[work.save])
 
     def drain(self, timeout: float) -> None:
-        """Waits up to `timeout` for each dataset's work, and then lets the child exit."""
+        """Waits for each dataset's metrics and file, and then tells the child process to exit.
+
+        It prints what it is waiting for, and raises Timeout if a dataset takes over `timeout`
+        seconds.
+        """
         for thread, _ in self._threads:
             for interval in deadlines.report_intervals(timeout):
                 thread.join(interval)
@@ -82,7 +95,7 @@ class Evaluator:
             self._process.ask_to_exit()
 
     def stop(self) -> None:
-        """Kills the child, and reports the files that it had yet to save."""
+        """Kills the child process for good, and reports the files that it had yet to save."""
         for thread, work in self._threads:
             if thread.is_alive():
                 self.report_unsaved(work, "the process is ending before it could")
@@ -91,14 +104,18 @@ class Evaluator:
             self._process.kill()
 
     def disown(self) -> None:
-        """In a fork of the rank: lets go of the child, which belongs to the rank."""
+        """In a fork of the rank: closes the inherited link to the child, which keeps running."""
         if self._process:
             self._process.disown()
 
     def _run_when_sealed(
         self, dataset: DatasetHandle, work: Work, earlier_saves: list[threading.Thread]
     ) -> None:
-        """A dataset's thread. It runs the metrics that the aggregator has assigned to this rank."""
+        """Waits for the dataset's seal, and runs the work's metrics that are assigned to this rank.
+
+        The save waits for `earlier_saves`, the threads that write the same file. On an error it
+        reports the file as unsaved, and publishes the metrics as failed.
+        """
         result = None
         try:
             result = dataset.wait(MAX_DURATION_MS, unpublished=True)
@@ -122,7 +139,11 @@ class Evaluator:
     def _run_metric(
         self, result: ResultHandle, identity: tuple[str, int, int], name: str, work: Work
     ) -> None:
-        """Runs one metric in the child, which publishes its value. Publishes its failure here."""
+        """Runs one metric, or the save, in the child process, starting one if none is alive.
+
+        The child publishes the value. This publishes any failure, and updates `unsaved`. `identity`
+        is the dataset's name, step and generation.
+        """
         timeout = deadlines.exit_timeout() if name == SAVE_METRIC else work.metric_timeout
         with self._process_lock:
             if self._stopped:

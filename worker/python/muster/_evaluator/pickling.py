@@ -15,7 +15,7 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getuse
 
 
 def _user_source_path(module: ModuleType | None) -> str | None:
-    """The path of a module's source, if it is the user's own and not an installed library's."""
+    """The path of a module's source if it is the user's own. None for a library's or Muster's."""
     path = vars(module).get("__file__") if isinstance(module, ModuleType) else None
     if not isinstance(path, str) or not path.endswith(".py") or path.startswith(_LIBRARIES):
         return None
@@ -37,7 +37,10 @@ def _pickled_by_value(module: ModuleType | None) -> Iterator[None]:
 
 
 def dumps(function: object) -> bytes:
-    """Pickles a function with the values that it uses from its own module, if possible."""
+    """Pickles a function, with the code and values that it uses from the user's own module.
+
+    If those cannot be pickled, the pickle only names the function, to be imported.
+    """
     inner = function.func if isinstance(function, functools.partial) else function
     module = sys.modules.get(getattr(inner, "__module__", ""))
     # A spawned child knows its script as __mp_main__, which no other process can import.

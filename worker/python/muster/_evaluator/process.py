@@ -27,6 +27,11 @@ class EvaluatorProcess:
     """The parent's end of one child process, which runs child.py."""
 
     def __init__(self, address: str | None, token: str | None, preload: list[bytes]) -> None:
+        """Starts the child, and sends it the aggregator's address and token.
+
+        `preload` has pickled functions. The child loads a few small ones, to do their imports
+        early.
+        """
         self._socket, childs_socket = Pipe()
         # The child's faulthandler writes its stacks here, on a fatal signal or a timeout. A pipe
         # needs no writable directory, and one that does not block cannot hold up a dying child.
@@ -51,7 +56,10 @@ class EvaluatorProcess:
     def run(
         self, dataset: tuple[str, int, int], name: str, pickled: bytes, timeout: float
     ) -> str | None:
-        """Has the child compute and publish one metric. Returns why that failed, if it did."""
+        """Has the child compute and publish one metric, and waits. Returns None, or why it failed.
+
+        `dataset` is a name, step and generation. A child that outlasts `timeout` seconds is killed.
+        """
         with contextlib.suppress(EOFError, OSError):
             self._socket.send(Task(dataset, name, pickled, timeout, os.getcwd(), _search_path()))
             if self._socket.poll(_START_SECONDS) and self._socket.recv():
@@ -62,7 +70,10 @@ class EvaluatorProcess:
         return self._explain_death(timeout)
 
     def _explain_death(self, timeout: float) -> str:
-        """Kills a child that has stopped answering, and says how it ended, with its stacks."""
+        """Kills a child that has stopped answering. Returns how it ended, with its stacks.
+
+        `timeout` is the task's, for that text.
+        """
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_STOP_SECONDS)
         written = self._stacks.read(MAX_FAILURE_CHARACTERS) or b""

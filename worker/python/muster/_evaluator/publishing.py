@@ -9,7 +9,10 @@ from muster._native import ResultHandle
 
 
 def publish_value(result: ResultHandle, name: str, value_json: str) -> None:
-    """Publishes the JSON, and its top-level numbers apart, for the dashboard to chart."""
+    """Sends the aggregator a promised metric's value, as JSON.
+
+    The value's top-level numbers also go separately, for the dashboard to chart.
+    """
     main_value, parts = math.nan, []
     for keys, number in metric_values.find_numbers(metric_values.loads(value_json)):
         is_exact = isinstance(number, float) or abs(number) <= MAX_EXACT_IN_F64

@@ -17,9 +17,11 @@ ROW_GROUP_BYTES = 64 << 20
 def _fit_to_file(
     array: pa.Array, column: Field, for_parquet: bool, may_be_missing: bool
 ) -> pa.Array:
-    """Drops the keys of dicts that `column` does not list, and avoids types that Parquet lacks.
+    """Returns the array with only the dict keys that `column` lists, in types that the file holds.
 
-    Parquet has no empty struct, and cannot read back a fixed-size list that is missing.
+    Parquet has no empty struct, and cannot read back a fixed-size list that is missing, so for it
+    those become nulls and plain lists. `may_be_missing` says that an enclosing dict has missing
+    rows.
     """
     may_be_missing |= column.has_missing
     if pa.types.is_struct(array.type):
@@ -41,7 +43,10 @@ def _fit_to_file(
 def read_batches(
     rows: object, root: Field, file_format: str
 ) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    """The schema and batches of an Arrow stream's columns under `root`, fitted to the format."""
+    """Reads the Arrow stream that `rows` exports. Returns a schema and an iterator of batches.
+
+    They have only the columns under `root`, in types that the file format can hold.
+    """
 
     def convert(batch: pa.RecordBatch) -> pa.RecordBatch:
         """Keeps the batch's columns that `root` lists, each fitted to the format."""

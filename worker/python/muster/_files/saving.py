@@ -11,7 +11,10 @@ from muster._native import FILE_FORMATS, DraftFile, ResultHandle
 
 
 def check_format(given: str | os.PathLike[str]) -> Path:
-    """Checks that a path names a format that can be written. Returns the absolute path."""
+    """Returns a path to save to as an absolute one, after checking the format of its suffix.
+
+    Raises Invalid for a bad path or suffix, and Unsupported if the format needs a missing pyarrow.
+    """
     if not isinstance(given, str | os.PathLike) or "://" in str(given) or "\0" in str(given):
         raise Invalid(f"cannot save to {given!r}; give the path of a file")
     path = Path(given).expanduser().absolute()
@@ -25,7 +28,10 @@ def check_format(given: str | os.PathLike[str]) -> Path:
 
 
 def check_writable(given: str | os.PathLike[str]) -> Path:
-    """As check_format, and also checks that this process can create the file."""
+    """Returns a path to save to as an absolute one, or raises Invalid if it cannot be written.
+
+    It calls check_format, and then creates and removes a hidden file beside the path.
+    """
     path = check_format(given)
     try:
         if path.is_dir():
@@ -38,7 +44,10 @@ def check_writable(given: str | os.PathLike[str]) -> Path:
 
 
 def save(result: ResultHandle, root: Field, path: Path) -> None:
-    """Writes all of a result's columns, which `root` lists, to a path that has been checked."""
+    """Writes all of a result's columns, which `root` lists, to a path that has been checked.
+
+    The suffix gives the format. The file is replaced whole or, if this raises Error, not at all.
+    """
     file_format, needs_pyarrow = FILE_FORMATS[path.suffix.lower()]
     try:
         with contextlib.closing(DraftFile(path)) as draft:

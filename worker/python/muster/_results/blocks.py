@@ -19,7 +19,7 @@ Convert = Callable[[Array, Type], Any]
 
 
 def to_python(array: Array, column_type: Type) -> Any:
-    """A Convert that gives nested lists of Python's own values."""
+    """Converts a column's stored elements to nested lists of Python's own values."""
     return to_numpy(array, column_type).tolist()
 
 
@@ -96,12 +96,12 @@ class Block:
 
 
 def _wrap_buffer(memory: Any, dtype: npt.DTypeLike) -> Array | None:
-    """A fetched buffer as an array, with no copy, or None if the column has no such buffer."""
+    """A fetched buffer as an array, with no copy, or None if `memory` is None."""
     return None if memory is None else np.frombuffer(memory, dtype)
 
 
 def read_blocks(result: ResultHandle, rows: int, fields: list[Field]) -> Iterator[Block]:
-    """Fetches these fields of all the result's rows, in order."""
+    """Fetches these fields of the result, which has `rows` rows, and yields Blocks in order."""
     first = 0
     while first < rows:
         count, columns = result.read(first, [field.index for field in fields])

@@ -14,7 +14,10 @@ Metrics = Mapping[str, str | Function] | Sequence[str | Function] | str | Functi
 
 
 def split_metrics(metrics: Metrics | None) -> tuple[list[tuple[str, str]], dict[str, Function]]:
-    """Checks and names the metrics. Returns the expressions and the functions apart."""
+    """Returns the metrics as a list of (name, expression), and a dict of functions by name.
+
+    Unnamed ones get default names. Raises Invalid for a bad metric, or a bad or repeated name.
+    """
     metrics = bind_torchmetrics(metrics)
     if isinstance(metrics, Mapping):
         named = list(metrics.items())
@@ -36,7 +39,10 @@ def split_metrics(metrics: Metrics | None) -> tuple[list[tuple[str, str]], dict[
 
 
 def bind_torchmetrics(metrics: Any) -> Any:
-    """Replaces any torchmetrics with functions of the table, without importing that library."""
+    """Returns `metrics` with any torchmetrics objects replaced by functions of the table.
+
+    It does not import that library unless the program has.
+    """
     if not sys.modules.get("torchmetrics"):
         return metrics
     from muster._results.torchmetrics_binding import bind_all
@@ -45,7 +51,7 @@ def bind_torchmetrics(metrics: Any) -> Any:
 
 
 def _default_name(metric: object) -> str:
-    """The name of a metric that was given none: that of its function, or its class."""
+    """A name for an unnamed metric: an expression's text before "(", or a callable's name."""
     if isinstance(metric, str):
         return metric.partition("(")[0].strip()
     return getattr(metric, "__name__", type(metric).__name__)

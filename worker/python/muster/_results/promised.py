@@ -20,7 +20,7 @@ def failure_note(name: str, reason: object) -> str:
 
 
 def why_save_failed(metric: "MetricSummary") -> str:
-    """The reason alone, without the name of SAVE_METRIC, which users never gave."""
+    """Why `save=` failed, from its metric's summary, without the internal name SAVE_METRIC."""
     if metric["status"] == STATUSES["DISCONNECTED"]:
         return f"rank {metric['promised_by']}, which had it, has gone"
     return metric["note"].removeprefix(failure_note(SAVE_METRIC, ""))

@@ -83,6 +83,10 @@ class Result(Mapping[str, Any]):
     """Maps each metric's name to its value. Every rank that asks gets the same bits."""
 
     def __init__(self, handle: ResultHandle, functions: Mapping[str, Function]) -> None:
+        """Copies the counts and metrics from the handle's summary.
+
+        `functions` are the Python metrics. Those that have no final value run here when first read.
+        """
         summary = handle.summary()
         self.name = summary["name"]
         self.step = summary["step"]
@@ -116,6 +120,10 @@ class Result(Mapping[str, Any]):
             self.metrics.setdefault(name, Metric(name, error=not_given))
 
     def __getitem__(self, name: str) -> Any:
+        """A metric's value. A Python metric that has no value yet is first computed here.
+
+        Raises NotFound for an unknown name, and MetricError if it failed. Warns of why it is NaN.
+        """
         if name not in self.metrics:
             raise NotFound(describe_unknown_name("metric", name, self.metrics))
         if name in self._deferred:
@@ -145,7 +153,7 @@ class Result(Mapping[str, Any]):
         return f"<muster.Result {label}{self.name!r} step {self.step}: {self.rows} rows{values}>"
 
     def table(self) -> Table:
-        """The rows."""
+        """A new Table of the result's rows, which fetches columns as they are asked for."""
         return Table(self._handle, self._summary)
 
     def eval(self, metrics: Metrics, timeout: float | None = None) -> Any:
@@ -173,7 +181,11 @@ class Result(Mapping[str, Any]):
         return f"{metric.value:.6g}" if is_number else type(metric.value).__name__
 
     def _compute_here(self, name: str) -> None:
-        """Runs a deferred function in this process, giving the value that the evaluator would."""
+        """Runs a deferred Python metric in this process, and stores its value in `metrics`.
+
+        The value goes through JSON, as the evaluator's would. Raises MetricError if the function
+        fails.
+        """
         try:
             value = metric_values.loads(metric_values.dumps(self._deferred[name](self.table())))
         except Exception as error:

@@ -46,7 +46,7 @@ class Table:
         return name in self._root.children or any(f.path == name for f in self._root.descendants())
 
     def __getitem__(self, name: str) -> Any:
-        """A column. "scores.dice" names one inside a dict.
+        """Fetches a column by name, once, and returns it. "scores.dice" names one inside a dict.
 
         Numbers of one shape are a NumPy array, with bf16 widened to f32. Dicts are a DictColumn.
         Text, ragged rows, and any column with missing rows are a list, with None for the missing.
@@ -54,6 +54,7 @@ class Table:
         return self._column(self._find(self._root, name))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Yields a dict for each row, fetching a batch at a time."""
         return self._row_values(self._root, to_numpy)
 
     def __repr__(self) -> str:
@@ -62,7 +63,10 @@ class Table:
         return f"<muster.Table of {self._rows} rows: {columns}>"
 
     def torch(self, name: str) -> Any:
-        """A column as one tensor or, where indexing gives a list, a list of them. bf16 stays."""
+        """Fetches a column as one tensor or, if it is ragged, dicts or has gaps, as a list by row.
+
+        bf16 stays bf16. Raises Invalid for text, bytes or JSON.
+        """
         torch_tensors.check_installed("Table.torch")
         column = self._find(self._root, name)
         if column.type.is_string:
@@ -76,7 +80,7 @@ class Table:
         return list(self._row_values(self._root, to_python))
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """A DataFrame. A row's tensor is an array in a cell, and missing numbers are pandas.NA."""
+        """All rows as a DataFrame. A row's tensor is an array in a cell; missing numbers are NA."""
         with needs_package("pandas", "Table.to_pandas"):
             import pandas
         series: dict[str, Any] = {}
@@ -91,15 +95,21 @@ class Table:
         return pandas.DataFrame(series, index=range(self._rows))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """Lets pyarrow, DuckDB, Polars and others read the rows a batch at a time."""
+        """Exports the rows as an Arrow stream's capsule, for pyarrow, DuckDB, Polars and others.
+
+        They are fetched a batch at a time. `requested_schema` is ignored.
+        """
         return self._handle.__arrow_c_stream__()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes .parquet, .arrow, .jsonl, .csv or .safetensors: the whole file, or none of it."""
+        """Writes the rows to a .parquet, .arrow, .jsonl, .csv or .safetensors file, by its suffix.
+
+        The file is replaced whole, or not at all.
+        """
         saving.save(self._handle, self._root, saving.check_writable(path))
 
     def _find(self, owner: Field, name: str) -> Field:
-        """The field inside `owner` that has this key, or this path of keys."""
+        """The field inside `owner` that has this key or dotted path, or raises NotFound."""
         if not isinstance(name, str):
             raise Invalid(f"a table is indexed by a column's name, not {name!r}; iterate for rows")
         skipped = len(owner.path) + 1 if owner.path else 0
@@ -141,7 +151,7 @@ class Table:
         return kinds.get(values.dtype.kind, arrays.IntegerArray)(values, np.concatenate(valid) == 0)
 
     def _column(self, column: Field) -> Any:
-        """What indexing gives for a column. It is fetched only once."""
+        """A field's values, fetched once and kept: an array, a list, or a lazy DictColumn."""
         if column.type is Type.DICT:
             return DictColumn(self, column)
         if column not in self._fetched:

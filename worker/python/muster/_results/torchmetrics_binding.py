@@ -33,6 +33,7 @@ class BoundMetric:
     """A function of the table, which updates a new copy of a metric with all the rows."""
 
     def __init__(self, metric: AnyMetric, columns: dict[str, str]) -> None:
+        """`columns` maps parameters of `update` to columns. Raises Invalid for an unknown one."""
         self.__name__ = type(metric).__name__
         self.metric, self.columns = metric, columns
         self._parameters = {parameter.name: parameter for parameter in _update_parameters(metric)}
@@ -43,6 +44,7 @@ class BoundMetric:
                 )
 
     def __call__(self, table: Table) -> Any:
+        """Computes the metric on a new copy, from all the table's rows. NaN if there are none."""
         if not len(table):
             return math.nan
         metric = copy.deepcopy(self.metric)
@@ -56,7 +58,10 @@ class BoundMetric:
             return metric.compute()
 
     def _columns_by_parameter(self, table: Table) -> dict[str, str]:
-        """The column for each parameter of `update` that gets one."""
+        """Maps each parameter of `update` to its bound column, or else to the one of its name.
+
+        Raises NotFound if a required parameter has none.
+        """
         columns = {name: name for name in self._parameters if name in table} | self.columns
         for name, parameter in self._parameters.items():
             if name not in columns and parameter.default is parameter.empty:
@@ -106,7 +111,7 @@ def _read_argument(table: Table, column: str) -> Any:
 
 
 def _update_calls(arguments: dict[str, Any], rows: int) -> Iterator[dict[str, Any]]:
-    """The arguments of each `update`: all rows at once or, if a column is ragged, one by one."""
+    """Yields the keywords of each `update`: all rows at once or, if any are ragged, one by one."""
     ragged = [n for n, v in arguments.items() if isinstance(v, list) and torch.is_tensor(v[0])]
     if not ragged:
         yield arguments
@@ -116,7 +121,10 @@ def _update_calls(arguments: dict[str, Any], rows: int) -> Iterator[dict[str, An
 
 
 def bind_all(metrics: Any) -> Any:
-    """Binds any torchmetrics among the `metrics` of open. A lone collection gives its members."""
+    """Returns open's `metrics` with each torchmetrics object made a function of the table.
+
+    A lone collection becomes a dict of its members.
+    """
     if isinstance(metrics, AnyMetric):
         metrics = bind(metrics)
     if isinstance(metrics, BoundMetric) and isinstance(

@@ -24,7 +24,11 @@ def _spans_hosts(store_host: str | None) -> bool:
 
 
 def hosts_to_listen_on(store_host: str | None) -> list[str]:
-    """Loopback or, if the job spans hosts, the RDMA network and the route to the store."""
+    """The hosts for an embedded aggregator to listen on, given that of torch's store.
+
+    A job on one host gets loopback. Any other gets "@rdma" and this host's address on the route to
+    the store or, if that is unknown, a wildcard.
+    """
     if not _spans_hosts(store_host):
         return ["127.0.0.1"]
     wildcard = "0.0.0.0"
@@ -46,7 +50,8 @@ def hosts_to_listen_on(store_host: str | None) -> list[str]:
 def is_listening(addresses: str) -> bool:
     """Whether any of a comma-separated list of addresses accepts a connection.
 
-    One refusal is not enough, since a bridge's address may be this host's own as well.
+    One refusal is not enough, since a bridge's address may be this host's own as well. If none
+    accepts, it prints any failure other than a refusal.
     """
     failure = None
     for address in reversed(addresses.split(",")):  # the first, RDMA's, may be out of reach

@@ -18,6 +18,7 @@ class EmbeddedAggregator:
     """A child process that listens on the given hosts, and dies with this process."""
 
     def __init__(self, *hosts: str) -> None:
+        """Starts the child, and waits for its `address` and `token`. Raises Error if none come."""
         listen = ",".join(f"{host}:0" for host in hosts)
         command = [str(PROGRAM), "embedded", str(os.getpid()), listen]
         # In a session of its own, out of reach of the terminal's Ctrl-C.
@@ -41,7 +42,10 @@ class EmbeddedAggregator:
         self.address, self.token = words[0].decode(), words[1].decode()
 
     def stop_when_idle(self, timeout: float) -> None:
-        """Waits until no rank needs the aggregator, which then exits. Kills it after `timeout`."""
+        """Tells the aggregator to exit once no rank needs it, and waits for that.
+
+        After `timeout` seconds it kills the aggregator, and raises Timeout.
+        """
         try:
             with contextlib.suppress(BrokenPipeError):
                 self._stop_pipe.write(b".")
@@ -55,7 +59,11 @@ class EmbeddedAggregator:
             self.kill()
 
     def stop_when_idle_at_exit(self, timeout: float) -> None:
-        """As stop_when_idle, but once Python has finalised, and only if the exit status is 0."""
+        """Arranges for this process's exit to wait until no rank needs the aggregator, and returns.
+
+        The wait comes after Python has finalised, and only if the exit status is 0. This object can
+        no longer stop the child.
+        """
         await_child_at_exit(
             self._process.pid, os.dup(self._stop_pipe.fileno()), deadlines.milliseconds(timeout)
         )

@@ -19,12 +19,15 @@ class Session:
     """Connects to MUSTER_ADDRESS, else to the aggregator in torch's store, else to a new one."""
 
     def __init__(self, torch_rank: tuple[int, int] | None) -> None:
-        """`torch_rank` is a rank and a world size. None leaves them to the launcher."""
+        """Connects to the aggregator, first starting one if there is none to find.
+
+        `torch_rank` is a rank and a world size. None leaves them to the launcher.
+        """
         main_thread = threading.main_thread().ident or 0
         credentials: tuple[str | None, str | None] = None, None
 
         def connect(address: str | None, token: str | None) -> WorkerHandle:
-            """Connects, and remembers the address and token for the evaluator."""
+            """Returns a new connection, and remembers the address and token for the evaluator."""
             nonlocal credentials
             credentials = address, token
             return WorkerHandle(main_thread, address, token, *torch_rank or (0, 0))
@@ -65,7 +68,7 @@ class Session:
             self._gpu_arrays.append((stats["bytes"], gpu_arrays))
 
     def check_rank_is_known(self) -> None:
-        """Refuses a child of mp.spawn with no process group, which cannot know its rank."""
+        """Raises Invalid in a child of mp.spawn that has no process group to tell it its rank."""
         works_alone = self.hosted and not self.rendezvous and not self.has_torch_rank
         if works_alone and find_main_thread_frame("torch.multiprocessing.spawn", "_wrap"):
             raise Invalid(
@@ -75,7 +78,10 @@ class Session:
 
 
 def _check_single_rank(worker: WorkerHandle) -> None:
-    """Refuses one of several ranks that has started an aggregator which the others cannot find."""
+    """Closes the worker, and raises Invalid, if its job has several ranks.
+
+    They could not find an aggregator that this rank has started on its own.
+    """
     if (world_size := worker.stats()["world_size"]) > 1:
         worker.close(QUICK_CLOSE_MS)
         raise Invalid(

@@ -19,7 +19,7 @@ from muster._session.connection import QUICK_CLOSE_MS, Session
 
 
 def close_at_exit(take_sessions: Callable[[], list[Session]]) -> None:
-    """Registers an exit handler, which closes the sessions that the function then gives."""
+    """Registers an exit handler, which calls `take_sessions` and closes those that it returns."""
     if multiprocessing.parent_process() is None:
         atexit.register(_close_all, take_sessions, os.getpid(), None)
         return
@@ -30,7 +30,10 @@ def close_at_exit(take_sessions: Callable[[], list[Session]]) -> None:
 
 
 def _has_crashed(bootstrap: FrameType | None) -> bool:
-    """Whether an exception is ending the process. multiprocessing notes that in `bootstrap`."""
+    """Whether an exception, or a SystemExit with a failing code, is ending the process.
+
+    `bootstrap` is the frame in which a child of multiprocessing notes its exit code.
+    """
     if bootstrap and bootstrap.f_locals.get("exitcode"):
         return True
     error = sys.exc_info()[1]
@@ -42,7 +45,11 @@ def _has_crashed(bootstrap: FrameType | None) -> bool:
 def _close_all(
     take_sessions: Callable[[], list[Session]], owner_pid: int, bootstrap: FrameType | None
 ) -> None:
-    """The exit handler. It does nothing in a fork of the process that registered it."""
+    """The exit handler: closes every session, and makes the exit status 1 if any of that fails.
+
+    Unless the process has crashed, it first joins the other non-daemon threads. It does nothing in
+    a fork of `owner_pid`.
+    """
     if os.getpid() != owner_pid:
         return
     crashed = _has_crashed(bootstrap)
@@ -67,12 +74,20 @@ def _exit_with_failure() -> None:
 
 
 def _close_session(session: Session, crashed: bool) -> bool:
-    """Waits, unless `crashed`, for all that needs this process. Returns whether nothing failed."""
+    """Closes a session at exit, printing any errors. Returns whether no rows or files were lost.
+
+    It aborts unfinished datasets, stops the evaluator, disconnects, and stops an aggregator that
+    this rank hosts. Unless `crashed`, each step first waits for all that needs this process. Any
+    error also makes it return False.
+    """
     succeeded = True
 
     @contextlib.contextmanager
     def logging_errors() -> Iterator[None]:
-        """Lets the later steps run after one fails. After Ctrl-C they do not wait."""
+        """Catches and prints an Error or Ctrl-C in the block, and clears `succeeded`.
+
+        Ctrl-C also sets `crashed`, so that the later steps do not wait.
+        """
         nonlocal crashed, succeeded
         try:
             yield

@@ -32,7 +32,10 @@ _inherited: list[_Registry] = []
 
 
 def current() -> Session:
-    """The session for this process's rank and settings. It changes only if they do."""
+    """Returns the session for this process's rank and MUSTER_* settings, making one if need be.
+
+    A new one connects to an aggregator, or starts one, and is closed at exit.
+    """
     registry = _registry
     with registry.lock:
         if not os.environ.get("MUSTER_RANK", "").strip():

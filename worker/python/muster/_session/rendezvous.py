@@ -28,10 +28,14 @@ _ARRIVALS_KEY = "muster/arrivals"  # counts the ranks that have connected
 
 
 def _call_store(call: Callable[[], T]) -> T:
-    """Calls the store on another thread, since a call can hang if the store's server has gone."""
+    """Returns the value of a call to torch's store. Raises Disconnected if it fails or times out.
+
+    It runs on another thread, since a call can hang if the store's server has gone.
+    """
     outcomes: queue.SimpleQueue[tuple[Any, Exception | None]] = queue.SimpleQueue()
 
     def run() -> None:
+        """Makes the call, and queues (value, None) or (None, its exception)."""
         try:
             outcomes.put((call(), None))
         except Exception as error:
@@ -72,7 +76,10 @@ class Rendezvous:
 
     @staticmethod
     def find() -> "Rendezvous | None":
-        """torchrun's store, or else that of the default process group if it has several ranks."""
+        """A Rendezvous on torchrun's store, or else on that of the default process group.
+
+        Returns None if there is no torchrun store and no group of several ranks.
+        """
         if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
             host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
             with needs_package("torch", "running under torchrun"):
@@ -113,14 +120,17 @@ class Rendezvous:
         return worker, own
 
     def _count_arrival(self, worker: T) -> T:
-        """Counts this rank as connected, and returns its connection."""
+        """Adds one to the store's count of connected ranks, and returns `worker` unchanged."""
         # Rank 0 may exit as soon as it sees the count, before the store has answered.
         with contextlib.suppress(Disconnected):
             _call_store(lambda: self._store.add(_ARRIVALS_KEY, 1))
         return worker
 
     def wait_for_arrivals(self, ranks: int, timeout: float) -> None:
-        """If this process serves the store, keeps it up until that many ranks have connected."""
+        """If this process serves the store, waits until that many ranks have connected.
+
+        It prints why it waits, and returns with no error after `timeout` seconds.
+        """
         for interval in deadlines.report_intervals(timeout if self._served_here else 0):
             end = time.monotonic() + interval
             while interval and time.monotonic() < end:

@@ -30,6 +30,7 @@ class TrainerMixin:
     muster_timeout: float | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
+        """Raises TypeError if Trainer comes before this mixin among the subclass's bases."""
         super().__init_subclass__(**options)
         bases = cls.__mro__
         if transformers.Trainer in bases[: bases.index(TrainerMixin)]:
@@ -43,7 +44,11 @@ class TrainerMixin:
         ignore_keys: list[str] | None = None,
         metric_key_prefix: str = "eval",
     ) -> Any:
-        """Runs Trainer's own loop, but with steps that leave it nothing to gather."""
+        """Runs Trainer's loop, pushing each step's outputs to a dataset in place of gathering them.
+
+        Rank 0 runs compute_metrics. Every rank waits, and returns an EvalLoopOutput with those
+        metrics. In an evaluation with compute_metrics, only rank 0's has predictions and labels.
+        """
         loop: Any = super().evaluation_loop  # type: ignore[misc]
         scores_here, accelerator = self.args.process_index == 0, self.accelerator
         with open_among(self.args.world_size, metric_key_prefix) as out:
@@ -80,7 +85,10 @@ def _pushing_steps(trainer: transformers.Trainer, out: Dataset, samples: Samples
     keeps_inputs = "inputs" in args.include_for_metrics
 
     def step_and_push(model: Any, inputs: Any, *more: Any, **named: Any) -> tuple[None, None, None]:
-        """Runs Trainer's step, and pushes its outputs without the padding samples."""
+        """Runs Trainer's step, and pushes its outputs as one row, without the padding samples.
+
+        It returns no loss, logits or labels, so that Trainer has nothing to gather.
+        """
         size = _outputs.count_samples(inputs, args)
         loss, logits, labels = step(model, inputs, *more, **named)
         ids, padding = samples.batch(next(steps), size)
@@ -114,13 +122,15 @@ def _overriding(owner: object, **values: Any) -> Iterator[None]:
 
 
 def _publish_metrics(trainer: Any, out: Dataset, prefix: str) -> _outputs.Outputs | None:
-    """Runs compute_metrics in this process, for all ranks. Returns the outputs that it fetched.
+    """Waits for all ranks' rows, runs compute_metrics here, and publishes its value to them all.
 
-    Not in the evaluator, since compute_metrics often holds the trainer, a tokenizer or a logger.
+    Returns the outputs that it fetched. It does not use the evaluator, since compute_metrics often
+    holds the trainer, a tokenizer or a logger.
     """
     outputs = None
 
     def score(table: Table) -> dict[str, Any]:
+        """Returns the metrics and loss of the table's rows, and keeps those rows in `outputs`."""
         nonlocal outputs
         outputs = _outputs.Outputs(table, trainer.args)
         return outputs.score(trainer.compute_metrics, prefix)

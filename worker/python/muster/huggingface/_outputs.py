@@ -19,14 +19,17 @@ _PADDING = -100
 
 
 def count_samples(inputs: Any, args: TrainingArguments) -> int:
-    """The size of the batch that these inputs are."""
+    """The count of samples in a batch of inputs or, if they do not show it, eval_batch_size."""
     return int(find_batch_size(inputs) or args.eval_batch_size)
 
 
 def collect(
     trainer: Trainer, samples: int, loss: Any, logits: Any, labels: Any, inputs: Any
 ) -> dict[str, Any]:
-    """What Trainer would keep of a step, by the names that EvalPrediction has for it."""
+    """A step's outputs as Trainer would keep them, by the names of EvalPrediction's members.
+
+    The logits are preprocessed, and the loss is repeated for each of the `samples`.
+    """
     if logits is not None and trainer.preprocess_logits_for_metrics is not None:
         logits = trainer.preprocess_logits_for_metrics(logits, labels)
     if inputs is not None and not trainer.args.batch_eval_metrics:
@@ -41,7 +44,10 @@ def to_row(batch: dict[str, Any], samples: int | None) -> dict[str, Any]:
 
 
 def _encode(value: Any, samples: int | None) -> Any:
-    """Makes each dict, list or tuple into {kind: {key: item}}, so that _decode can restore it."""
+    """Makes each dict, list or tuple into {kind: {key: item}}, so that _decode can restore it.
+
+    Each tensor is cut to its first `samples` entries, unless that is None.
+    """
     if isinstance(value, Mapping):
         return {"dict": {key: _encode(item, samples) for key, item in value.items()}}
     if isinstance(value, list | tuple):
@@ -63,7 +69,7 @@ def _decode(value: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def _concatenate(batches: list[Any]) -> Any:
-    """Joins batches as Trainer does, but by halves, which copies each far fewer times."""
+    """Joins batches as Trainer does, padding with -100, but by halves, which copies far less."""
     if len(batches) == 1:
         return batches[0]
     half = len(batches) // 2
@@ -80,7 +86,10 @@ class Outputs:
         self._joined: dict[str, Any] = {}
 
     def joined(self, name: str) -> Any:
-        """One output of all batches, as Trainer returns it: concatenated, a list, or None."""
+        """The named output of all batches, concatenated, or None if no batch has it.
+
+        Without eval_do_concat_batches it is a list of batches. It is fetched only once.
+        """
         if name not in self._joined:
             batches = self._batches(name)
             joins = batches and self._args.eval_do_concat_batches
@@ -88,7 +97,7 @@ class Outputs:
         return self._joined[name]
 
     def score(self, compute_metrics: Any, prefix: str) -> dict[str, Any]:
-        """The metrics and the loss, named as Trainer names them."""
+        """Runs any compute_metrics, and returns its metrics and the mean loss, as PREFIX_name."""
         metrics: dict[str, Any] = {}
         if compute_metrics and "predictions" in self._table and "label_ids" in self._table:
             run = self._score_by_batch if self._args.batch_eval_metrics else self._score_at_once
@@ -102,7 +111,7 @@ class Outputs:
 
     @functools.cached_property
     def _prediction_members(self) -> list[str]:
-        """The members of EvalPrediction that compute_metrics is to get."""
+        """The names of the members of EvalPrediction that compute_metrics is to get."""
         asked_for = {"loss": "losses", "inputs": "inputs"}
         extra = [name for key, name in asked_for.items() if key in self._args.include_for_metrics]
         return ["predictions", "label_ids", *extra]
@@ -114,7 +123,7 @@ class Outputs:
         )
 
     def _score_by_batch(self, compute_metrics: Any) -> Any:
-        """Calls compute_metrics for each batch, as `batch_eval_metrics` asks."""
+        """Calls compute_metrics on each batch, for `batch_eval_metrics`. Returns the last value."""
         to_tensor = functools.partial(torch.tensor, device=self._args.device)
         for count, row in enumerate(self._table, 1):
             batch = {name: _decode(row.get(name), to_tensor) for name in self._prediction_members}
@@ -123,6 +132,6 @@ class Outputs:
         return metrics
 
     def _batches(self, name: str) -> list[Any]:
-        """One output of each batch that has it."""
+        """Fetches an output, such as "losses", in NumPy form: an item for each batch with it."""
         column = self._table[name] if name in self._table else ()  # noqa: SIM401
         return [_decode(batch, np.asarray) for batch in column if batch is not None]

@@ -21,7 +21,10 @@ __all__ = ["Aggregate"]
 
 
 def _callback_classes() -> list[type]:
-    """The Callback of each installed name of Lightning, since a trainer knows only its own."""
+    """The Callback classes of lightning and pytorch_lightning, of those that are installed.
+
+    A trainer knows only its own. Raises Unsupported if there is neither.
+    """
     classes = []
     for package in ("lightning.pytorch", "pytorch_lightning"):
         with contextlib.suppress(ImportError):
@@ -83,7 +86,7 @@ class Aggregate(_Callback):
         self._reset_passes()
 
     def _reset_passes(self) -> None:
-        """Forgets all passes and results, which belong to one process."""
+        """Empties `results`, and forgets the running, logged and queued passes."""
         self.results: list[Result] = []  # of the latest pass: one for each loader
         self._running: Pass | None = None
         self._logged: Pass | None = None
@@ -91,7 +94,7 @@ class Aggregate(_Callback):
 
     @property
     def result(self) -> Result | None:
-        """The latest result. Of several loaders it is the last one's; `results` has them all."""
+        """The latest result, or None. Of several loaders it is the last's; see `results`."""
         return self.results[-1] if self.results else None
 
     @property
@@ -112,7 +115,10 @@ class Aggregate(_Callback):
         self._reset_passes()
 
     def setup(self, trainer: "Trainer", pl_module: "LightningModule", stage: str) -> None:
-        """Connects before the stage begins, and prepares its loop for ranks with no batches."""
+        """If the stage is one to collect, connects to the aggregator and checks the `save` path.
+
+        It also patches the stage's loop to run its hooks on a rank with no batches.
+        """
         stage = "validate" if stage == "fit" else getattr(stage, "value", stage)
         if stage not in self._stages:
             return
@@ -121,18 +127,22 @@ class Aggregate(_Callback):
         _empty_ranks.keep_hooks_running(trainer, stage)
 
     def on_fit_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
+        """With wait=False, raises Invalid if a callback or scheduler monitors these metrics."""
         if not self._wait and "validate" in self._stages:
             _logs.refuse_monitors(trainer, self._options.metrics)
 
     def on_validation_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
+        """If validation is collected, broadcasts DDP's buffers and opens the pass's datasets."""
         if "validate" in self._stages:
             _empty_ranks.sync_buffers_now(trainer)
         self._begin_pass(trainer, "validate")
 
     def on_test_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
+        """Opens the pass's datasets, if testing is collected."""
         self._begin_pass(trainer, "test")
 
     def on_predict_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
+        """Opens the pass's datasets, if prediction is collected."""
         self._begin_pass(trainer, "predict")
 
     def _begin_pass(self, trainer: "Trainer", stage: str) -> None:
@@ -156,7 +166,10 @@ class Aggregate(_Callback):
     on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _push_outputs
 
     def _end_pass(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
-        """Finishes the running pass. Logs its metrics, or with wait=False queues it."""
+        """Finishes the running pass, waits for its `results`, and logs them unless it predicts.
+
+        With wait=False during `fit`, it queues the pass to be logged later instead.
+        """
         if (ended := self._running) is None:
             return
         ended.finish()
@@ -173,6 +186,7 @@ class Aggregate(_Callback):
     on_validation_epoch_end = on_test_epoch_end = on_predict_epoch_end = _end_pass
 
     def on_validation_end(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
+        """Removes other loaders' metrics from each loader's report of the pass just logged."""
         if self._logged:
             _logs.separate_loader_reports(self._logged)
         self._logged = None
@@ -180,15 +194,17 @@ class Aggregate(_Callback):
     on_test_end = on_validation_end
 
     def on_train_batch_end(self, trainer: "Trainer", *_: Any, **__: Any) -> None:
+        """Logs, in order, the passes that wait=False queued and whose results are ready."""
         while self._unscored and self._unscored[0].done():
             self._log_oldest(trainer)
 
     def on_fit_end(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
+        """Waits for each pass that wait=False queued, and logs its metrics."""
         while self._unscored:
             self._log_oldest(trainer)
 
     def _log_oldest(self, trainer: "Trainer") -> None:
-        """Waits for the oldest pass that wait=False queued, and logs its metrics."""
+        """Removes the oldest pass that wait=False queued, waits to set `results`, and logs them."""
         oldest = self._unscored.popleft()
         self.results = oldest.results(self._timeout)
         _logs.log_late(trainer, oldest, self.results)
@@ -196,6 +212,7 @@ class Aggregate(_Callback):
     def on_exception(
         self, trainer: "Trainer", pl_module: "LightningModule", exception: BaseException
     ) -> None:
+        """Aborts the running pass, so that other ranks stop waiting, and drops the queued ones."""
         if self._running:
             self._running.abort(exception)
         self._running = None

@@ -10,10 +10,10 @@ if TYPE_CHECKING:
 
 
 def keep_hooks_running(trainer: "Trainer", stage: str) -> None:
-    """Keeps Lightning from skipping the loop, hooks and all, on a rank whose loaders are empty.
+    """Patches the stage's loop so that its hooks run even on a rank whose loaders are empty.
 
-    That rank would neither finish the dataset nor log the metric. So its limit is raised to one
-    batch, which the loader then fails to give.
+    Lightning would skip the loop, and that rank would neither finish the dataset nor log the
+    metric. So its limit is raised to one batch, which the loader then fails to give.
     """
     loop = loop_of(trainer, stage)
     if trainer.world_size > 1:
@@ -21,7 +21,7 @@ def keep_hooks_running(trainer: "Trainer", stage: str) -> None:
 
 
 def _set_up_data(loop: Any) -> None:
-    """The loop's own setup_data, with each loader's limit then raised to at least one batch."""
+    """Runs the loop's own setup_data, and then raises each loader's limit to at least one batch."""
     type(loop).setup_data(loop)
     limits = loop._max_batches if hasattr(loop, "_max_batches") else loop.max_batches
     limits[:] = [max(limit, 1) for limit in limits]

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 def log_now(
     trainer: "Trainer", module: "LightningModule", ended: Pass, results: list[Result]
 ) -> None:
-    """Logs through the module, so that checkpoints and early stopping see the values."""
+    """Logs a pass's metrics through `module.log`, so that checkpoints and early stopping see them.
+
+    It records their keys in the pass, and adds an empty report for each loader that lacks one.
+    """
     import torch
 
     for key, value in _values_to_log(trainer, ended, results).items():
@@ -42,7 +45,10 @@ def separate_loader_reports(ended: Pass) -> None:
 
 
 def log_late(trainer: "Trainer", ended: Pass, results: list[Result]) -> None:
-    """Gives an earlier pass's values straight to the loggers: `log` would use the present step."""
+    """Writes an earlier pass's metrics straight to the loggers, at that pass's step and epoch.
+
+    `module.log` would use the present step. A sanity check is not logged.
+    """
     values = _values_to_log(trainer, ended, results)
     for logger in trainer.loggers if values and not ended.is_sanity_check else ():
         logger.log_metrics({**values, "epoch": ended.epoch}, step=ended.logger_step)
@@ -69,7 +75,10 @@ def _callbacks(trainer: "Trainer") -> list["Callback"]:
 
 
 def _values_to_log(trainer: "Trainer", ended: Pass, results: list[Result]) -> dict[str, float]:
-    """The numbers to log, by their keys. Reports the metrics that failed or are NaN."""
+    """The numbers in the results' metrics, by their keys with each loader's suffix.
+
+    A failed metric raises MetricError or, in the sanity check, a warning. Rank 0 warns of NaNs.
+    """
     values = {}
     for suffix, result in zip(ended.suffixes, results, strict=True):
         for metric in result.metrics.values():
@@ -84,7 +93,7 @@ def _values_to_log(trainer: "Trainer", ended: Pass, results: list[Result]) -> di
 
 
 def _report_failure(trainer: "Trainer", ended: Pass, error: str) -> None:
-    """Raises a metric's error or, in the sanity check, only warns of it."""
+    """Raises a metric's error as a MetricError or, in the sanity check, only warns on rank 0."""
     if not ended.is_sanity_check:
         raise MetricError(error)
     if trainer.is_global_zero:

@@ -36,7 +36,11 @@ class Options:
     def path(
         self, trainer: "Trainer", stage: str, loader: int = 0, loaders: int = 1
     ) -> Path | None:
-        """The file for one loader's rows: `save`, with its placeholders filled in."""
+        """The file for one loader's rows: `save` with its placeholders filled in, or None if unset.
+
+        With several loaders and no {loader}, the stem gains "-N". Raises Invalid for a bad
+        placeholder.
+        """
         if self.save is None:
             return None
         known = {"stage": stage, "epoch": trainer.current_epoch, "step": trainer.global_step}
@@ -62,6 +66,7 @@ class Pass:
     """Opens a dataset for each loader of the loop that is about to run."""
 
     def __init__(self, trainer: "Trainer", stage: str, options: Options) -> None:
+        """Opens a dataset for each of the stage's loaders, and notes the present epoch and step."""
         self.stage = stage
         self.is_sanity_check: bool = trainer.sanity_checking
         self.epoch: int = trainer.current_epoch
@@ -94,7 +99,10 @@ class Pass:
             self._datasets.append(_LoaderDataset(out, loader, trainer.world_size, options))
 
     def push(self, outputs: Any, batch_index: int, loader_index: int) -> None:
-        """Pushes what a step returned, if anything, to its loader's dataset."""
+        """Pushes what a step returned, if anything, to its loader's dataset.
+
+        Raises Invalid if that is not a dict of columns.
+        """
         if outputs is None:
             return
         try:
@@ -108,12 +116,15 @@ class Pass:
         self._datasets[loader_index].push(columns, batch_index)
 
     def finish(self) -> None:
-        """Says that this rank has no more rows for any loader."""
+        """Finishes each loader's dataset. Unless the pass was cut short, a row per sample is due.
+
+        With expect=False, no count of rows is expected.
+        """
         for dataset in self._datasets:
             dataset.finish(self._expects_all)
 
     def abort(self, error: BaseException) -> None:
-        """Gives up every loader's dataset, so that the other ranks stop waiting."""
+        """Aborts every loader's dataset with the error, so that the other ranks stop waiting."""
         for dataset in self._datasets:
             with contextlib.suppress(Error):
                 dataset.out.abort(f"{type(error).__name__}: {error}")
@@ -136,7 +147,10 @@ class _LoaderDataset:
         self._drops_rows = False
 
     def push(self, columns: Mapping[str, Any], batch_index: int) -> None:
-        """Pushes one step's columns, with the sampler's ids if they have none."""
+        """Pushes one step's columns, with the sampler's ids if they have none.
+
+        When it adds ids, it notes the sampler's total, and whether "keep" drops rows, for `finish`.
+        """
         needs_ids = "id" in self.out.key and "id" not in columns
         ids = self._samples.batch(batch_index).ids if needs_ids else None
         if ids is None:
@@ -157,7 +171,10 @@ class _LoaderDataset:
 
     @functools.cached_property
     def _samples(self) -> Samples:
-        """Replays the sampler, from which Lightning has begun to draw before any hook runs."""
+        """The loader's sample ids, by a replay of its sampler. Warns once if they are unknown.
+
+        It has to be a replay, since Lightning begins to draw from the sampler before any hook runs.
+        """
         samples = Samples.replay(self._loader, self._ranks)
         if samples.why_unknown and self._ranks > 1:
             self._options.warn_once(
@@ -167,14 +184,21 @@ class _LoaderDataset:
         return samples
 
     def finish(self, expects_all: bool) -> None:
-        """With `expects_all`, first has the dataset expect a row for each of the sampler's ids."""
+        """Tells the aggregator that this rank has no more rows for the loader.
+
+        With `expects_all`, it first has the dataset expect a row for each sample, if the sampler's
+        ids are the key and no rows were dropped on purpose.
+        """
         one_row_each = expects_all and self.out.key == ("id",) and not self._drops_rows
         if one_row_each and self._expected_rows is not None:
             self.out.expect(self._expected_rows)
         self.out.finish()
 
     def result(self, timeout: float | None) -> Result:
-        """Waits for the result, and adds to an error of missing rows the callback's cure."""
+        """Waits for the dataset's result. An error of missing rows also suggests expect=False.
+
+        It suppresses NoKeyWarning.
+        """
         try:
             with warnings.catch_warnings():
                 # `_samples` has warned of this once already, with its cause.

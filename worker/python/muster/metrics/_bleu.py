@@ -25,11 +25,13 @@ def bleu(
     """
 
     def make_scorer() -> "BLEU":
+        """A sacreBLEU scorer with the options. Raises Unsupported if that is not installed."""
         with needs_package("sacrebleu", "muster.metrics.bleu"):
             from sacrebleu.metrics.bleu import BLEU
         return BLEU(**options)
 
     def bleu(table: Table) -> float:
+        """The corpus BLEU of the table's predictions, from 0 to 100, or NaN if it has no rows."""
         if not len(table):
             return math.nan
         predictions = [_texts(cell, prediction, row) for row, cell in enumerate(table[prediction])]
@@ -45,7 +47,7 @@ def bleu(
 
 
 def _texts(cell: Any, column: str, row: int) -> list[str]:
-    """A row's text, or its list of texts, as a list. The column and row are for errors."""
+    """A cell's text, or its list of texts, as a list. Else raises Invalid, naming the cell."""
     texts = cell if isinstance(cell, list) else [cell]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise Invalid(f"in row {row}, column {column!r} must hold text; decode tokens first")

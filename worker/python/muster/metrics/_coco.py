@@ -59,6 +59,7 @@ def coco_map(
     actual = {"category_id": true_labels, "iscrowd": true_crowd, "area": true_area}
 
     def coco_map(table: Table) -> dict[str, float]:
+        """COCO's twelve figures for the table's detections, by name. NaN where undefined."""
         if not len(table):
             return dict.fromkeys(_STATISTICS, math.nan)
         if path:
@@ -78,7 +79,7 @@ def coco_map(
 
 
 def _read_truth(path: str, images: list[Any]) -> Record:
-    """Reads a COCO file of annotations, which must have each of these images."""
+    """Returns a COCO file's contents. Raises Invalid if one of `images` is absent or repeated."""
     with open(path, "rb") as file:
         truth: Record = json.load(file)
     if len(set(images)) < len(images):
@@ -89,7 +90,7 @@ def _read_truth(path: str, images: list[Any]) -> Record:
 
 
 def _float_rows(table: Table, column: str) -> Iterator[Array]:
-    """A column's value in each row, as an array of f64 with no NaN."""
+    """Yields a column's value in each row as an array of f64. Raises Invalid at a NaN or a gap."""
     for row, cell in enumerate(table[column]):
         values = np.asarray(cell, np.float64)
         if np.isnan(values).any():
@@ -98,6 +99,7 @@ def _float_rows(table: Table, column: str) -> Iterator[Array]:
 
 
 def _to_xywh(boxes: Array, box_format: str) -> Array:
+    """Converts (n, 4) boxes from `box_format` to COCO's left, top, width and height."""
     start, rest = boxes[:, :2], boxes[:, 2:]
     if box_format == "xyxy":
         return np.hstack([start, rest - start])
@@ -107,7 +109,11 @@ def _to_xywh(boxes: Array, box_format: str) -> Array:
 def _box_records(
     table: Table, images: list[Any], boxes: str, columns: dict[str, Any], box_format: str
 ) -> Iterator[Record]:
-    """COCO's record of each box. `columns` says where its other members come from, if anywhere."""
+    """Yields COCO's annotation record for each box in the column `boxes`, row by row.
+
+    `images` has each row's image id. `columns` maps other members, such as "score", to their
+    columns or to None. Raises Invalid if a row's shapes do not match.
+    """
     cells = {member: _float_rows(table, column) for member, column in columns.items() if column}
     for row, (image, corners) in enumerate(zip(images, _float_rows(table, boxes), strict=True)):
         if corners.size and corners.shape[1:] != (4,):
@@ -139,7 +145,7 @@ def _coco_dataset(images: list[Any], objects: list[Record]) -> Record:
 
 
 def _coco_index(dataset: Record) -> Any:
-    """A COCO object for a dataset. COCO.loadRes would fail if there were no detections."""
+    """An indexed COCO object for a dataset's dict. COCO.loadRes would fail with no detections."""
     from pycocotools.coco import COCO
 
     coco = COCO()
@@ -149,7 +155,7 @@ def _coco_index(dataset: Record) -> Any:
 
 
 def _evaluate(truth: Record, detections: Record, images: list[Any]) -> dict[str, float]:
-    """Runs COCOeval silently, and names its twelve figures."""
+    """Scores the detections by COCOeval, silently. Returns its twelve figures, NaN if undefined."""
     from pycocotools.cocoeval import COCOeval
 
     with contextlib.redirect_stdout(io.StringIO()):
