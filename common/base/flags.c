@@ -6,6 +6,7 @@
 
 #include "common/base/text.h"
 
+/* Prints a command's usage, description and flags to standard output. */
 static void print_help(const struct usage *usage, const struct flag *flags, size_t count)
 {
     printf("Usage: muster %s\n\n%s\n\n", usage->synopsis, usage->description);

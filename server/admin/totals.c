@@ -132,6 +132,7 @@ static void append_prometheus_heading(struct buffer *out, const char *name, bool
                   suffix, counter ? "counter" : "gauge");
 }
 
+/* Appends one counter or gauge in Prometheus' text format: its heading, then its value. */
 static void append_prometheus_series(struct buffer *out, const struct series *series,
                                      const struct stats *stats)
 {

@@ -28,6 +28,7 @@ struct run {
     int next_signal; /* what the timer sends to the children that remain */
 };
 
+/* Sends the signal to each child process that is still running. */
 static void signal_children(const struct run *run, int number)
 {
     for (size_t rank = 0; rank < run->count; rank++)

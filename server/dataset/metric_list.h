@@ -11,7 +11,9 @@ struct metric_list {
     size_t count;
 };
 
+/* Appends a copy of the metric's name and expression. */
 void metric_list_add(struct metric_list *list, const struct muster_metric_spec *spec);
+/* Returns a copy of the list, which the caller frees. */
 struct metric_list metric_list_copy(const struct metric_list *list);
 
 /* Gives the metric at byte `*at` of the text, which begins as 0, and moves `*at` to the next. */

@@ -103,6 +103,7 @@ void journal_close(struct journal_file *file)
     after_unlock(close_and_free_copy, copy);
 }
 
+/* Removes a journal file on this thread, and notes that the directory needs a sync. */
 static void remove_file_now(struct journal *journal, struct file_id id)
 {
     char name[FILE_NAME_BYTES];

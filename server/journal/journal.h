@@ -50,6 +50,7 @@ struct journal_file {
     uint64_t unsynced_in; /* the round of syncing that will cover its last write */
 };
 
+/* Sets up a journal that writes through `disk`. It touches no file. */
 void journal_init(struct journal *journal, struct disk *disk, enum sync_mode mode);
 
 /* Frees the journal's memory, and leaves its files. Call once the disk's pools are idle. */

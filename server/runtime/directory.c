@@ -130,6 +130,7 @@ static void sync_file(struct disk *disk, const char *name)
         close(file);
 }
 
+/* Removes a file of the data directory if it is there. A failure is only logged. */
 static void remove_file(struct disk *disk, const char *name)
 {
     const struct directory *directory = directory_of(disk);

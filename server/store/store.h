@@ -35,6 +35,7 @@ struct store {
  * `key` must last while chunks are admitted. May return NULL. */
 struct store *store_new(const struct key_spec *key, struct disk *disk,
                         const struct journal_file *log);
+/* Adds a reference to the store, and returns the store. */
 struct store *store_reference(struct store *store);
 
 /* Drops a reference, and frees the store with the last. Accepts NULL. Memory is freed once this

@@ -75,6 +75,7 @@ static int max(struct scoring *scoring, struct muster_error *error)
     return report_extreme(scoring, true, error);
 }
 
+/* The value at that position in sorted order, as a double. */
 static double sorted_value_at(const struct ranking *sorted, size_t position)
 {
     return key_to_double(sorted->type, ranking_key(sorted, position));

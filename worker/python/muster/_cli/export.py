@@ -52,6 +52,7 @@ class _RemoteFile(io.RawIOBase):
         self._size = 0
 
     def writable(self) -> bool:
+        """Always True: pyarrow asks this of a file before it writes to it."""
         return True
 
     def write(self, data: Any) -> int:
@@ -62,6 +63,7 @@ class _RemoteFile(io.RawIOBase):
         return size
 
     def tell(self) -> int:
+        """The count of bytes sent to `muster export` so far."""
         return self._size
 
 

@@ -88,6 +88,7 @@ class ColumnBatch:
     """The columns of one push."""
 
     def __init__(self) -> None:
+        """Begins a push with no columns."""
         self.columns: list[Column] = []
         self.lengths: dict[str, int] = {}  # of the columns that do not repeat
 

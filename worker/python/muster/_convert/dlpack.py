@@ -14,6 +14,7 @@ class _HostMemory:
     """Shows NumPy a tensor's memory, and keeps the tensor alive while NumPy uses it."""
 
     def __init__(self, view: TensorView, **interface: Any) -> None:
+        """Offers the view's memory to NumPy with these array interface members, and holds it."""
         self.view = view
         self.__array_interface__ = {"version": 3, **interface}
 

@@ -27,6 +27,7 @@ class FlatArray:
 
     @property
     def on_gpu(self) -> bool:
+        """Whether the data is a GPU tensor, and not a NumPy array or a list."""
         return not isinstance(self.data, np.ndarray | list)
 
     def to_python(self) -> Any:

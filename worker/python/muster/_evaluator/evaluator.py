@@ -42,6 +42,7 @@ class Evaluator:
     """One child process for all of a rank's datasets, started again if a metric kills it."""
 
     def __init__(self, address: str | None, token: str | None, rank: int) -> None:
+        """Notes how this rank's evaluator is to reach the aggregator. It starts no process."""
         self._credentials = address, token
         self._rank = rank
         self._process: EvaluatorProcess | None = None

@@ -51,6 +51,7 @@ class EvaluatorProcess:
         self._socket.send(Setup(address, token, _search_path(), small))
 
     def is_alive(self) -> bool:
+        """Whether the evaluator's process is running, and its socket is open."""
         return not self._socket.closed and self._process.poll() is None
 
     def run(
@@ -108,6 +109,7 @@ class EvaluatorProcess:
         self._process.returncode = 0
 
     def _close_files(self) -> None:
+        """Closes the socket to the evaluator, and the file that it dumps its stacks to."""
         self._socket.close()
         self._stacks.close()
 

@@ -136,18 +136,23 @@ class Result(Mapping[str, Any]):
         return metric.value
 
     def __contains__(self, name: object) -> bool:
+        """Whether the result has a metric of that name."""
         return name in self.metrics
 
     def __iter__(self) -> Iterator[str]:
+        """Yields the metrics' names."""
         return iter(self.metrics)
 
     def __len__(self) -> int:
+        """The count of metrics, not of rows."""
         return len(self.metrics)
 
     def __bool__(self) -> bool:
-        return True  # even with no metrics
+        """Always True, where a mapping with no metrics would be false."""
+        return True
 
     def __repr__(self) -> str:
+        """The dataset, its count of rows and its metrics, with PARTIAL if it is not complete."""
         values = "".join(f", {name}={self._format_value(name)}" for name in self.metrics)
         label = "" if self.complete else "PARTIAL "
         return f"<muster.Result {label}{self.name!r} step {self.step}: {self.rows} rows{values}>"

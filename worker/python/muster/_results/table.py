@@ -29,6 +29,7 @@ class Table:
     """
 
     def __init__(self, handle: ResultHandle, summary: "Summary | None" = None) -> None:
+        """Notes a result's count of rows and its columns. It fetches no rows."""
         summary = summary or handle.summary()
         self._handle = handle
         self._rows = summary["rows"]
@@ -36,6 +37,7 @@ class Table:
         self._fetched: dict[Field, Any] = {}
 
     def __len__(self) -> int:
+        """The count of rows."""
         return self._rows
 
     def keys(self) -> list[str]:
@@ -43,6 +45,7 @@ class Table:
         return list(self._root.children)
 
     def __contains__(self, name: object) -> bool:
+        """Whether there is a column of that name, or of that path, such as "dice.liver"."""
         return name in self._root.children or any(f.path == name for f in self._root.descendants())
 
     def __getitem__(self, name: str) -> Any:
@@ -58,6 +61,7 @@ class Table:
         return self._row_values(self._root, to_numpy)
 
     def __repr__(self) -> str:
+        """The count of rows, and each column's name, type and shape."""
         leaves = (column for column in self._root.descendants() if not column.children)
         columns = ", ".join(map(_describe, leaves))
         return f"<muster.Table of {self._rows} rows: {columns}>"
@@ -167,6 +171,7 @@ class DictColumn(Sequence[Any]):
     """A column of dicts. Index it by row for one of them, or by key for a column inside."""
 
     def __init__(self, table: Table, column: Field) -> None:
+        """Refers to a table's column of dicts. It fetches no rows."""
         self._table = table
         self._column = column
 
@@ -180,17 +185,21 @@ class DictColumn(Sequence[Any]):
         return list(self._column.children)
 
     def __len__(self) -> int:
+        """The count of rows."""
         return len(self._table)
 
     def __getitem__(self, which: int | slice | str) -> Any:
+        """For a name, fetches that key's column. For an index or slice, those rows' dicts."""
         if isinstance(which, str):
             return self._table._column(self._table._find(self._column, which))
         return self._records[which]
 
     def __eq__(self, other: object) -> bool:
+        """Whether `other` is a sequence of the same dicts. It fetches all the rows."""
         return isinstance(other, Sequence) and self._records == list(other)
 
     def __repr__(self) -> str:
+        """The column's name and its dicts' keys."""
         return f"<muster.DictColumn of {len(self)} rows: {', '.join(self.keys())}>"
 
 
