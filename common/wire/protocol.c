@@ -25,10 +25,10 @@ void hello_codec(struct codec *codec, struct hello *hello)
     CODEC_VALUE(codec, hello->session);
     CODEC_VALUE(codec, hello->process);
     CODEC_VALUE(codec, hello->aggregator);
-    CODEC_VALUE(codec, hello->process_age_ms);
     codec_bool(codec, &hello->reader);
     CODEC_VALUE(codec, hello->rank);
     CODEC_VALUE(codec, hello->world_size);
+    CODEC_VALUE(codec, hello->launch_kind);
     codec_text(codec, &hello->launch);
     codec_text(codec, &hello->host);
     CODEC_VALUE(codec, hello->pid);

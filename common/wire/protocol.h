@@ -92,16 +92,24 @@ struct login_greeting {
     const char *release;
 };
 
+/* How a worker knows which launch it is part of. These numbers are in the journal. */
+enum launch_kind {
+    LAUNCH_UNIDENTIFIED, /* it does not, and the launch's identity is "" */
+    LAUNCH_NAMED,        /* by its user: a rank's new process replaces that rank's rows */
+    LAUNCH_IDENTIFIED,   /* by what started it: a rank's processes take turns */
+    LAUNCH_KINDS
+};
+
 struct hello {
     const char *token;
     struct nonce session;
     struct nonce process;
     struct nonce aggregator; /* from the last welcome; zero until there has been one */
-    int64_t process_age_ms;
-    bool reader; /* claims no rank */
+    bool reader;             /* claims no rank */
     uint32_t rank;
     uint32_t world_size;
-    const char *launch;
+    uint32_t launch_kind; /* enum launch_kind */
+    const char *launch;   /* its identity, which is checked as a name is */
     const char *host;
     uint32_t pid;
     uint64_t stored; /* the last position that was acknowledged */

@@ -7,13 +7,14 @@
 #include "server/job/registry.h"
 #include "server/journal/optional_record.h"
 
-/* Fails if a login's launch name, process age, rank or world size is invalid. */
+/* Fails if a login's launch, rank or world size is invalid. */
 static int check_hello(const struct hello *hello, struct muster_error *error)
 {
     if (hello->launch[0])
         TRY(text_check_name(hello->launch, "a launch's name", error));
-    if (hello->process_age_ms < 0)
-        return FAIL(error, MUSTER_E_PROTOCOL, "malformed login: the process's age is negative");
+    if (hello->launch_kind >= LAUNCH_KINDS ||
+        (hello->launch_kind == LAUNCH_UNIDENTIFIED) != !hello->launch[0])
+        return FAIL(error, MUSTER_E_PROTOCOL, "malformed login: its launch is of no known kind");
     if (!hello->reader && (hello->world_size > MAX_WORLD_SIZE || hello->rank >= hello->world_size))
         return FAIL(error, MUSTER_E_INVALID,
                     "rank %u of %u is impossible; a world may have up to %d ranks", hello->rank,

@@ -49,7 +49,7 @@ static bool belongs_to_launch(const struct launch *launch, const struct hello *h
     const struct rank_slot *slot = &launch->slots[hello->rank];
     if (slot->taken)
         return nonce_equal(&slot->process, &hello->process);
-    return now - hello->process_age_ms <= first_loss_at;
+    return now <= first_loss_at;
 }
 
 /* The earliest time by which `launch` is known to have ended, now that `rank` is beginning the
@@ -72,7 +72,7 @@ static bool is_from_previous_launch(const struct launch *current, const struct h
     const struct launch *last = current ? current->previous : NULL;
     return last && !last->name[0] && !hello->launch[0] && last->world_size == hello->world_size &&
            !last->slots[hello->rank].taken && current->world_size == hello->world_size &&
-           !current->slots[hello->rank].taken && now - hello->process_age_ms < last->ended_at;
+           !current->slots[hello->rank].taken && now < last->ended_at;
 }
 
 struct launch *launch_find_or_add(struct launches *launches, int64_t number, const char *name,

@@ -12,6 +12,8 @@ static void on_refused(struct client *client, const struct failure *failure)
 
 struct process *process_start(struct hello hello, int64_t started_at)
 {
+    (void)started_at;
+    hello.launch_kind = hello.launch && hello.launch[0] ? LAUNCH_NAMED : LAUNCH_UNIDENTIFIED;
     static const char *const candidates[][3] = {
         {"tcp"}, {"window"}, {"absent", "tcp"}, {"window", "tcp"}};
     REQUIRE(process_count < MAX_PROCESSES, "there are too many processes");
@@ -22,7 +24,6 @@ struct process *process_start(struct hello hello, int64_t started_at)
         .client = {.network = &simulated_network,
                    .address = "the simulator",
                    .hello = hello,
-                   .process_started_at = started_at,
                    .on_refused = on_refused,
                    .uplink = {&process->ring, candidates[roll(COUNT_OF(candidates))],
                               find_transport}},

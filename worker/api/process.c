@@ -1,41 +1,16 @@
 #include "worker/api/process.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
 #include <unistd.h>
 #include <utlist.h>
 
 #include "common/base/random.h"
-
-enum { FIELDS_FROM_NAME_TO_START_TIME = 20 }; /* in /proc/self/stat; see proc(5) */
 
 static struct {
     pthread_mutex_t lock;
     muster_worker *workers;
     bool identified;
     struct nonce identity;
-    int64_t started_at;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-/* How long ago this process started, or 0 if /proc does not say. */
-static int64_t process_age_ms(void)
-{
-    char text[1024] = "";
-    int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return 0;
-    bool was_read = read(file, text, sizeof text - 1) > 0;
-    close(file);
-    const char *field = was_read ? strrchr(text, ')') : NULL;
-    for (int i = 0; field && i < FIELDS_FROM_NAME_TO_START_TIME; i++)
-        field = strchr(field + 1, ' ');
-    if (!field)
-        return 0;
-    struct timespec uptime;
-    clock_gettime(CLOCK_BOOTTIME, &uptime);
-    int64_t started_ms = strtoll(field, NULL, 10) * 1000 / sysconf(_SC_CLK_TCK);
-    return MAX(0, uptime.tv_sec * 1000 + uptime.tv_nsec / 1000000 - started_ms);
-}
 
 /* Takes the lock of the process's list of workers, and every worker's lock, before a fork, so that
  * no progress thread is half-way through opening or closing a descriptor. */
@@ -92,14 +67,9 @@ int process_add_worker(muster_worker *worker, struct muster_error *error)
     int status = 0;
     if (!process.identified) {
         status = random_bytes(&process.identity, sizeof process.identity, error);
-        /* The age is read first, so that a pause here makes the process seem younger. One that
-         * seemed older could join a launch that had ended before it started. */
-        int64_t age_ms = process_age_ms();
-        process.started_at = clock_ms() - age_ms;
         process.identified = status == 0;
     }
     worker->shared.client.hello.process = process.identity;
-    worker->shared.client.process_started_at = process.started_at;
     LL_PREPEND2(process.workers, worker, next_in_process);
     pthread_mutex_unlock(&process.lock);
     return status;

@@ -5,8 +5,8 @@
 
 #include "worker/api/worker.h"
 
-/* Gives the worker's client this process's start time and random identity, by which the aggregator
- * tells launches apart, and lists the worker for the fork handlers. The first call makes that
+/* Gives the worker's client this process's random identity, by which the aggregator
+ * tells processes apart, and lists the worker for the fork handlers. The first call makes that
  * identity and installs the handlers. */
 int process_add_worker(muster_worker *worker, struct muster_error *error);
 

@@ -116,7 +116,6 @@ static int begin_login(struct client *client, int64_t now)
     int socket;
     TRY(client->network->connect(client->network, client->route, &socket, &client->error));
     channel_open(&client->channel, client->network, socket, MAX_LOGIN_BYTES);
-    client->hello.process_age_ms = now - client->process_started_at;
     client->hello.stored = client->uplink.stored;
     struct codec body = channel_begin(&client->channel, MESSAGE_HELLO, 0);
     hello_codec(&body, &client->hello);

@@ -21,7 +21,6 @@ struct client {
     struct network *network;
     const char *address; /* for messages */
     struct hello hello;
-    int64_t process_started_at;
     /* The aggregator has refused a push. */
     void (*on_refused)(struct client *client, const struct failure *failure);
     /* Optional: adds the stalls and the GPU's path to a heartbeat's report. */
