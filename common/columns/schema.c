@@ -21,6 +21,28 @@ int key_spec_check(const struct key_spec *key, struct muster_error *error)
     return 0;
 }
 
+/* Whether the key has a column of that name, counting the default key. */
+static bool key_spec_has(const struct key_spec *key, const char *name)
+{
+    const char *const *names;
+    for (size_t i = key_spec_names(key, &names); i-- > 0;)
+        if (strcmp(names[i], name) == 0)
+            return true;
+    return false;
+}
+
+int mask_check(const char *mask, const struct key_spec *key, struct muster_error *error)
+{
+    TRY(text_check_name(mask, "the mask's name", error));
+    if (key_spec_has(key, mask) || strcmp(mask, MUSTER_PADDING_COLUMN) == 0)
+        return FAIL(
+            error, MUSTER_E_INVALID,
+            "column \"%s\" has another use, so it cannot be the mask; name a bool column of "
+            "your own",
+            mask);
+    return 0;
+}
+
 int key_spec_copy(const struct key_spec *key, struct key_spec *out, struct muster_error *error)
 {
     *out = (struct key_spec){.none = key->none};
@@ -95,12 +117,14 @@ static int append_field(struct schema *schema, const char *name, int32_t parent,
         schema->capacity = capacity;
     }
     struct field field = {
-        .name = strdup(name), .parent = parent, .is_keep = strcmp(name, KEEP_COLUMN) == 0};
+        .name = strdup(name),
+        .parent = parent,
+        .is_key = key_spec_has(schema->key, name),
+        .is_mask = schema->mask && strcmp(name, schema->mask) == 0,
+        .is_padding = strcmp(name, MUSTER_PADDING_COLUMN) == 0,
+    };
     if (!field.name)
         return FAIL_MEMORY(error);
-    const char *const *key;
-    for (size_t i = key_spec_names(schema->key, &key); i-- > 0;)
-        field.is_key |= strcmp(key[i], name) == 0;
     schema->fields[schema->count++] = field;
     return 0;
 }
@@ -195,8 +219,8 @@ static int fail_type_mismatch(const struct field *field, const struct field_type
 }
 
 /* Fails if the field is a key column and its proposed type is not one integer or text a row, or is
- * `keep` and its proposed type is not one bool a row. */
-static int check_key_or_keep_type(const struct field *field, struct muster_error *error)
+ * the mask or the padding column and it is not one bool a row. */
+static int check_type_for_role(const struct field *field, struct muster_error *error)
 {
     const struct field_type *type = &field->proposed;
     bool unknown = type->type == MUSTER_NULL;
@@ -207,11 +231,10 @@ static int check_key_or_keep_type(const struct field *field, struct muster_error
                     "column \"%s\" is the key, so it needs one integer or text a row, not %s; "
                     "convert it, or choose another key",
                     field->name, describe_type(type, text));
-    if (field->is_keep && (type->ndim || !(unknown || type->type == MUSTER_BOOL)))
+    if (field_is_hidden(field) && (type->ndim || !(unknown || type->type == MUSTER_BOOL)))
         return FAIL(error, MUSTER_E_INVALID,
-                    "column \"keep\" drops rows, so it needs one bool a row, not %s; convert it, "
-                    "or rename it",
-                    describe_type(type, text));
+                    "column \"%s\" %s, so it needs one bool a row, not %s; convert it", field->name,
+                    field->is_mask ? "is the mask" : "marks padding", describe_type(type, text));
     return 0;
 }
 
@@ -231,7 +254,7 @@ static int propose_type(struct schema *schema, struct field *field, const struct
         *known = *pushed;
     else
         return fail_type_mismatch(field, pushed, error);
-    TRY(check_key_or_keep_type(field, error));
+    TRY(check_type_for_role(field, error));
     if (field->parent < 0)
         return 0;
     struct field_type dict = {.type = MUSTER_DICT, .rank = pushed->rank};

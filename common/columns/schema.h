@@ -7,7 +7,9 @@
 #include "common/columns/column.h"
 
 #define DEFAULT_KEY "id"
-#define KEEP_COLUMN "keep"
+
+/* The column that was every dataset's mask in release 0.1.0. */
+#define FORMER_MASK "keep"
 
 /* Which columns identify a row. With no names, DEFAULT_KEY does if it is pushed, unless `none`. */
 struct key_spec {
@@ -29,16 +31,25 @@ struct field {
     char *name;
     int32_t parent; /* an earlier field, or -1 */
     bool is_key;
-    bool is_keep;
+    bool is_mask;
+    bool is_padding; /* MUSTER_PADDING_COLUMN */
     struct field_type committed;
     struct field_type proposed; /* what `committed` becomes if the current push is accepted */
     uint64_t proposed_in;       /* the admission that `proposed` belongs to */
     uint64_t pushed_in;         /* the last admission that had a column of this name */
 };
 
-/* Start from {.key = ...}; the key must outlive the schema. A field keeps its index. */
+/* Whether a field only says which rows count, and so is in no result. */
+static inline bool field_is_hidden(const struct field *field)
+{
+    return field->is_mask || field->is_padding;
+}
+
+/* Start from the key and the mask, which must outlive the schema. A field keeps its index. */
 struct schema {
     const struct key_spec *key;
+    const char
+        *mask; /* the bool column that drops the rows where it is false; "" or NULL for none */
     struct field *fields;
     size_t count;
     size_t capacity;
@@ -58,6 +69,9 @@ void schema_free(struct schema *schema);
 
 /* Fails unless the key's column names are valid and distinct, and it does not also say `none`. */
 int key_spec_check(const struct key_spec *key, struct muster_error *error);
+
+/* Fails unless `mask` is a valid name for the mask of a dataset with that key. */
+int mask_check(const char *mask, const struct key_spec *key, struct muster_error *error);
 
 /* Copies a key with its names, which key_spec_free frees. */
 int key_spec_copy(const struct key_spec *key, struct key_spec *out, struct muster_error *error);

@@ -81,9 +81,12 @@ static void add_conflict(struct duplicates *duplicates, struct conflict conflict
 void duplicates_add(struct duplicates *duplicates, struct row_ref winner, struct row_ref copy)
 {
     struct table *table = duplicates->table;
+    tiles_exclude(&table->tiles, copy);
+    if (table_is_padding(table, winner) || table_is_padding(table, copy))
+        return;
     bool conflicts = false;
     for (size_t field = 0; field < table->schema_count; field++) {
-        if (table->schema[field].is_keep || table->schema[field].is_key)
+        if (field_is_hidden(&table->schema[field]) || table->schema[field].is_key)
             continue;
         struct cell a;
         struct cell b;
@@ -94,7 +97,6 @@ void duplicates_add(struct duplicates *duplicates, struct row_ref winner, struct
             conflicts = true;
         }
     }
-    tiles_exclude(&table->tiles, copy);
     if (conflicts)
         add_conflict(duplicates, (struct conflict){winner, copy});
 }

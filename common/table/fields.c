@@ -7,11 +7,11 @@
 enum { UNLISTED = -1, SIZE_VARIES = -1, SIZE_UNSEEN = -2 };
 
 /* Appends a schema field to the table's `fields`, after its parents, unless it is there already or
- * is `keep`. `positions` maps the schema's indexes to the table's. */
+ * is hidden. `positions` maps the schema's indexes to the table's. */
 static void append_field(struct table *table, int32_t *positions, size_t index)
 {
     const struct field *field = &table->schema[index];
-    if (positions[index] != UNLISTED || field->is_keep)
+    if (positions[index] != UNLISTED || field_is_hidden(field))
         return;
     if (field->parent >= 0)
         append_field(table, positions, (size_t)field->parent);
@@ -36,8 +36,8 @@ static void append_fields_in_order(struct table *table, int32_t *positions)
         const struct chunk *chunk = table->chunks[at];
         bool has_unlisted = false;
         for (size_t i = 0; i < chunk->field_count; i++)
-            has_unlisted |=
-                chunk->by_field[i] && positions[i] == UNLISTED && !table->schema[i].is_keep;
+            has_unlisted |= chunk->by_field[i] && positions[i] == UNLISTED &&
+                            !field_is_hidden(&table->schema[i]);
         for (size_t column = 0; has_unlisted && column < chunk->column_count; column++)
             for (size_t i = 0; i < chunk->field_count; i++)
                 if (chunk->by_field[i] == &chunk->columns[column])
@@ -134,6 +134,13 @@ int fields_list(struct table *table, struct muster_error *error)
     table->sources = calloc(table->schema_count + 1, sizeof *table->sources);
     if (!table->fields || !table->sources)
         return FAIL_MEMORY(error);
+    table->mask = table->padding = SIZE_MAX;
+    for (size_t i = 0; i < table->schema_count; i++) {
+        if (table->schema[i].is_mask)
+            table->mask = i;
+        if (table->schema[i].is_padding)
+            table->padding = i;
+    }
     int32_t positions[MAX_COLUMNS] = {0};
     append_fields_in_order(table, positions);
     return 0;

@@ -5,7 +5,7 @@
 #include "common/table/table.h"
 
 /* Allocates the table's `fields` and `sources`, and fills in each field's name and type, and its
- * index in the schema. Call before index_build. */
+ * index in the schema. It also sets `mask` and `padding`. Call before index_build. */
 int fields_list(struct table *table, struct muster_error *error);
 
 /* Fills in each field's shape, whether it has missing values, and where its values lie. Call after

@@ -15,10 +15,15 @@ static int copy_tile_rows(void *rows, size_t segment, const struct tile *tile,
     return 0;
 }
 
-/* Fills the table's `rows` in the order of storage, for a table with no key. */
+/* Fills the table's `rows` in the order of storage, for a table with no key. It leaves out the
+ * padding, which it counts as duplicates, unless there is a key that could not be used. */
 static int order_as_stored(struct indexer *indexer, struct muster_error *error)
 {
     struct table *table = indexer->table;
+    size_t unmasked = table->tiles.rows;
+    if (!table->key_error.code)
+        tiles_exclude_where(&table->tiles, table->chunks, table->padding, true);
+    table->duplicates = (int64_t)(unmasked - table->tiles.rows);
     TRY(indexer_alloc_rows(indexer, table->tiles.rows, error));
     table->row_count = (int64_t)table->tiles.rows;
     return indexer_each_tile(indexer, indexer_segment_count(indexer, SEGMENT_ROWS), copy_tile_rows,
@@ -87,8 +92,8 @@ static int order_by_key(struct indexer *indexer, struct muster_error *error)
 int index_build(struct table *table, const struct key_spec *key, struct pool *pool,
                 struct muster_error *error)
 {
-    TRY(tiles_build(table->chunks, table->chunk_count, table_find_in_schema(table, KEEP_COLUMN),
-                    &table->tiles, error));
+    TRY(tiles_build(table->chunks, table->chunk_count, &table->tiles, error));
+    tiles_exclude_where(&table->tiles, table->chunks, table->mask, false);
     struct indexer indexer = {table, pool, .duplicates = {table, PTHREAD_MUTEX_INITIALIZER}};
     key_choose(&indexer, key);
     return table->key_count ? order_by_key(&indexer, error) : order_as_stored(&indexer, error);

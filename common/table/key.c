@@ -18,27 +18,12 @@ static int check_tile_keys(void *context, size_t segment, const struct tile *til
     (void)segment;
     const struct key_column *key = context;
     const struct chunk *chunk = key->table->chunks[tile->first.chunk];
-    const struct column *column = chunk_column(chunk, key->field);
-    if (column && type_is_integer(column->type) && !column->valid)
-        return 0;
-    struct row_ref refs[TILE_ROWS];
-    size_t count = tile_rows(tile, refs);
-    for (size_t i = 0; i < count; i++) {
-        struct cell cell;
-        if (!column_cell(column, refs[i].row, &cell))
-            return FAIL(error, MUSTER_E_INVALID,
-                        "rank %u pushed a row with no \"%s\", which is the key; give every row "
-                        "one, or open the dataset with no key",
-                        chunk->rank, key->name);
-        size_t size;
-        cell_bytes(&cell, &size);
-        if (size > MAX_KEY_BYTES)
-            return FAIL(error, MUSTER_E_LIMIT,
-                        "rank %u pushed a row whose key \"%s\" has %zu bytes, and the limit is %d; "
-                        "use a hash of it",
-                        chunk->rank, key->name, size, MAX_KEY_BYTES);
-    }
-    return 0;
+    int status = rows_check_key(key->name, chunk_column(chunk, key->field),
+                                chunk_column(chunk, key->table->mask), tile->first.row,
+                                tile->first.row + tile->size, error);
+    if (status != 0)
+        error_prefix(error, "rank %u pushed ", chunk->rank);
+    return status;
 }
 
 /* Whether any included row is in a chunk that has this field. */

@@ -5,6 +5,7 @@
 #define COMMON_TABLE_TABLE_H
 
 #include "common/base/buffer.h"
+#include "common/columns/row_checks.h"
 #include "common/compute/pool.h"
 #include "common/table/tiles.h"
 
@@ -24,6 +25,7 @@ struct table {
     struct field *schema; /* a copy of the schema's fields, with their names borrowed */
     size_t schema_count;
 
+    size_t mask, padding;        /* fields of the schema, or SIZE_MAX if no push had them */
     size_t key[MAX_KEY_COLUMNS]; /* fields of the schema */
     size_t key_count;
     struct row_ref *rows;
@@ -36,13 +38,13 @@ struct table {
     struct buffer conflict_columns;
     struct muster_error key_error; /* why the key could not be used; all rows were then kept */
 
-    struct muster_field *fields; /* in order of first appearance, without `keep` */
+    struct muster_field *fields; /* in order of first appearance, without the hidden ones */
     struct source *sources;
     size_t field_count;
 };
 
-/* Indexes the table's chunks: drops rows by `keep`, removes duplicates, orders by the key, and
- * describes the fields. */
+/* Indexes the table's chunks: drops rows by the mask, removes duplicates and padding, orders by the
+ * key, and describes the fields. */
 int table_build(struct table *table, const struct key_spec *key, struct pool *pool,
                 struct muster_error *error);
 
@@ -62,6 +64,12 @@ static inline bool table_cell(const struct table *table, struct row_ref ref, siz
                               struct cell *cell)
 {
     return column_cell(chunk_column(table->chunks[ref.chunk], field), ref.row, cell);
+}
+
+/* Whether the padding column marks the row. */
+static inline bool table_is_padding(const struct table *table, struct row_ref ref)
+{
+    return column_bool_is(chunk_column(table->chunks[ref.chunk], table->padding), ref.row, true);
 }
 
 /* Appends `id=3`, or `(id=3, part="a")`. The table must have a key. */

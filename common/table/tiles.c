@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "common/columns/row_checks.h"
 #include "common/compute/budget.h"
 
 enum { WORD_BITS = 64 };
@@ -26,21 +27,7 @@ static uint64_t excluded_word(const struct tile *tile, size_t word)
     return atomic_load_explicit(&tile->excluded[word], memory_order_relaxed);
 }
 
-/* Initialises a chunk's bitmap, with a bit set for each row whose `keep` is false. `keep` may be
- * NULL. */
-static void init_excluded_bits(const struct column *keep, uint32_t rows, _Atomic uint64_t *excluded)
-{
-    for (size_t word = 0; word < bitmap_words(rows); word++) {
-        uint64_t bits = 0;
-        struct cell cell;
-        for (size_t row = word * WORD_BITS; keep && row < MIN(rows, (word + 1) * WORD_BITS); row++)
-            if (column_cell(keep, (int64_t)row, &cell) && !keep->data[cell.first])
-                bits |= row_bit(row);
-        atomic_init(&excluded[word], bits);
-    }
-}
-
-int tiles_build(struct chunk *const *chunks, size_t chunk_count, size_t keep, struct tiles *out,
+int tiles_build(struct chunk *const *chunks, size_t chunk_count, struct tiles *out,
                 struct muster_error *error)
 {
     size_t count = 0;
@@ -58,7 +45,8 @@ int tiles_build(struct chunk *const *chunks, size_t chunk_count, size_t keep, st
     _Atomic uint64_t *excluded = (_Atomic uint64_t *)(out->first_of_chunk + chunk_count);
     for (uint32_t at = 0; at < chunk_count; at++) {
         uint32_t rows = chunks[at]->rows;
-        init_excluded_bits(chunk_column(chunks[at], keep), rows, excluded);
+        for (size_t word = 0; word < bitmap_words(rows); word++)
+            atomic_init(&excluded[word], 0);
         out->first_of_chunk[at] = out->count;
         for (uint32_t row = 0; row < rows; row += TILE_ROWS)
             list[out->count++] = (struct tile){
@@ -79,6 +67,22 @@ void tiles_exclude(const struct tiles *tiles, struct row_ref ref)
     _Atomic uint64_t *excluded = tiles->list[tiles->first_of_chunk[ref.chunk]].excluded;
     atomic_fetch_or_explicit(&excluded[ref.row / WORD_BITS], row_bit(ref.row),
                              memory_order_relaxed);
+}
+
+void tiles_exclude_where(struct tiles *tiles, struct chunk *const *chunks, size_t field, bool value)
+{
+    for (struct tile *tile = tiles->list; tile < tiles->list + tiles->count; tile++) {
+        const struct column *column = chunk_column(chunks[tile->first.chunk], field);
+        for (size_t word = 0; column && word < bitmap_words(tile->size); word++) {
+            uint64_t bits = excluded_word(tile, word);
+            for (size_t row = word * WORD_BITS; row < MIN(tile->size, (word + 1) * WORD_BITS);
+                 row++)
+                if (column_bool_is(column, (int64_t)(tile->first.row + row), value))
+                    bits |= row_bit(row);
+            atomic_store_explicit(&tile->excluded[word], bits, memory_order_relaxed);
+        }
+    }
+    tiles_recount(tiles);
 }
 
 void tiles_recount(struct tiles *tiles)

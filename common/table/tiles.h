@@ -1,6 +1,6 @@
 /* A table's rows in the order that they are stored: chunk after chunk, in order of precedence, cut
- * into tiles that fit in cache. A row is included unless `keep` is false for it or it is a
- * duplicate. */
+ * into tiles that fit in cache. A row is included until it is excluded, as masked rows, padding and
+ * duplicates are. */
 #ifndef COMMON_TABLE_TILES_H
 #define COMMON_TABLE_TILES_H
 
@@ -40,9 +40,8 @@ struct tiles {
     size_t *first_of_chunk;
 };
 
-/* Cuts the chunks into tiles, and excludes each row whose field `keep` is false. Chunks need not
- * have that field. */
-int tiles_build(struct chunk *const *chunks, size_t chunk_count, size_t keep, struct tiles *out,
+/* Cuts the chunks into tiles, with every row included. */
+int tiles_build(struct chunk *const *chunks, size_t chunk_count, struct tiles *out,
                 struct muster_error *error);
 
 void tiles_free(struct tiles *tiles);
@@ -50,6 +49,11 @@ void tiles_free(struct tiles *tiles);
 /* Marks a row as excluded, from any thread. Counts and positions stay as they were until
  * tiles_recount. */
 void tiles_exclude(const struct tiles *tiles, struct row_ref ref);
+
+/* Excludes each row in which the schema's bool field at that index has that value, and recounts.
+ * Chunks need not have the field. */
+void tiles_exclude_where(struct tiles *tiles, struct chunk *const *chunks, size_t field,
+                         bool value);
 
 /* Recomputes each tile's count and position, and the total, from the bits of the excluded rows. */
 void tiles_recount(struct tiles *tiles);

@@ -118,6 +118,7 @@ void open_request_codec(struct codec *codec, struct open_request *open)
     CODEC_VALUE(codec, open->join_timeout_ms);
     open->metrics = specs_codec(codec, open->metrics, &open->metric_count);
     codec_bool(codec, &open->resume);
+    codec_text(codec, &open->mask);
 }
 
 void eval_request_codec(struct codec *codec, struct eval_request *eval)
@@ -288,6 +289,8 @@ int open_request_check(const struct open_request *open, struct muster_error *err
 {
     TRY(text_check_name(open->name, "a dataset's name", error));
     TRY(key_spec_check(&open->key, error));
+    if (open->mask && open->mask[0] && !open->from_format_1)
+        TRY(mask_check(open->mask, &open->key, error));
     if (open->resume && open->key.none)
         return FAIL(error, MUSTER_E_INVALID,
                     "resume needs a key, to tell which rows are already there");

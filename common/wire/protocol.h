@@ -185,6 +185,10 @@ struct open_request {
     size_t metric_count;
     const struct muster_metric_spec *metrics;
     bool resume;
+    const char *mask; /* "" or NULL for none */
+    /* Only a journal says this: release 0.1.0 opened the dataset, whose rows are judged and scored
+     * by that release's rules. */
+    bool from_format_1;
 };
 
 struct attach_request {

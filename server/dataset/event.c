@@ -36,6 +36,8 @@ static const char *differing_option(const struct dataset_spec *spec,
 {
     if (!dataset_spec_has_key(spec, &request->key))
         return "key";
+    if (!dataset_spec_has_mask(spec, request->mask))
+        return "mask";
     if (spec->ranks != request->ranks)
         return "number of ranks";
     if (spec->on_conflict != request->on_conflict)

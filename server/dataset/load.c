@@ -53,6 +53,7 @@ static int load_chunk(struct loader *loader, const struct resumed_record *record
 static int load_record(struct loader *loader, struct record *record, uint8_t *joined,
                        struct muster_error *error)
 {
+    TRY(codec_check_memory(&record->body, error));
     if (record->type == RECORD_FRAME) {
         struct frame_record frame;
         CODEC_VALUE(&record->body, frame);
@@ -110,7 +111,8 @@ static void describe_damage(const struct loader *loader, const struct journal_fi
 int load_rows(const struct dataset_spec *spec, const struct journal_file *log, struct store **out,
               struct muster_error *damage, struct muster_error *error)
 {
-    struct loader loader = {store_new(&spec->key, log->journal->disk, log), spec->world_size};
+    struct loader loader = {store_new(&spec->key, spec->mask, log->journal->disk, log),
+                            spec->world_size};
     if (!loader.store)
         return FAIL_MEMORY(error);
     int status = load_records(&loader, log, error);

@@ -26,7 +26,8 @@ int dataset_count_resumed(struct dataset *dataset, const struct resumed_record *
 int dataset_begin_rows(struct dataset *dataset, struct dataset *previous,
                        struct muster_error *error)
 {
-    struct store *store = store_new(&dataset->spec->key, dataset->job->disk, &dataset->rows.log);
+    struct store *store =
+        store_new(&dataset->spec->key, dataset->spec->mask, dataset->job->disk, &dataset->rows.log);
     if (!store)
         return FAIL_MEMORY(error);
     dataset->rows.store = store;

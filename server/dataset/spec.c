@@ -18,11 +18,13 @@ struct dataset_spec *dataset_spec_new(const struct open_request *options, uint32
         .ranks = options->ranks,
         .on_conflict = options->on_conflict,
         .resumed = options->resume,
+        .from_format_1 = options->from_format_1,
         .leader = leader,
         .opened_at = now,
         .join_timeout_ms = options->join_timeout_ms,
     };
     snprintf(spec->name, sizeof spec->name, "%s", options->name);
+    snprintf(spec->mask, sizeof spec->mask, "%s", options->mask ? options->mask : "");
     snprintf(spec->title, sizeof spec->title, "dataset \"%s\" (step %" PRId64 ")", options->name,
              options->step);
     if (key_spec_copy(&options->key, &spec->key, NULL) == 0)
@@ -61,4 +63,11 @@ bool dataset_spec_has_key(const struct dataset_spec *spec, const struct key_spec
     for (size_t i = 0; same && i < count; i++)
         same = strcmp(own_names[i], names[i]) == 0;
     return same;
+}
+
+bool dataset_spec_has_mask(const struct dataset_spec *spec, const char *mask)
+{
+    if (!mask || !mask[0])
+        return !spec->mask[0] || spec->from_format_1;
+    return strcmp(spec->mask, mask) == 0;
 }

@@ -12,11 +12,13 @@ struct dataset_spec {
     int64_t step;
     int64_t generation;
     struct key_spec key;
+    char mask[MAX_NAME_BYTES + 1]; /* "" for none */
     uint32_t world_size;
     uint32_t ranks; /* how many of the world's ranks are to open it */
     uint32_t on_conflict;
     bool resumed;
-    uint32_t leader; /* the first rank to open it */
+    bool from_format_1; /* as in struct open_request */
+    uint32_t leader;    /* the first rank to open it */
     int64_t opened_at;
     int64_t join_timeout_ms;
 };
@@ -36,5 +38,8 @@ bool dataset_spec_matches(const struct dataset_spec *spec, const struct attach_r
 
 /* Whether `key` names the same columns as the dataset's key. */
 bool dataset_spec_has_key(const struct dataset_spec *spec, const struct key_spec *key);
+
+/* Whether a rank that gives `mask` agrees with the dataset's. In format 1 no rank gave one. */
+bool dataset_spec_has_mask(const struct dataset_spec *spec, const char *mask);
 
 #endif

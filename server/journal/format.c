@@ -22,6 +22,8 @@ static void open_options_codec(struct codec *codec, struct open_request *open)
     }
     open->metrics = specs;
     codec_bool(codec, &open->resume);
+    codec_text(codec, &open->mask);
+    codec_bool(codec, &open->from_format_1);
 }
 
 void launch_record_codec(struct codec *codec, struct launch_record *record)

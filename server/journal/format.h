@@ -1,8 +1,9 @@
 /* The bodies of the journal's records, and their codecs. docs/journal.md is the specification.
  *
  * Every later release must read these bytes, so the numbers here and the order of members in
- * format.c never change. That is why no codec here calls one of the wire's, even where the two
- * agree today. Times are milliseconds since 1970. */
+ * format.c never change once released: a body that changes takes a new type, and format_1.c reads
+ * the old one. That is why no codec here calls one of the wire's, even where the two agree today.
+ * Times are milliseconds since 1970. */
 #ifndef SERVER_JOURNAL_FORMAT_H
 #define SERVER_JOURNAL_FORMAT_H
 
@@ -21,10 +22,10 @@ enum record_type {
     RECORD_END,          /* no body: the session has ended, and its file is about to be removed */
 
     /* In a dataset's. The first is also its label. */
-    RECORD_DATASET = 32, /* struct dataset_record */
-    RECORD_RESUMED,      /* a run of struct resumed_record */
+    RECORD_DATASET = 45, /* struct dataset_record */
     RECORD_JOIN,         /* struct join_record */
-    RECORD_FRAME,        /* struct frame_record */
+    RECORD_RESUMED = 33, /* a run of struct resumed_record */
+    RECORD_FRAME = 35,   /* struct frame_record */
     RECORD_EXPECT,       /* struct event_record: `number` rows */
     RECORD_FINISH,       /* struct event_record */
     RECORD_LOSS,         /* struct event_record: `number` is the status, and `text` the reason */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "server/base/xxh3.h"
+#include "server/journal/format_1.h"
 #include "server/journal/sync.h"
 
 #define CHECKSUM_BLOCK_BYTES ((size_t)1 << 16)
@@ -95,6 +96,7 @@ struct record *record_next(struct record_reader *reader)
         return NULL;
     reader->at += sizeof *header + align8(header->size);
     reader->record = (struct record){header->type, codec_reader(header + 1, header->size)};
+    format_1_upgrade(&reader->record, &reader->upgraded);
     return &reader->record;
 }
 
@@ -123,6 +125,7 @@ int record_reader_adopt(const struct record_reader *reader, struct journal_file 
 void record_reader_close(struct record_reader *reader)
 {
     codec_free(&reader->record.body);
+    buffer_free(&reader->upgraded);
     if (reader->bytes)
         reader->disk->unmap(reader->disk, reader->bytes, reader->size);
 }

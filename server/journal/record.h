@@ -35,14 +35,15 @@ struct record_reader {
     uint64_t size;
     uint64_t at; /* the end of the records taken so far */
     struct record record;
+    struct buffer upgraded; /* the body of `record`, if the file has it in an older format */
 };
 
 /* Maps the file, to read its records in order. Close the reader even after a failure. */
 int record_reader_open(struct record_reader *reader, struct journal *journal, struct file_id id,
                        struct muster_error *error);
 
-/* Takes the file's next record. Returns NULL at the end of the file, or at the first record that is
- * not intact. */
+/* Takes the file's next record, in today's format. Returns NULL at the end of the file, or at the
+ * first record that is not intact. */
 struct record *record_next(struct record_reader *reader);
 
 /* Whether an intact record lies beyond where record_next stopped, which shows damage in the middle

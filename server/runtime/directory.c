@@ -195,20 +195,26 @@ static int take_lock(struct directory *directory, struct muster_error *error)
     return 0;
 }
 
-/* Fails unless this release reads the directory's format. A new directory is given the current one.
- */
+/* Writes and syncs the current format's number in the directory's format file. */
+static int write_format(struct directory *directory, struct muster_error *error)
+{
+    char text[64];
+    snprintf(text, sizeof text, FORMAT_PREFIX "%d\n", JOURNAL_FORMAT);
+    TRY(write_file(&directory->disk, directory->lock, 0, text, strlen(text), error));
+    sync_file(&directory->disk, FORMAT_FILE);
+    return 0;
+}
+
+/* Fails unless this release reads the directory's format. A new or older directory is marked with
+ * the current one, since an older release would misread what is about to be written. */
 static int check_format(struct directory *directory, struct muster_error *error)
 {
     char text[64] = "";
     ssize_t size = pread(directory->lock, text, sizeof text - 1, 0);
     if (size < 0)
         return fail_disk_call(&directory->disk, "read", error);
-    if (size == 0) {
-        snprintf(text, sizeof text, FORMAT_PREFIX "%d\n", JOURNAL_FORMAT);
-        TRY(write_file(&directory->disk, directory->lock, 0, text, strlen(text), error));
-        sync_file(&directory->disk, FORMAT_FILE);
-        return 0;
-    }
+    if (size == 0)
+        return write_format(directory, error);
     size_t prefix = strlen(FORMAT_PREFIX);
     long format = strncmp(text, FORMAT_PREFIX, prefix) == 0 ? strtol(text + prefix, NULL, 10) : 0;
     if (format < 1)
@@ -220,7 +226,7 @@ static int check_format(struct directory *directory, struct muster_error *error)
                     "%s is of format %ld, which is newer than the %d that Muster " MUSTER_VERSION
                     " reads; upgrade Muster",
                     directory->path, format, JOURNAL_FORMAT);
-    return 0;
+    return format < JOURNAL_FORMAT ? write_format(directory, error) : 0;
 }
 
 int directory_for_journal(struct directory *directory, const char *path, struct muster_error *error)

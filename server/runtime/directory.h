@@ -6,7 +6,7 @@
 
 #include "server/base/disk.h"
 
-enum { JOURNAL_FORMAT = 1 };
+enum { JOURNAL_FORMAT = 2 };
 
 struct directory {
     struct disk disk;

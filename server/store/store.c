@@ -5,14 +5,14 @@
 #include "common/compute/budget.h"
 #include "server/base/lock.h"
 
-struct store *store_new(const struct key_spec *key, struct disk *disk,
+struct store *store_new(const struct key_spec *key, const char *mask, struct disk *disk,
                         const struct journal_file *log)
 {
     struct store *store = malloc(sizeof *store);
     if (store)
         *store =
             (struct store){.references = 1,
-                           .schema = {.key = key},
+                           .schema = {key, mask},
                            .space = {disk, .file = {log->journal, {log->id.number, FILE_ROWS}}}};
     return store;
 }

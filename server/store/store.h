@@ -32,8 +32,8 @@ struct store {
 };
 
 /* Makes an empty store for a dataset's rows, with one reference. `log` is the dataset's own file.
- * `key` must last while chunks are admitted. May return NULL. */
-struct store *store_new(const struct key_spec *key, struct disk *disk,
+ * `key` and `mask` must last while chunks are admitted. May return NULL. */
+struct store *store_new(const struct key_spec *key, const char *mask, struct disk *disk,
                         const struct journal_file *log);
 /* Adds a reference to the store, and returns the store. */
 struct store *store_reference(struct store *store);

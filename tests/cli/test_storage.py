@@ -16,7 +16,7 @@ def test_a_directory_in_use_is_refused(serve):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [("muster journal 2\n", "upgrade Muster"), ("A4", "is not Muster's")]
+    ("text", "words"), [("muster journal 3\n", "upgrade Muster"), ("A4", "is not Muster's")]
 )
 def test_a_directory_of_another_format_is_refused_and_left_alone(text, words):
     Path("format").write_text(text)

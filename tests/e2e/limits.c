@@ -148,9 +148,7 @@ SERVED(limits, columns_and_bytes_of_a_key, LONG_LEASE)
 
     dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.key = names, .key_count = 1));
     offsets[1]++;
-    OK(muster_push(dataset, 1, columns, 1, NULL, &error));
-    finish_ranks(&dataset, 1);
-    FAILS(try_wait(dataset, DEADLINE_MS), MUSTER_E_LIMIT, "the limit is 4096");
+    FAILS(muster_push(dataset, 1, columns, 1, NULL, &error), MUSTER_E_LIMIT, "the limit is 4096");
 }
 
 SERVED(limits, metrics_and_their_length, LONG_LEASE)

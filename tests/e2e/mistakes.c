@@ -106,7 +106,7 @@ SERVED(mistakes, a_malformed_column_is_refused_by_name_and_leaves_nothing, LONG_
         {I64("id.part", 1), MUSTER_E_MISMATCH, "is dict"},
         {I64("a..b", 1), MUSTER_E_INVALID, "empty part"},
         {I64("new\nline", 1), MUSTER_E_INVALID, "control characters"},
-        {I64("keep", 1), MUSTER_E_INVALID, "needs one bool a row"},
+        {I64(MUSTER_PADDING_COLUMN, 1), MUSTER_E_INVALID, "needs one bool a row"},
     };
     for (size_t i = 0; i < COUNT_OF(wrong); i++)
         FAILS(TRY_PUSH(dataset, 1, I64("id", 9), wrong[i].column), wrong[i].code, wrong[i].words);

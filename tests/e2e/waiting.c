@@ -69,10 +69,10 @@ SERVED(waiting, a_rank_that_is_idle_for_three_leases_is_not_dead, "2")
     EXACTLY(metric(await_result(ranks[0]), "m"), SAMPLE_AUROC);
 }
 
-SERVED(waiting, a_dummy_batch_with_keep_false_does_not_count, LONG_LEASE)
+SERVED(waiting, a_dummy_batch_that_is_masked_does_not_count, LONG_LEASE)
 {
     muster_dataset *ranks[2];
-    open_ranks(ranks, 2, MUSTER_OPEN_OPTIONS(AUROC, .expected_rows = 5));
+    open_ranks(ranks, 2, MUSTER_OPEN_OPTIONS(AUROC, .mask = "keep", .expected_rows = 5));
     push_sample_rows(ranks[1], 0, 5, true);
     PUSH(ranks[0], 2, I64("id", 0, 7), F32("score", 1, 0), I64("label", 0, 1), BOOL("keep", 0, 0));
     PUSH(ranks[0], 2, F32("score", 1, 0), COLUMN("keep", MUSTER_BOOL, "", MUSTER_REPEAT));

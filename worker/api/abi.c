@@ -151,6 +151,7 @@ MEMBER(muster_open_options, on_conflict, 68, 4);
 MEMBER(muster_open_options, has_step, 72, 1);
 MEMBER(muster_open_options, no_key, 73, 1);
 MEMBER(muster_open_options, resume, 74, 1);
+MEMBER(muster_open_options, mask, 80, 8);
 
 MAY_GROW_FROM(muster_dataset_info, 32);
 MEMBER(muster_dataset_info, name, 0, 8);
@@ -169,4 +170,4 @@ MEMBER(muster_batch, columns, 16, 8);
 __attribute__((unused)) static const struct muster_options every_option = {0, 0, 0, 0, 0, 0, 0,
                                                                            0, 0, 0, 0, 0, 0, 0};
 __attribute__((unused)) static const struct muster_open_options every_open_option = {
-    0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
+    0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};

@@ -40,24 +40,28 @@ static struct step_counter *find_or_add_step_counter(muster_worker *worker, cons
 static void dataset_destroy(muster_dataset *dataset)
 {
     schema_free(&dataset->schema);
-    key_spec_free(&dataset->key);
+    key_spec_free(&dataset->rules.key);
     free(dataset);
 }
 
-/* Allocates a dataset with a new handle, and lists it in the worker. The aggregator is not yet
- * told. */
-static int dataset_new(muster_worker *worker, const char *name, const struct key_spec *key,
-                       muster_dataset **out, struct muster_error *error)
+/* Allocates a dataset with a new handle and the name, key and mask of `open`, and lists it in the
+ * worker. The aggregator is not yet told. */
+static int dataset_new(muster_worker *worker, const struct open_request *open, muster_dataset **out,
+                       struct muster_error *error)
 {
     muster_dataset *dataset = calloc(1, sizeof *dataset);
-    if (!dataset || key_spec_copy(key, &dataset->key, error) != 0) {
+    if (!dataset || key_spec_copy(&open->key, &dataset->rules.key, error) != 0) {
         free(dataset);
         return FAIL_MEMORY(error);
     }
     dataset->worker = worker;
     dataset->handle = ++worker->last_handle;
-    snprintf(dataset->name, sizeof dataset->name, "%s", name);
-    dataset->schema.key = &dataset->key;
+    snprintf(dataset->name, sizeof dataset->name, "%s", open->name);
+    struct row_rules *rules = &dataset->rules;
+    snprintf(rules->mask, sizeof rules->mask, "%s", open->mask ? open->mask : "");
+    rules->is_mask_given = open->mask != NULL;
+    rules->key_use = open->key.count || open->resume ? KEY_USED : KEY_UNDECIDED;
+    dataset->schema = (struct schema){&rules->key, rules->mask};
 
     pthread_mutex_lock(&worker->shared.lock);
     LL_PREPEND(worker->datasets, dataset);
@@ -124,6 +128,7 @@ static int build_open_request(const muster_worker *worker, const char *name,
         .metric_count = options->metric_count,
         .metrics = options->metrics,
         .resume = options->resume,
+        .mask = options->mask,
     };
     for (size_t i = 0; i < options->key_count; i++)
         open->key.names[i] = options->key[i];
@@ -142,7 +147,7 @@ int muster_open(muster_worker *worker, const char *name, const struct muster_ope
     if (!counter)
         return FAIL_MEMORY(error);
     muster_dataset *dataset;
-    TRY(dataset_new(worker, name, &open.key, &dataset, error));
+    TRY(dataset_new(worker, &open, &dataset, error));
 
     int64_t nth = counter->opens++;
     if (!options.has_step && !options.step)
@@ -166,7 +171,7 @@ int muster_attach(muster_worker *worker, const char *name, int64_t step, int64_t
     TRY(worker_check(worker, error));
     TRY(text_check_name(name, "a dataset's name", error));
     muster_dataset *dataset;
-    TRY(dataset_new(worker, name, &(struct key_spec){0}, &dataset, error));
+    TRY(dataset_new(worker, &(struct open_request){.name = name}, &dataset, error));
     dataset->state = DATASET_ATTACHED;
     struct request *request = attach_request_new(
         REQUEST_ATTACH, (struct attach_request){dataset->handle, name, step, generation});

@@ -2,7 +2,7 @@
 #ifndef WORKER_API_DATASET_H
 #define WORKER_API_DATASET_H
 
-#include "common/columns/schema.h"
+#include "worker/api/row_rules.h"
 #include "worker/api/worker.h"
 
 enum dataset_state { DATASET_OPEN, DATASET_FINISHED, DATASET_ABORTED, DATASET_ATTACHED };
@@ -13,9 +13,9 @@ struct muster_dataset {
     uint32_t handle; /* the number by which frames and requests name the dataset */
     char name[MAX_NAME_BYTES + 1];
     struct muster_dataset_info info;
-    struct key_spec key;
 
     /* Written under the worker's push_lock. */
+    struct row_rules rules;
     struct schema schema;
     _Atomic enum dataset_state state;
     _Atomic uint64_t pushed_to; /* the stream position after its last push */

@@ -57,24 +57,6 @@ static int check_writable(muster_dataset *dataset, struct muster_error *error)
     return dataset->worker->ended ? error_copy(error, &dataset->worker->shared.client.error) : 0;
 }
 
-/* Fails unless the push has every column of the dataset's key. A push with a `keep` column is let
- * through, since the rows that it drops need no key. */
-static int check_key_columns(const struct key_spec *key, const struct column *columns, size_t count,
-                             struct muster_error *error)
-{
-    for (size_t k = 0; k < key->count; k++) {
-        bool found = false;
-        for (size_t i = 0; i < count && !found; i++)
-            found = strcmp(columns[i].name, key->names[k]) == 0 ||
-                    strcmp(columns[i].name, KEEP_COLUMN) == 0;
-        if (!found)
-            return FAIL(error, MUSTER_E_INVALID,
-                        "the push has no column \"%s\", which is part of the dataset's key",
-                        key->names[k]);
-    }
-    return 0;
-}
-
 /* Checks the caller's columns and converts them to the internal form. Sets `*any_on_device` if one
  * is in GPU memory. */
 static int convert_columns(const struct muster_column *given, size_t count, int64_t rows,
@@ -150,7 +132,8 @@ static int push_locked(muster_dataset *dataset, int64_t rows, const struct muste
                     "the push has %zu bytes, and the limit is %" PRIu64
                     " GiB; push fewer rows at a time",
                     size, MAX_PUSH_BYTES / GIB);
-    TRY(check_key_columns(&dataset->key, columns, count, error));
+    enum key_use key_use;
+    TRY(row_rules_check(&dataset->rules, rows, columns, count, &key_use, error));
     struct device_copier *copier = NULL;
     if (any_on_device)
         TRY(begin_device_push(dataset, &(struct device_push){rows, given, columns, count, stream},
@@ -173,6 +156,7 @@ static int push_locked(muster_dataset *dataset, int64_t rows, const struct muste
     if (copier)
         abort_on_gpu_fault(dataset, error);
     TRY(status);
+    dataset->rules.key_use = key_use;
     add_to_counter(&worker->pushes, 1);
     add_to_counter(&worker->rows, (uint64_t)rows);
     return 0;

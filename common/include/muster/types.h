@@ -65,6 +65,11 @@ enum muster_column_flag {
 
 #define MUSTER_MAX_DIMS 8
 
+/* The name of a bool column that marks the rows which a sampler may have repeated as padding. It is
+ * never in a result. With a key, a marked row conflicts with no copy, and is kept if it has none;
+ * so a whole batch may be marked. With no key, a marked row is dropped. */
+#define MUSTER_PADDING_COLUMN "muster:padding"
+
 /* One column of a batch of rows. A column of scalars needs only the first three members. */
 struct muster_column {
     /* Dots nest: "scores.dice" is the key "dice" of the dict "scores". A backslash takes the dot

@@ -19,7 +19,7 @@ int block_column(struct block *block, enum argument column, const struct column 
     const uint8_t *missing = valid ? memchr(valid, 0, block->rows) : NULL;
     if (missing)
         return FAIL_IN_ROW(error, scoring, column, block->first_row + (missing - valid),
-                           "is missing; drop such rows with a `keep` column");
+                           "is missing; drop such rows with a bool column that mask= names");
     *out = &gathered->column;
     return 0;
 }

@@ -108,7 +108,7 @@ class TorchPushes(unittest.TestCase):
 
     def test_ids_and_keep_on_the_last_gpu(self):
         ids = torch.tensor([2, 1, 0], device=torch.cuda.device_count() - 1)
-        with muster.open("keep") as out:
+        with muster.open("masked", mask="keep") as out:
             out.push(id=ids, keep=ids != 1, x=torch.tensor([20, 10, 0], device=0))
         self.assertEqual(pushed(out).tolist(), [0, 20])
 

@@ -76,10 +76,11 @@ SERVED(pushes, a_push_neither_allocates_nor_waits_nor_moves_the_context, LONG_LE
     EQUAL(muster_summary(finish_and_wait(dataset))->rows, 100);
 }
 
-SERVED(pushes, ids_and_keep_may_be_on_the_gpu_beside_host_columns, LONG_LEASE)
+SERVED(pushes, ids_and_the_mask_may_be_on_the_gpu_beside_host_columns, LONG_LEASE)
 {
     CUstream stream = use_gpu(0);
-    muster_dataset *dataset = open_on(connect_with_small_ring(), "val", NULL);
+    muster_dataset *dataset =
+        open_on(connect_with_small_ring(), "val", MUSTER_OPEN_OPTIONS(.mask = "keep"));
     struct muster_column epoch = GPU_I64("epoch", stream, 9);
     epoch.flags |= MUSTER_REPEAT;
     PUSH(dataset, 3, GPU_I64("id", stream, 2, 1, 0), TEXT("word", "abc", 1, 2, 3), epoch,

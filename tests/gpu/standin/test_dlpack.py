@@ -50,7 +50,7 @@ def test_each_gpus_current_stream_orders_its_copy(gpus, other_columns):
 
 
 def test_ids_keep_and_a_repeated_value_may_be_on_the_gpu(gpu):
-    with muster.open("keep") as out:
+    with muster.open("masked", mask="keep") as out:
         out.push(id=gpu.tensor([2, 1, 0]), keep=gpu.tensor([True, False, True]), x=gpu.tensor(0.5))
     assert (column(out, "id"), column(out, "x")) == ([0, 2], [0.5, 0.5])
 

@@ -102,7 +102,7 @@ MUSTER_MUST_CHECK int muster_stats(muster_worker *worker, struct muster_stats *o
 
 /* ---- Datasets ---- */
 
-/* Zero is the default for every member. All ranks must agree on key, ranks, on_conflict and
+/* Zero is the default for every member. All ranks must agree on key, mask, ranks, on_conflict and
  * resume. Metrics and expected_rows may come from any of them. */
 struct muster_open_options {
     size_t struct_size;
@@ -120,6 +120,9 @@ struct muster_open_options {
     /* Begin with the rows of the last generation of this name and step, if there is one. They win
      * over new copies. It needs a key and an explicit step. See muster_kept. */
     bool resume;
+    /* A bool column that drops the rows where it is false, and is not in the result. "" says that
+     * there is none, which a dataset with a bool column named "keep" has to say. */
+    const char *mask;
 };
 
 /* As MUSTER_OPTIONS, for muster_open. */

@@ -9,6 +9,7 @@ from typing_extensions import Self
 
 VERSION: str
 DEFAULT_KEY: str
+PADDING_COLUMN: str
 DEFAULT_TIMEOUT: int  # as a `timeout_ms`: the worker's own timeout
 MAX_DURATION_MS: int
 MAX_NESTING: int
@@ -162,6 +163,7 @@ class DatasetHandle:
         on_conflict: int,
         join_timeout_ms: int,
         resume: bool = False,
+        mask: str | None = None,
     ) -> DatasetHandle:
         """Joins a dataset as one of its ranks. An empty key, or a step of -1, means the default."""
 

@@ -69,18 +69,19 @@ static PyObject *dataset_open(PyObject *unused, PyObject *arguments, PyObject *k
 {
     (void)unused;
     struct worker *worker;
-    static char *names[] = {"worker", "name",        "metrics",         "key",    "step",
-                            "ranks",  "on_conflict", "join_timeout_ms", "resume", NULL};
+    static char *names[] = {"worker", "name",  "metrics",     "key",
+                            "step",   "ranks", "on_conflict", "join_timeout_ms",
+                            "resume", "mask",  NULL};
     struct muster_open_options options = {.struct_size = sizeof options};
     const char *name;
     PyObject *metrics;
     PyObject *key;
     const char *key_names[MAX_KEY_COLUMNS];
     int resume = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!sO!OliIl|p", names, &worker_type,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!sO!OliIl|pz", names, &worker_type,
                                      &worker, &name, &PyList_Type, &metrics, &key, &options.step,
                                      &options.ranks, &options.on_conflict, &options.join_timeout_ms,
-                                     &resume) ||
+                                     &resume, &options.mask) ||
         !parse_key(key, key_names, &options))
         return NULL;
     options.resume = resume;

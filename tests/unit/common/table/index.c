@@ -136,7 +136,7 @@ static void check_index(struct pool *pool, struct buffer *samples)
     static int64_t winners[ROWS];
     struct writer writer = {{write_bytes}, batches};
     struct key_spec key = {0};
-    struct schema schema = {&key};
+    struct schema schema = {&key, "keep"};
     struct table table = {.chunks = (struct chunk **)calloc(ROWS, sizeof(struct chunk *))};
     for (size_t first = 0, rows; first < ROWS; first += rows) {
         rows = MIN(scramble(first) % LARGEST_PUSH + 1, ROWS - first);

@@ -9,7 +9,7 @@ from typing import Literal
 
 from muster._api.dataset import MAX_ROWS, Dataset, DatasetSpec
 from muster._base import deadlines
-from muster._base.arguments import check_integer, check_key, check_name
+from muster._base.arguments import check_integer, check_key, check_mask, check_name
 from muster._base.errors import Invalid
 from muster._base.messages import warn
 from muster._evaluator.evaluator import Work
@@ -33,6 +33,7 @@ def open(
     *,
     step: int | None = None,
     key: str | Sequence[str] | None = (),
+    mask: str | None = "",
     expected_rows: int | None = None,
     ranks: int | None = None,
     resume: bool = False,
@@ -51,6 +52,8 @@ def open(
         step: By default, this process's nth open of the name is step n, from 0.
         key: The column or columns that identify a row. The default, (), means "id" if that is
             pushed. None keeps every row.
+        mask: A bool column that drops the rows where it is false, and is not in the result. None
+            says that there is none, which a dataset with a bool column named "keep" has to say.
         expected_rows: Any other count of distinct rows makes the dataset incomplete.
         ranks: How many ranks open it: by default, all.
         resume: Begin with the rows of the last run of this name and step, which must be given.
@@ -68,7 +71,7 @@ def open(
     if expected_rows is not None:
         expected_rows = check_integer(expected_rows, "expected_rows", 0, MAX_ROWS)
     join_timeout = deadlines.check_timeout(join_timeout, "join_timeout")
-    key_names = check_key(key)
+    key_names, mask = check_key(key), check_mask(mask)
     expressions, functions = split_metrics(metrics)
     work = Work(max(deadlines.check_timeout(metric_timeout, "metric_timeout"), 0.001))
     work.save = None if save is None else saving.check_format(save)
@@ -99,6 +102,7 @@ def open(
         _ON_CONFLICT[on_conflict],
         join_timeout_ms,
         resume,
+        mask,
     )
     session.max_ranks = max(session.max_ranks, ranks)
     session.max_join_timeout = max(session.max_join_timeout, join_timeout)

@@ -25,6 +25,15 @@ def check_integer(value: Any, parameter: str, lowest: int, highest: int) -> int:
     return int(number)
 
 
+def check_mask(mask: Any) -> str | None:
+    """Returns open's `mask` as libworker takes it: "" for none, and None if it was not given."""
+    if mask is None:
+        return ""
+    if not isinstance(mask, str) or not mask.isprintable():
+        raise Invalid(f"mask must be a bool column's name, or None, not {mask!r}")
+    return mask or None
+
+
 def check_key(key: Any) -> tuple[str, ...] | None:
     """Returns open's `key` as a tuple of columns' names, or None for no key, or raises Invalid."""
     if key is None:

@@ -1,0 +1,90 @@
+/* Release 0.1.0 wrote these bytes, so the readers here never change. They call none of format.c's,
+ * which may. */
+#include "server/journal/format_1.h"
+
+#include "server/journal/format.h"
+
+enum { RECORD_DATASET_OF_FORMAT_1 = 32, RECORD_JOIN_OF_FORMAT_1 = 34 };
+
+/* Reads the options with which a dataset was opened, and adds those that were implied then. */
+static void read_open_options(struct codec *old, struct open_request *open)
+{
+    CODEC_VALUE(old, open->handle);
+    codec_text(old, &open->name);
+    CODEC_VALUE(old, open->step);
+    codec_bool(old, &open->key.none);
+    codec_count(old, &open->key.count, MAX_KEY_COLUMNS);
+    for (size_t i = 0; i < open->key.count; i++)
+        codec_text(old, &open->key.names[i]);
+    CODEC_VALUE(old, open->expected_rows);
+    CODEC_VALUE(old, open->ranks);
+    CODEC_VALUE(old, open->on_conflict);
+    CODEC_VALUE(old, open->join_timeout_ms);
+    struct muster_metric_spec *specs = codec_list(old, NULL, &open->metric_count, sizeof *specs);
+    for (size_t i = 0; i < open->metric_count; i++) {
+        codec_text(old, &specs[i].name);
+        codec_text(old, &specs[i].expression);
+    }
+    open->metrics = specs;
+    codec_bool(old, &open->resume);
+    open->mask = FORMER_MASK;
+    open->from_format_1 = true;
+}
+
+/* Reads the part of a record that names a launch. */
+static void read_launch(struct codec *old, struct launch_record *launch)
+{
+    codec_text(old, &launch->job);
+    CODEC_VALUE(old, launch->number);
+    codec_text(old, &launch->name);
+    CODEC_VALUE(old, launch->world_size);
+}
+
+/* Reads a dataset's first record from `old`, and writes today's to `out`. */
+static void upgrade_dataset(struct codec *old, struct codec *out)
+{
+    struct dataset_record record = {0};
+    read_launch(old, &record.launch);
+    CODEC_VALUE(old, record.generation);
+    CODEC_VALUE(old, record.opened_at);
+    CODEC_VALUE(old, record.leader);
+    read_open_options(old, &record.options);
+    dataset_record_codec(out, &record);
+}
+
+/* Reads the record of a rank's open from `old`, and writes today's to `out`. */
+static void upgrade_join(struct codec *old, struct codec *out)
+{
+    struct join_record record = {0};
+    CODEC_VALUE(old, record.rank);
+    CODEC_VALUE(old, record.process);
+    CODEC_VALUE(old, record.session);
+    read_open_options(old, &record.request);
+    join_record_codec(out, &record);
+}
+
+static const struct upgrade {
+    uint32_t old_type;
+    uint32_t type;
+    void (*rewrite)(struct codec *old, struct codec *out);
+} upgrades[] = {
+    {RECORD_DATASET_OF_FORMAT_1, RECORD_DATASET, upgrade_dataset},
+    {RECORD_JOIN_OF_FORMAT_1, RECORD_JOIN, upgrade_join},
+};
+
+void format_1_upgrade(struct record *record, struct buffer *storage)
+{
+    const struct upgrade *upgrade = upgrades;
+    while (upgrade->old_type != record->type)
+        if (++upgrade == upgrades + COUNT_OF(upgrades))
+            return;
+    buffer_free(storage);
+    struct codec old = record->body;
+    struct codec out = codec_writer(storage);
+    upgrade->rewrite(&old, &out);
+    bool out_of_memory = old.out_of_memory || storage->failed;
+    *record = (struct record){upgrade->type, codec_reader(storage->data, storage->size)};
+    record->body.failed = old.failed || out_of_memory;
+    record->body.out_of_memory = out_of_memory;
+    codec_free(&old);
+}
