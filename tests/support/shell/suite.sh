@@ -31,24 +31,30 @@ run_ctest() {
     ctest --preset default -L "^$1\$"
 }
 
-# install_requirements DIRECTORY: makes a virtual environment there, unless it is up to date.
+# install_requirements DIRECTORY FILE: makes a virtual environment there, unless it is up to date.
 install_requirements() {
-    ! cmp -s tests/requirements.txt "$1/requirements.txt" || return 0
-    echo "Installing tests/requirements.txt with pip, into $1" >&2
+    ! cmp -s "$2" "$1/requirements.txt" || return 0
+    echo "Installing $2 with pip, into $1" >&2
     python3 -m venv "$1"
-    "$1/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt
-    cp tests/requirements.txt "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check -r "$2"
+    cp "$2" "$1/requirements.txt"
 }
 
-# Puts first on the PATH a virtual environment that is kept outside the checkout.
-use_python() {
+# use_environment NAME FILE: puts first on the PATH a virtual environment with those requirements,
+# which is kept outside the checkout.
+use_environment() {
     local hash venv
     need_packages test
     hash=$(python3 -VV | sha256sum | cut -c1-16)
-    venv=${XDG_CACHE_HOME:-$HOME/.cache}/muster/python-$hash
+    venv=${XDG_CACHE_HOME:-$HOME/.cache}/muster/$1-$hash
     mkdir -p "$venv"
-    in_turn "$venv" install_requirements "$venv"
+    in_turn "$venv" install_requirements "$venv" "$2"
     export PATH=$venv/bin:$PATH
+}
+
+# Puts first on the PATH a Python that has tests/requirements.txt.
+use_python() {
+    use_environment python tests/requirements.txt
 }
 
 # Builds what the Python tests run, and puts pytest on the PATH.

@@ -4,6 +4,9 @@ muster.open("val", {"auc": BinaryAUROC()})  # takes the columns "preds" and "tar
 muster.open("val", {"auc": bind(BinaryAUROC(), preds="score", target="label")})
 """
 
-from muster._results.torchmetrics_binding import bind
+from muster._base.optional import needs_package
+
+with needs_package("torchmetrics", "muster.torchmetrics"):
+    from muster._results.torchmetrics_binding import bind
 
 __all__ = ["bind"]

@@ -6,13 +6,12 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from muster._base.errors import Invalid, NotFound, describe_unknown_name
-from muster._base.optional import needs_package
-from muster._results.table import Table
+import torch
+import torchmetrics
 
-with needs_package("torchmetrics", "muster.torchmetrics"):
-    import torch
-    import torchmetrics
+from muster._base.errors import Invalid, NotFound, describe_unknown_name
+from muster._base.optional import refuse_if_old
+from muster._results.table import Table
 
 AnyMetric = torchmetrics.Metric | torchmetrics.MetricCollection
 
@@ -24,6 +23,8 @@ def bind(
 
     Each parameter of its `update` takes the column named here, or else the one of its own name.
     """
+    # Not at the import, since Lightning imports torchmetrics for programs that never use it.
+    refuse_if_old("torchmetrics", "muster.torchmetrics")
     if not isinstance(metric, AnyMetric):
         raise Invalid(f"bind takes an instance of a torchmetrics metric, not {metric!r}")
     return BoundMetric(_unsynced_copy(metric), {**(columns or {}), **named})

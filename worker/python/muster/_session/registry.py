@@ -3,6 +3,7 @@
 import os
 import threading
 
+from muster._base.optional import refuse_if_old
 from muster._session.connection import Session
 from muster._session.exit import close_at_exit
 from muster._session.rendezvous import torch_rank_and_size
@@ -34,8 +35,10 @@ _inherited: list[_Registry] = []
 def current() -> Session:
     """Returns the session for this process's rank and MUSTER_* settings, making one if need be.
 
-    A new one connects to an aggregator, or starts one, and is closed at exit.
+    A new one connects to an aggregator, or starts one, and is closed at exit. Raises Unsupported if
+    the program has imported a torch that is too old.
     """
+    refuse_if_old("torch", "Muster")
     registry = _registry
     with registry.lock:
         if not os.environ.get("MUSTER_RANK", "").strip():

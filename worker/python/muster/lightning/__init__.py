@@ -19,21 +19,28 @@ from muster.lightning._passes import STAGES, Options, Pass
 
 __all__ = ["Aggregate"]
 
+# Lightning is published under two names, and both may be installed.
+_MODULE_OF_PACKAGE = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
+
+
+def _check_package(package: str) -> None:
+    """Raises Unsupported if this name of Lightning is absent or too old."""
+    with needs_package(package, "muster.lightning"):
+        importlib.import_module(_MODULE_OF_PACKAGE[package])
+
 
 def _callback_classes() -> list[type]:
-    """The Callback classes of lightning and pytorch_lightning, of those that are installed.
+    """The Callback class of each name of Lightning that is installed. A trainer knows only its own.
 
-    A trainer knows only its own. Raises Unsupported if there is neither.
+    Raises Unsupported if there is none, or if the only one is too old.
     """
-    classes = []
-    for package in ("lightning.pytorch", "pytorch_lightning"):
+    classes = {}
+    for package, module in _MODULE_OF_PACKAGE.items():
         with contextlib.suppress(ImportError):
-            classes.append(importlib.import_module(package).Callback)
-    if classes:
-        return classes
-    with needs_package("lightning", "muster.lightning"):
-        from lightning.pytorch import Callback
-    return [Callback]
+            classes[package] = importlib.import_module(module).Callback
+    if len(classes) < 2:  # of two, `setup` checks the one that the trainer is from
+        _check_package(next(iter(classes), "lightning"))
+    return list(classes.values())
 
 
 if TYPE_CHECKING:
@@ -119,6 +126,7 @@ class Aggregate(_Callback):
 
         It also patches the stage's loop to run its hooks on a rank with no batches.
         """
+        _check_package(type(trainer.validate_loop).__module__.partition(".")[0])
         stage = "validate" if stage == "fit" else getattr(stage, "value", stage)
         if stage not in self._stages:
             return
