@@ -1,46 +1,123 @@
 #include "common/base/launcher.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/launch_marks.h"
 #include "common/base/limits.h"
 #include "common/base/setting.h"
 
-/* The names of one launcher's variables. */
+#define FNV_BASIS UINT64_C(0xcbf29ce484222325)
+
+/* The names of one launcher's variables. All but `rank` may be NULL. */
 struct launcher {
+    const char *name;
     const char *rank;
     const char *world_size;
-    const char *ranks_on_host; /* or NULL */
-    const char *host_count;    /* or NULL */
+    const char *ranks_on_host;
+    const char *host_count;
+    bool (*mark_launch)(struct launch_mark *mark);
 };
 
-/* An inner launcher comes before the one that started it: torchrun often runs under Slurm. */
+enum { TORCHRUN, OPEN_MPI, MPIRUN_RSH, JSRUN, HYDRA, HYDRA_BY_PORT, PMIX, SLURM, PALS };
+
+/* An inner launcher comes before one that may have started it: torchrun often runs under Slurm. */
 static const struct launcher launchers[] = {
-    {"RANK", "WORLD_SIZE", .ranks_on_host = "LOCAL_WORLD_SIZE"},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", .ranks_on_host = "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    /* Unlike SLURM_NTASKS, this is unset in the batch script itself, which is one process. */
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", .host_count = "SLURM_STEP_NUM_NODES"},
+    [TORCHRUN] = {"torchrun", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE",
+                  .mark_launch = mark_torchrun_attempt},
+    [OPEN_MPI] = {"open-mpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                  "OMPI_COMM_WORLD_LOCAL_SIZE", .mark_launch = mark_open_mpi_job},
+    [MPIRUN_RSH] = {"mvapich", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE",
+                    "MV2_COMM_WORLD_LOCAL_SIZE"},
+    [JSRUN] = {"jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", "JSM_NAMESPACE_LOCAL_SIZE",
+               .mark_launch = mark_jsrun_step},
+    /* Some setups of Slurm and Cray PALS give PMI_RANK and PMI_SIZE too. */
+    [HYDRA] = {"hydra", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", .mark_launch = mark_hydra_run},
+    [HYDRA_BY_PORT] = {"hydra", "PMI_ID", NULL, "MPI_LOCALNRANKS", .mark_launch = mark_hydra_run},
+    [PMIX] = {"pmix", "PMIX_RANK", .mark_launch = mark_pmix_namespace},
+    /* Unlike SLURM_NTASKS, this size is unset in the batch script itself, which is one process. */
+    [SLURM] = {"slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
+               .host_count = "SLURM_STEP_NUM_NODES", .mark_launch = mark_slurm_step},
+    [PALS] = {"pals", "PALS_RANKID", NULL, "PALS_LOCAL_SIZE", .mark_launch = mark_pals_application},
 };
+
+static const struct launcher *const launchers_end = launchers + COUNT_OF(launchers);
+
+/* The value of the variable `name`, or NULL if it has none or `name` is NULL. */
+static const char *value_of(const char *name)
+{
+    return name ? setting_variable(name) : NULL;
+}
+
+/* Whether the variable `name` holds that number. */
+static bool holds_number(const char *name, int64_t number)
+{
+    int64_t value;
+    return value_of(name) && setting_integer(getenv(name), name, number, number, &value, NULL) == 0;
+}
+
+/* Whether the variable `name` has a value that begins with `prefix`. */
+static bool begins_with(const char *name, const char *prefix)
+{
+    return value_of(name) && strncmp(getenv(name), prefix, strlen(prefix)) == 0;
+}
+
+/* Whether the launcher has given this process a rank. */
+static bool has_given_rank(const struct launcher *launcher)
+{
+    /* PMIX_RANK is also set by srun, which has its own row, and by MPI_Init in a lone process. */
+    if (launcher == &launchers[PMIX] &&
+        (begins_with("PMIX_NAMESPACE", "slurm.pmix.") || begins_with("OMPI_MCA_ess", "singleton")))
+        return false;
+    return value_of(launcher->rank) &&
+           (launcher != &launchers[SLURM] || value_of(launcher->world_size));
+}
+
+/* The innermost launcher that has given this process a rank, or NULL. A RANK with no WORLD_SIZE
+ * counts last, since scripts copy it from another launcher's. */
+static const struct launcher *find_launcher(void)
+{
+    for (const struct launcher *at = launchers; at < launchers_end; at++)
+        if (has_given_rank(at) && (at != &launchers[TORCHRUN] || value_of(at->world_size)))
+            return at;
+    return has_given_rank(&launchers[TORCHRUN]) ? &launchers[TORCHRUN] : NULL;
+}
+
+/* Sets the names of the variables that hold the rank and the world size, or NULL for both if there
+ * are none. Muster's own override a launcher's one by one. Fails if there is only one. */
+static int choose_variables(const char **rank, const char **size, struct muster_error *error)
+{
+    const struct launcher *launcher = find_launcher();
+    *rank = launcher ? launcher->rank : NULL;
+    *size = launcher && value_of(launcher->world_size) ? launcher->world_size : NULL;
+    *rank = value_of("MUSTER_RANK") ? "MUSTER_RANK" : *rank;
+    *size = value_of("MUSTER_WORLD_SIZE") ? "MUSTER_WORLD_SIZE" : *size;
+    if (*rank && !*size)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "%s makes this process one of a job's ranks, but nothing says of how many; set "
+                    "%sWORLD_SIZE too, or pass rank and world_size",
+                    *rank, strcmp(*rank, "RANK") == 0 ? "" : "MUSTER_");
+    /* Lightning sets these two, and leaves the rank to torch.distributed. */
+    if (!*size && value_of("LOCAL_RANK") && value_of("WORLD_SIZE"))
+        *size = "WORLD_SIZE";
+    if (!*rank && *size && !holds_number(*size, 1))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "%s says that there are several ranks, but nothing says which this is; set "
+                    "MUSTER_RANK too, or pass rank and world_size",
+                    *size);
+    return 0;
+}
 
 int launcher_read_rank(int32_t *rank, int32_t *world_size, struct muster_error *error)
 {
-    /* Muster's own variables override a launcher's one by one. */
-    const char *rank_name = setting_variable("MUSTER_RANK") ? "MUSTER_RANK" : NULL;
-    const char *size_name = setting_variable("MUSTER_WORLD_SIZE") ? "MUSTER_WORLD_SIZE" : NULL;
-    for (const struct launcher *at = launchers; at < launchers + COUNT_OF(launchers); at++) {
-        if (setting_variable(at->rank) && setting_variable(at->world_size)) {
-            rank_name = rank_name ? rank_name : at->rank;
-            size_name = size_name ? size_name : at->world_size;
-        }
-    }
-    if (!size_name && setting_variable("RANK") && strcmp(setting_variable("RANK"), "0") != 0)
-        return FAIL(error, MUSTER_E_INVALID, "RANK is set, so set WORLD_SIZE too");
+    const char *rank_name, *size_name;
+    TRY(choose_variables(&rank_name, &size_name, error));
     int64_t rank_value = 0;
     int64_t size_value = 1;
     if (size_name)
         TRY(setting_integer(getenv(size_name), size_name, 1, MAX_WORLD_SIZE, &size_value, error));
-    if (rank_name ? !size_name : size_value > 1)
-        return FAIL(error, MUSTER_E_INVALID, "set both MUSTER_RANK and MUSTER_WORLD_SIZE");
     if (rank_name)
         TRY(setting_integer(getenv(rank_name), rank_name, 0, size_value - 1, &rank_value, error));
     *rank = (int32_t)rank_value;
@@ -48,16 +125,70 @@ int launcher_read_rank(int32_t *rank, int32_t *world_size, struct muster_error *
     return 0;
 }
 
-bool launcher_spans_hosts(bool *out)
+/* Whether the launcher says that it has started all `world_size` ranks on this host. */
+static bool has_one_host(const struct launcher *launcher, int32_t world_size)
 {
-    for (const struct launcher *at = launchers; at < launchers + COUNT_OF(launchers); at++) {
-        const char *ranks = setting_variable(at->world_size);
-        const char *ranks_here = at->ranks_on_host ? setting_variable(at->ranks_on_host) : NULL;
-        const char *hosts = at->host_count ? setting_variable(at->host_count) : NULL;
-        if (hosts || (ranks && ranks_here)) {
-            *out = hosts ? strcmp(hosts, "1") != 0 : strcmp(ranks, ranks_here) != 0;
+    return holds_number(launcher->ranks_on_host, world_size) ||
+           (holds_number(launcher->host_count, 1) &&
+            holds_number(launcher->world_size, world_size));
+}
+
+/* Whether the launcher says that it has started processes on other hosts too. */
+static bool has_several_hosts(const struct launcher *launcher)
+{
+    if (value_of(launcher->host_count))
+        return !holds_number(launcher->host_count, 1);
+    const char *all = value_of(launcher->world_size);
+    const char *here = value_of(launcher->ranks_on_host);
+    return all && here && strcmp(all, here) != 0;
+}
+
+bool launcher_spans_hosts(int32_t world_size, bool *out)
+{
+    for (const struct launcher *at = launchers; at < launchers_end; at++) {
+        *out = has_several_hosts(at);
+        if (*out || has_one_host(at, world_size))
             return true;
-        }
+    }
+    return false;
+}
+
+bool launcher_restarts_ranks(void)
+{
+    return value_of("TORCHELASTIC_RESTART_COUNT") != NULL;
+}
+
+/* Writes the launcher's name and the hash of what identifies its launch, if anything does. */
+static bool write_launch_id(const struct launcher *launcher, bool on_one_host,
+                            char out[static LAUNCH_ID_BYTES])
+{
+    struct launch_mark mark = {on_one_host, FNV_BASIS};
+    if (!launcher->mark_launch || !launcher->mark_launch(&mark))
+        return false;
+    snprintf(out, LAUNCH_ID_BYTES, "%s-%016" PRIx64, launcher->name, mark.hash);
+    return true;
+}
+
+bool launcher_identify_attempt(char out[static LAUNCH_ID_BYTES])
+{
+    return write_launch_id(&launchers[TORCHRUN], true, out);
+}
+
+bool launcher_identify_launch(int32_t world_size, char out[static LAUNCH_ID_BYTES])
+{
+    const struct launcher *torchrun = &launchers[TORCHRUN];
+    if (launcher_restarts_ranks())
+        return value_of(torchrun->ranks_on_host) && !has_several_hosts(torchrun) &&
+               launcher_identify_attempt(out);
+    for (const struct launcher *at = torchrun + 1; at < launchers_end; at++) {
+        if (!has_given_rank(at))
+            continue;
+        /* With another count, something inside this launcher has started the ranks. Their own
+         * numbers are not compared, so that they all come to the same answer. */
+        if (value_of(at->world_size) && !holds_number(at->world_size, world_size))
+            return false;
+        if (write_launch_id(at, has_one_host(at, world_size), out))
+            return true;
     }
     return false;
 }

@@ -108,8 +108,9 @@ struct hello {
     bool reader;             /* claims no rank */
     uint32_t rank;
     uint32_t world_size;
-    uint32_t launch_kind; /* enum launch_kind */
-    const char *launch;   /* its identity, which is checked as a name is */
+    uint32_t launch_kind;   /* enum launch_kind */
+    const char *launch;     /* its identity, which is checked as a name is */
+    bool launcher_restarts; /* so one `muster run` may hold several of its launches */
     const char *host;
     uint32_t pid;
     uint64_t stored; /* the last position that was acknowledged */

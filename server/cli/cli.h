@@ -52,9 +52,11 @@ struct host {
     struct service *service;
     int64_t lease_ms;
     char token[MAX_TOKEN_BYTES + 1];
+    char run_id[32];
     bool wrote_address_file;
     struct event *signals;
-    /* Called on the main thread for SIGINT, SIGTERM, SIGHUP and SIGCHLD. */
+    /* Called on the main thread for SIGCHLD, and for each signal that people and schedulers send to
+     * a job: SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM and SIGXCPU. */
     void (*on_signal)(struct host *host, int number, bool from_terminal);
 };
 
@@ -64,9 +66,9 @@ enum { HOST_FLAGS = 9 + STORAGE_FLAGS };
 void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS]);
 
 /* Starts the aggregator as the flags say, sets up the log and the handling of signals, and writes
- * any address file. Without --secret-file it uses the user's own secret if `uses_own_secret`, and
- * else one made for this run. */
-int host_start(struct host *host, bool uses_own_secret, struct muster_error *error);
+ * any address file. If it `serves_one_run`, ranks that know no launch are one launch, and without
+ * --secret-file its secret is made for the run. Otherwise that is the user's own. */
+int host_start(struct host *host, bool serves_one_run, struct muster_error *error);
 
 /* Runs the main thread's event loop until a callback on that thread calls host_interrupt. */
 void host_serve(struct host *host);

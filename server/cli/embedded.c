@@ -1,10 +1,9 @@
 /* The aggregator that `import muster` starts when it is given none. It is not for people.
  *
- *     muster embedded PARENT_PID HOST:PORT
+ *     muster embedded PARENT_PID HOST:PORT [ADDRESS_FILE]
  *
- * It prints its address and token, and dies with its parent. A byte on standard input says that the
- * parent is leaving; it then exits as soon as no rank needs it. */
-#include <signal.h>
+ * It prints its address and token, and dies with its parent. A byte on standard input tells it to
+ * exit: "." as soon as no rank needs it, and "!" as soon as no dataset is being scored. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -21,16 +20,24 @@ struct embedded {
     int64_t parent;
     struct event *timer;
     int64_t leaving_since; /* 0 until the parent says so */
+    bool awaits_ranks;     /* and not only the metrics of closed datasets */
     int64_t report_after_ms;
 };
 
-/* Stops the aggregator for SIGTERM, and ignores other signals: Ctrl-C in a notebook must not cost
- * the parent its rows. */
+/* Ignores every signal. A scheduler's reaches all of a job's processes, and the ranks that handle
+ * it still need the aggregator. If it ends the parent, the aggregator follows. */
 static void on_signal(struct host *host, int number, bool from_terminal)
 {
-    (void)from_terminal;
-    if (number == SIGTERM)
-        host_interrupt(host);
+    (void)host, (void)number, (void)from_terminal;
+}
+
+/* Ends the process, whose parent has died. An orderly stop would first finish the metrics that are
+ * under way, and there is no journal to close. */
+static void exit_with_parent(const struct embedded *embedded)
+{
+    if (embedded->host.address_file)
+        unlink(embedded->host.address_file);
+    _exit(EXIT_SUCCESS);
 }
 
 /* Whether a rank still needs the aggregator. If so, prints why on standard error, at longer and
@@ -38,9 +45,10 @@ static void on_signal(struct host *host, int number, bool from_terminal)
 static bool is_still_needed(struct embedded *embedded)
 {
     struct buffer why = {0};
-    bool needed = service_is_needed(embedded->host.service, &why);
+    bool needed = embedded->awaits_ranks ? service_is_needed(embedded->host.service, &why)
+                                         : service_is_scoring(embedded->host.service, &why);
     if (needed && clock_ms() - embedded->leaving_since >= embedded->report_after_ms) {
-        fprintf(stderr, "muster: this process hosts the aggregator, so its exit waits: %s\n",
+        fprintf(stderr, "muster: this process hosts the aggregator, so it waits: %s\n",
                 buffer_text(&why));
         embedded->report_after_ms *= 4;
     }
@@ -55,7 +63,9 @@ static void check_parent(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     struct embedded *embedded = context;
-    if (getppid() != embedded->parent || (embedded->leaving_since && !is_still_needed(embedded)))
+    if (getppid() != embedded->parent)
+        exit_with_parent(embedded);
+    if (embedded->leaving_since && !is_still_needed(embedded))
         host_interrupt(&embedded->host);
     bool just_left = clock_ms() - embedded->leaving_since < FIRST_REPORT_MS;
     timer_start(embedded->timer, just_left ? DRAIN_MS : WATCH_MS);
@@ -69,7 +79,8 @@ static void on_parent_leaving(evutil_socket_t input, short what, void *context)
     struct embedded *embedded = context;
     char byte;
     if (read(input, &byte, 1) != 1)
-        host_interrupt(&embedded->host);
+        exit_with_parent(embedded);
+    embedded->awaits_ranks = byte == '.';
     embedded->leaving_since = clock_ms();
     timer_start(embedded->timer, 0);
 }
@@ -82,11 +93,12 @@ static int serve_for_parent(struct embedded *embedded, char **argv, struct muste
         return FAIL(error, MUSTER_E_INVALID, "`embedded` is for the Python package; use `serve`");
     TRY(setting_integer(argv[1], "the parent's pid", 1, INT32_MAX, &embedded->parent, error));
     embedded->host.listen = argv[2];
+    embedded->host.address_file = argv[3];
     embedded->host.lease = getenv("MUSTER_LEASE");
     embedded->host.storage.keep = getenv("MUSTER_KEEP");
     embedded->host.storage.memory = getenv("MUSTER_MEMORY");
     embedded->host.embedded = true;
-    TRY(host_start(&embedded->host, false, error));
+    TRY(host_start(&embedded->host, true, error));
     struct event_base *base = service_base(embedded->host.service);
     embedded->timer = evtimer_new(base, check_parent, embedded);
     if (!embedded->timer ||

@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <strings.h>
@@ -5,6 +6,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "common/base/random.h"
 #include "common/base/setting.h"
 #include "server/base/log.h"
 #include "server/cli/cli.h"
@@ -64,7 +66,7 @@ static int configure_log(const struct host *host, struct muster_error *error)
 
 /* Sets up the log, fills in `config` from the flags, and derives the job's token from the
  * secret. */
-static int configure_from_flags(struct host *host, bool uses_own_secret,
+static int configure_from_flags(struct host *host, bool serves_one_run,
                                 struct service_config *config, struct muster_error *error)
 {
     *config = (struct service_config){.listen = host->listen,
@@ -85,7 +87,13 @@ static int configure_from_flags(struct host *host, bool uses_own_secret,
     if (host->threads)
         TRY(setting_integer(host->threads, "--threads", 1, MAX_THREADS, &threads, error));
     config->threads = (size_t)threads;
-    if (host->secret_file || uses_own_secret)
+    if (serves_one_run) {
+        uint64_t nonce;
+        TRY(random_bytes(&nonce, sizeof nonce, error));
+        snprintf(host->run_id, sizeof host->run_id, "run-%016" PRIx64, nonce);
+        config->run_id = host->run_id;
+    }
+    if (host->secret_file || !serves_one_run)
         TRY(secret_load(host->secret_file, &config->secret, error));
     else
         TRY(secret_generate(&config->secret, error));
@@ -106,9 +114,9 @@ static int set_up_signals_and_limits(int *signals, struct muster_error *error)
 
     sigset_t handled;
     sigemptyset(&handled);
-    sigaddset(&handled, SIGINT);
-    sigaddset(&handled, SIGTERM);
-    sigaddset(&handled, SIGCHLD);
+    static const int numbers[] = {SIGCHLD, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        sigaddset(&handled, numbers[i]);
     struct sigaction on_hangup;
     sigaction(SIGHUP, NULL, &on_hangup);
     if (on_hangup.sa_handler != SIG_IGN) /* as it is under nohup */
@@ -153,10 +161,10 @@ static int write_address_file(struct host *host, struct muster_error *error)
     return status;
 }
 
-int host_start(struct host *host, bool uses_own_secret, struct muster_error *error)
+int host_start(struct host *host, bool serves_one_run, struct muster_error *error)
 {
     struct service_config config;
-    TRY(configure_from_flags(host, uses_own_secret, &config, error));
+    TRY(configure_from_flags(host, serves_one_run, &config, error));
     int signals;
     TRY(set_up_signals_and_limits(&signals, error));
     TRY(service_start(&config, &host->service, error));

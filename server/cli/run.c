@@ -1,39 +1,92 @@
 /* `muster run`: an aggregator in this process, and a command, or its ranks, as children. */
+#include <dirent.h>
 #include <errno.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/base/process_stat.h"
 #include "common/base/setting.h"
 #include "server/base/log.h"
-#include "server/cli/cli.h"
+#include "server/cli/run_environment.h"
 #include "server/runtime/loop.h"
 
 enum { GRACE_MS = 5000, EXIT_NOT_RUNNABLE = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
 
-enum { MAX_VARIABLES = 5 };
-
 struct run {
     struct host host;
-    bool numbers_ranks;
-    pid_t *children; /* 0 once reaped */
+    struct run_environment environment;
+    pid_t *ranks; /* the children that it started; 0 once reaped */
     size_t count;
     size_t running;
+    /* The pids of the ranks' descendants that it has adopted since a signal ended a rank. A rank
+     * may be a script, which dies at once, around a program that handles the signal. */
+    struct buffer orphans;
+    bool awaits_orphans;
+    int last_signal; /* that it passed on, or 0 */
     int exit_status; /* the first that was not 0 */
     struct event *stop_timer;
     int next_signal; /* what the timer sends to the children that remain */
 };
 
-/* Sends the signal to each child process that is still running. */
-static void signal_children(const struct run *run, int number)
+/* How many adopted processes have yet to be reaped. */
+static size_t orphan_count(const struct run *run)
 {
+    return run->orphans.size / sizeof(pid_t);
+}
+
+/* The place of `pid` among `count` pids, or NULL. */
+static pid_t *find_pid(pid_t *pids, size_t count, pid_t pid)
+{
+    for (size_t i = 0; i < count; i++)
+        if (pids[i] == pid)
+            return &pids[i];
+    return NULL;
+}
+
+/* Sends a signal to the ranks and the orphans, and notes it for orphans that are adopted later. */
+static void signal_children(struct run *run, int number)
+{
+    run->last_signal = number;
     for (size_t rank = 0; rank < run->count; rank++)
-        if (run->children[rank])
-            kill(run->children[rank], number);
+        if (run->ranks[rank])
+            kill(run->ranks[rank], number);
+    for (size_t i = 0; i < orphan_count(run); i++)
+        kill(((pid_t *)run->orphans.data)[i], number);
+}
+
+/* Lists as orphans the children of this process that it does not know yet, and sends them the last
+ * signal, which their parents did not live to pass on. */
+static void adopt_orphans(struct run *run)
+{
+    DIR *processes = opendir("/proc");
+    for (struct dirent *entry; processes && (entry = readdir(processes));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        struct process_stat process;
+        if (pid <= 0 || !process_stat_read(pid, &process) || process.parent != getpid() ||
+            find_pid(run->ranks, run->count, pid) ||
+            find_pid((pid_t *)run->orphans.data, orphan_count(run), pid))
+            continue;
+        buffer_append(&run->orphans, &pid, sizeof pid);
+        if (run->last_signal)
+            kill(pid, run->last_signal);
+    }
+    if (processes)
+        closedir(processes);
+}
+
+/* Takes a process that has been reaped off the list of orphans, if it is on it. */
+static void forget_orphan(struct run *run, pid_t pid)
+{
+    pid_t *orphans = (pid_t *)run->orphans.data;
+    pid_t *place = find_pid(orphans, orphan_count(run), pid);
+    if (place) {
+        *place = orphans[orphan_count(run) - 1];
+        run->orphans.size -= sizeof pid;
+    }
 }
 
 /* Has that signal sent after the delay to the children that are still running then. */
@@ -53,60 +106,50 @@ static void on_stop_timer(evutil_socket_t unused, short what, void *context)
     signal_children_later(run, GRACE_MS, SIGKILL);
 }
 
-/* Records a child's exit, where `how` is from waitpid. The first failure becomes the run's exit
+/* Records a rank's exit, where `how` is from waitpid. The first failure becomes the run's exit
  * status, and sets a timer to stop the other children, once they have had time to hear of the loss
  * from the aggregator, and to say so. */
-static void on_child_exit(struct run *run, size_t rank, int how)
+static void on_rank_exit(struct run *run, size_t rank, int how)
 {
-    run->children[rank] = 0;
+    run->ranks[rank] = 0;
     run->running--;
     int status = WIFSIGNALED(how) ? EXIT_SIGNALLED + WTERMSIG(how) : WEXITSTATUS(how);
+    run->awaits_orphans |= WIFSIGNALED(how) || (status != 0 && run->last_signal);
     if (status == 0 || run->exit_status != 0)
         return;
     run->exit_status = status;
-    if (run->numbers_ranks)
+    if (run->environment.world_size)
         log_event(LOG_WARNING, "rank %zu ended with status %d", rank, status);
     if (!run->next_signal)
         signal_children_later(run, run->host.lease_ms + GRACE_MS, SIGTERM);
 }
 
-/* Passes a signal on to the children, unless it came from the terminal. For SIGCHLD it reaps them
- * instead, and stops the aggregator after the last. */
+/* Reaps the children that have exited, and stops the aggregator once none is left to wait for. */
+static void reap_children(struct run *run)
+{
+    int how;
+    for (pid_t pid; (pid = waitpid(-1, &how, WNOHANG)) > 0;) {
+        const pid_t *place = find_pid(run->ranks, run->count, pid);
+        if (place)
+            on_rank_exit(run, (size_t)(place - run->ranks), how);
+        else
+            forget_orphan(run, pid);
+    }
+    if (run->awaits_orphans)
+        adopt_orphans(run);
+    if (run->running == 0 && orphan_count(run) == 0)
+        host_interrupt(&run->host);
+}
+
+/* Reaps children for SIGCHLD. It passes any other signal on to them, unless it came from the
+ * terminal, which signals them itself. The aggregator goes on for as long as they do. */
 static void on_signal(struct host *host, int number, bool from_terminal)
 {
     struct run *run = CONTAINER_OF(host, struct run, host);
-    if (number != SIGCHLD) {
-        if (!from_terminal) /* a terminal signals the children itself */
-            signal_children(run, number);
-        return;
-    }
-    int how;
-    for (size_t rank = 0; rank < run->count; rank++)
-        if (run->children[rank] && waitpid(run->children[rank], &how, WNOHANG) > 0)
-            on_child_exit(run, rank, how);
-    if (run->running == 0)
-        host_interrupt(host);
-}
-
-/* This process's environment, with `count` variables in place of those of the same names. The
- * caller frees the array, whose strings are not copies. Returns NULL if there is no memory. */
-static char **environment_with(char (*variables)[512], size_t count)
-{
-    size_t inherited = 0;
-    while (environ[inherited])
-        inherited++;
-    char **all = calloc(inherited + count + 1, sizeof(char *));
-    size_t used = 0;
-    for (; all && used < count; used++)
-        all[used] = variables[used];
-    for (size_t i = 0; all && i < inherited; i++) {
-        bool replaced = false;
-        for (size_t j = 0; j < count; j++)
-            replaced |= strncmp(environ[i], variables[j], strcspn(variables[j], "=") + 1) == 0;
-        if (!replaced)
-            all[used++] = environ[i];
-    }
-    return all;
+    if (number == SIGCHLD)
+        reap_children(run);
+    else if (!from_terminal)
+        signal_children(run, number);
 }
 
 /* Executes the command in a forked child, which gets SIGTERM if `parent` dies. It never returns: if
@@ -129,38 +172,22 @@ static void exec_child(char **command, char **environment, pid_t parent)
 }
 
 /* Starts each copy of the command, with the aggregator's address and token, and any rank, in its
- * environment. */
+ * environment. Their orphans will become children of this process. */
 static int start_children(struct run *run, char **command, struct muster_error *error)
 {
-    char variables[MAX_VARIABLES][512];
-    size_t count = 0;
-    const char *http = service_http_address(run->host.service);
-    snprintf(variables[count++], sizeof variables[0], "MUSTER_ADDRESS=%s",
-             service_address(run->host.service));
-    snprintf(variables[count++], sizeof variables[0], "MUSTER_TOKEN=%s", run->host.token);
-    if (http)
-        snprintf(variables[count++], sizeof variables[0], "MUSTER_HTTP_ADDRESS=%s", http);
-    char *rank_variable = variables[count];
-    snprintf(rank_variable, sizeof variables[0], "MUSTER_RANK=");
-    snprintf(variables[count + 1], sizeof variables[0], "MUSTER_WORLD_SIZE=%zu", run->count);
-    char **environment = environment_with(variables, run->numbers_ranks ? count + 2 : count);
-    if (!environment)
-        return FAIL_MEMORY(error);
-
-    int status = 0;
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
     pid_t parent = getpid();
-    for (size_t rank = 0; rank < run->count && status == 0; rank++) {
-        snprintf(rank_variable, sizeof variables[0], "MUSTER_RANK=%zu", rank);
+    for (size_t rank = 0; rank < run->count; rank++) {
+        TRY(run_environment_build(&run->environment, rank, error));
         pid_t child = fork();
         if (child == 0)
-            exec_child(command, environment, parent);
+            exec_child(command, run->environment.variables, parent);
         if (child < 0)
-            status = FAIL_ERRNO(error, "cannot start rank %zu", rank);
-        run->children[rank] = MAX(child, 0);
-        run->running += child > 0;
+            return FAIL_ERRNO(error, "cannot start rank %zu", rank);
+        run->ranks[rank] = child;
+        run->running++;
     }
-    free((void *)environment);
-    return status;
+    return 0;
 }
 
 /* Starts the aggregator and the children, and serves until they have all exited. `ranks` is the
@@ -173,12 +200,12 @@ static int serve_children(struct run *run, const char *ranks, char **command,
     int64_t count = 1;
     if (ranks)
         TRY(setting_integer(ranks, "-n", 1, MAX_WORLD_SIZE, &count, error));
-    run->numbers_ranks = ranks != NULL;
     run->count = (size_t)count;
-    TRY(host_start(&run->host, false, error));
-    run->children = calloc(run->count, sizeof *run->children);
+    TRY(host_start(&run->host, true, error));
+    TRY(run_environment_init(&run->environment, &run->host, ranks ? run->count : 0, error));
+    run->ranks = calloc(run->count, sizeof *run->ranks);
     run->stop_timer = evtimer_new(service_base(run->host.service), on_stop_timer, run);
-    if (!run->children || !run->stop_timer)
+    if (!run->ranks || !run->stop_timer)
         return FAIL_MEMORY(error);
     TRY(start_children(run, command, error));
     host_serve(&run->host);
@@ -199,11 +226,12 @@ int command_run(char **argv)
         "loopback port and has a secret made for this run.",
         true,
     };
-    struct run run = {.host = {.listen = "127.0.0.1:0", .on_signal = on_signal}};
+    struct run run = {.host = {.listen = "127.0.0.1:0", .on_signal = on_signal},
+                      .environment.port_holder = -1};
     const char *ranks = NULL;
     const char *verbose = NULL;
     struct flag flags[HOST_FLAGS + 2] = {
-        {"-n", "RANKS", "start that many copies, with MUSTER_RANK and MUSTER_WORLD_SIZE", &ranks},
+        {"-n", "RANKS", "start that many copies, with Muster's and torch's rank variables", &ranks},
         {"--verbose", NULL, "log every event, not only warnings", &verbose},
     };
     host_describe_flags(&run.host, flags + 2);
@@ -216,6 +244,8 @@ int command_run(char **argv)
     if (run.stop_timer)
         event_free(run.stop_timer);
     host_stop(&run.host);
-    free(run.children);
+    run_environment_free(&run.environment);
+    buffer_free(&run.orphans);
+    free(run.ranks);
     return status == 0 ? run.exit_status : host_report_error(&error);
 }

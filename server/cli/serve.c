@@ -64,13 +64,13 @@ static void stop_if_drained(evutil_socket_t unused, short what, void *context)
     host_interrupt(&server->host);
 }
 
-/* Begins a drain on the first SIGTERM, and ignores SIGCHLD. Any other signal, such as Ctrl-C, stops
- * the aggregator at once. */
+/* Begins a drain on the first SIGTERM. A second one, Ctrl-C or a hangup stops the aggregator at
+ * once. Other signals, such as a scheduler's warning to a job, are ignored. */
 static void on_signal(struct host *host, int number, bool from_terminal)
 {
     (void)from_terminal;
     struct server *server = CONTAINER_OF(host, struct server, host);
-    if (number == SIGCHLD)
+    if (number != SIGTERM && number != SIGINT && number != SIGHUP)
         return;
     if (number != SIGTERM || server->stop_at) {
         host_interrupt(host);
@@ -90,7 +90,7 @@ static int serve_until_stopped(struct server *server, const char *drain, struct 
     if (drain)
         TRY(setting_duration(drain, "--drain", 0, &server->drain_ms, error));
     notify(&server->notifier, NULL, server->host.storage.data_dir ? "Recovering" : "Starting");
-    TRY(host_start(&server->host, true, error));
+    TRY(host_start(&server->host, false, error));
     server->timer = evtimer_new(service_base(server->host.service), stop_if_drained, server);
     server->watchdog = evtimer_new(service_base(server->host.service), on_watchdog, server);
     if (!server->timer || !server->watchdog)

@@ -69,13 +69,37 @@ static void describe_need(const struct job *job, struct buffer *why)
                       session->worker->status.host);
 }
 
-bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why)
+/* Appends to `why` one of the job's closed datasets that still lacks metrics, if it has any. */
+static void describe_scoring(const struct job *job, struct buffer *why)
+{
+    for (const struct dataset_entry *entry = job->datasets; entry && !why->size;
+         entry = entry_next(entry, LIST_ALL))
+        if (entry->dataset.state == DATASET_SCORING ||
+            entry->dataset.state == DATASET_AWAITING_CLIENT)
+            buffer_printf(why, "%s is being scored or saved", entry->dataset.spec->title);
+}
+
+/* Calls `describe` on each job, under its lock, until one appends to `why`. Returns whether one
+ * did. */
+static bool describe_any_job(struct aggregator *aggregator,
+                             void (*describe)(const struct job *job, struct buffer *why),
+                             struct buffer *why)
 {
     for (struct job *job = NULL; (job = registry_next_job(&aggregator->registry, job));) {
         job_lock(job);
         if (!why->size)
-            describe_need(job, why);
+            describe(job, why);
         job_unlock(job);
     }
     return why->size || why->failed;
+}
+
+bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why)
+{
+    return describe_any_job(aggregator, describe_need, why);
+}
+
+bool aggregator_is_scoring(struct aggregator *aggregator, struct buffer *why)
+{
+    return describe_any_job(aggregator, describe_scoring, why);
 }

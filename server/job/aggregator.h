@@ -45,6 +45,7 @@ struct aggregator {
     size_t pinned_budget; /* for all links' windows together */
     struct policy policy;
     bool embedded;           /* it ends with the job */
+    const char *run_id;      /* if it serves one run, a launch's identity for that; else NULL */
     struct disk *disk;       /* for rows that are not in memory */
     struct journal *journal; /* on that disk, or NULL */
     int64_t epoch_ms;        /* added to a time, this makes it one since 1970 */
@@ -80,6 +81,10 @@ void aggregator_begin_leases(struct aggregator *aggregator, int64_t now);
 /* Whether any worker is connected, or any dataset still expects one. If so, writes which to `why`,
  * which must be empty. */
 bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why);
+
+/* Whether any dataset that no rank can add to still lacks its metrics, or its file. If so, writes
+ * which to `why`, which must be empty. */
+bool aggregator_is_scoring(struct aggregator *aggregator, struct buffer *why);
 
 /* Begins a shutdown: from now on only jobs that have a worker may log in. Returns whether any
  * worker is still connected. */

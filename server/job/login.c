@@ -147,6 +147,18 @@ static int log_in_to_job(struct job *job, const struct hello *hello, struct wake
     return 0;
 }
 
+/* Returns a copy of the login. If it is of one of several ranks that know no launch, and the
+ * aggregator serves only one run, the copy has that run as its launch. */
+static struct hello with_run_as_launch(const struct aggregator *aggregator, struct hello hello)
+{
+    if (aggregator->run_id && hello.launch_kind == LAUNCH_UNIDENTIFIED && hello.world_size > 1 &&
+        !hello.launcher_restarts) {
+        hello.launch_kind = LAUNCH_IDENTIFIED;
+        hello.launch = aggregator->run_id;
+    }
+    return hello;
+}
+
 int aggregator_log_in(struct aggregator *aggregator, const struct hello *hello, struct waker *waker,
                       int64_t now, struct session **out, struct muster_error *error)
 {
@@ -161,8 +173,9 @@ int aggregator_log_in(struct aggregator *aggregator, const struct hello *hello, 
     if (!job)
         return FAIL_MEMORY(error);
     *out = NULL;
+    struct hello identified = with_run_as_launch(aggregator, *hello);
     job_lock(job);
-    int status = log_in_to_job(job, hello, waker, now, out, error);
+    int status = log_in_to_job(job, &identified, waker, now, out, error);
     job_unlock(job);
     if (!*out)
         job_unreference(job);

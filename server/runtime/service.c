@@ -194,6 +194,7 @@ static int start_all_parts(struct service *service, const struct service_config 
         .pinned_budget = pinned_budget(),
         .policy = config->policy,
         .embedded = config->embedded,
+        .run_id = config->run_id,
         .disk = &service->directory.disk,
         .epoch_ms = epoch_ms(),
         .network = &service->sockets.network,
@@ -261,6 +262,11 @@ const char *service_http_address(const struct service *service)
 bool service_is_needed(struct service *service, struct buffer *why)
 {
     return aggregator_is_needed(&service->aggregator, why);
+}
+
+bool service_is_scoring(struct service *service, struct buffer *why)
+{
+    return aggregator_is_scoring(&service->aggregator, why);
 }
 
 bool service_drain(struct service *service)

@@ -19,6 +19,7 @@ struct service_config {
     size_t threads; /* in the pool; 0 for one a core */
     struct policy policy;
     bool embedded;
+    const char *run_id; /* see struct aggregator; it must outlive the service */
     uint64_t memory;
     const char *data_dir; /* or NULL, and then: */
     const char *spill_dir;
@@ -43,6 +44,10 @@ const char *service_http_address(const struct service *service);
 /* Whether any worker is connected, or any dataset still expects one. If so, writes which to `why`,
  * which must be empty. */
 bool service_is_needed(struct service *service, struct buffer *why);
+
+/* Whether any dataset that no rank can add to still lacks its metrics, or its file. If so, writes
+ * which to `why`, which must be empty. */
+bool service_is_scoring(struct service *service, struct buffer *why);
 
 /* Tells probes that the aggregator is draining, and returns whether there are still workers to wait
  * for. Without a journal it admits no new job from now on. With one it returns false, since each

@@ -117,6 +117,7 @@ MEMBER(muster_options, interrupted, 72, 8);
 MEMBER(muster_options, context, 80, 8);
 MEMBER(muster_options, reader, 88, 1);
 MEMBER(muster_options, gpudirect, 96, 8);
+MEMBER(muster_options, launch_id, 104, 8);
 
 MAY_GROW_FROM(muster_stats, 128);
 MEMBER(muster_stats, struct_size, 0, 8);
@@ -167,7 +168,7 @@ MEMBER(muster_batch, columns, 16, 8);
 /* A member in the padding of an options struct would pass all of the above. These initializers give
  * a zero for each member, so that any new one stops the build here, beside the rules. */
 #pragma GCC diagnostic error "-Wmissing-field-initializers"
-__attribute__((unused)) static const struct muster_options every_option = {0, 0, 0, 0, 0, 0, 0,
+__attribute__((unused)) static const struct muster_options every_option = {0, 0, 0, 0, 0, 0, 0, 0,
                                                                            0, 0, 0, 0, 0, 0, 0};
 __attribute__((unused)) static const struct muster_open_options every_open_option = {
     0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};

@@ -136,6 +136,29 @@ static int load_rank(struct muster_options *options, struct muster_error *error)
     return 0;
 }
 
+/* Sets config->launch and its kind from the first of: the option `launch`, the option `launch_id`,
+ * MUSTER_LAUNCH and the launcher. A world of 1 is a launch by itself, and needs no identity. */
+static int load_launch(struct config *config, struct muster_error *error)
+{
+    const struct muster_options *options = &config->options;
+    const char *name = options->launch_id && !options->launch ? "" : options->launch;
+    TRY(load_text(name, "MUSTER_LAUNCH", config->launch, sizeof config->launch, error));
+    if (config->launch[0]) {
+        config->launch_kind = LAUNCH_NAMED;
+        return text_check_name(config->launch, "MUSTER_LAUNCH", error);
+    }
+    if (options->launch_id)
+        TRY(text_check_name(options->launch_id, "launch_id", error));
+    if (options->reader || options->world_size == 1)
+        return 0;
+    if (options->launch_id)
+        memcpy(config->launch, options->launch_id, strlen(options->launch_id) + 1);
+    if (options->launch_id || launcher_identify_launch(options->world_size, config->launch))
+        config->launch_kind = LAUNCH_IDENTIFIED;
+    config->launcher_restarts = launcher_restarts_ranks();
+    return 0;
+}
+
 /* Checks the range of the option `*timeout_ms`. If the option is 0, sets it from the environment
  * variable, or else to `default_ms`. */
 static int load_timeout(int64_t *timeout_ms, const char *variable, int64_t default_ms,
@@ -177,12 +200,10 @@ int config_load(struct config *config, const struct muster_options *given,
                     "no aggregator was given; start this program with `muster run -- PROGRAM`, or "
                     "set MUSTER_ADDRESS to the HOST:PORT of `muster serve`");
     TRY(load_token(config, error));
-    TRY(load_text(options->launch, "MUSTER_LAUNCH", config->launch, sizeof config->launch, error));
-    if (config->launch[0])
-        TRY(text_check_name(config->launch, "MUSTER_LAUNCH", error));
     TRY(load_gpudirect(config, error));
     TRY(load_transports(config, error));
     TRY(load_rank(options, error));
+    TRY(load_launch(config, error));
     TRY(load_ring_size(&options->ring_size, error));
     TRY(load_timeout(&options->connect_timeout_ms, "MUSTER_CONNECT_TIMEOUT",
                      DEFAULT_CONNECT_TIMEOUT_MS, error));
@@ -191,7 +212,6 @@ int config_load(struct config *config, const struct muster_options *given,
 
     options->address = config->address;
     options->token = config->token;
-    options->launch = config->launch;
-    options->transport = options->gpudirect = NULL;
+    options->launch = options->launch_id = options->transport = options->gpudirect = NULL;
     return 0;
 }

@@ -6,15 +6,18 @@
 
 #include "common/base/limits.h"
 #include "common/net/sockets.h"
+#include "common/wire/protocol.h"
 #include "worker/cuda/staging.h"
 
 enum { MAX_TRANSPORTS = 7 };
 
 struct config {
-    struct muster_options options; /* every member filled in; the strings point below */
+    struct muster_options options; /* with the defaults filled in; its strings are below */
     char address[ADDRESS_TEXT_BYTES];
     char token[MAX_TOKEN_BYTES + 1];
-    char launch[MAX_NAME_BYTES + 1];
+    char launch[MAX_NAME_BYTES + 1]; /* its name or identity, or "" */
+    enum launch_kind launch_kind;
+    bool launcher_restarts;
     char host[MAX_NAME_BYTES + 1];
     const char *transports[MAX_TRANSPORTS + 1]; /* to try, ending in NULL */
     enum gpudirect gpudirect;

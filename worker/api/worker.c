@@ -121,8 +121,9 @@ static int start_worker(muster_worker *worker, const struct muster_options *give
         .reader = config->options.reader,
         .rank = (uint32_t)config->options.rank,
         .world_size = (uint32_t)config->options.world_size,
-        .launch_kind = config->launch[0] ? LAUNCH_NAMED : LAUNCH_UNIDENTIFIED,
+        .launch_kind = config->launch_kind,
         .launch = config->launch,
+        .launcher_restarts = config->launcher_restarts,
         .host = config->host,
         .pid = (uint32_t)getpid(),
     };

@@ -33,7 +33,11 @@ def test_every_member_of_an_enum_is_exported(enum, prefix, exported):
         ({"WORLD_SIZE": "4", "LOCAL_WORLD_SIZE": "2"}, True),
         ({"WORLD_SIZE": "4", "LOCAL_WORLD_SIZE": "4", "SLURM_STEP_NUM_NODES": "2"}, False),
         ({"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}, True),
-        ({"SLURM_STEP_NUM_NODES": "1"}, False),
+        ({"PMI_SIZE": "4", "MPI_LOCALNRANKS": "4"}, False),
+        ({"SLURM_STEP_NUM_NODES": "1", "SLURM_STEP_NUM_TASKS": "4"}, False),
+        # One `srun -N1` for each node: the step is not the job.
+        ({"SLURM_STEP_NUM_NODES": "1", "SLURM_STEP_NUM_TASKS": "2"}, None),
+        ({"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}, None),
         ({"SLURM_STEP_NUM_NODES": "2"}, True),
     ],
 )
@@ -41,8 +45,8 @@ def test_the_innermost_launcher_says_whether_the_job_spans_hosts(
     monkeypatch, variables, spans_hosts
 ):
     for name in list(os.environ):
-        if name.endswith(("WORLD_SIZE", "WORLD_LOCAL_SIZE", "NUM_NODES")):
+        if name.endswith(("WORLD_SIZE", "WORLD_LOCAL_SIZE", "NUM_NODES", "NUM_TASKS")):
             monkeypatch.delenv(name)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert _native.job_spans_hosts() is spans_hosts
+    assert _native.job_spans_hosts(4) is spans_hosts

@@ -41,8 +41,8 @@ struct muster_options {
     const char *token;     /* MUSTER_TOKEN, or the contents of MUSTER_TOKEN_FILE */
     const char *transport; /* MUSTER_TRANSPORT: "auto", or one transport's name */
     const char *launch;    /* MUSTER_LAUNCH: names the launch, for job arrays */
-    /* MUSTER_RANK and MUSTER_WORLD_SIZE, else torchrun's, Open MPI's or Slurm's, else 0 of 1.
-     * `rank` needs `world_size` to be set too. */
+    /* MUSTER_RANK and MUSTER_WORLD_SIZE, else those of torchrun, Slurm or an MPI launcher, else
+     * 0 of 1. `rank` needs `world_size` to be set too. */
     int32_t rank;
     int32_t world_size;
     size_t ring_size;           /* MUSTER_RING_SIZE: 16 MiB. Rounded down to a power of two. */
@@ -56,6 +56,9 @@ struct muster_options {
     /* MUSTER_GPUDIRECT: "auto"; "require" to refuse GPU columns rather than send them through host
      * memory; or "off". */
     const char *gpudirect;
+    /* For ranks whose launcher does not identify their launch: a text that they share and no other
+     * run has, such as a random one that rank 0 has broadcast. It overrides MUSTER_LAUNCH. */
+    const char *launch_id;
 };
 
 /* MUSTER_OPTIONS(.rank = 1, .world_size = 4) points to a struct that lives until the block ends. */

@@ -12,6 +12,7 @@ from types import ModuleType
 from muster import metrics
 from muster._api.dataset import Dataset
 from muster._api.opening import open
+from muster._api.serving import serve
 from muster._base.errors import (
     Conflict,
     Denied,
@@ -57,6 +58,7 @@ __all__ = [
     "__version__",
     "metrics",
     "open",
+    "serve",
 ]
 
 

@@ -13,6 +13,7 @@ PADDING_COLUMN: str
 DEFAULT_TIMEOUT: int  # as a `timeout_ms`: the worker's own timeout
 MAX_DURATION_MS: int
 MAX_NESTING: int
+MAX_WORLD_SIZE: int
 FILE_FORMATS: dict[str, tuple[str, bool]]  # by suffix: the name, and whether pyarrow writes it
 
 # The enums of muster/types.h, by their members' names without the prefix.
@@ -25,8 +26,17 @@ WARNING_CODES: dict[str, int]
 def parse_duration(text: str, source: str, /) -> float:
     """Converts a setting such as "10m" to seconds. `source` names the setting in an error."""
 
-def job_spans_hosts() -> bool | None:
+def job_spans_hosts(world_size: int, /) -> bool | None:
     """Whether the job has several hosts, by the launcher's variables. None if they do not say."""
+
+def rank_from_environment() -> tuple[int, int]:
+    """The rank and world size in Muster's variables or a launcher's, and otherwise (0, 1)."""
+
+def launcher_identifies_launch(world_size: int, /) -> bool:
+    """Whether libworker can tell from the launcher which launch this process is part of."""
+
+def torchrun_attempt() -> str | None:
+    """A text that the ranks of one torchrun attempt on this host share, and no others have."""
 
 def fail_at_exit() -> None:
     """Turns an exit status of 0 into 1, once Python has finalised."""
@@ -235,6 +245,7 @@ class WorkerHandle:
         world_size: int = 0,
         reader: bool = False,
         connect_timeout_ms: int = 0,
+        launch_id: str | None = None,
     ) -> Self:
         """Connects to the aggregator. A `reader` claims no rank, and cannot push.
 

@@ -112,5 +112,6 @@ bool add_constants(PyObject *module)
            PyModule_AddStringConstant(module, "PADDING_COLUMN", MUSTER_PADDING_COLUMN) == 0 &&
            PyModule_AddIntConstant(module, "DEFAULT_TIMEOUT", MUSTER_DEFAULT_TIMEOUT) == 0 &&
            PyModule_AddIntMacro(module, MAX_DURATION_MS) == 0 &&
+           PyModule_AddIntMacro(module, MAX_WORLD_SIZE) == 0 &&
            PyModule_AddIntMacro(module, MAX_NESTING) == 0;
 }

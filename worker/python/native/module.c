@@ -20,18 +20,55 @@ static PyObject *parse_duration(PyObject *module, PyObject *arguments)
     return PyFloat_FromDouble(seconds_of(duration_ms));
 }
 
-/* Whether the launcher's variables say that the job has several hosts, or None if they do not say.
- */
-static PyObject *job_spans_hosts(PyObject *module, PyObject *unused)
+/* For Python: whether the launcher's variables say that a job of that many ranks has several hosts,
+ * or None if they do not say. */
+static PyObject *job_spans_hosts(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    int32_t world_size;
+    if (!PyArg_ParseTuple(arguments, "i", &world_size))
+        return NULL;
+    bool spans_hosts;
+    return launcher_spans_hosts(world_size, &spans_hosts) ? PyBool_FromLong(spans_hosts)
+                                                          : Py_NewRef(Py_None);
+}
+
+/* For Python: the rank and the world size that the environment gives. */
+static PyObject *rank_from_environment(PyObject *module, PyObject *unused)
 {
     (void)module, (void)unused;
-    bool spans_hosts;
-    return launcher_spans_hosts(&spans_hosts) ? PyBool_FromLong(spans_hosts) : Py_NewRef(Py_None);
+    int32_t rank, world_size;
+    struct muster_error error;
+    if (launcher_read_rank(&rank, &world_size, &error) != 0)
+        return raise_error(&error);
+    return Py_BuildValue("ii", rank, world_size);
+}
+
+/* For Python: whether the launcher identifies this launch of that many ranks. */
+static PyObject *launcher_identifies_launch(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    int32_t world_size;
+    if (!PyArg_ParseTuple(arguments, "i", &world_size))
+        return NULL;
+    char id[LAUNCH_ID_BYTES];
+    return PyBool_FromLong(launcher_identify_launch(world_size, id));
+}
+
+/* For Python: the identity of torchrun's attempt on this host, or None. */
+static PyObject *torchrun_attempt(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    char id[LAUNCH_ID_BYTES];
+    return launcher_identify_attempt(id) ? PyUnicode_FromString(id) : Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {
     {"parse_duration", parse_duration, METH_VARARGS},
-    {"job_spans_hosts", job_spans_hosts, METH_NOARGS},
+    {"job_spans_hosts", job_spans_hosts, METH_VARARGS},
+    {"rank_from_environment", rank_from_environment, METH_NOARGS},
+    {"launcher_identifies_launch", launcher_identifies_launch, METH_VARARGS},
+    {"torchrun_attempt", torchrun_attempt, METH_NOARGS},
     {NULL},
 };
 

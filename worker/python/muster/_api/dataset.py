@@ -196,6 +196,8 @@ class Dataset:
         try:
             self._expect_samples()
             self._handle.finish()
+            if self._session.may_end_abruptly:
+                self.flush()
         finally:
             if self._spec.work:
                 self._session.evaluator.schedule(self._handle, self._title, self._spec.work)

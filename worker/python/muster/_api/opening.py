@@ -19,6 +19,7 @@ from muster._results.metric_forms import Metrics, split_metrics
 from muster._results.promised import SAVE_METRIC
 from muster._results.table import Table
 from muster._session import current as current_session
+from muster._session.ranks import check_place
 
 _ON_CONFLICT = {
     None: CONFLICT_POLICIES["AUTO"],
@@ -36,6 +37,8 @@ def open(
     mask: str | None = "",
     expected_rows: int | None = None,
     ranks: int | None = None,
+    rank: int | None = None,
+    world_size: int | None = None,
     resume: bool = False,
     on_conflict: Literal["warn", "error"] | None = None,
     save: str | os.PathLike[str] | None = None,
@@ -56,6 +59,8 @@ def open(
             says that there is none, which a dataset with a bool column named "keep" has to say.
         expected_rows: Any other count of distinct rows makes the dataset incomplete.
         ranks: How many ranks open it: by default, all.
+        rank: Which rank this is, for a program with no launcher, such as a process pool.
+        world_size: With `rank`, how many there are. See `muster.serve`.
         resume: Begin with the rows of the last run of this name and step, which must be given.
             `present_ids` says which those are.
         on_conflict: What to do about rows with one key that differ. By default they are a warning
@@ -76,9 +81,8 @@ def open(
     work = Work(max(deadlines.check_timeout(metric_timeout, "metric_timeout"), 0.001))
     work.save = None if save is None else saving.check_format(save)
 
-    session = current_session()
+    session = current_session(check_place(rank, world_size), needs_own_rank=ranks is None)
     if ranks is None:
-        session.check_rank_is_known()
         ranks = session.world_size
     if work.save and multiprocessing.current_process().daemon:
         warn("a pool may end this process before it has saved; result() waits for the file")

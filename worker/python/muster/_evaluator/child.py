@@ -8,6 +8,7 @@ import contextlib
 import faulthandler
 import os
 import pickle
+import signal
 import sys
 import threading
 import traceback
@@ -20,6 +21,8 @@ from muster._evaluator.protocol import Setup, Task
 from muster._evaluator.publishing import publish_value
 from muster._native import DEFAULT_TIMEOUT, DatasetHandle, WorkerHandle, die_with_parent
 from muster._results.table import Table
+
+_JOB_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 _user_modules = UserModules()
 
@@ -73,6 +76,10 @@ def main() -> None:
     """Connects to the aggregator, and runs the rank's tasks until the rank says to exit."""
     parent_pid, socket, stacks_pipe = map(int, sys.argv[1:])
     die_with_parent(parent_pid)
+    # A scheduler signals every process of a job, and the rank decides whether that is the end. An
+    # ignored signal would stay ignored in programs that a metric runs.
+    for number in _JOB_SIGNALS:
+        signal.signal(number, lambda *_: None)
     for descriptor in (socket, stacks_pipe):
         os.set_inheritable(descriptor, False)
     faulthandler.enable(stacks_pipe)

@@ -7,44 +7,49 @@ import socket
 from muster._base.messages import log
 from muster._native import job_spans_hosts
 
-_PROBE_SECONDS = 10.0
+PROBE_SECONDS = 10.0
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
+    """Whether the host is a loopback address, or "localhost"."""
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"
 
 
-def _spans_hosts(store_host: str | None) -> bool:
+def _spans_hosts(store_host: str | None, world_size: int) -> bool:
     """Whether the job has several hosts: by its launcher, or else by where torch's store is."""
-    if (by_launcher := job_spans_hosts()) is not None:
+    if (by_launcher := job_spans_hosts(world_size)) is not None:
         return by_launcher
-    return store_host is not None and not _is_loopback(store_host)
+    return store_host is not None and not is_loopback(store_host)
 
 
-def hosts_to_listen_on(store_host: str | None) -> list[str]:
+def own_address_towards(host: str | None) -> str | None:
+    """This host's IP address on its route to `host`, or None if there is no such route."""
+    with contextlib.suppress(OSError):
+        family, _, _, _, target = socket.getaddrinfo(host, 1, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.connect(target)  # picks a route, and sends nothing
+            return str(probe.getsockname()[0])
+    return None
+
+
+def hosts_to_listen_on(store_host: str | None, world_size: int) -> list[str]:
     """The hosts for an embedded aggregator to listen on, given that of torch's store.
 
     A job on one host gets loopback. Any other gets "@rdma" and this host's address on the route to
     the store or, if that is unknown, a wildcard.
     """
-    if not _spans_hosts(store_host):
+    if not _spans_hosts(store_host, world_size):
         return ["127.0.0.1"]
-    wildcard = "0.0.0.0"
-    with contextlib.suppress(OSError):
-        family, _, _, _, target = socket.getaddrinfo(store_host, 1, type=socket.SOCK_DGRAM)[0]
-        wildcard = "[::]" if family == socket.AF_INET6 else wildcard
-        with socket.socket(family, socket.SOCK_DGRAM) as probe:
-            probe.connect(target)  # picks a route, and sends nothing
-            own = str(probe.getsockname()[0])
-        host = f"[{own}]" if ":" in own else own
-        if not _is_loopback(own):
-            return ["@rdma", host]
-        if store_host and _is_loopback(store_host):
-            return [host]
+    own = own_address_towards(store_host)
+    if own is None:
+        return ["0.0.0.0"]
+    host, wildcard = (f"[{own}]", "[::]") if ":" in own else (own, "0.0.0.0")
+    if not is_loopback(own):
+        return ["@rdma", host]
     # Debian gives a host's own name a loopback address, which says nothing of how others reach it.
-    return [wildcard]
+    return [host if store_host and is_loopback(store_host) else wildcard]
 
 
 def is_listening(addresses: str) -> bool:
@@ -57,7 +62,7 @@ def is_listening(addresses: str) -> bool:
     for address in reversed(addresses.split(",")):  # the first, RDMA's, may be out of reach
         host, _, port = address.rpartition(":")
         try:
-            socket.create_connection((host.strip("[]"), int(port)), _PROBE_SECONDS).close()
+            socket.create_connection((host.strip("[]"), int(port)), PROBE_SECONDS).close()
         except ConnectionRefusedError:
             continue
         except OSError as error:

@@ -17,10 +17,15 @@ _START_SECONDS = 60.0
 class EmbeddedAggregator:
     """A child process that listens on the given hosts, and dies with this process."""
 
-    def __init__(self, *hosts: str) -> None:
-        """Starts the child, and waits for its `address` and `token`. Raises Error if none come."""
+    def __init__(self, *hosts: str, address_file: Path | None = None) -> None:
+        """Starts the child, and waits for its `address` and `token`. Raises Error if none come.
+
+        The child also keeps them in `address_file`, for as long as it runs.
+        """
+        self._address_file = address_file
         listen = ",".join(f"{host}:0" for host in hosts)
         command = [str(PROGRAM), "embedded", str(os.getpid()), listen]
+        command += [str(address_file)] if address_file else []
         # In a session of its own, out of reach of the terminal's Ctrl-C.
         self._process = subprocess.Popen(
             command,
@@ -30,15 +35,17 @@ class EmbeddedAggregator:
             start_new_session=True,
         )
         assert self._process.stdin and self._process.stdout
-        # The child exits when this pipe closes or, after a byte on it, when no rank is connected.
+        # The child exits when this pipe closes or, after a byte on it, once it is not needed.
         self._stop_pipe = self._process.stdin
         with self._process.stdout as output:
             poll = select.poll()
             poll.register(output, select.POLLIN)
             words = output.read(4096).split() if poll.poll(_START_SECONDS * 1000) else []
         if len(words) != 2:
-            self.kill()
-            raise Error(f"cannot start an aggregator; `{PROGRAM} --version` may say why")
+            self.close()
+            raise Error(
+                f"cannot start an aggregator at {listen}; `{PROGRAM} --version` may say why"
+            )
         self.address, self.token = words[0].decode(), words[1].decode()
 
     def stop_when_idle(self, timeout: float) -> None:
@@ -46,9 +53,17 @@ class EmbeddedAggregator:
 
         After `timeout` seconds it kills the aggregator, and raises Timeout.
         """
+        self._stop(b".", timeout)
+
+    def stop_when_scored(self, timeout: float) -> None:
+        """As `stop_when_idle`, but waits only for the metrics and files of closed datasets."""
+        self._stop(b"!", timeout)
+
+    def _stop(self, request: bytes, timeout: float) -> None:
+        """Sends the aggregator the byte that says when to exit, and waits for it to."""
         try:
             with contextlib.suppress(BrokenPipeError):
-                self._stop_pipe.write(b".")
+                self._stop_pipe.write(request)
             self._process.wait(timeout)
         except subprocess.TimeoutExpired:
             raise Timeout(
@@ -56,7 +71,7 @@ class EmbeddedAggregator:
                 "raise MUSTER_EXIT_TIMEOUT"
             ) from None
         finally:
-            self.kill()
+            self.close()
 
     def stop_when_idle_at_exit(self, timeout: float) -> None:
         """Arranges for this process's exit to wait until no rank needs the aggregator, and returns.
@@ -69,9 +84,12 @@ class EmbeddedAggregator:
         )
         self.disown()
 
-    def kill(self) -> None:
+    def close(self) -> None:
+        """Kills the aggregator if it still runs, reaps it, and removes its address file."""
         self._process.kill()
         self._process.wait(_START_SECONDS)
+        if self._address_file:
+            self._address_file.unlink(missing_ok=True)
         self._stop_pipe.close()
 
     def disown(self) -> None:

@@ -1,63 +1,127 @@
 """One connection to an aggregator, with all that lives as long as it does."""
 
 import contextlib
+import multiprocessing
 import os
 import threading
+from typing import NamedTuple
 
-from muster._base.errors import Invalid
+from muster._base.errors import Disconnected, Error, Invalid
 from muster._evaluator.evaluator import Evaluator
-from muster._native import DatasetHandle, WorkerHandle
+from muster._native import DatasetHandle, WorkerHandle, launcher_identifies_launch
 from muster._session.aggregator import EmbeddedAggregator
-from muster._session.call_stack import find_main_thread_frame
-from muster._session.rendezvous import Rendezvous
+from muster._session.ranks import Place, is_pool_worker
+from muster._session.rendezvous import Rendezvous, has_torchrun_store
+from muster._session.served import Credentials
 
 # For closing after a failure: long enough to tell the other ranks, and no more.
 QUICK_CLOSE_MS = 1000
 
+# Each launch has an embedded aggregator of its own, so there they can all have one identity.
+_EMBEDDED_LAUNCH = "embedded"
+
+
+class Login(NamedTuple):
+    """What a session logs in with, besides its rank."""
+
+    address: str
+    token: str | None
+    launch_id: str | None  # None leaves that to libworker and the aggregator
+
 
 class Session:
-    """Connects to MUSTER_ADDRESS, else to the aggregator in torch's store, else to a new one."""
+    """Connects to a given aggregator, else to the one in torch's store, else to a new one."""
 
-    def __init__(self, torch_rank: tuple[int, int] | None) -> None:
+    def __init__(
+        self,
+        place: Place,
+        credentials: Credentials | None,
+        parents_login: Login | None,
+        own_group: bool,
+    ) -> None:
         """Connects to the aggregator, first starting one if there is none to find.
 
-        `torch_rank` is a rank and a world size. None leaves them to the launcher.
+        `parents_login` is what this rank agreed on with the others before it forked this process.
+        `own_group` says that this process has itself initialised torch.distributed.
         """
-        main_thread = threading.main_thread().ident or 0
-        credentials: tuple[str | None, str | None] = None, None
-
-        def connect(address: str | None, token: str | None) -> WorkerHandle:
-            """Returns a new connection, and remembers the address and token for the evaluator."""
-            nonlocal credentials
-            credentials = address, token
-            return WorkerHandle(main_thread, address, token, *torch_rank or (0, 0))
-
+        self._place = place
+        self.rank, self.world_size = place
         self.hosted: EmbeddedAggregator | None = None
         self.rendezvous: Rendezvous | None = None
-        if os.environ.get("MUSTER_ADDRESS", "").strip():
-            self.worker = connect(os.environ["MUSTER_ADDRESS"], os.environ.get("MUSTER_TOKEN"))
-        elif (rendezvous := Rendezvous.find()) is not None:
-            self.rendezvous = rendezvous
-            self.worker, self.hosted = rendezvous.join(connect)
+        if parents_login:
+            self._connect(parents_login)
+        elif credentials is None:
+            self._connect_to_embedded()
         else:
-            self.hosted = EmbeddedAggregator("127.0.0.1")
-            with contextlib.ExitStack() as on_failure:
-                on_failure.callback(self.hosted.kill)
-                self.worker = connect(self.hosted.address, self.hosted.token)
-                _check_single_rank(self.worker)
-                on_failure.pop_all()
+            launch_id = self._agree_on_launch(own_group)
+            self._connect(Login(credentials.address, credentials.token, launch_id))
 
-        stats = self.worker.stats()
-        self.rank: int = stats["rank"]
-        self.world_size: int = stats["world_size"]
-        self.evaluator = Evaluator(*credentials, self.rank)
+        self.evaluator = Evaluator(self.login.address, self.login.token, self.rank)
         self.unfinished: dict[DatasetHandle, str] = {}  # with each one's title, for messages
         # The largest among its datasets, which say how long its exit may wait for other ranks.
         self.max_ranks = 1
         self.max_join_timeout = 0.0
-        self.has_torch_rank = torch_rank is not None
+        self.may_end_abruptly = is_pool_worker()  # with no exit handlers
         self._gpu_arrays_lock = threading.Lock()
         self._gpu_arrays: list[tuple[int, object]] = []  # with the bytes pushed up to their end
+
+    def _connect(self, login: Login) -> None:
+        """Logs in to an aggregator, and sets `worker` and `login`."""
+        main_thread = threading.main_thread().ident or 0
+        self.worker = WorkerHandle(
+            main_thread, login.address, login.token, *self._place, launch_id=login.launch_id
+        )
+        self.login = login
+
+    def _connect_to_embedded(self) -> None:
+        """Connects to the aggregator that a rank of this launch hosts, which may be this one.
+
+        Raises Invalid if there are several ranks, and no store in which to tell them.
+        """
+        if self.world_size == 1:
+            self.hosted = EmbeddedAggregator("127.0.0.1")
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(self.hosted.close)
+                self._connect(Login(self.hosted.address, self.hosted.token, None))
+                on_failure.pop_all()
+            return
+        self.rendezvous = Rendezvous.find(self._place)
+        if self.rendezvous is None:
+            raise Invalid(
+                f"this is one of {self.world_size} ranks, and they have no way to agree on an "
+                "aggregator; call torch.distributed.init_process_group first, start the job with "
+                "`muster run -- COMMAND`, put their parent in `with muster.serve():`, or set "
+                "MUSTER_ADDRESS. If it works alone, pass rank=0 and world_size=1"
+            )
+        self.hosted = self.rendezvous.join_aggregator(
+            lambda address, token: self._connect(Login(address, token, _EMBEDDED_LAUNCH))
+        )
+
+    def _agree_on_launch(self, own_group: bool) -> str | None:
+        """Returns an identity for the launch from torch's store, or None if it needs or has none.
+
+        It sets `rendezvous` to the store that it has used.
+        """
+        if self.world_size == 1 or os.environ.get("MUSTER_LAUNCH", "").strip():
+            return None
+        # mp.spawn may start ranks many times inside one launch of another launcher's.
+        spawned = own_group and multiprocessing.parent_process() and not has_torchrun_store()
+        if launcher_identifies_launch(self.world_size) and not spawned:
+            return None
+        if not own_group and not has_torchrun_store():
+            return None
+        # The store goes with rank 0, if that has exited with no use for Muster.
+        with contextlib.suppress(Disconnected):
+            if rendezvous := Rendezvous.find(self._place):
+                launch_id, self.rendezvous = rendezvous.agree_on_launch(), rendezvous
+                return launch_id
+        return None
+
+    def discard(self) -> None:
+        """Frees a session whose aggregator has stopped, with no wait and no error."""
+        self.evaluator.stop()
+        with contextlib.suppress(Error):
+            self.worker.close(0)
 
     def keep_until_stored(self, gpu_arrays: object) -> None:
         """Keeps the last push's GPU arrays alive, and releases those whose rows are stored."""
@@ -66,26 +130,3 @@ class Session:
         with self._gpu_arrays_lock:
             self._gpu_arrays = [(end, arrays) for end, arrays in self._gpu_arrays if end > stored]
             self._gpu_arrays.append((stats["bytes"], gpu_arrays))
-
-    def check_rank_is_known(self) -> None:
-        """Raises Invalid in a child of mp.spawn that has no process group to tell it its rank."""
-        works_alone = self.hosted and not self.rendezvous and not self.has_torch_rank
-        if works_alone and find_main_thread_frame("torch.multiprocessing.spawn", "_wrap"):
-            raise Invalid(
-                "this process was started by mp.spawn, and does not know its rank; call "
-                "torch.distributed.init_process_group first, or pass ranks=1 if it works alone"
-            )
-
-
-def _check_single_rank(worker: WorkerHandle) -> None:
-    """Closes the worker, and raises Invalid, if its job has several ranks.
-
-    They could not find an aggregator that this rank has started on its own.
-    """
-    if (world_size := worker.stats()["world_size"]) > 1:
-        worker.close(QUICK_CLOSE_MS)
-        raise Invalid(
-            f"this is one of {world_size} ranks, and they have no way to agree on an aggregator; "
-            "call torch.distributed.init_process_group first, start the job with `muster run -- "
-            "COMMAND`, or set MUSTER_ADDRESS"
-        )

@@ -57,7 +57,7 @@ def _close_all(
     for thread in [] if crashed else threading.enumerate():
         if not thread.daemon and thread is not threading.current_thread():
             thread.join(deadlines.exit_timeout())
-    succeeded = [_close_session(session, crashed) for session in take_sessions()]
+    succeeded = [close_session(session, crashed) for session in take_sessions()]
     if not crashed and not all(succeeded):
         _exit_with_failure()
 
@@ -73,8 +73,8 @@ def _exit_with_failure() -> None:
     os._exit(1)
 
 
-def _close_session(session: Session, crashed: bool) -> bool:
-    """Closes a session at exit, printing any errors. Returns whether no rows or files were lost.
+def close_session(session: Session, crashed: bool) -> bool:
+    """Closes a session, printing any errors. Returns whether no rows or files were lost.
 
     It aborts unfinished datasets, stops the evaluator, disconnects, and stops an aggregator that
     this rank hosts. Unless `crashed`, each step first waits for all that needs this process. Any
@@ -113,7 +113,7 @@ def _close_session(session: Session, crashed: bool) -> bool:
             session.rendezvous.wait_for_arrivals(session.max_ranks, session.max_join_timeout)
     with logging_errors():
         if session.hosted and crashed:
-            session.hosted.kill()
+            session.hosted.close()
         elif session.hosted and multiprocessing.parent_process() is None:
             session.hosted.stop_when_idle_at_exit(deadlines.exit_timeout())
         elif session.hosted:

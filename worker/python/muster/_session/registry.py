@@ -2,69 +2,99 @@
 
 import os
 import threading
+from typing import NamedTuple
 
-from muster._base.optional import refuse_if_old
-from muster._session.connection import Session
-from muster._session.exit import close_at_exit
-from muster._session.rendezvous import torch_rank_and_size
+from muster._session.connection import Login, Session
+from muster._session.exit import close_at_exit, close_session
+from muster._session.ranks import Place, RankFinder
+from muster._session.served import Credentials, find_credentials, has_ended
 
-# A change to any of these variables makes a new session.
-_SETTINGS = ("ADDRESS", "TOKEN", "TOKEN_FILE", "RANK", "WORLD_SIZE", "LAUNCH", "TRANSPORT")
+_SETTINGS = ("MUSTER_TOKEN_FILE", "MUSTER_LAUNCH", "MUSTER_TRANSPORT")
+
+
+class _Key(NamedTuple):
+    """All that a session is made from. A change to any of it makes a new one."""
+
+    place: Place
+    credentials: Credentials | None
+    settings: tuple[str | None, ...]
 
 
 class _Registry:
     """The sessions of one process."""
 
-    def __init__(self) -> None:
+    def __init__(self, ranks: RankFinder, inherited: dict[_Key, Login]) -> None:
+        """Begins with no session. `inherited` has what a parent's ranks agreed on before a fork."""
         self.lock = threading.Lock()
-        self.sessions: list[tuple[object, Session]] = []  # with the settings of each
-        self.torch_rank: tuple[int, int] | None = None  # remembered past destroy_process_group
+        self.sessions: dict[_Key, Session] = {}
+        self.ranks = ranks
+        self.inherited = inherited
+
+    def discard_orphaned(self) -> None:
+        """Drops the sessions of the parent's `muster.serve` blocks that have ended."""
+        for key in list(self.sessions):
+            if key.credentials and has_ended(key.credentials):
+                self.sessions.pop(key).discard()
 
     def take_sessions(self) -> list[Session]:
-        """Removes all the sessions from the registry, and returns them."""
-        sessions, self.sessions = self.sessions, []
-        return [session for _, session in sessions]
+        """Removes all the sessions from the registry, and returns those that are to be closed."""
+        self.discard_orphaned()
+        sessions, self.sessions = self.sessions, {}
+        return list(sessions.values())
 
 
-_registry = _Registry()
+_registry = _Registry(RankFinder(), {})
 
 # Kept alive, because a torch store that is freed in a child shuts down its parent's server.
-_inherited: list[_Registry] = []
+_parents: list[_Registry] = []
 
 
-def current() -> Session:
+def current(given_place: Place | None = None, *, needs_own_rank: bool = False) -> Session:
     """Returns the session for this process's rank and MUSTER_* settings, making one if need be.
 
-    A new one connects to an aggregator, or starts one, and is closed at exit. Raises Unsupported if
-    the program has imported a torch that is too old.
+    A new one connects to an aggregator, or starts one, and is closed at exit. Unless it is given a
+    place, `needs_own_rank` makes it raise Invalid in a child that has no rank of its own.
     """
-    refuse_if_old("torch", "Muster")
     registry = _registry
     with registry.lock:
-        if not os.environ.get("MUSTER_RANK", "").strip():
-            registry.torch_rank = torch_rank_and_size() or registry.torch_rank
-        settings = tuple(os.environ.get(f"MUSTER_{name}") for name in _SETTINGS)
-        for known, session in registry.sessions:
-            same_rank = registry.torch_rank in (None, (session.rank, session.world_size))
-            if known == settings and same_rank:
-                session.has_torch_rank = registry.torch_rank is not None
-                return session
-        if not registry.sessions:
-            close_at_exit(registry.take_sessions)
-        session = Session(registry.torch_rank)
-        registry.sessions.append((settings, session))
-        return session
+        place = given_place or registry.ranks.find()
+        if needs_own_rank and not given_place:
+            registry.ranks.check_is_own(place)
+        key = _Key(place, find_credentials(), tuple(map(os.getenv, _SETTINGS)))
+        if key not in registry.sessions:
+            registry.discard_orphaned()
+            if not registry.sessions:
+                close_at_exit(registry.take_sessions)
+            registry.sessions[key] = Session(
+                place, key.credentials, registry.inherited.get(key), registry.ranks.has_own_group
+            )
+        return registry.sessions[key]
+
+
+def close_sessions_of(address: str, crashed: bool) -> bool:
+    """Closes this process's sessions with the aggregator at `address`, as its exit would.
+
+    Returns whether no rows or files were lost.
+    """
+    with _registry.lock:
+        keys = [k for k in _registry.sessions if k.credentials and k.credentials.address == address]
+        sessions = [_registry.sessions.pop(key) for key in keys]
+    succeeded = [close_session(session, crashed) for session in sessions]
+    return all(succeeded)
 
 
 def _reset_after_fork() -> None:
     """In a forked child: lets go of the parent's child processes, and begins with no session."""
     global _registry
-    for _, session in _registry.sessions:
+    parent = _registry
+    for session in parent.sessions.values():
         session.evaluator.disown()
         if session.hosted:
             session.hosted.disown()
-    _inherited.append(_registry)
-    _registry = _Registry()
+    _parents.append(parent)
+    in_pass = any(session.unfinished for session in parent.sessions.values())
+    agreed = {key: session.login for key, session in parent.sessions.items() if session.rendezvous}
+    _registry = _Registry(RankFinder(parent.ranks, in_pass), parent.inherited | agreed)
 
 
 os.register_at_fork(after_in_child=_reset_after_fork)

@@ -1,10 +1,11 @@
-"""How the ranks agree on one embedded aggregator, through torch.distributed's store."""
+"""How the ranks agree on their launch, or an embedded aggregator, through torch's store."""
 
 import contextlib
 import datetime
+import hashlib
 import os
 import queue
-import sys
+import secrets
 import threading
 import time
 from collections.abc import Callable
@@ -14,8 +15,11 @@ from muster._base import deadlines
 from muster._base.errors import Denied, Disconnected
 from muster._base.messages import log
 from muster._base.optional import needs_package
+from muster._native import torchrun_attempt
 from muster._session.addresses import hosts_to_listen_on, is_listening
 from muster._session.aggregator import EmbeddedAggregator
+from muster._session.beacon import Beacon, beacon_answers
+from muster._session.ranks import Place, place_in_process_group
 
 if TYPE_CHECKING:
     from torch.distributed import Store  # type: ignore[attr-defined]
@@ -23,8 +27,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _STORE_SECONDS = 60.0
+_POLL_SECONDS = 0.05
 _AGGREGATOR_KEY = "muster/aggregator"  # its value is "ADDRESSES TOKEN"
-_ARRIVALS_KEY = "muster/arrivals"  # counts the ranks that have connected
+_LAUNCH_KEY = "muster/launch"  # "BEACON LAUNCH_ID" in torchrun's store, and else "LAUNCH_ID"
 
 
 def _call_store(call: Callable[[], T]) -> T:
@@ -56,86 +61,164 @@ def _call_store(call: Callable[[], T]) -> T:
     return value  # type: ignore[no-any-return]
 
 
-def torch_rank_and_size() -> tuple[int, int] | None:
-    """This process's rank and world size, if the program has initialised torch.distributed."""
-    dist = sys.modules.get("torch.distributed")
-    if dist and dist.is_available() and dist.is_initialized():
-        return dist.get_rank(), dist.get_world_size()
-    return None
+def has_torchrun_store() -> bool:
+    """Whether torchrun has started this process, and shares its own store with it."""
+    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
 
 
 class Rendezvous:
-    """The job's torch store, where the first rank to start an aggregator publishes it."""
+    """The job's torch store, where the first rank to come leaves an entry for the others.
 
-    def __init__(self, store: "Store", served_here: bool) -> None:
+    A process group's store lasts for one launch. torchrun's outlives a restart, so a rank takes an
+    entry there only if it knows the entry to be of its own attempt.
+    """
+
+    def __init__(self, store: "Store", place: Place, served_here: bool) -> None:
+        """Wraps a store. `served_here` says that it would end with this process."""
         self._store = store  # holding it keeps its server up past destroy_process_group
-        self._served_here = served_here
+        self._place = place
+        self._exit_waits = served_here
+        self._arrivals_key = ""  # counts the ranks that have taken the same entry as this one
         while hasattr(store, "underlying_store"):
             store = store.underlying_store
         self._host: str | None = getattr(store, "host", None)
 
     @staticmethod
-    def find() -> "Rendezvous | None":
+    def find(place: Place) -> "Rendezvous | None":
         """A Rendezvous on torchrun's store, or else on that of the default process group.
 
         Returns None if there is no torchrun store and no group of several ranks.
         """
-        if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        if has_torchrun_store():
             host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
             with needs_package("torch", "running under torchrun"):
                 from torch.distributed import TCPStore  # type: ignore[attr-defined]
             timeout = datetime.timedelta(seconds=_STORE_SECONDS)
             store = _call_store(lambda: TCPStore(host, port, timeout=timeout))
-            return Rendezvous(store, served_here=False)
-        rank, world_size = torch_rank_and_size() or (0, 1)
-        if world_size == 1:
+            return Rendezvous(store, place, served_here=False)
+        in_group = place_in_process_group()
+        if in_group is None or in_group.world_size == 1:
             return None
         from torch.distributed import distributed_c10d
 
-        return Rendezvous(distributed_c10d._get_default_store(), served_here=rank == 0)
+        return Rendezvous(distributed_c10d._get_default_store(), place, in_group.rank == 0)
 
-    def join(self, connect: Callable[[str, str], T]) -> tuple[T, EmbeddedAggregator | None]:
-        """Connects to the aggregator that the store names. If none is alive, starts and names one.
+    def join_aggregator(self, connect: Callable[[str, str], None]) -> EmbeddedAggregator | None:
+        """Calls `connect` for the aggregator that the store names, first starting one if need be.
 
-        Returns the connection, and the aggregator if it is this rank's that all will use.
+        Returns the aggregator if it is this rank's that all will use.
         """
-        store = self._store
-        seen = _call_store(
-            lambda: store.get(_AGGREGATOR_KEY).decode() if store.check([_AGGREGATOR_KEY]) else ""
-        )
-        # A store outlives a restart, so the entry may name a dead aggregator, or a reused port.
-        if seen and is_listening(seen.split()[0]):
+        seen = self._read(_AGGREGATOR_KEY)
+        # After a restart, the entry may name a dead aggregator, or a reused port.
+        if seen and not self._has_restarted_since(seen) and is_listening(seen.split()[0]):
             with contextlib.suppress(Denied, Disconnected):
-                return self._count_arrival(connect(*seen.split())), None
+                connect(*seen.split())
+                self._record_arrival(seen)
+                return None
 
-        own = EmbeddedAggregator(*hosts_to_listen_on(self._host))
+        own = EmbeddedAggregator(*hosts_to_listen_on(self._host, self._place.world_size))
         with contextlib.ExitStack() as unless_chosen:
-            unless_chosen.callback(own.kill)
+            unless_chosen.callback(own.close)
             entry = f"{own.address} {own.token}"
-            chosen = _call_store(lambda: store.compare_set(_AGGREGATOR_KEY, seen, entry).decode())
-            worker = self._count_arrival(connect(*chosen.split()))
+            chosen = self._replace(_AGGREGATOR_KEY, seen, entry)
+            connect(*chosen.split())
+            self._record_arrival(chosen)
             if chosen != entry:
-                return worker, None
+                return None
             unless_chosen.pop_all()
-        return worker, own
+        return own
 
-    def _count_arrival(self, worker: T) -> T:
-        """Adds one to the store's count of connected ranks, and returns `worker` unchanged."""
+    def agree_on_launch(self) -> str:
+        """Returns a random identity that all the ranks of this launch get, and no others."""
+        if has_torchrun_store():
+            entry = self._agree_on_attempt(os.environ["MASTER_ADDR"])
+            self._exit_waits = True  # a late rank needs the beacon, and the first host's store
+        else:
+            entry = self._replace(_LAUNCH_KEY, "", secrets.token_hex(16))
+        self._record_arrival(entry)
+        return entry.split()[-1]
+
+    def _agree_on_attempt(self, store_host: str) -> str:
+        """Returns the entry of this attempt of torchrun's, first making one if the last is stale.
+
+        torchrun stops the old ranks before it starts new ones, so an entry is current if its maker
+        is alive, or if a rank of this attempt on this host has taken it.
+        """
+        seen = self._read(_LAUNCH_KEY)
+        if seen and not self._has_restarted_since(seen):
+            address, launch_id = seen.split()
+            taken_here = torchrun_attempt() and self._read(_attempt_key(seen))
+            if taken_here or beacon_answers(address, launch_id, store_host):
+                return seen
+        own = Beacon(store_host)
+        entry = f"{own.address} {own.launch_id}"
+        chosen = self._replace(_LAUNCH_KEY, seen, entry)
+        if chosen != entry:
+            own.close()
+        return chosen
+
+    def _has_restarted_since(self, entry: str) -> bool:
+        """Whether ranks of an earlier attempt on this host have taken the entry.
+
+        Its maker may be alive even so, since static torchrun restarts each host by itself.
+        """
+        return has_torchrun_store() and self._read(_attempt_key(entry)) not in ("", _attempt())
+
+    def _record_arrival(self, entry: str) -> None:
+        """Notes in the store that this rank, and this host's attempt, have taken the entry."""
+        self._arrivals_key = _key_of(entry, "arrivals")
+
+        def record() -> None:
+            """Makes the calls to the store. A rank counts once, however many processes it has."""
+            if has_torchrun_store():
+                self._store.set(_attempt_key(entry), _attempt())
+            if self._store.add(_key_of(entry, f"rank/{self._place.rank}"), 1) == 1:
+                self._store.add(self._arrivals_key, 1)
+
         # Rank 0 may exit as soon as it sees the count, before the store has answered.
         with contextlib.suppress(Disconnected):
-            _call_store(lambda: self._store.add(_ARRIVALS_KEY, 1))
-        return worker
+            _call_store(record)
+
+    def _read(self, key: str) -> str:
+        """The key's value in the store, or "" if it has none."""
+        store = self._store
+        return _call_store(lambda: store.get(key).decode() if store.check([key]) else "")
+
+    def _replace(self, key: str, old: str, new: str) -> str:
+        """Gives the key a new value unless another rank was first. Returns the value it has."""
+        return _call_store(lambda: self._store.compare_set(key, old, new).decode())
 
     def wait_for_arrivals(self, ranks: int, timeout: float) -> None:
-        """If this process serves the store, waits until that many ranks have connected.
+        """If other ranks need this process in order to find the entry, waits until that many have.
 
-        It prints why it waits, and returns with no error after `timeout` seconds.
+        It prints why it waits. It returns with no error after `timeout` seconds, or if the store
+        has gone.
         """
-        for interval in deadlines.report_intervals(timeout if self._served_here else 0):
+        for interval in deadlines.report_intervals(timeout if self._exit_waits else 0):
             end = time.monotonic() + interval
             while interval and time.monotonic() < end:
-                if self._store.add(_ARRIVALS_KEY, 0) >= ranks:
+                try:
+                    if _call_store(lambda: self._store.add(self._arrivals_key, 0)) >= ranks:
+                        return
+                except Disconnected:
                     return
-                time.sleep(0.02)
+                time.sleep(_POLL_SECONDS)
             if interval:
-                log("this process serves torch's store, so its exit waits for all ranks to open")
+                log(
+                    "the other ranks need this process until they open, so its exit waits"
+                )
+
+
+def _key_of(entry: str, name: str) -> str:
+    """The key of a fact about one entry. It does not repeat the entry, which may hold a token."""
+    return f"muster/{hashlib.sha256(entry.encode()).hexdigest()[:16]}/{name}"
+
+
+def _attempt() -> str:
+    """What tells torchrun's present attempt on this host from its earlier ones."""
+    return torchrun_attempt() or os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+
+
+def _attempt_key(entry: str) -> str:
+    """The key under which this host's ranks note the attempt in which they took the entry."""
+    return _key_of(entry, f"host/{os.environ.get('GROUP_RANK')}")

@@ -1,0 +1,127 @@
+#include "common/base/launch_marks.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/process_stat.h"
+#include "common/base/setting.h"
+
+#define FNV_PRIME UINT64_C(0x100000001b3)
+
+enum { MAX_ANCESTORS = 64 };
+
+/* Adds bytes to the mark's hash, which is FNV-1a. */
+static void add_bytes(struct launch_mark *mark, const void *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        mark->hash = (mark->hash ^ ((const uint8_t *)bytes)[i]) * FNV_PRIME;
+}
+
+/* Adds an environment variable's value, or "" if it has none. Returns whether it has one. */
+static bool add_variable(struct launch_mark *mark, const char *name)
+{
+    const char *value = setting_variable(name);
+    add_bytes(mark, value ? value : "", value ? strlen(value) + 1 : 1);
+    return value != NULL;
+}
+
+bool mark_torchrun_attempt(struct launch_mark *mark)
+{
+    const char *file = setting_variable("TORCHELASTIC_ERROR_FILE");
+    if (!file)
+        return false;
+    char path[PATH_MAX]; /* RANDOM/attempt_N/LOCAL_RANK/error.json */
+    snprintf(path, sizeof path, "%s", file);
+    const char *attempt = dirname(dirname(path));
+    add_bytes(mark, attempt, strlen(attempt));
+    /* A restart for a change of membership keeps N, but makes the directory anew. */
+    struct statx status;
+    if (statx(AT_FDCWD, attempt, 0, STATX_BTIME, &status) == 0 && status.stx_mask & STATX_BTIME) {
+        add_bytes(mark, &status.stx_btime.tv_sec, sizeof status.stx_btime.tv_sec);
+        add_bytes(mark, &status.stx_btime.tv_nsec, sizeof status.stx_btime.tv_nsec);
+    }
+    return true;
+}
+
+bool mark_open_mpi_job(struct launch_mark *mark)
+{
+    /* The namespace comes from mpirun's host and pid, which repeat in containers. Open MPI 4 also
+     * has a random key, and each host's server has a random port. */
+    add_variable(mark, "OMPI_MCA_orte_precondition_transports");
+    if (mark->has_one_host)
+        add_variable(mark, "PMIX_SERVER_URI2");
+    return mark_pmix_namespace(mark);
+}
+
+/* Finds the Hydra proxy that started this host's ranks, among this process's ancestors. Returns its
+ * pid, or 0. */
+static pid_t find_hydra_proxy(struct process_stat *proxy)
+{
+    pid_t pid = getppid();
+    for (int i = 0; i < MAX_ANCESTORS && process_stat_read(pid, proxy); i++) {
+        if (strcmp(proxy->name, "hydra_pmi_proxy") == 0)
+            return pid;
+        pid = proxy->parent;
+    }
+    return 0;
+}
+
+/* Adds a process's pid and start time, and the id of this boot of its host. */
+static bool add_process(struct launch_mark *mark, pid_t pid, const struct process_stat *process)
+{
+    char boot[64];
+    if (setting_read_file("/proc/sys/kernel/random/boot_id", "", boot, sizeof boot, NULL) != 0)
+        return false;
+    add_bytes(mark, boot, strlen(boot));
+    add_bytes(mark, &pid, sizeof pid);
+    add_bytes(mark, &process->started_at, sizeof process->started_at);
+    return true;
+}
+
+/* Only Intel's Hydra has an id in the environment. The others would give one over PMI_FD, but that
+ * conversation belongs to MPI_Init. */
+bool mark_hydra_run(struct launch_mark *mark)
+{
+    if (add_variable(mark, "I_MPI_HYDRA_UUID"))
+        return true;
+    struct process_stat proxy, parent;
+    pid_t pid = find_hydra_proxy(&proxy);
+    if (!pid)
+        return false;
+    if (mark->has_one_host)
+        return add_process(mark, pid, &proxy);
+    /* Under Slurm, each mpiexec starts its proxies as the tasks of one step. */
+    return process_stat_read(proxy.parent, &parent) && strcmp(parent.name, "slurmstepd") == 0 &&
+           mark_slurm_step(mark);
+}
+
+bool mark_jsrun_step(struct launch_mark *mark)
+{
+    add_variable(mark, "LSB_JOBINDEX");
+    add_variable(mark, "LS_JOBPID"); /* a requeued job keeps its id */
+    return add_variable(mark, "LSB_JOBID") && mark_pmix_namespace(mark);
+}
+
+bool mark_pmix_namespace(struct launch_mark *mark)
+{
+    return add_variable(mark, "PMIX_NAMESPACE");
+}
+
+bool mark_slurm_step(struct launch_mark *mark)
+{
+    if (setting_variable("SLURM_PTY_PORT")) /* a shell, from which many runs may start */
+        return false;
+    add_variable(mark, "SLURM_CLUSTER_NAME");
+    add_variable(mark, "SLURM_RESTART_COUNT");
+    return add_variable(mark, "SLURM_JOB_ID") && add_variable(mark, "SLURM_STEP_ID");
+}
+
+bool mark_pals_application(struct launch_mark *mark)
+{
+    return add_variable(mark, "PALS_APID");
+}

@@ -1,0 +1,36 @@
+#include "common/base/process_stat.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { NAME_FIELD = 2, PARENT_FIELD = 4, START_TIME_FIELD = 22 }; /* see proc(5) */
+
+bool process_stat_read(pid_t pid, struct process_stat *out)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return false;
+    char text[1024] = "";
+    bool was_read = read(file, text, sizeof text - 1) > 0;
+    close(file);
+    /* The name is in brackets, and may itself have spaces and brackets. */
+    const char *name = strchr(text, '(');
+    const char *at = strrchr(text, ')');
+    if (!was_read || !name || !at)
+        return false;
+    snprintf(out->name, sizeof out->name, "%.*s", (int)(at - name - 1), name + 1);
+    for (int field = NAME_FIELD + 1; field <= START_TIME_FIELD; field++) {
+        at = strchr(at + 1, ' ');
+        if (!at)
+            return false;
+        if (field == PARENT_FIELD)
+            out->parent = (pid_t)strtol(at, NULL, 10);
+    }
+    out->started_at = strtoull(at, NULL, 10);
+    return true;
+}

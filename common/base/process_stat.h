@@ -1,0 +1,18 @@
+/* What /proc says of a process on this host. */
+#ifndef COMMON_BASE_PROCESS_STAT_H
+#define COMMON_BASE_PROCESS_STAT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct process_stat {
+    pid_t parent;        /* 0 if it has none in this pid namespace */
+    uint64_t started_at; /* in clock ticks since boot; with the pid, it identifies the process */
+    char name[16];       /* its program's, cut to 15 bytes */
+};
+
+/* Reads /proc/PID/stat. Returns false if there is no such process, or /proc does not show it. */
+bool process_stat_read(pid_t pid, struct process_stat *out);
+
+#endif

@@ -1,0 +1,66 @@
+"""`muster.serve`: an aggregator for a program that has no launcher."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from muster._base import deadlines
+from muster._base.errors import Error, Invalid
+from muster._session import close_sessions_of
+from muster._session.aggregator import EmbeddedAggregator
+from muster._session.served import SERVED_BY, address_file
+
+
+@contextlib.contextmanager
+def serve(host: str = "127.0.0.1") -> Iterator[dict[str, str]]:
+    """Runs an aggregator that the `with` block and its child processes use, as one launch.
+
+    Each child passes `rank` and `world_size` to `open`. The block's end waits for metrics and files
+    that are being made, and then stops the aggregator, so read results inside it.
+
+    Args:
+        host: The address of this host to listen on.
+
+    Yields:
+        MUSTER_ADDRESS and MUSTER_TOKEN, for processes that do not inherit the environment.
+    """
+    pid = os.getpid()
+    if os.environ.get(SERVED_BY) == str(pid):
+        raise Invalid("this process is already in a muster.serve block; use that one")
+    aggregator = EmbeddedAggregator(host, address_file=address_file(pid))
+    variables = {"MUSTER_ADDRESS": aggregator.address, "MUSTER_TOKEN": aggregator.token}
+    failed = True
+    try:
+        with _environment_with({**variables, SERVED_BY: str(pid), "MUSTER_LAUNCH": ""}):
+            yield variables
+        failed = False
+    finally:
+        if os.getpid() == pid:  # a forked child may leave the block too
+            _stop(aggregator, failed)
+
+
+@contextlib.contextmanager
+def _environment_with(variables: dict[str, str]) -> Iterator[None]:
+    """Sets environment variables for the block, and then puts back what they were."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def _stop(aggregator: EmbeddedAggregator, failed: bool) -> None:
+    """Closes this process's connections to the aggregator, and stops it: at once if `failed`.
+
+    Otherwise it raises Error if this process's rows or files were lost.
+    """
+    with contextlib.closing(aggregator):
+        nothing_lost = close_sessions_of(aggregator.address, crashed=failed)
+        if failed:
+            return
+        aggregator.stop_when_scored(deadlines.exit_timeout())
+    if not nothing_lost:
+        raise Error("rows or files of this muster.serve block were lost, as was printed above")

@@ -1,0 +1,70 @@
+"""A socket by which a rank shows the others that its launch is still running."""
+
+import contextlib
+import os
+import secrets
+import socket
+import threading
+
+from muster._base import deadlines
+from muster._base.messages import log
+from muster._session.addresses import PROBE_SECONDS, is_loopback, own_address_towards
+
+_ANSWER_SECONDS = 60.0  # the answer needs the GIL of a process that may be busy
+
+
+class Beacon:
+    """Sends a new launch's random identity to whoever connects, for as long as this process lives.
+
+    Like torch's store, it listens on every address. It reads nothing, and sends no secret.
+    """
+
+    def __init__(self, store_host: str) -> None:
+        """Starts listening. `address` is HOST:PORT, with no host if that is the store's."""
+        self.launch_id = secrets.token_hex(16)
+        dual = socket.has_dualstack_ipv6()
+        self._listener = socket.create_server(
+            ("", 0),
+            family=socket.AF_INET6 if dual else socket.AF_INET,
+            backlog=socket.SOMAXCONN,
+            dualstack_ipv6=dual,
+        )
+        host = own_address_towards(store_host) or "localhost"
+        self.address = f"{'' if is_loopback(host) else host}:{self._listener.getsockname()[1]}"
+        # In a child that outlived this process, it would accept connections and never answer.
+        os.register_at_fork(after_in_child=self._listener.close)
+        threading.Thread(target=self._answer, name="muster-beacon", daemon=True).start()
+
+    def _answer(self) -> None:
+        """Answers each connection, until the listener is closed."""
+        while self._listener.fileno() >= 0:
+            with contextlib.suppress(OSError), self._listener.accept()[0] as peer:
+                peer.sendall(self.launch_id.encode())
+
+    def close(self) -> None:
+        """Stops listening, and ends the thread that answers."""
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+
+def beacon_answers(address: str, launch_id: str, store_host: str) -> bool:
+    """Whether the Beacon at that address is alive, and is that launch's.
+
+    It prints a failure other than a refusal, since a firewall would split a healthy launch.
+    """
+    host, _, port = address.rpartition(":")
+    try:
+        with socket.create_connection((host or store_host, int(port)), PROBE_SECONDS) as beacon:
+            beacon.settimeout(
+                deadlines.seconds_from_environment("MUSTER_CONNECT_TIMEOUT", _ANSWER_SECONDS)
+            )
+            with beacon.makefile("rb") as answer:
+                return answer.read(len(launch_id)) == launch_id.encode()
+    except ConnectionError:
+        return False
+    except OSError as error:
+        log(
+            f"the rank that began the last launch does not answer at {host or store_host}:{port} "
+            f"({error}), so this is a new one; if it is running, set MUSTER_LAUNCH"
+        )
+        return False

@@ -1,0 +1,62 @@
+"""How a process finds the aggregator of a `muster.serve` block that it, or its parent, is in.
+
+The block sets the environment, but a pool's workers may be older than the block, as joblib's often
+are. So a child of multiprocessing reads a file that lasts as long as its parent's block.
+"""
+
+import contextlib
+import hmac
+import multiprocessing
+import os
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+SERVED_BY = "MUSTER_SERVED_BY"  # the pid of the process whose block has set MUSTER_ADDRESS
+
+
+class Credentials(NamedTuple):
+    """Where an aggregator is, and how to log in."""
+
+    address: str
+    token: str | None  # None leaves it to MUSTER_TOKEN_FILE
+    served_by: int | None = None  # the process whose `muster.serve` block runs it
+
+
+def address_file(pid: int) -> Path:
+    """The file of that process's block. Only its family knows the key that the name comes from."""
+    name = hmac.new(multiprocessing.current_process().authkey, b"%d" % pid, "sha256").hexdigest()
+    return Path(tempfile.gettempdir(), f"muster-serve-{name[:32]}")
+
+
+def _read_parents_file() -> Credentials | None:
+    """The aggregator of the block that this process's multiprocessing parent is in now, if any."""
+    if parent := multiprocessing.parent_process():
+        with contextlib.suppress(FileNotFoundError):
+            lines = address_file(parent.pid or 0).read_text().split()
+            served = dict(line.split("=", 1) for line in lines)
+            return Credentials(served["MUSTER_ADDRESS"], served["MUSTER_TOKEN"], parent.pid)
+    return None
+
+
+def _is_parent(pid: int | None) -> bool:
+    """Whether that process has started this one through multiprocessing."""
+    parent = multiprocessing.parent_process()
+    return parent is not None and parent.pid == pid
+
+
+def has_ended(credentials: Credentials) -> bool:
+    """Whether the aggregator was that of a block which this process's parent has since left."""
+    return _is_parent(credentials.served_by) and _read_parents_file() != credentials
+
+
+def find_credentials() -> Credentials | None:
+    """The aggregator of this process's block, else of its parent's, else of MUSTER_ADDRESS."""
+    text = os.environ.get(SERVED_BY, "")
+    served_by = int(text) if text.isdecimal() else None
+    if served_by != os.getpid() and (parents := _read_parents_file()):
+        return parents
+    address = os.environ.get("MUSTER_ADDRESS", "").strip()
+    if not address or _is_parent(served_by):  # the latter's block has ended
+        return None
+    return Credentials(address, os.environ.get("MUSTER_TOKEN"), served_by)
