@@ -19,6 +19,8 @@ def be_rank(function, rank, count, port):
         os.environ.update(WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), TORCHELASTIC_RUN_ID="0")
         dist.init_process_group("gloo")
+    else:
+        os.environ.update(MUSTER_WORLD_SIZE="1")  # or it could be one of a pool
     Path(f"rank-{rank}.pickle").write_bytes(pickle.dumps(function()))
     if count > 1:
         dist.barrier()  # or a rank that is still in a collective would see its peer vanish
