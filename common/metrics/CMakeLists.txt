@@ -1,5 +1,6 @@
 muster_layer(USES common/table
-  SOURCES engine/binding.c engine/block.c engine/bootstrap.c engine/groups.c engine/keys.c
+  SOURCES engine/batch_values.c
+          engine/binding.c engine/block.c engine/bootstrap.c engine/groups.c engine/keys.c
           engine/report.c engine/run.c engine/scan.c engine/scoring.c engine/sort_cache.c json.c
           kinds/accuracy.c kinds/agreement.c kinds/areas.c kinds/candidates.c kinds/curves.c
           kinds/pair_count.c kinds/partition.c kinds/probabilities.c kinds/queries.c kinds/ranking.c

@@ -64,6 +64,9 @@ struct metric_kind {
     uint32_t required_options;
     bool reads_text;
     bool is_total; /* a sum or count, so its value for no rows is 0 */
+    /* Its first column holds a figure for each sample, such as a loss, which a program might have
+     * reduced over a batch before the push. */
+    bool summarises_values;
 };
 
 /* Every kind of metric, and then NULL. */

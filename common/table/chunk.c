@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/columns/batch.h"
+#include "common/columns/row_checks.h"
 #include "common/compute/budget.h"
 
 /* Stands in for a dict that was pushed only by way of the columns in it. */
@@ -78,6 +79,19 @@ void chunk_readmit(const struct chunk *chunk, struct schema *schema)
     /* It cannot fail: its fields exist, and it agreed with these chunks before. */
     uint16_t indices[MAX_COLUMNS];
     schema_admit(schema, chunk->columns, chunk->column_count, chunk->rank, indices, NULL);
+}
+
+bool chunk_has_keys(const struct chunk *chunk, const struct schema *schema)
+{
+    const struct column *mask =
+        schema->mask ? columns_find(chunk->columns, chunk->column_count, schema->mask) : NULL;
+    const char *const *names;
+    for (size_t i = key_spec_names(schema->key, &names); i-- > 0;) {
+        const struct column *key = columns_find(chunk->columns, chunk->column_count, names[i]);
+        if (rows_check_key(names[i], key, mask, 0, chunk->rows, NULL) != 0)
+            return false;
+    }
+    return true;
 }
 
 void chunk_free(struct chunk *chunk)

@@ -9,6 +9,9 @@ struct chunk {
     uint32_t rows;
     uint32_t column_count;
     uint32_t field_count;
+    /* 0 if this generation's ranks pushed it. Otherwise a number that it shares with just those
+     * chunks that the same earlier generation pushed. */
+    uint64_t resumed_from;
     const struct column **by_field; /* indexed as the dataset's schema is; may hold NULL */
     struct column columns[];
 };
@@ -27,6 +30,9 @@ int chunk_admit(struct chunk *chunk, struct schema *schema, struct muster_error 
 /* Adds the types of the chunk's columns to the schema again, after schema_reset_types. The chunk is
  * left alone, so it may be in use. */
 void chunk_readmit(const struct chunk *chunk, struct schema *schema);
+
+/* Whether each of the chunk's rows that the schema's mask does not drop has a usable key. */
+bool chunk_has_keys(const struct chunk *chunk, const struct schema *schema);
 
 /* Fails with the error for a push whose bookkeeping does not fit in the memory budget. */
 int chunk_fail_budget(struct muster_error *error);

@@ -52,7 +52,7 @@ static void drop_rows_outside(struct keyed_rows *rows, struct bounds stripe)
 static size_t claim_slot(struct indexer *indexer, struct row_ref *slot, struct row_ref ref)
 {
     if (slot->row != NO_ROW) {
-        duplicates_add(&indexer->duplicates, *slot, ref);
+        indexer_add_duplicate(indexer, *slot, ref);
         return 0;
     }
     *slot = ref;

@@ -41,6 +41,13 @@ int indexer_alloc_rows(const struct indexer *indexer, size_t count, struct muste
     return table->rows ? 0 : MUSTER_E_NO_MEMORY;
 }
 
+void indexer_add_duplicate(const struct indexer *indexer, struct row_ref winner,
+                           struct row_ref copy)
+{
+    tiles_exclude(&indexer->table->tiles, copy);
+    indexer->visitor->visit(indexer->visitor, winner, copy);
+}
+
 void indexer_concatenate(const struct indexer *indexer, const struct winners *ranges, size_t count)
 {
     struct table *table = indexer->table;

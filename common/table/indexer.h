@@ -6,7 +6,7 @@
 #define COMMON_TABLE_INDEXER_H
 
 #include "common/compute/sort.h"
-#include "common/table/duplicates.h"
+#include "common/table/table.h"
 
 enum { MAX_SEGMENTS = 64 };
 
@@ -16,12 +16,17 @@ struct tile_keys {
     uint64_t stride; /* if no row is excluded and each word is this much above the last; else 0 */
 };
 
+/* Is told of each row whose key an earlier row has, on any thread and in any order. */
+struct duplicate_visitor {
+    void (*visit)(struct duplicate_visitor *visitor, struct row_ref winner, struct row_ref copy);
+};
+
 struct indexer {
     struct table *table;
     struct pool *pool;
     struct bounds bounds;
     struct tile_keys *tile_keys;
-    struct duplicates duplicates;
+    struct duplicate_visitor *visitor;
 };
 
 /* The span of the table's `rows` that holds the winning rows of one range of keys. */
@@ -53,6 +58,10 @@ size_t indexer_segment_count(const struct indexer *indexer, size_t rows_each);
 /* Allocates the table's `rows`, for that many entries. */
 int indexer_alloc_rows(const struct indexer *indexer, size_t count, struct muster_error *error);
 
+/* Excludes `copy` from the table's tiles as a duplicate of `winner`, and tells the visitor. */
+void indexer_add_duplicate(const struct indexer *indexer, struct row_ref winner,
+                           struct row_ref copy);
+
 /* Moves the given spans of the table's `rows` end to end at its front, and sets its row count. */
 void indexer_concatenate(const struct indexer *indexer, const struct winners *ranges, size_t count);
 
@@ -68,8 +77,17 @@ bool key_is_text(const struct table *table, size_t part);
 /* One sortable word of a row's key: column number `part`, and for text, from byte `depth` on. */
 uint64_t key_word(const struct table *table, struct row_ref ref, size_t part, size_t depth);
 
+/* The row of an ordered table that has the same key as the duplicate `copy`. */
+struct row_ref key_find_winner(const struct table *table, struct row_ref copy);
+
 /* Lists a tile's included rows, each with the first word of its key. */
 void key_read_tile(const struct table *table, const struct tile *tile, struct keyed_rows *out);
+
+/* Allocates the table's `rows`, and fills it in key order with the first included row of each key.
+ * It excludes the others from the tiles, counts them as duplicates, and shows each to the visitor.
+ * The table must have a key and an included row. It is in order.c. */
+int order_by_key(struct table *table, struct duplicate_visitor *visitor, struct pool *pool,
+                 struct muster_error *error);
 
 /* Allocates the table's `rows`, fills it in key order without sorting, and records the duplicates.
  * It is for one integer key whose values fill much of their range, and is in dense.c. */

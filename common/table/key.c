@@ -73,6 +73,31 @@ uint64_t key_word(const struct table *table, struct row_ref ref, size_t part, si
     return word;
 }
 
+/* Whether the key of row `a` sorts before that of row `b`. */
+static bool key_is_less(const struct table *table, struct row_ref a, struct row_ref b)
+{
+    for (size_t part = 0, depth = 0; part < table->key_count;) {
+        uint64_t word = key_word(table, a, part, depth);
+        uint64_t other = key_word(table, b, part, depth);
+        if (word != other)
+            return word < other;
+        bool has_more_text = key_is_text(table, part) && text_key_is_partial(word);
+        part += !has_more_text;
+        depth = has_more_text ? depth + TEXT_BYTES_PER_KEY : 0;
+    }
+    return false;
+}
+
+struct row_ref key_find_winner(const struct table *table, struct row_ref copy)
+{
+    int64_t low = 0;
+    for (int64_t high = table->row_count; high - low > 1;) {
+        int64_t middle = (low + high) / 2;
+        *(key_is_less(table, copy, table->rows[middle]) ? &high : &low) = middle;
+    }
+    return table->rows[low];
+}
+
 void key_read_tile(const struct table *table, const struct tile *tile, struct keyed_rows *out)
 {
     size_t count = out->count = tile_rows(tile, out->refs);

@@ -76,7 +76,7 @@ static void append_winners(struct bucket *bucket, struct keyed *items, size_t co
         }
         *bucket->next_winner++ = item_row(items[start]);
         for (size_t i = start + 1; i < end; i++)
-            duplicates_add(&indexer->duplicates, item_row(items[start]), item_row(items[i]));
+            indexer_add_duplicate(indexer, item_row(items[start]), item_row(items[i]));
     }
 }
 

@@ -16,6 +16,9 @@ struct source {
     /* Each chunk's data, if in every chunk row n is simply `row_size` bytes at n * row_size; else
      * NULL. */
     const uint8_t **contiguous;
+    /* Of a field that is MUSTER_FIELD_REPEATED. */
+    bool is_same_in_all_rows;
+    bool may_describe_pushes; /* it is no constant, so a value may be the mean of its push's rows */
 };
 
 struct table {
@@ -24,6 +27,11 @@ struct table {
     size_t chunk_count;
     struct field *schema; /* a copy of the schema's fields, with their names borrowed */
     size_t schema_count;
+    /* Copies conflict if they differ in any bit, unless one is marked as padding. Otherwise
+     * rounding, a sampler's repeats and new copies of resumed rows are excused too. */
+    bool compares_bits;
+    bool is_unfinished;          /* a rank may have stopped short of its last rows */
+    bool trusts_repeated_values; /* each is taken for its rows' own, so no field has flags */
 
     size_t mask, padding;        /* fields of the schema, or SIZE_MAX if no push had them */
     size_t key[MAX_KEY_COLUMNS]; /* fields of the schema */
@@ -64,6 +72,12 @@ static inline bool table_cell(const struct table *table, struct row_ref ref, siz
                               struct cell *cell)
 {
     return column_cell(chunk_column(table->chunks[ref.chunk], field), ref.row, cell);
+}
+
+/* Whether the mask drops the row. */
+static inline bool table_is_masked(const struct table *table, struct row_ref ref)
+{
+    return column_bool_is(chunk_column(table->chunks[ref.chunk], table->mask), ref.row, false);
 }
 
 /* Whether the padding column marks the row. */

@@ -98,6 +98,34 @@ void tiles_recount(struct tiles *tiles)
     }
 }
 
+/* The tile that holds a row, whether or not that is included. */
+static const struct tile *tile_of_row(const struct tiles *tiles, struct row_ref ref)
+{
+    return &tiles->list[tiles->first_of_chunk[ref.chunk] + ref.row / TILE_ROWS];
+}
+
+bool tiles_include(const struct tiles *tiles, struct row_ref ref)
+{
+    return !(excluded_word(tile_of_row(tiles, ref), ref.row % TILE_ROWS / WORD_BITS) &
+             row_bit(ref.row));
+}
+
+size_t tiles_position(const struct tiles *tiles, struct row_ref ref)
+{
+    const struct tile *tile = tile_of_row(tiles, ref);
+    size_t row = ref.row % TILE_ROWS;
+    int excluded = __builtin_popcountll(excluded_word(tile, row / WORD_BITS) & (row_bit(row) - 1));
+    for (size_t word = 0; word < row / WORD_BITS; word++)
+        excluded += __builtin_popcountll(excluded_word(tile, word));
+    return tile->position + row - (size_t)excluded;
+}
+
+size_t tiles_count_in_chunk(const struct tiles *tiles, uint32_t chunk, uint32_t rows)
+{
+    const struct tile *last = tile_of_row(tiles, (struct row_ref){chunk, rows - 1});
+    return last->position + last->count - tile_of_row(tiles, (struct row_ref){chunk, 0})->position;
+}
+
 const struct tile *tiles_find(const struct tiles *tiles, size_t position)
 {
     size_t low = 0;

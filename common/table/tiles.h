@@ -58,6 +58,15 @@ void tiles_exclude_where(struct tiles *tiles, struct chunk *const *chunks, size_
 /* Recomputes each tile's count and position, and the total, from the bits of the excluded rows. */
 void tiles_recount(struct tiles *tiles);
 
+/* Whether the row is included. */
+bool tiles_include(const struct tiles *tiles, struct row_ref ref);
+
+/* How many included rows are stored before this row. */
+size_t tiles_position(const struct tiles *tiles, struct row_ref ref);
+
+/* How many of a chunk's rows are included. It has `rows` in all. */
+size_t tiles_count_in_chunk(const struct tiles *tiles, uint32_t chunk, uint32_t rows);
+
 /* The tile that holds the included row at that position. */
 const struct tile *tiles_find(const struct tiles *tiles, size_t position);
 

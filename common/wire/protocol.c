@@ -183,6 +183,7 @@ static void field_codec(struct codec *codec, struct muster_field *field, size_t 
     CODEC_VALUE(codec, field->ndim);
     CODEC_VALUE(codec, field->parent);
     codec_bool(codec, &field->has_missing);
+    CODEC_VALUE(codec, field->flags);
     codec->failed |= field->type > MUSTER_DICT || field->ndim > MUSTER_MAX_DIMS ||
                      field->parent < -1 || field->parent >= (int64_t)index;
     if (!codec->failed)
@@ -232,8 +233,6 @@ void summary_codec(struct codec *codec, struct muster_summary *summary)
     codec_bool(codec, &summary->complete);
     codec_text(codec, &summary->problem);
     codec_text(codec, &summary->warning);
-    summary->warning_codes =
-        codec_array(codec, summary->warning_codes, &summary->warning_count, sizeof(uint32_t));
     CODEC_VALUE(codec, summary->rows);
     CODEC_VALUE(codec, summary->duplicates);
     CODEC_VALUE(codec, summary->conflicts);

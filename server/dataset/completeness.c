@@ -9,7 +9,6 @@ struct findings {
     int code; /* of the first problem */
     struct buffer problems;
     struct buffer warnings;
-    struct buffer warning_codes; /* uint32_t */
     struct buffer missing_ids;
     struct muster_error verdict;
 };
@@ -22,12 +21,10 @@ static struct buffer *add_problem(struct findings *findings, int code)
     return &findings->problems;
 }
 
-/* Notes a warning of that code, begins its line with the dataset's title, and returns the text to
+/* Begins a warning's line with the dataset's title, and returns the text to
  * append the rest to. */
-static struct buffer *add_warning(struct findings *findings, const struct dataset_spec *spec,
-                                  uint32_t code)
+static struct buffer *add_warning(struct findings *findings, const struct dataset_spec *spec)
 {
-    buffer_append(&findings->warning_codes, &code, sizeof code);
     buffer_separate(&findings->warnings, "\n");
     buffer_printf(&findings->warnings, "%s: ", spec->title);
     return &findings->warnings;
@@ -57,45 +54,92 @@ static void check_row_count(const struct result *result, struct findings *findin
     }
 }
 
+/* Whether a result's conflicts make it fail. By default, release 0.1.0 only warned of up to a
+ * push's rows for each rank. */
+static bool are_conflicts_fatal(const struct result *result)
+{
+    const struct dataset_spec *spec = result->spec;
+    const struct table *table = &result->table;
+    if (spec->on_conflict != MUSTER_CONFLICT_AUTO || !spec->from_format_1)
+        return spec->on_conflict != MUSTER_CONFLICT_WARN;
+    uint32_t largest_push = 0;
+    for (size_t i = 0; i < table->chunk_count; i++)
+        largest_push = MAX(largest_push, table->chunks[i]->rows);
+    return table->conflicts > (int64_t)spec->ranks * largest_push;
+}
+
 /* Adds a problem or a warning, as on_conflict says, if rows with the same key differed. */
 static void check_conflicts(struct result *result, struct findings *findings)
 {
     struct table *table = &result->table;
     if (table->conflicts == 0)
         return;
-    const struct dataset_spec *spec = result->spec;
-    uint32_t largest_push = 0;
-    for (size_t i = 0; i < table->chunk_count; i++)
-        largest_push = MAX(largest_push, table->chunks[i]->rows);
-    bool beyond_padding = table->conflicts > (int64_t)spec->ranks * largest_push;
-    bool fatal = spec->on_conflict == MUSTER_CONFLICT_ERROR ||
-                 (spec->on_conflict == MUSTER_CONFLICT_AUTO && beyond_padding);
-
-    struct buffer *text = fatal ? add_problem(findings, MUSTER_E_CONFLICT)
-                                : add_warning(findings, spec, MUSTER_WARNING_CONFLICTS);
+    bool fatal = are_conflicts_fatal(result);
+    struct buffer *text =
+        fatal ? add_problem(findings, MUSTER_E_CONFLICT) : add_warning(findings, result->spec);
     buffer_printf(text, "%" PRId64 " row%s had the key of another but differed in %s (%s%s)",
                   table->conflicts, plural((uint64_t)table->conflicts),
                   buffer_text(&table->conflict_columns), table->conflicts > 1 ? "such as " : "",
                   buffer_text(&table->conflict_samples));
-    buffer_printf(text, fatal ? "; give distinct rows distinct keys, or set on_conflict to warn"
-                              : "; the lowest rank's earliest copy was kept");
+    if (!fatal)
+        buffer_printf(text, "; the lowest rank's earliest copy was kept");
+    else if (table->compares_bits)
+        buffer_printf(text, "; give distinct rows distinct keys, or set on_conflict to warn");
+    else
+        buffer_printf(
+            text, ", which neither rounding nor a sampler's padding explains; give distinct rows "
+                  "distinct keys: ids that count through the whole dataset and not from 0 on each "
+                  "rank, or key=(\"id\", \"attempt\") for several rows of one sample; or, if they "
+                  "are copies and any will do, set on_conflict to warn");
 }
 
-/* Collects a result's problems and warnings: unfinished ranks, its key, conflicts and the row
- * count. */
-static void check_result(struct result *result, struct findings *findings)
+/* Adds a problem if the key cannot be used, or if several ranks' rows have none and nothing shows
+ * that they are free of padding. Release 0.1.0 only warned of that. */
+static void check_key(const struct result *result, struct findings *findings)
 {
     const struct dataset_spec *spec = result->spec;
     const struct table *table = &result->table;
+    if (table->key_error.code) {
+        buffer_printf(add_problem(findings, table->key_error.code), "%s", table->key_error.message);
+        return;
+    }
+    if (table->key_count || spec->key.none || spec->ranks == 1 || table->row_count == 0)
+        return;
+    if (spec->from_format_1)
+        buffer_printf(add_warning(findings, spec),
+                      "no \"id\" column was pushed, so rows that a sampler repeated as padding "
+                      "cannot be removed; push one, or open the dataset with no key");
+    else if (result->expected_rows < 0)
+        buffer_printf(add_problem(findings, MUSTER_E_INVALID),
+                      "its %u ranks pushed no \"id\" column, so rows that a sampler repeated as "
+                      "padding would be counted twice; push one, or give expected_rows, or if no "
+                      "row is repeated, open it with key=None (in C, no_key)",
+                      spec->ranks);
+}
+
+/* Adds a problem if the dataset has rows and no push had its mask, whose name may be mistaken. */
+static void check_mask(const struct result *result, struct findings *findings)
+{
+    const struct dataset_spec *spec = result->spec;
+    const struct table *table = &result->table;
+    if (spec->mask[0] && table->mask == SIZE_MAX && table->row_count && !spec->from_format_1 &&
+        !result->only_resumed && !table->is_unfinished)
+        buffer_printf(add_problem(findings, MUSTER_E_INVALID),
+                      "its mask is \"%s\", but no push had that column; correct the name, or push "
+                      "the column even when it is true for every row",
+                      spec->mask);
+}
+
+/* Collects a result's problems and warnings: unfinished ranks, its key and mask, conflicts and the
+ * row count. */
+static void check_result(struct result *result, struct findings *findings)
+{
+    const struct dataset_spec *spec = result->spec;
     if (result->unfinished.text.size)
         buffer_printf(add_problem(findings, MUSTER_E_INCOMPLETE), "%s",
                       buffer_text(&result->unfinished.text));
-    if (table->key_error.code)
-        buffer_printf(add_problem(findings, table->key_error.code), "%s", table->key_error.message);
-    else if (!table->key_count && !spec->key.none && spec->ranks > 1 && table->row_count)
-        buffer_printf(add_warning(findings, spec, MUSTER_WARNING_NO_KEY),
-                      "no \"id\" column was pushed, so rows that a sampler repeated as padding "
-                      "cannot be removed; push one, or open the dataset with no key");
+    check_key(result, findings);
+    check_mask(result, findings);
     check_conflicts(result, findings);
     check_row_count(result, findings);
     if (findings->code)
@@ -117,8 +161,6 @@ static struct result_summary *summarize_findings(struct result *result, struct f
         .complete = findings->code == 0,
         .problem = findings->verdict.message,
         .warning = buffer_text(&findings->warnings),
-        .warning_count = findings->warning_codes.size / sizeof(uint32_t),
-        .warning_codes = (const uint32_t *)findings->warning_codes.data,
         .rows = table->row_count,
         .duplicates = table->duplicates,
         .conflicts = table->conflicts,
@@ -139,8 +181,7 @@ int result_summarize(struct result *result, struct muster_error *error)
     struct findings findings = {0};
     check_result(result, &findings);
     result->summary = summarize_findings(result, &findings);
-    struct buffer *buffers[] = {&findings.problems, &findings.warnings, &findings.warning_codes,
-                                &findings.missing_ids};
+    struct buffer *buffers[] = {&findings.problems, &findings.warnings, &findings.missing_ids};
     bool failed = !result->summary;
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
         failed |= buffers[i]->failed;

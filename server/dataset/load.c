@@ -37,6 +37,7 @@ static int load_chunk(struct loader *loader, const struct resumed_record *record
     if (status == 0)
         status = store_admit(loader->store, chunk, error);
     if (status == 0) {
+        chunk->resumed_from = chunk_status == CHUNK_RESUMED ? record->extent.file : 0;
         store_add(loader->store, (struct stored_chunk){chunk, record->extent, chunk_status});
         return 0;
     }

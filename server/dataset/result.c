@@ -60,6 +60,7 @@ struct result *result_snapshot(struct dataset *dataset, bool only_resumed)
     *result = (struct result){.references = 1,
                               .spec = dataset_spec_reference(dataset->spec),
                               .store = store_reference(dataset->rows.store),
+                              .only_resumed = only_resumed,
                               .expected_rows = -1};
     lock_acquire(&dataset->rows.lock);
     result->rows_digest = dataset->rows.totals.digest;
@@ -110,7 +111,12 @@ static double clock_seconds(void)
 int result_build(struct result *result, struct pool *pool, struct muster_error *error)
 {
     double began_at = clock_seconds();
-    TRY(table_build(&result->table, &result->spec->key, pool, error));
+    const struct dataset_spec *spec = result->spec;
+    struct table *table = &result->table;
+    table->compares_bits = spec->on_conflict != MUSTER_CONFLICT_AUTO || spec->from_format_1;
+    table->trusts_repeated_values = spec->from_format_1;
+    table->is_unfinished = result->unfinished.text.size > 0;
+    TRY(table_build(table, &spec->key, pool, error));
     TRY(result_summarize(result, error));
     double assembled_at = clock_seconds();
     TRY(result_score(result, &result->metrics, pool, &result->summary->encoded, error));

@@ -13,6 +13,7 @@ struct result {
     struct dataset_spec *spec;
     struct store *store;
     uint64_t rows_digest;
+    bool only_resumed;
     struct metric_list metrics;
     int64_t expected_rows;
     struct unfinished_ranks unfinished;

@@ -53,6 +53,15 @@ static bool schema_has_key_column(const struct schema *schema)
     return false;
 }
 
+/* Whether a dataset's rows would be masked otherwise under the name `mask`, which may be NULL. */
+static bool mask_would_change(const struct schema *schema, const char *mask)
+{
+    for (size_t i = 0; i < schema->count; i++)
+        if (schema->fields[i].is_mask != (mask && strcmp(schema->fields[i].name, mask) == 0))
+            return true;
+    return false;
+}
+
 /* Fails unless a new generation can begin with the rows of `previous`. Returns RETRY_AFTER_TASK,
  * having asked for their load, if they are not in memory. */
 static int check_resumable(struct dataset_entry *previous, const struct open_request *request,
@@ -66,6 +75,7 @@ static int check_resumable(struct dataset_entry *previous, const struct open_req
     lock_acquire(&dataset->rows.lock);
     bool is_empty = !dataset->rows.store->schema.count;
     bool has_key = schema_has_key_column(&dataset->rows.store->schema);
+    bool has_other_mask = mask_would_change(&dataset->rows.store->schema, request->mask);
     lock_release(&dataset->rows.lock);
     if (is_empty)
         return 0;
@@ -74,6 +84,12 @@ static int check_resumable(struct dataset_entry *previous, const struct open_req
             error, MUSTER_E_MISMATCH,
             "cannot resume %s with another key than it had; give the same, or do not resume",
             dataset->spec->title);
+    const char *quote = dataset->spec->mask[0] ? "\"" : "";
+    if (has_other_mask)
+        return FAIL(error, MUSTER_E_MISMATCH,
+                    "cannot resume %s with another mask than it had; give mask=%s%s%s, or do not "
+                    "resume",
+                    dataset->spec->title, quote, *quote ? dataset->spec->mask : "None", quote);
     if (!has_key)
         return FAIL(error, MUSTER_E_INVALID,
                     "cannot resume %s, whose rows have no key; push an \"id\" column",

@@ -155,6 +155,7 @@ static int add_resumed_copy(struct store *store, const struct stored_chunk *orig
 {
     struct chunk *chunk;
     TRY(chunk_copy(original->chunk, &chunk, error));
+    chunk->resumed_from = original->chunk->resumed_from + 1;
     int status = store_admit(store, chunk, error);
     if (status == 0)
         store_add(store, (struct stored_chunk){chunk, original->extent, CHUNK_RESUMED});
@@ -170,7 +171,8 @@ int store_resume_from(struct store *store, struct store *parent, struct muster_e
     size_t *order = sort_by_precedence(parent, false, &count);
     int status = order ? 0 : FAIL_MEMORY(error);
     for (size_t i = 0; i < count && status == 0; i++)
-        status = add_resumed_copy(store, &parent->chunks[order[i]], error);
+        if (chunk_has_keys(parent->chunks[order[i]].chunk, &parent->schema))
+            status = add_resumed_copy(store, &parent->chunks[order[i]], error);
     free(order);
     return status;
 }

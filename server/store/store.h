@@ -59,8 +59,9 @@ void store_drop_rank(struct store *store, uint32_t rank);
 bool store_list_by_precedence(const struct store *store, bool only_resumed, struct chunk ***out,
                               size_t *count);
 
-/* Begins an empty store with the rows of another, as resumed chunks. No row is copied. It needs the
- * rows lock of `parent`. */
+/* Begins an empty store with the rows of another, as resumed chunks. No row is copied. It leaves
+ * out each push that has a row with no key, since that could not be told from its new copy. It
+ * needs the rows lock of `parent`. */
 int store_resume_from(struct store *store, struct store *parent, struct muster_error *error);
 
 #endif

@@ -99,11 +99,13 @@ SERVED(resume, it_needs_a_step_and_the_same_key_and_all_ranks, LONG_LEASE)
                       &refused, &error),
           MUSTER_E_INVALID, "needs a key");
 
-    muster_dataset *keyless = open_on(worker, "val", RESUME);
-    PUSH(keyless, 1, I64("value", 1));
-    flush(keyless);
+    FAILS(TRY_PUSH(open_on(worker, "val", RESUME), 1, I64("value", 1)), MUSTER_E_INVALID,
+          "no column \"id\"");
     FAILS(muster_open(connect_rank(1, 2), "val", NULL, &refused, &error), MUSTER_E_MISMATCH,
           "a different resume");
+    muster_dataset *keyless = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.has_step = true));
+    PUSH(keyless, 1, I64("value", 1));
+    flush(keyless);
     FAILS(muster_open(worker, "val", RESUME, &refused, &error), MUSTER_E_INVALID, "have no key");
     FAILS(muster_open(worker, "val",
                       MUSTER_OPEN_OPTIONS(.has_step = true, .resume = true, KEY("value")), &refused,
@@ -118,4 +120,41 @@ SERVED_WITH(resume, rows_that_were_removed_are_not_silently_recomputed, "--keep"
     run_pass(worker, "val", 2, 0);
     muster_dataset *refused;
     FAILS(muster_open(worker, "val", RESUME, &refused, &error), MUSTER_E_NOT_FOUND, "--keep");
+}
+
+SERVED_WITH(resume, a_restart_keeps_the_mask_and_which_run_pushed_each_copy, DATA_DIR)
+{
+    muster_worker *worker = connect_rank(0, 1);
+    struct muster_open_options *options =
+        MUSTER_OPEN_OPTIONS(.has_step = true, .resume = true, .mask = "valid");
+    for (int64_t run = 0; run < 3; run++) {
+        muster_dataset *dataset = open_on(worker, "val", options);
+        PUSH(dataset, 3, I64("id", 0, run + 1, 9), I64("value", run, run, run),
+             BOOL("valid", 1, 1, 0));
+        finish_ranks(&dataset, 1);
+        await_result(dataset);
+        crash_and_restart();
+    }
+    SAME_TEXT(render(await_result(attach_to("val", 0)), "value"), "0 0 1 2");
+    muster_dataset *refused;
+    FAILS(muster_open(worker, "val", RESUME, &refused, &error), MUSTER_E_MISMATCH,
+          "give mask=\"valid\"");
+}
+
+SERVED(resume, the_rows_of_a_rank_that_pushed_no_key_are_left_behind, LONG_LEASE)
+{
+    muster_worker *workers[] = {connect_rank(0, 2), connect_rank(1, 2)};
+    muster_dataset *ranks[] = {open_on(workers[0], "val", NULL), open_on(workers[1], "val", NULL)};
+    PUSH(ranks[0], 1, I64("value", 10));
+    flush(ranks[0]);
+    push_ids(ranks[1], 1, 2, 10);
+    finish_ranks(ranks, 2);
+    FAILS(try_wait(ranks[0], DEADLINE_MS), MUSTER_E_INVALID, "a row with no \"id\"");
+
+    for (int rank = 0; rank < 2; rank++)
+        ranks[rank] = open_on(workers[rank], "val", RESUME);
+    SAME_TEXT(render_kept(ranks[0], "id"), "1");
+    push_ids(ranks[0], 0, 1, 20);
+    finish_ranks(ranks, 2);
+    SAME_TEXT(render(await_result(ranks[0]), "value"), "20 11");
 }

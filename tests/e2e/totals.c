@@ -100,10 +100,10 @@ SERVED(totals, a_key_of_two_columns_keeps_the_parts_of_a_row_apart, LONG_LEASE)
     SAME_TEXT(render(await_result(ranks[0]), "loss"), "1 2 3 6");
 }
 
-SERVED(totals, copies_that_differ_are_reported_and_the_first_wins, LONG_LEASE)
+SERVED(totals, on_conflict_warn_reports_copies_that_differ_and_the_first_wins, LONG_LEASE)
 {
     muster_dataset *ranks[2];
-    push_context_parallel(ranks, NULL);
+    push_context_parallel(ranks, MUSTER_OPEN_OPTIONS(.on_conflict = MUSTER_CONFLICT_WARN));
     muster_result *result = await_result(ranks[0]);
     SAME_TEXT(render(result, "loss"), "1");
     EQUAL(muster_summary(result)->conflicts, 3);
@@ -117,26 +117,6 @@ SERVED(totals, on_conflict_error_makes_one_conflict_fatal_but_keeps_the_rows, LO
     push_context_parallel(ranks, MUSTER_OPEN_OPTIONS(.on_conflict = MUSTER_CONFLICT_ERROR));
     FAILS(try_wait(ranks[0], DEADLINE_MS), MUSTER_E_CONFLICT, "id=0");
     SAME_TEXT(render(await_partial(ranks[0]), "loss"), "1");
-}
-
-/* Pushes `count` differing copies of a row, and returns the status of the wait. */
-static int wait_with_conflicts(muster_worker *worker, int64_t count, uint32_t on_conflict)
-{
-    muster_dataset *dataset =
-        open_on(worker, "val", MUSTER_OPEN_OPTIONS(.on_conflict = on_conflict));
-    PUSH(dataset, 2, I64("id", 0, 1), I64("value", 0, 0));
-    for (int64_t i = 1; i <= count; i++)
-        PUSH(dataset, 1, I64("id", 0), I64("value", i));
-    finish_ranks(&dataset, 1);
-    return try_wait(dataset, DEADLINE_MS);
-}
-
-SERVED(totals, more_conflicts_than_padding_explains_are_an_error, LONG_LEASE)
-{
-    muster_worker *worker = connect_rank(0, 1);
-    OK(wait_with_conflicts(worker, 2, MUSTER_CONFLICT_AUTO));
-    FAILS(wait_with_conflicts(worker, 3, MUSTER_CONFLICT_AUTO), MUSTER_E_CONFLICT, "distinct keys");
-    OK(wait_with_conflicts(worker, 3, MUSTER_CONFLICT_WARN));
 }
 
 /* Opens a dataset and pushes two guesses: both right if `offset` is 0, both wrong if 1. */

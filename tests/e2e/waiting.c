@@ -15,10 +15,10 @@ SERVED(waiting, uneven_shards_give_the_one_process_value, LONG_LEASE)
     SAME_TEXT(muster_summary(result)->warning, "");
 }
 
-SERVED(waiting, uneven_batch_counts_need_no_ids_but_are_warned_of_padding, LONG_LEASE)
+SERVED(waiting, uneven_batch_counts_need_no_ids_if_the_rows_are_expected, LONG_LEASE)
 {
     muster_dataset *ranks[3];
-    open_ranks(ranks, 3, MUSTER_OPEN_OPTIONS(AUROC));
+    open_ranks(ranks, 3, MUSTER_OPEN_OPTIONS(AUROC, .expected_rows = 5));
     push_sample_rows(ranks[2], 4, 1, false);
     push_sample_rows(ranks[1], 3, 1, false);
     for (int row = 0; row < 3; row++)
@@ -27,7 +27,7 @@ SERVED(waiting, uneven_batch_counts_need_no_ids_but_are_warned_of_padding, LONG_
     muster_result *result = await_result(ranks[2]);
     EXACTLY(metric(result, "m"), SAMPLE_AUROC);
     SAME_TEXT(render(result, "score"), "0.100 0.800 0.600 0.400 0.900");
-    CONTAINS(muster_summary(result)->warning, "padding cannot be removed");
+    SAME_TEXT(muster_summary(result)->warning, "");
 }
 
 SERVED(waiting, a_rank_may_finish_without_a_push, LONG_LEASE)

@@ -53,6 +53,7 @@ MEMBER(muster_field, ndim, 12, 4);
 MEMBER(muster_field, shape, 16, 64);
 MEMBER(muster_field, parent, 80, 4);
 MEMBER(muster_field, has_missing, 84, 1);
+MEMBER(muster_field, flags, 88, 8);
 
 FIXED_SIZE(muster_value, 48);
 MEMBER(muster_value, part, 0, 8);
@@ -99,8 +100,6 @@ MEMBER(muster_summary, field_count, 120, 8);
 MEMBER(muster_summary, fields, 128, 8);
 MEMBER(muster_summary, metric_count, 136, 8);
 MEMBER(muster_summary, metrics, 144, 8);
-MEMBER(muster_summary, warning_count, 152, 8);
-MEMBER(muster_summary, warning_codes, 160, 8);
 
 MAY_GROW_FROM(muster_options, 104);
 MEMBER(muster_options, struct_size, 0, 8);

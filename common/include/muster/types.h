@@ -97,9 +97,21 @@ struct muster_metric_spec {
 
 /* What to do when rows with one key differ. */
 enum muster_on_conflict {
-    MUSTER_CONFLICT_AUTO = 0, /* an error only if there are more than padding could explain */
-    MUSTER_CONFLICT_WARN,
-    MUSTER_CONFLICT_ERROR,
+    /* An error, unless they differ by rounding, a sampler repeated them, or one was resumed. */
+    MUSTER_CONFLICT_AUTO = 0,
+    MUSTER_CONFLICT_WARN,  /* a warning, if they differ in any bit */
+    MUSTER_CONFLICT_ERROR, /* an error, if they differ in any bit */
+};
+
+/* What a metric of your own should know of a column of numbers. The built-in ones fail where one of
+ * these leaves their value in doubt. */
+enum muster_field_flag {
+    /* A push gave one value for several rows. If that was their total, the column's sum is wrong.
+     */
+    MUSTER_FIELD_REPEATED = 1 << 0,
+    /* Some of such a push's rows were dropped, and its value is no constant. If that was their
+     * mean, it includes the dropped rows. */
+    MUSTER_FIELD_INCLUDES_DROPPED = 1 << 1,
 };
 
 /* One column of an assembled dataset. A dict comes before the columns in it. */
@@ -110,7 +122,8 @@ struct muster_field {
     int64_t shape[MUSTER_MAX_DIMS]; /* -1 where the size varies by row */
     int32_t parent;                 /* the index of the dict that holds it, or -1 */
     bool has_missing;
-    uint64_t reserved[2];
+    uint64_t flags; /* enum muster_field_flag */
+    uint64_t reserved[1];
 };
 
 /* One number or array that a metric produced. */
@@ -144,12 +157,6 @@ struct muster_removal {
     uint64_t spared; /* datasets that match, but are not yet done with */
 };
 
-/* What a line of a summary's `warning` is about. Later releases may add to these. */
-enum muster_warning {
-    MUSTER_WARNING_NO_KEY = 1,    /* no key was pushed, so padding could not be removed */
-    MUSTER_WARNING_CONFLICTS = 2, /* rows with one key differed, and one of them was kept */
-};
-
 /* Everything about a result but its rows. Later releases may append members. */
 struct muster_summary {
     const char *name;
@@ -160,7 +167,7 @@ struct muster_summary {
     const char *warning; /* a line for each thing that a person should be told; else "" */
     int64_t rows;        /* distinct rows */
     int64_t duplicates;  /* copies removed */
-    int64_t conflicts;   /* of those, the ones that differed from the row that was kept */
+    int64_t conflicts; /* of those, the ones that differed, and that on_conflict does not excuse */
     size_t missing_rank_count;
     const int64_t *missing_ranks; /* will never finish */
     size_t pending_rank_count;
@@ -171,8 +178,6 @@ struct muster_summary {
     const struct muster_field *fields;
     size_t metric_count;
     const struct muster_metric *metrics;
-    size_t warning_count;
-    const uint32_t *warning_codes; /* an enum muster_warning for each line of `warning` */
 };
 
 #endif

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/metrics/engine/batch_values.h"
 #include "common/metrics/engine/bootstrap.h"
 #include "common/metrics/engine/groups.h"
 
@@ -113,6 +114,7 @@ int scoring_run(struct scoring *scoring, struct muster_error *error)
                    ? report_value(scoring, 0, error)
                    : report_undefined(scoring, "there are no rows", error);
     TRY(scoring_bind(scoring, error));
+    TRY(batch_values_check(scoring, error));
     TRY(compute_and_explain(scoring, error));
     bool resampled = needs_bootstrap(scoring);
     if (resampled) {

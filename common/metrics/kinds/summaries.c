@@ -122,11 +122,22 @@ static int quantile(struct scoring *scoring, struct muster_error *error)
 
 const struct metric_kind count_metric = {"count",    {"value"},          count,
                                          EXACT_ARGS, .reads_text = true, .is_total = true};
-const struct metric_kind sum_metric = {"sum", {"value"}, sum, USUAL_ARGS, .is_total = true};
-const struct metric_kind mean_metric = {"mean", {"value"}, mean, USUAL_ARGS};
-const struct metric_kind min_metric = {"min", {"value"}, min, EXACT_ARGS};
-const struct metric_kind max_metric = {"max", {"value"}, max, EXACT_ARGS};
-const struct metric_kind quantile_metric = {
-    "quantile", {"value"}, quantile, USUAL_ARGS, .required_options = ARG(Q)};
-const struct metric_kind perplexity_metric = {
-    "perplexity", {"loss", "label"}, perplexity, USUAL_ARGS | ARG(TRUTH)};
+const struct metric_kind sum_metric = {"sum",      {"value"},        sum,
+                                       USUAL_ARGS, .is_total = true, .summarises_values = true};
+const struct metric_kind mean_metric = {
+    "mean", {"value"}, mean, USUAL_ARGS, .summarises_values = true};
+const struct metric_kind min_metric = {
+    "min", {"value"}, min, EXACT_ARGS, .summarises_values = true};
+const struct metric_kind max_metric = {
+    "max", {"value"}, max, EXACT_ARGS, .summarises_values = true};
+const struct metric_kind quantile_metric = {"quantile",
+                                            {"value"},
+                                            quantile,
+                                            USUAL_ARGS,
+                                            .required_options = ARG(Q),
+                                            .summarises_values = true};
+const struct metric_kind perplexity_metric = {"perplexity",
+                                              {"loss", "label"},
+                                              perplexity,
+                                              USUAL_ARGS | ARG(TRUTH),
+                                              .summarises_values = true};

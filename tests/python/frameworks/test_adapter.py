@@ -6,7 +6,6 @@ import re
 import threading
 from pathlib import Path
 
-import lightning.pytorch as pl
 import pytest
 import torch
 import torch.distributed as dist
@@ -80,26 +79,6 @@ def test_a_promised_metric_need_not_pickle_and_every_rank_reads_it(on_ranks):
         return out.result()["rows"]
 
     assert on_ranks(2, evaluate) == [2, 2]
-
-
-def test_the_warning_of_a_missing_key_has_a_class_that_aggregate_filters(on_ranks):
-    def evaluate():
-        class Model(pl.LightningModule):
-            def test_step(self, batch):
-                return {"x": batch}
-
-        with muster.open("test") as out:
-            out.push(x=1)
-        with pytest.warns(muster.NoKeyWarning):
-            out.result()
-
-        options = {"accelerator": "cpu", "devices": 2, "strategy": "ddp", "logger": False}
-        trainer = pl.Trainer(callbacks=[muster.lightning.Aggregate()], **options)
-        with pytest.warns(muster.MusterWarning, match="duplicates cannot be removed") as warned:
-            trainer.test(Model(), iter(DATA.split(4)))
-        return [w.category for w in warned if issubclass(w.category, muster.MusterWarning)]
-
-    assert on_ranks(2, evaluate) == [[muster.MusterWarning]] * 2
 
 
 def test_a_failed_metric_does_not_flatten_to_nan():

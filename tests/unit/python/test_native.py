@@ -16,7 +16,7 @@ from muster._base.column_types import Type
         ("muster_status", "MUSTER_E_", _native.STATUSES),
         ("muster_type", "MUSTER_", Type.__members__),
         ("muster_on_conflict", "MUSTER_CONFLICT_", _native.CONFLICT_POLICIES),
-        ("muster_warning", "MUSTER_WARNING_", _native.WARNING_CODES),
+        ("muster_field_flag", "MUSTER_FIELD_", _native.FIELD_FLAGS),
     ],
 )
 def test_every_member_of_an_enum_is_exported(enum, prefix, exported):

@@ -21,7 +21,7 @@ STATUSES: dict[str, int]
 COLUMN_TYPES: dict[str, int]
 COLUMN_FLAGS: dict[str, int]
 CONFLICT_POLICIES: dict[str, int]
-WARNING_CODES: dict[str, int]
+FIELD_FLAGS: dict[str, int]
 
 def parse_duration(text: str, source: str, /) -> float:
     """Converts a setting such as "10m" to seconds. `source` names the setting in an error."""
@@ -78,14 +78,14 @@ class Summary(TypedDict):
     complete: bool
     problem: str
     warning: str
-    warning_codes: list[int]  # one for each line of `warning`
     rows: int
     duplicates: int
     conflicts: int
     missing_ranks: list[int]
     pending_ranks: list[int]
     missing_ids: list[int]
-    fields: list[tuple[str, int, list[int], int, bool]]  # name, type, shape, parent, has_missing
+    # Each field's name, type, shape, parent, has_missing and flags.
+    fields: list[tuple[str, int, list[int], int, bool, int]]
     metrics: list[MetricSummary]
 
 @final

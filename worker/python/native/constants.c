@@ -56,8 +56,8 @@ static const struct enum_member conflict_policies[] = {MEMBER(MUSTER_CONFLICT_, 
                                                        MEMBER(MUSTER_CONFLICT_, ERROR),
                                                        {NULL}};
 
-static const struct enum_member warning_codes[] = {
-    MEMBER(MUSTER_WARNING_, NO_KEY), MEMBER(MUSTER_WARNING_, CONFLICTS), {NULL}};
+static const struct enum_member field_flags[] = {
+    MEMBER(MUSTER_FIELD_, REPEATED), MEMBER(MUSTER_FIELD_, INCLUDES_DROPPED), {NULL}};
 
 /* Adds an enum to the module, as a dict from its members' names to their values. Returns false with
  * an exception set. */
@@ -106,7 +106,7 @@ bool add_constants(PyObject *module)
            add_enum(module, "COLUMN_TYPES", column_types) &&
            add_enum(module, "COLUMN_FLAGS", column_flags) &&
            add_enum(module, "CONFLICT_POLICIES", conflict_policies) &&
-           add_enum(module, "WARNING_CODES", warning_codes) && add_file_formats(module) &&
+           add_enum(module, "FIELD_FLAGS", field_flags) && add_file_formats(module) &&
            PyModule_AddStringConstant(module, "VERSION", muster_version()) == 0 &&
            PyModule_AddStringMacro(module, DEFAULT_KEY) == 0 &&
            PyModule_AddStringConstant(module, "PADDING_COLUMN", MUSTER_PADDING_COLUMN) == 0 &&

@@ -63,26 +63,22 @@ static PyObject *result_summary(struct result *self, PyObject *unused)
     for (size_t i = 0; fields && i < summary->field_count; i++) {
         const struct muster_field *field = &summary->fields[i];
         list_put(&fields, i,
-                 Py_BuildValue("NINiN", text_to_python(field->name), field->type,
+                 Py_BuildValue("NINiNk", text_to_python(field->name), field->type,
                                list_of_integers(field->shape, field->ndim), field->parent,
-                               PyBool_FromLong(field->has_missing)));
+                               PyBool_FromLong(field->has_missing), field->flags));
     }
     PyObject *metrics = PyList_New((Py_ssize_t)summary->metric_count);
     for (size_t i = 0; metrics && i < summary->metric_count; i++)
         list_put(&metrics, i, metric_to_python(&summary->metrics[i]));
-    PyObject *codes = PyList_New((Py_ssize_t)summary->warning_count);
-    for (size_t i = 0; codes && i < summary->warning_count; i++)
-        list_put(&codes, i, PyLong_FromUnsignedLong(summary->warning_codes[i]));
 
 #define TEXT(name) #name, text_to_python(summary->name)
 #define NUMBER(name) #name, summary->name
 #define NUMBERS(one) #one "s", list_of_integers(summary->one##s, summary->one##_count)
-    return Py_BuildValue("{sN sN sN sl sl sl sl sl sN sN sN sN sN sN sN}", TEXT(name),
-                         TEXT(problem), TEXT(warning), NUMBER(step), NUMBER(generation),
-                         NUMBER(rows), NUMBER(duplicates), NUMBER(conflicts), NUMBERS(missing_rank),
+    return Py_BuildValue("{sN sN sN sl sl sl sl sl sN sN sN sN sN sN}", TEXT(name), TEXT(problem),
+                         TEXT(warning), NUMBER(step), NUMBER(generation), NUMBER(rows),
+                         NUMBER(duplicates), NUMBER(conflicts), NUMBERS(missing_rank),
                          NUMBERS(pending_rank), NUMBERS(missing_id), "complete",
-                         PyBool_FromLong(summary->complete), "fields", fields, "metrics", metrics,
-                         "warning_codes", codes);
+                         PyBool_FromLong(summary->complete), "fields", fields, "metrics", metrics);
 }
 
 /* ResultHandle.read: fetches one batch of the listed fields from a given row on. Returns the row

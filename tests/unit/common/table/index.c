@@ -75,6 +75,7 @@ static void build_table(struct table *table, const struct schema *schema, struct
     table->schema = calloc(schema->count + 1, sizeof *table->schema);
     for (; table->schema_count < schema->count; table->schema_count++)
         table->schema[table->schema_count] = schema->fields[table->schema_count];
+    table->compares_bits = true;
     OK(table_build(table, schema->key, pool, &error));
 }
 

@@ -63,8 +63,9 @@ def open(
         world_size: With `rank`, how many there are. See `muster.serve`.
         resume: Begin with the rows of the last run of this name and step, which must be given.
             `present_ids` says which those are.
-        on_conflict: What to do about rows with one key that differ. By default they are a warning
-            while padding could explain them, and beyond that an error.
+        on_conflict: What to do about rows with one key that differ. By default they are an error,
+            unless they differ by rounding, a sampler repeated them, or one was resumed. With
+            "warn" or "error", a difference in any bit is that.
         save: A file to write at the seal, as Table.save does.
         join_timeout: The seconds that a rank may take to connect.
         metric_timeout: The seconds that each Python metric may run for.

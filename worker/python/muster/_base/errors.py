@@ -69,10 +69,6 @@ class MusterWarning(UserWarning):
     """Something that may make a result other than what was meant."""
 
 
-class NoKeyWarning(MusterWarning):
-    """Several ranks pushed rows with no key, so a sampler's padding could not be removed."""
-
-
 _CLASS_BY_STATUS: dict[int, type[Error]] = {
     STATUSES["INVALID"]: Invalid,
     STATUSES["LIMIT"]: Invalid,
@@ -89,7 +85,7 @@ _CLASS_BY_STATUS: dict[int, type[Error]] = {
 }
 
 # Tracebacks and pickles then use the public names.
-for _class in (Error, MetricError, MusterWarning, NoKeyWarning, *_CLASS_BY_STATUS.values()):
+for _class in (Error, MetricError, MusterWarning, *_CLASS_BY_STATUS.values()):
     _class.__module__ = "muster"
 
 

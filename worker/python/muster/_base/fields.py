@@ -16,6 +16,7 @@ class Field:
     type: Type
     shape: tuple[int, ...]  # of one row, with -1 where the size varies
     has_missing: bool
+    flags: int = 0  # of FIELD_FLAGS
     children: dict[str, "Field"] = field(default_factory=dict)
 
     @property
@@ -30,17 +31,17 @@ class Field:
             yield from child.descendants()
 
 
-def field_tree(listed: list[tuple[str, int, list[int], int, bool]]) -> Field:
+def field_tree(listed: list[tuple[str, int, list[int], int, bool, int]]) -> Field:
     """Builds a tree from a summary's list of fields. Returns its root, which is the whole table.
 
-    Each item is (name, type, shape, its parent's index or -1, has_missing).
+    Each item is (name, type, shape, its parent's index or -1, has_missing, flags).
     """
     root = Field(-1, "", "", Type.DICT, (), False)
     fields: list[Field] = []
-    for index, (name, code, shape, parent, has_missing) in enumerate(listed):
+    for index, (name, code, shape, parent, has_missing, flags) in enumerate(listed):
         owner = fields[parent] if parent >= 0 else root
         key = unescape_key(name[len(listed[parent][0]) + 1 :] if parent >= 0 else name)
         path = f"{owner.path}.{key}" if parent >= 0 else key
-        fields.append(Field(index, key, path, Type(code), tuple(shape), has_missing))
+        fields.append(Field(index, key, path, Type(code), tuple(shape), has_missing, flags))
         owner.children[key] = fields[-1]
     return root

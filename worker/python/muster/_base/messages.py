@@ -7,12 +7,12 @@ import warnings
 from muster._base.errors import MusterWarning
 
 
-def warn(message: str, category: type[MusterWarning] = MusterWarning) -> None:
+def warn(message: str) -> None:
     """Issues a warning, attributed to the nearest calling line outside this package."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("muster."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, MusterWarning, stacklevel=level)
 
 
 def log(message: str) -> None:

@@ -10,15 +10,14 @@ import numpy as np
 from muster._base import deadlines
 from muster._base.errors import (
     MetricError,
-    MusterWarning,
-    NoKeyWarning,
     NotFound,
     describe_unknown_name,
 )
 from muster._base.messages import warn
 from muster._convert import metric_values
-from muster._native import WARNING_CODES, ResultHandle
+from muster._native import ResultHandle
 from muster._results.metric_forms import Function, Metrics, bind_torchmetrics, split_metrics
+from muster._results.metric_table import MetricTable
 from muster._results.promised import PENDING, SAVE_METRIC, why_save_failed
 from muster._results.table import Table
 
@@ -95,7 +94,7 @@ class Result(Mapping[str, Any]):
         self.problem = summary["problem"]  # why it is not complete
         self.rows = summary["rows"]
         self.duplicates = summary["duplicates"]  # copies that were removed
-        self.conflicts = summary["conflicts"]  # of those, the ones that differed
+        self.conflicts = summary["conflicts"]  # of those, the ones that differed with no excuse
         self.missing_ranks = summary["missing_ranks"]
         self.pending_ranks = summary["pending_ranks"]
         self.missing_ids = summary["missing_ids"]
@@ -191,8 +190,9 @@ class Result(Mapping[str, Any]):
         The value goes through JSON, as the evaluator's would. Raises MetricError if the function
         fails.
         """
+        table = MetricTable(self._handle, self._summary)
         try:
-            value = metric_values.loads(metric_values.dumps(self._deferred[name](self.table())))
+            value = metric_values.loads(metric_values.dumps(self._deferred[name](table)))
         except Exception as error:
             raise MetricError(f"metric {name!r} failed: {error!r}") from error
         self.metrics[name] = Metric(name, value, rows_used=self.rows)
@@ -202,8 +202,8 @@ class Result(Mapping[str, Any]):
 def issue_warnings(result: Result) -> None:
     """Warns of the aggregator's findings about a result, and of a file that was not saved."""
     summary = result._summary
-    for code, line in zip(summary["warning_codes"], summary["warning"].split("\n"), strict=False):
-        warn(line, NoKeyWarning if code == WARNING_CODES["NO_KEY"] else MusterWarning)
+    for line in filter(None, summary["warning"].split("\n")):
+        warn(line)
     for metric in summary["metrics"]:
         if metric["name"] == SAVE_METRIC and metric["status"] not in (0, PENDING):
             why = why_save_failed(metric)

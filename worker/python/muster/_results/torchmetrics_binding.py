@@ -11,9 +11,13 @@ import torchmetrics
 
 from muster._base.errors import Invalid, NotFound, describe_unknown_name
 from muster._base.optional import refuse_if_old
+from muster._results.metric_table import batch_total_error, is_repeated
 from muster._results.table import Table
 
 AnyMetric = torchmetrics.Metric | torchmetrics.MetricCollection
+
+# The parameters of `update` whose values are each row's own, even if a push gave one for all.
+_ROW_PARAMETERS = ("preds", "target", "indexes")
 
 
 def bind(
@@ -49,10 +53,11 @@ class BoundMetric:
         if not len(table):
             return math.nan
         metric = copy.deepcopy(self.metric)
-        arguments = {
-            name: _read_argument(table, column)
-            for name, column in self._columns_by_parameter(table).items()
-        }
+        columns = self._columns_by_parameter(table)
+        arguments = {name: _read_argument(table, name, column) for name, column in columns.items()}
+        for name, column in columns.items():
+            if is_repeated(table, column) and _adds_up(metric, name, arguments[name]):
+                raise batch_total_error(column)
         with torch.no_grad():
             for batch in _update_calls(arguments, len(table)):
                 metric.update(**batch)
@@ -99,10 +104,21 @@ def _update_parameters(module: torch.nn.Module) -> Iterator[inspect.Parameter]:
         yield from _update_parameters(child)
 
 
-def _read_argument(table: Table, column: str) -> Any:
+def _adds_up(metric: AnyMetric, parameter: str, values: Any) -> bool:
+    """Whether a metric's value depends on how often each of a parameter's values is counted.
+
+    That is so for the values of a sum, and for weights that are not all the same.
+    """
+    if parameter == "weight":
+        return not torch.is_tensor(values) or len(values.unique()) > 1
+    sums = (isinstance(part, torchmetrics.SumMetric) for part in metric.modules())
+    return parameter == "value" and any(sums)
+
+
+def _read_argument(table: Table, parameter: str, column: str) -> Any:
     """A column in the form that `update` takes: tensors, dicts of tensors, or strings."""
     try:
-        values = table.torch(column)
+        values = Table.torch(table, column) if parameter in _ROW_PARAMETERS else table.torch(column)
     except Invalid:  # text
         return table[column]
     if not isinstance(values, list) or not isinstance(values[0], dict):

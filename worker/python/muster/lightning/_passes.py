@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from muster import Dataset, Error, Incomplete, Invalid, NoKeyWarning, Result
+from muster import Dataset, Error, Incomplete, Invalid, Result
 from muster.adapter import Samples, as_columns, open_among, warn
 
 if TYPE_CHECKING:
@@ -195,15 +194,9 @@ class _LoaderDataset:
         self.out.finish()
 
     def result(self, timeout: float | None) -> Result:
-        """Waits for the dataset's result. An error of missing rows also suggests expect=False.
-
-        It suppresses NoKeyWarning.
-        """
+        """Waits for the dataset's result. An error of missing rows also suggests expect=False."""
         try:
-            with warnings.catch_warnings():
-                # `_samples` has warned of this once already, with its cause.
-                warnings.simplefilter("ignore", NoKeyWarning)
-                return self.out.result(timeout)
+            return self.out.result(timeout)
         except Incomplete as error:
             if error.missing_ids and not error.missing_ranks:
                 error.args = (f"{error}; to drop samples on purpose, give Aggregate expect=False",)

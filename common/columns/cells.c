@@ -1,0 +1,60 @@
+#include "common/columns/cells.h"
+
+#include <string.h>
+
+#include "common/columns/number.h"
+
+/* Whether two cells, which have as many strings and as many bytes, divide the bytes alike. */
+static bool same_string_lengths(const struct cell *a, const struct cell *b)
+{
+    const int64_t *a_offsets = a->column->offsets + a->first;
+    const int64_t *b_offsets = b->column->offsets + b->first;
+    for (int64_t i = 1; i < a->count; i++)
+        if (a_offsets[i] - a_offsets[0] != b_offsets[i] - b_offsets[0])
+            return false;
+    return true;
+}
+
+/* Whether a cell of integers, converted to the other cell's float type, has that cell's bits. */
+static bool same_when_widened(const struct cell *integers, const struct cell *floats)
+{
+    size_t size;
+    const int64_t *values = (const int64_t *)cell_bytes(integers, &size);
+    const uint8_t *bytes = cell_bytes(floats, &size);
+    size = type_size(floats->column->type);
+    for (int64_t i = 0; i < integers->count; i++, bytes += size) {
+        union {
+            double f64;
+            float f32;
+            uint16_t f16;
+        } widened;
+        numbers_widen(&values[i], 1, floats->column->type, &widened);
+        if (memcmp(&widened, bytes, size) != 0)
+            return false;
+    }
+    return true;
+}
+
+bool cells_same_shape(const struct cell *a, const struct cell *b)
+{
+    for (size_t axis = 0; axis < MIN(a->column->ndim, b->column->ndim); axis++)
+        if (a->shape[axis] != b->shape[axis])
+            return false;
+    return a->count == b->count;
+}
+
+bool cells_same_bits(const struct cell *a, const struct cell *b)
+{
+    if (!cells_same_shape(a, b))
+        return false;
+    if (a->count == 0)
+        return true;
+    if (a->column->type != b->column->type)
+        return a->column->type == MUSTER_I64 ? same_when_widened(a, b) : same_when_widened(b, a);
+    size_t a_size;
+    size_t b_size;
+    const uint8_t *a_bytes = cell_bytes(a, &a_size);
+    const uint8_t *b_bytes = cell_bytes(b, &b_size);
+    return a_size == b_size && (a_size == 0 || memcmp(a_bytes, b_bytes, a_size) == 0) &&
+           (!type_is_string(a->column->type) || same_string_lengths(a, b));
+}

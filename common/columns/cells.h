@@ -1,0 +1,14 @@
+/* Compares two cells of one field. */
+#ifndef COMMON_COLUMNS_CELLS_H
+#define COMMON_COLUMNS_CELLS_H
+
+#include "common/columns/column.h"
+
+/* Whether two cells have the same shape, as far as both have its axes, and as many elements. */
+bool cells_same_shape(const struct cell *a, const struct cell *b);
+
+/* Whether two cells have the same shape and the same bits, once integers are widened. So a NaN
+ * equals itself, and 0 differs from -0. */
+bool cells_same_bits(const struct cell *a, const struct cell *b);
+
+#endif

@@ -1,0 +1,243 @@
+/* Rows marked as padding conflict with none, and by default neither do rows of different
+ * generations. The row that wins may be such a one, and would hide a conflict between two of its
+ * copies. So a table with either is indexed again, a generation at a time and without the padding,
+ * if any copy differs from its winner at all. */
+#include "common/table/conflicts.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "common/columns/cells.h"
+#include "common/compute/budget.h"
+#include "common/table/indexer.h"
+#include "common/table/rounding.h"
+#include "common/table/sampler_repeats.h"
+
+enum { NAMED_CONFLICTS = 3, NAMED_COLUMNS = 5 };
+
+struct conflict {
+    struct row_ref winner;
+    struct row_ref copy;
+};
+
+/* What is known of one field of the schema. */
+struct field_findings {
+    _Atomic bool is_sampled; /* set once `sample` is, under the comparison's lock */
+    struct float_sample sample;
+    _Atomic bool differs; /* in the generation that is being compared */
+    bool conflicts;       /* in any generation so far */
+};
+
+/* Compares the duplicates of one generation's table with their winners. */
+struct comparison {
+    struct duplicate_visitor visitor;
+    const struct table *table;
+    struct field_findings *fields;
+    pthread_mutex_t lock; /* guards the rest */
+    int64_t count;
+    struct conflict first[NAMED_CONFLICTS]; /* the copies that come first in precedence */
+};
+
+/* The sample of a field's floats, which the first call takes. */
+static const struct float_sample *sample_of_field(struct comparison *comparison, size_t field)
+{
+    struct field_findings *findings = &comparison->fields[field];
+    if (!findings->is_sampled) {
+        pthread_mutex_lock(&comparison->lock);
+        if (!findings->is_sampled)
+            findings->sample = rounding_sample_field(comparison->table, field);
+        findings->is_sampled = true;
+        pthread_mutex_unlock(&comparison->lock);
+    }
+    return &findings->sample;
+}
+
+/* Whether two rows with one key differ in a field of the schema. Rounding is no difference, unless
+ * `allow_rounding`, which keeps the fields' samples, is NULL. */
+static bool rows_differ_in(const struct table *table, struct conflict rows, size_t field,
+                           struct comparison *allow_rounding)
+{
+    if (field_is_hidden(&table->schema[field]) || table->schema[field].is_key)
+        return false;
+    struct cell a;
+    struct cell b;
+    bool has_a = table_cell(table, rows.winner, field, &a);
+    bool has_b = table_cell(table, rows.copy, field, &b);
+    if (!has_a || !has_b)
+        return has_a != has_b;
+    if (cells_same_bits(&a, &b))
+        return false;
+    uint32_t type = table->schema[field].committed.type;
+    return !allow_rounding || !type_is_float(type) ||
+           !rounding_explains(sample_of_field(allow_rounding, field), type, &a, &b);
+}
+
+/* Whether row `a` is stored before row `b`, and so takes precedence. */
+static bool precedes(struct row_ref a, struct row_ref b)
+{
+    return a.chunk != b.chunk ? a.chunk < b.chunk : a.row < b.row;
+}
+
+/* Counts a conflict, under the lock, and keeps it if it is among the first few in precedence. */
+static void add_conflict(struct comparison *comparison, struct conflict conflict)
+{
+    struct conflict *first = comparison->first;
+    pthread_mutex_lock(&comparison->lock);
+    int64_t at = MIN(comparison->count, NAMED_CONFLICTS);
+    comparison->count++;
+    for (; at > 0 && precedes(conflict.copy, first[at - 1].copy); at--)
+        if (at < NAMED_CONFLICTS)
+            first[at] = first[at - 1];
+    if (at < NAMED_CONFLICTS)
+        first[at] = conflict;
+    pthread_mutex_unlock(&comparison->lock);
+}
+
+/* A comparison's visitor: counts a duplicate that differs from its winner, and notes the fields. */
+static void compare_duplicate(struct duplicate_visitor *visitor, struct row_ref winner,
+                              struct row_ref copy)
+{
+    struct comparison *comparison = CONTAINER_OF(visitor, struct comparison, visitor);
+    const struct table *table = comparison->table;
+    struct conflict rows = {winner, copy};
+    bool differs = false;
+    for (size_t field = 0; field < table->schema_count; field++) {
+        if (rows_differ_in(table, rows, field, table->compares_bits ? NULL : comparison)) {
+            comparison->fields[field].differs = true;
+            differs = true;
+        }
+    }
+    if (differs)
+        add_conflict(comparison, rows);
+}
+
+/* Appends "id=3 on ranks 0 and 1" to a comma-separated list. */
+static void describe_conflict(const struct table *table, struct conflict conflict,
+                              struct buffer *out)
+{
+    uint32_t winner_rank = table->chunks[conflict.winner.chunk]->rank;
+    uint32_t copy_rank = table->chunks[conflict.copy.chunk]->rank;
+    buffer_separate(out, ", ");
+    table_describe_key(table, conflict.winner, out);
+    if (winner_rank == copy_rank)
+        buffer_printf(out, " twice on rank %u", winner_rank);
+    else
+        buffer_printf(out, " on ranks %u and %u", winner_rank, copy_rank);
+    if (!table->compares_bits && table->chunks[conflict.copy.chunk]->resumed_from)
+        buffer_printf(out, " of a run that was resumed");
+}
+
+/* Orders the table of one generation, which may be `whole` itself, and adds its conflicts to those
+ * of `whole` and to `fields`. */
+static int order_and_compare(struct table *whole, struct table *generation,
+                             struct field_findings *fields, struct pool *pool,
+                             struct muster_error *error)
+{
+    for (size_t i = 0; i < whole->schema_count; i++)
+        fields[i] = (struct field_findings){.conflicts = fields[i].conflicts};
+    struct comparison comparison = {
+        {compare_duplicate}, generation, fields, PTHREAD_MUTEX_INITIALIZER};
+    TRY(order_by_key(generation, &comparison.visitor, pool, error));
+    bool are_repeats = false;
+    if (comparison.count && !whole->compares_bits)
+        TRY(sampler_repeats_recognise(whole, generation, &are_repeats, error));
+    if (are_repeats)
+        return 0;
+    for (int64_t i = 0; i < MIN(comparison.count, NAMED_CONFLICTS - whole->conflicts); i++)
+        describe_conflict(generation, comparison.first[i], &whole->conflict_samples);
+    whole->conflicts += comparison.count;
+    for (size_t i = 0; i < whole->schema_count; i++)
+        fields[i].conflicts |= fields[i].differs;
+    return 0;
+}
+
+/* The index after the last chunk whose rows can conflict with those of chunk `first`. */
+static size_t end_of_generation(const struct table *table, size_t first)
+{
+    size_t end = first;
+    while (end < table->chunk_count &&
+           (table->compares_bits ||
+            table->chunks[end]->resumed_from == table->chunks[first]->resumed_from))
+        end++;
+    return end;
+}
+
+/* Indexes the chunks from `first` up to `end` by themselves, without their padding, and adds their
+ * conflicts to the table's and to `fields`. */
+static int compare_generation(struct table *whole, size_t first, size_t end,
+                              struct field_findings *fields, struct pool *pool,
+                              struct muster_error *error)
+{
+    struct table generation = *whole;
+    generation.chunks += first;
+    generation.chunk_count = end - first;
+    generation.rows = NULL;
+    generation.row_count = 0;
+    struct tiles *tiles = &generation.tiles;
+    TRY(tiles_build(generation.chunks, generation.chunk_count, tiles, error));
+    tiles_exclude_where(tiles, generation.chunks, generation.mask, false);
+    tiles_exclude_where(tiles, generation.chunks, generation.padding, true);
+    int status = tiles->rows ? order_and_compare(whole, &generation, fields, pool, error) : 0;
+    budget_free(generation.rows);
+    tiles_free(tiles);
+    return status;
+}
+
+/* Looks for any duplicate that is not marked as padding, and differs from its winner in any bit. */
+struct search {
+    struct duplicate_visitor visitor;
+    const struct table *table;
+    _Atomic bool found;
+};
+
+/* A search's visitor: sets `found` if this duplicate is one that it looks for. */
+static void search_duplicate(struct duplicate_visitor *visitor, struct row_ref winner,
+                             struct row_ref copy)
+{
+    struct search *search = CONTAINER_OF(visitor, struct search, visitor);
+    if (table_is_padding(search->table, copy))
+        return;
+    for (size_t field = 0; !search->found && field < search->table->schema_count; field++)
+        if (rows_differ_in(search->table, (struct conflict){winner, copy}, field, NULL))
+            search->found = true;
+}
+
+/* Orders the table, and counts the conflicts of each generation in it and in `fields`. */
+static int order_and_compare_all(struct table *table, struct field_findings *fields,
+                                 struct pool *pool, struct muster_error *error)
+{
+    if (table->padding == SIZE_MAX && end_of_generation(table, 0) == table->chunk_count)
+        return order_and_compare(table, table, fields, pool, error);
+    struct search search = {{search_duplicate}, table};
+    TRY(order_by_key(table, &search.visitor, pool, error));
+    for (size_t first = 0, end; search.found && first < table->chunk_count; first = end) {
+        end = end_of_generation(table, first);
+        TRY(compare_generation(table, first, end, fields, pool, error));
+    }
+    return 0;
+}
+
+/* Lists the first few columns that have conflicts, in the table's `conflict_columns`. */
+static void name_conflicting_columns(struct table *table, const struct field_findings *fields)
+{
+    size_t named = 0;
+    for (size_t i = 0; i < table->field_count; i++) {
+        if (fields[table->sources[i].field].conflicts && named++ < NAMED_COLUMNS) {
+            buffer_separate(&table->conflict_columns, ", ");
+            buffer_printf(&table->conflict_columns, "\"%s\"", table->fields[i].name);
+        }
+    }
+    if (named > NAMED_COLUMNS)
+        buffer_printf(&table->conflict_columns, " and %zu more", named - NAMED_COLUMNS);
+}
+
+int order_and_find_conflicts(struct table *table, struct pool *pool, struct muster_error *error)
+{
+    struct field_findings *fields = calloc(table->schema_count, sizeof *fields);
+    if (!fields)
+        return FAIL_MEMORY(error);
+    int status = order_and_compare_all(table, fields, pool, error);
+    name_conflicting_columns(table, fields);
+    free(fields);
+    return status;
+}

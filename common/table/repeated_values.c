@@ -1,0 +1,87 @@
+#include "common/table/repeated_values.h"
+
+#include <math.h>
+
+#include "common/columns/cells.h"
+#include "common/columns/number.h"
+
+enum { PUSHES_THAT_SHOW_A_CONSTANT = 8 };
+
+size_t table_rows_from_chunk(const struct table *table, size_t chunk)
+{
+    return tiles_count_in_chunk(&table->tiles, (uint32_t)chunk, table->chunks[chunk]->rows);
+}
+
+bool table_has_repeated_value(const struct table *table, size_t chunk, size_t field)
+{
+    const struct column *column = chunk_column(table->chunks[chunk], field);
+    return column && column->flags & MUSTER_REPEAT && table->chunks[chunk]->rows > 1 &&
+           table_rows_from_chunk(table, chunk) > 0;
+}
+
+/* Whether a cell is one number that some, and not all, of `rows` rows would give as their share, as
+ * a batch's accuracy is. Batches often agree on such a mean by chance. */
+static bool is_share_of_rows(const struct cell *cell, uint32_t rows)
+{
+    size_t size;
+    double value = 0;
+    if (cell->count == 1)
+        numbers_to_doubles(cell->column->type, cell_bytes(cell, &size), 1, &value);
+    double hits = value * rows;
+    double rounding = hits * (type_size(cell->column->type) == 2 ? 0x1p-7 : 0x1p-22);
+    return value > 0 && value < 1 && fabs(hits - round(hits)) <= rounding;
+}
+
+/* Sets whether a field that has repeated values has the same in all rows, and whether it may
+ * describe pushes. The means of a few batches of one size may agree by chance, so it takes more to
+ * show that a float is a constant. */
+static void compare_repeated_values(const struct table *table, uint32_t type, struct source *source)
+{
+    struct cell first = {0};
+    size_t pushes = 0;
+    uint32_t rows = 0;
+    bool sizes_differ = false;
+    bool are_shares = type_is_float(type);
+    source->may_describe_pushes = true;
+    for (size_t at = 0; at < table->chunk_count; at++) {
+        if (table_rows_from_chunk(table, at) == 0)
+            continue;
+        const struct chunk *chunk = table->chunks[at];
+        struct cell cell;
+        if (!column_cell(chunk_column(chunk, source->field), 0, &cell) ||
+            column_stored_rows(cell.column, chunk->rows) > 1 ||
+            (first.column && !cells_same_bits(&first, &cell)))
+            return;
+        first = cell;
+        sizes_differ |= pushes++ > 0 && chunk->rows != rows;
+        rows = chunk->rows;
+        are_shares = are_shares && is_share_of_rows(&cell, chunk->rows);
+    }
+    source->is_same_in_all_rows = true;
+    bool may_be_chance = are_shares || (!sizes_differ && pushes < PUSHES_THAT_SHOW_A_CONSTANT);
+    source->may_describe_pushes = type_is_float(type) && may_be_chance;
+}
+
+/* Sets a field's flags, and what its source says of its repeated values. */
+static void describe_field(const struct table *table, struct muster_field *field,
+                           struct source *source)
+{
+    bool lost_rows = false;
+    for (size_t at = 0; at < table->chunk_count; at++) {
+        if (table_has_repeated_value(table, at, source->field)) {
+            field->flags |= MUSTER_FIELD_REPEATED;
+            lost_rows |= table_rows_from_chunk(table, at) < table->chunks[at]->rows;
+        }
+    }
+    if (field->flags & MUSTER_FIELD_REPEATED)
+        compare_repeated_values(table, field->type, source);
+    if (lost_rows && source->may_describe_pushes)
+        field->flags |= MUSTER_FIELD_INCLUDES_DROPPED;
+}
+
+void repeated_values_describe(struct table *table)
+{
+    for (size_t i = 0; i < table->field_count && !table->trusts_repeated_values; i++)
+        if (type_is_number(table->fields[i].type))
+            describe_field(table, &table->fields[i], &table->sources[i]);
+}

@@ -1,0 +1,28 @@
+/* Decides whether two copies of a row's floats differ only by rounding. docs/datasets.md states the
+ * rule. */
+#ifndef COMMON_TABLE_ROUNDING_H
+#define COMMON_TABLE_ROUNDING_H
+
+#include "common/table/table.h"
+
+/* What some floats show of the precision and the scale that they were computed at. Zeros, NaNs and
+ * infinities show nothing. */
+struct float_sample {
+    int bits;       /* the most significant bits that any has */
+    int lowest_bit; /* the lowest power of two that is set in any */
+    int lowest_exponent, highest_exponent;
+    /* These leave out large whole numbers, which are apt to be fill values, as -1e9 is. */
+    double lowest, highest;
+    double total_magnitude;
+    size_t count;
+};
+
+/* Samples the first floats of the schema's field at that index, in order of precedence. */
+struct float_sample rounding_sample_field(const struct table *table, size_t field);
+
+/* Whether two cells of a field of the floating-point `type` have one shape, and differ by no more
+ * than rounding. `field` is that field's sample. */
+bool rounding_explains(const struct float_sample *field, uint32_t type, const struct cell *a,
+                       const struct cell *b);
+
+#endif

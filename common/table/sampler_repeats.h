@@ -1,0 +1,14 @@
+/* Recognises the rows that a sampler repeats to give every rank as many: it takes them from the
+ * start of the ranks' shares, and puts them at the end. */
+#ifndef COMMON_TABLE_SAMPLER_REPEATS_H
+#define COMMON_TABLE_SAMPLER_REPEATS_H
+
+#include "common/table/table.h"
+
+/* Sets `*out` to whether all the duplicates among one generation's rows are a sampler's repeats.
+ * `generation` is an indexed table of those rows, whose chunks are a run of those of `whole`, which
+ * is indexed too. They may be the same table. */
+int sampler_repeats_recognise(const struct table *whole, const struct table *generation, bool *out,
+                              struct muster_error *error);
+
+#endif
