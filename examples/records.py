@@ -26,8 +26,7 @@ def dice(predicted: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
 dist.init_process_group("gloo")
 loader = DataLoader(patients, batch_size=None, sampler=DistributedSampler(patients))
 
-# A padded copy of a patient has another timing, which would be reported as a conflict.
-with muster.open("test", key="patient", on_conflict="warn", save=sys.argv[1]) as out:
+with muster.open("test", key="patient", save=sys.argv[1]) as out:
     for case in loader:
         started = time.perf_counter()
         scan = case["scan"]

@@ -14,7 +14,7 @@ enum series_kind { SERIES_COUNTER, SERIES_GAUGE, SERIES_RATE };
     X(COUNTER, rows_received, "Rows stored, before duplicates are removed.")                       \
     X(COUNTER, received_bytes, "Bytes of those pushes.")                                           \
     X(COUNTER, duplicates, "Copies of rows removed when datasets were assembled.")                 \
-    X(COUNTER, conflicts, "Duplicates that differed from the row that was kept.")                  \
+    X(COUNTER, conflicts, "Duplicates that differed, with nothing to excuse it.")                  \
     X(COUNTER, datasets_sealed, "Datasets assembled and found complete.")                          \
     X(COUNTER, datasets_failed,                                                                    \
       "Datasets found incomplete or unsound, or that could not be assembled.")                     \

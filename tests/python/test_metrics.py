@@ -136,13 +136,31 @@ def test_an_exception_in_the_block_aborts_and_keeps_the_rows():
 
 def test_conflicts_are_a_warning_or_an_error():
     for on_conflict, check in [
-        (None, pytest.warns(muster.MusterWarning, match="id=1")),
+        (None, pytest.raises(muster.Conflict, match="id=1")),
+        ("warn", pytest.warns(muster.MusterWarning, match="id=1")),
         ("error", pytest.raises(muster.Conflict, match="id=1")),
     ]:
         with muster.open("test", on_conflict=on_conflict) as out:
             out.push(id=[1, 1], x=[1, 2])
         with check:
             assert out.result().conflicts == 1
+
+
+def test_a_python_metric_is_not_given_a_batch_mean_that_includes_dropped_rows():
+    metrics = {
+        "loss": lambda table: table["loss"].mean(),
+        "nested": lambda table: table["parts"]["loss"].mean(),
+        "label": lambda table: table["label"].mean(),
+    }
+    with muster.open("test", metrics, mask="valid") as out:
+        out.push(valid=[True, True, True], loss=1.0, parts={"loss": 1.0}, label=0)
+        out.push(valid=[True, False], loss=4.0, parts={"loss": 4.0}, label=1)
+    for result in (out.result(), out.result().eval(metrics)):
+        assert result["label"] == 0.25
+        for name in ("loss", "nested"):
+            with pytest.raises(muster.MetricError, match="rows that were dropped"):
+                result[name]
+    assert out.result().table()["loss"].tolist() == [1, 1, 1, 4]
 
 
 def test_the_same_evaluation_twice_gives_the_new_answer():

@@ -190,7 +190,8 @@ def test_a_tensor_may_be_reused_at_once():
         ({"a": [{"b": 1}, 2]}, "muster.Json"),
         ({"a": "\ud800"}, "push it as bytes"),
         ({"a\0": 1}, "printable text"),
-        ({"id": [0.5]}, "is the key"),
+        ({"id": [0]}, "earlier pushes had none"),
+        ({"keep": [True]}, 'mask="keep"'),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "share a name"),
         ({}, "at least one column"),
         ([1, 2], "keywords or a mapping"),
@@ -202,6 +203,26 @@ def test_a_bad_push_is_refused_by_name_and_leaves_nothing(columns, words):
         with pytest.raises(muster.Invalid, match=words):
             out.push(columns)
     assert out.result().table().to_pylist() == [{"x": 1}]
+
+
+@pytest.mark.parametrize(
+    "ids", [[2, None], [None, None], None, [0.5, 1.5], [[2], [3]], [b"a", b"b"], ["a", "b" * 4097]]
+)
+def test_a_bad_key_is_refused_at_its_push_and_the_rank_goes_on(ids):
+    with muster.open("test") as out:
+        with pytest.raises(muster.Invalid, match="key"):
+            out.push(id=ids, x=["a", "b"])
+        out.push(id=[1], x=[5])
+    assert out.result().table().to_pylist() == [{"id": 1, "x": 5}]
+
+
+def test_the_mask_is_the_column_that_open_names(table_of):
+    rows = {"keep": [True, False], "valid": [False, True]}
+    assert table_of(rows, mask="keep").to_pylist() == [{"valid": False}]
+    assert table_of(rows, mask="valid").to_pylist() == [{"keep": False}]
+    assert table_of(rows, mask=None)["keep"].tolist() == [True, False]
+    with pytest.raises(muster.Invalid, match="a bool column's name"):
+        muster.open("test", mask=True)
 
 
 def test_a_dict_that_holds_itself_is_refused(table_of):

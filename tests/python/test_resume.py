@@ -68,6 +68,22 @@ def test_a_key_of_several_columns_is_present_as_tuples(launch, aggregator):
     assert stdout == "[]\n[('a', 1), ('b', 0)]\n", stderr
 
 
+def test_new_copies_of_resumed_rows_may_differ(launch, aggregator):
+    script = """
+        for run, batches in enumerate([[[0, 1], [2]], [[0, 1, 2, 3], [4]]]):
+            with muster.open("sampled", step=0, resume=True) as out:
+                present = out.present_ids()
+                for ids in batches:
+                    if not present.issuperset(ids):
+                        out.push(id=ids, text=f"run {run}")
+            result = out.result()
+        print(*result.table()["text"], result.duplicates, result.conflicts)
+    """
+    process = launch.start(sys.executable, launch.script(script), **aggregator)
+    output = process.communicate(timeout=DEADLINE_SECONDS)
+    assert output == ("run 0 run 0 run 0 run 1 run 1 3 0\n", "")
+
+
 def test_resume_needs_a_step_and_an_aggregator_that_outlives_the_job():
     with pytest.raises(muster.Error, match="explicit step"):
         muster.open("predict", resume=True)

@@ -30,9 +30,9 @@ def test_rows_duplicates_and_conflicts_are_counted(server):
     second = server.rank(1, 2, MUSTER_TRANSPORT="local").do("open; push 1 0; push 2 5")
     for rank in first, second:
         rank.do("finish; flush")
-    server.wait_for_state("sealed")
+    server.wait_for_state("failed")
     expected = {"pushes": 5, "rows_received": 5, "duplicates": 2, "conflicts": 1}
-    expected |= {"datasets_sealed": 1, "datasets_failed": 0, "ranks_lost": 0}
+    expected |= {"datasets_sealed": 0, "datasets_failed": 1, "ranks_lost": 0}
     totals, exposed = server.api("totals"), samples(server)
     assert {name: totals[name] for name in expected} == expected
     assert {name: exposed[f"muster_{name}_total"] for name in expected} == expected

@@ -106,3 +106,24 @@ def test_mistakes_name_their_cure():
     with pytest.raises(muster.Invalid, match="an instance"):
         bind(BinaryAUROC)
     assert math.isnan(result_of().eval(BinaryAUROC()))
+
+
+def test_a_value_for_a_whole_batch_is_not_summed_weighted_or_averaged_with_dropped_rows():
+    first = {"id": [0, 1, 2], "x": [1.0, 2.0, 3.0], "loss": 2.0, "tokens": 30, "one": 1}
+    last = {"id": [3], "x": [6.0], "loss": 6.0, "tokens": 50, "one": 1}
+    whole = result_of(first, last)
+    assert whole.eval(bind(torchmetrics.MeanMetric(), value="loss", weight="one")) == 3
+    for metric in (
+        bind(torchmetrics.SumMetric(), value="tokens"),
+        bind(torchmetrics.MeanMetric(), value="loss", weight="tokens"),
+    ):
+        with pytest.raises(muster.MetricError, match="once for each of its rows"):
+            whole.eval(metric)
+
+    with muster.open("test", mask="valid") as out:
+        out.push(first, valid=[True, True, False])
+        out.push(last)
+    error = out.result().eval(bind(torchmetrics.MeanAbsoluteError(), preds="x", target="loss"))
+    assert error == pytest.approx(1 / 3)
+    with pytest.raises(muster.MetricError, match="rows that were dropped"):
+        out.result().eval(bind(torchmetrics.MeanMetric(), value="loss"))
