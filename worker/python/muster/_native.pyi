@@ -152,12 +152,16 @@ class ResultHandle:
 
 @final
 class PushIds:
-    """The ids for a push that has no "id" column. If it cannot take them, `slow_push` runs."""
+    """The current batch's ids for a push with no "id" column, and when `slow_push` must run."""
 
     array: NDArray[Any] | None
-    why_unknown: str | None  # a reason that has not been warned of yet
+    fast_rows: int  # a push of any other count of rows goes to `slow_push`; -1 for any
+    needs_id: bool  # so does one with no "id" column, if there is no `array`
     single_use: bool  # only one push may take `array`
     used: bool  # set by that push
+    @property
+    def has_ids(self) -> bool:
+        """Whether some rows of the dataset were pushed with ids."""
 
 @final
 class DatasetHandle:

@@ -8,9 +8,11 @@ from muster._base.messages import warn
 from muster._base.optional import needs_package
 from muster._convert.columns import as_columns
 from muster._results.metric_forms import Metrics
+from muster._samples.batch_samples import BatchSamples
 from muster._samples.samples import Samples
 
 __all__ = [
+    "BatchSamples",
     "Metrics",
     "Samples",
     "as_columns",

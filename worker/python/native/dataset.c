@@ -20,7 +20,9 @@ static PyObject *dataset_wrap(struct worker *worker, muster_dataset *handle)
     self->generation = info->generation;
     self->opened_first = info->leads;
     self->ids = (struct push_ids *)PyType_GenericNew(&push_ids_type, NULL, NULL);
-    if (!self->ids)
+    if (self->ids)
+        self->ids->fast_rows = -1;
+    else
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -204,10 +206,10 @@ static PyObject *dataset_resumed_rows(struct dataset *self, PyObject *argument)
 static PyMethodDef methods[] = {
     {"push", AS_METHOD(dataset_push), METH_FASTCALL | METH_KEYWORDS,
      "push($self, columns=None, /, **named)\n--\n\n"
-     "Adds a batch of rows, given as a mapping or as keywords, and returns at once.\n\n"
+     "Adds a batch of rows, given as a mapping or as keywords.\n\n"
      "Each value holds one entry for each row: a tensor, an array, a list, or a dict of those.\n"
      "Numbers, strings and 0-d tensors repeat for every row. Everything is copied, so it may be\n"
-     "reused. A push that fails leaves nothing behind."},
+     "reused. It waits only while the ring is full. A push that fails leaves nothing behind."},
     {"open", AS_METHOD(dataset_open), METH_STATIC | METH_VARARGS | METH_KEYWORDS},
     {"attach", dataset_attach, METH_STATIC | METH_VARARGS},
     {"push_columns", AS_METHOD(dataset_push_columns), METH_VARARGS},

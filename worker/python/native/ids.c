@@ -1,4 +1,4 @@
-/* PushIds: what `iterate` tells the fast path of `push` about the current batch's ids. */
+/* PushIds: what Python tells the fast path of `push` about the current batch. */
 #include "worker/python/native/native.h"
 
 #include <structmember.h>
@@ -6,15 +6,16 @@
 static void push_ids_dealloc(struct push_ids *self)
 {
     Py_XDECREF(self->array);
-    Py_XDECREF(self->why_unknown);
     Py_TYPE(self)->tp_free(self);
 }
 
 static PyMemberDef members[] = {
     {"array", T_OBJECT, offsetof(struct push_ids, array)},
-    {"why_unknown", T_OBJECT, offsetof(struct push_ids, why_unknown)},
+    {"fast_rows", T_LONGLONG, offsetof(struct push_ids, fast_rows)},
+    {"needs_id", T_BOOL, offsetof(struct push_ids, needs_id)},
     {"single_use", T_BOOL, offsetof(struct push_ids, single_use)},
     {"used", T_BOOL, offsetof(struct push_ids, used)},
+    {"has_ids", T_BOOL, offsetof(struct push_ids, has_ids), READONLY},
     {NULL},
 };
 

@@ -22,13 +22,15 @@ struct worker {
     uint32_t raised_statuses; /* a bit for each status that has been raised in Python */
 };
 
-/* The ids for a push that has no "id" column. Either object may be NULL or None. */
+/* The current batch's ids for a push that has no "id" column, and which pushes Python must see. */
 struct push_ids {
     PyObject ob_base;
-    PyObject *array;       /* the current batch's ids */
-    PyObject *why_unknown; /* a reason, which Python has yet to warn of */
-    bool single_use;       /* only one push may take `array` */
-    bool used;             /* that one push has been made */
+    PyObject *array;     /* the ids; NULL or None if there are none */
+    long long fast_rows; /* a push of any other count of rows takes the slow path; -1 for any */
+    bool needs_id;       /* so does one with no "id" column, if there is no `array` */
+    bool single_use;     /* only one push may take `array` */
+    bool used;           /* that one push has been made */
+    bool has_ids;        /* some rows of the dataset were pushed with ids */
 };
 
 struct dataset {

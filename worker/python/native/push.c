@@ -159,14 +159,14 @@ static bool add_arguments(struct fast_push *push, PyObject *mapping, PyObject *n
     return push->count > 0;
 }
 
-/* Puts the ids from `iterate`, if there are any, first among the columns. False if the slow path
- * has to warn that they are unknown, or refuse the push. The caller releases `*array`. */
+/* Puts the current batch's ids, if there are any, first among the columns. False if the slow path
+ * may have to refuse the push. The caller releases `*array`. */
 static bool add_batch_ids(struct fast_push *push, const struct push_ids *ids, PyObject **array)
 {
-    if (ids->used || (ids->why_unknown && ids->why_unknown != Py_None))
+    if (ids->used)
         return false;
     if (!ids->array || ids->array == Py_None)
-        return true;
+        return !ids->needs_id;
     *array = Py_NewRef(ids->array);
     if (!add_column(push, DEFAULT_KEY, *array))
         return false;
@@ -176,7 +176,7 @@ static bool add_batch_ids(struct fast_push *push, const struct push_ids *ids, Py
     return true;
 }
 
-/* Pushes the columns to the dataset, counts the rows, and marks single-use ids from `iterate` as
+/* Pushes the columns to the dataset, counts the rows, and marks a batch's single-use ids as
  * used if the push took them. Returns None, or NULL with an exception set. */
 static PyObject *send_columns(struct dataset *self, int64_t rows,
                               const struct muster_column *columns, size_t count, bool has_own_id)
@@ -186,6 +186,7 @@ static PyObject *send_columns(struct dataset *self, int64_t rows,
               muster_push(self->handle, rows, columns, count, NULL, &call.error)))
         return NULL;
     self->rows_pushed += rows;
+    self->ids->has_ids |= rows && (has_own_id || (self->ids->array && self->ids->array != Py_None));
     if (has_own_id)
         self->rows_with_own_id += rows;
     else if (rows && self->ids->single_use)
@@ -221,10 +222,10 @@ PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssiz
     bool fast = (count == 0 || mapping) &&
                 add_arguments(&push, mapping, names, arguments + count) &&
                 (push.has_id || add_batch_ids(&push, self->ids, &ids));
-    PyObject *outcome = NULL;
-    if (fast)
-        outcome = send_columns(self, push.rows == UNKNOWN_ROWS ? 1 : push.rows, push.columns,
-                               push.count, push.has_id);
+    int64_t rows = push.rows == UNKNOWN_ROWS ? 1 : push.rows;
+    fast = fast && (self->ids->fast_rows < 0 || rows == self->ids->fast_rows);
+    PyObject *outcome =
+        fast ? send_columns(self, rows, push.columns, push.count, push.has_id) : NULL;
     for (size_t i = 0; i < push.count; i++)
         view_release(&push.storage[i].view);
     Py_XDECREF(mapping);

@@ -11,8 +11,8 @@ from muster._api.pushing import convert_and_push, merge_arguments
 from muster._base import deadlines
 from muster._base.arguments import check_integer, check_name
 from muster._base.column_types import Array
-from muster._base.errors import Error, Incomplete, Invalid, Timeout
-from muster._base.messages import log, to_c_string
+from muster._base.errors import Conflict, Error, Incomplete, Invalid, Timeout
+from muster._base.messages import to_c_string
 from muster._convert import metric_values
 from muster._evaluator.evaluator import Work
 from muster._evaluator.publishing import publish_failure, publish_value
@@ -22,12 +22,21 @@ from muster._results.metric_table import MetricTable
 from muster._results.promised import SAVE_METRIC
 from muster._results.result import Result, issue_warnings
 from muster._results.table import Table
+from muster._samples.batch_samples import BatchSamples
 from muster._samples.id_supply import IdSupply
+from muster._samples.samples import Samples
+from muster._samples.tally import Tally
 from muster._session import Session
 
 T = TypeVar("T")
 
 MAX_ROWS = 2**32 - 1
+
+_IF_NOT_REPLICAS = (
+    ". The loader is not known to be sharded, so an index was taken to mean the same sample on "
+    'every rank; if each has a dataset of its own, push an "id" that no other rank has, or pass '
+    "key=None"
+)
 
 
 class DatasetSpec(NamedTuple):
@@ -35,7 +44,9 @@ class DatasetSpec(NamedTuple):
 
     name: str
     key: tuple[str, ...] | None  # () for the default
+    mask: str | None
     ranks: int
+    resume: bool
     functions: dict[str, Function]  # the Python metrics
     work: Work | None  # for this rank's evaluator
 
@@ -44,15 +55,19 @@ class _SizedIterator(Iterator[T]):
     """An iterator of a loader's batches that also has the loader's length, for progress bars."""
 
     def __init__(self, batches: Iterator[T], loader: Any) -> None:
+        """Keeps the iterator of the batches, and the loader for its length."""
         self._batches, self._loader = batches, loader
 
     def __next__(self) -> T:
+        """The loader's next batch."""
         return next(self._batches)
 
     def __len__(self) -> int:
+        """The loader's count of batches. Raises TypeError if it has none."""
         return len(self._loader)
 
     def __bool__(self) -> bool:
+        """True, even for a loader that is empty or has no length."""
         return True
 
 
@@ -65,20 +80,23 @@ class Dataset:
         self.step, self.generation = handle.step, handle.generation
         self._handle, self._session, self._spec = handle, session, spec
         self._title = f'dataset "{self.name}" (step {self.step})'
-        self._id_supply = IdSupply(handle.ids, self.key, spec.ranks)
-        self._has_expected_rows = False
+        self._id_supply = IdSupply(handle.ids, spec.key, spec.ranks)
+        self._tally = Tally(spec.ranks, spec.resume)
+        self._has_expected_rows = self._lacks_samples = False
         self._result: Result | None = None
         # Not a method of this object, since a cycle would delay freeing the handle.
-        handle.slow_push = functools.partial(convert_and_push, session, self._id_supply)
+        handle.slow_push = functools.partial(convert_and_push, session, self._id_supply, spec.mask)
         # The C method hides the one below, so that a push of plain tensors runs no Python.
         self.push = handle.push  # type: ignore[method-assign]
         session.unfinished[handle] = self._title
 
     def __repr__(self) -> str:
+        """The dataset's name and step, and the count of rows that this rank has pushed."""
         rows = self._handle.rows_pushed
         return f"<muster.Dataset {self.name!r} step {self.step}: {rows} rows pushed>"
 
     def __enter__(self) -> "Dataset":
+        """Returns the dataset, which the end of the block finishes or aborts."""
         return self
 
     def __exit__(
@@ -103,42 +121,73 @@ class Dataset:
 
     @property
     def ids(self) -> Array | None:
-        """The sample ids of the batch that `iterate` gave last, or None if they are unknown."""
-        return self._id_supply.batch_ids
+        """The sample ids of the current batch, in its rows' order, or None if they are unknown.
+
+        Where the loop may undo a collate function's sorting, they are in the sampler's order.
+        """
+        return self._id_supply.batch.ids
 
     def iterate(self, loader: Iterable[T], *, expect: bool = True) -> Iterator[T]:
-        """Yields a DataLoader's batches, and gives each push its samples' indices as "id".
+        """Yields a loader's batches. Each push gets its samples' ids, and padding is left out.
 
-        Push each batch before taking the next, with its rows in the sampler's order. If a collate
-        function sorts them, push id= yourself.
+        Push each batch before taking the next, with its rows in the batch's order.
 
-        It also has the dataset expect one row for each sample. Pass `expect=False` to skip or drop
-        some on purpose.
+        A sample that the loader has and no push gets makes the dataset incomplete. Pass
+        `expect=False` to skip or drop some on purpose.
         """
-        expect = expect and len(self.key) == 1 and not self._has_expected_rows
-        return _SizedIterator(self._id_supply.iterate(loader, expect), loader)
+        return _SizedIterator(self._iterate(loader, expect), loader)
+
+    def _iterate(self, loader: Iterable[T], expect: bool) -> Iterator[T]:
+        """Tracks a pass over the loader, and yields each batch after making it the current one."""
+        finds_order = DEFAULT_KEY in self.key or not self.key
+        samples = Samples(loader, self._spec.ranks, finds_order=finds_order)
+        self.track(samples, expect=expect)
+        known = None
+        try:
+            for batch, known in samples:
+                self.begin_batch(known)
+                yield batch
+        finally:
+            # An abandoned loop may be closed only after another has begun.
+            if known is None or known is self._id_supply.batch:
+                self.begin_batch()
+
+    def track(self, samples: Samples[Any], *, expect: bool = True) -> None:
+        """For an adapter: has `finish` account for a pass's samples. `expect` is as for `iterate`.
+
+        Call it on every rank, before `begin_batch` with any of the pass's batches.
+        """
+        self._id_supply.track(samples)
+        self._tally.track(samples, expect)
+
+    def begin_batch(self, *batches: BatchSamples) -> None:
+        """For an adapter: the pushes that follow are of these batches, joined; or of no batch."""
+        self._id_supply.begin_batch(batches)
+        self._tally.begin_batch(batches, self._handle.rows_pushed)
 
     def push(self, columns: Mapping[str, Any] | None = None, /, **named: Any) -> None:
-        """Adds a batch of rows, given as a mapping or as keywords, and returns at once.
+        """Adds a batch of rows, given as a mapping or as keywords.
 
         Each value holds one entry for each row: a tensor, an array, a list, or a dict of those.
         Numbers, strings and 0-d tensors repeat for every row. Everything is copied, so it may be
-        reused. A push that fails leaves nothing behind.
+        reused. It waits only while the ring is full. A push that fails leaves nothing behind.
         """
         self._handle.push(columns, **named)
 
     def push_row(self, record: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Adds one row, given as a mapping or as keywords. A list or array is a single cell."""
         columns = {key: [value] for key, value in merge_arguments(record, named).items()}
-        convert_and_push(self._session, self._id_supply, self._handle, columns)
+        self._handle.slow_push(self._handle, columns)
 
     def expect(self, rows: int) -> None:
         """Sets how many distinct rows all ranks together must push, as open's `expected_rows`.
 
-        Call it at any time before this rank finishes.
+        Call it before this rank finishes; and before its first push, if several ranks' rows have no
+        key.
         """
         self._handle.expect(check_integer(rows, "rows", 0, MAX_ROWS))
         self._has_expected_rows = True
+        self._id_supply.allow_no_key()
 
     def promise(self, name: str) -> None:
         """Tells the aggregator that this rank will `publish` a metric, so that results wait for it.
@@ -188,42 +237,41 @@ class Dataset:
     def finish(self) -> None:
         """Tells the aggregator that this rank has no more rows. It waits for no other rank.
 
-        It also sets the expected rows from what `iterate` counted, and schedules any Python metrics
-        and file that this rank is to make. A second call does nothing.
+        It also accounts for the samples of `iterate`, and schedules any Python metrics and file
+        that this rank is to make. A second call does nothing.
         """
         if self._session.unfinished.pop(self._handle, None) is None:
-            self._handle.finish()  # does nothing, or says that it was aborted
+            if not self._lacks_samples:
+                self._handle.finish()  # does nothing, or says that it was aborted
             return
         try:
-            self._expect_samples()
-            self._handle.finish()
+            if reason := self._account_for_samples():
+                self._lacks_samples = True
+                self._handle.abort(to_c_string(reason))
+            else:
+                self._handle.finish()
             if self._session.may_end_abruptly:
                 self.flush()
         finally:
+            self._tally.forget()
             if self._spec.work:
                 self._session.evaluator.schedule(self._handle, self._title, self._spec.work)
 
-    def _expect_samples(self) -> None:
-        """Sets the dataset's expected rows to the total of samples that `iterate` counted.
+    def _account_for_samples(self) -> str | None:
+        """Has the dataset expect a row for each tracked sample, or says why this rank lacks some.
 
-        It does nothing if that is unknown or `expect` was called, and only prints a notice if this
-        rank has pushed more rows than it had samples.
+        A count is better where there is one, since the aggregator then names the missing ids.
         """
-        total = self._id_supply.expected_total
-        if total is None or self._has_expected_rows:
-            return
-        rows_with_own_key = (
-            self._handle.rows_with_own_id
-            if self.key == (DEFAULT_KEY,)
-            else self._handle.rows_pushed
-        )
-        if rows_with_own_key <= self._id_supply.samples_yielded:
-            self._handle.expect(total)
-        else:
-            log(
-                f"{self._title} has more rows than samples, so lost rows would go unnoticed; pass "
-                "expected_rows= to open, or expect=False to iterate"
-            )
+        self.begin_batch()
+        if self._has_expected_rows:
+            return None
+        rows = self._handle.rows_pushed
+        if len(self.key) == 1 and not self._spec.mask:
+            with_own_key = self._handle.rows_with_own_id if self.key == (DEFAULT_KEY,) else rows
+            if (total := self._tally.expected_rows(rows, with_own_key)) is not None:
+                self._handle.expect(total)
+                return None
+        return self._tally.why_incomplete(rows, bool(self.key))
 
     def abort(self, reason: str = "") -> None:
         """Ends this rank's part as failed, so that the ranks that wait get an error at once.
@@ -231,6 +279,7 @@ class Dataset:
         A file that this rank was to save is reported as unsaved. After `finish` it does nothing.
         """
         if self._session.unfinished.pop(self._handle, None) is not None:
+            self._tally.forget()
             if self._spec.work:
                 self._session.evaluator.report_unsaved(
                     self._spec.work, f"{self._title} was aborted: {reason}"
@@ -293,6 +342,9 @@ class Dataset:
                 summary = self._handle.wait(0, partial=True).summary()
                 error.missing_ranks = summary["missing_ranks"]
                 error.missing_ids = summary["missing_ids"]
+            may_collide = self._id_supply.takes_ranks_for_replicas
+            if isinstance(error, Conflict) and may_collide and not self._handle.rows_with_own_id:
+                error.args = (f"{error}{_IF_NOT_REPLICAS}",)
             raise
 
     def stats(self) -> dict[str, Any]:

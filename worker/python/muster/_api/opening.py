@@ -112,7 +112,8 @@ def open(
     session.max_ranks = max(session.max_ranks, ranks)
     session.max_join_timeout = max(session.max_join_timeout, join_timeout)
     own_work = work if work.functions and (session.rank == 0 or handle.opened_first) else None
-    dataset = Dataset(handle, session, DatasetSpec(name, key_names, ranks, functions, own_work))
+    spec = DatasetSpec(name, key_names, mask or None, ranks, bool(resume), functions, own_work)
+    dataset = Dataset(handle, session, spec)
     with contextlib.ExitStack() as on_failure:
         on_failure.push(dataset)  # aborts it
         if expected_rows is not None:

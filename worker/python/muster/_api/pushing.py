@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from muster._base.errors import Invalid
 from muster._convert.columns import ColumnBatch, as_columns
 from muster._native import DEFAULT_KEY, DatasetHandle
@@ -21,6 +23,7 @@ def merge_arguments(given: Mapping[str, Any] | None, named: dict[str, Any]) -> d
 def convert_and_push(
     session: Session,
     id_supply: IdSupply,
+    mask: str | None,
     handle: DatasetHandle,
     columns: Mapping[str, Any] | None = None,
     /,
@@ -28,19 +31,24 @@ def convert_and_push(
 ) -> None:
     """Converts a push's values to columns, and pushes them to the dataset.
 
-    It adds the ids from `iterate` if there is no "id" column, and has the session keep any GPU
-    arrays that are not torch's alive until they are stored.
+    It adds the current batch's ids and padding marks, and has the session keep any GPU arrays that
+    are not torch's alive until they are stored. `mask` names the dataset's mask column, if any.
     """
     values = merge_arguments(columns, named)
     batch = ColumnBatch()
     batch.add(values)
     rows = batch.count_rows()
-    if "keep" in values:
-        id_supply.allow_filler_batch()
     has_own_id = DEFAULT_KEY in values
-    if not has_own_id and rows != 0 and (ids := id_supply.ids_for_push(rows)) is not None:
-        rows = len(ids)
-        batch.prepend(DEFAULT_KEY, ids)
+    lacks_ids = not has_own_id and handle.ids.array is None
+    if rows != 0 and not (lacks_ids and mask in values and _is_all_false(values[mask])):
+        for name, column in id_supply.columns_to_add(rows, has_own_id).items():
+            batch.prepend(name, column)
+        rows = batch.count_rows()
     handle.push_columns(1 if rows is None else rows, batch.native_columns(), has_own_id)
     if gpu_arrays := batch.arrays_to_keep_alive():
         session.keep_until_stored(gpu_arrays)
+
+
+def _is_all_false(mask: Any) -> bool:
+    """Whether a mask drops every row of its push, which then needs no key."""
+    return not (mask.any() if hasattr(mask, "any") else np.any(mask))

@@ -1,17 +1,112 @@
-"""What Accelerate's `prepare` puts around torch's loaders and samplers."""
+"""How Accelerate shares out what a loader reads: as dispatched batches, or a stream's files."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from muster._samples.library_classes import Wrapper, library_class
+import numpy as np
+from accelerate.state import AcceleratorState, PartialState
+from accelerate.utils import broadcast_object_list, find_batch_size
+from torch.utils.data import IterableDataset
 
-WRAPPERS = {"BatchSamplerShard": Wrapper("batch_sampler", shards=True)}
-SHUFFLING_SAMPLERS = {"SeedableRandomSampler"}
+from muster._samples.batch_samples import BatchSamples, any_or_none, join
+from muster._samples.library_classes import length_or_none
+from muster._samples.sources import Layout, Shortfall, dropped_last
+from muster._samples.torch_iterators import Watch
+from muster._samples.watched_sources import WatchedSource
 
 
-def unwrap_loader(loader: Any) -> Any:
-    """The torch loader inside one of Accelerate's that only moves batches to a device.
+def stream_shard(earlier: tuple[int, int] | None) -> tuple[int, int] | None:
+    """This rank's shard, and the count of shards, of a Hugging Face stream that `prepare` split.
 
-    Any other loader is returned as it is.
+    `earlier` is the same for a split before that. Returns None under a device mesh, where the
+    loader does not say which ranks share a shard.
     """
-    yields_every_batch = library_class(loader) == "DataLoaderShard" and not loader.skip_batches
-    return loader.base_dataloader if yields_every_batch else loader
+    settings = AcceleratorState._shared_state
+    if settings.get("device_mesh") or settings.get("ds_device_mesh"):
+        return None
+    state = PartialState()
+    if state.num_processes == 1:
+        return earlier
+    shard, shards = earlier or (0, 1)
+    return shard * state.num_processes + state.process_index, shards * state.num_processes
+
+
+class DispatchedSource(WatchedSource):
+    """A DataLoaderDispatcher, whose first rank reads a step's batches and broadcasts them.
+
+    That rank alone knows the samples, so it broadcasts that too, and each rank keeps its own part.
+    """
+
+    def __init__(self, loader: Iterable[Any], watch: Watch, dispatcher: Any) -> None:
+        """Keeps the Watch of the DataLoader inside the dispatcher, which `loader` is or wraps."""
+        super().__init__(loader, watch, dispatcher.skip_batches)
+        self._dispatcher = dispatcher
+        self._rank, self._ranks = dispatcher.state.process_index, dispatcher.state.num_processes
+        self._first_step: BatchSamples | None = None  # which fills up the last
+        self._rows_read = self._batches_taken = self._lost = 0
+        inner = watch.loader
+        self._reads_batches = isinstance(inner.dataset, IterableDataset) and not inner.batch_size
+        self._pads = not dispatcher._drop_last
+        count = self.total() or 0
+        if isinstance(inner.dataset, IterableDataset) and not self._reads_batches:
+            count = length_or_none(inner.dataset) or 0
+        self.layout = Layout(inner.dataset, self._ranks, self._pads and count % self._ranks > 0)
+
+    def _identify(self, batch: Any) -> BatchSamples:
+        """What is known of this rank's part of the step. All ranks must call it together."""
+        message = [self._read_step() if self._rank == 0 else None]
+        broadcast_object_list(message)
+        step = message[0]
+        assert step is not None
+        if step.ids is None:
+            return step
+        # A first step that is smaller than the count of ranks cannot quite fill up the last.
+        size = len(step.ids) // self._ranks
+        size += step.padding is not None and len(step.ids) % self._ranks > 0
+        own = slice(self._rank * size, (self._rank + 1) * size)
+        padding = None if step.padding is None else step.padding[own]
+        return step._replace(ids=step.ids[own], padding=any_or_none(padding))
+
+    def _read_step(self) -> BatchSamples:
+        """On the first rank: what is known of all ranks' rows in this step, with any padding."""
+        while self._yet_to_skip:
+            self._take_step()
+            self._yet_to_skip -= 1
+        step = self._take_step()
+        first = self._first_step
+        if step.ids is None or first is None or first.ids is None:
+            return step if step.ids is None else self._unknown
+        if self._pads and self._dispatcher.end_of_dataloader:
+            filler = first.ids[: -len(step.ids) % self._ranks]
+            return join([step, BatchSamples(filler, np.ones(len(filler), bool), first.why_unknown)])
+        self._lost += len(step.ids) % self._ranks
+        return step
+
+    def _take_step(self) -> BatchSamples:
+        """On the first rank: takes one step's batches from the Watch, and joins what is known."""
+        fetched, taken = self._watch.fetched, []
+        for _ in range(min(1 if self._dispatcher.split_batches else self._ranks, len(fetched))):
+            batch, known = fetched.popleft()
+            rows = find_batch_size(batch)
+            if self._reads_batches and known.ids is not None:  # each is one item of the stream
+                known = BatchSamples(np.arange(self._rows_read, self._rows_read + rows))
+            elif known.ids is not None and len(known.ids) != rows:
+                known = BatchSamples(why_unknown="the batches have not one row for each sample")
+            self._rows_read += rows
+            taken.append(known)
+        self._batches_taken += len(taken)
+        step = join(taken) if taken else self._unknown
+        self._first_step = self._first_step or step
+        return step
+
+    def shortfall(self) -> Shortfall | None:
+        """Why some samples reached no rank. Only the first rank can tell."""
+        if self._rank > 0:
+            return None
+        if shortfall := super().shortfall():
+            return shortfall
+        if self._batches_taken < self._watch.count and not self._pads:
+            return Shortfall("drop_last left out the last batches; set it to False")
+        if self._lost and self._pads:
+            return Shortfall("Accelerate left out rows of steps that do not divide among the ranks")
+        return dropped_last(self._lost)

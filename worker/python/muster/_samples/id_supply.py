@@ -1,112 +1,137 @@
-"""Passes the ids of each batch that `iterate` yields on to the pushes that follow."""
+"""Gives a dataset's pushes the ids and padding marks of the current batch, or refuses them."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
-from muster._base.column_types import Array
 from muster._base.errors import Invalid
-from muster._base.messages import warn
-from muster._native import DEFAULT_KEY, PushIds
-from muster._samples.samples import Samples, record
+from muster._native import DEFAULT_KEY, PADDING_COLUMN, PushIds
+from muster._samples.batch_samples import BatchSamples, join
+from muster._samples.samples import Samples
 
-T = TypeVar("T")
+_ANY_ROWS = -1  # for PushIds.fast_rows
+_ENDED = "no batch is current; does something read ahead of the loop, or push after it?"
 
 
 class IdSupply:
-    """What one dataset's calls of `iterate` have learned, and the ids for its next push."""
+    """Knows one dataset's current batch, and tells the fast path of `push` what it may take."""
 
-    def __init__(self, push_ids: PushIds, key: tuple[str, ...], ranks: int) -> None:
-        self._push_ids = push_ids  # shared with the fast path of `push`
-        self._key, self._ranks = key, ranks
-        self._supplies_ids = DEFAULT_KEY in key
-        self._indexed_dataset: object = None  # the torch dataset whose indices the ids are
-        self.batch_ids: Array | None = None  # of the batch that was yielded last
-        self.samples_yielded = 0
-        self.expected_total: int | None = None  # of samples over all ranks
+    def __init__(self, push_ids: PushIds, key: tuple[str, ...] | None, ranks: int) -> None:
+        """Begins with no batch. `key` is as `open` was given it: () for the default."""
+        self._push_ids, self._ranks = push_ids, ranks
+        self._has_default_key = key == ()
+        self._key = (DEFAULT_KEY,) if key == () else key or ()
+        self._has_expected_rows = False
+        self._numbered_dataset: object = None  # the one that the ids are indices into
+        self._other_datasets: set[object] = set()  # the keys of the passes over any other
+        self._padded_passes: set[object] = set()  # the keys of those that pad some rank
+        self._is_tracking = self._padding_will_come = False
+        self.takes_ranks_for_replicas = False  # ids were indices of a loader that is not sharded
+        self.begin_batch(())
 
-    def iterate(self, loader: Iterable[T], expect: bool) -> Iterator[T]:
-        """Yields the loader's batches. With `expect`, also sets `expected_total` if it can."""
-        samples, batches = record(loader, self._ranks)
-        self._set_push_ids(None, samples.why_unknown)
-        if samples.why_unknown:
-            yield from batches
-            return
-        try:
-            if self._register_dataset(loader):
-                yield from self._iterate_with_ids(samples, batches, expect)
-            else:
-                self.expected_total = None
-                self._set_push_ids(None, "it has already given the indices of another dataset")
-                yield from loader
-        finally:
-            self.batch_ids, self._push_ids.single_use = None, False
-            self._set_push_ids(
-                None, "it has ended; does something read ahead of the loop, or push after it?"
-            )
+    def track(self, samples: Samples) -> None:
+        """Notes a pass whose batches are to come."""
+        layout = samples.source.layout
+        if self._numbered_dataset is None:
+            self._numbered_dataset = layout.dataset
+        elif layout.dataset is not self._numbered_dataset and len(self._key) == 1:
+            self._other_datasets.add(samples.pass_key)
+        if layout.has_padding:
+            self._padded_passes.add(samples.pass_key)
+        is_numbered = layout.dataset is not None and DEFAULT_KEY in self._key
+        self.takes_ranks_for_replicas |= is_numbered and layout.shards == 1 < self._ranks
+        self._is_tracking = True
 
-    def _set_push_ids(self, ids: Array | None, why_unknown: str | None = None) -> None:
-        """Sets what the next push with no "id" column gets: the ids, or a warning."""
-        if self._supplies_ids:
-            push_ids = self._push_ids
-            push_ids.array, push_ids.why_unknown, push_ids.used = ids, why_unknown, False
+    def allow_no_key(self) -> None:
+        """Accepts rows with no key from several ranks, since their count will be checked."""
+        self._has_expected_rows = True
+        self._choose_slow_pushes()
 
-    def _register_dataset(self, loader: Any) -> bool:
-        """Notes the loader's dataset. False if its indices would collide with an earlier one's."""
-        earlier = self._indexed_dataset
-        if self._supplies_ids and earlier is not None and earlier is not loader.dataset:
-            return False
-        self._indexed_dataset = loader.dataset
-        return True
+    def begin_batch(self, batches: Sequence[BatchSamples]) -> None:
+        """Makes these batches, joined, the current one. With none, no batch is current."""
+        ended = BatchSamples(why_unknown=_ENDED if self._is_tracking else None)
+        self.batch = batch = join(batches) if batches else ended
+        self._size = None if batch.why_unknown or batch.ids is None else len(batch.ids)
+        self._why_no_ids = batch.why_unknown
+        if any(each.pass_key in self._other_datasets for each in batches):
+            self._why_no_ids = "an earlier loader has given the indices of another dataset"
+        self._padding_will_come = any(each.pass_key in self._padded_passes for each in batches)
 
-    def _iterate_with_ids(
-        self, samples: Samples, batches: Iterable[T], expect: bool
-    ) -> Iterator[T]:
-        """Warns of what cannot be checked, then yields each batch with its ids set for `push`."""
-        if expect:
-            self.expected_total = samples.total
-            if samples.total is None:
-                warn(
-                    "iterate cannot tell from this sampler how many rows all ranks will push, so "
-                    "lost rows would go unnoticed; pass expected_rows= to open, or expect=False"
-                )
-        if samples.same_on_every_rank and self._supplies_ids:
-            warn(
-                "this loader is not shared out among the ranks, so iterate takes them all to hold "
-                "the same dataset; use a DistributedSampler or, if each has its own, push id="
-            )
-        # With a key of several columns, one batch may well take several pushes.
-        self._push_ids.single_use = self._key == (DEFAULT_KEY,)
-        for step, batch in enumerate(batches):
-            self.batch_ids = ids = samples.batch(step).ids
-            assert ids is not None
-            self._set_push_ids(ids)
-            self.samples_yielded += len(ids)
-            yield batch
-
-    def allow_filler_batch(self) -> None:
-        """Drops the warning of unknown ids, for a dummy batch that follows the real ones."""
-        if self.samples_yielded:
-            self._push_ids.why_unknown = None
-
-    def ids_for_push(self, rows: int | None) -> Array | None:
-        """The ids for a push of that many rows, or of only scalars if `rows` is None.
-
-        Warns once if they are unknown, and raises Invalid if they do not fit the push.
-        """
         push_ids = self._push_ids
-        if why := push_ids.why_unknown:
-            push_ids.why_unknown = None
-            warn(f"iterate cannot supply ids, so push id=, or padding will be counted: {why}")
-            return None
+        push_ids.array = batch.ids if DEFAULT_KEY in self._key and not self._why_no_ids else None
+        # With a key of several columns, one batch may well take several pushes.
+        push_ids.single_use = push_ids.array is not None and len(self._key) == 1
+        push_ids.used = False
+        self._choose_slow_pushes()
+
+    def _choose_slow_pushes(self) -> None:
+        """Tells the fast path which pushes `columns_to_add` has to see."""
+        push_ids = self._push_ids
+        lacks_ids = DEFAULT_KEY in self._key and push_ids.array is None
+        push_ids.needs_id = lacks_ids and bool(self._padding_will_come or self._why_id_is_needed())
+        push_ids.fast_rows = _ANY_ROWS
+        if self.batch.padding is not None:
+            push_ids.fast_rows = 0
+        elif self._padding_will_come and not self._key:
+            push_ids.fast_rows = self._size or 0
+
+    def _why_id_is_needed(self) -> str | None:
+        """Why a push needs an "id" column if the batch cannot supply one, or else None."""
+        why = self._why_no_ids
+        if self._has_default_key and self._ranks > 1 and not self._has_expected_rows:
+            cause = f", and the loader cannot supply one, since {why}" if why else ""
+            cures = "" if why else " or draw the batches through out.iterate(loader);"
+            return (
+                f"the rows of {self._ranks} ranks have no key{cause}, so a sample that a sampler "
+                f'repeats would be counted twice; push an "id" column;{cures} or pass key=None to '
+                "keep every row, or expected_rows= to have their count checked"
+            )
+        is_needed = self._push_ids.has_ids or not self._has_default_key
+        if why and (is_needed or self.batch.ids is not None):
+            hint = ", which you can take from out.ids" if self.batch.ids is not None else ""
+            return f'the loader cannot supply ids, since {why}; push an "id" column{hint}'
+        return None
+
+    def columns_to_add(self, rows: int | None, has_own_id: bool) -> dict[str, Any]:
+        """The ids and padding marks for a push of that many rows, or of only scalars if None.
+
+        Raises Invalid if the push needs them and they are unknown, or do not fit it.
+        """
+        columns: dict[str, Any] = {}
+        if DEFAULT_KEY in self._key and not has_own_id:
+            columns = self._ids_for_push(rows)
+        fits = bool(columns) or (1 if rows is None else rows) == self._size
+        has_key = bool(columns) or has_own_id if self._has_default_key else bool(self._key)
+        padding = self.batch.padding
+        if not (has_key or fits) and (self._padding_will_come or padding is not None):
+            raise Invalid(
+                "the loader repeats samples as padding, which cannot be dropped from rows with no "
+                f"key, since {self.batch.why_unknown or self._describe_misfit(rows)}; push one row "
+                "for each sample, give the rows a key, or use a sampler that does not pad"
+            )
+        if padding is not None:  # with a key, a row that is marked in error is still kept
+            columns[PADDING_COLUMN] = padding if fits else True
+        return columns
+
+    def _ids_for_push(self, rows: int | None) -> dict[str, Any]:
+        """The "id" column for a push that has none, or no column if it may do without."""
+        push_ids = self._push_ids
+        if push_ids.array is None:
+            if why := self._why_id_is_needed():
+                raise Invalid(why)
+            return {}
         if push_ids.used:
             raise Invalid(
                 "this batch has been pushed already; put all its columns in one push, or give "
-                "each push its own id=, which you can take from out.ids"
+                'each push an "id" column of its own, which you can take from out.ids'
             )
-        ids = push_ids.array
-        if ids is not None and rows not in (None, len(ids)):
+        if rows not in (None, self._size):
             raise Invalid(
-                f"the batch has {len(ids)} samples but the push has {rows} rows, so iterate cannot "
-                "say which is which; pass id=, which you can take from out.ids"
+                f"{self._describe_misfit(rows)}, so the loader cannot say which is which; push an "
+                '"id" for each row, which you can take from out.ids, or pass key=None'
             )
-        return ids
+        return {DEFAULT_KEY: push_ids.array}
+
+    def _describe_misfit(self, rows: int | None) -> str:
+        """Says that a push of that many rows, or of only scalars, does not match the batch."""
+        pushed = "1 row" if rows in (None, 1) else f"{rows} rows"
+        return f"the batch has {self._size} samples but the push has {pushed}"

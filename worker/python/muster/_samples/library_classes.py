@@ -1,19 +1,29 @@
 """Recognises the loaders and samplers of known libraries by name, so that none is imported."""
 
-from typing import NamedTuple
+from typing import Any
 
-_LIBRARIES = {"torch", "accelerate", "lightning", "lightning_fabric", "pytorch_lightning"}
-
-
-class Wrapper(NamedTuple):
-    """A kind of sampler that only batches or shards the indices of another."""
-
-    inner: str  # the attribute, or dotted path, that holds the other sampler
-    shards: bool  # whether it gives each rank different indices
+_LIBRARIES = {
+    "accelerate",
+    "datasets",
+    "lightning",
+    "lightning_fabric",
+    "pytorch_lightning",
+    "torch",
+    "torchdata",
+    "tqdm",
+}
 
 
 def library_class(iterable: object) -> str | None:
     """The name of the class that defines this object's `__iter__`, if it is a known library's."""
     method = getattr(type(iterable), "__iter__", None)
-    library = getattr(method, "__module__", "").partition(".")[0]
+    library = (getattr(method, "__module__", None) or "").partition(".")[0]
     return method.__qualname__.partition(".")[0] if method and library in _LIBRARIES else None
+
+
+def length_or_none(iterable: Any) -> int | None:
+    """The length of a loader, sampler or dataset, or None if it has none."""
+    try:
+        return len(iterable)
+    except (TypeError, NotImplementedError):
+        return None

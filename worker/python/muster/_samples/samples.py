@@ -4,94 +4,80 @@
 loader, or another way to draw from one, belongs here.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from muster._base.column_types import Array
-from muster._samples.torch_loaders import LoaderIndices, why_indices_are_unknown
+from muster._samples.batch_samples import BatchSamples
+from muster._samples.library_classes import length_or_none
+from muster._samples.sources import Shortfall, Source
+
+T = TypeVar("T")
 
 
-class BatchSamples(NamedTuple):
-    """What is known of one batch."""
+class Samples(Generic[T]):
+    """One rank's single pass over a loader: yields each batch with its BatchSamples."""
 
-    ids: Array | None  # one for each row to push; None if Samples.why_unknown says why not
-    padding: int = 0  # how many of its last samples to leave out: repeats that no id reveals
+    def __init__(self, loader: Iterable[T], ranks: int, *, finds_order: bool = True) -> None:
+        """Looks at a loader that `ranks` ranks share, and draws nothing from it yet.
 
-
-@dataclass(frozen=True)
-class Samples:
-    """What is known of the samples in one rank's pass over a loader."""
-
-    _find_batch: Callable[[int, int], BatchSamples]
-    total: int | None = None  # the count of distinct ids over all ranks, if it is known
-    why_unknown: str | None = None  # the reason, if the batches have no ids
-    same_on_every_rank: bool = False  # the loader is not sharded, so all ranks give the same ids
-
-    def batch(self, step: int, size: int = 0) -> BatchSamples:
-        """The ids and padding of this rank's batch number `step`, from 0.
-
-        After `by_batch`, give the batch's count of samples as `size`, and ask during that step.
+        Without `finds_order`, the ids are in the sampler's order, whatever collating does.
         """
-        return self._find_batch(step, size)
+        self.source = _find_source(loader, ranks, finds_order)
+        self.pass_key = object()
+        self._yielded, self._is_exhausted = 0, False
+
+    def __len__(self) -> int:
+        """The loader's count of batches. Raises TypeError if it has none."""
+        loader: Any = self.source.loader
+        return len(loader)
+
+    def __bool__(self) -> bool:
+        """True, even for a loader that is empty or has no length."""
+        return True
+
+    def __iter__(self) -> Iterator[tuple[T, BatchSamples]]:
+        """Runs the loader, and yields each of its batches, unchanged, with what is known of it."""
+        for batch, known in self.source.batches():
+            self._yielded += 1
+            yield batch, known._replace(pass_key=self.pass_key)
+        self._is_exhausted = True
+
+    def shortfall(self, batches: int) -> Shortfall | None:
+        """Why a loop that took that many batches did not get all this rank's samples, or None."""
+        had = self._yielded if self._is_exhausted else length_or_none(self.source.loader)
+        if had is None or batches < max(had, self._yielded):
+            of_all = "" if had is None or had <= batches else f" of {had}"
+            return Shortfall(f"the loop ended after {batches}{of_all} batches, before the loader")
+        return self.source.shortfall()
 
     @staticmethod
-    def replay(loader: object, ranks: int) -> "Samples":
-        """For a framework that runs the loader itself. The ids are the samples' indices.
-
-        They come from running the sampler once more, so its order must be repeatable.
-        """
-        if why := why_indices_are_unknown(loader):
-            return _unknown(why)
-        indices = LoaderIndices(loader, ranks)
-        if why := indices.why_not_replayable():
-            return _unknown(why)
-        if indices.same_on_every_rank:
-            return _unknown("the loader is not shared out, so an index may mean any rank's sample")
-        ids = indices.replay()
-        return Samples(lambda step, _: BatchSamples(ids[step]), indices.total)
-
-    @staticmethod
-    def by_batch(loader: object, rank: int, ranks: int) -> "Samples":
+    def by_batch(loader: object, rank: int, ranks: int) -> Any:
         """For a loader from Accelerate, where each batch is pushed as one row.
 
-        A batch's one id is its position in a pass by a single process. Call this before the pass,
-        since it changes the loader's sampler not to fill up the last batch.
+        The result's `batch(step, size)` gives a batch's position in a pass by a single process, and
+        its count of padding samples. Call this before the pass, since it changes the loader's
+        sampler not to fill up the last batch.
         """
         from muster._samples.accelerate_batches import number_batches  # imports Accelerate
 
         number_batch = number_batches(loader, rank, ranks)
 
-        def find_batch(step: int, size: int) -> BatchSamples:
+        def batch(step: int, size: int) -> tuple[Any, int]:
             number, padding = number_batch(step, size)
-            return BatchSamples(np.array([number], np.int64), padding)
+            return np.array([number], np.int64), padding
 
-        return Samples(find_batch)
-
-
-def _unknown(why: str) -> Samples:
-    """Samples with no ids and no total, for that reason."""
-    return Samples(lambda _step, _size: BatchSamples(None), why_unknown=why)
+        return types.SimpleNamespace(batch=batch)
 
 
-def record(loader: Iterable[Any], ranks: int) -> tuple[Samples, Iterable[Any]]:
-    """For `iterate`, which runs the loader itself, so that any sampler's indices can be recorded.
+def _find_source(loader: Iterable[Any], ranks: int, finds_order: bool) -> Source:
+    """The Source that knows the most of a loader's samples."""
+    if "torch.utils.data" in sys.modules:
+        from muster._samples import torch_loaders  # imports torch
 
-    Returns the Samples, and the batches to draw. The Samples know only the batch drawn last.
-    """
-    if why := why_indices_are_unknown(loader):
-        return _unknown(why), loader
-    indices = LoaderIndices(loader, ranks)
-    latest: dict[int, BatchSamples] = {}
-
-    def batches() -> Iterator[Any]:
-        """Yields the loader's batches, keeping the ids of each until the next."""
-        for step, (batch, ids) in enumerate(indices.iterate()):
-            latest.clear()
-            latest[step] = BatchSamples(ids)
-            yield batch
-
-    samples = Samples(lambda step, _: latest[step], indices.total, None, indices.same_on_every_rank)
-    return samples, batches()
+        if nested := torch_loaders.nested_loaders(loader):
+            return torch_loaders.find_source(nested, ranks, finds_order)
+    return Source(loader, f"a {type(loader).__name__} is not a DataLoader")

@@ -204,9 +204,7 @@ class Rendezvous:
                     return
                 time.sleep(_POLL_SECONDS)
             if interval:
-                log(
-                    "the other ranks need this process until they open, so its exit waits"
-                )
+                log("the other ranks need this process until they open, so its exit waits")
 
 
 def _key_of(entry: str, name: str) -> str:

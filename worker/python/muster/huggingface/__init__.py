@@ -79,7 +79,7 @@ class Trainer(TrainerMixin, transformers.Trainer):
 
 
 @contextlib.contextmanager
-def _pushing_steps(trainer: transformers.Trainer, out: Dataset, samples: Samples) -> Iterator[None]:
+def _pushing_steps(trainer: transformers.Trainer, out: Dataset, samples: Any) -> Iterator[None]:
     """In the block, each prediction step pushes its outputs as one row, and returns none."""
     step, steps, args = trainer.prediction_step, itertools.count(), trainer.args
     keeps_inputs = "inputs" in args.include_for_metrics

@@ -1,0 +1,46 @@
+"""What is known of the samples in one batch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from muster._base.column_types import Array
+
+
+class BatchSamples(NamedTuple):
+    """Which sample each row of one batch is."""
+
+    ids: Array | None = None  # one for each row; None if nothing numbers the samples
+    padding: Array | None = None  # True for each row that is a repeat; None if there is none
+    why_unknown: str | None = None  # the reason, if `ids` cannot be matched to the batch's rows
+    dropped: int = 0  # how many more samples the collate function was given and left out
+    size: int | None = None  # the count of samples, where there are no `ids` to count
+    pass_key: object = None  # the same object for all batches of one Samples
+
+    def in_order(self, order: Array) -> "BatchSamples":
+        """The same for a batch whose row i is sample number `order[i]` of this one."""
+        assert self.ids is not None
+        padding = None if self.padding is None else self.padding[order]
+        return BatchSamples(self.ids[order], any_or_none(padding), None, len(self.ids) - len(order))
+
+
+def any_or_none(padding: Array | None) -> Array | None:
+    """The marks, or None if no row is marked."""
+    return padding if padding is not None and padding.any() else None
+
+
+def join(batches: Sequence[BatchSamples]) -> BatchSamples:
+    """What is known of a batch made of these, one after another. There must be at least one."""
+    if len(batches) == 1:
+        return batches[0]
+    why_unknown = next((batch.why_unknown for batch in batches if batch.why_unknown), None)
+    dropped = sum(batch.dropped for batch in batches)
+    ids, padding = [], []
+    for batch in batches:
+        if batch.ids is None:
+            return BatchSamples(None, None, why_unknown, dropped)
+        ids.append(batch.ids)
+        padding.append(np.zeros(len(batch.ids), bool) if batch.padding is None else batch.padding)
+    marks = any_or_none(np.concatenate(padding))
+    return BatchSamples(np.concatenate(ids), marks, why_unknown, dropped)

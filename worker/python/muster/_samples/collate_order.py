@@ -1,0 +1,137 @@
+"""Finds the order in which a collate function puts a batch's samples."""
+
+import contextlib
+import functools
+import random
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from muster._base.column_types import Array
+from muster._samples import row_matching
+from muster._samples.batch_contents import (
+    Column,
+    as_numbers,
+    columns,
+    copy_sample,
+    digest,
+    row_digests,
+)
+
+Collate = Callable[[Any], Any]
+# Row i is sample order[i]; None if all are there in their own order; or why it is unknown.
+Order = Array | str | None
+
+_MODULES_THAT_KEEP_ORDER = {"torch.utils.data._utils.collate", "transformers.data.data_collator"}
+_RERUNS = 3  # of a collate function, to find out which of its columns are random
+
+REORDERS = "the collate function reorders the samples in a way that their values do not show"
+_MAY_BE_UNDONE = "the collate function reorders the samples, and the loop may put them back"
+
+
+def is_known_to_keep_order(collate: Collate) -> bool:
+    """Whether this is one of torch's or Hugging Face's own collate functions."""
+    return getattr(collate, "__module__", None) in _MODULES_THAT_KEEP_ORDER
+
+
+def collate_and_find_order(collate: Collate, samples: Any, count: int | None) -> tuple[Any, Order]:
+    """Returns `collate(samples)` and the order of its rows.
+
+    `count` is None if `samples` is a batch that the dataset made, and not a list of samples. Where
+    the batch does not show its order, as after tokenizing, each sample is collated once more.
+    """
+    if count == 1:
+        return collate(samples), None
+    given = copy_sample(samples, arrays=False)  # the function may sort the list, or pop keys
+    batch = collate(samples)
+    if count is None:
+        return batch, REORDERS if row_matching.keeps_rows(given, batch, None) is False else None
+    if not count or row_matching.shows_samples_in_order(batch, given):
+        return batch, None
+    with _random_state_kept(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return batch, _find_order_by_singles(functools.partial(_try_collate, collate), given, batch)
+
+
+@contextlib.contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """Undoes the block's draws from the global generators of Python, NumPy and torch's CPU."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
+
+
+def _try_collate(collate: Collate, samples: list[Any]) -> Any:
+    """Collates copies of the samples. None if that raises, as it may when it drops them all."""
+    try:
+        return collate(copy_sample(samples, arrays=True))
+    except Exception:
+        return None
+
+
+def _find_order_by_singles(collate: Collate, samples: list[Any], batch: Any) -> Order:
+    """Finds the order of a batch's rows, by comparing them with a batch of each sample alone."""
+    singles = {position: collate([sample]) for position, sample in enumerate(samples)}
+    matches = list(row_matching.match_columns(batch, singles, len(samples)))
+    tables = {path: table for path, _, table in matches if table is not None and not table.all()}
+    unmatched = [column for _, column, table in matches if table is None]
+    if not tables:
+        return _order_without_evidence(collate, samples, batch)
+    order, had_choice = _order_in_all(list(tables.values()))
+    if order is None or (unmatched and not _is_ascending(order)):
+        # A random column, as of masked tokens, may match another sample by chance.
+        stable = {(path, digest(column)) for path, column, _ in matches}
+        for _ in range(_RERUNS):
+            again = row_matching.match_columns(collate(samples), singles, len(samples))
+            stable &= {(path, digest(column)) for path, column, _ in again}
+        order, had_choice = _order_in_all([tables[path] for path, _ in stable if path in tables])
+    if order is None:
+        return REORDERS
+    if _is_ascending(order):
+        return None if len(order) == len(samples) else order
+    if any(map(_is_permutation, unmatched)):
+        return _MAY_BE_UNDONE
+    return REORDERS if had_choice and unmatched else order
+
+
+def _order_without_evidence(collate: Collate, samples: list[Any], batch: Any) -> Order:
+    """The order where no column tells the samples apart: their own, unless the function sorts.
+
+    It does if the batch has rows that differ, and is the same for the samples in another order.
+    """
+    rows_differ = any(len(set(row_digests(c))) > 1 for c in columns(batch, len(samples)))
+    rotated = samples[1:] + samples[:1]
+    if not rows_differ or digest(rotated) == digest(samples):
+        return None
+    return REORDERS if digest(collate(rotated)) == digest(batch) else None
+
+
+def _order_in_all(tables: list[Array]) -> tuple[Array | None, bool]:
+    """An order that fits every table, the samples' own if that does, as for assign_samples."""
+    if len({table.shape for table in tables}) != 1:
+        return None, False
+    table = np.logical_and.reduce(tables)
+    kept = np.flatnonzero(table.any(0))
+    if len(kept) == len(table) and table[np.arange(len(table)), kept].all():
+        return kept, False
+    return row_matching.assign_samples(table)
+
+
+def _is_ascending(order: Array) -> bool:
+    """Whether an order leaves the samples that it has as they were."""
+    return bool((np.diff(order) > 0).all())
+
+
+def _is_permutation(column: Column) -> bool:
+    """Whether a column holds the positions of its rows, as `argsort` gives them."""
+    numbers = as_numbers(column)
+    if numbers is None or numbers.ndim != 1 or _is_ascending(numbers.astype(float)):
+        return False
+    return np.array_equal(np.sort(numbers), np.arange(len(numbers)))

@@ -1,0 +1,110 @@
+"""Accounts for the samples of a dataset's passes on one rank, so that missing rows are seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from muster._samples.batch_samples import BatchSamples
+from muster._samples.samples import Samples
+from muster._samples.sources import Shortfall
+
+_UNPUSHED = Shortfall("nothing was pushed for some of the batches", may_be_resumed=True)
+_COLLATE_DROPS = Shortfall("the collate function left samples out")
+_UNSEEN_PADDING = (
+    "a batch with padding was not pushed before the next, so its repeats cannot be told from the "
+    "other rows; push each batch in its turn, or give the rows a key"
+)
+
+
+@dataclass
+class _Pass:
+    """What a dataset has seen of one Samples."""
+
+    samples: Samples
+    expect: bool
+    batches: int = 0  # that the loop has begun
+    size: int = 0  # their count of samples, with one for a batch of unknown size
+    rows: int = 0  # that were pushed during them
+    has_unknown_batch: bool = False
+    has_unpushed_batch: bool = False
+    has_unpushed_padding: bool = False
+    has_dropped_samples: bool = False
+
+
+class Tally:
+    """Counts a dataset's batches and rows on one rank. `rows` is always its count pushed so far."""
+
+    def __init__(self, ranks: int, is_resumed: bool) -> None:
+        """Begins with no passes, for a dataset of that many ranks."""
+        self._ranks, self._is_resumed = ranks, is_resumed
+        self._passes: dict[object, _Pass] = {}  # by BatchSamples.pass_key
+        self._current: Sequence[BatchSamples] = ()
+        self._rows_before = 0  # the current batches
+
+    def track(self, samples: Samples, expect: bool) -> None:
+        """Adds a pass. It replaces one over the same loader that pushed nothing, such as a peek."""
+        self._passes = {
+            key: earlier
+            for key, earlier in self._passes.items()
+            if earlier.rows or earlier.samples.source.loader is not samples.source.loader
+        }
+        self._passes[samples.pass_key] = _Pass(samples, expect)
+
+    def begin_batch(self, batches: Sequence[BatchSamples], rows: int) -> None:
+        """Accounts for the batches that were current, and makes these current."""
+        pushed = rows - self._rows_before
+        for batch in self._current:
+            if seen := self._passes.get(batch.pass_key):
+                is_all_padding = batch.padding is not None and batch.padding.all()
+                size = (batch.size or 1) if batch.ids is None else len(batch.ids)
+                seen.batches += 1
+                seen.size += size
+                seen.rows += pushed
+                seen.has_unknown_batch |= batch.ids is None
+                seen.has_unpushed_batch |= not (pushed or is_all_padding or size == 0)
+                seen.has_unpushed_padding |= not pushed and batch.padding is not None
+                seen.has_dropped_samples |= batch.dropped > 0
+        self._current, self._rows_before = batches, rows
+
+    def expected_rows(self, rows: int, rows_with_own_key: int) -> int | None:
+        """The count of samples over all ranks, if it is known and each is to be one row."""
+        passes = list(self._passes.values())
+        if not passes or any(not each.expect or each.has_unknown_batch for each in passes):
+            return None
+        layout = passes[0].samples.source.layout
+        if any(each.samples.source.layout.dataset is not layout.dataset for each in passes):
+            return None
+        size = sum(each.size for each in passes)
+        # A rank that pushes nothing cannot tell how many rows the others make of a sample.
+        if rows_with_own_key > size or (not rows and self._ranks > 1) or not size:
+            return None
+        if rows_with_own_key and layout.shards == 1 < self._ranks:
+            return None  # each rank may have a dataset of its own
+        totals = {each.samples.source.total() for each in passes}
+        return totals.pop() if len(totals) == 1 else None
+
+    def why_incomplete(self, rows: int, has_key: bool) -> str | None:
+        """Why this rank's rows are not those of all its samples, with the cure; or None."""
+        for each in self._passes.values():
+            if each.has_unpushed_padding and not has_key and rows > each.rows:
+                return _UNSEEN_PADDING
+            for shortfall in self._shortfalls(each, rows) if each.expect else ():
+                if not (shortfall.may_be_resumed and self._is_resumed):
+                    return f"{shortfall.reason}. To leave samples out on purpose, pass expect=False"
+        return None
+
+    def _shortfalls(self, seen: _Pass, rows: int) -> list[Shortfall]:
+        """The reasons for which some of a pass's samples have no rows."""
+        # Where several ranks get the same samples, it may be left to one of them to push.
+        is_spare = not rows and seen.samples.source.layout.shards < self._ranks
+        # A loop may also collect several batches, and push them together.
+        lacks_rows = seen.has_unpushed_batch and rows < sum(p.size for p in self._passes.values())
+        shortfalls = [
+            seen.samples.shortfall(seen.batches),
+            _COLLATE_DROPS if seen.has_dropped_samples else None,
+            _UNPUSHED if lacks_rows and not is_spare else None,
+        ]
+        return [shortfall for shortfall in shortfalls if shortfall]
+
+    def forget(self) -> None:
+        """Lets go of the passes, and so of their loaders."""
+        self._passes, self._current = {}, ()
