@@ -17,7 +17,7 @@ int rows_check_key(const char *name, const struct column *key, const struct colu
                         "dataset with no key",
                         name);
         size_t size = 0;
-        if (key->type == MUSTER_TEXT)
+        if (cell.column->type == MUSTER_TEXT)
             cell_bytes(&cell, &size);
         if (size > MAX_KEY_BYTES)
             return FAIL(

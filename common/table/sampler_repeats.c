@@ -84,6 +84,22 @@ static bool may_have_had_equal_shares(const struct shares *shares)
     return true;
 }
 
+/* Whether the repeats are copies of just the first rows of their ranks. If a rank was `cut_short`,
+ * its repeats are absent and leave gaps among those; then it is enough that the originals lie
+ * within a push of their ranks' start, and that each rank with repeats pushed before. */
+static bool are_originals_first(const struct shares *shares, bool cut_short)
+{
+    bool are_first = true;
+    bool are_in_first_push = cut_short;
+    for (const struct share *share = shares->of_rank; share < shares->of_rank + shares->size;
+         share++) {
+        are_first &= share->after_originals <= share->start + (size_t)share->originals;
+        are_in_first_push &= share->after_originals <= share->start + shares->largest_push &&
+                             (!share->repeats || share->end_chunk - share->first_chunk > 1);
+    }
+    return are_first || are_in_first_push;
+}
+
 /* Whether the duplicates are few, all last on their ranks, copies of the first rows of theirs, and
  * make up for ranks that had fewer rows than others. */
 static bool are_repeats(struct shares *shares)
@@ -101,13 +117,12 @@ static bool are_repeats(struct shares *shares)
     bool same_rows = true;
     bool same_repeats = true;
     for (const struct share *share = shares->of_rank; share < end; share++) {
-        if (share->after_originals > share->start + (size_t)share->originals)
-            return false;
         same_rows &= !share->pushed || share->pushed == last->pushed;
         same_repeats &= !share->pushed || share->repeats == last->repeats;
         duplicates -= share->repeats;
     }
-    return duplicates == 0 && (same_rows ? !same_repeats : may_have_had_equal_shares(shares));
+    return duplicates == 0 && are_originals_first(shares, !same_rows) &&
+           (same_rows ? !same_repeats : may_have_had_equal_shares(shares));
 }
 
 int sampler_repeats_recognise(const struct table *whole, const struct table *generation, bool *out,

@@ -132,12 +132,14 @@ SERVED(conflicts, each_resumed_run_is_judged_by_itself, LONG_LEASE)
         {{"0 1|2", 3, 0}, {"0 1,3|2 4", 5, 0}, {"4 3|0 5", 6, 0}},
         /* One rank got as far as its repeat, and the other did not. */
         {{"0 2|1 3,0", 4, 1}, {"4|", 5, 0}},
+        {{"0 1,6 0|2 3|4 5,3 4", 7, 3}, {"||", 7, 0}},
         {{"|1 3", 2, 0}, {"0 2,4|0", 5, 0}, {"|", 5, 0}},
         /* Some of a last batch's repeats are of resumed rows. */
         {{"|3 4 5", 3, 0}, {"0 1 2,6 0 1|2 3 4", 7, 0}},
         /* A conflict stays one, and resumed rows hide no new one. */
         {{"0 1 2|0 1 2", 3, 3}, {"3|4", 5, 3}, {"|", 5, 3}},
         {{"0 1 2 3|0 1 2", 4, 3}, {"|", 4, 3}},
+        {{"0 1 2 3|4 1", 5, 1}, {"|", 5, 1}},
         {{"0 1 2|", 3, 0}, {"0 1 2|0 1 2", 3, 3}},
     };
     struct muster_open_options resume = {.resume = true};

@@ -41,6 +41,9 @@ def test_a_resume_judges_the_old_rows_by_today_s_rules(server):
         assert resume("missing_key").table()["id"].tolist() == [2, 9]
         with pytest.raises(muster.Conflict, match="of a run that was resumed"):
             resume("local_ids")
+        with pytest.raises(muster.Conflict, match="id=0 on ranks 0 and 1"):
+            with muster.open("local_ids", step=0, resume=True) as out:
+                out.present_ids()
         with pytest.warns(muster.MusterWarning, match="2 rows had the key of another"):
             assert resume("local_ids", on_conflict="warn")["sum"] == 19
     """

@@ -220,10 +220,15 @@ class Dataset:
     def present_ids(self, timeout: float | None = None) -> frozenset[Any]:
         """The keys of the rows that `resume` carried over: the same on every rank, at any time.
 
-        A key of several columns gives tuples.
+        A key of several columns gives tuples. Raises Conflict if those rows have a conflict, which
+        would make the result fail whatever is pushed now.
         """
         timeout_ms = deadlines.milliseconds(deadlines.check_timeout(timeout))
-        table = Table(self._handle.resumed_rows(timeout_ms))
+        resumed = self._handle.resumed_rows(timeout_ms)
+        summary = resumed.summary()
+        if summary["conflicts"] and not summary["complete"]:
+            raise Conflict(summary["problem"])
+        table = Table(resumed, summary)
         if not len(table):
             return frozenset()
         columns = [table[name] for name in self.key]

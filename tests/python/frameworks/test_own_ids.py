@@ -1,0 +1,68 @@
+"""With the user's own ids, real samplers' repeats and real models' rounding are no conflicts."""
+
+import itertools
+
+import pytest
+import torch
+from accelerate.data_loader import BatchSamplerShard
+from torch.utils.data import BatchSampler, DistributedSampler
+
+import muster
+
+
+@pytest.fixture(autouse=True)
+def aggregator():
+    with muster.serve():
+        yield
+
+
+def result_of(pushes_by_rank):
+    """Plays each rank in turn, in this process."""
+    ranks = len(pushes_by_rank)
+    datasets = [muster.open(f"of {ranks}", rank=n, world_size=4, ranks=ranks) for n in range(ranks)]
+    for out, pushes in zip(datasets, pushes_by_rank, strict=True):
+        with out:
+            for push in pushes:
+                out.push(push)
+    return out.result()
+
+
+def distributed(samples, size, ranks, rank):
+    return BatchSampler(DistributedSampler(range(samples), ranks, rank), size, False)
+
+
+def accelerate(samples, size, ranks, rank):
+    return BatchSamplerShard(BatchSampler(range(samples), size, False), ranks, rank)
+
+
+def accelerate_split(samples, size, ranks, rank):
+    return BatchSamplerShard(BatchSampler(range(samples), size * ranks, False), ranks, rank, True)
+
+
+@pytest.mark.parametrize("share_out", [distributed, accelerate, accelerate_split])
+def test_a_sampled_output_may_differ_in_the_rows_that_are_repeated(share_out):
+    draws = itertools.count()
+    for ranks, size, samples in itertools.product((2, 4), (1, 3), range(7, 20)):
+        pushes = [
+            [
+                {"id": ids, "drawn": [next(draws) for _ in ids]}
+                for ids in share_out(samples, size, ranks, rank)
+            ]
+            for rank in range(ranks)
+        ]
+        assert result_of(pushes).table()["id"].tolist() == list(range(samples))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+@torch.no_grad()
+def test_replicas_may_add_up_in_another_order_but_not_hold_other_samples(dtype):
+    torch.manual_seed(0)
+    features, weights = torch.randn(64, 256).to(dtype), torch.randn(256, 10).to(dtype)
+    whole = features @ weights
+    halves = features[:, :128] @ weights[:128] + features[:, 128:] @ weights[128:]
+    assert not torch.equal(whole, halves)
+    for form in (lambda x: x, lambda x: x.double(), lambda x: x[:, 0].tolist()):
+        pushes = [[{"id": range(64), "x": form(x)}] for x in (whole, halves, whole.roll(1, 0))]
+        assert result_of(pushes[:2]).rows == 64
+        with pytest.raises(muster.Conflict):
+            result_of(pushes[::2])
