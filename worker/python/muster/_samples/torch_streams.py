@@ -103,9 +103,9 @@ class ShardedStreamNumbering(Numbering):
         self._step_size = shard.batch_size * (1 if shard.split_batches else shard.num_processes)
         self._dropped = 0
         _, earlier_shards = huggingface_datasets.stream_shard(shard.dataset) or (0, 1)
-        self.layout = Layout(shard.dataset, shards=shard.num_processes * earlier_shards)
         has_short_step = (length_or_none(shard.dataset) or 0) % self._step_size > 0
-        self.layout.has_padding = has_short_step and not shard.drop_last
+        shards = shard.num_processes * earlier_shards
+        self.layout = Layout(shard.dataset, shards, has_short_step and not shard.drop_last)
 
     def prepare_iterator(self, iterator: Any, collate: WatchedCollate) -> None:
         """Gives the iterator a copy of the shard whose reads the collate function can count.
