@@ -6,17 +6,20 @@ muster.lightning and muster.huggingface use nothing else. docs/adapters.md has a
 from muster._api.adapters import check_options, open_among, prepare
 from muster._base.messages import warn
 from muster._base.optional import needs_package
-from muster._convert.columns import as_columns
+from muster._convert.columns import as_columns, count_rows
 from muster._results.metric_forms import Metrics
 from muster._samples.batch_samples import BatchSamples
+from muster._samples.combined_samples import CombinedSamples
 from muster._samples.samples import Samples
 
 __all__ = [
     "BatchSamples",
+    "CombinedSamples",
     "Metrics",
     "Samples",
     "as_columns",
     "check_options",
+    "count_rows",
     "needs_package",
     "open_among",
     "prepare",

@@ -201,3 +201,10 @@ def _column_name(parent: str, key: object, depth: int) -> str:
         raise Invalid(f"a column's name must be printable text, not {key!r}")
     part = escape_key(str.__str__(key) if isinstance(key, str) else str(int(key)))
     return f"{parent}.{part}" if parent else part
+
+
+def count_rows(columns: dict[str, Any]) -> int | None:
+    """How many rows a push of these columns has, or None if all are scalars. Raises as it would."""
+    batch = ColumnBatch()
+    batch.add(columns)
+    return batch.count_rows()

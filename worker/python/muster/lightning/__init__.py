@@ -14,8 +14,9 @@ import cloudpickle
 
 from muster import Invalid, Result
 from muster.adapter import Metrics, check_options, needs_package, prepare
-from muster.lightning import _empty_ranks, _logs
-from muster.lightning._passes import STAGES, Options, Pass
+from muster.lightning import _empty_ranks, _loaders, _logs
+from muster.lightning._loops import STAGES
+from muster.lightning._passes import Options, Pass
 
 __all__ = ["Aggregate"]
 
@@ -60,7 +61,7 @@ class Aggregate(_Callback):
         save: A file for the rows. It may hold {stage}, {epoch}, {step} and {loader}.
         wait: With False, `fit` goes on training while validation is scored.
         stages: Which of "validate", "test" and "predict" to collect.
-        key, on_conflict, metric_timeout: As for `muster.open`.
+        key, mask, on_conflict, metric_timeout: As for `muster.open`.
         expect: Whether a sample that the sampler has and no step returned is an error.
         timeout: The seconds to wait for other ranks and the metrics, as for `Dataset.result`.
     """
@@ -73,11 +74,13 @@ class Aggregate(_Callback):
         wait: bool = True,
         stages: str | Sequence[str] = STAGES,
         key: str | Sequence[str] | None = (),
+        mask: str | None = "",
         on_conflict: Literal["warn", "error"] | None = None,
         expect: bool = True,
         timeout: float | None = None,
         metric_timeout: float = 3600,
     ) -> None:
+        """Checks the callback's options, and makes no connection."""
         self._stages = (stages,) if isinstance(stages, str) else tuple(stages)
         if not set(self._stages) <= set(STAGES):
             raise Invalid(f"stages must be among {STAGES}, not {stages!r}")
@@ -86,7 +89,12 @@ class Aggregate(_Callback):
             metrics=checked.metrics,
             save=None if checked.save is None else str(checked.save),
             expect=expect,
-            open_options={"key": key, "on_conflict": on_conflict, "metric_timeout": metric_timeout},
+            open_options={
+                "key": key,
+                "mask": mask,
+                "on_conflict": on_conflict,
+                "metric_timeout": metric_timeout,
+            },
         )
         self._wait = wait
         self._timeout = checked.timeout
@@ -118,13 +126,15 @@ class Aggregate(_Callback):
         return bytes(cloudpickle.dumps({k: v for k, v in vars(self).items() if k not in local}))
 
     def __setstate__(self, state: bytes) -> None:
+        """Loads a pickled callback, which has no results or passes."""
         self.__dict__.update(cloudpickle.loads(state))
         self._reset_passes()
 
     def setup(self, trainer: "Trainer", pl_module: "LightningModule", stage: str) -> None:
         """If the stage is one to collect, connects to the aggregator and checks the `save` path.
 
-        It also patches the stage's loop to run its hooks on a rank with no batches.
+        It also patches the stage's loop to record which samples each batch holds, and to run its
+        hooks on a rank with no batches.
         """
         _check_package(type(trainer.validate_loop).__module__.partition(".")[0])
         stage = "validate" if stage == "fit" else getattr(stage, "value", stage)
@@ -133,6 +143,7 @@ class Aggregate(_Callback):
         # All ranks are here, and a bad path should show now, not after an epoch of training.
         prepare(self._options.path(trainer, stage) if trainer.is_global_zero else None)
         _empty_ranks.keep_hooks_running(trainer, stage)
+        _loaders.record_batches(trainer, stage, self._timeout)
 
     def on_fit_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
         """With wait=False, raises Invalid if a callback or scheduler monitors these metrics."""

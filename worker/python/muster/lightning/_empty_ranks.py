@@ -3,7 +3,7 @@
 import functools
 from typing import TYPE_CHECKING, Any
 
-from muster.lightning._passes import loop_of
+from muster.lightning._loops import loop_of
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer

@@ -1,20 +1,24 @@
 """One run of an evaluation loop, as a dataset for each of its loaders."""
 
 import contextlib
-import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from muster import Dataset, Error, Incomplete, Invalid, Result
-from muster.adapter import Samples, as_columns, open_among, warn
+from muster import Dataset, Error, Invalid, Result
+from muster.adapter import BatchSamples, CombinedSamples, as_columns, count_rows, open_among
+from muster.lightning._loaders import RecordedLoader, recorded_loaders
+from muster.lightning._loops import loop_of, short_name
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
-STAGES = ("validate", "test", "predict")
-_LIGHTNING_PREFIXES = {"validate": "val", "test": "test", "predict": "predict"}
+_SAMPLERS_DISAGREE = (
+    "the loader's sampler gives other samples on each rank, and Lightning takes only a part of "
+    "each rank's, so some would be left out. If it shards by itself, give the Trainer "
+    "use_distributed_sampler=False; if it draws at random, give it a generator with one seed on "
+    "all ranks. To leave samples out on purpose, pass expect=False"
+)
 
 
 @dataclass
@@ -25,12 +29,6 @@ class Options:
     save: str | None
     expect: bool
     open_options: dict[str, Any]
-    warned: set[str] = field(default_factory=set)
-
-    def warn_once(self, message: str) -> None:
-        if message not in self.warned:
-            self.warned.add(message)
-            warn(message)
 
     def path(
         self, trainer: "Trainer", stage: str, loader: int = 0, loaders: int = 1
@@ -54,73 +52,67 @@ class Options:
         return path.with_stem(f"{path.stem}-{loader}") if shares_its_name else path
 
 
-def loop_of(trainer: "Trainer", stage: str) -> Any:
-    """The loop that runs a stage. During `fit`, validation has one of its own."""
-    if trainer.state.fn == "fit":
-        return trainer.fit_loop.epoch_loop.val_loop
-    return getattr(trainer, f"{stage}_loop")
-
-
 class Pass:
     """Opens a dataset for each loader of the loop that is about to run."""
 
     def __init__(self, trainer: "Trainer", stage: str, options: Options) -> None:
-        """Opens a dataset for each of the stage's loaders, and notes the present epoch and step."""
+        """Opens the datasets, and notes the epoch and step. If it raises, it has aborted them."""
         self.stage = stage
         self.is_sanity_check: bool = trainer.sanity_checking
         self.epoch: int = trainer.current_epoch
         self.logger_step: int = trainer.fit_loop.epoch_loop._batches_that_stepped
 
-        loop, name = loop_of(trainer, stage), _LIGHTNING_PREFIXES[stage]
-        combined = loop._combined_loader
+        loop = loop_of(trainer, stage)
+        loaders = recorded_loaders(loop)
+        if options.expect and any(loader.ranks_disagree for loader in loaders):
+            raise Invalid(_SAMPLERS_DISAGREE)
         # In its other modes, each step gets a batch of every loader at once.
-        loaders = combined.flattened if combined._mode == "sequential" else [combined]
-        self.suffixes = [f"/dataloader_idx_{i}" * (len(loaders) > 1) for i in range(len(loaders))]
+        is_sequential = loop._combined_loader._mode == "sequential"
+        groups = [[loader] for loader in loaders] if is_sequential else [loaders]
+        self.suffixes = [f"/dataloader_idx_{i}" * (len(groups) > 1) for i in range(len(groups))]
         # What `validate` and `test` will print and return: a dict for each loader.
         self.reports: list[dict[str, Any]] = getattr(loop, "_logged_outputs", [])
         self.logged_keys: list[str] = []
-        limit = getattr(trainer, f"limit_{name}_batches")
-        # All ranks must agree on this, so it goes by the settings and not by a shard's length.
-        cut_short = self.is_sanity_check or isinstance(limit, int) or limit < 1 or loop.restarting
-        self._expects_all = options.expect and not cut_short
 
+        name = "sanity" if self.is_sanity_check else short_name(stage)
         self._datasets: list[_LoaderDataset] = []
-        for index, loader in enumerate(loaders):
-            path = options.path(trainer, stage, index, len(loaders))
-            out = open_among(
-                trainer.world_size,
-                ("sanity" if self.is_sanity_check else name) + self.suffixes[index],
-                metrics=options.metrics,
-                step=trainer.global_step,
-                save=None if self.is_sanity_check else path,
-                **options.open_options,
-            )
-            self._datasets.append(_LoaderDataset(out, loader, trainer.world_size, options))
+        with contextlib.ExitStack() as on_failure:
+            for index, group in enumerate(groups):
+                path = options.path(trainer, stage, index, len(groups))
+                out = open_among(
+                    trainer.world_size,
+                    name + self.suffixes[index],
+                    metrics=options.metrics,
+                    step=trainer.global_step,
+                    save=None if self.is_sanity_check else path,
+                    **options.open_options,
+                )
+                on_failure.push(out)  # aborts it
+                self._datasets.append(_LoaderDataset(out, group, options.expect))
+            on_failure.pop_all()
 
     def push(self, outputs: Any, batch_index: int, loader_index: int) -> None:
         """Pushes what a step returned, if anything, to its loader's dataset.
 
         Raises Invalid if that is not a dict of columns.
         """
-        if outputs is None:
-            return
         try:
-            columns = as_columns(outputs)
+            columns = None if outputs is None else as_columns(outputs)
         except Invalid as error:
             step = "validation" if self.stage == "validate" else self.stage
             raise Invalid(
                 f"{step}_step must return a dict of columns, such as {{'score': ..., 'label': ...}}"
                 f"; or leave {self.stage!r} out of Aggregate's stages="
             ) from error
+        if loader_index > 0:  # so that the workers of the one before do not linger
+            self._datasets[loader_index - 1].end_loaders()
         self._datasets[loader_index].push(columns, batch_index)
 
     def finish(self) -> None:
-        """Finishes each loader's dataset. Unless the pass was cut short, a row per sample is due.
-
-        With expect=False, no count of rows is expected.
-        """
+        """Tells the aggregator that this rank has no more rows for any loader."""
         for dataset in self._datasets:
-            dataset.finish(self._expects_all)
+            dataset.end_loaders()
+            dataset.out.finish()
 
     def abort(self, error: BaseException) -> None:
         """Aborts every loader's dataset with the error, so that the other ranks stop waiting."""
@@ -134,70 +126,42 @@ class Pass:
 
     def results(self, timeout: float | None) -> list[Result]:
         """Waits for each loader's result."""
-        return [dataset.result(timeout) for dataset in self._datasets]
+        return [dataset.out.result(timeout) for dataset in self._datasets]
 
 
 class _LoaderDataset:
-    """One loader's dataset. Where a step returns no ids, it adds those of the sampler."""
+    """The dataset of one loader, or of several of which each step gets a batch at once."""
 
-    def __init__(self, out: Dataset, loader: Any, ranks: int, options: Options) -> None:
-        self.out, self._loader, self._ranks, self._options = out, loader, ranks, options
-        self._expected_rows: int | None = None
-        self._drops_rows = False
+    def __init__(self, out: Dataset, loaders: list[RecordedLoader], expect: bool) -> None:
+        """Has the dataset track the loaders. With `expect`, all samples are due but for a limit."""
+        self.out, self._loaders = out, loaders
+        self._batches = 0  # of each loader, that the steps so far have had
+        parts = [loader.samples for loader in loaders]
+        self._combined = CombinedSamples(parts) if len(parts) > 1 else None
+        expect = expect and not any(loader.is_cut_short for loader in loaders)
+        out.track(self._combined or parts[0], expect=expect)
 
-    def push(self, columns: Mapping[str, Any], batch_index: int) -> None:
-        """Pushes one step's columns, with the sampler's ids if they have none.
+    def push(self, columns: dict[str, Any] | None, batch_index: int) -> None:
+        """Pushes a step's columns, if it has any, as the rows of the batches up to that index.
 
-        When it adds ids, it notes the sampler's total, and whether "keep" drops rows, for `finish`.
+        A step that takes `dataloader_iter` may have drawn any number of batches.
         """
-        needs_ids = "id" in self.out.key and "id" not in columns
-        ids = self._samples.batch(batch_index).ids if needs_ids else None
-        if ids is None:
+        first = self._batches
+        self._batches = min(batch_index + 1, max(len(each.drawn) for each in self._loaders))
+        indices = range(first, self._batches)
+        rows = count_rows(columns) if columns and self._combined and len(indices) == 1 else None
+        self.out.begin_batch(*(self._samples_of_batch(index, rows) for index in indices))
+        if columns is not None:
             self.out.push(columns)
-            return
-        self._expected_rows = self._samples.total
-        self._drops_rows |= "keep" in columns
-        try:
-            self.out.push({"id": ids, **columns})
-        except Invalid as error:
-            if not error.column_lengths:
-                raise
-            raise Invalid(
-                f"the batch has {len(ids)} samples but the step returned another number of rows, "
-                "so the sampler cannot say which is which; return an 'id' for each row, or give "
-                "Aggregate key=None to keep them all"
-            ) from error
 
-    @functools.cached_property
-    def _samples(self) -> Samples:
-        """The loader's sample ids, by a replay of its sampler. Warns once if they are unknown.
+    def _samples_of_batch(self, index: int, rows: int | None) -> BatchSamples:
+        """What is known of the batch of that index, for which a step returned that many rows."""
+        if self._combined is None:
+            return self._loaders[0].drawn[index]
+        batches = [each.drawn[index] if index < len(each.drawn) else None for each in self._loaders]
+        return self._combined.step(batches, rows)
 
-        It has to be a replay, since Lightning begins to draw from the sampler before any hook runs.
-        """
-        samples = Samples.replay(self._loader, self._ranks)
-        if samples.why_unknown and self._ranks > 1:
-            self._options.warn_once(
-                f"duplicates cannot be removed, because {samples.why_unknown}; return an 'id' from "
-                "the step, or give Aggregate key=None if no sample is repeated"
-            )
-        return samples
-
-    def finish(self, expects_all: bool) -> None:
-        """Tells the aggregator that this rank has no more rows for the loader.
-
-        With `expects_all`, it first has the dataset expect a row for each sample, if the sampler's
-        ids are the key and no rows were dropped on purpose.
-        """
-        one_row_each = expects_all and self.out.key == ("id",) and not self._drops_rows
-        if one_row_each and self._expected_rows is not None:
-            self.out.expect(self._expected_rows)
-        self.out.finish()
-
-    def result(self, timeout: float | None) -> Result:
-        """Waits for the dataset's result. An error of missing rows also suggests expect=False."""
-        try:
-            return self.out.result(timeout)
-        except Incomplete as error:
-            if error.missing_ids and not error.missing_ranks:
-                error.args = (f"{error}; to drop samples on purpose, give Aggregate expect=False",)
-            raise
+    def end_loaders(self) -> None:
+        """Calls `end` on the loaders. A second call does nothing."""
+        for loader in self._loaders:
+            loader.end()

@@ -1,0 +1,412 @@
+"""Aggregate counts each sample once, or says why not, whatever the loader and the step."""
+
+import contextlib
+import os
+import pickle
+import random
+import re
+
+import lightning.pytorch as pl
+import pytest
+import torch
+from lightning.pytorch.callbacks import LambdaCallback, OnExceptionCheckpoint
+from lightning.pytorch.utilities import CombinedLoader
+from torch.utils.data import DataLoader, IterableDataset, Subset, SubsetRandomSampler
+
+import muster
+from muster.lightning import Aggregate
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::lightning.fabric.utilities.warnings.PossibleUserWarning"
+)
+
+ALL = list(range(11))  # each sample is its own index. 2 ranks repeat one, and so do 3.
+TWICE = sorted(ALL * 2)
+
+
+def ranks():
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def rank():
+    return int(os.environ.get("RANK", 0))
+
+
+def make_trainer(*callbacks, **options):
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+    strategy = "ddp" if ranks() > 1 else "auto"
+    return pl.Trainer(
+        accelerator="cpu",
+        devices=ranks(),
+        strategy=strategy,
+        callbacks=list(callbacks),
+        enable_model_summary=False,
+        **quiet,
+        **options,
+    )
+
+
+def plain(batch):
+    return {"x": batch}
+
+
+def own_ids(batch):
+    """Ids that are not the indices, and outputs that differ each time, as sampled ones do."""
+    return {"id": [f"case-{x}" for x in batch.tolist()], "x": batch, "noise": os.urandom(8).hex()}
+
+
+def two_rows_each(batch):
+    return {"x": batch.repeat(2), "view": [0] * len(batch) + [1] * len(batch)}
+
+
+class Model(pl.LightningModule):
+    def __init__(self, step=plain):
+        super().__init__()
+        self.step, self.weight = step, torch.nn.Parameter(torch.zeros(()))
+
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        return self.step(batch)
+
+    predict_step = validation_step
+
+    def training_step(self, batch):
+        return (self.weight * batch).sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+
+class DrawsItsBatches(Model):
+    def validation_step(self, dataloader_iter):
+        return self.step(dataloader_iter)
+
+
+def outcome(loader, step=plain, *, stage="validate", model=Model, trainer=None, **options):
+    """The sorted column x of a pass's result, or its value "m" if it has one, or else the error."""
+    aggregate = Aggregate(timeout=60, **options)
+    try:
+        getattr(make_trainer(aggregate, **trainer or {}), stage)(model(step), loader)
+    except muster.Error as error:
+        return f"{type(error).__name__}: {error}"
+    result, table = aggregate.result, aggregate.result.table()
+    assert result.complete
+    if "m" in result.metrics:
+        return result["m"]
+    if step is plain and "id" in table:
+        assert table["id"].tolist() == table["x"].tolist()
+    return sorted(table["x"].tolist())
+
+
+@pytest.fixture
+def check(on_ranks):
+    """Runs cases on each count of ranks. Each is an outcome, with its value or error's words."""
+
+    def run(cases, counts=(1, 2, 3)):
+        for count in counts:
+            wrong = []
+            for found in on_ranks(count, lambda: list(cases())):
+                for index, (got, wanted) in enumerate(found):
+                    is_error = isinstance(wanted, str)
+                    if not (re.search(wanted, str(got)) if is_error else got == wanted):
+                        wrong.append(f"on {count} ranks, case {index} gave {got}, not {wanted}")
+            assert not wrong, "\n".join(wrong)
+
+    return run
+
+
+def loader(data=ALL, batch_size=4, **options):
+    return DataLoader(data, batch_size, **options)
+
+
+class OwnSampler:
+    def __init__(self, indices, shuffles=False):
+        self.indices, self.shuffles = list(indices), shuffles
+
+    def __len__(self):
+        return len(self.indices)
+
+    def __iter__(self):
+        if self.shuffles:  # in a way that no seed reaches
+            random.SystemRandom().shuffle(self.indices)
+        return iter(self.indices)
+
+
+class OwnLoader(DataLoader):
+    def __iter__(self):
+        for batch in super().__iter__():
+            yield batch.clone()
+
+
+class Stream(IterableDataset):
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        return iter(self.rows)
+
+
+class UnderstatedStream(Stream):
+    def __len__(self):
+        return 4
+
+
+def descending(samples):
+    return torch.tensor(sorted(samples, reverse=True))
+
+
+def test_any_sampler_or_loader_of_a_map_style_dataset(check):
+    def cases():
+        torch.manual_seed(rank())  # so that the ranks shuffle differently
+        for stage in ("validate", "predict"):
+            yield outcome(loader(sampler=OwnSampler(ALL[::-1])), stage=stage), ALL
+            yield outcome(loader(sampler=OwnSampler(ALL, shuffles=True)), stage=stage), ALL
+            yield outcome(loader(shuffle=True), stage=stage), ALL
+        yield outcome(loader(sampler=SubsetRandomSampler(ALL[4:]))), ALL[4:]
+        yield outcome(loader(sampler=OwnSampler(ALL, shuffles=True)), key=None), ALL
+        yield outcome(loader(sampler=OwnSampler(ALL, shuffles=True)), own_ids), ALL
+        yield outcome(loader(sampler=OwnSampler(ALL, shuffles=True), num_workers=1)), ALL
+        yield outcome(OwnLoader(ALL, 4)), ALL
+        yield outcome(loader(collate_fn=descending)), ALL
+        yield outcome(loader(collate_fn=descending), key=None), ALL
+        unshared = {"use_distributed_sampler": False}
+        yield outcome(loader(Subset(ALL, ALL[rank() :: ranks()])), trainer=unshared), ALL
+        yield outcome(loader(), trainer=unshared), ALL
+
+    check(cases)
+
+
+def test_a_sampler_that_gives_all_ranks_one_order_keeps_it(on_ranks):
+    order = [3, 9, 0, 10, 4, 1, 8, 2, 7, 5]
+
+    def batches_seen():
+        seen = []
+        outcome(loader(sampler=OwnSampler(order)), lambda b: seen.extend(b.tolist()) or plain(b))
+        return seen
+
+    assert on_ranks(2, batches_seen) == [order[::2], order[1::2]]
+
+
+def test_steps_with_ids_of_their_own_several_rows_a_mean_or_a_mask(check):
+    def cases():
+        def padded(refusal, value):
+            return refusal if ranks() > 1 else value
+
+        def batch_mean(batch):
+            return {"x": batch, "loss": batch.double().mean()}
+
+        def evens(batch):
+            return {"x": batch, "keep": batch % 2 == 0}
+
+        yield outcome(loader(), own_ids), ALL
+        yield outcome(loader(), key=None), ALL
+        yield outcome(loader(), two_rows_each, key=("x", "view")), TWICE
+        yield outcome(loader(), two_rows_each), r'samples but the push has \d rows.*"id"'
+        yield outcome(loader(), two_rows_each, key=None), padded("padding.*no key", TWICE)
+        yield outcome(loader(range(12)), two_rows_each, key=None), sorted([*range(12)] * 2)
+
+        mean = {"metrics": {"m": "mean(loss)"}}
+        yield outcome(loader(), batch_mean, **mean), padded("MetricError.*loss", 5)
+        yield outcome(loader(batch_size=1), batch_mean, **mean), 5
+        yield outcome(loader(range(12)), batch_mean, **mean), 5.5
+
+        yield outcome(loader(), evens, mask="keep"), ALL[::2]
+        yield outcome(loader(), evens, mask=None), ALL
+        yield outcome(loader(), evens), 'mask="keep"'
+
+        def one_batch(batches):
+            return plain(next(batches)[0])
+
+        def two_batches(batches):
+            return plain(torch.cat([next(batches)[0], next(batches)[0]]))
+
+        yield outcome(loader(), one_batch, model=DrawsItsBatches), ALL
+        yield outcome(loader(range(23), 2), two_batches, model=DrawsItsBatches), [*range(23)]
+
+    check(cases)
+
+
+def test_samples_that_no_step_returned_are_an_error_unless_that_is_meant(check):
+    def cases():
+        def dropping():
+            return loader(range(14), drop_last=True, batch_size=3 if ranks() < 3 else 2)
+
+        def without_5(batch):
+            return None if 5 in batch else own_ids(batch)
+
+        def stops_at_5(batch):
+            if 5 in batch:
+                raise StopIteration
+            return own_ids(batch)
+
+        missing, twelve = "Incomplete.*expect=False", list(range(12))
+        yield outcome(dropping()), missing
+        yield outcome(dropping(), own_ids), missing
+        yield outcome(dropping(), key=None), missing
+        yield outcome(dropping(), two_rows_each, key=("x", "view")), missing
+        yield outcome(dropping(), trainer={"limit_val_batches": 100}), missing
+        yield (
+            outcome(
+                loader(sampler=OwnSampler(ALL), batch_size=5, drop_last=True),
+                trainer={"use_distributed_sampler": False},
+            ),
+            missing,
+        )
+        yield outcome(dropping(), expect=False), twelve
+        yield outcome(loader(), without_5), missing
+        yield outcome(loader(), stops_at_5), missing
+        yield outcome(loader(), trainer={"limit_val_batches": 1}), ALL[: 4 * ranks()]
+
+        if ranks() > 1:  # Lightning shards this sampler's shard again
+            shard = OwnSampler(range(12)[rank() :: ranks()])
+            twice = "other samples on each rank.*use_distributed_sampler=False"
+            yield outcome(loader(twelve, sampler=shard)), twice
+            unshared = {"use_distributed_sampler": False}
+            yield outcome(loader(twelve, sampler=shard), trainer=unshared), twelve
+
+    check(cases, counts=(1, 2))
+
+
+def test_iterable_datasets_which_lightning_does_not_shard(check):
+    def cases():
+        def with_ids(batch):
+            return {"id": batch, "x": batch}
+
+        def without_5(batch):
+            return None if 5 in batch else with_ids(batch)
+
+        whole, shard = Stream(ALL), Stream(ALL[rank() :: ranks()])
+        no_key = 'no key.*iterable dataset has no indices.*"id".*key=None' if ranks() > 1 else ALL
+        yield outcome(loader(whole)), no_key
+        yield outcome(loader(shard)), no_key
+        yield outcome(loader(whole), with_ids), ALL
+        yield outcome(loader(shard), with_ids), ALL
+        yield outcome(loader(shard), key=None), ALL
+        yield outcome(torch.tensor(shard.rows).split(4), with_ids), ALL
+        yield outcome(loader(shard, drop_last=True), with_ids), "Incomplete.*drop_last"
+        yield outcome(loader(shard), without_5), "Incomplete.*expect=False"
+        yield outcome(loader(UnderstatedStream(ALL)), with_ids), "Incomplete.*expect=False"
+
+    check(cases, counts=(1, 2))
+
+
+def test_combined_loaders_in_every_mode(check):
+    def cases():
+        def combined(mode, a, b):
+            return CombinedLoader({"a": a, "b": b}, mode)
+
+        def rows_of(name):
+            return lambda batch: None if batch[name] is None else plain(batch[name])
+
+        def both(batch):
+            return plain(torch.cat([part for part in batch.values() if part is not None]))
+
+        def both_with_ids(batch):
+            return own_ids(both(batch)["x"])
+
+        others = list(range(100, 105))
+        for mode in ("min_size", "max_size", "max_size_cycle"):
+            yield outcome(combined(mode, loader(), loader()), rows_of("b")), ALL
+            yield outcome(combined(mode, loader(), loader()), rows_of("a"), key=None), ALL
+            streams = [loader(Stream(ALL[rank() :: ranks()])) for _ in "ab"]
+            yield outcome(combined(mode, *streams), rows_of("a"), key=None), ALL
+
+        def unequal(mode):
+            return combined(mode, loader(batch_size=2), loader(others, 3))
+
+        for mode in ("max_size", "max_size_cycle"):
+            yield outcome(unequal(mode), rows_of("a")), ALL
+            yield outcome(unequal(mode), rows_of("b")), others
+            yield outcome(unequal(mode), rows_of("b"), key=None), others
+            yield outcome(unequal(mode), both_with_ids), ALL + others
+        needs_ids = 'several loaders.*("id"|key)'
+        yield outcome(unequal("max_size"), both), needs_ids if ranks() > 1 else ALL + others
+        yield outcome(unequal("max_size_cycle"), both), needs_ids
+        yield outcome(unequal("max_size_cycle"), both, key=None), needs_ids
+        yield outcome(unequal("min_size"), both_with_ids), "in loader 0.*expect=False"
+        yield outcome(unequal("min_size"), rows_of("a"), expect=False), ALL[:4]
+
+        # Nothing shows whether the rows of the last steps are new or repeats.
+        same_size = combined("max_size_cycle", loader(range(12), 1), loader(range(6), 1))
+        yield outcome(same_size, rows_of("b")), "may be those of either"
+        # Nor whether these are one for each of a's samples, or two for each of b's, which cycle.
+        multiple = combined("max_size_cycle", loader(range(12), 2), loader(range(2), 1))
+        yield outcome(multiple, rows_of("a")), "may be those of either"
+
+    check(cases, counts=(1, 2))
+
+
+def test_seeded_combinations_give_each_sample_once_or_an_error(on_ranks):
+    def outcomes():
+        draw, found = random.Random(0), []
+        for _ in range(30):
+            sizes = [draw.randint(3, 9) for _ in range(2)]
+            loaders = [
+                loader(range(n), draw.randint(1, 3), shuffle=draw.random() < 0.3) for n in sizes
+            ]
+            mode, part = draw.choice(["max_size", "max_size_cycle", "min_size"]), draw.randrange(2)
+            columns, key = draw.choice([(plain, ()), (plain, None), (own_ids, ())])
+
+            def step(batch, part=part, columns=columns):
+                return None if batch[part] is None else columns(batch[part])
+
+            got = outcome(CombinedLoader(loaders, mode), step, key=key)
+            assert isinstance(got, str) or got == list(range(sizes[part])), (sizes, mode, part, key)
+            found.append(not isinstance(got, str))
+        return found
+
+    first, second = on_ranks(2, outcomes)
+    assert first == second
+    assert sum(first) >= 10
+
+
+def test_a_validation_that_resumes_in_its_middle_runs_whole(on_ranks):
+    def fit(stops_at, checkpoint=None):
+        def step(batch):
+            if batch[0] // ranks() == stops_at:
+                raise InterruptedError
+            return plain(batch)
+
+        aggregate, values = Aggregate({"m": "mean(x)"}), []
+        note = LambdaCallback(
+            on_validation_end=lambda t, _: values.append(t.callback_metrics["m"].item())
+        )
+        saver = OnExceptionCheckpoint(".", f"stopped-{ranks()}")
+        trainer = make_trainer(aggregate, note, saver, max_epochs=2, num_sanity_val_steps=0)
+        with contextlib.suppress(InterruptedError):
+            trainer.fit(Model(step), loader(), loader(batch_size=1), ckpt_path=checkpoint)
+        return values
+
+    def stop_twice():
+        checkpoint = f"stopped-{ranks()}.ckpt"
+        return fit(3), fit(2, checkpoint), fit(None, checkpoint)
+
+    for count in (1, 2):
+        assert on_ranks(count, stop_twice) == [([], [], [5, 5])] * count
+
+
+def test_an_open_that_fails_aborts_the_datasets_of_the_earlier_loaders(on_ranks):
+    os.mkdir("0")
+
+    def validate():
+        aggregate = Aggregate(save="{loader}/rows.jsonl", timeout=60)
+        with pytest.raises(
+            (muster.Invalid, muster.Incomplete), match="make its directory"
+        ) as caught:
+            make_trainer(aggregate).validate(Model(), [loader(), loader()])
+        return caught.type
+
+    assert on_ranks(2, validate) == [muster.Invalid, muster.Incomplete]
+
+
+def test_the_trainer_keeps_its_own_loaders_and_can_be_pickled_during_a_pass():
+    given, seen = loader(), []
+
+    def look(trainer, *_):
+        seen.append(trainer.val_dataloaders is given)
+        seen.append(
+            pickle.loads(pickle.dumps(trainer.validate_loop._combined_loader)).flattened[0].dataset
+            == ALL
+        )
+
+    make_trainer(Aggregate(), LambdaCallback(on_validation_batch_end=look)).validate(Model(), given)
+    assert seen == [True] * 6

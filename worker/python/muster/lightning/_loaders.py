@@ -1,0 +1,147 @@
+"""Has Lightning's loops draw their batches through Samples, so that each sample is known."""
+
+import contextlib
+import copy
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from muster.adapter import BatchSamples, Samples
+from muster.lightning import _wrapped_samplers
+from muster.lightning._loops import loop_of, short_name
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+
+
+def record_batches(trainer: "Trainer", stage: str, timeout: float | None) -> None:
+    """Patches the stage's loop so that each pass runs whole, and draws from RecordedLoaders."""
+    loop_of(trainer, stage).reset = functools.partial(_reset_loop, trainer, stage, timeout)
+
+
+def recorded_loaders(loop: Any) -> list["RecordedLoader"]:
+    """The loaders of the pass that a patched loop is running."""
+    return list(loop._combined_loader._iterator.iterables)
+
+
+def _reset_loop(trainer: "Trainer", stage: str, timeout: float | None) -> None:
+    """Runs the loop's own `reset`, which begins to draw, with a RecordedLoader for each loader."""
+    loop, name = loop_of(trainer, stage), short_name(stage)
+    # After a resume, Lightning would begin at the first batch again, yet stop short by as many
+    # batches as the interrupted pass had run.
+    loop.batch_progress.reset_on_run()
+
+    combined = loop._combined_loader
+    loaders = combined.flattened
+    limit = getattr(trainer, f"limit_{name}_batches")
+    recorded = [
+        RecordedLoader(loader, trainer.world_size, trainer.sanity_checking or _cuts(limit, loader))
+        for loader in loaders
+    ]
+    for each in recorded if trainer.world_size > 1 else ():
+        each.agree_on_order(trainer, f"{name}/sampler", timeout)
+    combined.flattened = recorded
+    try:
+        type(loop).reset(loop)
+    finally:
+        combined.flattened = loaders
+
+
+def _cuts(limit: float, loader: Any) -> bool:
+    """Whether a limit_*_batches may end a loader early, here or on a rank with one batch more."""
+    if isinstance(limit, float):
+        return limit < 1
+    try:
+        return limit <= len(loader)
+    except (TypeError, NotImplementedError):
+        return True
+
+
+class RecordedLoader:
+    """Stands in for a loader during one pass, and keeps what is known of each batch it gives."""
+
+    def __init__(self, loader: Any, ranks: int, is_cut_short: bool) -> None:
+        """`is_cut_short` says that the user has asked for only some of the batches."""
+        self._loader, self._ranks = loader, ranks
+        self.is_cut_short = is_cut_short
+        self.samples = Samples(loader, ranks)
+        self.drawn: list[BatchSamples] = []
+        self.ranks_disagree = False  # on which samples there are
+        self._wrapper: Any = None  # Lightning's, once its order is agreed on
+        self._has_begun = False
+        self._rest: Iterator[Any] = iter(())  # of `samples`
+
+    def __getattr__(self, name: str) -> Any:
+        """The loader's attribute of that name, such as the sampler whose epoch Lightning sets."""
+        return getattr(self._loader, name)
+
+    def __len__(self) -> int:
+        """The loader's count of batches."""
+        return len(self._loader)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles as the plain loader. A spawned worker may be sent the whole trainer."""
+        return copy.copy, (self._loader,)
+
+    def __iter__(self) -> Iterator[Any]:
+        """The loader's batches. When they are asked for again, to cycle, all are padding."""
+        if self._has_begun:
+            return _Batches(map(_as_repeat, Samples(self._loader, self._ranks)), self.drawn)
+        self._has_begun = True
+        pairs = _draw_in_agreed_order(self.samples, self._wrapper)
+        if not self.is_cut_short:
+            self._rest = pairs
+        return _Batches(pairs, self.drawn)
+
+    def agree_on_order(self, trainer: "Trainer", name: str, timeout: float | None) -> None:
+        """If Lightning has wrapped the loader's sampler, gives that one order on all ranks."""
+        if (wrapper := _wrapped_samplers.find_wrapper(self._loader)) is not None:
+            self.ranks_disagree = not _wrapped_samplers.agree_on_order(
+                trainer, wrapper, name, timeout
+            )
+            self._wrapper = wrapper
+
+    def end(self) -> None:
+        """Once Lightning is done with the loader, has `samples` find out whether it had more.
+
+        Lightning goes by lengths, which an iterable dataset may lack or understate.
+        """
+        rest, self._rest = self._rest, iter(())
+        next(rest, None)
+
+
+def _draw_in_agreed_order(samples: Samples[Any], wrapper: Any) -> Iterator[Any]:
+    """Yields what `samples` does. Lightning's wrapper, if any, keeps the order that it has."""
+    pairs = iter(samples)
+    with contextlib.nullcontext() if wrapper is None else _wrapped_samplers.order_kept(wrapper):
+        first = list(itertools.islice(pairs, 1))
+    while first:
+        yield first.pop()
+    yield from pairs
+
+
+def _as_repeat(pair: tuple[Any, BatchSamples]) -> tuple[Any, BatchSamples]:
+    """A batch and what is known of it, with all its samples marked as padding."""
+    batch, known = pair
+    return batch, known._replace(padding=np.ones(1 if known.ids is None else len(known.ids), bool))
+
+
+class _Batches(Iterator[Any]):
+    """An iterator of the batches of a Samples, which appends what is known of each to a list."""
+
+    def __init__(self, pairs: Iterator[Any], drawn: list[BatchSamples]) -> None:
+        """`pairs` yields each batch with its BatchSamples."""
+        self._pairs, self._drawn = pairs, drawn
+
+    def __next__(self) -> Any:
+        """The next batch."""
+        batch, known = next(self._pairs)
+        self._drawn.append(known)
+        return batch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles as an empty iterator, much as Lightning leaves out a DataLoader's."""
+        return iter, ((),)
