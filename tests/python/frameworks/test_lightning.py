@@ -221,17 +221,19 @@ def test_it_adds_no_collective(on_ranks, collectives):
         assert with_it == without  # the buffer sync takes the place of DDP's own
 
 
-def test_where_ids_are_unknown_it_says_so_once_and_keeps_every_row(on_ranks):
+def test_where_ids_are_unknown_it_refuses_before_training_or_is_told_to_keep_every_row(on_ranks):
     def fit():
-        aggregate, rank = Aggregate(AUC), torch.distributed.get_rank()
-        with pytest.warns(muster.MusterWarning) as said:
-            trainer = make_trainer(aggregate, max_epochs=2)
-            trainer.fit(make_model(), loader(), loader(Stream(DATA[rank::2])))
-        ours = [str(w.message) for w in said if w.category is muster.MusterWarning]
-        return aggregate.result.rows, [message.partition(";")[0] for message in ours]
+        model, held_out = make_model(), loader(Stream(DATA[torch.distributed.get_rank() :: 2]))
+        trainer = make_trainer(Aggregate(AUC))
+        with pytest.raises(muster.Invalid, match=r"an iterable dataset has no indices.*key=None"):
+            trainer.fit(model, loader(), held_out)
+        assert trainer.global_step == 0
 
-    said = "duplicates cannot be removed, because an iterable dataset has no indices"
-    assert on_ranks(2, fit) == [(23, [said])] * 2
+        make_trainer(aggregate := Aggregate(AUC, key=None)).fit(model, loader(), held_out)
+        assert aggregate.result["auc"] == auc_of(model)
+        return aggregate.result.rows
+
+    assert on_ranks(2, fit) == [23] * 2
 
 
 def test_a_rank_that_fails_tells_those_that_wait(on_ranks):
@@ -336,7 +338,7 @@ def test_lost_samples_are_named_unless_that_is_meant():
     for aggregate, model, data in [
         (Aggregate(expect=False), make_model(), loader(drop_last=True)),
         (
-            Aggregate(),
+            Aggregate(mask="keep"),
             make_model(lambda _, batch: {"keep": batch["index"] < 20, **batch}),
             loader(),
         ),
@@ -345,10 +347,11 @@ def test_lost_samples_are_named_unless_that_is_meant():
         assert aggregate.result.rows == 20
 
 
-def test_a_shuffled_loader_in_one_process_is_given_no_wrong_ids():
+def test_a_shuffled_loader_in_one_process_gives_each_row_its_own_index():
     aggregate, model = Aggregate(AUC), make_model()
     assert make_trainer(aggregate).test(model, loader(shuffle=True)) == [{"auc": auc_of(model)}]
-    assert "id" not in aggregate.result.table()
+    table = aggregate.result.table()
+    assert table["id"].tolist() == table["index"].tolist() == list(range(23))
 
 
 def test_fast_dev_run_and_resuming_from_within_an_epoch():
