@@ -15,6 +15,8 @@
 
 /* Each dataset and launch has a slot for every rank. */
 #define MAX_WORLD_SIZE 65536
+/* A login names its process and that one's nearest ancestors, up to this many in all. */
+#define MAX_ANCESTRY 16
 
 /* A chunk maps columns with 16 bits each. Dicts count as columns. */
 #define MAX_COLUMNS 4096

@@ -33,6 +33,7 @@ void hello_codec(struct codec *codec, struct hello *hello)
     codec_bool(codec, &hello->launcher_restarts);
     codec_text(codec, &hello->host);
     CODEC_VALUE(codec, hello->pid);
+    CODEC_VALUE(codec, hello->ancestry);
     CODEC_VALUE(codec, hello->stored);
 }
 
@@ -119,6 +120,9 @@ void open_request_codec(struct codec *codec, struct open_request *open)
     CODEC_VALUE(codec, open->join_timeout_ms);
     open->metrics = specs_codec(codec, open->metrics, &open->metric_count);
     codec_bool(codec, &open->resume);
+    CODEC_VALUE(codec, open->opener);
+    CODEC_VALUE(codec, open->nth);
+    codec_bool(codec, &open->default_step);
     codec_text(codec, &open->mask);
 }
 
@@ -142,6 +146,7 @@ void opened_codec(struct codec *codec, struct opened *opened)
     CODEC_VALUE(codec, opened->step);
     CODEC_VALUE(codec, opened->generation);
     codec_bool(codec, &opened->leads);
+    codec_bool(codec, &opened->inherits_promises);
 }
 
 void removed_codec(struct codec *codec, struct muster_removal *removed)

@@ -113,6 +113,9 @@ struct hello {
     bool launcher_restarts; /* so one `muster run` may hold several of its launches */
     const char *host;
     uint32_t pid;
+    /* The process, its parent, and so on, each as a number that no other process of its host has
+     * had. Those that are unknown are 0. */
+    uint64_t ancestry[MAX_ANCESTRY];
     uint64_t stored; /* the last position that was acknowledged */
 };
 
@@ -186,7 +189,12 @@ struct open_request {
     size_t metric_count;
     const struct muster_metric_spec *metrics;
     bool resume;
-    const char *mask; /* "" or NULL for none */
+    /* `opener` is random, and the same for all of a worker's sessions. That worker has opened this
+     * name `nth` times before. */
+    struct nonce opener;
+    uint32_t nth;
+    bool default_step; /* `step` is to be the number of times that the rank has opened the name */
+    const char *mask;  /* "" or NULL for none */
     /* Only a journal says this: release 0.1.0 opened the dataset, whose rows are judged and scored
      * by that release's rules. */
     bool from_format_1;
@@ -202,7 +210,8 @@ struct attach_request {
 struct opened {
     int64_t step;
     int64_t generation;
-    bool leads; /* this rank was the first to open the generation */
+    bool leads;             /* this rank was the first to open the generation */
+    bool inherits_promises; /* some promised metric has no rank left to compute it */
 };
 
 struct handle_request {

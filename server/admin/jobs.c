@@ -10,15 +10,28 @@ struct job_view {
     struct traffic_reading traffic;
 };
 
+/* The launch that stands for the job: of the active ones, the newest with the most ranks, so that a
+ * notebook does not hide a run. With none active it is the newest, or NULL. */
+static const struct launch *choose_launch_to_show(const struct launches *launches)
+{
+    const struct launch *chosen = launches->lists[LAUNCHES_ACTIVE];
+    for (const struct launch *at = chosen; at; at = launch_next(at, LAUNCHES_ACTIVE))
+        if (at->world_size > chosen->world_size ||
+            (at->world_size == chosen->world_size && at->number > chosen->number))
+            chosen = at;
+    return chosen ? chosen : launches->newest;
+}
+
 /* Copies what the API shows of a job, for use after its lock is released. */
 static struct job_view copy_job(const struct job *job, int64_t now)
 {
     struct job_view view = {.datasets = job->dataset_count,
                             .traffic = traffic_meter_read(&job->traffic, now)};
     memcpy(view.name, job->context.name, sizeof view.name);
-    if (job->launches.current) {
-        view.launch = job->launches.current->number;
-        view.world_size = job->launches.current->world_size;
+    const struct launch *launch = choose_launch_to_show(&job->launches);
+    if (launch) {
+        view.launch = launch->number;
+        view.world_size = launch->world_size;
     }
     for (const struct session *session = job_newest_session(job); session;
          session = session_next(session))
@@ -91,25 +104,39 @@ static struct worker_view copy_worker(const struct launch *launch, const struct 
                                .worker = worker->status,
                                .traffic = traffic_meter_read(&worker->traffic, now),
                                .contact_at = worker->contact_at};
-    memcpy(view.job, launch->job->name, sizeof view.job);
+    memcpy(view.job, launch->launches->job->name, sizeof view.job);
     return view;
 }
 
-/* Copies the job's workers that are on the requested page, and returns how many those are. First
- * comes the newest worker of each rank, here or gone, and then any others that are still here. Each
- * worker counts as a match of the request, on the page or off it. */
+/* Copies the launch's workers that are on the requested page, and returns how many those are. Each
+ * rank has its newest worker, here or gone, and then any others that are still here. Each worker
+ * counts as a match of the request, on the page or off it. */
+static size_t copy_workers_of_launch(struct admin_request *request, const struct launch *launch,
+                                     struct worker_view *out)
+{
+    size_t count = 0;
+    for (uint32_t rank = 0; rank < launch->world_size; rank++) {
+        const struct rank_slot *slot = &launch->slots[rank];
+        if (slot->worker && admin_request_count_match(request))
+            out[count++] = copy_worker(launch, slot->worker, request->now);
+        for (const struct session *at = slot->sessions; at; at = at->next_of_rank)
+            if (at->worker != slot->worker && admin_request_count_match(request))
+                out[count++] = copy_worker(launch, at->worker, request->now);
+    }
+    return count;
+}
+
+/* Copies the job's workers that are on the requested page, and returns how many those are: first
+ * those of the launch that stands for the job, and then those of its other active launches. */
 static size_t copy_workers(struct admin_request *request, const struct job *job,
                            struct worker_view *out)
 {
-    size_t count = 0;
-    const struct launch *launch = job->launches.current;
-    for (uint32_t rank = 0; launch && rank < launch->world_size; rank++)
-        if (launch->slots[rank].worker && admin_request_count_match(request))
-            out[count++] = copy_worker(launch, launch->slots[rank].worker, request->now);
-    for (const struct session *at = job_newest_session(job); at; at = session_next(at))
-        if (at->launch && at->launch->slots[at->rank].worker != at->worker &&
-            admin_request_count_match(request))
-            out[count++] = copy_worker(at->launch, at->worker, request->now);
+    const struct launch *first = choose_launch_to_show(&job->launches);
+    size_t count = first ? copy_workers_of_launch(request, first, out) : 0;
+    for (const struct launch *launch = job->launches.lists[LAUNCHES_ACTIVE]; launch;
+         launch = launch_next(launch, LAUNCHES_ACTIVE))
+        if (launch != first)
+            count += copy_workers_of_launch(request, launch, out + count);
     return count;
 }
 

@@ -12,6 +12,14 @@ void hash_set_seed(uint64_t seed);
 /* Hashes a table's key, with the secret seed. */
 unsigned hash_bytes(const void *bytes, size_t size);
 
+/* 128 bits that stand for a longer key. */
+struct hash_digest {
+    uint64_t low, high;
+};
+
+/* Digests `bytes` and `scope` together, with the secret seed. */
+struct hash_digest hash_digest(const void *bytes, size_t size, uint64_t scope);
+
 #define HASH_FUNCTION(key, size, hash) ((hash) = hash_bytes(key, size))
 #define HASH_NONFATAL_OOM 1
 #define HASH_WAS_ADDED(item) ((item)->hh.tbl != NULL)

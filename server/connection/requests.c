@@ -55,14 +55,16 @@ static int find_result_handle(const struct call *call, uint32_t number, struct h
 }
 
 /* Writes the reply to an OPEN or an ATTACH that has made handle `number`: the dataset's step and
- * generation, and whether this rank was the first to open it. */
+ * generation, whether this rank was the first to open it, and whether it is to make promises. */
 static int reply_with_generation(struct call *call, uint32_t number, struct muster_error *error)
 {
     struct handle *handle;
     TRY(find_dataset_handle(call, number, &handle, error));
     const struct dataset_spec *spec = handle->entry->dataset.spec;
     struct opened opened = {spec->step, spec->generation,
-                            handle->participant && handle->participant->rank == spec->leader};
+                            handle->participant && handle->participant->rank == spec->leader,
+                            handle->participant &&
+                                promises_need_owner(handle->entry->dataset.results.promises)};
     struct codec body = codec_writer(&call->reply);
     opened_codec(&body, &opened);
     return 0;

@@ -47,6 +47,7 @@ struct dataset_members {
     int64_t overdue_as_of;     /* this one needs the job's lock */
     int64_t first_finished_at; /* NEVER until a rank finishes; after a restart, that moment */
     int64_t extra_rank;        /* one that opened the dataset when it was full, or -1 */
+    bool taken_over;           /* another launch has resumed it; this one needs the job's lock */
 };
 
 struct row_totals {
@@ -78,6 +79,7 @@ struct dataset_results {
     uint64_t version; /* counts the membership events, each of which outdates a result */
     struct metric_list metrics;
     struct promise *promises;
+    bool has_had_outcome; /* since its last join, it has closed or been sure to fail */
 
     struct result *whole;                 /* of this version, while the rows are in memory */
     struct result_summary *summary;       /* of this version, even after the rows have gone */
@@ -97,7 +99,7 @@ struct dataset_retention {
 };
 
 struct dataset {
-    /* These three never change. */
+    /* These three never change, but that a dataset which its job no longer lists has no launch. */
     struct job_context *job;
     struct launch *launch;
     struct dataset_spec *spec;

@@ -10,7 +10,8 @@ enum event_type {
 
     /* Membership events. Each outdates the result. */
     EVENT_JOINED,
-    EVENT_REPLACED, /* in a named launch, a rank's new process starts that rank's part afresh */
+    EVENT_REPLACED, /* a rank starts afresh: it is run again in a named launch, or repeats an open
+                     */
     EVENT_FINISHED,
     EVENT_LOST,
     EVENT_OVERDUE, /* the number of ranks that are past their join deadline has changed */
@@ -93,6 +94,12 @@ int dataset_prepare_damage(const struct dataset *dataset, const char *damage,
 
 /* The reason for losing each participant that is open when a DAMAGED happens. */
 #define LOSS_BY_DAMAGE "had it open when its journal was found damaged"
+/* The reason for losing a participant that is open when a REPLACED happens. */
+#define LOSS_BY_NEWER_PROCESS "was replaced by a newer process for its rank"
+/* The reason for losing the participants of a launch that may be two runs. */
+#define LOSS_BY_TWO_RUNS                                                                           \
+    "may be of another run than the other ranks, since two processes have claimed one rank; set "  \
+    "MUSTER_LAUNCH to a name that is new for each run"
 
 /* Whether the rank has not joined, though the dataset has all the ranks that it is for. */
 static inline bool dataset_is_full_without(const struct dataset *dataset, uint32_t rank)

@@ -13,10 +13,13 @@ struct participant {
     struct nonce process;
     struct nonce session;
     uint32_t handle;
+    struct nonce opener; /* these two are from its open_request */
+    uint32_t nth;
 
     /* These need the job's lock. */
-    uint32_t references;        /* from its dataset and its session */
-    struct worker_info *worker; /* NULL if its worker had gone before a restart */
+    uint32_t references;          /* from its dataset and its session */
+    struct worker_info *worker;   /* NULL if its worker had gone before a restart */
+    struct participant *replaced; /* in a recovery: a reference to the one whose place it took */
 
     /* These are written under both the job's lock and the rows lock, so either will do to read. */
     enum participant_state state;
@@ -37,6 +40,13 @@ struct participant *participant_new(const struct join_record *join);
 
 /* Drops a reference, and frees the participant with the last. Accepts NULL. */
 void participant_unreference(struct participant *participant);
+
+/* Marks the participant as lost. `code` is what its rank is told, and `reason` follows "rank N ".
+ */
+void participant_mark_lost(struct participant *participant, int code, const char *reason);
+
+/* Drops the references to the participants that this one replaced before a restart. */
+void participant_forget_replaced(struct participant *participant);
 
 /* Why a lost participant is lost, as words to follow "rank N ". */
 static inline const char *participant_loss_reason(const struct participant *participant)

@@ -84,6 +84,23 @@ void promises_fail_unpublished(struct promise *list, const struct participant *o
             promise->owner = NULL;
 }
 
+void promises_end_for_new_rows(struct promise *list)
+{
+    for (struct promise *promise = list; promise; promise = promise->next) {
+        if (promise->owner && promise->owner->state != PARTICIPANT_OPEN) {
+            promise->owner = NULL;
+            promise->outdated = true;
+        }
+    }
+}
+
+bool promises_need_owner(const struct promise *list)
+{
+    while (list && (list->owner || list->value.size))
+        list = list->next;
+    return list != NULL;
+}
+
 void promises_drop_values(struct promise *list)
 {
     for (struct promise *promise = list; promise; promise = promise->next) {
@@ -122,6 +139,11 @@ static void encode_promise(const struct promise *promise, bool with_values, size
     } else if (promise->owner || !with_values) {
         metric.status = FAIL(&note, MUSTER_E_INCOMPLETE,
                              "metric \"%s\" is computed by rank %u once the dataset is complete",
+                             promise->name, promise->rank);
+    } else if (promise->outdated) {
+        metric.status = FAIL(&note, MUSTER_E_DISCONNECTED,
+                             "metric \"%s\" was not computed for these rows: a rank came late or "
+                             "ran again after rank %u was done; give every rank the metric",
                              promise->name, promise->rank);
     } else {
         metric.status = FAIL(&note, MUSTER_E_DISCONNECTED,

@@ -10,7 +10,8 @@ struct promise {
     struct promise *next;
     char name[MAX_NAME_BYTES + 1];
     uint32_t rank;
-    const struct participant *owner; /* NULL once its rank has gone */
+    const struct participant *owner; /* NULL once its rank has gone, or is done with it */
+    bool outdated;                   /* it has no owner because the dataset has changed */
     struct buffer value;             /* an encoded metric; empty until it is published */
     struct buffer abridged_value;    /* the same, cut down to what is quick to copy */
 };
@@ -38,6 +39,14 @@ bool promises_have_owner(const struct promise *list, const struct participant *o
 /* Clears the owner of each promise that `owner` made, so that those with no value are no longer
  * awaited, and are reported as failed. */
 void promises_fail_unpublished(struct promise *list, const struct participant *owner);
+
+/* For a dataset that gets a new rank after it had an outcome: clears the owner of each promise
+ * whose rank no longer has the dataset open. That rank has had its answer, and will not wait again.
+ */
+void promises_end_for_new_rows(struct promise *list);
+
+/* Whether some promise has neither an owner nor a value, so that another rank should make it. */
+bool promises_need_owner(const struct promise *list);
 
 /* Drops the published values, for when the dataset's rows have changed. */
 void promises_drop_values(struct promise *list);

@@ -4,10 +4,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { TITLE_EXTRA_BYTES = sizeof "dataset \"\" (step 9223372036854775807)" };
+
 struct dataset_spec *dataset_spec_new(const struct open_request *options, uint32_t world_size,
                                       int64_t generation, uint32_t leader, int64_t now)
 {
-    struct dataset_spec *spec = malloc(sizeof *spec);
+    size_t title_size = strlen(options->name) + TITLE_EXTRA_BYTES;
+    struct dataset_spec *spec = malloc(sizeof *spec + title_size);
     if (!spec)
         return NULL;
     *spec = (struct dataset_spec){
@@ -25,7 +28,7 @@ struct dataset_spec *dataset_spec_new(const struct open_request *options, uint32
     };
     snprintf(spec->name, sizeof spec->name, "%s", options->name);
     snprintf(spec->mask, sizeof spec->mask, "%s", options->mask ? options->mask : "");
-    snprintf(spec->title, sizeof spec->title, "dataset \"%s\" (step %" PRId64 ")", options->name,
+    snprintf(spec->title, title_size, "dataset \"%s\" (step %" PRId64 ")", options->name,
              options->step);
     if (key_spec_copy(&options->key, &spec->key, NULL) == 0)
         return spec;

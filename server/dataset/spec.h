@@ -8,7 +8,6 @@
 struct dataset_spec {
     _Atomic size_t references; /* from its dataset, and from results, which may outlive that */
     char name[MAX_NAME_BYTES + 1];
-    char title[MAX_NAME_BYTES + 64]; /* how messages name the dataset */
     int64_t step;
     int64_t generation;
     struct key_spec key;
@@ -21,6 +20,7 @@ struct dataset_spec {
     uint32_t leader;    /* the first rank to open it */
     int64_t opened_at;
     int64_t join_timeout_ms;
+    char title[]; /* how messages name the dataset */
 };
 
 /* Makes a new generation's fixed description, from the options of the first rank to open it.

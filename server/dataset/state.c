@@ -86,9 +86,10 @@ static void remove_participant(struct dataset *dataset, uint32_t rank)
     struct participant *removed = members->participants[rank];
     members->participants[rank] = NULL;
     members->joined--;
-    /* It is open only in a replay, if its loss could not be journalled. */
     members->open -= removed->state == PARTICIPANT_OPEN;
     members->lost -= removed->state == PARTICIPANT_LOST;
+    if (removed->state == PARTICIPANT_OPEN)
+        participant_mark_lost(removed, MUSTER_E_SUPERSEDED, LOSS_BY_NEWER_PROCESS);
     dataset->rows.totals.count -= removed->rows;
     dataset->rows.totals.digest++;
     promises_fail_unpublished(dataset->results.promises, removed);
@@ -98,7 +99,7 @@ static void remove_participant(struct dataset *dataset, uint32_t rank)
 }
 
 /* Makes a joining rank an open participant of the dataset, and takes on its metrics and expected
- * rows. */
+ * rows. The join may end the promises of ranks that are done. */
 static void add_participant(struct dataset *dataset, struct dataset_event *event)
 {
     struct dataset_members *members = &dataset->members;
@@ -113,6 +114,9 @@ static void add_participant(struct dataset *dataset, struct dataset_event *event
     event->metrics = (struct metric_list){0};
     dataset->rows.expected = MAX(dataset->rows.expected, event->join->request.expected_rows);
     dataset->retention.closed_at = NEVER;
+    if (event->join->ends_promises)
+        promises_end_for_new_rows(dataset->results.promises);
+    dataset->results.has_had_outcome = false;
 }
 
 /* Marks the event's rank as having finished the dataset, or as lost. */
@@ -126,9 +130,7 @@ static void close_participant(struct dataset *dataset, const struct dataset_even
         participant->state = PARTICIPANT_FINISHED;
         members->first_finished_at = MIN(members->first_finished_at, event->number);
     } else {
-        participant->state = PARTICIPANT_LOST;
-        participant->loss_code = (int)event->number;
-        participant->loss_reason = strdup(event->text);
+        participant_mark_lost(participant, (int)event->number, event->text);
         members->lost++;
     }
 }
@@ -180,6 +182,7 @@ static enum dataset_state apply_membership_event(struct dataset *dataset,
      */
     outdate_result(&dataset->results, event->type == EVENT_OVERDUE);
     enum dataset_state next = state_by_members(dataset);
+    dataset->results.has_had_outcome |= next != DATASET_OPEN;
     dataset->results.wants_whole = next == DATASET_SCORING;
     return next;
 }

@@ -11,6 +11,7 @@ enum rank_status {
     NEVER_CONNECTED,
     GONE,
     SUPERSEDED,
+    AMBIGUOUS,
     FIRST_THAT_MAY_FINISH,
     PUSHING = FIRST_THAT_MAY_FINISH,
     NOT_OPENED,
@@ -23,26 +24,41 @@ static const char *const phrases[RANK_STATUSES][2] = {
     [NEVER_CONNECTED] = {"did not connect within the join timeout",
                          "did not connect within the join timeout"},
     [GONE] = {"ended without opening it", "ended without opening it"},
-    [SUPERSEDED] = {"had not opened it when a newer launch began",
-                    "had not opened it when a newer launch began"},
+    [SUPERSEDED] = {"had not opened it when a newer launch resumed it",
+                    "had not opened it when a newer launch resumed it"},
+    [AMBIGUOUS] = {"had not opened it when two processes claimed one rank; set MUSTER_LAUNCH",
+                   "had not opened it when two processes claimed one rank; set MUSTER_LAUNCH"},
     [PUSHING] = {"has not finished", "have not finished"},
     [NOT_OPENED] = {"has not opened it", "have not opened it"},
     [NOT_CONNECTED] = {"has not opened it, nor connected", "have not opened it, nor connected"},
 };
 
+/* Whether the dataset is of several ranks that may not all be of one run. */
+static bool may_mix_runs(const struct dataset *dataset)
+{
+    return dataset->launch->may_be_two_runs && dataset->spec->ranks > 1;
+}
+
 int64_t rank_join_deadline(const struct dataset *dataset, uint32_t rank)
 {
-    const struct rank_slot *slot = &dataset->launch->slots[rank];
-    if (dataset->launch->superseded || dataset->rows.damage)
+    const struct launch *launch = dataset->launch;
+    const struct rank_slot *slot = &launch->slots[rank];
+    int64_t opened_at = dataset->spec->opened_at;
+    int64_t join_timeout_ms = dataset->spec->join_timeout_ms;
+    if (dataset->members.taken_over || may_mix_runs(dataset) || dataset->rows.damage)
         return INT64_MIN;
     if (slot->sessions)
         return NEVER;
-    if (slot->lost)
-        return INT64_MIN;
-    /* A process that has closed its worker may be about to connect again. */
-    if (slot->taken)
-        return MAX(slot->left_at, dataset->spec->opened_at) + dataset->job->lease_ms;
-    return dataset->spec->opened_at + dataset->spec->join_timeout_ms;
+    if (!slot->taken)
+        return opened_at + join_timeout_ms;
+    /* A process that has closed its worker may be about to connect again, and a new one to start.
+     */
+    if (slot->departure == DEPARTURE_CLEAN)
+        return MAX(slot->left_at, opened_at) +
+               MAX(dataset->job->lease_ms, launch->ranks_return ? join_timeout_ms : 0);
+    /* A loss costs the passes that were under way. The rank may be back for later ones. */
+    bool may_return = slot->departure == DEPARTURE_SILENT || launch->ranks_return;
+    return may_return && slot->left_at < opened_at ? opened_at + join_timeout_ms : INT64_MIN;
 }
 
 uint32_t count_overdue_ranks(const struct dataset *dataset, int64_t now, int64_t *next_deadline)
@@ -67,8 +83,10 @@ uint32_t count_overdue_ranks(const struct dataset *dataset, int64_t now, int64_t
 static enum rank_status absent_rank_status(const struct dataset *dataset, uint32_t rank)
 {
     const struct rank_slot *slot = &dataset->launch->slots[rank];
-    if (dataset->launch->superseded)
+    if (dataset->members.taken_over)
         return SUPERSEDED;
+    if (may_mix_runs(dataset))
+        return AMBIGUOUS;
     if (rank_join_deadline(dataset, rank) > dataset->members.overdue_as_of)
         return slot->taken ? NOT_OPENED : NOT_CONNECTED;
     return slot->taken ? GONE : NEVER_CONNECTED;
@@ -106,7 +124,7 @@ static void describe_ranks_option(struct buffer *text, const struct dataset *dat
         buffer_printf(text, " (it needs %u more of these)",
                       dataset->spec->ranks - dataset->members.joined);
     if (dataset->members.joined < dataset->spec->ranks && !dataset->members.lost &&
-        !dataset->launch->superseded)
+        !dataset->members.taken_over && !may_mix_runs(dataset))
         buffer_printf(text, "; if only %u rank%s should open it, pass ranks=%u",
                       dataset->members.joined, plural(dataset->members.joined),
                       dataset->members.joined);

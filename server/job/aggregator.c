@@ -24,8 +24,11 @@ void aggregator_begin_leases(struct aggregator *aggregator, int64_t now)
     for (struct job *job = NULL; (job = registry_next_job(&aggregator->registry, job));) {
         job_lock(job);
         for (struct session *session = job_newest_session(job); session;
-             session = session_next(session))
-            session->worker->contact_at = session->heard_at = session->detached_at = now;
+             session = session_next(session)) {
+            session->worker->contact_at = session->heard_at = now;
+            if (session->launch)
+                session->launch->disconnected_at = now;
+        }
         job_unlock(job);
     }
     waker_wake(aggregator->ticker);

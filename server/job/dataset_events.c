@@ -13,6 +13,7 @@ static void note_effects(struct dataset_entry *entry, unsigned effects)
     entry_set_listed(entry, LIST_CLOSED_IN_MEMORY,
                      dataset_is_closed(dataset) && dataset->rows.location == ROWS_IN_MEMORY);
     entry_set_listed(entry, LIST_CLOSED, dataset->retention.closed_at != NEVER);
+    entry_update_launch_lists(entry);
     if (effects & EFFECT_WAKE || dataset_is_closed(dataset))
         entry_set_listed(entry, LIST_WATCHED, true);
     effects &= EFFECT_START_WORK | EFFECT_WAKE;
@@ -50,6 +51,27 @@ void entry_lose_participant(struct dataset_entry *entry, const struct participan
                     NULL);
 }
 
+void entry_lose_open_participants(struct dataset_entry *entry, int code, const char *reason)
+{
+    const struct dataset_members *members = &entry->dataset.members;
+    for (uint32_t rank = 0; members->open && rank < entry->dataset.spec->world_size; rank++)
+        if (members->participants[rank])
+            entry_lose_participant(entry, members->participants[rank], code, reason);
+}
+
+void entry_take_over_resumed(const struct dataset_entry *entry, int64_t now)
+{
+    const struct dataset *dataset = &entry->dataset;
+    struct dataset_entry *resumed = entry_next(entry, LIST_SAME_STEP);
+    if (!dataset->spec->resumed || !resumed || resumed->dataset.launch == dataset->launch ||
+        resumed->dataset.spec->generation != dataset->spec->generation - 1)
+        return;
+    resumed->dataset.members.taken_over = true;
+    entry_lose_open_participants(resumed, MUSTER_E_SUPERSEDED,
+                                 "was replaced by a newer launch, which has resumed the dataset");
+    entry_check_join_deadlines(resumed, now);
+}
+
 void entry_finish_participant(struct dataset_entry *entry, const struct participant *participant,
                               int64_t now)
 {
@@ -78,9 +100,8 @@ int64_t entry_check_join_deadlines(struct dataset_entry *entry, int64_t now)
     int64_t next;
     uint32_t overdue = count_overdue_ranks(dataset, now, &next);
     dataset->members.overdue_as_of = now;
-    /* A process that starts after this is a rerun, and not a rank that was merely late. */
     if (overdue && dataset->spec->world_size - overdue < dataset->spec->ranks)
-        dataset->launch->first_loss_at = MIN(dataset->launch->first_loss_at, now);
+        dataset->launch->has_overdue_rank = true;
     if (overdue != dataset->members.overdue)
         entry_apply(entry, &(struct dataset_event){EVENT_OVERDUE, .number = overdue}, NULL);
     return next;

@@ -19,6 +19,13 @@ void entry_apply_recorded(struct dataset_entry *entry, struct dataset_event *eve
  * is what the rank itself is told, or 0 if it chose this. */
 void entry_lose_participant(struct dataset_entry *entry, const struct participant *participant,
                             int code, const char *reason);
+/* Marks as lost every rank that has the dataset open, as entry_lose_participant does. */
+void entry_lose_open_participants(struct dataset_entry *entry, int code, const char *reason);
+
+/* If the dataset has resumed a generation of another launch, closes that one for good: its open
+ * ranks are lost, and no rank can join it. */
+void entry_take_over_resumed(const struct dataset_entry *entry, int64_t now);
+
 /* Marks a rank as having finished the dataset, if it has that open. If the finish cannot be
  * journalled, the rank is lost instead. */
 void entry_finish_participant(struct dataset_entry *entry, const struct participant *participant,

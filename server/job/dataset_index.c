@@ -1,43 +1,65 @@
 #include "server/job/dataset_index.h"
 
+#include <stdio.h>
 #include <utlist.h>
 
 #include "common/base/text.h"
 
-enum { ANY_STEP = -1, MAX_GROUP_KEY_BYTES = sizeof(int64_t) + MAX_NAME_BYTES };
+enum { ANY_STEP = -1 };
 
-/* Writes the hash key for the datasets of that name and step, and returns its size. */
-static size_t make_group_key(const char *name, int64_t step, char key[static MAX_GROUP_KEY_BYTES])
+/* What a group's datasets have in common. */
+struct group_key {
+    int64_t step;   /* or ANY_STEP */
+    int64_t launch; /* for a series, its launch's number; else 0 */
+    bool alone;     /* for a series, whether its datasets are for one rank */
+    char name[MAX_NAME_BYTES + 1];
+};
+
+/* The key of the datasets of that name and step, which may be ANY_STEP. */
+static struct group_key key_of_step(const char *name, int64_t step)
 {
-    size_t name_size = strnlen(name, MAX_NAME_BYTES);
-    memcpy(key, &step, sizeof step);
-    memcpy(key + sizeof step, name, name_size);
-    return sizeof step + name_size;
+    struct group_key key = {step};
+    snprintf(key.name, sizeof key.name, "%s", name);
+    return key;
 }
 
-/* The job's group of datasets of that name and step, which may be ANY_STEP, or NULL. */
-static struct dataset_group *find_group(const struct job *job, const char *name, int64_t step)
+/* The key of the series that a rank of the launch opens with these options. */
+static struct group_key key_of_series(const struct launch *launch,
+                                      const struct open_request *options)
 {
-    char key[MAX_GROUP_KEY_BYTES];
-    size_t size = make_group_key(name, step, key);
+    struct group_key key = key_of_step(options->name, options->step);
+    key.launch = launch->number;
+    key.alone = options->ranks == 1;
+    return key;
+}
+
+/* How many of the key's bytes count. */
+static size_t size_of_key(const struct group_key *key)
+{
+    return offsetof(struct group_key, name) + strlen(key->name);
+}
+
+/* The job's group of datasets with that key, or NULL. */
+static struct dataset_group *find_group(const struct job *job, struct group_key key)
+{
+    size_t size = size_of_key(&key);
     struct dataset_group *group;
-    HASH_FIND(hh, job->groups, key, size, group);
+    HASH_FIND(hh, job->groups, &key, size, group);
     return group;
 }
 
-/* The job's group of datasets of that name and step, made empty if there is none. Returns NULL if
- * there is no memory. */
-static struct dataset_group *find_or_add_group(struct job *job, const char *name, int64_t step)
+/* The job's group of datasets with that key, made empty if there is none. Returns NULL if there is
+ * no memory. */
+static struct dataset_group *find_or_add_group(struct job *job, struct group_key key)
 {
-    struct dataset_group *group = find_group(job, name, step);
+    struct dataset_group *group = find_group(job, key);
     if (group)
         return group;
-    char key[MAX_GROUP_KEY_BYTES];
-    size_t size = make_group_key(name, step, key);
+    size_t size = size_of_key(&key);
     group = calloc(1, sizeof *group + size);
     if (!group)
         return NULL;
-    memcpy(group->key, key, size);
+    memcpy(group->key, &key, size);
     HASH_ADD_KEYPTR(hh, job->groups, group->key, size, group);
     if (HASH_WAS_ADDED(group))
         return group;
@@ -54,7 +76,7 @@ static void free_group_if_empty(struct job *job, struct dataset_group *group)
     free(group);
 }
 
-/* Where the head of that list of datasets is kept: in the entry's job, or in one of its groups. */
+/* Where the head of that list of datasets is kept: in the entry's job, launch or groups. */
 static struct dataset_entry **head_of_list(const struct dataset_entry *entry,
                                            enum dataset_list list)
 {
@@ -65,6 +87,12 @@ static struct dataset_entry **head_of_list(const struct dataset_entry *entry,
         return &entry->name_group->datasets;
     case LIST_SAME_STEP:
         return &entry->step_group->datasets;
+    case LIST_SAME_SERIES:
+        return &entry->series_group->datasets;
+    case LIST_OPEN:
+        return &entry->dataset.launch->open_datasets;
+    case LIST_LACKING_RANKS:
+        return &entry->dataset.launch->datasets_lacking_ranks;
     case LIST_CLOSED_IN_MEMORY:
         return &entry->name_group->closed_in_memory;
     case LIST_WATCHED:
@@ -85,11 +113,21 @@ void entry_set_listed(struct dataset_entry *entry, enum dataset_list list, bool 
     if (!listed) {
         DL_DELETE2(*head, entry, links[list].prev, links[list].next);
         entry->links[list].prev = NULL;
-    } else if (list <= LIST_SAME_STEP) {
+    } else if (list <= LIST_SAME_SERIES) {
         DL_PREPEND2(*head, entry, links[list].prev, links[list].next);
     } else {
         DL_APPEND2(*head, entry, links[list].prev, links[list].next);
     }
+}
+
+void entry_update_launch_lists(struct dataset_entry *entry)
+{
+    const struct dataset *dataset = &entry->dataset;
+    entry_set_listed(entry, LIST_OPEN, !dataset_is_closed(dataset));
+    entry_set_listed(entry, LIST_LACKING_RANKS,
+                     dataset->members.joined < dataset->spec->ranks &&
+                         dataset->rows.location != ROWS_DROPPED);
+    launch_update_lists(dataset->launch);
 }
 
 static int compare_closing_times(const struct dataset_entry *a, const struct dataset_entry *b)
@@ -118,9 +156,13 @@ void job_unlist_dataset(struct dataset_entry *entry)
     /* LIST_WITH_EFFECTS has a reference of its own, and outlasts a removal. */
     for (enum dataset_list list = LIST_ALL; list < LIST_WITH_EFFECTS; list++)
         entry_set_listed(entry, list, false);
+    free_group_if_empty(job, entry->series_group);
     free_group_if_empty(job, entry->step_group);
     free_group_if_empty(job, entry->name_group);
-    entry->name_group = entry->step_group = NULL;
+    entry->name_group = entry->step_group = entry->series_group = NULL;
+    entry->dataset.launch->dataset_count--;
+    launch_update_lists(entry->dataset.launch);
+    entry->dataset.launch = NULL;
     job->dataset_count--;
     entry_unreference(entry);
 }
@@ -136,26 +178,38 @@ int job_add_dataset(struct job *job, struct launch *launch, const struct open_re
         dataset_spec_unreference(spec);
         return FAIL_MEMORY(error);
     }
-    *entry = (struct dataset_entry){.job = job,
-                                    .references = 1,
-                                    .name_group = find_or_add_group(job, spec->name, ANY_STEP),
-                                    .step_group = find_or_add_group(job, spec->name, spec->step)};
+    *entry = (struct dataset_entry){
+        .job = job,
+        .order = job->datasets ? job->datasets->order + 1 : 0,
+        .references = 1,
+        .name_group = find_or_add_group(job, key_of_step(spec->name, ANY_STEP)),
+        .step_group = find_or_add_group(job, key_of_step(spec->name, spec->step)),
+        .series_group = find_or_add_group(job, key_of_series(launch, options))};
+    launch->dataset_count++;
     job->dataset_count++;
     if (dataset_init(&entry->dataset, &job->context, launch, spec, log, NULL) != 0 ||
-        !entry->name_group || !entry->step_group) {
+        !entry->name_group || !entry->step_group || !entry->series_group) {
         job_unlist_dataset(entry);
         return FAIL_MEMORY(error);
     }
-    for (enum dataset_list list = LIST_ALL; list <= LIST_SAME_STEP; list++)
+    for (enum dataset_list list = LIST_ALL; list <= LIST_SAME_SERIES; list++)
         entry_set_listed(entry, list, true);
     entry_set_listed(entry, LIST_WATCHED, true);
+    entry_update_launch_lists(entry);
     *out = entry;
     return 0;
 }
 
 struct dataset_entry *job_newest_dataset(const struct job *job, const char *name, int64_t step)
 {
-    const struct dataset_group *group = find_group(job, name, MAX(step, ANY_STEP));
+    const struct dataset_group *group = find_group(job, key_of_step(name, MAX(step, ANY_STEP)));
+    return group ? group->datasets : NULL;
+}
+
+struct dataset_entry *job_newest_in_series(const struct job *job, const struct launch *launch,
+                                           const struct open_request *request)
+{
+    const struct dataset_group *group = find_group(job, key_of_series(launch, request));
     return group ? group->datasets : NULL;
 }
 
@@ -175,7 +229,7 @@ int job_find_dataset(const struct job *job, const struct attach_request *request
     *out = job_look_up_dataset(job, request);
     if (*out)
         return 0;
-    if (find_group(job, request->name, ANY_STEP))
+    if (find_group(job, key_of_step(request->name, ANY_STEP)))
         return FAIL(
             error, MUSTER_E_NOT_FOUND,
             "dataset \"%s\" has no such step or generation; `muster ls` lists those that it has",

@@ -6,11 +6,14 @@
 #include "server/dataset/dataset.h"
 #include "server/job/job.h"
 
-/* The lists that a dataset can be in. The first three are in order of opening, the newest first. */
+/* The lists that a dataset can be in. The first four are in order of opening, the newest first. */
 enum dataset_list {
     LIST_ALL,              /* job->datasets */
     LIST_SAME_NAME,        /* name_group->datasets */
     LIST_SAME_STEP,        /* step_group->datasets: the generations of one name and step */
+    LIST_SAME_SERIES,      /* series_group->datasets: see job_newest_in_series */
+    LIST_OPEN,             /* launch->open_datasets */
+    LIST_LACKING_RANKS,    /* launch->datasets_lacking_ranks: a late rank may yet join them */
     LIST_CLOSED_IN_MEMORY, /* name_group->closed_in_memory: those that eviction chooses from */
     LIST_WATCHED,          /* job->watched: those that the tick has to look at */
     LIST_CLOSED,           /* job->closed: those that have a `closed_at`, the earliest first */
@@ -18,13 +21,13 @@ enum dataset_list {
     DATASET_LISTS
 };
 
-/* The datasets that have one name, or one name and step. */
+/* The datasets that have one name, one name and step, or are of one series. */
 struct dataset_group {
     UT_hash_handle hh;
     struct dataset_entry *datasets;
     struct dataset_entry *closed_in_memory; /* these two are only for the group of a whole name */
     bool awaits_eviction;                   /* in the tick that is under way */
-    char key[];                             /* the step, or -1 for any, and then the name */
+    char key[];                             /* a struct group_key, up to the end of the name */
 };
 
 /* A request that is to be woken when a dataset may have its answer. */
@@ -37,15 +40,17 @@ struct dataset_waiter {
 struct dataset_entry {
     struct dataset dataset;
     struct job *job;
+    uint64_t order; /* in which its job's datasets were added */
     _Atomic size_t
         references; /* from the job while it lists this, and handles, requests and tasks */
-    struct dataset_group *name_group, *step_group;
+    struct dataset_group *name_group, *step_group, *series_group;
     struct {
         struct dataset_entry *prev, *next;
     } links[DATASET_LISTS];
     struct handle *handles; /* a list of the sessions' handles on it */
     struct dataset_waiter *waiters;
-    unsigned effects; /* enum effect: those that job_unlock has yet to carry out */
+    unsigned effects;     /* enum effect: those that job_unlock has yet to carry out */
+    bool kept_for_launch; /* its rows are to go once its launch has no worker */
     struct task task;
     bool task_submitted; /* and not yet ended */
 };
@@ -81,11 +86,19 @@ static inline struct dataset_entry *entry_next(const struct dataset_entry *entry
  * already. */
 void entry_set_listed(struct dataset_entry *entry, enum dataset_list list, bool listed);
 
+/* Puts the dataset in the lists of its launch that its state calls for, and in no others. */
+void entry_update_launch_lists(struct dataset_entry *entry);
+
 /* Sorts the job's closed datasets by when they closed, after a recovery. */
 void job_sort_closed_datasets(struct job *job);
 
 /* The newest dataset of that name and step, where -1 is any step, or NULL. */
 struct dataset_entry *job_newest_dataset(const struct job *job, const char *name, int64_t step);
+
+/* The newest generation in the series that the request would open one of, or NULL. A series is one
+ * launch's generations of a name and step: either those for one rank alone, or all the others. */
+struct dataset_entry *job_newest_in_series(const struct job *job, const struct launch *launch,
+                                           const struct open_request *request);
 
 /* The newest dataset that matches a request that has a name, or NULL. */
 struct dataset_entry *job_look_up_dataset(const struct job *job,

@@ -13,10 +13,8 @@ static void report_work(struct dataset_entry *entry, struct dataset_work *work)
     struct dataset_event damaged;
     dataset_end_work(dataset, work, &damaged);
     entry_apply(entry, &damaged, NULL);
-    for (uint32_t rank = 0; damaged.type != EVENT_NONE && rank < dataset->spec->world_size; rank++)
-        if (dataset->members.participants[rank])
-            entry_lose_participant(entry, dataset->members.participants[rank], MUSTER_E_INCOMPLETE,
-                                   LOSS_BY_DAMAGE);
+    if (damaged.type != EVENT_NONE)
+        entry_lose_open_participants(entry, MUSTER_E_INCOMPLETE, LOSS_BY_DAMAGE);
     entry_apply(entry, &work->event, NULL);
 }
 

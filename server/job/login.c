@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/base/text.h"
+#include "server/job/admission.h"
 #include "server/job/job_lock.h"
 #include "server/job/registry.h"
 #include "server/journal/optional_record.h"
@@ -37,37 +38,6 @@ static int refuse_unknown_session(const struct aggregator *aggregator, const str
                 "the job again, and give the aggregator a --data-dir to prevent this");
 }
 
-/* The earliest time at which a rank of the current launch lost a connection that it still lacks, or
- * NEVER. */
-static int64_t first_disconnect_time(const struct job *job)
-{
-    int64_t first = NEVER;
-    for (const struct session *session = job->detached; session; session = session->next)
-        if (session->launch && session->launch == job->launches.current)
-            first = MIN(first, session->detached_at);
-    return first;
-}
-
-/* Gives a new session its rank in a launch, and supersedes the sessions that this displaces. */
-static int join_launch(struct session *session, const struct hello *hello, int64_t now,
-                       struct muster_error *error)
-{
-    struct job *job = session->job;
-    struct displaced displaced;
-    TRY(launch_admit(&job->launches, hello, first_disconnect_time(job), now, &displaced, error));
-    struct launch *launch = job->launches.current;
-    for (struct session *other = job_newest_session(job);
-         other && (displaced.launch || displaced.process); other = session_next(other)) {
-        if (displaced.launch && other->launch == displaced.launch)
-            session_supersede(other, BY_LAUNCH);
-        else if (displaced.process && other->launch == launch && other->rank == session->rank)
-            session_supersede(other, BY_PROCESS);
-    }
-    session->launch = launch;
-    worker_info_assign(&launch->slots[session->rank].worker, session->worker);
-    return 0;
-}
-
 /* Starts a new session's file in the journal, with a record of which worker it is. */
 static void create_session_file(struct session *session, struct session_record record)
 {
@@ -75,6 +45,7 @@ static void create_session_file(struct session *session, struct session_record r
     session->log = journal_new_file(job->journal, FILE_SESSION);
     record.launch =
         session->launch ? launch_to_record(session->launch) : (struct launch_record){job->name};
+    record.process = session->process;
     record.host = session->worker->status.host;
     struct buffer body = {0};
     struct codec codec = codec_writer(&body);
@@ -83,7 +54,8 @@ static void create_session_file(struct session *session, struct session_record r
 }
 
 /* Makes and journals the session for a worker's first login, and gives it a rank in a launch unless
- * it is a reader. Fails if the job has its quota of connections, or the launch refuses it. */
+ * it is a reader. Fails if the job has its quota of connections, or its launch is in doubt. It may
+ * return ADMISSION_POSTPONED. */
 static int begin_session(struct job *job, const struct hello *hello, int64_t now,
                          struct session **out, struct muster_error *error)
 {
@@ -99,13 +71,14 @@ static int begin_session(struct job *job, const struct hello *hello, int64_t now
                                     .process = hello->process,
                                     .rank = hello->rank,
                                     .pid = hello->pid,
-                                    .host = buffer_text(&host)};
+                                    .host = buffer_text(&host),
+                                    .birth = hello->ancestry[0]};
     struct session *session = session_new(job, &record);
     buffer_free(&host);
     if (!session)
         return FAIL_MEMORY(error);
 
-    int status = hello->reader ? 0 : join_launch(session, hello, now, error);
+    int status = hello->reader ? 0 : session_admit(session, hello, now, error);
     if (status != 0) {
         session_free(session);
         return status;
@@ -118,9 +91,9 @@ static int begin_session(struct job *job, const struct hello *hello, int64_t now
 }
 
 /* Finds or begins the worker's session in the job, and attaches `waker` to it. Leaves `out` alone
- * if the worker is to try again: the aggregator is draining, or the session's old connection must
- * close first, which it is told to. Fails if a returning worker's session or rows are gone. Needs
- * the job's lock. */
+ * if the worker is to try again: the aggregator is draining, its launch cannot be told yet, or the
+ * session's old connection must close first, which it is told to. Fails if a returning worker's
+ * session or rows are gone. Needs the job's lock. */
 static int log_in_to_job(struct job *job, const struct hello *hello, struct waker *waker,
                          int64_t now, struct session **out, struct muster_error *error)
 {
@@ -134,8 +107,9 @@ static int log_in_to_job(struct job *job, const struct hello *hello, struct wake
     }
     if (!session && aggregator->draining && !job->sessions)
         return 0;
-    if (!session)
-        TRY(begin_session(job, hello, now, &session, error));
+    int status = session ? 0 : begin_session(job, hello, now, &session, error);
+    if (status != 0)
+        return status == ADMISSION_POSTPONED ? 0 : status;
 
     if (session->waker) {
         session->must_disconnect = true;

@@ -4,18 +4,33 @@
 #include "server/job/dataset_events.h"
 #include "server/job/handle.h"
 #include "server/job/retention.h"
+#include "server/launch/keys.h"
+#include "server/launch/open_counts.h"
 
-/* The generation of the requested name and step that the session's rank is to join: its launch's
- * oldest that is newer than all those this process has joined. NULL if there is none. */
+/* Whether the participant is from an open that the request repeats: its worker lost its session
+ * before it had the answer. */
+static bool is_repeated_open(const struct participant *participant, const struct join_record *join)
+{
+    return nonce_equal(&participant->opener, &join->request.opener) &&
+           participant->nth == join->request.nth &&
+           !nonce_equal(&participant->session, &join->session);
+}
+
+/* The generation that the rank is to join: its launch's oldest that is newer than all those it has
+ * joined. In a named launch, only those count that this same process has joined. NULL if there is
+ * none. */
 static struct dataset_entry *next_generation_to_join(const struct session *session,
-                                                     const struct open_request *request)
+                                                     const struct join_record *join)
 {
     struct dataset_entry *next = NULL;
-    for (struct dataset_entry *at = job_newest_dataset(session->job, request->name, request->step);
-         at && at->dataset.launch == session->launch && at->dataset.rows.location != ROWS_DROPPED;
-         at = entry_next(at, LIST_SAME_STEP)) {
-        const struct participant *participant = at->dataset.members.participants[session->rank];
-        if (participant && nonce_equal(&participant->process, &session->process))
+    for (struct dataset_entry *at =
+             job_newest_in_series(session->job, session->launch, &join->request);
+         at && at->dataset.rows.location != ROWS_DROPPED; at = entry_next(at, LIST_SAME_SERIES)) {
+        const struct participant *participant = at->dataset.members.participants[join->rank];
+        if (participant && is_repeated_open(participant, join))
+            return at;
+        if (participant && (session->launch->kind != LAUNCH_NAMED ||
+                            nonce_equal(&participant->process, &join->process)))
             break;
         next = at;
     }
@@ -25,16 +40,16 @@ static struct dataset_entry *next_generation_to_join(const struct session *sessi
 /* Makes the handle's rank a participant of the dataset, and binds the handle to that, journalling
  * both. Fails if the rank may not join; one rank too many also makes the dataset fail. */
 static int join_dataset(struct dataset_entry *entry, struct handle *handle,
-                        const struct open_request *request, struct muster_error *error)
+                        struct join_record *join, struct muster_error *error)
 {
     struct dataset *dataset = &entry->dataset;
     struct session *session = handle->session;
     if (dataset_is_full_without(dataset, session->rank) && dataset->members.extra_rank < 0 &&
         !dataset->rows.damage)
         entry_apply(entry, &(struct dataset_event){EVENT_EXTRA_RANK, session->rank}, NULL);
-    struct join_record join = {session->rank, session->process, session->identity, *request};
+    join->ends_promises = dataset->results.has_had_outcome;
     struct dataset_event event;
-    TRY(dataset_prepare_join(dataset, &join, &event, error));
+    TRY(dataset_prepare_join(dataset, join, &event, error));
 
     /* The handle is journalled first. A recovery ignores one whose join it does not find, whereas a
      * join without its handle would be repeated, as another generation. */
@@ -42,6 +57,7 @@ static int join_dataset(struct dataset_entry *entry, struct handle *handle,
     session_record_handle(session, &opened);
     TRY(entry_apply(entry, &event, error));
     handle_bind(handle, &opened);
+    launch_count_open(session->launch, join);
     return 0;
 }
 
@@ -100,21 +116,23 @@ static int check_resumable(struct dataset_entry *previous, const struct open_req
 /* Gives a new generation its store, with the rows of `resumed` unless that is NULL, writes its
  * journal files, and joins the handle's rank to it. */
 static int init_generation(struct dataset_entry *entry, struct dataset *resumed,
-                           struct handle *handle, const struct open_request *request,
+                           struct handle *handle, struct join_record *join,
                            struct muster_error *error)
 {
+    const struct open_request *request = &join->request;
     TRY(dataset_begin_rows(&entry->dataset, resumed, error));
     TRY(dataset_record_creation(&entry->dataset, request, error));
-    TRY(join_dataset(entry, handle, request, error));
+    TRY(join_dataset(entry, handle, join, error));
     dataset_record_label(&entry->dataset, request);
     return 0;
 }
 
 /* Makes a new generation of the requested dataset, with the handle's rank as its first. It may
  * return RETRY_AFTER_TASK, while the rows to resume from `awaited` are loaded. */
-static int begin_generation(struct handle *handle, const struct open_request *request, int64_t now,
+static int begin_generation(struct handle *handle, struct join_record *join, int64_t now,
                             struct dataset_entry **awaited, struct muster_error *error)
 {
+    const struct open_request *request = &join->request;
     const struct session *session = handle->session;
     struct job *job = session->job;
     TRY(retention_make_room(job, error));
@@ -127,9 +145,9 @@ static int begin_generation(struct handle *handle, const struct open_request *re
     TRY(job_add_dataset(job, session->launch, request,
                         previous ? previous->dataset.spec->generation + 1 : 1, session->rank,
                         journal_new_file(job->context.journal, FILE_DATASET), now, &entry, error));
-    int status =
-        init_generation(entry, resumes ? &previous->dataset : NULL, handle, request, error);
+    int status = init_generation(entry, resumes ? &previous->dataset : NULL, handle, join, error);
     if (status == 0) {
+        entry_take_over_resumed(entry, now);
         waker_wake(job->aggregator->ticker); /* for the other ranks' join deadline */
     } else {
         journal_discard(&entry->dataset.rows.log, REMOVE_AFTER_UNLOCK);
@@ -138,17 +156,15 @@ static int begin_generation(struct handle *handle, const struct open_request *re
     return status;
 }
 
-/* Fails if the session is a reader or has been replaced, or if its options for the dataset are
- * invalid. */
+/* Fails if the session is a reader or its launch may be two runs, or if its options for the dataset
+ * are invalid. */
 static int check_session_may_open(const struct session *session, const struct open_request *request,
                                   struct muster_error *error)
 {
     if (!session->launch)
         return FAIL(error, MUSTER_E_INVALID, "a reader cannot open a dataset");
-    if (session->superseded_by)
-        return FAIL(error, MUSTER_E_SUPERSEDED,
-                    "this worker was replaced by %s; give runs that overlap a job each",
-                    session->superseded_by);
+    if (session->launch->may_be_two_runs && request->ranks > 1)
+        return FAIL(error, MUSTER_E_INVALID, "rank %u " LOSS_BY_TWO_RUNS, session->rank);
     TRY(open_request_check(request, error));
     if (request->ranks == 0 || request->ranks > session->launch->world_size)
         return FAIL(error, MUSTER_E_INVALID, "ranks must be from 1 to the world size");
@@ -159,17 +175,39 @@ static int check_session_may_open(const struct session *session, const struct op
     return 0;
 }
 
+/* Fails if another launch has resumed the dataset, or a newer process has the rank in it. */
+static int check_not_superseded(const struct dataset *dataset, const struct join_record *join,
+                                struct muster_error *error)
+{
+    if (dataset->members.taken_over)
+        return FAIL(error, MUSTER_E_SUPERSEDED,
+                    "a newer launch has resumed %s, so this one cannot add to it",
+                    dataset->spec->title);
+    const struct participant *holder = dataset->members.participants[join->rank];
+    if (holder && launch_process_is_older(dataset->launch, &join->process, &holder->process) &&
+        !is_repeated_open(holder, join))
+        return FAIL(error, MUSTER_E_SUPERSEDED, "%s: rank %u " LOSS_BY_NEWER_PROCESS,
+                    dataset->spec->title, join->rank);
+    return 0;
+}
+
 /* Joins the handle's rank to the dataset's next generation, or begins one if there is none. It may
  * return RETRY_AFTER_TASK, while the rows of `awaited` are loaded. */
 static int join_or_begin_generation(struct handle *handle, const struct open_request *request,
                                     int64_t now, struct dataset_entry **awaited,
                                     struct muster_error *error)
 {
-    struct dataset_entry *entry = *awaited = next_generation_to_join(handle->session, request);
+    const struct session *session = handle->session;
+    struct join_record join = {session->rank, session->process, session->identity, *request};
+    TRY(launch_number_open(session->launch, session->rank, request, &join.ordinal, error));
+    if (request->default_step)
+        join.request.step = join.ordinal;
+    struct dataset_entry *entry = *awaited = next_generation_to_join(session, &join);
     if (!entry)
-        return begin_generation(handle, request, now, awaited, error);
+        return begin_generation(handle, &join, now, awaited, error);
+    TRY(check_not_superseded(&entry->dataset, &join, error));
     TRY(entry_need(entry, NEED_ROWS, error));
-    return join_dataset(entry, handle, request, error);
+    return join_dataset(entry, handle, &join, error);
 }
 
 int session_open_dataset(struct session *session, const struct open_request *request, int64_t now,

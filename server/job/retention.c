@@ -30,6 +30,20 @@ static bool is_among_last_closed(const struct dataset_entry *entry, uint64_t cou
     return newer < count;
 }
 
+/* Whether the dataset is among the last `count` of its name whose rows its own launch has in
+ * memory, while that launch has a worker to read them. */
+static bool is_among_last_of_live_launch(const struct dataset_entry *entry, uint64_t count)
+{
+    const struct launch *launch = entry->dataset.launch;
+    if (!launch->session_count)
+        return false;
+    uint64_t newer = 0;
+    for (const struct dataset_entry *at = entry->name_group->closed_in_memory; at && newer < count;
+         at = entry_next(at, LIST_CLOSED_IN_MEMORY))
+        newer += at->dataset.launch == launch && at->order > entry->order;
+    return newer < count;
+}
+
 /* Whether the dataset's rows may leave memory: it is idle, not lately read, and not among the last
  * `max_in_memory` of its name. */
 static bool may_evict(const struct dataset_entry *entry, uint64_t max_in_memory, int64_t now)
@@ -48,7 +62,13 @@ void retention_evict(struct dataset_group *name_group, int64_t now)
     for (struct dataset_entry *entry = name_group->closed_in_memory, *next; entry && max_in_memory;
          entry = next) {
         next = entry_next(entry, LIST_CLOSED_IN_MEMORY);
-        if (!may_evict(entry, max_in_memory, now))
+        bool is_due = may_evict(entry, max_in_memory, now);
+        /* With no journal the rows would be gone, and other launches must not cause that. */
+        entry->kept_for_launch = is_due && !entry->dataset.job->journal &&
+                                 is_among_last_of_live_launch(entry, max_in_memory);
+        if (entry->kept_for_launch)
+            entry_set_listed(entry, LIST_WATCHED, true);
+        if (!is_due || entry->kept_for_launch)
             continue;
         entry_apply(entry, &(struct dataset_event){EVENT_EVICT}, NULL);
         for (struct handle *handle = entry->handles; handle; handle = handle->next)

@@ -6,8 +6,9 @@
 #include "server/job/dataset_index.h"
 
 /* Takes out of memory the rows of all but the last few datasets of one name. Without a journal they
- * are then gone, and only their summaries stay. Rows that were loaded from the journal stay until
- * `now` has reached their `loaded_until`. */
+ * are then gone, and only their summaries stay, so a launch that has a worker also keeps its own
+ * last few. Rows that were loaded from the journal stay until `now` has reached their
+ * `loaded_until`. */
 void retention_evict(struct dataset_group *name_group, int64_t now);
 
 /* Sets and journals `now` as the closing time of a dataset that has just closed. If its loaded rows

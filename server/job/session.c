@@ -14,6 +14,7 @@ struct session *session_new(struct job *job, const struct session_record *record
     *session = (struct session){.job = job,
                                 .identity = record->identity,
                                 .process = record->process,
+                                .birth = record->birth,
                                 .rank = record->rank,
                                 .worker = worker_info_new(record->rank, record->pid, record->host)};
     if (session->worker)
@@ -28,6 +29,14 @@ struct session *session_new(struct job *job, const struct session_record *record
     return session;
 }
 
+void session_join_launch(struct session *session, struct launch *launch)
+{
+    session->launch = launch;
+    DL_APPEND2(launch->slots[session->rank].sessions, session, prev_of_rank, next_of_rank);
+    launch->session_count++;
+    launch_update_lists(launch);
+}
+
 struct session *job_find_session(const struct job *job, const struct nonce *identity)
 {
     struct session *session;
@@ -39,6 +48,8 @@ void session_attach(struct session *session, struct waker *waker, int64_t now)
 {
     DL_DELETE(session->job->detached, session);
     session->waker = waker;
+    if (session->launch)
+        session->launch->connected_count++;
     session->worker->contact_at = session->heard_at = now;
     session->worker->status.presence = WORKER_CONNECTED;
 }
@@ -48,7 +59,10 @@ void session_detach(struct session *session, int64_t now)
     DL_APPEND(session->job->detached, session);
     session->waker = NULL;
     session->must_disconnect = false;
-    session->detached_at = now;
+    if (session->launch) {
+        session->launch->connected_count--;
+        session->launch->disconnected_at = now;
+    }
     session->worker->status.presence = WORKER_DISCONNECTED;
     waker_wake(session->job->aggregator->ticker);
 }
@@ -65,30 +79,32 @@ void session_log(const struct session *session, enum log_level level, const char
 }
 
 /* Marks the session's rank as lost in each dataset that it still has open. */
-static void lose_open_datasets(struct session *session, int code, const char *reason)
+static void lose_open_datasets(struct session *session, const char *reason)
 {
     for (const struct handle *handle = session->handles; handle; handle = handle_next(handle)) {
         if (handle->participant && handle->participant->state == PARTICIPANT_OPEN) {
-            entry_lose_participant(handle->entry, handle->participant, code, reason);
+            entry_lose_participant(handle->entry, handle->participant, 0, reason);
             session->left_unfinished = true;
         }
     }
 }
 
-void session_supersede(struct session *session, const char *successor)
+/* Takes the session out of its rank's slot and its launch's counts. */
+static void leave_launch(struct session *session)
 {
-    if (session->superseded_by)
-        return;
-    session->superseded_by = successor;
-    char reason[128];
-    snprintf(reason, sizeof reason, "was replaced by %s", successor);
-    lose_open_datasets(session, MUSTER_E_SUPERSEDED, reason);
+    struct launch *launch = session->launch;
+    DL_DELETE2(launch->slots[session->rank].sessions, session, prev_of_rank, next_of_rank);
+    launch->session_count--;
+    launch->connected_count -= session->waker != NULL;
+    launch_update_lists(launch);
 }
 
 void session_free(struct session *session)
 {
     struct job *job = session->job;
     session_drop_handles(session);
+    if (session->launch)
+        leave_launch(session);
     HASH_DEL(job->sessions, session);
     if (!session->waker)
         DL_DELETE(job->detached, session);
@@ -97,13 +113,14 @@ void session_free(struct session *session)
 }
 
 /* Logs that a worker has gone, loses its rank in the datasets that it had open, and frees its
- * session and file. `what` follows the worker's name. `lost_at` is NEVER for a worker that said
- * goodbye. */
-static void end_session(struct session *session, const char *what, int64_t lost_at, int64_t now)
+ * session and file. `what` follows the worker's name. `departure` is DEPARTURE_CLEAN for a worker
+ * that said goodbye. */
+static void end_session(struct session *session, const char *what, enum departure departure,
+                        int64_t now)
 {
     struct job *job = session->job;
     struct worker_status *worker = &session->worker->status;
-    bool is_lost = lost_at != NEVER;
+    bool is_lost = departure != DEPARTURE_CLEAN;
     if (is_lost)
         session_log(session, LOG_INFO, "worker_lost", what);
     else
@@ -114,10 +131,10 @@ static void end_session(struct session *session, const char *what, int64_t lost_
 
     struct muster_error reason;
     error_set(&reason, 0, "(pid %u on %s) %s", worker->pid, worker->host, what);
-    lose_open_datasets(session, 0, reason.message);
-    if (session->launch && !session->superseded_by)
-        launch_leave(session->launch, session->rank,
-                     !is_lost && session->left_unfinished ? now : lost_at, now);
+    lose_open_datasets(session, reason.message);
+    if (session->launch && session->prev_of_rank == session) /* it is its rank's only session */
+        launch_depart(session->launch, session->rank, &session->process,
+                      !is_lost && session->left_unfinished ? DEPARTURE_LOST : departure, now);
     /* The record keeps a restart from reviving the session while its file awaits removal. */
     bool is_recorded = record_append(&session->log, RECORD_END, NULL, 0, NULL) == 0;
     journal_discard(&session->log, is_recorded ? REMOVE_IN_BACKGROUND : REMOVE_AFTER_UNLOCK);
@@ -127,7 +144,7 @@ static void end_session(struct session *session, const char *what, int64_t lost_
 
 void session_leave(struct session *session, int64_t now)
 {
-    end_session(session, "exited without finishing", NEVER, now);
+    end_session(session, "exited without finishing", DEPARTURE_CLEAN, now);
 }
 
 void session_expire(struct session *session, int64_t now)
@@ -136,12 +153,12 @@ void session_expire(struct session *session, int64_t now)
     snprintf(what, sizeof what, "%s for a lease of %g s",
              session->waker ? "was silent" : "lost its connection and stayed away",
              seconds_of(session->job->context.lease_ms));
-    end_session(session, what, session->waker ? session->heard_at : session->detached_at, now);
+    end_session(session, what, session->waker ? DEPARTURE_SILENT : DEPARTURE_LOST, now);
 }
 
 void session_expel(struct session *session, const char *reason, int64_t now)
 {
-    end_session(session, reason, now, now);
+    end_session(session, reason, DEPARTURE_LOST, now);
 }
 
 int fail_lease_ended(const struct aggregator *aggregator, struct muster_error *error)

@@ -12,11 +12,13 @@
 
 struct session {
     UT_hash_handle hh;
-    struct session *prev, *next; /* among the job's detached sessions */
+    struct session *prev, *next;                 /* among the job's detached sessions */
+    struct session *prev_of_rank, *next_of_rank; /* in its rank's slot */
     struct job *job;
     struct launch *launch; /* NULL for a reader */
     struct nonce identity;
-    struct nonce process;
+    struct nonce process; /* its own, or that of the ancestor that had its rank */
+    uint64_t birth;       /* of its own process, as hello.ancestry gives it */
     uint32_t rank;
     struct worker_info *worker;
     struct journal_file log;
@@ -24,20 +26,18 @@ struct session {
     struct waker *waker;          /* its connection's; NULL while it has none */
     _Atomic bool must_disconnect; /* the worker is back on another connection */
     bool left_unfinished;         /* a dataset that it had open */
-    const char *superseded_by;    /* NULL, or one of the two below */
     int64_t heard_at;
-    int64_t detached_at;
 
     struct handle *handles; /* by number */
     uint64_t stored;        /* the position in its stream before which all is dealt with */
     struct inbound_push push;
 };
 
-#define BY_LAUNCH "a newer launch of its job"
-#define BY_PROCESS "a newer process for its rank"
-
 /* Adds a session that has no connection, and no launch yet. Returns NULL if there is no memory. */
 struct session *session_new(struct job *job, const struct session_record *record);
+
+/* Adds a session that has no connection to its rank's slot in the launch. */
+void session_join_launch(struct session *session, struct launch *launch);
 
 /* The job's session of that identity, or NULL. */
 struct session *job_find_session(const struct job *job, const struct nonce *identity);
@@ -63,10 +63,6 @@ void session_detach(struct session *session, int64_t now);
 /* Logs a line about the session's worker, unless that is a reader. `what` follows its name. */
 void session_log(const struct session *session, enum log_level level, const char *event,
                  const char *what);
-
-/* Marks the session as replaced by `successor`, BY_LAUNCH or BY_PROCESS, and its rank as lost in
- * the datasets that it has open. It may go on reading, but can open no more. */
-void session_supersede(struct session *session, const char *successor);
 
 /* Ends and frees the session after its worker's goodbye. The datasets that it had open become
  * incomplete. */

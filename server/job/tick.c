@@ -37,11 +37,11 @@ static int64_t expire_detached_sessions(struct job *job, int64_t now)
     return due;
 }
 
-/* Whether a rank that the dataset lacks may yet connect, or leave, and so move a join deadline. */
+/* Whether a rank that the open dataset lacks may yet connect, or leave, and so move a join
+ * deadline. Only a login can reopen a closed one, and that has it watched again. */
 static bool awaits_absent_ranks(const struct dataset *dataset)
 {
-    return dataset->members.joined < dataset->spec->ranks && !dataset->launch->superseded &&
-           !dataset->rows.damage && dataset->rows.location != ROWS_DROPPED;
+    return dataset->members.joined < dataset->spec->ranks && !dataset_is_closed(dataset);
 }
 
 /* For each watched dataset, which has changed, has a deadline or lacks a rank: checks its join
@@ -67,7 +67,8 @@ static int64_t check_watched_datasets(struct job *job, int64_t now)
             due = MIN(due, loaded_until);
         next = entry_next(entry, LIST_WATCHED);
         entry_set_listed(entry, LIST_WATCHED,
-                         loaded_until > now || awaits_absent_ranks(&entry->dataset));
+                         loaded_until > now || entry->kept_for_launch ||
+                             awaits_absent_ranks(&entry->dataset));
     }
     return due;
 }
@@ -83,9 +84,9 @@ static int64_t job_expiry_time(struct job *job, int64_t now)
     return job->idle_since + expire_ms;
 }
 
-/* Does what is due for one job: ends leases and join deadlines, evicts and removes datasets, and
- * expires the job. Drops the caller's reference to the job, which it may free. Returns when to call
- * again. */
+/* Does what is due for one job: ends leases and join deadlines, evicts and removes datasets and
+ * launches, and expires the job. Drops the caller's reference to the job, which it may free.
+ * Returns when to call again. */
 static int64_t tick_job(struct job *job, int64_t now)
 {
     struct aggregator *aggregator = job->aggregator;
@@ -97,12 +98,13 @@ static int64_t tick_job(struct job *job, int64_t now)
     dues[3] = expires_at > now ? expires_at : NEVER;
     if (expires_at <= now && !aggregator->journal)
         retention_remove(job, &(struct attach_request){.name = "", .step = -1}, "--expire");
+    launches_remove_unused(&job->launches);
     bool is_over = expires_at <= now && !job->datasets;
     int64_t idle_since = job->idle_since;
     /* The file goes before the job does, since a new job of that name counts its launches from 1.
      */
-    if (is_over && job->launches.current)
-        journal_discard(&job->launches.current->log, REMOVE_AFTER_UNLOCK);
+    if (is_over && job->launches.newest)
+        journal_discard(&job->launches.newest->log, REMOVE_AFTER_UNLOCK);
     job_unlock(job);
 
     if (!is_over)

@@ -30,10 +30,12 @@ void launch_record_codec(struct codec *codec, struct launch_record *record)
 {
     codec_text(codec, &record->job);
     CODEC_VALUE(codec, record->number);
-    codec_text(codec, &record->name);
+    codec_text(codec, &record->identity);
     CODEC_VALUE(codec, record->world_size);
-    codec->failed |= record->number < 0 || record->number == INT64_MAX ||
-                     record->world_size > MAX_WORLD_SIZE || !record->number != !record->world_size;
+    CODEC_VALUE(codec, record->kind);
+    codec->failed |= record->kind >= LAUNCH_KINDS || record->number < 0 ||
+                     record->number == INT64_MAX || record->world_size > MAX_WORLD_SIZE ||
+                     !record->number != !record->world_size;
 }
 
 void session_record_codec(struct codec *codec, struct session_record *record)
@@ -44,6 +46,7 @@ void session_record_codec(struct codec *codec, struct session_record *record)
     CODEC_VALUE(codec, record->rank);
     CODEC_VALUE(codec, record->pid);
     codec_text(codec, &record->host);
+    CODEC_VALUE(codec, record->birth);
     codec->failed |= record->launch.number && record->rank >= record->launch.world_size;
 }
 
@@ -65,6 +68,11 @@ void join_record_codec(struct codec *codec, struct join_record *record)
     CODEC_VALUE(codec, record->process);
     CODEC_VALUE(codec, record->session);
     open_options_codec(codec, &record->request);
+    CODEC_VALUE(codec, record->request.opener);
+    CODEC_VALUE(codec, record->request.nth);
+    CODEC_VALUE(codec, record->ordinal);
+    codec_bool(codec, &record->ends_promises);
+    codec->failed |= record->ordinal < 0 || record->ordinal > INT64_MAX / 2;
 }
 
 void event_record_codec(struct codec *codec, struct event_record *record)

@@ -11,12 +11,14 @@
 
 enum record_type {
     /* In a launch's file. */
-    RECORD_LAUNCH = 1, /* struct launch_record */
-    RECORD_RANK_SLOT,  /* struct rank_slot_record */
+    RECORD_RANK_SLOT = 2, /* struct rank_slot_record */
+    RECORD_LAUNCH,        /* struct launch_record; the file's first */
+    RECORD_RANKS_RETURN,  /* no body: a rank that had gone has logged in again */
+    RECORD_TWO_RUNS, /* no body: two processes have claimed one rank of an unidentified launch */
 
     /* In a session's. */
-    RECORD_SESSION = 16, /* struct session_record */
-    RECORD_HANDLE,       /* struct handle_record */
+    RECORD_SESSION = 21, /* struct session_record */
+    RECORD_HANDLE = 17,  /* struct handle_record */
     RECORD_RELEASE,      /* struct release_record */
     RECORD_DISCARD,      /* struct frame_record */
     RECORD_END,          /* no body: the session has ended, and its file is about to be removed */
@@ -48,15 +50,16 @@ struct extent {
 struct launch_record {
     const char *job;
     int64_t number; /* 0 for a reader, which has no launch */
-    const char *name;
+    const char *identity;
     uint32_t world_size;
+    uint32_t kind; /* enum launch_kind */
 };
 
 struct rank_slot_record {
     struct nonce process;
-    int64_t first_loss_at; /* the launch's, or NEVER */
+    int64_t left_at; /* it counts only after a loss */
     uint32_t rank;
-    uint32_t lost;
+    uint32_t departure; /* enum departure */
 };
 
 struct session_record {
@@ -66,6 +69,7 @@ struct session_record {
     uint32_t rank;
     uint32_t pid;
     const char *host;
+    uint64_t birth; /* the first of hello.ancestry */
 };
 
 struct handle_record {
@@ -116,6 +120,8 @@ struct join_record {
     struct nonce process;
     struct nonce session;
     struct open_request request;
+    int64_t ordinal;    /* how often the rank, over all its processes, had opened the name before */
+    bool ends_promises; /* those of the ranks that no longer have the dataset open */
 };
 
 struct event_record {

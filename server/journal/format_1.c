@@ -4,7 +4,12 @@
 
 #include "server/journal/format.h"
 
-enum { RECORD_DATASET_OF_FORMAT_1 = 32, RECORD_JOIN_OF_FORMAT_1 = 34 };
+enum {
+    RECORD_LAUNCH_OF_FORMAT_1 = 1,
+    RECORD_SESSION_OF_FORMAT_1 = 16,
+    RECORD_DATASET_OF_FORMAT_1 = 32,
+    RECORD_JOIN_OF_FORMAT_1 = 34,
+};
 
 /* Reads the options with which a dataset was opened, and adds those that were implied then. */
 static void read_open_options(struct codec *old, struct open_request *open)
@@ -36,8 +41,30 @@ static void read_launch(struct codec *old, struct launch_record *launch)
 {
     codec_text(old, &launch->job);
     CODEC_VALUE(old, launch->number);
-    codec_text(old, &launch->name);
+    codec_text(old, &launch->identity);
     CODEC_VALUE(old, launch->world_size);
+    launch->kind = launch->identity && launch->identity[0] ? LAUNCH_NAMED : LAUNCH_UNIDENTIFIED;
+}
+
+/* Reads a launch's first record from `old`, and writes today's to `out`. */
+static void upgrade_launch(struct codec *old, struct codec *out)
+{
+    struct launch_record record = {0};
+    read_launch(old, &record);
+    launch_record_codec(out, &record);
+}
+
+/* Reads a session's first record from `old`, and writes today's to `out`. */
+static void upgrade_session(struct codec *old, struct codec *out)
+{
+    struct session_record record = {0};
+    read_launch(old, &record.launch);
+    CODEC_VALUE(old, record.identity);
+    CODEC_VALUE(old, record.process);
+    CODEC_VALUE(old, record.rank);
+    CODEC_VALUE(old, record.pid);
+    codec_text(old, &record.host);
+    session_record_codec(out, &record);
 }
 
 /* Reads a dataset's first record from `old`, and writes today's to `out`. */
@@ -68,6 +95,8 @@ static const struct upgrade {
     uint32_t type;
     void (*rewrite)(struct codec *old, struct codec *out);
 } upgrades[] = {
+    {RECORD_LAUNCH_OF_FORMAT_1, RECORD_LAUNCH, upgrade_launch},
+    {RECORD_SESSION_OF_FORMAT_1, RECORD_SESSION, upgrade_session},
     {RECORD_DATASET_OF_FORMAT_1, RECORD_DATASET, upgrade_dataset},
     {RECORD_JOIN_OF_FORMAT_1, RECORD_JOIN, upgrade_join},
 };

@@ -1,2 +1,2 @@
 muster_layer(USES server/journal
-  SOURCES launch.c worker_info.c)
+  SOURCES keys.c launch.c open_counts.c worker_info.c)

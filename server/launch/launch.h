@@ -1,68 +1,123 @@
-/* One start of a job's ranks, and which process has each rank. Launchers do not say when a job
- * restarts, so that is inferred. Everything here needs the job's lock. */
+/* One start of a job's ranks, and what has become of each rank. A job's launches coexist.
+ * Everything here needs the job's lock. */
 #ifndef SERVER_LAUNCH_LAUNCH_H
 #define SERVER_LAUNCH_LAUNCH_H
 
+#include "server/base/hash.h"
 #include "server/base/job_context.h"
 #include "server/journal/format.h"
 #include "server/journal/journal.h"
 #include "server/launch/worker_info.h"
 
+/* How a rank's last session ended. These numbers are in the journal. */
+enum departure {
+    DEPARTURE_CLEAN,  /* it said goodbye with nothing unfinished, or has not ended */
+    DEPARTURE_LOST,   /* its connection broke, or it left work unfinished */
+    DEPARTURE_SILENT, /* it fell silent while connected, so its process may only be paused */
+};
+
 /* One rank of a launch. */
 struct rank_slot {
-    bool taken;
-    bool lost; /* its process fell silent, or left work unfinished */
-    struct nonce process;
-    uint32_t sessions;
+    bool taken; /* some process has logged in as this rank */
+    enum departure departure;
     int64_t left_at;            /* when the last session ended */
-    struct worker_info *worker; /* of its newest session, while the launch is the current one */
+    struct session *sessions;   /* a list, which server/job keeps */
+    struct worker_info *worker; /* of its newest session, while the launch is active or newest */
+};
+
+/* The lists that a launch can be in. It is active while it has a session or an open dataset. */
+enum launch_list {
+    LAUNCHES_ACTIVE,
+    LAUNCHES_UNIDENTIFIED, /* the active ones that have several ranks and no identity */
+    LAUNCHES_UNUSED,       /* those with no session and no dataset */
+    LAUNCH_LISTS
 };
 
 struct launch {
-    struct launch *previous;
-    const struct job_context *job;
-    struct journal_file log; /* while it is the current one */
-    int64_t number;          /* from 1 */
-    char name[MAX_NAME_BYTES + 1];
-    bool superseded;
-    int64_t first_loss_at; /* of any rank, or NEVER */
-    /* Once it is superseded: a process older than this belongs to it, and not to the next launch.
-     */
-    int64_t ended_at;
+    /* These never change. */
+    struct launches *launches;
+    int64_t number; /* from 1 */
+    enum launch_kind kind;
+    char *identity;
     uint32_t world_size;
+
+    UT_hash_handle hh;
+    struct {
+        struct launch *prev, *next;
+    } links[LAUNCH_LISTS];
+    struct journal_file log;
+    struct launch_key *keys;        /* a list of those that lead to it */
+    struct open_count *open_counts; /* a hash table */
+
+    uint32_t lost_ranks;
+    bool has_overdue_rank; /* some dataset has failed for want of one */
+    bool ranks_return;     /* a rank that had gone has logged in again, so others may too */
+    bool may_be_two_runs;  /* it is unidentified, and two processes have claimed one rank */
+
+    /* server/job keeps these, and calls launch_update_lists after a change. */
+    size_t session_count, dataset_count;
+    size_t connected_count;  /* of its sessions */
+    int64_t disconnected_at; /* when one of them last lost its connection */
+    struct dataset_entry *open_datasets, *datasets_lacking_ranks;
+
     struct rank_slot slots[];
 };
 
 /* A job's launches. */
 struct launches {
     const struct job_context *job;
-    struct launch *current; /* the newest, or NULL */
+    struct launch *by_number;
+    struct launch *newest; /* or NULL. It is kept even if unused, so that no number comes twice. */
+    struct launch *lists[LAUNCH_LISTS];
+    struct launch_key *keys; /* a hash table */
+    uint64_t key_count;      /* that have ever been added */
 };
 
-/* What launch_admit has displaced. The caller must stop those sessions from writing. */
-struct displaced {
-    struct launch *launch; /* the one that was current, if a new one has begun; else NULL */
-    bool process;          /* another process had this rank in the current launch */
-};
+/* Finds the launch with the record's number, or adds one that has no file and no ranks. Returns
+ * NULL if there is no memory. */
+struct launch *launch_find_or_add(struct launches *launches, const struct launch_record *record);
 
-/* Gives a new session's process its rank in the current launch, first beginning a new launch if the
- * process cannot be part of that one. `first_disconnect_at` is the earliest time at which a session
- * of the current launch lost the connection that it still lacks, or NEVER. Says in `displaced` what
- * the process has replaced. Fails if it is of an earlier launch, or has another world size. */
-int launch_admit(struct launches *launches, const struct hello *hello, int64_t first_disconnect_at,
-                 int64_t now, struct displaced *displaced, struct muster_error *error);
-
-/* Notes that a session of that rank ended at `now`. Unless `lost_at` is NEVER, it also marks and
- * journals the rank as lost. */
-void launch_leave(struct launch *launch, uint32_t rank, int64_t lost_at, int64_t now);
-
-/* Finds a launch by its number, or adds one in order of number. All but the newest are marked as
- * superseded. Returns NULL if there is no memory. */
-struct launch *launch_find_or_add(struct launches *launches, int64_t number, const char *name,
-                                  uint32_t world_size);
+/* Adds, journals and logs a new launch for the process that is logging in. Returns NULL if there is
+ * no memory. */
+struct launch *launch_begin(struct launches *launches, const struct hello *hello);
 
 /* How the journal's records name a launch. */
 struct launch_record launch_to_record(const struct launch *launch);
+
+/* Sets a rank as taken, and how and when it last left. Nothing is journalled. */
+void launch_set_slot(struct launch *launch, uint32_t rank, enum departure departure,
+                     int64_t left_at);
+
+/* Notes and journals that `process` is logging in as that rank. Call it before its session is added
+ * to the slot. */
+int launch_arrive(struct launch *launch, uint32_t rank, const struct nonce *process,
+                  struct muster_error *error);
+
+/* Notes that the rank's last session, which was of `process`, ended at `now`. A loss is journalled.
+ */
+void launch_depart(struct launch *launch, uint32_t rank, const struct nonce *process,
+                   enum departure departure, int64_t now);
+
+/* Sets and journals the launch's `may_be_two_runs`. */
+void launch_mark_as_two_runs(struct launch *launch);
+
+/* Puts the launch in the lists that its sessions and datasets call for, and in no others. */
+void launch_update_lists(struct launch *launch);
+
+static inline bool launch_is_active(const struct launch *launch)
+{
+    return launch->session_count || launch->open_datasets;
+}
+
+/* The launch after this one in that list, or NULL. */
+static inline struct launch *launch_next(const struct launch *launch, enum launch_list list)
+{
+    return launch->links[list].next;
+}
+
+/* Frees the launches that have no session and no dataset, but for the newest, and removes their
+ * files. */
+void launches_remove_unused(struct launches *launches);
 
 /* Frees all of a job's launches. Their files stay. */
 void launches_free(struct launches *launches);

@@ -27,11 +27,14 @@ static int replay_files(struct recovery *recovery, const struct file_id *ids, si
 }
 
 /* Marks as lost the dataset's open ranks whose sessions were not recovered, since no worker can
- * come back for them. Fails the unpublished metrics of every rank without a session. */
+ * come back for them. Fails the unpublished metrics of every rank without a session. Replaced
+ * participants are left to their sessions. */
 static void lose_participants_without_sessions(struct dataset_entry *entry)
 {
     for (uint32_t rank = 0; rank < entry->dataset.spec->world_size; rank++) {
-        const struct participant *participant = entry->dataset.members.participants[rank];
+        struct participant *participant = entry->dataset.members.participants[rank];
+        if (participant)
+            participant_forget_replaced(participant);
         if (!participant || participant->references > 1)
             continue;
         entry_lose_participant(entry, participant, 0, "was lost in a restart of the aggregator");
@@ -55,20 +58,20 @@ static int load_open_datasets(const struct recovery *recovery, struct muster_err
     return 0;
 }
 
-/* Finishes a job's recovery: removes old launches' files, readies its sessions and checks its join
- * deadlines. It is then as if the aggregator had never stopped. */
+/* Finishes a job's recovery: readies its sessions, closes the generations that were resumed, and
+ * checks its join deadlines. It is then as if the aggregator had never stopped. */
 static int resume_job(struct job *job, int64_t now, struct muster_error *error)
 {
-    for (struct launch *launch = job->launches.current; launch; launch = launch->previous)
-        if (launch->superseded)
-            journal_discard(&launch->log, REMOVE_AFTER_UNLOCK);
     for (struct session *session = job_newest_session(job); session;
          session = session_next(session))
         TRY(resume_session(session, error));
     job_lock(job);
     job_sort_closed_datasets(job);
-    for (struct dataset_entry *entry = job->datasets; entry; entry = entry_next(entry, LIST_ALL))
+    for (struct dataset_entry *entry = job->datasets; entry; entry = entry_next(entry, LIST_ALL)) {
+        entry_take_over_resumed(entry, now);
         entry_check_join_deadlines(entry, now);
+    }
+    launches_remove_unused(&job->launches);
     job_unlock(job);
     return 0;
 }

@@ -1,6 +1,7 @@
 #include "server/recovery/replay.h"
 
 #include "server/job/registry.h"
+#include "server/launch/keys.h"
 
 int recovery_find_launch(struct recovery *recovery, const struct launch_record *record,
                          struct job **job, struct launch **launch, struct muster_error *error)
@@ -12,8 +13,7 @@ int recovery_find_launch(struct recovery *recovery, const struct launch_record *
         job_unreference(*job);
     *launch = NULL;
     if (*job && record->number)
-        *launch =
-            launch_find_or_add(&(*job)->launches, record->number, record->name, record->world_size);
+        *launch = launch_find_or_add(&(*job)->launches, record);
     if (!*job || (record->number && !*launch))
         return FAIL_MEMORY(error);
     if (*launch && (*launch)->world_size != record->world_size)
@@ -27,12 +27,12 @@ int64_t recovery_local_time(const struct recovery *recovery, int64_t recorded)
     return MIN(MAX(recorded, 0), recovery->now + epoch_ms) - epoch_ms;
 }
 
-void recovery_fill_rank_slot(struct recovery *recovery, struct launch *launch, uint32_t rank,
-                             const struct nonce *process)
+int recovery_fill_rank_slot(struct recovery *recovery, struct launch *launch, uint32_t rank,
+                            const struct nonce *process, struct muster_error *error)
 {
     if (!launch->slots[rank].taken)
-        launch->slots[rank] =
-            (struct rank_slot){.taken = true, .process = *process, .left_at = recovery->now};
+        launch_set_slot(launch, rank, DEPARTURE_CLEAN, recovery->now);
+    return launch_add_process_key(launch, process, error);
 }
 
 struct dataset_entry *recovery_find_dataset(const struct recovery *recovery, uint64_t number)

@@ -45,12 +45,11 @@ int recovery_find_launch(struct recovery *recovery, const struct launch_record *
  * now. */
 int64_t recovery_local_time(const struct recovery *recovery, int64_t recorded);
 
-/* Gives a rank of the launch to `process`, unless the rank is taken, as when the launch's own file
- * has said which process has it. */
-void recovery_fill_rank_slot(struct recovery *recovery, struct launch *launch, uint32_t rank,
-                             const struct nonce *process);
+/* Notes that `process` has had a rank of the launch, in case the launch's own file is lost. */
+int recovery_fill_rank_slot(struct recovery *recovery, struct launch *launch, uint32_t rank,
+                            const struct nonce *process, struct muster_error *error);
 
-/* replay_launch.c: rebuilds which process has each rank of a launch. A file that names no valid
+/* replay_launch.c: rebuilds what has become of each rank of a launch. A file that names no valid
  * launch is removed. */
 int replay_launch(struct recovery *recovery, struct file_id id, struct muster_error *error);
 

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "server/job/dataset_events.h"
+#include "server/launch/open_counts.h"
 #include "server/recovery/replay.h"
 
 /* Not a failure: the file says that the dataset had been removed. */
@@ -67,10 +68,18 @@ static int replay_join(struct recovery *recovery, struct dataset_entry *entry, s
     if (body->failed || join.rank >= dataset->spec->world_size)
         return MALFORMED(error);
     TRY(open_request_check(&join.request, error));
-    recovery_fill_rank_slot(recovery, dataset->launch, join.rank, &join.process);
+    TRY(recovery_fill_rank_slot(recovery, dataset->launch, join.rank, &join.process, error));
+    int64_t unused;
+    TRY(launch_number_open(dataset->launch, join.rank, &join.request, &unused, error));
     struct dataset_event event;
     TRY(dataset_prepare_join(dataset, &join, &event, error));
+    /* The session of a replaced rank still has a handle on its part, and frames in it. */
+    struct participant *replaced = dataset->members.participants[join.rank];
+    event.participant->replaced = replaced;
+    if (replaced)
+        replaced->references++;
     entry_apply_recorded(entry, &event);
+    launch_count_open(dataset->launch, &join);
     return 0;
 }
 

@@ -1,19 +1,22 @@
-/* Rebuilds which process has each rank of a launch, from the launch's file. */
+/* Rebuilds what has become of each rank of a launch, from the launch's file. */
 #include "server/recovery/replay.h"
 
-/* Restores which process has a rank of the launch from a journal record, unless that is
- * malformed. */
-static void replay_rank_slot(struct recovery *recovery, struct launch *launch,
-                             struct record *record)
+/* Applies one record of a launch's file, other than the first, unless it is malformed. */
+static int replay_launch_record(struct recovery *recovery, struct launch *launch,
+                                struct record *record, struct muster_error *error)
 {
+    launch->ranks_return |= record->type == RECORD_RANKS_RETURN;
+    launch->may_be_two_runs |= record->type == RECORD_TWO_RUNS;
     struct rank_slot_record slot;
     CODEC_VALUE(&record->body, slot);
-    if (record->type != RECORD_RANK_SLOT || record->body.failed || slot.rank >= launch->world_size)
-        return;
-    launch->slots[slot.rank] = (struct rank_slot){
-        .taken = true, .lost = slot.lost, .process = slot.process, .left_at = recovery->now};
-    if (slot.first_loss_at != NEVER)
-        launch->first_loss_at = recovery_local_time(recovery, slot.first_loss_at);
+    if (record->type != RECORD_RANK_SLOT || record->body.failed ||
+        slot.rank >= launch->world_size || slot.departure > DEPARTURE_SILENT)
+        return 0;
+    launch_set_slot(launch, slot.rank, slot.departure,
+                    slot.departure == DEPARTURE_CLEAN
+                        ? recovery->now
+                        : recovery_local_time(recovery, slot.left_at));
+    return recovery_fill_rank_slot(recovery, launch, slot.rank, &slot.process, error);
 }
 
 /* Rebuilds a launch from the records of its journal file, and readies the file for more. */
@@ -30,7 +33,7 @@ static int replay_launch_records(struct recovery *recovery, struct record_reader
     struct launch *launch;
     TRY(recovery_find_launch(recovery, &first, &job, &launch, error));
     while ((record = record_next(reader)))
-        replay_rank_slot(recovery, launch, record);
+        TRY(replay_launch_record(recovery, launch, record, error));
     journal_discard(&launch->log, REMOVE_AFTER_UNLOCK);
     launch->log = (struct journal_file){recovery->aggregator->journal, id};
     return record_reader_adopt(reader, &launch->log, error);

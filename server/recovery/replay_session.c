@@ -24,6 +24,19 @@ static void add_share(struct found_frames *found, struct stream_share share)
     found->sum.end = MAX(found->sum.end, share.end);
 }
 
+/* The participant, present or replaced, that the session made with that handle. NULL if there is
+ * none, or it has a handle already. */
+static struct participant *find_participant(const struct dataset *dataset,
+                                            const struct session *session, uint32_t handle)
+{
+    if (dataset->launch != session->launch)
+        return NULL;
+    struct participant *at = dataset->members.participants[session->rank];
+    while (at && (at->handle != handle || !nonce_equal(&at->session, &session->identity)))
+        at = at->replaced;
+    return at && at->references == 1 ? at : NULL;
+}
+
 /* Gives a recovered session back a handle that its journal file records. A handle whose dataset is
  * gone, or whose join was not journalled, is left out. */
 static int replay_handle(struct recovery *recovery, struct session *session,
@@ -36,11 +49,8 @@ static int replay_handle(struct recovery *recovery, struct session *session,
         session_find_handle(session, record->number))
         return 0;
     if (handle.kind == HANDLE_OPENED) {
-        if (handle.entry->dataset.launch == session->launch)
-            handle.participant = handle.entry->dataset.members.participants[session->rank];
-        if (!handle.participant || handle.participant->handle != handle.number ||
-            handle.participant->references > 1 ||
-            !nonce_equal(&handle.participant->session, &session->identity))
+        handle.participant = find_participant(&handle.entry->dataset, session, handle.number);
+        if (!handle.participant)
             return 0;
     }
     return session_add_handle(session, &handle, error);
@@ -113,17 +123,6 @@ static int restore_stream_position(struct session *session, struct found_frames 
     return 0;
 }
 
-/* Counts the session in its rank's slot, or supersedes it if another process has the rank now. */
-static void reclaim_rank_slot(struct recovery *recovery, struct session *session)
-{
-    struct rank_slot *slot = &session->launch->slots[session->rank];
-    recovery_fill_rank_slot(recovery, session->launch, session->rank, &session->process);
-    if (!nonce_equal(&slot->process, &session->process))
-        session_supersede(session, BY_PROCESS);
-    else
-        slot->sessions++;
-}
-
 /* Rebuilds a session, its handles and its place in the data stream from its journal file. Gives the
  * session, if it got as far as making one, even after a failure. */
 static int replay_session_file(struct recovery *recovery, struct record_reader *reader,
@@ -142,7 +141,10 @@ static int replay_session_file(struct recovery *recovery, struct record_reader *
     struct session *session = *out = session_new(job, &first);
     if (!session)
         return FAIL_MEMORY(error);
-    session->launch = launch;
+    if (launch) {
+        TRY(recovery_fill_rank_slot(recovery, launch, session->rank, &session->process, error));
+        session_join_launch(session, launch);
+    }
 
     struct found_frames found = {0};
     while ((record = record_next(reader)))
@@ -164,8 +166,6 @@ int replay_session(struct recovery *recovery, struct file_id id, struct muster_e
     record_reader_close(&reader);
     if (status == 0) {
         session->log = log;
-        if (session->launch)
-            reclaim_rank_slot(recovery, session);
         return 0;
     }
     if (session)
@@ -203,9 +203,7 @@ static int resume_push(struct session *session, struct muster_error *error)
 int resume_session(struct session *session, struct muster_error *error)
 {
     job_lock(session->job);
-    if (session->launch && session->launch->superseded)
-        session_supersede(session, BY_LAUNCH);
-    if (session->launch && !session->superseded_by)
+    if (session->launch && !session->next_of_rank)
         worker_info_assign(&session->launch->slots[session->rank].worker, session->worker);
     bool is_pushing = session->push.size && session->push.participant->state == PARTICIPANT_OPEN;
     job_unlock(session->job);

@@ -139,7 +139,6 @@ static void run_round(int64_t round)
     muster_dataset *dataset = attach_to("val", round);
     verify_rows(victim < 0 ? await_result(dataset) : partial_result_now(dataset));
     workers_close_all();
-    /* The last round's victim has been superseded by this round's launch. */
     char step[32];
     snprintf(step, sizeof step, "%ld", round - 1);
     if (round > 1)

@@ -84,17 +84,33 @@ SERVED_WITH(restart, a_worker_that_died_meanwhile_is_named, DATA_DIR, "--lease",
 
 SERVED_WITH(restart, a_superseded_worker_still_cannot_write, DATA_DIR)
 {
-    struct scripted_rank old = scripted_rank_start(0, 1, NULL);
+    struct scripted_rank old = scripted_rank_start(0, 1, "array");
     OK(scripted_rank_try(&old, "connect; open; push 0 10; flush"));
-    muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
+    muster_dataset *dataset =
+        open_on(connect_with(MUSTER_OPTIONS(.world_size = 1, .launch = "array")), "val", NULL);
     crash_and_restart();
-    FAILS(scripted_rank_try(&old, "push 1 11; flush"), MUSTER_E_SUPERSEDED, "a newer launch");
+    FAILS(scripted_rank_try(&old, "push 1 11; flush"), MUSTER_E_SUPERSEDED, "a newer process");
     crash_and_restart();
-    FAILS(scripted_rank_try(&old, "open"), MUSTER_E_SUPERSEDED, "a newer launch");
+    FAILS(scripted_rank_try(&old, "resume"), MUSTER_E_SUPERSEDED, "a newer process");
     push_ids(dataset, 0, 1, 20);
     finish_ranks(&dataset, 1);
     SAME_TEXT(render(await_result(dataset), "value"), "20");
     scripted_rank_kill(&old);
+}
+
+SERVED_WITH(restart, launches_that_overlap_both_go_on, DATA_DIR)
+{
+    struct scripted_rank other = scripted_rank_start(0, 1, NULL);
+    OK(scripted_rank_try(&other, "connect; open; push 0 10; flush"));
+    muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
+    crash_and_restart();
+    OK(scripted_rank_try(&other, "push 1 11; finish; close"));
+    push_ids(dataset, 0, 1, 20);
+    finish_ranks(&dataset, 1);
+    SAME_TEXT(render(await_result(dataset), "value"), "20");
+    OK(muster_attach(connect_rank(0, 1), "val", 0, 1, &dataset, &error));
+    SAME_TEXT(render(await_result(dataset), "value"), "10 11");
+    scripted_rank_kill(&other);
 }
 
 SERVED_WITH(restart, a_replaced_rank_of_a_named_launch_stays_replaced, DATA_DIR)

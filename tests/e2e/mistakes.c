@@ -70,7 +70,6 @@ SERVED(mistakes, ranks_must_agree_at_open_but_any_may_bring_metrics, LONG_LEASE)
         const char *words;
     } wrong[] = {
         {MUSTER_OPEN_OPTIONS(KEY("name")), "a different key"},
-        {MUSTER_OPEN_OPTIONS(.ranks = 1), "a different number of ranks"},
         {MUSTER_OPEN_OPTIONS(.on_conflict = MUSTER_CONFLICT_WARN), "a different on_conflict"},
         {MUSTER_OPEN_OPTIONS(.expected_rows = 3), "expects 3 rows"},
         {MUSTER_OPEN_OPTIONS(METRIC("auroc(label, score)")), "another rank gave"},
@@ -84,6 +83,11 @@ SERVED(mistakes, ranks_must_agree_at_open_but_any_may_bring_metrics, LONG_LEASE)
     muster_result *result = await_result(ranks[0]);
     EXACTLY(metric(result, "m"), SAMPLE_AUROC);
     EXACTLY(metric(result, "a"), 1);
+
+    open_on(connect_rank(0, 3), "test", NULL);
+    FAILS(
+        muster_open(connect_rank(1, 3), "test", MUSTER_OPEN_OPTIONS(.ranks = 2), &ranks[1], &error),
+        MUSTER_E_MISMATCH, "a different number of ranks");
 }
 
 SERVED(mistakes, a_malformed_column_is_refused_by_name_and_leaves_nothing, LONG_LEASE)

@@ -106,13 +106,14 @@ SERVED(waiting, a_rank_cannot_wait_for_itself, LONG_LEASE)
 
 SERVED(waiting, a_fast_rank_exits_while_the_slow_one_has_not_begun, LONG_LEASE)
 {
-    struct scripted_rank fast = scripted_rank_start(0, 2, NULL);
+    struct scripted_rank fast = scripted_rank_start(0, 2, "run");
     OK(scripted_rank_try(&fast, "connect; open; push 0 10; finish; close"));
     fclose(fast.commands);
     fclose(fast.answers);
     EQUAL(exit_status_of(fast.pid), 0);
 
-    muster_dataset *slow = open_on(connect_rank(1, 2), "val", NULL);
+    muster_dataset *slow = open_on(
+        connect_with(MUSTER_OPTIONS(.rank = 1, .world_size = 2, .launch = "run")), "val", NULL);
     PUSH(slow, 1, I64("id", 1), I64("value", 11));
     finish_ranks(&slow, 1);
     SAME_TEXT(render(await_result(slow), "value"), "10 11");

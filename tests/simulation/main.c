@@ -1,14 +1,15 @@
 /* Runs the real client and aggregator against each other in a simulated world.
  *
- *     simulate [--known-faults] COUNT       seeds 1 to COUNT
- *     simulate [--known-faults] --seed N    one seed, with a trace
+ *     simulate COUNT       seeds 1 to COUNT
+ *     simulate --seed N    one seed, with a trace
  *
- * Each seed is either a transfer run or a lifecycle run. See their folders. */
+ * Each seed is a transfer run, a run of launches or a lifecycle run. See their folders. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/simulation/launches/launches.h"
 #include "tests/simulation/lifecycle/lifecycle.h"
 #include "tests/simulation/transfer/transfer.h"
 #include "tests/simulation/transitions.h"
@@ -44,24 +45,39 @@ static const char *const events[] = {
     "damaged records",
     "failed builds",
     "actions during a task",
+    "restarts with a replaced rank's handle",
+    "datasets taken over by a resume",
+    "promises ended by a new rank",
+    "complete results beside another run's",
+    "complete results with another run's resumed rows",
+    "restarted runs",
+    "refused logins",
+    "unidentified runs that succeeded",
+    "retried ranks",
+    "ranks handed to a new process",
+    "children that opened alone",
+    "logins after a missed lease",
+    "repeated opens",
 };
 
 /* Returns a hash of all that happened. */
-static uint64_t simulate(uint64_t seed, bool with_known_faults)
+static uint64_t simulate(uint64_t seed)
 {
     world = (struct world){.seed = seed, .chance = scramble(seed), .verbose = world.verbose};
     if (seed % 4 == 0)
         transfer_run();
+    else if (seed % 8 == 3)
+        launches_run();
     else
-        lifecycle_run(with_known_faults);
+        lifecycle_run();
     return world.trace;
 }
 
-static void simulate_seeds(uint64_t count, bool with_known_faults)
+static void simulate_seeds(uint64_t count)
 {
     uint64_t traces[4];
     for (uint64_t seed = 1; seed <= count; seed++) {
-        uint64_t trace = simulate(seed, with_known_faults);
+        uint64_t trace = simulate(seed);
         if (seed <= COUNT_OF(traces))
             traces[seed - 1] = trace;
     }
@@ -74,24 +90,22 @@ static void simulate_seeds(uint64_t count, bool with_known_faults)
     for (size_t i = 0; count >= ENOUGH_SEEDS && i < COUNT_OF(events); i++)
         REQUIRE(world_count_of(events[i]), "there were no %s", events[i]);
     for (uint64_t seed = 1; seed <= MIN(count, COUNT_OF(traces)); seed++)
-        REQUIRE(simulate(seed, with_known_faults) == traces[seed - 1], "the seed did not replay");
+        REQUIRE(simulate(seed) == traces[seed - 1], "the seed did not replay");
 }
 
 int main(int argc, char **argv)
 {
     int next = 1;
-    bool with_known_faults = next < argc && strcmp(argv[next], "--known-faults") == 0;
-    next += with_known_faults;
     world.verbose = next < argc && strcmp(argv[next], "--seed") == 0;
     next += world.verbose;
     uint64_t number = next == argc - 1 ? strtoull(argv[next], NULL, 10) : 0;
     if (number == 0) {
-        fprintf(stderr, "usage: simulate [--known-faults] COUNT | --seed N\n");
+        fprintf(stderr, "usage: simulate COUNT | --seed N\n");
         return 2;
     }
     if (world.verbose)
-        simulate(number, with_known_faults);
+        simulate(number);
     else
-        simulate_seeds(number, with_known_faults);
+        simulate_seeds(number);
     return 0;
 }

@@ -10,10 +10,8 @@ static void on_refused(struct client *client, const struct failure *failure)
     CONTAINER_OF(client, struct process, client)->refusal = failure->code;
 }
 
-struct process *process_start(struct hello hello, int64_t started_at)
+struct process *process_start(struct hello hello)
 {
-    (void)started_at;
-    hello.launch_kind = hello.launch && hello.launch[0] ? LAUNCH_NAMED : LAUNCH_UNIDENTIFIED;
     static const char *const candidates[][3] = {
         {"tcp"}, {"window"}, {"absent", "tcp"}, {"window", "tcp"}};
     REQUIRE(process_count < MAX_PROCESSES, "there are too many processes");
@@ -49,17 +47,17 @@ bool process_step(struct process *process)
         return false;
     network_set_caller(process->number);
     process->due = client_step(client, world.now);
-    REQUIRE(client->state != CLIENT_ENDED || process->leaving, "process %d: %s", process->number,
-            client->error.message);
+    REQUIRE(client->state != CLIENT_ENDED || process->leaving || process->may_be_refused,
+            "process %d: %s", process->number, client->error.message);
     return true;
 }
 
-void process_kill(struct process *process)
+void process_kill(struct process *process, enum fault fault)
 {
     world_trace("process %d is killed", process->number);
     world_count("killed processes");
     process->killed = true;
-    network_break_all(process->number, one_in(2) ? FAULT_RESET : FAULT_SILENCE);
+    network_break_all(process->number, fault);
 }
 
 void process_leave(struct process *process)

@@ -14,6 +14,7 @@ struct process {
     int64_t due; /* when the client is to be stepped, unless a socket is ready sooner */
     bool killed;
     bool leaving;
+    bool may_be_refused; /* at its login; else that fails the run */
     /* A connection of its own has been broken. Two such faults before its first link would make it
      * give up on the transport. */
     bool has_had_fault;
@@ -24,7 +25,7 @@ extern struct process processes[MAX_PROCESSES];
 extern int process_count;
 
 /* Starts a process that logs in with `hello`, once its session is filled in. */
-struct process *process_start(struct hello hello, int64_t started_at);
+struct process *process_start(struct hello hello);
 
 /* Steps the client if it is due. Returns false if it was not. */
 bool process_step(struct process *process);
@@ -32,7 +33,8 @@ bool process_step(struct process *process);
 /* Whether it has neither ended nor been killed. */
 bool process_is_running(const struct process *process);
 
-void process_kill(struct process *process);
+/* Stops stepping the process, and breaks its connections with that fault. */
+void process_kill(struct process *process, enum fault fault);
 
 /* Says goodbye. The process runs until the aggregator has closed the connection. */
 void process_leave(struct process *process);

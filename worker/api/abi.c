@@ -158,6 +158,7 @@ MEMBER(muster_dataset_info, name, 0, 8);
 MEMBER(muster_dataset_info, step, 8, 8);
 MEMBER(muster_dataset_info, generation, 16, 8);
 MEMBER(muster_dataset_info, leads, 24, 1);
+MEMBER(muster_dataset_info, inherits_promises, 32, 8);
 
 MAY_GROW_FROM(muster_batch, 24);
 MEMBER(muster_batch, rows, 0, 8);

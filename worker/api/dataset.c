@@ -10,32 +10,6 @@
 
 enum { DEFAULT_JOIN_TIMEOUT_MS = 10 * 60 * 1000, MAX_REASON_BYTES = 1000 };
 
-/* How often this worker has opened one name, which gives the default step of its next open. */
-struct step_counter {
-    struct step_counter *next;
-    _Atomic int64_t opens;
-    char name[MAX_NAME_BYTES + 1];
-};
-
-/* Returns the worker's counter of opens for this dataset name, adding one if there is none, or NULL
- * if there is no memory. Takes the shared client's `lock`. */
-static struct step_counter *find_or_add_step_counter(muster_worker *worker, const char *name)
-{
-    pthread_mutex_lock(&worker->shared.lock);
-    struct step_counter *counter = worker->step_counters;
-    while (counter && strcmp(counter->name, name) != 0)
-        counter = counter->next;
-    if (!counter) {
-        counter = calloc(1, sizeof *counter);
-        if (counter) {
-            snprintf(counter->name, sizeof counter->name, "%s", name);
-            LL_PREPEND(worker->step_counters, counter);
-        }
-    }
-    pthread_mutex_unlock(&worker->shared.lock);
-    return counter;
-}
-
 /* Frees the memory of a dataset that is no longer on its worker's list. */
 static void dataset_destroy(muster_dataset *dataset)
 {
@@ -88,8 +62,8 @@ static int register_with_aggregator(muster_dataset *dataset, struct request *req
     struct opened opened;
     opened_codec(&codec, &opened);
     buffer_free(&reply);
-    dataset->info =
-        (struct muster_dataset_info){dataset->name, opened.step, opened.generation, opened.leads};
+    dataset->info = (struct muster_dataset_info){dataset->name, opened.step, opened.generation,
+                                                 opened.leads, opened.inherits_promises};
     *out = dataset;
     return 0;
 }
@@ -119,6 +93,7 @@ static int build_open_request(const muster_worker *worker, const char *name,
     *open = (struct open_request){
         .name = name,
         .step = options->step,
+        .default_step = !options->has_step && !options->step,
         .key = {.none = options->no_key, .count = options->key_count},
         .expected_rows = options->expected_rows ? options->expected_rows : -1,
         .ranks = (uint32_t)(options->ranks ? options->ranks : world_size),
@@ -135,6 +110,21 @@ static int build_open_request(const muster_worker *worker, const char *name,
     return open_request_check(open, error);
 }
 
+/* Makes a dataset with a new handle, and has the aggregator open it. */
+static int send_open(muster_worker *worker, struct open_request open, muster_dataset **out,
+                     struct muster_error *error)
+{
+    muster_dataset *dataset;
+    TRY(dataset_new(worker, &open, &dataset, error));
+    open.handle = dataset->handle;
+    struct request *request = request_new(REQUEST_OPEN, 0);
+    if (request) {
+        struct codec body = codec_writer(&request->body);
+        open_request_codec(&body, &open);
+    }
+    return register_with_aggregator(dataset, request, out, error);
+}
+
 int muster_open(muster_worker *worker, const char *name, const struct muster_open_options *given,
                 muster_dataset **out, struct muster_error *error)
 {
@@ -143,25 +133,18 @@ int muster_open(muster_worker *worker, const char *name, const struct muster_ope
     TRY(copy_sized_struct(&options, sizeof options, given, "muster_open_options", error));
     struct open_request open;
     TRY(build_open_request(worker, name, &options, &open, error));
-    struct step_counter *counter = find_or_add_step_counter(worker, name);
-    if (!counter)
-        return FAIL_MEMORY(error);
-    muster_dataset *dataset;
-    TRY(dataset_new(worker, &open, &dataset, error));
-
-    int64_t nth = counter->opens++;
-    if (!options.has_step && !options.step)
-        open.step = nth;
-    open.handle = dataset->handle;
-    struct request *request = request_new(REQUEST_OPEN, 0);
-    if (request) {
-        struct codec body = codec_writer(&request->body);
-        open_request_codec(&body, &open);
-    }
-    int status = register_with_aggregator(dataset, request, out, error);
+    pthread_mutex_lock(&worker->shared.lock);
+    int status = open_counts_add(&worker->open_counts, &open, error);
+    pthread_mutex_unlock(&worker->shared.lock);
+    TRY(status);
+    status = send_open(worker, open, out, error);
     /* A refused open does not count, so a corrected one meets the other ranks at their step. */
-    if (status != 0 && status != MUSTER_E_TIMEOUT && status != MUSTER_E_INTERRUPTED)
-        atomic_compare_exchange_strong(&counter->opens, &(int64_t){nth + 1}, nth);
+    if (status != 0 && status != MUSTER_E_TIMEOUT && status != MUSTER_E_INTERRUPTED &&
+        status != MUSTER_E_DISCONNECTED) {
+        pthread_mutex_lock(&worker->shared.lock);
+        open_counts_take_back(&worker->open_counts, &open);
+        pthread_mutex_unlock(&worker->shared.lock);
+    }
     return status;
 }
 
@@ -333,10 +316,5 @@ void datasets_free_all(muster_worker *worker)
         muster_dataset *dataset = worker->datasets;
         LL_DELETE(worker->datasets, dataset);
         dataset_destroy(dataset);
-    }
-    while (worker->step_counters) {
-        struct step_counter *counter = worker->step_counters;
-        LL_DELETE(worker->step_counters, counter);
-        free(counter);
     }
 }

@@ -3,7 +3,10 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "common/base/process_stat.h"
 #include "common/base/random.h"
+
+enum { PID_BITS = 22 }; /* see pid_max in proc(5) */
 
 static struct {
     pthread_mutex_t lock;
@@ -11,6 +14,17 @@ static struct {
     bool identified;
     struct nonce identity;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* Fills in the login's `ancestry`, as far as /proc shows the ancestors. */
+static void read_ancestry(struct hello *hello)
+{
+    pid_t pid = getpid();
+    struct process_stat stat;
+    for (size_t i = 0; i < COUNT_OF(hello->ancestry) && process_stat_read(pid, &stat); i++) {
+        hello->ancestry[i] = stat.started_at << PID_BITS | (uint64_t)pid;
+        pid = stat.parent;
+    }
+}
 
 /* Takes the lock of the process's list of workers, and every worker's lock, before a fork, so that
  * no progress thread is half-way through opening or closing a descriptor. */
@@ -70,6 +84,7 @@ int process_add_worker(muster_worker *worker, struct muster_error *error)
         process.identified = status == 0;
     }
     worker->shared.client.hello.process = process.identity;
+    read_ancestry(&worker->shared.client.hello);
     LL_PREPEND2(process.workers, worker, next_in_process);
     pthread_mutex_unlock(&process.lock);
     return status;

@@ -78,6 +78,7 @@ static void release_worker_resources(muster_worker *worker)
     if (staging)
         staging_close(staging);
     datasets_free_all(worker);
+    open_counts_free(&worker->open_counts);
     buffer_free(&worker->push_scratch);
     worker_unreference(worker);
 }
@@ -128,6 +129,7 @@ static int start_worker(muster_worker *worker, const struct muster_options *give
         .pid = (uint32_t)getpid(),
     };
     TRY(random_bytes(&client->hello.session, sizeof client->hello.session, error));
+    worker->open_counts.opener = client->hello.session;
     if (!config->options.reader)
         TRY(create_ring(worker, error));
     TRY(process_add_worker(worker, error));

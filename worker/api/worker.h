@@ -5,10 +5,9 @@
 
 #include "common/net/resolver.h"
 #include "worker/api/config.h"
+#include "worker/api/open_counts.h"
 #include "worker/cuda/staging.h"
 #include "worker/sync/shared_client.h"
-
-struct step_counter;
 
 struct muster_worker {
     struct config config;
@@ -26,7 +25,7 @@ struct muster_worker {
 
     /* Guarded by shared.lock. */
     muster_dataset *datasets;
-    struct step_counter *step_counters;
+    struct open_counts open_counts;
     struct staging *staging; /* NULL until the first push from a GPU; set under both locks */
 
     /* Written under shared.push_lock. */

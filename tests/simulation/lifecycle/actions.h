@@ -7,10 +7,8 @@
 
 /* What a run has chosen, besides the aggregator's options. */
 extern struct scenario {
-    bool named_launches;
     bool may_damage; /* until it has, since a run damages its journal once */
     bool kills_in_requests;
-    bool with_known_faults;
 } scenario;
 
 /* ---- choices.c ---- */
@@ -35,6 +33,9 @@ bool act_start_rank_and_open(void);
 bool act_start_reader(void);
 bool act_leave(void);
 bool act_kill(void);
+
+/* Idles until every lease and short timeout has ended, and tells the model. */
+void idle_to_next_period(bool with_tasks);
 
 /* ---- writes.c: requests that change a dataset or a handle ---- */
 

@@ -1,8 +1,8 @@
 /* The actions that corrupt the journal. */
 #include <inttypes.h>
 
+#include "tests/simulation/driver.h"
 #include "tests/simulation/lifecycle/actions.h"
-#include "tests/simulation/lifecycle/driver.h"
 #include "tests/simulation/lifecycle/queries.h"
 #include "tests/simulation/tasks.h"
 #include "tests/support/c/memory_disk.h"
@@ -18,14 +18,14 @@ static void load_rows(struct model_worker *worker, const struct model_dataset *d
     struct request *request = process_new_request(worker->process, REQUEST_ATTACH);
     struct codec body = codec_writer(&request->body);
     attach_request_codec(&body, &attach);
-    drive_request(worker, request);
+    drive_request(worker->process, request);
     struct wait_request resumed = {attach.handle, ++worker->last_handle};
     do {
         request_free(request);
         request = process_new_request(worker->process, REQUEST_RESUMED);
         body = codec_writer(&request->body);
         wait_request_codec(&body, &resumed);
-        drive_request(worker, request);
+        drive_request(worker->process, request);
     } while (failed_by_starved_task(request, 0));
     REQUIRE(!request->error.code, "a damaged dataset cannot be read: %s", request->error.message);
     request_free(request);
@@ -107,7 +107,7 @@ bool act_damage_evicted_rows(void)
             return false;
     world_count("rows damaged after eviction");
     scenario.may_damage = false;
-    drive_to_next_period(true);
+    idle_to_next_period(true);
     corrupt_push(tag);
     damage_reveal(worker);
     return true;

@@ -4,9 +4,6 @@
 #ifndef TESTS_SIMULATION_LIFECYCLE_LIFECYCLE_H
 #define TESTS_SIMULATION_LIFECYCLE_LIFECYCLE_H
 
-#include <stdbool.h>
-
-/* Without `with_known_faults`, it avoids what the comments here call "a known fault". */
-void lifecycle_run(bool with_known_faults);
+void lifecycle_run(void);
 
 #endif

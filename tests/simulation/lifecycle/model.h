@@ -37,16 +37,18 @@ struct row_list {
     struct row rows[MAX_MODEL_ROWS];
 };
 
-enum slot_state { SLOT_UNTAKEN, SLOT_CONNECTED, SLOT_LEFT, SLOT_LOST };
+enum slot_state { SLOT_UNTAKEN, SLOT_CONNECTED, SLOT_LEFT, SLOT_LOST, SLOT_SILENT };
 
 struct model_launch {
-    char name[16]; /* "" if launches are not named */
+    char identity[16];
+    bool named;        /* or else it is identified */
+    bool ranks_return; /* a rank has come again after it had gone */
     uint32_t world_size;
-    int64_t processes_started_at;
     struct model_slot {
         enum slot_state state;
-        int process_id;
-        int left_in; /* a period */
+        int process_id;         /* of the last to come */
+        int left_in;            /* a period */
+        size_t datasets_before; /* that had been opened when it left */
     } slots[MAX_WORLD];
 };
 
@@ -97,6 +99,8 @@ struct model_dataset {
     int rows_version;
     uint64_t evictable_versions; /* a bit, modulo 64, for each at which it was past --keep */
     bool has_extra_rank;
+    bool has_had_outcome; /* since its last join */
+    bool taken_over;      /* by another launch's resume */
     bool damaged;
     bool rows_dropped; /* by --keep, without a journal */
     bool removed;
@@ -126,10 +130,9 @@ struct model_worker {
     enum worker_state state;
     struct model_launch *launch; /* NULL for a reader */
     uint32_t rank;
-    int process_id; /* the same if a process connects again after it has left */
-    bool superseded;
-    bool replaced; /* by another process of its own launch */
-    bool gave_up;  /* it has left a dataset unfinished */
+    int process_id;   /* the same if a process connects again after it has left */
+    bool fell_silent; /* it was killed, and the aggregator still has its connection */
+    bool gave_up;     /* it has left a dataset unfinished */
     uint32_t last_handle;
     struct model_handle handles[MAX_WORKER_HANDLES];
 };
@@ -181,8 +184,11 @@ bool model_matches(const struct model_dataset *dataset, const char *name, int64_
 struct model_dataset *model_find(const char *name, int64_t step, int64_t generation);
 
 /* The generation that this worker's open would join, or NULL if it would begin one. */
-struct model_dataset *model_generation_to_join(const struct model_worker *worker, const char *name,
-                                               int64_t step);
+struct model_dataset *model_generation_to_join(const struct model_worker *worker,
+                                               const struct open_terms *terms);
+
+/* Marks the generations that another launch has resumed, and no others, as taken over. */
+void model_find_takeovers(void);
 
 /* Returns the code that the open must fail with, or 0 and the new member. */
 int model_open(struct model_worker *worker, const struct open_terms *terms, struct member **out);
@@ -216,19 +222,24 @@ bool model_apply_retention(void);
 
 /* ---- model_workers.c ---- */
 
-struct model_launch *model_current_launch(void);
+bool model_has_session(const struct model_launch *launch);
 
-/* Begins a launch, which supersedes the workers of the last. */
-void model_begin_launch(struct model_launch launch);
+/* Whether the aggregator may have forgotten the launch: it has no session and no dataset, and is
+ * not the newest. */
+bool model_is_unused(const struct model_launch *launch);
 
-/* Adds a rank of the current launch, in place of any other process that has that rank. */
-void model_add_rank(struct process *process, uint32_t rank, int process_id);
+/* How many of that rank's workers are in that state. */
+size_t model_count_workers(const struct model_launch *launch, uint32_t rank,
+                           enum worker_state state);
+
+void model_add_rank(struct process *process, struct model_launch *launch, uint32_t rank,
+                    int process_id);
 void model_add_reader(struct process *process);
 
 /* An unused entry of the worker's handles, or NULL. */
 struct model_handle *model_unused_handle(struct model_worker *worker);
 
-/* Whether the worker has a handle that opened that dataset or, for NULL, any. */
+/* Whether the worker has a handle that opened that dataset. */
 bool model_has_opened(const struct model_worker *worker, const struct model_dataset *dataset);
 
 void model_release(struct model_worker *worker, struct model_handle *handle);

@@ -82,21 +82,51 @@ struct model_dataset *model_find(const char *name, int64_t step, int64_t generat
     return NULL;
 }
 
-/* It is the launch's oldest that is newer than all that this process has joined. */
-struct model_dataset *model_generation_to_join(const struct model_worker *worker, const char *name,
-                                               int64_t step)
+/* It is the launch's oldest that is newer than all that this rank, or in a named launch this
+ * process, has joined. Those for one rank alone are kept apart. */
+struct model_dataset *model_generation_to_join(const struct model_worker *worker,
+                                               const struct open_terms *terms)
 {
     struct model_dataset *oldest = NULL;
     for (size_t i = model.dataset_count; i-- > 0;) {
         struct model_dataset *dataset = &model.datasets[i];
-        if (dataset->launch != worker->launch || !model_matches(dataset, name, step, 0))
+        if (dataset->launch != worker->launch ||
+            !model_matches(dataset, terms->name, terms->step, 0) ||
+            (dataset->terms.ranks == 1) != (terms->ranks == 1))
             continue;
         const struct member *member = dataset->members[worker->rank];
-        if (dataset->rows_dropped || (member && member->process_id == worker->process_id))
+        if (dataset->rows_dropped ||
+            (member && (!worker->launch->named || member->process_id == worker->process_id)))
             break;
         oldest = dataset;
     }
     return oldest;
+}
+
+/* Closes the generation that `dataset` has resumed, if that is another launch's and still there. */
+static void take_over_resumed(const struct model_dataset *dataset)
+{
+    if (!dataset->terms.resume || dataset->generation == 1)
+        return;
+    struct model_dataset *resumed =
+        model_find(dataset->terms.name, dataset->terms.step, dataset->generation - 1);
+    if (!resumed || resumed->launch == dataset->launch)
+        return;
+    if (!model_is_closed(resumed))
+        world_count("datasets taken over by a resume");
+    resumed->taken_over = true;
+    for (size_t rank = 0; rank < MAX_WORLD; rank++)
+        if (resumed->members[rank])
+            model_lose(resumed->members[rank], MUSTER_E_SUPERSEDED);
+}
+
+void model_find_takeovers(void)
+{
+    for (size_t i = 0; i < model.dataset_count; i++) {
+        model.datasets[i].taken_over = false;
+        if (!model.datasets[i].removed)
+            take_over_resumed(&model.datasets[i]);
+    }
 }
 
 static int begin_generation(const struct model_worker *worker, const struct open_terms *terms,
@@ -110,6 +140,7 @@ static int begin_generation(const struct model_worker *worker, const struct open
                                    worker->rank, model.period};
     if (last && terms->resume)
         model_stored_rows(last, &(*out)->resumed);
+    take_over_resumed(*out);
     return 0;
 }
 
@@ -118,8 +149,13 @@ static bool disagrees_on_size(const struct model_dataset *dataset, int64_t rows)
     return rows >= 0 && dataset->terms.expected_rows >= 0 && rows != dataset->terms.expected_rows;
 }
 
-static int check_join(struct model_dataset *dataset, uint32_t rank, const struct open_terms *terms)
+static int check_join(struct model_dataset *dataset, const struct model_worker *worker,
+                      const struct open_terms *terms)
 {
+    uint32_t rank = worker->rank;
+    if (dataset->taken_over ||
+        (dataset->members[rank] && dataset->members[rank]->process_id > worker->process_id))
+        return MUSTER_E_SUPERSEDED;
     if (dataset->damaged)
         return MUSTER_E_INCOMPLETE;
     if (!dataset->members[rank] && model_count_joined(dataset) == dataset->terms.ranks) {
@@ -136,18 +172,22 @@ static int check_join(struct model_dataset *dataset, uint32_t rank, const struct
 
 int model_open(struct model_worker *worker, const struct open_terms *terms, struct member **out)
 {
-    if (worker->superseded)
-        return MUSTER_E_SUPERSEDED;
-    struct model_dataset *dataset = model_generation_to_join(worker, terms->name, terms->step);
-    TRY(dataset ? check_join(dataset, worker->rank, terms)
-                : begin_generation(worker, terms, &dataset));
+    struct model_dataset *dataset = model_generation_to_join(worker, terms);
+    TRY(dataset ? check_join(dataset, worker, terms) : begin_generation(worker, terms, &dataset));
     if (dataset->overdue_ranks & 1U << worker->rank)
         world_count("joins by an overdue rank");
     if (dataset->members[worker->rank]) {
         world_count("replaced ranks");
         model_abandon_promise(dataset->members[worker->rank]);
+        model_lose(dataset->members[worker->rank], MUSTER_E_SUPERSEDED);
         dataset->rows_version++;
     }
+    const struct member *owner = dataset->promise.owner;
+    if (dataset->has_had_outcome && owner && owner->state != MEMBER_OPEN) {
+        world_count("promises ended by a new rank");
+        dataset->promise.owner = NULL;
+    }
+    dataset->has_had_outcome = false;
     *out = dataset->members[worker->rank] = &model.members[model.member_count++];
     **out = (struct member){dataset, worker->process_id, worker->rank};
     dataset->terms.expected_rows = MAX(dataset->terms.expected_rows, terms->expected_rows);
@@ -257,13 +297,19 @@ void model_damage_all_records(struct model_dataset *dataset)
 static bool is_overdue(const struct model_dataset *dataset, uint32_t rank)
 {
     const struct model_slot *slot = &dataset->launch->slots[rank];
-    if (dataset->launch != model_current_launch() || dataset->damaged)
+    bool ranks_return = dataset->launch->ranks_return;
+    if (dataset->taken_over || dataset->damaged)
         return true;
-    if (slot->state == SLOT_UNTAKEN)
-        return dataset->terms.short_join_timeout && model.period > dataset->opened_in;
+    if (slot->state == SLOT_CONNECTED)
+        return false;
     if (slot->state == SLOT_LEFT)
-        return model.period > MAX(slot->left_in, dataset->opened_in);
-    return slot->state == SLOT_LOST;
+        return model.period > MAX(slot->left_in, dataset->opened_in) &&
+               (!ranks_return || dataset->terms.short_join_timeout);
+    bool may_return = (slot->state == SLOT_SILENT || ranks_return) &&
+                      dataset >= model.datasets + slot->datasets_before;
+    if (slot->state != SLOT_UNTAKEN && !may_return)
+        return true;
+    return dataset->terms.short_join_timeout && model.period > dataset->opened_in;
 }
 
 static uint32_t find_overdue_ranks(const struct model_dataset *dataset)
@@ -288,6 +334,7 @@ void model_review(int period)
         if (dataset->overdue_ranks & ~overdue_ranks)
             world_count("late ranks");
         dataset->overdue_ranks = overdue_ranks;
+        dataset->has_had_outcome |= model_is_closed(dataset) || model_cannot_complete(dataset);
         if (dataset->closed_in < 0 && model_is_closed(dataset))
             dataset->closed_in = period;
     }
@@ -300,6 +347,17 @@ bool model_is_past_keep(const struct model_dataset *dataset)
          newer < model.datasets + model.dataset_count; newer++)
         count += model_matches(newer, dataset->terms.name, -1, 0) && model_is_closed(newer);
     return model_is_removable(dataset) && model.options.keep && count >= model.options.keep;
+}
+
+/* Whether its launch has a worker, and the rows of fewer than --keep newer closed ones. */
+static bool is_kept_for_launch(const struct model_dataset *dataset)
+{
+    uint64_t count = 0;
+    for (const struct model_dataset *newer = dataset + 1;
+         newer < model.datasets + model.dataset_count; newer++)
+        count += newer->launch == dataset->launch && !newer->rows_dropped &&
+                 model_matches(newer, dataset->terms.name, -1, 0) && model_is_closed(newer);
+    return model_has_session(dataset->launch) && count < model.options.keep;
 }
 
 /* With a journal, --keep changes no answer. */
@@ -316,7 +374,8 @@ bool model_apply_retention(void)
         if (options->retain_ms && model.period >= dataset->closed_in + 2) {
             world_count("removals by --retain");
             changed = dataset->removed = true;
-        } else if (!options->has_journal && !dataset->rows_dropped && model_is_past_keep(dataset)) {
+        } else if (!options->has_journal && !dataset->rows_dropped && model_is_past_keep(dataset) &&
+                   !is_kept_for_launch(dataset)) {
             world_count("drops by --keep");
             changed = dataset->rows_dropped = true;
         }

@@ -1,6 +1,6 @@
 /* The actions that send a query. queries.c checks the answers, whenever they come. */
+#include "tests/simulation/driver.h"
 #include "tests/simulation/lifecycle/actions.h"
-#include "tests/simulation/lifecycle/driver.h"
 #include "tests/simulation/lifecycle/queries.h"
 
 static bool send_query(struct query query, handle_filter *filter)
@@ -12,7 +12,7 @@ static bool send_query(struct query query, handle_filter *filter)
         query.first_row = one_in(2) ? 0 : roll(query.source->rows.count);
     if (!query_send(query))
         return false;
-    drive_maybe_reset(query.worker);
+    drive_maybe_reset(query.worker->process);
     return true;
 }
 

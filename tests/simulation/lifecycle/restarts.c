@@ -1,18 +1,13 @@
 /* Kills the aggregator, between requests or in the middle of one. It starts again at once. */
+#include "tests/simulation/driver.h"
 #include "tests/simulation/lifecycle/actions.h"
-#include "tests/simulation/lifecycle/driver.h"
 #include "tests/simulation/tasks.h"
 
 /* Every process connects anew after each, and the network has only so many sockets. */
 enum { MAX_RESTARTS = 20 };
 
-/* A known fault: in a named launch, a restart forgets a handle whose rank has been replaced, and
- * the whole session if that handle had a push. Its process is told that the journal has lost it. */
 bool restart_is_possible(void)
 {
-    for (size_t i = 0; i < model.worker_count && !scenario.with_known_faults; i++)
-        if (model.workers[i].replaced && model_has_opened(&model.workers[i], NULL))
-            return false;
     /* A loss by damage is not journalled, so a later restart may find another cause for it. */
     for (size_t i = 0; i < model.member_count; i++)
         if (model.members[i].loss_code == MUSTER_E_INCOMPLETE)

@@ -1,6 +1,6 @@
 /* Chooses a lifecycle run's scenario and actions, and checks the aggregator after each action. */
+#include "tests/simulation/driver.h"
 #include "tests/simulation/lifecycle/actions.h"
-#include "tests/simulation/lifecycle/driver.h"
 #include "tests/simulation/lifecycle/lifecycle.h"
 #include "tests/simulation/lifecycle/listing.h"
 #include "tests/simulation/lifecycle/queries.h"
@@ -15,7 +15,7 @@ static uint64_t pool_odds;
 
 static bool act_idle(void)
 {
-    drive_to_next_period(one_in(pool_odds));
+    idle_to_next_period(one_in(pool_odds));
     return true;
 }
 
@@ -116,7 +116,7 @@ static void let_pool_work(bool to_the_end)
  * dataset's rows depends on which builds have failed, and on the order of removals. A restart in a
  * request, or damage, changes when a dataset is found to have closed, which --retain counts from.
  */
-static void choose_scenario(bool with_known_faults)
+static void choose_scenario(void)
 {
     struct server_options *options = &model.options;
     enum theme theme = one_in(2) ? EVERYTHING : (enum theme)(PROMISES + roll(THEMES - PROMISES));
@@ -124,7 +124,7 @@ static void choose_scenario(bool with_known_faults)
     options->keep = theme == EVICTIONS ? 1 : roll(3);
     bool drops_rows = options->keep && !options->has_journal;
     options->retain_ms = theme == EVERYTHING && !drops_rows && one_in(3) ? RETAIN_MS : 0;
-    scenario = (struct scenario){one_in(2), .with_known_faults = with_known_faults};
+    scenario = (struct scenario){0};
     scenario.may_damage = theme == EVICTIONS || (!options->retain_ms && one_in(2));
     scenario.kills_in_requests = !options->retain_ms && !scenario.may_damage;
     pool_odds = (uint64_t)1 << roll(5);
@@ -132,14 +132,15 @@ static void choose_scenario(bool with_known_faults)
     choose_weights(theme);
 }
 
-void lifecycle_run(bool with_known_faults)
+void lifecycle_run(void)
 {
     memset(&model, 0, sizeof model);
-    choose_scenario(with_known_faults);
-    world_trace("journal %d, keep %d, retain %d, named launches %d", model.options.has_journal,
-                (int)model.options.keep, model.options.retain_ms != 0, scenario.named_launches);
+    choose_scenario();
+    world_trace("journal %d, keep %d, retain %d", model.options.has_journal,
+                (int)model.options.keep, model.options.retain_ms != 0);
     network_start(roll(3));
     server_start(model.options);
+    drive_for(1, false); /* a client takes a request that was sent at time 0 as never sent */
     act_launch();
 
     for (uint64_t left = MIN_ACTIONS + roll(MAX_ACTIONS - MIN_ACTIONS); left > 0; left--) {

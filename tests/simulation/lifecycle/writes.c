@@ -1,8 +1,8 @@
 /* The actions that change a dataset, or make or drop a handle on one. */
 #include <inttypes.h>
 
+#include "tests/simulation/driver.h"
 #include "tests/simulation/lifecycle/actions.h"
-#include "tests/simulation/lifecycle/driver.h"
 #include "tests/simulation/lifecycle/listing.h"
 #include "tests/simulation/lifecycle/queries.h"
 #include "tests/simulation/tasks.h"
@@ -27,6 +27,9 @@ static void add_dataset_handle(struct model_worker *worker, const struct request
             "generation %" PRId64 " was opened, which should be %" PRId64
             ", or its leader is wrong",
             opened.generation, dataset->generation);
+    REQUIRE(opened.inherits_promises ==
+                (member && dataset->promise.made && !dataset->promise.owner),
+            "the rank is wrongly told whether it inherits a promise");
     world_trace("handle %u is on dataset %td", worker->last_handle, dataset - model.datasets);
     *model_unused_handle(worker) =
         (struct model_handle){worker->last_handle, member ? OPENED : ATTACHED, dataset,
@@ -48,10 +51,10 @@ static struct open_terms choose_terms(const struct model_worker *worker)
     struct open_terms terms = {.keyed = !one_in(6), .ranks = worker->launch->world_size};
     terms.name = terms.keyed ? "val" : "raw";
     terms.step = one_in(5);
-    const struct model_dataset *joined = model_generation_to_join(worker, terms.name, terms.step);
+    terms.ranks -= one_in(4) ? (uint32_t)roll(terms.ranks) : 0;
+    const struct model_dataset *joined = model_generation_to_join(worker, &terms);
     if (joined && !one_in(20))
         return joined->terms;
-    terms.ranks -= one_in(4) ? (uint32_t)roll(terms.ranks) : 0;
     terms.expected_rows = one_in(10) ? (int64_t)roll(LIFECYCLE_IDS + 1) : -1;
     terms.resume = one_in(2) && is_resumable(&terms);
     terms.conflicts_fail = one_in(10);
@@ -61,8 +64,9 @@ static struct open_terms choose_terms(const struct model_worker *worker)
 
 static struct request *new_open_request(struct model_worker *worker, const struct open_terms *terms)
 {
+    worker->last_handle++;
     struct open_request open = {
-        .handle = ++worker->last_handle,
+        .handle = worker->last_handle,
         .name = terms->name,
         .step = terms->step,
         .key = {.none = !terms->keyed},
@@ -72,7 +76,9 @@ static struct request *new_open_request(struct model_worker *worker, const struc
         .join_timeout_ms = terms->short_join_timeout ? LEASE_MS : 10 * PATIENT_MS,
         .metric_count = 1,
         .metrics = &OPEN_METRIC,
-        .resume = terms->resume};
+        .resume = terms->resume,
+        .opener = worker->process->client.hello.session,
+        .nth = worker->last_handle};
     world_trace("process %d opens %s, step %" PRId64 ": ranks %u, resume %d, short timeout %d",
                 worker->process->number, terms->name, terms->step, terms->ranks, terms->resume,
                 terms->short_join_timeout);
@@ -85,17 +91,17 @@ static struct request *new_open_request(struct model_worker *worker, const struc
 bool act_open_as(struct model_worker *worker)
 {
     if (!model_unused_handle(worker) || model.dataset_count == MAX_DATASETS ||
-        model.member_count == MAX_MEMBERS || (worker->superseded && !one_in(8)))
+        model.member_count == MAX_MEMBERS)
         return false;
     struct open_terms terms = choose_terms(worker);
     /* Joins are favoured, or few datasets would get all their ranks. */
-    if (!model_generation_to_join(worker, terms.name, terms.step) && !one_in(3))
+    if (!model_generation_to_join(worker, &terms) && !one_in(3))
         return false;
     struct request *request = new_open_request(worker, &terms);
     uint64_t starved_before = tasks_starved_count();
     restart_maybe_plan();
-    drive_maybe_reset(worker);
-    drive_request(worker, request);
+    drive_maybe_reset(worker->process);
+    drive_request(worker->process, request);
     if (!failed_by_starved_task(request, starved_before)) {
         struct member *member = NULL;
         require_code(request, model_open(worker, &terms, &member));
@@ -127,7 +133,7 @@ static struct request *send_pattern(struct model_worker *worker, uint32_t type,
     struct request *request = process_new_request(worker->process, type);
     struct codec body = codec_writer(&request->body);
     attach_request_codec(&body, pattern);
-    drive_request(worker, request);
+    drive_request(worker->process, request);
     return request;
 }
 
@@ -139,7 +145,7 @@ bool act_attach(void)
         return false;
     struct attach_request pattern = choose_pattern(dataset);
     pattern.handle = ++worker->last_handle;
-    drive_maybe_reset(worker);
+    drive_maybe_reset(worker->process);
     struct request *request = send_pattern(worker, REQUEST_ATTACH, &pattern);
     dataset = model_find(pattern.name, pattern.step, pattern.generation);
     require_code(request, dataset ? 0 : MUSTER_E_NOT_FOUND);
@@ -196,8 +202,8 @@ static void send_on_handle(struct model_worker *worker, const struct model_handl
                 type, handle->number, handle->dataset - model.datasets);
     body.handle = handle->number;
     struct request *request = process_new_handle_request(worker->process, type, body);
-    drive_maybe_reset(worker);
-    drive_request(worker, request);
+    drive_maybe_reset(worker->process);
+    drive_request(worker->process, request);
     require_code(request, type == REQUEST_RELEASE ? 0 : handle->member->loss_code);
     request_free(request);
 }
@@ -332,8 +338,8 @@ bool act_publish(void)
     CODEC_VALUE(&body, handle->number);
     metric_codec(&body, &metric);
     restart_maybe_plan();
-    drive_maybe_reset(worker);
-    drive_request(worker, request);
+    drive_maybe_reset(worker->process);
+    drive_request(worker->process, request);
     require_code(request, model_publish(handle, metric.value));
     request_free(request);
     return true;

@@ -46,7 +46,8 @@ static void open_pass(struct rank *rank)
                                 .expected_rows = -1,
                                 .ranks = (uint32_t)plan.rank_count,
                                 .on_conflict = MUSTER_CONFLICT_WARN,
-                                .join_timeout_ms = PATIENT_MS};
+                                .join_timeout_ms = 3 * (int64_t)LEASE_MS,
+                                .nth = (uint32_t)rank->pass};
     struct codec body = begin_request(rank, REQUEST_OPEN, OPENING);
     open_request_codec(&body, &open);
     process_submit(rank->process, rank->request);

@@ -27,7 +27,7 @@ static void kill_rank(struct rank *rank)
     plan.victim = rank->process->number;
     run.victim_expires_at = world.now + LEASE_MS;
     rank->stage = GONE;
-    process_kill(rank->process);
+    process_kill(rank->process, one_in(2) ? FAULT_RESET : FAULT_SILENCE);
 }
 
 /* A rank whose rows cannot be stored goes no further, so it is the one that is killed. */
@@ -132,11 +132,13 @@ static void start_job(void)
     for (size_t pass = 0; pass < plan.pass_count; pass++)
         plan.keyed[pass] = one_in(2);
     for (int i = 0; i < plan.rank_count; i++) {
-        struct hello hello = {
-            .token = server_token(), .rank = (uint32_t)i, .world_size = (uint32_t)plan.rank_count};
+        struct hello hello = {.token = server_token(),
+                              .rank = (uint32_t)i,
+                              .world_size = (uint32_t)plan.rank_count,
+                              .launch_kind = LAUNCH_IDENTIFIED,
+                              .launch = "run"};
         world_random_bytes(&hello.process, sizeof hello.process, NULL);
-        /* Well before the first loss, as a launcher's processes are. */
-        plan.ranks[i].process = process_start(hello, -LEASE_MS);
+        plan.ranks[i].process = process_start(hello);
         plan.ranks[i].process->due = (int64_t)roll(300);
     }
 }

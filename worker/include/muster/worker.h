@@ -113,7 +113,7 @@ struct muster_open_options {
     size_t metric_count;
     const char *const *key; /* integer or text columns; by default "id", if it is pushed */
     size_t key_count;
-    int64_t step;            /* by default, this worker's nth open of a name is step n */
+    int64_t step;            /* by default, this rank's nth open of a name is step n */
     int64_t expected_rows;   /* any other count of distinct rows is incomplete */
     int64_t join_timeout_ms; /* how long a rank may take to connect: 10 minutes */
     int32_t ranks;           /* how many ranks open the dataset: the world size */
@@ -150,6 +150,9 @@ struct muster_dataset_info {
     int64_t step;
     int64_t generation;
     bool leads; /* true on exactly one rank: the first to open the dataset */
+    /* Nonzero if some metric was promised by a rank that has gone, or was done before this one came
+     * late or ran again. The metric fails unless a rank that opens now promises it anew. */
+    uint64_t inherits_promises;
 };
 
 /* Which step and generation the handle refers to. The info lives as long as the dataset. */

@@ -202,6 +202,9 @@ class DatasetHandle:
     @property
     def opened_first(self) -> bool:
         """Whether this rank was the first to open the dataset."""
+    @property
+    def inherits_promises(self) -> bool:
+        """Whether, at the open, some promised metric had no rank left to compute it."""
 
     def push(self, columns: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Pushes a batch of rows. If any value needs converting, `slow_push` does it instead."""

@@ -19,6 +19,7 @@ static PyObject *dataset_wrap(struct worker *worker, muster_dataset *handle)
     self->step = info->step;
     self->generation = info->generation;
     self->opened_first = info->leads;
+    self->inherits_promises = info->inherits_promises;
     self->ids = (struct push_ids *)PyType_GenericNew(&push_ids_type, NULL, NULL);
     if (self->ids)
         self->ids->fast_rows = -1;
@@ -227,6 +228,7 @@ static PyMemberDef members[] = {
     {"step", T_LONGLONG, offsetof(struct dataset, step), READONLY},
     {"generation", T_LONGLONG, offsetof(struct dataset, generation), READONLY},
     {"opened_first", T_BOOL, offsetof(struct dataset, opened_first), READONLY},
+    {"inherits_promises", T_BOOL, offsetof(struct dataset, inherits_promises), READONLY},
     {"ids", T_OBJECT_EX, offsetof(struct dataset, ids), READONLY},
     {"slow_push", T_OBJECT_EX, offsetof(struct dataset, slow_push)},
     {"rows_pushed", T_LONGLONG, offsetof(struct dataset, rows_pushed), READONLY},

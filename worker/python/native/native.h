@@ -39,7 +39,7 @@ struct dataset {
     muster_dataset *handle;
     long long step;
     long long generation;
-    bool opened_first;
+    bool opened_first, inherits_promises;
     struct push_ids *ids;
     PyObject *slow_push; /* takes this object and the arguments that the fast path cannot handle */
     long long rows_pushed;

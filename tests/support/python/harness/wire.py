@@ -27,8 +27,8 @@ def log_in(server, host=b"node", rank=0, world_size=1):
     """Returns a connection that has logged in as a rank."""
     connection = connect(server.address)
     hello = b"MSTR" + struct.pack("<I", 2) + b"any release\0" + server.token.encode() + b"\0"
-    hello += os.urandom(32) + bytes(16) + struct.pack("<q?II", 0, False, rank, world_size)
-    hello += b"\0" + host + b"\0" + struct.pack("<IQ", 7, 0)
+    hello += os.urandom(32) + bytes(16) + struct.pack("<?III", False, rank, world_size, 0)
+    hello += b"\0\0" + host + b"\0" + struct.pack("<I17Q", 7, *[0] * 17)
     assert exchange(connection, HELLO, hello) == WELCOME
     return connection
 

@@ -10,12 +10,12 @@ from typing import Literal
 from muster._api.dataset import MAX_ROWS, Dataset, DatasetSpec
 from muster._base import deadlines
 from muster._base.arguments import check_integer, check_key, check_mask, check_name
-from muster._base.errors import Invalid
+from muster._base.errors import Error, Invalid
 from muster._base.messages import warn
 from muster._evaluator.evaluator import Work
 from muster._files import saving
 from muster._native import CONFLICT_POLICIES, DatasetHandle
-from muster._results.metric_forms import Metrics, split_metrics
+from muster._results.metric_forms import Function, Metrics, split_metrics
 from muster._results.promised import SAVE_METRIC
 from muster._results.table import Table
 from muster._session import current as current_session
@@ -26,6 +26,15 @@ _ON_CONFLICT = {
     "warn": CONFLICT_POLICIES["WARN"],
     "error": CONFLICT_POLICIES["ERROR"],
 }
+
+
+def _add_functions(work: Work, functions: dict[str, Function]) -> None:
+    """Adds the Python metrics to the work, and then the saving of its file, if it has one."""
+    for name, function in functions.items():
+        work.add(name, function)
+    if work.save:
+        path = saving.check_writable(work.save)
+        work.add(SAVE_METRIC, functools.partial(Table.save, path=path))
 
 
 def open(
@@ -52,7 +61,7 @@ def open(
     Args:
         name: With `step`, what the ranks know the dataset by.
         metrics: By name, expressions such as "auroc(score, label)" or functions of the Table.
-        step: By default, this process's nth open of the name is step n, from 0.
+        step: By default, this rank's nth open of the name is step n, from 0.
         key: The column or columns that identify a row. The default, (), means "id" if that is
             pushed. None keeps every row.
         mask: A bool column that drops the rows where it is false, and is not in the result. None
@@ -90,11 +99,7 @@ def open(
     ranks = check_integer(ranks, "ranks", 1, session.world_size)
     # Rank 0 does the work if it writes, and otherwise the first to open. Only the seal tells which.
     if session.rank == 0 or ranks < session.world_size:
-        for metric_name, function in functions.items():
-            work.add(metric_name, function)
-        if work.save:
-            path = saving.check_writable(work.save)
-            work.add(SAVE_METRIC, functools.partial(Table.save, path=path))
+        _add_functions(work, functions)
 
     join_timeout_ms = max(deadlines.milliseconds(join_timeout), 1)
     handle = DatasetHandle.open(
@@ -111,7 +116,12 @@ def open(
     )
     session.max_ranks = max(session.max_ranks, ranks)
     session.max_join_timeout = max(session.max_join_timeout, join_timeout)
-    own_work = work if work.functions and (session.rank == 0 or handle.opened_first) else None
+    # The rank that had the work has gone, or was done before this one came late or ran again.
+    if handle.inherits_promises and not work.functions:
+        with contextlib.suppress(Error):  # it may not reach the file; the result will say so
+            _add_functions(work, functions)
+    has_work = session.rank == 0 or handle.opened_first or handle.inherits_promises
+    own_work = work if work.functions and has_work else None
     spec = DatasetSpec(name, key_names, mask or None, ranks, bool(resume), functions, own_work)
     dataset = Dataset(handle, session, spec)
     with contextlib.ExitStack() as on_failure:

@@ -1,18 +1,18 @@
-#include "tests/simulation/lifecycle/driver.h"
+#include "tests/simulation/driver.h"
 
 #include "tests/simulation/scheduler.h"
 #include "tests/simulation/tasks.h"
 
-enum { MAX_STEPS = 1000 * 1000 };
+enum { MAX_STEPS = 1000 * 1000, MAX_SETTLING_MS = LEASE_MS / 4 };
 
 static struct {
     int process;
     uint64_t steps_left; /* 0 if none is planned */
 } reset;
 
-void drive_maybe_reset(const struct model_worker *worker)
+void drive_maybe_reset(const struct process *process)
 {
-    reset.process = worker->process->number;
+    reset.process = process->number;
     reset.steps_left = one_in(8) ? 1 + roll(8) : 0;
 }
 
@@ -40,7 +40,7 @@ static bool is_quiet(void)
 
 void drive_until_quiet(void)
 {
-    int64_t give_up_at = world.now + MAX_PERIOD_MS;
+    int64_t give_up_at = world.now + MAX_SETTLING_MS;
     server_restart_if_killed();
     for (run_due_actors(); !is_quiet(); run_due_actors()) {
         world.now = scheduler_next_due();
@@ -69,19 +69,12 @@ void drive_for(int64_t duration_ms, bool with_tasks)
     drive_until_quiet();
 }
 
-void drive_to_next_period(bool with_tasks)
+void drive_request(struct process *process, struct request *request)
 {
-    world_trace("period %d ends", model.period);
-    drive_for(IDLE_MS, with_tasks);
-    model_next_period();
-}
-
-void drive_request(struct model_worker *worker, struct request *request)
-{
-    process_submit(worker->process, request);
+    process_submit(process, request);
     for (drive_until_quiet(); !request->done; drive_until_quiet())
         REQUIRE(tasks_step(), "request %u of process %d is never answered", request->type,
-                worker->process->number);
-    world_trace("request %u of process %d is answered: %d %s", request->type,
-                worker->process->number, request->error.code, request->error.message);
+                process->number);
+    world_trace("request %u of process %d is answered: %d %s", request->type, process->number,
+                request->error.code, request->error.message);
 }

@@ -1,0 +1,190 @@
+#include "server/job/admission.h"
+
+#include <inttypes.h>
+
+#include "server/job/dataset_events.h"
+#include "server/launch/keys.h"
+
+/* A worker that is alive is back this soon after its connection breaks. */
+enum { RECONNECT_MS = 2000 };
+
+#define NAME_THE_LAUNCH                                                                            \
+    "set MUSTER_LAUNCH to a name that is the same on all ranks and new for each run, or start "    \
+    "the ranks with `muster run`"
+
+/* The launch's session of the same rank whose process is an ancestor of the new session's, or
+ * NULL. */
+static const struct session *find_ancestor(const struct launch *launch,
+                                           const struct session *session, const struct hello *hello)
+{
+    for (const struct session *other = launch->slots[session->rank].sessions; other;
+         other = other->next_of_rank) {
+        if (strcmp(other->worker->status.host, session->worker->status.host) != 0)
+            continue;
+        for (size_t i = 1; i < COUNT_OF(hello->ancestry) && hello->ancestry[i]; i++)
+            if (hello->ancestry[i] == other->birth)
+                return other;
+    }
+    return NULL;
+}
+
+/* The launch's session that has this rank and a connection, or NULL. */
+static const struct session *find_connected_session(const struct launch *launch, uint32_t rank)
+{
+    const struct session *session = launch->slots[rank].sessions;
+    while (session && !session->waker)
+        session = session->next_of_rank;
+    return session;
+}
+
+/* An open dataset of several ranks in the launch, or NULL. With `lacking_ranks`, it is one that
+ * more ranks have yet to join. */
+static const struct dataset *find_shared_dataset(const struct launch *launch, bool lacking_ranks)
+{
+    for (const struct dataset_entry *entry = launch->open_datasets; entry;
+         entry = entry_next(entry, LIST_OPEN)) {
+        const struct dataset *dataset = &entry->dataset;
+        if (dataset->spec->ranks > 1 &&
+            (!lacking_ranks || dataset->members.joined < dataset->spec->ranks))
+            return dataset;
+    }
+    return NULL;
+}
+
+/* Fails a login that claims a rank which `holder` has. The two runs' ranks may have been taken for
+ * one launch, so that launch's open datasets of several ranks fail too, and it can open no more. */
+static int refuse_second_claim(const struct session *holder, int64_t now,
+                               struct muster_error *error)
+{
+    struct launch *launch = holder->launch;
+    launch_mark_as_two_runs(launch);
+    for (struct dataset_entry *entry = launch->open_datasets, *next; entry; entry = next) {
+        next = entry_next(entry, LIST_OPEN);
+        if (entry->dataset.spec->ranks == 1)
+            continue;
+        entry_lose_open_participants(entry, MUSTER_E_INVALID, LOSS_BY_TWO_RUNS);
+        entry_check_join_deadlines(entry, now);
+    }
+    return FAIL(error, MUSTER_E_INVALID,
+                "pid %u on %s is already rank %u of %u in this job, and nothing tells the ranks of "
+                "its run from those of this one; " NAME_THE_LAUNCH,
+                holder->worker->status.pid, holder->worker->status.host, holder->rank,
+                launch->world_size);
+}
+
+/* Whether all of the launch's ranks that have come are connected, or have left in good order. */
+static bool is_healthy(const struct launch *launch)
+{
+    return launch->connected_count && launch->connected_count == launch->session_count &&
+           !launch->lost_ranks && !launch->has_overdue_rank && !launch->may_be_two_runs;
+}
+
+/* For a launch that lacks `rank` and is not healthy: fails if a process of that rank could still be
+ * a late part of it. Returns ADMISSION_POSTPONED while its workers may be reconnecting. */
+static int check_not_awaited(const struct launch *launch, uint32_t rank, int64_t now,
+                             struct muster_error *error)
+{
+    int64_t reconnect_ms = MIN(RECONNECT_MS, launch->launches->job->lease_ms / 3);
+    if (launch->connected_count < launch->session_count &&
+        now < launch->disconnected_at + reconnect_ms)
+        return ADMISSION_POSTPONED;
+    if (!launch->connected_count && !find_shared_dataset(launch, true))
+        return 0;
+    return FAIL(error, MUSTER_E_INVALID,
+                "launch %" PRId64 " of this job still lacks rank %u of %u, but %s, so this process "
+                "could be late for that run or part of a new one; " NAME_THE_LAUNCH,
+                launch->number, rank, launch->world_size,
+                launch->connected_count ? "has already gone wrong"
+                                        : "none of its other ranks is connected");
+}
+
+/* The unidentified launch in which an ancestor of the new session's process has its rank, or
+ * NULL. */
+static struct launch *find_launch_of_ancestor(const struct session *session,
+                                              const struct hello *hello)
+{
+    for (struct launch *launch = session->job->launches.lists[LAUNCHES_UNIDENTIFIED]; launch;
+         launch = launch_next(launch, LAUNCHES_UNIDENTIFIED))
+        if (launch->world_size == hello->world_size && find_ancestor(launch, session, hello))
+            return launch;
+    return NULL;
+}
+
+/* Fails if a connected process of an unidentified launch has the login's rank while that launch has
+ * a dataset of several ranks open. */
+static int check_rank_is_free(const struct launches *launches, const struct hello *hello,
+                              int64_t now, struct muster_error *error)
+{
+    for (const struct launch *launch = launches->lists[LAUNCHES_UNIDENTIFIED]; launch;
+         launch = launch_next(launch, LAUNCHES_UNIDENTIFIED)) {
+        const struct session *holder = launch->world_size == hello->world_size
+                                           ? find_connected_session(launch, hello->rank)
+                                           : NULL;
+        if (holder && find_shared_dataset(launch, false))
+            return refuse_second_claim(holder, now, error);
+    }
+    return 0;
+}
+
+/* Gives the one unidentified launch that waits for the login's rank, or NULL if the process begins
+ * a new one. Fails if there is any doubt, and may return ADMISSION_POSTPONED. */
+static int find_waiting_launch(const struct launches *launches, const struct hello *hello,
+                               int64_t now, struct launch **out, struct muster_error *error)
+{
+    TRY(check_rank_is_free(launches, hello, now, error));
+    *out = NULL;
+    for (struct launch *launch = launches->lists[LAUNCHES_UNIDENTIFIED]; launch;
+         launch = launch_next(launch, LAUNCHES_UNIDENTIFIED)) {
+        if (launch->world_size != hello->world_size || launch->slots[hello->rank].taken)
+            continue;
+        if (!is_healthy(launch))
+            TRY(check_not_awaited(launch, hello->rank, now, error));
+        else if (*out)
+            return FAIL(error, MUSTER_E_INVALID,
+                        "launches %" PRId64 " and %" PRId64 " of this job both wait for rank %u of "
+                        "%u, and nothing says which this process is part of; " NAME_THE_LAUNCH,
+                        launch->number, (*out)->number, hello->rank, hello->world_size);
+        else
+            *out = launch;
+    }
+    return 0;
+}
+
+/* Gives the launch that the new session is part of, or NULL if that has yet to begin. It may return
+ * ADMISSION_POSTPONED. */
+static int find_launch(const struct session *session, const struct hello *hello, int64_t now,
+                       struct launch **out, struct muster_error *error)
+{
+    const struct launches *launches = &session->job->launches;
+    *out = launches_find(launches, hello);
+    if (*out && (*out)->world_size != hello->world_size)
+        return FAIL(error, MUSTER_E_MISMATCH,
+                    "launch \"%s\" has a world size of %u, not %u; choose a new MUSTER_LAUNCH",
+                    (*out)->identity, (*out)->world_size, hello->world_size);
+    if (*out || hello->launch_kind != LAUNCH_UNIDENTIFIED || hello->world_size == 1)
+        return 0;
+    *out = find_launch_of_ancestor(session, hello);
+    return *out ? 0 : find_waiting_launch(launches, hello, now, out, error);
+}
+
+int session_admit(struct session *session, const struct hello *hello, int64_t now,
+                  struct muster_error *error)
+{
+    struct launch *launch;
+    TRY(find_launch(session, hello, now, &launch, error));
+    if (!launch)
+        launch = launch_begin(&session->job->launches, hello);
+    if (!launch)
+        return FAIL_MEMORY(error);
+    const struct session *ancestor = find_ancestor(launch, session, hello);
+    if (ancestor)
+        session->process = ancestor->process;
+    TRY(launch_arrive(launch, session->rank, &session->process, error));
+    session_join_launch(session, launch);
+    worker_info_assign(&launch->slots[session->rank].worker, session->worker);
+    /* The rank may now come after all, which reopens them. */
+    for (struct dataset_entry *entry = launch->datasets_lacking_ranks; entry;
+         entry = entry_next(entry, LIST_LACKING_RANKS))
+        entry_set_listed(entry, LIST_WATCHED, true);
+    return 0;
+}

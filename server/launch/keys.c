@@ -1,0 +1,115 @@
+#include "server/launch/keys.h"
+
+#include <stdlib.h>
+
+struct launch_key {
+    UT_hash_handle hh; /* it is out of the table once a newer launch has the same key */
+    struct hash_digest digest;
+    struct launch *launch;
+    struct launch_key *next; /* of the same launch */
+    uint64_t order;          /* in which the job's keys were added */
+};
+
+enum key_type { NAME, IDENTITY, PROCESS_OF_WORLD, PROCESS_OF_LAUNCH, KEY_TYPES };
+
+/* Digests a key's type, the number within which it is unique, and its bytes. */
+static struct hash_digest digest_key(enum key_type type, uint64_t scope, const void *bytes,
+                                     size_t size)
+{
+    return hash_digest(bytes, size, scope * KEY_TYPES + type);
+}
+
+/* The key of a launch's identity. A name stands for one launch, whatever the world size. */
+static struct hash_digest digest_identity(enum launch_kind kind, const char *identity,
+                                          uint32_t world_size)
+{
+    return kind == LAUNCH_NAMED ? digest_key(NAME, 0, identity, strlen(identity))
+                                : digest_key(IDENTITY, world_size, identity, strlen(identity));
+}
+
+/* The key of a process of a named or unidentified launch. */
+static struct hash_digest digest_process(const struct launch *launch, const struct nonce *process)
+{
+    return launch->kind == LAUNCH_NAMED
+               ? digest_key(PROCESS_OF_LAUNCH, (uint64_t)launch->number, process, sizeof *process)
+               : digest_key(PROCESS_OF_WORLD, launch->world_size, process, sizeof *process);
+}
+
+/* The job's key with that digest, or NULL. */
+static struct launch_key *find_key(const struct launches *launches, struct hash_digest digest)
+{
+    struct launch_key *key;
+    HASH_FIND(hh, launches->keys, &digest, sizeof digest, key);
+    return key;
+}
+
+/* Makes the digest lead to the launch, unless it leads to that or a newer one already. */
+static int add_key(struct launch *launch, struct hash_digest digest, struct muster_error *error)
+{
+    struct launches *launches = launch->launches;
+    struct launch_key *known = find_key(launches, digest);
+    if (known && known->launch->number >= launch->number)
+        return 0;
+    struct launch_key *key = malloc(sizeof *key);
+    if (!key)
+        return FAIL_MEMORY(error);
+    *key = (struct launch_key){
+        .digest = digest, .launch = launch, .next = launch->keys, .order = ++launches->key_count};
+    HASH_ADD(hh, launches->keys, digest, sizeof digest, key);
+    if (!HASH_WAS_ADDED(key)) {
+        free(key);
+        return FAIL_MEMORY(error);
+    }
+    launch->keys = key;
+    if (known) {
+        HASH_DEL(launches->keys, known);
+        known->hh.tbl = NULL;
+    }
+    return 0;
+}
+
+int launch_add_identity_key(struct launch *launch, struct muster_error *error)
+{
+    if (launch->kind == LAUNCH_UNIDENTIFIED)
+        return 0;
+    return add_key(launch, digest_identity(launch->kind, launch->identity, launch->world_size),
+                   error);
+}
+
+int launch_add_process_key(struct launch *launch, const struct nonce *process,
+                           struct muster_error *error)
+{
+    if (launch->kind == LAUNCH_IDENTIFIED)
+        return 0;
+    return add_key(launch, digest_process(launch, process), error);
+}
+
+struct launch *launches_find(const struct launches *launches, const struct hello *hello)
+{
+    struct hash_digest digest =
+        hello->launch_kind == LAUNCH_UNIDENTIFIED
+            ? digest_key(PROCESS_OF_WORLD, hello->world_size, &hello->process,
+                         sizeof hello->process)
+            : digest_identity(hello->launch_kind, hello->launch, hello->world_size);
+    const struct launch_key *key = find_key(launches, digest);
+    return key ? key->launch : NULL;
+}
+
+bool launch_process_is_older(const struct launch *launch, const struct nonce *process,
+                             const struct nonce *other)
+{
+    const struct launch_key *key = find_key(launch->launches, digest_process(launch, process));
+    const struct launch_key *others = find_key(launch->launches, digest_process(launch, other));
+    return key && others && key->order < others->order;
+}
+
+void launch_free_keys(struct launch *launch)
+{
+    while (launch->keys) {
+        struct launch_key *key = launch->keys;
+        launch->keys = key->next;
+        if (HASH_WAS_ADDED(key))
+            HASH_DEL(launch->launches->keys, key);
+        free(key);
+    }
+}

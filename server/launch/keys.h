@@ -1,0 +1,26 @@
+/* Finds a job's launch by its identity, or by a process that has been part of it, in constant time.
+ * Where two launches have one key, it leads to the newer. Everything here needs the job's lock. */
+#ifndef SERVER_LAUNCH_KEYS_H
+#define SERVER_LAUNCH_KEYS_H
+
+#include "server/launch/launch.h"
+
+/* Makes the launch findable by its identity, if it has one. */
+int launch_add_identity_key(struct launch *launch, struct muster_error *error);
+
+/* Remembers that the process has been part of the launch. An identified launch has no need to. */
+int launch_add_process_key(struct launch *launch, const struct nonce *process,
+                           struct muster_error *error);
+
+/* The launch that has the login's identity or, for a login with none, the unidentified launch of
+ * that world size which its process has been part of. NULL if there is none. */
+struct launch *launches_find(const struct launches *launches, const struct hello *hello);
+
+/* Whether `process` first logged in to the named launch before `other` did. */
+bool launch_process_is_older(const struct launch *launch, const struct nonce *process,
+                             const struct nonce *other);
+
+/* Removes and frees every key that was added for the launch. */
+void launch_free_keys(struct launch *launch);
+
+#endif

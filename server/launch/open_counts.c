@@ -1,0 +1,91 @@
+#include "server/launch/open_counts.h"
+
+#include <stdlib.h>
+
+/* One rank's opens of one name. */
+struct open_count {
+    UT_hash_handle hh;
+    struct hash_digest key;
+    int64_t opens;
+    struct nonce last_opener;
+    int64_t opens_by_others; /* those of `opens` that `last_opener` has not counted itself */
+};
+
+/* Whether the worker's own count is all that matters: the open is for one rank alone, and so has no
+ * other to keep in step with, or each new process of the rank starts afresh. */
+static bool is_counted_by_worker(const struct launch *launch, const struct open_request *request)
+{
+    return request->ranks == 1 || launch->kind == LAUNCH_NAMED;
+}
+
+static struct hash_digest digest_rank_and_name(uint32_t rank, const char *name)
+{
+    return hash_digest(name, strlen(name), rank);
+}
+
+/* The launch's count with that key, or NULL. */
+static struct open_count *find_count(const struct launch *launch, struct hash_digest key)
+{
+    struct open_count *count;
+    HASH_FIND(hh, launch->open_counts, &key, sizeof key, count);
+    return count;
+}
+
+/* The launch's count with that key, added as zero if there is none. Returns NULL if there is no
+ * memory. */
+static struct open_count *find_or_add_count(struct launch *launch, struct hash_digest key)
+{
+    struct open_count *count = find_count(launch, key);
+    if (count)
+        return count;
+    count = malloc(sizeof *count);
+    if (!count)
+        return NULL;
+    *count = (struct open_count){.key = key};
+    HASH_ADD(hh, launch->open_counts, key, sizeof key, count);
+    if (HASH_WAS_ADDED(count))
+        return count;
+    free(count);
+    return NULL;
+}
+
+int launch_number_open(struct launch *launch, uint32_t rank, const struct open_request *request,
+                       int64_t *ordinal, struct muster_error *error)
+{
+    *ordinal = request->nth;
+    if (is_counted_by_worker(launch, request))
+        return 0;
+    const struct open_count *count =
+        find_or_add_count(launch, digest_rank_and_name(rank, request->name));
+    if (!count)
+        return FAIL_MEMORY(error);
+    /* A worker's count is the higher if the aggregator has lost its own in a restart. */
+    *ordinal = nonce_equal(&count->last_opener, &request->opener)
+                   ? request->nth + count->opens_by_others
+                   : MAX(count->opens, request->nth);
+    return 0;
+}
+
+void launch_count_open(struct launch *launch, const struct join_record *join)
+{
+    const struct open_request *request = &join->request;
+    if (is_counted_by_worker(launch, request))
+        return;
+    struct open_count *count = find_count(launch, digest_rank_and_name(join->rank, request->name));
+    /* A recovery meets the opens in the order of their datasets. */
+    if (join->ordinal < count->opens)
+        return;
+    count->opens = join->ordinal + 1;
+    count->last_opener = request->opener;
+    count->opens_by_others = join->ordinal - request->nth;
+}
+
+void launch_free_open_counts(struct launch *launch)
+{
+    struct open_count *count = launch->open_counts;
+    HASH_CLEAR(hh, launch->open_counts);
+    for (struct open_count *next; count; count = next) {
+        next = count->hh.next;
+        free(count);
+    }
+}
