@@ -37,7 +37,7 @@ class Denied(Error):
 
 
 class Superseded(Error):
-    """A newer launch of the job has taken this one's place."""
+    """A newer launch has resumed the dataset, or a newer process has taken this rank's place."""
 
 
 class Unsupported(Error):
