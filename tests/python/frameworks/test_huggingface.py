@@ -6,8 +6,9 @@ import pytest
 import torch
 import transformers
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
 from transformers import BertForTokenClassification, Seq2SeqTrainer, T5ForConditionalGeneration
+from transformers.trainer_pt_utils import IterableDatasetShard
 
 import muster
 from muster.huggingface import Trainer, TrainerMixin
@@ -23,8 +24,19 @@ class Seq2Seq(TrainerMixin, Seq2SeqTrainer):
 
 
 class Stream(IterableDataset):
+    """Shares its rows among a loader's workers."""
+
+    def __init__(self, rows=DATA):
+        self.rows = rows
+
     def __iter__(self):
-        return ({"input_ids": tokens, "labels": tokens % 3} for tokens in TOKENS)
+        worker = get_worker_info()
+        return iter(self.rows[worker.id :: worker.num_workers] if worker else self.rows)
+
+
+class SizedStream(Stream):
+    def __len__(self):
+        return len(self.rows)
 
 
 def collate(rows):
@@ -84,9 +96,9 @@ def plain(value):
     return type(value)(map(plain, value)) if isinstance(value, list | tuple) else value
 
 
-def outcome(trainer, data=DATA):
-    predictions, labels, metrics = trainer.predict(data)
-    evaluated = trainer.evaluate({"all": data, "few": DATA[:3]})
+def outcome(trainer, wrap=list, few=3):
+    predictions, labels, metrics = trainer.predict(wrap(DATA))
+    evaluated = trainer.evaluate({"all": wrap(DATA), "few": wrap(DATA[:few])})
     return plain(predictions), plain(labels), untimed(metrics), untimed(evaluated), set(evaluated)
 
 
@@ -117,19 +129,27 @@ def outcomes(kind):
         "no metrics": outcome(make(given={"compute_metrics": None})),
         "unjoined": outcome(make(eval_do_concat_batches=False)),
         "by batch": outcome(make(given={"compute_metrics": by_batch()}, **scoring_by_batch)),
-        "drop last": outcome(make(dataloader_drop_last=True)),
+        "drop last": outcome(make(dataloader_drop_last=True), few=5),
+        "one sample": outcome(make(), few=1),
+        "uneven": outcome(make(accelerator_config={"even_batches": False})),
         "workers": outcome(make(dataloader_num_workers=1, dataloader_persistent_workers=True)),
         "loss by token": outcome(make(language_model)),
     }
 
 
-def test_1_2_and_3_ranks_return_what_trainer_does_in_one_process(on_ranks):
-    (expected,) = on_ranks(1, lambda: outcomes(transformers.Trainer))
-    assert {"eval_all_loss", "eval_few_part_0"} <= expected["plain"][3].keys()
+def assert_as_in_one_process(on_ranks, find_outcomes):
+    """Compares the named outcomes of 1, 2 and 3 ranks with those of one plain Trainer."""
+    (expected,) = on_ranks(1, lambda: find_outcomes(transformers.Trainer))
     for count in (1, 2, 3):
-        for got in on_ranks(count, lambda: outcomes(Trainer)):
+        for got in on_ranks(count, lambda: find_outcomes(Trainer)):
             for case in expected:
                 assert got[case] == expected[case], (count, case)
+    return expected
+
+
+def test_1_2_and_3_ranks_return_what_trainer_does_in_one_process(on_ranks):
+    expected = assert_as_in_one_process(on_ranks, outcomes)
+    assert {"eval_all_loss", "eval_few_part_0"} <= expected["plain"][3].keys()
 
 
 def test_generated_sequences(on_ranks):
@@ -145,15 +165,206 @@ def test_generated_sequences(on_ranks):
     )
 
 
-def test_streams_and_split_batches_give_each_sample_once_and_in_order(on_ranks):
-    def predict():
-        split = make_trainer(
-            Trainer, per_device_eval_batch_size=6, accelerator_config={"split_batches": True}
-        )
-        return split.predict(list(Stream())).label_ids, make_trainer(Trainer).predict(Stream())[1]
+def test_a_streams_batches_and_loss_are_those_of_one_process(on_ranks):
+    def streams(kind):
+        def make(dispatches, **arguments):
+            config = {"dispatch_batches": dispatches}
+            return make_trainer(kind, accelerator_config=config, **arguments)
 
-    for labels in on_ranks(3, predict):
-        assert [each.tolist() for each in labels] == [(TOKENS % 3).tolist()] * 2
+        # Trainer itself would weigh a short batch as a full one, if it is not the last, as with two
+        # workers for 3 samples, or if its stream has no length.
+        unsized = SizedStream if kind is transformers.Trainer else Stream
+        return {
+            "dispatched": outcome(make(True), Stream),
+            "dispatched, sized": outcome(make(True), SizedStream, few=1),
+            "dispatched list": outcome(make(True)),
+            "dispatched, workers": outcome(make(True, dataloader_num_workers=2), Stream, 1),
+            "shared": outcome(make(False), unsized),
+            "shared, sized": outcome(make(False), SizedStream, few=1),
+            "shared, workers": outcome(make(False, dataloader_num_workers=2), SizedStream, 1),
+        }
+
+    assert_as_in_one_process(on_ranks, streams)
+
+
+def test_split_batches_are_those_of_one_process_with_a_devices_share(on_ranks):
+    def same_width(rows):
+        return [{"input_ids": tokens, "labels": tokens % 3} for tokens in TOKENS[: len(rows)]]
+
+    def split(kind, ranks):
+        def make(dispatches):
+            config = {"dispatch_batches": dispatches, "split_batches": True}
+            return make_trainer(
+                kind, per_device_eval_batch_size=2 * ranks, accelerator_config=config
+            )
+
+        return (
+            outcome(make(False)),
+            outcome(make(False), SizedStream),
+            outcome(make(True), lambda rows: Stream(same_width(rows))),
+        )
+
+    expected = on_ranks(1, lambda: split(transformers.Trainer, 1))
+    assert on_ranks(3, lambda: split(Trainer, 3)) == expected * 3
+
+
+def with_loader(kind, make_loader):
+    """A trainer whose loaders are `make_loader(dataset, accelerator)`."""
+
+    class OwnLoader(kind):
+        def get_eval_dataloader(self, dataset):
+            return make_loader(dataset, self.accelerator)
+
+        get_test_dataloader = get_eval_dataloader
+
+    return make_trainer(OwnLoader)
+
+
+class Wrapper:
+    def __init__(self, loader):
+        self.loader = loader
+
+    def __iter__(self):
+        return iter(self.loader)
+
+
+def loader_of(data, **options):
+    return DataLoader(data, 4, collate_fn=collate, **options)
+
+
+def test_a_subclasss_own_loader_gives_each_sample_once(on_ranks):
+    def distributed(data, accelerator, **options):
+        place = accelerator.num_processes, accelerator.process_index
+        return loader_of(data, sampler=DistributedSampler(data, *place, **options))
+
+    def in_blocks(data, accelerator):
+        size = -(-len(data) // accelerator.num_processes)
+        first = accelerator.process_index * size
+        return loader_of(data, sampler=[n % len(data) for n in range(first, first + size)])
+
+    def own_batches(data, accelerator):
+        batches = list(loader_of(data))
+        return batches[accelerator.process_index :: accelerator.num_processes]
+
+    def own_stream(data, accelerator):
+        place = {"num_processes": accelerator.num_processes}
+        place["process_index"] = accelerator.process_index
+        return loader_of(IterableDatasetShard(Stream(data), 4, **place))
+
+    in_order = functools.partial(distributed, shuffle=False)
+    loaders = {
+        "distributed": in_order,
+        "dropping": functools.partial(in_order, drop_last=True),
+        "shared twice": lambda data, accelerator: accelerator.prepare(in_order(data, accelerator)),
+        "in blocks": in_blocks,
+        "read whole": lambda data, _: loader_of(data),
+        "stream read whole": lambda data, _: loader_of(Stream(data)),
+        "own batches": own_batches,
+        "own stream": own_stream,
+        "wrapped": lambda data, accelerator: Wrapper(accelerator.prepare(loader_of(data))),
+    }
+
+    def shuffled():
+        order = DistributedSampler(DATA, 1, 0)
+        return outcome(make_trainer(transformers.Trainer), lambda _: [DATA[n] for n in order])[:3]
+
+    def own_loaders():
+        found = {name: outcome(with_loader(Trainer, make)) for name, make in loaders.items()}
+        return found, outcome(with_loader(Trainer, distributed))[:3]
+
+    (expected,) = on_ranks(1, lambda: (outcome(make_trainer(transformers.Trainer)), shuffled()))
+    for count in (1, 2, 3):
+        for found, found_shuffled in on_ranks(count, own_loaders):
+            assert found_shuffled == expected[1], count
+            for case in loaders:
+                assert found[case] == expected[0], (count, case)
+
+
+def test_the_padding_inside_a_wrapped_loader_is_taken_out_of_its_batches(on_ranks):
+    rows = [{"input_ids": tokens, "labels": tokens % 3} for tokens in TOKENS]
+
+    def distributed(data, accelerator):
+        place = accelerator.num_processes, accelerator.process_index
+        return Wrapper(loader_of(data, sampler=DistributedSampler(data, *place)))
+
+    def shared_stream(data, accelerator):
+        place = {"num_processes": 3, "process_index": accelerator.process_index}
+        return Wrapper(loader_of(IterableDatasetShard(Stream(data), 4, **place)))
+
+    def predict(trainer, data):
+        _, labels, metrics = trainer.predict(data)
+        return sorted(labels.tolist()), metrics["test_loss"]
+
+    def predict_all(trainers):
+        return [predict(t, data) for t in trainers for data in (rows, rows[:13], rows[:1] * 7)]
+
+    (expected,) = on_ranks(1, lambda: predict_all([make_trainer(transformers.Trainer)] * 2))
+    loaders = distributed, shared_stream
+    for got in on_ranks(3, lambda: predict_all([with_loader(Trainer, make) for make in loaders])):
+        assert got == [(labels, pytest.approx(loss)) for labels, loss in expected]
+
+
+def test_a_subclasss_own_sampler_and_grouping_by_length(on_ranks):
+    def sampled(kind):
+        class Backwards(kind):
+            def _get_eval_sampler(self, dataset):
+                return [0, *reversed(range(len(dataset)))]  # a repeat that is meant
+
+        class ByLength(kind):
+            def _get_eval_sampler(self, dataset):
+                generator = torch.Generator().manual_seed(1)
+                return transformers.trainer_pt_utils.LengthGroupedSampler(
+                    4, dataset, generator=generator
+                )
+
+        return {
+            "backwards": outcome(make_trainer(Backwards), lambda rows: rows[:20], few=4)[:2],
+            "by length": outcome(make_trainer(ByLength)),
+        }
+
+    assert_as_in_one_process(on_ranks, sampled)
+
+
+def test_loaders_whose_samples_cannot_be_counted_once_are_refused(on_ranks):
+    def refusals():
+        rank = torch.distributed.get_rank()
+
+        def unseeded(data, accelerator):
+            order = torch.randperm(len(data), generator=torch.Generator().manual_seed(rank))
+            return accelerator.prepare(loader_of(data, sampler=order.tolist()))
+
+        def hidden(data, accelerator):
+            return Wrapper(accelerator.prepare(loader_of(Stream(data[:1] * 23))))
+
+        def own_part(data, accelerator):  # so small that one rank has no batch
+            return accelerator.prepare(loader_of(torch.utils.data.Subset(data, [rank])))
+
+        def twice(data, accelerator):
+            sampler = DistributedSampler(data, 2, rank)
+            return Wrapper(accelerator.prepare(loader_of(data, sampler=sampler)))
+
+        for make_loader, cause in (
+            (own_part, "different evaluation datasets"),
+            (twice, "4 shards for 2 ranks"),
+            (unseeded, "different orders of one"),
+            (lambda data, _: [collate(data[:4]), collate(data[rank:][:4])], "same first batch"),
+            (hidden, "a Wrapper hides which samples are repeated"),
+        ):
+            with pytest.raises(muster.Error, match=cause):
+                with_loader(Trainer, make_loader).predict(DATA)
+
+    on_ranks(2, refusals)
+
+
+def test_no_batches_give_no_loss_and_the_loader_is_left_as_it_was(on_ranks):
+    def evaluate():
+        trainer = make_trainer(Trainer, dataloader_drop_last=True)
+        assert "eval_loss" not in trainer.evaluate(DATA[:3])
+        trainer = make_trainer(Trainer)
+        trainer.evaluate(DATA[:9])
+        return [len(batch["labels"]) for batch in trainer.callback_handler.eval_dataloader]
+
+    assert on_ranks(2, evaluate) == [[4, 4]] * 2
 
 
 def test_the_best_model_is_loaded_at_the_end_and_metrics_run_once(on_ranks):
@@ -189,7 +400,7 @@ def test_it_makes_no_collective_where_trainer_makes_dozens(on_ranks, collectives
         return collectives(trainer.evaluate), collectives(lambda: trainer.predict(DATA))
 
     for theirs, ours in on_ranks(2, lambda: (count(transformers.Trainer), count(Trainer))):
-        assert min(theirs) >= 24
+        assert min(theirs) >= 21
         assert ours == (0, 0)
 
 

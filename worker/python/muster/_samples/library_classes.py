@@ -12,13 +12,15 @@ _LIBRARIES = {
     "torchdata",
     "tqdm",
 }
+_CLASSES = {("transformers", "IterableDatasetShard")}  # of a library whose others are not known
 
 
 def library_class(iterable: object) -> str | None:
     """The name of the class that defines this object's `__iter__`, if it is a known library's."""
     method = getattr(type(iterable), "__iter__", None)
     library = (getattr(method, "__module__", None) or "").partition(".")[0]
-    return method.__qualname__.partition(".")[0] if method and library in _LIBRARIES else None
+    name = getattr(method, "__qualname__", "").partition(".")[0]
+    return name if library in _LIBRARIES or (library, name) in _CLASSES else None
 
 
 def length_or_none(iterable: Any) -> int | None:

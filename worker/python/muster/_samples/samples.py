@@ -5,11 +5,8 @@ loader, or another way to draw from one, belongs here.
 """
 
 import sys
-import types
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar
-
-import numpy as np
 
 from muster._samples.batch_samples import BatchSamples
 from muster._samples.library_classes import length_or_none
@@ -53,24 +50,6 @@ class Samples(Generic[T]):
             of_all = "" if had is None or had <= batches else f" of {had}"
             return Shortfall(f"the loop ended after {batches}{of_all} batches, before the loader")
         return self.source.shortfall()
-
-    @staticmethod
-    def by_batch(loader: object, rank: int, ranks: int) -> Any:
-        """For a loader from Accelerate, where each batch is pushed as one row.
-
-        The result's `batch(step, size)` gives a batch's position in a pass by a single process, and
-        its count of padding samples. Call this before the pass, since it changes the loader's
-        sampler not to fill up the last batch.
-        """
-        from muster._samples.accelerate_batches import number_batches  # imports Accelerate
-
-        number_batch = number_batches(loader, rank, ranks)
-
-        def batch(step: int, size: int) -> tuple[Any, int]:
-            number, padding = number_batch(step, size)
-            return np.array([number], np.int64), padding
-
-        return types.SimpleNamespace(batch=batch)
 
 
 def _find_source(loader: Iterable[Any], ranks: int, finds_order: bool) -> Source:

@@ -100,7 +100,8 @@ class ShardedStreamNumbering(Numbering):
         """Reads the settings of the loader's shard."""
         self._shard = shard = loader.dataset
         self._ranks, self._workers = ranks, max(loader.num_workers, 1)
-        self._step_size = shard.batch_size * (1 if shard.split_batches else shard.num_processes)
+        splits = getattr(shard, "split_batches", False)  # which transformers' own shard lacks
+        self._step_size = shard.batch_size * (1 if splits else shard.num_processes)
         self._dropped = 0
         _, earlier_shards = huggingface_datasets.stream_shard(shard.dataset) or (0, 1)
         has_short_step = (length_or_none(shard.dataset) or 0) % self._step_size > 0

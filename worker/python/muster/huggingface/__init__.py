@@ -4,23 +4,23 @@ from muster.huggingface import Trainer  # or: class MyTrainer(TrainerMixin, Seq2
 """
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from muster import Dataset, Table
-from muster.adapter import Samples, needs_package, open_among
+from muster import Dataset
+from muster.adapter import needs_package, open_among
 
 with needs_package("transformers", "muster.huggingface"):
     import transformers
 with needs_package("accelerate", "muster.huggingface"):
     import accelerate  # noqa: F401
 
-from muster.huggingface import _outputs
+from muster.huggingface import _outputs, _scoring, _trl
+from muster.huggingface._loaders import keeping_streams_whole
+from muster.huggingface._pass import Pass
+from muster.huggingface._patching import overriding
 
 __all__ = ["Trainer", "TrainerMixin"]
-
-_METRICS = "compute_metrics"
 
 
 class TrainerMixin:
@@ -36,6 +36,16 @@ class TrainerMixin:
         if transformers.Trainer in bases[: bases.index(TrainerMixin)]:
             raise TypeError(f"put TrainerMixin before Trainer among the bases of {cls.__name__}")
 
+    def get_eval_dataloader(self: Any, *arguments: Any, **named: Any) -> Any:
+        """Trainer's loader for `evaluate`, in which no rank has only some files of a stream."""
+        with keeping_streams_whole(self.accelerator):
+            return super().get_eval_dataloader(*arguments, **named)  # type: ignore[misc]
+
+    def get_test_dataloader(self: Any, *arguments: Any, **named: Any) -> Any:
+        """Trainer's loader for `predict`, in which no rank has only some files of a stream."""
+        with keeping_streams_whole(self.accelerator):
+            return super().get_test_dataloader(*arguments, **named)  # type: ignore[misc]
+
     def evaluation_loop(
         self: Any,
         dataloader: Any,
@@ -46,31 +56,41 @@ class TrainerMixin:
     ) -> Any:
         """Runs Trainer's loop, pushing each step's outputs to a dataset in place of gathering them.
 
-        Rank 0 runs compute_metrics. Every rank waits, and returns an EvalLoopOutput with those
-        metrics. In an evaluation with compute_metrics, only rank 0's has predictions and labels.
+        Every rank waits for the others, and returns an EvalLoopOutput with the metrics. In an
+        evaluation with compute_metrics, it may have predictions and labels only on rank 0.
         """
         loop: Any = super().evaluation_loop  # type: ignore[misc]
-        scores_here, accelerator = self.args.process_index == 0, self.accelerator
-        with open_among(self.args.world_size, metric_key_prefix) as out:
-            if scores_here:
-                out.promise(_METRICS)
-            samples = Samples.by_batch(
-                dataloader, accelerator.process_index, accelerator.num_processes
-            )
-            with _pushing_steps(self, out, samples):
+        args, is_evaluation = self.args, description == "Evaluation"
+        by_batch = args.batch_eval_metrics and self.compute_metrics is not None
+        scorer = _scoring.BatchScorer(self) if by_batch else None
+        batches = Pass(dataloader, self.accelerator, scorer.score_step if scorer else None)
+        stores_outputs = not (args.batch_eval_metrics and is_evaluation)
+        with open_among(args.world_size, metric_key_prefix) as out:
+            if args.process_index == 0:
+                _scoring.promise_scores(out)
+            with _pushing_steps(self, out, batches, scorer, stores_outputs):
                 loop_output = loop(
-                    dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
+                    batches, description, prediction_loss_only, ignore_keys, metric_key_prefix
                 )
+            self.callback_handler.eval_dataloader = dataloader
 
-        outputs = _publish_metrics(self, out, metric_key_prefix) if scores_here else None
-        result = out.result(self.muster_timeout)
-        if outputs is None and (description != "Evaluation" or self.compute_metrics is None):
-            outputs = _outputs.Outputs(result.table(), self.args)
-        scores = result[_METRICS]
+        # compute_metrics may run a sharded model, whose collectives can bypass torch.distributed.
+        outputs, metrics = _scoring.score(self, out, on_every_rank=batches.makes_collectives)
+        table = out.result(self.muster_timeout).table()
+        if outputs is None and (not is_evaluation or self.compute_metrics is None):
+            outputs = _outputs.Outputs(table, args)
+        _trl.restore_means(self, table)
+
+        prefix = f"{metric_key_prefix}_"
+        named = (scorer.metrics if scorer else metrics).items()
+        metrics = {prefix + name.removeprefix(prefix): value for name, value in named}
+        if (loss := _scoring.published_loss(out, self.muster_timeout)) is not None:
+            metrics[f"{prefix}loss"] = loss
         return loop_output._replace(
             predictions=outputs.joined("predictions") if outputs else None,
             label_ids=outputs.joined("label_ids") if outputs else None,
-            metrics=scores | loop_output.metrics,
+            metrics=metrics | loop_output.metrics,
+            num_samples=batches.total_samples,
         )
 
 
@@ -79,61 +99,48 @@ class Trainer(TrainerMixin, transformers.Trainer):
 
 
 @contextlib.contextmanager
-def _pushing_steps(trainer: transformers.Trainer, out: Dataset, samples: Any) -> Iterator[None]:
-    """In the block, each prediction step pushes its outputs as one row, and returns none."""
-    step, steps, args = trainer.prediction_step, itertools.count(), trainer.args
+def _pushing_steps(
+    trainer: transformers.Trainer,
+    out: Dataset,
+    batches: Pass,
+    scorer: _scoring.BatchScorer | None,
+    stores_outputs: bool,
+) -> Iterator[None]:
+    """In the block, each prediction step of the pass pushes a row, and returns no outputs.
+
+    The row has the loss and, with `stores_outputs`, the other outputs. A scorer gets them all.
+    """
+    predict, args = trainer.prediction_step, trainer.args
     keeps_inputs = "inputs" in args.include_for_metrics
 
-    def step_and_push(model: Any, inputs: Any, *more: Any, **named: Any) -> tuple[None, None, None]:
-        """Runs Trainer's step, and pushes its outputs as one row, without the padding samples.
+    def predict_and_push(model: Any, inputs: Any, *more: Any, **named: Any) -> Any:
+        """Runs Trainer's step, and pushes its outputs unless the batch is a spare.
 
         It returns no loss, logits or labels, so that Trainer has nothing to gather.
         """
-        size = _outputs.count_samples(inputs, args)
-        loss, logits, labels = step(model, inputs, *more, **named)
-        ids, padding = samples.batch(next(steps), size)
-        if ids is not None and padding < size:
-            batch = _outputs.collect(
-                trainer, size, loss, logits, labels, inputs if keeps_inputs else None
-            )
-            out.push_row(_outputs.to_row(batch, size - padding if padding else None), id=ids.item())
+        if (step := batches.step) is None:  # a subclass's own call, before or after the loop
+            return predict(model, inputs, *more, **named)
+        row = {"id": step.batch.number, _outputs.CHECKSUM_COLUMN: step.checksum}
+        with _trl.taking_means(trainer, row):
+            loss, logits, labels = predict(model, inputs, *more, **named)
+        outputs = _outputs.collect(
+            trainer, step.batch.samples, loss, logits, labels, inputs if keeps_inputs else None
+        )
+        if not step.is_spare:
+            stored = outputs if stores_outputs else {"losses": outputs["losses"]}
+            out.push_row(row | _outputs.to_row(stored))
+            if scorer:
+                scorer.keep(outputs)
         return None, None, None
 
     # Each of these settings would have Trainer gather at every step.
     with (
-        _overriding(args, include_for_metrics=[], average_tokens_across_devices=False),
-        _overriding(trainer, prediction_step=step_and_push),
+        overriding(args, include_for_metrics=[], average_tokens_across_devices=False),
+        overriding(trainer, prediction_step=predict_and_push),
+        contextlib.closing(batches),
     ):
         yield
-
-
-@contextlib.contextmanager
-def _overriding(owner: object, **values: Any) -> Iterator[None]:
-    """Sets attributes of an object for the length of the block."""
-    attributes = vars(owner)
-    before = {name: attributes[name] for name in values if name in attributes}
-    attributes.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            del attributes[name]
-        attributes.update(before)
-
-
-def _publish_metrics(trainer: Any, out: Dataset, prefix: str) -> _outputs.Outputs | None:
-    """Waits for all ranks' rows, runs compute_metrics here, and publishes its value to them all.
-
-    Returns the outputs that it fetched. It does not use the evaluator, since compute_metrics often
-    holds the trainer, a tokenizer or a logger.
-    """
-    outputs = None
-
-    def score(table: Table) -> dict[str, Any]:
-        """Returns the metrics and loss of the table's rows, and keeps those rows in `outputs`."""
-        nonlocal outputs
-        outputs = _outputs.Outputs(table, trainer.args)
-        return outputs.score(trainer.compute_metrics, prefix)
-
-    out.publish(_METRICS, score, trainer.muster_timeout)
-    return outputs
+    if args.process_index not in batches.reporters:  # its checksum must be compared all the same
+        out.push_row({"id": -1 - args.process_index, _outputs.CHECKSUM_COLUMN: batches.checksum})
+    if batches.total_batches is not None:
+        out.expect(batches.total_batches + args.world_size - len(batches.reporters))

@@ -1,0 +1,166 @@
+"""Finds out how a Trainer's loader shares its samples among the ranks, and reads it as steps."""
+
+import contextlib
+import copy
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from accelerate import data_loader
+from accelerate.data_loader import BatchSamplerShard, DataLoaderDispatcher, DataLoaderShard
+from accelerate.utils import send_to_device, synchronize_rng_states
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from transformers import trainer_pt_utils
+
+from muster import Unsupported
+from muster.adapter import Samples
+from muster.huggingface import _samplers, _streams
+from muster.huggingface._patching import overriding
+from muster.huggingface._readers import hidden_padding, make_reader, read_counted
+from muster.huggingface._steps import Layout, Step
+
+_STREAM_SHARDS = (data_loader.IterableDatasetShard, trainer_pt_utils.IterableDatasetShard)
+
+
+def read_steps(loader: Any, accelerator: Any) -> Iterator[Step]:
+    """Yields this rank's steps for one pass over any loader, with no sample twice among the ranks.
+
+    The batches are those of one process, unless each rank makes its own from a stream.
+    """
+    layout = Layout(accelerator.process_index, accelerator.num_processes)
+    # Not isinstance, since Accelerate's loaders claim to be torch's.
+    if type(loader) not in (DataLoaderShard, DataLoaderDispatcher):
+        yield from _torch_steps(loader, accelerator, layout)
+        return
+
+    # The rest does what the prepared loader's __iter__ would, around the torch loader inside it.
+    dispatches = type(loader) is DataLoaderDispatcher
+    if not dispatches and loader.rng_types is not None:
+        synchronize_rng_states(loader.rng_types, loader.synchronized_generator)
+    loader.set_epoch(loader.iteration)
+    if dispatches and not _is_split_by_node(loader.dataset):
+        replicas = layout.ranks if getattr(loader, "submesh_tp", None) else 1
+        steps = _streams.dispatched_steps(loader, layout._replace(replicas=replicas))
+    else:
+        steps = _torch_steps(loader.base_dataloader, accelerator, layout)
+    device = accelerator.device if dispatches else loader.device
+    for step in steps:
+        inputs = step.batch.content
+        if device is not None:
+            inputs = send_to_device(inputs, device, non_blocking=accelerator.non_blocking)
+        yield step.with_content(inputs)
+    loader.iteration += 1
+
+
+def _torch_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Step]:
+    """The steps of a torch DataLoader, or of any other iterable of batches."""
+    if issubclass(type(loader), DataLoader):
+        dataset = loader.dataset
+        if not isinstance(dataset, IterableDataset):
+            if (steps := _sampler_steps(loader, layout)) is not None:
+                return steps
+        elif isinstance(dataset, _STREAM_SHARDS) and loader.batch_size is not None:
+            if not _is_split_by_node(dataset.dataset):
+                layout = layout._replace(replicas=layout.ranks // dataset.num_processes)
+                return _streams.shared_steps(loader, dataset.dataset, layout)
+            stream = dataset.dataset
+            loader = make_reader(loader, dataset=getattr(stream, "wrapped_stream", stream))
+    return _opaque_steps(loader, accelerator, layout)
+
+
+def _sampler_steps(loader: Any, layout: Layout) -> Iterator[Step] | None:
+    """The steps of a torch loader with indices, or None if those do not say how it is shared."""
+    batches = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    shard = batches if isinstance(batches, BatchSamplerShard) else None
+    if shard is None and (
+        loader.batch_sampler is None or type(loader.sampler) is BatchSamplerShard
+    ):
+        return None
+    batches = batches if shard is None else shard.batch_sampler
+    size = getattr(batches, "batch_size", None)
+
+    is_shared_twice = isinstance(getattr(batches, "sampler", None), DistributedSampler)
+    if shard is not None and shard.num_processes > 1 and not is_shared_twice:
+        layout = layout._replace(replicas=layout.ranks // shard.num_processes)
+    elif layout.ranks > 1:
+        if merged := _samplers.merge_shards(batches, len(loader.dataset), layout):
+            batches, layout = merged
+        elif shard is None or shard.num_processes == 1:
+            return None
+    if shard is not None and shard.split_batches:
+        batches = _samplers.split_each(batches, shard.batch_size // shard.num_processes)
+    return _samplers.sampled_steps(loader, batches, layout, same_sizes=size is not None)
+
+
+def _opaque_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Step]:
+    """The steps of a loader that can only be iterated, such as a wrapper of a prepared one.
+
+    Raises Unsupported if it has padding that cannot be found, or samples that no rank gets.
+    """
+    with contextlib.ExitStack() as stack:
+        for prepared in accelerator._dataloaders:
+            for sampler in (getattr(prepared, name, None) for name in ("sampler", "batch_sampler")):
+                if isinstance(sampler, BatchSamplerShard):
+                    stack.enter_context(overriding(sampler, even_batches=False))
+
+        samples = Samples(loader, layout.ranks, finds_order=layout.ranks > 1)
+        shards = samples.source.layout.shards
+        if shards > layout.ranks > 1:
+            raise Unsupported(
+                f"the evaluation loader deals its samples into {shards} shards for {layout.ranks} "
+                "ranks, so some would never be run; shard them once, among these ranks"
+            )
+        outer = accelerator.gradient_state.active_dataloader
+        counted = read_counted(samples)
+        first = list(itertools.islice(counted, 1))
+        inner = accelerator.gradient_state.active_dataloader
+        if layout.ranks > shards == 1 and inner is not outer and _fills_up(inner):
+            raise hidden_padding(loader)
+        same_sizes = getattr(loader, "batch_size", None) is not None or inner is not outer
+        yield from _streams.separate_steps(
+            itertools.chain(first, counted), layout, same_sizes or shards > 1, shards < layout.ranks
+        )
+
+
+def _fills_up(prepared: Any) -> bool:
+    """Whether a prepared loader repeats samples at its end, whatever `even_batches` is."""
+    return type(prepared) is DataLoaderDispatcher or isinstance(prepared.dataset, _STREAM_SHARDS)
+
+
+def _is_split_by_node(stream: Any) -> bool:
+    """Whether `datasets.distributed.split_dataset_by_node` made this one rank's part."""
+    return getattr(getattr(stream, "_distributed", None), "world_size", 1) > 1
+
+
+class _PlainStream(IterableDataset[Any]):
+    """A stream of Hugging Face's `datasets`, under a type that Accelerate does not know."""
+
+    def __init__(self, stream: Any) -> None:
+        """Wraps the stream."""
+        self.wrapped_stream = stream
+
+    def __iter__(self) -> Iterator[Any]:
+        """Yields the stream's samples."""
+        return iter(self.wrapped_stream)
+
+    def __getattr__(self, name: str) -> Any:
+        """The stream's attribute of that name, such as `set_epoch`."""
+        return getattr(object.__getattribute__(self, "wrapped_stream"), name)
+
+
+def keeping_streams_whole(accelerator: Any) -> contextlib.AbstractContextManager[None]:
+    """In the block, Accelerate shares a stream of `datasets` by batch, and never by file.
+
+    Ranks that each read some files would make other batches than one process, in another order.
+    """
+    prepare = accelerator.prepare_data_loader
+
+    def prepare_whole(loader: Any, *more: Any, **named: Any) -> Any:
+        """Prepares the loader, or a copy that hides the type of its stream."""
+        may_shard = accelerator.num_processes > 1 and accelerator.dispatch_batches is False
+        if may_shard and hasattr(type(loader.dataset), "n_shards"):
+            loader = copy.copy(loader)
+            vars(loader)["dataset"] = _PlainStream(loader.dataset)
+        return prepare(loader, *more, **named)
+
+    return overriding(accelerator, prepare_data_loader=prepare_whole)
