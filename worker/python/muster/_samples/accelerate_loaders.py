@@ -57,15 +57,13 @@ class DispatchedSource(WatchedSource):
         message = [self._read_step() if self._rank == 0 else None]
         broadcast_object_list(message)
         step = message[0]
-        assert step is not None
-        if step.ids is None:
-            return step
+        assert step is not None and step.size is not None
         # A first step that is smaller than the count of ranks cannot quite fill up the last.
-        size = len(step.ids) // self._ranks
-        size += step.padding is not None and len(step.ids) % self._ranks > 0
+        size = step.size // self._ranks
+        size += step.padding is not None and step.size % self._ranks > 0
         own = slice(self._rank * size, (self._rank + 1) * size)
-        padding = None if step.padding is None else step.padding[own]
-        return step._replace(ids=step.ids[own], padding=any_or_none(padding))
+        ids, padding = (None if part is None else part[own] for part in (step.ids, step.padding))
+        return step._replace(ids=ids, padding=any_or_none(padding), size=len(range(step.size)[own]))
 
     def _read_step(self) -> BatchSamples:
         """On the first rank: what is known of all ranks' rows in this step, with any padding."""
@@ -73,29 +71,37 @@ class DispatchedSource(WatchedSource):
             self._take_step()
             self._yet_to_skip -= 1
         step = self._take_step()
-        first = self._first_step
-        if step.ids is None or first is None or first.ids is None:
-            return step if step.ids is None else self._unknown
-        if self._pads and self._dispatcher.end_of_dataloader:
-            filler = first.ids[: -len(step.ids) % self._ranks]
-            return join([step, BatchSamples(filler, np.ones(len(filler), bool), first.why_unknown)])
-        self._lost += len(step.ids) % self._ranks
-        return step
+        first, rows = self._first_step or step, step.size or 0
+        if not (self._pads and self._dispatcher.end_of_dataloader):
+            self._lost += rows % self._ranks
+            return step
+        if filler := min(-rows % self._ranks, first.size or 0):
+            ids = None if first.ids is None else first.ids[:filler]
+            step = join([step, BatchSamples(ids, why_unknown=first.why_unknown)])
+        padding = np.arange(rows + filler) >= rows
+        return step._replace(padding=any_or_none(padding), size=rows + filler)
 
     def _take_step(self) -> BatchSamples:
-        """On the first rank: takes one step's batches from the Watch, and joins what is known."""
-        fetched, taken = self._watch.fetched, []
+        """On the first rank: takes one step's batches from the Watch, and joins what is known.
+
+        The result's `size` is their count of rows, whether or not it has ids.
+        """
+        fetched, taken, rows_before = self._watch.fetched, [], self._rows_read
         for _ in range(min(1 if self._dispatcher.split_batches else self._ranks, len(fetched))):
             batch, known = fetched.popleft()
             rows = find_batch_size(batch)
             if self._reads_batches and known.ids is not None:  # each is one item of the stream
                 known = BatchSamples(np.arange(self._rows_read, self._rows_read + rows))
+            elif known.ids is not None and not rows:  # the collate function left all out
+                known = known.in_order(np.arange(0))
             elif known.ids is not None and len(known.ids) != rows:
                 known = BatchSamples(why_unknown="the batches have not one row for each sample")
             self._rows_read += rows
             taken.append(known)
         self._batches_taken += len(taken)
-        step = join(taken) if taken else self._unknown
+        step = (join(taken) if taken else self._unknown)._replace(
+            size=self._rows_read - rows_before
+        )
         self._first_step = self._first_step or step
         return step
 

@@ -22,7 +22,8 @@ class BatchSamples(NamedTuple):
         """The same for a batch whose row i is sample number `order[i]` of this one."""
         assert self.ids is not None
         padding = None if self.padding is None else self.padding[order]
-        return BatchSamples(self.ids[order], any_or_none(padding), None, len(self.ids) - len(order))
+        dropped = self.dropped + len(self.ids) - len(order)
+        return BatchSamples(self.ids[order], any_or_none(padding), None, dropped)
 
 
 def any_or_none(padding: Array | None) -> Array | None:
@@ -39,7 +40,8 @@ def join(batches: Sequence[BatchSamples]) -> BatchSamples:
     ids, padding = [], []
     for batch in batches:
         if batch.ids is None:
-            return BatchSamples(None, None, why_unknown, dropped)
+            marks = next((each.padding for each in batches if each.padding is not None), None)
+            return BatchSamples(None, marks, why_unknown, dropped)  # only that there is padding
         ids.append(batch.ids)
         padding.append(np.zeros(len(batch.ids), bool) if batch.padding is None else batch.padding)
     marks = any_or_none(np.concatenate(padding))

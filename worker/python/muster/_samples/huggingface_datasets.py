@@ -1,11 +1,17 @@
 """What a dataset from Hugging Face's `datasets` says of the larger one that it is a part of."""
 
+import contextlib
+import re
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from muster._base.column_types import Array
+
+_NUMBERED_FILE = re.compile(r"(.*[-_])(\d{5})([-_]of[-_]\d{5}\.arrow)")
+_STREAM_MARK = b"\xff" * 4  # what each message of an Arrow stream begins with
 
 
 def _is_instance(dataset: object, class_name: str) -> bool:
@@ -46,10 +52,53 @@ def rows_beneath(dataset: Any) -> Array | None:
 
 
 def _slice_start(table: Any) -> int:
-    """Where a table begins in the file, or the block of memory, that its first row lies in."""
+    """Where a table begins in the one that it is a slice of, as far as its first block shows."""
     while hasattr(table, "blocks"):  # of several files, or with a column added
         table = table.blocks[0][0]
     if hasattr(table, "replays"):  # the steps that made it of a file
-        return sum(arguments[0] for step, arguments, _ in table.replays if step == "slice")
+        start = sum(arguments[0] for step, arguments, _ in table.replays if step == "slice")
+        return int(start) + _rows_in_earlier_files(Path(table.path))
     chunks = table.column(0).chunks if table.num_columns else []
-    return int(chunks[0].offset) if chunks else 0
+    return int(chunks[0].offset) + _rows_in_earlier_batches(chunks[0]) if chunks else 0
+
+
+def _rows_in_earlier_files(path: Path) -> int:
+    """For one of a dataset's numbered Arrow files, the rows in those before it that are there."""
+    import pyarrow  # which `datasets` needs
+
+    if not (match := _NUMBERED_FILE.fullmatch(path.name)):
+        return 0
+    stem, number, rest = match.groups()
+    files = (path.with_name(f"{stem}{earlier:05}{rest}") for earlier in range(int(number)))
+    return sum(
+        len(batch)
+        for file in filter(Path.exists, files)
+        for batch in pyarrow.ipc.open_stream(pyarrow.memory_map(str(file)))
+    )
+
+
+def _rows_in_earlier_batches(chunk: Any) -> int:
+    """For a chunk of an Arrow stream in memory, as `map` makes, the rows in the batches before it.
+
+    Returns 0 if the chunk's memory is not part of such a stream.
+    """
+    import pyarrow
+
+    own = _addresses(chunk)
+    stream = next((buffer for buffer in chunk.buffers() if buffer), None)
+    while stream is not None and stream.parent is not None:
+        stream = stream.parent
+    if stream is None or stream[:4].to_pybytes() != _STREAM_MARK:
+        return 0
+    rows = 0
+    with contextlib.suppress(pyarrow.ArrowException, OSError):
+        for batch in pyarrow.ipc.open_stream(stream):
+            if any(own & _addresses(column) for column in batch.columns):
+                return rows
+            rows += len(batch)
+    return 0
+
+
+def _addresses(chunk: Any) -> set[int]:
+    """Where an Arrow array's buffers begin in memory."""
+    return {buffer.address for buffer in chunk.buffers() if buffer}
