@@ -1,14 +1,23 @@
+"""`iterate` in one process: each row's id, and the samples that no push got."""
+
+import inspect
+import itertools
+import multiprocessing
+
 import pytest
 import torch
 from torch.utils.data import (
+    BatchSampler,
     DataLoader,
     DistributedSampler,
     IterableDataset,
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
+from tqdm import tqdm
 
 import muster
+from harness import DEADLINE_SECONDS
 
 DATA = torch.arange(23) * 10
 
@@ -57,18 +66,39 @@ def test_the_order_of_a_shuffled_loader_is_not_disturbed():
         assert torch.equal(torch.cat(list(out.iterate(loader))), plain)
 
 
+@pytest.mark.skipif(
+    "in_order" not in inspect.signature(DataLoader).parameters, reason="this torch has no in_order"
+)
+def test_batches_that_overtake_one_another_keep_their_ids():
+    overtaken = multiprocessing.Event()
+
+    class FirstIsLate(list):
+        def __getitem__(self, index):
+            assert index > 0 or overtaken.wait(DEADLINE_SECONDS)
+            return DATA[index]
+
+    firsts = []
+    with muster.open("test") as out:
+        for batch in out.iterate(DataLoader(FirstIsLate(DATA), 4, num_workers=2, in_order=False)):
+            firsts.append(batch[0].item())
+            out.push(x=batch)
+            overtaken.set()
+    assert firsts[0] == 40
+    assert out.result().table()["x"].tolist() == DATA.tolist()
+
+
 @pytest.mark.parametrize(
-    "options",
+    ("options", "ids"),
     [
-        {"batch_size": 2, "sampler": SubsetRandomSampler([3, 9, 20])},
-        {"batch_size": 5, "sampler": WeightedRandomSampler(torch.ones(23), 40)},
-        {"batch_sampler": [[5, 1], [7], [2, 2, 0]]},
+        ({"batch_size": 2, "sampler": SubsetRandomSampler([3, 9, 20])}, [3, 9, 20]),
+        ({"batch_size": 5, "sampler": WeightedRandomSampler([0, 1, 0, 0, 1], 99)}, [1, 4]),
+        ({"batch_sampler": [[5, 1], [7], [2, 2, 0]]}, [0, 1, 2, 5, 7]),
+        ({"batch_size": 2, "sampler": [4, 3, 2, 1], "drop_last": True}, [1, 2, 3, 4]),
     ],
 )
-def test_any_sampler_gives_ids_but_an_unknown_count_is_said(options):
-    with pytest.warns(muster.MusterWarning, match="pass expected_rows="):
-        table = evaluate(DataLoader(DATA, **options))
-    assert table["x"].tolist() == (table["id"] * 10).tolist()
+def test_any_sampler_gives_the_samples_that_it_chose_once_each(options, ids):
+    table = evaluate(DataLoader(DATA, **options))
+    assert (table["id"].tolist(), table["x"].tolist()) == (ids, DATA[ids].tolist())
 
 
 def test_rows_lost_to_drop_last_are_named():
@@ -84,9 +114,116 @@ class Stream(IterableDataset):
         return iter(DATA)
 
 
-class Skipping(DataLoader):
+class OwnBatches:
+    """A batch sampler that drops its short last batch."""
+
+    drop_last = True
+
+    def __iter__(self):
+        return iter(BatchSampler(range(23), 5, drop_last=True))
+
+
+DROPPING_LOADERS = {
+    "default sampler": DataLoader(DATA, 5, drop_last=True),
+    "own sampler": DataLoader(DATA, 5, sampler=list(range(23)), drop_last=True),
+    "torch's batch sampler": DataLoader(DATA, batch_sampler=BatchSampler(range(23), 5, True)),
+    "own batch sampler": DataLoader(DATA, batch_sampler=OwnBatches()),
+    "stream": DataLoader(Stream(), 5, drop_last=True),
+    "stream in a worker": DataLoader(Stream(), 5, drop_last=True, num_workers=1),
+    "wrapped": tqdm(DataLoader(DATA, 5, drop_last=True), disable=True),
+}
+# By name: the key, and the pushes for a batch.
+LOOPS = {
+    "no ids": ((), lambda x: [{"x": x}]),
+    "own ids": ((), lambda x: [{"id": x + 1}]),
+    "text key": ("name", lambda x: [{"name": [str(value) for value in x.tolist()]}]),
+    "composite key": (("id", "draw"), lambda x: [{"id": x, "draw": n} for n in range(2)]),
+    "key=None": (None, lambda x: [{"x": x}]),
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("loader", DROPPING_LOADERS)
+def test_drop_last_is_seen_with_any_sampler_and_key_and_costs_no_other_row(loader, loop):
+    key, pushes = LOOPS[loop]
+    rows = 20 * len(pushes(DATA))
+
+    def run(**options):
+        with muster.open("test", key=key) as out:
+            for batch in out.iterate(DROPPING_LOADERS[loader], **options):
+                for push in pushes(batch):
+                    out.push(push)
+        return out
+
+    out = run()
+    with pytest.raises(muster.Incomplete, match=r"left out 3 samples|20 distinct rows, not the 23"):
+        out.result()
+    assert out.result(partial=True).rows == run(expect=False).result().rows == rows
+
+
+@pytest.mark.parametrize("key", [(), ("id", "draw"), None])
+@pytest.mark.parametrize("sampler", [None, range(23)])
+@pytest.mark.parametrize("leaves", [True, False])
+def test_a_loop_that_ends_early_or_skips_a_batch_is_incomplete(key, sampler, leaves):
+    with muster.open("test", key=key) as out:
+        for step, batch in enumerate(out.iterate(DataLoader(DATA, 4, sampler=sampler))):
+            if step == 2 and leaves:
+                break
+            if step != 2:
+                out.push(x=batch, draw=0)
+    with pytest.raises(muster.Incomplete):
+        out.result()
+    assert out.result(partial=True).rows == (8 if leaves else 19)
+
+
+def test_a_distributed_sampler_for_more_ranks_than_there_are_is_incomplete():
+    loader = DataLoader(DATA, 4, sampler=DistributedSampler(DATA, 2, 0))
+    for key in [(), None]:
+        with pytest.raises(muster.Incomplete, match=r"not the 23|into 2 shards for 1 rank"):
+            evaluate(loader, {"key": key})
+
+
+class Reversing(DataLoader):
     def __iter__(self):
         return iter(list(super().__iter__())[::-1])
+
+
+class Prefetcher:
+    """Holds a DataLoader, reads one batch ahead, and yields copies."""
+
+    def __init__(self, loader):
+        self.loader = loader
+
+    def __iter__(self):
+        for batch, _ in itertools.pairwise(itertools.chain(self.loader, [None])):
+            yield batch.clone()
+
+
+@pytest.mark.parametrize(
+    "loader",
+    [
+        Reversing(DATA, 4),
+        Prefetcher(DataLoader(DATA, 4, shuffle=True)),
+        tqdm(Prefetcher(Reversing(DATA, 4, shuffle=True, num_workers=1)), disable=True),
+    ],
+)
+def test_subclasses_and_wrappers_give_the_samples_indices(loader):
+    table = evaluate(loader)
+    assert (table["id"].tolist(), table["x"].tolist()) == (list(range(23)), DATA.tolist())
+
+
+def test_a_wrapper_that_leaves_out_batches_is_incomplete():
+    class EveryOther(DataLoader):
+        def __iter__(self):
+            return itertools.islice(super().__iter__(), 0, None, 2)
+
+    with pytest.raises(muster.Incomplete, match="skipped some of its batches"):
+        evaluate(EveryOther(DATA, 4, sampler=range(23)))
+
+
+class Flipping(DataLoader):
+    def __iter__(self):
+        return (batch.flip(0) for batch in super().__iter__())
 
 
 @pytest.mark.parametrize(
@@ -94,15 +231,16 @@ class Skipping(DataLoader):
     [
         (DataLoader(Stream(), 4), "an iterable dataset has no indices"),
         (DATA.split(4), "a tuple is not a DataLoader"),
-        (Skipping(DATA, 4), "in its own way"),
-        (DataLoader(DATA, 4, num_workers=1, in_order=False), "in_order=False"),
+        (Flipping(DATA, 4), "a Flipping makes its batches in its own way"),
     ],
 )
-def test_where_ids_cannot_be_known_it_says_so_once(loader, words):
-    with pytest.warns(muster.MusterWarning, match=words) as warnings:
-        table = evaluate(loader)
-    assert (len(warnings), table.keys(), len(table)) == (1, ["x"], 23)
-    assert warnings[0].filename == __file__
+def test_where_ids_cannot_be_known_rows_have_none_and_a_key_that_needs_them_is_refused(
+    loader, words
+):
+    table = evaluate(loader)
+    assert (table.keys(), sorted(table["x"].tolist())) == (["x"], DATA.tolist())
+    with pytest.raises(muster.Invalid, match=words):
+        evaluate(loader, {"key": "id"})
 
 
 def test_a_push_that_does_not_match_its_batch_is_refused_and_may_bring_ids():
@@ -132,9 +270,30 @@ def test_rows_with_keys_of_their_own_are_still_counted(key):
         out.result()
 
 
-def test_reading_ahead_is_said_to_lose_the_ids():
+def test_a_loop_may_collect_its_batches_and_push_them_at_once():
     with muster.open("test") as out:
         batches = out.iterate(DataLoader(DATA, 4))
         assert len(batches) == 6
-        with pytest.warns(muster.MusterWarning, match="read ahead"):
-            out.push(x=torch.cat(list(batches)))
+        out.push(x=torch.cat(list(batches)))
+    assert out.result().table().to_pylist() == [{"x": x} for x in DATA.tolist()]
+
+
+def test_a_loop_that_reads_ahead_is_refused_and_gives_no_result():
+    out = muster.open("test")
+    with pytest.raises(muster.Invalid, match="read ahead"), out:
+        for batch in Prefetcher(out.iterate(DataLoader(DATA[:20], 4))):
+            out.push(x=batch)
+    with pytest.raises(muster.Incomplete):
+        out.result()
+
+
+def test_loaders_of_one_dataset_share_its_ids_and_those_of_another_need_their_own():
+    with muster.open("test") as out:
+        for half in [range(10), range(10, 23)]:
+            for batch in out.iterate(DataLoader(DATA, 4, sampler=half)):
+                out.push(x=batch)
+        for batch in out.iterate(DataLoader(DATA + 230, 4)):
+            with pytest.raises(muster.Invalid, match="indices of another dataset"):
+                out.push(x=batch)
+            out.push(id=out.ids + 23, x=batch)
+    assert out.result().table()["x"].tolist() == list(range(0, 460, 10))

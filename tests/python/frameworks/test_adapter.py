@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import muster
 from harness import ROOT
+from muster.adapter import Samples
 
 DATA = torch.arange(11.0)
 METRICS = {"mean": "mean(x)", "range": lambda table: {"high": table["x"].max(), "all": table["x"]}}
@@ -34,9 +35,8 @@ class Trainer:
 
     def evaluate(self, hooks, loader):
         hooks.on_setup(self)
-        hooks.on_evaluation_start(self, loader)
-        for step, batch in enumerate(loader):
-            hooks.on_batch_end(self, step, {"x": batch})
+        for batch in hooks.on_evaluation_start(self, loader):
+            hooks.on_batch_end(self, {"x": batch})
         hooks.on_evaluation_end(self)
         return self.logged
 
@@ -50,6 +50,20 @@ def test_three_ranks_log_the_one_process_values_and_save_each_row_once(on_ranks)
     assert on_ranks(3, evaluate) == [{"mean": 5, "range/high": 10}] * 3
     rows = [json.loads(line) for line in Path("rows.jsonl").read_text().splitlines()]
     assert rows == [{"x": index, "id": index} for index in range(11)]
+
+
+def test_a_framework_may_read_ahead_and_join_batches(on_ranks):
+    def evaluate():
+        samples = Samples(DataLoader(DATA, 2, sampler=DistributedSampler(DATA)), 2)
+        with muster.open("test", key=None) as out:
+            out.track(samples)
+            batches, known = zip(*samples, strict=True)
+            for part in [slice(1), slice(1, None)]:
+                out.begin_batch(*known[part])
+                out.push(x=torch.cat(batches[part]))
+        return sorted(out.result().table()["x"].tolist())
+
+    assert on_ranks(2, evaluate) == [DATA.tolist()] * 2
 
 
 def test_lost_samples_are_named():

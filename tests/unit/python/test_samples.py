@@ -1,11 +1,8 @@
 """muster._samples: the ids, padding and total of a loader's batches."""
 
-import types
-import warnings
-
 import pytest
 import torch
-from accelerate.data_loader import BatchSamplerShard
+from accelerate.data_loader import BatchSamplerShard, IterableDatasetShard
 from lightning.fabric.utilities.distributed import DistributedSamplerWrapper
 from torch.utils.data import (
     BatchSampler,
@@ -15,11 +12,12 @@ from torch.utils.data import (
     SequentialSampler,
     Subset,
 )
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 import muster
 from muster._native import PushIds
 from muster._samples.id_supply import IdSupply
-from muster._samples.samples import Samples, record
+from muster._samples.samples import Samples
 
 DATA = torch.arange(7) * 10
 
@@ -43,120 +41,128 @@ SHARDED_LOADERS = {
 }
 
 
-def replay(loader, ranks):
-    return Samples.replay(loader, ranks), loader
+def ids_of(samples):
+    """A pass's ids, each of which must be the index of its sample: the real ones, and padding."""
+    real, repeats = [], []
+    for batch, known in samples:
+        assert (known.ids * 10).tolist() == batch.tolist()
+        for row, sample in enumerate(known.ids.tolist()):
+            (repeats if known.padding is not None and known.padding[row] else real).append(sample)
+    return real, repeats
 
 
-def ids_of(samples, batches):
-    """All the ids of a pass, each of which must be the index of its sample."""
-    ids = []
-    for step, batch in enumerate(batches):
-        assert (samples.batch(step).ids * 10).tolist() == batch.tolist()
-        ids += samples.batch(step).ids.tolist()
-    return ids
-
-
-@pytest.mark.parametrize("find", [record, replay])
-@pytest.mark.parametrize("library", SHARDED_LOADERS)
-def test_the_ranks_ids_cover_the_total_and_padding_repeats_them(find, library):
-    ids = []
+@pytest.mark.parametrize(("library", "padded"), [("torch", 1), ("lightning", 1), ("accelerate", 5)])
+def test_the_ranks_ids_cover_the_total_once_and_the_rest_is_marked_as_padding(library, padded):
+    real, repeats = [], []
     for rank in range(2):
-        samples, batches = find(SHARDED_LOADERS[library](rank), 2)
-        assert (samples.total, samples.why_unknown, samples.same_on_every_rank) == (7, None, False)
-        ids += ids_of(samples, batches)
-    assert set(ids) == set(range(7))
-    assert len(ids) > 7
+        samples = Samples(SHARDED_LOADERS[library](rank), 2)
+        assert samples.source.layout[1:] == (2, True)
+        ours = ids_of(samples)
+        real, repeats = real + ours[0], repeats + ours[1]
+        assert (samples.source.total(), samples.shortfall(2)) == (7, None)
+    assert (sorted(real), len(repeats)) == (list(range(7)), padded)
 
 
-@pytest.mark.parametrize("find", [record, replay])
-def test_a_ranks_subset_gives_the_indices_beneath_it_and_no_total(find):
-    samples, batches = find(DataLoader(Subset(Subset(DATA, [6, 4, 2]), [-1, 0]), 1), 2)
-    assert (ids_of(samples, batches), samples.total) == ([2, 6], None)
+@pytest.mark.parametrize("epoch", range(3))
+def test_a_distributed_sampler_with_fewer_samples_than_ranks_is_mostly_padding(epoch):
+    passes = []
+    for rank in range(5):
+        sampler = DistributedSampler(DATA[:2], 5, rank)
+        sampler.set_epoch(epoch)
+        passes.append(ids_of(Samples(DataLoader(DATA[:2], sampler=sampler), 5)))
+    assert sorted(sample for real, _ in passes for sample in real) == [0, 1]
+    assert [len(repeats) for _, repeats in passes] == [0, 0, 1, 1, 1]
 
 
-def test_a_shuffled_order_can_be_recorded_but_not_replayed():
-    loader = DataLoader(DATA, 3, shuffle=True)
-    assert sorted(ids_of(*record(loader, 1))) == list(range(7))
-    samples = Samples.replay(loader, 1)
-    assert samples.why_unknown == "a RandomSampler may not give the same order twice"
-    assert (samples.batch(0).ids, samples.total) == (None, None)
+def test_a_ranks_subset_gives_the_indices_beneath_it_and_no_total():
+    samples = Samples(DataLoader(Subset(Subset(DATA, [6, 4, 2]), [-1, 0]), 1), 2)
+    assert (ids_of(samples), samples.source.total()) == (([2, 6], []), None)
+
+
+def test_a_shuffled_order_is_recorded():
+    samples = Samples(DataLoader(DATA, 3, shuffle=True), 1)
+    assert (sorted(ids_of(samples)[0]), samples.source.total()) == (list(range(7)), 7)
 
 
 def test_a_loader_that_every_rank_reads_whole_is_noticed():
-    loader = DataLoader(DATA, 3)
-    assert [record(loader, ranks)[0].same_on_every_rank for ranks in (1, 2)] == [False, True]
-    assert "not shared out" in Samples.replay(loader, 2).why_unknown
+    supplies = {ranks: IdSupply(PushIds(), (), ranks) for ranks in (1, 2)}
+    for ranks, supply in supplies.items():
+        supply.track(Samples(DataLoader(DATA, 3), ranks))
+    assert [supply.takes_ranks_for_replicas for supply in supplies.values()] == [False, True]
 
 
-@pytest.mark.parametrize("find", [record, replay])
-def test_unknown_ids_have_a_reason_and_the_batches_still_come(find):
-    samples, batches = find(DataLoader(Stream(), 4), 1)
-    assert samples.why_unknown == "an iterable dataset has no indices"
-    assert [(len(batch), samples.batch(0)) for batch in batches] == [(4, (None, 0)), (3, (None, 0))]
-
-
-def test_whole_batches_are_those_of_one_process_and_a_spare_one_is_all_padding():
-    steps = []
-    for rank in range(2):
-        loader = accelerate_loader(rank, 2)
-        samples = Samples.by_batch(loader, rank, 2)
-        for step, batch in enumerate(loader):
-            ids, padding = samples.batch(step, len(batch))
-            steps.append((ids.item(), batch.tolist(), padding))
-    assert sorted(steps) == [
-        (0, [0, 10, 20], 0),
-        (1, [30, 40, 50], 0),
-        (2, [60], 0),
-        (3, [0, 10, 20], 3),
+def test_unknown_ids_have_a_reason_and_the_batches_still_come():
+    batches = list(Samples(DataLoader(Stream(), 4), 1))
+    assert [(len(batch), known.ids, known.size) for batch, known in batches] == [
+        (4, None, 4),
+        (3, None, 3),
     ]
+    assert {known.why_unknown for _, known in batches} == {"an iterable dataset has no indices"}
 
 
-def test_the_padding_of_a_streams_last_batches_is_found_from_its_remainder():
-    loader = types.SimpleNamespace(end_of_dataloader=True, remainder=5)  # Accelerate's attributes
-    batches = [Samples.by_batch(loader, rank, 3).batch(1, 4) for rank in range(3)]
-    assert [(ids.item(), padding) for ids, padding in batches] == [(3, 0), (4, 3), (5, 4)]
+def test_the_padding_of_a_streams_last_batches_is_found():
+    passes = [
+        ids_of(Samples(DataLoader(IterableDatasetShard(Stream(), 2, False, 3, rank), 2), 3))
+        for rank in range(3)
+    ]
+    assert passes == [([0, 1, 6], [0]), ([2, 3], [1, 2]), ([4, 5], [3, 4])]
+
+
+def test_a_loop_that_took_too_few_batches_is_told_how_many():
+    samples = Samples(DataLoader(DATA, 3), 1)
+    next(iter(samples))
+    assert samples.shortfall(1).reason == "the loop ended after 1 of 3 batches, before the loader"
+
+
+def test_a_pass_leaves_the_loader_and_torch_as_they_were():
+    loader = DataLoader(DATA, 3, collate_fn=torch.stack)
+    before = dict(vars(loader)), _BaseDataLoaderIter.__init__
+    list(Samples(loader, 1))
+    assert (vars(loader), _BaseDataLoaderIter.__init__) == before
+
+
+def begin_pass(supply, loader):
+    """Makes each of the loader's batches current in turn."""
+    samples = Samples(loader, 1)
+    supply.track(samples)
+    for _, known in samples:
+        yield supply.begin_batch([known])
+    supply.begin_batch([])
 
 
 @pytest.mark.parametrize(
-    ("key", "ids", "single_use"),
-    [(("id",), [0, 1, 2], True), (("id", "part"), [0, 1, 2], False), (("name",), None, False)],
+    ("key", "added", "single_use"),
+    [
+        (("id",), {"id": [0, 1, 2]}, True),
+        (("id", "part"), {"id": [0, 1, 2]}, False),
+        (("name",), {}, False),
+    ],
 )
-def test_pushes_get_the_ids_only_if_the_key_has_them(key, ids, single_use):
+def test_pushes_get_the_ids_only_if_the_key_has_them(key, added, single_use):
     push_ids = PushIds()
     supply = IdSupply(push_ids, key, 1)
-    batches = supply.iterate(DataLoader(DATA, 3), expect=True)
-    next(batches)
-    given = supply.ids_for_push(3)
-    assert (given if given is None else given.tolist(), push_ids.single_use) == (ids, single_use)
-    assert (supply.batch_ids.tolist(), supply.expected_total) == ([0, 1, 2], 7)
+    next(begin_pass(supply, DataLoader(DATA, 3)))
+    columns = supply.columns_to_add(3, has_own_id=False)
+    assert {name: column.tolist() for name, column in columns.items()} == added
+    assert (supply.batch.ids.tolist(), push_ids.single_use) == ([0, 1, 2], single_use)
 
 
 def test_used_ids_are_refused_until_the_next_batch():
     push_ids = PushIds()
     supply = IdSupply(push_ids, ("id",), 1)
-    batches = supply.iterate(DataLoader(DATA, 3), expect=False)
+    batches = begin_pass(supply, DataLoader(DATA, 3))
     next(batches)
     push_ids.used = True  # as a push does
     with pytest.raises(muster.Invalid, match="pushed already"):
-        supply.ids_for_push(3)
+        supply.columns_to_add(3, has_own_id=False)
     next(batches)
-    assert (supply.ids_for_push(None).tolist(), supply.expected_total) == ([3, 4, 5], None)
+    assert supply.columns_to_add(None, has_own_id=False)["id"].tolist() == [3, 4, 5]
 
 
-def test_a_second_dataset_gets_no_ids_and_one_warning():
+def test_a_second_dataset_gets_no_ids():
     supply = IdSupply(PushIds(), ("id",), 1)
-    list(supply.iterate(DataLoader(DATA, 3), expect=True))
-    batches = supply.iterate(DataLoader(DATA.clone(), 3), expect=True)
-    next(batches)
-    with pytest.warns(muster.MusterWarning, match="another dataset") as warned:
-        assert supply.ids_for_push(3) is supply.ids_for_push(3) is None
-    assert (len(warned), supply.expected_total, supply.samples_yielded) == (1, None, 7)
-
-
-def test_a_filler_batch_after_the_loop_needs_no_ids():
-    supply = IdSupply(PushIds(), ("id",), 1)
-    list(supply.iterate(DataLoader(DATA, 3), expect=True))
-    supply.allow_filler_batch()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert supply.ids_for_push(3) is None
+    list(begin_pass(supply, DataLoader(DATA, 3)))
+    next(begin_pass(supply, DataLoader(DATA.clone(), 3)))
+    with pytest.raises(muster.Invalid, match="another dataset"):
+        supply.columns_to_add(3, has_own_id=False)
+    assert supply.columns_to_add(3, has_own_id=True) == {}

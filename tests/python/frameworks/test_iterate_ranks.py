@@ -1,0 +1,152 @@
+"""Loops on several ranks, with torch's and Accelerate's loaders: padding, shards and keys."""
+
+import itertools
+
+import pytest
+import torch
+import torch.distributed as dist
+from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+
+import muster
+
+DATA = torch.tensor([10.0, 1, 2, 3, 4, 5, 3])  # its mean is 4, and padding repeats the 10
+
+
+class Stream(IterableDataset):
+    def __init__(self, values):
+        self.values = values
+
+    def __iter__(self):
+        return iter(self.values)
+
+
+def sharded(data=DATA, kind=DataLoader, drop_last=False):
+    return kind(data, 2, sampler=DistributedSampler(data, shuffle=False, drop_last=drop_last))
+
+
+def evaluate(loader, columns=lambda x: {"x": x}, **options):
+    """The mean and the count of rows."""
+    with muster.open("test", "mean(x)", **options) as out:
+        for batch in out.iterate(loader):
+            out.push(columns(batch))
+    return out.result()["mean"], out.result().rows
+
+
+def prepared(loader, **settings):
+    config = DataLoaderConfiguration(**settings)
+    return Accelerator(cpu=True, dataloader_config=config).prepare(loader)
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_padding_counts_once_under_any_key_even_if_its_outputs_differ(on_ranks, ranks):
+    class Copying(DataLoader):
+        def __iter__(self):
+            return (batch.clone() for batch in super().__iter__())
+
+    def columns(x):
+        return {"x": x, "draw": 0, "sampled": [f"by rank {dist.get_rank()}"] * len(x)}
+
+    def run():
+        keys, kinds = [(), "id", ("id", "draw"), None], [DataLoader, Copying]
+        return {
+            evaluate(sharded(kind=kind), columns, key=key, on_conflict="error")
+            for key, kind in itertools.product(keys, kinds)
+        }
+
+    assert on_ranks(ranks, run) == [{(4, 7)}] * ranks
+
+
+def test_a_batchs_mean_is_refused_only_if_padding_is_in_it(on_ranks):
+    def means(x):
+        return {"x": x.mean(), "value": x}
+
+    def run():
+        for key in [(), None]:
+            with pytest.raises(muster.MetricError, match="padding"):
+                evaluate(sharded(), means, key=key)
+        with pytest.raises(muster.Invalid, match="repeats samples as padding"):
+            evaluate(sharded(), lambda x: {"x": x.mean()}, key=None)
+        return evaluate(sharded(DATA[1:]), means)
+
+    assert on_ranks(2, run) == [(3, 6)] * 2
+
+
+def test_rows_with_no_key_are_refused_at_the_first_push_and_each_cure_works(on_ranks):
+    def run():
+        own = DATA[dist.get_rank() :: 2]
+        with muster.open("test", "mean(x)") as out:
+            for value in [own, own.tolist(), 1.0]:  # in C, and through Python
+                with pytest.raises(muster.Invalid, match=r'no key.*"id".*iterate.*key=None'):
+                    out.push(x=value)
+            out.push(id=range(dist.get_rank(), 7, 2), x=own)
+        stream = DataLoader(Stream(own), 2)
+        with pytest.raises(muster.Invalid, match="an iterable dataset has no indices"):
+            evaluate(stream)
+        cured = evaluate(stream, key=None), evaluate(stream, expected_rows=7)
+        return (out.result()["mean"], out.result().rows), *cured
+
+    assert on_ranks(2, run) == [((4, 7),) * 3] * 2
+
+
+def test_ranks_with_datasets_of_their_own_are_not_taken_for_replicas(on_ranks):
+    def run():
+        own = DataLoader(DATA[1:].chunk(2)[dist.get_rank()], 2)
+        with pytest.raises(muster.Conflict, match="if each has a dataset of its own"):
+            evaluate(own)
+        return evaluate(own, key=None), evaluate(DataLoader(DATA, 2))
+
+    assert on_ranks(2, run) == [((3, 6), (4, 7))] * 2
+
+
+def test_a_sampler_that_drops_its_last_samples_is_seen_under_any_key(on_ranks):
+    def run():
+        for key in [(), ("id", "draw"), None]:
+            with pytest.raises(muster.Incomplete, match=r"missing ids? 6|left out 1 sample"):
+                evaluate(sharded(drop_last=True), lambda x: {"x": x, "draw": 0}, key=key)
+        return evaluate(sharded(DATA[1:], drop_last=True))
+
+    assert on_ranks(2, run) == [(3, 6)] * 2
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_accelerates_loaders_give_each_sample_once_under_its_index(on_ranks, ranks):
+    def run():
+        tables = []
+        for data, dispatches, splits, key in itertools.product(
+            [DATA, Stream(DATA)], [False, True], [False, True], [(), None]
+        ):
+            loader = DataLoader(data, 2 * ranks if splits else 2)
+            loader = prepared(loader, dispatch_batches=dispatches, split_batches=splits)
+            with muster.open("test", key=key) as out:
+                for batch in out.iterate(loader):
+                    out.push(x=batch, index=out.ids)
+            table = out.result().table()
+            tables.append(sorted(zip(table["index"].tolist(), table["x"].tolist(), strict=True)))
+        return tables
+
+    assert on_ranks(ranks, run) == [[list(enumerate(DATA.tolist()))] * 16] * ranks
+
+
+def test_a_dispatchers_padding_is_not_counted_where_a_sample_makes_several_rows(on_ranks):
+    def run():
+        loader = DataLoader(DATA, 2, collate_fn=lambda x: torch.stack(x).repeat_interleave(3))
+        with pytest.raises(muster.Error, match="repeats samples as padding"):
+            evaluate(prepared(loader, dispatch_batches=True), key=None)
+
+    on_ranks(2, run)
+
+
+def test_what_accelerate_drops_or_skips_is_missed(on_ranks):
+    def run():
+        for data, dispatches, key in itertools.product(
+            [DATA, Stream(DATA)], [False, True], [(), None]
+        ):
+            dropping = prepared(DataLoader(data, 2, drop_last=True), dispatch_batches=dispatches)
+            whole = prepared(DataLoader(data, 2), dispatch_batches=dispatches)
+            for loader in [dropping, skip_first_batches(whole, 1)]:
+                with pytest.raises(muster.Incomplete):
+                    evaluate(loader, key=key)
+            assert evaluate(whole, key=key) == (4, 7)
+
+    on_ranks(2, run)

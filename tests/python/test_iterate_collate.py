@@ -1,0 +1,132 @@
+"""Each row gets its own sample's id, whatever order the collate function puts a batch in."""
+
+import random
+
+import pytest
+import torch
+from torch.nn.utils.rnn import pack_sequence, pad_packed_sequence, pad_sequence
+from torch.utils.data import DataLoader, default_collate
+
+import muster
+
+TEXTS = ["a", "bbb", "cc", "dddd", "eeeee", "f", "gg", "hhhhhh", "iii"]
+
+
+def tokenize(texts):
+    return [torch.tensor([ord(letter) for letter in text]) for text in texts]
+
+
+def decode(tokens):
+    return ["".join(chr(code) for code in row if code) for row in tokens.tolist()]
+
+
+def longest_first(texts):
+    return sorted(texts, key=len, reverse=True)
+
+
+def padded(texts):
+    return pad_sequence(tokenize(texts), batch_first=True)
+
+
+def sort_in_place(texts):
+    texts.sort(key=len, reverse=True)
+    return padded(texts)
+
+
+def sort_with_way_back(texts):
+    order = torch.tensor([len(text) for text in texts]).argsort(descending=True)
+    return padded(texts)[order], order.argsort()
+
+
+# By name: the collate function, and what reads the texts back from its batch.
+COLLATES = {
+    "sorts": (longest_first, list),
+    "sorts and tokenizes": (lambda texts: padded(longest_first(texts)), decode),
+    "sorts in place": (sort_in_place, decode),
+    "shuffles": (lambda texts: padded(random.sample(texts, len(texts))), decode),
+    "time first": (
+        lambda texts: pad_sequence(tokenize(longest_first(texts))),
+        lambda x: decode(x.T),
+    ),
+    "packs": (
+        lambda texts: pack_sequence(tokenize(longest_first(texts))),
+        lambda packed: decode(pad_packed_sequence(packed, batch_first=True)[0]),
+    ),
+    "keeps the order": (padded, decode),
+    "sorts beside noise": (
+        lambda texts: {"noise": torch.rand(len(texts), 3), "tokens": padded(longest_first(texts))},
+        lambda batch: decode(batch["tokens"]),
+    ),
+}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("name", COLLATES)
+def test_rows_are_under_their_own_samples_ids(name, workers):
+    collate, texts_in = COLLATES[name]
+    with muster.open("test") as out:
+        for batch in out.iterate(DataLoader(TEXTS, 4, collate_fn=collate, num_workers=workers)):
+            assert [TEXTS[index] for index in out.ids] == texts_in(batch)
+            out.push(text=texts_in(batch))
+    assert out.result().table()["text"] == TEXTS
+
+
+def test_records_with_equal_labels_are_told_apart():
+    records = [{"label": index % 2, "text": text} for index, text in enumerate(TEXTS)]
+
+    def collate(samples):
+        return default_collate(sorted(samples, key=lambda sample: -sample["label"]))
+
+    with muster.open("test") as out:
+        for batch in out.iterate(DataLoader(records, 4, collate_fn=collate)):
+            out.push(batch)
+    assert out.result().table()["text"] == TEXTS
+
+
+def test_finding_the_order_changes_no_batch_and_no_random_number():
+    loader = DataLoader(TEXTS, 4, collate_fn=COLLATES["sorts beside noise"][0])
+
+    def noise_of(batches):
+        torch.manual_seed(0)
+        return torch.cat([*(batch["noise"] for batch in batches), torch.rand(1, 3)])
+
+    with muster.open("test") as out:
+        assert torch.equal(noise_of(out.iterate(loader)), noise_of(loader))
+
+
+def test_a_sort_that_the_loop_may_undo_is_refused_and_the_loop_can_bring_ids():
+    with muster.open("test") as out:
+        for tokens, way_back in out.iterate(
+            DataLoader(TEXTS[:8], 4, collate_fn=sort_with_way_back)
+        ):
+            with pytest.raises(muster.Invalid, match=r"may put them back.*out\.ids"):
+                out.push(text=decode(tokens))
+            out.push(id=out.ids, text=decode(tokens[way_back]))
+    assert out.result().table()["text"] == TEXTS[:8]
+
+
+def test_a_sort_that_no_value_shows_is_refused():
+    def collate(texts):
+        lengths = torch.tensor([float(len(text)) for text in longest_first(texts)])
+        return lengths / lengths.sum()
+
+    with pytest.raises(muster.Invalid, match="reorders the samples"), muster.open("test") as out:
+        for batch in out.iterate(DataLoader(TEXTS, 4, collate_fn=collate)):
+            out.push(share=batch)
+
+
+@pytest.mark.parametrize("sampler", [None, range(8)])
+def test_samples_that_it_leaves_out_are_missed_and_shift_no_id(sampler):
+    def run(**options):
+        def collate(texts):
+            return padded([text for text in texts if len(text) != 2])
+
+        loader = DataLoader(TEXTS[:8], 4, sampler=sampler, collate_fn=collate)
+        with muster.open("test") as out:
+            for batch in out.iterate(loader, **options):
+                out.push(text=decode(batch))
+        return out.result().table().to_pylist()
+
+    with pytest.raises(muster.Incomplete, match=r"missing ids 2, 6|left samples out"):
+        run()
+    assert run(expect=False) == [{"id": i, "text": TEXTS[i]} for i in [0, 1, 3, 4, 5, 7]]
