@@ -72,11 +72,23 @@ static int refuse_second_claim(const struct session *holder, int64_t now,
                 launch->world_size);
 }
 
+/* Whether some rank of the launch has sessions, but none with a connection. A child that has ended
+ * with no goodbye does not count, while its parent is connected. */
+static bool has_disconnected_rank(const struct launch *launch)
+{
+    if (launch->connected_count == launch->session_count)
+        return false;
+    for (uint32_t rank = 0; rank < launch->world_size; rank++)
+        if (launch->slots[rank].sessions && !find_connected_session(launch, rank))
+            return true;
+    return false;
+}
+
 /* Whether all of the launch's ranks that have come are connected, or have left in good order. */
 static bool is_healthy(const struct launch *launch)
 {
-    return launch->connected_count && launch->connected_count == launch->session_count &&
-           !launch->lost_ranks && !launch->has_overdue_rank && !launch->may_be_two_runs;
+    return launch->connected_count && !has_disconnected_rank(launch) && !launch->lost_ranks &&
+           !launch->has_overdue_rank && !launch->may_be_two_runs;
 }
 
 /* For a launch that lacks `rank` and is not healthy: fails if a process of that rank could still be
@@ -85,8 +97,7 @@ static int check_not_awaited(const struct launch *launch, uint32_t rank, int64_t
                              struct muster_error *error)
 {
     int64_t reconnect_ms = MIN(RECONNECT_MS, launch->launches->job->lease_ms / 3);
-    if (launch->connected_count < launch->session_count &&
-        now < launch->disconnected_at + reconnect_ms)
+    if (now < launch->disconnected_at + reconnect_ms && has_disconnected_rank(launch))
         return ADMISSION_POSTPONED;
     if (!launch->connected_count && !find_shared_dataset(launch, true))
         return 0;

@@ -230,7 +230,9 @@ bool rank_fork(struct run *run, uint32_t number)
     open_pass(run, &child, 1, false);
     if (child.stage == TO_FINISH)
         finish_pass(run, &child, true);
-    if (child.stage != ENDED)
+    if (child.stage != ENDED && one_in(2))
+        process_kill(child.process, FAULT_RESET); /* as _exit does */
+    else if (child.stage != ENDED)
         leave(run, &child);
     world_count("children that opened alone");
     return true;
