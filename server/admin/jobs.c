@@ -4,8 +4,8 @@
 
 struct job_view {
     char name[MAX_JOB_NAME_BYTES + 1];
-    int64_t launch; /* 0 if only readers have come */
-    uint32_t world_size;
+    int64_t launch;      /* 0 if only readers have come */
+    uint64_t world_size; /* of all the launches that are shown */
     uint64_t workers, readers, datasets, datasets_open, stored_bytes;
     struct traffic_reading traffic;
 };
@@ -33,6 +33,10 @@ static struct job_view copy_job(const struct job *job, int64_t now)
         view.launch = launch->number;
         view.world_size = launch->world_size;
     }
+    for (const struct launch *other = job->launches.lists[LAUNCHES_ACTIVE]; other;
+         other = launch_next(other, LAUNCHES_ACTIVE))
+        if (other != launch)
+            view.world_size += other->world_size;
     for (const struct session *session = job_newest_session(job); session;
          session = session_next(session))
         if (session->waker)
@@ -58,7 +62,7 @@ static void emit_job(struct admin_request *request, const struct job_view *job)
     emit_object(out, NULL);
     emit_text(out, "job", job->name);
     emit_integer(out, "launch", job->launch);
-    emit_integer(out, "world_size", job->world_size);
+    emit_unsigned(out, "world_size", job->world_size);
     emit_unsigned(out, "workers", job->workers);
     emit_unsigned(out, "readers", job->readers);
     emit_unsigned(out, "datasets", job->datasets);

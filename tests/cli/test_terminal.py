@@ -1,6 +1,7 @@
 """`muster ls`, `stats` and `top`, and the log."""
 
 import fcntl
+import itertools
 import os
 import pty
 import select
@@ -36,9 +37,9 @@ def test_the_commands_need_no_http_and_leave_no_trace(serve):
     assert [(w["state"], w["transport"], w["rows"]) for w in stats["workers"]] == [
         ("left", "tcp", 3)
     ]
-    assert server.command("stats").stdout.splitlines()[-1].split()[3:7] == ["left", "tcp", "-", "3"]
+    assert server.command("stats").stdout.splitlines()[-1].split()[4:8] == ["left", "tcp", "-", "3"]
     assert server.command("ls").stdout.splitlines()[1].split() == (
-        ["default", "val", "0", "1", "sealed", "1/1", "3", "168", "B"]
+        ["default", "val", "0", "1", "1", "sealed", "1/1", "3", "168", "B"]
     )
     assert strict_json(server.command("ls", "--state", "open", "--json").stdout) == {"datasets": []}
     assert list(strict_json(server.command("ls", "val", "--ranks", "--json").stdout)) == [
@@ -52,6 +53,24 @@ def test_the_commands_need_no_http_and_leave_no_trace(serve):
     assert [list(strict_json(line)) for line in frames.splitlines()] == [
         ["totals", "datasets", "workers"]
     ] * 2
+
+
+def test_launches_that_coexist_are_told_apart(server):
+    run = [server.rank(rank, 2).do("open") for rank in range(2)]
+    run[1].do("finish; flush")
+    server.rank().do("open")  # as a notebook would
+
+    def table(command, heading, *columns):
+        lines = [line.split() for line in server.command(command).stdout.splitlines()]
+        start = next(i for i, line in enumerate(lines) if heading in line)
+        rows = itertools.takewhile(bool, lines[start + 1 :])
+        return [[row[lines[start].index(column)] for column in columns] for row in rows]
+
+    assert table("ls", "GEN", "GEN", "LAUNCH", "DONE") == [["2", "2", "0/1"], ["1", "1", "1/2"]]
+    assert table("stats", "WORKERS", "LAUNCH", "WORKERS") == [["1", "3/3"]]
+    # The notebook's rank 0 is no straggler, and so does not come before the run's rank 1.
+    for command in "stats", "top":
+        assert table(command, "RANK", "LAUNCH", "RANK") == [["1", "0"], ["1", "1"], ["2", "0"]]
 
 
 def test_the_secret_or_a_token_decides_what_is_seen(server):
@@ -180,5 +199,5 @@ def test_top_draws_on_a_terminal_and_restores_it(server, ending):
     lines = shown.decode().split("\x1b[H")[-1].replace("\x1b[K", "").split("\n")
     assert len(lines) <= 14
     workers = lines[next(i for i, line in enumerate(lines) if "TRANSPORT" in line) + 1 :]
-    assert workers[0].split()[1] == "8"
+    assert workers[0].split()[1:3] == ["1", "8"]
     assert workers[-1].startswith("and ")

@@ -21,17 +21,23 @@ const COLUMNS = [
   ["Last heard", "number", (worker) => `${format.duration(worker.last_contact_seconds)} ago`],
 ];
 
+const LAUNCH_COLUMN = ["Launch", "number", (worker) => worker.launch];
+
 export function workersPanel({ job, dataset, workers }) {
+  const hasOneLaunch = workers.items.every((worker) => worker.launch === job.launch);
+  const columns = hasOneLaunch ? COLUMNS : [LAUNCH_COLUMN, ...COLUMNS];
+  const isStraggler = (worker) =>
+    worker.launch === dataset?.launch && worker.rank === dataset.straggler?.rank;
   const row = (worker) =>
     h(
       "tr",
       {
-        key: `${worker.rank} ${worker.pid}`,
-        class: worker.rank === dataset?.straggler?.rank && "warn straggler",
+        key: `${worker.launch} ${worker.rank} ${worker.pid}`,
+        class: isStraggler(worker) && "warn straggler",
       },
-      COLUMNS.map(([, kind, cell]) => h("td", { class: kind }, cell(worker))),
+      columns.map(([, kind, cell]) => h("td", { class: kind }, cell(worker))),
     );
-  const headings = COLUMNS.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title));
+  const headings = columns.map(([title, kind]) => h("th", { class: kind, scope: "col" }, title));
   const table = h(
     "table",
     {},
@@ -45,7 +51,7 @@ export function workersPanel({ job, dataset, workers }) {
       "header",
       {},
       h("h2", {}, "Workers"),
-      h("span.muted", {}, `launch ${job.launch}`),
+      hasOneLaunch && h("span.muted", {}, `launch ${job.launch}`),
       pager(workers),
     ),
     workers.total > 0 ? scroller("Workers", table) : h("p.muted", {}, "None has connected."),

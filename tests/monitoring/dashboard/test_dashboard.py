@@ -104,6 +104,18 @@ def test_a_pass_from_its_straggler_to_its_metrics(page, aggregator, start_ranks)
     page.expect_words(STRAGGLER, "out of memory")
 
 
+def test_a_notebook_is_listed_beside_a_run(page, aggregator, start_ranks):
+    ranks = start_ranks("train", 2)
+    ranks.run('out = muster.open("val"); push(out, 10)')
+    ranks[1].run("out.finish()")
+    notebook = start_ranks("train", 1)
+    notebook.run('out = muster.open("look"); push(out, 1); out.finish()')
+    page.sign_in(aggregator.token_for("train"))
+    page.expect_texts("#workers td:nth-child(-n + 2)", "1", "0", "1", "1", "2", "0")
+    page.expect_texts("#workers .straggler td:nth-child(-n + 2)", "1", "0")
+    page.expect_words("#jobs", "3 of 3 workers")
+
+
 def test_a_refresh_keeps_focus_scrolling_and_selection(page, aggregator, start_ranks):
     ranks = start_ranks("train", 1)
     score_a_step(ranks, 100, wrong=40)

@@ -88,10 +88,8 @@ def test_ranks_that_are_not_needed_hold_nothing_up(server):
 
 
 def test_workers_are_listed_until_the_next_launch(server):
-    for rank in range(2):
-        server.rank(rank, 2, MUSTER_TRANSPORT="tcp").do("open").push(range(rank + 1)).do(
-            "finish; close"
-        )
+    for number, rank in enumerate([server.rank(n, 2, MUSTER_TRANSPORT="tcp") for n in range(2)]):
+        rank.do("open").push(range(number + 1)).do("finish; close")
     listed = server.api("workers")["workers"]
     assert [(w["rank"], w["state"], w["transport"], w["rows"]) for w in listed] == [
         (0, "left", "tcp", 1),

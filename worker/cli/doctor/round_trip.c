@@ -108,7 +108,7 @@ static void check_login(struct doctor *doctor)
         if (!doctor->may_push)
             doctor_report(doctor, "round trip", VERDICT_NOTE,
                           "set MUSTER_TOKEN to what `muster token " JOB_PREFIX "` prints",
-                          "no rows were pushed, since a new rank would end a run of job \"%s\"",
+                          "no rows were pushed, so as to leave no dataset in job \"%s\"",
                           stats.job);
     }
     muster_close(reader, MUSTER_DEFAULT_TIMEOUT, NULL);

@@ -34,6 +34,7 @@ static bool is_straggler(const json_t *worker, const json_t *datasets)
         const json_t *straggler = json_object_get(dataset, "straggler");
         if (json_is_object(straggler) &&
             member_number(straggler, "rank") == member_number(worker, "rank") &&
+            member_number(dataset, "launch") == member_number(worker, "launch") &&
             strcmp(member_text(dataset, "job"), member_text(worker, "job")) == 0)
             return true;
     }

@@ -58,6 +58,7 @@ void format_workers_table(struct buffer *out, const json_t *workers, size_t most
 {
     static const struct grid_column columns[] = {
         {"JOB", "job", show_text, LEFT},
+        {"LAUNCH", "launch", show_count, RIGHT},
         {"RANK", "rank", show_count, RIGHT},
         {"HOST", "host", show_text, LEFT},
         {"STATE", "state", show_text, LEFT},
@@ -104,6 +105,7 @@ void format_datasets_table(struct buffer *out, const json_t *datasets, size_t mo
         {"NAME", "name", show_text, LEFT},
         {"STEP", "step", show_count, RIGHT},
         {"GEN", "generation", show_count, RIGHT},
+        {"LAUNCH", "launch", show_count, RIGHT},
         {"STATE", "state", show_text, LEFT},
         {"DONE", "{ranks_finished}/{ranks}", show_template, RIGHT},
         {"ROWS", "rows", show_rows, RIGHT},
