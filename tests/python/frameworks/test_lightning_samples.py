@@ -9,9 +9,16 @@ import re
 import lightning.pytorch as pl
 import pytest
 import torch
-from lightning.pytorch.callbacks import LambdaCallback, OnExceptionCheckpoint
+from lightning.pytorch.callbacks import Checkpoint, LambdaCallback, OnExceptionCheckpoint
 from lightning.pytorch.utilities import CombinedLoader
-from torch.utils.data import DataLoader, IterableDataset, Subset, SubsetRandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    Subset,
+    SubsetRandomSampler,
+)
 
 import muster
 from muster.lightning import Aggregate
@@ -33,14 +40,14 @@ def rank():
 
 
 def make_trainer(*callbacks, **options):
-    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+    quiet = dict.fromkeys(["logger", "enable_model_summary", "enable_progress_bar"], False)
     strategy = "ddp" if ranks() > 1 else "auto"
     return pl.Trainer(
         accelerator="cpu",
         devices=ranks(),
         strategy=strategy,
         callbacks=list(callbacks),
-        enable_model_summary=False,
+        enable_checkpointing=any(isinstance(c, Checkpoint) for c in callbacks),
         **quiet,
         **options,
     )
@@ -131,6 +138,11 @@ class OwnSampler:
         return iter(self.indices)
 
 
+class ReversedBatches(BatchSampler):
+    def __iter__(self):
+        return (batch[::-1] for batch in reversed(list(super().__iter__())))
+
+
 class OwnLoader(DataLoader):
     def __iter__(self):
         for batch in super().__iter__():
@@ -168,6 +180,17 @@ def test_any_sampler_or_loader_of_a_map_style_dataset(check):
         yield outcome(OwnLoader(ALL, 4)), ALL
         yield outcome(loader(collate_fn=descending)), ALL
         yield outcome(loader(collate_fn=descending), key=None), ALL
+        yield outcome(loader(sampler=OwnSampler([7]))), [7]  # fewer samples than ranks
+        yield outcome(loader(sampler=OwnSampler([7])), key=None), [7]
+        yield outcome(loader(sampler=OwnSampler([3, 3, 1, 3, 2]))), [1, 2, 3]
+        yield outcome(loader(sampler=OwnSampler([3, 3, 1, 3, 2])), key=None), [1, 2, 3, 3, 3]
+        for key in (), None:
+            batches = ReversedBatches(ALL, 4, False)
+            yield outcome(DataLoader(ALL, batch_sampler=batches), key=key), ALL
+            # Here each index is a list, so Lightning repeats a whole batch.
+            yield outcome(loader(torch.tensor(ALL), None, sampler=batches), key=key), ALL
+            own = DistributedSampler(ALL, ranks(), rank())
+            yield outcome(loader(sampler=own), key=key), ALL
         unshared = {"use_distributed_sampler": False}
         yield outcome(loader(Subset(ALL, ALL[rank() :: ranks()])), trainer=unshared), ALL
         yield outcome(loader(), trainer=unshared), ALL
@@ -184,6 +207,24 @@ def test_a_sampler_that_gives_all_ranks_one_order_keeps_it(on_ranks):
         return seen
 
     assert on_ranks(2, batches_seen) == [order[::2], order[1::2]]
+
+
+def test_every_pass_of_a_fit_is_whole_with_persistent_workers_and_two_callbacks(on_ranks):
+    def fit():
+        aggregates, passes = [Aggregate(timeout=60), Aggregate({"m": "sum(x)"}, key=None)], []
+
+        def note(trainer, _):
+            for aggregate in () if trainer.sanity_checking else aggregates:
+                passes.extend(sorted(each.table()["x"].tolist()) for each in aggregate.results)
+
+        shuffled = OwnSampler(ALL, shuffles=True)
+        workers = {"batch_size": 2, "num_workers": 1, "persistent_workers": True}
+        loaders = [loader(sampler=shuffled, **workers), loader(collate_fn=descending, **workers)]
+        trainer = make_trainer(*aggregates, LambdaCallback(on_validation_end=note), max_epochs=2)
+        trainer.fit(Model(), loader(), loaders)
+        return passes
+
+    assert on_ranks(2, fit) == [[ALL] * 8] * 2
 
 
 def test_steps_with_ids_of_their_own_several_rows_a_mean_or_a_mask(check):
@@ -281,7 +322,7 @@ def test_iterable_datasets_which_lightning_does_not_shard(check):
         yield outcome(loader(whole), with_ids), ALL
         yield outcome(loader(shard), with_ids), ALL
         yield outcome(loader(shard), key=None), ALL
-        yield outcome(torch.tensor(shard.rows).split(4), with_ids), ALL
+        yield outcome(Stream(torch.tensor(shard.rows).split(4)), with_ids), ALL
         yield outcome(loader(shard, drop_last=True), with_ids), "Incomplete.*drop_last"
         yield outcome(loader(shard), without_5), "Incomplete.*expect=False"
         yield outcome(loader(UnderstatedStream(ALL)), with_ids), "Incomplete.*expect=False"
@@ -323,6 +364,8 @@ def test_combined_loaders_in_every_mode(check):
         yield outcome(unequal("max_size_cycle"), both), needs_ids
         yield outcome(unequal("max_size_cycle"), both, key=None), needs_ids
         yield outcome(unequal("min_size"), both_with_ids), "in loader 0.*expect=False"
+        yield outcome(unequal("min_size"), rows_of("a")), "Incomplete.*expect=False"
+        yield outcome(unequal("min_size"), rows_of("b")), others
         yield outcome(unequal("min_size"), rows_of("a"), expect=False), ALL[:4]
 
         # Nothing shows whether the rows of the last steps are new or repeats.
@@ -359,7 +402,8 @@ def test_seeded_combinations_give_each_sample_once_or_an_error(on_ranks):
     assert sum(first) >= 10
 
 
-def test_a_validation_that_resumes_in_its_middle_runs_whole(on_ranks):
+@pytest.mark.parametrize("sampler", [None, OwnSampler(ALL)])
+def test_a_validation_that_resumes_in_its_middle_runs_whole(on_ranks, sampler):
     def fit(stops_at, checkpoint=None):
         def step(batch):
             if batch[0] // ranks() == stops_at:
@@ -372,19 +416,23 @@ def test_a_validation_that_resumes_in_its_middle_runs_whole(on_ranks):
         )
         saver = OnExceptionCheckpoint(".", f"stopped-{ranks()}")
         trainer = make_trainer(aggregate, note, saver, max_epochs=2, num_sanity_val_steps=0)
+        held_out = loader(batch_size=1, sampler=sampler)
         with contextlib.suppress(InterruptedError):
-            trainer.fit(Model(step), loader(), loader(batch_size=1), ckpt_path=checkpoint)
+            trainer.fit(Model(step), loader(), held_out, ckpt_path=checkpoint)
         return values
 
-    def stop_twice():
+    def stop_and_resume():
         checkpoint = f"stopped-{ranks()}.ckpt"
-        return fit(3), fit(2, checkpoint), fit(None, checkpoint)
+        once = fit(3), fit(None, checkpoint)
+        return once, (fit(3), fit(2, checkpoint), fit(None, checkpoint))
 
     for count in (1, 2):
-        assert on_ranks(count, stop_twice) == [([], [], [5, 5])] * count
+        for once, twice in on_ranks(count, stop_and_resume):
+            assert once == ([], [5, 5])
+            assert twice == ([], [], [5])  # Lightning itself skips a validation that stopped twice
 
 
-def test_an_open_that_fails_aborts_the_datasets_of_the_earlier_loaders(on_ranks):
+def test_an_open_that_fails_aborts_every_dataset_of_the_pass_and_spares_the_next(on_ranks):
     os.mkdir("0")
 
     def validate():
@@ -393,9 +441,11 @@ def test_an_open_that_fails_aborts_the_datasets_of_the_earlier_loaders(on_ranks)
             (muster.Invalid, muster.Incomplete), match="make its directory"
         ) as caught:
             make_trainer(aggregate).validate(Model(), [loader(), loader()])
-        return caught.type
+        os.makedirs("1", exist_ok=True)
+        make_trainer(aggregate).validate(Model(), [loader(), loader()])
+        return caught.type, [result.rows for result in aggregate.results]
 
-    assert on_ranks(2, validate) == [muster.Invalid, muster.Incomplete]
+    assert on_ranks(2, validate) == [(muster.Invalid, [11, 11]), (muster.Incomplete, [11, 11])]
 
 
 def test_the_trainer_keeps_its_own_loaders_and_can_be_pickled_during_a_pass():
@@ -410,3 +460,14 @@ def test_the_trainer_keeps_its_own_loaders_and_can_be_pickled_during_a_pass():
 
     make_trainer(Aggregate(), LambdaCallback(on_validation_batch_end=look)).validate(Model(), given)
     assert seen == [True] * 6
+
+
+def test_a_refused_pass_leaves_its_own_rows_and_not_the_result_before(on_ranks):
+    def validate():
+        trainer = make_trainer(aggregate := Aggregate(timeout=60))
+        trainer.validate(Model(), loader())
+        with pytest.raises(muster.Incomplete, match="missing ids 8-10"):
+            trainer.validate(Model(), loader(drop_last=True))
+        return aggregate.result.complete, aggregate.result.table()["x"].tolist()
+
+    assert on_ranks(2, validate) == [(False, ALL[:8])] * 2

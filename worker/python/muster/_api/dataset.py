@@ -25,7 +25,7 @@ from muster._results.table import Table
 from muster._samples.batch_samples import BatchSamples
 from muster._samples.id_supply import IdSupply
 from muster._samples.samples import Samples
-from muster._samples.tally import Tally
+from muster._samples.tally import HOW_TO_SKIP, Tally
 from muster._session import Session
 
 T = TypeVar("T")
@@ -83,6 +83,7 @@ class Dataset:
         self._id_supply = IdSupply(handle.ids, spec.key, spec.ranks)
         self._tally = Tally(spec.ranks, spec.resume)
         self._has_expected_rows = self._lacks_samples = False
+        self._sample_count = 0  # over all ranks, if `finish` had the dataset expect it
         self._result: Result | None = None
         # Not a method of this object, since a cycle would delay freeing the handle.
         handle.slow_push = functools.partial(convert_and_push, session, self._id_supply, spec.mask)
@@ -275,6 +276,7 @@ class Dataset:
             with_own_key = self._handle.rows_with_own_id if self.key == (DEFAULT_KEY,) else rows
             if (total := self._tally.expected_rows(rows, with_own_key)) is not None:
                 self._handle.expect(total)
+                self._sample_count = total
                 return None
         return self._tally.why_incomplete(rows, bool(self.key))
 
@@ -347,6 +349,8 @@ class Dataset:
                 summary = self._handle.wait(0, partial=True).summary()
                 error.missing_ranks = summary["missing_ranks"]
                 error.missing_ids = summary["missing_ids"]
+                if summary["rows"] < self._sample_count and not error.missing_ranks:
+                    error.args = (f"{error}. {HOW_TO_SKIP}",)
             may_collide = self._id_supply.takes_ranks_for_replicas
             if isinstance(error, Conflict) and may_collide and not self._handle.rows_with_own_id:
                 error.args = (f"{error}{_IF_NOT_REPLICAS}",)

@@ -7,6 +7,7 @@ from muster._samples.batch_samples import BatchSamples
 from muster._samples.samples import Samples
 from muster._samples.sources import Shortfall
 
+HOW_TO_SKIP = "To leave samples out on purpose, pass expect=False"
 _UNPUSHED = Shortfall("nothing was pushed for some of the batches", may_be_resumed=True)
 _COLLATE_DROPS = Shortfall("the collate function left samples out")
 _UNSEEN_PADDING = (
@@ -89,7 +90,7 @@ class Tally:
                 return _UNSEEN_PADDING
             for shortfall in self._shortfalls(each, rows) if each.expect else ():
                 if not (shortfall.may_be_resumed and self._is_resumed):
-                    return f"{shortfall.reason}. To leave samples out on purpose, pass expect=False"
+                    return f"{shortfall.reason}. {HOW_TO_SKIP}"
         return None
 
     def _shortfalls(self, seen: _Pass, rows: int) -> list[Shortfall]:

@@ -4,6 +4,7 @@ import os
 import threading
 from typing import NamedTuple
 
+from muster._base.optional import refuse_if_old
 from muster._session.connection import Login, Session
 from muster._session.exit import close_at_exit, close_session
 from muster._session.ranks import Place, RankFinder
@@ -53,8 +54,10 @@ def current(given_place: Place | None = None, *, needs_own_rank: bool = False) -
     """Returns the session for this process's rank and MUSTER_* settings, making one if need be.
 
     A new one connects to an aggregator, or starts one, and is closed at exit. Unless it is given a
-    place, `needs_own_rank` makes it raise Invalid in a child that has no rank of its own.
+    place, `needs_own_rank` makes it raise Invalid in a child that has no rank of its own. Raises
+    Unsupported if the program has imported a torch that is too old.
     """
+    refuse_if_old("torch", "Muster")
     registry = _registry
     with registry.lock:
         place = given_place or registry.ranks.find()

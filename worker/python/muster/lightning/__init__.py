@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import cloudpickle
 
-from muster import Invalid, Result
+from muster import Error, Invalid, Result
 from muster.adapter import Metrics, check_options, needs_package, prepare
 from muster.lightning import _empty_ranks, _loaders, _logs
 from muster.lightning._loops import STAGES
@@ -196,13 +196,21 @@ class Aggregate(_Callback):
         if not self._wait and trainer.state.fn == "fit":
             self._unscored.append(ended)
             return
-        self.results = ended.results(self._timeout)
+        self._wait_for_results(ended)
         if ended.stage != "predict":
             _logs.log_now(trainer, pl_module, ended, self.results)
             self._logged = ended
 
     # The last hooks that may log, and they come before ModelCheckpoint and EarlyStopping look.
     on_validation_epoch_end = on_test_epoch_end = on_predict_epoch_end = _end_pass
+
+    def _wait_for_results(self, ended: Pass) -> None:
+        """Sets `results` to those of a pass. If that raises, they are its partial ones."""
+        try:
+            self.results = ended.results(self._timeout)
+        except Error:
+            self.results = ended.partial_results()
+            raise
 
     def on_validation_end(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
         """Removes other loaders' metrics from each loader's report of the pass just logged."""
@@ -225,7 +233,7 @@ class Aggregate(_Callback):
     def _log_oldest(self, trainer: "Trainer") -> None:
         """Removes the oldest pass that wait=False queued, waits to set `results`, and logs them."""
         oldest = self._unscored.popleft()
-        self.results = oldest.results(self._timeout)
+        self._wait_for_results(oldest)
         _logs.log_late(trainer, oldest, self.results)
 
     def on_exception(

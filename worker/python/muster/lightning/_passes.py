@@ -1,7 +1,7 @@
 """One run of an evaluation loop, as a dataset for each of its loaders."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,11 @@ _SAMPLERS_DISAGREE = (
     "use_distributed_sampler=False; if it draws at random, give it a generator with one seed on "
     "all ranks. To leave samples out on purpose, pass expect=False"
 )
+
+
+def _describe(error: BaseException) -> str:
+    """An error as the reason for an abort."""
+    return f"{type(error).__name__}: {error}"
 
 
 @dataclass
@@ -51,6 +56,20 @@ class Options:
         shares_its_name = loaders > 1 and "{loader" not in self.save
         return path.with_stem(f"{path.stem}-{loader}") if shares_its_name else path
 
+    def open(self, trainer: "Trainer", name: str, save: Path | None) -> Dataset:
+        """Opens the dataset of that name for the trainer's ranks, at its present step."""
+        options = {"metrics": self.metrics, "save": save, **self.open_options}
+        return open_among(trainer.world_size, name, step=trainer.global_step, **options)
+
+    def open_and_abort(self, trainer: "Trainer", name: str, error: BaseException) -> None:
+        """Aborts a dataset that this rank has failed to open, if it can.
+
+        The other ranks may have opened it. They would wait, and take this rank's next pass for it.
+        """
+        expressions = {key: text for key, text in self.metrics.items() if isinstance(text, str)}
+        with contextlib.suppress(Error):
+            replace(self, metrics=expressions).open(trainer, name, None).abort(_describe(error))
+
 
 class Pass:
     """Opens a dataset for each loader of the loop that is about to run."""
@@ -75,21 +94,18 @@ class Pass:
         self.logged_keys: list[str] = []
 
         name = "sanity" if self.is_sanity_check else short_name(stage)
+        names = [name + suffix for suffix in self.suffixes]
         self._datasets: list[_LoaderDataset] = []
-        with contextlib.ExitStack() as on_failure:
+        try:
             for index, group in enumerate(groups):
                 path = options.path(trainer, stage, index, len(groups))
-                out = open_among(
-                    trainer.world_size,
-                    name + self.suffixes[index],
-                    metrics=options.metrics,
-                    step=trainer.global_step,
-                    save=None if self.is_sanity_check else path,
-                    **options.open_options,
-                )
-                on_failure.push(out)  # aborts it
+                out = options.open(trainer, names[index], None if self.is_sanity_check else path)
                 self._datasets.append(_LoaderDataset(out, group, options.expect))
-            on_failure.pop_all()
+        except BaseException as error:
+            self.abort(error)
+            for unopened in names[len(self._datasets) :]:
+                options.open_and_abort(trainer, unopened, error)
+            raise
 
     def push(self, outputs: Any, batch_index: int, loader_index: int) -> None:
         """Pushes what a step returned, if anything, to its loader's dataset.
@@ -118,7 +134,7 @@ class Pass:
         """Aborts every loader's dataset with the error, so that the other ranks stop waiting."""
         for dataset in self._datasets:
             with contextlib.suppress(Error):
-                dataset.out.abort(f"{type(error).__name__}: {error}")
+                dataset.out.abort(_describe(error))
 
     def done(self) -> bool:
         """Whether `results` would return without waiting."""
@@ -127,6 +143,13 @@ class Pass:
     def results(self, timeout: float | None) -> list[Result]:
         """Waits for each loader's result."""
         return [dataset.out.result(timeout) for dataset in self._datasets]
+
+    def partial_results(self) -> list[Result]:
+        """The rows that each loader's dataset has so far, or no results if they cannot be read."""
+        try:
+            return [dataset.out.peek() for dataset in self._datasets]
+        except Error:
+            return []
 
 
 class _LoaderDataset:
