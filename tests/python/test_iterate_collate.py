@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence, pad_packed_sequence, pad_sequence
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 import muster
 
@@ -130,3 +130,26 @@ def test_samples_that_it_leaves_out_are_missed_and_shift_no_id(sampler):
     with pytest.raises(muster.Incomplete, match=r"missing ids 2, 6|left samples out"):
         run()
     assert run(expect=False) == [{"id": i, "text": TEXTS[i]} for i in [0, 1, 3, 4, 5, 7]]
+
+
+class Stream(IterableDataset):
+    def __init__(self, samples):
+        self.samples = samples
+
+    def __iter__(self):
+        return iter(self.samples)
+
+
+@pytest.mark.parametrize("key", [(), "text", None])
+@pytest.mark.parametrize("kind", [list, Stream])
+def test_unreadable_samples_that_it_leaves_out_are_missed_under_any_key(kind, key):
+    def collate(samples):
+        return default_collate([sample for sample in samples if sample is not None])
+
+    samples = [None if index in (0, 6) else {"text": text} for index, text in enumerate(TEXTS)]
+    with muster.open("test", key=key) as out:
+        for batch in out.iterate(DataLoader(kind(samples), 4, collate_fn=collate)):
+            out.push(batch)
+    with pytest.raises(muster.Incomplete, match=r"not the 9|left samples out"):
+        out.result()
+    assert sorted(out.result(partial=True).table()["text"]) == TEXTS[1:6] + TEXTS[7:]

@@ -140,7 +140,7 @@ class Dataset:
 
     def _iterate(self, loader: Iterable[T], expect: bool) -> Iterator[T]:
         """Tracks a pass over the loader, and yields each batch after making it the current one."""
-        finds_order = DEFAULT_KEY in self.key or not self.key
+        finds_order = expect or DEFAULT_KEY in self.key or not self.key
         samples = Samples(loader, self._spec.ranks, finds_order=finds_order)
         self.track(samples, expect=expect)
         known = None

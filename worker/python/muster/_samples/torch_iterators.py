@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch.utils.data import get_worker_info
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
@@ -109,11 +110,8 @@ class Watch:
         self.fetched: collections.deque[tuple[Any, BatchSamples]] = collections.deque()
         self.count = 0  # of the batches that were ever in `fetched`
         self.is_starting = self.is_exhausted = self.is_resumed = False
-        self._finds_order = (
-            finds_order
-            and numbering.gives_ids
-            and not collate_order.is_known_to_keep_order(loader.collate_fn)
-        )
+        keeps_order = collate_order.is_known_to_keep_order(loader.collate_fn)
+        self._finds_order = finds_order and not keeps_order
         self._needs_reports = self._finds_order or numbering.needs_reports
 
     @contextlib.contextmanager
@@ -188,6 +186,8 @@ class Watch:
                 known = known._replace(why_unknown=report.order)
             elif report.order is not None:
                 known = known.in_order(report.order)
+        elif report.size and isinstance(report.order, np.ndarray):
+            known = known._replace(dropped=report.size - len(report.order), size=len(report.order))
         self.fetched.append((batch, known))
         self.count += 1
 

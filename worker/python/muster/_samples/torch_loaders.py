@@ -4,7 +4,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from muster._samples import huggingface_datasets
+from muster._samples import collate_order, huggingface_datasets
 from muster._samples.library_classes import library_class
 from muster._samples.sources import Source
 from muster._samples.torch_iterators import Numbering, Watch
@@ -59,7 +59,8 @@ def find_source(nested: list[Any], ranks: int, finds_order: bool) -> Source:
 
         shard = stream_shard(shard)
     numbering = _find_numbering(loader, ranks, shard)
-    if unknown and not numbering.gives_ids and not loader.drop_last:
+    may_drop = loader.drop_last or not collate_order.is_known_to_keep_order(loader.collate_fn)
+    if unknown and not numbering.gives_ids and not may_drop:
         return Source(outer, NO_INDICES)
     watch = Watch(loader, numbering, finds_order)
     if unknown:
