@@ -210,8 +210,7 @@ int config_load(struct config *config, const struct muster_options *given,
     TRY(load_timeout(&options->timeout_ms, "MUSTER_TIMEOUT", DEFAULT_TIMEOUT_MS, error));
     gethostname(config->host, sizeof config->host - 1);
 
-    options->address = config->address;
-    options->token = config->token;
+    options->address = options->token = NULL;
     options->launch = options->launch_id = options->transport = options->gpudirect = NULL;
     return 0;
 }

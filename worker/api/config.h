@@ -12,7 +12,7 @@
 enum { MAX_TRANSPORTS = 7 };
 
 struct config {
-    struct muster_options options; /* with the defaults filled in; its strings are below */
+    struct muster_options options; /* with the defaults filled in; its strings are NULL */
     char address[ADDRESS_TEXT_BYTES];
     char token[MAX_TOKEN_BYTES + 1];
     char launch[MAX_NAME_BYTES + 1]; /* its name or identity, or "" */

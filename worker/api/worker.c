@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "common/base/random.h"
 #include "worker/api/dataset.h"
@@ -59,24 +60,40 @@ void worker_unreference(muster_worker *worker)
     free(worker);
 }
 
-/* Frees the connection, ring, GPU memory and datasets of a worker whose progress thread is not
- * running, and drops the caller's reference. The struct stays while results refer to it, so that
- * their calls fail cleanly. */
-static void release_worker_resources(muster_worker *worker)
+void worker_stop_sending(muster_worker *worker)
 {
+    if (worker->has_progress_thread)
+        pthread_join(worker->progress_thread, NULL);
+    worker->has_progress_thread = false;
+    struct ring *ring = &worker->shared.ring;
     pthread_mutex_lock(&worker->shared.lock);
-    client_free(&worker->shared.client);
-    resolver_free(&worker->resolver);
-    if (worker->shared.ring.bytes)
-        munmap(worker->shared.ring.bytes, worker->ring_mapped_size);
-    if (worker->shared.ring.file >= 0)
-        close(worker->shared.ring.file);
-    worker->shared.ring.file = -1;
+    if (ring->bytes)
+        munmap(ring->bytes, worker->ring_mapped_size);
+    ring->bytes = NULL;
+    if (ring->file >= 0)
+        close(ring->file);
+    ring->file = -1;
     struct staging *staging = worker->staging;
     worker->staging = NULL;
     pthread_mutex_unlock(&worker->shared.lock);
     if (staging)
         staging_close(staging);
+}
+
+/* Frees the connection, ring, GPU memory and datasets of a worker whose progress thread is ending
+ * or never began, and drops the caller's reference. The struct stays while results refer to it, so
+ * that their calls fail cleanly. */
+static void release_worker_resources(muster_worker *worker)
+{
+    worker_stop_sending(worker);
+    pthread_mutex_lock(&worker->shared.lock);
+    client_free(&worker->shared.client);
+    resolver_free(&worker->resolver);
+    pthread_mutex_unlock(&worker->shared.lock);
+    for (struct kept_text *next; worker->gpu_notes; worker->gpu_notes = next) {
+        next = worker->gpu_notes->next;
+        free(worker->gpu_notes);
+    }
     datasets_free_all(worker);
     open_counts_free(&worker->open_counts);
     buffer_free(&worker->push_scratch);
@@ -97,13 +114,10 @@ static void add_worker_stats_to_report(struct client *client, struct worker_repo
     report->stalled_ms = worker->shared.stalled_ms;
 }
 
-/* Loads the settings, creates the ring and the client, and starts the progress thread, which then
- * connects. */
-static int start_worker(muster_worker *worker, const struct muster_options *given,
-                        struct muster_error *error)
+/* Creates the ring and the client, and starts the progress thread, which then connects. */
+static int start_worker(muster_worker *worker, struct muster_error *error)
 {
-    struct config *config = &worker->config;
-    TRY(config_load(config, given, error));
+    const struct config *config = &worker->config;
     TRY(resolver_init(&worker->resolver, config->address, "MUSTER_ADDRESS", error));
     worker->shared.timeout_ms = config->options.timeout_ms;
     worker->shared.interrupted = config->options.interrupted;
@@ -134,7 +148,9 @@ static int start_worker(muster_worker *worker, const struct muster_options *give
         TRY(create_ring(worker, error));
     TRY(process_add_worker(worker, error));
     client_start(client, config->options.connect_timeout_ms, clock_ms());
-    return progress_start(worker, error);
+    TRY(progress_start(worker, error));
+    worker->has_progress_thread = true;
+    return 0;
 }
 
 /* Says goodbye to the aggregator, waits for the progress thread to end, and frees the worker. Call
@@ -144,17 +160,16 @@ static void stop_worker(muster_worker *worker)
     client_leave(&worker->shared.client, clock_ms());
     pthread_mutex_unlock(&worker->shared.lock);
     shared_client_wake(&worker->shared);
-    pthread_join(worker->progress_thread, NULL);
     release_worker_resources(worker);
 }
 
-int muster_connect(const struct muster_options *options, muster_worker **out,
-                   struct muster_error *error)
+int worker_connect(const struct config *config, muster_worker **out, struct muster_error *error)
 {
     muster_worker *worker = worker_new();
     if (!worker)
         return FAIL_MEMORY(error);
-    int status = start_worker(worker, options, error);
+    worker->config = *config;
+    int status = start_worker(worker, error);
     if (status != 0) {
         release_worker_resources(worker);
         return status;
@@ -170,6 +185,17 @@ int muster_connect(const struct muster_options *options, muster_worker **out,
     pthread_mutex_unlock(&worker->shared.lock);
     *out = worker;
     return 0;
+}
+
+int muster_connect(const struct muster_options *options, muster_worker **out,
+                   struct muster_error *error)
+{
+    struct config config = {0};
+    int status = config_load(&config, options, error);
+    if (status == 0)
+        status = worker_connect(&config, out, error);
+    explicit_bzero(config.token, sizeof config.token);
+    return status;
 }
 
 /* A wait_condition: whether every push is stored and every request answered. */
@@ -192,10 +218,9 @@ static int check_nothing_lost(const muster_worker *worker, struct muster_error *
     return 0;
 }
 
-int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error *error)
+/* As muster_close, for one worker and not its successors. */
+static int close_worker(muster_worker *worker, int64_t timeout_ms, struct muster_error *error)
 {
-    if (!worker || worker->forked)
-        return 0;
     shared_client_wake(&worker->shared);
     pthread_mutex_lock(&worker->shared.lock);
     int status =
@@ -207,37 +232,73 @@ int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error 
     return status;
 }
 
-int muster_stats(muster_worker *worker, struct muster_stats *out, struct muster_error *error)
+int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error *error)
 {
-    TRY(worker_check(worker, error));
-    if (out->struct_size < sizeof out->struct_size)
-        return FAIL(error, MUSTER_E_INVALID, "set struct_size to sizeof(struct muster_stats)");
+    int first_failure = 0;
+    for (muster_worker *next; worker && !worker->forked; worker = next) {
+        next = worker->successor;
+        int status = close_worker(worker, timeout_ms, first_failure ? NULL : error);
+        first_failure = first_failure ? first_failure : status;
+    }
+    return first_failure;
+}
+
+/* A copy of the GPUs' notes that outlasts the staging, or "" if there is no memory. They change
+ * only when a GPU is added. Needs the shared client's `lock`. */
+static const char *keep_gpu_notes(muster_worker *worker, const char *notes)
+{
+    if (!notes || !notes[0])
+        return "";
+    if (!worker->gpu_notes || strcmp(worker->gpu_notes->text, notes) != 0) {
+        struct kept_text *copy = malloc(sizeof *copy + strlen(notes) + 1);
+        if (!copy)
+            return "";
+        memcpy(copy->text, notes, strlen(notes) + 1);
+        LL_PREPEND(worker->gpu_notes, copy);
+    }
+    return worker->gpu_notes->text;
+}
+
+/* Adds one worker's counters to `stats`, and sets the members that describe its connection. */
+static void add_worker_stats(muster_worker *worker, struct muster_stats *stats)
+{
     pthread_mutex_lock(&worker->shared.lock);
     struct uplink *uplink = &worker->shared.client.uplink;
     uint64_t head = atomic_load(&worker->shared.ring.head);
     struct gpu_report gpu = {.path = "", .notes = ""};
     if (worker->staging)
         staging_describe(worker->staging, &gpu);
-    struct muster_stats stats = {
-        .struct_size = MIN(out->struct_size, sizeof stats),
+    *stats = (struct muster_stats){
+        .struct_size = stats->struct_size,
         .job = worker->shared.client.job,
         .rank = worker->config.options.rank,
         .world_size = worker->config.options.world_size,
         .transport = uplink->links ? uplink->transport->name : "",
         .transport_notes = buffer_text(&uplink->notes),
         .ring_size = worker->shared.ring.size,
-        .pushes = worker->pushes,
-        .rows = worker->rows,
-        .bytes = head,
+        .pushes = stats->pushes + worker->pushes,
+        .rows = stats->rows + worker->rows,
+        .bytes = stats->bytes + head,
         .unacknowledged_bytes = head - uplink->stored,
-        .stalls = worker->shared.stalls,
-        .stalled_ms = worker->shared.stalled_ms,
-        .reconnects = client_reconnects(&worker->shared.client),
+        .stalls = stats->stalls + worker->shared.stalls,
+        .stalled_ms = stats->stalled_ms + worker->shared.stalled_ms,
+        .reconnects = stats->reconnects + client_reconnects(&worker->shared.client) +
+                      (worker->successor != NULL),
         .gpu_path = gpu.path,
-        .gpu_notes = gpu.notes,
+        .gpu_notes = keep_gpu_notes(worker, gpu.notes),
         .gpu_ring_size = gpu.ring_size,
     };
     pthread_mutex_unlock(&worker->shared.lock);
+}
+
+int muster_stats(muster_worker *worker, struct muster_stats *out, struct muster_error *error)
+{
+    TRY(worker_check(worker, error));
+    if (out->struct_size < sizeof out->struct_size)
+        return FAIL(error, MUSTER_E_INVALID, "set struct_size to sizeof(struct muster_stats)");
+    struct muster_stats stats = {.struct_size = MIN(out->struct_size, sizeof stats)};
+    for (; worker; worker = worker->successor)
+        add_worker_stats(worker, &stats);
     memcpy(out, &stats, stats.struct_size);
     return 0;
 }

@@ -9,6 +9,12 @@
 #include "worker/cuda/staging.h"
 #include "worker/sync/shared_client.h"
 
+/* One of a list of strings that a caller may still point to. */
+struct kept_text {
+    struct kept_text *next;
+    char text[];
+};
+
 struct muster_worker {
     struct config config;
     struct resolver resolver;
@@ -19,13 +25,16 @@ struct muster_worker {
     _Atomic bool ended; /* mirrors the client's state, for pushes to see without the lock */
     bool forked;        /* this is a forked child's copy of its parent's worker */
     muster_worker *next_in_process;
+    muster_worker *_Atomic successor; /* see relogin.h; it is closed with this one */
 
     pthread_t progress_thread;
+    bool has_progress_thread; /* it has started, and has not been joined */
     _Atomic uint64_t wake_at; /* a push that takes the ring's head this far wakes that thread */
 
     /* Guarded by shared.lock. */
     muster_dataset *datasets;
-    struct open_counts open_counts;
+    struct open_counts open_counts; /* only those of the first of a line of successors are used */
+    struct kept_text *gpu_notes;
     struct staging *staging; /* NULL until the first push from a GPU; set under both locks */
 
     /* Written under shared.push_lock. */
@@ -50,6 +59,21 @@ static inline int64_t worker_timeout(const muster_worker *worker, int64_t timeou
 {
     return timeout_ms < 0 ? worker->shared.timeout_ms : MIN(timeout_ms, MAX_DURATION_MS);
 }
+
+/* The last of the worker's line of successors, or itself if it has none. */
+static inline muster_worker *worker_newest(muster_worker *worker)
+{
+    while (worker->successor)
+        worker = worker->successor;
+    return worker;
+}
+
+/* As muster_connect, with settings that config_load has made. It copies them. */
+int worker_connect(const struct config *config, muster_worker **out, struct muster_error *error);
+
+/* Once the worker's client has ended or is leaving: waits for its progress thread, and frees its
+ * ring and GPU memory. No push may be under way. A second call does nothing. */
+void worker_stop_sending(muster_worker *worker);
 
 /* Drops one reference to the worker, and frees the struct with the last. */
 void worker_unreference(muster_worker *worker);

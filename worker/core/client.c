@@ -158,6 +158,7 @@ static int on_fatal(struct client *client, struct message *message)
 {
     int status = fatal_message_to_error(message, &client->error);
     error_prefix(&client->error, "the aggregator at %s refused this worker: ", client->address);
+    client->was_refused = true;
     set_client_state(client, CLIENT_ENDED, NEVER);
     return status;
 }

@@ -30,6 +30,7 @@ struct client {
     enum client_state state;
     struct muster_error error;        /* why it ended; before that, why it was last disconnected */
     struct muster_error finish_error; /* the first finish that reported rows as not stored */
+    bool was_refused;                 /* it ended at the aggregator's word */
     struct channel channel;
     char job[MAX_JOB_NAME_BYTES + 1];
     uint32_t route; /* picks among the aggregator's addresses */

@@ -66,7 +66,9 @@ struct muster_options {
     (&(struct muster_options){.struct_size = sizeof(struct muster_options), __VA_ARGS__})
 
 /* Logs in and sets up a transport, trying until the connect timeout. `options` may be NULL.
- * From then on a background thread sends rows and heartbeats, and reconnects when it must. */
+ * From then on a background thread sends rows and heartbeats, and reconnects when it must. After a
+ * missed lease the worker's datasets and results fail, and its next muster_open, muster_attach or
+ * muster_remove logs in again. */
 MUSTER_MUST_CHECK int muster_connect(const struct muster_options *options, muster_worker **out,
                                      struct muster_error *error);
 

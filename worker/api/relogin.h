@@ -1,0 +1,20 @@
+/* How a program's worker goes on after it has lost its session, as by missing a lease.
+ *
+ * Its datasets and results cannot go on, so they stay with the ended worker, and fail. New ones
+ * belong to a successor: another worker, with the same settings, of which the program never knows.
+ */
+#ifndef WORKER_API_RELOGIN_H
+#define WORKER_API_RELOGIN_H
+
+#include "worker/api/worker.h"
+
+/* Something that needs a session, but no handle of an earlier one. */
+typedef int worker_action(muster_worker *worker, void *argument, struct muster_error *error);
+
+/* Calls `action` on the worker's newest successor, or itself. If that has lost its session, it
+ * first connects a successor, which it tries for a lease. If the aggregator says only during the
+ * action that the session is gone, it does so then, and calls `action` again. */
+int worker_act_logged_in(muster_worker *worker, worker_action *action, void *argument,
+                         struct muster_error *error);
+
+#endif
