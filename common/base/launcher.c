@@ -61,7 +61,8 @@ static bool holds_number(const char *name, int64_t number)
 /* Whether the variable `name` has a value that begins with `prefix`. */
 static bool begins_with(const char *name, const char *prefix)
 {
-    return value_of(name) && strncmp(getenv(name), prefix, strlen(prefix)) == 0;
+    const char *value = value_of(name);
+    return value && strncmp(value, prefix, strlen(prefix)) == 0;
 }
 
 /* Whether the launcher has given this process a rank. */

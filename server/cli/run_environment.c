@@ -61,6 +61,8 @@ static void write_own_variables(struct run_environment *environment, size_t rank
         add_number(text, ranks[i], rank);
         add_number(text, sizes[i], environment->world_size);
     }
+    /* A Python rank that has this parent is its rank's only process, so the run is its launch. */
+    add_number(text, "MUSTER_STARTED_BY", (size_t)getpid());
     add_number(text, "GROUP_RANK", 0);
     add_text(text, "MASTER_ADDR", "127.0.0.1");
     add_number(text, "MASTER_PORT", environment->port);

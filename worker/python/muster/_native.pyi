@@ -252,6 +252,7 @@ class WorkerHandle:
         world_size: int = 0,
         reader: bool = False,
         connect_timeout_ms: int = 0,
+        launch: str | None = None,
         launch_id: str | None = None,
     ) -> Self:
         """Connects to the aggregator. A `reader` claims no rank, and cannot push.

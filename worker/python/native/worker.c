@@ -44,16 +44,16 @@ bool worker_is_interrupted(void *context)
 static PyObject *worker_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     static char *names[] = {
-        "main_thread",        "address",   "token", "rank", "world_size", "reader",
-        "connect_timeout_ms", "launch_id", NULL};
+        "main_thread",        "address", "token",     "rank", "world_size", "reader",
+        "connect_timeout_ms", "launch",  "launch_id", NULL};
     struct muster_options options = {.struct_size = sizeof options,
                                      .interrupted = worker_is_interrupted};
     unsigned long main_thread;
     int reader = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "k|zziiplz", names, &main_thread,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "k|zziiplzz", names, &main_thread,
                                      &options.address, &options.token, &options.rank,
                                      &options.world_size, &reader, &options.connect_timeout_ms,
-                                     &options.launch_id))
+                                     &options.launch, &options.launch_id))
         return NULL;
     struct worker *self = (struct worker *)type->tp_alloc(type, 0);
     if (!self)

@@ -91,7 +91,7 @@ def open(
     work = Work(max(deadlines.check_timeout(metric_timeout, "metric_timeout"), 0.001))
     work.save = None if save is None else saving.check_format(save)
 
-    session = current_session(check_place(rank, world_size), needs_own_rank=ranks is None)
+    session = current_session(check_place(rank, world_size), needs_own_rank=ranks != 1)
     if ranks is None:
         ranks = session.world_size
     if work.save and multiprocessing.current_process().daemon:

@@ -12,7 +12,7 @@ from muster._native import DatasetHandle, WorkerHandle, launcher_identifies_laun
 from muster._session.aggregator import EmbeddedAggregator
 from muster._session.ranks import Place, is_pool_worker
 from muster._session.rendezvous import Rendezvous, has_torchrun_store
-from muster._session.served import Credentials
+from muster._session.served import Credentials, find_launch_name
 
 # For closing after a failure: long enough to tell the other ranks, and no more.
 QUICK_CLOSE_MS = 1000
@@ -45,9 +45,11 @@ class Session:
         `own_group` says that this process has itself initialised torch.distributed.
         """
         self._place = place
+        self._launch_name = find_launch_name(credentials)
         self.rank, self.world_size = place
         self.hosted: EmbeddedAggregator | None = None
         self.rendezvous: Rendezvous | None = None
+        self._lacked_group = False  # through which to agree on its launch
         if parents_login:
             self._connect(parents_login)
         elif credentials is None:
@@ -69,7 +71,12 @@ class Session:
         """Logs in to an aggregator, and sets `worker` and `login`."""
         main_thread = threading.main_thread().ident or 0
         self.worker = WorkerHandle(
-            main_thread, login.address, login.token, *self._place, launch_id=login.launch_id
+            main_thread,
+            login.address,
+            login.token,
+            *self._place,
+            launch="" if login.launch_id else self._launch_name,
+            launch_id=login.launch_id,
         )
         self.login = login
 
@@ -102,13 +109,16 @@ class Session:
 
         It sets `rendezvous` to the store that it has used.
         """
-        if self.world_size == 1 or os.environ.get("MUSTER_LAUNCH", "").strip():
+        if os.environ.get("MUSTER_STARTED_BY") == str(os.getppid()):  # by `muster run -n`
+            return None
+        if self.world_size == 1 or self._launch_name:
             return None
         # mp.spawn may start ranks many times inside one launch of another launcher's.
         spawned = own_group and multiprocessing.parent_process() and not has_torchrun_store()
         if launcher_identifies_launch(self.world_size) and not spawned:
             return None
         if not own_group and not has_torchrun_store():
+            self._lacked_group = True
             return None
         # The store goes with rank 0, if that has exited with no use for Muster.
         with contextlib.suppress(Disconnected):
@@ -116,6 +126,14 @@ class Session:
                 launch_id, self.rendezvous = rendezvous.agree_on_launch(), rendezvous
                 return launch_id
         return None
+
+    def is_provisional(self) -> bool:
+        """Whether it should give way to a new session once the process has a process group.
+
+        It began with none, and has shared no dataset. The other ranks may then open only later, and
+        agree on their launch through the group.
+        """
+        return self._lacked_group and self.max_ranks == 1
 
     def discard(self) -> None:
         """Frees a session whose aggregator has stopped, with no wait and no error."""

@@ -83,17 +83,18 @@ class RankFinder:
         self._torch_place: Place | None = parent._torch_place if parent else None
         self.has_own_group = False
 
-    def find(self) -> Place:
-        """Returns the place from MUSTER_RANK, else from torch.distributed, else from the launcher.
+    def find(self, given: Place | None) -> Place:
+        """Returns the place that is given, else MUSTER_RANK's, else torch's, else the launcher's.
 
         Raises Invalid if the launcher gives only a rank, or only a world size.
         """
-        if os.environ.get("MUSTER_RANK", "").strip():
-            return Place(*rank_from_environment())
-        if place := place_in_process_group():
-            self._torch_place = place
+        if not given and os.environ.get("MUSTER_RANK", "").strip():
+            given = Place(*rank_from_environment())
+        in_group = place_in_process_group()
+        if in_group and (not given or given.world_size == in_group.world_size):
+            self._torch_place = in_group
             self.has_own_group = process_group() is not self._inherited_group
-        return self._torch_place or Place(*rank_from_environment())
+        return given or self._torch_place or Place(*rank_from_environment())
 
     def check_is_own(self, place: Place) -> None:
         """Raises Invalid if this process may be one of several that share out the samples unseen.

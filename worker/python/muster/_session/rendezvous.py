@@ -194,7 +194,10 @@ class Rendezvous:
         It prints why it waits. It returns with no error after `timeout` seconds, or if the store
         has gone.
         """
-        for interval in deadlines.report_intervals(timeout if self._exit_waits else 0):
+        intervals = deadlines.report_intervals(timeout if self._exit_waits else 0)
+        for index, interval in enumerate(intervals):
+            if index and interval:
+                log("the other ranks need this process until they open, so its exit waits")
             end = time.monotonic() + interval
             while interval and time.monotonic() < end:
                 try:
@@ -203,8 +206,6 @@ class Rendezvous:
                 except Disconnected:
                     return
                 time.sleep(_POLL_SECONDS)
-            if interval:
-                log("the other ranks need this process until they open, so its exit waits")
 
 
 def _key_of(entry: str, name: str) -> str:

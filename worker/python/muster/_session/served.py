@@ -39,6 +39,13 @@ def _read_parents_file() -> Credentials | None:
     return None
 
 
+def find_launch_name(credentials: Credentials | None) -> str:
+    """MUSTER_LAUNCH, or "". A block clears it, which a worker that is older has not seen."""
+    if credentials and credentials.served_by and os.getenv("MUSTER_ADDRESS") != credentials.address:
+        return ""
+    return os.environ.get("MUSTER_LAUNCH", "").strip()
+
+
 def _is_parent(pid: int | None) -> bool:
     """Whether that process has started this one through multiprocessing."""
     parent = multiprocessing.parent_process()
