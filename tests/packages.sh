@@ -9,6 +9,7 @@ debian_packages+=(
     [screenshot]="fonts-inter pngquant hostname"
     [deploy]="systemd util-linux iproute2 mandoc curl jq openssl procps"
     [slurm]="slurmctld slurmd slurm-client munge"
+    [mpi]="mpich openmpi-bin"
     [bench]="perftest ucx-utils strace iproute2"
 )
 fedora_packages+=(
@@ -20,5 +21,6 @@ fedora_packages+=(
     [screenshot]="rsms-inter-fonts pngquant hostname"
     [deploy]="(none: these tests install Debian packages)"
     [slurm]="slurm-slurmctld slurm-slurmd munge"
+    [mpi]="(none: these tests use Debian's names for the launchers)"
     [bench]="perftest ucx strace iproute"
 )

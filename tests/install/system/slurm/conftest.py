@@ -69,12 +69,12 @@ def start_daemons(sh):
 
 
 class Job:
-    """muster.sbatch, as an ordinary user submits it."""
+    """muster.sbatch or another job script, as an ordinary user submits it."""
 
-    def __init__(self, sh, allocation, *command, **variables):
+    def __init__(self, sh, allocation, *command, script="/opt/muster/muster.sbatch", **variables):
         self.sh = sh
         user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
-        submit = ["sbatch", "--parsable", *allocation.split(), "/opt/muster/muster.sbatch"]
+        submit = ["sbatch", "--parsable", *allocation.split(), script]
         environment = os.environ | {"PATH": "/opt/muster/bin:/usr/bin"} | variables
         self.id = sh(*user, *submit, *command, env=environment, cwd="/run/jobs").split()[-1]
 
@@ -83,9 +83,12 @@ class Job:
         path = Path(f"/run/jobs/slurm-{self.id}.out")
         return path.read_text() if path.exists() else ""
 
+    def has_ended(self):
+        return not self.sh("squeue", "-hj", self.id)
+
     def wait(self):
         """Returns its state and status."""
-        self.sh.wait_until(lambda: not self.sh("squeue", "-hj", self.id), "the job to end")
+        self.sh.wait_until(self.has_ended, "the job to end")
         print(self.output)
         report = self.sh("scontrol", "show", "job", self.id)
         return re.search(r"JobState=(\w+).*?ExitCode=(\S+)", report, re.S).groups()
@@ -97,8 +100,8 @@ def submit(sh):
     shutil.copy(ROOT / "deploy/slurm/muster.sbatch", "/opt/muster")
     shutil.copy(ROOT / "examples/digits/digits.csv", "/opt/muster")
     library = ["-I/opt/muster/include", "-L/opt/muster/lib", "-Wl,-rpath,/opt/muster/lib"]
-    source = ROOT / "examples/digits/digits.c"
-    sh("cc", "-O1", source, *library, "-lworker", "-lm", "-o", "/opt/muster/bin/digits")
+    for source in ROOT / "examples/digits/digits.c", ROOT / "tests/support/c/scripted_rank.c":
+        sh("cc", "-O1", source, *library, "-lworker", "-lm", "-o", f"/opt/muster/bin/{source.stem}")
     os.mkdir("/run/jobs")
     shutil.chown("/run/jobs", "nobody")
     make_network(sh)
