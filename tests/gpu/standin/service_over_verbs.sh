@@ -32,7 +32,7 @@ token=$(muster token system)
 started=()
 for ((rank = 0; rank < ranks; rank++)); do
     MUSTER_TOKEN=$token MUSTER_RANK=$rank MUSTER_WORLD_SIZE=$ranks MUSTER_GPUDIRECT=require \
-        LD_LIBRARY_PATH=/usr/local/lib build/tests/gpu_rank &
+        MUSTER_LAUNCH=system LD_LIBRARY_PATH=/usr/local/lib build/tests/gpu_rank &
     started+=($!)
 done
 for process in "${started[@]}"; do
