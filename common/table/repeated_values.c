@@ -79,9 +79,15 @@ static void describe_field(const struct table *table, struct muster_field *field
         field->flags |= MUSTER_FIELD_INCLUDES_DROPPED;
 }
 
+/* Whether a value of that type could be a batch's mean or total. */
+static bool may_be_mean_or_total(uint32_t type)
+{
+    return type_is_integer(type) || type_is_float(type);
+}
+
 void repeated_values_describe(struct table *table)
 {
     for (size_t i = 0; i < table->field_count && !table->trusts_repeated_values; i++)
-        if (type_is_number(table->fields[i].type))
+        if (may_be_mean_or_total(table->fields[i].type))
             describe_field(table, &table->fields[i], &table->sources[i]);
 }

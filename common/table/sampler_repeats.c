@@ -1,85 +1,150 @@
 #include "common/table/sampler_repeats.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/table/indexer.h"
 
-/* One rank's rows in one generation. */
-struct share {
-    uint32_t first_chunk, end_chunk;
-    int64_t pushed;
-    int64_t repeats;        /* the duplicates that are its last rows */
-    int64_t originals;      /* how many of any rank's repeats are copies of its rows */
-    size_t start;           /* the position of its first row among the distinct ones, as stored */
-    size_t end;             /* the position after its last row */
-    size_t after_originals; /* the position after its last row that was repeated, or 0 */
+/* The most rows that a batch is taken to have where the pushes do not show its size. */
+enum { UNSEEN_BATCH_ROWS = 64 };
+
+#define NO_KEY_PART SIZE_MAX
+
+/* One chunk of the generation, and its value of the key column that tells its series, if any. */
+struct push {
+    uint32_t chunk;
+    const uint8_t *value;
+    size_t value_size;
 };
 
-struct shares {
+/* One rank's rows in one series. Positions count its distinct rows, in the order of their push. */
+struct share {
+    const struct push *first, *end;
+    int64_t pushed;
+    int64_t distinct;
+    int64_t repeats;         /* the duplicates that are its last rows */
+    int64_t originals;       /* how many of any rank's repeats are copies of its rows */
+    int64_t first_original;  /* the position of the first of those rows, if there is one */
+    int64_t after_originals; /* the position after the last of them, or 0 */
+};
+
+/* The index of a chunk's share, and the position there of its first distinct row. */
+struct place {
+    size_t share;
+    int64_t position;
+};
+
+/* The pushes that one pass over a sampler may have made, by rank. */
+struct series {
+    struct share *shares, *end;
+    int64_t distinct;
+    int64_t repeats;
+    uint32_t largest_push;
+    bool has_one_push_a_rank;
+};
+
+/* The tables, and room for judging one series after another. */
+struct recogniser {
     const struct table *whole;
     const struct table *generation;
     uint32_t earlier_chunks; /* of `whole`, before the generation's */
-    struct share *of_rank;
-    size_t size;   /* of `of_rank`, which has zeros for the ranks that pushed nothing */
-    int64_t ranks; /* that pushed */
-    uint32_t largest_push;
+    struct push *pushes;     /* one for each chunk, in order of series */
+    struct place *places;    /* by chunk */
+    struct share *shares;
 };
 
-/* Fills in each rank's chunks, rows and positions, the count of ranks and the largest push. */
-static void measure_shares(struct shares *shares)
+/* Divides the pushes from `first` up to `end` into shares, and sets their chunks' places. */
+static struct series measure_series(const struct recogniser *recogniser, const struct push *first,
+                                    const struct push *end)
 {
-    const struct table *table = shares->generation;
-    for (uint32_t at = 0; at < table->chunk_count; at++) {
-        const struct chunk *chunk = table->chunks[at];
-        struct share *share = &shares->of_rank[chunk->rank];
-        if (!share->pushed) {
-            share->first_chunk = at;
-            share->start = share->end = tiles_position(&table->tiles, (struct row_ref){at, 0});
-            shares->ranks++;
-        }
-        share->end += tiles_count_in_chunk(&table->tiles, at, chunk->rows);
-        share->end_chunk = at + 1;
+    const struct table *table = recogniser->generation;
+    struct series series = {recogniser->shares, recogniser->shares};
+    for (const struct push *push = first; push < end; push++) {
+        const struct chunk *chunk = table->chunks[push->chunk];
+        if (push == first || chunk->rank != table->chunks[push[-1].chunk]->rank)
+            *series.end++ = (struct share){push, .first_original = INT64_MAX};
+        struct share *share = series.end - 1;
+        int64_t distinct = (int64_t)tiles_count_in_chunk(&table->tiles, push->chunk, chunk->rows);
+        recogniser->places[push->chunk] =
+            (struct place){(size_t)(share - series.shares), share->distinct};
+        share->end = push + 1;
         share->pushed += chunk->rows;
-        shares->largest_push = MAX(shares->largest_push, chunk->rows);
+        share->distinct += distinct;
+        series.distinct += distinct;
+        series.largest_push = MAX(series.largest_push, chunk->rows);
     }
+    series.has_one_push_a_rank = end - first == series.end - series.shares;
+    return series;
 }
 
-/* Counts the duplicates that come after the rank's last row that is in the result, in its share and
- * in the shares that have their originals. */
-static void count_repeats(const struct shares *shares, struct share *share)
+/* Notes, in the share that has it, that the original of the duplicate `copy` was repeated. */
+static void note_original(const struct recogniser *recogniser, struct row_ref copy)
 {
-    const struct table *table = shares->generation;
-    for (uint32_t chunk = share->end_chunk; chunk-- > share->first_chunk;) {
+    const struct tiles *tiles = &recogniser->generation->tiles;
+    struct row_ref original = key_find_winner(recogniser->generation, copy);
+    struct place place = recogniser->places[original.chunk];
+    place.position += (int64_t)(tiles_position(tiles, original) -
+                                tiles_position(tiles, (struct row_ref){original.chunk, 0}));
+    struct share *share = &recogniser->shares[place.share];
+    share->first_original = MIN(share->first_original, place.position);
+    share->after_originals = MAX(share->after_originals, place.position + 1);
+    share->originals++;
+}
+
+/* Counts the duplicates that come after the share's last row that is in the result, there and in
+ * the shares that have their originals. */
+static void count_repeats(const struct recogniser *recogniser, struct share *share)
+{
+    const struct table *table = recogniser->generation;
+    for (const struct push *after = share->end; after > share->first; after--) {
+        uint32_t chunk = after[-1].chunk;
         for (uint32_t row = table->chunks[chunk]->rows; row-- > 0;) {
             struct row_ref ref = {chunk, row};
-            if (tiles_include(&shares->whole->tiles,
-                              (struct row_ref){shares->earlier_chunks + chunk, row}))
+            if (tiles_include(&recogniser->whole->tiles,
+                              (struct row_ref){recogniser->earlier_chunks + chunk, row}))
                 return;
             if (tiles_include(&table->tiles, ref) || table_is_masked(table, ref) ||
                 table_is_padding(table, ref))
                 continue;
-            struct row_ref original = key_find_winner(table, ref);
-            struct share *source = &shares->of_rank[table->chunks[original.chunk]->rank];
-            size_t after = tiles_position(&table->tiles, original) + 1;
-            source->after_originals = MAX(source->after_originals, after);
-            source->originals++;
+            note_original(recogniser, ref);
             share->repeats++;
         }
     }
 }
 
+/* Whether there are several ranks, and fewer repeats than a batch for each. A rank that pushes its
+ * rows one by one, or all at once, does not show how large its batches are. */
+static bool are_few(const struct series *series)
+{
+    int64_t ranks = series->end - series->shares;
+    int64_t batch = series->largest_push;
+    if (batch == 1 || (series->has_one_push_a_rank && batch > UNSEEN_BATCH_ROWS))
+        batch = UNSEEN_BATCH_ROWS;
+    return ranks > 1 && series->repeats < ranks * batch;
+}
+
+/* Whether the ranks have a batch each, which a sampler filled by going through a tiny dataset
+ * several times. If its size divides the batch's or is a multiple of it, whole ranks repeat one
+ * another, as they also do if their ids collide; so that passes only with a row on each rank. */
+static bool goes_round_a_tiny_dataset(const struct series *series)
+{
+    int64_t batch = series->largest_push;
+    return series->has_one_push_a_rank && batch % series->distinct != 0 &&
+           (batch == 1 || series->distinct % batch != 0);
+}
+
 /* Whether ranks that pushed unequal numbers of rows may still have had equal shares: they were cut
  * short, or skipped the rows that they resumed. A rank whose rows are all duplicates is more likely
  * to have counted its ids from 0, unless all that it had left to do was a single repeat. */
-static bool may_have_had_equal_shares(const struct shares *shares)
+static bool may_have_had_equal_shares(const struct recogniser *recogniser,
+                                      const struct series *series)
 {
-    const struct table *table = shares->generation;
-    bool skipped = shares->earlier_chunks > 0;
-    if (!skipped && !table->chunks[0]->resumed_from && !shares->whole->is_unfinished)
+    bool skipped = recogniser->earlier_chunks > 0;
+    if (!skipped && !recogniser->generation->chunks[0]->resumed_from &&
+        !recogniser->whole->is_unfinished)
         return false;
-    for (const struct share *share = shares->of_rank; share < shares->of_rank + shares->size;
-         share++)
-        if (share->start == share->end && share->repeats > skipped)
+    for (const struct share *share = series->shares; share < series->end; share++)
+        if (share->distinct == 0 && share->repeats > skipped)
             return false;
     return true;
 }
@@ -87,55 +152,164 @@ static bool may_have_had_equal_shares(const struct shares *shares)
 /* Whether the repeats are copies of just the first rows of their ranks. If a rank was `cut_short`,
  * its repeats are absent and leave gaps among those; then it is enough that the originals lie
  * within a push of their ranks' start, and that each rank with repeats pushed before. */
-static bool are_originals_first(const struct shares *shares, bool cut_short)
+static bool are_originals_first(const struct series *series, bool cut_short)
 {
     bool are_first = true;
     bool are_in_first_push = cut_short;
-    for (const struct share *share = shares->of_rank; share < shares->of_rank + shares->size;
-         share++) {
-        are_first &= share->after_originals <= share->start + (size_t)share->originals;
-        are_in_first_push &= share->after_originals <= share->start + shares->largest_push &&
-                             (!share->repeats || share->end_chunk - share->first_chunk > 1);
+    for (const struct share *share = series->shares; share < series->end; share++) {
+        are_first &= share->after_originals <= share->originals;
+        are_in_first_push &= share->after_originals <= series->largest_push &&
+                             (!share->repeats || share->end - share->first > 1);
     }
     return are_first || are_in_first_push;
 }
 
-/* Whether the duplicates are few, all last on their ranks, copies of the first rows of theirs, and
- * make up for ranks that had fewer rows than others. */
-static bool are_repeats(struct shares *shares)
+/* Whether the repeats are copies of just the last rows of their ranks, and the last rank has a row
+ * twice, as when shards are padded with the last sample. */
+static bool are_originals_last(const struct series *series)
 {
-    measure_shares(shares);
-    int64_t duplicates = shares->generation->duplicates;
-    if (shares->ranks < 2 || duplicates >= shares->generation->row_count ||
-        duplicates >= shares->ranks * shares->largest_push)
-        return false;
-    struct share *end = shares->of_rank + shares->size;
-    for (struct share *share = shares->of_rank; share < end; share++)
-        count_repeats(shares, share);
+    for (const struct share *share = series->shares; share < series->end; share++)
+        if (share->originals && share->first_original != share->distinct - 1)
+            return false;
+    return series->end[-1].originals > 0 || series->end[-1].repeats > 1;
+}
 
-    const struct share *last = end - 1;
+/* Whether a series' repeats are few, are copies of the rows that a sampler takes, and make up for
+ * ranks that had fewer rows than others. */
+static bool has_pattern_of_padding(const struct recogniser *recogniser, const struct series *series)
+{
     bool same_rows = true;
     bool same_repeats = true;
-    for (const struct share *share = shares->of_rank; share < end; share++) {
-        same_rows &= !share->pushed || share->pushed == last->pushed;
-        same_repeats &= !share->pushed || share->repeats == last->repeats;
-        duplicates -= share->repeats;
+    for (const struct share *share = series->shares; share < series->end; share++) {
+        same_rows &= share->pushed == series->shares->pushed;
+        same_repeats &= share->repeats == series->shares->repeats;
     }
-    return duplicates == 0 && are_originals_first(shares, !same_rows) &&
-           (same_rows ? !same_repeats : may_have_had_equal_shares(shares));
+    if (!are_few(series) ||
+        (series->repeats >= series->distinct && !goes_round_a_tiny_dataset(series)))
+        return false;
+    if (!same_rows)
+        return may_have_had_equal_shares(recogniser, series) && are_originals_first(series, true);
+    return !same_repeats && (are_originals_first(series, false) || are_originals_last(series));
+}
+
+/* Orders pushes by their values alone, in any way that brings equal ones together. */
+static int compare_values(const struct push *a, const struct push *b)
+{
+    if (a->value_size != b->value_size)
+        return a->value_size < b->value_size ? -1 : 1;
+    return a->value_size ? memcmp(a->value, b->value, a->value_size) : 0;
+}
+
+/* For qsort: orders pushes by their values, and then as they are stored. */
+static int compare_pushes(const void *first, const void *second)
+{
+    const struct push *a = first;
+    const struct push *b = second;
+    int order = compare_values(a, b);
+    return order ? order : (a->chunk > b->chunk) - (a->chunk < b->chunk);
+}
+
+/* Sets a push's value from the schema's `field`. Returns false if its rows have several. */
+static bool read_value(const struct table *table, size_t field, struct push *push)
+{
+    bool has_value = false;
+    for (struct row_ref ref = {push->chunk}; ref.row < table->chunks[ref.chunk]->rows; ref.row++) {
+        struct cell cell;
+        if (!table_cell(table, ref, field, &cell))
+            continue;
+        struct push row = {push->chunk};
+        row.value = cell_bytes(&cell, &row.value_size);
+        if (has_value && compare_values(push, &row) != 0)
+            return false;
+        *push = row;
+        has_value = true;
+    }
+    return true;
+}
+
+/* Lists the pushes so that those with one value in the key's column number `part` are together.
+ * Returns false if a push has several values there. With NO_KEY_PART, all form one series. */
+static bool list_pushes(const struct recogniser *recogniser, size_t part)
+{
+    const struct table *table = recogniser->generation;
+    for (uint32_t chunk = 0; chunk < table->chunk_count; chunk++) {
+        struct push *push = &recogniser->pushes[chunk];
+        *push = (struct push){chunk};
+        if (part != NO_KEY_PART && !read_value(table, table->key[part], push))
+            return false;
+    }
+    if (part != NO_KEY_PART)
+        qsort(recogniser->pushes, table->chunk_count, sizeof(struct push), compare_pushes);
+    return true;
+}
+
+/* Whether every duplicate is padding, if each value of the key's column number `part` has a series
+ * of its own. */
+static bool are_all_padding(const struct recogniser *recogniser, size_t part)
+{
+    if (!list_pushes(recogniser, part))
+        return false;
+    int64_t unexplained = recogniser->generation->duplicates;
+    const struct push *last = recogniser->pushes + recogniser->generation->chunk_count;
+    for (const struct push *first = recogniser->pushes, *end = first; first < last; first = end) {
+        while (end < last && compare_values(first, end) == 0)
+            end++;
+        struct series series = measure_series(recogniser, first, end);
+        for (struct share *share = series.shares; share < series.end; share++) {
+            count_repeats(recogniser, share);
+            series.repeats += share->repeats;
+        }
+        if (series.repeats && !has_pattern_of_padding(recogniser, &series))
+            return false;
+        unexplained -= series.repeats;
+    }
+    return unexplained == 0;
+}
+
+/* Whether each rank that pushed has a row that is no duplicate. */
+static bool has_each_rank_a_distinct_row(const struct recogniser *recogniser)
+{
+    list_pushes(recogniser, NO_KEY_PART);
+    struct series all = measure_series(recogniser, recogniser->pushes,
+                                       recogniser->pushes + recogniser->generation->chunk_count);
+    for (const struct share *share = all.shares; share < all.end; share++)
+        if (share->distinct == 0)
+            return false;
+    return true;
+}
+
+/* Whether the duplicates are the padding of one series, or of one for each value of a key column.
+ * A rank whose keys all collide with another's could pass for the padding of many tiny series, so
+ * there must be no such rank. */
+static bool is_padding_in_any_division(const struct recogniser *recogniser)
+{
+    if (are_all_padding(recogniser, NO_KEY_PART))
+        return true;
+    size_t parts = recogniser->generation->key_count;
+    if (parts == 1 || !has_each_rank_a_distinct_row(recogniser))
+        return false;
+    for (size_t part = 0; part < parts; part++)
+        if (are_all_padding(recogniser, part))
+            return true;
+    return false;
 }
 
 int sampler_repeats_recognise(const struct table *whole, const struct table *generation, bool *out,
                               struct muster_error *error)
 {
-    uint32_t highest_rank = 0;
-    for (size_t at = 0; at < generation->chunk_count; at++)
-        highest_rank = MAX(highest_rank, generation->chunks[at]->rank);
-    struct shares shares = {whole, generation, (uint32_t)(generation->chunks - whole->chunks),
-                            calloc(highest_rank + 1, sizeof(struct share)), highest_rank + 1};
-    if (!shares.of_rank)
-        return FAIL_MEMORY(error);
-    *out = are_repeats(&shares);
-    free(shares.of_rank);
-    return 0;
+    size_t ranks = 1;
+    for (size_t at = 1; at < generation->chunk_count; at++)
+        ranks += generation->chunks[at]->rank != generation->chunks[at - 1]->rank;
+    struct recogniser recogniser = {whole,
+                                    generation,
+                                    (uint32_t)(generation->chunks - whole->chunks),
+                                    calloc(generation->chunk_count, sizeof(struct push)),
+                                    calloc(generation->chunk_count, sizeof(struct place)),
+                                    calloc(ranks, sizeof(struct share))};
+    bool has_memory = recogniser.pushes && recogniser.places && recogniser.shares;
+    *out = has_memory && is_padding_in_any_division(&recogniser);
+    free(recogniser.pushes);
+    free(recogniser.places);
+    free(recogniser.shares);
+    return has_memory ? 0 : FAIL_MEMORY(error);
 }

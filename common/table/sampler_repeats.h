@@ -1,5 +1,7 @@
 /* Recognises the rows that a sampler repeats to give every rank as many: it takes them from the
- * start of the ranks' shares, and puts them at the end. */
+ * start of the ranks' shares, or from their end, and puts them at the end. With a key such as
+ * ("id", "attempt") or ("task", "id"), the pushes of each attempt or task may be padded by
+ * themselves; such a group is a series. docs/datasets.md states the rule. */
 #ifndef COMMON_TABLE_SAMPLER_REPEATS_H
 #define COMMON_TABLE_SAMPLER_REPEATS_H
 

@@ -47,7 +47,10 @@ static void check_row_count(const struct result *result, struct findings *findin
         buffer_printf(text, ": missing id%s ", plural(count));
         text_list_numbers(text, (const int64_t *)findings->missing_ids.data, count,
                           (size_t)(expected - table->row_count));
-        if (!result->unfinished.text.size)
+        if (!result->unfinished.text.size && table->mask != SIZE_MAX &&
+            !result->spec->from_format_1)
+            buffer_printf(text, " (rows that the mask drops do not count)");
+        else if (!result->unfinished.text.size)
             buffer_printf(text, " (does the loader or its sampler have drop_last set?)");
     } else if (!table->key_count && table->row_count > expected) {
         buffer_printf(text, " (push an \"id\" column, so that padding can be removed)");
@@ -89,8 +92,9 @@ static void check_conflicts(struct result *result, struct findings *findings)
         buffer_printf(
             text, ", which neither rounding nor a sampler's padding explains; give distinct rows "
                   "distinct keys: ids that count through the whole dataset and not from 0 on each "
-                  "rank, or key=(\"id\", \"attempt\") for several rows of one sample; or, if they "
-                  "are copies and any will do, set on_conflict to warn");
+                  "rank, or key=(\"id\", \"attempt\") for several rows of one sample; if they "
+                  "are padding, draw the batches through iterate, which marks it; or, if they are "
+                  "copies and any will do, set on_conflict to warn");
 }
 
 /* Adds a problem if the key cannot be used, or if several ranks' rows have none and nothing shows

@@ -61,6 +61,18 @@ SERVED(batch_values, a_mean_of_whole_batches_is_right_and_totals_are_refused, LO
     REFUSED(result, "mean(mean, ci=0.9)", "too narrow");
 }
 
+SERVED(batch_values, a_bool_is_no_total_and_no_mean, LONG_LEASE)
+{
+    muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
+    PUSH(dataset, 3, I64("id", 0, 1, 2), F64("x", 1, 2, 6),
+         COLUMN("hard", MUSTER_BOOL, VALUES(bool, true), MUSTER_REPEAT));
+    PUSH(dataset, 1, I64("id", 3), F64("x", 9),
+         COLUMN("hard", MUSTER_BOOL, VALUES(bool, false), MUSTER_REPEAT));
+    muster_result *result = finish_and_wait(dataset);
+    EXACTLY(eval(result, "sum(hard)"), 3);
+    EXACTLY(eval(result, "mean(x, weight=hard)"), 3);
+}
+
 SERVED(batch_values, weights_of_batches_of_one_size_mean_the_same_either_way, LONG_LEASE)
 {
     muster_worker *worker = connect_rank(0, 1);

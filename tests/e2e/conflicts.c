@@ -89,7 +89,19 @@ SERVED(conflicts, only_the_repeats_of_a_sampler_and_marked_rows_may_differ, LONG
         {"0 1 2,6 0 1|3 4 5,2 3 4", 7, 0},
         {"0 1 2|3 4 5|6 0 1", 7, 0},
         {"0- 1 2,6 0- 1|3 4 5,2 3 4", 6, 0},
-        /* Ranks that count from 0. */
+        {"0,1,2,6,0,1|3,4,5,2,3,4", 7, 0},
+        /* Datasets too small to give each rank a batch. */
+        {"0|1|0|1", 2, 0},
+        {"0 1 2 0|1 2 0 1", 3, 0},
+        {"0 1|2 0|1 2|0 1", 3, 0},
+        /* Shards that are padded with the dataset's last sample, or with their own. */
+        {"0 1 2|3 4 4", 5, 0},
+        {"0 1 2|3 4 8|5 6 8|7 8 8", 9, 0},
+        {"0 1 2|3 4 4|5 6 6", 7, 0},
+        /* Ranks that count from 0, or that take their rank within a host for their rank. */
+        {"0 1|2 3|0 1|2 3", 4, 4},
+        {"0 1 0 1|0 1 0 1", 2, 6},
+        {"0,1,2,0,1|0,1,2,0,1", 3, 7},
         {"0 1 2|0 1 2", 3, 3},
         {"0|0", 1, 1},
         {"0 1 2|0 1", 3, 2},
@@ -102,7 +114,9 @@ SERVED(conflicts, only_the_repeats_of_a_sampler_and_marked_rows_may_differ, LONG
         {"0 1 2|3 4 1", 5, 1},
         {"0 1 2|3 0 4", 5, 1},
         {"0 1 2|3 4 5 0", 6, 1},
-        {"0,1,2,3,4|5,6,7,0,1", 8, 2},
+        {"0 1 2|3 4 2", 5, 1},
+        {"0 1 1|2 3 4", 5, 1},
+        {"0 1,2 3,4 5,6 7,8 9|10 11,12 13,14 15,0 1,2 3", 16, 4},
         /* Marks excuse a copy wherever it is, drop no row that has none, and hide no conflict. */
         {"0 1 2|1* 3", 4, 0},
         {"0* 1* 2*|1 3*", 4, 0},
@@ -159,6 +173,38 @@ SERVED(conflicts, repeats_are_recognised_by_a_key_of_long_text_and_a_number, LON
          I64("x", 3, 4));
     finish_ranks(ranks, 2);
     SAME_TEXT(render(await_result(ranks[0]), "x"), "3 2 1");
+}
+
+/* Has rank 0 push ids from 0 and rank 1 go on from there, `batch` at a time, but end in `repeats`
+ * differing copies of rank 0's first rows. Returns the count of conflicts. */
+static int64_t conflicts_of_long_shares(int64_t batch, int64_t repeats)
+{
+    enum { SHARE = 1000 };
+    static int64_t step;
+    struct muster_open_options options = {.ranks = 2};
+    step++;
+    muster_dataset *ranks[] = {open_as(0, step, options), open_as(1, step, options)};
+    int64_t ids[2 * SHARE];
+    int64_t sampled[2 * SHARE];
+    for (int64_t i = 0; i < (int64_t)COUNT_OF(ids); i++) {
+        ids[i] = i % ((int64_t)COUNT_OF(ids) - repeats);
+        sampled[i] = i;
+    }
+    for (int64_t i = 0; i < (int64_t)COUNT_OF(ids); i += batch)
+        PUSH(ranks[i / SHARE], batch, COLUMN("id", MUSTER_I64, ids + i),
+             COLUMN("sampled", MUSTER_I64, sampled + i));
+    finish_ranks(ranks, 2);
+    return muster_summary(await_partial(ranks[0]))->conflicts;
+}
+
+SERVED(conflicts, repeats_must_be_few_though_the_pushes_do_not_show_the_batch, LONG_LEASE)
+{
+    EQUAL(conflicts_of_long_shares(250, 400), 0);
+    EQUAL(conflicts_of_long_shares(250, 500), 500);
+    EQUAL(conflicts_of_long_shares(1000, 127), 0);
+    EQUAL(conflicts_of_long_shares(1000, 128), 128);
+    EQUAL(conflicts_of_long_shares(1, 127), 0);
+    EQUAL(conflicts_of_long_shares(1, 128), 128);
 }
 
 /* Has two ranks push the same three ids, each with its own values. Returns the count of conflicts.

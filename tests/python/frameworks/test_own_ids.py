@@ -16,10 +16,11 @@ def aggregator():
         yield
 
 
-def result_of(pushes_by_rank):
+def result_of(pushes_by_rank, **options):
     """Plays each rank in turn, in this process."""
     ranks = len(pushes_by_rank)
-    datasets = [muster.open(f"of {ranks}", rank=n, world_size=4, ranks=ranks) for n in range(ranks)]
+    options |= {"world_size": 4, "ranks": ranks}
+    datasets = [muster.open(f"of {ranks}", rank=rank, **options) for rank in range(ranks)]
     for out, pushes in zip(datasets, pushes_by_rank, strict=True):
         with out:
             for push in pushes:
@@ -51,6 +52,45 @@ def test_a_sampled_output_may_differ_in_the_rows_that_are_repeated(share_out):
             for rank in range(ranks)
         ]
         assert result_of(pushes).table()["id"].tolist() == list(range(samples))
+
+
+@pytest.mark.parametrize("share_out", [distributed, accelerate])
+@pytest.mark.parametrize(("samples", "size"), [(2, 1), (3, 2), (3, 8), (5, 4)])
+def test_a_dataset_may_be_too_small_to_give_each_rank_a_batch(share_out, samples, size):
+    draws = itertools.count()
+    shares = [share_out(samples, size, 4, rank) for rank in range(4)]
+    pushes = [[{"id": ids, "drawn": [next(draws) for _ in ids]} for ids in s] for s in shares]
+    assert result_of(pushes).rows == samples
+
+
+@pytest.mark.parametrize("share_out", [distributed, accelerate])
+def test_each_attempt_or_task_of_a_composite_key_is_padded_by_itself(share_out):
+    draws = itertools.count()
+
+    def push(ids, part):
+        return {"id": ids, "part": part, "drawn": [next(draws) for _ in ids]}
+
+    def attempts(rank):
+        return [push(ids, attempt) for ids in share_out(11, 2, 3, rank) for attempt in range(4)]
+
+    def tasks(rank):
+        sizes = {"math": 11, "code": 12, "prose": 13}
+        return [
+            push(ids, [task] * len(ids))
+            for task, samples in sizes.items()
+            for ids in share_out(samples, 2, 3, rank)
+        ]
+
+    for pushes, rows in ((attempts, 44), (tasks, 36)):
+        assert result_of([pushes(rank) for rank in range(3)], key=("id", "part")).rows == rows
+        with pytest.raises(muster.Conflict):
+            result_of([pushes(0) for _ in range(3)], key=("id", "part"))
+
+
+def test_keys_that_collide_between_hosts_are_no_padding_of_many_tiny_series():
+    pushes = [[{"step": n, "gpu": rank % 2, "x": rank} for n in range(9)] for rank in range(4)]
+    with pytest.raises(muster.Conflict):
+        result_of(pushes, key=("step", "gpu"))
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
