@@ -1,5 +1,6 @@
 """Python metrics, and what a result says."""
 
+import copy
 import ctypes
 import importlib
 import os
@@ -9,6 +10,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import muster
@@ -150,17 +152,60 @@ def test_a_python_metric_is_not_given_a_batch_mean_that_includes_dropped_rows():
     metrics = {
         "loss": lambda table: table["loss"].mean(),
         "nested": lambda table: table["parts"]["loss"].mean(),
+        "by row": lambda table: max(row["loss"] for row in table),
+        "by dict": lambda table: max(parts["loss"] for parts in table["parts"]),
+        "by frame": lambda table: table.to_pandas().loss.mean(),
         "label": lambda table: table["label"].mean(),
+        "label by row": lambda table: max(row["label"] for row in table),
+        "label by frame": lambda table: table.to_pandas()["label"].mean(),
     }
     with muster.open("test", metrics, mask="valid") as out:
         out.push(valid=[True, True, True], loss=1.0, parts={"loss": 1.0}, label=0)
         out.push(valid=[True, False], loss=4.0, parts={"loss": 4.0}, label=1)
     for result in (out.result(), out.result().eval(metrics)):
-        assert result["label"] == 0.25
-        for name in ("loss", "nested"):
+        assert result["label"] == result["label by frame"] == 0.25
+        assert result["label by row"] == 1
+        for name in ("loss", "nested", "by row", "by dict", "by frame"):
             with pytest.raises(muster.MetricError, match="rows that were dropped"):
                 result[name]
     assert out.result().table()["loss"].tolist() == [1, 1, 1, 4]
+
+
+@pytest.mark.parametrize("number", [int, float, np.float32])
+def test_a_python_metric_cannot_add_up_a_batch_total_but_can_do_anything_else(number):
+    sums = [
+        lambda table: table["hits"].sum(),
+        lambda table: np.sum(table["hits"]),
+        lambda table: sum(table["hits"]),
+        lambda table: sum(table["hits"].tolist()),
+        lambda table: table["hits"][table["x"] > 0].astype(float).sum(),
+        lambda table: sum(row["hits"] for row in table),
+        lambda table: sum(row["parts"]["hits"] for row in table.to_pylist()),
+    ]
+    others = [
+        lambda table: table["hits"].mean(),
+        lambda table: table["hits"].std(),
+        lambda table: pd.Series(table["hits"]).mean(),
+        lambda table: table["hits"].astype(bool).sum(),
+        lambda table: np.nanmean(table["hits"]),
+        lambda table: np.average(table["x"], weights=table["hits"] == 3),
+        lambda table: (table["hits"] == table["x"]).sum(),
+        lambda table: np.stack([table["hits"], table["x"]]).sum(),
+        lambda table: np.unique(table["hits"], return_counts=True)[1].sum(),
+        lambda table: table["hits"],
+        lambda table: {str(hits): 1 + hits for hits in table["hits"]},
+        lambda table: copy.deepcopy(table.to_pylist())[0]["hits"],
+        lambda table: sum(row["x"] for row in table),
+    ]
+    with muster.open("test") as out:
+        for x, hits in (([1, 2, 3], number(3)), ([0, 1], number(1))):
+            out.push(x=x, hits=hits, parts={"hits": hits})
+    result = out.result()
+    for function in sums:
+        with pytest.raises(muster.MetricError, match="total would be counted once for each"):
+            result.eval({"m": function})["m"]
+    for function in others:
+        np.testing.assert_equal(result.eval({"m": function})["m"], function(result.table()))
 
 
 def test_the_same_evaluation_twice_gives_the_new_answer():

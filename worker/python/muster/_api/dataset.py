@@ -18,7 +18,7 @@ from muster._evaluator.evaluator import Work
 from muster._evaluator.publishing import publish_failure, publish_value
 from muster._native import DEFAULT_KEY, DatasetHandle, ResultHandle
 from muster._results.metric_forms import Function
-from muster._results.metric_table import MetricTable
+from muster._results.metric_table import call_metric
 from muster._results.promised import SAVE_METRIC
 from muster._results.result import Result, issue_warnings
 from muster._results.table import Table
@@ -211,7 +211,7 @@ class Dataset:
         wait = functools.partial(self._handle.wait, unpublished=True)
         sealed = deadlines.wait_with_reports(wait, deadlines.check_timeout(timeout))
         try:
-            publish_value(sealed, name, metric_values.dumps(function(MetricTable(sealed))))
+            publish_value(sealed, name, metric_values.dumps(call_metric(function, sealed)))
         except BaseException as error:
             note = f"{name} failed on rank {self._session.rank}: {error!r}"
             with contextlib.suppress(Error):

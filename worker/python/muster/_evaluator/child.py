@@ -20,7 +20,7 @@ from muster._evaluator.pickling import UserModules
 from muster._evaluator.protocol import Setup, Task
 from muster._evaluator.publishing import publish_value
 from muster._native import DEFAULT_TIMEOUT, DatasetHandle, WorkerHandle, die_with_parent
-from muster._results.metric_table import MetricTable
+from muster._results.metric_table import call_metric
 
 _JOB_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -35,7 +35,7 @@ def _compute_and_publish(worker: WorkerHandle, task: Task) -> None:
     result = DatasetHandle.attach(worker, *task.dataset).wait(DEFAULT_TIMEOUT, unpublished=True)
     _user_modules.unload_if_edited()
     try:
-        value_json = metric_values.dumps(pickle.loads(task.pickled_function)(MetricTable(result)))
+        value_json = metric_values.dumps(call_metric(pickle.loads(task.pickled_function), result))
     finally:
         _user_modules.record_new()  # before anyone sees the value, and edits a file
     publish_value(result, task.metric_name, value_json)

@@ -1,49 +1,107 @@
-"""The table that a Python metric is given, which refuses columns that would mislead it."""
+"""Calls a Python metric on a table that refuses what a batch's mean or total would make wrong."""
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from muster._base.column_types import Type
 from muster._base.errors import Invalid
 from muster._base.fields import Field
-from muster._native import FIELD_FLAGS
+from muster._native import FIELD_FLAGS, ResultHandle
+from muster._results.batch_totals import IF_IT_IS_EACH_ROWS, refusing_sums
+from muster._results.blocks import Convert
 from muster._results.table import Table
 
+if TYPE_CHECKING:
+    import pandas
+
+    from muster._native import Summary
+
 _FLOATS = (Type.F16, Type.BF16, Type.F32, Type.F64)
-_OTHERWISE = "if every row does have that value, repeat it for each"
 
 
-class MetricTable(Table):
-    """A Table that does not give a column by name if it may hold means of dropped rows."""
+def call_metric(
+    function: Callable[[Table], Any], handle: ResultHandle, summary: "Summary | None" = None
+) -> Any:
+    """Calls a Python metric on a result's rows, and returns its value.
+
+    If it fails for lack of a column that its rows or data frame left out, the error says why.
+    """
+    table = _MetricTable(handle, summary)
+    try:
+        return function(table)
+    except (KeyError, AttributeError) as error:
+        for column in table._root.descendants():
+            if _includes_dropped_rows(column) and column.key in str(error):
+                raise _batch_mean_error(column) from error
+        raise
+
+
+class _MetricTable(Table):
+    """A Table that guards the numbers which a push gave once for all its rows.
+
+    They refuse to be added up. If they may be means that include dropped rows, they are refused by
+    name, and left out of rows and data frames.
+    """
 
     def torch(self, name: str) -> Any:
         """Fetches a column as Table.torch does. Raises Invalid if it includes dropped rows."""
-        _check_batch_means(self._find(self._root, name))
+        column = self._find(self._root, name)
+        if _includes_dropped_rows(column):
+            raise _batch_mean_error(column)
         return super().torch(name)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """All rows as a DataFrame, without the columns that include dropped rows."""
+        left_out = filter(_includes_dropped_rows, self._root.children.values())
+        return super().to_pandas().drop(columns=[column.key for column in left_out])
 
     def _column(self, column: Field) -> Any:
         """Fetches a column for `table[name]`. Raises Invalid if it includes dropped rows."""
-        _check_batch_means(column)
-        return super()._column(column)
+        if _includes_dropped_rows(column):
+            raise _batch_mean_error(column)
+        values = super()._column(column)
+        return _guard(values, column) if column.is_array else values
+
+    def _row_values(
+        self, column: Field, convert: Convert, convert_scalars: bool = False
+    ) -> Iterator[Any]:
+        """Yields a column's value in each row, guarded."""
+        values = super()._row_values(column, convert, convert_scalars)
+        if any(map(_is_repeated, (column, *column.descendants()))):
+            return (_guard(value, column) for value in values)
+        return values
 
 
-def _check_batch_means(column: Field) -> None:
-    """Raises Invalid if a push gave a float for all its rows, and lost some of them."""
-    if column.flags & FIELD_FLAGS["INCLUDES_DROPPED"] and column.type in _FLOATS:
-        raise Invalid(
-            f'column "{column.path}" was pushed as one value for a batch of rows, so a batch\'s '
-            "mean would include rows that were dropped as padding, as duplicates or by the mask; "
-            f'push a value for each row, as a loss with reduction="none" has; {_OTHERWISE}'
-        )
+def _guard(value: Any, column: Field) -> Any:
+    """A column's array or one row's value, with each number that stands for a batch guarded."""
+    if isinstance(value, dict) and column.children:
+        return {
+            key: _guard(value[key], child)
+            for key, child in column.children.items()
+            if not _includes_dropped_rows(child)
+        }
+    return refusing_sums(value, column.path) if _is_repeated(column) else value
+
+
+def _is_repeated(column: Field) -> bool:
+    """Whether a push gave one number of the column for several rows."""
+    return bool(column.flags & FIELD_FLAGS["REPEATED"])
+
+
+def _includes_dropped_rows(column: Field) -> bool:
+    """Whether a push gave one float of the column for all its rows, and lost some of them."""
+    return bool(column.flags & FIELD_FLAGS["INCLUDES_DROPPED"]) and column.type in _FLOATS
+
+
+def _batch_mean_error(column: Field) -> Invalid:
+    """The error for a metric that reads a column which includes dropped rows."""
+    return Invalid(
+        f'column "{column.path}" was pushed as one value for a batch of rows, so a batch\'s '
+        "mean would include rows that were dropped as padding, as duplicates or by the mask; "
+        f'push a value for each row, as a loss with reduction="none" has; {IF_IT_IS_EACH_ROWS}'
+    )
 
 
 def is_repeated(table: Table, name: str) -> bool:
     """Whether a push gave one number of the table's column for several rows."""
-    return bool(table._find(table._root, name).flags & FIELD_FLAGS["REPEATED"])
-
-
-def batch_total_error(name: str) -> Invalid:
-    """The error for a metric that would add up a column which was pushed a batch at a time."""
-    return Invalid(
-        f'column "{name}" was pushed as one value for a batch of rows, so a batch\'s total would '
-        f"be counted once for each of its rows; push each row's own part of it; {_OTHERWISE}"
-    )
+    return _is_repeated(table._find(table._root, name))

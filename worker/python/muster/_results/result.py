@@ -17,7 +17,7 @@ from muster._base.messages import warn
 from muster._convert import metric_values
 from muster._native import ResultHandle
 from muster._results.metric_forms import Function, Metrics, bind_torchmetrics, split_metrics
-from muster._results.metric_table import MetricTable
+from muster._results.metric_table import call_metric
 from muster._results.promised import PENDING, SAVE_METRIC, why_save_failed
 from muster._results.table import Table
 
@@ -190,9 +190,9 @@ class Result(Mapping[str, Any]):
         The value goes through JSON, as the evaluator's would. Raises MetricError if the function
         fails.
         """
-        table = MetricTable(self._handle, self._summary)
         try:
-            value = metric_values.loads(metric_values.dumps(self._deferred[name](table)))
+            value = call_metric(self._deferred[name], self._handle, self._summary)
+            value = metric_values.loads(metric_values.dumps(value))
         except Exception as error:
             raise MetricError(f"metric {name!r} failed: {error!r}") from error
         self.metrics[name] = Metric(name, value, rows_used=self.rows)

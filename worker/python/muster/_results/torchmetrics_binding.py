@@ -11,7 +11,8 @@ import torchmetrics
 
 from muster._base.errors import Invalid, NotFound, describe_unknown_name
 from muster._base.optional import refuse_if_old
-from muster._results.metric_table import batch_total_error, is_repeated
+from muster._results.batch_totals import batch_total_error
+from muster._results.metric_table import is_repeated
 from muster._results.table import Table
 
 AnyMetric = torchmetrics.Metric | torchmetrics.MetricCollection

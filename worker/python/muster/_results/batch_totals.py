@@ -1,0 +1,98 @@
+"""Numbers that were pushed once for a batch, in forms that refuse to be added up.
+
+Each row has such a number, so if it is the batch's total, a sum counts it once for each row. It may
+as well be a label or a mean, so everything else works as it does on plain arrays and numbers.
+"""
+
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from muster._base.errors import Invalid
+
+IF_IT_IS_EACH_ROWS = "if every row does have that value, repeat it for each"
+
+
+def batch_total_error(path: str) -> Invalid:
+    """The error for a metric that would add up a column which was pushed a batch at a time."""
+    return Invalid(
+        f'column "{path}" was pushed as one value for a batch of rows, so a batch\'s total would '
+        f"be counted once for each of its rows; push each row's own part of it; "
+        f"{IF_IT_IS_EACH_ROWS}"
+    )
+
+
+def refusing_sums(values: Any, path: str) -> Any:
+    """An array or number of the column at `path`, in a form whose sum raises Invalid.
+
+    Anything else is returned as it is.
+    """
+    if isinstance(values, np.ndarray):
+        array = values.view(_Unsummable)
+        array.path = path
+        return array
+    if isinstance(values, int | float | np.number):
+        return _unsummable_number(type(values), path)(values)
+    return values
+
+
+@functools.cache
+def _unsummable_number(base: Any, path: str) -> Any:
+    """A subclass of a number type whose values cannot begin a total, as in Python's `sum`."""
+
+    def add_to(number: Any, total: Any) -> Any:
+        if type(total) in (int, float) and total == 0:
+            raise batch_total_error(path)
+        return total + base(number)
+
+    members = {"__radd__": add_to, "__reduce__": lambda number: (base, (base(number),))}
+    return type(base.__name__, (base,), members)
+
+
+class _Unsummable(np.ndarray[Any, Any]):
+    """A column's array, or a selection of it. What is computed from it is a plain array."""
+
+    path = ""
+
+    def __array_finalize__(self, source: Any) -> None:
+        """Gives a selection or a conversion the path of the array that it is made from."""
+        self.path = getattr(source, "path", "")
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """Makes a ufunc's result a plain array or number."""
+        plain = array.view(np.ndarray)
+        return plain if plain.ndim else plain[()]
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Refuses NumPy's sums. Its other functions get plain arrays, as they may sum inside."""
+        if function in (np.sum, np.nansum) and self.dtype != bool:
+            raise batch_total_error(self.path)
+        args = tuple(map(_plain, args))
+        kwargs = {name: _plain(value) for name, value in kwargs.items()}
+        return super().__array_function__(function, types, args, kwargs)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Yields each row's value, which refuses sums too."""
+        return (refusing_sums(value, self.path) for value in _plain(self))
+
+    def __repr__(self) -> str:
+        """As a plain array's."""
+        return repr(_plain(self))
+
+    def tolist(self) -> Any:
+        """Each row's value in Python's own types, which refuse sums too."""
+        return [refusing_sums(value, self.path) for value in _plain(self).tolist()]
+
+    def sum(self, *args: Any, **kwargs: Any) -> Any:
+        """Raises Invalid, except for bools, and for pandas, whose means call this too."""
+        if self.dtype == bool or sys._getframe(1).f_globals.get("__package__") == "pandas.core":
+            return _plain(self).sum(*args, **kwargs)
+        raise batch_total_error(self.path)
+
+
+def _plain(value: Any) -> Any:
+    """The plain array of one that refuses sums, or any other value as it is."""
+    return value.view(np.ndarray) if isinstance(value, _Unsummable) else value
