@@ -176,6 +176,39 @@ def test_a_loop_that_ends_early_or_skips_a_batch_is_incomplete(key, sampler, lea
     assert out.result(partial=True).rows == (8 if leaves else 19)
 
 
+@pytest.mark.parametrize("key", [("id", "draw"), None])
+@pytest.mark.parametrize("skipped", [0, 2, 5])
+def test_a_skipped_batch_is_missed_where_each_sample_makes_several_rows(key, skipped):
+    with muster.open("test", key=key) as out:
+        for step, batch in enumerate(out.iterate(DataLoader(DATA, 4))):
+            for draw in range(0 if step == skipped else 3):
+                out.push(x=batch, draw=draw)
+    with pytest.raises(muster.Incomplete, match="nothing was pushed for some of the batches"):
+        out.result()
+
+
+@pytest.mark.parametrize("draws", [1, 3])
+def test_a_loop_may_push_several_batches_together(draws):
+    with muster.open("test", key=("id", "draw")) as out:
+        waiting = []
+        for step, _ in enumerate(out.iterate(DataLoader(DATA, 4))):
+            waiting += out.ids.tolist()
+            if step in (0, 2, 5):
+                for draw in range(draws):
+                    out.push(id=waiting, draw=draw)
+                waiting = []
+    assert out.result().rows == 23 * draws
+
+
+@pytest.mark.parametrize("key", [("id", "box"), None])
+def test_a_batch_whose_samples_make_no_rows_is_not_missing(key):
+    with muster.open("test", key=key) as out:
+        for batch in out.iterate(DataLoader(DATA, 4)):
+            found = (batch % 90 == 0).numpy()
+            out.push(id=out.ids[found], box=0)
+    assert out.result().table()["id"].tolist() == [0, 9, 18]
+
+
 def test_a_distributed_sampler_for_more_ranks_than_there_are_is_incomplete():
     loader = DataLoader(DATA, 4, sampler=DistributedSampler(DATA, 2, 0))
     for key in [(), None]:

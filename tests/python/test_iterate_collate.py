@@ -153,3 +153,18 @@ def test_unreadable_samples_that_it_leaves_out_are_missed_under_any_key(kind, ke
     with pytest.raises(muster.Incomplete, match=r"not the 9|left samples out"):
         out.result()
     assert sorted(out.result(partial=True).table()["text"]) == TEXTS[1:6] + TEXTS[7:]
+
+
+@pytest.mark.parametrize("key", [(), ("id", "draw"), None])
+@pytest.mark.parametrize("batch_size", [1, 2])
+@pytest.mark.parametrize("join", [list, torch.LongTensor])
+def test_a_whole_batch_that_it_leaves_out_is_missed(join, batch_size, key):
+    def collate(samples):
+        return join([sample for sample in samples if sample not in (2, 3)])
+
+    loader = DataLoader(range(6), batch_size, sampler=range(6), collate_fn=collate)
+    with muster.open("test", key=key) as out:
+        for batch in out.iterate(loader):
+            out.push(x=batch, draw=0)
+    with pytest.raises(muster.Incomplete, match="left samples out"):
+        out.result()

@@ -4,6 +4,7 @@ Each seed draws a case. MUSTER_TEST_SEEDS=FIRST:END runs other seeds than the us
 """
 
 import contextlib
+import itertools
 import logging
 import os
 import random
@@ -35,13 +36,15 @@ WIDTH = 4
 SAMPLERS = {
     "plain": [
         *("distributed", "distributed shuffled", "regrouped", "strided", "subset", "replicas"),
-        *("hf shard", "hf split stream", "own split stream"),
+        *("hf shard", "hf split stream", "own split stream", "own dataset", "contiguous"),
     ],
     "accelerate": ["default", "shuffled", "own", "stream", "hf stream", "hf stream of files"],
     "lightning": ["default", "shuffled", "own", "hf split stream", "own split stream"],
     "trainer": ["default", "stream"],
 }
-UNPADDED = {"strided", "subset", "replicas", "hf shard", "hf split stream", "own split stream"}
+UNNUMBERED = {"own split stream", "own dataset"}  # nothing says which part of the whole a rank has
+UNPADDED = {"strided", "subset", "replicas", "hf shard", "hf split stream", *UNNUMBERED}
+UNMARKED = {"replicas", "contiguous"}  # only their keys and values show their repeats
 NUMBERED_BY_SHARD = {"hf split stream", "hf stream of files"}  # their ids need not be indices
 TRACKED_LOOPS = ["iterate", "own ids", "composite key", "batch means", "key=None"]
 BARE_LOOPS = ["bare with ids", "bare with no ids"]  # these do not use iterate
@@ -69,8 +72,9 @@ def draw(seed):
     adapter = rng.choices(list(SAMPLERS), [8, 6, 3, 1])[0]
     sampler = rng.choice(SAMPLERS[adapter])
     loops = TRACKED_LOOPS + BARE_LOOPS * (adapter in ("plain", "accelerate"))
-    # With key=None, the rows of replicas are all kept, as the user asks.
-    loop = rng.choice([loop for loop in loops if (loop, sampler) != ("key=None", "replicas")])
+    if sampler in UNMARKED:  # key=None would keep their repeats, as it is asked to
+        loops.remove("key=None")
+    loop = rng.choice(loops)
     may_lose = loop not in BARE_LOOPS and adapter != "trainer"  # Muster sees the loader
     case = Case(
         seed=seed,
@@ -94,6 +98,8 @@ def draw(seed):
         case.length += ranks * case.batch_size  # with no batch, one skips the pass and one fails
     if adapter == "trainer":
         case.collate, case.loop = rng.choice(["default", "encodes"]), "iterate"
+    if sampler == "own dataset" and loop in ("iterate", "batch means"):
+        case.length += -case.length % ranks  # a rank that disagrees on the size also exits with 1
     if sampler.startswith("hf"):
         case.length = max(case.length, ranks)
     if "stream" in sampler and (not sampler.startswith("hf") or adapter == "accelerate"):
@@ -112,7 +118,7 @@ def is_knowable(case):
         return True
     if case.loop == "bare with no ids":
         return False
-    if case.sampler == "own split stream":
+    if case.sampler in UNNUMBERED:
         return case.loop in ("own ids", "bare with ids", "key=None")
     is_even = case.length % (case.ranks * case.batch_size) == 0 and "stream" not in case.sampler
     return case.loop != "batch means" or case.sampler in UNPADDED or is_even
@@ -151,10 +157,21 @@ class Copying(DataLoader):
             yield {name: column.clone() for name, column in batch.items()}
 
 
+class Prefetcher:
+    """Holds a DataLoader, and reads one batch ahead."""
+
+    def __init__(self, *given, **named):
+        self.loader = DataLoader(*given, **named)
+
+    def __iter__(self):
+        return (batch for batch, _ in itertools.pairwise(itertools.chain(self.loader, [None])))
+
+
 LOADERS = {
     "torch": DataLoader,
     "torchdata": StatefulDataLoader,
     "subclass": Copying,
+    "wrapper": Prefetcher,
     "tqdm": lambda *given, **named: tqdm(DataLoader(*given, **named), disable=True),
     "unordered": lambda *given, **named: DataLoader(*given, **named, in_order=False),
 }
@@ -177,6 +194,14 @@ class Backwards(Sampler):
 
     def __iter__(self):
         return reversed(range(self.length))
+
+
+class Contiguous(DistributedSampler):
+    """Pads as its base class does, but gives each rank one run of the indices."""
+
+    def __iter__(self):
+        start = self.rank * self.num_samples
+        return (index % len(self.dataset) for index in range(start, start + self.num_samples))
 
 
 class Regrouped(Sampler):
@@ -203,6 +228,7 @@ def make_dataset(case, rank):
     return {
         "stream": Stream(samples),
         "own split stream": Stream(samples[rank :: case.ranks]),
+        "own dataset": samples[rank :: case.ranks],
         "subset": Subset(samples, range(rank, case.length, case.ranks)),
     }.get(case.sampler, samples)
 
@@ -221,6 +247,7 @@ def make_loader(case, rank):
     options |= {
         "shuffled": {"shuffle": True},
         "own": {"sampler": Backwards(case.length)},
+        "contiguous": {"sampler": Contiguous(range(case.length), case.ranks, rank)},
         "strided": {"sampler": range(rank, case.length, case.ranks)},
     }.get(case.sampler, {})
     collate = COLLATES[case.collate]
@@ -232,7 +259,7 @@ def columns_of(case, batch):
     indices = indices_in(batch)
     x = torch.from_numpy(VALUES)[indices]
     columns = {"x": x.mean() if case.loop == "batch means" else x, "index": indices}
-    if case.loop in TRACKED_LOOPS and case.sampler != "replicas":
+    if case.loop in TRACKED_LOOPS and case.sampler not in UNMARKED:
         columns["sampled"] = [os.urandom(4).hex() for _ in indices]
     if case.loop in ("own ids", "bare with ids"):
         columns["id"] = indices + 100

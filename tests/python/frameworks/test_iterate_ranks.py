@@ -109,7 +109,24 @@ def test_a_sampler_that_drops_its_last_samples_is_seen_under_any_key(on_ranks):
     assert on_ranks(2, run) == [(3, 6)] * 2
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+def test_a_rank_that_lacks_samples_costs_no_rank_its_rows(on_ranks):
+    def run():
+        rank = dist.get_rank()
+        with muster.open("test", key=None) as out:
+            if rank == 1:
+                dist.barrier()
+            for batch in out.iterate(DataLoader(DATA[: 3 + rank], 2, drop_last=True)):
+                out.push(x=batch)
+        if rank == 0:
+            dist.barrier()
+        with pytest.raises(muster.Incomplete, match=r"rank 0.*drop_last left out 1 sample"):
+            out.result()
+        return out.result(partial=True).table()["x"].tolist()
+
+    assert on_ranks(2, run) == [[10, 1, 10, 1, 2, 3]] * 2
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_accelerates_loaders_give_each_sample_once_under_its_index(on_ranks, ranks):
     def run():
         tables = []

@@ -196,6 +196,10 @@ class DatasetHandle:
         """How many rows this rank has pushed with an "id" column that the caller gave."""
 
     @property
+    def empty_pushes(self) -> int:
+        """How many of its pushes had no rows, where a sample need not make exactly one."""
+
+    @property
     def step(self) -> int: ...
     @property
     def generation(self) -> int: ...

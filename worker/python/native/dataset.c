@@ -233,6 +233,7 @@ static PyMemberDef members[] = {
     {"slow_push", T_OBJECT_EX, offsetof(struct dataset, slow_push)},
     {"rows_pushed", T_LONGLONG, offsetof(struct dataset, rows_pushed), READONLY},
     {"rows_with_own_id", T_LONGLONG, offsetof(struct dataset, rows_with_own_id), READONLY},
+    {"empty_pushes", T_LONGLONG, offsetof(struct dataset, empty_pushes), READONLY},
     {NULL},
 };
 

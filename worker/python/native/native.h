@@ -44,6 +44,7 @@ struct dataset {
     PyObject *slow_push; /* takes this object and the arguments that the fast path cannot handle */
     long long rows_pushed;
     long long rows_with_own_id;
+    long long empty_pushes; /* of no rows, where a sample need not make exactly one */
 };
 
 extern PyTypeObject worker_type, dataset_type, push_ids_type, result_type, tensor_type, memory_type,

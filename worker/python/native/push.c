@@ -186,6 +186,7 @@ static PyObject *send_columns(struct dataset *self, int64_t rows,
               muster_push(self->handle, rows, columns, count, NULL, &call.error)))
         return NULL;
     self->rows_pushed += rows;
+    self->empty_pushes += !rows && (has_own_id || !self->ids->single_use);
     self->ids->has_ids |= rows && (has_own_id || (self->ids->array && self->ids->array != Py_None));
     if (has_own_id)
         self->rows_with_own_id += rows;

@@ -164,7 +164,7 @@ class Dataset:
     def begin_batch(self, *batches: BatchSamples) -> None:
         """For an adapter: the pushes that follow are of these batches, joined; or of no batch."""
         self._id_supply.begin_batch(batches)
-        self._tally.begin_batch(batches, self._handle.rows_pushed)
+        self._tally.begin_batch(batches, self._handle.rows_pushed, self._handle.empty_pushes)
 
     def push(self, columns: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Adds a batch of rows, given as a mapping or as keywords.
@@ -345,14 +345,16 @@ class Dataset:
             if partial:  # other ranks may still be adding to it
                 left = max(deadline - time.monotonic(), 0)
                 return self._handle.wait(deadlines.milliseconds(left), partial=True)
+            has_conflicts = isinstance(error, Conflict)
             if isinstance(error, Incomplete):
                 summary = self._handle.wait(0, partial=True).summary()
                 error.missing_ranks = summary["missing_ranks"]
                 error.missing_ids = summary["missing_ids"]
+                has_conflicts = summary["conflicts"] > 0
                 if summary["rows"] < self._sample_count and not error.missing_ranks:
                     error.args = (f"{error}. {HOW_TO_SKIP}",)
             may_collide = self._id_supply.takes_ranks_for_replicas
-            if isinstance(error, Conflict) and may_collide and not self._handle.rows_with_own_id:
+            if has_conflicts and may_collide and not self._handle.rows_with_own_id:
                 error.args = (f"{error}{_IF_NOT_REPLICAS}",)
             raise
 

@@ -43,10 +43,12 @@ def collate_and_find_order(collate: Collate, samples: Any, count: int | None) ->
     `count` is None if `samples` is a batch that the dataset made, and not a list of samples. Where
     the batch does not show its order, as after tokenizing, each sample is collated once more.
     """
-    if count == 1:
-        return collate(samples), None
     given = copy_sample(samples, arrays=False)  # the function may sort the list, or pop keys
     batch = collate(samples)
+    if count and _is_empty(batch):
+        return batch, np.arange(0)
+    if count == 1:
+        return batch, None
     if count is None:
         return batch, REORDERS if row_matching.keeps_rows(given, batch, None) is False else None
     if not count or row_matching.shows_samples_in_order(batch, given):
@@ -54,6 +56,14 @@ def collate_and_find_order(collate: Collate, samples: Any, count: int | None) ->
     with _random_state_kept(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return batch, _find_order_by_singles(functools.partial(_try_collate, collate), given, batch)
+
+
+def _is_empty(batch: Any) -> bool:
+    """Whether a batch is an empty list, or has columns of which none has a row."""
+    if isinstance(batch, list | tuple) and not batch:
+        return True
+    lengths = (len(column) for column in columns(batch, None))
+    return next(lengths, None) == 0 and not any(lengths)
 
 
 @contextlib.contextmanager

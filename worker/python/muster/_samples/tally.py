@@ -8,7 +8,10 @@ from muster._samples.samples import Samples
 from muster._samples.sources import Shortfall
 
 HOW_TO_SKIP = "To leave samples out on purpose, pass expect=False"
-_UNPUSHED = Shortfall("nothing was pushed for some of the batches", may_be_resumed=True)
+_UNPUSHED = Shortfall(
+    "nothing was pushed for some of the batches; push for each, even if it makes no rows",
+    may_be_resumed=True,
+)
 _COLLATE_DROPS = Shortfall("the collate function left samples out")
 _UNSEEN_PADDING = (
     "a batch with padding was not pushed before the next, so its repeats cannot be told from the "
@@ -27,6 +30,8 @@ class _Pass:
     rows: int = 0  # that were pushed during them
     has_unknown_batch: bool = False
     has_unpushed_batch: bool = False
+    is_behind: bool = False  # its latest batch got no push
+    has_pushed_in_turn: bool = False  # some batch got rows that cannot have been an earlier one's
     has_unpushed_padding: bool = False
     has_dropped_samples: bool = False
 
@@ -39,7 +44,7 @@ class Tally:
         self._ranks, self._is_resumed = ranks, is_resumed
         self._passes: dict[object, _Pass] = {}  # by BatchSamples.pass_key
         self._current: Sequence[BatchSamples] = ()
-        self._rows_before = 0  # the current batches
+        self._rows_before = self._empty_pushes_before = 0  # the current batches
 
     def track(self, samples: Samples, expect: bool) -> None:
         """Adds a pass. It replaces one over the same loader that pushed nothing, such as a peek."""
@@ -50,21 +55,27 @@ class Tally:
         }
         self._passes[samples.pass_key] = _Pass(samples, expect)
 
-    def begin_batch(self, batches: Sequence[BatchSamples], rows: int) -> None:
-        """Accounts for the batches that were current, and makes these current."""
+    def begin_batch(self, batches: Sequence[BatchSamples], rows: int, empty_pushes: int) -> None:
+        """Accounts for the batches that were current, and makes these current.
+
+        A batch that got a push of no rows, as of images with no boxes, is not missing.
+        """
+        has_empty_push = empty_pushes > self._empty_pushes_before
         pushed = rows - self._rows_before
         for batch in self._current:
             if seen := self._passes.get(batch.pass_key):
-                is_all_padding = batch.padding is not None and batch.padding.all()
                 size = (batch.size or 1) if batch.ids is None else len(batch.ids)
+                needs_none = size == 0 or (batch.padding is not None and batch.padding.all())
                 seen.batches += 1
                 seen.size += size
                 seen.rows += pushed
                 seen.has_unknown_batch |= batch.ids is None
-                seen.has_unpushed_batch |= not (pushed or is_all_padding or size == 0)
+                seen.has_pushed_in_turn |= pushed > 0 and not seen.is_behind
+                seen.is_behind = not (pushed or has_empty_push or needs_none)
+                seen.has_unpushed_batch |= seen.is_behind
                 seen.has_unpushed_padding |= not pushed and batch.padding is not None
                 seen.has_dropped_samples |= batch.dropped > 0
-        self._current, self._rows_before = batches, rows
+        self._current, self._rows_before, self._empty_pushes_before = batches, rows, empty_pushes
 
     def expected_rows(self, rows: int, rows_with_own_key: int) -> int | None:
         """The count of samples over all ranks, if it is known and each is to be one row."""
@@ -97,8 +108,12 @@ class Tally:
         """The reasons for which some of a pass's samples have no rows."""
         # Where several ranks get the same samples, it may be left to one of them to push.
         is_spare = not rows and seen.samples.source.layout.shards < self._ranks
-        # A loop may also collect several batches, and push them together.
-        lacks_rows = seen.has_unpushed_batch and rows < sum(p.size for p in self._passes.values())
+        # A loop may also collect several batches, and push them together. If it pushes others
+        # singly, only a count of rows that is the same for each sample shows that.
+        size = sum(each.size for each in self._passes.values())
+        lacks_rows = seen.has_unpushed_batch and (
+            rows < size or (seen.has_pushed_in_turn and rows % size > 0)
+        )
         shortfalls = [
             seen.samples.shortfall(seen.batches),
             _COLLATE_DROPS if seen.has_dropped_samples else None,

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 from torch.utils.data import get_worker_info
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
@@ -181,13 +180,14 @@ class Watch:
         known = self.numbering.fetch(report) if drawn is None else drawn
         if report.is_dropped:
             return
-        if known.ids is not None and len(known.ids) > 1:
-            if isinstance(report.order, str):
-                known = known._replace(why_unknown=report.order)
-            elif report.order is not None:
-                known = known.in_order(report.order)
-        elif report.size and isinstance(report.order, np.ndarray):
-            known = known._replace(dropped=report.size - len(report.order), size=len(report.order))
+        order = report.order
+        if isinstance(order, str):
+            if known.ids is not None and len(known.ids) > 1:
+                known = known._replace(why_unknown=order)
+        elif order is not None and known.ids is not None:
+            known = known.in_order(order)
+        elif order is not None and report.size:
+            known = known._replace(dropped=report.size - len(order), size=len(order))
         self.fetched.append((batch, known))
         self.count += 1
 

@@ -58,6 +58,8 @@ def find_source(nested: list[Any], ranks: int, finds_order: bool) -> Source:
         from muster._samples.accelerate_loaders import stream_shard  # imports Accelerate
 
         shard = stream_shard(shard)
+    if "DataLoaderShard" in names and ranks == 1 and loader.batch_size:
+        shard = shard or (0, 1)  # so that a stream has the ids that it would on several ranks
     numbering = _find_numbering(loader, ranks, shard)
     may_drop = loader.drop_last or not collate_order.is_known_to_keep_order(loader.collate_fn)
     if unknown and not numbering.gives_ids and not may_drop:
