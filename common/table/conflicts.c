@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/columns/cells.h"
 #include "common/compute/budget.h"
@@ -52,12 +53,12 @@ static const struct float_sample *sample_of_field(struct comparison *comparison,
     return &findings->sample;
 }
 
-/* Whether two rows with one key differ in a field of the schema. Rounding is no difference, unless
+/* Whether two rows differ in a field of the schema. Rounding is no difference, unless
  * `allow_rounding`, which keeps the fields' samples, is NULL. */
 static bool rows_differ_in(const struct table *table, struct conflict rows, size_t field,
                            struct comparison *allow_rounding)
 {
-    if (field_is_hidden(&table->schema[field]) || table->schema[field].is_key)
+    if (field_is_hidden(&table->schema[field]))
         return false;
     struct cell a;
     struct cell b;
@@ -102,7 +103,8 @@ static void compare_duplicate(struct duplicate_visitor *visitor, struct row_ref 
     struct conflict rows = {winner, copy};
     bool differs = false;
     for (size_t field = 0; field < table->schema_count; field++) {
-        if (rows_differ_in(table, rows, field, table->compares_bits ? NULL : comparison)) {
+        if (!table->schema[field].is_key &&
+            rows_differ_in(table, rows, field, table->compares_bits ? NULL : comparison)) {
             comparison->fields[field].differs = true;
             differs = true;
         }
@@ -127,6 +129,77 @@ static void describe_conflict(const struct table *table, struct conflict conflic
         buffer_printf(out, " of a run that was resumed");
 }
 
+/* Whether chunk `copy` has only duplicates, which agree row by row with those of chunk `model`. */
+static bool chunk_replicates(struct comparison *comparison, uint32_t model, uint32_t copy)
+{
+    const struct table *table = comparison->table;
+    uint32_t rows = table->chunks[copy]->rows;
+    if (rows != table->chunks[model]->rows || tiles_count_in_chunk(&table->tiles, copy, rows) > 0)
+        return false;
+    for (uint32_t row = 0; row < rows; row++)
+        for (size_t field = 0; field < table->schema_count; field++)
+            if (rows_differ_in(table, (struct conflict){{model, row}, {copy, row}}, field,
+                               comparison))
+                return false;
+    return true;
+}
+
+/* The index after the last chunk of the rank whose first chunk is `first`. */
+static uint32_t end_of_rank(const struct table *table, uint32_t first)
+{
+    uint32_t end = first;
+    while (end < table->chunk_count && table->chunks[end]->rank == table->chunks[first]->rank)
+        end++;
+    return end;
+}
+
+/* Whether the rank that has the chunks from `first` up to `end` made the same pushes as a lower
+ * rank. */
+static bool rank_replicates(struct comparison *comparison, uint32_t first, uint32_t end)
+{
+    for (uint32_t model = 0, after; model < first; model = after) {
+        after = end_of_rank(comparison->table, model);
+        bool same = after - model == end - first;
+        for (uint32_t i = 0; same && i < end - first; i++)
+            same = chunk_replicates(comparison, model + i, first + i);
+        if (same)
+            return true;
+    }
+    return false;
+}
+
+/* Sets `is_replica` for the chunks of each rank that made the same pushes as a lower one, as under
+ * tensor parallelism. Returns whether half of the chunks are such, since fewer may be chance. */
+static bool find_replicas(struct comparison *comparison, bool *is_replica)
+{
+    const struct table *table = comparison->table;
+    size_t count = 0;
+    for (uint32_t first = 0, end; first < table->chunk_count; first = end) {
+        end = end_of_rank(table, first);
+        if (rank_replicates(comparison, first, end)) {
+            memset(is_replica + first, true, end - first);
+            count += end - first;
+        }
+    }
+    return 2 * count >= table->chunk_count;
+}
+
+/* Sets `*out` to whether the duplicates of the compared generation are all a sampler's repeats, or
+ * those and replicas. */
+static int recognise_repeats(const struct table *whole, struct comparison *comparison, bool *out,
+                             struct muster_error *error)
+{
+    const struct table *generation = comparison->table;
+    bool *is_replica = calloc(generation->chunk_count, sizeof *is_replica);
+    if (!is_replica)
+        return FAIL_MEMORY(error);
+    int status = sampler_repeats_recognise(whole, generation, is_replica, out, error);
+    if (status == 0 && !*out && find_replicas(comparison, is_replica))
+        status = sampler_repeats_recognise(whole, generation, is_replica, out, error);
+    free(is_replica);
+    return status;
+}
+
 /* Orders the table of one generation, which may be `whole` itself, and adds its conflicts to those
  * of `whole` and to `fields`. */
 static int order_and_compare(struct table *whole, struct table *generation,
@@ -140,7 +213,7 @@ static int order_and_compare(struct table *whole, struct table *generation,
     TRY(order_by_key(generation, &comparison.visitor, pool, error));
     bool are_repeats = false;
     if (comparison.count && !whole->compares_bits)
-        TRY(sampler_repeats_recognise(whole, generation, &are_repeats, error));
+        TRY(recognise_repeats(whole, &comparison, &are_repeats, error));
     if (are_repeats)
         return 0;
     for (int64_t i = 0; i < MIN(comparison.count, NAMED_CONFLICTS - whole->conflicts); i++)

@@ -48,7 +48,10 @@ struct recogniser {
     const struct table *whole;
     const struct table *generation;
     uint32_t earlier_chunks; /* of `whole`, before the generation's */
-    struct push *pushes;     /* one for each chunk, in order of series */
+    const bool *is_replica;  /* by chunk */
+    size_t push_count;       /* of the chunks that are no replicas */
+    int64_t duplicates;      /* among those */
+    struct push *pushes;     /* one for each of them, in order of series */
     struct place *places;    /* by chunk */
     struct share *shares;
 };
@@ -77,6 +80,13 @@ static struct series measure_series(const struct recogniser *recogniser, const s
     return series;
 }
 
+/* Whether a row of the generation was dropped for its key, and not by the mask or as marked. */
+static bool is_duplicate(const struct table *generation, struct row_ref ref)
+{
+    return !tiles_include(&generation->tiles, ref) && !table_is_masked(generation, ref) &&
+           !table_is_padding(generation, ref);
+}
+
 /* Notes, in the share that has it, that the original of the duplicate `copy` was repeated. */
 static void note_original(const struct recogniser *recogniser, struct row_ref copy)
 {
@@ -103,8 +113,7 @@ static void count_repeats(const struct recogniser *recogniser, struct share *sha
             if (tiles_include(&recogniser->whole->tiles,
                               (struct row_ref){recogniser->earlier_chunks + chunk, row}))
                 return;
-            if (tiles_include(&table->tiles, ref) || table_is_masked(table, ref) ||
-                table_is_padding(table, ref))
+            if (!is_duplicate(table, ref))
                 continue;
             note_original(recogniser, ref);
             share->repeats++;
@@ -112,15 +121,14 @@ static void count_repeats(const struct recogniser *recogniser, struct share *sha
     }
 }
 
-/* Whether there are several ranks, and fewer repeats than a batch for each. A rank that pushes its
- * rows one by one, or all at once, does not show how large its batches are. */
-static bool are_few(const struct series *series)
+/* The most rows that a batch may have had. Ranks that push their rows one by one, or all at once,
+ * do not show that. */
+static int64_t largest_batch(const struct series *series)
 {
-    int64_t ranks = series->end - series->shares;
-    int64_t batch = series->largest_push;
-    if (batch == 1 || (series->has_one_push_a_rank && batch > UNSEEN_BATCH_ROWS))
-        batch = UNSEEN_BATCH_ROWS;
-    return ranks > 1 && series->repeats < ranks * batch;
+    if (series->largest_push == 1)
+        return UNSEEN_BATCH_ROWS;
+    return series->has_one_push_a_rank ? MIN(series->largest_push, UNSEEN_BATCH_ROWS)
+                                       : series->largest_push;
 }
 
 /* Whether the ranks have a batch each, which a sampler filled by going through a tiny dataset
@@ -151,14 +159,14 @@ static bool may_have_had_equal_shares(const struct recogniser *recogniser,
 
 /* Whether the repeats are copies of just the first rows of their ranks. If a rank was `cut_short`,
  * its repeats are absent and leave gaps among those; then it is enough that the originals lie
- * within a push of their ranks' start, and that each rank with repeats pushed before. */
+ * within a batch of their ranks' start, and that each rank with repeats pushed before. */
 static bool are_originals_first(const struct series *series, bool cut_short)
 {
     bool are_first = true;
     bool are_in_first_push = cut_short;
     for (const struct share *share = series->shares; share < series->end; share++) {
         are_first &= share->after_originals <= share->originals;
-        are_in_first_push &= share->after_originals <= series->largest_push &&
+        are_in_first_push &= share->after_originals <= largest_batch(series) &&
                              (!share->repeats || share->end - share->first > 1);
     }
     return are_first || are_in_first_push;
@@ -184,7 +192,8 @@ static bool has_pattern_of_padding(const struct recogniser *recogniser, const st
         same_rows &= share->pushed == series->shares->pushed;
         same_repeats &= share->repeats == series->shares->repeats;
     }
-    if (!are_few(series) ||
+    int64_t ranks = series->end - series->shares;
+    if (ranks < 2 || series->repeats >= ranks * largest_batch(series) ||
         (series->repeats >= series->distinct && !goes_round_a_tiny_dataset(series)))
         return false;
     if (!same_rows)
@@ -232,14 +241,17 @@ static bool read_value(const struct table *table, size_t field, struct push *pus
 static bool list_pushes(const struct recogniser *recogniser, size_t part)
 {
     const struct table *table = recogniser->generation;
+    struct push *next = recogniser->pushes;
     for (uint32_t chunk = 0; chunk < table->chunk_count; chunk++) {
-        struct push *push = &recogniser->pushes[chunk];
+        if (recogniser->is_replica[chunk])
+            continue;
+        struct push *push = next++;
         *push = (struct push){chunk};
         if (part != NO_KEY_PART && !read_value(table, table->key[part], push))
             return false;
     }
     if (part != NO_KEY_PART)
-        qsort(recogniser->pushes, table->chunk_count, sizeof(struct push), compare_pushes);
+        qsort(recogniser->pushes, recogniser->push_count, sizeof(struct push), compare_pushes);
     return true;
 }
 
@@ -249,8 +261,8 @@ static bool are_all_padding(const struct recogniser *recogniser, size_t part)
 {
     if (!list_pushes(recogniser, part))
         return false;
-    int64_t unexplained = recogniser->generation->duplicates;
-    const struct push *last = recogniser->pushes + recogniser->generation->chunk_count;
+    int64_t unexplained = recogniser->duplicates;
+    const struct push *last = recogniser->pushes + recogniser->push_count;
     for (const struct push *first = recogniser->pushes, *end = first; first < last; first = end) {
         while (end < last && compare_values(first, end) == 0)
             end++;
@@ -270,8 +282,8 @@ static bool are_all_padding(const struct recogniser *recogniser, size_t part)
 static bool has_each_rank_a_distinct_row(const struct recogniser *recogniser)
 {
     list_pushes(recogniser, NO_KEY_PART);
-    struct series all = measure_series(recogniser, recogniser->pushes,
-                                       recogniser->pushes + recogniser->generation->chunk_count);
+    struct series all =
+        measure_series(recogniser, recogniser->pushes, recogniser->pushes + recogniser->push_count);
     for (const struct share *share = all.shares; share < all.end; share++)
         if (share->distinct == 0)
             return false;
@@ -294,18 +306,35 @@ static bool is_padding_in_any_division(const struct recogniser *recogniser)
     return false;
 }
 
-int sampler_repeats_recognise(const struct table *whole, const struct table *generation, bool *out,
-                              struct muster_error *error)
+/* Counts the pushes that are no replicas, and their duplicates. */
+static void count_pushes(struct recogniser *recogniser)
+{
+    const struct table *table = recogniser->generation;
+    recogniser->duplicates = table->duplicates;
+    for (struct row_ref ref = {0}; ref.chunk < table->chunk_count; ref.chunk++) {
+        bool is_replica = recogniser->is_replica[ref.chunk];
+        recogniser->push_count += !is_replica;
+        for (ref.row = 0; is_replica && ref.row < table->chunks[ref.chunk]->rows; ref.row++)
+            recogniser->duplicates -= is_duplicate(table, ref);
+    }
+}
+
+int sampler_repeats_recognise(const struct table *whole, const struct table *generation,
+                              const bool *is_replica, bool *out, struct muster_error *error)
 {
     size_t ranks = 1;
     for (size_t at = 1; at < generation->chunk_count; at++)
         ranks += generation->chunks[at]->rank != generation->chunks[at - 1]->rank;
-    struct recogniser recogniser = {whole,
-                                    generation,
-                                    (uint32_t)(generation->chunks - whole->chunks),
-                                    calloc(generation->chunk_count, sizeof(struct push)),
-                                    calloc(generation->chunk_count, sizeof(struct place)),
-                                    calloc(ranks, sizeof(struct share))};
+    struct recogniser recogniser = {
+        .whole = whole,
+        .generation = generation,
+        .earlier_chunks = (uint32_t)(generation->chunks - whole->chunks),
+        .is_replica = is_replica,
+        .pushes = calloc(generation->chunk_count, sizeof(struct push)),
+        .places = calloc(generation->chunk_count, sizeof(struct place)),
+        .shares = calloc(ranks, sizeof(struct share)),
+    };
+    count_pushes(&recogniser);
     bool has_memory = recogniser.pushes && recogniser.places && recogniser.shares;
     *out = has_memory && is_padding_in_any_division(&recogniser);
     free(recogniser.pushes);

@@ -147,6 +147,7 @@ SERVED(conflicts, each_resumed_run_is_judged_by_itself, LONG_LEASE)
         /* One rank got as far as its repeat, and the other did not. */
         {{"0 2|1 3,0", 4, 1}, {"4|", 5, 0}},
         {{"0 1,6 0|2 3|4 5,3 4", 7, 3}, {"||", 7, 0}},
+        {{"0,1,2,6|3,4,5,2,3,4", 7, 3}, {"|", 7, 0}},
         {{"|1 3", 2, 0}, {"0 2,4|0", 5, 0}, {"|", 5, 0}},
         /* Some of a last batch's repeats are of resumed rows. */
         {{"|3 4 5", 3, 0}, {"0 1 2,6 0 1|2 3 4", 7, 0}},

@@ -87,6 +87,20 @@ def test_each_attempt_or_task_of_a_composite_key_is_padded_by_itself(share_out):
             result_of([pushes(0) for _ in range(3)], key=("id", "part"))
 
 
+@pytest.mark.parametrize("groups", [(0, 0, 1, 1), (0, 1, 0, 1)])
+def test_replicas_that_agree_may_have_repeats_that_differ(groups):
+    def pushes(group, seed):
+        return [
+            {"id": ids, "drawn": [f"{seed} {i}" for i in ids]}
+            for ids in distributed(9, 2, 2, group)
+        ]
+
+    assert result_of([pushes(group, group) for group in groups]).rows == 9
+    for seeds in (range(4), (*groups[:3], "other")):
+        with pytest.raises(muster.Conflict):
+            result_of(list(map(pushes, groups, seeds)))
+
+
 def test_keys_that_collide_between_hosts_are_no_padding_of_many_tiny_series():
     pushes = [[{"step": n, "gpu": rank % 2, "x": rank} for n in range(9)] for rank in range(4)]
     with pytest.raises(muster.Conflict):
