@@ -28,13 +28,12 @@ def read_steps(loader: Any, accelerator: Any) -> Iterator[Step]:
     The batches are those of one process, unless each rank makes its own from a stream.
     """
     layout = Layout(accelerator.process_index, accelerator.num_processes)
-    # Not isinstance, since Accelerate's loaders claim to be torch's.
-    if type(loader) not in (DataLoaderShard, DataLoaderDispatcher):
+    dispatches = _iterates_as(loader, DataLoaderDispatcher)
+    if not dispatches and not _iterates_as(loader, DataLoaderShard):
         yield from _torch_steps(loader, accelerator, layout)
         return
 
     # The rest does what the prepared loader's __iter__ would, around the torch loader inside it.
-    dispatches = type(loader) is DataLoaderDispatcher
     if not dispatches and loader.rng_types is not None:
         synchronize_rng_states(loader.rng_types, loader.synchronized_generator)
     loader.set_epoch(loader.iteration)
@@ -50,6 +49,11 @@ def read_steps(loader: Any, accelerator: Any) -> Iterator[Step]:
             inputs = send_to_device(inputs, device, non_blocking=accelerator.non_blocking)
         yield step.with_content(inputs)
     loader.iteration += 1
+
+
+def _iterates_as(loader: Any, kind: Any) -> bool:
+    """Whether a loader has that class's `__iter__`. Accelerate's loaders fool isinstance."""
+    return getattr(type(loader), "__iter__", None) is kind.__iter__
 
 
 def _torch_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Step]:
@@ -124,7 +128,8 @@ def _opaque_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Ste
 
 def _fills_up(prepared: Any) -> bool:
     """Whether a prepared loader repeats samples at its end, whatever `even_batches` is."""
-    return type(prepared) is DataLoaderDispatcher or isinstance(prepared.dataset, _STREAM_SHARDS)
+    dispatches = _iterates_as(prepared, DataLoaderDispatcher)
+    return dispatches or isinstance(prepared.dataset, _STREAM_SHARDS)
 
 
 def _is_split_by_node(stream: Any) -> bool:
