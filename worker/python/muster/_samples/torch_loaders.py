@@ -28,7 +28,8 @@ _MAX_WRAPPERS = 4
 
 def nested_loaders(loader: Any, depth: int = 0) -> list[Any]:
     """The loader, the one that it holds, and so on to a DataLoader. Empty if there is not one."""
-    if issubclass(type(loader), DataLoader):  # Accelerate's wrappers would fool isinstance
+    # Accelerate's wrappers fool isinstance, and in its 0.34.0 they are subclasses too.
+    if issubclass(type(loader), DataLoader) and "base_dataloader" not in vars(loader):
         return [loader]
     if depth == _MAX_WRAPPERS or not hasattr(type(loader), "__iter__"):
         return []

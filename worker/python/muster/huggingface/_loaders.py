@@ -104,7 +104,7 @@ def _opaque_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Ste
     with contextlib.ExitStack() as stack:
         for prepared in accelerator._dataloaders:
             for sampler in (getattr(prepared, name, None) for name in ("sampler", "batch_sampler")):
-                if isinstance(sampler, BatchSamplerShard):
+                if isinstance(sampler, BatchSamplerShard) and not _has_empty_ranks(sampler):
                     stack.enter_context(overriding(sampler, even_batches=False))
 
         samples = Samples(loader, layout.ranks, finds_order=layout.ranks > 1)
@@ -126,10 +126,18 @@ def _opaque_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Ste
         )
 
 
+def _has_empty_ranks(shard: Any) -> bool:
+    """Whether some rank has no batch unless the shard pads. Older Accelerates fail on that."""
+    with contextlib.suppress(TypeError):  # it has no length
+        return bool(len(shard.batch_sampler) < shard.num_processes)
+    return False
+
+
 def _fills_up(prepared: Any) -> bool:
-    """Whether a prepared loader repeats samples at its end, whatever `even_batches` is."""
-    dispatches = _iterates_as(prepared, DataLoaderDispatcher)
-    return dispatches or isinstance(prepared.dataset, _STREAM_SHARDS)
+    """Whether a prepared loader may repeat samples at its end."""
+    if _iterates_as(prepared, DataLoaderDispatcher) or isinstance(prepared.dataset, _STREAM_SHARDS):
+        return True
+    return bool(getattr(prepared.batch_sampler, "even_batches", False))
 
 
 def _is_split_by_node(stream: Any) -> bool:
