@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from torch.distributed import fsdp
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
 from transformers import BertForTokenClassification, Seq2SeqTrainer, T5ForConditionalGeneration
@@ -411,6 +412,26 @@ def test_every_rank_steps_equally_often_as_a_sharded_model_needs(on_ranks):
         return len(trainer.predict(DATA[:13]).label_ids), len(steps)
 
     assert on_ranks(3, count_steps) == [(13, 2)] * 3
+
+
+@pytest.mark.skipif(not hasattr(fsdp, "fully_shard"), reason="this torch shards only on GPUs")
+def test_a_model_that_fsdp_shards_under_a_step_that_gathers(on_ranks):
+    def sharded():
+        sizes = []
+
+        class Gathering(Trainer):
+            def compute_loss(self, model, inputs, *more, **named):
+                sizes.append(len(self.accelerator.gather_for_metrics(inputs["labels"][:, 0])))
+                return super().compute_loss(model, inputs, *more, **named)
+
+        trainer = make_trainer(Gathering, language_model)
+        mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (3,))
+        for module in (trainer.model.model.layers[0], trainer.model):
+            fsdp.fully_shard(module, mesh=mesh)
+        return outcome(trainer), sizes
+
+    (expected,) = on_ranks(1, lambda: outcome(make_trainer(transformers.Trainer, language_model)))
+    assert on_ranks(3, sharded) == [(expected, [12, 8, 3, 12, 8, 3, 3])] * 3
 
 
 def test_a_failure_in_compute_metrics_reaches_every_rank(on_ranks):
