@@ -154,7 +154,7 @@ class _PlainStream(IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         """Yields the stream's samples."""
-        return iter(self.wrapped_stream)
+        yield from self.wrapped_stream
 
     def __getattr__(self, name: str) -> Any:
         """The stream's attribute of that name, such as `set_epoch`."""

@@ -101,7 +101,7 @@ def _count_collectives() -> int | None:
     if not dist.is_initialized():
         return None
     try:
-        groups = dist.distributed_c10d._world.pg_map
+        groups: Any = dist.distributed_c10d._world.pg_map
         return sum(group._get_sequence_number_for_group() for group in groups)
     except RuntimeError:  # the backend does not number them, as MPI does not
         return None

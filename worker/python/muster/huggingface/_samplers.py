@@ -32,7 +32,8 @@ def _describe(dataset: Any) -> Any:
     """What tells one part of a dataset from another, as far as that is stored and never random."""
     if isinstance(dataset, Subset):
         return _to_list(dataset.indices), _describe(dataset.dataset)
-    if isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ())):
+    is_arrow = isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ()))
+    if is_arrow:
         stride = max(len(dataset) // _DESCRIBED_ROWS, 1)
         rows = dataset.with_format("arrow")[range(0, len(dataset), stride)]
         # A struct, such as an image, may hold a path that is another on each host.
