@@ -2,6 +2,10 @@
 # shellcheck shell=bash
 build_tests
 # Few of these packages' modules are ever imported, so compiling them all would waste a minute.
+# Those that are must be cached, or each process that a test starts would compile torch again.
+unset PYTHONDONTWRITEBYTECODE
 PIP_COMPILE=0 use_environment oldest tests/oldest-requirements.txt
-pytest -q tests/python/test_{iterate*,distributed}.py \
+# One job under torchrun is enough, since each takes seconds to start.
+pytest -q tests/python/test_iterate*.py \
+    tests/python/test_distributed.py::test_passes_of_several_kinds_on_two_ranks \
     tests/python/frameworks/test_{adapter,huggingface,iterate,lightning,torchmetrics}*.py

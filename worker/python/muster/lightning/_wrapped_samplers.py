@@ -35,7 +35,8 @@ def agree_on_order(trainer: "Trainer", wrapper: Any, name: str, timeout: float |
     step = trainer.global_step
     with open_among(trainer.world_size, name, step=step, key=None) as out:
         if trainer.state.fn in ("fit", "predict"):  # as Lightning is about to
-            wrapper.set_epoch(trainer.fit_loop.epoch_progress.current.processed)
+            epochs: Any = trainer.fit_loop.epoch_progress.current
+            wrapper.set_epoch(epochs.processed)
         wrapper.dataset.reset()
         indices = wrapper.dataset._sampler_list
         pickles = [_pickle_index(index) for index in indices]
