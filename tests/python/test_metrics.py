@@ -180,11 +180,15 @@ def test_a_python_metric_cannot_add_up_a_batch_total_but_can_do_anything_else(nu
         lambda table: sum(table["hits"].tolist()),
         lambda table: table["hits"][table["x"] > 0].astype(float).sum(),
         lambda table: sum(row["hits"] for row in table),
+        lambda table: table.to_pandas().hits.sum(),
         lambda table: sum(row["parts"]["hits"] for row in table.to_pylist()),
     ]
     others = [
         lambda table: table["hits"].mean(),
         lambda table: table["hits"].std(),
+        lambda table: table.to_pandas()["hits"].mean(),
+        lambda table: (table.to_pandas()["hits"] == 3).sum(),
+        lambda table: table.to_pandas().groupby("hits")["x"].sum().tolist(),
         lambda table: pd.Series(table["hits"]).mean(),
         lambda table: table["hits"].astype(bool).sum(),
         lambda table: np.nanmean(table["hits"]),

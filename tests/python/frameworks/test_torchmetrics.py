@@ -127,3 +127,24 @@ def test_a_value_for_a_whole_batch_is_not_summed_weighted_or_averaged_with_dropp
     assert error == pytest.approx(1 / 3)
     with pytest.raises(muster.MetricError, match="rows that were dropped"):
         out.result().eval(bind(torchmetrics.MeanMetric(), value="loss"))
+
+
+def test_a_metric_of_the_users_own_cannot_add_up_a_batch_total():
+    class Hits(torchmetrics.Metric):
+        def __init__(self):
+            super().__init__()
+            self.add_state("total", torch.tensor(0.0), "sum")
+
+        def update(self, hits):
+            self.total += hits.float().sum()
+
+        def compute(self):
+            return self.total
+
+    result = result_of({"x": [1, 2, 3], "hits": 3}, {"x": [4], "hits": 1})
+    for metric in (Hits(), lambda table: torch.sum(table.torch("hits")[1:])):
+        with pytest.raises(muster.MetricError, match="once for each of its rows"):
+            result.eval(metric)
+    assert result.eval(lambda table: table.torch("hits").double().mean()) == 2.5
+    assert result.eval(lambda table: (table.torch("hits") == 3).sum()) == 3
+    assert result.eval(lambda table: table.torch("x")[table.torch("hits")].sum()) == 14

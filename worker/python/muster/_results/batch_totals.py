@@ -6,7 +6,7 @@ as well be a label or a mean, so everything else works as it does on plain array
 
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from muster._base.errors import Invalid
 
 IF_IT_IS_EACH_ROWS = "if every row does have that value, repeat it for each"
+_SELECTIONS_AND_CONVERSIONS = ("__getitem__", "double", "float", "int", "long", "to")
 
 
 def batch_total_error(path: str) -> Invalid:
@@ -35,8 +36,54 @@ def refusing_sums(values: Any, path: str) -> Any:
         array.path = path
         return array
     if isinstance(values, int | float | np.number):
-        return _unsummable_number(type(values), path)(values)
+        number_type: Any = type(values)
+        return _unsummable_number(number_type, path)(values)
     return values
+
+
+def tensor_refusing_sums(tensor: Any, path: str) -> Any:
+    """The tensor of the column at `path`, in a form whose sum raises Invalid.
+
+    So does that of a selection or a conversion. Anything else that is computed from it is plain.
+    """
+    import torch
+
+    call_plainly: Any = torch.Tensor.__torch_function__
+
+    class Unsummable(torch.Tensor):
+        def __deepcopy__(self, memo: Any) -> Any:
+            return self.clone().as_subclass(Unsummable)
+
+        @classmethod
+        def __torch_function__(
+            cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            name = getattr(function, "__name__", "")
+            if name in ("sum", "nansum"):
+                raise batch_total_error(path)
+            result = call_plainly(function, (), args, kwargs)
+            is_the_column = name in _SELECTIONS_AND_CONVERSIONS and isinstance(args[0], cls)
+            is_guarded = is_the_column and result.dtype != torch.bool
+            return result.as_subclass(cls) if is_guarded else result
+
+    return tensor.as_subclass(Unsummable)
+
+
+def frame_refusing_sums(frame: Any, names: Collection[str]) -> Any:
+    """A pandas DataFrame in a form whose columns of those names raise Invalid for their sums."""
+    import pandas
+
+    class Unsummable(pandas.Series):
+        def sum(self, *args: Any, **kwargs: Any) -> Any:
+            raise batch_total_error(str(self.name))
+
+    class Frame(pandas.DataFrame):
+        def __getitem__(self, key: Any) -> Any:
+            found = super().__getitem__(key)
+            is_guarded = isinstance(key, str) and key in names and found.dtype != bool
+            return Unsummable(found) if is_guarded else found
+
+    return Frame(frame) if names else frame
 
 
 @functools.cache

@@ -7,7 +7,12 @@ from muster._base.column_types import Type
 from muster._base.errors import Invalid
 from muster._base.fields import Field
 from muster._native import FIELD_FLAGS, ResultHandle
-from muster._results.batch_totals import IF_IT_IS_EACH_ROWS, refusing_sums
+from muster._results.batch_totals import (
+    IF_IT_IS_EACH_ROWS,
+    frame_refusing_sums,
+    refusing_sums,
+    tensor_refusing_sums,
+)
 from muster._results.blocks import Convert
 from muster._results.table import Table
 
@@ -48,12 +53,19 @@ class _MetricTable(Table):
         column = self._find(self._root, name)
         if _includes_dropped_rows(column):
             raise _batch_mean_error(column)
-        return super().torch(name)
+        values = super().torch(name)
+        is_guarded = column.is_array and _is_repeated(column)
+        return tensor_refusing_sums(values, column.path) if is_guarded else values
 
     def to_pandas(self) -> "pandas.DataFrame":
         """All rows as a DataFrame, without the columns that include dropped rows."""
-        left_out = filter(_includes_dropped_rows, self._root.children.values())
-        return super().to_pandas().drop(columns=[column.key for column in left_out])
+        columns = self._root.children.values()
+        left_out = [column.key for column in columns if _includes_dropped_rows(column)]
+        repeated = [column.key for column in columns if _is_repeated(column)]
+        frame: pandas.DataFrame = frame_refusing_sums(
+            super().to_pandas().drop(columns=left_out), repeated
+        )
+        return frame
 
     def _column(self, column: Field) -> Any:
         """Fetches a column for `table[name]`. Raises Invalid if it includes dropped rows."""

@@ -122,6 +122,8 @@ def _read_argument(table: Table, parameter: str, column: str) -> Any:
         values = Table.torch(table, column) if parameter in _ROW_PARAMETERS else table.torch(column)
     except Invalid:  # text
         return table[column]
+    if parameter == "weight" and torch.is_tensor(values):
+        return values.as_subclass(torch.Tensor)  # a mean may add up weights that are all the same
     if not isinstance(values, list) or not isinstance(values[0], dict):
         return values
     # A key that only some rows have is None in the rest, and metrics look for it with `in`.
