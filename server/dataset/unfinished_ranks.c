@@ -10,6 +10,7 @@ enum { DESCRIBED_LOSSES = 3 };
 enum rank_status {
     NEVER_CONNECTED,
     GONE,
+    SILENT,
     SUPERSEDED,
     AMBIGUOUS,
     FIRST_THAT_MAY_FINISH,
@@ -24,6 +25,8 @@ static const char *const phrases[RANK_STATUSES][2] = {
     [NEVER_CONNECTED] = {"did not connect within the join timeout",
                          "did not connect within the join timeout"},
     [GONE] = {"ended without opening it", "ended without opening it"},
+    [SILENT] = {"was silent for a lease before opening it",
+                "were silent for a lease before opening it"},
     [SUPERSEDED] = {"had not opened it when a newer launch resumed it",
                     "had not opened it when a newer launch resumed it"},
     [AMBIGUOUS] = {"had not opened it when two processes claimed one rank; set MUSTER_LAUNCH",
@@ -89,7 +92,9 @@ static enum rank_status absent_rank_status(const struct dataset *dataset, uint32
         return AMBIGUOUS;
     if (rank_join_deadline(dataset, rank) > dataset->members.overdue_as_of)
         return slot->taken ? NOT_OPENED : NOT_CONNECTED;
-    return slot->taken ? GONE : NEVER_CONNECTED;
+    if (!slot->taken)
+        return NEVER_CONNECTED;
+    return slot->departure == DEPARTURE_SILENT ? SILENT : GONE;
 }
 
 const char *rank_describe_absence(const struct dataset *dataset, uint32_t rank)

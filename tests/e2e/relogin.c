@@ -30,6 +30,22 @@ SERVED(relogin, a_rank_that_was_frozen_in_one_pass_takes_part_in_the_next, "2")
     scripted_rank_kill(&frozen);
 }
 
+SERVED(relogin, a_rank_that_was_frozen_between_passes_completes_the_one_that_it_missed, "2")
+{
+    muster_worker *worker = connect_rank(0, 2);
+    struct scripted_rank frozen = scripted_rank_start(1, 2, NULL);
+    OK(scripted_rank_try(&frozen, "connect"));
+    muster_dataset *missed = push_pass(worker, 0, 0);
+    kill(frozen.pid, SIGSTOP);
+    FAILS(try_wait(missed, DEADLINE_MS), MUSTER_E_INCOMPLETE,
+          "rank 1 was silent for a lease before opening it");
+    kill(frozen.pid, SIGCONT);
+
+    OK(scripted_rank_try(&frozen, "open; push 1 0; finish; close"));
+    SAME_TEXT(render(await_result(missed), "id"), "0 1");
+    scripted_rank_kill(&frozen);
+}
+
 SERVED(relogin, ranks_and_readers_outlast_an_aggregator_that_was_frozen, "2")
 {
     muster_worker *reader = connect_with(MUSTER_OPTIONS(.reader = true));
