@@ -62,9 +62,10 @@ class ShardedBatches:
         shard, batches = self._shard, self._batches
         if shard.drop_last or not shard.even_batches:
             return False
-        step = 1 if shard.split_batches else shard.num_processes
+        step: int = 1 if shard.split_batches else shard.num_processes
         if library_class(batches) == "BatchSampler":
-            return (length_or_none(batches.sampler) or 0) % (step * batches.batch_size) > 0
+            step *= int(batches.batch_size)
+            return (length_or_none(batches.sampler) or 0) % step > 0
         return (length_or_none(batches) or 0) % step > 0
 
     def count_real(self, indices: Array) -> int:

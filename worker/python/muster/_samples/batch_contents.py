@@ -57,7 +57,7 @@ def as_numbers(value: Any) -> Array | None:
         return value if isinstance(value, np.ndarray) else None
     if not value or isinstance(value[0], _NUMBERS):
         return np.array(value) if all(isinstance(item, _NUMBERS) for item in value) else None
-    rows = []
+    rows: list[Array] = []
     for item in value:
         row = as_numbers(item)
         if row is None or (rows and row.shape != rows[0].shape):

@@ -28,7 +28,7 @@ class IdSupply:
         self.takes_ranks_for_replicas = False  # ids were indices of a loader that is not sharded
         self.begin_batch(())
 
-    def track(self, samples: Samples) -> None:
+    def track(self, samples: Samples[Any]) -> None:
         """Notes a pass whose batches are to come."""
         layout = samples.source.layout
         if self._numbered_dataset is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from muster._samples.batch_samples import BatchSamples
 from muster._samples.samples import Samples
@@ -23,7 +24,7 @@ _UNSEEN_PADDING = (
 class _Pass:
     """What a dataset has seen of one Samples."""
 
-    samples: Samples
+    samples: Samples[Any]
     expect: bool
     batches: int = 0  # that the loop has begun
     size: int = 0  # their count of samples, with one for a batch of unknown size
@@ -46,7 +47,7 @@ class Tally:
         self._current: Sequence[BatchSamples] = ()
         self._rows_before = self._empty_pushes_before = 0  # the current batches
 
-    def track(self, samples: Samples, expect: bool) -> None:
+    def track(self, samples: Samples[Any], expect: bool) -> None:
         """Adds a pass. It replaces one over the same loader that pushed nothing, such as a peek."""
         self._passes = {
             key: earlier

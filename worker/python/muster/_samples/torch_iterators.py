@@ -143,7 +143,7 @@ class Watch:
     def _attach(self, iterator: Any) -> None:
         """Has an iterator tell this object of all that it draws and returns from now on."""
         if not hasattr(iterator, "muster_watch"):
-            iterator.__class__ = _watched_class(type(iterator))
+            iterator.__class__ = _watched_class(iterator.__class__)
         iterator.muster_watch, iterator.muster_drawn = self, {}
 
     def _make_iterator(self, make: Any) -> Any:
