@@ -61,10 +61,8 @@ static int add_key(struct launch *launch, struct hash_digest digest, struct must
         return FAIL_MEMORY(error);
     }
     launch->keys = key;
-    if (known) {
+    if (known)
         HASH_DEL(launches->keys, known);
-        known->hh.tbl = NULL;
-    }
     return 0;
 }
 
@@ -105,11 +103,12 @@ bool launch_process_is_older(const struct launch *launch, const struct nonce *pr
 
 void launch_free_keys(struct launch *launch)
 {
+    struct launches *launches = launch->launches;
     while (launch->keys) {
         struct launch_key *key = launch->keys;
         launch->keys = key->next;
-        if (HASH_WAS_ADDED(key))
-            HASH_DEL(launch->launches->keys, key);
+        if (launches->keys && find_key(launches, key->digest) == key)
+            HASH_DEL(launches->keys, key);
         free(key);
     }
 }

@@ -173,7 +173,9 @@ void launches_remove_unused(struct launches *launches)
 
 void launches_free(struct launches *launches)
 {
-    while (launches->by_number)
-        launch_free(launches->by_number);
+    for (struct launch *launch = launches->by_number, *next; launch; launch = next) {
+        next = launch->hh.next;
+        launch_free(launch);
+    }
     launches->newest = NULL;
 }

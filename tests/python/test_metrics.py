@@ -84,9 +84,9 @@ def test_a_metric_that_exits_or_returns_nonsense_fails_alone():
 def test_the_next_pass_runs_while_a_metric_does_and_each_result_has_its_step():
     gate = Path("gate").absolute()
     os.mkfifo(gate)
-    with muster.open("epochs", {"slow": lambda table: int(gate.read_text())}) as first:
+    with muster.open("overlapping", {"slow": lambda table: int(gate.read_text())}) as first:
         first.push(FIVE)
-    with muster.open("epochs") as second:
+    with muster.open("overlapping") as second:
         second.push(FIVE)
     assert (second.result().step, first.done()) == (1, False)
     with pytest.raises(muster.Timeout, match='metric "slow" is being computed'):
