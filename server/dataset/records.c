@@ -86,6 +86,11 @@ void dataset_record_closing_time(struct dataset *dataset)
     try_to_append(dataset, RECORD_CLOSED, &body);
 }
 
+void dataset_record_overdue(struct dataset *dataset)
+{
+    try_to_append(dataset, RECORD_OVERDUE, &(struct buffer){0});
+}
+
 bool dataset_record_removal(struct dataset *dataset)
 {
     return try_to_append(dataset, RECORD_REMOVED, &(struct buffer){0});

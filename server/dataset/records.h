@@ -17,6 +17,10 @@ void dataset_record_label(const struct dataset *dataset, const struct open_reque
 /* Records `retention.closed_at`, so that --retain counts from the same time after a restart. */
 void dataset_record_closing_time(struct dataset *dataset);
 
+/* Records that the dataset has failed for want of a rank. A restart waits for that rank anew, but
+ * the ranks that have been told will compute no promised metric. */
+void dataset_record_overdue(struct dataset *dataset);
+
 /* Records that the dataset is being removed, so that a restart finishes that if it comes before the
  * files are gone. Returns false if nothing could be written. */
 bool dataset_record_removal(struct dataset *dataset);

@@ -25,12 +25,18 @@ static void note_effects(struct dataset_entry *entry, unsigned effects)
 int entry_apply(struct dataset_entry *entry, struct dataset_event *event,
                 struct muster_error *error)
 {
+    struct dataset *dataset = &entry->dataset;
+    bool had_outcome = dataset->results.has_had_outcome && event->type != EVENT_JOINED &&
+                       event->type != EVENT_REPLACED;
     if (event->type == EVENT_NONE)
         return 0;
     unsigned effects;
-    int status = dataset_record_and_apply(&entry->dataset, event, &effects, error);
+    int status = dataset_record_and_apply(dataset, event, &effects, error);
     if (effects & EFFECT_ANNOUNCE)
-        announce_event(&entry->dataset, event);
+        announce_event(dataset, event);
+    /* A recovery repeats the other causes of an outcome, but finds overdue ranks anew. */
+    if (!had_outcome && dataset->results.has_had_outcome && dataset->members.overdue)
+        dataset_record_overdue(dataset);
     note_effects(entry, effects);
     dataset_event_free(event);
     return status;

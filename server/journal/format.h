@@ -26,6 +26,7 @@ enum record_type {
     /* In a dataset's. The first is also its label. */
     RECORD_DATASET = 45, /* struct dataset_record */
     RECORD_JOIN,         /* struct join_record */
+    RECORD_OVERDUE,      /* no body: since its last join, it has failed for want of a rank */
     RECORD_RESUMED = 33, /* a run of struct resumed_record */
     RECORD_FRAME = 35,   /* struct frame_record */
     RECORD_EXPECT,       /* struct event_record: `number` rows */

@@ -191,6 +191,9 @@ static int replay_dataset_record(struct recovery *recovery, struct dataset_entry
         return replay_resumed_chunks(&entry->dataset, &record->body, error);
     case RECORD_JOIN:
         return replay_join(recovery, entry, &record->body, error);
+    case RECORD_OVERDUE:
+        entry->dataset.results.has_had_outcome = true;
+        return 0;
     case RECORD_FRAME:
         return replay_frame(&entry->dataset, &record->body, error);
     case RECORD_PUBLISH:

@@ -100,8 +100,6 @@ void model_restart(void)
             if (at->member && at->dataset->members[worker->rank] != at->member)
                 world_count("restarts with a replaced rank's handle");
     }
-    for (size_t i = 0; i < model.dataset_count; i++)
-        model.datasets[i].has_had_outcome = false;
     model_find_takeovers();
 }
 
