@@ -139,6 +139,9 @@ static void run_round(int64_t round)
     muster_dataset *dataset = attach_to("val", round);
     verify_rows(victim < 0 ? await_result(dataset) : partial_result_now(dataset));
     workers_close_all();
+    /* The victim is run again, or its dataset would stay open for a lease. */
+    if (victim >= 0)
+        EQUAL(exit_status_of(start_rank(victim, round)), 0);
     char step[32];
     snprintf(step, sizeof step, "%ld", round - 1);
     if (round > 1)
