@@ -18,6 +18,7 @@ static bool is_counted_by_worker(const struct launch *launch, const struct open_
     return request->ranks == 1 || launch->kind == LAUNCH_NAMED;
 }
 
+/* The key of one rank's count of the opens of one name. */
 static struct hash_digest digest_rank_and_name(uint32_t rank, const char *name)
 {
     return hash_digest(name, strlen(name), rank);

@@ -52,12 +52,14 @@ def tensor_refusing_sums(tensor: Any, path: str) -> Any:
 
     class Unsummable(torch.Tensor):
         def __deepcopy__(self, memo: Any) -> Any:
+            """A copy that refuses sums too."""
             return self.clone().as_subclass(Unsummable)
 
         @classmethod
         def __torch_function__(
             cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
+            """Raises Invalid for a sum. Calls any other function as on plain tensors."""
             name = getattr(function, "__name__", "")
             if name in ("sum", "nansum"):
                 raise batch_total_error(path)
@@ -75,10 +77,12 @@ def frame_refusing_sums(frame: Any, names: Collection[str]) -> Any:
 
     class Unsummable(pandas.Series):
         def sum(self, *args: Any, **kwargs: Any) -> Any:
+            """Raises Invalid, naming the column."""
             raise batch_total_error(str(self.name))
 
     class Frame(pandas.DataFrame):
         def __getitem__(self, key: Any) -> Any:
+            """As a DataFrame's, but a column that is one of `names` refuses sums."""
             found = super().__getitem__(key)
             is_guarded = isinstance(key, str) and key in names and found.dtype != bool
             return Unsummable(found) if is_guarded else found
@@ -91,6 +95,7 @@ def _unsummable_number(base: Any, path: str) -> Any:
     """A subclass of a number type whose values cannot begin a total, as in Python's `sum`."""
 
     def add_to(number: Any, total: Any) -> Any:
+        """Returns total + number, or raises Invalid if `total` is the 0 that a sum begins with."""
         if type(total) in (int, float) and total == 0:
             raise batch_total_error(path)
         return total + base(number)

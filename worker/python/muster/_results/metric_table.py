@@ -77,7 +77,7 @@ class _MetricTable(Table):
     def _row_values(
         self, column: Field, convert: Convert, convert_scalars: bool = False
     ) -> Iterator[Any]:
-        """Yields a column's value in each row, guarded."""
+        """Yields a column's value in each row. A number that stands for a batch refuses sums."""
         values = super()._row_values(column, convert, convert_scalars)
         if any(map(_is_repeated, (column, *column.descendants()))):
             return (_guard(value, column) for value in values)
@@ -85,7 +85,10 @@ class _MetricTable(Table):
 
 
 def _guard(value: Any, column: Field) -> Any:
-    """A column's array or one row's value, with each number that stands for a batch guarded."""
+    """A column's array or one row's value, whose numbers that stand for a batch refuse sums.
+
+    A dict loses the members that may be means which include dropped rows.
+    """
     if isinstance(value, dict) and column.children:
         return {
             key: _guard(value[key], child)
