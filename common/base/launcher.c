@@ -4,9 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/base/launch_marks.h"
 #include "common/base/limits.h"
+#include "common/base/process_stat.h"
 #include "common/base/setting.h"
 
 #define FNV_BASIS UINT64_C(0xcbf29ce484222325)
@@ -192,4 +194,57 @@ bool launcher_identify_launch(int32_t world_size, char out[static LAUNCH_ID_BYTE
             return true;
     }
     return false;
+}
+
+/* Whether `entry` is NAME=number. `name` may be NULL. */
+static bool is_assignment(const char *entry, const char *name, int32_t number)
+{
+    char expected[64];
+    snprintf(expected, sizeof expected, "%s=%d", name ? name : "", number);
+    return name && strcmp(entry, expected) == 0;
+}
+
+/* Whether the environment that this program was started with gave it that rank and world size. */
+static bool was_started_as(int32_t rank, int32_t world_size)
+{
+    FILE *environment = fopen("/proc/self/environ", "re");
+    if (!environment)
+        return false;
+    bool has_rank = false;
+    bool has_size = false;
+    char *entry = NULL;
+    for (size_t capacity = 0; getdelim(&entry, &capacity, '\0', environment) > 0;) {
+        has_rank |= is_assignment(entry, "MUSTER_RANK", rank);
+        has_size |= is_assignment(entry, "MUSTER_WORLD_SIZE", world_size);
+        for (const struct launcher *at = launchers; at < launchers_end; at++) {
+            has_rank |= is_assignment(entry, at->rank, rank);
+            has_size |= is_assignment(entry, at->world_size, world_size);
+        }
+    }
+    free(entry);
+    fclose(environment);
+    return has_rank && has_size;
+}
+
+/* Whether this process's parent is a launcher that starts each rank of a launch once. */
+static bool is_launchers_child(int32_t world_size)
+{
+    static const char *const programs[] = {"slurmstepd", "hydra_pmi_proxy", "mpirun",  "mpiexec",
+                                           "orterun",    "orted",           "prterun", "prted"};
+    if (holds_number("MUSTER_STARTED_BY", getppid()))
+        return true;
+    char identity[LAUNCH_ID_BYTES];
+    struct process_stat parent;
+    if (!launcher_identify_launch(world_size, identity) || !process_stat_read(getppid(), &parent))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(programs); i++)
+        if (strncmp(parent.name, programs[i], strlen(programs[i])) == 0)
+            return true;
+    return false;
+}
+
+bool launcher_script_may_rerun(int32_t rank, int32_t world_size)
+{
+    return !launcher_restarts_ranks() && !is_launchers_child(world_size) &&
+           was_started_as(rank, world_size);
 }

@@ -27,4 +27,9 @@ bool launcher_identify_attempt(char out[static LAUNCH_ID_BYTES]);
  * then identifies no launch. */
 bool launcher_restarts_ranks(void);
 
+/* Whether this program was started as that rank by something that may start it again, such as a
+ * script. It is false for a launcher's own child, and for a pool's worker, which is told its rank
+ * only later. */
+bool launcher_script_may_rerun(int32_t rank, int32_t world_size);
+
 #endif

@@ -91,13 +91,19 @@ static bool is_healthy(const struct launch *launch)
            !launch->has_overdue_rank && !launch->may_be_two_runs;
 }
 
+/* Whether a rank of the launch has lost its connection so lately that it may yet be back. */
+static bool may_be_reconnecting(const struct launch *launch, int64_t now)
+{
+    int64_t reconnect_ms = MIN(RECONNECT_MS, launch->launches->job->lease_ms / 3);
+    return now < launch->disconnected_at + reconnect_ms && has_disconnected_rank(launch);
+}
+
 /* For a launch that lacks `rank` and is not healthy: fails if a process of that rank could still be
  * a late part of it. Returns ADMISSION_POSTPONED while its workers may be reconnecting. */
 static int check_not_awaited(const struct launch *launch, uint32_t rank, int64_t now,
                              struct muster_error *error)
 {
-    int64_t reconnect_ms = MIN(RECONNECT_MS, launch->launches->job->lease_ms / 3);
-    if (now < launch->disconnected_at + reconnect_ms && has_disconnected_rank(launch))
+    if (may_be_reconnecting(launch, now))
         return ADMISSION_POSTPONED;
     if (!launch->connected_count && !find_shared_dataset(launch, true))
         return 0;
@@ -161,18 +167,76 @@ static int find_waiting_launch(const struct launches *launches, const struct hel
     return 0;
 }
 
+/* Whether the rank's process in the launch has ended, having joined the others or failed. */
+static bool rank_has_run(const struct launch *launch, uint32_t rank)
+{
+    const struct rank_slot *slot = &launch->slots[rank];
+    return (slot->has_joined || slot->sessions || slot->departure != DEPARTURE_CLEAN) &&
+           !find_connected_session(launch, rank);
+}
+
+/* Fails if the launch has failed and ended without `rank`. That rank's first process could then be
+ * late for it, or of the next attempt. It may return ADMISSION_POSTPONED. */
+static int check_attempt_is_known(const struct launch *launch, uint32_t rank, int64_t now,
+                                  struct muster_error *error)
+{
+    if (launch->slots[rank].taken || launch->connected_count)
+        return 0;
+    if (may_be_reconnecting(launch, now))
+        return ADMISSION_POSTPONED;
+    for (uint32_t other = 0; other < launch->world_size; other++)
+        if (launch->slots[other].sessions || launch->slots[other].departure == DEPARTURE_LOST)
+            return FAIL(error, MUSTER_E_INVALID,
+                        "rank %u of launch %" PRId64 " failed before rank %u had connected, so "
+                        "this process could be late for that attempt or part of a new one; if the "
+                        "ranks are retried, give each attempt its own MUSTER_LAUNCH",
+                        other, launch->number, rank);
+    return 0;
+}
+
+/* For a new process of a rank that a script may run many times: gives the oldest launch of its
+ * identity in which the rank has yet to run, or NULL. So the ranks' nth processes are one launch.
+ * Fails if that is in doubt, and may return ADMISSION_POSTPONED. */
+static int find_attempt(const struct launches *launches, const struct hello *hello, int64_t now,
+                        struct launch **out, struct muster_error *error)
+{
+    *out = NULL;
+    for (struct launch *launch = launches->by_number; launch; launch = launch->hh.next)
+        if ((!*out || launch->number < (*out)->number) && launch->kind == LAUNCH_IDENTIFIED &&
+            launch->world_size == hello->world_size &&
+            strcmp(launch->identity, hello->launch) == 0 && !rank_has_run(launch, hello->rank))
+            *out = launch;
+    return *out ? check_attempt_is_known(*out, hello->rank, now, error) : 0;
+}
+
+/* Gives the launch of the login's name, or NULL. Fails if that has another world size. */
+static int find_named_launch(const struct launches *launches, const struct hello *hello,
+                             struct launch **out, struct muster_error *error)
+{
+    *out = launches_find_by_identity(launches, hello);
+    if (*out && (*out)->world_size != hello->world_size)
+        return FAIL(error, MUSTER_E_MISMATCH,
+                    "launch \"%s\" has a world size of %u, not %u; choose a new MUSTER_LAUNCH",
+                    (*out)->identity, (*out)->world_size, hello->world_size);
+    return 0;
+}
+
 /* Gives the launch that the new session is part of, or NULL if that has yet to begin. It may return
  * ADMISSION_POSTPONED. */
 static int find_launch(const struct session *session, const struct hello *hello, int64_t now,
                        struct launch **out, struct muster_error *error)
 {
     const struct launches *launches = &session->job->launches;
-    *out = launches_find(launches, hello);
-    if (*out && (*out)->world_size != hello->world_size)
-        return FAIL(error, MUSTER_E_MISMATCH,
-                    "launch \"%s\" has a world size of %u, not %u; choose a new MUSTER_LAUNCH",
-                    (*out)->identity, (*out)->world_size, hello->world_size);
-    if (*out || hello->launch_kind != LAUNCH_UNIDENTIFIED || hello->world_size == 1)
+    if (hello->launch_kind == LAUNCH_NAMED)
+        return find_named_launch(launches, hello, out, error);
+    *out = launches_find_by_process(launches, hello);
+    if (*out)
+        return 0;
+    if (hello->launch_kind == LAUNCH_IDENTIFIED) {
+        *out = launches_find_by_identity(launches, hello);
+        return *out && hello->may_be_rerun ? find_attempt(launches, hello, now, out, error) : 0;
+    }
+    if (hello->world_size == 1)
         return 0;
     *out = find_launch_of_ancestor(session, hello);
     return *out ? 0 : find_waiting_launch(launches, hello, now, out, error);

@@ -10,7 +10,7 @@ struct launch_key {
     uint64_t order;          /* in which the job's keys were added */
 };
 
-enum key_type { NAME, IDENTITY, PROCESS_OF_WORLD, PROCESS_OF_LAUNCH, KEY_TYPES };
+enum key_type { NAME, IDENTITY, PROCESS_OF_IDENTITY, PROCESS_OF_LAUNCH, KEY_TYPES };
 
 /* Digests a key's type, the number within which it is unique, and its bytes. */
 static struct hash_digest digest_key(enum key_type type, uint64_t scope, const void *bytes,
@@ -27,12 +27,23 @@ static struct hash_digest digest_identity(enum launch_kind kind, const char *ide
                                 : digest_key(IDENTITY, world_size, identity, strlen(identity));
 }
 
-/* The key of a process of a named or unidentified launch. */
+/* The key of a process among the launches that have one identity, which is "" if they have none. */
+static struct hash_digest digest_process_of_identity(const char *identity, uint32_t world_size,
+                                                     const struct nonce *process)
+{
+    struct {
+        struct hash_digest identity;
+        struct nonce process;
+    } both = {digest_identity(LAUNCH_IDENTIFIED, identity, world_size), *process};
+    return digest_key(PROCESS_OF_IDENTITY, 0, &both, sizeof both);
+}
+
+/* The key of a process of the launch. */
 static struct hash_digest digest_process(const struct launch *launch, const struct nonce *process)
 {
     return launch->kind == LAUNCH_NAMED
                ? digest_key(PROCESS_OF_LAUNCH, (uint64_t)launch->number, process, sizeof *process)
-               : digest_key(PROCESS_OF_WORLD, launch->world_size, process, sizeof *process);
+               : digest_process_of_identity(launch->identity, launch->world_size, process);
 }
 
 /* The job's key with that digest, or NULL. */
@@ -77,19 +88,20 @@ int launch_add_identity_key(struct launch *launch, struct muster_error *error)
 int launch_add_process_key(struct launch *launch, const struct nonce *process,
                            struct muster_error *error)
 {
-    if (launch->kind == LAUNCH_IDENTIFIED)
-        return 0;
     return add_key(launch, digest_process(launch, process), error);
 }
 
-struct launch *launches_find(const struct launches *launches, const struct hello *hello)
+struct launch *launches_find_by_identity(const struct launches *launches, const struct hello *hello)
 {
-    struct hash_digest digest =
-        hello->launch_kind == LAUNCH_UNIDENTIFIED
-            ? digest_key(PROCESS_OF_WORLD, hello->world_size, &hello->process,
-                         sizeof hello->process)
-            : digest_identity(hello->launch_kind, hello->launch, hello->world_size);
-    const struct launch_key *key = find_key(launches, digest);
+    const struct launch_key *key =
+        find_key(launches, digest_identity(hello->launch_kind, hello->launch, hello->world_size));
+    return key ? key->launch : NULL;
+}
+
+struct launch *launches_find_by_process(const struct launches *launches, const struct hello *hello)
+{
+    const struct launch_key *key = find_key(
+        launches, digest_process_of_identity(hello->launch, hello->world_size, &hello->process));
     return key ? key->launch : NULL;
 }
 

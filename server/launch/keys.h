@@ -8,13 +8,17 @@
 /* Makes the launch findable by its identity, if it has one. */
 int launch_add_identity_key(struct launch *launch, struct muster_error *error);
 
-/* Remembers that the process has been part of the launch. An identified launch has no need to. */
+/* Remembers that the process has been part of the launch. */
 int launch_add_process_key(struct launch *launch, const struct nonce *process,
                            struct muster_error *error);
 
-/* The launch that has the login's identity or, for a login with none, the unidentified launch of
- * that world size which its process has been part of. NULL if there is none. */
-struct launch *launches_find(const struct launches *launches, const struct hello *hello);
+/* The newest launch that has the login's name or identity, or NULL. */
+struct launch *launches_find_by_identity(const struct launches *launches,
+                                         const struct hello *hello);
+
+/* For a login that names no launch: the one of its identity, if any, and world size which its
+ * process has been part of. NULL if there is none. */
+struct launch *launches_find_by_process(const struct launches *launches, const struct hello *hello);
 
 /* Whether `process` first logged in to the named launch before `other` did. */
 bool launch_process_is_older(const struct launch *launch, const struct nonce *process,

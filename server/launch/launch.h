@@ -18,7 +18,8 @@ enum departure {
 
 /* One rank of a launch. */
 struct rank_slot {
-    bool taken; /* some process has logged in as this rank */
+    bool taken;      /* some process has logged in as this rank */
+    bool has_joined; /* a dataset of all the ranks, in an identified or unidentified launch */
     enum departure departure;
     int64_t left_at;            /* when the last session ended */
     struct session *sessions;   /* a list, which server/job keeps */

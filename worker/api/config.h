@@ -17,7 +17,7 @@ struct config {
     char token[MAX_TOKEN_BYTES + 1];
     char launch[MAX_NAME_BYTES + 1]; /* its name or identity, or "" */
     enum launch_kind launch_kind;
-    bool launcher_restarts;
+    bool launcher_restarts, may_be_rerun; /* see struct hello */
     char host[MAX_NAME_BYTES + 1];
     const char *transports[MAX_TRANSPORTS + 1]; /* to try, ending in NULL */
     enum gpudirect gpudirect;

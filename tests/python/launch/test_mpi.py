@@ -62,6 +62,24 @@ def test_a_rerun_of_python_ranks_has_only_its_own_rows(launch, server, weights_r
 
 
 @each_launcher
+def test_a_loop_in_each_rank_has_a_launch_for_each_turn(launch, server, mpirun):
+    # Rank 1 dies after its first pass of turn 1, and starts only once rank 0 has done both turns.
+    loop = f"""
+        rank=${{PMI_RANK:-$OMPI_COMM_WORLD_RANK}}
+        until [ "$rank" = 0 ] || [ -e gone ]; do sleep 0.01; done
+        for turn in 1 2; do
+            pass="open; push $rank $turn; finish"
+            [ "$turn $rank" = "1 1" ] || pass="$pass; $pass"
+            echo "connect; $pass; close" | {SCRIPTED_RANK} "$MUSTER_ADDRESS" "$MUSTER_TOKEN" 0 0
+        done
+        touch gone
+    """
+    launch.run(*mpirun, "-n", "2", "sh", "-c", loop, **server.variables)
+    rows = map(json.loads, server.command("export", "val", "-").stdout.splitlines())
+    assert list(rows) == [{"id": rank, "value": 2} for rank in range(2)]
+
+
+@each_launcher
 def test_a_rerun_of_c_ranks_that_never_overlap_has_only_its_own_rows(launch, server, mpirun):
     for run, ranks_that_push in [(1, 2), (2, 3)]:
         done = launch.run(*mpirun, "-n", "3", "sh", "-c", C_RANK, run, **server.variables)
