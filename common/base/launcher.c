@@ -243,8 +243,9 @@ static bool is_launchers_child(int32_t world_size)
     return false;
 }
 
-bool launcher_script_may_rerun(int32_t rank, int32_t world_size)
+enum starter launcher_find_starter(int32_t rank, int32_t world_size)
 {
-    return !launcher_restarts_ranks() && !is_launchers_child(world_size) &&
-           was_started_as(rank, world_size);
+    if (launcher_restarts_ranks() || is_launchers_child(world_size))
+        return STARTED_BY_LAUNCHER;
+    return was_started_as(rank, world_size) ? STARTED_BY_SCRIPT : STARTED_BY_POOL;
 }

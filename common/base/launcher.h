@@ -27,9 +27,15 @@ bool launcher_identify_attempt(char out[static LAUNCH_ID_BYTES]);
  * then identifies no launch. */
 bool launcher_restarts_ranks(void);
 
-/* Whether this program was started as that rank by something that may start it again, such as a
- * script. It is false for a launcher's own child, and for a pool's worker, which is told its rank
- * only later. */
-bool launcher_script_may_rerun(int32_t rank, int32_t world_size);
+/* What has started a rank's process, which says what a second process of that rank would be. These
+ * numbers are in the protocol. */
+enum starter {
+    STARTED_BY_LAUNCHER, /* which starts each rank once */
+    STARTED_BY_SCRIPT,   /* which may run its ranks again, from their start */
+    STARTED_BY_POOL,     /* whose workers learn their ranks later, and go on from each other */
+};
+
+/* What has started this process, which takes that rank. */
+enum starter launcher_find_starter(int32_t rank, int32_t world_size);
 
 #endif

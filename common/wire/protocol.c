@@ -31,7 +31,7 @@ void hello_codec(struct codec *codec, struct hello *hello)
     CODEC_VALUE(codec, hello->launch_kind);
     codec_text(codec, &hello->launch);
     codec_bool(codec, &hello->launcher_restarts);
-    codec_bool(codec, &hello->may_be_rerun);
+    CODEC_VALUE(codec, hello->starter);
     codec_text(codec, &hello->host);
     CODEC_VALUE(codec, hello->pid);
     CODEC_VALUE(codec, hello->ancestry);

@@ -111,7 +111,7 @@ struct hello {
     uint32_t launch_kind;   /* enum launch_kind */
     const char *launch;     /* its identity, which is checked as a name is */
     bool launcher_restarts; /* so one `muster run` may hold several of its launches */
-    bool may_be_rerun;      /* a script may start its rank again, under the same identity */
+    uint32_t starter;       /* enum starter */
     const char *host;
     uint32_t pid;
     /* The process, its parent, and so on, each as a number that no other process of its host has

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/base/launcher.h"
 #include "server/job/dataset_events.h"
 #include "server/launch/keys.h"
 
@@ -209,6 +210,28 @@ static int find_attempt(const struct launches *launches, const struct hello *hel
     return *out ? check_attempt_is_known(*out, hello->rank, now, error) : 0;
 }
 
+/* Fails if all of a pool's workers have gone, leaving a pass that one rank began and did not finish
+ * and another never opened. A new worker could then be going on with that pass, or repeating it.
+ * It may return ADMISSION_POSTPONED. */
+static int check_pool_is_in_step(const struct launch *launch, int64_t now,
+                                 struct muster_error *error)
+{
+    for (const struct dataset_entry *entry = launch->datasets_lacking_ranks;
+         entry && !launch->connected_count; entry = entry_next(entry, LIST_LACKING_RANKS)) {
+        const struct dataset *dataset = &entry->dataset;
+        if (!dataset->members.open && !dataset->members.lost)
+            continue;
+        if (may_be_reconnecting(launch, now))
+            return ADMISSION_POSTPONED;
+        return FAIL(error, MUSTER_E_INVALID,
+                    "a rank failed in %s before all had opened it, so this process could be going "
+                    "on with that pass or repeating it; retry in a new muster.serve block, or give "
+                    "each attempt its own MUSTER_LAUNCH",
+                    dataset->spec->title);
+    }
+    return 0;
+}
+
 /* Gives the launch of the login's name, or NULL. Fails if that has another world size. */
 static int find_named_launch(const struct launches *launches, const struct hello *hello,
                              struct launch **out, struct muster_error *error)
@@ -234,7 +257,10 @@ static int find_launch(const struct session *session, const struct hello *hello,
         return 0;
     if (hello->launch_kind == LAUNCH_IDENTIFIED) {
         *out = launches_find_by_identity(launches, hello);
-        return *out && hello->may_be_rerun ? find_attempt(launches, hello, now, out, error) : 0;
+        if (*out && hello->starter == STARTED_BY_SCRIPT)
+            return find_attempt(launches, hello, now, out, error);
+        return *out && hello->starter == STARTED_BY_POOL ? check_pool_is_in_step(*out, now, error)
+                                                         : 0;
     }
     if (hello->world_size == 1)
         return 0;

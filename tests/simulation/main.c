@@ -54,6 +54,7 @@ static const char *const events[] = {
     "refused logins",
     "unidentified runs that succeeded",
     "retried ranks",
+    "runs retried under one identity",
     "ranks handed to a new process",
     "children that opened alone",
     "logins after a missed lease",

@@ -156,8 +156,8 @@ static int load_launch(struct config *config, struct muster_error *error)
     if (options->launch_id || launcher_identify_launch(options->world_size, config->launch))
         config->launch_kind = LAUNCH_IDENTIFIED;
     config->launcher_restarts = launcher_restarts_ranks();
-    config->may_be_rerun =
-        !options->launch_id && launcher_script_may_rerun(options->rank, options->world_size);
+    if (!options->launch_id)
+        config->starter = launcher_find_starter(options->rank, options->world_size);
     return 0;
 }
 

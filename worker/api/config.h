@@ -4,6 +4,7 @@
 
 #include <muster/worker.h>
 
+#include "common/base/launcher.h"
 #include "common/base/limits.h"
 #include "common/net/sockets.h"
 #include "common/wire/protocol.h"
@@ -17,7 +18,8 @@ struct config {
     char token[MAX_TOKEN_BYTES + 1];
     char launch[MAX_NAME_BYTES + 1]; /* its name or identity, or "" */
     enum launch_kind launch_kind;
-    bool launcher_restarts, may_be_rerun; /* see struct hello */
+    bool launcher_restarts;
+    enum starter starter;
     char host[MAX_NAME_BYTES + 1];
     const char *transports[MAX_TRANSPORTS + 1]; /* to try, ending in NULL */
     enum gpudirect gpudirect;

@@ -139,7 +139,7 @@ static int start_worker(muster_worker *worker, struct muster_error *error)
         .launch_kind = config->launch_kind,
         .launch = config->launch,
         .launcher_restarts = config->launcher_restarts,
-        .may_be_rerun = config->may_be_rerun,
+        .starter = config->starter,
         .host = config->host,
         .pid = (uint32_t)getpid(),
     };

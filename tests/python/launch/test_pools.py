@@ -101,6 +101,25 @@ def test_more_ranks_than_workers_reach_the_parent_though_the_pool_is_ended_abrup
     assert len(Path("val.csv").read_text().splitlines()) == 7
 
 
+def test_a_pool_that_broke_in_a_pass_is_not_retried_out_of_step(launch):
+    launch.python("""
+        import os, pytest
+        from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+        def shard(rank):
+            with muster.open("val", rank=rank, world_size=3) as out:
+                out.push(id=[rank])
+                if rank == 1:
+                    os._exit(9)
+        with muster.serve():
+            with ProcessPoolExecutor(1) as pool, pytest.raises(BrokenExecutor):
+                list(pool.map(shard, range(3)))
+            with ProcessPoolExecutor(1) as pool:
+                for rank in (2, 0):
+                    with pytest.raises(muster.Invalid, match="retry in a new muster.serve block"):
+                        pool.submit(shard, rank).result()
+    """)
+
+
 def test_the_blocks_end_waits_for_a_file_that_a_worker_is_saving(launch):
     done = launch.python("""
         import os

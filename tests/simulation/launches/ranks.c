@@ -1,4 +1,5 @@
 /* What a rank of a simulated run does, and what can befall it. */
+#include "common/base/launcher.h"
 #include "tests/simulation/driver.h"
 #include "tests/simulation/launches/truth.h"
 
@@ -47,7 +48,8 @@ static bool is_indistinguishable(const struct run *run, uint32_t rank)
 static void log_in(struct run *run, struct run_rank *rank)
 {
     struct process *process = process_start(rank->hello);
-    process->may_be_refused = run->kind == LAUNCH_UNIDENTIFIED && !run->must_succeed;
+    process->may_be_refused =
+        (run->kind == LAUNCH_UNIDENTIFIED || run->is_scripted) && !run->must_succeed;
     world_trace("process %d starts as rank %u of run %td", process->number, rank->hello.rank,
                 run - truth.runs);
     rank->has_logged_in = true;
@@ -66,12 +68,14 @@ static void log_in(struct run *run, struct run_rank *rank)
 /* Gives the rank a new process, which knows of no earlier opens, and logs that in. */
 static void start_process(struct run *run, struct run_rank *rank, uint32_t number, uint64_t parent)
 {
-    rank->hello = (struct hello){.token = server_token(),
-                                 .rank = number,
-                                 .world_size = run->world_size,
-                                 .launch_kind = run->kind,
-                                 .launch = run->identity,
-                                 .ancestry = {(uint64_t)process_count + 1, parent}};
+    rank->hello =
+        (struct hello){.token = server_token(),
+                       .rank = number,
+                       .world_size = run->world_size,
+                       .launch_kind = run->kind,
+                       .launch = run->identity,
+                       .starter = run->is_scripted ? STARTED_BY_SCRIPT : STARTED_BY_LAUNCHER,
+                       .ancestry = {(uint64_t)process_count + 1, parent}};
     world_random_bytes(&rank->hello.process, sizeof rank->hello.process, NULL);
     rank->opener = rank->hello.process;
     rank->opens = 0;
@@ -177,14 +181,15 @@ bool rank_advance(struct run *run, uint32_t number)
     return true;
 }
 
-/* An unidentified rank whose host crashes seems connected for a lease, so none does here. */
+/* A rank whose host crashes seems connected for a lease, so none does here that only a connection
+ * tells from its rerun. */
 bool rank_kill(struct run *run, uint32_t number)
 {
     struct run_rank *rank = &run->ranks[number];
     if (rank->stage == ENDED)
         return false;
     if (is_running(rank)) {
-        bool is_silent = run->kind != LAUNCH_UNIDENTIFIED && one_in(2);
+        bool is_silent = run->kind != LAUNCH_UNIDENTIFIED && !run->is_scripted && one_in(2);
         process_kill(rank->process, is_silent ? FAULT_SILENCE : FAULT_RESET);
         run->has_fresh_death = true;
         drive_until_quiet();
@@ -210,7 +215,8 @@ bool rank_retry(struct run *run, uint32_t number)
 bool rank_hand_over(struct run *run, uint32_t number)
 {
     struct run_rank *rank = &run->ranks[number];
-    if (run->kind != LAUNCH_IDENTIFIED || rank->stage != TO_OPEN || !may_start_extra_process())
+    if (run->kind != LAUNCH_IDENTIFIED || run->is_scripted || rank->stage != TO_OPEN ||
+        !may_start_extra_process())
         return false;
     world_count("ranks handed to a new process");
     if (one_in(2)) /* else it stays, idle, as a pool's worker does */

@@ -18,6 +18,14 @@ static bool has_ended(const struct run *run)
     return true;
 }
 
+static bool has_had_every_rank(const struct run *run)
+{
+    for (uint32_t rank = 0; rank < run->world_size; rank++)
+        if (!run->ranks[rank].process)
+            return false;
+    return true;
+}
+
 /* Starts a run of the same program as `plan`. If nothing identifies it, it can clash with another
  * such run of its size, unless that has succeeded. */
 static void start_run(struct run plan)
@@ -26,6 +34,7 @@ static void start_run(struct run plan)
     *run =
         (struct run){plan.kind,          "",          plan.world_size,      plan.passes,
                      plan.default_steps, plan.resume, plan.join_timeout_ms, .must_succeed = true};
+    run->is_scripted = plan.is_scripted;
     if (run->kind != LAUNCH_UNIDENTIFIED)
         snprintf(run->identity, sizeof run->identity, "run%u", (uint8_t)truth.run_count);
     world_trace("run %td starts: kind %d, %u ranks, %d passes, default steps %d, resume %d",
@@ -43,6 +52,7 @@ static struct run choose_plan(void)
 {
     struct run plan = {one_in(3) ? LAUNCH_UNIDENTIFIED : (enum launch_kind)roll(LAUNCH_KINDS)};
     plan.world_size = one_in(2) ? 2 : 1 + (uint32_t)roll(MAX_RUN_RANKS);
+    plan.is_scripted = plan.kind == LAUNCH_IDENTIFIED && plan.world_size > 1 && one_in(2);
     plan.passes = 1 + (int)roll(MAX_RUN_PASSES);
     plan.default_steps = one_in(2);
     plan.resume = !plan.default_steps && one_in(3);
@@ -60,6 +70,11 @@ static void start_another_run(struct run *last)
         if (rank_kill(last, rank))
             world_count("restarted runs");
     start_run(restarts || one_in(2) ? *last : choose_plan());
+    struct run *next = &truth.runs[truth.run_count - 1];
+    if (restarts && last->is_scripted && last == next - 1 && has_had_every_rank(last)) {
+        memcpy(next->identity, last->identity, sizeof next->identity);
+        world_count("runs retried under one identity");
+    }
 }
 
 /* Does one thing, mostly the next in some rank's program. */

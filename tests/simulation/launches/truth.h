@@ -30,6 +30,7 @@ struct run {
     bool resume;
     int64_t join_timeout_ms;
     bool must_succeed;    /* nothing has happened that excuses a failure */
+    bool is_scripted;     /* it is identified, and may be run again under that identity */
     bool has_fresh_death; /* a rank has been killed since one last logged in */
     struct run_rank ranks[MAX_RUN_RANKS];
 };
