@@ -75,7 +75,7 @@ def draw(seed):
     if sampler in UNMARKED:  # key=None would keep their repeats, as it is asked to
         loops.remove("key=None")
     loop = rng.choice(loops)
-    may_lose = loop not in BARE_LOOPS and adapter != "trainer"  # Muster sees the loader
+    may_lose = loop not in BARE_LOOPS  # Muster sees the loader
     case = Case(
         seed=seed,
         ranks=ranks,
@@ -109,6 +109,8 @@ def draw(seed):
 
 def is_knowable(case):
     """Whether Muster has all that it takes to give the value, and so must not refuse."""
+    if case.adapter == "trainer":
+        return True
     may_drop = case.length % (case.ranks * case.batch_size) > 0 or "stream" in case.sampler
     if (case.drop_last and may_drop) or (case.collate == "drops" and case.length > 3):
         return False
@@ -321,6 +323,7 @@ def run_trainer(case, rank):
         "run",
         per_device_eval_batch_size=case.batch_size,
         dataloader_num_workers=case.workers,
+        dataloader_drop_last=case.drop_last,
         remove_unused_columns=False,
         ddp_backend="gloo" if case.ranks > 1 else None,
         use_cpu=True,

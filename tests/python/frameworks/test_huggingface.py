@@ -130,7 +130,6 @@ def outcomes(kind):
         "no metrics": outcome(make(given={"compute_metrics": None})),
         "unjoined": outcome(make(eval_do_concat_batches=False)),
         "by batch": outcome(make(given={"compute_metrics": by_batch()}, **scoring_by_batch)),
-        "drop last": outcome(make(dataloader_drop_last=True), few=5),
         "one sample": outcome(make(), few=1),
         "uneven": outcome(make(accelerator_config={"even_batches": False})),
         "workers": outcome(make(dataloader_num_workers=1, dataloader_persistent_workers=True)),
@@ -281,6 +280,27 @@ def test_a_subclasss_own_loader_gives_each_sample_once(on_ranks):
                 assert found[case] == expected[0], (count, case)
 
 
+def test_drop_last_leaves_no_sample_out_and_still_holds_for_training(on_ranks):
+    def dropping(dispatches):
+        config = {"dispatch_batches": dispatches}
+        return make_trainer(Trainer, dataloader_drop_last=True, accelerator_config=config)
+
+    def wrapped(data, accelerator):
+        return Wrapper(accelerator.prepare(loader_of(data, drop_last=True)))
+
+    def run():
+        trainer = dropping(False)
+        found = [outcome(trainer), outcome(with_loader(Trainer, wrapped))]
+        found += [outcome(dropping(dispatches), Stream) for dispatches in (False, True)]
+        trainer.train_dataset = DATA
+        assert {len(batch["labels"]) for batch in trainer.get_train_dataloader()} == {8}
+        return found
+
+    (expected,) = on_ranks(1, lambda: outcome(make_trainer(transformers.Trainer)))
+    for count in (1, 2):
+        assert on_ranks(count, run) == [[expected] * 4] * count
+
+
 def test_the_padding_inside_a_wrapped_loader_is_taken_out_of_its_batches(on_ranks):
     rows = [{"input_ids": tokens, "labels": tokens % 3} for tokens in TOKENS]
 
@@ -344,7 +364,11 @@ def test_loaders_whose_samples_cannot_be_counted_once_are_refused(on_ranks):
             sampler = DistributedSampler(data, 2, rank)
             return Wrapper(accelerator.prepare(loader_of(data, sampler=sampler)))
 
+        def dropping(data, accelerator):
+            return Wrapper(loader_of(data, sampler=DistributedSampler(data, drop_last=True)))
+
         for make_loader, cause in (
+            (dropping, "drop_last left out 1 sample"),
             (own_part, "different evaluation datasets"),
             (twice, "4 shards for 2 ranks"),
             (unseeded, "different orders of one"),
@@ -359,9 +383,8 @@ def test_loaders_whose_samples_cannot_be_counted_once_are_refused(on_ranks):
 
 def test_no_batches_give_no_loss_and_the_loader_is_left_as_it_was(on_ranks):
     def evaluate():
-        trainer = make_trainer(Trainer, dataloader_drop_last=True)
-        assert "eval_loss" not in trainer.evaluate(DATA[:3])
         trainer = make_trainer(Trainer)
+        assert "eval_loss" not in trainer.evaluate(Stream([]))
         trainer.evaluate(DATA[:9])
         return [len(batch["labels"]) for batch in trainer.callback_handler.eval_dataloader]
 

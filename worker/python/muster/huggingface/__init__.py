@@ -16,7 +16,7 @@ with needs_package("accelerate", "muster.huggingface"):
     import accelerate  # noqa: F401
 
 from muster.huggingface import _outputs, _scoring, _trl
-from muster.huggingface._loaders import keeping_streams_whole
+from muster.huggingface._loaders import keeping_last_batch, keeping_streams_whole
 from muster.huggingface._pass import Pass
 from muster.huggingface._patching import overriding
 
@@ -65,7 +65,7 @@ class TrainerMixin:
         scorer = _scoring.BatchScorer(self) if by_batch else None
         batches = Pass(dataloader, self.accelerator, scorer.score_step if scorer else None)
         stores_outputs = not (args.batch_eval_metrics and is_evaluation)
-        with open_among(args.world_size, metric_key_prefix) as out:
+        with open_among(args.world_size, metric_key_prefix) as out, keeping_last_batch(dataloader):
             if args.process_index == 0:
                 _scoring.promise_scores(out)
             with _pushing_steps(self, out, batches, scorer, stores_outputs):

@@ -8,11 +8,11 @@ from typing import Any
 
 from accelerate import data_loader
 from accelerate.data_loader import BatchSamplerShard, DataLoaderDispatcher, DataLoaderShard
-from accelerate.utils import send_to_device, synchronize_rng_states
+from accelerate.utils import gather_object, send_to_device, synchronize_rng_states
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 from transformers import trainer_pt_utils
 
-from muster import Unsupported
+from muster import Incomplete, Unsupported
 from muster.adapter import Samples
 from muster.huggingface import _samplers, _streams
 from muster.huggingface._patching import overriding
@@ -20,6 +20,7 @@ from muster.huggingface._readers import hidden_padding, make_reader, read_counte
 from muster.huggingface._steps import Layout, Step
 
 _STREAM_SHARDS = (data_loader.IterableDatasetShard, trainer_pt_utils.IterableDatasetShard)
+_MAX_NESTING = 6  # of loaders and samplers
 
 
 def read_steps(loader: Any, accelerator: Any) -> Iterator[Step]:
@@ -99,7 +100,8 @@ def _sampler_steps(loader: Any, layout: Layout) -> Iterator[Step] | None:
 def _opaque_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Step]:
     """The steps of a loader that can only be iterated, such as a wrapper of a prepared one.
 
-    Raises Unsupported if it has padding that cannot be found, or samples that no rank gets.
+    Raises Unsupported if it has padding that cannot be found, or more shards than there are ranks;
+    and Incomplete if it leaves samples out.
     """
     with contextlib.ExitStack() as stack:
         for prepared in accelerator._dataloaders:
@@ -124,6 +126,9 @@ def _opaque_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Ste
         yield from _streams.separate_steps(
             itertools.chain(first, counted), layout, same_sizes or shards > 1, shards < layout.ranks
         )
+        for shortfall in gather_object([samples.source.shortfall()]):
+            if shortfall and not shortfall.may_be_resumed:
+                raise Incomplete(f"the evaluation lacks samples, since {shortfall.reason}")
 
 
 def _has_empty_ranks(shard: Any) -> bool:
@@ -159,6 +164,24 @@ class _PlainStream(IterableDataset[Any]):
     def __getattr__(self, name: str) -> Any:
         """The stream's attribute of that name, such as `set_epoch`."""
         return getattr(object.__getattribute__(self, "wrapped_stream"), name)
+
+
+@contextlib.contextmanager
+def keeping_last_batch(loader: Any) -> Iterator[None]:
+    """In the block, drop_last is off in a loader, and in the loaders and samplers inside it.
+
+    Trainer has one setting for training and evaluation, but a metric must cover every sample.
+    """
+    with contextlib.ExitStack() as stack:
+        parts = [loader]
+        for _ in range(_MAX_NESTING):
+            parts = [p for p in parts if hasattr(type(p), "__iter__") and hasattr(p, "__dict__")]
+            for part, name in itertools.product(parts, ("drop_last", "_drop_last")):
+                # A DistributedSampler has fixed its length by the setting.
+                if vars(part).get(name) is True and not isinstance(part, DistributedSampler):
+                    stack.enter_context(overriding(part, **{name: False}))
+            parts = list({id(m): m for part in parts for m in vars(part).values()}.values())
+        yield
 
 
 def keeping_streams_whole(accelerator: Any) -> contextlib.AbstractContextManager[None]:

@@ -71,7 +71,7 @@ def merge_shards(
         order |= dict.fromkeys(range(length))  # it drops none in one process
     is_sequential = by_rank[0] == sorted(by_rank[0])
     merged = sorted(order) if is_sequential else list(order)
-    return list(BatchSampler(merged, size, batch_sampler.drop_last)), layout
+    return list(chunks(merged, size)), layout
 
 
 def _are_shares(shares: tuple[list[list[Any]], ...], length: int) -> bool:

@@ -31,10 +31,7 @@ def shared_steps(loader: Any, stream: Any, layout: Layout) -> Iterator[Step]:
         loader,
         dataset=stream,
         batch_sampler=BatchSampler(loader.sampler, size * layout.width, drop_last=False),
-        drop_last=False,
-        collate_fn=functools.partial(
-            _deal_and_collate, loader.collate_fn, size, loader.drop_last, layout
-        ),
+        collate_fn=functools.partial(_deal_and_collate, loader.collate_fn, size, layout),
     )
     # In one process the loader's workers would take turns, with a batch each.
     workers = max(loader.num_workers, 1)
@@ -47,11 +44,10 @@ def shared_steps(loader: Any, stream: Any, layout: Layout) -> Iterator[Step]:
 
 
 def _deal_and_collate(
-    collate: Collate, size: int, drop_last: bool, layout: Layout, samples: list[Any]
+    collate: Collate, size: int, layout: Layout, samples: list[Any]
 ) -> tuple[int, list[Step]]:
     """Makes batches of `size`, numbered from 0. Returns the worker's id and this rank's steps."""
-    parts = [part for part in chunks(samples, size) if len(part) == size or not drop_last]
-    batches = [Batch(number, len(part), part) for number, part in enumerate(parts)]
+    batches = [Batch(number, len(part), part) for number, part in enumerate(chunks(samples, size))]
     steps = [step.with_content(collate(step.batch.content)) for step in deal(batches, layout, True)]
     worker = get_worker_info()
     return worker.id if worker else 0, steps
