@@ -105,14 +105,26 @@ def test_a_sort_that_the_loop_may_undo_is_refused_and_the_loop_can_bring_ids():
     assert out.result().table()["text"] == TEXTS[:8]
 
 
-def test_a_sort_that_no_value_shows_is_refused():
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_a_sort_that_no_value_shows_is_refused(noise):
     def collate(texts):
         lengths = torch.tensor([float(len(text)) for text in longest_first(texts)])
-        return lengths / lengths.sum()
+        return lengths / lengths.sum() + noise * torch.rand(len(texts))
 
     with pytest.raises(muster.Invalid, match="reorders the samples"), muster.open("test") as out:
         for batch in out.iterate(DataLoader(TEXTS, 4, collate_fn=collate)):
             out.push(share=batch)
+
+
+@pytest.mark.parametrize("scale", [0, 1])
+def test_noise_in_every_value_is_not_taken_for_a_sort(scale):
+    def collate(numbers):
+        return scale * torch.tensor(numbers) + torch.rand(len(numbers)) / 2
+
+    with muster.open("test") as out:
+        for batch in out.iterate(DataLoader([5, 3, 8, 1, 9, 2], 4, collate_fn=collate)):
+            out.push(x=batch.long())
+    assert out.result().table()["x"].tolist() == [scale * n for n in (5, 3, 8, 1, 9, 2)]
 
 
 @pytest.mark.parametrize("sampler", [None, range(8)])

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import random
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -114,13 +114,22 @@ def _find_order_by_singles(collate: Collate, samples: list[Any], batch: Any) -> 
 def _order_without_evidence(collate: Collate, samples: list[Any], batch: Any) -> Order:
     """The order where no column tells the samples apart: their own, unless the function sorts.
 
-    It does if the batch has rows that differ, and is the same for the samples in another order.
+    It does if the batch's rows differ, and with the same random draws it makes the same batch of
+    the samples in another order, but not of other samples.
     """
+
+    def batch_digest(given: list[Any]) -> Hashable:
+        """The digest of these samples' batch. Every call gets the same random draws."""
+        with _random_state_kept():
+            return digest(collate(given))
+
     rows_differ = any(len(set(row_digests(c))) > 1 for c in columns(batch, len(samples)))
     rotated = samples[1:] + samples[:1]
     if not rows_differ or digest(rotated) == digest(samples):
         return None
-    return REORDERS if digest(collate(rotated)) == digest(batch) else None
+    own = batch_digest(samples)
+    sorts = batch_digest(rotated) == own and batch_digest(samples[:1] * len(samples)) != own
+    return REORDERS if sorts else None
 
 
 def _order_in_all(tables: list[Array]) -> tuple[Array | None, bool]:
