@@ -187,6 +187,19 @@ def test_a_skipped_batch_is_missed_where_each_sample_makes_several_rows(key, ski
         out.result()
 
 
+@pytest.mark.parametrize(
+    ("key", "draws", "skipped"),
+    [(None, 4, [1]), (None, 4, [3]), (None, 2, [2, 3]), (("id", "draw"), 2, [0, 2])],
+)
+def test_a_skipped_batch_is_missed_even_if_the_rows_divide_among_the_samples(key, draws, skipped):
+    with muster.open("test", key=key) as out:
+        for step, batch in enumerate(out.iterate(DataLoader(DATA[:16], 4))):
+            for draw in range(0 if step in skipped else draws):
+                out.push(x=batch, draw=draw)
+    with pytest.raises(muster.Incomplete, match="nothing was pushed for some of the batches"):
+        out.result()
+
+
 @pytest.mark.parametrize("draws", [1, 3])
 def test_a_loop_may_push_several_batches_together(draws):
     with muster.open("test", key=("id", "draw")) as out:
@@ -197,6 +210,17 @@ def test_a_loop_may_push_several_batches_together(draws):
                 for draw in range(draws):
                     out.push(id=waiting, draw=draw)
                 waiting = []
+    assert out.result().rows == 23 * draws
+
+
+@pytest.mark.parametrize("draws", [1, 3])
+def test_a_loop_may_push_each_batch_during_the_next(draws):
+    with muster.open("test", key=None) as out:
+        earlier = None
+        for batch in itertools.chain(out.iterate(DataLoader(DATA, 4)), [None]):
+            if earlier is not None:
+                out.push(x=earlier.repeat(draws))
+            earlier = batch
     assert out.result().rows == 23 * draws
 
 

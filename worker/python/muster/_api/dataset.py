@@ -278,7 +278,8 @@ class Dataset:
                 self._handle.expect(total)
                 self._sample_count = total
                 return None
-        return self._tally.why_incomplete(rows, bool(self.key))
+        has_loaders_ids = self._handle.ids.has_ids and not self._handle.rows_with_own_id
+        return self._tally.why_incomplete(rows, bool(self.key), has_loaders_ids)
 
     def abort(self, reason: str = "") -> None:
         """Ends this rank's part as failed, so that the ranks that wait get an error at once.

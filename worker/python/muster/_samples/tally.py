@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 from muster._samples.batch_samples import BatchSamples
@@ -31,8 +32,7 @@ class _Pass:
     rows: int = 0  # that were pushed during them
     has_unknown_batch: bool = False
     has_unpushed_batch: bool = False
-    is_behind: bool = False  # its latest batch got no push
-    has_pushed_in_turn: bool = False  # some batch got rows that cannot have been an earlier one's
+    waiting: int = 0  # the samples of its batches that have had no push since the latest one
     has_unpushed_padding: bool = False
     has_dropped_samples: bool = False
 
@@ -46,6 +46,9 @@ class Tally:
         self._passes: dict[object, _Pass] = {}  # by BatchSamples.pass_key
         self._current: Sequence[BatchSamples] = ()
         self._rows_before = self._empty_pushes_before = 0  # the current batches
+        # For each batch that got rows: their count, over its samples and those that were waiting.
+        self._rows_per_sample: set[Fraction] = set()
+        self._has_pushed_in_turn = False  # some batch got rows while no samples were waiting
 
     def track(self, samples: Samples[Any], expect: bool) -> None:
         """Adds a pass. It replaces one over the same loader that pushed nothing, such as a peek."""
@@ -63,6 +66,8 @@ class Tally:
         """
         has_empty_push = empty_pushes > self._empty_pushes_before
         pushed = rows - self._rows_before
+        waiting = sum(each.waiting for each in self._passes.values())
+        current = 0  # samples
         for batch in self._current:
             if seen := self._passes.get(batch.pass_key):
                 size = (batch.size or 1) if batch.ids is None else len(batch.ids)
@@ -71,11 +76,17 @@ class Tally:
                 seen.size += size
                 seen.rows += pushed
                 seen.has_unknown_batch |= batch.ids is None
-                seen.has_pushed_in_turn |= pushed > 0 and not seen.is_behind
-                seen.is_behind = not (pushed or has_empty_push or needs_none)
-                seen.has_unpushed_batch |= seen.is_behind
+                current += size
+                if not (pushed or has_empty_push or needs_none):
+                    seen.has_unpushed_batch = True
+                    seen.waiting += size * seen.expect
                 seen.has_unpushed_padding |= not pushed and batch.padding is not None
                 seen.has_dropped_samples |= batch.dropped > 0
+        if pushed and waiting + current:
+            self._rows_per_sample.add(Fraction(pushed, waiting + current))
+            self._has_pushed_in_turn |= not waiting
+            for each in self._passes.values():
+                each.waiting = 0
         self._current, self._rows_before, self._empty_pushes_before = batches, rows, empty_pushes
 
     def expected_rows(self, rows: int, rows_with_own_key: int) -> int | None:
@@ -95,26 +106,39 @@ class Tally:
         totals = {each.samples.source.total() for each in passes}
         return totals.pop() if len(totals) == 1 else None
 
-    def why_incomplete(self, rows: int, has_key: bool) -> str | None:
-        """Why this rank's rows are not those of all its samples, with the cure; or None."""
+    def why_incomplete(self, rows: int, has_key: bool, has_loaders_ids: bool) -> str | None:
+        """Why this rank's rows are not those of all its samples, with the cure; or None.
+
+        `has_loaders_ids` says that every row got its id from the batch during which it was pushed.
+        """
+        may_collect = not has_loaders_ids and self._may_have_collected(rows)
         for each in self._passes.values():
             if each.has_unpushed_padding and not has_key and rows > each.rows:
                 return _UNSEEN_PADDING
-            for shortfall in self._shortfalls(each, rows) if each.expect else ():
+            for shortfall in self._shortfalls(each, rows, may_collect) if each.expect else ():
                 if not (shortfall.may_be_resumed and self._is_resumed):
                     return f"{shortfall.reason}. {HOW_TO_SKIP}"
         return None
 
-    def _shortfalls(self, seen: _Pass, rows: int) -> list[Shortfall]:
+    def _may_have_collected(self, rows: int) -> bool:
+        """Whether the counts fit a loop that keeps some batches' rows, and pushes them later.
+
+        If it pushes other batches in their turn, each sample must have made equally many rows: in
+        every push, or in all if that is one row or the loop was followed by a push.
+        """
+        passes = self._passes.values()
+        size = sum(each.size for each in passes)
+        if any(each.waiting for each in passes) or not 0 < size <= rows:
+            return False
+        if not self._has_pushed_in_turn or len(self._rows_per_sample) == 1:
+            return True
+        return rows == size or (rows % size == 0 and rows > sum(each.rows for each in passes))
+
+    def _shortfalls(self, seen: _Pass, rows: int, may_collect: bool) -> list[Shortfall]:
         """The reasons for which some of a pass's samples have no rows."""
         # Where several ranks get the same samples, it may be left to one of them to push.
         is_spare = not rows and seen.samples.source.layout.shards < self._ranks
-        # A loop may also collect several batches, and push them together. If it pushes others
-        # singly, only a count of rows that is the same for each sample shows that.
-        size = sum(each.size for each in self._passes.values())
-        lacks_rows = seen.has_unpushed_batch and (
-            rows < size or (seen.has_pushed_in_turn and rows % size > 0)
-        )
+        lacks_rows = seen.has_unpushed_batch and not may_collect
         shortfalls = [
             seen.samples.shortfall(seen.batches),
             _COLLATE_DROPS if seen.has_dropped_samples else None,
