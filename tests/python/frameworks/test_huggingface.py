@@ -17,6 +17,7 @@ from muster.huggingface import Trainer, TrainerMixin
 TOKENS = torch.randint(2, 20, (23, 9), generator=torch.Generator().manual_seed(0))
 SEQUENCES = [row[: 2 + index % 7] for index, row in enumerate(TOKENS)]
 DATA = [{"input_ids": tokens, "labels": tokens % 3} for tokens in SEQUENCES]
+EVEN_DATA = [{"input_ids": tokens, "labels": tokens % 3} for tokens in TOKENS]
 TIMINGS = ("_runtime", "_per_second", "_time")
 
 
@@ -185,6 +186,63 @@ def test_a_streams_batches_and_loss_are_those_of_one_process(on_ranks):
         }
 
     assert_as_in_one_process(on_ranks, streams)
+
+
+class KnowsItsRank(Stream):
+    def __init__(self, rank, ranks):
+        super().__init__(EVEN_DATA)
+        self.rank, self.ranks = rank, ranks
+
+    def __iter__(self):
+        return iter(self.rows[self.rank :: self.ranks])
+
+
+class AsksItsRank(Stream):
+    def __iter__(self):
+        return iter(self.rows[torch.distributed.get_rank() :: torch.distributed.get_world_size()])
+
+
+def test_a_stream_that_is_a_ranks_own_part_is_read_by_that_rank(on_ranks):
+    def predict(trainer, data):
+        _, labels, metrics = trainer.predict(data)
+        return sorted(labels.tolist()), metrics["test_loss"]
+
+    def run():
+        rank = torch.distributed.get_rank()
+        parts = [Stream(EVEN_DATA[rank::3]), KnowsItsRank(rank, 3), AsksItsRank(EVEN_DATA)]
+        wholes = [Stream(EVEN_DATA), KnowsItsRank(0, 1)]
+        return [
+            predict(make_trainer(Trainer, accelerator_config={"dispatch_batches": way}), stream)
+            for way in (True, False)
+            for stream in parts + wholes
+        ]
+
+    ((labels, loss),) = on_ranks(1, lambda: predict(make_trainer(transformers.Trainer), EVEN_DATA))
+    assert on_ranks(3, run) == [[(labels, pytest.approx(loss))] * 10] * 3
+
+
+class Encoded(torch.utils.data.Dataset):
+    def __init__(self, tokens):
+        self.encodings, self.cache = {"input_ids": tokens.tolist()}, [None] * len(tokens)
+
+    def __len__(self):
+        return len(self.cache)
+
+    def __getitem__(self, index):
+        tokens = self.cache[index] = torch.tensor(self.encodings["input_ids"][index])
+        return {"input_ids": tokens, "labels": tokens % 3}
+
+
+def test_ranks_that_store_different_samples_are_refused_but_not_for_their_caches(on_ranks):
+    def run():
+        trainer, rank = make_trainer(Trainer), torch.distributed.get_rank()
+        for own in (DATA[rank:22:2], Encoded(TOKENS[rank:22:2])):
+            with pytest.raises(muster.Error, match="different evaluation datasets"):
+                trainer.evaluate(own)
+        whole = Encoded(TOKENS)
+        return [len(trainer.predict(whole).label_ids) for _ in range(2)]
+
+    assert on_ranks(2, run) == [[23, 23]] * 2
 
 
 def test_split_batches_are_those_of_one_process_with_a_devices_share(on_ranks):

@@ -115,6 +115,7 @@ def test_streams_of_any_count_of_files_give_the_loss_and_order_of_one_process(on
         streams = [rows.to_iterable_dataset(files) for files in (1, 3, 4)]
         whole = [predict(Trainer, data, way) for data in streams for way in (True, False)]
         parts = [split_dataset_by_node(data, *place) for data in streams]
+        parts.append(streams[1].shard(place[1], place[0]).map(dict))
         options = {"per_device_eval_batch_size": 1}  # since each rank makes its own batches
         split = [predict(Trainer, data, way, **options) for data in parts for way in (True, False)]
         for count in (3, 9, 10):  # Trainer would share each rank's part out again

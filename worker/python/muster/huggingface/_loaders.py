@@ -15,6 +15,7 @@ from transformers import trainer_pt_utils
 from muster import Incomplete, Unsupported
 from muster.adapter import Samples
 from muster.huggingface import _samplers, _streams
+from muster.huggingface._datasets import may_be_own_part
 from muster.huggingface._patching import overriding
 from muster.huggingface._readers import hidden_padding, make_reader, read_counted
 from muster.huggingface._steps import Layout, Step
@@ -38,7 +39,7 @@ def read_steps(loader: Any, accelerator: Any) -> Iterator[Step]:
     if not dispatches and loader.rng_types is not None:
         synchronize_rng_states(loader.rng_types, loader.synchronized_generator)
     loader.set_epoch(loader.iteration)
-    if dispatches and not _is_split_by_node(loader.dataset):
+    if dispatches and not _is_split(loader.dataset, layout):
         replicas = layout.ranks if getattr(loader, "submesh_tp", None) else 1
         steps = _streams.dispatched_steps(loader, layout._replace(replicas=replicas))
     else:
@@ -65,7 +66,7 @@ def _torch_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Step
             if (steps := _sampler_steps(loader, layout)) is not None:
                 return steps
         elif isinstance(dataset, _STREAM_SHARDS) and loader.batch_size is not None:
-            if not _is_split_by_node(dataset.dataset):
+            if not _is_split(dataset.dataset, layout):
                 layout = layout._replace(replicas=layout.ranks // dataset.num_processes)
                 return _streams.shared_steps(loader, dataset.dataset, layout)
             stream = dataset.dataset
@@ -145,9 +146,12 @@ def _fills_up(prepared: Any) -> bool:
     return bool(getattr(prepared.batch_sampler, "even_batches", False))
 
 
-def _is_split_by_node(stream: Any) -> bool:
-    """Whether `datasets.distributed.split_dataset_by_node` made this one rank's part."""
-    return getattr(getattr(stream, "_distributed", None), "world_size", 1) > 1
+def _is_split(dataset: Any, layout: Layout) -> bool:
+    """Whether this is a stream of which each rank must read its own. It may be a collective."""
+    if getattr(getattr(dataset, "_distributed", None), "world_size", 1) > 1:
+        return True  # by `datasets.distributed.split_dataset_by_node`
+    is_stream = isinstance(dataset, IterableDataset)
+    return is_stream and layout.ranks > 1 and may_be_own_part(dataset, layout)
 
 
 class _PlainStream(IterableDataset[Any]):

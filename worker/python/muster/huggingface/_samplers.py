@@ -1,18 +1,16 @@
 """The steps of a loader whose dataset has indices."""
 
 import itertools
-import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from accelerate.utils import gather_object
-from torch.utils.data import BatchSampler, DistributedSampler, Subset
+from torch.utils.data import BatchSampler, DistributedSampler
 
+from muster.huggingface._datasets import describe
 from muster.huggingface._readers import read_indices
 from muster.huggingface._steps import Batch, Layout, Step, chunks, count_replicas, deal
-
-_DESCRIBED_ROWS = 4
 
 
 def sampled_steps(
@@ -20,25 +18,12 @@ def sampled_steps(
 ) -> Iterator[Step]:
     """Deals one process's batches of indices, and loads this rank's with the torch loader."""
     indices = [_to_list(batch) for batch in index_batches]
-    checksum = zlib.crc32(repr((indices, _describe(loader.dataset))).encode())
+    checksum = zlib.crc32(repr((indices, describe(loader.dataset))).encode())
     batches = (Batch(number, len(batch), batch) for number, batch in enumerate(indices))
     steps = list(deal(batches, layout, same_sizes))
     loaded = read_indices(loader, [step.batch.content for step in steps])
     for step, inputs in zip(steps, loaded, strict=True):
         yield step.with_content(inputs)._replace(checksum=checksum)
-
-
-def _describe(dataset: Any) -> Any:
-    """What tells one part of a dataset from another, as far as that is stored and never random."""
-    if isinstance(dataset, Subset):
-        return _to_list(dataset.indices), _describe(dataset.dataset)
-    is_arrow = isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ()))
-    if is_arrow:
-        stride = max(len(dataset) // _DESCRIBED_ROWS, 1)
-        rows = dataset.with_format("arrow")[range(0, len(dataset), stride)]
-        # A struct, such as an image, may hold a path that is another on each host.
-        return sorted(item for item in rows.to_pydict().items() if dict not in map(type, item[1]))
-    return None
 
 
 def split_each(index_batches: Iterable[Any], size: int) -> Iterator[list[Any]]:
