@@ -1,5 +1,6 @@
 """`iterate` in one process: each row's id, and the samples that no push got."""
 
+import gc
 import inspect
 import itertools
 import multiprocessing
@@ -55,6 +56,18 @@ def test_persistent_workers_serve_pass_after_pass_even_after_a_break():
         assert evaluate(loader)["x"].tolist() == DATA.tolist()
         assert sorted(torch.cat(list(loader)).tolist()) == DATA.tolist()
     assert loader.batch_sampler is sampler
+
+
+def test_persistent_workers_end_with_their_loader_and_wait_for_no_garbage_collection():
+    loader = DataLoader(DATA, 4, num_workers=1, persistent_workers=True)
+    gc.disable()
+    try:
+        evaluate(loader)
+        (worker,) = loader._iterator._workers
+        del loader
+        assert not worker.is_alive()
+    finally:
+        gc.enable()
 
 
 def test_the_order_of_a_shuffled_loader_is_not_disturbed():

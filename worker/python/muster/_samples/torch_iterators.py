@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from torch.utils.data import get_worker_info
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from muster._base.column_types import Array
 from muster._samples import collate_order
 from muster._samples.batch_samples import BatchSamples
 from muster._samples.sources import Layout, Shortfall
@@ -61,6 +62,10 @@ class Numbering:
     def fetch(self, report: CollateReport) -> BatchSamples:
         """What is known of a collated batch for which `draw` returned None."""
         raise NotImplementedError
+
+    def indices_beneath(self) -> list[Array]:
+        """The arrays that in turn map indices to those of a dataset that this one is a part of."""
+        return []
 
     def total(self) -> int | None:
         """After the pass: the count of distinct ids over all ranks, or None if it is unknown."""
@@ -129,6 +134,15 @@ class Watch:
                 yield
         finally:
             self.is_starting = False
+
+    def end(self) -> None:
+        """Lets go of the fetched batches, and stops watching an iterator that the loader keeps.
+
+        That would be a cycle, so the loader's workers would outlive it until a garbage collection.
+        """
+        self.fetched.clear()
+        if getattr(self.loader._iterator, "muster_watch", None) is self:
+            self.loader._iterator.muster_watch = None
 
     def _reuse_workers(self) -> None:
         """Watches the loader's persistent iterator, or drops it if its workers cannot report."""
@@ -212,7 +226,7 @@ def _watched_class(base: Any) -> type:
     class Watched(base):  # type: ignore[misc]
         """An iterator that returns the same batches as its base class."""
 
-        muster_watch: Watch | None  # None in a later pass of persistent workers
+        muster_watch: Watch | None  # None after its pass
         muster_drawn: dict[int, BatchSamples | None]  # by task number, for batches yet to come
 
         def _reset(self, *arguments: Any, **named: Any) -> None:

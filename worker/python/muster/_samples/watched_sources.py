@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from muster._base.column_types import Array
 from muster._samples import row_matching
 from muster._samples.batch_samples import BatchSamples
 from muster._samples.library_classes import length_or_none
@@ -31,7 +32,7 @@ class WatchedSource(Source):
             for batch in itertools.chain((first.pop() for _ in range(len(first))), batches):
                 yield batch, self._identify(batch)
         finally:
-            self._watch.fetched.clear()
+            self._watch.end()
 
     def _identify(self, batch: Any) -> BatchSamples:
         """What is known of the batch that the loader has just yielded."""
@@ -40,6 +41,10 @@ class WatchedSource(Source):
             fetched.popleft()
             self._yet_to_skip -= 1
         return fetched.popleft()[1] if fetched else self._unknown
+
+    def indices_beneath(self) -> list[Array]:
+        """The arrays that in turn map indices to those of a dataset that this one is a part of."""
+        return self._watch.numbering.indices_beneath()
 
     def total(self) -> int | None:
         """After the pass: the count of distinct ids over all ranks, or None if it is unknown."""
