@@ -303,6 +303,10 @@ def test_samples_that_no_step_returned_are_an_error_unless_that_is_meant(check):
             yield outcome(loader(twelve, sampler=shard)), twice
             unshared = {"use_distributed_sampler": False}
             yield outcome(loader(twelve, sampler=shard), trainer=unshared), twelve
+            part = Subset(twelve, range(rank(), 12, ranks()))
+            yield outcome(loader(part)), twice
+            yield outcome(loader(part), trainer=unshared), twelve
+            yield outcome(loader(Subset(twelve, ALL))), ALL
 
     check(cases, counts=(1, 2))
 

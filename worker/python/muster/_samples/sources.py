@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from muster._base.column_types import Array
 from muster._samples.batch_samples import BatchSamples
 
 
@@ -48,6 +49,10 @@ class Source:
         """Runs the loader, and yields each batch with what is known of it."""
         for batch in self.loader:
             yield batch, self._unknown
+
+    def indices_beneath(self) -> list[Array]:
+        """The arrays that in turn map indices to those of a dataset that this one is a part of."""
+        return []
 
     def total(self) -> int | None:
         """After the pass: the count of distinct ids over all ranks, or None if it is unknown."""

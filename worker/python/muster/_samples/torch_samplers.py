@@ -182,6 +182,13 @@ class IndexNumbering(Numbering):
                 ids = beneath[ids]
         return BatchSamples(ids, any_or_none(padding))
 
+    def indices_beneath(self) -> list[Array]:
+        """The arrays that in turn map indices to those of a dataset that this one is a part of."""
+        try:
+            return _dataset_beneath(self._loader.dataset)[1]
+        except (TypeError, ValueError):  # a Subset of keys that are no numbers
+            return []
+
     def total(self) -> int | None:
         """After the pass: the count of distinct ids over all ranks, or None if it is unknown."""
         if self._beneath:
