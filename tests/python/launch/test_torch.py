@@ -166,20 +166,25 @@ def test_ranks_that_are_told_their_place_agree_through_a_group_made_after_a_lone
 
 
 def test_groups_come_and_go_on_one_port_and_a_forked_child_stays_in_its_launch(launch, server):
+    port = launch.free_port()
     script = f"""
-        import multiprocessing, torch.distributed as dist, torch.multiprocessing as mp
+        import multiprocessing, pytest, socket, torch.distributed as dist
+        import torch.multiprocessing as mp
+        destroyed = multiprocessing.Barrier(2, timeout={DEADLINE_SECONDS})
         def evaluate(name, rank):
             with muster.open(name) as out:
                 out.push(id=[rank])
             assert out.result().rows == 2
         def main(rank):
             for _ in range(5):
-                dist.init_process_group(
-                    "gloo", "tcp://127.0.0.1:{launch.free_port()}", rank=rank, world_size=2
-                )
+                dist.init_process_group("gloo", "tcp://127.0.0.1:{port}", rank=rank, world_size=2)
                 evaluate("val", rank)
                 dist.barrier()
                 dist.destroy_process_group()
+                if rank == 0:  # the next group must not find this one's store
+                    with pytest.raises(ConnectionRefusedError):
+                        socket.create_connection(("127.0.0.1", {port}))
+                destroyed.wait()
             if rank == 0:
                 return evaluate("test", rank)
             child = multiprocessing.get_context("fork").Process(target=evaluate, args=("test", 1))

@@ -8,6 +8,7 @@ import queue
 import secrets
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,7 +20,7 @@ from muster._native import torchrun_attempt
 from muster._session.addresses import hosts_to_listen_on, is_listening
 from muster._session.aggregator import EmbeddedAggregator
 from muster._session.beacon import Beacon, beacon_answers
-from muster._session.ranks import Place, place_in_process_group
+from muster._session.ranks import Place, place_in_process_group, process_group
 
 if TYPE_CHECKING:
     from torch.distributed import Store  # type: ignore[attr-defined]
@@ -78,6 +79,8 @@ class Rendezvous:
         self._store = store  # holding it keeps its server up past destroy_process_group
         self._place = place
         self._exit_waits = served_here
+        if served_here:
+            weakref.finalize(process_group(), self._release_store, os.getpid()).atexit = False
         self._arrivals_key = ""  # counts the ranks that have taken the same entry as this one
         while hasattr(store, "underlying_store"):
             store = store.underlying_store
@@ -179,6 +182,20 @@ class Rendezvous:
         with contextlib.suppress(Disconnected):
             _call_store(record)
 
+    def _count_arrivals(self) -> int:
+        """How many ranks have taken the same entry as this one."""
+        return _call_store(lambda: self._store.add(self._arrivals_key, 0))
+
+    def _release_store(self, owner_pid: int) -> None:
+        """At the process group's end: lets its store stop, unless a rank has yet to read it.
+
+        A new group on the same port would reuse the store, and find the old group's addresses.
+        """
+        with contextlib.suppress(Disconnected):
+            if os.getpid() == owner_pid and self._count_arrivals() >= self._place.world_size:
+                self._exit_waits = False
+                del self._store
+
     def _read(self, key: str) -> str:
         """The key's value in the store, or "" if it has none."""
         store = self._store
@@ -201,7 +218,7 @@ class Rendezvous:
             end = time.monotonic() + interval
             while interval and time.monotonic() < end:
                 try:
-                    if _call_store(lambda: self._store.add(self._arrivals_key, 0)) >= ranks:
+                    if self._count_arrivals() >= ranks:
                         return
                 except Disconnected:
                     return
