@@ -1,4 +1,5 @@
 import functools
+import multiprocessing
 import os
 
 import numpy as np
@@ -133,7 +134,10 @@ def outcomes(kind):
         "by batch": outcome(make(given={"compute_metrics": by_batch()}, **scoring_by_batch)),
         "one sample": outcome(make(), few=1),
         "uneven": outcome(make(accelerator_config={"even_batches": False})),
-        "workers": outcome(make(dataloader_num_workers=1, dataloader_persistent_workers=True)),
+        # With persistent workers, Trainer itself would evaluate its first dataset again.
+        "workers": outcome(
+            make(dataloader_num_workers=1, dataloader_persistent_workers=kind is Trainer)
+        ),
         "loss by token": outcome(make(language_model)),
     }
 
@@ -151,6 +155,18 @@ def assert_as_in_one_process(on_ranks, find_outcomes):
 def test_1_2_and_3_ranks_return_what_trainer_does_in_one_process(on_ranks):
     expected = assert_as_in_one_process(on_ranks, outcomes)
     assert {"eval_all_loss", "eval_few_part_0"} <= expected["plain"][3].keys()
+
+
+def test_persistent_workers_are_reused_and_no_more_than_trainers(on_ranks):
+    def run(kind):
+        trainer = make_trainer(kind, dataloader_num_workers=1, dataloader_persistent_workers=True)
+        workers = []
+        for data in (DATA, DATA, DATA[:5]):
+            trainer.evaluate(data)
+            workers.append({child.pid for child in multiprocessing.active_children()})
+        return workers[0] == workers[1], len(workers[2])
+
+    assert on_ranks(1, lambda: run(Trainer)) == on_ranks(1, lambda: run(transformers.Trainer))
 
 
 def test_generated_sequences(on_ranks):

@@ -28,6 +28,7 @@ class TrainerMixin:
 
     # The seconds to wait for other ranks and for compute_metrics, as for `Dataset.result`.
     muster_timeout: float | None = None
+    _last_unnamed_dataset: Any = None  # that get_eval_dataloader was asked for
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Raises TypeError if Trainer comes before this mixin among the subclass's bases."""
@@ -38,8 +39,23 @@ class TrainerMixin:
 
     def get_eval_dataloader(self: Any, *arguments: Any, **named: Any) -> Any:
         """Trainer's loader for `evaluate`, in which no rank has only some files of a stream."""
+        self._forget_other_loader(arguments[0] if arguments else named.get("eval_dataset"))
         with keeping_streams_whole(self.accelerator):
             return super().get_eval_dataloader(*arguments, **named)  # type: ignore[misc]
+
+    def _forget_other_loader(self: Any, dataset: Any) -> None:
+        """Drops the loader that Trainer keeps for persistent workers, if it is another dataset's.
+
+        Trainer keeps one for all unnamed datasets, so each would get the first one's metrics.
+        """
+        if isinstance(dataset, str):
+            return
+        dataset = self.eval_dataset if dataset is None else dataset
+        if dataset is not self._last_unnamed_dataset:
+            kept = getattr(self, "_eval_dataloaders", {}).pop("eval", None)
+            prepared = self.accelerator._dataloaders  # which would keep its workers alive
+            prepared[:] = [loader for loader in prepared if loader is not kept]
+        self._last_unnamed_dataset = dataset
 
     def get_test_dataloader(self: Any, *arguments: Any, **named: Any) -> Any:
         """Trainer's loader for `predict`, in which no rank has only some files of a stream."""
