@@ -1,7 +1,6 @@
 """`iterate` in one process: each row's id, and the samples that no push got."""
 
 import gc
-import inspect
 import itertools
 import multiprocessing
 
@@ -79,9 +78,6 @@ def test_the_order_of_a_shuffled_loader_is_not_disturbed():
         assert torch.equal(torch.cat(list(out.iterate(loader))), plain)
 
 
-@pytest.mark.skipif(
-    "in_order" not in inspect.signature(DataLoader).parameters, reason="this torch has no in_order"
-)
 def test_batches_that_overtake_one_another_keep_their_ids():
     overtaken = multiprocessing.Event()
 

@@ -511,7 +511,6 @@ def test_every_rank_steps_equally_often_as_a_sharded_model_needs(on_ranks):
     assert on_ranks(3, count_steps) == [(13, 2)] * 3
 
 
-@pytest.mark.skipif(not hasattr(fsdp, "fully_shard"), reason="this torch shards only on GPUs")
 def test_a_model_that_fsdp_shards_under_a_step_that_gathers(on_ranks):
     def sharded():
         sizes = []
