@@ -165,6 +165,27 @@ def test_ranks_that_are_told_their_place_agree_through_a_group_made_after_a_lone
     assert launch.python(script, **server.variables).stdout == SECOND_RUN
 
 
+def test_a_lone_open_under_an_earlier_group_does_not_split_the_launch(launch, server):
+    script = f"""
+        import os, torch.distributed as dist, torch.multiprocessing as mp
+        def main(rank, ports):
+            for ranks, port in enumerate(ports, 1):
+                address = f"tcp://127.0.0.1:{{port}}"
+                dist.init_process_group("gloo", address, rank=rank, world_size=2)
+                if rank < ranks:
+                    with muster.open("val", ranks=ranks) as out:
+                        out.push(id=[rank])
+                    assert out.result(20).rows == ranks
+                dist.barrier()
+                dist.destroy_process_group()
+        ports = {[launch.free_port() for _ in range(4)]}
+        mp.start_processes(main, (ports[:2],), 2, start_method="fork")
+        del os.environ["MUSTER_ADDRESS"]  # and with the embedded aggregator
+        mp.start_processes(main, (ports[2:],), 2, start_method="fork")
+    """
+    assert launch.python(script, **server.variables).stderr == ""
+
+
 def test_groups_come_and_go_on_one_port_and_a_forked_child_stays_in_its_launch(launch, server):
     port = launch.free_port()
     script = f"""

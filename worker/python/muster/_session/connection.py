@@ -127,13 +127,16 @@ class Session:
                 return launch_id
         return None
 
-    def is_provisional(self) -> bool:
-        """Whether it should give way to a new session once the process has a process group.
+    def is_provisional(self, for_shared_dataset: bool) -> bool:
+        """Whether it should give way to a new session, now that the process has a process group.
 
-        It began with none, and has shared no dataset. The other ranks may then open only later, and
-        agree on their launch through the group.
+        It began with no group, or an earlier one, and has shared no dataset. The other ranks may
+        then open only now, and agree on their launch through this group.
         """
-        return self._lacked_group and self.max_ranks == 1
+        has_new_group = self.rendezvous is not None and self.rendezvous.is_of_earlier_group()
+        return self.max_ranks == 1 and (
+            self._lacked_group or (for_shared_dataset and has_new_group)
+        )
 
     def discard(self) -> None:
         """Frees a session whose aggregator has stopped, with no wait and no error."""

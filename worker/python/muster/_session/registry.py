@@ -19,7 +19,7 @@ class _Key(NamedTuple):
     place: Place
     credentials: Credentials | None
     settings: tuple[str | None, ...]
-    is_replaced: bool = False  # it stays only for the datasets that it has
+    replaced: Session | None = None  # itself, once it stays only for the datasets that it has
 
 
 class _Registry:
@@ -66,8 +66,8 @@ def current(given_place: Place | None = None, *, needs_own_rank: bool = False) -
             registry.ranks.check_is_own(place)
         key = _Key(place, find_credentials(), tuple(map(os.getenv, _SETTINGS)))
         session = registry.sessions.get(key)
-        if session and registry.ranks.has_own_group and session.is_provisional():
-            registry.sessions[key._replace(is_replaced=True)] = registry.sessions.pop(key)
+        if session and registry.ranks.has_own_group and session.is_provisional(needs_own_rank):
+            registry.sessions[key._replace(replaced=session)] = registry.sessions.pop(key)
         if key not in registry.sessions:
             registry.discard_orphaned()
             if not registry.sessions:

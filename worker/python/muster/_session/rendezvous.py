@@ -79,6 +79,7 @@ class Rendezvous:
         self._store = store  # holding it keeps its server up past destroy_process_group
         self._place = place
         self._exit_waits = served_here
+        self._group = None if has_torchrun_store() else weakref.ref(process_group())
         if served_here:
             weakref.finalize(process_group(), self._release_store, os.getpid()).atexit = False
         self._arrivals_key = ""  # counts the ranks that have taken the same entry as this one
@@ -105,6 +106,11 @@ class Rendezvous:
         from torch.distributed import distributed_c10d
 
         return Rendezvous(distributed_c10d._get_default_store(), place, in_group.rank == 0)
+
+    def is_of_earlier_group(self) -> bool:
+        """Whether its store is that of a process group which another has since replaced."""
+        group = process_group()
+        return self._group is not None and group is not None and group is not self._group()
 
     def join_aggregator(self, connect: Callable[[str, str], None]) -> EmbeddedAggregator | None:
         """Calls `connect` for the aggregator that the store names, first starting one if need be.
