@@ -76,6 +76,7 @@ def test_a_host_that_restarts_alone_does_not_rejoin_the_live_launch(launch, serv
     # Static torchrun leaves rank 0 running, at a later pass, while rank 1 begins again.
     script = launch.script("""
         import os, pytest
+        import torch.distributed  # not in rank 1's open, where rank 0 would wait for it and say so
         from harness import wait_until
         rank, restarted = int(os.environ["RANK"]), os.path.exists("failed")
         if rank == 1:  # so that rank 0 hosts an embedded aggregator
