@@ -11,6 +11,8 @@
 /* Names appear in errors, which have room for a few of them. */
 #define MAX_NAME_BYTES 255
 #define MAX_JOB_NAME_BYTES 64
+/* A digest of the samples that ranks share: room for a SHA-256 in hexadecimal. */
+#define MAX_SAMPLES_DIGEST_BYTES 64
 #define MAX_TOKEN_BYTES 256
 
 /* Each dataset and launch has a slot for every rank. */

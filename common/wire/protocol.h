@@ -70,7 +70,7 @@ enum message_type {
      * survive a reconnection. */
     REQUEST_OPEN = 64, /* struct open_request -> struct opened */
     REQUEST_ATTACH,    /* struct attach_request -> struct opened */
-    REQUEST_EXPECT,    /* struct handle_request: `number` rows */
+    REQUEST_EXPECT,    /* struct handle_request: `number` rows or -1; `text` digests the samples */
     REQUEST_FLUSH,     /* struct handle_request */
     REQUEST_FINISH,    /* struct handle_request */
     REQUEST_ABORT,     /* struct handle_request: `text` says why; `number` is 1 if rows were lost */

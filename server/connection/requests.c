@@ -98,17 +98,19 @@ static int on_attach(struct call *call, struct muster_error *error)
     return reply_with_generation(call, request.handle, error);
 }
 
-/* Sets how many rows the dataset is to have. If that cannot be done, the rank is lost. */
-static void expect_rows(const struct handle *handle, int64_t rows)
+/* Sets how many rows the dataset is to have, or the digest of its samples. If that cannot be done,
+ * the rank is lost. */
+static void expect_rows(const struct handle *handle, int64_t rows, const char *digest)
 {
     struct dataset_event event;
     struct muster_error cause;
-    if (dataset_prepare_expect(&handle->entry->dataset, handle->participant->rank, rows, &event,
-                               &cause) == 0 &&
+    if (dataset_prepare_expect(&handle->entry->dataset, handle->participant->rank, rows, digest,
+                               &event, &cause) == 0 &&
         entry_apply(handle->entry, &event, &cause) == 0)
         return;
-    error_prefix(&cause, cause.code == MUSTER_E_MISMATCH ? "disagreed on the size: "
-                                                         : "could not give the size: ");
+    error_prefix(&cause,
+                 "%s the %s: ", cause.code == MUSTER_E_MISMATCH ? "disagreed on" : "could not give",
+                 digest[0] ? "samples" : "size");
     entry_lose_participant(handle->entry, handle->participant, cause.code, cause.message);
 }
 
@@ -169,7 +171,7 @@ static int on_participant_request(struct call *call, struct muster_error *error)
     if (type == REQUEST_PROMISE && is_open)
         TRY(promise_metric(handle, request.text, error));
     else if (type == REQUEST_EXPECT && is_open)
-        expect_rows(handle, request.number);
+        expect_rows(handle, request.number, request.text);
     else if (type == REQUEST_FINISH)
         entry_finish_participant(handle->entry, handle->participant, call->now);
     else if (type == REQUEST_ABORT)

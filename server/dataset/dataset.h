@@ -65,6 +65,7 @@ struct dataset_rows {
     int64_t expected;            /* -1 if unknown */
     struct buffer resumed_files; /* uint64_t: the older files of rows that it depends on */
     char *damage;                /* what is wrong with its journal, or NULL */
+    char samples_digest[MAX_SAMPLES_DIGEST_BYTES + 1]; /* that ranks must agree on; "" if none */
 
     /* While a participant is open, these need the rows lock. */
     struct row_totals totals;

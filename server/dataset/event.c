@@ -119,12 +119,33 @@ int dataset_prepare_join(struct dataset *dataset, struct join_record *join,
     return status;
 }
 
+/* Fails if a rank's digest of the samples is too long, or is not the one that was given before. */
+static int check_samples_digest(const struct dataset *dataset, const char *digest,
+                                struct muster_error *error)
+{
+    const char *known = dataset->rows.samples_digest;
+    if (strlen(digest) > MAX_SAMPLES_DIGEST_BYTES)
+        return FAIL(error, MUSTER_E_LIMIT, "a digest may have %d bytes", MAX_SAMPLES_DIGEST_BYTES);
+    if (digest[0] && known[0] && strcmp(digest, known) != 0)
+        return FAIL(error, MUSTER_E_MISMATCH,
+                    "the loader has other samples on each rank, or another order, and each rank "
+                    "took only a share, so some were left out; shard the dataset once (under "
+                    "Lightning, use_distributed_sampler=False), and give whatever splits or "
+                    "shuffles it one seed on all ranks");
+    return 0;
+}
+
 int dataset_prepare_expect(const struct dataset *dataset, uint32_t rank, int64_t rows,
-                           struct dataset_event *event, struct muster_error *error)
+                           const char *digest, struct dataset_event *event,
+                           struct muster_error *error)
 {
     TRY(check_expected_rows(dataset, rank, rows, error));
-    *event = (struct dataset_event){rows > dataset->rows.expected ? EVENT_EXPECTED : EVENT_NONE,
-                                    rank, rows};
+    TRY(check_samples_digest(dataset, digest, error));
+    bool is_new_digest = digest[0] && !dataset->rows.samples_digest[0];
+    bool is_news = is_new_digest || rows > dataset->rows.expected;
+    *event =
+        (struct dataset_event){is_news ? EVENT_EXPECTED : EVENT_NONE, rank,
+                               MAX(rows, dataset->rows.expected), is_new_digest ? digest : NULL};
     return 0;
 }
 

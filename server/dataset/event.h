@@ -44,7 +44,8 @@ struct dataset_event {
     uint32_t rank; /* that it is about, if any */
     /* FINISHED: the time. LOST, BUILD_ERROR: the status. OVERDUE, EXPECTED: the new count. */
     int64_t number;
-    /* LOST: the reason. PROMISED: the name. BUILD_ERROR: the message. REMOVE: who removes it. */
+    /* LOST: the reason. PROMISED: the name. BUILD_ERROR: the message. REMOVE: who removes it.
+     * EXPECTED: the new digest of the samples, or NULL. */
     const char *text;
     const struct participant *owner; /* ABANDONED */
     struct join_record *join;        /* JOINED, REPLACED */
@@ -71,10 +72,12 @@ void dataset_event_free(struct dataset_event *event);
 int dataset_prepare_join(struct dataset *dataset, struct join_record *join,
                          struct dataset_event *event, struct muster_error *error);
 
-/* Prepares the event that sets how many rows the dataset is to have: EXPECTED, or NONE if that
- * count is known already. Fails if a different count was given before. */
+/* Prepares the event that sets how many rows the dataset is to have, unless `rows` is -1, and the
+ * digest of its samples, unless that is "": EXPECTED, or NONE if both are known already. Fails if
+ * a different count or digest was given before. */
 int dataset_prepare_expect(const struct dataset *dataset, uint32_t rank, int64_t rows,
-                           struct dataset_event *event, struct muster_error *error);
+                           const char *digest, struct dataset_event *event,
+                           struct muster_error *error);
 
 /* Prepares the PROMISED event, by which a rank undertakes to compute a metric itself. It takes the
  * place of any earlier promise of that name. */

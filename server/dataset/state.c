@@ -236,6 +236,9 @@ static enum dataset_state apply_event(struct dataset *dataset, struct dataset_ev
     switch (event->type) {
     case EVENT_EXPECTED:
         dataset->rows.expected = event->number;
+        if (event->text)
+            snprintf(dataset->rows.samples_digest, sizeof dataset->rows.samples_digest, "%s",
+                     event->text);
         return state;
     case EVENT_PROMISED:
     case EVENT_PUBLISHED:

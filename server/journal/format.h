@@ -29,7 +29,7 @@ enum record_type {
     RECORD_OVERDUE,      /* no body: since its last join, it has failed for want of a rank */
     RECORD_RESUMED = 33, /* a run of struct resumed_record */
     RECORD_FRAME = 35,   /* struct frame_record */
-    RECORD_EXPECT,       /* struct event_record: `number` rows */
+    RECORD_EXPECT,       /* struct event_record: `number` rows or -1; `text` digests the samples */
     RECORD_FINISH,       /* struct event_record */
     RECORD_LOSS,         /* struct event_record: `number` is the status, and `text` the reason */
     RECORD_EXTRA_RANK,   /* struct event_record */

@@ -149,7 +149,8 @@ static int prepare_rank_event(struct dataset *dataset, uint32_t type,
     if (!participant || participant->state != PARTICIPANT_OPEN)
         return MALFORMED(error);
     if (type == RECORD_EXPECT)
-        return dataset_prepare_expect(dataset, record->rank, record->number, event, error);
+        return dataset_prepare_expect(dataset, record->rank, record->number, record->text, event,
+                                      error);
     if (type == RECORD_PROMISE)
         return dataset_prepare_promise(dataset, participant, record->text, event, error);
     if (type == RECORD_FINISH)

@@ -58,6 +58,25 @@ SERVED_WITH(restart, results_and_published_metrics_and_failures_are_recovered, D
     FAILS(try_wait(attach_to("lacking", 0), DEADLINE_MS), MUSTER_E_INCOMPLETE, "missing id 1");
 }
 
+SERVED_WITH(restart, the_digest_of_the_samples_is_recovered_beside_their_count, DATA_DIR)
+{
+    muster_dataset *ranks[3];
+    open_ranks(ranks, 3, MUSTER_OPEN_OPTIONS(.expected_rows = 4));
+    OK(muster_expect_samples(ranks[0], "whole", &error));
+    flush(ranks[0]);
+    crash_and_restart();
+    for (int rank = 0; rank < 3; rank++)
+        push_ids(ranks[rank], rank, rank + 1, 0);
+    OK(muster_expect_samples(ranks[1], "whole", &error));
+    finish_ranks(ranks, 2);
+    flush(ranks[0]);
+    flush(ranks[1]);
+    OK(muster_expect_samples(ranks[2], "part", &error));
+    FAILS(muster_flush(ranks[2], DEADLINE_MS, &error), MUSTER_E_MISMATCH, "other samples");
+    FAILS(try_wait(ranks[0], DEADLINE_MS), MUSTER_E_INCOMPLETE, "missing id 3");
+    SAME_TEXT(render(await_partial(ranks[0]), "id"), "0 1 2");
+}
+
 SERVED_WITH(restart, a_peek_that_cannot_be_made_again_says_so, DATA_DIR)
 {
     muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);

@@ -117,6 +117,10 @@ SERVED_WITH(limits, rows_of_a_push_and_of_a_dataset, "--memory", "16m")
     PUSH(dataset, MAX_PUSH_ROWS, same);
     PUSH(dataset, MAX_PUSH_ROWS, same);
     PUSH(dataset, 1, same);
+    char digest[MAX_SAMPLES_DIGEST_BYTES + 2] = "";
+    memset(digest, 'a', MAX_SAMPLES_DIGEST_BYTES + 1);
+    FAILS(muster_expect_samples(dataset, digest, &error), MUSTER_E_LIMIT, "64 bytes");
+    OK(muster_expect_samples(dataset, digest + 1, &error));
     OK(muster_expect(dataset, MAX_DATASET_ROWS, &error));
     FAILS(muster_expect(dataset, (int64_t)MAX_DATASET_ROWS + 1, &error), MUSTER_E_LIMIT,
           "4294967295");

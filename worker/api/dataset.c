@@ -53,6 +53,19 @@ int muster_expect(muster_dataset *dataset, int64_t rows, struct muster_error *er
                               error);
 }
 
+int muster_expect_samples(muster_dataset *dataset, const char *digest, struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    if (!digest || !digest[0] || strlen(digest) > MAX_SAMPLES_DIGEST_BYTES)
+        return FAIL(error, MUSTER_E_LIMIT, "a digest of the samples must have from 1 to %d bytes",
+                    MAX_SAMPLES_DIGEST_BYTES);
+    TRY(check_open_for_writing(dataset, error));
+    /* It is held back for the pushes so far, which a refusal would otherwise cost. */
+    struct handle_request body = {.handle = dataset->handle, .number = -1, .text = digest};
+    return shared_client_post(&dataset->worker->shared,
+                              handle_request_new(REQUEST_EXPECT, dataset->pushed_to, body), error);
+}
+
 int muster_promise(muster_dataset *dataset, const char *name, struct muster_error *error)
 {
     TRY(dataset_check(dataset, error));

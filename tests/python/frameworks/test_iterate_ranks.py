@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Subset
 
 import muster
 
@@ -107,6 +107,36 @@ def test_a_sampler_that_drops_its_last_samples_is_seen_under_any_key(on_ranks):
         return evaluate(sharded(DATA[1:], drop_last=True))
 
     assert on_ranks(2, run) == [(3, 6)] * 2
+
+
+def test_ranks_that_share_out_different_samples_are_refused_and_keep_their_rows(on_ranks):
+    def shuffled(data, seed, epoch=0):
+        sampler = DistributedSampler(data, seed=seed)
+        sampler.set_epoch(epoch)
+        return DataLoader(data, 2, sampler=sampler)
+
+    def run():
+        rank, data = dist.get_rank(), torch.arange(8.0)
+        part = Subset(data, range(rank, 8, 2))
+        for key, (loader, rows) in itertools.product(
+            [(), None],
+            [
+                (sharded(part), 4),
+                (prepared(DataLoader(part, 2)), 4),
+                (shuffled(data, seed=rank), 8),
+                (shuffled(data, seed=0, epoch=rank), 8),
+            ],
+        ):
+            with muster.open("test", key=key) as out:
+                for batch in out.iterate(loader):
+                    out.push(x=batch)
+            with pytest.raises(muster.Incomplete, match=r"other samples on each rank.*one seed"):
+                out.result()
+            partial = out.result(partial=True)
+            assert partial.rows + partial.duplicates == rows
+        return evaluate(shuffled(Subset(data, [7, 1, 4]), seed=3, epoch=2))
+
+    assert on_ranks(2, run) == [(4, 3)] * 2
 
 
 def test_a_rank_that_lacks_samples_costs_no_rank_its_rows(on_ranks):

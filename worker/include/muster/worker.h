@@ -165,6 +165,12 @@ const struct muster_dataset_info *muster_dataset_info(const muster_dataset *data
 MUSTER_MUST_CHECK int muster_expect(muster_dataset *dataset, int64_t rows,
                                     struct muster_error *error);
 
+/* For ranks that each take a share of one list of samples: gives a digest of that list, as a text
+ * of up to 64 bytes. A rank that gives another than the first is lost, since the shares would not
+ * fit together. It does not wait; a disagreement shows at the next flush. */
+MUSTER_MUST_CHECK int muster_expect_samples(muster_dataset *dataset, const char *digest,
+                                            struct muster_error *error);
+
 /* Adds `rows` rows. The columns are copied before it returns, so they may be reused at once; the
  * rows are stored once muster_flush succeeds. It waits only while the ring is full. A push that
  * fails leaves nothing behind.

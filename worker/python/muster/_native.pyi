@@ -222,6 +222,9 @@ class DatasetHandle:
     def expect(self, rows: int, /) -> None:
         """Sets how many distinct rows the whole dataset must have."""
 
+    def expect_samples(self, digest: str, /) -> None:
+        """Gives a digest of the samples that the ranks share out. Each must give the same."""
+
     def promise(self, name: str, /) -> None:
         """Tells the aggregator that this rank will publish the metric of that name."""
 

@@ -135,6 +135,16 @@ static PyObject *dataset_expect(struct dataset *self, PyObject *argument)
                    CALL(&call, self->worker, muster_expect(self->handle, rows, &call.error)));
 }
 
+/* DatasetHandle.expect_samples: gives the digest of the samples that the ranks must agree on. */
+static PyObject *dataset_expect_samples(struct dataset *self, PyObject *argument)
+{
+    const char *digest;
+    struct call call;
+    return none_if(
+        PyArg_Parse(argument, "s", &digest) &&
+        CALL(&call, self->worker, muster_expect_samples(self->handle, digest, &call.error)));
+}
+
 /* DatasetHandle.promise: says that this rank will compute and publish the metric of that name. */
 static PyObject *dataset_promise(struct dataset *self, PyObject *argument)
 {
@@ -215,6 +225,7 @@ static PyMethodDef methods[] = {
     {"attach", dataset_attach, METH_STATIC | METH_VARARGS},
     {"push_columns", AS_METHOD(dataset_push_columns), METH_VARARGS},
     {"expect", AS_METHOD(dataset_expect), METH_O},
+    {"expect_samples", AS_METHOD(dataset_expect_samples), METH_O},
     {"promise", AS_METHOD(dataset_promise), METH_O},
     {"flush", AS_METHOD(dataset_flush), METH_O},
     {"finish", AS_METHOD(dataset_finish), METH_NOARGS},

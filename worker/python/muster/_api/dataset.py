@@ -266,11 +266,14 @@ class Dataset:
     def _account_for_samples(self) -> str | None:
         """Has the dataset expect a row for each tracked sample, or says why this rank lacks some.
 
-        A count is better where there is one, since the aggregator then names the missing ids.
+        A count is better where there is one, since the aggregator then names the missing ids. It
+        also has the aggregator check that the ranks took their shares of the same samples.
         """
         self.begin_batch()
         if self._has_expected_rows:
             return None
+        if digest := self._tally.samples_digest():
+            self._handle.expect_samples(digest)
         rows = self._handle.rows_pushed
         if len(self.key) == 1 and not self._spec.mask:
             with_own_key = self._handle.rows_with_own_id if self.key == (DEFAULT_KEY,) else rows

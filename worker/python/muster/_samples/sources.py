@@ -50,8 +50,8 @@ class Source:
         for batch in self.loader:
             yield batch, self._unknown
 
-    def indices_beneath(self) -> list[Array]:
-        """The arrays that in turn map indices to those of a dataset that this one is a part of."""
+    def shared_settings(self) -> list[Array]:
+        """The indices and seeds that all ranks must have alike, if their shards are to fit."""
         return []
 
     def total(self) -> int | None:

@@ -1,5 +1,6 @@
 """Accounts for the samples of a dataset's passes on one rank, so that missing rows are seen."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -105,6 +106,12 @@ class Tally:
             return None  # each rank may have a dataset of its own
         totals = {each.samples.source.total() for each in passes}
         return totals.pop() if len(totals) == 1 else None
+
+    def samples_digest(self) -> str | None:
+        """A digest of the passes' shared settings, on which ranks must agree; or None for none."""
+        sources = [each.samples.source for each in self._passes.values() if each.expect]
+        settings = [array.tobytes() for source in sources for array in source.shared_settings()]
+        return hashlib.sha256(b"".join(settings)).hexdigest() if settings else None
 
     def why_incomplete(self, rows: int, has_key: bool, has_loaders_ids: bool) -> str | None:
         """Why this rank's rows are not those of all its samples, with the cure; or None.

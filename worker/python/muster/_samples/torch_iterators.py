@@ -63,8 +63,8 @@ class Numbering:
         """What is known of a collated batch for which `draw` returned None."""
         raise NotImplementedError
 
-    def indices_beneath(self) -> list[Array]:
-        """The arrays that in turn map indices to those of a dataset that this one is a part of."""
+    def shared_settings(self) -> list[Array]:
+        """The indices and seeds that all ranks must have alike, if their shards are to fit."""
         return []
 
     def total(self) -> int | None:

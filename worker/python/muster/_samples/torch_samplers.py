@@ -32,6 +32,7 @@ _DISTRIBUTED_SAMPLERS = {
     "StatefulDistributedSampler",
     "UnrepeatedDistributedSampler",
 }
+_SHARDING_SAMPLERS = {*_DISTRIBUTED_SAMPLERS, *_POSITION_SAMPLERS, "BatchSamplerShard"}
 _SHUFFLING_SAMPLERS = {"RandomSampler", "SeedableRandomSampler"}
 
 
@@ -182,12 +183,19 @@ class IndexNumbering(Numbering):
                 ids = beneath[ids]
         return BatchSamples(ids, any_or_none(padding))
 
-    def indices_beneath(self) -> list[Array]:
-        """The arrays that in turn map indices to those of a dataset that this one is a part of."""
-        try:
-            return _dataset_beneath(self._loader.dataset)[1]
-        except (TypeError, ValueError):  # a Subset of keys that are no numbers
+    def shared_settings(self) -> list[Array]:
+        """The indices and seeds that all ranks must have alike, if their shards are to fit."""
+        if not self.layout.shards == self._ranks > 1 or _SHARDING_SAMPLERS.isdisjoint(self._names):
             return []
+        seeds = [
+            np.array(str(sampler.seed + sampler.epoch))
+            for sampler, name in zip(self._nested, self._names, strict=True)
+            if name in _DISTRIBUTED_SAMPLERS and sampler.shuffle
+        ]
+        try:
+            return seeds + _dataset_beneath(self._loader.dataset)[1]
+        except (TypeError, ValueError):  # a Subset of keys that are no numbers
+            return seeds
 
     def total(self) -> int | None:
         """After the pass: the count of distinct ids over all ranks, or None if it is unknown."""

@@ -42,9 +42,9 @@ class WatchedSource(Source):
             self._yet_to_skip -= 1
         return fetched.popleft()[1] if fetched else self._unknown
 
-    def indices_beneath(self) -> list[Array]:
-        """The arrays that in turn map indices to those of a dataset that this one is a part of."""
-        return self._watch.numbering.indices_beneath()
+    def shared_settings(self) -> list[Array]:
+        """The indices and seeds that all ranks must have alike, if their shards are to fit."""
+        return self._watch.numbering.shared_settings()
 
     def total(self) -> int | None:
         """After the pass: the count of distinct ids over all ranks, or None if it is unknown."""

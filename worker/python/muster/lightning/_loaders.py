@@ -99,15 +99,13 @@ class RecordedLoader:
     def agree_on_order(self, trainer: "Trainer", name: str, timeout: float | None) -> None:
         """If Lightning has wrapped the loader's sampler, gives that one order on all ranks.
 
-        It sets `ranks_disagree` if the ranks' samplers or datasets have different samples.
+        It sets `ranks_disagree` if the ranks' samplers have different samples.
         """
         if (wrapper := _wrapped_samplers.find_wrapper(self._loader)) is not None:
             self.ranks_disagree = not _wrapped_samplers.agree_on_order(
                 trainer, wrapper, name, timeout
             )
             self._wrapper = wrapper
-        if not _wrapped_samplers.have_one_dataset(trainer, self.samples, name, timeout):
-            self.ranks_disagree = True
 
     def end(self) -> None:
         """Once Lightning is done with the loader, has `samples` find out whether it had more.

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
 _SAMPLERS_DISAGREE = (
-    "the loader's sampler or dataset has other samples on each rank, and only a part of each "
+    "the loader's sampler has other samples on each rank, and only a part of each "
     "rank's is taken, so some would be left out. If it is sharded already, give the Trainer "
-    "use_distributed_sampler=False; if it is drawn at random, as by random_split, give it a "
-    "generator with one seed on all ranks. To leave samples out on purpose, pass expect=False"
+    "use_distributed_sampler=False; if it draws at random, give it a generator with one seed on "
+    "all ranks. To leave samples out on purpose, pass expect=False"
 )
 
 

@@ -1,4 +1,4 @@
-"""Makes the ranks agree on the samples that Lightning shares out, and on their order.
+"""Makes the ranks agree on the order of a sampler that Lightning shares out.
 
 Lightning has each rank run the user's sampler by itself, and take every nth index. If the ranks'
 orders differ, as with a sampler that shuffles, some samples are seen twice and others never.
@@ -11,7 +11,7 @@ import random
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from muster.adapter import Samples, open_among
+from muster.adapter import open_among
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
@@ -48,21 +48,6 @@ def agree_on_order(trainer: "Trainer", wrapper: Any, name: str, timeout: float |
         indices.sort(key=_pickle_index)
         random.Random(wrapper.seed + step).shuffle(indices)  # limit_*_batches takes the first ones
     return True
-
-
-def have_one_dataset(
-    trainer: "Trainer", samples: Samples[Any], name: str, timeout: float | None
-) -> bool:
-    """False if the sampler deals out a part of a dataset, such as a Subset, that differs by rank.
-
-    For any such part it waits for all ranks, which compare digests in a dataset of that name.
-    """
-    is_dealt_to_all = samples.source.layout.shards == trainer.world_size
-    if not is_dealt_to_all or not (maps := samples.source.indices_beneath()):
-        return True
-    with open_among(trainer.world_size, name, step=trainer.global_step, key=None) as out:
-        out.push(indices=_digest([indices.tobytes() for indices in maps]))
-    return len(set(out.result(timeout).table()["indices"])) == 1
 
 
 def _pickle_index(index: Any) -> bytes:
