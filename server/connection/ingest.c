@@ -27,6 +27,7 @@ static void refuse_push(struct connection *connection, const struct muster_error
     job_lock(session->job);
     entry_lose_participant(session_find_handle(session, push->handle)->entry, push->participant,
                            cause->code, reason.message);
+    push->participant->lost_with_all_rows = false;
     int status = participant_check_loss(push->participant, push->dataset->spec->title, &refusal);
     job_unlock(session->job);
     if (status != 0)

@@ -112,6 +112,7 @@ static void expect_rows(const struct handle *handle, int64_t rows, const char *d
                  "%s the %s: ", cause.code == MUSTER_E_MISMATCH ? "disagreed on" : "could not give",
                  digest[0] ? "samples" : "size");
     entry_lose_participant(handle->entry, handle->participant, cause.code, cause.message);
+    handle->participant->lost_with_all_rows = cause.code == MUSTER_E_MISMATCH;
 }
 
 /* Records that the handle's rank will compute the named metric itself. Rank 0's promise replaces
@@ -176,6 +177,9 @@ static int on_participant_request(struct call *call, struct muster_error *error)
         entry_finish_participant(handle->entry, handle->participant, call->now);
     else if (type == REQUEST_ABORT)
         abort_participant(handle, request.text, request.number != 0);
+    /* A failed FINISH means lost rows. A disagreement alone is for the result to report. */
+    if (type == REQUEST_FINISH && handle->participant->lost_with_all_rows)
+        return 0;
     return participant_check_loss(handle->participant, title, error);
 }
 

@@ -20,6 +20,8 @@ struct participant {
     uint32_t references;          /* from its dataset and its session */
     struct worker_info *worker;   /* NULL if its worker had gone before a restart */
     struct participant *replaced; /* in a recovery: a reference to the one whose place it took */
+    /* It was lost for its EXPECT, and has had no push refused since. It is not journalled. */
+    bool lost_with_all_rows;
 
     /* These are written under both the job's lock and the rows lock, so either will do to read. */
     enum participant_state state;

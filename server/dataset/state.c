@@ -1,5 +1,7 @@
 #include "server/dataset/state.h"
 
+#include <stdio.h>
+
 #include "server/base/check.h"
 #include "server/dataset/result.h"
 #include "server/dataset/unfinished_ranks.h"

@@ -40,6 +40,28 @@ SERVED(totals, an_id_lost_to_drop_last_is_named, LONG_LEASE)
     TRUE(!partial->complete && partial->missing_id_count == 1 && partial->missing_ids[0] == 6);
 }
 
+SERVED(totals, a_rank_that_disagrees_fails_to_close_only_if_that_cost_it_rows, LONG_LEASE)
+{
+    muster_worker *workers[] = {connect_rank(0, 3), connect_rank(1, 3), connect_rank(2, 3)};
+    muster_dataset *ranks[3];
+    for (int rank = 0; rank < 3; rank++) {
+        ranks[rank] = open_on(workers[rank], "val", MUSTER_OPEN_OPTIONS(.expected_rows = 9));
+        PUSH(ranks[rank], 1, I64("id", rank));
+    }
+    OK(muster_expect(ranks[1], 8, &error));
+    finish_ranks(ranks, 2);
+    OK(try_close(workers[1]));
+
+    OK(muster_expect(ranks[2], 8, &error));
+    FAILS(muster_flush(ranks[2], DEADLINE_MS, &error), MUSTER_E_MISMATCH, "disagreed on the size");
+    PUSH(ranks[2], 1, I64("id", 5));
+    FAILS(muster_flush(ranks[2], DEADLINE_MS, &error), MUSTER_E_MISMATCH, "disagreed on the size");
+    FAILS(try_close(workers[2]), MUSTER_E_MISMATCH, "disagreed on the size");
+
+    FAILS(try_wait(ranks[0], DEADLINE_MS), MUSTER_E_INCOMPLETE, "rank 1 disagreed on the size");
+    SAME_TEXT(render(await_partial(ranks[0]), "id"), "0 1 2");
+}
+
 SERVED(totals, too_many_rows_are_incomplete_too, LONG_LEASE)
 {
     muster_dataset *dataset =

@@ -41,16 +41,24 @@ static int check_open_for_writing(const muster_dataset *dataset, struct muster_e
     return 0;
 }
 
+/* Queues an EXPECT of that many rows or -1, and of a digest or NULL. It is held back until the
+ * pushes so far are stored, since a disagreement would otherwise cost their rows. */
+static int post_expect(muster_dataset *dataset, int64_t rows, const char *digest,
+                       struct muster_error *error)
+{
+    TRY(check_open_for_writing(dataset, error));
+    struct handle_request body = {.handle = dataset->handle, .number = rows, .text = digest};
+    return shared_client_post(&dataset->worker->shared,
+                              handle_request_new(REQUEST_EXPECT, dataset->pushed_to, body), error);
+}
+
 int muster_expect(muster_dataset *dataset, int64_t rows, struct muster_error *error)
 {
     TRY(dataset_check(dataset, error));
     if (rows < 0 || rows > MAX_DATASET_ROWS)
         return FAIL(error, MUSTER_E_LIMIT, "expected_rows must be from 0 to %u, not %" PRId64,
                     MAX_DATASET_ROWS, rows);
-    TRY(check_open_for_writing(dataset, error));
-    struct handle_request body = {.handle = dataset->handle, .number = rows};
-    return shared_client_post(&dataset->worker->shared, handle_request_new(REQUEST_EXPECT, 0, body),
-                              error);
+    return post_expect(dataset, rows, NULL, error);
 }
 
 int muster_expect_samples(muster_dataset *dataset, const char *digest, struct muster_error *error)
@@ -59,11 +67,7 @@ int muster_expect_samples(muster_dataset *dataset, const char *digest, struct mu
     if (!digest || !digest[0] || strlen(digest) > MAX_SAMPLES_DIGEST_BYTES)
         return FAIL(error, MUSTER_E_LIMIT, "a digest of the samples must have from 1 to %d bytes",
                     MAX_SAMPLES_DIGEST_BYTES);
-    TRY(check_open_for_writing(dataset, error));
-    /* It is held back for the pushes so far, which a refusal would otherwise cost. */
-    struct handle_request body = {.handle = dataset->handle, .number = -1, .text = digest};
-    return shared_client_post(&dataset->worker->shared,
-                              handle_request_new(REQUEST_EXPECT, dataset->pushed_to, body), error);
+    return post_expect(dataset, -1, digest, error);
 }
 
 int muster_promise(muster_dataset *dataset, const char *name, struct muster_error *error)

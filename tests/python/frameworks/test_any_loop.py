@@ -98,8 +98,6 @@ def draw(seed):
         case.length += ranks * case.batch_size  # with no batch, one skips the pass and one fails
     if adapter == "trainer":
         case.collate, case.loop = rng.choice(["default", "encodes"]), "iterate"
-    if sampler == "own dataset" and loop in ("iterate", "batch means"):
-        case.length += -case.length % ranks  # a rank that disagrees on the size also exits with 1
     if sampler.startswith("hf"):
         case.length = max(case.length, ranks)
     if "stream" in sampler and (not sampler.startswith("hf") or adapter == "accelerate"):

@@ -60,7 +60,8 @@ struct member {
     int process_id;
     uint32_t rank;
     enum member_state state;
-    int loss_code; /* what its own requests fail with, or 0 */
+    int loss_code;           /* what its own requests fail with, or 0 */
+    bool lost_with_all_rows; /* it was lost for its EXPECT, and has not pushed since */
     struct row_list pushed;
 };
 

@@ -206,9 +206,12 @@ void model_lose(struct member *member, int loss_code)
 
 void model_expect(struct member *member, int64_t rows)
 {
-    if (disagrees_on_size(member->dataset, rows))
+    if (member->state != MEMBER_OPEN)
+        return;
+    member->lost_with_all_rows = disagrees_on_size(member->dataset, rows);
+    if (member->lost_with_all_rows)
         model_lose(member, MUSTER_E_MISMATCH);
-    else if (member->state == MEMBER_OPEN)
+    else
         member->dataset->terms.expected_rows = rows;
 }
 

@@ -204,7 +204,10 @@ static void send_on_handle(struct model_worker *worker, const struct model_handl
     struct request *request = process_new_handle_request(worker->process, type, body);
     drive_maybe_reset(worker->process);
     drive_request(worker->process, request);
-    require_code(request, type == REQUEST_RELEASE ? 0 : handle->member->loss_code);
+    /* After a restart, the aggregator no longer knows that such a rank has lost no rows. */
+    bool may_finish = type == REQUEST_FINISH && handle->member->lost_with_all_rows;
+    if (!may_finish || request->error.code)
+        require_code(request, type == REQUEST_RELEASE ? 0 : handle->member->loss_code);
     request_free(request);
 }
 
@@ -237,6 +240,7 @@ bool act_push(void)
         row_list_append(&member->pushed, rows, count);
         member->dataset->rows_version++;
     }
+    member->lost_with_all_rows = false;
     worker->process->refusal = 0;
     restart_maybe_plan();
     REQUIRE(rows_push(worker->process, handle->number, rows, count, fail_if_ring_is_full) == 0,
