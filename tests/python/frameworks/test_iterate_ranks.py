@@ -115,19 +115,24 @@ def test_ranks_that_share_out_different_samples_are_refused_and_keep_their_rows(
         sampler.set_epoch(epoch)
         return DataLoader(data, 2, sampler=sampler)
 
+    class OwnSampler(DistributedSampler):
+        def __iter__(self):
+            return iter(range(self.rank, len(self.dataset), self.num_replicas))
+
     def run():
         rank, data = dist.get_rank(), torch.arange(8.0)
         part = Subset(data, range(rank, 8, 2))
-        for key, (loader, rows) in itertools.product(
-            [(), None],
+        for options, (loader, rows) in itertools.product(
+            [{}, {"key": None}, {"expected_rows": 4}],
             [
                 (sharded(part), 4),
+                (DataLoader(part, 2, sampler=OwnSampler(part)), 4),
                 (prepared(DataLoader(part, 2)), 4),
                 (shuffled(data, seed=rank), 8),
                 (shuffled(data, seed=0, epoch=rank), 8),
             ],
         ):
-            with muster.open("test", key=key) as out:
+            with muster.open("test", **options) as out:
                 for batch in out.iterate(loader):
                     out.push(x=batch)
             with pytest.raises(muster.Incomplete, match=r"other samples on each rank.*one seed"):
@@ -137,6 +142,20 @@ def test_ranks_that_share_out_different_samples_are_refused_and_keep_their_rows(
         return evaluate(shuffled(Subset(data, [7, 1, 4]), seed=3, epoch=2))
 
     assert on_ranks(2, run) == [(4, 3)] * 2
+
+
+def test_ranks_may_differ_in_the_order_of_their_passes_and_in_which_make_rows(on_ranks):
+    def run():
+        rank, data = dist.get_rank(), DATA[1:]
+        loaders = [DataLoader(data, 2, sampler=DistributedSampler(data, seed=s)) for s in (1, 2)]
+        with muster.open("test", key=("id", "draw")) as out:
+            for draw in range(4):
+                for batch in out.iterate(loaders[(draw + rank) % 2]):
+                    kept = len(batch) * rank
+                    out.push(id=out.ids[:kept], draw=[draw] * kept, x=batch[:kept])
+        return out.result().rows
+
+    assert on_ranks(2, run) == [12] * 2
 
 
 def test_a_rank_that_lacks_samples_costs_no_rank_its_rows(on_ranks):

@@ -306,6 +306,8 @@ def test_samples_that_no_step_returned_are_an_error_unless_that_is_meant(check):
             part = Subset(twelve, range(rank(), 12, ranks()))
             yield outcome(loader(part)), twice
             yield outcome(loader(part), trainer=unshared), twelve
+            pair = CombinedLoader([loader(part), loader(part)], "max_size")
+            yield outcome(pair, lambda batches: plain(batches[0])), twice
             yield outcome(loader(Subset(twelve, ALL))), ALL
 
     check(cases, counts=(1, 2))

@@ -104,3 +104,19 @@ def test_a_stream_that_is_split_among_the_ranks_gives_each_sample_once(on_ranks,
             assert sorted(values_of(loader)) == VALUES
 
     on_ranks(3, run)
+
+
+def test_a_sampler_needs_the_same_rows_on_all_ranks_however_they_are_stored(on_ranks):
+    table = datasets.Dataset.from_list([{"split": 0, **record} for record in RECORDS])
+    table = table.select(range(10, 0, -1))
+    table.save_to_disk("table")
+
+    def shared(rows):
+        return DataLoader(rows, 3, sampler=DistributedSampler(rows))
+
+    def run():
+        with pytest.raises(muster.Incomplete, match="other samples on each rank"):
+            values_of(shared(table.shard(2, dist.get_rank())))
+        return values_of(shared(datasets.load_from_disk("table") if dist.get_rank() else table))
+
+    assert on_ranks(2, run) == [VALUES[:0:-1]] * 2

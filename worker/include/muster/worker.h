@@ -167,7 +167,8 @@ MUSTER_MUST_CHECK int muster_expect(muster_dataset *dataset, int64_t rows,
 
 /* For ranks that each take a share of one list of samples: gives a digest of that list, as a text
  * of up to 64 bytes. A rank that gives another than the first is lost, since the shares would not
- * fit together. It does not wait; a disagreement shows at the next flush. */
+ * fit together. Call it after the last push, as a lost rank's later ones are refused. It does not
+ * wait; a disagreement shows at the next flush, and in the result. */
 MUSTER_MUST_CHECK int muster_expect_samples(muster_dataset *dataset, const char *digest,
                                             struct muster_error *error);
 

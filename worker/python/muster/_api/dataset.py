@@ -270,10 +270,10 @@ class Dataset:
         also has the aggregator check that the ranks took their shares of the same samples.
         """
         self.begin_batch()
-        if self._has_expected_rows:
-            return None
         if digest := self._tally.samples_digest():
             self._handle.expect_samples(digest)
+        if self._has_expected_rows:
+            return None
         rows = self._handle.rows_pushed
         if len(self.key) == 1 and not self._spec.mask:
             with_own_key = self._handle.rows_with_own_id if self.key == (DEFAULT_KEY,) else rows

@@ -25,6 +25,10 @@ class _CombinedSource(Source):
         # By part, for each that still fits: the rows that it has had for each sample, once seen.
         self.candidates: dict[int, int | None] = dict.fromkeys(range(len(parts)))
 
+    def shared_settings(self) -> list[bytes]:
+        """What all ranks must have alike, for every part."""
+        return [setting for source in self._sources for setting in source.shared_settings()]
+
     def total(self) -> int | None:
         """The count of samples over all ranks, if it is the same for each part that still fits."""
         totals = {self._sources[part].total() for part in self.candidates}

@@ -12,6 +12,7 @@ from muster._base.column_types import Array
 
 _NUMBERED_FILE = re.compile(r"(.*[-_])(\d{5})([-_]of[-_]\d{5}\.arrow)")
 _STREAM_MARK = b"\xff" * 4  # what each message of an Arrow stream begins with
+_DESCRIBED_ROWS = 16
 
 
 def _is_instance(dataset: object, class_name: str) -> bool:
@@ -34,6 +35,22 @@ def stream_shard(dataset: Any) -> tuple[int, int] | None:
 def is_resumed_stream(dataset: Any) -> bool:
     """Whether this is a stream that `load_state_dict` has set to begin in its middle."""
     return is_stream(dataset) and bool(getattr(dataset, "_starting_state_dict", None))
+
+
+def describe_rows(dataset: Any) -> list[bytes]:
+    """A few rows' values in a map-style dataset's first column that varies, however it is stored.
+
+    The list is empty for a dataset that is not Hugging Face's. Later columns may be random.
+    """
+    if not _is_instance(dataset, "Dataset"):
+        return []
+    spread = range(0, len(dataset), max(len(dataset) // _DESCRIBED_ROWS, 1))
+    for column in dataset.with_format("arrow")[spread].columns:
+        values = column.to_pylist()
+        # A struct, such as an image, may hold a path that is another on each host.
+        if dict not in map(type, values) and any(value != values[0] for value in values):
+            return [repr(values).encode()]
+    return [b"no column varies"]
 
 
 def rows_beneath(dataset: Any) -> Array | None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from muster._base.column_types import Array
 from muster._samples.batch_samples import BatchSamples
 
 
@@ -50,8 +49,8 @@ class Source:
         for batch in self.loader:
             yield batch, self._unknown
 
-    def shared_settings(self) -> list[Array]:
-        """The indices and seeds that all ranks must have alike, if their shards are to fit."""
+    def shared_settings(self) -> list[bytes]:
+        """The seeds, indices and rows that all ranks must have alike, for their shards to fit."""
         return []
 
     def total(self) -> int | None:

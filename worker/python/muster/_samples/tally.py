@@ -108,10 +108,13 @@ class Tally:
         return totals.pop() if len(totals) == 1 else None
 
     def samples_digest(self) -> str | None:
-        """A digest of the passes' shared settings, on which ranks must agree; or None for none."""
+        """A digest of the passes' shared settings, on which ranks must agree; or None for none.
+
+        Neither the order of the passes nor a repeat counts, since those may differ by rank.
+        """
         sources = [each.samples.source for each in self._passes.values() if each.expect]
-        settings = [array.tobytes() for source in sources for array in source.shared_settings()]
-        return hashlib.sha256(b"".join(settings)).hexdigest() if settings else None
+        settings = sorted({b"".join(source.shared_settings()) for source in sources})
+        return hashlib.sha256(b"".join(settings)).hexdigest() if any(settings) else None
 
     def why_incomplete(self, rows: int, has_key: bool, has_loaders_ids: bool) -> str | None:
         """Why this rank's rows are not those of all its samples, with the cure; or None.

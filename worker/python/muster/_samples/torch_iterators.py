@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from torch.utils.data import get_worker_info
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from muster._base.column_types import Array
 from muster._samples import collate_order
 from muster._samples.batch_samples import BatchSamples
 from muster._samples.sources import Layout, Shortfall
@@ -63,8 +62,8 @@ class Numbering:
         """What is known of a collated batch for which `draw` returned None."""
         raise NotImplementedError
 
-    def shared_settings(self) -> list[Array]:
-        """The indices and seeds that all ranks must have alike, if their shards are to fit."""
+    def shared_settings(self) -> list[bytes]:
+        """The seeds, indices and rows that all ranks must have alike, for their shards to fit."""
         return []
 
     def total(self) -> int | None:
@@ -246,7 +245,10 @@ def _watched_class(base: Any) -> type:
             return indices
 
         def __next__(self) -> Any:
-            """Returns the iterator's next batch without its report, and tells the Watch of both."""
+            """Returns the next batch that is not dropped, without the CollateReport that it has.
+
+            It tells the Watch of every batch and its report, dropped or not, and of the end.
+            """
             while True:
                 try:
                     batch, report = super().__next__(), CollateReport()

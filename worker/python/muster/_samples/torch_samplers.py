@@ -32,7 +32,6 @@ _DISTRIBUTED_SAMPLERS = {
     "StatefulDistributedSampler",
     "UnrepeatedDistributedSampler",
 }
-_SHARDING_SAMPLERS = {*_DISTRIBUTED_SAMPLERS, *_POSITION_SAMPLERS, "BatchSamplerShard"}
 _SHUFFLING_SAMPLERS = {"RandomSampler", "SeedableRandomSampler"}
 
 
@@ -183,19 +182,21 @@ class IndexNumbering(Numbering):
                 ids = beneath[ids]
         return BatchSamples(ids, any_or_none(padding))
 
-    def shared_settings(self) -> list[Array]:
-        """The indices and seeds that all ranks must have alike, if their shards are to fit."""
-        if not self.layout.shards == self._ranks > 1 or _SHARDING_SAMPLERS.isdisjoint(self._names):
+    def shared_settings(self) -> list[bytes]:
+        """The seeds, indices and rows that all ranks must have alike, for their shards to fit."""
+        if not self.layout.shards == self._ranks > 1:
             return []
-        seeds = [
-            np.array(str(sampler.seed + sampler.epoch))
+        settings = [
+            b"seed %d" % (sampler.seed + sampler.epoch)
             for sampler, name in zip(self._nested, self._names, strict=True)
             if name in _DISTRIBUTED_SAMPLERS and sampler.shuffle
         ]
-        try:
-            return seeds + _dataset_beneath(self._loader.dataset)[1]
-        except (TypeError, ValueError):  # a Subset of keys that are no numbers
-            return seeds
+        dataset = self._loader.dataset
+        while isinstance(dataset, Subset):
+            indices = np.asarray(dataset.indices)
+            settings += [indices.astype(np.int64).tobytes()] if indices.dtype.kind in "iu" else []
+            dataset = dataset.dataset
+        return settings + huggingface_datasets.describe_rows(dataset)
 
     def total(self) -> int | None:
         """After the pass: the count of distinct ids over all ranks, or None if it is unknown."""

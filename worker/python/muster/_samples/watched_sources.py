@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from muster._base.column_types import Array
 from muster._samples import row_matching
 from muster._samples.batch_samples import BatchSamples
 from muster._samples.library_classes import length_or_none
@@ -42,8 +41,8 @@ class WatchedSource(Source):
             self._yet_to_skip -= 1
         return fetched.popleft()[1] if fetched else self._unknown
 
-    def shared_settings(self) -> list[Array]:
-        """The indices and seeds that all ranks must have alike, if their shards are to fit."""
+    def shared_settings(self) -> list[bytes]:
+        """The seeds, indices and rows that all ranks must have alike, for their shards to fit."""
         return self._watch.numbering.shared_settings()
 
     def total(self) -> int | None:
