@@ -58,8 +58,8 @@ bool mark_open_mpi_job(struct launch_mark *mark)
     return mark_pmix_namespace(mark);
 }
 
-/* Finds the Hydra proxy that started this host's ranks, among this process's ancestors. Returns its
- * pid, or 0. */
+/* Finds the Hydra proxy that started this host's ranks, among this process's ancestors, and fills
+ * in `proxy`. Returns its pid, or 0 if there is none. */
 static pid_t find_hydra_proxy(struct process_stat *proxy)
 {
     pid_t pid = getppid();
@@ -71,7 +71,8 @@ static pid_t find_hydra_proxy(struct process_stat *proxy)
     return 0;
 }
 
-/* Adds a process's pid and start time, and the id of this boot of its host. */
+/* Adds a process's pid and start time, and the host's boot id. Returns false if it cannot read that
+ * id. */
 static bool add_process(struct launch_mark *mark, pid_t pid, const struct process_stat *process)
 {
     char boot[64];

@@ -1,5 +1,5 @@
-/* For each launcher, the facts that tell one of its launches from every other. Each function adds
- * them to a mark, and returns false if they are not to be had. */
+/* For each launcher, the facts that tell one of its launches from every other. Each function hashes
+ * them into `mark->hash`, and returns false if they are unavailable; the hash is then of no use. */
 #ifndef COMMON_BASE_LAUNCH_MARKS_H
 #define COMMON_BASE_LAUNCH_MARKS_H
 
@@ -26,7 +26,7 @@ bool mark_jsrun_step(struct launch_mark *mark);
 /* Adds the PMIx namespace. */
 bool mark_pmix_namespace(struct launch_mark *mark);
 
-/* Adds Slurm's cluster, job, restart count and step. */
+/* Adds Slurm's cluster, job, restart count and step. Returns false in an interactive step too. */
 bool mark_slurm_step(struct launch_mark *mark);
 
 /* Adds the id that Cray PALS gave the application. */

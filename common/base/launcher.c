@@ -88,8 +88,9 @@ static const struct launcher *find_launcher(void)
     return has_given_rank(&launchers[TORCHRUN]) ? &launchers[TORCHRUN] : NULL;
 }
 
-/* Sets the names of the variables that hold the rank and the world size, or NULL for both if there
- * are none. Muster's own override a launcher's one by one. Fails if there is only one. */
+/* Sets `*rank` and `*size` to the names of the variables that hold the rank and the world size, or
+ * to NULL where there is none. Muster's own override a launcher's one by one. Fails if there is
+ * only one, unless it is a world size of 1. */
 static int choose_variables(const char **rank, const char **size, struct muster_error *error)
 {
     const struct launcher *launcher = find_launcher();
@@ -161,7 +162,8 @@ bool launcher_restarts_ranks(void)
     return value_of("TORCHELASTIC_RESTART_COUNT") != NULL;
 }
 
-/* Writes the launcher's name and the hash of what identifies its launch, if anything does. */
+/* Writes "NAME-HASH" to `out`: the launcher's name, and the hash of what identifies its launch.
+ * Returns false if nothing does. */
 static bool write_launch_id(const struct launcher *launcher, bool on_one_host,
                             char out[static LAUNCH_ID_BYTES])
 {

@@ -5,8 +5,8 @@
 #include "common/base/error.h"
 
 /* Reads the rank and the world size from MUSTER_RANK and MUSTER_WORLD_SIZE, or else from the
- * launcher's variables. With none of them, the process is rank 0 of 1. Fails if only one of the two
- * is known. */
+ * launcher's variables. With none of them, or just a world size of 1, the process is rank 0 of 1.
+ * Otherwise it fails if only one of the two is known, or a value is not a number in range. */
 int launcher_read_rank(int32_t *rank, int32_t *world_size, struct muster_error *error);
 
 /* Sets `out` to whether a job of `world_size` ranks has several hosts. Returns false if no
@@ -23,8 +23,8 @@ bool launcher_identify_launch(int32_t world_size, char out[static LAUNCH_ID_BYTE
  * have. Returns false if there is none. */
 bool launcher_identify_attempt(char out[static LAUNCH_ID_BYTES]);
 
-/* Whether the launcher may restart the ranks by itself, as torchrun does. What started the launcher
- * then identifies no launch. */
+/* Whether this process runs under torchrun, which may restart the ranks by itself. An outer
+ * launcher's id, such as Slurm's step, may then cover several launches. */
 bool launcher_restarts_ranks(void);
 
 /* What has started a rank's process, which says what a second process of that rank would be. These
@@ -35,7 +35,9 @@ enum starter {
     STARTED_BY_POOL,     /* whose workers learn their ranks later, and go on from each other */
 };
 
-/* What has started this process, which takes that rank. */
+/* Works out what started this process, which has that rank: a launcher, if it is the parent or is
+ * torchrun; else a script, if the process's initial environment had the rank and world size; else a
+ * pool of workers. */
 enum starter launcher_find_starter(int32_t rank, int32_t world_size);
 
 #endif

@@ -7,8 +7,8 @@
 /* Whether two cells have the same shape, as far as both have its axes, and as many elements. */
 bool cells_same_shape(const struct cell *a, const struct cell *b);
 
-/* Whether two cells have the same shape and the same bits, once integers are widened. So a NaN
- * equals itself, and 0 differs from -0. */
+/* Whether two cells have the same shape and the same bits. So a NaN equals itself, and 0 differs
+ * from -0. If their types differ, one must be int64, and is converted to the other's float type. */
 bool cells_same_bits(const struct cell *a, const struct cell *b);
 
 #endif

@@ -1,7 +1,9 @@
-/* Rows marked as padding conflict with none, and by default neither do rows of different
- * generations. The row that wins may be such a one, and would hide a conflict between two of its
- * copies. So a table with either is indexed again, a generation at a time and without the padding,
- * if any copy differs from its winner at all. */
+/* Of the rows with one key, the first stored is the winner, and the others are its copies. A
+ * generation is the rows of one run of a dataset that may have been resumed. Rows marked as padding
+ * conflict with none, and by default neither do rows of different generations. The winner may be
+ * such a row, and would hide a conflict between two of its copies. So a table with either is
+ * indexed again, a generation at a time and without the padding, if any copy differs from its
+ * winner at all. */
 #include "common/table/conflicts.h"
 
 #include <pthread.h>
@@ -39,7 +41,7 @@ struct comparison {
     struct conflict first[NAMED_CONFLICTS]; /* the copies that come first in precedence */
 };
 
-/* The sample of a field's floats, which the first call takes. */
+/* Returns the statistics of a field's floats, which the first call computes. It is thread-safe. */
 static const struct float_sample *sample_of_field(struct comparison *comparison, size_t field)
 {
     struct field_findings *findings = &comparison->fields[field];
@@ -53,8 +55,8 @@ static const struct float_sample *sample_of_field(struct comparison *comparison,
     return &findings->sample;
 }
 
-/* Whether two rows differ in a field of the schema. Rounding is no difference, unless
- * `allow_rounding`, which keeps the fields' samples, is NULL. */
+/* Whether two rows differ in a field of the schema; hidden fields never do. With `allow_rounding`,
+ * which caches the fields' samples, floats may differ by rounding. With NULL, every bit counts. */
 static bool rows_differ_in(const struct table *table, struct conflict rows, size_t field,
                            struct comparison *allow_rounding)
 {
@@ -79,7 +81,7 @@ static bool precedes(struct row_ref a, struct row_ref b)
     return a.chunk != b.chunk ? a.chunk < b.chunk : a.row < b.row;
 }
 
-/* Counts a conflict, under the lock, and keeps it if it is among the first few in precedence. */
+/* Takes the lock, counts a conflict, and keeps it if its copy is among the first few stored. */
 static void add_conflict(struct comparison *comparison, struct conflict conflict)
 {
     struct conflict *first = comparison->first;
@@ -169,7 +171,7 @@ static bool rank_replicates(struct comparison *comparison, uint32_t first, uint3
 }
 
 /* Sets `is_replica` for the chunks of each rank that made the same pushes as a lower one, as under
- * tensor parallelism. Returns whether half of the chunks are such, since fewer may be chance. */
+ * tensor parallelism. Returns whether at least half of the chunks are such; fewer may be chance. */
 static bool find_replicas(struct comparison *comparison, bool *is_replica)
 {
     const struct table *table = comparison->table;
@@ -184,8 +186,8 @@ static bool find_replicas(struct comparison *comparison, bool *is_replica)
     return 2 * count >= table->chunk_count;
 }
 
-/* Sets `*out` to whether the duplicates of the compared generation are all a sampler's repeats, or
- * those and replicas. */
+/* Sets `*out` to whether each duplicate in the compared generation is a row that a sampler repeated
+ * as padding, or comes from a rank that made the same pushes as a lower one. */
 static int recognise_repeats(const struct table *whole, struct comparison *comparison, bool *out,
                              struct muster_error *error)
 {
@@ -201,7 +203,8 @@ static int recognise_repeats(const struct table *whole, struct comparison *compa
 }
 
 /* Orders the table of one generation, which may be `whole` itself, and adds its conflicts to those
- * of `whole` and to `fields`. */
+ * of `whole` and to `fields`. Unless bits are compared, it adds none if a sampler's repeats explain
+ * the duplicates. */
 static int order_and_compare(struct table *whole, struct table *generation,
                              struct field_findings *fields, struct pool *pool,
                              struct muster_error *error)

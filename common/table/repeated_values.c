@@ -19,8 +19,8 @@ bool table_has_repeated_value(const struct table *table, size_t chunk, size_t fi
            table_rows_from_chunk(table, chunk) > 0;
 }
 
-/* Whether a cell is one number that some, and not all, of `rows` rows would give as their share, as
- * a batch's accuracy is. Batches often agree on such a mean by chance. */
+/* Whether a cell is one number that equals k / `rows`, up to rounding, for a whole k with 0 < k <
+ * `rows`, as a batch's accuracy does. Batches often agree on such a mean by chance. */
 static bool is_share_of_rows(const struct cell *cell, uint32_t rows)
 {
     size_t size;
@@ -32,9 +32,9 @@ static bool is_share_of_rows(const struct cell *cell, uint32_t rows)
     return value > 0 && value < 1 && fabs(hits - round(hits)) <= rounding;
 }
 
-/* Sets whether a field that has repeated values has the same in all rows, and whether it may
- * describe pushes. The means of a few batches of one size may agree by chance, so it takes more to
- * show that a float is a constant. */
+/* Compares a field's values across pushes. Sets `is_same_in_all_rows` if all gave the same single
+ * value, and `may_describe_pushes` unless that is surely a constant. The means of a few batches of
+ * one size may agree by chance, so it takes more to show that a float is a constant. */
 static void compare_repeated_values(const struct table *table, uint32_t type, struct source *source)
 {
     struct cell first = {0};
@@ -62,7 +62,8 @@ static void compare_repeated_values(const struct table *table, uint32_t type, st
     source->may_describe_pushes = type_is_float(type) && may_be_chance;
 }
 
-/* Sets a field's flags, and what its source says of its repeated values. */
+/* If some push gave one value of the field for several rows, sets the field's flags and its
+ * source's `is_same_in_all_rows` and `may_describe_pushes`. */
 static void describe_field(const struct table *table, struct muster_field *field,
                            struct source *source)
 {

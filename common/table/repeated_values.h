@@ -5,8 +5,10 @@
 
 #include "common/table/table.h"
 
-/* Sets each field's `flags`, and its source's `is_same_in_all_rows` and `may_describe_pushes`. Call
- * after index_build. */
+/* For each numeric field that some push gave once for several rows, sets MUSTER_FIELD_REPEATED, and
+ * as they apply, MUSTER_FIELD_INCLUDES_DROPPED and its source's `is_same_in_all_rows` and
+ * `may_describe_pushes`. Does nothing if the table `trusts_repeated_values`. Call after
+ * index_build. */
 void repeated_values_describe(struct table *table);
 
 /* How many of the table's rows came from the chunk at that index. */

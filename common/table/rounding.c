@@ -29,7 +29,8 @@ static const struct precision {
 static const struct float_sample empty_sample = {
     0, INT_MAX, INT_MAX, INT_MIN, .lowest = INFINITY, .highest = -INFINITY};
 
-/* Adds one number to a sample. */
+/* Adds one number to a sample's statistics, unless it is NaN or infinite. A large whole number
+ * counts towards the precision only, and not the range or mean. */
 static void sample_number(struct float_sample *sample, double value)
 {
     if (!isfinite(value))

@@ -17,7 +17,8 @@ struct float_sample {
     size_t count;
 };
 
-/* Samples the first floats of the schema's field at that index, in order of precedence. */
+/* Returns the statistics of the first 65,536 numbers of the schema's field at that index, in stored
+ * order. Rows that the mask drops are skipped. */
 struct float_sample rounding_sample_field(const struct table *table, size_t field);
 
 /* Whether two cells of a field of the floating-point `type` have one shape, and differ by no more

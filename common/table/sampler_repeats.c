@@ -56,7 +56,8 @@ struct recogniser {
     struct share *shares;
 };
 
-/* Divides the pushes from `first` up to `end` into shares, and sets their chunks' places. */
+/* Groups the pushes from `first` up to `end` by rank, and returns them as a series, with its rows
+ * counted but not its repeats. Overwrites the recogniser's `shares`, and those chunks' `places`. */
 static struct series measure_series(const struct recogniser *recogniser, const struct push *first,
                                     const struct push *end)
 {
@@ -80,14 +81,15 @@ static struct series measure_series(const struct recogniser *recogniser, const s
     return series;
 }
 
-/* Whether a row of the generation was dropped for its key, and not by the mask or as marked. */
+/* Whether a row of the generation was dropped as a duplicate, and not by the mask or as padding. */
 static bool is_duplicate(const struct table *generation, struct row_ref ref)
 {
     return !tiles_include(&generation->tiles, ref) && !table_is_masked(generation, ref) &&
            !table_is_padding(generation, ref);
 }
 
-/* Notes, in the share that has it, that the original of the duplicate `copy` was repeated. */
+/* Finds the row that `copy` duplicates, and adds it to the `originals`, `first_original` and
+ * `after_originals` of the share that has it. */
 static void note_original(const struct recogniser *recogniser, struct row_ref copy)
 {
     const struct tiles *tiles = &recogniser->generation->tiles;
@@ -101,8 +103,8 @@ static void note_original(const struct recogniser *recogniser, struct row_ref co
     share->originals++;
 }
 
-/* Counts the duplicates that come after the share's last row that is in the result, there and in
- * the shares that have their originals. */
+/* Counts in `share->repeats` the duplicates that follow the share's last row in the whole table,
+ * and notes each one's original in the share that has that. */
 static void count_repeats(const struct recogniser *recogniser, struct share *share)
 {
     const struct table *table = recogniser->generation;
@@ -131,9 +133,10 @@ static int64_t largest_batch(const struct series *series)
                                        : series->largest_push;
 }
 
-/* Whether the ranks have a batch each, which a sampler filled by going through a tiny dataset
- * several times. If its size divides the batch's or is a multiple of it, whole ranks repeat one
- * another, as they also do if their ids collide; so that passes only with a row on each rank. */
+/* Whether the ranks have one batch each, which a sampler could have filled by going through a tiny
+ * dataset several times. If the dataset's size divides the batch's or is a multiple of it, whole
+ * ranks repeat one another, as they also do if their ids collide. So that gives false, unless each
+ * rank has just one row and the dataset has several. */
 static bool goes_round_a_tiny_dataset(const struct series *series)
 {
     int64_t batch = series->largest_push;
@@ -255,8 +258,8 @@ static bool list_pushes(const struct recogniser *recogniser, size_t part)
     return true;
 }
 
-/* Whether every duplicate is padding, if each value of the key's column number `part` has a series
- * of its own. */
+/* Whether every duplicate is a sampler's repeat, when the pushes are grouped into series by their
+ * value in the key's column number `part`. With NO_KEY_PART, all form one series. */
 static bool are_all_padding(const struct recogniser *recogniser, size_t part)
 {
     if (!list_pushes(recogniser, part))
@@ -306,7 +309,7 @@ static bool is_padding_in_any_division(const struct recogniser *recogniser)
     return false;
 }
 
-/* Counts the pushes that are no replicas, and their duplicates. */
+/* Sets the recogniser's `push_count` and `duplicates`, leaving out the chunks that are replicas. */
 static void count_pushes(struct recogniser *recogniser)
 {
     const struct table *table = recogniser->generation;

@@ -7,10 +7,11 @@
 
 #include "common/table/table.h"
 
-/* Sets `*out` to whether all the duplicates among one generation's rows are a sampler's repeats.
- * `generation` is an indexed table of those rows, whose chunks are a run of those of `whole`, which
- * is indexed too. They may be the same table. The generation's chunks for which `is_replica` is set
- * are left out, and must have only duplicates. */
+/* Sets `*out` to whether all the duplicates among one generation's rows are a sampler's repeats. A
+ * generation is one run of a dataset that may have been resumed. `generation` is an indexed table
+ * of those rows, whose chunks are a range of those of `whole`, which is indexed too. They may be
+ * the same table. The generation's chunks for which `is_replica` is set are left out, and must have
+ * only duplicates. Fails only for lack of memory. */
 int sampler_repeats_recognise(const struct table *whole, const struct table *generation,
                               const bool *is_replica, bool *out, struct muster_error *error);
 

@@ -13,14 +13,15 @@ struct run_environment {
     char **variables;   /* for execve */
 };
 
-/* Prepares for `world_size` ranks of a started host, or with 0 for one child that gets no rank. For
- * ranks it reserves a loopback port for torch.distributed. Call run_environment_free even after a
- * failure. */
+/* Prepares for `world_size` ranks, or with 0 for one child that gets no rank. `host` is the running
+ * aggregator that they will use. For ranks it reserves a loopback port for torch.distributed. Call
+ * run_environment_free even after a failure. */
 int run_environment_init(struct run_environment *environment, const struct host *host,
                          size_t world_size, struct muster_error *error);
 
-/* Sets environment->variables to this process's own, with the aggregator's address and token, and
- * any rank under both Muster's names and torch's. */
+/* Sets environment->variables to this process's own, plus the aggregator's addresses and token. For
+ * a rank it adds the rank and world size under both Muster's names and torch's, MASTER_ADDR and
+ * MASTER_PORT, and drops TORCHELASTIC_*. The result is valid until the next call. */
 int run_environment_build(struct run_environment *environment, size_t rank,
                           struct muster_error *error);
 

@@ -85,7 +85,8 @@ static bool has_disconnected_rank(const struct launch *launch)
     return false;
 }
 
-/* Whether all of the launch's ranks that have come are connected, or have left in good order. */
+/* Whether the launch has a connected session and nothing has gone wrong in it: no rank is
+ * disconnected, lost or overdue, and none has been claimed twice. */
 static bool is_healthy(const struct launch *launch)
 {
     return launch->connected_count && !has_disconnected_rank(launch) && !launch->lost_ranks &&
@@ -129,7 +130,7 @@ static struct launch *find_launch_of_ancestor(const struct session *session,
 }
 
 /* Fails if a connected process of an unidentified launch has the login's rank while that launch has
- * a dataset of several ranks open. */
+ * a dataset of several ranks open. That launch's datasets of several ranks then fail too. */
 static int check_rank_is_free(const struct launches *launches, const struct hello *hello,
                               int64_t now, struct muster_error *error)
 {
@@ -144,8 +145,8 @@ static int check_rank_is_free(const struct launches *launches, const struct hell
     return 0;
 }
 
-/* Gives the one unidentified launch that waits for the login's rank, or NULL if the process begins
- * a new one. Fails if there is any doubt, and may return ADMISSION_POSTPONED. */
+/* Sets `*out` to the one unidentified launch that waits for the login's rank, or to NULL if the
+ * process begins a new one. Fails if there is any doubt, and may return ADMISSION_POSTPONED. */
 static int find_waiting_launch(const struct launches *launches, const struct hello *hello,
                                int64_t now, struct launch **out, struct muster_error *error)
 {
@@ -168,7 +169,8 @@ static int find_waiting_launch(const struct launches *launches, const struct hel
     return 0;
 }
 
-/* Whether the rank's process in the launch has ended, having joined the others or failed. */
+/* Whether the rank has no connected process in the launch, but had one that opened a dataset of all
+ * the ranks, or that did not leave cleanly. */
 static bool rank_has_run(const struct launch *launch, uint32_t rank)
 {
     const struct rank_slot *slot = &launch->slots[rank];
@@ -176,8 +178,9 @@ static bool rank_has_run(const struct launch *launch, uint32_t rank)
            !find_connected_session(launch, rank);
 }
 
-/* Fails if the launch has failed and ended without `rank`. That rank's first process could then be
- * late for it, or of the next attempt. It may return ADMISSION_POSTPONED. */
+/* Fails if `rank` never logged in to the launch, another rank was lost, and none is connected. The
+ * new process could then be late for that attempt, or part of the next. Returns ADMISSION_POSTPONED
+ * while the others may be reconnecting. */
 static int check_attempt_is_known(const struct launch *launch, uint32_t rank, int64_t now,
                                   struct muster_error *error)
 {
@@ -195,9 +198,9 @@ static int check_attempt_is_known(const struct launch *launch, uint32_t rank, in
     return 0;
 }
 
-/* For a new process of a rank that a script may run many times: gives the oldest launch of its
- * identity in which the rank has yet to run, or NULL. So the ranks' nth processes are one launch.
- * Fails if that is in doubt, and may return ADMISSION_POSTPONED. */
+/* For a new process of a rank that a script may run many times: sets `*out` to the oldest launch of
+ * its identity in which the rank has yet to run, or to NULL. So the ranks' nth processes are one
+ * launch. Fails if that is in doubt, and may return ADMISSION_POSTPONED. */
 static int find_attempt(const struct launches *launches, const struct hello *hello, int64_t now,
                         struct launch **out, struct muster_error *error)
 {
@@ -210,9 +213,9 @@ static int find_attempt(const struct launches *launches, const struct hello *hel
     return *out ? check_attempt_is_known(*out, hello->rank, now, error) : 0;
 }
 
-/* Fails if all of a pool's workers have gone, leaving a pass that one rank began and did not finish
- * and another never opened. A new worker could then be going on with that pass, or repeating it.
- * It may return ADMISSION_POSTPONED. */
+/* For a launch whose ranks are a pool's workers: fails if none is connected, and there is a dataset
+ * that one rank left unfinished and another never opened. A new worker could then be continuing
+ * that dataset, or repeating it. Returns ADMISSION_POSTPONED while they may be reconnecting. */
 static int check_pool_is_in_step(const struct launch *launch, int64_t now,
                                  struct muster_error *error)
 {
@@ -232,7 +235,7 @@ static int check_pool_is_in_step(const struct launch *launch, int64_t now,
     return 0;
 }
 
-/* Gives the launch of the login's name, or NULL. Fails if that has another world size. */
+/* Sets `*out` to the launch with the login's name, or to NULL. Fails if its world size differs. */
 static int find_named_launch(const struct launches *launches, const struct hello *hello,
                              struct launch **out, struct muster_error *error)
 {
@@ -244,8 +247,8 @@ static int find_named_launch(const struct launches *launches, const struct hello
     return 0;
 }
 
-/* Gives the launch that the new session is part of, or NULL if that has yet to begin. It may return
- * ADMISSION_POSTPONED. */
+/* Sets `*out` to the launch that the new session is part of, or to NULL if that has yet to begin.
+ * Fails if it is in doubt or has another world size, and may return ADMISSION_POSTPONED. */
 static int find_launch(const struct session *session, const struct hello *hello, int64_t now,
                        struct launch **out, struct muster_error *error)
 {
@@ -283,7 +286,8 @@ int session_admit(struct session *session, const struct hello *hello, int64_t no
     TRY(launch_arrive(launch, session->rank, &session->process, error));
     session_join_launch(session, launch);
     worker_info_assign(&launch->slots[session->rank].worker, session->worker);
-    /* The rank may now come after all, which reopens them. */
+    /* Have the next tick look at the datasets that lack ranks, since this rank may now join
+     * them. */
     for (struct dataset_entry *entry = launch->datasets_lacking_ranks; entry;
          entry = entry_next(entry, LIST_LACKING_RANKS))
         entry_set_listed(entry, LIST_WATCHED, true);

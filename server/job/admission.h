@@ -7,9 +7,10 @@
 /* Not a failure: it cannot be told yet, so the worker is to log in again shortly. */
 enum { ADMISSION_POSTPONED = 1 };
 
-/* Makes a rank's new session part of its launch, which it begins if need be. A child of a process
- * that has the same rank takes on that one's `process`. Fails if the process could be part of two
- * runs, and may then fail the open datasets of an unidentified launch. Needs the job's lock. */
+/* Adds a rank's new session to its launch, which it creates if need be. A descendant of a process
+ * that has the same rank takes on that one's `process`. Returns 0, ADMISSION_POSTPONED or an error.
+ * Fails if a named launch has another world size, or if the process could be part of two runs; the
+ * latter may also fail the open datasets of an unidentified launch. Needs the job's lock. */
 int session_admit(struct session *session, const struct hello *hello, int64_t now,
                   struct muster_error *error);
 

@@ -11,7 +11,8 @@ enum {
     RECORD_JOIN_OF_FORMAT_1 = 34,
 };
 
-/* Reads the options with which a dataset was opened, and adds those that were implied then. */
+/* Reads the options with which a dataset was opened. Sets `from_format_1`, and the mask to "keep",
+ * which that format implied. */
 static void read_open_options(struct codec *old, struct open_request *open)
 {
     CODEC_VALUE(old, open->handle);

@@ -54,7 +54,8 @@ static struct launch_key *find_key(const struct launches *launches, struct hash_
     return key;
 }
 
-/* Makes the digest lead to the launch, unless it leads to that or a newer one already. */
+/* Maps the digest to the launch in the job's table of keys, replacing any older launch. Does
+ * nothing if it maps to this launch or a newer one already. */
 static int add_key(struct launch *launch, struct hash_digest digest, struct muster_error *error)
 {
     struct launches *launches = launch->launches;

@@ -16,11 +16,12 @@ int launch_add_process_key(struct launch *launch, const struct nonce *process,
 struct launch *launches_find_by_identity(const struct launches *launches,
                                          const struct hello *hello);
 
-/* For a login that names no launch: the one of its identity, if any, and world size which its
- * process has been part of. NULL if there is none. */
+/* For a login that names no launch: the newest launch that its process has been part of, among
+ * those with its world size and identity (or lack of one). NULL if there is none. */
 struct launch *launches_find_by_process(const struct launches *launches, const struct hello *hello);
 
-/* Whether `process` first logged in to the named launch before `other` did. */
+/* Whether `process` first logged in to the named launch before `other` did. False if either never
+ * has. */
 bool launch_process_is_older(const struct launch *launch, const struct nonce *process,
                              const struct nonce *other);
 

@@ -85,12 +85,14 @@ struct launch *launch_begin(struct launches *launches, const struct hello *hello
 /* How the journal's records name a launch. */
 struct launch_record launch_to_record(const struct launch *launch);
 
-/* Sets a rank as taken, and how and when it last left. Nothing is journalled. */
+/* Marks a rank as taken, sets how and when it last left, and updates the launch's `lost_ranks`.
+ * Nothing is journalled. */
 void launch_set_slot(struct launch *launch, uint32_t rank, enum departure departure,
                      int64_t left_at);
 
-/* Notes and journals that `process` is logging in as that rank. Call it before its session is added
- * to the slot. */
+/* Notes and journals that `process` is logging in as that rank: the rank is taken, and no longer
+ * lost. Sets `ranks_return` if the rank had left. Call it before the session is added to the slot.
+ * Fails only for lack of memory. */
 int launch_arrive(struct launch *launch, uint32_t rank, const struct nonce *process,
                   struct muster_error *error);
 
@@ -102,7 +104,8 @@ void launch_depart(struct launch *launch, uint32_t rank, const struct nonce *pro
 /* Sets and journals the launch's `may_be_two_runs`. */
 void launch_mark_as_two_runs(struct launch *launch);
 
-/* Puts the launch in the lists that its sessions and datasets call for, and in no others. */
+/* Puts the launch in the lists that its sessions and datasets call for, and in no others. If it
+ * becomes inactive and is not the newest, it also releases each slot's `worker`. */
 void launch_update_lists(struct launch *launch);
 
 static inline bool launch_is_active(const struct launch *launch)

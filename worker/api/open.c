@@ -110,7 +110,8 @@ struct dataset_call {
     muster_dataset **out;
 };
 
-/* A worker_action: makes a dataset with a new handle, and has the aggregator open it. */
+/* Makes a dataset with a new handle, has the aggregator open it, and sets the call's `*out` to it.
+ * `argument` is a struct dataset_call. */
 static int send_open(muster_worker *worker, void *argument, struct muster_error *error)
 {
     const struct dataset_call *call = argument;
@@ -150,7 +151,8 @@ int muster_open(muster_worker *worker, const char *name, const struct muster_ope
     return status;
 }
 
-/* A worker_action: makes a dataset with a new handle, and has the aggregator attach it. */
+/* Makes a dataset with a new handle, has the aggregator attach it to an existing one, and sets the
+ * call's `*out` to it. `argument` is a struct dataset_call. */
 static int send_attach(muster_worker *worker, void *argument, struct muster_error *error)
 {
     const struct dataset_call *call = argument;
@@ -178,7 +180,8 @@ struct remove_call {
     struct muster_removal *out;
 };
 
-/* A worker_action: has the aggregator remove datasets. */
+/* Has the aggregator remove datasets, and puts its reply in the call's `*out`. `argument` is a
+ * struct remove_call. */
 static int send_remove(muster_worker *worker, void *argument, struct muster_error *error)
 {
     const struct remove_call *call = argument;

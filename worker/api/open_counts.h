@@ -10,12 +10,13 @@ struct open_counts {
     struct name_count *names;
 };
 
-/* Counts an open, and sets its `opener` and `nth`. An open for one rank alone has no effect on the
- * `nth` of later ones for several ranks. Needs the shared client's `lock`. */
+/* Counts an open, and sets its `opener`, and its `nth` to the number of earlier opens of its name.
+ * For a dataset of several ranks, `nth` leaves out earlier opens for one rank alone. Needs the
+ * shared client's `lock`. */
 int open_counts_add(struct open_counts *counts, struct open_request *open,
                     struct muster_error *error);
 
-/* Takes back the count of an open, unless a later one of its name has been counted. Needs the
+/* Undoes open_counts_add for `open`, unless later opens of its name have moved `nth` on. Needs the
  * shared client's `lock`. */
 void open_counts_take_back(struct open_counts *counts, const struct open_request *open);
 

@@ -3,8 +3,8 @@
 /* How a worker's session stands. */
 enum standing { SESSION_KEPT, AGGREGATOR_UNREACHABLE, SESSION_REFUSED };
 
-/* Says whether the worker has ended for want of a session, and why. An end for any other reason,
- * such as a refused token, counts as SESSION_KEPT, since a new login would not cure it. */
+/* Returns whether the worker has lost its session, and why. An end for any other reason, such as a
+ * refused token, counts as SESSION_KEPT, since a new login would not cure it. */
 static enum standing standing_of(muster_worker *worker)
 {
     const struct client *client = &worker->shared.client;
@@ -16,8 +16,9 @@ static enum standing standing_of(muster_worker *worker)
     return standing;
 }
 
-/* Gives an ended worker a connected successor, unless another thread does so first, and frees the
- * ended one's ring and GPU memory. */
+/* Connects a new worker with the same settings, waiting at most one lease period, and makes it
+ * `ended->successor`, unless another thread sets that first. Frees the ended worker's ring and GPU
+ * memory. */
 static int add_successor(muster_worker *ended, struct muster_error *error)
 {
     struct config config = ended->config;

@@ -11,9 +11,10 @@
 /* Something that needs a session, but no handle of an earlier one. */
 typedef int worker_action(muster_worker *worker, void *argument, struct muster_error *error);
 
-/* Calls `action` on the worker's newest successor, or itself. If that has lost its session, it
- * first connects a successor, which it tries for a lease. If the aggregator says only during the
- * action that the session is gone, it does so then, and calls `action` again. */
+/* Calls `action` on the worker's newest successor, or on itself if it has none, and returns the
+ * result. If that worker has lost its session, it first connects a new successor, and fails if it
+ * cannot within one lease period. If the aggregator refuses the session during the action, it
+ * connects one then, and calls `action` once more. */
 int worker_act_logged_in(muster_worker *worker, worker_action *action, void *argument,
                          struct muster_error *error);
 

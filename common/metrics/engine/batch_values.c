@@ -10,7 +10,8 @@
 #define CURE_FOR_TOTALS                                                                            \
     "push each row's own part of it; if every row does have that value, repeat it for each"
 
-/* Fails because of what a column argument would mean if its repeated values described batches. */
+/* Fails with a message that the column was pushed as one value for a batch, followed by the
+ * `problem` that this causes and its `cure`. */
 static int fail_in_doubt(const struct scoring *scoring, enum argument column, const char *problem,
                          const char *cure, struct muster_error *error)
 {
@@ -19,7 +20,7 @@ static int fail_in_doubt(const struct scoring *scoring, enum argument column, co
                 scoring_field(scoring, column)->name, problem, cure);
 }
 
-/* Where the values of a column argument lie. */
+/* The table's `source` for the field that a column argument names. */
 static const struct source *source_of(const struct scoring *scoring, enum argument column)
 {
     return &scoring->dataset->sources[scoring->fields[column]];
@@ -72,8 +73,8 @@ static int check_values(const struct scoring *scoring, struct muster_error *erro
     return problem ? fail_in_doubt(scoring, ARG_PREDICTION, problem, CURE_FOR_MEANS, error) : 0;
 }
 
-/* Whether every push that has rows in the table has all of them there, and as many samples. Then a
- * batch's weight and each row's differ by one factor. */
+/* Whether every push that has rows in the table has all of them there, and all those pushes have
+ * equally many rows and samples. Then weights per batch and per row differ by a constant factor. */
 static bool are_batches_alike(const struct scoring *scoring)
 {
     const struct table *table = scoring->dataset;
@@ -88,8 +89,8 @@ static bool are_batches_alike(const struct scoring *scoring)
     return shape_elements(truth->shape, truth->ndim) >= 0 && !scoring_has(scoring, ARG_IGNORE);
 }
 
-/* Whether the metric would be the same if each repeated weight were its batch's, and not each
- * row's; or it is plain that it is each row's. */
+/* Whether weights that were pushed once for a batch are safe to use: they are clearly each row's
+ * own, or the metric is the same whether they are the row's or the whole batch's. */
 static bool is_weight_clear(const struct scoring *scoring)
 {
     const struct metric_kind *kind = scoring->call->kind;
