@@ -38,7 +38,8 @@ def hosts_to_listen_on(store_host: str | None, world_size: int) -> list[str]:
     """The hosts for an embedded aggregator to listen on, given that of torch's store.
 
     A job on one host gets loopback. Any other gets "@rdma" and this host's address on the route to
-    the store or, if that is unknown, a wildcard.
+    the store. If that address is unknown or loopback, it gets only a wildcard, or only the loopback
+    address if `store_host` is itself one.
     """
     if not _spans_hosts(store_host, world_size):
         return ["127.0.0.1"]

@@ -60,7 +60,10 @@ class EmbeddedAggregator:
         self._stop(b"!", timeout)
 
     def _stop(self, request: bytes, timeout: float) -> None:
-        """Sends the aggregator the byte that says when to exit, and waits for it to."""
+        """Sends the byte that says when to exit, waits for the exit, and then calls `close`.
+
+        After `timeout` seconds it kills the aggregator, and raises Timeout.
+        """
         try:
             with contextlib.suppress(BrokenPipeError):
                 self._stop_pipe.write(request)

@@ -20,7 +20,10 @@ class Beacon:
     """
 
     def __init__(self, store_host: str) -> None:
-        """Starts listening. `address` is HOST:PORT, with no host if that is the store's."""
+        """Makes a random `launch_id`, and starts a thread that sends it to whoever connects.
+
+        `address` is HOST:PORT, with no host if this is the host of torch's store.
+        """
         self.launch_id = secrets.token_hex(16)
         dual = socket.has_dualstack_ipv6()
         self._listener = socket.create_server(
@@ -36,7 +39,7 @@ class Beacon:
         threading.Thread(target=self._answer, name="muster-beacon", daemon=True).start()
 
     def _answer(self) -> None:
-        """Answers each connection, until the listener is closed."""
+        """Sends `launch_id` on each connection, until the listener is closed."""
         while self._listener.fileno() >= 0:
             with contextlib.suppress(OSError), self._listener.accept()[0] as peer:
                 peer.sendall(self.launch_id.encode())
@@ -48,9 +51,10 @@ class Beacon:
 
 
 def beacon_answers(address: str, launch_id: str, store_host: str) -> bool:
-    """Whether the Beacon at that address is alive, and is that launch's.
+    """Whether a Beacon at that address answers with `launch_id`. No host means `store_host`.
 
-    It prints a failure other than a refusal, since a firewall would split a healthy launch.
+    It prints a failure other than a refusal or reset, since a firewall would make the ranks of one
+    launch take themselves for separate launches.
     """
     host, _, port = address.rpartition(":")
     try:

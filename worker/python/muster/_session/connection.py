@@ -81,9 +81,10 @@ class Session:
         self.login = login
 
     def _connect_to_embedded(self) -> None:
-        """Connects to the aggregator that a rank of this launch hosts, which may be this one.
+        """Connects to the aggregator that a rank of this launch hosts, starting it if none has.
 
-        Raises Invalid if there are several ranks, and no store in which to tell them.
+        It sets `hosted` if this rank hosts it and, with several ranks, `rendezvous`. Raises Invalid
+        if there are several ranks, and no torch store through which to share the address.
         """
         if self.world_size == 1:
             self.hosted = EmbeddedAggregator("127.0.0.1")
@@ -105,9 +106,10 @@ class Session:
         )
 
     def _agree_on_launch(self, own_group: bool) -> str | None:
-        """Returns an identity for the launch from torch's store, or None if it needs or has none.
+        """Returns a launch id agreed through torch's store; None if none is needed or to be had.
 
-        It sets `rendezvous` to the store that it has used.
+        It sets `rendezvous` to the store that it has used, or `_lacked_group` if it needed a
+        process group and had none.
         """
         if os.environ.get("MUSTER_STARTED_BY") == str(os.getppid()):  # by `muster run -n`
             return None
@@ -128,10 +130,11 @@ class Session:
         return None
 
     def is_provisional(self, for_shared_dataset: bool) -> bool:
-        """Whether it should give way to a new session, now that the process has a process group.
+        """Whether a new session should replace this one, now that the process has a process group.
 
-        It began with no group, or an earlier one, and has shared no dataset. The other ranks may
-        then open only now, and agree on their launch through this group.
+        That is so if it has opened no dataset of several ranks, and either lacked a group in which
+        to agree on its launch or, with `for_shared_dataset`, used one that has been replaced. The
+        other ranks may connect only now, and agree on their launch through the present group.
         """
         has_new_group = self.rendezvous is not None and self.rendezvous.is_of_earlier_group()
         return self.max_ranks == 1 and (
@@ -145,7 +148,7 @@ class Session:
             self.worker.close(0)
 
     def keep_until_stored(self, gpu_arrays: object) -> None:
-        """Keeps the last push's GPU arrays alive, and releases those whose rows are stored."""
+        """Keeps the last push's GPU arrays alive, and releases earlier ones that are stored."""
         stats = self.worker.stats()
         stored = stats["bytes"] - stats["unacknowledged_bytes"]
         with self._gpu_arrays_lock:

@@ -86,7 +86,8 @@ class RankFinder:
     def find(self, given: Place | None) -> Place:
         """Returns the place that is given, else MUSTER_RANK's, else torch's, else the launcher's.
 
-        Raises Invalid if the launcher gives only a rank, or only a world size.
+        It remembers torch's place, and updates `has_own_group`. Raises Invalid if the launcher
+        gives only a rank, or only a world size.
         """
         if not given and os.environ.get("MUSTER_RANK", "").strip():
             given = Place(*rank_from_environment())
@@ -97,9 +98,10 @@ class RankFinder:
         return given or self._torch_place or Place(*rank_from_environment())
 
     def check_is_own(self, place: Place) -> None:
-        """Raises Invalid if this process may be one of several that share out the samples unseen.
+        """Raises Invalid in a pool worker or multiprocessing child that has no rank of its own.
 
-        Each would take itself for `place`, and report the metric of its own share.
+        Several such processes would each take `place` for theirs, and report the metric of only
+        their share of the samples.
         """
         if is_pool_worker():  # even a rank of a job may share out its samples to a pool
             is_own = False

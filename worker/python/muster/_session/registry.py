@@ -26,7 +26,7 @@ class _Registry:
     """The sessions of one process."""
 
     def __init__(self, ranks: RankFinder, inherited: dict[_Key, Login]) -> None:
-        """Begins with no session. `inherited` has what a parent's ranks agreed on before a fork."""
+        """Begins with no session. `inherited` has the logins that a parent had before a fork."""
         self.lock = threading.Lock()
         self.sessions: dict[_Key, Session] = {}
         self.ranks = ranks
@@ -39,7 +39,7 @@ class _Registry:
                 self.sessions.pop(key).discard()
 
     def take_sessions(self) -> list[Session]:
-        """Removes all the sessions from the registry, and returns those that are to be closed."""
+        """Empties the registry, and returns its sessions but those `discard_orphaned` drops."""
         self.discard_orphaned()
         sessions, self.sessions = self.sessions, {}
         return list(sessions.values())

@@ -113,9 +113,10 @@ class Rendezvous:
         return self._group is not None and group is not None and group is not self._group()
 
     def join_aggregator(self, connect: Callable[[str, str], None]) -> EmbeddedAggregator | None:
-        """Calls `connect` for the aggregator that the store names, first starting one if need be.
+        """Calls `connect(address, token)` for the aggregator named in the store, or for a new one.
 
-        Returns the aggregator if it is this rank's that all will use.
+        If the store names no live one, it starts one and offers it to the other ranks. Returns that
+        aggregator if it is the one that all will use, and otherwise None.
         """
         seen = self._read(_AGGREGATOR_KEY)
         # After a restart, the entry may name a dead aggregator, or a reused port.
@@ -148,10 +149,11 @@ class Rendezvous:
         return entry.split()[-1]
 
     def _agree_on_attempt(self, store_host: str) -> str:
-        """Returns the entry of this attempt of torchrun's, first making one if the last is stale.
+        """Returns the store's "BEACON LAUNCH_ID" entry for torchrun's present (re)start of the job.
 
-        torchrun stops the old ranks before it starts new ones, so an entry is current if its maker
-        is alive, or if a rank of this attempt on this host has taken it.
+        If the entry is missing or stale, it starts a Beacon and writes a new one, unless another
+        rank is first. torchrun stops the old ranks before it starts new ones, so an entry is
+        current if its writer is alive, or if a rank of this attempt on this host has used it.
         """
         seen = self._read(_LAUNCH_KEY)
         if seen and not self._has_restarted_since(seen):
@@ -208,11 +210,11 @@ class Rendezvous:
         return _call_store(lambda: store.get(key).decode() if store.check([key]) else "")
 
     def _replace(self, key: str, old: str, new: str) -> str:
-        """Gives the key a new value unless another rank was first. Returns the value it has."""
+        """Sets the key to `new` if it is still `old` ("" for unset). Returns the value it has."""
         return _call_store(lambda: self._store.compare_set(key, old, new).decode())
 
     def wait_for_arrivals(self, ranks: int, timeout: float) -> None:
-        """If other ranks need this process in order to find the entry, waits until that many have.
+        """Waits until `ranks` ranks have read the store's entry, if they need this process for it.
 
         It prints why it waits. It returns with no error after `timeout` seconds, or if the store
         has gone.
@@ -232,7 +234,7 @@ class Rendezvous:
 
 
 def _key_of(entry: str, name: str) -> str:
-    """The key of a fact about one entry. It does not repeat the entry, which may hold a token."""
+    """The store key for `name` under an entry's hash. The entry itself may hold a token."""
     return f"muster/{hashlib.sha256(entry.encode()).hexdigest()[:16]}/{name}"
 
 

@@ -24,13 +24,16 @@ class Credentials(NamedTuple):
 
 
 def address_file(pid: int) -> Path:
-    """The file of that process's block. Only its family knows the key that the name comes from."""
+    """The path of the file with the address and token of that process's `muster.serve` block.
+
+    The name comes from multiprocessing's authkey, so unrelated processes cannot work it out.
+    """
     name = hmac.new(multiprocessing.current_process().authkey, b"%d" % pid, "sha256").hexdigest()
     return Path(tempfile.gettempdir(), f"muster-serve-{name[:32]}")
 
 
 def _read_parents_file() -> Credentials | None:
-    """The aggregator of the block that this process's multiprocessing parent is in now, if any."""
+    """The credentials of the `muster.serve` block that the parent process is in now, or None."""
     if parent := multiprocessing.parent_process():
         with contextlib.suppress(FileNotFoundError):
             lines = address_file(parent.pid or 0).read_text().split()
@@ -40,7 +43,10 @@ def _read_parents_file() -> Credentials | None:
 
 
 def find_launch_name(credentials: Credentials | None) -> str:
-    """MUSTER_LAUNCH, or "". A block clears it, which a worker that is older has not seen."""
+    """MUSTER_LAUNCH, or "" if it is unset or this worker predates its parent's `serve` block.
+
+    The block clears the variable, but a worker that was already running keeps the old value.
+    """
     if credentials and credentials.served_by and os.getenv("MUSTER_ADDRESS") != credentials.address:
         return ""
     return os.environ.get("MUSTER_LAUNCH", "").strip()
@@ -53,12 +59,15 @@ def _is_parent(pid: int | None) -> bool:
 
 
 def has_ended(credentials: Credentials) -> bool:
-    """Whether the aggregator was that of a block which this process's parent has since left."""
+    """Whether the credentials are of a `muster.serve` block that the parent process has left."""
     return _is_parent(credentials.served_by) and _read_parents_file() != credentials
 
 
 def find_credentials() -> Credentials | None:
-    """The aggregator of this process's block, else of its parent's, else of MUSTER_ADDRESS."""
+    """The aggregator of this process's `muster.serve` block, its parent's, or MUSTER_ADDRESS.
+
+    Returns the first of those that there is, or None.
+    """
     text = os.environ.get(SERVED_BY, "")
     served_by = int(text) if text.isdecimal() else None
     if served_by != os.getpid() and (parents := _read_parents_file()):

@@ -125,14 +125,16 @@ def _pushing_steps(
     """In the block, each prediction step of the pass pushes a row, and returns no outputs.
 
     The row has the loss and, with `stores_outputs`, the other outputs. A scorer gets them all.
+    After the block, a rank that had no batch of its own pushes a row with only its checksum, and
+    `out` is told how many rows to expect if the pass ran to its end.
     """
     predict, args = trainer.prediction_step, trainer.args
     keeps_inputs = "inputs" in args.include_for_metrics
 
     def predict_and_push(model: Any, inputs: Any, *more: Any, **named: Any) -> Any:
-        """Runs Trainer's step, and pushes its outputs unless the batch is a spare.
+        """Runs Trainer's step, and pushes its outputs unless another rank reports that batch.
 
-        It returns no loss, logits or labels, so that Trainer has nothing to gather.
+        During the loop it returns no loss, logits or labels, so that Trainer has nothing to gather.
         """
         if (step := batches.step) is None:  # a subclass's own call, before or after the loop
             return predict(model, inputs, *more, **named)

@@ -27,7 +27,11 @@ _MAX_DEPTH = 8
 
 
 def describe(dataset: Any) -> Any:
-    """A value that is equal for copies of a dataset with indices, and seldom for its parts."""
+    """Summarises what a map-style dataset stores, so that the ranks can compare theirs.
+
+    Copies of a dataset give equal values, and different parts of it seldom do. Returns None if it
+    finds nothing to compare.
+    """
     if isinstance(dataset, Subset):
         return np.asarray(dataset.indices).tolist(), describe(dataset.dataset)
     if isinstance(dataset, ConcatDataset):
@@ -48,7 +52,7 @@ def describe(dataset: Any) -> Any:
 
 
 def _is_arrow(dataset: Any) -> bool:
-    """Whether this is a dataset with indices of Hugging Face's `datasets`."""
+    """Whether this is a `datasets.Dataset`, the map-style class of Hugging Face's library."""
     return isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ()))
 
 

@@ -27,7 +27,9 @@ _MAX_NESTING = 6  # of loaders and samplers
 def read_steps(loader: Any, accelerator: Any) -> Iterator[Step]:
     """Yields this rank's steps for one pass over any loader, with no sample twice among the ranks.
 
-    The batches are those of one process, unless each rank makes its own from a stream.
+    The batches are those of one process, unless each rank makes its own from a stream. All ranks
+    must call it. For a loader that Accelerate has prepared, it also does what iterating that would:
+    syncs the RNGs, moves the inputs to the device, and advances the epoch.
     """
     layout = Layout(accelerator.process_index, accelerator.num_processes)
     dispatches = _iterates_as(loader, DataLoaderDispatcher)
@@ -75,7 +77,10 @@ def _torch_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Step
 
 
 def _sampler_steps(loader: Any, layout: Layout) -> Iterator[Step] | None:
-    """The steps of a torch loader with indices, or None if those do not say how it is shared."""
+    """This rank's steps for a map-style DataLoader, from its sampler. It may be a collective.
+
+    Returns None if the sampler does not show how the samples are shared among the ranks.
+    """
     batches = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     shard = batches if isinstance(batches, BatchSamplerShard) else None
     if shard is None and (
@@ -133,7 +138,7 @@ def _opaque_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Ste
 
 
 def _has_empty_ranks(shard: Any) -> bool:
-    """Whether some rank has no batch unless the shard pads. Older Accelerates fail on that."""
+    """Whether a BatchSamplerShard has fewer batches than ranks; older Accelerates must then pad."""
     with contextlib.suppress(TypeError):  # it has no length
         return bool(len(shard.batch_sampler) < shard.num_processes)
     return False
@@ -147,7 +152,7 @@ def _fills_up(prepared: Any) -> bool:
 
 
 def _is_split(dataset: Any, layout: Layout) -> bool:
-    """Whether this is a stream of which each rank must read its own. It may be a collective."""
+    """Whether the dataset seems to be a stream of only this rank's part. It may be a collective."""
     if getattr(getattr(dataset, "_distributed", None), "world_size", 1) > 1:
         return True  # by `datasets.distributed.split_dataset_by_node`
     is_stream = isinstance(dataset, IterableDataset)

@@ -16,7 +16,8 @@ from muster.huggingface._steps import Step
 class Pass:
     """Yields this rank's inputs for one pass over a loader, and has that loader's attributes.
 
-    Spare batches are run only if the steps so far show that the ranks must keep in step.
+    A rank with no batch for a step gets a spare: a copy of another rank's. It skips that if the
+    earlier steps made no collective calls and never read `end_of_dataloader`.
     """
 
     remainder = 0  # which tells Accelerate's gather_for_metrics that there is nothing to cut off
@@ -56,12 +57,18 @@ class Pass:
 
     @property
     def end_of_dataloader(self) -> bool:
-        """Whether this is the last step. A step that asks may be saving a collective for then."""
+        """Whether this is the last step. Once it has been read, this rank runs every spare batch.
+
+        Code that reads it may make a collective call in the last step, which needs all ranks.
+        """
         self._is_end_watched = True
         return self._is_last_step
 
     def _run(self) -> Generator[Any, None, None]:
-        """Yields the inputs of each step that this rank must run, and counts all ranks' batches."""
+        """Yields the inputs of each step that this rank must run, and counts all ranks' batches.
+
+        After each step, run or skipped, it updates `makes_collectives` and calls `after_step`.
+        """
         self.total_samples, batches = 0, 0
         steps = itertools.chain(read_steps(self._loader, self._accelerator), [None])
         for index, (step, following) in enumerate(itertools.pairwise(steps)):
@@ -85,7 +92,10 @@ class Pass:
 
     @contextlib.contextmanager
     def _running(self, step: Step) -> Iterator[None]:
-        """In the block, `step` is the current one, and Accelerate takes this for its loader."""
+        """In the block, `self.step` is `step`, and this pass is Accelerate's active loader.
+
+        If steps make collective calls, the ranks that only have a spare batch are left out of them.
+        """
         accelerator = self._accelerator
         with contextlib.ExitStack() as stack:
             stack.enter_context(overriding(self, step=step))

@@ -16,7 +16,11 @@ from muster.huggingface._steps import Batch, Layout, Step, chunks, count_replica
 def sampled_steps(
     loader: Any, index_batches: Iterable[Any], layout: Layout, same_sizes: bool
 ) -> Iterator[Step]:
-    """Deals one process's batches of indices, and loads this rank's with the torch loader."""
+    """Shares all the batches of indices among the ranks, and yields this rank's steps, loaded.
+
+    Each step has a checksum of the indices and the dataset. With `same_sizes`, only batches of
+    equal size run in the same step.
+    """
     indices = [_to_list(batch) for batch in index_batches]
     checksum = zlib.crc32(repr((indices, describe(loader.dataset))).encode())
     batches = (Batch(number, len(batch), batch) for number, batch in enumerate(indices))

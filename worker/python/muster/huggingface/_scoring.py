@@ -25,7 +25,7 @@ _LOSS, _METRICS = "loss", "compute_metrics"
 
 
 def promise_scores(out: Dataset) -> None:
-    """On rank 0, before the pass: has every rank's result wait for `score`."""
+    """On rank 0, before the pass: makes every rank's `result` wait for what `score` publishes."""
     out.promise(_LOSS)
     out.promise(_METRICS)
 
@@ -54,11 +54,15 @@ def published_loss(out: Dataset, timeout: float | None) -> float | None:
 def _score_on_rank_0(
     trainer: Any, out: Dataset, on_every_rank: bool
 ) -> tuple[Outputs, dict[str, Any]]:
-    """Publishes the loss, and then the metrics or that all ranks must compute them."""
+    """Waits for all rows, publishes the loss, runs compute_metrics; returns outputs and metrics.
+
+    It publishes the metrics, or their error, too. If `on_every_rank` is set or compute_metrics uses
+    torch.distributed, it publishes an empty value instead, which has the other ranks run it too.
+    """
     timeout, fetched, unpublished = trainer.muster_timeout, [], {_METRICS}
 
     def mean_loss(table: Table) -> dict[str, float]:
-        """Returns the loss of the table's rows, and keeps those in `fetched`."""
+        """Adds the table's Outputs to `fetched`; returns the loss. Raises if checksums differ."""
         fetched.append(Outputs(table, trainer.args))
         fetched[0].check_agreement()
         return fetched[0].loss()
@@ -130,7 +134,10 @@ class BatchScorer:
         self._own = {name: outputs[name] for name in self._members}
 
     def score_step(self, step: Step, is_last: bool) -> None:
-        """Calls compute_metrics on each of a step's batches, in order. It is a collective."""
+        """Calls compute_metrics on each of a step's batches, in order. It is a collective.
+
+        With `is_last`, the last call asks for the result, which is stored in `metrics`.
+        """
         own, self._own = self._own, {}
         for rank in step.reporters:
             batch = self._broadcast(own, rank)
@@ -143,7 +150,7 @@ class BatchScorer:
                     self.metrics = denumpify_detensorize(value or {})
 
     def _broadcast(self, outputs: dict[str, Any], rank: int) -> Any:
-        """The outputs that the rank gave, on this rank's device."""
+        """Broadcasts `rank`'s outputs to all ranks, and returns them on this rank's device."""
         args = self._trainer.args
         if args.process_index != rank:
             outputs = initialize_tensors(broadcast_object_list([None], rank)[0])

@@ -51,7 +51,7 @@ class _ActiveRanks:
     """
 
     def __init__(self, count: int) -> None:
-        """Notes the count of active ranks, and the real functions."""
+        """Takes the first `count` ranks as the active ones, and works out this rank's number."""
         self._count, self._ranks = count, dist.get_world_size()
         self._is_spare = dist.get_rank() >= count
         self._rank = _SpareRank(dist.get_rank() % count) if self._is_spare else dist.get_rank()
@@ -62,7 +62,7 @@ class _ActiveRanks:
         return self._count
 
     def get_rank(self, **_: Any) -> int:
-        """This rank's number among the active ones."""
+        """This rank's number or, on a spare rank, that of the rank whose batch it has."""
         return self._rank
 
     def all_reduce(self, tensor: torch.Tensor, op: Any, **_: Any) -> Any:

@@ -69,7 +69,11 @@ def deal(batches: Iterable[Batch], layout: Layout, same_sizes: bool) -> Iterator
 
 
 def _make_step(group: Sequence[Batch], first: int, layout: Layout) -> Step:
-    """The step that runs a group of batches, of which the first is the turn of place `first`."""
+    """This rank's Step for a group of batches that run at once. Extra ranks get copies.
+
+    The batches are reported by the first ranks, in order, but a lone batch by the rank at position
+    `first`. A set of replicas counts as one position.
+    """
     # Every rank has a lone batch, so one that would otherwise be idle can report it.
     places = [first] if len(group) == 1 else range(len(group))
     reporters = [place * layout.replicas for place in places]

@@ -22,9 +22,9 @@ Collate = Callable[[Any], Any]
 
 
 def shared_steps(loader: Any, stream: Any, layout: Layout) -> Iterator[Step]:
-    """For a stream that every rank reads whole, with a torch loader's options.
+    """Yields this rank's steps for a stream that every rank reads whole.
 
-    Each rank collates only its own batches.
+    It uses the torch loader's options. Each rank collates only its own batches.
     """
     size = loader.batch_size
     reader = make_reader(
@@ -46,7 +46,10 @@ def shared_steps(loader: Any, stream: Any, layout: Layout) -> Iterator[Step]:
 def _deal_and_collate(
     collate: Collate, size: int, layout: Layout, samples: list[Any]
 ) -> tuple[int, list[Step]]:
-    """Makes batches of `size`, numbered from 0. Returns the worker's id and this rank's steps."""
+    """Cuts the samples into batches of `size`, numbered from 0, and collates this rank's.
+
+    Returns the loader worker's id, or 0 outside a worker, and this rank's steps.
+    """
     batches = [Batch(number, len(part), part) for number, part in enumerate(chunks(samples, size))]
     steps = [step.with_content(collate(step.batch.content)) for step in deal(batches, layout, True)]
     worker = get_worker_info()
@@ -54,7 +57,7 @@ def _deal_and_collate(
 
 
 def dispatched_steps(dispatcher: Any, layout: Layout) -> Iterator[Step]:
-    """For Accelerate's DataLoaderDispatcher: rank 0 reads the batches, and broadcasts them."""
+    """Yields this rank's steps for a DataLoaderDispatcher: rank 0 reads and broadcasts batches."""
     loader = dispatcher.base_dataloader
     splits = dispatcher.split_batches and layout.width > 1
     if splits:
@@ -101,11 +104,11 @@ def _collate_and_split(
 def separate_steps(
     counted: Iterator[tuple[int, Any]], layout: Layout, same_sizes: bool, may_be_replicas: bool
 ) -> Iterator[Step]:
-    """For batches that each rank reads by itself, given with their counts of samples.
+    """Yields this rank's steps when each rank reads its own batches, as (sample count, inputs).
 
-    The ranks compare sizes before each step, and exchange inputs only if they are uneven. With
-    `may_be_replicas`, adjacent ranks whose first batches are equal are taken to read the same
-    samples; raises Invalid if their later ones differ.
+    The ranks compare sizes before each step. They exchange inputs only if one has no batch or, with
+    `same_sizes`, if the sizes differ. With `may_be_replicas`, adjacent ranks whose first batches
+    are equal are taken to read the same samples; raises Invalid if their later ones differ.
     """
     numbers = itertools.count()
     for turn in itertools.count():
@@ -128,7 +131,7 @@ def separate_steps(
 
 
 def _check_replicas(described: list[Any], replicas: int) -> None:
-    """Raises Invalid unless each run of that many ranks describes its batch alike."""
+    """Raises Invalid unless each group of `replicas` adjacent ranks has one (size, hash) pair."""
     if any(len(set(run)) > 1 for run in chunks(described, replicas)):
         raise Invalid(
             "the evaluation loader gave several ranks the same first batch but different later "

@@ -21,7 +21,7 @@ _MODULES = {f"trl.trainer.{name}_trainer" for name in ("dpo", "kto", "reward", "
 
 
 def _notes_means(trainer: Any) -> bool:
-    """Whether the trainer is one of those, or a subclass, and keeps its means where they do."""
+    """Whether this is a DPO, KTO, reward or SFT trainer of TRL's that has `_metrics["eval"]`."""
     is_known = any(base.__module__ in _MODULES for base in type(trainer).__mro__)
     return is_known and "eval" in getattr(trainer, "_metrics", ())
 

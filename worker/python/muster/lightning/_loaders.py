@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 def record_batches(trainer: "Trainer", stage: str, timeout: float | None) -> None:
-    """Patches the stage's loop so that each pass runs whole, and draws from RecordedLoaders."""
+    """Patches the stage's loop to record each batch's samples, through RecordedLoaders.
+
+    A pass that is resumed from a checkpoint then also runs all its batches.
+    """
     loop_of(trainer, stage).reset = functools.partial(_reset_loop, trainer, stage, timeout)
 
 
@@ -28,7 +31,11 @@ def recorded_loaders(loop: Any) -> list["RecordedLoader"]:
 
 
 def _reset_loop(trainer: "Trainer", stage: str, timeout: float | None) -> None:
-    """Runs the loop's own `reset`, which begins to draw, with a RecordedLoader for each loader."""
+    """Runs the loop's own `reset`, which starts iterating, with each loader in a RecordedLoader.
+
+    First it zeroes the loop's batch progress, and waits for the ranks to agree on the order of any
+    sampler that Lightning has wrapped.
+    """
     loop, name = loop_of(trainer, stage), short_name(stage)
     # After a resume, Lightning would begin at the first batch again, yet stop short by as many
     # batches as the interrupted pass had run.
@@ -64,7 +71,7 @@ class RecordedLoader:
     """Stands in for a loader during one pass, and keeps what is known of each batch it gives."""
 
     def __init__(self, loader: Any, ranks: int, is_cut_short: bool) -> None:
-        """`is_cut_short` says that the user has asked for only some of the batches."""
+        """Wraps the loader. `is_cut_short` says that a batch limit may end the pass early."""
         self._loader, self._ranks = loader, ranks
         self.is_cut_short = is_cut_short
         self.samples = Samples(loader, ranks)
@@ -87,7 +94,10 @@ class RecordedLoader:
         return copy.copy, (self._loader,)
 
     def __iter__(self) -> Iterator[Any]:
-        """The loader's batches. When they are asked for again, to cycle, all are padding."""
+        """Iterates the loader, and appends what is known of each batch's samples to `drawn`.
+
+        On later calls, made when Lightning cycles a short loader, all samples count as padding.
+        """
         if self._has_begun:
             return _Batches(map(_as_repeat, Samples(self._loader, self._ranks)), self.drawn)
         self._has_begun = True
@@ -108,16 +118,17 @@ class RecordedLoader:
             self._wrapper = wrapper
 
     def end(self) -> None:
-        """Once Lightning is done with the loader, has `samples` find out whether it had more.
+        """Tries to read one more batch, so that `samples` learns whether the loader had more.
 
-        Lightning goes by lengths, which an iterable dataset may lack or understate.
+        Lightning goes by lengths, which an iterable dataset may lack or understate. It does nothing
+        on a second call, or if `is_cut_short`.
         """
         rest, self._rest = self._rest, iter(())
         next(rest, None)
 
 
 def _draw_in_agreed_order(samples: Samples[Any], wrapper: Any) -> Iterator[Any]:
-    """Yields what `samples` does. Lightning's wrapper, if any, keeps the order that it has."""
+    """Yields what `samples` does, without letting Lightning's sampler `wrapper` reshuffle."""
     pairs = iter(samples)
     with contextlib.nullcontext() if wrapper is None else _wrapped_samplers.order_kept(wrapper):
         first = list(itertools.islice(pairs, 1))
@@ -140,7 +151,7 @@ class _Batches(Iterator[Any]):
         self._pairs, self._drawn = pairs, drawn
 
     def __next__(self) -> Any:
-        """The next batch."""
+        """Returns the next batch, and appends its BatchSamples to `drawn`."""
         batch, known = next(self._pairs)
         self._drawn.append(known)
         return batch

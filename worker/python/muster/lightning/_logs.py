@@ -77,7 +77,8 @@ def _callbacks(trainer: "Trainer") -> list["Callback"]:
 def _values_to_log(trainer: "Trainer", ended: Pass, results: list[Result]) -> dict[str, float]:
     """The numbers in the results' metrics, by their keys with each loader's suffix.
 
-    A failed metric raises MetricError or, in the sanity check, a warning. Rank 0 warns of NaNs.
+    A failed metric raises MetricError, and rank 0 warns of NaNs. In the sanity check, a failed
+    metric is left out with a warning, and NaNs get none.
     """
     values = {}
     for suffix, result in zip(ended.suffixes, results, strict=True):

@@ -22,7 +22,7 @@ _SAMPLERS_DISAGREE = (
 
 
 def _describe(error: BaseException) -> str:
-    """An error as the reason for an abort."""
+    """The error's type and message, as the reason for an abort."""
     return f"{type(error).__name__}: {error}"
 
 
@@ -72,7 +72,7 @@ class Options:
 
 
 class Pass:
-    """Opens a dataset for each loader of the loop that is about to run."""
+    """One run of an evaluation loop, with a dataset for each of its loaders."""
 
     def __init__(self, trainer: "Trainer", stage: str, options: Options) -> None:
         """Opens the datasets, and notes the epoch and step. If it raises, it has aborted them."""
@@ -156,7 +156,10 @@ class _LoaderDataset:
     """The dataset of one loader, or of several of which each step gets a batch at once."""
 
     def __init__(self, out: Dataset, loaders: list[RecordedLoader], expect: bool) -> None:
-        """Has the dataset track the loaders. With `expect`, all samples are due but for a limit."""
+        """Has the dataset track the loaders' samples.
+
+        With `expect`, a missing sample is an error, unless a batch limit may end a loader early.
+        """
         self.out, self._loaders = out, loaders
         self._batches = 0  # of each loader, that the steps so far have had
         parts = [loader.samples for loader in loaders]
@@ -185,6 +188,6 @@ class _LoaderDataset:
         return self._combined.step(batches, rows)
 
     def end_loaders(self) -> None:
-        """Calls `end` on the loaders. A second call does nothing."""
+        """Has each loader check, once, whether it had batches that Lightning did not read."""
         for loader in self._loaders:
             loader.end()
