@@ -162,7 +162,10 @@ class Dataset:
         self._tally.track(samples, expect)
 
     def begin_batch(self, *batches: BatchSamples) -> None:
-        """For an adapter: the pushes that follow are of these batches, joined; or of no batch."""
+        """For an adapter: makes these batches, joined, the source of the next pushes' ids.
+
+        It ends the batch before. With no arguments, no batch is current.
+        """
         self._id_supply.begin_batch(batches)
         self._tally.begin_batch(batches, self._handle.rows_pushed, self._handle.empty_pushes)
 
@@ -264,10 +267,11 @@ class Dataset:
                 self._session.evaluator.schedule(self._handle, self._title, self._spec.work)
 
     def _account_for_samples(self) -> str | None:
-        """Has the dataset expect a row for each tracked sample, or says why this rank lacks some.
+        """Returns why this rank lacks rows for some tracked samples, or None. Ends the last batch.
 
-        A count is better where there is one, since the aggregator then names the missing ids. It
-        also has the aggregator check that the ranks took their shares of the same samples.
+        If the count of samples over all ranks is known, it has the aggregator expect that many rows
+        and returns None, since the aggregator then names the missing ids. It also has the
+        aggregator check that the ranks took their shares of the same samples.
         """
         self.begin_batch()
         if digest := self._tally.samples_digest():

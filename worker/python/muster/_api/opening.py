@@ -29,7 +29,10 @@ _ON_CONFLICT = {
 
 
 def _add_functions(work: Work, functions: dict[str, Function]) -> None:
-    """Adds the Python metrics to the work, and then the saving of its file, if it has one."""
+    """Adds the Python metrics to the work, and then the saving of its file, if it has one.
+
+    Raises Invalid if that file cannot be written.
+    """
     for name, function in functions.items():
         work.add(name, function)
     if work.save:
@@ -75,7 +78,7 @@ def open(
         on_conflict: What to do about rows with one key that differ. By default they are an error,
             unless they differ by rounding, a sampler repeated them, or one was resumed. With
             "warn" or "error", a difference in any bit is that.
-        save: A file to write at the seal, as Table.save does.
+        save: A file to write when all ranks have finished, as Table.save does.
         join_timeout: The seconds that a rank may take to connect.
         metric_timeout: The seconds that each Python metric may run for.
     """

@@ -55,7 +55,8 @@ def _environment_with(variables: dict[str, str]) -> Iterator[None]:
 def _stop(aggregator: EmbeddedAggregator, failed: bool) -> None:
     """Closes this process's connections to the aggregator, and stops it: at once if `failed`.
 
-    Otherwise it raises Error if this process's rows or files were lost.
+    Otherwise it first waits for metrics and files that are being made, and raises Error if this
+    process's rows or files were lost.
     """
     with contextlib.closing(aggregator):
         nothing_lost = close_sessions_of(aggregator.address, crashed=failed)

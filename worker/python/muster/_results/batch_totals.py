@@ -42,9 +42,10 @@ def refusing_sums(values: Any, path: str) -> Any:
 
 
 def tensor_refusing_sums(tensor: Any, path: str) -> Any:
-    """The tensor of the column at `path`, in a form whose sum raises Invalid.
+    """The tensor of the column at `path`, as a subclass whose `sum` and `nansum` raise Invalid.
 
-    So does that of a selection or a conversion. Anything else that is computed from it is plain.
+    Indexing it, or converting it to a type other than bool, keeps the subclass. Anything else that
+    is computed from it is a plain tensor.
     """
     import torch
 
@@ -92,7 +93,7 @@ def frame_refusing_sums(frame: Any, names: Collection[str]) -> Any:
 
 @functools.cache
 def _unsummable_number(base: Any, path: str) -> Any:
-    """A subclass of a number type whose values cannot begin a total, as in Python's `sum`."""
+    """A subclass of the number type `base` for which `0 + value`, as in `sum`, raises Invalid."""
 
     def add_to(number: Any, total: Any) -> Any:
         """Returns total + number, or raises Invalid if `total` is the 0 that a sum begins with."""
@@ -105,7 +106,10 @@ def _unsummable_number(base: Any, path: str) -> Any:
 
 
 class _Unsummable(np.ndarray[Any, Any]):
-    """A column's array, or a selection of it. What is computed from it is a plain array."""
+    """A column's array, or a selection of it, whose sum raises Invalid.
+
+    What is computed from it is a plain array.
+    """
 
     path = ""
 

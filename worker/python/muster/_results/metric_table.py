@@ -29,7 +29,8 @@ def call_metric(
 ) -> Any:
     """Calls a Python metric on a result's rows, and returns its value.
 
-    If it fails for lack of a column that its rows or data frame left out, the error says why.
+    Raises Invalid if the metric sums a number that was pushed once for a whole batch, or reads such
+    a float from a batch that had rows dropped. The metric's own errors pass through.
     """
     table = _MetricTable(handle, summary)
     try:
@@ -49,7 +50,10 @@ class _MetricTable(Table):
     """
 
     def torch(self, name: str) -> Any:
-        """Fetches a column as Table.torch does. Raises Invalid if it includes dropped rows."""
+        """As Table.torch, but a number that was pushed once for a batch refuses to be summed.
+
+        Raises Invalid if it is a float, and so may be a mean, and the batch had rows dropped.
+        """
         column = self._find(self._root, name)
         if _includes_dropped_rows(column):
             raise _batch_mean_error(column)
@@ -58,7 +62,10 @@ class _MetricTable(Table):
         return tensor_refusing_sums(values, column.path) if is_guarded else values
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """All rows as a DataFrame, without the columns that include dropped rows."""
+        """All rows as a DataFrame, in which numbers pushed once for a batch refuse to be summed.
+
+        Columns that may be means over dropped rows are left out.
+        """
         columns = self._root.children.values()
         left_out = [column.key for column in columns if _includes_dropped_rows(column)]
         repeated = [column.key for column in columns if _is_repeated(column)]
@@ -68,7 +75,10 @@ class _MetricTable(Table):
         return frame
 
     def _column(self, column: Field) -> Any:
-        """Fetches a column for `table[name]`. Raises Invalid if it includes dropped rows."""
+        """Fetches a column for `table[name]`. Numbers pushed once for a batch refuse to be summed.
+
+        Raises Invalid if they may be means over dropped rows.
+        """
         if _includes_dropped_rows(column):
             raise _batch_mean_error(column)
         values = super()._column(column)
@@ -85,7 +95,7 @@ class _MetricTable(Table):
 
 
 def _guard(value: Any, column: Field) -> Any:
-    """A column's array or one row's value, whose numbers that stand for a batch refuse sums.
+    """Wraps a column's array or one row's value, so that per-batch numbers raise Invalid if summed.
 
     A dict loses the members that may be means which include dropped rows.
     """
@@ -104,7 +114,10 @@ def _is_repeated(column: Field) -> bool:
 
 
 def _includes_dropped_rows(column: Field) -> bool:
-    """Whether a push gave one float of the column for all its rows, and lost some of them."""
+    """Whether a push gave one float of the column for all its rows, some of which were dropped.
+
+    Rows are dropped as padding, as duplicates or by the mask. A batch's mean still counts them.
+    """
     return bool(column.flags & FIELD_FLAGS["INCLUDES_DROPPED"]) and column.type in _FLOATS
 
 

@@ -16,10 +16,10 @@ from muster._samples.watched_sources import WatchedSource
 
 
 def stream_shard(earlier: tuple[int, int] | None) -> tuple[int, int] | None:
-    """This rank's shard, and the count of shards, of a Hugging Face stream that `prepare` split.
+    """Returns (this rank's shard, count of shards) for a stream that Accelerate's `prepare` split.
 
-    `earlier` is the same for a split before that. Returns None under a device mesh, where the
-    loader does not say which ranks share a shard.
+    `earlier` is that pair for a split before `prepare`, if any. Returns None under a device mesh,
+    where the loader does not say which ranks share a shard.
     """
     settings = AcceleratorState._shared_state
     if settings.get("device_mesh") or settings.get("ds_device_mesh"):
@@ -53,7 +53,10 @@ class DispatchedSource(WatchedSource):
         self.layout = Layout(inner.dataset, self._ranks, self._pads and count % self._ranks > 0)
 
     def _identify(self, batch: Any) -> BatchSamples:
-        """What is known of this rank's part of the step. All ranks must call it together."""
+        """Returns the ids and padding of this rank's part of the step, which rank 0 broadcasts.
+
+        All ranks must call it together.
+        """
         message = [self._read_step() if self._rank == 0 else None]
         broadcast_object_list(message)
         step = message[0]
@@ -66,7 +69,11 @@ class DispatchedSource(WatchedSource):
         return step._replace(ids=ids, padding=any_or_none(padding), size=len(range(step.size)[own]))
 
     def _read_step(self) -> BatchSamples:
-        """On the first rank: what is known of all ranks' rows in this step, with any padding."""
+        """On rank 0: takes the next step's batches, and returns the ids and padding of all rows.
+
+        It passes over skipped steps, adds the rows that Accelerate repeats to fill the last step,
+        and counts the rows that are lost when another does not divide among the ranks.
+        """
         while self._yet_to_skip:
             self._take_step()
             self._yet_to_skip -= 1

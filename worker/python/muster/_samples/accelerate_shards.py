@@ -69,12 +69,18 @@ class ShardedBatches:
         return (length_or_none(batches) or 0) % step > 0
 
     def count_real(self, indices: Array) -> int:
-        """How many of the indices that the shard has just yielded come before its padding."""
+        """Returns how many of the indices that the shard has just yielded precede its padding.
+
+        Call it once for each batch: it also records that the batch was not left out.
+        """
         due, self._due = self._due, 0
         return due if self._is_exhausted else len(indices)
 
     def count_distinct(self) -> int | None:
-        """The count of distinct indices in all ranks' batches, or None before the last of them."""
+        """The count of distinct indices in all ranks' batches.
+
+        Returns None before the last batch, or if there are no integer or text indices.
+        """
         if not (self._is_exhausted and self._seen) or self._seen[0].dtype.kind not in "iuU":
             return None
         return len(np.unique(np.concatenate(self._seen)))

@@ -67,7 +67,10 @@ def as_numbers(value: Any) -> Array | None:
 
 
 def digest(value: Any, depth: int = 0) -> Hashable:
-    """A small value that is equal for values with equal contents."""
+    """A hashable summary that is equal for values with equal contents.
+
+    An object that cannot be looked into is equal only to itself.
+    """
     value = plain(value, depth)
     if isinstance(value, np.ndarray):
         if value.ndim == 0:
@@ -86,7 +89,10 @@ def row_digests(column: Column) -> list[Hashable]:
 
 
 def fields(samples: list[Any], depth: int = 0) -> Iterator[list[Any]]:
-    """Yields the samples, and then each member that all of them have, as a list of its values."""
+    """Yields the samples, and then a list of the values of each field that all of them have.
+
+    A field is a dict's key, a tuple's position or an object's attribute, nested ones included.
+    """
     yield samples
     first = plain(samples[0], depth)
     is_record = isinstance(samples[0], tuple) or as_numbers(samples[0]) is None

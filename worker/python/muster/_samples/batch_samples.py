@@ -19,7 +19,10 @@ class BatchSamples(NamedTuple):
     pass_key: object = None  # the same object for all batches of one Samples
 
     def in_order(self, order: Array) -> "BatchSamples":
-        """The same for a batch whose row i is sample number `order[i]` of this one."""
+        """Returns a reordered copy, whose row i is row `order[i]` of this batch.
+
+        Rows that `order` lacks are added to `dropped`. The batch must have ids.
+        """
         assert self.ids is not None
         padding = None if self.padding is None else self.padding[order]
         dropped = self.dropped + len(self.ids) - len(order)
@@ -27,12 +30,15 @@ class BatchSamples(NamedTuple):
 
 
 def any_or_none(padding: Array | None) -> Array | None:
-    """The marks, or None if no row is marked."""
+    """Returns the padding mask if any row of it is True, and otherwise None."""
     return padding if padding is not None and padding.any() else None
 
 
 def join(batches: Sequence[BatchSamples]) -> BatchSamples:
-    """What is known of a batch made of these, one after another. There must be at least one."""
+    """Concatenates the ids and padding masks of one or more batches.
+
+    If any batch lacks ids, so does the result, whose `padding` then says only whether there is any.
+    """
     if len(batches) == 1:
         return batches[0]
     why_unknown = next((batch.why_unknown for batch in batches if batch.why_unknown), None)

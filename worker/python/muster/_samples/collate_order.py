@@ -38,10 +38,11 @@ def is_known_to_keep_order(collate: Collate) -> bool:
 
 
 def collate_and_find_order(collate: Collate, samples: Any, count: int | None) -> tuple[Any, Order]:
-    """Returns `collate(samples)` and the order of its rows.
+    """Returns `collate(samples)` and the order of its rows, in one of the forms of Order.
 
-    `count` is None if `samples` is a batch that the dataset made, and not a list of samples. Where
-    the batch does not show its order, as after tokenizing, each sample is collated once more.
+    `count` is the number of samples, or None if `samples` is a batch that the dataset made. Where
+    the batch does not show its order, as after tokenizing, `collate` is called again: on each
+    sample alone, and perhaps on all. Those calls leave the global CPU random state as it was.
     """
     given = copy_sample(samples, arrays=False)  # the function may sort the list, or pop keys
     batch = collate(samples)
@@ -112,10 +113,11 @@ def _find_order_by_singles(collate: Collate, samples: list[Any], batch: Any) -> 
 
 
 def _order_without_evidence(collate: Collate, samples: list[Any], batch: Any) -> Order:
-    """The order where no column tells the samples apart: their own, unless the function sorts.
+    """Returns REORDERS if the collate function seems to sort, and otherwise None (order kept).
 
-    It does if the batch's rows differ, and with the same random draws it makes the same batch of
-    the samples in another order, but not of other samples.
+    It is for a batch in which no column tells the samples apart. The function sorts if the rows
+    differ and, with the same random draws, it makes the same batch of the samples in another order,
+    but not of other samples.
     """
 
     def batch_digest(given: list[Any]) -> Hashable:
@@ -133,7 +135,11 @@ def _order_without_evidence(collate: Collate, samples: list[Any], batch: Any) ->
 
 
 def _order_in_all(tables: list[Array]) -> tuple[Array | None, bool]:
-    """An order that fits every table, the samples' own if that does, as for assign_samples."""
+    """Finds an order that fits every table from match_columns, preferring the samples' own.
+
+    Returns each row's sample, or None if no order fits; and whether some row had several
+    samples to choose from.
+    """
     if len({table.shape for table in tables}) != 1:
         return None, False
     table = np.logical_and.reduce(tables)
@@ -144,12 +150,12 @@ def _order_in_all(tables: list[Array]) -> tuple[Array | None, bool]:
 
 
 def _is_ascending(order: Array) -> bool:
-    """Whether an order leaves the samples that it has as they were."""
+    """Whether the values strictly increase, so that no sample has moved ahead of another."""
     return bool((np.diff(order) > 0).all())
 
 
 def _is_permutation(column: Column) -> bool:
-    """Whether a column holds the positions of its rows, as `argsort` gives them."""
+    """Whether a column holds 0 to n - 1 out of order, like the `argsort` that undoes a sort."""
     numbers = as_numbers(column)
     if numbers is None or numbers.ndim != 1 or _is_ascending(numbers.astype(float)):
         return False

@@ -17,7 +17,10 @@ class _CombinedSource(Source):
     """The layout and the total of loaders that are drawn side by side."""
 
     def __init__(self, parts: Sequence[Samples[Any]]) -> None:
-        """Begins with every part as one whose samples the rows may be."""
+        """Combines the layouts of `parts`, one pass over each loader, and makes each a candidate.
+
+        A candidate is a loader whose samples the pushed rows may stand for.
+        """
         super().__init__(parts)
         self._sources = [part.source for part in parts]
         shards = min(source.layout.shards for source in self._sources)
@@ -26,11 +29,11 @@ class _CombinedSource(Source):
         self.candidates: dict[int, int | None] = dict.fromkeys(range(len(parts)))
 
     def shared_settings(self) -> list[bytes]:
-        """What all ranks must have alike, for every part."""
+        """The seeds, indices and rows that all ranks must have alike, for every loader."""
         return [setting for source in self._sources for setting in source.shared_settings()]
 
     def total(self) -> int | None:
-        """The count of samples over all ranks, if it is the same for each part that still fits."""
+        """The count of samples over all ranks, or None unless all candidate loaders agree on it."""
         totals = {self._sources[part].total() for part in self.candidates}
         return totals.pop() if len(totals) == 1 else None
 
@@ -52,9 +55,12 @@ class CombinedSamples(Samples[Any]):
         self._why_unknown: str | None = None
 
     def step(self, batches: Sequence[BatchSamples | None], rows: int | None) -> BatchSamples:
-        """What is known of the rows of the next step, from its batch of each part.
+        """Returns the ids and padding of a step's `rows` rows, given its batch of each loader.
 
-        A part that has run out has None, or a batch that is all padding if it has begun again.
+        It rules out the loaders whose batch size does not fit `rows`. If none is left, or those
+        left disagree, neither this step nor a later one gets ids.
+
+        A loader that has run out has None, or a batch that is all padding if it has begun again.
         `rows` is None if the step made only scalars, or nothing.
         """
         if rows:
@@ -81,7 +87,10 @@ class CombinedSamples(Samples[Any]):
         return BatchSamples(None, padding, self._why_unknown, dropped, size, self.pass_key)
 
     def _rule_out(self, batches: Sequence[BatchSamples | None], rows: int) -> None:
-        """Removes the candidates whose batch is absent, or of a size that does not fit the rows."""
+        """Removes each candidate loader whose batch is absent, or of a size that does not fit.
+
+        A size fits if it divides `rows`, with as many rows for each sample as in earlier steps.
+        """
         candidates = self.source.candidates
         for part, earlier in list(candidates.items()):
             if (size := _count_samples(batches[part])) is None:

@@ -38,9 +38,10 @@ def is_resumed_stream(dataset: Any) -> bool:
 
 
 def describe_rows(dataset: Any) -> list[bytes]:
-    """A few rows' values in a map-style dataset's first column that varies, however it is stored.
+    """Returns a fingerprint of a map-style dataset, by which ranks can compare theirs.
 
-    The list is empty for a dataset that is not Hugging Face's. Later columns may be random.
+    It is the values of a few evenly spaced rows in the first column that varies and is not a
+    struct; later columns may be random. The list is empty for a dataset that is not Hugging Face's.
     """
     if not _is_instance(dataset, "Dataset"):
         return []
@@ -80,7 +81,10 @@ def _slice_start(table: Any) -> int:
 
 
 def _rows_in_earlier_files(path: Path) -> int:
-    """For one of a dataset's numbered Arrow files, the rows in those before it that are there."""
+    """Counts the rows in the Arrow files numbered before this one, as in data-00002-of-00004.arrow.
+
+    A missing file counts as empty. Returns 0 if the name has no such number.
+    """
     import pyarrow  # which `datasets` needs
 
     if not (match := _NUMBERED_FILE.fullmatch(path.name)):

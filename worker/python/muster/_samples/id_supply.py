@@ -29,7 +29,10 @@ class IdSupply:
         self.begin_batch(())
 
     def track(self, samples: Samples[Any]) -> None:
-        """Notes a pass whose batches are to come."""
+        """Registers a pass before its first batch: which dataset it reads, and whether it pads.
+
+        With a key of one column, a pass over another dataset than the first pass's supplies no ids.
+        """
         layout = samples.source.layout
         if self._numbered_dataset is None:
             self._numbered_dataset = layout.dataset
@@ -47,7 +50,10 @@ class IdSupply:
         self._choose_slow_pushes()
 
     def begin_batch(self, batches: Sequence[BatchSamples]) -> None:
-        """Makes these batches, joined, the current one. With none, no batch is current."""
+        """Makes these batches, joined, the current one, and gives its ids to the C code of `push`.
+
+        With none, no batch is current.
+        """
         ended = BatchSamples(why_unknown=_ENDED if self._is_tracking else None)
         self.batch = batch = join(batches) if batches else ended
         self._size = None if batch.why_unknown or batch.ids is None else len(batch.ids)
@@ -64,7 +70,7 @@ class IdSupply:
         self._choose_slow_pushes()
 
     def _choose_slow_pushes(self) -> None:
-        """Tells the fast path which pushes `columns_to_add` has to see."""
+        """Tells the C code of `push` which pushes must go through `columns_to_add`."""
         push_ids = self._push_ids
         lacks_ids = DEFAULT_KEY in self._key and push_ids.array is None
         push_ids.needs_id = lacks_ids and bool(self._padding_will_come or self._why_id_is_needed())
@@ -75,7 +81,10 @@ class IdSupply:
             push_ids.fast_rows = self._size or 0
 
     def _why_id_is_needed(self) -> str | None:
-        """Why a push needs an "id" column if the batch cannot supply one, or else None."""
+        """The error message for a push that gets no id from its caller or from the batch.
+
+        Returns None if such a push is allowed.
+        """
         why = self._why_no_ids
         if self._has_default_key and self._ranks > 1 and not self._has_expected_rows:
             cause = f", and the loader cannot supply one, since {why}" if why else ""
@@ -113,7 +122,10 @@ class IdSupply:
         return columns
 
     def _ids_for_push(self, rows: int | None) -> dict[str, Any]:
-        """The "id" column for a push that has none, or no column if it may do without."""
+        """Returns {"id": the batch's ids} for a push that has none, or {} if it may do without.
+
+        Raises Invalid if ids are needed and unknown, were pushed already, or are not `rows` many.
+        """
         push_ids = self._push_ids
         if push_ids.array is None:
             if why := self._why_id_is_needed():
@@ -132,6 +144,6 @@ class IdSupply:
         return {DEFAULT_KEY: push_ids.array}
 
     def _describe_misfit(self, rows: int | None) -> str:
-        """Says that a push of that many rows, or of only scalars, does not match the batch."""
+        """Words for an error message, with the batch's count of samples and the push's of rows."""
         pushed = "1 row" if rows in (None, 1) else f"{rows} rows"
         return f"the batch has {self._size} samples but the push has {pushed}"

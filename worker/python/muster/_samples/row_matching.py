@@ -70,9 +70,10 @@ def _as_column(column: Column) -> Column:
 
 
 def shows_samples_in_order(batch: Any, samples: list[Any]) -> bool:
-    """Whether the batch holds a member of each sample, in their order and no two alike.
+    """Whether the batch's values prove that its rows are the samples in their given order.
 
-    It is False too if a column of numbers holds a member of theirs in another order.
+    They do if a column with no two rows alike equals a field of the samples, row by row, and no
+    column holds a numeric field in another order.
     """
     members, is_shown = list(fields(samples)), False
     numbers = [as_numbers(member) for member in members if _is_number(member[0])]
@@ -101,7 +102,11 @@ def _is_number(value: Any) -> bool:
 
 
 def keeps_rows(before: Any, after: Any, rows: int | None) -> bool | None:
-    """Whether one batch has the rows of another in the same order, or None if nothing shows it."""
+    """Whether batch `after` has the rows of `before` in the same order, or None if nothing shows.
+
+    It compares columns of `rows` entries, or of any length if None. One that is unchanged and has
+    no two rows alike gives True; failing that, a reordered one gives False, an unchanged one True.
+    """
     pairs = [
         (old, new)
         for old in columns(before, rows)
@@ -122,10 +127,11 @@ def keeps_rows(before: Any, after: Any, rows: int | None) -> bool | None:
 def match_columns(
     batch: Any, singles: dict[int, Any], samples: int, path: Path = ()
 ) -> Iterator[tuple[Path, Column, Array | None]]:
-    """Compares a batch with `singles`: by a sample's position, a batch of that sample alone.
+    """Yields (path, column, table) for each column of a batch, to match its rows to samples.
 
-    It yields each column with its path, and a table of bools that says whether row i may be sample
-    j. The table is None if the column's rows are not those of the singles, as with random ones.
+    `singles` maps a sample's position to a batch collated from it alone, and `samples` is their
+    count. `table[i, j]` says whether row i may be sample j. The table is None if the column's rows
+    are not those of the singles, as with random ones.
     """
     value = plain(batch, len(path))
     parts = {position: plain(single, len(path)) for position, single in singles.items()}
@@ -146,9 +152,10 @@ def match_columns(
 def _ways_to_split(
     value: Column, parts: dict[int, Any]
 ) -> Iterator[tuple[Column, dict[int, Column]]]:
-    """Yields the value and its singles, turned so that their first axes' lengths add up.
+    """Yields (value, parts) for each axis along which the parts' lengths add up to the value's.
 
-    A single with no entries on that axis is a sample that was dropped, and is left out.
+    `parts` has the same column from each one-sample batch. Axes 0 and 1 are tried, and the one that
+    fits is moved first. A part that is empty on it is a sample that was dropped, and is left out.
     """
     views = [(value, parts)]
     if isinstance(value, np.ndarray):
@@ -170,7 +177,11 @@ def _ways_to_split(
 
 
 def _match_pieces(column: Column, pieces: dict[int, Column], samples: int) -> Array | None:
-    """The table of match_columns, for a column that is its pieces joined in some order."""
+    """A table of whether the column's ith piece may be sample j, or None if any has no match.
+
+    The column is taken to be `pieces` joined in some order. Those are keyed by their sample's
+    position, out of `samples` in all.
+    """
     if len(column) == len(pieces):
         found = _match_rows(_as_column(column), [piece[0] for piece in pieces.values()])
     else:
@@ -206,7 +217,10 @@ def _match_rows(column: Column, samples: list[Any]) -> Array | None:
 
 
 def _match_runs(column: Column, pieces: list[Column]) -> Array | None:
-    """A table of whether run i of a column may be piece j, where each piece has several entries."""
+    """A table of whether the ith run of a column's entries may be piece j.
+
+    Returns None if it cannot cut the column into runs of consecutive entries that equal the pieces.
+    """
     entries, runs = row_digests(column), [tuple(row_digests(piece)) for piece in pieces]
     order: list[Hashable] = list(runs)
     if entries != [entry for run in runs for entry in run]:
@@ -222,9 +236,10 @@ def _match_runs(column: Column, pieces: list[Column]) -> Array | None:
 
 
 def assign_samples(table: Array) -> tuple[Array | None, bool]:
-    """Gives each row of a table from match_columns a sample of its own.
+    """Gives each row of a table from match_columns a sample of its own, greedily.
 
-    Returns their positions, or None if there is no way; and whether some row had a choice.
+    Returns the samples' positions, or None if a row was left with none; and whether some row had
+    several to choose from.
     """
     table, order, had_choice = table.copy(), np.zeros(len(table), np.int64), False
     for row in np.argsort(table.sum(1), kind="stable"):

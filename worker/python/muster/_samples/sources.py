@@ -45,7 +45,7 @@ class Source:
         self._unknown = BatchSamples(why_unknown=why_unknown)
 
     def batches(self) -> Iterator[tuple[Any, BatchSamples]]:
-        """Runs the loader, and yields each batch with what is known of it."""
+        """Runs the loader, and yields each batch with its ids and padding, or why it has no ids."""
         for batch in self.loader:
             yield batch, self._unknown
 

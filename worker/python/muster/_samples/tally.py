@@ -52,7 +52,10 @@ class Tally:
         self._has_pushed_in_turn = False  # some batch got rows while no samples were waiting
 
     def track(self, samples: Samples[Any], expect: bool) -> None:
-        """Adds a pass. It replaces one over the same loader that pushed nothing, such as a peek."""
+        """Adds a pass, replacing any over the same loader that pushed nothing, such as a peek.
+
+        With `expect`, each of its samples must get rows.
+        """
         self._passes = {
             key: earlier
             for key, earlier in self._passes.items()
@@ -61,9 +64,10 @@ class Tally:
         self._passes[samples.pass_key] = _Pass(samples, expect)
 
     def begin_batch(self, batches: Sequence[BatchSamples], rows: int, empty_pushes: int) -> None:
-        """Accounts for the batches that were current, and makes these current.
+        """Credits the rows pushed since the last call to the current batches; makes these current.
 
-        A batch that got a push of no rows, as of images with no boxes, is not missing.
+        `rows` and `empty_pushes` are this rank's running totals. A batch that got a push of no
+        rows, as of images with no boxes, is not missing.
         """
         has_empty_push = empty_pushes > self._empty_pushes_before
         pushed = rows - self._rows_before
@@ -91,7 +95,10 @@ class Tally:
         self._current, self._rows_before, self._empty_pushes_before = batches, rows, empty_pushes
 
     def expected_rows(self, rows: int, rows_with_own_key: int) -> int | None:
-        """The count of samples over all ranks, if it is known and each is to be one row."""
+        """The count of samples over all ranks, if it is known and each is to be one row; else None.
+
+        `rows_with_own_key` counts the rows whose key came from the caller, not from the loader.
+        """
         passes = list(self._passes.values())
         if not passes or any(not each.expect or each.has_unknown_batch for each in passes):
             return None
@@ -108,9 +115,10 @@ class Tally:
         return totals.pop() if len(totals) == 1 else None
 
     def samples_digest(self) -> str | None:
-        """A digest of the passes' shared settings, on which ranks must agree; or None for none.
+        """A hash of the seeds, indices and rows that all ranks must have alike, or None for none.
 
-        Neither the order of the passes nor a repeat counts, since those may differ by rank.
+        Passes with expect=False are left out. Neither the order of the passes nor a repeat counts,
+        since those may differ by rank.
         """
         sources = [each.samples.source for each in self._passes.values() if each.expect]
         settings = sorted({b"".join(source.shared_settings()) for source in sources})
@@ -145,7 +153,10 @@ class Tally:
         return rows == size or (rows % size == 0 and rows > sum(each.rows for each in passes))
 
     def _shortfalls(self, seen: _Pass, rows: int, may_collect: bool) -> list[Shortfall]:
-        """The reasons for which some of a pass's samples have no rows."""
+        """The reasons for which some of a pass's samples have no rows.
+
+        With `may_collect`, a batch that got no push is taken to have had its rows pushed later.
+        """
         # Where several ranks get the same samples, it may be left to one of them to push.
         is_spare = not rows and seen.samples.source.layout.shards < self._ranks
         lacks_rows = seen.has_unpushed_batch and not may_collect

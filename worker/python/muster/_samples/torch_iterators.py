@@ -45,21 +45,24 @@ class Numbering:
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
-        """A block in which the loader makes its iterator and its first batch."""
+        """A context manager for the time in which the loader makes its iterator and first batch."""
         yield
 
     def prepare_iterator(self, iterator: Any, collate: "WatchedCollate") -> None:
         """Changes a new iterator, and its collate function, before any worker gets them."""
 
     def begin(self, is_resumed: bool) -> None:
-        """Forgets what was drawn, since the iterator begins: at the start, or where it left off."""
+        """Resets the counts for a new iterator. `is_resumed` says that it starts in mid-pass."""
 
     def draw(self, indices: Any) -> BatchSamples | None:
-        """What is known of a batch when the sampler has just yielded its indices, if anything."""
+        """Records the indices that the sampler has just yielded, and returns their ids and padding.
+
+        Returns None if those are known only after collating, from `fetch`.
+        """
         return None
 
     def fetch(self, report: CollateReport) -> BatchSamples:
-        """What is known of a collated batch for which `draw` returned None."""
+        """Records a collated batch for which `draw` returned None; returns its ids and padding."""
         raise NotImplementedError
 
     def shared_settings(self) -> list[bytes]:
@@ -79,7 +82,7 @@ class WatchedCollate:
     """Calls a loader's collate function, perhaps in a worker, and adds a report to the batch."""
 
     def __init__(self, loader: Any, finds_order: bool) -> None:
-        """Wraps the loader's collate function."""
+        """Wraps the loader's collate function. With `finds_order`, reports have the rows' order."""
         self.collate, self.finds_order = loader.collate_fn, finds_order
         self._is_given_samples = loader.batch_sampler is not None
         self.stream: Any = None  # an object whose `read` counts the samples taken from the dataset
@@ -108,7 +111,10 @@ class Watch:
     """Collects the batches that a DataLoader's iterator returns in one pass."""
 
     def __init__(self, loader: Any, numbering: Numbering, finds_order: bool) -> None:
-        """Keeps the loader, and touches nothing until `starting`."""
+        """Keeps the loader, and touches nothing until `starting`.
+
+        With `finds_order`, ids follow any reordering or dropping by the collate function.
+        """
         self.loader, self.numbering = loader, numbering
         self.fetched: collections.deque[tuple[Any, BatchSamples]] = collections.deque()
         self.count = 0  # of the batches that were ever in `fetched`
@@ -189,7 +195,11 @@ class Watch:
         return iterator
 
     def add(self, batch: Any, drawn: BatchSamples | None, report: CollateReport) -> None:
-        """Notes a batch that was collated. Unless it is dropped, it joins `fetched`."""
+        """Appends a collated batch to `fetched` with its ids and padding, unless it is dropped.
+
+        `drawn` is what Numbering.draw returned for it. The ids are put in the report's row order,
+        or marked as unknown if that order is.
+        """
         known = self.numbering.fetch(report) if drawn is None else drawn
         if report.is_dropped:
             return
@@ -229,7 +239,7 @@ def _watched_class(base: Any) -> type:
         muster_drawn: dict[int, BatchSamples | None]  # by task number, for batches yet to come
 
         def _reset(self, *arguments: Any, **named: Any) -> None:
-            """Begins a pass, which is watched only if its Watch is starting."""
+            """Restarts the iterator, and detaches its Watch unless this is in `Watch.starting`."""
             self.muster_drawn.clear()
             if self.muster_watch and self.muster_watch.is_starting:
                 self.muster_watch.numbering.begin(False)
@@ -238,7 +248,7 @@ def _watched_class(base: Any) -> type:
             super()._reset(*arguments, **named)
 
         def _next_index(self) -> Any:
-            """Draws a batch's indices from the sampler, and notes what they say."""
+            """Returns the sampler's next batch of indices, and keeps their ids for `__next__`."""
             indices = super()._next_index()
             if watch := self.muster_watch:
                 self.muster_drawn[getattr(self, "_send_idx", 0)] = watch.numbering.draw(indices)

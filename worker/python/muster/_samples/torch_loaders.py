@@ -41,7 +41,10 @@ def nested_loaders(loader: Any, depth: int = 0) -> list[Any]:
 
 
 def find_source(nested: list[Any], ranks: int, finds_order: bool) -> Source:
-    """The Source for the first of some loaders from nested_loaders."""
+    """Returns the Source that runs `nested[0]` and identifies the samples of its batches.
+
+    `nested` is a list from nested_loaders. `ranks` and `finds_order` are as for Samples.
+    """
     outer, loader = nested[0], nested[-1]
     names = [library_class(each) for each in nested]
     unknown = [each for each, name in zip(nested, names, strict=True) if name not in _KNOWN]

@@ -82,7 +82,11 @@ def _is_padded(sampler: Any) -> bool:
 
 
 def _dataset_beneath(dataset: Any) -> tuple[Any, list[Array]]:
-    """The dataset that this one is a part of, and the arrays that in turn map indices to its."""
+    """Unwraps Subsets, and returns the innermost dataset and a list of index arrays.
+
+    Applied in turn, the arrays map an index of `dataset` to one of the innermost dataset or, if
+    that is Hugging Face's, of the Arrow table that it was cut from.
+    """
     maps: list[Array] = []
     while isinstance(dataset, Subset):
         indices, dataset = np.asarray(dataset.indices, np.int64), dataset.dataset
@@ -99,7 +103,7 @@ class _Repeat:
     """
 
     def __init__(self, sampler: Any) -> None:
-        """Works out the indices that the sampler will yield in its present epoch."""
+        """Works out which indices, if any, the sampler repeats on this rank in this epoch."""
         self._repeated: list[Any] = []
         self._own: set[int] | None = None  # of a subclass, the indices that its base class yields
         count, shards = len(sampler.dataset), sampler.num_replicas
@@ -117,7 +121,10 @@ class _Repeat:
             self._own = set(indices)
 
     def mark(self, indices: Array) -> Array:
-        """Says which of a batch's indices is the repeat. Call it for each batch in turn."""
+        """Returns a mask of the batch's indices that are padding. Call it for each batch in turn.
+
+        Each repeated index is marked only once in a pass.
+        """
         marks = np.zeros(len(indices), bool)
         if self._repeated and self._own is not None and not self._own.issuperset(indices.tolist()):
             self._repeated = []  # the subclass deals the samples in a way of its own
@@ -153,19 +160,19 @@ class IndexNumbering(Numbering):
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
-        """In the block, a shard of Accelerate's begins to draw through its ShardedBatches."""
+        """For the block, puts a ShardedBatches inside Accelerate's BatchSamplerShard, if any."""
         with contextlib.ExitStack() as stack:
             if self._sharded:
                 stack.enter_context(replacing(self._shard, "batch_sampler", self._sharded))
             yield
 
     def begin(self, is_resumed: bool) -> None:
-        """Forgets what was drawn, unless the iterator has drawn it to go on where it left off."""
+        """Resets the count of drawn samples and the search for padding, unless `is_resumed`."""
         if not is_resumed:
             self._repeat, self._drawn = None, 0
 
     def draw(self, indices: Any) -> BatchSamples:
-        """The ids and padding of the batch whose indices the sampler has just yielded."""
+        """Counts the indices that the sampler has just yielded; returns their ids and padding."""
         ids = copy_indices(indices)  # a sampler may refill one list
         self._drawn += len(ids)
         if ids.ndim > 1 or (len(ids) and ids.dtype.kind not in "iuU"):
@@ -230,7 +237,7 @@ class IndexNumbering(Numbering):
         return self._sharded.shortfall() if self._sharded else None
 
     def _dropped_by(self, sampler: Any, inner: Any) -> Shortfall | None:
-        """What one of the nested samplers, which has drop_last set, left out."""
+        """What a sampler with drop_last left out, or None. `inner` is the one it wraps, if any."""
         name = library_class(sampler)
         if name == "BatchSamplerShard":  # ShardedBatches has seen that
             return None

@@ -42,7 +42,7 @@ class StreamNumbering(Numbering):
         self._is_resumed = is_resumed or huggingface_datasets.is_resumed_stream(self.layout.dataset)
 
     def fetch(self, report: CollateReport) -> BatchSamples:
-        """The ids of the stream's next batch."""
+        """Counts the next batch, and returns its ids: none without a `shard`, or if resumed."""
         size = 1 if report.size is None else report.size
         positions = np.arange(self._read, self._read + size)
         self._read += size
@@ -111,7 +111,8 @@ class ShardedStreamNumbering(Numbering):
     def prepare_iterator(self, iterator: Any, collate: WatchedCollate) -> None:
         """Gives the iterator a copy of the shard whose reads the collate function can count.
 
-        With drop_last, it is the collate function that drops the short step, which is so counted.
+        With drop_last, the collate function drops the short last step in place of the shard, so
+        that its samples can be counted.
         """
         iterator._dataset = shard = copy.copy(self._shard)
         shard.dataset = collate.stream = _CountedStream(shard.dataset)

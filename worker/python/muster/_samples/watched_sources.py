@@ -17,7 +17,7 @@ class WatchedSource(Source):
     """A DataLoader, or wrappers that are known to yield its batches in order."""
 
     def __init__(self, loader: Iterable[Any], watch: Watch, skipped: int = 0) -> None:
-        """Keeps the Watch of the DataLoader, of whose first batches the wrappers skip `skipped`."""
+        """Keeps the inner DataLoader's Watch. The wrappers skip its first `skipped` batches."""
         super().__init__(loader, f"a {type(loader).__name__} makes its batches in its own way")
         self.layout, self._watch = watch.numbering.layout, watch
         self._skipped = self._yet_to_skip = skipped
@@ -34,7 +34,10 @@ class WatchedSource(Source):
             self._watch.end()
 
     def _identify(self, batch: Any) -> BatchSamples:
-        """What is known of the batch that the loader has just yielded."""
+        """Takes the oldest unskipped batch from the Watch, and returns its ids and padding.
+
+        That is the batch which the loader has just yielded. With none left, the ids are unknown.
+        """
         fetched = self._watch.fetched
         while self._yet_to_skip and fetched:
             fetched.popleft()
@@ -67,7 +70,10 @@ class CheckedSource(WatchedSource):
         self._has_failed = False  # after which no batch is recognised, so that no id comes and goes
 
     def _identify(self, batch: Any) -> BatchSamples:
-        """What is known of the DataLoader's batch that has the same rows as this one, if any."""
+        """Takes the batch with the same rows from the Watch, and returns its ids and padding.
+
+        If there is none, the ids of this batch and of all later ones are unknown.
+        """
         fetched = self._watch.fetched
         position = None if self._has_failed else self._find(batch)
         if position is None:
