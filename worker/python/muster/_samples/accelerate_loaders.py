@@ -89,9 +89,10 @@ class DispatchedSource(WatchedSource):
         return step._replace(padding=any_or_none(padding), size=rows + filler)
 
     def _take_step(self) -> BatchSamples:
-        """On the first rank: takes one step's batches from the Watch, and joins what is known.
+        """On the first rank: pops one step's fetched batches, and returns their samples, joined.
 
-        The result's `size` is their count of rows, whether or not it has ids.
+        A stream of ready-made batches is numbered by row. The ids are unknown if a batch has not
+        one row for each. The result's `size` is the count of rows, whether or not it has ids.
         """
         fetched, taken, rows_before = self._watch.fetched, [], self._rows_read
         for _ in range(min(1 if self._dispatcher.split_batches else self._ranks, len(fetched))):

@@ -29,7 +29,7 @@ def make_reader(loader: Any, **changes: Any) -> Any:
 
 
 def read_indices(loader: Any, batches: list[Any]) -> Iterable[Any]:
-    """The loader's inputs for each of these batches of indices, in place of its sampler's."""
+    """A copy of the loader that loads these batches of indices, and not those of its sampler."""
     attribute = "sampler" if loader.batch_sampler is None else "batch_sampler"
     reader: Iterable[Any] = make_reader(loader, **{attribute: []})
     getattr(reader, attribute)[:] = batches  # in place, since persistent workers refer to it
