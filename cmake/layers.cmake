@@ -1,8 +1,10 @@
 # The source tree is a stack of layers. A layer is a folder and a target: common/base is
 # muster_common_base. Its files may include only the layers that it USES, and what those may.
 # The rows are written to layers.txt in the build directory, where the lint suite reads them.
-set(MUSTER_LAYERS_FILE ${PROJECT_BINARY_DIR}/layers.txt)
+# They gather in a draft, so that a check never sees half of them while another suite configures.
+set(MUSTER_LAYERS_FILE ${PROJECT_BINARY_DIR}/layers.draft)
 file(WRITE ${MUSTER_LAYERS_FILE} "")
+file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/layers.txt INPUT ${MUSTER_LAYERS_FILE})
 
 # muster_layer([TARGET name] [USES folder...] [SOURCES file...])
 #
