@@ -140,6 +140,7 @@ static void open_pass(struct run *run, struct run_rank *rank, uint32_t ranks, bo
     struct request *request = process_new_request(rank->process, REQUEST_OPEN);
     struct codec body = codec_writer(&request->body);
     open_request_codec(&body, &open);
+    rank->is_repeating_open = false;
     if (call(run, rank, request))
         rank->stage = TO_FINISH;
 }
@@ -216,7 +217,7 @@ bool rank_hand_over(struct run *run, uint32_t number)
 {
     struct run_rank *rank = &run->ranks[number];
     if (run->kind != LAUNCH_IDENTIFIED || run->is_scripted || rank->stage != TO_OPEN ||
-        !may_start_extra_process())
+        rank->is_repeating_open || !may_start_extra_process())
         return false;
     world_count("ranks handed to a new process");
     if (one_in(2)) /* else it stays, idle, as a pool's worker does */
@@ -254,6 +255,7 @@ bool rank_miss_lease(struct run *run, uint32_t number)
         if (rank->stage == ENDED)
             return true;
         rank->opens--; /* as if the answer had never come */
+        rank->is_repeating_open = true;
         world_count("repeated opens");
     }
     process_kill(rank->process, FAULT_SILENCE);
