@@ -9,7 +9,7 @@ enum { MAX_RUNS = 5, MAX_RUN_RANKS = 3, MAX_RUN_PASSES = 3, MAX_PUSHES = 256 };
 /* A rank's program: it logs in, opens, pushes and finishes each pass, and leaves. */
 struct run_rank {
     enum { TO_LOG_IN, TO_OPEN, TO_FINISH, TO_LEAVE, ENDED } stage;
-    bool has_logged_in;      /* in any of its processes */
+    bool has_logged_in; /* in any of its processes */
     /* Its process is still inside an open that got no answer, so no other can take over yet. */
     bool is_repeating_open;
     bool seems_to_have_come; /* since its run last had no rank running */
