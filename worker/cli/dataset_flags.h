@@ -20,8 +20,8 @@ struct dataset_choice {
     bool partial;
 };
 
-/* Converts the flags' text to numbers in `out`, with defaults for those not given. Fails for a
- * value that is malformed or out of range. */
+/* Converts the text of --step, --generation, --timeout and --partial to values in `out`, with
+ * defaults for those not given. Fails for a value that is malformed or out of range. */
 int dataset_flags_parse(const struct dataset_flags *flags, struct dataset_choice *out,
                         struct muster_error *error);
 

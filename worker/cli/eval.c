@@ -80,8 +80,8 @@ static int fetch_metrics(muster_worker *reader, const struct eval_request *reque
     return status;
 }
 
-/* Prints the result's metrics, and the errors of those that failed. Returns the command's exit
- * status. */
+/* Prints a result's metrics, as text or JSON, and on standard error why any failed and whether the
+ * result is partial. Returns the command's exit status, which is a failure if any metric failed. */
 static int print_result(const struct eval_request *request, const struct muster_summary *summary)
 {
     struct muster_error error;

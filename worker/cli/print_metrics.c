@@ -36,14 +36,15 @@ static void print_numbers(const double *data, const int64_t *shape, uint32_t ndi
     putchar(']');
 }
 
-/* Whether two values of a metric belong to the same slice of `by=`, or both to the whole
- * dataset. */
+/* Whether two values of a metric are for the same group of rows, as its `by=` argument divides
+ * them, or both for the whole dataset. */
 static bool same_slice(const struct muster_value *a, const struct muster_value *b)
 {
     return a->slice && b->slice ? strcmp(a->slice, b->slice) == 0 : a->slice == b->slice;
 }
 
-/* Prints a metric's values: a line for the whole dataset, one for each slice, and then its note. */
+/* Prints one metric: a line with its values for the whole dataset, a line for each group of rows
+ * that `by=` made, and then any count of ignored rows and any note. */
 static void print_metric(const struct muster_metric *metric)
 {
     printf("%s:", metric->name);

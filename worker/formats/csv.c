@@ -103,7 +103,8 @@ static bool has_members(const struct layout *layout, size_t position)
     return layout->columns[position].end > position + 1;
 }
 
-/* Appends the CSV line of one row of the cursor's batch to the writer's pending bytes. */
+/* Appends one row, as a line of CSV, to the writer's output buffer. `row` counts from the start of
+ * the batch last fetched. Fails if a column of JSON holds text that is not JSON. */
 static int put_csv_line(struct writer *writer, int64_t row, struct muster_error *error)
 {
     const struct layout *layout = writer->layout;
@@ -129,7 +130,8 @@ static int put_csv_line(struct writer *writer, int64_t row, struct muster_error 
     return 0;
 }
 
-/* Builds the line of column names in the writer's plan, and refuses two that are the same. */
+/* Builds the CSV header line, and keeps it in writer->plan for the start of each file. Fails if two
+ * columns have the same name. */
 static int prepare_header_line(struct writer *writer, struct muster_error *error)
 {
     const struct layout *layout = writer->layout;
@@ -149,8 +151,8 @@ static int prepare_header_line(struct writer *writer, struct muster_error *error
     return status;
 }
 
-/* Writes one CSV file: the line of column names, and then the next rows until a limit is
- * reached. */
+/* Writes one CSV file: the line of column names, and then the next rows, until the file reaches its
+ * limit of rows or bytes. */
 static int write_csv_file(struct writer *writer, struct file_limits limits, struct output *output,
                           struct muster_error *error)
 {

@@ -22,7 +22,8 @@ struct cursor {
     struct buffer starts;
 };
 
-/* Makes a cursor with no columns selected. Call cursor_free even if this fails. */
+/* Makes a cursor, which fetches a result's rows one batch at a time. It reads none of the layout's
+ * columns until they are selected. Call cursor_free even if this fails. */
 int cursor_init(struct cursor *cursor, muster_result *result, const struct layout *layout,
                 struct muster_error *error);
 

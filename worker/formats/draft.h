@@ -14,14 +14,14 @@ struct draft {
     bool has_hidden_name; /* something of that name exists, and has not been published */
 };
 
-/* Sets the draft's `parent` to the opened directory that holds `path`, `name` to the file's name,
- * and `hidden_name` to a random one. It follows symbolic links, so that they stay in place. Set
- * `parent` to -1 first. Returns 0, or -1 with errno set. */
+/* Prepares to replace `path` atomically: opens its directory as draft->parent, stores its file
+ * name, and picks a random hidden name for the temporary file. It follows symbolic links, so that
+ * they stay in place. Set `parent` to -1 first. Returns 0, or -1 with errno set. */
 int draft_locate(struct draft *draft, const char *path);
 
-/* Creates the draft as an empty file, with the permissions of any file that it will replace, and
- * returns its descriptor, or -1. Where the filesystem allows, it has no name yet, so even SIGKILL
- * leaves nothing behind. */
+/* Creates the empty temporary file that will replace the draft's target, with the permissions of
+ * any file there now, and returns its descriptor, or -1. Where the filesystem allows, it has no
+ * name yet, so even SIGKILL leaves nothing behind. */
 int draft_create_file(struct draft *draft);
 
 /* Sets the mode of the open draft to that of the file that it will replace, ANDed with `mask`. Does
@@ -33,7 +33,8 @@ void draft_copy_permissions(const struct draft *draft, int descriptor, mode_t ma
  * and closes it afterwards. Returns 0, or -1 with errno set. */
 int draft_publish_file(struct draft *draft, int descriptor);
 
-/* Removes a draft file that was not published. Close it first, or NFS would only rename it. */
+/* Deletes the temporary file, unless it has been given its final name. Close it first, or NFS would
+ * only rename it. */
 void draft_remove_file(struct draft *draft);
 
 #endif

@@ -79,8 +79,8 @@ void json_put_number(struct buffer *out, const struct column *column, int64_t in
         out->size += (size_t)(format_number(space, column, index, spelling) - space);
 }
 
-/* Appends element `index` of a column as a JSON value. Returns false if it claims to be JSON and is
- * not. */
+/* Appends element `index` of a column as a JSON value, with bytes as base64. Returns false if the
+ * column is of type JSON and the element is not valid JSON. */
 static bool put_element(struct buffer *out, const struct column *column, int64_t index)
 {
     if (type_is_number(column->type)) {

@@ -9,8 +9,8 @@ struct quoted_key {
     char text[2 * MAX_NAME_BYTES + 3];
 };
 
-/* Stores each column's key, quoted for JSON, in the writer's plan, so that no row has to quote
- * it. */
+/* Quotes each exported column's key for JSON once, and keeps them in writer->plan for every row to
+ * copy. */
 static int prepare_quoted_keys(struct writer *writer, struct muster_error *error)
 {
     struct buffer *text = &writer->scratch;
@@ -30,8 +30,8 @@ static int prepare_quoted_keys(struct writer *writer, struct muster_error *error
     return 0;
 }
 
-/* Appends to the writer's pending bytes one row's JSON object, made of the layout's columns from
- * position `first` up to `end`. Fails if a column of JSON holds text that is not JSON. */
+/* Appends to the writer's output buffer a JSON object with one row's values in the exported columns
+ * from position `first` up to `end`. Fails if a column of JSON holds text that is not JSON. */
 static int put_object(struct writer *writer, size_t first, size_t end, int64_t row,
                       struct muster_error *error)
 {
@@ -56,7 +56,8 @@ static int put_object(struct writer *writer, size_t first, size_t end, int64_t r
     return 0;
 }
 
-/* Appends the line of one row of the cursor's batch to the writer's pending bytes. */
+/* Appends one row, as a JSON object and a newline, to the writer's output buffer. `row` counts from
+ * the start of the batch last fetched. Fails if a column of JSON holds text that is not JSON. */
 static int put_json_line(struct writer *writer, int64_t row, struct muster_error *error)
 {
     TRY(put_object(writer, 0, writer->layout->count, row, error));
@@ -64,7 +65,8 @@ static int put_json_line(struct writer *writer, int64_t row, struct muster_error
     return 0;
 }
 
-/* Writes the next rows, as one JSON object a line, until a limit is reached. */
+/* Writes the next rows, as one JSON object a line, until the file reaches its limit of rows or
+ * bytes. */
 static int write_json_lines_file(struct writer *writer, struct file_limits limits,
                                  struct output *output, struct muster_error *error)
 {

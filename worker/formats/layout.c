@@ -36,8 +36,8 @@ static void select_descendants(struct field_selection *selection, int32_t dict)
     }
 }
 
-/* Sets a column's `path` to its field's name without escapes, and `key` to the last part of
- * that. */
+/* Sets column->path to the field's dotted name with its backslash escapes removed, and column->key
+ * to the last part of that, which is the key within the enclosing dict. */
 static void set_path_and_key(struct layout_column *column)
 {
     const char *name = column->field->name;
@@ -49,7 +49,9 @@ static void set_path_and_key(struct layout_column *column)
     column->key = column->path + strnlen(column->path, prefix);
 }
 
-/* Appends to the layout the selected members of `dict`, each followed by its own members. */
+/* Appends to the list of exported columns the selected fields that are directly in the dict field
+ * with index `dict`, or at the top level for ROOT, each followed by those nested in it. `parent` is
+ * that dict's entry in the list, or NULL. */
 static void append_members(struct layout *layout, const struct field_selection *selection,
                            int32_t dict, const struct layout_column *parent)
 {

@@ -20,9 +20,10 @@ struct layout {
     struct layout_column *columns;
 };
 
-/* Makes the layout of the fields whose indices are in `chosen`, in that order, each with its
- * members and the dicts that enclose it. A count of 0 chooses all fields. The summary must outlive
- * the layout, which the caller frees with layout_free. */
+/* Lists in `layout` the columns that an exported file will hold: the summary's fields whose indices
+ * are in `chosen`, in that order, each with the fields nested in it and the dicts that enclose it.
+ * A count of 0 chooses all. The summary must outlive the layout, which the caller frees with
+ * layout_free. */
 int layout_init(struct layout *layout, const struct muster_summary *summary, const uint32_t *chosen,
                 size_t chosen_count, struct muster_error *error);
 

@@ -14,7 +14,8 @@ struct file_format {
 /* Ends with an entry whose name is NULL. */
 extern const struct file_format file_formats[];
 
-/* Finds a format by its name or either suffix, in any case. Returns NULL if there is none. */
+/* Finds a file format by its name or a file suffix without the dot, such as "jsonl" or "ndjson",
+ * ignoring case. Returns NULL if there is none. */
 const struct file_format *file_format_find(const char *name);
 
 #endif

@@ -26,7 +26,8 @@ struct tensor {
     int64_t string_bytes; /* for OFFSETS, the last offset that was written */
 };
 
-/* The tensors of every file, in order, which the writer's plan holds. */
+/* Returns the writer's array of the tensors that each file of this export holds, in the file's
+ * order. */
 static struct tensor *planned_tensors(const struct writer *writer)
 {
     return (struct tensor *)writer->plan.data;
@@ -38,8 +39,8 @@ static size_t tensor_count(const struct writer *writer)
     return writer->plan.size / sizeof(struct tensor);
 }
 
-/* The element type of the tensor that holds that part of a field, or MUSTER_NULL if the field needs
- * no such tensor. */
+/* The element type of the tensor that holds a field's data, string offsets, row shapes or validity
+ * mask, as `part` chooses. MUSTER_NULL if the field needs no such tensor. */
 static uint32_t part_type(const struct muster_field *field, enum part part)
 {
     bool strings = type_is_string(field->type);
@@ -59,7 +60,8 @@ static bool rows_vary_in_size(const struct muster_field *field)
     return type_is_string(field->type) || field_is_ragged(field);
 }
 
-/* Adds to the writer's plan every tensor whose elements have that size. */
+/* Appends to the writer's list of the tensors in each file those that the exported columns need and
+ * whose elements have `element_size` bytes. */
 static void plan_tensors(struct writer *writer, size_t element_size)
 {
     for (size_t position = 0; position < writer->layout->count; position++) {
@@ -77,8 +79,9 @@ static void plan_tensors(struct writer *writer, size_t element_size)
     }
 }
 
-/* Lists the tensors in the writer's plan, and selects the columns whose rows vary in size in its
- * `sizing` cursor. Fails if two tensors would have the same name. */
+/* Lists the tensors that each file will hold, and selects the columns whose rows vary in size for
+ * the first pass, which measures them for the header. Fails if two tensors would have the same
+ * name. */
 static int prepare_tensors(struct writer *writer, struct muster_error *error)
 {
     for (size_t size = 8; size > 0; size /= 2) /* the widest first, which keeps each aligned */
@@ -99,8 +102,9 @@ static int prepare_tensors(struct writer *writer, struct muster_error *error)
     return status;
 }
 
-/* The elements of a tensor's column in some rows of the cursor's batch, as one cell. A missing row
- * still has its elements. */
+/* Returns the range of elements that `rows` rows, from `first_row` on, take up in the tensor's
+ * column. The cursor must have fetched those rows. A row whose value is missing still has its
+ * placeholder elements. */
 static struct cell elements_of_rows(const struct cursor *cursor, const struct tensor *tensor,
                                     int64_t first_row, int64_t rows)
 {
@@ -113,8 +117,8 @@ static struct cell elements_of_rows(const struct cursor *cursor, const struct te
                          column->starts[row + rows] - column->starts[row]};
 }
 
-/* How many bytes `rows` rows, from `first_row` on, add to the tensor. If its rows vary in size, the
- * cursor `sizing` must hold them. */
+/* How many bytes `rows` rows, from `first_row` on, add to the tensor. For a column of strings or a
+ * ragged one, the cursor `sizing` must have fetched those rows. */
 static uint64_t size_of_rows(const struct cursor *sizing, const struct tensor *tensor,
                              int64_t first_row, int64_t rows)
 {

@@ -39,7 +39,7 @@ int writer_write_file(struct writer *writer, struct file_limits limits, struct o
     return 0;
 }
 
-/* Writes the writer's pending bytes to the output, and empties them. */
+/* Writes the bytes that the writer has buffered to the output, and empties its buffer. */
 static int flush_pending(struct writer *writer, struct output *output, struct muster_error *error)
 {
     if (writer->pending.failed || writer->scratch.failed)

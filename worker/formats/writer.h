@@ -50,8 +50,9 @@ int writer_write_file(struct writer *writer, struct file_limits limits, struct o
  * batch. */
 typedef int line_encoder(struct writer *writer, int64_t row, struct muster_error *error);
 
-/* Writes the writer's pending bytes, and then a line from `encode` for each of the next rows, until
- * a limit is reached. Counts the rows in output->rows. */
+/* Writes what the writer has buffered, such as a header, and then a line from `encode` for each of
+ * the next rows, until the file reaches its limit of rows or bytes. Counts the rows in
+ * output->rows. */
 int writer_write_lines(struct writer *writer, line_encoder *encode, struct file_limits limits,
                        struct output *output, struct muster_error *error);
 

@@ -20,7 +20,8 @@ static int run_with_own_aggregator(char *json)
     return command_report_error(&error);
 }
 
-/* Runs every check and prints the findings. Returns the command's exit status. */
+/* Checks this machine, the aggregator at `address` and the GPUs, and prints the findings. Returns
+ * the command's exit status. */
 static int run_all_checks(const char *address, bool as_json)
 {
     struct doctor doctor = {.address = address, .findings = as_json ? json_array() : NULL};

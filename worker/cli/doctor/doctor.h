@@ -35,19 +35,22 @@ void doctor_report(struct doctor *doctor, const char *check, enum verdict verdic
  * Stores the ports in `doctor`. */
 void doctor_check_machine(struct doctor *doctor);
 
-/* Reports whether logging in works, and if the job's name begins with "doctor", on a round trip of
- * test rows over each transport. Sets `may_push` and `verbs_works`. */
+/* Reports whether logging in to the aggregator works. If the job's name begins with "doctor", it
+ * also pushes test data over each transport, reads it back, and reports that. It records in
+ * `doctor` whether pushing is allowed, and whether verbs works. */
 void doctor_check_aggregator(struct doctor *doctor);
 
-/* Reports on each GPU, and on a round trip from its memory. Call after doctor_check_aggregator. */
+/* Reports each GPU's support for GPUDirect, and whether data pushed from its memory comes back
+ * intact. Call after doctor_check_aggregator, which finds out whether pushing is possible. */
 void doctor_check_gpus(struct doctor *doctor);
 
 /* The ROUND_TRIP_BYTES of test data that a round trip pushes, the same on every call. */
 const uint8_t *round_trip_pattern(void);
 
-/* Connects as a rank, pushes `data`, which holds round_trip_pattern, reads it back, and fails if it
- * differs. `flags` are the column's: MUSTER_DEVICE or 0. A NULL `transport` lets libworker choose.
- * A success gives the worker, which the caller closes, and its `stats`. */
+/* Connects to the aggregator as a rank, pushes `data`, reads it back, and fails if it differs.
+ * `data` must hold the bytes of round_trip_pattern(), and `flags` is MUSTER_DEVICE if it is on a
+ * GPU, and else 0. A NULL `transport` lets libworker choose. A success gives the worker, which the
+ * caller closes, and its `stats`. */
 int round_trip_run(const struct doctor *doctor, const char *transport, const void *data,
                    uint32_t flags, muster_worker **worker, struct muster_stats *stats,
                    struct muster_error *error);

@@ -68,8 +68,9 @@ static void check_nic_distance(struct doctor *doctor, int ordinal, const char *p
                   "GPU %d's nearest NIC is %s, %s", ordinal, nearest.nic, distance_text(distance));
 }
 
-/* Copies the test pattern to the GPU's memory at `bytes`, makes a round trip from there, and
- * reports the path that it took. */
+/* Copies test data to the GPU's memory at `bytes`, pushes it from there to the aggregator, and
+ * reads it back. Fails if it differs; otherwise reports whether it went by GPUDirect or through
+ * host memory. */
 static int round_trip_from_gpu(struct doctor *doctor, int ordinal, CUdeviceptr bytes,
                                struct muster_error *error)
 {
@@ -87,8 +88,8 @@ static int round_trip_from_gpu(struct doctor *doctor, int ordinal, CUdeviceptr b
     return muster_close(worker, MUSTER_DEFAULT_TIMEOUT, error);
 }
 
-/* Allocates GPU memory, makes and reports a round trip of test data from it, and frees it. The
- * GPU's context must be current. */
+/* Allocates a buffer on the GPU, tests that data pushed from it comes back intact from the
+ * aggregator, reports a success, and frees the buffer. The GPU's context must be current. */
 static int allocate_and_round_trip(struct doctor *doctor, int ordinal, struct muster_error *error)
 {
     CUdeviceptr bytes;
@@ -98,8 +99,8 @@ static int allocate_and_round_trip(struct doctor *doctor, int ordinal, struct mu
     return status;
 }
 
-/* Makes a round trip of test data from one GPU, within its primary context, and reports the path
- * that it took. A failure is returned, for the caller to report. */
+/* Tests, in the GPU's primary context, that data pushed from its memory comes back intact from the
+ * aggregator. It reports a success, and returns a failure for the caller to report. */
 static int check_gpu_push(struct doctor *doctor, int ordinal, CUdevice device,
                           struct muster_error *error)
 {
@@ -114,8 +115,9 @@ static int check_gpu_push(struct doctor *doctor, int ordinal, CUdevice device,
     return status;
 }
 
-/* Reports one GPU's name, its support for dma-buf, its distance from a NIC, and if the doctor may
- * push, a round trip from it. A failure is returned, for the caller to report. */
+/* Reports one GPU's name, its support for dma-buf, and its distance from a NIC. If test data may be
+ * pushed to the aggregator, it also tests a push from this GPU. A failure is returned, for the
+ * caller to report. */
 static int check_gpu(struct doctor *doctor, int ordinal, struct muster_error *error)
 {
     CUdevice device;

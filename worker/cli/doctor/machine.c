@@ -30,7 +30,8 @@ static void check_rdma_port(struct doctor *doctor, const struct rdma_port *port)
     }
 }
 
-/* Reports whether RLIMIT_MEMLOCK allows verbs its full rings and windows. */
+/* Reports whether RLIMIT_MEMLOCK lets the verbs transport register its buffers at their full
+ * size. */
 static void check_locked_memory(struct doctor *doctor)
 {
     struct rlimit limit = {0};

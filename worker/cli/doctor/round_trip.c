@@ -14,7 +14,8 @@ const uint8_t *round_trip_pattern(void)
     return (const uint8_t *)words;
 }
 
-/* Fails unless the result is one row that holds exactly round_trip_pattern. */
+/* Fetches the result's rows, and fails unless they are one row with exactly the test data that the
+ * doctor pushed. */
 static int check_result_matches_pattern(muster_result *result, struct muster_error *error)
 {
     struct muster_batch *batch;
@@ -26,8 +27,8 @@ static int check_result_matches_pattern(muster_result *result, struct muster_err
     return intact ? 0 : FAIL(error, MUSTER_E_PROTOCOL, "the bytes came back changed");
 }
 
-/* Pushes `data` as a dataset of one row, waits for the result, and fails unless that holds
- * round_trip_pattern. `flags` are the column's: MUSTER_DEVICE or 0. */
+/* Pushes `data` as a dataset of one row, reads it back, and fails unless it equals the doctor's
+ * test data. `flags` is MUSTER_DEVICE if `data` is on a GPU, and else 0. */
 static int push_and_read(muster_worker *worker, const void *data, uint32_t flags,
                          struct muster_error *error)
 {
@@ -61,9 +62,9 @@ int round_trip_run(const struct doctor *doctor, const char *transport, const voi
     return status;
 }
 
-/* Makes and reports a round trip of test data over that transport, and sets `verbs_works` if it
- * succeeded over verbs. With a NULL `transport` libworker chooses, and the name of its choice is
- * stored in `chosen`. */
+/* Pushes test data to the aggregator over the named transport, reads it back, and reports the
+ * outcome. A success over verbs sets doctor->verbs_works. With a NULL `transport` libworker chooses
+ * one, whose name is stored in `chosen`. */
 static void check_round_trip(struct doctor *doctor, const char *transport, char chosen[static 16])
 {
     muster_worker *worker;
@@ -86,8 +87,9 @@ static void check_round_trip(struct doctor *doctor, const char *transport, char 
     muster_close(worker, MUSTER_DEFAULT_TIMEOUT, NULL);
 }
 
-/* Reports whether logging in works, and sets `may_push`. It connects as a reader, which claims no
- * rank and so disturbs no job. */
+/* Reports whether logging in to the aggregator works. Sets doctor->may_push if it does and the
+ * job's name begins with "doctor". It connects as a reader, which claims no rank and so disturbs no
+ * job. */
 static void check_login(struct doctor *doctor)
 {
     muster_worker *reader = NULL;

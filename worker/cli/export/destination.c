@@ -54,8 +54,8 @@ static int make_draft_file(struct destination *destination, struct muster_error 
     return destination->file >= 0 ? 0 : fail_cannot_write(destination, error);
 }
 
-/* Creates and opens the hidden directory that the parts are written in. Fails if what has the final
- * name now could not be replaced by it. */
+/* Creates and opens the hidden directory that a multi-file export is written to until it is
+ * finished. Fails if the destination exists and cannot safely be replaced. */
 static int make_draft_directory(struct destination *destination, struct muster_error *error)
 {
     struct draft *draft = &destination->draft;
@@ -117,7 +117,8 @@ int destination_open(struct destination *destination, const char *path, const ch
     return status;
 }
 
-/* Creates and opens the export's next file, such as part-00003.csv, in the draft directory. */
+/* Creates and opens the next file of a multi-file export, such as part-00003.csv, in the hidden
+ * directory that holds the export until it is finished. */
 static int create_next_part(struct destination *destination, struct muster_error *error)
 {
     if (destination->files == MAX_PARTS)
@@ -165,8 +166,8 @@ static int publish_file(struct destination *destination, struct muster_error *er
     return 0;
 }
 
-/* Syncs the draft directory, and renames it to its final name, removing any earlier export
- * there. */
+/* Syncs the hidden directory of a finished multi-file export, and renames it to its final name,
+ * removing any earlier export there. */
 static int publish_parts(struct destination *destination, struct muster_error *error)
 {
     if (fsync(destination->parts) != 0 && errno != EINVAL)

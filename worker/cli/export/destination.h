@@ -28,29 +28,32 @@ struct destination {
         .lock = PTHREAD_MUTEX_INITIALIZER, .draft.parent = -1, .parts = -1, .file = -1             \
     }
 
-/* Opens the destination at `path`, where "-" is the standard output. Unless that is a stream, it
- * creates a hidden draft to write to: a file, or with a `part_suffix` such as "csv", a directory of
- * parts. It fails at once for a path that it can tell would fail at the end. */
+/* Opens the place that an export goes to: `path`, where "-" is the standard output. A pipe or
+ * device is written directly. Otherwise it creates a hidden file to write to or, with a
+ * `part_suffix` such as "csv", a hidden directory for numbered files. It fails now, before any rows
+ * are fetched, if it can tell that the export could not be renamed to `path`. */
 int destination_open(struct destination *destination, const char *path, const char *part_suffix,
                      struct muster_error *error);
 
-/* Starts the next file, and gives its output, whose `on_progress` the caller sets. Only a directory
- * of parts may have more than one. */
+/* Starts the export's next file, and fills in `out` for writing to it, except for the `on_progress`
+ * hook, which the caller sets. Only an export to a directory may have more than one file. */
 int destination_begin_file(struct destination *destination, struct output *out,
                            struct muster_error *error);
 
-/* Syncs the file that was being written, and closes it if it is a part or a stream. */
+/* Finishes the export's current file: syncs it unless it is a pipe or device, and closes it unless
+ * it is a single file that has yet to be given its final name. */
 int destination_end_file(struct destination *destination, struct muster_error *error);
 
 /* Renames the finished export to its final name, replacing what was there, and syncs that name. */
 int destination_publish(struct destination *destination, struct muster_error *error);
 
-/* Closes the destination, and removes its draft unless that has been published. */
+/* Closes an export's files, and deletes what was written unless it has been given its final
+ * name. */
 void destination_close(struct destination *destination);
 
-/* Removes the unfinished draft, for a process that is about to die. Any thread may call it. It
- * takes the destination's lock and never releases it, so no file is created or renamed
- * afterwards. */
+/* Deletes an unfinished export's hidden file or directory, for a process that is about to die. Any
+ * thread may call it. It takes the destination's lock and never releases it, so no file is created
+ * or renamed afterwards. */
 void destination_abandon(struct destination *destination);
 
 /* parts.c: directories that hold only an export's parts. Each is named by `name`, within the open
@@ -61,10 +64,12 @@ void destination_abandon(struct destination *destination);
 int parts_check_replaceable(int parent, const char *name, const char *shown,
                             struct muster_error *error);
 
-/* Removes the parts in the directory, and then the directory unless it holds anything else. */
+/* Deletes an export's files, such as part-00003.csv, from the directory `name` in `parent`, and
+ * then the directory itself unless it holds anything else. */
 void parts_remove(int parent, const char *name);
 
-/* Renames the directory `draft` to `name`, and removes the earlier export of that name. */
+/* Renames the directory `draft` to `name`, both in `parent`, and removes any earlier export of that
+ * name. Fails if `name` holds other files. `shown` names it in messages. */
 int parts_replace(int parent, const char *draft, const char *name, const char *shown,
                   struct muster_error *error);
 

@@ -34,9 +34,9 @@ struct export_command {
     uint64_t bytes;
 };
 
-/* The body of a thread that waits for a fatal signal, removes the draft, erases the progress line,
- * and lets the signal end the process. So the signal takes effect at once, whatever the export is
- * blocked on. */
+/* The body of a thread that waits for a fatal signal, deletes the unfinished export, erases the
+ * progress line, and lets the signal end the process. So the signal takes effect at once, whatever
+ * the export is blocked on. */
 static void *clean_up_after_signal(void *context)
 {
     struct export_command *command = context;
@@ -94,9 +94,10 @@ static int wait_for_result(struct export_command *command, struct muster_error *
     return status;
 }
 
-/* Starts the signal thread, opens the destination, connects, waits for the rows, and sets up the
- * writer or the Python child. Quick checks come first, so that nobody waits for a seal only to be
- * refused. */
+/* Does everything that comes before an export's first write: sets up signal handling, opens the
+ * destination, connects, waits for the dataset to be complete, and readies the encoder, which for
+ * Parquet and Arrow is a Python process. Quick checks come first, so that nobody waits for the
+ * dataset only to be refused. */
 static int prepare_export(struct export_command *command, struct muster_error *error)
 {
     const struct export_request *request = &command->request;

@@ -13,8 +13,8 @@ struct progress {
     _Atomic bool shown;
 };
 
-/* Starts timing an export. No line is shown unless it is `wanted` and standard error is a
- * terminal. */
+/* Starts the clock for the progress line of an export of `total_rows` rows. The line is shown only
+ * if it is `wanted` and standard error is a terminal. */
 void progress_begin(struct progress *progress, int64_t total_rows, bool wanted);
 
 /* Redraws the progress line with the totals so far, at most a few times a second. */

@@ -72,7 +72,8 @@ static int receive_bytes(struct python_child *python, void *bytes, size_t size,
     return 0;
 }
 
-/* Reads the Python child's next message. A FAILURE becomes this call's error. */
+/* Reads the kind and value of the Python child's next message into `out`. If the child reports a
+ * failure, this fails with the child's text. */
 static int receive_message(struct python_child *python, struct message *out,
                            struct muster_error *error)
 {

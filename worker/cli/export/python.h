@@ -14,8 +14,8 @@ struct python_child {
     int socket;
 };
 
-/* Starts the Python child, and waits until it has imported Muster's package and pyarrow. If it
- * cannot, the error says how to install them. */
+/* Starts the Python child process that will encode `format`, "parquet" or "arrow", and waits until
+ * it has found Muster's package and pyarrow. If it cannot, the error says how to install them. */
 int python_start(struct python_child *python, const char *format, struct muster_error *error);
 
 /* Tells the Python child where to log in and what to export, and waits for its answer: the row
@@ -24,7 +24,8 @@ int python_start(struct python_child *python, const char *format, struct muster_
 int python_send_request(struct python_child *python, const struct export_request *request,
                         const struct layout *layout, int64_t *out_rows, struct muster_error *error);
 
-/* Copies the next file that the Python child encodes to the output, and counts its rows there. */
+/* Receives the next Parquet or Arrow file from the Python child that encodes it, writes it to the
+ * output, and adds its rows to output->rows. */
 int python_write_file(struct python_child *python, struct output *output,
                       struct muster_error *error);
 

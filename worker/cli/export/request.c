@@ -108,7 +108,8 @@ static int next_column_name(const char **list, char name[static MAX_NAME_BYTES +
     return 0;
 }
 
-/* Finds a field by its own name, or else by its unescaped path. Returns NULL if there is none. */
+/* Finds among `all` the columns the one with this name, which may be written with or without the
+ * backslashes that escape dots in keys. Returns its field, or NULL if there is none. */
 static const struct muster_field *find_field(const struct layout *all, const char *name)
 {
     const struct muster_field *by_path = NULL;

@@ -22,8 +22,8 @@ struct export_request {
 /* Reads the command line of `muster export`. It prints the help and exits if that is asked for. */
 int export_request_parse(char **argv, struct export_request *out, struct muster_error *error);
 
-/* Makes the layout of the columns that --columns names, or of all without that flag, for the caller
- * to free. Fails for a name that the result does not have. */
+/* Lists in `out`, for the caller to free, the columns to export: those that --columns names, in
+ * that order, or else all of the result's. Fails for a name that the result does not have. */
 int export_request_layout(const struct export_request *request,
                           const struct muster_summary *summary, struct layout *out,
                           struct muster_error *error);

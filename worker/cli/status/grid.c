@@ -53,8 +53,8 @@ static bool is_separator_or_bidi_control(uint32_t character)
            (character >= 0x2066 && character <= 0x2069);
 }
 
-/* Appends a string member, with control and bidirectional characters escaped, or "-" if it is empty
- * or absent. */
+/* Appends the string in member `key` of the JSON object `item`, with control and bidirectional
+ * characters escaped, or "-" if it is empty or absent. */
 void show_text(struct buffer *out, const json_t *item, const char *key)
 {
     const char *text = member_text(item, key);
@@ -71,7 +71,8 @@ void show_text(struct buffer *out, const json_t *item, const char *key)
     }
 }
 
-/* Appends an integer member. The API sends one that a double would round as a string. */
+/* Appends the integer in member `key` of the JSON object `item`. The member may be a string, which
+ * is how the API sends integers too large for a double. */
 void show_count(struct buffer *out, const json_t *item, const char *key)
 {
     if (json_is_number(json_object_get(item, key)))
@@ -80,7 +81,7 @@ void show_count(struct buffer *out, const json_t *item, const char *key)
         show_text(out, item, key);
 }
 
-/* Appends a member that counts bytes, as in "1.5 GiB". */
+/* Appends the byte count in member `key` of the JSON object `item`, as in "1.5 GiB". */
 void show_size(struct buffer *out, const json_t *item, const char *key)
 {
     double size =
@@ -89,7 +90,8 @@ void show_size(struct buffer *out, const json_t *item, const char *key)
     buffer_printf(out, "%s", describe_size(size, shown));
 }
 
-/* Appends a member that counts seconds, in a unit that suits it, or "-" if it is absent. */
+/* Appends the seconds in member `key` of the JSON object `item`, in a unit that suits them, or "-"
+ * if that member is absent. */
 void show_duration(struct buffer *out, const json_t *item, const char *key)
 {
     double seconds = member_number(item, key);
@@ -105,8 +107,8 @@ void show_duration(struct buffer *out, const json_t *item, const char *key)
         buffer_printf(out, "%.1f h", seconds / 3600);
 }
 
-/* The text of an item's cell in that column, built in `cell`. For a NULL item it is the column's
- * heading. */
+/* Returns the text of one table cell: the JSON object `item` as `column` shows it, built in the
+ * buffer `cell`. For a NULL item it returns the column's heading. */
 static const char *format_cell(struct buffer *cell, const struct grid_column *column,
                                const json_t *item)
 {

@@ -58,8 +58,8 @@ static int add_job_parameter(struct ls_command *ls, json_t *found, struct muster
     return 0;
 }
 
-/* Fetches the newest matching dataset and its ranks into ls->document, and appends their tables and
- * problems to ls->text. */
+/* For `muster ls --ranks`: fetches the newest matching dataset and its ranks into ls->document, and
+ * appends to ls->text a table of each, followed by any error messages that they have. */
 static int list_ranks(struct ls_command *ls, struct muster_error *error)
 {
     struct api_client *client = &ls->client;

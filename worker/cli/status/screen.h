@@ -26,7 +26,7 @@ void screen_close(struct screen *screen);
 /* How many rows the terminal has, or 24 if it does not say. */
 size_t screen_height(void);
 
-/* Replaces what is shown with as much of these lines as fits. */
+/* Redraws the terminal with the lines of `text`, cut to its width and height. */
 void screen_draw(const char *text);
 
 /* Waits for the deadline, a key or a change of size. Returns false if the user quits, by q or a

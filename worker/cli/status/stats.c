@@ -2,7 +2,8 @@
 
 #include "worker/cli/status/status.h"
 
-/* Appends the totals, and the tables of jobs and workers if there are any. */
+/* Appends the text of `muster stats` for the fetched JSON: the aggregator's totals, tables of its
+ * jobs and workers if there are any, and why workers fell back to slower paths. */
 static void format_stats(struct buffer *out, const json_t *document)
 {
     const json_t *jobs = json_object_get(document, "jobs");
@@ -19,8 +20,8 @@ static void format_stats(struct buffer *out, const json_t *document)
     }
 }
 
-/* Fetches the totals, jobs and workers into `document`, formats them in `text`, and prints one or
- * the other. Fails if there is an operand. */
+/* Fetches the aggregator's totals, jobs and workers into `document`, and formats them in `text`.
+ * Prints the first for --json, and else the second. Fails if there is an operand. */
 static int run_stats(struct api_client *client, char **operands, json_t *document,
                      struct buffer *text, struct muster_error *error)
 {

@@ -41,7 +41,8 @@ int api_client_fetch_totals(struct api_client *client, json_t *document,
 int api_client_fetch_list(struct api_client *client, const char *route, const char *parameters,
                           json_t *document, struct muster_error *error);
 
-/* Prints the document on one line if --json was given, and else the text. */
+/* Prints a command's output: `document` as one line of JSON if --json was given, and else
+ * `text`. */
 int api_client_print(const struct api_client *client, const json_t *document, struct buffer *text,
                      struct muster_error *error);
 
@@ -83,7 +84,8 @@ void format_datasets_table(struct buffer *out, const json_t *datasets, size_t mo
 /* Appends a text table of the API's list of one dataset's ranks. */
 void format_ranks_table(struct buffer *out, const json_t *ranks);
 
-/* Appends a line for each dataset or rank that has a problem. */
+/* Appends a line with the "problem" message of each item that has one. `items` is the API's list of
+ * datasets, or of ranks. */
 void format_problems(struct buffer *out, const json_t *items);
 
 /* Appends why workers fell back to a slower transport or GPU path, once for each of the first few

@@ -67,7 +67,8 @@ static size_t count_lines(struct buffer *text)
     return count;
 }
 
-/* How many items a further table can show under `text`, on a screen of that height. At least 1. */
+/* How many table rows still fit under `text` on a screen of `height` lines, allowing for the
+ * table's heading and margins. At least 1. */
 static size_t table_lines_left(struct buffer *text, size_t height)
 {
     size_t used = count_lines(text) + TABLE_OVERHEAD_LINES;
@@ -111,7 +112,8 @@ static int print_snapshot(struct top *top, bool follows_another, struct muster_e
     return status;
 }
 
-/* Prints as many snapshots as --count asks for, an interval apart. */
+/* Fetches and prints the aggregator's status --count times, or else once, sleeping for --interval
+ * in between. */
 static int print_snapshots(struct top *top, struct muster_error *error)
 {
     for (int64_t done = 0; done < MAX(top->count, 1); done++) {
@@ -140,7 +142,8 @@ static void draw_snapshot(struct top *top)
     json_decref(document);
 }
 
-/* Takes over the terminal, and draws a snapshot at each interval until the user quits. */
+/* Takes over the terminal, and redraws the aggregator's status at each interval until the user
+ * quits. */
 static int draw_until_quit(struct top *top, struct muster_error *error)
 {
     /* Try once first, so that a wrong address or token is an ordinary error. */

@@ -74,7 +74,8 @@ void format_workers_table(struct buffer *out, const json_t *workers, size_t most
     grid_print(out, columns, COUNT_OF(columns), workers, most);
 }
 
-/* Appends a dataset's final row count, or until it has one, the rows received and expected. */
+/* Appends a dataset's final row count, which is its JSON member `key`. Until it has one, appends
+ * the rows received, as "received/expected" if the total is known. */
 static void show_rows(struct buffer *out, const json_t *dataset, const char *key)
 {
     if (json_is_number(json_object_get(dataset, key)))
@@ -85,7 +86,8 @@ static void show_rows(struct buffer *out, const json_t *dataset, const char *key
         show_count(out, dataset, "rows_received");
 }
 
-/* Appends which rank a dataset is waiting for, if any, and why and for how long. */
+/* Appends which rank a dataset is waiting for, why and for how long, from the dataset's JSON member
+ * `key`. Appends nothing if it is waiting for none. */
 static void show_straggler(struct buffer *out, const json_t *dataset, const char *key)
 {
     const json_t *straggler = json_object_get(dataset, key);
@@ -115,7 +117,8 @@ void format_datasets_table(struct buffer *out, const json_t *datasets, size_t mo
     grid_print(out, columns, COUNT_OF(columns), datasets, most);
 }
 
-/* Appends an arrow if this rank is the one that the dataset is waiting for. */
+/* Appends "<- straggler" if the rank's JSON member `key` is true, which means that the dataset is
+ * waiting for this rank. */
 static void show_straggler_arrow(struct buffer *out, const json_t *rank, const char *key)
 {
     if (json_is_true(json_object_get(rank, key)))
