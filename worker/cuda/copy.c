@@ -45,8 +45,8 @@ static struct box column_box(const struct muster_column *column, int64_t rows)
     return box;
 }
 
-/* Enqueues one contiguous copy from the GPU: to its own ring if it uses GPUDirect, else to the
- * host. */
+/* Enqueues a copy of `size` contiguous bytes from GPU memory at `source` to `target`, which is on
+ * the same GPU if that uses GPUDirect, and else on the host. */
 static int copy_contiguous(const struct gpu_stream *gpu_stream, CUdeviceptr source,
                            const uint8_t *target, size_t size, struct muster_error *error)
 {
@@ -81,8 +81,9 @@ static int copy_pitched(const struct gpu_stream *gpu_stream, CUdeviceptr source,
     return DRIVER_CALL(error, Memcpy3DAsync, &copy, gpu_stream->stream);
 }
 
-/* Returns the box's longest axis that one pitched copy can cover, and sets that axis's count in the
- * box to 1. If there is none, it returns an axis whose count is 1. */
+/* Chooses the longest axis of a strided copy that one pitched (2-D) CUDA copy can cover, with
+ * pitches up to `max_pitch`. Returns that axis, and sets its count in `box` to 1. If there is none,
+ * it returns an axis whose count is 1. */
 static struct axis take_longest_pitched_axis(struct box *box, size_t max_pitch)
 {
     struct axis none = {.count = 1};
@@ -96,8 +97,8 @@ static struct axis take_longest_pitched_axis(struct box *box, size_t max_pitch)
     return taken;
 }
 
-/* Enqueues the copies that gather a strided box: one pitched copy for each index of the axes that
- * such a copy cannot cover. */
+/* Enqueues the GPU copies that gather a strided region, whose counts and strides are in `box`, from
+ * `source` to `target`. It makes one pitched (2-D) copy for each index of the remaining axes. */
 static int copy_box(const struct gpu_stream *gpu_stream, struct box box, CUdeviceptr source,
                     const uint8_t *target, struct muster_error *error)
 {
@@ -117,8 +118,8 @@ static int copy_box(const struct gpu_stream *gpu_stream, struct box box, CUdevic
     }
 }
 
-/* The largest part of a strided copy that is itself a box, starts `offset` bytes into the target,
- * and has at most `size` bytes. */
+/* Returns the shape of the largest rectangular piece of the strided copy `whole` that starts
+ * `offset` bytes into the target, and has at most `size` bytes. */
 static struct box largest_box_at(struct box whole, size_t offset, size_t size)
 {
     struct axis *outer = &whole.axes[whole.axis_count - 1];

@@ -2,14 +2,15 @@
  * neither allocates nor waits for a stream. */
 #include "worker/cuda/gpu.h"
 
-/* The worker's state for GPU pushes, which embeds the copier that this ring writer is using. */
+/* Returns the worker's state for GPU pushes, given the ring writer of a GPU push in progress. */
 static struct staging *staging_of(struct ring_writer *writer)
 {
     return CONTAINER_OF(writer->copier, struct staging, current.copier);
 }
 
-/* A wait_condition: whether there are enough free fences and GPU spans for one more frame of the
- * current push. */
+/* A wait_condition: whether the current GPU push can write another frame of rows. That takes a free
+ * CUDA event for each of its streams, and for each column a free entry in the list of byte ranges
+ * that are sent from GPU memory. `argument` is the struct staging. */
 static bool has_fence_and_span_slots(struct shared_client *shared, void *argument)
 {
     struct staging *staging = argument;
@@ -18,8 +19,8 @@ static bool has_fence_and_span_slots(struct shared_client *shared, void *argumen
            ring_span_room(&shared->ring) >= staging->current.push.count;
 }
 
-/* The copier's begin_frame: blocks the push until there are enough free fences and GPU spans for a
- * frame. */
+/* Called before each frame of rows that a GPU push writes: blocks until earlier frames have freed
+ * enough CUDA events, and entries for GPU byte ranges, to track one more. */
 static int wait_for_frame_slots(struct ring_writer *writer)
 {
     struct staging *staging = staging_of(writer);
@@ -29,8 +30,8 @@ static int wait_for_frame_slots(struct ring_writer *writer)
                                "earlier pushes to leave the GPU", staging->current.error);
 }
 
-/* Records a CUDA error as the current push's fault, unless it already has one. Returns the fault's
- * code. */
+/* Stores `fault`, prefixed with the GPU's number, as the current push's CUDA error, unless it
+ * already has one. Returns the code of the stored error. */
 static int record_push_fault(struct current_push *current, const struct gpu_stream *gpu_stream,
                              const struct muster_error *fault)
 {
@@ -40,9 +41,10 @@ static int record_push_fault(struct current_push *current, const struct gpu_stre
     return current->fault.code;
 }
 
-/* Enqueues the copy of `size` bytes of column `index`, from `offset` on, to a stream position in
- * the GPU's ring or the host's, wrapping round its end. Bytes that go to the GPU's ring are
- * recorded as a span of the host's. The GPU's context must be current. */
+/* Enqueues the copy of `size` bytes of the current push's column `index`, from `offset` on, to
+ * `position` in the send ring, wrapping round its end. With GPUDirect the bytes go to a ring on the
+ * GPU instead, and the host's ring notes that this range is to be sent from there. The GPU's
+ * context must be current. */
 static int enqueue_column_copy(struct staging *staging, size_t index, uint64_t position,
                                size_t offset, size_t size, struct muster_error *error)
 {
@@ -66,8 +68,9 @@ static int enqueue_column_copy(struct staging *staging, size_t index, uint64_t p
     return 0;
 }
 
-/* The copier's `copy`: enqueues the copy of part of a GPU column to the writer's position, on that
- * column's stream. A CUDA error is recorded as the push's fault. */
+/* Enqueues, on the column's CUDA stream, the copy of `size` bytes of a GPU column, from `offset`
+ * on, to the writer's position in the send ring. Returns 0, or the code of a CUDA error, which it
+ * also stores in the current push. */
 static int copy_device_column(struct ring_writer *writer, const struct column *column,
                               size_t offset, size_t size)
 {
@@ -84,7 +87,8 @@ static int copy_device_column(struct ring_writer *writer, const struct column *c
     return status == 0 ? 0 : record_push_fault(current, gpu_stream, &fault);
 }
 
-/* Records the CUDA event of fence `index` on the stream, behind the copies enqueued so far. */
+/* Records a CUDA event on the stream, which completes once the copies enqueued so far have. `index`
+ * counts the events recorded, and chooses one of the GPU's reusable events. */
 static int record_fence_event(const struct gpu_stream *gpu_stream, uint64_t index,
                               struct muster_error *error)
 {
@@ -95,9 +99,10 @@ static int record_fence_event(const struct gpu_stream *gpu_stream, uint64_t inde
     return status;
 }
 
-/* The copier's end_frame: records a fence behind the frame on each of the push's streams, and wakes
- * the poller. Returns the code of the push's fault, or 0. Even a stream that copied nothing to this
- * frame gets a fence, so that a fault cancels all the rest of a push. */
+/* Called after each frame of rows that a GPU push writes: records a CUDA event on each of the
+ * push's streams, so that the frame is not sent before its copies finish, and wakes the thread that
+ * polls those events. Returns the code of the push's first CUDA error, or 0. Even a stream that
+ * copied nothing to this frame gets an event, so that an error cancels all the rest of a push. */
 static int issue_frame_fences(struct ring_writer *writer)
 {
     struct staging *staging = staging_of(writer);
@@ -132,9 +137,9 @@ static int find_gpu_of_pointer(const void *data, int *ordinal, struct muster_err
     return 0;
 }
 
-/* Finds the GPU and stream of column `index`, and records that pair as the column's in the current
- * push. A pair that is new to the push is checked and listed, and a GPU that is new to the worker
- * is set up. */
+/* Records which GPU and CUDA stream the current push's column `index` is on. The first time that
+ * the push uses a stream, it checks that stream, and sets up its GPU if the worker has not used it
+ * before. */
 static int assign_column_stream(struct staging *staging, size_t index, struct muster_error *error)
 {
     struct current_push *current = &staging->current;

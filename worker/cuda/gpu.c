@@ -162,7 +162,7 @@ void gpu_unexport_ring(struct gpu *gpu)
     gpu->ring.dma_buf = -1;
 }
 
-/* Polls the stream until the copy of a GPU probe's pattern is done. Fails if the copy does, or
+/* Polls the stream until a test pattern's copy to the GPU has finished. Fails if the copy fails, or
  * takes longer than GPU_PROBE_COPY_MS. */
 static int wait_for_probe_copy(CUstream stream, struct muster_error *error)
 {

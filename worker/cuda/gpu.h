@@ -102,11 +102,12 @@ int staging_find_gpu(struct staging *staging, int ordinal, CUstream stream, stru
 
 /* gpu.c */
 
-/* Makes the record of a GPU, and retains its primary context. It allocates nothing on the GPU. */
+/* Allocates the struct gpu for a CUDA device, and retains the device's primary context. It
+ * allocates nothing on the GPU. */
 int gpu_open(int ordinal, struct gpu **out, struct muster_error *error);
 
-/* Frees the GPU's events, its ring and its record, and releases its context. This may wait for
- * every stream of the GPU. */
+/* Frees the GPU's CUDA events, its ring buffer and `gpu` itself, and releases its context. This may
+ * wait for every stream of the GPU. */
 void gpu_close(struct gpu *gpu);
 
 /* Fails for a stream that is capturing a graph, or that is not of the GPU's primary context. */
@@ -121,10 +122,11 @@ void gpu_leave(CUstreamCaptureMode saved);
 
 /* The rest of gpu.c's functions need the GPU's context to be current. */
 
-/* Creates the CUDA events that the GPU's fences use. */
+/* Creates the GPU's pool of CUDA events, which pushes record to learn when their copies finish. */
 int gpu_make_events(struct gpu *gpu, struct muster_error *error);
 
-/* Allocates the GPU's ring: `size` bytes, or as few as `min_size` if memory is short. */
+/* Allocates the ring buffer on the GPU that the NIC sends from with GPUDirect: `size` bytes, or as
+ * few as `min_size` if memory is short. */
 int gpu_make_ring(struct gpu *gpu, size_t size, size_t min_size, struct muster_error *error);
 
 /* Exports the GPU's ring as a dma-buf, for a NIC to register. */
@@ -133,40 +135,44 @@ int gpu_export_ring(struct gpu *gpu, struct muster_error *error);
 /* Closes the dma-buf of the GPU's ring, if there is one. It makes no CUDA call. */
 void gpu_unexport_ring(struct gpu *gpu);
 
-/* Copies the test pattern of `seed`, for a GPU probe, to the end of the GPU's ring. It waits for
- * that copy, but not for any stream of the caller's. */
+/* Copies a test pattern, generated from `seed`, to the end of the GPU's ring buffer, for testing
+ * that the NIC can read it. It waits for that copy, but not for any stream of the caller's. */
 int gpu_write_probe_pattern(struct gpu *gpu, uint64_t seed, struct muster_error *error);
 
 /* path.c */
 
-/* Chooses how a new GPU's bytes reach the link: tries the paths, best first, and sets gpu->path and
- * gpu->notes, or gpu->refusal if the required GPUDirect does not work. It may allocate the GPU's
- * ring, replace the link, send test writes and pin the host ring. Fails only if a wait for the
- * aggregator does. */
+/* Chooses how a new GPU's data reaches the NIC: by GPUDirect if a test write works, and else
+ * through host memory. Sets gpu->path, and gpu->notes to why faster ways were not taken; if
+ * GPUDirect is required and does not work, stores that error in gpu->refusal. It may allocate GPU
+ * memory, reconnect from another NIC, and pin host memory. Fails only if a wait for the aggregator
+ * does. */
 int path_choose(struct staging *staging, struct gpu *gpu, struct muster_error *error);
 
-/* The path's name, as muster_stats gives it in gpu_path. */
+/* The name of a way to send GPU data, as muster_stats reports it: "dmabuf", "peermem", "pinned" or
+ * "pageable". */
 const char *path_name(enum path path);
 
 /* copy.c */
 
-/* Enqueues the copy of bytes `offset` to `offset + size` of a column's data, as they would lie if
- * it were contiguous. `target` is in the GPU's ring if that uses GPUDirect, else on the host. */
+/* Enqueues the copy of bytes `offset` to `offset + size` of a GPU column's data, counted as if it
+ * were contiguous. The column's memory holds `stored_rows` rows. `target` is on the same GPU if
+ * that uses GPUDirect, and else on the host. */
 int copy_column(const struct gpu_stream *gpu_stream, const struct muster_column *column,
                 int64_t stored_rows, size_t offset, size_t size, const uint8_t *target,
                 struct muster_error *error);
 
 /* poller.c */
 
-/* Polls the fences as they are issued, marks those that complete or fail, and wakes the progress
- * thread for them. Returns once poller_stop has been called, and every fence has completed. */
+/* The polling thread's loop: watches the CUDA events that pushes record after their copies, and as
+ * they complete or fail, wakes the progress thread to send the rows. Returns once poller_stop has
+ * been called, and no event is outstanding. */
 void poller_run(struct staging *staging);
 
-/* Wakes the poller thread if it is asleep. Call after issuing fences. */
+/* Wakes the thread that polls GPU copies, if it is asleep. Call after recording new CUDA events. */
 void poller_wake(struct staging *staging);
 
-/* Tells the poller thread to return once the last fence has completed. From here on it does not use
- * the shared client. */
+/* Tells the thread that polls GPU copies to return once the last has finished. From here on that
+ * thread does not use the shared client. */
 void poller_stop(struct staging *staging);
 
 #endif

@@ -37,8 +37,9 @@ static void add_path_note(struct path_search *search, const char *subject, const
     buffer_printf(&search->notes, "%s: %s", subject, text);
 }
 
-/* With the shared client's `lock` held, wakes the progress thread and waits until a link is up. A
- * failure is stored in search->fatal, which ends the search for a path. */
+/* Wakes the progress thread, and waits until the data link to the aggregator is up. A failure is
+ * stored in search->fatal, which stops the trying of GPU transfer paths. Call with the shared
+ * client's `lock` held. */
 static int wait_for_link(struct path_search *search)
 {
     struct shared_client *shared = search->shared;
@@ -47,9 +48,9 @@ static int wait_for_link(struct path_search *search)
                                           &search->fatal);
 }
 
-/* With the shared client's `lock` held: if another NIC is nearer to the GPU than the link's,
- * replaces the link with one from that NIC, waits for it, and notes whether that worked. The first
- * link was made before any GPU was known. */
+/* If another NIC is nearer to the GPU than the one in use, reconnects the data link from that NIC,
+ * waits for it, and notes for the user whether that worked. The first link was made before any GPU
+ * was known. Call with the shared client's `lock` held. */
 static int move_to_nearest_nic(struct path_search *search)
 {
     TRY(wait_for_link(search));
@@ -73,14 +74,16 @@ static int move_to_nearest_nic(struct path_search *search)
     return 0;
 }
 
-/* Whether the link that was made in that attempt has gone down, or been replaced. */
+/* Whether the data link that connection attempt number `attempt` made has gone down, or been
+ * replaced. */
 static bool link_was_lost(const struct uplink *uplink, uint32_t attempt)
 {
     return uplink->state != UPLINK_UP || uplink->attempt != attempt;
 }
 
-/* A wait_condition: whether the GPU probe on the link of that attempt has an outcome, or the link
- * was lost. */
+/* A wait_condition: whether a test write from GPU memory has been checked by the aggregator, or its
+ * data link was lost. `attempt` points to the uint32_t number of the connection attempt that made
+ * that link. */
 static bool probe_has_ended(struct shared_client *shared, void *attempt)
 {
     const struct uplink *uplink = &shared->client.uplink;
@@ -88,8 +91,9 @@ static bool probe_has_ended(struct shared_client *shared, void *attempt)
            uplink->link->gpu_probe != GPU_PROBE_PENDING;
 }
 
-/* With the shared client's `lock` held, waits for the GPU probe's outcome. Fails unless the test
- * write arrived intact. If the wait ends with no outcome, it closes the link. */
+/* Waits for the aggregator to check a test write from GPU memory, and fails unless it arrived
+ * intact. If no answer comes, it closes the data link. Call with the shared client's `lock`
+ * held. */
 static int wait_for_probe(struct path_search *search)
 {
     struct uplink *uplink = search->uplink;
@@ -114,8 +118,9 @@ static int wait_for_probe(struct path_search *search)
     return 0;
 }
 
-/* With the shared client's `lock` held: sends a test write from the GPU's ring, and waits for the
- * aggregator to check it. It tries once more if the link breaks. */
+/* Has the NIC send the test pattern of `seed` from the GPU's ring buffer, and fails unless the
+ * aggregator finds it intact. It tries once more if the link breaks. Call with the shared client's
+ * `lock` held. */
 static int run_probe(struct path_search *search, uint64_t seed)
 {
     struct uplink *uplink = search->uplink;
@@ -171,9 +176,9 @@ static bool try_gpudirect_path(struct path_search *search, enum path path, size_
     return true;
 }
 
-/* Checks that the settings and the transport allow GPUDirect, moves the link to the NIC nearest the
- * first GPU, and allocates the GPU's ring. The ring is kept even if no path works, since freeing it
- * would wait for the caller's streams. */
+/* Fails unless the settings and the transport allow GPUDirect. Then, for the worker's first GPU,
+ * moves the data link to the nearest NIC, and allocates a ring buffer on the GPU. That is kept even
+ * if GPUDirect proves not to work, since freeing it would wait for the caller's streams. */
 static int prepare_gpudirect(struct path_search *search)
 {
     struct shared_client *shared = search->shared;
@@ -202,8 +207,8 @@ static bool try_gpudirect(struct path_search *search)
            (!search->fatal.code && try_gpudirect_path(search, PATH_PEERMEM, size));
 }
 
-/* Gives the GPU a path through the host ring, pinned if that can be done. If GPUDirect is required,
- * sets the GPU's refusal instead. */
+/* Makes the GPU's pushes go through the ring buffer in host memory, which it pins if it can. If
+ * GPUDirect is required, it instead stores the error that pushes from this GPU will fail with. */
 static void fall_back_to_host_memory(struct path_search *search)
 {
     struct staging *staging = search->staging;
@@ -227,8 +232,9 @@ static void fall_back_to_host_memory(struct path_search *search)
     }
 }
 
-/* Sets the GPU's notes to those of the earlier GPUs, followed by its own. Each GPU has a whole
- * copy, since text that muster_stats has returned must never change. */
+/* Stores in the GPU the text that tells the user why faster transfer paths were not taken: that of
+ * the earlier GPUs, followed by its own. Each GPU has a whole copy, since text that muster_stats
+ * has returned must never change. */
 static void store_notes_in_gpu(struct path_search *search)
 {
     const struct staging *staging = search->staging;

@@ -16,9 +16,9 @@ static void sleep_with_backoff(int empty_polls)
     nanosleep(&(struct timespec){.tv_nsec = length}, NULL);
 }
 
-/* Returns whether the fence's CUDA event has completed or failed, and if so sets fence->failed. An
- * error is stored as the GPU's fault: it ruins the whole context, so every later fence of that GPU
- * fails as well. */
+/* Returns whether the CUDA event that follows a push's copies has completed or failed, and sets
+ * fence->failed to which. `index` is the event's sequence number. An error is stored in the GPU: it
+ * ruins the whole context, so every later event of that GPU fails as well. */
 static bool poll_fence(struct fence *fence, uint64_t index)
 {
     struct gpu *gpu = fence->gpu;
@@ -35,7 +35,7 @@ static bool poll_fence(struct fence *fence, uint64_t index)
     return true;
 }
 
-/* Whether every fence that pushes have issued has completed or failed. */
+/* Whether every CUDA event that pushes have recorded after their copies has completed or failed. */
 static bool no_fence_is_pending(struct staging *staging)
 {
     return atomic_load(&staging->completed) == atomic_load(&staging->issued);
@@ -50,8 +50,9 @@ static void wake_progress_thread(struct staging *staging)
     pthread_mutex_unlock(&staging->lock);
 }
 
-/* Marks the fences that have completed, oldest first, and wakes the progress thread for them.
- * Returns whether there were any. */
+/* Polls the outstanding CUDA events of pushes, oldest first, up to one that has not finished. If
+ * any have completed or failed, it marks them, wakes the progress thread to send their rows, and
+ * returns true. */
 static bool poll_pending_fences(struct staging *staging)
 {
     uint64_t first = atomic_load(&staging->completed);
@@ -64,8 +65,9 @@ static bool poll_pending_fences(struct staging *staging)
     return next > first;
 }
 
-/* Returns whether the poller should go on: false once it has been told to stop and no fence is
- * pending. If `may_sleep`, it first blocks until a fence is pending or it is told to stop. */
+/* Returns whether the polling thread should go on: false once it has been told to stop and no
+ * push's CUDA event is outstanding. If `may_sleep`, it first blocks until there is an event to poll
+ * or it is told to stop. */
 static bool wait_for_fences(struct staging *staging, bool may_sleep)
 {
     pthread_mutex_lock(&staging->lock);

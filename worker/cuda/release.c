@@ -2,10 +2,10 @@
  * fences fail. */
 #include "worker/cuda/gpu.h"
 
-/* Aborts the dataset of a failed fence, over several calls. It submits the abort and sets `fault`
- * once no other abort is outstanding, and returns true once the aggregator has answered. The failed
- * frame must wait for that answer: a finish may be queued behind it, and would make the dataset
- * complete without the lost rows. */
+/* Asks the aggregator to abort the dataset whose GPU copy failed at `fence`, and returns whether it
+ * has answered; call again until it has. The call that submits the request, once no other abort is
+ * outstanding, sets `fault`. The failed rows' frame must wait for that answer: a finish may be
+ * queued behind it, and would make the dataset complete without the lost rows. */
 static bool abort_dataset_of_fence(struct staging *staging, const struct fence *fence,
                                    struct gpu_fault *fault)
 {

@@ -7,7 +7,8 @@
 
 enum { CLOSE_MS = 2000 };
 
-/* Frees the staging, and all that it holds on GPUs. No copy may be outstanding. */
+/* Frees a worker's state for GPU pushes, and all that it holds on GPUs. No copy may be
+ * outstanding. */
 static void staging_free(struct staging *staging)
 {
     CUstreamCaptureMode mode;
@@ -25,9 +26,9 @@ static void staging_free(struct staging *staging)
     free(staging);
 }
 
-/* The body of the poller thread: polls fences until it is stopped, and then frees the staging. It
- * falls to this thread because freeing GPU memory waits for every stream, which muster_close must
- * not do. */
+/* The body of the thread that polls GPU copies: runs until it is stopped, and then frees the
+ * worker's GPU state. That falls to this thread because freeing GPU memory waits for every stream,
+ * which muster_close must not do. */
 static void *poll_fences_then_free(void *staging)
 {
     poller_run(staging);
@@ -35,8 +36,8 @@ static void *poll_fences_then_free(void *staging)
     return NULL;
 }
 
-/* Maps the host ring a second time, for GPUs to copy into, and starts the thread that polls
- * fences. */
+/* Maps the host's send ring a second time, for GPUs to copy into, and starts the thread that polls
+ * for those copies to finish. */
 static int map_ring_and_start_poller(struct staging *staging, struct muster_error *error)
 {
     const struct ring *ring = &staging->shared->ring;
@@ -73,8 +74,8 @@ int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct 
     return 0;
 }
 
-/* Readies a new GPU for pushes: checks the stream, creates the fences' events, and chooses the
- * path. */
+/* Readies a new GPU for pushes: checks that `stream` can be used with it, creates its CUDA events,
+ * and chooses between GPUDirect and host memory. */
 static int set_up_gpu(struct staging *staging, struct gpu *gpu, CUstream stream,
                       struct muster_error *error)
 {
@@ -88,9 +89,9 @@ static int set_up_gpu(struct staging *staging, struct gpu *gpu, CUstream stream,
     return status;
 }
 
-/* Opens and sets up a GPU that no push has used yet, adds it to the staging's list, and sets `*out`
- * to it. If GPUDirect is required and does not work, the GPU is still listed, and the call fails
- * with its refusal. */
+/* Opens and sets up a GPU that no push has used yet, adds it to the worker's list, and sets `*out`
+ * to it. If GPUDirect is required and does not work, the call fails, but the GPU is still listed,
+ * so that it is not tested again. */
 static int add_gpu(struct staging *staging, int ordinal, CUstream stream, struct gpu **out,
                    struct muster_error *error)
 {

@@ -16,15 +16,16 @@ struct staging;
 /* The values of MUSTER_GPUDIRECT. */
 enum gpudirect { GPUDIRECT_AUTO, GPUDIRECT_REQUIRE, GPUDIRECT_OFF };
 
-/* With push_lock held: creates a worker's staging. It loads the CUDA driver, starts the poller
- * thread, and limits the client to sending what staging_release_frames has released. It sets that
- * limit and `*out` together, under `lock`. */
+/* Creates a worker's state for pushing from GPUs. It loads the CUDA driver, starts the thread that
+ * polls for finished GPU copies, and from then on lets the client send only rows whose copies have
+ * finished. Call with shared->push_lock held. It sets that limit and `*out` together, under
+ * shared->lock. */
 int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
                  struct muster_error *error);
 
-/* Stops the poller thread, which frees the staging and its GPU memory. Call once the client has
- * ended. The shared client is not used after this returns. It waits only a moment for a busy GPU,
- * whose memory the poller thread then frees later. */
+/* Ends a worker's GPU pushes: stops the thread that polls GPU copies, which frees `staging` and its
+ * GPU memory. Call once the client has ended; the shared client is not used after this returns. It
+ * waits only a moment for a busy GPU, whose memory that thread then frees later. */
 void staging_close(struct staging *staging);
 
 /* In a forked child: closes the inherited dma-buf descriptors, and touches nothing else. */
@@ -39,8 +40,9 @@ struct device_push {
     void *stream;
 };
 
-/* With push_lock held: checks the GPU columns, sets up any GPU that is new, and gives the copier
- * for ring_push. The copier borrows the columns and `error`. */
+/* Prepares a push that has GPU columns: checks them, sets up any GPU not used before, and sets
+ * `*out` to the callbacks by which ring_push copies them into the send ring. Those borrow the
+ * columns and `error`. Call with the shared client's push_lock held. */
 int staging_begin_push(struct staging *staging, const struct device_push *push,
                        struct device_copier **out, struct muster_error *error);
 
@@ -54,13 +56,15 @@ struct gpu_fault {
     const struct muster_error *cause; /* NULL if there was no error */
 };
 
-/* With `lock` held: lets the client send the frames before `head` whose fences have completed. For
- * a fence that failed, it submits an abort and returns the fault for the caller to record; a later
- * call cancels the frame, once the abort is answered. Otherwise the returned `cause` is NULL. */
+/* Lets the client send those frames of rows, up to position `head` of the send ring, whose GPU
+ * copies have finished. If a copy failed, it asks the aggregator to abort that dataset, and returns
+ * the fault for the caller to record; a later call cancels the frame, once the abort is answered.
+ * Otherwise the returned `cause` is NULL. Call with the shared client's `lock` held. */
 struct gpu_fault staging_release_frames(struct staging *staging, uint64_t head);
 
-/* With `lock` held: whether the aggregator has just answered the abort for a failed fence, so that
- * staging_release_frames has more to do, though nothing will wake the progress thread. */
+/* Whether staging_release_frames should be called again at once, because the aggregator has just
+ * answered the abort of a dataset whose GPU copy failed. Nothing else would wake the progress
+ * thread for that. Call with the shared client's `lock` held. */
 bool staging_can_release_more(struct staging *staging);
 
 /* The gpu_ members of struct muster_stats. The strings live as long as the staging. */
@@ -70,8 +74,9 @@ struct gpu_report {
     uint64_t ring_size;
 };
 
-/* With `lock` held: sets the report to the worst path among the GPUs, their notes, and the smallest
- * GPUDirect ring. A member for which no GPU has a value is left as it was. */
+/* Fills in the GPU statistics of muster_stats: the slowest transfer path that any GPU uses, the
+ * notes on why faster ones were not taken, and the size of the smallest GPUDirect ring. A member
+ * for which no GPU has a value is left as it was. Call with the shared client's `lock` held. */
 void staging_describe(const struct staging *staging, struct gpu_report *report);
 
 #endif

@@ -89,7 +89,8 @@ int shared_client_wait(struct shared_client *shared, wait_condition *condition, 
     return 0;
 }
 
-/* A wait_condition: whether the client is logged in and, unless it is a reader, has a link. */
+/* A wait_condition: whether the client is logged in and, unless it only reads results, has a data
+ * link to push rows over. */
 static bool is_ready(struct shared_client *shared, void *unused)
 {
     (void)unused;

@@ -32,7 +32,7 @@ void shared_client_init(struct shared_client *shared);
 /* Destroys the locks, and closes wake_fd. The owner frees the client and the ring. */
 void shared_client_destroy(struct shared_client *shared);
 
-/* Makes the progress thread step the client soon. Needs no lock. */
+/* Wakes the progress thread, so that it soon sends whatever has been queued. Needs no lock. */
 void shared_client_wake(struct shared_client *shared);
 
 /* What a wait is for. It is called with `lock` held. */
@@ -44,18 +44,20 @@ typedef bool wait_condition(struct shared_client *shared, void *argument);
 int shared_client_wait(struct shared_client *shared, wait_condition *condition, void *argument,
                        int64_t timeout_ms, const char *what, struct muster_error *error);
 
-/* With `lock` held, waits until the client is logged in and, unless it is a reader, has a link. It
- * fails as shared_client_wait does. */
+/* With `lock` held, waits until the client is logged in and, unless it only reads results, has a
+ * data link to push rows over. Fails if the client ends, or the wait is interrupted or times out;
+ * `what` names the awaited thing in a timeout's message. */
 int shared_client_wait_until_ready(struct shared_client *shared, int64_t timeout_ms,
                                    const char *what, struct muster_error *error);
 
-/* Wakes the progress thread, blocks the calling push until the condition is true, and counts that
- * wait as a stall. It takes `lock` itself, and fails as shared_client_wait does. */
+/* Wakes the progress thread, blocks the calling push until the condition is true, and adds that
+ * wait to the worker's statistics of stalls. It takes `lock` itself. Fails if the client ends, or
+ * the wait is interrupted or times out; `what` names the awaited thing in a timeout's message. */
 int shared_client_stall(struct shared_client *shared, wait_condition *condition, void *argument,
                         const char *what, struct muster_error *error);
 
-/* Takes push_lock. Fails if another thread's push holds it for the whole timeout, or the wait is
- * interrupted. */
+/* Waits for and takes the lock that lets one thread push at a time. Fails if another thread's push
+ * holds it for the worker's whole timeout, or the wait is interrupted. */
 int shared_client_wait_for_push_lock(struct shared_client *shared, struct muster_error *error);
 
 /* Takes push_lock, which the caller unlocks after a success. Only if another thread holds it does
@@ -79,8 +81,8 @@ int shared_client_call(struct shared_client *shared, struct request *request, in
 int shared_client_post(struct shared_client *shared, struct request *request,
                        struct muster_error *error);
 
-/* Tells the aggregator to forget a dataset's or result's handle, once the stream is stored up to
- * position `after`. Does not wait. */
+/* Tells the aggregator to forget a dataset's or result's handle, once it has stored this worker's
+ * pushed bytes up to position `after`. Does not wait. */
 void shared_client_release_handle(struct shared_client *shared, uint32_t handle, uint64_t after);
 
 #endif
