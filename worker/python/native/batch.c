@@ -48,8 +48,9 @@ static PyObject *memory_or_none(PyObject *batch, const void *bytes, size_t size)
     return (PyObject *)memory;
 }
 
-/* A tuple of a fetched column's data, shapes, offsets and valid: each a Memory that keeps the
- * capsule `batch` alive, or None. Returns NULL with an exception set. */
+/* Returns a tuple of a fetched column's four buffers: data, row shapes, string offsets and validity
+ * mask. Each is None, or a buffer object that keeps the capsule `batch` alive. On failure, returns
+ * NULL with an exception set. */
 static PyObject *column_to_python(PyObject *batch, const struct muster_column *given, int64_t rows)
 {
     struct column column = {.name = given->name,

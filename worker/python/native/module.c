@@ -44,7 +44,8 @@ static PyObject *rank_from_environment(PyObject *module, PyObject *unused)
     return Py_BuildValue("ii", rank, world_size);
 }
 
-/* For Python: whether the launcher identifies this launch of that many ranks. */
+/* For Python: whether the environment that the launcher set gives all the ranks of this run a
+ * shared id, which tells them from those of other runs. Takes the world size. */
 static PyObject *launcher_identifies_launch(PyObject *module, PyObject *arguments)
 {
     (void)module;
@@ -55,7 +56,8 @@ static PyObject *launcher_identifies_launch(PyObject *module, PyObject *argument
     return PyBool_FromLong(launcher_identify_launch(world_size, id));
 }
 
-/* For Python: the identity of torchrun's attempt on this host, or None. */
+/* For Python: a string that identifies this start of the ranks by torchrun on this host, and
+ * differs after a restart. None if they were not started by torchrun. */
 static PyObject *torchrun_attempt(PyObject *module, PyObject *unused)
 {
     (void)module, (void)unused;

@@ -61,8 +61,8 @@ PyObject *raise_invalid(const char *format, ...) PRINTF_LIKE(1);
 
 /* lists.c */
 
-/* Sets an item of a new list, which takes the reference. If `item` is NULL, frees the list and sets
- * it to NULL. */
+/* Stores `item` at `index` of a new list, which takes over the reference. If `item` is NULL, it
+ * frees the list and sets `*list` to NULL. */
 void list_put(PyObject **list, size_t index, PyObject *item);
 
 /* A new Python list of the numbers, or NULL with an exception set. */
@@ -99,8 +99,9 @@ bool worker_is_interrupted(void *context);
 
 #define CALL(call, worker, expression) (call_begin(call, worker) && call_end(call, expression))
 
-/* Converts a list of (name, expression) to a new array, which borrows the strings and which the
- * caller PyMem_Frees. Returns NULL with an exception set. */
+/* Converts a Python list of metrics' (name, expression) pairs to a new array, which borrows the
+ * strings and which the caller frees with PyMem_Free. On failure, returns NULL with an exception
+ * set. */
 struct muster_metric_spec *parse_metrics(PyObject *list);
 
 /* tensor.c */
@@ -127,8 +128,9 @@ bool view_acquire(PyObject *object, struct view *view);
 /* Releases the Python buffer that the view holds, if it holds one. */
 void view_release(struct view *view);
 
-/* DatasetHandle.push, in push.c: pushes a batch of rows, given as a mapping or as keywords. Values
- * that need converting go to Python's `slow_push`. */
+/* DatasetHandle.push, in push.c: pushes a batch of rows, given as a mapping or as keywords, by
+ * Python's vectorcall convention. If any value needs converting, it hands the whole push to Python
+ * code. */
 PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssize_t count,
                        PyObject *names);
 

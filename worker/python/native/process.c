@@ -34,8 +34,9 @@ struct awaited_child {
     int64_t timeout_ms;
 };
 
-/* An exit handler. On a status of 0, asks the embedded aggregator to stop and waits for it; at the
- * timeout, prints that and exits with 1. Frees `context`, a struct awaited_child. */
+/* An exit handler. If the exit status is 0, asks the aggregator that this process started to stop
+ * once no rank needs it, and waits for that. If the wait times out, it prints a message and exits
+ * with 1. Frees `context`, a struct awaited_child. */
 static void await_child(int status, void *context)
 {
     struct awaited_child awaited = *(const struct awaited_child *)context;
@@ -54,8 +55,9 @@ static void await_child(int status, void *context)
     _exit(EXIT_FAILURE);
 }
 
-/* For Python: arranges that a successful exit first asks the embedded aggregator to stop, and waits
- * for it. Takes the aggregator's pid, its stop pipe and a timeout in milliseconds. */
+/* For Python: arranges that a successful exit first asks the aggregator that this process started
+ * to stop, and waits for it. Takes the aggregator's pid, the descriptor of the pipe that asks it,
+ * and a timeout in milliseconds. */
 static PyObject *await_child_at_exit(PyObject *module, PyObject *arguments)
 {
     (void)module;

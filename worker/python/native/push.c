@@ -46,9 +46,9 @@ static bool describe_scalar(PyObject *value, struct column_storage *storage,
     return column->type != MUSTER_NULL && !overflow;
 }
 
-/* Fills in and returns the view's `column_strides`: its strides in elements, for a column whose
- * rows have `ndim` axes. A tensor that is one row, or alone in a list, lacks the column's outer
- * axes, which have length 1. */
+/* Converts a tensor's byte strides to the element strides of a column whose rows have `ndim` axes.
+ * Returns them, stored in the view. Leading axes that the tensor lacks, as when it is a single row,
+ * have length 1 and get a stride of 0. */
 static const int64_t *column_strides(struct view *view, uint32_t ndim)
 {
     int64_t element = (int64_t)type_size(view->type);
@@ -71,8 +71,8 @@ static void set_column_data(struct view *view, struct muster_column *column)
         column->strides = column_strides(view, column->ndim);
 }
 
-/* Whether one copy can read the view: a contiguous one or, on a GPU, a slice such as x[:, -1, :].
- */
+/* Whether a single memcpy or pitched CUDA copy can read the array: it is contiguous or, on a GPU, a
+ * slice such as x[:, -1, :]. */
 static bool takes_one_copy(const struct view *view)
 {
     if (view->contiguous)
@@ -115,8 +115,9 @@ static bool describe_tensor(struct fast_push *push, PyObject *value, struct view
     return push->rows == view->shape[0];
 }
 
-/* Adds a number or a tensor to the push as a column. False if the push is full, or the value needs
- * the slow path. */
+/* Adds a number or a tensor to the push as a column. Returns false if the push must be left to
+ * Python code: it has too many columns, or the value needs converting or differs in its count of
+ * rows. */
 static bool add_column(struct fast_push *push, const char *name, PyObject *value)
 {
     if (push->count == MAX_FAST_COLUMNS)
@@ -130,8 +131,9 @@ static bool add_column(struct fast_push *push, const char *name, PyObject *value
     return describe_tensor(push, value, &storage->view, column);
 }
 
-/* Adds a column under a name that the user gave, and notes whether it is "id". False if the name,
- * which may need escaping, or the value needs the slow path. */
+/* Adds a user's `key` and `value` to the push as a column, and notes whether it is the "id" column.
+ * Returns false if the push must be left to Python code: the name needs escaping, or the value
+ * converting. */
 static bool add_named_column(struct fast_push *push, PyObject *key, PyObject *value)
 {
     Py_ssize_t size = 0;
@@ -144,7 +146,9 @@ static bool add_named_column(struct fast_push *push, PyObject *key, PyObject *va
     return add_column(push, name, value);
 }
 
-/* Adds the columns of push's mapping and keywords. False if any needs the slow path. */
+/* Adds a column to the push for each item of the dict `mapping`, and for each keyword in `names`
+ * and `values`; either may be NULL. Returns false if there are none, or Python code must convert
+ * one. */
 static bool add_arguments(struct fast_push *push, PyObject *mapping, PyObject *names,
                           PyObject *const *values)
 {
@@ -159,8 +163,9 @@ static bool add_arguments(struct fast_push *push, PyObject *mapping, PyObject *n
     return push->count > 0;
 }
 
-/* Puts the current batch's ids, if there are any, first among the columns. False if the slow path
- * may have to refuse the push. The caller releases `*array`. */
+/* Adds the sample ids of the loader's current batch, if there are any, as the push's first column,
+ * "id". Returns false if Python code must look at the push, as when the ids are used up, or needed
+ * but absent. The caller releases `*array`, a new reference to the ids. */
 static bool add_batch_ids(struct fast_push *push, const struct push_ids *ids, PyObject **array)
 {
     if (ids->used)
@@ -176,8 +181,9 @@ static bool add_batch_ids(struct fast_push *push, const struct push_ids *ids, Py
     return true;
 }
 
-/* Pushes the columns to the dataset, counts the rows, and marks a batch's single-use ids as
- * used if the push took them. Returns None, or NULL with an exception set. */
+/* Pushes the columns to the dataset, and updates the handle's counts of rows. `has_own_id` says
+ * that the user gave an "id" column; if not, and the current batch's sample ids serve only one
+ * push, it marks them as used. Returns None, or NULL with an exception set. */
 static PyObject *send_columns(struct dataset *self, int64_t rows,
                               const struct muster_column *columns, size_t count, bool has_own_id)
 {
@@ -195,8 +201,9 @@ static PyObject *send_columns(struct dataset *self, int64_t rows,
     Py_RETURN_NONE;
 }
 
-/* Calls Python's `slow_push` with the dataset and the arguments of `push`, and returns its outcome.
- * Raises Invalid if the handle has none. */
+/* Hands a push that needs converting to the Python function in self->slow_push, with the same
+ * vectorcall arguments, and returns its outcome. Raises Invalid if the handle has no such
+ * function. */
 static PyObject *call_slow_push(struct dataset *self, PyObject *const *arguments, Py_ssize_t count,
                                 PyObject *names)
 {
@@ -236,8 +243,9 @@ PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssiz
 
 enum { DATA, SHAPE, OFFSETS, VALID, PARTS };
 
-/* Fills in a column from one of Python's Column tuples, whose four buffers are None or arrays of
- * the right sizes. The caller releases their four `views`. Returns false with an exception set. */
+/* Fills in `column` from a Python tuple of name, type, flags, ndim and four arrays: data, shape,
+ * offsets and valid. Each array must be None or of the right size. The caller releases their four
+ * `views`. On failure, returns false with an exception set. */
 static bool parse_column(PyObject *tuple, struct muster_column *column, struct view *views)
 {
     PyObject *parts[PARTS];

@@ -29,7 +29,8 @@ static void result_dealloc(struct result *self)
     Py_TYPE(self)->tp_free(self);
 }
 
-/* A C string as a str, or None. It may be cut short or a peer's, so bad UTF-8 is escaped. */
+/* Returns a C string as a str, or None for NULL. Invalid UTF-8 is escaped, since the text may have
+ * been truncated, or come from another process. */
 static PyObject *text_to_python(const char *text)
 {
     return text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace")
@@ -159,9 +160,9 @@ static PyObject *result_eval(struct result *self, PyObject *arguments)
 /* A published metric's parts serve only the dashboard. Its JSON has the whole value. */
 enum { MAX_PUBLISHED_PARTS = 64 };
 
-/* Reads up to MAX_PUBLISHED_PARTS of a list of (name, number), which may be NULL, into `parts`, and
- * sets `*count`. The parts borrow the names and point into `numbers`. Returns false with an
- * exception set. */
+/* Converts a Python list of a metric's (name, number) pairs, or NULL for none, to up to
+ * MAX_PUBLISHED_PARTS entries of `parts`, and sets `*count`. The entries borrow the names, and
+ * point into `numbers`. On failure, returns false with an exception set. */
 static bool parse_parts(PyObject *list, struct muster_value *parts, double *numbers, size_t *count)
 {
     *count = list ? (size_t)PyList_GET_SIZE(list) : 0;
@@ -174,7 +175,8 @@ static bool parse_parts(PyObject *list, struct muster_value *parts, double *numb
     return true;
 }
 
-/* ResultHandle.publish: sends the aggregator the value, or the error, of a promised metric. */
+/* ResultHandle.publish: sends the aggregator the value, or the error, of a metric that was computed
+ * in Python, for every reader of the result to get. */
 static PyObject *result_publish(struct result *self, PyObject *arguments, PyObject *keywords)
 {
     static char *names[] = {"name", "value", "json", "parts", "error", NULL};

@@ -27,8 +27,9 @@ static uint32_t column_type_of(unsigned code, size_t size)
     return known ? types[code][__builtin_ctzl(size)] : MUSTER_NULL;
 }
 
-/* Sets the view's shape and strides. `strides` is NULL or counts in units of `unit` bytes.
- * Returns false if Muster cannot carry the view's type or its count of axes. */
+/* Sets the view's shape and strides, and whether it is contiguous. `strides` counts in units of
+ * `unit` bytes, or is NULL for row-major order. Returns false if the view's element type is
+ * unsupported, or it has too many axes. */
 static bool set_layout(struct view *view, int ndim, const int64_t *shape, const int64_t *strides,
                        int64_t unit)
 {
@@ -197,8 +198,9 @@ static bool view_by_capsule(PyObject *object, void *stream, struct tensor *self)
     return false;
 }
 
-/* TensorView(object, stream): views another library's array, with no copy, and keeps it alive.
- * `stream` is the CUDA stream that a __dlpack__ export is to make wait for the array. */
+/* TensorView(object, stream): makes a view of another library's array, with no copy, which keeps
+ * the array alive. If a GPU array is exported by __dlpack__, the CUDA stream `stream` is made to
+ * wait until the array is ready. */
 static PyObject *tensor_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     (void)keywords;

@@ -69,8 +69,9 @@ static PyObject *worker_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     return (PyObject *)self;
 }
 
-/* Interrupts other threads' calls, whose handles are about to be freed, and waits a few seconds for
- * them with the GIL released. Returns whether all ended. */
+/* Interrupts the calls into libworker that other threads are making on this worker, which is about
+ * to be closed, and waits a few seconds for them with the GIL released. Returns whether all
+ * ended. */
 static bool interrupt_active_calls(struct worker *self)
 {
     self->closing = true;

@@ -7,7 +7,10 @@ from muster._base.errors import Invalid
 
 
 def check_name(name: object, owner: str) -> None:
-    """Raises Invalid unless the name is printable text. The message says it is an `owner`'s."""
+    """Raises Invalid unless the name is printable text.
+
+    `owner` is the kind of thing that it names, such as "dataset", for the message.
+    """
     if not isinstance(name, str) or not name.isprintable():
         raise Invalid(f"a {owner}'s name must be printable text, not {name!r}")
 
@@ -26,7 +29,11 @@ def check_integer(value: Any, parameter: str, lowest: int, highest: int) -> int:
 
 
 def check_mask(mask: Any) -> str | None:
-    """Returns open's `mask` as libworker takes it: "" for none, and None if it was not given."""
+    """Converts the `mask` argument of muster.open, a bool column's name, to libworker's form.
+
+    The two swap their empty values: None (no mask) becomes "", and "" (not given) becomes None.
+    Raises Invalid for anything but printable text or None.
+    """
     if mask is None:
         return ""
     if not isinstance(mask, str) or not mask.isprintable():
@@ -35,7 +42,10 @@ def check_mask(mask: Any) -> str | None:
 
 
 def check_key(key: Any) -> tuple[str, ...] | None:
-    """Returns open's `key` as a tuple of columns' names, or None for no key, or raises Invalid."""
+    """Returns the `key` argument of muster.open as a tuple of column names, or None for no key.
+
+    Raises Invalid unless it is a name, a list or tuple of names, or None.
+    """
     if key is None:
         return None
     names = tuple(key) if isinstance(key, list | tuple) else (key,)

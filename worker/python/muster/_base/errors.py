@@ -90,7 +90,7 @@ for _class in (Error, MetricError, MusterWarning, *_CLASS_BY_STATUS.values()):
 
 
 def error_for_status(status: int, message: bytes) -> Error:
-    """The exception for a struct muster_error. The extension calls this by name."""
+    """Returns the exception for a C error code and its message. The C extension calls this."""
     return _CLASS_BY_STATUS.get(status, Error)(message.decode(errors="backslashreplace"))
 
 

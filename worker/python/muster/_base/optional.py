@@ -26,10 +26,11 @@ class _Unavailable(Unsupported, ImportError):
 
 @contextlib.contextmanager
 def needs_package(package: str, feature: str) -> Iterator[None]:
-    """Raises an error that says what to install, if the block's import of `package` fails.
+    """A context manager around an import of `package`, which turns a failure into advice.
 
-    So it does if that is a framework older than Muster supports. The error names `feature`, and is
-    both a muster.Unsupported and an ImportError.
+    It raises if the import fails, or the release is older than Muster supports. The error says that
+    `feature` needs the package and what to install, and is both a muster.Unsupported and an
+    ImportError.
     """
     try:
         yield
@@ -41,7 +42,10 @@ def needs_package(package: str, feature: str) -> Iterator[None]:
 
 
 def refuse_if_old(package: str, feature: str) -> None:
-    """Raises as needs_package does, if the program has imported a release older than OLDEST's."""
+    """Raises Unsupported if `package` has been imported, and is older than Muster supports.
+
+    The error, which is also an ImportError, says that `feature` needs a later release.
+    """
     oldest = OLDEST.get(package)
     imported = str(getattr(sys.modules.get(package), "__version__", ""))
     if oldest and imported and _release_numbers(imported) < _release_numbers(oldest):

@@ -10,7 +10,8 @@ from muster._session.aggregator import PROGRAM
 def main() -> None:
     """Replaces this process with the `muster` C program, under the same arguments.
 
-    It first restores the signals that Python ignores and, for `export`, defaults MUSTER_PYTHON.
+    It first restores the signals that Python ignores. For `export`, it sets MUSTER_PYTHON to this
+    interpreter, unless that variable is set.
     """
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)

@@ -48,6 +48,7 @@ class _RemoteFile(io.RawIOBase):
     """A file for pyarrow to write to, which sends its bytes to the command."""
 
     def __init__(self, parent: socket.socket) -> None:
+        """Makes a write-only file whose bytes go over the socket `parent`, to `muster export`."""
         self._parent = parent
         self._size = 0
 
@@ -73,7 +74,11 @@ class _PartSplitter:
     def __init__(
         self, parent: socket.socket, batches: Iterator[Any], request: Any, group_bytes: int
     ) -> None:
-        """Takes each file's limits from the request, and fetches the first batch."""
+        """Prepares to divide Arrow batches among files, and fetches the first batch.
+
+        `request` has each file's limits of rows and bytes. Progress is sent to `parent`, the socket
+        to `muster export`, and at most about `group_bytes` are written at a time.
+        """
         self._parent, self._batches = parent, batches
         self._max_rows: int = request["part_rows"]
         self._max_bytes: int = request["part_bytes"]
@@ -104,7 +109,10 @@ class _PartSplitter:
 
 
 def _select_fields(column: Field, places: dict[int, int]) -> Field:
-    """A copy of a field with only the descendants whose index is in `places`, in that order."""
+    """Returns a copy of a tree of columns, with only the nested ones that `places` lists.
+
+    `places` maps the index of each column to keep to its position in the output.
+    """
     kept = [child for child in column.children.values() if child.index in places]
     kept.sort(key=lambda child: places[child.index])
     return dataclasses.replace(

@@ -117,7 +117,11 @@ class ColumnBatch:
                     self.columns.append(_make_column(name, row_to_array(value), (), REPEAT))
 
     def _add_rows(self, name: str, values: list[Any], depth: int) -> None:
-        """Adds the column for a list with an item for each row. Dicts add columns inside it."""
+        """Adds a column from a list that has a value, or None, for each row.
+
+        If the values are dicts, it also adds a nested column for each of their keys. `depth` is the
+        column's level of nesting, which is 1 at the top.
+        """
         if (flat := from_scalars(values)) is not None:
             self.columns.append(_make_column(name, flat, (), 0))
             return
@@ -142,7 +146,10 @@ class ColumnBatch:
             )
 
     def count_rows(self) -> int | None:
-        """The count of rows, or None if every column repeats. Raises Invalid if lengths differ."""
+        """Returns the push's count of rows, or None if every column is a scalar to repeat.
+
+        Raises Invalid if the columns differ in length.
+        """
         if len(set(self.lengths.values())) > 1:
             first, rows = next(iter(self.lengths.items()))
             other = next(name for name, length in self.lengths.items() if length != rows)
@@ -165,7 +172,7 @@ class ColumnBatch:
         return [column.data for column in self.columns if isinstance(column.data, TensorView)]
 
     def native_columns(self) -> list[Column]:
-        """The columns for DatasetHandle.push_columns, with torch's GPU tensors as views."""
+        """Returns the columns as the C extension takes them: each torch tensor as a TensorView."""
         return [
             column._replace(data=torch_tensors.view(column.data))
             if torch_tensors.is_tensor(column.data)
@@ -204,7 +211,10 @@ def _column_name(parent: str, key: object, depth: int) -> str:
 
 
 def count_rows(columns: dict[str, Any]) -> int | None:
-    """How many rows a push of these columns has, or None if all are scalars. Raises as it would."""
+    """Returns how many rows a push of these columns would have, or None if all are scalars.
+
+    Raises Invalid if a column cannot be pushed, or their lengths differ.
+    """
     batch = ColumnBatch()
     batch.add(columns)
     return batch.count_rows()

@@ -14,13 +14,19 @@ class _HostMemory:
     """Shows NumPy a tensor's memory, and keeps the tensor alive while NumPy uses it."""
 
     def __init__(self, view: TensorView, **interface: Any) -> None:
-        """Offers the view's memory to NumPy with these array interface members, and holds it."""
+        """Exposes a tensor's host memory to NumPy, and keeps `view`, which owns it, alive.
+
+        `interface` has the entries of NumPy's __array_interface__, such as shape and data.
+        """
         self.view = view
         self.__array_interface__ = {"version": 3, **interface}
 
 
 def from_dlpack(source: object) -> FlatArray:
-    """Converts a DLPack producer's array. One on a GPU stays there; a contiguous one is shared."""
+    """Converts any array that supports DLPack to a FlatArray: its type, shape and elements.
+
+    Data on a GPU stays there. Data on the host is copied only if it is not contiguous.
+    """
     view = torch_tensors.view(source) if torch_tensors.is_tensor(source) else TensorView(source)
     code, sizes, strides, _, device, address = view.describe()
     column_type, shape = Type(code), tuple(sizes)

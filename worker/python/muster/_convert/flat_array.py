@@ -37,7 +37,10 @@ class FlatArray:
         return to_numpy(self.data, self.type).reshape(self.shape).tolist()
 
     def insert_blanks(self, valid: Array) -> None:
-        """Spreads `data`, in place, to one scalar a row, with a filler where `valid` is false."""
+        """Inserts a placeholder into `data` for each missing row, so that it has a scalar a row.
+
+        `valid` has a bool for each row, which is false where the row is missing.
+        """
         if self.type.is_string:
             strings = iter(self.data)
             self.data = [next(strings) if present else b"" for present in valid]

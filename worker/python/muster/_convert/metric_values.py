@@ -18,7 +18,10 @@ from muster._convert.values import simplify
 
 
 def _encode(value: Any) -> Any:
-    """Returns a value in a form for json.dumps, with each dict and array as a tagged object."""
+    """Converts a metric's value to plain data that json.dumps can write without loss.
+
+    A dict becomes {"dict": its pairs}, and an array an object of its dtype, shape and base64 data.
+    """
     value = simplify(value.cpu() if torch_tensors.is_tensor(value) else value)
     if isinstance(value, dict):
         return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
@@ -37,7 +40,7 @@ def _encode(value: Any) -> Any:
 
 
 def _decode(tagged: dict[str, Any]) -> Any:
-    """The dict or the array that _encode made a JSON object of."""
+    """Restores a dict or a NumPy array from the JSON object that a metric's value holds for it."""
     if "dict" in tagged:
         return {tuple(key) if isinstance(key, list) else key: item for key, item in tagged["dict"]}
     data = bytearray(base64.b64decode(tagged["data"]))
@@ -50,7 +53,7 @@ def dumps(value: Any) -> str:
 
 
 def loads(text: str) -> Any:
-    """The value that `dumps` wrote, with tensors as NumPy arrays."""
+    """Restores a metric's value from the JSON that `dumps` made. Tensors become NumPy arrays."""
     return json.loads(text, object_hook=_decode)
 
 

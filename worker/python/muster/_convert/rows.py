@@ -50,7 +50,7 @@ def _to_rectangular_array(value: Any) -> FlatArray:
 
 
 def row_to_array(value: Any) -> FlatArray:
-    """Converts one row's value, which `simplify` gave and is neither None nor a dict, to an array.
+    """Converts one row's value, which is a scalar, a list, a FlatArray or a Json, to an array.
 
     A list that is not rectangular, such as one of dicts, becomes a list of JSON values.
     """

@@ -20,7 +20,10 @@ def is_tensor(value: object) -> "TypeGuard[Tensor]":
 
 
 def check_gpu_tensor(array: object) -> "Tensor":
-    """Returns a GPU array if it is torch's, which Muster can compute with, or raises TypeError."""
+    """Returns a GPU array unchanged if it is a torch tensor, and otherwise raises TypeError.
+
+    Muster can index and convert GPU data only through torch.
+    """
     if not is_tensor(array):
         raise TypeError("a GPU array in such a place must be torch's; copy it to the host first")
     return array

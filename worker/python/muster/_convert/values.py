@@ -85,9 +85,10 @@ def simplify(value: Any) -> Any:
 
 
 def simplify_frame(value: Any) -> Any:
-    """Returns what `simplify` does, but an Arrow data frame as a dict of columns, not of rows.
+    """Converts a data frame, mapping, named tuple or dataclass to a dict of its columns.
 
-    Any other Arrow data is returned as it is.
+    Arrow data that is no data frame is returned as it is. Any other value becomes a scalar, a list,
+    a FlatArray or a Json, or raises TypeError.
     """
     is_pandas = pandas_columns.is_frame(value) or pandas_columns.is_column(value)
     if arrow_arrays.is_producer(value) and not is_pandas:

@@ -28,9 +28,10 @@ _user_modules = UserModules()
 
 
 def _compute_and_publish(worker: WorkerHandle, task: Task) -> None:
-    """Waits for the task's dataset, calls its function on the table, and publishes the value.
+    """Calls a metric's function on its dataset's rows, and sends the value to the aggregator.
 
-    If the user has edited a module, it first unloads the user's modules.
+    It first waits for the dataset to be complete, and if the user has edited any of their modules,
+    unloads them all so that they are imported afresh.
     """
     result = DatasetHandle.attach(worker, *task.dataset).wait(DEFAULT_TIMEOUT, unpublished=True)
     _user_modules.unload_if_edited()
@@ -73,7 +74,11 @@ def _run_task(worker: WorkerHandle, task: Task, stacks_pipe: int) -> str | None:
 
 
 def main() -> None:
-    """Connects to the aggregator, and runs the rank's tasks until the rank says to exit."""
+    """Runs the child process that computes a rank's Python metrics.
+
+    It connects to the aggregator, and then computes each metric that the rank sends over a socket,
+    until the rank says to exit.
+    """
     parent_pid, socket, stacks_pipe = map(int, sys.argv[1:])
     die_with_parent(parent_pid)
     # A scheduler signals every process of a job, and the rank decides whether that is the end. An

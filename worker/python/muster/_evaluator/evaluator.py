@@ -42,7 +42,10 @@ class Evaluator:
     """One child process for all of a rank's datasets, started again if a metric kills it."""
 
     def __init__(self, address: str | None, token: str | None, rank: int) -> None:
-        """Notes how this rank's evaluator is to reach the aggregator. It starts no process."""
+        """Prepares to run this rank's Python metrics in a child process, which it starts later.
+
+        The child will log in to the aggregator with `address` and `token`.
+        """
         self._credentials = address, token
         self._rank = rank
         self._process: EvaluatorProcess | None = None
@@ -52,15 +55,18 @@ class Evaluator:
         self.unsaved: dict[Path, str] = {}  # why each file that was asked for is not there
 
     def start_early(self, work: Work) -> None:
-        """Starts the child process, if there is none, to import what the work's functions need.
+        """Starts the child process, if there is none, and has it preload the metrics in `work`.
 
-        It then does those imports while the ranks are pushing.
+        Their imports then happen while the ranks are still pushing.
         """
         if self._process is None:
             self._process = EvaluatorProcess(*self._credentials, list(work.functions.values()))
 
     def schedule(self, dataset: DatasetHandle, title: str, work: Work) -> None:
-        """Starts a thread, named `title`, that does the work once the dataset is sealed."""
+        """Starts a thread that runs a dataset's Python metrics and save, once it is complete.
+
+        `work` holds those, and `title` names the thread.
+        """
         self._threads = [(thread, old) for thread, old in self._threads if thread.is_alive()]
         same_file = [thread for thread, old in self._threads if work.save and old.save == work.save]
         thread = threading.Thread(
@@ -70,9 +76,9 @@ class Evaluator:
         self._threads.append((thread, work))
 
     def report_unsaved(self, work: Work, reason: object) -> None:
-        """Prints why the work's file was not saved, and adds it to `unsaved`, so the exit fails.
+        """Prints why the file `work.save` was not saved, and records that, so that the exit fails.
 
-        It does nothing if the work has no file, or after `stop`.
+        It does nothing if no file was asked for, or the evaluator has been stopped.
         """
         if work.save and not self._stopped:
             self.unsaved[work.save] = f"did not save {str(work.save)!r}: {reason}"
@@ -112,10 +118,11 @@ class Evaluator:
     def _run_when_sealed(
         self, dataset: DatasetHandle, work: Work, earlier_saves: list[threading.Thread]
     ) -> None:
-        """Waits for the dataset's seal, and runs the work's metrics that are assigned to this rank.
+        """Waits until the dataset is complete, and runs the Python metrics assigned to this rank.
 
-        The save waits for `earlier_saves`, the threads that write the same file. On an error it
-        reports the file as unsaved, and publishes the metrics as failed.
+        Saving the dataset's file is one of them, and first waits for `earlier_saves`, the threads
+        that write the same file. On an error it reports the file as unsaved, and tells the
+        aggregator that the metrics failed.
         """
         result = None
         try:
@@ -140,10 +147,11 @@ class Evaluator:
     def _run_metric(
         self, result: ResultHandle, identity: tuple[str, int, int], name: str, work: Work
     ) -> None:
-        """Runs one metric, or the save, in the child process, starting one if none is alive.
+        """Has the child process compute the metric `name`, starting a child if none is alive.
 
-        The child publishes the value. This publishes any failure, and updates `unsaved`. `identity`
-        is the dataset's name, step and generation.
+        Saving the dataset's file runs as such a metric too. The child sends the value to the
+        aggregator; this sends any failure, and records a file that was not saved. `identity` is the
+        dataset's name, step and generation.
         """
         timeout = deadlines.exit_timeout() if name == SAVE_METRIC else work.metric_timeout
         with self._process_lock:

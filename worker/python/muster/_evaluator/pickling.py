@@ -54,6 +54,7 @@ class UserModules:
     """In the evaluator: notices edits to the user's modules, as a notebook's autoreload does."""
 
     def __init__(self) -> None:
+        """Begins with no record of when any of the user's modules was last modified."""
         self._modified: dict[str, float] = {}
 
     def _modification_times(self) -> dict[str, float]:

@@ -115,5 +115,5 @@ class EvaluatorProcess:
 
 
 def _search_path() -> list[str]:
-    """This process's sys.path, in a form that holds in any working directory."""
+    """This process's sys.path, with every entry made absolute."""
     return [os.path.abspath(entry) for entry in map(str, sys.path)]

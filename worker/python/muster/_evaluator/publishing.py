@@ -9,7 +9,7 @@ from muster._native import ResultHandle
 
 
 def publish_value(result: ResultHandle, name: str, value_json: str) -> None:
-    """Sends the aggregator a promised metric's value, as JSON.
+    """Sends the aggregator the value of a Python metric, as JSON, for every reader to get.
 
     The value's top-level numbers also go separately, for the dashboard to chart.
     """
@@ -25,5 +25,5 @@ def publish_value(result: ResultHandle, name: str, value_json: str) -> None:
 
 
 def publish_failure(result: ResultHandle, name: str, note: str) -> None:
-    """Fails a promised metric. Every rank that reads it gets `note` as a MetricError."""
+    """Tells the aggregator that a Python metric failed. Readers get `note` as a MetricError."""
     result.publish(name, error=to_c_string(note))

@@ -49,7 +49,7 @@ def read_batches(
     """
 
     def convert(batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Keeps the batch's columns that `root` lists, each fitted to the format."""
+        """Keeps only the batch's wanted columns, in types that the file format can hold."""
         arrays = [
             _fit_to_file(batch[key], column, file_format == "parquet", False)
             for key, column in root.children.items()

@@ -47,7 +47,10 @@ def bleu(
 
 
 def _texts(cell: Any, column: str, row: int) -> list[str]:
-    """A cell's text, or its list of texts, as a list. Else raises Invalid, naming the cell."""
+    """Returns a table cell that holds a text, or a list of texts, as a list.
+
+    Raises Invalid, naming the row and column, for an empty list or any other value.
+    """
     texts = cell if isinstance(cell, list) else [cell]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise Invalid(f"in row {row}, column {column!r} must hold text; decode tokens first")

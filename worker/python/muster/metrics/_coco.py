@@ -59,7 +59,7 @@ def coco_map(
     actual = {"category_id": true_labels, "iscrowd": true_crowd, "area": true_area}
 
     def coco_map(table: Table) -> dict[str, float]:
-        """COCO's twelve figures for the table's detections, by name. NaN where undefined."""
+        """COCO's twelve average precisions and recalls, by name. NaN where undefined."""
         if not len(table):
             return dict.fromkeys(_STATISTICS, math.nan)
         if path:
@@ -90,7 +90,7 @@ def _read_truth(path: str, images: list[Any]) -> Record:
 
 
 def _float_rows(table: Table, column: str) -> Iterator[Array]:
-    """Yields a column's value in each row as an array of f64. Raises Invalid at a NaN or a gap."""
+    """Yields a column's value in each row as an f64 array. Raises Invalid if NaN or missing."""
     for row, cell in enumerate(table[column]):
         values = np.asarray(cell, np.float64)
         if np.isnan(values).any():
@@ -145,7 +145,10 @@ def _coco_dataset(images: list[Any], objects: list[Record]) -> Record:
 
 
 def _coco_index(dataset: Record) -> Any:
-    """An indexed COCO object for a dataset's dict. COCO.loadRes would fail with no detections."""
+    """Returns a pycocotools COCO object, with its index built, for a dict in COCO's file format.
+
+    This serves for detections too, since COCO.loadRes fails if there are none.
+    """
     from pycocotools.coco import COCO
 
     coco = COCO()
@@ -155,7 +158,10 @@ def _coco_index(dataset: Record) -> Any:
 
 
 def _evaluate(truth: Record, detections: Record, images: list[Any]) -> dict[str, float]:
-    """Scores the detections by COCOeval, silently. Returns its twelve figures, NaN if undefined."""
+    """Scores the detections on those images against the truth, by COCOeval, printing nothing.
+
+    Returns COCO's twelve average precisions and recalls by name, with NaN where undefined.
+    """
     from pycocotools.cocoeval import COCOeval
 
     with contextlib.redirect_stdout(io.StringIO()):
