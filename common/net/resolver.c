@@ -20,7 +20,8 @@ struct lookup {
     struct muster_error failure;
 };
 
-/* Gives up the resolver's or the thread's share of a lookup. The second call frees it. */
+/* Drops one of the two references to a DNS lookup, which the resolver and the lookup's thread hold.
+ * The second call frees it. */
 static void release_lookup(struct lookup *lookup)
 {
     if (atomic_exchange(&lookup->released_once, true))
@@ -73,9 +74,10 @@ static void collect_lookup(struct resolver *resolver)
     resolver->lookup = NULL;
 }
 
-/* The network's `connect`: connects to the address that `route` picks, and looks the names up again
- * each time that every address has been tried. A route that has been used keeps its address, since
- * a link has to go where its control connection went. */
+/* Starts a non-blocking TCP connection to one of the aggregator's addresses, which successive
+ * values of `route` pick in turn. Once all have been tried, it looks the host names up again in the
+ * background, and it fails while no address is known. Repeating a `route` gives the same address,
+ * since a data connection has to go where its control connection went. */
 static int resolver_connect(struct network *network, uint32_t route, int *socket,
                             struct muster_error *error)
 {

@@ -21,8 +21,8 @@ struct resolver {
     uint32_t first_route;        /* the value of `route` that picks the first address */
 };
 
-/* Prepares to connect to `address`, a list in the form that sockets_init takes. `source` names the
- * setting, for messages. Both strings must outlive the resolver. It looks nothing up, and fails
+/* Initialises a resolver for `address`, a comma-separated list of HOST:PORT. `source` names the
+ * setting, for messages. Both strings must outlive the resolver. It looks nothing up yet, and fails
  * only if the list is malformed. */
 int resolver_init(struct resolver *resolver, const char *address, const char *source,
                   struct muster_error *error);

@@ -34,8 +34,8 @@ static int check_transfer(ssize_t moved, size_t *count, struct muster_error *err
     return 0;
 }
 
-/* The network's `connect`: starts a non-blocking TCP connection to the address that `route`
- * picks. */
+/* Starts a non-blocking TCP connection to the network's address number `route`, modulo how many it
+ * has, and sets `*out` to the socket. */
 static int sockets_connect(struct network *network, uint32_t route, int *out,
                            struct muster_error *error)
 {
@@ -58,8 +58,8 @@ static int sockets_connect(struct network *network, uint32_t route, int *out,
     return 0;
 }
 
-/* The network's `read`: receives what has arrived, without blocking. The end of the stream is an
- * error. */
+/* Receives up to `size` bytes without blocking, and sets `*count` to how many, perhaps 0. The end
+ * of the stream is an error. */
 static int sockets_read(struct network *network, int socket, void *bytes, size_t size,
                         size_t *count, struct muster_error *error)
 {
@@ -70,7 +70,7 @@ static int sockets_read(struct network *network, int socket, void *bytes, size_t
     return check_transfer(moved, count, error);
 }
 
-/* The network's `write`: sends as much as the socket takes, without blocking. */
+/* Sends up to `size` bytes without blocking, and sets `*count` to how many, perhaps 0. */
 static int sockets_write(struct network *network, int socket, const void *bytes, size_t size,
                          size_t *count, struct muster_error *error)
 {
@@ -78,7 +78,7 @@ static int sockets_write(struct network *network, int socket, const void *bytes,
     return check_transfer(send(socket, bytes, size, MSG_NOSIGNAL), count, error);
 }
 
-/* The network's `close`: closes a socket. */
+/* Closes a socket, as the `close` operation of a struct network. */
 static void sockets_close(struct network *network, int socket)
 {
     (void)network;
@@ -141,9 +141,9 @@ static int add_addresses(struct sockets *sockets, const char *host, const char *
     return 0;
 }
 
-/* Initialises `sockets` with the addresses of a comma-separated list of HOST:PORT. `flags` are
- * getaddrinfo's. Fails only for a malformed list. `unresolved` describes the last host that gave no
- * address. */
+/* Initialises `sockets` with the addresses of a comma-separated list of HOST:PORT, which
+ * getaddrinfo resolves with `flags`. Fails only for a malformed list; a host that does not resolve
+ * is described in `unresolved` instead. `source` names the setting, for messages. */
 static int resolve_address_list(struct sockets *sockets, const char *address, const char *source,
                                 int flags, struct muster_error *unresolved,
                                 struct muster_error *error)

@@ -23,18 +23,19 @@ struct sockets {
     size_t address_count;
 };
 
-/* Makes a network that has no address to connect to, for reading and writing accepted sockets. */
+/* Initialises `sockets`, a table of TCP operations, with no address to connect to. It serves to
+ * read and write accepted sockets. */
 void sockets_init_empty(struct sockets *sockets);
 
-/* Makes a network that connects to `address`: "host", "host:port", "[::1]:port" or ":port"
- * (loopback), or several of those with commas between. One host that resolves is enough. `source`
- * names the setting, for messages. Resolving may block. */
+/* Initialises `sockets`, a table of TCP operations, to connect to `address`: "host", "host:port",
+ * "[::1]:port" or ":port" (loopback), or several of those with commas between. Fails unless at
+ * least one host resolves, which may block. `source` names the setting, for messages. */
 int sockets_init(struct sockets *sockets, const char *address, const char *source,
                  struct muster_error *error);
 
-/* Makes a network that connects to `address`, a list as for sockets_init, without blocking on a
+/* Initialises `sockets` to connect to `address`, a comma-separated list of HOST:PORT, with no DNS
  * lookup. If any host is a name rather than an IP address, it only checks the list's form, and
- * leaves address_count at 0. */
+ * leaves `sockets` with no addresses. `source` names the setting, for messages. */
 int sockets_init_numeric(struct sockets *sockets, const char *address, const char *source,
                          struct muster_error *error);
 

@@ -49,7 +49,7 @@ static struct local_link *local_link_of(struct link *link)
     return CONTAINER_OF(link, struct local_link, link);
 }
 
-/* The transport's `forget`: closes the link's socket, and nothing else. */
+/* Closes the link's Unix socket and touches nothing else, as a forked child must. */
 static void local_forget(struct link *link)
 {
     if (link->fd >= 0)
@@ -57,7 +57,8 @@ static void local_forget(struct link *link)
     link->fd = -1;
 }
 
-/* The transport's `close`: unmaps the worker's ring, closes the socket and frees the link. */
+/* Closes a same-host connection: unmaps the worker's ring buffer, closes the socket and frees the
+ * link. */
 static void local_close(struct link *link)
 {
     struct local_link *local = local_link_of(link);
@@ -76,7 +77,8 @@ static struct sockaddr_un unix_socket_address(const struct nonce *name)
     return address;
 }
 
-/* Prepares to send or receive `greeting` along with one file descriptor. */
+/* Sets up the msghdr in `fd_message` for sendmsg or recvmsg, with `greeting` as its body and room
+ * for one file descriptor. */
 static void fd_message_init(struct fd_message *fd_message, struct greeting *greeting)
 {
     memset(fd_message, 0, sizeof *fd_message);
@@ -87,8 +89,8 @@ static void fd_message_init(struct fd_message *fd_message, struct greeting *gree
                                          .msg_controllen = CMSG_LEN(sizeof(int))};
 }
 
-/* On the aggregator: listens on a Unix socket with a random name, which becomes the link's
- * offer. */
+/* On the aggregator: listens on a Unix socket with a random name, and records that name in the
+ * link, to be sent to the worker. */
 static int start_listening(struct local_link *local, const struct link_params *params,
                            struct muster_error *error)
 {
@@ -104,8 +106,8 @@ static int start_listening(struct local_link *local, const struct link_params *p
     return 0;
 }
 
-/* On the worker: connects to the Unix socket that the offer names, and passes the ring's memfd and
- * the ticket. */
+/* On the worker: connects to the Unix socket that the aggregator named, and sends it the memfd of
+ * the worker's ring buffer, with the secret ticket that proves who the worker is. */
 static int send_ring(struct local_link *local, const struct link_params *params,
                      struct muster_error *error)
 {
@@ -129,8 +131,8 @@ static int send_ring(struct local_link *local, const struct link_params *params,
     return 0;
 }
 
-/* Makes one end of a local link with a new socket, and runs `start` on it. If that fails, it closes
- * the link. */
+/* Makes one end of a same-host connection between a worker and the aggregator, with a new Unix
+ * socket, and calls `start` to listen or connect. If that fails, it frees everything. */
 static int
 local_new(const struct link_params *params, struct link **out, struct muster_error *error,
           int (*start)(struct local_link *, const struct link_params *, struct muster_error *))
@@ -153,14 +155,16 @@ local_new(const struct link_params *params, struct link **out, struct muster_err
     return status;
 }
 
-/* The transport's `offer`: makes the aggregator's end, which listens for the worker. */
+/* Makes the aggregator's end of a same-host connection, which listens for the worker on a Unix
+ * socket. */
 static int local_offer(const struct link_params *params, struct link **out,
                        struct muster_error *error)
 {
     return local_new(params, out, error, start_listening);
 }
 
-/* The transport's `dial`: makes the worker's end, and hands the ring to the aggregator. */
+/* Makes the worker's end of a same-host connection, and passes the aggregator the descriptor of the
+ * worker's ring buffer. */
 static int local_dial(const struct link_params *params, struct link **out,
                       struct muster_error *error)
 {
@@ -179,8 +183,8 @@ static int accept_worker(struct local_link *local, struct muster_error *error)
     return 0;
 }
 
-/* Maps the worker's ring read-only, after checking that `file` is a sealed memfd of at least `size`
- * bytes. That establishes the link. */
+/* Maps the worker's ring buffer read-only, after checking that `file` is a sealed memfd of at least
+ * `size` bytes, and marks the connection as established. */
 static int map_ring(struct local_link *local, int file, size_t size, struct muster_error *error)
 {
     /* Without the seal, the worker could shrink the file and make our reads fault. */
@@ -200,7 +204,8 @@ static int map_ring(struct local_link *local, int file, size_t size, struct must
     return 0;
 }
 
-/* If the worker's greeting has arrived, checks its ticket and maps the ring that it brings. */
+/* If the worker's first message has arrived on the Unix socket, checks the secret ticket in it, and
+ * maps the worker's ring buffer from the descriptor that comes with it. */
 static int receive_ring(struct local_link *local, struct muster_error *error)
 {
     struct greeting greeting;
@@ -221,8 +226,8 @@ static int receive_ring(struct local_link *local, struct muster_error *error)
     return status;
 }
 
-/* Reads the worker's commits, and advances `committed`: each is the stream position up to which the
- * ring may be read. Fails on a hang-up or a bad position. The worker's end gets no commits, but
+/* Reads the worker's notices of how far it has written its shared ring buffer, and records the
+ * latest position. Fails on a hang-up or a bad position. The worker's end gets no such notices, but
  * calls this too, to notice a hang-up. */
 static int receive_commits(struct local_link *local, struct muster_error *error)
 {
@@ -241,8 +246,8 @@ static int receive_commits(struct local_link *local, struct muster_error *error)
     return 0;
 }
 
-/* The transport's `progress`: takes the link's set-up as far as it can go, and then reads
- * commits. */
+/* Handles what has arrived on a same-host connection's socket, without blocking: accepts the
+ * worker, maps its ring buffer, and then learns how far that is written. Fails on a hang-up. */
 static int local_progress(struct link *link, struct muster_error *error)
 {
     struct local_link *local = local_link_of(link);
@@ -255,8 +260,9 @@ static int local_progress(struct link *link, struct muster_error *error)
     return 0;
 }
 
-/* The transport's `send`. The aggregator reads the ring itself, so this sends only the position at
- * which the segments end. `*taken` is all of their bytes, or 0 if the socket is full. */
+/* Tells the aggregator that the segments, which lie in the shared ring buffer, are ready to read.
+ * It sends only the position at which they end. `*taken` is all of their bytes, or 0 if the socket
+ * is full. */
 static int local_send(struct link *link, const struct segment *segments, size_t count,
                       size_t *taken, struct muster_error *error)
 {
@@ -272,7 +278,8 @@ static int local_send(struct link *link, const struct segment *segments, size_t 
     return 0;
 }
 
-/* The transport's `receive`: copies committed bytes out of the worker's ring. */
+/* On the aggregator: copies up to `size` unread bytes out of the worker's shared ring buffer, and
+ * sets `*count` to how many, perhaps 0. */
 static int local_receive(struct link *link, void *bytes, size_t size, size_t *count,
                          struct muster_error *error)
 {

@@ -68,8 +68,8 @@ int transport_find(const char *name, const struct transport **out, struct muster
     return (*out)->probe ? (*out)->probe(error) : 0;
 }
 
-/* Fails if `auto` should skip the transport as no better than tcp. Only ucx can fail: if the
- * interface of this control connection would give it no RDMA port. */
+/* Fails if automatic selection should skip the transport `name` as no faster than plain TCP. That
+ * is so only for "ucx", when it would have no RDMA port for the peer of the socket `control`. */
 int transport_check_for_auto(const char *name, int control, struct muster_error *error)
 {
     if (strcmp(name, "ucx") != 0)

@@ -45,7 +45,7 @@ static struct tcp_link *tcp_new(const struct link_params *params, size_t read_ah
     return tcp;
 }
 
-/* The transport's `forget`: closes the link's socket, and nothing else. */
+/* Closes the link's socket and touches nothing else, as a forked child must. */
 static void tcp_forget(struct link *link)
 {
     struct network *network = tcp_link_of(link)->network;
@@ -54,15 +54,15 @@ static void tcp_forget(struct link *link)
     link->fd = -1;
 }
 
-/* The transport's `close`: closes the socket and frees the link. */
+/* Closes a TCP data connection's socket, and frees the link. */
 static void tcp_close(struct link *link)
 {
     tcp_forget(link);
     free(tcp_link_of(link));
 }
 
-/* The transport's `offer`: makes the aggregator's end, which gets its socket later, from
- * tcp_adopt. */
+/* Makes the aggregator's end of a TCP data connection. It has no socket until the worker
+ * connects. */
 static int tcp_offer(const struct link_params *params, struct link **out,
                      struct muster_error *error)
 {
@@ -73,8 +73,8 @@ static int tcp_offer(const struct link_params *params, struct link **out,
     return 0;
 }
 
-/* The transport's `dial`: makes the worker's end, and starts a second connection to the
- * aggregator's port. */
+/* Makes the worker's end of a TCP data connection, and starts to connect it to the same port of the
+ * aggregator as the control connection. */
 static int tcp_dial(const struct link_params *params, struct link **out, struct muster_error *error)
 {
     struct tcp_link *tcp = tcp_new(params, 0);
@@ -91,16 +91,16 @@ static int tcp_dial(const struct link_params *params, struct link **out, struct 
     return 0;
 }
 
-/* The transport's `adopt`: gives the aggregator's end the socket on which the worker has shown the
- * ticket, and marks the link as established. */
+/* Gives the aggregator's end of a TCP data connection its socket, on which the worker has already
+ * proved who it is, and marks the link as established. */
 static void tcp_adopt(struct link *link, int socket)
 {
     link->fd = socket;
     link->established = true;
 }
 
-/* Writes as many bytes as the socket takes, and gives their count. If that is not all, it adds
- * POLLOUT to the link's `events`, and else removes it. */
+/* Writes as many bytes as the link's socket takes, and gives their count. The link then asks to be
+ * polled for POLLOUT only if some were left. */
 static int write_some(struct tcp_link *tcp, const void *bytes, size_t size, size_t *count,
                       struct muster_error *error)
 {
@@ -109,8 +109,8 @@ static int write_some(struct tcp_link *tcp, const void *bytes, size_t size, size
     return 0;
 }
 
-/* The transport's `progress`. On the worker, it sends the rest of the JOIN message, and checks that
- * the aggregator has not hung up. */
+/* On the worker: sends what is left of the message that identifies this data connection, and fails
+ * if the aggregator has hung up. Does nothing on the aggregator. */
 static int tcp_progress(struct link *link, struct muster_error *error)
 {
     struct tcp_link *tcp = tcp_link_of(link);
@@ -128,7 +128,8 @@ static int tcp_progress(struct link *link, struct muster_error *error)
     return count ? FAIL(error, MUSTER_E_DISCONNECTED, "the data connection was turned away") : 0;
 }
 
-/* The transport's `send`: writes as much of the first segment as the socket takes. */
+/* Writes as much of the first segment as the socket takes without blocking, and sets `*taken` to
+ * that many bytes. */
 static int tcp_send(struct link *link, const struct segment *segments, size_t count, size_t *taken,
                     struct muster_error *error)
 {
@@ -138,8 +139,8 @@ static int tcp_send(struct link *link, const struct segment *segments, size_t co
     return 0;
 }
 
-/* The transport's `receive`: reads from the socket, through the read-ahead buffer if `size` is
- * small. */
+/* Reads up to `size` bytes from the link's socket without blocking, and sets `*count` to how many,
+ * perhaps 0. Small reads go through a read-ahead buffer. */
 static int tcp_receive(struct link *link, void *bytes, size_t size, size_t *count,
                        struct muster_error *error)
 {

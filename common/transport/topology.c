@@ -39,8 +39,8 @@ static void find_interface(const char *directory, struct rdma_port *port)
     globfree(&found);
 }
 
-/* Describes one RDMA port from its sysfs `directory`, which ends in `relative`:
- * "NIC/ports/NUMBER". */
+/* Fills in `port` with an RDMA port's device name, number, state, link layer and interface, from
+ * its sysfs `directory`. `relative` is the end of that path: "NIC/ports/NUMBER". */
 static void read_port(const char *directory, const char *relative, struct rdma_port *port)
 {
     *port = (struct rdma_port){.number = (int)strtol(strrchr(relative, '/') + 1, NULL, 10)};

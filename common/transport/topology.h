@@ -35,7 +35,8 @@ struct route {
 /* In each function `sysfs` is where that is mounted, and `gpu` a PCI address, in upper or lower
  * case. */
 
-/* Lists this machine's RDMA ports in order of name, and returns how many there are. */
+/* Lists this machine's RDMA ports in order of name, and returns how many there are. `sysfs` is
+ * normally "/sys". */
 size_t topology_ports(const char *sysfs, struct rdma_port ports[static MAX_RDMA_PORTS]);
 
 /* Whether the RDMA port's link is up, and can carry traffic. */
@@ -45,17 +46,19 @@ bool port_is_active(const struct rdma_port *port);
  * of either for AF_UNSPEC. Returns whether there is one. */
 bool port_address(const struct rdma_port *port, int family, struct address *out);
 
-/* The PCIe route from the GPU to the RDMA device named `nic`. */
+/* How far apart in the PCIe tree the GPU at PCI address `gpu` and the RDMA device named `nic` are.
+ * `sysfs` is normally "/sys". */
 struct route topology_route(const char *sysfs, const char *gpu, const char *nic);
 
-/* Whether route `a` is strictly shorter than `b`. */
+/* Whether PCIe route `a`, from a GPU to a NIC, is strictly shorter than `b`. */
 bool route_is_shorter(struct route a, struct route b);
 
 /* The distance as a phrase for messages, such as "under the same PCIe switch". */
 const char *distance_text(enum distance distance);
 
-/* Finds the RDMA port nearest to the GPU, among the active ones that have an address of that
- * family. Returns whether there is one. */
+/* Finds the RDMA port nearest in the PCIe tree to the GPU at PCI address `gpu`, among the active
+ * ones that have an IP address of that family. Returns whether there is one. `sysfs` is normally
+ * "/sys". */
 bool topology_nearest(const char *sysfs, const char *gpu, int family, struct rdma_port *out);
 
 #endif

@@ -27,7 +27,8 @@ struct device_ring {
 /* A GPU probe is a test write from a device ring, whose bytes the aggregator checks. */
 enum gpu_probe_state { GPU_PROBE_PENDING, GPU_PROBE_INTACT, GPU_PROBE_GARBLED };
 
-/* Word `index` of the test pattern that a GPU probe with this seed carries. */
+/* Word number `index` of the pattern, derived from `seed`, that a worker RDMA-writes from GPU
+ * memory to test that such writes arrive intact. */
 static inline uint64_t gpu_probe_word(uint64_t seed, size_t index)
 {
     return (seed + index) * 0x9E3779B97F4A7C15U;

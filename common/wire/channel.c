@@ -37,7 +37,7 @@ static void drop_used_bytes(struct buffer *buffer, size_t *used)
         buffer_free(buffer);
 }
 
-/* If a whole message is at the front of the inbox, consumes it into `out` and sets `*lacking` to 0.
+/* If the channel has received a whole message, consumes it into `out` and sets `*lacking` to 0.
  * Otherwise sets `*lacking` to how many more bytes are needed. Fails if the header is malformed. */
 static int parse_next_message(struct channel *channel, struct message *out, size_t *lacking,
                               struct muster_error *error)

@@ -34,17 +34,20 @@ void channel_close(struct channel *channel);
  * if no whole message has arrived. */
 int channel_receive(struct channel *channel, struct message *out, struct muster_error *error);
 
-/* Starts to queue a message, and returns the codec to write its body to. channel_end completes
- * it. */
+/* Starts to queue a message of that type, and returns the encoder to write its body with. `request`
+ * is the id that pairs a request with its reply, or 0. channel_end completes the message. */
 struct codec channel_begin(struct channel *channel, uint32_t type, uint32_t request);
 /* Completes the message that channel_begin started, by filling in its size and padding it. */
 void channel_end(struct channel *channel);
 
-/* Queues a message whose body is already encoded. */
+/* Queues a message of that type, whose body is already encoded. `request` is the id that pairs a
+ * request with its reply, or 0. */
 void channel_post(struct channel *channel, uint32_t type, uint32_t request, const void *body,
                   size_t size);
 
-/* Queues a message whose body is a struct failure, with `subject` and the error's code and text. */
+/* Queues a message of that type that carries the error's code and text. `request` is the id of the
+ * request that failed, or 0. `subject` is the dataset's handle in MESSAGE_REFUSED, and the
+ * protocol's number in MESSAGE_FATAL. */
 void channel_post_failure(struct channel *channel, uint32_t type, uint32_t request,
                           uint32_t subject, const struct muster_error *error);
 

@@ -25,13 +25,13 @@ struct codec codec_writer(struct buffer *out);
  * failure, values read as zero and text as "". */
 struct codec codec_reader(const void *bytes, size_t size);
 
-/* Fails if reading ran out of memory. */
+/* Fails if the codec ran out of memory while it was decoding a message. */
 static inline int codec_check_memory(const struct codec *codec, struct muster_error *error)
 {
     return codec->out_of_memory ? FAIL_MEMORY(error) : 0;
 }
 
-/* Frees the lists that a reader made. */
+/* Frees the memory that a codec allocated for the lists that it decoded. */
 void codec_free(struct codec *codec);
 
 /* Reads or writes a value's bytes as they are. */
@@ -57,9 +57,9 @@ void codec_count(struct codec *codec, size_t *count, size_t max);
  * failure. */
 const void *codec_array(struct codec *codec, const void *items, size_t *count, size_t item_size);
 
-/* Reads or writes the count of a list whose items the caller goes on to code one by one. Returns
- * `items` when writing. When reading, returns zeroed room for them, which codec_free frees, or NULL
- * if there is no memory. */
+/* Encodes or decodes `*count`, the length of a list whose items the caller then handles one by one.
+ * When encoding, returns `items`. When decoding, returns a zeroed array for the items, which
+ * codec_free frees, or NULL if there is no memory. */
 void *codec_list(struct codec *codec, const void *items, size_t *count, size_t item_size);
 
 #endif

@@ -5,12 +5,14 @@
 
 #include "common/wire/channel.h"
 
-/* Fails unless a connection's first message to the aggregator begins with the greeting of a client
- * of this protocol. Nothing after the greeting is looked at, and the body is left unread. */
+/* Fails unless a client's first message to the aggregator is a login or an admin query that begins
+ * with Muster's magic number and this build's protocol number. It leaves the message's body unread,
+ * and looks at nothing after the client's release. */
 int greeting_check(const struct message *message, struct muster_error *error);
 
-/* Decodes the aggregator's MESSAGE_FATAL into `error`, and returns its code, which is never 0. One
- * from protocol 1 becomes an error that names both releases. */
+/* Decodes the error that the aggregator sends before it closes a connection into `error`, and
+ * returns its code, which is never 0. If release 0.1.0 sent it, the error says instead that the two
+ * releases speak different protocols. */
 int fatal_message_to_error(struct message *message, struct muster_error *error);
 
 #endif

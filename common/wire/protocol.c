@@ -11,7 +11,8 @@ void login_greeting_codec(struct codec *codec, struct login_greeting *greeting)
     codec_text(codec, &greeting->release);
 }
 
-/* Writes this release's greeting, or reads past the peer's. */
+/* Encodes this build's magic number, protocol number and release, which begin a connection. When
+ * decoding, it skips the peer's. */
 static void own_greeting_codec(struct codec *codec)
 {
     login_greeting_codec(codec,
@@ -181,7 +182,8 @@ void read_request_codec(struct codec *codec, struct read_request *read)
     read->fields = codec_array(codec, read->fields, &read->field_count, sizeof *read->fields);
 }
 
-/* Reads or writes the name, type and shape of a result's field number `index`. */
+/* Encodes or decodes the name, type and shape of a result's column. `index` is its position among
+ * the columns: decoding fails unless the column that it is nested in comes earlier. */
 static void field_codec(struct codec *codec, struct muster_field *field, size_t index)
 {
     codec_text(codec, &field->name);

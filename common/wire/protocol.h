@@ -246,16 +246,17 @@ struct read_request {
 /* Reads or writes the greeting that begins a connection: magic, protocol number and release. */
 void login_greeting_codec(struct codec *codec, struct login_greeting *greeting);
 
-/* Reads or writes a worker's login. It writes this release's greeting first, or skips the
- * peer's. */
+/* Encodes or decodes a worker's login. It begins with the sender's protocol number and release,
+ * which decoding skips. */
 void hello_codec(struct codec *codec, struct hello *hello);
-/* Reads or writes an admin's query. It writes this release's greeting first, or skips the
- * peer's. */
+/* Encodes or decodes a query of the admin API: a token and a URL path. It begins with the sender's
+ * protocol number and release, which decoding skips. */
 void admin_query_codec(struct codec *codec, struct admin_query *query);
 
 /* Reads or writes the aggregator's answer to a login that it accepts. */
 void welcome_codec(struct codec *codec, struct welcome *welcome);
-/* Reads or writes an error's code, subject and message. */
+/* Encodes or decodes an error: its code, the handle or protocol number that it concerns, and its
+ * message. */
 void failure_codec(struct codec *codec, struct failure *failure);
 /* Reads or writes one of the messages that set up or drop a worker's data link. */
 void link_message_codec(struct codec *codec, struct link_message *link);
@@ -273,7 +274,8 @@ void attach_request_codec(struct codec *codec, struct attach_request *attach);
 void opened_codec(struct codec *codec, struct opened *opened);
 /* Reads or writes the reply to a request to remove datasets. */
 void removed_codec(struct codec *codec, struct muster_removal *removed);
-/* Reads or writes a simple request on a handle, such as to flush, finish or release it. */
+/* Encodes or decodes a simple request about an open dataset or result, such as to flush, finish or
+ * release it: its handle, a number and a text. */
 void handle_request_codec(struct codec *codec, struct handle_request *request);
 /* Reads or writes a request to wait for a dataset's result. */
 void wait_request_codec(struct codec *codec, struct wait_request *wait);
@@ -287,13 +289,14 @@ void eval_request_codec(struct codec *codec, struct eval_request *eval);
 /* Reads or writes a result's summary without its metrics, which follow it as a list. */
 void summary_codec(struct codec *codec, struct muster_summary *summary);
 
-/* Writes the `*count` metrics that are given, or reads a list and returns it. */
+/* Encodes the `*count` computed metrics in `given`, and returns `given`. When decoding, sets
+ * `*count` and returns the list, which the codec owns. */
 const struct muster_metric *metrics_codec(struct codec *codec, const struct muster_metric *given,
                                           size_t *count);
 
-/* Checks the options for opening a dataset against the limits. The worker calls it too, so that it
- * never sends more than those allow. A recovery checks stored opens with it, so it must go on
- * accepting what any release has accepted. */
+/* Fails unless the options for opening a dataset are valid and within the limits. The worker calls
+ * it too, so that it never sends more than those allow. Requests replayed from the journal are
+ * checked with it, so it must go on accepting what any release has accepted. */
 int open_request_check(const struct open_request *open, struct muster_error *error);
 /* Checks that metrics have distinct, valid names and are within the limits. The worker calls it
  * too, so that it never sends more than those allow. */

@@ -28,9 +28,9 @@ static const struct setting segment_sizes[] = {
     {"TCP_", "RX_SEG_SIZE", "256k"},
 };
 
-/* Puts one of Muster's settings in the UCX configuration, unless the environment gives it. Releases
- * differ in whether a transport's key has its table's prefix, and accept a key that they do not
- * know, so it is set both ways. */
+/* Puts one of Muster's defaults in the UCX configuration, unless its UCX_ variable is set. It sets
+ * the key both with and without a prefix such as "TCP_", since UCX releases differ in which they
+ * take, and accept a key that they do not know. */
 static void apply_default_setting(ucp_config_t *config, const struct setting *setting)
 {
     char variable[64];

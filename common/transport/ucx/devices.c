@@ -13,7 +13,8 @@ static bool is_active_hardware_port(const struct rdma_port *port)
            strncmp(port->nic, "siw", 3) != 0;
 }
 
-/* Appends the RDMA port to the list of devices for UCX, if its name fits, and sets `fabric`. */
+/* Appends the RDMA port to the list of devices for UCX, if its name fits, and in any case marks the
+ * list as having an RDMA port. */
 static void add_port(struct ucx_devices *devices, const struct rdma_port *port)
 {
     size_t used = strlen(devices->names);

@@ -24,8 +24,9 @@ static void wait_for_post(sem_t *semaphore)
         continue;
 }
 
-/* UCX's handler for the eventfd of a pause: posts `has_begun`, and blocks UCX's event thread until
- * `may_end` is posted, or for PAUSE_LIMIT_MS. */
+/* Blocks UCX's event thread, which calls it when `request_fd` is readable. It posts one semaphore
+ * of the struct pause in `context` to say so, and waits for the other, for at most
+ * PAUSE_LIMIT_MS. */
 static void on_pause_requested(int request_fd, ucs_event_set_types_t events, void *context)
 {
     (void)events;

@@ -134,7 +134,8 @@ void operation_completed(void *request, ucs_status_t status, void *context)
         ucx_link_fail(ucx, MUSTER_E_DISCONNECTED, ucs_status_string(status));
 }
 
-/* UCX's callback for the end of close_endpoint: the link has one operation fewer to wait for. */
+/* UCX's callback for an endpoint that has finished closing: frees the request, and lowers the count
+ * of pending operations of the link `ucx`. */
 static void on_endpoint_closed(void *request, ucs_status_t status, void *ucx)
 {
     (void)status;
@@ -142,8 +143,8 @@ static void on_endpoint_closed(void *request, ucs_status_t status, void *ucx)
     ((struct ucx_link *)ucx)->operations--;
 }
 
-/* Starts to close the link's UCX endpoint, which counts among its operations until it ends. There
- * is no flush, since the peer may be gone, and whatever is in flight will be sent again. */
+/* Starts to close the link's UCX endpoint, and counts that as a pending operation until it ends.
+ * There is no flush, since the peer may be gone, and whatever is in flight will be sent again. */
 static void close_endpoint(struct ucx_link *ucx)
 {
     const ucp_request_param_t parameters = {

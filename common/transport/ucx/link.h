@@ -57,17 +57,18 @@ static inline struct ucx_link *ucx_link_of(struct link *link)
     return CONTAINER_OF(link, struct ucx_link, link);
 }
 
-/* Allocates `size` zeroed bytes that begin with a link, and creates its eventfd. The link has no
- * UCX worker yet. */
+/* Allocates a zeroed struct of `size` bytes whose first member is a ucx_link, and initialises that
+ * with `role`, the sender's or receiver's callbacks, and a new eventfd. It has no UCX worker
+ * yet. */
 int ucx_link_new(size_t size, const struct ucx_link_role *role, const struct link_params *params,
                  struct ucx_link **out, struct muster_error *error);
 
-/* Frees a link with its window, memory registration and eventfd. UCX must have no operation left
- * that uses them. */
+/* Frees a UCX link with its receive buffer, memory registration and eventfd. UCX must have no
+ * operation left that uses them. */
 void ucx_link_free(struct ucx_link *ucx);
 
-/* Registers `*size` bytes of memory with UCX. If they cannot be pinned, it halves `*size`, down to
- * `min_size`. */
+/* Registers `*size` bytes of memory with UCX for this link, with the UCP_MEM_MAP_PROT flags in
+ * `access`. While they cannot be pinned it halves `*size`, and it fails below `min_size`. */
 int ucx_link_register(struct ucx_link *ucx, void *memory, size_t *size, size_t min_size,
                       unsigned access, struct muster_error *error);
 
@@ -75,15 +76,16 @@ int ucx_link_register(struct ucx_link *ucx, void *memory, size_t *size, size_t m
  * recorded in the link. */
 void ucx_link_connect(struct ucx_link *ucx, ucp_ep_params_t peer);
 
-/* Marks the link as closed, gives the pieces that it holds back to UCX, and starts to close its
- * endpoint. Operations may still complete. */
+/* Marks the link as closed, releases the received messages that it still holds, and starts to close
+ * its UCX endpoint. Pending operations may still complete. */
 void ucx_link_disconnect(struct ucx_link *ucx);
 
-/* Makes the link's descriptor readable, so that its owner calls the transport's `progress`. */
+/* Makes the link's descriptor readable, so that the thread that polls it runs the link again. Does
+ * nothing if the link is closed. */
 void ucx_link_wake(struct ucx_link *ucx);
 
-/* Records a failure in the link, unless it has one already, and wakes the link, so that the next
- * `progress` reports it. */
+/* Records an error in the link, unless it has one already, and makes its descriptor readable, so
+ * that the thread that polls it sees the error. */
 void ucx_link_fail(struct ucx_link *ucx, int code, const char *reason);
 
 /* One UCX send or receive. */
@@ -92,12 +94,14 @@ struct operation {
     bool done; /* it has completed, and succeeded */
 };
 
-/* Counts a new send or receive on the link's registered memory, and returns the parameters for the
- * UCX call. The caller adds a callback, which must call operation_completed. */
+/* Initialises `operation` as a pending send or receive on the link's registered memory, and returns
+ * the parameters for the UCX call. The caller adds a callback, which must call
+ * operation_completed. */
 ucp_request_param_t operation_begin(struct operation *operation, struct ucx_link *ucx);
 
-/* Follows the UCX call that began an operation and returned `request`: completes the operation if
- * no callback will come, and signals the UCX worker to run again. */
+/* Handles `request`, which a non-blocking UCX send or receive has just returned. If it is an
+ * immediate outcome, for which no callback will come, it completes `operation`. In either case it
+ * signals the UCX worker to run again. */
 void operation_started(struct operation *operation, ucs_status_ptr_t request);
 
 /* UCX's completion callback. Marks the operation in `context` as done, or fails its link. It also

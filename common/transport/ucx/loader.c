@@ -38,10 +38,9 @@ static bool is_overridden_by_user(char *const *environment, const char *setting)
            (setting == default_settings[0] && is_set(environment, "UCX_HANDLE_ERRORS="));
 }
 
-/* Returns a copy of the environment with Muster's default UCX variables added, except those that
- * the user has overridden. Sets `*length` to the copy's entries, with the NULLs that end it. A
- * second copy follows it, against which a later change to the first can be seen. Returns NULL if
- * there is no memory. */
+/* Returns a new array with the environment's entries, Muster's default UCX variables that the user
+ * has not overridden, and closing NULLs: `*length` entries in all. A duplicate of them follows, by
+ * which the caller can detect later changes. Returns NULL if there is no memory. */
 static char **extend_environment(char *const *environment, size_t *length)
 {
     size_t count = 0;

@@ -5,7 +5,7 @@
 /* The one symbol that the module exports. */
 __attribute__((visibility("default"))) extern const struct transport muster_transport;
 
-/* The transport's `offer`: makes the aggregator's end of a link, and sets its `transport`. */
+/* Makes the aggregator's end of a UCX data connection, which waits for the worker to connect. */
 static int ucx_offer(const struct link_params *params, struct link **out,
                      struct muster_error *error)
 {
@@ -14,7 +14,7 @@ static int ucx_offer(const struct link_params *params, struct link **out,
     return 0;
 }
 
-/* The transport's `dial`: makes the worker's end of a link, and sets its `transport`. */
+/* Makes the worker's end of a UCX data connection, and starts to connect it to the aggregator. */
 static int ucx_dial(const struct link_params *params, struct link **out, struct muster_error *error)
 {
     TRY(ucx_sender_dial(params, out, error));

@@ -37,15 +37,15 @@ struct receiver {
     struct ucx_offer offer;
 };
 
-/* The receiver, the aggregator's end of a link, that embeds this UCX link. */
+/* The state of the aggregator's end of a connection, which embeds this ucx_link. */
 static struct receiver *receiver_of(struct ucx_link *ucx)
 {
     return CONTAINER_OF(ucx, struct receiver, ucx);
 }
 
-/* The aggregator's on_piece hook: keeps a piece of the stream that has arrived until the receive
- * window has room for it, and returns true. Fails the link, and returns false, if the piece is too
- * large or beyond the worker's credit. */
+/* Keeps the data of active message `number` from the worker until the receive buffer has room for
+ * it, and returns true. `attributes` are UCX's recv_attr. Fails the link, and returns false, if the
+ * message is too large, or the worker has sent more than flow control allows. */
 static bool hold_piece(struct ucx_link *ucx, uint64_t number, void *data, size_t size,
                        uint64_t attributes)
 {
@@ -65,8 +65,8 @@ static bool hold_piece(struct ucx_link *ucx, uint64_t number, void *data, size_t
     return true;
 }
 
-/* Discards piece 0, whose ticket has proved who the worker is, and marks the link as
- * established. */
+/* Marks the link as established on the worker's first message, whose header has proved who the
+ * worker is. It releases that message, which carries no data. */
 static void accept_greeting(struct receiver *receiver, struct held_piece *greeting)
 {
     struct ucx_link *ucx = &receiver->ucx;
@@ -76,16 +76,16 @@ static void accept_greeting(struct receiver *receiver, struct held_piece *greeti
     ucx->link.established = true;
 }
 
-/* UCX's callback for the receive of a rendezvous piece into the window: marks the operation as
- * done, or fails its link. */
+/* UCX's callback for a finished rendezvous receive: marks `operation` as done, or on an error fails
+ * its link. */
 static void on_piece_fetched(void *request, ucs_status_t status, size_t size, void *operation)
 {
     (void)size;
     operation_completed(request, status, operation);
 }
 
-/* Moves the next piece into the window: a small one by a copy, and a rendezvous by starting a UCX
- * receive. Fails the link if the piece would run past the window's end. */
+/* Moves the data of the next held active message into the circular receive buffer: an eager one by
+ * a copy, and a rendezvous by starting a UCX receive. Fails the link if it would wrap round. */
 static void fetch_piece(struct receiver *receiver, struct held_piece *held)
 {
     struct ucx_link *ucx = &receiver->ucx;
@@ -112,7 +112,8 @@ static void fetch_piece(struct receiver *receiver, struct held_piece *held)
                                            piece.size, &parameters));
 }
 
-/* Makes readable the pieces that have arrived in the window, up to the first that has not. */
+/* Advances the readable end of the receive buffer past each message whose data has fully arrived
+ * there, in order, stopping at the first that has not. */
 static void commit_arrived_pieces(struct receiver *receiver)
 {
     for (; receiver->arrived < receiver->fetched; receiver->arrived++) {
@@ -123,8 +124,9 @@ static void commit_arrived_pieces(struct receiver *receiver)
     }
 }
 
-/* Moves the waiting pieces into the window, in order, for as long as it has room, and makes
- * readable those that have arrived there. Piece 0, the greeting, only establishes the link. */
+/* Moves the active messages that the link holds into its receive buffer, in order, while there is
+ * room, and makes readable those that have fully arrived. The worker's first message has no data,
+ * and only establishes the link. */
 static void fetch_pieces_that_fit(struct ucx_link *ucx)
 {
     struct receiver *receiver = receiver_of(ucx);
@@ -142,7 +144,8 @@ static void fetch_pieces_that_fit(struct ucx_link *ucx)
     }
 }
 
-/* Gives back to UCX the pieces that were never fetched, as the link closes. */
+/* Gives back to UCX the active messages that a closing link still holds, and never moved into its
+ * receive buffer. */
 static void release_pieces(struct ucx_link *ucx)
 {
     struct receiver *receiver = receiver_of(ucx);
@@ -151,7 +154,8 @@ static void release_pieces(struct ucx_link *ucx)
             ucp_am_data_release(ucx->worker->handle, receiver->held[i].data);
 }
 
-/* Allocates the link's receive window, and registers as much of it with UCX as can be pinned. */
+/* Allocates `size` bytes as the link's receive buffer, and registers as much of it with UCX as can
+ * be pinned. */
 static int map_window(struct receiver *receiver, size_t size, struct muster_error *error)
 {
     struct ucx_link *ucx = &receiver->ucx;

@@ -22,14 +22,15 @@ struct sender {
     struct sent_piece pieces[PIECE_SLOTS];
 };
 
-/* The sender, the worker's end of a link, that embeds this UCX link. */
+/* The state of the worker's end of a connection, which embeds this ucx_link. */
 static struct sender *sender_of(struct ucx_link *ucx)
 {
     return CONTAINER_OF(ucx, struct sender, ucx);
 }
 
-/* Advances the link's `finished` past the pieces whose sends have completed, in order. That frees
- * their part of the ring, and a rendezvous among them returns credit for more pieces. */
+/* Accounts for the sends that have completed, in order, so that their part of the worker's ring
+ * buffer can be reused. A completed rendezvous also shows that the aggregator has taken every
+ * earlier message, and so allows more to be sent. */
 static void retire_pieces(struct ucx_link *ucx)
 {
     struct sender *sender = sender_of(ucx);
@@ -44,8 +45,9 @@ static void retire_pieces(struct ucx_link *ucx)
     }
 }
 
-/* Sends the next piece as an active message. Piece 0 is the greeting; all others lie in the
- * ring. */
+/* Starts to send `size` bytes as the link's next numbered active message: by rendezvous if it is
+ * large or flow control is due, and else eagerly. Except in the first message, which only
+ * identifies the worker, the bytes must lie in the registered ring buffer. */
 static void send_piece(struct sender *sender, const void *bytes, size_t size)
 {
     struct ucx_link *ucx = &sender->ucx;
@@ -69,8 +71,8 @@ static void send_piece(struct sender *sender, const void *bytes, size_t size)
                                       sizeof piece->header, bytes, size, &parameters));
 }
 
-/* Decodes and checks the aggregator's offer. Declines one with no RDMA port if another transport is
- * left to try. */
+/* Decodes and checks the UCX port and buffer size that the aggregator sent, into `offer`. Also
+ * fails if the aggregator has no RDMA port and another transport is left to try. */
 static int read_offer(const struct link_params *params, struct ucx_offer *offer,
                       struct muster_error *error)
 {
@@ -85,7 +87,8 @@ static int read_offer(const struct link_params *params, struct ucx_offer *offer,
     return 0;
 }
 
-/* Registers the ring, connects to the aggregator's UCX listener at `port`, and sends piece 0. */
+/* Registers the worker's ring buffer with UCX, connects to the aggregator's UCX listener at `port`,
+ * and sends a first message, which proves who the worker is. */
 static int connect_and_send_greeting(struct sender *sender, const struct link_params *params,
                                      uint16_t port, struct muster_error *error)
 {

@@ -16,8 +16,8 @@ struct ucx_devices {
  * which of them reach the peer. */
 void ucx_devices_for(const char *sysfs, const char *interface, struct ucx_devices *out);
 
-/* Chooses UCX's devices for a link: UCX_NET_DEVICES if it is set, and else those for the interface
- * of the `control` socket. */
+/* Chooses the network devices that UCX is to use: those in UCX_NET_DEVICES if it is set, and else
+ * the interface that the connected socket `control` uses, with the RDMA ports that go with it. */
 int ucx_devices_choose(int control, struct ucx_devices *out, struct muster_error *error);
 
 /* Fails, with the reason, if the devices include no RDMA port, so that UCX would only use TCP. */

@@ -44,8 +44,8 @@ uint16_t shared_worker_port(const struct ucx_link *ucx)
     return address_port(&shared_worker_of(ucx)->address);
 }
 
-/* The UCX client id that a link's worker connects with: the first half of its ticket, which is all
- * that fits. Every piece then carries the whole ticket. */
+/* The UCX client id that a link connects with: the first 64 bits of its secret 128-bit ticket,
+ * which is all that fits. Every message then carries the whole ticket. */
 static uint64_t client_id_of(const struct ucx_link *ucx)
 {
     uint64_t id;
@@ -70,9 +70,9 @@ static void on_connect(ucp_conn_request_h request, void *context)
         ucp_listener_reject(shared->listener, request);
 }
 
-/* UCX's active-message callback: wakes the link whose ticket a piece carries and hands it the
- * piece, and drops any other. Returns UCS_INPROGRESS if the link keeps the data. A dropped
- * rendezvous has to be rejected, or its sender would see it succeed. */
+/* UCX's active-message callback: hands the message to the link whose secret ticket is in its
+ * header, and wakes that link. Any other message is dropped. Returns UCS_INPROGRESS if the link
+ * keeps the data. A dropped rendezvous has to be rejected, or its sender would see it succeed. */
 static ucs_status_t on_message(void *context, const void *header_bytes, size_t header_size,
                                void *data, size_t size, const ucp_am_recv_param_t *how)
 {
@@ -187,8 +187,8 @@ static void shared_worker_free(struct shared_worker *shared)
     free(shared);
 }
 
-/* Starts a UCX worker for its `first` link. On the aggregator, it is listed for this thread's later
- * links to share. */
+/* Starts a UCX worker on `devices`, for the link `first`. If that is an aggregator's link, the UCX
+ * worker listens on `address`, and is recorded so that this thread's later links can share it. */
 static int shared_worker_new(const struct ucx_link *first, const struct address *address,
                              const struct ucx_devices *devices, struct shared_worker **out,
                              struct muster_error *error)
@@ -227,8 +227,9 @@ static struct shared_worker *find_worker_of_thread(const struct address *address
     return shared;
 }
 
-/* Adds a new link to a UCX worker's open links, and wakes it. The UCX worker is started, unless
- * this is the aggregator and this thread has one for the address of the `control` socket. */
+/* Puts a new link on a UCX worker, and makes its descriptor readable. On the aggregator it reuses
+ * this thread's UCX worker for the local address of the socket `control`, if there is one.
+ * Otherwise it starts one on `devices`. */
 static int attach_link(struct ucx_link *ucx, int control, const struct ucx_devices *devices,
                        struct muster_error *error)
 {
@@ -278,9 +279,9 @@ void shared_worker_close_link(struct link *link)
     shared_worker_free(shared);
 }
 
-/* Runs the UCX worker's callbacks, and the `process_pieces` of `driver`, until UCX is idle. It then
- * arms the descriptor to become ready at the next event, or fails `driver` if it cannot, and
- * returns true. Returns false if there is still work after ROUNDS_PER_DRIVE rounds. */
+/* Progresses the UCX worker, and the transfers of the link `driver`, until UCX is idle. It then
+ * arms the UCX worker's descriptor for the next event, or fails `driver` if it cannot, and returns
+ * true. Returns false if there is still work after ROUNDS_PER_DRIVE rounds. */
 static bool run_until_armed(struct shared_worker *shared, struct ucx_link *driver)
 {
     for (int round = 0; round < ROUNDS_PER_DRIVE; round++) {
@@ -297,9 +298,9 @@ static bool run_until_armed(struct shared_worker *shared, struct ucx_link *drive
     return false;
 }
 
-/* If this link is the first of its UCX worker, and so drives it: takes the UCX worker's descriptor
- * as its own, runs the callbacks of all its links, arms the descriptor, and frees the closed links
- * that are done. */
+/* Progresses a shared UCX worker on behalf of all its links, if this link is the first of them, and
+ * else does nothing. The link takes the UCX worker's descriptor as its own, to be polled for
+ * further events. Closed links whose operations have ended are freed. */
 static void run_worker_if_first_link(struct ucx_link *ucx)
 {
     struct shared_worker *shared = shared_worker_of(ucx);

@@ -10,10 +10,9 @@
 #include "common/transport/ucx/link.h"
 #include "common/transport/ucx/setup.h"
 
-/* Allocates `size` zeroed bytes that begin with a link, and puts the link on a UCX worker. On the
- * aggregator that is this thread's worker for the control connection's address, which is started if
- * there is none. A Muster worker's link gets one of its own. shared_worker_close_link undoes it
- * all. */
+/* Allocates a zeroed struct of `size` bytes whose first member is a ucx_link with the callbacks in
+ * `role`, and puts that link on a UCX worker. The aggregator's links share one for each thread and
+ * local address. A sending link gets one of its own. shared_worker_close_link undoes it all. */
 int shared_worker_new_link(size_t size, const struct ucx_link_role *role,
                            const struct link_params *params, const struct ucx_devices *devices,
                            struct ucx_link **out, struct muster_error *error);
@@ -21,19 +20,20 @@ int shared_worker_new_link(size_t size, const struct ucx_link_role *role,
 /* On the aggregator: the port on which this link's UCX worker listens. */
 uint16_t shared_worker_port(const struct ucx_link *ucx);
 
-/* The transport's `probe`: fails in a child that was forked while its parent had a UCX link. */
+/* Fails if this process cannot use UCX because it was forked while its parent had a UCX
+ * connection. */
 int shared_worker_probe(struct muster_error *error);
 
-/* The transport's `progress`: runs the UCX worker if this link drives it, and then handles the
- * link's own pieces. Fails if the link has recorded a failure. */
+/* Advances a link's transfers without blocking. The first of the links that share a UCX worker also
+ * progresses that worker for all of them. Fails if the link has recorded an error. */
 int shared_worker_progress_link(struct link *link, struct muster_error *error);
 
-/* The transport's `forget`: closes a link's descriptors in a forked child, in which
- * shared_worker_probe then fails. */
+/* In a forked child: closes the descriptors of an inherited link, and marks UCX as unusable in this
+ * process. */
 void shared_worker_forget_link(struct link *link);
 
-/* The transport's `close`: disconnects the link, which is freed once UCX has completed its
- * operations. The UCX worker and its ports go with its last link. */
+/* Disconnects a link, which is freed once UCX has completed its operations. If it was the last link
+ * on its UCX worker, that worker and its listener are destroyed too. */
 void shared_worker_close_link(struct link *link);
 
 #endif

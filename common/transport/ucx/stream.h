@@ -35,16 +35,18 @@ struct ucx_offer {
 int ucx_sender_dial(const struct link_params *params, struct link **out,
                     struct muster_error *error);
 
-/* The transport's `send`: sends the start of the first segment as one piece, if there is credit. */
+/* Starts to send the beginning of the first segment as one UCX active message, and sets `*taken` to
+ * its size. That is 0 if too many earlier messages are still unacknowledged. */
 int ucx_sender_send(struct link *link, const struct segment *segments, size_t count, size_t *taken,
                     struct muster_error *error);
 
-/* Makes the aggregator's end of a UCX link, with its window and its offer. */
+/* Makes the aggregator's end of a UCX data connection, with a registered receive buffer, and
+ * records in the link the port and buffer size that the worker must be told. */
 int ucx_receiver_offer(const struct link_params *params, struct link **out,
                        struct muster_error *error);
 
-/* The transport's `receive`: copies bytes out of the window, and fetches pieces into the room that
- * this frees. */
+/* Copies up to `size` bytes that have arrived out of the link's receive buffer, and sets `*count`
+ * to how many, perhaps 0. It then fetches waiting messages into the room that this frees. */
 int ucx_receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,
                          struct muster_error *error);
 

@@ -90,14 +90,16 @@ int endpoint_make_probe_page(struct endpoint *endpoint, struct muster_error *err
     return endpoint->probe_region ? 0 : fail_to_create("test writes", error);
 }
 
-/* The scatter/gather entry for one slot of the control messages. */
+/* The scatter/gather entry for element `slot` of the endpoint's registered array of control
+ * messages. */
 static struct ibv_sge message_slot_sge(const struct endpoint *endpoint, uint64_t slot)
 {
     return (struct ibv_sge){(uintptr_t)&endpoint->messages[slot], sizeof(struct control_message),
                             endpoint->messages_region->lkey};
 }
 
-/* Posts a receive for the peer's next control message into that slot. */
+/* Posts a receive for a control message from the peer, into element `slot` of the endpoint's array
+ * of those. */
 static int post_receive(struct endpoint *endpoint, uint64_t slot, struct muster_error *error)
 {
     struct ibv_sge piece = message_slot_sge(endpoint, slot);
@@ -193,7 +195,8 @@ struct rdma_conn_param endpoint_connection_params(const void *private_data, size
                                     .rnr_retry_count = RETRIES};
 }
 
-/* Passes each pending rdma_cm event to the role's on_event. */
+/* Acknowledges each pending rdma_cm event, and passes a copy to the endpoint's callback for those.
+ * It stops at the first failure. */
 static int handle_connection_events(struct endpoint *endpoint, struct muster_error *error)
 {
     struct rdma_cm_event *borrowed;
@@ -210,9 +213,9 @@ static int handle_connection_events(struct endpoint *endpoint, struct muster_err
     return errno == EAGAIN ? 0 : FAIL_ERRNO(error, "rdma_get_cm_event");
 }
 
-/* Handles one work completion. It passes a control message that was sent to the role's on_sent, and
- * one that was received to its on_message, after posting the receive again. Fails, which ends the
- * link, if the work failed or the message is malformed. */
+/* Handles one work completion, by passing the control message that was sent or received to the
+ * endpoint's callback for that. A receive is posted again first. Fails, which ends the connection,
+ * if the work failed or the message is malformed. */
 static int handle_completion(struct endpoint *endpoint, const struct ibv_wc *completion,
                              struct muster_error *error)
 {

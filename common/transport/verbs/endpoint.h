@@ -75,22 +75,25 @@ static inline struct endpoint *endpoint_of(struct link *link)
     return CONTAINER_OF(link, struct endpoint, link);
 }
 
-/* Allocates `size` zeroed bytes that begin with an endpoint, and opens its rdma_cm channel.
- * endpoint_close undoes everything, however far the set-up got. */
+/* Allocates a zeroed struct of `size` bytes whose first member is an endpoint with the callbacks in
+ * `role`, and opens its rdma_cm channel. endpoint_close undoes everything, however far the set-up
+ * got. */
 int endpoint_new(size_t size, const struct endpoint_role *role, const struct link_params *params,
                  struct endpoint **out, struct muster_error *error);
 
-/* Creates the protection domain, completion queue and queue pair, and posts the receives. Call once
- * `id` has a device. Up to `writes_per_message` RDMA writes may precede each control message. */
+/* Creates the endpoint's protection domain, completion queue and queue pair, and posts receives for
+ * control messages. Call once its rdma_cm id has a device. The send queue has room for
+ * `writes_per_message` RDMA writes before each control message. */
 int endpoint_make_queues(struct endpoint *endpoint, uint32_t writes_per_message,
                          struct muster_error *error);
 
-/* Registers the ring or the window with the NIC, as data_region: `size` bytes, halving down to
- * `min_size` if they cannot be pinned. */
+/* Registers `size` bytes of `memory` with the NIC, with the ibv `access` flags, as the endpoint's
+ * buffer for data. While they cannot be pinned it halves the size, down to `min_size`. */
 int endpoint_register(struct endpoint *endpoint, void *memory, size_t size, size_t min_size,
                       int access, struct muster_error *error);
 
-/* Maps and registers the page that the worker's GPU probes write to. */
+/* On the aggregator: allocates and registers a page into which the worker can RDMA-write a pattern,
+ * to test that writes from GPU memory arrive intact. */
 int endpoint_make_probe_page(struct endpoint *endpoint, struct muster_error *error);
 
 /* Whether a slot is free for sending another control message. */
@@ -107,36 +110,38 @@ int endpoint_post(struct endpoint *endpoint, struct ibv_send_wr *writes, size_t 
 /* The parameters for rdma_connect or rdma_accept, with that private data. */
 struct rdma_conn_param endpoint_connection_params(const void *private_data, size_t size);
 
-/* The transport's `progress`: handles rdma_cm events and work completions. */
+/* Handles a verbs connection's pending rdma_cm events and work completions, without blocking. Fails
+ * if the connection has broken. */
 int endpoint_progress(struct link *link, struct muster_error *error);
 
-/* The transport's `forget`: closes the link's descriptors in a forked child. */
+/* In a forked child: closes the descriptors of an inherited verbs connection, and touches nothing
+ * else. */
 void endpoint_forget(struct link *link);
 
-/* The transport's `close`: disconnects, destroys every verbs object, and frees the endpoint. */
+/* Disconnects a verbs connection, destroys every verbs object that it has, and frees it. */
 void endpoint_close(struct link *link);
 
 /* Makes the worker's end of a verbs link, and starts to connect it. */
 int verbs_sender_dial(const struct link_params *params, struct link **out,
                       struct muster_error *error);
 
-/* The transport's `send`: RDMA-writes as much of the segments into the window as the credit allows,
- * and commits it. */
+/* RDMA-writes as much of the segments as the aggregator's receive buffer has room for, followed by
+ * a SEND that announces the data. Sets `*taken` to that many bytes, perhaps 0. */
 int verbs_sender_send(struct link *link, const struct segment *segments, size_t count,
                       size_t *taken, struct muster_error *error);
 
-/* The transport's `probe_gpu_ring`: registers the GPU's ring with the NIC, and starts a test write
- * from it. */
+/* Registers a ring buffer in GPU memory with the NIC, and starts a test RDMA write of its last
+ * page, which holds the pattern for `seed`. The outcome appears later, in `link->gpu_probe`. */
 int verbs_sender_probe_gpu_ring(struct link *link, const struct device_ring *ring, uint64_t seed,
                                 struct muster_error *error);
 
-/* Makes the aggregator's end of a verbs link. It listens on a port of its own, which is the
- * offer. */
+/* Makes the aggregator's end of a verbs connection. It listens on an rdma_cm port of its own, which
+ * it records in the link, to be sent to the worker. */
 int verbs_receiver_offer(const struct link_params *params, struct link **out,
                          struct muster_error *error);
 
-/* The transport's `receive`: copies committed bytes out of the window, and returns credit for
- * them. */
+/* Copies up to `size` bytes that the worker has written out of the receive buffer, and sets
+ * `*count` to how many, perhaps 0. Once enough room is free again, it tells the worker. */
 int verbs_receiver_receive(struct link *link, void *bytes, size_t size, size_t *count,
                            struct muster_error *error);
 

@@ -1,7 +1,7 @@
 /* The verbs transport, for InfiniBand, RoCE and iWARP. endpoint.h says how it works. */
 #include "common/transport/verbs/endpoint.h"
 
-/* The transport's `probe`: fails if this machine has no RDMA device. */
+/* Fails if this machine has no RDMA device, and so cannot use the verbs transport. */
 static int verbs_probe(struct muster_error *error)
 {
     int count = 0;
@@ -14,7 +14,7 @@ static int verbs_probe(struct muster_error *error)
 /* The one symbol that the module exports. */
 __attribute__((visibility("default"))) extern const struct transport muster_transport;
 
-/* The transport's `offer`: makes the aggregator's end of a link, and sets its `transport`. */
+/* Makes the aggregator's end of a verbs data connection, which listens for the worker. */
 static int verbs_offer(const struct link_params *params, struct link **out,
                        struct muster_error *error)
 {
@@ -23,7 +23,7 @@ static int verbs_offer(const struct link_params *params, struct link **out,
     return 0;
 }
 
-/* The transport's `dial`: makes the worker's end of a link, and sets its `transport`. */
+/* Makes the worker's end of a verbs data connection, and starts to connect it to the aggregator. */
 static int verbs_dial(const struct link_params *params, struct link **out,
                       struct muster_error *error)
 {

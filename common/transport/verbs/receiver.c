@@ -15,14 +15,15 @@ struct receiver {
     uint64_t probe_commit; /* the count of commits at the last GPU probe */
 };
 
-/* The receiver, the aggregator's end of a link, that embeds this verbs endpoint. */
+/* The state of the aggregator's end of a connection, which embeds this verbs endpoint. */
 static struct receiver *receiver_of(struct endpoint *endpoint)
 {
     return CONTAINER_OF(endpoint, struct receiver, endpoint);
 }
 
-/* Answers an rdma_cm connect request. The first with this link's ticket gets a queue pair and a
- * window, and the listener is destroyed. Any other is rejected, which is not a failure. */
+/* Answers an rdma_cm connect request. The first that carries this link's secret ticket is accepted,
+ * with a new queue pair and a buffer to RDMA-write into, and the listener is destroyed. Any other
+ * is rejected, which is not a failure. */
 static int accept_worker(struct endpoint *endpoint, const struct rdma_cm_event *request,
                          struct muster_error *error)
 {
@@ -63,9 +64,9 @@ static int on_connection_event(struct endpoint *endpoint, const struct rdma_cm_e
                 rdma_event_str(event->event), event->status);
 }
 
-/* Tells the worker how much of the window is free again, once a quarter of the window or of the
- * commit slots has been consumed, or a GPU probe has. A worker that is out of credit has used all
- * of one or the other, so it always gets some. */
+/* Sends the worker a flow-control credit, which says how much of its data has been consumed. One is
+ * due after a quarter of the receive buffer or of the message slots, or after a test write from GPU
+ * memory. A blocked worker has used up the buffer or the slots, so it always gets one. */
 static int send_credit_if_due(struct receiver *receiver, struct muster_error *error)
 {
     struct endpoint *endpoint = &receiver->endpoint;
@@ -85,8 +86,8 @@ static int send_credit_if_due(struct receiver *receiver, struct muster_error *er
     return endpoint_post(endpoint, NULL, 0, *consumed, error);
 }
 
-/* Compares the probe page with the pattern of the commit's seed. The next credit repeats the seed
- * if they match. */
+/* Checks that the worker's test write from GPU memory left the pattern for the seed in `message`.
+ * If so, the next flow-control message to the worker will echo that seed, and else 0. */
 static void check_gpu_probe(struct receiver *receiver, const struct control_message *message)
 {
     bool intact = true;
@@ -96,8 +97,9 @@ static void check_gpu_probe(struct receiver *receiver, const struct control_mess
     receiver->probe_commit = message->commits;
 }
 
-/* Handles a commit from the worker: checks that it is within the credit, makes its bytes readable
- * and marks the link as established. If it carries a seed, also checks the GPU probe. */
+/* Handles the worker's notice that it has RDMA-written more data: makes those bytes readable, and
+ * marks the link as established. Fails if they exceed what flow control allowed. If the notice
+ * announces a test write from GPU memory, it checks that too. */
 static int on_commit(struct endpoint *endpoint, const struct control_message *message,
                      struct muster_error *error)
 {
@@ -115,8 +117,8 @@ static int on_commit(struct endpoint *endpoint, const struct control_message *me
     return 0;
 }
 
-/* The aggregator's on_sent hook, for a credit whose SEND has completed: sends the next credit if
- * one is due, since a slot is now free. */
+/* Called when the SEND of a flow-control credit to the worker has completed: sends the next credit
+ * if one is due, since a send slot is now free. */
 static int on_credit_sent(struct endpoint *endpoint, const struct control_message *message,
                           struct muster_error *error)
 {
@@ -124,8 +126,8 @@ static int on_credit_sent(struct endpoint *endpoint, const struct control_messag
     return send_credit_if_due(receiver_of(endpoint), error);
 }
 
-/* Listens with rdma_cm on a free port of the address that the control connection came to. The port
- * becomes the link's offer. */
+/* Listens with rdma_cm on a free port of the local address of the socket `control`, and records
+ * that port in the link, to be sent to the worker. */
 static int start_listening(struct receiver *receiver, int control, struct muster_error *error)
 {
     struct endpoint *endpoint = &receiver->endpoint;

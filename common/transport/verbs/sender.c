@@ -19,14 +19,14 @@ struct sender {
     uint64_t probe_commit; /* the probe's commit; 0 until that is posted */
 };
 
-/* The sender, the worker's end of a link, that embeds this verbs endpoint. */
+/* The state of the worker's end of a connection, which embeds this verbs endpoint. */
 static struct sender *sender_of(struct endpoint *endpoint)
 {
     return CONTAINER_OF(endpoint, struct sender, endpoint);
 }
 
-/* Once the route is resolved: creates the queues, registers the ring, and asks to connect with the
- * ticket. */
+/* Once rdma_cm has resolved the route: creates the queues, registers the worker's ring buffer, and
+ * calls rdma_connect with the secret ticket that proves who the worker is. */
 static int connect_queue_pair(struct sender *sender, struct muster_error *error)
 {
     struct endpoint *endpoint = &sender->endpoint;
@@ -40,8 +40,8 @@ static int connect_queue_pair(struct sender *sender, struct muster_error *error)
     return rdma_connect(endpoint->id, &parameters) ? FAIL_ERRNO(error, "rdma_connect") : 0;
 }
 
-/* Once the connection is established: checks and keeps the window that the aggregator granted, and
- * sends a first, empty commit. */
+/* Checks and keeps the address, size and rkey of the aggregator's receive buffer, which are the
+ * private data of its accept. It then sends a first control message, which announces no data. */
 static int accept_window_grant(struct sender *sender, const struct rdma_conn_param *accepted,
                                struct muster_error *error)
 {
@@ -81,15 +81,16 @@ static int on_connection_event(struct endpoint *endpoint, const struct rdma_cm_e
     }
 }
 
-/* Whether another commit may be sent: a send slot is free, and the aggregator has a receive posted
- * for it. */
+/* Whether the worker may SEND another notice of written data: a send slot is free, and the
+ * aggregator has a receive posted for it. */
 static bool can_commit(const struct sender *sender)
 {
     return endpoint_can_post(&sender->endpoint) &&
            sender->committed.commits - sender->credited.commits < MESSAGE_SLOTS;
 }
 
-/* A work request that RDMA-writes `piece` to the remote `address`. */
+/* A work request that RDMA-writes the local bytes in `piece` to the remote `address`, whose rkey is
+ * `key`. */
 static struct ibv_send_wr rdma_write_request(struct ibv_sge *piece, uint64_t address, uint32_t key)
 {
     /* Never inline: the CPU would do the copying, and it cannot read a GPU's memory. */
@@ -97,8 +98,8 @@ static struct ibv_send_wr rdma_write_request(struct ibv_sge *piece, uint64_t add
         .sg_list = piece, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE, .wr.rdma = {address, key}};
 }
 
-/* Posts the test write of a GPU probe that has been started and not yet posted, if a commit can be
- * sent now. */
+/* If a test RDMA write from GPU memory is waiting, and flow control allows, posts it with the
+ * message that asks the aggregator to check it. */
 static int post_pending_gpu_probe(struct sender *sender, struct muster_error *error)
 {
     const struct device_ring *ring = sender->probed_ring;
@@ -114,8 +115,8 @@ static int post_pending_gpu_probe(struct sender *sender, struct muster_error *er
     return endpoint_post(&sender->endpoint, &write, 1, message, error);
 }
 
-/* Records a GPU probe's outcome in the link. If the bytes arrived garbled, deregisters that GPU's
- * ring. */
+/* Records in the link whether a test RDMA write from GPU memory arrived `intact`. If not, it
+ * deregisters that GPU memory. */
 static void finish_gpu_probe(struct sender *sender, bool intact)
 {
     struct ibv_mr **region = &sender->endpoint.device_regions[sender->probed_ring->slot];
@@ -128,8 +129,9 @@ static void finish_gpu_probe(struct sender *sender, bool intact)
     sender->probe_commit = 0;
 }
 
-/* Checks and records a credit from the aggregator, which frees part of the window. It finishes a
- * GPU probe that the credit answers, and posts one that was waiting for credit. */
+/* Checks and records a flow-control credit, which says how much data the aggregator has consumed.
+ * If a test write from GPU memory is under way, it records the outcome that the credit brings, or
+ * posts the write if that was waiting for credit. */
 static int on_credit(struct endpoint *endpoint, const struct control_message *message,
                      struct muster_error *error)
 {
@@ -145,9 +147,9 @@ static int on_credit(struct endpoint *endpoint, const struct control_message *me
     return post_pending_gpu_probe(sender, error);
 }
 
-/* The worker's on_sent hook, for a commit whose writes have completed: advances the link's
- * `finished`, since the NIC no longer reads that part of the ring, and posts any waiting GPU
- * probe. */
+/* Called when a batch of RDMA writes and the SEND that announces them have completed: marks that
+ * part of the worker's ring buffer as no longer read by the NIC, and posts any waiting test write
+ * from GPU memory. */
 static int on_commit_sent(struct endpoint *endpoint, const struct control_message *message,
                           struct muster_error *error)
 {
@@ -155,8 +157,8 @@ static int on_commit_sent(struct endpoint *endpoint, const struct control_messag
     return post_pending_gpu_probe(sender_of(endpoint), error);
 }
 
-/* Asks rdma_cm for the RDMA device that reaches the aggregator, at the control connection's address
- * and the offer's port. */
+/* Starts rdma_cm's resolution of the aggregator's address: the peer of the control connection, at
+ * the port that the aggregator sent for this link. */
 static int start_address_resolution(struct endpoint *endpoint, const struct link_params *params,
                                     struct muster_error *error)
 {
@@ -236,8 +238,8 @@ int verbs_sender_probe_gpu_ring(struct link *link, const struct device_ring *rin
     return post_pending_gpu_probe(sender, error);
 }
 
-/* Gives the lkey of the memory that holds a segment. It registers the segment's GPU ring if this
- * link has not yet, as happens when the link replaces another. */
+/* Sets `*key` to the lkey of the host or GPU memory that holds a segment of data. It first
+ * registers GPU memory that this connection has not yet, as happens after a reconnection. */
 static int find_local_key(struct endpoint *endpoint, const struct segment *segment, uint32_t *key,
                           struct muster_error *error)
 {
@@ -248,10 +250,10 @@ static int find_local_key(struct endpoint *endpoint, const struct segment *segme
     return 0;
 }
 
-/* How many bytes the next commit may cover. That is at most a quarter of the window, so that the
- * aggregator can empty one part while the next is written, and a write stays below any port's
- * max_msg_sz. */
-static size_t commit_budget(const struct sender *sender)
+/* How many bytes flow control lets the worker RDMA-write in its next batch, perhaps 0. It is at
+ * most a quarter of the aggregator's buffer, so that the aggregator can empty one part while the
+ * next is written, and a write stays below any port's max_msg_sz. */
+static size_t sendable_bytes(const struct sender *sender)
 {
     if (!can_commit(sender))
         return 0;
@@ -266,7 +268,7 @@ int verbs_sender_send(struct link *link, const struct segment *segments, size_t 
     const struct window_grant *window = &sender->window;
     struct ibv_sge pieces[WRITES_PER_COMMIT];
     struct ibv_send_wr writes[WRITES_PER_COMMIT];
-    size_t budget = commit_budget(sender);
+    size_t budget = sendable_bytes(sender);
     size_t write_count = 0;
     size_t used = 0; /* of segments[0] */
     *taken = 0;
