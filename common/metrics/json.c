@@ -18,9 +18,10 @@ static bool is_curve(const char *expression)
     return suffix && suffix < expression + strcspn(expression, "(");
 }
 
-/* Deducts that many numbers from the output limit, and returns true. If they do not fit, or the
- * limit on bytes is reached, it only marks the output as abridged, and returns false. */
-static bool charge_numbers(struct metric_writer *writer, double numbers)
+/* Deducts `numbers` from how many more numbers the JSON may hold, and returns true. If they do not
+ * fit, or the JSON has reached its limit on bytes, it only marks the output as abridged, and
+ * returns false. */
+static bool reserve_numbers(struct metric_writer *writer, double numbers)
 {
     struct output_limits *limits = writer->limits;
     bool fits = numbers <= (double)limits->numbers && writer->out->text.size < limits->bytes;
@@ -38,15 +39,16 @@ static void emit_doubles(struct emitter *out, const char *key, const double *dat
     emit_list_end(out);
 }
 
-/* Writes a JSON list of evenly spaced points of one part of a curve, if the limits allow, and marks
- * the output as abridged. All parts use the indexes of the longest, which has `length` points; the
- * thresholds may be one short. */
+/* Writes one array of a long curve, such as a ROC curve's "fpr", as a JSON list of evenly spaced
+ * points, if the output limits allow, and marks the output as abridged. `length` is that of the
+ * curve's longest array, so that all its arrays keep the same points; thresholds may be one
+ * short. */
 static void emit_thinned(struct metric_writer *writer, const char *key,
                          const struct muster_value *value, int64_t length)
 {
     int64_t points = writer->limits->points;
     writer->abridged = true;
-    if (!charge_numbers(writer, (double)points))
+    if (!reserve_numbers(writer, (double)points))
         return;
     emit_list(writer->out, key);
     for (int64_t i = 0; i < points; i++) {
@@ -57,22 +59,23 @@ static void emit_thinned(struct metric_writer *writer, const char *key,
     emit_list_end(writer->out);
 }
 
-/* Writes one number, vector or matrix of a metric as JSON, if the limits allow. A vector is thinned
- * if `curve_length`, which is 0 unless it is part of a curve, passes the limit on points. */
+/* Writes one number, vector or matrix of a metric as JSON, if the output limits allow. For a vector
+ * of a curve, `curve_length` is the curve's number of points, and it is subsampled if those are too
+ * many. Otherwise `curve_length` is 0. */
 static void emit_value(struct metric_writer *writer, const char *key,
                        const struct muster_value *value, int64_t curve_length)
 {
     const int64_t *shape = value->shape;
     if (value->ndim == 0) {
         /* The main number is shown however much else there was. */
-        if ((!value->slice && !*value->part) || charge_numbers(writer, 1))
+        if ((!value->slice && !*value->part) || reserve_numbers(writer, 1))
             emit_double(writer->out, key, *value->data);
     } else if (value->ndim == 1 && curve_length > writer->limits->points) {
         emit_thinned(writer, key, value, curve_length);
     } else if (value->ndim == 1) {
-        if (charge_numbers(writer, (double)MAX(shape[0], 1)))
+        if (reserve_numbers(writer, (double)MAX(shape[0], 1)))
             emit_doubles(writer->out, key, value->data, shape[0]);
-    } else if (charge_numbers(writer, (double)MAX(shape[0], 1) * (double)MAX(shape[1], 1))) {
+    } else if (reserve_numbers(writer, (double)MAX(shape[0], 1) * (double)MAX(shape[1], 1))) {
         emit_list(writer->out, key);
         for (int64_t row = 0; row < shape[0]; row++)
             emit_doubles(writer->out, NULL, value->data + row * shape[1], shape[1]);
@@ -80,13 +83,15 @@ static void emit_value(struct metric_writer *writer, const char *key,
     }
 }
 
-/* Whether to write this value: in brief output, only single numbers are. */
+/* Whether a metric's value belongs in the JSON: always, unless the writer wants only scalars and
+ * this is an array. */
 static bool is_wanted(const struct metric_writer *writer, const struct muster_value *value)
 {
     return !writer->only_numbers || value->ndim == 0;
 }
 
-/* Writes the members "value" and "parts", from the values of one slice or of the whole dataset. */
+/* Writes a metric's values from `first` up to `end`, all of one slice or of the whole dataset, as
+ * JSON: the main one as "value", and named ones, such as "low", in the object "parts". */
 static void emit_values(struct metric_writer *writer, const struct muster_value *first,
                         const struct muster_value *end)
 {
@@ -119,12 +124,13 @@ static const struct muster_value *end_of_slice(const struct muster_value *value,
     return value;
 }
 
-/* Writes the member "slices", with an object for each slice that the limits allow. */
+/* Writes the JSON member "slices" from a metric's values `value` up to `end`, with an object for
+ * each slice of the dataset, for as many as the output limits allow. */
 static void emit_slices(struct metric_writer *writer, const struct muster_value *value,
                         const struct muster_value *end)
 {
     emit_object(writer->out, "slices");
-    while (value < end && charge_numbers(writer, 1)) {
+    while (value < end && reserve_numbers(writer, 1)) {
         const struct muster_value *next = end_of_slice(value, end, value->slice);
         emit_object(writer->out, value->slice ? value->slice : "");
         emit_values(writer, value, next);
@@ -134,7 +140,8 @@ static void emit_slices(struct metric_writer *writer, const struct muster_value 
     emit_object_end(writer->out);
 }
 
-/* Writes a metric's values for the whole dataset, and unless the output is brief, its slices. */
+/* Writes a metric's values on the whole dataset as JSON members, and then those on each slice,
+ * unless the writer wants only scalars. */
 static void emit_all_values(struct metric_writer *writer, const struct muster_metric *metric)
 {
     if (metric->value_count == 0) { /* as a published metric may be */

@@ -82,24 +82,27 @@ struct metric_call {
     double options[ARGUMENT_COUNT]; /* a choice is its index among the choices; 0 if absent */
 };
 
-/* Whether the call was given that argument, or has a default for it. */
+/* Whether a parsed metric expression gave that argument, or has a default for it. */
 static inline bool call_has(const struct metric_call *call, enum argument argument)
 {
     return call->has >> argument & 1;
 }
 
-/* Parses and checks a metric's expression. `spec` must have passed open_request_check. */
+/* Parses and checks a metric's expression, such as "auroc(score, label)", into `out`. The lengths
+ * of the name and expression in `spec` must already have been checked against their limits. */
 int metric_parse(const struct muster_metric_spec *spec, struct metric_call *out,
                  struct muster_error *error);
 
-/* Whether two calls compute the same thing, however each was spelt. */
+/* Whether two parsed metric expressions compute the same thing, however each was spelt. */
 bool metric_calls_agree(const struct metric_call *a, const struct metric_call *b);
 
-/* Whether two calls have the same value for each argument in a set, whatever their kinds. */
+/* Whether two parsed metric expressions, perhaps of different metrics, have the same value for each
+ * argument whose ARG() bit is set in `arguments`. */
 bool metric_calls_agree_on(const struct metric_call *a, const struct metric_call *b,
                            uint32_t arguments);
 
-/* Appends a kind's form: `quantile(value, q=; weight=, by=)`, the optional after the semicolon. */
+/* Appends a metric's signature to `out`, with its optional arguments after a semicolon:
+ * `quantile(value, q=; weight=, by=)`. */
 void metric_describe(const struct metric_kind *kind, struct buffer *out);
 
 /* parse/arguments.c */
@@ -112,8 +115,8 @@ const char *argument_name(const struct metric_kind *kind, enum argument argument
 int argument_set(struct metric_call *call, enum argument argument, const char *text,
                  struct muster_error *error);
 
-/* Checks that the call has every required argument and that they go together, and adds the
- * defaults. */
+/* Completes a parsed metric expression with the defaults of the arguments that it omits. Fails if a
+ * required one is missing, or `resamples=` or `seed=` comes without `ci=`. */
 int arguments_finish(struct metric_call *call, struct muster_error *error);
 
 #endif

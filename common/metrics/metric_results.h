@@ -8,14 +8,14 @@
 
 struct metric_results;
 
-/* Computes each call on the table, and gives the results, which metric_results_free frees. A metric
- * that fails has the error in its own result, and does not fail this call. The calls must outlive
- * the results. */
+/* Computes each parsed metric expression in `calls` on the table, and gives the results, which
+ * metric_results_free frees. A metric that fails has the error in its own result, and does not fail
+ * this function. `calls` must outlive the results. */
 int metric_results_compute(struct metric_call *const *calls, size_t count,
                            const struct table *table, struct pool *pool,
                            struct metric_results **out, struct muster_error *error);
 
-/* The result of each call, in the order of the calls. */
+/* The array of computed metrics, in the order in which they were requested. */
 const struct muster_metric *metric_results_list(const struct metric_results *results);
 
 void metric_results_free(struct metric_results *results);

@@ -10,23 +10,26 @@
 #define CURE_FOR_TOTALS                                                                            \
     "push each row's own part of it; if every row does have that value, repeat it for each"
 
-/* Fails with a message that the column was pushed as one value for a batch, followed by the
- * `problem` that this causes and its `cure`. */
-static int fail_in_doubt(const struct scoring *scoring, enum argument column, const char *problem,
-                         const char *cure, struct muster_error *error)
+/* Fails with a message that the column was pushed as one value for a whole batch of rows, followed
+ * by the `problem` that this causes and its `cure`. */
+static int fail_one_value_for_batch(const struct scoring *scoring, enum argument column,
+                                    const char *problem, const char *cure,
+                                    struct muster_error *error)
 {
     return FAIL(error, MUSTER_E_INVALID,
                 "column \"%s\" was pushed as one value for a batch of rows, so %s; %s",
                 scoring_field(scoring, column)->name, problem, cure);
 }
 
-/* The table's `source` for the field that a column argument names. */
+/* Describes how the column given as the metric's argument `column` was pushed: which stored field
+ * holds it, and whether it had one value for a whole batch. */
 static const struct source *source_of(const struct scoring *scoring, enum argument column)
 {
     return &scoring->dataset->sources[scoring->fields[column]];
 }
 
-/* Whether the table's rows from one chunk differ in the schema's `field`. */
+/* Whether the rows that the table kept from one pushed batch, number `chunk`, have more than one
+ * value in the stored column `field`. */
 static bool varies_within_chunk(const struct table *table, uint32_t chunk, size_t field)
 {
     struct cell first = {0};
@@ -41,7 +44,8 @@ static bool varies_within_chunk(const struct table *table, uint32_t chunk, size_
     return false;
 }
 
-/* Whether a push that gave one value for all its rows has rows in several slices of `by=`. */
+/* Whether some batch that was pushed with one value of the metric's column for all its rows has
+ * several values of the `by=` column, and so is split among slices. */
 static bool slices_divide_a_batch(const struct scoring *scoring)
 {
     const struct table *table = scoring->dataset;
@@ -52,14 +56,16 @@ static bool slices_divide_a_batch(const struct scoring *scoring)
     return false;
 }
 
-/* Fails if a summary of the values would be wrong, were they the totals or the means of batches. */
-static int check_values(const struct scoring *scoring, struct muster_error *error)
+/* For a metric such as a sum or mean of a column: fails if that column was pushed as one number for
+ * each batch of rows, and the result would be wrong if the number is the batch's total or mean, and
+ * not each row's own value. */
+static int check_summarised_column(const struct scoring *scoring, struct muster_error *error)
 {
     uint64_t flags = scoring_field(scoring, ARG_PREDICTION)->flags;
     if (flags & MUSTER_FIELD_REPEATED && scoring->call->kind->is_total)
-        return fail_in_doubt(scoring, ARG_PREDICTION,
-                             "a batch's total would be counted once for each of its rows",
-                             CURE_FOR_TOTALS, error);
+        return fail_one_value_for_batch(
+            scoring, ARG_PREDICTION, "a batch's total would be counted once for each of its rows",
+            CURE_FOR_TOTALS, error);
     if (!source_of(scoring, ARG_PREDICTION)->may_describe_pushes)
         return 0;
     const char *problem = NULL;
@@ -70,11 +76,14 @@ static int check_values(const struct scoring *scoring, struct muster_error *erro
         problem = "a batch's mean would include the rows of other slices";
     else if (scoring_has(scoring, ARG_CI))
         problem = "a batch's mean would hide how its rows vary, and make the interval too narrow";
-    return problem ? fail_in_doubt(scoring, ARG_PREDICTION, problem, CURE_FOR_MEANS, error) : 0;
+    return problem
+               ? fail_one_value_for_batch(scoring, ARG_PREDICTION, problem, CURE_FOR_MEANS, error)
+               : 0;
 }
 
-/* Whether every push that has rows in the table has all of them there, and all those pushes have
- * equally many rows and samples. Then weights per batch and per row differ by a constant factor. */
+/* Whether every pushed batch is either wholly in the dataset or wholly dropped, and those in it
+ * have equally many rows and samples. Then weights per batch and per row differ by a constant
+ * factor. */
 static bool are_batches_alike(const struct scoring *scoring)
 {
     const struct table *table = scoring->dataset;
@@ -108,11 +117,11 @@ static bool is_weight_clear(const struct scoring *scoring)
 int batch_values_check(const struct scoring *scoring, struct muster_error *error)
 {
     if (scoring->call->kind->summarises_values)
-        TRY(check_values(scoring, error));
+        TRY(check_summarised_column(scoring, error));
     if (scoring_has(scoring, ARG_WEIGHT) &&
         scoring_field(scoring, ARG_WEIGHT)->flags & MUSTER_FIELD_REPEATED &&
         !is_weight_clear(scoring))
-        return fail_in_doubt(
+        return fail_one_value_for_batch(
             scoring, ARG_WEIGHT, "a batch's weight would be counted once for each of its rows",
             CURE_FOR_TOTALS ". A batch's mean needs no weight for its rows", error);
     return 0;

@@ -5,9 +5,9 @@
 
 #include "common/metrics/engine/scoring.h"
 
-/* Fails if the metric's values or weights were pushed as one number for a batch, and its result
- * would be wrong were that the batch's total or mean. The message names the column and the fix.
- * Call after scoring_bind. */
+/* Fails if the metric's values or weights were pushed as one number for a whole batch of rows, and
+ * its result would be wrong if that number is the batch's total or mean. The message names the
+ * column and the fix. Call after scoring_bind. */
 int batch_values_check(const struct scoring *scoring, struct muster_error *error);
 
 #endif

@@ -27,8 +27,8 @@ static int fail_no_such_column(const struct table *table, const char *name,
     return MUSTER_E_NOT_FOUND;
 }
 
-/* Whether a column argument may hold text: `group` and `by` may, as may the predictions and truth
- * of a metric that compares strings. */
+/* Whether the column given as the metric's argument `column` may hold text: `group=` and `by=` may,
+ * as may the predictions and truth of a metric that compares strings. */
 static bool may_be_text(const struct scoring *scoring, enum argument column)
 {
     if (column == ARG_GROUP || column == ARG_BY)
@@ -132,8 +132,8 @@ int scoring_count_labels(const struct scoring *scoring, size_t *out, struct must
     return 0;
 }
 
-/* The index in the whole dataset of a row of the run's table, which may be a slice or a resample.
- * It searches linearly. */
+/* Converts `row`, an index into the slice or resample that is being scored, to that row's index in
+ * the whole dataset. It searches linearly. */
 static int64_t row_in_dataset(const struct scoring *scoring, int64_t row)
 {
     struct row_ref wanted = scoring->table->rows[row];

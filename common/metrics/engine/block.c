@@ -65,7 +65,8 @@ static int fail_shape_mismatch(const struct block *block, enum argument argument
     return MUSTER_E_INVALID;
 }
 
-/* Fails unless, in every row of the block, a column has the same sample axes as the truth. */
+/* Fails unless, in every row of the block, the column given as `argument` has the same shape as the
+ * labels, apart from its class axis and axes of size 1. */
 static int check_shapes(const struct block *block, enum argument argument,
                         struct muster_error *error)
 {
@@ -86,8 +87,8 @@ static int check_shapes(const struct block *block, enum argument argument,
     return 0;
 }
 
-/* Converts the block's truth to doubles, and to sort keys too if `reads` asks, and sets its count
- * of samples. */
+/* Loads the labels or targets of a block of rows as doubles, and as sort keys too if `reads` has
+ * READ_TRUTH_KEYS. Sets the block's count of samples to how many there are. */
 static int read_truth(struct block *block, unsigned reads, struct muster_error *error)
 {
     const struct column *column;
@@ -108,8 +109,8 @@ static int read_truth(struct block *block, unsigned reads, struct muster_error *
     return 0;
 }
 
-/* Gives each of the block's samples its weight. A row with a single weight applies it to all of its
- * samples. */
+/* Loads the `weight=` column of a block of rows, as one double for each sample. A row with a single
+ * weight applies it to all of its samples. */
 static int read_weights(struct block *block, struct muster_error *error)
 {
     const struct column *column;
@@ -139,7 +140,8 @@ static void compare_texts(const struct column *a, const struct column *b, double
     }
 }
 
-/* Transposes each row's scores from [class][sample] to [sample][class]. */
+/* Copies the block's 8-byte scores from `from` to `to`, transposing each row's from [class][sample]
+ * to [sample][class]. */
 static void move_classes_last(const struct block *block, const uint8_t *from, uint8_t *to)
 {
     size_t width = block->scoring->width;
@@ -152,9 +154,9 @@ static void move_classes_last(const struct block *block, const uint8_t *from, ui
     }
 }
 
-/* Reads the block's predictions into its `keys` as sort keys if `as_keys`, and else into its
- * `predictions` as doubles, with each sample's class scores side by side. Text becomes 1 where it
- * differs from the truth, and else 0. Fails if a row is missing or has the wrong shape. */
+/* Loads the predictions of a block of rows, as integer sort keys if `as_keys` and else as doubles,
+ * with each sample's class scores side by side. Text becomes 1 where it differs from the label, and
+ * else 0. Fails if a row is missing or has the wrong shape. */
 static int read_predictions(struct block *block, bool as_keys, struct muster_error *error)
 {
     const struct column *column;
@@ -179,8 +181,9 @@ static int read_predictions(struct block *block, bool as_keys, struct muster_err
     return 0;
 }
 
-/* Moves the samples that the block's `source_indexes` lists to the front of the array `words`, in
- * which each takes `width` 8-byte words. Does nothing if `words` is NULL. */
+/* Closes the gaps that ignored samples leave in one of the block's arrays, `words`, by moving the
+ * kept samples to its front. Each sample takes `width` 8-byte words. Does nothing if `words` is
+ * NULL. */
 static void compact_samples(const struct block *block, void *words, size_t width)
 {
     uint8_t *bytes = words;
@@ -193,8 +196,8 @@ static void compact_samples(const struct block *block, void *words, size_t width
     }
 }
 
-/* Removes from the block the samples that `ignore=` names or whose weight is 0, and counts the rows
- * that lose all of theirs. */
+/* Removes from a block of rows the samples whose label equals `ignore=` or whose weight is 0, and
+ * counts the rows that are left with no sample. */
 static int drop_ignored(struct block *block, struct muster_error *error)
 {
     size_t *source_indexes =

@@ -20,8 +20,8 @@ struct bootstrap {
     double *estimates;            /* [number][resample] */
 };
 
-/* The random row or term for draw `index` of a resample: output number resample * count + index of
- * SplitMix64, scaled to below `count`. */
+/* Which item a bootstrap picks in draw number `index` of a resample: a pseudo-random index below
+ * the number of items. It is SplitMix64's output at that draw's position, and so is repeatable. */
 static size_t draw_index(const struct bootstrap *bootstrap, size_t resample, size_t index)
 {
     uint64_t bits = (uint64_t)scoring_option(bootstrap->scoring, ARG_SEED) +
@@ -43,7 +43,8 @@ static void draw_rows(const struct bootstrap *bootstrap, size_t resample, struct
             *rows++ = bootstrap->scoring->table->rows[row];
 }
 
-/* A pool_for body: computes the metric on one resample of the rows, and stores its main value. */
+/* Computes the metric on bootstrap resample number `resample` of the rows, and stores its value
+ * among the estimates of the struct bootstrap in `context`. */
 static int estimate_from_rows(void *context, size_t resample, struct muster_error *error)
 {
     const struct bootstrap *bootstrap = context;
@@ -67,7 +68,8 @@ static int estimate_from_rows(void *context, size_t resample, struct muster_erro
     return status;
 }
 
-/* A pool_for body: stores the weighted mean of one resample of the terms. */
+/* Computes the weighted mean of bootstrap resample number `resample` of the values in the struct
+ * bootstrap `context`, and stores it among that struct's estimates. Returns 0. */
 static int estimate_from_terms(void *context, size_t resample, struct muster_error *error)
 {
     (void)error;
@@ -117,8 +119,8 @@ static double percentile(const double *sorted, size_t count, double q)
     return interpolate(sorted[below], sorted[MIN(below + 1, count - 1)], position - (double)below);
 }
 
-/* Reports percentiles of the resamples' estimates as "low" and "high", and notes any resamples that
- * had no value. */
+/* Adds the percentile confidence interval of the bootstrap's estimates to the metric's results, as
+ * "low" and "high". Resamples whose estimate is NaN are left out, with a note. */
 static int report_interval(struct scoring *scoring, const struct bootstrap *bootstrap,
                            struct muster_error *error)
 {
@@ -145,8 +147,9 @@ static int report_interval(struct scoring *scoring, const struct bootstrap *boot
     return 0;
 }
 
-/* Calls `estimate` for each resample, on the pool if `in_parallel`, and reports the interval of the
- * estimates as "low" and "high". Fails if they would be too many numbers. */
+/* Calls `estimate` for each bootstrap resample, on the thread pool if `in_parallel`, and adds the
+ * confidence interval to the metric's results as "low" and "high". Fails if the estimates of all
+ * resamples would exceed MAX_RESULT_NUMBERS. */
 static int run_resamples(struct scoring *scoring, struct bootstrap *bootstrap, loop_body *estimate,
                          bool in_parallel, struct muster_error *error)
 {

@@ -6,7 +6,8 @@
 
 #include "common/metrics/engine/scoring.h"
 
-/* Reports an interval, by computing the metric again on resamples of the rows. */
+/* Adds a bootstrap confidence interval, "low" and "high", to the results of the metric that has
+ * just been computed, by computing it again on resamples of the rows. */
 int bootstrap_rows(struct scoring *scoring, struct muster_error *error);
 
 struct weighted {
@@ -14,7 +15,8 @@ struct weighted {
     double weight;
 };
 
-/* Reports an interval for a metric that is the weighted mean of `terms`, by resampling those. */
+/* Adds a bootstrap confidence interval, "low" and "high", to the results of a metric that is the
+ * weighted mean of `terms`, by resampling those. */
 int bootstrap_mean(struct scoring *scoring, const struct weighted *terms, size_t count,
                    struct muster_error *error);
 

@@ -17,8 +17,8 @@ struct grouping {
     struct keyed *scratch;
 };
 
-/* Returns the bytes of a row's value of `field`, the grouping column, and gives their type and
- * size. Aborts if the value is missing, which read_group_keys has ruled out. */
+/* Returns the bytes of the row `ref`'s value in the table's column `field`, and gives their type
+ * and size. Aborts if the value is missing, which the caller must have ruled out. */
 static const uint8_t *row_bytes(const struct table *table, size_t field, struct row_ref ref,
                                 uint32_t *type, size_t *size)
 {
@@ -29,8 +29,9 @@ static const uint8_t *row_bytes(const struct table *table, size_t field, struct 
     return cell_bytes(&cell, size);
 }
 
-/* A scan's body: stores each of a block's rows in the grouping's `items`, with the first sort key
- * of its value in the grouping column. Fails if a value is missing, NaN or overlong text. */
+/* For each row of a block, stores a reference to the row and the sort key of its value in the
+ * column to group by, in the struct grouping `context`. A text's key covers only its first bytes.
+ * Fails if a value is missing, NaN or overlong text. */
 static int read_group_keys(struct block *block, void *context, struct muster_error *error)
 {
     const struct grouping *grouping = context;
@@ -65,8 +66,9 @@ static bool is_sorted(const struct keyed *items, size_t count)
     return true;
 }
 
-/* Sets the key of each item from `start` up to `end` to the text_key of its row's text in the
- * grouping column, from byte `offset` on. */
+/* For the rows being grouped from position `start` up to `end`, replaces each sort key with one
+ * made from the row's text from byte `offset` on, so that rows that tie so far can be sorted
+ * further. */
 static void load_next_text_keys(const struct grouping *grouping, size_t start, size_t end,
                                 size_t offset)
 {
@@ -80,8 +82,9 @@ static void load_next_text_keys(const struct grouping *grouping, size_t start, s
     }
 }
 
-/* Sorts the items from `start` up to `end`, whose texts, if any, agree before `offset`. Each key
- * becomes 1 if its item begins a group, and else 0. Returns the number of groups. */
+/* Sorts the rows being grouped, from position `start` up to `end`, by the value to group by, and
+ * returns the number of distinct values. Texts must already agree in their first `offset` bytes.
+ * Each row's sort key is overwritten: with 1 if it begins a group, and else with 0. */
 static size_t sort_into_groups(const struct grouping *grouping, size_t start, size_t end,
                                size_t offset)
 {
@@ -104,7 +107,8 @@ static size_t sort_into_groups(const struct grouping *grouping, size_t start, si
     return groups;
 }
 
-/* Sorts the rows by the grouping column, and fills in the groups' rows and starts. */
+/* Sorts the rows by the column to group by, and stores in `groups` the sorted rows, the number of
+ * groups, and where each begins. */
 static int group_rows(struct grouping *grouping, struct groups *groups, struct muster_error *error)
 {
     const struct table *table = grouping->scoring->table;

@@ -13,20 +13,22 @@ struct groups {
     uint32_t *starts; /* each group's first row, then the total */
 };
 
-/* Groups the run's rows by a column. `out` starts as all zeros, and must be freed even if this
- * fails. */
+/* Groups the rows being scored by their value in the column given as the metric's argument
+ * `column`. `out` must be zeroed, and be freed with groups_free even if this fails. */
 int groups_build(struct scoring *scoring, enum argument column, struct groups *out,
                  struct muster_error *error);
 
 void groups_free(struct groups *groups);
 
-/* A table of one group's rows. It borrows everything. */
+/* Returns a table of one group's rows. It is a view into `groups`, and needs no freeing. */
 struct table groups_rows(const struct groups *groups, size_t group);
 
-/* The index of the group that holds a row of `groups->table`. */
+/* The index of the group that holds position `row` of the rows, once they are sorted into
+ * groups. */
 size_t groups_find(const struct groups *groups, size_t row);
 
-/* Appends a group's value of the grouping column, as the text that names its slice. */
+/* Appends to `out`, as text, the value that a group's rows share in the column that they were
+ * grouped by. */
 void groups_label(const struct groups *groups, size_t group, struct buffer *out);
 
 #endif

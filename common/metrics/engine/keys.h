@@ -22,14 +22,15 @@ static inline double double_from_bits(uint64_t bits)
     return value;
 }
 
-/* The sort key of zero in a floating-point type. Other keys differ from it by the bits of their
- * magnitude. */
+/* The unsigned sort key that stands for 0.0 in a floating-point type. Any other number's key is
+ * this plus or minus the bits of its magnitude. */
 static inline uint64_t key_of_zero(uint32_t type)
 {
     return (uint64_t)1 << (8 * type_size(type) - 1);
 }
 
-/* The number of that type whose sort key this is. */
+/* Decodes an order-preserving unsigned sort key, made from a number of that type, back to the
+ * number. */
 static inline double key_to_double(uint32_t type, uint64_t key)
 {
     if (!type_is_float(type))
@@ -45,7 +46,8 @@ static inline double key_to_double(uint32_t type, uint64_t key)
     return value;
 }
 
-/* The index of the first sort key that stands for NaN, or `count`. */
+/* The index of the first of `count` sort keys, made from numbers of that type, that stands for NaN.
+ * It is `count` if none does. */
 size_t keys_find_nan(uint32_t type, const uint64_t *keys, size_t count);
 
 #endif

@@ -13,15 +13,15 @@ enum {
     SHOWN_SLICE_BYTES = 40
 };
 
-/* Whether `ci=` asks for an interval that the metric, which has just been computed, did not give
- * itself. */
+/* Whether the metric, which has just been computed, was asked for a confidence interval with `ci=`
+ * and has not produced one by a formula of its own. */
 static bool needs_bootstrap(const struct scoring *scoring)
 {
     return scoring_has(scoring, ARG_CI) && !report_find(scoring, "low");
 }
 
-/* Fails if running the metric again on `tables` slices, and on each resample of those if
- * `resampled`, would pass the limit on work. */
+/* Fails if it would take too much work to compute the metric again on the rows cut into `tables`
+ * slices, and if `resampled` on every bootstrap resample of those too. */
 static int check_repeated_work(const struct scoring *scoring, size_t tables, bool resampled,
                                struct muster_error *error)
 {
@@ -32,8 +32,8 @@ static int check_repeated_work(const struct scoring *scoring, size_t tables, boo
         resampled ? work * scoring_option(scoring, ARG_RESAMPLES) : work, error);
 }
 
-/* If the main value is NaN or absent, makes the run's note say why. With no samples it replaces the
- * note, and otherwise it fills in only an empty one. */
+/* If the metric's value is NaN, attaches a note that says why, unless it has one. If no sample was
+ * used, a NaN or absent value gets a note that says so, in place of any other. */
 static void explain_nan(struct scoring *scoring)
 {
     const struct muster_value *value = report_find(scoring, MAIN_VALUE);
@@ -47,7 +47,8 @@ static void explain_nan(struct scoring *scoring)
     }
 }
 
-/* Computes the metric on the run's table, and notes why if its value is NaN. */
+/* Computes the metric on the rows being scored. If its value is NaN, it attaches a note that says
+ * why. */
 static int compute_and_explain(struct scoring *scoring, struct muster_error *error)
 {
     TRY(scoring->call->kind->compute(scoring, error));
@@ -55,9 +56,10 @@ static int compute_and_explain(struct scoring *scoring, struct muster_error *err
     return 0;
 }
 
-/* Computes the metric and any interval on one slice's rows, and adds the values to the report of
- * `whole` under `label`. A slice that has a note is counted in `*slices_with_notes`, and only the
- * first such note is copied to `whole`. */
+/* Computes the metric, and any confidence interval, on one slice of the dataset, and adds the
+ * values under `label` to the results of `whole`, the computation on all rows. A slice with a
+ * remark, such as why it is NaN, is counted in `*slices_with_notes`; only the first remark is
+ * kept. */
 static int compute_slice(struct scoring *whole, struct table rows, const char *label,
                          size_t *slices_with_notes, struct muster_error *error)
 {
@@ -79,8 +81,9 @@ static int compute_slice(struct scoring *whole, struct table rows, const char *l
     return status;
 }
 
-/* Computes and reports the metric on each slice of `by=`, after checking the limits on slices and
- * work. `resampled` says that each slice will be bootstrapped too, which counts as work. */
+/* Computes the metric on each slice, the rows that share a value of the `by=` column, and adds the
+ * values to its results. Fails first if there are too many slices or too much work. `resampled`
+ * says that each slice will be bootstrapped too, which counts as work. */
 static int compute_slices(struct scoring *scoring, const struct groups *slices, bool resampled,
                           struct muster_error *error)
 {

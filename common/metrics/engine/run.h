@@ -4,8 +4,9 @@
 
 #include "common/metrics/engine/scoring.h"
 
-/* Computes the metric, its interval if `ci=` asks for one, and its slices if `by=` does. The caller
- * sets `call`, `pool`, `dataset`, `cache` and `report`, and zeroes the other members. */
+/* Computes one metric on a dataset, with a confidence interval if it has `ci=` and on each slice if
+ * it has `by=`, and adds the values to `scoring->report`. The caller sets `call`, `pool`,
+ * `dataset`, `cache` and `report`, and zeroes the other members. */
 int scoring_run(struct scoring *scoring, struct muster_error *error);
 
 #endif

@@ -44,7 +44,9 @@ static size_t typical_row_elements(const struct scoring *scoring)
     return (size_t)elements / SAMPLED_ROWS;
 }
 
-/* Chooses the rows in a block, and the numbers of blocks and parts, from the table alone. */
+/* Decides how to cut the rows into cache-sized blocks, and the blocks into parts that run in
+ * parallel, and stores that in `plan`. It ignores the number of threads, so that results cannot
+ * depend on it. */
 static void plan_blocks_and_parts(struct scan_plan *plan)
 {
     size_t elements = typical_row_elements(plan->scoring);
@@ -53,13 +55,15 @@ static void plan_blocks_and_parts(struct scan_plan *plan)
     plan->parts = MIN((plan->blocks - 1) / MIN_PART_BLOCKS + 1, MAX_PARTS);
 }
 
-/* The index of a part's first block. For one past the last part, the number of blocks. */
+/* The index of the first block of rows in one of the parts that run in parallel. For one past the
+ * last part, it is the number of blocks. */
 static size_t first_block_of_part(const struct scan_plan *plan, size_t part)
 {
     return part * plan->blocks / plan->parts;
 }
 
-/* A pool_for body: reads each block of one part in order, and runs the scan's body on it. */
+/* Does one thread's share of a pass over the rows: loads each block of rows in part number `part`,
+ * in order, and calls the callback of the scan_plan `context` on it. It counts the samples used. */
 static int scan_part(void *context, size_t part, struct muster_error *error)
 {
     struct scan_plan *plan = context;
@@ -84,7 +88,8 @@ static int scan_part(void *context, size_t part, struct muster_error *error)
     return status;
 }
 
-/* Scans every part on the pool, and sets the run's coverage if samples were read. */
+/* Runs the plan's callback on every block of rows, on the thread pool. If the blocks' samples were
+ * loaded, it records in `scoring` how many were used, and how many rows were ignored. */
 static int scan_all_parts(struct scoring *scoring, struct scan_plan *plan,
                           struct muster_error *error)
 {
@@ -159,7 +164,8 @@ int scan_mean(struct scoring *scoring, unsigned reads, block_body *body, void *c
     return 0;
 }
 
-/* Adds a block's samples to its part's count. */
+/* Adds a block's number of samples to the entry in `counts`, an array of size_t, for the part of
+ * the rows that the block is in. Returns 0. */
 static int count_samples(struct block *block, void *counts, struct muster_error *error)
 {
     (void)error;
@@ -167,8 +173,8 @@ static int count_samples(struct block *block, void *counts, struct muster_error 
     return 0;
 }
 
-/* Fills `counts` with each part's number of samples without a scan, and returns true. Returns false
- * if rows vary in size, or samples may be left out. */
+/* Fills `counts` with the number of samples in each parallel part of the rows, from the labels'
+ * shape alone, and returns true. Returns false if rows vary in size, or samples may be ignored. */
 static bool count_samples_from_shape(const struct scoring *scoring, size_t counts[static MAX_PARTS])
 {
     const struct muster_field *truth = scoring_field(scoring, ARG_TRUTH);
@@ -207,7 +213,8 @@ static struct extremes extend_extremes(struct extremes range, const double *valu
     return range;
 }
 
-/* Extends the part's extremes of predictions and truth to cover one block. */
+/* Widens the minimum and maximum of the predictions, and those of the targets, to cover a block of
+ * rows. `context` is an array with both ranges for each parallel part of the rows. Returns 0. */
 static int add_block_extremes(struct block *block, void *context, struct muster_error *error)
 {
     (void)error;

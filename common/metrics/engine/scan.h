@@ -47,34 +47,38 @@ struct block {
 
 typedef int block_body(struct block *block, void *context, struct muster_error *error);
 
-/* Runs `body` on every block of the run's table, with the contents that `reads` asks for. The
- * failure reported is that of the first block to have one. */
+/* Cuts the rows being scored into cache-sized blocks, and calls `body` on each, several in
+ * parallel. The READ_ flags in `reads` say which columns to load into a block. If several blocks
+ * fail, the error is that of the first. */
 int scan(struct scoring *scoring, unsigned reads, block_body *body, void *context,
          struct muster_error *error);
 
-/* Runs `body` on every block of the run's table. The body adds to the `count` accumulators in
- * `block->sums`, and this gives their totals over the whole table. */
+/* Computes `count` sums over the rows being scored, into `totals`. It calls `body` on each block of
+ * rows, loaded as the READ_ flags in `reads` ask, to add the block's terms to `block->sums`. */
 int scan_sums(struct scoring *scoring, unsigned reads, block_body *body, void *context,
               size_t count, double *totals, struct muster_error *error);
 
-/* Runs `body`, which calls block_add for each sample, on every block of the run's table. Gives the
- * weighted mean of the values added, which is NaN for no samples. */
+/* Computes a weighted mean over the rows being scored, which is NaN for no samples. It calls `body`
+ * on each block of rows, loaded as the READ_ flags in `reads` ask, to pass each sample's value to
+ * block_add. */
 int scan_mean(struct scoring *scoring, unsigned reads, block_body *body, void *context,
               double *mean, struct muster_error *error);
 
 typedef int scanner(struct scoring *scoring, void *context, struct muster_error *error);
 
-/* Runs `work`, whose result must not depend on the order of the rows. On the whole dataset, its
- * scans read the rows in the order of storage, which is much quicker. If `work` then fails with
- * MUSTER_E_INVALID, it is run again in key order, so that the error names the first bad row. */
+/* Calls `work`, whose result must not depend on the order of the rows, and lets it read a whole
+ * dataset in the order of storage, which is much quicker. If it then fails with MUSTER_E_INVALID,
+ * it is called again with the rows in their proper order, so that the error names the first bad
+ * one. */
 int scan_in_any_order(struct scoring *scoring, scanner *work, void *context,
                       struct muster_error *error);
 
-/* How many parts a scan cuts the run's table into. */
+/* Into how many contiguous parts the rows being scored are cut, to be read in parallel. */
 size_t scan_part_count(const struct scoring *scoring);
 
-/* Gives the index of each part's first sample among all samples, and the total, so that parts can
- * fill one array in parallel. */
+/* For each of the parts that the rows are cut into for parallel reading, gives the number of
+ * samples before it, and sets `*total` to the number in all. The parts can then fill one array at
+ * once. */
 int scan_part_offsets(struct scoring *scoring, size_t offsets[static MAX_PARTS], size_t *total,
                       struct muster_error *error);
 
@@ -84,25 +88,28 @@ struct extremes {
     double highest;
 };
 
-/* Finds the minimum and maximum of the predictions and of the truth. `width` must be 1. */
+/* Finds the minimum and maximum of the predictions, in out[ARG_PREDICTION], and of the targets, in
+ * out[ARG_TRUTH]. Each sample must have a single prediction. */
 int scan_extremes(struct scoring *scoring, struct extremes out[static POSITIONAL_COUNT],
                   struct muster_error *error);
 
 /* block.c */
 
-/* Fills in a block's samples from its rows: converts them, drops the ignored ones, and validates
- * the rest. */
+/* Loads a block of rows as flat arrays of samples: labels, any weights, and what the READ_ flags in
+ * `reads` ask for. It drops ignored samples, and fails on a missing value, a NaN or a bad
+ * weight. */
 int block_read(struct block *block, unsigned reads, struct muster_error *error);
 
 /* Frees the block's buffers, but not the struct itself. */
 void block_free(struct block *block);
 
-/* Gathers the block's rows of a column, unconverted, and fails if one is missing. The result lasts
- * until that column is read again. */
+/* Sets `*out` to the block's rows of the column given as the metric's argument `column`, in their
+ * own type. Fails if a row has no value. The result lasts until that column is read again. */
 int block_column(struct block *block, enum argument column, const struct column **out,
                  struct muster_error *error);
 
-/* The index in the run's table of the row that holds one of the block's samples. */
+/* The index, among all the rows being scored, of the row that holds the block's sample number
+ * `sample`. */
 int64_t block_row_of(const struct block *block, size_t sample);
 
 #define FAIL_IN_SAMPLE(error, block, column, sample, ...)                                          \
@@ -117,22 +124,22 @@ static inline double block_weight(const struct block *block, size_t sample)
     return block->weights ? block->weights[sample] : 1;
 }
 
-/* A sample's index in the block's truth column, which also counts the samples that were left
- * out. */
+/* The index that the block's sample number `sample` had before ignored samples were removed. */
 static inline size_t block_source_index(const struct block *block, size_t sample)
 {
     return block->source_indexes ? block->source_indexes[sample] : sample;
 }
 
-/* The index in the block's truth column of a row's first element. `row` may be one past the
- * last. */
+/* The index of a row's first sample within its block, before ignored samples are removed. `row`
+ * counts from the block's start, and may be one past the last. */
 static inline size_t block_row_start(const struct block *block, size_t row)
 {
     const struct column *truth = &block->gathered[ARG_TRUTH].column;
     return truth->starts ? (size_t)truth->starts[row] : row * (size_t)truth->row_elements;
 }
 
-/* Adds one sample's value, with its weight, to the mean that scan_mean computes. */
+/* Adds `value` times the sample's weight to the block's first running sum, and the weight to its
+ * second. Their ratio is the weighted mean. */
 static inline void block_add(struct block *block, size_t sample, double value)
 {
     double weight = block_weight(block, sample);

@@ -56,54 +56,60 @@ struct scoring {
 
 /* scoring.c */
 
-/* A new run of the same call on other rows of the dataset, such as a slice or a resample. */
+/* Returns a copy of a metric's state that computes the same metric on `table`, such as a slice or a
+ * resample of the dataset. It keeps sorted scores in `cache`, and appends its results to
+ * `report`. */
 struct scoring scoring_for_rows(const struct scoring *scoring, const struct table *table,
                                 struct sort_cache *cache, struct report *report);
 
-/* Fails if a metric's slices and resamples would read more than MAX_REPEATED_WORK numbers in
- * all. */
+/* Fails if `work`, the count of numbers that all of a metric's slices and resamples would read, is
+ * more than MAX_REPEATED_WORK. */
 int scoring_check_work_limit(double work, struct muster_error *error);
 
 /* sort_cache.c */
 
-/* The sorted input that an earlier metric cached, if it is of the type that `release` frees; else
- * NULL. It also restores that input's coverage. */
+/* Returns the sorted scores that an earlier metric cached, or NULL if there are none of the wanted
+ * type. The type is identified by `release`, the function that frees it. It also restores the
+ * counts of samples used and rows ignored that were cached with them. */
 void *sort_cache_get(struct scoring *scoring, void (*release)(void *));
 
-/* Caches `data`, with the coverage of the latest scan, in place of what was cached. `release` will
- * free it. */
+/* Caches `data`, a metric's sorted scores, for later metrics on the same columns, with the current
+ * counts of samples used and rows ignored. It frees what was cached before. `release` will free
+ * `data`. */
 void sort_cache_put(struct scoring *scoring, void *data, void (*release)(void *));
 
 /* Frees the sorted input that is cached, if there is any. */
 void sort_cache_clear(struct sort_cache *cache);
 
-/* The dataset's field that a column argument names. */
+/* The name, type and shape of the dataset's column that was given as the metric's argument
+ * `column`. */
 static inline const struct muster_field *scoring_field(const struct scoring *scoring,
                                                        enum argument column)
 {
     return &scoring->dataset->fields[scoring->fields[column]];
 }
 
-/* Whether the call was given that argument, or has a default for it. */
+/* Whether the metric being computed was given that argument, or has a default for it. */
 static inline bool scoring_has(const struct scoring *scoring, enum argument argument)
 {
     return call_has(scoring->call, argument);
 }
 
-/* The value of a numeric argument, or the index of a choice; 0 if it is absent. */
+/* The value of a metric's numeric option, such as `k=`, or for an option with named choices the
+ * index of the one chosen. It is 0 if the option is absent. */
 static inline double scoring_option(const struct scoring *scoring, enum argument option)
 {
     return scoring->call->options[option];
 }
 
-/* Whether an option with two choices has its second, which is not the default: logits=true,
- * class_axis=first, gain=exponential. */
+/* Whether a metric's two-way option has its non-default value, such as logits=true,
+ * class_axis=first or gain=exponential. */
 static inline bool scoring_flag(const struct scoring *scoring, enum argument option)
 {
     return scoring_option(scoring, option) != 0;
 }
 
-/* Whether `ignore=` names this label. */
+/* Whether this label is the one that the metric's `ignore=` option says to skip. */
 static inline bool scoring_ignores(const struct scoring *scoring, double label)
 {
     double ignored = scoring_option(scoring, ARG_IGNORE);
@@ -111,7 +117,7 @@ static inline bool scoring_ignores(const struct scoring *scoring, double label)
            (label == ignored || (isnan(label) && isnan(ignored)));
 }
 
-/* Whether a scan may leave samples out, because of `ignore=` or a weight of 0. */
+/* Whether the metric may leave some samples out: it has `ignore=`, or weights, which may be 0. */
 static inline bool scoring_drops_samples(const struct scoring *scoring)
 {
     return scoring->fields[ARG_WEIGHT] != NO_FIELD || scoring_has(scoring, ARG_IGNORE);
@@ -119,12 +125,13 @@ static inline bool scoring_drops_samples(const struct scoring *scoring)
 
 /* binding.c */
 
-/* Finds the dataset's field for each of the call's column arguments, checks their types and
- * dimensions, and sets the run's `fields` and `width`. */
+/* Looks up in the dataset each column that the metric names, checks its type and shape, and records
+ * in `scoring` where it is, and how many scores a sample has. Fails for an absent or unsuitable
+ * column. */
 int scoring_bind(struct scoring *scoring, struct muster_error *error);
 
-/* Lists the axes of a column that run over samples, and returns how many: all but the class axis
- * and those of size 1. */
+/* Fills `axes` with the dimensions of a row of that column that index separate samples, such as
+ * tokens or pixels, and returns how many: all but the class axis and those of size 1. */
 size_t scoring_sample_axes(const struct scoring *scoring, enum argument column,
                            size_t axes[static MUSTER_MAX_DIMS]);
 
@@ -136,8 +143,8 @@ int scoring_count_labels(const struct scoring *scoring, size_t *out, struct must
 #define FAIL_IN_ROW(error, scoring, column, row, ...)                                              \
     (scoring_set_row_error(error, scoring, column, row, __VA_ARGS__), MUSTER_E_INVALID)
 
-/* Sets an error that names a column and a row of the run's table, with the formatted `problem` that
- * the value there has. FAIL_IN_ROW calls it. */
+/* Sets the error to `in the row with id=3, column "NAME" PROBLEM`, where `problem` is a printf
+ * format, and `row` is an index into the rows being scored. */
 void scoring_set_row_error(struct muster_error *error, const struct scoring *scoring,
                            enum argument column, int64_t row, const char *problem, ...)
     PRINTF_LIKE(5);
@@ -148,17 +155,17 @@ void scoring_set_row_error(struct muster_error *error, const struct scoring *sco
  * constants too. */
 #define MAIN_VALUE ""
 
-/* Adds a vector of `count` numbers to the metric's values, and gives its memory for the caller to
- * fill. */
+/* Adds a vector of `count` numbers to the metric's results under the name `part`, such as "fpr",
+ * and sets `*out` to its memory, for the caller to fill. */
 int report_array(struct scoring *scoring, const char *part, size_t count, double **out,
                  struct muster_error *error);
 
-/* Adds a value with the part name and dimensions of `shape`, and gives its memory for the caller to
- * fill. */
+/* Adds an array to the metric's results, with the name and dimensions in `shape`, and sets `*out`
+ * to its memory, for the caller to fill. Fails if the results would hold too many numbers. */
 int report_shaped(struct scoring *scoring, struct muster_value shape, double **out,
                   struct muster_error *error);
 
-/* Adds a single number to the metric's values, as that part. */
+/* Adds a single number to the metric's results under the name `part`, such as "threshold". */
 int report_number(struct scoring *scoring, const char *part, double value,
                   struct muster_error *error);
 
@@ -172,8 +179,8 @@ int report_undefined(struct scoring *scoring, const char *reason, struct muster_
  * dropped. */
 void report_note(struct scoring *scoring, const char *format, ...) PRINTF_LIKE(2);
 
-/* This run's value with that part name, or NULL. Adding another value moves the struct, though not
- * its data. */
+/* The result named `part` that the metric has produced for the rows being scored, or NULL. Adding
+ * another result moves the struct, though not its data. */
 const struct muster_value *report_find(const struct scoring *scoring, const char *part);
 
 /* How many numbers a metric's value holds: 1 for a scalar. */
@@ -182,7 +189,7 @@ static inline size_t value_element_count(const struct muster_value *value)
     return (size_t)shape_elements(value->shape, value->ndim);
 }
 
-/* How many values a metric has reported, over all slices. */
+/* How many named results, each a number or an array, a metric has produced over all slices. */
 static inline size_t report_value_count(const struct report *report)
 {
     return report->values.size / sizeof(struct muster_value);

@@ -12,7 +12,8 @@ static int check_whole_number(const struct block *block, enum argument column, s
         column == ARG_PREDICTION ? "; for scores, give threshold= or push one for each class" : "");
 }
 
-/* Adds to the mean 1 for each sample whose predicted class is its label, and 0 for the others. */
+/* Adds a block of samples to the running accuracy: 1 for each whose predicted class is its label,
+ * and 0 for the others. Fails if either is not a valid class. */
 static int add_top_1_matches(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
@@ -27,8 +28,9 @@ static int add_top_1_matches(struct block *block, void *context, struct muster_e
     return 0;
 }
 
-/* Adds to the mean 1 for each sample whose label is among its k highest scores, and 0 for the
- * others. Of tied classes the last ranks highest, as in scikit-learn. */
+/* Adds a block of samples to the running top-k accuracy: 1 for each whose label is among its k
+ * highest scores, and 0 for the others. Of tied classes the last ranks highest, as in
+ * scikit-learn. */
 static int add_top_k_matches(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;

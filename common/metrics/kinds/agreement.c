@@ -11,7 +11,9 @@ struct disagreement {
     double among_labels;
 };
 
-/* Computes the probabilities of disagreement from each class's tally. */
+/* From each class's counts of predictions and labels, computes the probability that a prediction
+ * differs from its label, and the chance probabilities that kappa and MCC compare that with.
+ * `tallies` has `classes` + 1 entries. */
 static struct disagreement measure_disagreement(const struct tally *tallies, size_t classes)
 {
     struct sum predicted = {0};
@@ -35,7 +37,8 @@ static struct disagreement measure_disagreement(const struct tally *tallies, siz
     return disagreement;
 }
 
-/* Reports Matthews' correlation coefficient from the classes' tallies. */
+/* Computes Matthews' correlation coefficient from each class's counts of predictions and labels, as
+ * the metric's value. */
 static int report_mcc(struct scoring *scoring, const struct tally *tallies, const void *context,
                       struct muster_error *error)
 {
@@ -49,7 +52,8 @@ static int report_mcc(struct scoring *scoring, const struct tally *tallies, cons
     return report_value(scoring, (disagreement.by_chance - disagreement.observed) / scale, error);
 }
 
-/* Reports Cohen's kappa from the classes' tallies. */
+/* Computes Cohen's kappa from each class's counts of predictions and labels, as the metric's
+ * value. */
 static int report_kappa(struct scoring *scoring, const struct tally *tallies, const void *context,
                         struct muster_error *error)
 {
@@ -72,7 +76,8 @@ static int cohen_kappa(struct scoring *scoring, struct muster_error *error)
     return classes_tally(scoring, report_kappa, NULL, error);
 }
 
-/* Adds each sample's weight to the cell of its label's row and its prediction's column. */
+/* Adds the weight of each sample in a block to the confusion matrix in the block's sums, at its
+ * label's row and its predicted class's column. Fails if either is not a valid class. */
 static int add_to_confusion_matrix(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;

@@ -47,7 +47,8 @@ struct area_job {
     struct class_area *areas;
 };
 
-/* A pool_for body: computes one class's area, or finds why it has none. */
+/* Computes the area under the ROC or precision-recall curve of class `index`, or the reason that it
+ * is undefined, and stores that in the area_job `context`. Returns 0. */
 static int compute_class_area(void *context, size_t index, struct muster_error *error)
 {
     (void)error;
@@ -59,7 +60,8 @@ static int compute_class_area(void *context, size_t index, struct muster_error *
     return 0;
 }
 
-/* Reports the classes' areas, averaged as `average=` says, and notes any class that has none. */
+/* Makes the metric's value from each class's AUROC or average precision, averaged as `average=`
+ * says. Classes whose area is undefined are left out of an average, with a note. */
 static int report_class_areas(struct scoring *scoring, const struct class_area *areas, size_t count,
                               struct muster_error *error)
 {
@@ -89,9 +91,9 @@ static int report_class_areas(struct scoring *scoring, const struct class_area *
     return 0;
 }
 
-/* Gives how many classes get an area of their own: 1 for binary input or average=micro. With one
- * score a sample, the input is multilabel only if each row has a fixed list of labels or `average=`
- * is given. */
+/* Sets `*out` to how many one-vs-rest curves an AUROC or average precision needs: one for each
+ * class or label, or 1 for binary input or average=micro. Input with one score for each label
+ * counts as multilabel only if each row has a fixed list of labels, or `average=` is given. */
 static int count_ranked_classes(const struct scoring *scoring, size_t *out,
                                 struct muster_error *error)
 {
@@ -104,7 +106,8 @@ static int count_ranked_classes(const struct scoring *scoring, size_t *out,
     return scoring_count_labels(scoring, out, error);
 }
 
-/* Sorts the scores, and computes and reports that kind of area for each class. */
+/* Sorts the scores, computes each class's area under the curve that `kind` selects, ROC or
+ * precision-recall, and makes the metric's value from those as `average=` says. */
 static int report_areas(struct scoring *scoring, const struct area_kind *kind,
                         struct muster_error *error)
 {
@@ -132,8 +135,8 @@ static double normal_critical_value(double confidence)
     return low;
 }
 
-/* DeLong's estimate of the variance of an AUROC, from the fraction of the other label's samples
- * that each sample outranks. */
+/* DeLong's estimate of the variance of the AUROC `area`, from the fraction of the opposite class
+ * that each sample outranks. `sweep` iterates over the sorted scores, and must be at its start. */
 static double delong_variance(struct sweep sweep, double area)
 {
     struct sum squares[LABELS] = {0};
@@ -151,7 +154,8 @@ static double delong_variance(struct sweep sweep, double area)
     return variance;
 }
 
-/* Reports DeLong's interval and standard error for the AUROC that has just been reported. */
+/* Adds DeLong's confidence interval and standard error to the results of a binary AUROC that has
+ * just been computed. */
 static int report_delong(struct scoring *scoring, struct muster_error *error)
 {
     const struct ranking *ranking;
@@ -168,7 +172,8 @@ static int report_delong(struct scoring *scoring, struct muster_error *error)
     return report_number(scoring, "standard_error", deviation, error);
 }
 
-/* Reports the area under the ROC curve, with DeLong's interval where that applies. */
+/* Reports the area under the ROC curve. If `ci=` asks for an interval and each row is one
+ * unweighted sample, it adds DeLong's. */
 static int auroc(struct scoring *scoring, struct muster_error *error)
 {
     TRY(report_areas(scoring, &(struct area_kind){area_under_roc, true}, error));

@@ -20,8 +20,8 @@ struct scoring candidates_scoring(const struct candidates *candidates,
     return ordered;
 }
 
-/* Sets `starts` for each query whose first row is in the block. The block's candidates begin at
- * `position`. */
+/* For each query whose first row is in this block of rows, records the index of its first item in
+ * the array of all queries' items. The block's own items begin at index `position`. */
 static void set_query_starts(const struct block *block, struct candidates *candidates,
                              size_t position)
 {
@@ -38,8 +38,9 @@ static void set_query_starts(const struct block *block, struct candidates *candi
     }
 }
 
-/* A scan's body: stores each of a block's samples as a candidate, and sets where the block's
- * queries start. Fails if a relevance is negative or infinite. */
+/* Copies the score and relevance of each sample in a block of rows into the array of retrieved
+ * items of the candidates_builder `context`, and records where the block's queries start in it.
+ * Fails if a relevance is negative or infinite. */
 static int copy_candidates(struct block *block, void *context, struct muster_error *error)
 {
     struct candidates_builder *builder = context;
@@ -60,7 +61,8 @@ static int copy_candidates(struct block *block, void *context, struct muster_err
     return 0;
 }
 
-/* A pool_for body: sorts the candidates of QUERIES_PER_TASK queries, best first. */
+/* Sorts each query's retrieved items by score, best first, for batch number `task` of
+ * QUERIES_PER_TASK queries. `context` is the candidates_builder. */
 static int sort_queries(void *context, size_t task, struct muster_error *error)
 {
     const struct candidates_builder *builder = context;
@@ -80,8 +82,9 @@ static int sort_queries(void *context, size_t task, struct muster_error *error)
     return 0;
 }
 
-/* Divides the rows into queries, by `group=` or else one for each row, and records that in
- * `candidates`. Fails if there is no `group=` and each row has a single value. */
+/* Divides the rows into the queries of a retrieval metric, by the `group=` column or else one for
+ * each row, and records that in `candidates`. Fails if there is no `group=` and each row has a
+ * single value. */
 static int find_queries(struct scoring *scoring, struct candidates *candidates,
                         struct muster_error *error)
 {
@@ -100,7 +103,8 @@ static int find_queries(struct scoring *scoring, struct candidates *candidates,
     return 0;
 }
 
-/* Finds the queries, copies out their candidates, and sorts each query's by score. */
+/* Fills in `candidates` for a retrieval metric: divides the rows into queries, copies the score and
+ * relevance of each query's items, and sorts those by score, best first. */
 static int build_candidates(struct scoring *scoring, struct candidates *candidates,
                             struct muster_error *error)
 {

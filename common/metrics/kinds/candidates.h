@@ -15,22 +15,25 @@ struct candidates {
     struct keyed *items; /* the complement of the score's key, and the relevance */
 };
 
-/* Gives each query's candidates, sorted by score. The sort cache owns them: unless it has them
- * already, they are built and replace what it held. Weights play no part. */
+/* Sets `*out` to each query's retrieved items, with their relevances, sorted by score. They belong
+ * to the cache that metrics share: unless it has them already, they are built and replace what it
+ * held. Weights play no part. */
 int candidates_get(struct scoring *scoring, const struct candidates **out,
                    struct muster_error *error);
 
-/* A copy of the run whose table has the rows in the order of their queries. */
+/* Returns a copy of a metric's state in which the rows are reordered, so that each query's rows are
+ * together, in the order of the queries. */
 struct scoring candidates_scoring(const struct candidates *candidates,
                                   const struct scoring *scoring);
 
-/* The index of a query's first row, among the rows in the order of their queries. */
+/* The index of a query's first row, once the rows are sorted by query. */
 static inline size_t candidates_first_row(const struct candidates *candidates, size_t query)
 {
     return candidates->grouped ? candidates->groups.starts[query] : query;
 }
 
-/* A candidate's relevance, which its payload holds. */
+/* The relevance label of a retrieved item, which is stored as a double's bits beside its sort
+ * key. */
 static inline double relevance_of(struct keyed candidate)
 {
     return double_from_bits(candidate.payload);
@@ -39,7 +42,7 @@ static inline double relevance_of(struct keyed candidate)
 /* Each iteration of a loop on the pool handles this many queries. */
 enum { QUERIES_PER_TASK = 64 };
 
-/* How many iterations of QUERIES_PER_TASK queries it takes to cover all of them. */
+/* How many parallel tasks, of QUERIES_PER_TASK queries each, it takes to cover all the queries. */
 static inline size_t candidates_task_count(const struct candidates *candidates)
 {
     return (candidates->queries + QUERIES_PER_TASK - 1) / QUERIES_PER_TASK;

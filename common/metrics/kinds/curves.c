@@ -2,8 +2,9 @@
  * predicted positive if its score is at least the threshold. */
 #include "common/metrics/kinds/ranking.h"
 
-/* Sorts the scores, and starts a sweep over all samples pooled, or over those of `class=` against
- * the rest. Fails if `class=` is needed and absent, or names no class. */
+/* Sorts the scores, and sets `*out` to an iterator over their thresholds, from the highest: for
+ * binary labels, or for the class `class=` against the rest. Fails if `class=` is needed and
+ * absent, or names no class. */
 static int start_class_sweep(struct scoring *scoring, struct sweep *out, struct muster_error *error)
 {
     const char *column = scoring_field(scoring, ARG_PREDICTION)->name;
@@ -32,8 +33,9 @@ struct curve {
     size_t passed;
 };
 
-/* Starts a curve: counts the distinct thresholds, and chooses how many points to report. Adds a
- * note if there are no positives, or if `needs_negatives` and there are no negatives. */
+/* Prepares `curve` for drawing a ROC or precision-recall curve: sorts the scores, counts the
+ * distinct thresholds, and chooses how many points to report. Adds a note to the metric if there
+ * are no positives, or if `needs_negatives` and there are no negatives. */
 static int start_curve(struct scoring *scoring, bool needs_negatives, struct curve *curve,
                        struct muster_error *error)
 {
@@ -49,7 +51,8 @@ static int start_curve(struct scoring *scoring, bool needs_negatives, struct cur
     return 0;
 }
 
-/* Moves the curve's sweep forward to the threshold of that point, and returns the sweep. */
+/* Lowers the threshold to that of point number `point` of a ROC or precision-recall curve, and
+ * returns the true and false positives there. Points must be visited in rising order. */
 static const struct sweep *advance_to_point(struct curve *curve, size_t point)
 {
     size_t threshold = point ? point * (curve->thresholds - 1) / (curve->points - 1) : 0;
@@ -154,8 +157,9 @@ static struct operating_point find_equal_error_rate(struct sweep sweep,
     return (struct operating_point){NAN, NAN};
 }
 
-/* Reports the value and threshold that `find` chooses. Both are NaN, with a note, if there are no
- * positives, or if `needs_negatives` and there are no negatives. */
+/* Calls `find` to choose a point on the ROC or precision-recall curve, and reports its value and
+ * threshold. Both are NaN, with a note, if there are no positives, or if `needs_negatives` and
+ * there are no negatives. */
 static int report_operating_point(struct scoring *scoring, point_finder *find, bool needs_negatives,
                                   struct muster_error *error)
 {

@@ -23,7 +23,8 @@ struct merge {
     size_t positives_end;
 };
 
-/* The first position from `low` up to `high` whose key is at least `key`, or `high`. */
+/* Binary search in sorted scores: the first position from `low` up to `high` whose sort key is at
+ * least `key`, or else `high`. */
 static size_t lower_bound(const struct ranking *ranking, size_t low, size_t high, uint64_t key)
 {
     while (low < high) {
@@ -36,9 +37,10 @@ static size_t lower_bound(const struct ranking *ranking, size_t low, size_t high
     return low;
 }
 
-/* Advances a merge past the lower of its next negative and positive score; in a tie, past the
- * negative only if `negatives_first`. Returns the position of the next negative if it passed a
- * positive, and else 0. It has no branch, since the order of the labels cannot be predicted. */
+/* Takes one step in merging the sorted scores of negatives and positives: passes the lower of the
+ * next two, and in a tie the negative only if `negatives_first`. If it passed a positive it returns
+ * the index of the next negative, which tells how many rank below, and else 0. It has no branch,
+ * since the order of the labels cannot be predicted. */
 static ALWAYS_INLINE size_t merge_step(struct merge *merge, const struct ranking *ranking,
                                        bool negatives_first)
 {
@@ -51,7 +53,8 @@ static ALWAYS_INLINE size_t merge_step(struct merge *merge, const struct ranking
     return position & (passes - 1);
 }
 
-/* How many steps every one of the merges can take before any could run out of scores. */
+/* How many steps each of `count` merges of sorted negatives and positives can take before any could
+ * reach the end of either list. The negatives end at index `negatives_end`. */
 static ALWAYS_INLINE size_t safe_steps(const struct merge *merges, size_t count,
                                        size_t negatives_end)
 {
@@ -63,9 +66,10 @@ static ALWAYS_INLINE size_t safe_steps(const struct merge *merges, size_t count,
     return steps;
 }
 
-/* Runs several merges of sorted negatives and positives to their ends. Returns the sum, over every
- * positive, of the position of the next negative. The merges are interleaved, since each step
- * depends on the last and the processor can overlap several. */
+/* Runs MERGES merges of the sorted negative and positive scores in `items`, whose layout is `form`,
+ * to their ends. Returns the sum, over each merge's positives, of the index of the first negative
+ * that ranks above it. Odd merges rank a tied negative below. The merges are interleaved, since
+ * each step depends on the last and the processor can overlap several. */
 static ALWAYS_INLINE uint64_t run_merges(enum ranking_form form, void *items, struct merge *merges,
                                          size_t negatives_end)
 {
@@ -85,8 +89,8 @@ static ALWAYS_INLINE uint64_t run_merges(enum ranking_form form, void *items, st
     return position_sum;
 }
 
-/* For the positives from `first` up to `end`, at most BATCH_POSITIVES: twice the number of pairs
- * with a negative that scores lower, plus the number with one that ties. */
+/* Returns AUROC's count of pairs for the sorted positives from `first` up to `end`, at most
+ * BATCH_POSITIVES of them: 2 for each pair whose negative scores lower, and 1 for each tie. */
 static uint64_t count_batch(const struct pair_count *pair_count, size_t first, size_t end)
 {
     const struct ranking *ranking = pair_count->ranking;
@@ -107,8 +111,8 @@ static uint64_t count_batch(const struct pair_count *pair_count, size_t first, s
     return position_sum - 2 * negatives * (end - first);
 }
 
-/* A pool_for body: for one segment of the positives, stores twice the number of pairs with a
- * negative that scores lower, plus the number with one that ties. */
+/* Counts AUROC's pairs for one thread's segment of the positives, into the pair_count `context`: 2
+ * for each pair whose negative scores lower than its positive, and 1 for each tie. Returns 0. */
 static int count_segment(void *context, size_t segment, struct muster_error *error)
 {
     (void)error;

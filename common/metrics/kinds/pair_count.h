@@ -5,8 +5,10 @@
 
 #include "common/metrics/kinds/ranking.h"
 
-/* Twice the number of pairs in which the positive has the higher score, plus those that tie.
- * `starts` are those of one class, which has no weights and at least one positive. */
+/* Twice the numerator of one class's unweighted AUROC: 2 for each pair in which the positive
+ * outscores the negative, and 1 for each tie. `starts` holds three positions in the sorted scores:
+ * where the class's negatives begin, where its positives begin, and where they end. There must be a
+ * positive. */
 __uint128_t pair_count_doubled(const struct ranking *ranking, const size_t *starts,
                                struct pool *pool);
 

@@ -10,7 +10,8 @@
 
 enum { CACHE_LINE_OFFSETS = 8 };
 
-/* Stores a score's key, and its weight if the form has one, at a position in the items. */
+/* Stores a score's sort key at a position in the array `items`, with its weight if the array's
+ * layout, `form`, has weights. */
 static inline void store_item(enum ranking_form form, void *items, size_t position, uint64_t key,
                               double weight)
 {
@@ -27,7 +28,8 @@ static inline void store_item(enum ranking_form form, void *items, size_t positi
     }
 }
 
-/* Allocates the ranking's items, unless an earlier attempt at the same scan has. */
+/* Allocates the ranking's array for `count` scores, unless an earlier attempt to fill it already
+ * has. */
 static int alloc_items(struct ranking *ranking, size_t count, struct muster_error *error)
 {
     if (!ranking->items)
@@ -53,8 +55,8 @@ VECTORISED static size_t count_positives(const double *labels, size_t count)
     return positives;
 }
 
-/* Stores a block's negatives from position `negative` on, and its positives from `positive` on,
- * with no branch on the label. */
+/* Stores a block's scores in the array `items`, whose layout is `form`: its negatives from index
+ * `negative` on, and its positives from `positive` on. It has no branch on the label. */
 static ALWAYS_INLINE void store_by_label(enum ranking_form form, const struct block *block,
                                          void *items, size_t negative, size_t positive)
 {
@@ -70,8 +72,9 @@ static ALWAYS_INLINE void store_by_label(enum ranking_form form, const struct bl
     }
 }
 
-/* Reserves positions at both ends of the items for a block's negatives and positives, and stores
- * them there. */
+/* Stores a block's scores in the array that the threads share through `context`: negatives at the
+ * front and positives at the back, in positions that it reserves atomically. Fails unless every
+ * label is 0 or 1. */
 static int partition_binary_block(struct block *block, void *context, struct muster_error *error)
 {
     struct binary_partition *ends = context;
@@ -90,8 +93,8 @@ static int partition_binary_block(struct block *block, void *context, struct mus
     return 0;
 }
 
-/* Allocates the items of the ranking in `context`, and partitions the scores of a single class into
- * its negatives and positives, in one scan. */
+/* Allocates the score array of the struct ranking in `context`, and in one pass over the rows fills
+ * it with the negatives' scores and then the positives', unsorted. */
 static int partition_binary(struct scoring *scoring, void *context, struct muster_error *error)
 {
     struct ranking *ranking = context;
@@ -115,8 +118,9 @@ struct partition {
     size_t stride;
 };
 
-/* Stores each of a block's scores in the list of its class and label. If the block has no keys, it
- * only counts them. */
+/* Appends each of a block's scores to its class's list of negatives or of positives, in the struct
+ * partition `context`. If only the block's labels were loaded, it checks them and counts how many
+ * scores each list will get. */
 static int partition_multiclass_block(struct block *block, void *context,
                                       struct muster_error *error)
 {
@@ -144,8 +148,9 @@ static int partition_multiclass_block(struct block *block, void *context,
     return 0;
 }
 
-/* Turns each part's count for each list into its offset in the items, and sets the ranking's
- * `starts`. Returns the total. */
+/* Turns the count of scores that each parallel part of the rows has for each class's negatives and
+ * positives into the index where it is to store them, and records where each of those lists starts.
+ * Returns the number of scores in all. */
 static size_t counts_to_offsets(const struct partition *partition)
 {
     struct ranking *ranking = partition->ranking;
@@ -162,7 +167,8 @@ static size_t counts_to_offsets(const struct partition *partition)
     return total;
 }
 
-/* Scans once to size each list, allocates the items, and scans again to store the scores. */
+/* Groups the scores by class, and by negative or positive, in two passes over the rows: one counts
+ * each group, and after the array is allocated the other stores the scores. */
 static int count_and_store(struct scoring *scoring, struct partition *partition,
                            struct muster_error *error)
 {
@@ -171,8 +177,9 @@ static int count_and_store(struct scoring *scoring, struct partition *partition,
     return scan(scoring, READ_KEYS, partition_multiclass_block, partition, error);
 }
 
-/* Allocates the items of the ranking in `context`, and partitions the scores into its lists by
- * class and label, keeping the order of the scan within each list. */
+/* Allocates the score array of the struct ranking in `context`, and fills it with a list of
+ * negatives' scores and a list of positives' for each class. Each list is in the order of the
+ * rows. */
 static int partition_multiclass(struct scoring *scoring, void *context, struct muster_error *error)
 {
     struct ranking *ranking = context;

@@ -71,7 +71,8 @@ static double sample_log_loss(const struct block *block, size_t sample)
     return -log(fmin(fmax(likelihood, DBL_EPSILON), 1 - DBL_EPSILON));
 }
 
-/* A sample's probabilities. Logits are converted in place, so call it once for each sample. */
+/* Returns the predicted probabilities of one sample in the block. Logits are converted in place, by
+ * sigmoid or softmax, so call it only once for each sample. */
 static const double *sample_probabilities(struct block *block, size_t sample)
 {
     size_t width = block->scoring->width;
@@ -89,7 +90,8 @@ static const double *sample_probabilities(struct block *block, size_t sample)
     return scores;
 }
 
-/* Adds each sample's log loss to the mean. */
+/* Adds the log loss of each sample in a block to the running weighted mean. Fails on an invalid
+ * label or probability. */
 static int add_log_losses(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
@@ -107,7 +109,8 @@ static int log_loss(struct scoring *scoring, struct muster_error *error)
     return report_value(scoring, loss, error);
 }
 
-/* Adds each sample's sum of squared errors of probability to the mean. */
+/* Adds each sample's Brier score to the running weighted mean: the sum of its probabilities'
+ * squared errors, halved if it has two. Fails on an invalid label or probability. */
 static int add_brier_scores(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
@@ -134,8 +137,9 @@ static int brier(struct scoring *scoring, struct muster_error *error)
     return report_value(scoring, score, error);
 }
 
-/* Adds each sample's confidence, less 1 if it is correct, to the sum of its confidence's bin. The
- * sum after the bins is the total weight. */
+/* Adds a block of samples to the sums for expected calibration error. Each adds weight *
+ * (confidence - correct), where correct is 1 or 0, to the sum of its confidence bin, and its weight
+ * to one more sum after the bins. */
 static int add_to_calibration_bins(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
@@ -153,8 +157,9 @@ static int add_to_calibration_bins(struct block *block, void *context, struct mu
     return 0;
 }
 
-/* Runs a scan whose `body` fills `count` sums and then their total weight. Sets `*out` to the sum
- * of measure(sum / total) over those sums, and `scoring->classes` to `count`. */
+/* Calls `body` on each block of rows, loaded as the READ_ flags in `reads` ask, to add up `count`
+ * sums and then a total weight. Sets `*out` to the sum of measure(sum / total weight) over those
+ * sums, as an entropy needs. It also records `count` as the metric's number of classes. */
 static int scan_fractions(struct scoring *scoring, unsigned reads, block_body *body, size_t count,
                           double (*measure)(double), double *out, struct muster_error *error)
 {
@@ -180,8 +185,8 @@ static int ece(struct scoring *scoring, struct muster_error *error)
     return report_value(scoring, gap, error);
 }
 
-/* Adds each sample's weight to its label's sum, and to the total that follows those. An earlier
- * scan has checked the labels. */
+/* Totals the weight of each class over a block of samples, in the block's sums, with the weight of
+ * all classes in one more sum after those. The labels must already have been checked. Returns 0. */
 static int add_label_weights(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;

@@ -40,7 +40,8 @@ struct row_numbers {
     double *values;
 };
 
-/* Copies and validates a block's values of `weight=` or `relevant=`, one for each row. */
+/* Copies a block of rows of the `weight=` or `relevant=` column, as doubles, into the array of the
+ * row_numbers `context`. Fails unless each is a valid weight, or count of relevant items. */
 static int copy_row_numbers(struct block *block, void *context, struct muster_error *error)
 {
     const struct row_numbers *numbers = context;
@@ -92,8 +93,8 @@ static int read_query_column(struct query_mean *state, enum argument column, dou
     return 0;
 }
 
-/* Allocates `state->discounts`, and fills in the cumulative NDCG discounts, as far as the longest
- * query or k needs. */
+/* Allocates and fills in the table of NDCG's cumulative discounts, whose entry i is the sum of 1 /
+ * log2(1 + rank) up to rank i. It goes as far as the longest query or k needs. */
 static int sum_discounts(struct query_mean *state, struct muster_error *error)
 {
     const struct candidates *candidates = state->candidates;
@@ -115,8 +116,8 @@ static int sum_discounts(struct query_mean *state, struct muster_error *error)
     return 0;
 }
 
-/* Fills in `query` with the candidates of query number `index`, and its counts of relevant ones.
- * Fails if `relevant=` is lower than the number in its list. */
+/* Fills in `query` with the ranked items of query number `index`, and how many are relevant, among
+ * those and in all. Fails if the `relevant=` column gives a lower total than the items hold. */
 static int load_query(const struct query_mean *state, size_t index, struct query *query,
                       struct muster_error *error)
 {
@@ -134,9 +135,9 @@ static int load_query(const struct query_mean *state, size_t index, struct query
     return 0;
 }
 
-/* Computes one query's value and weight, and stores them in `state->terms`. A query that is skipped
- * gets a weight of 0. It also updates the state's counts of what was skipped or has nothing
- * relevant. Fails if the measure needs k candidates and the query has fewer. */
+/* Computes and stores a retrieval metric's value and weight for query number `index`. A query that
+ * is skipped gets a weight of 0. It counts in `state` the queries that are skipped or have nothing
+ * relevant. Fails if the metric, such as pass@k, needs k items and the query has fewer. */
 static int measure_query(struct query_mean *state, size_t index, struct buffer *scratch,
                          struct muster_error *error)
 {
@@ -172,8 +173,8 @@ static int measure_query(struct query_mean *state, size_t index, struct buffer *
     return 0;
 }
 
-/* A pool_for body: computes the metric's value and weight for each query of task number `task`,
- * which covers QUERIES_PER_TASK of them. */
+/* Computes and stores a retrieval metric's value and weight for each query in batch number `task`
+ * of QUERIES_PER_TASK queries. `context` is the struct query_mean. */
 static int measure_queries(void *context, size_t task, struct muster_error *error)
 {
     struct query_mean *state = context;
@@ -186,8 +187,8 @@ static int measure_queries(void *context, size_t task, struct muster_error *erro
     return status;
 }
 
-/* Reports the weighted mean of the queries' terms, the counts of queries, and the interval if `ci=`
- * asks. */
+/* Reports the weighted mean of the queries' values, how many queries were counted, how many were
+ * skipped or had nothing relevant, and a confidence interval if `ci=` asks for one. */
 static int report_query_mean(struct scoring *scoring, struct query_mean *state,
                              struct muster_error *error)
 {
@@ -215,7 +216,9 @@ static int report_query_mean(struct scoring *scoring, struct query_mean *state,
     return scoring_has(scoring, ARG_CI) ? bootstrap_mean(scoring, state->terms, counted, error) : 0;
 }
 
-/* Reads what the queries need, measures each on the pool, and reports their mean. */
+/* Computes a retrieval metric: reads each query's weight and count of relevant items, scores the
+ * queries in parallel, and reports their weighted mean. The caller frees the arrays that this
+ * allocates in `state`. */
 static int measure_and_report(struct scoring *scoring, struct query_mean *state,
                               struct muster_error *error)
 {

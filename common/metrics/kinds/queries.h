@@ -27,8 +27,8 @@ struct tie {
     size_t in_top_k; /* how many of its positions are among the first k */
 };
 
-/* Advances `tie` to the query's next run of equal scores. Returns false past the end of the list,
- * or of its first k. */
+/* Advances `tie`, which starts zeroed, to the next run of equal scores in a query's ranked items.
+ * Returns false once past the last item, or past the top k. */
 bool query_next_tie(const struct query *query, struct tie *tie);
 
 struct query_measure {
@@ -38,8 +38,9 @@ struct query_measure {
     bool needs_both_classes; /* skips a query with only one class, and weights the rest by size */
 };
 
-/* Computes the measure for each query, and reports the mean, the count of queries, and an interval
- * if one is asked for. */
+/* Computes a retrieval metric: applies `measure`, such as NDCG, to each query's ranked items, and
+ * reports the weighted mean, the number of queries, and a confidence interval if `ci=` asks for
+ * one. */
 int queries_report(struct scoring *scoring, const struct query_measure *measure,
                    struct muster_error *error);
 

@@ -9,7 +9,8 @@ struct sorting {
     struct pool *pool;
 };
 
-/* The smallest type of item that holds the run's scores and weights exactly. */
+/* The smallest layout for the array of sorted scores that holds the metric's scores, and any
+ * weights, exactly. */
 static enum ranking_form choose_form(const struct scoring *scoring)
 {
     uint32_t type = scoring_field(scoring, ARG_PREDICTION)->type;
@@ -31,7 +32,8 @@ double ranking_weight(const struct ranking *ranking, size_t position)
     return weight;
 }
 
-/* A pool_for body: sorts one class's negatives or positives. */
+/* Sorts one list of scores in the struct sorting `context`: list 2c has the negatives of class c,
+ * and list 2c + 1 its positives. */
 static int sort_list(void *context, size_t list, struct muster_error *error)
 {
     const struct sorting *sorting = context;
@@ -103,8 +105,8 @@ struct sweep sweep_start(const struct ranking *ranking, size_t class_index)
     return sweep;
 }
 
-/* Moves the sweep past the scores with that label that equal its threshold, and adds up their
- * weight. */
+/* After the decision threshold has been lowered: steps past the negatives or positives, as `label`
+ * says, whose score equals it, and adds their weight to the false or true positives. */
 static void pass_tied_scores(struct sweep *sweep, enum label label)
 {
     const struct ranking *ranking = sweep->ranking;

@@ -29,14 +29,15 @@ struct ranking {
     size_t starts[]; /* of each class's negatives and then its positives; last, the total */
 };
 
-/* Gives the run's scores, sorted. The sort cache owns them: unless it has them already, they are
- * built and replace what it held. A `class_count` of 1 pools all classes. A call with no truth
- * column has only negatives. */
+/* Sets `*out` to the scores, sorted, with each class's negatives and positives apart. A
+ * `class_count` of 1 pools all classes, and with no label column every score is a negative. They
+ * belong to the cache that metrics share: unless it has them already, they are built and replace
+ * what it held. */
 int ranking_get(struct scoring *scoring, size_t class_count, const struct ranking **out,
                 struct muster_error *error);
 
-/* Allocates the ranking's items, and stores each score in the list of its class and label,
- * unsorted. It is the first step of ranking_get, and is in partition.c. */
+/* Allocates the ranking's array of scores, and fills it with each class's negatives and then its
+ * positives, as yet unsorted. It is in partition.c. */
 int ranking_partition(struct ranking *ranking, struct scoring *scoring, struct muster_error *error);
 
 /* The bytes that one score takes in the ranking, with its weight if it has one. */
@@ -79,11 +80,12 @@ struct sweep {
     struct sum sums[LABELS];
 };
 
-/* Starts a sweep of one class, with its threshold above every score. */
+/* Returns an iterator that lowers a decision threshold through one class's sorted scores, and
+ * counts true and false positives as it goes. The threshold starts above every score. */
 struct sweep sweep_start(const struct ranking *ranking, size_t class_index);
 
-/* Lowers the threshold to the next distinct score. After the lowest, it returns false and changes
- * nothing. */
+/* Lowers the decision threshold to the next distinct score, updates the true and false positives,
+ * and returns true. After the lowest score, it returns false and changes nothing. */
 bool sweep_next(struct sweep *sweep);
 
 /* The sweep's current threshold, as a score. */
@@ -92,7 +94,8 @@ static inline double sweep_threshold(const struct sweep *sweep)
     return key_to_double(sweep->ranking->type, sweep->key);
 }
 
-/* The false positive rate at the threshold for NEGATIVE, or the true positive rate for POSITIVE. */
+/* At the current decision threshold: the false positive rate if `label` is NEGATIVE, or the true
+ * positive rate if it is POSITIVE. */
 static inline double sweep_rate(const struct sweep *sweep, enum label label)
 {
     return sweep->at_or_above[label] / sweep->total[label];
@@ -105,8 +108,8 @@ static inline double sweep_precision(const struct sweep *sweep)
            (sweep->at_or_above[POSITIVE] + sweep->at_or_above[NEGATIVE]);
 }
 
-/* The text for a note on why the sweep's class has no value: it has no positives, or
- * `needs_negatives` is set and it has no negatives. Otherwise NULL. */
+/* A message that says why a curve of these scores is undefined: there are no positives, or
+ * `needs_negatives` is set and there are no negatives. NULL if it is defined. */
 const char *sweep_why_undefined(const struct sweep *sweep, bool needs_negatives);
 
 #endif

@@ -39,14 +39,15 @@ static double zero_division_value(const struct scoring *scoring, double otherwis
                : otherwise;
 }
 
-/* Whether `ignore=` names this class. It never names a label of multilabel input. */
+/* Whether this class is the one that the metric's `ignore=` option says to skip. Always false for
+ * multilabel input, where that option is about the values and not the classes. */
 static bool is_ignored_class(const struct scoring *scoring, size_t class)
 {
     return !scoring_flag(scoring, ARG_MULTILABEL) && scoring_ignores(scoring, (double)class);
 }
 
-/* Reports the ratio of one tally as the main value. If it is undefined, the note names
- * `subject`. */
+/* Reports the precision, recall, F1 or IoU of one set of counts, as `ratio` selects. 0/0 gives
+ * `zero_division=`, or else NaN with a note that begins with `subject`, such as "class 1". */
 static int report_single_ratio(struct scoring *scoring, const struct ratio *ratio,
                                struct tally tally, const char *subject, struct muster_error *error)
 {
@@ -58,7 +59,8 @@ static int report_single_ratio(struct scoring *scoring, const struct ratio *rati
     return report_value(scoring, value, error);
 }
 
-/* Reports the ratio of class 1, and fails unless there are exactly two classes. */
+/* Reports the precision, recall, F1 or IoU of class 1, as `ratio` selects. Fails unless there are
+ * exactly two classes. */
 static int report_binary(struct scoring *scoring, const struct ratio *ratio,
                          const struct tally *tallies, struct muster_error *error)
 {
@@ -70,7 +72,8 @@ static int report_binary(struct scoring *scoring, const struct ratio *ratio,
     return report_single_ratio(scoring, ratio, tallies[1], "class 1", error);
 }
 
-/* Reports the ratio of all classes' tallies added together. */
+/* Reports the micro-averaged precision, recall, F1 or IoU, as `ratio` selects: that of all classes'
+ * counts added together. */
 static int report_micro(struct scoring *scoring, const struct ratio *ratio,
                         const struct tally *tallies, struct muster_error *error)
 {
@@ -85,7 +88,8 @@ static int report_micro(struct scoring *scoring, const struct ratio *ratio,
     return report_single_ratio(scoring, ratio, all, "each class", error);
 }
 
-/* Reports a vector of each class's ratio. */
+/* Reports a vector with each class's precision, recall, F1 or IoU, as `ratio` selects. An ignored
+ * class gets NaN, as does 0/0 unless `zero_division=` says otherwise. */
 static int report_per_class(struct scoring *scoring, const struct ratio *ratio,
                             const struct tally *tallies, struct muster_error *error)
 {
@@ -103,8 +107,9 @@ static int report_per_class(struct scoring *scoring, const struct ratio *ratio,
     return 0;
 }
 
-/* Reports the macro or weighted mean of the classes' ratios. As in scikit-learn, it is over the
- * classes that occur, and by default 0/0 counts as 0. */
+/* Reports the mean over classes of precision, recall, F1 or IoU, as `ratio` selects: by support if
+ * `weighted`, and else the macro mean. As in scikit-learn, it is over the classes that occur, and
+ * by default 0/0 counts as 0. */
 static int report_class_mean(struct scoring *scoring, const struct ratio *ratio,
                              const struct tally *tallies, bool weighted, struct muster_error *error)
 {
@@ -123,7 +128,8 @@ static int report_class_mean(struct scoring *scoring, const struct ratio *ratio,
     return report_value(scoring, mean_value(mean), error);
 }
 
-/* Reports a ratio of the tallies, averaged as `average=` says. */
+/* Reports precision, recall, F1 or IoU, as the struct `ratio` selects, from each class's counts of
+ * predictions and labels, averaged as `average=` says. */
 static int report_ratio(struct scoring *scoring, const struct tally *tallies, const void *ratio,
                         struct muster_error *error)
 {

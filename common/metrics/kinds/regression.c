@@ -1,7 +1,8 @@
 /* Errors and linear fit of numeric predictions. */
 #include "common/metrics/engine/scan.h"
 
-/* Adds each sample's absolute error to the mean, or its square if `*squared`. */
+/* Adds each sample's absolute error to the running weighted mean, or its squared error if the bool
+ * at `squared` is true. Returns 0. */
 static int add_errors(struct block *block, void *squared, struct muster_error *error)
 {
     (void)error;
@@ -59,8 +60,9 @@ struct fit {
     double moments[MOMENT_COUNT];
 };
 
-/* Adds each sample's scaled and centred values, their products and its squared residual to the sums
- * of enum moment. */
+/* Adds a block of samples to the weighted sums behind R2 and Pearson's r: of 1, x, y, x*x, y*y, x*y
+ * and the squared residual. x and y are the prediction and the target, scaled and centred as the
+ * struct fit in `context` says. Returns 0. */
 static int add_moments(struct block *block, void *context, struct muster_error *error)
 {
     (void)error;

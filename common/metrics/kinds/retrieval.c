@@ -17,8 +17,9 @@ static double discount_sum(const struct query *query, size_t start, size_t end)
     return query->discounts[MIN(end, query->k)] - query->discounts[MIN(start, query->k)];
 }
 
-/* The discounted cumulative gain of the best possible order. Relevant items that the list lacks are
- * taken to have a relevance of 1. It overwrites the query's `scratch`. */
+/* A query's discounted cumulative gain at k if its items were in the best possible order. Relevant
+ * items that were not retrieved are taken to have a relevance of 1. It overwrites the query's
+ * scratch space. */
 static double ideal_dcg(const struct query *query)
 {
     /* Positive doubles sort as their bits do. */
@@ -52,8 +53,8 @@ static double ndcg_of(const struct query *query)
     return dcg / ideal_dcg(query);
 }
 
-/* The mean number of a tie's relevant candidates that fall among the first k, over all orders of
- * the tie. */
+/* For a run of items with equal scores: how many of its relevant items fall within the query's top
+ * k, on average over all orders of the run. */
 static double expected_hits_in_top_k(struct tie tie)
 {
     return (double)tie.hits * (double)tie.in_top_k / (double)tie.size;
@@ -91,7 +92,8 @@ static double map_of(const struct query *query)
     return area / (double)query->relevant;
 }
 
-/* The first tie within the top k that has a relevant candidate, or else an empty one. */
+/* The first run of equal scores in a query's top k that has a relevant item, or an empty run if
+ * there is none. */
 static struct tie first_tie_with_hit(const struct query *query)
 {
     for (struct tie tie = {0}; query_next_tie(query, &tie);)
@@ -115,7 +117,8 @@ static double mrr_of(const struct query *query)
     return mean;
 }
 
-/* The chance of a hit among `draws` of `size` items: 1 - C(size - hits, draws) / C(size, draws). */
+/* The probability that `draws` items, drawn without replacement from `size` of which `hits` are
+ * relevant, include a relevant one: 1 - C(size - hits, draws) / C(size, draws). */
 static double chance_of_hit(size_t size, size_t hits, size_t draws)
 {
     double all_missed = 1;
@@ -138,7 +141,7 @@ static double pass_at_of(const struct query *query)
     return chance_of_hit(query->count, query->found, query->k);
 }
 
-/* One group's AUROC. */
+/* The AUROC of one group's items, such as one user's, which GAUC averages over the groups. */
 static double gauc_of(const struct query *query)
 {
     double wins = 0;

@@ -47,8 +47,8 @@ static bool has_narrow_keys(const struct scoring *scoring, enum argument column)
     return type_is_float(type) && type != MUSTER_F64;
 }
 
-/* Stores each of a block's samples as an item, with its prediction as the key and its truth as the
- * payload. */
+/* Appends each sample of a block of rows to the struct pairs in `context`, as the sort keys of its
+ * prediction and its target. Returns 0. */
 static int copy_block_pairs(struct block *block, void *context, struct muster_error *error)
 {
     (void)error;
@@ -67,8 +67,8 @@ static size_t item_size(const struct pairs *pairs)
     return pairs->packed ? sizeof(uint64_t) : sizeof(struct keyed);
 }
 
-/* Allocates the pairs' array, and fills it with the sort keys of every sample's prediction and
- * truth. */
+/* Allocates the array of the struct pairs in `context`, and fills it with the sort keys of every
+ * sample's prediction and target. */
 static int copy_pairs(struct scoring *scoring, void *context, struct muster_error *error)
 {
     struct pairs *pairs = context;
@@ -82,9 +82,9 @@ static int copy_pairs(struct scoring *scoring, void *context, struct muster_erro
                         : MUSTER_E_NO_MEMORY;
 }
 
-/* Ranks one segment of the sorted pairs by key, and sums their squared ranks and rank * payload.
- * Each payload becomes the key, and the rank becomes the payload. `packed`, whether a pair is one
- * uint64_t, is a constant at each call, so that the loop is specialised. */
+/* Ranks one thread's segment of the sorted (key, payload) pairs by key, replaces each with
+ * (payload, rank), and stores the sums of rank squared and of rank * payload. `packed`, whether a
+ * pair is one uint64_t, is a constant at each call, so that the loop is specialised. */
 static ALWAYS_INLINE void rank_segment_as(bool packed, struct pairs *pairs, size_t segment)
 {
     void *items = pairs->items;
@@ -107,9 +107,9 @@ static ALWAYS_INLINE void rank_segment_as(bool packed, struct pairs *pairs, size
     pairs->products[segment] = products;
 }
 
-/* A pool_for body: ranks one segment of the sorted pairs by key, with ties sharing a rank, and
- * stores the segment's sums of rank squared and of rank * payload. Each pair then has its old
- * payload as its key, and its rank as its payload. */
+/* Ranks one thread's segment of the sorted (key, payload) pairs in `context` by key, with ties
+ * sharing a rank, and replaces each with (payload, rank). It stores the segment's sums of rank
+ * squared and of rank * payload. Returns 0. */
 static int rank_segment(void *context, size_t segment, struct muster_error *error)
 {
     (void)error;
@@ -143,8 +143,9 @@ static double sum_as_double(const __int128_t *sums, size_t count)
     return (double)total;
 }
 
-/* Sorts the items by key. Each payload then becomes the key, and the old key's rank the payload.
- * Returns the sum of the squared ranks. */
+/* Sorts the (key, payload) pairs by key, and replaces each with (payload, rank of its key), so that
+ * two calls rank both variables. Returns the sum of the squared ranks, which are doubled and
+ * centred on 0. */
 static double rank_and_swap(struct pairs *pairs)
 {
     void *scratch = (uint8_t *)pairs->items + pairs->count * item_size(pairs);

@@ -5,8 +5,8 @@
 
 enum total { OF_VALUES, OF_WEIGHTS, TOTAL_COUNT };
 
-/* Adds each sample's prediction, or if those were not read its truth, to the block's weighted sum,
- * and its weight to the sum of weights. */
+/* Adds the value of each sample in a block to the running weighted sum, and its weight to the sum
+ * of weights. The value is the prediction if those were loaded, and else the label. Returns 0. */
 static int add_values(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
@@ -17,7 +17,8 @@ static int add_values(struct block *block, void *context, struct muster_error *e
     return 0;
 }
 
-/* Reports the weighted sum of the values, or the sum of the weights. */
+/* Reports the weighted sum of a column's elements if `total` is OF_VALUES, or the sum of their
+ * weights if it is OF_WEIGHTS. */
 static int report_total(struct scoring *scoring, enum total total, struct muster_error *error)
 {
     double totals[TOTAL_COUNT] = {0};
@@ -54,7 +55,8 @@ static int perplexity(struct scoring *scoring, struct muster_error *error)
     return report_value(scoring, exp(loss), error);
 }
 
-/* Reports the highest or the lowest value, or NaN if there are no samples. */
+/* Reports a column's maximum if `highest`, and else its minimum. It is NaN if there are no
+ * samples. */
 static int report_extreme(struct scoring *scoring, bool highest, struct muster_error *error)
 {
     struct extremes ranges[POSITIONAL_COUNT];

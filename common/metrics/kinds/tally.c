@@ -35,9 +35,9 @@ int classes_predicted(const struct block *block, size_t sample, size_t classes, 
     return 0;
 }
 
-/* A scan's body: raises the part's entry in `context`, an array of doubles, to the block's highest
- * label or prediction that is not ignored. Values that are no class are left for the next scan to
- * refuse. */
+/* Tracks the highest label or predicted class, other than `ignore=`, over a block of samples.
+ * `context` is an array of doubles, with a maximum for each parallel part of the rows. It does not
+ * check that the values are valid classes. Returns 0. */
 static int find_highest_class(struct block *block, void *context, struct muster_error *error)
 {
     (void)error;
@@ -73,7 +73,8 @@ int classes_count(struct scoring *scoring, struct muster_error *error)
     return 0;
 }
 
-/* Adds each sample's weight to the tallies of its label and of its predicted class. */
+/* Adds a block of samples, by weight, to each class's counts of correct predictions, of all
+ * predictions and of labels. Fails if a label or a prediction is not a valid class. */
 static int tally_multiclass_block(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;
@@ -91,7 +92,8 @@ static int tally_multiclass_block(struct block *block, void *context, struct mus
     return 0;
 }
 
-/* Adds each sample, a yes or no for one label, to that label's tally. */
+/* Adds a block of multilabel samples, by weight, to each label's counts of true positives,
+ * predicted positives and actual positives. Fails unless every value is 0 or 1. */
 static int tally_multilabel_block(struct block *block, void *context, struct muster_error *error)
 {
     (void)context;

@@ -6,8 +6,9 @@
 
 #define CLASS_ARGS (USUAL_ARGS | ARG(CLASS_AXIS) | ARG(THRESHOLD))
 
-/* Checks that the options suit the predictions, and gives what a scan must read to find each
- * predicted class. */
+/* Sets `*out` to the READ_ flag that loads predictions as a classification metric needs them: as
+ * sort keys if there is a score for each class, and else as doubles. Fails if `threshold=` or
+ * `classes=` does not suit such scores. */
 int classes_choose_reads(const struct scoring *scoring, unsigned *out, struct muster_error *error);
 
 /* A sample's predicted class: the one with the highest score, or whether its score reaches
@@ -23,12 +24,13 @@ static inline double predicted_class(const struct block *block, size_t sample)
                : prediction;
 }
 
-/* Sets `scoring->classes`, unless an earlier run has: from the shapes or options, or else from the
- * highest class that occurs. */
+/* Works out the number of classes, unless it is already known, and stores it in `scoring->classes`.
+ * It comes from the columns' shapes or the metric's options, or else from the highest class that
+ * occurs. */
 int classes_count(struct scoring *scoring, struct muster_error *error);
 
-/* Gives a sample's predicted class, and fails unless it is a whole number below `classes`. As an
- * exception, such a prediction that equals `ignore=` gives the value `classes`. */
+/* Sets `*out` to a sample's predicted class, which must be a whole number below `classes`. Any
+ * other prediction fails, unless it equals `ignore=`, which gives `*out` = `classes`. */
 int classes_predicted(const struct block *block, size_t sample, size_t classes, size_t *out,
                       struct muster_error *error);
 
@@ -43,8 +45,9 @@ struct tally {
 typedef int tally_reader(struct scoring *scoring, const struct tally *tallies, const void *context,
                          struct muster_error *error);
 
-/* Tallies each class, with one more tally for predictions of the ignored label, and passes them all
- * to `read`. */
+/* Counts, by weight, each class's correct predictions, all its predictions and its labels, and
+ * calls `read` with those counts and `context`. One more entry after the classes counts predictions
+ * that equal `ignore=`. */
 int classes_tally(struct scoring *scoring, tally_reader *read, const void *context,
                   struct muster_error *error);
 

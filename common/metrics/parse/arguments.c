@@ -146,8 +146,8 @@ int arguments_finish(struct metric_call *call, struct muster_error *error)
     return 0;
 }
 
-/* Appends the names of a kind's required or optional arguments, with `separator` before the
- * first. */
+/* Appends the names of a metric's required arguments if `required`, and else of its optional ones.
+ * `separator` goes before the first name, and a comma between the others. */
 static void list_arguments(const struct metric_kind *kind, bool required, const char *separator,
                            struct buffer *out)
 {
@@ -168,7 +168,7 @@ void metric_describe(const struct metric_kind *kind, struct buffer *out)
     buffer_printf(out, ")");
 }
 
-/* Whether two calls have the same value for an argument. */
+/* Whether two parsed metric expressions have the same value for an argument. */
 static bool same_argument(const struct metric_call *a, const struct metric_call *b,
                           enum argument argument)
 {

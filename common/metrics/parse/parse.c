@@ -103,7 +103,8 @@ static int find_kind(const char *name, const struct metric_kind **out, struct mu
     return MUSTER_E_INVALID;
 }
 
-/* Finds one of a kind's arguments by name, or fails with a suggestion. */
+/* Finds the argument called `name` among those that a kind of metric takes. Otherwise it fails, and
+ * suggests a similar name if there is one. */
 static int find_argument(const struct metric_kind *kind, const char *name, enum argument *out,
                          struct muster_error *error)
 {
@@ -122,7 +123,8 @@ static int find_argument(const struct metric_kind *kind, const char *name, enum 
     return FAIL(error, MUSTER_E_INVALID, "it takes no \"%s\"", name);
 }
 
-/* Parses a positional column or a name=value, and stores it in the call. */
+/* Parses the next argument of a metric's expression, a column's name or name=value, and stores it
+ * in the parser's result. */
 static int parse_argument(struct parser *parser, struct muster_error *error)
 {
     const struct metric_kind *kind = parser->call->kind;
@@ -143,7 +145,8 @@ static int parse_argument(struct parser *parser, struct muster_error *error)
     return argument_set(parser->call, argument, word, error);
 }
 
-/* Parses the whole expression into the call, and adds the defaults. */
+/* Parses a whole expression, such as "auroc(score, label)", into the parser's result, and adds the
+ * defaults of the arguments that it omits. */
 static int parse_call(struct parser *parser, struct muster_error *error)
 {
     struct metric_call *call = parser->call;
