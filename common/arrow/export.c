@@ -83,7 +83,8 @@ static struct schema_node *schema_init(struct ArrowSchema *schema, const char *n
     return node;
 }
 
-/* Describes a field that is not a dict: a list for each dimension, around the element type. */
+/* Fills in `schema` as the Arrow type of a scalar or tensor field: one nested list for each
+ * dimension, around the element type. Returns 0 or ENOMEM. */
 static int export_tensor_schema(const struct muster_field *field, const char *name,
                                 struct ArrowSchema *schema)
 {
@@ -98,8 +99,8 @@ static int export_tensor_schema(const struct muster_field *field, const char *na
     return schema_init(schema, name, formats[field->type], 0) ? 0 : ENOMEM;
 }
 
-/* Describes the dict at index `dict`, or the whole table for ROOT, as an Arrow struct of its
- * fields. */
+/* Fills in `schema` as an Arrow struct of the fields nested in the dict field at index `dict`, or
+ * of the top-level fields if `dict` is ROOT. Returns 0 or ENOMEM. */
 static int export_dict_schema(struct arrow_fields fields, int32_t dict, const char *name,
                               struct ArrowSchema *schema)
 {
@@ -165,8 +166,8 @@ static void *allocate_buffer(struct array_node *node, size_t index, size_t size)
     return node->owned[index];
 }
 
-/* Fills an array's buffer `index` with a bitmap that has a bit for each of `count` bytes. Returns
- * how many bits are clear, or -1 if there is no memory. */
+/* Allocates buffer number `index` of an Arrow array, as a bitmap with a bit set for each of the
+ * `count` bytes that is not 0. Returns how many bits are clear, or -1 if there is no memory. */
 static int64_t pack_bits(struct array_node *node, size_t index, const uint8_t *bytes, int64_t count)
 {
     uint8_t *bits = allocate_buffer(node, index, (size_t)count / 8);
@@ -205,7 +206,8 @@ static struct array_node *array_init(struct ArrowArray *array, struct shared_row
     return array->null_count < 0 ? NULL : node;
 }
 
-/* Exports a column's `count` elements as a flat array. Only bools and bf16 values are copied. */
+/* Fills in `array` as a flat Arrow array of a column's `count` elements. `valid` has a byte for
+ * each, 0 for a null, or is NULL. Only bools and bf16 values are copied. Returns 0 or ENOMEM. */
 static int export_elements(struct shared_rows *batch, const struct muster_column *column,
                            int64_t count, const uint8_t *valid, struct ArrowArray *array)
 {
@@ -232,8 +234,8 @@ static int export_elements(struct shared_rows *batch, const struct muster_column
     return 0;
 }
 
-/* Fills in where each of a column's lists along `axis` begins, and returns how many items they hold
- * in all. */
+/* Fills in the Arrow list offsets for dimension `axis` of a tensor column's rows. Returns the last
+ * offset, which is how many items those lists hold in all. */
 static int64_t fill_list_offsets(const struct muster_column *column, int64_t rows, size_t axis,
                                  int64_t *offsets)
 {
@@ -250,7 +252,8 @@ static int64_t fill_list_offsets(const struct muster_column *column, int64_t row
     return total;
 }
 
-/* Exports a column that is not a dict: a list array for each dimension, around the elements. */
+/* Fills in `array` with a scalar or tensor column: one nested Arrow list for each dimension, around
+ * the elements. Returns 0 or ENOMEM. */
 static int export_tensor_array(struct shared_rows *batch, const struct muster_field *field,
                                const struct muster_column *column, struct ArrowArray *array)
 {
@@ -269,8 +272,8 @@ static int export_tensor_array(struct shared_rows *batch, const struct muster_fi
     return export_elements(batch, column, count, valid, array);
 }
 
-/* Exports the dict at index `dict`, or the whole table for ROOT, as a struct array of its
- * columns. */
+/* Fills in `array` as an Arrow struct array of the columns nested in the dict field at index
+ * `dict`, or of the top-level columns if `dict` is ROOT. Returns 0 or ENOMEM. */
 static int export_dict_array(struct shared_rows *batch, struct arrow_fields fields, int32_t dict,
                              struct ArrowArray *array)
 {

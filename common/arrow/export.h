@@ -23,11 +23,13 @@ struct arrow_rows {
     void *owner;
 };
 
-/* Describes the table as one Arrow struct. The schema borrows nothing from `fields`. */
+/* Fills in `out` as an Arrow struct type with a table's fields. It borrows nothing from `fields`.
+ * Returns 0 or ENOMEM. */
 int arrow_export_schema(struct arrow_fields fields, struct ArrowSchema *out);
 
-/* Makes a struct array of that schema, which points into the columns wherever the layouts match.
- * It takes over `rows`, and releases them with the last of its arrays, or at once if it fails. */
+/* Fills in `out` as an Arrow struct array of the rows, which points into their columns wherever the
+ * layouts match. It takes over `rows`, and frees them when `out` and all its children have been
+ * released, or at once if it fails. Returns 0 or ENOMEM. */
 int arrow_export_array(struct arrow_fields fields, struct arrow_rows rows, struct ArrowArray *out);
 
 #endif

@@ -19,7 +19,8 @@ struct buffer {
  * unchanged. */
 void *buffer_reserve(struct buffer *buffer, size_t extra);
 
-/* Adds `extra` uninitialised bytes and returns them, or NULL. */
+/* Grows the buffer by `extra` uninitialised bytes. Returns their address, or NULL if there is no
+ * memory. */
 void *buffer_extend(struct buffer *buffer, size_t extra);
 
 void buffer_append(struct buffer *buffer, const void *bytes, size_t size);

@@ -69,8 +69,8 @@ void decimal_prepare(void)
     pthread_once(&once, compute_powers);
 }
 
-/* The top 64 bits of power * value, made odd if a fraction is cut off, so that an exact tie can be
- * recognised. */
+/* Returns the top 64 bits of the 192-bit product power * value, with the lowest bit set if a
+ * fraction was cut off, so that an exact tie can be told from a near one. */
 static uint64_t multiply_round_to_odd(uint128 power, uint64_t value)
 {
     uint128 product = (power >> 64) * value + ((uint128)(uint64_t)power * value >> 64);
@@ -127,8 +127,9 @@ static char *write_digits_backwards(char *end, uint64_t value)
     return end - 1 - (value >= 10);
 }
 
-/* Copies `count` digits, and returns their end. It overwrites MAX_DIGITS bytes, since a copy of
- * fixed size needs no call. */
+/* Copies `count` characters from `digits` to `out`, and returns `out` + `count`. Both must have
+ * room for MAX_DIGITS bytes: it always copies that many, since a copy of fixed size needs no
+ * call. */
 static char *copy_digits(char *out, const char *digits, ptrdiff_t count)
 {
     memcpy(out, digits, MAX_DIGITS);

@@ -16,7 +16,8 @@ static void append_raw(struct emitter *out, const char *text)
     buffer_append(&out->text, text, strlen(text));
 }
 
-/* Writes what precedes a value: a comma if one is due, and the key if there is one. */
+/* Writes what precedes a JSON value: a comma if one is due, and `key` with a colon unless it is
+ * NULL. */
 static void begin_value(struct emitter *out, const char *key)
 {
     if (out->after_value)
@@ -28,7 +29,8 @@ static void begin_value(struct emitter *out, const char *key)
     }
 }
 
-/* Writes the key, and then `word` as it is, with no quotes. */
+/* Writes `word` into the JSON with no quotes, after any comma that is due and `key` unless it is
+ * NULL. */
 static void emit_token(struct emitter *out, const char *key, const char *word)
 {
     begin_value(out, key);
@@ -82,8 +84,8 @@ void emit_unsigned(struct emitter *out, const char *key, uint64_t value)
     buffer_printf(&out->text, value <= MAX_EXACT_INTEGER ? "%" PRIu64 : "\"%" PRIu64 "\"", value);
 }
 
-/* Writes a double, or a float if `single`, so that it reads back exactly and never as an
- * integer. */
+/* Writes a number as JSON, so that it reads back exactly, as a float if `single` and else as a
+ * double, and never as an integer. NaN is null, and the infinities are "inf" and "-inf". */
 static void emit_real(struct emitter *out, const char *key, double value, bool single)
 {
     if (!isfinite(value)) {

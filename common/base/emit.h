@@ -12,34 +12,40 @@ struct emitter {
     bool after_value;
 };
 
-/* Opens an object, which emit_object_end closes. */
+/* Opens a JSON object, as the member `key`, or unnamed if that is NULL. */
 void emit_object(struct emitter *out, const char *key);
 
+/* Closes the innermost open JSON object. */
 void emit_object_end(struct emitter *out);
 
-/* Opens a list, which emit_list_end closes. */
+/* Opens a JSON array, as the member `key`, or unnamed if that is NULL. */
 void emit_list(struct emitter *out, const char *key);
 
+/* Closes the innermost open JSON array. */
 void emit_list_end(struct emitter *out);
 
+/* Writes a JSON null, as the member `key`, or unnamed if that is NULL. */
 void emit_null(struct emitter *out, const char *key);
+
+/* Writes a JSON true or false, as the member `key`, or unnamed if that is NULL. */
 void emit_bool(struct emitter *out, const char *key, bool value);
 
-/* Writes an integer. Past 2^53, which JavaScript would round, it becomes a string of its digits. */
+/* Writes an integer as JSON. Past 2^53, which JavaScript would round, it becomes a string of its
+ * digits. */
 void emit_integer(struct emitter *out, const char *key, int64_t value);
 
 /* Writes an unsigned integer as JSON. Past 2^53, it becomes a string of its digits. */
 void emit_unsigned(struct emitter *out, const char *key, uint64_t value);
 
-/* Writes digits that read back as the same double. NaN is null, and the infinities are "inf" and
- * "-inf". */
+/* Writes a double as JSON, with digits that read back as the same value. NaN is null, and the
+ * infinities are "inf" and "-inf". */
 void emit_double(struct emitter *out, const char *key, double value);
 
 /* Writes a float as JSON, with only as many digits as it needs to read back. NaN is null, and the
  * infinities are "inf" and "-inf". */
 void emit_float(struct emitter *out, const char *key, float value);
 
-/* Writes a string, in which a byte that is not UTF-8 becomes U+FFFD. A NULL `text` is null. */
+/* Writes a JSON string, in which a byte that is not UTF-8 becomes U+FFFD. A NULL `text` is null. */
 void emit_text(struct emitter *out, const char *key, const char *text);
 
 /* Writes `size` bytes, which need not end in NUL, as a JSON string. A byte that is not UTF-8

@@ -6,14 +6,15 @@
 
 #include "common/base/base.h"
 
-/* Sets the error's code and formatted message; one that is too long ends in "...". Like all here,
- * it accepts a NULL `error`. */
+/* Sets the error's code and formatted message, which is cut to fit and then ends in "...". Does
+ * nothing if `error` is NULL. */
 void error_set(struct muster_error *error, int code, const char *format, ...) PRINTF_LIKE(3);
 
-/* Sets the error to MUSTER_E_SYSTEM, with the formatted message, ": " and the text of errno. */
+/* Sets the error to MUSTER_E_SYSTEM, with the formatted message, ": " and the text of errno. Does
+ * nothing if `error` is NULL. */
 void error_set_errno(struct muster_error *error, const char *format, ...) PRINTF_LIKE(2);
 
-/* Puts formatted context in front of the error's message. */
+/* Puts formatted text in front of the error's message. Does nothing if `error` is NULL. */
 void error_prefix(struct muster_error *error, const char *format, ...) PRINTF_LIKE(2);
 
 /* Macros, so that readers and analysers see which code comes back. */

@@ -17,8 +17,9 @@ static void print_help(const struct usage *usage, const struct flag *flags, size
     }
 }
 
-/* Parses "--name value", "--name=value" or "-n4" at the front of `*rest`, stores the value through
- * the matching flag's `value`, and advances `*rest`. Fails for an unknown or misused flag. */
+/* Parses "--name value", "--name=value" or "-n4" at the front of the arguments `*rest`, stores the
+ * value in the variable that the matching one of `flags` points to, and advances `*rest`. Fails for
+ * an unknown or misused flag. */
 static int parse_next_flag(const struct flag *flags, size_t count, char ***rest,
                            struct muster_error *error)
 {

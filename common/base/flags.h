@@ -20,8 +20,9 @@ struct usage {
     bool takes_command; /* the first operand ends the flags, as in `muster run` */
 };
 
-/* Stores the flags of argv[1..] through their `value`, and moves the operands to the front of argv,
- * ending in NULL. For --help it prints the help and exits. */
+/* Parses the command line argv[1..]: stores each flag's value in the variable that its entry in
+ * `flags` points to, and moves the other arguments to the front of argv, ending in NULL. Fails for
+ * an unknown or misused flag. For --help it prints the help and exits. */
 int flags_parse(const struct usage *usage, const struct flag *flags, size_t count, char **argv,
                 struct muster_error *error);
 

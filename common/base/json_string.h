@@ -12,7 +12,8 @@ enum json_escaping {
     JSON_ESCAPE_UNPRINTABLE,
 };
 
-/* Appends the text to `out`, in quotes and escaped. */
+/* Appends the text to `out` as a quoted JSON string. `escaping` says whether to escape only what
+ * JSON requires, or every unprintable character too. */
 void json_put_string(struct buffer *out, const void *text, size_t size,
                      enum json_escaping escaping);
 

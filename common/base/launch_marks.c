@@ -15,18 +15,19 @@
 
 enum { MAX_ANCESTORS = 64 };
 
-/* Adds bytes to the mark's hash, which is FNV-1a. */
-static void add_bytes(struct launch_mark *mark, const void *bytes, size_t size)
+/* Mixes bytes into `mark`, the FNV-1a hash that identifies one launch of a job. */
+static void hash_bytes(struct launch_mark *mark, const void *bytes, size_t size)
 {
     for (size_t i = 0; i < size; i++)
         mark->hash = (mark->hash ^ ((const uint8_t *)bytes)[i]) * FNV_PRIME;
 }
 
-/* Adds an environment variable's value, or "" if it has none. Returns whether it has one. */
-static bool add_variable(struct launch_mark *mark, const char *name)
+/* Mixes an environment variable's value, or "" if it is unset or blank, into the hash that
+ * identifies a launch. Returns whether it has a value. */
+static bool hash_variable(struct launch_mark *mark, const char *name)
 {
     const char *value = setting_variable(name);
-    add_bytes(mark, value ? value : "", value ? strlen(value) + 1 : 1);
+    hash_bytes(mark, value ? value : "", value ? strlen(value) + 1 : 1);
     return value != NULL;
 }
 
@@ -38,12 +39,12 @@ bool mark_torchrun_attempt(struct launch_mark *mark)
     char path[PATH_MAX]; /* RANDOM/attempt_N/LOCAL_RANK/error.json */
     snprintf(path, sizeof path, "%s", file);
     const char *attempt = dirname(dirname(path));
-    add_bytes(mark, attempt, strlen(attempt));
+    hash_bytes(mark, attempt, strlen(attempt));
     /* A restart for a change of membership keeps N, but makes the directory anew. */
     struct statx status;
     if (statx(AT_FDCWD, attempt, 0, STATX_BTIME, &status) == 0 && status.stx_mask & STATX_BTIME) {
-        add_bytes(mark, &status.stx_btime.tv_sec, sizeof status.stx_btime.tv_sec);
-        add_bytes(mark, &status.stx_btime.tv_nsec, sizeof status.stx_btime.tv_nsec);
+        hash_bytes(mark, &status.stx_btime.tv_sec, sizeof status.stx_btime.tv_sec);
+        hash_bytes(mark, &status.stx_btime.tv_nsec, sizeof status.stx_btime.tv_nsec);
     }
     return true;
 }
@@ -52,14 +53,14 @@ bool mark_open_mpi_job(struct launch_mark *mark)
 {
     /* The namespace comes from mpirun's host and pid, which repeat in containers. Open MPI 4 also
      * has a random key, and each host's server has a random port. */
-    add_variable(mark, "OMPI_MCA_orte_precondition_transports");
+    hash_variable(mark, "OMPI_MCA_orte_precondition_transports");
     if (mark->has_one_host)
-        add_variable(mark, "PMIX_SERVER_URI2");
+        hash_variable(mark, "PMIX_SERVER_URI2");
     return mark_pmix_namespace(mark);
 }
 
-/* Finds the Hydra proxy that started this host's ranks, among this process's ancestors, and fills
- * in `proxy`. Returns its pid, or 0 if there is none. */
+/* Finds hydra_pmi_proxy, through which MPICH's mpiexec starts a host's ranks, among this process's
+ * ancestors, and fills in `proxy`. Returns its pid, or 0 if there is none. */
 static pid_t find_hydra_proxy(struct process_stat *proxy)
 {
     pid_t pid = getppid();
@@ -71,16 +72,16 @@ static pid_t find_hydra_proxy(struct process_stat *proxy)
     return 0;
 }
 
-/* Adds a process's pid and start time, and the host's boot id. Returns false if it cannot read that
- * id. */
-static bool add_process(struct launch_mark *mark, pid_t pid, const struct process_stat *process)
+/* Mixes a process's pid and start time, and the host's boot id, into the hash that identifies a
+ * launch. Returns false if it cannot read the boot id. */
+static bool hash_process(struct launch_mark *mark, pid_t pid, const struct process_stat *process)
 {
     char boot[64];
     if (setting_read_file("/proc/sys/kernel/random/boot_id", "", boot, sizeof boot, NULL) != 0)
         return false;
-    add_bytes(mark, boot, strlen(boot));
-    add_bytes(mark, &pid, sizeof pid);
-    add_bytes(mark, &process->started_at, sizeof process->started_at);
+    hash_bytes(mark, boot, strlen(boot));
+    hash_bytes(mark, &pid, sizeof pid);
+    hash_bytes(mark, &process->started_at, sizeof process->started_at);
     return true;
 }
 
@@ -88,14 +89,14 @@ static bool add_process(struct launch_mark *mark, pid_t pid, const struct proces
  * conversation belongs to MPI_Init. */
 bool mark_hydra_run(struct launch_mark *mark)
 {
-    if (add_variable(mark, "I_MPI_HYDRA_UUID"))
+    if (hash_variable(mark, "I_MPI_HYDRA_UUID"))
         return true;
     struct process_stat proxy, parent;
     pid_t pid = find_hydra_proxy(&proxy);
     if (!pid)
         return false;
     if (mark->has_one_host)
-        return add_process(mark, pid, &proxy);
+        return hash_process(mark, pid, &proxy);
     /* Under Slurm, each mpiexec starts its proxies as the tasks of one step. */
     return process_stat_read(proxy.parent, &parent) && strcmp(parent.name, "slurmstepd") == 0 &&
            mark_slurm_step(mark);
@@ -103,26 +104,26 @@ bool mark_hydra_run(struct launch_mark *mark)
 
 bool mark_jsrun_step(struct launch_mark *mark)
 {
-    add_variable(mark, "LSB_JOBINDEX");
-    add_variable(mark, "LS_JOBPID"); /* a requeued job keeps its id */
-    return add_variable(mark, "LSB_JOBID") && mark_pmix_namespace(mark);
+    hash_variable(mark, "LSB_JOBINDEX");
+    hash_variable(mark, "LS_JOBPID"); /* a requeued job keeps its id */
+    return hash_variable(mark, "LSB_JOBID") && mark_pmix_namespace(mark);
 }
 
 bool mark_pmix_namespace(struct launch_mark *mark)
 {
-    return add_variable(mark, "PMIX_NAMESPACE");
+    return hash_variable(mark, "PMIX_NAMESPACE");
 }
 
 bool mark_slurm_step(struct launch_mark *mark)
 {
     if (setting_variable("SLURM_PTY_PORT")) /* a shell, from which many runs may start */
         return false;
-    add_variable(mark, "SLURM_CLUSTER_NAME");
-    add_variable(mark, "SLURM_RESTART_COUNT");
-    return add_variable(mark, "SLURM_JOB_ID") && add_variable(mark, "SLURM_STEP_ID");
+    hash_variable(mark, "SLURM_CLUSTER_NAME");
+    hash_variable(mark, "SLURM_RESTART_COUNT");
+    return hash_variable(mark, "SLURM_JOB_ID") && hash_variable(mark, "SLURM_STEP_ID");
 }
 
 bool mark_pals_application(struct launch_mark *mark)
 {
-    return add_variable(mark, "PALS_APID");
+    return hash_variable(mark, "PALS_APID");
 }

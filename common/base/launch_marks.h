@@ -11,25 +11,32 @@ struct launch_mark {
     uint64_t hash;     /* of the facts so far */
 };
 
-/* Adds the directory that this host's torchrun made for the attempt. */
+/* Hashes into `mark` the path and creation time of the directory that this host's torchrun made for
+ * its current attempt. Returns false if the environment names no such directory. */
 bool mark_torchrun_attempt(struct launch_mark *mark);
 
-/* Adds Open MPI's namespace, and what tells apart two runs that get the same one. */
+/* Hashes into `mark` the variables that identify one run of Open MPI's mpirun: its PMIx namespace
+ * and, since that can repeat, any random key or server port. Returns false with no namespace. */
 bool mark_open_mpi_job(struct launch_mark *mark);
 
-/* Adds what identifies one run of Hydra, which is the mpiexec of MPICH, Intel MPI and MVAPICH. */
+/* Hashes into `mark` what identifies one run of Hydra, the mpiexec of MPICH, Intel MPI and MVAPICH:
+ * Intel's UUID, or else its proxy process if the job has one host, or else its Slurm step. Returns
+ * false if there is none of those. */
 bool mark_hydra_run(struct launch_mark *mark);
 
-/* Adds LSF's job and jsrun's step. */
+/* Hashes into `mark` the LSF job and the PMIx namespace, which identify one run of jsrun. Returns
+ * false if either is missing from the environment. */
 bool mark_jsrun_step(struct launch_mark *mark);
 
-/* Adds the PMIx namespace. */
+/* Hashes PMIX_NAMESPACE into `mark`, to identify a launch. Returns false if it is unset. */
 bool mark_pmix_namespace(struct launch_mark *mark);
 
-/* Adds Slurm's cluster, job, restart count and step. Returns false in an interactive step too. */
+/* Hashes into `mark` Slurm's cluster, job, restart count and step, which identify one run of srun.
+ * Returns false outside a step, and in an interactive one, from which many runs may start. */
 bool mark_slurm_step(struct launch_mark *mark);
 
-/* Adds the id that Cray PALS gave the application. */
+/* Hashes into `mark` the id that the Cray PALS launcher gave this run. Returns false if PALS_APID
+ * is unset. */
 bool mark_pals_application(struct launch_mark *mark);
 
 #endif

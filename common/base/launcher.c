@@ -47,20 +47,21 @@ static const struct launcher launchers[] = {
 
 static const struct launcher *const launchers_end = launchers + COUNT_OF(launchers);
 
-/* The value of the variable `name`, or NULL if it has none or `name` is NULL. */
+/* The value of the environment variable `name`, or NULL if it is unset or blank, or `name` is
+ * NULL. */
 static const char *value_of(const char *name)
 {
     return name ? setting_variable(name) : NULL;
 }
 
-/* Whether the variable `name` holds that number. */
+/* Whether the environment variable `name` holds that number. False if `name` is NULL. */
 static bool holds_number(const char *name, int64_t number)
 {
     int64_t value;
     return value_of(name) && setting_integer(getenv(name), name, number, number, &value, NULL) == 0;
 }
 
-/* Whether the variable `name` has a value that begins with `prefix`. */
+/* Whether the environment variable `name` has a value that begins with `prefix`. */
 static bool begins_with(const char *name, const char *prefix)
 {
     const char *value = value_of(name);
@@ -78,8 +79,9 @@ static bool has_given_rank(const struct launcher *launcher)
            (launcher != &launchers[SLURM] || value_of(launcher->world_size));
 }
 
-/* The innermost launcher that has given this process a rank, or NULL. A RANK with no WORLD_SIZE
- * counts last, since scripts copy it from another launcher's. */
+/* The launcher, such as torchrun or srun, whose variables give this process a rank, or NULL. Of
+ * nested launchers it is the innermost. A RANK with no WORLD_SIZE counts last, since scripts copy
+ * it from another launcher's variable. */
 static const struct launcher *find_launcher(void)
 {
     for (const struct launcher *at = launchers; at < launchers_end; at++)
@@ -88,9 +90,9 @@ static const struct launcher *find_launcher(void)
     return has_given_rank(&launchers[TORCHRUN]) ? &launchers[TORCHRUN] : NULL;
 }
 
-/* Sets `*rank` and `*size` to the names of the variables that hold the rank and the world size, or
- * to NULL where there is none. Muster's own override a launcher's one by one. Fails if there is
- * only one, unless it is a world size of 1. */
+/* Sets `*rank` and `*size` to the names of the environment variables that hold this process's rank
+ * and world size, or to NULL where there is none. MUSTER_RANK and MUSTER_WORLD_SIZE each override
+ * the launcher's. Fails if only one of the two is found, unless it is a world size of 1. */
 static int choose_variables(const char **rank, const char **size, struct muster_error *error)
 {
     const struct launcher *launcher = find_launcher();
@@ -162,8 +164,9 @@ bool launcher_restarts_ranks(void)
     return value_of("TORCHELASTIC_RESTART_COUNT") != NULL;
 }
 
-/* Writes "NAME-HASH" to `out`: the launcher's name, and the hash of what identifies its launch.
- * Returns false if nothing does. */
+/* Writes "NAME-HASH" to `out`: the launcher's name, and a hash of what tells this launch from its
+ * others. With `on_one_host`, all ranks are on this host, so facts local to it may be hashed too.
+ * Returns false if nothing identifies the launch. */
 static bool write_launch_id(const struct launcher *launcher, bool on_one_host,
                             char out[static LAUNCH_ID_BYTES])
 {
@@ -198,7 +201,7 @@ bool launcher_identify_launch(int32_t world_size, char out[static LAUNCH_ID_BYTE
     return false;
 }
 
-/* Whether `entry` is NAME=number. `name` may be NULL. */
+/* Whether an entry of the environment is exactly "`name`=`number`". False if `name` is NULL. */
 static bool is_assignment(const char *entry, const char *name, int32_t number)
 {
     char expected[64];
@@ -228,7 +231,8 @@ static bool was_started_as(int32_t rank, int32_t world_size)
     return has_rank && has_size;
 }
 
-/* Whether this process's parent is a launcher that starts each rank of a launch once. */
+/* Whether this process's direct parent is `muster run`, or a Slurm or MPI launcher whose launch of
+ * `world_size` ranks can be identified. Those start each rank only once. */
 static bool is_launchers_child(int32_t world_size)
 {
     static const char *const programs[] = {"slurmstepd", "hydra_pmi_proxy", "mpirun",  "mpiexec",

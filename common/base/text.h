@@ -29,8 +29,8 @@ int text_check_name(const char *name, const char *what, struct muster_error *err
  * stands for the rest. */
 void text_escape(struct buffer *out, const void *text, size_t size, size_t limit);
 
-/* Appends ascending numbers as "1, 4-7, 9", ending in "and N more" if that would be long.
- * `total` may exceed `count` when the list is itself only a beginning. */
+/* Appends `count` ascending numbers as "1, 4-7, 9". They are the first of `total` numbers, and any
+ * that are not shown, for that reason or for length, become "and N more". */
 void text_list_numbers(struct buffer *out, const int64_t *numbers, size_t count, size_t total);
 
 /* Writes a size for a person, as "512 B" or "1.5 GiB", and returns `out`. */
@@ -43,8 +43,8 @@ struct suggestion {
     size_t distance;
 };
 
-/* Makes `candidate` the best suggestion if it resembles the typed word, and more closely than those
- * before. */
+/* Considers one candidate for a "did you mean" hint: records it as the suggestion's best if it
+ * resembles the mistyped word, and more closely than the candidates before it. */
 void suggestion_offer(struct suggestion *suggestion, const char *candidate);
 
 /* The suffix for a noun that follows this count: "" or "s". */

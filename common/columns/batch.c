@@ -5,8 +5,8 @@
 #include "common/base/limits.h"
 #include "common/base/text.h"
 
-/* The bytes that a column's shape takes in a batch: one shape, or one for each row if it is
- * ragged. */
+/* The bytes that a column's shape takes in an encoded batch: one shape, or one for each of
+ * `stored_rows` if its rows differ in shape. */
 static size_t shape_size(const struct column *column, int64_t stored_rows)
 {
     size_t shapes = column->flags & MUSTER_RAGGED ? (size_t)stored_rows : 1;
@@ -63,7 +63,8 @@ static void write_padded(struct sink *sink, const void *bytes, size_t size)
     write_padding(sink, size);
 }
 
-/* Writes the index of each ragged row's first element, and then the total. */
+/* For a column whose rows differ in shape, writes to the sink the index of each row's first
+ * element, and then the total number of elements. */
 static void write_row_starts(struct sink *sink, const struct column *column, int64_t stored_rows)
 {
     int64_t starts[256];
@@ -123,8 +124,8 @@ struct cursor {
     size_t left;
 };
 
-/* Returns the next `size` bytes, and advances past them and their padding. Returns NULL if the
- * batch is too short. */
+/* Returns the next `size` bytes of an encoded batch, and advances the cursor past them and their
+ * padding to a multiple of 8. Returns NULL if too few are left. */
 static const void *consume_padded(struct cursor *cursor, size_t size)
 {
     if (size > cursor->left || align8(size) > cursor->left)
@@ -141,7 +142,8 @@ static int fail_malformed(struct muster_error *error, const char *part)
     return FAIL(error, MUSTER_E_PROTOCOL, "malformed batch: bad or truncated %s", part);
 }
 
-/* Whether a ragged column's row starts are the running totals of its rows' shapes. */
+/* For a column whose rows differ in shape: whether the stored index of each row's first element,
+ * and the total, agree with the rows' shapes. */
 static bool starts_match_shapes(const struct column *column, int64_t stored_rows)
 {
     int64_t total = 0;
@@ -153,8 +155,9 @@ static bool starts_match_shapes(const struct column *column, int64_t stored_rows
     return column->starts[stored_rows] == total;
 }
 
-/* Reads and validates a column's header and name, and starts `column` from them. Sets `*has_valid`
- * to whether the column has a validity array. */
+/* Reads and validates a column's header and name, and initialises `column` with its name, type,
+ * flags and number of dimensions. Sets `*has_valid` to whether an array that marks missing rows
+ * follows. */
 static int decode_column_header(struct cursor *cursor, struct column *column, bool *has_valid,
                                 struct muster_error *error)
 {

@@ -46,8 +46,9 @@ void batch_encode(int64_t rows, const struct column *columns, size_t count, stru
 int batch_decode_header(const void *bytes, size_t size, struct batch_header *out,
                         struct muster_error *error);
 
-/* Validates a whole untrusted batch, and fills in one view for each of its columns. `bytes` must be
- * 8-aligned, and must not change while the views exist. */
+/* Validates a whole untrusted batch of rows, and fills in `out`, which has room for the header's
+ * count of columns, with views that point into `bytes`. `bytes` must be 8-aligned, and must not
+ * change while the views exist. */
 int batch_decode_columns(const void *bytes, size_t size, struct column *out,
                          struct muster_error *error);
 

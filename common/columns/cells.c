@@ -4,7 +4,8 @@
 
 #include "common/columns/number.h"
 
-/* Whether two cells, which have as many strings and as many bytes, divide the bytes alike. */
+/* Whether each string in one cell (a row of a column) is as long as its counterpart in the other.
+ * The cells must have equally many strings, and equally many bytes in all. */
 static bool same_string_lengths(const struct cell *a, const struct cell *b)
 {
     const int64_t *a_offsets = a->column->offsets + a->first;

@@ -55,19 +55,19 @@ struct cell {
     int64_t count;
 };
 
-/* Validates a caller's column, except its name, and makes a view of it with its sizes computed.
- * `starts` is left NULL. */
+/* Validates a column of `rows` rows that the user gave, except its name, and fills in `out` as a
+ * view of the same buffers, with its elements counted. It does not compute where ragged rows
+ * start. */
 int column_adopt(const struct muster_column *given, int64_t rows, struct column *out,
                  struct muster_error *error);
 
-/* Fails unless a column's type, flags and number of dimensions are valid together. This,
- * column_measure and column_check_strings are the steps of column_adopt, for a decoder that finds
- * each buffer from the sizes before it. */
+/* Fails unless a column's type, flags and number of dimensions are valid together. `name` is only
+ * for the error. */
 int column_check_kind(const char *name, uint32_t type, uint32_t flags, uint32_t ndim,
                       struct muster_error *error);
 
-/* Sets the column's `elements` and `row_elements` from its shape, and refuses one that is too large
- * for a push. */
+/* Counts the elements of a column of `rows` rows from its shape, in all and for each row, and
+ * stores the counts in the column. Fails if the shape is negative or too large for one push. */
 int column_measure(struct column *column, int64_t rows, struct muster_error *error);
 
 /* Fails unless a column of strings has offsets that start at 0, never decrease and fit in a push,
@@ -78,7 +78,8 @@ int column_check_strings(const struct column *column, struct muster_error *error
  * any push. */
 int64_t shape_elements(const int64_t *shape, size_t ndim);
 
-/* How many rows' values the column holds: only one if that is repeated for all `rows`. */
+/* How many rows' values a column of `rows` rows stores: 1 if it repeats one value for every row,
+ * and else `rows`. */
 static inline int64_t column_stored_rows(const struct column *column, int64_t rows)
 {
     return column->flags & MUSTER_REPEAT ? 1 : rows;
@@ -91,8 +92,8 @@ static inline size_t column_data_size(const struct column *column)
                                         : (size_t)column->elements * type_size(column->type);
 }
 
-/* Finds one row's value in a column. Returns false if it is missing, as all are in a NULL
- * `column`. */
+/* Sets `cell` to the shape and position of one row's value in a column. Returns false if that value
+ * is missing, or `column` is NULL. */
 static inline bool column_cell(const struct column *column, int64_t row, struct cell *cell)
 {
     if (!column || (column->type == MUSTER_NULL && column->ndim == 0))

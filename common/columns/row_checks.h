@@ -25,9 +25,10 @@ static inline bool column_bool_is(const struct column *column, int64_t row, bool
     return column_cell(column, row, &cell) && (column->data[cell.first] != 0) == value;
 }
 
-/* Fails if one of the rows from `first` up to `end` has no value in the key column `name`, or one
- * that is too long, unless `mask` drops that row. `key` and `mask` are NULL if the push lacks them.
- * The message is words to follow "rank 3 pushed ". An integer key's data is never read. */
+/* Checks that each pushed row from `first` up to `end` has a value, not too long, in the column
+ * `key`, which identifies rows and is called `name`. Rows where the bool column `mask` is false are
+ * skipped. Either column is NULL if the push lacks it. The error's message is worded to follow
+ * "rank 3 pushed ". An integer key's data is never read. */
 int rows_check_key(const char *name, const struct column *key, const struct column *mask,
                    int64_t first, int64_t end, struct muster_error *error);
 

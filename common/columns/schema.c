@@ -21,7 +21,7 @@ int key_spec_check(const struct key_spec *key, struct muster_error *error)
     return 0;
 }
 
-/* Whether the key has a column of that name, counting the default key. */
+/* Whether `name` is one of the columns that identify a dataset's rows, which by default is "id". */
 static bool key_spec_has(const struct key_spec *key, const char *name)
 {
     const char *const *names;
@@ -69,7 +69,8 @@ size_t key_spec_names(const struct key_spec *key, const char *const **names)
     return key->none ? 0 : MAX(key->count, 1);
 }
 
-/* Validates a dotted column name, and gives the length of its parent's name: 0 at the top level. */
+/* Validates a nested column's dotted name, and sets `*parent_size` to the length of the part before
+ * its last dot: 3 for "a.b.c", and 0 for "a". */
 static int find_parent_name(const char *name, size_t *parent_size, struct muster_error *error)
 {
     size_t depth = 1;
@@ -98,8 +99,8 @@ static int find_parent_name(const char *name, size_t *parent_size, struct muster
     }
 }
 
-/* Adds a field with no type yet to the end of the schema. `parent` is the index of its dict, or -1.
- * Fails if the schema already has MAX_COLUMNS. */
+/* Adds a field with no type yet to the end of the schema. `parent` is the index of the field that
+ * it is nested in, or -1. Fails if the schema already has MAX_COLUMNS. */
 static int append_field(struct schema *schema, const char *name, int32_t parent,
                         struct muster_error *error)
 {
@@ -154,8 +155,8 @@ static int find_or_add_field(struct schema *schema, const char *name, size_t *in
     return append_field(schema, name, parent_size ? (int32_t)parent : -1, error);
 }
 
-/* The type of a pushed column, with the largest magnitude of its integers if they may be
- * widened. */
+/* Describes the type of a column that `rank` pushed. For integers that may later be converted to
+ * floats, it includes their largest magnitude, which decides whether that is exact. */
 static struct field_type pushed_type(const struct column *column, uint32_t rank)
 {
     struct field_type type = {column->type, column->ndim, column->flags & MUSTER_WIDEN, rank, 0};
@@ -218,8 +219,9 @@ static int fail_type_mismatch(const struct field *field, const struct field_type
                 has_u64 ? ", as Python's np.array(values, np.uint64) does for 64-bit hashes" : "");
 }
 
-/* Fails if the field is a key column and its proposed type is not one integer or text a row, or is
- * the mask or the padding column and it is not one bool a row. */
+/* Fails if the type that a push would give a special column does not suit it: a column that
+ * identifies rows needs one integer or text a row, and one that marks rows to drop needs one
+ * bool. */
 static int check_type_for_role(const struct field *field, struct muster_error *error)
 {
     const struct field_type *type = &field->proposed;
@@ -238,8 +240,9 @@ static int check_type_for_role(const struct field *field, struct muster_error *e
     return 0;
 }
 
-/* Merges a pushed type into the field's proposed type, or fails if neither converts to the other.
- * The field's parents are proposed as dicts. */
+/* Works out the type that a field will have if the current push is accepted: the wider of `pushed`
+ * and its type so far. The fields that it is nested in become dicts likewise. Fails if neither type
+ * converts to the other, or the result does not suit a key or mask column. */
 static int propose_type(struct schema *schema, struct field *field, const struct field_type *pushed,
                         struct muster_error *error)
 {
@@ -261,9 +264,9 @@ static int propose_type(struct schema *schema, struct field *field, const struct
     return propose_type(schema, &schema->fields[field->parent], &dict, error);
 }
 
-/* Finds or adds the field of each pushed column, gives its index in `indices`, and merges the
- * column's type into the field's proposed type. Fails for a column that is repeated or does not
- * suit its field. */
+/* Finds or adds the schema's field for each column that `rank` pushed, sets `indices[i]` to that of
+ * column i, and works out each field's new type without committing it. Fails for a column that is
+ * there twice, or whose type does not suit its field. */
 static int propose_columns(struct schema *schema, const struct column *columns, size_t count,
                            uint32_t rank, uint16_t *indices, struct muster_error *error)
 {

@@ -39,7 +39,8 @@ struct field {
     uint64_t pushed_in;         /* the last admission that had a column of this name */
 };
 
-/* Whether a field only says which rows count, and so is in no result. */
+/* Whether a field is the mask or the padding column. Those only mark rows to drop, and so are left
+ * out of results. */
 static inline bool field_is_hidden(const struct field *field)
 {
     return field->is_mask || field->is_padding;
@@ -56,30 +57,34 @@ struct schema {
     uint64_t admissions;
 };
 
-/* Checks one push's columns against the schema and adds them, all or none. Sets `indices[i]` to the
- * index in the schema's `fields` of column i. */
+/* Checks the names and types of the columns that `rank` pushed against a dataset's schema, and adds
+ * new fields or widens types to suit. A failure leaves the schema unchanged. Sets `indices[i]` to
+ * the index of column i's field. */
 int schema_admit(struct schema *schema, const struct column *columns, size_t count, uint32_t rank,
                  uint16_t *indices, struct muster_error *error);
 
-/* Forgets every field's type but keeps its index, so that the pushes that remain can be admitted
- * again. */
+/* Forgets every field's type but keeps its name and index, so that the types can be worked out
+ * again after some pushes have been discarded. */
 void schema_reset_types(struct schema *schema);
 
 void schema_free(struct schema *schema);
 
-/* Fails unless the key's column names are valid and distinct, and it does not also say `none`. */
+/* Fails unless the names of the columns that are to identify a dataset's rows are valid and
+ * distinct, or if `key` both names columns and asks for no key. */
 int key_spec_check(const struct key_spec *key, struct muster_error *error);
 
-/* Fails unless `mask` is a valid name for the mask of a dataset with that key. */
+/* Fails unless `mask` may name a dataset's mask, the bool column that says which rows to keep. It
+ * must be a valid name, and neither a key column nor the padding column. */
 int mask_check(const char *mask, const struct key_spec *key, struct muster_error *error);
 
-/* Copies a key with its names, which key_spec_free frees. */
+/* Copies the list of a dataset's key columns, duplicating their names. Free it with
+ * key_spec_free. */
 int key_spec_copy(const struct key_spec *key, struct key_spec *out, struct muster_error *error);
 
 void key_spec_free(struct key_spec *key);
 
-/* Gives the names of the key's columns, with the default filled in, and returns how many there
- * are. */
+/* Sets `*names` to the names of the columns that identify a dataset's rows, "id" by default, and
+ * returns how many there are: 0 if the dataset has no key. */
 size_t key_spec_names(const struct key_spec *key, const char *const **names);
 
 #endif

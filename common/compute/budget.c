@@ -42,8 +42,9 @@ size_t budget_in_use(void)
     return in_use;
 }
 
-/* Adds `size` to the bytes in use, unless that would pass `limit`. Returns whether it did. */
-static bool charge(size_t size, size_t limit)
+/* Atomically adds `size` to the process's count of allocated bytes, unless the total would pass
+ * `limit`. Returns whether it did. */
+static bool count_as_in_use(size_t size, size_t limit)
 {
     size_t before = in_use;
     while (before + size <= limit)
@@ -52,9 +53,9 @@ static bool charge(size_t size, size_t limit)
     return false;
 }
 
-/* Removes from the cache, under its lock, and returns the smallest block of `size` to 1.5 * `size`
- * bytes. The caller has counted `size` as in use, and this adds the excess. Returns NULL if there
- * is no such block, or the excess would pass `limit`. */
+/* Takes from the cache of freed memory, under its lock, the smallest block of `size` to 1.5 *
+ * `size` bytes. The caller has counted `size` as in use, and this counts the excess. Returns NULL
+ * if there is no such block, or the bytes in use would pass `limit`. */
 static struct block *reuse_cached_block(size_t size, size_t limit)
 {
     pthread_mutex_lock(&cache.lock);
@@ -64,7 +65,7 @@ static struct block *reuse_cached_block(size_t size, size_t limit)
         if (have >= size && have <= size + size / 2 && (!best || have < best->size))
             best = candidate;
     }
-    struct block *block = best && charge(best->size - size, limit) ? best : NULL;
+    struct block *block = best && count_as_in_use(best->size - size, limit) ? best : NULL;
     if (block) {
         LL_DELETE(cache.blocks, block);
         cache.size -= block->size;
@@ -73,7 +74,8 @@ static struct block *reuse_cached_block(size_t size, size_t limit)
     return block;
 }
 
-/* Unmaps cached blocks until they and the memory in use fit the budget. */
+/* Unmaps freed blocks that were cached for reuse, until they and the memory in use together fit the
+ * process's memory limit. */
 static void trim_cache(void)
 {
     while (cache.size && in_use + cache.size > budget) {
@@ -111,7 +113,7 @@ static void *alloc_within(size_t size, size_t limit)
     bool mapped = size >= MIN_MAPPED_BYTES;
     if (mapped)
         size = (size + HUGE_PAGE_BYTES - 1) & ~(HUGE_PAGE_BYTES - 1);
-    if (!charge(size, limit))
+    if (!count_as_in_use(size, limit))
         return NULL;
     struct block *block = mapped ? reuse_cached_block(size, limit) : NULL;
     if (block)

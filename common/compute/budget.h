@@ -10,10 +10,11 @@
  * no limit. */
 void budget_set_limit(size_t size);
 
-/* How many bytes are allocated. Any thread may ask. */
+/* How many bytes currently count against the process's memory limit. Any thread may ask. */
 size_t budget_in_use(void);
 
-/* Returns uninitialised memory, or NULL if the limit or the system does not allow it. */
+/* Allocates uninitialised memory that counts against the process's memory limit. Returns NULL if it
+ * would pass the limit, or the system has none. Free it with budget_free. */
 void *budget_alloc(size_t size);
 
 /* Allocates uninitialised memory within the budget, or returns NULL with an error that says how

@@ -47,8 +47,9 @@ static void run_iterations(struct pool *pool, struct loop *loop)
     }
 }
 
-/* Runs iterations of any loop that has some left, or returns false. Call with the pool's lock,
- * which it releases meanwhile. */
+/* Joins a parallel loop that has iterations left, runs them until there are none, and returns true.
+ * Returns false if there is no such loop. Call with the pool's lock, which it releases
+ * meanwhile. */
 static bool help_with_loop(struct pool *pool)
 {
     struct loop *loop = pool->loops;

@@ -13,8 +13,8 @@ struct task {
     struct task *prev, *next; /* in the pool's queue */
 };
 
-/* Starts a pool. With 0 threads, tasks wait for pool_run_one. Returns NULL if it cannot start them
- * all. */
+/* Starts a pool of that many threads. With 0, queued tasks run only when the caller runs them with
+ * pool_run_one. Returns NULL if it cannot start every thread. */
 struct pool *pool_new(size_t threads);
 
 /* Runs the tasks that are still queued, and stops and joins the threads. Tasks submitted later wait
@@ -27,7 +27,8 @@ void pool_free(struct pool *pool);
 /* Sets the name that `top` and debuggers show for each of the pool's threads: at most 15 bytes. */
 void pool_name_threads(struct pool *pool, const char *name);
 
-/* How many threads may work on one loop. Results must never depend on it. */
+/* How many threads the pool has for a parallel loop, and at least 1. Results must never depend on
+ * it. */
 size_t pool_width(const struct pool *pool);
 
 /* Queues a task, to be run by one of the pool's threads. */

@@ -36,7 +36,8 @@ struct parallel_sort {
     int shift;
 };
 
-/* The narrowest range of keys, as a base and a number of bits above it, that holds the bounds. */
+/* The range base .. base + 2^bits - 1 that starts at the lowest key of `bounds`, with just enough
+ * bits to reach the highest. */
 static struct key_range range_of_bounds(struct bounds bounds)
 {
     return (struct key_range){bounds.lowest, bit_width(bounds.highest - bounds.lowest)};
@@ -72,7 +73,8 @@ struct digit_offsets {
     uint32_t high[BUCKETS];
 };
 
-/* Replaces each bucket's count with the total of those before it, for both digits. */
+/* Turns the two histograms in `offsets`, one for each pass of a radix sort, into output offsets:
+ * each bucket's count becomes the total of the counts before it. */
 static void digit_counts_to_offsets(struct digit_offsets *offsets, size_t buckets)
 {
     uint32_t low = 0;
@@ -87,8 +89,8 @@ static void digit_counts_to_offsets(struct digit_offsets *offsets, size_t bucket
     }
 }
 
-/* Sets `base` and `shift` so that the first split uses the top DIGIT_BITS of the keys' actual
- * range. */
+/* Chooses the buckets for a parallel radix sort's first pass: sets the sort's `base` and `shift` so
+ * that (key - base) >> shift is the top DIGIT_BITS of the range that the keys really span. */
 static void choose_first_digit(struct parallel_sort *sort)
 {
     struct bounds all = EMPTY_BOUNDS;

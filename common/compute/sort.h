@@ -26,8 +26,8 @@ void sort_packed(struct pool *pool, uint64_t *items, uint64_t *scratch, size_t c
 /* Text is sorted a piece at a time, by keys that each hold this many bytes. */
 enum { TEXT_BYTES_PER_KEY = 7 };
 
-/* The sort key of the first TEXT_BYTES_PER_KEY of `size` bytes. Its lowest byte is the size, up to
- * 8, so that a string sorts before the longer ones that begin with it. */
+/* Packs the first 7 bytes of a text into an integer that sorts as the text does. Its lowest byte is
+ * the text's size, capped at 8, so that a text sorts before the longer ones that begin with it. */
 static inline uint64_t text_key(const uint8_t *text, size_t size)
 {
     uint64_t bytes = 0;
@@ -35,7 +35,7 @@ static inline uint64_t text_key(const uint8_t *text, size_t size)
     return __builtin_bswap64(bytes) | MIN(size, TEXT_BYTES_PER_KEY + 1);
 }
 
-/* Whether the text that gave this text_key has more bytes than the key holds. */
+/* Whether a text's sort key, which holds at most its first 7 bytes, left some of the text out. */
 static inline bool text_key_is_partial(uint64_t key)
 {
     return (uint8_t)key > TEXT_BYTES_PER_KEY;
@@ -60,8 +60,9 @@ static inline struct bounds bounds_union(struct bounds a, struct bounds b)
     return (struct bounds){MIN(a.lowest, b.lowest), MAX(a.highest, b.highest)};
 }
 
-/* Turns each input segment's count for each bucket into the output offset of its first item there.
- * Earlier segments come first within a bucket, which keeps a sort stable. */
+/* Turns a radix sort's histograms into output offsets, in place. `counts` has a row of `buckets`
+ * counts for each segment of the input, and each becomes the position of that segment's first item
+ * in that bucket. Earlier segments come first within a bucket, which keeps the sort stable. */
 void sort_counts_to_offsets(size_t *counts, size_t segments, size_t buckets);
 
 /* Prefetches the cache line after a bucket's write position. Buckets fill in order, but there are

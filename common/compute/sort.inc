@@ -48,8 +48,8 @@ static void count_buckets(const ITEM *items, size_t count, WORD base, int shift,
         counts[(KEY(items[i]) - base) >> shift]++;
 }
 
-/* Copies each item to its bucket's next offset in `to`. Each offset finishes at the end of its
- * bucket. */
+/* One pass of a radix sort: copies each item to `to` at the offset of its bucket, (key - base) >>
+ * shift, and increments that offset. Each offset so finishes at the end of its bucket. */
 static void scatter(const ITEM *from, ITEM *to, size_t count, WORD base, int shift, size_t *offsets)
 {
     size_t i = 0;
@@ -69,9 +69,9 @@ static void scatter(const ITEM *from, ITEM *to, size_t count, WORD base, int shi
         to[offsets[(KEY(from[i]) - base) >> shift]++] = from[i];
 }
 
-/* Copies each item to its bucket's next offset in `to`, for items that fit in cache. The bucket is
- * the key's digit that `shift` and `mask` select. Reading several offsets before any write lets
- * their loads overlap. */
+/* One pass of a radix sort, for items that fit in cache: copies each item to `to` at the offset of
+ * its bucket, (key - base) >> shift & mask, and increments that offset. Reading several offsets
+ * before any write lets their loads overlap. */
 static void scatter_in_cache(const ITEM *from, ITEM *to, size_t count, WORD base, int shift,
                              WORD mask, uint32_t *offsets)
 {
@@ -90,8 +90,8 @@ static void scatter_in_cache(const ITEM *from, ITEM *to, size_t count, WORD base
         to[offsets[(KEY(from[i]) - base) >> shift & mask]++] = from[i];
 }
 
-/* Sorts the items by the two digits of `bits` bits each that lie above `shift`, in two counting
- * passes. */
+/* Sorts the items in place by (key - base) >> shift, which must fit in 2 * `bits` bits, with two
+ * radix passes of `bits` bits each. */
 static void order_by_two_digits(ITEM *items, ITEM *scratch, size_t count, WORD base, int shift,
                                 int bits)
 {
@@ -165,7 +165,8 @@ static void sort_serially(ITEM *items, ITEM *scratch, size_t count)
         sort_range(items, scratch, items, count, range_of_bounds(find_bounds(items, count)));
 }
 
-/* A pool_for body: finds the bounds of the keys in one segment. */
+/* Stores the minimum and maximum key of one thread's segment of the input in the parallel_sort
+ * `context`. Returns 0. */
 static int find_segment_bounds(void *context, size_t segment, struct muster_error *error)
 {
     (void)error;
@@ -175,7 +176,8 @@ static int find_segment_bounds(void *context, size_t segment, struct muster_erro
     return 0;
 }
 
-/* A pool_for body: counts one segment's items in each bucket. */
+/* Counts how many items of one thread's segment of the input fall in each radix bucket, into the
+ * parallel_sort `context`. Returns 0. */
 static int count_segment(void *context, size_t segment, struct muster_error *error)
 {
     (void)error;
@@ -185,7 +187,8 @@ static int count_segment(void *context, size_t segment, struct muster_error *err
     return 0;
 }
 
-/* A pool_for body: copies one segment's items into their buckets in the scratch array. */
+/* Copies the items of one thread's segment of the input into their radix buckets, in the scratch
+ * array of the parallel_sort `context`. Returns 0. */
 static int scatter_segment(void *context, size_t segment, struct muster_error *error)
 {
     (void)error;
@@ -196,7 +199,8 @@ static int scatter_segment(void *context, size_t segment, struct muster_error *e
     return 0;
 }
 
-/* A pool_for body: sorts one bucket from the scratch array back into the items. */
+/* The last step of the parallel_sort `context`, for one radix bucket: sorts its items from the
+ * scratch array into their final place. Returns 0. */
 static int sort_bucket(void *context, size_t bucket, struct muster_error *error)
 {
     (void)error;

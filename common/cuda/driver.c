@@ -26,7 +26,8 @@ static int fail_missing_function(const char *name, struct muster_error *error)
                 "the NVIDIA driver has no %s; install one for CUDA 11.7 or later", name);
 }
 
-/* Fills in `driver` with the address of each of DRIVER_FUNCTIONS in the opened libcuda. */
+/* Looks up every CUDA function that Muster calls in the opened libcuda, and stores the addresses in
+ * the global `driver`. Fails if one is missing. */
 static int find_functions(void *library, struct muster_error *error)
 {
     static const struct {

@@ -56,8 +56,8 @@ struct driver {
 /* Usable once driver_load has succeeded. Stream 0 is the legacy default stream. */
 extern struct driver driver;
 
-/* Opens libcuda and fills in `driver`. Thread-safe. Only the first call tries; later ones return
- * its outcome. */
+/* Opens libcuda, initialises CUDA, and fills in the global table of its functions, `driver`.
+ * Thread-safe. Only the first call tries; later ones return its outcome. */
 int driver_load(struct muster_error *error);
 
 /* Turns a CUDA result into a status: 0 for CUDA_SUCCESS, else MUSTER_E_SYSTEM, with the message

@@ -97,7 +97,8 @@ int secret_load(const char *path, struct secret *out, struct muster_error *error
     return 0;
 }
 
-/* Whether this host has Muster's system service, and its home belongs to another user. */
+/* Whether the home directory of Muster's system service exists on this host, and belongs to a user
+ * other than this process's. */
 static bool service_runs_as_another_user(void)
 {
     struct stat home;

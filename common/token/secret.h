@@ -9,7 +9,7 @@
  * short. */
 int secret_load(const char *path, struct secret *out, struct muster_error *error);
 
-/* Whether the user's own secret file, under ~/.config/muster, exists. */
+/* Whether the user's own secret file exists: muster/secret under XDG_CONFIG_HOME or ~/.config. */
 bool secret_default_file_exists(void);
 
 /* Derives a job's token, or for a NULL `job` the admin's, from the secret in `path`, which must

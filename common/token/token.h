@@ -18,16 +18,17 @@ struct secret {
 /* Fills in a new random secret. */
 int secret_generate(struct secret *secret, struct muster_error *error);
 
-/* Computes the token of a job, or for a NULL `job` the admin's. Fails if the job's name is not
- * valid. */
+/* Computes the access token "JOB.MAC" of a job, or for a NULL `job` the admin's, as an HMAC under
+ * the secret. Fails if the job's name is not valid. */
 int token_derive(const struct secret *secret, const char *job,
                  char token[static MAX_TOKEN_BYTES + 1], struct muster_error *error);
 
-/* Whether the token's JOB part is `job`, which may be ADMIN. It does not verify the token. */
+/* Whether a token, which has the form "JOB.MAC", names `job`. Pass ADMIN to ask about the admin's
+ * token. It does not verify the MAC. */
 bool token_claims(const char *token, const char *job);
 
-/* Checks the token's MAC in constant time, and gives its job, or "" for the admin. The error never
- * quotes the token. */
+/* Fails unless a token, "JOB.MAC", was derived from this secret, which it checks in constant time.
+ * Writes the job's name to `job`, or "" for the admin's token. The error never quotes the token. */
 int token_verify(const struct secret *secret, const char *token,
                  char job[static MAX_JOB_NAME_BYTES + 1], struct muster_error *error);
 
