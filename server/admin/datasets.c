@@ -3,8 +3,8 @@
 
 #include "server/admin/request.h"
 
-/* Copies into the view the rank that is holding the dataset up most, if any. Needs the rows
- * lock. */
+/* Fills in `view->straggler` with the rank that the dataset is most delayed by, if there is one.
+ * The caller holds the dataset's rows lock. */
 static void copy_straggler(struct dataset_view *view, const struct dataset *dataset, int64_t now)
 {
     struct rank_progress rank;
@@ -204,8 +204,9 @@ static void emit_rank(struct admin_request *request, struct rank_view *view, boo
     emit_object_end(out);
 }
 
-/* Copies the dataset's ranks that are on the requested page to `out`, and returns how many those
- * are. Counts every needed rank as a match of the request. Takes the rows lock. */
+/* Copies to `out` the progress of the dataset's ranks that fall on the requested page, and returns
+ * how many it copied. Every rank that takes part, on the page or not, is counted in the request's
+ * total. Takes the dataset's rows lock. */
 static size_t copy_ranks(struct admin_request *request, struct dataset *dataset,
                          struct rank_view *out)
 {

@@ -10,8 +10,9 @@ struct job_view {
     struct traffic_reading traffic;
 };
 
-/* The launch that stands for the job: of the active ones, the newest with the most ranks, so that a
- * notebook does not hide a run. With none active it is the newest, or NULL. */
+/* Returns the launch (one start of a job's processes) that the API reports for a job: the active
+ * one with the most ranks, so that a notebook does not hide a run, and the newest in a tie. With
+ * none active it returns the newest launch, or NULL if there is none. */
 static const struct launch *choose_launch_to_show(const struct launches *launches)
 {
     const struct launch *chosen = launches->lists[LAUNCHES_ACTIVE];
@@ -112,9 +113,10 @@ static struct worker_view copy_worker(const struct launch *launch, const struct 
     return view;
 }
 
-/* Copies the launch's workers that are on the requested page, and returns how many those are. Each
- * rank has its newest worker, here or gone, and then any others that are still here. Each worker
- * counts as a match of the request, on the page or off it. */
+/* Copies to `out` the status of the workers of one launch (one start of a job's processes) that
+ * fall on the requested page, and returns how many it copied. For each rank it lists the newest
+ * worker, even one that has left, and then any others that still have a session. Every one, on the
+ * page or not, is counted in the request's total. */
 static size_t copy_workers_of_launch(struct admin_request *request, const struct launch *launch,
                                      struct worker_view *out)
 {
@@ -130,8 +132,9 @@ static size_t copy_workers_of_launch(struct admin_request *request, const struct
     return count;
 }
 
-/* Copies the job's workers that are on the requested page, and returns how many those are: first
- * those of the launch that stands for the job, and then those of its other active launches. */
+/* Copies to `out` the status of the job's workers that fall on the requested page, and returns how
+ * many it copied. The workers of the job's largest active launch (one start of its processes) come
+ * first, then those of its other active launches. */
 static size_t copy_workers(struct admin_request *request, const struct job *job,
                            struct worker_view *out)
 {

@@ -50,7 +50,8 @@ static int parse_phase(const char *word, enum phase *out, struct muster_error *e
     return FAIL(error, MUSTER_E_INVALID, "state must be open, scoring, sealed, failed or stored");
 }
 
-/* Sets the query's member for parameter number `which`, from its encoded value. */
+/* Parses the percent-encoded value, from `text` to `end`, of the URL parameter at index `which` of
+ * the table of parameters, and stores it in `query`. */
 static int parse_parameter(size_t which, const char *text, const char *end, struct query *query,
                            struct muster_error *error)
 {
@@ -77,8 +78,8 @@ static int parse_parameter(size_t which, const char *text, const char *end, stru
     }
 }
 
-/* Fails with an error that lists the parameters that the path takes. What was sent is not quoted:
- * it could be a token. */
+/* Fails with an error that lists the URL parameters that a path accepts, which `taken` gives as a
+ * mask of TAKES_* bits. The unknown parameter is not quoted: it could be a token. */
 static int refuse_unknown_parameter(unsigned taken, struct muster_error *error)
 {
     struct buffer names = {0};
@@ -94,7 +95,8 @@ static int refuse_unknown_parameter(unsigned taken, struct muster_error *error)
     return MUSTER_E_INVALID;
 }
 
-/* The index of the parameter of that name, or PARAMETERS. */
+/* Returns the index of the named URL parameter in the table of parameters, or the table's length if
+ * there is no such parameter. `size` is the name's length. */
 static size_t find_parameter(const char *name, size_t size)
 {
     size_t which = 0;

@@ -24,9 +24,9 @@ struct query {
     int64_t points;
 };
 
-/* Parses a URL's query string into `out`, with defaults for what it leaves out. `text` is what
- * follows the "?". `taken` is a mask of enum parameter. Any other parameter is an error, so that a
- * mistyped filter does not pass for no filter. */
+/* Parses a URL's query string, the `text` after the "?", into `out`, with defaults for what it
+ * leaves out. `taken` is a mask of TAKES_* bits that says which parameters are accepted. Any other
+ * is an error, so that a mistyped filter does not pass for no filter. */
 int query_parse(const char *text, unsigned taken, struct query *out, struct muster_error *error);
 
 #endif

@@ -29,17 +29,20 @@ int route_workers(struct admin_request *request, struct muster_error *error);
 int route_datasets(struct admin_request *request, struct muster_error *error);
 /* Answers /api/v1/ranks with a page of one dataset's ranks, and how far each has got. */
 int route_ranks(struct admin_request *request, struct muster_error *error);
-/* Answers /api/v1/result with one dataset's columns and metrics. If the dataset is only on disk,
- * this starts building its result. */
+/* Answers /api/v1/result with one dataset's columns and metrics, or nulls if it has none yet. If
+ * the dataset is only on disk, this starts assembling and scoring it. */
 int route_result(struct admin_request *request, struct muster_error *error);
 /* Answers /api/v1/history with a page of one dataset name's metrics over its steps, newest
  * first. */
 int route_history(struct admin_request *request, struct muster_error *error);
 /* Answers /api/v1/rows with a page of one dataset's rows, or nulls if they are not assembled yet.
- * If a closed dataset has no result in memory, this starts building one. */
+ * If the ranks are done with the dataset and it is not assembled in memory, this starts that. */
 int route_rows(struct admin_request *request, struct muster_error *error);
 
-/* totals.c: appends the totals in Prometheus's text format. */
+/* totals.c */
+
+/* Appends the aggregator's counters and gauges to `out` in Prometheus's text format, for /metrics.
+ * During a recovery it gives only the version and the readiness. */
 void totals_to_prometheus(struct admin *admin, int64_t now, struct buffer *out);
 
 /* request.c */
@@ -48,12 +51,12 @@ void totals_to_prometheus(struct admin *admin, int64_t now, struct buffer *out);
  * reference. */
 void admin_release_job(struct admin *admin, struct job *job);
 
-/* Steps through the jobs of that name, or all jobs if `name` is "". Unlocks and unreferences `job`,
- * which is NULL at the start, and returns the next job locked and referenced, or NULL at the
- * end. */
+/* Iterates over all jobs, or only the one called `name` unless that is "". Pass NULL as `job` at
+ * first, and then the job last returned, which this unlocks and unreferences. Returns the next job,
+ * locked and referenced, or NULL at the end. */
 struct job *admin_lock_next_job(struct admin *admin, const char *name, struct job *job);
 
-/* Fails unless the request names one job, and a dataset's name. */
+/* Fails unless the request's parameters give both a job's name and a dataset's name. */
 int admin_request_check_named(const struct admin_request *request, struct muster_error *error);
 
 /* Finds the newest dataset that the request names, or fails if there is none. After a success the
@@ -61,7 +64,8 @@ int admin_request_check_named(const struct admin_request *request, struct muster
 int admin_request_lock_dataset(const struct admin_request *request, struct dataset_entry **out,
                                struct muster_error *error);
 
-/* Allocates a page of items, which lasts as long as the request, or returns NULL. Call it once. */
+/* Allocates an array for as many items as the request's `limit` parameter allows on a page, or
+ * returns NULL. The array is freed with the request. Call it once for a request. */
 void *admin_request_alloc_page(struct admin_request *request, size_t item_size);
 
 /* Counts one more item that matches the query. Returns whether it falls on the requested page. */
@@ -111,7 +115,8 @@ struct dataset_view {
  * dataset_view_free. It needs the job's lock, and takes the rows lock. */
 struct dataset_view dataset_view_take(struct dataset *dataset, int64_t now);
 
-/* Writes the view as an object: a member named `key`, or an item of a list if that is NULL. */
+/* Writes a copy of a dataset's status to the request's answer as a JSON object: a member named
+ * `key`, or an item of a list if `key` is NULL. */
 void dataset_view_emit(struct admin_request *request, const char *key, struct dataset_view *view);
 void dataset_view_free(struct dataset_view *view);
 

@@ -15,8 +15,9 @@ struct scores {
     int64_t opened_at;
 };
 
-/* Copies a dataset's built-in and promised metrics, abridging published values past `max_bytes`. It
- * needs the job's lock, and a dataset that has a summary to show. */
+/* Returns a copy of a dataset's metrics: those that the aggregator computed, and those that clients
+ * compute and publish. Published values past `max_bytes` in all are abridged. The caller holds the
+ * job's lock, and has checked that dataset_summary_to_show is not NULL. */
 static struct scores scores_copy(const struct dataset *dataset, size_t max_bytes)
 {
     struct scores scores = {result_summary_reference(dataset_summary_to_show(dataset)),
@@ -32,8 +33,8 @@ static void scores_free(struct scores *scores)
     buffer_free(&scores->promised);
 }
 
-/* Decodes a list of metrics, writes each as JSON, and frees the codec `list`. With no `limits`, it
- * writes only their single numbers. */
+/* Decodes a list of metrics from `list`, writes each as JSON, and frees `list`. `limits` bounds how
+ * much of their curves and arrays is written. If it is NULL, only scalar values are. */
 static void emit_metric_list(struct emitter *out, struct codec *list, struct output_limits *limits)
 {
     size_t count = 0;
@@ -58,8 +59,9 @@ static void emit_summary_of_step(struct admin_request *request,
     emit_integer(&request->out, "rows", summary->rows);
 }
 
-/* Writes a dataset's metrics as JSON members: in full, after its warning and columns, or with no
- * `limits` briefly, as one step of a history. */
+/* Writes a dataset's metrics to the request's answer as JSON members. With `limits`, which bounds
+ * their size, they come in full, after the dataset's warning and columns. With NULL, only scalar
+ * values come, after the dataset's step, row count and time of opening. */
 static void scores_emit(struct admin_request *request, const struct scores *scores,
                         struct output_limits *limits)
 {

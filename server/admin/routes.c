@@ -73,8 +73,9 @@ static enum http_status http_status_of(int code)
     return code == MUSTER_E_NOT_FOUND ? STATUS_NOT_FOUND : STATUS_UNAVAILABLE;
 }
 
-/* Parses the target's parameters, begins the answer's JSON object and calls the route. `job` is the
- * token's, or "" if the token may see any. Fails if the request names another job. */
+/* Parses the query string of the URL `target` into `request`, begins the answer's JSON object and
+ * calls the route's handler. `job` names the only job that the client's token may see, or is "" for
+ * all jobs. Fails if the request names another job, or if the parsing or the handler fails. */
 static int call_route(const struct route *route, const char *target, const char *job,
                       struct admin_request *request, struct muster_error *error)
 {

@@ -73,8 +73,8 @@ static void emit_element(struct emitter *out, const struct column *column, int64
         emit_null(out, NULL);
 }
 
-/* Writes a cell's elements from `*next` on, as JSON lists nested from that axis down, and moves
- * `*next` past them. */
+/* Writes the part of an array cell that starts at element `*next` of its column as nested JSON
+ * lists, one level for each axis from `axis` on. Advances `*next` past the elements written. */
 static void emit_nested(struct emitter *out, const struct cell *cell, size_t axis, int64_t *next)
 {
     if (axis == cell->column->ndim) {
@@ -170,9 +170,10 @@ static void emit_page_of_rows(struct admin_request *request, const struct table 
     admin_request_end_page(request, (size_t)count);
 }
 
-/* Gives a reference to a closed dataset's result. If the result is not in memory, this asks the
- * pool to build it, leaves `out` alone, and returns the last build's failure, if any. For an open
- * dataset it does nothing. Fails if the rows are gone. */
+/* Sets `out` to a new reference to a dataset's assembled result, if that is in memory. If not, it
+ * leaves `out` alone, starts assembling it in the background, and returns the error of the previous
+ * attempt, or 0. Does nothing while ranks may still add to the dataset. Fails if the dataset's rows
+ * have been dropped. */
 static int reference_result(struct dataset_entry *entry, struct result **out,
                             struct muster_error *error)
 {

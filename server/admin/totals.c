@@ -39,14 +39,16 @@ struct totals {
     int64_t workers[BREAKDOWNS][MAX_LABEL_VALUES];
 };
 
-/* Counts a worker under its transport or GPU path, `value`, unless that is an unknown one. */
+/* Adds one to the count of workers whose transport or GPU path is named `value`. `breakdown` says
+ * which of the two: BY_TRANSPORT or BY_GPU_PATH. An unknown name is not counted. */
 static void count_worker_by(struct totals *totals, size_t breakdown, const char *value)
 {
     for (size_t i = 0; breakdowns[breakdown].values[i]; i++)
         totals->workers[breakdown][i] += strcmp(value, breakdowns[breakdown].values[i]) == 0;
 }
 
-/* Adds a session to the counts of readers, connected workers or disconnected workers. */
+/* Adds one client's session to the totals: as a reader (a connected client with no rank), a
+ * disconnected worker, or a connected worker, which is also counted by transport and GPU path. */
 static void count_session(struct totals *totals, const struct session *session)
 {
     const struct worker_status *worker = &session->worker->status;
@@ -115,7 +117,8 @@ static struct totals collect_totals(struct admin *admin, int64_t now)
     return totals;
 }
 
-/* The series' value, rounded to six places. */
+/* Reads from `stats` the counter, gauge or rate that `series` describes, rounded to six decimal
+ * places. */
 static double series_value(const struct series *series, const struct stats *stats)
 {
     double value = *(const double *)((const char *)stats + series->offset);

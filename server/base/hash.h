@@ -9,7 +9,7 @@
 /* Sets the secret seed of every hash table. Call it before any table is made. */
 void hash_set_seed(uint64_t seed);
 
-/* Hashes a table's key, with the secret seed. */
+/* Returns the hash of a hash table's key, under the process's secret seed. */
 unsigned hash_bytes(const void *bytes, size_t size);
 
 /* 128 bits that stand for a longer key. */
@@ -17,7 +17,8 @@ struct hash_digest {
     uint64_t low, high;
 };
 
-/* Digests `bytes` and `scope` together, with the secret seed. */
+/* Returns a 128-bit hash of `bytes` under the process's secret seed. `scope` is hashed in too, so
+ * that equal bytes with different scopes get different hashes. */
 struct hash_digest hash_digest(const void *bytes, size_t size, uint64_t scope);
 
 #define HASH_FUNCTION(key, size, hash) ((hash) = hash_bytes(key, size))

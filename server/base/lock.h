@@ -19,7 +19,8 @@ struct lock {
 void lock_init(struct lock *lock, enum lock_kind kind);
 void lock_destroy(struct lock *lock);
 
-/* Takes the lock. Aborts if this thread holds a lock of the same kind or a later one. */
+/* Takes the lock. To rule out deadlock, it aborts unless this thread takes its locks in the order
+ * registry, job, rows, with at most one of each kind. */
 void lock_acquire(struct lock *lock);
 
 /* Releases the lock. If that was the thread's last lock, runs the actions that after_unlock has
@@ -28,11 +29,12 @@ void lock_release(struct lock *lock);
 
 bool thread_holds_any_lock(void);
 
-/* Runs `action` on this thread once it holds no lock, in the order of these calls. It runs at once
- * if no lock is held, or if there is no memory to queue it, so it must take none of these locks. */
+/* Calls `action(argument)` on this thread once it holds no `struct lock`. Actions run in the order
+ * in which they were queued. One runs at once if no lock is held, or if there is no memory to queue
+ * it, so it must not take a `struct lock` itself. */
 void after_unlock(void (*action)(void *argument), void *argument);
 
-/* How many actions this thread has queued with after_unlock. */
+/* How many actions this thread has put off until it holds no lock, and has yet to run. */
 size_t after_unlock_count(void);
 
 #endif

@@ -18,7 +18,8 @@ void log_set_json(bool json);
 
 bool log_is_json(void);
 
-/* Logs a printf-style line that names no job, unless `level` is below the log's. */
+/* Logs a printf-style line that is about no particular job, unless `level` is below the least level
+ * that is logged. */
 void log_event(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 
 /* What an event concerns, for JSON's members. Text names the job, and leaves the rest to the

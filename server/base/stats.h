@@ -71,7 +71,7 @@ struct counters {
 /* Adds to a counter atomically. */
 void counter_add(_Atomic double *counter, double amount);
 
-/* The counters' values, with every gauge and rate at zero. */
+/* Returns statistics that hold the counters' current values, with every gauge and rate at zero. */
 struct stats counters_read(const struct counters *counters);
 
 #endif

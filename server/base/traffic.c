@@ -2,8 +2,9 @@
 
 #include <stdatomic.h>
 
-/* Moves the meter on to `second`, saving its totals as those at the start of each second since the
- * last push. Does nothing if the meter is there already, or another thread is moving it. */
+/* Makes `second` the traffic meter's current second. For each second that has begun since the last
+ * update it saves the running totals, from which recent rates are worked out. Does nothing if the
+ * meter has reached `second` already, or another thread is advancing it. */
 static void advance_to_second(struct traffic_meter *meter, int64_t second, int64_t now)
 {
     int64_t last_second = meter->last_second;

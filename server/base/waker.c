@@ -4,8 +4,9 @@
 
 #include "server/base/lock.h"
 
-/* Calls a waker's `wake`, which was put off until this thread held no lock. */
-static void make_queued_wake(void *argument)
+/* Runs the callback of the waker `argument`, which was put off until this thread held no lock, and
+ * lowers the waker's count of queued calls. */
+static void run_queued_wake(void *argument)
 {
     struct waker *waker = argument;
     waker->wake(waker);
@@ -15,7 +16,7 @@ static void make_queued_wake(void *argument)
 void waker_wake(struct waker *waker)
 {
     waker->queued_wakes++;
-    after_unlock(make_queued_wake, waker);
+    after_unlock(run_queued_wake, waker);
 }
 
 void waker_await_queued_wakes(struct waker *waker)

@@ -7,11 +7,13 @@ struct waker {
     _Atomic unsigned queued_wakes;     /* by waker_wake, and not yet made */
 };
 
-/* Calls the waker's `wake`: now if this thread holds no lock, and else after its last unlock. */
+/* Asks the thread that owns the waker to do its work soon, by running the waker's callback: now if
+ * this thread holds no lock, and else after its last unlock. */
 void waker_wake(struct waker *waker);
 
-/* Returns once no thread is about to call `wake`, so that the waker can be freed. Call it with no
- * lock held, after taking the waker out of every place where another thread could find it. */
+/* Waits until no other thread has a call of the waker's callback queued, so that the waker can be
+ * freed. Call it with no lock held, after taking the waker out of every place where another thread
+ * could find it. */
 void waker_await_queued_wakes(struct waker *waker);
 
 #endif

@@ -25,10 +25,12 @@ struct storage_flags {
 
 enum { STORAGE_FLAGS = 10 };
 
-/* Lists the flags for flags_parse, which then fills in `storage`. */
+/* Fills `out` with the definitions of the command-line flags for disk, memory, retention and jobs'
+ * quotas. Parsing them stores their values in `storage`. */
 void storage_describe_flags(struct storage_flags *storage, struct flag out[static STORAGE_FLAGS]);
 
-/* Checks the flags that were given, and puts them or their defaults in `config`. */
+/* Parses the flags for disk, memory, retention and jobs' quotas, and puts their values or their
+ * defaults in `config`. Fails on a bad value, or on flags that conflict. */
 int storage_configure(const struct storage_flags *storage, struct service_config *config,
                       struct muster_error *error);
 
@@ -62,12 +64,14 @@ struct host {
 
 enum { HOST_FLAGS = 9 + STORAGE_FLAGS };
 
-/* Lists the flags for flags_parse, which then fills in `host`. */
+/* Fills `out` with the definitions of the aggregator's command-line flags. Parsing them stores
+ * their values in `host`. */
 void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS]);
 
-/* Starts the aggregator as the flags say, sets up the log and the handling of signals, and writes
- * any address file. If it `serves_one_run`, ranks that know no launch are one launch, and without
- * --secret-file its secret is made for the run. Otherwise that is the user's own. */
+/* Starts an aggregator in this process as the flags in `host` say, sets up the log and the handling
+ * of signals, and writes any address file. `serves_one_run` is for an aggregator that lasts for one
+ * command: ranks that give no launch id then count as started together, and the default secret for
+ * tokens is a random one instead of the user's saved one. */
 int host_start(struct host *host, bool serves_one_run, struct muster_error *error);
 
 /* Runs the main thread's event loop until a callback on that thread calls host_interrupt. */
@@ -81,7 +85,8 @@ void host_stop(struct host *host);
 /* Prints the error, through the log if --log-format is json, and returns the exit status for it. */
 int host_report_error(const struct muster_error *error);
 
-/* In a forked child: undoes what host_start did to signals and limits. */
+/* In a forked child: restores the signal mask, the handling of SIGPIPE and SIGXFSZ, and the limit
+ * on open files to what they were before the aggregator started. */
 void host_reset_in_child(void);
 
 #endif

@@ -24,15 +24,15 @@ struct embedded {
     int64_t report_after_ms;
 };
 
-/* Ignores every signal. A scheduler's reaches all of a job's processes, and the ranks that handle
- * it still need the aggregator. If it ends the parent, the aggregator follows. */
+/* Ignores the signal. A scheduler signals all of a job's processes, and the ranks that handle the
+ * signal still need the aggregator. If the signal kills the parent, the aggregator exits then. */
 static void on_signal(struct host *host, int number, bool from_terminal)
 {
     (void)host, (void)number, (void)from_terminal;
 }
 
-/* Ends the process, whose parent has died. An orderly stop would first finish the metrics that are
- * under way, and there is no journal to close. */
+/* Removes any address file and exits at once, because the parent process has died. An orderly stop
+ * would first finish the metrics that are under way, and there is no journal to close. */
 static void exit_with_parent(const struct embedded *embedded)
 {
     if (embedded->host.address_file)
@@ -40,8 +40,9 @@ static void exit_with_parent(const struct embedded *embedded)
     _exit(EXIT_SUCCESS);
 }
 
-/* Whether a rank still needs the aggregator. If so, prints why on standard error, at longer and
- * longer intervals. */
+/* Whether the aggregator must keep running though its parent wants to exit: while ranks need it,
+ * or, if the parent does not wait for ranks, while a dataset is being scored. If so, prints why on
+ * standard error, at longer and longer intervals. */
 static bool is_still_needed(struct embedded *embedded)
 {
     struct buffer why = {0};
@@ -71,8 +72,9 @@ static void check_parent(evutil_socket_t unused, short what, void *context)
     timer_start(embedded->timer, just_left ? DRAIN_MS : WATCH_MS);
 }
 
-/* Reads standard input. A byte says that the parent is leaving, which starts the wait for its
- * ranks. The end of input says that it has gone, which stops the aggregator. */
+/* Reads the byte that the parent process sends on standard input when it wants to exit, and begins
+ * stopping: after "." once no rank needs the aggregator, and after any other byte once no dataset
+ * is being scored. At the end of input the parent has died, and this exits at once. */
 static void on_parent_leaving(evutil_socket_t input, short what, void *context)
 {
     (void)what;

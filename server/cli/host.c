@@ -64,8 +64,9 @@ static int configure_log(const struct host *host, struct muster_error *error)
                 "--log-level must be debug, info, warning or error, not \"%s\"", host->log_level);
 }
 
-/* Sets up the log, fills in `config` from the flags, and derives the job's token from the
- * secret. */
+/* Sets up the log, fills in `config` from the command-line flags, and derives the job's token from
+ * the secret. With `serves_one_run` it makes a random id for the run, and a random secret unless
+ * --secret-file is given. */
 static int configure_from_flags(struct host *host, bool serves_one_run,
                                 struct service_config *config, struct muster_error *error)
 {
@@ -100,9 +101,10 @@ static int configure_from_flags(struct host *host, bool serves_one_run,
     return token_derive(&config->secret, host->job ? host->job : "default", host->token, error);
 }
 
-/* Raises the limit on open files, ignores SIGPIPE and SIGXFSZ, blocks the signals that the host
- * handles, and gives a descriptor from which to read those. Saves the old settings for
- * host_reset_in_child. Call it before any thread starts, so that they all inherit the mask. */
+/* Raises the limit on open files, ignores SIGPIPE and SIGXFSZ, blocks the signals that the
+ * aggregator handles, and sets `signals` to a signalfd for those. Saves the old settings, to
+ * restore in child processes. Call it before any thread starts, so that they all inherit the
+ * mask. */
 static int set_up_signals_and_limits(int *signals, struct muster_error *error)
 {
     getrlimit(RLIMIT_NOFILE, &original.descriptors);

@@ -8,9 +8,9 @@
 
 #include "common/base/setting.h"
 
-/* The least limit that `file` gives in a control group and those above it, or UINT64_MAX if none
- * does. A container sees only its own group, as the top, so groups that are not there are
- * skipped. */
+/* Reads the memory limit in `file`, such as "memory.max", for the cgroup `group` and each of its
+ * ancestors under ROOT/sys/fs/cgroup/HIERARCHY. Returns the least, or UINT64_MAX if none has one.
+ * Missing groups are skipped, since a container sees only its own, at the top. */
 static uint64_t least_limit_up_from(const char *root, const char *hierarchy, const char *group,
                                     const char *file)
 {
@@ -39,9 +39,9 @@ static bool has_memory_controller(char *controllers)
     return false;
 }
 
-/* The memory limit that one line of /proc/self/cgroup leads to, or UINT64_MAX for none. It
- * overwrites the line, which is "0::GROUP" under version 2 of control groups, and
- * "N:CONTROLLERS:GROUP" under 1. */
+/* Returns the memory limit of the cgroup that one line of /proc/self/cgroup names, counting its
+ * ancestors' limits, or UINT64_MAX for none. /sys is looked for under `root`. It overwrites the
+ * line, which is "0::GROUP" for cgroup v2, and "N:CONTROLLERS:GROUP" for v1. */
 static uint64_t limit_of_cgroup_line(const char *root, char *line)
 {
     line[strcspn(line, "\n")] = '\0';

@@ -21,9 +21,9 @@ struct server {
     struct event *watchdog;
 };
 
-/* Pings the service manager's watchdog, and sets the timer for the next ping. It first takes each
- * job's lock, by service_is_needed, so that the pings stop if this thread is stuck, or any thread
- * that holds one of those. */
+/* Pings the service manager's watchdog, and sets the timer for the next ping. It first takes and
+ * releases each job's lock, so that the pings stop if this thread is stuck, or any thread that
+ * holds a job's lock. */
 static void on_watchdog(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
@@ -64,8 +64,9 @@ static void stop_if_drained(evutil_socket_t unused, short what, void *context)
     host_interrupt(&server->host);
 }
 
-/* Begins a drain on the first SIGTERM. A second one, Ctrl-C or a hangup stops the aggregator at
- * once. Other signals, such as a scheduler's warning to a job, are ignored. */
+/* On the first SIGTERM, begins to drain: the aggregator stops once its workers are done or --drain
+ * runs out. A second SIGTERM, a SIGINT or a SIGHUP stops it at once. Other signals, such as a
+ * scheduler's warning to a job, are ignored. */
 static void on_signal(struct host *host, int number, bool from_terminal)
 {
     (void)from_terminal;

@@ -47,8 +47,8 @@ static bool is_word(const char *text, const char *word)
            strcasecmp(trimmed, word) == 0;
 }
 
-/* Parses a setting that is a positive count or "all". Leaves `out` alone if there is no text, and
- * gives 0 for "all". */
+/* Parses a setting that is a positive count or "all", which gives 0. Leaves `out` alone if `text`
+ * is NULL. `source` is the setting's name, for errors. */
 static int parse_count_or_all(const char *text, const char *source, uint64_t *out,
                               struct muster_error *error)
 {
@@ -59,8 +59,8 @@ static int parse_count_or_all(const char *text, const char *source, uint64_t *ou
     return 0;
 }
 
-/* Parses a setting that is a duration or "never". Leaves `out_ms` alone if there is no text, and
- * gives 0 for "never". */
+/* Parses a setting that is a duration or "never", which gives 0. Leaves `out_ms` alone if `text` is
+ * NULL. `source` is the setting's name, for errors. */
 static int parse_time_or_never(const char *text, const char *source, int64_t *out_ms,
                                struct muster_error *error)
 {
