@@ -7,8 +7,9 @@
 #include "server/dataset/result.h"
 #include "server/job/job_lock.h"
 
-/* Moves on a request that is waiting for its dataset: a wait as wait_advance says, and a retry to
- * PENDING_DONE once the dataset's work has ended or failed. Returns when to look again. */
+/* Checks whether a request that is waiting for its dataset can go on, and if so changes its state.
+ * The request awaits either the dataset's result, or the end of background work on the dataset,
+ * after which it is retried. Returns the time at which to check again, or NEVER. */
 static int64_t advance_waiting_request(struct pending_request *pending, int64_t now)
 {
     if (pending->kind == PENDING_WAIT)
@@ -19,14 +20,15 @@ static int64_t advance_waiting_request(struct pending_request *pending, int64_t 
     return NEVER;
 }
 
-/* The result summary that goes in the reply to a wait or an eval. */
+/* Returns the summary of the result that answers a request for a result or for more metrics. */
 static const struct result_summary *summary_to_send(const struct pending_request *pending)
 {
     return pending->summary ? pending->summary : pending->handle.result->summary;
 }
 
-/* Appends the promised metrics to a wait's reply. Fails instead, setting the request's error, if
- * the result is incomplete and the wait did not ask for a partial one. */
+/* Appends the metrics that clients compute themselves to the reply to a request that waited for a
+ * dataset's result. Fails instead, setting the request's error, if the result is incomplete or
+ * unsound and the request did not accept a partial one. */
 static int complete_wait_reply(struct pending_request *pending)
 {
     const struct result_summary *summary = summary_to_send(pending);
@@ -38,9 +40,10 @@ static int complete_wait_reply(struct pending_request *pending)
     return 0;
 }
 
-/* Gives the worker a handle on the result of a wait or an eval, or sets the request's error. A
- * wait's reply also gets its promised metrics. Does nothing for a request that has failed
- * already. */
+/* Adds to the session the handle by which the client will refer to the result of a finished
+ * request, which either waited for a result or computed more metrics. In the first case it also
+ * completes the reply. Returns the request's error code, which it sets if it fails. Does nothing
+ * for a request that has failed already. */
 static int add_result_handle(struct pending_request *pending, struct session *session)
 {
     TRY(pending->error.code);
@@ -58,9 +61,10 @@ static int add_result_handle(struct pending_request *pending, struct session *se
     return session_add_handle(session, &draft, &pending->error);
 }
 
-/* Advances the connection's waiting requests, and moves those that are done to `done`, the oldest
- * first, giving each wait or eval its result's handle. Returns the earliest deadline of the others.
- * Needs the job's lock. */
+/* Checks each of the connection's unanswered requests, and moves those that can now be answered to
+ * the list `done`, the oldest first. A request for a result or for more metrics also gets a handle
+ * on its result. Returns the earliest deadline of the requests that are left. The caller holds the
+ * job's lock. */
 static int64_t collect_done_requests(struct connection *connection, int64_t now,
                                      struct pending_request **done)
 {
@@ -100,7 +104,8 @@ static void send_answer(struct channel *channel, const struct pending_request *p
     channel_end(channel);
 }
 
-/* Handles a saved request again, now that the load or build that it waited for has ended. */
+/* Handles a saved request again, now that the background loading or assembling of its dataset has
+ * ended. */
 static void retry_request(struct connection *connection, const struct pending_request *pending,
                           int64_t now)
 {

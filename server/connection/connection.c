@@ -29,9 +29,10 @@ void connection_init(struct connection *connection, struct aggregator *aggregato
     channel_open(&connection->channel, aggregator->network, socket, MAX_LOGIN_BYTES);
 }
 
-/* Parts the connection from its session, if it has one, closing the data link and cancelling the
- * pending requests. EXIT_DISCONNECTED leaves the session for its lease, and the other exits end it.
- * `breach` says how the worker broke the protocol, for EXIT_BROKE_PROTOCOL. */
+/* Detaches the connection from its worker's session, if it has one, closing the data link and
+ * cancelling the pending requests. With EXIT_DISCONNECTED the session stays until its lease ends,
+ * so that the worker can reconnect. Any other `exit` ends it. `breach` says how the worker broke
+ * the protocol, for EXIT_BROKE_PROTOCOL. */
 static void release_session(struct connection *connection, enum session_exit exit,
                             const char *breach, int64_t now)
 {
@@ -79,8 +80,9 @@ static void begin_closing(struct connection *connection, int64_t now)
     connection->deadline = now + CLOSING_MS;
 }
 
-/* Ends the session, queues the error as the connection's last message, and begins closing. With no
- * session, it logs and counts a refused connection. */
+/* Ends the worker's session for the reason `exit`, queues the error as the connection's last
+ * message, and begins closing. If the peer has not logged in, it logs and counts a refused
+ * connection instead of ending a session. */
 static void close_with_error(struct connection *connection, enum session_exit exit,
                              const struct muster_error *error, int64_t now)
 {
@@ -119,8 +121,9 @@ static int on_hello(struct connection *connection, struct message *message, int6
     return 0;
 }
 
-/* Hands this socket to the connection whose data link it is, by the ticket in the message, and ends
- * this connection. */
+/* Handles a socket that a worker has opened to send its rows on. The message holds a one-time
+ * ticket that identifies the worker's control connection. Hands the socket to that connection, or
+ * closes it if the ticket is unknown, and ends this connection either way. */
 static int on_join(struct connection *connection, struct message *message, int64_t now,
                    struct muster_error *error)
 {
@@ -154,7 +157,8 @@ static int on_admin_query(struct connection *connection, struct message *message
     return 0;
 }
 
-/* Handles a new connection's first message: a login, an admin's query or a data link's ticket. */
+/* Handles a new connection's first message, which says what the connection is for: a worker's
+ * login, an admin's query, or carrying the rows of a worker that is logged in already. */
 static int on_first_message(struct connection *connection, struct message *message, int64_t now,
                             struct muster_error *error)
 {
@@ -191,8 +195,8 @@ static int on_heartbeat(struct connection *connection, struct message *message, 
     return 0;
 }
 
-/* Handles a message from a worker that has logged in: a heartbeat, a goodbye, or a request for a
- * data link or anything else. */
+/* Handles a message from a worker that has logged in: a heartbeat, a goodbye, a request for a data
+ * link, or any other request. Fails if the message breaks the protocol. */
 static int on_session_message(struct connection *connection, struct message *message, int64_t now,
                               struct muster_error *error)
 {
@@ -245,9 +249,10 @@ static bool receive_messages(struct connection *connection, int64_t now)
     return true;
 }
 
-/* Stores and acknowledges the session's arriving frames, and answers its pending requests. Closes
- * the connection if the lease has ended, the worker has broken the protocol, or it is back on
- * another connection. Returns when to call again. */
+/* Does one round of work for a logged-in connection: stores and acknowledges the rows that have
+ * arrived, and answers the pending requests that are ready. Closes the connection if the worker has
+ * been silent for a whole lease, has broken the protocol, or has reconnected on another. Returns
+ * the time at which to call again. */
 static int64_t step_session(struct connection *connection, int64_t now)
 {
     struct session *session = connection->session;
@@ -285,9 +290,10 @@ static void discard_input(struct connection *connection, int64_t now)
         connection_close(connection, now);
 }
 
-/* Marks as free to send the queued messages whose journal sync has ended, and begins a sync wait
- * for the rest. Without --fsync always, all are free at once. */
-static void clear_synced_messages(struct connection *connection)
+/* Works out how many of the connection's queued bytes may be sent now. With --fsync always, a
+ * message is held until the journal has been synced after it was queued, and this asks for that
+ * sync. Otherwise all may be sent. */
+static void allow_synced_messages(struct connection *connection)
 {
     struct outbox_hold *hold = &connection->hold;
     size_t backlog = channel_backlog(&connection->channel);
@@ -308,7 +314,7 @@ static bool send_messages(struct connection *connection, int64_t now)
     struct channel *channel = &connection->channel;
     bool was_throttled = is_throttled(connection);
     size_t backlog = channel_backlog(channel);
-    clear_synced_messages(connection);
+    allow_synced_messages(connection);
     if (channel_flush_first(channel, connection->hold.cleared_bytes, NULL) != 0) {
         connection_close(connection, now);
         return false;

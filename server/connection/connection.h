@@ -45,13 +45,14 @@ struct connection {
     size_t frame_received; /* counting the header */
 };
 
-/* Sets up a control connection that has yet to log in. It takes over the socket. */
+/* Sets up a control connection that has yet to log in. It takes over the socket. Other threads will
+ * use `waker` to tell the caller that the connection has work to do. */
 void connection_init(struct connection *connection, struct aggregator *aggregator, int socket,
                      struct waker *waker, int64_t now);
 
 /* Reads the connection's messages and rows, and sends its answers, a bounded amount at a time.
- * Returns when to call again, unless it is woken or one of its descriptors becomes ready. Once it
- * is closed it holds nothing, and no one will wake it. */
+ * Returns the time at which to call again; call sooner if the connection is woken or one of its
+ * descriptors becomes ready. This may close the connection, which can then be freed. */
 int64_t connection_step(struct connection *connection, int64_t now);
 
 /* For poll(2): what to wait for on the control socket. */

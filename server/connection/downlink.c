@@ -34,15 +34,17 @@ void downlink_close(struct connection *connection)
     connection->frame_received = 0; /* the next link begins the frame again */
 }
 
-/* Closes the link, and tells the worker why, so that it asks for another. */
+/* Closes the data link on which the worker's rows arrive, and tells the worker the cause, so that
+ * it asks for another link. */
 static void drop_link(struct connection *connection, const struct muster_error *cause)
 {
     downlink_close(connection);
     send_link_message(connection, MESSAGE_UNLINKED, (struct link_message){.text = cause->message});
 }
 
-/* The size of a new link's receive window: an even share of the pinned budget, but never so much of
- * what is left that other jobs get none. */
+/* Returns the size in bytes of a new data link's receive buffer: the budget for pinned memory
+ * divided by `world_size`, but at most half of what is still free, so that other jobs get some. It
+ * is then clamped to fixed bounds and rounded down to a power of two. */
 static size_t choose_window_size(const struct aggregator *aggregator, uint32_t world_size)
 {
     size_t budget = aggregator->pinned_budget;
@@ -51,7 +53,8 @@ static size_t choose_window_size(const struct aggregator *aggregator, uint32_t w
     return floor_power_of_two(MIN(MAX(share, MIN_WINDOW_BYTES), MAX_WINDOW_BYTES));
 }
 
-/* Makes the aggregator's end of a data link on that transport, and sends the worker the offer. */
+/* Makes the aggregator's end of a data link on the named transport, and sends the worker what it
+ * needs to connect to that end. */
 static int offer_link(struct connection *connection, const char *transport_name,
                       struct muster_error *error)
 {
@@ -109,8 +112,9 @@ static void confirm_link(struct connection *connection)
     send_link_message(connection, MESSAGE_LINKED, (struct link_message){0});
 }
 
-/* Lets the data link's transport make progress, first handing it any socket that has come for its
- * ticket. Confirms a new link once it is up. Fails if the link has. */
+/* Polls the data link's transport. A link that is still being set up is first given the socket that
+ * the worker opened for it, if that has arrived. Tells the worker once a new link is up. Fails if
+ * the link is broken. */
 static int progress_link(struct connection *connection, struct muster_error *error)
 {
     struct link *link = connection->link;

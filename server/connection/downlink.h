@@ -5,8 +5,9 @@
 
 #include "server/connection/connection.h"
 
-/* Answers a worker's request for a data link, with an offer or with why there is none, after
- * closing any link that it had. Fails only if the request is malformed, or from a reader. */
+/* Handles a worker's request for a data link to send rows on. Closes any link that it had, and
+ * replies with how to connect to a new one, or with why there is none. Fails only if the request is
+ * malformed, or comes from a client that has no rank. */
 int downlink_on_request(struct connection *connection, struct message *message,
                         struct muster_error *error);
 

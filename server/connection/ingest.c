@@ -13,8 +13,8 @@
 /* How much is copied to a file at a time. It fits the cache, and the thread's stack. */
 #define STAGED_BYTES (256 * KIB)
 
-/* Discards the arriving push, marks its rank as lost and tells the worker why. A refused push costs
- * the rank its part of the dataset, but not its connection. */
+/* Discards the push (one batch of rows) that is arriving, marks its rank as having failed in that
+ * dataset, and tells the worker the cause. The connection stays open. */
 static void refuse_push(struct connection *connection, const struct muster_error *cause)
 {
     struct session *session = connection->session;
@@ -34,8 +34,9 @@ static void refuse_push(struct connection *connection, const struct muster_error
         channel_post_failure(&connection->channel, MESSAGE_REFUSED, 0, push->handle, &refusal);
 }
 
-/* Starts the push that the current frame begins, and reserves its place in the dataset, or refuses
- * it. It fails only if the frame is malformed. */
+/* Starts receiving the push (one batch of rows) whose first frame header has arrived, by reserving
+ * room for it in its dataset. If that cannot be done, the worker is told and the push is discarded.
+ * Fails only if the frame is malformed. */
 static int begin_push(struct connection *connection, struct muster_error *error)
 {
     struct session *session = connection->session;
@@ -58,7 +59,8 @@ static int begin_push(struct connection *connection, struct muster_error *error)
     return 0;
 }
 
-/* Checks a frame's header against the stream so far, and begins its push if it is the first. */
+/* Checks the header of the frame of rows that is arriving against the stream so far, and fails if
+ * it is malformed. If it is the first frame of a push (one batch of rows), starts that push. */
 static int begin_frame(struct connection *connection, struct muster_error *error)
 {
     const struct frame_header *frame = &connection->frame;
@@ -88,8 +90,8 @@ struct uncounted_pushes {
     struct traffic traffic;
 };
 
-/* Adds the pushes to the meters of their rank, dataset, worker, job and aggregator, and clears
- * them. */
+/* Adds a tally of stored pushes to the traffic statistics of their rank, dataset, worker, job and
+ * aggregator, and resets the tally. */
 static void count_pushes(struct session *session, struct uncounted_pushes *pushes, int64_t now)
 {
     if (!pushes->traffic.pushes)
@@ -103,9 +105,9 @@ static void count_pushes(struct session *session, struct uncounted_pushes *pushe
     pushes->traffic = (struct traffic){0};
 }
 
-/* Finishes a frame that has wholly arrived: moves the session's stream past it, and journals it as
- * stored or as discarded. A push that the frame completes joins its dataset and is tallied in
- * `stored`, or else is refused. */
+/* Finishes a frame of rows that has wholly arrived: advances the session's stream position past it,
+ * and journals it as stored or as discarded. If it is the last frame of its push, the rows are
+ * added to the dataset and to the tally `stored`, or the push is refused if they cannot be. */
 static void end_frame(struct connection *connection, int64_t now, struct uncounted_pushes *stored)
 {
     struct session *session = connection->session;
@@ -144,9 +146,10 @@ static void end_frame(struct connection *connection, int64_t now, struct uncount
         *push = (struct inbound_push){0};
 }
 
-/* Copies more of a frame's payload, of which `received` bytes have come, from the link to the
- * push's place, and gives the number of bytes in `count`. A refused push's bytes are dropped, and a
- * failed write refuses the push. Fails only if the link has. */
+/* Reads more of the current frame's payload, of which `received` bytes have come, from the data
+ * link into the memory or file reserved for its push. Sets `count` to the number of bytes read. The
+ * bytes of a push that was refused are dropped, and a failed write refuses the push. Fails only if
+ * the link is broken. */
 static int receive_payload(struct connection *connection, size_t received, size_t *count,
                            struct muster_error *error)
 {
@@ -177,8 +180,9 @@ static int receive_header_or_payload(struct connection *connection, size_t *coun
                                     sizeof connection->frame - received, count, error);
 }
 
-/* Takes a bounded number of bytes of frames from the data link, and adds the pushes that it stores
- * to `stored`. Sets `more` if bytes may be left, and `broken` if the link has failed. */
+/* Reads a bounded number of bytes of frames from the data link, stores their rows, and tallies the
+ * completed pushes in `stored`. Sets `more` if bytes may be left. Fails if a frame is malformed or
+ * the link is broken, and sets `broken` in the second case. */
 static int receive_frames(struct connection *connection, int64_t now,
                           struct uncounted_pushes *stored, bool *more, bool *broken,
                           struct muster_error *error)

@@ -6,9 +6,9 @@
 
 #include "server/connection/connection.h"
 
-/* Takes a bounded number of bytes of frames from the data link, and stores and counts their pushes.
- * Sets `more` if the link may have more bytes. Sets `broken` if it fails because the link has; any
- * other failure is the worker's breach of protocol. */
+/* Reads a bounded number of bytes from the data link, stores the rows that they carry, and updates
+ * the traffic statistics. Sets `more` if the link may have more bytes. Fails if the worker has
+ * broken the protocol or the link is broken, and sets `broken` in the second case. */
 int ingest_frames(struct connection *connection, int64_t now, bool *more, bool *broken,
                   struct muster_error *error);
 

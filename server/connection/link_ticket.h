@@ -15,19 +15,23 @@ struct link_ticket {
     int socket;
 };
 
-/* Registers a ticket under `nonce`, so that `waker` is woken when a data link's socket presents
- * it. */
+/* Registers that a control connection expects its worker to open a data socket, which will identify
+ * itself with `nonce`. When it does, the socket is put in `ticket` and `waker` is woken. Fails if
+ * there is no memory. */
 int link_ticket_issue(struct registry *registry, struct link_ticket *ticket,
                       const struct nonce *nonce, struct waker *waker, struct muster_error *error);
 
-/* Gives the socket to the ticket that has that nonce, and wakes its connection. Returns false, and
- * leaves the socket to the caller, if no such ticket is waiting. */
+/* Passes a worker's newly accepted data socket to the control connection that registered `nonce`
+ * for it, and wakes that connection. Returns false, and leaves the socket to the caller, if no
+ * connection is waiting with that nonce. */
 bool link_ticket_redeem(struct registry *registry, const struct nonce *nonce, int socket);
 
-/* Returns the socket that has come for the ticket, once, or else -1. */
+/* Returns the data socket that a worker has opened with this ticket's nonce, which the caller then
+ * owns. Returns -1 if none has arrived, or it has been taken already. */
 int link_ticket_take_socket(struct registry *registry, struct link_ticket *ticket);
 
-/* Withdraws the ticket, so that no socket comes for it after this. It need not have been issued. */
+/* Stops expecting a worker's data socket: unregisters the ticket's nonce, so that a socket that
+ * presents it later is turned away. Does nothing if the ticket is not registered. */
 void link_ticket_cancel(struct registry *registry, struct link_ticket *ticket);
 
 #endif

@@ -23,9 +23,10 @@ void pending_free(struct pending_request *pending)
     free(pending);
 }
 
-/* Does the slow part of a request, with no lock held: builds a result, computes metrics or gathers
- * rows. A removal has none: the cleanup thread takes its tasks in order, so the files are gone by
- * the time that it comes to this one. The outcome is left in the request. */
+/* Does the slow part of a request, with no lock held: assembles a partial result, computes metrics
+ * or gathers rows. The output or the error is left in the request. A request to remove datasets
+ * needs nothing here: the cleanup thread takes its tasks in order, so their files are gone by
+ * now. */
 static void compute_answer(struct pending_request *pending)
 {
     struct pool *pool = pending->job->aggregator->pool;
@@ -66,7 +67,8 @@ static void run_pending_task(struct task *task)
     job_unreference(job);
 }
 
-/* Hands a pending request to the pool, or to the cleanup thread if it is a removal. */
+/* Queues the slow part of the pending request `argument` on the thread pool, or on the file cleanup
+ * thread if it is a request to remove datasets. */
 static void submit_pending_task(void *argument)
 {
     struct pending_request *pending = argument;

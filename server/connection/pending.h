@@ -46,9 +46,10 @@ struct pending_request {
     struct task task;
 };
 
-/* Adds a copy of `draft` to the connection's requests, in the state that the draft has. It takes
- * over the draft's buffers, and takes references of its own on the handle's dataset and result.
- * Fails, and frees the buffers, if there is no memory or the connection has too many requests. */
+/* Adds a copy of `draft` to the connection's requests that will be answered later, and starts its
+ * wait for its dataset or its background task, as the draft's state says. It takes over the draft's
+ * buffers, and takes references of its own on the draft's dataset and result. Fails, and frees the
+ * buffers, if there is no memory or the connection has too many requests. */
 int pending_add(struct connection *connection, struct pending_request *draft,
                 struct muster_error *error);
 
@@ -56,11 +57,12 @@ int pending_add(struct connection *connection, struct pending_request *draft,
  * to another thread. */
 void pending_stop_waiting(struct pending_request *pending, enum pending_state next);
 
-/* Fails, and copies the error into the request, if a load or build of the request's dataset has
+/* Fails, and copies the error into the request, if loading or assembling the request's dataset has
  * failed since the request came. */
 int pending_check_dataset_failure(struct pending_request *pending);
 
-/* Drops the request that would make the handle of that number, if there is one. */
+/* Drops, unanswered, the connection's pending request whose answer would create the handle numbered
+ * `handle`, if there is one. */
 void pending_cancel(struct connection *connection, uint32_t handle);
 /* Drops all of the connection's pending requests, unanswered. */
 void pending_cancel_all(struct connection *connection);

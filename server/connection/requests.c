@@ -24,8 +24,8 @@ struct call {
     uint32_t new_handle;
 };
 
-/* Adds a pending request, made from `draft`, that will answer this call, and marks the call as not
- * to be answered now. */
+/* Puts off the answer to the request being handled: adds `draft`, which says what to wait for or
+ * compute first, to the connection's pending requests. */
 static int answer_later(struct call *call, struct pending_request *draft,
                         struct muster_error *error)
 {
@@ -34,7 +34,8 @@ static int answer_later(struct call *call, struct pending_request *draft,
     return pending_add(call->connection, draft, error);
 }
 
-/* Gives the session's handle of that number, and fails unless that stands for a dataset. */
+/* Sets `out` to the calling client's handle of that number. Fails if there is none, or if it refers
+ * to a result and not to a dataset. */
 static int find_dataset_handle(const struct call *call, uint32_t number, struct handle **out,
                                struct muster_error *error)
 {
@@ -44,7 +45,8 @@ static int find_dataset_handle(const struct call *call, uint32_t number, struct 
     return 0;
 }
 
-/* Gives the session's handle of that number, and fails unless that stands for a result. */
+/* Sets `out` to the calling client's handle of that number. Fails if there is none, or if it refers
+ * to a dataset and not to a result. */
 static int find_result_handle(const struct call *call, uint32_t number, struct handle **out,
                               struct muster_error *error)
 {
@@ -54,8 +56,9 @@ static int find_result_handle(const struct call *call, uint32_t number, struct h
     return 0;
 }
 
-/* Writes the reply to an OPEN or an ATTACH that has made handle `number`: the dataset's step and
- * generation, whether this rank was the first to open it, and whether it is to make promises. */
+/* Writes the reply to a request that opened or attached to a dataset as handle `number`: the
+ * dataset's step and generation, whether this rank was the first to open it, and whether the rank
+ * should announce the metrics that it can compute itself. */
 static int reply_with_generation(struct call *call, uint32_t number, struct muster_error *error)
 {
     struct handle *handle;
@@ -98,8 +101,9 @@ static int on_attach(struct call *call, struct muster_error *error)
     return reply_with_generation(call, request.handle, error);
 }
 
-/* Sets how many rows the dataset is to have, or the digest of its samples. If that cannot be done,
- * the rank is lost. */
+/* Records a rank's statement of how many rows the dataset is to have, or of the digest of its
+ * samples. If that conflicts with an earlier statement or cannot be recorded, the rank is marked as
+ * having failed in the dataset. */
 static void expect_rows(const struct handle *handle, int64_t rows, const char *digest)
 {
     struct dataset_event event;
@@ -115,8 +119,9 @@ static void expect_rows(const struct handle *handle, int64_t rows, const char *d
     handle->participant->lost_with_all_rows = cause.code == MUSTER_E_MISMATCH;
 }
 
-/* Records that the handle's rank will compute the named metric itself. Rank 0's promise replaces
- * another's. Otherwise the first stands, while its rank is there. */
+/* Records that the handle's rank will compute the named metric itself and publish its value. If
+ * another rank has undertaken that and is still there, this does nothing, unless the new rank is
+ * rank 0, which takes over. */
 static int promise_metric(const struct handle *handle, const char *name, struct muster_error *error)
 {
     struct dataset *dataset = &handle->entry->dataset;
@@ -128,8 +133,9 @@ static int promise_metric(const struct handle *handle, const char *name, struct 
     return entry_apply(handle->entry, &event, error);
 }
 
-/* Marks the handle's rank as lost to its dataset, because it aborted. With `rows_were_lost`,
- * libworker aborted and not its caller, so the rank itself is later told MUSTER_E_SYSTEM. */
+/* Records that the handle's rank has aborted its part of the dataset, for the reason `why`.
+ * `rows_were_lost` says that the worker library aborted after losing rows, and not at the program's
+ * request, so the rank's later requests on the dataset fail with MUSTER_E_SYSTEM. */
 static void abort_participant(const struct handle *handle, const char *why, bool rows_were_lost)
 {
     struct buffer reason = {0};
@@ -155,8 +161,9 @@ static int on_release(struct call *call, struct muster_error *error)
     return 0;
 }
 
-/* Handles a rank's request on a dataset that it opened: EXPECT, FLUSH, FINISH, ABORT or PROMISE.
- * Each fails if the rank has been lost against its will. */
+/* Handles a rank's request on a dataset that it opened: to state the dataset's size or samples,
+ * flush, finish, abort, or announce a metric that it will compute itself. Fails if the aggregator
+ * has given up on the rank in this dataset, as it does after refusing one of its pushes. */
 static int on_participant_request(struct call *call, struct muster_error *error)
 {
     struct handle_request request;
@@ -197,9 +204,9 @@ static int on_wait(struct call *call, struct muster_error *error)
     return answer_later(call, &draft, error);
 }
 
-/* Handles a request for the rows that a dataset resumed from an earlier generation: gives the
- * worker a result handle on them, with a reply like a wait's. Returns RETRY_AFTER_TASK while they
- * are being assembled. */
+/* Handles a request for the rows that a dataset carried over from an earlier, interrupted attempt.
+ * Replies with their summary, and gives the worker a result handle on them. Returns
+ * RETRY_AFTER_TASK while they are being assembled in the background. */
 static int on_resumed(struct call *call, struct muster_error *error)
 {
     struct wait_request request;
@@ -217,9 +224,10 @@ static int on_resumed(struct call *call, struct muster_error *error)
     return answer_later(call, &draft, error);
 }
 
-/* Gives a handle its result again, if a restart or an eviction has dropped that. The same rows
- * assemble to the same bits. Returns RETRY_AFTER_TASK while the result is being built, and fails if
- * the rows have changed or gone. */
+/* Makes sure that the result behind a client's handle is in memory, assembling it again if a
+ * restart or an eviction has dropped it. The same rows assemble to the same bits. Returns
+ * RETRY_AFTER_TASK while that goes on in the background, and fails if the rows have changed or
+ * gone. */
 static int restore_result(struct call *call, struct handle *handle, struct muster_error *error)
 {
     struct dataset_entry *entry = call->awaited = handle->entry;
@@ -242,7 +250,7 @@ static int restore_result(struct call *call, struct handle *handle, struct muste
     return 0;
 }
 
-/* Handles a request for a result's rows, which the pool gathers. */
+/* Handles a request for a result's rows, which are gathered on the thread pool and sent later. */
 static int on_read(struct call *call, struct muster_error *error)
 {
     struct read_request request = {0};
@@ -257,7 +265,8 @@ static int on_read(struct call *call, struct muster_error *error)
     return answer_later(call, &draft, error);
 }
 
-/* Handles a request for further metrics on a result, which the pool computes. */
+/* Handles a request for further metrics on a result, which are computed on the thread pool and sent
+ * later. */
 static int on_eval(struct call *call, struct muster_error *error)
 {
     struct eval_request request = {0};
@@ -276,7 +285,7 @@ static int on_eval(struct call *call, struct muster_error *error)
     return answer_later(call, &draft, error);
 }
 
-/* Stores the value that a client has computed for a promised metric. Fails if the dataset has
+/* Stores the value of a metric that a client undertook to compute itself. Fails if the dataset has
  * changed since the result that the client used. */
 static int on_publish(struct call *call, struct muster_error *error)
 {
@@ -316,7 +325,8 @@ static int on_remove(struct call *call, struct muster_error *error)
     return answer_later(call, &draft, error);
 }
 
-/* Has the request handled again once the dataset that it needs has no more work. */
+/* Saves the request, to be handled again once the background loading or assembling of its dataset
+ * has ended. */
 static int retry_later(struct call *call, struct muster_error *error)
 {
     const struct message *message = call->message;

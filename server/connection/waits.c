@@ -14,8 +14,9 @@ static int64_t end_wait(struct pending_request *pending)
     return NEVER;
 }
 
-/* Ends a wait that has no result, with an error that says which ranks the dataset lacks:
- * MUSTER_E_INCOMPLETE if the dataset cannot complete, and else MUSTER_E_TIMEOUT. Returns NEVER. */
+/* Ends a client's wait for a dataset's result with an error that names the unfinished ranks:
+ * MUSTER_E_INCOMPLETE if the dataset cannot complete, and else MUSTER_E_TIMEOUT. Returns NEVER, as
+ * the time to check the wait again. */
 static int64_t fail_wait(struct pending_request *pending)
 {
     struct dataset *dataset = &pending->handle.entry->dataset;
@@ -35,10 +36,11 @@ static int64_t fail_wait(struct pending_request *pending)
     return end_wait(pending);
 }
 
-/* Ends a wait with its dataset's result, unless promised metrics are still to come. Then it ends
- * only if `late`, past its deadline, and with a timeout unless it takes a partial result. The
- * dataset must have a summary. Returns when to look again. */
-static int64_t advance_with_summary(struct pending_request *pending, bool late)
+/* Ends a client's wait with the result of its dataset, which must have been scored. If the wait
+ * also needs metrics that a client has yet to publish, it goes on until it is `late` (past its
+ * deadline), and then times out unless it accepts a partial result. Returns the time at which to
+ * check the wait again, or NEVER. */
+static int64_t advance_wait_on_scored_dataset(struct pending_request *pending, bool late)
 {
     const struct dataset *dataset = &pending->handle.entry->dataset;
     bool awaits_client = dataset->state == DATASET_AWAITING_CLIENT && !pending->wait.unpublished;
@@ -55,10 +57,10 @@ static int64_t advance_with_summary(struct pending_request *pending, bool late)
     return end_wait(pending);
 }
 
-/* Has the pool build a wait's partial result, from the rows that its open dataset has so far. If
- * those must be loaded first, it asks for that and leaves the wait waiting. Returns NEVER, as the
- * time to look at the wait again. */
-static int64_t begin_peek(struct pending_request *pending)
+/* Starts assembling a partial result for a waiting client, on the thread pool, from the rows that
+ * its unfinished dataset has so far. If those must first be loaded from disk, it starts that
+ * instead and the client keeps waiting. Returns NEVER, as the time to check the wait again. */
+static int64_t begin_partial_result(struct pending_request *pending)
 {
     if (entry_need(pending->handle.entry, NEED_ROWS, NULL) == RETRY_AFTER_TASK)
         return NEVER;
@@ -80,7 +82,7 @@ int64_t wait_advance(struct pending_request *pending, int64_t now)
     const struct dataset *dataset = &entry->dataset;
     bool late = now >= pending->deadline;
     if (dataset->results.summary)
-        return advance_with_summary(pending, late);
+        return advance_wait_on_scored_dataset(pending, late);
     if (entry_check_has_rows(entry, &pending->error) != 0 ||
         pending_check_dataset_failure(pending) != 0)
         return end_wait(pending);
@@ -91,7 +93,7 @@ int64_t wait_advance(struct pending_request *pending, int64_t now)
         if (pending->wait.partial)
             return NEVER;
     } else if (pending->wait.partial) {
-        return late ? begin_peek(pending) : pending->deadline;
+        return late ? begin_partial_result(pending) : pending->deadline;
     }
     return late || dataset->state == DATASET_FAILING ? fail_wait(pending) : pending->deadline;
 }

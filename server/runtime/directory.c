@@ -20,13 +20,14 @@
 /* A process that was killed a moment ago holds its lock until the kernel has cleared it away. */
 enum { LOCK_PATIENCE_MS = 1000, LOCK_RETRY_MS = 10 };
 
-/* The directory that implements this disk table. */
+/* Returns the directory in which `disk`, its table of file operations, is embedded. */
 static struct directory *directory_of(struct disk *disk)
 {
     return CONTAINER_OF(disk, struct directory, disk);
 }
 
-/* Fails with what errno says of a call on one of the directory's files, such as a "write". */
+/* Sets `error` from errno after a file operation in the directory has failed, and returns its code.
+ * `verb` names the operation in the message, such as "write". */
 static int fail_disk_call(struct disk *disk, const char *verb, struct muster_error *error)
 {
     const struct directory *directory = directory_of(disk);
@@ -153,8 +154,8 @@ static int list_files(struct disk *disk, struct buffer *names, struct muster_err
     return names->failed ? FAIL_MEMORY(error) : 0;
 }
 
-/* Fills in the directory's path and table of file operations, and opens nothing. Errors name
- * `flag`. */
+/* Fills in the directory's path and table of file operations, and opens nothing. `flag` is the
+ * command-line flag that gave the path, for errors. Fails if the path is empty or too long. */
 static int directory_init(struct directory *directory, const char *path, const char *flag,
                           struct muster_error *error)
 {
@@ -205,8 +206,9 @@ static int write_format(struct directory *directory, struct muster_error *error)
     return 0;
 }
 
-/* Fails unless this release reads the directory's format. A new or older directory is marked with
- * the current one, since an older release would misread what is about to be written. */
+/* Fails unless this release can read the journal format that the data directory is marked with. A
+ * new or older directory is marked with the current format, since an older release would misread
+ * what is about to be written. */
 static int check_format(struct directory *directory, struct muster_error *error)
 {
     char text[64] = "";

@@ -48,7 +48,9 @@ static size_t list_rdma_addresses(int family, struct address out[static MAX_RDMA
     return count;
 }
 
-/* Offers workers the address of each interface that is up, but for loopback and link-local ones. */
+/* Adds to the addresses that workers will be told that of each running network interface, with
+ * `port`. Leaves out loopback and link-local ones, and those not of `family` unless that is
+ * AF_UNSPEC. */
 static void offer_interface_addresses(struct listening *listening, int family, uint16_t port)
 {
     struct ifaddrs *all;
@@ -64,8 +66,9 @@ static void offer_interface_addresses(struct listening *listening, int family, u
     freeifaddrs(all);
 }
 
-/* Offers workers this host's addresses in place of a wildcard, those with RDMA first. They are
- * numbers, because other hosts often cannot resolve a container's name. */
+/* For a listener on a wildcard address, adds this host's own addresses to those that workers will
+ * be told, the ones with RDMA first. They are numeric, because other hosts often cannot resolve a
+ * container's name. */
 static void offer_own_addresses(struct listening *listening, const struct address *wildcard)
 {
     uint16_t port = address_port(wildcard);
@@ -82,7 +85,8 @@ static void offer_own_addresses(struct listening *listening, const struct addres
         add_offered_address(listening, address, port);
 }
 
-/* Fails with what errno says of listening on `entry`, and the cure if there is a usual one. */
+/* Sets `error` from errno after a failure to listen on the HOST:PORT `entry`, with the cure if
+ * there is a usual one, and returns its code. */
 static int explain_listen_failure(const struct listening *listening, const char *entry,
                                   struct muster_error *error)
 {
@@ -99,7 +103,8 @@ static int explain_listen_failure(const struct listening *listening, const char 
     return FAIL_ERRNO(error, "cannot listen on %s", entry);
 }
 
-/* Opens a listening socket on one address, and notes what workers should be told to reach it. */
+/* Opens a listening socket on one address, and notes what workers should be told to reach it.
+ * `entry` is the address as the user wrote it, for errors. */
 static int listen_on(struct listening *listening, struct address address, const char *entry,
                      struct muster_error *error)
 {
@@ -124,7 +129,8 @@ static int listen_on(struct listening *listening, struct address address, const 
     return 0;
 }
 
-/* Listens on one HOST:PORT of the list, which for @rdma may be several addresses. */
+/* Listens on `entry`, one HOST:PORT. The host "@rdma" stands for the addresses of this machine's
+ * active RDMA ports. */
 static int listen_on_entry(struct listening *listening, const char *entry,
                            struct muster_error *error)
 {
@@ -164,7 +170,8 @@ static int listen_on_all_entries(struct listening *listening, const char *wanted
     return 0;
 }
 
-/* Writes the offered addresses as a list with commas, as many whole ones as fit. */
+/* Writes the addresses that workers will be told as a list with commas, as many whole ones as
+ * fit. */
 static void format_offered(const struct listening *listening, char out[static ADDRESS_TEXT_BYTES])
 {
     size_t used = 0;

@@ -8,7 +8,8 @@
 
 #include "server/connection/connection.h"
 
-/* Has the alarm's callback run soon on its loop's thread, whatever its deadline. */
+/* Has the callback of the alarm (a timer) that contains `waker` run soon on its event loop's
+ * thread, whatever its deadline. Any thread may call it. */
 static void alarm_wake(struct waker *waker)
 {
     event_active(CONTAINER_OF(waker, struct alarm, waker)->wake, EV_READ, 0);
@@ -76,8 +77,9 @@ static void stop_watching(struct watch *watch)
     watch->event = NULL;
 }
 
-/* Has the event loop step the peer when `fd` has any of poll's `events`, in place of what `watch`
- * awaited before. A negative `fd` watches nothing. Returns false if there is no memory. */
+/* Has the event loop serve the peer's connection whenever `fd` has any of poll's `events`. This
+ * replaces the registration that `watch` held before. A negative `fd` watches nothing. Returns
+ * false if there is no memory. */
 static bool watch_descriptor(struct peer *peer, struct watch *watch, int fd, short events)
 {
     if (watch->event && watch->fd == fd && watch->events == events)
@@ -100,8 +102,8 @@ static void unwatch_descriptors(struct connection *connection)
     stop_watching(&peer->control);
 }
 
-/* Watches the peer's control socket and link for what they now await. False if there is no memory.
- */
+/* Has the event loop watch the peer's control socket and data link for the events that each now
+ * needs. Returns false if there is no memory. */
 static bool watch_descriptors(struct peer *peer)
 {
     const struct connection *connection = &peer->connection;
@@ -122,8 +124,9 @@ static void peer_free(struct peer *peer)
     free(peer);
 }
 
-/* Lets a connection do its work when a descriptor or its alarm fires. Then sets those up again, or
- * frees the peer if the connection has closed. */
+/* Event loop callback: lets the connection of the peer `context` read, write and answer, when one
+ * of its descriptors is ready or its timer fires. Then renews the watches and the timer, or frees
+ * the peer if the connection has closed. */
 static void step_peer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
@@ -154,6 +157,8 @@ void loop_adopt(struct loop *loop, int socket)
     alarm_wake(&peer->alarm.waker);
 }
 
+/* The body of a thread that serves workers' connections: runs the event loop `argument` until it is
+ * stopped. */
 static void *run_ingest_thread(void *argument)
 {
     struct loop *loop = argument;

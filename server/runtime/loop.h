@@ -20,8 +20,8 @@ struct alarm {
     struct event *wake; /* apart, because setting a timer again cancels its activation */
 };
 
-/* Sets up an alarm that calls `callback` on the thread of `base`. Returns false if there is no
- * memory. Call alarm_free even then. */
+/* Sets up an alarm: a timer that calls `callback` on the thread of `base` at a deadline, or sooner
+ * if another thread wakes it. Returns false if there is no memory. Call alarm_free even then. */
 bool alarm_init(struct alarm *alarm, struct event_base *base, event_callback_fn callback,
                 void *context);
 

@@ -52,8 +52,8 @@ static size_t usable_cores(void)
     return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
 }
 
-/* How many bytes the links' windows may pin together: half of RLIMIT_MEMLOCK, up to
- * MAX_PINNED_BYTES. The other half is left for queues, which are pinned too. */
+/* How many bytes the data links' receive buffers may pin together: half of RLIMIT_MEMLOCK, up to
+ * MAX_PINNED_BYTES. The other half is left for RDMA queues, which are pinned too. */
 static size_t pinned_budget(void)
 {
     struct rlimit limit = {0};

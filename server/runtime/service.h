@@ -27,15 +27,16 @@ struct service_config {
     int64_t sync_ms; /* for SYNC_PERIODIC */
 };
 
-/* Listens, recovers and starts the threads. Connections are accepted while service_base's loop
- * runs. */
+/* Starts an aggregator: listens for workers, recovers from any journal, and starts the threads.
+ * Connections are accepted only while the caller runs the event loop that service_base returns. */
 int service_start(const struct service_config *config, struct service **out,
                   struct muster_error *error);
 
 /* The main thread's event loop, which the caller runs. */
 struct event_base *service_base(const struct service *service);
 
-/* What workers should connect to. A wildcard address gives this host's own addresses. */
+/* The addresses that workers should connect to, as a list of HOST:PORT with commas. If the
+ * aggregator listens on a wildcard, these are the host's own addresses. */
 const char *service_address(const struct service *service);
 
 /* Where HTTP is served, or NULL. */
@@ -45,13 +46,14 @@ const char *service_http_address(const struct service *service);
  * which must be empty. */
 bool service_is_needed(struct service *service, struct buffer *why);
 
-/* Whether any dataset that no rank can add to still lacks its metrics, or its file. If so, writes
- * which to `why`, which must be empty. */
+/* Whether any dataset that ranks are done with is still waiting for its metrics to be computed, or
+ * for its output file to be written. If so, writes which to `why`, which must be empty. */
 bool service_is_scoring(struct service *service, struct buffer *why);
 
-/* Tells probes that the aggregator is draining, and returns whether there are still workers to wait
- * for. Without a journal it admits no new job from now on. With one it returns false, since each
- * worker can go on with the next aggregator. */
+/* Begins or continues a graceful shutdown: health probes are told that the aggregator is draining.
+ * Without a journal, it admits no new job from now on, and returns whether there are still workers
+ * to wait for. With a journal it returns false, since each worker can go on with the next
+ * aggregator. */
 bool service_drain(struct service *service);
 
 /* Closes every connection, ends the threads, syncs the journal unless it is never synced, and frees

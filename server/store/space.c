@@ -47,7 +47,8 @@ static void free_newest_slab(struct space *space)
     budget_free(slab);
 }
 
-/* Whether a mapping includes all of the wanted range of the same file, and agrees on `written`. */
+/* Whether `mapping` includes the whole range `wanted` of the same file, and is of the same kind:
+ * both of bytes that were written before the mapping, or both of room for new rows. */
 static bool mapping_covers(const struct mapping *mapping, const struct mapping *wanted)
 {
     return mapping->file == wanted->file && mapping->written == wanted->written &&
@@ -55,7 +56,8 @@ static bool mapping_covers(const struct mapping *mapping, const struct mapping *
            wanted->offset - mapping->offset <= mapping->size - wanted->size;
 }
 
-/* Where the wanted bytes are mapped, or NULL. The newest mapping is the likeliest. */
+/* Returns the address at which the range of a file that `wanted` describes is already mapped, or
+ * NULL. It searches from the newest mapping, which is the likeliest. */
 static const uint8_t *find_mapped(const struct space *space, struct mapping wanted)
 {
     const struct mapping *mappings = (const struct mapping *)space->mappings.data;
@@ -65,7 +67,8 @@ static const uint8_t *find_mapped(const struct space *space, struct mapping want
     return NULL;
 }
 
-/* Makes room for one more entry in the space's list of mappings, or fails if there is no memory. */
+/* Makes room for one more entry in the list of a dataset's file mappings, or fails if there is no
+ * memory. */
 static int reserve_mapping_slot(struct space *space, struct muster_error *error)
 {
     space->mappings.failed = false; /* a refused push must not fail those of other ranks */
@@ -165,7 +168,8 @@ int space_write(struct space *space, const struct reservation *reservation, size
     return 0;
 }
 
-/* Maps all that an open file of rows holds, if anything, and adds that to the space's mappings. */
+/* Measures an open file of rows and, unless it is empty, maps all of it and adds the mapping to
+ * those of `space`. */
 static int map_open_file(struct space *space, struct journal_file *file, struct muster_error *error)
 {
     TRY(space->disk->measure(space->disk, file->descriptor, &file->size, error));
@@ -178,8 +182,8 @@ static int map_open_file(struct space *space, struct journal_file *file, struct 
     return 0;
 }
 
-/* Maps the journal's file of rows of that number. If it is the space's own, new rows will go after
- * its end. */
+/* Maps all of the journal's file of rows that has that number, and adds the mapping to those of
+ * `space`. If it is the file that `space` appends to, new rows will go after its end. */
 static int map_whole_file(struct space *space, uint64_t number, struct muster_error *error)
 {
     struct journal_file file = {space->file.journal, {number, FILE_ROWS}};

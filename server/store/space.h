@@ -46,54 +46,60 @@ struct space_growth {
 /* Not a failure: run `growth`, and then try the reservation again. */
 enum { SPACE_MUST_GROW = 1 };
 
-/* Reserves `size` bytes for a push, in memory or at the end of the file, with no call to the disk.
- * Returns 0, or SPACE_MUST_GROW with the step to take first in `growth`. */
+/* Reserves `size` bytes for a push in a dataset's row storage: in memory, or at the end of its
+ * file. Makes no call to the disk. Returns 0, or SPACE_MUST_GROW if the file must first be opened
+ * or mapped further, with that step described in `growth`. */
 int space_reserve(struct space *space, size_t size, struct reservation *out,
                   struct space_growth *growth);
 
-/* Reserves `size` bytes at `offset` of the file, as for a push that had that place before a
- * restart. Returns 0 or SPACE_MUST_GROW. */
+/* Reserves `size` bytes at `offset` in a dataset's file of rows, as for a push that had that place
+ * before a restart. Returns 0, or SPACE_MUST_GROW if the file must first be opened or mapped
+ * further, with that step described in `growth`. */
 int space_reserve_at(struct space *space, uint64_t offset, size_t size, struct reservation *out,
                      struct space_growth *growth);
 
-/* Opens the space's file or maps more of it, as `growth` says. Needs no lock. Follow it with
- * space_end_growth. */
+/* Does the slow disk call that a reservation in a dataset's row storage needs first: opens the file
+ * of rows or maps more of it, as `growth` says. The outcome is left in `growth`. Needs no lock.
+ * Follow it with space_end_growth. */
 void space_run_growth(const struct space *space, struct space_growth *growth,
                       struct muster_error *error);
 
-/* Gives the space what was opened or mapped, unless another thread has got there first. What is not
- * needed stays in `growth`, for space_discard_growth. Returns the growth's status. */
+/* Adds to a dataset's row storage the file or mapping that space_run_growth has put in `growth`. If
+ * another thread has added the same first, it stays in `growth`, to be discarded. Fails if the
+ * opening or mapping failed, or there is no memory. */
 int space_end_growth(struct space *space, struct space_growth *growth, struct muster_error *error);
 
-/* Closes or unmaps what space_end_growth did not take. Needs no lock. */
+/* Closes the file or unmaps the range that `growth` still holds after an attempt to enlarge a
+ * dataset's row storage, as when another thread did the same step first. Needs no lock. */
 void space_discard_growth(const struct space *space, const struct space_growth *growth);
 
-/* Ends a reservation. Unless it `holds_chunk`, and so has rows to keep, its bytes are used again if
- * they can be. */
+/* Ends a push's reservation of bytes in a dataset's row storage. If `holds_chunk`, the bytes now
+ * hold stored rows and are kept. Otherwise they are reused where that is possible. */
 void space_release(struct space *space, const struct reservation *reservation, bool holds_chunk);
 
-/* Fills part of a reservation that is in the file. Needs no lock. */
+/* Writes `size` bytes at offset `at` within a push's reservation, which must be in the file of rows
+ * and not in memory. Needs no lock. */
 int space_write(struct space *space, const struct reservation *reservation, size_t at,
                 const void *bytes, size_t size, struct muster_error *error);
 
-/* Finds bytes in one of the journal's files of rows, which it maps if need be. Gives NULL if the
- * file ends before they do. Only for a space that no other thread is using. */
+/* Sets `out` to the address of `size` bytes at `offset` in the journal's file of rows numbered
+ * `file`, mapping the file if need be, or to NULL if the file is too short. No other thread may be
+ * using `space`. */
 int space_locate(struct space *space, uint64_t file, uint64_t offset, size_t size,
                  const uint8_t **out, struct muster_error *error);
 
 /* Closes the journal's rows file if no push is writing to it. */
 void space_close_idle_file(struct space *space);
 
-/* Whether the space has an open file or any mapping of one. */
+/* Whether a dataset's row storage has an open file or any mapping of one. */
 static inline bool space_uses_disk(const struct space *space)
 {
     return space->file.is_open || space->mappings.size;
 }
 
-/* Frees the rows that the space holds in memory. This is the quick half of freeing a space. */
+/* Frees the rows that a dataset's row storage holds in memory. Its files and mappings stay. */
 void space_free_memory(struct space *space);
-/* Unmaps and closes the space's files. This half of freeing a space can be slow, if
- * space_uses_disk. */
+/* Unmaps and closes the files of a dataset's row storage, which can be slow. */
 void space_free_files(struct space *space);
 
 #endif

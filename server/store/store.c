@@ -32,7 +32,8 @@ static void free_files_and_store(struct task *task)
     free(store);
 }
 
-/* Frees a store that has no references left, and each ancestor that only it kept. */
+/* Frees the row store `argument`, which has no references left, and then each earlier store whose
+ * rows it carried over, unless something else still refers to that one. */
 static void free_store_and_ancestors(void *argument)
 {
     for (struct store *store = argument, *parent; store; store = parent) {
@@ -97,22 +98,25 @@ void store_drop_rank(struct store *store, uint32_t rank)
     }
 }
 
-/* A chunk's precedence, where the lower wins a duplicate. Resumed chunks share the first number,
- * and each rank has one after. */
+/* The precedence of a chunk (one pushed batch of rows): of two copies of a row, the one with the
+ * lower number is kept. It is 0 for a chunk carried over from an earlier attempt at the dataset,
+ * and else its rank plus 1. */
 static size_t precedence_of(const struct stored_chunk *stored)
 {
     return stored->status == CHUNK_RESUMED ? 0 : (size_t)stored->chunk->rank + 1;
 }
 
-/* Whether a chunk goes into a result: any that was not dropped, or with `only_resumed` a resumed
- * one. */
+/* Whether a chunk of rows goes into a result: any that was not dropped, or with `only_resumed` just
+ * one that was carried over from an earlier attempt at the dataset. */
 static bool is_selected(const struct stored_chunk *stored, bool only_resumed)
 {
     return only_resumed ? stored->status == CHUNK_RESUMED : stored->status != CHUNK_DROPPED;
 }
 
-/* The indices of the selected chunks in order of precedence, by a counting sort, for the caller to
- * free. Returns NULL if there is no memory. */
+/* Returns the indices of the store's chunks that were not dropped, in the order in which they win
+ * duplicates: those carried over from an earlier attempt, then by rank and arrival. With
+ * `only_resumed` it lists just the carried-over ones. Sets `count`. The caller frees the array.
+ * Returns NULL if there is no memory. */
 static size_t *sort_by_precedence(const struct store *store, bool only_resumed, size_t *count)
 {
     const struct stored_chunk *chunks = store->chunks;
@@ -148,8 +152,8 @@ bool store_list_by_precedence(const struct store *store, bool only_resumed, stru
     return *out != NULL;
 }
 
-/* Adds an earlier generation's chunk to the store as a resumed one. Its rows' bytes are shared, not
- * copied. */
+/* Adds to the store a chunk of rows from an earlier attempt at the dataset, marked as carried over.
+ * The rows' bytes are shared with `original`, not copied. */
 static int add_resumed_copy(struct store *store, const struct stored_chunk *original,
                             struct muster_error *error)
 {

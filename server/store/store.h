@@ -31,8 +31,10 @@ struct store {
     struct task cleanup_task;
 };
 
-/* Makes an empty store for a dataset's rows, with one reference. `log` is the dataset's own file.
- * `key` and `mask` must last while chunks are admitted. May return NULL. */
+/* Makes an empty store for a dataset's rows, with one reference, or returns NULL if there is no
+ * memory. `key` says which columns identify a row, and `mask` names the column that marks the rows
+ * to keep; both must last while chunks are added. `log` is the dataset's journal file, whose number
+ * the file of rows shares. Files are made on `disk`. */
 struct store *store_new(const struct key_spec *key, const char *mask, struct disk *disk,
                         const struct journal_file *log);
 /* Adds a reference to the store, and returns the store. */
@@ -46,22 +48,24 @@ void store_unreference(struct store *store);
  * chunk, after which store_add cannot fail. */
 int store_admit(struct store *store, struct chunk *chunk, struct muster_error *error);
 
-/* Adds to the store a chunk that store_admit has just admitted, and takes it over. */
+/* Appends a chunk of rows to the store, which takes it over. Call it right after store_admit has
+ * checked the chunk and made room for it. */
 void store_add(struct store *store, struct stored_chunk chunk);
 
 /* Marks the chunks that a rank has pushed as dropped, so that later results leave them out, and
  * works out the schema's types without them. Their memory stays, for earlier results. */
 void store_drop_rank(struct store *store, uint32_t rank);
 
-/* Lists the chunks that were not dropped, or with `only_resumed` just the resumed ones, in order of
- * precedence: the resumed ones, then by rank and push order. The caller frees the list. Returns
- * false if there is no memory. */
+/* Lists the store's chunks of rows that were not dropped, in the order in which they win
+ * duplicates: those carried over from an earlier attempt, then by rank and push order. With
+ * `only_resumed` it lists just the carried-over ones. The caller frees the list. Returns false if
+ * there is no memory. */
 bool store_list_by_precedence(const struct store *store, bool only_resumed, struct chunk ***out,
                               size_t *count);
 
-/* Begins an empty store with the rows of another, as resumed chunks. No row is copied. It leaves
- * out each push that has a row with no key, since that could not be told from its new copy. It
- * needs the rows lock of `parent`. */
+/* Fills an empty store with the rows of `parent`, the store of an earlier attempt at the dataset.
+ * The bytes are shared, not copied. It leaves out each push that has a row with no key, since that
+ * row could not be told from its new copy. The caller holds the rows lock of `parent`. */
 int store_resume_from(struct store *store, struct store *parent, struct muster_error *error);
 
 #endif

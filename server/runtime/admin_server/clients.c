@@ -3,8 +3,8 @@
 
 enum { SWEEP_MS = 100 };
 
-/* Whether the client's stream has been freed by its owner. That clears the stream's callbacks, even
- * while a reference keeps it. */
+/* Whether the code that serves an admin's connection has freed its bufferevent. Freeing clears the
+ * callbacks, even while another reference keeps the bufferevent in memory. */
 static bool has_stream_ended(const struct admin_client *client)
 {
     bufferevent_event_cb on_event;
@@ -12,7 +12,8 @@ static bool has_stream_ended(const struct admin_client *client)
     return !on_event;
 }
 
-/* Closes an admin's connection, unless its owner has already, and frees its place in the table. */
+/* Closes an admin's connection, unless the code that serves it has already, and frees its slot in
+ * the table of clients. */
 static void close_client(struct admin_client *client)
 {
     if (!has_stream_ended(client))
@@ -21,9 +22,9 @@ static void close_client(struct admin_client *client)
     client->stream = NULL;
 }
 
-/* Closes the clients that have ended or are past their deadline, and sets the timer to look again
- * if any are left. Returns a free place in the table, or else that of the client that has been
- * quiet for longest. */
+/* Closes the admins' connections that have ended or are past their deadline, and sets the timer to
+ * look again if any are left. Returns a slot for a new client: a free one, or else that of the
+ * client that has been quiet for longest. */
 static struct admin_client *close_expired_clients(struct admin_server *server)
 {
     int64_t now = clock_ms();

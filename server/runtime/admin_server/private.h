@@ -40,18 +40,23 @@ struct admin_server {
     size_t query_count;
 };
 
-/* answer.c: answers an admin's request for `target`, after a pause that keeps admins from holding
- * jobs' locks for most of the time. */
+/* answer.c */
+
+/* Returns the reply to an admin's request for the URL `target`, made with the bearer `token` or
+ * NULL. It may first sleep, so that admins hold jobs' locks for at most about a tenth of the
+ * time. */
 struct reply admin_server_answer(struct admin_server *server, const char *target,
                                  const char *token);
 
-/* clients.c: makes the timer that closes admins' expired connections. */
+/* clients.c */
+
+/* Makes the timer that closes admins' expired connections. */
 int admin_clients_init(struct admin_server *server, struct muster_error *error);
 
-/* Admits an admin's connection. Makes a stream that closes its socket, which may be -1 for now. If
- * there are too many, the one that has been quiet longest goes: idle clients must not lock a health
- * probe out. The stream's owner sets its callbacks, and frees it on any event. Returns NULL if
- * there is no memory. */
+/* Adds an admin's connection to the table of clients, and returns a bufferevent that owns `socket`,
+ * which may be -1 and set later. Returns NULL if there is no memory. If the table is full, the
+ * client that has been quiet longest is closed: idle clients must not lock a health probe out. The
+ * caller sets the callbacks, and frees the bufferevent on any error or end of file. */
 struct bufferevent *admin_clients_admit(struct admin_server *server, int socket);
 
 /* Notes that the client on `stream` has just asked something, and moves its deadline so that it has
@@ -61,10 +66,15 @@ void admin_clients_extend(struct admin_server *server, const struct bufferevent 
 /* Closes every admin's connection, and frees the timer that expires them. */
 void admin_clients_free(struct admin_server *server);
 
-/* http.c: serves HTTP at that address. */
+/* http.c */
+
+/* Starts serving admins over HTTP at `address`, a HOST:PORT, on the admin server's event loop. */
 int http_start(struct admin_server *server, const char *address, struct muster_error *error);
 
-/* queries.c: readies the admin server to take over the queries that come to the workers' port. */
+/* queries.c */
+
+/* Sets up the queue by which the admin server takes over the admins' queries that arrive on the
+ * workers' port, as those of `muster ls` do. */
 int admin_queries_init(struct admin_server *server, struct muster_error *error);
 /* Closes the sockets of the queries that are still unanswered, and frees their queue. */
 void admin_queries_free(struct admin_server *server);
