@@ -220,7 +220,8 @@ static PyMethodDef methods[] = {
      "Adds a batch of rows, given as a mapping or as keywords.\n\n"
      "Each value holds one entry for each row: a tensor, an array, a list, or a dict of those.\n"
      "Numbers, strings and 0-d tensors repeat for every row. Everything is copied, so it may be\n"
-     "reused. It waits only while the ring is full. A push that fails leaves nothing behind."},
+     "reused. It waits only if the aggregator has fallen so far behind that this rank's send\n"
+     "buffer is full. A push that fails leaves nothing behind."},
     {"open", AS_METHOD(dataset_open), METH_STATIC | METH_VARARGS | METH_KEYWORDS},
     {"attach", dataset_attach, METH_STATIC | METH_VARARGS},
     {"push_columns", AS_METHOD(dataset_push_columns), METH_VARARGS},

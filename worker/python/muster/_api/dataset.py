@@ -174,7 +174,8 @@ class Dataset:
 
         Each value holds one entry for each row: a tensor, an array, a list, or a dict of those.
         Numbers, strings and 0-d tensors repeat for every row. Everything is copied, so it may be
-        reused. It waits only while the ring is full. A push that fails leaves nothing behind.
+        reused. It waits only if the aggregator has fallen so far behind that this rank's send
+        buffer is full. A push that fails leaves nothing behind.
         """
         self._handle.push(columns, **named)
 
