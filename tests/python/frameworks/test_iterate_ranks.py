@@ -1,6 +1,7 @@
 """Loops on several ranks, with torch's and Accelerate's loaders: padding, shards and keys."""
 
 import itertools
+import random
 
 import pytest
 import torch
@@ -19,6 +20,18 @@ class Stream(IterableDataset):
 
     def __iter__(self):
         return iter(self.values)
+
+
+class Noisy(torch.utils.data.Dataset):
+    def __init__(self, values):
+        self.values, self.loads = values, 0
+
+    def __len__(self):
+        return len(self.values)
+
+    def __getitem__(self, index):
+        self.loads += 1
+        return self.values[index] + random.SystemRandom().random()
 
 
 def sharded(data=DATA, kind=DataLoader, drop_last=False):
@@ -126,6 +139,9 @@ def test_ranks_that_share_out_different_samples_are_refused_and_keep_their_rows(
             [{}, {"key": None}, {"expected_rows": 4}],
             [
                 (sharded(part), 4),
+                (sharded(data[rank::2]), 4),
+                (sharded(data[rank::2].tolist()), 4),
+                (sharded(Noisy(data[rank::2])), 4),
                 (DataLoader(part, 2, sampler=OwnSampler(part)), 4),
                 (prepared(DataLoader(part, 2)), 4),
                 (shuffled(data, seed=rank), 8),
@@ -139,6 +155,8 @@ def test_ranks_that_share_out_different_samples_are_refused_and_keep_their_rows(
                 out.result()
             partial = out.result(partial=True)
             assert partial.rows + partial.duplicates == rows
+        whole = Noisy(data)
+        assert (evaluate(sharded(whole))[1], whole.loads) == (8, 4)
         return evaluate(shuffled(Subset(data, [7, 1, 4]), seed=3, epoch=2))
 
     assert on_ranks(2, run) == [(4, 3)] * 2

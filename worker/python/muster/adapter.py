@@ -10,6 +10,7 @@ from muster._convert.columns import as_columns, count_rows
 from muster._results.metric_forms import Metrics
 from muster._samples.batch_samples import BatchSamples
 from muster._samples.combined_samples import CombinedSamples
+from muster._samples.fingerprints import fingerprint
 from muster._samples.samples import Samples
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "as_columns",
     "check_options",
     "count_rows",
+    "fingerprint",
     "needs_package",
     "open_among",
     "prepare",

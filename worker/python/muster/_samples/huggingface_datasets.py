@@ -2,28 +2,21 @@
 
 import contextlib
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from muster._base.column_types import Array
+from muster._samples.library_classes import is_instance
 
 _NUMBERED_FILE = re.compile(r"(.*[-_])(\d{5})([-_]of[-_]\d{5}\.arrow)")
 _STREAM_MARK = b"\xff" * 4  # what each message of an Arrow stream begins with
-_DESCRIBED_ROWS = 16
-
-
-def _is_instance(dataset: object, class_name: str) -> bool:
-    """Whether a dataset is of that class of `datasets`, which is not imported to find out."""
-    kind = getattr(sys.modules.get("datasets"), class_name, None)
-    return isinstance(kind, type) and isinstance(dataset, kind)
 
 
 def is_stream(dataset: object) -> bool:
     """Whether this is one of Hugging Face's iterable datasets."""
-    return _is_instance(dataset, "IterableDataset")
+    return is_instance(dataset, "datasets", "IterableDataset")
 
 
 def stream_shard(dataset: Any) -> tuple[int, int] | None:
@@ -37,30 +30,13 @@ def is_resumed_stream(dataset: Any) -> bool:
     return is_stream(dataset) and bool(getattr(dataset, "_starting_state_dict", None))
 
 
-def describe_rows(dataset: Any) -> list[bytes]:
-    """Returns a fingerprint of a map-style dataset, by which ranks can compare theirs.
-
-    It is the values of a few evenly spaced rows in the first column that varies and is not a
-    struct; later columns may be random. The list is empty for a dataset that is not Hugging Face's.
-    """
-    if not _is_instance(dataset, "Dataset"):
-        return []
-    spread = range(0, len(dataset), max(len(dataset) // _DESCRIBED_ROWS, 1))
-    for column in dataset.with_format("arrow")[spread].columns:
-        values = column.to_pylist()
-        # A struct, such as an image, may hold a path that is another on each host.
-        if dict not in map(type, values) and any(value != values[0] for value in values):
-            return [repr(values).encode()]
-    return [b"no column varies"]
-
-
 def rows_beneath(dataset: Any) -> Array | None:
     """For each row of a map-style dataset, its position in the Arrow table that it was cut from.
 
     `shard`, `select` and `split_dataset_by_node` keep a list of rows, or take a slice. Returns None
     for a dataset that is not Hugging Face's.
     """
-    if not _is_instance(dataset, "Dataset"):
+    if not is_instance(dataset, "datasets", "Dataset"):
         return None
     if dataset._indices is None:
         rows = np.arange(len(dataset))

@@ -1,5 +1,6 @@
 """Recognises the loaders and samplers of known libraries by name, so that none is imported."""
 
+import sys
 from typing import Any
 
 _LIBRARIES = {
@@ -21,6 +22,12 @@ def library_class(iterable: object) -> str | None:
     library = (getattr(method, "__module__", None) or "").partition(".")[0]
     name = getattr(method, "__qualname__", "").partition(".")[0]
     return name if library in _LIBRARIES or (library, name) in _CLASSES else None
+
+
+def is_instance(value: object, module: str, class_name: str) -> bool:
+    """Whether a value is of that class of that module, which is not imported to find out."""
+    kind = getattr(sys.modules.get(module), class_name, None)
+    return isinstance(kind, type) and isinstance(value, kind)
 
 
 def length_or_none(iterable: Any) -> int | None:

@@ -13,6 +13,7 @@ from muster._base.column_types import Array
 from muster._samples import huggingface_datasets
 from muster._samples.accelerate_shards import ShardedBatches, copy_indices
 from muster._samples.batch_samples import BatchSamples, any_or_none
+from muster._samples.fingerprints import fingerprint
 from muster._samples.library_classes import length_or_none, library_class
 from muster._samples.sources import SKIPPED, Layout, Shortfall, dropped_last, too_many_shards
 from muster._samples.torch_iterators import Numbering, replacing
@@ -154,6 +155,8 @@ class IndexNumbering(Numbering):
         self._beneath: list[Array] = []
         if ranks > 1 and shards == 1:  # ranks that each take a part would all count from 0
             dataset, self._beneath = _dataset_beneath(dataset)
+        # Before the pass, since loading may change what a dataset stores.
+        self._fingerprint = fingerprint(dataset) if ranks > 1 else ""
         has_padding = self._padded is not None and library_class(self._padded) is not None
         has_padding |= self._sharded is not None and self._sharded.will_pad()
         self.layout = Layout(dataset, shards, has_padding)
@@ -198,12 +201,7 @@ class IndexNumbering(Numbering):
             for sampler, name in zip(self._nested, self._names, strict=True)
             if name in _DISTRIBUTED_SAMPLERS and sampler.shuffle
         ]
-        dataset = self._loader.dataset
-        while isinstance(dataset, Subset):
-            indices = np.asarray(dataset.indices)
-            settings += [indices.astype(np.int64).tobytes()] if indices.dtype.kind in "iu" else []
-            dataset = dataset.dataset
-        return settings + huggingface_datasets.describe_rows(dataset)
+        return [*settings, self._fingerprint.encode()]
 
     def total(self) -> int | None:
         """After the pass: the count of distinct ids over all ranks, or None if it is unknown."""
