@@ -59,7 +59,7 @@ struct host {
     struct event *signals;
     /* Called on the main thread for SIGCHLD, and for each signal that people and schedulers send to
      * a job: SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM and SIGXCPU. */
-    void (*on_signal)(struct host *host, int number, bool from_terminal);
+    void (*on_signal)(struct host *host, int number);
 };
 
 enum { HOST_FLAGS = 9 + STORAGE_FLAGS };

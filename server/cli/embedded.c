@@ -26,9 +26,9 @@ struct embedded {
 
 /* Ignores the signal. A scheduler signals all of a job's processes, and the ranks that handle the
  * signal still need the aggregator. If the signal kills the parent, the aggregator exits then. */
-static void on_signal(struct host *host, int number, bool from_terminal)
+static void on_signal(struct host *host, int number)
 {
-    (void)host, (void)number, (void)from_terminal;
+    (void)host, (void)number;
 }
 
 /* Removes any address file and exits at once, because the parent process has died. An orderly stop

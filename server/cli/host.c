@@ -143,7 +143,7 @@ static void on_signalfd_readable(evutil_socket_t signals, short what, void *cont
     struct host *host = context;
     struct signalfd_siginfo signal;
     while (read(signals, &signal, sizeof signal) == sizeof signal)
-        host->on_signal(host, (int)signal.ssi_signo, signal.ssi_code == SI_KERNEL);
+        host->on_signal(host, (int)signal.ssi_signo);
 }
 
 /* Writes the aggregator's addresses and token to --address-file, as environment variables. */

@@ -11,6 +11,7 @@
 #include "common/base/process_stat.h"
 #include "common/base/setting.h"
 #include "server/base/log.h"
+#include "server/cli/group_signals.h"
 #include "server/cli/run_environment.h"
 #include "server/runtime/loop.h"
 
@@ -26,8 +27,10 @@ struct run {
      * may be a script, which dies at once, around a program that handles the signal. */
     struct buffer orphans;
     bool awaits_orphans;
-    int last_signal; /* that it passed on, or 0 */
-    int exit_status; /* the first that was not 0 */
+    struct group_signals group_signals;
+    int last_signal;            /* that it passed on, or 0 */
+    bool group_has_last_signal; /* it was sent to this process's whole group */
+    int exit_status;            /* the first that was not 0 */
     struct event *stop_timer;
     int next_signal; /* what the timer sends to the children that remain */
 };
@@ -47,15 +50,24 @@ static pid_t *find_pid(pid_t *pids, size_t count, pid_t pid)
     return NULL;
 }
 
-/* Sends a signal to the ranks and the orphans, and notes it for orphans that are adopted later. */
-static void signal_children(struct run *run, int number)
+/* Sends the last signal, if there is one, to a child that has not got it as one of the group. */
+static void send_last_signal(const struct run *run, pid_t child)
+{
+    if (run->last_signal && !(run->group_has_last_signal && getpgid(child) == getpgrp()))
+        kill(child, run->last_signal);
+}
+
+/* Sends a signal to the ranks and the orphans, and notes it for orphans that are adopted later.
+ * With `group_has_it`, those in this process's group are left out. */
+static void signal_children(struct run *run, int number, bool group_has_it)
 {
     run->last_signal = number;
+    run->group_has_last_signal = group_has_it;
     for (size_t rank = 0; rank < run->count; rank++)
         if (run->ranks[rank])
-            kill(run->ranks[rank], number);
+            send_last_signal(run, run->ranks[rank]);
     for (size_t i = 0; i < orphan_count(run); i++)
-        kill(((pid_t *)run->orphans.data)[i], number);
+        send_last_signal(run, ((pid_t *)run->orphans.data)[i]);
 }
 
 /* Lists as orphans the children of this process that it does not know yet, and sends them the last
@@ -67,12 +79,11 @@ static void adopt_orphans(struct run *run)
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         struct process_stat process;
         if (pid <= 0 || !process_stat_read(pid, &process) || process.parent != getpid() ||
-            find_pid(run->ranks, run->count, pid) ||
+            pid == run->group_signals.child || find_pid(run->ranks, run->count, pid) ||
             find_pid((pid_t *)run->orphans.data, orphan_count(run), pid))
             continue;
         buffer_append(&run->orphans, &pid, sizeof pid);
-        if (run->last_signal)
-            kill(pid, run->last_signal);
+        send_last_signal(run, pid);
     }
     if (processes)
         closedir(processes);
@@ -102,7 +113,7 @@ static void on_stop_timer(evutil_socket_t unused, short what, void *context)
     (void)unused, (void)what;
     struct run *run = context;
     log_event(LOG_WARNING, "stopping the ranks that remain");
-    signal_children(run, run->next_signal);
+    signal_children(run, run->next_signal, false);
     signal_children_later(run, GRACE_MS, SIGKILL);
 }
 
@@ -132,6 +143,8 @@ static void reap_children(struct run *run)
         const pid_t *place = find_pid(run->ranks, run->count, pid);
         if (place)
             on_rank_exit(run, (size_t)(place - run->ranks), how);
+        else if (pid == run->group_signals.child)
+            run->group_signals.child = 0;
         else
             forget_orphan(run, pid);
     }
@@ -141,15 +154,15 @@ static void reap_children(struct run *run)
         host_interrupt(&run->host);
 }
 
-/* Reaps children for SIGCHLD. It passes any other signal on to them, unless it came from the
- * terminal, which signals them itself. The aggregator goes on for as long as they do. */
-static void on_signal(struct host *host, int number, bool from_terminal)
+/* Reaps children for SIGCHLD. It passes any other signal on to those that have not got it too. The
+ * aggregator goes on for as long as they do. */
+static void on_signal(struct host *host, int number)
 {
     struct run *run = CONTAINER_OF(host, struct run, host);
     if (number == SIGCHLD)
         reap_children(run);
-    else if (!from_terminal)
-        signal_children(run, number);
+    else
+        signal_children(run, number, group_signals_include(&run->group_signals, number));
 }
 
 /* Executes the command in a forked child, which gets SIGTERM if `parent` dies. It never returns: if
@@ -208,6 +221,9 @@ static int serve_children(struct run *run, const char *ranks, char **command,
     if (!run->ranks || !run->stop_timer)
         return FAIL_MEMORY(error);
     TRY(start_children(run, command, error));
+    while (command[1])
+        command++;
+    TRY(group_signals_start(&run->group_signals, command[0], error));
     host_serve(&run->host);
     struct buffer why = {0};
     if (run->exit_status == 0 && service_is_needed(run->host.service, &why))
@@ -243,6 +259,7 @@ int command_run(char **argv)
         status = serve_children(&run, ranks, argv, &error);
     if (run.stop_timer)
         event_free(run.stop_timer);
+    group_signals_stop(&run.group_signals);
     host_stop(&run.host);
     run_environment_free(&run.environment);
     buffer_free(&run.orphans);

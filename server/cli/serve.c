@@ -67,9 +67,8 @@ static void stop_if_drained(evutil_socket_t unused, short what, void *context)
 /* On the first SIGTERM, begins to drain: the aggregator stops once its workers are done or --drain
  * runs out. A second SIGTERM, a SIGINT or a SIGHUP stops it at once. Other signals, such as a
  * scheduler's warning to a job, are ignored. */
-static void on_signal(struct host *host, int number, bool from_terminal)
+static void on_signal(struct host *host, int number)
 {
-    (void)from_terminal;
     struct server *server = CONTAINER_OF(host, struct server, host);
     if (number != SIGTERM && number != SIGINT && number != SIGHUP)
         return;

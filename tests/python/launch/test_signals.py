@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -75,6 +76,36 @@ def test_a_signal_that_the_ranks_do_not_handle_ends_every_process(launch, wrappe
     assert not wrapper or launch.survivors() == []
     wait_until(lambda: not launch.survivors())
     assert "stopping the ranks that remain" not in job.stderr.read()
+
+
+@pytest.mark.parametrize("wrapper", [[], ["setsid"]], ids=["in the group", "outside it"])
+def test_a_rank_gets_a_signal_once_whether_it_is_sent_to_the_run_or_its_group(launch, wrapper):
+    # Two pending signals would merge, so the run is paused until the rank has taken the group's.
+    # It passes signals on in order, so SIGUSR2 comes after any second SIGUSR1.
+    script = """
+        import signal
+        numbers = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM}
+        signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        print("ready", flush=True)
+        while (number := signal.sigwait(numbers)) != signal.SIGTERM:
+            print(number.name, flush=True)
+    """
+    job = launch.start(
+        "setsid", MUSTER, "run", "--", *wrapper, sys.executable, "-c", dedent(script)
+    )
+    assert job.stdout.readline() == "ready\n"
+    job.send_signal(signal.SIGUSR1)
+    assert job.stdout.readline() == "SIGUSR1\n"
+    if not wrapper:
+        job.send_signal(signal.SIGSTOP)
+    os.killpg(job.pid, signal.SIGUSR1)
+    assert job.stdout.readline() == "SIGUSR1\n"
+    job.send_signal(signal.SIGCONT)
+    job.send_signal(signal.SIGUSR2)
+    assert job.stdout.readline() == "SIGUSR2\n"
+    job.terminate()
+    assert job.communicate(timeout=DEADLINE_SECONDS) == ("", "")
+    assert launch.survivors() == []
 
 
 def test_after_a_missed_lease_the_pass_is_lost_and_the_next_is_whole(launch, serve):

@@ -1,0 +1,70 @@
+#include "server/cli/group_signals.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* A scheduler signals a job's processes one by one, so either of two may get its signal first. */
+enum { WAIT_MS = 250, SAME_SIGNAL_MS = 1000 };
+
+#define SHARED_BYTES (NSIG * sizeof(int64_t))
+
+/* In the child: notes the time of each blocked signal until `parent` dies. It first drops its name
+ * and command line, so that a signal to every process called muster is not taken for the group's.
+ */
+static void note_signals(_Atomic int64_t *received_at, char *last_argument, pid_t parent)
+{
+    prctl(PR_SET_NAME, "signal-watch");
+    memset(program_invocation_name, 0,
+           (size_t)(strchr(last_argument, '\0') - program_invocation_name));
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    sigset_t blocked;
+    sigprocmask(SIG_BLOCK, NULL, &blocked);
+    for (int number; getppid() == parent && sigwait(&blocked, &number) == 0;)
+        received_at[number] = clock_ms();
+    _exit(0);
+}
+
+int group_signals_start(struct group_signals *signals, char *last_argument,
+                        struct muster_error *error)
+{
+    void *shared =
+        mmap(NULL, SHARED_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared == MAP_FAILED)
+        return FAIL_MEMORY(error);
+    signals->received_at = shared;
+    pid_t parent = getpid();
+    pid_t child = fork();
+    if (child == 0)
+        note_signals(shared, last_argument, parent);
+    if (child < 0)
+        return FAIL_ERRNO(error, "cannot start a process to watch for signals");
+    signals->child = child;
+    return 0;
+}
+
+bool group_signals_include(struct group_signals *signals, int number)
+{
+    for (int64_t now = clock_ms(); signals->child && clock_ms() < now + WAIT_MS; poll(NULL, 0, 1)) {
+        int64_t received_at = atomic_exchange(&signals->received_at[number], 0);
+        if (received_at && received_at > now - SAME_SIGNAL_MS)
+            return true;
+    }
+    return false;
+}
+
+void group_signals_stop(struct group_signals *signals)
+{
+    if (signals->child) {
+        kill(signals->child, SIGKILL);
+        waitpid(signals->child, NULL, 0);
+    }
+    if (signals->received_at)
+        munmap((void *)signals->received_at, SHARED_BYTES);
+}

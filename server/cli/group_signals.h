@@ -1,0 +1,28 @@
+/* Tells a signal that was sent to this process's whole group from one that was sent to it alone.
+ * The kernel does not say which, so an idle child in the same group notes the signals that it gets.
+ */
+#ifndef SERVER_CLI_GROUP_SIGNALS_H
+#define SERVER_CLI_GROUP_SIGNALS_H
+
+#include <sys/types.h>
+
+#include "common/base/error.h"
+
+struct group_signals {
+    pid_t child;                  /* 0 if there is none */
+    _Atomic int64_t *received_at; /* by signal number, in memory that the child shares */
+};
+
+/* Starts the child. The signals of interest must be blocked. `last_argument` is the last of this
+ * program's own argv. */
+int group_signals_start(struct group_signals *signals, char *last_argument,
+                        struct muster_error *error);
+
+/* Whether a signal that this process has just got has reached the child too. It waits up to a
+ * quarter of a second for that. */
+bool group_signals_include(struct group_signals *signals, int number);
+
+/* Ends and reaps the child, if there is one. */
+void group_signals_stop(struct group_signals *signals);
+
+#endif
