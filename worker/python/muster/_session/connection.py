@@ -50,6 +50,9 @@ class Session:
         self.hosted: EmbeddedAggregator | None = None
         self.rendezvous: Rendezvous | None = None
         self._lacked_group = False  # through which to agree on its launch
+        # The largest among its datasets, which say how long its exit may wait for other ranks.
+        self.max_ranks = 1
+        self.max_join_timeout = 0.0
         if parents_login:
             self._connect(parents_login)
         elif credentials is None:
@@ -60,9 +63,6 @@ class Session:
 
         self.evaluator = Evaluator(self.login.address, self.login.token, self.rank)
         self.unfinished: dict[DatasetHandle, str] = {}  # with each one's title, for messages
-        # The largest among its datasets, which say how long its exit may wait for other ranks.
-        self.max_ranks = 1
-        self.max_join_timeout = 0.0
         self.may_end_abruptly = is_pool_worker()  # with no exit handlers
         self._gpu_arrays_lock = threading.Lock()
         self._gpu_arrays: list[tuple[int, object]] = []  # with the bytes pushed up to their end
@@ -93,7 +93,7 @@ class Session:
                 self._connect(Login(self.hosted.address, self.hosted.token, None))
                 on_failure.pop_all()
             return
-        self.rendezvous = Rendezvous.find(self._place)
+        self.rendezvous = Rendezvous.find(self._place, lambda: self.max_ranks)
         if self.rendezvous is None:
             raise Invalid(
                 f"this is one of {self.world_size} ranks, and they have no way to agree on an "
@@ -124,7 +124,7 @@ class Session:
             return None
         # The store goes with rank 0, if that has exited with no use for Muster.
         with contextlib.suppress(Disconnected):
-            if rendezvous := Rendezvous.find(self._place):
+            if rendezvous := Rendezvous.find(self._place, lambda: self.max_ranks):
                 launch_id, self.rendezvous = rendezvous.agree_on_launch(), rendezvous
                 return launch_id
         return None

@@ -110,7 +110,7 @@ def close_session(session: Session, crashed: bool) -> bool:
         session.worker.close(QUICK_CLOSE_MS if crashed else DEFAULT_TIMEOUT)
     with logging_errors():
         if session.rendezvous and not session.hosted and not crashed:
-            session.rendezvous.wait_for_arrivals(session.max_ranks, session.max_join_timeout)
+            session.rendezvous.wait_for_arrivals(session.max_join_timeout)
     with logging_errors():
         if session.hosted and crashed:
             session.hosted.close()

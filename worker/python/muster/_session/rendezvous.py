@@ -74,8 +74,14 @@ class Rendezvous:
     entry there only if it knows the entry to be of its own attempt.
     """
 
-    def __init__(self, store: "Store", place: Place, served_here: bool) -> None:
-        """Wraps a store. `served_here` says that it would end with this process."""
+    def __init__(
+        self, store: "Store", place: Place, awaited_ranks: Callable[[], int], served_here: bool
+    ) -> None:
+        """Wraps a store. `served_here` says that it would end with this process.
+
+        `awaited_ranks` returns how many ranks must read the store for this one's datasets to end.
+        """
+        self._awaited_ranks = awaited_ranks
         self._store = store  # holding it keeps its server up past destroy_process_group
         self._place = place
         self._exit_waits = served_here
@@ -88,7 +94,7 @@ class Rendezvous:
         self._host: str | None = getattr(store, "host", None)
 
     @staticmethod
-    def find(place: Place) -> "Rendezvous | None":
+    def find(place: Place, awaited_ranks: Callable[[], int]) -> "Rendezvous | None":
         """A Rendezvous on torchrun's store, or else on that of the default process group.
 
         Returns None if there is no torchrun store and no group of several ranks.
@@ -99,13 +105,14 @@ class Rendezvous:
                 from torch.distributed import TCPStore  # type: ignore[attr-defined]
             timeout = datetime.timedelta(seconds=_STORE_SECONDS)
             store = _call_store(lambda: TCPStore(host, port, timeout=timeout))
-            return Rendezvous(store, place, served_here=False)
+            return Rendezvous(store, place, awaited_ranks, served_here=False)
         in_group = place_in_process_group()
         if in_group is None or in_group.world_size == 1:
             return None
         from torch.distributed import distributed_c10d
 
-        return Rendezvous(distributed_c10d._get_default_store(), place, in_group.rank == 0)
+        group_store = distributed_c10d._get_default_store()
+        return Rendezvous(group_store, place, awaited_ranks, in_group.rank == 0)
 
     def is_of_earlier_group(self) -> bool:
         """Whether its store is that of a process group which another has since replaced."""
@@ -195,12 +202,12 @@ class Rendezvous:
         return _call_store(lambda: self._store.add(self._arrivals_key, 0))
 
     def _release_store(self, owner_pid: int) -> None:
-        """At the process group's end: lets its store stop, unless a rank has yet to read it.
+        """At the process group's end: lets its store stop, unless an awaited rank is yet to come.
 
         A new group on the same port would reuse the store, and find the old group's addresses.
         """
         with contextlib.suppress(Disconnected):
-            if os.getpid() == owner_pid and self._count_arrivals() >= self._place.world_size:
+            if os.getpid() == owner_pid and self._count_arrivals() >= self._awaited_ranks():
                 self._exit_waits = False
                 del self._store
 
@@ -213,8 +220,8 @@ class Rendezvous:
         """Sets the key to `new` if it is still `old` ("" for unset). Returns the value it has."""
         return _call_store(lambda: self._store.compare_set(key, old, new).decode())
 
-    def wait_for_arrivals(self, ranks: int, timeout: float) -> None:
-        """Waits until `ranks` ranks have read the store's entry, if they need this process for it.
+    def wait_for_arrivals(self, timeout: float) -> None:
+        """Waits until the awaited ranks have read the store's entry, if they need this process.
 
         It prints why it waits. It returns with no error after `timeout` seconds, or if the store
         has gone.
@@ -226,7 +233,7 @@ class Rendezvous:
             end = time.monotonic() + interval
             while interval and time.monotonic() < end:
                 try:
-                    if self._count_arrivals() >= ranks:
+                    if self._count_arrivals() >= self._awaited_ranks():
                         return
                 except Disconnected:
                     return
