@@ -239,6 +239,8 @@ static bool is_launchers_child(int32_t world_size)
                                            "orterun",    "orted",           "prterun", "prted"};
     if (holds_number("MUSTER_STARTED_BY", getppid()))
         return true;
+    if (launcher_restarts_ranks()) /* torchrun gives each process that it starts a new session */
+        return getsid(0) == getpid();
     char identity[LAUNCH_ID_BYTES];
     struct process_stat parent;
     if (!launcher_identify_launch(world_size, identity) || !process_stat_read(getppid(), &parent))
@@ -251,7 +253,7 @@ static bool is_launchers_child(int32_t world_size)
 
 enum starter launcher_find_starter(int32_t rank, int32_t world_size)
 {
-    if (launcher_restarts_ranks() || is_launchers_child(world_size))
+    if (is_launchers_child(world_size))
         return STARTED_BY_LAUNCHER;
     return was_started_as(rank, world_size) ? STARTED_BY_SCRIPT : STARTED_BY_POOL;
 }

@@ -35,8 +35,8 @@ enum starter {
     STARTED_BY_POOL,     /* whose workers learn their ranks later, and go on from each other */
 };
 
-/* Works out what started this process, which has that rank: a launcher, if it is the parent or is
- * torchrun; else a script, if the process's initial environment had the rank and world size; else a
+/* Works out what started this process, which has that rank: a launcher, if that is the parent;
+ * else a script, if the process's initial environment had the rank and world size; else a
  * pool of workers. */
 enum starter launcher_find_starter(int32_t rank, int32_t world_size);
 

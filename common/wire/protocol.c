@@ -33,6 +33,8 @@ void hello_codec(struct codec *codec, struct hello *hello)
     codec_text(codec, &hello->launch);
     codec_bool(codec, &hello->launcher_restarts);
     CODEC_VALUE(codec, hello->starter);
+    codec_bool(codec, &hello->reports_success);
+    CODEC_VALUE(codec, hello->command);
     codec_text(codec, &hello->host);
     CODEC_VALUE(codec, hello->pid);
     CODEC_VALUE(codec, hello->ancestry);

@@ -112,6 +112,8 @@ struct hello {
     const char *launch;     /* its identity, which is checked as a name is */
     bool launcher_restarts; /* so one `muster run` may hold several of its launches */
     uint32_t starter;       /* enum starter */
+    bool reports_success;   /* a reader whose process had that rank, and is exiting with status 0 */
+    uint64_t command;       /* a hash of the process's command line, or 0 */
     const char *host;
     uint32_t pid;
     /* The process, its parent, and so on, each as a number that no other process of its host has

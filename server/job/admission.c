@@ -13,20 +13,25 @@ enum { RECONNECT_MS = 2000 };
     "set MUSTER_LAUNCH to a name that is the same on all ranks and new for each run, or start "    \
     "the ranks with `muster run`"
 
+/* Whether the process of `other` is an ancestor of the new session's. */
+static bool is_ancestor(const struct session *other, const struct session *session,
+                        const struct hello *hello)
+{
+    for (size_t i = 1; i < COUNT_OF(hello->ancestry) && hello->ancestry[i]; i++)
+        if (hello->ancestry[i] == other->birth)
+            return strcmp(other->worker->status.host, session->worker->status.host) == 0;
+    return false;
+}
+
 /* The launch's session of the same rank whose process is an ancestor of the new session's, or
  * NULL. */
 static const struct session *find_ancestor(const struct launch *launch,
                                            const struct session *session, const struct hello *hello)
 {
-    for (const struct session *other = launch->slots[session->rank].sessions; other;
-         other = other->next_of_rank) {
-        if (strcmp(other->worker->status.host, session->worker->status.host) != 0)
-            continue;
-        for (size_t i = 1; i < COUNT_OF(hello->ancestry) && hello->ancestry[i]; i++)
-            if (hello->ancestry[i] == other->birth)
-                return other;
-    }
-    return NULL;
+    const struct session *other = launch->slots[session->rank].sessions;
+    while (other && !is_ancestor(other, session, hello))
+        other = other->next_of_rank;
+    return other;
 }
 
 /* The launch's session that has this rank and a connection, or NULL. */
@@ -73,14 +78,14 @@ static int refuse_second_claim(const struct session *holder, int64_t now,
                 launch->world_size);
 }
 
-/* Whether some rank of the launch has sessions, but none with a connection. A child that has ended
- * with no goodbye does not count, while its parent is connected. */
+/* Whether some rank of the launch has an essential session, but none with a connection. */
 static bool has_disconnected_rank(const struct launch *launch)
 {
     if (launch->connected_count == launch->session_count)
         return false;
     for (uint32_t rank = 0; rank < launch->world_size; rank++)
-        if (launch->slots[rank].sessions && !find_connected_session(launch, rank))
+        if (rank_has_essential_session(&launch->slots[rank]) &&
+            !find_connected_session(launch, rank))
             return true;
     return false;
 }
@@ -169,13 +174,16 @@ static int find_waiting_launch(const struct launches *launches, const struct hel
     return 0;
 }
 
-/* Whether the rank has no connected process in the launch, but had one that opened a dataset of all
- * the ranks, or that did not leave cleanly. */
+/* Whether the rank's own process is not connected to the launch, but it had one that opened a
+ * dataset of all the ranks, or that did not leave cleanly. */
 static bool rank_has_run(const struct launch *launch, uint32_t rank)
 {
     const struct rank_slot *slot = &launch->slots[rank];
-    return (slot->has_joined || slot->sessions || slot->departure != DEPARTURE_CLEAN) &&
-           !find_connected_session(launch, rank);
+    for (const struct session *session = slot->sessions; session; session = session->next_of_rank)
+        if (session->waker && !session->is_child)
+            return false;
+    return slot->has_joined || rank_has_essential_session(slot) ||
+           slot->departure != DEPARTURE_CLEAN;
 }
 
 /* Fails if `rank` never logged in to the launch, another rank was lost, and none is connected. The
@@ -189,7 +197,8 @@ static int check_attempt_is_known(const struct launch *launch, uint32_t rank, in
     if (may_be_reconnecting(launch, now))
         return ADMISSION_POSTPONED;
     for (uint32_t other = 0; other < launch->world_size; other++)
-        if (launch->slots[other].sessions || launch->slots[other].departure == DEPARTURE_LOST)
+        if (rank_has_essential_session(&launch->slots[other]) ||
+            launch->slots[other].departure == DEPARTURE_LOST)
             return FAIL(error, MUSTER_E_INVALID,
                         "rank %u of launch %" PRId64 " failed before rank %u had connected, so "
                         "this process could be late for that attempt or part of a new one; if the "
@@ -198,19 +207,90 @@ static int check_attempt_is_known(const struct launch *launch, uint32_t rank, in
     return 0;
 }
 
+/* Whether a script's new process goes on from its rank's last one in the launch. That one must have
+ * succeeded, and another rank must have stayed for more passes: it has opened one that lacks this
+ * rank, or the script cannot run it again, since a launcher started it or it started this process.
+ */
+static bool continues_rank(const struct launch *launch, const struct session *session,
+                           const struct hello *hello)
+{
+    if (!launch->slots[hello->rank].has_succeeded || !launch->connected_count)
+        return false;
+    for (const struct dataset_entry *entry = launch->datasets_lacking_ranks; entry;
+         entry = entry_next(entry, LIST_LACKING_RANKS))
+        if (entry->dataset.spec->ranks == launch->world_size &&
+            !entry->dataset.members.participants[hello->rank])
+            return true;
+    for (uint32_t rank = 0; rank < launch->world_size; rank++) {
+        const struct session *other = find_connected_session(launch, rank);
+        if (other && (other->is_started_once || is_ancestor(other, session, hello)))
+            return true;
+    }
+    return false;
+}
+
+/* Fails if a process of the kind `turn` would join a launch in which one rank is being retried
+ * while another has gone on to a new command. The two would not be evaluating the same thing. */
+static int check_turns_agree(const struct launch *launch, uint32_t rank, enum turn turn,
+                             struct muster_error *error)
+{
+    enum turn opposite = turn == TURN_RETRY ? TURN_OTHER_COMMAND : TURN_RETRY;
+    if (turn == TURN_UNKNOWN || !launch->has_turn[opposite])
+        return 0;
+    for (uint32_t other = 0; other < launch->world_size; other++)
+        if (other != rank && launch->slots[other].turn == opposite &&
+            (rank_has_run(launch, other) || find_connected_session(launch, other)))
+            return FAIL(error, MUSTER_E_INVALID,
+                        "rank %u is repeating a command that failed, while rank %u has gone on to "
+                        "another; to retry ranks one by one, give each evaluation its own "
+                        "MUSTER_LAUNCH",
+                        turn == TURN_RETRY ? rank : other, turn == TURN_RETRY ? other : rank);
+    return 0;
+}
+
+/* How the login's process relates to its rank's last one, which had `slot`. */
+static enum turn classify_turn(const struct rank_slot *slot, const struct hello *hello)
+{
+    if (!slot->command || !hello->command)
+        return TURN_UNKNOWN;
+    if (slot->command != hello->command)
+        return TURN_OTHER_COMMAND;
+    return slot->has_succeeded ? TURN_UNKNOWN : TURN_RETRY;
+}
+
 /* For a new process of a rank that a script may run many times: sets `*out` to the oldest launch of
  * its identity in which the rank has yet to run, or to NULL. So the ranks' nth processes are one
- * launch. Fails if that is in doubt, and may return ADMISSION_POSTPONED. */
-static int find_attempt(const struct launches *launches, const struct hello *hello, int64_t now,
-                        struct launch **out, struct muster_error *error)
+ * launch. A rank's child gets its parent's, and a process that continues its rank gets the newest
+ * in which that has run. Any other that follows a process of its rank has `*turn` set. Fails if the
+ * launch is in doubt, and may return ADMISSION_POSTPONED. */
+static int find_attempt(const struct session *session, const struct hello *hello, int64_t now,
+                        struct launch **out, enum turn *turn, struct muster_error *error)
 {
     *out = NULL;
-    for (struct launch *launch = launches->by_number; launch; launch = launch->hh.next)
-        if ((!*out || launch->number < (*out)->number) && launch->kind == LAUNCH_IDENTIFIED &&
-            launch->world_size == hello->world_size &&
-            strcmp(launch->identity, hello->launch) == 0 && !rank_has_run(launch, hello->rank))
+    struct launch *last_run = NULL;
+    for (struct launch *launch = session->job->launches.by_number; launch;
+         launch = launch->hh.next) {
+        if (launch->kind != LAUNCH_IDENTIFIED || launch->world_size != hello->world_size ||
+            strcmp(launch->identity, hello->launch) != 0)
+            continue;
+        if (find_ancestor(launch, session, hello)) {
             *out = launch;
-    return *out ? check_attempt_is_known(*out, hello->rank, now, error) : 0;
+            return 0;
+        }
+        bool has_run = rank_has_run(launch, hello->rank);
+        if (has_run && (!last_run || launch->number > last_run->number))
+            last_run = launch;
+        if (!has_run && (!*out || launch->number < (*out)->number))
+            *out = launch;
+    }
+    if (last_run && continues_rank(last_run, session, hello))
+        *out = last_run;
+    else if (last_run)
+        *turn = classify_turn(&last_run->slots[hello->rank], hello);
+    if (!*out)
+        return 0;
+    TRY(check_turns_agree(*out, hello->rank, *turn, error));
+    return check_attempt_is_known(*out, hello->rank, now, error);
 }
 
 /* For a launch whose ranks are a pool's workers: fails if none is connected, and there is a dataset
@@ -248,9 +328,10 @@ static int find_named_launch(const struct launches *launches, const struct hello
 }
 
 /* Sets `*out` to the launch that the new session is part of, or to NULL if that has yet to begin.
- * Fails if it is in doubt or has another world size, and may return ADMISSION_POSTPONED. */
+ * It may set `*turn`, as find_attempt does. Fails if the launch is in doubt or has another world
+ * size, and may return ADMISSION_POSTPONED. */
 static int find_launch(const struct session *session, const struct hello *hello, int64_t now,
-                       struct launch **out, struct muster_error *error)
+                       struct launch **out, enum turn *turn, struct muster_error *error)
 {
     const struct launches *launches = &session->job->launches;
     if (hello->launch_kind == LAUNCH_NAMED)
@@ -261,7 +342,7 @@ static int find_launch(const struct session *session, const struct hello *hello,
     if (hello->launch_kind == LAUNCH_IDENTIFIED) {
         *out = launches_find_by_identity(launches, hello);
         if (*out && hello->starter == STARTED_BY_SCRIPT)
-            return find_attempt(launches, hello, now, out, error);
+            return find_attempt(session, hello, now, out, turn, error);
         return *out && hello->starter == STARTED_BY_POOL ? check_pool_is_in_step(*out, now, error)
                                                          : 0;
     }
@@ -275,15 +356,22 @@ int session_admit(struct session *session, const struct hello *hello, int64_t no
                   struct muster_error *error)
 {
     struct launch *launch;
-    TRY(find_launch(session, hello, now, &launch, error));
+    enum turn turn = TURN_UNKNOWN;
+    bool is_new_process = !launches_find_by_process(&session->job->launches, hello);
+    TRY(find_launch(session, hello, now, &launch, &turn, error));
     if (!launch)
         launch = launch_begin(&session->job->launches, hello);
     if (!launch)
         return FAIL_MEMORY(error);
     const struct session *ancestor = find_ancestor(launch, session, hello);
+    session->is_child = ancestor != NULL;
     if (ancestor)
         session->process = ancestor->process;
     TRY(launch_arrive(launch, session->rank, &session->process, error));
+    if (is_new_process && !ancestor && hello->starter == STARTED_BY_SCRIPT &&
+        launch->kind == LAUNCH_IDENTIFIED)
+        launch_note_command(launch,
+                            &(struct rank_command_record){hello->command, hello->rank, turn});
     session_join_launch(session, launch);
     worker_info_assign(&launch->slots[session->rank].worker, session->worker);
     /* Have the next tick look at the datasets that lack ranks, since this rank may now join

@@ -2,11 +2,13 @@
 
 #include <inttypes.h>
 
+#include "common/base/launcher.h"
 #include "common/base/text.h"
 #include "server/job/admission.h"
 #include "server/job/job_lock.h"
 #include "server/job/registry.h"
 #include "server/journal/optional_record.h"
+#include "server/launch/keys.h"
 
 /* Fails if a login's launch, rank or world size is invalid. */
 static int check_hello(const struct hello *hello, struct muster_error *error)
@@ -46,6 +48,7 @@ static void create_session_file(struct session *session, struct session_record r
     record.launch =
         session->launch ? launch_to_record(session->launch) : (struct launch_record){job->name};
     record.process = session->process;
+    record.is_child = session->is_child;
     record.host = session->worker->status.host;
     struct buffer body = {0};
     struct codec codec = codec_writer(&body);
@@ -72,7 +75,8 @@ static int begin_session(struct job *job, const struct hello *hello, int64_t now
                                     .rank = hello->rank,
                                     .pid = hello->pid,
                                     .host = buffer_text(&host),
-                                    .birth = hello->ancestry[0]};
+                                    .birth = hello->ancestry[0],
+                                    .is_started_once = hello->starter == STARTED_BY_LAUNCHER};
     struct session *session = session_new(job, &record);
     buffer_free(&host);
     if (!session)
@@ -83,6 +87,11 @@ static int begin_session(struct job *job, const struct hello *hello, int64_t now
         session_free(session);
         return status;
     }
+    struct launch *left = hello->reports_success && hello->rank < hello->world_size
+                              ? launches_find_by_process(&job->launches, hello)
+                              : NULL;
+    if (left)
+        launch_note_success(left, hello->rank);
     session_log(session, LOG_DEBUG, "worker_joined", "joined");
     create_session_file(session, record);
     waker_wake(job->aggregator->ticker);

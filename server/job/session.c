@@ -15,6 +15,8 @@ struct session *session_new(struct job *job, const struct session_record *record
                                 .identity = record->identity,
                                 .process = record->process,
                                 .birth = record->birth,
+                                .is_child = record->is_child,
+                                .is_started_once = record->is_started_once,
                                 .rank = record->rank,
                                 .worker = worker_info_new(record->rank, record->pid, record->host)};
     if (session->worker)
@@ -35,6 +37,23 @@ void session_join_launch(struct session *session, struct launch *launch)
     DL_APPEND2(launch->slots[session->rank].sessions, session, prev_of_rank, next_of_rank);
     launch->session_count++;
     launch_update_lists(launch);
+}
+
+/* Whether the session is of a rank's own process, or has a dataset open. */
+static bool is_essential(const struct session *session)
+{
+    for (const struct handle *handle = session->handles; handle; handle = handle_next(handle))
+        if (handle->participant && handle->participant->state == PARTICIPANT_OPEN)
+            return true;
+    return !session->is_child;
+}
+
+bool rank_has_essential_session(const struct rank_slot *slot)
+{
+    const struct session *session = slot->sessions;
+    while (session && !is_essential(session))
+        session = session->next_of_rank;
+    return session != NULL;
 }
 
 struct session *job_find_session(const struct job *job, const struct nonce *identity)
@@ -112,6 +131,21 @@ void session_free(struct session *session)
     free(session);
 }
 
+/* Notes how the rank of a session that is ending has left, unless another session of the rank's own
+ * process remains. A child changes that only by leaving a dataset unfinished. */
+static void note_departure(const struct session *session, enum departure departure, int64_t now)
+{
+    const struct rank_slot *slot = &session->launch->slots[session->rank];
+    for (const struct session *other = slot->sessions; other; other = other->next_of_rank)
+        if (other != session && !other->is_child)
+            return;
+    if (session->is_child && !session->left_unfinished)
+        departure = slot->departure;
+    else if (departure == DEPARTURE_CLEAN && session->left_unfinished)
+        departure = DEPARTURE_LOST;
+    launch_depart(session->launch, session->rank, &session->process, departure, now);
+}
+
 /* Logs that a worker has gone, loses its rank in the datasets that it had open, and frees its
  * session and file. `what` follows the worker's name. `departure` is DEPARTURE_CLEAN for a worker
  * that said goodbye. */
@@ -132,9 +166,8 @@ static void end_session(struct session *session, const char *what, enum departur
     struct muster_error reason;
     error_set(&reason, 0, "(pid %u on %s) %s", worker->pid, worker->host, what);
     lose_open_datasets(session, reason.message);
-    if (session->launch && session->prev_of_rank == session) /* it is its rank's only session */
-        launch_depart(session->launch, session->rank, &session->process,
-                      !is_lost && session->left_unfinished ? DEPARTURE_LOST : departure, now);
+    if (session->launch)
+        note_departure(session, departure, now);
     /* The record keeps a restart from reviving the session while its file awaits removal. */
     bool is_recorded = record_append(&session->log, RECORD_END, NULL, 0, NULL) == 0;
     journal_discard(&session->log, is_recorded ? REMOVE_IN_BACKGROUND : REMOVE_AFTER_UNLOCK);

@@ -19,6 +19,8 @@ struct session {
     struct nonce identity;
     struct nonce process; /* its own, or that of the ancestor that had its rank */
     uint64_t birth;       /* of its own process, as hello.ancestry gives it */
+    bool is_child;        /* `process` is an ancestor's */
+    bool is_started_once; /* by a launcher, and not by a script or a pool */
     uint32_t rank;
     struct worker_info *worker;
     struct journal_file log;
@@ -38,6 +40,10 @@ struct session *session_new(struct job *job, const struct session_record *record
 
 /* Adds a session that has no connection to its rank's slot in the launch. */
 void session_join_launch(struct session *session, struct launch *launch);
+
+/* Whether the rank has a session whose loss would be the rank's: that of the rank's own process, or
+ * of a child with a dataset open. Other children often end with no goodbye. */
+bool rank_has_essential_session(const struct rank_slot *slot);
 
 /* The job's session of that identity, or NULL. */
 struct session *job_find_session(const struct job *job, const struct nonce *identity);

@@ -47,6 +47,8 @@ void session_record_codec(struct codec *codec, struct session_record *record)
     CODEC_VALUE(codec, record->pid);
     codec_text(codec, &record->host);
     CODEC_VALUE(codec, record->birth);
+    codec_bool(codec, &record->is_child);
+    codec_bool(codec, &record->is_started_once);
     codec->failed |= record->launch.number && record->rank >= record->launch.world_size;
 }
 

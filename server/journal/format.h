@@ -15,6 +15,8 @@ enum record_type {
     RECORD_LAUNCH,        /* struct launch_record; the file's first */
     RECORD_RANKS_RETURN,  /* no body: a rank that had gone has logged in again */
     RECORD_TWO_RUNS, /* no body: two processes have claimed one rank of an unidentified launch */
+    RECORD_RANK_SUCCEEDED, /* a uint32_t: the rank whose last process has exited with status 0 */
+    RECORD_RANK_COMMAND,   /* struct rank_command_record */
 
     /* In a session's. */
     RECORD_SESSION = 21, /* struct session_record */
@@ -63,6 +65,12 @@ struct rank_slot_record {
     uint32_t departure; /* enum departure */
 };
 
+struct rank_command_record {
+    uint64_t command; /* as in struct hello */
+    uint32_t rank;
+    uint32_t turn; /* enum turn */
+};
+
 struct session_record {
     struct launch_record launch;
     struct nonce identity;
@@ -70,7 +78,9 @@ struct session_record {
     uint32_t rank;
     uint32_t pid;
     const char *host;
-    uint64_t birth; /* the first of hello.ancestry */
+    uint64_t birth;       /* the first of hello.ancestry */
+    bool is_child;        /* `process` is that of an ancestor, which had the rank */
+    bool is_started_once; /* by a launcher, and not by a script or a pool */
 };
 
 struct handle_record {
@@ -140,7 +150,7 @@ struct summary_record {
 
 _Static_assert(sizeof(struct rank_slot_record) == 32 && sizeof(struct handle_record) == 24 &&
                    sizeof(struct release_record) == 24 && sizeof(struct frame_record) == 64 &&
-                   sizeof(struct resumed_record) == 40,
+                   sizeof(struct resumed_record) == 40 && sizeof(struct rank_command_record) == 16,
                "disk layout changed");
 
 /* Reads or writes the journal record that names a launch. */

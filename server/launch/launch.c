@@ -118,6 +118,7 @@ void launch_set_slot(struct launch *launch, uint32_t rank, enum departure depart
     launch->lost_ranks -= slot->departure != DEPARTURE_CLEAN;
     launch->lost_ranks += departure != DEPARTURE_CLEAN;
     slot->taken = true;
+    slot->has_succeeded &= departure == DEPARTURE_CLEAN;
     slot->departure = departure;
     slot->left_at = left_at;
 }
@@ -141,6 +142,7 @@ int launch_arrive(struct launch *launch, uint32_t rank, const struct nonce *proc
         optional_record_append(&launch->log, RECORD_RANKS_RETURN, NULL, 0);
     }
     launch_set_slot(launch, rank, DEPARTURE_CLEAN, slot->left_at);
+    launch->slots[rank].has_succeeded = false;
     journal_rank_slot(launch, rank, process);
     return 0;
 }
@@ -151,6 +153,25 @@ void launch_depart(struct launch *launch, uint32_t rank, const struct nonce *pro
     launch_set_slot(launch, rank, departure, now);
     if (departure != DEPARTURE_CLEAN)
         journal_rank_slot(launch, rank, process);
+}
+
+void launch_set_command(struct launch *launch, const struct rank_command_record *record)
+{
+    launch->slots[record->rank].command = record->command;
+    launch->slots[record->rank].turn = record->turn;
+    launch->has_turn[record->turn] = true;
+}
+
+void launch_note_command(struct launch *launch, const struct rank_command_record *record)
+{
+    launch_set_command(launch, record);
+    optional_record_append(&launch->log, RECORD_RANK_COMMAND, record, sizeof *record);
+}
+
+void launch_note_success(struct launch *launch, uint32_t rank)
+{
+    launch->slots[rank].has_succeeded = true;
+    optional_record_append(&launch->log, RECORD_RANK_SUCCEEDED, &rank, sizeof rank);
 }
 
 void launch_mark_as_two_runs(struct launch *launch)

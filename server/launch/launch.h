@@ -16,10 +16,21 @@ enum departure {
     DEPARTURE_SILENT, /* it fell silent while connected, so its process may only be paused */
 };
 
+/* How a script's process relates to its rank's last one. These numbers are in the journal. */
+enum turn {
+    TURN_UNKNOWN,
+    TURN_RETRY,         /* it has the same command line, and the last one did not succeed */
+    TURN_OTHER_COMMAND, /* it has another command line */
+    TURNS
+};
+
 /* One rank of a launch. */
 struct rank_slot {
-    bool taken;      /* some process has logged in as this rank */
-    bool has_joined; /* a dataset of all the ranks, in an identified or unidentified launch */
+    bool taken;         /* some process has logged in as this rank */
+    bool has_joined;    /* a dataset of all the ranks, in an identified or unidentified launch */
+    bool has_succeeded; /* its last process has reported an exit status of 0 */
+    uint64_t command;   /* of that process, as in struct hello, if a script started it */
+    enum turn turn;     /* of that process */
     enum departure departure;
     int64_t left_at;            /* when the last session ended */
     struct session *sessions;   /* a list, which server/job keeps */
@@ -54,6 +65,7 @@ struct launch {
     bool has_overdue_rank; /* some dataset has failed for want of one */
     bool ranks_return;     /* a rank that had gone has logged in again, so others may too */
     bool may_be_two_runs;  /* it is unidentified, and two processes have claimed one rank */
+    bool has_turn[TURNS];  /* some process has been of that kind */
 
     /* server/job keeps these, and calls launch_update_lists after a change. */
     size_t session_count, dataset_count;
@@ -100,6 +112,15 @@ int launch_arrive(struct launch *launch, uint32_t rank, const struct nonce *proc
  */
 void launch_depart(struct launch *launch, uint32_t rank, const struct nonce *process,
                    enum departure departure, int64_t now);
+
+/* Sets the rank's `command` and `turn`, and the launch's `has_turn`. Nothing is journalled. */
+void launch_set_command(struct launch *launch, const struct rank_command_record *record);
+
+/* As launch_set_command, and journals that. */
+void launch_note_command(struct launch *launch, const struct rank_command_record *record);
+
+/* Sets and journals the rank's `has_succeeded`. Its next arrival or loss clears that. */
+void launch_note_success(struct launch *launch, uint32_t rank);
 
 /* Sets and journals the launch's `may_be_two_runs`. */
 void launch_mark_as_two_runs(struct launch *launch);

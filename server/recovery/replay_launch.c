@@ -7,11 +7,26 @@ static int replay_launch_record(struct recovery *recovery, struct launch *launch
 {
     launch->ranks_return |= record->type == RECORD_RANKS_RETURN;
     launch->may_be_two_runs |= record->type == RECORD_TWO_RUNS;
+    if (record->type == RECORD_RANK_SUCCEEDED) {
+        uint32_t rank;
+        CODEC_VALUE(&record->body, rank);
+        if (!record->body.failed && rank < launch->world_size)
+            launch->slots[rank].has_succeeded = true;
+        return 0;
+    }
+    if (record->type == RECORD_RANK_COMMAND) {
+        struct rank_command_record command;
+        CODEC_VALUE(&record->body, command);
+        if (!record->body.failed && command.rank < launch->world_size && command.turn < TURNS)
+            launch_set_command(launch, &command);
+        return 0;
+    }
     struct rank_slot_record slot;
     CODEC_VALUE(&record->body, slot);
     if (record->type != RECORD_RANK_SLOT || record->body.failed ||
         slot.rank >= launch->world_size || slot.departure > DEPARTURE_SILENT)
         return 0;
+    launch->slots[slot.rank].has_succeeded = false;
     launch_set_slot(launch, slot.rank, slot.departure,
                     slot.departure == DEPARTURE_CLEAN
                         ? recovery->now

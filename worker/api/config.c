@@ -156,7 +156,7 @@ static int load_launch(struct config *config, struct muster_error *error)
     if (options->launch_id || launcher_identify_launch(options->world_size, config->launch))
         config->launch_kind = LAUNCH_IDENTIFIED;
     config->launcher_restarts = launcher_restarts_ranks();
-    if (!options->launch_id)
+    if (!options->launch_id || config->launcher_restarts)
         config->starter = launcher_find_starter(options->rank, options->world_size);
     return 0;
 }

@@ -20,6 +20,7 @@ struct config {
     enum launch_kind launch_kind;
     bool launcher_restarts;
     enum starter starter;
+    bool reports_success; /* as in struct hello */
     char host[MAX_NAME_BYTES + 1];
     const char *transports[MAX_TRANSPORTS + 1]; /* to try, ending in NULL */
     enum gpudirect gpudirect;

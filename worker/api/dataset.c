@@ -123,6 +123,7 @@ int muster_finish(muster_dataset *dataset, struct muster_error *error)
 int muster_abort(muster_dataset *dataset, const char *reason, struct muster_error *error)
 {
     TRY(dataset_check(dataset, error));
+    dataset->worker->has_aborted = true;
     char shortened[MAX_REASON_BYTES];
     snprintf(shortened, sizeof shortened, "%s", reason ? reason : "");
     return finish_or_abort(dataset, DATASET_ABORTED, shortened, error);

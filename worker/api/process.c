@@ -1,5 +1,6 @@
 #include "worker/api/process.h"
 
+#include <stdio.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -24,6 +25,19 @@ static void read_ancestry(struct hello *hello)
         hello->ancestry[i] = stat.started_at << PID_BITS | (uint64_t)pid;
         pid = stat.parent;
     }
+}
+
+/* A hash of this process's command line, or 0 if /proc does not show it. */
+static uint64_t hash_command_line(void)
+{
+    FILE *file = fopen("/proc/self/cmdline", "re");
+    if (!file)
+        return 0;
+    uint64_t hash = 0;
+    for (int byte; (byte = getc(file)) != EOF;)
+        hash = (hash + (uint64_t)byte + 1) * UINT64_C(0x100000001b3);
+    fclose(file);
+    return hash;
 }
 
 /* Takes the lock of the process's list of workers, and every worker's lock, before a fork, so that
@@ -85,6 +99,7 @@ int process_add_worker(muster_worker *worker, struct muster_error *error)
     }
     worker->shared.client.hello.process = process.identity;
     read_ancestry(&worker->shared.client.hello);
+    worker->shared.client.hello.command = hash_command_line();
     LL_PREPEND2(process.workers, worker, next_in_process);
     pthread_mutex_unlock(&process.lock);
     return status;

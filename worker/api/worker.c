@@ -140,6 +140,7 @@ static int start_worker(muster_worker *worker, struct muster_error *error)
         .launch = config->launch,
         .launcher_restarts = config->launcher_restarts,
         .starter = config->starter,
+        .reports_success = config->reports_success,
         .host = config->host,
         .pid = (uint32_t)getpid(),
     };
@@ -219,8 +220,7 @@ static int check_nothing_lost(const muster_worker *worker, struct muster_error *
     return 0;
 }
 
-/* As muster_close, for one worker and not its successors. */
-static int close_worker(muster_worker *worker, int64_t timeout_ms, struct muster_error *error)
+int worker_close(muster_worker *worker, int64_t timeout_ms, struct muster_error *error)
 {
     shared_client_wake(&worker->shared);
     pthread_mutex_lock(&worker->shared.lock);
@@ -231,17 +231,6 @@ static int close_worker(muster_worker *worker, int64_t timeout_ms, struct muster
         status = check_nothing_lost(worker, error);
     stop_worker(worker);
     return status;
-}
-
-int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error *error)
-{
-    int first_failure = 0;
-    for (muster_worker *next; worker && !worker->forked; worker = next) {
-        next = worker->successor;
-        int status = close_worker(worker, timeout_ms, first_failure ? NULL : error);
-        first_failure = first_failure ? first_failure : status;
-    }
-    return first_failure;
 }
 
 /* A copy of the GPUs' notes that outlasts the staging, or "" if there is no memory. They change

@@ -22,8 +22,9 @@ struct muster_worker {
     size_t ring_mapped_size;      /* a transport may make the ring use less than this */
     _Atomic size_t references;    /* the caller's, and one for each result */
     _Atomic uint32_t last_handle; /* datasets and results are numbered from one counter */
-    _Atomic bool ended; /* mirrors the client's state, for pushes to see without the lock */
-    bool forked;        /* this is a forked child's copy of its parent's worker */
+    _Atomic bool ended;       /* mirrors the client's state, for pushes to see without the lock */
+    bool forked;              /* this is a forked child's copy of its parent's worker */
+    _Atomic bool has_aborted; /* a dataset */
     muster_worker *next_in_process;
     muster_worker *_Atomic successor; /* see relogin.h; it is closed with this one */
 
@@ -70,6 +71,9 @@ static inline muster_worker *worker_newest(muster_worker *worker)
 
 /* As muster_connect, with settings that config_load has made. It copies them. */
 int worker_connect(const struct config *config, muster_worker **out, struct muster_error *error);
+
+/* As muster_close, for one worker and not its successors. */
+int worker_close(muster_worker *worker, int64_t timeout_ms, struct muster_error *error);
 
 /* Once the worker's client has ended or is leaving: waits for its progress thread, and frees its
  * ring and GPU memory. No push may be under way. A second call does nothing. */

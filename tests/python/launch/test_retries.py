@@ -9,6 +9,17 @@ RANK_SCRIPT = """
     import os, sys
     attempt, end = int(sys.argv[1]), sys.argv[2]
     rank = int(os.environ["MUSTER_RANK"])
+    if "child" in end:
+        import harness
+        muster.open("first", ranks=1).finish()
+        if not os.fork():
+            with muster.open("own", ranks=1) as own:
+                own.push(x=[1])
+            own.result()
+            open("forked", "w").close()
+            harness.wait_until(lambda: "stays" not in end or os.path.exists("over"))
+            os._exit(0)
+        harness.wait_until(lambda: os.path.exists("forked"))
     for _ in range(2):
         with muster.open("val") as out:
             out.push(id=[rank], weights=[attempt])
@@ -19,7 +30,7 @@ RANK_SCRIPT = """
         out.flush()
         if end == "raises after a pass":
             raise RuntimeError
-        if end == "killed after a pass":
+        if end.startswith("killed after a pass"):
             os._exit(9)
         if end == "reads":
             print(out.step, out.result(20).table()["weights"].tolist(), flush=True)
@@ -31,6 +42,7 @@ DRIVER = """
     for rank, attempt, end in (argument.split(",") for argument in sys.argv[2:]):
         variables = os.environ | {"MUSTER_RANK": rank, "MUSTER_WORLD_SIZE": "2"}
         subprocess.run([sys.executable, sys.argv[1], attempt, end], env=variables, timeout=60)
+    open("over", "w").close()
 """
 
 
@@ -52,7 +64,98 @@ def test_a_rank_may_be_programs_ahead_of_the_other(launch):
     assert done.stdout == "0 [2, 2]\n1 [2, 2]\n"
 
 
+def test_a_child_that_ends_with_no_goodbye_is_not_the_loss_of_its_rank(launch):
+    done = run_in_turn(launch, "0,1,ends after its child", "1,1,reads")
+    assert done.stdout == "0 [1, 1]\n1 [1, 1]\n"
+
+
+def test_a_child_that_outlives_its_rank_does_not_keep_the_retry_in_the_old_attempt(launch):
+    killed = "1,1,killed after a pass and its child stays"
+    done = run_in_turn(launch, "0,1,ends", killed, "0,2,ends", "1,2,reads")
+    assert done.stdout == "0 [2, 2]\n1 [2, 2]\n"
+
+
+@pytest.mark.parametrize("last", ["0,2,reads", "1,1,raises after a pass"])
+def test_a_rank_that_is_retried_alone_does_not_meet_the_next_program_of_another(launch, last):
+    first = "1,1,raises after a pass" if last == "0,2,reads" else "0,2,ends"
+    done = run_in_turn(launch, "0,1,ends", "1,1,raises after a pass", first, last)
+    assert done.stdout == ""
+    assert "rank 1 is repeating a command that failed, while rank 0 has gone on" in done.stderr
+
+
 def test_a_rank_that_missed_a_failed_attempt_is_refused(launch):
     done = run_in_turn(launch, "0,1,killed after a pass", "1,2,reads")
     assert done.stdout == ""
     assert "give each attempt its own MUSTER_LAUNCH" in done.stderr
+
+
+# STAYING_RANK HOW: rank 0 has three passes. Rank 1 has a process for each, or retries after one.
+STAYING_RANK = """
+    import os, subprocess, sys
+    from harness import wait_until
+    rank, how, *arguments = int(os.environ["MUSTER_RANK"]), *sys.argv[1:]
+    def evaluate(weights):
+        with muster.open("val") as out:
+            out.push(id=[rank], weights=[weights])
+        out.flush()
+        return out
+    if arguments:
+        evaluate(int(arguments[0]))
+        sys.exit(how == "fails")
+    if rank == 1:
+        for turn in range(3):
+            if how != "is ahead" or turn == 0:
+                wait_until(lambda: os.path.exists(f"opened-{turn}"))
+            subprocess.run([sys.executable, sys.argv[0], how, str(turn)], timeout=60)
+        open("ended", "w").close()
+        sys.exit()
+    passes = []
+    for turn in range(3):
+        passes.append(evaluate(turn))
+        open(f"opened-{turn}", "w").close()
+        if how == "is ahead":
+            wait_until(lambda: os.path.exists("ended"))
+    wait_until(lambda: os.path.exists("ended"))
+    print([out.peek().table()["weights"].tolist() for out in passes], flush=True)
+    os._exit(0)
+"""
+IN_SCRIPT = ["sh", "-c", '"$@"; true', "sh"]
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "how", "weights"),
+    [
+        ([], "is ahead", [[0, 0], [1, 1], [2, 2]]),
+        (IN_SCRIPT, "is behind", [[0, 0], [1, 1], [2, 2]]),
+        ([], "fails", [[0, 0], [1], [2]]),
+        (IN_SCRIPT, "fails", [[0, 0], [1], [2]]),
+    ],
+)
+def test_a_rank_that_stays_gets_the_next_process_of_one_that_succeeded(
+    launch, wrapper, how, weights
+):
+    command = *wrapper, sys.executable, launch.script(STAYING_RANK), how
+    done = launch.run(sys.executable, "-m", "muster", "run", "-n", 2, "--keep", 9, "--", *command)
+    assert done.stdout == f"{weights}\n"
+
+
+def test_a_rank_may_start_the_others_for_each_pass(launch):
+    script = launch.script("""
+        import os, subprocess, sys
+        def evaluate(rank, weights):
+            with muster.open("val", rank=rank, world_size=2) as out:
+                out.push(id=[rank], weights=[weights])
+            return out
+        if sys.argv[1:]:
+            evaluate(1, int(sys.argv[1]))
+            sys.exit()
+        with muster.serve():
+            evaluate(0, 0)
+            for turn in range(3):
+                variables = os.environ | {"MUSTER_RANK": "1", "MUSTER_WORLD_SIZE": "2"}
+                subprocess.run([sys.executable, sys.argv[0], str(turn)], env=variables, check=True)
+                if turn:
+                    print(evaluate(0, turn).result(20).table()["weights"].tolist())
+    """)
+    done = launch.run(sys.executable, script)
+    assert (done.stdout, done.stderr) == ("[1, 1]\n[2, 2]\n", "")

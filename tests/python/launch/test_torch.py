@@ -40,6 +40,25 @@ def test_a_restart_on_one_host_has_only_its_own_rows(launch, weights_rank, flags
     assert done.stdout == SECOND_RUN
 
 
+@pytest.mark.parametrize("flags", [[], ["--log-dir=/dev/null"]], ids=["directory", "store"])
+def test_a_loop_inside_torchrun_has_a_launch_for_each_turn(launch, server, flags):
+    script = launch.script("""
+        import os, sys
+        rank, turn = int(os.environ["RANK"]), int(sys.argv[1])
+        for _ in range(2):
+            with muster.open("val", join_timeout=0.1 if turn == 1 else 600) as out:
+                out.push(id=[rank], turn=[turn])
+            if (rank, turn) == (1, 1):
+                sys.exit(1)
+            if (rank, turn) == (1, 2):
+                print(out.step, out.result().table()["turn"].tolist())
+    """)
+    loop = ["sh", "-c", 'for turn in 1 2; do "$0" "$1" $turn; done', sys.executable, script]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
+    done = launch.run(*torchrun, *flags, *static_flags(launch), *loop, **server.variables)
+    assert done.stdout == "0 [2, 2]\n1 [2, 2]\n"
+
+
 def test_a_rerun_on_one_host_is_whole_though_its_ranks_never_overlap(launch, server, weights_rank):
     launch.torchrun(2, weights_rank[1], 1, status=1, **server.variables)
     done = launch.torchrun(2, weights_rank[1], 2, WAIT_FOR_EXIT="1", **server.variables)
@@ -79,8 +98,9 @@ def test_a_host_that_restarts_alone_does_not_rejoin_the_live_launch(launch, serv
         import torch.distributed  # not in rank 1's open, where rank 0 would wait for it and say so
         from harness import wait_until
         rank, restarted = int(os.environ["RANK"]), os.path.exists("failed")
-        if rank == 1:  # so that rank 0 hosts an embedded aggregator
-            wait_until(lambda: os.path.exists("opened"))
+        # Rank 0 opens first, to host an embedded aggregator, but not until rank 1 is ready.
+        open(f"started-{rank}", "w").close()
+        wait_until(lambda: os.path.exists("opened" if rank == 1 else "started-1"))
         with muster.open("val", join_timeout=0.2 if restarted else 600) as out:
             open("opened", "w").close()
             out.push(id=[rank])
@@ -166,11 +186,13 @@ def test_ranks_that_are_told_their_place_agree_through_a_group_made_after_a_lone
     assert launch.python(script, **server.variables).stdout == SECOND_RUN
 
 
-def test_a_lone_open_under_an_earlier_group_does_not_split_the_launch(launch, server):
+def test_a_lone_open_neither_keeps_the_groups_store_nor_splits_the_launch(launch, server):
     script = f"""
-        import os, torch.distributed as dist, torch.multiprocessing as mp
-        def main(rank, ports):
-            for ranks, port in enumerate(ports, 1):
+        import multiprocessing, os, pytest, socket
+        import torch.distributed as dist, torch.multiprocessing as mp
+        destroyed = multiprocessing.Barrier(2, timeout={DEADLINE_SECONDS})
+        def main(rank, port):
+            for ranks in 1, 2:
                 address = f"tcp://127.0.0.1:{{port}}"
                 dist.init_process_group("gloo", address, rank=rank, world_size=2)
                 if rank < ranks:
@@ -179,10 +201,13 @@ def test_a_lone_open_under_an_earlier_group_does_not_split_the_launch(launch, se
                     assert out.result(20).rows == ranks
                 dist.barrier()
                 dist.destroy_process_group()
-        ports = {[launch.free_port() for _ in range(4)]}
-        mp.start_processes(main, (ports[:2],), 2, start_method="fork")
+                if rank == 0:
+                    with pytest.raises(ConnectionRefusedError):
+                        socket.create_connection(("127.0.0.1", port))
+                destroyed.wait()
+        mp.start_processes(main, ({launch.free_port()},), 2, start_method="fork")
         del os.environ["MUSTER_ADDRESS"]  # and with the embedded aggregator
-        mp.start_processes(main, (ports[2:],), 2, start_method="fork")
+        mp.start_processes(main, ({launch.free_port()},), 2, start_method="fork")
     """
     assert launch.python(script, **server.variables).stderr == ""
 
