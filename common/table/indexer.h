@@ -77,6 +77,9 @@ bool key_is_text(const struct table *table, size_t part);
 /* One sortable word of a row's key: column number `part`, and for text, from byte `depth` on. */
 uint64_t key_word(const struct table *table, struct row_ref ref, size_t part, size_t depth);
 
+/* Whether the key of row `a` sorts before that of row `b`. */
+bool key_is_less(const struct table *table, struct row_ref a, struct row_ref b);
+
 /* The row of an ordered table that has the same key as the duplicate `copy`. */
 struct row_ref key_find_winner(const struct table *table, struct row_ref copy);
 

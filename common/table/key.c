@@ -73,8 +73,7 @@ uint64_t key_word(const struct table *table, struct row_ref ref, size_t part, si
     return word;
 }
 
-/* Whether the key of row `a` sorts before that of row `b`. */
-static bool key_is_less(const struct table *table, struct row_ref a, struct row_ref b)
+bool key_is_less(const struct table *table, struct row_ref a, struct row_ref b)
 {
     for (size_t part = 0, depth = 0; part < table->key_count;) {
         uint64_t word = key_word(table, a, part, depth);

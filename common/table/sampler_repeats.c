@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/table/indexer.h"
+#include "common/table/resumed_repeats.h"
 
 /* The most rows that a batch is taken to have where the pushes do not show its size. */
 enum { UNSEEN_BATCH_ROWS = 64 };
@@ -26,6 +27,7 @@ struct share {
     int64_t originals;       /* how many of any rank's repeats are copies of its rows */
     int64_t first_original;  /* the position of the first of those rows, if there is one */
     int64_t after_originals; /* the position after the last of them, or 0 */
+    bool has_only_copies;    /* of this generation's rows or of resumed ones */
 };
 
 /* The index of a chunk's share, and the position there of its first distinct row. */
@@ -49,6 +51,7 @@ struct recogniser {
     const struct table *generation;
     uint32_t earlier_chunks; /* of `whole`, before the generation's */
     const bool *is_replica;  /* by chunk */
+    bool keys_span_ranks;    /* ranks did not each number their rows from 0 */
     size_t push_count;       /* of the chunks that are no replicas */
     int64_t duplicates;      /* among those */
     struct push *pushes;     /* one for each of them, in order of series */
@@ -81,13 +84,6 @@ static struct series measure_series(const struct recogniser *recogniser, const s
     return series;
 }
 
-/* Whether a row of the generation was dropped as a duplicate, and not by the mask or as padding. */
-static bool is_duplicate(const struct table *generation, struct row_ref ref)
-{
-    return !tiles_include(&generation->tiles, ref) && !table_is_masked(generation, ref) &&
-           !table_is_padding(generation, ref);
-}
-
 /* Finds the row that `copy` duplicates, and adds it to the `originals`, `first_original` and
  * `after_originals` of the share that has it. */
 static void note_original(const struct recogniser *recogniser, struct row_ref copy)
@@ -115,12 +111,13 @@ static void count_repeats(const struct recogniser *recogniser, struct share *sha
             if (tiles_include(&recogniser->whole->tiles,
                               (struct row_ref){recogniser->earlier_chunks + chunk, row}))
                 return;
-            if (!is_duplicate(table, ref))
+            if (!table_is_duplicate(table, ref))
                 continue;
             note_original(recogniser, ref);
             share->repeats++;
         }
     }
+    share->has_only_copies = true;
 }
 
 /* The most rows that a batch may have had. Ranks that push their rows one by one, or all at once,
@@ -134,19 +131,15 @@ static int64_t largest_batch(const struct series *series)
 }
 
 /* Whether the ranks have one batch each, which a sampler could have filled by going through a tiny
- * dataset several times. If the dataset's size divides the batch's or is a multiple of it, whole
- * ranks repeat one another, as they also do if their ids collide. So that gives false, unless each
- * rank has just one row and the dataset has several. */
+ * dataset several times. It gives false if colliding ids would look the same. */
 static bool goes_round_a_tiny_dataset(const struct series *series)
 {
-    int64_t batch = series->largest_push;
-    return series->has_one_push_a_rank && batch % series->distinct != 0 &&
-           (batch == 1 || series->distinct % batch != 0);
+    return series->has_one_push_a_rank && !batches_coincide(series->distinct, series->largest_push);
 }
 
 /* Whether ranks that pushed unequal numbers of rows may still have had equal shares: they were cut
  * short, or skipped the rows that they resumed. A rank whose rows are all duplicates is more likely
- * to have counted its ids from 0, unless all that it had left to do was a single repeat. */
+ * to have counted its ids from 0, unless it skipped its other rows and the keys rule that out. */
 static bool may_have_had_equal_shares(const struct recogniser *recogniser,
                                       const struct series *series)
 {
@@ -155,8 +148,8 @@ static bool may_have_had_equal_shares(const struct recogniser *recogniser,
         !recogniser->whole->is_unfinished)
         return false;
     for (const struct share *share = series->shares; share < series->end; share++)
-        if (share->distinct == 0 && share->repeats > skipped)
-            return false;
+        if (share->has_only_copies && share->repeats)
+            return skipped && recogniser->keys_span_ranks;
     return true;
 }
 
@@ -318,7 +311,7 @@ static void count_pushes(struct recogniser *recogniser)
         bool is_replica = recogniser->is_replica[ref.chunk];
         recogniser->push_count += !is_replica;
         for (ref.row = 0; is_replica && ref.row < table->chunks[ref.chunk]->rows; ref.row++)
-            recogniser->duplicates -= is_duplicate(table, ref);
+            recogniser->duplicates -= table_is_duplicate(table, ref);
     }
 }
 
@@ -333,13 +326,16 @@ int sampler_repeats_recognise(const struct table *whole, const struct table *gen
         .generation = generation,
         .earlier_chunks = (uint32_t)(generation->chunks - whole->chunks),
         .is_replica = is_replica,
+        .keys_span_ranks = resumed_repeats_keys_span_ranks(whole, generation),
         .pushes = calloc(generation->chunk_count, sizeof(struct push)),
         .places = calloc(generation->chunk_count, sizeof(struct place)),
         .shares = calloc(ranks, sizeof(struct share)),
     };
     count_pushes(&recogniser);
     bool has_memory = recogniser.pushes && recogniser.places && recogniser.shares;
-    *out = has_memory && is_padding_in_any_division(&recogniser);
+    *out =
+        has_memory && (is_padding_in_any_division(&recogniser) ||
+                       resumed_repeats_recognise(whole, generation, is_replica, UNSEEN_BATCH_ROWS));
     free(recogniser.pushes);
     free(recogniser.places);
     free(recogniser.shares);

@@ -30,6 +30,7 @@ struct table {
     /* Copies conflict if they differ in any bit, unless one is marked as padding. Otherwise
      * rounding, a sampler's repeats and new copies of resumed rows are excused too. */
     bool compares_bits;
+    bool has_several_ranks;      /* though only one may have pushed */
     bool is_unfinished;          /* a rank may have stopped short of its last rows */
     bool trusts_repeated_values; /* each is taken for its rows' own, so no field has flags */
 
@@ -84,6 +85,13 @@ static inline bool table_is_masked(const struct table *table, struct row_ref ref
 static inline bool table_is_padding(const struct table *table, struct row_ref ref)
 {
     return column_bool_is(chunk_column(table->chunks[ref.chunk], table->padding), ref.row, true);
+}
+
+/* Whether the row was dropped as a duplicate, and not by the mask or as padding. */
+static inline bool table_is_duplicate(const struct table *table, struct row_ref ref)
+{
+    return !tiles_include(&table->tiles, ref) && !table_is_masked(table, ref) &&
+           !table_is_padding(table, ref);
 }
 
 /* Appends `id=3`, or `(id=3, part="a")`. The table must have a key. */

@@ -115,7 +115,8 @@ int result_build(struct result *result, struct pool *pool, struct muster_error *
     struct table *table = &result->table;
     table->compares_bits = spec->on_conflict != MUSTER_CONFLICT_AUTO || spec->from_format_1;
     table->trusts_repeated_values = spec->from_format_1;
-    table->is_unfinished = result->unfinished.text.size > 0;
+    table->has_several_ranks = spec->ranks > 1;
+    table->is_unfinished = result->only_resumed || result->unfinished.text.size > 0;
     TRY(table_build(table, &spec->key, pool, error));
     TRY(result_summarize(result, error));
     double assembled_at = clock_seconds();

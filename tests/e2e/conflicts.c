@@ -151,6 +151,21 @@ SERVED(conflicts, each_resumed_run_is_judged_by_itself, LONG_LEASE)
         {{"|1 3", 2, 0}, {"0 2,4|0", 5, 0}, {"|", 5, 0}},
         /* Some of a last batch's repeats are of resumed rows. */
         {{"|3 4 5", 3, 0}, {"0 1 2,6 0 1|2 3 4", 7, 0}},
+        /* A rank had only repeats left, or only its repeats' originals were not pushed. */
+        {{"|2 3,6 7", 4, 0}, {"0 1,4 5,8 9|0 1", 10, 0}},
+        {{"0 1,6 7||4 5,1 2", 7, 1}, {"|2 3,8 0|", 9, 0}},
+        /* The resumed run shows that the dataset is tiny, and that the ids did not collide. */
+        {{"0 1 2 3|||0 1 2 3", 4, 4}, {"|4 5 6 7|8 9 10 11|", 12, 0}},
+        {{"0 1||0 1|", 2, 2}, {"2|2|2|2", 3, 5}},
+        {{"0 1|2 3|0 1|2 3", 4, 4}, {"|||", 4, 4}},
+        {{"0 1 2|2 3 4", 5, 1}, {"|", 5, 1}},
+        /* A rank repeats its own rows, which it has no cause to if it is alone. */
+        {{"0 1,4 5,8 0|", 5, 1}, {"|2 3,6 7,1 2", 9, 0}},
+        {{"0 1 2 0|", 3, 1}, {"|", 3, 0}},
+        {{"0 1 2 0", 3, 1}, {"", 3, 1}},
+        /* Ranks that count from 0 have little left. */
+        {{"0 1,2 3|", 4, 0}, {"4 5|4", 6, 1}},
+        {{"2 1 0 4|", 4, 0}, {"3|2 1 0 3", 5, 1}},
         /* A conflict stays one, and resumed rows hide no new one. */
         {{"0 1 2|0 1 2", 3, 3}, {"3|4", 5, 3}, {"|", 5, 3}},
         {{"0 1 2 3|0 1 2", 4, 3}, {"|", 4, 3}},
