@@ -128,10 +128,11 @@ static int check_samples_digest(const struct dataset *dataset, const char *diges
         return FAIL(error, MUSTER_E_LIMIT, "a digest may have %d bytes", MAX_SAMPLES_DIGEST_BYTES);
     if (digest[0] && known[0] && strcmp(digest, known) != 0)
         return FAIL(error, MUSTER_E_MISMATCH,
-                    "the loader has other samples on each rank, or another order, and each rank "
-                    "took only a share, so some were left out; shard the dataset once (under "
-                    "Lightning, use_distributed_sampler=False), and give whatever splits or "
-                    "shuffles it one seed on all ranks");
+                    "the loader has other samples on each rank, or another order, so some were "
+                    "left out; shard the dataset once (under Lightning, "
+                    "use_distributed_sampler=False), and give whatever makes, splits or shuffles "
+                    "it one seed on all ranks; or, if each has a dataset of its own and reads all "
+                    "of it, push an \"id\" that no other rank has");
     return 0;
 }
 

@@ -22,6 +22,7 @@ from datasets.distributed import split_dataset_by_node
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Sampler, Subset
 from torchdata.stateful_dataloader import StatefulDataLoader
 from tqdm import tqdm
+from transformers.trainer_pt_utils import ShardSampler
 
 import muster
 from harness import DEADLINE_SECONDS
@@ -37,6 +38,7 @@ SAMPLERS = {
     "plain": [
         *("distributed", "distributed shuffled", "regrouped", "strided", "subset", "replicas"),
         *("hf shard", "hf split stream", "own split stream", "own dataset", "contiguous"),
+        "by batch",
     ],
     "accelerate": ["default", "shuffled", "own", "stream", "hf stream", "hf stream of files"],
     "lightning": ["default", "shuffled", "own", "hf split stream", "own split stream"],
@@ -72,7 +74,7 @@ def draw(seed):
     adapter = rng.choices(list(SAMPLERS), [8, 6, 3, 1])[0]
     sampler = rng.choice(SAMPLERS[adapter])
     loops = TRACKED_LOOPS + BARE_LOOPS * (adapter in ("plain", "accelerate"))
-    if sampler in UNMARKED:  # key=None would keep their repeats, as it is asked to
+    if sampler == "replicas":  # key=None would keep their rows, as it is asked to
         loops.remove("key=None")
     loop = rng.choice(loops)
     may_lose = loop not in BARE_LOOPS  # Muster sees the loader
@@ -118,6 +120,8 @@ def is_knowable(case):
         return True
     if case.loop == "bare with no ids":
         return False
+    if case.sampler == "contiguous" and case.loop == "key=None":
+        return case.length > 4 * case.ranks  # or its indices may also fit its base class's padding
     if case.sampler in UNNUMBERED:
         return case.loop in ("own ids", "bare with ids", "key=None")
     is_even = case.length % (case.ranks * case.batch_size) == 0 and "stream" not in case.sampler
@@ -248,6 +252,7 @@ def make_loader(case, rank):
         "shuffled": {"shuffle": True},
         "own": {"sampler": Backwards(case.length)},
         "contiguous": {"sampler": Contiguous(range(case.length), case.ranks, rank)},
+        "by batch": {"sampler": ShardSampler(range(case.length), size, False, case.ranks, rank)},
         "strided": {"sampler": range(rank, case.length, case.ranks)},
     }.get(case.sampler, {})
     collate = COLLATES[case.collate]

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, Subset
+from transformers.trainer_pt_utils import ShardSampler
 
 import muster
 
@@ -32,6 +33,17 @@ class Noisy(torch.utils.data.Dataset):
     def __getitem__(self, index):
         self.loads += 1
         return self.values[index] + random.SystemRandom().random()
+
+
+class Lazy(torch.utils.data.Dataset):
+    def __init__(self, load, length):
+        self.load, self.length = load, length
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return self.load(index)
 
 
 def sharded(data=DATA, kind=DataLoader, drop_last=False):
@@ -104,12 +116,60 @@ def test_rows_with_no_key_are_refused_at_the_first_push_and_each_cure_works(on_r
 
 def test_ranks_with_datasets_of_their_own_are_not_taken_for_replicas(on_ranks):
     def run():
-        own = DataLoader(DATA[1:].chunk(2)[dist.get_rank()], 2)
+        rank = dist.get_rank()
+        part = DATA[1:].chunk(2)[rank]
+        own = DataLoader(part, 2)
         with pytest.raises(muster.Conflict, match="if each has a dataset of its own"):
-            evaluate(own)
-        return evaluate(own, key=None), evaluate(DataLoader(DATA, 2))
+            evaluate(DataLoader(Lazy(part.__getitem__, 3), 2))
+        for columns in (lambda x: {"x": x}, lambda x: {"x": x > 0}):  # which all agree
+            with pytest.raises(muster.Incomplete, match="if each has a dataset of its own"):
+                evaluate(own, columns)
+        tasks = evaluate(own, lambda x: {"x": x, "task": rank}, key=("task", "id"))
+        return evaluate(own, key=None), tasks, evaluate(DataLoader(DATA, 2))
 
-    assert on_ranks(2, run) == [((3, 6), (4, 7))] * 2
+    assert on_ranks(2, run) == [((3, 6), (3, 6), (4, 7))] * 2
+
+
+def test_a_dataset_that_stores_what_it_loads_is_the_same_on_all_ranks(on_ranks):
+    class Remembering(Lazy):
+        def __getitem__(self, index):
+            self.loaded[index] = super().__getitem__(index)
+            return self.loaded[index]
+
+    def run():
+        data = Remembering(DATA.__getitem__, 7)
+        data.loaded = torch.zeros(7)
+        return [evaluate(sharded(data)) for _ in range(2)]
+
+    assert on_ranks(2, run) == [[(4, 7)] * 2] * 2
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_an_unknown_samplers_padding_is_dropped_or_refused_with_no_key(on_ranks, ranks):
+    class Blocks:
+        def __init__(self, length, rank):
+            self.length, self.rank, self.num_replicas = length, rank, ranks
+
+        def __len__(self):
+            return self.length
+
+        def __iter__(self):
+            return ((self.rank * self.length + n) % 7 for n in range(self.length))
+
+    def run():
+        rank = dist.get_rank()
+        samplers = [ShardSampler(DATA, size, False, ranks, rank) for size in (1, 2, 4, 16)]
+        samplers += [Blocks(-(-7 // ranks), rank), Blocks(4, rank), range(rank, 7, ranks)]
+        for sampler in samplers:
+            assert evaluate(DataLoader(DATA, 2, sampler=sampler), key=None) == (4, 7)
+        unknowable = DataLoader(DATA, 2, sampler=[6 - i for i in samplers[0]])
+        for columns in (lambda x: {"x": x}, lambda x: {"x": x.repeat(3)}):
+            with pytest.raises(muster.Incomplete, match=r"padding.*leave key=None out"):
+                evaluate(unknowable, columns, key=None)
+        on_purpose = DataLoader(DATA, 2, sampler=Blocks(14, rank))
+        return evaluate(unknowable), evaluate(on_purpose, key=None)
+
+    assert on_ranks(ranks, run) == [((4, 7), (4, 14 * ranks))] * ranks
 
 
 def test_a_sampler_that_drops_its_last_samples_is_seen_under_any_key(on_ranks):

@@ -56,7 +56,7 @@ def test_the_ranks_ids_cover_the_total_once_and_the_rest_is_marked_as_padding(li
     real, repeats = [], []
     for rank in range(2):
         samples = Samples(SHARDED_LOADERS[library](rank), 2)
-        assert samples.source.layout[1:] == (2, True)
+        assert samples.source.layout[1:3] == (2, True)
         ours = ids_of(samples)
         real, repeats = real + ours[0], repeats + ours[1]
         assert (samples.source.total(), samples.shortfall(2)) == (7, None)

@@ -37,6 +37,10 @@ _IF_NOT_REPLICAS = (
     'every rank; if each has a dataset of its own, push an "id" that no other rank has, or pass '
     "key=None"
 )
+_IF_PADDED = (
+    ". The sampler seems to repeat samples as padding, which key=None would keep; leave key=None "
+    "out, so that each sample counts once, or pass expect=False to iterate to keep the repeats"
+)
 
 
 class DatasetSpec(NamedTuple):
@@ -275,7 +279,8 @@ class Dataset:
         aggregator check that the ranks took their shares of the same samples.
         """
         self.begin_batch()
-        if digest := self._tally.samples_digest():
+        has_loaders_ids = self._handle.ids.has_ids and not self._handle.rows_with_own_id
+        if digest := self._tally.samples_digest(has_loaders_ids and self.key == (DEFAULT_KEY,)):
             self._handle.expect_samples(digest)
         if self._has_expected_rows:
             return None
@@ -286,8 +291,12 @@ class Dataset:
                 self._handle.expect(total)
                 self._sample_count = total
                 return None
-        has_loaders_ids = self._handle.ids.has_ids and not self._handle.rows_with_own_id
-        return self._tally.why_incomplete(rows, bool(self.key), has_loaders_ids)
+        reason = self._tally.why_incomplete(rows, bool(self.key), has_loaders_ids)
+        keeps_all = not (reason or self.key or self._spec.mask)
+        if keeps_all and (total := self._tally.rows_without_padding(rows)):
+            self._handle.expect(total)
+            self._sample_count = total
+        return reason
 
     def abort(self, reason: str = "") -> None:
         """Ends this rank's part as failed, so that the ranks that wait get an error at once.
@@ -362,6 +371,8 @@ class Dataset:
                 has_conflicts = summary["conflicts"] > 0
                 if summary["rows"] < self._sample_count and not error.missing_ranks:
                     error.args = (f"{error}. {HOW_TO_SKIP}",)
+                elif summary["rows"] > self._sample_count > 0 and not self.key:
+                    error.args = (f"{error}{_IF_PADDED}",)
             may_collide = self._id_supply.takes_ranks_for_replicas
             if has_conflicts and may_collide and not self._handle.rows_with_own_id:
                 error.args = (f"{error}{_IF_NOT_REPLICAS}",)

@@ -3,9 +3,11 @@
 Loading a sample could be slow or random, or open files that a loader's workers must open.
 """
 
+import contextlib
 import hashlib
 import itertools
 import os
+import weakref
 from collections import UserDict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,6 +21,8 @@ _NUMBERS = 1024  # that are compared of an array in a row, evenly spaced
 _MAX_COLUMNS = 64
 _MAX_DEPTH = 4
 
+_kept: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()  # by dataset
+
 
 def fingerprint(dataset: Any) -> str:
     """A digest of what a map-style dataset stores, by which ranks can compare theirs.
@@ -27,6 +31,8 @@ def fingerprint(dataset: Any) -> str:
     a Subset's indices, and a few rows of the first stored column that varies: later ones may be
     random, or filled in as samples are loaded.
     """
+    with contextlib.suppress(KeyError, TypeError):  # a list cannot be a key
+        return _kept[dataset]
     length = length_or_none(dataset) or 0
     rows = range(0, length, max(length // _ROWS, 1))
     first = None
@@ -35,6 +41,16 @@ def fingerprint(dataset: Any) -> str:
             return _hash((length, column))
         first = first or column
     return _hash((length, first))
+
+
+def keep_if_changed(dataset: Any, before: str) -> None:
+    """If loading samples has changed a dataset's fingerprint, makes it `before` from now on.
+
+    Each rank loads other samples, so their copies would differ in the next pass.
+    """
+    if fingerprint(dataset) != before:
+        with contextlib.suppress(TypeError):
+            _kept[dataset] = before
 
 
 def _hash(value: Any) -> str:

@@ -12,6 +12,7 @@ class Layout(NamedTuple):
     dataset: object = None  # what the ids are indices into, or positions in
     shards: int = 1  # how many ranks are known to get different samples
     has_padding: bool = False  # some rank is known to get a repeated sample
+    fingerprint: str = ""  # of the dataset, if any other rank's with those ids must be the same
 
 
 class Shortfall(NamedTuple):
@@ -55,6 +56,10 @@ class Source:
 
     def total(self) -> int | None:
         """After the pass: the count of distinct ids over all ranks, or None if it is unknown."""
+        return None
+
+    def total_to_check(self) -> int | None:
+        """After the pass: the count of samples, if an unknown sampler gave this rank its share."""
         return None
 
     def shortfall(self) -> Shortfall | None:

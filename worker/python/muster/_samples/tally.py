@@ -114,15 +114,31 @@ class Tally:
         totals = {each.samples.source.total() for each in passes}
         return totals.pop() if len(totals) == 1 else None
 
-    def samples_digest(self) -> str | None:
-        """A hash of the seeds, indices and rows that all ranks must have alike, or None for none.
+    def rows_without_padding(self, rows: int) -> int | None:
+        """How many rows all ranks make, if unknown samplers shared out the samples; else None.
+
+        It is also None unless every sample has made equally many of this rank's `rows`.
+        """
+        passes = self._passes.values()
+        totals = [each.samples.source.total_to_check() if each.expect else None for each in passes]
+        size = sum(each.size for each in passes)
+        if not (size and all(totals)) or self._rows_per_sample != {rows // size}:
+            return None
+        return rows // size * sum(filter(None, totals))
+
+    def samples_digest(self, is_keyed_by_index: bool) -> str:
+        """A hash of the seeds, indices and rows that all ranks must have alike, or "" for none.
 
         Passes with expect=False are left out. Neither the order of the passes nor a repeat counts,
-        since those may differ by rank.
+        since those may differ by rank. If no pass is known to be sharded, the datasets need to be
+        alike only if `is_keyed_by_index`, which says that the loader's indices alone are the key.
         """
         sources = [each.samples.source for each in self._passes.values() if each.expect]
         settings = sorted({b"".join(source.shared_settings()) for source in sources})
-        return hashlib.sha256(b"".join(settings)).hexdigest() if any(settings) else None
+        if any(settings):
+            return hashlib.sha256(b"".join(settings)).hexdigest()
+        layouts = (each.samples.source.layout for each in self._passes.values() if each.rows)
+        return next((layout.fingerprint for layout in layouts if is_keyed_by_index), "")
 
     def why_incomplete(self, rows: int, has_key: bool, has_loaders_ids: bool) -> str | None:
         """Why this rank's rows are not those of all its samples, with the cure; or None.

@@ -54,6 +54,9 @@ class Numbering:
     def begin(self, is_resumed: bool) -> None:
         """Resets the counts for a new iterator. `is_resumed` says that it starts in mid-pass."""
 
+    def end(self) -> None:
+        """Is called when the pass has ended, or was abandoned."""
+
     def draw(self, indices: Any) -> BatchSamples | None:
         """Records the indices that the sampler has just yielded, and returns their ids and padding.
 
@@ -71,6 +74,10 @@ class Numbering:
 
     def total(self) -> int | None:
         """After the pass: the count of distinct ids over all ranks, or None if it is unknown."""
+        return None
+
+    def total_to_check(self) -> int | None:
+        """After the pass: the count of samples, if an unknown sampler gave this rank its share."""
         return None
 
     def shortfall(self, is_exhausted: bool) -> Shortfall | None:
@@ -146,6 +153,7 @@ class Watch:
         That would be a cycle, so the loader's workers would outlive it until a garbage collection.
         """
         self.fetched.clear()
+        self.numbering.end()
         if getattr(self.loader._iterator, "muster_watch", None) is self:
             self.loader._iterator.muster_watch = None
 

@@ -13,10 +13,11 @@ from muster._base.column_types import Array
 from muster._samples import huggingface_datasets
 from muster._samples.accelerate_shards import ShardedBatches, copy_indices
 from muster._samples.batch_samples import BatchSamples, any_or_none
-from muster._samples.fingerprints import fingerprint
-from muster._samples.library_classes import length_or_none, library_class
+from muster._samples.fingerprints import fingerprint, keep_if_changed
+from muster._samples.library_classes import is_instance, length_or_none, library_class
 from muster._samples.sources import SKIPPED, Layout, Shortfall, dropped_last, too_many_shards
 from muster._samples.torch_iterators import Numbering, replacing
+from muster._samples.unknown_samplers import UnknownSampler
 
 # Lightning's, which deal out the positions in a list of another sampler's indices.
 _POSITION_SAMPLERS = {"DistributedSamplerWrapper", "UnrepeatedDistributedSamplerWrapper"}
@@ -33,6 +34,7 @@ _DISTRIBUTED_SAMPLERS = {
     "StatefulDistributedSampler",
     "UnrepeatedDistributedSampler",
 }
+_SHARDING_SAMPLERS = {"BatchSamplerShard", *_DISTRIBUTED_SAMPLERS, *_POSITION_SAMPLERS}
 _SHUFFLING_SAMPLERS = {"RandomSampler", "SeedableRandomSampler"}
 
 
@@ -108,32 +110,35 @@ class _Repeat:
         self._repeated: list[Any] = []
         self._own: set[int] | None = None  # of a subclass, the indices that its base class yields
         count, shards = len(sampler.dataset), sampler.num_replicas
-        if sampler.rank + (len(sampler) - 1) * shards < count:
+        is_padded = sampler.rank + (len(sampler) - 1) * shards >= count
+        name = library_class(sampler)
+        if name is not None and not is_padded:
             return
         shuffle, seed = getattr(sampler, "shuffle", False), getattr(sampler, "seed", 0)
         base: Any = DistributedSampler(range(count), shards, sampler.rank, shuffle, seed)  # type: ignore[arg-type]
         base.set_epoch(getattr(sampler, "epoch", 0))
         *_, last = indices = list(base)
-        name = library_class(sampler)
-        self._repeated = copy_indices(
-            sampler.dataset[last] if name in _POSITION_SAMPLERS else last
-        ).tolist()
+        if is_padded:
+            last = sampler.dataset[last] if name in _POSITION_SAMPLERS else last
+            self._repeated = copy_indices(last).tolist()
         if name is None:
             self._own = set(indices)
 
-    def mark(self, indices: Array) -> Array:
-        """Returns a mask of the batch's indices that are padding. Call it for each batch in turn.
+    def possible_padding(self, indices: Array) -> list[Array]:
+        """A list of one mask, of the indices that are padding. Call it for each batch in turn.
 
-        Each repeated index is marked only once in a pass.
+        Each repeated index is marked only once in a pass. The list is empty once a subclass has
+        shown that it deals the samples in a way of its own.
         """
+        if self._own is not None and not self._own.issuperset(indices.tolist()):
+            self._own = set()
+            return []
         marks = np.zeros(len(indices), bool)
-        if self._repeated and self._own is not None and not self._own.issuperset(indices.tolist()):
-            self._repeated = []  # the subclass deals the samples in a way of its own
         for index in list(self._repeated):
             if len(found := np.flatnonzero((indices == index) & ~marks)):
                 marks[found[-1]] = True
                 self._repeated.remove(index)
-        return marks
+        return [marks]
 
 
 class IndexNumbering(Numbering):
@@ -148,6 +153,7 @@ class IndexNumbering(Numbering):
         self._sharded = None if self._shard is None else ShardedBatches(self._shard)
         self._padded = next(filter(_is_padded, nested), None)
         self._repeat: _Repeat | None = None
+        self._unknown = self._unknown_sampler()
         self._drawn = 0  # samples
 
         shards = _count_shards(nested)
@@ -155,11 +161,22 @@ class IndexNumbering(Numbering):
         self._beneath: list[Array] = []
         if ranks > 1 and shards == 1:  # ranks that each take a part would all count from 0
             dataset, self._beneath = _dataset_beneath(dataset)
-        # Before the pass, since loading may change what a dataset stores.
-        self._fingerprint = fingerprint(dataset) if ranks > 1 else ""
         has_padding = self._padded is not None and library_class(self._padded) is not None
         has_padding |= self._sharded is not None and self._sharded.will_pad()
         self.layout = Layout(dataset, shards, has_padding)
+        # Shards of one Hugging Face table differ, though their ids fit together.
+        is_table = self._beneath and is_instance(dataset, "datasets", "Dataset")
+        is_shard = is_table and not np.array_equal(self._beneath[-1], np.arange(len(dataset)))
+        if ranks > 1 and not is_shard:
+            # Before the pass, since loading may change what a dataset stores.
+            self.layout = self.layout._replace(fingerprint=fingerprint(dataset))
+
+    def _unknown_sampler(self) -> UnknownSampler | None:
+        """A new watcher of the innermost sampler, unless a known one shares out the samples."""
+        samples = length_or_none(self._loader.dataset)
+        if self._ranks == 1 or not samples or _SHARDING_SAMPLERS.intersection(self._names):
+            return None
+        return UnknownSampler(self._nested[-1], samples, self._ranks, self._loader.batch_size or 1)
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
@@ -172,7 +189,12 @@ class IndexNumbering(Numbering):
     def begin(self, is_resumed: bool) -> None:
         """Resets the count of drawn samples and the search for padding, unless `is_resumed`."""
         if not is_resumed:
-            self._repeat, self._drawn = None, 0
+            self._repeat, self._unknown, self._drawn = None, self._unknown_sampler(), 0
+
+    def end(self) -> None:
+        """Has a dataset that the pass has changed keep the fingerprint that it had before."""
+        if self.layout.fingerprint:
+            keep_if_changed(self.layout.dataset, self.layout.fingerprint)
 
     def draw(self, indices: Any) -> BatchSamples:
         """Counts the indices that the sampler has just yielded; returns their ids and padding."""
@@ -180,12 +202,13 @@ class IndexNumbering(Numbering):
         self._drawn += len(ids)
         if ids.ndim > 1 or (len(ids) and ids.dtype.kind not in "iuU"):
             return BatchSamples(why_unknown="the sampler's indices are neither integers nor text")
-        padding = np.zeros(len(ids), bool)
-        if self._sharded:
-            padding[self._sharded.count_real(ids) :] = True
+        masks = self._unknown.possible_padding(ids, self._drawn - len(ids)) if self._unknown else []
         if self._padded is not None:
             self._repeat = self._repeat or _Repeat(self._padded)
-            padding |= self._repeat.mark(ids)
+            masks += self._repeat.possible_padding(ids)
+        padding = np.logical_and.reduce(masks) if masks else np.zeros(len(ids), bool)
+        if self._sharded:
+            padding[self._sharded.count_real(ids) :] = True
         if ids.dtype.kind != "U":
             ids = ids.astype(np.int64)
             for beneath in self._beneath:
@@ -201,7 +224,7 @@ class IndexNumbering(Numbering):
             for sampler, name in zip(self._nested, self._names, strict=True)
             if name in _DISTRIBUTED_SAMPLERS and sampler.shuffle
         ]
-        return [*settings, self._fingerprint.encode()]
+        return [*settings, self.layout.fingerprint.encode()]
 
     def total(self) -> int | None:
         """After the pass: the count of distinct ids over all ranks, or None if it is unknown."""
@@ -209,6 +232,11 @@ class IndexNumbering(Numbering):
             return None
         count = _count_all_samples(self._nested[-1]) if all(self._names[:-1]) else None
         return self._count_dealt_samples() if count is None else count
+
+    def total_to_check(self) -> int | None:
+        """After the pass: the count of samples, if an unknown sampler gave this rank its share."""
+        is_share = self._unknown is not None and self._unknown.gave_even_share(self._drawn)
+        return len(self._loader.dataset) if is_share else None
 
     def _count_dealt_samples(self) -> int | None:
         """After the pass: the count of distinct indices that a known sampler dealt to all ranks."""

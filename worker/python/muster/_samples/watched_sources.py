@@ -52,6 +52,10 @@ class WatchedSource(Source):
         """After the pass: the count of distinct ids over all ranks, or None if it is unknown."""
         return self._watch.numbering.total()
 
+    def total_to_check(self) -> int | None:
+        """After the pass: the count of samples, if an unknown sampler gave this rank its share."""
+        return self._watch.numbering.total_to_check()
+
     def shortfall(self) -> Shortfall | None:
         """After the last batch: why some of this rank's samples were in none, or None."""
         watch = self._watch
