@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import muster
@@ -182,6 +184,16 @@ def test_a_python_metric_cannot_add_up_a_batch_total_but_can_do_anything_else(nu
         lambda table: sum(row["hits"] for row in table),
         lambda table: table.to_pandas().hits.sum(),
         lambda table: sum(row["parts"]["hits"] for row in table.to_pylist()),
+        lambda table: (100 * table["hits"] / len(table)).sum(),
+        lambda table: (table["hits"] * (table["x"] > 0)).sum(),
+        lambda table: (table["hits"] + table["parts"]["hits"]).sum(),
+        lambda table: (100 * table.to_pandas()["hits"].astype(float)).sum(),
+        lambda table: table.to_pandas()[table["x"] > 0]["hits"].sum(),
+        lambda table: table.to_pandas()[["hits", "x"]].sum().tolist(),
+        lambda table: table.to_pandas().groupby("x")["hits"].sum().tolist(),
+        lambda table: table.to_pandas().groupby("x").agg({"hits": "sum"})["hits"].tolist(),
+        lambda table: table.to_pandas().groupby("x").sum(numeric_only=True).hits.tolist(),
+        lambda table: table.to_pandas()["hits"].groupby(table["x"]).agg("sum").tolist(),
     ]
     others = [
         lambda table: table["hits"].mean(),
@@ -200,6 +212,17 @@ def test_a_python_metric_cannot_add_up_a_batch_total_but_can_do_anything_else(nu
         lambda table: {str(hits): 1 + hits for hits in table["hits"]},
         lambda table: copy.deepcopy(table.to_pylist())[0]["hits"],
         lambda table: sum(row["x"] for row in table),
+        lambda table: ((table["hits"] - table["hits"].mean()) ** 2).sum(),
+        lambda table: (table["hits"] / table["parts"]["hits"]).sum(),
+        lambda table: abs(table["x"] - table["hits"]).sum() / table["hits"].sum(),
+        lambda table: (lambda rows: (rows.x - rows.hits).sum() / rows.hits.sum())(
+            table.to_pandas()
+        ),
+        lambda table: table.to_pandas().groupby("x")["hits"].mean().tolist(),
+        lambda table: table.to_pandas().groupby("hits")["hits"].first().sum(),
+        lambda table: table.to_pandas().drop_duplicates("hits")["hits"].sum(),
+        lambda table: table.to_pandas().sum(numeric_only=True)["x"],
+        lambda table: table.to_pandas().groupby("hits", as_index=False)[["x"]].sum().to_numpy(),
     ]
     with muster.open("test") as out:
         for x, hits in (([1, 2, 3], number(3)), ([0, 1], number(1))):
@@ -210,6 +233,30 @@ def test_a_python_metric_cannot_add_up_a_batch_total_but_can_do_anything_else(nu
             result.eval({"m": function})["m"]
     for function in others:
         np.testing.assert_equal(result.eval({"m": function})["m"], function(result.table()))
+
+
+def test_arrow_gives_a_python_metric_no_counts_of_batches_and_no_means_over_dropped_rows():
+    with muster.open("test", mask="valid") as out:
+        for valid, hits in (([True] * 3, 3), ([True, False], 1)):
+            out.push(valid=valid, x=range(len(valid)), hits=hits, loss=hits / 7, epoch=2)
+    with muster.open("whole") as whole:
+        whole.push(x=[1, 2, 3], loss=1.0, parts={"hits": 3, "loss": 1.0})
+        whole.push(x=[4], loss=5.0, parts={"hits": 1, "loss": 5.0})
+
+    def total(name):
+        return lambda table: pa.table(table).flatten()[name].to_numpy().sum()
+
+    result = out.result()
+    assert (result.eval(total("x")), result.eval(total("epoch"))) == (3, 8)
+    assert whole.result().eval(lambda table: pl.DataFrame(table)["loss"].mean()) == 2
+    assert whole.result().eval(total("parts.loss")) == 8
+    for function, words in (
+        (total("hits"), "total would be counted once for each"),
+        (lambda table: pl.DataFrame(table)["hits"].sum(), "total would be counted once for each"),
+        (total("loss"), "rows that were dropped"),
+    ):
+        with pytest.raises(muster.MetricError, match=words):
+            result.eval(function)
 
 
 def test_the_same_evaluation_twice_gives_the_new_answer():

@@ -142,9 +142,24 @@ def test_a_metric_of_the_users_own_cannot_add_up_a_batch_total():
             return self.total
 
     result = result_of({"x": [1, 2, 3], "hits": 3}, {"x": [4], "hits": 1})
-    for metric in (Hits(), lambda table: torch.sum(table.torch("hits")[1:])):
+    for metric in (
+        Hits(),
+        lambda table: torch.sum(table.torch("hits")[1:]),
+        lambda table: (table.torch("hits") / len(table)).sum(),
+    ):
         with pytest.raises(muster.MetricError, match="once for each of its rows"):
             result.eval(metric)
     assert result.eval(lambda table: table.torch("hits").double().mean()) == 2.5
     assert result.eval(lambda table: (table.torch("hits") == 3).sum()) == 3
     assert result.eval(lambda table: table.torch("x")[table.torch("hits")].sum()) == 14
+
+
+@pytest.mark.parametrize(
+    "name", ["r2_score", "explained_variance", "pearson_corrcoef", "relative_squared_error"]
+)
+def test_a_target_that_was_pushed_once_for_each_batch_may_be_added_up(name):
+    function = getattr(torchmetrics.functional, name)
+    result = result_of({"x": [1.0, 2.0, 4.0], "y": 2.0}, {"x": [6.0, 7.0], "y": 5.0})
+    expected = function(torch.tensor([1.0, 2, 4, 6, 7]), torch.tensor([2.0, 2, 2, 5, 5]))
+    value = result.eval(lambda table: function(table.torch("x"), table.torch("y")))
+    assert value == pytest.approx(expected.item())

@@ -64,6 +64,13 @@ def read_batches(
     return convert(empty).schema, map(convert, reader)
 
 
+def export_columns(rows: object, root: Field) -> object:
+    """The capsule of an Arrow stream like the one `rows` exports, with only `root`'s columns."""
+    return pa.RecordBatchReader.from_batches(
+        *read_batches(rows, root, "arrow")
+    ).__arrow_c_stream__()
+
+
 def write_file(
     file: Any,
     file_format: str,

@@ -1,12 +1,13 @@
-"""Numbers that were pushed once for a batch, in forms that refuse to be added up.
+"""Watches what a Python metric does with a number that was pushed once for a whole batch.
 
-Each row has such a number, so if it is the batch's total, a sum counts it once for each row. It may
-as well be a label or a mean, so everything else works as it does on plain arrays and numbers.
+Each row has that number. It may be the batch's total, which a sum would count once for each row, or
+each row's own, such as a target. Nothing in the push tells which, but the metric's arithmetic does:
+a number that it combines, row by row, with another column is each row's own.
 """
 
 import functools
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,21 @@ import numpy as np
 from muster._base.errors import Invalid
 
 IF_IT_IS_EACH_ROWS = "if every row does have that value, repeat it for each"
-_SELECTIONS_AND_CONVERSIONS = ("__getitem__", "double", "float", "int", "long", "to")
+
+
+def _names(text: str) -> frozenset[str]:
+    """The words of a text, as a set."""
+    return frozenset(text.split())
+
+
+# Operations by their names in NumPy, torch and pandas, without underscores at either end.
+_SUMS = _names("sum nansum cumsum")
+_DIVISIONS = _names("div divide truediv true_divide")
+_LINEAR = _DIVISIONS | _names("add radd sub rsub subtract mul rmul multiply neg negative")
+_COMPARISONS = _names("eq equal ne not_equal")
+_TENSOR_COPIES = _names(
+    "getitem clone cpu detach double flatten float int long reshape squeeze to unsqueeze view"
+)
 
 
 def batch_total_error(path: str) -> Invalid:
@@ -26,129 +41,168 @@ def batch_total_error(path: str) -> Invalid:
     )
 
 
-def refusing_sums(values: Any, path: str) -> Any:
-    """An array or number of the column at `path`, in a form whose sum raises Invalid.
+class Watch:
+    """What one call of a metric has done with one column that was pushed a batch at a time.
 
-    Anything else is returned as it is.
-    """
-    if isinstance(values, np.ndarray):
-        array = values.view(_Unsummable)
-        array.path = path
-        return array
-    if isinstance(values, int | float | np.number):
-        number_type: Any = type(values)
-        return _unsummable_number(number_type, path)(values)
-    return values
-
-
-def tensor_refusing_sums(tensor: Any, path: str) -> Any:
-    """The tensor of the column at `path`, as a subclass whose `sum` and `nansum` raise Invalid.
-
-    Indexing it, or converting it to a type other than bool, keeps the subclass. Anything else that
-    is computed from it is a plain tensor.
-    """
-    import torch
-
-    call_plainly: Any = torch.Tensor.__torch_function__
-
-    class Unsummable(torch.Tensor):
-        def __deepcopy__(self, memo: Any) -> Any:
-            """A copy that refuses sums too."""
-            return self.clone().as_subclass(Unsummable)
-
-        @classmethod
-        def __torch_function__(
-            cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            """Raises Invalid for a sum. Calls any other function as on plain tensors."""
-            name = getattr(function, "__name__", "")
-            if name in ("sum", "nansum"):
-                raise batch_total_error(path)
-            result = call_plainly(function, (), args, kwargs)
-            is_the_column = name in _SELECTIONS_AND_CONVERSIONS and isinstance(args[0], cls)
-            is_guarded = is_the_column and result.dtype != torch.bool
-            return result.as_subclass(cls) if is_guarded else result
-
-    return tensor.as_subclass(Unsummable)
-
-
-def frame_refusing_sums(frame: Any, names: Collection[str]) -> Any:
-    """A pandas DataFrame in a form whose columns of those names raise Invalid for their sums."""
-    import pandas
-
-    class Unsummable(pandas.Series):
-        def sum(self, *args: Any, **kwargs: Any) -> Any:
-            """Raises Invalid, naming the column."""
-            raise batch_total_error(str(self.name))
-
-    class Frame(pandas.DataFrame):
-        def __getitem__(self, key: Any) -> Any:
-            """As a DataFrame's, but a column that is one of `names` refuses sums."""
-            found = super().__getitem__(key)
-            is_guarded = isinstance(key, str) and key in names and found.dtype != bool
-            return Unsummable(found) if is_guarded else found
-
-    return Frame(frame) if names else frame
-
-
-@functools.cache
-def _unsummable_number(base: Any, path: str) -> Any:
-    """A subclass of the number type `base` for which `0 + value`, as in `sum`, raises Invalid."""
-
-    def add_to(number: Any, total: Any) -> Any:
-        """Returns total + number, or raises Invalid if `total` is the 0 that a sum begins with."""
-        if type(total) in (int, float) and total == 0:
-            raise batch_total_error(path)
-        return total + base(number)
-
-    members = {"__radd__": add_to, "__reduce__": lambda number: (base, (base(number),))}
-    return type(base.__name__, (base,), members)
-
-
-class _Unsummable(np.ndarray[Any, Any]):
-    """A column's array, or a selection of it, whose sum raises Invalid.
-
-    What is computed from it is a plain array.
+    The metric gets the column as subclasses of the usual types, which compute as those do. Their
+    `batch_watch` is this object, which they tell of each sum and each piece of arithmetic.
     """
 
-    path = ""
+    def __init__(self, path: str) -> None:
+        """Begins with the column at `path` unused."""
+        self._path = path
+        self.sums = 0  # of the column, or of what linear arithmetic has made of it
+        self._is_each_rows = False
+        self._number_types: dict[type, Any] = {}
+
+    def check(self) -> None:
+        """Raises Invalid if the column was added up, and nothing showed it to be each row's own."""
+        if self.sums and not self._is_each_rows:
+            raise batch_total_error(self._path)
+
+    def note_operation(self, name: str, operands: Sequence[Any]) -> bool:
+        """Notes an elementwise operation on the column. Returns whether to watch its result too.
+
+        That is so if a batch's total would still be one after it.
+        """
+        arrays = [operand for operand in operands if getattr(operand, "ndim", 0) > 0]
+        others = [array for array in arrays if _watch_of(array) is None and not _is_mask(array)]
+        if others and name in _LINEAR | _COMPARISONS:
+            self._is_each_rows = True
+        is_spread_over_rows = name in _DIVISIONS and getattr(operands[1], "ndim", 0) > 0
+        return name in _LINEAR and not others and not is_spread_over_rows
+
+    def wrap(self, value: Any) -> Any:
+        """An array, tensor or number in its watched form. Masks and other values stay the same."""
+        if _is_mask(value):
+            return value
+        if isinstance(value, int | float | np.number):
+            return self._number_type(type(value))(value)
+        if isinstance(value, np.ndarray):
+            watched = value.view(_WatchedArray)
+        elif hasattr(value, "as_subclass"):
+            watched = value.as_subclass(_watched_tensor_type())
+        else:
+            return value
+        watched.batch_watch = self
+        return watched
+
+    def _number_type(self, base: Any) -> Any:
+        """A subclass of the number type `base` that takes `0 + value` for the start of a sum."""
+
+        def add_to(number: Any, total: Any) -> Any:
+            """Returns total + number."""
+            if type(total) in (int, float) and total == 0:
+                self.sums += 1
+            return total + base(number)
+
+        if base not in self._number_types:
+            members = {"__radd__": add_to, "__reduce__": lambda number: (base, (base(number),))}
+            self._number_types[base] = type(base.__name__, (base,), members)
+        return self._number_types[base]
+
+
+def _watch_of(value: Any) -> Watch | None:
+    """The Watch of a watched array, tensor or Series, or None for any other value."""
+    return getattr(value, "batch_watch", None)
+
+
+def _is_mask(value: Any) -> bool:
+    """Whether a value is an array, tensor or Series of bools."""
+    return "bool" in str(getattr(value, "dtype", ""))
+
+
+def note_call(name: str, operands: Sequence[Any]) -> Watch | None:
+    """Tells the operands' Watches of a call. Returns the Watch for its result, if it needs one."""
+    name = name.strip("_")
+    if name in _SUMS:
+        if (watch := _watch_of(operands[0])) and not _is_mask(operands[0]):
+            watch.sums += 1
+        return None
+    watches = filter(None, map(_watch_of, operands))
+    return next(iter([each for each in watches if each.note_operation(name, operands)]), None)
+
+
+class _WatchedArray(np.ndarray[Any, Any]):
+    """A column's array, or what selecting, converting or linear arithmetic has made of it."""
+
+    batch_watch: Watch | None = None
 
     def __array_finalize__(self, source: Any) -> None:
-        """Gives a selection or a conversion the path of the array that it is made from."""
-        self.path = getattr(source, "path", "")
+        """Gives a selection or a conversion the Watch of the array that it is made from."""
+        self.batch_watch = _watch_of(source)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        """Makes a ufunc's result a plain array or number."""
+        """Notes a ufunc's call, and returns its result as a plain or watched array, or a number."""
         plain = array.view(np.ndarray)
-        return plain if plain.ndim else plain[()]
+        watch = context and note_call(context[0].__name__, context[1][: context[0].nin])
+        return plain[()] if not plain.ndim else watch.wrap(plain) if watch else plain
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """Refuses NumPy's sums. Its other functions get plain arrays, as they may sum inside."""
-        if function in (np.sum, np.nansum) and self.dtype != bool:
-            raise batch_total_error(self.path)
+        """Notes NumPy's sums. Every function gets plain arrays, as a mean may sum inside."""
+        if function.__name__ in _SUMS:
+            note_call("sum", [self])
         args = tuple(map(_plain, args))
         kwargs = {name: _plain(value) for name, value in kwargs.items()}
         return super().__array_function__(function, types, args, kwargs)
 
     def __iter__(self) -> Iterator[Any]:
-        """Yields each row's value, which refuses sums too."""
-        return (refusing_sums(value, self.path) for value in _plain(self))
+        """Yields each row's value, watched."""
+        return map(self._wrap, _plain(self))
 
     def __repr__(self) -> str:
         """As a plain array's."""
         return repr(_plain(self))
 
+    def _wrap(self, value: Any) -> Any:
+        """One row's value, watched as this array is."""
+        return self.batch_watch.wrap(value) if self.batch_watch and self.dtype != bool else value
+
     def tolist(self) -> Any:
-        """Each row's value in Python's own types, which refuse sums too."""
-        return [refusing_sums(value, self.path) for value in _plain(self).tolist()]
+        """Each row's value in Python's own types, watched."""
+        return list(map(self._wrap, _plain(self).tolist()))
 
     def sum(self, *args: Any, **kwargs: Any) -> Any:
-        """Raises Invalid, except for bools, and for pandas, whose means call this too."""
-        if self.dtype == bool or sys._getframe(1).f_globals.get("__package__") == "pandas.core":
-            return _plain(self).sum(*args, **kwargs)
-        raise batch_total_error(self.path)
+        """Notes the sum, unless pandas asks for it, as its means do. Returns it."""
+        if sys._getframe(1).f_globals.get("__package__") != "pandas.core":
+            note_call("sum", [self])
+        return _plain(self).sum(*args, **kwargs)
 
 
 def _plain(value: Any) -> Any:
-    """The plain array of one that refuses sums, or any other value as it is."""
-    return value.view(np.ndarray) if isinstance(value, _Unsummable) else value
+    """The plain array of a watched one, or any other value as it is."""
+    return value.view(np.ndarray) if isinstance(value, _WatchedArray) else value
+
+
+@functools.cache
+def _watched_tensor_type() -> Any:
+    """The subclass of torch.Tensor that is to tensors what _WatchedArray is to arrays."""
+    import torch
+
+    call_plainly: Any = torch.Tensor.__torch_function__
+
+    class WatchedTensor(torch.Tensor):
+        def __deepcopy__(self, memo: Any) -> Any:
+            """A copy with the same Watch."""
+            return self.clone()
+
+        def __reduce_ex__(self, protocol: Any) -> Any:
+            """Pickles as a plain tensor."""
+            return self.as_subclass(torch.Tensor).__reduce_ex__(protocol)
+
+        @classmethod
+        def __torch_function__(
+            cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            """Notes the call, makes it as on plain tensors, and watches its result if need be."""
+            result = call_plainly(function, (), args, kwargs)
+            name = getattr(function, "__name__", "").strip("_")
+            operands = [*args, *(kwargs or {}).values()]
+            if name in _TENSOR_COPIES:
+                watch = _watch_of(operands[0])
+            else:
+                is_noted = name in _SUMS | _LINEAR | _COMPARISONS
+                watch = note_call(name, operands) if is_noted else None
+            return watch.wrap(result) if watch else result
+
+    return WatchedTensor

@@ -1,5 +1,8 @@
 """Calls a Python metric on a table that refuses what a batch's mean or total would make wrong."""
 
+import dataclasses
+import importlib.util
+import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -7,13 +10,8 @@ from muster._base.column_types import Type
 from muster._base.errors import Invalid
 from muster._base.fields import Field
 from muster._native import FIELD_FLAGS, ResultHandle
-from muster._results.batch_totals import (
-    IF_IT_IS_EACH_ROWS,
-    frame_refusing_sums,
-    refusing_sums,
-    tensor_refusing_sums,
-)
-from muster._results.blocks import Convert
+from muster._results.batch_totals import IF_IT_IS_EACH_ROWS, Watch
+from muster._results.blocks import Convert, to_python
 from muster._results.table import Table
 
 if TYPE_CHECKING:
@@ -29,83 +27,114 @@ def call_metric(
 ) -> Any:
     """Calls a Python metric on a result's rows, and returns its value.
 
-    Raises Invalid if the metric sums a number that was pushed once for a whole batch, or reads such
-    a float from a batch that had rows dropped. The metric's own errors pass through.
+    Raises Invalid if the metric sums what may be batches' totals, or reads what may be the means of
+    batches that had rows dropped. The metric's own errors pass through.
     """
     table = _MetricTable(handle, summary)
     try:
-        return function(table)
-    except (KeyError, AttributeError) as error:
-        for column in table._root.descendants():
-            if _includes_dropped_rows(column) and column.key in str(error):
-                raise _batch_mean_error(column) from error
+        value = function(table)
+    except Exception as error:
+        for column, refusal in table.left_out.items():
+            if re.search(rf"""['"`]{re.escape(column.key)}['"`]""", str(error)):
+                raise refusal from error
         raise
+    for watch in table.watches.values():
+        watch.check()
+    return value
 
 
 class _MetricTable(Table):
-    """A Table that guards the numbers which a push gave once for all its rows.
+    """A Table that watches the numbers which a push gave once for all its rows.
 
-    They refuse to be added up. If they may be means that include dropped rows, they are refused by
-    name, and left out of rows and data frames.
+    If they may be means that include dropped rows, they are refused by name, and left out of rows,
+    data frames and Arrow streams.
     """
 
-    def torch(self, name: str) -> Any:
-        """As Table.torch, but a number that was pushed once for a batch refuses to be summed.
+    def __init__(self, handle: ResultHandle, summary: "Summary | None") -> None:
+        """Makes a Watch for each such column."""
+        super().__init__(handle, summary)
+        repeated = list(filter(_is_repeated, self._root.descendants()))
+        self.watches = {column: Watch(column.path) for column in repeated}
+        # The columns that the metric may find missing, each with the error that explains it.
+        self.left_out = {c: _batch_mean_error(c) for c in repeated if _includes_dropped_rows(c)}
 
-        Raises Invalid if it is a float, and so may be a mean, and the batch had rows dropped.
-        """
+    def torch(self, name: str) -> Any:
+        """As Table.torch, but watched. Raises Invalid for what may be means over dropped rows."""
         column = self._find(self._root, name)
         if _includes_dropped_rows(column):
             raise _batch_mean_error(column)
         values = super().torch(name)
-        is_guarded = column.is_array and _is_repeated(column)
-        return tensor_refusing_sums(values, column.path) if is_guarded else values
+        return self._watched(values, column) if column.is_array else values
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """All rows as a DataFrame, in which numbers pushed once for a batch refuse to be summed.
-
-        Columns that may be means over dropped rows are left out.
-        """
+        """As Table.to_pandas, but watched, and without what may be means over dropped rows."""
         columns = self._root.children.values()
         left_out = [column.key for column in columns if _includes_dropped_rows(column)]
-        repeated = [column.key for column in columns if _is_repeated(column)]
-        frame: pandas.DataFrame = frame_refusing_sums(
-            super().to_pandas().drop(columns=left_out), repeated
-        )
+        frame = super().to_pandas().drop(columns=left_out)
+        if watches := {c.key: self.watches[c] for c in columns if c in self.watches}:
+            from muster._results.watched_frames import watched_frame  # imports pandas
+
+            frame = watched_frame(frame, watches)
         return frame
 
-    def _column(self, column: Field) -> Any:
-        """Fetches a column for `table[name]`. Numbers pushed once for a batch refuse to be summed.
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """As Table's, but without what may be counts of batches, or means over dropped rows.
 
-        Raises Invalid if they may be means over dropped rows.
+        What reads the stream cannot be watched. Leaving a column out takes pyarrow; without that,
+        it raises Invalid for such a column.
         """
+        counts = {c: _batch_count_error(c) for c in self.watches if self._may_be_counts(c)}
+        self.left_out |= counts
+        if not self.left_out:
+            return super().__arrow_c_stream__()
+        if not importlib.util.find_spec("pyarrow"):
+            raise next(iter(self.left_out.values()))
+        from muster._files import arrow  # imports pyarrow
+
+        return arrow.export_columns(self._handle, self._without_left_out(self._root))
+
+    def _may_be_counts(self, column: Field) -> bool:
+        """Whether a column holds integers that are not all the same, as an epoch's would be."""
+        if column.type in _FLOATS:
+            return False
+        values = (value for value in super()._row_values(column, to_python) if value is not None)
+        first = next(values, None)
+        return any(value != first for value in values)
+
+    def _without_left_out(self, column: Field) -> Field:
+        """A copy of a field that lacks the columns in `left_out`, at any depth."""
+        kept = (child for child in column.children.values() if child not in self.left_out)
+        children = {child.key: self._without_left_out(child) for child in kept}
+        return dataclasses.replace(column, children=children)
+
+    def _column(self, column: Field) -> Any:
+        """Fetches a column, watched. Raises Invalid for what may be means over dropped rows."""
         if _includes_dropped_rows(column):
             raise _batch_mean_error(column)
         values = super()._column(column)
-        return _guard(values, column) if column.is_array else values
+        return self._watched(values, column) if column.is_array else values
 
     def _row_values(
         self, column: Field, convert: Convert, convert_scalars: bool = False
     ) -> Iterator[Any]:
-        """Yields a column's value in each row. A number that stands for a batch refuses sums."""
+        """Yields a column's value in each row, watched."""
         values = super()._row_values(column, convert, convert_scalars)
         if any(map(_is_repeated, (column, *column.descendants()))):
-            return (_guard(value, column) for value in values)
+            return (self._watched(value, column) for value in values)
         return values
 
+    def _watched(self, value: Any, column: Field) -> Any:
+        """A column's array or one row's value, with the numbers of whole batches in watched forms.
 
-def _guard(value: Any, column: Field) -> Any:
-    """Wraps a column's array or one row's value, so that per-batch numbers raise Invalid if summed.
-
-    A dict loses the members that may be means which include dropped rows.
-    """
-    if isinstance(value, dict) and column.children:
-        return {
-            key: _guard(value[key], child)
-            for key, child in column.children.items()
-            if not _includes_dropped_rows(child)
-        }
-    return refusing_sums(value, column.path) if _is_repeated(column) else value
+        A dict loses the members that may be means which include dropped rows.
+        """
+        if isinstance(value, dict) and column.children:
+            return {
+                key: self._watched(value[key], child)
+                for key, child in column.children.items()
+                if not _includes_dropped_rows(child)
+            }
+        return self.watches[column].wrap(value) if column in self.watches else value
 
 
 def _is_repeated(column: Field) -> bool:
@@ -127,6 +156,15 @@ def _batch_mean_error(column: Field) -> Invalid:
         f'column "{column.path}" was pushed as one value for a batch of rows, so a batch\'s '
         "mean would include rows that were dropped as padding, as duplicates or by the mask; "
         f'push a value for each row, as a loss with reduction="none" has; {IF_IT_IS_EACH_ROWS}'
+    )
+
+
+def _batch_count_error(column: Field) -> Invalid:
+    """The error for a metric that looks in an Arrow stream for what may be counts of batches."""
+    return Invalid(
+        f'column "{column.path}" was pushed as one integer for a batch of rows, and is left out of '
+        "Arrow, where a batch's total would be counted once for each of its rows; push each row's "
+        f"own part of it; {IF_IT_IS_EACH_ROWS}"
     )
 
 
