@@ -266,6 +266,32 @@ def test_steps_with_ids_of_their_own_several_rows_a_mean_or_a_mask(check):
     check(cases)
 
 
+def test_a_step_that_reorders_its_rows_needs_ids(check):
+    def cases():
+        pairs = [(x + 0.5, x % 2) for x in ALL]
+        records = [{"x": x, "kind": x % 2} for x in ALL]
+
+        def flipped(**members):
+            return lambda batch: {name: batch[key].flip(0) for name, key in members.items()}
+
+        def guesses_backwards(batch):
+            return {"x": batch["x"], "y": batch["kind"].flip(0)}
+
+        def only_predicts(batch):
+            return {"x": batch[1].flip(0)}
+
+        refusal = 'returned ".*" in another order.*"id"'
+        yield outcome(loader(pairs), flipped(x=0)), refusal
+        yield outcome(loader([(0, x // 2) for x in ALL]), flipped(label=1)), refusal
+        yield outcome(loader(records), flipped(x="x")), refusal
+        yield outcome(loader(records), flipped(x="x", id="x")), ALL
+        yield outcome(loader(records), flipped(x="x"), key="x"), ALL
+        yield outcome(loader(records), guesses_backwards), ALL
+        yield len(outcome(loader(pairs), only_predicts)), 11
+
+    check(cases, counts=(1, 2))
+
+
 def test_samples_that_no_step_returned_are_an_error_unless_that_is_meant(check):
     def cases():
         def dropping():

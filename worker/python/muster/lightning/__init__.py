@@ -180,7 +180,7 @@ class Aggregate(_Callback):
     ) -> None:
         """The hook at the end of each batch: pushes what the step returned."""
         if self._running:
-            self._running.push(outputs, batch_idx, dataloader_idx)
+            self._running.push(outputs, batch, batch_idx, dataloader_idx)
 
     on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _push_outputs
 

@@ -9,6 +9,7 @@ from muster import Dataset, Error, Invalid, Result
 from muster.adapter import BatchSamples, CombinedSamples, as_columns, count_rows, open_among
 from muster.lightning._loaders import RecordedLoader, recorded_loaders
 from muster.lightning._loops import loop_of, short_name
+from muster.lightning._row_order import reordered_column
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
@@ -19,6 +20,7 @@ _SAMPLERS_DISAGREE = (
     "use_distributed_sampler=False; if it draws at random, give it a generator with one seed on "
     "all ranks. To leave samples out on purpose, pass expect=False"
 )
+_BATCHES_COMPARED_ON_GPU = 8  # at the start of a pass. Each comparison waits for the GPU.
 
 
 def _describe(error: BaseException) -> str:
@@ -107,7 +109,7 @@ class Pass:
                 options.open_and_abort(trainer, unopened, error)
             raise
 
-    def push(self, outputs: Any, batch_index: int, loader_index: int) -> None:
+    def push(self, outputs: Any, batch: Any, batch_index: int, loader_index: int) -> None:
         """Pushes what a step returned, if anything, to its loader's dataset.
 
         Raises Invalid if that is not a dict of columns.
@@ -122,7 +124,7 @@ class Pass:
             ) from error
         if loader_index > 0:  # so that the workers of the one before do not linger
             self._datasets[loader_index - 1].end_loaders()
-        self._datasets[loader_index].push(columns, batch_index)
+        self._datasets[loader_index].push(columns, batch, batch_index)
 
     def finish(self) -> None:
         """Tells the aggregator that this rank has no more rows for any loader."""
@@ -167,7 +169,7 @@ class _LoaderDataset:
         expect = expect and not any(loader.is_cut_short for loader in loaders)
         out.track(self._combined or parts[0], expect=expect)
 
-    def push(self, columns: dict[str, Any] | None, batch_index: int) -> None:
+    def push(self, columns: dict[str, Any] | None, batch: Any, batch_index: int) -> None:
         """Pushes a step's columns, if it has any, as the rows of the batches up to that index.
 
         A step that takes `dataloader_iter` may have drawn any number of batches.
@@ -176,9 +178,26 @@ class _LoaderDataset:
         self._batches = min(batch_index + 1, max(len(each.drawn) for each in self._loaders))
         indices = range(first, self._batches)
         rows = count_rows(columns) if columns and self._combined and len(indices) == 1 else None
-        self.out.begin_batch(*(self._samples_of_batch(index, rows) for index in indices))
+        known = [self._samples_of_batch(index, rows) for index in indices]
+        self.out.begin_batch(*known)
         if columns is not None:
+            if len(known) == 1:
+                self._check_order(columns, batch, known[0])
             self.out.push(columns)
+
+    def _check_order(self, columns: dict[str, Any], batch: Any, known: BatchSamples) -> None:
+        """Raises Invalid if rows that get ids or padding marks by position are in another order."""
+        key, has_padding = self.out.key, known.padding is not None
+        goes_by_position = "id" in key and "id" not in columns if key else has_padding
+        if not goes_by_position or known.ids is None or known.why_unknown:
+            return
+        reads_gpu = has_padding or self._batches <= _BATCHES_COMPARED_ON_GPU
+        if name := reordered_column(batch, columns, len(known.ids), reads_gpu=reads_gpu):
+            raise Invalid(
+                f'the step returned "{name}" in another order than its batch has, so its rows '
+                "would be taken for other samples; put them back in the batch's order, or return "
+                'an "id" for each row and key the rows by it'
+            )
 
     def _samples_of_batch(self, index: int, rows: int | None) -> BatchSamples:
         """What is known of the batch of that index, for which a step returned that many rows."""
