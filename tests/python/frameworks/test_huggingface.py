@@ -218,6 +218,18 @@ class AsksItsRank(Stream):
         return iter(self.rows[torch.distributed.get_rank() :: torch.distributed.get_world_size()])
 
 
+class Generated(IterableDataset):
+    def __init__(self, generate):
+        self.generate = generate
+
+    def __iter__(self):
+        return iter(self.generate())
+
+
+def every_nth(first, step):
+    yield from EVEN_DATA[first::step]
+
+
 def test_a_stream_that_is_a_ranks_own_part_is_read_by_that_rank(on_ranks):
     def predict(trainer, data):
         _, labels, metrics = trainer.predict(data)
@@ -226,7 +238,10 @@ def test_a_stream_that_is_a_ranks_own_part_is_read_by_that_rank(on_ranks):
     def run():
         rank = torch.distributed.get_rank()
         parts = [Stream(EVEN_DATA[rank::3]), KnowsItsRank(rank, 3), AsksItsRank(EVEN_DATA)]
-        wholes = [Stream(EVEN_DATA), KnowsItsRank(0, 1)]
+        ranks, own = 3, EVEN_DATA[rank::3]
+        hidden = lambda: EVEN_DATA[rank::ranks], lambda: own, functools.partial(every_nth, rank, 3)
+        parts += map(Generated, hidden)
+        wholes = [Stream(EVEN_DATA), KnowsItsRank(0, 1), Generated(lambda: every_nth(0, 1))]
         return [
             predict(make_trainer(Trainer, accelerator_config={"dispatch_batches": way}), stream)
             for way in (True, False)
@@ -234,7 +249,7 @@ def test_a_stream_that_is_a_ranks_own_part_is_read_by_that_rank(on_ranks):
         ]
 
     ((labels, loss),) = on_ranks(1, lambda: predict(make_trainer(transformers.Trainer), EVEN_DATA))
-    assert on_ranks(3, run) == [[(labels, pytest.approx(loss))] * 10] * 3
+    assert on_ranks(3, run) == [[(labels, pytest.approx(loss))] * 18] * 3
 
 
 class Encoded(torch.utils.data.Dataset):

@@ -13,6 +13,8 @@ from accelerate.utils import gather_object
 from torch.distributed import all_reduce as reduce_by_another_name
 from torch.utils.data import IterableDataset, get_worker_info
 
+import muster
+from harness import wait_until
 from muster.huggingface import Trainer
 
 
@@ -183,15 +185,57 @@ def test_the_models_own_collectives_keep_every_rank(on_ranks):
 
 def test_a_collective_in_only_the_last_step_finds_every_rank(on_ranks):
     def evaluate():
-        ends = []
+        ends, kept = [], []
 
         def in_step(trainer, x):
+            kept.append(x)
             if trainer.accelerator.gradient_state.end_of_dataloader:
                 ends.append(trainer.accelerator.reduce(torch.tensor(1)).item())
+                assert set(trainer.accelerator.gather(torch.cat(kept)).tolist()) == {*range(1, 10)}
 
         return make_trainer(in_step).evaluate(numbers(9))["eval_loss"], ends
 
     assert on_ranks(3, evaluate) == [(5, [3])] * 3
+
+
+def test_a_last_step_that_is_found_by_counting_or_by_its_size_may_make_a_collective(on_ranks):
+    def evaluate(data, is_last):
+        steps, seen = itertools.count(1), []
+
+        def in_step(trainer, x):
+            if is_last(next(steps), x):
+                seen.extend(trainer.accelerator.gather_for_metrics(x).tolist())
+                dist.barrier()
+
+        return make_trainer(in_step).evaluate(data)["eval_loss"], seen
+
+    def evaluate_all():
+        with pytest.raises(muster.Error, match=r"missed the short batch.*end_of_dataloader"):
+            evaluate(numbers(9), lambda step, x: step == 2)
+        return [
+            evaluate(numbers(10), lambda step, x: step == 2),
+            evaluate(numbers(9), lambda step, x: len(x) == 1),
+            evaluate(Stream(numbers(9)), lambda step, x: len(x) == 1),
+        ]
+
+    assert on_ranks(3, evaluate_all) == [[(5.5, [7, 8, 9, 10]), (5, [9]), (5, [9])]] * 3
+
+
+def test_a_rank_with_no_batch_does_not_wait_for_a_rank_0_that_failed_or_is_stuck(on_ranks):
+    def evaluate():
+        is_first = dist.get_rank() == 0
+        with pytest.raises(ZeroDivisionError if is_first else muster.Incomplete):
+            make_trainer(lambda *_: is_first and 1 / 0).evaluate(numbers(5))
+
+        stuck = make_trainer(lambda *_: wait_until(Path("late").exists, lambda: "rank 1"))
+        stuck.args.ddp_timeout = 0.2
+        with pytest.raises(muster.Error, match="rank 0 has not finished step 0"):
+            try:
+                stuck.evaluate(numbers(1))
+            finally:
+                Path("late").touch()
+
+    on_ranks(2, evaluate)
 
 
 def test_a_collective_in_only_some_steps_sees_each_of_their_samples_once(on_ranks):
@@ -209,7 +253,10 @@ def test_a_collective_in_only_some_steps_sees_each_of_their_samples_once(on_rank
 
 def test_an_error_in_a_step_leaves_torch_and_accelerate_as_they_were(on_ranks):
     def evaluate():
-        trainer, before = make_trainer(lambda *_: 1 / 0), (dist.all_gather, dist.get_rank)
+        trainer, before = (
+            make_trainer(lambda *_: dist.barrier() or 1 / 0),
+            (dist.all_gather, dist.get_rank),
+        )
         with pytest.raises(ZeroDivisionError) as caught:  # which keeps the loop's frames alive
             trainer.evaluate(numbers(1))
         assert caught.traceback
@@ -249,14 +296,15 @@ def test_collectives_in_compute_metrics_work_as_under_trainer(on_ranks):
 
 
 def test_a_metric_that_steps_update_and_compute_metrics_syncs_counts_each_sample_once(on_ranks):
-    def evaluate():
+    def evaluate(count):
         metric = torchmetrics.SumMetric()
+
         trainer = make_trainer(
             lambda _, x: metric.update(x), compute_metrics=lambda _: {"sum": metric.compute()}
         )
-        return trainer.evaluate(numbers(9))["eval_sum"]
+        return trainer.evaluate(numbers(count))["eval_sum"]
 
-    assert on_ranks(3, evaluate) == [45] * 3
+    assert on_ranks(3, lambda: [evaluate(count) for count in (1, 4, 9)]) == [[1, 10, 45]] * 3
 
 
 def test_scoring_by_batch_may_make_collectives(on_ranks):

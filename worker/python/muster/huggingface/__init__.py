@@ -79,9 +79,10 @@ class TrainerMixin:
         args, is_evaluation = self.args, description == "Evaluation"
         by_batch = args.batch_eval_metrics and self.compute_metrics is not None
         scorer = _scoring.BatchScorer(self) if by_batch else None
-        batches = Pass(dataloader, self.accelerator, scorer.score_step if scorer else None)
         stores_outputs = not (args.batch_eval_metrics and is_evaluation)
         with open_among(args.world_size, metric_key_prefix) as out, keeping_last_batch(dataloader):
+            name = f"{out.name}/{out.step}/{out.generation}"
+            batches = Pass(dataloader, self, name, scorer.score_step if scorer else None)
             if args.process_index == 0:
                 _scoring.promise_scores(out)
             with _pushing_steps(self, out, batches, scorer, stores_outputs):

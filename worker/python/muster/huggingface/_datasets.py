@@ -3,11 +3,15 @@
 Reading could be random, use up a stream, or open files that a loader's workers must open.
 """
 
+import contextlib
+import functools
 import hashlib
+import inspect
 import os
 import sys
 from collections import UserDict
 from collections.abc import Iterator, Mapping, Sized
+from types import CodeType, FunctionType, GeneratorType, MethodType
 from typing import Any, cast
 
 import numpy as np
@@ -23,6 +27,7 @@ _MAX_HASHED_ROWS = 100_000
 _RANK_NAMES = {"get_rank", "process_index", "RANK"}
 _COUNT_NAMES = {"get_world_size", "num_processes", "WORLD_SIZE"}
 _INNER_NAMES = {"_ex_iterable", "ex_iterable", "kwargs"}  # of the parts of a stream of `datasets`
+_CODE_TYPES = (FunctionType, GeneratorType, MethodType, functools.partial)
 _MAX_DEPTH = 8
 
 
@@ -71,8 +76,27 @@ def _is_column(value: Any) -> bool:
 
 
 def _members(value: Any) -> Mapping[Any, Any]:
-    """The entries of a dict, or the attributes of another object."""
+    """The entries of a dict, the variables that a function uses, or an object's attributes."""
+    if isinstance(value, functools.partial):
+        return {"function": value.func, **dict(enumerate(value.args)), **value.keywords}
+    if inspect.isgenerator(value):
+        return inspect.getgeneratorlocals(value)
+    if inspect.ismethod(value):
+        return {"function": value.__func__, **_members(value.__self__)}
+    if inspect.isfunction(value):
+        return _variables(value)
     return value if isinstance(value, dict) else getattr(value, "__dict__", {})
+
+
+def _variables(function: Any) -> dict[Any, Any]:
+    """A function's default arguments, and the enclosing and global variables that it uses."""
+    found: dict[Any, Any] = dict(enumerate(function.__defaults__ or ()))
+    names = _names_in(function.__code__) & function.__globals__.keys()
+    found |= {name: function.__globals__[name] for name in sorted(names)}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # it has no value yet
+            found[name] = cell.cell_contents
+    return found
 
 
 def _describe_row(row: Any) -> str | None:
@@ -105,7 +129,7 @@ def may_be_own_part(stream: Any, layout: Layout) -> bool:
     parts = list(_stream_parts(stream, 0))
     members = {(at, k): value for at, p in enumerate(parts) for k, value in _members(p).items()}
     numbers = {name: value for name, value in members.items() if type(value) is int}
-    mentioned = {name for part in parts for name in _names_in_iter(part)}
+    mentioned = {name for part in parts for name in _names_in(_code_of(part))}
     knows_count = layout.ranks in numbers.values() or mentioned & _COUNT_NAMES
     # Any number may equal one rank's by chance, but not every rank's under the same name.
     rank_names = {
@@ -122,17 +146,37 @@ def may_be_own_part(stream: Any, layout: Layout) -> bool:
 
 
 def _stream_parts(stream: Any, depth: int) -> Iterator[Any]:
-    """Yields a stream, and the streams and arguments that it is made of."""
+    """Yields a stream, and the streams, functions and arguments that it is made of.
+
+    It leaves out the functions that a function calls, since those lead into whole libraries.
+    """
     yield stream
+    if isinstance(stream, IterableDataset):
+        yield type(stream).__iter__
     for name, member in _members(stream).items() if depth < _MAX_DEPTH else ():
-        if name in _INNER_NAMES or isinstance(member, IterableDataset):
+        is_code = isinstance(member, _CODE_TYPES) and not _is_global(name, stream)
+        if name in _INNER_NAMES or isinstance(member, IterableDataset) or is_code:
             yield from _stream_parts(member, depth + 1)
 
 
-def _names_in_iter(stream: Any) -> set[Any]:
-    """The names and constants that a stream's `__iter__` mentions."""
-    code = getattr(getattr(type(stream), "__iter__", None), "__code__", None)
-    return {*code.co_names, *code.co_consts} if code else set()
+def _is_global(name: Any, function: Any) -> bool:
+    """Whether this is a function, and the name is that of one of its global variables."""
+    return inspect.isfunction(function) and name in function.__globals__
+
+
+def _code_of(part: Any) -> CodeType | None:
+    """The code of a function or a generator, or None for anything else."""
+    if inspect.isfunction(part):
+        return part.__code__
+    return part.gi_code if inspect.isgenerator(part) else None
+
+
+def _names_in(code: CodeType | None) -> set[str]:
+    """The names and texts that some code mentions, also in its comprehensions and functions."""
+    if code is None:
+        return set()
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return {*code.co_names, *(each for each in code.co_consts if type(each) is str)}.union(*inner)
 
 
 def _digest(rows: Any) -> bytes:

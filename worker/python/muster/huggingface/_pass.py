@@ -5,32 +5,48 @@ import itertools
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-import torch.distributed as dist
-
+from muster import Unsupported
 from muster.huggingface._loaders import read_steps
 from muster.huggingface._patching import overriding
 from muster.huggingface._spare_ranks import leaving_out_spare_ranks
+from muster.huggingface._spare_requests import SpareRequests, count_collectives
 from muster.huggingface._steps import Step
+
+_ENDED_EARLY = (
+    "the evaluation's only collective was in the step that the loader's length makes the last, so "
+    "it missed the short batch, which has a step of its own after that; find the last step by "
+    "accelerator.gradient_state.end_of_dataloader"
+)
 
 
 class Pass:
     """Yields this rank's inputs for one pass over a loader, and has that loader's attributes.
 
-    A rank with no batch for a step gets a spare: a copy of another rank's. It skips that if the
-    earlier steps made no collective calls and never read `end_of_dataloader`.
+    A rank with no batch for a step gets a spare: a copy of another rank's. It runs that only if
+    this step or an earlier one makes collective calls, or if one has read `end_of_dataloader`.
     """
 
     remainder = 0  # which tells Accelerate's gather_for_metrics that there is nothing to cut off
 
     def __init__(
-        self, loader: Any, accelerator: Any, after_step: Callable[[Step, bool], None] | None
+        self,
+        loader: Any,
+        trainer: Any,
+        name: str,
+        after_step: Callable[[Step, bool], None] | None,
     ) -> None:
-        """Reads nothing yet. `after_step` gets every step, run or not, and whether it is last."""
-        self._loader, self._accelerator, self._after_step = loader, accelerator, after_step
+        """Reads nothing yet. `after_step` gets every step, run or not, and whether it is last.
+
+        `name` is the same on all ranks, and one that no other pass has had.
+        """
+        self._loader, self._accelerator, self._after_step = loader, trainer.accelerator, after_step
+        self._names = (f"{name}/{attempt}" for attempt in itertools.count())
+        self._timeout = trainer.args.ddp_timeout
         self._batches: Generator[Any, None, None] | None = None
         self._is_last_step = self._is_end_watched = False
+        self._steps_with_collectives: set[int] = set()  # the indices of the first two
         self.step: Step | None = None  # the one that is being run
-        self.makes_collectives = True  # until the first step shows otherwise
+        self.makes_collectives = False  # whether a step has made one, or may have
         self.reporters: set[int] = set()  # the ranks that have had a batch of their own
         self.checksum = 0  # as for Step
         self.total_samples = 0  # over all ranks, so far
@@ -47,7 +63,7 @@ class Pass:
     def __iter__(self) -> Iterator[Any]:
         """Begins the pass, and ends any earlier one."""
         self.close()
-        self._batches = self._run()
+        self._batches = self._run(SpareRequests(next(self._names), self._timeout))
         return self._batches
 
     def close(self) -> None:
@@ -59,59 +75,86 @@ class Pass:
     def end_of_dataloader(self) -> bool:
         """Whether this is the last step. Once it has been read, this rank runs every spare batch.
 
-        Code that reads it may make a collective call in the last step, which needs all ranks.
+        Code that reads it may gather what it has kept, which must be as much on every rank.
         """
         self._is_end_watched = True
         return self._is_last_step
 
-    def _run(self) -> Generator[Any, None, None]:
+    def _run(self, requests: SpareRequests) -> Generator[Any, None, None]:
         """Yields the inputs of each step that this rank must run, and counts all ranks' batches.
 
         After each step, run or skipped, it updates `makes_collectives` and calls `after_step`.
         """
         self.total_samples, batches = 0, 0
         steps = itertools.chain(read_steps(self._loader, self._accelerator), [None])
-        for index, (step, following) in enumerate(itertools.pairwise(steps)):
-            assert step is not None
-            self._is_last_step = following is None
-            self.total_samples += step.total_samples
-            batches += len(step.reporters)
-            self.reporters.update(step.reporters)
-            self.checksum = step.checksum
-            # Replicas share a model, whose collectives may bypass torch.distributed.
-            has_replicas = step.active_ranks > len(step.reporters)
-            before = _count_collectives()
-            if self.makes_collectives or self._is_end_watched or not step.is_spare:
-                with self._running(step):
-                    yield step.batch.content
-            has_made_some = has_replicas or before is None or _count_collectives() != before
-            self.makes_collectives = has_made_some or (index > 0 and self.makes_collectives)
-            if self._after_step:
-                self._after_step(step, self._is_last_step)
+        try:
+            for index, (step, following) in enumerate(itertools.pairwise(steps)):
+                assert step is not None
+                self._is_last_step = following is None
+                self.total_samples += step.total_samples
+                batches += len(step.reporters)
+                self.reporters.update(step.reporters)
+                self.checksum = step.checksum
+                yield from self._run_step(step, index, requests)
+                if self._after_step:
+                    self._after_step(step, self._is_last_step)
+        except BaseException:
+            if self._accelerator.process_index == 0:
+                requests.release()
+            raise
         self.total_batches = batches
 
-    @contextlib.contextmanager
-    def _running(self, step: Step) -> Iterator[None]:
-        """In the block, `self.step` is `step`, and this pass is Accelerate's active loader.
+    def _run_step(self, step: Step, index: int, requests: SpareRequests) -> Iterator[Any]:
+        """Yields the step's inputs, unless they are a spare batch that no collective needs.
 
-        If steps make collective calls, the ranks that only have a spare batch are left out of them.
+        Meanwhile, `self.step` is `step`, and this pass is Accelerate's active loader.
         """
-        accelerator = self._accelerator
+        accelerator, before = self._accelerator, count_collectives()
+        # Replicas share a model, whose collectives may bypass torch.distributed.
+        self.makes_collectives |= before is None or step.active_ranks > len(step.reporters)
+        has_spares = step.active_ranks < accelerator.num_processes
         with contextlib.ExitStack() as stack:
+            if has_spares and not (self.makes_collectives or self._is_end_watched):
+                if step.is_spare and not requests.is_needed(index):
+                    return
+                if accelerator.process_index == 0:
+                    stack.enter_context(requests.answering(index))
             stack.enter_context(overriding(self, step=step))
             accelerator.gradient_state._add_dataloader(self)
             stack.callback(accelerator.gradient_state._remove_dataloader, self)
-            if self.makes_collectives and step.active_ranks < accelerator.num_processes:
-                stack.enter_context(leaving_out_spare_ranks(step.active_ranks, accelerator))
-            yield
+            if has_spares:
+                stack.enter_context(self._hiding_spares(step, is_first=index == 0))
+            yield step.batch.content
+        if count_collectives() != before:
+            self.makes_collectives = True
+            if len(self._steps_with_collectives) < 2:
+                self._steps_with_collectives.add(index)
+        elif self._is_last_step and self._has_counted_to_the_end(index):
+            raise Unsupported(_ENDED_EARLY)
 
+    def _has_counted_to_the_end(self, last: int) -> bool:
+        """Whether the pass's only collectives were in the step where the loader's length ends it.
 
-def _count_collectives() -> int | None:
-    """How many collectives this process has begun in all its groups, or None if that is unknown."""
-    if not dist.is_initialized():
-        return None
-    try:
-        groups: Any = dist.distributed_c10d._world.pg_map
-        return sum(group._get_sequence_number_for_group() for group in groups)
-    except RuntimeError:  # the backend does not number them, as MPI does not
-        return None
+        A short batch's own step may come after that, at the index `last`.
+        """
+        with contextlib.suppress(TypeError):  # it has no length
+            return self._steps_with_collectives == {last - 1} and len(self._loader) == last
+        return False
+
+    def _hiding_spares(self, step: Step, is_first: bool) -> contextlib.AbstractContextManager[None]:
+        """A block in which the step's collectives leave out the ranks that have a spare batch.
+
+        If earlier steps made none, this one's may carry what each rank has kept from those. Then
+        only `gather_for_metrics`, which is for the step's own samples, leaves any rank out.
+        """
+        accelerator = self._accelerator
+        if is_first or self.makes_collectives:
+            return leaving_out_spare_ranks(step.active_ranks, accelerator)
+        gather = accelerator.gather_for_metrics
+
+        def gather_active(*values: Any, **named: Any) -> Any:
+            """Gathers the values of the ranks that have batches of their own."""
+            with leaving_out_spare_ranks(step.active_ranks, accelerator):
+                return gather(*values, **named)
+
+        return overriding(accelerator, gather_for_metrics=gather_active)

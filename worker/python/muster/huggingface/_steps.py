@@ -61,22 +61,16 @@ def deal(batches: Iterable[Batch], layout: Layout, same_sizes: bool) -> Iterator
     have the same shape on all ranks.
     """
     for at_once in chunks(batches, layout.width):
-        first = 0
         for _, equals in itertools.groupby(at_once, lambda batch: same_sizes and batch.samples):
-            group = list(equals)
-            yield _make_step(group, first, layout)
-            first += len(group)
+            yield _make_step(list(equals), layout)
 
 
-def _make_step(group: Sequence[Batch], first: int, layout: Layout) -> Step:
+def _make_step(group: Sequence[Batch], layout: Layout) -> Step:
     """This rank's Step for a group of batches that run at once. Extra ranks get copies.
 
-    The batches are reported by the first ranks, in order, but a lone batch by the rank at position
-    `first`. A set of replicas counts as one position.
+    The batches are reported by the first ranks, in order. A set of replicas counts as one rank.
     """
-    # Every rank has a lone batch, so one that would otherwise be idle can report it.
-    places = [first] if len(group) == 1 else range(len(group))
-    reporters = [place * layout.replicas for place in places]
+    reporters = [place * layout.replicas for place in range(len(group))]
     return Step(
         batch=group[layout.rank // layout.replicas % len(group)],
         is_spare=layout.rank not in reporters,
