@@ -268,7 +268,7 @@ def test_ranks_that_store_different_samples_are_refused_but_not_for_their_caches
     def run():
         trainer, rank = make_trainer(Trainer), torch.distributed.get_rank()
         for own in (DATA[rank:22:2], Encoded(TOKENS[rank:22:2])):
-            with pytest.raises(muster.Error, match="different evaluation datasets"):
+            with pytest.raises(muster.Error, match="other samples on each rank"):
                 trainer.evaluate(own)
         whole = Encoded(TOKENS)
         return [len(trainer.predict(whole).label_ids) for _ in range(2)]
@@ -458,9 +458,9 @@ def test_loaders_whose_samples_cannot_be_counted_once_are_refused(on_ranks):
 
         for make_loader, cause in (
             (dropping, "drop_last left out 1 sample"),
-            (own_part, "different evaluation datasets"),
+            (own_part, "other samples on each rank"),
             (twice, "4 shards for 2 ranks"),
-            (unseeded, "different orders of one"),
+            (unseeded, "or another order"),
             (lambda data, _: [collate(data[:4]), collate(data[rank:][:4])], "same first batch"),
             (hidden, "a Wrapper hides which samples are repeated"),
         ):

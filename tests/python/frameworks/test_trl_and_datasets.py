@@ -120,7 +120,7 @@ def test_streams_of_any_count_of_files_give_the_loss_and_order_of_one_process(on
         split = [predict(Trainer, data, way, **options) for data in parts for way in (True, False)]
         for count in (3, 9, 10):  # Trainer would share each rank's part out again
             part = split_dataset_by_node(rows.select(range(count)), *place)
-            with pytest.raises(muster.Error, match="give every rank the whole dataset"):
+            with pytest.raises(muster.Error, match="shard the dataset once"):
                 predict(Trainer, part)
         return whole, split, by_length(Trainer)
 

@@ -198,6 +198,13 @@ class Dataset:
         self._has_expected_rows = True
         self._id_supply.allow_no_key()
 
+    def expect_samples(self, digest: str) -> None:
+        """For an adapter: has the aggregator check that all ranks share out the same samples.
+
+        `digest` stands for those, in up to 64 bytes. Call it after this rank's last push.
+        """
+        self._handle.expect_samples(digest)
+
     def promise(self, name: str) -> None:
         """Tells the aggregator that this rank will `publish` a metric, so that results wait for it.
 

@@ -126,8 +126,8 @@ def _pushing_steps(
     """In the block, each prediction step of the pass pushes a row, and returns no outputs.
 
     The row has the loss and, with `stores_outputs`, the other outputs. A scorer gets them all.
-    After the block, a rank that had no batch of its own pushes a row with only its checksum, and
-    `out` is told how many rows to expect if the pass ran to its end.
+    After the block, `out` is told which samples to expect, and how many rows if the pass ran to its
+    end.
     """
     predict, args = trainer.prediction_step, trainer.args
     keeps_inputs = "inputs" in args.include_for_metrics
@@ -139,7 +139,7 @@ def _pushing_steps(
         """
         if (step := batches.step) is None:  # a subclass's own call, before or after the loop
             return predict(model, inputs, *more, **named)
-        row = {"id": step.batch.number, _outputs.CHECKSUM_COLUMN: step.checksum}
+        row = {"id": step.batch.number}
         with _trl.taking_means(trainer, row):
             loss, logits, labels = predict(model, inputs, *more, **named)
         outputs = _outputs.collect(
@@ -159,7 +159,6 @@ def _pushing_steps(
         contextlib.closing(batches),
     ):
         yield
-    if args.process_index not in batches.reporters:  # its checksum must be compared all the same
-        out.push_row({"id": -1 - args.process_index, _outputs.CHECKSUM_COLUMN: batches.checksum})
+    out.expect_samples(batches.digest)
     if batches.total_batches is not None:
-        out.expect(batches.total_batches + args.world_size - len(batches.reporters))
+        out.expect(batches.total_batches)

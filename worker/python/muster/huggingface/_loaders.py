@@ -15,9 +15,9 @@ from transformers import trainer_pt_utils
 from muster import Incomplete, Unsupported
 from muster.adapter import Samples
 from muster.huggingface import _samplers, _streams
-from muster.huggingface._datasets import may_be_own_part
 from muster.huggingface._patching import overriding
 from muster.huggingface._readers import hidden_padding, make_reader, read_counted
+from muster.huggingface._split_streams import may_be_own_part
 from muster.huggingface._steps import Layout, Step
 
 _STREAM_SHARDS = (data_loader.IterableDatasetShard, trainer_pt_utils.IterableDatasetShard)

@@ -11,9 +11,8 @@ import torch
 from transformers import Trainer, TrainingArguments
 from transformers.trainer_pt_utils import nested_concat
 
-from muster import Invalid, Table
+from muster import Table
 
-CHECKSUM_COLUMN = "checksum"
 _PADDING = -100
 
 
@@ -107,15 +106,6 @@ class Outputs:
         if self._args.logging_nan_inf_filter and (finite := np.isfinite(losses)).any():
             losses = losses[finite]
         return {"loss": losses.mean().item()}
-
-    def check_agreement(self) -> None:
-        """Raises Invalid if the ranks took their batches from different datasets or orders."""
-        if CHECKSUM_COLUMN in self._table and len(set(self._table[CHECKSUM_COLUMN])) > 1:
-            raise Invalid(
-                "the ranks have different evaluation datasets, or different orders of one, so some "
-                "samples were never run; give every rank the whole dataset, seed whatever shuffles "
-                "or changes it alike on all ranks, and leave it to Trainer to share it out"
-            )
 
     def _batches(self, name: str) -> list[Any]:
         """Fetches an output, such as "losses", in NumPy form: an item for each batch with it."""

@@ -10,7 +10,7 @@ from muster.huggingface._loaders import read_steps
 from muster.huggingface._patching import overriding
 from muster.huggingface._spare_ranks import leaving_out_spare_ranks
 from muster.huggingface._spare_requests import SpareRequests, count_collectives
-from muster.huggingface._steps import Step
+from muster.huggingface._steps import NO_DIGEST, Step
 
 _ENDED_EARLY = (
     "the evaluation's only collective was in the step that the loader's length makes the last, so "
@@ -47,8 +47,7 @@ class Pass:
         self._steps_with_collectives: set[int] = set()  # the indices of the first two
         self.step: Step | None = None  # the one that is being run
         self.makes_collectives = False  # whether a step has made one, or may have
-        self.reporters: set[int] = set()  # the ranks that have had a batch of their own
-        self.checksum = 0  # as for Step
+        self.digest = NO_DIGEST  # as for Step
         self.total_samples = 0  # over all ranks, so far
         self.total_batches: int | None = None  # over all ranks, once the pass has ended
 
@@ -93,15 +92,13 @@ class Pass:
                 self._is_last_step = following is None
                 self.total_samples += step.total_samples
                 batches += len(step.reporters)
-                self.reporters.update(step.reporters)
-                self.checksum = step.checksum
+                self.digest = step.digest
                 yield from self._run_step(step, index, requests)
                 if self._after_step:
                     self._after_step(step, self._is_last_step)
-        except BaseException:
-            if self._accelerator.process_index == 0:
+        finally:
+            if self._accelerator.process_index == 0 and self._accelerator.num_processes > 1:
                 requests.release()
-            raise
         self.total_batches = batches
 
     def _run_step(self, step: Step, index: int, requests: SpareRequests) -> Iterator[Any]:

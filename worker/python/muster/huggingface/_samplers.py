@@ -1,14 +1,14 @@
 """The steps of a loader whose dataset has indices."""
 
+import hashlib
 import itertools
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from accelerate.utils import gather_object
 from torch.utils.data import BatchSampler, DistributedSampler
 
-from muster.huggingface._datasets import describe
+from muster.adapter import fingerprint
 from muster.huggingface._readers import read_indices
 from muster.huggingface._steps import Batch, Layout, Step, chunks, count_replicas, deal
 
@@ -18,16 +18,16 @@ def sampled_steps(
 ) -> Iterator[Step]:
     """Shares all the batches of indices among the ranks, and yields this rank's steps, loaded.
 
-    Each step has a checksum of the indices and the dataset. With `same_sizes`, only batches of
+    Each step has a digest of the indices and the dataset. With `same_sizes`, only batches of
     equal size run in the same step.
     """
     indices = [_to_list(batch) for batch in index_batches]
-    checksum = zlib.crc32(repr((indices, describe(loader.dataset))).encode())
+    digest = hashlib.sha256(repr((indices, fingerprint(loader.dataset))).encode()).hexdigest()
     batches = (Batch(number, len(batch), batch) for number, batch in enumerate(indices))
     steps = list(deal(batches, layout, same_sizes))
     loaded = read_indices(loader, [step.batch.content for step in steps])
     for step, inputs in zip(steps, loaded, strict=True):
-        yield step.with_content(inputs)._replace(checksum=checksum)
+        yield step.with_content(inputs)._replace(digest=digest)
 
 
 def split_each(index_batches: Iterable[Any], size: int) -> Iterator[list[Any]]:

@@ -62,9 +62,8 @@ def _score_on_rank_0(
     timeout, fetched, unpublished = trainer.muster_timeout, [], {_METRICS}
 
     def mean_loss(table: Table) -> dict[str, float]:
-        """Adds the table's Outputs to `fetched`; returns the loss. Raises if checksums differ."""
+        """Adds the table's Outputs to `fetched`, and returns the loss."""
         fetched.append(Outputs(table, trainer.args))
-        fetched[0].check_agreement()
         return fetched[0].loss()
 
     def publish_once(function: Callable[[Table], Any]) -> None:

@@ -74,7 +74,7 @@ class SpareRequests:
             watcher.join()
 
     def release(self) -> None:
-        """On rank 0, if it leaves the pass early: says that no later step needs the other ranks."""
+        """On rank 0, when its pass ends or fails: says that no later step needs the other ranks."""
         with contextlib.suppress(RuntimeError, ValueError):  # the store or the group may be gone
             self._send(sys.maxsize, False)
 

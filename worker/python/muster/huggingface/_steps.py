@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
+NO_DIGEST = "none"  # of a pass with no indices, which must be so on all ranks
+
 
 class Layout(NamedTuple):
     """This process's place among the ranks."""
@@ -40,7 +42,7 @@ class Step(NamedTuple):
     reporters: list[int]  # for each different batch in order, the rank that reports its outputs
     active_ranks: int  # the ranks from this one on have copies of the batches of those before
     total_samples: int  # in the different batches
-    checksum: int = 0  # of the dataset and the sampler's indices, on which all ranks must agree
+    digest: str = NO_DIGEST  # of the dataset and the sampler's indices; all ranks must agree
 
     def with_content(self, content: Any) -> "Step":
         """A copy of the step in which this rank's batch has that content."""

@@ -1,27 +1,25 @@
-"""Tells one rank's dataset from another's by what it stores, without reading a sample from it.
+"""Tells whether a stream is only its rank's part of the samples, without reading from it.
 
-Reading could be random, use up a stream, or open files that a loader's workers must open.
+Reading could be random, use up the stream, or open files that a loader's workers must open.
 """
 
 import contextlib
 import functools
 import hashlib
 import inspect
-import os
-import sys
-from collections import UserDict
-from collections.abc import Iterator, Mapping, Sized
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FunctionType, GeneratorType, MethodType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from accelerate.utils import gather_object
-from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
+from torch.utils.data import IterableDataset
 
+from muster.adapter import fingerprint
 from muster.huggingface._steps import Layout
 
-_DESCRIBED_ROWS = 16
 _MAX_HASHED_ROWS = 100_000
 # The names by which code asks for its rank and for the count of ranks.
 _RANK_NAMES = {"get_rank", "process_index", "RANK"}
@@ -31,48 +29,10 @@ _CODE_TYPES = (FunctionType, GeneratorType, MethodType, functools.partial)
 _MAX_DEPTH = 8
 
 
-def describe(dataset: Any) -> Any:
-    """Summarises what a map-style dataset stores, so that the ranks can compare theirs.
-
-    Copies of a dataset give equal values, and different parts of it seldom do. Returns None if it
-    finds nothing to compare.
-    """
-    if isinstance(dataset, Subset):
-        return np.asarray(dataset.indices).tolist(), describe(dataset.dataset)
-    if isinstance(dataset, ConcatDataset):
-        return [describe(part) for part in dataset.datasets]
-    if not isinstance(dataset, Sized):
-        return None
-    spread = range(0, len(dataset), max(len(dataset) // _DESCRIBED_ROWS, 1))
-    if _is_arrow(dataset):
-        rows = cast(Any, dataset).with_format("arrow")[spread]
-        # A struct, such as an image, may hold a path that is another on each host.
-        return sorted(item for item in rows.to_pydict().items() if dict not in map(type, item[1]))
-    # Later columns, and those with gaps, may be caches that each rank fills with its own samples.
-    columns = (column for column in _columns(dataset) if len(column) == len(dataset))
-    column = next(columns, None)
-    if column is None or (isinstance(column, list) and any(row is None for row in column)):
-        return None
-    return [_describe_row(column[index]) for index in spread]
-
-
-def _is_arrow(dataset: Any) -> bool:
-    """Whether this is a `datasets.Dataset`, the map-style class of Hugging Face's library."""
-    return isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ()))
-
-
-def _columns(dataset: Any) -> Iterator[Any]:
-    """Yields the lists and arrays that a dataset is or holds, also in a dict of encodings."""
-    members = dataset.tensors if isinstance(dataset, TensorDataset) else _members(dataset).values()
-    for member in (dataset, *members):
-        values = member.values() if isinstance(member, dict | UserDict) else [member]
-        yield from filter(_is_column, values)
-
-
 def _is_column(value: Any) -> bool:
-    """Whether a value is a list, a tuple, or an array that has rows."""
+    """Whether a value is a list, a tuple or an array, and has rows."""
     is_array = isinstance(value, np.ndarray | torch.Tensor) and value.ndim > 0
-    return is_array or isinstance(value, list | tuple)
+    return (is_array or isinstance(value, list | tuple)) and len(value) > 0
 
 
 def _members(value: Any) -> Mapping[Any, Any]:
@@ -99,27 +59,6 @@ def _variables(function: Any) -> dict[Any, Any]:
     return found
 
 
-def _describe_row(row: Any) -> str | None:
-    """A short text for a stored sample or file name, or None if it is of an unknown kind.
-
-    Of a record it takes the first field, since a collator may add or change others in place.
-    """
-    if isinstance(row, Mapping):
-        return _describe_row(next(iter(row.values()), None))
-    if isinstance(row, list | tuple) and row and not isinstance(row[0], int | float):
-        return _describe_row(row[0])
-    if isinstance(row, torch.Tensor) and row.layout == torch.strided:
-        row = row.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
-    if isinstance(row, np.ndarray | np.number) and not row.dtype.hasobject:
-        return hashlib.sha256(row.tobytes()).hexdigest()
-    if isinstance(row, os.PathLike) or (isinstance(row, str) and os.path.isabs(row)):
-        return os.path.basename(row)  # its folder may be another on each host
-    if _is_arrow(row):
-        return repr(describe(row))
-    is_plain = isinstance(row, list | tuple) and all(isinstance(n, int | float) for n in row)
-    return repr(row) if is_plain or isinstance(row, int | float | str) else None
-
-
 def may_be_own_part(stream: Any, layout: Layout) -> bool:
     """Whether each rank's stream seems to be only its part of the samples. It is a collective.
 
@@ -135,14 +74,27 @@ def may_be_own_part(stream: Any, layout: Layout) -> bool:
     rank_names = {
         name for name in numbers if numbers[name] == layout.rank
     } | mentioned & _RANK_NAMES
-    lists = {
-        name: _digest(rows) for name, rows in members.items() if _is_column(rows) and len(rows)
-    }
-    own = rank_names if knows_count else set(), lists
-    all_rank_names, all_lists = zip(*gather_object([own]), strict=True)
-    digests = {item for each in all_lists for item in each.items()}
-    lists_differ = len(digests) > len(dict(digests))
-    return lists_differ or bool(set.intersection(*all_rank_names))
+    lists = {name: _comparable(rows) for name, rows in members.items() if _is_column(rows)}
+    own = rank_names if knows_count else set(), {name: fingerprint(lists[name]) for name in lists}
+    all_rank_names, fingerprints = zip(*gather_object([own]), strict=True)
+    if set.intersection(*all_rank_names):
+        return True
+    # Lists that differ may be one list in several orders, which takes longer to find out.
+    if names := _differing(fingerprints):
+        names = _differing(gather_object([{n: _digest(lists[n]) for n in names & lists.keys()}]))
+    return bool(names)
+
+
+def _comparable(rows: Any) -> Any:
+    """A list's rows, but a digest for each if they are the shards of a stream of `datasets`."""
+    is_shards = isinstance(rows, list) and hasattr(rows[0], "column_names")
+    return list(map(fingerprint, rows)) if is_shards else rows
+
+
+def _differing(by_rank: Sequence[dict[Any, str]]) -> set[Any]:
+    """The keys for which some ranks have different values."""
+    items = {item for each in by_rank for item in each.items()}
+    return {key for key, count in Counter(key for key, _ in items).items() if count > 1}
 
 
 def _stream_parts(stream: Any, depth: int) -> Iterator[Any]:
@@ -179,7 +131,9 @@ def _names_in(code: CodeType | None) -> set[str]:
     return {*code.co_names, *(each for each in code.co_consts if type(each) is str)}.union(*inner)
 
 
-def _digest(rows: Any) -> bytes:
-    """A hash of a list's rows in any order, or of only its length if it is very long."""
-    texts = sorted(str(_describe_row(row)) for row in rows) if len(rows) <= _MAX_HASHED_ROWS else []
-    return hashlib.sha256(repr((len(rows), texts)).encode()).digest()
+def _digest(rows: Any) -> str:
+    """A digest of a list's rows in any order, or only its length if it is very long."""
+    if len(rows) > _MAX_HASHED_ROWS:
+        return str(len(rows))
+    each = sorted(fingerprint([row]) for row in rows)
+    return hashlib.sha256("".join(each).encode()).hexdigest()
