@@ -280,14 +280,23 @@ def test_a_step_that_reorders_its_rows_needs_ids(check):
         def only_predicts(batch):
             return {"x": batch[1].flip(0)}
 
+        def inverts(batch):
+            return {"x": batch["x"] + 100, "kind": 1 - batch["kind"]}
+
+        def guesses_labels(batch):
+            return {"x": batch["x"] + 100, "kind": batch["kind"].roll(1)}
+
         refusal = 'returned ".*" in another order.*"id"'
         yield outcome(loader(pairs), flipped(x=0)), refusal
-        yield outcome(loader([(0, x // 2) for x in ALL]), flipped(label=1)), refusal
+        yield outcome(loader([(0, x) for x in range(64)]), flipped(label=1)), refusal
         yield outcome(loader(records), flipped(x="x")), refusal
         yield outcome(loader(records), flipped(x="x", id="x")), ALL
         yield outcome(loader(records), flipped(x="x"), key="x"), ALL
         yield outcome(loader(records), guesses_backwards), ALL
         yield len(outcome(loader(pairs), only_predicts)), 11
+        halves = [{"x": x, "kind": x // 2 % 2} for x in range(80)]
+        yield len(outcome(loader(halves), inverts)), 80
+        yield len(outcome(loader(halves[:8]), guesses_labels, stage="predict")), 8
 
     check(cases, counts=(1, 2))
 

@@ -9,7 +9,7 @@ from muster import Dataset, Error, Invalid, Result
 from muster.adapter import BatchSamples, CombinedSamples, as_columns, count_rows, open_among
 from muster.lightning._loaders import RecordedLoader, recorded_loaders
 from muster.lightning._loops import loop_of, short_name
-from muster.lightning._row_order import reordered_column
+from muster.lightning._row_order import OrderCheck
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
@@ -20,7 +20,7 @@ _SAMPLERS_DISAGREE = (
     "use_distributed_sampler=False; if it draws at random, give it a generator with one seed on "
     "all ranks. To leave samples out on purpose, pass expect=False"
 )
-_BATCHES_COMPARED_ON_GPU = 8  # at the start of a pass. Each comparison waits for the GPU.
+_BATCHES_COMPARED_ON_GPU = 16  # at the start of a pass. Each comparison waits for the GPU.
 
 
 def _describe(error: BaseException) -> str:
@@ -102,7 +102,7 @@ class Pass:
             for index, group in enumerate(groups):
                 path = options.path(trainer, stage, index, len(groups))
                 out = options.open(trainer, names[index], None if self.is_sanity_check else path)
-                self._datasets.append(_LoaderDataset(out, group, options.expect))
+                self._datasets.append(_LoaderDataset(out, group, options.expect, stage))
         except BaseException as error:
             self.abort(error)
             for unopened in names[len(self._datasets) :]:
@@ -157,12 +157,15 @@ class Pass:
 class _LoaderDataset:
     """The dataset of one loader, or of several of which each step gets a batch at once."""
 
-    def __init__(self, out: Dataset, loaders: list[RecordedLoader], expect: bool) -> None:
+    def __init__(
+        self, out: Dataset, loaders: list[RecordedLoader], expect: bool, stage: str
+    ) -> None:
         """Has the dataset track the loaders' samples.
 
         With `expect`, a missing sample is an error, unless a batch limit may end a loader early.
         """
         self.out, self._loaders = out, loaders
+        self._order = OrderCheck(trusts_names=stage != "predict")
         self._batches = 0  # of each loader, that the steps so far have had
         parts = [loader.samples for loader in loaders]
         self._combined = CombinedSamples(parts) if len(parts) > 1 else None
@@ -192,7 +195,7 @@ class _LoaderDataset:
         if not goes_by_position or known.ids is None or known.why_unknown:
             return
         reads_gpu = has_padding or self._batches <= _BATCHES_COMPARED_ON_GPU
-        if name := reordered_column(batch, columns, len(known.ids), reads_gpu=reads_gpu):
+        if name := self._order.reordered_output(batch, columns, len(known.ids), reads_gpu):
             raise Invalid(
                 f'the step returned "{name}" in another order than its batch has, so its rows '
                 "would be taken for other samples; put them back in the batch's order, or return "

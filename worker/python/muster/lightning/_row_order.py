@@ -7,38 +7,66 @@ from typing import Any
 import numpy as np
 import torch
 
-# Predictions may be the labels in another order by chance, so integers count only under these names
-# or under the batch's own.
-_TRUTH_NAMES = {"label", "labels", "target", "targets", "truth", "y"}
+_BATCHES_THAT_RULE_OUT_CHANCE = 8
 _MAX_ROW_ELEMENTS = 1024  # larger columns, such as images, take too long to compare
 _MAX_DEPTH = 3
 
 
-def reordered_column(batch: Any, outputs: Any, rows: int, *, reads_gpu: bool) -> str | None:
-    """The name of an output that is a column of the batch with its rows in another order, or None.
+class OrderCheck:
+    """Compares the steps of one pass with their batches.
 
-    It is None too if the outputs also have that column as it was, or another that proves the order.
-    Without `reads_gpu`, columns on a GPU are not compared, since that would wait for it.
+    An output shows a new order only if it has had the rows of one of the batch's columns in every
+    batch so far. Predicted classes may be the true ones in another order by chance, so whole
+    numbers must do so in several batches, unless they come back under the batch's name for them.
     """
-    if rows < 2 or not (returned := list(_columns(outputs, rows, reads_gpu))):
-        return None
-    found = None
-    for given_name, given in _columns(batch, rows, reads_gpu):
-        alike = [(name, column) for name, column in returned if column.shape == given.shape]
-        if not alike:
-            continue
-        given_rows = _row_bytes(given)
-        candidates = {name: _row_bytes(column) for name, column in alike}
-        if given_rows in candidates.values():
-            if len(set(given_rows)) == rows:
-                return None
-            continue
-        cannot_be_chance = given.is_floating_point() and bool(given.frac().any())
-        for name, column in candidates.items():
-            is_the_same = cannot_be_chance or name == given_name or name in _TRUTH_NAMES
-            if is_the_same and collections.Counter(column) == collections.Counter(given_rows):
-                found = name
-    return found
+
+    def __init__(self, trusts_names: bool) -> None:
+        """Without `trusts_names`, an output may have a column's name and be a prediction of it."""
+        self._trusts_names = trusts_names
+        # Both are by (the position of a column of the batch, the name of an output).
+        self._unrelated: set[tuple[int, str]] = set()
+        self._reorderings: collections.Counter[tuple[int, str]] = collections.Counter()
+
+    def reordered_output(self, batch: Any, outputs: Any, rows: int, reads_gpu: bool) -> str | None:
+        """The name of an output that shows the batch's rows to be in another order, or None.
+
+        Without `reads_gpu`, columns on a GPU are not compared, since that would wait for it.
+        """
+        if rows < 2 or not (returned := dict(_columns(outputs, rows, reads_gpu))):
+            return None
+        found = None
+        for position, (given_name, given) in enumerate(_columns(batch, rows, reads_gpu)):
+            names = [
+                name
+                for name, column in returned.items()
+                if column.shape == given.shape and (position, name) not in self._unrelated
+            ]
+            before = _row_bytes(given) if names else []
+            alike = {name: _row_bytes(returned[name]) for name in names}
+            unrelated = {name for name in names if sorted(alike[name]) != sorted(before)}
+            self._unrelated |= {(position, name) for name in unrelated}
+            if before in alike.values():  # the column has come back as it was
+                if len(set(before)) == rows:
+                    return None
+                continue
+            for name in alike.keys() - unrelated:
+                has_fractions = given.is_floating_point() and bool(given.frac().any())
+                if not has_fractions and _may_be_relabelled(before, alike[name]):
+                    continue
+                self._reorderings[position, name] += 1
+                is_often = self._reorderings[position, name] >= _BATCHES_THAT_RULE_OUT_CHANCE
+                if has_fractions or is_often or (self._trusts_names and name == given_name != ""):
+                    found = name
+        return found
+
+
+def _may_be_relabelled(before: list[bytes], after: list[bytes]) -> bool:
+    """Whether each class may just have got another's number, as `1 - label` gives it.
+
+    Any order of distinct values looks so. Three or more of those are taken to be no classes.
+    """
+    classes = len(set(before))
+    return len(set(zip(before, after, strict=True))) == classes < max(len(before), 3)
 
 
 def _columns(
