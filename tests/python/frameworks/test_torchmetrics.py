@@ -150,6 +150,7 @@ def test_a_metric_of_the_users_own_cannot_add_up_a_batch_total():
         with pytest.raises(muster.MetricError, match="once for each of its rows"):
             result.eval(metric)
     assert result.eval(lambda table: table.torch("hits").double().mean()) == 2.5
+    assert result.eval(lambda table: type(int(table.torch("hits")[0])) is int)
     assert result.eval(lambda table: (table.torch("hits") == 3).sum()) == 3
     assert result.eval(lambda table: table.torch("x")[table.torch("hits")].sum()) == 14
 

@@ -203,6 +203,6 @@ def _watched_tensor_type() -> Any:
             else:
                 is_noted = name in _SUMS | _LINEAR | _COMPARISONS
                 watch = note_call(name, operands) if is_noted else None
-            return watch.wrap(result) if watch else result
+            return watch.wrap(result) if watch and torch.is_tensor(result) else result
 
     return WatchedTensor
