@@ -144,6 +144,11 @@ def test_a_dataset_that_stores_what_it_loads_is_the_same_on_all_ranks(on_ranks):
     assert on_ranks(2, run) == [[(4, 7)] * 2] * 2
 
 
+def test_a_sampler_may_pad_the_last_batch_of_a_single_rank(on_ranks):
+    loader = DataLoader(DATA, 4, sampler=ShardSampler(DATA, 4))
+    assert on_ranks(1, lambda: evaluate(loader, key=None)) == [(4, 7)]
+
+
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_an_unknown_samplers_padding_is_dropped_or_refused_with_no_key(on_ranks, ranks):
     class Blocks:

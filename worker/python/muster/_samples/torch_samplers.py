@@ -174,7 +174,7 @@ class IndexNumbering(Numbering):
     def _unknown_sampler(self) -> UnknownSampler | None:
         """A new watcher of the innermost sampler, unless a known one shares out the samples."""
         samples = length_or_none(self._loader.dataset)
-        if self._ranks == 1 or not samples or _SHARDING_SAMPLERS.intersection(self._names):
+        if not samples or _SHARDING_SAMPLERS.intersection(self._names):
             return None
         return UnknownSampler(self._nested[-1], samples, self._ranks, self._loader.batch_size or 1)
 

@@ -28,8 +28,7 @@ class UnknownSampler:
         self._is_sharded = _setting(sampler, "num_replicas", "num_processes", "world_size") == ranks
         self._rank = _setting(sampler, "rank", "process_index")
         self._blocks: set[int] = set()
-        length = length_or_none(sampler)
-        if self._is_sharded and self._rank is not None and length:
+        if self._is_sharded and self._rank is not None and (length := length_or_none(sampler)):
             for unit in {1, batch_size, _setting(sampler, "batch_size") or 1}:
                 if length == -(-samples // (unit * ranks)) * unit:  # rounded up to whole steps
                     self._blocks |= {unit, length}
