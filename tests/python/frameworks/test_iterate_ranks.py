@@ -130,6 +130,20 @@ def test_ranks_with_datasets_of_their_own_are_not_taken_for_replicas(on_ranks):
     assert on_ranks(2, run) == [((3, 6), (3, 6), (4, 7))] * 2
 
 
+def test_ranks_can_say_that_they_store_the_same_samples_differently(on_ranks):
+    def run():
+        rank = dist.get_rank()
+        with muster.open("sharded") as first:
+            for batch in first.iterate(sharded(DATA + rank), expect=False):
+                first.push(x=batch)
+        with muster.open("strided") as second:
+            for batch in second.iterate(DataLoader(DATA + rank, 2, sampler=range(rank, 7, 2))):
+                second.push(id=second.ids, x=batch)
+        return first.result().rows, second.result().rows
+
+    assert on_ranks(2, run) == [(7, 7)] * 2
+
+
 def test_a_dataset_that_stores_what_it_loads_is_the_same_on_all_ranks(on_ranks):
     class Remembering(Lazy):
         def __getitem__(self, index):

@@ -138,7 +138,8 @@ class Tally:
         if any(settings):
             return hashlib.sha256(b"".join(settings)).hexdigest()
         layouts = (each.samples.source.layout for each in self._passes.values() if each.rows)
-        return next((layout.fingerprint for layout in layouts if is_keyed_by_index), "")
+        unsharded = (layout.fingerprint for layout in layouts if layout.shards < self._ranks)
+        return next(unsharded, "") if is_keyed_by_index else ""
 
     def why_incomplete(self, rows: int, has_key: bool, has_loaders_ids: bool) -> str | None:
         """Why this rank's rows are not those of all its samples, with the cure; or None.
