@@ -16,7 +16,8 @@ struct chunk {
     struct column columns[];
 };
 
-/* Checks a batch, whose bytes must no longer change, and makes a chunk that borrows them. */
+/* Checks the encoded batch of rows that `rank` pushed, and sets `out` to a new chunk, whose columns
+ * point into the batch's bytes. Those must no longer change. */
 int chunk_decode(const void *batch, size_t size, uint32_t rank, struct chunk **out,
                  struct muster_error *error);
 
@@ -27,11 +28,12 @@ int chunk_copy(const struct chunk *chunk, struct chunk **out, struct muster_erro
  * each by its field. */
 int chunk_admit(struct chunk *chunk, struct schema *schema, struct muster_error *error);
 
-/* Adds the types of the chunk's columns to the schema again, after schema_reset_types. The chunk is
- * left alone, so it may be in use. */
+/* Merges the types of an already admitted chunk's columns into the schema again, for when the
+ * schema's types have been reset. The chunk is not changed, so other threads may be reading it. */
 void chunk_readmit(const struct chunk *chunk, struct schema *schema);
 
-/* Whether each of the chunk's rows that the schema's mask does not drop has a usable key. */
+/* Whether every row of the chunk has a value, not too long, in each of the schema's key columns.
+ * Rows that the mask column drops need none. */
 bool chunk_has_keys(const struct chunk *chunk, const struct schema *schema);
 
 /* Fails with the error for a push whose bookkeeping does not fit in the memory budget. */

@@ -55,8 +55,9 @@ static const struct float_sample *sample_of_field(struct comparison *comparison,
     return &findings->sample;
 }
 
-/* Whether two rows differ in a field of the schema; hidden fields never do. With `allow_rounding`,
- * which caches the fields' samples, floats may differ by rounding. With NULL, every bit counts. */
+/* Whether the two `rows` differ in the schema's field at that index. The mask and padding columns
+ * never do. If `allow_rounding` is NULL, every bit counts. Otherwise floats may differ by rounding,
+ * and it caches the statistics by which that is judged. */
 static bool rows_differ_in(const struct table *table, struct conflict rows, size_t field,
                            struct comparison *allow_rounding)
 {
@@ -81,7 +82,8 @@ static bool precedes(struct row_ref a, struct row_ref b)
     return a.chunk != b.chunk ? a.chunk < b.chunk : a.row < b.row;
 }
 
-/* Takes the lock, counts a conflict, and keeps it if its copy is among the first few stored. */
+/* Counts a pair of rows that have one key but different values, and keeps the pair as an example if
+ * its duplicate is among the first few in stored order. It is thread-safe. */
 static void add_conflict(struct comparison *comparison, struct conflict conflict)
 {
     struct conflict *first = comparison->first;
@@ -96,7 +98,9 @@ static void add_conflict(struct comparison *comparison, struct conflict conflict
     pthread_mutex_unlock(&comparison->lock);
 }
 
-/* A comparison's visitor: counts a duplicate that differs from its winner, and notes the fields. */
+/* Called for each duplicate row `copy`, with the row of the same key that is kept, `winner`. If
+ * they differ, by more than rounding where that is allowed, counts a conflict and notes the columns
+ * that differ. */
 static void compare_duplicate(struct duplicate_visitor *visitor, struct row_ref winner,
                               struct row_ref copy)
 {
@@ -186,8 +190,9 @@ static bool find_replicas(struct comparison *comparison, bool *is_replica)
     return 2 * count >= table->chunk_count;
 }
 
-/* Sets `*out` to whether each duplicate in the compared generation is a row that a sampler repeated
- * as padding, or comes from a rank that made the same pushes as a lower one. */
+/* Sets `*out` to whether each duplicate in the comparison's table, which holds one run's rows of
+ * the table `whole`, is a row that a sampler repeated as padding, or comes from a rank that made
+ * the same pushes as a lower one. */
 static int recognise_repeats(const struct table *whole, struct comparison *comparison, bool *out,
                              struct muster_error *error)
 {
@@ -202,9 +207,10 @@ static int recognise_repeats(const struct table *whole, struct comparison *compa
     return status;
 }
 
-/* Orders the table of one generation, which may be `whole` itself, and adds its conflicts to those
- * of `whole` and to `fields`. Unless bits are compared, it adds none if a sampler's repeats explain
- * the duplicates. */
+/* Orders by key the table `generation`, which holds one run's rows of the table `whole` and may be
+ * `whole` itself. Adds its conflicts (rows with one key but different values) to the count and
+ * examples in `whole`, and marks their columns in `fields`. Adds none if a sampler's padding
+ * explains all the duplicates, unless the table demands bit-for-bit equality. */
 static int order_and_compare(struct table *whole, struct table *generation,
                              struct field_findings *fields, struct pool *pool,
                              struct muster_error *error)
@@ -227,7 +233,9 @@ static int order_and_compare(struct table *whole, struct table *generation,
     return 0;
 }
 
-/* The index after the last chunk whose rows can conflict with those of chunk `first`. */
+/* Returns the index after the last chunk that came from the same run as chunk `first`; a resumed
+ * dataset has chunks of several runs. If the table demands bit-for-bit equality, all chunks count
+ * as one run. */
 static size_t end_of_generation(const struct table *table, size_t first)
 {
     size_t end = first;
@@ -238,8 +246,9 @@ static size_t end_of_generation(const struct table *table, size_t first)
     return end;
 }
 
-/* Indexes the chunks from `first` up to `end` by themselves, without their padding, and adds their
- * conflicts to the table's and to `fields`. */
+/* Looks for conflicts (rows with one key but different values) among only the table's chunks from
+ * `first` up to `end`, leaving out rows marked as padding. Adds them to the count and examples in
+ * `whole`, and marks their columns in `fields`. */
 static int compare_generation(struct table *whole, size_t first, size_t end,
                               struct field_findings *fields, struct pool *pool,
                               struct muster_error *error)
@@ -266,9 +275,11 @@ struct search {
     _Atomic bool found;
 };
 
-/* A search's visitor: sets `found` if this duplicate is one that it looks for. */
-static void search_duplicate(struct duplicate_visitor *visitor, struct row_ref winner,
-                             struct row_ref copy)
+/* Called for each duplicate row `copy`, with the row of the same key that is kept, `winner`. Sets
+ * the enclosing search's `found` if they differ in any bit, unless the copy is marked as
+ * padding. */
+static void note_if_copy_differs(struct duplicate_visitor *visitor, struct row_ref winner,
+                                 struct row_ref copy)
 {
     struct search *search = CONTAINER_OF(visitor, struct search, visitor);
     if (table_is_padding(search->table, copy))
@@ -278,13 +289,15 @@ static void search_duplicate(struct duplicate_visitor *visitor, struct row_ref w
             search->found = true;
 }
 
-/* Orders the table, and counts the conflicts of each generation in it and in `fields`. */
+/* Orders the table by key, counts its conflicts (rows with one key but different values), and marks
+ * their columns in `fields`. Rows marked as padding are not compared, nor by default are rows from
+ * before and after a resume. */
 static int order_and_compare_all(struct table *table, struct field_findings *fields,
                                  struct pool *pool, struct muster_error *error)
 {
     if (table->padding == SIZE_MAX && end_of_generation(table, 0) == table->chunk_count)
         return order_and_compare(table, table, fields, pool, error);
-    struct search search = {{search_duplicate}, table};
+    struct search search = {{note_if_copy_differs}, table};
     TRY(order_by_key(table, &search.visitor, pool, error));
     for (size_t first = 0, end; search.found && first < table->chunk_count; first = end) {
         end = end_of_generation(table, first);

@@ -6,8 +6,9 @@
 
 #include "common/table/table.h"
 
-/* Orders a table that has a key, as order_by_key does, and sets its `conflicts`, `conflict_samples`
- * and `conflict_columns`. The results do not depend on the number of threads. */
+/* Orders a table's rows by its key, keeping the first row of each key. Counts the duplicates whose
+ * values differ from the kept row's, and stores in the table a few examples and the names of their
+ * columns. The results do not depend on the number of threads. */
 int order_and_find_conflicts(struct table *table, struct pool *pool, struct muster_error *error);
 
 #endif

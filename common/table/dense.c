@@ -16,8 +16,9 @@ struct stripes {
     struct winners winners[MAX_SEGMENTS];
 };
 
-/* How many stripes, each filled by one thread, to cut the ids' slots into. Narrow stripes stay in
- * cache, but a tile with no stride is read again for each stripe that it overlaps. */
+/* Returns how many ranges (stripes), each filled by one thread, to cut the `slots` possible ids
+ * into. Narrow ranges stay in cache, but a block of rows whose ids are not evenly spaced is read
+ * again for each range that it overlaps. */
 static size_t choose_stripe_count(const struct indexer *indexer, size_t slots)
 {
     const struct tiles *tiles = &indexer->table->tiles;
@@ -33,8 +34,8 @@ static size_t choose_stripe_count(const struct indexer *indexer, size_t slots)
     return MIN(affordable, worthwhile);
 }
 
-/* Removes the rows whose ids are outside the stripe. It has no branch, since for shuffled ids that
- * could not be predicted. */
+/* Removes from the list the rows whose ids are outside the range `stripe`. It has no branch, since
+ * for shuffled ids that could not be predicted. */
 static void drop_rows_outside(struct keyed_rows *rows, struct bounds stripe)
 {
     size_t inside = 0;
@@ -59,8 +60,9 @@ static size_t claim_slot(struct indexer *indexer, struct row_ref *slot, struct r
     return 1;
 }
 
-/* Reads a tile's ids, and stores the rows that fall in the stripe in their slots. Returns how many
- * were not duplicates. */
+/* Reads the ids of block of rows number `tile`, and puts each row whose id is within `stripe` in
+ * that id's slot of the table's index, or records it as a duplicate. Returns how many were not
+ * duplicates. */
 static size_t fill_slots_by_reading(struct indexer *indexer, size_t tile, struct bounds stripe)
 {
     struct keyed_rows rows;
@@ -77,8 +79,9 @@ static size_t fill_slots_by_reading(struct indexer *indexer, size_t tile, struct
     return won;
 }
 
-/* Stores a tile's rows that fall in the stripe in the slots of their ids. The ids are evenly
- * spaced, so they need not be read. Returns how many rows were not duplicates. */
+/* Puts each row of block number `tile` whose id is within `stripe` in that id's slot of the table's
+ * index, or records it as a duplicate. The block's ids must be evenly spaced, so they need not be
+ * read. Returns how many rows were not duplicates. */
 static size_t fill_slots_by_stride(struct indexer *indexer, size_t tile, struct bounds stripe)
 {
     struct tile_keys keys = indexer->tile_keys[tile];
@@ -103,8 +106,9 @@ static void compact_slots(struct row_ref *slots, size_t count)
     }
 }
 
-/* A pool_for body: fills one stripe's slots from every tile that overlaps it, records the
- * duplicates, moves the filled slots to the stripe's front, and stores their span in `winners`. */
+/* Orders one range (stripe) of the ids, as a parallel task: puts each row whose id is in stripe
+ * number `index` in that id's slot of the table's index, and records the duplicates. Then moves the
+ * filled slots to the stripe's front, and notes where they lie and how many they are. */
 static int fill_stripe(void *context, size_t index, struct muster_error *error)
 {
     (void)error;

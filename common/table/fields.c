@@ -6,8 +6,9 @@
 
 enum { UNLISTED = -1, SIZE_VARIES = -1, SIZE_UNSEEN = -2 };
 
-/* Appends a schema field to the table's `fields`, after its parents, unless it is there already or
- * is hidden. `positions` maps the schema's indexes to the table's. */
+/* Appends the schema's field at `index` to the table's list of columns, after the dicts that
+ * contain it, unless it is there already or is the mask or padding column. `positions` maps the
+ * schema's indexes to the table's, and is updated. */
 static void append_field(struct table *table, int32_t *positions, size_t index)
 {
     const struct field *field = &table->schema[index];
@@ -70,8 +71,8 @@ static bool has_fixed_shape(const struct muster_field *field)
 }
 
 /* Sets the field's shape without reading rows, and returns true, if the chunks show that every row
- * is present and has one shape. Clears `*contiguous` if a chunk's values are repeated or need
- * widening. */
+ * is present and has one shape. `source` is the field's index in the schema. Clears `*contiguous`
+ * if a chunk gives one value for all its rows, or holds another type than the field's. */
 static bool infer_shape_from_chunks(const struct table *table, size_t source,
                                     struct muster_field *field, bool *contiguous)
 {
@@ -87,7 +88,8 @@ static bool infer_shape_from_chunks(const struct table *table, size_t source,
     return has_fixed_shape(field);
 }
 
-/* Sets the field's shape and `has_missing` by looking at every row. */
+/* Works out a column's shape, and whether it has missing values, by looking at every row, and
+ * stores those in `field`. `source` is the column's index in the schema. */
 static void infer_shape_from_rows(const struct table *table, size_t source,
                                   struct muster_field *field)
 {
@@ -104,8 +106,9 @@ static void infer_shape_from_rows(const struct table *table, size_t source,
             field->shape[axis] = 0;
 }
 
-/* Sets a field's shape and `has_missing`, and its source's `row_size`. If every chunk holds the
- * field as a plain array of numbers, it also allocates and fills the source's `contiguous`. */
+/* Works out a column's shape and whether it has missing values, in `field`, and its bytes per row,
+ * in `source`. If every chunk holds it as a plain array of numbers, also gives `source` a list of
+ * those arrays, for fast copying. */
 static int describe_field(const struct table *table, struct muster_field *field,
                           struct source *source, struct muster_error *error)
 {

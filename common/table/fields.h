@@ -4,9 +4,9 @@
 
 #include "common/table/table.h"
 
-/* Allocates the table's `fields` and `sources`, and fills in each field's name and type, and its
- * index in the schema, in the result's order. It sets `mask` and `padding` to those columns'
- * indexes in the schema, or to SIZE_MAX if there is none. Call before index_build. */
+/* Makes the table's list of columns, in order of first appearance, with each one's name, type and
+ * index in the schema. Also finds the columns that mark the rows to keep and the padding, if there
+ * are any. Call it before the rows are indexed. */
 int fields_list(struct table *table, struct muster_error *error);
 
 /* Fills in each field's shape, whether it has missing values, and where its values lie. Call after

@@ -8,8 +8,8 @@
 
 #define BATCH_BYTES (4 * MIB)
 
-/* Copies the referenced rows, each of `size` bytes, end to end. Inlined with a constant size, each
- * copy becomes one move. */
+/* Copies the rows in `refs`, each of `size` bytes, end to end into `out`. `chunks` has each chunk's
+ * array of rows. Inlined with a constant size, each copy becomes one move. */
 static inline void copy_rows(uint8_t *out, const uint8_t *const *chunks, const struct row_ref *refs,
                              size_t count, size_t size)
 {
@@ -17,8 +17,8 @@ static inline void copy_rows(uint8_t *out, const uint8_t *const *chunks, const s
         memcpy(out + i * size, chunks[refs[i].chunk] + refs[i].row * size, size);
 }
 
-/* Appends the referenced rows of a field whose source is contiguous, specialised for the common
- * sizes. */
+/* Appends to `data` one column's values for the rows in `refs`. Every chunk must hold the column as
+ * a plain array, which `source` lists. The common sizes of row have their own fast paths. */
 static void gather_contiguous(const struct source *source, const struct row_ref *refs, size_t count,
                               struct buffer *data)
 {
@@ -109,8 +109,8 @@ static void append_rows(const struct table *table, size_t index, const struct ro
                    table_cell(table, refs[i], source->field, &cell) ? &cell : NULL);
 }
 
-/* Appends a field's rows from `position` up to `end`, counted in the order of storage and not of
- * the key. */
+/* Appends to `out` the values of the table's field at `index`, for the rows from `position` up to
+ * `end`. Rows are counted in the order of storage and not of the key. */
 static void append_as_stored(const struct table *table, size_t index, size_t position, size_t end,
                              struct gathered *out)
 {
@@ -239,7 +239,8 @@ struct buffer_sink {
     struct buffer *out;
 };
 
-/* A sink's hook: appends the encoder's bytes to the buffer of the enclosing buffer_sink. */
+/* Appends the bytes that the batch encoder writes to `sink` to the buffer that the sink was set up
+ * with. */
 static void write_to_buffer(struct sink *sink, const void *bytes, size_t size)
 {
     buffer_append(CONTAINER_OF(sink, struct buffer_sink, sink)->out, bytes, size);

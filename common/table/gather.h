@@ -18,8 +18,9 @@ int table_gather(const struct table *table, size_t index, int64_t first_row, int
 
 void gathered_free(struct gathered *gathered);
 
-/* Appends a batch of a few megabytes, of those fields' rows from `first_row` on. A `field_count` of
- * 0 means all fields. */
+/* Appends to `out` one encoded batch of the table's rows from `first_row` on, as many as make a few
+ * megabytes. It has the columns whose indexes are in `fields`, or all of them if `field_count` is
+ * 0. */
 int table_encode_rows(const struct table *table, int64_t first_row, const uint32_t *fields,
                       size_t field_count, struct buffer *out, struct muster_error *error);
 

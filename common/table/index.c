@@ -5,7 +5,8 @@
 
 enum { SEGMENT_ROWS = 1 << 16 };
 
-/* Copies the references of a tile's included rows to their positions in `rows`. */
+/* Writes a reference to each row that is kept in `tile`, a block of stored rows, to its position in
+ * the array of references `rows`. */
 static int copy_tile_rows(void *rows, size_t segment, const struct tile *tile,
                           struct muster_error *error)
 {
@@ -14,8 +15,9 @@ static int copy_tile_rows(void *rows, size_t segment, const struct tile *tile,
     return 0;
 }
 
-/* Fills the table's `rows` in the order of storage, for a table with no key. It leaves out the
- * padding, which it counts as duplicates, unless there is a key that could not be used. */
+/* Builds the index of rows for a table with no usable key, in the order of storage. Rows marked as
+ * padding are left out and counted as duplicates, unless the table has a key that proved
+ * invalid. */
 static int order_as_stored(struct indexer *indexer, struct muster_error *error)
 {
     struct table *table = indexer->table;

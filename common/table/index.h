@@ -4,7 +4,9 @@
 
 #include "common/table/table.h"
 
-/* Fills in the table's key, its rows in key order, and its counts of duplicates and conflicts. */
+/* Decides which rows the table has, and their order: drops masked rows, finds the key columns, and
+ * lists the first row of each key in key order, or the rows as stored if there is no key. Also
+ * counts the duplicates, and those that conflict. */
 int index_build(struct table *table, const struct key_spec *key, struct pool *pool,
                 struct muster_error *error);
 

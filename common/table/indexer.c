@@ -11,7 +11,8 @@ struct tile_loop {
     void *context;
 };
 
-/* A pool_for body: runs the loop's body on each tile of one segment, in order. */
+/* As a parallel task: calls the callback of the tile_loop `context` on each tile (block of stored
+ * rows) in share number `segment` of the tiles, in order. Stops at the first failure. */
 static int run_segment(void *context, size_t segment, struct muster_error *error)
 {
     const struct tile_loop *loop = context;

@@ -47,34 +47,39 @@ typedef int tile_body(void *context, size_t segment, const struct tile *tile,
 
 /* indexer.c */
 
-/* Runs `body` on every tile. The tiles are cut into that many segments, which run in parallel, each
- * in order. */
+/* Calls `body` on every tile (block of stored rows) of the table. The tiles are split into
+ * `segments` consecutive runs, which are done in parallel, each in order. Fails if `body` does. */
 int indexer_each_tile(const struct indexer *indexer, size_t segments, tile_body *body,
                       void *context, struct muster_error *error);
 
-/* How many segments to cut the rows into, for about `rows_each` in each. At most MAX_SEGMENTS. */
+/* How many parallel tasks to split the table's rows among, for about `rows_each` rows in each. At
+ * most MAX_SEGMENTS. */
 size_t indexer_segment_count(const struct indexer *indexer, size_t rows_each);
 
-/* Allocates the table's `rows`, for that many entries. */
+/* Allocates the table's index, an array of `count` references to rows, within the memory budget. */
 int indexer_alloc_rows(const struct indexer *indexer, size_t count, struct muster_error *error);
 
-/* Excludes `copy` from the table's tiles as a duplicate of `winner`, and tells the visitor. */
+/* Marks the row `copy` as left out of the table, because the row `winner` has the same key, and
+ * passes both to the indexer's callback for duplicates. */
 void indexer_add_duplicate(const struct indexer *indexer, struct row_ref winner,
                            struct row_ref copy);
 
-/* Moves the given spans of the table's `rows` end to end at its front, and sets its row count. */
+/* Closes the gaps in the table's index of rows: moves the filled spans that `ranges` lists end to
+ * end at its front, and sets the table's row count. */
 void indexer_concatenate(const struct indexer *indexer, const struct winners *ranges, size_t count);
 
 /* key.c */
 
-/* Sets the table's key columns. It sets none if the default key was not pushed, or if a row's key
- * is missing or too long, which `key_error` then reports. */
+/* Finds the columns that `key` names, and makes them the table's key. The table gets no key if
+ * `key` is the default and no row has that column, or if a row's key is missing or too long, which
+ * the table's `key_error` then reports. */
 void key_choose(const struct indexer *indexer, const struct key_spec *key);
 
 /* Whether column number `part` of the table's key holds text. */
 bool key_is_text(const struct table *table, size_t part);
 
-/* One sortable word of a row's key: column number `part`, and for text, from byte `depth` on. */
+/* Returns a 64-bit number that sorts as the row's value in key column number `part` does. For text
+ * it covers only the next few bytes, from byte `depth` on. */
 uint64_t key_word(const struct table *table, struct row_ref ref, size_t part, size_t depth);
 
 /* Whether the key of row `a` sorts before that of row `b`. */
@@ -83,21 +88,23 @@ bool key_is_less(const struct table *table, struct row_ref a, struct row_ref b);
 /* The row of an ordered table that has the same key as the duplicate `copy`. */
 struct row_ref key_find_winner(const struct table *table, struct row_ref copy);
 
-/* Lists a tile's included rows, each with the first word of its key. */
+/* Lists in `out` the rows of `tile`, a block of stored rows, that have not been dropped. Each comes
+ * with a 64-bit number that sorts as its first key column does, or for text as its first few bytes
+ * do. */
 void key_read_tile(const struct table *table, const struct tile *tile, struct keyed_rows *out);
 
-/* Allocates the table's `rows`, and fills it in key order with the first included row of each key.
- * It excludes the others from the tiles, counts them as duplicates, and shows each to the visitor.
- * The table must have a key and an included row. It is in order.c. */
+/* Builds the table's index of rows in key order, keeping the first stored row of each key. The
+ * others are dropped, counted as duplicates, and each passed to `visitor`. The table must have a
+ * key and at least one row. */
 int order_by_key(struct table *table, struct duplicate_visitor *visitor, struct pool *pool,
                  struct muster_error *error);
 
-/* Allocates the table's `rows`, fills it in key order without sorting, and records the duplicates.
- * It is for one integer key whose values fill much of their range, and is in dense.c. */
+/* Builds the table's index of rows in key order without sorting, by giving each possible id a slot,
+ * and records the duplicates. It is for one integer key whose values fill much of their range. */
 int order_dense(struct indexer *indexer, struct muster_error *error);
 
-/* Allocates the table's `rows`, fills it in key order by sorting, and records the duplicates. It
- * suits any key, and is in sorted.c. */
+/* Builds the table's index of rows in key order by sorting, and records the duplicates. It suits
+ * any key. */
 int order_sorted(struct indexer *indexer, struct muster_error *error);
 
 #endif

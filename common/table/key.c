@@ -11,7 +11,8 @@ struct key_column {
     const char *name;
 };
 
-/* Fails if an included row of the tile has no value in this key column, or one that is too long. */
+/* Fails if a row in `tile`, a block of stored rows, has no value in the key column that `context`
+ * describes, or one that is too long. Rows that the mask column drops are not checked. */
 static int check_tile_keys(void *context, size_t segment, const struct tile *tile,
                            struct muster_error *error)
 {
@@ -26,7 +27,8 @@ static int check_tile_keys(void *context, size_t segment, const struct tile *til
     return status;
 }
 
-/* Whether any included row is in a chunk that has this field. */
+/* Whether any row that has not been dropped from the table came in a push that had the schema's
+ * field at that index. */
 static bool any_row_has(const struct table *table, size_t field)
 {
     for (size_t i = 0; i < table->tiles.count; i++) {

@@ -14,8 +14,9 @@ VECTORISED static bool have_stride(const uint64_t *words, size_t count, uint64_t
     return mismatches == 0;
 }
 
-/* Finds the bounds of a tile's keys, and their stride if they have one, as they do when an
- * unshuffled sampler gives each rank every nth id. */
+/* Returns the lowest and highest of the keys in `rows`, which were read from `tile`, a block of
+ * stored rows. If the keys are evenly spaced, as when an unshuffled sampler gives each rank every
+ * nth id, it also gives that stride, and else 0. */
 static struct tile_keys summarise_keys(const struct tile *tile, const struct keyed_rows *rows)
 {
     const uint64_t *words = rows->words;
@@ -27,7 +28,8 @@ static struct tile_keys summarise_keys(const struct tile *tile, const struct key
     return (struct tile_keys){bounds_of_keys(words, count)};
 }
 
-/* Reads one tile's keys, and stores their summary in the indexer's `tile_keys`. */
+/* Reads the keys of `tile`, a block of stored rows, and stores their lowest and highest values and
+ * any even spacing in the indexer `context`. */
 static int summarise_tile(void *context, size_t segment, const struct tile *tile,
                           struct muster_error *error)
 {

@@ -32,9 +32,11 @@ static bool is_share_of_rows(const struct cell *cell, uint32_t rows)
     return value > 0 && value < 1 && fabs(hits - round(hits)) <= rounding;
 }
 
-/* Compares a field's values across pushes. Sets `is_same_in_all_rows` if all gave the same single
- * value, and `may_describe_pushes` unless that is surely a constant. The means of a few batches of
- * one size may agree by chance, so it takes more to show that a float is a constant. */
+/* For a column of `type` that some push gave as one value for all its rows: sets
+ * `source->is_same_in_all_rows` if every push gave the same value. Sets
+ * `source->may_describe_pushes` if the values could be statistics of batches, such as mean losses,
+ * and are not surely a constant. The means of a few batches of one size may agree by chance, so it
+ * takes more to show that a float is a constant. */
 static void compare_repeated_values(const struct table *table, uint32_t type, struct source *source)
 {
     struct cell first = {0};
@@ -62,10 +64,11 @@ static void compare_repeated_values(const struct table *table, uint32_t type, st
     source->may_describe_pushes = type_is_float(type) && may_be_chance;
 }
 
-/* If some push gave one value of the field for several rows, sets the field's flags and its
- * source's `is_same_in_all_rows` and `may_describe_pushes`. */
-static void describe_field(const struct table *table, struct muster_field *field,
-                           struct source *source)
+/* Flags a column if some push gave it as one value for several rows, and notes in `source` whether
+ * that may be a statistic of the batch, such as its mean loss. If so, and such a push has lost rows
+ * as duplicates, padding or masked, also flags that the value includes dropped rows. */
+static void flag_repeated_field(const struct table *table, struct muster_field *field,
+                                struct source *source)
 {
     bool lost_rows = false;
     for (size_t at = 0; at < table->chunk_count; at++) {
@@ -90,5 +93,5 @@ void repeated_values_describe(struct table *table)
 {
     for (size_t i = 0; i < table->field_count && !table->trusts_repeated_values; i++)
         if (may_be_mean_or_total(table->fields[i].type))
-            describe_field(table, &table->fields[i], &table->sources[i]);
+            flag_repeated_field(table, &table->fields[i], &table->sources[i]);
 }

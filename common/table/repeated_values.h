@@ -5,10 +5,10 @@
 
 #include "common/table/table.h"
 
-/* For each numeric field that some push gave once for several rows, sets MUSTER_FIELD_REPEATED, and
- * as they apply, MUSTER_FIELD_INCLUDES_DROPPED and its source's `is_same_in_all_rows` and
- * `may_describe_pushes`. Does nothing if the table `trusts_repeated_values`. Call after
- * index_build. */
+/* Flags each numeric column that some push gave as one value for several rows, and notes whether
+ * that is a constant or may be a statistic of the batch, such as its mean loss, which may include
+ * dropped rows. Does nothing if the table is set to take such values as each row's own. Call it
+ * after the rows are indexed. */
 void repeated_values_describe(struct table *table);
 
 /* How many of the table's rows came from the chunk at that index. */

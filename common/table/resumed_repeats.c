@@ -2,26 +2,30 @@
 
 #include "common/table/indexer.h"
 
-/* Whether two chunks were pushed by one rank in one generation. */
-static bool are_of_one_share(const struct chunk *a, const struct chunk *b)
+/* Whether two chunks were pushed by the same rank in the same run; a resumed dataset has chunks of
+ * several runs. */
+static bool have_same_rank_and_run(const struct chunk *a, const struct chunk *b)
 {
     return a->rank == b->rank && a->resumed_from == b->resumed_from;
 }
 
-/* Whether a chunk is the first that its rank pushed in its generation. */
+/* Whether the table's chunk at that index is the first that its rank pushed in its run of the
+ * dataset. */
 static bool is_first_push(const struct table *table, uint32_t chunk)
 {
-    return chunk == 0 || !are_of_one_share(table->chunks[chunk - 1], table->chunks[chunk]);
+    return chunk == 0 || !have_same_rank_and_run(table->chunks[chunk - 1], table->chunks[chunk]);
 }
 
-/* Whether a chunk is the last that its rank pushed in its generation. */
+/* Whether the table's chunk at that index is the last that its rank pushed in its run of the
+ * dataset. */
 static bool is_last_push(const struct table *table, uint32_t chunk)
 {
     return chunk + 1 == table->chunk_count || is_first_push(table, chunk + 1);
 }
 
-/* Whether a rank of any generation began with another key than its lowest rank did, and has a row
- * that is no duplicate. */
+/* Whether, in any run of the dataset, some rank's first key differs from the lowest rank's first
+ * key, and that rank has a row that is no duplicate. That shows that the ranks did not each number
+ * their rows from 0. */
 static bool ranks_began_apart(const struct table *whole)
 {
     struct row_ref lowest = {0};
@@ -38,9 +42,11 @@ static bool ranks_began_apart(const struct table *whole)
     return false;
 }
 
-/* Whether a generation's lowest rank, which did not begin the pass, went back to lower keys than
- * were resumed, with more rows left than were done. Ranks that count from 0 go on to higher keys;
- * or, if they shuffle, have few rows left by the time that only one push of a rank collides. */
+/* Whether a resumed run, whose rows are `generation`, shows by going back that the keys number the
+ * whole dataset, `whole`: its lowest rank is not the one that pushed first before, it has a key
+ * below a carried-over one, and more rows were left than were done. Ranks that each count from 0 go
+ * on to higher keys; or, if they shuffle, have few rows left by the time that only one push of a
+ * rank collides. */
 static bool began_anew(const struct table *whole, const struct table *generation)
 {
     struct row_ref start = {(uint32_t)(generation->chunks - whole->chunks)};
@@ -59,7 +65,8 @@ bool resumed_repeats_keys_span_ranks(const struct table *whole, const struct tab
     return ranks_began_apart(whole) || began_anew(whole, generation);
 }
 
-/* The size of a batch: the largest push of any generation. */
+/* Estimates the loader's batch size as the table's largest push. If no rank pushed twice in a run,
+ * a push may hold many batches, so the estimate is then at most `max_batch`. */
 static int64_t batch_size(const struct table *whole, int64_t max_batch)
 {
     int64_t largest = 0;
@@ -71,15 +78,18 @@ static int64_t batch_size(const struct table *whole, int64_t max_batch)
     return has_second_push ? largest : MIN(largest, max_batch);
 }
 
-/* Where a row is in the sampler's order, if each rank has a single batch. */
+/* The row's position in the sampler's order, supposing that each rank was dealt a single batch of
+ * `batch` rows, in order of rank. */
 static int64_t position_in_single_step(const struct table *table, struct row_ref ref, int64_t batch)
 {
     return table->chunks[ref.chunk]->rank * batch + ref.row;
 }
 
-/* Whether a duplicate is in a last batch, and copies a row of a first. If it is in its rank's only
- * push and nothing was skipped, each rank has one batch, and the sampler has gone round all the
- * samples between the two rows. */
+/* Whether the duplicate row `copy` looks like padding that filled up a last batch: it is in its
+ * rank's last push, of at most `batch` rows, and the row that it repeats, `original`, is in a
+ * rank's first push. Both are in `generation`, one run's rows of the table `whole`. In a first run
+ * the two pushes must be of one size, and if the copy's is its rank's only push, the sampler must
+ * have gone round all the samples between the two rows. */
 static bool fills_last_batch(const struct table *whole, const struct table *generation,
                              struct row_ref original, struct row_ref copy, int64_t batch)
 {
@@ -100,8 +110,9 @@ static bool fills_last_batch(const struct table *whole, const struct table *gene
            (may_lack_samples || distance % whole->row_count == 0);
 }
 
-/* Whether rows that are yet to come may show what a generation's duplicates are. They cannot if its
- * first ranks each pushed once, and skipped nothing. */
+/* Whether the table `whole` is unfinished, and rows that are yet to come may show whether the
+ * duplicates in `generation`, one run's rows of it, are padding. They cannot if that is the first
+ * run, and ranks 0, 1 and so on each pushed just once. */
 static bool may_be_settled_later(const struct table *whole, const struct table *generation)
 {
     bool has_one_push_a_rank = generation->chunks == whole->chunks;
@@ -126,8 +137,8 @@ bool resumed_repeats_recognise(const struct table *whole, const struct table *ge
             struct row_ref original = key_find_winner(generation, ref);
             if (!fills_last_batch(whole, generation, original, ref, batch))
                 return false;
-            needs_proof |= !are_of_one_share(generation->chunks[original.chunk],
-                                             generation->chunks[ref.chunk]);
+            needs_proof |= !have_same_rank_and_run(generation->chunks[original.chunk],
+                                                   generation->chunks[ref.chunk]);
             repeats++;
         }
     }

@@ -65,7 +65,7 @@ static size_t read_block(const struct cell *cell, int64_t first, double out[stat
     return count;
 }
 
-/* Adds all of a cell's elements to a sample. */
+/* Adds each of a cell's numbers to the statistics of precision and scale in `sample`. */
 static void sample_cell(struct float_sample *sample, const struct cell *cell)
 {
     double values[BLOCK_ELEMENTS];
@@ -125,7 +125,9 @@ static double mean_magnitude(const struct float_sample *sample)
     return sample->count ? sample->total_magnitude / (double)sample->count : 0;
 }
 
-/* The tolerance for two cells of a field of `type`, whose sample is `field`. */
+/* Returns how far the numbers of cells `a` and `b` may differ and still count as equal up to
+ * rounding. They belong to a column of the floating-point `type`, and `field` has that column's
+ * statistics of precision and scale. */
 static struct tolerance find_tolerance(const struct float_sample *field, uint32_t type,
                                        const struct cell *a, const struct cell *b)
 {

@@ -17,12 +17,14 @@ struct float_sample {
     size_t count;
 };
 
-/* Returns the statistics of the first 65,536 numbers of the schema's field at that index, in stored
- * order. Rows that the mask drops are skipped. */
+/* Returns statistics of the precision and scale of a floating-point column, the schema's field at
+ * that index, from its first 65,536 numbers in stored order. Rows that the mask drops are
+ * skipped. */
 struct float_sample rounding_sample_field(const struct table *table, size_t field);
 
-/* Whether two cells of a field of the floating-point `type` have one shape, and differ by no more
- * than rounding. `field` is that field's sample. */
+/* Whether two cells of a column of the floating-point `type` have one shape, and differ by no more
+ * than rounding. `field` has that column's statistics of precision and scale, which set the
+ * tolerance. */
 bool rounding_explains(const struct float_sample *field, uint32_t type, const struct cell *a,
                        const struct cell *b);
 

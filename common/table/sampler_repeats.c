@@ -59,8 +59,9 @@ struct recogniser {
     struct share *shares;
 };
 
-/* Groups the pushes from `first` up to `end` by rank, and returns them as a series, with its rows
- * counted but not its repeats. Overwrites the recogniser's `shares`, and those chunks' `places`. */
+/* Groups by rank the pushes from `first` up to `end`, which may be one pass over a sampler, and
+ * returns them with their counts of pushed and distinct rows. Duplicates are counted later. The
+ * result lives in the recogniser's scratch arrays, until the next call. */
 static struct series measure_series(const struct recogniser *recogniser, const struct push *first,
                                     const struct push *end)
 {
@@ -84,8 +85,9 @@ static struct series measure_series(const struct recogniser *recogniser, const s
     return series;
 }
 
-/* Finds the row that `copy` duplicates, and adds it to the `originals`, `first_original` and
- * `after_originals` of the share that has it. */
+/* Finds the kept row that the duplicate `copy` repeats, and updates the record of the rank that
+ * pushed that row: how many duplicates copy its rows, and the first and last positions that they
+ * copy. */
 static void note_original(const struct recogniser *recogniser, struct row_ref copy)
 {
     const struct tiles *tiles = &recogniser->generation->tiles;
@@ -99,8 +101,9 @@ static void note_original(const struct recogniser *recogniser, struct row_ref co
     share->originals++;
 }
 
-/* Counts in `share->repeats` the duplicates that follow the share's last row in the whole table,
- * and notes each one's original in the share that has that. */
+/* Counts in `share->repeats` the duplicates at the end of one rank's rows, after its last row that
+ * the table keeps, since that is where a sampler puts its padding. Records each one against the
+ * rank that has the row that it copies. Also notes if the table keeps none of this rank's rows. */
 static void count_repeats(const struct recogniser *recogniser, struct share *share)
 {
     const struct table *table = recogniser->generation;
@@ -120,8 +123,9 @@ static void count_repeats(const struct recogniser *recogniser, struct share *sha
     share->has_only_copies = true;
 }
 
-/* The most rows that a batch may have had. Ranks that push their rows one by one, or all at once,
- * do not show that. */
+/* Estimates the largest batch size that the loader behind these pushes may have had. That is the
+ * largest push, unless ranks pushed their rows one by one or all at once, which hides the size;
+ * then it is at most UNSEEN_BATCH_ROWS. */
 static int64_t largest_batch(const struct series *series)
 {
     if (series->largest_push == 1)
@@ -137,9 +141,10 @@ static bool goes_round_a_tiny_dataset(const struct series *series)
     return series->has_one_push_a_rank && !batches_coincide(series->distinct, series->largest_push);
 }
 
-/* Whether ranks that pushed unequal numbers of rows may still have had equal shares: they were cut
- * short, or skipped the rows that they resumed. A rank whose rows are all duplicates is more likely
- * to have counted its ids from 0, unless it skipped its other rows and the keys rule that out. */
+/* Whether ranks that pushed unequal numbers of rows may still have been dealt equal numbers by a
+ * sampler: the run was cut short, or they skipped rows that an earlier run had pushed. A rank whose
+ * rows are all duplicates is more likely to have counted its ids from 0, which gives false, unless
+ * it skipped its other rows and the order of the keys rules that out. */
 static bool may_have_had_equal_shares(const struct recogniser *recogniser,
                                       const struct series *series)
 {
@@ -153,9 +158,10 @@ static bool may_have_had_equal_shares(const struct recogniser *recogniser,
     return true;
 }
 
-/* Whether the repeats are copies of just the first rows of their ranks. If a rank was `cut_short`,
- * its repeats are absent and leave gaps among those; then it is enough that the originals lie
- * within a batch of their ranks' start, and that each rank with repeats pushed before. */
+/* Whether the duplicates in one pass over a sampler copy only the first rows of the ranks, as
+ * padding that wraps round to the dataset's start does. `cut_short` says that some ranks may have
+ * stopped before their padding, which leaves gaps. It is then enough that the copied rows lie
+ * within a batch of their ranks' start, and that each rank with duplicates made several pushes. */
 static bool are_originals_first(const struct series *series, bool cut_short)
 {
     bool are_first = true;
@@ -168,8 +174,8 @@ static bool are_originals_first(const struct series *series, bool cut_short)
     return are_first || are_in_first_push;
 }
 
-/* Whether the repeats are copies of just the last rows of their ranks, and the last rank has a row
- * twice, as when shards are padded with the last sample. */
+/* Whether the duplicates in one pass over a sampler copy only the last rows of the ranks, and the
+ * last rank has a row twice, as when shards are padded with the last sample. */
 static bool are_originals_last(const struct series *series)
 {
     for (const struct share *share = series->shares; share < series->end; share++)
@@ -178,8 +184,9 @@ static bool are_originals_last(const struct series *series)
     return series->end[-1].originals > 0 || series->end[-1].repeats > 1;
 }
 
-/* Whether a series' repeats are few, are copies of the rows that a sampler takes, and make up for
- * ranks that had fewer rows than others. */
+/* Whether the duplicates that end the ranks' rows in one pass over a sampler, `series`, look like
+ * the sampler's padding: they are few, copy the ranks' first or last rows, and make up for ranks
+ * that had fewer rows than others. */
 static bool has_pattern_of_padding(const struct recogniser *recogniser, const struct series *series)
 {
     bool same_rows = true;
@@ -197,7 +204,8 @@ static bool has_pattern_of_padding(const struct recogniser *recogniser, const st
     return !same_repeats && (are_originals_first(series, false) || are_originals_last(series));
 }
 
-/* Orders pushes by their values alone, in any way that brings equal ones together. */
+/* Compares two pushes, as memcmp does, by the value of the key column that they are being grouped
+ * by. The order means nothing, except that equal values come together. */
 static int compare_values(const struct push *a, const struct push *b)
 {
     if (a->value_size != b->value_size)
@@ -205,7 +213,8 @@ static int compare_values(const struct push *a, const struct push *b)
     return a->value_size ? memcmp(a->value, b->value, a->value_size) : 0;
 }
 
-/* For qsort: orders pushes by their values, and then as they are stored. */
+/* For qsort: orders pushes by the value of the key column that they are being grouped by, and then
+ * as they are stored. */
 static int compare_pushes(const void *first, const void *second)
 {
     const struct push *a = first;
@@ -214,7 +223,8 @@ static int compare_pushes(const void *first, const void *second)
     return order ? order : (a->chunk > b->chunk) - (a->chunk < b->chunk);
 }
 
-/* Sets a push's value from the schema's `field`. Returns false if its rows have several. */
+/* Stores in `push` the value that its rows have in the schema's field at that index. Returns false
+ * if they do not all have the same one. */
 static bool read_value(const struct table *table, size_t field, struct push *push)
 {
     bool has_value = false;
@@ -232,8 +242,9 @@ static bool read_value(const struct table *table, size_t field, struct push *pus
     return true;
 }
 
-/* Lists the pushes so that those with one value in the key's column number `part` are together.
- * Returns false if a push has several values there. With NO_KEY_PART, all form one series. */
+/* Fills the recogniser's list of pushes, leaving out ranks that replicate others. Pushes that have
+ * the same value in key column number `part` come together, or with NO_KEY_PART all stay in stored
+ * order. Returns false if one push has several values in that column. */
 static bool list_pushes(const struct recogniser *recogniser, size_t part)
 {
     const struct table *table = recogniser->generation;
@@ -251,8 +262,9 @@ static bool list_pushes(const struct recogniser *recogniser, size_t part)
     return true;
 }
 
-/* Whether every duplicate is a sampler's repeat, when the pushes are grouped into series by their
- * value in the key's column number `part`. With NO_KEY_PART, all form one series. */
+/* Whether every duplicate row looks like a sampler's padding, if the pushes that share a value in
+ * key column number `part`, such as a task, are taken as one pass over a sampler. With NO_KEY_PART,
+ * all pushes are taken as one pass. */
 static bool are_all_padding(const struct recogniser *recogniser, size_t part)
 {
     if (!list_pushes(recogniser, part))
@@ -286,9 +298,10 @@ static bool has_each_rank_a_distinct_row(const struct recogniser *recogniser)
     return true;
 }
 
-/* Whether the duplicates are the padding of one series, or of one for each value of a key column.
- * A rank whose keys all collide with another's could pass for the padding of many tiny series, so
- * there must be no such rank. */
+/* Whether all duplicate rows look like a sampler's padding, either of one pass over the whole
+ * dataset, or of one pass for each value of some key column, such as a task. The latter needs each
+ * rank to have a row of its own: a rank whose keys all collide with another's could pass for the
+ * padding of many tiny passes. */
 static bool is_padding_in_any_division(const struct recogniser *recogniser)
 {
     if (are_all_padding(recogniser, NO_KEY_PART))
@@ -302,7 +315,8 @@ static bool is_padding_in_any_division(const struct recogniser *recogniser)
     return false;
 }
 
-/* Sets the recogniser's `push_count` and `duplicates`, leaving out the chunks that are replicas. */
+/* Counts the pushes and duplicate rows that are to be judged, and stores both in the recogniser.
+ * Those of ranks that only replicate another rank are left out. */
 static void count_pushes(struct recogniser *recogniser)
 {
     const struct table *table = recogniser->generation;

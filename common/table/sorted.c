@@ -29,8 +29,9 @@ static struct row_ref item_row(struct keyed item)
     return row_ref_unpack(item.payload);
 }
 
-/* Copies a tile's rows into the buckets of their keys, or while `items` is NULL only counts
- * them. */
+/* One step of a bucket sort: copies the keys and references of the rows in `tile`, a block of
+ * stored rows, into the buckets of `context`, by the keys' top bits. In the first pass, before the
+ * buckets have memory, it only counts them. */
 static int distribute_tile(void *context, size_t segment, const struct tile *tile,
                            struct muster_error *error)
 {
@@ -54,7 +55,7 @@ static int distribute_tile(void *context, size_t segment, const struct tile *til
 
 /* Sorts the items by their rows' keys, appends the first row of each key to the bucket's output,
  * and records the rest as duplicates. The keys must agree before byte `depth` of key column `part`,
- * and each item's `key` must be its key_word there. */
+ * and each item's `key` must hold the 64 sortable bits from there on. It recurses on ties. */
 static void append_winners(struct bucket *bucket, struct keyed *items, size_t count, size_t part,
                            size_t depth)
 {
@@ -80,7 +81,8 @@ static void append_winners(struct bucket *bucket, struct keyed *items, size_t co
     }
 }
 
-/* A pool_for body: sorts one bucket, and writes its winners into the table's `rows`. */
+/* As a parallel task: sorts the rows of bucket number `index`, one range of the keys, writes the
+ * first row of each key into the table's index, and records the others as duplicates. */
 static int order_bucket(void *context, size_t index, struct muster_error *error)
 {
     const struct buckets *buckets = context;
@@ -98,8 +100,8 @@ static int order_bucket(void *context, size_t index, struct muster_error *error)
     return 0;
 }
 
-/* Counts the rows in each bucket, copies them there, sorts each bucket, and concatenates the
- * winners. */
+/* Builds the table's index by a bucket sort: counts the rows in each range of keys, copies them
+ * into buckets, sorts each bucket, keeping the first row of each key, and joins the results. */
 static int distribute_and_sort(struct buckets *buckets, struct muster_error *error)
 {
     struct indexer *indexer = buckets->indexer;

@@ -52,8 +52,9 @@ struct table {
     size_t field_count;
 };
 
-/* Indexes the table's chunks: drops rows by the mask, removes duplicates and padding, orders by the
- * key, and describes the fields. */
+/* Assembles a table from the pushed batches (chunks) that it has been given, without copying rows:
+ * leaves out masked rows, padding and duplicates, orders the rest by `key`, counts conflicting
+ * copies, and works out each column's type and shape. */
 int table_build(struct table *table, const struct key_spec *key, struct pool *pool,
                 struct muster_error *error);
 
@@ -75,13 +76,13 @@ static inline bool table_cell(const struct table *table, struct row_ref ref, siz
     return column_cell(chunk_column(table->chunks[ref.chunk], field), ref.row, cell);
 }
 
-/* Whether the mask drops the row. */
+/* Whether the row is to be left out because its value in the table's mask column is false. */
 static inline bool table_is_masked(const struct table *table, struct row_ref ref)
 {
     return column_bool_is(chunk_column(table->chunks[ref.chunk], table->mask), ref.row, false);
 }
 
-/* Whether the padding column marks the row. */
+/* Whether the row was pushed with a mark that says it is a sampler's padding. */
 static inline bool table_is_padding(const struct table *table, struct row_ref ref)
 {
     return column_bool_is(chunk_column(table->chunks[ref.chunk], table->padding), ref.row, true);
@@ -100,8 +101,8 @@ void table_describe_key(const struct table *table, struct row_ref ref, struct bu
 /* Appends `the row with id=3`, or `row 7 (from rank 1)` if there is no key. */
 void table_describe_row(const struct table *table, int64_t row, struct buffer *out);
 
-/* If the key is one integer and every id lies in 0 .. expected - 1, appends as int64_t the first
- * MAX_MISSING_IDS of those that no row has. */
+/* Appends to `out`, as int64_t, the first MAX_MISSING_IDS ids from 0 to `expected` - 1 that no row
+ * has. Appends nothing unless the key is one integer column whose values all lie in that range. */
 void table_missing_ids(const struct table *table, int64_t expected, struct buffer *out);
 
 #endif

@@ -98,7 +98,8 @@ void tiles_recount(struct tiles *tiles)
     }
 }
 
-/* The tile that holds a row, whether or not that is included. */
+/* Returns the tile (block of stored rows) that holds a row, even if the row has been excluded from
+ * the table. */
 static const struct tile *tile_of_row(const struct tiles *tiles, struct row_ref ref)
 {
     return &tiles->list[tiles->first_of_chunk[ref.chunk] + ref.row / TILE_ROWS];
