@@ -14,8 +14,8 @@ static void count_result(struct counters *counters, const struct result_summary 
     counter_add(&counters->metric_seconds, summary->metric_seconds);
 }
 
-/* Logs and counts that the dataset is sealed or has failed, with its warnings and failed
- * metrics. */
+/* Logs and counts the outcome of assembling a dataset: that it is complete or has failed, with its
+ * warnings and failed metrics. */
 static void announce_result(const struct dataset *dataset)
 {
     const struct result_summary *summary = dataset->results.summary;

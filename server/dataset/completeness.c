@@ -57,8 +57,9 @@ static void check_row_count(const struct result *result, struct findings *findin
     }
 }
 
-/* Whether a result's conflicts make it fail. By default, release 0.1.0 only warned of up to a
- * push's rows for each rank. */
+/* Whether a result fails because some rows share a key but differ. It does unless on_conflict is
+ * "warn". Under the default setting, a dataset stored by release 0.1.0 is allowed as many such rows
+ * as its largest push has, for each rank. */
 static bool are_conflicts_fatal(const struct result *result)
 {
     const struct dataset_spec *spec = result->spec;
@@ -97,8 +98,9 @@ static void check_conflicts(struct result *result, struct findings *findings)
                   "copies and any will do, set on_conflict to warn");
 }
 
-/* Adds a problem if the key cannot be used, or if several ranks' rows have none and nothing shows
- * that they are free of padding. Release 0.1.0 only warned of that. */
+/* Adds a problem if the key columns cannot be used, or if several ranks pushed rows with no key and
+ * no expected row count shows that a sampler added no padding. For a dataset stored by release
+ * 0.1.0, the latter is only a warning. */
 static void check_key(const struct result *result, struct findings *findings)
 {
     const struct dataset_spec *spec = result->spec;
@@ -121,7 +123,8 @@ static void check_key(const struct result *result, struct findings *findings)
                       spec->ranks);
 }
 
-/* Adds a problem if the dataset has rows and no push had its mask, whose name may be mistaken. */
+/* Adds a problem if the dataset was opened with a mask column (which marks the rows to keep), and
+ * has rows, but no push had that column. Its name may be mistaken. */
 static void check_mask(const struct result *result, struct findings *findings)
 {
     const struct dataset_spec *spec = result->spec;

@@ -4,7 +4,9 @@
 
 #include "server/dataset/result.h"
 
-/* Sets `result->summary`, with no metrics yet, from its snapshot and its built table. */
+/* Checks an assembled result for unfinished ranks, a bad key or mask, conflicting rows and a wrong
+ * row count, and sets `result->summary` to the verdict and the counts, with no metrics yet. Fails
+ * only if there is no memory. */
 int result_summarize(struct result *result, struct muster_error *error);
 
 #endif

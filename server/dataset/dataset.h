@@ -112,18 +112,20 @@ struct dataset {
     struct dataset_retention retention;
 };
 
-/* Makes an open dataset with no ranks, whose rows are ROWS_ON_DISK, as a replay needs. It takes
- * over the reference to `spec`. Call dataset_destroy even after a failure. */
+/* Sets up an open dataset that no rank has joined, with `log` as its journal file. It has no row
+ * store yet: its rows count as being on disk, as a recovery needs. It takes over the reference to
+ * `spec`. Call dataset_destroy even after a failure. */
 int dataset_init(struct dataset *dataset, struct job_context *job, struct launch *launch,
                  struct dataset_spec *spec, struct journal_file log, struct muster_error *error);
 
 /* Frees all that the dataset holds in memory. Its files stay. */
 void dataset_destroy(struct dataset *dataset);
 
-/* For dataset_apply: frees the rows in memory, and the results built from them. */
+/* Frees the dataset's rows in memory, and the results assembled from them. The caller updates the
+ * dataset's state. */
 void dataset_unload_rows(struct dataset *dataset);
-/* For dataset_apply: frees the rows for good, with their results, the participants and the list of
- * metrics, and returns their bytes to the job's quota. */
+/* Frees the dataset's rows for good, with their results, its records of the ranks and its list of
+ * metrics, and returns their bytes to the job's quota. The caller updates the dataset's state. */
 void dataset_drop_rows(struct dataset *dataset);
 
 /* Whether no rank can add rows to the dataset any more. */
@@ -146,15 +148,16 @@ static inline bool dataset_cannot_complete(const struct dataset *dataset)
            members->joined + dataset_ranks_that_may_join(dataset) < dataset->spec->ranks;
 }
 
-/* Whether the pool has a load or a build to do, or to finish. */
+/* Whether loading the dataset's rows, or assembling one of its results, has been asked for and has
+ * not ended. */
 static inline bool dataset_has_work(const struct dataset *dataset)
 {
     return dataset->rows.location == ROWS_LOADING || dataset->results.wants_whole ||
            dataset->results.wants_resumed;
 }
 
-/* Whether the dataset may be evicted or removed: it is closed, with no work or promised metric to
- * come. */
+/* Whether the dataset may be evicted or removed: no rank can add to it, no loading or assembling is
+ * pending, and no client has a metric still to deliver. */
 static inline bool dataset_is_idle(const struct dataset *dataset)
 {
     return dataset_is_closed(dataset) && !dataset_has_work(dataset) &&
@@ -171,8 +174,8 @@ static inline struct log_topic dataset_log_topic(const struct dataset *dataset, 
 /* The count, bytes and digest of the dataset's rows so far. Takes the rows lock. */
 struct row_totals dataset_read_totals(struct dataset *dataset);
 
-/* Whether some of its rows, resumed or its own, lie in the journal's file of rows of that number.
- */
+/* Whether the journal's file of rows numbered `file` is the dataset's own, or holds rows that it
+ * carried over from an earlier attempt. */
 bool dataset_uses_rows_file(const struct dataset *dataset, uint64_t file);
 
 #endif

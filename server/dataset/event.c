@@ -82,8 +82,9 @@ static int check_same_metric(const struct metric_call *call, const char *express
     return 0;
 }
 
-/* Adds one of a joining rank's metrics to the list, unless the same one is there. Fails if its name
- * is taken by a different metric or a promise, or the list is full. */
+/* Adds a built-in metric that a rank asked for, `spec`, to the dataset's `metrics`, unless the same
+ * one is there. Fails if its name is taken by a different metric or by one of the `promises`
+ * (metrics that ranks compute themselves), or if the list is full. */
 static int merge_metric(struct metric_list *metrics, struct promise *promises,
                         const struct muster_metric_spec *spec, struct muster_error *error)
 {

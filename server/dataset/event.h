@@ -67,8 +67,9 @@ void dataset_event_free(struct dataset_event *event);
 
 /* Each of the following fills in `event`, unless it fails. */
 
-/* Prepares the event of a rank opening the dataset, JOINED or REPLACED. Fails unless the rank's
- * options and metrics agree with the other ranks'. */
+/* Fills in `event` for a rank that opens the dataset: EVENT_JOINED, or EVENT_REPLACED if that rank
+ * had opened it before and starts afresh. Fails if the dataset is damaged or full, or the rank's
+ * options or metrics disagree with the other ranks'. */
 int dataset_prepare_join(struct dataset *dataset, struct join_record *join,
                          struct dataset_event *event, struct muster_error *error);
 
@@ -85,13 +86,14 @@ int dataset_prepare_promise(struct dataset *dataset, const struct participant *o
                             const char *name, struct dataset_event *event,
                             struct muster_error *error);
 
-/* Prepares the event that gives a promised metric its value: PUBLISHED, or NONE, since the first
- * value for each version of the dataset stands. Fails if no rank promised the metric. */
+/* Fills in `event` to store the value of a metric that a rank undertook to compute itself. It is
+ * EVENT_NONE if the metric has a value for these rows already, since the first stands, or if the
+ * dataset was removed. Fails if no rank undertook that metric. */
 int dataset_prepare_publish(struct dataset *dataset, struct muster_metric *metric,
                             struct dataset_event *event, struct muster_error *error);
 
-/* Prepares the event that marks the dataset's journal as damaged: DAMAGED, or NONE if it is
- * already. */
+/* Fills in `event` to mark the dataset's journal as damaged, with `damage` as the description. It
+ * is EVENT_NONE if the journal is marked so already. */
 int dataset_prepare_damage(const struct dataset *dataset, const char *damage,
                            struct dataset_event *event, struct muster_error *error);
 

@@ -49,8 +49,9 @@ static int load_chunk(struct loader *loader, const struct resumed_record *record
     return 0;
 }
 
-/* Adds to the store the chunks that one journal record tells of. A rank's second join drops its
- * earlier ones. `joined` has a flag for each rank, which its first join sets. */
+/* Adds to the loader's store the batches of rows that one journal record refers to. If the record
+ * is of a rank opening the dataset a second time, drops that rank's earlier rows. `joined` has a
+ * flag for each rank, which its first open sets. */
 static int load_record(struct loader *loader, struct record *record, uint8_t *joined,
                        struct muster_error *error)
 {

@@ -16,7 +16,8 @@ void metric_list_add(struct metric_list *list, const struct muster_metric_spec *
 /* Returns a copy of the list, which the caller frees. */
 struct metric_list metric_list_copy(const struct metric_list *list);
 
-/* Gives the metric at byte `*at` of the text, which begins as 0, and moves `*at` to the next. */
+/* Iterates over the list: returns the name and expression of the metric at the cursor `*at`, which
+ * starts as 0, and advances the cursor. The caller must stop after the last metric. */
 struct muster_metric_spec metric_list_next(const struct metric_list *list, size_t *at);
 
 /* The expression of the metric of that name, or NULL. */

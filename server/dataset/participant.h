@@ -43,11 +43,13 @@ struct participant *participant_new(const struct join_record *join);
 /* Drops a reference, and frees the participant with the last. Accepts NULL. */
 void participant_unreference(struct participant *participant);
 
-/* Marks the participant as lost. `code` is what its rank is told, and `reason` follows "rank N ".
- */
+/* Marks a rank's part in a dataset as lost, meaning that it will never finish. `code` is the error
+ * that the rank's own later requests get, or 0 for none, and `reason` completes a message that
+ * begins "rank N ". */
 void participant_mark_lost(struct participant *participant, int code, const char *reason);
 
-/* Drops the references to the participants that this one replaced before a restart. */
+/* After a recovery: drops the references that a rank's record in a dataset holds to the records of
+ * the same rank's earlier opens, which it replaced. */
 void participant_forget_replaced(struct participant *participant);
 
 /* Why a lost participant is lost, as words to follow "rank N ". */
@@ -56,8 +58,9 @@ static inline const char *participant_loss_reason(const struct participant *part
     return participant->loss_reason ? participant->loss_reason : "was lost";
 }
 
-/* Fails with what its own rank should be told, if the participant was lost against its will.
- * `title` names the dataset. Accepts a NULL participant. */
+/* Fails, with the code and reason that were recorded, if the aggregator has given up on this rank's
+ * part in a dataset. A rank that gave up by itself gets no error. `title` names the dataset in the
+ * message. Accepts a NULL participant. */
 int participant_check_loss(const struct participant *participant, const char *title,
                            struct muster_error *error);
 

@@ -7,7 +7,8 @@
 
 extern const char *const phase_names[PHASES];
 
-/* The dataset's summary, else the one that was saved before a restart, else NULL. */
+/* Returns the result summary that admins are shown for the dataset: the current one, or while that
+ * has yet to be computed, any that was saved before a restart. May be NULL. */
 struct result_summary *dataset_summary_to_show(const struct dataset *dataset);
 
 /* The dataset's state as admins are shown it. */
@@ -35,12 +36,13 @@ struct rank_progress {
     const char *problem;                   /* if it is lost; to follow "rank N " */
 };
 
-/* One rank's state and row count in the dataset. It needs the rows lock too, and a dataset whose
- * rows have not been dropped. */
+/* One rank's state and row count in the dataset, whose rows must not have been dropped. The caller
+ * holds the job's lock and the dataset's rows lock. */
 struct rank_progress rank_progress(const struct dataset *dataset, uint32_t rank, int64_t now);
 
-/* Finds the rank that is holding the dataset up most. Returns false if the dataset is closed, or no
- * rank stands out. It needs the rows lock too. */
+/* Sets `out` to the progress of the rank that is delaying the dataset most. Returns false if the
+ * dataset is closed, or no rank stands out. The caller holds the job's lock and the dataset's rows
+ * lock. */
 bool dataset_straggler(const struct dataset *dataset, int64_t now, struct rank_progress *out);
 
 /* How long an open dataset has waited since its first rank finished, or 0 if none has. */

@@ -117,9 +117,9 @@ const char *promises_outstanding(const struct promise *list)
     return NULL;
 }
 
-/* Writes the promise's value as a metric, or else a failed metric that says why there is none. A
- * value is charged to `*bytes_left`, or abridged if it is larger. Without `with_values`, it counts
- * as still to come. */
+/* Encodes one metric that a rank undertook to compute: its published value, or else an error that
+ * says why there is none. The value's size is deducted from `*bytes_left`, or it is abridged if it
+ * does not fit. Without `with_values`, it is reported as still to come even if published. */
 static void encode_promise(const struct promise *promise, bool with_values, size_t *bytes_left,
                            struct codec *codec)
 {

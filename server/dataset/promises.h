@@ -20,7 +20,8 @@ struct promise {
  * is no memory. */
 struct promise *promise_new(const char *name, uint32_t rank, const struct participant *owner);
 
-/* Encodes the metric as the promise's value. */
+/* Stores `metric` as the value of a metric that a rank undertook to compute, encoded both whole and
+ * abridged. Fails if there is no memory. */
 int promise_set_value(struct promise *promise, const struct muster_metric *metric,
                       struct muster_error *error);
 
@@ -36,28 +37,31 @@ void promises_put(struct promise **list, struct promise *promise);
 /* Whether that participant has promised any of the list's metrics. */
 bool promises_have_owner(const struct promise *list, const struct participant *owner);
 
-/* Clears the owner of each promise that `owner` made, so that those with no value are no longer
- * awaited, and are reported as failed. */
+/* Releases the rank `owner` from the metrics in the list that it undertook to compute. Those that
+ * have no value yet are no longer awaited, and are reported as failed. */
 void promises_fail_unpublished(struct promise *list, const struct participant *owner);
 
-/* For a dataset that gets a new rank after it had an outcome: clears the owner of each promise
- * whose rank no longer has the dataset open. That rank has had its answer, and will not wait again.
- */
+/* For when a rank opens a dataset that had already closed or failed: releases each rank that no
+ * longer has the dataset open from the metrics in the list that it undertook to compute. Such a
+ * rank has had its result, and will not compute them again for the new rows. */
 void promises_end_for_new_rows(struct promise *list);
 
-/* Whether some promise has neither an owner nor a value, so that another rank should make it. */
+/* Whether some metric in the list has no value and no rank that is still expected to compute it, so
+ * that another rank should take it on. */
 bool promises_need_owner(const struct promise *list);
 
-/* Drops the published values, for when the dataset's rows have changed. */
+/* Drops the values that clients have published for the metrics in the list, for when the dataset's
+ * rows have changed. */
 void promises_drop_values(struct promise *list);
 
-/* The name of a promise that has an owner and no value yet, or NULL. */
+/* Returns the name of a metric in the list that some rank is still expected to compute and publish,
+ * or NULL if there is none. */
 const char *promises_outstanding(const struct promise *list);
 
-/* Appends the promised metrics to `out`, encoded as the list that follows a summary in a reply.
- * Without `with_values`, all count as still to come. Once the values have used up `max_bytes`, the
- * rest are abridged: each loses its JSON, and its other values unless they are few, and gets a note
- * that says so. */
+/* Appends to `out`, encoded for a reply, the list of metrics that ranks undertook to compute
+ * themselves. Without `with_values`, all are reported as still to come. Once the values have used
+ * up `max_bytes`, the rest are abridged: each loses its JSON, and its other values unless they are
+ * few, and gets a note that says so. */
 void promises_encode(const struct promise *list, bool with_values, size_t max_bytes,
                      struct buffer *out);
 

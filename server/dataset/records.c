@@ -64,8 +64,9 @@ void dataset_record_label(const struct dataset *dataset, const struct open_reque
     journal_close(&label);
 }
 
-/* Appends a record that is no event to the dataset's journal file, under the rows lock, and frees
- * `body`. Closes the files if no rank can push. Returns whether the record was written. */
+/* Appends a record to the dataset's journal file, and frees `body`. Takes the rows lock, and closes
+ * the dataset's files if no rank can push. Returns whether the record was written, which it is not
+ * if there is no journal or that is damaged. */
 static bool try_to_append(struct dataset *dataset, uint32_t type, struct buffer *body)
 {
     lock_acquire(&dataset->rows.lock);
@@ -96,7 +97,8 @@ bool dataset_record_removal(struct dataset *dataset)
     return try_to_append(dataset, RECORD_REMOVED, &(struct buffer){0});
 }
 
-/* Gives the body of the event's record, and returns its type, or 0 if the event has none. */
+/* Encodes a dataset's event as the body of a journal record, and returns the record's type, or 0 if
+ * such an event is not journalled. */
 static uint32_t encode_event_record(struct dataset_event *event, struct buffer *body)
 {
     static const uint32_t plain_records[EVENT_TYPES] = {
@@ -126,8 +128,9 @@ static uint32_t encode_event_record(struct dataset_event *event, struct buffer *
     return plain_records[event->type];
 }
 
-/* Whether the event is applied even if its record cannot be written. Without LOST, a recovery finds
- * the participant open but never finished. Without BUILT, it shows the dataset as stored. */
+/* Whether an event of this type is applied even if its journal record cannot be written. If a
+ * rank's loss is missing, a recovery still finds that the rank never finished. If a result's
+ * summary is missing, it shows the dataset as stored but not scored. */
 static bool is_record_optional(enum event_type type)
 {
     return type == EVENT_LOST || type == EVENT_EXTRA_RANK || type == EVENT_BUILT;

@@ -30,8 +30,9 @@ void result_unreference(struct result *result)
         after_unlock(result_free, result);
 }
 
-/* Gives the table the store's chunks in order of precedence, or with `only_resumed` just the
- * resumed ones, and a copy of its schema. Returns false if there is no memory. */
+/* Fills in the table with the store's chunks of rows, in the order in which they win duplicates,
+ * and a copy of its schema. With `only_resumed` it takes just the chunks carried over from an
+ * earlier attempt. Returns false if there is no memory. */
 static bool snapshot_rows(struct table *table, const struct store *store, bool only_resumed)
 {
     table->schema = calloc(store->schema.count + 1, sizeof *table->schema);

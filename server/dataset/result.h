@@ -29,7 +29,8 @@ struct result {
  * complete. Returns NULL if there is no memory. */
 struct result *result_snapshot(struct dataset *dataset, bool only_resumed);
 
-/* Assembles the snapshot's rows, checks them and computes their metrics. It takes no lock. */
+/* Completes a result that result_snapshot made: orders its rows and removes duplicates, checks that
+ * they are complete, and computes their metrics. It takes no lock. */
 int result_build(struct result *result, struct pool *pool, struct muster_error *error);
 
 /* Computes metrics on a result that is built, and appends them to `out`, encoded for a reply. */

@@ -86,8 +86,9 @@ static int charge_job(struct job_context *job, size_t size, uint64_t quota,
     return 0;
 }
 
-/* Tries once to reserve the push's place in the store, at `*offset` if that is given. If it returns
- * 0 or SPACE_MUST_GROW, the push holds a reference to the store. */
+/* Tries once to reserve room for the push in its dataset's store, at `*offset` of the file unless
+ * `offset` is NULL. Returns SPACE_MUST_GROW if the file must first be opened or mapped further, as
+ * `growth` then says. After that or a success, the push holds a reference to the store. */
 static int try_to_reserve(struct inbound_push *push, const uint64_t *offset,
                           struct space_growth *growth, struct muster_error *error)
 {
@@ -120,8 +121,9 @@ static int grow_store(struct inbound_push *push, struct space_growth *growth,
     return status;
 }
 
-/* Charges a push to its job's quota and reserves its place, at `*offset` if that is given, growing
- * the store if need be. */
+/* Counts a push's bytes against its job's `quota`, where 0 is no bound, and reserves room for them
+ * in the dataset's store, at `*offset` of its file unless `offset` is NULL. Opens or maps more of
+ * the file if need be. */
 static int charge_and_reserve(struct inbound_push *push, const uint64_t *offset, uint64_t quota,
                               struct muster_error *error)
 {
@@ -148,9 +150,10 @@ int push_reserve_again(struct inbound_push *push, uint64_t offset, struct muster
     return charge_and_reserve(push, &offset, 0, error);
 }
 
-/* Journals and counts a frame. If the frame completes its push, the store takes over `chunk`, which
- * is otherwise NULL, and the reservation ends. Fails if the rank's part is closed or the dataset is
- * full. It needs the rows lock, so that a push whose record fails is never seen. */
+/* Journals and counts one frame of a push. If it is the last, `chunk` holds the decoded push, which
+ * the store takes over; otherwise `chunk` is NULL. Fails if the rank no longer has the dataset
+ * open, the dataset is full, the columns do not match, or the write fails. It needs the rows lock,
+ * so that a push whose record fails is never seen. */
 static int append_frame(struct inbound_push *push, const struct frame_record *frame,
                         struct chunk *chunk, struct muster_error *error)
 {

@@ -41,8 +41,9 @@ int push_reserve(struct inbound_push *push, struct muster_error *error);
  * job, whatever the quota. */
 int push_reserve_again(struct inbound_push *push, uint64_t offset, struct muster_error *error);
 
-/* Journals a frame whose bytes are in the reservation, after which it may be acknowledged. If it
- * completes the push, this checks the batch, adds it to the dataset and sets `frame->rows`. */
+/* Journals one frame of a push, whose bytes have been written to the room reserved for it. The
+ * frame may then be acknowledged. If it is the last, this also checks the batch, adds it to the
+ * dataset and sets `frame->rows` to its number of rows. */
 int push_store_frame(struct inbound_push *push, struct frame_record *frame,
                      struct muster_error *error);
 

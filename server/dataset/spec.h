@@ -23,7 +23,8 @@ struct dataset_spec {
     char title[]; /* how messages name the dataset */
 };
 
-/* Makes a new generation's fixed description, from the options of the first rank to open it.
+/* Makes the unchanging description of a new dataset, with one reference, from the `options` of
+ * `leader`, the first rank to open it. `generation` numbers the datasets of one name and step.
  * Returns NULL if there is no memory. */
 struct dataset_spec *dataset_spec_new(const struct open_request *options, uint32_t world_size,
                                       int64_t generation, uint32_t leader, int64_t now);
@@ -39,7 +40,9 @@ bool dataset_spec_matches(const struct dataset_spec *spec, const struct attach_r
 /* Whether `key` names the same columns as the dataset's key. */
 bool dataset_spec_has_key(const struct dataset_spec *spec, const struct key_spec *key);
 
-/* Whether a rank that gives `mask` agrees with the dataset's. In format 1 no rank gave one. */
+/* Whether `mask`, the name of the column that marks the rows to keep, or NULL or "" for none, is
+ * the same as the dataset's. None also matches a dataset from journal format 1, which had no such
+ * option. */
 bool dataset_spec_has_mask(const struct dataset_spec *spec, const char *mask);
 
 #endif

@@ -60,9 +60,9 @@ static bool no_rank_can_add(const struct dataset *dataset)
                                           dataset_ranks_that_may_join(dataset) == 0);
 }
 
-/* The state that the dataset's counts of ranks put it in, after a membership event: OPEN, FAILING,
- * SCORING or STORED. Rows that are only in the journal stay there until someone asks for the
- * result. */
+/* The state that follows from which ranks have opened and finished the dataset. While ranks can add
+ * to it, that is OPEN, or FAILING if it cannot complete. After that it is SCORING, or STORED if its
+ * rows are only in the journal and no one has asked for the result. */
 static enum dataset_state state_by_members(const struct dataset *dataset)
 {
     if (!no_rank_can_add(dataset))
@@ -71,8 +71,8 @@ static enum dataset_state state_by_members(const struct dataset *dataset)
     return builds ? DATASET_SCORING : DATASET_STORED;
 }
 
-/* The state of a dataset whose result has been built: failed, awaiting promised metrics, or
- * sealed. */
+/* The state of a dataset whose result has been assembled: failed, waiting for metrics that clients
+ * compute, or complete (DATASET_SEALED). */
 static enum dataset_state state_by_summary(const struct dataset *dataset)
 {
     if (dataset->results.summary->code)
@@ -100,8 +100,9 @@ static void remove_participant(struct dataset *dataset, uint32_t rank)
         store_drop_rank(dataset->rows.store, rank);
 }
 
-/* Makes a joining rank an open participant of the dataset, and takes on its metrics and expected
- * rows. The join may end the promises of ranks that are done. */
+/* Adds the event's rank to the dataset as having it open, and takes on its metrics and expected row
+ * count. If the dataset had already closed or failed, ranks that are done are no longer expected to
+ * compute their own metrics. */
 static void add_participant(struct dataset *dataset, struct dataset_event *event)
 {
     struct dataset_members *members = &dataset->members;
@@ -145,8 +146,10 @@ static void drop_summaries(struct dataset_results *results)
     results->summary = results->saved_summary = NULL;
 }
 
-/* Drops the result, its summary, the published metrics and any failure, and raises the version. The
- * summary saved from before a restart goes too, unless `keeps_saved_summary`. */
+/* Discards all that was computed from a dataset that has since changed: its result and summary, the
+ * metrics that clients published, and any error. Raises the version, so that an assembly under way
+ * is discarded too. The summary saved from before a restart also goes, unless
+ * `keeps_saved_summary`. */
 static void outdate_result(struct dataset_results *results, bool keeps_saved_summary)
 {
     struct result_summary *saved =
@@ -160,8 +163,8 @@ static void outdate_result(struct dataset_results *results, bool keeps_saved_sum
     results->version++;
 }
 
-/* Applies an event that changes which ranks the dataset has, or marks it damaged. It outdates the
- * result, and returns the next state. */
+/* Applies an event that changes which ranks the dataset has, or marks it damaged. Discards any
+ * result, which is now out of date, and returns the dataset's next state. */
 static enum dataset_state apply_membership_event(struct dataset *dataset,
                                                  struct dataset_event *event)
 {
@@ -204,8 +207,8 @@ static enum dataset_state apply_built(struct dataset *dataset, struct dataset_ev
     return state_by_summary(dataset);
 }
 
-/* Records that a load or build has failed, gives up all the work that was asked for, and returns
- * the next state. */
+/* Records that loading the dataset's rows or assembling its result has failed, cancels all such
+ * work that was asked for, and returns the dataset's next state. */
 static enum dataset_state apply_build_error(struct dataset *dataset,
                                             const struct dataset_event *event)
 {
@@ -324,8 +327,9 @@ static void check_invariants(const struct dataset *dataset)
     CHECK(IMPLIES(state == DATASET_BUILD_FAILED, results->failure.code));
 }
 
-/* Whether someone who waits for the dataset may now have an answer. A thousand ranks may be
- * waiting, so they are not woken each time that another finishes, nor when the build begins. */
+/* Whether clients that wait for a dataset should be woken after an event that moved it from state
+ * `from` to `to`. A thousand ranks may be waiting, so they are not woken each time that another
+ * finishes, nor when the assembly begins. */
 static bool concerns_waiters(const struct dataset_event *event, enum dataset_state from,
                              enum dataset_state to)
 {
@@ -334,7 +338,8 @@ static bool concerns_waiters(const struct dataset_event *event, enum dataset_sta
     return (to != from && to != DATASET_SCORING) || answers & 1U << event->type;
 }
 
-/* Whether the log and the counters are to hear of the event. */
+/* Whether a dataset's event is to be logged and counted: a lost rank, damage, a removal, an error
+ * in loading or assembling, or a new result. `from` is the dataset's state before the event. */
 static bool is_announced(const struct dataset_event *event, enum dataset_state from)
 {
     if (event->outdated)

@@ -23,10 +23,10 @@ enum effect {
     EFFECT_ANNOUNCE = 1 << 2,   /* call announce_event, unless this is a replay */
 };
 
-/* Applies a prepared event, and takes from it what the dataset keeps. It cannot fail, and does no
- * I/O. It needs the job's lock and the rows lock. Returns a mask of enum effect.
- *
- * It aborts if the table does not allow the event, or if an invariant no longer holds after it. */
+/* Changes the dataset and its state by an event, taking over the memory that it keeps from that.
+ * Returns a mask of EFFECT_* bits, which say what the caller must do next. It cannot fail, and does
+ * no I/O. It needs the job's lock and the rows lock. Aborts if the event is not allowed in the
+ * dataset's state, or if an invariant no longer holds after it. */
 unsigned dataset_apply(struct dataset *dataset, struct dataset_event *event);
 
 #endif

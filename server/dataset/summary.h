@@ -17,8 +17,9 @@ struct result_summary {
     char problem[];                          /* the same, for a person */
 };
 
-/* Makes a result's summary, with one reference. Encodes `contents` but for its metrics, which the
- * caller appends. Returns NULL if there is no memory. */
+/* Makes a result's summary, with one reference. `code` is the error that says why the result is not
+ * complete, or 0. Encodes `contents` but for its metrics, which the caller appends. Returns NULL if
+ * there is no memory. */
 struct result_summary *result_summary_new(int code, struct muster_summary *contents);
 
 /* Takes a reference to the summary, and returns the summary. Accepts NULL, and takes no lock. */
@@ -31,8 +32,9 @@ void result_summary_unreference(struct result_summary *summary);
 struct codec result_summary_decode(const struct result_summary *summary,
                                    struct muster_summary *out);
 
-/* The body of a RECORD_SUMMARY. It is empty if the summary is not worth saving: it is too large, or
- * says the same as `saved`, which may be NULL. */
+/* Encodes a result's summary as the body of a journal record, for the caller to free. The body is
+ * empty if the summary is not worth saving: it is too large, or says the same as `saved`, the one
+ * in the journal already, which may be NULL. */
 struct buffer result_summary_to_record(const struct result_summary *summary,
                                        const struct result_summary *saved);
 

@@ -36,7 +36,8 @@ static const char *const phrases[RANK_STATUSES][2] = {
     [NOT_CONNECTED] = {"has not opened it, nor connected", "have not opened it, nor connected"},
 };
 
-/* Whether the dataset is of several ranks that may not all be of one run. */
+/* Whether the dataset is for several ranks, and its launch may mix the processes of two separate
+ * runs, because two processes have claimed one rank. */
 static bool may_mix_runs(const struct dataset *dataset)
 {
     return dataset->launch->may_be_two_runs && dataset->spec->ranks > 1;

@@ -9,8 +9,9 @@
  * INT64_MIN if it no longer can. */
 int64_t rank_join_deadline(const struct dataset *dataset, uint32_t rank);
 
-/* How many ranks that have not joined are past their join deadline, or 0 if no more are needed.
- * Gives the next deadline of the others in `next_deadline`, unless that is NULL. */
+/* Returns how many ranks have missed their deadline to open the dataset, or 0 if it has all the
+ * ranks that it needs. Sets `next_deadline`, unless that is NULL, to the earliest deadline that is
+ * still to come, or NEVER. */
 uint32_t count_overdue_ranks(const struct dataset *dataset, int64_t now, int64_t *next_deadline);
 
 /* Why a rank has not opened the dataset, as words to follow "rank N ". */

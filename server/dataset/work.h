@@ -17,18 +17,18 @@ struct dataset_work {
     struct muster_error damage; /* its message is empty unless a load has found any */
 };
 
-/* Picks the dataset's next load or build, and copies what that needs into `work`. It needs the
- * job's lock, and a dataset that has work. */
+/* Picks the dataset's next background step, which is to load its rows or to assemble a result, and
+ * copies what that needs into `work`. Such a step must be pending. It needs the job's lock. */
 void dataset_begin_work(struct dataset *dataset, struct dataset_work *work);
 
-/* Loads the rows or builds the result, and leaves the outcome in `work`. Call it with no lock
- * held. */
+/* Does the background step that dataset_begin_work put in `work`: loads a dataset's rows from the
+ * journal, or assembles its result. Leaves the outcome in `work`. Call it with no lock held. */
 void dataset_run_work(const struct dataset_spec *spec, struct dataset_work *work,
                       struct pool *pool);
 
-/* Turns the outcome of a load or build into `work->event`, ready to apply. Sets `damaged` to a
- * DAMAGED event if a load found new damage, and else to a NONE; apply that one first. It needs the
- * job's lock. */
+/* Turns the outcome of loading a dataset's rows or assembling its result into `work->event`, for
+ * the caller to apply. Sets `damaged` to an event to apply first: EVENT_DAMAGED if the load found
+ * new damage in the journal, and else EVENT_NONE. It needs the job's lock. */
 void dataset_end_work(const struct dataset *dataset, struct dataset_work *work,
                       struct dataset_event *damaged);
 

@@ -13,7 +13,8 @@ enum { RECONNECT_MS = 2000 };
     "set MUSTER_LAUNCH to a name that is the same on all ranks and new for each run, or start "    \
     "the ranks with `muster run`"
 
-/* Whether the process of `other` is an ancestor of the new session's. */
+/* Whether the process of the session `other` is a parent or further ancestor of the process that is
+ * logging in with `hello`, whose new session is `session`. */
 static bool is_ancestor(const struct session *other, const struct session *session,
                         const struct hello *hello)
 {
@@ -23,8 +24,8 @@ static bool is_ancestor(const struct session *other, const struct session *sessi
     return false;
 }
 
-/* The launch's session of the same rank whose process is an ancestor of the new session's, or
- * NULL. */
+/* Returns the launch's session that has the same rank as `session`, and whose process is a parent
+ * or further ancestor of the process that sent the login `hello`. NULL if there is none. */
 static const struct session *find_ancestor(const struct launch *launch,
                                            const struct session *session, const struct hello *hello)
 {
@@ -43,8 +44,8 @@ static const struct session *find_connected_session(const struct launch *launch,
     return session;
 }
 
-/* An open dataset of several ranks in the launch, or NULL. With `lacking_ranks`, it is one that
- * more ranks have yet to join. */
+/* Returns one of the launch's open datasets that is for more than one rank, or NULL. With
+ * `lacking_ranks`, it returns only one that some of its ranks have yet to open. */
 static const struct dataset *find_shared_dataset(const struct launch *launch, bool lacking_ranks)
 {
     for (const struct dataset_entry *entry = launch->open_datasets; entry;
@@ -57,8 +58,9 @@ static const struct dataset *find_shared_dataset(const struct launch *launch, bo
     return NULL;
 }
 
-/* Fails a login that claims a rank which `holder` has. The two runs' ranks may have been taken for
- * one launch, so that launch's open datasets of several ranks fail too, and it can open no more. */
+/* Fails a login that claims the rank which the connected session `holder` has. Processes of two
+ * runs may have been grouped into the holder's launch, so that launch's open datasets of several
+ * ranks fail too, and it can open no more of them. */
 static int refuse_second_claim(const struct session *holder, int64_t now,
                                struct muster_error *error)
 {
@@ -78,7 +80,8 @@ static int refuse_second_claim(const struct session *holder, int64_t now,
                 launch->world_size);
 }
 
-/* Whether some rank of the launch has an essential session, but none with a connection. */
+/* Whether some rank of the launch has lost its connection: it has a session of its own process, or
+ * of a child with a dataset open, and none of its sessions is connected. */
 static bool has_disconnected_rank(const struct launch *launch)
 {
     if (launch->connected_count == launch->session_count)
@@ -90,8 +93,9 @@ static bool has_disconnected_rank(const struct launch *launch)
     return false;
 }
 
-/* Whether the launch has a connected session and nothing has gone wrong in it: no rank is
- * disconnected, lost or overdue, and none has been claimed twice. */
+/* Whether the launch has a connected worker and nothing has gone wrong in it: no rank is
+ * disconnected, has failed or has missed its deadline to open a dataset, and no rank has been
+ * claimed by two processes. */
 static bool is_healthy(const struct launch *launch)
 {
     return launch->connected_count && !has_disconnected_rank(launch) && !launch->lost_ranks &&
@@ -105,8 +109,10 @@ static bool may_be_reconnecting(const struct launch *launch, int64_t now)
     return now < launch->disconnected_at + reconnect_ms && has_disconnected_rank(launch);
 }
 
-/* For a launch that lacks `rank` and is not healthy: fails if a process of that rank could still be
- * a late part of it. Returns ADMISSION_POSTPONED while its workers may be reconnecting. */
+/* For a launch that still lacks `rank`, and has gone wrong or has no connected worker: fails if a
+ * new process of that rank could be either a latecomer to it or part of a new run. Returns
+ * ADMISSION_POSTPONED, to have the login repeated, while the launch's workers may be
+ * reconnecting. */
 static int check_not_awaited(const struct launch *launch, uint32_t rank, int64_t now,
                              struct muster_error *error)
 {
@@ -122,8 +128,8 @@ static int check_not_awaited(const struct launch *launch, uint32_t rank, int64_t
                                         : "none of its other ranks is connected");
 }
 
-/* The unidentified launch in which an ancestor of the new session's process has its rank, or
- * NULL. */
+/* Among the launches that have no id, returns the one in which an ancestor of the process that is
+ * logging in has the same rank, or NULL. */
 static struct launch *find_launch_of_ancestor(const struct session *session,
                                               const struct hello *hello)
 {
@@ -134,8 +140,9 @@ static struct launch *find_launch_of_ancestor(const struct session *session,
     return NULL;
 }
 
-/* Fails if a connected process of an unidentified launch has the login's rank while that launch has
- * a dataset of several ranks open. That launch's datasets of several ranks then fail too. */
+/* For a login that gives no launch id: fails if a connected process of another such launch has the
+ * same rank and world size, while that launch has a dataset of several ranks open. Two runs may
+ * then have been mixed up, so that launch's datasets of several ranks fail too. */
 static int check_rank_is_free(const struct launches *launches, const struct hello *hello,
                               int64_t now, struct muster_error *error)
 {
@@ -150,8 +157,10 @@ static int check_rank_is_free(const struct launches *launches, const struct hell
     return 0;
 }
 
-/* Sets `*out` to the one unidentified launch that waits for the login's rank, or to NULL if the
- * process begins a new one. Fails if there is any doubt, and may return ADMISSION_POSTPONED. */
+/* For a login that gives no launch id: sets `*out` to the one launch without an id that still lacks
+ * the login's rank, or to NULL if the process begins a new launch. Fails if the process could
+ * belong to more than one run. Returns ADMISSION_POSTPONED if the login should be repeated
+ * shortly. */
 static int find_waiting_launch(const struct launches *launches, const struct hello *hello,
                                int64_t now, struct launch **out, struct muster_error *error)
 {
@@ -174,8 +183,8 @@ static int find_waiting_launch(const struct launches *launches, const struct hel
     return 0;
 }
 
-/* Whether the rank's own process is not connected to the launch, but it had one that opened a
- * dataset of all the ranks, or that did not leave cleanly. */
+/* Whether the rank has already had its run in the launch: its own process is not connected now, and
+ * it had one that opened a dataset of all the ranks, or that did not leave cleanly. */
 static bool rank_has_run(const struct launch *launch, uint32_t rank)
 {
     const struct rank_slot *slot = &launch->slots[rank];
@@ -186,9 +195,9 @@ static bool rank_has_run(const struct launch *launch, uint32_t rank)
            slot->departure != DEPARTURE_CLEAN;
 }
 
-/* Fails if `rank` never logged in to the launch, another rank was lost, and none is connected. The
- * new process could then be late for that attempt, or part of the next. Returns ADMISSION_POSTPONED
- * while the others may be reconnecting. */
+/* Fails if it is unclear whether a new process of `rank` is a latecomer to the launch or part of a
+ * retry of it: the rank never logged in, another rank has failed, and no rank is connected. Returns
+ * ADMISSION_POSTPONED, to have the login repeated, while the others may be reconnecting. */
 static int check_attempt_is_known(const struct launch *launch, uint32_t rank, int64_t now,
                                   struct muster_error *error)
 {
@@ -207,10 +216,11 @@ static int check_attempt_is_known(const struct launch *launch, uint32_t rank, in
     return 0;
 }
 
-/* Whether a script's new process goes on from its rank's last one in the launch. That one must have
- * succeeded, and another rank must have stayed for more passes: it has opened one that lacks this
- * rank, or the script cannot run it again, since a launcher started it or it started this process.
- */
+/* Whether a new process that a script has started carries on in the same launch as its rank's
+ * previous process, and does not begin a new attempt. The previous one must have exited with status
+ * 0, and another rank must still be connected and expect more of this one: either a dataset of all
+ * the ranks lacks this rank, or the script cannot run that other rank again, since a launcher
+ * started it or it started this process. */
 static bool continues_rank(const struct launch *launch, const struct session *session,
                            const struct hello *hello)
 {
@@ -229,8 +239,9 @@ static bool continues_rank(const struct launch *launch, const struct session *se
     return false;
 }
 
-/* Fails if a process of the kind `turn` would join a launch in which one rank is being retried
- * while another has gone on to a new command. The two would not be evaluating the same thing. */
+/* Fails if a new process of `rank` would join a launch in which one rank is retrying a failed
+ * command while another has gone on to a different command. The two would not be evaluating the
+ * same thing. `turn` says which of those the new process is doing, if that is known. */
 static int check_turns_agree(const struct launch *launch, uint32_t rank, enum turn turn,
                              struct muster_error *error)
 {
@@ -248,7 +259,9 @@ static int check_turns_agree(const struct launch *launch, uint32_t rank, enum tu
     return 0;
 }
 
-/* How the login's process relates to its rank's last one, which had `slot`. */
+/* Compares a new process's command line with that of its rank's previous process, which `slot`
+ * records. Returns TURN_OTHER_COMMAND if they differ, TURN_RETRY if they are the same and the
+ * previous one did not succeed, and else TURN_UNKNOWN. */
 static enum turn classify_turn(const struct rank_slot *slot, const struct hello *hello)
 {
     if (!slot->command || !hello->command)
@@ -258,11 +271,13 @@ static enum turn classify_turn(const struct rank_slot *slot, const struct hello 
     return slot->has_succeeded ? TURN_UNKNOWN : TURN_RETRY;
 }
 
-/* For a new process of a rank that a script may run many times: sets `*out` to the oldest launch of
- * its identity in which the rank has yet to run, or to NULL. So the ranks' nth processes are one
- * launch. A rank's child gets its parent's, and a process that continues its rank gets the newest
- * in which that has run. Any other that follows a process of its rank has `*turn` set. Fails if the
- * launch is in doubt, and may return ADMISSION_POSTPONED. */
+/* For ranks that a script may start many times under one launch id: sets `*out` to the launch that
+ * a new process belongs to, or to NULL if it begins a new one. That is normally the oldest launch
+ * with the login's id in which its rank has yet to run, so the nth processes of all ranks form one
+ * launch. But a child of a rank's process joins its parent's launch, and a process that carries on
+ * from its rank's previous one joins that one's. For any other that has a predecessor, `*turn` is
+ * set to whether it retries a failed command or runs a different one. Fails if the choice is
+ * unclear, or returns ADMISSION_POSTPONED if the login should be repeated shortly. */
 static int find_attempt(const struct session *session, const struct hello *hello, int64_t now,
                         struct launch **out, enum turn *turn, struct muster_error *error)
 {
@@ -293,9 +308,10 @@ static int find_attempt(const struct session *session, const struct hello *hello
     return check_attempt_is_known(*out, hello->rank, now, error);
 }
 
-/* For a launch whose ranks are a pool's workers: fails if none is connected, and there is a dataset
- * that one rank left unfinished and another never opened. A new worker could then be continuing
- * that dataset, or repeating it. Returns ADMISSION_POSTPONED while they may be reconnecting. */
+/* For a launch whose ranks are the processes of a worker pool: fails if none is connected, and
+ * there is a dataset that one rank left unfinished and another never opened. A new process could
+ * then be either continuing that dataset or repeating it. Returns ADMISSION_POSTPONED, to have the
+ * login repeated, while the others may be reconnecting. */
 static int check_pool_is_in_step(const struct launch *launch, int64_t now,
                                  struct muster_error *error)
 {
@@ -315,7 +331,8 @@ static int check_pool_is_in_step(const struct launch *launch, int64_t now,
     return 0;
 }
 
-/* Sets `*out` to the launch with the login's name, or to NULL. Fails if its world size differs. */
+/* Sets `*out` to the job's launch whose user-given name (MUSTER_LAUNCH) the login carries, or to
+ * NULL. Fails if that launch has another world size than the login. */
 static int find_named_launch(const struct launches *launches, const struct hello *hello,
                              struct launch **out, struct muster_error *error)
 {
@@ -327,9 +344,11 @@ static int find_named_launch(const struct launches *launches, const struct hello
     return 0;
 }
 
-/* Sets `*out` to the launch that the new session is part of, or to NULL if that has yet to begin.
- * It may set `*turn`, as find_attempt does. Fails if the launch is in doubt or has another world
- * size, and may return ADMISSION_POSTPONED. */
+/* Sets `*out` to the launch (one start of the job's processes) that a newly logged-in process
+ * belongs to, or to NULL if it begins a new one. If a script started it after another process of
+ * its rank, `*turn` may be set to whether it retries a failed command or runs a different one.
+ * Fails if the launch is unclear, or has another world size. Returns ADMISSION_POSTPONED if the
+ * login should be repeated shortly. */
 static int find_launch(const struct session *session, const struct hello *hello, int64_t now,
                        struct launch **out, enum turn *turn, struct muster_error *error)
 {

@@ -7,10 +7,11 @@
 /* Not a failure: it cannot be told yet, so the worker is to log in again shortly. */
 enum { ADMISSION_POSTPONED = 1 };
 
-/* Adds a rank's new session to its launch, which it creates if need be. A descendant of a process
- * that has the same rank takes on that one's `process`. Returns 0, ADMISSION_POSTPONED or an error.
- * Fails if a named launch has another world size, or if the process could be part of two runs; the
- * latter may also fail the open datasets of an unidentified launch. Needs the job's lock. */
+/* Works out which launch (one start of the job's processes) a rank's new session belongs to,
+ * creating it if need be, and adds the session to it. A descendant of a process that has the same
+ * rank counts as that process. Returns ADMISSION_POSTPONED if the login should be repeated shortly.
+ * Fails if the launch's name is in use with another world size, or if the process could be part of
+ * two runs, which may also fail the other run's open datasets. Needs the job's lock. */
 int session_admit(struct session *session, const struct hello *hello, int64_t now,
                   struct muster_error *error);
 

@@ -74,16 +74,16 @@ int aggregator_init(struct aggregator *aggregator, struct muster_error *error);
  * disk's cleanup pool are idle. This gives the cleanup pool more to do, so free that afterwards. */
 void aggregator_free(struct aggregator *aggregator);
 
-/* Starts the leases of the sessions that were recovered, whose workers could not be heard before.
- */
+/* Starts the time that each worker recovered from the journal has to reconnect (its lease) at
+ * `now`, since none could be heard during the recovery. */
 void aggregator_begin_leases(struct aggregator *aggregator, int64_t now);
 
 /* Whether any worker is connected, or any dataset still expects one. If so, writes which to `why`,
  * which must be empty. */
 bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why);
 
-/* Whether any dataset that no rank can add to still lacks its metrics, or its file. If so, writes
- * which to `why`, which must be empty. */
+/* Whether any dataset that ranks are done with is still waiting for its metrics to be computed, or
+ * for its output file to be written. If so, writes which to `why`, which must be empty. */
 bool aggregator_is_scoring(struct aggregator *aggregator, struct buffer *why);
 
 /* Begins a shutdown: from now on only jobs that have a worker may log in. Returns whether any

@@ -6,7 +6,9 @@
 #include "server/dataset/records.h"
 #include "server/dataset/unfinished_ranks.h"
 
-/* Brings the job's lists up to date with an event, and leaves its other effects to job_unlock. */
+/* After an event has changed a dataset: updates which of its job's lists it is in, and queues the
+ * `effects` (a mask of EFFECT_* bits) that start background work or wake waiting clients, to be
+ * carried out when the job is unlocked. */
 static void note_effects(struct dataset_entry *entry, unsigned effects)
 {
     const struct dataset *dataset = &entry->dataset;

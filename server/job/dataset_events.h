@@ -6,24 +6,29 @@
 #include "server/dataset/event.h"
 #include "server/job/dataset_index.h"
 
-/* Journals, applies and announces a prepared event, and frees it. It fails, with nothing changed,
- * only if dataset_record_and_apply does. */
+/* Changes a dataset by an event, such as a rank finishing: journals it, applies it, logs and counts
+ * it, and frees it. Fails, with nothing changed, only if a journal record that is needed cannot be
+ * written. */
 int entry_apply(struct dataset_entry *entry, struct dataset_event *event,
                 struct muster_error *error);
 
-/* Applies and frees an event that was read from the journal. Nothing is written, logged or counted.
- */
+/* Applies to the dataset an event that was read back from the journal, and frees the event. Nothing
+ * is written, logged or counted. */
 void entry_apply_recorded(struct dataset_entry *entry, struct dataset_event *event);
 
-/* Marks a rank as lost to the dataset, if it has that open. `reason` follows "rank N ", and `code`
- * is what the rank itself is told, or 0 if it chose this. */
+/* Marks a rank as lost to the dataset, meaning that it will never finish, if it has the dataset
+ * open. `reason` completes a message that begins "rank N ". `code` is the error that the rank's own
+ * later requests get, or 0 for none, as when it gave up by itself. */
 void entry_lose_participant(struct dataset_entry *entry, const struct participant *participant,
                             int code, const char *reason);
-/* Marks as lost every rank that has the dataset open, as entry_lose_participant does. */
+/* Marks every rank that has the dataset open as lost, meaning that it will never finish. `code` is
+ * the error that those ranks' later requests get, and `reason` completes a message that begins
+ * "rank N ". */
 void entry_lose_open_participants(struct dataset_entry *entry, int code, const char *reason);
 
-/* If the dataset has resumed a generation of another launch, closes that one for good: its open
- * ranks are lost, and no rank can join it. */
+/* If this dataset carries on from an attempt that another launch of the job made, closes that
+ * earlier attempt for good: the ranks that still have it open are marked as lost, and no more can
+ * open it. */
 void entry_take_over_resumed(const struct dataset_entry *entry, int64_t now);
 
 /* Marks a rank as having finished the dataset, if it has that open. If the finish cannot be
@@ -31,12 +36,13 @@ void entry_take_over_resumed(const struct dataset_entry *entry, int64_t now);
 void entry_finish_participant(struct dataset_entry *entry, const struct participant *participant,
                               int64_t now);
 
-/* Fails the metrics that the participant promised and has not published. */
+/* Marks as failed the dataset's metrics that this rank undertook to compute itself and has not
+ * delivered, so that no one waits for them. */
 void entry_abandon_promises(struct dataset_entry *entry, const struct participant *participant);
 
-/* Counts the dataset's absent ranks that are past their join deadline, and applies an OVERDUE event
- * if that count has changed, which may close or reopen the dataset. Returns the next such deadline,
- * or NEVER. */
+/* Counts the ranks that have missed their deadline to open the dataset, and updates the dataset if
+ * that count has changed, which may close or reopen it. Returns the next such deadline, or
+ * NEVER. */
 int64_t entry_check_join_deadlines(struct dataset_entry *entry, int64_t now);
 
 /* Fails if the dataset's rows are gone, and names the setting that removed them. */
@@ -51,8 +57,9 @@ enum need {
 /* Not a failure: the dataset is being loaded or built. Retry when that work ends. */
 enum { RETRY_AFTER_TASK = 1 };
 
-/* Returns 0 if the dataset has the rows or result that `need` names. Else it asks the pool to load
- * or build that, and returns RETRY_AFTER_TASK. Fails if the rows are gone. */
+/* Returns 0 if what `need` names is in memory: the dataset's rows, its result, or the result of its
+ * carried-over rows. Otherwise starts loading or assembling that in the background, and returns
+ * RETRY_AFTER_TASK. Fails if the rows are gone for good. */
 int entry_need(struct dataset_entry *entry, enum need need, struct muster_error *error);
 
 /* Notes that the dataset's rows are being read. If they were loaded from the journal, they then

@@ -15,7 +15,8 @@ struct group_key {
     char name[MAX_NAME_BYTES + 1];
 };
 
-/* The key of the datasets of that name and step, which may be ANY_STEP. */
+/* The hash key under which a job groups the datasets of that name and step. With ANY_STEP, the
+ * group has all datasets of the name. */
 static struct group_key key_of_step(const char *name, int64_t step)
 {
     struct group_key key = {step};
@@ -23,7 +24,8 @@ static struct group_key key_of_step(const char *name, int64_t step)
     return key;
 }
 
-/* The key of the series that a rank of the launch opens with these options. */
+/* The hash key under which a job groups the datasets that one launch has opened with the name and
+ * step in `options`. Datasets for a single rank are grouped apart from those for several. */
 static struct group_key key_of_series(const struct launch *launch,
                                       const struct open_request *options)
 {
@@ -33,7 +35,8 @@ static struct group_key key_of_series(const struct launch *launch,
     return key;
 }
 
-/* How many of the key's bytes count. */
+/* How many bytes of a dataset group's hash key are hashed and compared: those up to the end of its
+ * name. */
 static size_t size_of_key(const struct group_key *key)
 {
     return offsetof(struct group_key, name) + strlen(key->name);

@@ -55,8 +55,9 @@ struct dataset_entry {
     bool task_submitted; /* and not yet ended */
 };
 
-/* Makes an open dataset with no ranks, lists it as the job's newest, and gives its entry, whose one
- * reference is the job's. `leader` is the first rank to open it. */
+/* Makes an open dataset that no rank has joined yet, adds it to the job and the launch, and sets
+ * `out` to its entry, whose one reference is the job's. `generation` numbers the datasets of one
+ * name and step, `leader` is the first rank to open it, and `log` is its journal file. */
 int job_add_dataset(struct job *job, struct launch *launch, const struct open_request *options,
                     int64_t generation, uint32_t leader, struct journal_file log, int64_t now,
                     struct dataset_entry **out, struct muster_error *error);
@@ -86,7 +87,9 @@ static inline struct dataset_entry *entry_next(const struct dataset_entry *entry
  * already. */
 void entry_set_listed(struct dataset_entry *entry, enum dataset_list list, bool listed);
 
-/* Puts the dataset in the lists of its launch that its state calls for, and in no others. */
+/* Adds the dataset to, or removes it from, its launch's list of open datasets and its list of those
+ * that still lack ranks, as its state requires. Then updates whether the launch counts as
+ * active. */
 void entry_update_launch_lists(struct dataset_entry *entry);
 
 /* Sorts the job's closed datasets by when they closed, after a recovery. */
@@ -95,12 +98,14 @@ void job_sort_closed_datasets(struct job *job);
 /* The newest dataset of that name and step, where -1 is any step, or NULL. */
 struct dataset_entry *job_newest_dataset(const struct job *job, const char *name, int64_t step);
 
-/* The newest generation in the series that the request would open one of, or NULL. A series is one
- * launch's generations of a name and step: either those for one rank alone, or all the others. */
+/* Returns the newest dataset that this launch has opened with the request's name and step, or NULL.
+ * A request for a single rank finds only datasets for a single rank, and any other request only the
+ * rest. */
 struct dataset_entry *job_newest_in_series(const struct job *job, const struct launch *launch,
                                            const struct open_request *request);
 
-/* The newest dataset that matches a request that has a name, or NULL. */
+/* Returns the job's newest dataset with the request's name, and its step and generation if those
+ * are given, or NULL. The name must not be empty. */
 struct dataset_entry *job_look_up_dataset(const struct job *job,
                                           const struct attach_request *request);
 

@@ -38,17 +38,19 @@ static inline struct handle *handle_next(const struct handle *handle)
     return handle->hh.next;
 }
 
-/* The session's handle of that number, or NULL. The session's connection needs no lock for this. */
+/* The session's handle of that number, or NULL. The thread of the session's connection may call it
+ * without the job's lock. */
 struct handle *session_find_handle(const struct session *session, uint32_t number);
 
-/* Adds a handle that stands for nothing yet, under a number that is not in use. Before the unlock,
- * either give it to handle_bind or release it. */
+/* Adds an empty handle (a worker's number for a dataset or result) to the session, and sets `out`
+ * to it. `number` must not be in use. Before the job is unlocked, either fill it in with
+ * handle_bind or release it. Fails if the session has too many handles. */
 int session_new_handle(struct session *session, uint32_t number, struct handle **out,
                        struct muster_error *error);
 
-/* Makes a new handle stand for the dataset, participant and result of `draft`, with references of
- * its own. The handle is journalled, unless it is a HANDLE_OPENED: for that, call
- * session_record_handle before the join. */
+/* Makes an empty handle refer to the same dataset, rank's part in it and result as `draft`, with
+ * references of its own. Also journals the handle, unless it is for a dataset that the rank has
+ * opened: the caller journals such a one earlier. */
 void handle_bind(struct handle *handle, const struct handle *draft);
 
 /* Gives the session a new handle, with the number of `draft` and on the same dataset or result. */
@@ -66,10 +68,11 @@ void handle_record_release(const struct handle *handle);
  * open, the rank is lost. Its arriving push is discarded, and its unpublished metrics fail. */
 void session_release_handle(struct session *session, uint32_t number);
 
-/* Frees all of the session's handles, and any arriving push, with no word to the journal. */
+/* Frees all of the session's handles, and any push that is arriving, without journalling that. */
 void session_drop_handles(struct session *session);
 
-/* Discards the push that is arriving, if there is one. The session's connection needs no lock. */
+/* Discards the batch of rows that the session's worker is in the middle of sending, if there is
+ * one. The thread of the session's connection may call it without the job's lock. */
 void session_discard_push(struct session *session);
 
 #endif

@@ -41,7 +41,8 @@ static inline struct job *job_reference(struct job *job)
     return job;
 }
 
-/* Drops a reference to the job. Needs no lock. Only the tick frees a job. */
+/* Drops a reference to the job. Needs no lock. It never frees the job: the aggregator's periodic
+ * cleanup does that. */
 static inline void job_unreference(struct job *job)
 {
     job->references--;

@@ -5,9 +5,10 @@
 #include "server/job/dataset_events.h"
 #include "server/job/retention.h"
 
-/* Applies the outcome of a load or build to its dataset. If the journal proved damaged, the open
- * ranks are lost. Needs the job's lock. */
-static void report_work(struct dataset_entry *entry, struct dataset_work *work)
+/* Applies to a dataset the outcome of loading its rows or assembling its result in the background.
+ * If the journal proved damaged, the ranks that have the dataset open are marked as lost. Needs the
+ * job's lock. */
+static void apply_work_outcome(struct dataset_entry *entry, struct dataset_work *work)
 {
     struct dataset *dataset = &entry->dataset;
     struct dataset_event damaged;
@@ -18,8 +19,9 @@ static void report_work(struct dataset_entry *entry, struct dataset_work *work)
     entry_apply(entry, &work->event, NULL);
 }
 
-/* On a pool thread: does a dataset's loads and builds, one after another, until it has none. Then
- * it evicts the older datasets of that name, and drops the task's references. */
+/* On a pool thread: loads a dataset's rows and assembles its results until nothing more is wanted.
+ * Then evicts older datasets of the same name from memory, and drops the task's references to the
+ * dataset and the job. */
 static void run_dataset_task(struct task *task)
 {
     struct dataset_entry *entry = CONTAINER_OF(task, struct dataset_entry, task);
@@ -31,7 +33,7 @@ static void run_dataset_task(struct task *task)
         job_unlock(job);
         dataset_run_work(entry->dataset.spec, &work, job->aggregator->pool);
         job_lock(job);
-        report_work(entry, &work);
+        apply_work_outcome(entry, &work);
     }
     entry->task_submitted = false;
     /* Before anyone hears, so that the next pass finds the memory that older ones had. */
@@ -53,12 +55,13 @@ int entry_load_now(struct dataset_entry *entry, struct muster_error *error)
     dataset_run_work(entry->dataset.spec, &work, NULL);
     job_lock(entry->job);
     entry->task_submitted = false;
-    report_work(entry, &work);
+    apply_work_outcome(entry, &work);
     job_unlock(entry->job);
     return error_copy(error, &work.error);
 }
 
-/* Hands a dataset's loads and builds to the pool. */
+/* Queues a task on the thread pool that loads the rows or assembles the results that the dataset
+ * entry `argument` is waiting for. */
 static void submit_dataset_task(void *argument)
 {
     struct dataset_entry *entry = argument;
@@ -66,8 +69,9 @@ static void submit_dataset_task(void *argument)
     pool_submit(entry->job->aggregator->pool, &entry->task);
 }
 
-/* Has the pool start any load or build that the dataset needs, and wakes its waiters if an event
- * asked for that. */
+/* Acts on a dataset's recent changes: starts any loading of rows or assembling of results that it
+ * needs, on the thread pool, and wakes the clients that wait for it if they may now have an
+ * answer. */
 static void carry_out_effects(struct dataset_entry *entry)
 {
     if (!entry->task_submitted && dataset_has_work(&entry->dataset)) {

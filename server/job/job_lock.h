@@ -12,12 +12,13 @@ static inline void job_lock(struct job *job)
     lock_acquire(&job->lock);
 }
 
-/* Releases the job's lock, and starts the work and wakes the waiters that its datasets' events call
- * for. */
+/* Releases the job's lock. For each dataset that changed while it was held, also starts any
+ * background work that it needs, and wakes the clients that wait for it. */
 void job_unlock(struct job *job);
 
-/* For a recovery, which takes no request until this returns: loads the rows of a dataset that ranks
- * have open, on this thread. It takes the job's lock. */
+/* Loads the rows of a dataset from the journal on this thread, and returns when that is done. It is
+ * for datasets that ranks have open during a recovery, when no request is being served. Takes the
+ * job's lock. */
 int entry_load_now(struct dataset_entry *entry, struct muster_error *error);
 
 #endif

@@ -25,7 +25,8 @@ static int check_hello(const struct hello *hello, struct muster_error *error)
     return 0;
 }
 
-/* Fails with why the aggregator no longer has the session of a worker that it once welcomed. */
+/* Fails the login of a returning worker whose session the aggregator no longer has, with the
+ * reason: its lease ended, or the aggregator restarted and lost it. */
 static int refuse_unknown_session(const struct aggregator *aggregator, const struct hello *hello,
                                   struct muster_error *error)
 {
@@ -56,9 +57,10 @@ static void create_session_file(struct session *session, struct session_record r
     optional_record_append_buffer(&session->log, RECORD_SESSION, &body);
 }
 
-/* Makes and journals the session for a worker's first login, and gives it a rank in a launch unless
- * it is a reader. Fails if the job has its quota of connections, or its launch is in doubt. It may
- * return ADMISSION_POSTPONED. */
+/* Makes and journals the session for a worker's first login, and adds it to a launch unless the
+ * client only reads. If the login reports that a rank's process has exited successfully, notes that
+ * too. Fails if the job has its quota of connections, or the worker could belong to more than one
+ * run. Returns ADMISSION_POSTPONED if the login should be repeated shortly. */
 static int begin_session(struct job *job, const struct hello *hello, int64_t now,
                          struct session **out, struct muster_error *error)
 {
@@ -99,10 +101,11 @@ static int begin_session(struct job *job, const struct hello *hello, int64_t now
     return 0;
 }
 
-/* Finds or begins the worker's session in the job, and attaches `waker` to it. Leaves `out` alone
- * if the worker is to try again: the aggregator is draining, its launch cannot be told yet, or the
- * session's old connection must close first, which it is told to. Fails if a returning worker's
- * session or rows are gone. Needs the job's lock. */
+/* Finds or begins the worker's session in the job, attaches the connection's `waker` to it, and
+ * sets `out`. Leaves `out` alone if the worker is to try again: the aggregator is shutting down, it
+ * is not yet clear which launch the worker belongs to, or the session's old connection must close
+ * first, which it is told to. Fails if a new worker is refused, or a returning worker's session or
+ * rows are gone. Needs the job's lock. */
 static int log_in_to_job(struct job *job, const struct hello *hello, struct waker *waker,
                          int64_t now, struct session **out, struct muster_error *error)
 {
@@ -130,8 +133,9 @@ static int log_in_to_job(struct job *job, const struct hello *hello, struct wake
     return 0;
 }
 
-/* Returns a copy of the login. If it is of one of several ranks that know no launch, and the
- * aggregator serves only one run, the copy has that run as its launch. */
+/* Returns a copy of the login. If the aggregator serves a single run, and the login is from one of
+ * several ranks that give no launch id, the copy has the run's id as its launch id. A login whose
+ * launcher may restart its ranks is left as it is. */
 static struct hello with_run_as_launch(const struct aggregator *aggregator, struct hello hello)
 {
     if (aggregator->run_id && hello.launch_kind == LAUNCH_UNIDENTIFIED && hello.world_size > 1 &&

@@ -4,10 +4,11 @@
 
 #include "server/job/session.h"
 
-/* Checks a worker's login, and finds or begins its session. Gives the session, attached to `waker`,
- * and a reference to its job. Gives NULL if the worker is to try again: the aggregator is stopping,
- * the worker's launch cannot be told yet, or the session still has a connection, which is told to
- * close. It takes the locks that it needs. */
+/* Checks a worker's login, and finds or begins its session. Sets `out` to the session, which wakes
+ * its connection through `waker`, and takes a reference to its job for the caller. Sets `out` to
+ * NULL if the worker is to try again: the aggregator is stopping, it is not yet clear which launch
+ * the worker belongs to, or the session still has a connection, which is told to close. It takes
+ * the locks that it needs. */
 int aggregator_log_in(struct aggregator *aggregator, const struct hello *hello, struct waker *waker,
                       int64_t now, struct session **out, struct muster_error *error);
 

@@ -7,8 +7,8 @@
 #include "server/launch/keys.h"
 #include "server/launch/open_counts.h"
 
-/* Whether the participant is from an open that the request repeats: its worker lost its session
- * before it had the answer. */
+/* Whether `join` is a resend of the open request that created `participant`, by a worker that lost
+ * its session before it had the answer. */
 static bool is_repeated_open(const struct participant *participant, const struct join_record *join)
 {
     return nonce_equal(&participant->opener, &join->request.opener) &&
@@ -16,9 +16,10 @@ static bool is_repeated_open(const struct participant *participant, const struct
            !nonce_equal(&participant->session, &join->session);
 }
 
-/* The generation that the rank is to join: its launch's oldest that is newer than all those it has
- * joined. In a named launch, only those count that this same process has joined. NULL if there is
- * none. */
+/* Returns the existing generation (repeat of one name and step) that a rank's open should join, or
+ * NULL if it must begin a new one. That is its launch's oldest one that is newer than all that the
+ * rank has joined, or the one that it joined already if the request is a resend. In a launch that
+ * the user named, only joins by this same process count. */
 static struct dataset_entry *next_generation_to_join(const struct session *session,
                                                      const struct join_record *join)
 {
@@ -69,7 +70,8 @@ static bool schema_has_key_column(const struct schema *schema)
     return false;
 }
 
-/* Whether a dataset's rows would be masked otherwise under the name `mask`, which may be NULL. */
+/* Whether making the column named `mask`, or none if that is NULL, the one that says which rows to
+ * keep would differ from the column that `schema` uses for that now. */
 static bool mask_would_change(const struct schema *schema, const char *mask)
 {
     for (size_t i = 0; i < schema->count; i++)
@@ -78,8 +80,9 @@ static bool mask_would_change(const struct schema *schema, const char *mask)
     return false;
 }
 
-/* Fails unless a new generation can begin with the rows of `previous`. Returns RETRY_AFTER_TASK,
- * having asked for their load, if they are not in memory. */
+/* Fails unless a new attempt at a dataset can start from the rows of the attempt `previous`: they
+ * must still exist, and have a key, with the same key and mask columns as the request. If they are
+ * only on disk, starts loading them and returns RETRY_AFTER_TASK. */
 static int check_resumable(struct dataset_entry *previous, const struct open_request *request,
                            struct muster_error *error)
 {
@@ -113,8 +116,9 @@ static int check_resumable(struct dataset_entry *previous, const struct open_req
     return 0;
 }
 
-/* Gives a new generation its store, with the rows of `resumed` unless that is NULL, writes its
- * journal files, and joins the handle's rank to it. */
+/* Sets up a newly added dataset: makes its row store, starting from the rows of the earlier attempt
+ * `resumed` unless that is NULL, writes its journal files, and adds the handle's rank as the first
+ * to have it open. */
 static int init_generation(struct dataset_entry *entry, struct dataset *resumed,
                            struct handle *handle, struct join_record *join,
                            struct muster_error *error)
@@ -127,8 +131,9 @@ static int init_generation(struct dataset_entry *entry, struct dataset *resumed,
     return 0;
 }
 
-/* Makes a new generation of the requested dataset, with the handle's rank as its first. It may
- * return RETRY_AFTER_TASK, while the rows to resume from `awaited` are loaded. */
+/* Creates a new generation (repeat of one name and step) of the requested dataset, and opens it on
+ * `handle` for its first rank. Returns RETRY_AFTER_TASK if the rows to resume from must be loaded
+ * first, with `*awaited` set to the dataset that is loading. */
 static int begin_generation(struct handle *handle, struct join_record *join, int64_t now,
                             struct dataset_entry **awaited, struct muster_error *error)
 {
@@ -156,8 +161,8 @@ static int begin_generation(struct handle *handle, struct join_record *join, int
     return status;
 }
 
-/* Fails if the session is a reader or its launch may be two runs, or if its options for the dataset
- * are invalid. */
+/* Fails if the session may not open the requested dataset: the client has no rank, its launch may
+ * mix the processes of two runs, or the request's options are invalid. */
 static int check_session_may_open(const struct session *session, const struct open_request *request,
                                   struct muster_error *error)
 {
@@ -175,7 +180,8 @@ static int check_session_may_open(const struct session *session, const struct op
     return 0;
 }
 
-/* Fails if another launch has resumed the dataset, or a newer process has the rank in it. */
+/* Fails if the rank that `join` describes may no longer open the dataset, because another launch
+ * has resumed it, or a newer process has opened it as the same rank. */
 static int check_not_superseded(const struct dataset *dataset, const struct join_record *join,
                                 struct muster_error *error)
 {
@@ -191,8 +197,10 @@ static int check_not_superseded(const struct dataset *dataset, const struct join
     return 0;
 }
 
-/* Joins the handle's rank to the dataset's next generation, or begins one if there is none. It may
- * return RETRY_AFTER_TASK, while the rows of `awaited` are loaded. */
+/* Opens the requested dataset on `handle`: joins the generation (repeat of that name and step) that
+ * other ranks of the launch have begun and this one has not opened, or else begins a new one.
+ * Returns RETRY_AFTER_TASK if rows must be loaded first, with `*awaited` set to the dataset that is
+ * loading. */
 static int join_or_begin_generation(struct handle *handle, const struct open_request *request,
                                     int64_t now, struct dataset_entry **awaited,
                                     struct muster_error *error)

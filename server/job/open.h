@@ -4,10 +4,10 @@
 
 #include "server/job/session.h"
 
-/* Opens a dataset for the session's rank to push to. A rank's nth open of a name and step joins the
- * launch's nth generation of them, and gives the session the request's handle, which must be new.
- * It may return RETRY_AFTER_TASK, with the dataset that has the work in `awaited`. It needs the
- * job's lock. */
+/* Opens a dataset for the session's rank to push to, under the request's handle number, which must
+ * be new. The ranks' nth opens of one name and step in a launch all get the same dataset. Returns
+ * RETRY_AFTER_TASK if rows must be loaded first, with `*awaited` set to the dataset that is
+ * loading. It needs the job's lock. */
 int session_open_dataset(struct session *session, const struct open_request *request, int64_t now,
                          struct dataset_entry **awaited, struct muster_error *error);
 

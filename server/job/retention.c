@@ -7,8 +7,9 @@
 #include "server/job/dataset_events.h"
 #include "server/job/handle.h"
 
-/* Drops the handle's result so that the rows can be freed. With a journal, an outdated result is
- * spared, because it cannot be rebuilt. */
+/* Drops a client handle's reference to its assembled result, so that the dataset's rows can be
+ * freed. If the rows are in the journal but have changed since, the result is kept, because it
+ * could not be assembled again. */
 static void handle_drop_result(struct handle *handle)
 {
     const struct dataset *dataset = &handle->entry->dataset;
@@ -91,8 +92,9 @@ void retention_note_times(struct dataset_entry *entry, int64_t now)
     }
 }
 
-/* Removes one of the files of rows of the dataset `removed`, unless another generation uses it.
- * Only one of the same name and step can. */
+/* Deletes the journal's file of rows numbered `file`, which the dataset `removed` used, unless
+ * another dataset of the same name and step also has rows in it. `when` chooses the thread that
+ * deletes it. */
 static void remove_rows_file_unless_used(const struct dataset_entry *removed, uint64_t file,
                                          enum removal_time when)
 {
@@ -103,10 +105,10 @@ static void remove_rows_file_unless_used(const struct dataset_entry *removed, ui
     journal_remove(removed->dataset.job->journal, (struct file_id){file, FILE_ROWS}, when);
 }
 
-/* Removes a dataset's files from the journal, but for rows that another generation uses. In this
- * order, a recovery finds either the whole dataset, or files that nothing needs. If the removal
- * `is_recorded`, they go in the background. Otherwise a restart would bring the dataset back, so
- * they go right after the unlock. */
+/* Deletes a dataset's journal files, except files of rows that another attempt at the dataset uses.
+ * They go in an order that lets a recovery find either the whole dataset, or files that nothing
+ * needs. `is_recorded` says that the removal has been journalled, so they can go in the background.
+ * Otherwise a restart would bring the dataset back, so they go as soon as the job is unlocked. */
 static void remove_dataset_files(struct dataset_entry *entry, bool is_recorded)
 {
     struct dataset_rows *rows = &entry->dataset.rows;
@@ -119,8 +121,8 @@ static void remove_dataset_files(struct dataset_entry *entry, bool is_recorded)
         remove_rows_file_unless_used(entry, ((const uint64_t *)rows->resumed_files.data)[i], when);
 }
 
-/* Removes an idle dataset from its job, with its rows and files. `remover` is for the log and for
- * errors. */
+/* Removes a dataset that is closed and has no work pending from its job, with its rows and files.
+ * `remover` names what removed it, such as "--retain", for the log and for errors. */
 static void remove_dataset(struct dataset_entry *entry, const char *remover)
 {
     /* These come first: they say how much of each session's stream the dataset had. */

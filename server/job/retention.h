@@ -5,23 +5,23 @@
 
 #include "server/job/dataset_index.h"
 
-/* Takes out of memory the rows of all but the last few datasets of one name. Without a journal they
- * are then gone, and only their summaries stay, so a launch that has a worker also keeps its own
- * last few. Rows that were loaded from the journal stay until `now` has reached their
- * `loaded_until`. */
+/* Takes out of memory the rows of all but the newest --keep closed datasets of one name. Without a
+ * journal the rows are then gone for good, so a launch that still has a worker also keeps its own
+ * newest --keep. Rows that were lately loaded from the journal and read stay for now. */
 void retention_evict(struct dataset_group *name_group, int64_t now);
 
-/* Sets and journals `now` as the closing time of a dataset that has just closed. If its loaded rows
- * have been read, keeps them in memory for a lease from `now`. Only the tick knows the time for
- * these. */
+/* Updates the two times that decide how long a dataset is kept. If it has just closed, sets and
+ * journals `now` as its closing time. If rows that were loaded from the journal have been read
+ * since the last call, keeps them in memory for one more lease period from `now`. */
 void retention_note_times(struct dataset_entry *entry, int64_t now);
 
 /* Removes the idle datasets that closed longer ago than --retain, with their files. Returns when
  * the next will be due, or NEVER. */
 int64_t retention_remove_old(struct job *job, int64_t now);
 
-/* Removes the idle datasets that match, with their files. Returns how many datasets and bytes went,
- * and how many matches were spared as not idle. `remover` is for the log and for errors. */
+/* Removes the job's datasets that match the request's name, step and generation, with their files,
+ * but spares those that are open or have work pending. Returns how many datasets and bytes went,
+ * and how many were spared. `remover` names what removed them, for the log and for errors. */
 struct muster_removal retention_remove(struct job *job, const struct attach_request *request,
                                        const char *remover);
 

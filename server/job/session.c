@@ -39,7 +39,8 @@ void session_join_launch(struct session *session, struct launch *launch)
     launch_update_lists(launch);
 }
 
-/* Whether the session is of a rank's own process, or has a dataset open. */
+/* Whether losing the session would count as losing its rank: it belongs to the rank's own process
+ * and not to a child of that, or it has a dataset open. */
 static bool is_essential(const struct session *session)
 {
     for (const struct handle *handle = session->handles; handle; handle = handle_next(handle))
@@ -108,7 +109,8 @@ static void lose_open_datasets(struct session *session, const char *reason)
     }
 }
 
-/* Takes the session out of its rank's slot and its launch's counts. */
+/* Removes the session from its launch's list of sessions for its rank, and from the launch's
+ * counts. */
 static void leave_launch(struct session *session)
 {
     struct launch *launch = session->launch;
@@ -131,8 +133,9 @@ void session_free(struct session *session)
     free(session);
 }
 
-/* Notes how the rank of a session that is ending has left, unless another session of the rank's own
- * process remains. A child changes that only by leaving a dataset unfinished. */
+/* For a session that is ending: records in its launch when and how its rank left, unless the rank's
+ * own process has another session. Leaving a dataset unfinished counts as a loss. Otherwise a child
+ * process leaves the recorded manner as it was. */
 static void note_departure(const struct session *session, enum departure departure, int64_t now)
 {
     const struct rank_slot *slot = &session->launch->slots[session->rank];
@@ -146,9 +149,9 @@ static void note_departure(const struct session *session, enum departure departu
     launch_depart(session->launch, session->rank, &session->process, departure, now);
 }
 
-/* Logs that a worker has gone, loses its rank in the datasets that it had open, and frees its
- * session and file. `what` follows the worker's name. `departure` is DEPARTURE_CLEAN for a worker
- * that said goodbye. */
+/* Logs that a worker has gone, marks its rank as lost in the datasets that it had open, frees its
+ * session and deletes its journal file. `what` completes a message that begins with the worker's
+ * rank and pid. `departure` is DEPARTURE_CLEAN for a worker that said goodbye. */
 static void end_session(struct session *session, const char *what, enum departure departure,
                         int64_t now)
 {

@@ -35,10 +35,12 @@ struct session {
     struct inbound_push push;
 };
 
-/* Adds a session that has no connection, and no launch yet. Returns NULL if there is no memory. */
+/* Adds to the job a session for the worker that `record` describes, with no connection and no
+ * launch yet. Returns NULL if there is no memory. */
 struct session *session_new(struct job *job, const struct session_record *record);
 
-/* Adds a session that has no connection to its rank's slot in the launch. */
+/* Adds a session, which must have no connection yet, to the launch's list of sessions for its
+ * rank. */
 void session_join_launch(struct session *session, struct launch *launch);
 
 /* Whether the rank has a session whose loss would be the rank's: that of the rank's own process, or
@@ -66,7 +68,8 @@ void session_attach(struct session *session, struct waker *waker, int64_t now);
 /* Marks the session as having lost its connection. It stays for the rest of its lease. */
 void session_detach(struct session *session, int64_t now);
 
-/* Logs a line about the session's worker, unless that is a reader. `what` follows its name. */
+/* Logs "rank N (pid P on HOST) " and then `what` about the session's worker, with `event` as the
+ * event's name in a JSON log. Does nothing for a client that has no rank. */
 void session_log(const struct session *session, enum log_level level, const char *event,
                  const char *what);
 
@@ -80,7 +83,7 @@ void session_expire(struct session *session, int64_t now);
  * datasets that it had open become incomplete. */
 void session_expel(struct session *session, const char *reason, int64_t now);
 
-/* Frees the session with no word to the log or the journal. Its file stays. */
+/* Frees the session without logging or journalling that. Its journal file stays. */
 void session_free(struct session *session);
 
 /* Fails with what a worker is told once its lease has ended. */

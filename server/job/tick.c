@@ -21,8 +21,8 @@ int64_t aggregator_lease_end(const struct aggregator *aggregator, int64_t heard_
     return MAX(heard_at + aggregator->lease_ms, resumed_at + aggregator->lease_ms / 2);
 }
 
-/* Ends the sessions that have had no connection for a lease. A connection watches its own session's
- * lease. Returns when to look again. */
+/* Ends the job's disconnected sessions whose workers have been silent for a whole lease. Connected
+ * ones are checked by their connections. Returns the time at which to check again, or NEVER. */
 static int64_t expire_detached_sessions(struct job *job, int64_t now)
 {
     int64_t due = job->sessions ? now + job->aggregator->lease_ms / TICKS_PER_LEASE : NEVER;
@@ -37,16 +37,17 @@ static int64_t expire_detached_sessions(struct job *job, int64_t now)
     return due;
 }
 
-/* Whether a rank that the open dataset lacks may yet connect, or leave, and so move a join
- * deadline. Only a login can reopen a closed one, and that has it watched again. */
+/* Whether the dataset is open and some of the ranks that it needs have yet to open it. Their
+ * deadlines can move as they connect or leave, so it must be checked regularly. */
 static bool awaits_absent_ranks(const struct dataset *dataset)
 {
     return dataset->members.joined < dataset->spec->ranks && !dataset_is_closed(dataset);
 }
 
-/* For each watched dataset, which has changed, has a deadline or lacks a rank: checks its join
- * deadlines, notes its closing time, and evicts old rows of its name. Stops watching those with
- * nothing left to await. Returns the next deadline. */
+/* Does the timed work for each of the job's datasets that has changed, has a deadline or lacks a
+ * rank: gives up on ranks that are late to open it, notes when it closed, and evicts older rows of
+ * its name. Takes those with nothing left to await off the job's watch list. Returns the next
+ * deadline, or NEVER. */
 static int64_t check_watched_datasets(struct job *job, int64_t now)
 {
     int64_t due = NEVER;
@@ -84,9 +85,10 @@ static int64_t job_expiry_time(struct job *job, int64_t now)
     return job->idle_since + expire_ms;
 }
 
-/* Does what is due for one job: ends leases and join deadlines, evicts and removes datasets and
- * launches, and expires the job. Drops the caller's reference to the job, which it may free.
- * Returns when to call again. */
+/* Does the timed work that is due for one job: gives up on silent workers and on ranks that are
+ * late to open a dataset, evicts and removes old datasets and launches, and forgets the job once
+ * --expire says so. Drops the caller's reference to the job, which it may free. Returns the time at
+ * which to call again. */
 static int64_t tick_job(struct job *job, int64_t now)
 {
     struct aggregator *aggregator = job->aggregator;

@@ -4,8 +4,9 @@
 
 #include "server/job/aggregator.h"
 
-/* Ends the leases and join deadlines that are due, and evicts and removes what is no longer to be
- * kept. Returns when to call again, unless `ticker` is woken sooner. */
+/* Does the timed work that is due for every job: gives up on silent workers and late ranks, and
+ * evicts and removes what is no longer to be kept. Returns the time at which to call again; call
+ * sooner if the aggregator's `ticker` is woken. */
 int64_t aggregator_tick(struct aggregator *aggregator, int64_t now);
 
 /* When the lease ends of a worker that was last heard at `heard_at`. Time that this process spent

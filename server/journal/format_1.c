@@ -11,8 +11,9 @@ enum {
     RECORD_JOIN_OF_FORMAT_1 = 34,
 };
 
-/* Reads the options with which a dataset was opened. Sets `from_format_1`, and the mask to "keep",
- * which that format implied. */
+/* Reads the options with which a dataset was opened, as journal format 1 stored them, and marks
+ * them as coming from that format. It had no option for the mask column, which was always
+ * "keep". */
 static void read_open_options(struct codec *old, struct open_request *open)
 {
     CODEC_VALUE(old, open->handle);
@@ -47,7 +48,8 @@ static void read_launch(struct codec *old, struct launch_record *launch)
     launch->kind = launch->identity && launch->identity[0] ? LAUNCH_NAMED : LAUNCH_UNIDENTIFIED;
 }
 
-/* Reads a launch's first record from `old`, and writes today's to `out`. */
+/* Reads the record that describes a launch in journal format 1 from `old`, and writes it to `out`
+ * in the current format. */
 static void upgrade_launch(struct codec *old, struct codec *out)
 {
     struct launch_record record = {0};
@@ -55,7 +57,8 @@ static void upgrade_launch(struct codec *old, struct codec *out)
     launch_record_codec(out, &record);
 }
 
-/* Reads a session's first record from `old`, and writes today's to `out`. */
+/* Reads the record that describes a session in journal format 1 from `old`, and writes it to `out`
+ * in the current format. */
 static void upgrade_session(struct codec *old, struct codec *out)
 {
     struct session_record record = {0};
@@ -68,7 +71,8 @@ static void upgrade_session(struct codec *old, struct codec *out)
     session_record_codec(out, &record);
 }
 
-/* Reads a dataset's first record from `old`, and writes today's to `out`. */
+/* Reads the record that describes a dataset in journal format 1 from `old`, and writes it to `out`
+ * in the current format. */
 static void upgrade_dataset(struct codec *old, struct codec *out)
 {
     struct dataset_record record = {0};
@@ -80,7 +84,8 @@ static void upgrade_dataset(struct codec *old, struct codec *out)
     dataset_record_codec(out, &record);
 }
 
-/* Reads the record of a rank's open from `old`, and writes today's to `out`. */
+/* Reads the record of a rank opening a dataset in journal format 1 from `old`, and writes it to
+ * `out` in the current format. */
 static void upgrade_join(struct codec *old, struct codec *out)
 {
     struct join_record record = {0};

@@ -4,9 +4,10 @@
 
 #include "server/journal/record.h"
 
-/* If the record is of a type that only format 1 wrote, replaces its type and body with today's, and
- * otherwise leaves it alone. The new body lies in `storage`, whose contents it replaces. A body
- * that is malformed, or for which there is no memory, becomes a codec that has failed. */
+/* If the record is of a type that only journal format 1 wrote, converts its type and body to the
+ * current format, and otherwise leaves it alone. The new body lies in `storage`, whose contents it
+ * replaces. If the old body is malformed, or there is no memory, the new one is marked as
+ * failed. */
 void format_1_upgrade(struct record *record, struct buffer *storage);
 
 #endif

@@ -42,15 +42,16 @@ struct record_reader {
 int record_reader_open(struct record_reader *reader, struct journal *journal, struct file_id id,
                        struct muster_error *error);
 
-/* Takes the file's next record, in today's format. Returns NULL at the end of the file, or at the
- * first record that is not intact. */
+/* Reads the journal file's next record, converted to the current format. It is valid until the next
+ * call. Returns NULL at the end of the file, or at the first record that is not intact. */
 struct record *record_next(struct record_reader *reader);
 
 /* Whether an intact record lies beyond where record_next stopped, which shows damage in the middle
  * of the file. If none does, whatever is left is a write that was cut short. */
 bool record_reader_met_damage(const struct record_reader *reader);
 
-/* Readies a file for appending after the records that were taken, and cuts off the rest. */
+/* Readies the journal file that `reader` has been reading for more records: they will go after the
+ * last one that was read, and anything beyond that is truncated. */
 int record_reader_adopt(const struct record_reader *reader, struct journal_file *file,
                         struct muster_error *error);
 

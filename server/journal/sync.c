@@ -26,8 +26,8 @@ void journal_mark_unsynced(struct journal_file *file)
         sync_file(journal, file->id);
 }
 
-/* Records that a round of syncing has ended, and unlists and wakes the waiters whose writes it
- * covered. They are listed in order of round. */
+/* Records that the journal's sync numbered `round` has ended, and wakes the waiters whose writes it
+ * covered, taking them off the list. That list is in order of round. */
 static void end_sync_round(struct journal *journal, uint64_t round)
 {
     pthread_mutex_lock(&journal->mutex);

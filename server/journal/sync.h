@@ -21,9 +21,9 @@ struct sync_waiter {
     struct sync_waiter *prev, *next;
 };
 
-/* Begins a wait, without blocking, for all that has been written to be synced. If anything is not
- * yet, it sets the waiter's `waiting` and asks for any sync that is needed, whose end clears that
- * and wakes the waiter. Many waiters share one sync. */
+/* Asks, without blocking, for all that has been written to the journal so far to be synced to disk.
+ * If it is already, `waiter->waiting` is false on return. Otherwise that stays true until the sync
+ * ends, and then the waiter is woken. Many waiters share one sync. */
 void journal_begin_sync_wait(struct journal *journal, struct sync_waiter *waiter);
 
 /* Ends a wait for the journal's sync, after which the waiter will not be woken. It need not be

@@ -12,14 +12,17 @@ struct launch_key {
 
 enum key_type { NAME, IDENTITY, PROCESS_OF_IDENTITY, PROCESS_OF_LAUNCH, KEY_TYPES };
 
-/* Digests a key's type, the number within which it is unique, and its bytes. */
+/* Hashes a key for the table by which a job finds its launches. `type` says what `bytes` are, such
+ * as a name or a process's id, and `scope` is a world size or launch number that is part of the
+ * key, or 0. */
 static struct hash_digest digest_key(enum key_type type, uint64_t scope, const void *bytes,
                                      size_t size)
 {
     return hash_digest(bytes, size, scope * KEY_TYPES + type);
 }
 
-/* The key of a launch's identity. A name stands for one launch, whatever the world size. */
+/* The hash under which a launch is found by its id string, `identity`. The world size is part of
+ * it, except for a name that the user gave, which stands for one launch whatever its size. */
 static struct hash_digest digest_identity(enum launch_kind kind, const char *identity,
                                           uint32_t world_size)
 {
@@ -27,7 +30,8 @@ static struct hash_digest digest_identity(enum launch_kind kind, const char *ide
                                 : digest_key(IDENTITY, world_size, identity, strlen(identity));
 }
 
-/* The key of a process among the launches that have one identity, which is "" if they have none. */
+/* The hash under which the launch that a process has been part of is found, given the process's id,
+ * and the launch's world size and id string, which is "" if it has none. */
 static struct hash_digest digest_process_of_identity(const char *identity, uint32_t world_size,
                                                      const struct nonce *process)
 {
@@ -38,7 +42,7 @@ static struct hash_digest digest_process_of_identity(const char *identity, uint3
     return digest_key(PROCESS_OF_IDENTITY, 0, &both, sizeof both);
 }
 
-/* The key of a process of the launch. */
+/* The hash under which it is recorded that the process with that id has been part of the launch. */
 static struct hash_digest digest_process(const struct launch *launch, const struct nonce *process)
 {
     return launch->kind == LAUNCH_NAMED
@@ -46,7 +50,7 @@ static struct hash_digest digest_process(const struct launch *launch, const stru
                : digest_process_of_identity(launch->identity, launch->world_size, process);
 }
 
-/* The job's key with that digest, or NULL. */
+/* The entry for that digest in the hash table by which a job finds its launches, or NULL. */
 static struct launch_key *find_key(const struct launches *launches, struct hash_digest digest)
 {
     struct launch_key *key;
@@ -54,8 +58,8 @@ static struct launch_key *find_key(const struct launches *launches, struct hash_
     return key;
 }
 
-/* Maps the digest to the launch in the job's table of keys, replacing any older launch. Does
- * nothing if it maps to this launch or a newer one already. */
+/* Maps the digest to the launch in the hash table by which a job finds its launches, replacing any
+ * older launch. Does nothing if it maps to this launch or a newer one already. */
 static int add_key(struct launch *launch, struct hash_digest digest, struct muster_error *error)
 {
     struct launches *launches = launch->launches;

@@ -5,7 +5,8 @@
 
 #include "server/launch/launch.h"
 
-/* Makes the launch findable by its identity, if it has one. */
+/* Adds the launch to its job's lookup table under its name or id, if it has one, so that later
+ * logins can find it. */
 int launch_add_identity_key(struct launch *launch, struct muster_error *error);
 
 /* Remembers that the process has been part of the launch. */
@@ -16,8 +17,9 @@ int launch_add_process_key(struct launch *launch, const struct nonce *process,
 struct launch *launches_find_by_identity(const struct launches *launches,
                                          const struct hello *hello);
 
-/* For a login that names no launch: the newest launch that its process has been part of, among
- * those with its world size and identity (or lack of one). NULL if there is none. */
+/* For a login that carries no user-given launch name: returns the newest launch that the same
+ * process has been part of before, among those with the login's world size and launch id (or lack
+ * of one). NULL if there is none. */
 struct launch *launches_find_by_process(const struct launches *launches, const struct hello *hello);
 
 /* Whether `process` first logged in to the named launch before `other` did. False if either never
@@ -25,7 +27,8 @@ struct launch *launches_find_by_process(const struct launches *launches, const s
 bool launch_process_is_older(const struct launch *launch, const struct nonce *process,
                              const struct nonce *other);
 
-/* Removes and frees every key that was added for the launch. */
+/* Removes and frees the entries by which the launch can be looked up in its job, by its id or its
+ * processes. */
 void launch_free_keys(struct launch *launch);
 
 #endif

@@ -94,39 +94,45 @@ struct launch *launch_find_or_add(struct launches *launches, const struct launch
  * no memory. */
 struct launch *launch_begin(struct launches *launches, const struct hello *hello);
 
-/* How the journal's records name a launch. */
+/* Returns the fields that identify a launch in the journal's records: its job, number, id, world
+ * size and kind. */
 struct launch_record launch_to_record(const struct launch *launch);
 
-/* Marks a rank as taken, sets how and when it last left, and updates the launch's `lost_ranks`.
- * Nothing is journalled. */
+/* Notes that some process has had this rank of the launch, and how and when it last left, and
+ * updates the launch's count of lost ranks. Nothing is journalled. */
 void launch_set_slot(struct launch *launch, uint32_t rank, enum departure departure,
                      int64_t left_at);
 
-/* Notes and journals that `process` is logging in as that rank: the rank is taken, and no longer
- * lost. Sets `ranks_return` if the rank had left. Call it before the session is added to the slot.
- * Fails only for lack of memory. */
+/* Notes and journals that `process` is logging in to the launch as that rank, which then no longer
+ * counts as lost. If the rank had left before, also notes that this launch's ranks can come back.
+ * Call it before the session is added to the launch. Fails only for lack of memory. */
 int launch_arrive(struct launch *launch, uint32_t rank, const struct nonce *process,
                   struct muster_error *error);
 
-/* Notes that the rank's last session, which was of `process`, ended at `now`. A loss is journalled.
- */
+/* Notes that the last session of a rank of the launch, which belonged to `process`, ended at `now`
+ * in the way that `departure` says. Unless that was a clean goodbye, it is journalled. */
 void launch_depart(struct launch *launch, uint32_t rank, const struct nonce *process,
                    enum departure departure, int64_t now);
 
-/* Sets the rank's `command` and `turn`, and the launch's `has_turn`. Nothing is journalled. */
+/* Stores in the launch which command line a rank's newest process runs, and whether that is a retry
+ * or a different command than the rank's previous one, as `record` says. Nothing is journalled. */
 void launch_set_command(struct launch *launch, const struct rank_command_record *record);
 
-/* As launch_set_command, and journals that. */
+/* Stores in the launch, and journals, which command line a rank's newest process runs, and whether
+ * that is a retry or a different command than the rank's previous one. */
 void launch_note_command(struct launch *launch, const struct rank_command_record *record);
 
-/* Sets and journals the rank's `has_succeeded`. Its next arrival or loss clears that. */
+/* Notes and journals that the rank's latest process has exited with status 0. The rank's next login
+ * or loss clears that. */
 void launch_note_success(struct launch *launch, uint32_t rank);
 
-/* Sets and journals the launch's `may_be_two_runs`. */
+/* Notes and journals that the launch may mix the processes of two separate runs, because two
+ * processes have claimed one of its ranks. */
 void launch_mark_as_two_runs(struct launch *launch);
 
-/* Puts the launch in the lists that its sessions and datasets call for, and in no others. If it
- * becomes inactive and is not the newest, it also releases each slot's `worker`. */
+/* Updates whether the launch is in its job's lists of active launches, of active ones with no id,
+ * and of unused ones, after its sessions or datasets have changed. If it becomes inactive and is
+ * not the newest, also drops its records of its workers' status. */
 void launch_update_lists(struct launch *launch);
 
 static inline bool launch_is_active(const struct launch *launch)

@@ -11,8 +11,10 @@ struct open_count {
     int64_t opens_by_others; /* those of `opens` that `last_opener` has not counted itself */
 };
 
-/* Whether the worker's own count is all that matters: the open is for one rank alone, and so has no
- * other to keep in step with, or each new process of the rank starts afresh. */
+/* Whether this open of a dataset is numbered by the worker's own count of its opens, and not by the
+ * aggregator's count over all of the rank's processes. That is so if the dataset is for one rank,
+ * which has no other to keep in step with, or if the user named the launch, so that each new
+ * process of a rank starts afresh. */
 static bool is_counted_by_worker(const struct launch *launch, const struct open_request *request)
 {
     return request->ranks == 1 || launch->kind == LAUNCH_NAMED;
@@ -24,7 +26,8 @@ static struct hash_digest digest_rank_and_name(uint32_t rank, const char *name)
     return hash_digest(name, strlen(name), rank);
 }
 
-/* The launch's count with that key, or NULL. */
+/* Returns the launch's count of one rank's opens of one dataset name, by the hash of those two, or
+ * NULL. */
 static struct open_count *find_count(const struct launch *launch, struct hash_digest key)
 {
     struct open_count *count;
@@ -32,8 +35,8 @@ static struct open_count *find_count(const struct launch *launch, struct hash_di
     return count;
 }
 
-/* The launch's count with that key, added as zero if there is none. Returns NULL if there is no
- * memory. */
+/* Returns the launch's count of one rank's opens of one dataset name, by the hash of those two,
+ * adding it as zero if there is none. Returns NULL if there is no memory. */
 static struct open_count *find_or_add_count(struct launch *launch, struct hash_digest key)
 {
     struct open_count *count = find_count(launch, key);

@@ -6,16 +6,16 @@
 
 #include "server/launch/launch.h"
 
-/* Sets `*ordinal` to the number of times that the rank has opened the request's name before. In a
- * named launch, or for a dataset of one rank, that is the worker's own count, `nth`. A resent
- * request gets the same number again. It also allocates the counter that launch_count_open needs,
- * and fails only for lack of memory. */
+/* Sets `*ordinal` to the number of times that the rank, over all its processes, has opened a
+ * dataset of the request's name before. If the user named the launch, or the dataset is for one
+ * rank, it is the worker's own count from the request. A resent request gets the same number again.
+ * It also allocates the counter for launch_count_open, and fails only for lack of memory. */
 int launch_number_open(struct launch *launch, uint32_t rank, const struct open_request *request,
                        int64_t *ordinal, struct muster_error *error);
 
-/* Counts an open that has succeeded, and sets the rank's `has_joined` if the dataset is for all
- * ranks. Does nothing in a named launch, or for a dataset of one rank. Call launch_number_open for
- * it first. */
+/* Adds a successful open of a dataset to the rank's count for that name, and notes if the rank has
+ * now opened a dataset of all the ranks. Does nothing if the user named the launch, or the dataset
+ * is for one rank. Call launch_number_open for it first. */
 void launch_count_open(struct launch *launch, const struct join_record *join);
 
 /* Frees the launch's counts of opens. */

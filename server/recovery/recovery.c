@@ -27,8 +27,8 @@ static int replay_files(struct recovery *recovery, const struct file_id *ids, si
 }
 
 /* Marks as lost the dataset's open ranks whose sessions were not recovered, since no worker can
- * come back for them. Fails the unpublished metrics of every rank without a session. Replaced
- * participants are left to their sessions. */
+ * come back for them, and fails the metrics that ranks without a session had yet to deliver. Also
+ * drops the dataset's references to the records of processes that a newer one replaced. */
 static void lose_participants_without_sessions(struct dataset_entry *entry)
 {
     for (uint32_t rank = 0; rank < entry->dataset.spec->world_size; rank++) {
@@ -42,8 +42,8 @@ static void lose_participants_without_sessions(struct dataset_entry *entry)
     }
 }
 
-/* Loses the ranks whose sessions were not recovered, and loads the rows of each dataset that a rank
- * still has open. */
+/* For each recovered dataset: marks as lost the ranks whose sessions were not recovered, and then
+ * loads its rows if a rank still has it open. */
 static int load_open_datasets(const struct recovery *recovery, struct muster_error *error)
 {
     for (size_t i = 0; i < recovery_dataset_count(recovery); i++) {
@@ -58,8 +58,9 @@ static int load_open_datasets(const struct recovery *recovery, struct muster_err
     return 0;
 }
 
-/* Finishes a job's recovery: readies its sessions, closes the generations that were resumed, and
- * checks its join deadlines. It is then as if the aggregator had never stopped. */
+/* Finishes a job's recovery: readies its sessions for their workers' return, closes the datasets
+ * that a later launch has resumed, checks for ranks that are late to open a dataset, and frees
+ * unused launches. */
 static int resume_job(struct job *job, int64_t now, struct muster_error *error)
 {
     for (struct session *session = job_newest_session(job); session;
@@ -86,8 +87,9 @@ static int resume_jobs(const struct recovery *recovery, struct muster_error *err
     return status;
 }
 
-/* Whether a file of rows still belongs to a dataset, or one has resumed from it. `id` points into
- * the sorted list of files that begins at `first`. */
+/* Whether the file of rows `id` must be kept: its dataset's journal file still exists, or a
+ * recovered dataset has carried rows over from it. `id` points into the sorted list of files that
+ * begins at `first`. */
 static bool is_rows_file_needed(const struct recovery *recovery, const struct file_id *id,
                                 const struct file_id *first)
 {

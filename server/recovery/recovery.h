@@ -4,9 +4,9 @@
 
 #include "server/job/aggregator.h"
 
-/* Rebuilds the jobs, datasets and sessions from the journal. Call before any connection is stepped,
- * and then aggregator_begin_leases. Only the rows of open datasets are read; the rest wait until
- * they are asked for. */
+/* Rebuilds the jobs, datasets and sessions from the journal. Call it before any connection is
+ * served, and then call aggregator_begin_leases. Only the rows of open datasets are read; the rest
+ * wait until they are asked for. */
 int aggregator_recover(struct aggregator *aggregator, int64_t now, struct muster_error *error);
 
 #endif

@@ -15,7 +15,8 @@ struct recovery {
     bool has_unreadable_dataset; /* one too damaged to be among them */
 };
 
-/* Whether a step failed for want of memory or of the disk, and not because of what it read. */
+/* Whether an error code from the recovery means a lack of memory or a disk error, and not that the
+ * journal's contents are bad. */
 static inline bool is_resource_failure(int status)
 {
     return status == MUSTER_E_NO_MEMORY || status == MUSTER_E_SYSTEM;
@@ -37,7 +38,9 @@ static inline struct dataset_entry *recovery_dataset_at(const struct recovery *r
 /* The dataset whose file has that number, or NULL. */
 struct dataset_entry *recovery_find_dataset(const struct recovery *recovery, uint64_t number);
 
-/* Finds or adds the job that a record names, and its launch, which is NULL for a reader. */
+/* Sets `job` and `launch` to those that a journal record names, adding them if they are new.
+ * `launch` is NULL if the record is of a client with no rank. Fails if the record is invalid, or
+ * there is no memory. */
 int recovery_find_launch(struct recovery *recovery, const struct launch_record *record,
                          struct job **job, struct launch **launch, struct muster_error *error);
 
@@ -49,22 +52,22 @@ int64_t recovery_local_time(const struct recovery *recovery, int64_t recorded);
 int recovery_fill_rank_slot(struct recovery *recovery, struct launch *launch, uint32_t rank,
                             const struct nonce *process, struct muster_error *error);
 
-/* replay_launch.c: rebuilds what has become of each rank of a launch. A file that names no valid
- * launch is removed. */
+/* Rebuilds a launch, and what has become of each of its ranks, from the journal file `id`. A file
+ * that describes no valid launch is removed. */
 int replay_launch(struct recovery *recovery, struct file_id id, struct muster_error *error);
 
-/* replay_dataset.c: rebuilds all but the rows of the dataset whose file has that number, and adds
- * it to the recovery's list. `has_label` says that there is a copy of its first record. The files
- * of a dataset that was removed, or never joined, are deleted instead. */
+/* Rebuilds all but the rows of the dataset whose journal file has that number, and adds it to the
+ * recovery's list. `has_label` says that there is a file with a spare copy of its first record. The
+ * files of a dataset that was removed, or that no rank opened, are deleted instead. */
 int replay_dataset(struct recovery *recovery, uint64_t number, bool has_label,
                    struct muster_error *error);
 
-/* replay_session.c: rebuilds a session and its handles, or removes its file if the session had
- * ended or cannot go on. Call it after every dataset is replayed. */
+/* Rebuilds a session and its handles from the journal file `id`, or removes that file if the
+ * session had ended or cannot go on. Call it after every dataset is replayed. */
 int replay_session(struct recovery *recovery, struct file_id id, struct muster_error *error);
 
-/* replay_session.c: readies a session for its worker's return, once the open datasets are loaded.
- * It takes the job's lock. */
+/* Readies a recovered session for its worker's return, including any push that was half received.
+ * Call it once the open datasets are loaded. It takes the job's lock. */
 int resume_session(struct session *session, struct muster_error *error);
 
 #endif

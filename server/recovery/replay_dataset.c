@@ -33,7 +33,8 @@ static int replay_first_record(struct recovery *recovery, struct record_reader *
                            recovery_local_time(recovery, first.opened_at), out, error);
 }
 
-/* Whether the aggregator could have written a chunk of those rows at that place. */
+/* Whether a journal record's claim that a batch of `rows` rows lies at `extent` (a file, offset and
+ * size) is within the limits of what the aggregator could have written for the dataset. */
 static bool is_chunk_plausible(const struct dataset *dataset, uint32_t rows,
                                const struct extent *extent)
 {
@@ -112,7 +113,8 @@ static int replay_frame(struct dataset *dataset, struct codec *body, struct must
     return 0;
 }
 
-/* Applies a journal record of a promised metric's value, if the dataset is closed. */
+/* Applies a journal record of the value of a metric that a client computed. Ignores it unless the
+ * dataset is closed. */
 static int replay_publish(struct dataset_entry *entry, struct codec *body,
                           struct muster_error *error)
 {
@@ -140,7 +142,9 @@ static int replay_summary(struct dataset *dataset, struct codec *body, struct mu
     return 0;
 }
 
-/* Makes the event that a record of type `type` tells of, about a rank that has the dataset open. */
+/* Fills in `event` from a journal record of that `type` about a rank: it stated the dataset's size,
+ * announced a metric of its own, finished or was lost. Fails if the rank does not have the dataset
+ * open, or the record is invalid. */
 static int prepare_rank_event(struct dataset *dataset, uint32_t type,
                               const struct event_record *record, int64_t now,
                               struct dataset_event *event, struct muster_error *error)
@@ -162,8 +166,9 @@ static int prepare_rank_event(struct dataset *dataset, uint32_t type,
     return 0;
 }
 
-/* Applies a journal record of an expected row count, a promise, a finish, a loss, an extra rank or
- * a closing time. Fails if it is malformed, or of another type. */
+/* Applies a journal record of a dataset's expected size or closing time, or of a rank that
+ * announced a metric of its own, finished, was lost or was one too many. Fails if it is malformed,
+ * or of another type. */
 static int replay_event_record(struct recovery *recovery, struct dataset_entry *entry,
                                struct record *record, struct muster_error *error)
 {
@@ -229,8 +234,9 @@ static int mark_file_damaged(struct dataset_entry *entry, const char *why,
 }
 
 /* Replays a dataset's records after the first, and readies the file for more, or marks the dataset
- * as damaged. Returns DATASET_WAS_REMOVED if a record says so. With `has_label`, a file with no
- * join counts as damaged. */
+ * as damaged. Returns DATASET_WAS_REMOVED if a record says so. `has_label` says that the spare copy
+ * of the first record exists; that is written once a rank has opened the dataset, so a file that
+ * shows no such rank is then damaged. */
 static int replay_later_records(struct recovery *recovery, struct dataset_entry *entry,
                                 struct record_reader *reader, bool has_label,
                                 struct muster_error *error)
@@ -252,8 +258,9 @@ static int replay_later_records(struct recovery *recovery, struct dataset_entry 
     return record_reader_adopt(reader, log, error);
 }
 
-/* Adds a dataset to its job from its label, the file with a copy of its first record. Leaves `out`
- * alone if that is damaged too. */
+/* Adds a dataset to its job from the spare copy of its first record (its ".label" file), for when
+ * its journal file `log` is damaged, and sets `out` to it. Leaves `out` alone if the copy is
+ * damaged too. */
 static int replay_label(struct recovery *recovery, struct journal_file log,
                         struct dataset_entry **out, struct muster_error *error)
 {
@@ -266,9 +273,10 @@ static int replay_label(struct recovery *recovery, struct journal_file log,
     return status;
 }
 
-/* Rebuilds a dataset from its journal file, or as damaged from its label, the copy of its first
- * record. Gives the dataset, even after a failure, or NULL if neither its file nor its label
- * describes one. */
+/* Rebuilds a dataset from its journal file. If the first record is unreadable and `has_label` says
+ * that there is a spare copy of it, rebuilds the dataset from that, marked as damaged. Sets `out`
+ * once the dataset exists, even if this then fails. Returns DATASET_WAS_REMOVED if a record says
+ * so. */
 static int replay_dataset_file(struct recovery *recovery, struct record_reader *reader,
                                struct journal_file log, bool has_label, struct dataset_entry **out,
                                struct muster_error *error)

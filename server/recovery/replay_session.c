@@ -24,8 +24,9 @@ static void add_share(struct found_frames *found, struct stream_share share)
     found->sum.end = MAX(found->sum.end, share.end);
 }
 
-/* The participant, present or replaced, that the session made with that handle. NULL if there is
- * none, or it has a handle already. */
+/* Returns the record of the rank's part in the dataset that the session created when it opened that
+ * as `handle`, even if a newer process has replaced it since. Returns NULL if there is none, or a
+ * recovered handle refers to it already. */
 static struct participant *find_participant(const struct dataset *dataset,
                                             const struct session *session, uint32_t handle)
 {
@@ -56,8 +57,9 @@ static int replay_handle(struct recovery *recovery, struct session *session,
     return session_add_handle(session, &handle, error);
 }
 
-/* Adds `found->last_discarded`, a frame that was refused, to the stream's total, and marks its rank
- * as lost again: that loss may not have reached the journal, as on a full disk. */
+/* Replays the frame of a refused push that has just been read into `found`: adds its bytes to those
+ * of the worker's stream that are accounted for, and marks its rank as lost again. That loss may
+ * not have reached the journal, as on a full disk. */
 static void replay_discarded_frame(struct session *session, struct found_frames *found)
 {
     const struct frame_record *frame = &found->last_discarded;
@@ -68,8 +70,9 @@ static void replay_discarded_frame(struct session *session, struct found_frames 
                                "had a push refused before the aggregator restarted");
 }
 
-/* Applies one record of a session's journal file: a handle, a release or a discarded frame. Returns
- * SESSION_ENDED for the record of its end. */
+/* Applies one record of a session's journal file: a new handle, a released handle or a discarded
+ * frame. Adds any bytes of the worker's data stream that it accounts for to `found`. Returns
+ * SESSION_ENDED for the record of the session's end. */
 static int replay_session_record(struct recovery *recovery, struct session *session,
                                  struct record *record, struct found_frames *found,
                                  struct muster_error *error)
@@ -106,8 +109,9 @@ static void expect_rest_of_push(struct session *session, const struct frame_reco
                                               &handle->entry->dataset, handle->participant};
 }
 
-/* Sets the position from which the session's stream goes on, and any push that it stopped in the
- * middle of. Fails if frames before that are missing. */
+/* Sets the position from which a recovered worker's data stream goes on, and any push that it
+ * stopped in the middle of. `found` tallies the bytes that the session's own file accounts for, and
+ * this adds those in its datasets. Fails if any bytes before that position are missing. */
 static int restore_stream_position(struct session *session, struct found_frames *found)
 {
     for (const struct handle *handle = session->handles; handle; handle = handle_next(handle))
