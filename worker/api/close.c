@@ -13,7 +13,8 @@ static struct {
     struct config config;
 } report = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* The exit handler: logs in and out with the report's settings, if `status` is 0. */
+/* An exit handler: if `status` is 0, tells the aggregator that this rank's process has succeeded,
+ * by a brief login with the settings that were saved when its worker closed. */
 static void report_success(int status, void *unused)
 {
     (void)unused;
@@ -26,8 +27,9 @@ static void report_success(int status, void *unused)
     pthread_mutex_unlock(&report.lock);
 }
 
-/* Has a process that a script started log in once more with these settings, as a reader, if it
- * exits with status 0. A failure of that is ignored. A later call replaces the settings. */
+/* If a script started this rank, arranges to tell the aggregator when the process exits with status
+ * 0, so that the rank's next process is not taken for a retry. That takes one more login with these
+ * settings, whose failure is ignored. A later call replaces the settings. */
 static void schedule_report(const struct config *config)
 {
     if (config->starter != STARTED_BY_SCRIPT || config->options.reader ||

@@ -136,8 +136,10 @@ static int load_rank(struct muster_options *options, struct muster_error *error)
     return 0;
 }
 
-/* Sets config->launch and its kind from the first of: the option `launch`, the option `launch_id`,
- * MUSTER_LAUNCH and the launcher. A world of 1 is a launch by itself, and needs no identity. */
+/* Sets the text by which the aggregator knows which ranks were started together, and what kind of
+ * text it is. It comes from the first of: the option `launch`, the option `launch_id`,
+ * MUSTER_LAUNCH, and the launcher's environment. It also notes how the launcher starts and restarts
+ * ranks. A reader or a lone rank takes only a name given by `launch` or MUSTER_LAUNCH. */
 static int load_launch(struct config *config, struct muster_error *error)
 {
     const struct muster_options *options = &config->options;

@@ -41,8 +41,10 @@ static int check_open_for_writing(const muster_dataset *dataset, struct muster_e
     return 0;
 }
 
-/* Queues an EXPECT of that many rows or -1, and of a digest or NULL. It is held back until the
- * pushes so far are stored, since a disagreement would otherwise cost their rows. */
+/* Queues a request that tells the aggregator how many rows the dataset should have, unless `rows`
+ * is -1, and the digest of the samples that the ranks must agree on, unless that is NULL. It is
+ * held back until the pushes so far are stored, since a disagreement would otherwise cost their
+ * rows. Fails unless the dataset is open. */
 static int post_expect(muster_dataset *dataset, int64_t rows, const char *digest,
                        struct muster_error *error)
 {
@@ -141,7 +143,8 @@ void muster_dataset_free(muster_dataset *dataset)
     dataset_destroy(dataset);
 }
 
-/* The dataset that has this handle, or NULL if it has been freed or already has a refusal. */
+/* Returns the worker's dataset that has this handle, or NULL if it has been freed, or is already
+ * marked as having had rows refused or lost. */
 static muster_dataset *find_unrefused(muster_worker *worker, uint32_t handle)
 {
     muster_dataset *dataset;

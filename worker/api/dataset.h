@@ -41,7 +41,7 @@ void datasets_on_refused(struct client *client, const struct failure *failure);
 void datasets_on_gpu_fault(muster_worker *worker, uint32_t handle,
                            const struct muster_error *cause);
 
-/* Frees the datasets and step counters of a closing worker, without telling the aggregator. */
+/* Frees all the datasets of a closing worker, without telling the aggregator. */
 void datasets_free_all(muster_worker *worker);
 
 #endif

@@ -110,8 +110,8 @@ struct dataset_call {
     muster_dataset **out;
 };
 
-/* Makes a dataset with a new handle, has the aggregator open it, and sets the call's `*out` to it.
- * `argument` is a struct dataset_call. */
+/* Has the aggregator open the dataset that `argument`, a struct dataset_call, describes, and stores
+ * a new handle to push to in that struct's `*out`. */
 static int send_open(muster_worker *worker, void *argument, struct muster_error *error)
 {
     const struct dataset_call *call = argument;
@@ -151,8 +151,8 @@ int muster_open(muster_worker *worker, const char *name, const struct muster_ope
     return status;
 }
 
-/* Makes a dataset with a new handle, has the aggregator attach it to an existing one, and sets the
- * call's `*out` to it. `argument` is a struct dataset_call. */
+/* Asks the aggregator for the existing dataset that `argument`, a struct dataset_call, names, and
+ * stores a new read-only handle to it in that struct's `*out`. */
 static int send_attach(muster_worker *worker, void *argument, struct muster_error *error)
 {
     const struct dataset_call *call = argument;
@@ -180,8 +180,8 @@ struct remove_call {
     struct muster_removal *out;
 };
 
-/* Has the aggregator remove datasets, and puts its reply in the call's `*out`. `argument` is a
- * struct remove_call. */
+/* Has the aggregator remove the datasets that `argument`, a struct remove_call, describes, and
+ * stores the counts from its reply in that struct's `*out`. */
 static int send_remove(muster_worker *worker, void *argument, struct muster_error *error)
 {
     const struct remove_call *call = argument;

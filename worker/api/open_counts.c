@@ -10,7 +10,8 @@ struct name_count {
     char name[MAX_NAME_BYTES + 1];
 };
 
-/* The count of that name's opens, or NULL. */
+/* Returns the record of how often the worker has opened that dataset name, or NULL if it never
+ * has. */
 static struct name_count *find_count(const struct open_counts *counts, const char *name)
 {
     struct name_count *count = counts->names;
@@ -19,7 +20,8 @@ static struct name_count *find_count(const struct open_counts *counts, const cha
     return count;
 }
 
-/* The `nth` that the next open for that many ranks is to have. */
+/* The sequence number, from 0, of the worker's next open of a dataset name, for a dataset of
+ * `ranks` ranks. Earlier opens for a single rank count only if `ranks` is 1. */
 static uint32_t next_nth(const struct name_count *count, uint32_t ranks)
 {
     return count->shared + (ranks == 1 ? count->alone : 0);

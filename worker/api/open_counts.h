@@ -10,14 +10,15 @@ struct open_counts {
     struct name_count *names;
 };
 
-/* Counts an open, and sets its `opener`, and its `nth` to the number of earlier opens of its name.
- * For a dataset of several ranks, `nth` leaves out earlier opens for one rank alone. Needs the
- * shared client's `lock`. */
+/* Counts an open of a dataset name. Sets open->nth to the number of this worker's earlier opens of
+ * that name, from which the aggregator makes the default step, and open->opener to the worker's
+ * random id. For a dataset of several ranks, earlier opens for a single rank are not counted. Needs
+ * the shared client's `lock`. */
 int open_counts_add(struct open_counts *counts, struct open_request *open,
                     struct muster_error *error);
 
-/* Undoes open_counts_add for `open`, unless later opens of its name have moved `nth` on. Needs the
- * shared client's `lock`. */
+/* Uncounts an open that was refused, so that the next open of that name gets the same sequence
+ * number. Does nothing if a later open has been counted since. Needs the shared client's `lock`. */
 void open_counts_take_back(struct open_counts *counts, const struct open_request *open);
 
 void open_counts_free(struct open_counts *counts);

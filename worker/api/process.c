@@ -16,7 +16,8 @@ static struct {
     struct nonce identity;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* Fills in the login's `ancestry`, as far as /proc shows the ancestors. */
+/* Fills hello->ancestry, in the login message, with an id made of the start time and pid of this
+ * process, and then of each of its ancestors, as far as /proc shows them. */
 static void read_ancestry(struct hello *hello)
 {
     pid_t pid = getpid();

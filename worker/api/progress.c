@@ -40,8 +40,9 @@ static void release_gpu_frames(muster_worker *worker, uint64_t head)
         datasets_on_gpu_fault(worker, fault.handle, fault.cause);
 }
 
-/* The body of the progress thread: steps the client and sleeps, in turn, until the client has
- * ended. */
+/* The body of a worker's background thread: sends rows, requests and heartbeats, handles the
+ * aggregator's answers, and sleeps in between, until the client has ended. `argument` is the
+ * worker. */
 static void *run_progress_thread(void *argument)
 {
     muster_worker *worker = argument;

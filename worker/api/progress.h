@@ -5,7 +5,8 @@
 
 #include "worker/api/worker.h"
 
-/* Creates the worker's wake_fd and starts its progress thread, which runs until the client ends. */
+/* Starts the worker's background thread, which does all its network I/O until the client ends, and
+ * creates the eventfd that wakes that thread. */
 int progress_start(muster_worker *worker, struct muster_error *error);
 
 #endif

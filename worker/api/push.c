@@ -94,8 +94,8 @@ static void abort_on_gpu_fault(muster_dataset *dataset, struct muster_error *err
     error_set(error, cause->code, "%s", dataset->refusal.message);
 }
 
-/* Begins a push that has GPU columns: checks them, sets up the worker's staging and any GPU that is
- * new, and sets `*out` to the copier for ring_push. A CUDA error also aborts the dataset. */
+/* Begins a push that has GPU columns: checks them, sets up CUDA and any GPU on first use, and sets
+ * `*out` to the callbacks by which ring_push copies them. A CUDA error also aborts the dataset. */
 static int begin_device_push(muster_dataset *dataset, const struct device_push *push,
                              struct device_copier **out, struct muster_error *error)
 {

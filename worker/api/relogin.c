@@ -16,8 +16,9 @@ static enum standing standing_of(muster_worker *worker)
     return standing;
 }
 
-/* Connects a new worker with the same settings, waiting at most one lease period, and makes it
- * `ended->successor`, unless another thread sets that first. Frees the ended worker's ring and GPU
+/* Replaces a worker that has lost its session: connects a new one with the same settings, and
+ * stores it in ended->successor, unless another thread does so first. It tries for at most the
+ * lease, the time that either side waits for a silent peer. Frees the ended worker's ring and GPU
  * memory. */
 static int add_successor(muster_worker *ended, struct muster_error *error)
 {

@@ -11,10 +11,10 @@
 /* Something that needs a session, but no handle of an earlier one. */
 typedef int worker_action(muster_worker *worker, void *argument, struct muster_error *error);
 
-/* Calls `action` on the worker's newest successor, or on itself if it has none, and returns the
- * result. If that worker has lost its session, it first connects a new successor, and fails if it
- * cannot within one lease period. If the aggregator refuses the session during the action, it
- * connects one then, and calls `action` once more. */
+/* Calls `action` with a worker that is logged in, and returns its result. That is `worker`, or the
+ * latest one made to replace it after a lost session. If that has lost its session too, this first
+ * connects a replacement, and fails if it cannot. If the aggregator refuses the session during the
+ * action, it connects a replacement then, and calls `action` once more. */
 int worker_act_logged_in(muster_worker *worker, worker_action *action, void *argument,
                          struct muster_error *error);
 

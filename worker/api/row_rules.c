@@ -8,7 +8,8 @@ static bool has_one_bool_a_row(const struct column *column)
     return column && column->type == MUSTER_BOOL && column->ndim == 0;
 }
 
-/* Whether a mask on the host, which may be NULL, drops every row of a push. */
+/* Whether `mask`, a bool column in host memory, is false in all `rows` rows, and so drops the whole
+ * push. A NULL mask drops none. */
 static bool drops_all_rows(const struct column *mask, int64_t rows)
 {
     for (int64_t row = 0; row < rows; row++)

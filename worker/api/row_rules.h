@@ -14,10 +14,11 @@ struct row_rules {
     enum key_use key_use;
 };
 
-/* Fails if a row that the mask does not drop has a key that is missing or too long, or has the
- * default key when earlier rows did not; or if the push has a bool column named "keep" and no mask
- * was given. Sets `*key_use` to what `rules->key_use` must become once the push is accepted.
- * Types are left for the schema to check. */
+/* Checks a push against the dataset's key and mask columns. Fails if a row that the mask does not
+ * drop has a missing or overlong key; if the push has the default key column, "id", and earlier
+ * pushes did not; or if it has a bool column named "keep" and no mask was given at the open. Sets
+ * `*key_use` to whether this rank's rows have a key, for the caller to store in `rules` once the
+ * push is accepted. Types are left for the schema to check. */
 int row_rules_check(const struct row_rules *rules, int64_t rows, const struct column *columns,
                     size_t count, enum key_use *key_use, struct muster_error *error);
 

@@ -100,8 +100,8 @@ static void release_worker_resources(muster_worker *worker)
     worker_unreference(worker);
 }
 
-/* The client's fill_report hook: adds the stalls and the GPU path to a heartbeat. It runs with
- * the shared client's `lock` held. */
+/* Adds to a heartbeat's report how often and how long pushes have had to wait, and how GPU data is
+ * being sent. The client calls it with the shared client's `lock` held. */
 static void add_worker_stats_to_report(struct client *client, struct worker_report *report)
 {
     const muster_worker *worker = CONTAINER_OF(client, muster_worker, shared.client);
@@ -233,8 +233,9 @@ int worker_close(muster_worker *worker, int64_t timeout_ms, struct muster_error 
     return status;
 }
 
-/* A copy of the GPUs' notes that outlasts the staging, or "" if there is no memory. They change
- * only when a GPU is added. Needs the shared client's `lock`. */
+/* Returns a copy of `notes`, the text on why GPUs took slower paths, that lasts until the worker is
+ * closed; or "" if there is no text or no memory. It copies only when the text has changed. Needs
+ * the shared client's `lock`. */
 static const char *keep_gpu_notes(muster_worker *worker, const char *notes)
 {
     if (!notes || !notes[0])

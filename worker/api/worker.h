@@ -61,7 +61,8 @@ static inline int64_t worker_timeout(const muster_worker *worker, int64_t timeou
     return timeout_ms < 0 ? worker->shared.timeout_ms : MIN(timeout_ms, MAX_DURATION_MS);
 }
 
-/* The last of the worker's line of successors, or itself if it has none. */
+/* Returns the latest worker that was made to replace this one after a lost session, or the worker
+ * itself if there is none. */
 static inline muster_worker *worker_newest(muster_worker *worker)
 {
     while (worker->successor)
@@ -69,10 +70,13 @@ static inline muster_worker *worker_newest(muster_worker *worker)
     return worker;
 }
 
-/* As muster_connect, with settings that config_load has made. It copies them. */
+/* Makes a worker with a copy of these checked settings, starts its background thread, and waits
+ * until it is logged in and has a transport. The caller closes `*out`. */
 int worker_connect(const struct config *config, muster_worker **out, struct muster_error *error);
 
-/* As muster_close, for one worker and not its successors. */
+/* Waits up to the timeout for the aggregator to store all of one worker's pushes, and then
+ * disconnects and frees the worker, whatever the outcome. Fails if any rows were not stored.
+ * Workers that replaced this one after a lost session are left to the caller. */
 int worker_close(muster_worker *worker, int64_t timeout_ms, struct muster_error *error);
 
 /* Once the worker's client has ended or is leaving: waits for its progress thread, and frees its

@@ -92,8 +92,8 @@ static void disconnect_and_back_off(struct client *client, int64_t now)
     set_client_state(client, CLIENT_DOWN, now + client->backoff_ms);
 }
 
-/* Ends the client for good, because the aggregator has not answered for the connect timeout or,
- * after a login, for a lease. */
+/* Ends the client for good, with the error that the aggregator has been silent for too long: for
+ * the connect timeout or, after a login, for the lease period that the aggregator set. */
 static void end_as_unreachable(struct client *client, int64_t now)
 {
     const char *reason = client->state == CLIENT_DOWN ? client->error.message : "no answer";
@@ -245,8 +245,8 @@ static bool may_send_request(const struct client *client, const struct request *
     return true;
 }
 
-/* Takes the time that has passed off the timeout of a WAIT request that is to be sent again, so
- * that it keeps its deadline. The timeout is the last member of its body. */
+/* Subtracts `elapsed_ms` from the timeout in a WAIT request that is to be sent again, so that it
+ * keeps its deadline. The timeout is the last member of its body. */
 static void shorten_wait_timeout(struct request *request, int64_t elapsed_ms)
 {
     int64_t timeout_ms;

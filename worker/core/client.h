@@ -61,7 +61,8 @@ short client_events(const struct client *client);
 /* How often the client has replaced its control connection or its link. Call only after a login. */
 uint64_t client_reconnects(const struct client *client);
 
-/* Whether the client is logged in and, unless it is a reader, has a link. */
+/* Whether the client is logged in and, unless it only reads results, has a data link to push rows
+ * over. */
 bool client_is_ready(const struct client *client);
 
 /* Whether everything pushed is stored, and every request answered. */

@@ -15,7 +15,7 @@ static void write_to_ring(struct ring *ring, uint64_t position, const void *byte
         copy_past_cache(ring->bytes, (const uint8_t *)bytes + before_wrap, size - before_wrap);
 }
 
-/* The span with this index in the ring's queue of spans that lie in GPU memory. */
+/* Returns entry `index` of the ring's circular queue of the byte ranges that lie in GPU memory. */
 static struct span *span_at(const struct ring *ring, uint64_t index)
 {
     return &ring->spans[index % MAX_SPANS];
@@ -28,8 +28,9 @@ void ring_add_span(struct ring *ring, struct span span)
     atomic_store(&ring->span_head, index + 1);
 }
 
-/* The index of the first GPU span that ends after stream `position`. Only indices below `limit` are
- * searched, and `limit` is returned if there is no such span. */
+/* Searches the ring's queue of the byte ranges that lie in GPU memory, and returns the index of the
+ * first that ends after `position`. Only indices below `limit` are searched, and `limit` is
+ * returned if there is none. */
 static uint64_t find_span(struct ring *ring, uint64_t position, uint64_t limit)
 {
     uint64_t first = atomic_load(&ring->span_tail);
@@ -43,8 +44,8 @@ static uint64_t find_span(struct ring *ring, uint64_t position, uint64_t limit)
     return first;
 }
 
-/* The longest contiguous run of the stream from `start` towards `end`, in the device ring or, if
- * that is NULL, in the host ring. */
+/* Returns the address and size of the pushed bytes from position `start` up to `end`, cut short
+ * where the ring wraps. They are in the GPU's ring `device` or, if that is NULL, in the host's. */
 static struct segment contiguous_segment(const struct ring *ring, const struct device_ring *device,
                                          uint64_t start, uint64_t end)
 {
@@ -129,9 +130,9 @@ static int begin_frame(struct ring_writer *writer)
     return 0;
 }
 
-/* Has the copier end a frame of a push that has GPU columns, and records a failure in
- * writer->status. If the push has failed, cancels the frame, which still keeps its place in the
- * ring, since the copies that did start may yet write there. */
+/* Ends a frame of a push that has GPU columns, so that it is not sent before its GPU copies finish,
+ * and records a failure in writer->status. If the push has failed, cancels the frame, which still
+ * keeps its place in the ring, since the copies that did start may yet write there. */
 static void end_device_frame(struct ring_writer *writer)
 {
     int status = writer->copier->end_frame(writer);
@@ -163,9 +164,9 @@ static void advance_writer(struct ring_writer *writer, size_t size)
     writer->published(writer, writer->position);
 }
 
-/* Points the writer's sink at the next few free bytes of the current frame, which the batch encoder
- * may then write without calling a hook. They never include the frame's last byte, so that only
- * advance_writer completes a frame. */
+/* Points writer->sink at the next few free bytes of the current frame, so that the batch encoder
+ * can write small headers straight into the ring. They never include the frame's last byte, so that
+ * only advance_writer completes a frame. */
 static void expose_room_to_sink(struct ring_writer *writer)
 {
     size_t at = writer->position & (writer->ring->size - 1);
@@ -174,8 +175,8 @@ static void expose_room_to_sink(struct ring_writer *writer)
     writer->sink.room = writer->sink_room = room ? MIN(room - 1, MAX_SINK_ROOM_BYTES) : 0;
 }
 
-/* Moves the writer past what the batch encoder has written straight into the frame, and returns the
- * writer. */
+/* Returns the ring writer that contains `sink`, after advancing its position past the bytes that
+ * the batch encoder has written directly into the ring through sink->at. */
 static struct ring_writer *account_for_sink_writes(struct sink *sink)
 {
     struct ring_writer *writer = CONTAINER_OF(sink, struct ring_writer, sink);
@@ -183,8 +184,8 @@ static struct ring_writer *account_for_sink_writes(struct sink *sink)
     return writer;
 }
 
-/* The sink's hook for host memory: copies the bytes into the ring, across as many frames as they
- * need. */
+/* Called by the batch encoder for bytes in host memory: copies them into the ring, across as many
+ * frames as they need. A failure is left in writer->status. */
 static void write_host_bytes(struct sink *sink, const void *bytes, size_t size)
 {
     struct ring_writer *writer = account_for_sink_writes(sink);
@@ -196,8 +197,8 @@ static void write_host_bytes(struct sink *sink, const void *bytes, size_t size)
     expose_room_to_sink(writer);
 }
 
-/* The sink's hook for a GPU column: has the copier start copies of its `size` bytes, across as many
- * frames as they need. A failure is left in writer->status. */
+/* Called by the batch encoder for a GPU column: starts the copies of its `size` bytes into the
+ * ring, across as many frames as they need. A failure is left in writer->status. */
 static void write_device_column(struct sink *sink, const struct column *column, size_t size)
 {
     struct ring_writer *writer = account_for_sink_writes(sink);

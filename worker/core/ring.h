@@ -39,7 +39,7 @@ static inline size_t ring_room(struct ring *ring)
     return ring->size - (atomic_load(&ring->head) - atomic_load(&ring->tail));
 }
 
-/* How many more GPU spans the ring can record. */
+/* How many more byte ranges the ring can record as lying in GPU memory. */
 static inline size_t ring_span_room(struct ring *ring)
 {
     return MAX_SPANS - (atomic_load(&ring->span_head) - atomic_load(&ring->span_tail));
@@ -54,7 +54,8 @@ void ring_add_span(struct ring *ring, struct span span);
 size_t ring_segments(struct ring *ring, uint64_t start, uint64_t end, struct segment *segments,
                      size_t capacity);
 
-/* Gives the ring's room and spans before stream position `tail` back to the writer. */
+/* Frees the ring's bytes before position `tail` for new pushes to overwrite, and forgets which of
+ * them lay in GPU memory. */
 void ring_free_to(struct ring *ring, uint64_t tail);
 
 /* Rewrites the unsent frame at `position` so that the aggregator discards it, along with the push

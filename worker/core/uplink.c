@@ -32,9 +32,9 @@ void uplink_close(struct uplink *uplink)
     free_acknowledged_bytes(uplink);
 }
 
-/* Closes the link after the error in last_failure, and decides what to try next: the default NIC in
- * place of a chosen one, the same transport after a pause, or the next transport. It moves to the
- * next only before any link has been up, and adds the reason to the uplink's notes. */
+/* Closes the data link after the error in uplink->last_failure, and decides what to try next: the
+ * default NIC in place of a chosen one, the same transport after a pause, or the next transport. It
+ * changes transport only before any link has been up, and then notes the reason for the user. */
 static void handle_link_failure(struct uplink *uplink, int64_t now)
 {
     uplink_close(uplink);
@@ -106,9 +106,9 @@ static int dial_offered_link(struct uplink *uplink, const struct link_message *o
     return 0;
 }
 
-/* Records that the aggregator has stored the stream up to `stored`, and resets the count of link
- * failures if the link is keeping up or making progress. Fails if `stored` goes backwards, or past
- * what was pushed. */
+/* Records that the aggregator has stored this worker's pushed bytes up to position `stored`, and
+ * resets the count of link failures if the link is keeping up or making progress. Fails if `stored`
+ * goes backwards, or past what was pushed. */
 static int record_stored_position(struct uplink *uplink, uint64_t stored,
                                   struct muster_error *error)
 {
@@ -136,8 +136,9 @@ static int on_ack(struct uplink *uplink, struct message *message, struct muster_
     return 0;
 }
 
-/* Handles OFFER, LINKED or UNLINKED: dials the link, starts to use it, or replaces it. A message
- * about an earlier attempt is ignored. */
+/* Handles the aggregator's messages about the data link: connects the link on OFFER, starts to use
+ * it on LINKED, and closes it for a new try on UNLINKED. A message about an earlier attempt is
+ * ignored. */
 static int on_link_message(struct uplink *uplink, struct message *message, int64_t now,
                            struct muster_error *error)
 {

@@ -52,8 +52,9 @@ struct uplink {
  * Call only while logged in. A failure means that no transport works any longer. */
 int uplink_step(struct uplink *uplink, int64_t now, struct muster_error *error);
 
-/* Handles ACK, by freeing the stored part of the ring, or OFFER, LINKED or UNLINKED, by dialing,
- * using or closing the link. Any other message is a protocol error. */
+/* Handles a message from the aggregator about the data link: an ACK of stored bytes, which frees
+ * that part of the ring, or one that offers, confirms or ends the link. Any other message is a
+ * protocol error. */
 int uplink_on_message(struct uplink *uplink, struct message *message, int64_t now,
                       struct muster_error *error);
 
