@@ -38,7 +38,10 @@ class TrainerMixin:
             raise TypeError(f"put TrainerMixin before Trainer among the bases of {cls.__name__}")
 
     def get_eval_dataloader(self: Any, *arguments: Any, **named: Any) -> Any:
-        """Trainer's loader for `evaluate`, in which no rank has only some files of a stream."""
+        """Returns Trainer's loader for `evaluate`, with a stream sharded by batch and not by file.
+
+        It first drops a loader that Trainer has cached for another dataset.
+        """
         self._forget_other_loader(arguments[0] if arguments else named.get("eval_dataset"))
         with keeping_streams_whole(self.accelerator):
             return super().get_eval_dataloader(*arguments, **named)  # type: ignore[misc]
@@ -58,7 +61,7 @@ class TrainerMixin:
         self._last_unnamed_dataset = dataset
 
     def get_test_dataloader(self: Any, *arguments: Any, **named: Any) -> Any:
-        """Trainer's loader for `predict`, in which no rank has only some files of a stream."""
+        """Returns Trainer's loader for `predict`, with a stream sharded by batch, not by file."""
         with keeping_streams_whole(self.accelerator):
             return super().get_test_dataloader(*arguments, **named)  # type: ignore[misc]
 
@@ -123,17 +126,17 @@ def _pushing_steps(
     scorer: _scoring.BatchScorer | None,
     stores_outputs: bool,
 ) -> Iterator[None]:
-    """In the block, each prediction step of the pass pushes a row, and returns no outputs.
+    """In the block, the trainer's prediction_step pushes its outputs to `out` as one row.
 
-    The row has the loss and, with `stores_outputs`, the other outputs. A scorer gets them all.
-    After the block, `out` is told which samples to expect, and how many rows if the pass ran to its
-    end.
+    It returns none to Trainer. The row has the loss and, with `stores_outputs`, the other outputs.
+    `scorer`, which runs compute_metrics batch by batch, gets them all. After the block, `out` is
+    told which samples to expect, and how many rows if `batches` ran to its end.
     """
     predict, args = trainer.prediction_step, trainer.args
     keeps_inputs = "inputs" in args.include_for_metrics
 
     def predict_and_push(model: Any, inputs: Any, *more: Any, **named: Any) -> Any:
-        """Runs Trainer's step, and pushes its outputs unless another rank reports that batch.
+        """Runs prediction_step, and pushes its outputs unless the batch copies another rank's.
 
         During the loop it returns no loss, logits or labels, so that Trainer has nothing to gather.
         """

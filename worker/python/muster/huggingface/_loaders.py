@@ -61,7 +61,10 @@ def _iterates_as(loader: Any, kind: Any) -> bool:
 
 
 def _torch_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Step]:
-    """The steps of a torch DataLoader, or of any other iterable of batches."""
+    """Returns this rank's batch for each step, from a DataLoader or any iterable of batches.
+
+    It chooses how to read them by the kind of dataset and sampler. All ranks must call it.
+    """
     if issubclass(type(loader), DataLoader):
         dataset = loader.dataset
         if not isinstance(dataset, IterableDataset):
@@ -77,9 +80,10 @@ def _torch_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Step
 
 
 def _sampler_steps(loader: Any, layout: Layout) -> Iterator[Step] | None:
-    """This rank's steps for a map-style DataLoader, from its sampler. It may be a collective.
+    """Returns this rank's batch for each step, from the sampler of a map-style DataLoader.
 
-    Returns None if the sampler does not show how the samples are shared among the ranks.
+    It may be a collective. Returns None if the sampler does not show how the samples are shared
+    among the ranks.
     """
     batches = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     shard = batches if isinstance(batches, BatchSamplerShard) else None
@@ -104,9 +108,10 @@ def _sampler_steps(loader: Any, layout: Layout) -> Iterator[Step] | None:
 
 
 def _opaque_steps(loader: Any, accelerator: Any, layout: Layout) -> Iterator[Step]:
-    """The steps of a loader that can only be iterated, such as a wrapper of a prepared one.
+    """Yields this rank's batch for each step, from a loader that can only be iterated.
 
-    Raises Unsupported if it has padding that cannot be found, or more shards than there are ranks;
+    An example is a wrapper of one that Accelerate has prepared. All ranks must call it. Raises
+    Unsupported if the loader has padding that cannot be found, or more shards than there are ranks;
     and Incomplete if it leaves samples out.
     """
     with contextlib.ExitStack() as stack:
@@ -145,7 +150,7 @@ def _has_empty_ranks(shard: Any) -> bool:
 
 
 def _fills_up(prepared: Any) -> bool:
-    """Whether a prepared loader may repeat samples at its end."""
+    """Whether a loader that Accelerate has prepared may repeat samples to fill its last batches."""
     if _iterates_as(prepared, DataLoaderDispatcher) or isinstance(prepared.dataset, _STREAM_SHARDS):
         return True
     return bool(getattr(prepared.batch_sampler, "even_batches", False))
@@ -201,7 +206,7 @@ def keeping_streams_whole(accelerator: Any) -> contextlib.AbstractContextManager
     prepare = accelerator.prepare_data_loader
 
     def prepare_whole(loader: Any, *more: Any, **named: Any) -> Any:
-        """Prepares the loader, or a copy that hides the type of its stream."""
+        """Calls Accelerate's prepare_data_loader, hiding a stream that it would shard by file."""
         may_shard = accelerator.num_processes > 1 and accelerator.dispatch_batches is False
         if may_shard and hasattr(type(loader.dataset), "n_shards"):
             loader = copy.copy(loader)

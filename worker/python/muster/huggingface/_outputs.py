@@ -44,7 +44,10 @@ def to_row(batch: dict[str, Any]) -> dict[str, Any]:
 
 
 def _encode(value: Any) -> Any:
-    """Makes each dict, list or tuple into {kind: {key: item}}, so that _decode can restore it."""
+    """Makes each dict, list or tuple in a model's output into {kind: {key: item}}, for pushing.
+
+    A 0-d tensor becomes 1-d.
+    """
     if isinstance(value, Mapping):
         return {"dict": {key: _encode(item) for key, item in value.items()}}
     if isinstance(value, list | tuple):
@@ -54,7 +57,7 @@ def _encode(value: Any) -> Any:
 
 
 def _decode(value: Any) -> Any:
-    """Restores the containers that _encode replaced."""
+    """Restores the dicts, lists and tuples of a model's output from {kind: {key: item}} form."""
     if not isinstance(value, dict):
         return value
     kind, inside = next((kind, inside) for kind, inside in value.items() if inside is not None)
@@ -99,7 +102,10 @@ class Outputs:
         return "predictions" in self._table and "label_ids" in self._table
 
     def loss(self) -> dict[str, float]:
-        """The samples' mean loss under "loss", or nothing if no batch has one."""
+        """Returns {"loss": the mean loss over all samples}, or {} if no batch has a loss.
+
+        With logging_nan_inf_filter, losses that are not finite are left out, unless none is finite.
+        """
         if not (batches := self._batches("losses")):
             return {}
         losses = np.concatenate(batches)

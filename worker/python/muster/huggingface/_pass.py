@@ -35,9 +35,11 @@ class Pass:
         name: str,
         after_step: Callable[[Step, bool], None] | None,
     ) -> None:
-        """Reads nothing yet. `after_step` gets every step, run or not, and whether it is last.
+        """Wraps an evaluation loader for the trainer's loop, and reads nothing from it yet.
 
-        `name` is the same on all ranks, and one that no other pass has had.
+        `name` keys this evaluation's messages between the ranks: it is the same on all, and new.
+        `after_step` is called after every step, even one that this rank skips, with the step and
+        whether it is the last.
         """
         self._loader, self._accelerator, self._after_step = loader, trainer.accelerator, after_step
         self._names = (f"{name}/{attempt}" for attempt in itertools.count())
@@ -60,7 +62,7 @@ class Pass:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        """Begins the pass, and ends any earlier one."""
+        """Returns an iterator of this rank's batches, after closing any earlier one."""
         self.close()
         self._batches = self._run(SpareRequests(next(self._names), self._timeout))
         return self._batches
@@ -72,9 +74,10 @@ class Pass:
 
     @property
     def end_of_dataloader(self) -> bool:
-        """Whether this is the last step. Once it has been read, this rank runs every spare batch.
+        """Whether this is the last step, as Accelerate's loaders say.
 
-        Code that reads it may gather what it has kept, which must be as much on every rank.
+        Code that reads it may gather what it has kept, which must be as much on every rank. So from
+        then on, a rank with no batch of its own in a step runs a copy of another rank's.
         """
         self._is_end_watched = True
         return self._is_last_step
@@ -82,7 +85,8 @@ class Pass:
     def _run(self, requests: SpareRequests) -> Generator[Any, None, None]:
         """Yields the inputs of each step that this rank must run, and counts all ranks' batches.
 
-        After each step, run or skipped, it updates `makes_collectives` and calls `after_step`.
+        Through `requests`, rank 0 tells a rank with no batch of its own whether to run a copy of
+        another's. After each step, run or skipped, it calls the `after_step` callback.
         """
         self.total_samples, batches = 0, 0
         steps = itertools.chain(read_steps(self._loader, self._accelerator), [None])
@@ -102,9 +106,12 @@ class Pass:
         self.total_batches = batches
 
     def _run_step(self, step: Step, index: int, requests: SpareRequests) -> Iterator[Any]:
-        """Yields the step's inputs, unless they are a spare batch that no collective needs.
+        """Yields the inputs of step `index`, unless they copy another rank's and are not needed.
 
-        Meanwhile, `self.step` is `step`, and this pass is Accelerate's active loader.
+        A copy is needed only to join in collectives, as rank 0 says through `requests`. During the
+        yield, `self.step` is `step`, and this object is Accelerate's active loader. Raises
+        Unsupported if the evaluation's only collective came before its last step, and so missed
+        that batch.
         """
         accelerator, before = self._accelerator, count_collectives()
         # Replicas share a model, whose collectives may bypass torch.distributed.
@@ -130,19 +137,21 @@ class Pass:
             raise Unsupported(_ENDED_EARLY)
 
     def _has_counted_to_the_end(self, last: int) -> bool:
-        """Whether the pass's only collectives were in the step where the loader's length ends it.
+        """Whether only the step before the last, whose index is `last`, has made collectives.
 
-        A short batch's own step may come after that, at the index `last`.
+        That step must also be the last by the loader's length. The code then seems to have counted
+        steps to find the end, and missed the extra step of a short batch.
         """
         with contextlib.suppress(TypeError):  # it has no length
             return self._steps_with_collectives == {last - 1} and len(self._loader) == last
         return False
 
     def _hiding_spares(self, step: Step, is_first: bool) -> contextlib.AbstractContextManager[None]:
-        """A block in which the step's collectives leave out the ranks that have a spare batch.
+        """A context manager in which collectives leave out ranks that have only a copied batch.
 
-        If earlier steps made none, this one's may carry what each rank has kept from those. Then
-        only `gather_for_metrics`, which is for the step's own samples, leaves any rank out.
+        If this is not the first step and earlier ones made no collectives, this one's may carry
+        what each rank has kept from those. Then only `gather_for_metrics`, which is for the step's
+        own samples, leaves any rank out.
         """
         accelerator = self._accelerator
         if is_first or self.makes_collectives:

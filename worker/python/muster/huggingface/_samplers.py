@@ -38,10 +38,11 @@ def split_each(index_batches: Iterable[Any], size: int) -> Iterator[list[Any]]:
 def merge_shards(
     batch_sampler: Any, length: int, layout: Layout
 ) -> tuple[list[list[Any]], Layout] | None:
-    """Undoes a sampler that shares a dataset of that length among the ranks. It is a collective.
+    """Gathers the ranks' batches of indices, and rebuilds those that one process would have.
 
-    Returns one process's batches of indices, without the sampler's padding, and the layout with any
-    replicas. Returns None if the ranks' indices are not shares of one dataset.
+    It is a collective, and `length` is the dataset's. Returns the batches, without the sampler's
+    padding, and `layout` updated with how many adjacent ranks have the same indices. Returns None
+    if the ranks' indices are not shares of one dataset.
     """
     is_regular = type(batch_sampler) is BatchSampler
     size = batch_sampler.batch_size if is_regular else None
@@ -64,7 +65,11 @@ def merge_shards(
 
 
 def _are_shares(shares: tuple[list[list[Any]], ...], length: int) -> bool:
-    """Whether each rank has a part of the indices, with no more repeats than padding makes."""
+    """Whether the ranks' batches of indices divide one dataset of `length` samples among them.
+
+    They do not if there is only one share, an index is no int, every rank has all the indices, or
+    more of them repeat than padding would explain.
+    """
     batches = _interleave(shares)
     indices = list(itertools.chain(*batches))
     if len(shares) == 1 or not all(isinstance(index, int) for index in indices):

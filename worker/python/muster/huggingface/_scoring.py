@@ -25,7 +25,7 @@ _LOSS, _METRICS = "loss", "compute_metrics"
 
 
 def promise_scores(out: Dataset) -> None:
-    """On rank 0, before the pass: makes every rank's `result` wait for what `score` publishes."""
+    """On rank 0, before evaluating: makes every rank's result wait for the loss and metrics."""
     out.promise(_LOSS)
     out.promise(_METRICS)
 
@@ -46,7 +46,10 @@ def score(trainer: Any, out: Dataset, on_every_rank: bool) -> tuple[Outputs | No
 
 
 def published_loss(out: Dataset, timeout: float | None) -> float | None:
-    """After `score`: the samples' mean loss, or None if the steps gave none."""
+    """Returns the mean loss that rank 0 computed over all samples, or None if there is none.
+
+    It waits up to `timeout` seconds for the dataset's result.
+    """
     loss: float | None = out.result(timeout)[_LOSS].get("loss")
     return loss
 
@@ -54,20 +57,21 @@ def published_loss(out: Dataset, timeout: float | None) -> float | None:
 def _score_on_rank_0(
     trainer: Any, out: Dataset, on_every_rank: bool
 ) -> tuple[Outputs, dict[str, Any]]:
-    """Waits for all rows, publishes the loss, runs compute_metrics; returns outputs and metrics.
+    """Waits for all ranks' rows, runs compute_metrics, and returns the outputs and the metrics.
 
-    It publishes the metrics, or their error, too. If `on_every_rank` is set or compute_metrics uses
-    torch.distributed, it publishes an empty value instead, which has the other ranks run it too.
+    It sends the other ranks the loss, and the metrics or their error, through the aggregator. If
+    `on_every_rank` is set or compute_metrics uses torch.distributed, it sends an empty value in
+    place of the metrics, which has the other ranks run compute_metrics too.
     """
     timeout, fetched, unpublished = trainer.muster_timeout, [], {_METRICS}
 
     def mean_loss(table: Table) -> dict[str, float]:
-        """Adds the table's Outputs to `fetched`, and returns the loss."""
+        """Returns {"loss": the mean loss} of all ranks' rows, which it keeps for later."""
         fetched.append(Outputs(table, trainer.args))
         return fetched[0].loss()
 
     def publish_once(function: Callable[[Table], Any]) -> None:
-        """Publishes the function's value or error as the metrics, unless they are published."""
+        """Sends all ranks the function's value or error as the metrics, on the first call only."""
         if unpublished:
             out.publish(unpublished.pop(), function, timeout)
 
@@ -129,7 +133,7 @@ class BatchScorer:
         self.metrics: dict[str, Any] = {}  # what the last call returned
 
     def keep(self, outputs: dict[str, Any]) -> None:
-        """Keeps the outputs of this rank's batch until `score_step`."""
+        """Keeps this rank's outputs of the current step, to be broadcast for compute_metrics."""
         self._own = {name: outputs[name] for name in self._members}
 
     def score_step(self, step: Step, is_last: bool) -> None:

@@ -32,15 +32,15 @@ class _SpareRank(int):
     __hash__ = int.__hash__
 
     def __eq__(self, other: object) -> bool:
-        """Whether `other` is also a spare rank's number."""
+        """Whether `other` is a _SpareRank too. It equals no int, so `rank == 0` holds only once."""
         return isinstance(other, _SpareRank)
 
     def __ne__(self, other: object) -> bool:
-        """Whether `other` is no spare rank's number."""
+        """Whether `other` is anything but a _SpareRank, even an int of the same value."""
         return not self == other
 
     def __bool__(self) -> bool:
-        """True, since a spare rank is never rank 0."""
+        """Always True, so that a rank which copies rank 0's batch is not taken for rank 0."""
         return True
 
 
@@ -51,22 +51,28 @@ class _ActiveRanks:
     """
 
     def __init__(self, count: int) -> None:
-        """Takes the first `count` ranks as the active ones, and works out this rank's number."""
+        """Imitates a job of only the first `count` ranks, which have batches of their own.
+
+        Each later rank takes the number of the one whose batch it runs a copy of.
+        """
         self._count, self._ranks = count, dist.get_world_size()
         self._is_spare = dist.get_rank() >= count
         self._rank = _SpareRank(dist.get_rank() % count) if self._is_spare else dist.get_rank()
         self._real = dist.distributed_c10d
 
     def get_world_size(self, **_: Any) -> int:
-        """The count of active ranks."""
+        """The count of ranks that have a batch of their own in this step."""
         return self._count
 
     def get_rank(self, **_: Any) -> int:
-        """This rank's number or, on a spare rank, that of the rank whose batch it has."""
+        """This rank's number or, if it runs a copy of another rank's batch, that rank's."""
         return self._rank
 
     def all_reduce(self, tensor: torch.Tensor, op: Any, **_: Any) -> Any:
-        """Reduces the active ranks' tensors into `tensor`."""
+        """As dist.all_reduce, but over only the ranks that have a batch of their own.
+
+        It waits, and returns the finished Work.
+        """
         kinds = dist.ReduceOp
         averages = op == kinds.AVG
         # A copy of another rank's value changes no minimum, maximum, AND or OR.
@@ -81,7 +87,10 @@ class _ActiveRanks:
     reduce = all_reduce
 
     def all_gather(self, tensor_list: list[torch.Tensor], tensor: torch.Tensor, **_: Any) -> Any:
-        """Fills the list with the active ranks' tensors, and removes any further entries."""
+        """As dist.all_gather, but over only the ranks that have a batch of their own.
+
+        It removes the list's further entries, and returns the finished Work.
+        """
         del tensor_list[self._count :]
         # A spare rank's tensor has the shape of the one that it is a copy of.
         spares = [tensor_list[rank % self._count] for rank in range(self._count, self._ranks)]
@@ -92,14 +101,17 @@ class _ActiveRanks:
         return work
 
     def gather(self, tensor: torch.Tensor, gather_list: Any, **_: Any) -> Any:
-        """Fills the list, on a rank that gives one, with the active ranks' tensors."""
+        """As dist.gather, but over only the ranks with a batch of their own. Returns the Work."""
         parts = gather_list or [torch.empty_like(tensor) for _rank in range(self._count)]
         return self.all_gather(parts, tensor)
 
     def all_gather_into_tensor(
         self, output_tensor: torch.Tensor, input_tensor: torch.Tensor, **_: Any
     ) -> Any:
-        """Fills the output with the active ranks' tensors, and cuts off any further room."""
+        """As dist.all_gather_into_tensor, but over only the ranks with a batch of their own.
+
+        It shrinks an output that has room for all ranks, and returns the finished Work.
+        """
         if input_tensor.numel() and output_tensor.numel() == input_tensor.numel() * self._ranks:
             rows = len(output_tensor) // self._ranks * self._count
             output_tensor.resize_(rows, *output_tensor.shape[1:])
@@ -109,13 +121,13 @@ class _ActiveRanks:
     all_gather_single = all_gather_into_tensor
 
     def all_gather_object(self, object_list: list[Any], obj: Any, **_: Any) -> None:
-        """Makes the list hold just the active ranks' objects."""
+        """As dist.all_gather_object, but keeps only those of ranks with a batch of their own."""
         gathered = [None] * self._ranks
         self._real.all_gather_object(gathered, obj)
         object_list[:] = gathered[: self._count]
 
     def gather_object(self, obj: Any, object_gather_list: Any, **_: Any) -> None:
-        """Makes the list, on a rank that gives one, hold just the active ranks' objects."""
+        """As dist.gather_object, but keeps only those of ranks with a batch of their own."""
         self.all_gather_object(object_gather_list or [], obj)
 
 
@@ -150,15 +162,18 @@ def leaving_out_spare_ranks(active_ranks: int, accelerator: Any) -> Iterator[Non
 def _for_step_code(
     real: Callable[..., Any], replacement: Callable[..., Any], threads: set[int]
 ) -> Callable[..., Any]:
-    """A function that is `replacement` for a step's code on the default group, and else `real`.
+    """Wraps `real`, a function of torch.distributed, so that some calls go to `replacement`.
 
-    A step's code is what runs in one of the `threads`, outside the model.
+    Those are the calls on the default group that are made in one of `threads`, outside the model.
     """
     signature = inspect.signature(real)
 
     @functools.wraps(real)
     def choose(*positional: Any, **named: Any) -> Any:
-        """Calls one of the two functions, and returns what the real one would."""
+        """Calls `replacement` on the default group in `threads`, outside the model; else `real`.
+
+        As torch does, it returns a collective's Work only if `async_op` is set.
+        """
         bound = signature.bind(*positional, **named)
         bound.apply_defaults()
         is_default_group = bound.arguments["group"] in (None, dist.group.WORLD)

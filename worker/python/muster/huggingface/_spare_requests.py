@@ -42,25 +42,35 @@ class SpareRequests:
     """
 
     def __init__(self, name: str, timeout: float) -> None:
-        """`name` is the same on all ranks, and another for each pass. `timeout` is in seconds."""
+        """Sets up the key in torch's store by which rank 0 says whether a step needs all ranks.
+
+        `name` is the same on all ranks, and new for each evaluation. The others wait up to
+        `timeout` seconds for each answer.
+        """
         # torchrun's store outlives a restart of the ranks.
         self._key = f"muster/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{name}"
         self._timeout = timeout
         self._has_requested = False
 
     def _send(self, index: int, is_needed: bool) -> None:
-        """On rank 0: replaces the message, unless that has asked for all ranks."""
+        """On rank 0: writes to torch's store whether step `index` needs all ranks.
+
+        Once a step has needed them, later calls do nothing.
+        """
         if not self._has_requested:
             self._has_requested = is_needed
             _store().set(self._key, f"{index} {is_needed:d}")
 
     @contextlib.contextmanager
     def answering(self, index: int) -> Iterator[None]:
-        """On rank 0, around a step: asks for all ranks as soon as the step begins a collective."""
+        """On rank 0, around step `index`: tells the ranks with no batch whether they are needed.
+
+        A thread says yes as soon as the step begins a collective, or no if it ends without one.
+        """
         before, has_ended = count_collectives(), threading.Event()
 
         def watch() -> None:
-            """Sends the answer once it is known. The step's own thread may be in the collective."""
+            """Polls until the step begins a collective or ends, and tells the other ranks which."""
             while not has_ended.wait(_POLL_SECONDS) and count_collectives() == before:
                 pass
             self._send(index, count_collectives() != before)
@@ -79,7 +89,10 @@ class SpareRequests:
             self._send(sys.maxsize, False)
 
     def is_needed(self, index: int) -> bool:
-        """On a spare rank: waits for rank 0's answer for that step. Raises Timeout for none."""
+        """On a rank with no batch for step `index`: whether it must join in a collective there.
+
+        It waits for rank 0 to say, and raises Timeout if that takes too long.
+        """
         store = _store()
         deadline = time.monotonic() + self._timeout
         while time.monotonic() < deadline:

@@ -86,7 +86,10 @@ def may_be_own_part(stream: Any, layout: Layout) -> bool:
 
 
 def _comparable(rows: Any) -> Any:
-    """A list's rows, but a digest for each if they are the shards of a stream of `datasets`."""
+    """Returns a list with each Hugging Face dataset in it replaced by its fingerprint.
+
+    A list or array of anything else is returned as it is.
+    """
     is_shards = isinstance(rows, list) and hasattr(rows[0], "column_names")
     return list(map(fingerprint, rows)) if is_shards else rows
 
@@ -112,7 +115,7 @@ def _stream_parts(stream: Any, depth: int) -> Iterator[Any]:
 
 
 def _is_global(name: Any, function: Any) -> bool:
-    """Whether this is a function, and the name is that of one of its global variables."""
+    """Whether `function` is a Python function, and `name` one of its module's global variables."""
     return inspect.isfunction(function) and name in function.__globals__
 
 

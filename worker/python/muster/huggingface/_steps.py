@@ -57,10 +57,11 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def deal(batches: Iterable[Batch], layout: Layout, same_sizes: bool) -> Iterator[Step]:
-    """Yields this rank's steps for all ranks' batches. Every rank gets equally many.
+    """Shares the batches out among the ranks, and yields this rank's part of each step.
 
-    With `same_sizes`, a short batch gets a step of its own, so that the tensors of a collective
-    have the same shape on all ranks.
+    Every rank gets equally many steps: one with no batch left gets a copy of another's. With
+    `same_sizes`, a short batch gets a step of its own, so that the tensors of a collective have the
+    same shape on all ranks.
     """
     for at_once in chunks(batches, layout.width):
         for _, equals in itertools.groupby(at_once, lambda batch: same_sizes and batch.samples):
@@ -68,9 +69,10 @@ def deal(batches: Iterable[Batch], layout: Layout, same_sizes: bool) -> Iterator
 
 
 def _make_step(group: Sequence[Batch], layout: Layout) -> Step:
-    """This rank's Step for a group of batches that run at once. Extra ranks get copies.
+    """Assigns a group of batches to the ranks for one step, and returns this rank's view of it.
 
-    The batches are reported by the first ranks, in order. A set of replicas counts as one rank.
+    The first ranks each run a batch and push its outputs, and the others run copies. Adjacent ranks
+    that always run the same batch, as under tensor parallelism, count as one.
     """
     reporters = [place * layout.replicas for place in range(len(group))]
     return Step(

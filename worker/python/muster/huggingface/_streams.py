@@ -87,7 +87,11 @@ def _read_split(dispatcher: Any, parts: int) -> Iterator[tuple[int, Any]]:
 def _collate_and_split(
     collate: Collate, cut: Callable[..., Any], full_size: int, parts: int, samples: Any
 ) -> list[tuple[int, Any]]:
-    """Collates a batch as up to `parts` batches. Returns each one's sample count and inputs."""
+    """Collates the samples, and splits the batch into up to `parts`, as `split_batches` asks.
+
+    `cut` is Accelerate's function to slice a batch, and `full_size` the loader's batch size.
+    Returns each part's count of samples and inputs.
+    """
     inputs = collate(samples)
     rows = find_batch_size(inputs)
     if full_size > 1 and rows != len(samples):  # a row is no sample, so the inputs cannot be cut

@@ -28,7 +28,11 @@ def _notes_means(trainer: Any) -> bool:
 
 @contextlib.contextmanager
 def taking_means(trainer: Any, row: dict[str, Any]) -> Iterator[None]:
-    """Around a step: stops TRL's gathers, and puts the means that it notes into the row instead."""
+    """Around one step of a TRL trainer: puts the batch's means, such as rewards, into `row`.
+
+    In the block TRL neither gathers from other ranks nor records those means itself. For any other
+    trainer it does nothing.
+    """
     if not _notes_means(trainer):
         yield
         return
@@ -55,7 +59,10 @@ def _skipped_by_trl(gather: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def restore_means(trainer: Any, table: Table) -> None:
-    """Gives the trainer the means of all ranks' batches, in order, for its `log` to average."""
+    """Gives a TRL trainer the per-batch means, such as rewards, that all ranks have pushed.
+
+    They go into its `_metrics["eval"]` in the batches' order, for its `log` to average.
+    """
     for means in table[COLUMN] if COLUMN in table else ():  # noqa: SIM401
         for name, values in json.loads(means or "{}").items():
             trainer._metrics["eval"][name] += values

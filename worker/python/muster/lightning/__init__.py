@@ -25,15 +25,16 @@ _MODULE_OF_PACKAGE = {"lightning": "lightning.pytorch", "pytorch_lightning": "py
 
 
 def _check_package(package: str) -> None:
-    """Raises Unsupported if this name of Lightning is absent or too old."""
+    """Raises Unsupported if `package`, "lightning" or "pytorch_lightning", is absent or too old."""
     with needs_package(package, "muster.lightning"):
         importlib.import_module(_MODULE_OF_PACKAGE[package])
 
 
 def _callback_classes() -> list[type]:
-    """The Callback class of each name of Lightning that is installed. A trainer knows only its own.
+    """The Callback classes of `lightning` and `pytorch_lightning`, whichever are installed.
 
-    Raises Unsupported if there is none, or if the only one is too old.
+    A trainer accepts only its own package's. Raises Unsupported if neither is installed, or if the
+    only one is too old.
     """
     classes = {}
     for package, module in _MODULE_OF_PACKAGE.items():
@@ -151,21 +152,24 @@ class Aggregate(_Callback):
             _logs.refuse_monitors(trainer, self._options.metrics)
 
     def on_validation_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
-        """If validation is collected, broadcasts DDP's buffers and opens the pass's datasets."""
+        """Opens a dataset for each validation loader, if "validate" is among `stages`.
+
+        It first has DDP broadcast its buffers, which a rank with no batches would otherwise miss.
+        """
         if "validate" in self._stages:
             _empty_ranks.sync_buffers_now(trainer)
         self._begin_pass(trainer, "validate")
 
     def on_test_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
-        """Opens the pass's datasets, if testing is collected."""
+        """Opens a dataset for each test loader, if "test" is among `stages`."""
         self._begin_pass(trainer, "test")
 
     def on_predict_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
-        """Opens the pass's datasets, if prediction is collected."""
+        """Opens a dataset for each prediction loader, if "predict" is among `stages`."""
         self._begin_pass(trainer, "predict")
 
     def _begin_pass(self, trainer: "Trainer", stage: str) -> None:
-        """Opens the datasets of a pass, if its stage is one to collect."""
+        """Opens a dataset for each loader of the coming loop, if `stage` is among `stages`."""
         if stage in self._stages:
             self._running = Pass(trainer, stage, self._options)
 
@@ -185,9 +189,10 @@ class Aggregate(_Callback):
     on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _push_outputs
 
     def _end_pass(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
-        """Finishes the running pass, waits for its `results`, and logs them unless it predicts.
+        """The hook at an evaluation epoch's end: finishes its datasets, and waits for the results.
 
-        With wait=False during `fit`, it queues the pass to be logged later instead.
+        It stores them in `results` and, except in prediction, logs the metrics. With wait=False
+        during `fit`, it queues them to be logged later instead.
         """
         if (ended := self._running) is None:
             return
@@ -205,7 +210,10 @@ class Aggregate(_Callback):
     on_validation_epoch_end = on_test_epoch_end = on_predict_epoch_end = _end_pass
 
     def _wait_for_results(self, ended: Pass) -> None:
-        """Sets `results` to those of a pass. If that raises, they are its partial ones."""
+        """Waits for the results of an ended evaluation loop, and stores them in `results`.
+
+        If the wait raises, it stores the partial results before passing the error on.
+        """
         try:
             self.results = ended.results(self._timeout)
         except Error:
@@ -213,7 +221,7 @@ class Aggregate(_Callback):
             raise
 
     def on_validation_end(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
-        """Removes other loaders' metrics from each loader's report of the pass just logged."""
+        """Leaves each loader only its own metrics, in the dicts that Lightning prints."""
         if self._logged:
             _logs.separate_loader_reports(self._logged)
         self._logged = None
@@ -231,7 +239,10 @@ class Aggregate(_Callback):
             self._log_oldest(trainer)
 
     def _log_oldest(self, trainer: "Trainer") -> None:
-        """Removes the oldest pass that wait=False queued, waits to set `results`, and logs them."""
+        """With wait=False: waits for the oldest unlogged validation's results, and logs them.
+
+        It also stores them in `results`.
+        """
         oldest = self._unscored.popleft()
         self._wait_for_results(oldest)
         _logs.log_late(trainer, oldest, self.results)

@@ -26,15 +26,15 @@ def record_batches(trainer: "Trainer", stage: str, timeout: float | None) -> Non
 
 
 def recorded_loaders(loop: Any) -> list["RecordedLoader"]:
-    """The loaders of the pass that a patched loop is running."""
+    """The loaders that a Lightning loop is iterating, in the wrappers that record their samples."""
     return list(loop._combined_loader._iterator.iterables)
 
 
 def _reset_loop(trainer: "Trainer", stage: str, timeout: float | None) -> None:
-    """Runs the loop's own `reset`, which starts iterating, with each loader in a RecordedLoader.
+    """Replaces an evaluation loop's `reset`: runs it with loaders that record their samples.
 
-    First it zeroes the loop's batch progress, and waits for the ranks to agree on the order of any
-    sampler that Lightning has wrapped.
+    First it zeroes the loop's batch progress, and waits up to `timeout` for the ranks to agree on
+    the order of any sampler that Lightning has wrapped.
     """
     loop, name = loop_of(trainer, stage), short_name(stage)
     # After a resume, Lightning would begin at the first batch again, yet stop short by as many
@@ -94,7 +94,7 @@ class RecordedLoader:
         return copy.copy, (self._loader,)
 
     def __iter__(self) -> Iterator[Any]:
-        """Iterates the loader, and appends what is known of each batch's samples to `drawn`.
+        """Iterates the loader, and appends each batch's sample ids and padding to `drawn`.
 
         On later calls, made when Lightning cycles a short loader, all samples count as padding.
         """
@@ -107,9 +107,10 @@ class RecordedLoader:
         return _Batches(pairs, self.drawn)
 
     def agree_on_order(self, trainer: "Trainer", name: str, timeout: float | None) -> None:
-        """If Lightning has wrapped the loader's sampler, gives that one order on all ranks.
+        """If Lightning shards the user's sampler, makes its indices' order the same on all ranks.
 
-        It sets `ranks_disagree` if the ranks' samplers have different samples.
+        It waits up to `timeout` for the ranks, which compare them in a dataset called `name`. It
+        sets `ranks_disagree` if their samplers have different samples.
         """
         if (wrapper := _wrapped_samplers.find_wrapper(self._loader)) is not None:
             self.ranks_disagree = not _wrapped_samplers.agree_on_order(
@@ -128,7 +129,10 @@ class RecordedLoader:
 
 
 def _draw_in_agreed_order(samples: Samples[Any], wrapper: Any) -> Iterator[Any]:
-    """Yields what `samples` does, without letting Lightning's sampler `wrapper` reshuffle."""
+    """Yields each batch with its sample ids, keeping the order that the ranks have agreed on.
+
+    `wrapper` is Lightning's wrapper of the user's sampler, which would reshuffle; or None.
+    """
     pairs = iter(samples)
     with contextlib.nullcontext() if wrapper is None else _wrapped_samplers.order_kept(wrapper):
         first = list(itertools.islice(pairs, 1))
@@ -138,7 +142,7 @@ def _draw_in_agreed_order(samples: Samples[Any], wrapper: Any) -> Iterator[Any]:
 
 
 def _as_repeat(pair: tuple[Any, BatchSamples]) -> tuple[Any, BatchSamples]:
-    """A batch and what is known of it, with all its samples marked as padding."""
+    """Returns a (batch, its sample ids and padding) pair with every sample marked as padding."""
     batch, known = pair
     return batch, known._replace(padding=np.ones(1 if known.ids is None else len(known.ids), bool))
 
@@ -147,11 +151,14 @@ class _Batches(Iterator[Any]):
     """An iterator of the batches of a Samples, which appends what is known of each to a list."""
 
     def __init__(self, pairs: Iterator[Any], drawn: list[BatchSamples]) -> None:
-        """`pairs` yields each batch with its BatchSamples."""
+        """Wraps an iterator of (batch, its sample ids and padding), to yield only the batches.
+
+        The rest of each pair is appended to `drawn`.
+        """
         self._pairs, self._drawn = pairs, drawn
 
     def __next__(self) -> Any:
-        """Returns the next batch, and appends its BatchSamples to `drawn`."""
+        """Returns the next batch, and records its sample ids and padding in the shared list."""
         batch, known = next(self._pairs)
         self._drawn.append(known)
         return batch

@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 def log_now(
     trainer: "Trainer", module: "LightningModule", ended: Pass, results: list[Result]
 ) -> None:
-    """Logs a pass's metrics through `module.log`, so that checkpoints and early stopping see them.
+    """Logs an evaluation's metrics by `module.log`, so checkpoints and early stopping see them.
 
-    It records their keys in the pass, and adds an empty report for each loader that lacks one.
+    It records their keys in `ended`. For a loader that had no batch, it adds an empty dict to the
+    list that `validate` and `test` return.
     """
     import torch
 
@@ -33,10 +34,10 @@ def log_now(
 
 
 def separate_loader_reports(ended: Pass) -> None:
-    """Removes from each loader's report the values of the other loaders.
+    """Leaves each loader only its own metrics, in the dicts that `validate` and `test` return.
 
-    Lightning copies what is logged at the end of a pass into every report, and prints them without
-    the suffixes, so each column would show the last loader's value.
+    Lightning copies what is logged at the end of a loop into every loader's dict, and prints them
+    without their "/dataloader_idx_N", so each column would show the last loader's value.
     """
     for report, suffix in zip(ended.reports, ended.suffixes, strict=False):
         for key in ended.logged_keys:
@@ -75,10 +76,11 @@ def _callbacks(trainer: "Trainer") -> list["Callback"]:
 
 
 def _values_to_log(trainer: "Trainer", ended: Pass, results: list[Result]) -> dict[str, float]:
-    """The numbers in the results' metrics, by their keys with each loader's suffix.
+    """Returns the numbers to log for an evaluation's results, by their metrics' names.
 
-    A failed metric raises MetricError, and rank 0 warns of NaNs. In the sanity check, a failed
-    metric is left out with a warning, and NaNs get none.
+    With several loaders, each name ends in "/dataloader_idx_N". A failed metric raises MetricError,
+    and rank 0 warns of NaNs. In the sanity check, a failed metric is left out with a warning, and
+    NaNs get none.
     """
     values = {}
     for suffix, result in zip(ended.suffixes, results, strict=True):

@@ -64,9 +64,11 @@ class Options:
         return open_among(trainer.world_size, name, step=trainer.global_step, **options)
 
     def open_and_abort(self, trainer: "Trainer", name: str, error: BaseException) -> None:
-        """Aborts a dataset that this rank has failed to open, if it can.
+        """After this rank has failed to open a dataset: tries a simpler open, and aborts it.
 
-        The other ranks may have opened it. They would wait, and take this rank's next pass for it.
+        That leaves out the file and the Python metrics, and any Error is ignored. The other ranks
+        may have opened the dataset; they would wait, and take this rank's next evaluation for this
+        one.
         """
         expressions = {key: text for key, text in self.metrics.items() if isinstance(text, str)}
         with contextlib.suppress(Error):
@@ -77,7 +79,10 @@ class Pass:
     """One run of an evaluation loop, with a dataset for each of its loaders."""
 
     def __init__(self, trainer: "Trainer", stage: str, options: Options) -> None:
-        """Opens the datasets, and notes the epoch and step. If it raises, it has aborted them."""
+        """Opens a dataset for each loader of the stage's loop, and notes the epoch and step.
+
+        Loaders that are read side by side share one. If an open fails, it aborts them all.
+        """
         self.stage = stage
         self.is_sanity_check: bool = trainer.sanity_checking
         self.epoch: int = trainer.current_epoch
@@ -160,9 +165,10 @@ class _LoaderDataset:
     def __init__(
         self, out: Dataset, loaders: list[RecordedLoader], expect: bool, stage: str
     ) -> None:
-        """Has the dataset track the loaders' samples.
+        """Prepares to push steps' outputs to `out`, with the sample ids of the loaders' batches.
 
         With `expect`, a missing sample is an error, unless a batch limit may end a loader early.
+        `stage` is "validate", "test" or "predict".
         """
         self.out, self._loaders = out, loaders
         self._order = OrderCheck(trusts_names=stage != "predict")
@@ -175,7 +181,8 @@ class _LoaderDataset:
     def push(self, columns: dict[str, Any] | None, batch: Any, batch_index: int) -> None:
         """Pushes a step's columns, if it has any, as the rows of the batches up to that index.
 
-        A step that takes `dataloader_iter` may have drawn any number of batches.
+        A step that takes `dataloader_iter` may have drawn any number of batches. Raises Invalid if
+        the rows are seen to be in another order than `batch` has, and so would get the wrong ids.
         """
         first = self._batches
         self._batches = min(batch_index + 1, max(len(each.drawn) for each in self._loaders))
@@ -189,7 +196,10 @@ class _LoaderDataset:
             self.out.push(columns)
 
     def _check_order(self, columns: dict[str, Any], batch: Any, known: BatchSamples) -> None:
-        """Raises Invalid if rows that get ids or padding marks by position are in another order."""
+        """Raises Invalid if a step's `columns` have their rows in another order than its `batch`.
+
+        It checks only if the rows will get the sample ids or padding marks in `known` by position.
+        """
         key, has_padding = self.out.key, known.padding is not None
         goes_by_position = "id" in key and "id" not in columns if key else has_padding
         if not goes_by_position or known.ids is None or known.why_unknown:
@@ -203,7 +213,10 @@ class _LoaderDataset:
             )
 
     def _samples_of_batch(self, index: int, rows: int | None) -> BatchSamples:
-        """What is known of the batch of that index, for which a step returned that many rows."""
+        """The sample ids and padding of batch number `index`.
+
+        With several loaders, `rows`, the count that the step returned, decides whose batch that is.
+        """
         if self._combined is None:
             return self._loaders[0].drawn[index]
         batches = [each.drawn[index] if index < len(each.drawn) else None for each in self._loaders]

@@ -21,7 +21,11 @@ class OrderCheck:
     """
 
     def __init__(self, trusts_names: bool) -> None:
-        """Without `trusts_names`, an output may have a column's name and be a prediction of it."""
+        """Prepares to detect steps that return their batch's rows in another order.
+
+        With `trusts_names`, an output that has the name of a batch's column is taken to be that
+        column, and not a prediction of it.
+        """
         self._trusts_names = trusts_names
         # Both are by (the position of a column of the batch, the name of an output).
         self._unrelated: set[tuple[int, str]] = set()
@@ -61,9 +65,10 @@ class OrderCheck:
 
 
 def _may_be_relabelled(before: list[bytes], after: list[bytes]) -> bool:
-    """Whether each class may just have got another's number, as `1 - label` gives it.
+    """Whether `after` may be `before` with its classes renumbered, as `1 - label` does.
 
-    Any order of distinct values looks so. Three or more of those are taken to be no classes.
+    Any reordering of distinct values would look so; three or more of those are not taken for
+    classes.
     """
     classes = len(set(before))
     return len(set(zip(before, after, strict=True))) == classes < max(len(before), 3)
@@ -72,7 +77,11 @@ def _may_be_relabelled(before: list[bytes], after: list[bytes]) -> bool:
 def _columns(
     value: Any, rows: int, reads_gpu: bool, name: str = "", depth: int = 0
 ) -> Iterator[tuple[str, torch.Tensor]]:
-    """Yields the name and value, as [rows, elements], of each small tensor with that many rows."""
+    """Yields the name and value, as [rows, elements], of each small tensor with that many rows.
+
+    It searches the dicts and lists in `value`, which is called `name` and lies `depth` deep.
+    Tensors on a GPU count only with `reads_gpu`.
+    """
     if isinstance(value, np.ndarray) and value.dtype.kind in "bif" and _is_small(value.size, rows):
         value = torch.from_numpy(value.astype(np.float64))
     if isinstance(value, torch.Tensor):
@@ -87,7 +96,7 @@ def _columns(
 
 
 def _is_small(elements: int, rows: int) -> bool:
-    """Whether a column of that many elements has any, and few enough to compare."""
+    """Whether a column of `elements` numbers in `rows` rows is nonempty, and cheap to compare."""
     return 0 < elements <= rows * _MAX_ROW_ELEMENTS
 
 

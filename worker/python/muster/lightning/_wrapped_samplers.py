@@ -27,10 +27,11 @@ def find_wrapper(loader: Any) -> Any:
 
 
 def agree_on_order(trainer: "Trainer", wrapper: Any, name: str, timeout: float | None) -> bool:
-    """Runs a wrapper's sampler for the coming pass, and gives its indices one order on all ranks.
+    """Runs the user's sampler for the coming loop, and gives its indices one order on all ranks.
 
-    It waits for all ranks, which compare digests in a dataset of that name. An order that they
-    already share is kept. Returns False if their samplers gave different indices altogether.
+    `wrapper` is Lightning's DistributedSamplerWrapper around it. This waits for all ranks, which
+    compare digests in a dataset called `name`. An order that they already share is kept. Returns
+    False if their samplers gave different indices altogether, and otherwise True.
     """
     step = trainer.global_step
     with open_among(trainer.world_size, name, step=step, key=None) as out:
@@ -62,7 +63,7 @@ def _digest(pickles: list[bytes]) -> str:
 
 @contextlib.contextmanager
 def order_kept(wrapper: Any) -> Iterator[None]:
-    """Within the block, a pass over the wrapper begins with no new run of the user's sampler."""
+    """In the block, Lightning's sampler wrapper keeps its indices, and does not draw new ones."""
     wrapper.dataset.reset = lambda: None
     try:
         yield
