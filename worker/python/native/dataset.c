@@ -28,15 +28,16 @@ static PyObject *dataset_wrap(struct worker *worker, muster_dataset *handle)
     return (PyObject *)self;
 }
 
-/* Shows the garbage collector a DatasetHandle's `slow_push`, which may lead, through a user's
- * loader, back to the handle. */
+/* The type's tp_traverse: visits the Python function that converts a DatasetHandle's pushes, which
+ * may lead, through a user's loader, back to the handle. */
 static int dataset_traverse(struct dataset *self, visitproc visit, void *arg)
 {
     Py_VISIT(self->slow_push);
     return 0;
 }
 
-/* Drops a DatasetHandle's `slow_push`, for the garbage collector to break a cycle. */
+/* The type's tp_clear: drops a DatasetHandle's reference to the Python function that converts
+ * pushes, for the garbage collector to break a cycle. */
 static int dataset_clear(struct dataset *self)
 {
     Py_CLEAR(self->slow_push);
@@ -55,8 +56,9 @@ static void dataset_dealloc(struct dataset *self)
     Py_TYPE(self)->tp_free(self);
 }
 
-/* Sets the options' key from a tuple of names, or None for no key. `names` is the storage for it,
- * and borrows the tuple's text. Returns false with an exception set. */
+/* Sets the key columns in muster_open's options from a tuple of names, or None for no key. `names`
+ * is the storage for the array, and borrows the tuple's text. On failure, returns false with an
+ * exception set. */
 static bool parse_key(PyObject *key, const char **names, struct muster_open_options *options)
 {
     options->no_key = key == Py_None;
@@ -135,7 +137,8 @@ static PyObject *dataset_expect(struct dataset *self, PyObject *argument)
                    CALL(&call, self->worker, muster_expect(self->handle, rows, &call.error)));
 }
 
-/* DatasetHandle.expect_samples: gives the digest of the samples that the ranks must agree on. */
+/* DatasetHandle.expect_samples: sends the aggregator a digest of the list of samples that the ranks
+ * divide among them, for it to check that all ranks have the same list. */
 static PyObject *dataset_expect_samples(struct dataset *self, PyObject *argument)
 {
     const char *digest;
@@ -182,8 +185,8 @@ static PyObject *dataset_abort(struct dataset *self, PyObject *argument)
 }
 
 /* DatasetHandle.wait: waits for every rank to finish and for the metrics, and returns a
- * ResultHandle. `partial` accepts an incomplete one; `unpublished` does not wait for promised
- * metrics. */
+ * ResultHandle. `partial` accepts an incomplete result; `unpublished` does not wait for the metrics
+ * that ranks compute themselves. */
 static PyObject *dataset_wait(struct dataset *self, PyObject *arguments, PyObject *keywords)
 {
     static char *names[] = {"timeout_ms", "partial", "unpublished", NULL};
@@ -202,7 +205,8 @@ static PyObject *dataset_wait(struct dataset *self, PyObject *arguments, PyObjec
     return result_wrap(self->worker, result);
 }
 
-/* DatasetHandle.resumed_rows: returns a ResultHandle of the rows that `resume` carried over. */
+/* DatasetHandle.resumed_rows: returns a ResultHandle of the rows that were carried over from an
+ * earlier run, by opening with resume=True. Takes a timeout in milliseconds. */
 static PyObject *dataset_resumed_rows(struct dataset *self, PyObject *argument)
 {
     int64_t timeout_ms;

@@ -128,7 +128,8 @@ class Dataset:
     def ids(self) -> Array | None:
         """The sample ids of the current batch, in its rows' order, or None if they are unknown.
 
-        Where the loop may undo a collate function's sorting, they are in the sampler's order.
+        If a collate function sorts the batch and returns the permutation, by which the loop may
+        restore the order, they are in the sampler's order.
         """
         return self._id_supply.batch.ids
 
@@ -143,7 +144,10 @@ class Dataset:
         return _SizedIterator(self._iterate(loader, expect), loader)
 
     def _iterate(self, loader: Iterable[T], expect: bool) -> Iterator[T]:
-        """Tracks a pass over the loader, and yields each batch after making it the current one."""
+        """Yields the loader's batches, and gives each one's sample ids to the pushes that follow.
+
+        With `expect`, `finish` then requires a row for each of the loader's samples.
+        """
         finds_order = expect or DEFAULT_KEY in self.key or not self.key
         samples = Samples(loader, self._spec.ranks, finds_order=finds_order)
         self.track(samples, expect=expect)
@@ -158,17 +162,19 @@ class Dataset:
                 self.begin_batch()
 
     def track(self, samples: Samples[Any], *, expect: bool = True) -> None:
-        """For an adapter: has `finish` account for a pass's samples. `expect` is as for `iterate`.
+        """For a framework's adapter: registers one pass over a loader, as `iterate` does.
 
-        Call it on every rank, before `begin_batch` with any of the pass's batches.
+        With `expect`, a sample of the pass that gets no row makes the dataset incomplete. Call it
+        on every rank, before `begin_batch` with any of the pass's batches.
         """
         self._id_supply.track(samples)
         self._tally.track(samples, expect)
 
     def begin_batch(self, *batches: BatchSamples) -> None:
-        """For an adapter: makes these batches, joined, the source of the next pushes' ids.
+        """For a framework's adapter: gives the next pushes the sample ids of these batches.
 
-        It ends the batch before. With no arguments, no batch is current.
+        Several batches are joined, in order. It ends the previous batch; with no arguments, no
+        batch is current.
         """
         self._id_supply.begin_batch(batches)
         self._tally.begin_batch(batches, self._handle.rows_pushed, self._handle.empty_pushes)
@@ -199,9 +205,10 @@ class Dataset:
         self._id_supply.allow_no_key()
 
     def expect_samples(self, digest: str) -> None:
-        """For an adapter: has the aggregator check that all ranks share out the same samples.
+        """For an adapter: has the aggregator check that all ranks divide up the same samples.
 
-        `digest` stands for those, in up to 64 bytes. Call it after this rank's last push.
+        `digest` is a hash of the whole list of samples, in up to 64 bytes. Call it after this
+        rank's last push.
         """
         self._handle.expect_samples(digest)
 
@@ -258,8 +265,8 @@ class Dataset:
     def finish(self) -> None:
         """Tells the aggregator that this rank has no more rows. It waits for no other rank.
 
-        It also accounts for the samples of `iterate`, and schedules any Python metrics and file
-        that this rank is to make. A second call does nothing.
+        A sample from `iterate` that got no row makes the dataset incomplete. It also schedules any
+        Python metrics and file that this rank is to make. A second call does nothing.
         """
         if self._session.unfinished.pop(self._handle, None) is None:
             if not self._lacks_samples:
@@ -279,11 +286,12 @@ class Dataset:
                 self._session.evaluator.schedule(self._handle, self._title, self._spec.work)
 
     def _account_for_samples(self) -> str | None:
-        """Returns why this rank lacks rows for some tracked samples, or None. Ends the last batch.
+        """Checks, as this rank finishes, that each sample from its loaders got a row.
 
-        If the count of samples over all ranks is known, it has the aggregator expect that many rows
-        and returns None, since the aggregator then names the missing ids. It also has the
-        aggregator check that the ranks took their shares of the same samples.
+        Returns why some did not, or None. If the count of samples over all ranks is known, it has
+        the aggregator expect that many rows and returns None, since the aggregator then names the
+        missing ids. It also ends the current batch, and has the aggregator check that the ranks
+        took their shares of the same samples.
         """
         self.begin_batch()
         has_loaders_ids = self._handle.ids.has_ids and not self._handle.rows_with_own_id

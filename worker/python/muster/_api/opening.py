@@ -29,9 +29,10 @@ _ON_CONFLICT = {
 
 
 def _add_functions(work: Work, functions: dict[str, Function]) -> None:
-    """Adds the Python metrics to the work, and then the saving of its file, if it has one.
+    """Pickles the Python metrics into `work`, the tasks to run once a dataset is complete.
 
-    Raises Invalid if that file cannot be written.
+    If `work.save` names a file, saving the rows to it is added last. Raises Invalid if that file
+    cannot be written, or a function cannot be pickled.
     """
     for name, function in functions.items():
         work.add(name, function)

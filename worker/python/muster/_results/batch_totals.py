@@ -33,7 +33,7 @@ _TENSOR_COPIES = _names(
 
 
 def batch_total_error(path: str) -> Invalid:
-    """The error for a metric that would add up a column which was pushed a batch at a time."""
+    """Makes the error for a metric that sums the column `path`, which had one value a batch."""
     return Invalid(
         f'column "{path}" was pushed as one value for a batch of rows, so a batch\'s total would '
         f"be counted once for each of its rows; push each row's own part of it; "
@@ -49,21 +49,26 @@ class Watch:
     """
 
     def __init__(self, path: str) -> None:
-        """Begins with the column at `path` unused."""
+        """Starts to track how a metric uses the column `path`, which had one value a batch."""
         self._path = path
         self.sums = 0  # of the column, or of what linear arithmetic has made of it
         self._is_each_rows = False
         self._number_types: dict[type, Any] = {}
 
     def check(self) -> None:
-        """Raises Invalid if the column was added up, and nothing showed it to be each row's own."""
+        """Raises Invalid if the metric has summed a column that may hold batches' totals.
+
+        It holds no totals if the metric has also combined it, row by row, with another column.
+        """
         if self.sums and not self._is_each_rows:
             raise batch_total_error(self._path)
 
     def note_operation(self, name: str, operands: Sequence[Any]) -> bool:
-        """Notes an elementwise operation on the column. Returns whether to watch its result too.
+        """Records an elementwise operation, such as "add", on a column with one value a batch.
 
-        That is so if a batch's total would still be one after it.
+        Combining or comparing it with an ordinary column shows that its values are each row's own.
+        Returns whether the result may still hold batches' totals, so that its sums must be tracked
+        too.
         """
         arrays = [operand for operand in operands if getattr(operand, "ndim", 0) > 0]
         others = [array for array in arrays if _watch_of(array) is None and not _is_mask(array)]
@@ -73,7 +78,10 @@ class Watch:
         return name in _LINEAR and not others and not is_spread_over_rows
 
     def wrap(self, value: Any) -> Any:
-        """An array, tensor or number in its watched form. Masks and other values stay the same."""
+        """Returns an array, tensor or number as a subclass that reports its sums to this object.
+
+        Arrays and tensors also report arithmetic. Bool arrays and other values stay as they are.
+        """
         if _is_mask(value):
             return value
         if isinstance(value, int | float | np.number):
@@ -88,10 +96,10 @@ class Watch:
         return watched
 
     def _number_type(self, base: Any) -> Any:
-        """A subclass of the number type `base` that takes `0 + value` for the start of a sum."""
+        """A subclass of the number type `base` that counts a sum here on each `0 + value`."""
 
         def add_to(number: Any, total: Any) -> Any:
-            """Returns total + number."""
+            """Returns total + number, and counts a sum if `total` is the 0 that one begins with."""
             if type(total) in (int, float) and total == 0:
                 self.sums += 1
             return total + base(number)
@@ -103,7 +111,7 @@ class Watch:
 
 
 def _watch_of(value: Any) -> Watch | None:
-    """The Watch of a watched array, tensor or Series, or None for any other value."""
+    """The object that tracks the sums of an array, tensor or Series, or None if none does."""
     return getattr(value, "batch_watch", None)
 
 
@@ -113,7 +121,10 @@ def _is_mask(value: Any) -> bool:
 
 
 def note_call(name: str, operands: Sequence[Any]) -> Watch | None:
-    """Tells the operands' Watches of a call. Returns the Watch for its result, if it needs one."""
+    """Records a sum or other operation, by its name, on any operand that had one value a batch.
+
+    Returns the tracker of such an operand if sums of the result must be tracked too, or else None.
+    """
     name = name.strip("_")
     if name in _SUMS:
         if (watch := _watch_of(operands[0])) and not _is_mask(operands[0]):
@@ -129,17 +140,23 @@ class _WatchedArray(np.ndarray[Any, Any]):
     batch_watch: Watch | None = None
 
     def __array_finalize__(self, source: Any) -> None:
-        """Gives a selection or a conversion the Watch of the array that it is made from."""
+        """Makes a view or copy report its sums to the same tracker as the array it comes from."""
         self.batch_watch = _watch_of(source)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        """Notes a ufunc's call, and returns its result as a plain or watched array, or a number."""
+        """Records a ufunc's call on this column, which had one value a batch; returns the result.
+
+        Sums of that are tracked too if it may still hold batches' totals.
+        """
         plain = array.view(np.ndarray)
         watch = context and note_call(context[0].__name__, context[1][: context[0].nin])
         return plain[()] if not plain.ndim else watch.wrap(plain) if watch else plain
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """Notes NumPy's sums. Every function gets plain arrays, as a mean may sum inside."""
+        """Calls a NumPy function on plain arrays, and records the call if it is a sum.
+
+        The arrays are plain so that a sum inside another function, such as a mean, is not recorded.
+        """
         if function.__name__ in _SUMS:
             note_call("sum", [self])
         args = tuple(map(_plain, args))
@@ -147,43 +164,46 @@ class _WatchedArray(np.ndarray[Any, Any]):
         return super().__array_function__(function, types, args, kwargs)
 
     def __iter__(self) -> Iterator[Any]:
-        """Yields each row's value, watched."""
+        """Yields each row's value, in a form that records being summed."""
         return map(self._wrap, _plain(self))
 
     def __repr__(self) -> str:
-        """As a plain array's."""
+        """The repr of the same values as a plain NumPy array."""
         return repr(_plain(self))
 
     def _wrap(self, value: Any) -> Any:
-        """One row's value, watched as this array is."""
+        """Returns one row's value in a form that records being summed, unless it is a bool."""
         return self.batch_watch.wrap(value) if self.batch_watch and self.dtype != bool else value
 
     def tolist(self) -> Any:
-        """Each row's value in Python's own types, watched."""
+        """Returns the values as a list, whose numbers record being summed."""
         return list(map(self._wrap, _plain(self).tolist()))
 
     def sum(self, *args: Any, **kwargs: Any) -> Any:
-        """Notes the sum, unless pandas asks for it, as its means do. Returns it."""
+        """Returns the sum, and records that the metric summed a column with one value a batch.
+
+        A call from pandas is not recorded, since its means make one too.
+        """
         if sys._getframe(1).f_globals.get("__package__") != "pandas.core":
             note_call("sum", [self])
         return _plain(self).sum(*args, **kwargs)
 
 
 def _plain(value: Any) -> Any:
-    """The plain array of a watched one, or any other value as it is."""
+    """Returns a plain ndarray view of a _WatchedArray, and any other value as it is."""
     return value.view(np.ndarray) if isinstance(value, _WatchedArray) else value
 
 
 @functools.cache
 def _watched_tensor_type() -> Any:
-    """The subclass of torch.Tensor that is to tensors what _WatchedArray is to arrays."""
+    """Returns a subclass of torch.Tensor that reports sums and arithmetic to its `batch_watch`."""
     import torch
 
     call_plainly: Any = torch.Tensor.__torch_function__
 
     class WatchedTensor(torch.Tensor):
         def __deepcopy__(self, memo: Any) -> Any:
-            """A copy with the same Watch."""
+            """Returns a copy, which reports its sums to the same tracker."""
             return self.clone()
 
         def __reduce_ex__(self, protocol: Any) -> Any:
@@ -194,7 +214,10 @@ def _watched_tensor_type() -> Any:
         def __torch_function__(
             cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            """Notes the call, makes it as on plain tensors, and watches its result if need be."""
+            """Calls a torch function as on plain tensors, and records any sum or arithmetic.
+
+            Sums of the result are tracked too, if it may still hold batches' totals.
+            """
             result = call_plainly(function, (), args, kwargs)
             name = getattr(function, "__name__", "").strip("_")
             operands = [*args, *(kwargs or {}).values()]

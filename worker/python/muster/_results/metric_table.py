@@ -51,7 +51,7 @@ class _MetricTable(Table):
     """
 
     def __init__(self, handle: ResultHandle, summary: "Summary | None") -> None:
-        """Makes a Watch for each such column."""
+        """Makes a Table that tracks how a metric uses each column that had one value a batch."""
         super().__init__(handle, summary)
         repeated = list(filter(_is_repeated, self._root.descendants()))
         self.watches = {column: Watch(column.path) for column in repeated}
@@ -59,7 +59,11 @@ class _MetricTable(Table):
         self.left_out = {c: _batch_mean_error(c) for c in repeated if _includes_dropped_rows(c)}
 
     def torch(self, name: str) -> Any:
-        """As Table.torch, but watched. Raises Invalid for what may be means over dropped rows."""
+        """Fetches a column as tensors, and tracks its sums if it had one value a batch.
+
+        Raises Invalid if those are floats and a batch had rows dropped, which a batch's mean would
+        still include.
+        """
         column = self._find(self._root, name)
         if _includes_dropped_rows(column):
             raise _batch_mean_error(column)
@@ -67,7 +71,11 @@ class _MetricTable(Table):
         return self._watched(values, column) if column.is_array else values
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """As Table.to_pandas, but watched, and without what may be means over dropped rows."""
+        """All rows as a DataFrame, which tracks the sums of columns that had one value a batch.
+
+        Such a column is left out if it has floats and a batch had rows dropped, which a batch's
+        mean would still include.
+        """
         columns = self._root.children.values()
         left_out = [column.key for column in columns if _includes_dropped_rows(column)]
         frame = super().to_pandas().drop(columns=left_out)
@@ -78,10 +86,11 @@ class _MetricTable(Table):
         return frame
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """As Table's, but without what may be counts of batches, or means over dropped rows.
+        """Exports the rows as an Arrow stream, without the per-batch values that could mislead.
 
-        What reads the stream cannot be watched. Leaving a column out takes pyarrow; without that,
-        it raises Invalid for such a column.
+        Those are integers that differ, which may be batches' totals, and floats of batches that had
+        rows dropped; a stream's sums cannot be tracked. Leaving a column out takes pyarrow; without
+        that, it raises Invalid for such a column.
         """
         counts = {c: _batch_count_error(c) for c in self.watches if self._may_be_counts(c)}
         self.left_out |= counts
@@ -94,7 +103,10 @@ class _MetricTable(Table):
         return arrow.export_columns(self._handle, self._without_left_out(self._root))
 
     def _may_be_counts(self, column: Field) -> bool:
-        """Whether a column holds integers that are not all the same, as an epoch's would be."""
+        """Whether a column's values are integers that differ, and so may be batches' counts.
+
+        A constant, such as an epoch, is not taken for one.
+        """
         if column.type in _FLOATS:
             return False
         values = (value for value in super()._row_values(column, to_python) if value is not None)
@@ -102,13 +114,17 @@ class _MetricTable(Table):
         return any(value != first for value in values)
 
     def _without_left_out(self, column: Field) -> Field:
-        """A copy of a field that lacks the columns in `left_out`, at any depth."""
+        """Copies a tree of columns, without those that are withheld from the metric."""
         kept = (child for child in column.children.values() if child not in self.left_out)
         children = {child.key: self._without_left_out(child) for child in kept}
         return dataclasses.replace(column, children=children)
 
     def _column(self, column: Field) -> Any:
-        """Fetches a column, watched. Raises Invalid for what may be means over dropped rows."""
+        """Fetches a column for `table[name]`, and tracks its sums if it had one value a batch.
+
+        Raises Invalid if those are floats and a batch had rows dropped, which a batch's mean would
+        still include.
+        """
         if _includes_dropped_rows(column):
             raise _batch_mean_error(column)
         values = super()._column(column)
@@ -117,16 +133,21 @@ class _MetricTable(Table):
     def _row_values(
         self, column: Field, convert: Convert, convert_scalars: bool = False
     ) -> Iterator[Any]:
-        """Yields a column's value in each row, watched."""
+        """Yields a column's value in each row, with arrays passed through `convert`.
+
+        A number that was pushed once for a whole batch records being summed. Scalars become
+        Python's own, unless `convert_scalars` is set.
+        """
         values = super()._row_values(column, convert, convert_scalars)
         if any(map(_is_repeated, (column, *column.descendants()))):
             return (self._watched(value, column) for value in values)
         return values
 
     def _watched(self, value: Any, column: Field) -> Any:
-        """A column's array or one row's value, with the numbers of whole batches in watched forms.
+        """Wraps a column's array or one row's value, so that per-batch numbers record their sums.
 
-        A dict loses the members that may be means which include dropped rows.
+        A dict also loses any per-batch float whose batch had rows dropped, since a batch's mean
+        would include those rows.
         """
         if isinstance(value, dict) and column.children:
             return {
@@ -138,7 +159,7 @@ class _MetricTable(Table):
 
 
 def _is_repeated(column: Field) -> bool:
-    """Whether a push gave one number of the column for several rows."""
+    """Whether any push gave the column a single number, to be repeated in several rows."""
     return bool(column.flags & FIELD_FLAGS["REPEATED"])
 
 
@@ -151,7 +172,10 @@ def _includes_dropped_rows(column: Field) -> bool:
 
 
 def _batch_mean_error(column: Field) -> Invalid:
-    """The error for a metric that reads a column which includes dropped rows."""
+    """Makes the error for a metric that reads a per-batch float, such as a mean loss.
+
+    It is for a column whose batch had rows dropped, which such a mean would still include.
+    """
     return Invalid(
         f'column "{column.path}" was pushed as one value for a batch of rows, so a batch\'s '
         "mean would include rows that were dropped as padding, as duplicates or by the mask; "
@@ -169,5 +193,5 @@ def _batch_count_error(column: Field) -> Invalid:
 
 
 def is_repeated(table: Table, name: str) -> bool:
-    """Whether a push gave one number of the table's column for several rows."""
+    """Whether any push gave the named column a single number, to be repeated in several rows."""
     return _is_repeated(table._find(table._root, name))

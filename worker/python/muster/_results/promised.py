@@ -15,12 +15,15 @@ PENDING = STATUSES["INCOMPLETE"]
 
 
 def failure_note(name: str, reason: object) -> str:
-    """The note that the evaluator publishes for a metric that failed."""
+    """The error text that readers of a result get for a Python metric that failed."""
     return f"metric {name!r} failed: {reason}"
 
 
 def why_save_failed(metric: "MetricSummary") -> str:
-    """Why `save=` failed, from its metric's summary, without the internal name SAVE_METRIC."""
+    """Returns why the file of `muster.open(save=...)` was not written, as text for the user.
+
+    Saving runs as a hidden metric, whose summary is `metric`. Its name is left out of the text.
+    """
     if metric["status"] == STATUSES["DISCONNECTED"]:
         return f"rank {metric['promised_by']}, which had it, has gone"
     return metric["note"].removeprefix(failure_note(SAVE_METRIC, ""))

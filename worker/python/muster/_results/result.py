@@ -55,7 +55,11 @@ Metric.__module__ = "muster"  # so that a pickle of one does not name a private 
 
 
 def _metric_from_summary(summary: "MetricSummary") -> Metric:
-    """Makes a Metric of what libworker reports, grouping its values by slice and part."""
+    """Converts libworker's dict of one metric's outcome to a Metric.
+
+    Named values, such as a threshold, go in its `parts`, and those for each group of a `by=`
+    argument in its `slices`.
+    """
     name = summary["name"]
     if summary["status"]:
         return Metric(name, error=summary["note"])
@@ -185,10 +189,10 @@ class Result(Mapping[str, Any]):
         return f"{metric.value:.6g}" if is_number else type(metric.value).__name__
 
     def _compute_here(self, name: str) -> None:
-        """Runs a deferred Python metric in this process, and stores its value in `metrics`.
+        """Runs a Python metric that has no value yet in this process, and stores its value.
 
-        The value goes through JSON, as the evaluator's would. Raises MetricError if the function
-        fails.
+        The value goes through JSON, so that it has the same types as one from the aggregator.
+        Raises MetricError if the function fails.
         """
         try:
             value = call_metric(self._deferred[name], self._handle, self._summary)

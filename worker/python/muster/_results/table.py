@@ -123,14 +123,17 @@ class Table:
         return columns[name]
 
     def _blocks(self, column: Field) -> Iterator[Block]:
-        """Fetches a column, with all the columns inside it."""
+        """Fetches a column and those nested in it, and yields their buffers by block of rows."""
         fields = [column, *column.descendants()]
         return read_blocks(self._handle, self._rows, [f for f in fields if f is not self._root])
 
     def _row_values(
         self, column: Field, convert: Convert, convert_scalars: bool = False
     ) -> Iterator[Any]:
-        """Fetches a column, and yields its value in each row, as Block.values gives them."""
+        """Fetches a column, and yields its value in each row, or None where it is missing.
+
+        Arrays go through `convert`. Scalars become Python's own, unless `convert_scalars` is set.
+        """
         for block in self._blocks(column):
             yield from block.values(column, convert, convert_scalars)
 

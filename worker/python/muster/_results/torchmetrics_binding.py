@@ -39,7 +39,11 @@ class BoundMetric:
     """A function of the table, which updates a new copy of a metric with all the rows."""
 
     def __init__(self, metric: AnyMetric, columns: dict[str, str]) -> None:
-        """`columns` maps parameters of `update` to columns. Raises Invalid for an unknown one."""
+        """Wraps a torchmetrics metric as a function of the table.
+
+        `columns` maps parameters of the metric's `update` to column names. Raises Invalid for a
+        parameter that `update` does not have.
+        """
         self.__name__ = type(metric).__name__
         self.metric, self.columns = metric, columns
         self._parameters = {parameter.name: parameter for parameter in _update_parameters(metric)}
@@ -80,7 +84,7 @@ class BoundMetric:
 
 
 def _unsynced_copy(metric: AnyMetric) -> AnyMetric:
-    """An empty copy of a metric, on the CPU, which makes no collective."""
+    """Returns a reset copy of a metric, on the CPU, which does not sync with other ranks."""
     groups: dict[int, Any] = {
         id(getattr(part, "process_group", None)): None for part in metric.modules()
     }
@@ -117,7 +121,10 @@ def _adds_up(metric: AnyMetric, parameter: str, values: Any) -> bool:
 
 
 def _read_argument(table: Table, parameter: str, column: str) -> Any:
-    """A column in the form that `update` takes: tensors, dicts of tensors, or strings."""
+    """Fetches a column to pass as `parameter` of a torchmetrics metric's `update`.
+
+    Returns tensors, dicts of tensors, or strings.
+    """
     try:
         values = Table.torch(table, column) if parameter in _ROW_PARAMETERS else table.torch(column)
     except Invalid:  # text
@@ -141,9 +148,9 @@ def _update_calls(arguments: dict[str, Any], rows: int) -> Iterator[dict[str, An
 
 
 def bind_all(metrics: Any) -> Any:
-    """Returns open's `metrics` with each torchmetrics object made a function of the table.
+    """Returns a `metrics` argument with each torchmetrics object made a function of the table.
 
-    A lone collection becomes a dict of its members.
+    A lone MetricCollection becomes a dict of its members.
     """
     if isinstance(metrics, AnyMetric):
         metrics = bind(metrics)
@@ -159,6 +166,9 @@ def bind_all(metrics: Any) -> Any:
 
 
 def _bind_member(collection: BoundMetric, member: torchmetrics.Metric) -> BoundMetric:
-    """Binds one member of a collection, to those of the collection's columns that it takes."""
+    """Makes one metric of a MetricCollection into a function of the table.
+
+    It gets those of the collection's columns that its own `update` has parameters for.
+    """
     wanted = {parameter.name for parameter in _update_parameters(member)}
     return bind(member, {n: column for n, column in collection.columns.items() if n in wanted})

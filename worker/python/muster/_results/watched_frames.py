@@ -10,14 +10,20 @@ from muster._results.batch_totals import Watch, note_call
 
 
 def watched_frame(frame: Any, watches: Mapping[str, Watch]) -> Any:
-    """The DataFrame with those columns watched, also in its selections and groups."""
+    """Returns the DataFrame as a subclass that reports sums of some columns to their trackers.
+
+    `watches` has the tracker for each such column's name. Selections and groups report too.
+    """
     watched = _Frame(frame)
     watched.batch_watches = watches
     return watched
 
 
 def _watched_series(values: Any, watch: Watch | None) -> Any:
-    """A Series with that Watch. Any other value, or one that needs no Watch, stays the same."""
+    """Returns a Series as a subclass that reports its sums and arithmetic to `watch`.
+
+    If `watch` is None, or `values` is no Series, it is returned as it is.
+    """
     if watch and isinstance(values, pandas.Series):
         values = _Series(values)
         values.batch_watch = watch
@@ -25,7 +31,10 @@ def _watched_series(values: Any, watch: Watch | None) -> Any:
 
 
 def _watched_groups(groups: Any) -> Any:
-    """Makes groups note their sums. It changes their class, as pandas offers no other way."""
+    """Returns a pandas GroupBy, changed to record sums of columns that had one value a batch.
+
+    It changes the object's class, as pandas offers no other way.
+    """
     groups.__class__ = _SeriesGroups if isinstance(groups, SeriesGroupBy) else _FrameGroups
     return groups
 
@@ -37,25 +46,28 @@ class _Series(pandas.Series):
     __pandas_priority__ = 3001  # just above a plain Series, so that `plain - watched` is noted
 
     def __getitem__(self, key: Any) -> Any:
-        """The selected rows, watched."""
+        """Indexes as a Series does. A selection of rows still records being summed."""
         return _watched_series(super().__getitem__(key), self.batch_watch)
 
     def astype(self, *args: Any, **kwargs: Any) -> Any:
-        """The converted values, watched."""
+        """Converts as Series.astype does. The result still records being summed."""
         return _watched_series(super().astype(*args, **kwargs), self.batch_watch)
 
     def _arith_method(self, other: Any, op: Any) -> Any:
-        """Notes the call of an operator such as +, and watches its result if need be."""
+        """Applies an operator such as +, and records it for the check on batches' totals.
+
+        Sums of the result are tracked too, if it may still hold such totals.
+        """
         result = super()._arith_method(other, op)  # type: ignore[misc]
         return _watched_series(result, note_call(op.__name__, [self, other]))
 
     def sum(self, *args: Any, **kwargs: Any) -> Any:
-        """Notes the sum, and returns it."""
+        """Returns the sum, and records that the metric summed a column with one value a batch."""
         note_call("sum", [self])
         return super().sum(*args, **kwargs)
 
     def groupby(self, *args: Any, **kwargs: Any) -> Any:
-        """Groups whose sums are noted."""
+        """Groups as Series.groupby does. Summing the groups is recorded as summing the column."""
         return _watched_groups(super().groupby(*args, **kwargs))
 
 
@@ -65,22 +77,25 @@ class _Frame(pandas.DataFrame):
     batch_watches: Mapping[str, Watch] = {}  # by column
 
     def __getitem__(self, key: Any) -> Any:
-        """The selected column, columns or rows, watched."""
+        """Indexes as a DataFrame does. Per-batch columns in the result record being summed."""
         found = super().__getitem__(key)
         if isinstance(found, pandas.DataFrame):
             return watched_frame(found, self.batch_watches)
         return _watched_series(found, self.batch_watches.get(key) if type(key) is str else None)
 
     def drop_duplicates(self, *args: Any, **kwargs: Any) -> Any:
-        """The distinct rows, not watched: with one for each batch, totals add up rightly."""
+        """Returns the distinct rows as a plain DataFrame, whose sums are not tracked.
+
+        With one row for each batch, batches' totals add up rightly.
+        """
         return pandas.DataFrame(self).drop_duplicates(*args, **kwargs)
 
     def sum(self, *args: Any, **kwargs: Any) -> Any:
-        """The columns' sums, of which the watched ones are noted."""
+        """Returns the columns' sums, and records those of columns that had one value a batch."""
         return _noted_sums(super().sum(*args, **kwargs), self)
 
     def groupby(self, *args: Any, **kwargs: Any) -> Any:
-        """Groups whose sums are noted."""
+        """Groups as DataFrame.groupby does. The groups' sums of per-batch columns are recorded."""
         return _watched_groups(super().groupby(*args, **kwargs))
 
 
@@ -88,7 +103,7 @@ class _SeriesGroups(SeriesGroupBy):  # type: ignore[type-arg]
     """The groups of one column."""
 
     def sum(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
-        """Notes the groups' sums, and returns them."""
+        """Returns the groups' sums, and records that if the column had one value a batch."""
         note_call("sum", [self.obj])
         return super().sum(*args, **kwargs)
 
@@ -97,18 +112,19 @@ class _FrameGroups(DataFrameGroupBy):  # type: ignore[type-arg]
     """The groups of several columns."""
 
     def _gotitem(self, *args: Any, **kwargs: Any) -> Any:
-        """The groups of the selected columns, whose sums are noted."""
+        """pandas' hook to select columns of a GroupBy. The result still records its sums."""
         return _watched_groups(super()._gotitem(*args, **kwargs))  # type: ignore[misc]
 
     def sum(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
-        """The groups' sums, of which those of watched columns are noted. A key is no sum."""
+        """Returns the groups' sums, and records those of per-batch columns other than the keys."""
         return _noted_sums(super().sum(*args, **kwargs), self.obj, self.exclusions)
 
 
 def _noted_sums(sums: Any, frame: Any, keys: Any = ()) -> Any:
-    """Notes a frame's sums, which are a Series or a DataFrame by column, and returns them.
+    """Records which per-batch columns of `frame` were summed in `sums`, and returns `sums`.
 
-    Programs often add up all columns and select one afterwards. That withdraws the other notes.
+    That is a Series or a DataFrame by column; the group keys in `keys` do not count. Programs often
+    sum all columns and select one afterwards, so a selection withdraws the other records.
     """
     summed = {
         name: watch
@@ -121,7 +137,7 @@ def _noted_sums(sums: Any, frame: Any, keys: Any = ()) -> Any:
 
     class Sums(type(sums)):  # type: ignore[misc]
         def __getitem__(self, key: Any) -> Any:
-            """The selected sums. Those of a watched column stay noted only if they are selected."""
+            """Returns the selected sums, and forgets that the other columns were summed."""
             if isinstance(key, str | list):
                 while unselected:
                     unselected.pop().sums -= 1

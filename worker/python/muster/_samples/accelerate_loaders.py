@@ -38,7 +38,11 @@ class DispatchedSource(WatchedSource):
     """
 
     def __init__(self, loader: Iterable[Any], watch: Watch, dispatcher: Any) -> None:
-        """Keeps the Watch of the DataLoader inside the dispatcher, which `loader` is or wraps."""
+        """Prepares to identify the samples in the batches of Accelerate's DataLoaderDispatcher.
+
+        `loader` is the dispatcher, or wraps it. `watch` collects the batches of the DataLoader
+        inside it.
+        """
         super().__init__(loader, watch, dispatcher.skip_batches)
         self._dispatcher = dispatcher
         self._rank, self._ranks = dispatcher.state.process_index, dispatcher.state.num_processes
@@ -53,9 +57,9 @@ class DispatchedSource(WatchedSource):
         self.layout = Layout(inner.dataset, self._ranks, self._pads and count % self._ranks > 0)
 
     def _identify(self, batch: Any) -> BatchSamples:
-        """Returns the ids and padding of this rank's part of the step, which rank 0 broadcasts.
+        """Returns the sample ids and padding mask of the batch that this rank was just dispatched.
 
-        All ranks must call it together.
+        Rank 0 alone knows them, and broadcasts them, so all ranks must call this together.
         """
         message = [self._read_step() if self._rank == 0 else None]
         broadcast_object_list(message)
@@ -69,10 +73,10 @@ class DispatchedSource(WatchedSource):
         return step._replace(ids=ids, padding=any_or_none(padding), size=len(range(step.size)[own]))
 
     def _read_step(self) -> BatchSamples:
-        """On rank 0: takes the next step's batches, and returns the ids and padding of all rows.
+        """On rank 0: returns the sample ids and padding mask of all ranks' rows in the next step.
 
-        It passes over skipped steps, adds the rows that Accelerate repeats to fill the last step,
-        and counts the rows that are lost when another does not divide among the ranks.
+        It passes over skipped steps, and adds the rows that Accelerate repeats to fill up the last
+        step. If any other step does not divide among the ranks, it counts the remainder as lost.
         """
         while self._yet_to_skip:
             self._take_step()
@@ -89,10 +93,11 @@ class DispatchedSource(WatchedSource):
         return step._replace(padding=any_or_none(padding), size=rows + filler)
 
     def _take_step(self) -> BatchSamples:
-        """On the first rank: pops one step's fetched batches, and returns their samples, joined.
+        """On rank 0: consumes the batches that make up one step, and returns their joined ids.
 
-        A stream of ready-made batches is numbered by row. The ids are unknown if a batch has not
-        one row for each. The result's `size` is the count of rows, whether or not it has ids.
+        If the dataset yields whole batches, the ids are the rows' positions. They are unknown if a
+        batch does not have one row for each sample. The result's `size` is always the count of
+        rows.
         """
         fetched, taken, rows_before = self._watch.fetched, [], self._rows_read
         for _ in range(min(1 if self._dispatcher.split_batches else self._ranks, len(fetched))):
@@ -114,7 +119,7 @@ class DispatchedSource(WatchedSource):
         return step
 
     def shortfall(self) -> Shortfall | None:
-        """Why some samples reached no rank. Only the first rank can tell."""
+        """Why some samples reached no rank, or None if all did. Only rank 0 can tell."""
         if self._rank > 0:
             return None
         if shortfall := super().shortfall():

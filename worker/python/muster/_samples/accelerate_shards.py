@@ -22,7 +22,7 @@ class ShardedBatches:
     """Stands in for the batch sampler inside a BatchSamplerShard, and sees all ranks' batches."""
 
     def __init__(self, shard: Any) -> None:
-        """Wraps the shard's batch sampler."""
+        """Wraps the batch sampler inside `shard`, which is Accelerate's BatchSamplerShard."""
         self._shard, self._batches = shard, shard.batch_sampler
         self._seen: list[Array] = []
         self._is_exhausted = False
@@ -58,7 +58,7 @@ class ShardedBatches:
         self._is_exhausted = True
 
     def will_pad(self) -> bool:
-        """Whether the shard is sure to repeat samples on some rank."""
+        """Whether Accelerate is sure to repeat samples on some rank, to even out the batches."""
         shard, batches = self._shard, self._batches
         if shard.drop_last or not shard.even_batches:
             return False
@@ -69,9 +69,10 @@ class ShardedBatches:
         return (length_or_none(batches) or 0) % step > 0
 
     def count_real(self, indices: Array) -> int:
-        """Returns how many of the indices that the shard has just yielded precede its padding.
+        """Returns how many of a batch's leading indices are real, and not Accelerate's padding.
 
-        Call it once for each batch: it also records that the batch was not left out.
+        Call it once for each batch that the BatchSamplerShard yields: it also records that the
+        batch was not left out.
         """
         due, self._due = self._due, 0
         return due if self._is_exhausted else len(indices)
@@ -86,7 +87,7 @@ class ShardedBatches:
         return len(np.unique(np.concatenate(self._seen)))
 
     def shortfall(self) -> Shortfall | None:
-        """Why the shard left out some of this rank's samples, or None if it did not."""
+        """Why Accelerate's BatchSamplerShard left out some of this rank's samples, or None."""
         lost = self._lost + self._due
         if lost and not self._shard.drop_last:
             reason = "Accelerate left out batches; they must be of the batch sampler's batch_size"

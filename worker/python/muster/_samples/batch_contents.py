@@ -84,7 +84,7 @@ def digest(value: Any, depth: int = 0) -> Hashable:
 
 
 def row_digests(column: Column) -> list[Hashable]:
-    """The digest of each row."""
+    """A hashable summary of each row of a column, which is equal for equal rows."""
     return [digest(row, 1) for row in column]
 
 
@@ -106,9 +106,10 @@ def fields(samples: list[Any], depth: int = 0) -> Iterator[list[Any]]:
 
 
 def columns(batch: Any, rows: int | None, depth: int = 0) -> Iterator[Column]:
-    """Yields each part of a batch that may have an entry for each of its `rows`.
+    """Yields each array or list inside a batch that may have an entry for each of its `rows`.
 
-    An array may have them along its first or second axis. If `rows` is None, any length will do.
+    An array with them along its second axis is yielded transposed. If `rows` is None, any length
+    will do. `depth` counts the containers already entered, to limit the recursion.
     """
     value = plain(batch, depth)
     if isinstance(value, np.ndarray):

@@ -38,7 +38,10 @@ def is_known_to_keep_order(collate: Collate) -> bool:
 
 
 def collate_and_find_order(collate: Collate, samples: Any, count: int | None) -> tuple[Any, Order]:
-    """Returns `collate(samples)` and the order of its rows, in one of the forms of Order.
+    """Returns `collate(samples)`, and which sample each of its rows is.
+
+    The latter is an array of positions in `samples`; None if all are there in their own order; or a
+    text that says why the order is unknown.
 
     `count` is the number of samples, or None if `samples` is a batch that the dataset made. Where
     the batch does not show its order, as after tokenizing, `collate` is called again: on each
@@ -88,7 +91,11 @@ def _try_collate(collate: Collate, samples: list[Any]) -> Any:
 
 
 def _find_order_by_singles(collate: Collate, samples: list[Any], batch: Any) -> Order:
-    """Finds the order of a batch's rows, by comparing them with a batch of each sample alone."""
+    """Finds which sample each row of a batch is, by comparing it with each one collated alone.
+
+    Returns each row's position in `samples`; None if all are there in their own order; or a text
+    that says why the order is unknown.
+    """
     singles = {position: collate([sample]) for position, sample in enumerate(samples)}
     matches = list(row_matching.match_columns(batch, singles, len(samples)))
     tables = {path: table for path, _, table in matches if table is not None and not table.all()}
@@ -113,15 +120,15 @@ def _find_order_by_singles(collate: Collate, samples: list[Any], batch: Any) -> 
 
 
 def _order_without_evidence(collate: Collate, samples: list[Any], batch: Any) -> Order:
-    """Returns REORDERS if the collate function seems to sort, and otherwise None (order kept).
+    """Tests whether the collate function sorts, when no column tells the samples apart.
 
-    It is for a batch in which no column tells the samples apart. The function sorts if the rows
-    differ and, with the same random draws, it makes the same batch of the samples in another order,
-    but not of other samples.
+    If it seems to, this returns a text that says why the order is unknown, and otherwise None. It
+    seems to if the rows differ and, with the same random draws, it makes the same batch of the
+    samples in another order, but not of other samples.
     """
 
     def batch_digest(given: list[Any]) -> Hashable:
-        """The digest of these samples' batch. Every call gets the same random draws."""
+        """Collates the samples, always with the same random draws, and hashes the batch."""
         with _random_state_kept():
             return digest(collate(given))
 
@@ -135,9 +142,10 @@ def _order_without_evidence(collate: Collate, samples: list[Any], batch: Any) ->
 
 
 def _order_in_all(tables: list[Array]) -> tuple[Array | None, bool]:
-    """Finds an order that fits every table from match_columns, preferring the samples' own.
+    """Matches a batch's rows to its samples, in a way that every table allows.
 
-    Returns each row's sample, or None if no order fits; and whether some row had several
+    `table[i, j]` says whether row i may be sample j, going by one column. The samples' own order is
+    preferred. Returns each row's sample, or None if no order fits; and whether some row had several
     samples to choose from.
     """
     if len({table.shape for table in tables}) != 1:

@@ -17,9 +17,10 @@ class _CombinedSource(Source):
     """The layout and the total of loaders that are drawn side by side."""
 
     def __init__(self, parts: Sequence[Samples[Any]]) -> None:
-        """Combines the layouts of `parts`, one pass over each loader, and makes each a candidate.
+        """Describes the sharding and padding of several loaders that are read side by side.
 
-        A candidate is a loader whose samples the pushed rows may stand for.
+        `parts` has one pass over each. At first, any of them may be the one whose samples the
+        pushed rows stand for.
         """
         super().__init__(parts)
         self._sources = [part.source for part in parts]
@@ -33,7 +34,10 @@ class _CombinedSource(Source):
         return [setting for source in self._sources for setting in source.shared_settings()]
 
     def total(self) -> int | None:
-        """The count of samples over all ranks, or None unless all candidate loaders agree on it."""
+        """The count of samples over all ranks, or None if it is unknown.
+
+        It is known if all the loaders that the pushed rows may stand for have the same count.
+        """
         totals = {self._sources[part].total() for part in self.candidates}
         return totals.pop() if len(totals) == 1 else None
 
@@ -87,9 +91,10 @@ class CombinedSamples(Samples[Any]):
         return BatchSamples(None, padding, self._why_unknown, dropped, size, self.pass_key)
 
     def _rule_out(self, batches: Sequence[BatchSamples | None], rows: int) -> None:
-        """Removes each candidate loader whose batch is absent, or of a size that does not fit.
+        """Stops considering each loader whose batch cannot be the source of a step's `rows` rows.
 
-        A size fits if it divides `rows`, with as many rows for each sample as in earlier steps.
+        A batch can be if its size divides `rows`, with as many rows for each sample as in earlier
+        steps. An absent one cannot.
         """
         candidates = self.source.candidates
         for part, earlier in list(candidates.items()):
@@ -101,7 +106,7 @@ class CombinedSamples(Samples[Any]):
                 del candidates[part]
 
     def shortfall(self, batches: int) -> Shortfall | None:
-        """Why a loop of that many steps did not get all the samples of every part, or None."""
+        """Why a loop of `batches` steps missed some samples of one of the loaders, or None."""
         for index, part in enumerate(self._parts):
             if shortfall := part.shortfall(batches):
                 return shortfall._replace(reason=f"in loader {index}, {shortfall.reason}")
@@ -116,7 +121,7 @@ def _count_samples(batch: BatchSamples | None) -> int | None:
 
 
 def _why_not_alike(batches: Sequence[BatchSamples]) -> str | None:
-    """Why these batches do not give one answer for the ids and padding, or None if they do."""
+    """Returns None if there are batches, and all have the same ids and padding; else why not."""
     if not batches:
         return _NO_MATCH
     for batch in batches:

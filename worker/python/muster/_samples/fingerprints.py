@@ -44,9 +44,9 @@ def fingerprint(dataset: Any) -> str:
 
 
 def keep_if_changed(dataset: Any, before: str) -> None:
-    """If loading samples has changed a dataset's fingerprint, makes it `before` from now on.
+    """If loading samples has changed what a dataset stores, pins its fingerprint to `before`.
 
-    Each rank loads other samples, so their copies would differ in the next pass.
+    Each rank loads other samples, so their copies would seem to differ in the next pass.
     """
     if fingerprint(dataset) != before:
         with contextlib.suppress(TypeError):
@@ -59,7 +59,11 @@ def _hash(value: Any) -> str:
 
 
 def _columns(value: Any, length: int, rows: range, depth: int) -> Iterator[list[str]]:
-    """Yields texts for those rows of each column of that length which a value is or holds."""
+    """Searches a dataset and its attributes for stored columns that have `length` entries.
+
+    For each, it yields a text for each of the sampled `rows`, for ranks to compare. `depth` counts
+    the objects already entered, to limit the recursion.
+    """
     if not length or depth > _MAX_DEPTH:
         return
     has_length = _is_dataset(value, depth) and length_or_none(value) == length
@@ -101,13 +105,20 @@ def _is_array(value: Any) -> bool:
 
 
 def _named_members(members: Mapping[Any, Any]) -> Any:
-    """Iterates over the values that have names, except caches, which each rank fills for itself."""
+    """Yields a mapping's values whose keys are text, unless the key has "cache" in it.
+
+    Each rank fills a cache with its own samples.
+    """
     names = (name for name in members if isinstance(name, str) and "cache" not in name.lower())
     return (members[name] for name in names)
 
 
 def _stored_rows(value: Any, rows: range) -> Iterator[list[Any]] | None:
-    """Those rows of each column of a table, or of one list or array. None for any other value."""
+    """Returns an iterator of a table's columns, each as a list of its cells at `rows`.
+
+    A list or array counts as one column, but a list with gaps as none. Returns None for any other
+    value.
+    """
     if is_instance(value, "datasets", "Dataset"):
         return (column.to_pylist() for column in value.with_format("arrow")[rows].columns)
     if is_instance(value, "pandas", "DataFrame"):
@@ -120,7 +131,11 @@ def _stored_rows(value: Any, rows: range) -> Iterator[list[Any]] | None:
 
 
 def _fields(cells: list[Any], depth: int) -> Iterator[list[str]]:
-    """Yields a text for each cell or, if the cells are records, a list for each of their fields."""
+    """Yields a list with a comparable text for each of a column's cells.
+
+    If the cells are records, it yields such a list for each of their fields instead. `depth` counts
+    the records already entered.
+    """
     records = [_record(cell) for cell in cells]
     if depth > _MAX_DEPTH or not any(records):
         yield [_describe(cell) for cell in cells]
@@ -130,7 +145,10 @@ def _fields(cells: list[Any], depth: int) -> Iterator[list[str]]:
 
 
 def _record(cell: Any) -> Mapping[Any, Any]:
-    """A cell's fields by name or position, which are none if it is one value or an array."""
+    """Returns a dict's, tuple's or dataclass's fields, by key, position or name.
+
+    A list counts as a tuple unless it holds only numbers. Any other value gives {}.
+    """
     if isinstance(cell, dict | UserDict):
         return cell
     if isinstance(cell, list) and all(isinstance(item, int | float) for item in cell):

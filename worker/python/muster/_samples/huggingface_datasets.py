@@ -46,7 +46,10 @@ def rows_beneath(dataset: Any) -> Array | None:
 
 
 def _slice_start(table: Any) -> int:
-    """Where a table begins in the one that it is a slice of, as far as its first block shows."""
+    """The row at which a Hugging Face table begins in the larger one that it was sliced from.
+
+    It goes by the table's first block, and is 0 if that shows no slicing.
+    """
     while hasattr(table, "blocks"):  # of several files, or with a column added
         table = table.blocks[0][0]
     if hasattr(table, "replays"):  # the steps that made it of a file

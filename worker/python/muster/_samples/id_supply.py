@@ -16,7 +16,11 @@ class IdSupply:
     """Knows one dataset's current batch, and tells the fast path of `push` what it may take."""
 
     def __init__(self, push_ids: PushIds, key: tuple[str, ...] | None, ranks: int) -> None:
-        """Begins with no batch. `key` is as `open` was given it: () for the default."""
+        """Prepares to add the sample ids of a loader's batches to one dataset's pushes.
+
+        `push_ids` is the state shared with the C code of `push`. `key` names the dataset's key
+        columns: () for the default, and None for no key.
+        """
         self._push_ids, self._ranks = push_ids, ranks
         self._has_default_key = key == ()
         self._key = (DEFAULT_KEY,) if key == () else key or ()
@@ -29,9 +33,10 @@ class IdSupply:
         self.begin_batch(())
 
     def track(self, samples: Samples[Any]) -> None:
-        """Registers a pass before its first batch: which dataset it reads, and whether it pads.
+        """Notes, before a pass over a loader, which dataset it reads and whether it pads.
 
-        With a key of one column, a pass over another dataset than the first pass's supplies no ids.
+        If the key is one column, only passes over the same dataset as the first supply ids, since
+        another dataset's indices would collide with those.
         """
         layout = samples.source.layout
         if self._numbered_dataset is None:
@@ -50,9 +55,9 @@ class IdSupply:
         self._choose_slow_pushes()
 
     def begin_batch(self, batches: Sequence[BatchSamples]) -> None:
-        """Makes these batches, joined, the current one, and gives its ids to the C code of `push`.
+        """Makes these batches, joined, the ones whose sample ids the next pushes get.
 
-        With none, no batch is current.
+        With none, no batch is current, and pushes get no ids.
         """
         ended = BatchSamples(why_unknown=_ENDED if self._is_tracking else None)
         self.batch = batch = join(batches) if batches else ended
@@ -70,7 +75,10 @@ class IdSupply:
         self._choose_slow_pushes()
 
     def _choose_slow_pushes(self) -> None:
-        """Tells the C code of `push` which pushes must go through `columns_to_add`."""
+        """Tells the C code of `push` which pushes it must hand to Python during this batch.
+
+        They are those that need padding marks, or that may have to be refused for lack of ids.
+        """
         push_ids = self._push_ids
         lacks_ids = DEFAULT_KEY in self._key and push_ids.array is None
         push_ids.needs_id = lacks_ids and bool(self._padding_will_come or self._why_id_is_needed())
@@ -101,9 +109,11 @@ class IdSupply:
         return None
 
     def columns_to_add(self, rows: int | None, has_own_id: bool) -> dict[str, Any]:
-        """The ids and padding marks for a push of that many rows, or of only scalars if None.
+        """Returns the columns of sample ids and padding marks to add to a push, by name.
 
-        Raises Invalid if the push needs them and they are unknown, or do not fit it.
+        `rows` is the push's count of rows, or None if it has only scalars, and `has_own_id` says
+        that it has an "id" column. Raises Invalid if the push needs those columns and they are
+        unknown, or do not fit it.
         """
         columns: dict[str, Any] = {}
         if DEFAULT_KEY in self._key and not has_own_id:

@@ -102,10 +102,11 @@ def _is_number(value: Any) -> bool:
 
 
 def keeps_rows(before: Any, after: Any, rows: int | None) -> bool | None:
-    """Whether batch `after` has the rows of `before` in the same order, or None if nothing shows.
+    """Whether batch `after` has the rows of `before` in the same order, or None if unknown.
 
-    It compares columns of `rows` entries, or of any length if None. One that is unchanged and has
-    no two rows alike gives True; failing that, a reordered one gives False, an unchanged one True.
+    It compares their columns of `rows` entries, or of any length if that is None. An unchanged
+    column with no two rows alike proves True. Failing that, a reordered column gives False, and
+    otherwise any unchanged one gives True.
     """
     pairs = [
         (old, new)
@@ -152,10 +153,11 @@ def match_columns(
 def _ways_to_split(
     value: Column, parts: dict[int, Any]
 ) -> Iterator[tuple[Column, dict[int, Column]]]:
-    """Yields (value, parts) for each axis along which the parts' lengths add up to the value's.
+    """Finds the axes along which a batch's column may be the concatenation of its samples.
 
-    `parts` has the same column from each one-sample batch. Axes 0 and 1 are tried, and the one that
-    fits is moved first. A part that is empty on it is a sample that was dropped, and is left out.
+    `parts` maps each sample's position to the same column when it is collated alone. For each of
+    axes 0 and 1 on which their lengths add up, it yields `value` and `parts` with that axis first.
+    A part that is empty on it is a sample that was dropped, and is left out.
     """
     views = [(value, parts)]
     if isinstance(value, np.ndarray):
@@ -177,10 +179,11 @@ def _ways_to_split(
 
 
 def _match_pieces(column: Column, pieces: dict[int, Column], samples: int) -> Array | None:
-    """A table of whether the column's ith piece may be sample j, or None if any has no match.
+    """Finds which sample each part of a batch's column may have come from.
 
-    The column is taken to be `pieces` joined in some order. Those are keyed by their sample's
-    position, out of `samples` in all.
+    `pieces` maps a sample's position, out of `samples` in all, to its column when collated alone,
+    and `column` is taken to be those joined in some order. Returns a bool array of whether the ith
+    part may be sample j, or None if any part or piece has no match.
     """
     if len(column) == len(pieces):
         found = _match_rows(_as_column(column), [piece[0] for piece in pieces.values()])
@@ -217,9 +220,9 @@ def _match_rows(column: Column, samples: list[Any]) -> Array | None:
 
 
 def _match_runs(column: Column, pieces: list[Column]) -> Array | None:
-    """A table of whether the ith run of a column's entries may be piece j.
+    """Cuts a batch's column into consecutive runs of entries, each equal to one of the pieces.
 
-    Returns None if it cannot cut the column into runs of consecutive entries that equal the pieces.
+    Returns a bool array of whether run i equals piece j, or None if it finds no such cuts.
     """
     entries, runs = row_digests(column), [tuple(row_digests(piece)) for piece in pieces]
     order: list[Hashable] = list(runs)
@@ -236,7 +239,7 @@ def _match_runs(column: Column, pieces: list[Column]) -> Array | None:
 
 
 def assign_samples(table: Array) -> tuple[Array | None, bool]:
-    """Gives each row of a table from match_columns a sample of its own, greedily.
+    """Greedily gives each row a different sample, where `table[i, j]` allows row i sample j.
 
     Returns the samples' positions, or None if a row was left with none; and whether some row had
     several to choose from.

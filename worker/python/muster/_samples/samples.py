@@ -19,9 +19,10 @@ class Samples(Generic[T]):
     """One rank's single pass over a loader: yields each batch with its BatchSamples."""
 
     def __init__(self, loader: Iterable[T], ranks: int, *, finds_order: bool = True) -> None:
-        """Looks at a loader that `ranks` ranks share, and draws nothing from it yet.
+        """Prepares one pass over a loader that `ranks` ranks share, and reads nothing from it yet.
 
-        Without `finds_order`, the ids are in the sampler's order, whatever collating does.
+        With `finds_order`, the ids follow any reordering or dropping by the collate function.
+        Without it, they are in the sampler's order.
         """
         self.source = _find_source(loader, ranks, finds_order)
         self.pass_key = object()
@@ -37,7 +38,7 @@ class Samples(Generic[T]):
         return True
 
     def __iter__(self) -> Iterator[tuple[T, BatchSamples]]:
-        """Runs the loader, and yields each of its batches, unchanged, with what is known of it."""
+        """Runs the loader, and yields each batch, unchanged, with its sample ids and padding."""
         for batch, known in self.source.batches():
             self._yielded += 1
             yield batch, known._replace(pass_key=self.pass_key)
@@ -53,7 +54,11 @@ class Samples(Generic[T]):
 
 
 def _find_source(loader: Iterable[Any], ranks: int, finds_order: bool) -> Source:
-    """The Source that knows the most of a loader's samples."""
+    """Returns the object that will run the loader, and identify each batch's samples.
+
+    It gives no ids unless the loader is, or wraps, a torch DataLoader. `ranks` ranks share the
+    loader, and with `finds_order` the ids follow any reordering by the collate function.
+    """
     if "torch.utils.data" in sys.modules:
         from muster._samples import torch_loaders  # imports torch
 

@@ -23,13 +23,13 @@ class Shortfall(NamedTuple):
 
 
 def dropped_last(count: int) -> Shortfall | None:
-    """The Shortfall of a loader whose drop_last left out that many samples, or None for 0."""
+    """The reason to report when drop_last has left out `count` samples, or None for 0."""
     samples = f"{count} sample{'s' * (count != 1)}"
     return Shortfall(f"drop_last left out {samples}; set it to False") if count > 0 else None
 
 
 def too_many_shards(shards: int, ranks: int) -> Shortfall | None:
-    """The Shortfall of samples that were dealt into more shards than there are ranks, or None."""
+    """The reason to report if samples were split into more shards than ranks, or else None."""
     reason = f"the samples were dealt into {shards} shards for {ranks} rank{'s' * (ranks != 1)}"
     return Shortfall(f"{reason}; shard them once, among these ranks") if shards > ranks else None
 
@@ -41,7 +41,7 @@ class Source:
     """One rank's pass over a loader. This base class knows nothing of the samples."""
 
     def __init__(self, loader: Iterable[Any], why_unknown: str = "") -> None:
-        """Keeps the loader, and the reason that every batch will give for having no ids."""
+        """Wraps a loader whose samples cannot be identified. `why_unknown` says why, for errors."""
         self.loader, self.layout = loader, Layout()
         self._unknown = BatchSamples(why_unknown=why_unknown)
 
@@ -59,7 +59,10 @@ class Source:
         return None
 
     def total_to_check(self) -> int | None:
-        """After the pass: the count of samples, if an unknown sampler gave this rank its share."""
+        """After the pass: the dataset's length, if a sampler of unknown class seems to shard it.
+
+        That count can expose the sampler's padding. Otherwise it returns None.
+        """
         return None
 
     def shortfall(self) -> Shortfall | None:

@@ -42,7 +42,11 @@ class Tally:
     """Counts a dataset's batches and rows on one rank. `rows` is always its count pushed so far."""
 
     def __init__(self, ranks: int, is_resumed: bool) -> None:
-        """Begins with no passes, for a dataset of that many ranks."""
+        """Prepares to check that this rank pushes rows for each sample that its loaders give.
+
+        `ranks` ranks share the dataset. If it `is_resumed`, samples may be skipped, since an
+        earlier run may have pushed them.
+        """
         self._ranks, self._is_resumed = ranks, is_resumed
         self._passes: dict[object, _Pass] = {}  # by BatchSamples.pass_key
         self._current: Sequence[BatchSamples] = ()
@@ -52,9 +56,10 @@ class Tally:
         self._has_pushed_in_turn = False  # some batch got rows while no samples were waiting
 
     def track(self, samples: Samples[Any], expect: bool) -> None:
-        """Adds a pass, replacing any over the same loader that pushed nothing, such as a peek.
+        """Starts counting the batches and rows of one pass over a loader.
 
-        With `expect`, each of its samples must get rows.
+        It forgets any earlier pass over the same loader that pushed nothing, such as a look at the
+        first batch. With `expect`, each of the samples must get rows.
         """
         self._passes = {
             key: earlier
@@ -64,7 +69,7 @@ class Tally:
         self._passes[samples.pass_key] = _Pass(samples, expect)
 
     def begin_batch(self, batches: Sequence[BatchSamples], rows: int, empty_pushes: int) -> None:
-        """Credits the rows pushed since the last call to the current batches; makes these current.
+        """Credits the rows pushed since the last call to the last batches, and begins `batches`.
 
         `rows` and `empty_pushes` are this rank's running totals. A batch that got a push of no
         rows, as of images with no boxes, is not missing.
@@ -115,9 +120,10 @@ class Tally:
         return totals.pop() if len(totals) == 1 else None
 
     def rows_without_padding(self, rows: int) -> int | None:
-        """How many rows all ranks make, if unknown samplers shared out the samples; else None.
+        """How many rows all ranks should push, with no padding, under samplers of unknown class.
 
-        It is also None unless every sample has made equally many of this rank's `rows`.
+        `rows` is this rank's total. Returns None unless such a sampler seems to have sharded every
+        pass, and each sample has made equally many rows.
         """
         passes = self._passes.values()
         totals = [each.samples.source.total_to_check() if each.expect else None for each in passes]
@@ -142,8 +148,9 @@ class Tally:
         return next(unsharded, "") if is_keyed_by_index else ""
 
     def why_incomplete(self, rows: int, has_key: bool, has_loaders_ids: bool) -> str | None:
-        """Why this rank's rows are not those of all its samples, with the cure; or None.
+        """Returns why this rank's rows do not match its loaders' samples, with the cure; or None.
 
+        `rows` is this rank's total, and `has_key` says that the dataset has a key.
         `has_loaders_ids` says that every row got its id from the batch during which it was pushed.
         """
         may_collect = not has_loaders_ids and self._may_have_collected(rows)
@@ -156,10 +163,11 @@ class Tally:
         return None
 
     def _may_have_collected(self, rows: int) -> bool:
-        """Whether the counts fit a loop that keeps some batches' rows, and pushes them later.
+        """Whether batches that got no push may have had their rows saved up and pushed later.
 
-        If it pushes other batches in their turn, each sample must have made equally many rows: in
-        every push, or in all if that is one row or the loop was followed by a push.
+        `rows` is this rank's total. That takes a push after the last such batch, and at least a row
+        for each sample. If other batches were pushed at once, there must also be the same number of
+        rows for each sample: in every push, or overall if that is 1 or a push followed the loop.
         """
         passes = self._passes.values()
         size = sum(each.size for each in passes)
@@ -170,9 +178,10 @@ class Tally:
         return rows == size or (rows % size == 0 and rows > sum(each.rows for each in passes))
 
     def _shortfalls(self, seen: _Pass, rows: int, may_collect: bool) -> list[Shortfall]:
-        """The reasons for which some of a pass's samples have no rows.
+        """Lists the reasons why some samples of one pass over a loader have no rows.
 
-        With `may_collect`, a batch that got no push is taken to have had its rows pushed later.
+        `rows` is this rank's total. With `may_collect`, a batch that got no push is taken to have
+        had its rows pushed later.
         """
         # Where several ranks get the same samples, it may be left to one of them to push.
         is_spare = not rows and seen.samples.source.layout.shards < self._ranks
@@ -185,5 +194,5 @@ class Tally:
         return [shortfall for shortfall in shortfalls if shortfall]
 
     def forget(self) -> None:
-        """Lets go of the passes, and so of their loaders."""
+        """Drops the records of all passes over loaders, so that the loaders can be freed."""
         self._passes, self._current = {}, ()

@@ -45,17 +45,23 @@ class Numbering:
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
-        """A context manager for the time in which the loader makes its iterator and first batch."""
+        """A hook for subclasses: a context manager around the start of the loader's iteration.
+
+        The loader makes its iterator and its first batch in the block.
+        """
         yield
 
     def prepare_iterator(self, iterator: Any, collate: "WatchedCollate") -> None:
-        """Changes a new iterator, and its collate function, before any worker gets them."""
+        """A hook for subclasses: adjusts a new DataLoader iterator before its workers start.
+
+        `collate` is the wrapper of its collate function, which may be adjusted too.
+        """
 
     def begin(self, is_resumed: bool) -> None:
         """Resets the counts for a new iterator. `is_resumed` says that it starts in mid-pass."""
 
     def end(self) -> None:
-        """Is called when the pass has ended, or was abandoned."""
+        """A hook for subclasses, called when the pass over the loader ends or is abandoned."""
 
     def draw(self, indices: Any) -> BatchSamples | None:
         """Records the indices that the sampler has just yielded, and returns their ids and padding.
@@ -65,7 +71,11 @@ class Numbering:
         return None
 
     def fetch(self, report: CollateReport) -> BatchSamples:
-        """Records a collated batch for which `draw` returned None; returns its ids and padding."""
+        """Returns the sample ids and padding of a batch that has just been collated, and counts it.
+
+        It serves where the sampler's indices give no ids, as for a stream. `report` is what was
+        seen of the batch in the process that collated it.
+        """
         raise NotImplementedError
 
     def shared_settings(self) -> list[bytes]:
@@ -77,7 +87,10 @@ class Numbering:
         return None
 
     def total_to_check(self) -> int | None:
-        """After the pass: the count of samples, if an unknown sampler gave this rank its share."""
+        """After the pass: the dataset's length, if a sampler of unknown class seems to shard it.
+
+        That count can expose the sampler's padding. Otherwise it returns None.
+        """
         return None
 
     def shortfall(self, is_exhausted: bool) -> Shortfall | None:
@@ -89,14 +102,20 @@ class WatchedCollate:
     """Calls a loader's collate function, perhaps in a worker, and adds a report to the batch."""
 
     def __init__(self, loader: Any, finds_order: bool) -> None:
-        """Wraps the loader's collate function. With `finds_order`, reports have the rows' order."""
+        """Wraps the loader's collate function, to return a report along with each batch.
+
+        With `finds_order`, the report says which sample each row is.
+        """
         self.collate, self.finds_order = loader.collate_fn, finds_order
         self._is_given_samples = loader.batch_sampler is not None
         self.stream: Any = None  # an object whose `read` counts the samples taken from the dataset
         self.full_size = 1  # a batch is dropped unless this divides its size, or `stream.read`
 
     def __call__(self, samples: Any) -> _Collated:
-        """Returns the batch of these samples with its report, or no batch if it is dropped."""
+        """Collates the samples, and returns the batch with a report of their count and order.
+
+        The batch is None if drop_last is to leave it out.
+        """
         is_list = self._is_given_samples and isinstance(samples, list)
         report = CollateReport(len(samples) if is_list else None)
         if worker := get_worker_info():
@@ -118,9 +137,10 @@ class Watch:
     """Collects the batches that a DataLoader's iterator returns in one pass."""
 
     def __init__(self, loader: Any, numbering: Numbering, finds_order: bool) -> None:
-        """Keeps the loader, and touches nothing until `starting`.
+        """Prepares to record the batches of one pass over a DataLoader, without changing it yet.
 
-        With `finds_order`, ids follow any reordering or dropping by the collate function.
+        `numbering` gives their samples ids. With `finds_order`, those follow any reordering or
+        dropping by the collate function.
         """
         self.loader, self.numbering = loader, numbering
         self.fetched: collections.deque[tuple[Any, BatchSamples]] = collections.deque()
@@ -132,7 +152,10 @@ class Watch:
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
-        """Watches the iterator that the loader makes in the block, or kept from an earlier pass."""
+        """A context manager in which the loader's iterator is patched to report its batches here.
+
+        That is the iterator which the loader makes in the block, or has kept from an earlier pass.
+        """
         loader = self.loader
         if getattr(loader, "_initial_iter_for_state_dict", False):
             # torchdata has made this pass's iterator already. This has it make the same anew.
@@ -158,7 +181,11 @@ class Watch:
             self.loader._iterator.muster_watch = None
 
     def _reuse_workers(self) -> None:
-        """Watches the loader's persistent iterator, or drops it if its workers cannot report."""
+        """Patches the iterator that a loader with persistent workers has kept, to report batches.
+
+        If its workers lack a needed wrapper of the collate function, it discards the iterator
+        instead, so that the loader starts new ones.
+        """
         iterator = self.loader._iterator
         collate = iterator._collate_fn
         reports = isinstance(collate, WatchedCollate) and collate.finds_order >= self._finds_order
@@ -168,19 +195,24 @@ class Watch:
             self._attach(iterator)
 
     def _attach(self, iterator: Any) -> None:
-        """Has an iterator tell this object of all that it draws and returns from now on."""
+        """Patches a DataLoader's iterator to report its indices and batches to this object."""
         if not hasattr(iterator, "muster_watch"):
             iterator.__class__ = _watched_class(iterator.__class__)
         iterator.muster_watch, iterator.muster_drawn = self, {}
 
     def _make_iterator(self, make: Any) -> Any:
-        """Returns `make()`, the loader's new iterator, which is watched from its construction on.
+        """Returns `make()`, the loader's new iterator, patched to report its indices and batches.
 
-        Its constructor starts the workers and draws ahead, so it is too late to watch afterwards.
+        The patch is made during its construction, which already starts the workers and draws
+        indices. This also notes whether the iterator resumes in the middle of a pass.
         """
 
         def construct(iterator: Any, loader: Any, *more: Any, **named: Any) -> None:
-            """Runs the constructor of torch's iterators, and watches one of this loader."""
+            """Stands in for _BaseDataLoaderIter.__init__, and runs the original.
+
+            If the iterator is of the watched loader, it then patches it, and if need be its collate
+            function, to report each batch.
+            """
             original(iterator, loader, *more, **named)
             if loader is self.loader:
                 self._attach(iterator)
@@ -203,10 +235,11 @@ class Watch:
         return iterator
 
     def add(self, batch: Any, drawn: BatchSamples | None, report: CollateReport) -> None:
-        """Appends a collated batch to `fetched` with its ids and padding, unless it is dropped.
+        """Queues a batch that the DataLoader has made, with its sample ids and padding.
 
-        `drawn` is what Numbering.draw returned for it. The ids are put in the report's row order,
-        or marked as unknown if that order is.
+        `drawn` has those if the sampler's indices gave them, and is otherwise None. `report` is
+        what was seen while collating: the ids are put in its row order, or marked as unknown if
+        that is. A batch that drop_last leaves out is counted, but not queued.
         """
         known = self.numbering.fetch(report) if drawn is None else drawn
         if report.is_dropped:
@@ -238,7 +271,10 @@ def replacing(owner: object, attribute: str, value: object) -> Iterator[None]:
 
 @functools.cache
 def _watched_class(base: Any) -> type:
-    """A subclass of one of torch's or torchdata's iterators that reports to its `muster_watch`."""
+    """Makes a subclass of a DataLoader's iterator class that reports its indices and batches.
+
+    It reports them to the object in its attribute `muster_watch`, unless that is None.
+    """
 
     class Watched(base):  # type: ignore[misc]
         """An iterator that returns the same batches as its base class."""
@@ -247,7 +283,7 @@ def _watched_class(base: Any) -> type:
         muster_drawn: dict[int, BatchSamples | None]  # by task number, for batches yet to come
 
         def _reset(self, *arguments: Any, **named: Any) -> None:
-            """Restarts the iterator, and detaches its Watch unless this is in `Watch.starting`."""
+            """Restarts the iterator, and stops its reports unless Muster is starting this pass."""
             self.muster_drawn.clear()
             if self.muster_watch and self.muster_watch.is_starting:
                 self.muster_watch.numbering.begin(False)
@@ -263,9 +299,10 @@ def _watched_class(base: Any) -> type:
             return indices
 
         def __next__(self) -> Any:
-            """Returns the next batch that is not dropped, without the CollateReport that it has.
+            """Returns the next batch as the base class would, and reports it to `muster_watch`.
 
-            It tells the Watch of every batch and its report, dropped or not, and of the end.
+            It strips what the collate function's wrapper has added, and passes over a batch that
+            drop_last leaves out. Those batches, and the end of the pass, are reported too.
             """
             while True:
                 try:

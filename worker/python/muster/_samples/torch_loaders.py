@@ -41,9 +41,10 @@ def nested_loaders(loader: Any, depth: int = 0) -> list[Any]:
 
 
 def find_source(nested: list[Any], ranks: int, finds_order: bool) -> Source:
-    """Returns the Source that runs `nested[0]` and identifies the samples of its batches.
+    """Returns the object that runs a loader, and identifies the samples of its batches.
 
-    `nested` is a list from nested_loaders. `ranks` and `finds_order` are as for Samples.
+    `nested` is that loader, the one that it wraps, and so on to a DataLoader. `ranks` ranks share
+    it, and with `finds_order` the ids follow any reordering by the collate function.
     """
     outer, loader = nested[0], nested[-1]
     names = [library_class(each) for each in nested]
@@ -75,7 +76,11 @@ def find_source(nested: list[Any], ranks: int, finds_order: bool) -> Source:
 
 
 def _find_numbering(loader: Any, ranks: int, shard: tuple[int, int] | None) -> Numbering:
-    """The Numbering for a DataLoader. `shard` is as for StreamNumbering, if it has a stream."""
+    """Returns the object that gives ids to a DataLoader's samples, by index or by position.
+
+    `ranks` ranks share the loader. For an iterable dataset, `shard` is this rank's shard and the
+    count of shards, or None if that is unknown.
+    """
     if not isinstance(loader.dataset, IterableDataset):
         return IndexNumbering(loader, ranks)
     if library_class(loader.dataset) == "IterableDatasetShard" and loader.batch_size:

@@ -125,10 +125,10 @@ class _Repeat:
             self._own = set(indices)
 
     def possible_padding(self, indices: Array) -> list[Array]:
-        """A list of one mask, of the indices that are padding. Call it for each batch in turn.
+        """Returns [a mask of the batch's indices that a DistributedSampler repeats as padding].
 
-        Each repeated index is marked only once in a pass. The list is empty once a subclass has
-        shown that it deals the samples in a way of its own.
+        Call it for each batch in turn; each repeated index is marked only once in a pass. It
+        returns [] once a subclass has shown that it shards the samples in a way of its own.
         """
         if self._own is not None and not self._own.issuperset(indices.tolist()):
             self._own = set()
@@ -145,7 +145,10 @@ class IndexNumbering(Numbering):
     """The ids of a map-style dataset's samples, which are the indices that the sampler yields."""
 
     def __init__(self, loader: Any, ranks: int) -> None:
-        """Reads the settings of the loader's samplers, and draws nothing from them."""
+        """Prepares to use a DataLoader's indices as sample ids, on one of `ranks` ranks.
+
+        It reads how the samplers shard and pad from their settings, and draws nothing from them.
+        """
         self._loader, self._ranks = loader, ranks
         self._nested = nested = _nested_samplers(loader._index_sampler)
         self._names = [library_class(sampler) for sampler in nested]
@@ -172,7 +175,10 @@ class IndexNumbering(Numbering):
             self.layout = self.layout._replace(fingerprint=fingerprint(dataset))
 
     def _unknown_sampler(self) -> UnknownSampler | None:
-        """A new watcher of the innermost sampler, unless a known one shares out the samples."""
+        """Makes the object that infers the innermost sampler's padding from the indices it yields.
+
+        Returns None if a sampler of a known class does the sharding, or the dataset has no length.
+        """
         samples = length_or_none(self._loader.dataset)
         if not samples or _SHARDING_SAMPLERS.intersection(self._names):
             return None
@@ -180,7 +186,10 @@ class IndexNumbering(Numbering):
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
-        """For the block, puts a ShardedBatches inside Accelerate's BatchSamplerShard, if any."""
+        """In the block, the batch sampler inside any BatchSamplerShard of Accelerate's is wrapped.
+
+        The wrapper sees all ranks' batches, and so can tell this rank's padding.
+        """
         with contextlib.ExitStack() as stack:
             if self._sharded:
                 stack.enter_context(replacing(self._shard, "batch_sampler", self._sharded))
@@ -192,7 +201,7 @@ class IndexNumbering(Numbering):
             self._repeat, self._unknown, self._drawn = None, self._unknown_sampler(), 0
 
     def end(self) -> None:
-        """Has a dataset that the pass has changed keep the fingerprint that it had before."""
+        """After the pass: if loading changed the dataset, pins the digest that ranks compare."""
         if self.layout.fingerprint:
             keep_if_changed(self.layout.dataset, self.layout.fingerprint)
 
@@ -234,7 +243,10 @@ class IndexNumbering(Numbering):
         return self._count_dealt_samples() if count is None else count
 
     def total_to_check(self) -> int | None:
-        """After the pass: the count of samples, if an unknown sampler gave this rank its share."""
+        """After the pass: the dataset's length, if a sampler of unknown class seems to shard it.
+
+        That count can expose the sampler's padding. Otherwise it returns None.
+        """
         is_share = self._unknown is not None and self._unknown.gave_even_share(self._drawn)
         return len(self._loader.dataset) if is_share else None
 
@@ -263,7 +275,10 @@ class IndexNumbering(Numbering):
         return self._sharded.shortfall() if self._sharded else None
 
     def _dropped_by(self, sampler: Any, inner: Any) -> Shortfall | None:
-        """What a sampler with drop_last left out, or None. `inner` is the one it wraps, if any."""
+        """The reason to report if a sampler with drop_last has left samples out, or else None.
+
+        `inner` is the sampler that it wraps, if any.
+        """
         name = library_class(sampler)
         if name == "BatchSamplerShard":  # ShardedBatches has seen that
             return None

@@ -25,7 +25,10 @@ class StreamNumbering(Numbering):
     needs_reports = True
 
     def __init__(self, loader: Any, ranks: int, shard: tuple[int, int] | None) -> None:
-        """Keeps the loader. `shard` is this rank's shard and the count of shards, if known."""
+        """Prepares to number the samples of a loader's iterable dataset, by their positions.
+
+        `shard` is this rank's shard and the count of shards. If it is None, the samples get no ids.
+        """
         self._loader, self._ranks, self._shard = loader, ranks, shard
         self.layout = Layout(loader.dataset, shards=shard[1] if shard else 1)
         self.gives_ids = shard is not None
@@ -42,7 +45,10 @@ class StreamNumbering(Numbering):
         self._is_resumed = is_resumed or huggingface_datasets.is_resumed_stream(self.layout.dataset)
 
     def fetch(self, report: CollateReport) -> BatchSamples:
-        """Counts the next batch, and returns its ids: none without a `shard`, or if resumed."""
+        """Counts the samples of the batch just collated, and returns their ids, by position.
+
+        The ids are unknown if the stream's sharding is, or if it was resumed in its middle.
+        """
         size = 1 if report.size is None else report.size
         positions = np.arange(self._read, self._read + size)
         self._read += size
@@ -97,7 +103,7 @@ class ShardedStreamNumbering(Numbering):
     needs_reports = True
 
     def __init__(self, loader: Any, ranks: int) -> None:
-        """Reads the settings of the loader's shard."""
+        """Prepares to number the samples of a loader over an IterableDatasetShard, by position."""
         self._shard = shard = loader.dataset
         self._ranks, self._workers = ranks, max(loader.num_workers, 1)
         splits = getattr(shard, "split_batches", False)  # which transformers' own shard lacks
@@ -109,10 +115,10 @@ class ShardedStreamNumbering(Numbering):
         self.layout = Layout(shard.dataset, shards, has_short_step and not shard.drop_last)
 
     def prepare_iterator(self, iterator: Any, collate: WatchedCollate) -> None:
-        """Gives the iterator a copy of the shard whose reads the collate function can count.
+        """Gives the iterator a copy of the IterableDatasetShard that counts the samples it reads.
 
-        With drop_last, the collate function drops the short last step in place of the shard, so
-        that its samples can be counted.
+        The collate function's wrapper reports that count. With drop_last, the wrapper also takes
+        over dropping the short last batch, so that its samples can be counted.
         """
         iterator._dataset = shard = copy.copy(self._shard)
         shard.dataset = collate.stream = _CountedStream(shard.dataset)
@@ -120,7 +126,10 @@ class ShardedStreamNumbering(Numbering):
             shard.drop_last, collate.full_size = False, self._step_size
 
     def fetch(self, report: CollateReport) -> BatchSamples:
-        """The ids and padding of this rank's part of the step that a worker has just read."""
+        """Returns the sample ids and padding mask of this rank's batch, which was just collated.
+
+        They follow from `report`, which says how far the loader's worker has read in the stream.
+        """
         read, size = report.stream_read, self._step_size // self._shard.num_processes
         start = (read - 1) // self._step_size * self._step_size + self._shard.process_index * size
         positions = np.arange(start, start + size)

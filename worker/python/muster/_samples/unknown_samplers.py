@@ -22,7 +22,11 @@ class UnknownSampler:
     """
 
     def __init__(self, sampler: Any, samples: int, ranks: int, batch_size: int) -> None:
-        """Reads the settings of a sampler over that many samples, and draws nothing from it."""
+        """Prepares to infer the padding of a sampler of unknown class, from its attributes.
+
+        It may share `samples` samples among `ranks` ranks, for a loader of that `batch_size`.
+        Nothing is drawn from it.
+        """
         self._samples, self._ranks = samples, ranks
         self._batch_size = max(_setting(sampler, "batch_size") or 1, batch_size)
         self._is_sharded = _setting(sampler, "num_replicas", "num_processes", "world_size") == ranks
@@ -34,9 +38,10 @@ class UnknownSampler:
                     self._blocks |= {unit, length}
 
     def possible_padding(self, indices: Array, drawn: int) -> list[Array]:
-        """For each size of block that still fits, a mask of the batch's indices that are padding.
+        """Returns a mask of the batch's padding for each way of sharding that still fits.
 
-        Call it for each batch in turn, with the count of indices that came before it.
+        Each way deals blocks of one size to the ranks in turn, and wraps round at the end. Call it
+        for each batch in turn; `drawn` counts the indices before it.
         """
         self._batch_size = max(self._batch_size, len(indices))
         masks = []

@@ -17,13 +17,16 @@ class WatchedSource(Source):
     """A DataLoader, or wrappers that are known to yield its batches in order."""
 
     def __init__(self, loader: Iterable[Any], watch: Watch, skipped: int = 0) -> None:
-        """Keeps the inner DataLoader's Watch. The wrappers skip its first `skipped` batches."""
+        """Prepares to identify the batches of a DataLoader, or of wrappers that keep their order.
+
+        `watch` collects the DataLoader's batches, of which the wrappers skip the first `skipped`.
+        """
         super().__init__(loader, f"a {type(loader).__name__} makes its batches in its own way")
         self.layout, self._watch = watch.numbering.layout, watch
         self._skipped = self._yet_to_skip = skipped
 
     def batches(self) -> Iterator[tuple[Any, BatchSamples]]:
-        """Runs the loader, and yields each batch with what is known of it."""
+        """Runs the loader, and yields each batch with its ids and padding, or why it has no ids."""
         try:
             with self._watch.starting():
                 batches = iter(self.loader)
@@ -34,9 +37,10 @@ class WatchedSource(Source):
             self._watch.end()
 
     def _identify(self, batch: Any) -> BatchSamples:
-        """Takes the oldest unskipped batch from the Watch, and returns its ids and padding.
+        """Returns the sample ids and padding of the batch that the loader has just yielded.
 
-        That is the batch which the loader has just yielded. With none left, the ids are unknown.
+        They are those of the inner DataLoader's oldest batch that is neither used up nor skipped.
+        With none left, the ids are unknown.
         """
         fetched = self._watch.fetched
         while self._yet_to_skip and fetched:
@@ -53,7 +57,10 @@ class WatchedSource(Source):
         return self._watch.numbering.total()
 
     def total_to_check(self) -> int | None:
-        """After the pass: the count of samples, if an unknown sampler gave this rank its share."""
+        """After the pass: the dataset's length, if a sampler of unknown class seems to shard it.
+
+        That count can expose the sampler's padding. Otherwise it returns None.
+        """
         return self._watch.numbering.total_to_check()
 
     def shortfall(self) -> Shortfall | None:
@@ -67,16 +74,20 @@ class CheckedSource(WatchedSource):
     """A subclass or wrapper of unknown behaviour, whose batches are recognised by their values."""
 
     def __init__(self, loader: Iterable[Any], watch: Watch, class_name: str) -> None:
-        """Keeps the Watch of the DataLoader inside a wrapper of that class."""
+        """Prepares to identify the batches of a loader of the unknown class `class_name`.
+
+        They are matched to those that `watch` collects from the DataLoader inside it.
+        """
         super().__init__(loader, watch)
         self._unknown = BatchSamples(why_unknown=f"a {class_name} makes its batches in its own way")
         self._recognised = 0
         self._has_failed = False  # after which no batch is recognised, so that no id comes and goes
 
     def _identify(self, batch: Any) -> BatchSamples:
-        """Takes the batch with the same rows from the Watch, and returns its ids and padding.
+        """Returns a batch's sample ids and padding, from the inner DataLoader's matching batch.
 
-        If there is none, the ids of this batch and of all later ones are unknown.
+        That one is then used up. If none has the same rows, the ids of this batch and of all later
+        ones are unknown.
         """
         fetched = self._watch.fetched
         position = None if self._has_failed else self._find(batch)
@@ -92,7 +103,10 @@ class CheckedSource(WatchedSource):
         return known
 
     def _find(self, batch: Any) -> int | None:
-        """The position among the fetched batches of this very one, or else of one like it."""
+        """The position of `batch` among the inner DataLoader's unmatched batches, or None.
+
+        It looks for the same object, and then for one with the same rows.
+        """
         fetched = list(self._watch.fetched)
         for position, (made, _) in enumerate(fetched):
             if made is batch:
@@ -104,7 +118,10 @@ class CheckedSource(WatchedSource):
         return next((position for position, is_same in enumerate(verdicts) if is_same), None)
 
     def shortfall(self) -> Shortfall | None:
-        """As for WatchedSource, or that the wrapper passed over batches of the DataLoader."""
+        """After the last batch: why some of this rank's samples were in none, or None.
+
+        One reason is that the wrapper passed over batches of the DataLoader inside it.
+        """
         watch = self._watch
         had = watch.count if watch.is_exhausted else length_or_none(watch.loader) or 0
         has_skipped = not self._has_failed and watch.count and self._recognised < had

@@ -35,11 +35,12 @@ def own_address_towards(host: str | None) -> str | None:
 
 
 def hosts_to_listen_on(store_host: str | None, world_size: int) -> list[str]:
-    """The hosts for an embedded aggregator to listen on, given that of torch's store.
+    """The addresses for an aggregator that this rank starts to listen on.
 
-    A job on one host gets loopback. Any other gets "@rdma" and this host's address on the route to
-    the store. If that address is unknown or loopback, it gets only a wildcard, or only the loopback
-    address if `store_host` is itself one.
+    `store_host` is the host of torch.distributed's store. A job on one host gets loopback. Any
+    other gets "@rdma", for the RDMA ports, and this host's address on the route to the store. If
+    that address is unknown or loopback, it gets only a wildcard, or only the loopback address if
+    `store_host` is itself one.
     """
     if not _spans_hosts(store_host, world_size):
         return ["127.0.0.1"]

@@ -18,9 +18,10 @@ class EmbeddedAggregator:
     """A child process that listens on the given hosts, and dies with this process."""
 
     def __init__(self, *hosts: str, address_file: Path | None = None) -> None:
-        """Starts the child, and waits for its `address` and `token`. Raises Error if none come.
+        """Starts an aggregator as a child process, listening on `hosts`.
 
-        The child also keeps them in `address_file`, for as long as it runs.
+        It waits for the child's `address` and `token`, and raises Error if none come. The child
+        also keeps them in `address_file`, for as long as it runs.
         """
         self._address_file = address_file
         listen = ",".join(f"{host}:0" for host in hosts)
@@ -56,13 +57,17 @@ class EmbeddedAggregator:
         self._stop(b".", timeout)
 
     def stop_when_scored(self, timeout: float) -> None:
-        """As `stop_when_idle`, but waits only for the metrics and files of closed datasets."""
+        """Tells the aggregator to exit once closed datasets have their metrics and files; waits.
+
+        After `timeout` seconds it kills the aggregator, and raises Timeout.
+        """
         self._stop(b"!", timeout)
 
     def _stop(self, request: bytes, timeout: float) -> None:
-        """Sends the byte that says when to exit, waits for the exit, and then calls `close`.
+        """Asks the aggregator to exit, waits for that, and cleans up after it.
 
-        After `timeout` seconds it kills the aggregator, and raises Timeout.
+        `request` is b"." to exit once no rank needs it, or b"!" once its metrics and files are
+        made. After `timeout` seconds it kills the aggregator, and raises Timeout.
         """
         try:
             with contextlib.suppress(BrokenPipeError):
@@ -96,6 +101,6 @@ class EmbeddedAggregator:
         self._stop_pipe.close()
 
     def disown(self) -> None:
-        """Closes this object's end of the pipe, and will neither kill nor wait for the child."""
+        """Lets go of the aggregator: closes the pipe to it, and will neither kill nor reap it."""
         self._stop_pipe.close()
         self._process.returncode = 0

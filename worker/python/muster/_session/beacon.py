@@ -22,7 +22,8 @@ class Beacon:
     def __init__(self, store_host: str) -> None:
         """Makes a random `launch_id`, and starts a thread that sends it to whoever connects.
 
-        `address` is HOST:PORT, with no host if this is the host of torch's store.
+        It sets `address` to the HOST:PORT to connect to. HOST is empty if this is `store_host`, the
+        host of torch.distributed's store.
         """
         self.launch_id = secrets.token_hex(16)
         dual = socket.has_dualstack_ipv6()
@@ -51,10 +52,10 @@ class Beacon:
 
 
 def beacon_answers(address: str, launch_id: str, store_host: str) -> bool:
-    """Whether a Beacon at that address answers with `launch_id`. No host means `store_host`.
+    """Whether the rank that listens at `address` is alive, and answers with `launch_id`.
 
-    It prints a failure other than a refusal or reset, since a firewall would make the ranks of one
-    launch take themselves for separate launches.
+    An address with no host means `store_host`. It prints a failure other than a refusal or reset,
+    since a firewall would make the ranks of one launch take themselves for separate launches.
     """
     host, _, port = address.rpartition(":")
     try:

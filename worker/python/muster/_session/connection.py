@@ -81,10 +81,10 @@ class Session:
         self.login = login
 
     def _connect_to_embedded(self) -> None:
-        """Connects to the aggregator that a rank of this launch hosts, starting it if none has.
+        """Connects to the aggregator that a rank of this job has started, or else starts one.
 
-        It sets `hosted` if this rank hosts it and, with several ranks, `rendezvous`. Raises Invalid
-        if there are several ranks, and no torch store through which to share the address.
+        It keeps one that it starts in `hosted`. Several ranks share the address through
+        torch.distributed's store; raises Invalid if there is none.
         """
         if self.world_size == 1:
             self.hosted = EmbeddedAggregator("127.0.0.1")
@@ -106,10 +106,11 @@ class Session:
         )
 
     def _agree_on_launch(self, own_group: bool) -> str | None:
-        """Returns a launch id agreed through torch's store; None if none is needed or to be had.
+        """Agrees with the other ranks, through torch's store, on an id for this run of the job.
 
-        It sets `rendezvous` to the store that it has used, or `_lacked_group` if it needed a
-        process group and had none.
+        Returns None if no id is needed, as when the launcher gives one, or none can be had.
+        `own_group` says that this process has itself initialised torch.distributed. It keeps the
+        store that it has used, or notes that it needed a process group and had none.
         """
         if os.environ.get("MUSTER_STARTED_BY") == str(os.getppid()):  # by `muster run -n`
             return None

@@ -84,9 +84,9 @@ def close_session(session: Session, crashed: bool) -> bool:
 
     @contextlib.contextmanager
     def logging_errors() -> Iterator[None]:
-        """Catches and prints an Error or Ctrl-C in the block, and clears `succeeded`.
+        """Catches and prints an Error or Ctrl-C in the block, and marks the close as failed.
 
-        Ctrl-C also sets `crashed`, so that the later steps do not wait.
+        After Ctrl-C, the later steps of closing do not wait.
         """
         nonlocal crashed, succeeded
         try:

@@ -31,7 +31,10 @@ class Place(NamedTuple):
 
 
 def check_place(rank: object, world_size: object) -> Place | None:
-    """Returns open's `rank` and `world_size`, or None if it has neither. Raises Invalid if bad."""
+    """Returns the `rank` and `world_size` arguments of muster.open, or None if both are None.
+
+    Raises Invalid if only one is given, or either is out of range.
+    """
     if rank is None and world_size is None:
         return None
     if rank is None or world_size is None:
@@ -47,7 +50,7 @@ def process_group() -> Any:
 
 
 def place_in_process_group() -> Place | None:
-    """This process's place in torch.distributed's default group, if there is one."""
+    """This process's rank and world size in torch.distributed's default group, or None."""
     if process_group() is None:
         return None
     dist = sys.modules["torch.distributed"]
@@ -72,8 +75,9 @@ class RankFinder:
     """What one process knows of its rank, and of what it has only inherited from its parent."""
 
     def __init__(self, parent: "RankFinder | None" = None, parent_in_pass: bool = False) -> None:
-        """Begins for a new program or, given its `parent`'s, for a process that was just forked.
+        """Notes which rank variables and process group this process has merely inherited.
 
+        `parent` is the parent's RankFinder if this process was just forked, and otherwise None.
         `parent_in_pass` says that the parent had a dataset open at the fork.
         """
         self._parent_in_pass = parent_in_pass
@@ -84,10 +88,11 @@ class RankFinder:
         self.has_own_group = False
 
     def find(self, given: Place | None) -> Place:
-        """Returns the place that is given, else MUSTER_RANK's, else torch's, else the launcher's.
+        """Returns this process's rank and world size.
 
-        It remembers torch's place, and updates `has_own_group`. Raises Invalid if the launcher
-        gives only a rank, or only a world size.
+        They are `given`, else MUSTER_RANK's, else torch.distributed's, else the launcher's. It
+        remembers torch's, and whether this process made that group itself. Raises Invalid if the
+        launcher gives only a rank, or only a world size.
         """
         if not given and os.environ.get("MUSTER_RANK", "").strip():
             given = Place(*rank_from_environment())
@@ -117,7 +122,10 @@ class RankFinder:
             )
 
     def _variables_are_own(self) -> bool:
-        """Whether this process has set its rank's variable itself, or is told that it is alone."""
+        """Whether this process has itself set RANK or MUSTER_RANK, rather than inheriting them.
+
+        MUSTER_WORLD_SIZE=1 with no MUSTER_RANK counts too.
+        """
         if os.getenv("MUSTER_WORLD_SIZE") == "1" and not os.getenv("MUSTER_RANK"):
             return True
         inherited = self._inherited_variables or _initial_rank_variables()

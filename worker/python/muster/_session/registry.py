@@ -39,7 +39,10 @@ class _Registry:
                 self.sessions.pop(key).discard()
 
     def take_sessions(self) -> list[Session]:
-        """Empties the registry, and returns its sessions but those `discard_orphaned` drops."""
+        """Empties the registry, and returns its sessions for the caller to close.
+
+        Those of a parent's `muster.serve` block that has ended are discarded instead.
+        """
         self.discard_orphaned()
         sessions, self.sessions = self.sessions, {}
         return list(sessions.values())
@@ -52,11 +55,12 @@ _parents: list[_Registry] = []
 
 
 def current(given_place: Place | None = None, *, needs_own_rank: bool = False) -> Session:
-    """Returns the session for this process's rank and MUSTER_* settings, making one if need be.
+    """Returns this process's connection to an aggregator, for its rank and MUSTER_* settings.
 
-    A new one connects to an aggregator, or starts one, and is closed at exit. Unless it is given a
-    place, `needs_own_rank` makes it raise Invalid in a child that has no rank of its own. Raises
-    Unsupported if the program has imported a torch that is too old.
+    If there is none, it connects, starting an aggregator if need be, and closes that at exit.
+    `given_place` is an explicit rank and world size. Without one, `needs_own_rank` makes it raise
+    Invalid in a child process that has no rank of its own. Raises Unsupported if the program has
+    imported a torch that is too old.
     """
     refuse_if_old("torch", "Muster")
     registry = _registry

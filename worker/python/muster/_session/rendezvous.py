@@ -77,9 +77,11 @@ class Rendezvous:
     def __init__(
         self, store: "Store", place: Place, awaited_ranks: Callable[[], int], served_here: bool
     ) -> None:
-        """Wraps a store. `served_here` says that it would end with this process.
+        """Wraps torch.distributed's store, through which this rank agrees with the others.
 
-        `awaited_ranks` returns how many ranks must read the store for this one's datasets to end.
+        `place` is its rank and world size. `awaited_ranks` returns how many ranks must read the
+        store for this one's datasets to end. `served_here` says that this process runs the store's
+        server, so that its exit must wait for them.
         """
         self._awaited_ranks = awaited_ranks
         self._store = store  # holding it keeps its server up past destroy_process_group
@@ -97,7 +99,8 @@ class Rendezvous:
     def find(place: Place, awaited_ranks: Callable[[], int]) -> "Rendezvous | None":
         """A Rendezvous on torchrun's store, or else on that of the default process group.
 
-        Returns None if there is no torchrun store and no group of several ranks.
+        `place` is this rank and the world size, and `awaited_ranks` returns how many ranks must
+        read the store. Returns None if there is no torchrun store and no group of several ranks.
         """
         if has_torchrun_store():
             host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
@@ -156,11 +159,12 @@ class Rendezvous:
         return entry.split()[-1]
 
     def _agree_on_attempt(self, store_host: str) -> str:
-        """Returns the store's "BEACON LAUNCH_ID" entry for torchrun's present (re)start of the job.
+        """Returns the "ADDRESS LAUNCH_ID" that all ranks of torchrun's present (re)start share.
 
-        If the entry is missing or stale, it starts a Beacon and writes a new one, unless another
-        rank is first. torchrun stops the old ranks before it starts new ones, so an entry is
-        current if its writer is alive, or if a rank of this attempt on this host has used it.
+        It is kept in the store, and its writer answers at ADDRESS for as long as it lives. If it is
+        missing or stale, this rank listens and writes a new one, unless another is first. torchrun
+        stops the old ranks before it starts new ones, so the value is current if its writer is
+        alive, or if a rank of this start on this host has used it.
         """
         seen = self._read(_LAUNCH_KEY)
         if seen and not self._has_restarted_since(seen):
@@ -176,18 +180,22 @@ class Rendezvous:
         return chosen
 
     def _has_restarted_since(self, entry: str) -> bool:
-        """Whether ranks of an earlier attempt on this host have taken the entry.
+        """Whether torchrun has restarted this host's ranks since they used a value in the store.
 
-        Its maker may be alive even so, since static torchrun restarts each host by itself.
+        `entry` is that launch id or aggregator address. Its writer may be alive even so, since
+        static torchrun restarts each host by itself.
         """
         return has_torchrun_store() and self._read(_attempt_key(entry)) not in ("", _attempt())
 
     def _record_arrival(self, entry: str) -> None:
-        """Notes in the store that this rank, and this host's attempt, have taken the entry."""
+        """Notes in the store that this rank uses `entry`, a launch id or an aggregator's address.
+
+        Under torchrun, it also notes in which (re)start of this host's ranks that was.
+        """
         self._arrivals_key = _key_of(entry, "arrivals")
 
         def record() -> None:
-            """Makes the calls to the store. A rank counts once, however many processes it has."""
+            """Counts this rank in the store, only once, and under torchrun notes the restart."""
             if has_torchrun_store():
                 self._store.set(_attempt_key(entry), _attempt())
             if self._store.add(_key_of(entry, f"rank/{self._place.rank}"), 1) == 1:
@@ -198,7 +206,7 @@ class Rendezvous:
             _call_store(record)
 
     def _count_arrivals(self) -> int:
-        """How many ranks have taken the same entry as this one."""
+        """How many ranks have read the same launch id or aggregator address as this one."""
         return _call_store(lambda: self._store.add(self._arrivals_key, 0))
 
     def _release_store(self, owner_pid: int) -> None:
@@ -221,10 +229,10 @@ class Rendezvous:
         return _call_store(lambda: self._store.compare_set(key, old, new).decode())
 
     def wait_for_arrivals(self, timeout: float) -> None:
-        """Waits until the awaited ranks have read the store's entry, if they need this process.
+        """Before exit: waits for the other ranks to read the launch id or aggregator's address.
 
-        It prints why it waits. It returns with no error after `timeout` seconds, or if the store
-        has gone.
+        It waits only if they need this process for that, and prints why. It returns with no error
+        after `timeout` seconds, or if the store has gone.
         """
         intervals = deadlines.report_intervals(timeout if self._exit_waits else 0)
         for index, interval in enumerate(intervals):
@@ -241,15 +249,21 @@ class Rendezvous:
 
 
 def _key_of(entry: str, name: str) -> str:
-    """The store key for `name` under an entry's hash. The entry itself may hold a token."""
+    """The store key for the fact `name` about `entry`, a launch id or an aggregator's address.
+
+    The key has only a hash of the entry, which may hold a token.
+    """
     return f"muster/{hashlib.sha256(entry.encode()).hexdigest()[:16]}/{name}"
 
 
 def _attempt() -> str:
-    """What tells torchrun's present attempt on this host from its earlier ones."""
+    """An id of torchrun's present (re)start of this host's ranks, which differs for each."""
     return torchrun_attempt() or os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
 
 
 def _attempt_key(entry: str) -> str:
-    """The key under which this host's ranks note the attempt in which they took the entry."""
+    """The store key that holds which torchrun (re)start of this host's ranks has used `entry`.
+
+    `entry` is a launch id or an aggregator's address, as the store holds it.
+    """
     return _key_of(entry, f"host/{os.environ.get('GROUP_RANK')}")

@@ -43,9 +43,10 @@ def _read_parents_file() -> Credentials | None:
 
 
 def find_launch_name(credentials: Credentials | None) -> str:
-    """MUSTER_LAUNCH, or "" if it is unset or this worker predates its parent's `serve` block.
+    """Returns MUSTER_LAUNCH, the user's name for this run of the job, or "" if it is unset.
 
-    The block clears the variable, but a worker that was already running keeps the old value.
+    It is also "" in a pool worker that is older than the parent's `muster.serve` block which
+    `credentials` are of. The block clears the variable, but such a worker keeps the old value.
     """
     if credentials and credentials.served_by and os.getenv("MUSTER_ADDRESS") != credentials.address:
         return ""
