@@ -186,6 +186,8 @@ def test_a_python_metric_cannot_add_up_a_batch_total_but_can_do_anything_else(nu
         lambda table: sum(row["parts"]["hits"] for row in table.to_pylist()),
         lambda table: (100 * table["hits"] / len(table)).sum(),
         lambda table: (table["hits"] * (table["x"] > 0)).sum(),
+        lambda table: table["hits"][table["hits"] != 0].sum(),
+        lambda table: table.to_pandas().groupby("x").sum(numeric_only=True).reset_index().hits[0],
         lambda table: (table["hits"] + table["parts"]["hits"]).sum(),
         lambda table: (100 * table.to_pandas()["hits"].astype(float)).sum(),
         lambda table: table.to_pandas()[table["x"] > 0]["hits"].sum(),
@@ -222,6 +224,7 @@ def test_a_python_metric_cannot_add_up_a_batch_total_but_can_do_anything_else(nu
         lambda table: table.to_pandas().groupby("hits")["hits"].first().sum(),
         lambda table: table.to_pandas().drop_duplicates("hits")["hits"].sum(),
         lambda table: table.to_pandas().sum(numeric_only=True)["x"],
+        lambda table: table.to_pandas().groupby("x").sum(numeric_only=True).reset_index().x.max(),
         lambda table: table.to_pandas().groupby("hits", as_index=False)[["x"]].sum().to_numpy(),
     ]
     with muster.open("test") as out:
@@ -233,6 +236,53 @@ def test_a_python_metric_cannot_add_up_a_batch_total_but_can_do_anything_else(nu
             result.eval({"m": function})["m"]
     for function in others:
         np.testing.assert_equal(result.eval({"m": function})["m"], function(result.table()))
+
+
+def test_a_label_or_target_for_each_batch_gives_the_values_of_one_for_each_row():
+    def in_place(table):
+        rows = table.to_pandas()
+        rows["x"] -= rows["y"]
+        return rows["x"].abs().mean()
+
+    def of_frame(function):
+        return lambda table: function(table.to_pandas())
+
+    metrics = [
+        in_place,
+        of_frame(lambda rows: ((rows.x == rows.label) & (rows.x == 1)).sum() / rows.label.sum()),
+        of_frame(lambda rows: ((rows.x == 1) & (rows.label == 1)).sum() / rows.label.sum()),
+        lambda table: ((table["x"] == 1) & (table["label"] == 1)).sum() / table["label"].sum(),
+        lambda table: (table["x"] & table["label"]).sum() / table["label"].sum(),
+        lambda table: pl.DataFrame(table).select(pl.col("x") == pl.col("label")).mean().item(),
+        lambda table: pa.table(table).to_pandas().groupby("label")["x"].mean().tolist(),
+        lambda table: pl.DataFrame(table).unique().height,
+    ]
+    with muster.open("test") as out:
+        out.push(x=[1, 0, 1], label=1, y=0.5)
+        out.push(x=[0, 1], label=0, y=0.5)
+    for function in metrics:
+        expected = function(out.result().table())
+        assert out.result().eval(function) == out.result().eval({"m": function})["m"] == expected
+
+
+def test_a_sum_over_arrow_is_refused_in_a_helper_or_another_module(tmp_path, monkeypatch):
+    (tmp_path / "totals.py").write_text("def total(frame): return frame['hits'].sum()")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("totals")
+    query = "SELECT SUM(hits) FROM self"
+
+    def helper(frame):
+        return frame.sql(query).item()
+
+    with muster.open("test") as out:
+        out.push(x=[1, 2, 3], hits=3)
+        out.push(x=[4], hits=1)
+    for function in (
+        lambda table: helper(pl.DataFrame(table)),
+        lambda table: module.total(pl.DataFrame(table)),
+    ):
+        with pytest.raises(muster.MetricError, match="total would be counted once for each"):
+            out.result().eval(function)
 
 
 def test_arrow_gives_a_python_metric_no_counts_of_batches_and_no_means_over_dropped_rows():

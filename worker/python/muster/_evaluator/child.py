@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 
 from muster._base.errors import Error
 from muster._convert import metric_values
-from muster._evaluator.pickling import UserModules
+from muster._convert.pickling import UserModules
 from muster._evaluator.protocol import Setup, Task
 from muster._evaluator.publishing import publish_value
 from muster._native import DEFAULT_TIMEOUT, DatasetHandle, WorkerHandle, die_with_parent

@@ -8,7 +8,7 @@ from pathlib import Path
 from muster._base import deadlines
 from muster._base.errors import Error, Invalid, Superseded, Timeout
 from muster._base.messages import log
-from muster._evaluator import pickling
+from muster._convert import pickling
 from muster._evaluator.process import MAX_FAILURE_CHARACTERS, EvaluatorProcess
 from muster._evaluator.publishing import publish_failure
 from muster._native import MAX_DURATION_MS, DatasetHandle, ResultHandle

@@ -2,7 +2,7 @@
 
 Each row has that number. It may be the batch's total, which a sum would count once for each row, or
 each row's own, such as a target. Nothing in the push tells which, but the metric's arithmetic does:
-a number that it combines, row by row, with another column is each row's own.
+a number that it combines, row by row, with another column, or tests for a class, is each row's own.
 """
 
 import functools
@@ -26,7 +26,7 @@ def _names(text: str) -> frozenset[str]:
 _SUMS = _names("sum nansum cumsum")
 _DIVISIONS = _names("div divide truediv true_divide")
 _LINEAR = _DIVISIONS | _names("add radd sub rsub subtract mul rmul multiply neg negative")
-_COMPARISONS = _names("eq equal ne not_equal")
+_COMPARISONS = _names("eq equal ne not_equal and rand bitwise_and logical_and")
 _TENSOR_COPIES = _names(
     "getitem clone cpu detach double flatten float int long reshape squeeze to unsqueeze view"
 )
@@ -72,7 +72,9 @@ class Watch:
         """
         arrays = [operand for operand in operands if getattr(operand, "ndim", 0) > 0]
         others = [array for array in arrays if _watch_of(array) is None and not _is_mask(array)]
-        if others and name in _LINEAR | _COMPARISONS:
+        # A total may be tested for 0 before a division, but only a class for another number.
+        is_class = name in _COMPARISONS and any(np.isscalar(each) and each for each in operands)
+        if is_class or (others and name in _LINEAR | _COMPARISONS):
             self._is_each_rows = True
         is_spread_over_rows = name in _DIVISIONS and getattr(operands[1], "ndim", 0) > 0
         return name in _LINEAR and not others and not is_spread_over_rows

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from muster._base.column_types import Type
 from muster._base.errors import Invalid
 from muster._base.fields import Field
+from muster._convert.pickling import may_mention
 from muster._native import FIELD_FLAGS, ResultHandle
 from muster._results.batch_totals import IF_IT_IS_EACH_ROWS, Watch
 from muster._results.blocks import Convert, to_python
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
     from muster._native import Summary
 
+_SUM = r"(?i)sum(?![a-z])"  # as in cumsum, sum_horizontal and SQL's SUM, but not in summary
 _FLOATS = (Type.F16, Type.BF16, Type.F32, Type.F64)
 
 
@@ -30,7 +32,7 @@ def call_metric(
     Raises Invalid if the metric sums what may be batches' totals, or reads what may be the means of
     batches that had rows dropped. The metric's own errors pass through.
     """
-    table = _MetricTable(handle, summary)
+    table = _MetricTable(handle, summary, function)
     try:
         value = function(table)
     except Exception as error:
@@ -50,9 +52,10 @@ class _MetricTable(Table):
     data frames and Arrow streams.
     """
 
-    def __init__(self, handle: ResultHandle, summary: "Summary | None") -> None:
-        """Makes a Table that tracks how a metric uses each column that had one value a batch."""
+    def __init__(self, handle: ResultHandle, summary: "Summary | None", metric: object) -> None:
+        """Makes a Table that tracks how `metric` uses each column that had one value a batch."""
         super().__init__(handle, summary)
+        self._metric = metric
         repeated = list(filter(_is_repeated, self._root.descendants()))
         self.watches = {column: Watch(column.path) for column in repeated}
         # The columns that the metric may find missing, each with the error that explains it.
@@ -88,12 +91,13 @@ class _MetricTable(Table):
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Exports the rows as an Arrow stream, without the per-batch values that could mislead.
 
-        Those are integers that differ, which may be batches' totals, and floats of batches that had
-        rows dropped; a stream's sums cannot be tracked. Leaving a column out takes pyarrow; without
-        that, it raises Invalid for such a column.
+        Those are floats of batches that had rows dropped; and, if the metric's code may name a sum,
+        integers that differ, which may be batches' totals. A stream's sums cannot be tracked.
+        Leaving a column out takes pyarrow; without that, it raises Invalid for such a column.
         """
         counts = {c: _batch_count_error(c) for c in self.watches if self._may_be_counts(c)}
-        self.left_out |= counts
+        if counts and may_mention(self._metric, _SUM):
+            self.left_out |= counts
         if not self.left_out:
             return super().__arrow_c_stream__()
         if not importlib.util.find_spec("pyarrow"):

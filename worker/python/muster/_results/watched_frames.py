@@ -1,5 +1,6 @@
 """pandas' types as subclasses that tell a Watch what a metric does with a batch's numbers."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,7 +44,6 @@ class _Series(pandas.Series):
     """A column, or what selecting, converting or linear arithmetic has made of it."""
 
     batch_watch: Watch | None = None
-    __pandas_priority__ = 3001  # just above a plain Series, so that `plain - watched` is noted
 
     def __getitem__(self, key: Any) -> Any:
         """Indexes as a Series does. A selection of rows still records being summed."""
@@ -61,6 +61,11 @@ class _Series(pandas.Series):
         result = super()._arith_method(other, op)  # type: ignore[misc]
         return _watched_series(result, note_call(op.__name__, [self, other]))
 
+    def _cmp_method(self, other: Any, op: Any) -> Any:
+        """Notes the call of an operator such as ==, and returns its result."""
+        note_call(op.__name__, [self, other])
+        return super()._cmp_method(other, op)  # type: ignore[misc]
+
     def sum(self, *args: Any, **kwargs: Any) -> Any:
         """Returns the sum, and records that the metric summed a column with one value a batch."""
         note_call("sum", [self])
@@ -69,6 +74,12 @@ class _Series(pandas.Series):
     def groupby(self, *args: Any, **kwargs: Any) -> Any:
         """Groups as Series.groupby does. Summing the groups is recorded as summing the column."""
         return _watched_groups(super().groupby(*args, **kwargs))
+
+
+# Python gives `plain - watched` to the right operand if its class has its own reflected method.
+# pandas' way to the same end, __pandas_priority__, makes `plain -= watched` fail.
+for _name in ("__radd__", "__rsub__", "__rmul__", "__rtruediv__"):
+    setattr(_Series, _name, functools.partialmethod(getattr(pandas.Series, _name)))
 
 
 class _Frame(pandas.DataFrame):
@@ -144,5 +155,11 @@ def _noted_sums(sums: Any, frame: Any, keys: Any = ()) -> Any:
                 for name in summed.keys() & ([key] if isinstance(key, str) else key):
                     summed[name].sums += 1
             return super().__getitem__(key)
+
+        def reset_index(self, *args: Any, **kwargs: Any) -> Any:
+            """The sums with their groups as columns, from which one can still be selected."""
+            result = super().reset_index(*args, **kwargs)
+            is_frame = isinstance(self, pandas.DataFrame) and result is not None
+            return Sums(result) if is_frame else result
 
     return Sums(sums) if summed else sums

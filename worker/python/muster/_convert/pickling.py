@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import os
+import pickletools
+import re
 import site
 import sys
 import sysconfig
@@ -36,18 +38,39 @@ def _pickled_by_value(module: ModuleType | None) -> Iterator[None]:
         cloudpickle.unregister_pickle_by_value(module)
 
 
+def _module_name(function: object) -> str:
+    """The name of the module that defines a function, or the one inside a partial."""
+    inner = function.func if isinstance(function, functools.partial) else function
+    return getattr(inner, "__module__", "")
+
+
 def dumps(function: object) -> bytes:
     """Pickles a function, with the code and values that it uses from the user's own module.
 
     If those cannot be pickled, the pickle only names the function, to be imported.
     """
-    inner = function.func if isinstance(function, functools.partial) else function
-    module = sys.modules.get(getattr(inner, "__module__", ""))
+    module = sys.modules.get(_module_name(function))
     # A spawned child knows its script as __mp_main__, which no other process can import.
     with _pickled_by_value(sys.modules.get("__mp_main__")):
         with contextlib.suppress(Exception), _pickled_by_value(module):
             return bytes(cloudpickle.dumps(function))
         return bytes(cloudpickle.dumps(function))  # by reference: its module cannot be copied
+
+
+def may_mention(function: object, pattern: str) -> bool:
+    """Whether a regular expression may match a name or text in the user's code for a function.
+
+    That is so also if some of the code cannot be seen, as in another module of the user's.
+    """
+    try:
+        texts = {text for _, text, _ in pickletools.genops(dumps(function)) if type(text) is str}
+    except Exception:
+        return True
+    others = texts - {_module_name(function), "__main__", "__mp_main__"}
+    has_code = "CodeType" in texts
+    if not has_code or any(_user_source_path(sys.modules.get(text)) for text in others):
+        return True
+    return any(re.search(pattern, text) for text in texts)
 
 
 class UserModules:
