@@ -294,6 +294,8 @@ def test_a_step_that_reorders_its_rows_needs_ids(check):
         yield outcome(loader(records), flipped(x="x"), key="x"), ALL
         yield outcome(loader(records), guesses_backwards), ALL
         yield len(outcome(loader(pairs), only_predicts)), 11
+        mixed = DataLoader([(0.1, 0.9), (0.1, 0.1), (0.9, 0.1)], 3)  # each is the other, reordered
+        yield outcome(mixed, lambda batch: {"x": batch[0]}), [0.1, 0.1, 0.9]
         halves = [{"x": x, "kind": x // 2 % 2} for x in range(80)]
         yield len(outcome(loader(halves), inverts)), 80
         yield len(outcome(loader(halves[:8]), guesses_labels, stage="predict")), 8

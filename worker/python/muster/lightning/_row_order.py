@@ -38,7 +38,7 @@ class OrderCheck:
         """
         if rows < 2 or not (returned := dict(_columns(outputs, rows, reads_gpu))):
             return None
-        found = None
+        reordered, in_order = [], set()
         for position, (given_name, given) in enumerate(_columns(batch, rows, reads_gpu)):
             names = [
                 name
@@ -52,6 +52,7 @@ class OrderCheck:
             if before in alike.values():  # the column has come back as it was
                 if len(set(before)) == rows:
                     return None
+                in_order |= {name for name in alike if alike[name] == before}
                 continue
             for name in alike.keys() - unrelated:
                 has_fractions = given.is_floating_point() and bool(given.frac().any())
@@ -60,8 +61,9 @@ class OrderCheck:
                 self._reorderings[position, name] += 1
                 is_often = self._reorderings[position, name] >= _BATCHES_THAT_RULE_OUT_CHANCE
                 if has_fractions or is_often or (self._trusts_names and name == given_name != ""):
-                    found = name
-        return found
+                    reordered.append(name)
+        # One column of the batch may be another in a new order, as mixup's two labels are.
+        return next((name for name in reordered if name not in in_order), None)
 
 
 def _may_be_relabelled(before: list[bytes], after: list[bytes]) -> bool:
