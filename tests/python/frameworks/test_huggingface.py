@@ -226,6 +226,12 @@ class Generated(IterableDataset):
         return iter(self.generate())
 
 
+class HoldsItsMethods(Stream):
+    def __init__(self):
+        super().__init__(EVEN_DATA)
+        vars(self).update({f"stage_{n}": self.__iter__ for n in range(12)})
+
+
 def every_nth(first, step):
     yield from EVEN_DATA[first::step]
 
@@ -242,6 +248,7 @@ def test_a_stream_that_is_a_ranks_own_part_is_read_by_that_rank(on_ranks):
         hidden = lambda: EVEN_DATA[rank::ranks], lambda: own, functools.partial(every_nth, rank, 3)
         parts += map(Generated, hidden)
         wholes = [Stream(EVEN_DATA), KnowsItsRank(0, 1), Generated(lambda: every_nth(0, 1))]
+        wholes.append(HoldsItsMethods())
         return [
             predict(make_trainer(Trainer, accelerator_config={"dispatch_batches": way}), stream)
             for way in (True, False)
@@ -249,7 +256,7 @@ def test_a_stream_that_is_a_ranks_own_part_is_read_by_that_rank(on_ranks):
         ]
 
     ((labels, loss),) = on_ranks(1, lambda: predict(make_trainer(transformers.Trainer), EVEN_DATA))
-    assert on_ranks(3, run) == [[(labels, pytest.approx(loss))] * 18] * 3
+    assert on_ranks(3, run) == [[(labels, pytest.approx(loss))] * 20] * 3
 
 
 class Encoded(torch.utils.data.Dataset):

@@ -139,3 +139,35 @@ def test_streams_of_any_count_of_files_give_the_loss_and_order_of_one_process(on
         assert found_grouped == grouped
         for found_labels, found_loss in split:
             assert (sorted(found_labels), found_loss) == (sorted(labels), pytest.approx(loss))
+
+
+def test_a_stream_is_a_ranks_own_part_only_if_its_code_uses_the_rank(on_ranks):
+    class Data:
+        def __init__(self):
+            self.rank, self.ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
+
+        @property
+        def own_share(self):
+            return slice(self.rank, None, self.ranks)
+
+        def whole(self):
+            yield from ({"input_ids": [2, n], "labels": [2, n]} for n in range(2, 9))
+
+        def part(self):
+            yield from list(self.whole())[self.own_share]
+
+        def add_noise(self, row):
+            return {"input_ids": [2 + os.getpid() % 14, row["input_ids"][1]]}
+
+    def run():
+        data, generated = Data(), datasets.IterableDataset.from_generator
+        rank, ranks, rows = data.rank, data.ranks, list(data.whole())
+        streams = (
+            generated(lambda: (yield from rows[rank::ranks])),
+            generated(data.part),
+            generated(data.whole).map(data.add_noise),
+        )
+        trainer = Trainer(llama(), settings(transformers.TrainingArguments))
+        return [sorted(trainer.predict(stream).label_ids[:, 1].tolist()) for stream in streams]
+
+    assert on_ranks(2, run) == [[list(range(2, 9))] * 3] * 2

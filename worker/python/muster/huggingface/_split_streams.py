@@ -26,7 +26,7 @@ _RANK_NAMES = {"get_rank", "process_index", "RANK"}
 _COUNT_NAMES = {"get_world_size", "num_processes", "WORLD_SIZE"}
 _INNER_NAMES = {"_ex_iterable", "ex_iterable", "kwargs"}  # of the parts of a stream of `datasets`
 _CODE_TYPES = (FunctionType, GeneratorType, MethodType, functools.partial)
-_MAX_DEPTH = 8
+_MAX_DEPTH = 32
 
 
 def _is_column(value: Any) -> bool:
@@ -42,10 +42,26 @@ def _members(value: Any) -> Mapping[Any, Any]:
     if inspect.isgenerator(value):
         return inspect.getgeneratorlocals(value)
     if inspect.ismethod(value):
-        return {"function": value.__func__, **_members(value.__self__)}
+        return {"function": value.__func__, **_attributes(value)}
     if inspect.isfunction(value):
         return _variables(value)
     return value if isinstance(value, dict) else getattr(value, "__dict__", {})
+
+
+def _attributes(method: Any) -> dict[Any, Any]:
+    """The attributes that a method uses of its object, with its other methods and properties.
+
+    The rest say nothing of the stream: an object may hold its rank for any purpose.
+    """
+    owner, names = method.__self__, _names_in(_code_of(method.__func__))
+    found = {name: value for name, value in _members(owner).items() if name in names}
+    for name in sorted(names - found.keys()):
+        member = inspect.getattr_static(type(owner), name, None)
+        if inspect.isfunction(function := member.fget if type(member) is property else member):
+            found[name] = MethodType(function, owner)
+    if type(config := found.get("config")).__name__ == "GeneratorConfig":
+        found["generator"] = vars(config).get("generator")  # of `datasets`' from_generator
+    return found
 
 
 def _variables(function: Any) -> dict[Any, Any]:
@@ -65,7 +81,7 @@ def may_be_own_part(stream: Any, layout: Layout) -> bool:
     It does if the ranks' streams hold lists of different samples or files; or if each knows both
     its rank and the count of ranks.
     """
-    parts = list(_stream_parts(stream, 0))
+    parts = list(_stream_parts(stream, 0, {}))
     members = {(at, k): value for at, p in enumerate(parts) for k, value in _members(p).items()}
     numbers = {name: value for name, value in members.items() if type(value) is int}
     mentioned = {name for part in parts for name in _names_in(_code_of(part))}
@@ -100,18 +116,23 @@ def _differing(by_rank: Sequence[dict[Any, str]]) -> set[Any]:
     return {key for key, count in Counter(key for key, _ in items).items() if count > 1}
 
 
-def _stream_parts(stream: Any, depth: int) -> Iterator[Any]:
-    """Yields a stream, and the streams, functions and arguments that it is made of.
+def _stream_parts(stream: Any, depth: int, seen: dict[Any, Any]) -> Iterator[Any]:
+    """Yields a stream, and the streams, functions and arguments that it is made of, once each.
 
     It leaves out the functions that a function calls, since those lead into whole libraries.
+    `seen` has the parts so far.
     """
+    key = stream if inspect.ismethod(stream) else id(stream)  # each access makes a method anew
+    if key in seen:
+        return
+    seen[key] = stream
     yield stream
     if isinstance(stream, IterableDataset):
         yield type(stream).__iter__
     for name, member in _members(stream).items() if depth < _MAX_DEPTH else ():
         is_code = isinstance(member, _CODE_TYPES) and not _is_global(name, stream)
         if name in _INNER_NAMES or isinstance(member, IterableDataset) or is_code:
-            yield from _stream_parts(member, depth + 1)
+            yield from _stream_parts(member, depth + 1, seen)
 
 
 def _is_global(name: Any, function: Any) -> bool:
