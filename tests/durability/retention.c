@@ -100,7 +100,7 @@ SERVED_WITH(retention, retain_removes_only_what_has_ended, DATA_DIR, "--retain",
     finish_ranks(&ended, 1);
     AWAIT(try_attach(worker, "val", 0) == MUSTER_E_NOT_FOUND);
     FAILS(try_wait(ended, 0), MUSTER_E_NOT_FOUND, "was removed by --retain");
-    EQUAL(count_data_files("rows"), 1);
+    AWAIT(count_data_files("rows") == 1);
     SAME_TEXT(render(partial_result_now(open), "value"), "0");
 }
 
