@@ -256,3 +256,33 @@ def test_muster_run_gives_its_ranks_what_init_process_group_needs(launch):
     """
     outer = {"RANK": "5", "MASTER_PORT": "1", "TORCHELASTIC_USE_AGENT_STORE": "True"}
     assert launch.ranks(2, script, **outer).stderr == ""
+
+
+def test_a_lone_open_needs_no_store_after_rank_0_has_destroyed_its_group(launch, server):
+    script = f"""
+        import multiprocessing, os
+        import torch.distributed as dist, torch.multiprocessing as mp
+        destroyed = multiprocessing.Barrier(2, timeout={DEADLINE_SECONDS})
+        def evaluate(rank, ranks):
+            with muster.open("val" if ranks == 2 else f"own-{{rank}}", ranks=ranks) as out:
+                out.push(id=[rank])
+            assert out.result(20).rows == ranks
+        def main(rank, port):
+            dist.init_process_group("gloo", f"tcp://127.0.0.1:{{port}}", rank=rank, world_size=2)
+            dist.barrier()
+            if rank == 1:
+                destroyed.wait()
+            evaluate(rank, 1)
+            dist.destroy_process_group()
+            if rank == 0:
+                destroyed.wait()
+            destroyed.wait()
+            dist.init_process_group("gloo", f"tcp://127.0.0.1:{{port}}", rank=rank, world_size=2)
+            evaluate(rank, 2)
+            dist.barrier()
+            dist.destroy_process_group()
+        mp.start_processes(main, ({launch.free_port()},), 2, start_method="fork")
+        del os.environ["MUSTER_ADDRESS"]  # and with the embedded aggregator
+        mp.start_processes(main, ({launch.free_port()},), 2, start_method="fork")
+    """
+    assert launch.python(script, **server.variables).stderr == ""

@@ -11,7 +11,7 @@ from muster._evaluator.evaluator import Evaluator
 from muster._native import DatasetHandle, WorkerHandle, launcher_identifies_launch
 from muster._session.aggregator import EmbeddedAggregator
 from muster._session.ranks import Place, is_pool_worker
-from muster._session.rendezvous import Rendezvous, has_torchrun_store
+from muster._session.rendezvous import Rendezvous, group_store_has_gone, has_torchrun_store
 from muster._session.served import Credentials, find_launch_name
 
 # For closing after a failure: long enough to tell the other ranks, and no more.
@@ -38,11 +38,13 @@ class Session:
         credentials: Credentials | None,
         parents_login: Login | None,
         own_group: bool,
+        for_shared_dataset: bool,
     ) -> None:
         """Connects to the aggregator, first starting one if there is none to find.
 
         `parents_login` is what this rank agreed on with the others before it forked this process.
-        `own_group` says that this process has itself initialised torch.distributed.
+        `own_group` says that this process has itself initialised torch.distributed. Unless
+        `for_shared_dataset`, it does without that group's store if rank 0 has ended it.
         """
         self._place = place
         self._launch_name = find_launch_name(credentials)
@@ -50,6 +52,8 @@ class Session:
         self.hosted: EmbeddedAggregator | None = None
         self.rendezvous: Rendezvous | None = None
         self._lacked_group = False  # through which to agree on its launch
+        self._lacked_store = False  # since rank 0 had destroyed its group, or exited
+        self._may_lack_store = own_group and not for_shared_dataset and not has_torchrun_store()
         # The largest among its datasets, which say how long its exit may wait for other ranks.
         self.max_ranks = 1
         self.max_join_timeout = 0.0
@@ -86,24 +90,43 @@ class Session:
         It keeps one that it starts in `hosted`. Several ranks share the address through
         torch.distributed's store; raises Invalid if there is none.
         """
-        if self.world_size == 1:
-            self.hosted = EmbeddedAggregator("127.0.0.1")
-            with contextlib.ExitStack() as on_failure:
-                on_failure.callback(self.hosted.close)
-                self._connect(Login(self.hosted.address, self.hosted.token, None))
-                on_failure.pop_all()
-            return
-        self.rendezvous = Rendezvous.find(self._place, lambda: self.max_ranks)
-        if self.rendezvous is None:
+        if self.world_size > 1:
+            try:
+                self._connect_through_store()
+                return
+            except Disconnected:
+                if not (self._may_lack_store and group_store_has_gone()):
+                    raise
+                self._lacked_store = True
+        self.hosted = EmbeddedAggregator("127.0.0.1")
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.hosted.close)
+            self._connect(Login(self.hosted.address, self.hosted.token, None))
+            on_failure.pop_all()
+
+    def _find_rendezvous(self) -> Rendezvous | None:
+        """As Rendezvous.find. Raises Disconnected if the store has gone and can be done without.
+
+        A call to such a store would have torch print a warning.
+        """
+        if self._may_lack_store and group_store_has_gone():
+            raise Disconnected("torch.distributed's store has gone")
+        return Rendezvous.find(self._place, lambda: self.max_ranks)
+
+    def _connect_through_store(self) -> None:
+        """As `_connect_to_embedded`, for several ranks that have a store."""
+        rendezvous = self._find_rendezvous()
+        if rendezvous is None:
             raise Invalid(
                 f"this is one of {self.world_size} ranks, and they have no way to agree on an "
                 "aggregator; call torch.distributed.init_process_group first, start the job with "
                 "`muster run -- COMMAND`, put their parent in `with muster.serve():`, or set "
                 "MUSTER_ADDRESS. If it works alone, pass rank=0 and world_size=1"
             )
-        self.hosted = self.rendezvous.join_aggregator(
+        self.hosted = rendezvous.join_aggregator(
             lambda address, token: self._connect(Login(address, token, _EMBEDDED_LAUNCH))
         )
+        self.rendezvous = rendezvous
 
     def _agree_on_launch(self, own_group: bool) -> str | None:
         """Agrees with the other ranks, through torch's store, on an id for this run of the job.
@@ -124,22 +147,25 @@ class Session:
             self._lacked_group = True
             return None
         # The store goes with rank 0, if that has exited with no use for Muster.
-        with contextlib.suppress(Disconnected):
-            if rendezvous := Rendezvous.find(self._place, lambda: self.max_ranks):
+        try:
+            if rendezvous := self._find_rendezvous():
                 launch_id, self.rendezvous = rendezvous.agree_on_launch(), rendezvous
                 return launch_id
+        except Disconnected:
+            self._lacked_store = self._may_lack_store
         return None
 
     def is_provisional(self, for_shared_dataset: bool) -> bool:
         """Whether a new session should replace this one, now that the process has a process group.
 
         That is so if it has opened no dataset of several ranks, and either lacked a group in which
-        to agree on its launch or, with `for_shared_dataset`, used one that has been replaced. The
-        other ranks may connect only now, and agree on their launch through the present group.
+        to agree on its launch or, with `for_shared_dataset`, used one that has been replaced or
+        whose store had gone. The other ranks may connect only now, and agree on their launch
+        through the present group.
         """
         has_new_group = self.rendezvous is not None and self.rendezvous.is_of_earlier_group()
         return self.max_ranks == 1 and (
-            self._lacked_group or (for_shared_dataset and has_new_group)
+            self._lacked_group or (for_shared_dataset and (has_new_group or self._lacked_store))
         )
 
     def discard(self) -> None:

@@ -76,8 +76,9 @@ def current(given_place: Place | None = None, *, needs_own_rank: bool = False) -
             registry.discard_orphaned()
             if not registry.sessions:
                 close_at_exit(registry.take_sessions)
+            parents_login, own_group = registry.inherited.get(key), registry.ranks.has_own_group
             registry.sessions[key] = Session(
-                place, key.credentials, registry.inherited.get(key), registry.ranks.has_own_group
+                place, key.credentials, parents_login, own_group, needs_own_rank
             )
         return registry.sessions[key]
 

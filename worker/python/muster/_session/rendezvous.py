@@ -6,6 +6,7 @@ import hashlib
 import os
 import queue
 import secrets
+import socket
 import threading
 import time
 import weakref
@@ -17,7 +18,7 @@ from muster._base.errors import Denied, Disconnected
 from muster._base.messages import log
 from muster._base.optional import needs_package
 from muster._native import torchrun_attempt
-from muster._session.addresses import hosts_to_listen_on, is_listening
+from muster._session.addresses import PROBE_SECONDS, hosts_to_listen_on, is_listening
 from muster._session.aggregator import EmbeddedAggregator
 from muster._session.beacon import Beacon, beacon_answers
 from muster._session.ranks import Place, place_in_process_group, process_group
@@ -67,6 +68,29 @@ def has_torchrun_store() -> bool:
     return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
 
 
+def _unwrap(store: "Store") -> Any:
+    """The store that is behind any prefixes. Only a TCPStore has `host` and `port`."""
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store
+    return store
+
+
+def group_store_has_gone() -> bool:
+    """Whether the default process group has a store whose server refuses connections."""
+    if process_group() is None:
+        return False
+    from torch.distributed import distributed_c10d
+
+    store = _unwrap(distributed_c10d._get_default_store())
+    if not hasattr(store, "port"):
+        return False
+    try:
+        socket.create_connection((store.host, store.port), PROBE_SECONDS).close()
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False
+
+
 class Rendezvous:
     """The job's torch store, where the first rank to come leaves an entry for the others.
 
@@ -91,9 +115,7 @@ class Rendezvous:
         if served_here:
             weakref.finalize(process_group(), self._release_store, os.getpid()).atexit = False
         self._arrivals_key = ""  # counts the ranks that have taken the same entry as this one
-        while hasattr(store, "underlying_store"):
-            store = store.underlying_store
-        self._host: str | None = getattr(store, "host", None)
+        self._host: str | None = getattr(_unwrap(store), "host", None)
 
     @staticmethod
     def find(place: Place, awaited_ranks: Callable[[], int]) -> "Rendezvous | None":
