@@ -117,7 +117,7 @@ static void describe_group(struct buffer *text, const struct buffer *ranks, cons
     buffer_printf(text, " %s", count == 1 ? one : several);
 }
 
-/* Appends a hint if more or fewer ranks opened the dataset than its `ranks` option asks for. */
+/* Appends the likely cures if more or fewer ranks opened the dataset than `ranks` asks for. */
 static void describe_ranks_option(struct buffer *text, const struct dataset *dataset)
 {
     if (dataset->members.extra_rank >= 0) {
@@ -129,11 +129,15 @@ static void describe_ranks_option(struct buffer *text, const struct dataset *dat
         dataset->spec->ranks < dataset->spec->world_size)
         buffer_printf(text, " (it needs %u more of these)",
                       dataset->spec->ranks - dataset->members.joined);
-    if (dataset->members.joined < dataset->spec->ranks && !dataset->members.lost &&
-        !dataset->members.taken_over && !may_mix_runs(dataset))
-        buffer_printf(text, "; if only %u rank%s should open it, pass ranks=%u",
-                      dataset->members.joined, plural(dataset->members.joined),
-                      dataset->members.joined);
+    if (dataset->members.joined == dataset->spec->ranks || dataset->members.lost ||
+        dataset->members.taken_over || may_mix_runs(dataset))
+        return;
+    if (dataset->launch->shares_identity)
+        buffer_printf(text, "; a rank's new process began another launch, so if it was to go on "
+                            "with this run, set MUSTER_LAUNCH and give each pass its step");
+    buffer_printf(text, "; if only %u rank%s should open it, pass ranks=%u",
+                  dataset->members.joined, plural(dataset->members.joined),
+                  dataset->members.joined);
 }
 
 bool unfinished_ranks_list(struct unfinished_ranks *unfinished, const struct dataset *dataset)

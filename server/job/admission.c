@@ -271,6 +271,13 @@ static enum turn classify_turn(const struct rank_slot *slot, const struct hello 
     return slot->has_succeeded ? TURN_UNKNOWN : TURN_RETRY;
 }
 
+/* Whether the launch is an identified one with that identity and world size. */
+static bool has_identity(const struct launch *launch, const char *identity, uint32_t world_size)
+{
+    return launch->kind == LAUNCH_IDENTIFIED && launch->world_size == world_size &&
+           strcmp(launch->identity, identity) == 0;
+}
+
 /* For ranks that a script may start many times under one launch id: sets `*out` to the launch that
  * a new process belongs to, or to NULL if it begins a new one. That is normally the oldest launch
  * with the login's id in which its rank has yet to run, so the nth processes of all ranks form one
@@ -285,8 +292,7 @@ static int find_attempt(const struct session *session, const struct hello *hello
     struct launch *last_run = NULL;
     for (struct launch *launch = session->job->launches.by_number; launch;
          launch = launch->hh.next) {
-        if (launch->kind != LAUNCH_IDENTIFIED || launch->world_size != hello->world_size ||
-            strcmp(launch->identity, hello->launch) != 0)
+        if (!has_identity(launch, hello->launch, hello->world_size))
             continue;
         if (find_ancestor(launch, session, hello)) {
             *out = launch;
@@ -306,6 +312,20 @@ static int find_attempt(const struct session *session, const struct hello *hello
         return 0;
     TRY(check_turns_agree(*out, hello->rank, *turn, error));
     return check_attempt_is_known(*out, hello->rank, now, error);
+}
+
+/* The oldest launch with the identity of `newest` that has never had the rank, or else `newest`. A
+ * script may have run other ranks several times before this one's first process connects. */
+static struct launch *find_first_lacking_rank(struct launch *newest, uint32_t rank)
+{
+    struct launch *first = newest;
+    for (struct launch *launch = newest->shares_identity ? newest->launches->by_number : NULL;
+         launch; launch = launch->hh.next)
+        if (launch->number < first->number &&
+            has_identity(launch, newest->identity, newest->world_size) &&
+            !launch->slots[rank].taken)
+            first = launch;
+    return first;
 }
 
 /* For a launch whose ranks are the processes of a worker pool: fails if none is connected, and
@@ -360,10 +380,12 @@ static int find_launch(const struct session *session, const struct hello *hello,
         return 0;
     if (hello->launch_kind == LAUNCH_IDENTIFIED) {
         *out = launches_find_by_identity(launches, hello);
-        if (*out && hello->starter == STARTED_BY_SCRIPT)
+        if (!*out)
+            return 0;
+        if (hello->starter == STARTED_BY_SCRIPT)
             return find_attempt(session, hello, now, out, turn, error);
-        return *out && hello->starter == STARTED_BY_POOL ? check_pool_is_in_step(*out, now, error)
-                                                         : 0;
+        *out = find_first_lacking_rank(*out, hello->rank);
+        return hello->starter == STARTED_BY_POOL ? check_pool_is_in_step(*out, now, error) : 0;
     }
     if (hello->world_size == 1)
         return 0;

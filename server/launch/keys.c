@@ -86,8 +86,11 @@ int launch_add_identity_key(struct launch *launch, struct muster_error *error)
 {
     if (launch->kind == LAUNCH_UNIDENTIFIED)
         return 0;
-    return add_key(launch, digest_identity(launch->kind, launch->identity, launch->world_size),
-                   error);
+    struct hash_digest digest = digest_identity(launch->kind, launch->identity, launch->world_size);
+    const struct launch_key *known = find_key(launch->launches, digest);
+    if (known)
+        launch->shares_identity = known->launch->shares_identity = true;
+    return add_key(launch, digest, error);
 }
 
 int launch_add_process_key(struct launch *launch, const struct nonce *process,

@@ -65,6 +65,7 @@ struct launch {
     bool has_overdue_rank; /* some dataset has failed for want of one */
     bool ranks_return;     /* a rank that had gone has logged in again, so others may too */
     bool may_be_two_runs;  /* it is unidentified, and two processes have claimed one rank */
+    bool shares_identity;  /* with another launch, since a script has run some rank again */
     bool has_turn[TURNS];  /* some process has been of that kind */
 
     /* server/job keeps these, and calls launch_update_lists after a change. */

@@ -13,12 +13,9 @@ static struct {
     struct config config;
 } report = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* An exit handler: if `status` is 0, tells the aggregator that this rank's process has succeeded,
- * by a brief login with the settings that were saved when its worker closed. */
-static void report_success(int status, void *unused)
+void muster_report_success(void)
 {
-    (void)unused;
-    if (status != 0 || report.process != getpid() || pthread_mutex_trylock(&report.lock) != 0)
+    if (report.process != getpid() || pthread_mutex_trylock(&report.lock) != 0)
         return;
     muster_worker *worker;
     if (worker_connect(&report.config, &worker, NULL) == 0)
@@ -27,12 +24,22 @@ static void report_success(int status, void *unused)
     pthread_mutex_unlock(&report.lock);
 }
 
+/* The exit handler: reports success if `status` is 0. */
+static void report_at_exit(int status, void *unused)
+{
+    (void)unused;
+    if (status == 0)
+        muster_report_success();
+}
+
 /* If a script started this rank, arranges to tell the aggregator when the process exits with status
  * 0, so that the rank's next process is not taken for a retry. That takes one more login with these
- * settings, whose failure is ignored. A later call replaces the settings. */
+ * settings, whose failure is ignored. A later call replaces the settings. A lone rank and a
+ * named launch need none of this, since their next process does not depend on the last one. */
 static void schedule_report(const struct config *config)
 {
     if (config->starter != STARTED_BY_SCRIPT || config->options.reader ||
+        config->options.world_size == 1 || config->launch_kind == LAUNCH_NAMED ||
         pthread_mutex_trylock(&report.lock) != 0)
         return;
     report.config = *config;
@@ -40,7 +47,7 @@ static void schedule_report(const struct config *config)
     report.config.options.reader = true;
     report.config.options.interrupted = NULL;
     report.config.options.connect_timeout_ms = REPORT_MS;
-    if (report.process != getpid() && on_exit(report_success, NULL) == 0)
+    if (report.process != getpid() && on_exit(report_at_exit, NULL) == 0)
         report.process = getpid();
     pthread_mutex_unlock(&report.lock);
 }

@@ -1,8 +1,12 @@
 """Scripts that start their ranks again and again, under one launcher's identity."""
 
+import signal
 import sys
+from pathlib import Path
 
 import pytest
+
+from harness import DEADLINE_SECONDS, MUSTER
 
 # RANK_SCRIPT ATTEMPT END: pushes its attempt in each of two passes, unless it ends early.
 RANK_SCRIPT = """
@@ -159,3 +163,122 @@ def test_a_rank_may_start_the_others_for_each_pass(launch):
     """)
     done = launch.run(sys.executable, script)
     assert (done.stdout, done.stderr) == ("[1, 1]\n[2, 2]\n", "")
+
+
+# FORKING_RANK ORDER: rank 0 has three passes, and rank 1 forks a child for each. With "late",
+# rank 0 connects only after them, and prints its errors too.
+FORKING_RANK = """
+    import multiprocessing, os, sys
+    from harness import wait_until
+    rank, order, run = int(os.environ["RANK"]), sys.argv[1], os.getppid()
+    def evaluate(turn):
+        step = turn if os.getenv("MUSTER_LAUNCH") else None
+        with muster.open("val", step=step, join_timeout=0.1) as out:
+            out.push(id=[rank], weights=[turn])
+        return out
+    if rank == 1:
+        wait_until(lambda: order == "late" or os.path.exists(f"connected-{run}"))
+        for turn in range(3):
+            child = multiprocessing.get_context("fork").Process(target=evaluate, args=[turn])
+            child.start()
+            child.join()
+        open(f"ended-{run}", "w").close()
+        sys.exit()
+    if order != "late":
+        muster.open("baseline", ranks=1).finish()
+        open(f"connected-{run}", "w").close()
+    wait_until(lambda: os.path.exists(f"ended-{run}"))
+    for turn in range(3):
+        try:
+            print(evaluate(turn).result(20).table()["weights"].tolist())
+        except muster.Incomplete as error:
+            sys.exit(print(error))
+"""
+
+
+def test_a_rank_may_fork_a_child_for_each_pass_while_another_stays(launch, server):
+    for done in (
+        launch.ranks(2, FORKING_RANK, "early"),
+        launch.torchrun(2, FORKING_RANK, "early", **server.variables),
+    ):
+        assert done.stdout == "[0, 0]\n[1, 1]\n[2, 2]\n"
+        assert "muster" not in done.stderr
+
+
+def test_a_rank_that_connects_late_meets_the_first_pass_of_another_and_learns_the_cure(launch):
+    run = MUSTER, "run", "-n", 2, "--lease", 2, "--keep", 9, "--"
+    command = *run, sys.executable, launch.script(FORKING_RANK), "late"
+    first, error = launch.run(*command).stdout.splitlines()
+    assert first == "[0, 0]"
+    assert "set MUSTER_LAUNCH and give each pass its step" in error
+    assert launch.run(*command, MUSTER_LAUNCH="a").stdout == "[0, 0]\n[1, 1]\n[2, 2]\n"
+
+
+# STEP_RANK WORD...: prints the step of its pass, and then fails if a word says so.
+STEP_RANK = """
+    import sys
+    with muster.open("val") as out:
+        out.push(id=[0])
+    out.flush()
+    print(out.step, flush=True)
+    sys.exit("fails" in sys.argv)
+"""
+
+
+def script_rank(server, rank):
+    """The variables of a rank of two that a script has started inside a step of Slurm."""
+    step = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2"}
+    return server.variables | step | {"SLURM_PROCID": str(rank)}
+
+
+def test_a_ranks_success_outlasts_a_restart_of_the_aggregator(launch, serve):
+    server = serve("--data-dir", "journal")
+    staying = """
+        import sys
+        for _ in range(2):
+            muster.open("val").finish()
+        print("opened", flush=True)
+        sys.stdin.readline()
+        muster.open("own", ranks=1).finish()
+        print("back", flush=True)
+        sys.stdin.read()
+    """
+    first = launch.start(sys.executable, launch.script(staying), **script_rank(server, 0))
+    assert first.stdout.readline() == "opened\n"
+    command = sys.executable, launch.script(STEP_RANK)
+    second = launch.start(*command, **script_rank(server, 1))
+    assert second.communicate(timeout=DEADLINE_SECONDS) == ("0\n", "")
+    server.kill()
+    server.start()
+    print(file=first.stdin, flush=True)
+    assert first.stdout.readline() == "back\n"
+    second = launch.start(*command, **script_rank(server, 1))
+    assert second.communicate(timeout=DEADLINE_SECONDS) == ("1\n", "")
+
+
+def test_the_ranks_commands_outlast_a_restart_of_the_aggregator(launch, serve):
+    server = serve("--data-dir", "journal")
+    script = Path(launch.script(STEP_RANK))
+    for rank, word in (0, "first"), (1, "fails"), (0, "second"):
+        launch.python(script, word, status=rank, **script_rank(server, rank))
+    server.kill()
+    server.start()
+    done = launch.python(script, "fails", status=1, **script_rank(server, 1))
+    assert "rank 1 is repeating a command that failed, while rank 0 has gone on" in done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["gone", "hung"])
+def test_a_rank_exits_quietly_if_its_report_of_success_gets_no_answer(launch, server, number):
+    script = """
+        import atexit, sys
+        atexit.register(lambda: (print("closed", flush=True), sys.stdin.read()))  # after Muster's
+        muster.open("val").finish()
+    """
+    rank = launch.start(sys.executable, launch.script(script), **script_rank(server, 1))
+    assert rank.stdout.readline() == "closed\n"
+    server.process.send_signal(number)
+    try:
+        assert rank.communicate(timeout=10) == ("", "")  # less than the usual connect timeout
+        assert rank.returncode == 0
+    finally:
+        server.kill()

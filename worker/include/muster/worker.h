@@ -77,6 +77,11 @@ MUSTER_MUST_CHECK int muster_connect(const struct muster_options *options, muste
  * Call it before the process exits, and check it: it reports rows that were not stored. */
 int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error *error);
 
+/* Tells the aggregator that this process has succeeded, so that its rank's next process is not
+ * taken for a retry. exit(0) does so by itself; call this between muster_close and _exit(0). It
+ * waits up to a second for each of two answers, and ignores a failure. */
+void muster_report_success(void);
+
 /* A worker's counters, and the transport and GPU path that it took. The strings live as long as
  * the worker. */
 struct muster_stats {

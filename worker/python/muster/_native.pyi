@@ -41,6 +41,9 @@ def torchrun_attempt() -> str | None:
 def fail_at_exit() -> None:
     """Turns an exit status of 0 into 1, once Python has finalised."""
 
+def report_success() -> None:
+    """Tells the aggregator that this process has succeeded, which `os._exit(0)` would not."""
+
 def await_child_at_exit(pid: int, stop_pipe: int, timeout_ms: int, /) -> None:
     """Arranges that an exit with 0 first writes a byte to `stop_pipe`, and waits for child `pid`.
 

@@ -28,6 +28,14 @@ static PyObject *fail_at_exit(PyObject *module, PyObject *unused)
     Py_RETURN_NONE;
 }
 
+/* For Python: calls muster_report_success. */
+static PyObject *report_success(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    muster_report_success();
+    Py_RETURN_NONE;
+}
+
 struct awaited_child {
     pid_t child;
     int stop_pipe; /* a byte on it tells the child to stop once no rank needs it */
@@ -103,6 +111,7 @@ bool add_process_functions(PyObject *module)
 {
     static PyMethodDef functions[] = {
         {"fail_at_exit", fail_at_exit, METH_NOARGS},
+        {"report_success", report_success, METH_NOARGS},
         {"await_child_at_exit", await_child_at_exit, METH_VARARGS},
         {"die_with_parent", die_with_parent, METH_VARARGS},
         {NULL},

@@ -13,7 +13,7 @@ from types import FrameType
 from muster._base import deadlines
 from muster._base.errors import Error
 from muster._base.messages import log
-from muster._native import DEFAULT_TIMEOUT, fail_at_exit
+from muster._native import DEFAULT_TIMEOUT, fail_at_exit, report_success
 from muster._session.call_stack import find_main_thread_frame
 from muster._session.connection import QUICK_CLOSE_MS, Session
 
@@ -60,6 +60,8 @@ def _close_all(
     succeeded = [close_session(session, crashed) for session in take_sessions()]
     if not crashed and not all(succeeded):
         _exit_with_failure()
+    elif not crashed and bootstrap:  # a forked child leaves by os._exit, with no C exit handlers
+        report_success()
 
 
 def _exit_with_failure() -> None:
