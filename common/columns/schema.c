@@ -34,7 +34,8 @@ static bool key_spec_has(const struct key_spec *key, const char *name)
 int mask_check(const char *mask, const struct key_spec *key, struct muster_error *error)
 {
     TRY(text_check_name(mask, "the mask's name", error));
-    if (key_spec_has(key, mask) || strcmp(mask, MUSTER_PADDING_COLUMN) == 0)
+    if (key_spec_has(key, mask) || strcmp(mask, MUSTER_PADDING_COLUMN) == 0 ||
+        strcmp(mask, ORIGIN_COLUMN) == 0)
         return FAIL(
             error, MUSTER_E_INVALID,
             "column \"%s\" has another use, so it cannot be the mask; name a bool column of "
@@ -123,6 +124,7 @@ static int append_field(struct schema *schema, const char *name, int32_t parent,
         .is_key = key_spec_has(schema->key, name),
         .is_mask = schema->mask && strcmp(name, schema->mask) == 0,
         .is_padding = strcmp(name, MUSTER_PADDING_COLUMN) == 0,
+        .is_origin = strcmp(name, ORIGIN_COLUMN) == 0,
     };
     if (!field.name)
         return FAIL_MEMORY(error);
@@ -233,7 +235,11 @@ static int check_type_for_role(const struct field *field, struct muster_error *e
                     "column \"%s\" is the key, so it needs one integer or text a row, not %s; "
                     "convert it, or choose another key",
                     field->name, describe_type(type, text));
-    if (field_is_hidden(field) && (type->ndim || !(unknown || type->type == MUSTER_BOOL)))
+    if (field->is_origin && (type->ndim || type->type != MUSTER_I64))
+        return FAIL(error, MUSTER_E_INVALID, "the name \"%s\" is reserved; choose another",
+                    field->name);
+    if ((field->is_mask || field->is_padding) &&
+        (type->ndim || !(unknown || type->type == MUSTER_BOOL)))
         return FAIL(error, MUSTER_E_INVALID,
                     "column \"%s\" %s, so it needs one bool a row, not %s; convert it", field->name,
                     field->is_mask ? "is the mask" : "marks padding", describe_type(type, text));

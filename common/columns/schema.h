@@ -27,23 +27,29 @@ struct field_type {
     uint64_t largest_integer;
 };
 
+/* The name of an int64 column that says which dataset the rows' ids are indices into. Its high 32
+ * bits are the index at which the rank's slice of that dataset begins, and the low ones are a
+ * digest of the slice. Rows with one key conflict if their slices begin alike and differ. */
+#define ORIGIN_COLUMN "muster:origin"
+
 struct field {
     char *name;
     int32_t parent; /* an earlier field, or -1 */
     bool is_key;
     bool is_mask;
     bool is_padding; /* MUSTER_PADDING_COLUMN */
+    bool is_origin;  /* ORIGIN_COLUMN */
     struct field_type committed;
     struct field_type proposed; /* what `committed` becomes if the current push is accepted */
     uint64_t proposed_in;       /* the admission that `proposed` belongs to */
     uint64_t pushed_in;         /* the last admission that had a column of this name */
 };
 
-/* Whether a field is the mask or the padding column. Those only mark rows to drop, and so are left
- * out of results. */
+/* Whether a field is the mask, the padding column or the origin column. Those only mark rows, and
+ * so are left out of results. */
 static inline bool field_is_hidden(const struct field *field)
 {
-    return field->is_mask || field->is_padding;
+    return field->is_mask || field->is_padding || field->is_origin;
 }
 
 /* Start from the key and the mask, which must outlive the schema. A field keeps its index. */

@@ -55,6 +55,20 @@ static const struct float_sample *sample_of_field(struct comparison *comparison,
     return &findings->sample;
 }
 
+/* Whether the origin column, which is the schema's field at that index, shows that two rows of one
+ * generation are samples of different datasets. */
+static bool origins_differ(const struct table *table, struct conflict rows, size_t field)
+{
+    struct cell a;
+    struct cell b;
+    if (table->chunks[rows.winner.chunk]->resumed_from !=
+            table->chunks[rows.copy.chunk]->resumed_from ||
+        !table_cell(table, rows.winner, field, &a) || !table_cell(table, rows.copy, field, &b))
+        return false;
+    uint64_t differing_bits = (uint64_t)table_cell_integer(&a) ^ (uint64_t)table_cell_integer(&b);
+    return differing_bits != 0 && differing_bits <= UINT32_MAX;
+}
+
 /* Whether the two `rows` differ in the schema's field at that index. The mask and padding columns
  * never do. If `allow_rounding` is NULL, every bit counts. Otherwise floats may differ by rounding,
  * and it caches the statistics by which that is judged. */
@@ -62,7 +76,7 @@ static bool rows_differ_in(const struct table *table, struct conflict rows, size
                            struct comparison *allow_rounding)
 {
     if (field_is_hidden(&table->schema[field]))
-        return false;
+        return table->schema[field].is_origin && origins_differ(table, rows, field);
     struct cell a;
     struct cell b;
     bool has_a = table_cell(table, rows.winner, field, &a);
@@ -318,6 +332,8 @@ static void name_conflicting_columns(struct table *table, const struct field_fin
     }
     if (named > NAMED_COLUMNS)
         buffer_printf(&table->conflict_columns, " and %zu more", named - NAMED_COLUMNS);
+    if (table->conflicts && !named) /* only the origin column has any */
+        buffer_printf(&table->conflict_columns, "the dataset that they came from");
 }
 
 int order_and_find_conflicts(struct table *table, struct pool *pool, struct muster_error *error)

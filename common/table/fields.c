@@ -7,7 +7,7 @@
 enum { UNLISTED = -1, SIZE_VARIES = -1, SIZE_UNSEEN = -2 };
 
 /* Appends the schema's field at `index` to the table's list of columns, after the dicts that
- * contain it, unless it is there already or is the mask or padding column. `positions` maps the
+ * contain it, unless it is there already or is hidden from results. `positions` maps the
  * schema's indexes to the table's, and is updated. */
 static void append_field(struct table *table, int32_t *positions, size_t index)
 {

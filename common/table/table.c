@@ -40,8 +40,7 @@ size_t table_find_in_schema(const struct table *table, const char *name)
     return SIZE_MAX;
 }
 
-/* The value of an integer cell. A MUSTER_U64 keeps its bits, so it may come out negative. */
-static int64_t cell_integer(const struct cell *cell)
+int64_t table_cell_integer(const struct cell *cell)
 {
     size_t size;
     uint64_t key;
@@ -63,9 +62,9 @@ void table_describe_key(const struct table *table, struct row_ref ref, struct bu
             text_escape(out, text, size, SHOWN_KEY_BYTES);
             buffer_printf(out, "\"");
         } else if (cell.column->type == MUSTER_U64) {
-            buffer_printf(out, "%" PRIu64, (uint64_t)cell_integer(&cell));
+            buffer_printf(out, "%" PRIu64, (uint64_t)table_cell_integer(&cell));
         } else {
-            buffer_printf(out, "%" PRId64, cell_integer(&cell));
+            buffer_printf(out, "%" PRId64, table_cell_integer(&cell));
         }
     }
     if (several)
@@ -87,7 +86,8 @@ void table_describe_row(const struct table *table, int64_t row, struct buffer *o
 static int64_t row_id(const struct table *table, int64_t row)
 {
     struct cell cell;
-    return table_cell(table, table->rows[row], table->key[0], &cell) ? cell_integer(&cell) : -1;
+    return table_cell(table, table->rows[row], table->key[0], &cell) ? table_cell_integer(&cell)
+                                                                     : -1;
 }
 
 void table_missing_ids(const struct table *table, int64_t expected, struct buffer *out)

@@ -95,6 +95,9 @@ static inline bool table_is_duplicate(const struct table *table, struct row_ref 
            !table_is_padding(table, ref);
 }
 
+/* The value of an integer cell. A MUSTER_U64 keeps its bits, so it may come out negative. */
+int64_t table_cell_integer(const struct cell *cell);
+
 /* Appends `id=3`, or `(id=3, part="a")`. The table must have a key. */
 void table_describe_key(const struct table *table, struct row_ref ref, struct buffer *out);
 

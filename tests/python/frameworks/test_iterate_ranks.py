@@ -124,6 +124,11 @@ def test_ranks_with_datasets_of_their_own_are_not_taken_for_replicas(on_ranks):
         for columns in (lambda x: {"x": x}, lambda x: {"x": x > 0}):  # which all agree
             with pytest.raises(muster.Incomplete, match="if each has a dataset of its own"):
                 evaluate(own, columns)
+        for draw in (0, "first"):  # in C, and through Python
+            with pytest.raises(muster.Conflict, match=r"dataset that they came from.*of its own"):
+                evaluate(own, lambda x, draw=draw: {"x": x > 0, "draw": draw}, key=("id", "draw"))
+        replicas = evaluate(DataLoader(DATA, 2), lambda x: {"x": x, "n": 0}, key=("id", "n"))
+        assert replicas == (4, 7)
         tasks = evaluate(own, lambda x: {"x": x, "task": rank}, key=("task", "id"))
         return evaluate(own, key=None), tasks, evaluate(DataLoader(DATA, 2))
 

@@ -120,3 +120,33 @@ def test_a_sampler_needs_the_same_rows_on_all_ranks_however_they_are_stored(on_r
         return values_of(shared(datasets.load_from_disk("table") if dist.get_rank() else table))
 
     assert on_ranks(2, run) == [VALUES[:0:-1]] * 2
+
+
+def test_tables_of_the_ranks_own_are_not_taken_for_replicas_however_they_are_cut(on_ranks):
+    cuts = [
+        lambda table: table.shuffle(0),
+        lambda table: table.filter(lambda record: record["row"] % 3),
+        lambda table: table.select(range(2, 9)),
+        lambda table: table.select(range(2, 9)).shuffle(dist.get_rank()),
+    ]
+
+    def count(table):
+        with muster.open("test") as out:
+            for batch in out.iterate(DataLoader(table, 2)):
+                out.push(x=batch["row"])
+        assert list(next(iter(out.result().table()))) == ["id", "x"]
+        return out.result().rows
+
+    def table_of(rank):
+        texts = [f"text {row} of {rank}" for row in range(11)]
+        return datasets.Dataset.from_dict({"row": range(11), "text": texts})
+
+    def run():
+        rank = dist.get_rank()
+        for cut in cuts:
+            with pytest.raises(muster.Conflict, match=r"dataset that they came from.*of its own"):
+                count(cut(table_of(rank)))
+        overlapping = table_of(0).select(range(3 * rank, 8 + 3 * rank))
+        return [count(cut(table_of(0))) for cut in cuts], count(overlapping)
+
+    assert on_ranks(2, run) == [([11, 7, 7, 7], 11)] * 2

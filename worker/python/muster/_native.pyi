@@ -10,6 +10,7 @@ from typing_extensions import Self
 VERSION: str
 DEFAULT_KEY: str
 PADDING_COLUMN: str
+ORIGIN_COLUMN: str
 DEFAULT_TIMEOUT: int  # as a `timeout_ms`: the worker's own timeout
 MAX_DURATION_MS: int
 MAX_NESTING: int
@@ -158,6 +159,7 @@ class PushIds:
     """The current batch's ids for a push with no "id" column, and when `slow_push` must run."""
 
     array: NDArray[Any] | None
+    origin: int | None  # the value of ORIGIN_COLUMN for a push that takes `array`
     fast_rows: int  # a push of any other count of rows goes to `slow_push`; -1 for any
     needs_id: bool  # so does one with no "id" column, if there is no `array`
     single_use: bool  # only one push may take `array`

@@ -110,6 +110,7 @@ bool add_constants(PyObject *module)
            PyModule_AddStringConstant(module, "VERSION", muster_version()) == 0 &&
            PyModule_AddStringMacro(module, DEFAULT_KEY) == 0 &&
            PyModule_AddStringConstant(module, "PADDING_COLUMN", MUSTER_PADDING_COLUMN) == 0 &&
+           PyModule_AddStringMacro(module, ORIGIN_COLUMN) == 0 &&
            PyModule_AddIntConstant(module, "DEFAULT_TIMEOUT", MUSTER_DEFAULT_TIMEOUT) == 0 &&
            PyModule_AddIntMacro(module, MAX_DURATION_MS) == 0 &&
            PyModule_AddIntMacro(module, MAX_WORLD_SIZE) == 0 &&

@@ -6,11 +6,13 @@
 static void push_ids_dealloc(struct push_ids *self)
 {
     Py_XDECREF(self->array);
+    Py_XDECREF(self->origin);
     Py_TYPE(self)->tp_free(self);
 }
 
 static PyMemberDef members[] = {
     {"array", T_OBJECT, offsetof(struct push_ids, array)},
+    {"origin", T_OBJECT, offsetof(struct push_ids, origin)},
     {"fast_rows", T_LONGLONG, offsetof(struct push_ids, fast_rows)},
     {"needs_id", T_BOOL, offsetof(struct push_ids, needs_id)},
     {"single_use", T_BOOL, offsetof(struct push_ids, single_use)},

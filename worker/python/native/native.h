@@ -26,6 +26,7 @@ struct worker {
 struct push_ids {
     PyObject ob_base;
     PyObject *array;     /* the ids; NULL or None if there are none */
+    PyObject *origin;    /* an int for ORIGIN_COLUMN, to go with `array`; or NULL or None */
     long long fast_rows; /* a push of any other count of rows takes the slow path; -1 for any */
     bool needs_id;       /* so does one with no "id" column, if there is no `array` */
     bool single_use;     /* only one push may take `array` */

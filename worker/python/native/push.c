@@ -164,8 +164,8 @@ static bool add_arguments(struct fast_push *push, PyObject *mapping, PyObject *n
 }
 
 /* Adds the sample ids of the loader's current batch, if there are any, as the push's first column,
- * "id". Returns false if Python code must look at the push, as when the ids are used up, or needed
- * but absent. The caller releases `*array`, a new reference to the ids. */
+ * "id", and their origin. Returns false if Python code must look at the push, as when the ids are
+ * used up, or needed but absent. The caller releases `*array`, a new reference to the ids. */
 static bool add_batch_ids(struct fast_push *push, const struct push_ids *ids, PyObject **array)
 {
     if (ids->used)
@@ -178,7 +178,7 @@ static bool add_batch_ids(struct fast_push *push, const struct push_ids *ids, Py
     struct muster_column id = push->columns[push->count - 1];
     memmove(push->columns + 1, push->columns, (push->count - 1) * sizeof id);
     push->columns[0] = id;
-    return true;
+    return !ids->origin || ids->origin == Py_None || add_column(push, ORIGIN_COLUMN, ids->origin);
 }
 
 /* Pushes the columns to the dataset, and updates the handle's counts of rows. `has_own_id` says

@@ -161,7 +161,7 @@ class ColumnBatch:
             raise error
         return next(iter(self.lengths.values()), None)
 
-    def prepend(self, name: str, values: Array | bool) -> None:
+    def prepend(self, name: str, values: Array | int) -> None:
         """Adds a column before all the others."""
         others, self.columns = self.columns, []
         self.add({name: values})

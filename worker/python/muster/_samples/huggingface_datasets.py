@@ -1,6 +1,7 @@
 """What a dataset from Hugging Face's `datasets` says of the larger one that it is a part of."""
 
 import contextlib
+import copy
 import re
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,16 @@ def rows_beneath(dataset: Any) -> Array | None:
     else:
         rows = dataset._indices.column(0).to_numpy().astype(np.int64)
     return rows + _slice_start(dataset.data)
+
+
+def slice_beneath(dataset: Any) -> tuple[int, Any]:
+    """Undoes any shuffling or filtering of a map-style dataset, which leaves a slice of a table.
+
+    Returns the position in the table at which the slice begins, and the slice as a dataset.
+    """
+    stored = copy.copy(dataset)
+    stored._indices = None
+    return _slice_start(dataset.data), stored
 
 
 def _slice_start(table: Any) -> int:

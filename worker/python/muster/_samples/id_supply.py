@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from muster._base.errors import Invalid
-from muster._native import DEFAULT_KEY, PADDING_COLUMN, PushIds
+from muster._native import DEFAULT_KEY, ORIGIN_COLUMN, PADDING_COLUMN, PushIds
 from muster._samples.batch_samples import BatchSamples, join
 from muster._samples.samples import Samples
 
@@ -28,6 +28,7 @@ class IdSupply:
         self._numbered_dataset: object = None  # the one that the ids are indices into
         self._other_datasets: set[object] = set()  # the keys of the passes over any other
         self._padded_passes: set[object] = set()  # the keys of those that pad some rank
+        self._origins: dict[object, int | None] = {}  # each pass's Layout.origin, by its key
         self._is_tracking = self._padding_will_come = False
         self.takes_ranks_for_replicas = False  # ids were indices of a loader that is not sharded
         self.begin_batch(())
@@ -45,6 +46,7 @@ class IdSupply:
             self._other_datasets.add(samples.pass_key)
         if layout.has_padding:
             self._padded_passes.add(samples.pass_key)
+        self._origins[samples.pass_key] = layout.origin
         is_numbered = layout.dataset is not None and DEFAULT_KEY in self._key
         self.takes_ranks_for_replicas |= is_numbered and layout.shards == 1 < self._ranks
         self._is_tracking = True
@@ -69,6 +71,8 @@ class IdSupply:
 
         push_ids = self._push_ids
         push_ids.array = batch.ids if DEFAULT_KEY in self._key and not self._why_no_ids else None
+        origins = {self._origins.get(each.pass_key) for each in batches}
+        push_ids.origin = origins.pop() if len(origins) == 1 else None
         # With a key of several columns, one batch may well take several pushes.
         push_ids.single_use = push_ids.array is not None and len(self._key) == 1
         push_ids.used = False
@@ -132,7 +136,7 @@ class IdSupply:
         return columns
 
     def _ids_for_push(self, rows: int | None) -> dict[str, Any]:
-        """Returns {"id": the batch's ids} for a push that has none, or {} if it may do without.
+        """Returns the batch's ids and any origin for a push with no ids, or {} if it needs none.
 
         Raises Invalid if ids are needed and unknown, were pushed already, or are not `rows` many.
         """
@@ -151,7 +155,8 @@ class IdSupply:
                 f"{self._describe_misfit(rows)}, so the loader cannot say which is which; push an "
                 '"id" for each row, which you can take from out.ids, or pass key=None'
             )
-        return {DEFAULT_KEY: push_ids.array}
+        origin = {} if push_ids.origin is None else {ORIGIN_COLUMN: push_ids.origin}
+        return {DEFAULT_KEY: push_ids.array, **origin}
 
     def _describe_misfit(self, rows: int | None) -> str:
         """Words for an error message, with the batch's count of samples and the push's of rows."""

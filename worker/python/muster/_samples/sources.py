@@ -13,6 +13,7 @@ class Layout(NamedTuple):
     shards: int = 1  # how many ranks are known to get different samples
     has_padding: bool = False  # some rank is known to get a repeated sample
     fingerprint: str = ""  # of the dataset, if any other rank's with those ids must be the same
+    origin: int | None = None  # for ORIGIN_COLUMN, if several ranks may get the same ids
 
 
 class Shortfall(NamedTuple):

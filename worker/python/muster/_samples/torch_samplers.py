@@ -92,7 +92,7 @@ def _dataset_beneath(dataset: Any) -> tuple[Any, list[Array]]:
     """
     maps: list[Array] = []
     while isinstance(dataset, Subset):
-        indices, dataset = np.asarray(dataset.indices, np.int64), dataset.dataset
+        indices, dataset = copy_indices(dataset.indices).astype(np.int64), dataset.dataset
         # Modulo the length, or -1 and the last index would be two rows.
         maps.append(indices % max(len(dataset), 1))
     rows = huggingface_datasets.rows_beneath(dataset)
@@ -173,6 +173,10 @@ class IndexNumbering(Numbering):
         if ranks > 1 and not is_shard:
             # Before the pass, since loading may change what a dataset stores.
             self.layout = self.layout._replace(fingerprint=fingerprint(dataset))
+        if shards < ranks:
+            start, table = huggingface_datasets.slice_beneath(dataset) if is_table else (0, dataset)
+            digest = self.layout.fingerprint or fingerprint(table)
+            self.layout = self.layout._replace(origin=(start % 2**31) << 32 | int(digest[:8], 16))
 
     def _unknown_sampler(self) -> UnknownSampler | None:
         """Makes the object that infers the innermost sampler's padding from the indices it yields.
