@@ -15,8 +15,9 @@ enum { WAIT_MS = 250, SAME_SIGNAL_MS = 1000 };
 
 #define SHARED_BYTES (NSIG * sizeof(int64_t))
 
-/* In the child: notes the time of each blocked signal until `parent` dies. It first drops its name
- * and command line, so that a signal to every process called muster is not taken for the group's.
+/* The body of the watcher process: notes the time of each blocked signal until `parent` dies. It
+ * first drops its name and command line, so that a signal to every process called muster is not
+ * taken for the group's.
  */
 static void note_signals(_Atomic int64_t *received_at, char *last_argument, pid_t parent)
 {

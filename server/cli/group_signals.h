@@ -9,20 +9,20 @@
 #include "common/base/error.h"
 
 struct group_signals {
-    pid_t child;                  /* 0 if there is none */
-    _Atomic int64_t *received_at; /* by signal number, in memory that the child shares */
+    pid_t child;                  /* the watcher process, or 0 */
+    _Atomic int64_t *received_at; /* by signal number, in memory shared with the watcher */
 };
 
-/* Starts the child. The signals of interest must be blocked. `last_argument` is the last of this
- * program's own argv. */
+/* Forks a watcher process, which records when signals reach this process group. The signals of
+ * interest must be blocked. `last_argument` is the last of this program's own argv. */
 int group_signals_start(struct group_signals *signals, char *last_argument,
                         struct muster_error *error);
 
-/* Whether a signal that this process has just got has reached the child too. It waits up to a
- * quarter of a second for that. */
+/* Whether a signal that this process has just got was sent to its whole group, and so has reached
+ * the watcher process too. It waits up to a quarter of a second for that. */
 bool group_signals_include(struct group_signals *signals, int number);
 
-/* Ends and reaps the child, if there is one. */
+/* Ends and reaps the watcher process, if there is one. */
 void group_signals_stop(struct group_signals *signals);
 
 #endif

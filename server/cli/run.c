@@ -50,15 +50,17 @@ static pid_t *find_pid(pid_t *pids, size_t count, pid_t pid)
     return NULL;
 }
 
-/* Sends the last signal, if there is one, to a child that has not got it as one of the group. */
+/* Sends a child the signal that `muster run` last passed on, if any, unless the child has already
+ * got it as a member of the process group. */
 static void send_last_signal(const struct run *run, pid_t child)
 {
     if (run->last_signal && !(run->group_has_last_signal && getpgid(child) == getpgrp()))
         kill(child, run->last_signal);
 }
 
-/* Sends a signal to the ranks and the orphans, and notes it for orphans that are adopted later.
- * With `group_has_it`, those in this process's group are left out. */
+/* Sends a signal to the ranks and to the descendants that have outlived them, and notes it for
+ * descendants that are adopted later. With `group_has_it`, those in this process's group are left
+ * out. */
 static void signal_children(struct run *run, int number, bool group_has_it)
 {
     run->last_signal = number;
@@ -70,8 +72,8 @@ static void signal_children(struct run *run, int number, bool group_has_it)
         send_last_signal(run, ((pid_t *)run->orphans.data)[i]);
 }
 
-/* Lists as orphans the children of this process that it does not know yet, and sends them the last
- * signal, which their parents did not live to pass on. */
+/* Adds to `orphans` the ranks' descendants that have become children of this process, and sends
+ * them the signal that it last passed on, since their parents did not live to do so. */
 static void adopt_orphans(struct run *run)
 {
     DIR *processes = opendir("/proc");
