@@ -71,8 +71,8 @@ class ShardedBatches:
     def count_real(self, indices: Array) -> int:
         """Returns how many of a batch's leading indices are real, and not Accelerate's padding.
 
-        Call it once for each batch that the BatchSamplerShard yields: it also records that the
-        batch was not left out.
+        Call it exactly once for each batch that the BatchSamplerShard yields, since it clears the
+        count of real indices that this rank has yet to get.
         """
         due, self._due = self._due, 0
         return due if self._is_exhausted else len(indices)

@@ -101,11 +101,11 @@ class Rendezvous:
     def __init__(
         self, store: "Store", place: Place, awaited_ranks: Callable[[], int], served_here: bool
     ) -> None:
-        """Wraps torch.distributed's store, through which this rank agrees with the others.
+        """Wraps torch.distributed's store, where ranks share a launch id or aggregator address.
 
-        `place` is its rank and world size. `awaited_ranks` returns how many ranks must read the
-        store for this one's datasets to end. `served_here` says that this process runs the store's
-        server, so that its exit must wait for them.
+        `place` is this rank and the world size. `awaited_ranks` returns how many ranks must read
+        the store before this rank's datasets can end. `served_here` says that this process runs
+        the store's server, so that its exit must wait for them.
         """
         self._awaited_ranks = awaited_ranks
         self._store = store  # holding it keeps its server up past destroy_process_group
@@ -210,9 +210,10 @@ class Rendezvous:
         return has_torchrun_store() and self._read(_attempt_key(entry)) not in ("", _attempt())
 
     def _record_arrival(self, entry: str) -> None:
-        """Notes in the store that this rank uses `entry`, a launch id or an aggregator's address.
+        """Counts this rank among those that have read `entry`, a launch id or aggregator address.
 
-        Under torchrun, it also notes in which (re)start of this host's ranks that was.
+        The rank that serves the store waits for that count before it exits. Under torchrun, this
+        also stores the restart attempt. A store that has disconnected is ignored.
         """
         self._arrivals_key = _key_of(entry, "arrivals")
 
