@@ -44,6 +44,9 @@ struct scoring {
     int32_t fields[COLUMN_ARGUMENT_COUNT];
     size_t width;   /* predictions in a sample: 1, or a score for each class */
     size_t classes; /* set by the first run that counts them, so that all runs' arrays match */
+    /* `dataset` is only the first rows of one push, so whatever more rows could put right is no
+     * error. */
+    bool preview;
 
     const struct table *table; /* the dataset, or some of its rows */
     const char *slice;
