@@ -10,11 +10,11 @@
 #include "common/columns/column.h"
 #include "common/columns/number.h"
 
-/* Arrow has no bf16, and f32 holds every such value exactly. */
+/* Arrow has no bf16, and DuckDB cannot read Arrow's f16. f32 holds every value of both exactly. */
 static const char *const formats[] = {
     [MUSTER_NULL] = "n",  [MUSTER_BOOL] = "b", [MUSTER_I8] = "c",   [MUSTER_I16] = "s",
     [MUSTER_I32] = "i",   [MUSTER_I64] = "l",  [MUSTER_U8] = "C",   [MUSTER_U16] = "S",
-    [MUSTER_U32] = "I",   [MUSTER_U64] = "L",  [MUSTER_F16] = "e",  [MUSTER_F32] = "f",
+    [MUSTER_U32] = "I",   [MUSTER_U64] = "L",  [MUSTER_F16] = "f",  [MUSTER_F32] = "f",
     [MUSTER_F64] = "g",   [MUSTER_TEXT] = "U", [MUSTER_JSON] = "U", [MUSTER_BYTES] = "Z",
     [MUSTER_DICT] = "+s", [MUSTER_BF16] = "f",
 };
@@ -207,7 +207,8 @@ static struct array_node *array_init(struct ArrowArray *array, struct shared_row
 }
 
 /* Fills in `array` as a flat Arrow array of a column's `count` elements. `valid` has a byte for
- * each, 0 for a null, or is NULL. Only bools and bf16 values are copied. Returns 0 or ENOMEM. */
+ * each, 0 for a null, or is NULL. Only bools and 16-bit floats are copied. Returns 0 or
+ * ENOMEM. */
 static int export_elements(struct shared_rows *batch, const struct muster_column *column,
                            int64_t count, const uint8_t *valid, struct ArrowArray *array)
 {
@@ -224,12 +225,13 @@ static int export_elements(struct shared_rows *batch, const struct muster_column
     node->buffers[array->n_buffers - 1] = column->data;
     if (column->type == MUSTER_BOOL)
         return pack_bits(node, 1, column->data, count) < 0 ? ENOMEM : 0;
-    if (column->type == MUSTER_BF16) {
+    if (column->type == MUSTER_F16 || column->type == MUSTER_BF16) {
+        float (*widen)(uint16_t) = column->type == MUSTER_F16 ? f16_to_float : bf16_to_float;
         float *floats = allocate_buffer(node, 1, (size_t)count * sizeof *floats);
         if (!floats)
             return ENOMEM;
         for (int64_t i = 0; i < count; i++)
-            floats[i] = bf16_to_float(((const uint16_t *)column->data)[i]);
+            floats[i] = widen(((const uint16_t *)column->data)[i]);
     }
     return 0;
 }

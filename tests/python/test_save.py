@@ -139,3 +139,21 @@ def test_saving_over_a_file_keeps_its_mode_and_follows_a_link(table_of):
 def test_a_bad_path_is_refused_at_open(path, words):
     with pytest.raises(muster.Invalid, match=words):
         muster.open("test", save=path)
+
+
+def test_duckdb_reads_f16_and_files_keep_it(table_of):
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    finite = every[np.isfinite(every)]
+    cells = [finite.reshape(-1, 2), None, finite[:2].reshape(1, 2)]
+    table = table_of({"x": np.float16([0.5, 1.5, 6e-8]), "in": {"cells": cells}})
+    rows = table.to_pylist()
+    assert duckdb.from_arrow(table).sum("x").fetchall() == [(2 + 2**-24,)]
+    assert pa.table(table).to_pylist() == rows
+    for name, read in {
+        "t.parquet": pq.read_table,
+        "t.arrow": lambda n: pa.ipc.open_file(n).read_all(),
+    }.items():
+        table.save(name)
+        saved = read(name)
+        assert saved["x"].type == saved["in"].type[0].type.value_type.value_type == pa.float16()
+        assert saved.to_pylist() == rows

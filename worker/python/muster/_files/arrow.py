@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from muster._base.column_types import Type
 from muster._base.fields import Field
 from muster._base.optional import needs_package
 
@@ -14,21 +15,31 @@ with needs_package("pyarrow", "saving Parquet or Arrow"):
 ROW_GROUP_BYTES = 64 << 20
 
 
+def _with_f16(kind: pa.DataType) -> pa.DataType:
+    """The same nesting of lists as `kind` has, around f16 elements."""
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(_with_f16(kind.value_type), kind.list_size)
+    return pa.large_list(_with_f16(kind.value_type)) if kind.num_fields else pa.float16()
+
+
 def _fit_to_file(
-    array: pa.Array, column: Field, for_parquet: bool, may_be_missing: bool
+    array: pa.Array, column: Field, file_format: str | None, may_be_missing: bool
 ) -> pa.Array:
     """Returns the array with only the dict keys that `column` lists, in types that the file holds.
 
     Parquet has no empty struct, and cannot read back a fixed-size list that is missing, so for it
     those become nulls and plain lists. `may_be_missing` says that an enclosing dict has missing
-    rows.
+    rows. A file gets back the f16 that the stream widened; with no `file_format`, types stay.
     """
     may_be_missing |= column.has_missing
+    for_parquet = file_format == "parquet"
+    if file_format and column.type is Type.F16:
+        array = array.cast(_with_f16(array.type))
     if pa.types.is_struct(array.type):
         if not column.children:
             return pa.nulls(len(array)) if for_parquet else array
         children = [
-            _fit_to_file(array.field(key), child, for_parquet, may_be_missing)
+            _fit_to_file(array.field(key), child, file_format, may_be_missing)
             for key, child in column.children.items()
         ]
         return pa.StructArray.from_arrays(children, list(column.children), mask=array.is_null())
@@ -41,17 +52,17 @@ def _fit_to_file(
 
 
 def read_batches(
-    rows: object, root: Field, file_format: str
+    rows: object, root: Field, file_format: str | None
 ) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """Reads the Arrow stream that `rows` exports. Returns a schema and an iterator of batches.
 
-    They have only the columns under `root`, in types that the file format can hold.
+    They have only the columns under `root`, in types that the file format, if any, can hold.
     """
 
     def convert(batch: pa.RecordBatch) -> pa.RecordBatch:
         """Keeps only the batch's wanted columns, in types that the file format can hold."""
         arrays = [
-            _fit_to_file(batch[key], column, file_format == "parquet", False)
+            _fit_to_file(batch[key], column, file_format, False)
             for key, column in root.children.items()
         ]
         return pa.record_batch(arrays, list(root.children)) if arrays else batch
@@ -66,9 +77,7 @@ def read_batches(
 
 def export_columns(rows: object, root: Field) -> object:
     """The capsule of an Arrow stream like the one `rows` exports, with only `root`'s columns."""
-    return pa.RecordBatchReader.from_batches(
-        *read_batches(rows, root, "arrow")
-    ).__arrow_c_stream__()
+    return pa.RecordBatchReader.from_batches(*read_batches(rows, root, None)).__arrow_c_stream__()
 
 
 def write_file(
