@@ -1,8 +1,13 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import muster
-from harness import DEADLINE_SECONDS, aggregator_for_this_process
+from harness import DEADLINE_SECONDS, MUSTER, aggregator_for_this_process
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -51,6 +56,18 @@ class Sealed:
 @pytest.fixture
 def sealed():
     return Sealed
+
+
+@pytest.fixture
+def job():
+    """Runs ranks.py under `muster run`, and returns the metrics that it prints."""
+
+    def run(ranks, threads, *arguments):
+        rank = [sys.executable, Path(__file__).with_name("ranks.py"), *map(str, arguments)]
+        command = [MUSTER, "run", "-n", str(ranks), "--threads", str(threads), "--", *rank]
+        return json.loads(subprocess.check_output(command, timeout=DEADLINE_SECONDS))
+
+    return run
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""One rank of the jobs in test_jobs.py. Rank 0 prints the metrics as JSON."""
+"""One rank of the jobs that the fixture `job` runs. Rank 0 prints the metrics as JSON."""
 
 import json
 import os
