@@ -108,7 +108,8 @@ static int append_field(struct schema *schema, const char *name, int32_t parent,
     if (schema->count == MAX_COLUMNS)
         return FAIL(error, MUSTER_E_LIMIT,
                     "column \"%s\" is one more than the %d that a dataset may have; push related "
-                    "values as one tensor",
+                    "values as one tensor or, if a dict's keys are data, in Python wrap each "
+                    "row's dict in muster.Json",
                     name, MAX_COLUMNS);
     if (schema->count == schema->capacity) {
         size_t capacity = 2 * schema->capacity + 8;

@@ -189,7 +189,7 @@ def test_a_tensor_may_be_reused_at_once():
         ({"a": [1, [2]]}, "some rows have 1 dimensions"),
         ({"a": [{"b": 1}, 2]}, "muster.Json"),
         ({"a": "\ud800"}, "push it as bytes"),
-        ({"a\0": 1}, "printable text"),
+        ({"a\0": 1}, "no control characters"),
         ({"id": [0]}, "earlier pushes had none"),
         ({"keep": [True]}, 'mask="keep"'),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "share a name"),

@@ -49,7 +49,8 @@ static bool is_word_byte(char byte)
     return isalnum((uint8_t)byte) || (uint8_t)byte >= 0x80 || (byte && strchr("_./+-", byte));
 }
 
-/* Reads a bare or quoted word into `out`. `what` says, for the error, what was expected. */
+/* Reads a bare or quoted word into `out`. Inside quotes, that quote is written twice. `what` says,
+ * for the error, what was expected. */
 static int parse_word(struct parser *parser, const char *what, char out[static MAX_NAME_BYTES + 1],
                       struct muster_error *error)
 {
@@ -59,6 +60,8 @@ static int parse_word(struct parser *parser, const char *what, char out[static M
     bool quoted = *start && strchr("'\"`", *start);
     if (quoted) {
         end = strchr(start + 1, *start);
+        while (end && end[1] == *start)
+            end = strchr(end + 2, *start);
         if (!end)
             return fail_expected(parser, "a closing quote for the one", error);
         start++;
@@ -68,9 +71,13 @@ static int parse_word(struct parser *parser, const char *what, char out[static M
     }
     if (end == start)
         return fail_expected(parser, what, error);
-    if (end - start > MAX_NAME_BYTES)
-        return FAIL(error, MUSTER_E_LIMIT, "a name is longer than %d bytes", MAX_NAME_BYTES);
-    snprintf(out, MAX_NAME_BYTES + 1, "%.*s", (int)(end - start), start);
+    size_t size = 0;
+    for (const char *at = start; at < end; at += quoted && *at == *end ? 2 : 1) {
+        if (size == MAX_NAME_BYTES)
+            return FAIL(error, MUSTER_E_LIMIT, "a name is longer than %d bytes", MAX_NAME_BYTES);
+        out[size++] = *at;
+    }
+    out[size] = '\0';
     parser->at = end + quoted;
     return text_check_name(out, "a name", error);
 }

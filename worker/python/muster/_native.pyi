@@ -12,8 +12,11 @@ DEFAULT_KEY: str
 PADDING_COLUMN: str
 ORIGIN_COLUMN: str
 DEFAULT_TIMEOUT: int  # as a `timeout_ms`: the worker's own timeout
+MAX_COLUMNS: int
 MAX_DURATION_MS: int
+MAX_NAME_BYTES: int
 MAX_NESTING: int
+MAX_PUSH_BYTES: int
 MAX_WORLD_SIZE: int
 FILE_FORMATS: dict[str, tuple[str, bool]]  # by suffix: the name, and whether pyarrow writes it
 

@@ -114,5 +114,8 @@ bool add_constants(PyObject *module)
            PyModule_AddIntConstant(module, "DEFAULT_TIMEOUT", MUSTER_DEFAULT_TIMEOUT) == 0 &&
            PyModule_AddIntMacro(module, MAX_DURATION_MS) == 0 &&
            PyModule_AddIntMacro(module, MAX_WORLD_SIZE) == 0 &&
+           PyModule_AddIntMacro(module, MAX_COLUMNS) == 0 &&
+           PyModule_AddIntMacro(module, MAX_NAME_BYTES) == 0 &&
+           PyModule_AddIntMacro(module, MAX_PUSH_BYTES) == 0 &&
            PyModule_AddIntMacro(module, MAX_NESTING) == 0;
 }

@@ -82,27 +82,13 @@ static bool takes_one_copy(const struct view *view)
     return view->device >= 0 && view->strides[0] > 0 && dense_rows;
 }
 
-/* Whether a tensor's memory holds the negatives of its values. torch negates lazily, as for the
- * imaginary part of a conjugate, and DLPack cannot say so. */
-static bool is_lazily_negated(PyObject *value, const struct view *view)
-{
-    static PyObject *is_neg;
-    if (view->buffer.obj || !type_is_float(view->type))
-        return false;
-    is_neg = is_neg ? is_neg : PyUnicode_InternFromString("is_neg");
-    PyObject *answer = is_neg ? PyObject_CallMethodNoArgs(value, is_neg) : NULL;
-    PyErr_Clear();
-    Py_XDECREF(answer);
-    return answer == Py_True;
-}
-
 /* Acquires a view of a tensor, points the column at it, and sets the push's count of rows if that
  * is unknown. Returns false if the tensor needs converting, or its count of rows differs. The
  * caller releases the view either way. */
 static bool describe_tensor(struct fast_push *push, PyObject *value, struct view *view,
                             struct muster_column *column)
 {
-    if (!view_acquire(value, view) || !takes_one_copy(view) || is_lazily_negated(value, view))
+    if (!view_acquire(value, view) || !takes_one_copy(view) || !view_holds_values(value, view))
         return false;
     column->type = view->type;
     column->flags = view->ndim ? 0 : MUSTER_REPEAT;

@@ -1,18 +1,26 @@
 """Checks the arguments that users give, and raises Invalid for a wrong one."""
 
 import numbers
-from typing import Any
+import re
+from typing import Any, TypeGuard
 
 from muster._base.errors import Invalid
 
+_CONTROL_OR_SURROGATE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def is_name(name: object) -> TypeGuard[str]:
+    """Whether it is Unicode text with no control characters, as every name must be."""
+    return isinstance(name, str) and not _CONTROL_OR_SURROGATE.search(name)
+
 
 def check_name(name: object, owner: str) -> None:
-    """Raises Invalid unless the name is printable text.
+    """Raises Invalid unless the name is text with no control characters.
 
     `owner` is the kind of thing that it names, such as "dataset", for the message.
     """
-    if not isinstance(name, str) or not name.isprintable():
-        raise Invalid(f"a {owner}'s name must be printable text, not {name!r}")
+    if not is_name(name):
+        raise Invalid(f"a {owner}'s name must be text with no control characters, not {name!r}")
 
 
 def check_integer(value: Any, parameter: str, lowest: int, highest: int) -> int:
@@ -32,11 +40,11 @@ def check_mask(mask: Any) -> str | None:
     """Converts the `mask` argument of muster.open, a bool column's name, to libworker's form.
 
     The two swap their empty values: None (no mask) becomes "", and "" (not given) becomes None.
-    Raises Invalid for anything but printable text or None.
+    Raises Invalid for anything but a name or None.
     """
     if mask is None:
         return ""
-    if not isinstance(mask, str) or not mask.isprintable():
+    if not is_name(mask):
         raise Invalid(f"mask must be a bool column's name, or None, not {mask!r}")
     return mask or None
 
@@ -49,6 +57,6 @@ def check_key(key: Any) -> tuple[str, ...] | None:
     if key is None:
         return None
     names = tuple(key) if isinstance(key, list | tuple) else (key,)
-    if not all(isinstance(name, str) and name.isprintable() for name in names):
+    if not all(map(is_name, names)):
         raise Invalid(f"key must be a column's name, a list of names, or None, not {key!r}")
     return names

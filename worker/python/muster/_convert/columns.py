@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from muster._base.column_types import RAGGED, REPEAT, WIDEN, Array, Type, escape_key
+from muster._base.column_types import RAGGED, REPEAT, WIDEN, Array, Type
 from muster._base.errors import Error, Invalid
 from muster._convert import torch_tensors
+from muster._convert.dict_keys import column_names
 from muster._convert.flat_array import FlatArray, concatenate, from_scalars
 from muster._convert.rows import row_to_array
 from muster._convert.values import simplify, simplify_frame
-from muster._native import MAX_NESTING, TensorView
+from muster._native import TensorView
 
 
 class Column(NamedTuple):
@@ -98,10 +99,9 @@ class ColumnBatch:
         `parent` is the name of the dict column that holds the values, and `depth` is 1 at the top.
         Raises Invalid for a name or value that cannot be pushed.
         """
-        for key, given in values.items():
-            name = _column_name(parent, key, depth)
+        for key, name in column_names(parent, [values], depth, len(self.columns)).items():
             with _errors_naming(name):
-                value = simplify(given)
+                value = simplify(values[key])
                 if isinstance(value, dict):
                     self.columns.append(Column(name, Type.DICT, REPEAT))
                     self.add(value, name, depth + 1)
@@ -133,8 +133,7 @@ class ColumnBatch:
             self.columns.append(Column(name, Type.NULL))
         elif dicts == len(present):
             self.columns.append(Column(name, Type.DICT, valid=valid))
-            for key in dict.fromkeys(key for record in present for key in record):
-                inner = _column_name(name, key, depth + 1)
+            for key, inner in column_names(name, present, depth + 1, len(self.columns)).items():
                 with _errors_naming(inner):
                     rows = [None if record is None else record.get(key) for record in values]
                     self._add_rows(inner, rows, depth + 1)
@@ -195,19 +194,6 @@ def as_columns(value: object) -> dict[Any, Any]:
             f"a push takes keywords or a mapping of columns, not a {type(value).__name__}"
         )
     return columns
-
-
-def _column_name(parent: str, key: object, depth: int) -> str:
-    """The full name of the column for a key of the dict `parent`, which is "" at the top.
-
-    Raises Invalid if the key is no usable name, or `depth` is past the limit of nesting.
-    """
-    if depth > MAX_NESTING:
-        raise Invalid(f'column "{parent}" is nested more than {MAX_NESTING} deep')
-    if not isinstance(key, str | int | np.integer) or not str(key).isprintable() or key == "":
-        raise Invalid(f"a column's name must be printable text, not {key!r}")
-    part = escape_key(str.__str__(key) if isinstance(key, str) else str(int(key)))
-    return f"{parent}.{part}" if parent else part
 
 
 def count_rows(columns: dict[str, Any]) -> int | None:

@@ -4,28 +4,33 @@ import json
 from typing import Any
 
 from muster._base.column_types import Type
+from muster._convert.dict_keys import json_keys
 from muster._convert.flat_array import FlatArray, NotRectangular, concatenate, from_scalars
 from muster._convert.values import Json, simplify
 
 
 def _to_json_value(value: Any) -> Any:
-    """Converts a value that json.dumps cannot write, such as an array, to one that it can.
+    """Converts a value, and all that it holds, to what json.dumps can write.
 
-    It is the `default` hook, and raises TypeError for bytes.
+    Raises TypeError for bytes, and for a dict whose keys JSON cannot have.
     """
-    value = simplify(value)
+    value = list(value) if isinstance(value, tuple) else simplify(value)  # a named tuple too
+    if isinstance(value, dict):
+        return dict(zip(json_keys(value), map(_to_json_value, value.values()), strict=True))
+    if isinstance(value, list):
+        return list(map(_to_json_value, value))
     if isinstance(value, bytes):
         raise TypeError(
             "bytes cannot be part of an irregular list; give them a column of their own"
         )
     if isinstance(value, FlatArray):
         return value.to_python()
-    return value.value if isinstance(value, Json) else value
+    return _to_json_value(value.value) if isinstance(value, Json) else value
 
 
 def _to_json_array(values: list[Any], shape: tuple[int, ...]) -> FlatArray:
     """An array with one JSON element for each value."""
-    texts = [json.dumps(value, ensure_ascii=False, default=_to_json_value) for value in values]
+    texts = [json.dumps(_to_json_value(value), ensure_ascii=False) for value in values]
     return FlatArray(Type.JSON, shape, [text.encode() for text in texts])
 
 

@@ -41,15 +41,21 @@ def _read_array(value: Any) -> Any:
         return from_numpy(np.asanyarray(value))
     if torch_tensors.is_tensor(value):
         dense = torch_tensors.to_dense(value)
-        return dense if isinstance(dense, list) else from_dlpack(dense)
+        return from_dlpack(dense) if torch_tensors.is_tensor(dense) else dense
     if arrow_arrays.is_producer(value) and not pandas_columns.is_column(value):
         return arrow_arrays.from_arrow(value)
     if hasattr(value, "__dlpack__"):
-        return from_dlpack(value)
+        try:
+            return from_dlpack(value)
+        except Exception:  # such as for JAX's arrays on several devices, or TensorFlow's on a GPU
+            if not hasattr(value, "__array__"):
+                raise
     if pandas_columns.is_column(value):
         return pandas_columns.from_pandas(value)
     if hasattr(value, "__array__"):
         return from_numpy(np.asarray(value))
+    if hasattr(value, "toarray"):  # SciPy's sparse arrays
+        return value.toarray()
     return value
 
 

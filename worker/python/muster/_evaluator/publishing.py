@@ -2,6 +2,7 @@
 
 import math
 
+from muster._base.arguments import is_name
 from muster._base.messages import to_c_string
 from muster._convert import metric_values
 from muster._convert.flat_array import MAX_EXACT_IN_F64
@@ -19,7 +20,7 @@ def publish_value(result: ResultHandle, name: str, value_json: str) -> None:
         match keys:
             case ():
                 main_value = float(number)
-            case (str(key),) if key and key.isprintable() and is_exact:
+            case (str(key),) if key and is_name(key) and is_exact:
                 parts.append((key, float(number)))
     result.publish(name, main_value, value_json, parts)
 
