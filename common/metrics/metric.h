@@ -26,6 +26,7 @@ enum argument {
     ARG_THRESHOLD,
     ARG_ZERO_DIVISION,
     ARG_LOGITS,
+    ARG_RANKING_LOGITS,
     ARG_BINS,
     ARG_POINTS,
     ARG_FPR,
@@ -67,7 +68,14 @@ struct metric_kind {
     /* Its first column holds a figure for each sample, such as a loss, which a program might have
      * reduced over a batch before the push. */
     bool summarises_values;
+    bool lacks_multilabel_form; /* so it takes only multilabel=false */
 };
+
+/* Whether that kind of metric has the argument among its optional ones. */
+static inline bool kind_takes(const struct metric_kind *kind, enum argument argument)
+{
+    return kind->optional_arguments >> argument & 1;
+}
 
 /* Every kind of metric, and then NULL. */
 extern const struct metric_kind *const metric_registry[];
@@ -80,6 +88,10 @@ struct metric_call {
     uint32_t has; /* the arguments that were given, or have a default */
     char columns[COLUMN_ARGUMENT_COUNT][MAX_NAME_BYTES + 1];
     double options[ARGUMENT_COUNT]; /* a choice is its index among the choices; 0 if absent */
+    bool ignores_nothing;           /* it says ignore=none, for which `has` lacks ARG(IGNORE) */
+    /* Release 0.1.0 stored it. Where today's expression must say how its columns are read, or reads
+     * them otherwise, this one has that release's reading. */
+    bool from_format_1;
 };
 
 /* Whether a parsed metric expression gave that argument, or has a default for it. */
@@ -116,7 +128,8 @@ int argument_set(struct metric_call *call, enum argument argument, const char *t
                  struct muster_error *error);
 
 /* Completes a parsed metric expression with the defaults of the arguments that it omits. Fails if a
- * required one is missing, or `resamples=` or `seed=` comes without `ci=`. */
+ * required one is missing, `resamples=` or `seed=` comes without `ci=`, or the metric cannot be
+ * multilabel=true. */
 int arguments_finish(struct metric_call *call, struct muster_error *error);
 
 #endif

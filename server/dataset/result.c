@@ -95,6 +95,8 @@ int result_score(const struct result *result, const struct metric_list *metrics,
         struct muster_metric_spec spec = metric_list_next(metrics, &at);
         calls[i] = &parsed[i];
         status = metric_parse(&spec, calls[i], error);
+        /* A metric that is asked for later has today's reading. */
+        calls[i]->from_format_1 = result->spec->from_format_1 && metrics == &result->metrics;
     }
     if (status == 0)
         status = score_calls(result, calls, metrics->count, pool, out, error);

@@ -17,7 +17,7 @@ def test_the_same_bits_at_any_world_size_batching_or_thread_count(tmp_path, job)
     expected = {
         "auroc(s, y, ci=0.95)": metrics.roc_auc_score(y, s),
         "auroc(s, y, weight=w)": metrics.roc_auc_score(y, s, sample_weight=w),
-        "auroc(many, c)": metrics.roc_auc_score(np.eye(3)[c], many),
+        "auroc(many, c, logits=false)": metrics.roc_auc_score(np.eye(3)[c], many),
         "average_precision(s, y)": metrics.average_precision_score(y, s),
         "mcc(many, c, weight=w)": metrics.matthews_corrcoef(c, many.argmax(1), sample_weight=w),
         "log_loss(s, y, ci=0.9, resamples=5)": metrics.log_loss(y, s),

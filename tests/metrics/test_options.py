@@ -119,7 +119,9 @@ def test_ragged_rows_are_as_their_elements(sealed, rng):
     data = sealed(**ragged | {"w": w, "q": q})
     flat = sealed(**table | {"w": np.repeat(w, sizes), "q": np.repeat(q, sizes)})
     for form in FORMS:
-        expression = example(form, ", weight=w" * ("weight=" in form))
+        pooled = ", multilabel=false" if "multilabel=" in form else ""
+        pooled = pooled or ", average=micro" * ("average=" in form)
+        expression = example(form, pooled + ", weight=w" * ("weight=" in form))
         assert_same(data.metric(expression), flat.metric(expression), form)
 
 
@@ -132,9 +134,14 @@ def test_pixels_of_images_of_any_size(sealed, rng, axis):
     flat = sealed(
         s=np.concatenate([i.reshape(-1, 4) for i in s]), y=np.concatenate([i.ravel() for i in y])
     )
-    for start in ("iou(s, y, average=macro", "auroc(s, y", "log_loss(s, y, logits=true"):
+    for start in (
+        "iou(s, y, average=macro",
+        "auroc(s, y, logits=true",
+        "log_loss(s, y, logits=true",
+    ):
         expected = flat.metric(f"{start}, ignore=255)").value
         data.check(f"{start}, ignore=255, class_axis={axis})", expected)
+        data.check(f"{start}, ignore=255)", expected)
     wrong = "last" if axis == "first" else "first"
     assert "class_axis=" in data.error(f"accuracy(s, y, class_axis={wrong})")
 
@@ -179,7 +186,7 @@ def test_no_rows_one_row_and_nothing_left(sealed):
         name = form.partition("(")[0]
         nothing = 0 if name in ("count", "sum") else np.nan
         assert empty.check(example(form), nothing).rows_used == 0
-        more = ", by=q" + ", ci=0.9" * ("ci=" in form)
+        more = ", by=q" + ", ci=0.9" * ("ci=" in form) + ", classes=2" * ("classes=" in form)
         ignored = example(form, f"{more}, ignore={0.25 if '(value' in form else 1}")
         if name.endswith("curve"):
             assert 0.25 in one.metric(example(form)).parts["threshold"]
@@ -230,7 +237,11 @@ def test_metrics_that_share_a_sort_get_what_each_would_alone(sealed, rng):
     data = sealed(**columns(rng, 200), many=rng.random((200, 2)), w=rng.random(200))
     calls = [example(form, more) for form in FORMS for more in ("", ", ignore=0", ", by=p")]
     calls += [example(form, ", weight=w") for form in FORMS if "weight=, by=" in form]
-    calls += [f"auroc(many, y, average={average})" for average in ("none", "micro", "macro")]
+    calls += [
+        f"auroc(many, y, average={average}, logits={logits})"
+        for average in ("none", "micro", "macro")
+        for logits in (False, True)
+    ]
     together = data.result.eval({call: call for call in rng.permutation(calls).tolist()})
     for call in calls:
         alone = data.metric(call)
@@ -257,7 +268,7 @@ def test_metrics_that_share_a_sort_get_what_each_would_alone(sealed, rng):
         ("accuracy(words, site)", 'column "words" has shape (2), which does not go'),
         ("mse(nan, y)", 'id=12, column "nan" is NaN'),
         ("mse(tokens, others)", 'id=11, column "tokens" has shape (2), which does not go'),
-        ("auroc(tokens, tokens, average=macro)", "the same number in every row"),
+        ("auroc(tokens, tokens, multilabel=true)", "the same number in every row"),
         ("roc_curve(s, ok)", "choose one, as with class=1"),
         ("accuracy(ok, ok, k=2)", "a score for each class"),
         ("accuracy(s, ok, threshold=0.5)", "threshold= has no meaning"),

@@ -45,6 +45,7 @@ def test_averages(sealed, rng, tied, finite, weighting, multilabel):
     option, weigh = weighting
     s, w = tied(300, 4), weigh(300)
     y = rng.random((300, 4)) < 0.3 if multilabel else rng.integers(4, size=300)
+    option += ", multilabel=true" if multilabel else ", logits=false"
     hot = y if multilabel else np.eye(4)[y]
     data = sealed(s=s, y=y, w=w)
     for name, reference in AREAS.items():
@@ -56,7 +57,7 @@ def test_averages(sealed, rng, tied, finite, weighting, multilabel):
         hot[:, 2], finite(s[:, 2]), sample_weight=w, drop_intermediate=False
     )
     data.check(f"roc_curve(s, y, class=2{option})", None, fpr=fpr, tpr=tpr)
-    assert "no score for class 4" in data.error("eer(s, y, class=4)")
+    assert "no score for class 4" in data.error(f"eer(s, y, class=4{option})")
 
 
 def test_an_absent_class_is_left_out_and_named(sealed, rng, tied, finite):
@@ -64,14 +65,14 @@ def test_an_absent_class_is_left_out_and_named(sealed, rng, tied, finite):
     data = sealed(s=s, y=y)
     for name, reference in AREAS.items():
         each = [reference(y == c, finite(s[:, c])) if c != 2 else np.nan for c in range(4)]
-        data.check(f"{name}(s, y, average=none)", each)
-        assert "1 of 4 classes" in data.check(f"{name}(s, y)", np.nanmean(each)).note
+        data.check(f"{name}(s, y, logits=false, average=none)", each)
+        assert "1 of 4 classes" in data.check(f"{name}(s, y, logits=false)", np.nanmean(each)).note
 
 
 def test_each_label_ignores_its_own_samples(sealed, rng, tied, finite):
     s, y = tied(200, 3), rng.integers(-1, 2, size=(200, 3))
     each = [metrics.roc_auc_score(y[k, c], finite(s[k, c])) for c, k in enumerate((y >= 0).T)]
-    metric = sealed(s=s, y=y).check("auroc(s, y, ignore=-1, average=none)", each)
+    metric = sealed(s=s, y=y).check("auroc(s, y, multilabel=true, ignore=-1, average=none)", each)
     assert metric.rows_ignored == (y < 0).all(1).sum()
 
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "common/base/text.h"
-#include "common/metrics/engine/scoring.h"
+#include "common/metrics/engine/readings.h"
 
 /* Fails with an error that the table has no column `name`. It suggests the closest column's name,
  * or else lists all of the names. */
@@ -61,7 +61,7 @@ size_t scoring_sample_axes(const struct scoring *scoring, enum argument column,
 {
     const struct muster_field *field = scoring_field(scoring, column);
     bool has_classes = column == ARG_PREDICTION && scoring->width > 1;
-    bool skip_first = has_classes && scoring_flag(scoring, ARG_CLASS_AXIS);
+    bool skip_first = has_classes && scoring->classes_first;
     size_t found = 0;
     for (size_t axis = 0; axis < field->ndim; axis++) {
         if (field->shape[axis] == 1)
@@ -73,6 +73,40 @@ size_t scoring_sample_axes(const struct scoring *scoring, enum argument column,
     return found - has_classes;
 }
 
+/* Whether the predictions, which have one axis more than the truth, have the truth's shape and a
+ * fixed number of classes, if their class axis is the `first` or else the last. `scoring->width`
+ * must be 1. */
+static bool class_axis_fits(const struct scoring *scoring, bool first)
+{
+    size_t axes[MUSTER_MAX_DIMS] = {0};
+    size_t truth_axes[MUSTER_MAX_DIMS] = {0};
+    size_t count = scoring_sample_axes(scoring, ARG_TRUTH, truth_axes);
+    scoring_sample_axes(scoring, ARG_PREDICTION, axes);
+    const int64_t *shape = scoring_field(scoring, ARG_PREDICTION)->shape;
+    bool fits = shape[axes[first ? 0 : count]] > 1;
+    for (size_t i = 0; fits && i < count; i++)
+        fits = shape[axes[i + first]] == scoring_field(scoring, ARG_TRUTH)->shape[truth_axes[i]];
+    return fits;
+}
+
+/* Sets `scoring->classes_first`, for predictions that have several axes and one more than the
+ * truth: as `class_axis=` says, or else to the axis that fits. Fails if both do. */
+static int find_class_axis(struct scoring *scoring, struct muster_error *error)
+{
+    scoring->classes_first = scoring_flag(scoring, ARG_CLASS_AXIS);
+    if (scoring_has(scoring, ARG_CLASS_AXIS) || scoring->call->from_format_1 ||
+        !class_axis_fits(scoring, true))
+        return 0;
+    scoring->classes_first = !class_axis_fits(scoring, false);
+    if (scoring->classes_first)
+        return 0;
+    /* Rows of other sizes may yet tell the axes apart. */
+    return FAIL(error, scoring->preview ? MUSTER_E_INCOMPLETE : MUSTER_E_INVALID,
+                "the classes of column \"%s\" could be along its first axis or its last; give "
+                "class_axis=first or class_axis=last",
+                scoring_field(scoring, ARG_PREDICTION)->name);
+}
+
 /* Sets `scoring->width`, the number of predictions in a sample: 1, or the number of classes if the
  * predictions have one axis more than the truth. Fails if that number varies or is too large. */
 static int find_width(struct scoring *scoring, struct muster_error *error)
@@ -81,10 +115,12 @@ static int find_width(struct scoring *scoring, struct muster_error *error)
     scoring->width = 1;
     size_t truth_axes = scoring_sample_axes(scoring, ARG_TRUTH, axes);
     const struct muster_field *field = scoring_field(scoring, ARG_PREDICTION);
-    if (!scoring_has(scoring, ARG_CLASS_AXIS) || type_is_string(field->type) ||
+    if (!kind_takes(scoring->call->kind, ARG_CLASS_AXIS) || type_is_string(field->type) ||
         scoring_sample_axes(scoring, ARG_PREDICTION, axes) != truth_axes + 1)
         return 0;
-    bool first = scoring_flag(scoring, ARG_CLASS_AXIS);
+    if (truth_axes > 0)
+        TRY(find_class_axis(scoring, error));
+    bool first = scoring->classes_first;
     int64_t classes = field->shape[axes[first ? 0 : truth_axes]];
     if (classes < 2)
         return FAIL(error, MUSTER_E_INVALID,
@@ -111,7 +147,8 @@ int scoring_bind(struct scoring *scoring, struct muster_error *error)
     for (enum argument column = 0; column < COLUMN_ARGUMENT_COUNT; column++)
         if (scoring_has(scoring, column))
             TRY(check_column_type(scoring, column, error));
-    return find_width(scoring, error);
+    TRY(find_width(scoring, error));
+    return readings_choose(scoring, error);
 }
 
 int scoring_count_labels(const struct scoring *scoring, size_t *out, struct muster_error *error)
@@ -120,14 +157,15 @@ int scoring_count_labels(const struct scoring *scoring, size_t *out, struct must
     size_t axes[MUSTER_MAX_DIMS];
     size_t count = scoring_sample_axes(scoring, ARG_TRUTH, axes);
     int64_t labels = count ? field->shape[axes[count - 1]] : 1;
+    const char *noun = scoring->call->kind->parameters[ARG_TRUTH];
     if (labels < 1 || scoring->width > 1 || (count > 1 && scoring_flag(scoring, ARG_CLASS_AXIS)))
         return FAIL(error, MUSTER_E_INVALID,
-                    "to be taken label by label, column \"%s\" and the predictions need the labels "
+                    "to be taken %s by %s, column \"%s\" and the predictions need the %ss "
                     "along their last axis, the same number in every row",
-                    field->name);
+                    noun, noun, field->name, noun);
     if (labels > MAX_CLASSES)
-        return FAIL(error, MUSTER_E_LIMIT, "column \"%s\" has more than %d labels", field->name,
-                    MAX_CLASSES);
+        return FAIL(error, MUSTER_E_LIMIT, "column \"%s\" has more than %d %ss", field->name,
+                    MAX_CLASSES, noun);
     *out = (size_t)labels;
     return 0;
 }

@@ -163,7 +163,7 @@ static int read_predictions(struct block *block, bool as_keys, struct muster_err
     TRY(block_column(block, ARG_PREDICTION, &column, error));
     TRY(check_shapes(block, ARG_PREDICTION, error));
     size_t count = (size_t)column->elements;
-    bool transposed = block->scoring->width > 1 && scoring_flag(block->scoring, ARG_CLASS_AXIS);
+    bool transposed = block->scoring->classes_first;
     void *words = buffer_reserve(&block->numbers[ARG_PREDICTION], count * WORD);
     void *given = transposed ? buffer_reserve(&block->scratch, count * WORD) : words;
     if (!words || !given)
@@ -306,6 +306,21 @@ int block_check_labels(const struct block *block, size_t classes, struct muster_
                               "is %.10g, which is not a class from 0 to %zu; ignore= skips padding",
                               label, classes - 1);
     }
+    return 0;
+}
+
+int block_refuse_padding(const struct block *block, double lowest, double highest,
+                         struct muster_error *error)
+{
+    const struct metric_call *call = block->scoring->call;
+    if (call->ignores_nothing || call->from_format_1)
+        return 0;
+    for (size_t i = 0; i < block->count; i++)
+        if (block->truth[i] >= lowest && block->truth[i] <= highest)
+            return FAIL_IN_SAMPLE(error, block, ARG_TRUTH, i,
+                                  "is %.10g, which usually marks padding; give ignore=%.10g to "
+                                  "leave such samples out, or ignore=none to count them",
+                                  block->truth[i], block->truth[i]);
     return 0;
 }
 

@@ -213,28 +213,48 @@ static struct extremes extend_extremes(struct extremes range, const double *valu
     return range;
 }
 
-/* Widens the minimum and maximum of the predictions, and those of the targets, to cover a block of
- * rows. `context` is an array with both ranges for each parallel part of the rows. Returns 0. */
+struct extremes_scan {
+    size_t columns;
+    struct extremes (
+        *ranges)[POSITIONAL_COUNT]; /* for each parallel part of the rows, and column */
+};
+
+/* Widens the minimum and maximum of the predictions, and those of the targets, in the struct
+ * extremes_scan `context` to cover a block of rows. Returns 0. */
 static int add_block_extremes(struct block *block, void *context, struct muster_error *error)
 {
     (void)error;
-    struct extremes *part = (struct extremes *)context + block->part * POSITIONAL_COUNT;
-    part[ARG_PREDICTION] = extend_extremes(part[ARG_PREDICTION], block->predictions, block->count);
-    part[ARG_TRUTH] = extend_extremes(part[ARG_TRUTH], block->truth, block->count);
+    const struct extremes_scan *found = context;
+    size_t step = found->columns > 1 ? 1 : block->count;
+    for (size_t i = 0; i < block->count; i += step) {
+        struct extremes *range =
+            found
+                ->ranges[block->part * found->columns + block_last_index(block, i, found->columns)];
+        range[ARG_PREDICTION] =
+            extend_extremes(range[ARG_PREDICTION], block->predictions + i, step);
+        range[ARG_TRUTH] = extend_extremes(range[ARG_TRUTH], block->truth + i, step);
+    }
     return 0;
 }
 
-int scan_extremes(struct scoring *scoring, struct extremes out[static POSITIONAL_COUNT],
+int scan_extremes(struct scoring *scoring, size_t columns, struct extremes (*out)[POSITIONAL_COUNT],
                   struct muster_error *error)
 {
-    struct extremes parts[MAX_PARTS * POSITIONAL_COUNT];
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        out[i % POSITIONAL_COUNT] = parts[i] = (struct extremes){INFINITY, -INFINITY};
-    TRY(scan(scoring, READ_PREDICTIONS, add_block_extremes, parts, error));
-    for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        struct extremes *all = &out[i % POSITIONAL_COUNT];
-        all->lowest = MIN(all->lowest, parts[i].lowest);
-        all->highest = MAX(all->highest, parts[i].highest);
+    size_t count = scan_part_count(scoring) * columns;
+    struct extremes_scan found = {columns, budget_alloc_for(count * sizeof *out, "tallies", error)};
+    if (!found.ranges)
+        return MUSTER_E_NO_MEMORY;
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; j < POSITIONAL_COUNT; j++)
+            out[i % columns][j] = found.ranges[i][j] = (struct extremes){INFINITY, -INFINITY};
+    int status = scan(scoring, READ_PREDICTIONS, add_block_extremes, &found, error);
+    for (size_t i = 0; i < count; i++) {
+        for (size_t j = 0; j < POSITIONAL_COUNT; j++) {
+            struct extremes *all = &out[i % columns][j];
+            all->lowest = MIN(all->lowest, found.ranges[i][j].lowest);
+            all->highest = MAX(all->highest, found.ranges[i][j].highest);
+        }
     }
-    return 0;
+    budget_free(found.ranges);
+    return status;
 }

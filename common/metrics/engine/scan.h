@@ -88,9 +88,10 @@ struct extremes {
     double highest;
 };
 
-/* Finds the minimum and maximum of the predictions, in out[ARG_PREDICTION], and of the targets, in
- * out[ARG_TRUTH]. Each sample must have a single prediction. */
-int scan_extremes(struct scoring *scoring, struct extremes out[static POSITIONAL_COUNT],
+/* Finds the minimum and maximum of the predictions, in out[c][ARG_PREDICTION], and of the targets,
+ * in out[c][ARG_TRUTH], for each place c along a last axis of `columns`; 1 pools all. Each sample
+ * must have a single prediction. */
+int scan_extremes(struct scoring *scoring, size_t columns, struct extremes (*out)[POSITIONAL_COUNT],
                   struct muster_error *error);
 
 /* block.c */
@@ -118,6 +119,11 @@ int64_t block_row_of(const struct block *block, size_t sample);
 /* Fails unless every label in the block is a whole number from 0 to `classes` - 1. */
 int block_check_labels(const struct block *block, size_t classes, struct muster_error *error);
 
+/* Fails on a label from `lowest` to `highest`, the range that usually marks padding, unless the
+ * expression says ignore=none. */
+int block_refuse_padding(const struct block *block, double lowest, double highest,
+                         struct muster_error *error);
+
 /* A sample's weight; 1 if the metric has no weights. */
 static inline double block_weight(const struct block *block, size_t sample)
 {
@@ -128,6 +134,12 @@ static inline double block_weight(const struct block *block, size_t sample)
 static inline size_t block_source_index(const struct block *block, size_t sample)
 {
     return block->source_indexes ? block->source_indexes[sample] : sample;
+}
+
+/* A sample's place along the truth's last axis, whose size is `size`; 0 if that is given as 1. */
+static inline size_t block_last_index(const struct block *block, size_t sample, size_t size)
+{
+    return size > 1 ? block_source_index(block, sample) % size : 0;
 }
 
 /* The index of a row's first sample within its block, before ignored samples are removed. `row`

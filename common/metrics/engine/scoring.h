@@ -33,7 +33,8 @@ struct sort_cache {
 
 /* The arguments that decide what a sort_cache holds. */
 #define SORT_CACHE_ARGS                                                                            \
-    (ARG(PREDICTION) | ARG(TRUTH) | ARG(WEIGHT) | ARG(GROUP) | ARG(IGNORE) | ARG(CLASS_AXIS))
+    (ARG(PREDICTION) | ARG(TRUTH) | ARG(WEIGHT) | ARG(GROUP) | ARG(IGNORE) | ARG(CLASS_AXIS) |     \
+     ARG(RANKING_LOGITS))
 
 enum { NO_FIELD = -1, MAX_NOTE_BYTES = 500 };
 
@@ -42,8 +43,12 @@ struct scoring {
     struct pool *pool;
     const struct table *dataset;
     int32_t fields[COLUMN_ARGUMENT_COUNT];
-    size_t width;   /* predictions in a sample: 1, or a score for each class */
-    size_t classes; /* set by the first run that counts them, so that all runs' arrays match */
+    size_t width;       /* predictions in a sample: 1, or a score for each class */
+    size_t classes;     /* set by the first run that counts them, so that all runs' arrays match */
+    bool classes_first; /* the scores' class axis is their first, and not their last */
+    bool multilabel;    /* the truth's last axis holds one sample's labels */
+    double ignored;     /* `ignore=`, in the truth's type */
+    double threshold;   /* `threshold=`, in the predictions' type */
     /* `dataset` is only the first rows of one push, so whatever more rows could put right is no
      * error. */
     bool preview;
@@ -115,9 +120,8 @@ static inline bool scoring_flag(const struct scoring *scoring, enum argument opt
 /* Whether this label is the one that the metric's `ignore=` option says to skip. */
 static inline bool scoring_ignores(const struct scoring *scoring, double label)
 {
-    double ignored = scoring_option(scoring, ARG_IGNORE);
     return scoring_has(scoring, ARG_IGNORE) &&
-           (label == ignored || (isnan(label) && isnan(ignored)));
+           (label == scoring->ignored || (isnan(label) && isnan(scoring->ignored)));
 }
 
 /* Whether the metric may leave some samples out: it has `ignore=`, or weights, which may be 0. */
@@ -129,8 +133,8 @@ static inline bool scoring_drops_samples(const struct scoring *scoring)
 /* binding.c */
 
 /* Looks up in the dataset each column that the metric names, checks its type and shape, and records
- * in `scoring` where it is, and how many scores a sample has. Fails for an absent or unsuitable
- * column. */
+ * in `scoring` where it is, and how it is read. Fails for an absent or unsuitable
+ * column, or one that has two readings of which the expression names neither. */
 int scoring_bind(struct scoring *scoring, struct muster_error *error);
 
 /* Fills `axes` with the dimensions of a row of that column that index separate samples, such as
@@ -138,8 +142,8 @@ int scoring_bind(struct scoring *scoring, struct muster_error *error);
 size_t scoring_sample_axes(const struct scoring *scoring, enum argument column,
                            size_t axes[static MUSTER_MAX_DIMS]);
 
-/* Gives the number of labels of multilabel input: the size of the truth's last axis, which must not
- * vary. */
+/* Gives the number of labels of multilabel input, or of targets: the size of the truth's last axis,
+ * which must not vary. */
 int scoring_count_labels(const struct scoring *scoring, size_t *out, struct muster_error *error);
 
 /* Fails with `in the row with id=3, column "NAME" PROBLEM`. */

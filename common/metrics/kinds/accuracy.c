@@ -1,6 +1,9 @@
 /* Accuracy: the fraction of samples whose label is the predicted class, or is among the k best. */
 #include "common/metrics/kinds/tally.h"
 
+/* The label that torch's losses skip by default. */
+enum { PADDING_LABEL = -100 };
+
 /* Fails unless a sample's value in that column is a whole number, as a class must be. */
 static int check_whole_number(const struct block *block, enum argument column, size_t sample,
                               double value, struct muster_error *error)
@@ -19,6 +22,7 @@ static int add_top_1_matches(struct block *block, void *context, struct muster_e
     (void)context;
     if (block->keys || scoring_has(block->scoring, ARG_THRESHOLD))
         TRY(block_check_labels(block, MAX(block->scoring->width, 2), error));
+    TRY(block_refuse_padding(block, PADDING_LABEL, PADDING_LABEL, error));
     for (size_t i = 0; i < block->count; i++) {
         double predicted = predicted_class(block, i);
         TRY(check_whole_number(block, ARG_PREDICTION, i, predicted, error));
@@ -48,8 +52,33 @@ static int add_top_k_matches(struct block *block, void *context, struct muster_e
     return 0;
 }
 
+/* Adds a block of multilabel input to the running subset accuracy: 1 for each set of labels that
+ * are all predicted correctly, and 0 for the others. `labels` points to the size_t number in a set.
+ * Fails unless every value is 0 or 1, and a set's labels have one weight. */
+static int add_subset_matches(struct block *block, void *labels, struct muster_error *error)
+{
+    size_t size = *(size_t *)labels;
+    TRY(block_check_labels(block, 2, error));
+    for (size_t i = 0; i < block->count;) {
+        size_t first = i;
+        size_t end = (block_source_index(block, first) / size + 1) * size;
+        bool all_match = true;
+        for (; i < block->count && block_source_index(block, i) < end; i++) {
+            size_t predicted;
+            TRY(classes_predicted(block, i, 2, &predicted, error));
+            all_match &= (double)predicted == block->truth[i];
+            if (block_weight(block, i) != block_weight(block, first))
+                return FAIL_IN_SAMPLE(error, block, ARG_WEIGHT, i,
+                                      "differs among one sample's labels, which multilabel=true "
+                                      "scores together; push one weight for them all");
+        }
+        block_add(block, first, all_match);
+    }
+    return 0;
+}
+
 /* Reports the weighted fraction of samples whose label is the top prediction, or with `k=` is
- * among the top k. */
+ * among the top k. A multilabel sample must have all its labels right. */
 static int accuracy(struct scoring *scoring, struct muster_error *error)
 {
     bool top = scoring_has(scoring, ARG_K);
@@ -60,8 +89,13 @@ static int accuracy(struct scoring *scoring, struct muster_error *error)
     unsigned reads;
     double fraction;
     TRY(classes_choose_reads(scoring, &reads, error));
-    TRY(scan_mean(scoring, reads, top && scoring->width > 1 ? add_top_k_matches : add_top_1_matches,
-                  NULL, &fraction, error));
+    size_t labels = 1;
+    block_body *body = top && scoring->width > 1 ? add_top_k_matches : add_top_1_matches;
+    if (scoring->multilabel) {
+        TRY(scoring_count_labels(scoring, &labels, error));
+        body = add_subset_matches;
+    }
+    TRY(scan_mean(scoring, reads, body, &labels, &fraction, error));
     return report_value(scoring, fraction, error);
 }
 

@@ -93,6 +93,22 @@ static int add_to_confusion_matrix(struct block *block, void *context, struct mu
     return 0;
 }
 
+/* Fails if the whole dataset has one class, which is not 0, and nothing says how many there are.
+ * scikit-learn's matrix would then have one cell, which is not that class's index. */
+static int check_matrix_size_is_known(const struct scoring *scoring, const double *matrix,
+                                      struct muster_error *error)
+{
+    size_t last = scoring->classes * scoring->classes - 1;
+    if (last == 0 || scoring->slice || scoring->preview || !classes_come_from_values(scoring))
+        return 0;
+    for (size_t i = 0; i < last; i++)
+        if (matrix[i] != 0)
+            return 0;
+    return FAIL(error, MUSTER_E_INVALID,
+                "only class %zu occurs, so give the number of classes, as with classes=%zu",
+                scoring->classes - 1, scoring->classes);
+}
+
 /* Reports a matrix of the samples' weights, with a row for each label and a column for each
  * predicted class. */
 static int confusion_matrix(struct scoring *scoring, struct muster_error *error)
@@ -107,14 +123,22 @@ static int confusion_matrix(struct scoring *scoring, struct muster_error *error)
     struct muster_value shape = {.part = MAIN_VALUE, .ndim = 2, .shape = {classes, classes}};
     double *matrix;
     TRY(report_shaped(scoring, shape, &matrix, error));
-    return scan_sums(scoring, reads, add_to_confusion_matrix, NULL, value_element_count(&shape),
-                     matrix, error);
+    TRY(scan_sums(scoring, reads, add_to_confusion_matrix, NULL, value_element_count(&shape),
+                  matrix, error));
+    return check_matrix_size_is_known(scoring, matrix, error);
 }
 
 #define AGREEMENT_ARGS (CLASS_ARGS | ARG(CLASSES))
 
-const struct metric_kind mcc_metric = {"mcc", {"prediction", "label"}, mcc, AGREEMENT_ARGS};
-const struct metric_kind cohen_kappa_metric = {
-    "cohen_kappa", {"prediction", "label"}, cohen_kappa, AGREEMENT_ARGS};
-const struct metric_kind confusion_matrix_metric = {
-    "confusion_matrix", {"prediction", "label"}, confusion_matrix, AGREEMENT_ARGS & ~INTERVAL_ARGS};
+const struct metric_kind mcc_metric = {
+    "mcc", {"prediction", "label"}, mcc, AGREEMENT_ARGS, .lacks_multilabel_form = true};
+const struct metric_kind cohen_kappa_metric = {"cohen_kappa",
+                                               {"prediction", "label"},
+                                               cohen_kappa,
+                                               AGREEMENT_ARGS,
+                                               .lacks_multilabel_form = true};
+const struct metric_kind confusion_matrix_metric = {"confusion_matrix",
+                                                    {"prediction", "label"},
+                                                    confusion_matrix,
+                                                    AGREEMENT_ARGS & ~INTERVAL_ARGS,
+                                                    .lacks_multilabel_form = true};

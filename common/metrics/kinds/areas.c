@@ -1,6 +1,7 @@
 /* The areas under the ROC and precision-recall curves: binary, one-vs-rest and multilabel. */
 #include <stdlib.h>
 
+#include "common/metrics/kinds/averages.h"
 #include "common/metrics/kinds/pair_count.h"
 
 /* The area under one class's ROC curve. A tie between a positive and a negative counts as half. */
@@ -34,17 +35,11 @@ struct area_kind {
     bool needs_negatives;
 };
 
-struct class_area {
-    double area;
-    double positives;
-    const char *why_undefined;
-};
-
 struct area_job {
     const struct area_kind *kind;
     const struct ranking *ranking;
     struct pool *pool;
-    struct class_area *areas;
+    struct partial_value *areas;
 };
 
 /* Computes the area under the ROC or precision-recall curve of class `index`, or the reason that it
@@ -56,58 +51,26 @@ static int compute_class_area(void *context, size_t index, struct muster_error *
     struct sweep sweep = sweep_start(job->ranking, index);
     const char *why_undefined = sweep_why_undefined(&sweep, job->kind->needs_negatives);
     double area = why_undefined ? NAN : job->kind->area(sweep, job->pool);
-    job->areas[index] = (struct class_area){area, sweep.total[POSITIVE], why_undefined};
-    return 0;
-}
-
-/* Makes the metric's value from each class's AUROC or average precision, averaged as `average=`
- * says. Classes whose area is undefined are left out of an average, with a note. */
-static int report_class_areas(struct scoring *scoring, const struct class_area *areas, size_t count,
-                              struct muster_error *error)
-{
-    enum average average = (enum average)scoring_option(scoring, ARG_AVERAGE);
-    if (count == 1)
-        return areas->why_undefined ? report_undefined(scoring, areas->why_undefined, error)
-                                    : report_value(scoring, areas->area, error);
-    struct mean mean = {0};
-    size_t undefined = 0;
-    size_t first = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (!areas[i].why_undefined)
-            mean_add(&mean, areas[i].area, average == AVERAGE_WEIGHTED ? areas[i].positives : 1);
-        else if (undefined++ == 0)
-            first = i;
-    }
-    if (undefined)
-        report_note(scoring, "%zu of %zu classes have no value%s; in class %zu %s", undefined,
-                    count, average == AVERAGE_NONE ? "" : " and are left out", first,
-                    areas[first].why_undefined);
-    if (average != AVERAGE_NONE)
-        return report_value(scoring, mean_value(mean), error);
-    double *values;
-    TRY(report_array(scoring, MAIN_VALUE, count, &values, error));
-    for (size_t i = 0; i < count; i++)
-        values[i] = areas[i].area;
+    job->areas[index] = (struct partial_value){area, sweep.total[POSITIVE], why_undefined};
     return 0;
 }
 
 /* Sets `*out` to how many one-vs-rest curves an AUROC or average precision needs: one for each
- * class or label, or 1 for binary input or average=micro. Input with one score for each label
- * counts as multilabel only if each row has a fixed list of labels, or `average=` is given. */
+ * class or label, or 1 for binary input or average=micro. */
 static int count_ranked_classes(const struct scoring *scoring, size_t *out,
                                 struct muster_error *error)
 {
-    const struct muster_field *truth = scoring_field(scoring, ARG_TRUTH);
-    bool is_list = truth->ndim == 1 && truth->shape[0] > 0;
-    bool pooled = scoring_option(scoring, ARG_AVERAGE) == AVERAGE_MICRO;
-    *out = pooled ? 1 : scoring->width;
-    if (pooled || scoring->width > 1 || !(is_list || scoring_has(scoring, ARG_AVERAGE)))
-        return 0;
-    return scoring_count_labels(scoring, out, error);
+    *out = scoring->width;
+    if (scoring->multilabel)
+        TRY(scoring_count_labels(scoring, out, error));
+    if (scoring_option(scoring, ARG_AVERAGE) == AVERAGE_MICRO)
+        *out = 1;
+    return 0;
 }
 
 /* Sorts the scores, computes each class's area under the curve that `kind` selects, ROC or
- * precision-recall, and makes the metric's value from those as `average=` says. */
+ * precision-recall, and makes the metric's value from those as `average=` says. Without that
+ * option, two class scores give class 1's. */
 static int report_areas(struct scoring *scoring, const struct area_kind *kind,
                         struct muster_error *error)
 {
@@ -118,7 +81,10 @@ static int report_areas(struct scoring *scoring, const struct area_kind *kind,
     if (!job.areas)
         return FAIL_MEMORY(error);
     pool_for(scoring->pool, scoring->classes, compute_class_area, &job, NULL);
-    int status = report_class_areas(scoring, job.areas, scoring->classes, error);
+    bool of_class_1 =
+        scoring->width == 2 && !scoring_has(scoring, ARG_AVERAGE) && !scoring->call->from_format_1;
+    int status = of_class_1 ? report_average(scoring, &job.areas[1], 1, error)
+                            : report_average(scoring, job.areas, scoring->classes, error);
     free(job.areas);
     return status;
 }
@@ -190,7 +156,7 @@ static int average_precision(struct scoring *scoring, struct muster_error *error
     return report_areas(scoring, &(struct area_kind){area_under_pr, false}, error);
 }
 
-#define AREA_ARGS (USUAL_ARGS | ARG(CLASS_AXIS) | ARG(AVERAGE))
+#define AREA_ARGS (RANKING_ARGS | ARG(AVERAGE))
 
 const struct metric_kind auroc_metric = {"auroc", {"score", "label"}, auroc, AREA_ARGS};
 const struct metric_kind average_precision_metric = {

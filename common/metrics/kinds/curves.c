@@ -3,20 +3,21 @@
 #include "common/metrics/kinds/ranking.h"
 
 /* Sorts the scores, and sets `*out` to an iterator over their thresholds, from the highest: for
- * binary labels, or for the class `class=` against the rest. Fails if `class=` is needed and
- * absent, or names no class. */
+ * binary labels, or for the class `class=` against the rest. Of two class scores, the default is
+ * class 1. Fails if `class=` is needed and absent, or names no class. */
 static int start_class_sweep(struct scoring *scoring, struct sweep *out, struct muster_error *error)
 {
     const char *column = scoring_field(scoring, ARG_PREDICTION)->name;
-    size_t class_index = (size_t)scoring_option(scoring, ARG_CLASS);
+    bool chosen = scoring_has(scoring, ARG_CLASS);
+    size_t class_index = chosen ? (size_t)scoring_option(scoring, ARG_CLASS) : scoring->width == 2;
     size_t class_count = scoring->width;
-    if (class_count > 1 && !scoring_has(scoring, ARG_CLASS))
-        return FAIL(error, MUSTER_E_INVALID,
-                    "column \"%s\" has a score for each class; choose one, as with class=1",
-                    column);
-    if (class_count == 1 && scoring_has(scoring, ARG_CLASS))
+    if (scoring->multilabel)
         TRY(scoring_count_labels(scoring, &class_count, error));
-    if (class_index >= class_count || (class_count == 1 && scoring_has(scoring, ARG_CLASS)))
+    if (!chosen && class_count > 1 && scoring->width != 2)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "column \"%s\" has a score for each class; choose one, as with class=1%s",
+                    column, scoring->multilabel ? ", or pool them with multilabel=false" : "");
+    if (class_index >= class_count || (class_count == 1 && chosen))
         return FAIL(error, MUSTER_E_INVALID, "column \"%s\" has no score for class %zu", column,
                     class_index);
     const struct ranking *ranking;
@@ -123,7 +124,7 @@ static struct operating_point find_best_f1(struct sweep sweep, const struct scor
         key = f1 > best ? sweep.key : key;
         best = MAX(best, f1);
     }
-    return (struct operating_point){best, key_to_double(sweep.ranking->type, key)};
+    return (struct operating_point){best, ranking_score(sweep.ranking, key)};
 }
 
 /* The highest true positive rate whose false positive rate is at most `fpr=`, and its threshold. */
@@ -193,7 +194,7 @@ static int eer(struct scoring *scoring, struct muster_error *error)
     return report_operating_point(scoring, find_equal_error_rate, true, error);
 }
 
-#define POINT_ARGS (USUAL_ARGS | ARG(CLASS_AXIS) | ARG(CLASS))
+#define POINT_ARGS (RANKING_ARGS | ARG(CLASS))
 #define CURVE_ARGS ((POINT_ARGS & ~INTERVAL_ARGS) | ARG(POINTS))
 
 const struct metric_kind roc_curve_metric = {

@@ -5,7 +5,7 @@
 
 #include "common/base/vectors.h"
 #include "common/compute/budget.h"
-#include "common/metrics/engine/scan.h"
+#include "common/metrics/kinds/class_scores.h"
 #include "common/metrics/kinds/ranking.h"
 
 enum { CACHE_LINE_OFFSETS = 8 };
@@ -167,6 +167,20 @@ static size_t counts_to_offsets(const struct partition *partition)
     return total;
 }
 
+/* Appends the log-odds of the softmax of a block's logits to the lists in the struct partition
+ * `context`. */
+static int partition_softmax_block(struct block *block, void *context, struct muster_error *error)
+{
+    size_t width = block->scoring->width;
+    block->keys = buffer_reserve(&block->scratch, block->count * width * sizeof *block->keys);
+    if (!block->keys)
+        return FAIL_MEMORY(error);
+    for (size_t i = 0; i < block->count; i++)
+        logits_to_log_odds(block->predictions + i * width, width);
+    numbers_to_keys(MUSTER_F64, block->predictions, block->count * width, block->keys);
+    return partition_multiclass_block(block, context, error);
+}
+
 /* Groups the scores by class, and by negative or positive, in two passes over the rows: one counts
  * each group, and after the array is allocated the other stores the scores. */
 static int count_and_store(struct scoring *scoring, struct partition *partition,
@@ -174,6 +188,8 @@ static int count_and_store(struct scoring *scoring, struct partition *partition,
 {
     TRY(scan(scoring, READ_TRUTH, partition_multiclass_block, partition, error));
     TRY(alloc_items(partition->ranking, counts_to_offsets(partition), error));
+    if (ranks_softmax(scoring))
+        return scan(scoring, READ_PREDICTIONS, partition_softmax_block, partition, error);
     return scan(scoring, READ_KEYS, partition_multiclass_block, partition, error);
 }
 

@@ -2,7 +2,7 @@
 #include <float.h>
 
 #include "common/compute/budget.h"
-#include "common/metrics/engine/scan.h"
+#include "common/metrics/kinds/class_scores.h"
 
 /* Whether the predictions are logits and not probabilities. */
 static bool has_logits(const struct block *block)
@@ -10,34 +10,36 @@ static bool has_logits(const struct block *block)
     return scoring_flag(block->scoring, ARG_LOGITS);
 }
 
-/* Fails if one of the block's labels is not a valid class, or if a prediction is outside 0 to 1 and
- * the predictions are not logits. */
-static int check_probabilities_and_labels(const struct block *block, struct muster_error *error)
+/* Fails unless one sample's predictions are from 0 to 1 and, if there is one for each class, sum to
+ * 1. */
+static int check_probabilities(const struct block *block, size_t sample, struct muster_error *error)
 {
-    size_t width = block->scoring->width;
-    for (size_t i = 0; !has_logits(block) && i < block->count * width; i++)
-        if (block->predictions[i] < 0 || block->predictions[i] > 1)
-            return FAIL_IN_SAMPLE(error, block, ARG_PREDICTION, i / width,
+    const struct scoring *scoring = block->scoring;
+    const double *probabilities = block->predictions + sample * scoring->width;
+    double total = 0;
+    for (size_t i = 0; i < scoring->width; i++) {
+        if (probabilities[i] < 0 || probabilities[i] > 1)
+            return FAIL_IN_SAMPLE(error, block, ARG_PREDICTION, sample,
                                   "holds %.10g, which is not a probability; for logits, give "
                                   "logits=true",
-                                  block->predictions[i]);
-    return block_check_labels(block, MAX(width, 2), error);
+                                  probabilities[i]);
+        total += probabilities[i];
+    }
+    if (scoring->width == 1 || is_total_probability(scoring, total) || scoring->call->from_format_1)
+        return 0;
+    return FAIL_IN_SAMPLE(error, block, ARG_PREDICTION, sample,
+                          "has probabilities that sum to %.6g, and not to 1; push a softmax over "
+                          "the classes, or push logits and give logits=true",
+                          total);
 }
 
-/* The index of the highest score; of several, the first. */
-static size_t argmax(const double *scores, size_t classes)
+/* Fails if one of the block's labels is not a valid class, or if the predictions are neither
+ * probabilities nor said to be logits. */
+static int check_probabilities_and_labels(const struct block *block, struct muster_error *error)
 {
-    size_t best = 0;
-    for (size_t i = 1; i < classes; i++)
-        best = scores[i] > scores[best] ? i : best;
-    return best;
-}
-
-/* Returns `logit` - `highest`, the sample's highest logit, so that its exponential cannot overflow.
- * It is 0, not NaN, if both are the same infinity. */
-static double shifted_logit(double logit, double highest)
-{
-    return logit == highest ? 0 : logit - highest;
+    for (size_t i = 0; !has_logits(block) && i < block->count; i++)
+        TRY(check_probabilities(block, i, error));
+    return block_check_labels(block, MAX(block->scoring->width, 2), error);
 }
 
 /* The sum of exp(logit - highest) over all classes but `best`, which has the highest logit and a
@@ -217,13 +219,22 @@ static int normalized_entropy(struct scoring *scoring, struct muster_error *erro
     return report_value(scoring, loss / entropy, error);
 }
 
-#define PROBABILITY_ARGS (USUAL_ARGS | ARG(CLASS_AXIS) | ARG(LOGITS))
+#define PROBABILITY_ARGS (USUAL_ARGS | ARG(CLASS_AXIS) | ARG(MULTILABEL) | ARG(LOGITS))
 
-const struct metric_kind log_loss_metric = {
-    "log_loss", {"probability", "label"}, log_loss, PROBABILITY_ARGS};
+const struct metric_kind log_loss_metric = {"log_loss",
+                                            {"probability", "label"},
+                                            log_loss,
+                                            PROBABILITY_ARGS,
+                                            .lacks_multilabel_form = true};
 const struct metric_kind brier_metric = {
-    "brier", {"probability", "label"}, brier, PROBABILITY_ARGS};
-const struct metric_kind ece_metric = {
-    "ece", {"probability", "label"}, ece, PROBABILITY_ARGS | ARG(BINS)};
-const struct metric_kind normalized_entropy_metric = {
-    "normalized_entropy", {"probability", "label"}, normalized_entropy, PROBABILITY_ARGS};
+    "brier", {"probability", "label"}, brier, PROBABILITY_ARGS, .lacks_multilabel_form = true};
+const struct metric_kind ece_metric = {"ece",
+                                       {"probability", "label"},
+                                       ece,
+                                       PROBABILITY_ARGS | ARG(BINS),
+                                       .lacks_multilabel_form = true};
+const struct metric_kind normalized_entropy_metric = {"normalized_entropy",
+                                                      {"probability", "label"},
+                                                      normalized_entropy,
+                                                      PROBABILITY_ARGS,
+                                                      .lacks_multilabel_form = true};

@@ -3,17 +3,17 @@
 #include <stdlib.h>
 
 #include "common/compute/budget.h"
+#include "common/metrics/kinds/class_scores.h"
 
 struct sorting {
     const struct ranking *ranking;
     struct pool *pool;
 };
 
-/* The smallest layout for the array of sorted scores that holds the metric's scores, and any
+/* The smallest layout for the array of sorted scores that holds scores of that type, and any
  * weights, exactly. */
-static enum ranking_form choose_form(const struct scoring *scoring)
+static enum ranking_form choose_form(const struct scoring *scoring, uint32_t type)
 {
-    uint32_t type = scoring_field(scoring, ARG_PREDICTION)->type;
     bool narrow = type_is_float(type) && type != MUSTER_F64;
     if (!scoring_has(scoring, ARG_WEIGHT))
         return narrow ? RANKING_NARROW : RANKING_WIDE;
@@ -68,13 +68,18 @@ int ranking_get(struct scoring *scoring, size_t class_count, const struct rankin
     if (*out && (*out)->class_count == class_count)
         return 0;
     sort_cache_clear(scoring->cache);
+    if (scoring->width > 1 && scoring->table == scoring->dataset &&
+        !scoring_has(scoring, ARG_RANKING_LOGITS) && !scoring->call->from_format_1)
+        TRY(class_scores_check_normalised(scoring, error));
 
     struct ranking *ranking =
         calloc(1, sizeof *ranking + (class_count * LABELS + 1) * sizeof(size_t));
     if (!ranking)
         return FAIL_MEMORY(error);
-    ranking->form = choose_form(scoring);
-    ranking->type = scoring_field(scoring, ARG_PREDICTION)->type;
+    ranking->type =
+        ranks_softmax(scoring) ? MUSTER_F64 : scoring_field(scoring, ARG_PREDICTION)->type;
+    ranking->form = choose_form(scoring, ranking->type);
+    ranking->has_log_odds = scoring_flag(scoring, ARG_RANKING_LOGITS);
     ranking->class_count = class_count;
     int status = ranking_partition(ranking, scoring, error);
     if (status == 0)

@@ -10,6 +10,8 @@
 #include "common/metrics/engine/scoring.h"
 #include "common/metrics/engine/sum.h"
 
+#define RANKING_ARGS (USUAL_ARGS | ARG(CLASS_AXIS) | ARG(MULTILABEL) | ARG(RANKING_LOGITS))
+
 /* The type of a ranking's items. */
 enum ranking_form {
     RANKING_NARROW, /* uint32_t keys */
@@ -23,7 +25,8 @@ enum label { NEGATIVE, POSITIVE, LABELS };
 
 struct ranking {
     enum ranking_form form;
-    uint32_t type; /* of the scores */
+    uint32_t type;     /* of the scores */
+    bool has_log_odds; /* each score stands for the probability that is its sigmoid */
     size_t class_count;
     void *items;
     size_t starts[]; /* of each class's negatives and then its positives; last, the total */
@@ -32,13 +35,19 @@ struct ranking {
 /* Sets `*out` to the scores, sorted, with each class's negatives and positives apart. A
  * `class_count` of 1 pools all classes, and with no label column every score is a negative. They
  * belong to the cache that metrics share: unless it has them already, they are built and replace
- * what it held. */
+ * what it held. Fails if class scores may be logits, and the expression does not say. */
 int ranking_get(struct scoring *scoring, size_t class_count, const struct ranking **out,
                 struct muster_error *error);
 
 /* Allocates the ranking's array of scores, and fills it with each class's negatives and then its
  * positives, as yet unsorted. It is in partition.c. */
 int ranking_partition(struct ranking *ranking, struct scoring *scoring, struct muster_error *error);
+
+/* Whether the metric ranks the softmax of its class scores, and not the scores as pushed. */
+static inline bool ranks_softmax(const struct scoring *scoring)
+{
+    return scoring->width > 1 && scoring_flag(scoring, ARG_RANKING_LOGITS);
+}
 
 /* The bytes that one score takes in the ranking, with its weight if it has one. */
 static inline size_t ranking_item_size(const struct ranking *ranking)
@@ -88,10 +97,17 @@ struct sweep sweep_start(const struct ranking *ranking, size_t class_index);
  * and returns true. After the lowest score, it returns false and changes nothing. */
 bool sweep_next(struct sweep *sweep);
 
+/* The score that a sort key stands for; with logits=true, the probability. */
+static inline double ranking_score(const struct ranking *ranking, uint64_t key)
+{
+    double score = key_to_double(ranking->type, key);
+    return ranking->has_log_odds ? 1 / (1 + exp(-score)) : score;
+}
+
 /* The sweep's current threshold, as a score. */
 static inline double sweep_threshold(const struct sweep *sweep)
 {
-    return key_to_double(sweep->ranking->type, sweep->key);
+    return ranking_score(sweep->ranking, sweep->key);
 }
 
 /* At the current decision threshold: the false positive rate if `label` is NEGATIVE, or the true

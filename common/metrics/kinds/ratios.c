@@ -43,7 +43,7 @@ static double zero_division_value(const struct scoring *scoring, double otherwis
  * multilabel input, where that option is about the values and not the classes. */
 static bool is_ignored_class(const struct scoring *scoring, size_t class)
 {
-    return !scoring_flag(scoring, ARG_MULTILABEL) && scoring_ignores(scoring, (double)class);
+    return !scoring->multilabel && scoring_ignores(scoring, (double)class);
 }
 
 /* Reports the precision, recall, F1 or IoU of one set of counts, as `ratio` selects. 0/0 gives
@@ -64,7 +64,7 @@ static int report_single_ratio(struct scoring *scoring, const struct ratio *rati
 static int report_binary(struct scoring *scoring, const struct ratio *ratio,
                          const struct tally *tallies, struct muster_error *error)
 {
-    if (scoring->classes != 2 || scoring_flag(scoring, ARG_MULTILABEL))
+    if (scoring->classes != 2 || scoring->multilabel)
         return FAIL(error, MUSTER_E_INVALID,
                     "there are %zu classes or labels, so give average=macro, weighted, micro or "
                     "none",
@@ -116,7 +116,7 @@ static int report_class_mean(struct scoring *scoring, const struct ratio *ratio,
     struct mean mean = {0};
     for (size_t i = 0; i < scoring->classes; i++) {
         bool occurs = tallies[i].predicted > 0 || tallies[i].actual > 0;
-        if (is_ignored_class(scoring, i) || !(occurs || scoring_flag(scoring, ARG_MULTILABEL)))
+        if (is_ignored_class(scoring, i) || !(occurs || scoring->multilabel))
             continue;
         double value = ratio->of(tallies[i]);
         value = isnan(value) ? zero_division_value(scoring, 0) : value;
@@ -143,8 +143,7 @@ static int report_ratio(struct scoring *scoring, const struct tally *tallies, co
     return report_class_mean(scoring, ratio, tallies, average == AVERAGE_WEIGHTED, error);
 }
 
-#define RATIO_ARGS                                                                                 \
-    (CLASS_ARGS | ARG(CLASS_AVERAGE) | ARG(CLASSES) | ARG(MULTILABEL) | ARG(ZERO_DIVISION))
+#define RATIO_ARGS (CLASS_ARGS | ARG(CLASS_AVERAGE) | ARG(CLASSES) | ARG(ZERO_DIVISION))
 
 #define RATIO_METRIC(name, why_undefined)                                                          \
     static int name(struct scoring *scoring, struct muster_error *error)                           \

@@ -1,24 +1,38 @@
 /* Spearman's correlation of ranks, with ties sharing their mean rank. The pairs of prediction and
  * truth are sorted by one and then by the other, each carrying the other along, so there is no
  * random access. Ranks are doubled and centred, which makes them integers and every sum exact. */
+#include <stdlib.h>
+
 #include "common/compute/budget.h"
 #include "common/compute/sort.h"
 #include "common/metrics/engine/scan.h"
+#include "common/metrics/kinds/averages.h"
 
 enum { MIN_SEGMENT_ITEMS = 1 << 16 };
 
+/* One column's pairs. */
 struct pairs {
     struct pool *pool;
     bool packed; /* each item is a uint64_t with the key above the payload; else a struct keyed */
-    void *items; /* and as many again, for scratch */
+    void *items;
+    void *scratch; /* with room for as many */
     size_t count;
-    size_t offsets[MAX_PARTS];
 
     /* For assigning ranks in parallel: segments that do not split a tie, and their sums. */
     size_t segments;
     size_t starts[MAX_PARTS + 1];
     __int128_t squares[MAX_PARTS];
     __int128_t products[MAX_PARTS]; /* of rank and payload, which the second time is a rank too */
+};
+
+/* The pairs of all columns, one column after another. */
+struct all_pairs {
+    size_t columns;
+    bool packed;
+    void *items; /* and as many again, for scratch */
+    size_t count;
+    size_t parts;
+    size_t *offsets; /* where each parallel part of the rows stores its next pair of each column */
 };
 
 /* The pair of key and payload at a position in `items`, each of which is one uint64_t if `packed`.
@@ -47,39 +61,63 @@ static bool has_narrow_keys(const struct scoring *scoring, enum argument column)
     return type_is_float(type) && type != MUSTER_F64;
 }
 
-/* Appends each sample of a block of rows to the struct pairs in `context`, as the sort keys of its
- * prediction and its target. Returns 0. */
+/* Appends each sample of a block of rows to its column in the struct all_pairs `context`, as the
+ * sort keys of its prediction and its target. If the keys were not loaded, it only counts the
+ * samples. Returns 0. */
 static int copy_block_pairs(struct block *block, void *context, struct muster_error *error)
 {
     (void)error;
-    struct pairs *pairs = context;
-    size_t position = pairs->offsets[block->part];
-    for (size_t i = 0, count = block->count; i < count; i++)
-        store_pair(pairs->packed, pairs->items, position + i,
-                   (struct keyed){block->keys[i], block->truth_keys[i]});
-    pairs->offsets[block->part] += block->count;
+    const struct all_pairs *all = context;
+    size_t *offsets = all->offsets + block->part * all->columns;
+    size_t step = all->columns > 1 ? 1 : block->count;
+    for (size_t i = 0; i < block->count; i += step) {
+        size_t *offset = &offsets[block_last_index(block, i, all->columns)];
+        for (size_t j = 0, position = *offset; block->keys && j < step; j++)
+            store_pair(all->packed, all->items, position + j,
+                       (struct keyed){block->keys[i + j], block->truth_keys[i + j]});
+        *offset += step;
+    }
     return 0;
 }
 
 /* The bytes that one pair of prediction and truth takes in the array that is sorted. */
-static size_t item_size(const struct pairs *pairs)
+static size_t item_size(bool packed)
 {
-    return pairs->packed ? sizeof(uint64_t) : sizeof(struct keyed);
+    return packed ? sizeof(uint64_t) : sizeof(struct keyed);
 }
 
-/* Allocates the array of the struct pairs in `context`, and fills it with the sort keys of every
- * sample's prediction and target. */
+/* Counts the pairs, and sets each of `all->offsets` to the index of the first that it is for. */
+static int count_pairs(struct scoring *scoring, struct all_pairs *all, struct muster_error *error)
+{
+    if (all->columns == 1)
+        return scan_part_offsets(scoring, all->offsets, &all->count, error);
+    memset(all->offsets, 0, all->parts * all->columns * sizeof *all->offsets);
+    TRY(scan(scoring, READ_TRUTH, copy_block_pairs, all, error));
+    all->count = 0;
+    for (size_t column = 0; column < all->columns; column++) {
+        for (size_t part = 0; part < all->parts; part++) {
+            size_t *offset = &all->offsets[part * all->columns + column];
+            size_t count = *offset;
+            *offset = all->count;
+            all->count += count;
+        }
+    }
+    return 0;
+}
+
+/* Allocates the array of the struct all_pairs in `context`, and fills it with the sort keys of
+ * every sample's prediction and target. */
 static int copy_pairs(struct scoring *scoring, void *context, struct muster_error *error)
 {
-    struct pairs *pairs = context;
-    TRY(scan_part_offsets(scoring, pairs->offsets, &pairs->count, error));
-    pairs->packed = has_narrow_keys(scoring, ARG_PREDICTION) &&
-                    has_narrow_keys(scoring, ARG_TRUTH) && pairs->count <= INT32_MAX;
-    if (!pairs->items)
-        pairs->items =
-            budget_alloc_for(2 * pairs->count * item_size(pairs), "ranking values", error);
-    return pairs->items ? scan(scoring, READ_KEYS | READ_TRUTH_KEYS, copy_block_pairs, pairs, error)
-                        : MUSTER_E_NO_MEMORY;
+    struct all_pairs *all = context;
+    TRY(count_pairs(scoring, all, error));
+    all->packed = has_narrow_keys(scoring, ARG_PREDICTION) && has_narrow_keys(scoring, ARG_TRUTH) &&
+                  all->count <= INT32_MAX;
+    if (!all->items)
+        all->items =
+            budget_alloc_for(2 * all->count * item_size(all->packed), "ranking values", error);
+    return all->items ? scan(scoring, READ_KEYS | READ_TRUTH_KEYS, copy_block_pairs, all, error)
+                      : MUSTER_E_NO_MEMORY;
 }
 
 /* Ranks one thread's segment of the sorted (key, payload) pairs by key, replaces each with
@@ -148,39 +186,58 @@ static double sum_as_double(const __int128_t *sums, size_t count)
  * centred on 0. */
 static double rank_and_swap(struct pairs *pairs)
 {
-    void *scratch = (uint8_t *)pairs->items + pairs->count * item_size(pairs);
     if (pairs->packed)
-        sort_packed(pairs->pool, pairs->items, scratch, pairs->count);
+        sort_packed(pairs->pool, pairs->items, pairs->scratch, pairs->count);
     else
-        sort_keyed(pairs->pool, pairs->items, scratch, pairs->count);
+        sort_keyed(pairs->pool, pairs->items, pairs->scratch, pairs->count);
     cut_between_ties(pairs);
     pool_for(pairs->pool, pairs->segments, rank_segment, pairs, NULL);
     return sum_as_double(pairs->squares, pairs->segments);
 }
 
-/* Ranks the predictions and then the truth, and reports the correlation of the ranks. */
-static int report_rank_correlation(struct scoring *scoring, struct pairs *pairs,
-                                   struct muster_error *error)
+/* Ranks one column's predictions and then its targets, and returns the correlation of the ranks. */
+static struct partial_value correlate_ranks(struct pairs *pairs)
 {
-    TRY(scan_in_any_order(scoring, copy_pairs, pairs, error));
     double prediction_squares = rank_and_swap(pairs);
     double target_squares = rank_and_swap(pairs);
     if (target_squares == 0)
-        return report_undefined(scoring, "every target is the same", error);
+        return (struct partial_value){.why_undefined = "every target is the same"};
     if (prediction_squares == 0)
-        return report_undefined(scoring, "every prediction is the same", error);
+        return (struct partial_value){.why_undefined = "every prediction is the same"};
     double products = sum_as_double(pairs->products, pairs->segments);
-    return report_value(scoring, products / sqrt(prediction_squares * target_squares), error);
+    return (struct partial_value){products / sqrt(prediction_squares * target_squares)};
+}
+
+/* Fills `values` with each column's rank correlation, and reports them as `average=` says. */
+static int report_rank_correlations(struct scoring *scoring, struct all_pairs *all,
+                                    struct partial_value *values, struct muster_error *error)
+{
+    TRY(scan_in_any_order(scoring, copy_pairs, all, error));
+    const size_t *ends = all->offsets + (all->parts - 1) * all->columns;
+    uint8_t *items = all->items;
+    size_t size = item_size(all->packed);
+    for (size_t column = 0, start = 0; column < all->columns; start = ends[column++]) {
+        struct pairs pairs = {scoring->pool, all->packed, items + start * size,
+                              items + all->count * size, ends[column] - start};
+        values[column] = correlate_ranks(&pairs);
+    }
+    return report_average(scoring, values, all->columns, error);
 }
 
 /* Reports Spearman's rank correlation of the predictions and the truth. */
 static int spearman(struct scoring *scoring, struct muster_error *error)
 {
-    struct pairs pairs = {scoring->pool};
-    int status = report_rank_correlation(scoring, &pairs, error);
-    budget_free(pairs.items);
+    TRY(count_target_columns(scoring, false, error));
+    struct all_pairs all = {scoring->classes, .parts = scan_part_count(scoring)};
+    all.offsets = calloc(MAX(all.parts * all.columns, MAX_PARTS), sizeof *all.offsets);
+    struct partial_value *values = calloc(all.columns, sizeof *values);
+    int status = all.offsets && values ? report_rank_correlations(scoring, &all, values, error)
+                                       : FAIL_MEMORY(error);
+    budget_free(all.items);
+    free(all.offsets);
+    free(values);
     return status;
 }
 
 const struct metric_kind spearman_metric = {
-    "spearman", {"prediction", "target"}, spearman, USUAL_ARGS & ~ARG(WEIGHT)};
+    "spearman", {"prediction", "target"}, spearman, (USUAL_ARGS & ~ARG(WEIGHT)) | ARG(AVERAGE)};

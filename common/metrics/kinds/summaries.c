@@ -46,12 +46,21 @@ static int mean(struct scoring *scoring, struct muster_error *error)
     return report_value(scoring, value, error);
 }
 
+/* Adds a block's losses to the running weighted mean. Fails on a negative label, which marks
+ * padding, unless the expression counts such labels. */
+static int add_losses(struct block *block, void *context, struct muster_error *error)
+{
+    if (scoring_has(block->scoring, ARG_TRUTH))
+        TRY(block_refuse_padding(block, -INFINITY, -1, error));
+    return add_values(block, context, error);
+}
+
 /* Reports the exponential of the mean loss. The labels, if there are any, only say which losses
  * to ignore. */
 static int perplexity(struct scoring *scoring, struct muster_error *error)
 {
     double loss;
-    TRY(scan_mean(scoring, READ_PREDICTIONS, add_values, NULL, &loss, error));
+    TRY(scan_mean(scoring, READ_PREDICTIONS, add_losses, NULL, &loss, error));
     return report_value(scoring, exp(loss), error);
 }
 
@@ -60,7 +69,7 @@ static int perplexity(struct scoring *scoring, struct muster_error *error)
 static int report_extreme(struct scoring *scoring, bool highest, struct muster_error *error)
 {
     struct extremes ranges[POSITIONAL_COUNT];
-    TRY(scan_extremes(scoring, ranges, error));
+    TRY(scan_extremes(scoring, 1, &ranges, error));
     double extreme = highest ? ranges->highest : ranges->lowest;
     return report_value(scoring, scoring->coverage.samples ? extreme : NAN, error);
 }

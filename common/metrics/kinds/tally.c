@@ -53,13 +53,21 @@ static int find_highest_class(struct block *block, void *context, struct muster_
     return 0;
 }
 
+bool classes_come_from_values(const struct scoring *scoring)
+{
+    return scoring->width == 1 && !(scoring->call->has & (ARG(THRESHOLD) | ARG(CLASSES))) &&
+           scoring_option(scoring, ARG_CLASS_AVERAGE) != AVERAGE_BINARY &&
+           scoring_field(scoring, ARG_PREDICTION)->type != MUSTER_BOOL &&
+           scoring_field(scoring, ARG_TRUTH)->type != MUSTER_BOOL && !scoring->call->from_format_1;
+}
+
 int classes_count(struct scoring *scoring, struct muster_error *error)
 {
     if (scoring->classes)
         return 0;
-    if (scoring_flag(scoring, ARG_MULTILABEL))
+    if (scoring->multilabel)
         return scoring_count_labels(scoring, &scoring->classes, error);
-    scoring->classes = MAX(scoring->width, 2);
+    scoring->classes = classes_come_from_values(scoring) ? 1 : MAX(scoring->width, 2);
     if (scoring->width > 1 || scoring_has(scoring, ARG_THRESHOLD))
         return 0;
     if (scoring_has(scoring, ARG_CLASSES)) {
@@ -69,7 +77,7 @@ int classes_count(struct scoring *scoring, struct muster_error *error)
     double highest[MAX_PARTS] = {0};
     TRY(scan(scoring, READ_PREDICTIONS, find_highest_class, highest, error));
     for (size_t part = 0; part < MAX_PARTS; part++)
-        scoring->classes = MAX(scoring->classes, (size_t)MIN(highest[part] + 1, MAX_CLASSES));
+        scoring->classes = MAX(scoring->classes, (size_t)MIN(ceil(highest[part]) + 1, MAX_CLASSES));
     return 0;
 }
 
@@ -102,7 +110,7 @@ static int tally_multilabel_block(struct block *block, void *context, struct mus
         size_t predicted;
         TRY(classes_predicted(block, i, 2, &predicted, error));
         struct sum *sums =
-            block->sums + block_source_index(block, i) % block->scoring->classes * TALLY_SUMS;
+            block->sums + block_last_index(block, i, block->scoring->classes) * TALLY_SUMS;
         double weight = block_weight(block, i);
         sum_add(&sums[CORRECT], predicted == 1 ? weight * block->truth[i] : 0);
         sum_add(&sums[PREDICTED], predicted == 1 ? weight : 0);
@@ -122,8 +130,7 @@ int classes_tally(struct scoring *scoring, tally_reader *read, const void *conte
     void *tallies = budget_alloc_for(count * sizeof(double), "tallies", error);
     if (!tallies)
         return MUSTER_E_NO_MEMORY;
-    block_body *body =
-        scoring_flag(scoring, ARG_MULTILABEL) ? tally_multilabel_block : tally_multiclass_block;
+    block_body *body = scoring->multilabel ? tally_multilabel_block : tally_multiclass_block;
     int status = scan_sums(scoring, reads, body, NULL, count, tallies, error);
     if (status == 0)
         status = read(scoring, tallies, context, error);

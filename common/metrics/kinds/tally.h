@@ -4,7 +4,7 @@
 
 #include "common/metrics/engine/scan.h"
 
-#define CLASS_ARGS (USUAL_ARGS | ARG(CLASS_AXIS) | ARG(THRESHOLD))
+#define CLASS_ARGS (USUAL_ARGS | ARG(CLASS_AXIS) | ARG(MULTILABEL) | ARG(THRESHOLD))
 
 /* Sets `*out` to the READ_ flag that loads predictions as a classification metric needs them: as
  * sort keys if there is a score for each class, and else as doubles. Fails if `threshold=` or
@@ -19,10 +19,11 @@ static inline double predicted_class(const struct block *block, size_t sample)
     if (block->keys)
         return (double)best_class(block->keys + sample * scoring->width, scoring->width);
     double prediction = block->predictions[sample];
-    return scoring_has(scoring, ARG_THRESHOLD)
-               ? prediction >= scoring_option(scoring, ARG_THRESHOLD)
-               : prediction;
+    return scoring_has(scoring, ARG_THRESHOLD) ? prediction >= scoring->threshold : prediction;
 }
+
+/* Whether only the values tell how many classes there are, and no shape, type or option does. */
+bool classes_come_from_values(const struct scoring *scoring);
 
 /* Works out the number of classes, unless it is already known, and stores it in `scoring->classes`.
  * It comes from the columns' shapes or the metric's options, or else from the highest class that

@@ -31,17 +31,17 @@ static const struct rule {
     [ARG_RELEVANT] = {"relevant", COLUMN},
     [ARG_BY] = {"by", COLUMN},
     [ARG_IGNORE] = {"ignore", LABEL},
-    [ARG_CLASS_AXIS] = {"class_axis", CHOICE, .default_text = "last", .choices = {"last", "first"}},
+    [ARG_CLASS_AXIS] = {"class_axis", CHOICE, .choices = {"last", "first"}},
     [ARG_AVERAGE] = {"average", CHOICE, .choices = {"macro", "weighted", "micro", "none"}},
     [ARG_CLASS_AVERAGE] = {"average", CHOICE, .default_text = "binary",
                            .choices = {"macro", "weighted", "micro", "none", "binary"}},
     [ARG_CLASS] = {"class", WHOLE, 0, MAX_CLASSES - 1},
     [ARG_CLASSES] = {"classes", WHOLE, 2, MAX_CLASSES},
-    [ARG_MULTILABEL] = {"multilabel", CHOICE, .default_text = "false",
-                        .choices = {"false", "true"}},
+    [ARG_MULTILABEL] = {"multilabel", CHOICE, .choices = {"false", "true"}},
     [ARG_THRESHOLD] = {"threshold", NUMBER, -INFINITY, INFINITY},
     [ARG_ZERO_DIVISION] = {"zero_division", CHOICE, .choices = {"0", "1", "nan"}},
     [ARG_LOGITS] = {"logits", CHOICE, .default_text = "false", .choices = {"false", "true"}},
+    [ARG_RANKING_LOGITS] = {"logits", CHOICE, .choices = {"false", "true"}},
     [ARG_BINS] = {"bins", WHOLE, 1, MAX_BINS, "15"},
     [ARG_POINTS] = {"points", WHOLE, 2, MAX_RESULT_NUMBERS},
     [ARG_FPR] = {"fpr", NUMBER, 0, 1},
@@ -108,9 +108,13 @@ int argument_set(struct metric_call *call, enum argument argument, const char *t
                  struct muster_error *error)
 {
     const struct rule *rule = &argument_rules[argument];
-    if (call_has(call, argument))
+    if (call_has(call, argument) || (argument == ARG_IGNORE && call->ignores_nothing))
         return FAIL(error, MUSTER_E_INVALID, "%s is given twice",
                     argument_name(call->kind, argument));
+    if (argument == ARG_IGNORE && strcasecmp(text, "none") == 0) {
+        call->ignores_nothing = true;
+        return 0;
+    }
     call->has |= UINT32_C(1) << argument;
     if (rule->form == CHOICE)
         return parse_choice(rule, text, &call->options[argument], error);
@@ -124,7 +128,7 @@ int argument_set(struct metric_call *call, enum argument argument, const char *t
 static bool is_required(const struct metric_kind *kind, enum argument argument)
 {
     if (argument < POSITIONAL_COUNT)
-        return kind->parameters[argument] && !(kind->optional_arguments >> argument & 1);
+        return kind->parameters[argument] && !kind_takes(kind, argument);
     return kind->required_options >> argument & 1;
 }
 
@@ -132,6 +136,9 @@ int arguments_finish(struct metric_call *call, struct muster_error *error)
 {
     if (call->has & INTERVAL_ARGS && !call_has(call, ARG_CI))
         return FAIL(error, MUSTER_E_INVALID, "resamples and seed need an interval; add ci=0.95");
+    if (call->kind->lacks_multilabel_form && call->options[ARG_MULTILABEL] != 0)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "it has no multilabel form; multilabel=false takes each label as a sample");
     for (enum argument argument = 0; argument < ARGUMENT_COUNT; argument++) {
         const char *name = argument_name(call->kind, argument);
         if (!name || call_has(call, argument))
@@ -193,5 +200,6 @@ bool metric_calls_agree_on(const struct metric_call *a, const struct metric_call
 
 bool metric_calls_agree(const struct metric_call *a, const struct metric_call *b)
 {
-    return a->kind == b->kind && metric_calls_agree_on(a, b, UINT32_MAX);
+    return a->kind == b->kind && a->ignores_nothing == b->ignores_nothing &&
+           metric_calls_agree_on(a, b, UINT32_MAX);
 }
