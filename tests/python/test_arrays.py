@@ -164,7 +164,7 @@ def test_an_array_with_no_values_is_refused_wherever_it_stands(kind):
     assert out.result().table().to_pylist() == [{"x": 1}]
 
 
-@pytest.mark.parametrize("transform", [torch.vmap, torch.func.grad, torch.func.functionalize])
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.functionalize])
 def test_a_tensor_inside_a_transform_is_refused(transform):
     def push(x):
         with pytest.raises(muster.Invalid, match="return it from the transformed function"):

@@ -266,6 +266,26 @@ def test_steps_with_ids_of_their_own_several_rows_a_mean_or_a_mask(check):
     check(cases)
 
 
+def test_a_step_may_return_a_tensor_whose_memory_is_not_its_values(check):
+    def cases():
+        def freed(batch):
+            whole = batch.clone()
+            whole.untyped_storage().resize_(0)
+            return {"x": whole}
+
+        def replicated(batch):
+            from torch.distributed.tensor import DTensor, Replicate, init_device_mesh
+
+            mesh = init_device_mesh("cpu", (ranks(),))
+            return {"x": DTensor.from_local(batch, mesh, [Replicate()])}
+
+        yield outcome(loader(), freed), "freed or shrunk"
+        if ranks() > 1:
+            yield outcome(loader(), replicated), ALL
+
+    check(cases)
+
+
 def test_a_step_that_reorders_its_rows_needs_ids(check):
     def cases():
         pairs = [(x + 0.5, x % 2) for x in ALL]

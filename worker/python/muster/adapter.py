@@ -7,6 +7,7 @@ from muster._api.adapters import check_options, open_among, prepare
 from muster._base.messages import warn
 from muster._base.optional import needs_package
 from muster._convert.columns import as_columns, count_rows
+from muster._convert.torch_tensors import to_dense
 from muster._results.metric_forms import Metrics
 from muster._samples.batch_samples import BatchSamples
 from muster._samples.combined_samples import CombinedSamples
@@ -25,5 +26,6 @@ __all__ = [
     "needs_package",
     "open_among",
     "prepare",
+    "to_dense",
     "warn",
 ]

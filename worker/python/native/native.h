@@ -126,13 +126,13 @@ struct view {
  * the caller passes to view_release. */
 bool view_acquire(PyObject *object, struct view *view);
 
-/* Whether the memory in an object's view holds the object's values. A torch tensor's may not, and
- * DLPack cannot say so: it may be negated lazily, or its storage freed, shrunk or never allocated.
- * Sets no exception. */
-bool view_holds_values(PyObject *object, const struct view *view);
-
 /* Releases the Python buffer that the view holds, if it holds one. */
 void view_release(struct view *view);
+
+/* torch_memory.c: whether the memory in an object's view holds the object's values. A torch
+ * tensor's may not, and DLPack cannot say so: it may be negated lazily, or its storage freed,
+ * shrunk or never allocated. Sets no exception. */
+bool view_holds_values(PyObject *object, const struct view *view);
 
 /* DatasetHandle.push, in push.c: pushes a batch of rows, given as a mapping or as keywords, by
  * Python's vectorcall convention. If any value needs converting, it hands the whole push to Python

@@ -134,55 +134,6 @@ bool view_acquire(PyObject *object, struct view *view)
     return viewed;
 }
 
-/* The methods of torch's tensors and storages that say what DLPack does not. */
-enum torch_method { IS_NEG, STORAGE_OFFSET, UNTYPED_STORAGE, NBYTES, TORCH_METHODS };
-
-/* Calls a method with no arguments. Returns its result, or NULL with an exception set. */
-static PyObject *call_method(PyObject *object, enum torch_method method)
-{
-    static const char *const texts[] = {"is_neg", "storage_offset", "untyped_storage", "nbytes"};
-    static PyObject *names[TORCH_METHODS];
-    names[method] = names[method] ? names[method] : PyUnicode_InternFromString(texts[method]);
-    return names[method] ? PyObject_CallMethodNoArgs(object, names[method]) : NULL;
-}
-
-/* Calls a method that gives a bool or a count. Returns that, or -1 with an exception set. */
-static int64_t call_for_count(PyObject *object, enum torch_method method)
-{
-    PyObject *result = call_method(object, method);
-    int64_t count = result ? PyLong_AsLongLong(result) : -1;
-    Py_XDECREF(result);
-    return count;
-}
-
-/* Whether a torch tensor's storage exists and has all the bytes of its view. If not, an exception
- * may be set. */
-static bool is_inside_storage(PyObject *tensor, const struct view *view)
-{
-    int64_t element = (int64_t)type_size(view->type);
-    int64_t start = call_for_count(tensor, STORAGE_OFFSET) * element;
-    if (start < 0 || (uintptr_t)view->data <= (uintptr_t)start)
-        return false;
-    int64_t end = start + element;
-    for (int axis = 0; axis < view->ndim; axis++)
-        end += (view->shape[axis] - 1) * view->strides[axis];
-    PyObject *storage = call_method(tensor, UNTYPED_STORAGE);
-    bool inside = storage && end <= call_for_count(storage, NBYTES);
-    Py_XDECREF(storage);
-    return inside;
-}
-
-bool view_holds_values(PyObject *object, const struct view *view)
-{
-    if (view->buffer.obj)
-        return true;
-    int64_t negated = call_for_count(object, IS_NEG);
-    bool of_other_library = negated < 0 && PyErr_ExceptionMatches(PyExc_AttributeError);
-    bool holds = of_other_library || (negated == 0 && is_inside_storage(object, view));
-    PyErr_Clear();
-    return holds;
-}
-
 void view_release(struct view *view)
 {
     if (view->buffer.obj)

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from muster._base.errors import Invalid
 from muster._convert.columns import ColumnBatch, as_columns
 from muster._native import DEFAULT_KEY, DatasetHandle
@@ -40,7 +38,7 @@ def convert_and_push(
     rows = batch.count_rows()
     has_own_id = DEFAULT_KEY in values
     lacks_ids = not has_own_id and handle.ids.array is None
-    if rows != 0 and not (lacks_ids and mask in values and _is_all_false(values[mask])):
+    if rows != 0 and not (lacks_ids and _is_all_false(batch, mask)):
         for name, column in id_supply.columns_to_add(rows, has_own_id).items():
             batch.prepend(name, column)
         rows = batch.count_rows()
@@ -49,6 +47,7 @@ def convert_and_push(
         session.keep_until_stored(gpu_arrays)
 
 
-def _is_all_false(mask: Any) -> bool:
-    """Whether a mask drops every row of its push, which then needs no key."""
-    return not (mask.any() if hasattr(mask, "any") else np.any(mask))
+def _is_all_false(batch: ColumnBatch, mask: str | None) -> bool:
+    """Whether the column named `mask` drops every row of its push, which then needs no key."""
+    found = (column.data for column in batch.columns if column.name == mask)
+    return any(data is None or (hasattr(data, "any") and not data.any()) for data in found)

@@ -1,11 +1,14 @@
 """Sees that a step has reordered its batch's rows, by the batch's columns that it returns."""
 
 import collections
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+
+from muster.adapter import to_dense
 
 _BATCHES_THAT_RULE_OUT_CHANCE = 8
 _MAX_ROW_ELEMENTS = 1024  # larger columns, such as images, take too long to compare
@@ -87,10 +90,11 @@ def _columns(
     if isinstance(value, np.ndarray) and value.dtype.kind in "bif" and _is_small(value.size, rows):
         value = torch.from_numpy(value.astype(np.float64))
     if isinstance(value, torch.Tensor):
-        is_plain = value.layout == torch.strided and not (value.is_nested or value.is_complex())
-        is_readable = is_plain and (reads_gpu or value.device.type == "cpu")
+        is_readable = not value.is_nested and (reads_gpu or value.device.type == "cpu")
         if is_readable and value.shape[:1] == (rows,) and _is_small(value.numel(), rows):
-            yield name, value.detach().reshape(rows, -1)
+            with contextlib.suppress(TypeError):  # the push names the cause
+                if isinstance(dense := to_dense(value), torch.Tensor):
+                    yield name, dense.reshape(rows, -1)
     elif depth < _MAX_DEPTH and isinstance(value, Mapping | list | tuple):
         members = value.items() if isinstance(value, Mapping) else (("", each) for each in value)
         for key, member in members:
