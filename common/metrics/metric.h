@@ -28,6 +28,7 @@ enum argument {
     ARG_LOGITS,
     ARG_RANKING_LOGITS,
     ARG_BINS,
+    ARG_CONFIDENCE,
     ARG_POINTS,
     ARG_FPR,
     ARG_K,

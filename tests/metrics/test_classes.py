@@ -126,6 +126,7 @@ def test_probabilities(sealed, rng, weighting, width, logits):
     data.check(f"brier{rest})", metrics.brier_score_loss(y, p, sample_weight=w))
     data.check(f"normalized_entropy{rest})", loss / stats.entropy(np.bincount(y, w)))
     confidence, outcome = (p.max(1), p.argmax(1) == y) if width > 1 else (p, y)
+    rest += ", confidence=highest" * (width == 2)
     data.check(f"ece{rest})", calibration_error(confidence, outcome, w, 15))
     data.check(f"ece{rest}, bins=4)", calibration_error(confidence, outcome, w, 4))
 

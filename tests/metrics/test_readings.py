@@ -97,6 +97,11 @@ def test_two_class_scores_mean_class_1(sealed, random):
     data.check("average_precision(both, y)", each[1])
     data.check("average_precision(both, y, average=macro)", np.mean(each))
     data.check("best_f1(both, y)", data.metric("best_f1(s, y)").value)
+    assert "confidence=class_1" in data.error("ece(both, y)")
+    data.check("ece(both, y, confidence=class_1)", data.metric("ece(s, y)").value)
+    data.check(
+        "ece(s, y, confidence=highest)", data.metric("ece(both, y, confidence=highest)").value
+    )
 
 
 @pytest.mark.parametrize("kind", ["bfloat16", "float16", "float32"])
@@ -177,3 +182,16 @@ def test_ignore_and_threshold_are_rounded_as_the_column_is(sealed, kind):
     for value, rounded in zip(values, x, strict=True):
         data.check(f"count(x, ignore={value})", int((x != rounded).sum()))
         data.check(f"accuracy(x, ones, threshold={value})", int((x >= rounded).sum()) / len(x))
+
+
+@pytest.mark.parametrize(
+    ("kind", "ignored", "cast"),
+    [("uint8", -100, 156), ("int8", 255, -1), ("int32", -9999.9, -9999), ("uint32", -1, 2**32 - 1)],
+)
+def test_an_integer_that_ignore_would_be_cast_to_is_not_counted_unasked(
+    sealed, kind, ignored, cast
+):
+    data = sealed(filled=np.array([3, cast], kind), whole=np.array([3, 0], kind))
+    assert f"give ignore={cast} " in data.error(f"mean(filled, ignore={ignored})")
+    data.check(f"mean(filled, ignore={cast})", 3)
+    data.check(f"mean(whole, ignore={ignored})", 1.5)

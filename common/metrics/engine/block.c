@@ -255,6 +255,21 @@ static size_t find_nan(uint32_t type, const double *values, size_t count)
     return at;
 }
 
+/* Fails on a label that `ignore=` does not equal, but would after a cast to the label's type, as
+ * 255 in u8 is -1. torch takes the two for equal, and NumPy does not. */
+static int check_cast_labels(const struct block *block, struct muster_error *error)
+{
+    const struct scoring *scoring = block->scoring;
+    for (size_t i = 0; !isnan(scoring->ignored_after_cast) && i < block->count; i++)
+        if (block->truth[i] == scoring->ignored_after_cast)
+            return FAIL_IN_SAMPLE(
+                error, block, ARG_TRUTH, i,
+                "is %.0f, which is what ignore=%.10g becomes in its type; give "
+                "ignore=%.0f to leave such samples out, or ignore=none to count them",
+                block->truth[i], scoring->ignored, block->truth[i]);
+    return 0;
+}
+
 /* Fails on the block's first NaN prediction or label, or weight that is negative or not finite. */
 static int check_sample_values(const struct block *block, struct muster_error *error)
 {
@@ -287,6 +302,7 @@ int block_read(struct block *block, unsigned reads, struct muster_error *error)
         TRY(read_predictions(block, reads & READ_KEYS, error));
     if (scoring_drops_samples(block->scoring))
         TRY(drop_ignored(block, error));
+    TRY(check_cast_labels(block, error));
     return check_sample_values(block, error);
 }
 

@@ -29,6 +29,21 @@ static double option_in_type_of(const struct scoring *scoring, enum argument opt
                : round_to_type(scoring_field(scoring, column)->type, value);
 }
 
+/* What a cast to the truth's integer type makes of `ignore=`, if that is another number, and else
+ * NaN. */
+static double ignored_after_cast(const struct scoring *scoring)
+{
+    uint32_t type = scoring_field(scoring, ARG_TRUTH)->type;
+    if (!type_is_integer(type) || scoring->call->from_format_1)
+        return NAN;
+    double span = ldexp(1, 8 * (int)type_size(type));
+    double lowest = type < MUSTER_U8 ? -span / 2 : 0;
+    double cast = fmod(trunc(scoring->ignored), span);
+    cast += cast < lowest ? span : cast >= lowest + span ? -span : 0;
+    /* Any large float would wrap to 0, which is not what a cast gives it. */
+    return cast == scoring->ignored || cast == 0 ? NAN : cast;
+}
+
 /* If a block has a label or a predicted class other than 0 and 1, sets the atomic_bool `found`, and
  * fails so that the scan stops. */
 static int stop_at_third_class(struct block *block, void *found, struct muster_error *error)
@@ -127,6 +142,7 @@ static int choose_multilabel(struct scoring *scoring, struct muster_error *error
 int readings_choose(struct scoring *scoring, struct muster_error *error)
 {
     scoring->ignored = option_in_type_of(scoring, ARG_IGNORE, ARG_TRUTH);
+    scoring->ignored_after_cast = ignored_after_cast(scoring);
     scoring->threshold = option_in_type_of(scoring, ARG_THRESHOLD, ARG_PREDICTION);
     return choose_multilabel(scoring, error);
 }

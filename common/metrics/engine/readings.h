@@ -4,8 +4,8 @@
 
 #include "common/metrics/engine/scoring.h"
 
-/* Sets `ignored`, `threshold` and `multilabel` in `scoring`, whose columns have been looked up and
- * checked. Fails if the expression must give `multilabel=` and does not. */
+/* Sets `ignored`, `ignored_after_cast`, `threshold` and `multilabel` in `scoring`, whose columns
+ * have been looked up and checked. Fails if the expression must give `multilabel=` and does not. */
 int readings_choose(struct scoring *scoring, struct muster_error *error);
 
 #endif

@@ -48,7 +48,9 @@ struct scoring {
     bool classes_first; /* the scores' class axis is their first, and not their last */
     bool multilabel;    /* the truth's last axis holds one sample's labels */
     double ignored;     /* `ignore=`, in the truth's type */
-    double threshold;   /* `threshold=`, in the predictions' type */
+    /* What a cast to the truth's integer type makes of `ignore=`, if that changes it; else NaN. */
+    double ignored_after_cast;
+    double threshold; /* `threshold=`, in the predictions' type */
     /* `dataset` is only the first rows of one push, so whatever more rows could put right is no
      * error. */
     bool preview;

@@ -147,11 +147,18 @@ static int add_to_calibration_bins(struct block *block, void *context, struct mu
     (void)context;
     size_t width = block->scoring->width;
     size_t bins = (size_t)scoring_option(block->scoring, ARG_BINS);
+    bool of_highest = scoring_has(block->scoring, ARG_CONFIDENCE)
+                          ? scoring_flag(block->scoring, ARG_CONFIDENCE)
+                          : width > 1;
     TRY(check_probabilities_and_labels(block, error));
     for (size_t i = 0; i < block->count; i++) {
-        size_t best = argmax(block->predictions + i * width, width);
-        double confidence = sample_probabilities(block, i)[best];
-        bool correct = block->truth[i] == (double)(width == 1 ? 1 : best);
+        size_t chosen = of_highest && width > 1 ? argmax(block->predictions + i * width, width) : 1;
+        double confidence = sample_probabilities(block, i)[width > 1 ? chosen : 0];
+        if (of_highest && width == 1 && confidence <= 0.5) {
+            chosen = 0;
+            confidence = 1 - confidence;
+        }
+        bool correct = block->truth[i] == (double)chosen;
         size_t bin = MIN((size_t)(confidence * (double)bins), bins - 1);
         sum_add(&block->sums[bin], block_weight(block, i) * (confidence - correct));
         sum_add(&block->sums[bins], block_weight(block, i));
@@ -180,6 +187,13 @@ static int scan_fractions(struct scoring *scoring, unsigned reads, block_body *b
 /* Reports the expected calibration error, over bins of equal width. */
 static int ece(struct scoring *scoring, struct muster_error *error)
 {
+    if (scoring->width == 2 && !scoring_has(scoring, ARG_CONFIDENCE) &&
+        !scoring->call->from_format_1)
+        return FAIL(
+            error, MUSTER_E_INVALID,
+            "column \"%s\" has scores for two classes; give confidence=class_1 for the calibration "
+            "of class 1, or confidence=highest for that of the predicted class",
+            scoring_field(scoring, ARG_PREDICTION)->name);
     size_t bins = (size_t)scoring_option(scoring, ARG_BINS);
     double gap;
     TRY(scan_fractions(scoring, READ_PREDICTIONS, add_to_calibration_bins, bins, fabs, &gap,
@@ -231,7 +245,7 @@ const struct metric_kind brier_metric = {
 const struct metric_kind ece_metric = {"ece",
                                        {"probability", "label"},
                                        ece,
-                                       PROBABILITY_ARGS | ARG(BINS),
+                                       PROBABILITY_ARGS | ARG(BINS) | ARG(CONFIDENCE),
                                        .lacks_multilabel_form = true};
 const struct metric_kind normalized_entropy_metric = {"normalized_entropy",
                                                       {"probability", "label"},

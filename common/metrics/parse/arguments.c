@@ -43,6 +43,7 @@ static const struct rule {
     [ARG_LOGITS] = {"logits", CHOICE, .default_text = "false", .choices = {"false", "true"}},
     [ARG_RANKING_LOGITS] = {"logits", CHOICE, .choices = {"false", "true"}},
     [ARG_BINS] = {"bins", WHOLE, 1, MAX_BINS, "15"},
+    [ARG_CONFIDENCE] = {"confidence", CHOICE, .choices = {"class_1", "highest"}},
     [ARG_POINTS] = {"points", WHOLE, 2, MAX_RESULT_NUMBERS},
     [ARG_FPR] = {"fpr", NUMBER, 0, 1},
     [ARG_K] = {"k", WHOLE, 1, UINT32_MAX},
