@@ -46,7 +46,9 @@ def test_tokens_of_more_classes_and_masks_need_no_option(sealed, random):
     masks.check("accuracy(p, y)", np.mean(p == y))
     assert "multilabel=" in masks.error("f1(p, y, average=micro)")
     y[-1, -1] = 2
-    sealed(p=p, y=y).check("accuracy(p, y)", np.mean(p == y))
+    tokens = sealed(p=p, y=y)
+    tokens.check("accuracy(p, y)", np.mean(p == y))
+    assert "give average=" in tokens.error("f1(p, y)")
     sealed(p=[["a", "b"]], y=[["a", "c"]]).check("accuracy(p, y)", 0.5)
 
 

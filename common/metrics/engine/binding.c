@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "common/base/text.h"
-#include "common/metrics/engine/readings.h"
+#include "common/metrics/engine/scoring.h"
 
 /* Fails with an error that the table has no column `name`. It suggests the closest column's name,
  * or else lists all of the names. */
@@ -147,8 +147,7 @@ int scoring_bind(struct scoring *scoring, struct muster_error *error)
     for (enum argument column = 0; column < COLUMN_ARGUMENT_COUNT; column++)
         if (scoring_has(scoring, column))
             TRY(check_column_type(scoring, column, error));
-    TRY(find_width(scoring, error));
-    return readings_choose(scoring, error);
+    return find_width(scoring, error);
 }
 
 int scoring_count_labels(const struct scoring *scoring, size_t *out, struct muster_error *error)

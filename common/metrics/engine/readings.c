@@ -59,26 +59,27 @@ static int stop_at_third_class(struct block *block, void *found, struct muster_e
     return 0;
 }
 
-/* Whether the metric, its options or the labels' type allow no class but 0 and 1, given one
- * prediction for each label. */
+/* Whether the metric's options or the labels' type allow no class but 0 and 1. */
 static bool allows_only_two_classes(const struct scoring *scoring)
 {
-    return !kind_takes(scoring->call->kind, ARG_THRESHOLD) || scoring_has(scoring, ARG_THRESHOLD) ||
-           scoring_option(scoring, ARG_CLASS_AVERAGE) == AVERAGE_BINARY ||
+    return scoring_option(scoring, ARG_CLASS_AVERAGE) == AVERAGE_BINARY ||
            scoring_option(scoring, ARG_CLASSES) == 2 ||
            scoring_field(scoring, ARG_TRUTH)->type == MUSTER_BOOL;
 }
 
-/* Sets `*out` to whether the whole dataset is known to have no class but 0 and 1. */
+/* Sets `*out` to whether the whole dataset, which has one prediction for each label, is known to
+ * have no class but 0 and 1. */
 static int has_only_two_classes(struct scoring *scoring, bool *out, struct muster_error *error)
 {
-    *out = allows_only_two_classes(scoring);
-    if (*out || scoring->preview)
+    /* A single score can only be that of class 1. */
+    *out = !kind_takes(scoring->call->kind, ARG_THRESHOLD) || scoring_has(scoring, ARG_THRESHOLD);
+    if (*out)
         return 0;
     atomic_bool found = false;
     struct muster_error failure = {0};
     int status = scan(scoring, READ_PREDICTIONS, stop_at_third_class, &found, &failure);
-    *out = !found && scoring->coverage.samples > 0;
+    *out = !found && (allows_only_two_classes(scoring) ||
+                      (!scoring->preview && scoring->coverage.samples > 0));
     return status == 0 || found ? 0 : error_copy(error, &failure);
 }
 
@@ -130,7 +131,7 @@ static int choose_multilabel(struct scoring *scoring, struct muster_error *error
     if (!ambiguous)
         return 0;
     return FAIL(error, MUSTER_E_INVALID,
-                "column \"%s\" has several labels of 0 or 1 in a row; give %smultilabel=false to "
+                "column \"%s\" has several labels in a row; give %smultilabel=false to "
                 "take each as a sample of its own, as tokens and pixels are; if they are one-hot, "
                 "push the class's number instead",
                 scoring_field(scoring, ARG_TRUTH)->name,

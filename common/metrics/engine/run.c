@@ -7,6 +7,7 @@
 #include "common/metrics/engine/batch_values.h"
 #include "common/metrics/engine/bootstrap.h"
 #include "common/metrics/engine/groups.h"
+#include "common/metrics/engine/readings.h"
 
 enum {
     RUN_OVERHEAD = 256, /* the cost of an empty run, as a count of numbers read */
@@ -117,6 +118,7 @@ int scoring_run(struct scoring *scoring, struct muster_error *error)
                    ? report_value(scoring, 0, error)
                    : report_undefined(scoring, "there are no rows", error);
     TRY(scoring_bind(scoring, error));
+    TRY(readings_choose(scoring, error));
     TRY(batch_values_check(scoring, error));
     TRY(compute_and_explain(scoring, error));
     bool resampled = needs_bootstrap(scoring);

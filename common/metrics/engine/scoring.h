@@ -135,8 +135,8 @@ static inline bool scoring_drops_samples(const struct scoring *scoring)
 /* binding.c */
 
 /* Looks up in the dataset each column that the metric names, checks its type and shape, and records
- * in `scoring` where it is, and how it is read. Fails for an absent or unsuitable
- * column, or one that has two readings of which the expression names neither. */
+ * in `scoring` where it is, how many scores a sample has, and along which axis. Fails for an absent
+ * or unsuitable column, or if two axes fit and the expression names neither. */
 int scoring_bind(struct scoring *scoring, struct muster_error *error);
 
 /* Fills `axes` with the dimensions of a row of that column that index separate samples, such as
