@@ -43,6 +43,13 @@ void emit_object(struct emitter *out, const char *key)
     out->after_value = false;
 }
 
+void emit_object_with_sized_key(struct emitter *out, const void *key, size_t size)
+{
+    emit_sized_text(out, NULL, key, size);
+    append_raw(out, ":{");
+    out->after_value = false;
+}
+
 void emit_object_end(struct emitter *out)
 {
     append_raw(out, "}");

@@ -15,6 +15,10 @@ struct emitter {
 /* Opens a JSON object, as the member `key`, or unnamed if that is NULL. */
 void emit_object(struct emitter *out, const char *key);
 
+/* Opens a JSON object, as the member whose name is the `size` bytes at `key`, which may hold NUL.
+ */
+void emit_object_with_sized_key(struct emitter *out, const void *key, size_t size);
+
 /* Closes the innermost open JSON object. */
 void emit_object_end(struct emitter *out);
 

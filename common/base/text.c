@@ -7,6 +7,8 @@
 
 #include "common/base/limits.h"
 
+#define ENCODED_NUL "\xC0\x80"
+
 enum { LISTED_RANGES = 12 };
 
 /* The size of the well-formed UTF-8 character at `text`, or 0 (Unicode 15, table 3-7). */
@@ -100,6 +102,35 @@ void text_escape(struct buffer *out, const void *text, size_t size, size_t limit
     }
     if (at < size)
         buffer_printf(out, "...");
+}
+
+void text_escape_reversibly(struct buffer *out, const void *text, size_t size)
+{
+    const char *at = text;
+    for (const char *backslash; size && (backslash = memchr(at, '\\', size)); at = backslash + 1) {
+        text_escape(out, at, (size_t)(backslash - at), SIZE_MAX);
+        buffer_printf(out, "\\\\");
+        size -= (size_t)(backslash - at) + 1;
+    }
+    text_escape(out, at, size, SIZE_MAX);
+}
+
+void text_encode_nuls(struct buffer *out, const void *text, size_t size)
+{
+    for (size_t i = 0; i < size; i++) {
+        const char *byte = (const char *)text + i;
+        buffer_append(out, *byte ? byte : ENCODED_NUL, *byte ? 1 : strlen(ENCODED_NUL));
+    }
+}
+
+void text_decode_nuls(struct buffer *out, const char *encoded)
+{
+    for (const char *nul; (nul = strstr(encoded, ENCODED_NUL));
+         encoded = nul + strlen(ENCODED_NUL)) {
+        buffer_append(out, encoded, (size_t)(nul - encoded));
+        buffer_append_zeros(out, 1);
+    }
+    buffer_append(out, encoded, strlen(encoded));
 }
 
 void text_list_numbers(struct buffer *out, const int64_t *numbers, size_t count, size_t total)

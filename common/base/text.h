@@ -29,6 +29,17 @@ int text_check_name(const char *name, const char *what, struct muster_error *err
  * stands for the rest. */
 void text_escape(struct buffer *out, const void *text, size_t size, size_t limit);
 
+/* Appends the text as text_escape does, but with each backslash doubled, so that texts which differ
+ * never look alike. */
+void text_escape_reversibly(struct buffer *out, const void *text, size_t size);
+
+/* Appends UTF-8 text with each NUL as the bytes C0 80, which UTF-8 never has, so that a C string
+ * can hold it. */
+void text_encode_nuls(struct buffer *out, const void *text, size_t size);
+
+/* Appends the text that text_encode_nuls made the C string `encoded` from. */
+void text_decode_nuls(struct buffer *out, const char *encoded);
+
 /* Appends `count` ascending numbers as "1, 4-7, 9". They are the first of `total` numbers, and any
  * that are not shown, for that reason or for length, become "and N more". */
 void text_list_numbers(struct buffer *out, const int64_t *numbers, size_t count, size_t total);

@@ -6,5 +6,7 @@ muster_layer(USES common/table
           kinds/candidates.c kinds/class_scores.c kinds/curves.c
           kinds/pair_count.c kinds/partition.c kinds/probabilities.c kinds/queries.c kinds/ranking.c
           kinds/ratios.c kinds/registry.c kinds/regression.c kinds/retrieval.c kinds/spearman.c
-          kinds/summaries.c kinds/tally.c metric_results.c parse/arguments.c parse/parse.c)
+          kinds/summaries.c kinds/tally.c kinds/unlisted.c
+          metric_results.c parse/arguments.c parse/parse.c
+          preview.c)
 target_link_libraries(${layer} PUBLIC m)

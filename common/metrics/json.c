@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/base/text.h"
+
 struct metric_writer {
     struct emitter *out;
     struct output_limits *limits;
@@ -132,7 +134,11 @@ static void emit_slices(struct metric_writer *writer, const struct muster_value 
     emit_object(writer->out, "slices");
     while (value < end && reserve_numbers(writer, 1)) {
         const struct muster_value *next = end_of_slice(value, end, value->slice);
-        emit_object(writer->out, value->slice ? value->slice : "");
+        struct buffer label = {0};
+        text_decode_nuls(&label, value->slice ? value->slice : "");
+        emit_object_with_sized_key(writer->out, label.data, label.size);
+        writer->out->text.failed |= label.failed;
+        buffer_free(&label);
         emit_values(writer, value, next);
         emit_object_end(writer->out);
         value = next;

@@ -14,6 +14,7 @@ enum argument {
     ARG_WEIGHT,
     ARG_GROUP,
     ARG_RELEVANT,
+    ARG_GRADES,
     ARG_BY,
 
     ARG_IGNORE,
@@ -33,6 +34,7 @@ enum argument {
     ARG_FPR,
     ARG_K,
     ARG_GAIN,
+    ARG_UNLISTED_GRADE,
     ARG_Q,
     ARG_CI,
     ARG_RESAMPLES,

@@ -46,11 +46,18 @@ int chunk_decode(const void *batch, size_t size, uint32_t rank, struct chunk **o
     return status;
 }
 
+int chunk_of_columns(uint32_t rank, uint32_t rows, const struct column *columns, uint32_t count,
+                     struct chunk **out, struct muster_error *error)
+{
+    TRY(chunk_new(rank, rows, count, out, error));
+    memcpy((*out)->columns, columns, count * sizeof *columns);
+    return 0;
+}
+
 int chunk_copy(const struct chunk *chunk, struct chunk **out, struct muster_error *error)
 {
-    TRY(chunk_new(chunk->rank, chunk->rows, chunk->column_count, out, error));
-    memcpy((*out)->columns, chunk->columns, chunk->column_count * sizeof(struct column));
-    return 0;
+    return chunk_of_columns(chunk->rank, chunk->rows, chunk->columns, chunk->column_count, out,
+                            error);
 }
 
 int chunk_admit(struct chunk *chunk, struct schema *schema, struct muster_error *error)

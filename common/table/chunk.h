@@ -21,6 +21,11 @@ struct chunk {
 int chunk_decode(const void *batch, size_t size, uint32_t rank, struct chunk **out,
                  struct muster_error *error);
 
+/* Makes a chunk of `rows` rows of columns that are already checked, and whose buffers it borrows. A
+ * ragged column must have its `starts`. */
+int chunk_of_columns(uint32_t rank, uint32_t rows, const struct column *columns, uint32_t count,
+                     struct chunk **out, struct muster_error *error);
+
 /* Makes a second chunk that borrows the same batch's bytes, to be admitted to another schema. */
 int chunk_copy(const struct chunk *chunk, struct chunk **out, struct muster_error *error);
 

@@ -74,7 +74,7 @@ static void append_blanks(struct gathered *out, int64_t count)
 /* Appends one row's shape, validity and elements. `cell` is NULL for a missing row. Axes that a row
  * does not have take the field's size. */
 static void append_row(struct gathered *out, const struct muster_field *field,
-                       const struct cell *cell)
+                       const struct cell *cell, bool omits_values)
 {
     int64_t shape[MUSTER_MAX_DIMS];
     for (size_t axis = 0; axis < field->ndim; axis++)
@@ -90,7 +90,7 @@ static void append_row(struct gathered *out, const struct muster_field *field,
         buffer_append(&out->valid, &(uint8_t){cell != NULL}, 1);
     if (!cell)
         append_blanks(out, count);
-    else if (count)
+    else if (count && !omits_values)
         append_values(out, cell);
 }
 
@@ -99,14 +99,15 @@ static void append_rows(const struct table *table, size_t index, const struct ro
                         size_t count, struct gathered *out)
 {
     const struct source *source = &table->sources[index];
-    if (source->contiguous) {
+    if (source->contiguous && !table->omits_values) {
         gather_contiguous(source, refs, count, &out->data);
         return;
     }
     struct cell cell;
     for (size_t i = 0; i < count; i++)
         append_row(out, &table->fields[index],
-                   table_cell(table, refs[i], source->field, &cell) ? &cell : NULL);
+                   table_cell(table, refs[i], source->field, &cell) ? &cell : NULL,
+                   table->omits_values);
 }
 
 /* Appends to `out` the values of the table's field at `index`, for the rows from `position` up to
@@ -153,7 +154,7 @@ int table_gather(const struct table *table, size_t index, int64_t first_row, int
                               .ndim = (uint8_t)field->ndim,
                               .row_elements = MAX(row_elements, 0)};
 
-    if (table->reads_as_stored)
+    if (table->reads_as_stored && !table->omits_values)
         append_as_stored(table, index, (size_t)first_row, (size_t)(first_row + count), out);
     else
         append_rows(table, index, table->rows + first_row, (size_t)count, out);

@@ -41,6 +41,7 @@ struct table {
     int64_t row_count;
     struct tiles tiles;   /* the same rows, as they are stored */
     bool reads_as_stored; /* set in a copy, this has table_gather follow `tiles` and not `rows` */
+    bool omits_values;    /* set in a copy, this has table_gather leave out the elements */
     int64_t duplicates;
     int64_t conflicts;
     struct buffer conflict_samples; /* "id=3 on ranks 0 and 1, ..." */

@@ -118,9 +118,9 @@ def test_a_worker_that_is_answered_in_http_names_the_ports(launch, monkeypatch):
             assert "the port of --http" in process.communicate(timeout=DEADLINE_SECONDS)[1]
 
 
-def test_libworker_needs_only_libc_and_exports_only_its_header():
+def test_libworker_needs_only_the_c_library_and_exports_only_its_header():
     dynamic = subprocess.check_output(["readelf", "-d", LIBWORKER], text=True)
-    assert re.findall(r"NEEDED.*\[(.*)\]", dynamic) == ["libc.so.6"]
+    assert sorted(re.findall(r"NEEDED.*\[(.*)\]", dynamic)) == ["libc.so.6", "libm.so.6"]
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", LIBWORKER], text=True)
     header = (ROOT / "worker/include/muster/worker.h").read_text()
     declared = set(re.findall(r"\b(muster_\w+)\(", header))

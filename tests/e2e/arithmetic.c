@@ -7,16 +7,19 @@
     metric_of_columns(expression, rows, VALUES(struct muster_column, __VA_ARGS__),                 \
                       COUNT_OF(VALUES(struct muster_column, __VA_ARGS__)))
 
-/* Pushes the columns as a whole dataset, and returns the metric of `expression`. */
+/* Pushes the columns as a whole dataset, and returns the metric of `expression`. If that fails, so
+ * must the push. */
 static const struct muster_metric *metric_of_columns(const char *expression, int64_t rows,
                                                      const struct muster_column *columns,
                                                      size_t count)
 {
     muster_dataset *dataset =
         open_on(connect_rank(0, 1), "val", MUSTER_OPEN_OPTIONS(METRIC(expression)));
-    OK(muster_push(dataset, rows, columns, count, NULL, &error));
+    int status = muster_push(dataset, rows, columns, count, NULL, &error);
     finish_ranks(&dataset, 1);
-    return muster_summary(await_result(dataset))->metrics;
+    const struct muster_metric *found = muster_summary(await_result(dataset))->metrics;
+    EQUAL(status, found->status ? MUSTER_E_METRIC : 0);
+    return found;
 }
 
 SERVED(arithmetic, large_logits_are_not_squashed_into_ties, LONG_LEASE)
@@ -57,8 +60,9 @@ SERVED(arithmetic, a_nan_input_fails_its_metric_by_row_and_spares_the_rest, LONG
                                                  {"same", "accuracy(label, label)"}};
     muster_dataset *dataset = open_on(connect_rank(0, 1), "val",
                                       MUSTER_OPEN_OPTIONS(.metrics = metrics, .metric_count = 3));
-    PUSH(dataset, 4, I64("id", 10, 11, 12, 13), F32("score", .1F, NAN, .8F, .3F),
-         I64("label", 0, 1, 1, 0));
+    FAILS(TRY_PUSH(dataset, 4, I64("id", 10, 11, 12, 13), F32("score", .1F, NAN, .8F, .3F),
+                   I64("label", 0, 1, 1, 0)),
+          MUSTER_E_METRIC, "metric \"typo\": no column");
     finish_ranks(&dataset, 1);
     muster_result *result = await_result(dataset);
     const struct muster_metric *found;

@@ -59,19 +59,32 @@ def test_the_reference_page_lists_exactly_the_registry():
         assert f"`{option}=" in page
 
 
+@pytest.mark.parametrize("dropped", [0, np.nan], ids=["values", "shapes alone"])
+def test_no_metric_refuses_a_push_that_it_can_read(sealed, rng, dropped):
+    table = {name: values.astype(float) for name, values in columns(rng, 40).items()}
+    calls = {f"m{i}": example(form) for i, form in enumerate(FORMS)}
+    with muster.open("tried", calls, mask="use") as out:
+        for rows in slice(0, 1), slice(1, 40):
+            batch = {
+                name: np.append(values, dropped) for name, values in select(table, rows).items()
+            }
+            out.push(**batch, use=np.arange(len(batch["y"]))[::-1] > 0)
+    whole = sealed(**table)
+    for name, call in calls.items():
+        assert_same(out.result().metrics[name], whole.metric(call), call)
+
+
 def test_a_slice_is_the_metric_of_its_rows(sealed, rng):
     table = columns(rng, 240)
     names = ["", "a", "a common start, é", "a common start, z", "a\0"]
     site = rng.integers(len(names), size=240)
     data = sealed(**table, site=[names[i] for i in site])
-    parts = {
-        n.replace("\0", r"\x00"): sealed(**select(table, site == i)) for i, n in enumerate(names)
-    }
+    parts = {name: sealed(**select(table, site == i)) for i, name in enumerate(names)}
     for form in FORMS:
         more = ", ci=0.9, resamples=20" * ("ci=" in form)
         sliced = data.metric(example(form, f"{more}, by=site"))
         assert_same(sliced, data.metric(example(form, more)), form)
-        assert list(sliced.slices) == ["", "a", r"a\x00", "a common start, z", "a common start, é"]
+        assert list(sliced.slices) == ["", "a", "a\0", "a common start, z", "a common start, é"]
         for label, part in parts.items():
             assert_same(sliced.slices[label], part.metric(example(form, more)), form)
 
@@ -192,6 +205,7 @@ def test_no_rows_one_row_and_nothing_left(sealed):
             assert 0.25 in one.metric(example(form)).parts["threshold"]
             assert "every row is ignored" in one.metric(ignored).note
             continue
+        more += ", unlisted_grade=0" * (name == "recall_at")
         one.check(example(form, more), of_one.get(name, 1))
         metric = one.check(ignored, np.zeros((2, 2)) if name == "confusion_matrix" else nothing)
         assert (metric.rows_used, metric.rows_ignored) == (0, 1)

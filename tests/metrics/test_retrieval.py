@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+import muster
+
 # Of hits in their ranked order, with no ties.
 OF_ONE_ORDER = {
     "mrr": lambda hits, k, total: 1 / (hits.index(True) + 1) if any(hits[:k]) else 0,
@@ -69,16 +71,57 @@ def test_ranked_lists(ask, queries, rng, finite, weighting, truncated):
         counts = {"queries": 30, "without_relevant": (totals == 0).sum()}
         data.check(f"{start}{rest})", np.average(values, weights=w), **counts)
 
+    grade = f", unlisted_grade={int(truncated)}"
     for k in (1, 3, 20):
         for name, measure in OF_ONE_ORDER.items():
-            check(f"{name}(s, r, k={k}", [over_all_orders(measure, *q[:2], k, q[2]) for q in each])
-        check(f"ndcg(s, r, k={k}", [ndcg(s, r, k, more) for s, r, _, more in each])
-    check("ndcg(s, r, gain=exponential", [ndcg(s, 2**r - 1, None, more) for s, r, _, more in each])
+            start = f"{name}(s, r, k={k}" + grade * (name == "recall_at" and k == 20)
+            check(start, [over_all_orders(measure, *q[:2], k, q[2]) for q in each])
+        check(f"ndcg(s, r, k={k}{grade}", [ndcg(s, r, k, more) for s, r, _, more in each])
+    gains = [ndcg(s, 2**r - 1, None, more) for s, r, _, more in each]
+    check(f"ndcg(s, r, gain=exponential{grade}", gains)
     areas = [
         metrics.average_precision_score(r > 0, s) * (total - more) / total if r.any() else 0
         for s, r, total, more in each
     ]
     check("map(s, r", areas)
+
+
+def test_lists_cut_to_k_must_say_what_they_lack(sealed):
+    data = sealed(s=[[3, 2, 1], [2, 1]], r=[[1, 0, 1], [0, 1]], n=[4, 2], site=["a", "b"])
+    for call in "recall_at(s, r, k=3)", "recall_at(s, r, k=9)", "map(s, r, k=3)", "ndcg(s, r, k=3)":
+        assert "give relevant=" in data.error(call)
+    data.check("recall_at(s, r, k=3, relevant=n)", 0.5)
+    data.check("recall_at(s, r, k=3, unlisted_grade=0)", 1)
+    data.check("map(s, r, k=9)", (5 / 6 + 1 / 2) / 2)
+    data.check("mrr(s, r, k=3)", 0.75)
+    assert data.metric("recall_at(s, r, k=2, by=site)").slices["b"].value == 1
+    padded = sealed(s=[[3, 2, 1]], r=[[1, 0, -1]])
+    assert "give relevant=" in padded.error("recall_at(s, r, k=2, ignore=-1)")
+
+
+def test_ndcg_needs_the_grades_that_a_list_lacks(sealed):
+    data = sealed(s=[[3, 2, 1]], r=[[0, 2, 1]], one=[[0, 1, 1]], n=[3], all=[[1, -1, 3, 0, 2]])
+    assert "give grades=" in data.error("ndcg(s, r, relevant=n)")
+    data.check("ndcg(s, one, relevant=n)", ndcg([3, 2, 1], np.array([0, 1, 1]), None, 1))
+    # These are trec_eval's ndcg and ndcg_cut_2.
+    data.check("ndcg(s, r, grades=all)", 0.36999401273810767)
+    data.check("ndcg(s, r, grades=all, k=2)", 0.2960819109658652)
+    assert "retrieved items too" in data.error("ndcg(s, r, grades=n)")
+    rows = sealed(s=[3, 2, 1], r=[0, 2, 1], q=[7] * 3, all=[[3, 2, 1]] * 3, own=[[3, 1], [2], [1]])
+    rows.check("ndcg(s, r, group=q, grades=all)", 0.36999401273810767)
+    assert "another row of the same query" in rows.error("ndcg(s, r, group=q, grades=own)")
+    for more in "grades=all, relevant=n", "relevant=n, unlisted_grade=0", "unlisted_grade=1":
+        with pytest.raises(muster.Invalid, match="unlisted_grade="):
+            data.result.eval(f"ndcg(s, r, {more})")
+
+
+def test_a_negative_grade_is_a_candidate_with_no_gain(sealed):
+    data = sealed(s=[[4, 3, 2, 1]], r=[[-2, 2, -1, 1]], zeros=[[0, 2, 0, 1]], pad=[[1, 0, 0, -100]])
+    for form in "ndcg(s, {})", "ndcg(s, {}, gain=exponential)", "map(s, {})", "mrr(s, {})":
+        data.check(form.format("r"), data.metric(form.format("zeros")).value)
+    both = data.result.eval({"counted": "mrr(s, pad, ignore=none)", "unsaid": "mrr(s, pad)"})
+    assert both["counted"] == 1
+    assert "ignore=-100" in both.metrics["unsaid"].error
 
 
 def test_ndcg_of_a_matrix(sealed, rng, tied, finite):
@@ -136,7 +179,7 @@ def test_lists_of_one_query_may_span_rows(sealed):
 def test_mistakes_name_the_row_as_it_was_pushed(sealed):
     data = sealed(s=[1, 2, 3], r=[1, 1, 1], bad=[-1, 0, 0], q=[9, 2, 9], n=[1, 1, 1], m=[2, 1, 3])
     assert "group= must name" in data.error("ndcg(s, r)")
-    assert 'row 0 (from rank 0), column "bad" is -1' in data.error("ndcg(s, bad, group=q)")
+    assert 'row 0 (from rank 0), column "bad" is -1' in data.error("gauc(s, bad, group=q)")
     assert "list has 2 relevant" in data.error("map(s, r, group=q, relevant=n)")
     assert "not a count" in data.error("map(s, r, group=q, relevant=bad)")
     assert "not negative" in data.error("map(s, r, group=q, weight=bad)")

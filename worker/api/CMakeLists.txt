@@ -1,7 +1,7 @@
 add_library(worker SHARED
   abi.c close.c config.c dataset.c fetch.c open.c open_counts.c process.c progress.c push.c
   relogin.c result.c row_rules.c worker.c)
-muster_layer(TARGET worker USES worker/cuda worker/include common/arrow)
+muster_layer(TARGET worker USES worker/cuda worker/include common/arrow common/metrics)
 add_library(Muster::worker ALIAS worker)
 target_include_directories(worker PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/worker/include>

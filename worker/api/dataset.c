@@ -13,6 +13,7 @@ enum { MAX_REASON_BYTES = 1000 };
 /* Frees the memory of a dataset that is no longer on its worker's list. */
 static void dataset_destroy(muster_dataset *dataset)
 {
+    preview_free(dataset->preview);
     schema_free(&dataset->schema);
     key_spec_free(&dataset->rules.key);
     free(dataset);

@@ -2,6 +2,7 @@
 #ifndef WORKER_API_DATASET_H
 #define WORKER_API_DATASET_H
 
+#include "common/metrics/preview.h"
 #include "worker/api/row_rules.h"
 #include "worker/api/worker.h"
 
@@ -17,6 +18,7 @@ struct muster_dataset {
     /* Written under the worker's push_lock. */
     struct row_rules rules;
     struct schema schema;
+    struct preview *preview;
     _Atomic enum dataset_state state;
     _Atomic uint64_t pushed_to; /* the stream position after its last push */
 

@@ -4,18 +4,31 @@
 #include <utlist.h>
 
 #include "common/base/text.h"
+#include "common/compute/budget.h"
 #include "worker/api/dataset.h"
 #include "worker/api/relogin.h"
 
 enum { DEFAULT_JOIN_TIMEOUT_MS = 10 * 60 * 1000 };
 
-/* Allocates a dataset with a new handle and the name, key and mask of `open`, and lists it in the
- * worker. The aggregator is not yet told. */
+/* Bounds the memory that trying metrics on pushes takes. Nothing else here draws on the budget. */
+static void limit_preview_memory(void)
+{
+    budget_set_limit(16 * MIB);
+}
+
+/* Allocates a dataset with a new handle and the name, key, mask and metrics of `open`, and lists it
+ * in the worker. The aggregator is not yet told. */
 static int dataset_new(muster_worker *worker, const struct open_request *open, muster_dataset **out,
                        struct muster_error *error)
 {
     muster_dataset *dataset = calloc(1, sizeof *dataset);
-    if (!dataset || key_spec_copy(&open->key, &dataset->rules.key, error) != 0) {
+    if (!dataset)
+        return FAIL_MEMORY(error);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, limit_preview_memory);
+    if (preview_new(open->metrics, open->metric_count, &dataset->preview, error) != 0 ||
+        key_spec_copy(&open->key, &dataset->rules.key, error) != 0) {
+        preview_free(dataset->preview);
         free(dataset);
         return FAIL_MEMORY(error);
     }

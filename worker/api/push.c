@@ -1,5 +1,5 @@
 /* muster_push, the hot path. On a busy stream a push takes one uncontended lock, and makes no
- * system call and no allocation. */
+ * system call and no allocation, unless its columns are new to the metrics. */
 #include <inttypes.h>
 
 #include "worker/api/dataset.h"
@@ -109,8 +109,8 @@ static int begin_device_push(muster_dataset *dataset, const struct device_push *
 }
 
 /* With push_lock held: checks a push's columns against the dataset's key and schema, adds new ones
- * to the schema, copies the rows into the ring, and counts them. It waits while the ring is full. A
- * CUDA error also aborts the dataset. */
+ * to the schema, copies the rows into the ring, counts them, and tries the metrics on them. It
+ * waits while the ring is full. A CUDA error also aborts the dataset. */
 static int push_locked(muster_dataset *dataset, int64_t rows, const struct muster_column *given,
                        size_t count, void *stream, struct muster_error *error)
 {
@@ -138,8 +138,9 @@ static int push_locked(muster_dataset *dataset, int64_t rows, const struct muste
     if (any_on_device)
         TRY(begin_device_push(dataset, &(struct device_push){rows, given, columns, count, stream},
                               &copier, error));
-    TRY(schema_admit(&dataset->schema, columns, count, (uint32_t)worker->config.options.rank,
-                     (uint16_t *)(columns + count), error));
+    uint32_t rank = (uint32_t)worker->config.options.rank;
+    uint16_t *fields = (uint16_t *)(columns + count);
+    TRY(schema_admit(&dataset->schema, columns, count, rank, fields, error));
 
     struct push push = {
         .writer = {.ring = &worker->shared.ring,
@@ -159,7 +160,9 @@ static int push_locked(muster_dataset *dataset, int64_t rows, const struct muste
     dataset->rules.key_use = key_use;
     add_to_counter(&worker->pushes, 1);
     add_to_counter(&worker->rows, (uint64_t)rows);
-    return 0;
+    return preview_push(
+        dataset->preview,
+        &(struct admitted_push){&dataset->schema, rank, rows, columns, fields, count}, error);
 }
 
 int muster_push(muster_dataset *dataset, int64_t rows, const struct muster_column *columns,

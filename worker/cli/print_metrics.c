@@ -19,6 +19,18 @@ static void print_escaped(const char *text)
     buffer_free(&shown);
 }
 
+/* Prints the label of a slice with its control characters as \xNN, and its backslashes doubled. */
+static void print_slice_label(const char *label)
+{
+    struct buffer value = {0};
+    struct buffer shown = {0};
+    text_decode_nuls(&value, label);
+    text_escape_reversibly(&shown, value.data, value.size);
+    fputs(buffer_text(&shown), stdout);
+    buffer_free(&shown);
+    buffer_free(&value);
+}
+
 /* Prints a number, a vector or a matrix, with at most SHOWN_NUMBERS along each axis. */
 static void print_numbers(const double *data, const int64_t *shape, uint32_t ndim)
 {
@@ -52,7 +64,7 @@ static void print_metric(const struct muster_metric *metric)
         const struct muster_value *value = &metric->values[i];
         if (value->slice && (i == 0 || !same_slice(value, value - 1))) {
             fputs("\n  ", stdout);
-            print_escaped(value->slice);
+            print_slice_label(value->slice);
             putchar(':');
         }
         putchar(' ');

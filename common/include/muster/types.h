@@ -24,6 +24,7 @@ enum muster_status {
     MUSTER_E_NOT_FOUND = -13,   /* no such dataset, column or metric */
     MUSTER_E_UNSUPPORTED = -14, /* this build or this machine cannot do it */
     MUSTER_E_SYSTEM = -15,      /* a system call failed */
+    MUSTER_E_METRIC = -16,      /* a metric cannot read a push, whose rows were still taken */
 };
 
 /* Filled in when a call fails. The message names the cause and, where there is one, the cure. */
@@ -128,8 +129,10 @@ struct muster_field {
 
 /* One number or array that a metric produced. */
 struct muster_value {
-    const char *part;  /* "" for the metric's main value, else a name such as "threshold" */
-    const char *slice; /* NULL for the whole dataset, else the group of rows that it describes */
+    const char *part; /* "" for the metric's main value, else a name such as "threshold" */
+    /* NULL for the whole dataset, else the value of `by=` that its rows share. Text is as it was
+     * pushed, control characters included, but with each NUL as the bytes C0 80. */
+    const char *slice;
     uint32_t ndim;
     int64_t shape[2];
     const double *data;

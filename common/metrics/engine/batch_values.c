@@ -66,7 +66,8 @@ static int check_summarised_column(const struct scoring *scoring, struct muster_
         return fail_one_value_for_batch(
             scoring, ARG_PREDICTION, "a batch's total would be counted once for each of its rows",
             CURE_FOR_TOTALS, error);
-    if (!source_of(scoring, ARG_PREDICTION)->may_describe_pushes)
+    /* Later pushes may show it to be a constant. */
+    if (!source_of(scoring, ARG_PREDICTION)->may_describe_pushes || scoring->preview)
         return 0;
     const char *problem = NULL;
     if (flags & MUSTER_FIELD_INCLUDES_DROPPED)
@@ -107,6 +108,8 @@ static bool is_weight_clear(const struct scoring *scoring)
         return true;
     if (kind->is_total && !kind->summarises_values) /* it is the sum of the weights */
         return false;
+    if (scoring->preview) /* the rest depends on how the pushes compare */
+        return true;
     bool weighs_batch_means =
         kind->summarises_values && source_of(scoring, ARG_PREDICTION)->may_describe_pushes;
     if (source_of(scoring, ARG_WEIGHT)->is_same_in_all_rows && !weighs_batch_means)

@@ -291,10 +291,35 @@ static int check_sample_values(const struct block *block, struct muster_error *e
     return 0;
 }
 
+/* Checks the shapes of a block of rows as reading them would, but loads none of their samples. */
+static int read_shapes(struct block *block, unsigned reads, struct muster_error *error)
+{
+    const struct scoring *scoring = block->scoring;
+    struct table shapes = *scoring->table;
+    shapes.omits_values = true;
+    for (enum argument column = 0; column <= ARG_WEIGHT; column++)
+        if (scoring->fields[column] != NO_FIELD)
+            TRY(table_gather(&shapes, (size_t)scoring->fields[column], block->first_row,
+                             (int64_t)block->rows, &block->gathered[column], error));
+    if (scoring->fields[ARG_WEIGHT] != NO_FIELD &&
+        block->gathered[ARG_WEIGHT].column.row_elements != 1)
+        TRY(check_shapes(block, ARG_WEIGHT, error));
+    if (reads & (READ_PREDICTIONS | READ_KEYS))
+        TRY(check_shapes(block, ARG_PREDICTION, error));
+    void *empty = buffer_reserve(&block->numbers[ARG_TRUTH], 0);
+    block->count = 0;
+    block->truth = block->predictions = empty;
+    block->keys = block->truth_keys = empty;
+    block->source_indexes = empty;
+    return empty ? 0 : FAIL_MEMORY(error);
+}
+
 int block_read(struct block *block, unsigned reads, struct muster_error *error)
 {
     block->source_indexes = NULL;
     block->rows_ignored = 0;
+    if (block->scoring->shapes_only)
+        return read_shapes(block, reads, error);
     TRY(read_truth(block, reads, error));
     if (block->scoring->fields[ARG_WEIGHT] != NO_FIELD)
         TRY(read_weights(block, error));

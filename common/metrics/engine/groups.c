@@ -189,8 +189,10 @@ void groups_label(const struct groups *groups, size_t group, struct buffer *out)
     uint32_t column_type = groups->table.fields[groups->field].type; /* an integer may widen */
     if (type_is_float(column_type))
         append_float(out, column_type, key_to_double(type, key));
+    else if (type == MUSTER_BYTES)
+        text_escape_reversibly(out, bytes, size);
     else if (type_is_string(type))
-        text_escape(out, bytes, size, size);
+        text_encode_nuls(out, bytes, size);
     else if (type == MUSTER_BOOL)
         buffer_printf(out, "%s", *bytes ? "true" : "false");
     else if (type == MUSTER_U64)

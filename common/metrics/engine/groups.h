@@ -28,7 +28,7 @@ struct table groups_rows(const struct groups *groups, size_t group);
 size_t groups_find(const struct groups *groups, size_t row);
 
 /* Appends to `out`, as text, the value that a group's rows share in the column that they were
- * grouped by. */
+ * grouped by, in the form of muster_value's `slice`. No two groups have one label. */
 void groups_label(const struct groups *groups, size_t group, struct buffer *out);
 
 #endif

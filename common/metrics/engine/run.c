@@ -72,8 +72,11 @@ static int compute_slice(struct scoring *whole, struct table rows, const char *l
     if (status == 0 && needs_bootstrap(&slice))
         status = bootstrap_rows(&slice, error);
 
+    struct buffer value = {0};
     struct buffer shown = {0};
-    text_escape(&shown, label, strlen(label), SHOWN_SLICE_BYTES);
+    text_decode_nuls(&value, label);
+    text_escape(&shown, value.data, value.size, SHOWN_SLICE_BYTES);
+    buffer_free(&value);
     if (status != 0)
         error_prefix(error, "in slice \"%s\": ", buffer_text(&shown));
     else if (slice.note[0] && ++*slices_with_notes == 1)
@@ -121,6 +124,8 @@ int scoring_run(struct scoring *scoring, struct muster_error *error)
     TRY(readings_choose(scoring, error));
     TRY(batch_values_check(scoring, error));
     TRY(compute_and_explain(scoring, error));
+    if (scoring->preview)
+        return 0;
     bool resampled = needs_bootstrap(scoring);
     if (resampled) {
         TRY(check_repeated_work(scoring, 1, true, error));

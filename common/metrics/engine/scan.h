@@ -119,6 +119,9 @@ int64_t block_row_of(const struct block *block, size_t sample);
 /* Fails unless every label in the block is a whole number from 0 to `classes` - 1. */
 int block_check_labels(const struct block *block, size_t classes, struct muster_error *error);
 
+/* The label that torch's losses skip by default. */
+enum { PADDING_LABEL = -100 };
+
 /* Fails on a label from `lowest` to `highest`, the range that usually marks padding, unless the
  * expression says ignore=none. */
 int block_refuse_padding(const struct block *block, double lowest, double highest,

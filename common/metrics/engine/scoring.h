@@ -54,6 +54,7 @@ struct scoring {
     /* `dataset` is only the first rows of one push, so whatever more rows could put right is no
      * error. */
     bool preview;
+    bool shapes_only; /* of a preview whose numbers are not known, so every sample is left out */
 
     const struct table *table; /* the dataset, or some of its rows */
     const char *slice;
@@ -129,7 +130,8 @@ static inline bool scoring_ignores(const struct scoring *scoring, double label)
 /* Whether the metric may leave some samples out: it has `ignore=`, or weights, which may be 0. */
 static inline bool scoring_drops_samples(const struct scoring *scoring)
 {
-    return scoring->fields[ARG_WEIGHT] != NO_FIELD || scoring_has(scoring, ARG_IGNORE);
+    return scoring->shapes_only || scoring->fields[ARG_WEIGHT] != NO_FIELD ||
+           scoring_has(scoring, ARG_IGNORE);
 }
 
 /* binding.c */

@@ -1,9 +1,6 @@
 /* Accuracy: the fraction of samples whose label is the predicted class, or is among the k best. */
 #include "common/metrics/kinds/tally.h"
 
-/* The label that torch's losses skip by default. */
-enum { PADDING_LABEL = -100 };
-
 /* Fails unless a sample's value in that column is a whole number, as a class must be. */
 static int check_whole_number(const struct block *block, enum argument column, size_t sample,
                               double value, struct muster_error *error)

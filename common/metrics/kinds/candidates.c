@@ -40,7 +40,7 @@ static void set_query_starts(const struct block *block, struct candidates *candi
 
 /* Copies the score and relevance of each sample in a block of rows into the array of retrieved
  * items of the candidates_builder `context`, and records where the block's queries start in it.
- * Fails if a relevance is negative or infinite. */
+ * Fails if a relevance is infinite, or is torch's padding label. */
 static int copy_candidates(struct block *block, void *context, struct muster_error *error)
 {
     struct candidates_builder *builder = context;
@@ -48,11 +48,11 @@ static int copy_candidates(struct block *block, void *context, struct muster_err
     struct keyed *items = builder->candidates->items + position;
     if (!scoring_has(block->scoring, ARG_TRUTH))
         TRY(block_check_labels(block, 2, error));
+    TRY(block_refuse_padding(block, PADDING_LABEL, PADDING_LABEL, error));
     for (size_t i = 0; i < block->count; i++) {
-        if (block->truth[i] < 0 || isinf(block->truth[i]))
+        if (isinf(block->truth[i]))
             return FAIL_IN_SAMPLE(error, block, ARG_TRUTH, i,
-                                  "is %g, but relevance must be finite and not negative; ignore= "
-                                  "skips padding",
+                                  "is %g, but relevance must be finite; ignore= skips padding",
                                   block->truth[i]);
         items[i] = (struct keyed){~block->keys[i], double_to_bits(block->truth[i])};
     }

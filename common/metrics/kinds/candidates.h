@@ -32,11 +32,11 @@ static inline size_t candidates_first_row(const struct candidates *candidates, s
     return candidates->grouped ? candidates->groups.starts[query] : query;
 }
 
-/* The relevance label of a retrieved item, which is stored as a double's bits beside its sort
- * key. */
+/* The relevance label of a retrieved item, which is stored as a double's bits beside its sort key.
+ * A negative one counts as 0, as in trec_eval. */
 static inline double relevance_of(struct keyed candidate)
 {
-    return double_from_bits(candidate.payload);
+    return MAX(double_from_bits(candidate.payload), 0);
 }
 
 /* Each iteration of a loop on the pool handles this many queries. */

@@ -1,10 +1,12 @@
 #include "common/metrics/kinds/queries.h"
 
+#include <float.h>
 #include <stdatomic.h>
 
 #include "common/compute/budget.h"
 #include "common/metrics/engine/bootstrap.h"
 #include "common/metrics/engine/scan.h"
+#include "common/metrics/kinds/unlisted.h"
 
 /* The state of one call of queries_report. */
 struct query_mean {
@@ -15,7 +17,8 @@ struct query_mean {
     double *weights;  /* for each row, or NULL */
     double *relevant; /* for each row, or NULL */
     double *discounts;
-    struct weighted *terms; /* for each query; a weight of 0 leaves it out */
+    bool has_unknown_grades; /* the items that `relevant` adds to a list may be other than 1 */
+    struct weighted *terms;  /* for each query; a weight of 0 leaves it out */
     _Atomic size_t without_relevant;
     _Atomic size_t skipped;
     _Atomic size_t rows_left_out;
@@ -103,6 +106,7 @@ static int sum_discounts(struct query_mean *state, struct muster_error *error)
         depth = MAX(depth, candidates->starts[query + 1] - candidates->starts[query]);
         if (state->relevant)
             depth = MAX(depth, (size_t)state->relevant[candidates_first_row(candidates, query)]);
+        depth = MAX(depth, unlisted_count_grades(&state->ordered, candidates, query));
     }
     depth = MIN(depth, state->k);
     state->discounts = budget_alloc_for((depth + 1) * sizeof(double), "discounts", error);
@@ -156,15 +160,21 @@ static int measure_query(struct query_mean *state, size_t index, struct buffer *
         state->rows_left_out += state->candidates->in_lists ? rows : query.count;
         return 0;
     }
+    if (measure->needs_k_candidates && query.count < query.k && state->ordered.preview)
+        return 0;
     if (measure->needs_k_candidates && query.count < query.k)
         return FAIL_IN_ROW(error, &state->ordered,
                            state->candidates->grouped ? ARG_GROUP : ARG_TRUTH, (int64_t)row,
                            "has a group of %zu, but k=%zu needs at least that many", query.count,
                            query.k);
     if (measure->wants_discounts)
-        query.scratch = buffer_reserve(scratch, 2 * query.found * sizeof *query.scratch);
-    if (scratch->failed)
-        return FAIL_MEMORY(error);
+        TRY(unlisted_load_grades(state->candidates, index, &query, scratch, error));
+    if (state->has_unknown_grades && query.found && query.relevant > query.found)
+        return FAIL_IN_ROW(error, &state->ordered, ARG_RELEVANT, (int64_t)row,
+                           "is %zu, but the list has only %zu of those items, and ndcg needs the "
+                           "others' grades; in place of relevant=, give grades= a column that "
+                           "lists all of a query's grades, or add unlisted_grade=1 if they are 1",
+                           query.relevant, query.found);
     if (query.relevant == 0)
         state->without_relevant++;
     state->terms[index].value = query.relevant ? measure->of(&query) : 0;
@@ -216,6 +226,13 @@ static int report_query_mean(struct scoring *scoring, struct query_mean *state,
     return scoring_has(scoring, ARG_CI) ? bootstrap_mean(scoring, state->terms, counted, error) : 0;
 }
 
+/* Fails if a label in a block of rows is negative, which may be padding as well as a class. */
+static int refuse_negative_labels(struct block *block, void *context, struct muster_error *error)
+{
+    (void)context;
+    return block_refuse_padding(block, -INFINITY, -DBL_TRUE_MIN, error);
+}
+
 /* Computes a retrieval metric: reads each query's weight and count of relevant items, scores the
  * queries in parallel, and reports their weighted mean. The caller frees the arrays that this
  * allocates in `state`. */
@@ -224,8 +241,13 @@ static int measure_and_report(struct scoring *scoring, struct query_mean *state,
 {
     TRY(read_query_column(state, ARG_WEIGHT, &state->weights, error));
     TRY(read_query_column(state, ARG_RELEVANT, &state->relevant, error));
-    if (state->measure->wants_discounts)
+    TRY(unlisted_check_lists(scoring, state->candidates, state->measure->doubts, error));
+    if (state->measure->needs_both_classes)
+        TRY(scan(&state->ordered, READ_TRUTH, refuse_negative_labels, NULL, error));
+    if (state->measure->wants_discounts) {
         TRY(sum_discounts(state, error));
+        state->has_unknown_grades = unlisted_grades_are_unknown(scoring, state->candidates);
+    }
     state->terms =
         budget_alloc_for(state->candidates->queries * sizeof *state->terms, "queries", error);
     if (!state->terms)

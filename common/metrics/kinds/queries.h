@@ -15,7 +15,10 @@ struct query {
     size_t k;        /* SIZE_MAX without `k=` */
     /* With wants_discounts: at i, the sum of 1 / log2(1 + rank) to rank i. */
     const double *discounts;
-    uint64_t *scratch; /* with wants_discounts: space for 2 * `found` */
+    /* With wants_discounts: the bits of the relevant items' grades, ascending. They are all of the
+     * query's with `grades=`, and else those of the list. */
+    const uint64_t *grades;
+    size_t grade_count;
 };
 
 /* A run of candidates with one score. Start from all zeros. */
@@ -31,9 +34,18 @@ struct tie {
  * Returns false once past the last item, or past the top k. */
 bool query_next_tie(const struct query *query, struct tie *tie);
 
+/* When a measure that depends on all of a query's relevant items refuses to assume that the lists
+ * hold them all. */
+enum doubted_lists {
+    DOUBTS_NO_LISTS,
+    DOUBTS_LISTS_OF_K,   /* the longest has exactly k items, as a system's top k has */
+    DOUBTS_LISTS_UP_TO_K /* none is longer than k, which leaves the measure nothing to tell */
+};
+
 struct query_measure {
     double (*of)(const struct query *query);
-    bool wants_discounts; /* and scratch */
+    enum doubted_lists doubts;
+    bool wants_discounts; /* and grades */
     bool needs_k_candidates;
     bool needs_both_classes; /* skips a query with only one class, and weights the rest by size */
 };

@@ -18,22 +18,14 @@ static double discount_sum(const struct query *query, size_t start, size_t end)
 }
 
 /* A query's discounted cumulative gain at k if its items were in the best possible order. Relevant
- * items that were not retrieved are taken to have a relevance of 1. It overwrites the query's
- * scratch space. */
+ * items whose grades are not known have a grade of 1. */
 static double ideal_dcg(const struct query *query)
 {
-    /* Positive doubles sort as their bits do. */
-    uint64_t *sorted = query->scratch;
-    for (size_t i = 0, found = 0; found < query->found; i++) {
-        sorted[found] = query->candidates[i].payload;
-        found += relevance_of(query->candidates[i]) > 0;
-    }
-    sort_u64(query->scoring->pool, sorted, sorted + query->found, query->found);
-    size_t unlisted = query->relevant - query->found;
+    size_t unlisted = query->relevant - query->grade_count;
     size_t above_one = 0;
     double dcg = 0;
-    for (size_t i = 0; i < MIN(query->found, query->k); i++) {
-        double relevance = double_from_bits(sorted[query->found - 1 - i]);
+    for (size_t i = 0; i < MIN(query->grade_count, query->k); i++) {
+        double relevance = double_from_bits(query->grades[query->grade_count - 1 - i]);
         size_t position = relevance > 1 ? above_one++ : i + unlisted;
         dcg += gain_of(query, relevance) * discount_sum(query, position, position + 1);
     }
@@ -156,23 +148,24 @@ static double gauc_of(const struct query *query)
         return queries_report(scoring, &(struct query_measure){name##_of, __VA_ARGS__}, error);    \
     }
 
-MEAN_OVER_QUERIES(ndcg, .wants_discounts = true)
+MEAN_OVER_QUERIES(ndcg, .doubts = DOUBTS_LISTS_OF_K, .wants_discounts = true)
 MEAN_OVER_QUERIES(mrr, )
-MEAN_OVER_QUERIES(map, )
-MEAN_OVER_QUERIES(recall_at, )
+MEAN_OVER_QUERIES(map, .doubts = DOUBTS_LISTS_OF_K)
+MEAN_OVER_QUERIES(recall_at, .doubts = DOUBTS_LISTS_UP_TO_K)
 MEAN_OVER_QUERIES(precision_at, )
 MEAN_OVER_QUERIES(hit_rate, )
 MEAN_OVER_QUERIES(gauc, .needs_both_classes = true)
 MEAN_OVER_QUERIES(pass_at, .needs_k_candidates = true)
 
 #define LIST_ARGS (QUERY_ARGS | ARG(K) | ARG(RELEVANT))
+#define RECALL_ARGS (LIST_ARGS | ARG(UNLISTED_GRADE))
 
 const struct metric_kind ndcg_metric = {
-    "ndcg", {"score", "relevance"}, ndcg, LIST_ARGS | ARG(GAIN)};
+    "ndcg", {"score", "relevance"}, ndcg, RECALL_ARGS | ARG(GRADES) | ARG(GAIN)};
 const struct metric_kind mrr_metric = {"mrr", {"score", "relevance"}, mrr, LIST_ARGS};
-const struct metric_kind map_metric = {"map", {"score", "relevance"}, map, LIST_ARGS};
+const struct metric_kind map_metric = {"map", {"score", "relevance"}, map, RECALL_ARGS};
 const struct metric_kind recall_at_metric = {
-    "recall_at", {"score", "relevance"}, recall_at, LIST_ARGS, .required_options = ARG(K)};
+    "recall_at", {"score", "relevance"}, recall_at, RECALL_ARGS, .required_options = ARG(K)};
 const struct metric_kind precision_at_metric = {
     "precision_at", {"score", "relevance"}, precision_at, LIST_ARGS, .required_options = ARG(K)};
 const struct metric_kind hit_rate_metric = {

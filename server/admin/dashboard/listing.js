@@ -28,13 +28,20 @@ function entriesOf({ value, parts = {}, slices = {}, published }) {
   return [
     ...(Array.isArray(value) ? value.entries() : []),
     ...Object.entries(parts),
-    ...Object.entries(slices).map(([label, slice]) => [label, slice.value]),
+    ...Object.entries(slices).map(([label, slice]) => [visible(label), slice.value]),
   ]
     .filter(([, entry]) => entry !== undefined)
     .map(([label, entry]) => [
       label,
       Array.isArray(entry) ? array([entry.length]) : format.json(entry),
     ]);
+}
+
+/** Quotes a label that HTML would show like another: one with controls, quotes or spare spaces. */
+function visible(label) {
+  if (!/^$|^ | $| {2}|["\p{Cc}]/u.test(label)) return label;
+  const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(label).replace(/\p{Cc}|(?<= ) /gu, escaped);
 }
 
 const array = (shape) => `an array of ${shape.join(" × ")}`;

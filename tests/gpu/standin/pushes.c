@@ -76,6 +76,19 @@ SERVED(pushes, a_push_neither_allocates_nor_waits_nor_moves_the_context, LONG_LE
     EQUAL(muster_summary(finish_and_wait(dataset))->rows, 100);
 }
 
+SERVED(pushes, a_metric_is_tried_on_the_shapes_of_gpu_columns_with_no_wait, LONG_LEASE)
+{
+    CUstream stream = use_gpu(0);
+    const struct muster_metric_spec metrics[] = {{"bad", "ndcg(x, x)"}, {"good", "sum(x)"}};
+    muster_dataset *dataset = open_on(connect_with_small_ring(), "val",
+                                      MUSTER_OPEN_OPTIONS(.metrics = metrics, .metric_count = 2));
+    FAILS(TRY_PUSH(dataset, 2, GPU_I64("id", stream, 0, 1), GPU_I64("x", stream, 3, 4)),
+          MUSTER_E_METRIC, "metric \"bad\": column \"x\" has one value a row");
+    PUSH(dataset, 1, GPU_I64("id", stream, 2), GPU_I64("x", stream, 5));
+    EQUAL(standin.waits, 0);
+    EXACTLY(muster_summary(finish_and_wait(dataset))->metrics[1].value, 12);
+}
+
 SERVED(pushes, ids_and_the_mask_may_be_on_the_gpu_beside_host_columns, LONG_LEASE)
 {
     CUstream stream = use_gpu(0);

@@ -179,7 +179,9 @@ MUSTER_MUST_CHECK int muster_expect_samples(muster_dataset *dataset, const char 
 
 /* Adds `rows` rows. The columns are copied before it returns, so they may be reused at once; the
  * rows are stored once muster_flush succeeds. It waits only while the ring is full. A push that
- * fails leaves nothing behind.
+ * fails leaves nothing behind, except with MUSTER_E_METRIC. That says, once for each metric given
+ * at the open, that the push shows it unable to read its columns. The rows were then added, and the
+ * caller may go on for the sake of the rows and the other metrics.
  *
  * MUSTER_DEVICE columns are copied by work that is put on `stream`, a cudaStream_t, and nothing
  * waits for that: later work on the stream may overwrite them. The first push from each GPU also

@@ -169,13 +169,16 @@ static bool add_batch_ids(struct fast_push *push, const struct push_ids *ids, Py
 
 /* Pushes the columns to the dataset, and updates the handle's counts of rows. `has_own_id` says
  * that the user gave an "id" column; if not, and the current batch's sample ids serve only one
- * push, it marks them as used. Returns None, or NULL with an exception set. */
+ * push, it marks them as used. Returns None, or NULL with an exception set; the rows count even
+ * so if that is a MetricError. */
 static PyObject *send_columns(struct dataset *self, int64_t rows,
                               const struct muster_column *columns, size_t count, bool has_own_id)
 {
     struct call call;
-    if (!CALL(&call, self->worker,
-              muster_push(self->handle, rows, columns, count, NULL, &call.error)))
+    call.error.code = 0;
+    bool succeeded = CALL(&call, self->worker,
+                          muster_push(self->handle, rows, columns, count, NULL, &call.error));
+    if (!succeeded && call.error.code != MUSTER_E_METRIC)
         return NULL;
     self->rows_pushed += rows;
     self->empty_pushes += !rows && (has_own_id || !self->ids->single_use);
@@ -184,7 +187,7 @@ static PyObject *send_columns(struct dataset *self, int64_t rows,
         self->rows_with_own_id += rows;
     else if (rows && self->ids->single_use)
         self->ids->used = true;
-    Py_RETURN_NONE;
+    return succeeded ? Py_NewRef(Py_None) : NULL;
 }
 
 /* Hands a push that needs converting to the Python function in self->slow_push, with the same

@@ -2,6 +2,7 @@
 #include "worker/python/native/native.h"
 
 #include "common/base/limits.h"
+#include "common/base/text.h"
 #include "common/columns/column.h"
 
 struct result {
@@ -37,6 +38,21 @@ static PyObject *text_to_python(const char *text)
                 : Py_NewRef(Py_None);
 }
 
+/* Converts the label of a slice to a str, or NULL to None. */
+static PyObject *slice_to_python(const char *label)
+{
+    if (!label)
+        return Py_NewRef(Py_None);
+    struct buffer value = {0};
+    text_decode_nuls(&value, label);
+    PyObject *text = value.failed
+                         ? PyErr_NoMemory()
+                         : PyUnicode_DecodeUTF8((const char *)value.data, (Py_ssize_t)value.size,
+                                                "backslashreplace");
+    buffer_free(&value);
+    return text;
+}
+
 /* Converts a metric's result to a dict of its name, status, note and values. */
 static PyObject *metric_to_python(const struct muster_metric *metric)
 {
@@ -45,7 +61,7 @@ static PyObject *metric_to_python(const struct muster_metric *metric)
         const struct muster_value *value = &metric->values[i];
         Py_ssize_t size = shape_elements(value->shape, value->ndim) * (Py_ssize_t)sizeof(double);
         list_put(&values, i,
-                 Py_BuildValue("NNNy#", text_to_python(value->part), text_to_python(value->slice),
+                 Py_BuildValue("NNNy#", text_to_python(value->part), slice_to_python(value->slice),
                                list_of_integers(value->shape, value->ndim), value->data, size));
     }
     return Py_BuildValue("{sN sN si sN sd sl sl sN sN si}", "name", text_to_python(metric->name),

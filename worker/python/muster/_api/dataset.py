@@ -186,6 +186,9 @@ class Dataset:
         Numbers, strings and 0-d tensors repeat for every row. Everything is copied, so it may be
         reused. It waits only if the aggregator has fallen so far behind that this rank's send
         buffer is full. A push that fails leaves nothing behind.
+
+        The exception is MetricError, raised once for a metric that cannot read these columns. The
+        rows were then added, so a program that catches it can go on.
         """
         self._handle.push(columns, **named)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from muster._base.errors import Invalid
+from muster._base.errors import Invalid, MetricError
 from muster._convert.columns import ColumnBatch, as_columns
 from muster._native import DEFAULT_KEY, DatasetHandle
 from muster._samples.id_supply import IdSupply
@@ -42,7 +42,16 @@ def convert_and_push(
         for name, column in id_supply.columns_to_add(rows, has_own_id).items():
             batch.prepend(name, column)
         rows = batch.count_rows()
-    handle.push_columns(1 if rows is None else rows, batch.native_columns(), has_own_id)
+    try:
+        handle.push_columns(1 if rows is None else rows, batch.native_columns(), has_own_id)
+    except MetricError:  # the rows were added all the same
+        _keep_gpu_arrays(session, batch)
+        raise
+    _keep_gpu_arrays(session, batch)
+
+
+def _keep_gpu_arrays(session: Session, batch: ColumnBatch) -> None:
+    """Has the session keep the pushed batch's GPU arrays alive until they are stored."""
     if gpu_arrays := batch.arrays_to_keep_alive():
         session.keep_until_stored(gpu_arrays)
 

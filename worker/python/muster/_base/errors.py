@@ -82,10 +82,11 @@ _CLASS_BY_STATUS: dict[int, type[Error]] = {
     STATUSES["SUPERSEDED"]: Superseded,
     STATUSES["NOT_FOUND"]: NotFound,
     STATUSES["UNSUPPORTED"]: Unsupported,
+    STATUSES["METRIC"]: MetricError,
 }
 
 # Tracebacks and pickles then use the public names.
-for _class in (Error, MetricError, MusterWarning, *_CLASS_BY_STATUS.values()):
+for _class in (Error, MusterWarning, *_CLASS_BY_STATUS.values()):
     _class.__module__ = "muster"
 
 
