@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "common/base/limits.h"
-#include "common/columns/column.h"
+#include "common/columns/logical.h"
 #include "common/columns/number.h"
 
 /* Arrow has no bf16, and DuckDB cannot read Arrow's f16. f32 holds every value of both exactly. */
@@ -40,7 +40,7 @@ static size_t count_children(struct arrow_fields fields, int32_t parent)
 
 /* The private data of one ArrowSchema: its strings and its children. */
 struct schema_node {
-    char format[32];
+    char format[MAX_LOGICAL_TYPE_BYTES + 1];
     char name[MAX_NAME_BYTES + 1];
     struct ArrowSchema **pointers;
     struct ArrowSchema children[];
@@ -96,7 +96,10 @@ static int export_tensor_schema(const struct muster_field *field, const char *na
             snprintf(list->format, sizeof list->format, "+w:%" PRId64, field->shape[axis]);
         schema = &list->children[0];
     }
-    return schema_init(schema, name, formats[field->type], 0) ? 0 : ENOMEM;
+    return schema_init(schema, name,
+                       field->logical_type ? field->logical_type : formats[field->type], 0)
+               ? 0
+               : ENOMEM;
 }
 
 /* Fills in `schema` as an Arrow struct of the fields nested in the dict field at index `dict`, or
@@ -206,12 +209,31 @@ static struct array_node *array_init(struct ArrowArray *array, struct shared_row
     return array->null_count < 0 ? NULL : node;
 }
 
+/* Fills in `array` as an Arrow array of a column's `count` decimals. `valid` has a byte for each, 0
+ * for a null, or is NULL. Returns 0 or ENOMEM. */
+static int export_decimals(struct shared_rows *batch, const struct muster_column *column,
+                           int64_t count, const uint8_t *valid, struct ArrowArray *array)
+{
+    *array = (struct ArrowArray){.length = count, .n_buffers = 2};
+    struct array_node *node = array_init(array, batch, valid);
+    size_t size = logical_decimal_size(column->logical_type);
+    uint8_t *integers = node ? allocate_buffer(node, 1, (size_t)count * size) : NULL;
+    if (!integers)
+        return ENOMEM;
+    struct column view = column_view(column);
+    for (int64_t i = 0; i < count; i++)
+        logical_decimal_to_arrow(&view, i, integers + (size_t)i * size);
+    return 0;
+}
+
 /* Fills in `array` as a flat Arrow array of a column's `count` elements. `valid` has a byte for
  * each, 0 for a null, or is NULL. Only bools and 16-bit floats are copied. Returns 0 or
  * ENOMEM. */
 static int export_elements(struct shared_rows *batch, const struct muster_column *column,
                            int64_t count, const uint8_t *valid, struct ArrowArray *array)
 {
+    if (logical_is_decimal(column->logical_type))
+        return export_decimals(batch, column, count, valid, array);
     if (column->type == MUSTER_NULL) {
         *array = (struct ArrowArray){.length = count, .null_count = count};
         return array_init(array, batch, NULL) ? 0 : ENOMEM;
@@ -271,7 +293,8 @@ static int export_tensor_array(struct shared_rows *batch, const struct muster_fi
                       : fill_list_offsets(column, batch->rows.count, axis, list->owned[1]);
         array = &list->children[0];
     }
-    return export_elements(batch, column, count, valid, array);
+    return export_elements(batch, column, count, field->ndim ? column->element_valid : valid,
+                           array);
 }
 
 /* Fills in `array` as an Arrow struct array of the columns nested in the dict field at index

@@ -25,7 +25,9 @@ size_t batch_size(int64_t rows, const struct column *columns, size_t count)
     for (const struct column *column = columns; column < columns + count; column++) {
         int64_t stored = column_stored_rows(column, rows);
         size += sizeof(struct column_header) + align8(strlen(column->name) + 1);
+        size += column->logical ? align8(strlen(column->logical) + 1) : 0;
         size += shape_size(column, stored);
+        size += column->element_valid ? align8((size_t)column->elements) : 0;
         size += column->valid ? align8((size_t)stored) : 0;
         size += column->flags & MUSTER_RAGGED ? boundaries_size(stored) : 0;
         size += type_is_string(column->type) ? boundaries_size(column->elements) : 0;
@@ -90,14 +92,20 @@ static void encode_column(const struct column *column, int64_t rows, struct sink
         .type = column->type,
         .flags = (uint8_t)(column->flags & ~MUSTER_DEVICE),
         .ndim = column->ndim,
-        .has_valid = column->valid != NULL,
+        .parts = (uint8_t)((column->valid ? HAS_VALID : 0) |
+                           (column->element_valid ? HAS_ELEMENT_VALID : 0) |
+                           (column->logical ? HAS_LOGICAL_TYPE : 0)),
         .name_size = (uint32_t)strlen(column->name) + 1,
     };
     sink_put(sink, &header, sizeof header);
     write_padded(sink, column->name, header.name_size);
+    if (column->logical)
+        write_padded(sink, column->logical, strlen(column->logical) + 1);
     write_padded(sink, column->shape, shape_size(column, stored));
     if (column->valid)
         write_padded(sink, column->valid, (size_t)stored);
+    if (column->element_valid)
+        write_padded(sink, column->element_valid, (size_t)column->elements);
     if (column->flags & MUSTER_RAGGED)
         write_row_starts(sink, column, stored);
     if (type_is_string(column->type))
@@ -156,13 +164,12 @@ static bool starts_match_shapes(const struct column *column, int64_t stored_rows
 }
 
 /* Reads and validates a column's header and name, and initialises `column` with its name, type,
- * flags and number of dimensions. Sets `*has_valid` to whether an array that marks missing rows
- * follows. */
-static int decode_column_header(struct cursor *cursor, struct column *column, bool *has_valid,
+ * logical type, flags and number of dimensions. Sets `*parts` to the optional parts that it has. */
+static int decode_column_header(struct cursor *cursor, struct column *column, unsigned *parts,
                                 struct muster_error *error)
 {
     const struct column_header *header = consume_padded(cursor, sizeof *header);
-    if (!header || header->flags & MUSTER_DEVICE || header->has_valid > 1)
+    if (!header || header->flags & MUSTER_DEVICE || header->parts >= 2 * HAS_LOGICAL_TYPE)
         return fail_malformed(error, "column header");
     const char *name = consume_padded(cursor, header->name_size);
     if (!name || strnlen(name, header->name_size) + 1 != header->name_size)
@@ -171,7 +178,13 @@ static int decode_column_header(struct cursor *cursor, struct column *column, bo
     TRY(column_check_kind(name, header->type, header->flags, header->ndim, error));
     *column = (struct column){
         .name = name, .type = header->type, .flags = header->flags, .ndim = header->ndim};
-    *has_valid = header->has_valid;
+    *parts = header->parts;
+    if (header->parts & HAS_LOGICAL_TYPE) {
+        column->logical =
+            consume_padded(cursor, strnlen((const char *)cursor->at, cursor->left) + 1);
+        if (!column->logical)
+            return fail_malformed(error, "logical type");
+    }
     return 0;
 }
 
@@ -179,19 +192,25 @@ static int decode_column_header(struct cursor *cursor, struct column *column, bo
 static int decode_column(struct cursor *cursor, int64_t rows, struct column *column,
                          struct muster_error *error)
 {
-    bool has_valid;
-    TRY(decode_column_header(cursor, column, &has_valid, error));
+    unsigned parts;
+    TRY(decode_column_header(cursor, column, &parts, error));
     int64_t stored = column_stored_rows(column, rows);
 
     column->shape = consume_padded(cursor, shape_size(column, stored));
     if (!column->shape)
         return fail_malformed(error, "shape");
     TRY(column_measure(column, rows, error));
-    if (has_valid) {
+    if (parts & HAS_VALID) {
         column->valid = consume_padded(cursor, (size_t)stored);
         if (!column->valid)
             return fail_malformed(error, "validity");
     }
+    if (parts & HAS_ELEMENT_VALID) {
+        column->element_valid = consume_padded(cursor, (size_t)column->elements);
+        if (!column->element_valid)
+            return fail_malformed(error, "validity");
+    }
+    TRY(column_check_options(column, error));
     if (column->flags & MUSTER_RAGGED) {
         column->starts = consume_padded(cursor, boundaries_size(stored));
         if (!column->starts || !starts_match_shapes(column, stored))

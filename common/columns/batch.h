@@ -10,12 +10,16 @@ struct batch_header {
     uint32_t column_count;
 };
 
-/* Followed by the name with its NUL, shape, valid, starts, offsets and data, each padded to 8. */
+/* The optional parts of an encoded column. */
+enum { HAS_VALID = 1 << 0, HAS_ELEMENT_VALID = 1 << 1, HAS_LOGICAL_TYPE = 1 << 2 };
+
+/* Followed by the name and logical type with their NULs, shape, valid, element_valid, starts,
+ * offsets and data, each padded to 8. */
 struct column_header {
     uint8_t type;
     uint8_t flags;
     uint8_t ndim;
-    uint8_t has_valid;
+    uint8_t parts;
     uint32_t name_size;
 };
 

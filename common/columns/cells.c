@@ -41,15 +41,19 @@ bool cells_same_shape(const struct cell *a, const struct cell *b)
     for (size_t axis = 0; axis < MIN(a->column->ndim, b->column->ndim); axis++)
         if (a->shape[axis] != b->shape[axis])
             return false;
-    return a->count == b->count;
+    if (a->count != b->count)
+        return false;
+    for (int64_t i = 0; (a->column->element_valid || b->column->element_valid) && i < a->count; i++)
+        if (column_has_element(a->column, a->first + i) !=
+            column_has_element(b->column, b->first + i))
+            return false;
+    return true;
 }
 
-bool cells_same_bits(const struct cell *a, const struct cell *b)
+/* Whether two cells with equally many elements, at least one and none missing, have the same
+ * bits. */
+static bool same_elements(const struct cell *a, const struct cell *b)
 {
-    if (!cells_same_shape(a, b))
-        return false;
-    if (a->count == 0)
-        return true;
     if (a->column->type != b->column->type)
         return a->column->type == MUSTER_I64 ? same_when_widened(a, b) : same_when_widened(b, a);
     size_t a_size;
@@ -58,4 +62,18 @@ bool cells_same_bits(const struct cell *a, const struct cell *b)
     const uint8_t *b_bytes = cell_bytes(b, &b_size);
     return a_size == b_size && (a_size == 0 || memcmp(a_bytes, b_bytes, a_size) == 0) &&
            (!type_is_string(a->column->type) || same_string_lengths(a, b));
+}
+
+bool cells_same_bits(const struct cell *a, const struct cell *b)
+{
+    if (!cells_same_shape(a, b))
+        return false;
+    if (!a->column->element_valid)
+        return a->count == 0 || same_elements(a, b);
+    for (int64_t i = 0; i < a->count; i++)
+        if (column_has_element(a->column, a->first + i) &&
+            !same_elements(&(struct cell){a->column, NULL, a->first + i, 1},
+                           &(struct cell){b->column, NULL, b->first + i, 1}))
+            return false;
+    return true;
 }

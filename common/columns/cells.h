@@ -4,8 +4,8 @@
 
 #include "common/columns/column.h"
 
-/* Whether two cells, each one row of a column, have equally many elements, and the same size along
- * every axis that both have. */
+/* Whether two cells, each one row of a column, have equally many elements, the same ones missing,
+ * and the same size along every axis that both have. */
 bool cells_same_shape(const struct cell *a, const struct cell *b);
 
 /* Whether two cells have the same shape and the same bits. So a NaN equals itself, and 0 differs

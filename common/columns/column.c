@@ -4,6 +4,7 @@
 
 #include "common/base/limits.h"
 #include "common/base/text.h"
+#include "common/columns/logical.h"
 
 static const struct {
     const char *name;
@@ -60,6 +61,20 @@ int column_check_kind(const char *name, uint32_t type, uint32_t flags, uint32_t 
     return 0;
 }
 
+int column_check_options(const struct column *column, struct muster_error *error)
+{
+    if (column->logical && !logical_is_valid(column->logical, column->type))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "column \"%s\" has a logical type that is unknown, is longer than %d bytes or "
+                    "does not go with %s; muster/types.h lists them",
+                    column->name, MAX_LOGICAL_TYPE_BYTES, type_name(column->type));
+    if (column->type == MUSTER_NULL && column->ndim && column->elements && !column->element_valid)
+        return REFUSE(error, column->name, "has elements but no type; set its type");
+    if (column->element_valid && column->ndim == 0)
+        return REFUSE(error, column->name, "has no dimensions, so mark its missing rows in valid");
+    return 0;
+}
+
 int64_t shape_elements(const int64_t *shape, size_t ndim)
 {
     /* The axes beside an empty one are bounded too, since readers build a list for each. */
@@ -93,9 +108,41 @@ int column_measure(struct column *column, int64_t rows, struct muster_error *err
     }
     if (total > (int64_t)MAX_PUSH_BYTES)
         return fail_bad_size(column, error);
-    if (column->type == MUSTER_NULL && column->ndim > 0 && total > 0)
-        return REFUSE(error, column->name, "has elements but no type; set its type");
     column->elements = total;
+    return 0;
+}
+
+bool column_next_run(const struct column *column, struct element_run *run)
+{
+    while (run->end < column->elements) {
+        int64_t row = run->next_row++;
+        run->first = run->end;
+        if (!column->valid)
+            run->end = column->elements;
+        else if (column->flags & MUSTER_RAGGED)
+            run->end += shape_elements(column->shape + row * column->ndim, column->ndim);
+        else
+            run->end += column->row_elements;
+        if (run->end > run->first && (!column->valid || column->valid[row]))
+            return true;
+    }
+    return false;
+}
+
+/* Fails unless each value in a column of decimals fits the column's logical type. */
+static int check_decimals(const struct column *column, struct muster_error *error)
+{
+    const int64_t *offsets = column->offsets;
+    for (struct element_run run = {0}; column_next_run(column, &run);)
+        for (int64_t i = run.first; i < run.end; i++)
+            if (column_has_element(column, i) &&
+                (offsets[i] == offsets[i + 1] ||
+                 !logical_decimal_fits(column->logical, column->data + offsets[i],
+                                       (size_t)(offsets[i + 1] - offsets[i]))))
+                return FAIL(error, MUSTER_E_INVALID,
+                            "decimal %" PRId64 " of column \"%s\" does not fit \"%s\", or is not "
+                            "written as -12.5 is: with no exponent and no needless zeros",
+                            i, column->name, column->logical);
     return 0;
 }
 
@@ -116,7 +163,23 @@ int column_check_strings(const struct column *column, struct muster_error *error
                         "string %" PRId64 " of column \"%s\" is not UTF-8; push it as bytes", i,
                         column->name);
     }
-    return 0;
+    return logical_is_decimal(column->logical) ? check_decimals(column, error) : 0;
+}
+
+struct column column_view(const struct muster_column *given)
+{
+    return (struct column){
+        .name = given->name,
+        .data = given->data,
+        .shape = given->shape,
+        .offsets = type_is_string(given->type) ? given->offsets : NULL,
+        .valid = given->valid,
+        .element_valid = given->element_valid,
+        .logical = given->logical_type,
+        .type = (uint8_t)given->type,
+        .flags = (uint8_t)given->flags,
+        .ndim = (uint8_t)given->ndim,
+    };
 }
 
 int column_adopt(const struct muster_column *given, int64_t rows, struct column *out,
@@ -126,8 +189,6 @@ int column_adopt(const struct muster_column *given, int64_t rows, struct column 
     if (!name)
         return FAIL(error, MUSTER_E_INVALID, "a column has no name");
     TRY(column_check_kind(name, given->type, given->flags, given->ndim, error));
-    if (given->reserved[0] || given->reserved[1])
-        return REFUSE(error, name, "sets a reserved member; start from a zeroed struct");
     if (given->strides && (given->flags & (MUSTER_DEVICE | MUSTER_RAGGED)) != MUSTER_DEVICE)
         return REFUSE(error, name, "has strides, so it must be on a device and not ragged");
     if (given->ndim && !given->shape)
@@ -138,17 +199,9 @@ int column_adopt(const struct muster_column *given, int64_t rows, struct column 
     bool strings = type_is_string(given->type);
     if (strings && !given->offsets)
         return REFUSE(error, name, "holds strings, so it needs offsets");
-    *out = (struct column){
-        .name = name,
-        .data = given->data,
-        .shape = given->shape,
-        .offsets = strings ? given->offsets : NULL,
-        .valid = given->valid,
-        .type = (uint8_t)given->type,
-        .flags = (uint8_t)given->flags,
-        .ndim = (uint8_t)given->ndim,
-    };
+    *out = column_view(given);
     TRY(column_measure(out, rows, error));
+    TRY(column_check_options(out, error));
     if (!out->data && column_data_size(out) > 0)
         return REFUSE(error, name, "has no data");
     return strings ? column_check_strings(out, error) : 0;

@@ -40,6 +40,8 @@ struct column {
     const int64_t *starts; /* ragged: each row's first element, then the total */
     const int64_t *offsets;
     const uint8_t *valid;
+    const uint8_t *element_valid;
+    const char *logical;  /* NULL, or the logical type */
     int64_t elements;     /* in all stored rows */
     int64_t row_elements; /* in each row, unless ragged */
     uint8_t type;
@@ -55,6 +57,10 @@ struct cell {
     int64_t count;
 };
 
+/* A view of the same buffers as a column that is known to be valid. Its elements are not
+ * counted. */
+struct column column_view(const struct muster_column *given);
+
 /* Validates a column of `rows` rows that the user gave, except its name, and fills in `out` as a
  * view of the same buffers, with its elements counted. It does not compute where ragged rows
  * start. */
@@ -66,12 +72,16 @@ int column_adopt(const struct muster_column *given, int64_t rows, struct column 
 int column_check_kind(const char *name, uint32_t type, uint32_t flags, uint32_t ndim,
                       struct muster_error *error);
 
+/* Fails unless a measured column's logical type and its marks of missing elements, if it has them,
+ * suit its type and dimensions. */
+int column_check_options(const struct column *column, struct muster_error *error);
+
 /* Counts the elements of a column of `rows` rows from its shape, in all and for each row, and
  * stores the counts in the column. Fails if the shape is negative or too large for one push. */
 int column_measure(struct column *column, int64_t rows, struct muster_error *error);
 
 /* Fails unless a column of strings has offsets that start at 0, never decrease and fit in a push,
- * and, unless it holds bytes, its strings are UTF-8. */
+ * and, unless it holds bytes, its strings are UTF-8. Decimals must fit their logical type. */
 int column_check_strings(const struct column *column, struct muster_error *error);
 
 /* How many elements a row of that shape has, or -1 if an axis is negative or the row is larger than
@@ -91,6 +101,23 @@ static inline size_t column_data_size(const struct column *column)
     return type_is_string(column->type) ? (size_t)column->offsets[column->elements]
                                         : (size_t)column->elements * type_size(column->type);
 }
+
+/* Whether an element of a row that is present has a value. */
+static inline bool column_has_element(const struct column *column, int64_t index)
+{
+    return !column->element_valid || (column->element_valid[index] && column->type != MUSTER_NULL);
+}
+
+/* A range of a column's elements, and the row that follows them. */
+struct element_run {
+    int64_t first;
+    int64_t end;
+    int64_t next_row;
+};
+
+/* Advances `run`, which starts zeroed, to the next elements of a measured column that lie in rows
+ * which are present. Returns false if none are left. */
+bool column_next_run(const struct column *column, struct element_run *run);
 
 /* Sets `cell` to the shape and position of one row's value in a column. Returns false if that value
  * is missing, or `column` is NULL. */

@@ -162,41 +162,72 @@ static int find_or_add_field(struct schema *schema, const char *name, size_t *in
  * floats, it includes their largest magnitude, which decides whether that is exact. */
 static struct field_type pushed_type(const struct column *column, uint32_t rank)
 {
-    struct field_type type = {column->type, column->ndim, column->flags & MUSTER_WIDEN, rank, 0};
-    for (int64_t i = 0; type.widens && i < column->elements; i++) {
-        /* A missing row still has its elements, which may hold anything. */
-        if (column->valid && column->row_elements && !column->valid[i / column->row_elements])
-            continue;
-        int64_t value;
-        memcpy(&value, column->data + i * 8, sizeof value);
-        uint64_t magnitude = value < 0 ? -(uint64_t)value : (uint64_t)value;
-        type.largest_integer = MAX(type.largest_integer, magnitude);
+    struct field_type type = {.type = column->type,
+                              .ndim = column->ndim,
+                              .widens = column->flags & MUSTER_WIDEN && !column->logical,
+                              .rank = rank};
+    if (column->logical)
+        snprintf(type.logical, sizeof type.logical, "%s", column->logical);
+    if (column->type == MUSTER_NULL && column->ndim == 0)
+        return type;
+    /* What is missing still has its elements, which may hold anything. */
+    for (struct element_run run = {0}; column_next_run(column, &run);) {
+        type.has_elements = true;
+        type.has_values = column->type != MUSTER_NULL;
+        if (!type.widens)
+            break;
+        for (int64_t i = run.first; i < run.end; i++) {
+            int64_t value;
+            memcpy(&value, column->data + i * 8, sizeof value);
+            uint64_t magnitude = value < 0 ? -(uint64_t)value : (uint64_t)value;
+            if (column_has_element(column, i))
+                type.largest_integer = MAX(type.largest_integer, magnitude);
+        }
     }
     return type;
 }
 
-/* Whether values of type `from` can be read as `to`. */
-static bool is_convertible(const struct field_type *from, const struct field_type *to)
+/* Makes `to` a type that also holds the values of `from`. Returns false, and changes nothing, if
+ * that would take other elements or dimensions than it has. */
+static bool absorb_type(struct field_type *to, const struct field_type *from)
 {
-    if (from->type == MUSTER_NULL)
-        return from->ndim == 0 || from->ndim <= to->ndim;
-    if (from->ndim != to->ndim)
+    if (from->has_elements ? from->ndim != to->ndim : from->ndim > to->ndim)
         return false;
-    if (from->widens && type_is_float(to->type))
-        return from->largest_integer <= float_exact_limit(to->type);
-    return from->type == to->type && (from->widens || !to->widens);
+    bool fits;
+    if (!from->has_values) /* between two such types, the order of the pushes must not decide */
+        fits = to->has_values || from->ndim < to->ndim || from->type <= to->type;
+    else if (!to->has_values)
+        fits = false;
+    else if (from->widens && type_is_float(to->type))
+        fits = from->largest_integer <= float_exact_limit(to->type);
+    else if (from->type != to->type || (to->widens && !from->widens))
+        fits = false;
+    else if (from->logical[0] && to->logical[0])
+        fits = logical_merge(from->logical, to->logical, to->logical);
+    else
+        fits = from->logical[0] == to->logical[0];
+    if (fits) {
+        to->has_elements |= from->has_elements;
+        to->largest_integer = MAX(to->largest_integer, from->largest_integer);
+    }
+    return fits;
 }
 
+enum { TYPE_TEXT_BYTES = LOGICAL_TEXT_BYTES + 32 };
+
 /* Writes a type for an error message, as "f32 with 2 dimensions a row", and returns `text`. */
-static const char *describe_type(const struct field_type *type, char text[static 64])
+static const char *describe_type(const struct field_type *type, char text[static TYPE_TEXT_BYTES])
 {
+    char logical[LOGICAL_TEXT_BYTES];
+    const char *name = logical_describe(field_type_logical(type), type->type, logical);
     if (type->type == MUSTER_NULL)
-        snprintf(text, 64, "an empty list of %u dimension%s", type->ndim, plural(type->ndim));
+        snprintf(text, TYPE_TEXT_BYTES, "%s list of %u dimension%s",
+                 type->has_elements ? "a" : "an empty", type->ndim, plural(type->ndim));
     else if (type->ndim)
-        snprintf(text, 64, "%s with %u dimension%s a row", type_name(type->type), type->ndim,
+        snprintf(text, TYPE_TEXT_BYTES, "%s with %u dimension%s a row", name, type->ndim,
                  plural(type->ndim));
     else
-        snprintf(text, 64, "%s", type_name(type->type));
+        snprintf(text, TYPE_TEXT_BYTES, "%s", name);
     return text;
 }
 
@@ -211,7 +242,7 @@ static int fail_type_mismatch(const struct field *field, const struct field_type
                    (type_is_float(pushed->type) || type_is_float(known->type));
     bool has_json = pushed->type == MUSTER_JSON || known->type == MUSTER_JSON;
     bool has_u64 = pushed->type == MUSTER_U64 || known->type == MUSTER_U64;
-    char texts[2][64];
+    char texts[2][TYPE_TEXT_BYTES];
     return FAIL(error, MUSTER_E_MISMATCH,
                 "column \"%s\" is %s on rank %u, but was %s in an earlier push from rank %u%s; "
                 "convert them to one type before pushing%s%s",
@@ -228,9 +259,9 @@ static int fail_type_mismatch(const struct field *field, const struct field_type
 static int check_type_for_role(const struct field *field, struct muster_error *error)
 {
     const struct field_type *type = &field->proposed;
-    bool unknown = type->type == MUSTER_NULL;
+    bool unknown = !type->has_values;
     bool keyable = unknown || type_is_integer(type->type) || type->type == MUSTER_TEXT;
-    char text[64];
+    char text[TYPE_TEXT_BYTES];
     if (field->is_key && (type->ndim || !keyable))
         return FAIL(error, MUSTER_E_INVALID,
                     "column \"%s\" is the key, so it needs one integer or text a row, not %s; "
@@ -258,16 +289,17 @@ static int propose_type(struct schema *schema, struct field *field, const struct
         *known = field->committed;
     field->proposed_in = schema->admissions;
 
-    if (is_convertible(pushed, known))
-        known->largest_integer = MAX(known->largest_integer, pushed->largest_integer);
-    else if (is_convertible(known, pushed))
-        *known = *pushed;
-    else
-        return fail_type_mismatch(field, pushed, error);
+    if (!absorb_type(known, pushed)) {
+        struct field_type wider = *pushed;
+        if (!absorb_type(&wider, known))
+            return fail_type_mismatch(field, pushed, error);
+        *known = wider;
+    }
     TRY(check_type_for_role(field, error));
     if (field->parent < 0)
         return 0;
-    struct field_type dict = {.type = MUSTER_DICT, .rank = pushed->rank};
+    struct field_type dict = {
+        .type = MUSTER_DICT, .has_values = true, .has_elements = true, .rank = pushed->rank};
     return propose_type(schema, &schema->fields[field->parent], &dict, error);
 }
 

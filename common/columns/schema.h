@@ -4,7 +4,7 @@
 #define COMMON_COLUMNS_SCHEMA_H
 
 #include "common/base/limits.h"
-#include "common/columns/column.h"
+#include "common/columns/logical.h"
 
 #define DEFAULT_KEY "id"
 
@@ -21,11 +21,22 @@ struct key_spec {
 struct field_type {
     uint8_t type;
     uint8_t ndim;
+    /* Until a push has a value, the type is only that of missing or empty rows, and any other
+     * replaces it. Until one has an element, even a missing one, so do more dimensions. */
+    bool has_values;
+    bool has_elements;
     bool widens;   /* all values so far are MUSTER_WIDEN integers, so it may yet become a float */
     uint32_t rank; /* the rank whose push set the type */
     /* The largest magnitude, which a float type would have to hold exactly. */
     uint64_t largest_integer;
+    char logical[MAX_LOGICAL_TYPE_BYTES + 1]; /* "" for none */
 };
+
+/* A field's logical type, or NULL if it has none. */
+static inline const char *field_type_logical(const struct field_type *type)
+{
+    return type->logical[0] ? type->logical : NULL;
+}
 
 /* The name of an int64 column that says which dataset the rows' ids are indices into. Its high 32
  * bits are the index at which the rank's slice of that dataset begins, and the low ones are a

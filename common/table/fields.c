@@ -21,6 +21,7 @@ static void append_field(struct table *table, int32_t *positions, size_t index)
     table->fields[table->field_count++] = (struct muster_field){
         .name = field->name,
         .type = field->committed.type,
+        .logical_type = field_type_logical(&field->committed),
         .ndim = field->committed.ndim,
         .parent = field->parent >= 0 ? positions[field->parent] : -1,
     };
@@ -78,8 +79,8 @@ static bool infer_shape_from_chunks(const struct table *table, size_t source,
 {
     for (size_t at = 0; at < table->chunk_count; at++) {
         const struct column *column = chunk_column(table->chunks[at], source);
-        if (!column || column->type == MUSTER_NULL || column->valid ||
-            column->flags & MUSTER_RAGGED)
+        if (!column || column->type == MUSTER_NULL || column->valid || column->element_valid ||
+            column->ndim != field->ndim || column->flags & MUSTER_RAGGED)
             return false;
         merge_shape(field, column->shape, column->ndim);
         *contiguous &= column->type == field->type &&
@@ -96,10 +97,14 @@ static void infer_shape_from_rows(const struct table *table, size_t source,
     reset_shape(field);
     for (int64_t row = 0; row < table->row_count; row++) {
         struct cell cell;
-        if (table_cell(table, table->rows[row], source, &cell))
-            merge_shape(field, cell.shape, cell.column->ndim);
-        else
+        if (!table_cell(table, table->rows[row], source, &cell)) {
             field->has_missing = true;
+            continue;
+        }
+        merge_shape(field, cell.shape, cell.column->ndim);
+        for (int64_t i = 0; cell.column->element_valid && i < cell.count; i++)
+            if (!column_has_element(cell.column, cell.first + i))
+                field->flags |= MUSTER_FIELD_MISSING_ELEMENTS;
     }
     for (size_t axis = 0; axis < field->ndim; axis++)
         if (field->shape[axis] == SIZE_UNSEEN)

@@ -71,6 +71,20 @@ static void append_blanks(struct gathered *out, int64_t count)
     buffer_append_zeros(&out->data, (size_t)count * type_size(out->column.type));
 }
 
+/* Appends the `count` elements of one row, and which of them are missing. `cell` is NULL for a
+ * missing row. */
+static void append_marked_values(struct gathered *out, const struct cell *cell, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++) {
+        bool present = cell && column_has_element(cell->column, cell->first + i);
+        buffer_append(&out->element_valid, &(uint8_t){present}, 1);
+        if (present)
+            append_values(out, &(struct cell){cell->column, NULL, cell->first + i, 1});
+        else
+            append_blanks(out, 1);
+    }
+}
+
 /* Appends one row's shape, validity and elements. `cell` is NULL for a missing row. Axes that a row
  * does not have take the field's size. */
 static void append_row(struct gathered *out, const struct muster_field *field,
@@ -88,7 +102,9 @@ static void append_row(struct gathered *out, const struct muster_field *field,
     }
     if (field->has_missing)
         buffer_append(&out->valid, &(uint8_t){cell != NULL}, 1);
-    if (!cell)
+    if (field->flags & MUSTER_FIELD_MISSING_ELEMENTS)
+        append_marked_values(out, cell, count);
+    else if (!cell)
         append_blanks(out, count);
     else if (count && !omits_values)
         append_values(out, cell);
@@ -137,8 +153,8 @@ int table_gather(const struct table *table, size_t index, int64_t first_row, int
 {
     const struct muster_field *field = &table->fields[index];
     const struct source *source = &table->sources[index];
-    struct buffer *const buffers[] = {&out->data, &out->shape, &out->starts, &out->offsets,
-                                      &out->valid};
+    struct buffer *const buffers[] = {&out->data,    &out->shape, &out->starts,
+                                      &out->offsets, &out->valid, &out->element_valid};
     for (size_t i = 0; i < COUNT_OF(buffers); i++) {
         buffers[i]->size = 0;
         buffer_reserve(buffers[i], 0);
@@ -149,6 +165,7 @@ int table_gather(const struct table *table, size_t index, int64_t first_row, int
     bool ragged = row_elements < 0;
     struct column *column = &out->column;
     *column = (struct column){.name = field->name,
+                              .logical = field->logical_type,
                               .type = (uint8_t)field->type,
                               .flags = ragged ? MUSTER_RAGGED : 0,
                               .ndim = (uint8_t)field->ndim,
@@ -170,6 +187,8 @@ int table_gather(const struct table *table, size_t index, int64_t first_row, int
     column->starts = ragged ? (const int64_t *)out->starts.data : NULL;
     column->offsets = type_is_string(field->type) ? (const int64_t *)out->offsets.data : NULL;
     column->valid = field->has_missing ? out->valid.data : NULL;
+    column->element_valid =
+        field->flags & MUSTER_FIELD_MISSING_ELEMENTS ? out->element_valid.data : NULL;
     return 0;
 }
 
@@ -180,6 +199,7 @@ void gathered_free(struct gathered *gathered)
     buffer_free(&gathered->starts);
     buffer_free(&gathered->offsets);
     buffer_free(&gathered->valid);
+    buffer_free(&gathered->element_valid);
 }
 
 struct selection {

@@ -7,9 +7,10 @@
 /* Start from all zeros. It can be gathered into again, which reuses its memory. */
 struct gathered {
     /* Has the field's type. It is ragged exactly if the field's shape varies, and has `valid`
-     * exactly if the field has missing rows. Those are zeros, or empty. */
+     * exactly if the field has missing rows. Those are zeros, or empty. So it is with
+     * `element_valid` and missing elements. */
     struct column column;
-    struct buffer data, shape, starts, offsets, valid;
+    struct buffer data, shape, starts, offsets, valid, element_valid;
 };
 
 /* Copies `count` rows of the field at `index`, from `first_row` on, into `out->column`. */

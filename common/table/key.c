@@ -1,5 +1,6 @@
 /* Finds a table's key, checks that every row has one, and reads it as words that sort. */
 
+#include "common/columns/logical.h"
 #include "common/columns/number.h"
 #include "common/table/indexer.h"
 
@@ -68,6 +69,11 @@ uint64_t key_word(const struct table *table, struct row_ref ref, size_t part, si
         return 0;
     size_t size;
     const uint8_t *bytes = cell_bytes(&cell, &size);
+    uint8_t sortable[LOGICAL_TEXT_BYTES];
+    if (logical_is_decimal(cell.column->logical)) {
+        size = logical_decimal_sort_bytes(bytes, size, sortable);
+        bytes = sortable;
+    }
     if (cell.column->type == MUSTER_TEXT)
         return text_key(bytes + depth, size - depth);
     uint64_t word = 0;

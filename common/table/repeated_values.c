@@ -83,15 +83,17 @@ static void flag_repeated_field(const struct table *table, struct muster_field *
         field->flags |= MUSTER_FIELD_INCLUDES_DROPPED;
 }
 
-/* Whether a value of that type could be a batch's mean or total. */
-static bool may_be_mean_or_total(uint32_t type)
+/* Whether a value of that field could be a batch's mean or total. */
+static bool may_be_mean_or_total(const struct muster_field *field)
 {
-    return type_is_integer(type) || type_is_float(type);
+    if (field->logical_type)
+        return logical_is_decimal(field->logical_type);
+    return type_is_integer(field->type) || type_is_float(field->type);
 }
 
 void repeated_values_describe(struct table *table)
 {
     for (size_t i = 0; i < table->field_count && !table->trusts_repeated_values; i++)
-        if (may_be_mean_or_total(table->fields[i].type))
+        if (may_be_mean_or_total(&table->fields[i]))
             flag_repeated_field(table, &table->fields[i], &table->sources[i]);
 }

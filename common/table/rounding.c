@@ -62,6 +62,9 @@ static size_t read_block(const struct cell *cell, int64_t first, double out[stat
     numbers_to_doubles(column->type,
                        column->data + (size_t)(cell->first + first) * type_size(column->type),
                        count, out);
+    for (size_t i = 0; column->element_valid && i < count; i++)
+        if (!column_has_element(column, cell->first + first + (int64_t)i))
+            out[i] = NAN;
     return count;
 }
 

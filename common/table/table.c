@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/columns/logical.h"
 #include "common/columns/number.h"
 #include "common/compute/budget.h"
 
@@ -55,7 +56,11 @@ void table_describe_key(const struct table *table, struct row_ref ref, struct bu
     for (size_t i = 0; i < table->key_count && table_cell(table, ref, table->key[i], &cell); i++) {
         const char *opening = several ? "(" : "";
         buffer_printf(out, "%s%s=", i ? ", " : opening, table->schema[table->key[i]].name);
-        if (cell.column->type == MUSTER_TEXT) {
+        if (cell.column->logical) {
+            char text[LOGICAL_TEXT_BYTES];
+            buffer_append(out, text,
+                          logical_format(cell.column->logical, cell.column, cell.first, text));
+        } else if (cell.column->type == MUSTER_TEXT) {
             size_t size;
             const uint8_t *text = cell_bytes(&cell, &size);
             buffer_printf(out, "\"");
@@ -94,7 +99,7 @@ void table_missing_ids(const struct table *table, int64_t expected, struct buffe
 {
     int64_t count = table->row_count;
     if (table->key_count != 1 || !type_is_integer(table->schema[table->key[0]].committed.type) ||
-        count >= expected)
+        field_type_logical(&table->schema[table->key[0]].committed) || count >= expected)
         return;
     if (count && (row_id(table, 0) < 0 || (uint64_t)row_id(table, count - 1) >= (uint64_t)expected))
         return;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/base/text.h"
+#include "common/columns/logical.h"
 
 void login_greeting_codec(struct codec *codec, struct login_greeting *greeting)
 {
@@ -194,6 +195,8 @@ static void field_codec(struct codec *codec, struct muster_field *field, size_t 
     CODEC_VALUE(codec, field->parent);
     codec_bool(codec, &field->has_missing);
     CODEC_VALUE(codec, field->flags);
+    codec_optional_text(codec, &field->logical_type);
+    codec->failed |= field->logical_type && !logical_is_valid(field->logical_type, field->type);
     codec->failed |= field->type > MUSTER_DICT || field->ndim > MUSTER_MAX_DIMS ||
                      field->parent < -1 || field->parent >= (int64_t)index;
     if (!codec->failed)

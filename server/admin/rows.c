@@ -1,4 +1,5 @@
 /* A page of a dataset's rows, for the API and the dashboard. */
+#include "common/columns/logical.h"
 #include "common/columns/number.h"
 #include "server/admin/request.h"
 #include "server/job/dataset_events.h"
@@ -13,7 +14,8 @@ void emit_columns(struct emitter *out, const struct muster_field *fields, size_t
             continue;
         emit_object(out, NULL);
         emit_text(out, "name", fields[i].name);
-        emit_text(out, "type", type_name(fields[i].type));
+        char type[LOGICAL_TEXT_BYTES];
+        emit_text(out, "type", logical_describe(fields[i].logical_type, fields[i].type, type));
         emit_list(out, "shape");
         for (uint32_t axis = 0; axis < fields[i].ndim; axis++)
             emit_integer(out, NULL, fields[i].shape[axis]);
@@ -64,7 +66,12 @@ static void emit_number(struct emitter *out, uint32_t type, const uint8_t *bytes
 static void emit_element(struct emitter *out, const struct column *column, int64_t index)
 {
     const int64_t *offsets = column->offsets;
-    if (type_is_string(column->type))
+    char text[LOGICAL_TEXT_BYTES];
+    if (!column_has_element(column, index))
+        emit_null(out, NULL);
+    else if (column->logical)
+        emit_sized_text(out, NULL, text, logical_format(column->logical, column, index, text));
+    else if (type_is_string(column->type))
         emit_string(out, NULL, column->type, column->data + offsets[index],
                     (size_t)(offsets[index + 1] - offsets[index]));
     else if (type_is_number(column->type))
@@ -90,7 +97,7 @@ static void emit_nested(struct emitter *out, const struct cell *cell, size_t axi
 /* Writes the first few bytes or numbers of a cell, as text. */
 static void emit_cell_beginning(struct emitter *out, const char *key, const struct cell *cell)
 {
-    if (type_is_string(cell->column->type)) {
+    if (type_is_string(cell->column->type) && !cell->column->logical) {
         size_t size;
         const uint8_t *bytes = cell_bytes(cell, &size);
         size_t shown = MIN(size, BEGINNING_BYTES);

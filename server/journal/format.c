@@ -1,5 +1,7 @@
 #include "server/journal/format.h"
 
+#include "common/columns/logical.h"
+
 /* Reads or writes the options with which a dataset was opened, as the journal stores them. */
 static void open_options_codec(struct codec *codec, struct open_request *open)
 {
@@ -88,7 +90,14 @@ void event_record_codec(struct codec *codec, struct event_record *record)
 static void stored_field_codec(struct codec *codec, struct muster_field *field, size_t index)
 {
     codec_text(codec, &field->name);
-    CODEC_VALUE(codec, field->type);
+    enum { LOGICAL_TYPE_FOLLOWS = 1 << 8 };
+    uint32_t type = field->type | (field->logical_type ? LOGICAL_TYPE_FOLLOWS : 0);
+    CODEC_VALUE(codec, type);
+    if (!codec->out)
+        field->type = type & ~(uint32_t)LOGICAL_TYPE_FOLLOWS;
+    if (type & LOGICAL_TYPE_FOLLOWS)
+        codec_text(codec, &field->logical_type);
+    codec->failed |= field->logical_type && !logical_is_valid(field->logical_type, field->type);
     CODEC_VALUE(codec, field->ndim);
     CODEC_VALUE(codec, field->parent);
     codec_bool(codec, &field->has_missing);

@@ -45,6 +45,24 @@ SERVED(columns, shapes_may_differ_between_pushes_and_an_empty_row_stays, LONG_LE
     TRUE(field->shape[0] == -1 && field->shape[1] == 2 && field->has_missing);
 }
 
+SERVED(columns, a_logical_type_and_missing_elements_come_back, LONG_LEASE)
+{
+    muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
+    PUSH(dataset, 1,
+         COLUMN("at", MUSTER_I64, VALUES(int64_t, 5, 6), .ndim = 1, .shape = VALUES(int64_t, 2),
+                .logical_type = "tsm:Asia/Tokyo", .element_valid = VALUES(uint8_t, 1, 0)));
+    muster_result *result = finish_and_await(dataset);
+    const struct muster_field *field = muster_summary(result)->fields;
+    SAME_TEXT(field->logical_type, "tsm:Asia/Tokyo");
+    EQUAL(field->flags, MUSTER_FIELD_MISSING_ELEMENTS);
+    struct muster_batch *batch;
+    OK(muster_read(result, 0, NULL, 0, &batch, &error));
+    SAME_TEXT(batch->columns->logical_type, "tsm:Asia/Tokyo");
+    TRUE(batch->columns->element_valid[0] && !batch->columns->element_valid[1]);
+    EQUAL(*(const int64_t *)batch->columns->data, 5);
+    muster_batch_free(batch);
+}
+
 SERVED(columns, dicts_nest_and_may_lack_keys_or_be_missing, LONG_LEASE)
 {
     muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);

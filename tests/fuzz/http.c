@@ -40,7 +40,10 @@ static void push(uint32_t handle, const char *text)
         {"label", MUSTER_BOOL, (uint8_t[]){0, 1, 1}},
         {"in.text", MUSTER_TEXT, text, .offsets = (int64_t[]){0, 0, size, size}},
         {"boxes", MUSTER_F64, (double[]){NAN, 1}, MUSTER_RAGGED, 1, (int64_t[]){0, 2, 0},
-         .valid = (uint8_t[]){1, 1, 0}},
+         .valid = (uint8_t[]){1, 1, 0}, .element_valid = (uint8_t[]){1, 0}},
+        {"at", MUSTER_I64, (int64_t[]){INT64_MIN, -1, INT64_MAX}, .logical_type = "tss:UTC"},
+        {"price", MUSTER_TEXT, "-0.5012", .offsets = (int64_t[]){0, 4, 5, 7},
+         .logical_type = "d:4,2"},
     };
     struct column columns[COUNT_OF(given)];
     for (size_t i = 0; i < COUNT_OF(given); i++)

@@ -139,7 +139,6 @@ UNREADABLE = {
     "complex": (lambda: torch.complex(grid(), grid()).conj(), ".real and .imag"),
     "too large": (lambda: torch.zeros(1).expand(2**40), "fewer rows"),
     "masked in part": (lambda: masked([True, False, True]), r"get_data\(\) and"),
-    "numpy masked in part": (lambda: np.ma.masked_equal(GRID, 4), ".data and .mask"),
 }
 
 

@@ -181,7 +181,7 @@ def test_a_tensor_may_be_reused_at_once():
         ({"a": [object()]}, 'column "a": Muster cannot carry a object'),
         ({"a": (n for n in [1])}, "cannot carry a generator"),
         ({"a": torch.ones(1, dtype=torch.complex64)}, 'column "a"'),
-        ({"a": np.array(["2020-01-01"], "M8[D]")}, "no type for datetime64"),
+        ({"a": np.array([1], "m8[M]")}, "no fixed length"),
         ({"a": torch.ones(1, device="meta")}, 'column "a"'),
         ({"a": [1, "one"]}, "it mixes"),
         ({"a": [2**53 + 1, 0.5]}, "too large to widen exactly"),

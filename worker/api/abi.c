@@ -41,6 +41,8 @@ MEMBER(muster_column, offsets, 40, 8);
 MEMBER(muster_column, valid, 48, 8);
 MEMBER(muster_column, strides, 56, 8);
 MEMBER(muster_column, stream, 64, 8);
+MEMBER(muster_column, logical_type, 72, 8);
+MEMBER(muster_column, element_valid, 80, 8);
 
 FIXED_SIZE(muster_metric_spec, 16);
 MEMBER(muster_metric_spec, name, 0, 8);
@@ -54,6 +56,7 @@ MEMBER(muster_field, shape, 16, 64);
 MEMBER(muster_field, parent, 80, 4);
 MEMBER(muster_field, has_missing, 84, 1);
 MEMBER(muster_field, flags, 88, 8);
+MEMBER(muster_field, logical_type, 96, 8);
 
 FIXED_SIZE(muster_value, 48);
 MEMBER(muster_value, part, 0, 8);

@@ -206,7 +206,10 @@ static bool column_matches_field(const struct column *column, int64_t rows,
                                  const struct muster_field *field)
 {
     bool fits = column->type == field->type && column->ndim == field->ndim &&
-                !column->valid == !field->has_missing;
+                !column->valid == !field->has_missing &&
+                !column->element_valid == !(field->flags & MUSTER_FIELD_MISSING_ELEMENTS) &&
+                strcmp(column->logical ? column->logical : "",
+                       field->logical_type ? field->logical_type : "") == 0;
     uint8_t flags = 0;
     for (size_t axis = 0; fits && axis < field->ndim; axis++) {
         if (field->shape[axis] < 0)
@@ -243,6 +246,8 @@ static int decode_batch(struct owned_batch *owned, const struct muster_summary *
             .flags = view->flags,
             .ndim = view->ndim,
             .shape = view->shape,
+            .logical_type = view->logical,
+            .element_valid = view->element_valid,
             .offsets = view->offsets,
             .valid = view->valid,
         };

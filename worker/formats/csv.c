@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
+#include "common/columns/logical.h"
 #include "worker/formats/json.h"
 #include "worker/formats/writer.h"
 
@@ -75,6 +76,11 @@ static void put_quoted_text(struct buffer *out, const uint8_t *text, size_t size
 static bool put_cell(struct buffer *out, const struct cell *cell, struct buffer *scratch)
 {
     const struct column *column = cell->column;
+    if (column->logical && column->ndim == 0) {
+        char text[LOGICAL_TEXT_BYTES];
+        buffer_put(out, text, logical_format(column->logical, column, cell->first, text));
+        return true;
+    }
     if (type_is_number(column->type) && column->ndim == 0) {
         json_put_number(out, column, cell->first, &csv_spelling);
         return true;

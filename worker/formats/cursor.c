@@ -57,16 +57,7 @@ static int index_batch(struct cursor *cursor, struct muster_error *error)
     for (size_t i = 0; i < cursor->count; i++) {
         const struct muster_column *given = &batch->columns[i];
         struct column *column = &cursor->columns[cursor->positions[i]];
-        *column = (struct column){
-            .name = given->name,
-            .data = given->data,
-            .shape = given->shape,
-            .offsets = given->offsets,
-            .valid = given->valid,
-            .type = (uint8_t)given->type,
-            .flags = (uint8_t)given->flags,
-            .ndim = (uint8_t)given->ndim,
-        };
+        *column = column_view(given);
         if (!(given->flags & MUSTER_RAGGED)) {
             column->row_elements = shape_elements(given->shape, given->ndim);
             continue;

@@ -4,6 +4,7 @@
 
 #include "common/base/decimal.h"
 #include "common/base/json_string.h"
+#include "common/columns/logical.h"
 #include "common/columns/number.h"
 
 static const struct spelling json_spelling = {{"false", "true"}, "NaN", "Infinity"};
@@ -83,6 +84,17 @@ void json_put_number(struct buffer *out, const struct column *column, int64_t in
  * column is of type JSON and the element is not valid JSON. */
 static bool put_element(struct buffer *out, const struct column *column, int64_t index)
 {
+    if (!column_has_element(column, index)) {
+        buffer_put_text(out, "null");
+        return true;
+    }
+    if (column->logical) {
+        const char *quote = logical_is_decimal(column->logical) ? "" : "\"";
+        char text[LOGICAL_TEXT_BYTES];
+        logical_format(column->logical, column, index, text);
+        buffer_printf(out, "%s%s%s", quote, text, quote);
+        return true;
+    }
     if (type_is_number(column->type)) {
         json_put_number(out, column, index, &json_spelling);
         return true;

@@ -1,7 +1,8 @@
 /* safetensors: https://github.com/huggingface/safetensors#format
  *
- * It holds only dense tensors, so a column may come with NAME:offsets, NAME:shapes and NAME:valid
- * beside it. The header gives every tensor's place, so rows that differ in size are read twice. */
+ * It holds only dense tensors, so a column may come with NAME:offsets, NAME:shapes, NAME:valid and
+ * NAME:element_valid beside it. The header gives every tensor's place, so rows that differ in size
+ * are read twice. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,12 +12,12 @@
 #include "worker/formats/writer.h"
 
 /* The tensors that one column may become. */
-enum part { DATA, OFFSETS, SHAPES, VALID, PARTS };
+enum part { DATA, OFFSETS, SHAPES, VALID, ELEMENT_VALID, PARTS };
 
-static const char *const suffixes[PARTS] = {"", ":offsets", ":shapes", ":valid"};
+static const char *const suffixes[PARTS] = {"", ":offsets", ":shapes", ":valid", ":element_valid"};
 
 struct tensor {
-    char name[MAX_NAME_BYTES + sizeof ":offsets"];
+    char name[MAX_NAME_BYTES + sizeof ":element_valid"];
     const struct muster_field *field;
     size_t position;
     enum part part;
@@ -51,6 +52,8 @@ static uint32_t part_type(const struct muster_field *field, enum part part)
         return strings ? MUSTER_I64 : MUSTER_NULL;
     if (part == SHAPES)
         return field_is_ragged(field) || (field->ndim && !numbers) ? MUSTER_I64 : MUSTER_NULL;
+    if (part == ELEMENT_VALID)
+        return field->flags & MUSTER_FIELD_MISSING_ELEMENTS ? MUSTER_BOOL : MUSTER_NULL;
     return field->has_missing ? MUSTER_BOOL : MUSTER_NULL;
 }
 
@@ -127,10 +130,10 @@ static uint64_t size_of_rows(const struct cursor *sizing, const struct tensor *t
         return (uint64_t)rows * (tensor->part == VALID ? 1 : field->ndim * sizeof(int64_t));
     if (!rows_vary_in_size(field))
         return (uint64_t)(rows * shape_elements(field->shape, field->ndim)) *
-               type_size(field->type);
+               type_size(tensor->type);
     struct cell elements = elements_of_rows(sizing, tensor, first_row, rows);
-    if (tensor->part == OFFSETS)
-        return (uint64_t)elements.count * sizeof(int64_t);
+    if (tensor->part != DATA)
+        return (uint64_t)elements.count * type_size(tensor->type);
     size_t size;
     cell_bytes(&elements, &size);
     return size;
@@ -175,15 +178,35 @@ static void put_header_entry(struct buffer *out, const struct tensor *tensor, in
     buffer_put_text(out, ":{\"dtype\":\"");
     for (const char *letter = type_name(tensor->type); *letter; letter++)
         buffer_put(out, &(char){(char)(*letter >= 'a' ? *letter - 'a' + 'A' : *letter)}, 1);
-    bool flat = tensor->part == OFFSETS || (tensor->part == DATA && rows_vary_in_size(field));
+    bool by_element = tensor->part == DATA || tensor->part == ELEMENT_VALID;
+    bool flat = tensor->part == OFFSETS || (by_element && rows_vary_in_size(field));
     buffer_printf(out, "\",\"shape\":[%" PRIu64,
                   flat ? tensor->size / type_size(tensor->type) : (uint64_t)rows);
     if (tensor->part == SHAPES)
         buffer_printf(out, ",%u", field->ndim);
-    for (size_t axis = 0; tensor->part == DATA && !flat && axis < field->ndim; axis++)
+    for (size_t axis = 0; by_element && !flat && axis < field->ndim; axis++)
         buffer_printf(out, ",%" PRId64, field->shape[axis]);
     buffer_printf(out, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", start,
                   start + tensor->size);
+}
+
+/* Appends the header's "__metadata__", which gives the logical type of each column that has one,
+ * and a comma. Appends nothing if none has. */
+static void put_logical_types(struct buffer *out, const struct layout *layout)
+{
+    bool any = false;
+    for (size_t position = 0; position < layout->count; position++) {
+        const struct layout_column *column = &layout->columns[position];
+        const char *logical = column->field->logical_type;
+        if (!logical)
+            continue;
+        buffer_put_text(out, any ? "," : "\"__metadata__\":{");
+        json_put_string(out, column->path, strlen(column->path), JSON_ESCAPE_REQUIRED);
+        buffer_put_text(out, ":");
+        json_put_string(out, logical, strlen(logical), JSON_ESCAPE_REQUIRED);
+        any = true;
+    }
+    buffer_put_text(out, any ? "}," : "");
 }
 
 /* Writes the file's JSON header, and sets each tensor's `next_offset` to where its data begins. */
@@ -195,6 +218,7 @@ static int write_header(struct writer *writer, int64_t rows, struct output *outp
     uint64_t size = 0;
     buffer_put(header, &size, sizeof size);
     buffer_put_text(header, "{");
+    put_logical_types(header, writer->layout);
     for (size_t i = 0; i < tensor_count(writer); size += tensors[i++].size) {
         buffer_put_text(header, i ? "," : "");
         put_header_entry(header, &tensors[i], rows, size);
@@ -257,6 +281,8 @@ static int write_tensor_rows(struct tensor *tensor, const struct cursor *cursor,
         int64_t stride = column->flags & MUSTER_RAGGED ? column->ndim : 0;
         for (int64_t row = 0; row < rows; row++)
             buffer_put(scratch, elements.shape + row * stride, column->ndim * sizeof(int64_t));
+    } else if (tensor->part == ELEMENT_VALID) {
+        put_bools(scratch, column->element_valid + elements.first, (size_t)elements.count);
     } else {
         put_bools(scratch, column->valid + (first_row - cursor->first_row), (size_t)rows);
     }

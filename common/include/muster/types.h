@@ -34,7 +34,8 @@ struct muster_error {
 };
 
 enum muster_type {
-    /* No values: every row is missing or, if ndim > 0, empty. Fits a column of any type. */
+    /* No values: every row is missing or, if ndim > 0, has no elements but missing ones. Fits a
+     * column of any type. */
     MUSTER_NULL = 0,
     MUSTER_BOOL, /* one byte; zero is false */
     MUSTER_I8,
@@ -86,8 +87,19 @@ struct muster_column {
     /* MUSTER_DEVICE only. NULL if `data` is contiguous, else ndim + 1 steps in elements: from one
      * row to the next, then along each dimension. A ragged column has to be contiguous. */
     const int64_t *strides;
-    void *stream;         /* MUSTER_DEVICE only: its own CUDA stream, or NULL for the push's */
-    uint64_t reserved[2]; /* zero */
+    void *stream; /* MUSTER_DEVICE only: its own CUDA stream, or NULL for the push's */
+    /* NULL, or what the elements stand for, as a format string of Arrow's C data interface:
+     *
+     *   "tss:ZONE", "tsm:ZONE", "tsu:ZONE", "tsn:ZONE"   a timestamp; ZONE may be empty  I64
+     *   "tdD"; "tdm"                                     a date                          I32; I64
+     *   "tts", "ttm"; "ttu", "ttn"                       a time of day                   I32; I64
+     *   "tDs", "tDm", "tDu", "tDn"                       a duration                      I64
+     *   "d:PRECISION,SCALE", which may end in ",32", ",64" or ",256"   a decimal         TEXT
+     *
+     * Times count as in Arrow. A decimal is its shortest text with no exponent, such as "-0.5". */
+    const char *logical_type;
+    /* NULL or, if ndim > 0, a byte an element: 0 marks it missing. It keeps its place. */
+    const uint8_t *element_valid;
 };
 
 /* A metric to compute at the seal, such as {"auc", "auroc(score, label)"}. */
@@ -113,6 +125,8 @@ enum muster_field_flag {
     /* Some of such a push's rows were dropped, and its value is no constant. If that was their
      * mean, it includes the dropped rows. */
     MUSTER_FIELD_INCLUDES_DROPPED = 1 << 1,
+    /* Some rows hold missing elements, so the column is read with `element_valid`. */
+    MUSTER_FIELD_MISSING_ELEMENTS = 1 << 2,
 };
 
 /* One column of an assembled dataset. A dict comes before the columns in it. */
@@ -123,8 +137,8 @@ struct muster_field {
     int64_t shape[MUSTER_MAX_DIMS]; /* -1 where the size varies by row */
     int32_t parent;                 /* the index of the dict that holds it, or -1 */
     bool has_missing;
-    uint64_t flags; /* enum muster_field_flag */
-    uint64_t reserved[1];
+    uint64_t flags;           /* enum muster_field_flag */
+    const char *logical_type; /* NULL, or as in struct muster_column */
 };
 
 /* One number or array that a metric produced. */

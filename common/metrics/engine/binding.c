@@ -31,7 +31,7 @@ static int fail_no_such_column(const struct table *table, const char *name,
  * as may the predictions and truth of a metric that compares strings. */
 static bool may_be_text(const struct scoring *scoring, enum argument column)
 {
-    if (column == ARG_GROUP || column == ARG_BY)
+    if (argument_groups_rows(column))
         return true;
     return column < POSITIONAL_COUNT && scoring->call->kind->reads_text &&
            !(scoring->call->has & (ARG(IGNORE) | ARG(THRESHOLD))) &&
@@ -46,6 +46,12 @@ static int check_column_type(const struct scoring *scoring, enum argument column
     const struct muster_field *field = scoring_field(scoring, column);
     const char *role = argument_name(scoring->call->kind, column);
     bool is_text = type_is_string(field->type) && may_be_text(scoring, column);
+    char type[LOGICAL_TEXT_BYTES];
+    if (field->logical_type && !argument_groups_rows(column))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "column \"%s\" holds %s, but %s must be a number; push it as a count of the "
+                    "unit that you mean, such as seconds",
+                    field->name, logical_describe(field->logical_type, field->type, type), role);
     if (!type_is_number(field->type) && field->type != MUSTER_NULL && !is_text)
         return FAIL(error, MUSTER_E_INVALID, "column \"%s\" holds %s, but %s must be a number",
                     field->name, type_name(field->type), role);
@@ -145,6 +151,13 @@ int scoring_bind(struct scoring *scoring, struct muster_error *error)
     }
     if (!scoring_has(scoring, ARG_TRUTH))
         scoring->fields[ARG_TRUTH] = scoring->fields[ARG_PREDICTION];
+    for (enum argument column = 0; column < COLUMN_ARGUMENT_COUNT; column++) {
+        if (scoring->fields[column] == NO_FIELD || !scoring_converts_decimals(scoring, column))
+            continue;
+        scoring->as_f64[column] = scoring->dataset->fields[scoring->fields[column]];
+        scoring->as_f64[column].type = MUSTER_F64;
+        scoring->as_f64[column].logical_type = NULL;
+    }
     for (enum argument column = 0; column < COLUMN_ARGUMENT_COUNT; column++)
         if (scoring_has(scoring, column))
             TRY(check_column_type(scoring, column, error));

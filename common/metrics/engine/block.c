@@ -1,12 +1,45 @@
 /* Turns a block of rows, of any types and shapes, into flat arrays of validated samples. A double
  * and a sort key both take one 8-byte word, so the same code moves both. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "common/base/vectors.h"
 #include "common/metrics/engine/keys.h"
 #include "common/metrics/engine/scan.h"
 
 enum { WORD = 8 };
+
+/* The row of the dataset that holds an element of a block's column. */
+static int64_t row_of_element(const struct block *block, const struct column *column, int64_t index)
+{
+    int64_t row = column->starts ? 0 : index / column->row_elements;
+    while (column->starts && column->starts[row + 1] <= index)
+        row++;
+    return block->first_row + row;
+}
+
+/* Replaces the decimals gathered for the argument `column` with the nearest doubles. Fails if the
+ * metric compares classes, and a double would not tell a whole number from the next. */
+static int convert_decimals(struct block *block, enum argument column, struct muster_error *error)
+{
+    struct gathered *gathered = &block->gathered[column];
+    struct column *decimals = &gathered->column;
+    bool are_classes = column < POSITIONAL_COUNT && block->scoring->call->kind->reads_text;
+    double *doubles =
+        (double *)gathered->offsets.data; /* each replaces an offset that is done with */
+    for (int64_t i = 0; i < decimals->elements; i++) {
+        double value = logical_decimal_to_double(decimals, i);
+        if (are_classes && fabs(value) >= 0x1p53)
+            return FAIL_IN_ROW(error, block->scoring, column, row_of_element(block, decimals, i),
+                               "is a decimal past 2^53; push it as an integer or text");
+        memcpy(&doubles[i], &value, sizeof value);
+    }
+    decimals->type = MUSTER_F64;
+    decimals->data = (const uint8_t *)doubles;
+    decimals->offsets = NULL;
+    decimals->logical = NULL;
+    return 0;
+}
 
 int block_column(struct block *block, enum argument column, const struct column **out,
                  struct muster_error *error)
@@ -20,8 +53,15 @@ int block_column(struct block *block, enum argument column, const struct column 
     if (missing)
         return FAIL_IN_ROW(error, scoring, column, block->first_row + (missing - valid),
                            "is missing; drop such rows with a bool column that mask= names");
+    valid = gathered->column.element_valid;
+    missing = valid ? memchr(valid, 0, (size_t)gathered->column.elements) : NULL;
+    if (missing)
+        return FAIL_IN_ROW(error, scoring, column,
+                           row_of_element(block, &gathered->column, missing - valid),
+                           "has a missing element; put a label there that ignore= names, or drop "
+                           "such rows with a bool column that mask= names");
     *out = &gathered->column;
-    return 0;
+    return scoring_converts_decimals(scoring, column) ? convert_decimals(block, column, error) : 0;
 }
 
 int64_t block_row_of(const struct block *block, size_t sample)

@@ -184,6 +184,14 @@ void groups_label(const struct groups *groups, size_t group, struct buffer *out)
     size_t size;
     const uint8_t *bytes = row_bytes(&groups->table, groups->field,
                                      groups->table.rows[groups->starts[group]], &type, &size);
+    const char *logical = groups->table.fields[groups->field].logical_type;
+    struct cell cell;
+    if (logical && table_cell(&groups->table, groups->table.rows[groups->starts[group]],
+                              groups->table.sources[groups->field].field, &cell)) {
+        char text[LOGICAL_TEXT_BYTES];
+        buffer_append(out, text, logical_format(logical, cell.column, cell.first, text));
+        return;
+    }
     uint64_t key = 0;
     numbers_to_keys(type, bytes, 1, &key);
     uint32_t column_type = groups->table.fields[groups->field].type; /* an integer may widen */

@@ -7,6 +7,7 @@
 
 #include <math.h>
 
+#include "common/columns/logical.h"
 #include "common/metrics/limits.h"
 #include "common/metrics/metric.h"
 #include "common/table/table.h"
@@ -43,6 +44,7 @@ struct scoring {
     struct pool *pool;
     const struct table *dataset;
     int32_t fields[COLUMN_ARGUMENT_COUNT];
+    struct muster_field as_f64[COLUMN_ARGUMENT_COUNT]; /* for the columns of decimals */
     size_t width;       /* predictions in a sample: 1, or a score for each class */
     size_t classes;     /* set by the first run that counts them, so that all runs' arrays match */
     bool classes_first; /* the scores' class axis is their first, and not their last */
@@ -92,12 +94,27 @@ void sort_cache_put(struct scoring *scoring, void *data, void (*release)(void *)
 /* Frees the sorted input that is cached, if there is any. */
 void sort_cache_clear(struct sort_cache *cache);
 
+/* Whether the metric's argument `column` only says which rows belong together. */
+static inline bool argument_groups_rows(enum argument column)
+{
+    return column == ARG_GROUP || column == ARG_BY;
+}
+
+/* Whether the metric's argument `column` names a column of decimals that it reads as doubles. */
+static inline bool scoring_converts_decimals(const struct scoring *scoring, enum argument column)
+{
+    return logical_is_decimal(scoring->dataset->fields[scoring->fields[column]].logical_type) &&
+           !argument_groups_rows(column);
+}
+
 /* The name, type and shape of the dataset's column that was given as the metric's argument
- * `column`. */
+ * `column`, as the metric reads it. */
 static inline const struct muster_field *scoring_field(const struct scoring *scoring,
                                                        enum argument column)
 {
-    return &scoring->dataset->fields[scoring->fields[column]];
+    return scoring_converts_decimals(scoring, column)
+               ? &scoring->as_f64[column]
+               : &scoring->dataset->fields[scoring->fields[column]];
 }
 
 /* Whether the metric being computed was given that argument, or has a default for it. */

@@ -158,12 +158,25 @@ def test_pandas_and_polars_need_no_pyarrow(without_pyarrow):
     assert np.isnan(column_of(pl.Series([float("nan")])).data).all()
 
 
-def test_a_producer_of_only_arrow_names_the_package_that_it_needs(without_pyarrow):
-    with pytest.raises(muster.Unsupported, match="pip install pyarrow") as caught:
-        column_of(ArrowStream(None))
-    copy = pickle.loads(pickle.dumps(caught.value))
-    assert isinstance(copy, ImportError)
-    assert copy.name == "pyarrow"
+def test_any_producer_of_arrow_is_read_without_pyarrow(without_pyarrow):
+    assert scalars_of(ArrowStream(pl.Series([2**53 + 1, None]))) == (Type.I64, [2**53 + 1, None])
+    assert scalars_of(pl.Series([-1, None], dtype=pl.Int128)) == (Type.I64, [-1, None])
+
+
+def test_a_stream_that_fails_gives_its_message():
+    def batches():
+        yield pa.record_batch({"a": [1]})
+        raise OSError("the disk has gone")
+
+    with pytest.raises(muster.Invalid, match="the disk has gone"):
+        as_columns(pa.RecordBatchReader.from_batches(pa.schema({"a": pa.int64()}), batches()))
+
+
+def test_arrow_data_is_released():
+    before = pa.total_allocated_bytes()
+    simplify(pa.table({"a": pa.chunked_array([["x"], ["y"]])}))
+    simplify(pa.array([1, None]))
+    assert pa.total_allocated_bytes() == before
 
 
 @pytest.mark.parametrize(
@@ -180,7 +193,7 @@ def test_a_frame_gives_its_columns(make):
     columns = as_columns(make({"n": np.int8([1, 2]), "text": ["a", "b"]}))
     assert list(columns) == ["n", "text"]
     assert scalars_of(columns["n"]) == (Type.I8, [1, 2])
-    assert simplify(columns["text"]) == ["a", "b"]
+    assert column_of(columns["text"]).data.tobytes() == b"ab"
 
 
 @pytest.mark.parametrize(

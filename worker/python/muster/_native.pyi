@@ -30,6 +30,9 @@ FIELD_FLAGS: dict[str, int]
 def parse_duration(text: str, source: str, /) -> float:
     """Converts a setting such as "10m" to seconds. `source` names the setting in an error."""
 
+def merge_logical_types(a: str, b: str, /) -> str:
+    """The logical type that holds the values of both, or "" if there is none."""
+
 def job_spans_hosts(world_size: int, /) -> bool | None:
     """Whether the job has several hosts, by the launcher's variables. None if they do not say."""
 
@@ -92,7 +95,7 @@ class Summary(TypedDict):
     pending_ranks: list[int]
     missing_ids: list[int]
     # Each field's name, type, shape, parent, has_missing and flags.
-    fields: list[tuple[str, int, list[int], int, bool, int]]
+    fields: list[tuple[str, int, list[int], int, bool, int, str | None, str]]
     metrics: list[MetricSummary]
 
 @final
@@ -128,10 +131,11 @@ class ResultHandle:
 
     def read(
         self, first_row: int, fields: list[int], /
-    ) -> tuple[int, list[tuple[Any, Any, Any, Any]]]:
+    ) -> tuple[int, list[tuple[Any, Any, Any, Any, Any]]]:
         """Fetches one batch of rows from `first_row` on, of the fields with these indices.
 
-        Returns the count of rows, and each field's Memory or None: data, shapes, offsets, valid.
+        Returns the count of rows, and each field's Memory or None: data, shapes, offsets, valid
+        and element_valid.
         """
 
     def write(self, format: str, descriptor: int, name: str, /) -> None:

@@ -48,26 +48,22 @@ static PyObject *memory_or_none(PyObject *batch, const void *bytes, size_t size)
     return (PyObject *)memory;
 }
 
-/* Returns a tuple of a fetched column's four buffers: data, row shapes, string offsets and validity
- * mask. Each is None, or a buffer object that keeps the capsule `batch` alive. On failure, returns
- * NULL with an exception set. */
+/* Returns a tuple of a fetched column's five buffers: data, row shapes, string offsets, and the
+ * validity of rows and of elements. Each is None, or a buffer object that keeps the capsule `batch`
+ * alive. On failure, returns NULL with an exception set. */
 static PyObject *column_to_python(PyObject *batch, const struct muster_column *given, int64_t rows)
 {
-    struct column column = {.name = given->name,
-                            .shape = given->shape,
-                            .offsets = given->offsets,
-                            .type = (uint8_t)given->type,
-                            .flags = (uint8_t)given->flags,
-                            .ndim = (uint8_t)given->ndim};
+    struct column column = column_view(given);
     struct muster_error error;
     if (column_measure(&column, rows, &error) != 0)
         return raise_error(&error);
     bool ragged = given->flags & MUSTER_RAGGED;
     return Py_BuildValue(
-        "NNNN", memory_or_none(batch, given->data, column_data_size(&column)),
+        "NNNNN", memory_or_none(batch, given->data, column_data_size(&column)),
         memory_or_none(batch, ragged ? given->shape : NULL, (size_t)rows * given->ndim * 8),
         memory_or_none(batch, given->offsets, ((size_t)column.elements + 1) * 8),
-        memory_or_none(batch, given->valid, (size_t)rows));
+        memory_or_none(batch, given->valid, (size_t)rows),
+        memory_or_none(batch, given->element_valid, (size_t)column.elements));
 }
 
 /* A capsule's destructor: frees the muster_batch in it. */

@@ -65,8 +65,10 @@ static const struct enum_member conflict_policies[] = {MEMBER(MUSTER_CONFLICT_, 
                                                        MEMBER(MUSTER_CONFLICT_, ERROR),
                                                        {NULL}};
 
-static const struct enum_member field_flags[] = {
-    MEMBER(MUSTER_FIELD_, REPEATED), MEMBER(MUSTER_FIELD_, INCLUDES_DROPPED), {NULL}};
+static const struct enum_member field_flags[] = {MEMBER(MUSTER_FIELD_, REPEATED),
+                                                 MEMBER(MUSTER_FIELD_, INCLUDES_DROPPED),
+                                                 MEMBER(MUSTER_FIELD_, MISSING_ELEMENTS),
+                                                 {NULL}};
 
 /* Adds an enum to the module, as a dict from its members' names to their values. Returns false with
  * an exception set. */

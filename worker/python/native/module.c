@@ -1,8 +1,9 @@
-/* The module, and its functions that read settings. */
+/* The module, and its functions that need no connection. */
 #include "worker/python/native/native.h"
 
 #include "common/base/launcher.h"
 #include "common/base/setting.h"
+#include "common/columns/logical.h"
 
 /* For Python: converts the text of a setting, such as "10m", to seconds. The second argument names
  * the setting in the Invalid that bad text raises. */
@@ -65,7 +66,21 @@ static PyObject *torchrun_attempt(PyObject *module, PyObject *unused)
     return launcher_identify_attempt(id) ? PyUnicode_FromString(id) : Py_NewRef(Py_None);
 }
 
+/* For Python: the logical type that holds the values of two others, or "" if there is none. */
+static PyObject *merge_logical_types(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    const char *a;
+    const char *b;
+    if (!PyArg_ParseTuple(arguments, "ss", &a, &b))
+        return NULL;
+    char merged[MAX_LOGICAL_TYPE_BYTES + 1];
+    bool fits = strlen(a) < sizeof merged && logical_merge(a, b, merged);
+    return PyUnicode_FromString(fits ? merged : "");
+}
+
 static PyMethodDef functions[] = {
+    {"merge_logical_types", merge_logical_types, METH_VARARGS},
     {"parse_duration", parse_duration, METH_VARARGS},
     {"job_spans_hosts", job_spans_hosts, METH_VARARGS},
     {"rank_from_environment", rank_from_environment, METH_NOARGS},

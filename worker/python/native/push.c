@@ -230,17 +230,17 @@ PyObject *dataset_push(struct dataset *self, PyObject *const *arguments, Py_ssiz
     return fast || PyErr_Occurred() ? outcome : call_slow_push(self, arguments, count, names);
 }
 
-enum { DATA, SHAPE, OFFSETS, VALID, PARTS };
+enum { DATA, SHAPE, OFFSETS, VALID, ELEMENT_VALID, PARTS };
 
-/* Fills in `column` from a Python tuple of name, type, flags, ndim and four arrays: data, shape,
- * offsets and valid. Each array must be None or of the right size. The caller releases their four
- * `views`. On failure, returns false with an exception set. */
+/* Fills in `column` from a Python tuple of name, type, flags, ndim, five arrays (data, shape,
+ * offsets, valid and element_valid) and the logical type. Each array must be None or of the right
+ * size. The caller releases their `views`. On failure, returns false with an exception set. */
 static bool parse_column(PyObject *tuple, struct muster_column *column, struct view *views)
 {
     PyObject *parts[PARTS];
-    if (!PyArg_ParseTuple(tuple, "sIIIOOOO", &column->name, &column->type, &column->flags,
+    if (!PyArg_ParseTuple(tuple, "sIIIOOOOOz", &column->name, &column->type, &column->flags,
                           &column->ndim, &parts[DATA], &parts[SHAPE], &parts[OFFSETS],
-                          &parts[VALID]))
+                          &parts[VALID], &parts[ELEMENT_VALID], &column->logical_type))
         return false;
     for (size_t i = 0; i < PARTS; i++) {
         views[i].device = -1;
@@ -252,6 +252,7 @@ static bool parse_column(PyObject *tuple, struct muster_column *column, struct v
     column->shape = views[SHAPE].data;
     column->offsets = views[OFFSETS].data;
     column->valid = views[VALID].data;
+    column->element_valid = views[ELEMENT_VALID].data;
     return true;
 }
 

@@ -4,6 +4,7 @@
 #include "common/base/limits.h"
 #include "common/base/text.h"
 #include "common/columns/column.h"
+#include "common/columns/logical.h"
 
 struct result {
     PyObject ob_base;
@@ -79,10 +80,13 @@ static PyObject *result_summary(struct result *self, PyObject *unused)
     PyObject *fields = PyList_New((Py_ssize_t)summary->field_count);
     for (size_t i = 0; fields && i < summary->field_count; i++) {
         const struct muster_field *field = &summary->fields[i];
+        char type[LOGICAL_TEXT_BYTES];
         list_put(&fields, i,
-                 Py_BuildValue("NINiNk", text_to_python(field->name), field->type,
+                 Py_BuildValue("NINiNkzs", text_to_python(field->name), field->type,
                                list_of_integers(field->shape, field->ndim), field->parent,
-                               PyBool_FromLong(field->has_missing), field->flags));
+                               PyBool_FromLong(field->has_missing), field->flags,
+                               field->logical_type,
+                               logical_describe(field->logical_type, field->type, type)));
     }
     PyObject *metrics = PyList_New((Py_ssize_t)summary->metric_count);
     for (size_t i = 0; metrics && i < summary->metric_count; i++)

@@ -21,6 +21,9 @@ static void encode_sample(void)
         {"words", MUSTER_TEXT, "abcdef", MUSTER_RAGGED, 1, (const int64_t[]){2, 0, 1},
          (const int64_t[]){0, 1, 3, 6}},
         {"m", MUSTER_F32, (const float[]){1, 2}, MUSTER_REPEAT, 2, (const int64_t[]){1, 2}},
+        {"price", MUSTER_TEXT, "-0.5", MUSTER_REPEAT, 1, (const int64_t[]){2},
+         (const int64_t[]){0, 4, 4}, .logical_type = "d:3,2",
+         .element_valid = (const uint8_t[]){1, 0}},
     };
     struct column columns[COUNT_OF(given)];
     for (size_t i = 0; i < COUNT_OF(given); i++)
@@ -32,7 +35,7 @@ static void encode_sample(void)
 Test(batch, decodes_to_what_was_encoded)
 {
     encode_sample();
-    struct column columns[3];
+    struct column columns[4];
     OK(batch_decode_columns(encoded.data, encoded.size, columns, &error));
     struct cell cell;
     size_t size;
@@ -40,6 +43,8 @@ Test(batch, decodes_to_what_was_encoded)
     TRUE(column_cell(&columns[1], 2, &cell) && cell.count == 1);
     TRUE(memcmp(cell_bytes(&cell, &size), "def", 3) == 0 && size == 3);
     TRUE(column_cell(&columns[2], 2, &cell) && cell.first == 0 && cell.count == 2);
+    SAME_TEXT(columns[3].logical, "d:3,2");
+    TRUE(column_has_element(&columns[3], 0) && !column_has_element(&columns[3], 1));
 }
 
 /* Decodes a copy with no slack after it, and checks that every cell lies inside the copy. */
@@ -83,7 +88,7 @@ Test(batch, no_truncation_is_accepted_and_no_corruption_escapes_the_bytes)
 
 static int admit(struct schema *schema, const char *name, uint8_t type, int64_t loose_integer)
 {
-    struct column column = {.name = name, .type = type};
+    struct column column = {.name = name, .elements = 1, .type = type};
     if (loose_integer)
         column = (struct column){name, (const uint8_t *)&loose_integer, .elements = 1,
                                  .type = MUSTER_I64, .flags = MUSTER_WIDEN};

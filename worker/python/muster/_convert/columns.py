@@ -12,7 +12,7 @@ from muster._convert import torch_tensors
 from muster._convert.dict_keys import column_names
 from muster._convert.flat_array import FlatArray, concatenate, from_scalars
 from muster._convert.rows import row_to_array
-from muster._convert.values import simplify, simplify_frame
+from muster._convert.values import simplify
 from muster._native import TensorView
 
 
@@ -27,6 +27,8 @@ class Column(NamedTuple):
     shape: Array | None = None
     offsets: Array | None = None
     valid: Array | None = None
+    element_valid: Array | None = None
+    logical_type: str | None = None
 
 
 def _make_column(
@@ -45,7 +47,12 @@ def _make_column(
     elif array.type is Type.NULL:
         data = None
     flags |= WIDEN if array.widens else 0
-    return Column(name, array.type, flags, shape.shape[-1], data, shape, offsets, valid)
+    ndim, element_valid = shape.shape[-1], array.valid
+    if ndim == 0 and element_valid is not None:
+        valid, element_valid = element_valid, None
+    return Column(
+        name, array.type, flags, ndim, data, shape, offsets, valid, element_valid, array.logical
+    )
 
 
 def _column_from_rows(name: str, arrays: list[FlatArray], valid: Array | None) -> Column:
@@ -55,7 +62,7 @@ def _column_from_rows(name: str, arrays: list[FlatArray], valid: Array | None) -
     types or their counts of dimensions differ.
     """
     ndim = max(len(array.shape) for array in arrays)
-    if any(len(array.shape) < ndim and array.type is not Type.NULL for array in arrays):
+    if any(len(array.shape) < ndim and 0 not in array.shape for array in arrays):
         raise TypeError(f"some rows have {ndim} dimensions and some fewer; give them all the same")
     joined = concatenate(arrays, ())
     if ndim == 0:
@@ -81,7 +88,7 @@ def _errors_naming(name: str) -> Iterator[None]:
         raise
     except UnicodeEncodeError as error:
         raise Invalid(f'column "{name}" has text that is not Unicode; push it as bytes') from error
-    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+    except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
         raise Invalid(f'cannot push column "{name}": {error}') from error
 
 
@@ -186,9 +193,11 @@ def as_columns(value: object) -> dict[Any, Any]:
     Raises Invalid for anything that `push` would not take as its first argument.
     """
     try:
-        columns = simplify_frame(value)
-    except (TypeError, ValueError) as error:
-        raise Invalid(f"a push takes keywords or a mapping of columns: {error}") from error
+        columns = simplify(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Invalid(
+            f"cannot push a {type(value).__name__} as a mapping of columns: {error}"
+        ) from error
     if not isinstance(columns, dict):
         raise Invalid(
             f"a push takes keywords or a mapping of columns, not a {type(value).__name__}"

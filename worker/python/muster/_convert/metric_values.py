@@ -29,7 +29,7 @@ def _encode(value: Any) -> Any:
         return [_encode(item) for item in value]
     if not isinstance(value, FlatArray):
         return value
-    if not value.shape:
+    if not value.shape or not value.type.is_number or value.logical or value.valid is not None:
         return value.to_python()
     data = to_numpy(value.data, value.type)
     return {

@@ -23,6 +23,11 @@ def _to_json_value(value: Any) -> Any:
         raise TypeError(
             "bytes cannot be part of an irregular list; give them a column of their own"
         )
+    if isinstance(value, FlatArray) and value.logical:
+        raise TypeError(
+            "JSON, which holds irregular lists, has no times or decimals; convert them to text, "
+            "or push a dict of lists in place of a list of dicts"
+        )
     if isinstance(value, FlatArray):
         return value.to_python()
     return _to_json_value(value.value) if isinstance(value, Json) else value

@@ -10,6 +10,7 @@ import numpy as np
 from muster._convert import arrow_arrays, pandas_columns, torch_tensors
 from muster._convert.dlpack import from_dlpack
 from muster._convert.flat_array import FlatArray
+from muster._convert.logical_values import LogicalScalar, from_logical_scalar
 from muster._convert.numpy_arrays import from_numpy
 
 _PLAIN_TYPES = frozenset({bool, int, float, str, bytes, list, dict, type(None)})
@@ -25,13 +26,6 @@ class Json:
 Json.__module__ = "muster"  # so that a pickle of one does not name a private module
 
 
-def _to_dict(columns: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    """Makes a dict of a data frame's (name, values) pairs. Raises TypeError if a name repeats."""
-    if len(dict(columns)) < len(columns):
-        raise TypeError("two of its columns share a name; rename one")
-    return dict(columns)
-
-
 def _read_array(value: Any) -> Any:
     """An array as a FlatArray or, if it holds more than numbers, as Python's own containers.
 
@@ -42,7 +36,9 @@ def _read_array(value: Any) -> Any:
     if torch_tensors.is_tensor(value):
         dense = torch_tensors.to_dense(value)
         return from_dlpack(dense) if torch_tensors.is_tensor(dense) else dense
-    if arrow_arrays.is_producer(value) and not pandas_columns.is_column(value):
+    if pandas_columns.is_pandas(value):
+        return pandas_columns.from_pandas(value)
+    if arrow_arrays.is_producer(value):
         return arrow_arrays.from_arrow(value)
     if hasattr(value, "__dlpack__"):
         try:
@@ -50,8 +46,6 @@ def _read_array(value: Any) -> Any:
         except Exception:  # such as for JAX's arrays on several devices, or TensorFlow's on a GPU
             if not hasattr(value, "__array__"):
                 raise
-    if pandas_columns.is_column(value):
-        return pandas_columns.from_pandas(value)
     if hasattr(value, "__array__"):
         return from_numpy(np.asarray(value))
     if hasattr(value, "toarray"):  # SciPy's sparse arrays
@@ -64,12 +58,14 @@ def simplify(value: Any) -> Any:
 
     The items of a list or dict are left as they are. Raises TypeError for any other kind of value.
     """
-    if type(value) in _PLAIN_TYPES or isinstance(value, FlatArray | Json):
+    if type(value) in _PLAIN_TYPES or isinstance(value, Json):
         return value
+    if isinstance(value, FlatArray):
+        return value if value.shape or value.valid is None else None
     if hasattr(value, "_asdict"):
         return value._asdict()
-    if isinstance(value, Mapping) or pandas_columns.is_frame(value):
-        return _to_dict(list(value.items()))
+    if isinstance(value, Mapping):
+        return dict(value.items())
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, list | tuple | range):
@@ -80,6 +76,8 @@ def simplify(value: Any) -> Any:
         return os.fspath(value)
     if (contents := _read_array(value)) is not value:
         return simplify(contents)
+    if isinstance(value, LogicalScalar):
+        return from_logical_scalar(value)
     if isinstance(value, str):
         return str.__str__(value)  # an enum's value, not its name
     if isinstance(value, int | float):
@@ -88,16 +86,3 @@ def simplify(value: Any) -> Any:
         f"Muster cannot carry a {type(value).__name__}; convert it to numbers, text, bytes, or a "
         "list or dict of those"
     )
-
-
-def simplify_frame(value: Any) -> Any:
-    """Converts a data frame, mapping, named tuple or dataclass to a dict of its columns.
-
-    Arrow data that is no data frame is returned as it is. Any other value becomes a scalar, a list,
-    a FlatArray or a Json, or raises TypeError.
-    """
-    is_pandas = pandas_columns.is_frame(value) or pandas_columns.is_column(value)
-    if arrow_arrays.is_producer(value) and not is_pandas:
-        columns = arrow_arrays.frame_columns(value)
-        return value if columns is None else _to_dict(columns)
-    return simplify(value)

@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from muster._base.column_types import Array, Type, to_numpy
 from muster._base.fields import Field
+from muster._base.logical_types import numpy_dtype, to_values
 from muster._native import ResultHandle
 
 # Turns an array of a column's stored elements into a NumPy array, a tensor or a list.
@@ -23,6 +24,11 @@ def to_python(array: Array, column_type: Type) -> Any:
     return to_numpy(array, column_type).tolist()
 
 
+def _to_lists(objects: Array, _: Type) -> Any:
+    """Converts an array of Python's values to nested lists."""
+    return objects.tolist()
+
+
 @dataclass
 class ColumnBuffers:
     """Some rows of one column, as struct muster_column has them."""
@@ -31,6 +37,7 @@ class ColumnBuffers:
     shapes: Array | None
     offsets: Array | None
     valid: Array | None
+    element_valid: Array | None
 
     def strings(self, column_type: Type) -> list[Any]:
         """Decodes the elements of a column of text, bytes or JSON."""
@@ -42,6 +49,22 @@ class ColumnBuffers:
         if column_type is Type.JSON:
             return [json.loads(part or b"null") for part in parts]  # a missing row's is empty
         return [part.decode() for part in parts]
+
+    def objects(self, column: Field) -> list[Any]:
+        """The elements as Python's values, with None for those that are missing."""
+        if column.type is Type.NULL:
+            return [] if self.element_valid is None else [None] * len(self.element_valid)
+        values: list[Any] = (
+            self.strings(column.type)
+            if column.type.is_string
+            else to_python(self.data, column.type)
+        )
+        if column.logical:
+            values = to_values(values, column.logical)
+        if self.element_valid is not None:
+            for index in np.flatnonzero(self.element_valid == 0).tolist():
+                values[index] = None
+        return values
 
 
 @dataclass
@@ -80,11 +103,13 @@ class Block:
         """Splits the elements of a column that is no dict into a value for each row."""
         buffers, column_type = self.buffers[column.index], column.type
         elements = buffers.data
-        if column_type.is_string:
-            strings = buffers.strings(column_type)
+        if column.logical and column.fits_numpy and convert is to_numpy:
+            elements = elements.astype(numpy_dtype(column.logical))
+        elif column_type.is_string or column.logical or column.has_missing_elements:
+            objects = buffers.objects(column)
             if not column.shape:
-                return strings
-            elements, convert = np.fromiter(strings, object, len(strings)), to_python
+                return objects
+            elements, convert = np.fromiter(objects, object, len(objects)), _to_lists
         if buffers.shapes is None:
             return list(convert(elements.reshape(self.rows, *column.shape), column_type))
         shapes = buffers.shapes.reshape(self.rows, -1).tolist()
@@ -110,9 +135,9 @@ def read_blocks(result: ResultHandle, rows: int, fields: list[Field]) -> Iterato
                 np.empty(0) if data is None else np.frombuffer(data, field.type.dtype),
                 _wrap_buffer(shapes, np.int64),
                 _wrap_buffer(offsets, np.int64),
-                _wrap_buffer(valid, np.uint8),
+                *(_wrap_buffer(marks, np.uint8) for marks in validity),
             )
-            for field, (data, shapes, offsets, valid) in zip(fields, columns, strict=True)
+            for field, (data, shapes, offsets, *validity) in zip(fields, columns, strict=True)
         }
         yield Block(count, buffers)
         first += count

@@ -10,6 +10,7 @@ import numpy as np
 from muster._base.column_types import Array, Type, to_numpy
 from muster._base.errors import Invalid, NotFound, describe_unknown_name
 from muster._base.fields import Field, field_tree
+from muster._base.logical_types import DURATION, TIMESTAMP, numpy_dtype, time_zone
 from muster._base.optional import needs_package
 from muster._convert import torch_tensors
 from muster._files import saving
@@ -51,8 +52,9 @@ class Table:
     def __getitem__(self, name: str) -> Any:
         """Fetches a column by name, once, and returns it. "scores.dice" names one inside a dict.
 
-        Numbers of one shape are a NumPy array, with bf16 widened to f32. Dicts are a DictColumn.
-        Text, ragged rows, and any column with missing rows are a list, with None for the missing.
+        Numbers of one shape are a NumPy array, with bf16 widened to f32, and so are the times that
+        NumPy has types for. Dicts are a DictColumn. All else, such as text, ragged rows and any
+        column with missing values, is a list, with None for the missing.
         """
         return self._column(self._find(self._root, name))
 
@@ -69,12 +71,13 @@ class Table:
     def torch(self, name: str) -> Any:
         """Fetches a column as one tensor or, if it is ragged, dicts or has gaps, as a list by row.
 
-        bf16 stays bf16. Raises Invalid for text, bytes or JSON.
+        bf16 stays bf16. Raises Invalid for what is no number, and for missing elements.
         """
         torch_tensors.check_installed("Table.torch")
         column = self._find(self._root, name)
-        if column.type.is_string:
-            raise Invalid(f"column {name!r} holds {column.type.name.lower()}, which no tensor can")
+        if column.type.is_string or column.logical or column.has_missing_elements:
+            held = "missing elements" if column.has_missing_elements else column.type_name
+            raise Invalid(f"column {name!r} holds {held}, which no tensor can")
         if column.is_array:
             return torch_tensors.from_stored(self._fetch_array(column), column.type)
         return list(self._row_values(column, torch_tensors.from_stored, convert_scalars=True))
@@ -89,11 +92,13 @@ class Table:
             import pandas
         series: dict[str, Any] = {}
         for name, column in self._root.children.items():
-            if column.type.is_number and not column.shape:
+            if column.logical and column.logical[:2] in (TIMESTAMP, DURATION) and not column.shape:
+                series[name] = self._to_times(column, column.logical)
+            elif column.type.is_number and not column.logical and not column.shape:
                 values = to_numpy(self._fetch_array(column), column.type)
                 series[name] = self._to_nullable(column, values) if column.has_missing else values
             else:
-                plain_text = column.type is Type.TEXT and not column.shape
+                plain_text = column.type is Type.TEXT and not column.logical and not column.shape
                 cells = list(self._row_values(column, to_numpy))
                 series[name] = pandas.Series(cells, dtype=None if plain_text else object)
         return pandas.DataFrame(series, index=range(self._rows))
@@ -147,27 +152,48 @@ class Table:
             first += block.rows
         return array
 
+    def _fetch_missing(self, column: Field) -> Array:
+        """Fetches whether each row is missing, of a column in which some are."""
+        valid: Any = [block.buffers[column.index].valid for block in self._blocks(column)]
+        missing: Array = np.concatenate(valid) == 0
+        return missing
+
+    def _to_times(self, column: Field, logical: str) -> Any:
+        """A scalar column of timestamps or durations as a pandas Series, with NaT if missing."""
+        import pandas
+
+        times = self._fetch_array(column).astype(numpy_dtype(logical))
+        if column.has_missing:
+            times[self._fetch_missing(column)] = "NaT"
+        series, zone = pandas.Series(times), time_zone(logical)
+        return series.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else series
+
     def _to_nullable(self, column: Field, values: Array) -> Any:
         """A scalar column's values as a pandas array, in which the missing rows are NA."""
         import pandas
 
-        valid: Any = [block.buffers[column.index].valid for block in self._blocks(column)]
         arrays = pandas.arrays
         kinds: dict[str, Any] = {"b": arrays.BooleanArray, "f": arrays.FloatingArray}
         values = values.astype(np.float32) if column.type is Type.F16 else values
-        return kinds.get(values.dtype.kind, arrays.IntegerArray)(values, np.concatenate(valid) == 0)
+        return kinds.get(values.dtype.kind, arrays.IntegerArray)(
+            values, self._fetch_missing(column)
+        )
 
     def _column(self, column: Field) -> Any:
         """A field's values, fetched once and kept: an array, a list, or a lazy DictColumn."""
         if column.type is Type.DICT:
             return DictColumn(self, column)
-        if column not in self._fetched:
-            self._fetched[column] = (
-                to_numpy(self._fetch_array(column), column.type)
-                if column.is_array
-                else list(self._row_values(column, to_numpy))
-            )
-        return self._fetched[column]
+        if column in self._fetched:
+            return self._fetched[column]
+        values: Any
+        if not column.is_array:
+            values = list(self._row_values(column, to_numpy))
+        elif column.logical:
+            values = self._fetch_array(column).astype(numpy_dtype(column.logical))
+        else:
+            values = to_numpy(self._fetch_array(column), column.type)
+        self._fetched[column] = values
+        return values
 
 
 class DictColumn(Sequence[Any]):
@@ -209,4 +235,4 @@ class DictColumn(Sequence[Any]):
 def _describe(column: Field) -> str:
     """A column's path, type and shape, such as "box f32[*, 4]"."""
     sizes = ", ".join("*" if size < 0 else str(size) for size in column.shape)
-    return f"{column.path} {column.type.name.lower()}" + (f"[{sizes}]" if sizes else "")
+    return f"{column.path} {column.type_name}" + (f"[{sizes}]" if sizes else "")

@@ -1,0 +1,369 @@
+"""Seeded tables of every type and pattern of nulls come back whole, by any way in or out."""
+
+import csv
+import datetime as dt
+import itertools
+import json
+import random
+import sys
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+import safetensors
+
+import muster
+from harness import wait_until
+
+PARIS = ZoneInfo("Europe/Paris")
+EPOCH = dt.datetime(1970, 1, 1)
+
+
+def moment(chance, step=1):
+    return EPOCH + dt.timedelta(
+        microseconds=step * chance.randint(-(10**15) // step, 10**15 // step)
+    )
+
+
+def zoned(zone):
+    return lambda chance: moment(chance).replace(tzinfo=dt.timezone.utc).astimezone(zone)
+
+
+def decimals(digits, scale):
+    return lambda chance: Decimal(f"{chance.randint(1 - 10**digits, 10**digits - 1)}e-{scale}")
+
+
+# Each Arrow type, and how to make one of its values.
+SCALARS = [
+    (pa.bool_(), lambda chance: chance.random() < 0.5),
+    (pa.int16(), lambda chance: chance.randint(-999, 999)),
+    (pa.int64(), lambda chance: 2**53 + chance.randint(1, 999)),
+    (pa.float32(), lambda chance: chance.randint(-99, 99) / 8),
+    (pa.large_string(), lambda chance: "é" * chance.choice([0, 2, 20])),
+    (pa.date32(), lambda chance: dt.date.fromordinal(chance.randint(1, 3_000_000))),
+    (pa.timestamp("ms"), lambda chance: moment(chance, 1000)),
+    (pa.timestamp("ns"), moment),
+    (pa.timestamp("us", "Europe/Paris"), zoned(PARIS)),
+    (pa.time64("ns"), lambda chance: moment(chance).time()),
+    (pa.duration("us"), lambda chance: moment(chance) - EPOCH),
+    (pa.decimal128(9, 2), decimals(9, 2)),
+    (pa.decimal128(38, 10), decimals(38, 10)),
+]
+
+
+def or_null(make, share):
+    return lambda chance: None if chance.random() < share else make(chance)
+
+
+def random_columns(seed, rows):
+    """Each scalar type, and a list, a fixed-size list and a struct of it, with nulls anywhere."""
+    chance, columns = random.Random(seed), {"id": pa.array(range(rows))}
+    for number, (kind, make) in enumerate(SCALARS):
+        item = or_null(make, chance.choice([0, 0.2, 0.6]))
+        for name, outer, make_row in [
+            ("scalar", kind, make),
+            ("list", pa.large_list(kind), lambda c, f=item: [f(c) for _ in range(c.randint(0, 3))]),
+            ("pair", pa.list_(kind, 2), lambda c, f=item: [f(c), f(c)]),
+            ("struct", pa.struct({"x": kind}), lambda c, f=item: {"x": f(c)}),
+        ]:
+            row = or_null(make_row, chance.choice([0, 0.3, 0.6]))
+            columns[f"{name}{number}"] = pa.array([row(chance) for _ in range(rows)], outer)
+    return pa.table(columns)
+
+
+def duckdb_relation(part):
+    connection = duckdb.connect()
+    connection.sql("set TimeZone = 'Europe/Paris'")
+    return connection.from_arrow(part)
+
+
+PRODUCERS = {
+    "sliced": lambda part: part,
+    "chunked": lambda part: pa.concat_tables([part[:1], part[:0], part[1:]]),
+    "polars": pl.from_arrow,
+    "pandas": lambda part: part.to_pandas(types_mapper=pd.ArrowDtype),
+    "duckdb": duckdb_relation,
+    "python": lambda part: pl.from_arrow(part).to_dict(as_series=False),
+}
+
+
+def shuffled_parts(source, seed):
+    chance = random.Random(seed)
+    cuts = sorted([0, 1, 1, len(source), *chance.sample(range(len(source)), 3)])
+    parts = [source[start:end] for start, end in itertools.pairwise(cuts)]
+    return chance.sample(parts, len(parts))
+
+
+def element_type(kind):
+    if pa.types.is_struct(kind):
+        return kind.field("x").type
+    return getattr(kind, "value_type", kind)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("producer", PRODUCERS)
+def test_values_and_types_come_back_from_any_producer(table_of, producer, seed):
+    source = random_columns(seed, 24)
+    table = table_of(*map(PRODUCERS[producer], shuffled_parts(source, seed)))
+    assert table.to_pylist() == source.to_pylist()
+    stream = pa.table(table)
+    stream.validate(full=True)
+    assert stream.to_pylist() == source.to_pylist()
+    if producer not in ("python", "duckdb"):  # which change units themselves
+        for field in source.schema:
+            assert element_type(stream[field.name].type) == element_type(field.type)
+
+
+def as_text(value, kind):
+    """A value as JSON Lines has it, when its numbers are read as decimals."""
+    if isinstance(value, list):
+        return [as_text(item, kind) for item in value]
+    if isinstance(value, dict):
+        return {"x": as_text(value["x"], kind)}
+    if isinstance(value, dt.datetime):
+        instant = np.datetime64(pa.scalar(value, kind).value, kind.unit)
+        return np.datetime_as_string(instant, timezone="UTC" if kind.tz else "naive")
+    if isinstance(value, dt.time):
+        return value.isoformat("microseconds") + "000"
+    if isinstance(value, dt.timedelta):
+        length = Decimal(abs(value) // dt.timedelta(microseconds=1)).scaleb(-6)
+        return f"{'-' * (value.days < 0)}PT{length:f}S"
+    return value.isoformat() if isinstance(value, dt.date) else value
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_every_file_holds_the_values(table_of, seed):
+    source = random_columns(seed, 24)
+    table = table_of(*shuffled_parts(source, seed))
+    for suffix in "arrow", "parquet", "jsonl", "csv", "safetensors":
+        table.save(f"out.{suffix}")
+    for read in pa.ipc.open_file("out.arrow").read_all(), pa.parquet.read_table("out.parquet"):
+        assert read.to_pylist() == source.to_pylist()
+        assert list(map(element_type, read.schema.types)) == list(
+            map(element_type, source.schema.types)
+        )
+
+    kinds = {field.name: element_type(field.type) for field in source.schema}
+    texts = [{k: as_text(v, kinds[k]) for k, v in row.items()} for row in source.to_pylist()]
+    with open("out.jsonl") as file:
+        assert [json.loads(line, parse_float=Decimal) for line in file] == texts
+    with open("out.csv") as file:
+        for row, text in zip(csv.DictReader(file), texts, strict=True):
+            assert row["scalar8"] == (text["scalar8"] or "")
+            assert row["scalar11"] == ("" if text["scalar11"] is None else f"{text['scalar11']:f}")
+            assert json.loads(row["list6"] or "null") == text["list6"]
+    with safetensors.safe_open("out.safetensors", "numpy") as file:
+        assert (file.metadata()["scalar8"], file.metadata()["list11"]) == (
+            "tsu:Europe/Paris",
+            "d:9,2",
+        )
+        ticks = source["scalar8"].cast("int64").fill_null(0)
+        assert file.get_tensor("scalar8").tolist() == ticks.to_pylist()
+        for name in kinds:
+            if (
+                name.startswith("list")
+                and (items := source[name].combine_chunks().flatten()).null_count
+            ):
+                present = file.get_tensor(f"{name}:element_valid")
+                assert present.tolist() == items.is_valid().to_pylist()
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        pa.array(["b", None, "a" * 20, "b"]).dictionary_encode(),
+        pa.array([None, None], pa.string()).dictionary_encode(),
+        pa.array(["short", None, "longer than twelve bytes"], pa.string_view()),
+        pa.array([b"ab", None, b"cd"], pa.binary(2)),
+        pa.array([[1], None, [2, None]], pa.list_view(pa.int8())),
+        pa.array([[[1, None]], [[2, 3], [4, 5]], []]),
+        pa.array([[{"a": 1}], [None], [{"a": None}], []]),
+        pa.array([{"a": {"b": 1}}, {"a": None}, None]),
+        pa.RunEndEncodedArray.from_arrays([2, 3, 5], ["a", None, "b"]),
+        pa.UnionArray.from_sparse(
+            pa.array([0, 1], pa.int8()), [pa.array([1, 2]), pa.array([3, 4])]
+        ),
+        pa.array([Decimal("-" + "9" * 70), None, Decimal("0.000001")], pa.decimal256(76, 6)),
+        pa.array([Decimal("1200"), Decimal("-300")], pa.decimal128(3, -2)),
+        pa.array([Decimal("0"), Decimal("-0.5")], pa.decimal32(1, 1)),
+        pa.array([dt.date(1969, 12, 31), dt.date(2000, 2, 29)], pa.date64()),
+        pa.array([0, 86399], pa.time32("s")),
+        pa.array([-1, 1, None], pa.timestamp("ns", "-03:30")),
+    ],
+    ids=lambda array: str(array.type),
+)
+def test_each_layout_of_arrow_is_read(table_of, array):
+    table = table_of({"x": array[:1]}, {"x": array[1:]})
+    assert [row["x"] for row in table.to_pylist()] == array.to_pylist()
+
+
+@pytest.mark.parametrize(
+    "blank",
+    [[None], [], np.array([]), pa.nulls(1, pa.int32()), pl.Series([None], dtype=pl.String)],
+    ids=repr,
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_push_with_no_values_does_not_decide_the_type(table_of, blank, order):
+    values = {
+        "text": ["a"],
+        "real": [0.5],
+        "day": [dt.date.min],
+        "list": [[1, None]],
+        "d": [{"k": 1}],
+    }
+    table = table_of(*[dict.fromkeys(values, blank), values][::order])
+    rows = [dict.fromkeys(values)] * len(blank) + [{key: row for key, (row,) in values.items()}]
+    assert table.to_pylist() == rows[::order]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_integers_join_the_floats_that_a_null_made_in_pandas(table_of, order):
+    frames = [pd.DataFrame({"id": [0], "x": [1]}), pd.DataFrame({"id": [1, 2], "x": [2, None]})]
+    np.testing.assert_array_equal(table_of(*frames[::order])["x"], [1, 2, np.nan])
+
+
+@pytest.mark.parametrize("has_pyarrow", [True, False])
+def test_a_frame_of_pandas_comes_back_with_its_dtypes(table_of, monkeypatch, has_pyarrow):
+    times = pd.Series(
+        pd.to_datetime(["2024-10-27 00:30:00.000000001", None, "1969-01-01 00:00:00.5"])
+    )
+    frame = pd.DataFrame(
+        {
+            "naive": times,
+            "seconds": times.dt.as_unit("s"),
+            "zoned": times.dt.tz_localize("UTC").dt.tz_convert(PARIS),
+            "length": times - times[0],
+            "day": [dt.date(2024, 2, 29), None, dt.date.max],
+            "price": [Decimal("1.50"), None, Decimal("-20.25")],
+            "count": pd.array([2**53 + 1, None, 0], "Int64"),
+        }
+    )
+    kinds = pd.Categorical([2**53 + 1, None, 3])
+    if not has_pyarrow:
+        monkeypatch.setitem(sys.modules, "pyarrow", None)
+    table = table_of({**frame[:1], "kind": kinds[:1]}, {**frame[1:], "kind": kinds[1:]})
+    monkeypatch.undo()
+    pd.testing.assert_frame_equal(table.to_pandas().drop(columns="kind"), frame)
+    assert table["kind"] == [2**53 + 1, None, 3]
+    assert table["zoned"] == [frame["zoned"][0], None, frame["zoned"][2]]
+
+
+@pytest.mark.parametrize("dtype", ["M8[D]", "M8[s]", "M8[ns]", "m8[ms]"])
+def test_numpys_times_come_back_as_arrays(table_of, dtype):
+    times = np.arange(-3, 3).astype(dtype).reshape(3, 2)
+    table = table_of({"x": times, "same": times[0, 0]})
+    assert table["x"].dtype == table["same"].dtype == next(iter(table))["x"].dtype == dtype
+    assert (table["x"] == times).all()
+    assert (table["same"] == times[0, 0]).all()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_decimals_widen_and_several_zones_become_utc(table_of, order):
+    prices = [Decimal("100"), Decimal("0.125"), Decimal("-2.5")]
+    times = [dt.datetime.fromisoformat(f"2024-01-01T12:00+0{hour}:00") for hour in (1, 2, 3)]
+    pushes = [
+        {"id": [0], "p": prices[:1], "t": times[:1]},
+        {"id": [1, 2], "p": prices[1:], "t": times[1:]},
+    ]
+    table = pa.table(table_of(*pushes[::order]))
+    assert table.schema.types[1:] == [pa.decimal128(6, 3), pa.timestamp("us", "UTC")]
+    assert (table["p"].to_pylist(), table["t"].to_pylist()) == (prices, times)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        ([EPOCH], [EPOCH.replace(tzinfo=PARIS)], r"timestamp\[us, Europe/Paris\].*timestamp\[us\]"),
+        ([EPOCH], [7], r"is i64.*was timestamp\[us\]"),
+        (["1"], [Decimal(1)], r"is decimal\(1, 0\).*was text"),
+        ([None], [EPOCH, EPOCH.date()], "mixes kinds"),
+        ([None], [Decimal("NaN")], "push None"),
+        ([None], np.array([1], "M8[ps]"), "does not fit"),
+        ([None], [[{"at": EPOCH}]], "no times or decimals"),
+    ],
+)
+def test_values_that_no_one_type_holds_are_refused(first, second, words):
+    with muster.open("test") as out:
+        out.push(x=first)
+        with pytest.raises(muster.Error, match=words):
+            out.push(x=second)
+
+
+def test_keys_are_compared_and_ordered_by_value(table_of):
+    keys = list(
+        map(Decimal, ["10", "-1.5", "9.99", "-1", "0", "-20", "123456789012.5", "0.5", "10.00"])
+    )
+    table = table_of(*({"id": [key], "x": [[1.5, None]]} for key in keys))
+    assert table["id"] == sorted(set(keys))
+    days = np.array(["2024-03-01", "1969-01-01", "2024-03-01"], "M8[D]")
+    assert table_of({"id": days})["id"].tolist() == sorted(set(days.tolist()))
+    with pytest.raises(muster.Error, match="id=2024-03-01"):
+        table_of({"id": days, "x": [[0, 0], [1, 1], [0, None]]})
+
+
+def test_metrics_read_decimals_by_value_and_slice_by_any_type():
+    with muster.open("test") as out:
+        for price, day in ("0.25", 1), ("1.5", 1), ("1.50", 2), ("-4", 2):
+            out.push(
+                price=[Decimal(price)],
+                day=[dt.date(2024, 1, day)],
+                label=day == 1,
+                gaps=[[1, None]],
+            )
+    result = out.result()
+    assert result.eval("mean(price)") == -0.75 / 4
+    assert result.eval("auroc(price, label)") == 0.625
+    for by, sums in [
+        ("day", {"2024-01-01": 1.75, "2024-01-02": -2.5}),
+        ("price", {"-4.00": -4, "0.25": 0.25, "1.50": 3}),
+    ]:
+        slices = result.eval({"sum": f"sum(price, by={by})"}).metrics["sum"].slices
+        assert {label: part.value for label, part in slices.items()} == sums
+    for column, words in ("day", r"holds date\[day\]"), ("gaps", "missing element"):
+        with pytest.raises(muster.MetricError, match=words):
+            result.eval(f"mean({column})")
+
+
+def test_ranks_agree_on_types_which_outlast_a_restart(serve):
+    server = serve("--data-dir", "data")
+    for rank, (at, price, marks) in enumerate(
+        [
+            ("None", "'1.5'", "[None]"),
+            ("datetime(2024, 1, 2, tzinfo=timezone.utc)", "'-0.25'", "[1, None]"),
+        ]
+    ):
+        server.run_python(
+            f"""
+            from datetime import datetime, timezone
+            from decimal import Decimal
+            with muster.open("val", rank={rank}, world_size=2) as out:
+                out.push_row(id={rank}, at={at}, price=Decimal({price}), marks={marks})
+            """,
+            MUSTER_LAUNCH="one",
+        )
+    server.wait_for_state("sealed")
+    server.stop()
+
+    server = serve("--data-dir", "data")
+    columns = server.api("result", name="val")["columns"]
+    assert [column["type"] for column in columns] == [
+        "i64",
+        "timestamp[us, UTC]",
+        "decimal(3, 2)",
+        "i64",
+    ]
+    assert wait_until(lambda: server.api("rows", name="val")["rows"]) == [
+        [0, None, "1.5", [None]],
+        [1, "2024-01-02T00:00:00.000000Z", "-0.25", [1, None]],
+    ]
+
+
+def test_what_numpy_masks_is_missing(table_of):
+    grid = np.ma.masked_less(np.int8([[0, 1], [2, 3], [4, 5]]), 3)
+    assert table_of({"x": grid})["x"] == [None, [None, 3], [4, 5]]
