@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import types
 import warnings
 from pathlib import Path
 
@@ -43,7 +44,7 @@ class Halved(torch.Tensor):
         return ["half_values"], None
 
     @classmethod
-    def __torch_dispatch__(cls, function, types, arguments=(), options=None):
+    def __torch_dispatch__(cls, function, classes, arguments=(), options=None):
         whole = tree_map_only(cls, lambda each: each.half_values * 2, arguments)
         return function(*whole, **options or {})
 
@@ -52,13 +53,13 @@ class Deferred(Halved):
     """A wrapper subclass whose operators compute nothing."""
 
     @classmethod
-    def __torch_dispatch__(cls, function, types, arguments=(), options=None):
+    def __torch_dispatch__(cls, function, classes, arguments=(), options=None):
         return arguments[0]
 
 
 class WithoutOperators(Halved):
     @classmethod
-    def __torch_dispatch__(cls, function, types, arguments=(), options=None):
+    def __torch_dispatch__(cls, function, classes, arguments=(), options=None):
         return NotImplemented
 
 
@@ -72,6 +73,20 @@ class NoExport:
 
     def __array__(self, dtype=None, copy=None):
         return np.array(GRID)
+
+
+class Text(NoExport):
+    """Is like TensorFlow's tensor of text, whose export ends the process."""
+
+    dtype = types.SimpleNamespace(is_numeric=False)
+
+    def __dlpack__(self, **options):
+        pytest.fail("text was exported")
+
+    __dlpack_device__ = __dlpack__
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(["a", "bc"], object)
 
 
 def with_storage_of(size, view=lambda whole: whole):
@@ -121,6 +136,7 @@ READABLE = {
     "numpy float8": (lambda: np.array(GRID, ml_dtypes.float8_e5m2), GRID),
     "numpy int4": (lambda: np.array(GRID, ml_dtypes.uint4), GRID),
     "no export": (NoExport, GRID),
+    "text": (Text, ["a", "bc"]),
 }
 
 UNREADABLE = {

@@ -16,7 +16,7 @@ def with_missing_rows(data: Any, missing: Array, cure: str) -> Any:
     if not missing.ndim:
         return None
     by_row = missing.reshape(len(missing), -1)
-    whole = by_row.all(axis=1)
+    whole: Any = by_row.all(axis=1)
     if (by_row.any(axis=1) != whole).any():
         raise TypeError(f"only whole rows can be masked; push its {cure} as two columns")
     return [None if masked else row for row, masked in zip(data, whole, strict=True)]

@@ -40,7 +40,8 @@ def _read_array(value: Any) -> Any:
         return pandas_columns.from_pandas(value)
     if arrow_arrays.is_producer(value):
         return arrow_arrays.from_arrow(value)
-    if hasattr(value, "__dlpack__"):
+    # TensorFlow aborts the process if it is asked to export text.
+    if hasattr(value, "__dlpack__") and getattr(getattr(value, "dtype", None), "is_numeric", True):
         try:
             return from_dlpack(value)
         except Exception:  # such as for JAX's arrays on several devices, or TensorFlow's on a GPU
