@@ -68,6 +68,20 @@ def language_model():
     return transformers.LlamaForCausalLM(config)
 
 
+class Heads(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(1, 1)
+
+    def forward(self, input_ids, attention_mask, labels):
+        x = input_ids.float()
+        return x.mean(), x, {"z.": x + 1, 0: [x + 2, ()]}, x.sum()
+
+
+class Overflowing(Heads):
+    def forward(self, input_ids, attention_mask, labels):
+        return input_ids.float().mean() / (len(labels) == 4), input_ids
+
+
 def checksum(prediction):
     leaves = torch.utils._pytree.tree_leaves(list(prediction))
     return {f"part_{index}": leaf.sum() for index, leaf in enumerate(leaves)}
@@ -96,6 +110,8 @@ def plain(value):
     """In a form that == compares exactly, types included."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, dict):
+        return [(key, plain(item)) for key, item in value.items()]
     return type(value)(map(plain, value)) if isinstance(value, list | tuple) else value
 
 
@@ -125,6 +141,7 @@ def outcomes(kind):
     make = functools.partial(make_trainer, kind)
     argmax = {"preprocess_logits_for_metrics": lambda logits, _: logits.argmax(-1)}
     scoring_by_batch = {"batch_eval_metrics": True, "include_for_metrics": ["inputs"]}
+    clashing_names = {"test_a": 1, "a": 2, "loss": 3, "eval_all_loss": 4, "eval_few_b": 5}
     return {
         "plain": outcome(make()),
         "nested": outcome(make(functools.partial(tagger, output_hidden_states=True))),
@@ -138,6 +155,10 @@ def outcomes(kind):
         "workers": outcome(
             make(dataloader_num_workers=1, dataloader_persistent_workers=kind is Trainer)
         ),
+        "own loss": outcome(make(given={"compute_metrics": lambda _: clashing_names})),
+        "some losses infinite": outcome(make(Overflowing)),
+        "scalar and dict": outcome(make(Heads)),
+        "scalar and dict, unjoined": outcome(make(Heads, eval_do_concat_batches=False)),
         "loss by token": outcome(make(language_model)),
     }
 
@@ -169,17 +190,35 @@ def test_persistent_workers_are_reused_and_no_more_than_trainers(on_ranks):
     assert on_ranks(1, lambda: run(Trainer)) == on_ranks(1, lambda: run(transformers.Trainer))
 
 
-def test_generated_sequences(on_ranks):
-    def generate(kind):
-        trainer = make_trainer(
-            kind, translator, predict_with_generate=True, generation_max_length=6
-        )
-        predictions, labels, _ = trainer.predict(DATA)
-        return plain(predictions), plain(labels), trainer.evaluate()["eval_part_0"]
+def test_seq2seq_trainer_with_and_without_generating(on_ranks):
+    def find(kind):
+        make = functools.partial(make_trainer, kind, translator, generation_max_length=6)
+        return [
+            outcome(make(predict_with_generate=True, include_for_metrics=["inputs", "loss"])),
+            outcome(make(given={"compute_metrics": None})),
+        ]
 
-    assert (
-        on_ranks(3, lambda: generate(Seq2Seq)) == on_ranks(1, lambda: generate(Seq2SeqTrainer)) * 3
-    )
+    assert on_ranks(3, lambda: find(Seq2Seq)) == on_ranks(1, lambda: find(Seq2SeqTrainer)) * 3
+
+
+def test_an_output_that_is_none_keeps_its_place(on_ranks):
+    class Optional(Heads):
+        always = True
+
+        def forward(self, input_ids, attention_mask, labels):
+            unused = None if self.always or len(labels) == 4 else input_ids
+            return input_ids.float().mean(), None, input_ids, {"off": unused, "on": labels}, None
+
+    def predict():
+        trainer = make_trainer(Trainer, Optional, {"compute_metrics": None})
+        predictions = trainer.predict(EVEN_DATA).predictions
+        trainer.model.always = False
+        with pytest.raises(muster.Invalid, match="eval_do_concat_batches=False"):
+            trainer.predict(EVEN_DATA)
+        return plain(predictions)
+
+    expected = None, TOKENS.numpy(), {"off": None, "on": TOKENS.numpy() % 3}, None
+    assert on_ranks(2, predict) == [plain(expected)] * 2
 
 
 def test_a_streams_batches_and_loss_are_those_of_one_process(on_ranks):

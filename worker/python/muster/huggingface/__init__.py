@@ -102,14 +102,17 @@ class TrainerMixin:
         _trl.restore_means(self, table)
 
         prefix = f"{metric_key_prefix}_"
-        named = (scorer.metrics if scorer else metrics).items()
-        metrics = {prefix + name.removeprefix(prefix): value for name, value in named}
+        metrics = dict(scorer.metrics if scorer else metrics)
         if (loss := _scoring.published_loss(out, self.muster_timeout)) is not None:
             metrics[f"{prefix}loss"] = loss
+        metrics |= loop_output.metrics
+        # Last, as in Trainer, so that a "loss" from compute_metrics replaces the model's.
+        for key in [key for key in metrics if not key.startswith(prefix)]:
+            metrics[prefix + key] = metrics.pop(key)
         return loop_output._replace(
             predictions=outputs.joined("predictions") if outputs else None,
             label_ids=outputs.joined("label_ids") if outputs else None,
-            metrics=metrics | loop_output.metrics,
+            metrics=metrics,
             num_samples=batches.total_samples,
         )
 
