@@ -1,4 +1,5 @@
 import copy
+import csv
 import math
 import os
 import re
@@ -330,6 +331,69 @@ def test_the_numbers_in_a_dict_are_logged_and_arrays_are_not():
     assert make_trainer(aggregate).validate(make_model(), loader()) == [{"stats/rows": 23}]
     assert aggregate.result["stats"]["ids"].tolist() == list(range(23))
     assert copy.deepcopy(aggregate).result is None
+
+
+def test_a_stage_is_not_logged_under_the_other_stages_name():
+    names = "val_n", "n/Validation", "test/m", "n_valid", "interval", "val_both", "test_both"
+    metrics = {name: lambda _, n=number: n for number, name in enumerate(names)}
+
+    def step(model, batch):
+        model.log("own_test" if model.trainer.testing else "other", -1.0, batch_size=1)
+        return batch
+
+    only_tests = Aggregate({"val_split": len}, stages="test")
+    trainer = make_trainer(Aggregate(metrics | {"own_val": len}), only_tests)
+    assert trainer.validate(make_model(step), loader()) == [
+        {"val_n": 0, "n/Validation": 1, "val/m": 2, "n_valid": 3, "interval": 4, "val_both": 5}
+        | {"own_val": 23, "other": -1}
+    ]
+    assert trainer.test(make_model(step), loader()) == [
+        {"test_n": 0, "n/test": 1, "test/m": 2, "n_test": 3, "interval": 4, "test_both": 6}
+        | {"own_test": -1, "val_split": 23}
+    ]
+
+    with pytest.raises(muster.Invalid, match="two metrics would be logged as 'auc'"):
+        make_trainer(Aggregate(AUC), Aggregate(AUC | {"n": len})).test(make_model(), loader())
+    trainer = make_trainer(Aggregate({"test_n": len}), EarlyStopping("test_n"))
+    with pytest.raises(muster.Invalid, match="logs 'test_n' as 'val_n'; monitor that"):
+        trainer.fit(make_model(), loader(), loader())
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_a_logger_gets_bounds_and_slices_each_under_a_name_of_its_own(wait):
+    def step(model, batch):
+        # One sample has no AUROC, and two of the labels are also names of other values.
+        sites = [["low", "paris", "n"][i % 3] if i else "alone" for i in batch["index"].tolist()]
+        return {"score": model(batch["x"]), "site": sites, **batch}
+
+    metrics = {"auc": "auroc(score, label, by=site, ci=0.9)", "auc/n": len}
+    aggregate, logger = Aggregate(metrics, wait=wait), pl.loggers.CSVLogger("logs")
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        make_trainer(aggregate, logger=logger, max_epochs=2).fit(
+            make_model(step), loader(), loader()
+        )
+    assert not [warning for warning in said if "auc" in str(warning.message)]
+
+    auc = aggregate.result.metrics["auc"]
+    by_key = {"auc": auc, "auc/alone": auc.slices["alone"], "auc/paris": auc.slices["paris"]}
+    by_key |= {"auc/low_slice": auc.slices["low"], "auc/n_slice": auc.slices["n"]}
+    expected = {"auc/n": 23, "epoch": 1, "step": 11}
+    for key, metric in by_key.items():
+        expected |= {key: metric.value, **{f"{key}/{p}": n for p, n in metric.parts.items()}}
+    _, last = csv.DictReader(Path(logger.log_dir, "metrics.csv").read_text().splitlines())
+    logged = {key: float(text) for key, text in last.items()}
+    assert logged["auc/low"] < logged["auc"] < logged["auc/high"]
+    assert logged == pytest.approx(expected, rel=0, abs=0, nan_ok=True)
+
+
+def test_a_monitored_slice_that_has_lost_its_rows_does_not_keep_its_old_value():
+    aggregate = Aggregate({"mean": "mean(index, by=epoch)"})
+    trainer = make_trainer(aggregate, EarlyStopping("mean/0", check_finite=False), max_epochs=2)
+    model = make_model(lambda model, batch: {"epoch": model.current_epoch, **batch})
+    trainer.fit(model, loader(), loader())
+    assert trainer.callback_metrics["mean/1"] == 11
+    assert trainer.callback_metrics["mean/0"].isnan()
 
 
 def test_lost_samples_are_named_unless_that_is_meant():

@@ -1,7 +1,7 @@
 """A dataset's metrics, and what is known of its rows."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -38,17 +38,34 @@ class Metric:
     rows_used: int | None = None  # not counted for a slice
     rows_ignored: int | None = None
 
-    def flatten(self) -> dict[str, float]:
-        """The numbers in `value`, for a logger: under the name or, in a dict, "name/key".
+    def flatten(self, taken: Container[str] = ()) -> dict[str, float]:
+        """The numbers of the value, parts and slices, for a logger: "auc", "auc/low", "auc/paris".
 
+        A key that is in `taken`, or would come twice, gains "_"; a slice's label gains "_slice".
         Raises MetricError if the metric failed.
         """
         if self.error is not None:
             raise MetricError(self.error)
-        return {
-            "/".join(f"{part}" for part in (self.name, *keys)): float(number)
-            for keys, number in metric_values.find_numbers(self.value)
-        }
+        flat: dict[str, float] = {}
+        for suffix, number in self._numbers():
+            key = self.name + suffix
+            while key in flat or (suffix and key in taken):
+                key += "_"
+            flat[key] = number
+        for label, part in self.slices.items():
+            numbers, free = dict(part._numbers()), label
+            while (free != label and free in self.slices) or any(
+                (key := f"{self.name}/{free}{suffix}") in flat or key in taken for suffix in numbers
+            ):
+                free += "_slice"
+            flat |= {f"{self.name}/{free}{suffix}": number for suffix, number in numbers.items()}
+        return flat
+
+    def _numbers(self) -> Iterator[tuple[str, float]]:
+        """Yields each number of the value and parts, after its keys as "/key". Skips arrays."""
+        for value in (self.value,) if self.value is self.parts else (self.value, self.parts):
+            for keys, number in metric_values.find_numbers(value):
+                yield "".join(f"/{key}" for key in keys), float(number)
 
 
 Metric.__module__ = "muster"  # so that a pickle of one does not name a private module

@@ -14,7 +14,7 @@ import cloudpickle
 
 from muster import Error, Invalid, Result
 from muster.adapter import Metrics, check_options, needs_package, prepare
-from muster.lightning import _empty_ranks, _loaders, _logs
+from muster.lightning import _empty_ranks, _loaders, _logs, _names
 from muster.lightning._loops import STAGES
 from muster.lightning._passes import Options, Pass
 
@@ -58,7 +58,8 @@ class Aggregate(_Callback):
     """Collects what the steps return, from all ranks, and logs each metric on every rank.
 
     Args:
-        metrics: As for `muster.open`. Each is logged under its name.
+        metrics: As for `muster.open`. Each is logged under its name, in which a test makes
+            "val" into "test", and a validation does the reverse.
         save: A file for the rows. It may hold {stage}, {epoch}, {step} and {loader}.
         wait: With False, `fit` goes on training while validation is scored.
         stages: Which of "validate", "test" and "predict" to collect.
@@ -141,15 +142,29 @@ class Aggregate(_Callback):
         stage = "validate" if stage == "fit" else getattr(stage, "value", stage)
         if stage not in self._stages:
             return
+        self._names_to_log(trainer, stage)  # to refuse a repeated name now
         # All ranks are here, and a bad path should show now, not after an epoch of training.
         prepare(self._options.path(trainer, stage) if trainer.is_global_zero else None)
         _empty_ranks.keep_hooks_running(trainer, stage)
         _loaders.record_batches(trainer, stage, self._timeout)
 
+    def _names_in(self, stage: str) -> dict[str, str]:
+        """Maps each metric that is computed and logged in the stage to its name there."""
+        is_logged = stage in self._stages and stage != "predict"
+        return _names.logged_names(self._options.metrics if is_logged else (), self._stages, stage)
+
+    def _names_to_log(self, trainer: "Trainer", stage: str) -> dict[str, str]:
+        """Maps each metric to its name in the stage, unless a callback has another of that name.
+
+        Raises Invalid if two metrics have the same claim to a name.
+        """
+        aggregates = [each for each in _logs.callbacks(trainer) if isinstance(each, Aggregate)]
+        of_all = [Aggregate._names_in(each, stage) for each in aggregates]
+        return _names.without_repeats(self._names_in(stage), of_all)
+
     def on_fit_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
-        """With wait=False, raises Invalid if a callback or scheduler monitors these metrics."""
-        if not self._wait and "validate" in self._stages:
-            _logs.refuse_monitors(trainer, self._options.metrics)
+        """Raises Invalid if a callback or scheduler monitors a metric that it would never get."""
+        _logs.check_monitors(trainer, self._names_in("validate"), self._wait)
 
     def on_validation_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
         """Opens a dataset for each validation loader, if "validate" is among `stages`.
@@ -171,7 +186,7 @@ class Aggregate(_Callback):
     def _begin_pass(self, trainer: "Trainer", stage: str) -> None:
         """Opens a dataset for each loader of the coming loop, if `stage` is among `stages`."""
         if stage in self._stages:
-            self._running = Pass(trainer, stage, self._options)
+            self._running = Pass(trainer, stage, self._options, self._names_to_log(trainer, stage))
 
     def _push_outputs(
         self,

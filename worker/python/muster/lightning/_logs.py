@@ -1,7 +1,8 @@
 """Passes the metrics' values to Lightning's loggers, and to whatever monitors them."""
 
+import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from muster import Invalid, MetricError, Result
@@ -22,7 +23,14 @@ def log_now(
     """
     import torch
 
-    for key, value in _values_to_log(trainer, ended, results).items():
+    collected: Any = trainer._results
+    others = {each.meta.name for each in collected.values() if not each.has_reset}
+    values = _values_to_log(trainer, ended, results, others)
+    # Lightning keeps old values, so a slice that has no rows now would be monitored at its last.
+    for key in _monitors(trainer).keys() & trainer.callback_metrics.keys() - others - values.keys():
+        if any(_is_of(key, name) for name in ended.logged_names.values()):
+            values[key] = math.nan
+    for key, value in values.items():
         # A Python float would be rounded to float32, and a small gain lost.
         exact = torch.tensor(value, dtype=torch.float64, device=module.device)
         # Every rank has the same value. With both flags, Lightning neither syncs nor advises to.
@@ -56,42 +64,69 @@ def log_late(trainer: "Trainer", ended: Pass, results: list[Result]) -> None:
         logger.save()
 
 
-def refuse_monitors(trainer: "Trainer", names: Iterable[str]) -> None:
-    """Raises Invalid if a callback or a scheduler monitors any of these metrics."""
-    watchers: list[tuple[Any, Any]] = [(callback, callback) for callback in _callbacks(trainer)]
+def check_monitors(trainer: "Trainer", names: dict[str, str], waits: bool) -> None:
+    """Raises Invalid if a callback or scheduler monitors a metric that comes late, or is renamed.
+
+    `names` maps the metrics' names to those that validation logs them under.
+    """
+    for key, watcher in _monitors(trainer).items():
+        for name, logged in names.items():
+            if not waits and (_is_of(key, name) or _is_of(key, logged)):
+                raise Invalid(
+                    f"{type(watcher).__name__} monitors {key!r}, but with wait=False its value "
+                    "comes late and would be credited to the wrong weights; give that metric an "
+                    "Aggregate that waits"
+                )
+            if name != logged and _is_of(key, name):
+                raise Invalid(
+                    f"{type(watcher).__name__} monitors {key!r}, but validation logs {name!r} as "
+                    f"{logged!r}; monitor that, or give the Aggregate stages='validate'"
+                )
+
+
+def _monitors(trainer: "Trainer") -> dict[str, Any]:
+    """Maps each key that is monitored to a callback or scheduler that monitors it."""
+    watchers: list[tuple[Any, Any]] = [(callback, callback) for callback in callbacks(trainer)]
     watchers += [(config.scheduler, config) for config in trainer.lr_scheduler_configs]
-    for watcher, settings in watchers:
-        key = getattr(settings, "monitor", None)
-        if isinstance(key, str) and any(f"{key}/".startswith(f"{name}/") for name in names):
-            raise Invalid(
-                f"{type(watcher).__name__} monitors {key!r}, but with wait=False its value comes "
-                "late and would be credited to the wrong weights; give that metric an Aggregate "
-                "that waits"
-            )
+    keys = ((getattr(settings, "monitor", None), watcher) for watcher, settings in watchers)
+    return {key: watcher for key, watcher in keys if isinstance(key, str)}
 
 
-def _callbacks(trainer: "Trainer") -> list["Callback"]:
+def _is_of(key: str, name: str) -> bool:
+    """Whether a logged key is that metric's value, or one of its parts or slices."""
+    return f"{key}/".startswith(f"{name}/")
+
+
+def callbacks(trainer: "Trainer") -> list["Callback"]:
     """The trainer's callbacks, an attribute that Lightning's types leave out."""
     return trainer.callbacks  # type: ignore[attr-defined,no-any-return]
 
 
-def _values_to_log(trainer: "Trainer", ended: Pass, results: list[Result]) -> dict[str, float]:
-    """Returns the numbers to log for an evaluation's results, by their metrics' names.
+def _values_to_log(
+    trainer: "Trainer", ended: Pass, results: list[Result], others: Collection[str] = ()
+) -> dict[str, float]:
+    """Returns the numbers to log for an evaluation's results: values, parts and slices, by key.
 
-    With several loaders, each name ends in "/dataloader_idx_N". A failed metric raises MetricError,
-    and rank 0 warns of NaNs. In the sanity check, a failed metric is left out with a warning, and
-    NaNs get none.
+    With several loaders, each key ends in "/dataloader_idx_N". `others` are keys that something
+    else has logged, which no part, slice or renamed metric may take. A failed metric raises
+    MetricError, and rank 0 warns of a NaN that is a metric's whole value or is monitored. In the
+    sanity check, a failed metric is left out with a warning, and NaNs get none.
     """
-    values = {}
+    values, monitored = {}, _monitors(trainer)
+    warns = trainer.is_global_zero and not ended.is_sanity_check
     for suffix, result in zip(ended.suffixes, results, strict=True):
-        for metric in result.metrics.values():
+        foreign = {key.removesuffix(suffix) for key in others}
+        taken = foreign | set(ended.logged_names.values())
+        for name, logged in ended.logged_names.items():
+            metric = dataclasses.replace(result.metrics[name], name=logged)
             if metric.error is not None:
                 _report_failure(trainer, ended, metric.error)
-                continue
-            for key, value in metric.flatten().items():
-                values[key + suffix] = value
-                if math.isnan(value) and trainer.is_global_zero and not ended.is_sanity_check:
-                    _warn_of_nan(trainer, key + suffix, result.step, metric.note)
+            elif name == logged or logged not in foreign:
+                for key, value in metric.flatten(taken).items():
+                    taken.add(key)
+                    values[key + suffix] = value
+                    if warns and math.isnan(value) and (key == logged or key + suffix in monitored):
+                        _warn_of_nan(trainer, key + suffix, result.step, metric.note)
     return values
 
 
@@ -108,7 +143,7 @@ def _warn_of_nan(trainer: "Trainer", key: str, step: int, note: str) -> None:
     """Warns that a value is NaN, and of any callback that will stop training because of that."""
     message = f"{key!r} is undefined at step {step}, and is logged as NaN"
     message += f": {note}" if note else ""
-    for callback in _callbacks(trainer) if trainer.state.fn == "fit" else ():
+    for callback in callbacks(trainer) if trainer.state.fn == "fit" else ():
         if getattr(callback, "monitor", None) == key and getattr(callback, "check_finite", False):
             message += (
                 f". {type(callback).__name__} will end training because of it; with "

@@ -78,12 +78,15 @@ class Options:
 class Pass:
     """One run of an evaluation loop, with a dataset for each of its loaders."""
 
-    def __init__(self, trainer: "Trainer", stage: str, options: Options) -> None:
+    def __init__(
+        self, trainer: "Trainer", stage: str, options: Options, logged_names: dict[str, str]
+    ) -> None:
         """Opens a dataset for each loader of the stage's loop, and notes the epoch and step.
 
         Loaders that are read side by side share one. If an open fails, it aborts them all.
+        `logged_names` maps the metrics that are to be logged to their names in this stage.
         """
-        self.stage = stage
+        self.stage, self.logged_names = stage, logged_names
         self.is_sanity_check: bool = trainer.sanity_checking
         self.epoch: int = trainer.current_epoch
         self.logger_step: int = trainer.fit_loop.epoch_loop._batches_that_stepped
