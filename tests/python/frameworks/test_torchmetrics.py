@@ -101,11 +101,37 @@ def test_text_and_sequences_that_were_padded_by_batch():
 def test_mistakes_name_their_cure():
     with pytest.raises(muster.MetricError, match=r"needs .?'preds.*bind\(metric, preds=COLUMN\)"):
         result_of({"score": SCORES, "target": LABELS}).eval(BinaryAUROC())
+    with pytest.raises(muster.MetricError, match='some rows have no "target"'):
+        result_of({"preds": SCORES, "target": LABELS}, {"preds": SCORES}).eval(BinaryAUROC())
     with pytest.raises(muster.Invalid, match="did you mean 'preds'"):
         bind(BinaryAUROC(), pred="score")
     with pytest.raises(muster.Invalid, match="an instance"):
         bind(BinaryAUROC)
     assert math.isnan(result_of().eval(BinaryAUROC()))
+
+
+@pytest.mark.parametrize("method", ["push", "push_row"])
+def test_a_parameter_with_no_column_fails_the_first_push_and_the_rows_are_kept(method):
+    with muster.open("test", {"auc": bind(BinaryAUROC(), target="truth.label")}) as out:
+        out.push(score=[])
+        with pytest.raises(muster.MetricError, match=r"'auc'.*bind\(metric, preds=COLUMN\)"):
+            getattr(out, method)({"score": 0.5}, truth={"label": 1})
+    assert out.result().rows == 1
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [
+        torchmetrics.MinMaxMetric(BinaryAUROC()),
+        torchmetrics.MetricTracker(BinaryAUROC(), maximize=True),
+        torchmetrics.MetricCollection({"loss": torchmetrics.RunningMean()}),
+        1 - torchmetrics.wrappers.Running(torchmetrics.SumMetric()),
+    ],
+)
+def test_a_wrapper_of_earlier_passes_or_of_the_last_batches_is_refused_at_open(metric):
+    for metrics in (metric, [metric], {"named": metric}):
+        with pytest.raises(muster.Invalid, match="give the metric inside it"):
+            muster.open("test", metrics)
 
 
 def test_a_value_for_a_whole_batch_is_not_summed_weighted_or_averaged_with_dropped_rows():

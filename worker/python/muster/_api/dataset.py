@@ -11,7 +11,7 @@ from muster._api.pushing import convert_and_push, merge_arguments
 from muster._base import deadlines
 from muster._base.arguments import check_integer, check_name
 from muster._base.column_types import Array
-from muster._base.errors import Conflict, Error, Incomplete, Invalid, Timeout
+from muster._base.errors import Conflict, Error, Incomplete, Invalid, MetricError, Timeout
 from muster._base.messages import to_c_string
 from muster._convert import metric_values
 from muster._evaluator.evaluator import Work
@@ -19,7 +19,7 @@ from muster._evaluator.publishing import publish_failure, publish_value
 from muster._native import DEFAULT_KEY, DatasetHandle, ResultHandle
 from muster._results.metric_forms import Function
 from muster._results.metric_table import call_metric
-from muster._results.promised import SAVE_METRIC
+from muster._results.promised import SAVE_METRIC, failure_note
 from muster._results.result import Result, issue_warnings
 from muster._results.table import Table
 from muster._samples.batch_samples import BatchSamples
@@ -93,6 +93,9 @@ class Dataset:
         handle.slow_push = functools.partial(convert_and_push, session, self._id_supply, spec.mask)
         # The C method hides the one below, so that a push of plain tensors runs no Python.
         self.push = handle.push  # type: ignore[method-assign]
+        self._unchecked = {n: f for n, f in spec.functions.items() if hasattr(f, "check_columns")}
+        if self._unchecked:
+            del self.push
         session.unfinished[handle] = self._title
 
     def __repr__(self) -> str:
@@ -191,11 +194,31 @@ class Dataset:
         rows were then added, so a program that catches it can go on.
         """
         self._handle.push(columns, **named)
+        self._check_first_rows(columns, named)
 
     def push_row(self, record: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         """Adds one row, given as a mapping or as keywords. A list or array is a single cell."""
         columns = {key: [value] for key, value in merge_arguments(record, named).items()}
         self._handle.slow_push(self._handle, columns)
+        self._check_first_rows(columns, {})
+
+    def _check_first_rows(self, columns: Mapping[str, Any] | None, named: dict[str, Any]) -> None:
+        """After the first push with rows: raises MetricError if it lacks a Python metric's column.
+
+        Only some metrics, such as torchmetrics', can tell. Later pushes go straight to C.
+        """
+        if not self._unchecked or not self._handle.rows_pushed:
+            return
+        functions: dict[str, Any] = self._unchecked
+        self._unchecked, self.push = {}, self._handle.push  # type: ignore[method-assign]
+        names = [f"{name}" for name in merge_arguments(columns, named)]
+        if self._handle.ids.has_ids and DEFAULT_KEY not in names:
+            names.append(DEFAULT_KEY)
+        for name, function in functions.items():
+            try:
+                function.check_columns(names)
+            except Invalid as error:
+                raise MetricError(failure_note(name, error)) from None
 
     def expect(self, rows: int) -> None:
         """Sets how many distinct rows all ranks together must push, as open's `expected_rows`.
