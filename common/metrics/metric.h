@@ -14,7 +14,7 @@ enum argument {
     ARG_WEIGHT,
     ARG_GROUP,
     ARG_RELEVANT,
-    ARG_GRADES,
+    ARG_IDEAL,
     ARG_BY,
 
     ARG_IGNORE,
@@ -34,7 +34,6 @@ enum argument {
     ARG_FPR,
     ARG_K,
     ARG_GAIN,
-    ARG_UNLISTED_GRADE,
     ARG_Q,
     ARG_CI,
     ARG_RESAMPLES,

@@ -205,7 +205,7 @@ def test_no_rows_one_row_and_nothing_left(sealed):
             assert 0.25 in one.metric(example(form)).parts["threshold"]
             assert "every row is ignored" in one.metric(ignored).note
             continue
-        more += ", unlisted_grade=0" * (name == "recall_at")
+        more += ", relevant=y" * (name == "recall_at")
         one.check(example(form, more), of_one.get(name, 1))
         metric = one.check(ignored, np.zeros((2, 2)) if name == "confusion_matrix" else nothing)
         assert (metric.rows_used, metric.rows_ignored) == (0, 1)

@@ -63,22 +63,24 @@ def test_ranked_lists(ask, queries, rng, finite, weighting, truncated):
     option, weigh = weighting
     w, unlisted = weigh(30), rng.integers(3 if truncated else 1, size=30)
     totals = [(r > 0).sum() for r in queries[1]] + unlisted
-    data, form = ask(*queries, w=w, total=totals)
-    rest = form + option + ", relevant=total" * truncated
+    judged = np.zeros((30, 10))
+    for grades, r, more in zip(judged, queries[1], unlisted, strict=True):
+        grades[: len(r) + more] = [*r, *[1] * more]
+    data, form = ask(*queries, w=w, total=totals, judged=judged)
     each = list(zip(map(finite, queries[0]), queries[1], totals, unlisted, strict=True))
 
     def check(start, values):
         counts = {"queries": 30, "without_relevant": (totals == 0).sum()}
+        lacking = ", ideal=judged" if start.startswith("ndcg") else ", relevant=total"
+        rest = form + option + lacking * truncated
         data.check(f"{start}{rest})", np.average(values, weights=w), **counts)
 
-    grade = f", unlisted_grade={int(truncated)}"
     for k in (1, 3, 20):
         for name, measure in OF_ONE_ORDER.items():
-            start = f"{name}(s, r, k={k}" + grade * (name == "recall_at" and k == 20)
+            start = f"{name}(s, r, k={k}" + ", relevant=total" * (k == 20 and not truncated)
             check(start, [over_all_orders(measure, *q[:2], k, q[2]) for q in each])
-        check(f"ndcg(s, r, k={k}{grade}", [ndcg(s, r, k, more) for s, r, _, more in each])
-    gains = [ndcg(s, 2**r - 1, None, more) for s, r, _, more in each]
-    check(f"ndcg(s, r, gain=exponential{grade}", gains)
+        check(f"ndcg(s, r, k={k}", [ndcg(s, r, k, more) for s, r, _, more in each])
+    check("ndcg(s, r, gain=exponential", [ndcg(s, 2**r - 1, None, more) for s, r, _, more in each])
     areas = [
         metrics.average_precision_score(r > 0, s) * (total - more) / total if r.any() else 0
         for s, r, total, more in each
@@ -89,9 +91,8 @@ def test_ranked_lists(ask, queries, rng, finite, weighting, truncated):
 def test_lists_cut_to_k_must_say_what_they_lack(sealed):
     data = sealed(s=[[3, 2, 1], [2, 1]], r=[[1, 0, 1], [0, 1]], n=[4, 2], site=["a", "b"])
     for call in "recall_at(s, r, k=3)", "recall_at(s, r, k=9)", "map(s, r, k=3)", "ndcg(s, r, k=3)":
-        assert "give relevant=" in data.error(call)
+        assert "relevant= a column" in data.error(call)
     data.check("recall_at(s, r, k=3, relevant=n)", 0.5)
-    data.check("recall_at(s, r, k=3, unlisted_grade=0)", 1)
     data.check("map(s, r, k=9)", (5 / 6 + 1 / 2) / 2)
     data.check("mrr(s, r, k=3)", 0.75)
     assert data.metric("recall_at(s, r, k=2, by=site)").slices["b"].value == 1
@@ -101,18 +102,17 @@ def test_lists_cut_to_k_must_say_what_they_lack(sealed):
 
 def test_ndcg_needs_the_grades_that_a_list_lacks(sealed):
     data = sealed(s=[[3, 2, 1]], r=[[0, 2, 1]], one=[[0, 1, 1]], n=[3], all=[[1, -1, 3, 0, 2]])
-    assert "give grades=" in data.error("ndcg(s, r, relevant=n)")
+    assert "give ideal=" in data.error("ndcg(s, r, relevant=n)")
     data.check("ndcg(s, one, relevant=n)", ndcg([3, 2, 1], np.array([0, 1, 1]), None, 1))
     # These are trec_eval's ndcg and ndcg_cut_2.
-    data.check("ndcg(s, r, grades=all)", 0.36999401273810767)
-    data.check("ndcg(s, r, grades=all, k=2)", 0.2960819109658652)
-    assert "retrieved items too" in data.error("ndcg(s, r, grades=n)")
+    data.check("ndcg(s, r, ideal=all)", 0.36999401273810767)
+    data.check("ndcg(s, r, ideal=all, k=2)", 0.2960819109658652)
+    assert "retrieved items too" in data.error("ndcg(s, r, ideal=n)")
     rows = sealed(s=[3, 2, 1], r=[0, 2, 1], q=[7] * 3, all=[[3, 2, 1]] * 3, own=[[3, 1], [2], [1]])
-    rows.check("ndcg(s, r, group=q, grades=all)", 0.36999401273810767)
-    assert "another row of the same query" in rows.error("ndcg(s, r, group=q, grades=own)")
-    for more in "grades=all, relevant=n", "relevant=n, unlisted_grade=0", "unlisted_grade=1":
-        with pytest.raises(muster.Invalid, match="unlisted_grade="):
-            data.result.eval(f"ndcg(s, r, {more})")
+    rows.check("ndcg(s, r, group=q, ideal=all)", 0.36999401273810767)
+    assert "another row of the same query" in rows.error("ndcg(s, r, group=q, ideal=own)")
+    with pytest.raises(muster.Invalid, match="leave out relevant="):
+        data.result.eval("ndcg(s, r, ideal=all, relevant=n)")
 
 
 def test_a_negative_grade_is_a_candidate_with_no_gain(sealed):

@@ -55,7 +55,7 @@ static int check_column_type(const struct scoring *scoring, enum argument column
     if (!type_is_number(field->type) && field->type != MUSTER_NULL && !is_text)
         return FAIL(error, MUSTER_E_INVALID, "column \"%s\" holds %s, but %s must be a number",
                     field->name, type_name(field->type), role);
-    if (column > ARG_WEIGHT && column != ARG_GRADES &&
+    if (column > ARG_WEIGHT && column != ARG_IDEAL &&
         shape_elements(field->shape, field->ndim) != 1)
         return FAIL(error, MUSTER_E_INVALID,
                     "column \"%s\" holds a tensor in each row, but %s must be one value",

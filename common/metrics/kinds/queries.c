@@ -172,8 +172,8 @@ static int measure_query(struct query_mean *state, size_t index, struct buffer *
     if (state->has_unknown_grades && query.found && query.relevant > query.found)
         return FAIL_IN_ROW(error, &state->ordered, ARG_RELEVANT, (int64_t)row,
                            "is %zu, but the list has only %zu of those items, and ndcg needs the "
-                           "others' grades; in place of relevant=, give grades= a column that "
-                           "lists all of a query's grades, or add unlisted_grade=1 if they are 1",
+                           "others' grades; in place of relevant=, give ideal= a column that "
+                           "lists all of a query's grades, retrieved or not",
                            query.relevant, query.found);
     if (query.relevant == 0)
         state->without_relevant++;

@@ -16,7 +16,7 @@ struct query {
     /* With wants_discounts: at i, the sum of 1 / log2(1 + rank) to rank i. */
     const double *discounts;
     /* With wants_discounts: the bits of the relevant items' grades, ascending. They are all of the
-     * query's with `grades=`, and else those of the list. */
+     * query's with `ideal=`, and else those of the list. */
     const uint64_t *grades;
     size_t grade_count;
 };

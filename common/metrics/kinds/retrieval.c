@@ -158,14 +158,13 @@ MEAN_OVER_QUERIES(gauc, .needs_both_classes = true)
 MEAN_OVER_QUERIES(pass_at, .needs_k_candidates = true)
 
 #define LIST_ARGS (QUERY_ARGS | ARG(K) | ARG(RELEVANT))
-#define RECALL_ARGS (LIST_ARGS | ARG(UNLISTED_GRADE))
 
 const struct metric_kind ndcg_metric = {
-    "ndcg", {"score", "relevance"}, ndcg, RECALL_ARGS | ARG(GRADES) | ARG(GAIN)};
+    "ndcg", {"score", "relevance"}, ndcg, LIST_ARGS | ARG(IDEAL) | ARG(GAIN)};
 const struct metric_kind mrr_metric = {"mrr", {"score", "relevance"}, mrr, LIST_ARGS};
-const struct metric_kind map_metric = {"map", {"score", "relevance"}, map, RECALL_ARGS};
+const struct metric_kind map_metric = {"map", {"score", "relevance"}, map, LIST_ARGS};
 const struct metric_kind recall_at_metric = {
-    "recall_at", {"score", "relevance"}, recall_at, RECALL_ARGS, .required_options = ARG(K)};
+    "recall_at", {"score", "relevance"}, recall_at, LIST_ARGS, .required_options = ARG(K)};
 const struct metric_kind precision_at_metric = {
     "precision_at", {"score", "relevance"}, precision_at, LIST_ARGS, .required_options = ARG(K)};
 const struct metric_kind hit_rate_metric = {

@@ -7,8 +7,7 @@ int unlisted_check_lists(const struct scoring *scoring, const struct candidates 
                          enum doubted_lists doubts, struct muster_error *error)
 {
     if (doubts == DOUBTS_NO_LISTS || scoring->slice || scoring->preview ||
-        scoring->call->from_format_1 ||
-        scoring->call->has & (ARG(RELEVANT) | ARG(GRADES) | ARG(UNLISTED_GRADE)))
+        scoring->call->from_format_1 || scoring->call->has & (ARG(RELEVANT) | ARG(IDEAL)))
         return 0;
     size_t k = (size_t)scoring_option(scoring, ARG_K);
     size_t longest = 0;
@@ -17,17 +16,20 @@ int unlisted_check_lists(const struct scoring *scoring, const struct candidates 
     if (longest == 0 || longest > k || (longest < k && doubts == DOUBTS_LISTS_OF_K))
         return 0;
     return FAIL(error, MUSTER_E_INVALID,
-                "no list is longer than k=%zu, so the lists may lack relevant items; give "
-                "relevant= a column with each query's count of them, or add unlisted_grade=0 if "
-                "they lack none",
-                k);
+                "no list is longer than k=%zu, so the lists may lack relevant items; give %s"
+                "relevant= a column with each query's count of them, or if they lack none, %s",
+                k,
+                kind_takes(scoring->call->kind, ARG_IDEAL)
+                    ? "ideal= a column that lists all of a query's grades, or "
+                    : "",
+                doubts == DOUBTS_LISTS_OF_K ? "leave out k=" : "lower k=");
 }
 
 bool unlisted_grades_are_unknown(const struct scoring *scoring, const struct candidates *candidates)
 {
     /* Later rows may bring the items that a list lacks so far. */
-    if (!scoring_has(scoring, ARG_RELEVANT) || scoring_has(scoring, ARG_UNLISTED_GRADE) ||
-        scoring->call->from_format_1 || (scoring->preview && candidates->grouped))
+    if (!scoring_has(scoring, ARG_RELEVANT) || scoring->call->from_format_1 ||
+        (scoring->preview && candidates->grouped))
         return false;
     for (size_t i = 0; i < candidates->starts[candidates->queries]; i++)
         if (relevance_of(candidates->items[i]) != 0 && relevance_of(candidates->items[i]) != 1)
@@ -35,11 +37,11 @@ bool unlisted_grades_are_unknown(const struct scoring *scoring, const struct can
     return false;
 }
 
-/* Finds a row's value of the `grades=` column. Returns false if it is missing. */
+/* Finds a row's value of the `ideal=` column. Returns false if it is missing. */
 static bool find_grades(const struct scoring *ordered, size_t row, struct cell *cell)
 {
     const struct table *table = ordered->table;
-    return table_cell(table, table->rows[row], table->sources[ordered->fields[ARG_GRADES]].field,
+    return table_cell(table, table->rows[row], table->sources[ordered->fields[ARG_IDEAL]].field,
                       cell);
 }
 
@@ -47,13 +49,13 @@ size_t unlisted_count_grades(const struct scoring *ordered, const struct candida
                              size_t index)
 {
     struct cell cell;
-    return scoring_has(ordered, ARG_GRADES) &&
+    return scoring_has(ordered, ARG_IDEAL) &&
                    find_grades(ordered, candidates_first_row(candidates, index), &cell)
                ? (size_t)cell.count
                : 0;
 }
 
-/* Copies the values that query number `index` has in the `grades=` column to `out`. Fails unless
+/* Copies the values that query number `index` has in the `ideal=` column to `out`. Fails unless
  * all of its rows have the same ones. */
 static int read_judged_grades(const struct scoring *ordered, const struct candidates *candidates,
                               size_t index, double *out, struct muster_error *error)
@@ -63,9 +65,9 @@ static int read_judged_grades(const struct scoring *ordered, const struct candid
     for (size_t row = first_row; row < candidates_first_row(candidates, index + 1); row++) {
         struct cell cell;
         if (!find_grades(ordered, row, &cell))
-            return FAIL_IN_ROW(error, ordered, ARG_GRADES, (int64_t)row, "is missing");
+            return FAIL_IN_ROW(error, ordered, ARG_IDEAL, (int64_t)row, "is missing");
         if (first.column && !cells_same_bits(&first, &cell))
-            return FAIL_IN_ROW(error, ordered, ARG_GRADES, (int64_t)row,
+            return FAIL_IN_ROW(error, ordered, ARG_IDEAL, (int64_t)row,
                                "differs from another row of the same query");
         size_t size;
         if (!first.column)
@@ -80,7 +82,7 @@ int unlisted_load_grades(const struct candidates *candidates, size_t index, stru
                          struct buffer *scratch, struct muster_error *error)
 {
     const struct scoring *ordered = query->scoring;
-    bool is_judged = scoring_has(ordered, ARG_GRADES);
+    bool is_judged = scoring_has(ordered, ARG_IDEAL);
     size_t count = is_judged ? unlisted_count_grades(ordered, candidates, index) : query->count;
     uint64_t *grades = buffer_reserve(scratch, count * (2 * sizeof *grades + sizeof(double)));
     if (!grades)
@@ -95,12 +97,12 @@ int unlisted_load_grades(const struct candidates *candidates, size_t index, stru
         if (grade <= 0 || scoring_ignores(ordered, grade))
             continue;
         if (!isfinite(grade))
-            return FAIL_IN_ROW(error, ordered, ARG_GRADES, row, "holds %g, which is no grade",
+            return FAIL_IN_ROW(error, ordered, ARG_IDEAL, row, "holds %g, which is no grade",
                                grade);
         grades[kept++] = double_to_bits(grade);
     }
     if (kept < query->found)
-        return FAIL_IN_ROW(error, ordered, ARG_GRADES, row,
+        return FAIL_IN_ROW(error, ordered, ARG_IDEAL, row,
                            "has %zu grades above 0, but the query's list has %zu relevant items; "
                            "it must hold the grades of retrieved items too",
                            kept, query->found);

@@ -29,7 +29,7 @@ static const struct rule {
     [ARG_WEIGHT] = {"weight", COLUMN},
     [ARG_GROUP] = {"group", COLUMN},
     [ARG_RELEVANT] = {"relevant", COLUMN},
-    [ARG_GRADES] = {"grades", COLUMN},
+    [ARG_IDEAL] = {"ideal", COLUMN},
     [ARG_BY] = {"by", COLUMN},
     [ARG_IGNORE] = {"ignore", LABEL},
     [ARG_CLASS_AXIS] = {"class_axis", CHOICE, .choices = {"last", "first"}},
@@ -49,7 +49,6 @@ static const struct rule {
     [ARG_FPR] = {"fpr", NUMBER, 0, 1},
     [ARG_K] = {"k", WHOLE, 1, UINT32_MAX},
     [ARG_GAIN] = {"gain", CHOICE, .default_text = "linear", .choices = {"linear", "exponential"}},
-    [ARG_UNLISTED_GRADE] = {"unlisted_grade", CHOICE, .choices = {"0", "1"}},
     [ARG_Q] = {"q", NUMBER, 0, 1},
     [ARG_CI] = {"ci", FRACTION},
     [ARG_RESAMPLES] = {"resamples", WHOLE, 2, MAX_RESAMPLES, "1000"},
@@ -135,20 +134,6 @@ static bool is_required(const struct metric_kind *kind, enum argument argument)
     return kind->required_options >> argument & 1;
 }
 
-/* Fails if a retrieval metric's arguments contradict each other on the items that lists lack. */
-static int check_unlisted_items(const struct metric_call *call, struct muster_error *error)
-{
-    if (call_has(call, ARG_GRADES) && call->has & (ARG(RELEVANT) | ARG(UNLISTED_GRADE)))
-        return FAIL(error, MUSTER_E_INVALID,
-                    "grades= says which items are relevant; leave out relevant= and "
-                    "unlisted_grade=");
-    if (call_has(call, ARG_UNLISTED_GRADE) &&
-        call_has(call, ARG_RELEVANT) != (call->options[ARG_UNLISTED_GRADE] != 0))
-        return FAIL(error, MUSTER_E_INVALID,
-                    "unlisted_grade= must be 1 with relevant=, and 0 without it");
-    return 0;
-}
-
 int arguments_finish(struct metric_call *call, struct muster_error *error)
 {
     if (call->has & INTERVAL_ARGS && !call_has(call, ARG_CI))
@@ -156,7 +141,9 @@ int arguments_finish(struct metric_call *call, struct muster_error *error)
     if (call->kind->lacks_multilabel_form && call->options[ARG_MULTILABEL] != 0)
         return FAIL(error, MUSTER_E_INVALID,
                     "it has no multilabel form; multilabel=false takes each label as a sample");
-    TRY(check_unlisted_items(call, error));
+    if (call_has(call, ARG_IDEAL) && call_has(call, ARG_RELEVANT))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "ideal= says how many items are relevant; leave out relevant=");
     for (enum argument argument = 0; argument < ARGUMENT_COUNT; argument++) {
         const char *name = argument_name(call->kind, argument);
         if (!name || call_has(call, argument))
