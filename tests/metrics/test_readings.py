@@ -174,6 +174,25 @@ def test_a_padding_label_is_not_counted_unasked(sealed):
         data.check(f"{start}, y, ignore=-100)", ignored)
         data.check(f"{start}, y, ignore=none)", counted)
     sealed(p=[-1, 1], y=[-1, -1]).check("accuracy(p, y)", 0.5)
+    assert "multilabel=" in sealed(p=[[-1, -1]], y=[[1, -1]]).error("accuracy(p, y)")
+
+
+def test_perplexity_refuses_log_probabilities(sealed):
+    data = sealed(logs=[-1.0, -2.0], rounded=[-0.01, 2.01])
+    assert "push their negatives" in data.error("perplexity(logs)")
+    data.check("perplexity(rounded)", np.e)
+
+
+def test_a_push_fails_only_for_a_reading_that_later_rows_cannot_settle():
+    with muster.open("readings", {"tokens": "accuracy(p, y)", "axes": "log_loss(s, y)"}) as out:
+        out.push(p=[[0, 1, 1]], y=[[0, 1, 0]], s=[[[0.5] * 3, [0.25] * 3, [0.25] * 3]])
+        out.push(p=[[2, 2]], y=[[2, 0]], s=[[[0.5] * 2, [0.25] * 2, [0.25] * 2]])
+    assert dict(out.result()) == pytest.approx({"tokens": 0.6, "axes": 1.4 * np.log(2)})
+    with (
+        muster.open("readings", "auroc(s, y)") as out,
+        pytest.raises(muster.MetricError, match="multilabel=true"),
+    ):
+        out.push(s=[[0.5, 0.25]], y=[[0, 1]])
 
 
 @pytest.mark.parametrize("kind", ["bfloat16", "float16", "float32", "float64"])

@@ -44,14 +44,21 @@ static double ignored_after_cast(const struct scoring *scoring)
     return cast == scoring->ignored || cast == 0 ? NAN : cast;
 }
 
-/* If a block has a label or a predicted class other than 0 and 1, sets the atomic_bool `found`, and
- * fails so that the scan stops. */
+/* Whether a value may be one of two classes: 0, 1, or the negative whole number of a code of -1 and
+ * 1, or of padding. */
+static bool may_be_binary(double value)
+{
+    return value <= 1 && value == trunc(value);
+}
+
+/* If a block has a label or a prediction that cannot be one of two classes, sets the atomic_bool
+ * `found`, and fails so that the scan stops. */
 static int stop_at_third_class(struct block *block, void *found, struct muster_error *error)
 {
     for (size_t i = 0; i < block->count; i++) {
         double predicted = block->predictions[i];
-        if (is_class(block->truth[i], 2) &&
-            (is_class(predicted, 2) || scoring_ignores(block->scoring, predicted)))
+        if (may_be_binary(block->truth[i]) &&
+            (may_be_binary(predicted) || scoring_ignores(block->scoring, predicted)))
             continue;
         *(atomic_bool *)found = true;
         return FAIL(error, MUSTER_E_INVALID, "there are more than two classes");

@@ -46,12 +46,18 @@ static int mean(struct scoring *scoring, struct muster_error *error)
     return report_value(scoring, value, error);
 }
 
-/* Adds a block's losses to the running weighted mean. Fails on a negative label, which marks
- * padding, unless the expression counts such labels. */
+/* Adds a block's losses to the running weighted mean. Fails on a loss that is negative by more than
+ * rounding, and on a negative label, which marks padding, unless the expression counts those. */
 static int add_losses(struct block *block, void *context, struct muster_error *error)
 {
     if (scoring_has(block->scoring, ARG_TRUTH))
         TRY(block_refuse_padding(block, -INFINITY, -1, error));
+    for (size_t i = 0; !block->scoring->call->from_format_1 && i < block->count; i++)
+        if (block->predictions[i] < -0.1)
+            return FAIL_IN_SAMPLE(error, block, ARG_PREDICTION, i,
+                                  "is %.10g, but a loss is not negative; for log-probabilities, "
+                                  "push their negatives",
+                                  block->predictions[i]);
     return add_values(block, context, error);
 }
 

@@ -42,7 +42,7 @@ EXPRESSIONS = [
     "confusion_matrix(one, one)",
     "recall(zero, zero, average=none)",
     "accuracy(kinds, padded)",
-    "perplexity(scores, padded)",
+    "perplexity(logits, padded)",
     "mean(filled, ignore=-9999.9)",
     "accuracy(filled, label, threshold=0.7)",
     "recall_at(scores, labels, k=3)",
