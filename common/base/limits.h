@@ -39,8 +39,9 @@
 #define MAX_METRICS 256
 #define MAX_EXPRESSION_BYTES 1024
 
-/* A published metric travels in one request, and is kept with the dataset. */
-#define MAX_PUBLISHED_BYTES (60 * MIB)
+/* A published metric travels in one request, and is kept with the dataset. Its JSON needs room for
+ * 60 MiB of arrays in base64, or of text with every character escaped by a backslash. */
+#define MAX_PUBLISHED_BYTES (124 * MIB)
 
 /* Keeps a summary small when most of a large dataset is absent. */
 #define MAX_MISSING_IDS 65536
@@ -59,7 +60,7 @@
 /* A peer that has not logged in may send only a login. A reply has to hold a row, which may be a
  * whole push. */
 #define MAX_LOGIN_BYTES (4 * KIB)
-#define MAX_REQUEST_BYTES (64 * MIB)
+#define MAX_REQUEST_BYTES (128 * MIB)
 #define MAX_REPLY_BYTES (MAX_PUSH_BYTES + 64 * MIB)
 
 /* Clients of the admin API: the size of a request's line and headers, which allows for a proxy's

@@ -162,7 +162,7 @@ SERVED(bad_peers, a_login_and_a_request_may_reach_their_sizes_but_not_pass_them,
     log_in_and_link(&control, &data);
     struct message_header past = {REQUEST_ATTACH, 3, MAX_REQUEST_BYTES + 1};
     send_raw(&control, &past, sizeof past);
-    FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_PROTOCOL, "the limit is 67108864");
+    FAILS(await_failure(&control, MESSAGE_FATAL), MUSTER_E_PROTOCOL, "the limit is 134217728");
     channel_close(&control);
     channel_close(&data);
 }

@@ -225,7 +225,7 @@ SERVED_WITH(limits, promises_and_their_size, DATA_DIR)
     OK(muster_wait(dataset, DEADLINE_MS, MUSTER_UNPUBLISHED, &result, &error));
     struct muster_metric value = {"n0", .json = json};
     memset(json, '1', sizeof json - OVERHEAD_BYTES + 1);
-    FAILS(muster_publish(result, &value, &error), MUSTER_E_LIMIT, "60 MiB");
+    FAILS(muster_publish(result, &value, &error), MUSTER_E_LIMIT, "124 MiB");
     json[sizeof json - OVERHEAD_BYTES] = '\0';
     OK(muster_publish(result, &value, &error));
     muster_result_free(result);

@@ -71,7 +71,7 @@ def test_sigkill_leaves_no_process_or_file_though_a_fork_lives_on(launch):
     """)
     process = launch.start(sys.executable, script)
     child, _ = sorted(process.stdout.readline().strip() for _ in range(2))
-    wait_until(lambda: len(launch.survivors()) == 5)
+    wait_until(lambda: len(launch.survivors()) == 6)
     process.kill()
     process.wait()
     wait_until(lambda: launch.survivors() == [int(child)])

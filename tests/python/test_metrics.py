@@ -6,7 +6,6 @@ import importlib
 import os
 import pickle
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -321,7 +320,6 @@ def test_the_same_evaluation_twice_gives_the_new_answer():
     [
         ({"metrics": "aurok(a, b)"}, 'did you mean "auroc"'),
         ({"metrics": {"m": 3}}, "or a function of the table"),
-        ({"metrics": {"m": lambda table, lock=threading.Lock(): 0}}, "cannot be sent"),  # noqa: B008
         ({"metrics": [len, len]}, "is taken"),
         ({"on_conflict": "ignore"}, "'warn', 'error' or None"),
         ({"ranks": 2}, "from 1 to 1"),
@@ -342,14 +340,3 @@ def test_a_wrong_name_gets_a_suggestion():
         result["auroc"]
     with pytest.raises(KeyError, match="did you mean 'score'"):
         result.table()["scores"]
-
-
-def test_a_function_from_a_module_is_as_it_is_now(monkeypatch):
-    monkeypatch.syspath_prepend(Path.cwd())
-    Path("helper.py").write_text("def offset():\n    return 0")
-    Path("mine.py").write_text("import helper\nSCALE = 1\nf = lambda t: SCALE + helper.offset()")
-    mine = importlib.import_module("mine")
-    mine.SCALE = 2
-    assert result_of({"f": mine.f})["f"] == 2
-    Path("helper.py").write_text("def offset():\n    return 100")
-    assert result_of({"f": mine.f})["f"] == 102

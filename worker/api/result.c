@@ -155,7 +155,7 @@ int muster_publish(muster_result *result, const struct muster_metric *metric,
         request_free(request);
         return FAIL(error, MUSTER_E_LIMIT,
                     "the value of metric \"%s\" is larger than %" PRIu64
-                    " MiB; write it to a file instead",
+                    " MiB as JSON; write it to a file instead",
                     metric->name, MAX_PUBLISHED_BYTES / MIB);
     }
     return shared_client_call(&result->worker->shared, request, result->worker->shared.timeout_ms,

@@ -38,6 +38,18 @@ class TorchPushes(unittest.TestCase):
             out.push(id=[0, 1, 2, 3, 4], score=score, label=torch.tensor([0, 1, 0, 1, 1]))
         self.assertAlmostEqual(out.result()["auc"], 5 / 6, places=15)
 
+    def test_python_metrics_use_the_gpu_as_it_was_at_finish(self):
+        model = torch.nn.Linear(1, 1, device="cuda")
+        metrics = {
+            "model": lambda table: model(table.torch("x").cuda()).sum().item(),
+            "random": lambda table: torch.rand(1, device="cuda").item(),
+        }
+        with muster.open("judged", metrics, key=None) as out:
+            out.push(x=torch.ones(3, 1, device="cuda"))
+        expected = {name: metric(out.peek().table()) for name, metric in metrics.items()}
+        model.weight.data += 1
+        self.assertEqual(dict(out.result()), expected)
+
     def test_a_slow_kernel_ahead_and_an_overwrite_behind_on_each_kind_of_stream(self):
         for stream in torch.cuda.default_stream(), torch.cuda.Stream():
             with torch.cuda.stream(stream), muster.open("slow", key=None) as out:

@@ -16,7 +16,9 @@ HANDLING_RANK = """
     import os, signal, sys
     from harness import wait_until
     def slow(table):
-        open("scoring", "w").close()
+        with open("pids", "w") as file:
+            print(os.getpid(), os.getppid(), file=file)
+        os.rename("pids", "scoring")
         wait_until(lambda: os.path.exists("signalled"))
         return len(table)
     warned = []
@@ -32,10 +34,10 @@ RUN_2 = [MUSTER, "run", "-n", "2", "--"]
 SCRIPT = ["sh", "-c", '"$@"; echo unreached', "sh"]  # which a signal ends at once
 
 
-def is_evaluator(pid):
-    with contextlib.suppress(OSError):
-        return b"_evaluator" in Path(f"/proc/{pid}/cmdline").read_bytes()
-    return False
+def signal_all(launch, number):
+    for pid in launch.survivors():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1], ids=lambda number: number.name)
@@ -46,13 +48,10 @@ def test_a_signal_to_every_process_leaves_the_aggregator_to_ranks_that_handle_it
     ranks = 2 if wrapper else 1
     job = launch.start(*wrapper, sys.executable, launch.script(HANDLING_RANK), int(number))
     assert [job.stdout.readline() for _ in range(ranks)] == ["ready\n"] * ranks
-    # The evaluator may still be importing, and would only be started again.
-    for pid in [pid for pid in launch.survivors() if not is_evaluator(pid)]:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, number)
+    signal_all(launch, number)
     wait_until(Path("scoring").exists)
-    (evaluator,) = filter(is_evaluator, launch.survivors())
-    os.kill(evaluator, number)
+    for evaluator in Path("scoring").read_text().split():
+        os.kill(int(evaluator), number)
     Path("signalled").touch()
     stdout, _ = job.communicate(timeout=DEADLINE_SECONDS)
     assert stdout == f"{ranks} rows\n" * ranks
@@ -130,13 +129,10 @@ def test_after_a_missed_lease_the_pass_is_lost_and_the_next_is_whole(launch, ser
     paused, other = (launch.start(sys.executable, script, MUSTER_RANK=r, **variables) for r in "01")
     for rank in paused, other:
         assert [rank.stdout.readline(), rank.stdout.readline()] == ["0 [0, 0] 2\n", "pushed\n"]
-    (evaluator,) = filter(is_evaluator, launch.survivors())
-    for pid in evaluator, paused.pid:
-        os.kill(pid, signal.SIGSTOP)
+    paused.send_signal(signal.SIGSTOP)
     print(file=other.stdin, flush=True)
     assert other.stdout.readline() == "Incomplete\n"
-    for pid in evaluator, paused.pid:
-        os.kill(pid, signal.SIGCONT)
+    paused.send_signal(signal.SIGCONT)
     assert paused.communicate("\n", DEADLINE_SECONDS)[0] == "Disconnected\n2 [2, 2] 2\n"
     assert other.communicate(timeout=DEADLINE_SECONDS) == ("2 [2, 2] 2\n", "")
     assert (paused.returncode, other.returncode) == (0, 0)

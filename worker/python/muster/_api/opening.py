@@ -29,16 +29,15 @@ _ON_CONFLICT = {
 
 
 def _add_functions(work: Work, functions: dict[str, Function]) -> None:
-    """Pickles the Python metrics into `work`, the tasks to run once a dataset is complete.
+    """Puts the Python metrics in `work`, the tasks to run once a dataset is complete.
 
     If `work.save` names a file, saving the rows to it is added last. Raises Invalid if that file
-    cannot be written, or a function cannot be pickled.
+    cannot be written.
     """
-    for name, function in functions.items():
-        work.add(name, function)
+    work.functions.update(functions)
     if work.save:
         path = saving.check_writable(work.save)
-        work.add(SAVE_METRIC, functools.partial(Table.save, path=path))
+        work.functions[SAVE_METRIC] = functools.partial(Table.save, path=path)
 
 
 def open(
@@ -134,7 +133,5 @@ def open(
             dataset.expect(expected_rows)
         for metric_name in own_work.functions if own_work else ():
             handle.promise(metric_name)
-        if own_work and session.rank == 0:
-            session.evaluator.start_early(own_work)
         on_failure.pop_all()
     return dataset

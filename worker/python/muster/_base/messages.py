@@ -22,6 +22,13 @@ def log(message: str) -> None:
         sys.stderr.flush()
 
 
+def flush_output() -> None:
+    """Flushes sys.stdout and sys.stderr, if they are open."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+
+
 def to_c_string(text: str) -> bytes:
     """Encodes any text as UTF-8, escaping NULs and lone surrogates."""
     return text.replace("\0", "\\0").encode(errors="backslashreplace")

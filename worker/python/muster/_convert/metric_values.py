@@ -49,7 +49,8 @@ def _decode(tagged: dict[str, Any]) -> Any:
 
 def dumps(value: Any) -> str:
     """A metric's value as JSON. It may hold numbers, text, arrays, lists and dicts."""
-    return json.dumps(_encode(value))
+    text = json.dumps(_encode(value), ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()  # escapes lone surrogates, as JSON does
 
 
 def loads(text: str) -> Any:

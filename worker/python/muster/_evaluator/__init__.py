@@ -1,1 +1,1 @@
-"""Runs a rank's Python metrics and saves its files, in a child process: the evaluator."""
+"""Runs a rank's Python metrics and saves its files, in forks of the rank: its evaluators."""

@@ -1,45 +1,136 @@
-"""The main program of the evaluator, the child process that runs one rank's Python metrics.
+"""Computes one Python metric, in a process of its own: a fork, or else a new interpreter.
 
-It reads the rows and publishes the values as any client would. Only its tasks, with the pickled
-functions, come from the rank.
+It reads the rows and publishes the value as any client would. On its connection it sends the ids
+of Muster's threads as the metric starts, and then None, or why the metric failed.
 """
 
+import atexit
 import contextlib
 import faulthandler
 import os
 import pickle
+import random
 import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 from muster._base.errors import Error
+from muster._base.messages import flush_output
 from muster._convert import metric_values
-from muster._convert.pickling import UserModules
-from muster._evaluator.protocol import Setup, Task
+from muster._convert.references import References
+from muster._evaluator import copying, forking
+from muster._evaluator.deadlock import thread_ids
 from muster._evaluator.publishing import publish_value
 from muster._native import DEFAULT_TIMEOUT, DatasetHandle, WorkerHandle, die_with_parent
+from muster._results.metric_forms import Function
 from muster._results.metric_table import call_metric
 
-_JOB_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+STOP_SIGNAL = signal.SIGRTMAX  # makes the process write its stacks, and die
+NEEDS_GPU_STATUS = 75  # a fork exits with this when its metric starts CUDA
 
-_user_modules = UserModules()
+_BOOTSTRAP = "import sys; sys.path[:] = {path!r}; from {module} import run_copy; run_copy()"
 
 
-def _compute_and_publish(worker: WorkerHandle, task: Task) -> None:
-    """Calls a metric's function on its dataset's rows, and sends the value to the aggregator.
+class Task(NamedTuple):
+    """One metric to compute and publish."""
 
-    It first waits for the dataset to be complete, and if the user has edited any of their modules,
-    unloads them all so that they are imported afresh.
-    """
-    result = DatasetHandle.attach(worker, *task.dataset).wait(DEFAULT_TIMEOUT, unpublished=True)
-    _user_modules.unload_if_edited()
+    address: str | None
+    token: str | None
+    dataset: tuple[str, int, int]  # name, step and generation
+    metric_name: str
+    timeout: float
+
+
+class Link(NamedTuple):
+    """How a metric's process reports to its parent."""
+
+    parent_pid: int
+    socket: int
+    stacks_pipe: int  # for faulthandler
+
+
+def run_in_fork(task: Task, link: Link, function: Function, random_state: tuple[int, ...]) -> None:
+    """The main program of a fork. `random_state` is the rank's, since a fork reseeds `random`."""
+    if os.environ.get("MUSTER_TRANSPORT") == "ucx":  # which a fork cannot use
+        del os.environ["MUSTER_TRANSPORT"]
+    torch, pid = sys.modules.get("torch"), os.getpid()
+    if torch and torch.cuda._is_in_bad_fork():
+        # torch would raise, and the metric might catch that and go on to another value.
+        start = torch.cuda._lazy_init
+        torch.cuda._lazy_init = lambda: (
+            os._exit(NEEDS_GPU_STATUS) if os.getpid() == pid else start()
+        )
+
+    def prepare() -> Function:
+        """Returns the function, with pools that work and the rank's random state."""
+        forking.restart_pools(list(References(function).objects.values()))
+        random.setstate(random_state)
+        return function
+
+    atexit._clear()  # the rank's handlers
+    _run(task, link, prepare)
+    # As at an interpreter's exit, these end the metric's idle pools and remove their files.
+    vars(threading)["_shutdown"]()
+    atexit._run_exitfuncs()
+
+
+def start_interpreter(
+    task: Task, link: Link, copy: Callable[[], bytes], settings: copying.Settings
+) -> None:
+    """Replaces this fork with a new interpreter, which runs the function that `copy` pickles."""
+    forking.defer_job_signals()
+    die_with_parent(link.parent_pid)
     try:
-        value_json = metric_values.dumps(call_metric(pickle.loads(task.pickled_function), result))
-    finally:
-        _user_modules.record_new()  # before anyone sees the value, and edits a file
-    publish_value(result, task.metric_name, value_json)
+        with open(os.memfd_create("metric"), "w+b") as file:
+            pickle.dump((task, link, sys.argv, settings, copy()), file)
+            file.seek(0)
+            os.dup2(file.fileno(), 0)
+        for descriptor in (0, link.socket, link.stacks_pipe):
+            os.set_inheritable(descriptor, True)
+        bootstrap = _BOOTSTRAP.format(path=list(map(str, sys.path)), module=__name__)
+        os.execv(sys.executable, [sys.executable, "-c", bootstrap])
+    except Exception as error:
+        Connection(link.socket).send(
+            f"it cannot be pickled ({error}); have it refer only to what can be"
+        )
+
+
+def run_copy() -> None:
+    """The main program of a new interpreter, which reads its task from the standard input."""
+    task, link, sys.argv, settings, copy = pickle.load(sys.stdin.buffer)
+    for descriptor in (link.socket, link.stacks_pipe):
+        os.set_inheritable(descriptor, False)
+    _run(task, link, lambda: copying.loads(copy, settings))
+
+
+def _run(task: Task, link: Link, prepare: Callable[[], Function]) -> None:
+    """Calls the function that `prepare` returns on the task's rows, and publishes the value."""
+    die_with_parent(link.parent_pid)
+    forking.ignore_job_signals()
+    faulthandler.enable(link.stacks_pipe)
+    faulthandler.register(STOP_SIGNAL, link.stacks_pipe, chain=True)
+    parent = Connection(link.socket)
+    worker = failure = None
+    try:
+        worker = WorkerHandle(threading.get_ident(), task.address, task.token, reader=True)
+        result = DatasetHandle.attach(worker, *task.dataset).wait(DEFAULT_TIMEOUT, unpublished=True)
+        own_threads = thread_ids(os.getpid()) - {threading.get_native_id()}
+        function = prepare()
+        parent.send(own_threads)
+        value_json = metric_values.dumps(call_metric(function, result))
+        flush_output()
+        publish_value(result, task.metric_name, value_json)
+    except BaseException as error:  # even SystemExit is only this metric's failure
+        failure = _describe_failure(error)
+    with contextlib.suppress(OSError):  # the rank has gone
+        parent.send(failure)
+    with contextlib.suppress(Error):
+        if worker:
+            worker.close(DEFAULT_TIMEOUT)
 
 
 def _describe_failure(error: BaseException) -> str:
@@ -51,58 +142,3 @@ def _describe_failure(error: BaseException) -> str:
     if isinstance(error, Error) and module.startswith("muster._"):
         return str(error)
     return "\n" + "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-
-
-def _run_task(worker: WorkerHandle, task: Task, stacks_pipe: int) -> str | None:
-    """Computes and publishes one metric. Returns None, or the text of why it failed.
-
-    It first takes on the task's sys.path and directory. Past the task's timeout, the process writes
-    its stacks to `stacks_pipe` and exits.
-    """
-    sys.path[:] = task.search_path
-    faulthandler.dump_traceback_later(task.timeout, exit=True, file=stacks_pipe)
-    try:
-        with contextlib.suppress(OSError):
-            os.chdir(task.directory)
-        _compute_and_publish(worker, task)
-        failure = None
-    except BaseException as error:  # even SystemExit is only this metric's failure
-        failure = _describe_failure(error)
-    faulthandler.cancel_dump_traceback_later()
-    sys.stdout.flush()
-    return failure
-
-
-def main() -> None:
-    """Runs the child process that computes a rank's Python metrics.
-
-    It connects to the aggregator, and then computes each metric that the rank sends over a socket,
-    until the rank says to exit.
-    """
-    parent_pid, socket, stacks_pipe = map(int, sys.argv[1:])
-    die_with_parent(parent_pid)
-    # A scheduler signals every process of a job, and the rank decides whether that is the end. An
-    # ignored signal would stay ignored in programs that a metric runs.
-    for number in _JOB_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    for descriptor in (socket, stacks_pipe):
-        os.set_inheritable(descriptor, False)
-    faulthandler.enable(stacks_pipe)
-    parent = Connection(socket)
-    setup: Setup = parent.recv()
-    sys.path[:] = setup.search_path
-    worker = WorkerHandle(threading.get_ident(), setup.address, setup.token, reader=True)
-    for pickled_function in setup.preload:
-        with contextlib.suppress(Exception):
-            pickle.loads(pickled_function)
-    _user_modules.record_new()
-
-    while (task := parent.recv()) is not None:
-        parent.send(True)
-        parent.send(_run_task(worker, task, stacks_pipe))
-    worker.close(DEFAULT_TIMEOUT)
-
-
-if __name__ == "__main__":
-    with contextlib.suppress(EOFError, ConnectionResetError, BrokenPipeError):  # the rank has gone
-        main()

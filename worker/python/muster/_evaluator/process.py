@@ -1,119 +1,126 @@
-"""Starts an evaluator process, sends it tasks, and explains its death."""
+"""Starts the process of one metric, waits for it, and explains its death."""
 
 import contextlib
 import io
+import multiprocessing
 import os
+import re
 import signal
-import subprocess
-import sys
-from multiprocessing.connection import Pipe
+import time
+from collections.abc import Callable
+from typing import NamedTuple
 
-from muster._base import deadlines
-from muster._evaluator.protocol import Setup, Task
+from muster._evaluator.child import NEEDS_GPU_STATUS, STOP_SIGNAL, Link
+from muster._evaluator.deadlock import endless_waits
 
 MAX_FAILURE_CHARACTERS = 20_000
-_START_SECONDS = 600.0  # the child may have to import torch from a slow filesystem
+START_SECONDS = 600.0  # a new interpreter may have to import torch from a slow filesystem
 _STOP_SECONDS = 5.0
-_WATCHDOG_STATUS = 1  # faulthandler exits with this once a task's time is up
-
-# The child finds this package where the parent did, and gets the rest of sys.path with its tasks.
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = {path!r}; from runpy import run_module; "
-    "run_module('muster._evaluator.child', run_name='__main__')"
+_CHECK_SECONDS = 0.1
+_EXIT_CHECK_SECONDS = 0.002
+_CUDA_IN_FORK = r"(?i)cuda.*(initiali[sz]|forked)"  # in the errors of torch, CuPy and others
+_CALLERS_FRAMES = (
+    r"(?m)^  File .* in call_metric\n(  .*\n)*"  # Muster's, and the rank's at the fork
 )
 
 
-class EvaluatorProcess:
-    """The parent's end of one child process, which runs child.py."""
+class Failure(NamedTuple):
+    """Why a metric has no value."""
 
-    def __init__(self, address: str | None, token: str | None, preload: list[bytes]) -> None:
-        """Starts the child, and sends it the aggregator's address and token.
+    reason: str
+    may_be_from_fork: bool = False  # so that a new interpreter might succeed
 
-        `preload` has pickled functions. The child loads a few small ones, to do their imports
-        early.
-        """
-        self._socket, childs_socket = Pipe()
-        # The child's faulthandler writes its stacks here, on a fatal signal or a timeout. A pipe
-        # needs no writable directory, and one that does not block cannot hold up a dying child.
+
+class MetricProcess:
+    """The parent's end of a fork that runs one of child.py's main programs."""
+
+    def __init__(self, main: Callable[[Link], None]) -> None:
+        """Forks a process that leads a process group, and calls `main` there."""
+        self._socket, childs_socket = multiprocessing.Pipe()
+        # The child's faulthandler writes its stacks here. A pipe needs no writable directory, and
+        # one that does not block cannot hold up a dying child.
         reading_end, writing_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._stacks = io.FileIO(reading_end)
-        descriptors = (childs_socket.fileno(), writing_end)
-        bootstrap = _BOOTSTRAP.format(path=_search_path())
+        parent_pid = os.getpid()
+
+        def start() -> None:
+            """The child's main program."""
+            os.setpgid(0, 0)
+            main(Link(parent_pid, os.dup(childs_socket.fileno()), writing_end))
+
+        # Unlike os.fork, this resets multiprocessing in the child, and cleans up after its pools.
+        self._process = multiprocessing.get_context("fork").Process(target=start)
         with childs_socket, io.FileIO(writing_end, "w"):
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", bootstrap, str(os.getpid()), *map(str, descriptors)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=descriptors,
-                start_new_session=True,
-            )
-        # Large closures would fill the socket before the child reads, and hold up the rank.
-        small = [pickled for pickled in preload if len(pickled) < 16384][:4]
-        self._socket.send(Setup(address, token, _search_path(), small))
+            self._process.start()
+        self._pid = self._process.pid or 0
 
-    def is_alive(self) -> bool:
-        """Whether the evaluator's process is running, and its socket is open."""
-        return not self._socket.closed and self._process.poll() is None
+    def wait(self, timeout: float) -> Failure | None:
+        """Waits for the metric, which may run for `timeout` seconds. Returns None if it succeeded.
 
-    def run(
-        self, dataset: tuple[str, int, int], name: str, pickled: bytes, timeout: float
-    ) -> str | None:
-        """Has the child compute and publish one metric, and waits. Returns None, or why it failed.
-
-        `dataset` is a name, step and generation. A child that outlasts `timeout` seconds is killed.
+        The process is then gone, with any that the metric has started.
         """
-        with contextlib.suppress(EOFError, OSError):
-            self._socket.send(Task(dataset, name, pickled, timeout, os.getcwd(), _search_path()))
-            if self._socket.poll(_START_SECONDS) and self._socket.recv():
-                for interval in deadlines.report_intervals(timeout + _STOP_SECONDS):
-                    if self._socket.poll(interval):
-                        failure: str | None = self._socket.recv()
-                        return failure
-        return self._explain_death(timeout)
+        with self._socket, self._stacks:
+            try:
+                return self._wait_for_answer(timeout)
+            finally:
+                self._wait_for_exit()
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(self._pid, signal.SIGKILL)
+                self._wait_for_exit()
 
-    def _explain_death(self, timeout: float) -> str:
-        """Kills a child that has stopped answering. Returns how it ended, with its stacks.
+    def _wait_for_answer(self, timeout: float) -> Failure | None:
+        """Waits until the process answers, dies, deadlocks or runs out of time."""
+        deadline = time.monotonic() + START_SECONDS
+        own_threads = waits = None
+        while time.monotonic() < deadline:
+            is_alive = self._process.is_alive()
+            if self._socket.poll(_CHECK_SECONDS):
+                try:
+                    answer = self._socket.recv()
+                except (EOFError, OSError):
+                    return self._explain_death()
+                if not isinstance(answer, set):
+                    return answer and Failure(answer, bool(re.search(_CUDA_IN_FORK, answer)))
+                own_threads, deadline = answer, time.monotonic() + timeout
+            elif not is_alive:
+                return self._explain_death()
+            elif own_threads is not None:
+                earlier, waits = waits, endless_waits(self._pid, own_threads)
+                if waits and waits == earlier:
+                    return Failure(f"it is deadlocked\n{self._stop()}", may_be_from_fork=True)
+        if own_threads is None:
+            return Failure(f"its process did not start in {START_SECONDS:g} s\n{self._stop()}")
+        return Failure(f"it ran for longer than metric_timeout, {timeout:g} s\n{self._stop()}")
 
-        `timeout` is the task's, for that text.
-        """
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_STOP_SECONDS)
-        written = self._stacks.read(MAX_FAILURE_CHARACTERS) or b""
-        stacks = written.decode(errors="replace").strip()
-        status = self.kill()
-        if stacks and status == _WATCHDOG_STATUS:
-            return f"it ran for longer than metric_timeout, {timeout:g} s\n{stacks}"
-        how = (
-            f"was killed by signal {-status} ({signal.strsignal(-status)})"
-            if status < 0
-            else f"exited with {status}"
-        )
-        return f"the evaluator process {how}\n{stacks}".strip()
+    def _stop(self) -> str:
+        """Has the process write its stacks and die. Returns them."""
+        os.kill(self._pid, STOP_SIGNAL)
+        return self._last_stacks()
 
-    def ask_to_exit(self) -> None:
-        """Tells the child to exit, and waits a few seconds for that."""
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            self._socket.send(None)
-            self._process.wait(_STOP_SECONDS)
+    def _last_stacks(self) -> str:
+        """Waits a few seconds for the process to end, and returns any stacks that it wrote."""
+        self._wait_for_exit()
+        stacks = (self._stacks.read(MAX_FAILURE_CHARACTERS) or b"").decode(errors="replace")
+        return re.sub(_CALLERS_FRAMES, "", stacks).strip()
 
-    def kill(self) -> int:
-        """Kills the child, with any processes that a metric has started. Returns its status."""
-        if not self._socket.closed:
-            self._close_files()
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        return self._process.wait(_START_SECONDS)
+    def _explain_death(self) -> Failure:
+        """How a process that gave no answer has ended, with its stacks."""
+        stacks, status = self._last_stacks(), self._process.exitcode
+        if status == NEEDS_GPU_STATUS:
+            return Failure("it uses CUDA", may_be_from_fork=True)
+        return Failure(f"the evaluator process {describe_exit(status)}\n{stacks}".strip())
 
-    def disown(self) -> None:
-        """In a fork of the rank: closes the inherited files, and leaves the evaluator running."""
-        self._close_files()
-        self._process.returncode = 0
-
-    def _close_files(self) -> None:
-        """Closes the socket to the evaluator, and the file that it dumps its stacks to."""
-        self._socket.close()
-        self._stacks.close()
+    def _wait_for_exit(self) -> None:
+        """Waits a few seconds for the process to end. Process.join has no timeout after an exec."""
+        deadline = time.monotonic() + _STOP_SECONDS
+        while self._process.is_alive() and time.monotonic() < deadline:
+            time.sleep(_EXIT_CHECK_SECONDS)
 
 
-def _search_path() -> list[str]:
-    """This process's sys.path, with every entry made absolute."""
-    return [os.path.abspath(entry) for entry in map(str, sys.path)]
+def describe_exit(status: int | None) -> str:
+    """How a process ended, in words. `status` is negative for a signal, and None if unknown."""
+    if status is None:
+        return "stopped answering"
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with {status}"

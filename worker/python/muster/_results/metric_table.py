@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from muster._base.column_types import Type
 from muster._base.errors import Invalid
 from muster._base.fields import Field
-from muster._convert.pickling import may_mention
+from muster._convert.references import may_mention
 from muster._native import FIELD_FLAGS, ResultHandle
 from muster._results.batch_totals import IF_IT_IS_EACH_ROWS, Watch
 from muster._results.blocks import Convert, to_python

@@ -12,7 +12,7 @@ from types import FrameType
 
 from muster._base import deadlines
 from muster._base.errors import Error
-from muster._base.messages import log
+from muster._base.messages import flush_output, log
 from muster._native import DEFAULT_TIMEOUT, fail_at_exit, report_success
 from muster._session.call_stack import find_main_thread_frame
 from muster._session.connection import QUICK_CLOSE_MS, Session
@@ -69,9 +69,7 @@ def _exit_with_failure() -> None:
     if multiprocessing.parent_process() is None:
         fail_at_exit()
         return
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            stream.flush()
+    flush_output()
     os._exit(1)
 
 

@@ -1,0 +1,263 @@
+"""A Python metric gives what a plain call at `finish` gives, while the script goes on."""
+
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import muster
+
+# `check` compares metrics with plain calls. They wait behind a gate until `later` has run.
+CHECK = """
+    import os
+    from harness import wait_until
+
+    def check(*metrics, during=lambda: None, later=lambda: None):
+        gate = os.path.abspath("gate")
+        named = {str(index): metric for index, metric in enumerate(metrics)}
+        wait = lambda table: wait_until(lambda: os.path.exists(gate)) and 0
+        with muster.open("val", {"gate": wait, **named}, metric_timeout=100) as out:
+            out.push(x=[1.0, 2.0, 3.0])
+            during()
+        table = out.peek().table()
+        expected = [metric(table) for metric in metrics]
+        later()
+        open(gate, "w").close()
+        got = [out.result()[name] for name in named]
+        assert got == expected, (got, expected)
+        os.remove(gate)
+        return got
+"""
+
+# Polars' threads are not in a fork, so a metric that calls this runs in a new interpreter.
+POLARS = """
+    import polars as pl
+
+    def polars(table):
+        return pl.DataFrame(table).group_by(pl.col("x") > 1).len().sort("x")["len"].to_list()
+
+    polars({"x": [1.0]})
+"""
+
+
+def run_quietly(launch, *sources, **variables):
+    done = launch.python("".join(map(textwrap.dedent, (CHECK, *sources))), **variables)
+    assert [line for line in done.stderr.splitlines() if "still waiting" not in line] == []
+    return done.stdout
+
+
+@pytest.mark.parametrize("first", ["len", "polars"])
+def test_a_metric_sees_the_state_at_finish(launch, first):
+    Path("settings.py").write_text(
+        "import threading\nLOCK = threading.Lock()\nLEVEL = 1\nclass Config:\n    size = 1\n"
+        "def level():\n    with LOCK:\n        return LEVEL, Config.size"
+    )
+    source = f"""
+        import random, numpy as np, settings
+        answers = {{}}
+
+        def metric(table):
+            {first}(table)
+            seen = [*settings.level(), len(answers), os.environ["MODE"], os.getcwd()]
+            return [*seen, random.random(), np.random.rand()]
+
+        def change(number):
+            settings.LEVEL = settings.Config.size = answers[number] = number
+            os.environ["MODE"] = str(number)
+            os.mkdir(str(number))
+            os.chdir(str(number))
+            random.seed(number)
+            np.random.seed(number)
+
+        (got,) = check(metric, during=lambda: change(2), later=lambda: change(3))
+        assert got[:4] == [2, 2, 1, "2"]
+        assert random.random() == random.Random(3).random()
+    """
+    run_quietly(launch, POLARS, source)
+
+
+def test_torch_has_its_weights_seed_modes_and_threads(launch):
+    source = """
+        import torch
+        torch.set_num_threads(3)
+        torch.set_default_dtype(torch.float64)
+        model = torch.nn.Linear(300, 300, dtype=torch.float32)
+        train = lambda: model.weight.data.add_(torch.ones(300, 300))
+        train()
+        shared = torch.ones(1).share_memory_()
+
+        def metric(table):
+            output = model(torch.rand(300, 300, dtype=torch.float32))
+            modes = [output.requires_grad, str(output.dtype), str(torch.ones(1).dtype)]
+            return [*modes, torch.get_num_threads(), output.double().sum().item()]
+
+        def in_fork(table):
+            return [*metric(table), torch.backends.cudnn.benchmark, shared.item()]
+
+        with torch.no_grad(), torch.autocast("cpu"):
+            check(lambda table: [polars(table), metric(table)], later=train)
+            torch.backends.cudnn.benchmark = True  # a new interpreter would not have this
+            check(in_fork, later=lambda: (train(), shared.add_(1)))
+    """
+    run_quietly(launch, POLARS, source)
+
+
+@pytest.mark.parametrize("first", ["len", "polars"])
+def test_pools_run_the_scripts_functions_and_classes(launch, first):
+    source = f"""
+        import multiprocessing, joblib, numpy
+        from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+        class Box:
+            def __init__(self, value):
+                self.value = value
+
+        def double(box):
+            return Box(2 * box.value)
+
+        def by_joblib(function, boxes):
+            return joblib.Parallel(2)(map(joblib.delayed(function), boxes))
+
+        def by_new_pool(method):
+            def apply(function, boxes):
+                with multiprocessing.get_context(method).Pool(2) as pool:
+                    return pool.map(function, boxes)
+            return apply
+
+        def metric(table):
+            {first}(table)
+            boxes = list(map(Box, table["x"].tolist()))
+            return [[box.value for box in apply(double, boxes)] for apply in ways]
+
+        if __name__ == "__main__":
+            a, b, c = multiprocessing.Pool(1), ProcessPoolExecutor(1), ThreadPoolExecutor()
+            with a, b, c:
+                ways = [a.map, b.map, c.map, by_joblib]
+                ways += map(by_new_pool, multiprocessing.get_all_start_methods())
+                metric({{"x": numpy.ones(1)}})
+                assert check(metric) == [[[2, 4, 6]] * 7]
+                assert a.map(abs, [-1]) == list(b.map(abs, [-1])) == [1]
+    """
+    run_quietly(launch, POLARS, source)
+
+
+def test_what_cannot_be_pickled_works_and_output_is_not_repeated(launch):
+    source = """
+        import atexit, sqlite3
+        atexit.register(print, "exit")
+        database = sqlite3.connect(":memory:")
+        with open("lines", "w") as file:
+            file.write("abc")
+        file = open("lines", "rb", 0)
+        file.read(1)
+
+        def metric(table):
+            print("metric")
+            return [database.execute("SELECT 7").fetchone()[0], file.read(1).decode()]
+
+        print("before")
+        assert check(metric) == [[7, "b"]]
+        assert file.read() == b"c"
+    """
+    assert sorted(run_quietly(launch, source).split()) == ["before", "exit", "metric", "metric"]
+
+
+def test_a_lock_that_another_thread_held_is_no_obstacle(launch):
+    launch.python("""
+        import sqlite3, threading
+        lock, database = threading.Lock(), sqlite3.connect(":memory:")
+        def locks(table):
+            with lock:
+                return len(table)
+        metrics = {"locks": locks, "stuck": lambda table: locks(table) and bool(database)}
+        with lock, muster.open("val", metrics) as out:
+            out.push(x=[1])
+        assert out.result()["locks"] == 1
+        error = out.result().metrics["stuck"].error
+        assert all(text in error for text in ("deadlocked", "in locks", "sqlite3.Conn")), error
+    """)
+
+
+def test_a_metric_does_not_join_the_job_or_its_collectives(launch):
+    done = launch.torchrun(
+        2,
+        """
+        import accelerate, torch, torch.distributed as dist, torchmetrics
+        def joins(table):
+            dist.init_process_group("gloo")
+            return dist.get_world_size()
+        def judged(table):
+            return accelerate.Accelerator(cpu=True).gather(table.torch("x")).sum()
+        def total(table):
+            metric = torchmetrics.SumMetric()
+            metric.update(table.torch("x") + dist.get_rank())
+            return metric.compute()
+        def run(metrics):
+            with muster.open("val", metrics) as out:
+                out.push(id=[out.stats()["rank"]], x=[2.0])
+            return out.result()
+        assert dict(run([joins, judged])) == {"joins": 1, "judged": 4}
+        dist.init_process_group("gloo")
+        sums = lambda table: dist.all_reduce(torch.ones(1))
+        waits = lambda table: dist.barrier()
+        result = run({"total": total, "judged": judged, "sums": sums, "waits": waits})
+        assert result["total"] == result["judged"] == 4
+        for name in "sums", "waits":
+            assert "cannot call a collective" in result.metrics[name].error
+        dist.all_reduce(ones := torch.ones(1))
+        assert ones == 2
+        dist.destroy_process_group()
+        """,
+        OMP_NUM_THREADS="1",
+    )
+    assert "muster" not in done.stderr
+
+
+def test_a_metric_that_needs_cuda_runs_in_a_new_interpreter(launch):
+    """torch is only told that it has CUDA, so this tests the choice of process and no more."""
+    source = """
+        import torch
+        torch.cuda.is_initialized = torch.cuda._is_in_bad_fork = lambda: True
+        torch.cuda.current_device, torch.cuda.get_rng_state_all = lambda: -1, list
+
+        class OnGpu(torch.Tensor):
+            is_cuda = True
+
+        weights = torch.ones(2).as_subclass(OnGpu)
+        is_fork = lambda: torch.cuda._is_in_bad_fork()
+
+        def starts_cuda(table):
+            try:
+                if is_fork():
+                    torch.ones(1, device="cuda")
+            except Exception:
+                return "caught"
+            return is_fork()
+
+        holds = lambda table: [is_fork(), weights.sum().item()]
+        metrics = {"holds": holds, "starts": starts_cuda, "host": lambda _: is_fork()}
+        with muster.open("val", metrics) as out:
+            out.push(x=[1])
+            weights += 1
+        weights += 1
+        assert dict(out.result()) == {"holds": [False, 4], "starts": False, "host": True}
+    """
+    run_quietly(launch, source)
+
+
+def test_many_passes_wait_at_once_each_with_its_own_state():
+    passes, state = [], {}
+    for state["epoch"] in range(20):
+        with muster.open("many", {"epoch": lambda table: state["epoch"]}) as out:
+            out.push(x=[1])
+        passes.append(out)
+    assert [out.result()["epoch"] for out in passes] == list(range(20))
+
+
+@pytest.mark.parametrize("make", [np.arange, lambda words: 'é\n한a"' * words])
+def test_a_value_of_60_mib_comes_back(make):
+    with muster.open("large", {"m": lambda table: make(60 << 17)}) as out:
+        out.push(x=[1])
+    is_equal = np.all(out.result()["m"] == make(60 << 17))  # pytest would print both
+    assert is_equal

@@ -1,0 +1,166 @@
+"""Copies a metric, with the settings that it would see, for a new interpreter to run."""
+
+import contextlib
+import importlib
+import io
+import multiprocessing.reduction
+import operator
+import pickle
+import random
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from muster._convert import torch_tensors
+from muster._convert.references import References
+from muster._evaluator.forking import pool_arguments
+from muster._results.metric_forms import Function
+
+# Calls that restore a process's settings: a module's name, a function's path in it, and arguments.
+Settings = list[tuple[str, str, tuple[Any, ...]]]
+
+_LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
+
+
+def current_settings() -> Settings:
+    """The state of the global random generators, and the modes of NumPy and torch."""
+    settings: Settings = [
+        ("random", "setstate", (random.getstate(),)),
+        ("numpy", "random.set_state", (np.random.get_state(legacy=False),)),
+        ("numpy", "seterr", (None, *map(np.geterr().get, ("divide", "over", "under", "invalid")))),
+    ]
+    if torch := sys.modules.get("torch"):
+        calls = [
+            ("manual_seed", torch.initial_seed()),  # also of GPUs that are not yet in use
+            ("set_rng_state", torch.get_rng_state()),
+            ("set_grad_enabled", torch.is_grad_enabled()),
+            ("set_default_dtype", torch.get_default_dtype()),
+            ("set_num_threads", torch.get_num_threads()),
+        ]
+        with contextlib.suppress(RuntimeError):  # it was set for each backend
+            calls.append(("set_float32_matmul_precision", torch.get_float32_matmul_precision()))
+        for device in ("cpu", "cuda") if hasattr(torch, "get_autocast_dtype") else ():
+            calls.append(("set_autocast_enabled", device, torch.is_autocast_enabled(device)))
+            calls.append(("set_autocast_dtype", device, torch.get_autocast_dtype(device)))
+        if hasattr(torch, "get_default_device") and torch.get_default_device().type != "cpu":
+            calls.append(("set_default_device", torch.get_default_device()))
+        if _uses_gpu():
+            calls.append(("cuda.set_device", torch.cuda.current_device()))
+            calls.append(("cuda.set_rng_state_all", torch.cuda.get_rng_state_all()))
+        settings += [("torch", path, tuple(arguments)) for path, *arguments in calls]
+    return settings
+
+
+def _uses_gpu() -> bool:
+    """Whether torch has started CUDA in this process."""
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.cuda.is_initialized())
+
+
+def _has_polars_threads() -> bool:
+    """Whether Polars has started its pool of threads in this process."""
+    for file in Path("/proc/self/task").glob("*/comm") if "polars" in sys.modules else ():
+        with contextlib.suppress(OSError):
+            if file.read_bytes() == b"polars-0\n":
+                return True
+    return False
+
+
+def _is_from_polars(value: object) -> bool:
+    """Whether a value is Polars, or one of its classes, functions or objects."""
+    if issubclass(type(value), ModuleType):
+        return value is sys.modules["polars"]
+    definition = value if issubclass(type(value), type | FunctionType) else type(value)
+    return str(definition.__module__).partition(".")[0] == "polars"
+
+
+def _is_gpu_memory(value: object) -> bool:
+    """Whether a value is a tensor on a GPU, or in pinned memory."""
+    return torch_tensors.is_tensor(value) and (value.is_cuda or value.is_pinned())
+
+
+def copy_unforkable(functions: Mapping[str, Function]) -> dict[str, bytes]:
+    """Pickles the functions that refer to what a fork lacks: GPU memory, or Polars' threads.
+
+    One that cannot be pickled is left out, since it may not use all that it refers to.
+    """
+    tests = [_is_gpu_memory] * _uses_gpu() + [_is_from_polars] * _has_polars_threads()
+    copies = {}
+    for name, function in functions.items() if tests else ():
+        with contextlib.suppress(Exception):
+            if any(test(each) for each in References(function).objects.values() for test in tests):
+                copies[name] = dumps(function)
+    return copies
+
+
+class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+    """Pickles as cloudpickle does, and also locks and pools, as new ones."""
+
+    def reducer_override(self, value: Any) -> Any:
+        """Says how to rebuild an object, as pickle's protocol has it."""
+        if type(value) in _LOCKS:
+            return _LOCKS[type(value)], ()
+        if arguments := pool_arguments(value):
+            return type(value), arguments
+        return super().reducer_override(value)
+
+
+def _pickle(value: object) -> bytes:
+    """Pickles a value, with the code of what the script defines."""
+    # A spawned child knows its script as __mp_main__, which no other process can import.
+    script = sys.modules.get("__mp_main__")
+    by_value = script is not None and script.__name__ == "__mp_main__"
+    with contextlib.ExitStack() as stack, io.BytesIO() as file:
+        if by_value and "__mp_main__" not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(script)
+            stack.callback(cloudpickle.unregister_pickle_by_value, script)
+        _Pickler(file).dump(value)
+        return file.getvalue()
+
+
+def dumps(function: Function) -> bytes:
+    """Pickles a function, with the present values that it uses of the user's modules and classes.
+
+    Such a value that cannot be pickled, as a client cannot, is left for an import to make again.
+    """
+    attributes = []
+    for (owner, name), value in References(function).attributes.items():
+        module_name = owner.__name__ if isinstance(owner, ModuleType) else owner.__module__
+        if module_name not in ("__main__", "__mp_main__") and not name.startswith("__"):
+            with contextlib.suppress(Exception):
+                _pickle((owner, value))
+                attributes.append((owner, name, value))
+    return _pickle((function, attributes))
+
+
+def loads(copy: bytes, settings: Settings) -> Function:
+    """In a new interpreter: restores the function that `dumps` pickled, and then the settings."""
+    function: Function
+    function, attributes = _load_script_code(copy)
+    for owner, name, value in attributes:
+        if vars(owner).get(name, attributes) is not value:
+            setattr(owner, name, value)
+    for module, path, arguments in settings:
+        operator.attrgetter(path)(importlib.import_module(module))(*arguments)
+    return function
+
+
+def _load_script_code(pickled: bytes) -> Any:
+    """Unpickles a value. This process, which has no script, then sends pools the script's code."""
+    pickler: Any = multiprocessing.reduction.ForkingPickler
+    pickler.reducer_override = _reduce_by_value
+    return pickle.loads(pickled)
+
+
+def _reduce_by_value(_: object, value: object) -> Any:
+    """For multiprocessing's pickler: sends the script's functions and classes with their code."""
+    is_code = isinstance(value, type | FunctionType)
+    if is_code and value.__module__ in ("__main__", "__mp_main__"):
+        return _load_script_code, (cloudpickle.dumps(value),)
+    return NotImplemented

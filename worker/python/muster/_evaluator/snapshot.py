@@ -1,0 +1,108 @@
+"""A fork that keeps a rank's state as it was at `finish`, and runs each metric in that state."""
+
+import contextlib
+import functools
+import os
+import random
+import signal
+from collections.abc import Mapping
+from multiprocessing.connection import Connection, Pipe
+
+from muster._base import deadlines
+from muster._evaluator import child, copying, forking
+from muster._evaluator.child import Task
+from muster._evaluator.lone_job import leave_job
+from muster._evaluator.process import START_SECONDS, MetricProcess, describe_exit
+from muster._native import die_with_parent
+from muster._results.metric_forms import Function
+
+
+class Snapshot:
+    """The rank's end of one such fork. The fork answers each Task with None, or why it failed."""
+
+    def __init__(self, functions: Mapping[str, Function]) -> None:
+        """Forks this process, to run `functions` later. Raises OSError if it cannot."""
+        self._functions = functions
+        self._random_state = random.getstate()
+        self._settings = copying.current_settings()
+        self._file_positions = forking.read_positions()
+        self._copies = copying.copy_unforkable(functions)
+        clones = forking.clone_shared_tensors(functions)
+
+        self._socket, forks_socket = Pipe()
+        rank_pid = os.getpid()
+        with forks_socket:
+            self._pid = forking.fork()
+            if self._pid == 0:
+                try:
+                    self._socket.close()
+                    die_with_parent(rank_pid)
+                    forking.separate_from_rank()
+                    leave_job()
+                    for tensor, clone in clones:
+                        tensor.data = clone
+                    self._serve(forks_socket)
+                finally:
+                    os._exit(1)  # never into the rank's code, or its exit handlers
+        self._copies.clear()
+
+    def run(self, task: Task) -> str | None:
+        """Has the fork compute and publish one metric. Returns None, or why it failed."""
+        with contextlib.suppress(EOFError, OSError):
+            self._socket.send(task)
+            for interval in deadlines.report_intervals(3 * (START_SECONDS + task.timeout)):
+                if self._socket.poll(interval):
+                    failure: str | None = self._socket.recv()
+                    return failure
+        return f"the evaluator process {describe_exit(self.close())}"
+
+    def kill(self) -> None:
+        """Kills the fork, which any metric's process then follows. Any thread may call it."""
+        with contextlib.suppress(ProcessLookupError):
+            if not self._socket.closed:
+                os.kill(self._pid, signal.SIGKILL)
+
+    def close(self) -> int | None:
+        """Kills the fork and waits for it. Returns its status, or None if that is not known."""
+        if self._socket.closed:
+            return None
+        self.kill()
+        self._socket.close()
+        with contextlib.suppress(ChildProcessError):
+            return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        return None
+
+    def disown(self) -> None:
+        """In another fork of the rank: closes the inherited link, and leaves this fork running."""
+        self._socket.close()
+
+    def _serve(self, rank: Connection) -> None:
+        """The fork's main program, which answers tasks until it is killed."""
+        while True:
+            task = rank.recv()
+            try:
+                rank.send(self._compute(task))
+            except OSError as error:
+                rank.send(f"cannot start a process for it: {error}")
+
+    def _compute(self, task: Task) -> str | None:
+        """Runs a metric in a fork or, if a fork cannot, in a new interpreter. Returns as `run`."""
+        function, copy = self._functions[task.metric_name], self._copies.get(task.metric_name)
+        note = ""
+        if copy is None:
+            forking.reopen_files(self._file_positions)
+            failure = MetricProcess(
+                lambda link: child.run_in_fork(task, link, function, self._random_state)
+            ).wait(task.timeout)
+            if not failure or not failure.may_be_from_fork:
+                return failure.reason if failure else None
+            note = f"\nThat was in a new interpreter, since a fork failed: {failure.reason}"
+        failure = MetricProcess(
+            functools.partial(
+                child.start_interpreter,
+                task,
+                copy=lambda: copy or copying.dumps(function),
+                settings=self._settings,
+            )
+        ).wait(task.timeout)
+        return failure.reason + note if failure else None
