@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/base/decimal.h"
+#include "common/columns/json.h"
 #include "common/columns/number.h"
 
 /* Whether each string in one cell (a row of a column) is as long as its counterpart in the other.
@@ -64,8 +66,23 @@ static bool same_elements(const struct cell *a, const struct cell *b)
            (!type_is_string(a->column->type) || same_string_lengths(a, b));
 }
 
+/* Whether two cells are the same text in JSON. It is false if memory runs out. */
+static bool same_json(const struct cell *a, const struct cell *b)
+{
+    struct buffer x = {0};
+    struct buffer y = {0};
+    decimal_prepare();
+    bool same = json_put_cell(&x, a) && json_put_cell(&y, b) && !x.failed && !y.failed &&
+                x.size == y.size && memcmp(x.data, y.data, x.size) == 0;
+    buffer_free(&x);
+    buffer_free(&y);
+    return same;
+}
+
 bool cells_same_bits(const struct cell *a, const struct cell *b)
 {
+    if (column_holds_json_lists(a->column) != column_holds_json_lists(b->column))
+        return same_json(a, b);
     if (!cells_same_shape(a, b))
         return false;
     if (!a->column->element_valid)

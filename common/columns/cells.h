@@ -9,7 +9,8 @@
 bool cells_same_shape(const struct cell *a, const struct cell *b);
 
 /* Whether two cells have the same shape and the same bits. So a NaN equals itself, and 0 differs
- * from -0. If their types differ, one must be int64, and is converted to the other's float type. */
+ * from -0. If their types differ, one must be int64, and is converted to the other's float type;
+ * or one must be a list of JSON values, and the other is converted to that. */
 bool cells_same_bits(const struct cell *a, const struct cell *b);
 
 #endif

@@ -102,6 +102,12 @@ static inline size_t column_data_size(const struct column *column)
                                         : (size_t)column->elements * type_size(column->type);
 }
 
+/* Whether each row is a list of JSON values, the form that any irregular list takes. */
+static inline bool column_holds_json_lists(const struct column *column)
+{
+    return column->type == MUSTER_JSON && column->ndim == 1;
+}
+
 /* Whether an element of a row that is present has a value. */
 static inline bool column_has_element(const struct column *column, int64_t index)
 {

@@ -172,6 +172,8 @@ static struct field_type pushed_type(const struct column *column, uint32_t rank)
         return type;
     /* What is missing still has its elements, which may hold anything. */
     for (struct element_run run = {0}; column_next_run(column, &run);) {
+        if (column_holds_json_lists(column))
+            return (struct field_type){.ndim = 1, .has_json_lists = true, .rank = rank};
         type.has_elements = true;
         type.has_values = column->type != MUSTER_NULL;
         if (!type.widens)
@@ -187,6 +189,12 @@ static struct field_type pushed_type(const struct column *column, uint32_t rank)
     return type;
 }
 
+/* Whether JSON holds the values of a type exactly. */
+static bool fits_json(const struct field_type *type)
+{
+    return !type->has_values || (type->type != MUSTER_BYTES && !type->logical[0]);
+}
+
 /* Makes `to` a type that also holds the values of `from`. Returns false, and changes nothing, if
  * that would take other elements or dimensions than it has. */
 static bool absorb_type(struct field_type *to, const struct field_type *from)
@@ -194,6 +202,8 @@ static bool absorb_type(struct field_type *to, const struct field_type *from)
     if (from->has_elements ? from->ndim != to->ndim : from->ndim > to->ndim)
         return false;
     bool fits;
+    if ((to->has_json_lists && !fits_json(from)) || (from->has_json_lists && !fits_json(to)))
+        return false;
     if (!from->has_values) /* between two such types, the order of the pushes must not decide */
         fits = to->has_values || from->ndim < to->ndim || from->type <= to->type;
     else if (!to->has_values)
@@ -208,6 +218,7 @@ static bool absorb_type(struct field_type *to, const struct field_type *from)
         fits = from->logical[0] == to->logical[0];
     if (fits) {
         to->has_elements |= from->has_elements;
+        to->has_json_lists |= from->has_json_lists;
         to->largest_integer = MAX(to->largest_integer, from->largest_integer);
     }
     return fits;
@@ -220,7 +231,9 @@ static const char *describe_type(const struct field_type *type, char text[static
 {
     char logical[LOGICAL_TEXT_BYTES];
     const char *name = logical_describe(field_type_logical(type), type->type, logical);
-    if (type->type == MUSTER_NULL)
+    if (type->has_json_lists && !type->has_values)
+        snprintf(text, TYPE_TEXT_BYTES, "json with 1 dimension a row");
+    else if (type->type == MUSTER_NULL)
         snprintf(text, TYPE_TEXT_BYTES, "%s list of %u dimension%s",
                  type->has_elements ? "a" : "an empty", type->ndim, plural(type->ndim));
     else if (type->ndim)
@@ -240,7 +253,8 @@ static int fail_type_mismatch(const struct field *field, const struct field_type
     const struct field_type *integers = pushed->widens ? pushed : known;
     bool inexact = integers->widens && pushed->ndim == known->ndim &&
                    (type_is_float(pushed->type) || type_is_float(known->type));
-    bool has_json = pushed->type == MUSTER_JSON || known->type == MUSTER_JSON;
+    bool has_json =
+        field_type_element(pushed) == MUSTER_JSON || field_type_element(known) == MUSTER_JSON;
     bool has_u64 = pushed->type == MUSTER_U64 || known->type == MUSTER_U64;
     char texts[2][TYPE_TEXT_BYTES];
     return FAIL(error, MUSTER_E_MISMATCH,

@@ -25,6 +25,9 @@ struct field_type {
      * replaces it. Until one has an element, even a missing one, so do more dimensions. */
     bool has_values;
     bool has_elements;
+    /* Some rows are lists of JSON values, so all are read as such. The other members describe the
+     * other rows, which must agree as if there were none. */
+    bool has_json_lists;
     bool widens;   /* all values so far are MUSTER_WIDEN integers, so it may yet become a float */
     uint32_t rank; /* the rank whose push set the type */
     /* The largest magnitude, which a float type would have to hold exactly. */
@@ -32,10 +35,16 @@ struct field_type {
     char logical[MAX_LOGICAL_TYPE_BYTES + 1]; /* "" for none */
 };
 
+/* The type of the elements that a field is read with. */
+static inline uint8_t field_type_element(const struct field_type *type)
+{
+    return type->has_json_lists ? MUSTER_JSON : type->type;
+}
+
 /* A field's logical type, or NULL if it has none. */
 static inline const char *field_type_logical(const struct field_type *type)
 {
-    return type->logical[0] ? type->logical : NULL;
+    return type->logical[0] && !type->has_json_lists ? type->logical : NULL;
 }
 
 /* The name of an int64 column that says which dataset the rows' ids are indices into. Its high 32

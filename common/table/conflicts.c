@@ -85,7 +85,7 @@ static bool rows_differ_in(const struct table *table, struct conflict rows, size
         return has_a != has_b;
     if (cells_same_bits(&a, &b))
         return false;
-    uint32_t type = table->schema[field].committed.type;
+    uint32_t type = field_type_element(&table->schema[field].committed);
     return !allow_rounding || !type_is_float(type) ||
            !rounding_explains(sample_of_field(allow_rounding, field), type, &a, &b);
 }

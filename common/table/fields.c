@@ -20,9 +20,9 @@ static void append_field(struct table *table, int32_t *positions, size_t index)
     table->sources[table->field_count].field = index;
     table->fields[table->field_count++] = (struct muster_field){
         .name = field->name,
-        .type = field->committed.type,
+        .type = field_type_element(&field->committed),
         .logical_type = field_type_logical(&field->committed),
-        .ndim = field->committed.ndim,
+        .ndim = field->committed.has_json_lists ? 1 : field->committed.ndim,
         .parent = field->parent >= 0 ? positions[field->parent] : -1,
     };
 }
@@ -50,7 +50,7 @@ static void append_fields_in_order(struct table *table, int32_t *positions)
 /* Merges one more shape into the field's. An axis whose size differs becomes SIZE_VARIES. */
 static void merge_shape(struct muster_field *field, const int64_t *shape, size_t ndim)
 {
-    for (size_t axis = 0; axis < ndim; axis++) {
+    for (size_t axis = 0; axis < MIN(ndim, field->ndim); axis++) {
         bool agrees = field->shape[axis] == SIZE_UNSEEN || field->shape[axis] == shape[axis];
         field->shape[axis] = agrees ? shape[axis] : SIZE_VARIES;
     }
@@ -102,6 +102,8 @@ static void infer_shape_from_rows(const struct table *table, size_t source,
             continue;
         }
         merge_shape(field, cell.shape, cell.column->ndim);
+        if (field_converts_to_json(field, cell.column))
+            continue;
         for (int64_t i = 0; cell.column->element_valid && i < cell.count; i++)
             if (!column_has_element(cell.column, cell.first + i))
                 field->flags |= MUSTER_FIELD_MISSING_ELEMENTS;

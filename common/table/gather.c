@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/decimal.h"
 #include "common/columns/batch.h"
+#include "common/columns/json.h"
 #include "common/columns/number.h"
 
 #define BATCH_BYTES (4 * MIB)
@@ -85,6 +87,19 @@ static void append_marked_values(struct gathered *out, const struct cell *cell, 
     }
 }
 
+/* Appends each item of a tensor's first axis as one JSON element. */
+static void append_as_json(struct gathered *out, const struct muster_field *field,
+                           const struct cell *cell)
+{
+    decimal_prepare();
+    for (int64_t i = 0; i < cell->shape[0] && !out->data.failed; i++) {
+        json_put_item(&out->data, cell, i);
+        append_integer(&out->offsets, (int64_t)out->data.size);
+        if (field->flags & MUSTER_FIELD_MISSING_ELEMENTS)
+            buffer_append(&out->element_valid, &(uint8_t){1}, 1);
+    }
+}
+
 /* Appends one row's shape, validity and elements. `cell` is NULL for a missing row. Axes that a row
  * does not have take the field's size. */
 static void append_row(struct gathered *out, const struct muster_field *field,
@@ -94,7 +109,8 @@ static void append_row(struct gathered *out, const struct muster_field *field,
     for (size_t axis = 0; axis < field->ndim; axis++)
         shape[axis] =
             cell && axis < cell->column->ndim ? cell->shape[axis] : MAX(field->shape[axis], 0);
-    int64_t count = cell ? cell->count : shape_elements(shape, field->ndim);
+    bool as_json = cell && field_converts_to_json(field, cell->column);
+    int64_t count = cell && !as_json ? cell->count : shape_elements(shape, field->ndim);
     out->column.elements += count;
     if (out->column.flags & MUSTER_RAGGED) {
         buffer_append(&out->shape, shape, field->ndim * sizeof shape[0]);
@@ -102,7 +118,9 @@ static void append_row(struct gathered *out, const struct muster_field *field,
     }
     if (field->has_missing)
         buffer_append(&out->valid, &(uint8_t){cell != NULL}, 1);
-    if (field->flags & MUSTER_FIELD_MISSING_ELEMENTS)
+    if (as_json)
+        append_as_json(out, field, cell);
+    else if (field->flags & MUSTER_FIELD_MISSING_ELEMENTS)
         append_marked_values(out, cell, count);
     else if (!cell)
         append_blanks(out, count);
@@ -225,12 +243,14 @@ static size_t estimate_row_bytes(const struct selection *selection, int64_t row,
         struct cell cell;
         if (size == 0) {
             *varies = true;
+            const struct muster_field *field = &table->fields[selected_field(selection, i)];
             if (table_cell(table, table->rows[row], source->field, &cell) && cell.count) {
                 cell_bytes(&cell, &size);
                 size += type_is_string(cell.column->type) ? (size_t)cell.count * 8 : 0;
+                if (field_converts_to_json(field, cell.column))
+                    size += (size_t)cell.count * DECIMAL_BUFFER_BYTES / 2;
             }
             /* A missing row of strings gets an empty string for each element of its shape. */
-            const struct muster_field *field = &table->fields[selected_field(selection, i)];
             size += 8 * (size_t)MAX(shape_elements(field->shape, field->ndim), 1);
         }
         cost += size;

@@ -21,6 +21,13 @@ struct source {
     bool may_describe_pushes; /* it is no constant, so a value may be the mean of its push's rows */
 };
 
+/* Whether a pushed column's rows are converted to lists of JSON values when its field is read. */
+static inline bool field_converts_to_json(const struct muster_field *field,
+                                          const struct column *column)
+{
+    return field->type == MUSTER_JSON && field->ndim == 1 && !column_holds_json_lists(column);
+}
+
 struct table {
     /* Set by the owner before table_build, and freed by table_free. */
     struct chunk **chunks; /* in order of precedence */

@@ -367,3 +367,21 @@ def test_ranks_agree_on_types_which_outlast_a_restart(serve):
 def test_what_numpy_masks_is_missing(table_of):
     grid = np.ma.masked_less(np.int8([[0, 1], [2, 3], [4, 5]]), 3)
     assert table_of({"x": grid})["x"] == [None, [None, 3], [4, 5]]
+
+
+@pytest.mark.parametrize("producer", [list, pa.array, lambda rows: pl.Series(pa.array(rows))])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_irregular_list_fits_beside_regular_ones_in_any_batching(table_of, producer, seed):
+    rows = [[[0.1, 2.0], [3.0, 4.0]], [[1.5], None], [], [[1.0, None]], None, [[1.0], []], [[], []]]
+    chance = random.Random(seed)
+    batches = [[row] for row in range(len(rows))]
+    batches += [chance.sample(range(len(rows)), 3) for _ in range(3)]  # repeats, which must agree
+    chance.shuffle(batches)
+    table = table_of(*({"id": ids, "x": producer([rows[i] for i in ids])} for ids in batches))
+    assert table["x"] == rows
+    assert pa.table(table)["x"][0].as_py() == ["[0.1,2.0]", "[3.0,4.0]"]
+
+
+def test_a_list_that_differs_from_its_copy_in_json_is_a_conflict(table_of):
+    with pytest.raises(muster.Conflict):
+        table_of({"id": [0], "x": [[[1], [2]]]}, {"id": [0, 1], "x": [[[1], [3]], [[1], None]]})

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
+#include "common/columns/json.h"
 #include "common/columns/logical.h"
-#include "worker/formats/json.h"
 #include "worker/formats/writer.h"
 
 /* The words that pandas, DuckDB and Arrow all read as booleans, NaN and infinity. */

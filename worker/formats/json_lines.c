@@ -1,6 +1,6 @@
 /* JSON Lines: an object for each row, with dicts as objects inside it. */
 #include "common/base/json_string.h"
-#include "worker/formats/json.h"
+#include "common/columns/json.h"
 #include "worker/formats/writer.h"
 
 /* A column's key, quoted and with its colon, ready to be copied into every row. */

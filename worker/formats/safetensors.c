@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "common/base/json_string.h"
-#include "worker/formats/json.h"
+#include "common/columns/json.h"
 #include "worker/formats/writer.h"
 
 /* The tensors that one column may become. */

@@ -11,7 +11,7 @@ from muster._base.errors import Error, Invalid
 from muster._convert import torch_tensors
 from muster._convert.dict_keys import column_names
 from muster._convert.flat_array import FlatArray, concatenate, from_scalars
-from muster._convert.rows import row_to_array
+from muster._convert.rows import row_to_array, rows_to_arrays
 from muster._convert.values import simplify
 from muster._native import TensorView
 
@@ -147,9 +147,7 @@ class ColumnBatch:
         elif dicts:
             raise TypeError("some rows are dicts and some are not; wrap them all in muster.Json")
         else:
-            self.columns.append(
-                _column_from_rows(name, [row_to_array(value) for value in present], valid)
-            )
+            self.columns.append(_column_from_rows(name, rows_to_arrays(present), valid))
 
     def count_rows(self) -> int | None:
         """Returns the push's count of rows, or None if every column is a scalar to repeat.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from muster._base.column_types import Array, Type, to_numpy
+from muster._base.column_types import Array, Type, decode_strings, to_numpy
 from muster._base.logical_types import (
     DURATION,
     NANOSECONDS,
@@ -55,9 +55,10 @@ class FlatArray:
         if self.type.is_number:
             values = to_numpy(self.data, self.type).tolist()
         else:
-            values = self.data if self.type is Type.BYTES else [each.decode() for each in self.data]
-        cells = np.full(math.prod(self.shape), None)
-        cells[: len(values)] = to_values(values, self.logical) if self.logical else values
+            values = decode_strings(self.data, self.type)
+        values = to_values(values, self.logical) if self.logical else values
+        size = math.prod(self.shape)
+        cells = np.fromiter(values or [None] * size, object, size)
         if self.valid is not None:
             cells[~self.valid] = None
         return cells.reshape(self.shape).tolist()

@@ -59,6 +59,19 @@ def _to_rectangular_array(value: Any) -> FlatArray:
     return concatenate(items, (len(items), *items[0].shape))
 
 
+def rows_to_arrays(values: list[Any]) -> list[FlatArray]:
+    """Converts each row's value to an array. If one is a list of JSON values, so are all lists."""
+    arrays = [row_to_array(value) for value in values]
+    is_json = [array.type is Type.JSON and len(array.shape) == 1 for array in arrays]
+    for row, array in enumerate(arrays if any(is_json) else ()):
+        if array.shape and not is_json[row]:
+            # With no spaces, as the aggregator writes the lists of other pushes.
+            items = _to_json_value(array.to_python())
+            texts = [json.dumps(item, ensure_ascii=False, separators=(",", ":")) for item in items]
+            arrays[row] = FlatArray(Type.JSON, array.shape[:1], [text.encode() for text in texts])
+    return arrays
+
+
 def row_to_array(value: Any) -> FlatArray:
     """Converts one row's value, which is a scalar, a list, a FlatArray or a Json, to an array.
 

@@ -1,7 +1,6 @@
 """Fetches a result's columns, a block of a few megabytes at a time."""
 
 import itertools
-import json
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from muster._base.column_types import Array, Type, to_numpy
+from muster._base.column_types import Array, Type, decode_strings, to_numpy
 from muster._base.fields import Field
 from muster._base.logical_types import numpy_dtype, to_values
 from muster._native import ResultHandle
@@ -44,11 +43,7 @@ class ColumnBuffers:
         assert self.offsets is not None
         raw = self.data.tobytes()
         parts = [raw[start:end] for start, end in itertools.pairwise(self.offsets.tolist())]
-        if column_type is Type.BYTES:
-            return parts
-        if column_type is Type.JSON:
-            return [json.loads(part or b"null") for part in parts]  # a missing row's is empty
-        return [part.decode() for part in parts]
+        return decode_strings(parts, column_type)
 
     def objects(self, column: Field) -> list[Any]:
         """The elements as Python's values, with None for those that are missing."""

@@ -1,7 +1,7 @@
 /* Validates and copies the text in a column of JSON, which is whatever a rank pushed. Copied
  * unchecked, one row could end its line and forge others. Nothing here recurses, so a value may
  * nest to any depth. */
-#include "worker/formats/json.h"
+#include "common/columns/json.h"
 
 struct scanner {
     const uint8_t *at, *end;

@@ -1,7 +1,7 @@
 /* Appends a column's values to a buffer as JSON text. If memory runs out, the buffer's `failed` is
- * set. */
-#ifndef WORKER_FORMATS_JSON_H
-#define WORKER_FORMATS_JSON_H
+ * set. decimal_prepare must have been called. */
+#ifndef COMMON_COLUMNS_JSON_H
+#define COMMON_COLUMNS_JSON_H
 
 #include "common/base/buffer_inline.h"
 #include "common/columns/column.h"
@@ -21,6 +21,9 @@ void json_put_number(struct buffer *out, const struct column *column, int64_t in
 /* Appends a scalar, or a tensor as nested lists. Bytes become base64. Returns false if a column of
  * JSON holds text that is not JSON, which the aggregator does not check. */
 bool json_put_cell(struct buffer *out, const struct cell *cell);
+
+/* Appends item `index` of a tensor's first axis, as json_put_cell would write it. */
+bool json_put_item(struct buffer *out, const struct cell *cell, int64_t index);
 
 /* Appends the bytes as base64, with no quotes. */
 void json_put_base64(struct buffer *out, const uint8_t *bytes, size_t size);

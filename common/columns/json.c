@@ -1,4 +1,4 @@
-#include "worker/formats/json.h"
+#include "common/columns/json.h"
 
 #include <math.h>
 
@@ -135,4 +135,11 @@ bool json_put_cell(struct buffer *out, const struct cell *cell)
     int64_t next = cell->first;
     return cell->column->ndim ? put_nested_list(out, cell, 0, &next)
                               : put_element(out, cell->column, next);
+}
+
+bool json_put_item(struct buffer *out, const struct cell *cell, int64_t index)
+{
+    int64_t next = cell->first + index * (cell->count / cell->shape[0]);
+    return cell->column->ndim > 1 ? put_nested_list(out, cell, 1, &next)
+                                  : put_element(out, cell->column, next);
 }
