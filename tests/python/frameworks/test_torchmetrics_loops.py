@@ -19,7 +19,7 @@ ROWS = 4200  # more than one of Muster's batches
 RANDOM = torch.Generator().manual_seed(0)
 # Values for the parameters that some classes have no default for.
 REQUIRED = {"num_classes": 3, "num_labels": 3, "num_groups": 2, "beta": 2.0, "p": 3.0}
-REQUIRED |= {"threshold": 0.5} | {
+REQUIRED |= {"threshold": 0.5, "data_range": 1.0} | {
     f"min_{name}": 0.5 for name in ("precision", "recall", "sensitivity", "specificity")
 }
 
@@ -133,6 +133,9 @@ def test_images_audio_and_text():
     # With no data_range, the loop would take each batch's.
     dimmed = {"preds": preds * torch.linspace(0.1, 1, 70).reshape(-1, 1, 1, 1), "target": preds / 9}
     assert_as_own_loop([ssim()], [dimmed], split(16, **dimmed))
+    grey = {"preds": preds.reshape(-1, 1, 32, 32), "target": target.reshape(-1, 1, 32, 32)}
+    grey["preds"][..., 8:] += 1  # an edge between blocks
+    assert_as_own_loop(instances(image, "PeakSignalNoiseRatioWith"), [grey], split(16, **grey))
 
     said = ["the cat sat on the mat", "a dog ran off with it", "it rains all day long"]
     heard = ["the cat sat on a mat", "a dog ran off with it", "it rained all day"]

@@ -32,6 +32,8 @@ _MAPPING = re.compile(r"\W*(class\W+)?([\w.]+\.)?(dict|Dict|Mapping)\b")
 # These are matched against the full names of a metric's classes.
 # Metrics that only count, so that half precision loses nothing however the rows are batched.
 _COUNTS = re.compile(r"torchmetrics\.classification\.(?!base|hinge|calibration_error|ranking)")
+# PSNR-B adds a penalty at each update, so only a single batch gives the value of all the rows.
+_OF_ONE_BATCH = re.compile(r"torchmetrics\.image\.psnrb\.")
 # Metrics for which the items of a ragged row, such as tokens, are samples.
 _OF_ITEMS = re.compile(
     r"torchmetrics\.(classification|regression|clustering|nominal|retrieval|aggregation)\."
@@ -134,6 +136,8 @@ class Updates:
 
     def _batch_sizes(self) -> list[int]:
         """The count of rows in each batch. They differ by at most one."""
+        if self._is(_OF_ONE_BATCH):
+            return [len(self._table)]
         columns = self._columns.values()
         leaves = [f for c in columns for f in (c, *c.descendants()) if f.type.is_number]
         row_elements = sum(map(self._most_elements, leaves))
