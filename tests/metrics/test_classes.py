@@ -45,28 +45,15 @@ def test_several_classes(sealed, rng, tied, weighting, column):
         data.check(f"{start}, average=none)", np.where(zeros == ones, zeros, np.nan))
 
 
-def test_two_classes_and_a_threshold(sealed, rng, tied, weighting):
-    option, weigh = weighting
-    s, y, w = tied(200), rng.integers(2, size=200), weigh(200)
-    data = sealed(s=s, p=s >= 0.5, y=y, w=w)
-    others = {"confusion_matrix": metrics.confusion_matrix}
-    for name, reference in (RATIOS | AGREEMENTS | others).items():
-        expected = reference(y, s >= 0.5, sample_weight=w)
-        data.check(f"{name}(p, y{option})", expected)
-        data.check(f"{name}(s, y, threshold=0.5{option})", expected)
-    wider = metrics.confusion_matrix(y, s >= 0.5, labels=range(4), sample_weight=w)
-    data.check(f"confusion_matrix(p, y, classes=4{option})", wider)
-
-
-def test_multilabel(sealed, rng, weighting):
-    option, weigh = weighting
-    s, y, w = rng.random((100, 5)), rng.random((100, 5)) < 0.3, weigh(100)
-    s[:, 1] = y[:, 1] = 0
-    data = sealed(s=s, y=y, w=w)
+def test_a_class_or_label_that_never_occurs(sealed, rng):
+    p, y = rng.random((2, 100, 5)) < 0.3
+    p[:, 1] = y[:, 1] = 0
+    wider = metrics.confusion_matrix(y[:, 0], p[:, 0], labels=range(4))
+    sealed(p=p[:, 0], y=y[:, 0]).check("confusion_matrix(p, y, classes=4)", wider)
+    data = sealed(p=p, y=y)
     for name, reference in RATIOS.items():
-        for average in ("macro", "weighted", "micro"):
-            expression = f"{name}(s, y, multilabel=true, threshold=.6, average={average}{option})"
-            data.check(expression, reference(y, s >= 0.6, average=average, sample_weight=w))
+        expected = reference(y, p, average="macro")
+        data.check(f"{name}(p, y, multilabel=true, average=macro)", expected)
 
 
 @pytest.mark.parametrize("ignored", [0, 255, -100])

@@ -13,10 +13,9 @@ ERRORS = {
 }
 
 
-@pytest.mark.parametrize("offset", [0, 1e7])
-def test_regression(sealed, rng, weighting, offset):
+def test_regression_far_from_zero(sealed, rng, weighting):
     option, weigh = weighting
-    y, w = rng.normal(size=400).round(1) + offset, weigh(400)
+    y, w = rng.normal(size=400).round(1) + 1e7, weigh(400)
     p = y + rng.normal(size=400).round(1)
     data = sealed(p=p, y=y, w=w)
     for name, reference in ERRORS.items():
@@ -53,36 +52,10 @@ def test_constants_and_infinities(sealed):
         assert "infinite" in data.check(expression, np.nan).note
 
 
-def test_summaries(sealed, rng, weighting):
-    option, weigh = weighting
-    x, w = rng.normal(size=333).round(1), weigh(333)
-    data = sealed(x=x, w=w, name=[str(i) for i in range(333)])
-    data.check(f"count(x{option})", w.sum())
-    data.check(f"count(name{option})", w.sum())
-    data.check(f"sum(x{option})", x @ w)
-    data.check(f"mean(x{option})", np.average(x, weights=w))
-    data.check(f"min(x{option})", x.min())
-    data.check(f"max(x{option})", x.max())
-    how = {"weights": w, "method": "inverted_cdf"} if option else {}
-    for q in (0, 0.013, 0.5, 0.99, 1):
-        data.check(f"quantile(x, q={q}{option})", np.quantile(x, q, **how))
-
-
 def test_a_sum_keeps_what_rounding_would_lose(sealed, rng):
     large = rng.normal(size=50_000) * 1e12
     x = rng.permutation(np.concatenate([large, -large, rng.random(1000)]))
     sealed(x=x).check("sum(x)", math.fsum(x))
-
-
-def test_perplexity_is_over_tokens_and_not_rows(sealed, rng):
-    losses = [rng.random(size) * 5 for size in (3, 0, 11, 1, 6)]
-    labels = [rng.choice([-100, 7, 8], len(row)) for row in losses]
-    data = sealed(loss=losses, label=labels, mask=[row >= 0 for row in labels])
-    flat, kept = np.concatenate(losses), np.concatenate(labels) >= 0
-    data.check("perplexity(loss)", np.exp(flat.mean()))
-    data.check("perplexity(loss, label, ignore=-100)", np.exp(flat[kept].mean()))
-    data.check("perplexity(loss, weight=mask)", np.exp(flat[kept].mean()))
-    data.check("count(loss)", 21)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])

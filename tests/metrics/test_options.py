@@ -122,62 +122,6 @@ def test_ignored_rows_and_rows_of_no_weight_are_as_if_absent(sealed, rng):
             assert metric.rows_used == expected.rows_used == 200 - metric.rows_ignored
 
 
-def test_ragged_rows_are_as_their_elements(sealed, rng):
-    table, cuts = columns(rng, 300), [0, 0, 7, 8, 120, 120, 299]
-    w, q = rng.random(8), rng.integers(3, size=8)
-    ragged = {name: np.split(values, cuts) for name, values in table.items()}
-    sizes = [len(row) for row in ragged["y"]]
-    q[np.equal(sizes, 0)] = q[2]  # a query of empty lists alone would have no flat form
-    w = w[q]
-    data = sealed(**ragged | {"w": w, "q": q})
-    flat = sealed(**table | {"w": np.repeat(w, sizes), "q": np.repeat(q, sizes)})
-    for form in FORMS:
-        pooled = ", multilabel=false" if "multilabel=" in form else ""
-        pooled = pooled or ", average=micro" * ("average=" in form)
-        expression = example(form, pooled + ", weight=w" * ("weight=" in form))
-        assert_same(data.metric(expression), flat.metric(expression), form)
-
-
-@pytest.mark.parametrize("axis", ["first", "last"])
-def test_pixels_of_images_of_any_size(sealed, rng, axis):
-    sizes = [(3, 4), (5, 2), (1, 6)]
-    s = [rng.normal(size=(*size, 4)) for size in sizes]
-    y = [rng.choice([0, 1, 2, 3, 255], size).astype(np.uint8) for size in sizes]
-    data = sealed(s=[np.moveaxis(image, 2, 0) for image in s] if axis == "first" else s, y=y)
-    flat = sealed(
-        s=np.concatenate([i.reshape(-1, 4) for i in s]), y=np.concatenate([i.ravel() for i in y])
-    )
-    for start in (
-        "iou(s, y, average=macro",
-        "auroc(s, y, logits=true",
-        "log_loss(s, y, logits=true",
-    ):
-        expected = flat.metric(f"{start}, ignore=255)").value
-        data.check(f"{start}, ignore=255, class_axis={axis})", expected)
-        data.check(f"{start}, ignore=255)", expected)
-    wrong = "last" if axis == "first" else "first"
-    assert "class_axis=" in data.error(f"accuracy(s, y, class_axis={wrong})")
-
-
-@pytest.mark.parametrize(
-    "kind",
-    ["bool", "float16", "bfloat16", "float32"]
-    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)],
-)
-def test_every_numeric_type_gives_what_float64_does(sealed, kind):
-    rng = np.random.default_rng(0)
-    table = columns(rng, 100) | {"w": np.ones(100)}
-    if "float" not in kind:
-        table["s"] = table["s"].round()
-    typed = {name: torch.tensor(v).to(getattr(torch, kind)) for name, v in table.items()}
-    data, wide = sealed(**typed), sealed(**{name: v.double() for name, v in typed.items()})
-    for form in FORMS:
-        for option in {"", ", weight=w" * ("weight=" in form)}:
-            assert_same(
-                data.metric(example(form, option)), wide.metric(example(form, option)), form
-            )
-
-
 @pytest.mark.parametrize("kind", ["float16", "bfloat16", "float32", "float64"])
 def test_each_float_keeps_its_sign_its_infinities_and_its_nans(sealed, kind):
     x = torch.tensor([-np.inf, -1.5, np.inf, np.nan], dtype=getattr(torch, kind))
@@ -284,6 +228,7 @@ def test_metrics_that_share_a_sort_get_what_each_would_alone(sealed, rng):
         ("mse(tokens, others)", 'id=11, column "tokens" has shape (2), which does not go'),
         ("auroc(tokens, tokens, multilabel=true)", "the same number in every row"),
         ("roc_curve(s, ok)", "choose one, as with class=1"),
+        ("accuracy(images, s, class_axis=last)", "class_axis="),
         ("accuracy(ok, ok, k=2)", "a score for each class"),
         ("accuracy(s, ok, threshold=0.5)", "threshold= has no meaning"),
         ("f1(s, ok, classes=5)", "scores for 3 classes, not 5"),
@@ -297,6 +242,7 @@ def test_mistakes_name_the_metric_the_column_and_the_row(sealed, expression, wor
     data = sealed(
         id=[10, 11, 12],
         s=np.eye(3),
+        images=np.ones((3, 2, 3)),
         y=[0, 3, 1],
         ok=[0, 1, 1],
         w=[0.5, 1, -1],

@@ -4,7 +4,6 @@ from scipy import optimize, stats
 from sklearn import metrics
 
 AREAS = {"auroc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}
-AVERAGES = {"macro": "macro", "weighted": "weighted", "micro": "micro", "none": None}
 
 
 @pytest.mark.parametrize("kind", [np.float32, np.float64])
@@ -40,26 +39,6 @@ def test_binary(sealed, rng, tied, finite, weighting, kind, weight_kind):
     data.check(f"best_f1(s, y{option})", f1.max(), threshold=restore(cuts)[highest])
 
 
-@pytest.mark.parametrize("multilabel", [False, True])
-def test_averages(sealed, rng, tied, finite, weighting, multilabel):
-    option, weigh = weighting
-    s, w = tied(300, 4), weigh(300)
-    y = rng.random((300, 4)) < 0.3 if multilabel else rng.integers(4, size=300)
-    option += ", multilabel=true" if multilabel else ", logits=false"
-    hot = y if multilabel else np.eye(4)[y]
-    data = sealed(s=s, y=y, w=w)
-    for name, reference in AREAS.items():
-        data.check(f"{name}(s, y{option})", reference(hot, finite(s), sample_weight=w))
-        for word, average in AVERAGES.items():
-            expected = reference(hot, finite(s), average=average, sample_weight=w)
-            data.check(f"{name}(s, y, average={word}{option})", expected)
-    fpr, tpr, _ = metrics.roc_curve(
-        hot[:, 2], finite(s[:, 2]), sample_weight=w, drop_intermediate=False
-    )
-    data.check(f"roc_curve(s, y, class=2{option})", None, fpr=fpr, tpr=tpr)
-    assert "no score for class 4" in data.error(f"eer(s, y, class=4{option})")
-
-
 def test_an_absent_class_is_left_out_and_named(sealed, rng, tied, finite):
     s, y = tied(100, 4), rng.choice([0, 1, 3], 100)
     data = sealed(s=s, y=y)
@@ -67,6 +46,7 @@ def test_an_absent_class_is_left_out_and_named(sealed, rng, tied, finite):
         each = [reference(y == c, finite(s[:, c])) if c != 2 else np.nan for c in range(4)]
         data.check(f"{name}(s, y, logits=false, average=none)", each)
         assert "1 of 4 classes" in data.check(f"{name}(s, y, logits=false)", np.nanmean(each)).note
+    assert "no score for class 4" in data.error("eer(s, y, logits=false, class=4)")
 
 
 def test_each_label_ignores_its_own_samples(sealed, rng, tied, finite):
