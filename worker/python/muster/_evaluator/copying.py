@@ -36,7 +36,7 @@ def current_settings() -> Settings:
         ("numpy", "seterr", (None, *map(np.geterr().get, ("divide", "over", "under", "invalid")))),
     ]
     if torch := sys.modules.get("torch"):
-        calls = [
+        calls: list[tuple[Any, ...]] = [
             ("manual_seed", torch.initial_seed()),  # also of GPUs that are not yet in use
             ("set_rng_state", torch.get_rng_state()),
             ("set_grad_enabled", torch.is_grad_enabled()),
@@ -141,8 +141,8 @@ def dumps(function: Function) -> bytes:
 
 def loads(copy: bytes, settings: Settings) -> Function:
     """In a new interpreter: restores the function that `dumps` pickled, and then the settings."""
-    function: Function
-    function, attributes = _load_script_code(copy)
+    loaded: tuple[Function, list[tuple[object, str, object]]] = _load_script_code(copy)
+    function, attributes = loaded
     for owner, name, value in attributes:
         if vars(owner).get(name, attributes) is not value:
             setattr(owner, name, value)

@@ -71,7 +71,8 @@ class MetricProcess:
     def _wait_for_answer(self, timeout: float) -> Failure | None:
         """Waits until the process answers, dies, deadlocks or runs out of time."""
         deadline = time.monotonic() + START_SECONDS
-        own_threads = waits = None
+        own_threads: set[int] | None = None
+        waits: dict[int, str] | None = None
         while time.monotonic() < deadline:
             is_alive = self._process.is_alive()
             if self._socket.poll(_CHECK_SECONDS):
