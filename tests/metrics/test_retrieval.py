@@ -107,7 +107,8 @@ def test_ndcg_needs_the_grades_that_a_list_lacks(sealed):
     # These are trec_eval's ndcg and ndcg_cut_2.
     data.check("ndcg(s, r, ideal=all)", 0.36999401273810767)
     data.check("ndcg(s, r, ideal=all, k=2)", 0.2960819109658652)
-    assert "retrieved items too" in data.error("ndcg(s, r, ideal=n)")
+    for too_little in "n", "one":
+        assert "retrieved items too" in data.error(f"ndcg(s, r, ideal={too_little})")
     rows = sealed(s=[3, 2, 1], r=[0, 2, 1], q=[7] * 3, all=[[3, 2, 1]] * 3, own=[[3, 1], [2], [1]])
     rows.check("ndcg(s, r, group=q, ideal=all)", 0.36999401273810767)
     assert "another row of the same query" in rows.error("ndcg(s, r, group=q, ideal=own)")

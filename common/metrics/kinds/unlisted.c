@@ -78,6 +78,18 @@ static int read_judged_grades(const struct scoring *ordered, const struct candid
     return 0;
 }
 
+/* Whether `count` ascending grades are as many as a query's relevant candidates, and reach as high
+ * up to the rounding of a 16-bit float. */
+static bool could_hold_listed_grades(const struct query *query, const uint64_t *grades,
+                                     size_t count)
+{
+    double highest = count ? double_from_bits(grades[count - 1]) : 0;
+    for (size_t i = 0; i < query->count; i++)
+        if (relevance_of(query->candidates[i]) > highest * (1 + 0x1p-7))
+            return false;
+    return count >= query->found;
+}
+
 int unlisted_load_grades(const struct candidates *candidates, size_t index, struct query *query,
                          struct buffer *scratch, struct muster_error *error)
 {
@@ -101,12 +113,11 @@ int unlisted_load_grades(const struct candidates *candidates, size_t index, stru
                                grade);
         grades[kept++] = double_to_bits(grade);
     }
-    if (kept < query->found)
-        return FAIL_IN_ROW(error, ordered, ARG_IDEAL, row,
-                           "has %zu grades above 0, but the query's list has %zu relevant items; "
-                           "it must hold the grades of retrieved items too",
-                           kept, query->found);
     sort_u64(ordered->pool, grades, grades + count, kept); /* positive doubles sort as their bits */
+    if (is_judged && !could_hold_listed_grades(query, grades, kept))
+        return FAIL_IN_ROW(error, ordered, ARG_IDEAL, row,
+                           "has fewer or lower grades than the query's list; it must hold the "
+                           "grades of retrieved items too");
     query->grades = grades;
     query->grade_count = kept;
     query->relevant = MAX(query->relevant, kept);

@@ -141,6 +141,19 @@ def test_a_refresh_keeps_focus_scrolling_and_selection(page, aggregator, start_r
     assert page.texts(".tile strong") == ["0.6000"]
 
 
+def test_slices_that_differ_look_different(page, aggregator, start_ranks):
+    ranks = start_ranks("job", 1)
+    page.sign_in(aggregator.admin_token)
+    sites = ["", '"a\\n"', "a", "a\0", "a\n", "a "]
+    ranks.run(f"""
+with muster.open("val", {{"m": "count(site, by=site)"}}) as out:
+    out.push(site={sites!a})
+out.result()""")
+    page.expect_texts("#dataset .badge", "sealed")
+    shown = ['""', r'"\"a\\n\""', "a", r'"a\u0000"', r'"a\n"', '"a "']
+    assert page.each(".tile details th bdi", "it.textContent") == shown
+
+
 def test_names_stay_text(page, aggregator, start_ranks):
     name = '<img src="x" onerror="alert(1)">&amp;#?=+%00/../' + "W" * 200
     labels = ["</h3><script>alert(2)</script>", "__proto__", "constructor", "${alert(4)}"]

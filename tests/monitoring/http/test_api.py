@@ -143,12 +143,14 @@ def test_results_hold_curves_and_matrices_within_bounds(server):
             "small": "confusion_matrix(label, label)",
             "large": "confusion_matrix(label, label, classes=513)",
             "sliced": "auroc(score, label, by=label)",
+            "named": "count(label, by=name)",
             "broken": "mean(nothing)",
             "mine": lambda table: len(table) / 2,
             "huge": lambda table: np.zeros(1 << 18),
         }
         with muster.open("val", metrics=metrics) as out:
-            out.push(score=np.arange(2000.0), label=np.arange(2000) % 2)
+            out.push(score=np.arange(2000.0), label=np.arange(2000) % 2, nothing=np.nan,
+                     name="a" + chr(0) + chr(10))
         out.result()
         with muster.open("matrix", metrics={"m": "confusion_matrix(x, x, classes=512)"}) as out:
             out.push(x=[0, 1])
@@ -162,6 +164,7 @@ def test_results_hold_curves_and_matrices_within_bounds(server):
     assert whole["large"]["abridged"]
     assert "value" not in whole["large"]
     assert whole["sliced"]["slices"] == {"0": {"value": None}, "1": {"value": None}}
+    assert whole["named"]["slices"] == {"a\0\n": {"value": 2000}}
     assert "nothing" in whole["broken"]["error"]
     assert whole["mine"]["value"] == 1000
     assert "too large" in whole["huge"]["note"]
@@ -176,6 +179,7 @@ def test_results_hold_curves_and_matrices_within_bounds(server):
     for points in 1, 10001:
         server.api("result", status=400, name="val", points=points)
     assert server.api("history", name="val")["history"][0]["metrics"] == {
+        "named": {"value": 2000},
         "sliced": {"value": whole["sliced"]["value"]},
         "mine": {"value": 1000},
     }

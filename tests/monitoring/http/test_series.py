@@ -54,9 +54,9 @@ def test_a_rate_shows_while_rows_come(server):
 def test_stalls_spills_and_metrics_are_counted(serve):
     server = serve("--memory", "16M", "--spill-dir", ".")
     script = """
-        metrics = {"good": "mean(x)", "bad": "mean(nothing)"}
+        metrics = {"good": "mean(x)", "bad": "mean(nan)"}
         with muster.open("val", metrics=metrics) as out:
-            out.push(x=np.arange(3), wide=np.zeros((3, 4 << 20), "u1"))
+            out.push(x=np.arange(3), nan=np.nan, wide=np.zeros((3, 4 << 20), "u1"))
     """
     server.run_python(script, MUSTER_RING_SIZE="64k")
     server.wait_for_state("sealed")
