@@ -104,7 +104,8 @@ static bool has_only_finite_numbers(const struct column *column)
 enum evidence { SHOWS_NAMES, SHOWS_SHAPES, SHOWS_VALUES };
 
 /* Finds how much the table tells of the metric's columns. Empty or missing values have no telling
- * shape. Values count only if `with_values`, and they are few, finite and on the host. */
+ * shape. Values count only if `with_values`, and they are few, all there, finite and on the host.
+ */
 static enum evidence find_evidence(const struct metric_call *call, const struct table *table,
                                    bool with_values)
 {
@@ -115,7 +116,7 @@ static enum evidence find_evidence(const struct metric_call *call, const struct 
         const struct column *column = chunk_column(table->chunks[0], table->sources[field].field);
         if (column->type != MUSTER_DICT && (table->fields[field].has_missing || !column->elements))
             return SHOWS_NAMES;
-        with_values = with_values && !(column->flags & MUSTER_DEVICE) &&
+        with_values = with_values && !(column->flags & MUSTER_DEVICE) && !column->element_valid &&
                       column->elements <= MAX_READ_ELEMENTS && has_only_finite_numbers(column);
     }
     return with_values ? SHOWS_VALUES : SHOWS_SHAPES;

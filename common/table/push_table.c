@@ -67,7 +67,7 @@ int push_table_build(const struct admitted_push *push, int64_t rows, bool zeroed
     TRY(make_chunk(push, rows, zeroed, out, error));
     TRY(chunk_admit(out->chunk, &out->schema, error));
     struct table *table = &out->table;
-    table->chunks = (struct chunk **)malloc(sizeof *table->chunks);
+    table->chunks = (struct chunk **)malloc(sizeof(struct chunk *));
     table->schema = malloc(out->schema.count * sizeof *table->schema);
     if (!table->chunks || !table->schema)
         return FAIL_MEMORY(error);

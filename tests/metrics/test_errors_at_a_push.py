@@ -72,11 +72,11 @@ def test_values_of_the_first_push_raise():
     assert "logits=true" in str(caught.value)
 
 
-@pytest.mark.parametrize("x", [[1.0, np.nan], [1.0, None]])
+@pytest.mark.parametrize("x", [[1.0, np.nan], [1.0, None], [[1.0, None], [2.0, 3.0]]])
 def test_a_nan_or_a_missing_value_is_an_error_of_the_metric_alone(x):
     with muster.open("early", {"m": "mean(x)", "n": "sum(y)"}) as out:
         out.push(x=x, y=[1, 2])
-    assert 'column "x" is' in out.result().metrics["m"].error
+    assert 'column "x"' in out.result().metrics["m"].error
     assert out.result()["n"] == 3
 
 

@@ -316,6 +316,18 @@ def test_an_undefined_metric_is_explained(stops, epochs):
     assert math.isnan(trainer.callback_metrics["auc"])
 
 
+def test_a_metric_that_lacks_a_column_fails_at_the_first_step_except_in_prediction():
+    steps = []
+    model = make_model(lambda model, batch: steps.append(1) or {"score": model(batch["x"])})
+    with pytest.raises(muster.MetricError, match='no column "label"'):
+        make_trainer(Aggregate(AUC)).validate(model, loader())
+    assert len(steps) == 1
+    aggregate = Aggregate(AUC)
+    make_trainer(aggregate).predict(model, loader())
+    assert aggregate.result.rows == len(DATA)
+    assert 'no column "label"' in aggregate.result.metrics["auc"].error
+
+
 def test_a_failing_metric_is_a_warning_in_the_sanity_check_and_then_an_error():
     trainer = make_trainer(Aggregate({"typo": lambda table: table["scores"]}))
     with (

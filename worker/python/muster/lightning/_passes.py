@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from muster import Dataset, Error, Invalid, Result
+from muster import Dataset, Error, Invalid, MetricError, Result
 from muster.adapter import BatchSamples, CombinedSamples, as_columns, count_rows, open_among
 from muster.lightning._loaders import RecordedLoader, recorded_loaders
 from muster.lightning._loops import loop_of, short_name
@@ -132,7 +132,11 @@ class Pass:
             ) from error
         if loader_index > 0:  # so that the workers of the one before do not linger
             self._datasets[loader_index - 1].end_loaders()
-        self._datasets[loader_index].push(columns, batch, batch_index)
+        try:
+            self._datasets[loader_index].push(columns, batch, batch_index)
+        except MetricError:
+            if self.stage != "predict":  # whose rows may well lack the metrics' labels
+                raise
 
     def finish(self) -> None:
         """Tells the aggregator that this rank has no more rows for any loader."""
