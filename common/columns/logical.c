@@ -120,11 +120,8 @@ bool logical_merge(const char *a, const char *b, char out[static MAX_LOGICAL_TYP
     return true;
 }
 
-const char *logical_describe(const char *logical, uint32_t type,
-                             char text[static LOGICAL_TEXT_BYTES])
+const char *logical_name(const char *logical, char text[static LOGICAL_TEXT_BYTES])
 {
-    if (!logical)
-        return type_name(type);
     if (logical_is_decimal(logical)) {
         struct decimal_type decimal = parse_decimal_type(logical);
         snprintf(text, LOGICAL_TEXT_BYTES, "decimal(%d, %d)", decimal.precision, decimal.scale);
@@ -200,15 +197,15 @@ static int format_time(const char *logical, int64_t ticks, char text[static LOGI
 size_t logical_format(const char *logical, const struct column *column, int64_t index,
                       char text[static LOGICAL_TEXT_BYTES])
 {
-    size_t size;
-    const uint8_t *bytes = cell_bytes(&(struct cell){column, NULL, index, 1}, &size);
-    if (!logical_is_decimal(logical)) {
-        int64_t ticks = size == sizeof(int32_t) ? *(const int32_t *)bytes : *(const int64_t *)bytes;
-        return (size_t)format_time(logical, ticks, text);
-    }
+    const void *data = column->data;
+    if (column->type == MUSTER_I32)
+        return (size_t)format_time(logical, ((const int32_t *)data)[index], text);
+    if (column->type == MUSTER_I64)
+        return (size_t)format_time(logical, ((const int64_t *)data)[index], text);
     /* The bounds matter only for a missing element, which is not checked. */
-    size = MIN(size, MAX_DECIMAL_DIGITS + 3);
-    memcpy(text, bytes, size);
+    const int64_t *offsets = column->offsets + index;
+    size_t size = (size_t)MIN(offsets[1] - offsets[0], MAX_DECIMAL_DIGITS + 3);
+    memcpy(text, column->data + offsets[0], size);
     size_t scale = (size_t)parse_decimal_type(logical).scale;
     const char *point = memchr(text, '.', size);
     if (!point && scale) {

@@ -25,10 +25,15 @@ bool logical_is_valid(const char *logical, uint32_t type);
  * none. Decimals widen, and timestamps of different zones take UTC. `out` may be `a` or `b`. */
 bool logical_merge(const char *a, const char *b, char out[static MAX_LOGICAL_TYPE_BYTES + 1]);
 
-/* A column's type as people read it, such as "timestamp[us, UTC]", or "f32" if `logical` is NULL.
- * It may be stored in `text`. */
-const char *logical_describe(const char *logical, uint32_t type,
-                             char text[static LOGICAL_TEXT_BYTES]);
+/* Writes a logical type as people read it, such as "timestamp[us, UTC]", and returns `text`. */
+const char *logical_name(const char *logical, char text[static LOGICAL_TEXT_BYTES]);
+
+/* The name of a column's logical type, which is stored in `text`, or of `type` if it has none. */
+static inline const char *logical_describe(const char *logical, uint32_t type,
+                                           char text[static LOGICAL_TEXT_BYTES])
+{
+    return logical ? logical_name(logical, text) : type_name(type);
+}
 
 /* Writes an element of a column that has a logical type as text, and returns the length. Times are
  * in ISO 8601, and in UTC if they have a zone. A decimal has all the digits of its scale.
