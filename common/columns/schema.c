@@ -206,11 +206,9 @@ static bool absorb_type(struct field_type *to, const struct field_type *from)
         return false;
     if (!from->has_values) /* between two such types, the order of the pushes must not decide */
         fits = to->has_values || from->ndim < to->ndim || from->type <= to->type;
-    else if (!to->has_values)
-        fits = false;
-    else if (from->widens && type_is_float(to->type))
+    else if (to->has_values && from->widens && type_is_float(to->type))
         fits = from->largest_integer <= float_exact_limit(to->type);
-    else if (from->type != to->type || (to->widens && !from->widens))
+    else if (!to->has_values || from->type != to->type || (to->widens && !from->widens))
         fits = false;
     else if (from->logical[0] && to->logical[0])
         fits = logical_merge(from->logical, to->logical, to->logical);
