@@ -1,7 +1,7 @@
 muster_layer(USES common/table
   SOURCES engine/batch_values.c
           engine/binding.c engine/block.c engine/bootstrap.c engine/groups.c engine/keys.c
-          engine/readings.c engine/report.c engine/run.c engine/scan.c engine/scoring.c engine/sort_cache.c json.c
+          engine/patterns.c engine/readings.c engine/report.c engine/run.c engine/scan.c engine/scoring.c engine/sort_cache.c json.c
           kinds/accuracy.c kinds/agreement.c kinds/areas.c kinds/averages.c
           kinds/candidates.c kinds/class_scores.c kinds/curves.c
           kinds/pair_count.c kinds/partition.c kinds/probabilities.c kinds/queries.c kinds/ranking.c

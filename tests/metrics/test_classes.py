@@ -28,7 +28,8 @@ def test_several_classes(sealed, rng, tied, weighting, column):
     for name, reference in AGREEMENTS.items():
         data.check(f"{name}({column}, y{option})", reference(y, p, sample_weight=w))
     matrix = metrics.confusion_matrix(y, p, labels=range(6), sample_weight=w)
-    data.check(f"confusion_matrix({column}, y{option})", matrix)
+    classes = ", classes=6" if column == "p" else ""
+    data.check(f"confusion_matrix({column}, y{option}{classes})", matrix)
     for name, reference in RATIOS.items():
         start = f"{name}({column}, y{option}"
         assert "give average=" in data.error(f"{start})")
@@ -40,9 +41,9 @@ def test_several_classes(sealed, rng, tied, weighting, column):
             expected = reference(y, p, average="macro", sample_weight=w, zero_division=zero)
             data.check(f"{start}, average=macro, zero_division={zero})", expected)
             expected = reference(y, p, **each, zero_division=zero)
-            data.check(f"{start}, average=none, zero_division={zero})", expected)
+            data.check(f"{start}, average=none{classes}, zero_division={zero})", expected)
         zeros, ones = (reference(y, p, **each, zero_division=zero) for zero in (0, 1))
-        data.check(f"{start}, average=none)", np.where(zeros == ones, zeros, np.nan))
+        data.check(f"{start}, average=none{classes})", np.where(zeros == ones, zeros, np.nan))
 
 
 def test_a_class_or_label_that_never_occurs(sealed, rng):
@@ -68,7 +69,7 @@ def test_an_ignored_label_is_no_class_but_predicting_it_is_a_miss(sealed, rng, i
         metric = data.check(f"{name}(p, y, ignore={ignored})", reference(y[kept], p[kept]))
         assert (metric.rows_used, metric.rows_ignored) == (kept.sum(), (~kept).sum())
     matrix = metrics.confusion_matrix(y[kept], p[kept], labels=range(4))
-    data.check(f"confusion_matrix(p, y, ignore={ignored})", matrix)
+    data.check(f"confusion_matrix(p, y, ignore={ignored}, classes=4)", matrix)
 
 
 @pytest.mark.parametrize("k", [1, 2, 4])

@@ -112,9 +112,9 @@ def test_probabilities_must_sum_to_1_but_for_rounding(sealed, random, kind, clas
     z = torch.tensor(random.normal(0, 3, (20, classes))).to(getattr(torch, kind))
     p, y = z.softmax(1), random.integers(classes, size=20)
     data = sealed(p=p, wide=p.double(), short=p * 0.95, y=y)
-    loss = -np.log(p.double().numpy()[range(20), y].clip(2**-52, 1 - 2**-52)).mean()
-    data.check("log_loss(p, y)", loss)
-    data.check("log_loss(wide, y)", loss)
+    for column, margin in {"p": 2**-10 if kind == "float16" else 2**-23, "wide": 2**-52}.items():
+        likelihoods = p.double().numpy()[range(20), y].clip(margin, 1 - margin)
+        data.check(f"log_loss({column}, y)", -np.log(likelihoods).mean())
     for name in ("log_loss", "brier", "ece", "normalized_entropy"):
         assert "sum to 0.9" in data.error(f"{name}(short, y)")
 
@@ -161,9 +161,78 @@ def test_a_constant_target_is_left_out_and_named(sealed):
 def test_a_confusion_matrix_of_one_class(sealed):
     data = sealed(zeros=[0, 0], ones=[1, 1], false=[False, False])
     data.check("confusion_matrix(zeros, zeros)", [[2]])
-    data.check("confusion_matrix(false, false)", [[2, 0], [0, 0]])
+    data.check("confusion_matrix(false, false)", [[2]])
     assert "classes=2" in data.error("confusion_matrix(ones, ones)")
     data.check("confusion_matrix(ones, ones, classes=2)", [[0, 0], [0, 2]])
+
+
+def test_a_class_that_is_skipped_needs_the_number_of_classes(sealed):
+    p, y = [0, 1, 3, 3], [0, 1, 1, 3]
+    data = sealed(p=p, y=y, fills=[0, 1, 2, 3])
+    for start in ("confusion_matrix(p, y", "f1(p, y, average=none"):
+        assert "class 2 never occurs" in data.error(f"{start})")
+    data.check("confusion_matrix(p, y, classes=4)", metrics.confusion_matrix(y, p, labels=range(4)))
+    data.check("f1(p, y, average=none, classes=4)", [1, 2 / 3, np.nan, 2 / 3])
+    data.check("f1(p, y, average=macro)", metrics.f1_score(y, p, average="macro"))
+    data.check("confusion_matrix(fills, y, by=p)", metrics.confusion_matrix(y, range(4)))
+    expected = metrics.f1_score(y, range(4), average=None)
+    data.check("f1(fills, y, average=none, by=p, ci=0.9)", expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "tolerance"), [("float16", 2e-3), ("float32", 1e-6), ("float64", 1e-12)]
+)
+def test_log_loss_clips_as_scikit_learn_does_for_the_type(sealed, kind, tolerance):
+    p, y = np.array([0, 1, 0.25, 1e-12, 1], kind), [1, 0, 1, 1, 1]
+    data = sealed(p=p, both=np.stack([1 - p, p], 1), y=y)
+    for column in ("p", "both"):
+        found = data.metric(f"log_loss({column}, y)").value
+        assert found == pytest.approx(metrics.log_loss(y, p), tolerance)
+
+
+@pytest.mark.parametrize("axis", ["first", "last"])
+@pytest.mark.parametrize("shapes", [[(7,)] * 900, [(4, 5)] * 3, [(2, 3), (0, 2), (5, 4)]])
+def test_one_hot_tokens_and_pixels_are_not_taken_for_masks(sealed, random, axis, shapes):
+    vectors = np.eye(4, 3)  # the last is padding
+    y = [vectors[random.integers(4, size=shape)] for shape in shapes]
+    y = [np.moveaxis(row, -1, 0) for row in y] if axis == "first" else y
+    p = [np.zeros_like(row) for row in y]
+    data = sealed(p=p, y=y)
+    for name in ("accuracy", "f1", "mcc", "auroc", "log_loss"):
+        assert f"one-hot along its {axis} axis" in data.error(f"{name}(p, y)")
+    zeros = np.concatenate([row.ravel() == 0 for row in y]).mean()
+    data.check("accuracy(p, y, multilabel=false)", zeros)
+    data.check("accuracy(p, p)", 1)
+    y[-1] = np.ones_like(y[-1])
+    sealed(y=y).check("iou(y, y)", 1)
+
+
+def test_multilabel_images_need_their_axis_named(sealed, random):
+    p, y = random.integers(2, size=(2, 10, 6, 3))
+    data = sealed(p=p, y=y)
+    assert "give class_axis=last" in data.error("f1(p, y, multilabel=true, average=macro)")
+    expected = metrics.f1_score(y.reshape(-1, 3), p.reshape(-1, 3), average="macro")
+    data.check("f1(p, y, multilabel=true, average=macro, class_axis=last)", expected)
+    with muster.open("readings", {"m": "f1(p, y, multilabel=true, average=macro)"}) as out:
+        out.push(p=p[:8], y=y[:8])
+        out.push(p=p[8:].reshape(1, 12, 3), y=y[8:].reshape(1, 12, 3))
+    assert out.result()["m"] == pytest.approx(expected)
+
+
+def test_the_ids_of_top_classes_are_not_taken_for_scores(sealed):
+    data = sealed(ids=[[7, 2, 5], [1, 9, 4]], y=[2, 2])
+    for expression in ("accuracy(ids, y)", "accuracy(ids, y, k=2)", "f1(ids, y, average=macro)"):
+        assert "ids of the top classes" in data.error(expression)
+    data.check("accuracy(ids, y, class_axis=last)", 0)
+    with muster.open("readings", {"m": "accuracy(votes, y)"}) as out:
+        out.push(votes=[[0, 2, 5]], y=[2])
+        out.push(votes=[[1, 1, 4]], y=[0])
+    assert out.result()["m"] == 0.5
+    with (
+        muster.open("readings", "accuracy(ids, y)") as out,
+        pytest.raises(muster.MetricError, match="ids of the top classes"),
+    ):
+        out.push(ids=[[7, 2, 5]], y=[7])
 
 
 def test_a_padding_label_is_not_counted_unasked(sealed):
@@ -175,6 +244,21 @@ def test_a_padding_label_is_not_counted_unasked(sealed):
         data.check(f"{start}, y, ignore=none)", counted)
     sealed(p=[-1, 1], y=[-1, -1]).check("accuracy(p, y)", 0.5)
     assert "multilabel=" in sealed(p=[[-1, -1]], y=[[1, -1]]).error("accuracy(p, y)")
+
+
+def test_unlabelled_rows_and_void_pixels_are_not_counted_unasked(sealed):
+    for data in (sealed(p=[2, 1, 0], y=[2, 0, -1]), sealed(p=[[2, 1, -1]], y=[[2, 0, -1]])):
+        assert "give ignore=-1 " in data.error("accuracy(p, y)")
+        data.check("accuracy(p, y, ignore=-1)", 0.5)
+    pixels = sealed(p=[[[0, 1], [2, 2]]], y=[[[0, 1], [2, 255]]])
+    for start, counted in [("accuracy(p, y", 0.75), ("iou(p, y, average=macro", 0.625)]:
+        assert "give ignore=255 " in pixels.error(f"{start})")
+        pixels.check(f"{start}, ignore=255)", 1)
+        pixels.check(f"{start}, ignore=none)", counted)
+    with muster.open("readings", {"signs": "accuracy(p, y)", "bytes": "accuracy(q, z)"}) as out:
+        out.push(p=[1], y=[-1], q=[3], z=[255])
+        out.push(p=[-1], y=[-1], q=[255], z=[255])
+    assert dict(out.result()) == {"signs": 0.5, "bytes": 0.5}
 
 
 def test_perplexity_refuses_log_probabilities(sealed):

@@ -101,6 +101,10 @@ class Case:
             needed["average"] = "micro"
         if self.has_class_axis and set(layout.shapes) == {task.p.shape[1:]}:
             needed["class_axis"] = "first" if layout.classes_first else "last"
+        if task.truth == "sets" and layout.axes and call.options.get("average") != "micro":
+            first_sizes = {len(samples) for samples in layout.samples()}
+            if len(first_sizes) == 1:
+                needed["class_axis"] = "last"
         if task.truth == "grades" and layout.shapes != WHOLE_BLOCKS:
             needed["group"] = "query"
         if layout.padded:
@@ -151,6 +155,11 @@ class Case:
         if options.pop("relevant", None) or options.pop("ideal", None):
             options["unlisted"] = task.unlisted
         p, y = rounded(task.p, self.p_type)[kept], rounded(task.y, self.y_type)[kept]
+        if call.name in ("log_loss", "normalized_entropy") and not options.get("logits"):
+            # As scikit-learn clips that type, which would also lower its precision. NumPy gets bf16
+            # as f32.
+            margin = float(np.finfo(self.float_type.replace("bfloat16", "float32")).eps)
+            p = p.clip(margin, 1 - margin)
         with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
             value = REFERENCES[call.name](p, y, w[kept], **options)
         return value if isinstance(value, dict) else {"": value}
@@ -228,7 +237,7 @@ def test_each_call_gets_its_references_value_or_the_refusal_that_is_due(name):
         # Calls that are right are given at the open, where no push may refuse them either.
         found = evaluate(case.rows(), world_size, [t for t in due if t not in refused], refused)
         values = rounded(task.p, case.p_type).tobytes() + rounded(task.y, case.y_type).tobytes()
-        known = references.setdefault(values, {})
+        known = references.setdefault((values, case.float_type), {})
         for text, (call, weight) in due.items():
             metric = found[text]
             if call.refusal:

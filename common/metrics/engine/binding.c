@@ -164,12 +164,19 @@ int scoring_bind(struct scoring *scoring, struct muster_error *error)
     return find_width(scoring, error);
 }
 
+int64_t scoring_truth_axis_size(const struct scoring *scoring, bool first)
+{
+    size_t axes[MUSTER_MAX_DIMS];
+    size_t count = scoring_sample_axes(scoring, ARG_TRUTH, axes);
+    return count ? scoring_field(scoring, ARG_TRUTH)->shape[axes[first ? 0 : count - 1]] : 1;
+}
+
 int scoring_count_labels(const struct scoring *scoring, size_t *out, struct muster_error *error)
 {
     const struct muster_field *field = scoring_field(scoring, ARG_TRUTH);
     size_t axes[MUSTER_MAX_DIMS];
     size_t count = scoring_sample_axes(scoring, ARG_TRUTH, axes);
-    int64_t labels = count ? field->shape[axes[count - 1]] : 1;
+    int64_t labels = scoring_truth_axis_size(scoring, false);
     const char *noun = scoring->call->kind->parameters[ARG_TRUTH];
     if (labels < 1 || scoring->width > 1 || (count > 1 && scoring_flag(scoring, ARG_CLASS_AXIS)))
         return FAIL(error, MUSTER_E_INVALID,

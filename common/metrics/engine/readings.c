@@ -1,8 +1,7 @@
 #include "common/metrics/engine/readings.h"
 
-#include <stdatomic.h>
-
 #include "common/columns/number.h"
+#include "common/metrics/engine/patterns.h"
 #include "common/metrics/engine/scan.h"
 
 /* The nearest number to `value` that the floating-point `type` holds, which is an infinity if it
@@ -44,28 +43,6 @@ static double ignored_after_cast(const struct scoring *scoring)
     return cast == scoring->ignored || cast == 0 ? NAN : cast;
 }
 
-/* Whether a value may be one of two classes: 0, 1, or the negative whole number of a code of -1 and
- * 1, or of padding. */
-static bool may_be_binary(double value)
-{
-    return value <= 1 && value == trunc(value);
-}
-
-/* If a block has a label or a prediction that cannot be one of two classes, sets the atomic_bool
- * `found`, and fails so that the scan stops. */
-static int stop_at_third_class(struct block *block, void *found, struct muster_error *error)
-{
-    for (size_t i = 0; i < block->count; i++) {
-        double predicted = block->predictions[i];
-        if (may_be_binary(block->truth[i]) &&
-            (may_be_binary(predicted) || scoring_ignores(block->scoring, predicted)))
-            continue;
-        *(atomic_bool *)found = true;
-        return FAIL(error, MUSTER_E_INVALID, "there are more than two classes");
-    }
-    return 0;
-}
-
 /* Whether the metric's options or the labels' type allow no class but 0 and 1. */
 static bool allows_only_two_classes(const struct scoring *scoring)
 {
@@ -82,12 +59,11 @@ static int has_only_two_classes(struct scoring *scoring, bool *out, struct muste
     *out = !kind_takes(scoring->call->kind, ARG_THRESHOLD) || scoring_has(scoring, ARG_THRESHOLD);
     if (*out)
         return 0;
-    atomic_bool found = false;
-    struct muster_error failure = {0};
-    int status = scan(scoring, READ_PREDICTIONS, stop_at_third_class, &found, &failure);
-    *out = !found && (allows_only_two_classes(scoring) ||
-                      (!scoring->preview && scoring->coverage.samples > 0));
-    return status == 0 || found ? 0 : error_copy(error, &failure);
+    TRY(patterns_have_two_classes(scoring, out, error));
+    /* A push's rows prove nothing of later ones, but the options and the type do. */
+    if (scoring->preview)
+        *out = (*out || scoring->shapes_only) && allows_only_two_classes(scoring);
+    return 0;
 }
 
 /* Whether the expression has an option that takes classes or labels one by one. */
@@ -98,16 +74,45 @@ static bool separates_classes(const struct scoring *scoring)
             scoring_option(scoring, ARG_CLASS_AVERAGE) != AVERAGE_BINARY);
 }
 
-/* Whether the columns' shapes fit both several labels of one sample and several samples. That holds
- * for a list. An image's elements are samples, unless an option takes labels one by one. */
-static bool shapes_may_be_multilabel(const struct scoring *scoring)
+/* How many axes of the truth could hold one sample's labels. */
+static size_t count_label_axes(const struct scoring *scoring)
 {
-    const struct muster_field *truth = scoring_field(scoring, ARG_TRUTH);
     size_t axes[MUSTER_MAX_DIMS];
-    size_t count = scoring_sample_axes(scoring, ARG_TRUTH, axes);
-    if (count == 0 || scoring->width > 1 || type_is_string(truth->type))
-        return false;
-    return count == 1 || separates_classes(scoring);
+    return scoring->width > 1 || type_is_string(scoring_field(scoring, ARG_TRUTH)->type)
+               ? 0
+               : scoring_sample_axes(scoring, ARG_TRUTH, axes);
+}
+
+/* Fails if labels with several axes, which would be taken for masks, could be one-hot. */
+static int refuse_one_hot(struct scoring *scoring, struct muster_error *error)
+{
+    for (int first = 0; first < 2 && !scoring->preview; first++) {
+        bool one_hot;
+        TRY(patterns_are_one_hot(scoring, first, &one_hot, error));
+        if (one_hot)
+            return FAIL(error, MUSTER_E_INVALID,
+                        "column \"%s\" could be one-hot along its %s axis; if so, push the class's "
+                        "number instead, as argmax gives it; if it holds masks, give "
+                        "multilabel=false",
+                        scoring_field(scoring, ARG_TRUTH)->name, first ? "first" : "last");
+    }
+    return 0;
+}
+
+/* Fails if the labels of multilabel input could be along its first axis, as an image's are in
+ * PyTorch, and the expression does not name the last. A micro average is the same for both. */
+static int check_label_axis(const struct scoring *scoring, struct muster_error *error)
+{
+    bool pools = scoring_option(scoring, ARG_AVERAGE) == AVERAGE_MICRO ||
+                 scoring_option(scoring, ARG_CLASS_AVERAGE) == AVERAGE_MICRO;
+    if (pools || count_label_axes(scoring) < 2 || scoring_has(scoring, ARG_CLASS_AXIS) ||
+        scoring->call->from_format_1 || scoring_truth_axis_size(scoring, true) < 2)
+        return 0;
+    /* Rows of other sizes may yet rule out the first axis. */
+    return FAIL(error, scoring->preview ? MUSTER_E_INCOMPLETE : MUSTER_E_INVALID,
+                "the labels of column \"%s\" could be along its first axis; if so, move that axis "
+                "to the end, in the predictions too; once they are last, give class_axis=last",
+                scoring_field(scoring, ARG_TRUTH)->name);
 }
 
 /* The `multilabel=` that an expression of journal format 1 meant by giving none. */
@@ -124,6 +129,8 @@ static bool was_multilabel_in_format_1(const struct scoring *scoring)
 static int choose_multilabel(struct scoring *scoring, struct muster_error *error)
 {
     scoring->multilabel = scoring_flag(scoring, ARG_MULTILABEL);
+    if (scoring->multilabel)
+        return check_label_axis(scoring, error);
     /* The micro average of areas pools the elements in either reading. */
     if (!kind_takes(scoring->call->kind, ARG_MULTILABEL) || scoring_has(scoring, ARG_MULTILABEL) ||
         scoring_option(scoring, ARG_AVERAGE) == AVERAGE_MICRO)
@@ -132,8 +139,12 @@ static int choose_multilabel(struct scoring *scoring, struct muster_error *error
         scoring->multilabel = was_multilabel_in_format_1(scoring);
         return 0;
     }
+    /* An image's elements are samples, unless an option takes labels one by one. */
+    size_t axes = count_label_axes(scoring);
+    if (axes > 1 && !separates_classes(scoring))
+        return refuse_one_hot(scoring, error);
     bool ambiguous = false;
-    if (shapes_may_be_multilabel(scoring))
+    if (axes > 0)
         TRY(has_only_two_classes(scoring, &ambiguous, error));
     if (!ambiguous)
         return 0;
@@ -147,10 +158,63 @@ static int choose_multilabel(struct scoring *scoring, struct muster_error *error
                     : "multilabel=true if they are one sample's labels, or ");
 }
 
+/* Fails if integers that would be taken for class scores could be the ids of the top classes. */
+static int refuse_class_ids(struct scoring *scoring, struct muster_error *error)
+{
+    const struct muster_field *field = scoring_field(scoring, ARG_PREDICTION);
+    bool may_be_ids = false;
+    if (scoring->width > 1 && type_is_integer(field->type) &&
+        kind_takes(scoring->call->kind, ARG_THRESHOLD) && !scoring_has(scoring, ARG_CLASS_AXIS) &&
+        !scoring->call->from_format_1)
+        TRY(patterns_may_be_class_ids(scoring, &may_be_ids, error));
+    if (!may_be_ids)
+        return 0;
+    /* Later rows may show that they are scores, unless a label is already past the last score. */
+    if (scoring->preview) {
+        bool labels_fit;
+        TRY(patterns_labels_have_scores(scoring, &labels_fit, error));
+        if (labels_fit)
+            return 0;
+    }
+    return FAIL(error, MUSTER_E_INVALID,
+                "column \"%s\" could list the ids of the top classes; if so, push only the best "
+                "id, or a score for every class; if it holds such scores, give class_axis=%s",
+                field->name, scoring->classes_first ? "first" : "last");
+}
+
+/* Fails if predicted classes are compared with a label that usually marks padding, and the
+ * expression has no `ignore=`: a negative one in a list, or where no prediction is negative; or 255
+ * where predictions stay below 254. With scores or `classes=`, such a label is out of range. */
+static int refuse_padding_labels(struct scoring *scoring, struct muster_error *error)
+{
+    const struct metric_call *call = scoring->call;
+    const struct muster_field *truth = scoring_field(scoring, ARG_TRUTH);
+    if (!kind_takes(call->kind, ARG_THRESHOLD) || scoring->width > 1 || scoring->multilabel ||
+        call->has & (ARG(THRESHOLD) | ARG(CLASSES) | ARG(IGNORE)) || call->ignores_nothing ||
+        call->from_format_1 || truth->type == MUSTER_BOOL)
+        return 0;
+    struct extremes range[POSITIONAL_COUNT];
+    TRY(scan_extremes(scoring, 1, &range, error));
+    struct extremes labels = range[ARG_TRUTH];
+    struct extremes predicted = range[ARG_PREDICTION];
+    /* Only accuracy has negative classes. */
+    bool negative = labels.lowest < 0 && call->kind->reads_text &&
+                    (count_label_axes(scoring) > 0 || (!scoring->preview && predicted.lowest >= 0));
+    if (!negative && (scoring->preview || labels.highest != 255 || predicted.highest >= 254))
+        return 0;
+    double label = negative ? labels.lowest : labels.highest;
+    return FAIL(error, MUSTER_E_INVALID,
+                "column \"%s\" has the label %.10g, which usually marks padding; give ignore=%.10g "
+                "to leave such samples out, or ignore=none to count them",
+                truth->name, label, label);
+}
+
 int readings_choose(struct scoring *scoring, struct muster_error *error)
 {
     scoring->ignored = option_in_type_of(scoring, ARG_IGNORE, ARG_TRUTH);
     scoring->ignored_after_cast = ignored_after_cast(scoring);
     scoring->threshold = option_in_type_of(scoring, ARG_THRESHOLD, ARG_PREDICTION);
-    return choose_multilabel(scoring, error);
+    TRY(refuse_class_ids(scoring, error));
+    TRY(choose_multilabel(scoring, error));
+    return refuse_padding_labels(scoring, error);
 }

@@ -163,6 +163,10 @@ int scoring_bind(struct scoring *scoring, struct muster_error *error);
 size_t scoring_sample_axes(const struct scoring *scoring, enum argument column,
                            size_t axes[static MUSTER_MAX_DIMS]);
 
+/* The size of the truth's `first` axis of samples, or else its last: negative if it varies, and 1
+ * if there is none. */
+int64_t scoring_truth_axis_size(const struct scoring *scoring, bool first);
+
 /* Gives the number of labels of multilabel input, or of targets: the size of the truth's last axis,
  * which must not vary. */
 int scoring_count_labels(const struct scoring *scoring, size_t *out, struct muster_error *error);

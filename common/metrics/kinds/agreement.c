@@ -93,20 +93,13 @@ static int add_to_confusion_matrix(struct block *block, void *context, struct mu
     return 0;
 }
 
-/* Fails if the whole dataset has one class, which is not 0, and nothing says how many there are.
- * scikit-learn's matrix would then have one cell, which is not that class's index. */
-static int check_matrix_size_is_known(const struct scoring *scoring, const double *matrix,
-                                      struct muster_error *error)
+/* Whether a class has any weight in its row or its column of a confusion matrix. */
+static bool class_occurs(const double *matrix, size_t classes, size_t class)
 {
-    size_t last = scoring->classes * scoring->classes - 1;
-    if (last == 0 || scoring->slice || scoring->preview || !classes_come_from_values(scoring))
-        return 0;
-    for (size_t i = 0; i < last; i++)
-        if (matrix[i] != 0)
-            return 0;
-    return FAIL(error, MUSTER_E_INVALID,
-                "only class %zu occurs, so give the number of classes, as with classes=%zu",
-                scoring->classes - 1, scoring->classes);
+    for (size_t other = 0; other < classes; other++)
+        if (matrix[class * classes + other] != 0 || matrix[other * classes + class] != 0)
+            return true;
+    return false;
 }
 
 /* Reports a matrix of the samples' weights, with a row for each label and a column for each
@@ -125,7 +118,10 @@ static int confusion_matrix(struct scoring *scoring, struct muster_error *error)
     TRY(report_shaped(scoring, shape, &matrix, error));
     TRY(scan_sums(scoring, reads, add_to_confusion_matrix, NULL, value_element_count(&shape),
                   matrix, error));
-    return check_matrix_size_is_known(scoring, matrix, error);
+    for (size_t i = 0; i < scoring->classes; i++)
+        if (!class_occurs(matrix, scoring->classes, i))
+            return classes_check_absent(scoring, i, error);
+    return 0;
 }
 
 #define AGREEMENT_ARGS (CLASS_ARGS | ARG(CLASSES))

@@ -60,8 +60,18 @@ static double cross_entropy_of_logits(const double *logits, size_t classes, size
            shifted_logit(logits[label], logits[best]);
 }
 
-/* One sample's log loss. A probability is clipped to DBL_EPSILON away from 0 and 1. */
-static double sample_log_loss(const struct block *block, size_t sample)
+/* How far from 0 and 1 a log loss keeps probabilities: the epsilon of their type, as in
+ * scikit-learn, which gets bf16 as f32. */
+static double clipping_margin(const struct scoring *scoring)
+{
+    uint32_t type = scoring_field(scoring, ARG_PREDICTION)->type;
+    if (!type_is_float(type) || type == MUSTER_F64 || scoring->call->from_format_1)
+        return DBL_EPSILON;
+    return type == MUSTER_F16 ? 0x1p-10 : FLT_EPSILON;
+}
+
+/* One sample's log loss. A probability is clipped to `margin` away from 0 and 1. */
+static double sample_log_loss(const struct block *block, size_t sample, double margin)
 {
     size_t width = block->scoring->width;
     size_t label = (size_t)block->truth[sample];
@@ -70,7 +80,7 @@ static double sample_log_loss(const struct block *block, size_t sample)
         return width > 1 ? cross_entropy_of_logits(scores, width, label)
                          : cross_entropy_of_logits((double[]){0, *scores}, 2, label);
     double likelihood = width > 1 ? scores[label] : label ? *scores : 1 - *scores;
-    return -log(fmin(fmax(likelihood, DBL_EPSILON), 1 - DBL_EPSILON));
+    return -log(fmin(fmax(likelihood, margin), 1 - margin));
 }
 
 /* Returns the predicted probabilities of one sample in the block. Logits are converted in place, by
@@ -98,8 +108,9 @@ static int add_log_losses(struct block *block, void *context, struct muster_erro
 {
     (void)context;
     TRY(check_probabilities_and_labels(block, error));
+    double margin = clipping_margin(block->scoring);
     for (size_t i = 0; i < block->count; i++)
-        block_add(block, i, sample_log_loss(block, i));
+        block_add(block, i, sample_log_loss(block, i, margin));
     return 0;
 }
 

@@ -64,6 +64,11 @@ static int report_single_ratio(struct scoring *scoring, const struct ratio *rati
 static int report_binary(struct scoring *scoring, const struct ratio *ratio,
                          const struct tally *tallies, struct muster_error *error)
 {
+    if (scoring->classes > 2 && scoring->width == 1 && !scoring->multilabel)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "the classes go up to %zu, so give average=macro, weighted, micro or none; if "
+                    "there are only two, push them as 0 and 1",
+                    scoring->classes - 1);
     if (scoring->classes != 2 || scoring->multilabel)
         return FAIL(error, MUSTER_E_INVALID,
                     "there are %zu classes or labels, so give average=macro, weighted, micro or "
@@ -96,6 +101,8 @@ static int report_per_class(struct scoring *scoring, const struct ratio *ratio,
     double *values;
     TRY(report_array(scoring, MAIN_VALUE, scoring->classes, &values, error));
     for (size_t i = 0; i < scoring->classes; i++) {
+        if (tallies[i].predicted == 0 && tallies[i].actual == 0)
+            TRY(classes_check_absent(scoring, i, error));
         double value = ratio->of(tallies[i]);
         values[i] = is_ignored_class(scoring, i) ? NAN
                     : isnan(value)               ? zero_division_value(scoring, NAN)

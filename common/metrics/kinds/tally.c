@@ -53,12 +53,24 @@ static int find_highest_class(struct block *block, void *context, struct muster_
     return 0;
 }
 
-bool classes_come_from_values(const struct scoring *scoring)
+/* Whether only the values tell how many classes there are, and no shape or option does. */
+static bool classes_come_from_values(const struct scoring *scoring)
 {
     return scoring->width == 1 && !(scoring->call->has & (ARG(THRESHOLD) | ARG(CLASSES))) &&
-           scoring_option(scoring, ARG_CLASS_AVERAGE) != AVERAGE_BINARY &&
-           scoring_field(scoring, ARG_PREDICTION)->type != MUSTER_BOOL &&
-           scoring_field(scoring, ARG_TRUTH)->type != MUSTER_BOOL && !scoring->call->from_format_1;
+           scoring_option(scoring, ARG_CLASS_AVERAGE) != AVERAGE_BINARY && !scoring->multilabel &&
+           !scoring->call->from_format_1;
+}
+
+int classes_check_absent(const struct scoring *scoring, size_t absent, struct muster_error *error)
+{
+    /* Slices and resamples have the whole dataset's classes. */
+    if (scoring->table != scoring->dataset || scoring->preview || scoring->classes == 1 ||
+        !classes_come_from_values(scoring))
+        return 0;
+    return FAIL(error, MUSTER_E_INVALID,
+                "class %zu never occurs; give the number of classes, as with classes=%zu, to have "
+                "an entry for each from 0, or renumber the classes to leave it out",
+                absent, scoring->classes);
 }
 
 int classes_count(struct scoring *scoring, struct muster_error *error)

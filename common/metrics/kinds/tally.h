@@ -22,8 +22,10 @@ static inline double predicted_class(const struct block *block, size_t sample)
     return scoring_has(scoring, ARG_THRESHOLD) ? prediction >= scoring->threshold : prediction;
 }
 
-/* Whether only the values tell how many classes there are, and no shape, type or option does. */
-bool classes_come_from_values(const struct scoring *scoring);
+/* Takes a class `absent` that is no label or prediction, for a result with an entry for each class.
+ * Fails if only the values tell how many classes there are: scikit-learn would leave that one out,
+ * and so give the later ones other indexes. */
+int classes_check_absent(const struct scoring *scoring, size_t absent, struct muster_error *error);
 
 /* Works out the number of classes, unless it is already known, and stores it in `scoring->classes`.
  * It comes from the columns' shapes or the metric's options, or else from the highest class that
