@@ -49,6 +49,13 @@ EXPRESSIONS = [
     "map(scores, labels, k=3)",
     "ndcg(scores, kinds, k=3)",
     "ndcg(scores, kinds, relevant=total)",
+    "accuracy(blank, one_hot)",
+    "f1(blank, one_hot, multilabel=true, average=none)",
+    "accuracy(top_ids, kind)",
+    "recall(total, kind, average=none)",
+    "accuracy(kinds, signed)",
+    "iou(kinds, wrapped, average=macro)",
+    "log_loss(certain, label)",
 ]
 
 
@@ -79,6 +86,11 @@ def write_journal():
             one=ids * 0 + 1,
             total=ids * 0 + 5,
             filled=np.float32([0.7, 0.7, -9999.9] * 4),
+            one_hot=np.eye(3)[kinds],
+            blank=np.zeros((rows, 3, 3)),
+            top_ids=scores.argsort(1),
+            signed=kinds - 1,
+            certain=np.float32(ids % 2),
         )
     assert not any(metric.error for metric in out.result().metrics.values())
 
