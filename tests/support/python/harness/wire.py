@@ -28,7 +28,7 @@ def log_in(server, host=b"node", rank=0, world_size=1):
     connection = connect(server.address)
     hello = b"MSTR" + struct.pack("<I", 2) + b"any release\0" + server.token.encode() + b"\0"
     hello += os.urandom(32) + bytes(16) + struct.pack("<?III", False, rank, world_size, 0)
-    hello += b"\0" + struct.pack("<?I", False, 0)
+    hello += b"\0" + struct.pack("<?I?Q", False, 0, False, 0)
     hello += host + b"\0" + struct.pack("<I17Q", 7, *[0] * 17)
     assert exchange(connection, HELLO, hello) == WELCOME
     return connection
