@@ -128,6 +128,72 @@ def test_other_formats_of_boxes(rows, box_format, convert):
     assert score(converted, saved(truth), box_format=box_format) == by_pycocotools(truth, rows)
 
 
+def photos(predict, count=40):
+    """Rows and a file for images of several sizes. `predict` maps true corners to detections."""
+    rng, rows, sizes = np.random.default_rng(1), [], {}
+    for image in range(count):
+        size = sizes[image] = rng.choice([300, 480, 640, 1200], 2)
+        n = 1 + image % 4
+        objects = np.hstack([rng.uniform(0, 0.6, (n, 2)), rng.uniform(0.05, 0.4, (n, 2))])
+        objects *= np.tile(size, 2)
+        corners = np.hstack([objects[:, :2], objects[:, :2] + objects[:, 2:]])
+        corners += rng.uniform(-0.08, 0.08, (n, 4)) * np.tile(objects[:, 2:], 2)
+        labels = rng.choice([1, 2], n)
+        row = {"true_boxes": objects, "true_labels": labels, "area": objects[:, 2:].prod(1)}
+        row |= {"boxes": predict(corners, np.tile(size, 2)), "labels": labels}
+        row |= {"scores": rng.random(n), "crowd": np.zeros(n, int)}
+        rows.append({name: values.tolist() for name, values in row.items()} | {"id": image})
+    truth = truth_of(rows)
+    for record in truth["images"]:
+        record["width"], record["height"] = sizes[record["id"]].tolist()
+    return rows, saved(truth)
+
+
+@pytest.mark.parametrize(
+    ("predict", "box_format", "words"),
+    [
+        (lambda box, size: box / size, "xyxy", "its boxes are normalised to 0..1"),
+        (lambda box, size: box / 2, "xyxy", "another scale"),
+        (lambda box, size: box / size * [512, 384, 512, 384], "xyxy", "another scale"),
+        (lambda box, size: box / size.min() * 800, "xyxy", "another scale"),
+        (lambda box, size: box / size.max() * 640, "xyxy", "another scale"),
+        (lambda box, size: (box + (size.max() - size) / 2) / size.max() * 640, "xyxy", "padded"),
+        (lambda box, size: box, "xywh", "give box_format='xyxy'"),
+    ],
+)
+def test_detections_in_other_units_are_refused(predict, box_format, words):
+    with pytest.raises(muster.MetricError, match=words):
+        score(*photos(predict), box_format=box_format)
+
+
+@pytest.mark.parametrize(
+    "predict",
+    [
+        lambda box, size: box * 0,
+        lambda box, size: box * 0 + size * [0.25, 0.25, 0.75, 0.75],
+        lambda box, size: (box + size * [0.25, 0.25, 0.75, 0.75]) / 2,
+        lambda box, size: np.add(box, [0, 0, 400, 400]),
+        lambda box, size: box + 40,
+        lambda box, size: box + 100,
+    ],
+)
+def test_a_poor_model_gets_its_low_value(predict):
+    assert 0 <= score(*photos(predict, 200), box_format="xyxy")[0] < 0.15
+
+
+def test_normalised_truth_needs_normalised_detections_and_has_no_sizes(rows):
+    in_pixels = score(rows)
+    for row in rows:
+        row["true_boxes"] = (np.array(row["true_boxes"]) / 256).tolist()
+    with pytest.raises(muster.MetricError, match="the true boxes are normalised"):
+        score(rows)
+    for row in rows:
+        row["boxes"] = (np.array(row["boxes"]) / 256).tolist()
+    np.testing.assert_equal(
+        score(rows), [*in_pixels[:3], *[np.nan] * 3, *in_pixels[6:9], *[np.nan] * 3]
+    )
+
+
 def test_no_detections_and_no_objects():
     row = {"boxes": [], "scores": [], "labels": [], "true_boxes": [], "true_labels": []}
     assert np.isnan(score([row])).all()

@@ -12,13 +12,13 @@ from muster._base.errors import Invalid
 from muster._base.optional import needs_package
 from muster._results.table import Table
 from muster.metrics._coco_file import Id, Truth, read_truth, to_id
+from muster.metrics._coco_units import BOX_FORMATS, are_normalised, find_mismatch, to_xywh
 
 # In the order of COCOeval.stats.
 _STATISTICS = (
     *("map", "map_50", "map_75", "map_small", "map_medium", "map_large"),
     *("mar_1", "mar_10", "mar_100", "mar_small", "mar_medium", "mar_large"),
 )
-_BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 
 
 def coco_map(
@@ -48,8 +48,8 @@ def coco_map(
     """
     with needs_package("hotcoco", "muster.metrics.coco_map"):
         import hotcoco  # noqa: F401
-    if box_format not in _BOX_FORMATS:
-        raise Invalid(f"box_format must be one of {_BOX_FORMATS}, not {box_format!r}")
+    if box_format not in BOX_FORMATS:
+        raise Invalid(f"box_format must be one of {BOX_FORMATS}, not {box_format!r}")
     path = "" if annotations is None else os.path.abspath(annotations)
     in_file = read_truth(path) if path else None
 
@@ -75,7 +75,12 @@ def coco_map(
         detections = np.column_stack(
             [images[found.row], found.box, found.numbers(scores), category]
         )
-        return _evaluate(truth, detections, images)
+        if mismatch := find_mismatch(truth, detections, found.given, box_format):
+            raise Invalid(f"column {boxes!r} does not match the truth: {mismatch}")
+        values = _evaluate(truth, detections, images)
+        if are_normalised(truth.box):  # COCO's sizes are in pixels
+            values |= {n: math.nan for n in values if n.endswith(("small", "medium", "large"))}
+        return values
 
     return coco_map
 
@@ -95,13 +100,11 @@ class _Boxes:
                 )
         self.counts = [cell.size // 4 for cell in cells]
         self.row = np.repeat(np.arange(len(cells)), self.counts)
-        given = self._as_floats(_joined(cells), column).reshape(-1, 4)
-        self.require(np.isfinite(given), column, "is NaN or infinite")
-        start, rest = given[:, :2], given[:, 2:]
-        size = rest - start if box_format == "xyxy" else rest
-        self.box = np.hstack([start - size / 2 if box_format == "cxcywh" else start, size])
+        self.given = self._as_floats(_joined(cells), column).reshape(-1, 4)
+        self.require(np.isfinite(self.given), column, "is NaN or infinite")
+        self.box = to_xywh(self.given, box_format)
         self.require(
-            size >= 0,
+            self.box[:, 2:] >= 0,
             column,
             f"has a box of negative width or height, if it is {box_format}; give the right "
             "box_format=, or drop such boxes",

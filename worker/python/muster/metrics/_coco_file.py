@@ -26,6 +26,7 @@ class Truth:
     box: Array  # left, top, width and height
     area: Array
     crowd: Array
+    image_size: Array | None = None  # width and height by an image's number, if all are known
 
 
 def to_id(value: object) -> Id:
@@ -72,7 +73,20 @@ def _truth(contents: object) -> Truth:
             raise ValueError(f"annotations[{place}]: {error}") from None
     rows = np.array([values for _, values in objects], np.float64).reshape(-1, 8)
     image, category = rows[:, :2].T.astype(np.int64)
-    return Truth(images, categories, image, category, rows[:, 2:6], rows[:, 6], rows[:, 7] != 0)
+    box, area, crowd = rows[:, 2:6], rows[:, 6], rows[:, 7] != 0
+    return Truth(images, categories, image, category, box, area, crowd, _sizes(contents, images))
+
+
+def _sizes(contents: object, images: dict[Id, int]) -> Array | None:
+    """Returns the width and height of each image by its number, or None unless all have them."""
+    sizes = np.zeros((len(images), 2))
+    try:
+        for record in _records(contents, "images"):
+            size = [_number(record.get(side), side) for side in ("width", "height")]
+            sizes[images[_id(record, "id")]] = size
+    except ValueError:
+        return None
+    return sizes if (sizes > 0).all() else None
 
 
 def _records(contents: object, name: str) -> list[_Record]:
