@@ -319,10 +319,18 @@ def test_arguments_that_are_not_rows():
 
 
 def test_large_rows_reach_the_metric_a_few_at_a_time():
-    class Largest(Total):
+    class Largest(tm.MaxMetric):  # an aggregation metric, whose ragged rows are joined
         def update(self, preds):
-            self.total = self.total.clamp(min=preds.numel())
+            super().update(float(preds.numel()))
 
     for sizes in ([100_000] * 12, [100_000] * 11 + [1]):
         rows = [torch.zeros(size, dtype=torch.uint8) for size in sizes]
         assert result_of([{"preds": rows}]).eval(Largest()) == 200_000
+
+
+def test_a_users_metric_gets_each_ragged_row_as_a_batch_of_one():
+    class OfFirstRow(Total):
+        def update(self, preds):
+            self.total += preds[0].sum()
+
+    assert result_of([{"preds": [torch.ones(n) for n in (2, 2, 3)]}]).eval(OfFirstRow()) == 7

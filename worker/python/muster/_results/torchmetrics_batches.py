@@ -93,8 +93,13 @@ class Updates:
         # A column that gives `update` a single number, which a push gave for several rows.
         self.number_for_batch = next((c.path for c in numbers if is_repeated(table, c.path)), None)
         self._has_only_scalars = len(self._scalars) == len(self._columns)
-        self._needs_single_rows = self._has_only_scalars or any(
-            not is_repeated(table, column.path) for column in numbers
+        # A user's metric of ragged rows may read only the first of a batch.
+        update = inspect.getattr_static(type(self._inner), "update")
+        is_users = not update.__module__.startswith("torchmetrics.")
+        self._needs_single_rows = (
+            self._has_only_scalars
+            or any(not is_repeated(table, column.path) for column in numbers)
+            or (is_users and bool(self._ragged) and not self._joins_items)
         )
 
     def run(self, by_row: bool) -> None:
