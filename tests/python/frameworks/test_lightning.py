@@ -4,6 +4,7 @@ import math
 import os
 import re
 import warnings
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import lightning.pytorch as pl
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 import pytorch_lightning
 import torch
+import yaml
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from sklearn.metrics import roc_auc_score
 from torch.utils.data import DataLoader, IterableDataset, Subset
@@ -343,6 +345,31 @@ def test_the_numbers_in_a_dict_are_logged_and_arrays_are_not():
     assert make_trainer(aggregate).validate(make_model(), loader()) == [{"stats/rows": 23}]
     assert aggregate.result["stats"]["ids"].tolist() == list(range(23))
     assert copy.deepcopy(aggregate).result is None
+
+
+def test_reading_a_renamed_metric_by_its_given_name_tells_the_new_one():
+    trainer = make_trainer(Aggregate({"val_n": len}))
+    (returned,) = trainer.test(make_model(), loader())
+    from_spawned_rank = ForkingPickler.loads(ForkingPickler.dumps(returned))
+    for values in returned, trainer.callback_metrics, from_spawned_rank:
+        with pytest.raises(KeyError, match=r"'val_n' is logged as 'test_n'.* stages='test'"):
+            values["val_n"]
+        with pytest.raises(KeyError, match=r"^'val_other'$"):
+            values["val_other"]
+    assert yaml.safe_dump(returned) == yaml.dump(returned) == "test_n: 23.0\n"
+    torch.save(returned, "returned.pt")
+    assert torch.load("returned.pt", weights_only=True) == {"test_n": 23}
+
+
+def test_a_dicts_keys_are_renamed_only_if_they_all_name_the_other_stage():
+    values = {"a": {"val_x": 1, "val_y": 2}, "b": {"val": 3}, "c": {"val_set": 4, "train_set": 5}}
+    metrics = {name: lambda _, value=value: value for name, value in values.items()}
+    (returned,) = make_trainer(Aggregate(metrics)).test(make_model(), loader())
+    assert returned == {"a/test_x": 1, "a/test_y": 2, "b/val": 3, "c/val_set": 4, "c/train_set": 5}
+    with pytest.raises(KeyError, match="logged as 'a/test_x'"):
+        returned["a/val_x"]
+    (returned,) = make_trainer(Aggregate(metrics, stages="test")).test(make_model(), loader())
+    assert returned["a/val_x"] == 1
 
 
 def test_a_stage_is_not_logged_under_the_other_stages_name():

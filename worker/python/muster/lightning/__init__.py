@@ -91,6 +91,7 @@ class Aggregate(_Callback):
             metrics=checked.metrics,
             save=None if checked.save is None else str(checked.save),
             expect=expect,
+            renames=_names.serves_both(self._stages),
             open_options={
                 "key": key,
                 "mask": mask,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from muster import Invalid, MetricError, Result
 from muster.adapter import warn
+from muster.lightning._names import value_in_stage
 from muster.lightning._passes import Pass
 
 if TYPE_CHECKING:
@@ -39,6 +40,11 @@ def log_now(
         )
         ended.logged_keys.append(key)
     ended.reports.extend({} for _ in ended.suffixes[len(ended.reports) :])  # loaders with no batch
+    if ended.has_renamed:
+        from muster.lightning._renamed import RenamedMetrics  # needs Lightning's PyYAML
+
+        ended.reports[:] = map(RenamedMetrics, ended.reports)
+        trainer._logger_connector._callback_metrics = RenamedMetrics(trainer.callback_metrics)
 
 
 def separate_loader_reports(ended: Pass) -> None:
@@ -118,7 +124,10 @@ def _values_to_log(
         foreign = {key.removesuffix(suffix) for key in others}
         taken = foreign | set(ended.logged_names.values())
         for name, logged in ended.logged_names.items():
-            metric = dataclasses.replace(result.metrics[name], name=logged)
+            given = result.metrics[name]
+            in_stage = value_in_stage(given.value, ended.stage) if ended.renames else given.value
+            metric = dataclasses.replace(given, name=logged, value=in_stage)
+            ended.has_renamed |= name != logged or in_stage is not given.value
             if metric.error is not None:
                 _report_failure(trainer, ended, metric.error)
             elif name == logged or logged not in foreign:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from muster import Invalid
 
@@ -21,13 +22,29 @@ def name_in_stage(name: str, stage: str) -> str:
     return re.sub(pattern, own, name, flags=re.IGNORECASE)
 
 
+def value_in_stage(value: Any, stage: str) -> Any:
+    """A metric's value, as a new dict if all its keys name the other stage beside something else.
+
+    A MetricCollection with prefix="val_" gives such keys. Any others may be data, such as splits.
+    """
+    keys = list(map(str, value)) if isinstance(value, dict) else []
+    if not keys or any(name_in_stage(key, stage) in (key, _WORDS[stage][1]) for key in keys):
+        return value
+    renamed = {name_in_stage(str(key), stage): item for key, item in value.items()}
+    return renamed if len(renamed) == len(value) else value
+
+
+def serves_both(stages: Sequence[str]) -> bool:
+    """Whether a callback collects both validation and test, and so renames its metrics."""
+    return "validate" in stages and "test" in stages
+
+
 def logged_names(names: Collection[str], stages: Sequence[str], stage: str) -> dict[str, str]:
     """Maps the metrics of a callback that collects `stages` to their names in one of those.
 
     A callback for only one of validation and test keeps the names that it was given.
     """
-    serves_both = "validate" in stages and "test" in stages
-    return {name: name_in_stage(name, stage) if serves_both else name for name in names}
+    return {name: name_in_stage(name, stage) if serves_both(stages) else name for name in names}
 
 
 def without_repeats(own: dict[str, str], of_all: list[dict[str, str]]) -> dict[str, str]:

@@ -35,6 +35,7 @@ class Options:
     metrics: dict[str, Any]
     save: str | None
     expect: bool
+    renames: bool  # whether what names the other stage is logged under this one's name
     open_options: dict[str, Any]
 
     def path(
@@ -87,6 +88,8 @@ class Pass:
         `logged_names` maps the metrics that are to be logged to their names in this stage.
         """
         self.stage, self.logged_names = stage, logged_names
+        self.renames = options.renames
+        self.has_renamed = False  # whether a value has been logged under a new name
         self.is_sanity_check: bool = trainer.sanity_checking
         self.epoch: int = trainer.current_epoch
         self.logger_step: int = trainer.fit_loop.epoch_loop._batches_that_stepped
