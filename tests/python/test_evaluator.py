@@ -1,5 +1,7 @@
 """A Python metric gives what a plain call at `finish` gives, while the script goes on."""
 
+import errno
+import os
 import textwrap
 from pathlib import Path
 
@@ -92,6 +94,11 @@ def test_torch_has_its_weights_seed_modes_and_threads(launch):
             modes = [output.requires_grad, str(output.dtype), str(torch.ones(1).dtype)]
             return [*modes, torch.get_num_threads(), output.double().sum().item()]
 
+        workers = dict(num_workers=1, persistent_workers=True, collate_fn=lambda _: os.getppid())
+        loader = torch.utils.data.DataLoader([0], **workers)
+        has_own_workers = lambda table: list(loader) == [os.getpid()]
+        assert check(has_own_workers, during=lambda: list(loader)) == [True]
+
         def in_fork(table):
             return [*metric(table), torch.backends.cudnn.benchmark, shared.item()]
 
@@ -179,6 +186,24 @@ def test_a_lock_that_another_thread_held_is_no_obstacle(launch):
     """)
 
 
+def test_a_thread_that_wakes_now_and_then_does_not_hide_a_deadlock(launch):
+    source = """
+        import threading
+        muster._evaluator.deadlock._STALL_SECONDS = 0.5
+        lock = threading.Lock()
+
+        def metric(table):
+            threading.Thread(target=threading.Event().wait, args=[1000], daemon=True).start()
+            with lock:
+                return len(table)
+
+        with lock, muster.open("val", [metric], metric_timeout=60) as out:
+            out.push(x=[1])
+        assert out.result()["metric"] == 1
+    """
+    run_quietly(launch, source)
+
+
 def test_a_metric_does_not_join_the_job_or_its_collectives(launch):
     done = launch.torchrun(
         2,
@@ -261,3 +286,117 @@ def test_a_value_of_60_mib_comes_back(make):
         out.push(x=[1])
     is_equal = np.all(out.result()["m"] == make(60 << 17))  # pytest would print both
     assert is_equal
+
+
+def test_a_metrics_writes_reach_the_ranks_files_once_and_in_order(launch):
+    source = """
+        import csv
+        log, opened = open("log.csv", "w", newline=""), []
+        writer = csv.writer(log)
+
+        def metric(table):
+            writer.writerow(table["x"])
+            opened.append(open("own", "a"))
+            return opened[-1].write("own")
+
+        for step in range(2):
+            writer.writerow(["step", step])
+            with muster.open("val", [metric]) as out:
+                out.push(x=[step + 10])
+            assert out.result()["metric"] == 3
+            assert open("own").read() == "own" * (step + 1)
+        log.close()
+    """
+    run_quietly(launch, source)
+    assert Path("log.csv").read_text().split() == ["step,0", "10", "step,1", "11"]
+
+
+@pytest.mark.parametrize("first", ["len", "polars"])
+def test_a_metric_reads_an_earlier_result(launch, first):
+    source = f"""
+        with muster.open("base") as base:
+            base.push(x=[5.0, 5.0, 8.0])
+            base.flush()
+            partial = base.peek()
+        result = base.result()
+        rows = result.table()
+
+        def gain(table):
+            {first}(table)
+            gains = [(each["x"] - table["x"]).tolist() for each in (rows, result.table())]
+            return [*gains, result.eval("sum(x)")]
+
+        with muster.open("val", [gain, lambda table: partial.table()["x"]]) as out:
+            out.push(x=[1.0, 2.0, 3.0])
+        good, bad = out.result().metrics.values()
+        assert good.value == [[4, 3, 5], [4, 3, 5], 18], good
+        assert "partial result" in bad.error
+    """
+    run_quietly(launch, POLARS, source)
+
+
+def test_jax_runs_in_a_new_interpreter_that_has_libraries_settings(launch):
+    source = """
+        import decimal, jax, sklearn
+        jax.config.update("jax_enable_x64", True)
+        third = jax.numpy.ones(1) / 3
+        decimal.getcontext().prec = 3
+        sklearn.set_config(assume_finite=True)
+
+        def metric(table):
+            settings = [str(decimal.Decimal(1) / 3), sklearn.get_config()["assume_finite"]]
+            return [*settings, (third * table["x"])[0].item()]
+
+        assert check(metric) == [["0.333", True, 1 / 3]]
+    """
+    run_quietly(launch, source)
+
+
+def test_the_rank_can_listen_on_its_port_again(launch):
+    source = """
+        import socket
+        server = socket.create_server(("127.0.0.1", 0))
+        address = server.getsockname()
+
+        def is_free():
+            try:
+                return socket.create_server(address).close() is None
+            except OSError:
+                return False
+
+        check(len, later=lambda: (server.close(), wait_until(is_free)))
+    """
+    run_quietly(launch, source)
+
+
+def test_a_rank_that_cannot_fork_still_saves(monkeypatch):
+    def fork():
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr(os, "fork", fork)
+    with muster.open("unforked", [len], save="rows.csv") as out:
+        out.push(x=[1])
+    assert "cannot fork rank 0" in out.result().metrics["len"].error
+    assert Path("rows.csv").read_text().split() == ['"x"', "1"]
+
+
+def test_finish_waits_while_many_passes_await_their_metrics(launch):
+    source = """
+        import multiprocessing, sys
+        gate = multiprocessing.Event()
+
+        class OpensGate:
+            flush = lambda self: None
+            write = lambda self, text: "earlier passes" in text and gate.set()
+
+        muster._base.deadlines._FIRST_REPORT_SECONDS = 0.1
+        sys.stderr, passes = OpensGate(), []
+        while not gate.is_set() and len(passes) < 100:
+            with muster.open("val", {"m": lambda table: gate.wait(100)}) as out:
+                out.push(x=[1])
+            passes.append(out)
+        sys.stderr = sys.__stderr__
+        assert 32 <= len(passes) < 100
+        assert all(out.result()["m"] for out in passes)
+    """
+    run_quietly(launch, source)

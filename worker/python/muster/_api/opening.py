@@ -37,6 +37,7 @@ def _add_functions(work: Work, functions: dict[str, Function]) -> None:
     work.functions.update(functions)
     if work.save:
         path = saving.check_writable(work.save)
+        saving.import_writer(path)
         work.functions[SAVE_METRIC] = functools.partial(Table.save, path=path)
 
 

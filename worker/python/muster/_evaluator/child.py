@@ -22,8 +22,9 @@ from muster._base.errors import Error
 from muster._base.messages import flush_output
 from muster._convert import metric_values
 from muster._convert.references import References
-from muster._evaluator import copying, forking
+from muster._evaluator import copying, earlier_results, forking
 from muster._evaluator.deadlock import thread_ids
+from muster._evaluator.open_files import buffered_writers
 from muster._evaluator.publishing import publish_value
 from muster._native import DEFAULT_TIMEOUT, DatasetHandle, WorkerHandle, die_with_parent
 from muster._results.metric_forms import Function
@@ -65,14 +66,18 @@ def run_in_fork(task: Task, link: Link, function: Function, random_state: tuple[
             os._exit(NEEDS_GPU_STATUS) if os.getpid() == pid else start()
         )
 
+    used: list[object] = []
+
     def prepare() -> Function:
-        """Returns the function, with pools that work and the rank's random state."""
-        forking.restart_pools(list(References(function).objects.values()))
+        """Returns the function, with pools and results that work, and the rank's random state."""
+        used.extend(References(function).objects.values())
+        forking.restart_pools(used)
+        earlier_results.replace_handles(used)
         random.setstate(random_state)
         return function
 
     atexit._clear()  # the rank's handlers
-    _run(task, link, prepare)
+    _run(task, link, prepare, used)
     # As at an interpreter's exit, these end the metric's idle pools and remove their files.
     vars(threading)["_shutdown"]()
     atexit._run_exitfuncs()
@@ -91,6 +96,7 @@ def start_interpreter(
             os.dup2(file.fileno(), 0)
         for descriptor in (0, link.socket, link.stacks_pipe):
             os.set_inheritable(descriptor, True)
+        copying.export_jax_settings()
         bootstrap = _BOOTSTRAP.format(path=list(map(str, sys.path)), module=__name__)
         os.execv(sys.executable, [sys.executable, "-c", bootstrap])
     except Exception as error:
@@ -104,11 +110,14 @@ def run_copy() -> None:
     task, link, sys.argv, settings, copy = pickle.load(sys.stdin.buffer)
     for descriptor in (link.socket, link.stacks_pipe):
         os.set_inheritable(descriptor, False)
-    _run(task, link, lambda: copying.loads(copy, settings))
+    _run(task, link, lambda: copying.loads(copy, settings), [])
 
 
-def _run(task: Task, link: Link, prepare: Callable[[], Function]) -> None:
-    """Calls the function that `prepare` returns on the task's rows, and publishes the value."""
+def _run(task: Task, link: Link, prepare: Callable[[], Function], inherited: list[object]) -> None:
+    """Calls the function that `prepare` returns on the task's rows, and publishes the value.
+
+    Before that it flushes the files that this process has opened, and those among `inherited`.
+    """
     die_with_parent(link.parent_pid)
     forking.ignore_job_signals()
     faulthandler.enable(link.stacks_pipe)
@@ -119,10 +128,15 @@ def _run(task: Task, link: Link, prepare: Callable[[], Function]) -> None:
         worker = WorkerHandle(threading.get_ident(), task.address, task.token, reader=True)
         result = DatasetHandle.attach(worker, *task.dataset).wait(DEFAULT_TIMEOUT, unpublished=True)
         own_threads = thread_ids(os.getpid()) - {threading.get_native_id()}
+        earlier_results.read_through(worker)
         function = prepare()
         parent.send(own_threads)
-        value_json = metric_values.dumps(call_metric(function, result))
-        flush_output()
+        try:
+            value_json = metric_values.dumps(call_metric(function, result))
+        finally:
+            flush_output()
+            for file in buffered_writers(inherited):
+                file.flush()
         publish_value(result, task.metric_name, value_json)
     except BaseException as error:  # even SystemExit is only this metric's failure
         failure = _describe_failure(error)

@@ -1,15 +1,18 @@
 """Copies a metric, with the settings that it would see, for a new interpreter to run."""
 
 import contextlib
+import copy
+import decimal
 import importlib
 import io
 import multiprocessing.reduction
 import operator
+import os
 import pickle
 import random
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -19,7 +22,9 @@ import numpy as np
 
 from muster._convert import torch_tensors
 from muster._convert.references import References
+from muster._evaluator.earlier_results import EarlierResult
 from muster._evaluator.forking import pool_arguments
+from muster._native import ResultHandle
 from muster._results.metric_forms import Function
 
 # Calls that restore a process's settings: a module's name, a function's path in it, and arguments.
@@ -27,14 +32,24 @@ Settings = list[tuple[str, str, tuple[Any, ...]]]
 
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 
+# What torch.backends sets that changes a GPU's results, by the names of torch._C's accessors.
+_TORCH_FLAGS = ("cudnn_enabled", "cudnn_benchmark", "cudnn_deterministic", "cudnn_allow_tf32")
+
 
 def current_settings() -> Settings:
-    """The state of the global random generators, and the modes of NumPy and torch."""
+    """The state of the global random generators, and libraries' modes that change values."""
     settings: Settings = [
         ("random", "setstate", (random.getstate(),)),
         ("numpy", "random.set_state", (np.random.get_state(legacy=False),)),
         ("numpy", "seterr", (None, *map(np.geterr().get, ("divide", "over", "under", "invalid")))),
+        ("decimal", "setcontext", (decimal.getcontext().copy(),)),
+        ("sys", "setrecursionlimit", (sys.getrecursionlimit(),)),
     ]
+    sklearn = sys.modules.get("sklearn._config")
+    if sklearn and sklearn.get_config() != sklearn._global_config:  # else spare the import
+        settings.append(
+            (__name__, "_call_with_options", (sklearn.set_config, sklearn.get_config()))
+        )
     if torch := sys.modules.get("torch"):
         calls: list[tuple[Any, ...]] = [
             ("manual_seed", torch.initial_seed()),  # also of GPUs that are not yet in use
@@ -43,6 +58,9 @@ def current_settings() -> Settings:
             ("set_default_dtype", torch.get_default_dtype()),
             ("set_num_threads", torch.get_num_threads()),
         ]
+        for flag in _TORCH_FLAGS:
+            with contextlib.suppress(AttributeError, RuntimeError):  # not in this torch, or by op
+                calls.append((f"_C._set_{flag}", getattr(torch._C, f"_get_{flag}")()))
         with contextlib.suppress(RuntimeError):  # it was set for each backend
             calls.append(("set_float32_matmul_precision", torch.get_float32_matmul_precision()))
         for device in ("cpu", "cuda") if hasattr(torch, "get_autocast_dtype") else ():
@@ -55,6 +73,19 @@ def current_settings() -> Settings:
             calls.append(("cuda.set_rng_state_all", torch.cuda.get_rng_state_all()))
         settings += [("torch", path, tuple(arguments)) for path, *arguments in calls]
     return settings
+
+
+def export_jax_settings() -> None:
+    """Puts JAX's modes in the environment, since they must hold before its arrays are unpickled."""
+    if jax := sys.modules.get("jax"):
+        for name in ("jax_enable_x64", "jax_default_matmul_precision", "jax_default_prng_impl"):
+            if (value := getattr(jax.config, name, None)) is not None:
+                os.environ[name.upper()] = str(value)
+
+
+def _call_with_options(function: Any, options: dict[str, Any]) -> None:
+    """Calls a function with keyword arguments, for Settings."""
+    function(**options)
 
 
 def _uses_gpu() -> bool:
@@ -72,12 +103,18 @@ def _has_polars_threads() -> bool:
     return False
 
 
-def _is_from_polars(value: object) -> bool:
-    """Whether a value is Polars, or one of its classes, functions or objects."""
+def _packages_with_threads() -> set[str]:
+    """The packages whose threads have started here, and which would wait for those in a fork."""
+    jax_backends = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None)
+    return {*["polars"] * _has_polars_threads(), *["jax", "jaxlib"] * bool(jax_backends)}
+
+
+def _package_of(value: object) -> str:
+    """The name of the package that has this module, class or function, or this object's class."""
     if issubclass(type(value), ModuleType):
-        return value is sys.modules["polars"]
+        return str(vars(value).get("__name__")).partition(".")[0]
     definition = value if issubclass(type(value), type | FunctionType) else type(value)
-    return str(definition.__module__).partition(".")[0] == "polars"
+    return str(definition.__module__).partition(".")[0]
 
 
 def _is_gpu_memory(value: object) -> bool:
@@ -86,11 +123,13 @@ def _is_gpu_memory(value: object) -> bool:
 
 
 def copy_unforkable(functions: Mapping[str, Function]) -> dict[str, bytes]:
-    """Pickles the functions that refer to what a fork lacks: GPU memory, or Polars' threads.
+    """Pickles the functions that refer to what a fork lacks: GPU memory, or a package's threads.
 
     One that cannot be pickled is left out, since it may not use all that it refers to.
     """
-    tests = [_is_gpu_memory] * _uses_gpu() + [_is_from_polars] * _has_polars_threads()
+    tests: list[Callable[[object], bool]] = [_is_gpu_memory] if _uses_gpu() else []
+    if packages := _packages_with_threads():
+        tests.append(lambda value: _package_of(value) in packages)
     copies = {}
     for name, function in functions.items() if tests else ():
         with contextlib.suppress(Exception):
@@ -100,12 +139,14 @@ def copy_unforkable(functions: Mapping[str, Function]) -> dict[str, bytes]:
 
 
 class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
-    """Pickles as cloudpickle does, and also locks and pools, as new ones."""
+    """Pickles as cloudpickle does, and also results, and locks and pools as new ones."""
 
     def reducer_override(self, value: Any) -> Any:
         """Says how to rebuild an object, as pickle's protocol has it."""
         if type(value) in _LOCKS:
             return _LOCKS[type(value)], ()
+        if type(value) is ResultHandle:
+            return copy.copy, (EarlierResult(value),)
         if arguments := pool_arguments(value):
             return type(value), arguments
         return super().reducer_override(value)
@@ -139,9 +180,9 @@ def dumps(function: Function) -> bytes:
     return _pickle((function, attributes))
 
 
-def loads(copy: bytes, settings: Settings) -> Function:
+def loads(pickled: bytes, settings: Settings) -> Function:
     """In a new interpreter: restores the function that `dumps` pickled, and then the settings."""
-    loaded: tuple[Function, list[tuple[object, str, object]]] = _load_script_code(copy)
+    loaded: tuple[Function, list[tuple[object, str, object]]] = _load_script_code(pickled)
     function, attributes = loaded
     for owner, name, value in attributes:
         if vars(owner).get(name, attributes) is not value:

@@ -8,13 +8,21 @@ from pathlib import Path
 from muster._base import deadlines
 from muster._base.errors import Error, Superseded, Timeout
 from muster._base.messages import log
+from muster._convert import metric_values
 from muster._evaluator.child import Task
 from muster._evaluator.process import MAX_FAILURE_CHARACTERS
-from muster._evaluator.publishing import publish_failure
+from muster._evaluator.publishing import publish_failure, publish_value
 from muster._evaluator.snapshot import Snapshot
 from muster._native import MAX_DURATION_MS, DatasetHandle, ResultHandle
 from muster._results.metric_forms import Function
+from muster._results.metric_table import call_metric
 from muster._results.promised import SAVE_METRIC, failure_note
+
+# `finish` waits while this many datasets are sealed and have yet to be scored, since each one's
+# snapshot holds memory; or while this many are pending at all, since each takes one of the worker's
+# 256 waits. The first is lower because that wait depends on no other rank.
+_MAX_SEALED = 32
+_MAX_PENDING = 224
 
 
 @dataclass
@@ -24,6 +32,15 @@ class Work:
     metric_timeout: float
     save: Path | None = None
     functions: dict[str, Function] = field(default_factory=dict)  # by the metric's name
+
+
+def _save(result: ResultHandle, save: Function) -> str | None:
+    """Saves a dataset's file, which needs no fork. Returns None, or why it failed."""
+    try:
+        publish_value(result, SAVE_METRIC, metric_values.dumps(call_metric(save, result)))
+    except Exception as error:
+        return str(error) if isinstance(error, Error) else repr(error)
+    return None
 
 
 class Evaluator:
@@ -36,20 +53,29 @@ class Evaluator:
         self._snapshots: set[Snapshot] = set()
         self._metric_lock = threading.Lock()  # one metric runs at a time
         self._threads: list[tuple[threading.Thread, Work]] = []  # one for each dataset
+        self._pending: dict[DatasetHandle, bool] = {}  # whether each is sealed
+        self._progress = threading.Condition()
         self._stopped = False
         self.unsaved: dict[Path, str] = {}  # why each file that was asked for is not there
 
     def schedule(self, dataset: DatasetHandle, title: str, work: Work) -> None:
         """Forks this process, to run a dataset's Python metrics and save once it is complete.
 
-        `work` holds those, and `title` names the thread that waits for that.
+        `work` holds those, and `title` names the thread that waits for that. It then waits if too
+        many datasets are pending.
         """
-        snapshot: Snapshot | str
+        snapshot: Snapshot | str = "it is no Python metric"
         try:
-            snapshot = Snapshot(work.functions)
-            self._snapshots.add(snapshot)
+            if work.functions.keys() - {SAVE_METRIC}:
+                snapshot = Snapshot(work.functions)
+                self._snapshots.add(snapshot)
         except Exception as error:  # readers wait for these metrics, whatever went wrong
-            snapshot = f"cannot fork rank {self._rank} to run it: {error}"
+            snapshot = (
+                f"cannot fork rank {self._rank} to run it: {error}; result.eval(function) runs it "
+                "with no fork"
+            )
+        with self._progress:
+            self._pending[dataset] = False
         self._threads = [(thread, old) for thread, old in self._threads if thread.is_alive()]
         same_file = [thread for thread, old in self._threads if work.save and old.save == work.save]
         arguments = dataset, work, snapshot, same_file
@@ -58,6 +84,20 @@ class Evaluator:
         )
         thread.start()
         self._threads.append((thread, work))
+        self._wait_for_room()
+
+    def _wait_for_room(self) -> None:
+        """Waits, for up to the default timeout, until few enough datasets are pending."""
+
+        def has_room() -> bool:
+            """Whether another dataset would be within the limits."""
+            return len(self._pending) < _MAX_PENDING and sum(self._pending.values()) < _MAX_SEALED
+
+        with self._progress:
+            for interval in deadlines.report_intervals(deadlines.check_timeout(None)):
+                if self._progress.wait_for(has_room, interval):
+                    return
+                log(f"still waiting for {len(self._pending)} earlier passes to be scored and saved")
 
     def report_unsaved(self, work: Work, reason: object) -> None:
         """Prints why the file `work.save` was not saved, and records that, so that the exit fails.
@@ -113,6 +153,8 @@ class Evaluator:
         result = None
         try:
             result = dataset.wait(MAX_DURATION_MS, unpublished=True)
+            with self._progress:
+                self._pending[dataset] = True
             summary = result.summary()
             owners = {metric["name"]: metric["promised_by"] for metric in summary["metrics"]}
             identity = summary["name"], summary["step"], summary["generation"]
@@ -133,6 +175,9 @@ class Evaluator:
             if isinstance(snapshot, Snapshot):
                 snapshot.close()
                 self._snapshots.remove(snapshot)
+            with self._progress:
+                del self._pending[dataset]
+                self._progress.notify_all()
 
     def _run_metric(
         self,
@@ -142,17 +187,19 @@ class Evaluator:
         work: Work,
         snapshot: Snapshot | str,
     ) -> None:
-        """Has the snapshot compute the metric `name`, or save the dataset's file.
+        """Has the snapshot compute the metric `name`, or saves the dataset's file.
 
         The metric's process sends the value to the aggregator; this sends any failure, and records
         a file that was not saved. `identity` is the dataset's name, step and generation.
         """
-        timeout = deadlines.exit_timeout() if name == SAVE_METRIC else work.metric_timeout
-        task = Task(*self._credentials, identity, name, timeout)
+        task = Task(*self._credentials, identity, name, work.metric_timeout)
         with self._metric_lock:
             if self._stopped:
                 return
-            failure = snapshot if isinstance(snapshot, str) else snapshot.run(task)
+            if name == SAVE_METRIC:
+                failure = _save(result, work.functions[name])
+            else:
+                failure = snapshot if isinstance(snapshot, str) else snapshot.run(task)
         if name == SAVE_METRIC and work.save:
             self.unsaved.pop(work.save, None)
             if failure is not None:

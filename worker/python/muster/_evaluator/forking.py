@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import ctypes
-import fcntl
 import functools
 import gc
 import multiprocessing.forkserver
@@ -11,7 +10,6 @@ import multiprocessing.pool
 import os
 import re
 import signal
-import stat
 import sys
 import warnings
 from pathlib import Path
@@ -119,11 +117,15 @@ def pool_arguments(value: Any) -> tuple[Any, ...] | None:
 
 
 def restart_pools(objects: list[Any]) -> None:
-    """In a fork: gives each pool among `objects` workers of its own, in place of the rank's."""
+    """In a fork: gives each pool and DataLoader among `objects` workers other than the rank's."""
+    torch_data = sys.modules.get("torch.utils.data")
     for value in objects:
         if arguments := pool_arguments(value):
             _replaced.append(vars(value).copy())
             value.__init__(*arguments)
+        elif torch_data and issubclass(type(value), torch_data.DataLoader):
+            _replaced.append(vars(value).copy())
+            vars(value)["_iterator"] = None  # which has any persistent workers
 
 
 def clone_shared_tensors(functions: object) -> list[tuple[Any, Any]]:
@@ -136,22 +138,3 @@ def clone_shared_tensors(functions: object) -> list[tuple[Any, Any]]:
     tensors = filter(is_tensor, References(functions).objects.values())
     dense = (each for each in tensors if each.is_cpu and str(each.layout) == "torch.strided")
     return [(each, each.detach().clone()) for each in dense if each.is_shared()]
-
-
-def read_positions() -> dict[int, int]:
-    """The position in each regular file that this process has open to read only, by descriptor."""
-    positions = {}
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        with contextlib.suppress(OSError):
-            mode = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
-            if mode == os.O_RDONLY and stat.S_ISREG(os.fstat(descriptor).st_mode):
-                positions[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)
-    return positions
-
-
-def reopen_files(positions: dict[int, int]) -> None:
-    """In a fork: opens the files of `read_positions` anew, so that reading moves no one else's."""
-    for descriptor, position in positions.items():
-        with contextlib.suppress(OSError), open(f"/proc/self/fd/{descriptor}", "rb", 0) as file:
-            file.seek(position)
-            os.dup2(file.fileno(), descriptor, os.get_inheritable(descriptor))

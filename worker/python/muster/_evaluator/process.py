@@ -11,14 +11,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from muster._evaluator.child import NEEDS_GPU_STATUS, STOP_SIGNAL, Link
-from muster._evaluator.deadlock import endless_waits
+from muster._evaluator.deadlock import DeadlockDetector
 
 MAX_FAILURE_CHARACTERS = 20_000
 START_SECONDS = 600.0  # a new interpreter may have to import torch from a slow filesystem
 _STOP_SECONDS = 5.0
 _CHECK_SECONDS = 0.1
 _EXIT_CHECK_SECONDS = 0.002
-_CUDA_IN_FORK = r"(?i)cuda.*(initiali[sz]|forked)"  # in the errors of torch, CuPy and others
+# What torch, CuPy and others raise in a fork of a process that has used a GPU.
+_GPU_IN_FORK = r"(?i)cuda.*(initiali[sz]|forked)|autograd's threading"
 _CALLERS_FRAMES = (
     r"(?m)^  File .* in call_metric\n(  .*\n)*"  # Muster's, and the rank's at the fork
 )
@@ -54,25 +55,24 @@ class MetricProcess:
             self._process.start()
         self._pid = self._process.pid or 0
 
-    def wait(self, timeout: float) -> Failure | None:
+    def wait(self, timeout: float, *, is_fork: bool) -> Failure | None:
         """Waits for the metric, which may run for `timeout` seconds. Returns None if it succeeded.
 
         The process is then gone, with any that the metric has started.
         """
         with self._socket, self._stacks:
             try:
-                return self._wait_for_answer(timeout)
+                return self._wait_for_answer(timeout, is_fork)
             finally:
                 self._wait_for_exit()
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(self._pid, signal.SIGKILL)
                 self._wait_for_exit()
 
-    def _wait_for_answer(self, timeout: float) -> Failure | None:
+    def _wait_for_answer(self, timeout: float, is_fork: bool) -> Failure | None:
         """Waits until the process answers, dies, deadlocks or runs out of time."""
         deadline = time.monotonic() + START_SECONDS
-        own_threads: set[int] | None = None
-        waits: dict[int, str] | None = None
+        deadlock: DeadlockDetector | None = None  # once the metric has started
         while time.monotonic() < deadline:
             is_alive = self._process.is_alive()
             if self._socket.poll(_CHECK_SECONDS):
@@ -81,15 +81,14 @@ class MetricProcess:
                 except (EOFError, OSError):
                     return self._explain_death()
                 if not isinstance(answer, set):
-                    return answer and Failure(answer, bool(re.search(_CUDA_IN_FORK, answer)))
-                own_threads, deadline = answer, time.monotonic() + timeout
+                    return answer and Failure(answer, bool(re.search(_GPU_IN_FORK, answer)))
+                deadlock = DeadlockDetector(self._pid, answer, is_fork)
+                deadline = time.monotonic() + timeout
             elif not is_alive:
                 return self._explain_death()
-            elif own_threads is not None:
-                earlier, waits = waits, endless_waits(self._pid, own_threads)
-                if waits and waits == earlier:
-                    return Failure(f"it is deadlocked\n{self._stop()}", may_be_from_fork=True)
-        if own_threads is None:
+            elif deadlock and deadlock.check():
+                return Failure(f"it is deadlocked\n{self._stop()}", may_be_from_fork=True)
+        if deadlock is None:
             return Failure(f"its process did not start in {START_SECONDS:g} s\n{self._stop()}")
         return Failure(f"it ran for longer than metric_timeout, {timeout:g} s\n{self._stop()}")
 

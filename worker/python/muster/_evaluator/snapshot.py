@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from multiprocessing.connection import Connection, Pipe
 
 from muster._base import deadlines
-from muster._evaluator import child, copying, forking
+from muster._evaluator import child, copying, forking, open_files
 from muster._evaluator.child import Task
 from muster._evaluator.lone_job import leave_job
 from muster._evaluator.process import START_SECONDS, MetricProcess, describe_exit
@@ -25,9 +25,10 @@ class Snapshot:
         self._functions = functions
         self._random_state = random.getstate()
         self._settings = copying.current_settings()
-        self._file_positions = forking.read_positions()
+        self._file_positions = open_files.read_positions()
         self._copies = copying.copy_unforkable(functions)
         clones = forking.clone_shared_tensors(functions)
+        open_files.flush_writers()
 
         self._socket, forks_socket = Pipe()
         rank_pid = os.getpid()
@@ -38,6 +39,7 @@ class Snapshot:
                     self._socket.close()
                     die_with_parent(rank_pid)
                     forking.separate_from_rank()
+                    open_files.release_listeners()
                     leave_job()
                     for tensor, clone in clones:
                         tensor.data = clone
@@ -90,10 +92,10 @@ class Snapshot:
         function, copy = self._functions[task.metric_name], self._copies.get(task.metric_name)
         note = ""
         if copy is None:
-            forking.reopen_files(self._file_positions)
+            open_files.reopen_readers(self._file_positions)
             failure = MetricProcess(
                 lambda link: child.run_in_fork(task, link, function, self._random_state)
-            ).wait(task.timeout)
+            ).wait(task.timeout, is_fork=True)
             if not failure or not failure.may_be_from_fork:
                 return failure.reason if failure else None
             note = f"\nThat was in a new interpreter, since a fork failed: {failure.reason}"
@@ -104,5 +106,5 @@ class Snapshot:
                 copy=lambda: copy or copying.dumps(function),
                 settings=self._settings,
             )
-        ).wait(task.timeout)
+        ).wait(task.timeout, is_fork=False)
         return failure.reason + note if failure else None

@@ -1,6 +1,7 @@
 """Writes a result's rows to a file, which appears whole or not at all."""
 
 import contextlib
+import importlib
 import os
 from pathlib import Path
 
@@ -41,6 +42,15 @@ def check_writable(given: str | os.PathLike[str]) -> Path:
         cure = "; make its directory first" if isinstance(error, FileNotFoundError) else ""
         raise Invalid(f"cannot save to {str(path)!r}: {error.strerror}{cure}") from error
     return path
+
+
+def import_writer(path: Path) -> None:
+    """Imports what `save` needs for this path, so that a thread can save during a fork or exit."""
+    file_format, needs_pyarrow = FILE_FORMATS[path.suffix.lower()]
+    if needs_pyarrow:
+        importlib.import_module("muster._files.arrow")
+    if file_format == "parquet":
+        importlib.import_module("pyarrow.parquet")
 
 
 def save(result: ResultHandle, root: Field, path: Path) -> None:
