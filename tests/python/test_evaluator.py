@@ -369,14 +369,21 @@ def test_the_rank_can_listen_on_its_port_again(launch):
     run_quietly(launch, source)
 
 
-def test_a_rank_that_cannot_fork_still_saves(monkeypatch):
+def test_a_rank_that_cannot_fork_still_scores_and_saves(monkeypatch):
     def fork():
         raise OSError(errno.ENOMEM, "Cannot allocate memory")
 
     monkeypatch.setattr(os, "fork", fork)
-    with muster.open("unforked", [len], save="rows.csv") as out:
+    sizes = [1]
+    with muster.open("unforked", {"m": lambda table: sizes * len(table)}) as out:
+        out.push(x=[1, 2])
+    sizes.clear()
+    assert out.result()["m"] == [1, 1]
+
+    generator = (size for size in sizes)
+    with muster.open("unforked", {"m": lambda _: list(generator)}, save="rows.csv") as out:
         out.push(x=[1])
-    assert "cannot fork rank 0" in out.result().metrics["len"].error
+    assert "cannot fork rank 0" in out.result().metrics["m"].error
     assert Path("rows.csv").read_text().split() == ['"x"', "1"]
 
 

@@ -33,8 +33,6 @@ from muster._results.metric_table import call_metric
 STOP_SIGNAL = signal.SIGRTMAX  # makes the process write its stacks, and die
 NEEDS_GPU_STATUS = 75  # a fork exits with this when its metric starts CUDA
 
-_BOOTSTRAP = "import sys; sys.path[:] = {path!r}; from {module} import run_copy; run_copy()"
-
 
 class Task(NamedTuple):
     """One metric to compute and publish."""
@@ -83,6 +81,12 @@ def run_in_fork(task: Task, link: Link, function: Function, random_state: tuple[
     atexit._run_exitfuncs()
 
 
+def interpreter_command(main: Callable[[], None]) -> list[str]:
+    """The command of a new interpreter that has this one's import path, and calls `main`."""
+    start = f"from {main.__module__} import {main.__name__} as main; main()"
+    return [sys.executable, "-c", f"import sys; sys.path[:] = {list(map(str, sys.path))}; {start}"]
+
+
 def start_interpreter(
     task: Task, link: Link, copy: Callable[[], bytes], settings: copying.Settings
 ) -> None:
@@ -96,9 +100,7 @@ def start_interpreter(
             os.dup2(file.fileno(), 0)
         for descriptor in (0, link.socket, link.stacks_pipe):
             os.set_inheritable(descriptor, True)
-        copying.export_jax_settings()
-        bootstrap = _BOOTSTRAP.format(path=list(map(str, sys.path)), module=__name__)
-        os.execv(sys.executable, [sys.executable, "-c", bootstrap])
+        os.execve(sys.executable, interpreter_command(run_copy), copying.environment())
     except Exception as error:
         Connection(link.socket).send(
             f"it cannot be pickled ({error}); have it refer only to what can be"

@@ -75,12 +75,14 @@ def current_settings() -> Settings:
     return settings
 
 
-def export_jax_settings() -> None:
-    """Puts JAX's modes in the environment, since they must hold before its arrays are unpickled."""
+def environment() -> dict[str, str]:
+    """A new interpreter's variables. They have JAX's modes, which unpickling its arrays needs."""
+    variables = dict(os.environ)
     if jax := sys.modules.get("jax"):
         for name in ("jax_enable_x64", "jax_default_matmul_precision", "jax_default_prng_impl"):
             if (value := getattr(jax.config, name, None)) is not None:
-                os.environ[name.upper()] = str(value)
+                variables[name.upper()] = str(value)
+    return variables
 
 
 def _call_with_options(function: Any, options: dict[str, Any]) -> None:

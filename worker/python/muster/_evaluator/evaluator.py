@@ -71,8 +71,8 @@ class Evaluator:
                 self._snapshots.add(snapshot)
         except Exception as error:  # readers wait for these metrics, whatever went wrong
             snapshot = (
-                f"cannot fork rank {self._rank} to run it: {error}; result.eval(function) runs it "
-                "with no fork"
+                f"cannot fork rank {self._rank}, nor copy the function to a new process: {error}; "
+                "result.eval(function) needs neither"
             )
         with self._progress:
             self._pending[dataset] = False

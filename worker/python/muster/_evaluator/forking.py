@@ -19,7 +19,7 @@ from muster._base.messages import flush_output
 from muster._convert.references import References
 from muster._convert.torch_tensors import is_tensor
 
-_JOB_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+JOB_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _OMP_PAUSE_SOFT = 1
 _FORK_WARNING = r".*multi-?threaded.*fork|os\.fork.*multi-?threaded"
 
@@ -35,7 +35,7 @@ def fork() -> int:
     """
     flush_output()
     _stop_openmp_threads()
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _JOB_SIGNALS)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, JOB_SIGNALS)
     try:
         # Python and JAX warn that a fork may deadlock, which Muster detects.
         warnings.filterwarnings("ignore", _FORK_WARNING, module=__name__)
@@ -63,15 +63,15 @@ def _stop_openmp_threads() -> None:
 
 def _handle_job_signals(handler: Any) -> None:
     """Sets the handler of the signals that a scheduler sends to a job."""
-    for number in _JOB_SIGNALS:
+    for number in JOB_SIGNALS:
         signal.signal(number, handler)
 
 
 def ignore_job_signals() -> None:
     """Ignores a scheduler's signals here, but not in child processes, which a pool ends by one."""
     _handle_job_signals(lambda *_: None)  # SIG_IGN would outlast an exec
-    block = functools.partial(signal.pthread_sigmask, signal.SIG_BLOCK, _JOB_SIGNALS)
-    unblock = functools.partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, _JOB_SIGNALS)
+    block = functools.partial(signal.pthread_sigmask, signal.SIG_BLOCK, JOB_SIGNALS)
+    unblock = functools.partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, JOB_SIGNALS)
     os.register_at_fork(after_in_child=lambda: _handle_job_signals(signal.SIG_DFL))
     os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=unblock)
     unblock()
@@ -79,7 +79,7 @@ def ignore_job_signals() -> None:
 
 def defer_job_signals() -> None:
     """Blocks a scheduler's signals, also across an exec, until `ignore_job_signals`."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, _JOB_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_BLOCK, JOB_SIGNALS)
 
 
 def separate_from_rank() -> None:

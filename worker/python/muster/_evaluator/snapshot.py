@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import os
+import pickle
 import random
 import signal
+import sys
 from collections.abc import Mapping
 from multiprocessing.connection import Connection, Pipe
 
@@ -16,12 +18,17 @@ from muster._evaluator.process import START_SECONDS, MetricProcess, describe_exi
 from muster._native import die_with_parent
 from muster._results.metric_forms import Function
 
+_SPAWNED_SOCKET = 3  # the descriptor of serve_copies's link to the rank
+
 
 class Snapshot:
     """The rank's end of one such fork. The fork answers each Task with None, or why it failed."""
 
     def __init__(self, functions: Mapping[str, Function]) -> None:
-        """Forks this process, to run `functions` later. Raises OSError if it cannot."""
+        """Forks this process, to run `functions` later, or else copies them to a new interpreter.
+
+        Raises if neither can be done.
+        """
         self._functions = functions
         self._random_state = random.getstate()
         self._settings = copying.current_settings()
@@ -33,7 +40,10 @@ class Snapshot:
         self._socket, forks_socket = Pipe()
         rank_pid = os.getpid()
         with forks_socket:
-            self._pid = forking.fork()
+            try:
+                self._pid = forking.fork()
+            except OSError:  # such as when the kernel will not commit the rank's memory twice
+                self._pid = self._spawn(forks_socket)
             if self._pid == 0:
                 try:
                     self._socket.close()
@@ -47,6 +57,24 @@ class Snapshot:
                 finally:
                     os._exit(1)  # never into the rank's code, or its exit handlers
         self._copies.clear()
+
+    def _spawn(self, socket: Connection) -> int:
+        """Starts a new interpreter that serves copies of the functions, and returns its pid."""
+        copies = {name: copying.dumps(function) for name, function in self._functions.items()}
+        with open(os.memfd_create("snapshot"), "w+b") as file:
+            pickle.dump((os.getpid(), sys.argv, self._settings, copies), file)
+            file.seek(0)
+            return os.posix_spawn(
+                sys.executable,
+                child.interpreter_command(serve_copies),
+                copying.environment(),
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, file.fileno(), 0),
+                    (os.POSIX_SPAWN_DUP2, socket.fileno(), _SPAWNED_SOCKET),
+                ],
+                setsid=True,
+                setsigmask=forking.JOB_SIGNALS,
+            )
 
     def run(self, task: Task) -> str | None:
         """Has the fork compute and publish one metric. Returns None, or why it failed."""
@@ -89,9 +117,10 @@ class Snapshot:
 
     def _compute(self, task: Task) -> str | None:
         """Runs a metric in a fork or, if a fork cannot, in a new interpreter. Returns as `run`."""
-        function, copy = self._functions[task.metric_name], self._copies.get(task.metric_name)
+        copy = self._copies.get(task.metric_name)
         note = ""
         if copy is None:
+            function = self._functions[task.metric_name]
             open_files.reopen_readers(self._file_positions)
             failure = MetricProcess(
                 lambda link: child.run_in_fork(task, link, function, self._random_state)
@@ -108,3 +137,14 @@ class Snapshot:
             )
         ).wait(task.timeout, is_fork=False)
         return failure.reason + note if failure else None
+
+
+def serve_copies() -> None:
+    """The main program of a new interpreter that is a Snapshot for a rank which cannot fork."""
+    snapshot = Snapshot.__new__(Snapshot)
+    rank_pid, sys.argv, snapshot._settings, snapshot._copies = pickle.load(sys.stdin.buffer)
+    os.set_inheritable(_SPAWNED_SOCKET, False)
+    die_with_parent(rank_pid)
+    leave_job()
+    with contextlib.suppress(EOFError, OSError):  # the rank has gone
+        snapshot._serve(Connection(_SPAWNED_SOCKET))
