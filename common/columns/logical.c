@@ -113,11 +113,26 @@ bool logical_merge(const char *a, const char *b, char out[static MAX_LOGICAL_TYP
         write_decimal_type(both, out);
         return true;
     }
-    const struct time_kind *kind = find_time_kind(a);
-    if (!kind || kind != find_time_kind(b) || !*time_zone(a) || !*time_zone(b))
+    const struct time_kind *x = find_time_kind(a);
+    const struct time_kind *y = find_time_kind(b);
+    if (!x || !y || a[1] != b[1] || x->type != MUSTER_I64 || y->type != MUSTER_I64 ||
+        !*time_zone(a) != !*time_zone(b))
         return false;
-    snprintf(out, MAX_LOGICAL_TYPE_BYTES + 1, "%sUTC", kind->prefix);
+    char merged[MAX_LOGICAL_TYPE_BYTES + 1];
+    snprintf(merged, sizeof merged, "%s%s", (x->digits > y->digits ? x : y)->prefix,
+             strcmp(time_zone(a), time_zone(b)) == 0 ? time_zone(a) : "UTC");
+    memcpy(out, merged, strlen(merged) + 1);
     return true;
+}
+
+uint64_t logical_unit_ratio(const char *coarse, const char *fine)
+{
+    const struct time_kind *from = find_time_kind(coarse);
+    const struct time_kind *to = find_time_kind(fine);
+    uint64_t ratio = 1;
+    for (int i = 0; from && to && i < to->digits - from->digits; i++)
+        ratio *= 10;
+    return ratio;
 }
 
 const char *logical_name(const char *logical, char text[static LOGICAL_TEXT_BYTES])

@@ -22,8 +22,13 @@ static inline bool logical_is_decimal(const char *logical)
 bool logical_is_valid(const char *logical, uint32_t type);
 
 /* Writes to `out` the logical type that holds the values of both, and returns false if there is
- * none. Decimals widen, and timestamps of different zones take UTC. `out` may be `a` or `b`. */
+ * none. Decimals widen, times of 64 bits take the finer unit, and timestamps of different zones
+ * take UTC. `out` may be `a` or `b`. */
 bool logical_merge(const char *a, const char *b, char out[static MAX_LOGICAL_TYPE_BYTES + 1]);
+
+/* How many of the units of `fine` one unit of `coarse` has. It is 1 unless both are times, and the
+ * unit of `fine` is finer. */
+uint64_t logical_unit_ratio(const char *coarse, const char *fine);
 
 /* Writes a logical type as people read it, such as "timestamp[us, UTC]", and returns `text`. */
 const char *logical_name(const char *logical, char text[static LOGICAL_TEXT_BYTES]);

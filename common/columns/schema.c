@@ -1,6 +1,7 @@
 #include "common/columns/schema.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -158,10 +159,32 @@ static int find_or_add_field(struct schema *schema, const char *name, size_t *in
     return append_field(schema, name, parent_size ? (int32_t)parent : -1, error);
 }
 
+/* Whether a column is of f64 scalars on the host, and all that are present, one at least, are
+ * NaN. */
+static bool has_only_nans(const struct column *column)
+{
+    if (column->type != MUSTER_F64 || column->ndim || column->flags & MUSTER_DEVICE)
+        return false;
+    bool any = false;
+    for (struct element_run run = {0}; column_next_run(column, &run); any = true) {
+        for (int64_t i = run.first; i < run.end; i++) {
+            double value;
+            memcpy(&value, column->data + i * 8, sizeof value);
+            if (!isnan(value))
+                return false;
+        }
+    }
+    return any;
+}
+
 /* Describes the type of a column that `rank` pushed. For integers that may later be converted to
- * floats, it includes their largest magnitude, which decides whether that is exact. */
+ * another type or unit, it includes their largest magnitude, which decides whether that is exact.
+ */
 static struct field_type pushed_type(const struct column *column, uint32_t rank)
 {
+    if (has_only_nans(column))
+        return (struct field_type){.has_nan_pushes = true, .rank = rank};
+    bool is_time = column->logical && column->type == MUSTER_I64;
     struct field_type type = {.type = column->type,
                               .ndim = column->ndim,
                               .widens = column->flags & MUSTER_WIDEN && !column->logical,
@@ -176,7 +199,7 @@ static struct field_type pushed_type(const struct column *column, uint32_t rank)
             return (struct field_type){.ndim = 1, .has_json_lists = true, .rank = rank};
         type.has_elements = true;
         type.has_values = column->type != MUSTER_NULL;
-        if (!type.widens)
+        if (!type.widens && (!is_time || column->flags & MUSTER_DEVICE))
             break;
         for (int64_t i = run.first; i < run.end; i++) {
             int64_t value;
@@ -195,6 +218,38 @@ static bool fits_json(const struct field_type *type)
     return !type->has_values || (type->type != MUSTER_BYTES && !type->logical[0]);
 }
 
+/* Whether a type is of scalar floats other than f64, among which an f64 NaN is not missing. */
+static bool is_narrow_float(const struct field_type *type)
+{
+    return type->has_values && !type->ndim && type_is_float(type->type) && type->type != MUSTER_F64;
+}
+
+/* Gives `to` the logical type that also holds values of the type `logical`, with magnitudes up to
+ * `largest`. Returns false, and changes nothing, if there is none or a time would overflow. */
+static bool absorb_logical_type(struct field_type *to, const char *logical, uint64_t largest)
+{
+    char merged[sizeof to->logical];
+    if (!logical_merge(to->logical, logical, merged))
+        return false;
+    uint64_t own_ratio = logical_unit_ratio(to->logical, merged);
+    uint64_t other_ratio = logical_unit_ratio(logical, merged);
+    if ((own_ratio > 1 && to->largest_integer > INT64_MAX / own_ratio) ||
+        (other_ratio > 1 && largest > INT64_MAX / other_ratio))
+        return false;
+    to->largest_integer = MAX(to->largest_integer * own_ratio, largest * other_ratio);
+    memcpy(to->logical, merged, strlen(merged) + 1);
+    return true;
+}
+
+/* Widens a type of decimals to hold integers of a magnitude up to `largest`. Returns false, and
+ * changes nothing, if that takes too many digits. */
+static bool absorb_integers(struct field_type *to, uint64_t largest)
+{
+    char logical[sizeof to->logical];
+    snprintf(logical, sizeof logical, "d:%d,0", snprintf(NULL, 0, "%" PRIu64, largest));
+    return absorb_logical_type(to, logical, 0);
+}
+
 /* Makes `to` a type that also holds the values of `from`. Returns false, and changes nothing, if
  * that would take other elements or dimensions than it has. */
 static bool absorb_type(struct field_type *to, const struct field_type *from)
@@ -204,19 +259,25 @@ static bool absorb_type(struct field_type *to, const struct field_type *from)
     bool fits;
     if ((to->has_json_lists && !fits_json(from)) || (from->has_json_lists && !fits_json(to)))
         return false;
+    if ((to->has_nan_pushes && is_narrow_float(from)) ||
+        (from->has_nan_pushes && is_narrow_float(to)))
+        return false;
     if (!from->has_values) /* between two such types, the order of the pushes must not decide */
         fits = to->has_values || from->ndim < to->ndim || from->type <= to->type;
     else if (to->has_values && from->widens && type_is_float(to->type))
         fits = from->largest_integer <= float_exact_limit(to->type);
+    else if (to->has_values && from->widens && logical_is_decimal(to->logical))
+        fits = absorb_integers(to, from->largest_integer);
     else if (!to->has_values || from->type != to->type || (to->widens && !from->widens))
         fits = false;
     else if (from->logical[0] && to->logical[0])
-        fits = logical_merge(from->logical, to->logical, to->logical);
+        fits = absorb_logical_type(to, from->logical, from->largest_integer);
     else
         fits = from->logical[0] == to->logical[0];
     if (fits) {
         to->has_elements |= from->has_elements;
         to->has_json_lists |= from->has_json_lists;
+        to->has_nan_pushes |= from->has_nan_pushes;
         to->largest_integer = MAX(to->largest_integer, from->largest_integer);
     }
     return fits;
@@ -231,6 +292,8 @@ static const char *describe_type(const struct field_type *type, char text[static
     const char *name = logical_describe(field_type_logical(type), type->type, logical);
     if (type->has_json_lists && !type->has_values)
         snprintf(text, TYPE_TEXT_BYTES, "json with 1 dimension a row");
+    else if (field_type_keeps_nans(type))
+        snprintf(text, TYPE_TEXT_BYTES, "f64");
     else if (type->type == MUSTER_NULL)
         snprintf(text, TYPE_TEXT_BYTES, "%s list of %u dimension%s",
                  type->has_elements ? "a" : "an empty", type->ndim, plural(type->ndim));
@@ -270,7 +333,8 @@ static int fail_type_mismatch(const struct field *field, const struct field_type
  * bool. */
 static int check_type_for_role(const struct field *field, struct muster_error *error)
 {
-    const struct field_type *type = &field->proposed;
+    static const struct field_type nans = {.type = MUSTER_F64, .has_values = true};
+    const struct field_type *type = field->proposed.has_nan_pushes ? &nans : &field->proposed;
     bool unknown = !type->has_values;
     bool keyable = unknown || type_is_integer(type->type) || type->type == MUSTER_TEXT;
     char text[TYPE_TEXT_BYTES];

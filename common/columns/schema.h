@@ -5,6 +5,7 @@
 
 #include "common/base/limits.h"
 #include "common/columns/logical.h"
+#include "common/columns/number.h"
 
 #define DEFAULT_KEY "id"
 
@@ -28,23 +29,38 @@ struct field_type {
     /* Some rows are lists of JSON values, so all are read as such. The other members describe the
      * other rows, which must agree as if there were none. */
     bool has_json_lists;
-    bool widens;   /* all values so far are MUSTER_WIDEN integers, so it may yet become a float */
+    /* Some push had only f64 NaNs, which is how pandas gives missing values of any type. The other
+     * members describe the other pushes. */
+    bool has_nan_pushes;
+    bool widens;   /* all values so far are MUSTER_WIDEN integers, so the type may yet change */
     uint32_t rank; /* the rank whose push set the type */
-    /* The largest magnitude, which a float type would have to hold exactly. */
+    /* The largest magnitude of such integers or of times, which another type or unit must hold. */
     uint64_t largest_integer;
     char logical[MAX_LOGICAL_TYPE_BYTES + 1]; /* "" for none */
 };
 
+/* Whether a field has pushes of only NaNs, and f64 holds all its other values. If it does not,
+ * those pushes' rows are missing. */
+static inline bool field_type_keeps_nans(const struct field_type *type)
+{
+    return type->has_nan_pushes && type->ndim == 0 &&
+           (!type->has_values || type->type == MUSTER_F64 ||
+            (type->widens && type->largest_integer <= float_exact_limit(MUSTER_F64)));
+}
+
 /* The type of the elements that a field is read with. */
 static inline uint8_t field_type_element(const struct field_type *type)
 {
+    if (field_type_keeps_nans(type))
+        return MUSTER_F64;
     return type->has_json_lists ? MUSTER_JSON : type->type;
 }
 
 /* A field's logical type, or NULL if it has none. */
 static inline const char *field_type_logical(const struct field_type *type)
 {
-    return type->logical[0] && !type->has_json_lists ? type->logical : NULL;
+    bool replaced = type->has_json_lists || field_type_keeps_nans(type);
+    return type->logical[0] && !replaced ? type->logical : NULL;
 }
 
 /* The name of an int64 column that says which dataset the rows' ids are indices into. Its high 32

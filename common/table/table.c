@@ -15,6 +15,10 @@ void table_free(struct table *table)
 {
     for (size_t i = 0; i < table->field_count; i++)
         free((void *)table->sources[i].contiguous);
+    for (struct converted *block; (block = table->converted);) {
+        table->converted = block->next;
+        budget_free(block);
+    }
     free(table->sources);
     free(table->fields);
     buffer_free(&table->conflict_columns);

@@ -1,6 +1,6 @@
-/* An assembled dataset: an ordered index of its rows, over chunks that are never copied. Of rows
- * with the same key, the winner is the one in the earliest chunk, and the others are duplicates.
- * Once built a table never changes, so any number of threads may read it. */
+/* An assembled dataset: an ordered index of its rows, over chunks that are copied only to change
+ * their type. Of rows with the same key, the winner is the one in the earliest chunk, and the
+ * others are duplicates. Once built a table never changes, so any number of threads may read it. */
 #ifndef COMMON_TABLE_TABLE_H
 #define COMMON_TABLE_TABLE_H
 
@@ -28,6 +28,11 @@ static inline bool field_converts_to_json(const struct muster_field *field,
     return field->type == MUSTER_JSON && field->ndim == 1 && !column_holds_json_lists(column);
 }
 
+/* The header of a block of memory that a table owns. */
+struct converted {
+    struct converted *next;
+};
+
 struct table {
     /* Set by the owner before table_build, and freed by table_free. */
     struct chunk **chunks; /* in order of precedence */
@@ -41,6 +46,7 @@ struct table {
     bool is_unfinished;          /* a rank may have stopped short of its last rows */
     bool trusts_repeated_values; /* each is taken for its rows' own, so no field has flags */
 
+    struct converted *converted; /* the list of memory that convert_chunks allocated */
     size_t mask, padding;        /* fields of the schema, or SIZE_MAX if no push had them */
     size_t key[MAX_KEY_COLUMNS]; /* fields of the schema */
     size_t key_count;

@@ -2,6 +2,7 @@
 
 import csv
 import datetime as dt
+import io
 import itertools
 import json
 import random
@@ -228,6 +229,48 @@ def test_integers_join_the_floats_that_a_null_made_in_pandas(table_of, order):
     np.testing.assert_array_equal(table_of(*frames[::order])["x"], [1, 2, np.nan])
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("rows", [1, 2, 4])
+@pytest.mark.parametrize("as_lists", [False, True])
+def test_the_nans_of_an_empty_chunk_of_a_csv_are_missing(table_of, order, rows, as_lists):
+    text = "id,note,ok,count,none\n0,,,,\n1,,,,\n2,a,True,7,\n3,,False,8,\n"
+    chunks = list(pd.read_csv(io.StringIO(text), chunksize=rows))[::order]
+    table = table_of(*(chunk.to_dict("list") if as_lists else chunk for chunk in chunks))
+    assert table["note"] == [None, None, "a", None]
+    assert table["ok"] == [None, None, True, False]
+    np.testing.assert_array_equal(table["count"], [np.nan, np.nan, 7, 8])
+    np.testing.assert_array_equal(table["none"], [np.nan] * 4)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_push_of_nans_is_missing_beside_any_other_type(table_of, order):
+    values = {"day": dt.date.min, "list": [0.5], "d": {"k": 1}, "big": 2**60, "json": [{"k": 1}]}
+    pushes = [dict.fromkeys(values, np.nan), {key: [row] for key, row in values.items()}]
+    assert table_of(*pushes[::order]).to_pylist() == [dict.fromkeys(values), values][::order]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_times_take_the_finest_unit_of_any_push(table_of, order):
+    pushes = []
+    for unit, ticks in ("s", [-1, 2]), ("ns", [2 * 10**9, 5]), ("ms", [7, -1000]):
+        times = np.array(ticks, f"M8[{unit}]")
+        pushes.append({"id": times, "lengths": [[time - np.datetime64(0, "s")] for time in times]})
+    table = table_of(*pushes[::order])
+    assert (table["id"].dtype, table["lengths"].dtype) == ("M8[ns]", "m8[ns]")
+    assert table["id"].tolist() == [-(10**9), 5, 7 * 10**6, 2 * 10**9]
+    assert table["lengths"].ravel().tolist() == table["id"].tolist()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("rows", [1, 5])
+def test_integers_join_decimals(table_of, order, rows):
+    prices = [0, Decimal("1.25"), -(2**63), 3, Decimal("3.0")][::order]
+    parts = [prices[start : start + rows] for start in range(0, 5, rows)]
+    table = table_of(*({"id": part, "pair": [[p, None] for p in part]} for part in parts))
+    assert list(map(str, table["id"])) == [f"{-(2**63)}.00", "0.00", "1.25", "3.00"]
+    assert pa.table(table)["pair"].to_pylist() == [[price, None] for price in table["id"]]
+
+
 @pytest.mark.parametrize("has_pyarrow", [True, False])
 def test_a_frame_of_pandas_comes_back_with_its_dtypes(table_of, monkeypatch, has_pyarrow):
     times = pd.Series(
@@ -282,6 +325,10 @@ def test_decimals_widen_and_several_zones_become_utc(table_of, order):
         ([EPOCH], [EPOCH.replace(tzinfo=PARIS)], r"timestamp\[us, Europe/Paris\].*timestamp\[us\]"),
         ([EPOCH], [7], r"is i64.*was timestamp\[us\]"),
         (["1"], [Decimal(1)], r"is decimal\(1, 0\).*was text"),
+        ([dt.datetime.max], np.array([1], "M8[ns]"), r"is timestamp\[ns\].*timestamp\[us\]"),
+        (np.array([1], "M8[ns]"), [dt.datetime.min], r"is timestamp\[us\].*timestamp\[ns\]"),
+        (np.ones(1, np.float32), [np.nan], "is f64.*was f32"),
+        ([Decimal(1)], [0.5], "is f64.*was decimal"),
         ([None], [EPOCH, EPOCH.date()], "mixes kinds"),
         ([None], [Decimal("NaN")], "push None"),
         ([None], np.array([1], "M8[ps]"), "does not fit"),

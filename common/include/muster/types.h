@@ -61,7 +61,7 @@ enum muster_type {
 enum muster_column_flag {
     MUSTER_RAGGED = 1 << 0, /* `shape` holds ndim sizes for each row */
     MUSTER_REPEAT = 1 << 1, /* the buffers hold one row, which stands for every row */
-    MUSTER_WIDEN = 1 << 2,  /* MUSTER_I64 that becomes floating point if other pushes are */
+    MUSTER_WIDEN = 1 << 2,  /* MUSTER_I64 that becomes floats or decimals if other pushes are */
     MUSTER_DEVICE = 1 << 3, /* `data` is a CUDA device pointer; other buffers are on the host */
 };
 

@@ -1,6 +1,7 @@
 """Converts the values of a push to the columns that libworker takes."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -79,6 +80,21 @@ def _column_from_rows(name: str, arrays: list[FlatArray], valid: Array | None) -
     return _make_column(name, joined, shapes, RAGGED, valid)
 
 
+def _is_number(value: Any) -> bool:
+    """Whether a simplified value is one integer or float."""
+    if isinstance(value, FlatArray):
+        is_plain = not value.shape and not value.logical
+        return is_plain and value.type.is_number and value.type is not Type.BOOL
+    return type(value) in (int, float)
+
+
+def _nans_as_missing(rows: list[Any]) -> list[Any]:
+    """Replaces NaN with None among rows that are no numbers, as pandas marks missing ones so."""
+    others = [None if type(row) is float and math.isnan(row) else row for row in rows]
+    present = [row for row in others if row is not None]
+    return others if present and not any(map(_is_number, present)) else rows
+
+
 @contextlib.contextmanager
 def _errors_naming(name: str) -> Iterator[None]:
     """Turns a failed conversion in the block into an Invalid that names the column."""
@@ -132,7 +148,7 @@ class ColumnBatch:
         if (flat := from_scalars(values)) is not None:
             self.columns.append(_make_column(name, flat, (), 0))
             return
-        values = [simplify(value) for value in values]
+        values = _nans_as_missing([simplify(value) for value in values])
         present = [value for value in values if value is not None]
         valid = None if len(present) == len(values) else np.array([v is not None for v in values])
         dicts = sum(isinstance(value, dict) for value in present)

@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 
 from muster._base.column_types import Array, Type, decode_strings, to_numpy
-from muster._base.logical_types import (
-    DURATION,
-    NANOSECONDS,
-    NUMPY_UNITS,
-    TIMESTAMP,
-    to_values,
-)
+from muster._base.logical_types import DECIMAL, NUMPY_UNITS, to_values
 from muster._convert import torch_tensors
 from muster._native import merge_logical_types
 
@@ -32,7 +26,7 @@ class FlatArray:
     type: Type
     shape: tuple[int, ...]
     data: Any  # a 1-d NumPy array, a list of encoded strings, or a tensor on a GPU
-    widens: bool = False  # integers of Python or a frame, which become floats beside other floats
+    widens: bool = False  # integers of Python or a frame, which join floats or decimals beside them
     logical: str | None = None  # what the elements stand for; see _base.logical_types
     valid: Array | None = None  # false for each missing element, whose data is zero or empty
 
@@ -175,34 +169,35 @@ def change_unit(times: Array, unit: str, stored: Type) -> Array:
     return ticks
 
 
+def _integers_to_decimals(array: FlatArray) -> FlatArray:
+    """Returns an array of integers as decimals."""
+    texts = [b"%d" % value for value in array.data.tolist()]
+    digits = max((len(text.lstrip(b"-")) for text in texts), default=1)
+    return FlatArray(Type.TEXT, array.shape, texts, logical=f"{DECIMAL}{digits},0")
+
+
 def _to_one_logical_type(arrays: list[FlatArray]) -> list[FlatArray]:
     """Gives arrays the logical type that holds all their values, with times in the finest unit.
 
-    Raises NotRectangular if there is none.
+    Python's integers join decimals. Raises NotRectangular if there is no such type.
     """
     kinds = {array.logical for array in arrays}
     if len(kinds) == 1:
         return arrays
-    mixed = NotRectangular(
-        "it mixes kinds of values, such as dates and timestamps, timestamps with and without a "
-        "zone, or decimals and other numbers; convert them to one"
-    )
-    logical_types = [kind for kind in kinds if kind]
-    if len(logical_types) < len(kinds):
-        raise mixed
-    unit = None
-    if all(kind.startswith((TIMESTAMP, DURATION)) for kind in logical_types):
-        unit = min((kind[2] for kind in logical_types), key=NANOSECONDS.__getitem__)
-        logical_types = [kind[:2] + unit + kind[3:] for kind in logical_types]
-    merged = logical_types[0]
-    for kind in logical_types:
-        if not (merged := merge_logical_types(merged, kind)):
-            raise mixed
+    if any(kind and kind.startswith(DECIMAL) for kind in kinds):
+        arrays = [_integers_to_decimals(array) if array.widens else array for array in arrays]
+    merged = arrays[0].logical
+    for kind in {array.logical for array in arrays}:
+        if not (merged := merged and kind and merge_logical_types(merged, kind)):
+            raise NotRectangular(
+                "it mixes kinds of values, such as dates and timestamps, timestamps with and "
+                "without a zone, or decimals and floats; convert them to one"
+            )
     converted = [dataclasses.replace(array, logical=merged) for array in arrays]
     for array, old in zip(converted, arrays, strict=True):
-        if unit and old.logical and old.logical[2] != unit:
+        if merged and old.logical and old.type is Type.I64 and old.logical[2] != merged[2]:
             times = array.data.view(f"m8[{NUMPY_UNITS[old.logical[2]]}]")
-            array.data = change_unit(times, NUMPY_UNITS[unit], array.type)
+            array.data = change_unit(times, NUMPY_UNITS[merged[2]], array.type)
     return converted
 
 
