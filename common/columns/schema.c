@@ -184,7 +184,6 @@ static struct field_type pushed_type(const struct column *column, uint32_t rank)
 {
     if (has_only_nans(column))
         return (struct field_type){.has_nan_pushes = true, .rank = rank};
-    bool is_time = column->logical && column->type == MUSTER_I64;
     struct field_type type = {.type = column->type,
                               .ndim = column->ndim,
                               .widens = column->flags & MUSTER_WIDEN && !column->logical,
@@ -193,20 +192,23 @@ static struct field_type pushed_type(const struct column *column, uint32_t rank)
         snprintf(type.logical, sizeof type.logical, "%s", column->logical);
     if (column->type == MUSTER_NULL && column->ndim == 0)
         return type;
+    bool is_measured = type.widens || (column->logical && column->type == MUSTER_I64 &&
+                                       !(column->flags & MUSTER_DEVICE));
     /* What is missing still has its elements, which may hold anything. */
     for (struct element_run run = {0}; column_next_run(column, &run);) {
         if (column_holds_json_lists(column))
             return (struct field_type){.ndim = 1, .has_json_lists = true, .rank = rank};
         type.has_elements = true;
-        type.has_values = column->type != MUSTER_NULL;
-        if (!type.widens && (!is_time || column->flags & MUSTER_DEVICE))
-            break;
         for (int64_t i = run.first; i < run.end; i++) {
+            if (!column_has_element(column, i))
+                continue;
+            type.has_values = true;
+            if (!is_measured)
+                return type;
             int64_t value;
             memcpy(&value, column->data + i * 8, sizeof value);
             uint64_t magnitude = value < 0 ? -(uint64_t)value : (uint64_t)value;
-            if (column_has_element(column, i))
-                type.largest_integer = MAX(type.largest_integer, magnitude);
+            type.largest_integer = MAX(type.largest_integer, magnitude);
         }
     }
     return type;

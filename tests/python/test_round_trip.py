@@ -342,6 +342,35 @@ def test_values_that_no_one_type_holds_are_refused(first, second, words):
             out.push(x=second)
 
 
+def test_extension_types_of_arrow_give_their_values(table_of):
+    tensors = np.arange(48).reshape(2, 2, 3, 4)
+    turned = tensors.transpose(0, 3, 1, 2)
+    plain = pa.FixedShapeTensorArray.from_numpy_ndarray(tensors)
+    kind = pa.fixed_shape_tensor(pa.int64(), [2, 3, 4], permutation=[2, 0, 1])
+    columns = {
+        "plain": plain,
+        "turned": pa.ExtensionArray.from_storage(kind, plain.storage),
+        "gap": plain.take([None, 1]),
+        "flag": pa.array([2, None], pa.bool8()),
+    }
+    table = table_of(pa.table(columns))
+    np.testing.assert_array_equal(table["plain"], tensors, strict=True)
+    np.testing.assert_array_equal(table["turned"], turned, strict=True)
+    assert [row["gap"] for row in table.to_pylist()] == [None, tensors[1].tolist()]
+    assert list(map(repr, table["flag"])) == ["True", "None"]
+    with muster.open("test") as out, pytest.raises(muster.Invalid, match="periods"):
+        out.push(pa.table(pd.DataFrame({"month": pd.period_range("2020-01", "2020-02", freq="M")})))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("kind", [pa.float64(), pa.string(), pa.timestamp("s")], ids=str)
+def test_lists_of_only_nulls_do_not_decide_the_type(table_of, order, kind):
+    values = {"text": ["a"], "count": [1], "price": [Decimal("1.5")]}
+    blank = dict.fromkeys(values, pa.array([[None]], pa.list_(kind)))
+    table = table_of(*[blank, {key: [row] for key, row in values.items()}][::order])
+    assert table.to_pylist() == [{key: [None] for key in values}, values][::order]
+
+
 def test_keys_are_compared_and_ordered_by_value(table_of):
     keys = list(
         map(Decimal, ["10", "-1.5", "9.99", "-1", "0", "-20", "123456789012.5", "0.5", "10.00"])

@@ -5,6 +5,8 @@ of structs, or else a list with an entry for each item.
 """
 
 import itertools
+import json
+import math
 import struct
 import sys
 from typing import Any
@@ -198,8 +200,37 @@ def _take(values: Any, indices: Array, valid: Array) -> Any:
     return [items[i] if present else None for i, present in zip(indices, valid, strict=True)]
 
 
+def _unflatten(array: FlatArray, layout: dict[str, Any]) -> FlatArray:
+    """Makes the last axis a tensor of the "shape" and any "permutation" that `layout` has."""
+    places = np.arange(math.prod(array.shape)).reshape(*array.shape[:-1], *layout["shape"])
+    if order := layout.get("permutation"):
+        places = np.moveaxis(places, np.array(order) - len(order), range(-len(order), 0))
+    tensor = array.take(places.ravel(), np.ones(places.size, np.bool_))
+    tensor.shape = places.shape
+    return tensor
+
+
 def _read(source: Slice) -> Any:
-    """Copies some items of an Arrow array of any type."""
+    """Copies some items of an Arrow array of any type, extension types included.
+
+    Raises TypeError for an extension type whose stored numbers are not its values.
+    """
+    metadata, stored = source.metadata(), _read_storage(source)
+    extension = metadata.get(b"ARROW:extension:name")
+    if extension == b"arrow.bool8":
+        return FlatArray(Type.BOOL, stored.shape, stored.data != 0, valid=stored.valid)
+    if extension == b"arrow.fixed_shape_tensor":
+        layout = json.loads(metadata[b"ARROW:extension:metadata"])
+        if isinstance(stored, FlatArray):
+            return _unflatten(stored, layout)
+        return [row and _unflatten(row, layout) for row in stored]
+    if extension == b"pandas.period":
+        raise TypeError(f'"{source.name}" holds periods; convert them to timestamps or text')
+    return stored
+
+
+def _read_storage(source: Slice) -> Any:
+    """Copies some items of an Arrow array as they are stored, whatever its extension type."""
     kind = source.format
     if kind == "n":
         return from_scalars([None] * source.count)

@@ -80,6 +80,17 @@ class Slice:
         self.start: int = start + array.offset if array else 0  # in the array's buffers
         self.count: int = 0 if not array else array.length if count < 0 else count
 
+    def metadata(self) -> dict[bytes, bytes]:
+        """The field's metadata, which is a count of pairs, and then each string after its size."""
+        if not (address := self.schema.metadata):
+            return {}
+        strings, at = [], address + 4
+        for _ in range(2 * ctypes.c_int32.from_address(address).value):
+            size = ctypes.c_int32.from_address(at).value
+            strings.append(ctypes.string_at(at + 4, size))
+            at += 4 + size
+        return dict(zip(strings[::2], strings[1::2], strict=True))
+
     def child(self, index: int, start: int = 0, count: int = -1) -> "Slice":
         """Some items of a child array, or all of them."""
         array = self._array.children[index].contents if self._array else None

@@ -88,11 +88,12 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float)
 
 
-def _nans_as_missing(rows: list[Any]) -> list[Any]:
-    """Replaces NaN with None among rows that are no numbers, as pandas marks missing ones so."""
-    others = [None if type(row) is float and math.isnan(row) else row for row in rows]
-    present = [row for row in others if row is not None]
-    return others if present and not any(map(_is_number, present)) else rows
+def _simplify_rows(values: list[Any]) -> list[Any]:
+    """Simplifies each row. NaN among rows that are no numbers is None, as pandas means it."""
+    rows = [None if isinstance(v, float) and math.isnan(v) else simplify(v) for v in values]
+    if any(map(_is_number, rows)) or all(row is None for row in rows):
+        return [simplify(v) if row is None else row for v, row in zip(values, rows, strict=True)]
+    return rows
 
 
 @contextlib.contextmanager
@@ -148,7 +149,7 @@ class ColumnBatch:
         if (flat := from_scalars(values)) is not None:
             self.columns.append(_make_column(name, flat, (), 0))
             return
-        values = _nans_as_missing([simplify(value) for value in values])
+        values = _simplify_rows(values)
         present = [value for value in values if value is not None]
         valid = None if len(present) == len(values) else np.array([v is not None for v in values])
         dicts = sum(isinstance(value, dict) for value in present)
