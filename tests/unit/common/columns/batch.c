@@ -88,7 +88,8 @@ Test(batch, no_truncation_is_accepted_and_no_corruption_escapes_the_bytes)
 
 static int admit(struct schema *schema, const char *name, uint8_t type, int64_t loose_integer)
 {
-    struct column column = {.name = name, .elements = 1, .type = type};
+    static const int64_t zero;
+    struct column column = {name, (const uint8_t *)&zero, .elements = 1, .type = type};
     if (loose_integer)
         column = (struct column){name, (const uint8_t *)&loose_integer, .elements = 1,
                                  .type = MUSTER_I64, .flags = MUSTER_WIDEN};
