@@ -406,6 +406,15 @@ def test_metrics_read_decimals_by_value_and_slice_by_any_type():
             result.eval(f"mean({column})")
 
 
+def test_ideal_grades_may_be_decimals_but_not_missing():
+    with muster.open("test") as out:
+        out.push_row(s=[0.1, 0.9], r=[2, 1], exact=[Decimal(2), Decimal(1)], gap=[2, 1, None])
+    expected = (1 + 2 / np.log2(3)) / (2 + 1 / np.log2(3))
+    assert out.result().eval("ndcg(s, r, ideal=exact)") == pytest.approx(expected)
+    with pytest.raises(muster.MetricError, match="missing element"):
+        out.result().eval("ndcg(s, r, ideal=gap)")
+
+
 def test_ranks_agree_on_types_which_outlast_a_restart(serve):
     server = serve("--data-dir", "data")
     for rank, (at, price, marks) in enumerate(

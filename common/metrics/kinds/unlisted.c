@@ -1,6 +1,7 @@
 #include "common/metrics/kinds/unlisted.h"
 
 #include "common/columns/cells.h"
+#include "common/columns/logical.h"
 #include "common/columns/number.h"
 
 int unlisted_check_lists(const struct scoring *scoring, const struct candidates *candidates,
@@ -55,6 +56,20 @@ size_t unlisted_count_grades(const struct scoring *ordered, const struct candida
                : 0;
 }
 
+/* Converts a cell's numbers or decimals to doubles. Returns false if one is missing. */
+static bool read_numbers(const struct cell *cell, double *out)
+{
+    size_t size;
+    numbers_to_doubles(cell->column->type, cell_bytes(cell, &size), (size_t)cell->count, out);
+    for (int64_t i = 0; i < cell->count; i++) {
+        if (!column_has_element(cell->column, cell->first + i))
+            return false;
+        if (logical_is_decimal(cell->column->logical))
+            out[i] = logical_decimal_to_double(cell->column, cell->first + i);
+    }
+    return true;
+}
+
 /* Copies the values that query number `index` has in the `ideal=` column to `out`. Fails unless
  * all of its rows have the same ones. */
 static int read_judged_grades(const struct scoring *ordered, const struct candidates *candidates,
@@ -69,10 +84,9 @@ static int read_judged_grades(const struct scoring *ordered, const struct candid
         if (first.column && !cells_same_bits(&first, &cell))
             return FAIL_IN_ROW(error, ordered, ARG_IDEAL, (int64_t)row,
                                "differs from another row of the same query");
-        size_t size;
-        if (!first.column)
-            numbers_to_doubles(cell.column->type, cell_bytes(&cell, &size), (size_t)cell.count,
-                               out);
+        if (!first.column && !read_numbers(&cell, out))
+            return FAIL_IN_ROW(error, ordered, ARG_IDEAL, (int64_t)row,
+                               "has a missing element; leave it out of the list");
         first = cell;
     }
     return 0;
