@@ -1,8 +1,10 @@
 """A Python metric gives what a plain call at `finish` gives, while the script goes on."""
 
 import errno
+import gc
 import os
 import textwrap
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -407,3 +409,16 @@ def test_finish_waits_while_many_passes_await_their_metrics(launch):
         assert all(out.result()["m"] for out in passes)
     """
     run_quietly(launch, source)
+
+
+def test_finish_keeps_none_of_the_scripts_objects_alive():
+    tensor = type("Tensor", (), {})()
+    reference = weakref.ref(tensor)
+    gc.disable()
+    try:
+        with muster.open("freed", [len]) as out:
+            out.push(x=[1])
+        del tensor
+        assert reference() is None
+    finally:
+        gc.enable()

@@ -24,11 +24,14 @@ def _descriptors(file_type: int) -> Iterator[int]:
 
 def buffered_writers(others: Iterable[Any] = ()) -> Iterator[Any]:
     """Yields the buffered writers of regular files: those not frozen by gc, and among `others`."""
-    # One call into C, since a thread that ran meanwhile could not resize a tuple that is listed.
-    tracked = itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()]))
-    objects, same = itertools.tee(itertools.chain(tracked, others))
-    is_buffered = map(_BUFFERED_TYPE_IDS.__contains__, map(id, map(type, same)))
-    for file in list(itertools.compress(objects, is_buffered)):
+    # The list is filled, searched and emptied in one call into C. Another thread that ran meanwhile
+    # would fail to resize a tuple that it is building, because of the list's reference to it.
+    objects = list(others)
+    fill = map(objects.extend, itertools.starmap(gc.get_objects, [()]))
+    is_buffered = map(_BUFFERED_TYPE_IDS.__contains__, map(id, map(type, objects)))
+    search, empty = itertools.compress(objects, is_buffered), itertools.starmap(objects.clear, [()])
+    files: list[Any] = list(filter(None, itertools.chain(fill, search, empty)))
+    for file in files:
         with contextlib.suppress(OSError, ValueError):  # it is closed or detached
             buffer = getattr(file, "buffer", file)
             raw = getattr(buffer, "raw", buffer)
