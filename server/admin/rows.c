@@ -67,14 +67,13 @@ static void emit_element(struct emitter *out, const struct column *column, int64
 {
     const int64_t *offsets = column->offsets;
     char text[LOGICAL_TEXT_BYTES];
-    if (!column_has_element(column, index))
-        emit_null(out, NULL);
-    else if (column->logical)
+    bool has_value = column_has_element(column, index);
+    if (has_value && column->logical)
         emit_sized_text(out, NULL, text, logical_format(column->logical, column, index, text));
-    else if (type_is_string(column->type))
+    else if (has_value && type_is_string(column->type))
         emit_string(out, NULL, column->type, column->data + offsets[index],
                     (size_t)(offsets[index + 1] - offsets[index]));
-    else if (type_is_number(column->type))
+    else if (has_value && type_is_number(column->type))
         emit_number(out, column->type, column->data + (size_t)index * type_size(column->type));
     else
         emit_null(out, NULL);
