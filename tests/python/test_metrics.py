@@ -2,9 +2,11 @@
 
 import copy
 import ctypes
+import faulthandler
 import importlib
 import os
 import pickle
+import signal
 import sys
 from pathlib import Path
 
@@ -62,6 +64,8 @@ def test_an_exception_crash_or_hang_is_that_metrics_error_with_its_traceback():
     def hangs(table):
         ctypes.PyDLL(None).pause()  # holding the GIL
 
+    faulthandler.enable(sys.__stderr__)
+    signal.signal(signal.SIGSEGV, signal.SIG_DFL)  # as Lightning does at the end of a fit
     metrics = [raises, crashes, hangs, len, "auroc(score, label)"]
     result = result_of(metrics, metric_timeout=3)
     for name, words in [

@@ -122,6 +122,9 @@ def _run(task: Task, link: Link, prepare: Callable[[], Function], inherited: lis
     """
     die_with_parent(link.parent_pid)
     forking.ignore_job_signals()
+    # If the rank had enabled it, enabling would not restore handlers that were reset since.
+    faulthandler.disable()
+    faulthandler.unregister(STOP_SIGNAL)
     faulthandler.enable(link.stacks_pipe)
     faulthandler.register(STOP_SIGNAL, link.stacks_pipe, chain=True)
     parent = Connection(link.socket)
