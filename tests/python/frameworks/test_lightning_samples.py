@@ -274,10 +274,11 @@ def test_a_step_may_return_a_tensor_whose_memory_is_not_its_values(check):
             return {"x": whole}
 
         def replicated(batch):
-            from torch.distributed.tensor import DTensor, Replicate, init_device_mesh
+            # The oldest torch has these only under this name.
+            from torch.distributed._tensor import DTensor, Replicate, init_device_mesh
 
             mesh = init_device_mesh("cpu", (ranks(),))
-            return {"x": DTensor.from_local(batch, mesh, [Replicate()])}
+            return {"x": DTensor.from_local(batch, mesh, [Replicate()], run_check=False)}
 
         yield outcome(loader(), freed), "freed or shrunk"
         if ranks() > 1:
