@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "common/base/limits.h"
+#include "common/columns/json_typed.h"
 #include "common/columns/logical.h"
 #include "common/columns/number.h"
 
@@ -142,7 +143,7 @@ static void unreference_rows(struct shared_rows *batch)
 struct array_node {
     struct shared_rows *batch;
     const void *buffers[3];
-    void *owned[2]; /* the buffers that had to be converted */
+    void *owned[3]; /* the buffers that had to be converted */
     struct ArrowArray **pointers;
     struct ArrowArray children[];
 };
@@ -155,8 +156,8 @@ static void release_array(struct ArrowArray *array)
         if (array->children[i]->release)
             array->children[i]->release(array->children[i]);
     unreference_rows(node->batch);
-    free(node->owned[0]);
-    free(node->owned[1]);
+    for (size_t i = 0; i < COUNT_OF(node->owned); i++)
+        free(node->owned[i]);
     free(node);
     array->release = NULL;
 }
@@ -227,8 +228,8 @@ static int export_decimals(struct shared_rows *batch, const struct muster_column
 }
 
 /* Fills in `array` as a flat Arrow array of a column's `count` elements. `valid` has a byte for
- * each, 0 for a null, or is NULL. Only bools and 16-bit floats are copied. Returns 0 or
- * ENOMEM. */
+ * each, 0 for a null, or is NULL. Only bools, 16-bit floats, decimals and JSON with typed values
+ * are copied. Returns 0 or ENOMEM. */
 static int export_elements(struct shared_rows *batch, const struct muster_column *column,
                            int64_t count, const uint8_t *valid, struct ArrowArray *array)
 {
@@ -243,8 +244,16 @@ static int export_elements(struct shared_rows *batch, const struct muster_column
     struct array_node *node = array_init(array, batch, valid);
     if (!node)
         return ENOMEM;
-    node->buffers[1] = column->offsets;
-    node->buffers[array->n_buffers - 1] = column->data;
+    struct column plain = column_view(column);
+    struct buffer data = {0};
+    struct buffer offsets = {0};
+    bool has_memory = json_make_column_plain(&plain, count, &data, &offsets);
+    node->owned[1] = offsets.data;
+    node->owned[2] = data.data;
+    if (!has_memory)
+        return ENOMEM;
+    node->buffers[1] = plain.offsets;
+    node->buffers[array->n_buffers - 1] = plain.data;
     if (column->type == MUSTER_BOOL)
         return pack_bits(node, 1, column->data, count) < 0 ? ENOMEM : 0;
     if (column->type == MUSTER_F16 || column->type == MUSTER_BF16) {

@@ -4,7 +4,7 @@
 
 #include "common/base/decimal.h"
 #include "common/base/json_string.h"
-#include "common/columns/logical.h"
+#include "common/columns/json_typed.h"
 #include "common/columns/number.h"
 
 static const struct spelling json_spelling = {{"false", "true"}, "NaN", "Infinity"};
@@ -80,19 +80,29 @@ void json_put_number(struct buffer *out, const struct column *column, int64_t in
         out->size += (size_t)(format_number(space, column, index, spelling) - space);
 }
 
-/* Appends element `index` of a column as a JSON value, with bytes as base64. Returns false if the
- * column is of type JSON and the element is not valid JSON. */
-static bool put_element(struct buffer *out, const struct column *column, int64_t index)
+/* Appends an element of JSON that holds typed values, as plain JSON. Returns whether that is valid.
+ */
+static bool put_checked_plain(struct buffer *out, const uint8_t *text, size_t size)
+{
+    struct buffer plain = {0};
+    json_put_plain(&plain, text, size);
+    bool valid = plain.failed || json_put_checked(out, plain.data, plain.size);
+    out->failed |= plain.failed;
+    buffer_free(&plain);
+    return valid;
+}
+
+/* Appends element `index` of a column as a JSON value, with bytes as base64. Times and decimals are
+ * typed values if `typed` is set, and else plain JSON. Returns false if the column is of type JSON
+ * and the element is not valid JSON. */
+static bool put_element(struct buffer *out, const struct column *column, int64_t index, bool typed)
 {
     if (!column_has_element(column, index)) {
         buffer_put_text(out, "null");
         return true;
     }
     if (column->logical) {
-        const char *quote = logical_is_decimal(column->logical) ? "" : "\"";
-        char text[LOGICAL_TEXT_BYTES];
-        logical_format(column->logical, column, index, text);
-        buffer_printf(out, "%s%s%s", quote, text, quote);
+        (typed ? json_put_typed : json_put_logical)(out, column, index);
         return true;
     }
     if (type_is_number(column->type)) {
@@ -101,9 +111,13 @@ static bool put_element(struct buffer *out, const struct column *column, int64_t
     }
     size_t size;
     const uint8_t *bytes = cell_bytes(&(struct cell){column, NULL, index, 1}, &size);
-    if (column->type == MUSTER_JSON)
-        return json_put_checked(out, bytes, size);
-    if (column->type == MUSTER_TEXT) {
+    if (column->type == MUSTER_JSON) {
+        if (!json_has_typed(bytes, size))
+            return json_put_checked(out, bytes, size);
+        if (!typed)
+            return put_checked_plain(out, bytes, size);
+        buffer_put(out, bytes, size);
+    } else if (column->type == MUSTER_TEXT) {
         json_put_string(out, bytes, size, JSON_ESCAPE_REQUIRED);
     } else {
         buffer_put_text(out, "\"");
@@ -115,15 +129,16 @@ static bool put_element(struct buffer *out, const struct column *column, int64_t
 
 /* Appends a tensor's axes from `axis` on as nested lists, starting at element `*next` and advancing
  * it. Returns false if an element claims to be JSON and is not. */
-static bool put_nested_list(struct buffer *out, const struct cell *cell, size_t axis, int64_t *next)
+static bool put_nested_list(struct buffer *out, const struct cell *cell, size_t axis, int64_t *next,
+                            bool typed)
 {
     bool innermost = axis + 1 == cell->column->ndim;
     buffer_put_text(out, "[");
     for (int64_t i = 0; i < cell->shape[axis] && !out->failed; i++) {
         if (i > 0)
             buffer_put_text(out, ",");
-        if (!(innermost ? put_element(out, cell->column, (*next)++)
-                        : put_nested_list(out, cell, axis + 1, next)))
+        if (!(innermost ? put_element(out, cell->column, (*next)++, typed)
+                        : put_nested_list(out, cell, axis + 1, next, typed)))
             return false;
     }
     buffer_put_text(out, "]");
@@ -133,13 +148,13 @@ static bool put_nested_list(struct buffer *out, const struct cell *cell, size_t 
 bool json_put_cell(struct buffer *out, const struct cell *cell)
 {
     int64_t next = cell->first;
-    return cell->column->ndim ? put_nested_list(out, cell, 0, &next)
-                              : put_element(out, cell->column, next);
+    return cell->column->ndim ? put_nested_list(out, cell, 0, &next, false)
+                              : put_element(out, cell->column, next, false);
 }
 
 bool json_put_item(struct buffer *out, const struct cell *cell, int64_t index)
 {
     int64_t next = cell->first + index * (cell->count / cell->shape[0]);
-    return cell->column->ndim > 1 ? put_nested_list(out, cell, 1, &next)
-                                  : put_element(out, cell->column, next);
+    return cell->column->ndim > 1 ? put_nested_list(out, cell, 1, &next, true)
+                                  : put_element(out, cell->column, next, true);
 }

@@ -22,7 +22,8 @@ void json_put_number(struct buffer *out, const struct column *column, int64_t in
  * JSON holds text that is not JSON, which the aggregator does not check. */
 bool json_put_cell(struct buffer *out, const struct cell *cell);
 
-/* Appends item `index` of a tensor's first axis, as json_put_cell would write it. */
+/* Appends item `index` of a tensor's first axis, as an element of a column of JSON: as
+ * json_put_cell would write it, but with times and decimals as typed values. */
 bool json_put_item(struct buffer *out, const struct cell *cell, int64_t index);
 
 /* Appends the bytes as base64, with no quotes. */

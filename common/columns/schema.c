@@ -217,7 +217,7 @@ static struct field_type pushed_type(const struct column *column, uint32_t rank)
 /* Whether JSON holds the values of a type exactly. */
 static bool fits_json(const struct field_type *type)
 {
-    return !type->has_values || (type->type != MUSTER_BYTES && !type->logical[0]);
+    return !type->has_values || type->type != MUSTER_BYTES;
 }
 
 /* Whether a type is of scalar floats other than f64, among which an f64 NaN is not missing. */

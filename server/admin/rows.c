@@ -1,4 +1,5 @@
 /* A page of a dataset's rows, for the API and the dashboard. */
+#include "common/columns/json_typed.h"
 #include "common/columns/logical.h"
 #include "common/columns/number.h"
 #include "server/admin/request.h"
@@ -25,20 +26,23 @@ void emit_columns(struct emitter *out, const struct muster_field *fields, size_t
     emit_list_end(out);
 }
 
-/* Writes a cell's string as JSON: as it is, or in hexadecimal if `type` is MUSTER_BYTES. */
+/* Writes a cell's string as JSON: text as it is, JSON with no typed values, and bytes in
+ * hexadecimal. */
 static void emit_string(struct emitter *out, const char *key, uint32_t type, const uint8_t *bytes,
                         size_t size)
 {
-    if (type != MUSTER_BYTES) {
+    if (type == MUSTER_TEXT || size == 0) {
         emit_sized_text(out, key, bytes, size);
         return;
     }
-    struct buffer hex = {0};
-    for (size_t i = 0; i < size; i++)
-        buffer_printf(&hex, "%02x", bytes[i]);
-    emit_text(out, key, buffer_text(&hex));
-    out->text.failed |= hex.failed;
-    buffer_free(&hex);
+    struct buffer text = {0};
+    if (type == MUSTER_JSON)
+        json_put_plain(&text, bytes, size);
+    for (size_t i = 0; type == MUSTER_BYTES && i < size; i++)
+        buffer_printf(&text, "%02x", bytes[i]);
+    emit_sized_text(out, key, text.data, text.size);
+    out->text.failed |= text.failed;
+    buffer_free(&text);
 }
 
 /* Writes the number or bool of that column type at `bytes` as a JSON value. */
@@ -93,6 +97,16 @@ static void emit_nested(struct emitter *out, const struct cell *cell, size_t axi
     emit_list_end(out);
 }
 
+/* Where to cut JSON of `size` bytes: at `cut`, or after the typed value which that would split. */
+static size_t finish_typed_value(const uint8_t *text, size_t size, size_t cut)
+{
+    bool inside = false;
+    size_t end = 0;
+    for (; end < cut || (inside && end < MIN(size, cut + 2 * (size_t)LOGICAL_TEXT_BYTES)); end++)
+        inside ^= text[end] == JSON_TYPED_MARK;
+    return end;
+}
+
 /* Writes the first few bytes or numbers of a cell, as text. */
 static void emit_cell_beginning(struct emitter *out, const char *key, const struct cell *cell)
 {
@@ -102,6 +116,8 @@ static void emit_cell_beginning(struct emitter *out, const char *key, const stru
         size_t shown = MIN(size, BEGINNING_BYTES);
         while (shown && shown < size && (bytes[shown] & 0xC0) == 0x80)
             shown--;
+        if (cell->column->type == MUSTER_JSON)
+            shown = finish_typed_value(bytes, size, shown);
         emit_string(out, key, cell->column->type, bytes, shown);
         return;
     }

@@ -332,7 +332,7 @@ def test_decimals_widen_and_several_zones_become_utc(table_of, order):
         ([None], [EPOCH, EPOCH.date()], "mixes kinds"),
         ([None], [Decimal("NaN")], "push None"),
         ([None], np.array([1], "M8[ps]"), "does not fit"),
-        ([None], [[{"at": EPOCH}]], "no times or decimals"),
+        ([None], [[{"dose": Decimal("NaN")}]], "push None"),
     ],
 )
 def test_values_that_no_one_type_holds_are_refused(first, second, words):
@@ -470,3 +470,95 @@ def test_an_irregular_list_fits_beside_regular_ones_in_any_batching(table_of, pr
 def test_a_list_that_differs_from_its_copy_in_json_is_a_conflict(table_of):
     with pytest.raises(muster.Conflict):
         table_of({"id": [0], "x": [[[1], [2]]]}, {"id": [0, 1], "x": [[[1], [3]], [[1], None]]})
+
+
+def random_records(seed, rows):
+    """For each scalar type, a column of lists of structs that have it alone and in a list."""
+    chance, columns = random.Random(seed), {"id": pa.array(range(rows))}
+    for number, (kind, make) in enumerate(SCALARS):
+        item = or_null(make, 0.2)
+        lists = [
+            [{"x": item(chance), "xs": [item(chance)] * n} for n in range(chance.randint(0, 3))]
+            for _ in range(rows)
+        ]
+        record = pa.struct({"x": kind, "xs": pa.list_(kind)})
+        columns[f"records{number}"] = pa.array(lists, pa.list_(record))
+    return pa.table(columns)
+
+
+@pytest.mark.parametrize("producer", PRODUCERS)
+def test_lists_of_structs_come_back_from_any_producer(table_of, producer):
+    source = random_records(0, 12)
+    table = table_of(*map(PRODUCERS[producer], shuffled_parts(source, 0)))
+    texts = [json.dumps(each.to_pylist(), default=str) for each in (table, source)]
+    assert texts[0] == texts[1]  # which, unlike the values' equality, compares zones and scales
+    assert table.to_pandas().to_dict("records") == source.to_pylist()
+
+
+VISIT = {
+    "on": dt.date(2024, 2, 29),
+    "at": dt.datetime(2024, 7, 1, 12, tzinfo=PARIS),
+    "dose": Decimal("1.50"),
+    "took": [dt.timedelta(seconds=1.5), dt.time(8), pd.Timestamp(1), 0.0, 1e300],
+    "\x1etdD 1\x1e": "\x1etdD 1\x1e 0E0",  # a user's text, which reads like an encoded date
+}
+PLAIN_VISIT = (
+    '{"on": "2024-02-29", "at": "2024-07-01T10:00:00.000000Z", "dose": 1.50, "took": '
+    '["PT1.500000S", "08:00:00.000000", "1970-01-01T00:00:00.000000001", 0.0, 1e+300], '
+    '"\\u001etdD 1\\u001e": "\\u001etdD 1\\u001e 0E0"}'
+)
+
+
+def test_a_python_metric_reads_times_and_decimals_in_json_and_by_refuses_them():
+    with muster.open("test", metrics={"seen": lambda table: repr(table["visits"])}) as out:
+        out.push(x=[1, 2], visits=[[VISIT], []], one=muster.Json(VISIT))
+    assert out.result()["seen"] == repr([[VISIT], []])
+    assert out.result().table()["one"] == [VISIT, VISIT]
+    with pytest.raises(muster.MetricError, match="a column of their own"):
+        out.result().eval("mean(x, by=one)")
+
+
+def test_files_have_plain_json_for_times_and_decimals(table_of):
+    table = table_of({"visits": [[VISIT, {}], None], "one": [None, muster.Json(VISIT)]})
+    for suffix in "arrow", "parquet", "jsonl", "csv", "safetensors":
+        table.save(f"out.{suffix}")
+    for read in pa.ipc.open_file("out.arrow").read_all(), pa.parquet.read_table("out.parquet"):
+        assert read["visits"].to_pylist() == [[PLAIN_VISIT, "{}"], None]
+        assert read["one"].to_pylist() == [None, PLAIN_VISIT]
+    plain = json.loads(PLAIN_VISIT)
+    with open("out.jsonl") as file:
+        assert [json.loads(line)["visits"] for line in file] == [[plain, {}], None]
+    with open("out.csv") as file:
+        assert json.loads(next(csv.DictReader(file))["visits"]) == [plain, {}]
+    with safetensors.safe_open("out.safetensors", "numpy") as file:
+        assert file.get_tensor("one").tobytes().decode() == PLAIN_VISIT
+        assert file.get_tensor("one:offsets").tolist() == [0, 0, len(PLAIN_VISIT)]
+
+
+def test_the_dashboard_has_plain_json_for_times_and_decimals_after_a_restart(serve):
+    server = serve("--data-dir", "data")
+    server.run_python(
+        """
+        from datetime import date
+        from decimal import Decimal
+        with muster.open("val") as out:
+            days = muster.Json([date(2024, 2, 29)] * 9999)
+            out.push_row(id=0, visits=[{"dose": Decimal("1.50")}], days=days)
+        """
+    )
+    server.wait_for_state("sealed")
+    server.stop()
+
+    server = serve("--data-dir", "data")
+    [[_, visits, days]] = wait_until(lambda: server.api("rows", name="val")["rows"])
+    assert visits == ['{"dose": 1.50}']
+    assert days["abridged"] == json.dumps(["2024-02-29"] * 10)[:-1]
+
+
+@pytest.mark.parametrize("producer", [list, pa.array])
+@pytest.mark.parametrize("value", [dt.date(1969, 1, 2), VISIT["at"], Decimal("-1.50")])
+def test_irregular_lists_of_times_and_decimals_fit_beside_regular_ones(table_of, producer, value):
+    rows = [[[value, None]], [[value], []], [[value], [value]]]
+    batches = [[0], [1], [2], [2, 1]]  # the last repeats rows, which must agree
+    table = table_of(*({"id": ids, "x": producer([rows[i] for i in ids])} for ids in batches))
+    assert repr(table["x"]) == repr(rows)

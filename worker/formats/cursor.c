@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "common/columns/json_typed.h"
+
 int cursor_init(struct cursor *cursor, muster_result *result, const struct layout *layout,
                 struct muster_error *error)
 {
@@ -11,13 +13,20 @@ int cursor_init(struct cursor *cursor, muster_result *result, const struct layou
         .fields = calloc(layout->count + 1, sizeof *cursor->fields),
         .positions = calloc(layout->count + 1, sizeof *cursor->positions),
         .columns = calloc(layout->count + 1, sizeof *cursor->columns),
+        .plain_json = calloc(layout->count + 1, sizeof *cursor->plain_json),
     };
-    return cursor->fields && cursor->positions && cursor->columns ? 0 : FAIL_MEMORY(error);
+    return cursor->fields && cursor->positions && cursor->columns && cursor->plain_json
+               ? 0
+               : FAIL_MEMORY(error);
 }
 
 /* Frees the batch of rows that the cursor holds, if any, and leaves the cursor empty. */
 static void release_held_batch(struct cursor *cursor)
 {
+    for (size_t i = 0; cursor->batch && i < cursor->batch->column_count; i++) {
+        buffer_free(&cursor->plain_json[i].data);
+        buffer_free(&cursor->plain_json[i].offsets);
+    }
     muster_batch_free(cursor->batch);
     cursor->batch = NULL;
     cursor->rows = 0;
@@ -27,6 +36,7 @@ void cursor_free(struct cursor *cursor)
 {
     release_held_batch(cursor);
     buffer_free(&cursor->starts);
+    free(cursor->plain_json);
     free(cursor->columns);
     free(cursor->positions);
     free(cursor->fields);
@@ -41,8 +51,8 @@ void cursor_select_column(struct cursor *cursor, size_t position)
     cursor->positions[cursor->count++] = (uint32_t)position;
 }
 
-/* Fills in the cursor's columns from the batch just read, and computes where each ragged row
- * starts. libworker has already validated the batch. */
+/* Fills in the cursor's columns from the batch just read, with plain JSON for typed values, and
+ * computes where each ragged row starts. libworker has already validated the batch. */
 static int index_batch(struct cursor *cursor, struct muster_error *error)
 {
     const struct muster_batch *batch = cursor->batch;
@@ -58,14 +68,19 @@ static int index_batch(struct cursor *cursor, struct muster_error *error)
         const struct muster_column *given = &batch->columns[i];
         struct column *column = &cursor->columns[cursor->positions[i]];
         *column = column_view(given);
-        if (!(given->flags & MUSTER_RAGGED)) {
+        if (given->flags & MUSTER_RAGGED) {
+            column->starts = starts;
+            *starts++ = 0;
+            for (int64_t row = 0; row < batch->rows; row++, starts++)
+                *starts =
+                    starts[-1] + shape_elements(given->shape + row * given->ndim, given->ndim);
+        } else {
             column->row_elements = shape_elements(given->shape, given->ndim);
-            continue;
         }
-        column->starts = starts;
-        *starts++ = 0;
-        for (int64_t row = 0; row < batch->rows; row++, starts++)
-            *starts = starts[-1] + shape_elements(given->shape + row * given->ndim, given->ndim);
+        int64_t count = column->starts ? starts[-1] : batch->rows * column->row_elements;
+        if (!json_make_column_plain(column, count, &cursor->plain_json[i].data,
+                                    &cursor->plain_json[i].offsets))
+            return FAIL_MEMORY(error);
     }
     return 0;
 }

@@ -8,6 +8,13 @@
 #include "common/columns/column.h"
 #include "worker/formats/layout.h"
 
+/* A copy of a column of JSON, with plain JSON in place of its typed values. Empty if it has none.
+ */
+struct plain_json {
+    struct buffer data;
+    struct buffer offsets;
+};
+
 struct cursor {
     muster_result *result;
     const struct layout *layout;
@@ -18,7 +25,8 @@ struct cursor {
     struct muster_batch *batch; /* NULL if none is held, or no column is selected */
     int64_t first_row;
     int64_t rows;
-    struct column *columns; /* by position in the layout; only the selected ones are set */
+    struct column *columns;        /* by position in the layout; only the selected ones are set */
+    struct plain_json *plain_json; /* for each column of the batch */
     struct buffer starts;
 };
 

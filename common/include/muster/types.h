@@ -52,7 +52,11 @@ enum muster_type {
     MUSTER_F64,
     MUSTER_TEXT, /* UTF-8, which may hold NUL */
     MUSTER_BYTES,
-    MUSTER_JSON, /* text holding one JSON value, for rows that no tensor can describe */
+    /* Text holding one JSON value, for rows that no tensor can describe. A time or decimal in it is
+     * a typed value: the byte 0x1E, a `logical_type`, a space, the element of that type as text,
+     * and 0x1E again. So "\036tdD 1\036" is 1970-01-02. muster_read gives typed values as they were
+     * pushed; muster_fetch gives ISO 8601 strings and numbers in their place. */
+    MUSTER_JSON,
     /* The parent of the columns named "<name>.*". It has no values, so it needs pushing only to
      * say, with `valid`, that some rows have no dict at all. */
     MUSTER_DICT,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/columns/json_typed.h"
 #include "common/metrics/engine/batch_values.h"
 #include "common/metrics/engine/bootstrap.h"
 #include "common/metrics/engine/groups.h"
@@ -91,10 +92,11 @@ static int compute_slice(struct scoring *whole, struct table rows, const char *l
 static int compute_slices(struct scoring *scoring, const struct groups *slices, bool resampled,
                           struct muster_error *error)
 {
+    const struct muster_field *by = scoring_field(scoring, ARG_BY);
     if (slices->count > MAX_SLICES)
         return FAIL(error, MUSTER_E_LIMIT,
-                    "column \"%s\" has %zu distinct values, and by= allows %d slices",
-                    scoring_field(scoring, ARG_BY)->name, slices->count, MAX_SLICES);
+                    "column \"%s\" has %zu distinct values, and by= allows %d slices", by->name,
+                    slices->count, MAX_SLICES);
     if (resampled || scoring->classes || scoring->width > 1)
         TRY(check_repeated_work(scoring, slices->count, resampled, error));
     size_t slices_with_notes = 0;
@@ -103,9 +105,17 @@ static int compute_slices(struct scoring *scoring, const struct groups *slices, 
         struct buffer label = {0};
         groups_label(slices, i, &label);
         const char *text = buffer_text(&label);
-        status = label.failed ? FAIL_MEMORY(error)
-                              : compute_slice(scoring, groups_rows(slices, i), text,
-                                              &slices_with_notes, error);
+        /* Equal typed values may differ in their bytes, and unequal ones may read alike. */
+        if (label.failed)
+            status = FAIL_MEMORY(error);
+        else if (by->type == MUSTER_JSON && json_has_typed(label.data, label.size))
+            status = FAIL(error, MUSTER_E_INVALID,
+                          "column \"%s\" has times or decimals inside JSON; for by=, push them as "
+                          "a column of their own",
+                          by->name);
+        else
+            status =
+                compute_slice(scoring, groups_rows(slices, i), text, &slices_with_notes, error);
         buffer_free(&label);
     }
     if (slices_with_notes > 1)

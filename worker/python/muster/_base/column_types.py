@@ -1,7 +1,6 @@
 """The column types of muster/types.h, and the names of nested columns."""
 
 import enum
-import json
 from typing import Any
 
 import numpy as np
@@ -76,15 +75,6 @@ def to_numpy(stored: Array, column_type: Type) -> Array:
     widened = stored.astype(np.uint32)
     widened <<= 16
     return widened.view(np.float32)
-
-
-def decode_strings(strings: list[bytes], column_type: Type) -> list[Any]:
-    """Converts the stored elements of a column of text, bytes or JSON to Python's values."""
-    if column_type is Type.BYTES:
-        return strings
-    if column_type is Type.JSON:
-        return [json.loads(string or b"null") for string in strings]  # a missing one is empty
-    return [string.decode() for string in strings]
 
 
 def escape_key(key: str) -> str:

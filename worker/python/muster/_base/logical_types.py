@@ -79,7 +79,7 @@ def _to_time(ticks: int, logical: str, zone: datetime.tzinfo | None) -> Any:
     return np.array(ticks).astype(numpy_dtype(logical) or f"timedelta64[{unit}]")[()]
 
 
-def to_values(stored: Array | list[str], logical: str) -> list[Any]:
+def to_values(stored: Array | list[Any], logical: str) -> list[Any]:
     """Converts a logical type's flat elements, which are integers or text, to Python's values."""
     if logical.startswith(DECIMAL):
         scale = int(logical.split(",")[1])

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from muster._base.column_types import Array, Type, decode_strings, to_numpy
+from muster._base.column_types import Array, Type, to_numpy
 from muster._base.logical_types import DECIMAL, NUMPY_UNITS, to_values
+from muster._base.typed_json import decode_strings
 from muster._convert import torch_tensors
 from muster._native import merge_logical_types
 

@@ -1,8 +1,8 @@
 """Converts one row's value to a FlatArray."""
 
-import json
 from typing import Any
 
+from muster._base import typed_json
 from muster._base.column_types import Type
 from muster._convert.dict_keys import json_keys
 from muster._convert.flat_array import FlatArray, NotRectangular, concatenate, from_scalars
@@ -10,7 +10,7 @@ from muster._convert.values import Json, simplify
 
 
 def _to_json_value(value: Any) -> Any:
-    """Converts a value, and all that it holds, to what json.dumps can write.
+    """Converts a value, and all that it holds, to what typed_json.dumps can write.
 
     Raises TypeError for bytes, and for a dict whose keys JSON cannot have.
     """
@@ -24,10 +24,10 @@ def _to_json_value(value: Any) -> Any:
             "bytes cannot be part of an irregular list; give them a column of their own"
         )
     if isinstance(value, FlatArray) and value.logical:
-        raise TypeError(
-            "JSON, which holds irregular lists, has no times or decimals; convert them to text, "
-            "or push a dict of lists in place of a list of dicts"
-        )
+        if value.shape:
+            return [_to_json_value(value.item(index)) for index in range(value.shape[0])]
+        stored = value.data[0].decode() if value.type.is_string else int(value.data[0])
+        return typed_json.TypedValue(value.logical, stored)
     if isinstance(value, FlatArray):
         return value.to_python()
     return _to_json_value(value.value) if isinstance(value, Json) else value
@@ -35,8 +35,8 @@ def _to_json_value(value: Any) -> Any:
 
 def _to_json_array(values: list[Any], shape: tuple[int, ...]) -> FlatArray:
     """An array with one JSON element for each value."""
-    texts = [json.dumps(_to_json_value(value), ensure_ascii=False) for value in values]
-    return FlatArray(Type.JSON, shape, [text.encode() for text in texts])
+    texts = [typed_json.dumps(_to_json_value(value)) for value in values]
+    return FlatArray(Type.JSON, shape, texts)
 
 
 def _to_rectangular_array(value: Any) -> FlatArray:
@@ -66,9 +66,9 @@ def rows_to_arrays(values: list[Any]) -> list[FlatArray]:
     for row, array in enumerate(arrays if any(is_json) else ()):
         if array.shape and not is_json[row]:
             # With no spaces, as the aggregator writes the lists of other pushes.
-            items = _to_json_value(array.to_python())
-            texts = [json.dumps(item, ensure_ascii=False, separators=(",", ":")) for item in items]
-            arrays[row] = FlatArray(Type.JSON, array.shape[:1], [text.encode() for text in texts])
+            items = _to_json_value(array if array.logical else array.to_python())
+            texts = [typed_json.dumps(item, spaces=False) for item in items]
+            arrays[row] = FlatArray(Type.JSON, array.shape[:1], texts)
     return arrays
 
 

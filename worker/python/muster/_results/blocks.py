@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from muster._base.column_types import Array, Type, decode_strings, to_numpy
+from muster._base.column_types import Array, Type, to_numpy
 from muster._base.fields import Field
 from muster._base.logical_types import numpy_dtype, to_values
+from muster._base.typed_json import decode_strings
 from muster._native import ResultHandle
 
 # Turns an array of a column's stored elements into a NumPy array, a tensor or a list.
