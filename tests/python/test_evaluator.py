@@ -3,6 +3,7 @@
 import errno
 import gc
 import os
+import sysconfig
 import textwrap
 import weakref
 from pathlib import Path
@@ -106,7 +107,7 @@ def test_torch_has_its_weights_seed_modes_and_threads(launch):
 
         with torch.no_grad(), torch.autocast("cpu"):
             check(lambda table: [polars(table), metric(table)], later=train)
-            torch.backends.cudnn.benchmark = True  # a new interpreter would not have this
+            torch.backends.cudnn.benchmark = True
             check(in_fork, later=lambda: (train(), shared.add_(1)))
     """
     run_quietly(launch, POLARS, source)
@@ -341,15 +342,128 @@ def test_jax_runs_in_a_new_interpreter_that_has_libraries_settings(launch):
     source = """
         import decimal, jax, sklearn
         jax.config.update("jax_enable_x64", True)
+        jax.config.update("jax_numpy_rank_promotion", "raise")
         third = jax.numpy.ones(1) / 3
         decimal.getcontext().prec = 3
         sklearn.set_config(assume_finite=True)
 
         def metric(table):
             settings = [str(decimal.Decimal(1) / 3), sklearn.get_config()["assume_finite"]]
+            settings += [jax.config.jax_numpy_rank_promotion, jax.config.jax_debug_nans]
             return [*settings, (third * table["x"])[0].item()]
 
-        assert check(metric) == [["0.333", True, 1 / 3]]
+        with jax.debug_nans():
+            assert check(metric) == [["0.333", True, "raise", True, 1 / 3]]
+    """
+    run_quietly(launch, source)
+
+
+def test_a_new_interpreter_has_what_the_script_set_in_libraries(launch):
+    installed = Path(sysconfig.get_path("purelib", "posix_user", {"userbase": os.getcwd()}))
+    installed.mkdir(parents=True)
+    library = """
+        import os, warnings
+        warnings.warn("on import")
+        THRESHOLD, LIMIT, _level, pid, started = 0.5, 1, 0, os.getpid(), False
+        CONFIG = {"mode": "a", "hook": print, "nested": {"size": 1, "gone": 1}}
+        STOP_WORDS = ["a"]
+        class Scorer:
+            scale = 1
+        class Rounded(UserWarning):
+            pass
+        options = Scorer()
+        def set_level(level):
+            global _level
+            _level = level
+        def start():
+            global started
+            started = True
+    """
+    outer = """
+        import inner, warnings
+        from inner import CONFIG, STOP_WORDS, THRESHOLD
+        DOUBLE = 2 * THRESHOLD
+        def read():
+            try:
+                warnings.warn("rounded", inner.Rounded)
+            except inner.Rounded:
+                values = [inner.THRESHOLD, THRESHOLD, DOUBLE, inner.LIMIT, inner._level]
+                scales = [inner.Scorer.scale, inner.options.scale]
+                return [*values, *scales, CONFIG["mode"], CONFIG["nested"], STOP_WORDS]
+    """
+    for name, text in {"inner": library, "outer": outer, "unused": library}.items():
+        (installed / f"{name}.py").write_text(textwrap.dedent(text))
+    Path("own.py").write_text("import outer, inner\ninner.THRESHOLD = 0.6")
+    source = f"""
+        import locale, sys, warnings, pandas
+        sys.path.append({str(installed)!r})
+        with warnings.catch_warnings(record=True):
+            import inner, outer, own, unused
+        inner.THRESHOLD = unused.THRESHOLD = 0.7
+        setattr(inner, "LIMIT", None)
+        inner.Scorer.scale, inner.options.scale = 2, 3
+        inner.CONFIG.update(mode="b", nested=dict(size=2))
+        inner.STOP_WORDS.append("b")
+        inner.set_level(4)
+        inner.start()
+        pandas.set_option("display.precision", 2)
+        warnings.simplefilter("error", UserWarning)
+        warnings.simplefilter("ignore", unused.Rounded)
+        locale.setlocale(locale.LC_NUMERIC, "C.UTF-8")
+
+        def metric(table):
+            polars(table)
+            import own, pandas
+            library = sys.modules["inner"]
+            assert library.pid == os.getpid() and library.started == ("unused" in sys.modules)
+            assert library.started == (os.getpid() == rank_pid)
+            third = pandas.Series([1 / 3]).to_string(index=False)
+            return [*own.outer.read(), third, locale.setlocale(locale.LC_NUMERIC)]
+
+        rank_pid = os.getpid()
+        (got,) = check(metric, later=lambda: inner.set_level(5))
+        assert got[:10] == [0.7, 0.5, 1, None, 4, 2, 3, "b", dict(size=2), ["a", "b"]], got
+        assert got[10:] == ["0.33", "C.UTF-8"], got
+    """
+    run_quietly(launch, POLARS, source, PYTHONUSERBASE=os.getcwd())
+
+
+def test_a_new_interpreter_has_torchs_switches(launch):
+    source = """
+        import errno, torch
+        from torch.backends import cuda, cudnn
+
+        def refuse():
+            raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+        os.fork = refuse
+        torch._C._set_deterministic_algorithms(True, warn_only=True)
+        cuda.enable_flash_sdp(False)
+        cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        cudnn.benchmark = True
+        torch.set_float32_matmul_precision("medium")
+        is_new = hasattr(cudnn, "conv")
+        if is_new:
+            cudnn.conv.fp32_precision = "ieee"
+
+        def metric(table):
+            from torch.backends import cuda, cudnn
+            product = torch.rand(2, 2) @ torch.rand(2, 2)
+            return [
+                [str(product.dtype), product.is_inference(), product.tolist()],
+                torch.are_deterministic_algorithms_enabled(),
+                torch.is_deterministic_algorithms_warn_only_enabled(),
+                [cuda.flash_sdp_enabled(), cuda.math_sdp_enabled(), cudnn.benchmark],
+                cuda.matmul.allow_fp16_reduced_precision_reduction,
+                torch.get_float32_matmul_precision(),
+                is_new and [each.fp32_precision for each in (cudnn.conv, cudnn.rnn, cuda.matmul)],
+            ]
+
+        with torch.inference_mode(), torch.autocast("cpu"):
+            with muster.open("val", [metric]) as out:
+                out.push(x=[1])
+            expected = metric(None)
+        assert out.result()["metric"] == expected, (out.result()["metric"], expected)
     """
     run_quietly(launch, source)
 

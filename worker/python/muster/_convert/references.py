@@ -13,12 +13,17 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getuse
 _SCALARS = frozenset({bool, bytes, complex, float, int, type(None)})
 
 
-def _is_users(module: object) -> bool:
+def is_library_file(path: str) -> bool:
+    """Whether a file is of the standard library or of an installed package."""
+    return path.startswith(_LIBRARIES)
+
+
+def is_users(module: object) -> bool:
     """Whether a module is the script or other source of the user's, and not a library or Muster."""
     if not isinstance(module, ModuleType):
         return False
     name, path = str(vars(module).get("__name__")), str(vars(module).get("__file__"))
-    is_library = path.startswith(_LIBRARIES) or name.partition(".")[0] == "muster"
+    is_library = is_library_file(path) or name.partition(".")[0] == "muster"
     return name == "__main__" or (path.endswith(".py") and not is_library)
 
 
@@ -53,18 +58,18 @@ class References:
         if kind is FunctionType:
             module = sys.modules.get(value.__globals__.get("__name__", ""))
             own = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
-            if module is not None and not _is_users(module):
+            if module is not None and not is_users(module):
                 return own
-            names = _names_in(value.__code__)
+            names = names_in(value.__code__)
             self.names |= names
             used = [value.__globals__[name] for name in names & value.__globals__.keys()]
             imported = [sys.modules[name] for name in names if name in sys.modules]
             return [*own, *used, *imported, module]
         if issubclass(kind, ModuleType):
-            self._owners += [value] if _is_users(value) else []
+            self._owners += [value] if is_users(value) else []
             return ()
         if issubclass(kind, type):
-            if not _is_users(sys.modules.get(str(vars(value).get("__module__")))):
+            if not is_users(sys.modules.get(str(vars(value).get("__module__")))):
                 return ()
             self._owners.append(value)
             return [*value.__bases__, *vars(value).values()]
@@ -83,7 +88,7 @@ class References:
         return list(found.values())
 
 
-def _names_in(code: CodeType) -> set[str]:
+def names_in(code: CodeType) -> set[str]:
     """The global names, attribute names and text constants in code, and in the code inside it."""
     names, constants = set(code.co_names), list(code.co_consts)
     while constants:
@@ -91,7 +96,7 @@ def _names_in(code: CodeType) -> set[str]:
             case str(text):
                 names.add(text)
             case CodeType() as inner:
-                names |= _names_in(inner)
+                names |= names_in(inner)
             case tuple(items):
                 constants += items
     return names

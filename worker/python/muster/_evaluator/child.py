@@ -22,7 +22,7 @@ from muster._base.errors import Error
 from muster._base.messages import flush_output
 from muster._convert import metric_values
 from muster._convert.references import References
-from muster._evaluator import copying, earlier_results, forking
+from muster._evaluator import copying, earlier_results, forking, settings
 from muster._evaluator.deadlock import thread_ids
 from muster._evaluator.open_files import buffered_writers
 from muster._evaluator.publishing import publish_value
@@ -88,19 +88,19 @@ def interpreter_command(main: Callable[[], None]) -> list[str]:
 
 
 def start_interpreter(
-    task: Task, link: Link, copy: Callable[[], bytes], settings: copying.Settings
+    task: Task, link: Link, copy: Callable[[], tuple[settings.Settings, bytes]]
 ) -> None:
-    """Replaces this fork with a new interpreter, which runs the function that `copy` pickles."""
+    """Replaces this fork with a new interpreter, for the settings and pickle that `copy` gives."""
     forking.defer_job_signals()
     die_with_parent(link.parent_pid)
     try:
         with open(os.memfd_create("metric"), "w+b") as file:
-            pickle.dump((task, link, sys.argv, settings, copy()), file)
+            pickle.dump((task, link, sys.argv, *copy()), file)
             file.seek(0)
             os.dup2(file.fileno(), 0)
         for descriptor in (0, link.socket, link.stacks_pipe):
             os.set_inheritable(descriptor, True)
-        os.execve(sys.executable, interpreter_command(run_copy), copying.environment())
+        os.execve(sys.executable, interpreter_command(run_copy), os.environ)
     except Exception as error:
         Connection(link.socket).send(
             f"it cannot be pickled ({error}); have it refer only to what can be"
@@ -109,10 +109,16 @@ def start_interpreter(
 
 def run_copy() -> None:
     """The main program of a new interpreter, which reads its task from the standard input."""
-    task, link, sys.argv, settings, copy = pickle.load(sys.stdin.buffer)
+    task, link, sys.argv, ranks_settings, copy = pickle.load(sys.stdin.buffer)
     for descriptor in (link.socket, link.stacks_pipe):
         os.set_inheritable(descriptor, False)
-    _run(task, link, lambda: copying.loads(copy, settings), [])
+
+    def prepare() -> Function:
+        """Returns the function, once this process has the rank's settings."""
+        with settings.restoring(ranks_settings):
+            return copying.loads(copy)
+
+    _run(task, link, prepare, [])
 
 
 def _run(task: Task, link: Link, prepare: Callable[[], Function], inherited: list[object]) -> None:

@@ -1,15 +1,10 @@
-"""Copies a metric, with the settings that it would see, for a new interpreter to run."""
+"""Copies a metric for a new interpreter to run."""
 
 import contextlib
 import copy
-import decimal
-import importlib
 import io
 import multiprocessing.reduction
-import operator
-import os
 import pickle
-import random
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -18,82 +13,16 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from muster._convert import torch_tensors
 from muster._convert.references import References
 from muster._evaluator.earlier_results import EarlierResult
 from muster._evaluator.forking import pool_arguments
+from muster._evaluator.torch_modes import uses_gpu
 from muster._native import ResultHandle
 from muster._results.metric_forms import Function
 
-# Calls that restore a process's settings: a module's name, a function's path in it, and arguments.
-Settings = list[tuple[str, str, tuple[Any, ...]]]
-
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
-
-# What torch.backends sets that changes a GPU's results, by the names of torch._C's accessors.
-_TORCH_FLAGS = ("cudnn_enabled", "cudnn_benchmark", "cudnn_deterministic", "cudnn_allow_tf32")
-
-
-def current_settings() -> Settings:
-    """The state of the global random generators, and libraries' modes that change values."""
-    settings: Settings = [
-        ("random", "setstate", (random.getstate(),)),
-        ("numpy", "random.set_state", (np.random.get_state(legacy=False),)),
-        ("numpy", "seterr", (None, *map(np.geterr().get, ("divide", "over", "under", "invalid")))),
-        ("decimal", "setcontext", (decimal.getcontext().copy(),)),
-        ("sys", "setrecursionlimit", (sys.getrecursionlimit(),)),
-    ]
-    sklearn = sys.modules.get("sklearn._config")
-    if sklearn and sklearn.get_config() != sklearn._global_config:  # else spare the import
-        settings.append(
-            (__name__, "_call_with_options", (sklearn.set_config, sklearn.get_config()))
-        )
-    if torch := sys.modules.get("torch"):
-        calls: list[tuple[Any, ...]] = [
-            ("manual_seed", torch.initial_seed()),  # also of GPUs that are not yet in use
-            ("set_rng_state", torch.get_rng_state()),
-            ("set_grad_enabled", torch.is_grad_enabled()),
-            ("set_default_dtype", torch.get_default_dtype()),
-            ("set_num_threads", torch.get_num_threads()),
-        ]
-        for flag in _TORCH_FLAGS:
-            with contextlib.suppress(AttributeError, RuntimeError):  # not in this torch, or by op
-                calls.append((f"_C._set_{flag}", getattr(torch._C, f"_get_{flag}")()))
-        with contextlib.suppress(RuntimeError):  # it was set for each backend
-            calls.append(("set_float32_matmul_precision", torch.get_float32_matmul_precision()))
-        for device in ("cpu", "cuda") if hasattr(torch, "get_autocast_dtype") else ():
-            calls.append(("set_autocast_enabled", device, torch.is_autocast_enabled(device)))
-            calls.append(("set_autocast_dtype", device, torch.get_autocast_dtype(device)))
-        if hasattr(torch, "get_default_device") and torch.get_default_device().type != "cpu":
-            calls.append(("set_default_device", torch.get_default_device()))
-        if _uses_gpu():
-            calls.append(("cuda.set_device", torch.cuda.current_device()))
-            calls.append(("cuda.set_rng_state_all", torch.cuda.get_rng_state_all()))
-        settings += [("torch", path, tuple(arguments)) for path, *arguments in calls]
-    return settings
-
-
-def environment() -> dict[str, str]:
-    """A new interpreter's variables. They have JAX's modes, which unpickling its arrays needs."""
-    variables = dict(os.environ)
-    if jax := sys.modules.get("jax"):
-        for name in ("jax_enable_x64", "jax_default_matmul_precision", "jax_default_prng_impl"):
-            if (value := getattr(jax.config, name, None)) is not None:
-                variables[name.upper()] = str(value)
-    return variables
-
-
-def _call_with_options(function: Any, options: dict[str, Any]) -> None:
-    """Calls a function with keyword arguments, for Settings."""
-    function(**options)
-
-
-def _uses_gpu() -> bool:
-    """Whether torch has started CUDA in this process."""
-    torch = sys.modules.get("torch")
-    return torch is not None and bool(torch.cuda.is_initialized())
 
 
 def _has_polars_threads() -> bool:
@@ -129,7 +58,7 @@ def copy_unforkable(functions: Mapping[str, Function]) -> dict[str, bytes]:
 
     One that cannot be pickled is left out, since it may not use all that it refers to.
     """
-    tests: list[Callable[[object], bool]] = [_is_gpu_memory] if _uses_gpu() else []
+    tests: list[Callable[[object], bool]] = [_is_gpu_memory] if uses_gpu() else []
     if packages := _packages_with_threads():
         tests.append(lambda value: _package_of(value) in packages)
     copies = {}
@@ -182,15 +111,13 @@ def dumps(function: Function) -> bytes:
     return _pickle((function, attributes))
 
 
-def loads(pickled: bytes, settings: Settings) -> Function:
-    """In a new interpreter: restores the function that `dumps` pickled, and then the settings."""
+def loads(pickled: bytes) -> Function:
+    """In a new interpreter: restores the function that `dumps` pickled."""
     loaded: tuple[Function, list[tuple[object, str, object]]] = _load_script_code(pickled)
     function, attributes = loaded
     for owner, name, value in attributes:
         if vars(owner).get(name, attributes) is not value:
             setattr(owner, name, value)
-    for module, path, arguments in settings:
-        operator.attrgetter(path)(importlib.import_module(module))(*arguments)
     return function
 
 

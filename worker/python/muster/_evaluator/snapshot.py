@@ -1,17 +1,16 @@
 """A fork that keeps a rank's state as it was at `finish`, and runs each metric in that state."""
 
 import contextlib
-import functools
 import os
 import pickle
 import random
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, Pipe
 
 from muster._base import deadlines
-from muster._evaluator import child, copying, forking, open_files
+from muster._evaluator import child, copying, forking, open_files, settings
 from muster._evaluator.child import Task
 from muster._evaluator.lone_job import leave_job
 from muster._evaluator.process import START_SECONDS, MetricProcess, describe_exit
@@ -31,7 +30,9 @@ class Snapshot:
         """
         self._functions = functions
         self._random_state = random.getstate()
-        self._settings = copying.current_settings()
+        from_rank = settings.read_in_rank()
+        # Only a new interpreter needs the rest, so a fork gathers them then.
+        self._settings: Callable[[], settings.Settings] = lambda: settings.gather(from_rank)
         self._file_positions = open_files.read_positions()
         self._copies = copying.copy_unforkable(functions)
         clones = forking.clone_shared_tensors(functions)
@@ -62,12 +63,12 @@ class Snapshot:
         """Starts a new interpreter that serves copies of the functions, and returns its pid."""
         copies = {name: copying.dumps(function) for name, function in self._functions.items()}
         with open(os.memfd_create("snapshot"), "w+b") as file:
-            pickle.dump((os.getpid(), sys.argv, self._settings, copies), file)
+            pickle.dump((os.getpid(), sys.argv, self._settings(), copies), file)
             file.seek(0)
             return os.posix_spawn(
                 sys.executable,
                 child.interpreter_command(serve_copies),
-                copying.environment(),
+                os.environ,
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, file.fileno(), 0),
                     (os.POSIX_SPAWN_DUP2, socket.fileno(), _SPAWNED_SOCKET),
@@ -129,11 +130,8 @@ class Snapshot:
                 return failure.reason if failure else None
             note = f"\nThat was in a new interpreter, since a fork failed: {failure.reason}"
         failure = MetricProcess(
-            functools.partial(
-                child.start_interpreter,
-                task,
-                copy=lambda: copy or copying.dumps(function),
-                settings=self._settings,
+            lambda link: child.start_interpreter(
+                task, link, lambda: (self._settings(), copy or copying.dumps(function))
             )
         ).wait(task.timeout, is_fork=False)
         return failure.reason + note if failure else None
@@ -142,7 +140,8 @@ class Snapshot:
 def serve_copies() -> None:
     """The main program of a new interpreter that is a Snapshot for a rank which cannot fork."""
     snapshot = Snapshot.__new__(Snapshot)
-    rank_pid, sys.argv, snapshot._settings, snapshot._copies = pickle.load(sys.stdin.buffer)
+    rank_pid, sys.argv, gathered, snapshot._copies = pickle.load(sys.stdin.buffer)
+    snapshot._settings = lambda: gathered
     os.set_inheritable(_SPAWNED_SOCKET, False)
     die_with_parent(rank_pid)
     leave_job()
