@@ -283,6 +283,30 @@ def test_many_passes_wait_at_once_each_with_its_own_state():
     assert [out.result()["epoch"] for out in passes] == list(range(20))
 
 
+def test_a_pass_may_finish_while_an_earlier_ones_fork_is_being_closed(launch):
+    source = """
+        import threading
+        from multiprocessing.connection import Connection
+        close, closed, forked = Connection._close, threading.Event(), threading.Event()
+
+        def close_and_pause(connection):
+            close(connection)
+            if threading.current_thread() is not threading.main_thread() and not closed.is_set():
+                closed.set()
+                forked.wait(60)
+
+        Connection._close = close_and_pause
+        with muster.open("val", {"m": len}) as out:
+            out.push(x=[1])
+        assert closed.wait(60)
+        with muster.open("val", {"m": len}) as out:
+            out.push(x=[1, 2])
+        forked.set()
+        assert out.result()["m"] == 2
+    """
+    run_quietly(launch, source)
+
+
 @pytest.mark.parametrize("make", [np.arange, lambda words: 'é\n한a"' * words])
 def test_a_value_of_60_mib_comes_back(make):
     with muster.open("large", {"m": lambda table: make(60 << 17)}) as out:

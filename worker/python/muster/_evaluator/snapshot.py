@@ -39,6 +39,7 @@ class Snapshot:
         open_files.flush_writers()
 
         self._socket, forks_socket = Pipe()
+        self._is_closing = False
         rank_pid = os.getpid()
         with forks_socket:
             try:
@@ -98,6 +99,7 @@ class Snapshot:
         if self._socket.closed:
             return None
         self.kill()
+        self._is_closing = True
         self._socket.close()
         with contextlib.suppress(ChildProcessError):
             return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
@@ -105,7 +107,10 @@ class Snapshot:
 
     def disown(self) -> None:
         """In another fork of the rank: closes the inherited link, and leaves this fork running."""
-        self._socket.close()
+        # A Connection keeps its descriptor's number until just after closing it. If another thread
+        # was there at the fork, that number may be of a new file, such as the next snapshot's link.
+        if not self._is_closing:
+            self._socket.close()
 
     def _serve(self, rank: Connection) -> None:
         """The fork's main program, which answers tasks until it is killed."""
