@@ -66,23 +66,22 @@ static bool same_elements(const struct cell *a, const struct cell *b)
            (!type_is_string(a->column->type) || same_string_lengths(a, b));
 }
 
-/* Whether two cells are the same text in JSON. It is false if memory runs out. */
+/* Whether two cells are the same value in JSON. It is false if memory runs out. */
 static bool same_json(const struct cell *a, const struct cell *b)
 {
     struct buffer x = {0};
     struct buffer y = {0};
     decimal_prepare();
-    bool same = json_put_cell(&x, a) && json_put_cell(&y, b) && !x.failed && !y.failed &&
-                x.size == y.size && memcmp(x.data, y.data, x.size) == 0;
+    bool same = json_put_comparable_cell(&x, a) && json_put_comparable_cell(&y, b) && !x.failed &&
+                !y.failed && x.size == y.size && memcmp(x.data, y.data, x.size) == 0;
     buffer_free(&x);
     buffer_free(&y);
     return same;
 }
 
-bool cells_same_bits(const struct cell *a, const struct cell *b)
+/* Whether two cells have the same shape, and the same bits in each element that is present. */
+static bool same_tensors(const struct cell *a, const struct cell *b)
 {
-    if (column_holds_json_lists(a->column) != column_holds_json_lists(b->column))
-        return same_json(a, b);
     if (!cells_same_shape(a, b))
         return false;
     if (!a->column->element_valid)
@@ -93,4 +92,12 @@ bool cells_same_bits(const struct cell *a, const struct cell *b)
                            &(struct cell){b->column, NULL, b->first + i, 1}))
             return false;
     return true;
+}
+
+bool cells_same_bits(const struct cell *a, const struct cell *b)
+{
+    if (column_holds_json_lists(a->column) != column_holds_json_lists(b->column))
+        return same_json(a, b);
+    return same_tensors(a, b) ||
+           (a->column->type == MUSTER_JSON && b->column->type == MUSTER_JSON && same_json(a, b));
 }

@@ -145,11 +145,26 @@ static bool put_nested_list(struct buffer *out, const struct cell *cell, size_t 
     return true;
 }
 
-bool json_put_cell(struct buffer *out, const struct cell *cell)
+static bool put_cell(struct buffer *out, const struct cell *cell, bool typed)
 {
     int64_t next = cell->first;
-    return cell->column->ndim ? put_nested_list(out, cell, 0, &next, false)
-                              : put_element(out, cell->column, next, false);
+    return cell->column->ndim ? put_nested_list(out, cell, 0, &next, typed)
+                              : put_element(out, cell->column, next, typed);
+}
+
+bool json_put_cell(struct buffer *out, const struct cell *cell)
+{
+    return put_cell(out, cell, false);
+}
+
+bool json_put_comparable_cell(struct buffer *out, const struct cell *cell)
+{
+    struct buffer typed = {0};
+    bool valid = put_cell(&typed, cell, true);
+    json_put_comparable(out, typed.data, typed.size);
+    out->failed |= typed.failed;
+    buffer_free(&typed);
+    return valid;
 }
 
 bool json_put_item(struct buffer *out, const struct cell *cell, int64_t index)

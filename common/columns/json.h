@@ -22,6 +22,9 @@ void json_put_number(struct buffer *out, const struct column *column, int64_t in
  * JSON holds text that is not JSON, which the aggregator does not check. */
 bool json_put_cell(struct buffer *out, const struct cell *cell);
 
+/* Like json_put_cell, but appends the text of json_put_comparable. */
+bool json_put_comparable_cell(struct buffer *out, const struct cell *cell);
+
 /* Appends item `index` of a tensor's first axis, as an element of a column of JSON: as
  * json_put_cell would write it, but with times and decimals as typed values. */
 bool json_put_item(struct buffer *out, const struct cell *cell, int64_t index);

@@ -20,17 +20,25 @@ void json_put_typed(struct buffer *out, const struct column *column, int64_t ind
     buffer_printf(out, "%c", JSON_TYPED_MARK);
 }
 
-void json_put_logical(struct buffer *out, const struct column *column, int64_t index)
+/* Appends an element of a column that has a logical type as text, with `quote` around a time. */
+static void put_logical(struct buffer *out, const struct column *column, int64_t index,
+                        const char *quote)
 {
-    const char *quote = logical_is_decimal(column->logical) ? "" : "\"";
+    if (logical_is_decimal(column->logical))
+        quote = "";
     char text[LOGICAL_TEXT_BYTES];
     logical_format(column->logical, column, index, text);
     buffer_printf(out, "%s%s%s", quote, text, quote);
 }
 
-/* Appends as plain JSON the typed value that has this text between its marks. Returns false, and
- * appends nothing, if it is malformed. */
-static bool put_plain_value(struct buffer *out, const uint8_t *text, size_t size)
+void json_put_logical(struct buffer *out, const struct column *column, int64_t index)
+{
+    put_logical(out, column, index, "\"");
+}
+
+/* Appends as put_logical does the typed value that has this text between its marks. Returns false,
+ * and appends nothing, if it is malformed. */
+static bool put_value(struct buffer *out, const uint8_t *text, size_t size, const char *quote)
 {
     char logical[MAX_LOGICAL_TYPE_BYTES + 1 + LOGICAL_TEXT_BYTES] = "";
     if (size >= sizeof logical || memchr(text, '\0', size))
@@ -59,22 +67,56 @@ static bool put_plain_value(struct buffer *out, const uint8_t *text, size_t size
         if (!fits || errno || end == element || *end)
             return false;
     }
-    json_put_logical(out, &column, 0);
+    put_logical(out, &column, 0, quote);
     return true;
 }
 
-void json_put_plain(struct buffer *out, const uint8_t *text, size_t size)
+/* Appends the text, with each typed value as put_logical writes it. */
+static void put_values(struct buffer *out, const uint8_t *text, size_t size, const char *quote)
 {
     while (size) {
         const uint8_t *mark = memchr(text + 1, JSON_TYPED_MARK, size - 1);
         size_t length = mark ? (size_t)(mark - text) : size;
-        if (mark && *text == JSON_TYPED_MARK && put_plain_value(out, text + 1, length - 1))
+        if (mark && *text == JSON_TYPED_MARK && put_value(out, text + 1, length - 1, quote))
             length++;
         else
             buffer_append(out, text, length);
         text += length;
         size -= length;
     }
+}
+
+void json_put_plain(struct buffer *out, const uint8_t *text, size_t size)
+{
+    put_values(out, text, size, "\"");
+}
+
+void json_put_comparable(struct buffer *out, const uint8_t *text, size_t size)
+{
+    size_t kept = out->size;
+    put_values(out, text, size, "");
+
+    /* Outside strings, drop spaces, and the zeros and point that end a fraction. */
+    uint8_t *bytes = out->data;
+    bool in_string = false;
+    for (size_t at = kept; at < out->size;) {
+        size_t start = at++;
+        size_t end = at;
+        if (bytes[start] == '"') {
+            in_string = !in_string;
+        } else if (in_string) {
+            if (bytes[start] == '\\' && at < out->size)
+                end = ++at;
+        } else if (bytes[start] == ' ') {
+            end = start;
+        } else if (bytes[start] == '.') {
+            for (end = start; at < out->size && bytes[at] >= '0' && bytes[at] <= '9'; at++)
+                end = bytes[at] == '0' ? end : at + 1;
+        }
+        while (start < end)
+            bytes[kept++] = bytes[start++];
+    }
+    out->size = kept;
 }
 
 bool json_make_column_plain(struct column *column, int64_t count, struct buffer *data,

@@ -27,6 +27,11 @@ void json_put_logical(struct buffer *out, const struct column *column, int64_t i
  * value included, is copied unchecked. */
 void json_put_plain(struct buffer *out, const uint8_t *text, size_t size);
 
+/* Appends untrusted JSON as text that is only for comparing. That is the same for values that
+ * differ only in the type that a batch widened them to: a decimal's scale, a time's unit or zone,
+ * or an integer as a float or decimal. A time never reads as a string does. */
+void json_put_comparable(struct buffer *out, const uint8_t *text, size_t size);
+
 /* If a column of `count` elements is JSON with typed values, points it at a copy in plain JSON,
  * which overwrites `data` and `offsets`. Returns false if memory runs out. */
 bool json_make_column_plain(struct column *column, int64_t count, struct buffer *data,

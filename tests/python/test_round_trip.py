@@ -21,6 +21,8 @@ import safetensors
 
 import muster
 from harness import wait_until
+from muster._base.column_types import Type
+from muster._base.typed_json import decode_strings
 
 PARIS = ZoneInfo("Europe/Paris")
 EPOCH = dt.datetime(1970, 1, 1)
@@ -562,3 +564,68 @@ def test_irregular_lists_of_times_and_decimals_fit_beside_regular_ones(table_of,
     batches = [[0], [1], [2], [2, 1]]  # the last repeats rows, which must agree
     table = table_of(*({"id": ids, "x": producer([rows[i] for i in ids])} for ids in batches))
     assert repr(table["x"]) == repr(rows)
+
+
+NOON, NANOSECOND = dt.datetime(2024, 7, 1, 12), pd.Timestamp(1)
+
+
+@pytest.mark.parametrize("producer", [list, pa.array, pl.Series])
+@pytest.mark.parametrize(
+    "value, wider",
+    [(Decimal("1.5"), Decimal("100.125")), (Decimal(10), Decimal("0.25")), (1, 0.5)],
+)
+def test_a_repeated_list_of_dicts_agrees_whatever_its_batch_widens_it_to(
+    table_of, producer, value, wider
+):
+    rows = [[{"dose": wider}], [{"dose": value}]]
+    table = table_of({"id": [0, 1], "x": producer(rows)}, {"id": [1], "x": producer(rows[1:])})
+    assert table["x"] == rows
+
+
+@pytest.mark.parametrize(
+    "value, wider",
+    [
+        (Decimal("1.5"), Decimal("100.125")),
+        (1, Decimal("0.25")),
+        (1, 0.5),
+        (NOON, NANOSECOND),
+        (NOON - EPOCH, NANOSECOND - EPOCH),
+        (VISIT["at"], NOON.replace(tzinfo=dt.timezone.utc)),
+    ],
+)
+def test_a_widened_list_agrees_with_its_copy_in_json(table_of, value, wider):
+    rows = [[value], [wider], [{}]]
+    table = table_of(*({"id": ids, "x": [rows[i] for i in ids]} for ids in ([0, 1], [0, 2])))
+    assert table["x"] == rows
+
+
+@pytest.mark.parametrize(
+    "first, second",
+    [
+        (Decimal("1.5"), Decimal("1.05")),
+        (Decimal(10), Decimal(1)),
+        (Decimal("1.5"), "1.5"),
+        (0.0, -0.0),
+        ("1.50", "1.5"),
+        ('"1.50', '"1.5'),
+        ("a, b", "a,b"),
+        (NOON, NOON.replace(tzinfo=dt.timezone.utc)),
+        (NOON.date(), "2024-07-01"),
+        (EPOCH, NANOSECOND),
+    ],
+)
+@pytest.mark.parametrize("beside", [[], [[{}]]])
+def test_values_that_differ_inside_json_are_a_conflict(table_of, first, second, beside):
+    with pytest.raises(muster.Conflict):
+        table_of(
+            {"id": [0, 1][: 1 + len(beside)], "x": [[first], *beside]},
+            {"id": [0, 2], "x": [[second], [{}]]},
+        )
+
+
+@pytest.mark.parametrize(
+    "typed", ["xxu 1", "x 1", "d:3 1", "d:3,2 1.2.3", "d:3,2 -", "d:3,999999 1", "ttD 1", "tdD 1.5"]
+)
+def test_a_malformed_typed_value_from_c_is_not_read_as_a_value(typed):
+    with pytest.raises(ValueError):
+        decode_strings([f"[\x1e{typed}\x1e]".encode()], Type.JSON)

@@ -32,3 +32,19 @@ Test(json_typed, a_malformed_typed_value_is_copied)
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         check_plain(bad[i], bad[i]);
 }
+
+Test(json_typed, comparable_text_has_no_spaces_or_final_zeros_outside_strings)
+{
+    const char *const cases[][2] = {
+        {"[\036d:4,2 10\036, 1.50, \"1.0 \\\" \", 2.0]", "[10,1.5,\"1.0 \\\" \",2]"},
+        {"\036tsn:UTC 0\036", "1970-01-01T00:00:00Z"},
+        {"\036x 1.\"\\", "\036x1\"\\"},
+        {"", ""},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct buffer out = {0};
+        json_put_comparable(&out, (const uint8_t *)cases[i][0], strlen(cases[i][0]));
+        SAME_TEXT(buffer_text(&out), cases[i][1]);
+        buffer_free(&out);
+    }
+}

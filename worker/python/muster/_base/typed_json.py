@@ -10,7 +10,9 @@ from muster._base.logical_types import DECIMAL, to_values
 _SPACED = json.JSONEncoder(ensure_ascii=False)
 _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _MARK = b"\x1e"  # no valid JSON has this byte, even in a string
-_TYPED_VALUE = re.compile("\x1e([!-~]{1,47}) ([-.0-9]+)\x1e")  # 47 is MAX_LOGICAL_TYPE_BYTES
+_TIME_TYPE = "ts[smun]:[!-~]{0,43}|td[Dm]|t[tD][smun]"  # of at most MAX_LOGICAL_TYPE_BYTES
+_DECIMAL_TYPE = "d:[0-9]{1,2},[0-9]{1,2}(?:,[0-9]{2,3})?"
+_TYPED_VALUE = re.compile(f"\x1e({_TIME_TYPE}|{_DECIMAL_TYPE}) (-?[0-9]+(?:[.][0-9]+)?)\x1e")
 
 
 class TypedValue:
