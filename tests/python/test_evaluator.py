@@ -452,6 +452,37 @@ def test_a_new_interpreter_has_what_the_script_set_in_libraries(launch):
     run_quietly(launch, POLARS, source, PYTHONUSERBASE=os.getcwd())
 
 
+def test_imports_in_a_new_interpreter_neither_repeat_nor_undo_settings(launch):
+    installed = Path(sysconfig.get_path("purelib", "posix_user", {"userbase": os.getcwd()}))
+    installed.mkdir(parents=True)
+    library = """
+        TASKS, PLUGINS, CONFIG = [], [], {"score": None}
+        class Scorer:
+            scale = 1
+        def register(task):
+            assert task not in TASKS
+            TASKS.append(task)
+    """
+    plugin = "from lib import CONFIG, Scorer\nimport lib\nlib.PLUGINS.append('plugin')"
+    (installed / "lib.py").write_text(textwrap.dedent(library))
+    (installed / "plugin.py").write_text(plugin)
+    Path("own.py").write_text("import lib\nlib.register('mine')")
+    source = f"""
+        import sys
+        sys.path.append({str(installed)!r})
+        import lib, own, plugin
+
+        def metric(table):
+            polars(table)
+            own.lib.CONFIG["score"], lib.Scorer.scale = abs, 2
+            import plugin
+            return [lib.TASKS, lib.PLUGINS, plugin.CONFIG["score"](-3), plugin.Scorer.scale]
+
+        assert check(metric) == [[["mine"], ["plugin"], 3, 2]]
+    """
+    run_quietly(launch, POLARS, source, PYTHONUSERBASE=os.getcwd())
+
+
 def test_a_new_interpreter_has_torchs_switches(launch):
     source = """
         import errno, torch
@@ -466,6 +497,7 @@ def test_a_new_interpreter_has_torchs_switches(launch):
         cuda.matmul.allow_fp16_reduced_precision_reduction = False
         cudnn.benchmark = True
         torch.set_float32_matmul_precision("medium")
+        torch.set_printoptions(precision=2)
         is_new = hasattr(cudnn, "conv")
         if is_new:
             cudnn.conv.fp32_precision = "ieee"
@@ -474,7 +506,7 @@ def test_a_new_interpreter_has_torchs_switches(launch):
             from torch.backends import cuda, cudnn
             product = torch.rand(2, 2) @ torch.rand(2, 2)
             return [
-                [str(product.dtype), product.is_inference(), product.tolist()],
+                [str(product.dtype), product.is_inference(), product.tolist(), str(product)],
                 torch.are_deterministic_algorithms_enabled(),
                 torch.is_deterministic_algorithms_warn_only_enabled(),
                 [cuda.flash_sdp_enabled(), cuda.math_sdp_enabled(), cudnn.benchmark],

@@ -6,6 +6,7 @@ has started, which a new interpreter must not get. So a value counts only if tha
 
 import ast
 import contextlib
+import copy
 import decimal
 import dis
 import enum
@@ -28,6 +29,8 @@ Assignment = tuple[str, str, str, Any]
 
 _SCALARS = (type(None), int, float, complex, str, bytes, enum.Enum, PurePath, decimal.Decimal)
 _SETTER = r"(set|enable|disable)(_|[A-Z]|$)"
+
+_assigned: list[tuple[str, object, str]] = []  # module, owner and name of what `assign` has set
 
 
 def _users_code() -> Iterator[CodeType]:
@@ -124,7 +127,36 @@ def assign(module: str, owner_name: str, name: str, value: Any) -> None:
     """Gives an imported module what `find` found, unless the class or object is not there."""
     owner: Any = sys.modules[module]
     owner = _attributes(owner).get(owner_name) if owner_name else owner
-    if owner is not None and not _update(_attributes(owner).get(name, ...), value):
+    old = _attributes(owner).get(name)
+    is_container = isinstance(old, dict | list | set)
+    # Modules share classes and containers, which the metric may have changed since the first.
+    is_done = any(
+        _attributes(other).get(key) is old if is_container else (other is owner and key == name)
+        for first, other, key in _assigned
+        if first != module
+    )
+    if owner is not None and not is_done:
+        _set(owner, name, value)
+        _assigned.append((module, owner, name))
+
+
+@contextlib.contextmanager
+def preserving() -> Iterator[None]:
+    """Undoes what the block changes in the attributes that were assigned before it.
+
+    It is for importing a module that the rank already has, where the import changes nothing.
+    """
+    parts = [_plain_part(_attributes(owner).get(name, ...)) for _, owner, name in _assigned]
+    before = list(zip(_assigned, copy.deepcopy(parts), strict=False))
+    yield
+    for (_, owner, name), value in before:
+        if value is not ...:
+            _set(owner, name, value)
+
+
+def _set(owner: object, name: str, value: Any) -> None:
+    """Gives an attribute a value, in place if that is a container."""
+    if not _update(_attributes(owner).get(name, ...), value):
         setattr(owner, name, value)
 
 

@@ -60,13 +60,12 @@ def gather(from_rank: list[Call]) -> Settings:
     ]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        modes += [(each[0], partial(assignments.assign, *each)) for each in assignments.find()]
         return Settings(_pickle(_options()), _pickle(modes), filters, set(sys.modules))
 
 
 def _options() -> Iterator[Call]:
-    """What the user has set in libraries, and all options of those that have a registry of them."""
-    for assignment in assignments.find():
-        yield assignment[0], partial(assignments.assign, *assignment)
+    """All options of the libraries that have a registry of them."""
     if sklearn := sys.modules.get("sklearn"):
         yield "sklearn", partial(sklearn.set_config, **sklearn.get_config())
     if jax := sys.modules.get("jax"):
@@ -166,7 +165,8 @@ def _load_module(
     """
     if _is_deferred.get() or spec.name not in ranks:
         return load(spec)
-    with _restoring_after(pending), _deferring(is_library_file(str(spec.origin))):
+    is_library = is_library_file(str(spec.origin))
+    with assignments.preserving(), _restoring_after(pending), _deferring(is_library):
         return load(spec)
 
 

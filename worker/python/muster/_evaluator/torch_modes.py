@@ -66,6 +66,7 @@ def current() -> list[Callable[[], object]]:
     add("set_grad_enabled", torch.is_grad_enabled())
     add("set_anomaly_enabled", torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled())
     add("set_default_dtype", torch.get_default_dtype())
+    add("set_printoptions", **vars(torch._tensor_str.PRINT_OPTS))
     add("set_num_threads", torch.get_num_threads())
     add("set_flush_denormal", sys.float_info.min / 2 == 0)
     if hasattr(torch, "get_autocast_dtype"):
