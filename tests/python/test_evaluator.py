@@ -456,6 +456,9 @@ def test_imports_in_a_new_interpreter_neither_repeat_nor_undo_settings(launch):
     installed = Path(sysconfig.get_path("purelib", "posix_user", {"userbase": os.getcwd()}))
     installed.mkdir(parents=True)
     library = """
+        import logging
+        log = logging.getLogger("lib")
+        log.setLevel("INFO")
         TASKS, PLUGINS, CONFIG = [], [], {"score": None}
         class Scorer:
             scale = 1
@@ -471,11 +474,13 @@ def test_imports_in_a_new_interpreter_neither_repeat_nor_undo_settings(launch):
         import sys
         sys.path.append({str(installed)!r})
         import lib, own, plugin
+        lib.log.setLevel("ERROR")
 
         def metric(table):
             polars(table)
             own.lib.CONFIG["score"], lib.Scorer.scale = abs, 2
             import plugin
+            lib.log.warning("silenced")
             return [lib.TASKS, lib.PLUGINS, plugin.CONFIG["score"](-3), plugin.Scorer.scale]
 
         assert check(metric) == [[["mine"], ["plugin"], 3, 2]]

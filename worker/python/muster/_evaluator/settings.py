@@ -8,6 +8,7 @@ import contextvars
 import decimal
 import importlib
 import locale
+import logging
 import os
 import pickle
 import random
@@ -57,6 +58,7 @@ def gather(from_rank: list[Call]) -> Settings:
         ("decimal", partial(decimal.setcontext, decimal.getcontext())),
         ("locale", partial(locale.setlocale, locale.LC_ALL, locale.setlocale(locale.LC_ALL))),
         ("sys", partial(sys.setrecursionlimit, sys.getrecursionlimit())),
+        *_log_levels(),
     ]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -74,6 +76,20 @@ def _options() -> Iterator[Call]:
     if pandas := sys.modules.get("pandas"):
         for name in pandas._config.config._registered_options:
             yield "pandas", partial(_set_pandas_option, name, pandas.get_option(name))
+
+
+def _log_levels() -> Iterator[Call]:
+    """Each logger's level, for after the import of the module of its name, which may set one."""
+    yield "logging", partial(logging.disable, logging.root.manager.disable)
+    for name, logger in [("", logging.root), *logging.root.manager.loggerDict.items()]:
+        if isinstance(logger, logging.Logger) and logger.level:
+            module = name if name in sys.modules else "logging"
+            yield module, partial(_set_log_level, name, logger.level)
+
+
+def _set_log_level(name: str, level: int) -> None:
+    """Sets the level of the logger with this name."""
+    logging.getLogger(name).setLevel(level)
 
 
 def _pickle(calls: Iterable[Call]) -> _Pickled:
