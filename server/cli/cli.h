@@ -21,6 +21,7 @@ struct storage_flags {
     const char *data_dir, *fsync, *memory, *spill_dir;
     const char *keep, *retain, *expire;
     const char *job_bytes, *job_datasets, *job_connections;
+    const char *no_journal; /* only `serve` has this flag */
 };
 
 enum { STORAGE_FLAGS = 10 };

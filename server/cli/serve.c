@@ -112,9 +112,10 @@ int command_serve(char **argv)
     };
     struct server server = {{.listen = "127.0.0.1", .on_signal = on_signal}, DEFAULT_DRAIN_MS};
     const char *drain = NULL;
-    struct flag flags[HOST_FLAGS + 1] = {
+    struct flag flags[HOST_FLAGS + 2] = {
         [HOST_FLAGS] = {"--drain", "TIME", "how long SIGTERM waits for workers to end (5s)",
                         &drain},
+        {"--no-journal", NULL, "keep nothing across a restart", &server.host.storage.no_journal},
     };
     host_describe_flags(&server.host, flags);
     struct muster_error error;

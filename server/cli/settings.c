@@ -91,6 +91,8 @@ static int configure_sync(const char *text, struct service_config *config,
 static int configure_disk(const struct storage_flags *storage, struct service_config *config,
                           struct muster_error *error)
 {
+    if (storage->data_dir && storage->no_journal)
+        return FAIL(error, MUSTER_E_INVALID, "--data-dir is for a journal; leave out --no-journal");
     if (!storage->data_dir && storage->fsync)
         return FAIL(error, MUSTER_E_INVALID, "--fsync needs a --data-dir to sync");
     if (storage->data_dir && storage->spill_dir)

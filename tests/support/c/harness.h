@@ -53,7 +53,8 @@ int server_port(void);
 /* The first step of server_start: makes the aggregator's directory and secret. */
 void server_prepare(void);
 
-/* The second step: starts the process. `flags` ends in NULL. The default lease is LONG_LEASE. */
+/* The second step: starts the process. `flags` ends in NULL. The default lease is LONG_LEASE, and
+ * there is no journal unless they have --data-dir. */
 void server_launch(int port, const char *const *flags);
 
 /* The paths of the aggregator's data directory and log. */

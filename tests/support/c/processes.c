@@ -99,18 +99,23 @@ void server_prepare(void)
 void server_launch(int port, const char *const *flags)
 {
     size_t count = 0;
-    do
+    const char *no_journal = "--no-journal";
+    for (; flags[count]; count++) {
         server.flags[count] = flags[count];
-    while (flags[count++]);
+        if (strncmp(flags[count], "--data-dir", strlen("--data-dir")) == 0)
+            no_journal = NULL;
+    }
+    server.flags[count] = NULL;
     const char *host = getenv("MUSTER_TEST_HOST");
     char listen[128];
     snprintf(listen, sizeof listen, "%s:%d", host ? host : "127.0.0.1", port);
     const char *address_file = server_path("address");
     unlink(address_file);
-    server.pid = spawn_muster(VALUES(char *const, "serve", "--listen", listen, "--lease",
-                                     LONG_LEASE, "--drain", "0", "--secret-file",
-                                     server_path("secret"), "--address-file", address_file, NULL),
-                              flags);
+    server.pid =
+        spawn_muster(VALUES(char *const, "serve", "--listen", listen, "--lease", LONG_LEASE,
+                            "--drain", "0", "--secret-file", server_path("secret"),
+                            "--address-file", address_file, no_journal, NULL),
+                     flags);
     AWAIT(access(address_file, F_OK) == 0);
     FILE *file = fopen(address_file, "re");
     TRUE(file);

@@ -48,19 +48,31 @@ class ScriptedRank:
 class Aggregator:
     """Runs with `directory` as its working directory and HOME, and `variables` in its environment.
 
+    It gets --no-journal, unless `flags` have --data-dir or `default_journal` is set.
     `wrapper` is a command that ends by executing it, such as `ip netns exec NAME`. Once it serves,
     it has `address`, `http_address`, the default job's `token`, an `admin_token`, and in
     `variables` all that its address file offers to workers."""
 
-    def __init__(self, directory, *flags, listen="127.0.0.1:0", http=True, wrapper=(), **variables):
+    def __init__(
+        self,
+        directory,
+        *flags,
+        listen="127.0.0.1:0",
+        http=True,
+        wrapper=(),
+        default_journal=False,
+        **variables,
+    ):
         self.directory = directory
         self.secret_file = directory / ".config/muster/secret"
         self.address = listen
         self.http_address = "127.0.0.1:0" if http else None
         self.process = None
-        self._flags = flags
+        has_journal = default_journal or any(str(flag).startswith("--data-dir") for flag in flags)
+        self._flags = flags if has_journal else ("--no-journal", *flags)
         self._wrapper = wrapper
-        self._environment = {"HOME": str(directory), "XDG_CONFIG_HOME": ""} | variables
+        self._environment = {"HOME": str(directory), "XDG_CONFIG_HOME": "", "XDG_STATE_HOME": ""}
+        self._environment |= variables
         self._clients = []
         self._exit_is_checked = True
         files = Path(tempfile.mkdtemp(prefix="aggregator-", dir=directory))

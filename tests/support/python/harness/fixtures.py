@@ -18,6 +18,7 @@ def private_home(tmp_path, monkeypatch):
     """Makes the scratch directory HOME, so commands use the secret of the test's aggregators."""
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
 
 
 @pytest.fixture
@@ -42,5 +43,5 @@ def serve(tmp_path):
 
 @pytest.fixture
 def server(serve):
-    """A running Aggregator with the default flags."""
+    """A running Aggregator with no journal."""
     return serve()
