@@ -1,5 +1,5 @@
 muster_layer(USES server/runtime worker/cli
-  SOURCES embedded.c group_signals.c host.c memory_limit.c notify.c run.c run_environment.c serve.c
+  SOURCES default_journal.c embedded.c group_signals.c host.c memory_limit.c notify.c run.c run_environment.c serve.c
           settings.c token.c)
 
 add_executable(muster main.c)

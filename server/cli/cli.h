@@ -2,6 +2,8 @@
 #ifndef SERVER_CLI_CLI_H
 #define SERVER_CLI_CLI_H
 
+#include <limits.h>
+
 #include "common/base/flags.h"
 #include "common/token/secret.h"
 #include "server/runtime/service.h"
@@ -21,7 +23,7 @@ struct storage_flags {
     const char *data_dir, *fsync, *memory, *spill_dir;
     const char *keep, *retain, *expire;
     const char *job_bytes, *job_datasets, *job_connections;
-    const char *no_journal; /* only `serve` has this flag */
+    bool has_default_journal; /* there is a journal though no --data-dir was given */
 };
 
 enum { STORAGE_FLAGS = 10 };
@@ -56,6 +58,7 @@ struct host {
     int64_t lease_ms;
     char token[MAX_TOKEN_BYTES + 1];
     char run_id[32];
+    char default_journal[PATH_MAX];
     bool wrote_address_file;
     struct event *signals;
     /* Called on the main thread for SIGCHLD, and for each signal that people and schedulers send to

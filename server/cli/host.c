@@ -10,6 +10,7 @@
 #include "common/base/setting.h"
 #include "server/base/log.h"
 #include "server/cli/cli.h"
+#include "server/cli/default_journal.h"
 
 enum { DEFAULT_LEASE_MS = 30000, MAX_THREADS = 1024 };
 
@@ -169,7 +170,8 @@ int host_start(struct host *host, bool serves_one_run, struct muster_error *erro
     TRY(configure_from_flags(host, serves_one_run, &config, error));
     int signals;
     TRY(set_up_signals_and_limits(&signals, error));
-    TRY(service_start(&config, &host->service, error));
+    TRY(host->storage.has_default_journal ? default_journal_start_service(host, config, error)
+                                          : service_start(&config, &host->service, error));
     host->signals = event_new(service_base(host->service), signals, EV_READ | EV_PERSIST,
                               on_signalfd_readable, host);
     if (!host->signals || event_add(host->signals, NULL) != 0)

@@ -14,6 +14,7 @@ enum { DEFAULT_DRAIN_MS = 5000, DRAIN_CHECK_MS = 10 };
 
 struct server {
     struct host host;
+    const char *drain, *no_journal; /* from flags */
     int64_t drain_ms;
     int64_t stop_at; /* 0 until it is told to stop */
     struct event *timer;
@@ -41,6 +42,8 @@ static void announce_ready(struct server *server)
 {
     const char *address = service_address(server->host.service);
     log_event(LOG_INFO, "version " MUSTER_VERSION " is serving at %s", address);
+    if (!server->no_journal)
+        log_event(LOG_INFO, "its journal is in %s", server->host.storage.data_dir);
     char status[ADDRESS_TEXT_BYTES + 16];
     snprintf(status, sizeof status, "Serving at %s", address);
     notify(&server->notifier, "READY=1", status);
@@ -59,7 +62,7 @@ static void stop_if_drained(evutil_socket_t unused, short what, void *context)
         timer_start(server->timer, DRAIN_CHECK_MS);
         return;
     }
-    if (busy)
+    if (busy && (server->no_journal || server->drain_ms))
         log_event(LOG_WARNING, "workers are still connected, and --drain allows them no longer");
     host_interrupt(&server->host);
 }
@@ -83,13 +86,34 @@ static void on_signal(struct host *host, int number)
     timer_start(server->timer, 0);
 }
 
-/* Starts the aggregator, and serves until a signal stops it. `drain` is the value of --drain, or
- * NULL. */
-static int serve_until_stopped(struct server *server, const char *drain, struct muster_error *error)
+/* Decides whether the journal is the default one, and fails if a flag does not go with that. */
+static int choose_journal(struct server *server, struct muster_error *error)
 {
-    if (drain)
-        TRY(setting_duration(drain, "--drain", 0, &server->drain_ms, error));
-    notify(&server->notifier, NULL, server->host.storage.data_dir ? "Recovering" : "Starting");
+    struct storage_flags *storage = &server->host.storage;
+    if (server->no_journal && (storage->data_dir || storage->fsync))
+        return FAIL(error, MUSTER_E_INVALID, "%s is for a journal, so leave out it or --no-journal",
+                    storage->data_dir ? "--data-dir" : "--fsync");
+    storage->has_default_journal = !server->no_journal && !storage->data_dir;
+    if (storage->has_default_journal && (storage->spill_dir || storage->expire))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "serve keeps a journal by default, and %s is only for an aggregator with none; "
+                    "add --no-journal, or give %s instead",
+                    storage->spill_dir ? "--spill-dir" : "--expire",
+                    storage->spill_dir ? "--data-dir" : "--retain");
+    return 0;
+}
+
+/* Starts the aggregator, and serves until a signal stops it. */
+static int serve_until_stopped(struct server *server, struct muster_error *error)
+{
+    TRY(choose_journal(server, error));
+    /* With a journal, each worker can go on with the next aggregator. */
+    server->drain_ms = server->no_journal ? DEFAULT_DRAIN_MS : 0;
+    if (server->drain)
+        TRY(setting_duration(server->drain, "--drain", 0, &server->drain_ms, error));
+    if (server->host.storage.data_dir)
+        server->drain_ms = 0;
+    notify(&server->notifier, NULL, server->no_journal ? "Starting" : "Recovering");
     TRY(host_start(&server->host, false, error));
     server->timer = evtimer_new(service_base(server->host.service), stop_if_drained, server);
     server->watchdog = evtimer_new(service_base(server->host.service), on_watchdog, server);
@@ -107,15 +131,15 @@ int command_serve(char **argv)
     static const struct usage usage = {
         "serve [FLAGS]",
         "Runs an aggregator until it is told to stop. Unless flags say otherwise, it listens on\n"
-        "127.0.0.1:" DEFAULT_PORT " and keeps its secret in ~/.config/muster/secret.",
+        "127.0.0.1:" DEFAULT_PORT ", keeps its secret in ~/.config/muster/secret, and\n"
+        "journals everything under ~/.local/state/muster, where a restart finds it.",
         false,
     };
-    struct server server = {{.listen = "127.0.0.1", .on_signal = on_signal}, DEFAULT_DRAIN_MS};
-    const char *drain = NULL;
+    struct server server = {{.listen = "127.0.0.1", .on_signal = on_signal}};
     struct flag flags[HOST_FLAGS + 2] = {
-        [HOST_FLAGS] = {"--drain", "TIME", "how long SIGTERM waits for workers to end (5s)",
-                        &drain},
-        {"--no-journal", NULL, "keep nothing across a restart", &server.host.storage.no_journal},
+        [HOST_FLAGS] = {"--drain", "TIME", "without --data-dir, how long SIGTERM waits for workers",
+                        &server.drain},
+        {"--no-journal", NULL, "keep nothing across a restart", &server.no_journal},
     };
     host_describe_flags(&server.host, flags);
     struct muster_error error;
@@ -127,7 +151,7 @@ int command_serve(char **argv)
                       argv[0]);
     log_set_level(LOG_INFO);
     if (status == 0)
-        status = serve_until_stopped(&server, drain, &error);
+        status = serve_until_stopped(&server, &error);
     if (status != 0)
         notify(&server.notifier, NULL, error.message);
     if (server.timer)

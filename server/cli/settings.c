@@ -22,12 +22,12 @@ void storage_describe_flags(struct storage_flags *storage, struct flag out[stati
          &storage->fsync},
         {"--memory", "SIZE", "for rows, indexes and metrics (half of what is allowed)",
          &storage->memory},
-        {"--spill-dir", "DIR", "for rows past that, without --data-dir ($TMPDIR or /var/tmp)",
+        {"--spill-dir", "DIR", "for rows past that, with no journal ($TMPDIR or /var/tmp)",
          &storage->spill_dir},
         {"--keep", "N", "datasets of each name whose rows stay in memory, or all (2)",
          &storage->keep},
         {"--retain", "TIME", "remove a dataset this long after it ends (never)", &storage->retain},
-        {"--expire", "TIME", "without --data-dir, forget a job this long after it ends (24h)",
+        {"--expire", "TIME", "with no journal, forget a job this long after it ends (24h)",
          &storage->expire},
         {"--job-bytes", "SIZE", "the rows that one job may hold (any)", &storage->job_bytes},
         {"--job-datasets", "N", "the datasets that one job may have (100000)",
@@ -91,9 +91,7 @@ static int configure_sync(const char *text, struct service_config *config,
 static int configure_disk(const struct storage_flags *storage, struct service_config *config,
                           struct muster_error *error)
 {
-    if (storage->data_dir && storage->no_journal)
-        return FAIL(error, MUSTER_E_INVALID, "--data-dir is for a journal; leave out --no-journal");
-    if (!storage->data_dir && storage->fsync)
+    if (!storage->data_dir && !storage->has_default_journal && storage->fsync)
         return FAIL(error, MUSTER_E_INVALID, "--fsync needs a --data-dir to sync");
     if (storage->data_dir && storage->spill_dir)
         return FAIL(error, MUSTER_E_INVALID, "rows spill to --data-dir, so leave out --spill-dir");

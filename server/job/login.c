@@ -38,7 +38,7 @@ static int refuse_unknown_session(const struct aggregator *aggregator, const str
                     "its rows; run the job again, with resume to keep the rest");
     return FAIL(error, MUSTER_E_DISCONNECTED,
                 "the aggregator has restarted, and has lost the rows that this worker pushed; run "
-                "the job again, and give the aggregator a --data-dir to prevent this");
+                "the job again, and have the aggregator keep a journal, as with --data-dir");
 }
 
 /* Starts a new session's file in the journal, with a record of which worker it is. */

@@ -187,7 +187,7 @@ static int take_lock(struct directory *directory, struct muster_error *error)
         if (errno != EWOULDBLOCK)
             return fail_disk_call(&directory->disk, "lock", error);
         if (clock_ms() >= give_up_at)
-            return FAIL(error, MUSTER_E_SYSTEM,
+            return FAIL(error, DIRECTORY_IN_USE,
                         "%s is in use by another aggregator; stop that one, or give another "
                         "--data-dir",
                         directory->path);

@@ -20,6 +20,9 @@ struct directory {
  * touched until the first is made. */
 int directory_for_spill(struct directory *directory, const char *path, struct muster_error *error);
 
+/* The status with which a data directory is refused because another aggregator has it. */
+enum { DIRECTORY_IN_USE = MUSTER_E_DENIED };
+
 /* Opens a data directory, which it makes if there is none, and locks it against other aggregators
  * until directory_close. It refuses one that is in use, or of a newer format. */
 int directory_for_journal(struct directory *directory, const char *path,

@@ -129,16 +129,41 @@ static int listen_on(struct listening *listening, struct address address, const 
     return 0;
 }
 
+/* Whether the host of `entry`, one HOST:PORT, is "@rdma". */
+static bool is_on_rdma(const char *entry)
+{
+    return strcspn(entry, ":") == strlen(RDMA_HOST) &&
+           strncmp(entry, RDMA_HOST, strlen(RDMA_HOST)) == 0;
+}
+
+/* Resolves `entry`, one HOST:PORT. For "@rdma", only the port means anything. */
+static int parse_entry(const char *entry, const char *flag, struct sockets *out,
+                       struct muster_error *error)
+{
+    return sockets_init(out, is_on_rdma(entry) ? entry + strlen(RDMA_HOST) : entry, flag, error);
+}
+
+int listening_first_port(const char *wanted, const char *flag, uint16_t *out,
+                         struct muster_error *error)
+{
+    char text[ADDRESS_TEXT_BYTES];
+    TRY(setting_trim(wanted, flag, text, sizeof text, error));
+    char *rest = text;
+    const char *entry = address_list_next(&rest);
+    struct sockets parsed;
+    TRY(parse_entry(entry ? entry : "", flag, &parsed, error));
+    *out = address_port(&parsed.addresses[0]);
+    return 0;
+}
+
 /* Listens on `entry`, one HOST:PORT. The host "@rdma" stands for the addresses of this machine's
  * active RDMA ports. */
 static int listen_on_entry(struct listening *listening, const char *entry,
                            struct muster_error *error)
 {
-    bool on_rdma = strcspn(entry, ":") == strlen(RDMA_HOST) &&
-                   strncmp(entry, RDMA_HOST, strlen(RDMA_HOST)) == 0;
     struct sockets parsed;
-    TRY(sockets_init(&parsed, on_rdma ? entry + strlen(RDMA_HOST) : entry, listening->flag, error));
-    if (!on_rdma)
+    TRY(parse_entry(entry, listening->flag, &parsed, error));
+    if (!is_on_rdma(entry))
         return listen_on(listening, parsed.addresses[0], entry, error);
 
     struct address rdma[MAX_RDMA_PORTS];

@@ -13,4 +13,8 @@ int listening_open(const char *wanted, const char *flag, int sockets[static MAX_
                    size_t *count, char offered[static ADDRESS_TEXT_BYTES],
                    struct muster_error *error);
 
+/* Gives the port of the first entry of `wanted`, which is as for listening_open. */
+int listening_first_port(const char *wanted, const char *flag, uint16_t *out,
+                         struct muster_error *error);
+
 #endif

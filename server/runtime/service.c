@@ -272,7 +272,7 @@ bool service_is_scoring(struct service *service, struct buffer *why)
 bool service_drain(struct service *service)
 {
     admin_server_set_readiness(service->admin_server, DRAINING);
-    return !service->aggregator.journal && aggregator_drain(&service->aggregator);
+    return aggregator_drain(&service->aggregator);
 }
 
 /* Ends the disk's threads, syncs the journal a last time unless it is never synced, and closes the

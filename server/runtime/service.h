@@ -51,9 +51,7 @@ bool service_is_needed(struct service *service, struct buffer *why);
 bool service_is_scoring(struct service *service, struct buffer *why);
 
 /* Begins or continues a graceful shutdown: health probes are told that the aggregator is draining.
- * Without a journal, it admits no new job from now on, and returns whether there are still workers
- * to wait for. With a journal it returns false, since each worker can go on with the next
- * aggregator. */
+ * It admits no new job from now on, and returns whether there are still workers to wait for. */
 bool service_drain(struct service *service);
 
 /* Closes every connection, ends the threads, syncs the journal unless it is never synced, and frees

@@ -1,0 +1,188 @@
+#include "server/cli/default_journal.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/directories.h"
+#include "server/base/log.h"
+#include "server/runtime/directory.h"
+#include "server/runtime/listening.h"
+
+#define NOTE_FILE "/last-start"
+#define CURE "give --data-dir a directory for it, or --no-journal"
+
+enum { MAX_JOURNALS_OF_PORT = 1024, MAX_CANDIDATES = 2 * MAX_JOURNALS_OF_PORT, SUFFIX_BYTES = 32 };
+
+/* What tells one start from another, the least telling first. */
+enum trait { PORT, NETWORK, LISTEN, HOST, ADDRESS_FILE, JOB, TRAITS };
+
+/* Two aggregators that are alike in these cannot have the same port at once. */
+enum { SAME_ENDPOINT = 1 << PORT | 1 << NETWORK | 1 << LISTEN | 1 << HOST };
+
+struct start {
+    char parent[PATH_MAX - SUFFIX_BYTES]; /* of all the user's journals */
+    uint16_t port;
+    char lines[TRAITS][2 * PATH_MAX]; /* of the note, each with its newline */
+};
+
+struct candidate {
+    uint16_t port; /* these two make its name */
+    int number;
+    int likeness; /* a bit for each trait that its last start shared, or -1 if it had none */
+    struct timespec changed;
+};
+
+/* Sets the start's `parent`, under XDG_STATE_HOME or else HOME. */
+static int find_parent(struct start *start, struct muster_error *error)
+{
+    const char *state = getenv("XDG_STATE_HOME");
+    bool has_state = state && state[0] == '/'; /* the XDG specification ignores any other */
+    const char *base = has_state ? state : getenv("HOME");
+    if (!base || !*base)
+        return FAIL(error, MUSTER_E_INVALID, "HOME is not set, so the journal has no place; " CURE);
+    if (snprintf(start->parent, sizeof start->parent, "%s%s/muster/journals", base,
+                 has_state ? "" : "/.local/state") >= (int)sizeof start->parent)
+        return FAIL(error, MUSTER_E_LIMIT, "the path of the journal is too long; " CURE);
+    return 0;
+}
+
+static void describe_port(struct start *start, uint16_t port)
+{
+    snprintf(start->lines[PORT], sizeof start->lines[PORT], "port %u\n", port);
+}
+
+/* Fills in the lines that describe this start. What cannot be found out is left empty. */
+static void describe_start(struct start *start, const struct host *host)
+{
+    char name[HOST_NAME_MAX + 1] = "";
+    gethostname(name, sizeof name - 1);
+    struct stat network = {0};
+    stat("/proc/self/ns/net", &network);
+    const char *file = host->address_file ? host->address_file : "";
+    char directory[PATH_MAX];
+    bool is_relative = *file && *file != '/' && getcwd(directory, sizeof directory);
+    describe_port(start, start->port);
+    size_t size = sizeof start->lines[0];
+    snprintf(start->lines[NETWORK], size, "network-namespace %ju\n", (uintmax_t)network.st_ino);
+    snprintf(start->lines[LISTEN], size, "listen %s\n", host->listen);
+    snprintf(start->lines[HOST], size, "host %s\n", name);
+    snprintf(start->lines[ADDRESS_FILE], size, "address-file %s%s%s\n",
+             is_relative ? directory : "", is_relative ? "/" : "", file);
+    snprintf(start->lines[JOB], size, "job %s\n", host->job ? host->job : "default");
+}
+
+/* Compares this start with the one that the journal of that port and number has noted. */
+static struct candidate inspect_journal(const struct start *start, uint16_t port, int number)
+{
+    struct candidate candidate = {port, number, .likeness = -1};
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%u-%d", start->parent, port, number);
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return candidate;
+    snprintf(path, sizeof path, "%s/%u-%d" NOTE_FILE, start->parent, port, number);
+    FILE *note = fopen(path, "re");
+    if (!note)
+        return candidate;
+    candidate = (struct candidate){port, number, .changed = status.st_mtim};
+    for (char line[sizeof start->lines[0]]; fgets(line, sizeof line, note);)
+        for (enum trait trait = 0; trait < TRAITS; trait++)
+            candidate.likeness |= (strcmp(line, start->lines[trait]) == 0) << trait;
+    fclose(note);
+    return candidate;
+}
+
+/* Whether the journal's last start shared with this one all the traits of that mask. */
+static bool is_alike(const struct candidate *candidate, int traits)
+{
+    return candidate->likeness >= 0 && (candidate->likeness & traits) == traits;
+}
+
+/* For qsort: puts first the journal that should be tried first. */
+static int compare_candidates(const void *first, const void *second)
+{
+    const struct candidate *a = first;
+    const struct candidate *b = second;
+    if (a->likeness != b->likeness)
+        return b->likeness - a->likeness;
+    if (a->changed.tv_sec != b->changed.tv_sec)
+        return a->changed.tv_sec < b->changed.tv_sec ? 1 : -1;
+    if (a->changed.tv_nsec != b->changed.tv_nsec)
+        return a->changed.tv_nsec < b->changed.tv_nsec ? 1 : -1;
+    return a->number - b->number;
+}
+
+/* Lists the journals that this start may take, in the order in which to try them, and returns how
+ * many. One of port 0 is among them if it was last served on this port, since only a successor on
+ * that port can take over its workers. */
+static size_t list_candidates(const struct start *start,
+                              struct candidate out[static MAX_CANDIDATES])
+{
+    size_t count = 0;
+    for (int number = 1; number <= MAX_JOURNALS_OF_PORT; number++) {
+        out[count++] = inspect_journal(start, start->port, number);
+        out[count] = inspect_journal(start, 0, number);
+        count += start->port && is_alike(&out[count], 1 << PORT);
+    }
+    qsort(out, count, sizeof *out, compare_candidates);
+    return count;
+}
+
+/* Notes this start in the journal at `directory`. A failure is only logged, since an aggregator
+ * must start on a full disk, for `muster rm` to make room. */
+static void write_note(const struct start *start, const char *directory)
+{
+    struct buffer text = {0};
+    for (enum trait trait = 0; trait < TRAITS; trait++)
+        buffer_printf(&text, "%s", start->lines[trait]);
+    char path[PATH_MAX + SUFFIX_BYTES];
+    snprintf(path, sizeof path, "%s" NOTE_FILE, directory);
+    struct muster_error error;
+    if (write_private_file(path, buffer_text(&text), true, &error) != 0)
+        log_event(LOG_WARNING, "%s", error.message);
+    buffer_free(&text);
+}
+
+/* Makes the journal's directory if there is none, and fails unless it can be written. */
+static int prepare_directory(const char *path, struct muster_error *error)
+{
+    struct muster_error unsynced;
+    if (directories_make(path, &unsynced) != 0)
+        log_event(LOG_WARNING, "%s", unsynced.message);
+    if (access(path, W_OK | X_OK) == 0)
+        return 0;
+    return FAIL(error, MUSTER_E_SYSTEM,
+                "cannot keep a journal in %s, which cannot be written; " CURE, path);
+}
+
+int default_journal_start_service(struct host *host, struct service_config config,
+                                  struct muster_error *error)
+{
+    struct start start;
+    TRY(listening_first_port(host->listen, "--listen", &start.port, error));
+    TRY(find_parent(&start, error));
+    describe_start(&start, host);
+    struct candidate candidates[MAX_CANDIDATES];
+    size_t count = list_candidates(&start, candidates);
+
+    host->storage.data_dir = config.data_dir = host->default_journal;
+    int status = DIRECTORY_IN_USE;
+    for (size_t i = 0; i < count && status == DIRECTORY_IN_USE; i++) {
+        snprintf(host->default_journal, PATH_MAX, "%s/%u-%d", start.parent, candidates[i].port,
+                 candidates[i].number);
+        TRY(prepare_directory(config.data_dir, error));
+        status = service_start(&config, &host->service, error);
+        /* If this one is in use, its aggregator has the same port, or had it and is still
+         * stopping. Another journal would hide that one's rows from its successor. */
+        if (is_alike(&candidates[i], SAME_ENDPOINT))
+            break;
+    }
+    TRY(status);
+    TRY(listening_first_port(service_address(host->service), "--listen", &start.port, error));
+    describe_port(&start, start.port);
+    write_note(&start, config.data_dir);
+    return 0;
+}
