@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/standard_descriptors.h"
 #include "common/base/text.h"
 #include "server/cli/cli.h"
 #include "worker/cli/commands.h"
@@ -35,6 +36,7 @@ static void print_help(FILE *out)
 
 int main(int argc, char **argv)
 {
+    standard_descriptors_reserve();
     if (argc < 2) {
         print_help(stderr);
         return EXIT_USAGE;

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "common/base/standard_descriptors.h"
 #include "worker/api/dataset.h"
 #include "worker/core/pace.h"
 #include "worker/sync/thread.h"
@@ -40,6 +41,13 @@ static void release_gpu_frames(muster_worker *worker, uint64_t head)
         datasets_on_gpu_fault(worker, fault.handle, fault.cause);
 }
 
+/* Whether the client lacks its connection or its link. Only then does a step open descriptors. */
+static bool is_connecting(const struct client *client)
+{
+    return client->state != CLIENT_LOGGED_IN ||
+           (!client->hello.reader && client->uplink.state != UPLINK_UP);
+}
+
 /* The body of a worker's background thread: sends rows, requests and heartbeats, handles the
  * aggregator's answers, and sleeps in between, until the client has ended. `argument` is the
  * worker. */
@@ -54,6 +62,8 @@ static void *run_progress_thread(void *argument)
         uint64_t head = atomic_load(&ring->head);
         if (worker->staging)
             release_gpu_frames(worker, head);
+        if (is_connecting(&worker->shared.client))
+            standard_descriptors_reserve();
         int64_t deadline = client_step(&worker->shared.client, now_us / 1000);
         pthread_cond_broadcast(&worker->shared.stepped);
         if (worker->shared.client.state == CLIENT_ENDED)

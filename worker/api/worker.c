@@ -8,6 +8,7 @@
 #include <utlist.h>
 
 #include "common/base/random.h"
+#include "common/base/standard_descriptors.h"
 #include "worker/api/dataset.h"
 #include "worker/api/process.h"
 #include "worker/api/progress.h"
@@ -167,6 +168,7 @@ static void stop_worker(muster_worker *worker)
 
 int worker_connect(const struct config *config, muster_worker **out, struct muster_error *error)
 {
+    standard_descriptors_reserve();
     muster_worker *worker = worker_new();
     if (!worker)
         return FAIL_MEMORY(error);

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/base/standard_descriptors.h"
+
 enum { GPU_PROBE_COPY_MS = 10000 };
 
 /* A GPU's page, and a multiple of any host's. A dma-buf has to start on one. */
@@ -145,6 +147,7 @@ int gpu_make_ring(struct gpu *gpu, size_t size, size_t min_size, struct muster_e
 
 int gpu_export_ring(struct gpu *gpu, struct muster_error *error)
 {
+    standard_descriptors_reserve();
     int file;
     CUresult result =
         driver.MemGetHandleForAddressRange(&file, (CUdeviceptr)gpu->ring.bytes, gpu->ring.size,

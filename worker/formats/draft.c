@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/standard_descriptors.h"
+
 enum { MAX_LINKS = 40 };
 
 /* Sets errno to `number`, and returns -1. */
@@ -49,6 +51,7 @@ static int resolve_symlinks(struct draft *draft, const char *given)
 
 int draft_locate(struct draft *draft, const char *path)
 {
+    standard_descriptors_reserve();
     uint64_t random;
     if (getrandom(&random, sizeof random, 0) != sizeof random)
         return -1;

@@ -32,6 +32,19 @@ static bool names_a_descriptor(const char *path)
            begins_with(path, "/proc/self/fd/");
 }
 
+/* Whether the standard output is closed or read-only, and `path` is "-" or an alias of it. An alias
+ * would open anew the /dev/null that stands in for a closed one. */
+static bool names_closed_stdout(const char *path)
+{
+    struct stat named;
+    struct stat output;
+    return (fcntl(STDOUT_FILENO, F_GETFL) & O_ACCMODE) == O_RDONLY &&
+           (strcmp(path, "-") == 0 ||
+            (names_a_descriptor(path) && stat(path, &named) == 0 &&
+             fstat(STDOUT_FILENO, &output) == 0 && named.st_dev == output.st_dev &&
+             named.st_ino == output.st_ino));
+}
+
 /* Opens the directory that `path` leads to, and chooses the hidden name under which the export is
  * written until it is finished. */
 static int locate_draft(struct destination *destination, const char *path,
@@ -90,6 +103,9 @@ int destination_open(struct destination *destination, const char *path, const ch
     if (!*path || strstr(path, "://"))
         return FAIL(error, MUSTER_E_INVALID,
                     "cannot write to \"%s\"; give the path of a file, or - and a pipe", shown);
+    if (names_closed_stdout(path))
+        return FAIL(error, MUSTER_E_SYSTEM,
+                    "cannot write to the standard output, which is closed; name a file");
     struct stat old;
     bool is_stdout = strcmp(path, "-") == 0;
     bool exists = !is_stdout && stat(path, &old) == 0;

@@ -1,6 +1,7 @@
 /* `muster export`: a dataset's rows, as files. It is a client of libworker like any other. */
 #include <inttypes.h>
 #include <jansson.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -173,7 +174,7 @@ static int print_summary_json(const struct export_command *command, struct muste
                   "bytes", (json_int_t)command->bytes);
     int status = json_dumpf(json, stdout, 0);
     json_decref(json);
-    if (status != 0 || putchar('\n') == EOF)
+    if (status != 0 || putchar('\n') == EOF || fflush(stdout) != 0)
         return FAIL(error, MUSTER_E_SYSTEM, "cannot write the summary as JSON");
     return 0;
 }
@@ -205,10 +206,20 @@ static int print_summary(const struct export_command *command, struct muster_err
     if (!summary->complete)
         fprintf(stderr, "muster: this is a partial export: %s\n", summary->problem);
     if (command->request.json)
-        TRY(print_summary_json(command, error));
-    else if (command->destination.kind != TO_STREAM)
+        return print_summary_json(command, error);
+    if (command->destination.kind != TO_STREAM)
         print_summary_line(command);
-    return fflush(stdout) == 0 ? 0 : FAIL_ERRNO(error, "cannot print the summary");
+    return 0;
+}
+
+/* Ends this process quietly by SIGPIPE, as a pipeline expects, if the rows' reader has gone. */
+static void exit_if_reader_has_gone(const struct destination *destination)
+{
+    struct pollfd stream = {.fd = destination->file};
+    if (destination->kind == TO_STREAM && poll(&stream, 1, 0) > 0) {
+        signal(SIGPIPE, SIG_DFL);
+        raise(SIGPIPE);
+    }
 }
 
 int command_export(char **argv)
@@ -216,12 +227,15 @@ int command_export(char **argv)
     /* Static, because the signal thread uses it for as long as the process lives. */
     static struct export_command command = {.destination = DESTINATION_INIT};
     struct muster_error error;
+    signal(SIGPIPE, SIG_IGN); /* a message that nobody reads must not end the export */
     int status = export_request_parse(argv, &command.request, &error);
     if (status == 0)
         status = prepare_export(&command, &error);
     if (status == 0)
         status = write_files(&command, &error);
     progress_clear(&command.progress);
+    if (status != 0)
+        exit_if_reader_has_gone(&command.destination);
     destination_close(&command.destination);
     if (status == 0)
         status = print_summary(&command, &error);

@@ -57,6 +57,9 @@ def await_child_at_exit(pid: int, stop_pipe: int, timeout_ms: int, /) -> None:
     If the child outlasts the timeout, the exit status becomes 1.
     """
 
+def reserve_standard_descriptors() -> None:
+    """Opens /dev/null as each of descriptors 0 to 2 that is closed, so that no new one takes it."""
+
 def die_with_parent(pid: int, /) -> None:
     """Starts a thread that kills this process once `pid` is no longer its parent.
 

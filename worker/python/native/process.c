@@ -6,6 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/base/standard_descriptors.h"
+
 enum { PARENT_CHECK_MS = 200, CHILD_CHECK_MS = 10 };
 
 static bool failure_requested;
@@ -107,6 +109,14 @@ static PyObject *die_with_parent(PyObject *module, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+/* For Python: calls standard_descriptors_reserve. */
+static PyObject *reserve_standard_descriptors(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    standard_descriptors_reserve();
+    Py_RETURN_NONE;
+}
+
 bool add_process_functions(PyObject *module)
 {
     static PyMethodDef functions[] = {
@@ -114,6 +124,7 @@ bool add_process_functions(PyObject *module)
         {"report_success", report_success, METH_NOARGS},
         {"await_child_at_exit", await_child_at_exit, METH_VARARGS},
         {"die_with_parent", die_with_parent, METH_VARARGS},
+        {"reserve_standard_descriptors", reserve_standard_descriptors, METH_NOARGS},
         {NULL},
     };
     on_exit(fail_if_requested, NULL); /* registered first, so that it runs last */

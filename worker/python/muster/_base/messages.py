@@ -1,10 +1,33 @@
 """Warnings, and the few lines that the package prints."""
 
 import contextlib
+import fcntl
+import os
+import select
 import sys
 import warnings
 
 from muster._base.errors import MusterWarning
+
+
+def can_write_to(descriptor: int) -> bool:
+    """Whether a descriptor is open for writing, and any pipe or terminal still has its reader."""
+    poll = select.poll()
+    poll.register(descriptor, 0)  # which leaves only errors to report
+    return not poll.poll(0) and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+
+
+def _stderr_works() -> bool:
+    """Whether sys.stderr is worth writing to.
+
+    A failed write would stay in its buffer, and fail again at the exit, whose status is then 120.
+    """
+    if sys.stderr is None or getattr(sys.stderr, "closed", False):
+        return False
+    try:
+        return can_write_to(sys.stderr.fileno())
+    except (OSError, ValueError, AttributeError, TypeError):  # it is no file, but may take text
+        return True
 
 
 def warn(message: str) -> None:
@@ -12,14 +35,16 @@ def warn(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("muster."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, MusterWarning, stacklevel=level)
+    with contextlib.nullcontext() if _stderr_works() else contextlib.redirect_stderr(None):
+        warnings.warn(message, MusterWarning, stacklevel=level)
 
 
 def log(message: str) -> None:
     """Prints a line to stderr in one write, so that the lines of several ranks do not mix."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(f"muster: {message}\n")
-        sys.stderr.flush()
+        if _stderr_works():
+            sys.stderr.write(f"muster: {message}\n")
+            sys.stderr.flush()
 
 
 def flush_output() -> None:

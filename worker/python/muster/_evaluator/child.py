@@ -109,6 +109,7 @@ def start_interpreter(
 
 def run_copy() -> None:
     """The main program of a new interpreter, which reads its task from the standard input."""
+    forking.reopen_output()
     task, link, sys.argv, ranks_settings, copy = pickle.load(sys.stdin.buffer)
     for descriptor in (link.socket, link.stacks_pipe):
         os.set_inheritable(descriptor, False)

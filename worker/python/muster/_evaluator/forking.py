@@ -15,9 +15,10 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from muster._base.messages import flush_output
+from muster._base.messages import can_write_to, flush_output
 from muster._convert.references import References
 from muster._convert.torch_tensors import is_tensor
+from muster._native import reserve_standard_descriptors
 
 JOB_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _OMP_PAUSE_SOFT = 1
@@ -82,16 +83,24 @@ def defer_job_signals() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, JOB_SIGNALS)
 
 
+def reopen_output() -> None:
+    """Makes a new sys.stdout and sys.stderr, on /dev/null in place of one that does not work.
+
+    So what a metric prints neither fails it, nor lands in a file that has taken a stream's number.
+    """
+    reserve_standard_descriptors()
+    for name, descriptor in (("stdout", 1), ("stderr", 2)):
+        _replaced.append(old := getattr(sys, name))
+        works = old is not None and can_write_to(descriptor)
+        file = descriptor if works else os.devnull
+        stream = open(file, "w", 1, errors="backslashreplace", closefd=not works)  # noqa: SIM115
+        setattr(sys, name, stream)
+
+
 def separate_from_rank() -> None:
     """In a fork: stops using the rank's output buffers and helper processes."""
     gc.freeze()  # a collection would copy the rank's pages, and finalize its garbage again
-    for name, descriptor in (("stdout", 1), ("stderr", 2)):  # another thread may hold their locks
-        _replaced.append(getattr(sys, name))
-        setattr(sys, name, None)
-        with contextlib.suppress(OSError):
-            stream = open(descriptor, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115
-            setattr(sys, name, stream)
-
+    reopen_output()  # another thread may hold the streams' locks
     vars(multiprocessing.current_process())["_config"]["daemon"] = False  # so it may have children
     vars(multiprocessing.forkserver)["_forkserver"].__init__()
     for name in ("joblib.externals.loky.reusable_executor", "loky.reusable_executor"):

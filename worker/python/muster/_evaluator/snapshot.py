@@ -14,7 +14,7 @@ from muster._evaluator import child, copying, forking, open_files, settings
 from muster._evaluator.child import Task
 from muster._evaluator.lone_job import leave_job
 from muster._evaluator.process import START_SECONDS, MetricProcess, describe_exit
-from muster._native import die_with_parent
+from muster._native import die_with_parent, reserve_standard_descriptors
 from muster._results.metric_forms import Function
 
 _SPAWNED_SOCKET = 3  # the descriptor of serve_copies's link to the rank
@@ -28,6 +28,7 @@ class Snapshot:
 
         Raises if neither can be done.
         """
+        reserve_standard_descriptors()
         self._functions = functions
         self._random_state = random.getstate()
         from_rank = settings.read_in_rank()
@@ -144,6 +145,7 @@ class Snapshot:
 
 def serve_copies() -> None:
     """The main program of a new interpreter that is a Snapshot for a rank which cannot fork."""
+    forking.reopen_output()
     snapshot = Snapshot.__new__(Snapshot)
     rank_pid, sys.argv, gathered, snapshot._copies = pickle.load(sys.stdin.buffer)
     snapshot._settings = lambda: gathered

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from muster._base import deadlines
 from muster._base.errors import Error, Timeout
-from muster._native import await_child_at_exit
+from muster._native import await_child_at_exit, reserve_standard_descriptors
 
 PROGRAM = Path(__file__).parents[1] / "bin" / "muster"
 _START_SECONDS = 60.0
@@ -27,6 +27,7 @@ class EmbeddedAggregator:
         listen = ",".join(f"{host}:0" for host in hosts)
         command = [str(PROGRAM), "embedded", str(os.getpid()), listen]
         command += [str(address_file)] if address_file else []
+        reserve_standard_descriptors()
         # In a session of its own, out of reach of the terminal's Ctrl-C.
         self._process = subprocess.Popen(
             command,
@@ -87,6 +88,7 @@ class EmbeddedAggregator:
         The wait comes after Python has finalised, and only if the exit status is 0. This object can
         no longer stop the child.
         """
+        reserve_standard_descriptors()
         await_child_at_exit(
             self._process.pid, os.dup(self._stop_pipe.fileno()), deadlines.milliseconds(timeout)
         )

@@ -5,6 +5,7 @@ import threading
 from typing import NamedTuple
 
 from muster._base.optional import refuse_if_old
+from muster._native import reserve_standard_descriptors
 from muster._session.connection import Login, Session
 from muster._session.exit import close_at_exit, close_session
 from muster._session.ranks import Place, RankFinder
@@ -63,6 +64,7 @@ def current(given_place: Place | None = None, *, needs_own_rank: bool = False) -
     imported a torch that is too old.
     """
     refuse_if_old("torch", "Muster")
+    reserve_standard_descriptors()
     registry = _registry
     with registry.lock:
         place = registry.ranks.find(given_place)
