@@ -81,6 +81,7 @@ int64_t wait_advance(struct pending_request *pending, int64_t now)
     struct dataset_entry *entry = pending->handle.entry;
     const struct dataset *dataset = &entry->dataset;
     bool late = now >= pending->deadline;
+    entry_check_writes(entry, NULL); /* it is then answered as any damaged dataset is */
     if (dataset->results.summary)
         return advance_wait_on_scored_dataset(pending, late);
     if (entry_check_has_rows(entry, &pending->error) != 0 ||

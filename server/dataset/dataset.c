@@ -16,7 +16,7 @@ int dataset_init(struct dataset *dataset, struct job_context *job, struct launch
                     .overdue_as_of = spec->opened_at,
                     .first_finished_at = NEVER,
                     .extra_rank = -1},
-        .rows = {.location = ROWS_ON_DISK, .expected = -1, .log = log},
+        .rows = {.location = ROWS_ON_DISK, .expected = -1, .dropped_from = NO_FAILURE, .log = log},
         .retention = {.closed_at = NEVER, .loaded_until = INT64_MIN},
     };
     lock_init(&dataset->rows.lock, LOCK_ROWS);

@@ -11,6 +11,7 @@
 #include "server/dataset/promises.h"
 #include "server/dataset/spec.h"
 #include "server/dataset/summary.h"
+#include "server/journal/write_back.h"
 #include "server/launch/launch.h"
 #include "server/store/store.h"
 
@@ -64,7 +65,9 @@ struct dataset_rows {
     struct store *store;         /* if they are ROWS_IN_MEMORY; its contents need the rows lock */
     int64_t expected;            /* -1 if unknown */
     struct buffer resumed_files; /* uint64_t: the older files of rows that it depends on */
-    char *damage;                /* what is wrong with its journal, or NULL */
+    char *damage;                /* what is wrong with its files, or NULL */
+    uint64_t dropped_from; /* the position of the first write that was lost and whose rows have been
+                              dropped, or NO_FAILURE */
     char samples_digest[MAX_SAMPLES_DIGEST_BYTES + 1]; /* that ranks must agree on; "" if none */
 
     /* While a participant is open, these need the rows lock. */

@@ -195,3 +195,25 @@ int dataset_prepare_damage(const struct dataset *dataset, const char *damage,
     *event = (struct dataset_event){EVENT_DAMAGED, .damage = strdup(damage)};
     return event->damage ? 0 : FAIL_MEMORY(error);
 }
+
+uint64_t dataset_find_lost_write(const struct dataset *dataset, struct muster_error *error)
+{
+    const struct dataset_rows *rows = &dataset->rows;
+    if (!rows->store && !dataset->job->journal)
+        return NO_FAILURE;
+    return write_back_check(dataset->job->disk,
+                            rows->store ? store_number(rows->store) : rows->log.id.number, error);
+}
+
+int dataset_prepare_lost_write(const struct dataset *dataset, struct dataset_event *event,
+                               struct muster_error *error)
+{
+    struct muster_error cause;
+    uint64_t position = dataset_find_lost_write(dataset, &cause);
+    *event = (struct dataset_event){EVENT_NONE};
+    if (position >= dataset->rows.dropped_from)
+        return 0;
+    *event = (struct dataset_event){EVENT_DAMAGED, .drops_rows = true, .lost_from = position,
+                                    .damage = strdup(cause.message)};
+    return event->damage ? 0 : FAIL_MEMORY(error);
+}

@@ -16,7 +16,7 @@ enum event_type {
     EVENT_LOST,
     EVENT_OVERDUE, /* the number of ranks that are past their join deadline has changed */
     EVENT_EXTRA_RANK,
-    EVENT_DAMAGED, /* its journal is, for good */
+    EVENT_DAMAGED, /* its files are, for good */
 
     /* From clients. A push is no event: it changes no state, and takes only the rows lock. */
     EVENT_EXPECTED,
@@ -50,6 +50,8 @@ struct dataset_event {
     const struct participant *owner; /* ABANDONED */
     struct join_record *join;        /* JOINED, REPLACED */
     struct muster_metric *metric;    /* PUBLISHED */
+    bool drops_rows; /* DAMAGED: the writes from position `lost_from` on may be lost */
+    uint64_t lost_from;
     bool outdated; /* BUILT, BUILD_ERROR: the build was of an earlier version, so it is dropped */
 
     /* The event owns these, until dataset_apply takes them. */
@@ -96,6 +98,15 @@ int dataset_prepare_publish(struct dataset *dataset, struct muster_metric *metri
  * is EVENT_NONE if the journal is marked so already. */
 int dataset_prepare_damage(const struct dataset *dataset, const char *damage,
                            struct dataset_event *event, struct muster_error *error);
+
+/* Fills in `event` to mark the dataset as damaged by a write that the disk has lost, and to drop
+ * the rows that are in doubt. It is EVENT_NONE if there is no such write, or that has been done. */
+int dataset_prepare_lost_write(const struct dataset *dataset, struct dataset_event *event,
+                               struct muster_error *error);
+
+/* Returns the position from which the disk may have lost the dataset's writes, with the cause in
+ * `error`, or NO_FAILURE. */
+uint64_t dataset_find_lost_write(const struct dataset *dataset, struct muster_error *error);
 
 /* The reason for losing each participant that is open when a DAMAGED happens. */
 #define LOSS_BY_DAMAGE "had it open when its journal was found damaged"

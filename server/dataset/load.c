@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "server/base/mapped.h"
 #include "server/journal/record.h"
 
 struct loader {
@@ -22,6 +23,7 @@ static int read_chunk(struct loader *loader, const struct resumed_record *record
     TRY(space_locate(&loader->store->space, extent->file, extent->offset, extent->size, &bytes,
                      error));
     if (!bytes || extent->offset % 8 || record->rank >= MAX_WORLD_SIZE ||
+        !mapped_bytes_are_readable(bytes, extent->size) ||
         checksum_extend(&(struct running_checksum){0}, bytes, extent->size) != extent->checksum)
         return FAIL(error, MUSTER_E_PROTOCOL, "damaged");
     return chunk_decode(bytes, extent->size, record->rank, out, error);

@@ -61,6 +61,7 @@ struct result *result_snapshot(struct dataset *dataset, bool only_resumed)
     *result = (struct result){.references = 1,
                               .spec = dataset_spec_reference(dataset->spec),
                               .store = store_reference(dataset->rows.store),
+                              .dropped_from = dataset->rows.dropped_from,
                               .only_resumed = only_resumed,
                               .expected_rows = -1};
     lock_acquire(&dataset->rows.lock);
@@ -113,6 +114,9 @@ static double clock_seconds(void)
 
 int result_build(struct result *result, struct pool *pool, struct muster_error *error)
 {
+    /* Until then their bytes could change, or vanish, after they were checked. */
+    store_sync(result->store);
+    TRY(store_check_writes(result->store, result->dropped_from, error));
     double began_at = clock_seconds();
     const struct dataset_spec *spec = result->spec;
     struct table *table = &result->table;

@@ -13,6 +13,7 @@ struct result {
     struct dataset_spec *spec;
     struct store *store;
     uint64_t rows_digest;
+    uint64_t dropped_from; /* see struct dataset_rows */
     bool only_resumed;
     struct metric_list metrics;
     int64_t expected_rows;
@@ -29,8 +30,9 @@ struct result {
  * complete. Returns NULL if there is no memory. */
 struct result *result_snapshot(struct dataset *dataset, bool only_resumed);
 
-/* Completes a result that result_snapshot made: orders its rows and removes duplicates, checks that
- * they are complete, and computes their metrics. It takes no lock. */
+/* Completes a result that result_snapshot made: syncs any rows that lie in files, orders them and
+ * removes duplicates, checks that they are complete, and computes their metrics. Fails if the disk
+ * has lost a write that the snapshot did not know of. Hold no lock. */
 int result_build(struct result *result, struct pool *pool, struct muster_error *error);
 
 /* Computes metrics on a result that is built, and appends them to `out`, encoded for a reply. */

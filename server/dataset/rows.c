@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 
+#include "server/base/mapped.h"
+
 /* Adds one push's rows, bytes and checksum to a dataset's totals. */
 static void add_chunk_to_totals(struct row_totals *totals, uint32_t rows,
                                 const struct extent *extent)
@@ -37,6 +39,8 @@ int dataset_begin_rows(struct dataset *dataset, struct dataset *previous,
     lock_acquire(&previous->rows.lock);
     int status = store_resume_from(store, previous->rows.store, error);
     lock_release(&previous->rows.lock);
+    if (status == 0)
+        status = store_check_writes(previous->rows.store, previous->rows.dropped_from, error);
     for (size_t i = 0; i < store->chunk_count && status == 0; i++) {
         const struct stored_chunk *stored = &store->chunks[i];
         struct resumed_record resumed = {stored->chunk->rank, stored->chunk->rows, stored->extent};
@@ -162,15 +166,35 @@ static int append_frame(struct inbound_push *push, const struct frame_record *fr
     if (rows->totals.count + frame->rows > MAX_DATASET_ROWS)
         return FAIL(error, MUSTER_E_LIMIT, "a dataset may have %u rows; split it in several",
                     MAX_DATASET_ROWS);
+    struct store *store = push->store;
+    TRY(store_check_writes(store, NO_FAILURE, error));
+    uint64_t position = push->dataset->job->journal ? rows->log.size : store->chunk_count + 1;
+    if (!push->reservation.writable &&
+        !write_back_note(store->space.disk, &store->space.file, position))
+        return FAIL_MEMORY(error);
     if (chunk)
         TRY(store_admit(push->store, chunk, error));
     TRY(record_append(&rows->log, RECORD_FRAME, frame, sizeof *frame, error));
     count_frame(push->dataset, push->participant, frame);
     if (chunk) {
-        store_add(push->store, (struct stored_chunk){chunk, frame->extent, CHUNK_PUSHED});
+        store_add(push->store, (struct stored_chunk){chunk, frame->extent, CHUNK_PUSHED, position});
         space_release(&push->store->space, &push->reservation, true);
     }
     return 0;
+}
+
+/* Fails if the bytes of a push that are about to be checked lie in a file that cannot supply them.
+ */
+static int check_readable(const struct inbound_push *push, struct muster_error *error)
+{
+    bool is_whole = push->filled == push->size;
+    if (push->reservation.writable || !(is_whole || push->dataset->job->journal))
+        return 0;
+    size_t from = is_whole ? 0 : push->checksum.size;
+    if (mapped_bytes_are_readable(push->reservation.bytes + from, push->filled - from))
+        return 0;
+    struct disk *disk = push->dataset->job->disk;
+    return disk->fail_unreadable(disk, error);
 }
 
 int push_store_frame(struct inbound_push *push, struct frame_record *frame,
@@ -179,6 +203,7 @@ int push_store_frame(struct inbound_push *push, struct frame_record *frame,
     struct dataset_rows *rows = &push->dataset->rows;
     const struct reservation *reservation = &push->reservation;
     struct frame_record record = *frame;
+    TRY(check_readable(push, error));
     if (push->dataset->job->journal)
         record.extent =
             (struct extent){push->store->space.file.id.number, reservation->offset, push->size,

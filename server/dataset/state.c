@@ -1,6 +1,7 @@
 #include "server/dataset/state.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "server/base/check.h"
 #include "server/dataset/result.h"
@@ -138,6 +139,21 @@ static void close_participant(struct dataset *dataset, const struct dataset_even
     }
 }
 
+/* Takes the event's description of damage, and drops any rows whose bytes may be lost. */
+static void mark_damaged(struct dataset_rows *rows, struct dataset_event *event)
+{
+    free(rows->damage);
+    rows->damage = event->damage;
+    event->damage = NULL;
+    rows->totals.digest++;
+    if (!event->drops_rows)
+        return;
+    rows->dropped_from = event->lost_from;
+    rows->log.size = MIN(rows->log.size, event->lost_from); /* a load reads no further */
+    if (rows->store)
+        store_drop_from(rows->store, event->lost_from);
+}
+
 /* Drops a dataset's current result summary, and the one saved from before a restart. */
 static void drop_summaries(struct dataset_results *results)
 {
@@ -179,9 +195,7 @@ static enum dataset_state apply_membership_event(struct dataset *dataset,
     } else if (event->type == EVENT_EXTRA_RANK) {
         dataset->members.extra_rank = event->rank;
     } else {
-        dataset->rows.damage = event->damage;
-        event->damage = NULL;
-        dataset->rows.totals.digest++;
+        mark_damaged(&dataset->rows, event);
     }
     /* A restart waits for absent ranks anew. Unless one joins, the dataset ends as it did before.
      */

@@ -144,7 +144,8 @@ bool unfinished_ranks_list(struct unfinished_ranks *unfinished, const struct dat
 {
     /* What the journal no longer says of the ranks cannot be told from what never happened. */
     if (dataset->rows.damage) {
-        buffer_printf(&unfinished->text, "its journal is damaged: %s", dataset->rows.damage);
+        buffer_printf(&unfinished->text, "its %s is damaged: %s",
+                      dataset->job->journal ? "journal" : "spill file", dataset->rows.damage);
         return !unfinished->text.failed;
     }
     struct buffer groups[RANK_STATUSES] = {0};

@@ -4,6 +4,7 @@
 
 #include "server/dataset/announce.h"
 #include "server/dataset/records.h"
+#include "server/dataset/state.h"
 #include "server/dataset/unfinished_ranks.h"
 
 /* After an event has changed a dataset: updates which of its job's lists it is in, and queues the
@@ -115,6 +116,26 @@ int64_t entry_check_join_deadlines(struct dataset_entry *entry, int64_t now)
     return next;
 }
 
+int entry_check_writes(struct dataset_entry *entry, struct muster_error *error)
+{
+    const struct dataset *dataset = &entry->dataset;
+    struct muster_error cause;
+    if (dataset_find_lost_write(dataset, &cause) == NO_FAILURE)
+        return 0;
+    /* In the other states no new result can be had, so it can wait for the next. A load that is
+     * under way would bring back the dropped rows. */
+    struct dataset_event event;
+    if (dataset_states[dataset->state].events & 1U << EVENT_DAMAGED &&
+        dataset->rows.location != ROWS_LOADING &&
+        dataset_prepare_lost_write(dataset, &event, NULL) == 0) {
+        entry_apply(entry, &event, NULL);
+        struct muster_error reason;
+        error_set(&reason, 0, "had it open when %s", cause.message);
+        entry_lose_open_participants(entry, cause.code, reason.message);
+    }
+    return FAIL(error, cause.code, "%s: %s", dataset->spec->title, cause.message);
+}
+
 int entry_check_has_rows(const struct dataset_entry *entry, struct muster_error *error)
 {
     const struct dataset *dataset = &entry->dataset;
@@ -135,6 +156,7 @@ int entry_check_has_rows(const struct dataset_entry *entry, struct muster_error 
 int entry_need(struct dataset_entry *entry, enum need need, struct muster_error *error)
 {
     TRY(entry_check_has_rows(entry, error));
+    entry_check_writes(entry, NULL); /* the rows that are sound can still be had */
     struct dataset *dataset = &entry->dataset;
     const struct dataset_results *results = &dataset->results;
     bool lacks_result = need == NEED_RESULT && dataset_is_closed(dataset) && !results->whole;

@@ -45,6 +45,11 @@ void entry_abandon_promises(struct dataset_entry *entry, const struct participan
  * NEVER. */
 int64_t entry_check_join_deadlines(struct dataset_entry *entry, int64_t now);
 
+/* Fails if a sync or a close has shown that the disk lost one of the dataset's writes. It then
+ * marks the dataset as damaged, drops the rows that are in doubt, and loses the ranks that have it
+ * open. */
+int entry_check_writes(struct dataset_entry *entry, struct muster_error *error);
+
 /* Fails if the dataset's rows are gone, and names the setting that removed them. */
 int entry_check_has_rows(const struct dataset_entry *entry, struct muster_error *error);
 

@@ -12,6 +12,7 @@ static void apply_work_outcome(struct dataset_entry *entry, struct dataset_work 
 {
     struct dataset *dataset = &entry->dataset;
     struct dataset_event damaged;
+    entry_check_writes(entry, NULL); /* this outdates a build that the failure has stopped */
     dataset_end_work(dataset, work, &damaged);
     entry_apply(entry, &damaged, NULL);
     if (damaged.type != EVENT_NONE)

@@ -1,2 +1,2 @@
 muster_layer(USES server/base
-  SOURCES format.c format_1.c journal.c optional_record.c record.c sync.c)
+  SOURCES format.c format_1.c journal.c optional_record.c record.c sync.c write_back.c)

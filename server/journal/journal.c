@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include "server/base/lock.h"
+#include "server/base/log.h"
+#include "server/journal/write_back.h"
 
 /* Past this many, a descriptor is closed under the lock, so that they cannot run out. */
 enum { MAX_QUEUED_CLOSES = 64 };
@@ -23,6 +25,8 @@ void journal_init(struct journal *journal, struct disk *disk, enum sync_mode mod
 
 void journal_free(struct journal *journal)
 {
+    write_back_abandon(journal->disk, ALL_DATASETS);
+    write_back_forget(journal->disk, ALL_DATASETS);
     buffer_free(&journal->unsynced);
     pthread_mutex_destroy(&journal->mutex);
 }
@@ -76,9 +80,21 @@ int journal_open(struct journal_file *file, struct muster_error *error)
     return 0;
 }
 
+void journal_note_lost_write(struct journal *journal, struct file_id id,
+                             const struct muster_error *cause)
+{
+    if (id.kind == FILE_DATASET || id.kind == FILE_ROWS)
+        write_back_fail(journal->disk, id.number, cause);
+    else if (id.kind != FILE_LABEL)
+        log_event(LOG_WARNING, "a worker may not outlast a restart: %s", cause->message);
+}
+
 static void close_descriptor(const struct journal_file *file)
 {
-    file->journal->disk->close(file->journal->disk, file->descriptor);
+    struct disk *disk = file->journal->disk;
+    struct muster_error cause;
+    if (disk->close(disk, file->descriptor, &cause) != 0 && file->unsynced_in)
+        journal_note_lost_write(file->journal, file->id, &cause);
 }
 
 /* Closes the descriptor in a heap copy of a struct journal_file, and frees the copy. */
@@ -90,6 +106,8 @@ static void close_and_free_copy(void *copy)
 
 void journal_close(struct journal_file *file)
 {
+    if (file->written)
+        write_back_close(file->journal->disk, file);
     if (!file->is_open)
         return;
     file->is_open = false;
@@ -99,7 +117,7 @@ void journal_close(struct journal_file *file)
         close_descriptor(file);
         return;
     }
-    *copy = (struct journal_file){file->journal, .descriptor = file->descriptor};
+    *copy = *file;
     after_unlock(close_and_free_copy, copy);
 }
 
@@ -108,6 +126,8 @@ static void remove_file_now(struct journal *journal, struct file_id id)
 {
     char name[FILE_NAME_BYTES];
     journal->disk->remove(journal->disk, journal_name(id, name));
+    if (id.kind == FILE_DATASET)
+        write_back_forget(journal->disk, id.number);
     pthread_mutex_lock(&journal->mutex);
     journal->directory_changed = true;
     pthread_mutex_unlock(&journal->mutex);

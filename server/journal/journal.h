@@ -40,14 +40,16 @@ struct journal {
     bool sync_task_queued;
 };
 
-/* One thread at a time may use a file, but any may call journal_mark_unsynced. */
+/* One thread at a time may use a file. */
 struct journal_file {
     struct journal *journal; /* NULL if nothing is to be written */
     struct file_id id;
     uint64_t size;
     bool is_open;
+    bool was_written; /* `written` has been set before */
     int descriptor;
-    uint64_t unsynced_in; /* the round of syncing that will cover its last write */
+    uint64_t unsynced_in;         /* the round of syncing that will cover its last write */
+    struct written_file *written; /* set while write_back.h has charge of the descriptor */
 };
 
 /* Sets up a journal that writes through `disk`. It touches no file. */
@@ -70,7 +72,13 @@ struct journal_file journal_new_file(struct journal *journal, enum file_kind kin
 /* Opens the file, unless it is open. */
 int journal_open(struct journal_file *file, struct muster_error *error);
 
-/* Closes the file's descriptor, once this thread holds no lock. It can be opened again at once. */
+/* Acts on a failed sync or close of one of the journal's files. A dataset's file fails its dataset.
+ * The other files are read only by a recovery, which checks them, so they cost a warning. */
+void journal_note_lost_write(struct journal *journal, struct file_id id,
+                             const struct muster_error *cause);
+
+/* Closes the file's descriptor, once this thread holds no lock or, if write_back.h has charge of
+ * it, at its next sync. It can be opened again at once. */
 void journal_close(struct journal_file *file);
 
 /* Who removes files. */

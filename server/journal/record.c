@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "server/base/xxh3.h"
+#include "server/journal/format.h"
 #include "server/journal/format_1.h"
 #include "server/journal/sync.h"
+#include "server/journal/write_back.h"
 
 #define CHECKSUM_BLOCK_BYTES ((size_t)1 << 16)
 
@@ -47,8 +49,10 @@ int record_append(struct journal_file *file, uint32_t type, const void *body, si
     int status = disk->write(disk, file->descriptor, file->size, bytes, whole, error);
     buffer_free(&large);
     TRY(status);
+    /* A failure must not cut off which dataset this is, or the rows that it has resumed. */
+    bool is_creation = type == RECORD_DATASET || type == RECORD_RESUMED;
+    journal_mark_written(file, is_creation ? AFTER_ALL_ROWS : file->size);
     file->size += whole;
-    journal_mark_unsynced(file);
     return 0;
 }
 

@@ -2,11 +2,19 @@
 
 #include <utlist.h>
 
+#include "server/base/log.h"
+#include "server/journal/write_back.h"
+
+/* Past this many descriptors that only wait for a sync, a dataset's records are synced by name. */
+enum { MAX_CLOSING_FILES = 64 };
+
 /* Flushes one of the journal's files to the disk. */
 static void sync_file(struct journal *journal, struct file_id id)
 {
     char name[FILE_NAME_BYTES];
-    journal->disk->sync(journal->disk, journal_name(id, name));
+    struct muster_error cause;
+    if (journal->disk->sync(journal->disk, journal_name(id, name), &cause) != 0)
+        journal_note_lost_write(journal, id, &cause);
 }
 
 void journal_mark_unsynced(struct journal_file *file)
@@ -24,6 +32,15 @@ void journal_mark_unsynced(struct journal_file *file)
     pthread_mutex_unlock(&journal->mutex);
     if (!listed)
         sync_file(journal, file->id);
+}
+
+void journal_mark_written(struct journal_file *file, uint64_t position)
+{
+    struct disk *disk = file->journal->disk;
+    bool keeps_descriptor = file->id.kind == FILE_DATASET && file->journal->mode != SYNC_NEVER &&
+                            (file->written || disk->write_back.closing_count < MAX_CLOSING_FILES);
+    if (!keeps_descriptor || !write_back_note(disk, file, position))
+        journal_mark_unsynced(file);
 }
 
 /* Records that the journal's sync numbered `round` has ended, and wakes the waiters whose writes it
@@ -51,10 +68,12 @@ void journal_sync(struct journal *journal)
     uint64_t round = journal->round++;
     pthread_mutex_unlock(&journal->mutex);
 
+    write_back_sync(journal->disk, ALL_DATASETS);
     for (size_t i = 0; i < unsynced.size / sizeof(struct file_id); i++)
         sync_file(journal, ((const struct file_id *)unsynced.data)[i]);
-    if (directory_changed)
-        journal->disk->sync(journal->disk, ".");
+    struct muster_error cause;
+    if (directory_changed && journal->disk->sync(journal->disk, ".", &cause) != 0)
+        log_event(LOG_WARNING, "%s", cause.message);
     buffer_free(&unsynced);
     end_sync_round(journal, round);
 }
@@ -83,8 +102,10 @@ void journal_request_sync(struct journal *journal)
 
 void journal_begin_sync_wait(struct journal *journal, struct sync_waiter *waiter)
 {
+    bool has_written_files = write_back_has_work(journal->disk);
     pthread_mutex_lock(&journal->mutex);
-    bool needs_new_round = journal->unsynced.size || journal->directory_changed;
+    bool needs_new_round =
+        has_written_files || journal->unsynced.size || journal->directory_changed;
     /* With nothing new to sync, only a round that is under way has to end. */
     waiter->round = needs_new_round ? journal->round : journal->round - 1;
     waiter->waiting = waiter->round > journal->synced_round;

@@ -4,11 +4,17 @@
 
 #include "server/journal/journal.h"
 
-/* Notes that the file has been written to, so that the next sync covers it. */
+/* Notes that the file has been written to, so that the next sync covers it, by its name. */
 void journal_mark_unsynced(struct journal_file *file);
 
+/* Notes that a record has been appended to the open file, so that the next sync covers it. A
+ * dataset's file is synced by the same descriptor; see write_back.h for that, and for `position`.
+ */
+void journal_mark_written(struct journal_file *file, uint64_t position);
+
 /* Flushes to disk every file that has been marked unsynced, and the directory if it has changed,
- * and wakes those who waited for that. Only one thread at a time may call it. */
+ * and wakes those who waited for that. A file that fails does so only for its own dataset. Only one
+ * thread at a time may call it. */
 void journal_sync(struct journal *journal);
 
 /* Has the disk's sync thread call journal_sync soon. */

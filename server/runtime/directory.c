@@ -26,12 +26,17 @@ static struct directory *directory_of(struct disk *disk)
     return CONTAINER_OF(disk, struct directory, disk);
 }
 
+static bool is_full(int cause)
+{
+    return cause == ENOSPC || cause == EDQUOT;
+}
+
 /* Sets `error` from errno after a file operation in the directory has failed, and returns its code.
  * `verb` names the operation in the message, such as "write". */
 static int fail_disk_call(struct disk *disk, const char *verb, struct muster_error *error)
 {
     const struct directory *directory = directory_of(disk);
-    if (errno == ENOSPC || errno == EDQUOT)
+    if (is_full(errno))
         return FAIL(error, MUSTER_E_SYSTEM,
                     "the aggregator's disk is full at %s; make room, as `muster rm` does, or give "
                     "it another %s",
@@ -64,10 +69,26 @@ static int open_file(struct disk *disk, const char *name, int *file, struct must
     return *file < 0 ? fail_disk_call(disk, "open", error) : 0;
 }
 
-static void close_file(struct disk *disk, int file)
+/* Sets `error` from errno after a sync or a close has failed, and returns its code. */
+static int fail_lost_write(struct disk *disk, struct muster_error *error)
 {
-    (void)disk;
-    close(file);
+    const struct directory *directory = directory_of(disk);
+    return FAIL(error, MUSTER_E_SYSTEM,
+                "the aggregator's disk at %s lost a write that it had accepted (%m); %s, or give "
+                "it another %s",
+                directory->path, is_full(errno) ? "make room there" : "repair that disk",
+                directory->flag);
+}
+
+static int fail_unreadable(struct disk *disk, struct muster_error *error)
+{
+    errno = EIO;
+    return fail_lost_write(disk, error);
+}
+
+static int close_file(struct disk *disk, int file, struct muster_error *error)
+{
+    return close(file) != 0 && errno != EINTR ? fail_lost_write(disk, error) : 0;
 }
 
 static int write_file(struct disk *disk, int file, uint64_t offset, const void *bytes, size_t size,
@@ -114,21 +135,28 @@ static void unmap_file(struct disk *disk, const uint8_t *bytes, size_t size)
     munmap((void *)bytes, size);
 }
 
-/* Flushes the named file to the disk, unless it has been removed. If that fails, the process
- * exits. */
-static void sync_file(struct disk *disk, const char *name)
+static int sync_open_file(struct disk *disk, int file, struct muster_error *error)
+{
+    if (fdatasync(file) == 0)
+        return 0;
+    int status = fail_lost_write(disk, error);
+    /* The cache keeps pages that the disk lost, and they would pass their checksums. */
+    posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
+    return status;
+}
+
+/* Flushes the named file to the disk, unless it has been removed. */
+static int sync_file(struct disk *disk, const char *name, struct muster_error *error)
 {
     const struct directory *directory = directory_of(disk);
     int file = openat(directory->descriptor, name, O_RDONLY | O_CLOEXEC);
     if (file < 0 && errno == ENOENT) /* it has been removed since */
-        return;
-    /* With no descriptor to spare, the whole file system will do. */
-    if ((file < 0 ? syncfs(directory->descriptor) : fdatasync(file)) != 0) {
-        log_event(LOG_ERROR, "stopping, since %s/%s cannot be synced: %m", directory->path, name);
-        _exit(EXIT_FAILURE);
-    }
-    if (file >= 0)
-        close(file);
+        return 0;
+    if (file < 0) /* with no descriptor to spare, the whole file system will do */
+        return syncfs(directory->descriptor) != 0 ? fail_lost_write(disk, error) : 0;
+    int status = sync_open_file(disk, file, error);
+    close(file);
+    return status;
 }
 
 /* Removes a file of the data directory if it is there. A failure is only logged. */
@@ -161,7 +189,7 @@ static int directory_init(struct directory *directory, const char *path, const c
 {
     *directory = (struct directory){
         .disk = {open_file, close_file, write_file, get_file_size, truncate_file, map_file,
-                 unmap_file, sync_file, remove_file, list_files},
+                 unmap_file, fail_unreadable, sync_file, sync_open_file, remove_file, list_files},
         .flag = flag,
         .descriptor = -1,
         .lock = -1,
@@ -202,8 +230,7 @@ static int write_format(struct directory *directory, struct muster_error *error)
     char text[64];
     snprintf(text, sizeof text, FORMAT_PREFIX "%d\n", JOURNAL_FORMAT);
     TRY(write_file(&directory->disk, directory->lock, 0, text, strlen(text), error));
-    sync_file(&directory->disk, FORMAT_FILE);
-    return 0;
+    return sync_open_file(&directory->disk, directory->lock, error);
 }
 
 /* Fails unless this release can read the journal format that the data directory is marked with. A

@@ -2,7 +2,7 @@
 
 #include "common/base/limits.h"
 #include "common/compute/budget.h"
-#include "server/journal/sync.h"
+#include "server/journal/write_back.h"
 
 /* Slabs double between these, so that a small dataset stays small and a large one is few pieces.
  * Each asks for a little less, which leaves room for the headers within whole pages. */
@@ -138,7 +138,7 @@ int space_end_growth(struct space *space, struct space_growth *growth, struct mu
 void space_discard_growth(const struct space *space, const struct space_growth *growth)
 {
     if (growth->status == 0 && growth->opens)
-        space->disk->close(space->disk, growth->descriptor);
+        space->disk->close(space->disk, growth->descriptor, NULL);
     else if (growth->status == 0 && growth->mapping.bytes)
         space->disk->unmap(space->disk, growth->mapping.bytes, growth->mapping.size);
 }
@@ -162,10 +162,8 @@ void space_release(struct space *space, const struct reservation *reservation, b
 int space_write(struct space *space, const struct reservation *reservation, size_t at,
                 const void *bytes, size_t size, struct muster_error *error)
 {
-    TRY(space->disk->write(space->disk, space->file.descriptor, reservation->offset + at, bytes,
-                           size, error));
-    journal_mark_unsynced(&space->file);
-    return 0;
+    return space->disk->write(space->disk, space->file.descriptor, reservation->offset + at, bytes,
+                              size, error);
 }
 
 /* Measures an open file of rows and, unless it is empty, maps all of it and adds the mapping to
@@ -188,12 +186,15 @@ static int map_whole_file(struct space *space, uint64_t number, struct muster_er
 {
     struct journal_file file = {space->file.journal, {number, FILE_ROWS}};
     TRY(journal_open(&file, error));
+    /* Its writer may have been killed before a sync. The checksums tell which rows a failure cost.
+     */
+    struct muster_error cause;
+    if (space->disk->sync_open(space->disk, file.descriptor, &cause) != 0)
+        write_back_fail(space->disk, space->file.id.number, &cause);
     int status = map_open_file(space, &file, error);
     journal_close(&file);
-    if (number == space->file.id.number) {
+    if (number == space->file.id.number)
         space->file.size = MAX(space->file.size, align8(file.size));
-        journal_mark_unsynced(&space->file); /* its writer may have been killed before a sync */
-    }
     return status;
 }
 
@@ -208,8 +209,17 @@ int space_locate(struct space *space, uint64_t file, uint64_t offset, size_t siz
 
 void space_close_idle_file(struct space *space)
 {
-    if (space->file.journal && !space->file_users)
+    if (space->file_users)
+        return;
+    if (space->file.journal) {
         journal_close(&space->file);
+    } else if (space->file.written) {
+        write_back_close(space->disk, &space->file);
+        /* A rank that comes late gets a new temporary file, so these have no room for its rows. */
+        struct mapping *mappings = (struct mapping *)space->mappings.data;
+        for (size_t i = 0; i < space->mappings.size / sizeof *mappings; i++)
+            mappings[i].written = true;
+    }
 }
 
 void space_free_memory(struct space *space)
@@ -224,6 +234,13 @@ void space_free_files(struct space *space)
     for (size_t i = 0; i < space->mappings.size / sizeof *mappings; i++)
         space->disk->unmap(space->disk, mappings[i].bytes, mappings[i].size);
     buffer_free(&space->mappings);
-    if (space->file.is_open)
-        space->disk->close(space->disk, space->file.descriptor);
+    struct journal_file *file = &space->file;
+    if (file->written)
+        write_back_close(space->disk, file);
+    if (file->is_open)
+        space->disk->close(space->disk, file->descriptor, NULL);
+    if (!file->journal || file->journal->mode == SYNC_NEVER)
+        write_back_abandon(space->disk, file->id.number);
+    if (!file->journal)
+        write_back_forget(space->disk, file->id.number);
 }

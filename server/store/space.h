@@ -32,7 +32,7 @@ struct mapping {
     uint64_t offset;
     size_t size;
     const uint8_t *bytes;
-    bool written; /* all of it was in the file when it was mapped, so any of it may be read */
+    bool written; /* it has no room for new rows; in a journal, any of it may be read */
 };
 
 /* One slow step towards a reservation: opening the file, or mapping more of it. */
@@ -88,7 +88,7 @@ int space_write(struct space *space, const struct reservation *reservation, size
 int space_locate(struct space *space, uint64_t file, uint64_t offset, size_t size,
                  const uint8_t **out, struct muster_error *error);
 
-/* Closes the journal's rows file if no push is writing to it. */
+/* Closes the file of rows if no push is writing to it. Its mappings stay. */
 void space_close_idle_file(struct space *space);
 
 /* Whether a dataset's row storage has an open file or any mapping of one. */

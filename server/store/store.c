@@ -4,16 +4,17 @@
 
 #include "common/compute/budget.h"
 #include "server/base/lock.h"
+#include "server/journal/write_back.h"
 
 struct store *store_new(const struct key_spec *key, const char *mask, struct disk *disk,
                         const struct journal_file *log)
 {
     struct store *store = malloc(sizeof *store);
+    uint64_t number = log->journal ? log->id.number : ++disk->write_back.last_spill_number;
     if (store)
-        *store =
-            (struct store){.references = 1,
-                           .schema = {key, mask},
-                           .space = {disk, .file = {log->journal, {log->id.number, FILE_ROWS}}}};
+        *store = (struct store){.references = 1,
+                                .schema = {key, mask},
+                                .space = {disk, .file = {log->journal, {number, FILE_ROWS}}}};
     return store;
 }
 
@@ -86,16 +87,43 @@ void store_add(struct store *store, struct stored_chunk chunk)
     store->chunks[store->chunk_count++] = chunk;
 }
 
-void store_drop_rank(struct store *store, uint32_t rank)
+/* Works out the schema's types again, from the chunks that are not dropped. */
+static void recompute_types(struct store *store)
 {
     schema_reset_types(&store->schema);
-    for (size_t i = 0; i < store->chunk_count; i++) {
-        struct stored_chunk *stored = &store->chunks[i];
-        if (stored->status == CHUNK_PUSHED && stored->chunk->rank == rank)
-            stored->status = CHUNK_DROPPED;
-        if (stored->status != CHUNK_DROPPED)
-            chunk_readmit(stored->chunk, &store->schema);
-    }
+    for (size_t i = 0; i < store->chunk_count; i++)
+        if (store->chunks[i].status != CHUNK_DROPPED)
+            chunk_readmit(store->chunks[i].chunk, &store->schema);
+}
+
+void store_drop_rank(struct store *store, uint32_t rank)
+{
+    for (size_t i = 0; i < store->chunk_count; i++)
+        if (store->chunks[i].status == CHUNK_PUSHED && store->chunks[i].chunk->rank == rank)
+            store->chunks[i].status = CHUNK_DROPPED;
+    recompute_types(store);
+}
+
+void store_drop_from(struct store *store, uint64_t position)
+{
+    for (size_t i = 0; i < store->chunk_count; i++)
+        if (store->chunks[i].position >= position)
+            store->chunks[i].status = CHUNK_DROPPED;
+    recompute_types(store);
+}
+
+void store_sync(const struct store *store)
+{
+    for (; store; store = store->parent)
+        write_back_sync(store->space.disk, store_number(store));
+}
+
+int store_check_writes(const struct store *store, uint64_t position, struct muster_error *error)
+{
+    struct muster_error cause;
+    if (write_back_check(store->space.disk, store_number(store), &cause) < position)
+        return error_copy(error, &cause);
+    return 0;
 }
 
 /* The precedence of a chunk (one pushed batch of rows): of two copies of a row, the one with the
@@ -171,6 +199,9 @@ static int add_resumed_copy(struct store *store, const struct stored_chunk *orig
 int store_resume_from(struct store *store, struct store *parent, struct muster_error *error)
 {
     store->parent = store_reference(parent);
+    for (const struct store *at = parent; at; at = at->parent)
+        if (!write_back_add_heir(store->space.disk, store_number(at), store_number(store)))
+            return FAIL_MEMORY(error);
     size_t count = 0;
     size_t *order = sort_by_precedence(parent, false, &count);
     int status = order ? 0 : FAIL_MEMORY(error);

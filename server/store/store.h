@@ -11,13 +11,14 @@
 enum chunk_status {
     CHUNK_PUSHED,
     CHUNK_RESUMED, /* carried over from the generation before */
-    CHUNK_DROPPED, /* its rank has started afresh */
+    CHUNK_DROPPED, /* its rank has started afresh, or its bytes may be lost */
 };
 
 struct stored_chunk {
     struct chunk *chunk;
     struct extent extent; /* without a journal, only the size */
     enum chunk_status status;
+    uint64_t position; /* as write_back.h has it; 0 if it was resumed or loaded */
 };
 
 struct store {
@@ -55,6 +56,21 @@ void store_add(struct store *store, struct stored_chunk chunk);
 /* Marks the chunks that a rank has pushed as dropped, so that later results leave them out, and
  * works out the schema's types without them. Their memory stays, for earlier results. */
 void store_drop_rank(struct store *store, uint32_t rank);
+
+/* Drops, as store_drop_rank does, the chunks that were written at `position` or later. */
+void store_drop_from(struct store *store, uint64_t position);
+
+/* The number by which write_back.h knows the store's dataset. Needs no lock. */
+static inline uint64_t store_number(const struct store *store)
+{
+    return store->space.file.id.number;
+}
+
+/* Syncs all that has been written of the store's rows, resumed ones too. Hold no lock. */
+void store_sync(const struct store *store);
+
+/* Fails if the disk has lost any write of the store's dataset before `position`. Needs no lock. */
+int store_check_writes(const struct store *store, uint64_t position, struct muster_error *error);
 
 /* Lists the store's chunks of rows that were not dropped, in the order in which they win
  * duplicates: those carried over from an earlier attempt, then by rank and push order. With

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "server/base/lock.h"
@@ -45,6 +46,14 @@ static int copy_of(int original)
     return copy;
 }
 
+static ino_t inode_of(int descriptor)
+{
+    struct stat status;
+    if (fstat(descriptor, &status) != 0)
+        abort();
+    return status.st_ino;
+}
+
 static struct memory_file *find(struct memory_disk *memory, const char *name)
 {
     for (size_t i = 0; i < memory->file_count; i++)
@@ -63,6 +72,7 @@ static int open_file(struct disk *disk, const char *name, int *out, struct muste
             return FAIL(error, MUSTER_E_SYSTEM, "the disk has too many files");
         file = &memory->files[memory->file_count++];
         *file = (struct memory_file){.contents = copy_of(-1), .synced = -1, .present = true};
+        file->inode = inode_of(file->contents);
         snprintf(file->name, sizeof file->name, "%s", name);
     }
     *out = file ? dup(file->contents) : copy_of(-1);
@@ -70,11 +80,13 @@ static int open_file(struct disk *disk, const char *name, int *out, struct muste
     return 0;
 }
 
-static void close_file(struct disk *disk, int file)
+static int close_file(struct disk *disk, int file, struct muster_error *error)
 {
+    (void)error;
     memory_of(disk)->in_use--;
     if (close(file) != 0)
         abort();
+    return 0;
 }
 
 static int write_file(struct disk *disk, int file, uint64_t offset, const void *bytes, size_t size,
@@ -126,17 +138,47 @@ static void replace(int *descriptor, int with)
     *descriptor = with;
 }
 
-static void sync_file(struct disk *disk, const char *name)
+static int fail_unreadable(struct disk *disk, struct muster_error *error)
+{
+    return real(disk)->fail_unreadable(real(disk), error);
+}
+
+/* The named file that a descriptor is of, or NULL. */
+static struct memory_file *find_open(struct memory_disk *memory, int descriptor)
+{
+    ino_t inode = inode_of(descriptor);
+    for (size_t i = 0; i < memory->file_count; i++)
+        if (memory->files[i].inode == inode)
+            return &memory->files[i];
+    return NULL;
+}
+
+static int sync_open_file(struct disk *disk, int descriptor, struct muster_error *error)
 {
     require_no_lock(disk, "sync");
     struct memory_disk *memory = memory_of(disk);
+    struct memory_file *file = find_open(memory, descriptor);
+    if (memory->dead || !file)
+        return 0;
+    if (memory->loses_writes && memory->loses_writes(file->name))
+        return fail_unreadable(disk, error);
+    replace(&file->synced, copy_of(file->contents));
+    return 0;
+}
+
+static int sync_file(struct disk *disk, const char *name, struct muster_error *error)
+{
+    (void)error;
+    require_no_lock(disk, "sync");
+    struct memory_disk *memory = memory_of(disk);
     if (memory->dead)
-        return;
+        return 0;
     struct memory_file *file = find(memory, name);
     if (file)
         replace(&file->synced, copy_of(file->contents));
     for (size_t i = 0; strcmp(name, ".") == 0 && i < memory->file_count; i++)
         memory->files[i].present_at_sync = memory->files[i].present;
+    return 0;
 }
 
 static void remove_file(struct disk *disk, const char *name)
@@ -166,8 +208,8 @@ static int list_files(struct disk *disk, struct buffer *names, struct muster_err
 void memory_disk_init(struct memory_disk *disk, bool (*fails)(void))
 {
     *disk = (struct memory_disk){{open_file, close_file, write_file, measure_file, truncate_file,
-                                  map_file, unmap_file, sync_file, remove_file, list_files,
-                                  pool_new(0), pool_new(0)},
+                                  map_file, unmap_file, fail_unreadable, sync_file, sync_open_file,
+                                  remove_file, list_files, pool_new(0), pool_new(0)},
                                  fails};
     directory_for_spill(&disk->real, "memory", NULL);
 }
@@ -196,6 +238,7 @@ void memory_disk_cut_power(struct memory_disk *disk)
         struct memory_file *file = &disk->files[i];
         file->present = file->present_at_sync;
         replace(&file->contents, copy_of(file->synced));
+        file->inode = inode_of(file->contents);
     }
 }
 

@@ -2,6 +2,8 @@
 #ifndef TESTS_SUPPORT_C_MEMORY_DISK_H
 #define TESTS_SUPPORT_C_MEMORY_DISK_H
 
+#include <sys/types.h>
+
 #include "server/journal/journal.h"
 #include "server/runtime/directory.h"
 
@@ -11,6 +13,7 @@ struct memory_file {
     char name[FILE_NAME_BYTES];
     int contents; /* these two are descriptors */
     int synced;
+    ino_t inode; /* of `contents` */
     bool present;
     bool present_at_sync; /* when the list of files was last synced */
 };
@@ -19,6 +22,8 @@ struct memory_disk {
     struct disk disk;
     /* Asked before each call that can fail. A write that fails still writes half. */
     bool (*fails)(void);
+    /* Optional: whether this sync of a descriptor fails. The bytes stay, as in a page cache. */
+    bool (*loses_writes)(const char *name);
     void (*before_map)(void);  /* optional */
     bool dead;                 /* nothing has any effect */
     bool may_block_under_lock; /* else a slow call under one of the aggregator's locks aborts */
