@@ -6,7 +6,15 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { NAME_FIELD = 2, PARENT_FIELD = 4, START_TIME_FIELD = 22 }; /* see proc(5) */
+/* See proc(5). */
+enum {
+    NAME_FIELD = 2,
+    STATE_FIELD = 3,
+    PARENT_FIELD = 4,
+    THREADS_FIELD = 20,
+    START_TIME_FIELD = 22,
+    IGNORED_FIELD = 33
+};
 
 bool process_stat_read(pid_t pid, struct process_stat *out)
 {
@@ -24,13 +32,19 @@ bool process_stat_read(pid_t pid, struct process_stat *out)
     if (!was_read || !name || !at)
         return false;
     snprintf(out->name, sizeof out->name, "%.*s", (int)(at - name - 1), name + 1);
-    for (int field = NAME_FIELD + 1; field <= START_TIME_FIELD; field++) {
+    for (int field = NAME_FIELD + 1; field <= IGNORED_FIELD; field++) {
         at = strchr(at + 1, ' ');
         if (!at)
             return false;
-        if (field == PARENT_FIELD)
+        if (field == STATE_FIELD)
+            out->has_exited = at[1] == 'Z';
+        else if (field == PARENT_FIELD)
             out->parent = (pid_t)strtol(at, NULL, 10);
+        else if (field == THREADS_FIELD) /* the state is only the first thread's */
+            out->has_exited &= strtol(at, NULL, 10) <= 1;
+        else if (field == START_TIME_FIELD)
+            out->started_at = strtoull(at, NULL, 10);
     }
-    out->started_at = strtoull(at, NULL, 10);
+    out->ignored_signals = (uint32_t)strtoul(at, NULL, 10);
     return true;
 }

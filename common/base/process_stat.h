@@ -9,7 +9,9 @@
 struct process_stat {
     pid_t parent;        /* 0 if it has none in this pid namespace */
     uint64_t started_at; /* in clock ticks since boot; with the pid, it identifies the process */
-    char name[16];       /* its program's, cut to 15 bytes */
+    bool has_exited;     /* and waits to be reaped */
+    uint32_t ignored_signals; /* bit N - 1 is set if it ignores signal N */
+    char name[16];            /* its program's, cut to 15 bytes */
 };
 
 /* Reads /proc/PID/stat. Returns false if there is no such process, or /proc does not show it. */

@@ -8,6 +8,9 @@
 #include "common/token/secret.h"
 #include "server/runtime/service.h"
 
+/* A process that a signal ends has this status plus the signal's number, as in a shell. */
+enum { EXIT_SIGNALLED = 128 };
+
 /* `muster serve`: runs an aggregator until it is told to stop. */
 int command_serve(char **argv);
 /* `muster run`: runs a command, or its ranks, with an aggregator that lasts as long as they do. */
@@ -75,7 +78,8 @@ void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS]);
 /* Starts an aggregator in this process as the flags in `host` say, sets up the log and the handling
  * of signals, and writes any address file. `serves_one_run` is for an aggregator that lasts for one
  * command: ranks that give no launch id then count as started together, and the default secret for
- * tokens is a random one instead of the user's saved one. */
+ * tokens is a random one instead of the user's saved one. Unless the aggregator is embedded,
+ * SIGTERM, SIGINT or SIGHUP exits the process meanwhile. */
 int host_start(struct host *host, bool serves_one_run, struct muster_error *error);
 
 /* Runs the main thread's event loop until a callback on that thread calls host_interrupt. */
@@ -83,8 +87,10 @@ void host_serve(struct host *host);
 /* Breaks the main thread's event loop, so that host_serve returns. */
 void host_interrupt(struct host *host);
 
-/* Stops the aggregator and removes its address file. Call it even if host_start failed. */
-void host_stop(struct host *host);
+/* Stops the aggregator, removes its address file, and returns `exit_status`. If the aggregator's
+ * threads are still busy a moment after the journal is synced, it exits with that status instead.
+ * Call it even if host_start failed. */
+int host_stop(struct host *host, int exit_status);
 
 /* Prints the error, through the log if --log-format is json, and returns the exit status for it. */
 int host_report_error(const struct muster_error *error);

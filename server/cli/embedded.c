@@ -4,6 +4,9 @@
  *
  * It prints its address and token, and dies with its parent. A byte on standard input tells it to
  * exit: "." as soon as no rank needs it, and "!" as soon as no dataset is being scored. */
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -13,7 +16,7 @@
 #include "server/cli/cli.h"
 #include "server/runtime/loop.h"
 
-enum { WATCH_MS = 500, DRAIN_MS = 10, FIRST_REPORT_MS = 5000 };
+enum { PARENT_CHECK_MS = 200, WATCH_MS = 500, DRAIN_MS = 10, FIRST_REPORT_MS = 5000 };
 
 struct embedded {
     struct host host;
@@ -31,8 +34,8 @@ static void on_signal(struct host *host, int number)
     (void)host, (void)number;
 }
 
-/* Removes any address file and exits at once, because the parent process has died. An orderly stop
- * would first finish the metrics that are under way, and there is no journal to close. */
+/* Removes any address file and exits at once, because the parent process has died. There is no
+ * journal to close. */
 static void exit_with_parent(const struct embedded *embedded)
 {
     if (embedded->host.address_file)
@@ -57,16 +60,25 @@ static bool is_still_needed(struct embedded *embedded)
     return needed;
 }
 
-/* Stops the aggregator if the parent has died, or is leaving and no rank needs the aggregator, and
- * sets the timer to check again. The pid is polled because a pipe's end can be held open by the
- * parent's forks. */
-static void check_parent(evutil_socket_t unused, short what, void *context)
+/* The body of a thread that exits once the parent has died, whatever the other threads are doing.
+ * The pid is polled because a pipe's end can be held open by the parent's forks, and the kernel's
+ * signal for a parent's death comes when only the thread that started this process ends. */
+static void *watch_parent(void *context)
+{
+    const struct embedded *embedded = context;
+    while (getppid() == embedded->parent)
+        poll(NULL, 0, PARENT_CHECK_MS);
+    exit_with_parent(embedded);
+    return NULL;
+}
+
+/* Once the parent is leaving: stops the aggregator if it is no longer needed, and sets the timer to
+ * check again. */
+static void stop_if_unneeded(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     struct embedded *embedded = context;
-    if (getppid() != embedded->parent)
-        exit_with_parent(embedded);
-    if (embedded->leaving_since && !is_still_needed(embedded))
+    if (!is_still_needed(embedded))
         host_interrupt(&embedded->host);
     bool just_left = clock_ms() - embedded->leaving_since < FIRST_REPORT_MS;
     timer_start(embedded->timer, just_left ? DRAIN_MS : WATCH_MS);
@@ -102,11 +114,15 @@ static int serve_for_parent(struct embedded *embedded, char **argv, struct muste
     embedded->host.embedded = true;
     TRY(host_start(&embedded->host, true, error));
     struct event_base *base = service_base(embedded->host.service);
-    embedded->timer = evtimer_new(base, check_parent, embedded);
+    embedded->timer = evtimer_new(base, stop_if_unneeded, embedded);
     if (!embedded->timer ||
         event_base_once(base, STDIN_FILENO, EV_READ, on_parent_leaving, embedded, NULL))
         return FAIL_MEMORY(error);
-    timer_start(embedded->timer, 0);
+    pthread_t watcher;
+    errno = pthread_create(&watcher, NULL, watch_parent, embedded);
+    if (errno)
+        return FAIL_ERRNO(error, "cannot start a thread");
+    pthread_detach(watcher);
     printf("%s %s\n", service_address(embedded->host.service), embedded->host.token);
     fflush(stdout);
     host_serve(&embedded->host);
@@ -115,11 +131,12 @@ static int serve_for_parent(struct embedded *embedded, char **argv, struct muste
 
 int command_embedded(char **argv)
 {
-    struct embedded embedded = {.host.on_signal = on_signal, .report_after_ms = FIRST_REPORT_MS};
+    /* Static, because watch_parent uses it for as long as the process lives. */
+    static struct embedded embedded = {.host.on_signal = on_signal,
+                                       .report_after_ms = FIRST_REPORT_MS};
     struct muster_error error;
     int status = serve_for_parent(&embedded, argv, &error);
     if (embedded.timer)
         event_free(embedded.timer);
-    host_stop(&embedded.host);
-    return status == 0 ? EXIT_SUCCESS : host_report_error(&error);
+    return host_stop(&embedded.host, status == 0 ? EXIT_SUCCESS : host_report_error(&error));
 }

@@ -1,9 +1,11 @@
 #include "server/cli/group_signals.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -15,35 +17,51 @@ enum { WAIT_MS = 250, SAME_SIGNAL_MS = 1000 };
 
 #define SHARED_BYTES (NSIG * sizeof(int64_t))
 
-/* The body of the watcher process: notes the time of each blocked signal until `parent` dies. It
- * first drops its name and command line, so that a signal to every process called muster is not
- * taken for the group's.
- */
-static void note_signals(_Atomic int64_t *received_at, char *last_argument, pid_t parent)
+/* Closes all but the standard descriptors, so as not to keep the aggregator's port and journal from
+ * a successor. */
+static void close_inherited_files(void)
+{
+    DIR *files = opendir("/proc/self/fd");
+    for (struct dirent *entry; files && (entry = readdir(files));) {
+        int file = (int)strtol(entry->d_name, NULL, 10);
+        if (file > STDERR_FILENO && file != dirfd(files))
+            close(file);
+    }
+    if (files)
+        closedir(files);
+}
+
+/* The body of the watcher process: notes the time of each blocked signal until its parent dies, and
+ * then ends the ranks' descendants. It first drops its name and command line, so that a signal to
+ * every process called muster is not taken for the group's. */
+static void note_signals(_Atomic int64_t *received_at, char *last_argument,
+                         struct descendants *descendants)
 {
     prctl(PR_SET_NAME, "signal-watch");
     memset(program_invocation_name, 0,
            (size_t)(strchr(last_argument, '\0') - program_invocation_name));
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    close_inherited_files();
+    prctl(PR_SET_PDEATHSIG, SIGCHLD); /* which is blocked, and so ends sigwait */
     sigset_t blocked;
     sigprocmask(SIG_BLOCK, NULL, &blocked);
-    for (int number; getppid() == parent && sigwait(&blocked, &number) == 0;)
+    for (int number; getppid() == descendants->adopter && sigwait(&blocked, &number) == 0;)
         received_at[number] = clock_ms();
+    descendants->adopter = -1; /* its pid may be another process's by now */
+    descendants_end(descendants);
     _exit(0);
 }
 
 int group_signals_start(struct group_signals *signals, char *last_argument,
-                        struct muster_error *error)
+                        struct descendants *descendants, struct muster_error *error)
 {
     void *shared =
         mmap(NULL, SHARED_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)
         return FAIL_MEMORY(error);
     signals->received_at = shared;
-    pid_t parent = getpid();
     pid_t child = fork();
     if (child == 0)
-        note_signals(shared, last_argument, parent);
+        note_signals(shared, last_argument, descendants);
     if (child < 0)
         return FAIL_ERRNO(error, "cannot start a process to watch for signals");
     signals->child = child;

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -11,8 +12,9 @@
 #include "server/base/log.h"
 #include "server/cli/cli.h"
 #include "server/cli/default_journal.h"
+#include "server/cli/exit_guard.h"
 
-enum { DEFAULT_LEASE_MS = 30000, MAX_THREADS = 1024 };
+enum { DEFAULT_LEASE_MS = 30000, MAX_THREADS = 1024, ORDERLY_STOP_MS = 400 };
 
 /* Signal settings and limits as this process found them, to restore in its children. */
 static struct {
@@ -164,14 +166,39 @@ static int write_address_file(struct host *host, struct muster_error *error)
     return status;
 }
 
+/* Starts the service. Since a recovery may be long, a signal to stop meanwhile exits the process,
+ * with `exit_status` as an exit_guard takes it. */
+static int start_service_or_exit(struct host *host, const struct service_config *config,
+                                 int exit_status, struct muster_error *error)
+{
+    if (host->embedded)
+        return service_start(config, &host->service, error);
+    sigset_t stopping;
+    sigemptyset(&stopping);
+    sigaddset(&stopping, SIGTERM);
+    sigaddset(&stopping, SIGINT);
+    sigaddset(&stopping, SIGHUP);
+    struct exit_guard guard = {signalfd(-1, &stopping, SFD_CLOEXEC), -1, exit_status};
+    if (guard.signals < 0)
+        return FAIL_ERRNO(error, "cannot watch for signals");
+    int status = exit_guard_start(&guard, error);
+    if (status == 0) {
+        status = host->storage.has_default_journal
+                     ? default_journal_start_service(host, *config, error)
+                     : service_start(config, &host->service, error);
+        exit_guard_cancel(&guard);
+    }
+    close(guard.signals);
+    return status;
+}
+
 int host_start(struct host *host, bool serves_one_run, struct muster_error *error)
 {
     struct service_config config;
-    TRY(configure_from_flags(host, serves_one_run, &config, error));
     int signals;
     TRY(set_up_signals_and_limits(&signals, error));
-    TRY(host->storage.has_default_journal ? default_journal_start_service(host, config, error)
-                                          : service_start(&config, &host->service, error));
+    TRY(configure_from_flags(host, serves_one_run, &config, error));
+    TRY(start_service_or_exit(host, &config, serves_one_run ? -1 : EXIT_SUCCESS, error));
     host->signals = event_new(service_base(host->service), signals, EV_READ | EV_PERSIST,
                               on_signalfd_readable, host);
     if (!host->signals || event_add(host->signals, NULL) != 0)
@@ -189,14 +216,22 @@ void host_interrupt(struct host *host)
     event_base_loopbreak(service_base(host->service));
 }
 
-void host_stop(struct host *host)
+int host_stop(struct host *host, int exit_status)
 {
     if (host->wrote_address_file)
         unlink(host->address_file);
     if (host->signals)
         event_free(host->signals);
-    if (host->service)
-        service_stop(host->service);
+    if (!host->service)
+        return exit_status;
+    service_close(host->service);
+    /* A metric, a load or a removal may take hours, and a successor does it again if need be. */
+    struct exit_guard guard = {-1, ORDERLY_STOP_MS, exit_status};
+    if (exit_guard_start(&guard, NULL) != 0)
+        _exit(exit_status);
+    service_free(host->service);
+    exit_guard_cancel(&guard);
+    return exit_status;
 }
 
 int host_report_error(const struct muster_error *error)

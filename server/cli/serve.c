@@ -9,8 +9,7 @@
 #include "server/cli/notify.h"
 #include "server/runtime/loop.h"
 
-/* The default is well within what service managers wait before they kill. */
-enum { DEFAULT_DRAIN_MS = 5000, DRAIN_CHECK_MS = 10 };
+enum { DRAIN_CHECK_MS = 10 };
 
 struct server {
     struct host host;
@@ -107,11 +106,9 @@ static int choose_journal(struct server *server, struct muster_error *error)
 static int serve_until_stopped(struct server *server, struct muster_error *error)
 {
     TRY(choose_journal(server, error));
-    /* With a journal, each worker can go on with the next aggregator. */
-    server->drain_ms = server->no_journal ? DEFAULT_DRAIN_MS : 0;
     if (server->drain)
         TRY(setting_duration(server->drain, "--drain", 0, &server->drain_ms, error));
-    if (server->host.storage.data_dir)
+    if (server->host.storage.data_dir) /* each worker can go on with the next aggregator */
         server->drain_ms = 0;
     notify(&server->notifier, NULL, server->no_journal ? "Starting" : "Recovering");
     TRY(host_start(&server->host, false, error));
@@ -137,7 +134,7 @@ int command_serve(char **argv)
     };
     struct server server = {{.listen = "127.0.0.1", .on_signal = on_signal}};
     struct flag flags[HOST_FLAGS + 2] = {
-        [HOST_FLAGS] = {"--drain", "TIME", "without --data-dir, how long SIGTERM waits for workers",
+        [HOST_FLAGS] = {"--drain", "TIME", "without --data-dir, SIGTERM's wait for workers (0)",
                         &server.drain},
         {"--no-journal", NULL, "keep nothing across a restart", &server.no_journal},
     };
@@ -158,6 +155,5 @@ int command_serve(char **argv)
         event_free(server.timer);
     if (server.watchdog)
         event_free(server.watchdog);
-    host_stop(&server.host);
-    return status == 0 ? EXIT_SUCCESS : host_report_error(&error);
+    return host_stop(&server.host, status == 0 ? EXIT_SUCCESS : host_report_error(&error));
 }

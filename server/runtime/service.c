@@ -237,11 +237,13 @@ int service_start(const struct service_config *config, struct service **out,
     if (!service)
         return FAIL_MEMORY(error);
     int status = start_all_parts(service, config, error);
-    if (status == 0)
-        *out = service;
-    else
-        service_stop(service);
-    return status;
+    if (status != 0) {
+        service_close(service);
+        service_free(service);
+        return status;
+    }
+    *out = service;
+    return 0;
 }
 
 struct event_base *service_base(const struct service *service)
@@ -291,12 +293,20 @@ static void stop_disk(struct service *service)
     directory_close(&service->directory);
 }
 
-void service_stop(struct service *service)
+void service_close(struct service *service)
 {
     for (size_t i = 0; i < service->listener_count; i++)
         evconnlistener_free(service->listeners[i]);
     for (size_t i = 0; i < service->loop_count; i++)
         loop_stop(service->loops[i]);
+    pool_stop(service->directory.disk.sync_pool);
+    struct journal *journal = service->aggregator.journal;
+    if (journal && journal->mode != SYNC_NEVER)
+        journal_sync(journal);
+}
+
+void service_free(struct service *service)
+{
     admin_server_stop(service->admin_server);
     pool_free(service->aggregator.pool);
     pool_stop(service->directory.disk.cleanup_pool);

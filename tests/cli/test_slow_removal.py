@@ -24,14 +24,6 @@ def open_once_read(fifo):
     return None
 
 
-def thread_names(pid):
-    names = []
-    for path in Path(f"/proc/{pid}/task").glob("*/comm"):
-        with contextlib.suppress(OSError):  # the thread has ended meanwhile
-            names.append(path.read_text().strip())
-    return names
-
-
 @pytest.fixture
 def serve_slowly(serve):
     """Starts an aggregator whose removals of rows wait at the FIFO named "gate"."""
@@ -83,13 +75,13 @@ def test_a_dataset_stays_removed_if_a_kill_comes_before_its_files_go(serve_slowl
     assert wait_until(lambda: server.api("rows", name="val")["rows"]) == [[0, 2], [1, 5]]
 
 
-def test_a_stop_waits_for_a_removal_and_is_clean(serve_slowly):
+def test_a_stop_leaves_a_slow_removal_to_the_next_start(serve_slowly):
     server = serve_slowly()
     server.run_python(ONE_PASS)
     server.start_client(MUSTER, "rm", "val")
     with wait_until(lambda: open_once_read("gate")):
-        server.process.terminate()
-        # The admin thread ends after the connections have closed, and before the jobs are freed.
-        wait_until(lambda: "muster-admin" not in thread_names(server.process.pid))
-    server.wait_for_exit()
-    assert not list(Path("data").glob("*.rows"))
+        server.stop()
+    os.remove("gate")
+    server.start()
+    assert server.api("datasets")["datasets"] == []
+    wait_until(lambda: not list(Path("data").glob("*.rows")))

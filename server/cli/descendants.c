@@ -1,0 +1,71 @@
+#include "server/cli/descendants.h"
+
+#include <dirent.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/base/random.h"
+
+enum { CHECK_MS = 50 };
+
+int descendants_init(struct descendants *descendants, struct muster_error *error)
+{
+    *descendants = (struct descendants){.adopter = getpid()};
+    TRY(random_bytes(&descendants->mark, sizeof descendants->mark, error));
+    descendants->mark = descendants->mark >> 2 | UINT64_C(1) << 62; /* no limit that anyone sets */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    return 0;
+}
+
+void descendants_mark_self(const struct descendants *descendants)
+{
+    setrlimit(RLIMIT_LOCKS, &(struct rlimit){descendants->mark, RLIM_INFINITY});
+}
+
+/* Whether the process has inherited the mark. */
+static bool is_marked(const struct descendants *descendants, pid_t pid)
+{
+    struct rlimit limit;
+    return prlimit(pid, RLIMIT_LOCKS, NULL, &limit) == 0 && limit.rlim_cur == descendants->mark;
+}
+
+size_t descendants_list(struct descendants *descendants, const struct descendant **out)
+{
+    descendants->found.size = 0;
+    DIR *processes = opendir("/proc");
+    for (struct dirent *entry; processes && (entry = readdir(processes));) {
+        struct descendant each = {.pid = (pid_t)strtol(entry->d_name, NULL, 10)};
+        if (each.pid > 0 && each.pid != descendants->excepted &&
+            process_stat_read(each.pid, &each.stat) &&
+            (each.stat.parent == descendants->adopter ||
+             (!each.stat.has_exited && is_marked(descendants, each.pid))))
+            buffer_append(&descendants->found, &each, sizeof each);
+    }
+    if (processes)
+        closedir(processes);
+    *out = (const struct descendant *)descendants->found.data;
+    return descendants->found.size / sizeof **out;
+}
+
+size_t descendants_signal(struct descendants *descendants, int number)
+{
+    const struct descendant *all;
+    size_t signalled = 0;
+    for (size_t i = descendants_list(descendants, &all); i-- > 0;)
+        signalled += kill(all[i].pid, number) == 0;
+    return signalled;
+}
+
+void descendants_end(struct descendants *descendants)
+{
+    int64_t kill_at = clock_ms() + GRACE_MS;
+    int number = SIGTERM;
+    while (descendants_signal(descendants, number) && clock_ms() < kill_at + GRACE_MS) {
+        poll(NULL, 0, CHECK_MS);
+        number = clock_ms() < kill_at ? 0 : SIGKILL;
+    }
+}

@@ -1,0 +1,156 @@
+"""Processes end when they are told to, whatever they are doing, and leave none behind."""
+
+import fcntl
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import DEADLINE_SECONDS, MUSTER, wait_until
+
+# Its bootstrap would take hours. The argument is a statement to run after the pass.
+ENDLESS_BOOTSTRAP = """
+    import numpy as np, os, signal, sys
+    metrics = {"median": "quantile(x, q=0.5, ci=0.95, resamples=100000)"}
+    with muster.open("val", metrics) as out:
+        out.push(x=np.random.default_rng(0).random(1_000_000))
+    print("finished", flush=True)
+    exec(sys.argv[1])
+"""
+
+
+def start_bootstrap(launch, then, *wrapper, **variables):
+    script = launch.script(ENDLESS_BOOTSTRAP)
+    job = launch.start(*wrapper, sys.executable, script, then, **variables)
+    assert job.stdout.readline() == "finished\n", job.stderr.read()
+    return job
+
+
+@pytest.mark.parametrize(
+    ("flags", "signals"),
+    [
+        (["--data-dir=data"], [signal.SIGTERM]),
+        (["--data-dir=data"], [signal.SIGINT]),
+        (["--no-journal"], [signal.SIGTERM]),
+        (["--no-journal", "--drain=1h"], [signal.SIGTERM, signal.SIGTERM]),
+    ],
+    ids=["SIGTERM", "SIGINT", "no journal", "second SIGTERM"],
+)
+def test_serve_stops_in_a_bootstrap_and_its_successor_has_the_rows(launch, serve, flags, signals):
+    server = serve(*flags)
+    start_bootstrap(launch, "signal.pause()", **server.variables)
+    server.wait_for_state("scoring")
+    for number in signals[:-1]:
+        server.process.send_signal(number)
+        server.wait_for_log("draining")
+    server.process.send_signal(signals[-1])
+    server.wait_for_exit()
+    if "--data-dir=data" in flags:
+        assert server.start().dataset()["rows"] == 1_000_000
+        assert "warning" not in server.log
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
+def test_serve_stops_in_a_recovery(serve, number):
+    server = serve("--data-dir=data")
+    server.rank().do("open; push 0 1; finish; close")
+    server.stop()
+    (journal_file,) = Path("data").glob("*.dataset")
+    # The recovery's open of that file waits for this lease to be given up.
+    with journal_file.open() as leased:
+        old_handler = signal.signal(signal.SIGIO, signal.SIG_IGN)
+        fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        server.start(wait=False)
+        wait_until(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_UNLCK)
+        signal.signal(signal.SIGIO, old_handler)
+        server.process.send_signal(number)
+        server.wait_for_exit()
+        assert "is serving" not in server.log
+    assert server.start().dataset()["rows"] == 1
+
+
+def test_run_ends_with_its_command_in_a_bootstrap(launch):
+    job = start_bootstrap(launch, "os._exit(3)", MUSTER, "run", "--")
+    assert job.wait(DEADLINE_SECONDS) == 3
+
+
+@pytest.mark.parametrize("then", ["signal.pause()", ""], ids=["running", "exiting"])
+def test_the_embedded_aggregator_dies_with_its_job_in_a_bootstrap(launch, then):
+    job = start_bootstrap(launch, then)
+    job.kill()
+    wait_until(lambda: not launch.survivors())
+
+
+def test_a_metric_and_its_children_die_with_their_job(launch):
+    script = launch.script("""
+        import subprocess
+        def endless(table):
+            subprocess.run(["sh", "-c", "echo computing; exec sleep 3600"])
+        with muster.open("val", [endless]) as out:
+            out.push(x=[1])
+        out.result()
+    """)
+    job = launch.start(sys.executable, script)
+    assert job.stdout.readline() == "computing\n"
+    job.kill()
+    wait_until(lambda: not launch.survivors())
+
+
+# Each rank leaves a process of each kind, and notes its pid.
+LEAVING_PROCESSES = """
+    note='echo $$ >> pids; exec sleep 3600'
+    sh -c "$note" &
+    (setsid env -i sh -c "$note" &)
+    sh -c "trap '' TERM; $note" &
+    until [ -e go ]; do sleep 0.02; done
+"""
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def test_run_ends_all_that_its_ranks_started(launch):
+    # The endings run side by side, since each waits for a grace period.
+    endings = {
+        "success": ("", "exit 0", 0),
+        "failure": ("", '[ "$RANK" = 0 ] && exit 3; sleep 3600', 3),
+        "SIGTERM": ("", "sleep 3600", 128 + signal.SIGTERM),
+        "SIGTERM that is ignored": ("trap '' TERM", "sleep 3600", 128 + signal.SIGKILL),
+        "SIGKILL": ("", "sleep 3600", -signal.SIGKILL),
+    }
+    jobs, pids = {}, []
+    try:
+        for name, (first, last, _) in endings.items():
+            Path(name).mkdir()
+            notes = Path(name, "pids")
+            notes.touch()
+            script = f'cd "{name}"; {first}\n{LEAVING_PROCESSES}{last}'
+            jobs[name] = launch.start(MUSTER, "run", "-n2", "--lease=0.1", "sh", "-c", script)
+            wait_until(lambda notes=notes: len(notes.read_text().split()) == 6)
+            pids += notes.read_text().split()
+            Path(name, "go").touch()
+            if name.startswith("SIG"):
+                jobs[name].send_signal(signal.Signals[name.split()[0]])
+        for name, (_, _, status) in endings.items():
+            assert jobs[name].wait(DEADLINE_SECONDS) == status, name
+            left = list(filter(is_running, Path(name, "pids").read_text().split()))
+            assert not left or name == "SIGKILL", name
+        wait_until(lambda: not launch.survivors() and not any(map(is_running, pids)))
+    finally:
+        for pid in filter(is_running, pids):
+            os.kill(int(pid), signal.SIGKILL)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
+def test_run_passes_a_signal_to_the_command_of_a_script_that_traps_it(launch, number):
+    script = 'trap "echo trapped; exit 9" TERM INT; sh -c "echo ready; exec sleep 3600"; echo on'
+    job = launch.start("env", "--default-signal", MUSTER, "run", "bash", "-c", script)
+    assert job.stdout.readline() == "ready\n"
+    job.send_signal(number)
+    assert (job.communicate(timeout=DEADLINE_SECONDS)[0], job.returncode) == ("trapped\n", 9)
