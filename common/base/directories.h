@@ -10,4 +10,8 @@
  * report, when it opens a file there. */
 int directories_make(const char *path, struct muster_error *error);
 
+/* Opens the directory for a user's file, with O_PATH. If it is missing, this first makes it as
+ * directories_make does, but with the mode that the umask leaves. */
+int directories_open(const char *path, int *descriptor, struct muster_error *error);
+
 #endif

@@ -132,7 +132,9 @@ def test_saving_over_a_file_keeps_its_mode_and_follows_a_link(table_of):
     ("path", "words"),
     [
         ("t.xlsx", "end it in .parquet"),
-        ("no/t.csv", "make its directory"),
+        ("/dev/null/t.csv", "Not a directory"),
+        ("/proc/no/t.csv", "cannot make or open its directory"),
+        ("x" * 252 + ".csv", "may have 255 bytes"),
         ("s3://b/t.csv", "a file"),
     ],
 )

@@ -1,14 +1,21 @@
 /* CSV: one column for each field that is not a dict with members. Text is always quoted and a
  * missing value never is, which tells an empty string from a missing one. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/base/text.h"
 #include "common/columns/json.h"
 #include "common/columns/logical.h"
+#include "common/columns/number.h"
 #include "worker/formats/writer.h"
 
-/* The words that pandas, DuckDB and Arrow all read as booleans, NaN and infinity. */
-static const struct spelling csv_spelling = {{"False", "True"}, "nan", "inf"};
+/* The words that pandas, Polars and DuckDB all read as booleans, NaN and infinity. */
+static const struct spelling csv_spelling = {{"False", "True"}, "NaN", "inf"};
+
+/* DuckDB takes a column for dates if the rows that it samples hold nothing but "inf". Such a column
+ * gets a number that overflows instead, which not every release of pandas reads. */
+static const struct spelling overflow_spelling = {{"False", "True"}, "NaN", "1e999"};
+enum { SAMPLED_ROWS = 20000 }; /* a few less than DuckDB samples */
 
 static bool is_unicode_space(uint32_t c)
 {
@@ -55,11 +62,14 @@ static bool looks_like_formula(const uint8_t *text, const uint8_t *end)
     return begins_formula(character);
 }
 
-/* Appends a quoted CSV field. Text that looks like a formula gets an apostrophe in front. */
-static void put_quoted_text(struct buffer *out, const uint8_t *text, size_t size)
+/* Appends a quoted CSV field. With `guards_formulas`, text gets an apostrophe in front if it looks
+ * like a formula or begins with one already, so that removing one always gives the text back. */
+static void put_quoted_text(struct buffer *out, const uint8_t *text, size_t size,
+                            bool guards_formulas)
 {
     const uint8_t *end = size ? text + size : text;
-    buffer_put(out, "\"'", looks_like_formula(text, end) ? 2 : 1);
+    bool guarded = guards_formulas && size && (*text == '\'' || looks_like_formula(text, end));
+    buffer_put(out, "\"'", guarded ? 2 : 1);
     while (text < end) {
         const uint8_t *quote = memchr(text, '"', (size_t)(end - text));
         const uint8_t *rest = quote ? quote + 1 : end;
@@ -72,9 +82,12 @@ static void put_quoted_text(struct buffer *out, const uint8_t *text, size_t size
 }
 
 /* Appends one value as a CSV field: a tensor as quoted JSON, bytes as base64, and a JSON null as
- * nothing. Overwrites `scratch`. Returns false if a column of JSON holds text that is not JSON. */
-static bool put_cell(struct buffer *out, const struct cell *cell, struct buffer *scratch)
+ * nothing. Returns false if a column of JSON holds text that is not JSON. */
+static bool put_cell(struct writer *writer, const struct cell *cell,
+                     const struct spelling *spelling)
 {
+    struct buffer *out = &writer->pending, *scratch = &writer->scratch;
+    bool guards_formulas = writer->format->guards_formulas;
     const struct column *column = cell->column;
     if (column->logical && column->ndim == 0) {
         char text[LOGICAL_TEXT_BYTES];
@@ -82,13 +95,13 @@ static bool put_cell(struct buffer *out, const struct cell *cell, struct buffer 
         return true;
     }
     if (type_is_number(column->type) && column->ndim == 0) {
-        json_put_number(out, column, cell->first, &csv_spelling);
+        json_put_number(out, column, cell->first, spelling);
         return true;
     }
     size_t size = 0;
     const uint8_t *bytes = type_is_string(column->type) ? cell_bytes(cell, &size) : NULL;
     if (column->type == MUSTER_TEXT && column->ndim == 0) {
-        put_quoted_text(out, bytes, size);
+        put_quoted_text(out, bytes, size, guards_formulas);
         return true;
     }
     scratch->size = 0;
@@ -99,7 +112,7 @@ static bool put_cell(struct buffer *out, const struct cell *cell, struct buffer 
     else if (!json_put_cell(scratch, cell))
         return false;
     if (column->type != MUSTER_JSON || scratch->size != 4 || memcmp(scratch->data, "null", 4) != 0)
-        put_quoted_text(out, scratch->data, scratch->size);
+        put_quoted_text(out, scratch->data, scratch->size, guards_formulas);
     return true;
 }
 
@@ -125,7 +138,8 @@ static int put_csv_line(struct writer *writer, int64_t row, struct muster_error 
             missing_until = MAX(missing_until, layout->columns[position].end);
         if (has_members(layout, position))
             continue;
-        if (present && !put_cell(out, &cell, &writer->scratch))
+        bool overflows = writer->plan.data[position];
+        if (present && !put_cell(writer, &cell, overflows ? &overflow_spelling : &csv_spelling))
             return writer_fail_invalid_json(writer, position, row, error);
         if (position + 1 < layout->count)
             buffer_put_text(out, ",");
@@ -136,20 +150,22 @@ static int put_csv_line(struct writer *writer, int64_t row, struct muster_error 
     return 0;
 }
 
-/* Builds the CSV header line, and keeps it in writer->plan for the start of each file. Fails if two
- * columns have the same name. */
+/* Fills writer->plan with a byte for each column, for choose_spellings to set, and then the header
+ * line, for the start of each file. Fails if two columns have the same name. */
 static int prepare_header_line(struct writer *writer, struct muster_error *error)
 {
     const struct layout *layout = writer->layout;
     const char **names = calloc(layout->count + 1, sizeof *names);
     if (!names)
         return FAIL_MEMORY(error);
+    buffer_extend(&writer->plan, layout->count);
     size_t count = 0;
     for (size_t position = 0; position < layout->count; position++) {
         if (has_members(layout, position))
             continue;
         const char *name = names[count++] = layout->columns[position].path;
-        put_quoted_text(&writer->plan, (const uint8_t *)name, strlen(name));
+        put_quoted_text(&writer->plan, (const uint8_t *)name, strlen(name),
+                        writer->format->guards_formulas);
         buffer_put_text(&writer->plan, position + 1 < layout->count ? "," : "\n");
     }
     int status = names_check_distinct(names, count, "CSV", error);
@@ -157,13 +173,53 @@ static int prepare_header_line(struct writer *writer, struct muster_error *error
     return status;
 }
 
+/* Whether a cell of one float is infinite. */
+static bool is_infinite(const struct cell *cell)
+{
+    size_t size;
+    double value;
+    numbers_to_doubles(cell->column->type, cell_bytes(cell, &size), 1, &value);
+    return isinf(value);
+}
+
+/* Sets each column's byte in writer->plan to whether it holds single floats, and none but infinite
+ * ones in the next `rows` rows. It stops reading once each column has shown another. */
+static int choose_spellings(struct writer *writer, int64_t rows, struct muster_error *error)
+{
+    const struct layout *layout = writer->layout;
+    uint8_t *all_infinite = writer->plan.data;
+    size_t undecided = 0;
+    for (size_t position = 0; position < layout->count; position++) {
+        const struct muster_field *field = layout->columns[position].field;
+        all_infinite[position] = type_is_float(field->type) && field->ndim == 0;
+        undecided += all_infinite[position];
+    }
+    for (int64_t row = writer->next_row; undecided && row < writer->next_row + rows; row++) {
+        TRY(cursor_seek(&writer->cursor, row, error));
+        for (size_t position = 0; position < layout->count; position++) {
+            const struct column *column = &writer->cursor.columns[position];
+            struct cell cell;
+            if (all_infinite[position] &&
+                column_cell(column, row - writer->cursor.first_row, &cell) && !is_infinite(&cell)) {
+                all_infinite[position] = false;
+                undecided--;
+            }
+        }
+    }
+    return 0;
+}
+
 /* Writes one CSV file: the line of column names, and then the next rows, until the file reaches its
  * limit of rows or bytes. */
 static int write_csv_file(struct writer *writer, struct file_limits limits, struct output *output,
                           struct muster_error *error)
 {
-    buffer_put(&writer->pending, writer->plan.data, writer->plan.size);
+    TRY(choose_spellings(writer, MIN(limits.rows, SAMPLED_ROWS), error));
+    size_t header = writer->layout->count;
+    if (header)
+        buffer_put(&writer->pending, writer->plan.data + header, writer->plan.size - header);
     return writer_write_lines(writer, put_csv_line, limits, output, error);
 }
 
-const struct format format_csv = {prepare_header_line, write_csv_file};
+const struct format format_csv = {prepare_header_line, write_csv_file, .guards_formulas = true};
+const struct format format_unguarded_csv = {prepare_header_line, write_csv_file};

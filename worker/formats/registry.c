@@ -19,3 +19,9 @@ const struct file_format *file_format_find(const char *name)
             return format;
     return NULL;
 }
+
+const struct format *file_format_writer(const struct file_format *format, bool guards_formulas)
+{
+    return format->native == &format_csv && !guards_formulas ? &format_unguarded_csv
+                                                             : format->native;
+}

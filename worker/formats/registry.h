@@ -18,4 +18,8 @@ extern const struct file_format file_formats[];
  * ignoring case. Returns NULL if there is none. */
 const struct file_format *file_format_find(const char *name);
 
+/* The writer of a format, or NULL if pyarrow writes it. Without `guards_formulas`, that of CSV
+ * leaves text as it is, as the others always do. */
+const struct format *file_format_writer(const struct file_format *format, bool guards_formulas);
+
 #endif

@@ -30,9 +30,10 @@ struct format {
      * rows remain. */
     int (*write)(struct writer *writer, struct file_limits limits, struct output *output,
                  struct muster_error *error);
+    bool guards_formulas; /* whether text that a spreadsheet would run gets a leading apostrophe */
 };
 
-extern const struct format format_json_lines, format_csv, format_safetensors;
+extern const struct format format_json_lines, format_csv, format_unguarded_csv, format_safetensors;
 
 /* Makes a writer of the result's rows, with the layout's columns, in that format. Fails for columns
  * that the format cannot hold. Call writer_free even if this fails. */

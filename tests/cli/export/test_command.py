@@ -104,10 +104,24 @@ def test_a_directory_that_holds_anything_else_is_left_alone(export, small):
     assert directory_contents() == before
 
 
+def test_a_directory_that_goes_during_the_wait_is_made_again(export):
+    with muster.open("waited for") as out:
+        processes = [
+            export.start(out.name, "out/t.csv"),
+            export.start(out.name, "out/parts.csv", "--part-rows", 9),
+        ]
+        assert all(b"still waiting" in process.stderr.readline() for process in processes)
+        os.rmdir("out")
+        out.push(x=1)
+    assert [process.wait(DEADLINE_SECONDS) for process in processes] == [0, 0]
+    assert Path("out/t.csv").read_text() == '"x"\n1\n'
+    assert Path("out/parts.csv/part-00000.csv").read_text() == '"x"\n1\n'
+
+
 def test_a_file_that_turns_up_during_the_export_is_not_lost(export):
     with muster.open("late") as out:
         process = export.start("late", "out.csv", "--part-rows", 1)
-        wait_until(lambda: os.listdir())
+        assert b"still waiting" in process.stderr.readline()
         Path("out.csv").mkdir()
         Path("out.csv/notes").write_text("mine")
         out.push(x=1)
@@ -256,7 +270,7 @@ def test_the_package_s_command_finds_its_own_python(export, small):
         ([], 2, "name a dataset and a path"),
         (["t.xlsx"], 2, "give --format, or end it in jsonl"),
         (["t", "--format", "xlsx"], 2, "--format must be jsonl"),
-        (["no/t.csv"], 2, "make its directory first"),
+        (["/dev/null/t.csv"], 1, "its directory: Not a directory"),
         (["s3://bucket/t.csv"], 2, "or - and a pipe"),
         (["t.csv/"], 2, "--part-rows or --part-size"),
         (["x" * 252 + ".csv"], 2, "may have 255 bytes"),

@@ -97,7 +97,7 @@ def test_json_lines_are_what_python_would_write(export, every_kind):
 def test_csv_has_every_kind(export, every_kind):
     assert export(every_kind, "-", "--format", "csv").stdout.decode() == (
         '"id","hash","x","text","blob","tokens","grid","words","any","d.n","d.in.ner.ok","nothing"\n'
-        '-9223372036854775808,18446744073709551615,nan,"é,\n""\0\x1b\\","/wA=","[5,6]",'
+        '-9223372036854775808,18446744073709551615,NaN,"é,\n""\0\x1b\\","/wA=","[5,6]",'
         '"[[0.0999755859375,-Infinity]]","[""a"",""""]","[{""a"":null},""é""]",1,True,\n'
         '9007199254740993,0,-inf,"","","[]","[[65504.0,5.960464477539063e-08],[1.0,2.0]]","[]",'
         '"-5",,,\n'
@@ -139,7 +139,7 @@ def test_floats_have_the_digits_that_python_gives_them(export, sealed):
         ((2**16, [Column("x", Type.BF16, data=every_short)]), brains),
     ]:
         lines = export(sealed(push), "-", "--format", "csv").stdout.decode().split()
-        assert lines[1:] == list(map(repr, values.tolist()))
+        assert lines[1:] == [repr(x).replace("nan", "NaN") for x in values.tolist()]
 
 
 def test_integers_of_every_width_keep_their_ends(export, sealed):
@@ -153,16 +153,18 @@ def test_integers_of_every_width_keep_their_ends(export, sealed):
 
 def test_any_text_survives_and_none_is_run_by_a_spreadsheet(export, sealed):
     blanks = [chr(code) for code in range(0x3100) if chr(code).isspace()]
-    alphabet = [*blanks, *'=+-@\uff1d\uff0b\uff0d\uff20--.12a"\\,\0\x01\x7fé\u200b\U0001f600' * 2]
+    alphabet = [*blanks, *"=+-@\uff1d\uff0b\uff0d\uff20--.12a\"'\\,\0\x01\x7fé\u200b\U0001f600" * 2]
     chance = random.Random(0)
     texts = ["".join(chance.choices(alphabet, k=chance.choice([1, 2, 3, 30]))) for _ in range(9000)]
     texts += ["-1", "-1.5", "-1.", "-.5", "-1e5", "-1.5x"]
     result = sealed({"=name": texts})
     export(result, "t.csv")
     runs = re.compile(
-        r"(?!-[0-9]+(\.[0-9]+)?\Z)([\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])"
+        r"(?!-[0-9]+(\.[0-9]+)?\Z)(['\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])"
     ).match
     assert read_csv("t.csv") == [["'" * bool(runs(text)) + text] for text in ["=name", *texts]]
+    export(result, "t.csv", "--no-formula-guard")
+    assert read_csv("t.csv") == [[text] for text in ["=name", *texts]]
     assert export(result, "-").stdout.decode() == "".join(dumps({"=name": t}) + "\n" for t in texts)
 
 

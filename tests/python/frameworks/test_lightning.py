@@ -180,6 +180,77 @@ def test_several_loaders_checked_within_the_epoch_and_cut_short(on_ranks):
     }
 
 
+class Echo(pl.LightningModule):
+    """Returns each batch as a column, in every stage."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(1))
+
+    def training_step(self, batch):
+        return self.weight.sum()
+
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        return {"=x": batch}
+
+    test_step = predict_step = validation_step
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+
+
+def saved_values(directory):
+    """The last value in each CSV file of a directory, by the file's stem."""
+    return {p.stem: int(p.read_text().rpartition(",")[2]) for p in Path(directory).glob("*.csv")}
+
+
+def test_stages_and_loaders_keep_their_rows_and_the_latest_has_the_name(monkeypatch):
+    os.mkdir("{braces}")
+    monkeypatch.chdir("{braces}")
+    aggregate = Aggregate(save="{{loader}}/rows.csv", formula_guard=False)
+    trainer, of = make_trainer(aggregate, max_epochs=2), DataLoader
+    trainer.fit(Echo(), of([0]), of([1]))
+    assert saved_values("{loader}") == {"rows": 1}
+    assert Path("{loader}/rows.csv").read_text().count('"=x"') == 1
+    trainer.validate(Echo(), of([2]))
+    trainer.test(Echo(), of([3]))
+    trainer.predict(Echo(), of([4]))
+    trainer.test(Echo(), [of([5]), of([6])])
+    trainer.predict(Echo(), [of([7]), of([8])])
+    assert saved_values("{loader}") == {
+        "rows-fit": 1,
+        "rows-validate": 2,
+        "rows-test": 3,
+        "rows": 4,
+        "rows-0-test": 5,
+        "rows-1-test": 6,
+        "rows-0": 7,
+        "rows-1": 8,
+    }
+
+
+def test_stages_keep_their_rows_when_each_runs_in_new_processes(launch):
+    launch.python("""
+        import lightning, muster.lightning, torch
+
+        class Echo(lightning.LightningModule):
+            def test_step(self, batch):
+                return {"x": batch}
+            validation_step = test_step
+
+        if __name__ == "__main__":
+            trainer = lightning.Trainer(
+                accelerator="cpu", strategy="ddp_spawn", devices=1, logger=False,
+                callbacks=[muster.lightning.Aggregate(save="rows.csv")],
+            )
+            model = Echo()
+            model.layer = torch.nn.Linear(1, 1)
+            trainer.validate(model, torch.utils.data.DataLoader([1]))
+            trainer.test(model, torch.utils.data.DataLoader([2]))
+    """)
+    assert saved_values(".") == {"rows-validate": 1, "rows": 2}
+
+
 @pytest.mark.parametrize("stage", ["validate", "test"])
 def test_each_loader_is_returned_and_printed_with_its_own_value(stage, capsys):
     trainer = make_trainer(Aggregate({"rows": len}), Aggregate({"all": lambda t: {"n": len(t)}}))
@@ -483,7 +554,7 @@ def test_mistakes_name_their_cure():
         make_trainer(Aggregate()).predict(bare, loader())
     assert len(make_trainer(Aggregate(stages="test")).predict(bare, loader())) == 6
 
-    for save, cure in [("absent/a.csv", "make its directory"), ("{run}.csv", "may hold {stage}")]:
+    for save, cure in [("/dev/null/a.csv", "Not a directory"), ("{run}.csv", "may hold {stage}")]:
         trainer = make_trainer(Aggregate(save=save))
         with pytest.raises(muster.Invalid, match=cure):
             trainer.fit(make_model(), loader(), loader())

@@ -498,14 +498,14 @@ def test_a_validation_that_resumes_in_its_middle_runs_whole(on_ranks, sampler):
 
 def test_an_open_that_fails_aborts_every_dataset_of_the_pass_and_spares_the_next(on_ranks):
     os.mkdir("0")
+    os.symlink("/dev/null", "1")
 
     def validate():
         aggregate = Aggregate(save="{loader}/rows.jsonl", timeout=60)
-        with pytest.raises(
-            (muster.Invalid, muster.Incomplete), match="make its directory"
-        ) as caught:
+        with pytest.raises((muster.Invalid, muster.Incomplete), match="Not a directory") as caught:
             make_trainer(aggregate).validate(Model(), [loader(), loader()])
-        os.makedirs("1", exist_ok=True)
+        if torch.distributed.get_rank() == 0:
+            os.remove("1")
         make_trainer(aggregate).validate(Model(), [loader(), loader()])
         return caught.type, [result.rows for result in aggregate.results]
 

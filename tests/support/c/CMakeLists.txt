@@ -23,3 +23,7 @@ add_dependencies(harness muster scripted_rank)
 # An aggregator inside the test's own process.
 add_library(rig STATIC memory_disk.c rig.c)
 target_link_libraries(rig PUBLIC muster_server_runtime)
+
+add_library(limited_mount MODULE limited_mount.c)
+set_target_properties(limited_mount PROPERTIES
+  PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

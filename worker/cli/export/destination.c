@@ -13,10 +13,16 @@
 /* Fails with "cannot write to" the destination, and the reason that errno gives. */
 static int fail_cannot_write(const struct destination *destination, struct muster_error *error)
 {
-    if (errno == ENOENT)
-        return FAIL(error, MUSTER_E_INVALID, "cannot write to %s; make its directory first",
-                    destination->shown);
     return FAIL_ERRNO(error, "cannot write to %s", destination->shown);
+}
+
+/* Returns the status of a call on the draft, after naming the destination in any error. */
+static int name_in_error(const struct destination *destination, int status,
+                         struct muster_error *error)
+{
+    if (status != 0)
+        error_prefix(error, "cannot write to %s: ", destination->shown);
+    return status;
 }
 
 static bool begins_with(const char *text, const char *prefix)
@@ -45,33 +51,34 @@ static bool names_closed_stdout(const char *path)
              named.st_ino == output.st_ino));
 }
 
-/* Opens the directory that `path` leads to, and chooses the hidden name under which the export is
- * written until it is finished. */
-static int locate_draft(struct destination *destination, const char *path,
-                        struct muster_error *error)
-{
-    if (strlen(path) >= PATH_MAX)
-        return FAIL(error, MUSTER_E_INVALID, "the path is longer than %d bytes", PATH_MAX - 1);
-    if (draft_locate(&destination->draft, path) == 0)
-        return 0;
-    if (errno == ENAMETOOLONG)
-        return FAIL(error, MUSTER_E_INVALID, "a file's name may have %d bytes", NAME_MAX);
-    return fail_cannot_write(destination, error);
-}
-
-/* Creates and opens the hidden file that a single-file export is written to until it is
- * finished. */
-static int make_draft_file(struct destination *destination, struct muster_error *error)
-{
-    destination->file = draft_create_file(&destination->draft);
-    return destination->file >= 0 ? 0 : fail_cannot_write(destination, error);
-}
-
-/* Creates and opens the hidden directory that a multi-file export is written to until it is
- * finished. Fails if the destination exists and cannot safely be replaced. */
-static int make_draft_directory(struct destination *destination, struct muster_error *error)
+/* Makes the directory that `path` leads to, and fails unless an export could take that name. */
+static int check_path(struct destination *destination, const char *path, struct muster_error *error)
 {
     struct draft *draft = &destination->draft;
+    TRY(name_in_error(destination, draft_locate(draft, path, error), error));
+    if (destination->kind == TO_FILE)
+        return name_in_error(destination, draft_check(draft, error), error);
+    TRY(parts_check_replaceable(draft->parent, draft->name, destination->shown, error));
+    /* Parts are files too, and the hidden name is a free one to try them on. */
+    struct draft trial = *draft;
+    memcpy(trial.name, draft->hidden_name, sizeof draft->hidden_name);
+    trial.parent = -1;
+    int status = draft_open_directory(&trial, error);
+    if (status == 0)
+        status = draft_check(&trial, error);
+    draft_close(&trial);
+    draft->can_seek = trial.can_seek;
+    return name_in_error(destination, status, error);
+}
+
+/* Creates and opens the hidden file, or directory of parts, that an export is written to until it
+ * is finished. Fails if a directory has the destination's name and cannot safely be replaced. */
+static int create_draft(struct destination *destination, struct muster_error *error)
+{
+    struct draft *draft = &destination->draft;
+    if (destination->kind == TO_FILE)
+        return name_in_error(destination, draft_create_file(draft, error), error);
+    TRY(name_in_error(destination, draft_open_directory(draft, error), error));
     TRY(parts_check_replaceable(draft->parent, draft->name, destination->shown, error));
     if (mkdirat(draft->parent, draft->hidden_name, 0777) != 0)
         return fail_cannot_write(destination, error);
@@ -123,12 +130,10 @@ int destination_open(struct destination *destination, const char *path, const ch
                                       : open(path, O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC);
         return destination->file >= 0 ? 0 : FAIL_ERRNO(error, "cannot write to %s", shown);
     }
-    TRY(locate_draft(destination, path, error));
     pthread_mutex_lock(&destination->lock);
     destination->kind = part_suffix ? TO_PARTS : TO_FILE;
     destination->suffix = part_suffix;
-    int status = part_suffix ? make_draft_directory(destination, error)
-                             : make_draft_file(destination, error);
+    int status = check_path(destination, path, error);
     pthread_mutex_unlock(&destination->lock);
     return status;
 }
@@ -153,33 +158,32 @@ static int create_next_part(struct destination *destination, struct muster_error
 int destination_begin_file(struct destination *destination, struct output *out,
                            struct muster_error *error)
 {
+    if (destination->kind != TO_STREAM && destination->files == 0) {
+        pthread_mutex_lock(&destination->lock);
+        int status = create_draft(destination, error);
+        pthread_mutex_unlock(&destination->lock);
+        TRY(status);
+    }
     if (destination->kind == TO_PARTS)
         TRY(create_next_part(destination, error));
     destination->files++;
-    *out = (struct output){.descriptor = destination->file,
+    int file = destination->kind == TO_FILE ? destination->draft.file : destination->file;
+    *out = (struct output){.descriptor = file,
                            .name = destination->shown,
-                           .can_seek = destination->kind != TO_STREAM,
-                           .is_terminal = isatty(destination->file)};
+                           .can_seek = destination->draft.can_seek,
+                           .is_terminal = isatty(file)};
     return 0;
 }
 
 int destination_end_file(struct destination *destination, struct muster_error *error)
 {
-    if (destination->kind != TO_STREAM && fsync(destination->file) != 0)
-        return fail_cannot_write(destination, error);
     if (destination->kind == TO_FILE)
-        return 0; /* an unnamed draft would vanish if it were closed */
+        return 0;
+    if (destination->kind == TO_PARTS && fsync(destination->file) != 0)
+        return fail_cannot_write(destination, error);
     int status = close(destination->file) == 0 ? 0 : fail_cannot_write(destination, error);
     destination->file = -1;
     return status;
-}
-
-/* Gives a finished single-file export its final name, replacing what was there. */
-static int publish_file(struct destination *destination, struct muster_error *error)
-{
-    if (draft_publish_file(&destination->draft, destination->file) != 0)
-        return fail_cannot_write(destination, error);
-    return 0;
 }
 
 /* Syncs the hidden directory of a finished multi-file export, and renames it to its final name,
@@ -189,9 +193,10 @@ static int publish_parts(struct destination *destination, struct muster_error *e
     if (fsync(destination->parts) != 0 && errno != EINVAL)
         return fail_cannot_write(destination, error);
     struct draft *draft = &destination->draft;
-    TRY(parts_replace(draft->parent, draft->hidden_name, draft->name, destination->shown, error));
+    if (parts_replace(draft->parent, draft->hidden_name, draft->name, destination->shown, error))
+        return draft_keep(draft, error);
     draft->has_hidden_name = false;
-    return 0;
+    return name_in_error(destination, draft_sync_directory(draft, error), error);
 }
 
 int destination_publish(struct destination *destination, struct muster_error *error)
@@ -199,16 +204,11 @@ int destination_publish(struct destination *destination, struct muster_error *er
     if (destination->kind == TO_STREAM)
         return 0;
     pthread_mutex_lock(&destination->lock);
-    int status = destination->kind == TO_FILE ? publish_file(destination, error)
-                                              : publish_parts(destination, error);
+    struct draft *draft = &destination->draft;
+    int status = destination->kind == TO_PARTS
+                     ? publish_parts(destination, error)
+                     : name_in_error(destination, draft_publish_file(draft, NULL, error), error);
     pthread_mutex_unlock(&destination->lock);
-
-    /* People remove a dataset once it is exported, so the new name has to last. */
-    int parent = openat(destination->draft.parent, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (status == 0 && parent >= 0 && fsync(parent) != 0 && errno != EINVAL)
-        status = fail_cannot_write(destination, error);
-    if (parent >= 0)
-        close(parent);
     return status;
 }
 
@@ -231,10 +231,10 @@ void destination_close(struct destination *destination)
         close(destination->file);
     if (destination->parts >= 0)
         close(destination->parts);
-    remove_draft(destination);
-    if (destination->draft.parent >= 0)
-        close(destination->draft.parent);
-    destination->file = destination->parts = destination->draft.parent = -1;
+    if (destination->kind == TO_PARTS)
+        remove_draft(destination);
+    draft_close(&destination->draft);
+    destination->file = destination->parts = -1;
     pthread_mutex_unlock(&destination->lock);
 }
 

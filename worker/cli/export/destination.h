@@ -20,18 +20,18 @@ struct destination {
     pthread_mutex_t lock; /* held while a file is created or renamed; see destination_abandon */
     struct draft draft;
     int parts; /* the draft directory, for TO_PARTS */
-    int file;  /* the file being written */
+    int file;  /* the part, pipe or device being written */
 };
 
 #define DESTINATION_INIT                                                                           \
     {                                                                                              \
-        .lock = PTHREAD_MUTEX_INITIALIZER, .draft.parent = -1, .parts = -1, .file = -1             \
+        .lock = PTHREAD_MUTEX_INITIALIZER, .draft = DRAFT_INIT, .parts = -1, .file = -1            \
     }
 
 /* Opens the place that an export goes to: `path`, where "-" is the standard output. A pipe or
- * device is written directly. Otherwise it creates a hidden file to write to or, with a
- * `part_suffix` such as "csv", a hidden directory for numbered files. It fails now, before any rows
- * are fetched, if it can tell that the export could not be renamed to `path`. */
+ * device is written directly. Otherwise the export is a file or, with a `part_suffix` such as
+ * "csv", a directory of numbered files, and this makes the directory that is to hold it. It fails
+ * now, before any rows are fetched, if it can tell that the export could not take that name. */
 int destination_open(struct destination *destination, const char *path, const char *part_suffix,
                      struct muster_error *error);
 
@@ -40,11 +40,11 @@ int destination_open(struct destination *destination, const char *path, const ch
 int destination_begin_file(struct destination *destination, struct output *out,
                            struct muster_error *error);
 
-/* Finishes the export's current file: syncs it unless it is a pipe or device, and closes it unless
- * it is a single file that has yet to be given its final name. */
+/* Syncs and closes the current part, or closes a pipe or device. A single file stays open. */
 int destination_end_file(struct destination *destination, struct muster_error *error);
 
-/* Renames the finished export to its final name, replacing what was there, and syncs that name. */
+/* Renames the finished export to its final name, replacing what was there, and syncs that name.
+ * One that cannot take the name is kept, and the error says where. */
 int destination_publish(struct destination *destination, struct muster_error *error);
 
 /* Closes an export's files, and deletes what was written unless it has been given its final

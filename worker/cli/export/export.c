@@ -126,7 +126,8 @@ static int prepare_export(struct export_command *command, struct muster_error *e
     if (!format->native)
         return python_send_request(&command->python, request, &command->layout,
                                    &command->total_rows, error);
-    return writer_init(&command->writer, format->native, command->result, &command->layout, error);
+    return writer_init(&command->writer, file_format_writer(format, request->guards_formulas),
+                       command->result, &command->layout, error);
 }
 
 /* The output's on_progress hook: updates the export's progress line on the terminal. */

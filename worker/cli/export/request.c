@@ -28,7 +28,7 @@ static int choose_format(const char *flag, struct export_request *request,
 /* The flags' values as they were typed, or NULL. */
 struct typed_flags {
     struct dataset_flags dataset;
-    const char *format, *part_rows, *part_size, *json;
+    const char *format, *part_rows, *part_size, *no_formula_guard, *json;
 };
 
 /* Converts the flags' text into the request's members, chooses the format, and fails for flags that
@@ -37,6 +37,7 @@ static int parse_flag_values(const struct typed_flags *typed, struct export_requ
                              struct muster_error *error)
 {
     request->json = typed->json;
+    request->guards_formulas = !typed->no_formula_guard;
     request->in_parts = typed->part_rows || typed->part_size;
     TRY(dataset_flags_parse(&typed->dataset, &request->choice, error));
     if (typed->part_rows)
@@ -69,6 +70,7 @@ int export_request_parse(char **argv, struct export_request *out, struct muster_
          &typed.dataset.generation},
         {"--columns", "A,B.C", "only these, in this order (all)", &out->columns, true},
         {"--format", "NAME", FORMAT_NAMES " (by the suffix)", &typed.format},
+        {"--no-formula-guard", NULL, "put no ' before text in CSV", &typed.no_formula_guard},
         {"--part-rows", "N", "make PATH a directory of parts, each of N rows", &typed.part_rows},
         {"--part-size", "SIZE", "the same, each of about that size", &typed.part_size},
         {"--timeout", "SECONDS", "how long to wait for the seal (10m)", &typed.dataset.timeout},

@@ -16,6 +16,7 @@ struct export_request {
     const struct file_format *format;
     bool in_parts;
     struct file_limits limits;
+    bool guards_formulas;
     bool json;
 };
 

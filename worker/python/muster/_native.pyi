@@ -30,6 +30,9 @@ FIELD_FLAGS: dict[str, int]
 def parse_duration(text: str, source: str, /) -> float:
     """Converts a setting such as "10m" to seconds. `source` names the setting in an error."""
 
+def create_memory_file(name: str, /) -> int:
+    """As os.memfd_create, which some builds of Python lack, but never descriptor 0, 1 or 2."""
+
 def merge_logical_types(a: str, b: str, /) -> str:
     """The logical type that holds the values of both, or "" if there is none."""
 
@@ -113,15 +116,23 @@ class TensorView:
 
 @final
 class DraftFile:
-    """A hidden file, open for writing, that is to replace `path`. Its errors are OSErrors."""
+    """A hidden file that is to replace `path`, whose directory it makes. Errors name no path."""
 
     def __new__(cls, path: os.PathLike[str], /) -> Self: ...
-    def fileno(self) -> int: ...
-    def publish(self) -> None:
-        """Syncs the file, and renames it to `path`."""
+    def check(self) -> None:
+        """Raises unless the file could be written and renamed."""
+
+    def create(self) -> tuple[int, bool]:
+        """Creates the file. Returns its descriptor, and whether `check` found that it can seek."""
+
+    def publish(self, old_name: bytes, /) -> None:
+        """Syncs the file and renames it, after giving any `old_name` to the file that is there.
+
+        If it cannot be renamed it is kept, and the error says where.
+        """
 
     def close(self) -> None:
-        """Closes the file, and removes it unless it has been published."""
+        """Closes the file, and removes it unless it has been published or kept."""
 
 @final
 class Memory:
@@ -141,7 +152,9 @@ class ResultHandle:
         and element_valid.
         """
 
-    def write(self, format: str, descriptor: int, name: str, /) -> None:
+    def write(
+        self, format: str, formula_guard: bool, descriptor: int, can_seek: bool, name: str, /
+    ) -> None:
         """Writes all rows to an empty file as "jsonl", "csv" or "safetensors".
 
         `name` is the file's, for errors.

@@ -1,17 +1,14 @@
-/* DraftFile: a file that takes another's place whole or not at all. Its errors are OSErrors. */
+/* DraftFile: a file that takes another's place whole or not at all. */
 #include "worker/python/native/native.h"
-
-#include <unistd.h>
 
 #include "worker/formats/draft.h"
 
 struct draft_file {
     PyObject ob_base;
     struct draft draft;
-    int descriptor; /* -1 once closed */
 };
 
-/* DraftFile(path): creates a hidden file that will replace `path` once it is published. */
+/* DraftFile(path): makes the path's directory, and prepares to replace the file. */
 static PyObject *draft_file_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     (void)keywords;
@@ -20,67 +17,76 @@ static PyObject *draft_file_new(PyTypeObject *type, PyObject *arguments, PyObjec
         return NULL;
     struct draft_file *self = (struct draft_file *)type->tp_alloc(type, 0);
     if (self) {
-        self->draft.parent = -1;
+        self->draft = (struct draft)DRAFT_INIT;
+        struct muster_error error;
         PyThreadState *thread = PyEval_SaveThread();
-        bool located = draft_locate(&self->draft, PyBytes_AS_STRING(path)) == 0;
-        self->descriptor = located ? draft_create_file(&self->draft) : -1;
-        PyEval_RestoreThread(thread); /* which preserves errno */
-    }
-    if (self && self->descriptor < 0) {
-        PyErr_SetFromErrno(PyExc_OSError);
-        Py_CLEAR(self);
+        int status = draft_locate(&self->draft, PyBytes_AS_STRING(path), &error);
+        PyEval_RestoreThread(thread);
+        if (status != 0) {
+            raise_error(&error);
+            Py_CLEAR(self);
+        }
     }
     Py_DECREF(path);
     return (PyObject *)self;
 }
 
-/* DraftFile.fileno: the descriptor to write to, or -1 once closed. */
-static PyObject *draft_file_fileno(struct draft_file *self, PyObject *unused)
+/* DraftFile.check: raises unless the file could be written and renamed. */
+static PyObject *draft_file_check(struct draft_file *self, PyObject *unused)
 {
     (void)unused;
-    return PyLong_FromLong(self->descriptor);
-}
-
-/* DraftFile.publish: syncs the file, and gives it its final name, replacing what was there. */
-static PyObject *draft_file_publish(struct draft_file *self, PyObject *unused)
-{
-    (void)unused;
+    struct muster_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    bool published =
-        fsync(self->descriptor) == 0 && draft_publish_file(&self->draft, self->descriptor) == 0;
+    int status = draft_check(&self->draft, &error);
     PyEval_RestoreThread(thread);
-    return published ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
+    return status == 0 ? Py_NewRef(Py_None) : raise_error(&error);
 }
 
-/* Closes the file, and removes it unless it was published. It may be called again. */
-static void close_and_remove_draft(struct draft_file *self)
+/* DraftFile.create: creates the draft, and returns its descriptor and whether it can seek. */
+static PyObject *draft_file_create(struct draft_file *self, PyObject *unused)
 {
-    if (self->descriptor >= 0)
-        close(self->descriptor);
-    draft_remove_file(&self->draft);
-    if (self->draft.parent >= 0)
-        close(self->draft.parent);
-    self->descriptor = self->draft.parent = -1;
+    (void)unused;
+    struct muster_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    int status = draft_create_file(&self->draft, &error);
+    PyEval_RestoreThread(thread);
+    if (status != 0)
+        return raise_error(&error);
+    return Py_BuildValue("iN", self->draft.file, PyBool_FromLong(self->draft.can_seek));
 }
 
-/* DraftFile.close: closes the file, and removes it unless it was published. */
+/* DraftFile.publish: syncs the file, and gives it its final name. */
+static PyObject *draft_file_publish(struct draft_file *self, PyObject *arguments)
+{
+    const char *old_name;
+    if (!PyArg_ParseTuple(arguments, "y", &old_name))
+        return NULL;
+    struct muster_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    int status = draft_publish_file(&self->draft, *old_name ? old_name : NULL, &error);
+    PyEval_RestoreThread(thread);
+    return status == 0 ? Py_NewRef(Py_None) : raise_error(&error);
+}
+
+/* DraftFile.close: closes the file, and removes it unless it was published or kept. */
 static PyObject *draft_file_close(struct draft_file *self, PyObject *unused)
 {
     (void)unused;
-    close_and_remove_draft(self);
+    draft_close(&self->draft);
     Py_RETURN_NONE;
 }
 
-/* Frees a DraftFile, and removes its file unless that was published. */
+/* Frees a DraftFile, and removes its file unless that was published or kept. */
 static void draft_file_dealloc(struct draft_file *self)
 {
-    close_and_remove_draft(self);
+    draft_close(&self->draft);
     Py_TYPE(self)->tp_free(self);
 }
 
 static PyMethodDef methods[] = {
-    {"fileno", AS_METHOD(draft_file_fileno), METH_NOARGS},
-    {"publish", AS_METHOD(draft_file_publish), METH_NOARGS},
+    {"check", AS_METHOD(draft_file_check), METH_NOARGS},
+    {"create", AS_METHOD(draft_file_create), METH_NOARGS},
+    {"publish", AS_METHOD(draft_file_publish), METH_VARARGS},
     {"close", AS_METHOD(draft_file_close), METH_NOARGS},
     {NULL},
 };

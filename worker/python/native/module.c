@@ -1,8 +1,11 @@
 /* The module, and its functions that need no connection. */
 #include "worker/python/native/native.h"
 
+#include <sys/mman.h>
+
 #include "common/base/launcher.h"
 #include "common/base/setting.h"
+#include "common/base/standard_descriptors.h"
 #include "common/columns/logical.h"
 
 /* For Python: converts the text of a setting, such as "10m", to seconds. The second argument names
@@ -79,7 +82,21 @@ static PyObject *merge_logical_types(PyObject *module, PyObject *arguments)
     return PyUnicode_FromString(fits ? merged : "");
 }
 
+/* For Python, of which some builds lack os.memfd_create: the descriptor, above the standard ones,
+ * of a new file in memory. Takes its name. */
+static PyObject *create_memory_file(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    const char *name;
+    if (!PyArg_ParseTuple(arguments, "s", &name))
+        return NULL;
+    standard_descriptors_reserve();
+    int file = memfd_create(name, MFD_CLOEXEC);
+    return file < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(file);
+}
+
 static PyMethodDef functions[] = {
+    {"create_memory_file", create_memory_file, METH_VARARGS},
     {"merge_logical_types", merge_logical_types, METH_VARARGS},
     {"parse_duration", parse_duration, METH_VARARGS},
     {"job_spans_hosts", job_spans_hosts, METH_VARARGS},

@@ -42,14 +42,18 @@ PyObject *save_result(struct worker *worker, muster_result *result, PyObject *ar
 {
     const char *name;
     struct signal_check check = {worker};
-    struct output output = {.can_seek = true, .on_progress = check_for_signals, .context = &check};
-    if (!PyArg_ParseTuple(arguments, "sis", &name, &output.descriptor, &output.name))
+    int guards_formulas, can_seek;
+    struct output output = {.on_progress = check_for_signals, .context = &check};
+    if (!PyArg_ParseTuple(arguments, "spips", &name, &guards_formulas, &output.descriptor,
+                          &can_seek, &output.name))
         return NULL;
+    output.can_seek = can_seek;
     const struct file_format *format = file_format_find(name);
     if (!format || !format->native)
         return raise_invalid("there is no format \"%s\"", name);
+    const struct format *writer = file_format_writer(format, guards_formulas);
     struct call call;
-    if (!CALL(&call, worker, write_all_rows(result, format->native, &output, &call.error)))
+    if (!CALL(&call, worker, write_all_rows(result, writer, &output, &call.error)))
         return NULL;
     Py_RETURN_NONE;
 }

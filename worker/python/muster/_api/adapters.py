@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from muster._api.dataset import Dataset
 from muster._api.opening import open
 from muster._base import deadlines
-from muster._files import saving
+from muster._files import owners, saving
 from muster._results.metric_forms import Function, Metrics, split_metrics
 from muster._session import current as current_session
 
@@ -30,6 +30,8 @@ def check_options(
     It makes no connection and no file.
     """
     expressions, functions = split_metrics(metrics)
+    if save is not None:
+        owners.share_with_children()
     return Options(
         {**dict(expressions), **functions},
         None if save is None else saving.check_format(save),
@@ -47,11 +49,14 @@ def prepare(save: str | os.PathLike[str] | None = None) -> None:
         saving.check_writable(save)
 
 
-def open_among(ranks: int, name: str, **options: Any) -> Dataset:
+def open_among(ranks: int, name: str, *, stage: str | None = None, **options: Any) -> Dataset:
     """Calls `muster.open` for a trainer with that many ranks, and returns the Dataset.
 
     A trainer of one rank may run in each process of a larger job. Its dataset is then NAME/rank_N.
+    Passes replace each other's `save` file only if they have one `stage`: by default, the name.
     """
+    if stage and options.get("save") is not None:
+        options["save"] = owners.OwnedPath(options["save"], stage)
     session = current_session()
     if ranks == 1 < session.world_size:
         name = f"{name}/rank_{session.rank}"

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import multiprocessing
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from muster._api.dataset import MAX_ROWS, Dataset, DatasetSpec
@@ -14,6 +14,7 @@ from muster._base.errors import Error, Invalid
 from muster._base.messages import warn
 from muster._evaluator.evaluator import Work
 from muster._files import saving
+from muster._files.owners import OwnedPath
 from muster._native import CONFLICT_POLICIES, DatasetHandle
 from muster._results.metric_forms import Function, Metrics, split_metrics
 from muster._results.promised import SAVE_METRIC
@@ -28,17 +29,19 @@ _ON_CONFLICT = {
 }
 
 
-def _add_functions(work: Work, functions: dict[str, Function]) -> None:
+def _add_functions(
+    work: Work, functions: dict[str, Function], save_table: Callable[..., None]
+) -> None:
     """Puts the Python metrics in `work`, the tasks to run once a dataset is complete.
 
-    If `work.save` names a file, saving the rows to it is added last. Raises Invalid if that file
+    If `work.save` names a file, `save_table` is added last. Raises Invalid if that file
     cannot be written.
     """
     work.functions.update(functions)
     if work.save:
         path = saving.check_writable(work.save)
         saving.import_writer(path)
-        work.functions[SAVE_METRIC] = functools.partial(Table.save, path=path)
+        work.functions[SAVE_METRIC] = functools.partial(save_table, path=path)
 
 
 def open(
@@ -55,6 +58,7 @@ def open(
     resume: bool = False,
     on_conflict: Literal["warn", "error"] | None = None,
     save: str | os.PathLike[str] | None = None,
+    formula_guard: bool = True,
     join_timeout: float = 600,
     metric_timeout: float = 3600,
 ) -> Dataset:
@@ -80,6 +84,7 @@ def open(
             unless they differ by rounding, a sampler repeated them, or one was resumed. With
             "warn" or "error", a difference in any bit is that.
         save: A file to write when all ranks have finished, as Table.save does.
+        formula_guard: As for Table.save.
         join_timeout: The seconds that a rank may take to connect.
         metric_timeout: The seconds that each Python metric may run for.
     """
@@ -94,6 +99,8 @@ def open(
     expressions, functions = split_metrics(metrics)
     work = Work(max(deadlines.check_timeout(metric_timeout, "metric_timeout"), 0.001))
     work.save = None if save is None else saving.check_format(save)
+    owner = save.owner if isinstance(save, OwnedPath) else name
+    save_table = functools.partial(Table._save, formula_guard=formula_guard, owner=owner)
 
     session = current_session(check_place(rank, world_size), needs_own_rank=ranks != 1)
     if ranks is None:
@@ -103,7 +110,7 @@ def open(
     ranks = check_integer(ranks, "ranks", 1, session.world_size)
     # Rank 0 does the work if it writes, and otherwise the first to open. Only the seal tells which.
     if session.rank == 0 or ranks < session.world_size:
-        _add_functions(work, functions)
+        _add_functions(work, functions, save_table)
 
     join_timeout_ms = max(deadlines.milliseconds(join_timeout), 1)
     handle = DatasetHandle.open(
@@ -123,7 +130,7 @@ def open(
     # The rank that had the work has gone, or was done before this one came late or ran again.
     if handle.inherits_promises and not work.functions:
         with contextlib.suppress(Error):  # it may not reach the file; the result will say so
-            _add_functions(work, functions)
+            _add_functions(work, functions, save_table)
     has_work = session.rank == 0 or handle.opened_first or handle.inherits_promises
     own_work = work if work.functions and has_work else None
     spec = DatasetSpec(name, key_names, mask or None, ranks, bool(resume), functions, own_work)

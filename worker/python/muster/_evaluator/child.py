@@ -26,7 +26,13 @@ from muster._evaluator import copying, earlier_results, forking, settings
 from muster._evaluator.deadlock import thread_ids
 from muster._evaluator.open_files import buffered_writers
 from muster._evaluator.publishing import publish_value
-from muster._native import DEFAULT_TIMEOUT, DatasetHandle, WorkerHandle, die_with_parent
+from muster._native import (
+    DEFAULT_TIMEOUT,
+    DatasetHandle,
+    WorkerHandle,
+    create_memory_file,
+    die_with_parent,
+)
 from muster._results.metric_forms import Function
 from muster._results.metric_table import call_metric
 
@@ -94,7 +100,7 @@ def start_interpreter(
     forking.defer_job_signals()
     die_with_parent(link.parent_pid)
     try:
-        with open(os.memfd_create("metric"), "w+b") as file:
+        with open(create_memory_file("metric"), "w+b") as file:
             pickle.dump((task, link, sys.argv, *copy()), file)
             file.seek(0)
             os.dup2(file.fileno(), 0)

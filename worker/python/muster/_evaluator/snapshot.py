@@ -14,7 +14,7 @@ from muster._evaluator import child, copying, forking, open_files, settings
 from muster._evaluator.child import Task
 from muster._evaluator.lone_job import leave_job
 from muster._evaluator.process import START_SECONDS, MetricProcess, describe_exit
-from muster._native import die_with_parent, reserve_standard_descriptors
+from muster._native import create_memory_file, die_with_parent, reserve_standard_descriptors
 from muster._results.metric_forms import Function
 
 _SPAWNED_SOCKET = 3  # the descriptor of serve_copies's link to the rank
@@ -64,7 +64,7 @@ class Snapshot:
     def _spawn(self, socket: Connection) -> int:
         """Starts a new interpreter that serves copies of the functions, and returns its pid."""
         copies = {name: copying.dumps(function) for name, function in self._functions.items()}
-        with open(os.memfd_create("snapshot"), "w+b") as file:
+        with open(create_memory_file("snapshot"), "w+b") as file:
             pickle.dump((os.getpid(), sys.argv, self._settings(), copies), file)
             file.seek(0)
             return os.posix_spawn(

@@ -3,11 +3,13 @@
 import contextlib
 import importlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from muster._base.errors import Error, Invalid, Unsupported
 from muster._base.fields import Field
 from muster._base.optional import is_installed
+from muster._files import owners
 from muster._native import FILE_FORMATS, DraftFile, ResultHandle
 
 
@@ -16,9 +18,15 @@ def check_format(given: str | os.PathLike[str]) -> Path:
 
     Raises Invalid for a bad path or suffix, and Unsupported if the format needs a missing pyarrow.
     """
-    if not isinstance(given, str | os.PathLike) or "://" in str(given) or "\0" in str(given):
-        raise Invalid(f"cannot save to {given!r}; give the path of a file")
-    path = Path(given).expanduser().absolute()
+    text = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if not isinstance(text, str) or "://" in text or "\0" in text:
+        raise Invalid(f"cannot save to {text!r}; give the path of a file")
+    try:
+        path = Path(os.path.expanduser(text)).absolute()
+    except FileNotFoundError:
+        raise Invalid(
+            f"cannot save to {text!r}: the working directory is gone; give an absolute path"
+        ) from None
     if path.suffix.lower() not in FILE_FORMATS:
         suffixes = ", ".join(FILE_FORMATS)
         raise Invalid(f"cannot tell a format from {path.name!r}; end it in {suffixes}")
@@ -31,16 +39,14 @@ def check_format(given: str | os.PathLike[str]) -> Path:
 def check_writable(given: str | os.PathLike[str]) -> Path:
     """Returns a path to save to as an absolute one, or raises Invalid if it cannot be written.
 
-    It calls check_format, and then creates and removes a hidden file beside the path.
+    It calls check_format, makes the directory, and writes and renames a hidden file there.
     """
     path = check_format(given)
     try:
-        if path.is_dir():
-            raise Invalid(f"cannot save to {str(path)!r}, which is a directory")
-        DraftFile(path).close()
-    except OSError as error:
-        cure = "; make its directory first" if isinstance(error, FileNotFoundError) else ""
-        raise Invalid(f"cannot save to {str(path)!r}: {error.strerror}{cure}") from error
+        with contextlib.closing(DraftFile(path)) as draft:
+            draft.check()
+    except Error as error:
+        raise Invalid(f"cannot save to {str(path)!r}: {error}") from None
     return path
 
 
@@ -53,24 +59,43 @@ def import_writer(path: Path) -> None:
         importlib.import_module("pyarrow.parquet")
 
 
-def save(result: ResultHandle, root: Field, path: Path) -> None:
+def save(
+    result: ResultHandle,
+    root: Field,
+    path: Path,
+    *,
+    formula_guard: bool = True,
+    owner: str | None = None,
+) -> None:
     """Writes all of a result's columns, which `root` lists, to a path that has been checked.
 
     The suffix gives the format. The file is replaced whole or, if this raises Error, not at all.
+    With an `owner`, a file there that another owner saved is renamed, and not replaced.
     """
     file_format, needs_pyarrow = FILE_FORMATS[path.suffix.lower()]
-    try:
-        with contextlib.closing(DraftFile(path)) as draft:
-            if needs_pyarrow:
-                from muster._files import arrow  # imports pyarrow
+    with _naming_in_errors(path), contextlib.closing(DraftFile(path)) as draft:
+        with contextlib.suppress(Error):  # a draft that cannot take its name still keeps the rows
+            draft.check()
+        descriptor, can_seek = draft.create()
+        if needs_pyarrow:
+            from muster._files import arrow  # imports pyarrow
 
-                schema, batches = arrow.read_batches(result, root, file_format)
-                with open(draft.fileno(), "wb", closefd=False) as file:
-                    arrow.write_file(file, file_format, schema, batches)
-            else:
-                result.write(file_format, draft.fileno(), repr(str(path)))
-            draft.publish()
+            schema, batches = arrow.read_batches(result, root, file_format)
+            with open(descriptor, "wb", closefd=False) as file:
+                arrow.write_file(file, file_format, schema, batches)
+        else:
+            result.write(file_format, formula_guard, descriptor, can_seek, "the file")
+        with owners.replacing(path, owner) as old_name:
+            draft.publish(os.fsencode(old_name))
+
+
+@contextlib.contextmanager
+def _naming_in_errors(path: Path) -> Iterator[None]:
+    """Puts the path before the message of an Error in the block, and makes an OSError an Error."""
+    try:
+        yield
+    except Error as error:
+        error.args = (f"cannot save to {str(path)!r}: {error}",)
+        raise
     except OSError as error:
-        if isinstance(error, Error):
-            raise
         raise Error(f"cannot save to {str(path)!r}: {error.strerror or error}") from error

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -110,12 +111,17 @@ class Table:
         """
         return self._handle.__arrow_c_stream__()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, formula_guard: bool = True) -> None:
         """Writes the rows to a .parquet, .arrow, .jsonl, .csv or .safetensors file, by its suffix.
 
-        The file is replaced whole, or not at all.
+        The file is replaced whole, or not at all. In CSV, text that a spreadsheet would run, or
+        that begins with an apostrophe, gets one in front, unless `formula_guard` is False.
         """
-        saving.save(self._handle, self._root, saving.check_writable(path))
+        self._save(saving.check_writable(path), formula_guard)
+
+    def _save(self, path: Path, formula_guard: bool, owner: str | None = None) -> None:
+        """Writes the rows to a path that has been checked, as `saving.save` does."""
+        saving.save(self._handle, self._root, path, formula_guard=bool(formula_guard), owner=owner)
 
     def _find(self, owner: Field, name: str) -> Field:
         """The field inside `owner` that has this key or dotted path, or raises NotFound."""

@@ -8,6 +8,7 @@ import contextlib
 import importlib
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import cloudpickle
@@ -45,6 +46,13 @@ def _callback_classes() -> list[type]:
     return list(classes.values())
 
 
+def _as_template(given: str | os.PathLike[str], absolute: Path) -> str:
+    """The absolute form of `save`, in which only braces of the part that was given are fields."""
+    typed = Path(given).parts[os.fspath(given).startswith("~") :]
+    directory = Path(*absolute.parts[: len(absolute.parts) - len(typed)])
+    return str(Path(str(directory).replace("{", "{{").replace("}", "}}"), *typed))
+
+
 if TYPE_CHECKING:
     from lightning.pytorch import Callback as _Callback
     from lightning.pytorch import LightningModule, Trainer
@@ -60,10 +68,11 @@ class Aggregate(_Callback):
     Args:
         metrics: As for `muster.open`. Each is logged under its name, in which a test makes
             "val" into "test", and a validation does the reverse.
-        save: A file for the rows. It may hold {stage}, {epoch}, {step} and {loader}.
+        save: A file for the rows. It may hold {stage}, {epoch}, {step} and {loader}. If it
+            has another stage's rows, those move to NAME-STAGE.SUFFIX.
         wait: With False, `fit` goes on training while validation is scored.
         stages: Which of "validate", "test" and "predict" to collect.
-        key, mask, on_conflict, metric_timeout: As for `muster.open`.
+        key, mask, on_conflict, formula_guard, metric_timeout: As for `muster.open`.
         expect: Whether a sample that the sampler has and no step returned is an error.
         timeout: The seconds to wait for other ranks and the metrics, as for `Dataset.result`.
     """
@@ -78,6 +87,7 @@ class Aggregate(_Callback):
         key: str | Sequence[str] | None = (),
         mask: str | None = "",
         on_conflict: Literal["warn", "error"] | None = None,
+        formula_guard: bool = True,
         expect: bool = True,
         timeout: float | None = None,
         metric_timeout: float = 3600,
@@ -89,13 +99,14 @@ class Aggregate(_Callback):
         checked = check_options(metrics, save, timeout)
         self._options = Options(
             metrics=checked.metrics,
-            save=None if checked.save is None else str(checked.save),
+            save=None if save is None or checked.save is None else _as_template(save, checked.save),
             expect=expect,
             renames=_names.serves_both(self._stages),
             open_options={
                 "key": key,
                 "mask": mask,
                 "on_conflict": on_conflict,
+                "formula_guard": formula_guard,
                 "metric_timeout": metric_timeout,
             },
         )

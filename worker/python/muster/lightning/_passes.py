@@ -51,18 +51,20 @@ class Options:
         known = {"stage": stage, "epoch": trainer.current_epoch, "step": trainer.global_step}
         try:
             path = Path(self.save.format(loader=loader, **known))
-        except (KeyError, IndexError, ValueError) as error:
+        except (LookupError, ValueError, AttributeError, TypeError) as error:
             raise Invalid(
                 f"cannot fill in {self.save!r}; it may hold {{stage}}, {{epoch}}, {{step}} and "
                 "{loader}, and other braces must be doubled"
             ) from error
-        shares_its_name = loaders > 1 and "{loader" not in self.save
+        shares_its_name = loaders > 1 and path == Path(self.save.format(loader=loader + 1, **known))
         return path.with_stem(f"{path.stem}-{loader}") if shares_its_name else path
 
     def open(self, trainer: "Trainer", name: str, save: Path | None) -> Dataset:
         """Opens the dataset of that name for the trainer's ranks, at its present step."""
         options = {"metrics": self.metrics, "save": save, **self.open_options}
-        return open_among(trainer.world_size, name, step=trainer.global_step, **options)
+        stage = getattr(trainer.state.fn, "value", None)  # which tells fit from validate
+        step = trainer.global_step
+        return open_among(trainer.world_size, name, stage=stage, step=step, **options)
 
     def open_and_abort(self, trainer: "Trainer", name: str, error: BaseException) -> None:
         """After this rank has failed to open a dataset: tries a simpler open, and aborts it.
