@@ -40,7 +40,7 @@ def test_a_script_that_never_asks_still_saves_and_leaves_nothing_else(launch):
     [
         ("out.push(id=[0]); out.finish()", "missing id 1"),
         ("out.push(id=[0, 1])", "was never finished"),
-        ("os.rmdir('d'); out.push(id=[0, 1]); out.finish()", "make its directory"),
+        ("os.rmdir('d'); open('d', 'x'); out.push(id=[0, 1]); out.finish()", "Not a directory"),
     ],
 )
 def test_a_file_that_was_not_saved_fails_the_script(launch, body, words):
@@ -239,7 +239,7 @@ def test_a_result_says_that_its_file_was_not_saved(launch):
         import os
         os.mkdir("d")
         with muster.open("test", save="d/out.csv") as out:
-            os.rmdir("d")
+            os.mkdir("d/out.csv")
         out.result()
     """
     assert "MusterWarning: the file was not saved" in launch.python(script, status=1).stderr

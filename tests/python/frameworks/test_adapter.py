@@ -75,8 +75,8 @@ def test_lost_samples_are_named():
 def test_mistakes_show_before_the_first_batch():
     with pytest.raises(muster.Invalid, match="cannot tell a format"):
         documented_adapter(METRICS, "rows.xlsx")
-    with pytest.raises(muster.Invalid, match="make its directory"):
-        documented_adapter(METRICS, "absent/rows.csv").on_setup(Trainer())
+    with pytest.raises(muster.Invalid, match="Not a directory"):
+        documented_adapter(METRICS, "/dev/null/rows.csv").on_setup(Trainer())
 
 
 def test_a_promised_metric_need_not_pickle_and_every_rank_reads_it(on_ranks):
