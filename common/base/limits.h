@@ -48,7 +48,7 @@
 
 /* What one worker can make the aggregator hold for it. */
 #define MAX_HANDLES 65536
-#define MAX_PENDING_REQUESTS 256
+#define MAX_PENDING_REQUESTS 512
 
 /* The default quotas of a job: a pass a minute for two months, and a reader beside each rank. */
 #define DEFAULT_JOB_DATASETS 100000

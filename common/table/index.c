@@ -1,5 +1,6 @@
 #include "common/table/index.h"
 
+#include "common/compute/budget.h"
 #include "common/table/conflicts.h"
 #include "common/table/indexer.h"
 
@@ -31,13 +32,30 @@ static int order_as_stored(struct indexer *indexer, struct muster_error *error)
                              table->rows, error);
 }
 
-int index_build(struct table *table, const struct key_spec *key, struct pool *pool,
-                struct muster_error *error)
+/* Sets the table's tiles to all its stored rows but those that its mask drops. */
+static int list_unmasked_rows(struct table *table, struct muster_error *error)
 {
     TRY(tiles_build(table->chunks, table->chunk_count, &table->tiles, error));
     tiles_exclude_where(&table->tiles, table->chunks, table->mask, false);
+    return 0;
+}
+
+int index_build(struct table *table, const struct key_spec *key, struct pool *pool,
+                struct muster_error *error)
+{
+    TRY(list_unmasked_rows(table, error));
     struct indexer indexer = {table, pool};
     key_choose(&indexer, key);
-    return table->key_count ? order_and_find_conflicts(table, pool, error)
-                            : order_as_stored(&indexer, error);
+    if (!table->key_count)
+        return order_as_stored(&indexer, error);
+    TRY(order_and_find_conflicts(table, pool, error));
+    if (!table->conflicts || !table->keeps_conflicts)
+        return 0;
+    budget_free(table->rows);
+    tiles_free(&table->tiles);
+    table->rows = NULL;
+    table->tiles = (struct tiles){0};
+    table->key_count = 0;
+    TRY(list_unmasked_rows(table, error));
+    return order_as_stored(&indexer, error);
 }

@@ -42,6 +42,7 @@ struct table {
     /* Copies conflict if they differ in any bit, unless one is marked as padding. Otherwise
      * rounding, a sampler's repeats and new copies of resumed rows are excused too. */
     bool compares_bits;
+    bool keeps_conflicts;        /* if any copies conflict, all rows are kept, as with no key */
     bool has_several_ranks;      /* though only one may have pushed */
     bool is_unfinished;          /* a rank may have stopped short of its last rows */
     bool trusts_repeated_values; /* each is taken for its rows' own, so no field has flags */

@@ -174,7 +174,9 @@ void wait_request_codec(struct codec *codec, struct wait_request *wait)
     CODEC_VALUE(codec, wait->result);
     codec_bool(codec, &wait->partial);
     codec_bool(codec, &wait->unpublished);
-    CODEC_VALUE(codec, wait->timeout_ms);
+    CODEC_VALUE(codec, wait->claim);
+    CODEC_VALUE(codec, wait->timeout_ms); /* last, for the client to shorten when it resends */
+    codec->failed |= wait->claim > MUSTER_CLAIM_STANDBY;
     codec->failed |= wait->timeout_ms < 0 || wait->timeout_ms > MAX_DURATION_MS;
 }
 

@@ -82,6 +82,9 @@ enum message_type {
     REQUEST_PUBLISH,   /* a result's handle, then struct muster_metric */
     REQUEST_RESUMED,   /* struct wait_request -> as REQUEST_WAIT, for the rows that were resumed */
     REQUEST_REMOVE,    /* struct attach_request -> struct muster_removal */
+    /* struct handle_request -> the note's bytes. `number` is 0, or the handle of a claim's result:
+     * to end the claim with `text` as the note or, if negated, with none. */
+    REQUEST_NOTE_PARTIAL,
 };
 
 /* What begins a HELLO and an ADMIN_QUERY. This, the message header and FATAL never change, so that
@@ -229,6 +232,7 @@ struct wait_request {
     bool partial;     /* an incomplete dataset will do, and so will what is there at the deadline */
     bool unpublished; /* promised metrics need not have come */
     int64_t timeout_ms;
+    uint32_t claim; /* 0, or enum muster_claim to wait for a turn to write the rows */
 };
 
 struct eval_request {

@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "server/connection/claims.h"
 #include "server/connection/requests.h"
 #include "server/connection/waits.h"
 #include "server/dataset/result.h"
@@ -13,7 +14,7 @@
 static int64_t advance_waiting_request(struct pending_request *pending, int64_t now)
 {
     if (pending->kind == PENDING_WAIT)
-        return wait_advance(pending, now);
+        return pending->wait.claim ? claim_advance(pending, now) : wait_advance(pending, now);
     if (pending_check_dataset_failure(pending) != 0 ||
         !dataset_has_work(&pending->handle.entry->dataset))
         pending_stop_waiting(pending, PENDING_DONE);

@@ -32,6 +32,7 @@ struct pending_request {
         struct {
             struct wait_request wait;
             int64_t deadline;
+            uint64_t needed_claim; /* the first whose file has the rows that a claim asks for */
         };
         int64_t first_row;
         uint32_t retry_type;

@@ -306,6 +306,24 @@ static int on_publish(struct call *call, struct muster_error *error)
     return entry_apply(handle->entry, &event, error);
 }
 
+/* Handles a request for the note that says where a failed dataset's rows were written. It may also
+ * end the rank's claim to write them, with a new note or without. */
+static int on_note_partial(struct call *call, struct muster_error *error)
+{
+    struct handle_request request;
+    handle_request_codec(&call->message->body, &request);
+    TRY(message_check(call->message, error));
+    struct handle *handle;
+    TRY(find_dataset_handle(call, request.handle, &handle, error));
+    const struct partial_file *file = &handle->entry->partial_file;
+    if (strlen(request.text) >= MUSTER_NOTE_SIZE)
+        return FAIL(error, MUSTER_E_LIMIT, "a note must be under %d bytes", MUSTER_NOTE_SIZE);
+    if (request.number == file->writers_result || request.number == -(int64_t)file->writers_result)
+        partial_file_end_claim(handle, request.number > 0 ? request.text : NULL);
+    buffer_printf(&call->reply, "%s", file->note ? file->note : "");
+    return 0;
+}
+
 /* Handles `muster rm`: removes the job's idle datasets that match, and answers once their files are
  * gone. */
 static int on_remove(struct call *call, struct muster_error *error)
@@ -363,6 +381,8 @@ static int dispatch_request(struct call *call, struct muster_error *error)
         return on_publish(call, error);
     case REQUEST_RESUMED:
         return on_resumed(call, error);
+    case REQUEST_NOTE_PARTIAL:
+        return on_note_partial(call, error);
     case REQUEST_REMOVE:
         return on_remove(call, error);
     default:

@@ -150,6 +150,7 @@ void entry_unreference(struct dataset_entry *entry)
     if (!entry || --entry->references > 0)
         return;
     dataset_destroy(&entry->dataset);
+    free(entry->partial_file.note);
     free(entry);
 }
 

@@ -5,6 +5,7 @@
 
 #include "server/dataset/dataset.h"
 #include "server/job/job.h"
+#include "server/job/partial_file.h"
 
 /* The lists that a dataset can be in. The first four are in order of opening, the newest first. */
 enum dataset_list {
@@ -49,6 +50,7 @@ struct dataset_entry {
     } links[DATASET_LISTS];
     struct handle *handles; /* a list of the sessions' handles on it */
     struct dataset_waiter *waiters;
+    struct partial_file partial_file;
     unsigned effects;     /* enum effect: those that job_unlock has yet to carry out */
     bool kept_for_launch; /* its rows are to go once its launch has no worker */
     struct task task;

@@ -77,6 +77,7 @@ void handle_record_release(const struct handle *handle)
  * metrics that its rank promised and did not publish. */
 static void handle_free(struct handle *handle)
 {
+    partial_file_end_claim(handle, NULL);
     if (handle->participant)
         entry_abandon_promises(handle->entry, handle->participant);
     if (handle->entry)

@@ -152,6 +152,8 @@ static int begin_generation(struct handle *handle, struct join_record *join, int
                         journal_new_file(job->context.journal, FILE_DATASET), now, &entry, error));
     int status = init_generation(entry, resumes ? &previous->dataset : NULL, handle, join, error);
     if (status == 0) {
+        if (resumes && previous->partial_file.note) /* that file's rows are now this one's */
+            entry->partial_file.note = strdup(previous->partial_file.note);
         entry_take_over_resumed(entry, now);
         waker_wake(job->aggregator->ticker); /* for the other ranks' join deadline */
     } else {

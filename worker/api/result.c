@@ -2,6 +2,7 @@
 #include "worker/api/result.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/base/text.h"
@@ -14,6 +15,7 @@ enum { ANSWER_GRACE_MS = 2000 };
 struct muster_result {
     muster_worker *worker;
     uint32_t handle;
+    uint32_t claimed_dataset; /* the handle that muster_claim_partial was given, or 0 */
     _Atomic size_t references;
     struct buffer reply;
     struct codec codec;
@@ -34,11 +36,21 @@ muster_result *worker_result_reference(muster_result *result)
     return result;
 }
 
+/* Tells the aggregator, without waiting, that the claim whose result has the handle `result` has
+ * ended with nothing written. It ignores a claim that was never granted, or has ended. */
+static void end_claim(muster_worker *worker, uint32_t dataset, uint32_t result)
+{
+    struct handle_request body = {.handle = dataset, .number = -(int64_t)result};
+    shared_client_post(&worker->shared, handle_request_new(REQUEST_NOTE_PARTIAL, 0, body), NULL);
+}
+
 void muster_result_free(muster_result *result)
 {
     if (!result || result->worker->forked || --result->references > 0)
         return;
     shared_client_release_handle(&result->worker->shared, result->handle, 0);
+    if (result->claimed_dataset)
+        end_claim(result->worker, result->claimed_dataset, result->handle);
     worker_unreference(result->worker);
     buffer_free(&result->metrics);
     codec_free(&result->codec);
@@ -104,6 +116,42 @@ int muster_wait(muster_dataset *dataset, int64_t timeout_ms, uint32_t flags, mus
     /* A partial result is only assembled once the deadline has passed. */
     int64_t grace_ms = wait.partial ? worker->shared.timeout_ms : ANSWER_GRACE_MS;
     return ask_for_result(worker, request, wait.result, wait.timeout_ms + grace_ms, out, error);
+}
+
+int muster_claim_partial(muster_dataset *dataset, uint32_t claim, int64_t timeout_ms,
+                         muster_result **out, struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    if (claim < MUSTER_CLAIM_ASK || claim > MUSTER_CLAIM_STANDBY)
+        return FAIL(error, MUSTER_E_INVALID, "muster_claim_partial was given an unknown claim");
+    muster_worker *worker = dataset->worker;
+    struct wait_request wait = {dataset->handle, ++worker->last_handle, .partial = true,
+                                .timeout_ms = worker_timeout(worker, timeout_ms), .claim = claim};
+    struct request *request = wait_request_new(REQUEST_WAIT, dataset->pushed_to, wait);
+    int status = ask_for_result(worker, request, wait.result,
+                                wait.timeout_ms + worker->shared.timeout_ms, out, error);
+    if (status == 0)
+        (*out)->claimed_dataset = dataset->handle;
+    else if (status != MUSTER_E_NOT_FOUND)
+        end_claim(worker, dataset->handle, wait.result);
+    return status;
+}
+
+int muster_note_partial(muster_dataset *dataset, const muster_result *claimed, const char *note,
+                        int64_t timeout_ms, char out[MUSTER_NOTE_SIZE], struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    muster_worker *worker = dataset->worker;
+    int64_t result = claimed ? claimed->handle : 0;
+    struct handle_request body = {dataset->handle, note ? result : -result, note};
+    struct request *request = handle_request_new(REQUEST_NOTE_PARTIAL, dataset->pushed_to, body);
+    struct buffer reply;
+    TRY(shared_client_call(&worker->shared, request, worker_timeout(worker, timeout_ms), &reply,
+                           error));
+    snprintf(out, MUSTER_NOTE_SIZE, "%.*s", (int)reply.size,
+             reply.size ? (const char *)reply.data : "");
+    buffer_free(&reply);
+    return 0;
 }
 
 int muster_kept(muster_dataset *dataset, int64_t timeout_ms, muster_result **out,

@@ -120,6 +120,16 @@ enum muster_on_conflict {
     MUSTER_CONFLICT_ERROR, /* an error, if they differ in any bit */
 };
 
+/* A rank's part in writing the rows of a failed dataset: see muster_claim_partial. */
+enum muster_claim {
+    MUSTER_CLAIM_ASK = 1, /* it wants them written, and cannot do it */
+    MUSTER_CLAIM_OFFER,   /* it wants them written, and does it unless a rank stands by */
+    /* It does it when the dataset fails or another rank asks, until the dataset has closed. */
+    MUSTER_CLAIM_STANDBY,
+};
+
+#define MUSTER_NOTE_SIZE 8192 /* of muster_note_partial's text, with its NUL */
+
 /* What a metric of your own should know of a column of numbers. The built-in ones fail where one of
  * these leaves their value in doubt. */
 enum muster_field_flag {

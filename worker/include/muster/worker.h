@@ -278,6 +278,22 @@ void muster_batch_free(struct muster_batch *batch);
  * muster_fetch puts that off until it is released. Accepts NULL. */
 void muster_result_free(muster_result *result);
 
+/* ---- Keeping the rows of a failed dataset ---- */
+
+/* Waits until some rank has written the rows that have arrived to a file, or this one is to. In the
+ * first case, or if no rank can, it fails with MUSTER_E_NOT_FOUND. In the second it gives a result
+ * with those rows and no metrics; if they conflict, it has every copy, unordered. No other rank
+ * gets one until muster_note_partial or muster_result_free. `claim` is of enum muster_claim. */
+MUSTER_MUST_CHECK int muster_claim_partial(muster_dataset *dataset, uint32_t claim,
+                                           int64_t timeout_ms, muster_result **out,
+                                           struct muster_error *error);
+
+/* Copies to `out` the last writer's note, which says where the rows are, or "". Unless `claimed` is
+ * NULL, it first ends that claim: with a new `note` or, if that is NULL, as not written. */
+MUSTER_MUST_CHECK int muster_note_partial(muster_dataset *dataset, const muster_result *claimed,
+                                          const char *note, int64_t timeout_ms,
+                                          char out[MUSTER_NOTE_SIZE], struct muster_error *error);
+
 /* ---- Metrics of your own ---- */
 
 /* Tells the aggregator that this rank will compute and publish the metric `name`, which muster_wait

@@ -24,6 +24,7 @@ FILE_FORMATS: dict[str, tuple[str, bool]]  # by suffix: the name, and whether py
 STATUSES: dict[str, int]
 COLUMN_TYPES: dict[str, int]
 COLUMN_FLAGS: dict[str, int]
+CLAIMS: dict[str, int]
 CONFLICT_POLICIES: dict[str, int]
 FIELD_FLAGS: dict[str, int]
 
@@ -258,6 +259,14 @@ class DatasetHandle:
 
     def resumed_rows(self, timeout_ms: int, /) -> ResultHandle:
         """A result of only the rows that `resume` carried over."""
+
+    def claim_partial(self, claim: int, timeout_ms: int, /) -> ResultHandle:
+        """Waits for a turn to write a failed dataset's rows. Raises NotFound if it needs none."""
+
+    def note_partial(
+        self, timeout_ms: int, claimed: ResultHandle = ..., note: str | None = None, /
+    ) -> str:
+        """The note that says where a failed dataset's rows are, after ending any claim given."""
 
     def flush(self, timeout_ms: int, /) -> None:
         """Waits until the aggregator has stored this dataset's pushes."""

@@ -65,6 +65,11 @@ static const struct enum_member conflict_policies[] = {MEMBER(MUSTER_CONFLICT_, 
                                                        MEMBER(MUSTER_CONFLICT_, ERROR),
                                                        {NULL}};
 
+static const struct enum_member claims[] = {MEMBER(MUSTER_CLAIM_, ASK),
+                                            MEMBER(MUSTER_CLAIM_, OFFER),
+                                            MEMBER(MUSTER_CLAIM_, STANDBY),
+                                            {NULL}};
+
 static const struct enum_member field_flags[] = {MEMBER(MUSTER_FIELD_, REPEATED),
                                                  MEMBER(MUSTER_FIELD_, INCLUDES_DROPPED),
                                                  MEMBER(MUSTER_FIELD_, MISSING_ELEMENTS),
@@ -115,7 +120,7 @@ bool add_constants(PyObject *module)
 {
     return add_enum(module, "STATUSES", statuses) &&
            add_enum(module, "COLUMN_TYPES", column_types) &&
-           add_enum(module, "COLUMN_FLAGS", column_flags) &&
+           add_enum(module, "COLUMN_FLAGS", column_flags) && add_enum(module, "CLAIMS", claims) &&
            add_enum(module, "CONFLICT_POLICIES", conflict_policies) &&
            add_enum(module, "FIELD_FLAGS", field_flags) && add_file_formats(module) &&
            PyModule_AddStringConstant(module, "VERSION", muster_version()) == 0 &&

@@ -218,6 +218,38 @@ static PyObject *dataset_resumed_rows(struct dataset *self, PyObject *argument)
     return result_wrap(self->worker, result);
 }
 
+/* DatasetHandle.claim_partial: waits for a turn to write a failed dataset's rows, and returns a
+ * ResultHandle of them. Takes an enum muster_claim and a timeout in milliseconds. */
+static PyObject *dataset_claim_partial(struct dataset *self, PyObject *arguments)
+{
+    uint32_t claim;
+    int64_t timeout_ms;
+    muster_result *result = NULL;
+    struct call call;
+    if (!PyArg_ParseTuple(arguments, "Il", &claim, &timeout_ms) ||
+        !CALL(&call, self->worker,
+              muster_claim_partial(self->handle, claim, timeout_ms, &result, &call.error)))
+        return NULL;
+    return result_wrap(self->worker, result);
+}
+
+/* DatasetHandle.note_partial: returns the note that says where a failed dataset's rows are. Takes a
+ * timeout in milliseconds and, to end a claim first, its ResultHandle and a new note or None. */
+static PyObject *dataset_note_partial(struct dataset *self, PyObject *arguments)
+{
+    int64_t timeout_ms;
+    struct result *claimed = NULL;
+    const char *note = NULL;
+    char latest[MUSTER_NOTE_SIZE];
+    struct call call;
+    if (!PyArg_ParseTuple(arguments, "l|O!z", &timeout_ms, &result_type, &claimed, &note) ||
+        !CALL(&call, self->worker,
+              muster_note_partial(self->handle, claimed ? claimed->handle : NULL, note, timeout_ms,
+                                  latest, &call.error)))
+        return NULL;
+    return PyUnicode_DecodeUTF8(latest, (Py_ssize_t)strlen(latest), "backslashreplace");
+}
+
 static PyMethodDef methods[] = {
     {"push", AS_METHOD(dataset_push), METH_FASTCALL | METH_KEYWORDS,
      "push($self, columns=None, /, **named)\n--\n\n"
@@ -236,6 +268,8 @@ static PyMethodDef methods[] = {
     {"finish", AS_METHOD(dataset_finish), METH_NOARGS},
     {"abort", AS_METHOD(dataset_abort), METH_O},
     {"resumed_rows", AS_METHOD(dataset_resumed_rows), METH_O},
+    {"claim_partial", AS_METHOD(dataset_claim_partial), METH_VARARGS},
+    {"note_partial", AS_METHOD(dataset_note_partial), METH_VARARGS},
     {"wait", AS_METHOD(dataset_wait), METH_VARARGS | METH_KEYWORDS},
     {NULL},
 };

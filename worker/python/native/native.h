@@ -48,6 +48,13 @@ struct dataset {
     long long empty_pushes; /* of no rows, where a sample need not make exactly one */
 };
 
+/* A ResultHandle. */
+struct result {
+    PyObject ob_base;
+    struct worker *worker;
+    muster_result *handle;
+};
+
 extern PyTypeObject worker_type, dataset_type, push_ids_type, result_type, tensor_type, memory_type,
     draft_file_type;
 

@@ -6,12 +6,6 @@
 #include "common/columns/column.h"
 #include "common/columns/logical.h"
 
-struct result {
-    PyObject ob_base;
-    struct worker *worker;
-    muster_result *handle;
-};
-
 PyObject *result_wrap(struct worker *worker, muster_result *handle)
 {
     struct result *self = PyObject_New(struct result, &result_type);

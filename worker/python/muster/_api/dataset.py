@@ -11,11 +11,21 @@ from muster._api.pushing import convert_and_push, merge_arguments
 from muster._base import deadlines
 from muster._base.arguments import check_integer, check_name
 from muster._base.column_types import Array
-from muster._base.errors import Conflict, Error, Incomplete, Invalid, MetricError, Timeout
-from muster._base.messages import to_c_string
+from muster._base.errors import (
+    Conflict,
+    Disconnected,
+    Error,
+    Incomplete,
+    Invalid,
+    MetricError,
+    NotFound,
+    Timeout,
+)
+from muster._base.messages import log, to_c_string
 from muster._convert import metric_values
 from muster._evaluator.evaluator import Work
 from muster._evaluator.publishing import publish_failure, publish_value
+from muster._files.partial import PartialFile
 from muster._native import DEFAULT_KEY, DatasetHandle, ResultHandle
 from muster._results.metric_forms import Function
 from muster._results.metric_table import call_metric
@@ -78,11 +88,14 @@ class _SizedIterator(Iterator[T]):
 class Dataset:
     """What `muster.open` returns. Leaving its `with` block finishes it; an error aborts it."""
 
-    def __init__(self, handle: DatasetHandle, session: Session, spec: DatasetSpec) -> None:
+    def __init__(
+        self, handle: DatasetHandle, session: Session, spec: DatasetSpec, partial: PartialFile
+    ) -> None:
         """Wraps a handle that was just opened, and lists it in the session as unfinished."""
         self.name = spec.name
         self.step, self.generation = handle.step, handle.generation
         self._handle, self._session, self._spec = handle, session, spec
+        self._partial_file = partial
         self._title = f'dataset "{self.name}" (step {self.step})'
         self._id_supply = IdSupply(handle.ids, spec.key, spec.ranks)
         self._tally = Tally(spec.ranks, spec.resume)
@@ -96,7 +109,7 @@ class Dataset:
         self._unchecked = {n: f for n, f in spec.functions.items() if hasattr(f, "check_columns")}
         if self._unchecked:
             del self.push
-        session.unfinished[handle] = self._title
+        session.unfinished[handle] = self._title, partial
 
     def __repr__(self) -> str:
         """The dataset's name and step, and the count of rows that this rank has pushed."""
@@ -110,12 +123,28 @@ class Dataset:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        """Aborts the dataset if the block raised, and otherwise finishes it if it is still open."""
+        """Aborts the dataset if the block raised, and otherwise finishes it if it is still open.
+
+        The exception gets a note that names the partial file, if there is one.
+        """
         if error is not None:
             with contextlib.suppress(Error):
-                self.abort(f"{type(error).__name__}: {error}")
+                self._abort(f"{type(error).__name__}: {error}", error)
         elif self._is_unfinished:
             self.finish()
+
+    @contextlib.contextmanager
+    def _naming_partial_file(self) -> Iterator[None]:
+        """Adds the partial file's name to an Error from the block, once that file is written.
+
+        A timeout, a lost connection or removed rows do not show that the pass has failed.
+        """
+        try:
+            yield
+        except Error as error:
+            if not (self._is_unfinished or isinstance(error, Timeout | Disconnected | NotFound)):
+                error.args = (self._partial_file.explain(error),)
+            raise
 
     @property
     def _is_unfinished(self) -> bool:
@@ -257,7 +286,9 @@ class Dataset:
         check_name(name, "metric")
         self._check_finished()
         wait = functools.partial(self._handle.wait, unpublished=True)
-        sealed = deadlines.wait_with_reports(wait, deadlines.check_timeout(timeout))
+        timeout = deadlines.check_timeout(timeout)
+        with self._naming_partial_file():
+            sealed = deadlines.wait_with_reports(wait, timeout)
         try:
             publish_value(sealed, name, metric_values.dumps(call_metric(function, sealed)))
         except BaseException as error:
@@ -299,13 +330,14 @@ class Dataset:
                 self._handle.finish()  # does nothing, or says that it was aborted
             return
         try:
-            if reason := self._account_for_samples():
-                self._lacks_samples = True
-                self._handle.abort(to_c_string(reason))
-            else:
-                self._handle.finish()
-            if self._session.may_end_abruptly:
-                self.flush()
+            with self._naming_partial_file():
+                if reason := self._account_for_samples():
+                    self._lacks_samples = True
+                    self._handle.abort(to_c_string(reason))
+                else:
+                    self._handle.finish()
+                if self._session.may_end_abruptly:
+                    self.flush()
         finally:
             self._tally.forget()
             if self._spec.work:
@@ -342,20 +374,32 @@ class Dataset:
     def abort(self, reason: str = "") -> None:
         """Ends this rank's part as failed, so that the ranks that wait get an error at once.
 
-        A file that this rank was to save is reported as unsaved. After `finish` it does nothing.
+        With `save`, it then waits until the rows that have arrived are in the partial file, and
+        prints its name. After `finish` it does nothing.
         """
-        if self._session.unfinished.pop(self._handle, None) is not None:
-            self._tally.forget()
-            if self._spec.work:
-                self._session.evaluator.report_unsaved(
-                    self._spec.work, f"{self._title} was aborted: {reason}"
-                )
-            self._handle.abort(to_c_string(str(reason)))
+        self._abort(str(reason), None)
+
+    def _abort(self, reason: str, cause: BaseException | None) -> None:
+        """As `abort`. The partial file's name goes in a note of `cause`, if Python will show it."""
+        if self._session.unfinished.pop(self._handle, None) is None:
+            return
+        self._tally.forget()
+        if self._spec.work:
+            self._session.evaluator.report_unsaved(
+                self._spec.work, f"{self._title} was aborted: {reason}"
+            )
+        self._handle.abort(to_c_string(reason))
+        if note := self._partial_file.save():
+            message = f"{self._title} was aborted; {note}"
+            if isinstance(cause, Exception) and hasattr(cause, "add_note"):  # since Python 3.11
+                cause.add_note(f"muster: {message}")
+            else:
+                log(message)
 
     def done(self) -> bool:
         """Whether `result` would return, or raise, without waiting."""
         try:
-            self.result(timeout=0)
+            self._fetch_result(0, partial=False)
         except Error as error:
             return not isinstance(error, Timeout) and not self._is_unfinished
         return True
@@ -368,16 +412,23 @@ class Dataset:
         """Waits for all ranks and metrics, and returns the Result. Any ranks may ask, or none.
 
         It issues the aggregator's warnings, and keeps a complete result for later calls. Raises
-        Incomplete if ranks or rows are missing, and Timeout when the time is up.
+        Incomplete if ranks or rows are missing, and Timeout when the time is up. With `save`, an
+        error that ends the pass names the partial file.
 
         Args:
             timeout: In seconds: by default 600, or MUSTER_TIMEOUT.
             partial: Accept incomplete data, or whatever is there when the time is up.
         """
+        timeout = deadlines.check_timeout(timeout)
+        with self._naming_partial_file():
+            return self._fetch_result(timeout, partial)
+
+    def _fetch_result(self, timeout: float, partial: bool) -> Result:
+        """As `result`, but it does not wait for a partial file to be written."""
         if self._result is not None:
             return self._result
         self._check_finished()
-        handle = self._wait_for_result(deadlines.check_timeout(timeout), partial)
+        handle = self._wait_for_result(timeout, partial)
         result = Result(handle, self._spec.functions)
         issue_warnings(result)
         if result.complete and not partial:

@@ -15,6 +15,7 @@ from muster._base.messages import warn
 from muster._evaluator.evaluator import Work
 from muster._files import saving
 from muster._files.owners import OwnedPath
+from muster._files.partial import PartialFile
 from muster._native import CONFLICT_POLICIES, DatasetHandle
 from muster._results.metric_forms import Function, Metrics, split_metrics
 from muster._results.promised import SAVE_METRIC
@@ -83,7 +84,8 @@ def open(
         on_conflict: What to do about rows with one key that differ. By default they are an error,
             unless they differ by rounding, a sampler repeated them, or one was resumed. With
             "warn" or "error", a difference in any bit is that.
-        save: A file to write when all ranks have finished, as Table.save does.
+        save: A file to write when all ranks have finished, as Table.save does. If the pass
+            fails, the rows that arrived go to NAME.partial.SUFFIX, which the error names.
         formula_guard: As for Table.save.
         join_timeout: The seconds that a rank may take to connect.
         metric_timeout: The seconds that each Python metric may run for.
@@ -133,13 +135,18 @@ def open(
             _add_functions(work, functions, save_table)
     has_work = session.rank == 0 or handle.opened_first or handle.inherits_promises
     own_work = work if work.functions and has_work else None
+    partial = PartialFile(handle, work.save, bool(formula_guard), session.partial_file_lock)
+    work.partial = partial if work.save else None
     spec = DatasetSpec(name, key_names, mask or None, ranks, bool(resume), functions, own_work)
-    dataset = Dataset(handle, session, spec)
+    dataset = Dataset(handle, session, spec, partial)
     with contextlib.ExitStack() as on_failure:
         on_failure.push(dataset)  # aborts it
         if expected_rows is not None:
             dataset.expect(expected_rows)
         for metric_name in own_work.functions if own_work else ():
             handle.promise(metric_name)
+        if own_work and work.save and ranks > 1:
+            partial.stand_by()
+            session.standing_by.add(partial)
         on_failure.pop_all()
     return dataset

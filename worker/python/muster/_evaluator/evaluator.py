@@ -13,14 +13,15 @@ from muster._evaluator.child import Task
 from muster._evaluator.process import MAX_FAILURE_CHARACTERS
 from muster._evaluator.publishing import publish_failure, publish_value
 from muster._evaluator.snapshot import Snapshot
+from muster._files.partial import PartialFile
 from muster._native import MAX_DURATION_MS, DatasetHandle, ResultHandle
 from muster._results.metric_forms import Function
 from muster._results.metric_table import call_metric
 from muster._results.promised import SAVE_METRIC, failure_note
 
 # `finish` waits while this many datasets are sealed and have yet to be scored, since each one's
-# snapshot holds memory; or while this many are pending at all, since each takes one of the worker's
-# 256 waits. The first is lower because that wait depends on no other rank.
+# snapshot holds memory; or while this many are pending at all, since each takes two of the worker's
+# 512 waits. The first is lower because that wait depends on no other rank.
 _MAX_SEALED = 32
 _MAX_PENDING = 224
 
@@ -32,6 +33,7 @@ class Work:
     metric_timeout: float
     save: Path | None = None
     functions: dict[str, Function] = field(default_factory=dict)  # by the metric's name
+    partial: PartialFile | None = None  # set with `save`, once the dataset is open
 
 
 def _save(result: ResultHandle, save: Function) -> str | None:
@@ -166,7 +168,8 @@ class Evaluator:
             if work.save and summary["warning"] and owners.get(SAVE_METRIC) == self._rank:
                 log(summary["warning"])
         except Exception as error:  # readers wait for these metrics, whatever went wrong
-            self.report_unsaved(work, error)
+            if work.partial and not self._stopped:
+                self.report_unsaved(work, work.partial.explain(error))
             if result and not isinstance(error, Superseded):
                 for name in work.functions:
                     with contextlib.suppress(Error):
@@ -200,9 +203,12 @@ class Evaluator:
                 failure = _save(result, work.functions[name])
             else:
                 failure = snapshot if isinstance(snapshot, str) else snapshot.run(task)
-        if name == SAVE_METRIC and work.save:
+        if name == SAVE_METRIC and work.save and work.partial:
             self.unsaved.pop(work.save, None)
-            if failure is not None:
+            if failure is None:
+                work.partial.remove()
+            else:
+                failure = work.partial.explain(failure)
                 self.report_unsaved(work, failure)
         if failure is not None:
             publish_failure(result, name, failure_note(name, failure[-MAX_FAILURE_CHARACTERS:]))

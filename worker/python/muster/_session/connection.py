@@ -4,10 +4,12 @@ import contextlib
 import multiprocessing
 import os
 import threading
+import weakref
 from typing import NamedTuple
 
 from muster._base.errors import Disconnected, Error, Invalid
 from muster._evaluator.evaluator import Evaluator
+from muster._files.partial import PartialFile
 from muster._native import DatasetHandle, WorkerHandle, launcher_identifies_launch
 from muster._session.aggregator import EmbeddedAggregator
 from muster._session.ranks import Place, is_pool_worker
@@ -66,7 +68,9 @@ class Session:
             self._connect(Login(credentials.address, credentials.token, launch_id))
 
         self.evaluator = Evaluator(self.login.address, self.login.token, self.rank)
-        self.unfinished: dict[DatasetHandle, str] = {}  # with each one's title, for messages
+        self.unfinished: dict[DatasetHandle, tuple[str, PartialFile]] = {}  # the str is a title
+        self.standing_by: weakref.WeakSet[PartialFile] = weakref.WeakSet()
+        self.partial_file_lock = threading.Lock()
         self.may_end_abruptly = is_pool_worker()  # with no exit handlers
         self._gpu_arrays_lock = threading.Lock()
         self._gpu_arrays: list[tuple[int, object]] = []  # with the bytes pushed up to their end

@@ -73,6 +73,19 @@ def _exit_with_failure() -> None:
     os._exit(1)
 
 
+def save_partial_files(session: Session) -> None:
+    """Has the rows of unfinished datasets written to their partial files, and prints where.
+
+    It also brings up to date the files of failed datasets to which other ranks have added rows.
+    """
+    for title, partial in list(session.unfinished.values()):
+        if note := partial.save():
+            log(f"{title} ended unfinished; {note}")
+    for partial in list(session.standing_by):
+        if (earlier := partial.note) is not None and partial.save() != earlier:
+            log(f"more rows came after a pass had failed; {partial.note}")
+
+
 def close_session(session: Session, crashed: bool) -> bool:
     """Closes a session, printing any errors. Returns whether no rows or files were lost.
 
@@ -96,7 +109,7 @@ def close_session(session: Session, crashed: bool) -> bool:
             succeeded = False
             log(str(error) or "interrupted")
 
-    for dataset, title in list(session.unfinished.items()):
+    for dataset, (title, _) in list(session.unfinished.items()):
         with contextlib.suppress(Error):
             dataset.abort(b"its process exited without finishing")
         if not crashed:
@@ -105,6 +118,8 @@ def close_session(session: Session, crashed: bool) -> bool:
     with logging_errors():
         if not crashed:
             session.evaluator.drain(deadlines.exit_timeout())
+    with logging_errors():
+        save_partial_files(session)
     session.evaluator.stop()
     with logging_errors():
         session.worker.close(QUICK_CLOSE_MS if crashed else DEFAULT_TIMEOUT)
