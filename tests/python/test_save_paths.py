@@ -113,7 +113,7 @@ def test_a_file_that_cannot_be_replaced_is_refused_at_once(three_ways, kind):
         ("sync", "cannot sync the file: Input/output error", None),
         ("close", "cannot close the file: Disk quota exceeded", None),
         ("directory-sync", "its directory cannot be synced", "t.csv"),
-        ("rename", "the rows are kept in .*/mount/unsaved-[0-9a-f]{8}-t.csv,", "unsaved-*-t.csv"),
+        ("rename", "the rows are kept in .*/mount/unsaved-[0-9a-f]{8}-t.csv;", "unsaved-*-t.csv"),
     ],
 )
 def test_a_failure_that_begins_during_the_pass_is_reported(launch, fails, words, whole):
@@ -141,6 +141,24 @@ def test_a_draft_whose_name_is_taken_is_kept_and_named(launch):
     done = launch.python(source, "é" * 125 + ".csv", status=1)
     (kept,) = Path().glob("unsaved-*.csv")
     assert kept.read_text() == ROWS and str(kept.absolute()) in done.stderr
+
+
+def test_parts_that_cannot_take_their_name_are_kept_and_named(launch):
+    source = """
+        import subprocess, sys
+        with muster.open("test") as out:
+            command = [sys.argv[1], "export", "test", "mount/t.csv", "--part-rows=9"]
+            export = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+            assert "still waiting" in export.stderr.readline()
+            with open("mount.fails", "w") as file:
+                file.write("rename")
+            out.push(id=[0, 1])
+        print(export.stderr.read())
+        assert export.wait() == 1
+    """
+    done = launch.ranks(1, source, MUSTER, **LIMITED_MOUNT)
+    (kept,) = Path("mount").iterdir()
+    assert files(kept) == {"part-00000.csv": ROWS} and f"kept in {kept.absolute()};" in done.stdout
 
 
 def test_the_file_goes_where_its_path_led_at_the_open(monkeypatch):

@@ -245,7 +245,7 @@ int draft_keep(struct draft *draft, struct muster_error *error)
     text_escape(&shown, draft->directory, strlen(draft->directory), SIZE_MAX);
     buffer_append(&shown, "/", 1);
     text_escape(&shown, name, strlen(name), SIZE_MAX);
-    error_prefix(error, "the rows are kept in %s, since ", buffer_text(&shown));
+    error_prefix(error, "the rows are kept in %s; ", buffer_text(&shown));
     buffer_free(&shown);
     return error->code;
 }
