@@ -8,6 +8,7 @@ import threading
 
 from muster._base import deadlines
 from muster._base.messages import log
+from muster._native import reserve_standard_descriptors
 from muster._session.addresses import PROBE_SECONDS, is_loopback, own_address_towards
 
 _ANSWER_SECONDS = 60.0  # the answer needs the GIL of a process that may be busy
@@ -42,6 +43,7 @@ class Beacon:
     def _answer(self) -> None:
         """Sends `launch_id` on each connection, until the listener is closed."""
         while self._listener.fileno() >= 0:
+            reserve_standard_descriptors()
             with contextlib.suppress(OSError), self._listener.accept()[0] as peer:
                 peer.sendall(self.launch_id.encode())
 
