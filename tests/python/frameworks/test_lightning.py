@@ -3,6 +3,7 @@ import csv
 import math
 import os
 import re
+import sys
 import warnings
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
@@ -321,6 +322,46 @@ def test_a_rank_that_fails_tells_those_that_wait(on_ranks):
         return caught.type
 
     assert on_ranks(2, validate) == [muster.Incomplete, AssertionError]
+
+
+def test_a_step_that_fails_leaves_a_partial_file_and_the_sanity_check_none(launch):
+    source = f"""
+        import sys
+        sys.path[:0] = {[str(Path(__file__).parent), *sys.path]}
+        import signal
+        from test_lightning import Aggregate, loader, make_model, make_trainer
+        from muster._files import saving
+
+        def step(model, batch):
+            if batch["index"][0] == 8 and not model.trainer.sanity_checking:
+                raise ending
+            return batch
+
+        def fit(name):
+            trainer = make_trainer(Aggregate(save=name + ".csv"))
+            try:
+                trainer.fit(make_model(step), loader(), loader())
+            except (ValueError, SystemExit) as error:
+                print(type(error).__name__)
+
+        ending = ValueError()
+        fit("failed")
+        ending = KeyboardInterrupt()
+        fit("interrupted")
+        saving.save = lambda *_, **__: signal.raise_signal(signal.SIGINT)
+        fit("twice")
+        sys.exit(5)
+        """
+    ended = launch.python(source, status=5)
+    assert ended.stdout.split() == ["ValueError", "SystemExit", "SystemExit"]
+    assert sorted(map(str, Path().glob("*.csv"))) == [
+        "failed.partial.csv",
+        "interrupted.partial.csv",
+    ]
+    for path in Path().glob("*.csv"):
+        assert f"the 8 rows that arrived are in {str(path.absolute())!r}" in ended.stderr
+        assert len(path.read_text().splitlines()) == 1 + 8
+    assert "twice.partial" not in ended.stderr
 
 
 def test_one_device_may_test_inside_a_larger_job(on_ranks):

@@ -7,7 +7,8 @@ import collections
 import contextlib
 import importlib
 import os
-from collections.abc import Sequence
+import signal
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -51,6 +52,20 @@ def _as_template(given: str | os.PathLike[str], absolute: Path) -> str:
     typed = Path(given).parts[os.fspath(given).startswith("~") :]
     directory = Path(*absolute.parts[: len(absolute.parts) - len(typed)])
     return str(Path(str(directory).replace("{", "{{").replace("}", "}}"), *typed))
+
+
+@contextlib.contextmanager
+def _ending_at_second_ctrl_c(exception: BaseException) -> Iterator[None]:
+    """If `exception` is a Ctrl-C, lets another end the block. Lightning has had them ignored."""
+    if not isinstance(exception, KeyboardInterrupt):
+        yield
+        return
+    lightnings_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            yield
+    finally:
+        signal.signal(signal.SIGINT, lightnings_handler)
 
 
 if TYPE_CHECKING:
@@ -277,8 +292,12 @@ class Aggregate(_Callback):
     def on_exception(
         self, trainer: "Trainer", pl_module: "LightningModule", exception: BaseException
     ) -> None:
-        """Aborts the running pass, so that other ranks stop waiting, and drops the queued ones."""
+        """Aborts the running pass, so that other ranks stop waiting, and drops the queued ones.
+
+        With `save`, that waits until the rows that arrived are in a partial file.
+        """
         if self._running:
-            self._running.abort(exception)
+            with _ending_at_second_ctrl_c(exception):
+                self._running.abort(exception)
         self._running = None
         self._unscored.clear()
