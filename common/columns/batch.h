@@ -56,4 +56,11 @@ int batch_decode_header(const void *bytes, size_t size, struct batch_header *out
 int batch_decode_columns(const void *bytes, size_t size, struct column *out,
                          struct muster_error *error);
 
+/* Where the batch begins whose columns batch_decode_columns has put in `columns`. */
+static inline const uint8_t *batch_of_columns(const struct column *columns)
+{
+    return (const uint8_t *)columns->name - sizeof(struct column_header) -
+           sizeof(struct batch_header);
+}
+
 #endif

@@ -37,6 +37,11 @@ void budget_set_limit(size_t size)
     budget = size;
 }
 
+size_t budget_limit(void)
+{
+    return budget;
+}
+
 size_t budget_in_use(void)
 {
     return in_use;

@@ -10,6 +10,9 @@
  * no limit. */
 void budget_set_limit(size_t size);
 
+/* How many bytes may be allocated at once. */
+size_t budget_limit(void);
+
 /* How many bytes currently count against the process's memory limit. Any thread may ask. */
 size_t budget_in_use(void);
 

@@ -79,6 +79,8 @@ static void count_dataset(struct stats *stats, struct dataset *dataset, int64_t 
     stats->stored_bytes += (double)dataset->rows.totals.bytes;
     if (dataset->job->journal)
         stats->disk_used_bytes += (double)dataset->rows.totals.bytes;
+    else if (dataset->rows.spilled)
+        stats->disk_used_bytes += (double)dataset->rows.spilled->size;
     else if (dataset->rows.store)
         stats->disk_used_bytes += (double)dataset->rows.store->space.file.size;
     lock_release(&dataset->rows.lock);

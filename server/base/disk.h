@@ -38,6 +38,9 @@ struct disk {
     int (*measure)(struct disk *disk, int file, uint64_t *size, struct muster_error *error);
     int (*truncate)(struct disk *disk, int file, uint64_t size, struct muster_error *error);
 
+    /* Gives back the space of a range that is no longer read, if the file system can. */
+    void (*discard)(struct disk *disk, int file, uint64_t offset, uint64_t size);
+
     /* A view that shows later writes, and outlives the file. Only what is written may be read. */
     int (*map)(struct disk *disk, int file, uint64_t offset, size_t size, const uint8_t **out,
                struct muster_error *error);
@@ -61,7 +64,7 @@ struct disk {
     /* One thread each, for the calls that can take seconds, so that no ingest thread makes them.
      * They are apart so that a slow removal holds up no answer that is waiting for a sync. */
     struct pool *cleanup_pool; /* removes and unmaps files, in the order in which it is asked */
-    struct pool *sync_pool;
+    struct pool *sync_pool;    /* syncs files, and writes the spill file */
 
     struct write_back write_back;
 };

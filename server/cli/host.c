@@ -83,7 +83,6 @@ static int configure_from_flags(struct host *host, bool serves_one_run,
     if (host->http && (!port || strchr(port, ']')))
         return FAIL(error, MUSTER_E_INVALID,
                     "--http needs a host and a port, as in 127.0.0.1:7118");
-    TRY(storage_configure(&host->storage, config, error));
     if (host->lease)
         TRY(setting_duration(host->lease, "--lease", MIN_LEASE_MS, &config->lease_ms, error));
     host->lease_ms = config->lease_ms;
@@ -97,6 +96,7 @@ static int configure_from_flags(struct host *host, bool serves_one_run,
         snprintf(host->run_id, sizeof host->run_id, "run-%016" PRIx64, nonce);
         config->run_id = host->run_id;
     }
+    TRY(storage_configure(&host->storage, config, error));
     if (host->secret_file || !serves_one_run)
         TRY(secret_load(host->secret_file, &config->secret, error));
     else

@@ -24,10 +24,10 @@ void storage_describe_flags(struct storage_flags *storage, struct flag out[stati
          &storage->memory},
         {"--spill-dir", "DIR", "for rows past that, with no journal ($TMPDIR or /var/tmp)",
          &storage->spill_dir},
-        {"--keep", "N", "datasets of each name whose rows stay in memory, or all (2)",
+        {"--keep", "N", "of each name, keep N in memory; with no journal, drop the unheld rest",
          &storage->keep},
         {"--retain", "TIME", "remove a dataset this long after it ends (never)", &storage->retain},
-        {"--expire", "TIME", "with no journal, forget a job this long after it ends (24h)",
+        {"--expire", "TIME", "with no journal, forget a job this long after it ends (never)",
          &storage->expire},
         {"--job-bytes", "SIZE", "the rows that one job may hold (any)", &storage->job_bytes},
         {"--job-datasets", "N", "the datasets that one job may have (100000)",
@@ -123,6 +123,12 @@ int storage_configure(const struct storage_flags *storage, struct service_config
                               .job_connections = DEFAULT_JOB_CONNECTIONS};
     TRY(parse_count_or_all(storage->keep, config->embedded ? "MUSTER_KEEP" : "--keep",
                            &policy->max_in_memory, error));
+    if (!config->data_dir) {
+        /* An aggregator of one run ends with it, so nobody comes later for what no rank holds. */
+        policy->drops_rows = policy->max_in_memory && (storage->keep || config->run_id);
+        policy->max_in_memory = policy->max_in_memory ? policy->max_in_memory : DEFAULT_KEEP;
+        policy->expiry_removes_datasets = storage->expire != NULL;
+    }
     TRY(parse_time_or_never(storage->retain, "--retain", &policy->retain_ms, error));
     TRY(parse_time_or_never(storage->expire, "--expire", &policy->expire_ms, error));
     if (storage->job_bytes)

@@ -242,10 +242,11 @@ static int restore_result(struct call *call, struct handle *handle, struct muste
         return FAIL(error, MUSTER_E_INCOMPLETE, "%s is damaged: %s", dataset->spec->title,
                     dataset->rows.damage);
     if (!resumed && (!dataset->results.whole || rows_changed))
-        return FAIL(error, MUSTER_E_SUPERSEDED,
-                    "the aggregator has restarted, and %s is no longer as that result had it; ask "
-                    "for another",
-                    dataset->spec->title);
+        return FAIL(
+            error, MUSTER_E_SUPERSEDED,
+            "%s is no longer as that result had it, since a rank has opened it again or the "
+            "aggregator has restarted; ask for another",
+            dataset->spec->title);
     handle->result = result_reference(resumed ? dataset->results.resumed : dataset->results.whole);
     return 0;
 }

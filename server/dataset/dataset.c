@@ -36,6 +36,8 @@ void dataset_drop_rows(struct dataset *dataset)
 {
     struct participant **participants = dataset->members.participants;
     dataset_unload_rows(dataset);
+    spilled_rows_unreference(dataset->rows.spilled);
+    dataset->rows.spilled = NULL;
     if (!participants)
         return;
     for (uint32_t rank = 0; rank < dataset->spec->world_size; rank++)

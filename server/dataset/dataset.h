@@ -32,7 +32,7 @@ enum dataset_state {
 
 enum rows_location {
     ROWS_IN_MEMORY, /* in the store, though that may have mapped them from a file */
-    ROWS_ON_DISK,   /* only in the journal */
+    ROWS_ON_DISK,   /* only in the journal or, with none, in the spill file */
     ROWS_LOADING,
     ROWS_DROPPED, /* gone for good */
 };
@@ -62,10 +62,11 @@ struct dataset_rows {
 
     /* Written under both locks, so either will do to read. */
     enum rows_location location;
-    struct store *store;         /* if they are ROWS_IN_MEMORY; its contents need the rows lock */
-    int64_t expected;            /* -1 if unknown */
-    struct buffer resumed_files; /* uint64_t: the older files of rows that it depends on */
-    char *damage;                /* what is wrong with its files, or NULL */
+    struct store *store;          /* if they are ROWS_IN_MEMORY; its contents need the rows lock */
+    struct spilled_rows *spilled; /* their copy, or NULL; this one needs the job's lock */
+    int64_t expected;             /* -1 if unknown */
+    struct buffer resumed_files;  /* uint64_t: the older files of rows that it depends on */
+    char *damage;                 /* what is wrong with its files, or NULL */
     uint64_t dropped_from; /* the position of the first write that was lost and whose rows have been
                               dropped, or NO_FAILURE */
     char samples_digest[MAX_SAMPLES_DIGEST_BYTES + 1]; /* that ranks must agree on; "" if none */
@@ -97,7 +98,7 @@ struct dataset_results {
 
 struct dataset_retention {
     int64_t closed_at;      /* NEVER until the tick has seen it closed */
-    int64_t loaded_until;   /* rows that were loaded from the journal stay at least this long */
+    int64_t loaded_until;   /* rows that were loaded from disk stay this long, if there is room */
     bool used;              /* since the tick last moved `loaded_until` */
     const char *removed_by; /* for messages, once it is DATASET_REMOVED */
 };
@@ -137,6 +138,12 @@ static inline bool dataset_is_closed(const struct dataset *dataset)
     return dataset->state != DATASET_OPEN && dataset->state != DATASET_FAILING;
 }
 
+/* Whether fewer ranks have joined the dataset than it is for. */
+static inline bool dataset_lacks_ranks(const struct dataset *dataset)
+{
+    return dataset->members.joined < dataset->spec->ranks;
+}
+
 /* How many ranks have not joined, and still may. */
 static inline uint32_t dataset_ranks_that_may_join(const struct dataset *dataset)
 {
@@ -157,6 +164,12 @@ static inline bool dataset_has_work(const struct dataset *dataset)
 {
     return dataset->rows.location == ROWS_LOADING || dataset->results.wants_whole ||
            dataset->results.wants_resumed;
+}
+
+/* Whether the dataset's rows can be loaded again if they leave memory. */
+static inline bool dataset_has_rows_on_disk(const struct dataset *dataset)
+{
+    return dataset->job->journal || dataset->rows.spilled;
 }
 
 /* Whether the dataset may be evicted or removed: no rank can add to it, no loading or assembling is

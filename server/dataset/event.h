@@ -52,6 +52,7 @@ struct dataset_event {
     struct muster_metric *metric;    /* PUBLISHED */
     bool drops_rows; /* DAMAGED: the writes from position `lost_from` on may be lost */
     uint64_t lost_from;
+    bool is_for_good; /* EVICT: the rows are dropped, wherever they are */
     bool outdated; /* BUILT, BUILD_ERROR: the build was of an earlier version, so it is dropped */
 
     /* The event owns these, until dataset_apply takes them. */

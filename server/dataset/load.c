@@ -4,6 +4,7 @@
 
 #include "server/base/mapped.h"
 #include "server/journal/record.h"
+#include "server/store/spill.h"
 
 struct loader {
     struct store *store;
@@ -127,4 +128,19 @@ int load_rows(const struct dataset_spec *spec, const struct journal_file *log, s
     describe_damage(&loader, log, damage);
     *out = loader.store;
     return 0;
+}
+
+int load_spilled_rows(const struct dataset_spec *spec, struct spilled_rows *spilled,
+                      struct store **out, struct muster_error *error)
+{
+    struct store *store =
+        store_new(&spec->key, spec->mask, spilled->file->disk, &(struct journal_file){0});
+    if (!store)
+        return FAIL_MEMORY(error);
+    int status = spill_read(spilled, store, error);
+    if (status == 0)
+        *out = store;
+    else
+        store_unreference(store);
+    return status;
 }

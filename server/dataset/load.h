@@ -11,4 +11,8 @@
 int load_rows(const struct dataset_spec *spec, const struct journal_file *log, struct store **out,
               struct muster_error *damage, struct muster_error *error);
 
+/* Sets `out` to a new store with the rows that a dataset has in the spill file. */
+int load_spilled_rows(const struct dataset_spec *spec, struct spilled_rows *spilled,
+                      struct store **out, struct muster_error *error);
+
 #endif

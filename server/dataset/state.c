@@ -118,6 +118,8 @@ static void add_participant(struct dataset *dataset, struct dataset_event *event
     event->metrics = (struct metric_list){0};
     dataset->rows.expected = MAX(dataset->rows.expected, event->join->request.expected_rows);
     dataset->retention.closed_at = NEVER;
+    spilled_rows_unreference(dataset->rows.spilled); /* it would lack this rank's rows */
+    dataset->rows.spilled = NULL;
     if (event->join->ends_promises)
         promises_end_for_new_rows(dataset->results.promises);
     dataset->results.has_had_outcome = false;
@@ -236,15 +238,17 @@ static enum dataset_state apply_build_error(struct dataset *dataset,
     return dataset_is_closed(dataset) && !results->summary ? DATASET_BUILD_FAILED : dataset->state;
 }
 
-/* Takes the rows out of memory. With no journal to load them from, they are gone for good. */
-static void evict_rows(struct dataset *dataset)
+/* Takes the rows out of memory, to be loaded again from disk, or with `drops_rows` frees them for
+ * good. */
+static void evict_rows(struct dataset *dataset, bool drops_rows)
 {
-    CHECK(dataset_is_idle(dataset) && dataset->rows.location == ROWS_IN_MEMORY);
-    if (dataset->job->journal)
-        dataset_unload_rows(dataset);
-    else
+    CHECK(dataset_is_idle(dataset) && dataset->rows.location != ROWS_DROPPED);
+    CHECK(drops_rows ? !dataset->job->journal : dataset_has_rows_on_disk(dataset));
+    if (drops_rows)
         dataset_drop_rows(dataset);
-    dataset->rows.location = dataset->job->journal ? ROWS_ON_DISK : ROWS_DROPPED;
+    else
+        dataset_unload_rows(dataset);
+    dataset->rows.location = drops_rows ? ROWS_DROPPED : ROWS_ON_DISK;
 }
 
 /* Applies an event to all of the dataset but its `state`, and returns the next state. */
@@ -295,7 +299,7 @@ static enum dataset_state apply_event(struct dataset *dataset, struct dataset_ev
     case EVENT_BUILD_ERROR:
         return event->outdated ? state : apply_build_error(dataset, event);
     case EVENT_EVICT:
-        evict_rows(dataset);
+        evict_rows(dataset, event->is_for_good);
         return state;
     case EVENT_REMOVE:
         CHECK(dataset_is_idle(dataset));

@@ -8,6 +8,7 @@
 int aggregator_init(struct aggregator *aggregator, struct muster_error *error)
 {
     lock_init(&aggregator->registry.lock, LOCK_REGISTRY);
+    spill_file_init(&aggregator->spill_file, aggregator->disk);
     aggregator->tick_due_at = NEVER;
     aggregator->resumed_at = INT64_MIN;
     return aggregator->random_bytes(&aggregator->identity, sizeof aggregator->identity, error);

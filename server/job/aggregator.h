@@ -12,6 +12,7 @@
 #include "server/base/stats.h"
 #include "server/base/traffic.h"
 #include "server/journal/journal.h"
+#include "server/store/spill_file.h"
 
 struct network;
 struct transport;
@@ -24,8 +25,10 @@ struct query_handler {
 /* How long things are kept, and how much one job may have. Zero sets no bound. */
 struct policy {
     uint64_t max_in_memory; /* the closed datasets of each name whose rows stay in memory */
+    bool drops_rows;        /* with no journal, the others go for good once no client holds them */
     int64_t retain_ms;      /* a dataset is removed this long after it closes */
-    int64_t expire_ms; /* a job is, this long after its last worker; with a journal, if empty */
+    int64_t expire_ms;      /* a job is, this long after its last worker, if it is empty */
+    bool expiry_removes_datasets; /* so that it is empty then */
     uint64_t job_bytes;
     uint64_t job_datasets;
     uint64_t job_connections;
@@ -59,6 +62,7 @@ struct aggregator {
 
     struct nonce identity; /* tells a restarted aggregator from this one */
     struct registry registry;
+    struct spill_file spill_file;
     struct counters counters;
     struct traffic_meter traffic;
     _Atomic size_t pinned_size;

@@ -13,8 +13,12 @@
 static void note_effects(struct dataset_entry *entry, unsigned effects)
 {
     const struct dataset *dataset = &entry->dataset;
-    entry_set_listed(entry, LIST_CLOSED_IN_MEMORY,
-                     dataset_is_closed(dataset) && dataset->rows.location == ROWS_IN_MEMORY);
+    bool is_in_memory = dataset->rows.location == ROWS_IN_MEMORY;
+    bool may_be_dropped =
+        dataset->rows.spilled && !entry->handles && entry->job->aggregator->policy.drops_rows;
+    entry_set_listed(entry, LIST_CLOSED_IN_MEMORY, dataset_is_closed(dataset) && is_in_memory);
+    entry_set_listed(entry, LIST_EVICTABLE,
+                     dataset_is_closed(dataset) && (is_in_memory || may_be_dropped));
     entry_set_listed(entry, LIST_CLOSED, dataset->retention.closed_at != NEVER);
     entry_update_launch_lists(entry);
     if (effects & EFFECT_WAKE || dataset_is_closed(dataset))
@@ -50,6 +54,18 @@ void entry_apply_recorded(struct dataset_entry *entry, struct dataset_event *eve
     if (event->type != EVENT_NONE)
         note_effects(entry, dataset_apply_recorded(&entry->dataset, event));
     dataset_event_free(event);
+}
+
+void entry_want_spill(struct dataset_entry *entry)
+{
+    entry->spill_state = SPILL_WANTED;
+    note_effects(entry, EFFECT_START_WORK);
+}
+
+void entry_note_unheld(struct dataset_entry *entry)
+{
+    if (entry->dataset.state != DATASET_REMOVED)
+        note_effects(entry, 0);
 }
 
 void entry_lose_participant(struct dataset_entry *entry, const struct participant *participant,
@@ -146,8 +162,8 @@ int entry_check_has_rows(const struct dataset_entry *entry, struct muster_error 
     if (dataset->rows.location == ROWS_DROPPED)
         return FAIL(
             error, MUSTER_E_NOT_FOUND,
-            "the rows of %s were removed, since the aggregator keeps those of only the last "
-            "%" PRIu64 " of each name; read them sooner, or raise %s",
+            "the rows of %s were removed, since no rank held it and the aggregator keeps only the "
+            "last %" PRIu64 " of each name; hold on to its result, or raise %s",
             dataset->spec->title, aggregator->policy.max_in_memory,
             aggregator->embedded ? "MUSTER_KEEP" : "its --keep, or give it a --data-dir");
     return 0;
@@ -179,5 +195,7 @@ void entry_note_use(struct dataset_entry *entry)
     if (dataset->retention.loaded_until == INT64_MIN || dataset->state == DATASET_REMOVED)
         return;
     dataset->retention.used = true;
+    entry_set_listed(entry, LIST_CLOSED_IN_MEMORY, false); /* to be listed again, as the last */
+    note_effects(entry, 0);
     entry_set_listed(entry, LIST_WATCHED, true);
 }

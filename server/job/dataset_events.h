@@ -71,4 +71,10 @@ int entry_need(struct dataset_entry *entry, enum need need, struct muster_error 
  * stay in memory for another lease. */
 void entry_note_use(struct dataset_entry *entry);
 
+/* Has the rows of a closed dataset copied to the spill file, in the background. */
+void entry_want_spill(struct dataset_entry *entry);
+
+/* Has the next tick look at a dataset whose last handle has gone, since it may now be due to go. */
+void entry_note_unheld(struct dataset_entry *entry);
+
 #endif

@@ -96,8 +96,10 @@ static struct dataset_entry **head_of_list(const struct dataset_entry *entry,
         return &entry->dataset.launch->open_datasets;
     case LIST_LACKING_RANKS:
         return &entry->dataset.launch->datasets_lacking_ranks;
+    case LIST_EVICTABLE:
+        return &entry->name_group->evictable;
     case LIST_CLOSED_IN_MEMORY:
-        return &entry->name_group->closed_in_memory;
+        return &entry->job->closed_in_memory;
     case LIST_WATCHED:
         return &entry->job->watched;
     case LIST_CLOSED:
@@ -128,8 +130,7 @@ void entry_update_launch_lists(struct dataset_entry *entry)
     const struct dataset *dataset = &entry->dataset;
     entry_set_listed(entry, LIST_OPEN, !dataset_is_closed(dataset));
     entry_set_listed(entry, LIST_LACKING_RANKS,
-                     dataset->members.joined < dataset->spec->ranks &&
-                         dataset->rows.location != ROWS_DROPPED);
+                     dataset_lacks_ranks(dataset) && dataset->rows.location != ROWS_DROPPED);
     launch_update_lists(dataset->launch);
 }
 

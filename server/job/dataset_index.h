@@ -9,13 +9,15 @@
 
 /* The lists that a dataset can be in. The first four are in order of opening, the newest first. */
 enum dataset_list {
-    LIST_ALL,              /* job->datasets */
-    LIST_SAME_NAME,        /* name_group->datasets */
-    LIST_SAME_STEP,        /* step_group->datasets: the generations of one name and step */
-    LIST_SAME_SERIES,      /* series_group->datasets: see job_newest_in_series */
-    LIST_OPEN,             /* launch->open_datasets */
-    LIST_LACKING_RANKS,    /* launch->datasets_lacking_ranks: a late rank may yet join them */
-    LIST_CLOSED_IN_MEMORY, /* name_group->closed_in_memory: those that eviction chooses from */
+    LIST_ALL,           /* job->datasets */
+    LIST_SAME_NAME,     /* name_group->datasets */
+    LIST_SAME_STEP,     /* step_group->datasets: the generations of one name and step */
+    LIST_SAME_SERIES,   /* series_group->datasets: see job_newest_in_series */
+    LIST_OPEN,          /* launch->open_datasets */
+    LIST_LACKING_RANKS, /* launch->datasets_lacking_ranks: a late rank may yet join them */
+    LIST_EVICTABLE, /* name_group->evictable: those whose rows may yet leave memory, or be dropped
+                     */
+    LIST_CLOSED_IN_MEMORY, /* job->closed_in_memory: the least recently closed or read first */
     LIST_WATCHED,          /* job->watched: those that the tick has to look at */
     LIST_CLOSED,           /* job->closed: those that have a `closed_at`, the earliest first */
     LIST_WITH_EFFECTS,     /* job->with_effects: those whose events job_unlock has yet to act on */
@@ -26,15 +28,23 @@ enum dataset_list {
 struct dataset_group {
     UT_hash_handle hh;
     struct dataset_entry *datasets;
-    struct dataset_entry *closed_in_memory; /* these two are only for the group of a whole name */
-    bool awaits_eviction;                   /* in the tick that is under way */
-    char key[];                             /* a struct group_key, up to the end of the name */
+    struct dataset_entry *evictable; /* these two are only for the group of a whole name */
+    bool awaits_eviction;            /* in the tick that is under way */
+    char key[];                      /* a struct group_key, up to the end of the name */
 };
 
 /* A request that is to be woken when a dataset may have its answer. */
 struct dataset_waiter {
     struct waker *waker;
     struct dataset_waiter *prev, *next;
+};
+
+/* How far a request to copy a dataset's rows to the spill file has got. */
+enum spill_state {
+    SPILL_NONE,
+    SPILL_WANTED,
+    SPILL_SUBMITTED,
+    SPILL_FAILED, /* it is not tried again until the dataset's `loaded_until` */
 };
 
 /* A dataset, with what its job keeps about it. */
@@ -53,8 +63,9 @@ struct dataset_entry {
     struct partial_file partial_file;
     unsigned effects;     /* enum effect: those that job_unlock has yet to carry out */
     bool kept_for_launch; /* its rows are to go once its launch has no worker */
-    struct task task;
-    bool task_submitted; /* and not yet ended */
+    bool task_submitted;  /* and not yet ended */
+    enum spill_state spill_state;
+    struct task task, spill_task;
 };
 
 /* Makes an open dataset that no rank has joined yet, adds it to the job and the launch, and sets

@@ -65,6 +65,20 @@ int session_add_handle(struct session *session, const struct handle *draft,
     return 0;
 }
 
+int entry_load_held_results(struct dataset_entry *entry, struct muster_error *error)
+{
+    const struct dataset *dataset = &entry->dataset;
+    for (struct handle *handle = entry->handles; handle && dataset_is_closed(dataset);
+         handle = handle->next) {
+        if (handle_is_result(handle) && handle->kind != HANDLE_RESUMED && !handle->result &&
+            handle->rows_digest == dataset->rows.totals.digest) {
+            TRY(entry_need(entry, NEED_RESULT, error));
+            handle->result = result_reference(dataset->results.whole);
+        }
+    }
+    return entry_need(entry, NEED_ROWS, error);
+}
+
 void handle_record_release(const struct handle *handle)
 {
     struct release_record record = {handle->number};
@@ -82,6 +96,8 @@ static void handle_free(struct handle *handle)
         entry_abandon_promises(handle->entry, handle->participant);
     if (handle->entry)
         DL_DELETE(handle->entry->handles, handle);
+    if (handle->entry && !handle->entry->handles)
+        entry_note_unheld(handle->entry);
     participant_unreference(handle->participant);
     result_unreference(handle->result);
     entry_unreference(handle->entry);
@@ -102,6 +118,8 @@ void session_release_handle(struct session *session, uint32_t number)
         session_discard_push(session);
     if (handle->entry && handle->entry->dataset.state != DATASET_REMOVED)
         handle_record_release(handle);
+    if (handle->entry && handle->entry->handles == handle && !handle->next)
+        waker_wake(session->job->aggregator->ticker); /* no one holds the dataset now */
     HASH_DEL(session->handles, handle);
     handle_free(handle);
 }

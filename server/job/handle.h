@@ -64,6 +64,11 @@ void session_record_handle(struct session *session, const struct handle *handle)
  * The handle itself stays. */
 void handle_record_release(const struct handle *handle);
 
+/* Readies a dataset for a rank that will change it: has its rows in memory, and gives their result
+ * back to the handles that lost it when the rows left memory, since it could not be assembled
+ * afterwards. Returns RETRY_AFTER_TASK while that goes on in the background. */
+int entry_load_held_results(struct dataset_entry *entry, struct muster_error *error);
+
 /* Frees the handle of that number, if there is one, and journals that. If its rank has the dataset
  * open, the rank is lost. Its arriving push is discarded, and its unpublished metrics fail. */
 void session_release_handle(struct session *session, uint32_t number);

@@ -29,6 +29,7 @@ struct job {
     struct dataset_entry *datasets;
     struct dataset_entry *watched;
     struct dataset_entry *closed;
+    struct dataset_entry *closed_in_memory;
     struct dataset_entry *with_effects;
     struct dataset_group *groups;
     uint64_t dataset_count;

@@ -70,6 +70,50 @@ static void submit_dataset_task(void *argument)
     pool_submit(entry->job->aggregator->pool, &entry->task);
 }
 
+/* Copies a closed dataset's rows from memory to the spill file, and returns whether that failed.
+ * Needs the job's lock, and releases it meanwhile. */
+static bool spill_rows(struct dataset_entry *entry)
+{
+    struct spill_file *file = &entry->job->aggregator->spill_file;
+    struct dataset_spill spill;
+    struct muster_error error;
+    dataset_begin_spill(&entry->dataset, &spill);
+    job_unlock(entry->job);
+    bool failed = dataset_run_spill(&spill, file, &error) != 0;
+    if (failed && !file->is_failing)
+        log_event(LOG_INFO, "the rows of older datasets stay in memory: %s", error.message);
+    file->is_failing = failed;
+    job_lock(entry->job);
+    dataset_end_spill(&entry->dataset, &spill);
+    return failed;
+}
+
+/* On the disk's sync thread: spills a dataset's rows, unless they have gone or been reopened since
+ * that was asked for, and has them evicted. Drops the task's references to it and the job. */
+static void run_spill_task(struct task *task)
+{
+    struct dataset_entry *entry = CONTAINER_OF(task, struct dataset_entry, spill_task);
+    struct job *job = entry->job;
+    job_lock(job);
+    bool failed =
+        dataset_is_closed(&entry->dataset) && entry->dataset.rows.store && spill_rows(entry);
+    entry->spill_state = SPILL_NONE;
+    if (entry->dataset.state != DATASET_REMOVED)
+        retention_end_spill(entry, failed);
+    job_unlock(job);
+    entry_unreference(entry);
+    job_unreference(job);
+}
+
+/* Queues the spilling of the dataset entry `argument`. It is kept off the pool, so that no result
+ * waits for the disk. */
+static void submit_spill_task(void *argument)
+{
+    struct dataset_entry *entry = argument;
+    entry->spill_task.run = run_spill_task;
+    pool_submit(entry->job->aggregator->disk->sync_pool, &entry->spill_task);
+}
+
 /* Acts on a dataset's recent changes: starts any loading of rows or assembling of results that it
  * needs, on the thread pool, and wakes the clients that wait for it if they may now have an
  * answer. */
@@ -79,6 +123,11 @@ static void carry_out_effects(struct dataset_entry *entry)
         entry->task_submitted = true;
         job_reference(entry->job);
         after_unlock(submit_dataset_task, entry_reference(entry));
+    }
+    if (entry->spill_state == SPILL_WANTED) {
+        entry->spill_state = SPILL_SUBMITTED;
+        job_reference(entry->job);
+        after_unlock(submit_spill_task, entry_reference(entry));
     }
     if (entry->effects & EFFECT_WAKE) {
         for (const struct dataset_waiter *waiter = entry->waiters; waiter; waiter = waiter->next)

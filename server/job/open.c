@@ -216,7 +216,7 @@ static int join_or_begin_generation(struct handle *handle, const struct open_req
     if (!entry)
         return begin_generation(handle, &join, now, awaited, error);
     TRY(check_not_superseded(&entry->dataset, &join, error));
-    TRY(entry_need(entry, NEED_ROWS, error));
+    TRY(entry_load_held_results(entry, error));
     return join_dataset(entry, handle, &join, error);
 }
 

@@ -2,19 +2,24 @@
 
 #include <inttypes.h>
 
+#include "common/compute/budget.h"
 #include "server/dataset/records.h"
 #include "server/dataset/result.h"
 #include "server/job/dataset_events.h"
 #include "server/job/handle.h"
 
+/* Of a job's closed datasets: those that stay in memory however large they are, so that two can be
+ * read side by side, and the most that stay, since each may have a descriptor and mappings. */
+enum { ALWAYS_IN_MEMORY = 2, MAX_CLOSED_IN_MEMORY = 256 };
+
 /* Drops a client handle's reference to its assembled result, so that the dataset's rows can be
- * freed. If the rows are in the journal but have changed since, the result is kept, because it
- * could not be assembled again. */
+ * freed. If the rows are on disk but have changed since, or a late rank may reopen the dataset, the
+ * result is kept, because it could not be assembled again. */
 static void handle_drop_result(struct handle *handle)
 {
     const struct dataset *dataset = &handle->entry->dataset;
     if (dataset->rows.location == ROWS_ON_DISK && handle->kind != HANDLE_RESUMED &&
-        handle->rows_digest != dataset->rows.totals.digest)
+        (handle->rows_digest != dataset->rows.totals.digest || dataset_lacks_ranks(dataset)))
         return;
     result_unreference(handle->result);
     handle->result = NULL;
@@ -31,50 +36,114 @@ static bool is_among_last_closed(const struct dataset_entry *entry, uint64_t cou
     return newer < count;
 }
 
-/* Whether the dataset is among the last `count` of its name whose rows its own launch has in
- * memory, while that launch has a worker to read them. */
+/* Whether the dataset is among the last `count` closed ones of its name whose rows its own launch
+ * has, while that launch has a worker to read them. */
 static bool is_among_last_of_live_launch(const struct dataset_entry *entry, uint64_t count)
 {
     const struct launch *launch = entry->dataset.launch;
     if (!launch->session_count)
         return false;
     uint64_t newer = 0;
-    for (const struct dataset_entry *at = entry->name_group->closed_in_memory; at && newer < count;
-         at = entry_next(at, LIST_CLOSED_IN_MEMORY))
-        newer += at->dataset.launch == launch && at->order > entry->order;
+    for (const struct dataset_entry *at = entry;
+         at != entry->name_group->datasets && newer < count;) {
+        at = at->links[LIST_SAME_NAME].prev;
+        newer += at->dataset.launch == launch && dataset_is_closed(&at->dataset) &&
+                 at->dataset.rows.location != ROWS_DROPPED;
+    }
     return newer < count;
 }
 
-/* Whether the dataset's rows may leave memory: it is idle, not lately read, and not among the last
- * `max_in_memory` of its name. */
-static bool may_evict(const struct dataset_entry *entry, uint64_t max_in_memory, int64_t now)
+/* Takes an idle dataset's rows out of memory if they are on disk, and else has them spilled first.
+ * One that a late rank may yet change is not spilled, since its results could not be assembled
+ * again. */
+static void move_to_disk(struct dataset_entry *entry)
 {
     const struct dataset *dataset = &entry->dataset;
-    /* Without a journal, the summary is all that will be left, so there must be one. */
-    return dataset_is_idle(dataset) && !dataset->retention.used &&
-           now >= dataset->retention.loaded_until &&
-           (dataset->job->journal || dataset->results.summary) &&
-           !is_among_last_closed(entry, max_in_memory);
+    if (dataset_has_rows_on_disk(dataset)) {
+        entry_apply(entry, &(struct dataset_event){EVENT_EVICT}, NULL);
+        for (struct handle *handle = entry->handles; handle; handle = handle->next)
+            handle_drop_result(handle);
+    } else if (entry->spill_state == SPILL_NONE && !dataset_lacks_ranks(dataset)) {
+        entry_want_spill(entry);
+    }
+}
+
+/* Drops the rows of an idle dataset that is past --keep, or moves them to disk, or leaves them for
+ * now. */
+static void evict_older(struct dataset_entry *entry, const struct policy *policy, int64_t now)
+{
+    const struct dataset *dataset = &entry->dataset;
+    /* The summary is all that will be left, so there must be one. */
+    if (policy->drops_rows && !entry->handles && dataset->results.summary) {
+        /* Other launches must not cause the loss. */
+        entry->kept_for_launch = is_among_last_of_live_launch(entry, policy->max_in_memory);
+        if (entry->kept_for_launch)
+            entry_set_listed(entry, LIST_WATCHED, true);
+        else
+            entry_apply(entry, &(struct dataset_event){EVENT_EVICT, .is_for_good = true}, NULL);
+    } else if (dataset->rows.store && !dataset->retention.used &&
+               now >= dataset->retention.loaded_until) {
+        if (entry->spill_state == SPILL_FAILED)
+            entry->spill_state = SPILL_NONE;
+        move_to_disk(entry);
+    }
+}
+
+/* About how much of the memory budget a closed dataset that is in memory takes. */
+static uint64_t memory_bytes_of(const struct dataset *dataset)
+{
+    const struct store *store = dataset->rows.store;
+    uint64_t chunk_bytes = sizeof(struct stored_chunk) + sizeof(struct chunk) +
+                           store->schema.count * sizeof(struct column);
+    return (uint64_t)dataset->rows.totals.count * sizeof(struct row_ref) +
+           store->chunk_count * chunk_bytes +
+           (dataset_has_rows_on_disk(dataset) ? 0 : dataset->rows.totals.bytes);
+}
+
+/* Moves a job's least recently used closed datasets to disk, whatever their names, while they are
+ * too many or take more than a quarter of the memory budget. */
+static void evict_least_recent(struct job *job)
+{
+    uint64_t count = 0, bytes = 0;
+    for (const struct dataset_entry *at = job->closed_in_memory; at;
+         at = entry_next(at, LIST_CLOSED_IN_MEMORY)) {
+        count++;
+        bytes += memory_bytes_of(&at->dataset);
+    }
+    for (struct dataset_entry *entry = job->closed_in_memory, *next;
+         count > ALWAYS_IN_MEMORY && (count > MAX_CLOSED_IN_MEMORY || bytes > budget_limit() / 4);
+         entry = next, count--) {
+        next = entry_next(entry, LIST_CLOSED_IN_MEMORY);
+        bytes -= memory_bytes_of(&entry->dataset);
+        if (dataset_is_idle(&entry->dataset) && !entry->waiters)
+            move_to_disk(entry);
+    }
 }
 
 void retention_evict(struct dataset_group *name_group, int64_t now)
 {
-    uint64_t max_in_memory = name_group->datasets->job->aggregator->policy.max_in_memory;
-    for (struct dataset_entry *entry = name_group->closed_in_memory, *next; entry && max_in_memory;
-         entry = next) {
-        next = entry_next(entry, LIST_CLOSED_IN_MEMORY);
-        bool is_due = may_evict(entry, max_in_memory, now);
-        /* With no journal the rows would be gone, and other launches must not cause that. */
-        entry->kept_for_launch = is_due && !entry->dataset.job->journal &&
-                                 is_among_last_of_live_launch(entry, max_in_memory);
-        if (entry->kept_for_launch)
-            entry_set_listed(entry, LIST_WATCHED, true);
-        if (!is_due || entry->kept_for_launch)
-            continue;
-        entry_apply(entry, &(struct dataset_event){EVENT_EVICT}, NULL);
-        for (struct handle *handle = entry->handles; handle; handle = handle->next)
-            handle_drop_result(handle);
+    struct job *job = name_group->datasets->job;
+    const struct policy *policy = &job->aggregator->policy;
+    if (!policy->max_in_memory)
+        return;
+    for (struct dataset_entry *entry = name_group->evictable, *next; entry; entry = next) {
+        next = entry_next(entry, LIST_EVICTABLE);
+        entry->kept_for_launch = false;
+        if (dataset_is_idle(&entry->dataset) && !is_among_last_closed(entry, policy->max_in_memory))
+            evict_older(entry, policy, now);
     }
+    evict_least_recent(job);
+}
+
+void retention_end_spill(struct dataset_entry *entry, bool failed)
+{
+    if (failed) {
+        entry->spill_state = SPILL_FAILED;
+        entry->dataset.retention.used = true;
+    } else if (entry->dataset.rows.spilled && dataset_is_idle(&entry->dataset) && !entry->waiters) {
+        move_to_disk(entry);
+    }
+    entry_set_listed(entry, LIST_WATCHED, true);
 }
 
 void retention_note_times(struct dataset_entry *entry, int64_t now)
@@ -145,7 +214,7 @@ int64_t retention_remove_old(struct job *job, int64_t now)
         int64_t due = entry->dataset.retention.closed_at + retain_ms;
         if (due > now)
             return due;
-        if (dataset_is_idle(&entry->dataset))
+        if (dataset_is_idle(&entry->dataset) && !entry->handles)
             remove_dataset(entry, "--retain");
     }
     return NEVER;

@@ -5,18 +5,23 @@
 
 #include "server/job/dataset_index.h"
 
-/* Takes out of memory the rows of all but the newest --keep closed datasets of one name. Without a
- * journal the rows are then gone for good, so a launch that still has a worker also keeps its own
- * newest --keep. Rows that were lately loaded from the journal and read stay for now. */
+/* Takes out of memory the rows of all but the newest --keep closed datasets of one name, except for
+ * a while those that were loaded and read, and then any more that the job has no room for. They go
+ * to disk, and come back when they are read. If the policy drops rows, they go for good once no
+ * client has a handle on them, but a launch that still has a worker keeps its own newest --keep. */
 void retention_evict(struct dataset_group *name_group, int64_t now);
+
+/* Takes out of memory the rows of a dataset that has been spilled, unless they are in use. If the
+ * spill has `failed`, it puts off the next attempt for a lease. */
+void retention_end_spill(struct dataset_entry *entry, bool failed);
 
 /* Updates the two times that decide how long a dataset is kept. If it has just closed, sets and
  * journals `now` as its closing time. If rows that were loaded from the journal have been read
  * since the last call, keeps them in memory for one more lease period from `now`. */
 void retention_note_times(struct dataset_entry *entry, int64_t now);
 
-/* Removes the idle datasets that closed longer ago than --retain, with their files. Returns when
- * the next will be due, or NEVER. */
+/* Removes the idle datasets that closed longer ago than --retain, with their files, unless a
+ * client has a handle on them. Returns when the next will be due, or NEVER. */
 int64_t retention_remove_old(struct job *job, int64_t now);
 
 /* Removes the job's datasets that match the request's name, step and generation, with their files,

@@ -41,7 +41,7 @@ static int64_t expire_detached_sessions(struct job *job, int64_t now)
  * deadlines can move as they connect or leave, so it must be checked regularly. */
 static bool awaits_absent_ranks(const struct dataset *dataset)
 {
-    return dataset->members.joined < dataset->spec->ranks && !dataset_is_closed(dataset);
+    return dataset_lacks_ranks(dataset) && !dataset_is_closed(dataset);
 }
 
 /* Does the timed work for each of the job's datasets that has changed, has a deadline or lacks a
@@ -98,7 +98,7 @@ static int64_t tick_job(struct job *job, int64_t now)
     dues[2] = retention_remove_old(job, now);
     int64_t expires_at = job_expiry_time(job, now);
     dues[3] = expires_at > now ? expires_at : NEVER;
-    if (expires_at <= now && !aggregator->journal)
+    if (expires_at <= now && aggregator->policy.expiry_removes_datasets)
         retention_remove(job, &(struct attach_request){.name = "", .step = -1}, "--expire");
     launches_remove_unused(&job->launches);
     bool is_over = expires_at <= now && !job->datasets;

@@ -118,6 +118,12 @@ static int truncate_file(struct disk *disk, int file, uint64_t size, struct must
     return ftruncate(file, (off_t)size) != 0 ? fail_disk_call(disk, "shorten", error) : 0;
 }
 
+static void discard_range(struct disk *disk, int file, uint64_t offset, uint64_t size)
+{
+    (void)disk;
+    fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size);
+}
+
 /* Maps part of a file into memory, read-only. */
 static int map_file(struct disk *disk, int file, uint64_t offset, size_t size, const uint8_t **out,
                     struct muster_error *error)
@@ -188,8 +194,9 @@ static int directory_init(struct directory *directory, const char *path, const c
                           struct muster_error *error)
 {
     *directory = (struct directory){
-        .disk = {open_file, close_file, write_file, get_file_size, truncate_file, map_file,
-                 unmap_file, fail_unreadable, sync_file, sync_open_file, remove_file, list_files},
+        .disk = {open_file, close_file, write_file, get_file_size, truncate_file, discard_range,
+                 map_file, unmap_file, fail_unreadable, sync_file, sync_open_file, remove_file,
+                 list_files},
         .flag = flag,
         .descriptor = -1,
         .lock = -1,

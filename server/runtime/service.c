@@ -143,7 +143,7 @@ static int start_disk_thread(const char *name, struct pool **out, struct muster_
     return 0;
 }
 
-/* Sets up the data or spill directory and its cleanup thread, and any journal with its syncing. */
+/* Sets up the data or spill directory and its threads, and any journal with its syncing. */
 static int start_disk(struct service *service, const struct service_config *config,
                       struct muster_error *error)
 {
@@ -151,12 +151,12 @@ static int start_disk(struct service *service, const struct service_config *conf
     TRY(config->data_dir ? directory_for_journal(&service->directory, config->data_dir, error)
                          : directory_for_spill(&service->directory, config->spill_dir, error));
     TRY(start_disk_thread("muster-cleanup", &disk->cleanup_pool, error));
+    if (!config->data_dir || config->sync_mode != SYNC_NEVER)
+        TRY(start_disk_thread("muster-sync", &disk->sync_pool, error));
     if (!config->data_dir)
         return 0;
     journal_init(&service->journal, disk, config->sync_mode);
     service->aggregator.journal = &service->journal;
-    if (config->sync_mode != SYNC_NEVER)
-        TRY(start_disk_thread("muster-sync", &disk->sync_pool, error));
     if (config->sync_mode != SYNC_PERIODIC)
         return 0;
     service->sync_timer =
@@ -299,16 +299,18 @@ void service_close(struct service *service)
         evconnlistener_free(service->listeners[i]);
     for (size_t i = 0; i < service->loop_count; i++)
         loop_stop(service->loops[i]);
-    pool_stop(service->directory.disk.sync_pool);
     struct journal *journal = service->aggregator.journal;
-    if (journal && journal->mode != SYNC_NEVER)
+    if (journal && journal->mode != SYNC_NEVER) {
+        pool_stop(service->directory.disk.sync_pool);
         journal_sync(journal);
+    }
 }
 
 void service_free(struct service *service)
 {
     admin_server_stop(service->admin_server);
     pool_free(service->aggregator.pool);
+    pool_stop(service->directory.disk.sync_pool);
     pool_stop(service->directory.disk.cleanup_pool);
     aggregator_free(&service->aggregator);
     stop_disk(service);

@@ -1,2 +1,2 @@
 muster_layer(USES server/journal common/table
-  SOURCES space.c store.c)
+  SOURCES space.c spill.c spill_file.c store.c)

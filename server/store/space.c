@@ -166,6 +166,27 @@ int space_write(struct space *space, const struct reservation *reservation, size
                               size, error);
 }
 
+/* Maps the range of an open file that `mapping` describes, and adds it to those of `space`. */
+static int add_mapping(struct space *space, int descriptor, struct mapping *mapping,
+                       struct muster_error *error)
+{
+    TRY(reserve_mapping_slot(space, error));
+    TRY(space->disk->map(space->disk, descriptor, mapping->offset, mapping->size, &mapping->bytes,
+                         error));
+    buffer_append(&space->mappings, mapping, sizeof *mapping);
+    return 0;
+}
+
+int space_map_written(struct space *space, int descriptor, uint64_t offset, size_t size,
+                      const uint8_t **out, struct muster_error *error)
+{
+    size_t lead = offset % DISK_MAP_ALIGNMENT;
+    struct mapping mapping = {0, offset - lead, lead + size, .written = true};
+    TRY(add_mapping(space, descriptor, &mapping, error));
+    *out = mapping.bytes + lead;
+    return 0;
+}
+
 /* Measures an open file of rows and, unless it is empty, maps all of it and adds the mapping to
  * those of `space`. */
 static int map_open_file(struct space *space, struct journal_file *file, struct muster_error *error)
@@ -174,10 +195,7 @@ static int map_open_file(struct space *space, struct journal_file *file, struct 
     if (!file->size)
         return 0;
     struct mapping mapping = {file->id.number, 0, file->size, .written = true};
-    TRY(reserve_mapping_slot(space, error));
-    TRY(space->disk->map(space->disk, file->descriptor, 0, mapping.size, &mapping.bytes, error));
-    buffer_append(&space->mappings, &mapping, sizeof mapping);
-    return 0;
+    return add_mapping(space, file->descriptor, &mapping, error);
 }
 
 /* Maps all of the journal's file of rows that has that number, and adds the mapping to those of

@@ -88,6 +88,11 @@ int space_write(struct space *space, const struct reservation *reservation, size
 int space_locate(struct space *space, uint64_t file, uint64_t offset, size_t size,
                  const uint8_t **out, struct muster_error *error);
 
+/* Maps `size` bytes that have been written at `offset` in an open file, until the space is freed,
+ * and sets `out` to their address. No other thread may be using `space`. */
+int space_map_written(struct space *space, int descriptor, uint64_t offset, size_t size,
+                      const uint8_t **out, struct muster_error *error);
+
 /* Closes the file of rows if no push is writing to it. Its mappings stay. */
 void space_close_idle_file(struct space *space);
 

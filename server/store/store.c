@@ -30,6 +30,7 @@ static void free_files_and_store(struct task *task)
 {
     struct store *store = CONTAINER_OF(task, struct store, cleanup_task);
     space_free_files(&store->space);
+    spilled_rows_unreference(store->spilled);
     free(store);
 }
 

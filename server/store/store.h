@@ -7,6 +7,7 @@
 #include "common/table/chunk.h"
 #include "server/journal/format.h"
 #include "server/store/space.h"
+#include "server/store/spill_file.h"
 
 enum chunk_status {
     CHUNK_PUSHED,
@@ -27,7 +28,8 @@ struct store {
     struct stored_chunk *chunks; /* in order of arrival; the resumed ones come first */
     size_t chunk_count;
     size_t chunk_capacity;
-    struct store *parent; /* holds the bytes of the resumed chunks */
+    struct store *parent;         /* holds the bytes of the resumed chunks */
+    struct spilled_rows *spilled; /* holds those of the chunks that were read from the spill file */
     struct space space;
     struct task cleanup_task;
 };

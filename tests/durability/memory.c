@@ -221,7 +221,7 @@ static void expect_flat_memory(void)
     AWAIT(count_descriptors(server.pid) <= descriptors);
 }
 
-SERVED(memory, passes_leave_only_their_results, LONG_LEASE)
+SERVED_WITH(memory, passes_leave_only_their_results, "--keep", "2")
 {
     expect_flat_memory();
 }

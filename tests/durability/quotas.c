@@ -34,14 +34,24 @@ SERVED_WITH(quotas, datasets_count_across_a_restart, DATA_DIR, "--job-datasets",
     run_pass(worker, "c", 1, 0);
 }
 
-SERVED_WITH(quotas, the_oldest_bare_result_makes_way, "--job-datasets", "4")
+SERVED_WITH(quotas, the_oldest_bare_result_makes_way, "--job-datasets", "4", "--keep", "2")
 {
     muster_worker *worker = connect_rank(0, 1);
-    muster_dataset *passes[5];
-    for (size_t i = 0; i < COUNT_OF(passes); i++)
-        passes[i] = run_pass(worker, "val", 1, 0);
-    FAILS(try_wait(passes[0], 0), MUSTER_E_NOT_FOUND, "--job-datasets");
-    EXACTLY(metric(await_result(passes[1]), "m"), 1);
+    for (int pass = 0; pass < 5; pass++)
+        run_unheld_pass(worker, "val", 1, 0);
+    muster_dataset *removed;
+    FAILS(muster_attach(worker, "val", 0, 0, &removed, &error), MUSTER_E_NOT_FOUND, "no such step");
+    EXACTLY(metric(await_result(attach_to("val", 1)), "m"), 1);
+}
+
+SERVED_WITH(quotas, no_rows_make_way, "--job-datasets", "4")
+{
+    muster_worker *worker = connect_rank(0, 1);
+    for (int pass = 0; pass < 4; pass++)
+        run_unheld_pass(worker, "val", 1, 70);
+    muster_dataset *refused;
+    FAILS(muster_open(worker, "val", NULL, &refused, &error), MUSTER_E_LIMIT, "--job-datasets");
+    SAME_TEXT(render(await_result(attach_to("val", 0)), "value"), "70");
 }
 
 SERVED_WITH(quotas, connections, "--job-connections", "2")

@@ -116,8 +116,8 @@ SERVED(resume, it_needs_a_step_and_the_same_key_and_all_ranks, LONG_LEASE)
 SERVED_WITH(resume, rows_that_were_removed_are_not_silently_recomputed, "--keep", "1")
 {
     muster_worker *worker = connect_rank(0, 1);
-    run_pass(worker, "val", 2, 0);
-    run_pass(worker, "val", 2, 0);
+    run_unheld_pass(worker, "val", 2, 0);
+    run_unheld_pass(worker, "val", 2, 0);
     muster_dataset *refused;
     FAILS(muster_open(worker, "val", RESUME, &refused, &error), MUSTER_E_NOT_FOUND, "--keep");
 }

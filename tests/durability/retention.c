@@ -9,24 +9,70 @@ static int try_attach(muster_worker *worker, const char *name, int64_t step)
     return status;
 }
 
-SERVED(retention, the_last_two_of_each_name_keep_their_rows_and_all_their_results, LONG_LEASE)
+/* Returns the status of reading a step of "val" through handles that are freed at once. */
+static int try_read_step(muster_worker *worker, int64_t step)
+{
+    muster_dataset *dataset = NULL;
+    muster_result *result = NULL;
+    OK(muster_attach(worker, "val", step, 0, &dataset, &error));
+    OK(muster_wait(dataset, DEADLINE_MS, 0, &result, &error));
+    EXACTLY(metric(result, "m"), 1);
+    int status = try_read(result);
+    muster_result_free(result);
+    muster_dataset_free(dataset);
+    return status;
+}
+
+SERVED(retention, with_no_flag_nothing_is_dropped, LONG_LEASE)
 {
     muster_worker *worker = connect_rank(0, 1);
-    muster_dataset *other = run_pass(worker, "test", 1, 50);
-    muster_dataset *first = run_pass(worker, "val", 2, 0);
-    muster_result *held = await_result(first);
-    muster_dataset *second = run_pass(worker, "val", 2, 10);
-    OK(try_read(held));
-    run_pass(worker, "val", 2, 20);
+    for (int64_t pass = 0; pass < 6; pass++)
+        run_unheld_pass(worker, "val", 2, 10 * pass);
+    OK(try_close(worker));
+    SAME_TEXT(render(await_result(attach_to("val", 0)), "value"), "0 1");
+    SAME_TEXT(render(await_result(attach_to("val", 3)), "value"), "30 31");
+}
 
-    FAILS(try_read(held), MUSTER_E_NOT_FOUND,
-          "only the last 2 of each name; read them sooner, or raise its --keep");
-    muster_result *later = await_result(attach_to("val", 0));
-    EXACTLY(metric(later, "m"), 1);
-    EQUAL(muster_summary(later)->rows, 2);
-    FAILS(try_read(later), MUSTER_E_NOT_FOUND, "--keep");
+SERVED_WITH(retention, keep_drops_only_older_rows_that_no_one_holds, "--keep", "2")
+{
+    muster_worker *worker = connect_rank(0, 1);
+    run_unheld_pass(worker, "test", 1, 50);
+    muster_dataset *first = run_pass(worker, "val", 2, 0);
+    muster_result *held = NULL;
+    OK(muster_wait(first, DEADLINE_MS, 0, &held, &error));
+    muster_dataset_free(first);
+    muster_dataset *second = run_pass(worker, "val", 2, 10);
+    for (int64_t pass = 2; pass < 6; pass++)
+        run_unheld_pass(worker, "val", 2, 10 * pass);
+
+    FAILS(try_read_step(worker, 2), MUSTER_E_NOT_FOUND,
+          "only the last 2 of each name; hold on to its result, or raise its --keep");
+    OK(try_read_step(worker, 4));
+    SAME_TEXT(render(held, "value"), "0 1");
     SAME_TEXT(render(await_result(second), "value"), "10 11");
-    SAME_TEXT(render(await_result(other), "value"), "50");
+    SAME_TEXT(render(await_result(attach_to("test", 0)), "value"), "50");
+    muster_result_free(held);
+    FAILS(try_read_step(worker, 0), MUSTER_E_NOT_FOUND, "--keep");
+}
+
+SERVED_WITH(retention, a_rank_that_has_yet_to_ask_holds_the_rows, "--keep", "1")
+{
+    muster_worker *fast = connect_rank(0, 2), *slow = connect_rank(1, 2);
+    muster_dataset *unasked[4];
+    for (size_t pass = 0; pass < COUNT_OF(unasked); pass++) {
+        muster_dataset *ranks[] = {open_on(fast, "val", NULL), open_on(slow, "val", NULL)};
+        for (int64_t rank = 0; rank < 2; rank++)
+            push_ids(ranks[rank], rank, rank + 1, 10 * (int64_t)pass);
+        finish_ranks(ranks, 2);
+        muster_result *result = NULL;
+        OK(muster_wait(ranks[0], DEADLINE_MS, 0, &result, &error));
+        muster_result_free(result);
+        muster_dataset_free(ranks[0]);
+        unasked[pass] = ranks[1];
+    }
+    OK(try_close(fast));
+    SAME_TEXT(render(await_result(unasked[0]), "value"), "0 1");
+    SAME_TEXT(render(await_result(unasked[1]), "value"), "10 11");
 }
 
 SERVED_WITH(retention, an_open_dataset_and_one_with_a_promise_are_spared, "--keep", "1")
@@ -48,8 +94,8 @@ SERVED_WITH(retention, an_open_dataset_and_one_with_a_promise_are_spared, "--kee
     SAME_TEXT(render(partial_result_now(open), "value"), "0");
     SAME_TEXT(render(unpublished, "value"), "10");
     OK(muster_publish(unpublished, &(struct muster_metric){"mine", .value = 7}, &error));
-    AWAIT(try_read(unpublished) == MUSTER_E_NOT_FOUND);
     EXACTLY(metric(await_result(promised), "mine"), 7);
+    SAME_TEXT(render(unpublished, "value"), "10");
     muster_result_free(unpublished);
 }
 
@@ -90,16 +136,27 @@ SERVED_WITH(retention, rm_takes_what_it_names_for_good_and_only_of_its_job, DATA
     SAME_TEXT(render(await_result(theirs), "value"), "90");
 }
 
-SERVED_WITH(retention, retain_removes_only_what_has_ended, DATA_DIR, "--retain", "200ms")
+/* The values of a sealed dataset, read through a result that is freed at once. */
+static const char *render_whole(muster_dataset *dataset)
+{
+    muster_result *result = NULL;
+    OK(muster_wait(dataset, DEADLINE_MS, 0, &result, &error));
+    const char *text = render(result, "value");
+    muster_result_free(result);
+    return text;
+}
+
+SERVED_WITH(retention, retain_removes_only_what_has_ended_and_is_not_held, DATA_DIR, "--retain",
+            "200ms")
 {
     muster_worker *worker = connect_rank(0, 1);
     muster_dataset *open = open_on(worker, "open", NULL);
     push_ids(open, 0, 1, 0);
-    muster_dataset *ended = open_on(worker, "val", NULL);
-    push_ids(ended, 0, 1, 0);
-    finish_ranks(&ended, 1);
+    muster_dataset *held = run_pass(worker, "test", 1, 70);
+    run_unheld_pass(worker, "val", 1, 0);
     AWAIT(try_attach(worker, "val", 0) == MUSTER_E_NOT_FOUND);
-    FAILS(try_wait(ended, 0), MUSTER_E_NOT_FOUND, "was removed by --retain");
+    SAME_TEXT(render_whole(held), "70");
+    muster_dataset_free(held);
     AWAIT(count_data_files("rows") == 1);
     SAME_TEXT(render(partial_result_now(open), "value"), "0");
 }

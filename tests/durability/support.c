@@ -15,8 +15,15 @@ muster_dataset *run_pass(muster_worker *worker, const char *name, int64_t rows, 
         open_on(worker, name, MUSTER_OPEN_OPTIONS(METRIC("accuracy(id, id)")));
     push_ids(dataset, 0, rows, base);
     finish_ranks(&dataset, 1);
-    await_result(dataset);
+    muster_result *result = NULL;
+    OK(muster_wait(dataset, DEADLINE_MS, 0, &result, &error));
+    muster_result_free(result);
     return dataset;
+}
+
+void run_unheld_pass(muster_worker *worker, const char *name, int64_t rows, int64_t base)
+{
+    muster_dataset_free(run_pass(worker, name, rows, base));
 }
 
 muster_dataset *attach_to(const char *name, int64_t step)

@@ -15,6 +15,9 @@ void push_ids(muster_dataset *dataset, int64_t first, int64_t end, int64_t base)
 /* Opens a dataset, pushes `rows` ids as push_ids does, and waits until it is sealed. */
 muster_dataset *run_pass(muster_worker *worker, const char *name, int64_t rows, int64_t base);
 
+/* As run_pass, but frees the dataset and its result, so that nothing holds its rows. */
+void run_unheld_pass(muster_worker *worker, const char *name, int64_t rows, int64_t base);
+
 /* Attaches a new reader to the latest generation of a step. */
 muster_dataset *attach_to(const char *name, int64_t step);
 

@@ -100,7 +100,6 @@ SERVED(launches, runs_that_overlap_each_get_their_own_rows, LONG_LEASE)
     push_row_and_finish(open_on(connect_rank(0, 1), "val", NULL), 0, 40);
     for (size_t i = 0; i < COUNT_OF(ranks); i++)
         OK(scripted_rank_try(&ranks[i], "finish; flush"));
-    /* These are more than --keep, but each is the last of a launch that is still there. */
     SAME_TEXT(values_of_generation(1), "10 11");
     SAME_TEXT(values_of_generation(2), "20 21");
     SAME_TEXT(values_of_generation(3), "30 31");

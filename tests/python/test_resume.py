@@ -1,4 +1,4 @@
-"""A new launch computes only what the last one did not, and old passes make way for new."""
+"""A new launch computes only what the last one did not."""
 
 import signal
 import sys
@@ -89,15 +89,3 @@ def test_resume_needs_a_step_and_an_aggregator_that_outlives_the_job():
         muster.open("predict", resume=True)
     with pytest.raises(muster.Error, match="outlives the job"):
         muster.open("predict", step=0, resume=True)
-
-
-def test_an_old_pass_keeps_its_result_and_names_the_setting_for_its_rows():
-    results = []
-    for _ in range(3):
-        with muster.open("epochs", metrics={"right": "accuracy(id, id)"}) as out:
-            out.push(id=[0, 1])
-        results.append(out.result())
-    assert results[0]["right"] == 1
-    assert results[1].table()["id"].tolist() == [0, 1]
-    with pytest.raises(muster.Error, match="MUSTER_KEEP"):
-        results[0].table()["id"]

@@ -40,6 +40,7 @@ static const char *const events[] = {
     "removals by request",
     "removals by --retain",
     "drops by --keep",
+    "held datasets past --keep",
     "rows damaged in a restart",
     "rows damaged after eviction",
     "damaged records",

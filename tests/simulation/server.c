@@ -167,7 +167,9 @@ static void start_aggregator(void)
     server.aggregator = (struct aggregator){
         .secret = {"the simulator's secret"},
         .lease_ms = LEASE_MS,
-        .policy = {.max_in_memory = server.options.keep, .retain_ms = server.options.retain_ms},
+        .policy = {.max_in_memory = server.options.keep,
+                   .drops_rows = server.options.drops_rows,
+                   .retain_ms = server.options.retain_ms},
         .disk = &server.disk.disk,
         .journal = server.options.has_journal ? &server.journal : NULL,
         .pool = pool_new(0),

@@ -11,6 +11,7 @@ struct server_options {
     bool has_journal;
     bool syncs_always; /* and then a kill may also be a power cut */
     uint64_t keep;     /* --keep, or 0 for all */
+    bool drops_rows;   /* those past `keep` that no client holds; only without a journal */
     int64_t retain_ms; /* --retain, or 0 */
     /* Optional: whether a call to the disk, made for that process's connection, is to fail. */
     bool (*disk_fails_for)(struct process *process);

@@ -69,7 +69,8 @@ def test_mistaken_parameters_are_named(server):
         assert words in refusal.text
 
 
-def test_pages_cover_a_long_list_once(server):
+def test_pages_cover_a_long_list_once(serve):
+    server = serve("--keep", "2")
     server.run_python("""
         for step in range(1001):
             with muster.open("val", metrics={"m": "mean(x)"}) as out:

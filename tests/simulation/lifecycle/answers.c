@@ -155,9 +155,12 @@ static bool has_restarted_since(const struct model_handle *handle)
     return server_restart_count() > handle->restarts_before;
 }
 
-/* With a journal, --keep takes a result's rows only while the result could be made again. */
+/* With a journal, --keep takes a result's rows only while the result could be made again. So
+ * does a lack of memory, whatever the dataset's age. */
 static bool may_have_been_evicted(const struct model_handle *result)
 {
+    if (model.options.keep && tasks_starved_count())
+        return true;
     uint64_t versions = result->dataset->evictable_versions;
     for (int version = result->rows_version; version <= result->last_rows_version; version++)
         if (versions >> version % 64 & 1)

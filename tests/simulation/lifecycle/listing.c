@@ -39,6 +39,8 @@ static bool may_be_unbuilt(const json_t *entry, const struct view *view)
 {
     bool may_be_on_disk =
         model.options.has_journal && (model.options.keep || server_restart_count());
+    /* Without a journal, only a failed build leaves rows on disk with no result. */
+    may_be_on_disk |= model.options.keep && tasks_starved_count();
     if (text_is(entry, "state", "scoring"))
         return !tasks_are_idle();
     if (text_is(entry, "state", "failed"))

@@ -240,6 +240,9 @@ void model_add_reader(struct process *process);
 /* An unused entry of the worker's handles, or NULL. */
 struct model_handle *model_unused_handle(struct model_worker *worker);
 
+/* Whether any worker that still has its session has a handle on the dataset or its results. */
+bool model_is_held(const struct model_dataset *dataset);
+
 /* Whether the worker has a handle that opened that dataset. */
 bool model_has_opened(const struct model_worker *worker, const struct model_dataset *dataset);
 

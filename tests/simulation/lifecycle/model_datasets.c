@@ -363,7 +363,7 @@ static bool is_kept_for_launch(const struct model_dataset *dataset)
     return model_has_session(dataset->launch) && count < model.options.keep;
 }
 
-/* With a journal, --keep changes no answer. */
+/* Neither takes rows that a client holds. Moving rows to disk changes no answer. */
 bool model_apply_retention(void)
 {
     const struct server_options *options = &model.options;
@@ -374,10 +374,13 @@ bool model_apply_retention(void)
             continue;
         if (model_is_past_keep(dataset))
             dataset->evictable_versions |= (uint64_t)1 << dataset->rows_version % 64;
-        if (options->retain_ms && model.period >= dataset->closed_in + 2) {
+        if (model_is_held(dataset)) {
+            if (!options->has_journal && model_is_past_keep(dataset))
+                world_count("held datasets past --keep");
+        } else if (options->retain_ms && model.period >= dataset->closed_in + 2) {
             world_count("removals by --retain");
             changed = dataset->removed = true;
-        } else if (!options->has_journal && !dataset->rows_dropped && model_is_past_keep(dataset) &&
+        } else if (options->drops_rows && !dataset->rows_dropped && model_is_past_keep(dataset) &&
                    !is_kept_for_launch(dataset)) {
             world_count("drops by --keep");
             changed = dataset->rows_dropped = true;

@@ -110,3 +110,13 @@ bool model_has_opened(const struct model_worker *worker, const struct model_data
             return true;
     return false;
 }
+
+bool model_is_held(const struct model_dataset *dataset)
+{
+    for (size_t i = 0; i < model.worker_count; i++)
+        for (const struct model_handle *at = model.workers[i].handles;
+             at < model.workers[i].handles + MAX_WORKER_HANDLES; at++)
+            if (at->number && at->dataset == dataset)
+                return true;
+    return false;
+}

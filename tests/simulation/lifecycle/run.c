@@ -122,7 +122,7 @@ static void choose_scenario(void)
     enum theme theme = one_in(2) ? EVERYTHING : (enum theme)(PROMISES + roll(THEMES - PROMISES));
     options->has_journal = theme != EVERYTHING || one_in(2);
     options->keep = theme == EVICTIONS ? 1 : roll(3);
-    bool drops_rows = options->keep && !options->has_journal;
+    bool drops_rows = options->drops_rows = options->keep && !options->has_journal && !one_in(3);
     options->retain_ms = theme == EVERYTHING && !drops_rows && one_in(3) ? RETAIN_MS : 0;
     scenario = (struct scenario){0};
     scenario.may_damage = theme == EVICTIONS || (!options->retain_ms && one_in(2));

@@ -112,6 +112,12 @@ static int truncate_file(struct disk *disk, int file, uint64_t size, struct must
     return real(disk)->truncate(real(disk), file, size, error);
 }
 
+static void discard_range(struct disk *disk, int file, uint64_t offset, uint64_t size)
+{
+    require_no_lock(disk, "discard");
+    real(disk)->discard(real(disk), file, offset, size);
+}
+
 static int map_file(struct disk *disk, int file, uint64_t offset, size_t size, const uint8_t **out,
                     struct muster_error *error)
 {
@@ -207,10 +213,11 @@ static int list_files(struct disk *disk, struct buffer *names, struct muster_err
 
 void memory_disk_init(struct memory_disk *disk, bool (*fails)(void))
 {
-    *disk = (struct memory_disk){{open_file, close_file, write_file, measure_file, truncate_file,
-                                  map_file, unmap_file, fail_unreadable, sync_file, sync_open_file,
-                                  remove_file, list_files, pool_new(0), pool_new(0)},
-                                 fails};
+    *disk =
+        (struct memory_disk){{open_file, close_file, write_file, measure_file, truncate_file,
+                              discard_range, map_file, unmap_file, fail_unreadable, sync_file,
+                              sync_open_file, remove_file, list_files, pool_new(0), pool_new(0)},
+                             fails};
     directory_for_spill(&disk->real, "memory", NULL);
 }
 

@@ -73,7 +73,8 @@ static muster_worker *connect_and_push(void)
     return worker;
 }
 
-SERVED(transport, two_hundred_connections_leak_nothing, LONG_LEASE)
+/* Without --keep, the spill file would stay open for the rows of the older passes. */
+SERVED_WITH(transport, two_hundred_connections_leak_nothing, "--keep", "2")
 {
     /* The first one loads libraries, which keep a device open. */
     OK(try_close(connect_and_push()));

@@ -1,0 +1,102 @@
+"""A result holds its rows for as long as the program holds it, and no longer."""
+
+import numpy as np
+import pytest
+
+import muster
+from harness import DEADLINE_SECONDS, wait_until
+
+
+def run_pass(base, name="val", rows=2, **options):
+    with muster.open(name, "mean(x)", **options) as out:
+        out.push(id=np.arange(rows), x=base + np.arange(rows))
+    out.result(DEADLINE_SECONDS)
+    return out
+
+
+def steps_with_rows(server):
+    datasets = server.api("datasets", limit=1000)["datasets"]
+    return sorted(dataset["step"] for dataset in datasets if dataset["has_rows"])
+
+
+def test_each_kind_of_object_holds_its_rows():
+    result = run_pass(0, "kinds").result()
+    table = run_pass(10, "kinds").result().table()
+    rows = iter(run_pass(20, "kinds").result().table())
+    with muster.open("kinds", "mean(x)") as unasked:
+        unasked.push(id=[0, 1], x=[30, 31])
+    for _ in range(4):
+        run_pass(90, "kinds")
+    assert result.eval("sum(x)") == 1
+    assert table["x"].tolist() == [10, 11]
+    assert [row["x"] for row in rows] == [20, 21]
+    assert unasked.result().table()["x"].tolist() == [30, 31]
+
+
+@pytest.mark.parametrize("name", ["val", "val {}"])
+def test_all_of_many_results_fit_in_little_memory_and_few_descriptors(launch, name):
+    # The indexes alone are twice the memory budget, and the rows four times.
+    source = """
+        import resource, sys
+        import numpy as np
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        ids, history = np.arange(20_000), []
+        for epoch in range(200):
+            with muster.open(sys.argv[1].format(epoch), "mean(x)") as out:
+                out.push(id=ids[::-1], x=ids[::-1] + epoch)
+            history.append(out.result())
+        for epoch, result in enumerate(history):
+            assert np.array_equal(result.table()["x"], ids + epoch)
+            assert result.eval("spearman(x, id)") == 1
+    """
+    assert launch.python(source, name, MUSTER_MEMORY="16M").stderr == ""
+
+
+def test_an_embedded_aggregator_frees_the_passes_that_were_let_go(launch):
+    source = """
+        import gc, os, subprocess, sys
+        gc.disable()  # a cycle must not be what holds a pass
+        def has_rows(step):
+            command = sys.executable, "-m", "muster", "export", "val", "-", "--step", str(step)
+            done = subprocess.run(command, capture_output=True, text=True)
+            assert done.returncode == 0 or "MUSTER_KEEP" in done.stderr, done.stderr
+            return done.returncode == 0
+        with muster.serve():
+            for epoch in range(5):
+                with muster.open("val", {"n": len}, save="last.jsonl") as out:
+                    for batch in out.iterate([[1], [2]], expect=False):
+                        out.push(id=batch, x=batch)
+                result = out.result()
+                result.table()["x"]
+                best = result if epoch == 1 else globals().get("best")
+            print([has_rows(step) for step in range(5)])
+    """
+    assert launch.python(source).stdout == "[False, True, False, True, True]\n"
+
+
+def test_the_spill_file_gives_back_and_reuses_its_space(serve):
+    server = serve("--keep", "1")
+    server.run_python(f"""
+        import collections, os, pathlib, time
+        def spill_files():
+            links = pathlib.Path("/proc/{server.process.pid}/fd").iterdir()
+            return [link.stat() for link in links if link.is_file() and not link.stat().st_nlink
+                    and "memfd" not in os.readlink(link)]
+        def wait_until(condition):
+            deadline = time.monotonic() + {DEADLINE_SECONDS}
+            while not condition():
+                assert time.monotonic() < deadline
+                time.sleep(0.002)
+        ids, recent = np.arange(2**16), collections.deque(maxlen=3)  # 1 MiB a pass
+        for epoch in range(40):
+            with muster.open("val") as out:
+                out.push(id=ids, x=ids + epoch)
+            recent.append(out.result())
+            first = recent[0] if epoch == 0 else first
+            wanted = min(epoch, 3) * 2**20
+            wait_until(lambda: 0 <= sum(f.st_blocks for f in spill_files()) * 512 - wanted < 2**19)
+        assert spill_files()[0].st_size < 10 * 2**20
+        assert np.array_equal(first.table()["x"], ids)
+        assert np.array_equal(recent[0].table()["x"], ids + 37)
+    """)
+    wait_until(lambda: steps_with_rows(server) == [39])
