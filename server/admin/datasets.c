@@ -42,7 +42,7 @@ struct dataset_view dataset_view_take(struct dataset *dataset, int64_t now)
     if (view.phase == PHASE_FAILED && !view.summary && dataset->rows.damage)
         buffer_printf(&view.problem, "%s is damaged: %s", spec->title, dataset->rows.damage);
     else if (view.phase == PHASE_FAILED && !view.summary)
-        buffer_printf(&view.problem, "%s", dataset->results.failure.message);
+        buffer_printf(&view.problem, "%s", dataset_failure_message(dataset));
     lock_acquire(&dataset->rows.lock);
     view.rows = dataset->rows.totals.count;
     view.bytes = dataset->rows.totals.bytes;

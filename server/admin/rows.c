@@ -203,7 +203,7 @@ static int reference_result(struct dataset_entry *entry, struct result **out,
     if (!dataset_is_closed(&entry->dataset))
         return 0;
     /* Asking again clears a failure, and there may be memory by then. */
-    int earlier_failure = results->whole ? 0 : error_copy(error, &results->failure);
+    int earlier_failure = results->whole ? 0 : dataset_check_failure(&entry->dataset, error);
     entry_note_use(entry);
     int status = entry_need(entry, NEED_RESULT, error);
     if (status == 0)

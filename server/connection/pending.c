@@ -124,7 +124,7 @@ int pending_check_dataset_failure(struct pending_request *pending)
     const struct dataset_results *results = &pending->handle.entry->dataset.results;
     if (results->failure_count == pending->failures_before)
         return 0;
-    return error_copy(&pending->error, &results->failure);
+    return dataset_check_failure(&pending->handle.entry->dataset, &pending->error);
 }
 
 /* Drops a pending request unanswered. One that is running is left for its task to free. */

@@ -53,7 +53,7 @@ void announce_event(const struct dataset *dataset, const struct dataset_event *e
     } else if (event->type == EVENT_BUILD_ERROR) {
         counter_add(&dataset->job->counters->datasets_failed, 1);
         log_about(LOG_WARNING, dataset_log_topic(dataset, "dataset_failed"), "%s",
-                  dataset->results.failure.message);
+                  dataset_failure_message(dataset));
     } else if (event->type == EVENT_LOST) {
         counter_add(&dataset->job->counters->ranks_lost, 1);
         log_about(LOG_WARNING, log_with_rank(dataset_log_topic(dataset, "rank_lost"), event->rank),

@@ -58,6 +58,7 @@ void dataset_destroy(struct dataset *dataset)
     journal_close(&dataset->rows.log);
     buffer_free(&dataset->rows.resumed_files);
     free(dataset->rows.damage);
+    free(dataset->results.failure_message);
     lock_destroy(&dataset->rows.lock);
     dataset_spec_unreference(dataset->spec);
 }

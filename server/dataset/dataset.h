@@ -92,7 +92,8 @@ struct dataset_results {
     struct result *resumed;               /* of the resumed rows alone, once that is asked for */
 
     bool wants_whole, wants_resumed; /* the pool is to build them */
-    struct muster_error failure;     /* of the last load or build, until it is asked for again */
+    int failure_code;                /* of the last load or build, until it is asked for again */
+    char *failure_message;           /* see dataset_failure_message */
     uint64_t failure_count;          /* lets a waiter tell a new failure from an old one */
 };
 
@@ -164,6 +165,20 @@ static inline bool dataset_has_work(const struct dataset *dataset)
 {
     return dataset->rows.location == ROWS_LOADING || dataset->results.wants_whole ||
            dataset->results.wants_resumed;
+}
+
+/* Why the last load of the dataset's rows, or build of a result, has failed. */
+static inline const char *dataset_failure_message(const struct dataset *dataset)
+{
+    const char *message = dataset->results.failure_message;
+    return message ? message : "the aggregator has no memory to assemble the dataset";
+}
+
+/* Fails as the dataset's last load or build did, unless that has been asked for again. */
+static inline int dataset_check_failure(const struct dataset *dataset, struct muster_error *error)
+{
+    int code = dataset->results.failure_code;
+    return code ? FAIL(error, code, "%s", dataset_failure_message(dataset)) : 0;
 }
 
 /* Whether the dataset's rows can be loaded again if they leave memory. */

@@ -177,7 +177,7 @@ static void outdate_result(struct dataset_results *results, bool keeps_saved_sum
     result_unreference(results->whole);
     results->whole = NULL;
     promises_drop_values(results->promises);
-    results->failure.code = 0;
+    results->failure_code = 0;
     results->version++;
 }
 
@@ -229,8 +229,12 @@ static enum dataset_state apply_build_error(struct dataset *dataset,
                                             const struct dataset_event *event)
 {
     struct dataset_results *results = &dataset->results;
-    error_set(&results->failure, (int)event->number, "cannot assemble %s, whose rows are kept: %s",
+    struct muster_error failure;
+    error_set(&failure, (int)event->number, "cannot assemble %s, whose rows are kept: %s",
               dataset->spec->title, event->text);
+    results->failure_code = failure.code;
+    free(results->failure_message);
+    results->failure_message = strdup(failure.message);
     results->failure_count++;
     results->wants_whole = results->wants_resumed = false;
     if (dataset->rows.location == ROWS_LOADING)
@@ -274,11 +278,11 @@ static enum dataset_state apply_event(struct dataset *dataset, struct dataset_ev
     case EVENT_ROWS_WANTED:
         CHECK(dataset->rows.location == ROWS_ON_DISK);
         dataset->rows.location = ROWS_LOADING;
-        results->failure.code = 0;
+        results->failure_code = 0;
         return state == DATASET_BUILD_FAILED ? DATASET_STORED : state;
     case EVENT_RESULT_WANTED:
         results->wants_whole = true;
-        results->failure.code = 0;
+        results->failure_code = 0;
         return results->summary ? state : DATASET_SCORING;
     case EVENT_RESUMED_WANTED:
         results->wants_resumed = true;
@@ -342,7 +346,7 @@ static void check_invariants(const struct dataset *dataset)
     CHECK(IMPLIES(results->whole, results->summary && !results->wants_whole));
     CHECK(IMPLIES(!results->summary, (state == DATASET_SCORING) == results->wants_whole));
     CHECK(IMPLIES(state == DATASET_AWAITING_CLIENT, results->whole));
-    CHECK(IMPLIES(state == DATASET_BUILD_FAILED, results->failure.code));
+    CHECK(IMPLIES(state == DATASET_BUILD_FAILED, results->failure_code));
 }
 
 /* Whether clients that wait for a dataset should be woken after an event that moved it from state
