@@ -71,7 +71,7 @@ enum message_type {
     REQUEST_OPEN = 64, /* struct open_request -> struct opened */
     REQUEST_ATTACH,    /* struct attach_request -> struct opened */
     REQUEST_EXPECT,    /* struct handle_request: `number` rows or -1; `text` digests the samples */
-    REQUEST_FLUSH,     /* struct handle_request */
+    REQUEST_FLUSH,     /* struct handle_request: handle 0 stands for all of the worker's datasets */
     REQUEST_FINISH,    /* struct handle_request */
     REQUEST_ABORT,     /* struct handle_request: `text` says why; `number` is 1 if rows were lost */
     REQUEST_RELEASE,   /* struct handle_request */
@@ -129,6 +129,7 @@ struct welcome {
     struct nonce aggregator;
     int64_t lease_ms;
     const char *job;
+    bool syncs; /* it answers a FLUSH or a WAIT only once its journal is synced */
 };
 
 struct failure {

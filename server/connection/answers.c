@@ -75,12 +75,15 @@ static int64_t collect_done_requests(struct connection *connection, int64_t now,
         int64_t due =
             pending->state == PENDING_WAITING ? advance_waiting_request(pending, now) : NEVER;
         earliest = MIN(earliest, due);
-        if (pending->state != PENDING_DONE) {
+        if (pending->state == PENDING_DONE) {
+            if (pending->kind == PENDING_WAIT || pending->kind == PENDING_EVAL)
+                add_result_handle(pending, connection->session);
+            pending_begin_sync(pending);
+        }
+        if (pending->state < PENDING_DONE || pending->sync.waiting) {
             at = &pending->next;
             continue;
         }
-        if (pending->kind == PENDING_WAIT || pending->kind == PENDING_EVAL)
-            add_result_handle(pending, connection->session);
         *at = pending->next;
         LL_PREPEND(*done, pending);
     }

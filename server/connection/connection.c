@@ -111,7 +111,8 @@ static int on_hello(struct connection *connection, struct message *message, int6
         return 0;
     }
     struct welcome welcome = {aggregator->identity, aggregator->lease_ms,
-                              connection->session->job->context.name};
+                              connection->session->job->context.name,
+                              journal_syncs(aggregator->journal)};
     struct codec body = channel_begin(&connection->channel, MESSAGE_WELCOME, 0);
     welcome_codec(&body, &welcome);
     channel_end(&connection->channel);

@@ -15,6 +15,8 @@ static void free_request_buffers(struct pending_request *pending)
 
 void pending_free(struct pending_request *pending)
 {
+    if (pending->state == PENDING_SYNCING)
+        journal_cancel_sync_wait(pending->job->context.journal, &pending->sync);
     result_summary_unreference(pending->summary);
     result_unreference(pending->handle.result);
     entry_unreference(pending->handle.entry);
@@ -117,6 +119,17 @@ void pending_stop_waiting(struct pending_request *pending, enum pending_state ne
     pending->state = next;
     if (next == PENDING_RUNNING)
         after_unlock(submit_pending_task, pending);
+}
+
+void pending_begin_sync(struct pending_request *pending)
+{
+    struct journal *journal = pending->job->context.journal;
+    bool tells_of_rows = pending->kind == PENDING_FLUSH || pending->kind == PENDING_WAIT;
+    if (!tells_of_rows || !journal_syncs(journal) || pending->error.code)
+        return;
+    pending->state = PENDING_SYNCING;
+    pending->sync.waker = pending->connection->waker;
+    journal_begin_sync_wait(journal, &pending->sync);
 }
 
 int pending_check_dataset_failure(struct pending_request *pending)

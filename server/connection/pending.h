@@ -8,13 +8,19 @@
 
 enum pending_kind {
     PENDING_WAIT,    /* for a dataset's result; the pool builds it, if it is a partial one */
+    PENDING_FLUSH,   /* only for the journal's sync */
     PENDING_EVAL,    /* the pool computes further metrics */
     PENDING_READ,    /* the pool gathers rows */
     PENDING_REMOVAL, /* for the cleanup thread to have removed some datasets' files */
     PENDING_RETRY,   /* any request, to be handled again once its dataset's work has ended */
 };
 
-enum pending_state { PENDING_WAITING, PENDING_RUNNING, PENDING_DONE };
+enum pending_state {
+    PENDING_WAITING,
+    PENDING_RUNNING,
+    PENDING_DONE,
+    PENDING_SYNCING, /* its answer is made, and goes once the journal has synced what it tells of */
+};
 
 struct pending_request {
     enum pending_kind kind;
@@ -45,6 +51,7 @@ struct pending_request {
     struct dataset_waiter waiter;  /* listed while it is PENDING_WAITING */
     uint64_t failures_before;      /* its dataset's `failure_count` when it came */
     struct task task;
+    struct sync_waiter sync; /* for PENDING_SYNCING */
 };
 
 /* Adds a copy of `draft` to the connection's requests that will be answered later, and starts its
@@ -57,6 +64,11 @@ int pending_add(struct connection *connection, struct pending_request *draft,
 /* Ends the request's wait for its dataset, and moves it to state `next`. PENDING_RUNNING hands it
  * to another thread. */
 void pending_stop_waiting(struct pending_request *pending, enum pending_state next);
+
+/* If a request that is done is a flush or a wait that has succeeded, and there is a journal to
+ * sync, asks for that sync and moves the request to PENDING_SYNCING. The sync's end wakes the
+ * connection. */
+void pending_begin_sync(struct pending_request *pending);
 
 /* Fails, and copies the error into the request, if loading or assembling the request's dataset has
  * failed since the request came. */

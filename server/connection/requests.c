@@ -161,8 +161,27 @@ static int on_release(struct call *call, struct muster_error *error)
     return 0;
 }
 
+/* Handles a request to flush one dataset, or with handle 0 all of the worker's. Its rows are stored
+ * already, so it waits only for the journal's sync. Fails if the aggregator has given up on the
+ * rank in that one dataset. */
+static int on_flush(struct call *call, struct muster_error *error)
+{
+    struct handle_request request;
+    handle_request_codec(&call->message->body, &request);
+    TRY(message_check(call->message, error));
+    struct pending_request draft = {PENDING_FLUSH, PENDING_DONE};
+    if (request.handle) {
+        struct handle *handle;
+        TRY(find_dataset_handle(call, request.handle, &handle, error));
+        TRY(participant_check_loss(handle->participant, handle->entry->dataset.spec->title, error));
+        draft.handle.entry = handle->entry;
+    }
+    return journal_syncs(call->session->job->context.journal) ? answer_later(call, &draft, error)
+                                                              : 0;
+}
+
 /* Handles a rank's request on a dataset that it opened: to state the dataset's size or samples,
- * flush, finish, abort, or announce a metric that it will compute itself. Fails if the aggregator
+ * finish, abort, or announce a metric that it will compute itself. Fails if the aggregator
  * has given up on the rank in this dataset, as it does after refusing one of its pushes. */
 static int on_participant_request(struct call *call, struct muster_error *error)
 {
@@ -173,9 +192,9 @@ static int on_participant_request(struct call *call, struct muster_error *error)
     struct handle *handle;
     TRY(find_dataset_handle(call, request.handle, &handle, error));
     const char *title = handle->entry->dataset.spec->title;
-    if (!handle->participant && type != REQUEST_FLUSH)
+    if (!handle->participant)
         return FAIL(error, MUSTER_E_INVALID, "%s was attached, not opened", title);
-    bool is_open = handle->participant && handle->participant->state == PARTICIPANT_OPEN;
+    bool is_open = handle->participant->state == PARTICIPANT_OPEN;
     if (type == REQUEST_PROMISE && is_open)
         TRY(promise_metric(handle, request.text, error));
     else if (type == REQUEST_EXPECT && is_open)
@@ -364,8 +383,9 @@ static int dispatch_request(struct call *call, struct muster_error *error)
         return on_open(call, error);
     case REQUEST_ATTACH:
         return on_attach(call, error);
-    case REQUEST_EXPECT:
     case REQUEST_FLUSH:
+        return on_flush(call, error);
+    case REQUEST_EXPECT:
     case REQUEST_FINISH:
     case REQUEST_ABORT:
     case REQUEST_PROMISE:

@@ -17,7 +17,7 @@ struct file_id {
 
 enum sync_mode {
     SYNC_NEVER,
-    SYNC_PERIODIC, /* the owner calls journal_request_sync */
+    SYNC_PERIODIC, /* for a flush or a result, and when the owner calls journal_request_sync */
     SYNC_ALWAYS    /* no answer is sent before what it tells of is synced */
 };
 
@@ -51,6 +51,12 @@ struct journal_file {
     uint64_t unsynced_in;         /* the round of syncing that will cover its last write */
     struct written_file *written; /* set while write_back.h has charge of the descriptor */
 };
+
+/* Whether there is a journal, and it is ever synced. */
+static inline bool journal_syncs(const struct journal *journal)
+{
+    return journal && journal->mode != SYNC_NEVER;
+}
 
 /* Sets up a journal that writes through `disk`. It touches no file. */
 void journal_init(struct journal *journal, struct disk *disk, enum sync_mode mode);

@@ -3,6 +3,7 @@
 #include "server/job/dataset_events.h"
 #include "server/job/job_lock.h"
 #include "server/job/registry.h"
+#include "server/journal/sync.h"
 #include "server/recovery/replay.h"
 
 /* Rebuilds what the journal's files describe. Launches come first, then datasets, and then the
@@ -140,6 +141,10 @@ static int recover_from_files(struct recovery *recovery, struct buffer *listed,
     size_t count = listed->size / sizeof *ids;
     if (count == 0)
         return 0;
+    /* Their writer may have been killed before it could sync them. */
+    for (size_t i = 0; i < count; i++)
+        if (ids[i].kind == FILE_ROWS)
+            journal_mark_unsynced(&(struct journal_file){recovery->aggregator->journal, ids[i]});
     TRY(replay_files(recovery, ids, count, error));
     TRY(load_open_datasets(recovery, error));
     TRY(remove_unused_rows_files(recovery, error));

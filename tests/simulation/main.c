@@ -23,6 +23,8 @@ static const char *const events[] = {
     "killed processes",
     "restarts",
     "power cuts",
+    "synced rows found after a power cut",
+    "results found after a power cut",
     "disk faults in a push or request",
     "partial results",
     "peeks",

@@ -161,8 +161,7 @@ static bool disk_call_fails(void)
 
 static void start_aggregator(void)
 {
-    journal_init(&server.journal, &server.disk.disk,
-                 server.options.syncs_always ? SYNC_ALWAYS : SYNC_NEVER);
+    journal_init(&server.journal, &server.disk.disk, server.options.sync_mode);
     server.ticker = (struct timer){{wake}, NEVER};
     server.aggregator = (struct aggregator){
         .secret = {"the simulator's secret"},
@@ -207,12 +206,10 @@ static void stop_aggregator(void)
     server.disk.dead = false;
 }
 
-void server_restart_if_killed(void)
+static void restart(bool cuts_power)
 {
-    if (!server.disk.dead)
-        return;
     stop_aggregator();
-    if (server.options.syncs_always && one_in(2)) {
+    if (cuts_power) {
         world_count("power cuts");
         memory_disk_cut_power(&server.disk);
     }
@@ -220,6 +217,18 @@ void server_restart_if_killed(void)
     server.restart_count++;
     server.calls_until_kill = 0;
     start_aggregator();
+}
+
+void server_cut_power(void)
+{
+    world_trace("the power is cut");
+    restart(true);
+}
+
+void server_restart_if_killed(void)
+{
+    if (server.disk.dead)
+        restart(server.options.sync_mode == SYNC_ALWAYS && one_in(2));
 }
 
 int server_restart_count(void)

@@ -5,14 +5,15 @@
 
 #include <jansson.h>
 
+#include "server/journal/journal.h"
 #include "tests/simulation/process.h"
 
 struct server_options {
     bool has_journal;
-    bool syncs_always; /* and then a kill may also be a power cut */
-    uint64_t keep;     /* --keep, or 0 for all */
-    bool drops_rows;   /* those past `keep` that no client holds; only without a journal */
-    int64_t retain_ms; /* --retain, or 0 */
+    enum sync_mode sync_mode; /* No timer runs. With SYNC_ALWAYS a kill may also be a power cut. */
+    uint64_t keep;            /* --keep, or 0 for all */
+    bool drops_rows;          /* those past `keep` that no client holds; only without a journal */
+    int64_t retain_ms;        /* --retain, or 0 */
     /* Optional: whether a call to the disk, made for that process's connection, is to fail. */
     bool (*disk_fails_for)(struct process *process);
 };
@@ -48,6 +49,9 @@ void server_kill(void);
 
 /* Has that done at its nth call to the disk from now, which then half succeeds. 0 cancels. */
 void server_kill_at_disk_call(uint64_t nth);
+
+/* Kills it, undoes all that its disk has not synced, and starts it again. */
+void server_cut_power(void);
 
 void server_restart_if_killed(void);
 int server_restart_count(void);

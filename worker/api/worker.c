@@ -222,13 +222,25 @@ static int check_nothing_lost(const muster_worker *worker, struct muster_error *
     return 0;
 }
 
+/* Waits until all that the worker has sent is stored, and then until any journal has synced it.
+ * Needs the shared client's `lock`. */
+static int wait_until_durable(struct shared_client *shared, int64_t timeout_ms,
+                              struct muster_error *error)
+{
+    int64_t deadline = clock_ms() + timeout_ms;
+    shared_client_wake(shared);
+    TRY(shared_client_wait(shared, is_drained, NULL, timeout_ms,
+                           "the aggregator to acknowledge the last rows", error));
+    TRY(client_request_sync(&shared->client, error));
+    shared_client_wake(shared);
+    return shared_client_wait(shared, is_drained, NULL, MAX(deadline - clock_ms(), 0),
+                              "the aggregator to sync the last rows to its disk", error);
+}
+
 int worker_close(muster_worker *worker, int64_t timeout_ms, struct muster_error *error)
 {
-    shared_client_wake(&worker->shared);
     pthread_mutex_lock(&worker->shared.lock);
-    int status =
-        shared_client_wait(&worker->shared, is_drained, NULL, worker_timeout(worker, timeout_ms),
-                           "the aggregator to acknowledge the last rows", error);
+    int status = wait_until_durable(&worker->shared, worker_timeout(worker, timeout_ms), error);
     if (status == 0)
         status = check_nothing_lost(worker, error);
     stop_worker(worker);

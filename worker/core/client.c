@@ -20,12 +20,17 @@ void client_withdraw(struct client *client, struct request *request)
 }
 
 /* Marks a request that has left the queue as done, and frees it if nobody waits for it. The first
- * error of a FINISH is kept, for muster_close to report. */
+ * error of a FINISH, or of client_request_sync, is kept, for muster_close to report. */
 static void complete_request(struct client *client, struct request *request)
 {
     request->done = true;
-    if (request->type == REQUEST_FINISH && !client->finish_error.code)
+    bool is_last_sync = request->type == REQUEST_FLUSH && request->detached;
+    if ((request->type == REQUEST_FINISH || is_last_sync) && !client->finish_error.code)
         client->finish_error = request->error;
+    if ((request->type == REQUEST_FLUSH || request->type == REQUEST_WAIT) && !request->error.code) {
+        client->synced_id = MAX(client->synced_id, request->id);
+        client->synced_to = MAX(client->synced_to, request->after);
+    }
     if (request->detached)
         request_free(request);
 }
@@ -45,6 +50,9 @@ static void fail_all_requests(struct client *client)
 void client_submit(struct client *client, struct request *request)
 {
     request->id = ++client->last_request_id;
+    uint32_t type = request->type;
+    if (type == REQUEST_FINISH || type == REQUEST_ABORT || type == REQUEST_PUBLISH)
+        client->last_change_id = request->id;
     LL_APPEND(client->requests, request);
     if (client->state == CLIENT_ENDED)
         fail_all_requests(client);
@@ -135,6 +143,7 @@ static int on_welcome(struct client *client, struct message *message, int64_t no
         snprintf(client->job, sizeof client->job, "%s", welcome.job);
     client->hello.aggregator = welcome.aggregator;
     client->lease_ms = welcome.lease_ms;
+    client->aggregator_syncs = welcome.syncs;
     client->backoff_ms = 0;
     client->heartbeat_at = now;
     client->channel.max_message_size = MAX_REPLY_BYTES;
@@ -389,6 +398,22 @@ bool client_is_ready(const struct client *client)
 bool client_is_drained(struct client *client)
 {
     return !client->requests && client->uplink.stored == atomic_load(&client->uplink.ring->head);
+}
+
+int client_request_sync(struct client *client, struct muster_error *error)
+{
+    uint64_t stored = client->uplink.stored;
+    bool is_synced = client->synced_to == stored && client->synced_id >= client->last_change_id;
+    if (is_synced || !client->aggregator_syncs || client->state != CLIENT_LOGGED_IN)
+        return 0;
+    struct request *request = handle_request_new(REQUEST_FLUSH, stored, (struct handle_request){0});
+    if (!request || request->body.failed) {
+        request_free(request);
+        return FAIL_MEMORY(error);
+    }
+    request->detached = true;
+    client_submit(client, request);
+    return 0;
 }
 
 void client_leave(struct client *client, int64_t now)

@@ -29,7 +29,7 @@ struct client {
 
     enum client_state state;
     struct muster_error error;        /* why it ended; before that, why it was last disconnected */
-    struct muster_error finish_error; /* the first finish that reported rows as not stored */
+    struct muster_error finish_error; /* the first finish, or sync, to report rows as not stored */
     bool was_refused;                 /* it ended at the aggregator's word */
     struct channel channel;
     char job[MAX_JOB_NAME_BYTES + 1];
@@ -45,6 +45,11 @@ struct client {
 
     struct request *requests; /* oldest first */
     uint32_t last_request_id;
+
+    bool aggregator_syncs;   /* it has a journal that it syncs */
+    uint32_t last_change_id; /* of the last request that ended a dataset or published a metric */
+    uint32_t synced_id;      /* of the last answered request that waited for a sync */
+    uint64_t synced_to;      /* the position in the stream up to which such requests have reached */
 };
 
 /* Readies the client to connect at its first step, and to keep trying for connect_timeout_ms. */
@@ -67,6 +72,11 @@ bool client_is_ready(const struct client *client);
 
 /* Whether everything pushed is stored, and every request answered. */
 bool client_is_drained(struct client *client);
+
+/* For a drained client that is about to leave: queues a request that is answered once the
+ * aggregator has synced all that this worker sent, and whose error goes to `finish_error`. Does
+ * nothing if that is known to be synced, the aggregator never syncs, or it is not connected. */
+int client_request_sync(struct client *client, struct muster_error *error);
 
 /* Begins to end the client. If it is logged in it says goodbye, and ends in a later step; else it
  * ends at once. */

@@ -17,13 +17,26 @@ struct pass_record {
     struct pushed pushes[MAX_PUSHES];
     size_t push_count;
     bool finished;
+    size_t synced_pushes; /* that came before an answered flush, result or close */
+    bool finish_is_synced;
     bool has_result;
     bool complete;
     int64_t duplicates;
     struct buffer rows_read; /* struct row */
 };
 
-enum rank_stage { CONNECTING, OPENING, PUSHING, WAITING, WAITING_PARTIAL, READING, DRAINING, GONE };
+enum rank_stage {
+    CONNECTING,
+    OPENING,
+    PUSHING,
+    FLUSHING,
+    WAITING,
+    WAITING_PARTIAL,
+    READING,
+    DRAINING,
+    SYNCING,
+    GONE
+};
 
 /* A rank's number is its process's. */
 struct rank {
@@ -43,7 +56,8 @@ struct job_plan {
     int rank_count;
     size_t pass_count;
     bool keyed[MAX_PASSES];
-    int victim; /* the rank that has been killed, or -1 */
+    int victim;            /* the rank that has been killed, or -1 */
+    uint64_t sync_answers; /* flushes, results and closes so far */
 };
 
 extern struct job_plan plan;
@@ -56,5 +70,9 @@ bool rank_step(struct rank *rank);
 
 /* model.c: checks every result that a rank has read. */
 void transfer_check_results(void);
+
+/* power_cut.c: kills every rank and cuts the aggregator's power. Then checks that the journal has
+ * all that an answered flush, result or close has covered. */
+void transfer_check_power_cut(void);
 
 #endif

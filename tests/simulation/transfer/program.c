@@ -97,8 +97,25 @@ static void wait_for_result(struct rank *rank, enum rank_stage stage)
     process_submit(rank->process, rank->request);
 }
 
+/* Notes that an answer has told the rank that all it has sent so far is synced. */
+static void note_synced(struct rank *rank)
+{
+    plan.sync_answers++;
+    for (size_t pass = 0; pass < plan.pass_count; pass++) {
+        struct pass_record *record = &rank->records[pass];
+        record->synced_pushes = record->push_count;
+        record->finish_is_synced = record->finished;
+    }
+}
+
 static void push_or_finish(struct rank *rank)
 {
+    if (one_in(12)) {
+        struct codec body = begin_request(rank, REQUEST_FLUSH, FLUSHING);
+        handle_request_codec(&body, &(struct handle_request){dataset_handle(rank)});
+        process_submit(rank->process, rank->request);
+        return;
+    }
     if (rank->pushes_left > 0) {
         rank->pushes_left--;
         push_rows(rank);
@@ -139,6 +156,7 @@ static void take_summary(struct rank *rank)
     rank->records[rank->pass].complete = summary.complete;
     rank->records[rank->pass].duplicates = summary.duplicates;
     rank->result_rows = summary.rows;
+    note_synced(rank);
     codec_free(&reply);
     read_on(rank);
 }
@@ -165,6 +183,9 @@ static void take_answer(struct rank *rank)
     if (rank->stage == OPENING) {
         rank->stage = PUSHING;
         rank->pushes_left = roll(MAX_PUSHES + 1);
+    } else if (rank->stage == FLUSHING) {
+        rank->stage = PUSHING;
+        note_synced(rank);
     } else if (rank->stage == READING) {
         rows_decode(&rank->request->reply, &rank->records[rank->pass].rows_read);
         read_on(rank);
@@ -181,6 +202,8 @@ static bool can_act(struct rank *rank)
     case PUSHING:
         return !rank->in_push && world.now >= rank->resumes_at;
     case DRAINING:
+        return client_is_drained(&rank->process->client) && client_is_ready(&rank->process->client);
+    case SYNCING:
         return client_is_drained(&rank->process->client);
     case GONE:
         return false;
@@ -198,6 +221,11 @@ static void act(struct rank *rank)
     } else if (rank->stage == PUSHING) {
         push_or_finish(rank);
     } else if (rank->stage == DRAINING) {
+        REQUIRE(client_request_sync(&rank->process->client, NULL) == 0, "out of memory");
+        rank->process->due = world.now;
+        rank->stage = SYNCING;
+    } else if (rank->stage == SYNCING) {
+        note_synced(rank);
         REQUIRE(!rank->process->client.finish_error.code, "%s",
                 rank->process->client.finish_error.message);
         process_leave(rank->process);

@@ -33,6 +33,8 @@ static void kill_rank(struct rank *rank)
 /* A rank whose rows cannot be stored goes no further, so it is the one that is killed. */
 static bool disk_fails_for(struct process *process)
 {
+    if (process->client.hello.reader)
+        return false;
     struct rank *rank = &plan.ranks[process->number];
     if (plan.victim >= 0 || rank->stage == GONE || !process->client.uplink.links ||
         !one_in(run.disk_fault_odds))
@@ -151,16 +153,20 @@ void transfer_run(void)
     run.kill_odds = one_in(3) ? 4 : UINT64_MAX;
     run.disk_fault_odds = one_in(3) ? 100 : UINT64_MAX;
     struct server_options options = {run.has_journal, .disk_fails_for = disk_fails_for};
-    options.syncs_always = one_in(4);
+    options.sync_mode = one_in(4) ? SYNC_ALWAYS : one_in(3) ? SYNC_NEVER : SYNC_PERIODIC;
     options.keep = run.has_journal ? roll(2) : 0;
     network_start(roll(20));
     tasks_start(0);
     server_start(options);
     start_job();
 
-    while (is_any_rank_running())
+    bool syncs = run.has_journal && options.sync_mode != SYNC_NEVER;
+    uint64_t last_answer = syncs && one_in(2) ? 1 + roll(12) : UINT64_MAX; /* before a power cut */
+    while (is_any_rank_running() && plan.sync_answers < last_answer)
         transfer_step();
     transfer_check_results();
+    if (syncs)
+        transfer_check_power_cut();
 
     server_stop();
     processes_free();
