@@ -13,7 +13,8 @@ foreach(program crowd push ring stream)
 endforeach()
 target_sources(bench_push PRIVATE programs/allocations.c)
 
-# Here, since the benchmarks are built without the tests' support. tests/cli uses it too.
+# Here, since the benchmarks are built without the tests' support. tests/cli uses them too.
 add_library(slow_removal MODULE ../support/c/slow_removal.c)
-set_target_properties(slow_removal PROPERTIES
+add_library(slow_sync MODULE ../support/c/slow_sync.c)
+set_target_properties(slow_removal slow_sync PROPERTIES
   PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

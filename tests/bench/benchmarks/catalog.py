@@ -42,6 +42,7 @@ BENCHMARKS = {
     "verbs": Benchmark("wires.verbs", (1, 2), "The verbs transport, against ib_write_bw"),
     "straggler": Benchmark("waiting.straggler", (1,), "What a slow rank costs the others"),
     "removal": Benchmark("sharing.removal", (1,), "What one job's slow removal costs another"),
+    "journal": Benchmark("journal.journal", (1,), "What the default journal costs"),
     "memory": Benchmark("scale.memory", (1,), "The aggregator's peak memory"),
     "rows": Benchmark("scale.many_rows", (1,), "Ten times the rows"),
     "workers": Benchmark("scale.many_workers", (1,), "1,024 workers"),

@@ -72,9 +72,10 @@ struct muster_options {
 MUSTER_MUST_CHECK int muster_connect(const struct muster_options *options, muster_worker **out,
                                      struct muster_error *error);
 
-/* Waits until the aggregator has everything that was pushed, then frees the worker and its
- * datasets, whatever the outcome. A dataset that was not finished becomes incomplete.
- * Call it before the process exits, and check it: it reports rows that were not stored. */
+/* Waits until the aggregator has everything that was pushed, and has synced any journal. Then frees
+ * the worker and its datasets, whatever the outcome. A dataset that was not finished becomes
+ * incomplete. Call it before the process exits, and check it: it reports rows that were not stored.
+ */
 int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error *error);
 
 /* Tells the aggregator that this process has succeeded, so that its rank's next process is not
@@ -190,8 +191,8 @@ MUSTER_MUST_CHECK int muster_push(muster_dataset *dataset, int64_t rows,
                                   const struct muster_column *columns, size_t column_count,
                                   void *stream, struct muster_error *error);
 
-/* Waits until the aggregator has stored this dataset's pushes so far. If it refused one, this fails
- * with the reason. */
+/* Waits until the aggregator has stored this dataset's pushes so far, and synced any journal. If it
+ * refused one, this fails with the reason. */
 MUSTER_MUST_CHECK int muster_flush(muster_dataset *dataset, int64_t timeout_ms,
                                    struct muster_error *error);
 

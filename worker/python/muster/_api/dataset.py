@@ -316,7 +316,7 @@ class Dataset:
         return frozenset(parts[0] if len(parts) == 1 else zip(*parts, strict=True))
 
     def flush(self, timeout: float | None = None) -> None:
-        """Waits until the aggregator has stored what this rank has pushed."""
+        """Waits until the aggregator has stored what this rank has pushed, and synced a journal."""
         deadlines.wait_with_reports(self._handle.flush, deadlines.check_timeout(timeout))
 
     def finish(self) -> None:
