@@ -6,6 +6,7 @@
 #include "server/connection/requests.h"
 #include "server/connection/waits.h"
 #include "server/dataset/result.h"
+#include "server/job/dataset_events.h"
 #include "server/job/job_lock.h"
 
 /* Checks whether a request that is waiting for its dataset can go on, and if so changes its state.
@@ -62,6 +63,35 @@ static int add_result_handle(struct pending_request *pending, struct session *se
     return session_add_handle(session, &draft, &pending->error);
 }
 
+/* Fails if the disk has lost a write of any dataset that the session has opened, including those
+ * whose handles it has released. */
+static int check_writes_of_session(const struct session *session, struct muster_error *error)
+{
+    if (!session->job->context.disk->write_back.has_failures)
+        return 0;
+    for (struct dataset_entry *entry = session->job->datasets; entry;
+         entry = entry_next(entry, LIST_ALL)) {
+        const struct dataset *dataset = &entry->dataset;
+        const struct participant *participant =
+            dataset->launch == session->launch && dataset->members.participants
+                ? dataset->members.participants[session->rank]
+                : NULL;
+        if (participant && nonce_equal(&participant->session, &session->identity))
+            TRY(entry_check_writes(entry, error));
+    }
+    return 0;
+}
+
+/* Sets the error of a request whose sync has ended, if that has lost any of the writes that it was
+ * for. A wait that accepts a partial result keeps its answer. */
+static void check_sync(struct pending_request *pending, const struct session *session)
+{
+    if (!pending->handle.entry)
+        check_writes_of_session(session, &pending->error);
+    else if (pending->kind == PENDING_FLUSH || !pending->wait.partial)
+        entry_check_writes(pending->handle.entry, &pending->error);
+}
+
 /* Checks each of the connection's unanswered requests, and moves those that can now be answered to
  * the list `done`, the oldest first. A request for a result or for more metrics also gets a handle
  * on its result. Returns the earliest deadline of the requests that are left. The caller holds the
@@ -84,6 +114,8 @@ static int64_t collect_done_requests(struct connection *connection, int64_t now,
             at = &pending->next;
             continue;
         }
+        if (pending->state == PENDING_SYNCING)
+            check_sync(pending, connection->session);
         *at = pending->next;
         LL_PREPEND(*done, pending);
     }

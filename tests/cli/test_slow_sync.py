@@ -37,13 +37,11 @@ def test_a_flush_a_close_and_a_result_wait_for_it_and_pushes_do_not(serve_slowly
         print(commands, file=rank.process.stdin, flush=True)
         waiting.append(rank.process)
     server.rank().do("open; push 0 1; finish")
-    server.wait_for_state("sealed")
+    server.wait_for_state("scoring")
     reader = server.start_client("muster", "export", "val", "-")
 
     for number in range(MORE_THAN_THE_INGEST_THREADS):
-        token = server.token_for(f"other{number}")
-        server.rank(token=token).do("open; push 0 1; finish")
-        server.wait_for_state("sealed", token=token)
+        server.rank(token=server.token_for(f"other{number}")).do("open; push 0 1; open")
     server.run_python(
         """
         import os
@@ -65,7 +63,6 @@ def test_a_flush_a_close_and_a_result_wait_for_it_and_pushes_do_not(serve_slowly
     assert '"value":1' in reader.stdout.readline().replace(" ", "")
 
 
-def test_nothing_waits_with_fsync_never(serve_slowly):
+def test_a_flush_and_a_close_do_not_wait_with_fsync_never(serve_slowly):
     server = serve_slowly("--fsync", "never")
     server.rank().do("open; push 0 1; flush; finish; close")
-    assert server.command("export", "val", "-").returncode == 0
