@@ -14,7 +14,15 @@
 #include "server/cli/default_journal.h"
 #include "server/cli/exit_guard.h"
 
-enum { DEFAULT_LEASE_MS = 30000, MAX_THREADS = 1024, ORDERLY_STOP_MS = 400 };
+enum { DEFAULT_LEASE_MS = 30000, MAX_THREADS = 1024 };
+
+/* How long a stop waits for the threads. A sanitizer slows them, and checks for leaks only if they
+ * have all ended. */
+#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
+enum { ORDERLY_STOP_MS = 20000 };
+#else
+enum { ORDERLY_STOP_MS = 400 };
+#endif
 
 /* Signal settings and limits as this process found them, to restore in its children. */
 static struct {
