@@ -234,7 +234,7 @@ int children_init(struct children *children, struct host *host, size_t count,
     children->timer = evtimer_new(service_base(host->service), check_descendants, children);
     if (!children->ranks || !children->timer)
         return FAIL_MEMORY(error);
-    return descendants_init(&children->descendants, error);
+    return descendants_init(&children->descendants, children->ranks, count, error);
 }
 
 void children_free(struct children *children)

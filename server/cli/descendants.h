@@ -13,8 +13,13 @@ enum { GRACE_MS = 5000 };
 
 struct descendants {
     uint64_t mark;
-    pid_t adopter;       /* its children count even if they have lost the mark */
-    pid_t excepted;      /* one of those that does not count, or 0 */
+    pid_t adopter;      /* the parent of the ranks, and of every orphan among their descendants */
+    const pid_t *ranks; /* which count even without the mark */
+    size_t rank_count;
+    /* Unless it has, its other children count without the mark too. A shell leaves it some, such as
+     * the tee of `muster run ... > >(tee log)`, and their orphans look like the ranks'. */
+    bool has_earlier_children;
+    pid_t excepted;      /* a child that does not count, or 0 */
     struct buffer found; /* of struct descendant */
 };
 
@@ -23,12 +28,16 @@ struct descendant {
     struct process_stat stat;
 };
 
-/* Draws a random mark, and makes this process the adopter: the parent of its descendants' orphans.
- */
-int descendants_init(struct descendants *descendants, struct muster_error *error);
+/* Draws a random mark, and makes this process the adopter. Call it before any rank starts. The
+ * caller keeps the ranks' pids in `ranks`. */
+int descendants_init(struct descendants *descendants, const pid_t *ranks, size_t rank_count,
+                     struct muster_error *error);
 
 /* In a forked child: marks it, and all that it will start. Takes no lock. */
 void descendants_mark_self(const struct descendants *descendants);
+
+/* Drops any mark that this process has inherited from an outer `muster run`. */
+void descendants_unmark_self(void);
 
 /* Lists the descendants that run now, and the adopter's that have yet to be reaped. Returns how
  * many, and sets `*out` to them until the next call. */

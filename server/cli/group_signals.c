@@ -31,19 +31,21 @@ static void close_inherited_files(void)
         closedir(files);
 }
 
-/* The body of the watcher process: notes the time of each blocked signal until its parent dies, and
+/* The body of the watcher process: notes the time of each signal until its parent dies, and
  * then ends the ranks' descendants. It first drops its name and command line, so that a signal to
  * every process called muster is not taken for the group's. */
 static void note_signals(_Atomic int64_t *received_at, char *last_argument,
                          struct descendants *descendants)
 {
+    sigset_t blocked;
+    sigfillset(&blocked); /* so as to outlive a signal that kills the group, such as SIGQUIT */
+    sigprocmask(SIG_BLOCK, &blocked, NULL);
+    descendants_unmark_self(); /* an outer run's signals would look like the group's, or kill it */
     prctl(PR_SET_NAME, "signal-watch");
     memset(program_invocation_name, 0,
            (size_t)(strchr(last_argument, '\0') - program_invocation_name));
     close_inherited_files();
-    prctl(PR_SET_PDEATHSIG, SIGCHLD); /* which is blocked, and so ends sigwait */
-    sigset_t blocked;
-    sigprocmask(SIG_BLOCK, NULL, &blocked);
+    prctl(PR_SET_PDEATHSIG, SIGCHLD); /* which ends sigwait */
     for (int number; getppid() == descendants->adopter && sigwait(&blocked, &number) == 0;)
         received_at[number] = clock_ms();
     descendants->adopter = -1; /* its pid may be another process's by now */

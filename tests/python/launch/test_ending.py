@@ -115,6 +115,12 @@ def is_running(pid):
         return False
 
 
+def has_watcher(run):
+    """Whether the `muster run` of that pid has started its watcher."""
+    children = Path(f"/proc/{run}/task/{run}/children").read_text().split()
+    return any(Path(f"/proc/{pid}/comm").read_text() == "signal-watch\n" for pid in children)
+
+
 def test_run_ends_all_that_its_ranks_started(launch):
     # The endings run side by side, since each waits for a grace period.
     endings = {
@@ -154,3 +160,48 @@ def test_run_passes_a_signal_to_the_command_of_a_script_that_traps_it(launch, nu
     assert job.stdout.readline() == "ready\n"
     job.send_signal(number)
     assert (job.communicate(timeout=DEADLINE_SECONDS)[0], job.returncode) == ("trapped\n", 9)
+
+
+def test_run_spares_the_children_that_a_shell_left_it(launch):
+    # The reader of its output is its child. Each rank leaves a process, and then drops its mark.
+    script = 'exec 3<&0 > >(cat; read -u 3; echo spared); exec "$@"'
+    rank = "(sleep 3600 &); ulimit -Sx unlimited; [ $RANK = 0 ] && exit 3; exec sleep 3600"
+    run = [MUSTER, "run", "-n2", "--lease=0.1", "bash", "-c", rank]
+    job = launch.start("bash", "-c", script, "bash", *run)
+    assert job.wait(DEADLINE_SECONDS) == 3
+    assert job.communicate("\n", DEADLINE_SECONDS)[0] == "spared\n"
+    wait_until(lambda: not launch.survivors())
+
+
+def test_runs_end_only_their_own_processes(launch):
+    rank = ["sh", "-c", "(setsid sleep 3600 & echo $!); read line"]
+    neighbour = launch.start(MUSTER, "run", *rank)
+    neighbours = neighbour.stdout.readline().strip()
+    # An inner run ends beside a process of the outer one, which is then killed around another.
+    script = 'sleep 3600 & echo $!; echo | "$0" run "$@"; echo ended; "$0" run "$@"'
+    outer = launch.start(MUSTER, "run", "sh", "-c", script, MUSTER, *rank)
+    outers, first, _, second = (outer.stdout.readline().strip() for _ in range(4))
+    assert is_running(outers) and not is_running(first)
+    wait_until(lambda: has_watcher(outer.pid))
+    outer.kill()
+    wait_until(lambda: not is_running(outers) and not is_running(second))
+    assert is_running(neighbours) and neighbour.poll() is None
+
+
+def test_sigquit_to_the_group_of_a_run_leaves_nothing(launch):
+    rank = "setsid sh -c 'echo ready; exec sleep 3600' & read line"
+    wrapper = ["prlimit", "--core=0", "setsid", "env", "--default-signal"]
+    job = launch.start(*wrapper, MUSTER, "run", "sh", "-c", rank)
+    assert job.stdout.readline() == "ready\n"
+    wait_until(lambda: has_watcher(job.pid))
+    os.killpg(job.pid, signal.SIGQUIT)
+    wait_until(lambda: not launch.survivors())
+
+
+def test_the_ranks_of_an_inner_run_get_sigterm_when_the_outer_one_ends(launch):
+    rank = "trap 'echo trapped; exit' TERM; touch ready; sleep 3600 & wait"
+    script = '"$0" run sh -c "$1" & echo $!; read line'
+    outer = launch.start(MUSTER, "run", "sh", "-c", script, MUSTER, rank)
+    inner = int(outer.stdout.readline())
+    wait_until(lambda: Path("ready").exists() and has_watcher(inner))
+    assert outer.communicate("\n", DEADLINE_SECONDS) == ("trapped\n", "")
