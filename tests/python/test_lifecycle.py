@@ -126,6 +126,27 @@ def test_ranks_with_no_way_to_meet_are_told_the_cure(launch):
     assert "init_process_group first" in done.stderr
 
 
+def test_a_killed_embedded_aggregator_fails_the_pass_and_spares_saved_files(launch):
+    script = """
+        import os, pathlib
+        with muster.open("first", save="first.csv") as out:
+            out.push(id=[0])
+        out.result()
+        with muster.open("second", save="second.csv") as out:
+            out.push(id=[0])
+            out.flush()
+            for children in pathlib.Path("/proc/self/task").glob("*/children"):
+                for pid in children.read_text().split():
+                    if b"embedded" in pathlib.Path(f"/proc/{pid}/cmdline").read_bytes():
+                        os.kill(int(pid), 9)
+        out.result()
+    """
+    done = launch.python(script, status=1, MUSTER_LEASE="1")
+    assert "Disconnected" in done.stderr
+    assert Path("first.csv").read_text() == '"id"\n0\n'
+    assert not Path("second.csv").exists()
+
+
 def test_a_killed_rank_is_named(launch):
     script = launch.script("""
         import os

@@ -56,7 +56,8 @@ struct job_plan {
     int rank_count;
     size_t pass_count;
     bool keyed[MAX_PASSES];
-    int victim;            /* the rank that has been killed, or -1 */
+    bool flushes; /* if not, the first answer that waits for a sync is a result or a close */
+    int victim;   /* the rank that has been killed, or -1 */
     uint64_t sync_answers; /* flushes, results and closes so far */
 };
 

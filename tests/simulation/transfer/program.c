@@ -110,7 +110,7 @@ static void note_synced(struct rank *rank)
 
 static void push_or_finish(struct rank *rank)
 {
-    if (one_in(12)) {
+    if (plan.flushes && one_in(8)) {
         struct codec body = begin_request(rank, REQUEST_FLUSH, FLUSHING);
         handle_request_codec(&body, &(struct handle_request){dataset_handle(rank)});
         process_submit(rank->process, rank->request);

@@ -129,6 +129,7 @@ static void start_job(void)
 {
     memset(&plan, 0, sizeof plan);
     plan.victim = -1;
+    plan.flushes = one_in(2);
     plan.rank_count = 1 + (int)roll(MAX_RANKS);
     plan.pass_count = 1 + roll(MAX_PASSES);
     for (size_t pass = 0; pass < plan.pass_count; pass++)
@@ -161,7 +162,8 @@ void transfer_run(void)
     start_job();
 
     bool syncs = run.has_journal && options.sync_mode != SYNC_NEVER;
-    uint64_t last_answer = syncs && one_in(2) ? 1 + roll(12) : UINT64_MAX; /* before a power cut */
+    uint64_t last_answer =
+        syncs && one_in(2) ? 1 + roll(1 + roll(8)) : UINT64_MAX; /* before a power cut */
     while (is_any_rank_running() && plan.sync_answers < last_answer)
         transfer_step();
     transfer_check_results();
