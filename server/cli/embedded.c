@@ -2,8 +2,10 @@
  *
  *     muster embedded PARENT_PID HOST:PORT [ADDRESS_FILE]
  *
- * It prints its address and token, and dies with its parent. A byte on standard input tells it to
- * exit: "." as soon as no rank needs it, and "!" as soon as no dataset is being scored. */
+ * It prints its address and token, and dies with its parent. A "." on standard input tells it to
+ * exit as soon as no rank needs it, and a "!" to print a line as soon as no dataset is being
+ * scored.
+ */
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
@@ -72,21 +74,27 @@ static void *watch_parent(void *context)
     return NULL;
 }
 
-/* Once the parent is leaving: stops the aggregator if it is no longer needed, and sets the timer to
- * check again. */
+/* Once the parent is leaving: stops the aggregator if it is no longer needed, or tells a parent
+ * that waits only for the scoring. Otherwise sets the timer to check again. */
 static void stop_if_unneeded(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     struct embedded *embedded = context;
-    if (!is_still_needed(embedded))
+    bool is_needed = is_still_needed(embedded);
+    if (!is_needed && !embedded->awaits_ranks) {
+        puts("scored");
+        fflush(stdout);
+        return;
+    }
+    if (!is_needed)
         host_interrupt(&embedded->host);
     bool just_left = clock_ms() - embedded->leaving_since < FIRST_REPORT_MS;
     timer_start(embedded->timer, just_left ? DRAIN_MS : WATCH_MS);
 }
 
-/* Reads the byte that the parent process sends on standard input when it wants to exit, and begins
- * stopping: after "." once no rank needs the aggregator, and after any other byte once no dataset
- * is being scored. At the end of input the parent has died, and this exits at once. */
+/* Reads the byte that the parent process sends on standard input when it is leaving, and begins to
+ * wait: after "." until no rank needs the aggregator, and after any other byte until no dataset is
+ * being scored. At the end of input the parent has died, and this exits at once. */
 static void on_parent_leaving(evutil_socket_t input, short what, void *context)
 {
     (void)what;

@@ -100,3 +100,33 @@ def test_the_spill_file_gives_back_and_reuses_its_space(serve):
         assert np.array_equal(recent[0].table()["x"], ids + 37)
     """)
     wait_until(lambda: steps_with_rows(server) == [39])
+
+
+def test_a_serve_blocks_aggregator_lasts_as_long_as_its_results_are_held(launch):
+    source = """
+        import contextlib, gc, os
+        gc.disable()
+        def count_children():
+            return len(open(f"/proc/self/task/{os.getpid()}/children").read().split())
+        def evaluate(x):
+            with muster.open("val") as out:
+                out.push(id=[0], x=[x])
+            return out
+        with muster.serve():
+            evaluate(0).result()
+        assert count_children() == 0
+        with muster.serve():
+            folds = [evaluate(x).result() for x in range(4)]
+            unasked = evaluate(4)
+        with contextlib.suppress(ZeroDivisionError), muster.serve():
+            before_the_error = evaluate(5).result()
+            1 / 0
+        assert "MUSTER_ADDRESS" not in os.environ
+        held = [*folds, unasked.result(), before_the_error]
+        assert [result.table()["x"][0] for result in held] == [0, 1, 2, 3, 4, 5]
+        assert count_children() == 2
+        del held, folds, unasked
+        assert count_children() == 1
+    """
+    assert launch.python(source).stderr == ""
+    wait_until(lambda: not launch.survivors())

@@ -305,6 +305,7 @@ class WorkerHandle:
         setting to the environment.
         """
 
+    def stay_connected(self, host: object, /) -> None: ...
     def stats(self) -> dict[str, Any]:
         """This worker's rank, transport and counters: struct muster_stats."""
 

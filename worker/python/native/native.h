@@ -20,6 +20,7 @@ struct worker {
     size_t active_calls;      /* calls into libworker that are running without the GIL */
     _Atomic bool closing;     /* makes those calls give up */
     uint32_t raised_statuses; /* a bit for each status that has been raised in Python */
+    PyObject *host;           /* see WorkerHandle.stay_connected; or NULL */
 };
 
 /* The current batch's ids for a push that has no "id" column, and which pushes Python must see. */

@@ -95,6 +95,8 @@ static PyObject *worker_close(struct worker *self, PyObject *arguments)
         return NULL;
     if (!interrupt_active_calls(self))
         return raise_invalid("cannot close the worker while another thread is using it");
+    if (self->host)
+        Py_RETURN_NONE;
     muster_worker *handle = self->handle;
     self->handle = NULL;
     struct muster_error error;
@@ -107,11 +109,20 @@ static PyObject *worker_close(struct worker *self, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+/* WorkerHandle.stay_connected: has `close` only interrupt other threads' calls. The connection, and
+ * a reference to `host`, then last until no dataset or result refers to the worker. */
+static PyObject *worker_stay_connected(struct worker *self, PyObject *host)
+{
+    Py_XSETREF(self->host, Py_NewRef(host));
+    Py_RETURN_NONE;
+}
+
 /* Frees a WorkerHandle, closing its connection without waiting if that is still open. */
 static void worker_dealloc(struct worker *self)
 {
     self->closing = true;
     muster_close(self->handle, 0, NULL);
+    Py_XDECREF(self->host);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -148,6 +159,7 @@ struct muster_metric_spec *parse_metrics(PyObject *list)
 
 static PyMethodDef methods[] = {
     {"close", AS_METHOD(worker_close), METH_VARARGS},
+    {"stay_connected", AS_METHOD(worker_stay_connected), METH_O},
     {"stats", AS_METHOD(worker_stats), METH_NOARGS},
     {NULL},
 };

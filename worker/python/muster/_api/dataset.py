@@ -336,7 +336,7 @@ class Dataset:
                     self._handle.abort(to_c_string(reason))
                 else:
                     self._handle.finish()
-                if self._session.may_end_abruptly:
+                if self._session.flushes_at_finish:
                     self.flush()
         finally:
             self._tally.forget()

@@ -6,9 +6,22 @@ from collections.abc import Iterator
 
 from muster._base import deadlines
 from muster._base.errors import Error, Invalid
-from muster._session import close_sessions_of
+from muster._session import close_sessions_of, stay_connected
 from muster._session.aggregator import EmbeddedAggregator
 from muster._session.served import SERVED_BY, address_file
+
+
+class _Host:
+    """Stops an aggregator when the last connection that refers to this object is freed."""
+
+    def __init__(self, aggregator: EmbeddedAggregator) -> None:
+        """Takes charge of the aggregator, in this process and not in its forks."""
+        self._aggregator, self._pid = aggregator, os.getpid()
+
+    def __del__(self) -> None:
+        """Stops the aggregator."""
+        if os.getpid() == self._pid:
+            self._aggregator.close()
 
 
 @contextlib.contextmanager
@@ -16,7 +29,8 @@ def serve(host: str = "127.0.0.1") -> Iterator[dict[str, str]]:
     """Runs an aggregator that the `with` block and its child processes use, as one launch.
 
     Each child passes `rank` and `world_size` to `open`. The block's end waits for metrics and files
-    that are being made, and then stops the aggregator, so read results inside it.
+    that are being made, and stops the aggregator once this process holds none of its datasets or
+    results.
 
     Args:
         host: The address of this host to listen on.
@@ -58,10 +72,15 @@ def _stop(aggregator: EmbeddedAggregator, failed: bool) -> None:
     Otherwise it first waits for metrics and files that are being made, and raises Error if this
     process's rows or files were lost.
     """
-    with contextlib.closing(aggregator):
+    host = _Host(aggregator)
+    stay_connected(aggregator.address, host)
+    try:
         nothing_lost = close_sessions_of(aggregator.address, crashed=failed)
         if failed:
             return
-        aggregator.stop_when_scored(deadlines.exit_timeout())
+        aggregator.wait_until_scored(deadlines.exit_timeout())
+    finally:
+        aggregator.remove_address_file()
+        del host  # which an error's traceback must not keep
     if not nothing_lost:
         raise Error("rows or files of this muster.serve block were lost, as was printed above")

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import select
+import selectors
 import subprocess
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from muster._native import await_child_at_exit, reserve_standard_descriptors
 
 PROGRAM = Path(__file__).parents[1] / "bin" / "muster"
 _START_SECONDS = 60.0
+_LONGEST_POLL = 2_000_000.0  # poll takes its milliseconds as an int
 
 
 class EmbeddedAggregator:
@@ -39,10 +40,8 @@ class EmbeddedAggregator:
         assert self._process.stdin and self._process.stdout
         # The child exits when this pipe closes or, after a byte on it, once it is not needed.
         self._stop_pipe = self._process.stdin
-        with self._process.stdout as output:
-            poll = select.poll()
-            poll.register(output, select.POLLIN)
-            words = output.read(4096).split() if poll.poll(_START_SECONDS * 1000) else []
+        self._output = self._process.stdout
+        words = (self._read(_START_SECONDS) or b"").split()
         if len(words) != 2:
             self.close()
             raise Error(
@@ -50,37 +49,36 @@ class EmbeddedAggregator:
             )
         self.address, self.token = words[0].decode(), words[1].decode()
 
+    def _read(self, timeout: float) -> bytes | None:
+        """What the child prints next: b"" if it has exited, or None after `timeout` seconds."""
+        with selectors.PollSelector() as selector:
+            selector.register(self._output, selectors.EVENT_READ)
+            return self._output.read(4096) if selector.select(min(timeout, _LONGEST_POLL)) else None
+
     def stop_when_idle(self, timeout: float) -> None:
         """Tells the aggregator to exit once no rank needs it, and waits for that.
 
         After `timeout` seconds it kills the aggregator, and raises Timeout.
         """
-        self._stop(b".", timeout)
+        with contextlib.closing(self):
+            self._ask(b".", timeout)
 
-    def stop_when_scored(self, timeout: float) -> None:
-        """Tells the aggregator to exit once closed datasets have their metrics and files; waits.
+    def wait_until_scored(self, timeout: float) -> None:
+        """Waits until closed datasets have their metrics and files. The aggregator goes on.
 
-        After `timeout` seconds it kills the aggregator, and raises Timeout.
+        Raises Timeout after `timeout` seconds.
         """
-        self._stop(b"!", timeout)
+        self._ask(b"!", timeout)
 
-    def _stop(self, request: bytes, timeout: float) -> None:
-        """Asks the aggregator to exit, waits for that, and cleans up after it.
-
-        `request` is b"." to exit once no rank needs it, or b"!" once its metrics and files are
-        made. After `timeout` seconds it kills the aggregator, and raises Timeout.
-        """
-        try:
-            with contextlib.suppress(BrokenPipeError):
-                self._stop_pipe.write(request)
-            self._process.wait(timeout)
-        except subprocess.TimeoutExpired:
+    def _ask(self, request: bytes, timeout: float) -> None:
+        """Sends the child a request, and waits until it answers or exits. Raises Timeout."""
+        with contextlib.suppress(BrokenPipeError):
+            self._stop_pipe.write(request)
+        if self._read(timeout) is None:
             raise Timeout(
-                f"stopped the aggregator after {timeout:g} s, though other ranks still needed it; "
-                "raise MUSTER_EXIT_TIMEOUT"
-            ) from None
-        finally:
-            self.close()
+                f"gave up on the aggregator after {timeout:g} s, though other ranks still needed "
+                "it; raise MUSTER_EXIT_TIMEOUT"
+            )
 
     def stop_when_idle_at_exit(self, timeout: float) -> None:
         """Arranges for this process's exit to wait until no rank needs the aggregator, and returns.
@@ -98,11 +96,18 @@ class EmbeddedAggregator:
         """Kills the aggregator if it still runs, reaps it, and removes its address file."""
         self._process.kill()
         self._process.wait(_START_SECONDS)
+        self.remove_address_file()
+        self._stop_pipe.close()
+        self._output.close()
+
+    def remove_address_file(self) -> None:
+        """Removes any address file, so that no further process finds the aggregator by it."""
         if self._address_file:
             self._address_file.unlink(missing_ok=True)
-        self._stop_pipe.close()
+        self._address_file = None  # a later block has the same path
 
     def disown(self) -> None:
-        """Lets go of the aggregator: closes the pipe to it, and will neither kill nor reap it."""
+        """Lets go of the aggregator: closes the pipes to it, and will neither kill nor reap it."""
         self._stop_pipe.close()
+        self._output.close()
         self._process.returncode = 0

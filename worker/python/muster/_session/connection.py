@@ -72,6 +72,9 @@ class Session:
         self.standing_by: weakref.WeakSet[PartialFile] = weakref.WeakSet()
         self.partial_file_lock = threading.Lock()
         self.may_end_abruptly = is_pool_worker()  # with no exit handlers
+        # The end of its own `muster.serve` block leaves it connected, and so waits for no rows.
+        is_host = credentials is not None and credentials.served_by == os.getpid()
+        self.flushes_at_finish = self.may_end_abruptly or is_host
         self._gpu_arrays_lock = threading.Lock()
         self._gpu_arrays: list[tuple[int, object]] = []  # with the bytes pushed up to their end
 

@@ -85,6 +85,14 @@ def current(given_place: Place | None = None, *, needs_own_rank: bool = False) -
         return registry.sessions[key]
 
 
+def stay_connected(address: str, host: object) -> None:
+    """Has held results of the aggregator at `address` outlast their sessions, and keep `host`."""
+    with _registry.lock:
+        for key, session in _registry.sessions.items():
+            if key.credentials and key.credentials.address == address:
+                session.worker.stay_connected(host)
+
+
 def close_sessions_of(address: str, crashed: bool) -> bool:
     """Closes this process's sessions with the aggregator at `address`, as its exit would.
 
