@@ -50,7 +50,31 @@ def torchrun_attempt() -> str | None:
     """A text that the ranks of one torchrun attempt on this host share, and no others have."""
 
 def fail_at_exit() -> None:
-    """Turns an exit status of 0 into 1, once Python has finalised."""
+    """Turns an exit status of 0 into 1, once Python has finalised. Close the workers first."""
+
+def watch_exit_code() -> None:
+    """Begins to note the code of a SystemExit that ends the interpreter."""
+
+def exit_code_is_failure() -> bool:
+    """Whether a SystemExit with a failing code is ending the interpreter."""
+
+def set_unsaved(defers_sigterm: bool, lines: bytes, /) -> None:
+    """Sets whether SIGTERM is to be put off, and the lines that name the unsaved files."""
+
+def defer_sigterm() -> bool:
+    """Handles SIGTERM, if it has its default action. Returns whether this is the first call.
+
+    After that one, a thread has to call `await_sigterm`.
+    """
+
+def await_sigterm(grace_ms: int, /) -> None:
+    """Waits until SIGTERM has been put off. The process then has `grace_ms` to live."""
+
+def stop_if_terminated() -> None:
+    """If SIGTERM has been put off, stops the calling thread until the process dies."""
+
+def obey_sigterm() -> None:
+    """Names the unsaved files and ends the process, if SIGTERM has been put off."""
 
 def report_success() -> None:
     """Tells the aggregator that this process has succeeded, which `os._exit(0)` would not."""

@@ -37,7 +37,9 @@ static PyObject *draft_file_check(struct draft_file *self, PyObject *unused)
     (void)unused;
     struct muster_error error;
     PyThreadState *thread = PyEval_SaveThread();
+    sigterm_hold();
     int status = draft_check(&self->draft, &error);
+    sigterm_release();
     PyEval_RestoreThread(thread);
     return status == 0 ? Py_NewRef(Py_None) : raise_error(&error);
 }
@@ -63,7 +65,9 @@ static PyObject *draft_file_publish(struct draft_file *self, PyObject *arguments
         return NULL;
     struct muster_error error;
     PyThreadState *thread = PyEval_SaveThread();
+    sigterm_hold();
     int status = draft_publish_file(&self->draft, *old_name ? old_name : NULL, &error);
+    sigterm_release();
     PyEval_RestoreThread(thread);
     return status == 0 ? Py_NewRef(Py_None) : raise_error(&error);
 }

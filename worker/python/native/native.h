@@ -81,9 +81,17 @@ PyObject *list_of_integers(const int64_t *numbers, size_t count);
  * false with an exception set. */
 bool add_constants(PyObject *module);
 
-/* process.c: adds the functions that act at exit or on the parent's death to the module, and
- * registers an exit handler. Returns false with an exception set. */
+/* process.c: adds the functions that act at exit or on the parent's death to the module.
+ * Returns false with an exception set. */
 bool add_process_functions(PyObject *module);
+
+/* sigterm.c: adds the functions that put off SIGTERM. Returns false with an exception set. */
+bool add_sigterm_functions(PyObject *module);
+
+/* sigterm.c: between these two, a SIGTERM that Muster handles waits up to a second, so that it
+ * leaves no hidden file behind. Call them without the GIL. */
+void sigterm_hold(void);
+void sigterm_release(void);
 
 /* worker.c */
 

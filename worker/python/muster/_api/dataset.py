@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from types import TracebackType
@@ -23,10 +24,12 @@ from muster._base.errors import (
 )
 from muster._base.messages import log, to_c_string
 from muster._convert import metric_values
+from muster._evaluator.awaiting_files import await_files
 from muster._evaluator.evaluator import Work
+from muster._evaluator.owed_files import OwedFile
 from muster._evaluator.publishing import publish_failure, publish_value
 from muster._files.partial import PartialFile
-from muster._native import DEFAULT_KEY, DatasetHandle, ResultHandle
+from muster._native import DEFAULT_KEY, DatasetHandle, ResultHandle, stop_if_terminated
 from muster._results.metric_forms import Function
 from muster._results.metric_table import call_metric
 from muster._results.promised import SAVE_METRIC, failure_note
@@ -89,13 +92,18 @@ class Dataset:
     """What `muster.open` returns. Leaving its `with` block finishes it; an error aborts it."""
 
     def __init__(
-        self, handle: DatasetHandle, session: Session, spec: DatasetSpec, partial: PartialFile
+        self,
+        handle: DatasetHandle,
+        session: Session,
+        spec: DatasetSpec,
+        partial: PartialFile,
+        file: OwedFile,
     ) -> None:
         """Wraps a handle that was just opened, and lists it in the session as unfinished."""
         self.name = spec.name
         self.step, self.generation = handle.step, handle.generation
         self._handle, self._session, self._spec = handle, session, spec
-        self._partial_file = partial
+        self._partial_file, self._file = partial, file
         self._title = f'dataset "{self.name}" (step {self.step})'
         self._id_supply = IdSupply(handle.ids, spec.key, spec.ranks)
         self._tally = Tally(spec.ranks, spec.resume)
@@ -144,6 +152,7 @@ class Dataset:
         except Error as error:
             if not (self._is_unfinished or isinstance(error, Timeout | Disconnected | NotFound)):
                 error.args = (self._partial_file.explain(error),)
+                self._file.note_raised(error)
             raise
 
     @property
@@ -323,13 +332,16 @@ class Dataset:
         """Tells the aggregator that this rank has no more rows. It waits for no other rank.
 
         A sample from `iterate` that got no row makes the dataset incomplete. It also schedules any
-        Python metrics and file that this rank is to make. A second call does nothing.
+        Python metrics and file that this rank is to make. A pool's worker that is the only rank
+        waits for the file. A second call does nothing.
         """
+        stop_if_terminated()  # too late for another file
         if self._session.unfinished.pop(self._handle, None) is None:
             if not self._lacks_samples:
                 self._handle.finish()  # does nothing, or says that it was aborted
             return
         try:
+            self._file.finish()
             with self._naming_partial_file():
                 if reason := self._account_for_samples():
                     self._lacks_samples = True
@@ -342,6 +354,8 @@ class Dataset:
             self._tally.forget()
             if self._spec.work:
                 self._session.evaluator.schedule(self._handle, self._title, self._spec.work)
+        if self._session.may_end_abruptly and self._spec.ranks == 1:
+            await_files([self._file], deadlines.exit_timeout())
 
     def _account_for_samples(self) -> str | None:
         """Checks, as this rank finishes, that each sample from its loaders got a row.
@@ -384,10 +398,9 @@ class Dataset:
         if self._session.unfinished.pop(self._handle, None) is None:
             return
         self._tally.forget()
-        if self._spec.work:
-            self._session.evaluator.report_unsaved(
-                self._spec.work, f"{self._title} was aborted: {reason}"
-            )
+        self._file.fail(f"{self._title} was aborted: {reason}")
+        if isinstance(error := cause or sys.exc_info()[1], Exception):
+            self._file.note_raised(error)
         self._handle.abort(to_c_string(reason))
         if note := self._partial_file.save():
             message = f"{self._title} was aborted; {note}"
@@ -430,6 +443,8 @@ class Dataset:
         self._check_finished()
         handle = self._wait_for_result(timeout, partial)
         result = Result(handle, self._spec.functions)
+        if result.complete and not (partial or self._file.is_own):
+            self._file.remove()
         issue_warnings(result)
         if result.complete and not partial:
             self._result = result

@@ -1,25 +1,21 @@
 """`muster.open`: checks the options, and joins the dataset."""
 
 import contextlib
-import functools
-import multiprocessing
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from muster._api.dataset import MAX_ROWS, Dataset, DatasetSpec
 from muster._base import deadlines
 from muster._base.arguments import check_integer, check_key, check_mask, check_name
 from muster._base.errors import Error, Invalid
-from muster._base.messages import warn
 from muster._evaluator.evaluator import Work
+from muster._evaluator.owed_files import OwedFile
 from muster._files import saving
 from muster._files.owners import OwnedPath
-from muster._files.partial import PartialFile
 from muster._native import CONFLICT_POLICIES, DatasetHandle
-from muster._results.metric_forms import Function, Metrics, split_metrics
-from muster._results.promised import SAVE_METRIC
-from muster._results.table import Table
+from muster._results.metric_forms import Metrics, split_metrics
+from muster._session import abrupt_ends
 from muster._session import current as current_session
 from muster._session.ranks import check_place
 
@@ -30,19 +26,11 @@ _ON_CONFLICT = {
 }
 
 
-def _add_functions(
-    work: Work, functions: dict[str, Function], save_table: Callable[..., None]
-) -> None:
-    """Puts the Python metrics in `work`, the tasks to run once a dataset is complete.
-
-    If `work.save` names a file, `save_table` is added last. Raises Invalid if that file
-    cannot be written.
-    """
-    work.functions.update(functions)
+def _prepare_to_save(work: Work) -> bool:
+    """Returns whether `work` has a file to save. Raises Invalid if that cannot be written."""
     if work.save:
-        path = saving.check_writable(work.save)
-        saving.import_writer(path)
-        work.functions[SAVE_METRIC] = functools.partial(save_table, path=path)
+        saving.import_writer(saving.check_writable(work.save))
+    return work.save is not None
 
 
 def open(
@@ -102,17 +90,16 @@ def open(
     work = Work(max(deadlines.check_timeout(metric_timeout, "metric_timeout"), 0.001))
     work.save = None if save is None else saving.check_format(save)
     owner = save.owner if isinstance(save, OwnedPath) else name
-    save_table = functools.partial(Table._save, formula_guard=formula_guard, owner=owner)
 
     session = current_session(check_place(rank, world_size), needs_own_rank=ranks != 1)
     if ranks is None:
         ranks = session.world_size
-    if work.save and multiprocessing.current_process().daemon:
-        warn("a pool may end this process before it has saved; result() waits for the file")
     ranks = check_integer(ranks, "ranks", 1, session.world_size)
+    if work.save:
+        abrupt_ends.guard()
     # Rank 0 does the work if it writes, and otherwise the first to open. Only the seal tells which.
-    if session.rank == 0 or ranks < session.world_size:
-        _add_functions(work, functions, save_table)
+    may_work = session.rank == 0 or ranks < session.world_size
+    can_save = may_work and _prepare_to_save(work)
 
     join_timeout_ms = max(deadlines.milliseconds(join_timeout), 1)
     handle = DatasetHandle.open(
@@ -130,22 +117,28 @@ def open(
     session.max_ranks = max(session.max_ranks, ranks)
     session.max_join_timeout = max(session.max_join_timeout, join_timeout)
     # The rank that had the work has gone, or was done before this one came late or ran again.
-    if handle.inherits_promises and not work.functions:
+    if handle.inherits_promises and not may_work:
         with contextlib.suppress(Error):  # it may not reach the file; the result will say so
-            _add_functions(work, functions, save_table)
-    has_work = session.rank == 0 or handle.opened_first or handle.inherits_promises
-    own_work = work if work.functions and has_work else None
-    partial = PartialFile(handle, work.save, bool(formula_guard), session.partial_file_lock)
+            can_save = _prepare_to_save(work)
+    has_work = session.rank == 0 or (may_work and handle.opened_first) or handle.inherits_promises
+    identity = name, handle.step, handle.generation
+    is_own = has_work and can_save
+    file = OwedFile(session.saver, identity, work.save, owner, bool(formula_guard), is_own)
+    work.functions, work.file = functions, file if is_own else None
+    own_work = work if has_work and work.promises else None
+    if work.save or ranks > 1:
+        file.add()
+    partial = file.partial_file(handle)
     work.partial = partial if work.save else None
     spec = DatasetSpec(name, key_names, mask or None, ranks, bool(resume), functions, own_work)
-    dataset = Dataset(handle, session, spec, partial)
+    dataset = Dataset(handle, session, spec, partial, file)
     with contextlib.ExitStack() as on_failure:
         on_failure.push(dataset)  # aborts it
         if expected_rows is not None:
             dataset.expect(expected_rows)
-        for metric_name in own_work.functions if own_work else ():
+        for metric_name in own_work.promises if own_work else ():
             handle.promise(metric_name)
-        if own_work and work.save and ranks > 1:
+        if is_own and ranks > 1:
             partial.stand_by()
             session.standing_by.add(partial)
         on_failure.pop_all()

@@ -43,14 +43,17 @@ def serve(host: str = "127.0.0.1") -> Iterator[dict[str, str]]:
         raise Invalid("this process is already in a muster.serve block; use that one")
     aggregator = EmbeddedAggregator(host, address_file=address_file(pid))
     variables = {"MUSTER_ADDRESS": aggregator.address, "MUSTER_TOKEN": aggregator.token}
-    failed = True
+    failure = None
     try:
         with _environment_with({**variables, SERVED_BY: str(pid), "MUSTER_LAUNCH": ""}):
             yield variables
-        failed = False
+    except BaseException as error:
+        failure = error
+        raise
     finally:
         if os.getpid() == pid:  # a forked child may leave the block too
-            _stop(aggregator, failed)
+            _stop(aggregator, failure)
+        del failure  # which refers to this frame
 
 
 @contextlib.contextmanager
@@ -66,17 +69,17 @@ def _environment_with(variables: dict[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
-def _stop(aggregator: EmbeddedAggregator, failed: bool) -> None:
-    """Closes this process's connections to the aggregator, and stops it: at once if `failed`.
+def _stop(aggregator: EmbeddedAggregator, failure: BaseException | None) -> None:
+    """Closes this process's connections to the aggregator, and stops it once the files are saved.
 
-    Otherwise it first waits for metrics and files that are being made, and raises Error if this
-    process's rows or files were lost.
+    Unless a `failure` has ended the block, it also waits for metrics, and raises Error if this
+    process's rows, or any files, were lost.
     """
     host = _Host(aggregator)
     stay_connected(aggregator.address, host)
     try:
-        nothing_lost = close_sessions_of(aggregator.address, crashed=failed)
-        if failed:
+        nothing_lost = close_sessions_of(aggregator.address, aggregator.token, failure)
+        if failure:
             return
         aggregator.wait_until_scored(deadlines.exit_timeout())
     finally:

@@ -2,21 +2,22 @@
 
 import contextlib
 import threading
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from muster._base import deadlines
 from muster._base.errors import Error, Superseded, Timeout
 from muster._base.messages import log
-from muster._convert import metric_values
+from muster._evaluator.awaiting_files import lacks_ranks
 from muster._evaluator.child import Task
+from muster._evaluator.owed_files import OwedFile
 from muster._evaluator.process import MAX_FAILURE_CHARACTERS
-from muster._evaluator.publishing import publish_failure, publish_value
+from muster._evaluator.publishing import publish_failure
 from muster._evaluator.snapshot import Snapshot
 from muster._files.partial import PartialFile
 from muster._native import MAX_DURATION_MS, DatasetHandle, ResultHandle
 from muster._results.metric_forms import Function
-from muster._results.metric_table import call_metric
 from muster._results.promised import SAVE_METRIC, failure_note
 
 # `finish` waits while this many datasets are sealed and have yet to be scored, since each one's
@@ -24,6 +25,8 @@ from muster._results.promised import SAVE_METRIC, failure_note
 # 512 waits. The first is lower because that wait depends on no other rank.
 _MAX_SEALED = 32
 _MAX_PENDING = 224
+
+_POLL_SECONDS = 0.1
 
 
 @dataclass
@@ -34,15 +37,12 @@ class Work:
     save: Path | None = None
     functions: dict[str, Function] = field(default_factory=dict)  # by the metric's name
     partial: PartialFile | None = None  # set with `save`, once the dataset is open
+    file: OwedFile | None = None  # set with `partial`, if this rank may be the one to write it
 
-
-def _save(result: ResultHandle, save: Function) -> str | None:
-    """Saves a dataset's file, which needs no fork. Returns None, or why it failed."""
-    try:
-        publish_value(result, SAVE_METRIC, metric_values.dumps(call_metric(save, result)))
-    except Exception as error:
-        return str(error) if isinstance(error, Error) else repr(error)
-    return None
+    @property
+    def promises(self) -> list[str]:
+        """The names of the metrics that the aggregator is to expect from this rank."""
+        return [*self.functions, *([SAVE_METRIC] if self.file else [])]
 
 
 class Evaluator:
@@ -54,11 +54,10 @@ class Evaluator:
         self._rank = rank
         self._snapshots: set[Snapshot] = set()
         self._metric_lock = threading.Lock()  # one metric runs at a time
-        self._threads: list[tuple[threading.Thread, Work]] = []  # one for each dataset
+        self._threads: list[threading.Thread] = []  # one for each dataset
         self._pending: dict[DatasetHandle, bool] = {}  # whether each is sealed
         self._progress = threading.Condition()
         self._stopped = False
-        self.unsaved: dict[Path, str] = {}  # why each file that was asked for is not there
 
     def schedule(self, dataset: DatasetHandle, title: str, work: Work) -> None:
         """Forks this process, to run a dataset's Python metrics and save once it is complete.
@@ -68,7 +67,7 @@ class Evaluator:
         """
         snapshot: Snapshot | str = "it is no Python metric"
         try:
-            if work.functions.keys() - {SAVE_METRIC}:
+            if work.functions:
                 snapshot = Snapshot(work.functions)
                 self._snapshots.add(snapshot)
         except Exception as error:  # readers wait for these metrics, whatever went wrong
@@ -78,14 +77,14 @@ class Evaluator:
             )
         with self._progress:
             self._pending[dataset] = False
-        self._threads = [(thread, old) for thread, old in self._threads if thread.is_alive()]
-        same_file = [thread for thread, old in self._threads if work.save and old.save == work.save]
-        arguments = dataset, work, snapshot, same_file
         thread = threading.Thread(
-            target=self._run_when_sealed, args=arguments, name=title, daemon=True
+            target=self._run_when_sealed, args=(dataset, work, snapshot), name=title, daemon=True
         )
-        thread.start()
-        self._threads.append((thread, work))
+        try:
+            thread.start()
+        except RuntimeError:  # Python 3.12 starts no thread at exit
+            thread.run()
+        self._threads = [each for each in (*self._threads, thread) if each.is_alive()]
         self._wait_for_room()
 
     def _wait_for_room(self) -> None:
@@ -101,35 +100,39 @@ class Evaluator:
                     return
                 log(f"still waiting for {len(self._pending)} earlier passes to be scored and saved")
 
-    def report_unsaved(self, work: Work, reason: object) -> None:
-        """Prints why the file `work.save` was not saved, and records that, so that the exit fails.
+    def wait_unless_replaceable(self, timeout: float) -> bool:
+        """Waits until nothing is pending, or else only files that a rank yet to open can take over.
 
-        It does nothing if no file was asked for, or the evaluator has been stopped.
+        Returns whether it is the latter. A pool may need this process to end before that rank runs.
         """
-        if work.save and not self._stopped:
-            self.unsaved[work.save] = f"did not save {str(work.save)!r}: {reason}"
-            log(self.unsaved[work.save])
+        deadline = time.monotonic() + timeout
+        while not self._snapshots and time.monotonic() < deadline:
+            with self._progress:
+                if self._progress.wait_for(lambda: not self._pending, _POLL_SECONDS):
+                    break
+                pending = list(self._pending)
+            if all(map(lacks_ranks, pending)):
+                return True
+        return False
 
     def drain(self, timeout: float) -> None:
         """Waits for each dataset's metrics and file.
 
-        It prints what it is waiting for, and raises Timeout if a dataset takes over `timeout`
-        seconds.
+        It prints what it is waiting for, and stops and raises Timeout if a dataset takes over
+        `timeout` seconds.
         """
-        for thread, _ in self._threads:
+        for thread in [] if self._stopped else self._threads:
             for interval in deadlines.report_intervals(timeout):
                 thread.join(interval)
                 if not thread.is_alive():
                     break
                 if not interval:
+                    self.stop()
                     raise Timeout(f"gave up on {thread.name}; raise MUSTER_EXIT_TIMEOUT")
                 log(f"waiting to exit until {thread.name} is sealed, scored and saved")
 
     def stop(self) -> None:
-        """Kills the snapshots for good, and reports the files that they had yet to save."""
-        for thread, work in self._threads:
-            if thread.is_alive():
-                self.report_unsaved(work, "the process is ending before it could")
+        """Kills the snapshots for good. Files that are not yet saved stay on the process's list."""
         self._stopped = True
         for snapshot in list(self._snapshots):
             snapshot.kill()
@@ -140,38 +143,37 @@ class Evaluator:
             snapshot.disown()
 
     def _run_when_sealed(
-        self,
-        dataset: DatasetHandle,
-        work: Work,
-        snapshot: Snapshot | str,
-        earlier_saves: list[threading.Thread],
+        self, dataset: DatasetHandle, work: Work, snapshot: Snapshot | str
     ) -> None:
-        """Waits until the dataset is complete, and runs the Python metrics assigned to this rank.
+        """Waits until the dataset is complete, and does the work that is assigned to this rank.
 
-        Saving the dataset's file is one of them, and first waits for `earlier_saves`, the threads
-        that write the same file. On an error it reports the file as unsaved, and tells the
-        aggregator that the metrics failed. `snapshot` is where they run, or why there is none.
+        The file comes first, since a metric may take longer than the process has. On an error it
+        notes the file as unsaved, and tells the aggregator that the metrics failed. `snapshot` is
+        where they run, or why there is none.
         """
         result = None
         try:
             result = dataset.wait(MAX_DURATION_MS, unpublished=True)
-            with self._progress:
-                self._pending[dataset] = True
             summary = result.summary()
             owners = {metric["name"]: metric["promised_by"] for metric in summary["metrics"]}
             identity = summary["name"], summary["step"], summary["generation"]
+            with self._progress:
+                self._pending[dataset] = True
+            if work.file and work.partial and owners.get(SAVE_METRIC) == self._rank:
+                self._wait_for_turn(work.file)
+                work.file.write(result, work.partial)
+                if summary["warning"]:
+                    log(summary["warning"])
+            elif work.file:
+                work.file.leave_to_other_rank()
             for name in (name for name in work.functions if owners.get(name) == self._rank):
-                # An older pass must not overwrite this one's file.
-                for thread in earlier_saves if name == SAVE_METRIC else []:
-                    thread.join(deadlines.exit_timeout())
-                self._run_metric(result, identity, name, work, snapshot)
-            if work.save and summary["warning"] and owners.get(SAVE_METRIC) == self._rank:
-                log(summary["warning"])
+                task = Task(*self._credentials, identity, name, work.metric_timeout)
+                self._run_metric(result, task, snapshot)
         except Exception as error:  # readers wait for these metrics, whatever went wrong
-            if work.partial and not self._stopped:
-                self.report_unsaved(work, work.partial.explain(error))
+            if work.file and work.partial and work.file.is_pending and not self._stopped:
+                work.file.fail(work.partial.explain(error))
             if result and not isinstance(error, Superseded):
-                for name in work.functions:
+                for name in work.promises:
                     with contextlib.suppress(Error):
                         publish_failure(result, name, failure_note(name, error))
         finally:
@@ -182,33 +184,19 @@ class Evaluator:
                 del self._pending[dataset]
                 self._progress.notify_all()
 
-    def _run_metric(
-        self,
-        result: ResultHandle,
-        identity: tuple[str, int, int],
-        name: str,
-        work: Work,
-        snapshot: Snapshot | str,
-    ) -> None:
-        """Has the snapshot compute the metric `name`, or saves the dataset's file.
+    def _wait_for_turn(self, file: OwedFile) -> None:
+        """Waits until the earlier files that `file` is to move aside have been written."""
+        deadline = time.monotonic() + deadlines.exit_timeout()
+        while file.follows_pending_file() and time.monotonic() < deadline:
+            with self._progress:  # which another session's files do not notify
+                self._progress.wait(_POLL_SECONDS)
 
-        The metric's process sends the value to the aggregator; this sends any failure, and records
-        a file that was not saved. `identity` is the dataset's name, step and generation.
-        """
-        task = Task(*self._credentials, identity, name, work.metric_timeout)
+    def _run_metric(self, result: ResultHandle, task: Task, snapshot: Snapshot | str) -> None:
+        """Has the snapshot compute a metric. Its process sends the value, and this any failure."""
         with self._metric_lock:
             if self._stopped:
                 return
-            if name == SAVE_METRIC:
-                failure = _save(result, work.functions[name])
-            else:
-                failure = snapshot if isinstance(snapshot, str) else snapshot.run(task)
-        if name == SAVE_METRIC and work.save and work.partial:
-            self.unsaved.pop(work.save, None)
-            if failure is None:
-                work.partial.remove()
-            else:
-                failure = work.partial.explain(failure)
-                self.report_unsaved(work, failure)
+            failure = snapshot if isinstance(snapshot, str) else snapshot.run(task)
         if failure is not None:
+            name = task.metric_name
             publish_failure(result, name, failure_note(name, failure[-MAX_FAILURE_CHARACTERS:]))

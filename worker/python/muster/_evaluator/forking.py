@@ -11,6 +11,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -101,6 +102,7 @@ def separate_from_rank() -> None:
     """In a fork: stops using the rank's output buffers and helper processes."""
     gc.freeze()  # a collection would copy the rank's pages, and finalize its garbage again
     reopen_output()  # another thread may hold the streams' locks
+    vars(threading)["_SHUTTING_DOWN"] = False  # the rank may have forked in an exit handler
     vars(multiprocessing.current_process())["_config"]["daemon"] = False  # so it may have children
     vars(multiprocessing.forkserver)["_forkserver"].__init__()
     for name in ("joblib.externals.loky.reusable_executor", "loky.reusable_executor"):

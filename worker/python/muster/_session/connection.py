@@ -8,13 +8,15 @@ import weakref
 from typing import NamedTuple
 
 from muster._base.errors import Disconnected, Error, Invalid
+from muster._evaluator import owed_files
 from muster._evaluator.evaluator import Evaluator
+from muster._evaluator.owed_files import Saver
 from muster._files.partial import PartialFile
 from muster._native import DatasetHandle, WorkerHandle, launcher_identifies_launch
 from muster._session.aggregator import EmbeddedAggregator
 from muster._session.ranks import Place, is_pool_worker
 from muster._session.rendezvous import Rendezvous, group_store_has_gone, has_torchrun_store
-from muster._session.served import Credentials, find_launch_name
+from muster._session.served import Credentials, find_launch_name, notes_folder
 
 # For closing after a failure: long enough to tell the other ranks, and no more.
 QUICK_CLOSE_MS = 1000
@@ -70,13 +72,23 @@ class Session:
         self.evaluator = Evaluator(self.login.address, self.login.token, self.rank)
         self.unfinished: dict[DatasetHandle, tuple[str, PartialFile]] = {}  # the str is a title
         self.standing_by: weakref.WeakSet[PartialFile] = weakref.WeakSet()
-        self.partial_file_lock = threading.Lock()
         self.may_end_abruptly = is_pool_worker()  # with no exit handlers
         # The end of its own `muster.serve` block leaves it connected, and so waits for no rows.
         is_host = credentials is not None and credentials.served_by == os.getpid()
         self.flushes_at_finish = self.may_end_abruptly or is_host
+        self.saver = self._make_saver(credentials)
         self._gpu_arrays_lock = threading.Lock()
         self._gpu_arrays: list[tuple[int, object]] = []  # with the bytes pushed up to their end
+
+    def _make_saver(self, credentials: Credentials | None) -> Saver:
+        """What this session's files share. A child of `muster.serve` or a pool tells its parent."""
+        saver = Saver(self.worker, self.rank)
+        if credentials and credentials.served_by not in (None, os.getpid()):
+            saver.notes = notes_folder(credentials.token)
+            saver.leaves_to_parent = self.may_end_abruptly
+        elif self.may_end_abruptly and (parent := multiprocessing.parent_process()):
+            saver.notes = notes_folder(parent_pid=parent.pid or 0)
+        return saver
 
     def _connect(self, login: Login) -> None:
         """Logs in to an aggregator, and sets `worker` and `login`."""
@@ -178,6 +190,7 @@ class Session:
     def discard(self) -> None:
         """Frees a session whose aggregator has stopped, with no wait and no error."""
         self.evaluator.stop()
+        owed_files.forget([self.saver])
         with contextlib.suppress(Error):
             self.worker.close(0)
 

@@ -7,130 +7,107 @@ import multiprocessing.util
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 
 from muster._base import deadlines
 from muster._base.errors import Error
-from muster._base.messages import flush_output, log
-from muster._native import DEFAULT_TIMEOUT, fail_at_exit, report_success
+from muster._base.messages import flush_output
+from muster._evaluator import owed_files
+from muster._native import exit_code_is_failure, fail_at_exit, report_success, watch_exit_code
 from muster._session.call_stack import find_main_thread_frame
-from muster._session.connection import QUICK_CLOSE_MS, Session
+from muster._session.closing import Closing
+from muster._session.connection import Session
+from muster._session.served import notes_folder
 
 
-def close_at_exit(take_sessions: Callable[[], list[Session]]) -> None:
-    """Registers an exit handler, which calls `take_sessions` and closes those that it returns."""
-    if multiprocessing.parent_process() is None:
-        atexit.register(_close_all, take_sessions, os.getpid(), None)
-        return
-    # A forked child of multiprocessing runs no atexit handlers. The lowest priority runs last.
-    bootstrap = find_main_thread_frame("multiprocessing.process", "_bootstrap")
-    arguments = take_sessions, os.getpid(), bootstrap
-    multiprocessing.util.Finalize(None, _close_all, arguments, exitpriority=-sys.maxsize)
+class _AfterExitHandlers:
+    """Calls a function after all of atexit's handlers, whenever they were registered.
 
-
-def _has_crashed(bootstrap: FrameType | None) -> bool:
-    """Whether an exception, or a SystemExit with a failing code, is ending the process.
-
-    `bootstrap` is the frame in which a child of multiprocessing notes its exit code.
+    atexit frees its arguments after the last handler, also those of one registered too late to run.
     """
-    if bootstrap and bootstrap.f_locals.get("exitcode"):
-        return True
-    error = sys.exc_info()[1]
-    if isinstance(error, SystemExit):
-        return bool(error.code)
-    return error is not None or (hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        """Registers `function`."""
+        self._function = function
+        atexit.register(id, self)
+
+    def __del__(self) -> None:
+        """Calls the function."""
+        self._function()
 
 
-def _close_all(
-    take_sessions: Callable[[], list[Session]], owner_pid: int, bootstrap: FrameType | None
-) -> None:
-    """The exit handler: closes every session, and makes the exit status 1 if any of that fails.
+class ProcessExit:
+    """What one process does at its exit. It does nothing in a fork."""
 
-    Unless the process has crashed, it first joins the other non-daemon threads. It does nothing in
-    a fork of `owner_pid`.
-    """
-    if os.getpid() != owner_pid:
-        return
-    crashed = _has_crashed(bootstrap)
-    # Before Python 3.12, a child of multiprocessing has not yet joined its threads.
-    for thread in [] if crashed else threading.enumerate():
-        if not thread.daemon and thread is not threading.current_thread():
-            thread.join(deadlines.exit_timeout())
-    succeeded = [close_session(session, crashed) for session in take_sessions()]
-    if not crashed and not all(succeeded):
-        _exit_with_failure()
-    elif not crashed and bootstrap:  # a forked child leaves by os._exit, with no C exit handlers
-        report_success()
+    def __init__(self, sessions: Callable[[bool], list[Session]]) -> None:
+        """`sessions(take)` returns the open sessions, and with `take` gives them up for closing."""
+        self._sessions = sessions
+        self._pid = os.getpid()
+        self._closing = Closing()
+        self._bootstrap: FrameType | None = None  # where multiprocessing notes a child's exit code
+        self._is_registered = False
 
+    def check_pools(self) -> None:
+        """Has the exit fail if a worker of this process's pools has lost a file."""
+        _AfterExitHandlers(self._close)
 
-def _exit_with_failure() -> None:
-    """Makes the exit status 1: after the other handlers or, in a child of multiprocessing, now."""
-    if multiprocessing.parent_process() is None:
-        fail_at_exit()
-        return
-    flush_output()
-    os._exit(1)
+    def register(self) -> None:
+        """Has the exit wait for the sessions' work, and close them after the program's handlers."""
+        if self._is_registered:
+            return
+        self._is_registered = True
+        watch_exit_code()
+        self._bootstrap = find_main_thread_frame("multiprocessing.process", "_bootstrap")
+        if self._bootstrap and not find_main_thread_frame("multiprocessing.spawn", "spawn_main"):
+            # A forked child runs no atexit handlers. The lowest priority runs last.
+            multiprocessing.util.Finalize(None, self._close_child, exitpriority=-sys.maxsize)
+        atexit.register(self._await_work)
+        _AfterExitHandlers(self._close)
 
+    def _note_failure(self) -> None:
+        """Finds out whether an exception, or a failing exit code, is ending the process."""
+        error = sys.exc_info()[1]
+        if isinstance(error, SystemExit) and not error.code:
+            error = None
+        if not hasattr(sys, "ps1"):
+            error = error or getattr(sys, "last_value", None)
+        if self._bootstrap and self._bootstrap.f_locals.get("exitcode"):
+            error = error or Error("its target has failed")
+        if error or exit_code_is_failure():
+            self._closing.note_failure(error)
 
-def save_partial_files(session: Session) -> None:
-    """Has the rows of unfinished datasets written to their partial files, and prints where.
+    def _await_work(self) -> None:
+        """An exit handler, so that handlers which the program registered earlier find the files."""
+        if os.getpid() == self._pid:
+            self._note_failure()
+            sessions = self._sessions(False)
+            if not any(session.unfinished for session in sessions):  # others may wait for those
+                self._closing.await_work(sessions)
 
-    It also brings up to date the files of failed datasets to which other ranks have added rows.
-    """
-    for title, partial in list(session.unfinished.values()):
-        if note := partial.save():
-            log(f"{title} ended unfinished; {note}")
-    for partial in list(session.standing_by):
-        if (earlier := partial.note) is not None and partial.save() != earlier:
-            log(f"more rows came after a pass had failed; {partial.note}")
+    def _close_child(self) -> None:
+        """As `_close`, in a child that before Python 3.12 has not yet joined its threads."""
+        self._note_failure()
+        for thread in [] if self._closing.has_crashed else threading.enumerate():
+            if not thread.daemon and thread is not threading.current_thread():
+                thread.join(deadlines.exit_timeout())
+        self._close()
 
-
-def close_session(session: Session, crashed: bool) -> bool:
-    """Closes a session, printing any errors. Returns whether no rows or files were lost.
-
-    It aborts unfinished datasets, stops the evaluator, disconnects, and stops an aggregator that
-    this rank hosts. Unless `crashed`, each step first waits for all that needs this process. Any
-    error also makes it return False.
-    """
-    succeeded = True
-
-    @contextlib.contextmanager
-    def logging_errors() -> Iterator[None]:
-        """Catches and prints an Error or Ctrl-C in the block, and marks the close as failed.
-
-        After Ctrl-C, the later steps of closing do not wait.
-        """
-        nonlocal crashed, succeeded
-        try:
-            yield
-        except (Error, KeyboardInterrupt) as error:
-            crashed |= isinstance(error, KeyboardInterrupt)
-            succeeded = False
-            log(str(error) or "interrupted")
-
-    for dataset, (title, _) in list(session.unfinished.items()):
-        with contextlib.suppress(Error):
-            dataset.abort(b"its process exited without finishing")
-        if not crashed:
-            succeeded = False
-            log(f"{title} was never finished, so it is incomplete; use `with`, or finish()")
-    with logging_errors():
-        if not crashed:
-            session.evaluator.drain(deadlines.exit_timeout())
-    with logging_errors():
-        save_partial_files(session)
-    session.evaluator.stop()
-    with logging_errors():
-        session.worker.close(QUICK_CLOSE_MS if crashed else DEFAULT_TIMEOUT)
-    with logging_errors():
-        if session.rendezvous and not session.hosted and not crashed:
-            session.rendezvous.wait_for_arrivals(session.max_join_timeout)
-    with logging_errors():
-        if session.hosted and crashed:
-            session.hosted.close()
-        elif session.hosted and multiprocessing.parent_process() is None:
-            session.hosted.stop_when_idle_at_exit(deadlines.exit_timeout())
-        elif session.hosted:
-            session.hosted.stop_when_idle(deadlines.exit_timeout())
-    return succeeded and not session.evaluator.unsaved
+    def _close(self) -> None:
+        """Closes every session, and makes the exit status 1 if anything was lost."""
+        if os.getpid() != self._pid:
+            return
+        self._is_registered = False
+        self._note_failure()
+        closing = self._closing
+        closing.close(self._sessions(True))
+        with contextlib.suppress(FileNotFoundError):  # there is no temporary directory
+            owed_files.adopt(notes_folder(parent_pid=self._pid), owed_files.Saver(None))
+        succeeded = owed_files.report(with_raised=closing.is_failing) and not closing.has_errors
+        if not succeeded and not self._bootstrap:
+            fail_at_exit()
+        elif not succeeded and not closing.has_crashed:
+            flush_output()
+            os._exit(1)
+        elif self._bootstrap and not closing.is_failing:  # os._exit runs no C exit handlers
+            report_success()

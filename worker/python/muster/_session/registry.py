@@ -5,11 +5,15 @@ import threading
 from typing import NamedTuple
 
 from muster._base.optional import refuse_if_old
-from muster._native import reserve_standard_descriptors
-from muster._session.connection import Login, Session
-from muster._session.exit import close_at_exit, close_session
+from muster._evaluator import owed_files
+from muster._evaluator.awaiting_files import SIGNAL_PATIENCE_SECONDS, await_files
+from muster._native import WorkerHandle, reserve_standard_descriptors
+from muster._session import abrupt_ends
+from muster._session.closing import Closing
+from muster._session.connection import QUICK_CLOSE_MS, Login, Session
+from muster._session.exit import ProcessExit
 from muster._session.ranks import Place, RankFinder
-from muster._session.served import Credentials, find_credentials, has_ended
+from muster._session.served import Credentials, find_credentials, has_ended, notes_folder
 
 _SETTINGS = ("MUSTER_TOKEN_FILE", "MUSTER_LAUNCH", "MUSTER_TRANSPORT")
 
@@ -32,6 +36,7 @@ class _Registry:
         self.sessions: dict[_Key, Session] = {}
         self.ranks = ranks
         self.inherited = inherited
+        self.exit = ProcessExit(self.open_sessions)
 
     def discard_orphaned(self) -> None:
         """Drops the sessions of the parent's `muster.serve` blocks that have ended."""
@@ -39,17 +44,20 @@ class _Registry:
             if key.credentials and has_ended(key.credentials):
                 self.sessions.pop(key).discard()
 
-    def take_sessions(self) -> list[Session]:
-        """Empties the registry, and returns its sessions for the caller to close.
+    def open_sessions(self, take: bool) -> list[Session]:
+        """Returns the sessions. With `take` it empties the registry, and the caller closes them.
 
         Those of a parent's `muster.serve` block that has ended are discarded instead.
         """
         self.discard_orphaned()
-        sessions, self.sessions = self.sessions, {}
-        return list(sessions.values())
+        sessions = list(self.sessions.values())
+        if take:
+            self.sessions = {}
+        return sessions
 
 
 _registry = _Registry(RankFinder(), {})
+_registry.exit.check_pools()
 
 # Kept alive, because a torch store that is freed in a child shuts down its parent's server.
 _parents: list[_Registry] = []
@@ -76,8 +84,7 @@ def current(given_place: Place | None = None, *, needs_own_rank: bool = False) -
             registry.sessions[key._replace(replaced=session)] = registry.sessions.pop(key)
         if key not in registry.sessions:
             registry.discard_orphaned()
-            if not registry.sessions:
-                close_at_exit(registry.take_sessions)
+            registry.exit.register()
             parents_login, own_group = registry.inherited.get(key), registry.ranks.has_own_group
             registry.sessions[key] = Session(
                 place, key.credentials, parents_login, own_group, needs_own_rank
@@ -93,16 +100,34 @@ def stay_connected(address: str, host: object) -> None:
                 session.worker.stay_connected(host)
 
 
-def close_sessions_of(address: str, crashed: bool) -> bool:
-    """Closes this process's sessions with the aggregator at `address`, as its exit would.
+def close_sessions_of(address: str, token: str, error: BaseException | None) -> bool:
+    """Ends a `muster.serve` block: closes its sessions, and saves what its children have not.
 
-    Returns whether no rows or files were lost.
+    Returns whether no rows or files were lost, and prints those that were. If an `error` is ending
+    the block, lost files are left for the exit to report, since the program may try again.
     """
     with _registry.lock:
         keys = [k for k in _registry.sessions if k.credentials and k.credentials.address == address]
         sessions = [_registry.sessions.pop(key) for key in keys]
-    succeeded = [close_session(session, crashed) for session in sessions]
-    return all(succeeded)
+        _registry.exit.register()
+    closing = Closing()
+    if error and not (isinstance(error, SystemExit) and not error.code):
+        closing.note_failure(error)
+    closing.close(sessions)
+    children = owed_files.Saver(None)
+    owed_files.adopt(notes_folder(token), children)
+    with closing.logging_errors():
+        if files := [file for file in owed_files.listed([children]) if file.is_pending]:
+            abrupt_ends.guard()
+            main_thread = threading.main_thread().ident or 0
+            children.worker = WorkerHandle(main_thread, address, token, reader=True)
+            try:
+                await_files(files, SIGNAL_PATIENCE_SECONDS)
+            finally:
+                children.worker.close(QUICK_CLOSE_MS)
+    owed_files.end([children])
+    savers = [children, *(session.saver for session in sessions)]
+    return not error and owed_files.report(savers) and not closing.has_errors
 
 
 def _reset_after_fork() -> None:

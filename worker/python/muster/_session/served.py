@@ -32,6 +32,16 @@ def address_file(pid: int) -> Path:
     return Path(tempfile.gettempdir(), f"muster-serve-{name[:32]}")
 
 
+def notes_folder(token: str | None = None, parent_pid: int = 0) -> Path:
+    """The folder in which child processes tell their parent of the files that they have not saved.
+
+    It is that of the `muster.serve` block with this token, or else that of the parent's pools.
+    """
+    secret = token.encode() if token else multiprocessing.current_process().authkey
+    name = hmac.new(secret, b"unsaved %d" % parent_pid, "sha256").hexdigest()
+    return Path(tempfile.gettempdir(), f"muster-unsaved-{name[:32]}")
+
+
 def _read_parents_file() -> Credentials | None:
     """The credentials of the `muster.serve` block that the parent process is in now, or None."""
     if parent := multiprocessing.parent_process():

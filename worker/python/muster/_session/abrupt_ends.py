@@ -1,0 +1,87 @@
+"""Gets the `save=` files written when a process ends with no exit handlers.
+
+That is by SIGTERM, `os._exit` or `os.exec*`. Only a process that has used `save=` is affected.
+"""
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from muster._evaluator import owed_files
+from muster._evaluator.awaiting_files import (
+    SIGNAL_PATIENCE_SECONDS,
+    await_files,
+    failure_patience,
+)
+from muster._native import await_sigterm, defer_sigterm, obey_sigterm
+
+# torchrun, Slurm and Kubernetes send SIGKILL after 30 s.
+_SIGTERM_GRACE_MS = 25_000
+
+
+def guard() -> None:
+    """Arranges all that. Call it for each pass, since a program may have reset SIGTERM's action."""
+    _wrap_functions()
+    if defer_sigterm():
+        with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread at exit
+            threading.Thread(target=_on_sigterm, name="muster SIGTERM", daemon=True).start()
+
+
+def _on_sigterm() -> None:
+    """A thread that waits for SIGTERM, then for the files, and then lets the signal act.
+
+    The program runs on until its next `finish`. Stopping it at any point could stop it with a lock.
+    """
+    await_sigterm(_SIGTERM_GRACE_MS)
+    try:
+        await_files(owed_files.listed(), SIGNAL_PATIENCE_SECONDS)
+    finally:
+        obey_sigterm()
+
+
+def _save_and_report() -> bool:
+    """Waits for the files, and prints those that are lost. Returns whether there are none."""
+    try:
+        await_files(owed_files.listed(), failure_patience())
+    finally:
+        obey_sigterm()
+    return owed_files.report()
+
+
+@functools.cache
+def _wrap_functions() -> None:
+    """Once: wraps the functions that end a process, and those that print an uncaught exception."""
+    plain_exit = os._exit
+
+    @functools.wraps(plain_exit)
+    def exit_after_saving(status: int) -> NoReturn:
+        """As os._exit, with a status of 1 in place of 0 if a file is lost."""
+        is_saved = False
+        try:
+            is_saved = _save_and_report()
+        finally:
+            plain_exit(status if status or is_saved else 1)
+
+    vars(os)["_exit"] = exit_after_saving
+    for name in ("execv", "execve"):  # which the other os.exec functions call
+        _call_first(os, name, lambda *_, **__: _save_and_report())
+    # An exception that ends a thread or an exit handler leaves the exit status at 0.
+    for module, name in ((threading, "excepthook"), (sys, "unraisablehook")):
+        _call_first(module, name, lambda uncaught: owed_files.note_uncaught(uncaught.exc_value))
+
+
+def _call_first(module: object, name: str, first: Callable[..., object]) -> None:
+    """Replaces a module's function with one that first calls `first` with the same arguments."""
+    original = getattr(module, name)
+
+    @functools.wraps(original)
+    def wrapper(*arguments: Any, **named: Any) -> Any:
+        """Calls both functions, and returns the original's value."""
+        first(*arguments, **named)
+        return original(*arguments, **named)
+
+    setattr(module, name, wrapper)
