@@ -66,6 +66,8 @@ struct disk {
     struct pool *cleanup_pool; /* removes and unmaps files, in the order in which it is asked */
     struct pool *sync_pool;    /* syncs files, and writes the spill file */
 
+    /* A write that fails may be the only report that earlier ones were lost, as on NFS. */
+    bool writes_report_losses;
     struct write_back write_back;
 };
 

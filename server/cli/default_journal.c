@@ -152,6 +152,9 @@ static int prepare_directory(const char *path, struct muster_error *error)
     struct muster_error unsynced;
     if (directories_make(path, &unsynced) != 0)
         log_event(LOG_WARNING, "%s", unsynced.message);
+    if (directory_is_memory(path))
+        return FAIL(error, MUSTER_E_SYSTEM,
+                    "cannot keep a journal in %s, which is in memory (tmpfs); " CURE, path);
     if (access(path, W_OK | X_OK) == 0)
         return 0;
     return FAIL(error, MUSTER_E_SYSTEM,

@@ -99,10 +99,7 @@ static int configure_disk(const struct storage_flags *storage, struct service_co
         return FAIL(error, MUSTER_E_INVALID, "with --data-dir no job expires; give --retain");
     if (storage->spill_dir && access(storage->spill_dir, W_OK | X_OK) != 0)
         return FAIL_ERRNO(error, "cannot use %s as --spill-dir", storage->spill_dir);
-    /* Not /tmp, which is often memory. */
-    const char *temporary = getenv("TMPDIR");
-    temporary = temporary && *temporary ? temporary : "/var/tmp";
-    config->spill_dir = storage->spill_dir ? storage->spill_dir : temporary;
+    config->spill_dir = storage->spill_dir;
     config->data_dir = storage->data_dir;
     return configure_sync(storage->fsync, config, error);
 }

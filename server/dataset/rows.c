@@ -233,9 +233,12 @@ void push_cancel_reservation(struct inbound_push *push)
         return;
     struct dataset *dataset = push->dataset;
     lock_acquire(&dataset->rows.lock);
-    space_release(&push->store->space, &push->reservation, false);
+    struct space *space = &push->store->space;
+    if (!push->reservation.writable) /* a lost write may be why it was refused */
+        write_back_note(space->disk, &space->file, AFTER_ALL_ROWS);
+    space_release(space, &push->reservation, false);
     if (!dataset->members.open)
-        space_close_idle_file(&push->store->space);
+        space_close_idle_file(space);
     lock_release(&dataset->rows.lock);
     dataset->job->bytes -= push->size;
     store_unreference(push->store);

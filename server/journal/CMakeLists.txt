@@ -1,2 +1,3 @@
 muster_layer(USES server/base
-  SOURCES format.c format_1.c journal.c optional_record.c record.c sync.c write_back.c)
+  SOURCES file_name.c format.c format_1.c journal.c optional_record.c record.c sync.c
+          write_back.c)

@@ -1,7 +1,5 @@
 #include "server/journal/journal.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,11 +9,6 @@
 
 /* Past this many, a descriptor is closed under the lock, so that they cannot run out. */
 enum { MAX_QUEUED_CLOSES = 64 };
-
-static const char *const suffixes[FILE_KINDS] = {
-    [FILE_ROWS] = "rows",     [FILE_DATASET] = "dataset", [FILE_LABEL] = "label",
-    [FILE_LAUNCH] = "launch", [FILE_SESSION] = "session",
-};
 
 void journal_init(struct journal *journal, struct disk *disk, enum sync_mode mode)
 {
@@ -31,31 +24,13 @@ void journal_free(struct journal *journal)
     pthread_mutex_destroy(&journal->mutex);
 }
 
-const char *journal_name(struct file_id id, char out[static FILE_NAME_BYTES])
-{
-    snprintf(out, FILE_NAME_BYTES, "%012" PRIu64 ".%s", id.number, suffixes[id.kind]);
-    return out;
-}
-
-/* Gives the number and kind of a journal file from its name. Returns false unless the name is
- * exactly one that journal_name gives. */
-static bool parse_file_name(const char *name, struct file_id *id)
-{
-    char canonical[FILE_NAME_BYTES];
-    id->number = strtoull(name, NULL, 10);
-    for (id->kind = 0; id->kind < FILE_KINDS; id->kind++)
-        if (strcmp(name, journal_name(*id, canonical)) == 0)
-            return true;
-    return false;
-}
-
 int journal_list(struct journal *journal, struct buffer *ids, struct muster_error *error)
 {
     struct buffer names = {0};
     int status = journal->disk->list(journal->disk, &names, error);
     for (size_t at = 0; status == 0 && at < names.size; at += strlen((char *)names.data + at) + 1) {
         struct file_id id;
-        if (!parse_file_name((char *)names.data + at, &id))
+        if (!journal_parse_name((char *)names.data + at, &id))
             continue;
         buffer_append(ids, &id, sizeof id);
         if (id.number > journal->last_number)

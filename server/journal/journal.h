@@ -7,21 +7,13 @@
 
 #include "server/base/disk.h"
 #include "server/base/waker.h"
-
-enum file_kind { FILE_ROWS, FILE_DATASET, FILE_LABEL, FILE_LAUNCH, FILE_SESSION, FILE_KINDS };
-
-struct file_id {
-    uint64_t number; /* from 1 */
-    enum file_kind kind;
-};
+#include "server/journal/file_name.h"
 
 enum sync_mode {
     SYNC_NEVER,
     SYNC_PERIODIC, /* for a flush or a result, and when the owner calls journal_request_sync */
     SYNC_ALWAYS    /* no answer is sent before what it tells of is synced */
 };
-
-enum { FILE_NAME_BYTES = 32 };
 
 struct sync_waiter;
 
@@ -67,9 +59,6 @@ void journal_free(struct journal *journal);
 /* Appends a struct file_id for each of the journal's files, in order of number, and has new files
  * numbered after them. Call before any is made. */
 int journal_list(struct journal *journal, struct buffer *ids, struct muster_error *error);
-
-/* Writes the file's name to `out`, and returns that. */
-const char *journal_name(struct file_id id, char out[static FILE_NAME_BYTES]);
 
 /* Takes the next file number, and returns a file that will be made when it is first opened.
  * `journal` may be NULL, and then nothing is ever written. */

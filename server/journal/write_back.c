@@ -17,9 +17,11 @@ struct written_file {
     bool busy;              /* a thread is syncing or closing it */
     uint64_t first_written; /* these two are positions, or NO_FAILURE for none */
     uint64_t first_unsynced;
-    uint64_t busy_ticket; /* when it got the work that is under way */
-    uint64_t ticket;      /* when it got the work that is still to begin, or 0 */
-    struct buffer heirs;  /* uint64_t */
+    uint64_t first_syncing; /* while it is busy */
+    bool is_doubted;        /* its next sync counts as failed */
+    uint64_t busy_ticket;   /* when it got the work that is under way */
+    uint64_t ticket;        /* when it got the work that is still to begin, or 0 */
+    struct buffer heirs;    /* uint64_t */
     struct written_file *prev, *next;
 };
 
@@ -117,6 +119,24 @@ void write_back_fail(struct disk *disk, uint64_t dataset, const struct muster_er
     pthread_mutex_unlock(&disk->write_back.mutex);
 }
 
+void write_back_doubt(struct disk *disk, uint64_t dataset, const struct muster_error *cause)
+{
+    struct write_back *all = &disk->write_back;
+    pthread_mutex_lock(&all->mutex);
+    for (struct written_file *file = all->files; file; file = file->next) {
+        uint64_t position =
+            MIN(file->first_unsynced, file->busy ? file->first_syncing : NO_FAILURE);
+        if (file->dataset != dataset || !file->holds_rows || file->closing ||
+            position == NO_FAILURE)
+            continue;
+        add_failure(all, dataset, position, cause);
+        file->first_unsynced = position;
+        file->is_doubted = true;
+        add_work(all, file);
+    }
+    pthread_mutex_unlock(&all->mutex);
+}
+
 /* Cuts a dataset's journal file at `position`, if the disk allows it. The page cache may still have
  * rows that the disk lost, so their checksums alone would not stop a restart from counting them. A
  * cut needs no room, unlike a record of the failure. */
@@ -159,9 +179,11 @@ static void sync_and_close(struct disk *disk, struct written_file *file,
                            const struct written_file *work)
 {
     struct muster_error cause;
-    bool failed = work->first_unsynced != NO_FAILURE &&
-                  (disk->sync_open(disk, work->descriptor, &cause) != 0 ||
-                   (work->is_new && disk->sync(disk, ".", &cause) != 0));
+    bool failed =
+        work->first_unsynced != NO_FAILURE &&
+        ((work->is_doubted && write_back_check(disk, work->dataset, &cause) != NO_FAILURE) ||
+         disk->sync_open(disk, work->descriptor, &cause) != 0 ||
+         (work->is_new && disk->sync(disk, ".", &cause) != 0));
     if (failed)
         fail_file(disk, file, work->first_unsynced, &cause);
     /* If only the close tells of a loss, the syncs before it have proved nothing. */
@@ -177,8 +199,9 @@ static struct written_file begin_work(struct written_file *file)
     file->busy = true;
     file->busy_ticket = file->ticket;
     file->ticket = 0;
+    file->first_syncing = file->first_unsynced;
     file->first_unsynced = NO_FAILURE;
-    file->is_new = false;
+    file->is_new = file->is_doubted = false;
     return work;
 }
 
@@ -236,7 +259,7 @@ void write_back_abandon(struct disk *disk, uint64_t dataset)
     for (struct written_file *file = all->files; file;) {
         /* A journal's dataset may have been loaded again, and added to. */
         bool is_needed =
-            dataset != ALL_DATASETS && file->is_journalled && file->first_unsynced != NO_FAILURE;
+            dataset != ALL_DATASETS && file->is_journalled && file->first_unsynced < AFTER_ALL_ROWS;
         if (!is_chosen(file->dataset, dataset) || !file->closing || file->busy || is_needed) {
             file = file->next;
             continue;

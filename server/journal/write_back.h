@@ -39,8 +39,12 @@ bool write_back_add_heir(struct disk *disk, uint64_t dataset, uint64_t heir);
  * its rows is known to be lost. */
 void write_back_fail(struct disk *disk, uint64_t dataset, const struct muster_error *cause);
 
+/* Counts as lost the dataset's rows that are not yet synced, since a write of more has failed with
+ * `cause` on a disk whose `writes_report_losses`. */
+void write_back_doubt(struct disk *disk, uint64_t dataset, const struct muster_error *cause);
+
 /* Returns the position from which the dataset's writes may be lost, with the cause in `error`, or
- * NO_FAILURE. A journal file has then been cut at that position, so a restart does not count them
+ * NO_FAILURE. A sync cuts the journal file at that position, so a restart does not count them
  * either. */
 uint64_t write_back_check(struct disk *disk, uint64_t dataset, struct muster_error *error);
 

@@ -3,12 +3,13 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "common/base/directories.h"
@@ -16,9 +17,6 @@
 
 #define FORMAT_FILE "format"
 #define FORMAT_PREFIX "muster journal "
-
-/* A process that was killed a moment ago holds its lock until the kernel has cleared it away. */
-enum { LOCK_PATIENCE_MS = 1000, LOCK_RETRY_MS = 10 };
 
 /* Returns the directory in which `disk`, its table of file operations, is embedded. */
 static struct directory *directory_of(struct disk *disk)
@@ -64,6 +62,13 @@ static int open_unnamed(const struct directory *directory)
 static int open_file(struct disk *disk, const char *name, int *file, struct muster_error *error)
 {
     const struct directory *directory = directory_of(disk);
+    if (directory->memory_setting)
+        return FAIL(error, MUSTER_E_SYSTEM,
+                    "the rows have outgrown the aggregator's memory, and it has no disk to spill "
+                    "them to, since $TMPDIR, /var/tmp and /tmp are each in memory (tmpfs) or "
+                    "cannot be written; set %s to a directory on a disk, or raise %s",
+                    directory->flag, directory->memory_setting);
+    ownership_confirm(directory->ownership);
     *file = name ? openat(directory->descriptor, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600)
                  : open_unnamed(directory);
     return *file < 0 ? fail_disk_call(disk, "open", error) : 0;
@@ -95,6 +100,7 @@ static int write_file(struct disk *disk, int file, uint64_t offset, const void *
                       struct muster_error *error)
 {
     for (size_t done = 0; done < size;) {
+        ownership_confirm(directory_of(disk)->ownership);
         ssize_t count =
             pwrite(file, (const uint8_t *)bytes + done, size - done, (off_t)(offset + done));
         if (count < 0 && errno != EINTR)
@@ -115,6 +121,7 @@ static int get_file_size(struct disk *disk, int file, uint64_t *size, struct mus
 
 static int truncate_file(struct disk *disk, int file, uint64_t size, struct muster_error *error)
 {
+    ownership_confirm(directory_of(disk)->ownership);
     return ftruncate(file, (off_t)size) != 0 ? fail_disk_call(disk, "shorten", error) : 0;
 }
 
@@ -169,6 +176,7 @@ static int sync_file(struct disk *disk, const char *name, struct muster_error *e
 static void remove_file(struct disk *disk, const char *name)
 {
     const struct directory *directory = directory_of(disk);
+    ownership_confirm(directory->ownership);
     if (unlinkat(directory->descriptor, name, 0) != 0 && errno != ENOENT)
         log_event(LOG_WARNING, "cannot remove %s/%s: %m", directory->path, name);
 }
@@ -188,6 +196,13 @@ static int list_files(struct disk *disk, struct buffer *names, struct muster_err
     return names->failed ? FAIL_MEMORY(error) : 0;
 }
 
+/* The magic number of the path's file system, or 0 if that cannot be had. */
+static unsigned file_system_of(const char *path)
+{
+    struct statfs status;
+    return statfs(path, &status) == 0 ? (unsigned)status.f_type : 0;
+}
+
 /* Fills in the directory's path and table of file operations, and opens nothing. `flag` is the
  * command-line flag that gave the path, for errors. Fails if the path is empty or too long. */
 static int directory_init(struct directory *directory, const char *path, const char *flag,
@@ -201,33 +216,46 @@ static int directory_init(struct directory *directory, const char *path, const c
         .descriptor = -1,
         .lock = -1,
     };
+    directory->disk.writes_report_losses = file_system_of(path) == NFS_SUPER_MAGIC;
     if (!*path || snprintf(directory->path, PATH_MAX, "%s", path) >= PATH_MAX)
         return FAIL(error, MUSTER_E_INVALID, "%s needs a path of 1 to %d bytes", flag,
                     PATH_MAX - 1);
     return 0;
 }
 
-int directory_for_spill(struct directory *directory, const char *path, struct muster_error *error)
+bool directory_is_memory(const char *path)
 {
-    return directory_init(directory, path, "--spill-dir", error);
+    unsigned type = file_system_of(path);
+    return type == TMPFS_MAGIC || type == RAMFS_MAGIC;
 }
 
-/* Locks the data directory against other aggregators, by a flock on its format file. Fails if
- * another still holds it after a short wait. */
-static int take_lock(struct directory *directory, struct muster_error *error)
+/* Warns if a directory that the user has named is in memory. */
+static void warn_if_memory(const struct directory *directory)
 {
-    TRY(open_file(&directory->disk, FORMAT_FILE, &directory->lock, error));
-    int64_t give_up_at = clock_ms() + LOCK_PATIENCE_MS;
-    while (flock(directory->lock, LOCK_EX | LOCK_NB) != 0) {
-        if (errno != EWOULDBLOCK)
-            return fail_disk_call(&directory->disk, "lock", error);
-        if (clock_ms() >= give_up_at)
-            return FAIL(error, DIRECTORY_IN_USE,
-                        "%s is in use by another aggregator; stop that one, or give another "
-                        "--data-dir",
-                        directory->path);
-        nanosleep(&(struct timespec){.tv_nsec = LOCK_RETRY_MS * 1000000L}, NULL);
-    }
+    if (directory_is_memory(directory->path))
+        log_event(
+            LOG_WARNING,
+            "%s %s is in memory, so its rows take memory beyond --memory, and go with a reboot",
+            directory->flag, directory->path);
+}
+
+int directory_for_spill(struct directory *directory, const char *path, struct muster_error *error)
+{
+    TRY(directory_init(directory, path, "--spill-dir", error));
+    warn_if_memory(directory);
+    return 0;
+}
+
+int directory_for_default_spill(struct directory *directory, bool embedded,
+                                struct muster_error *error)
+{
+    const char *paths[] = {getenv("TMPDIR"), "/var/tmp", "/tmp"};
+    const char *flag = embedded ? "TMPDIR" : "--spill-dir";
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        if (paths[i] && access(paths[i], W_OK | X_OK) == 0 && !directory_is_memory(paths[i]))
+            return directory_init(directory, paths[i], flag, error);
+    TRY(directory_init(directory, "/var/tmp", flag, error));
+    directory->memory_setting = embedded ? "MUSTER_MEMORY" : "--memory";
     return 0;
 }
 
@@ -265,12 +293,13 @@ static int check_format(struct directory *directory, struct muster_error *error)
     return format < JOURNAL_FORMAT ? write_format(directory, error) : 0;
 }
 
-int directory_for_journal(struct directory *directory, const char *path, struct muster_error *error)
+int directory_for_journal(struct directory *directory, const char *path, int64_t lease_ms,
+                          struct muster_error *error)
 {
-    TRY(directory_init(directory, path, "--data-dir", error));
     struct muster_error unsynced;
-    if (directories_make(path, &unsynced) != 0)
+    if (*path && directories_make(path, &unsynced) != 0)
         log_event(LOG_WARNING, "%s", unsynced.message);
+    TRY(directory_init(directory, path, "--data-dir", error));
     directory->descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (directory->descriptor < 0)
         return FAIL_ERRNO(error, "cannot use %s as --data-dir", path);
@@ -280,12 +309,16 @@ int directory_for_journal(struct directory *directory, const char *path, struct 
             "cannot use %s as --data-dir, since it is read-only here; under systemd, name it "
             "in ReadWritePaths= with `systemctl edit muster`",
             path);
-    TRY(take_lock(directory, error));
+    TRY(open_file(&directory->disk, FORMAT_FILE, &directory->lock, error));
+    TRY(ownership_take(directory->descriptor, directory->path, directory->lock, lease_ms,
+                       &directory->ownership, error));
+    warn_if_memory(directory);
     return check_format(directory, error);
 }
 
 void directory_close(struct directory *directory)
 {
+    ownership_release(directory->ownership);
     if (directory->flag && directory->lock >= 0)
         close(directory->lock);
     if (directory->flag && directory->descriptor >= 0)

@@ -148,8 +148,12 @@ static int start_disk(struct service *service, const struct service_config *conf
                       struct muster_error *error)
 {
     struct disk *disk = &service->directory.disk;
-    TRY(config->data_dir ? directory_for_journal(&service->directory, config->data_dir, error)
-                         : directory_for_spill(&service->directory, config->spill_dir, error));
+    if (config->data_dir)
+        TRY(directory_for_journal(&service->directory, config->data_dir, config->lease_ms, error));
+    else if (config->spill_dir)
+        TRY(directory_for_spill(&service->directory, config->spill_dir, error));
+    else
+        TRY(directory_for_default_spill(&service->directory, config->embedded, error));
     TRY(start_disk_thread("muster-cleanup", &disk->cleanup_pool, error));
     if (!config->data_dir || config->sync_mode != SYNC_NEVER)
         TRY(start_disk_thread("muster-sync", &disk->sync_pool, error));

@@ -21,8 +21,8 @@ struct service_config {
     bool embedded;
     const char *run_id; /* see struct aggregator; it must outlive the service */
     uint64_t memory;
-    const char *data_dir; /* or NULL, and then: */
-    const char *spill_dir;
+    const char *data_dir;  /* or NULL, and then: */
+    const char *spill_dir; /* or NULL for the default */
     enum sync_mode sync_mode;
     int64_t sync_ms; /* for SYNC_PERIODIC */
 };

@@ -162,8 +162,14 @@ void space_release(struct space *space, const struct reservation *reservation, b
 int space_write(struct space *space, const struct reservation *reservation, size_t at,
                 const void *bytes, size_t size, struct muster_error *error)
 {
-    return space->disk->write(space->disk, space->file.descriptor, reservation->offset + at, bytes,
-                              size, error);
+    struct disk *disk = space->disk;
+    struct muster_error cause;
+    if (disk->write(disk, space->file.descriptor, reservation->offset + at, bytes, size, &cause) ==
+        0)
+        return 0;
+    if (disk->writes_report_losses)
+        write_back_doubt(disk, space->file.id.number, &cause);
+    return error_copy(error, &cause);
 }
 
 /* Maps the range of an open file that `mapping` describes, and adds it to those of `space`. */

@@ -25,6 +25,7 @@ static const char *const events[] = {
     "power cuts",
     "synced rows found after a power cut",
     "results found after a power cut",
+    "writes lost at a sync",
     "disk faults in a push or request",
     "partial results",
     "peeks",

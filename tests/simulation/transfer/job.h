@@ -59,6 +59,8 @@ struct job_plan {
     bool flushes; /* if not, the first answer that waits for a sync is a result or a close */
     int victim;   /* the rank that has been killed, or -1 */
     uint64_t sync_answers; /* flushes, results and closes so far */
+    bool has_lost_write;   /* from then on, a rank gives up at its first error */
+    int lost_pass;         /* which must never be complete, or -1 */
 };
 
 extern struct job_plan plan;

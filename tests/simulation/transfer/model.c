@@ -25,6 +25,10 @@ static bool matches(size_t pass, size_t victim_pushes, const struct pass_record 
 /* Of a killed rank there must be every acknowledged push, and may be some that came after. */
 static void check_result(size_t pass, const struct pass_record *seen, int reader)
 {
+    REQUIRE(!seen->complete || (int)pass != plan.lost_pass,
+            "pass %zu has lost rows, and is complete", pass);
+    if (plan.has_lost_write && !seen->complete)
+        return;
     size_t least = 0;
     size_t most = 0;
     if (plan.victim >= 0) {

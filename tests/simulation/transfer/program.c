@@ -66,9 +66,9 @@ static int wait_for_room(struct process *process, size_t size)
 {
     if (one_in(40))
         return MUSTER_E_TIMEOUT;
-    while (ring_room(&process->ring) < size && !process->killed)
+    while (ring_room(&process->ring) < size && process_is_running(process))
         transfer_step();
-    return process->killed ? MUSTER_E_INTERRUPTED : 0;
+    return process_is_running(process) ? 0 : MUSTER_E_INTERRUPTED;
 }
 
 static void push_rows(struct rank *rank)
@@ -235,9 +235,24 @@ static void act(struct rank *rank)
     }
 }
 
+/* Whether a rank that is between pushes has been told of a failure. */
+static bool has_heard_error(const struct rank *rank)
+{
+    const struct process *process = rank->process;
+    return rank->stage != GONE && !rank->in_push &&
+           (!process_is_running(process) || process->refusal || process->client.finish_error.code ||
+            (rank->request && rank->request->done && rank->request->error.code));
+}
+
 bool rank_step(struct rank *rank)
 {
-    REQUIRE(!rank->process->refusal, "rank %d had a push refused", rank->process->number);
+    if (plan.has_lost_write && has_heard_error(rank)) {
+        rank->stage = GONE;
+        process_kill(rank->process, FAULT_RESET);
+        return true;
+    }
+    REQUIRE(!rank->process->refusal || plan.has_lost_write, "rank %d had a push refused",
+            rank->process->number);
     if (!can_act(rank))
         return false;
     act(rank);

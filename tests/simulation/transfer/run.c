@@ -5,6 +5,7 @@
 #include "tests/simulation/tasks.h"
 #include "tests/simulation/transfer/job.h"
 #include "tests/simulation/transfer/transfer.h"
+#include "tests/support/c/memory_disk.h"
 
 enum { MAX_RESETS = 12, MAX_RESTARTS = 6, MAX_RUN_MS = 500 * 1000, MAX_STEPS = 5 * 1000 * 1000 };
 
@@ -41,6 +42,29 @@ static bool disk_fails_for(struct process *process)
         return false;
     world_count("disk faults in a push or request");
     kill_rank(rank);
+    return true;
+}
+
+/* Decides whether a file's sync fails, which happens at most once in a run. */
+static bool loses_writes(const char *name)
+{
+    if (plan.has_lost_write || !one_in(3))
+        return false;
+    world_count("writes lost at a sync");
+    plan.has_lost_write = true;
+    for (int i = 0; i < plan.rank_count;
+         i++) /* by a restart, which misses the records that were cut */
+        plan.ranks[i].process->may_be_refused = true;
+    /* A restart cannot tell which rows are in doubt, and goes by their checksums. */
+    if (!strstr(name, ".rows") || server_restart_count())
+        return true;
+    const struct memory_disk *disk = server_disk();
+    plan.lost_pass = -1;
+    for (const struct memory_file *file = disk->files; file < disk->files + disk->file_count;
+         file++)
+        plan.lost_pass +=
+            file->present && strstr(file->name, ".dataset") && strcmp(file->name, name) < 0;
+    server_kill_at_disk_call(0); /* not before the failure is on the disk */
     return true;
 }
 
@@ -128,8 +152,8 @@ static bool is_any_rank_running(void)
 static void start_job(void)
 {
     memset(&plan, 0, sizeof plan);
-    plan.victim = -1;
     plan.flushes = one_in(2);
+    plan.victim = plan.lost_pass = -1;
     plan.rank_count = 1 + (int)roll(MAX_RANKS);
     plan.pass_count = 1 + roll(MAX_PASSES);
     for (size_t pass = 0; pass < plan.pass_count; pass++)
@@ -159,6 +183,7 @@ void transfer_run(void)
     network_start(roll(20));
     tasks_start(0);
     server_start(options);
+    server_disk()->loses_writes = one_in(5) ? loses_writes : NULL;
     start_job();
 
     bool syncs = run.has_journal && options.sync_mode != SYNC_NEVER;
@@ -167,7 +192,7 @@ void transfer_run(void)
     while (is_any_rank_running() && plan.sync_answers < last_answer)
         transfer_step();
     transfer_check_results();
-    if (syncs)
+    if (syncs && !plan.has_lost_write)
         transfer_check_power_cut();
 
     server_stop();

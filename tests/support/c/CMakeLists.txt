@@ -27,3 +27,7 @@ target_link_libraries(rig PUBLIC muster_server_runtime)
 add_library(limited_mount MODULE limited_mount.c)
 set_target_properties(limited_mount PROPERTIES
   PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+add_library(network_disk MODULE network_disk.c)
+set_target_properties(network_disk PROPERTIES
+  PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -159,6 +159,11 @@ static struct memory_file *find_open(struct memory_disk *memory, int descriptor)
     return NULL;
 }
 
+static bool has_grown(const struct memory_file *file)
+{
+    return lseek(file->contents, 0, SEEK_END) > MAX(lseek(file->synced, 0, SEEK_END), 0);
+}
+
 static int sync_open_file(struct disk *disk, int descriptor, struct muster_error *error)
 {
     require_no_lock(disk, "sync");
@@ -166,7 +171,7 @@ static int sync_open_file(struct disk *disk, int descriptor, struct muster_error
     struct memory_file *file = find_open(memory, descriptor);
     if (memory->dead || !file)
         return 0;
-    if (memory->loses_writes && memory->loses_writes(file->name))
+    if (memory->loses_writes && has_grown(file) && memory->loses_writes(file->name))
         return fail_unreadable(disk, error);
     replace(&file->synced, copy_of(file->contents));
     return 0;

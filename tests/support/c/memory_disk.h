@@ -22,7 +22,8 @@ struct memory_disk {
     struct disk disk;
     /* Asked before each call that can fail. A write that fails still writes half. */
     bool (*fails)(void);
-    /* Optional: whether this sync of a descriptor fails. The bytes stay, as in a page cache. */
+    /* Optional: whether this sync of a descriptor, whose file has grown, fails. The bytes stay, as
+     * in a page cache. */
     bool (*loses_writes)(const char *name);
     void (*before_map)(void);  /* optional */
     bool dead;                 /* nothing has any effect */
