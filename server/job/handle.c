@@ -118,8 +118,8 @@ void session_release_handle(struct session *session, uint32_t number)
         session_discard_push(session);
     if (handle->entry && handle->entry->dataset.state != DATASET_REMOVED)
         handle_record_release(handle);
-    if (handle->entry && handle->entry->handles == handle && !handle->next)
-        waker_wake(session->job->aggregator->ticker); /* no one holds the dataset now */
+    if (handle->prev == handle)
+        waker_wake(session->job->aggregator->ticker); /* it is its dataset's last */
     HASH_DEL(session->handles, handle);
     handle_free(handle);
 }

@@ -1,5 +1,7 @@
 """A result holds its rows for as long as the program holds it, and no longer."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -130,3 +132,21 @@ def test_a_serve_blocks_aggregator_lasts_as_long_as_its_results_are_held(launch)
     """
     assert launch.python(source).stderr == ""
     wait_until(lambda: not launch.survivors())
+
+
+def test_held_results_are_readable_in_any_exit_handler(launch):
+    source = """
+import atexit
+results = []
+def read():
+    print([int(result.table()["x"][0]) for result in results])
+atexit.register(read)
+import muster
+for fold in range(4):
+    with muster.open("val") as out:
+        out.push(id=[0], x=[fold])
+    results.append(out.result())
+atexit.register(read)
+"""
+    done = launch.run(sys.executable, "-c", source)
+    assert (done.stdout, done.stderr) == ("[0, 1, 2, 3]\n" * 2, "")

@@ -1,5 +1,6 @@
 """The frameworks take long to import, so most of these tests fork their ranks."""
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch.distributed as dist
 
+import muster
 from harness import wait_until
 
 
@@ -66,3 +68,18 @@ def collectives():
         return so_far() - before
 
     return count
+
+
+@pytest.fixture
+def count_new_holders():
+    """Counts the test's objects that hold a pass's rows, with the cycle collector off."""
+
+    def count():
+        holders = muster.Dataset, muster.Result, muster.Table
+        return sum(issubclass(type(each), holders) for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    before = count()
+    yield lambda: count() - before
+    gc.enable()

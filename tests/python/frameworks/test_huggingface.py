@@ -604,3 +604,10 @@ def test_a_failure_in_compute_metrics_reaches_every_rank(on_ranks):
 def test_the_mixin_in_the_wrong_place_is_refused():
     with pytest.raises(TypeError, match="put TrainerMixin before Trainer"):
         type("Backwards", (transformers.Trainer, TrainerMixin), {})
+
+
+def test_no_pass_is_held_after_its_evaluation(count_new_holders):
+    trainer = make_trainer(Trainer)
+    for _ in range(3):
+        trainer.evaluate()
+    assert count_new_holders() == 0

@@ -602,3 +602,9 @@ def test_mistakes_name_their_cure():
         assert trainer.global_step == 0
     with pytest.raises(muster.Invalid, match="stages must be among"):
         Aggregate(stages=["val"])
+
+
+def test_only_the_latest_pass_is_held(count_new_holders):
+    trainer = make_trainer(Aggregate(AUC), max_epochs=4)
+    trainer.fit(make_model(), loader(), loader())
+    assert count_new_holders() == 1

@@ -87,7 +87,8 @@ def _score_on_rank_0(
             publish_once(functools.partial(_raise, error))
         raise
     publish_once(lambda _: {"values": metrics})
-    return fetched[0], metrics
+    # The table refers to mean_loss, and so to `fetched`. That cycle would hold the pass's rows.
+    return fetched.pop(), metrics
 
 
 def _raise(error: BaseException, _: Table) -> None:
