@@ -156,3 +156,14 @@ def test_a_flush_reports_the_loss(serve_on_lossy_disk):
         out.flush()
     """
     run_failing(serve_on_lossy_disk("cached", JOURNAL, "--fsync=1h"), source)
+
+
+def test_a_close_reports_the_loss_though_the_dataset_was_freed(serve_on_lossy_disk):
+    source = """
+    with muster.open("val", step=0) as out:
+        push(out, 0, doomed=True)
+    del out
+    with lost_write():
+        muster._session.current().worker.close(-1)
+    """
+    run_failing(serve_on_lossy_disk("cached", JOURNAL, "--fsync=1h"), source)
