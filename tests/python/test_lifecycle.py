@@ -221,7 +221,7 @@ def test_under_mp_spawn_a_slow_rank_finds_the_store_and_the_aggregator(launch, m
 
 
 @pytest.mark.parametrize("in_child", [False, True])
-def test_after_an_uncaught_exception_nobody_waits(launch, in_child):
+def test_after_an_uncaught_exception_a_rank_that_never_comes_is_given_up(launch, in_child):
     script = launch.script(f"""
         import multiprocessing, sys
         def main():
@@ -235,10 +235,13 @@ def test_after_an_uncaught_exception_nobody_waits(launch, in_child):
         process.join()
         sys.exit(process.exitcode)
     """)
-    # Rank 1 never comes, so an exit that waited for the file would last the join timeout.
     ranks = {"MUSTER_RANK": "0", "MUSTER_WORLD_SIZE": "2"}
+    if in_child:  # the other case has the default wait, which is far below the join timeout
+        ranks["MUSTER_EXIT_TIMEOUT"] = "0.2"
     done = launch.run("muster", "run", sys.executable, script, status=1, **ranks)
     assert "the model broke" in done.stderr
+    assert "the process ended while still waiting" in done.stderr
+    assert Path("out.partial.csv").read_text() == '"id"\n0\n'
 
 
 def test_a_host_that_exits_with_a_failure_does_not_wait_for_the_others(launch):

@@ -90,17 +90,12 @@ def test_any_exit_handler_finds_the_file_and_can_read_a_result(launch):
         "one_pass(ids=[0], expected_rows=2); one_pass()",
         "with pytest.raises(muster.Incomplete): one_pass('a.csv', expected_rows=3).result()",
         "with pytest.raises(KeyError), muster.open('val', save='a.csv') as out: {}[out.push(x=1)]",
-        "one_pass(expected_rows=3).result(partial=True); one_pass(None).result().table()"
-        ".save('out.csv')",
+        "rows = one_pass(expected_rows=3).result(partial=True).table(); "
+        "wait_until(lambda: not any('step 0' in each.name for each in threading.enumerate())); "
+        "rows.save('out.csv')",
     ],
 )
 def test_a_program_that_recovers_succeeds_in_silence(launch, program):
-    if "table()" in program:  # the failure is on the list before the file is replaced
-        program = program.replace(
-            "; one_pass(None)",
-            "; wait_until(lambda: not any('step 0' in t.name for t in threading.enumerate()))"
-            "; one_pass(None)",
-        )
     assert launch.python(f"{PRELUDE}\n        {program}").stderr == ""
 
 
