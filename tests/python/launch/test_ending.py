@@ -1,5 +1,6 @@
 """Processes end when they are told to, whatever they are doing, and leave none behind."""
 
+import contextlib
 import fcntl
 import os
 import signal
@@ -52,23 +53,48 @@ def test_serve_stops_in_a_bootstrap_and_its_successor_has_the_rows(launch, serve
         assert "warning" not in server.log
 
 
+@contextlib.contextmanager
+def stalling_opens(pattern):
+    """Makes opens of that file of the journal wait. Gives a function that says whether one does."""
+    (path,) = Path("data").glob(pattern)
+    old_handler = signal.signal(signal.SIGIO, signal.SIG_IGN)
+    try:
+        with path.open("r+") as leased:
+            fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            yield lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) != fcntl.F_WRLCK
+    finally:
+        signal.signal(signal.SIGIO, old_handler)
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
 def test_serve_stops_in_a_recovery(serve, number):
     server = serve("--data-dir=data")
     server.rank().do("open; push 0 1; finish; close")
     server.stop()
-    (journal_file,) = Path("data").glob("*.dataset")
-    # The recovery's open of that file waits for this lease to be given up.
-    with journal_file.open() as leased:
-        old_handler = signal.signal(signal.SIGIO, signal.SIG_IGN)
-        fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    with stalling_opens("*.dataset") as is_stalled:
         server.start(wait=False)
-        wait_until(lambda: fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_UNLCK)
-        signal.signal(signal.SIGIO, old_handler)
+        wait_until(is_stalled)
         server.process.send_signal(number)
         server.wait_for_exit()
         assert "is serving" not in server.log
     assert server.start().dataset()["rows"] == 1
+
+
+def test_serve_stops_while_it_loads_rows(serve):
+    server = serve("--data-dir=data", "--fsync=never")  # or the last sync would stall too
+    server.rank().do("open; push 0 1; finish; close")
+    assert server.command("export", "val", "before.csv").returncode == 0
+    server.stop()
+    server.start()
+    with stalling_opens("*.rows") as is_stalled:
+        server.start_client(MUSTER, "export", "val", "stalled.csv")
+        wait_until(is_stalled)
+        server.stop()
+        # The kernel takes a lease away after 45 s, which would let a stop that waits end too.
+        with pytest.raises(BlockingIOError):
+            os.open(next(Path("data").glob("*.rows")), os.O_RDWR | os.O_NONBLOCK)
+    assert server.start().command("export", "val", "after.csv").returncode == 0
+    assert Path("after.csv").read_text() == Path("before.csv").read_text()
 
 
 def test_run_ends_with_its_command_in_a_bootstrap(launch):
