@@ -21,6 +21,7 @@ void journal_free(struct journal *journal)
     write_back_abandon(journal->disk, ALL_DATASETS);
     write_back_forget(journal->disk, ALL_DATASETS);
     buffer_free(&journal->unsynced);
+    buffer_free(&journal->recovered);
     pthread_mutex_destroy(&journal->mutex);
 }
 

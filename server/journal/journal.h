@@ -21,9 +21,11 @@ struct journal {
     struct disk *disk;
     enum sync_mode mode;
     _Atomic uint64_t last_number;
+    _Atomic bool is_stopping; /* so syncs leave `recovered` to the next aggregator */
 
-    pthread_mutex_t mutex;  /* guards the rest, and each file's `unsynced_in` */
-    struct buffer unsynced; /* struct file_id */
+    pthread_mutex_t mutex;   /* guards the rest, and each file's `unsynced_in` */
+    struct buffer unsynced;  /* struct file_id */
+    struct buffer recovered; /* the same, of files that the last aggregator may not have synced */
     bool directory_changed;
     uint64_t round;        /* the number of the sync that will cover what is written now */
     uint64_t synced_round; /* the last that has ended */

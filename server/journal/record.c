@@ -116,8 +116,7 @@ int record_reader_adopt(const struct record_reader *reader, struct journal_file 
                         struct muster_error *error)
 {
     file->size = reader->at;
-    /* The process that wrote it may have been killed before it could sync. */
-    journal_mark_unsynced(file);
+    journal_mark_recovered(file->journal, file->id);
     if (reader->at == reader->size)
         return 0;
     TRY(journal_open(file, error));

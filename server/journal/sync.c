@@ -34,6 +34,18 @@ void journal_mark_unsynced(struct journal_file *file)
         sync_file(journal, file->id);
 }
 
+void journal_mark_recovered(struct journal *journal, struct file_id id)
+{
+    if (!journal_syncs(journal))
+        return;
+    pthread_mutex_lock(&journal->mutex);
+    buffer_append(&journal->recovered, &id, sizeof id);
+    bool listed = !journal->recovered.failed;
+    pthread_mutex_unlock(&journal->mutex);
+    if (!listed)
+        sync_file(journal, id);
+}
+
 void journal_mark_written(struct journal_file *file, uint64_t position)
 {
     struct disk *disk = file->journal->disk;
@@ -62,8 +74,9 @@ void journal_sync(struct journal *journal)
 {
     pthread_mutex_lock(&journal->mutex);
     struct buffer unsynced = journal->unsynced;
+    struct buffer recovered = journal->recovered;
     bool directory_changed = journal->directory_changed;
-    journal->unsynced = (struct buffer){0};
+    journal->unsynced = journal->recovered = (struct buffer){0};
     journal->directory_changed = false;
     uint64_t round = journal->round++;
     pthread_mutex_unlock(&journal->mutex);
@@ -71,10 +84,13 @@ void journal_sync(struct journal *journal)
     write_back_sync(journal->disk, ALL_DATASETS);
     for (size_t i = 0; i < unsynced.size / sizeof(struct file_id); i++)
         sync_file(journal, ((const struct file_id *)unsynced.data)[i]);
+    for (size_t i = 0; i < recovered.size / sizeof(struct file_id) && !journal->is_stopping; i++)
+        sync_file(journal, ((const struct file_id *)recovered.data)[i]);
     struct muster_error cause;
     if (directory_changed && journal->disk->sync(journal->disk, ".", &cause) != 0)
         log_event(LOG_WARNING, "%s", cause.message);
     buffer_free(&unsynced);
+    buffer_free(&recovered);
     end_sync_round(journal, round);
 }
 
@@ -104,8 +120,8 @@ void journal_begin_sync_wait(struct journal *journal, struct sync_waiter *waiter
 {
     bool has_written_files = write_back_has_work(journal->disk);
     pthread_mutex_lock(&journal->mutex);
-    bool needs_new_round =
-        has_written_files || journal->unsynced.size || journal->directory_changed;
+    bool needs_new_round = has_written_files || journal->unsynced.size || journal->recovered.size ||
+                           journal->directory_changed;
     /* With nothing new to sync, only a round that is under way has to end. */
     waiter->round = needs_new_round ? journal->round : journal->round - 1;
     waiter->waiting = waiter->round > journal->synced_round;

@@ -7,6 +7,10 @@
 /* Notes that the file has been written to, so that the next sync covers it, by its name. */
 void journal_mark_unsynced(struct journal_file *file);
 
+/* Notes a file that a recovery has found, so that the next sync covers it: its writer may have been
+ * killed before it could. A stop does not wait for these, since there may be thousands. */
+void journal_mark_recovered(struct journal *journal, struct file_id id);
+
 /* Notes that a record has been appended to the open file, so that the next sync covers it. A
  * dataset's file is synced by the same descriptor; see write_back.h for that, and for `position`.
  */

@@ -141,10 +141,9 @@ static int recover_from_files(struct recovery *recovery, struct buffer *listed,
     size_t count = listed->size / sizeof *ids;
     if (count == 0)
         return 0;
-    /* Their writer may have been killed before it could sync them. */
     for (size_t i = 0; i < count; i++)
         if (ids[i].kind == FILE_ROWS)
-            journal_mark_unsynced(&(struct journal_file){recovery->aggregator->journal, ids[i]});
+            journal_mark_recovered(recovery->aggregator->journal, ids[i]);
     TRY(replay_files(recovery, ids, count, error));
     TRY(load_open_datasets(recovery, error));
     TRY(remove_unused_rows_files(recovery, error));

@@ -305,6 +305,7 @@ void service_close(struct service *service)
         loop_stop(service->loops[i]);
     struct journal *journal = service->aggregator.journal;
     if (journal && journal->mode != SYNC_NEVER) {
+        journal->is_stopping = true;
         pool_stop(service->directory.disk.sync_pool);
         journal_sync(journal);
     }

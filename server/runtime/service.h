@@ -54,8 +54,8 @@ bool service_is_scoring(struct service *service, struct buffer *why);
  * It admits no new job from now on, and returns whether there are still workers to wait for. */
 bool service_drain(struct service *service);
 
-/* Closes the listeners and every worker's connection, and syncs the journal unless it is never
- * synced. The process may then exit with no loss. */
+/* Closes the listeners and every worker's connection, and syncs what this process has written to
+ * the journal, unless that is never synced. The process may then exit with no loss. */
 void service_close(struct service *service);
 
 /* After service_close: waits for the work that is under way, which may take long, ends the threads,

@@ -80,8 +80,18 @@ def test_serve_stops_in_a_recovery(serve, number):
     assert server.start().dataset()["rows"] == 1
 
 
+def test_a_stop_syncs_no_file_that_was_only_recovered(serve):
+    server = serve("--data-dir=data", "--fsync=1h")
+    server.rank().do("open; push 0 1; finish; close")
+    server.stop()
+    server.start()
+    with stalling_opens("*.rows") as is_stalled:
+        server.stop()
+        assert not is_stalled()
+
+
 def test_serve_stops_while_it_loads_rows(serve):
-    server = serve("--data-dir=data", "--fsync=never")  # or the last sync would stall too
+    server = serve("--data-dir=data", "--fsync=never")  # or a sync would stall too
     server.rank().do("open; push 0 1; finish; close")
     assert server.command("export", "val", "before.csv").returncode == 0
     server.stop()
