@@ -1,5 +1,6 @@
 """Where files go: directories, names that cannot be taken, and file systems that lack a call."""
 
+import fcntl
 import os
 import re
 import shutil
@@ -180,11 +181,88 @@ def test_a_dataset_replaces_its_own_file_and_moves_another_s_aside():
     for epoch in range(3):
         save_pass("val/a", "out/t.csv", [epoch]).result()
         save_pass("test", "out/t.csv", [10 + epoch]).result()
-    assert files("out") == {
-        "t.csv": '"id"\n12\n',
-        "t-val_a.csv": '"id"\n2\n',
-        "t-test.csv": '"id"\n11\n',
-    }
+    assert files("out") == {"t.csv": '"id"\n12\n', "t-val_a.csv": '"id"\n2\n'}
+
+
+# Saves the number argv[1] to mount/t.csv, as each of the datasets that follow it.
+SAVE_AS_EACH = """
+    import sys
+    for name in sys.argv[2:]:
+        with muster.open(name, save="mount/t.csv") as out:
+            out.push(id=[int(sys.argv[1])])
+        out.result()
+"""
+
+
+@pytest.fixture
+def attributes():
+    Path("probe").touch()
+    try:
+        os.setxattr("probe", "user.probe", b"")
+    except OSError:
+        pytest.skip("the temporary directory has no extended attributes")
+
+
+def test_runs_keep_each_other_s_datasets_and_replace_their_own(launch, attributes):
+    for arguments in [(1, "val"), (2, "test")]:
+        assert launch.python(SAVE_AS_EACH, *arguments).stderr == ""
+    assert files("mount") == {"t-val.csv": '"id"\n1\n', "t.csv": '"id"\n2\n'}
+    assert launch.python(SAVE_AS_EACH, 3, "val", "test").stderr == ""
+    assert files("mount") == {"t-val.csv": '"id"\n3\n', "t.csv": '"id"\n3\n'}
+
+
+def test_a_process_knows_its_files_on_a_mount_with_no_attributes(launch):
+    Path("mount.fails").write_text("attribute")
+    assert launch.python(SAVE_AS_EACH, 1, *["val", "test"] * 2, **LIMITED_MOUNT).stderr == ""
+    assert set(files("mount")) == {"t-val.csv", "t.csv"}
+    assert "user.muster.origin" not in os.listxattr("mount/t.csv")
+
+
+def test_ranks_that_save_their_own_rows_to_one_path_at_once_keep_them_all(launch, attributes):
+    source = """
+        import os
+        from muster import adapter
+        rank = int(os.environ["RANK"])
+        for turn in range(20):
+            with muster.open("barrier") as out:
+                out.push(id=[rank])
+            out.result()
+            with adapter.open_among(1, "val", stage="test", save=f"out/{turn}/t.csv") as out:
+                out.push(id=[rank])
+            out.result()
+    """
+    assert launch.ranks(4, source).stderr == ""
+    for turn in range(20):
+        assert sorted(files(f"out/{turn}").values()) == [f'"id"\n{rank}\n' for rank in range(4)]
+
+
+def test_a_saved_file_that_the_program_has_renamed_is_left_alone():
+    save_pass("val", "out/t.csv").result()
+    os.rename("out/t.csv", "out/t-val.csv")
+    for name in "val", "test", "val":
+        save_pass(name, "out/t.csv", [5]).result()
+    assert files("out")["t-val.csv"] == ROWS
+
+
+def test_a_directory_that_another_program_has_locked_gets_its_file(monkeypatch):
+    monkeypatch.setattr("muster._files.owners._LOCK_SECONDS", 0.05)
+    os.mkdir("out")
+    directory = os.open("out", os.O_RDONLY)
+    fcntl.flock(directory, fcntl.LOCK_EX)
+    save_pass("val", "out/t.csv").result()
+    os.close(directory)
+    assert files("out") == {"t.csv": ROWS}
+
+
+def test_a_link_to_a_pipe_or_an_open_descriptor_is_refused_and_left_as_it_is():
+    os.mkfifo("pipe")
+    with open("log", "w") as log:
+        for target, words in ("pipe", "a pipe"), (f"/dev/fd/{log.fileno()}", "open descriptor"):
+            os.symlink(target, "t.csv")
+            with pytest.raises(muster.Invalid, match=words):
+                muster.open("test", save="t.csv")
+            os.unlink("t.csv")
+    assert Path("pipe").is_fifo()
 
 
 def test_a_file_that_moves_aside_replaces_no_other(capfd):

@@ -4,11 +4,13 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <libgen.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "common/base/directories.h"
@@ -68,6 +70,12 @@ int draft_locate(struct draft *draft, const char *path, struct muster_error *err
         if (size < 0)
             return 0;
         target[size] = '\0';
+        struct statfs mount;
+        draft->is_descriptor =
+            fstatfs(draft->parent, &mount) == 0 && mount.f_type == PROC_SUPER_MAGIC;
+        if (draft->is_descriptor)
+            return FAIL(error, MUSTER_E_INVALID,
+                        "it leads to an open descriptor, as /dev/stdout does; name a file");
     }
     return FAIL(error, MUSTER_E_INVALID, "its symbolic links go round in a loop");
 }
@@ -250,10 +258,13 @@ int draft_keep(struct draft *draft, struct muster_error *error)
     return error->code;
 }
 
+int draft_sync_file(const struct draft *draft, struct muster_error *error)
+{
+    return fsync(draft->file) == 0 ? 0 : FAIL_ERRNO(error, "cannot sync the file");
+}
+
 int draft_publish_file(struct draft *draft, const char *old_name, struct muster_error *error)
 {
-    if (fsync(draft->file) != 0)
-        return FAIL_ERRNO(error, "cannot sync the file");
     TRY(close_under_hidden_name(draft, error));
     int parent = draft->parent;
     if ((old_name && renameat(parent, draft->name, parent, old_name) != 0 && errno != ENOENT) ||

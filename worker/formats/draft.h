@@ -16,6 +16,7 @@ struct draft {
     int parent;           /* the directory, or -1 */
     int file;             /* the draft file, or -1 */
     bool can_seek;        /* whether draft_check found that files there take writes out of order */
+    bool is_descriptor;   /* whether draft_locate failed at a link such as /dev/stdout */
 };
 
 #define DRAFT_INIT                                                                                 \
@@ -44,9 +45,12 @@ int draft_create_file(struct draft *draft, struct muster_error *error);
  * written. */
 void draft_copy_permissions(const struct draft *draft, int descriptor, mode_t mask);
 
-/* Syncs and closes the draft file, gives it its final name, and syncs the directory. A file that
- * has the name is replaced or, unless `old_name` is NULL, first renamed to that. If a rename fails,
- * it calls draft_keep. */
+/* Syncs the draft file, once it is written. */
+int draft_sync_file(const struct draft *draft, struct muster_error *error);
+
+/* Closes the synced draft file, gives it its final name, and syncs the directory. A file that has
+ * the name is replaced or, unless `old_name` is NULL, first renamed to that. If a rename fails, it
+ * calls draft_keep. */
 int draft_publish_file(struct draft *draft, const char *old_name, struct muster_error *error);
 
 /* Keeps a finished file or directory of the hidden name that could not take its final one, as

@@ -178,10 +178,11 @@ def test_a_link_a_mode_and_a_log_are_kept(export, small):
     assert stat.S_IMODE(Path("real/t.csv").stat().st_mode) == 0o600
 
     Path("log").write_text("earlier\n")
-    for path in ["-", "/dev/stdout"]:
+    os.symlink("/dev/stdout", "output.csv")
+    for path in ["-", "/dev/stdout", "output.csv"]:
         with open("log", "a") as log:
             export(small, path, "--format", "csv", "--columns", "id", stdout=log)
-    assert Path("log").read_text() == "earlier\n" + '"id"\n0\n1\n2\n' * 2
+    assert Path("log").read_text() == "earlier\n" + '"id"\n0\n1\n2\n' * 3
 
 
 def test_a_reader_that_leaves_ends_it_quietly(export, large):

@@ -1,6 +1,6 @@
 /* Stands in for a network or FUSE file system, by LD_PRELOAD. In any directory named "mount", the
  * calls that the file "mount.fails" beside it lists fail: "rename", "replace", "link", "tmpfile",
- * "seek", "sync", "directory-sync" and "close". A test may change that file at any time. */
+ * "seek", "sync", "directory-sync", "close" and "attribute". A test may change the file anytime. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -75,6 +76,14 @@ EXPORTED int fsync(int file)
     return fails(file, is_directory ? "directory-sync" : "sync", EIO)
                ? -1
                : (int)syscall(SYS_fsync, file);
+}
+
+EXPORTED int setxattr(const char *path, const char *name, const void *value, size_t size, int flags)
+{
+    int file = open(path, O_PATH | O_CLOEXEC);
+    bool has_failed = fails(file, "attribute", ENOTSUP);
+    syscall(SYS_close, file);
+    return has_failed ? -1 : (int)syscall(SYS_setxattr, path, name, value, size, flags);
 }
 
 EXPORTED int close(int file)

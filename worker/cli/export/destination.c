@@ -25,17 +25,15 @@ static int name_in_error(const struct destination *destination, int status,
     return status;
 }
 
-static bool begins_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 /* Whether the path is an alias of an open descriptor, as /dev/stdout is. It may lead to a file that
  * the shell is appending to, which must not be replaced. */
 static bool names_a_descriptor(const char *path)
 {
-    return begins_with(path, "/dev/std") || begins_with(path, "/dev/fd/") ||
-           begins_with(path, "/proc/self/fd/");
+    struct draft draft = DRAFT_INIT;
+    if (access(path, F_OK) == 0) /* so no directory is made */
+        draft_locate(&draft, path, NULL);
+    draft_close(&draft);
+    return draft.is_descriptor;
 }
 
 /* Whether the standard output is closed or read-only, and `path` is "-" or an alias of it. An alias
@@ -178,7 +176,7 @@ int destination_begin_file(struct destination *destination, struct output *out,
 int destination_end_file(struct destination *destination, struct muster_error *error)
 {
     if (destination->kind == TO_FILE)
-        return 0;
+        return name_in_error(destination, draft_sync_file(&destination->draft, error), error);
     if (destination->kind == TO_PARTS && fsync(destination->file) != 0)
         return fail_cannot_write(destination, error);
     int status = close(destination->file) == 0 ? 0 : fail_cannot_write(destination, error);

@@ -150,8 +150,11 @@ class DraftFile:
     def create(self) -> tuple[int, bool]:
         """Creates the file. Returns its descriptor, and whether `check` found that it can seek."""
 
+    def sync(self) -> None:
+        """Syncs the file, once it is written."""
+
     def publish(self, old_name: bytes, /) -> None:
-        """Syncs the file and renames it, after giving any `old_name` to the file that is there.
+        """Renames the synced file, after giving any `old_name` to the file that is there.
 
         If it cannot be renamed it is kept, and the error says where.
         """

@@ -57,7 +57,18 @@ static PyObject *draft_file_create(struct draft_file *self, PyObject *unused)
     return Py_BuildValue("iN", self->draft.file, PyBool_FromLong(self->draft.can_seek));
 }
 
-/* DraftFile.publish: syncs the file, and gives it its final name. */
+/* DraftFile.sync: syncs the file. */
+static PyObject *draft_file_sync(struct draft_file *self, PyObject *unused)
+{
+    (void)unused;
+    struct muster_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    int status = draft_sync_file(&self->draft, &error);
+    PyEval_RestoreThread(thread);
+    return status == 0 ? Py_NewRef(Py_None) : raise_error(&error);
+}
+
+/* DraftFile.publish: gives the synced file its final name. */
 static PyObject *draft_file_publish(struct draft_file *self, PyObject *arguments)
 {
     const char *old_name;
@@ -90,6 +101,7 @@ static void draft_file_dealloc(struct draft_file *self)
 static PyMethodDef methods[] = {
     {"check", AS_METHOD(draft_file_check), METH_NOARGS},
     {"create", AS_METHOD(draft_file_create), METH_NOARGS},
+    {"sync", AS_METHOD(draft_file_sync), METH_NOARGS},
     {"publish", AS_METHOD(draft_file_publish), METH_VARARGS},
     {"close", AS_METHOD(draft_file_close), METH_NOARGS},
     {NULL},

@@ -55,9 +55,9 @@ def open_among(ranks: int, name: str, *, stage: str | None = None, **options: An
     A trainer of one rank may run in each process of a larger job. Its dataset is then NAME/rank_N.
     Passes replace each other's `save` file only if they have one `stage`: by default, the name.
     """
-    if stage and options.get("save") is not None:
-        options["save"] = owners.OwnedPath(options["save"], stage)
     session = current_session()
-    if ranks == 1 < session.world_size:
-        name = f"{name}/rank_{session.rank}"
+    own = f"/rank_{session.rank}" if ranks == 1 < session.world_size else ""
+    name += own
+    if stage and options.get("save") is not None:
+        options["save"] = owners.OwnedPath(options["save"], stage + own)
     return open(name, ranks=ranks, **options)

@@ -3,25 +3,30 @@
 import contextlib
 import fcntl
 import functools
-import itertools
 import json
 import os
 import re
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from muster._base.messages import log
 from muster._native import create_memory_file
 
-# The record is a file in memory, with a line for each saved file. Child processes find it by this
-# variable, since Lightning's ddp_spawn runs each stage in new ones.
+# The extended attribute by which any process, also of a later run, knows a file's owner.
+_ATTRIBUTE = "user.muster.origin"
+
+# The record is a file in memory, with a line for each saved file that can have no attribute. Child
+# processes find it by this variable, since Lightning's ddp_spawn runs each stage in new ones.
 _RECORD_VARIABLE = "MUSTER_SAVED_FILES"
 _RECORD_NAME = "muster-saved-files"
 
 _MAX_STEM_BYTES = 160  # with the owner, a number and a suffix, a name has at most 255
 _MAX_OWNER_BYTES = 64
+_LOCK_SECONDS = 5  # a save holds the lock for two renames; another program may never release it
 
 _lock = threading.Lock()
 
@@ -65,20 +70,40 @@ def share_with_children() -> None:
         os.environ[_RECORD_VARIABLE] = f"/proc/{os.getpid()}/fd/{_record()}"
 
 
+class _Origin(NamedTuple):
+    """Where a file that `save=` wrote came from."""
+
+    owner: str
+    saved_as: str  # the name of the owner's path
+    name: str  # the last name that Muster gave it
+
+
 def _line_start(file: Path) -> bytes:
-    """How a file's line in the record begins. A rename keeps that, and a write changes it."""
+    """How the line with a file's origin begins. A rename keeps that, and a write changes it."""
     status = file.stat()
     return f"\n{status.st_ino} {status.st_mtime_ns} {status.st_size} ".encode()
 
 
-def _origin(file: Path) -> list[str] | None:
-    """The owner of a file and the name that it was saved under, or None if `save=` made none."""
-    try:
-        start = _line_start(file)
-    except OSError:
-        return None
-    _, found, rest = os.pread(_record(), os.fstat(_record()).st_size, 0).rpartition(start)
-    return list(json.loads(rest.partition(b"\n")[0])) if found else None
+def _set_origin(file: Path, origin: _Origin) -> None:
+    """Notes a file's origin in its attribute or, where that cannot be set, in the record."""
+    with contextlib.suppress(OSError):  # the program may move the file at once
+        line = _line_start(file) + json.dumps(origin).encode()
+        try:
+            os.setxattr(file, _ATTRIBUTE, line)
+        except OSError:
+            os.write(_record(), line)
+
+
+def _origin(file: Path) -> _Origin | None:
+    """A file's origin, or None unless `save=` wrote it and nothing has since."""
+    lines = b""
+    with contextlib.suppress(OSError):
+        lines = os.getxattr(file, _ATTRIBUTE)
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        lines += os.pread(_record(), os.fstat(_record()).st_size, 0)
+        _, found, rest = lines.rpartition(_line_start(file))
+        return _Origin(*map(str, json.loads(rest.partition(b"\n")[0]))) if found else None
+    return None
 
 
 def _shorten(text: str, size: int) -> str:
@@ -86,31 +111,57 @@ def _shorten(text: str, size: int) -> str:
     return os.fsencode(text)[:size].decode(errors="ignore")
 
 
-def _name_aside(file: Path, origin: list[str]) -> str:
-    """A new name for a file of that origin: STEM-OWNER.EXT, with a number if another has that."""
-    owner = _shorten(re.sub(r"[^\w.-]", "_", origin[0]), _MAX_OWNER_BYTES)
+def _paths_aside(file: Path, owner: str) -> tuple[list[Path], Path]:
+    """Of STEM-OWNER.EXT, STEM-OWNER-2.EXT and so on: the first free path, after those before it."""
+    owner = _shorten(re.sub(r"[^\w.-]", "_", owner), _MAX_OWNER_BYTES)
     stem, suffix = f"{_shorten(file.stem, _MAX_STEM_BYTES)}-{owner}", _shorten(file.suffix, 16)
-    first = file.with_name(stem + suffix)
-    later = (file.with_name(f"{stem}-{number}{suffix}") for number in itertools.count(2))
-    paths = itertools.chain([first], later)
-    aside = next(each for each in paths if not os.path.lexists(each) or _origin(each) == origin)
-    if aside != first and not os.path.lexists(aside):
-        log(f"the rows of {origin[0]!r} move to {str(aside)!r}, since {first.name!r} is not theirs")
-    return aside.name
+    taken, path = [], file.with_name(stem + suffix)
+    while os.path.lexists(path):
+        taken.append(path)
+        path = file.with_name(f"{stem}-{len(taken) + 1}{suffix}")
+    return taken, path
+
+
+@contextlib.contextmanager
+def _locking(directory: Path) -> Iterator[None]:
+    """Keeps other threads out of the block, and other processes if the directory can be locked."""
+    with _lock, contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            deadline = time.monotonic() + _LOCK_SECONDS
+            while time.monotonic() < deadline:
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # a fork may share it
+                    break
+                time.sleep(0.002)
+        yield
 
 
 @contextlib.contextmanager
 def replacing(path: Path, owner: str | None) -> Iterator[str]:
-    """For a block that saves `owner`'s rows to `path`: yields a new name for the file there.
+    """For a block that gives `owner`'s rows the name `path`: yields a new name for the file there.
 
-    That is "" unless the file has another owner, and always if `owner` is None.
+    That is "" unless the file has another owner, and always if `owner` is None. Afterwards it
+    removes the owner's own earlier file, if that was moved aside and is unchanged.
     """
     if owner is None:
         yield ""
         return
     file = Path(os.path.realpath(path))
-    with _lock:
-        origin = _origin(file)
-        yield _name_aside(file, origin) if origin and origin[0] != owner else ""
-        with contextlib.suppress(FileNotFoundError):  # the program may move it at once
-            os.write(_record(), _line_start(file) + json.dumps([owner, file.name]).encode())
+    with _locking(file.parent):
+        old = _origin(file)
+        if old and old.owner != owner:
+            taken, aside = _paths_aside(file, old.owner)
+            yield aside.name
+            _set_origin(aside, _Origin(old.owner, file.name, aside.name))
+            if taken:
+                log(f"the rows of {old.owner!r} are in {str(aside)!r}: {taken[0].name!r} is taken")
+        else:
+            yield ""
+        _set_origin(file, _Origin(owner, file.name, file.name))
+        for earlier in _paths_aside(file, owner)[0]:
+            if _origin(earlier) == (owner, file.name, earlier.name):
+                with contextlib.suppress(OSError):
+                    earlier.unlink()

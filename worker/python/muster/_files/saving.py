@@ -85,6 +85,7 @@ def save(
                 arrow.write_file(file, file_format, schema, batches)
         else:
             result.write(file_format, formula_guard, descriptor, can_seek, "the file")
+        draft.sync()
         with owners.replacing(path, owner) as old_name:
             draft.publish(os.fsencode(old_name))
 
