@@ -60,6 +60,9 @@ static void move_to_disk(struct dataset_entry *entry)
 {
     const struct dataset *dataset = &entry->dataset;
     if (dataset_has_rows_on_disk(dataset)) {
+        /* Or the tick would go on visiting it until that time. */
+        entry->dataset.retention.loaded_until = INT64_MIN;
+        entry->dataset.retention.used = false;
         entry_apply(entry, &(struct dataset_event){EVENT_EVICT}, NULL);
         for (struct handle *handle = entry->handles; handle; handle = handle->next)
             handle_drop_result(handle);
