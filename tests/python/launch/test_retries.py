@@ -105,6 +105,8 @@ STAYING_RANK = """
         return out
     if arguments:
         evaluate(int(arguments[0]))
+        if how == "loses a file":
+            muster.open("own", ranks=1, expected_rows=1, save="own.csv").finish()
         sys.exit(how == "fails")
     if rank == 1:
         for turn in range(3):
@@ -133,6 +135,7 @@ IN_SCRIPT = ["sh", "-c", '"$@"; true', "sh"]
         (IN_SCRIPT, "is behind", [[0, 0], [1, 1], [2, 2]]),
         ([], "fails", [[0, 0], [1], [2]]),
         (IN_SCRIPT, "fails", [[0, 0], [1], [2]]),
+        (IN_SCRIPT, "loses a file", [[0, 0], [1], [2]]),
     ],
 )
 def test_a_rank_that_stays_gets_the_next_process_of_one_that_succeeded(
