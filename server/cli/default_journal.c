@@ -1,5 +1,7 @@
 #include "server/cli/default_journal.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,16 +37,23 @@ struct candidate {
     struct timespec changed;
 };
 
-/* Sets the start's `parent`, under XDG_STATE_HOME or else HOME. */
-static int find_parent(struct start *start, struct muster_error *error)
+/* Sets the start's `parent`: under `spill_dir` unless that is NULL, and else under XDG_STATE_HOME
+ * or HOME. */
+static int find_parent(struct start *start, const char *spill_dir, struct muster_error *error)
 {
     const char *state = getenv("XDG_STATE_HOME");
-    bool has_state = state && state[0] == '/'; /* the XDG specification ignores any other */
-    const char *base = has_state ? state : getenv("HOME");
-    if (!base || !*base)
+    const char *home = getenv("HOME");
+    int size = sizeof start->parent;
+    int length;
+    if (spill_dir)
+        length = snprintf(start->parent, size, "%s/muster-journals-%u", spill_dir, geteuid());
+    else if (state && state[0] == '/') /* the XDG specification ignores any other */
+        length = snprintf(start->parent, size, "%s/muster/journals", state);
+    else if (home && *home)
+        length = snprintf(start->parent, size, "%s/.local/state/muster/journals", home);
+    else
         return FAIL(error, MUSTER_E_INVALID, "HOME is not set, so the journal has no place; " CURE);
-    if (snprintf(start->parent, sizeof start->parent, "%s%s/muster/journals", base,
-                 has_state ? "" : "/.local/state") >= (int)sizeof start->parent)
+    if (length >= size)
         return FAIL(error, MUSTER_E_LIMIT, "the path of the journal is too long; " CURE);
     return 0;
 }
@@ -101,6 +110,11 @@ static bool is_alike(const struct candidate *candidate, int traits)
     return candidate->likeness >= 0 && (candidate->likeness & traits) == traits;
 }
 
+static bool is_later(struct timespec a, struct timespec b)
+{
+    return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
 /* For qsort: puts first the journal that should be tried first. */
 static int compare_candidates(const void *first, const void *second)
 {
@@ -108,11 +122,8 @@ static int compare_candidates(const void *first, const void *second)
     const struct candidate *b = second;
     if (a->likeness != b->likeness)
         return b->likeness - a->likeness;
-    if (a->changed.tv_sec != b->changed.tv_sec)
-        return a->changed.tv_sec < b->changed.tv_sec ? 1 : -1;
-    if (a->changed.tv_nsec != b->changed.tv_nsec)
-        return a->changed.tv_nsec < b->changed.tv_nsec ? 1 : -1;
-    return a->number - b->number;
+    int by_time = is_later(b->changed, a->changed) - is_later(a->changed, b->changed);
+    return by_time ? by_time : a->number - b->number;
 }
 
 /* Lists the journals that this start may take, in the order in which to try them, and returns how
@@ -146,19 +157,53 @@ static void write_note(const struct start *start, const char *directory)
     buffer_free(&text);
 }
 
-/* Makes the journal's directory if there is none, and fails unless it can be written. */
-static int prepare_directory(const char *path, struct muster_error *error)
+/* Makes the start's `parent` if there is none, and fails unless it is fit to hold journals.
+ * `is_in_spill_dir` says that the user chose its place, which other users may share. */
+static int prepare_parent(const struct start *start, bool is_in_spill_dir,
+                          struct muster_error *error)
 {
     struct muster_error unsynced;
-    if (directories_make(path, &unsynced) != 0)
+    if (directories_make(start->parent, &unsynced) != 0)
         log_event(LOG_WARNING, "%s", unsynced.message);
-    if (directory_is_memory(path))
-        return FAIL(error, MUSTER_E_SYSTEM,
-                    "cannot keep a journal in %s, which is in memory (tmpfs); " CURE, path);
-    if (access(path, W_OK | X_OK) == 0)
+    struct stat status;
+    const char *fault = NULL;
+    if (access(start->parent, W_OK | X_OK) != 0)
+        fault = "cannot be written";
+    else if (!is_in_spill_dir && directory_is_memory(start->parent))
+        fault = "is in memory (tmpfs)";
+    else if (is_in_spill_dir && (lstat(start->parent, &status) != 0 || status.st_uid != geteuid()))
+        fault = "belongs to another user";
+    if (!fault)
         return 0;
-    return FAIL(error, MUSTER_E_SYSTEM,
-                "cannot keep a journal in %s, which cannot be written; " CURE, path);
+    return FAIL(error, MUSTER_E_SYSTEM, "cannot keep a journal in %s, which %s; " CURE,
+                start->parent, fault);
+}
+
+/* For a start on a new journal, before it is noted: logs which of the user's other journals changed
+ * last, if there are any, since that may have the rows that the user expects. */
+static void log_latest_other_journal(const struct start *start)
+{
+    DIR *parent = opendir(start->parent);
+    if (!parent)
+        return;
+    char latest[NAME_MAX + 1] = "";
+    struct timespec latest_change = {0};
+    for (const struct dirent *entry; (entry = readdir(parent));) {
+        char note[sizeof latest + sizeof NOTE_FILE];
+        snprintf(note, sizeof note, "%s" NOTE_FILE, entry->d_name);
+        struct stat status;
+        if (faccessat(dirfd(parent), note, F_OK, 0) == 0 &&
+            fstatat(dirfd(parent), entry->d_name, &status, 0) == 0 &&
+            is_later(status.st_mtim, latest_change)) {
+            latest_change = status.st_mtim;
+            snprintf(latest, sizeof latest, "%s", entry->d_name);
+        }
+    }
+    closedir(parent);
+    if (*latest)
+        log_event(LOG_INFO,
+                  "this journal is new; the latest of your others is %s/%s, which --data-dir opens",
+                  start->parent, latest);
 }
 
 int default_journal_start_service(struct host *host, struct service_config config,
@@ -166,17 +211,19 @@ int default_journal_start_service(struct host *host, struct service_config confi
 {
     struct start start;
     TRY(listening_first_port(host->listen, "--listen", &start.port, error));
-    TRY(find_parent(&start, error));
+    TRY(find_parent(&start, config.spill_dir, error));
+    TRY(prepare_parent(&start, config.spill_dir != NULL, error));
     describe_start(&start, host);
     struct candidate candidates[MAX_CANDIDATES];
     size_t count = list_candidates(&start, candidates);
 
     host->storage.data_dir = config.data_dir = host->default_journal;
     int status = DIRECTORY_IN_USE;
+    bool is_new = false;
     for (size_t i = 0; i < count && status == DIRECTORY_IN_USE; i++) {
         snprintf(host->default_journal, PATH_MAX, "%s/%u-%d", start.parent, candidates[i].port,
                  candidates[i].number);
-        TRY(prepare_directory(config.data_dir, error));
+        is_new = candidates[i].likeness < 0;
         status = service_start(&config, &host->service, error);
         /* If this one is in use, its aggregator has the same port, or had it and is still
          * stopping. Another journal would hide that one's rows from its successor. */
@@ -184,6 +231,8 @@ int default_journal_start_service(struct host *host, struct service_config confi
             break;
     }
     TRY(status);
+    if (is_new)
+        log_latest_other_journal(&start);
     TRY(listening_first_port(service_address(host->service), "--listen", &start.port, error));
     describe_port(&start, start.port);
     write_note(&start, config.data_dir);

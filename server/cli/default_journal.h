@@ -1,8 +1,9 @@
 /* Where `muster serve` keeps its journal when it is given no --data-dir.
  *
- * A user's journals are STATE/muster/journals/PORT-N, where PORT is as --listen gives it. N is more
- * than 1 only if several aggregators have had that port at once: on different hosts, or as port 0.
- * Each journal notes who last started on it, so that each of those finds its own again. */
+ * A user's journals are STATE/muster/journals/PORT-N, or with --spill-dir DIR they are
+ * DIR/muster-journals-UID/PORT-N. PORT is as --listen gives it. N is more than 1 only if several
+ * aggregators have had that port at once: on different hosts, or as port 0. Each journal notes who
+ * last started on it, so that each of those finds its own again. */
 #ifndef SERVER_CLI_DEFAULT_JOURNAL_H
 #define SERVER_CLI_DEFAULT_JOURNAL_H
 

@@ -85,7 +85,7 @@ static void on_signal(struct host *host, int number)
     timer_start(server->timer, 0);
 }
 
-/* Decides whether the journal is the default one, and fails if a flag does not go with that. */
+/* Decides whether the journal is the default one, and fails if flags contradict each other. */
 static int choose_journal(struct server *server, struct muster_error *error)
 {
     struct storage_flags *storage = &server->host.storage;
@@ -93,12 +93,6 @@ static int choose_journal(struct server *server, struct muster_error *error)
         return FAIL(error, MUSTER_E_INVALID, "%s is for a journal, so leave out it or --no-journal",
                     storage->data_dir ? "--data-dir" : "--fsync");
     storage->has_default_journal = !server->no_journal && !storage->data_dir;
-    if (storage->has_default_journal && (storage->spill_dir || storage->expire))
-        return FAIL(error, MUSTER_E_INVALID,
-                    "serve keeps a journal by default, and %s is only for an aggregator with none; "
-                    "add --no-journal, or give %s instead",
-                    storage->spill_dir ? "--spill-dir" : "--expire",
-                    storage->spill_dir ? "--data-dir" : "--retain");
     return 0;
 }
 

@@ -22,13 +22,12 @@ void storage_describe_flags(struct storage_flags *storage, struct flag out[stati
          &storage->fsync},
         {"--memory", "SIZE", "for rows, indexes and metrics (half of what is allowed)",
          &storage->memory},
-        {"--spill-dir", "DIR", "for rows past that, with no journal ($TMPDIR or /var/tmp)",
+        {"--spill-dir", "DIR", "for rows past that ($TMPDIR or /var/tmp); serve journals there",
          &storage->spill_dir},
         {"--keep", "N", "of each name, keep N in memory; with no journal, drop the unheld rest",
          &storage->keep},
         {"--retain", "TIME", "remove a dataset this long after it ends (never)", &storage->retain},
-        {"--expire", "TIME", "with no journal, forget a job this long after it ends (never)",
-         &storage->expire},
+        {"--expire", "TIME", "remove a job this long after it ends (never)", &storage->expire},
         {"--job-bytes", "SIZE", "the rows that one job may hold (any)", &storage->job_bytes},
         {"--job-datasets", "N", "the datasets that one job may have (100000)",
          &storage->job_datasets},
@@ -86,17 +85,20 @@ static int configure_sync(const char *text, struct service_config *config,
     return 0;
 }
 
+static bool has_journal(const struct storage_flags *storage)
+{
+    return storage->data_dir || storage->has_default_journal;
+}
+
 /* Checks that the flags about the disk agree, and sets the data and spill directories and the sync
  * mode. */
 static int configure_disk(const struct storage_flags *storage, struct service_config *config,
                           struct muster_error *error)
 {
-    if (!storage->data_dir && !storage->has_default_journal && storage->fsync)
+    if (!has_journal(storage) && storage->fsync)
         return FAIL(error, MUSTER_E_INVALID, "--fsync needs a --data-dir to sync");
     if (storage->data_dir && storage->spill_dir)
         return FAIL(error, MUSTER_E_INVALID, "rows spill to --data-dir, so leave out --spill-dir");
-    if (storage->data_dir && storage->expire)
-        return FAIL(error, MUSTER_E_INVALID, "with --data-dir no job expires; give --retain");
     if (storage->spill_dir && access(storage->spill_dir, W_OK | X_OK) != 0)
         return FAIL_ERRNO(error, "cannot use %s as --spill-dir", storage->spill_dir);
     config->spill_dir = storage->spill_dir;
@@ -120,12 +122,12 @@ int storage_configure(const struct storage_flags *storage, struct service_config
                               .job_connections = DEFAULT_JOB_CONNECTIONS};
     TRY(parse_count_or_all(storage->keep, config->embedded ? "MUSTER_KEEP" : "--keep",
                            &policy->max_in_memory, error));
-    if (!config->data_dir) {
+    if (!has_journal(storage)) {
         /* An aggregator of one run ends with it, so nobody comes later for what no rank holds. */
         policy->drops_rows = policy->max_in_memory && (storage->keep || config->run_id);
         policy->max_in_memory = policy->max_in_memory ? policy->max_in_memory : DEFAULT_KEEP;
-        policy->expiry_removes_datasets = storage->expire != NULL;
     }
+    policy->expiry_removes_datasets = storage->expire != NULL;
     TRY(parse_time_or_never(storage->retain, "--retain", &policy->retain_ms, error));
     TRY(parse_time_or_never(storage->expire, "--expire", &policy->expire_ms, error));
     if (storage->job_bytes)

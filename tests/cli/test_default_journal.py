@@ -1,5 +1,6 @@
 """The journal that `muster serve` keeps when it is given no --data-dir."""
 
+import os
 import re
 import socket
 import subprocess
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import run_muster
+from harness import run_muster, wait_until
 
 
 @pytest.fixture
@@ -30,11 +31,10 @@ def store(server, id_):
     return server
 
 
-def stored(server):
+def stored(server, *flags):
     """The ids in the aggregator's dataset."""
-    return [
-        int(id_) for id_ in re.findall(r'"id": ?(\d+)', server.command("export", "val", "-").stdout)
-    ]
+    rows = server.command("export", *flags, "val", "-").stdout
+    return [int(id_) for id_ in re.findall(r'"id": ?(\d+)', rows)]
 
 
 def on_host(name):
@@ -58,6 +58,48 @@ def test_a_restart_finds_the_same_rows(start, tmp_path, end):
 def test_the_state_directory_counts_if_it_is_absolute(start, tmp_path, value, place):
     server = start(XDG_STATE_HOME=value.format(tmp_path))
     assert journal_of(server).parent == tmp_path / place / "muster/journals"
+
+
+def test_it_lies_in_the_spill_directory_if_one_is_given(start, tmp_path):
+    first = store(start("--spill-dir", tmp_path), 7)
+    assert journal_of(first) == tmp_path / f"muster-journals-{os.geteuid()}/0-1"
+    first.kill()
+    assert stored(start("--spill-dir", tmp_path)) == [7]
+    assert not Path(".local").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a directory away")
+def test_another_users_directory_in_the_spill_directory_is_refused():
+    Path("muster-journals-0").mkdir()
+    os.chown("muster-journals-0", 1, 1)
+    refused = run_muster("serve", "--listen=127.0.0.1:0", "--spill-dir=.")
+    assert "muster-journals-0, which belongs to another user; give" in refused.stderr
+
+
+def test_keep_drops_no_rows(start):
+    server = start("--keep=1")
+    for id_ in range(3):
+        store(server, id_)
+    assert [stored(server, f"--generation={n + 1}") for n in range(3)] == [[0], [1], [2]]
+
+
+def test_expire_removes_a_job_for_good(start):
+    server = store(start("--expire=100ms"), 7)
+    journal = journal_of(server)
+    wait_until(lambda: not list(journal.glob("[0-9]*")))
+    assert "was removed by --expire" in server.log
+    server.stop()
+    assert "val" not in start().command("ls").stdout
+
+
+def test_a_start_on_another_port_names_the_journal_that_has_the_rows(start, serve):
+    first = store(start(), 7)
+    first.stop()
+    second = start(listen=f"127.0.0.1:{free_port()}")
+    second.stop()
+    old = re.search("this journal is new; the latest of your others is (.*), which", second.log)[1]
+    assert stored(serve("--data-dir", old)) == [7]
+    assert "is new" not in first.log + second.start().log
 
 
 def test_no_journal_keeps_nothing(serve):
@@ -114,8 +156,6 @@ def test_a_home_that_cannot_hold_it_is_explained(home, words):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--spill-dir .", "add --no-journal, or give --data-dir instead"),
-        ("--expire 1h", "add --no-journal, or give --retain instead"),
         ("--no-journal --data-dir d", "--data-dir is for a journal"),
         ("--no-journal --fsync never", "--fsync is for a journal"),
     ],

@@ -36,7 +36,7 @@ def test_a_directory_of_another_format_is_refused_and_left_alone(text, words):
         ("--keep 1", "--keep 0", "--keep"),
         ("--keep ALL", "--keep some", "--keep"),
         ("--retain 365d", "--retain 366d", "--retain"),
-        ("--expire never", "--data-dir d --expire 1h", "--retain"),
+        ("--data-dir d --expire never", "--expire 0", "--expire"),
         ("--job-bytes 1.5GB", "--job-bytes 0", "--job-bytes"),
         ("--job-datasets 2147483647", "--job-datasets 2147483648", "--job-datasets"),
         ("--job-connections 1", "--job-connections 0", "--job-connections"),
