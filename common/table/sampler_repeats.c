@@ -194,6 +194,9 @@ static bool has_pattern_of_padding(const struct recogniser *recogniser, const st
     for (const struct share *share = series->shares; share < series->end; share++) {
         same_rows &= share->pushed == series->shares->pushed;
         same_repeats &= share->repeats == series->shares->repeats;
+        /* Only copies, filled up with masked rows: as a rank that counts its ids from 0 pads. */
+        if (!share->distinct && share->repeats && share->repeats < share->pushed)
+            return false;
     }
     int64_t ranks = series->end - series->shares;
     if (ranks < 2 || series->repeats >= ranks * largest_batch(series) ||

@@ -106,6 +106,8 @@ SERVED(conflicts, only_the_repeats_of_a_sampler_and_marked_rows_may_differ, LONG
         {"0|0", 1, 1},
         {"0 1 2|0 1", 3, 2},
         {"0 1 2|0", 3, 1},
+        {"0 1 2|0 1 2-", 3, 2},
+        {"0 1 2 3-|0 1 2 3-", 3, 3},
         /* Attempts at one sample, shards that overlap, and other ids that collide. */
         {"0 1 2 0", 3, 1},
         {"0 0|1 1", 2, 2},
