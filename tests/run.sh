@@ -51,6 +51,9 @@ announce_and_run() {
     fi
 }
 
+# The tests' journals and spill files need a disk, and many systems keep /tmp in memory.
+[ "$(stat -f -c %T "${TMPDIR:-/tmp}")" != tmpfs ] || export TMPDIR=/var/tmp
+
 verdicts=$(mktemp -d) || exit 1
 trap 'rm -rf "$verdicts"' EXIT
 export jobs verdicts

@@ -157,26 +157,25 @@ static void write_note(const struct start *start, const char *directory)
     buffer_free(&text);
 }
 
-/* Makes the start's `parent` if there is none, and fails unless it is fit to hold journals.
+/* Makes the directory at `path` if there is none, and fails unless it is fit for journals.
  * `is_in_spill_dir` says that the user chose its place, which other users may share. */
-static int prepare_parent(const struct start *start, bool is_in_spill_dir,
-                          struct muster_error *error)
+static int prepare_directory(const char *path, bool is_in_spill_dir, struct muster_error *error)
 {
     struct muster_error unsynced;
-    if (directories_make(start->parent, &unsynced) != 0)
+    if (directories_make(path, &unsynced) != 0)
         log_event(LOG_WARNING, "%s", unsynced.message);
     struct stat status;
     const char *fault = NULL;
-    if (access(start->parent, W_OK | X_OK) != 0)
+    if (access(path, W_OK | X_OK) != 0)
         fault = "cannot be written";
-    else if (!is_in_spill_dir && directory_is_memory(start->parent))
+    else if (!is_in_spill_dir && directory_is_memory(path))
         fault = "is in memory (tmpfs)";
-    else if (is_in_spill_dir && (lstat(start->parent, &status) != 0 || status.st_uid != geteuid()))
+    else if (is_in_spill_dir && (lstat(path, &status) != 0 || status.st_uid != geteuid()))
         fault = "belongs to another user";
     if (!fault)
         return 0;
-    return FAIL(error, MUSTER_E_SYSTEM, "cannot keep a journal in %s, which %s; " CURE,
-                start->parent, fault);
+    return FAIL(error, MUSTER_E_SYSTEM, "cannot keep a journal in %s, which %s; " CURE, path,
+                fault);
 }
 
 /* For a start on a new journal, before it is noted: logs which of the user's other journals changed
@@ -212,7 +211,7 @@ int default_journal_start_service(struct host *host, struct service_config confi
     struct start start;
     TRY(listening_first_port(host->listen, "--listen", &start.port, error));
     TRY(find_parent(&start, config.spill_dir, error));
-    TRY(prepare_parent(&start, config.spill_dir != NULL, error));
+    TRY(prepare_directory(start.parent, config.spill_dir != NULL, error));
     describe_start(&start, host);
     struct candidate candidates[MAX_CANDIDATES];
     size_t count = list_candidates(&start, candidates);
@@ -223,6 +222,7 @@ int default_journal_start_service(struct host *host, struct service_config confi
     for (size_t i = 0; i < count && status == DIRECTORY_IN_USE; i++) {
         snprintf(host->default_journal, PATH_MAX, "%s/%u-%d", start.parent, candidates[i].port,
                  candidates[i].number);
+        TRY(prepare_directory(config.data_dir, config.spill_dir != NULL, error));
         is_new = candidates[i].likeness < 0;
         status = service_start(&config, &host->service, error);
         /* If this one is in use, its aggregator has the same port, or had it and is still

@@ -92,6 +92,19 @@ def test_expire_removes_a_job_for_good(start):
     assert "val" not in start().command("ls").stdout
 
 
+def test_a_restart_does_not_bring_an_expiry_forward(start):
+    server = store(start("--expire=1h"), 7)
+    server.kill()
+    assert stored(server.start()) == [7]
+
+
+def test_a_journal_that_cannot_be_made_is_explained(private_home):
+    Path(".local/state/muster/journals").mkdir(parents=True)
+    Path(".local/state/muster/journals/0-1").symlink_to("absent")
+    refused = run_muster("serve", "--listen=127.0.0.1:0")
+    assert "0-1, which cannot be written; give --data-dir" in refused.stderr
+
+
 def test_a_start_on_another_port_names_the_journal_that_has_the_rows(start, serve):
     first = store(start(), 7)
     first.stop()
