@@ -19,6 +19,7 @@ from muster._base.messages import log, to_c_string
 from muster._convert import metric_values
 from muster._evaluator.process import MAX_FAILURE_CHARACTERS
 from muster._evaluator.publishing import publish_failure, publish_value
+from muster._files import owners
 from muster._files.partial import PartialFile
 from muster._native import DatasetHandle, ResultHandle, WorkerHandle, set_unsaved
 from muster._results.promised import SAVE_METRIC, failure_note
@@ -185,8 +186,13 @@ class OwedFile:
         return None
 
     def was_replaced(self) -> bool:
-        """Whether another process, or `Table.save`, has written its path since."""
-        return _identify(self.path) not in (None, self.found)
+        """Whether another process, or `Table.save`, has written its path since.
+
+        Another dataset's rows do not count, since they would have moved this one's aside.
+        """
+        if not self.path or _identify(self.path) in (None, self.found):
+            return False
+        return owners.owner_of(self.path) in (None, self.owner)
 
     def _record(self) -> None:
         """Brings up to date the note for the parent, and what is printed if the process dies."""

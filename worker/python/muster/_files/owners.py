@@ -106,6 +106,12 @@ def _origin(file: Path) -> _Origin | None:
     return None
 
 
+def owner_of(file: Path) -> str | None:
+    """The owner of the rows in a file, or None unless `save=` wrote it and nothing has since."""
+    origin = _origin(file)
+    return origin.owner if origin else None
+
+
 def _shorten(text: str, size: int) -> str:
     """The start of a name, of at most that many bytes."""
     return os.fsencode(text)[:size].decode(errors="ignore")
