@@ -154,16 +154,17 @@ static int receive_payload(struct connection *connection, size_t received, size_
                            struct muster_error *error)
 {
     struct link *link = connection->link;
-    const struct inbound_push *push = &connection->session->push;
+    struct inbound_push *push = &connection->session->push;
     size_t left = connection->frame.size - received;
     size_t at = push->filled + received;
     if (push->store && push->reservation.writable)
         return link->transport->receive(link, push->reservation.writable + at, left, count, error);
     uint8_t staged[STAGED_BYTES];
-    TRY(link->transport->receive(link, staged, MIN(left, sizeof staged), count, error));
+    size_t lead = at % CHECKSUM_BLOCK_BYTES;
+    size_t room = sizeof staged - lead;
+    TRY(link->transport->receive(link, staged + lead, MIN(left, room), count, error));
     struct muster_error cause;
-    if (push->store && *count &&
-        space_write(&push->store->space, &push->reservation, at, staged, *count, &cause) != 0)
+    if (push->store && *count && push_write(push, at, staged, *count, &cause) != 0)
         refuse_push(connection, &cause);
     return 0;
 }

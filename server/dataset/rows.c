@@ -183,18 +183,45 @@ static int append_frame(struct inbound_push *push, const struct frame_record *fr
     return 0;
 }
 
-/* Fails if the bytes of a push that are about to be checked lie in a file that cannot supply them.
- */
-static int check_readable(const struct inbound_push *push, struct muster_error *error)
+/* Fails if `size` bytes at offset `at` of a push lie in a file that cannot supply them. */
+static int check_readable(const struct inbound_push *push, size_t at, size_t size,
+                          struct muster_error *error)
 {
-    bool is_whole = push->filled == push->size;
-    if (push->reservation.writable || !(is_whole || push->dataset->job->journal))
+    struct disk *disk = push->dataset->job->disk;
+    if (push->reservation.writable || mapped_bytes_are_readable(push->reservation.bytes + at, size))
         return 0;
-    size_t from = is_whole ? 0 : push->checksum.size;
-    if (mapped_bytes_are_readable(push->reservation.bytes + from, push->filled - from))
+    return disk->fail_unreadable(disk, error);
+}
+
+/* Copies to `block` the part of a checksum block that was written before offset `at` of the push.
+ * Fails if the disk has changed it. */
+static int read_block_start(const struct inbound_push *push, size_t at, uint8_t *block,
+                            struct muster_error *error)
+{
+    size_t size = at % CHECKSUM_BLOCK_BYTES;
+    if (!size)
+        return 0;
+    TRY(check_readable(push, at - size, size, error));
+    memcpy(block, push->reservation.bytes + at - size, size);
+    struct running_checksum again = push->written_checksum;
+    if (checksum_extend(&again, block, size) == push->written_checksum.of_all)
         return 0;
     struct disk *disk = push->dataset->job->disk;
     return disk->fail_unreadable(disk, error);
+}
+
+int push_write(struct inbound_push *push, size_t at, uint8_t *block, size_t size,
+               struct muster_error *error)
+{
+    size_t lead = at % CHECKSUM_BLOCK_BYTES;
+    /* The checksum is of what arrived. One of the file would vouch for a write that it has lost. */
+    if (push->dataset->job->journal) {
+        if (at == push->filled)
+            push->written_checksum = push->checksum;
+        TRY(read_block_start(push, at, block, error));
+        checksum_extend(&push->written_checksum, block, lead + size);
+    }
+    return space_write(&push->store->space, &push->reservation, at, block + lead, size, error);
 }
 
 int push_store_frame(struct inbound_push *push, struct frame_record *frame,
@@ -203,13 +230,13 @@ int push_store_frame(struct inbound_push *push, struct frame_record *frame,
     struct dataset_rows *rows = &push->dataset->rows;
     const struct reservation *reservation = &push->reservation;
     struct frame_record record = *frame;
-    TRY(check_readable(push, error));
+    push->checksum = push->written_checksum;
     if (push->dataset->job->journal)
-        record.extent =
-            (struct extent){push->store->space.file.id.number, reservation->offset, push->size,
-                            checksum_extend(&push->checksum, reservation->bytes, push->filled)};
+        record.extent = (struct extent){push->store->space.file.id.number, reservation->offset,
+                                        push->size, push->checksum.of_all};
     struct chunk *chunk = NULL;
     if (push->filled == push->size) {
+        TRY(check_readable(push, 0, push->size, error));
         TRY(chunk_decode(reservation->bytes, push->size, frame->rank, &chunk, error));
         record.rows = chunk->rows;
     }

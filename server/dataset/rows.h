@@ -31,7 +31,8 @@ struct inbound_push {
     struct participant *participant;
     struct store *store; /* NULL unless it has a reservation; its bytes are then discarded */
     struct reservation reservation;
-    struct running_checksum checksum;
+    struct running_checksum checksum;         /* of the `filled` bytes, if there is a journal */
+    struct running_checksum written_checksum; /* of those and what has come of the next frame */
 };
 
 /* Reserves the whole push's place in the store, and charges that to the job's quota. */
@@ -40,6 +41,12 @@ int push_reserve(struct inbound_push *push, struct muster_error *error);
 /* Reserves the place that a push had at `offset` of the file before a restart. It is charged to the
  * job, whatever the quota. */
 int push_reserve_again(struct inbound_push *push, uint64_t offset, struct muster_error *error);
+
+/* Writes the next `size` bytes of a push to offset `at` of its reservation, which is in a file.
+ * They lie at `block + at % CHECKSUM_BLOCK_BYTES`, and the room before them is for this function's
+ * use. A frame that was cut short may be written again from its start. */
+int push_write(struct inbound_push *push, size_t at, uint8_t *block, size_t size,
+               struct muster_error *error);
 
 /* Journals one frame of a push, whose bytes have been written to the room reserved for it. The
  * frame may then be acknowledged. If it is the last, this also checks the batch, adds it to the

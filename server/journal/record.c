@@ -8,16 +8,16 @@
 #include "server/journal/sync.h"
 #include "server/journal/write_back.h"
 
-#define CHECKSUM_BLOCK_BYTES ((size_t)1 << 16)
-
 enum { SMALL_RECORD_BYTES = 512 };
 
 uint64_t checksum_extend(struct running_checksum *running, const uint8_t *bytes, size_t size)
 {
-    for (; size - running->size >= CHECKSUM_BLOCK_BYTES; running->size += CHECKSUM_BLOCK_BYTES)
-        running->value =
-            XXH3_64bits_withSeed(bytes + running->size, CHECKSUM_BLOCK_BYTES, running->value);
-    return XXH3_64bits_withSeed(bytes + running->size, size - running->size, running->value);
+    for (; size >= CHECKSUM_BLOCK_BYTES; size -= CHECKSUM_BLOCK_BYTES) {
+        running->of_blocks = XXH3_64bits_withSeed(bytes, CHECKSUM_BLOCK_BYTES, running->of_blocks);
+        bytes += CHECKSUM_BLOCK_BYTES;
+    }
+    running->of_all = XXH3_64bits_withSeed(bytes, size, running->of_blocks);
+    return running->of_all;
 }
 
 /* The checksum of a journal record's header, seeded with the record's offset in its file. */

@@ -57,14 +57,16 @@ int record_reader_adopt(const struct record_reader *reader, struct journal_file 
 
 void record_reader_close(struct record_reader *reader);
 
+#define CHECKSUM_BLOCK_BYTES ((size_t)1 << 16)
+
 /* The checksum of a run of bytes that grows. Start from all zeros. */
 struct running_checksum {
-    uint64_t value;
-    size_t size; /* the whole blocks that `value` covers */
+    uint64_t of_blocks; /* of its whole blocks */
+    uint64_t of_all;
 };
 
-/* The checksum of the first `size` bytes at `bytes`, the same however many calls it took to get
- * there. `running` keeps the progress, so that whole blocks are hashed only once. */
+/* Extends the checksum, and returns that of the whole run, which is the same however many calls it
+ * took. `bytes` begins after the run's last whole block, so it repeats any part of a block. */
 uint64_t checksum_extend(struct running_checksum *running, const uint8_t *bytes, size_t size);
 
 #endif

@@ -93,6 +93,32 @@ def test_a_restart_does_not_count_the_lost_rows(serve_on_lossy_disk, loss, fsync
     resume(server, loss)
 
 
+@pytest.mark.parametrize("size", [9000, 9 << 20])
+def test_a_kill_before_the_sync_does_not_hide_the_loss(serve_on_lossy_disk, size):
+    """The disk drops the bytes at once, and its report of that dies with the aggregator."""
+    server = serve_on_lossy_disk("sync", JOURNAL, "--fsync=never")
+    source = f"""
+    out = muster.open("val", step=0)
+    push(out, 0)
+    out.flush()
+    x = np.ones((1, {size}), np.uint8)
+    x[0, -5008:-5000] = np.frombuffer(b"DOOMED!!", np.uint8)
+    pathlib.Path("trigger").touch()
+    out.push(id=[1], y=x)
+    try:
+        out.flush()
+    except muster.Error as error:  # if the bytes came in pieces that showed the loss
+        assert "lost a write" in str(error)
+    import os, signal
+    os.kill({server.process.pid}, signal.SIGKILL)
+    """
+    run_failing(server, source)
+    server.wait_for_exit(-9)
+    assert not Path("trigger").exists()
+    server.start()
+    resume(server, "sync")
+
+
 @pytest.mark.parametrize("flags", [SPILL, [JOURNAL, "--fsync=never"]], ids=["spill", "journal"])
 def test_a_peek_has_no_lost_row(serve_on_lossy_disk, flags):
     source = """
