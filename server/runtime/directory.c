@@ -100,7 +100,8 @@ static int write_file(struct disk *disk, int file, uint64_t offset, const void *
                       struct muster_error *error)
 {
     for (size_t done = 0; done < size;) {
-        ownership_confirm(directory_of(disk)->ownership);
+        if (!ownership_confirm(directory_of(disk)->ownership))
+            return fail_disk_call(disk, "write", error);
         ssize_t count =
             pwrite(file, (const uint8_t *)bytes + done, size - done, (off_t)(offset + done));
         if (count < 0 && errno != EINTR)
@@ -264,7 +265,9 @@ static int write_format(struct directory *directory, struct muster_error *error)
 {
     char text[64];
     snprintf(text, sizeof text, FORMAT_PREFIX "%d\n", JOURNAL_FORMAT);
-    TRY(write_file(&directory->disk, directory->lock, 0, text, strlen(text), error));
+    /* Not by write_file, since an older journal must open even with no room for an owner's file. */
+    if (pwrite(directory->lock, text, strlen(text), 0) < 0)
+        return fail_disk_call(&directory->disk, "write", error);
     return sync_open_file(&directory->disk, directory->lock, error);
 }
 

@@ -44,9 +44,12 @@ struct ownership {
     const char *path;
     struct owner_name self;
     char name[NAME_MAX];
-    int file; /* or -1 */
+    int file;                 /* or -1 */
+    _Atomic bool awaits_room; /* it owns the directory, which has had no room for its file */
+    pthread_mutex_t mutex;    /* for making the file then */
     _Atomic uint64_t beats;
     _Atomic int64_t valid_until;
+    bool has_heartbeat;
     pthread_t heartbeat;
     sem_t stop;
 };
@@ -73,6 +76,13 @@ static int fail_in_use(const struct ownership *ownership, struct muster_error *e
                 ownership->path);
 }
 
+static _Noreturn void exit_replaced(const struct ownership *ownership)
+{
+    log_event(LOG_ERROR, "stopping, since another aggregator has taken over %s, or it was removed",
+              ownership->path);
+    _exit(EXIT_FAILURE);
+}
+
 /* Changes the owner's file, and ends the process if that is gone. */
 static void beat(struct ownership *ownership)
 {
@@ -82,62 +92,10 @@ static void beat(struct ownership *ownership)
     struct stat status;
     if (fstatat(ownership->directory, ownership->name, &status, 0) != 0
             ? errno == ENOENT || errno == ESTALE
-            : status.st_nlink == 0) {
-        log_event(LOG_ERROR,
-                  "stopping, since another aggregator has taken over %s, or it was removed",
-                  ownership->path);
-        _exit(EXIT_FAILURE);
-    }
+            : status.st_nlink == 0)
+        exit_replaced(ownership);
     if (changed)
         ownership->valid_until = began_at + VALID_BEATS * (int64_t)ownership->self.beat_ms;
-}
-
-void ownership_confirm(struct ownership *ownership)
-{
-    if (ownership && boot_clock_ms() >= ownership->valid_until)
-        beat(ownership);
-}
-
-static void *run_heartbeat(void *argument)
-{
-    struct ownership *ownership = argument;
-    for (;;) {
-        beat(ownership);
-        int64_t due = clock_ms() + (int64_t)ownership->self.beat_ms;
-        if (sem_clockwait(&ownership->stop, CLOCK_MONOTONIC,
-                          &(struct timespec){due / 1000, due % 1000 * 1000000}) == 0)
-            return NULL;
-    }
-}
-
-/* Makes this process's file, and starts its heartbeat. */
-static int make_own_file(struct ownership *ownership, struct muster_error *error)
-{
-    int file = openat(ownership->directory, owner_name_format(&ownership->self, ownership->name),
-                      O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file < 0)
-        return FAIL_ERRNO(error, "cannot make a file in the --data-dir, %s", ownership->path);
-    ownership->file = file;
-    if (pthread_create(&ownership->heartbeat, NULL, run_heartbeat, ownership) == 0) {
-        pthread_setname_np(ownership->heartbeat, "muster-owner");
-        return 0;
-    }
-    ownership->file = -1;
-    close(file);
-    unlinkat(ownership->directory, ownership->name, 0);
-    return FAIL(error, MUSTER_E_SYSTEM, "cannot start the thread muster-owner");
-}
-
-/* Stops the heartbeat and removes this process's file, if it has one. */
-static void remove_own_file(struct ownership *ownership)
-{
-    if (ownership->file < 0)
-        return;
-    sem_post(&ownership->stop);
-    pthread_join(ownership->heartbeat, NULL);
-    close(ownership->file);
-    ownership->file = -1;
-    unlinkat(ownership->directory, ownership->name, 0);
 }
 
 static int is_owner_file(const struct dirent *entry)
@@ -164,6 +122,83 @@ static int list_others(const struct ownership *ownership, struct buffer *owners,
     }
     free((void *)entries);
     return owners->failed ? FAIL_MEMORY(error) : 0;
+}
+
+/* Makes this process's file. Returns false, with errno set, if it cannot. */
+static bool make_own_file(struct ownership *ownership)
+{
+    ownership->file = openat(ownership->directory, ownership->name,
+                             O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return ownership->file >= 0;
+}
+
+/* Makes the owner's file if there was no room for it before, and then ends the process if another
+ * has come meanwhile. Returns whether it has the file, and sets errno if not. */
+static bool ensure_own_file(struct ownership *ownership)
+{
+    if (!ownership->awaits_room)
+        return true;
+    pthread_mutex_lock(&ownership->mutex);
+    if (ownership->awaits_room && make_own_file(ownership)) {
+        struct buffer others = {0};
+        if (list_others(ownership, &others, NULL) != 0 || others.size) {
+            unlinkat(ownership->directory, ownership->name, 0);
+            exit_replaced(ownership);
+        }
+        buffer_free(&others);
+        ownership->awaits_room = false;
+    }
+    bool has_file = !ownership->awaits_room;
+    pthread_mutex_unlock(&ownership->mutex);
+    return has_file;
+}
+
+bool ownership_confirm(struct ownership *ownership)
+{
+    if (!ownership)
+        return true;
+    if (!ensure_own_file(ownership))
+        return false;
+    if (boot_clock_ms() >= ownership->valid_until)
+        beat(ownership);
+    return true;
+}
+
+static void *run_heartbeat(void *argument)
+{
+    struct ownership *ownership = argument;
+    for (;;) {
+        if (ensure_own_file(ownership))
+            beat(ownership);
+        int64_t due = clock_ms() + (int64_t)ownership->self.beat_ms;
+        if (sem_clockwait(&ownership->stop, CLOCK_MONOTONIC,
+                          &(struct timespec){due / 1000, due % 1000 * 1000000}) == 0)
+            return NULL;
+    }
+}
+
+static int start_heartbeat(struct ownership *ownership, struct muster_error *error)
+{
+    if (pthread_create(&ownership->heartbeat, NULL, run_heartbeat, ownership) != 0)
+        return FAIL(error, MUSTER_E_SYSTEM, "cannot start the thread muster-owner");
+    pthread_setname_np(ownership->heartbeat, "muster-owner");
+    ownership->has_heartbeat = true;
+    return 0;
+}
+
+/* Stops the heartbeat and removes this process's file, if it has them. */
+static void remove_own_file(struct ownership *ownership)
+{
+    if (ownership->has_heartbeat) {
+        sem_post(&ownership->stop);
+        pthread_join(ownership->heartbeat, NULL);
+        ownership->has_heartbeat = false;
+    }
+    if (ownership->file < 0)
+        return;
+    close(ownership->file);
+    ownership->file = -1;
+    unlinkat(ownership->directory, ownership->name, 0);
 }
 
 /* Gives the size of another owner's file, or -1 if it is gone. An open, unlike a stat, is not
@@ -246,13 +281,23 @@ static int claim(struct ownership *ownership, bool locked_out, struct buffer *ot
     /* Of two that claim at once, at least one sees the other's file, since each lists after it has
      * made its own. */
     TRY(random_bytes(&ownership->self.nonce, sizeof ownership->self.nonce, error));
-    TRY(make_own_file(ownership, error));
+    owner_name_format(&ownership->self, ownership->name);
+    bool has_file = make_own_file(ownership);
+    if (has_file)
+        TRY(start_heartbeat(ownership, error));
+    else if (errno != ENOSPC && errno != EDQUOT) /* `muster rm` needs an aggregator to make room */
+        return FAIL_ERRNO(error, "cannot make a file in the --data-dir, %s", ownership->path);
     char name[NAME_MAX];
     for (size_t i = 0; i < count; i++)
         unlinkat(ownership->directory, owner_name_format(&owners[i], name), 0);
     sleep_ms(may_write_ms);
     TRY(list_others(ownership, others, error));
-    return others->size ? CLAIMS_CROSSED : 0;
+    if (others->size)
+        return CLAIMS_CROSSED;
+    if (has_file)
+        return 0;
+    ownership->awaits_room = true;
+    return start_heartbeat(ownership, error);
 }
 
 int ownership_take(int directory, const char *path, int lock_file, int64_t lease_ms,
@@ -264,6 +309,7 @@ int ownership_take(int directory, const char *path, int lock_file, int64_t lease
     *ownership = (struct ownership){directory, path, owner_name_of_self(directory), .file = -1};
     ownership->self.beat_ms =
         (uint64_t)MIN(MAX(lease_ms / BEATS_PER_LEASE, MIN_BEAT_MS), MAX_BEAT_MS);
+    pthread_mutex_init(&ownership->mutex, NULL);
     sem_init(&ownership->stop, 0, 0);
     bool locked_out = is_locked_out(ownership, lock_file);
     struct buffer others = {0};
@@ -289,5 +335,6 @@ void ownership_release(struct ownership *ownership)
         return;
     remove_own_file(ownership);
     sem_destroy(&ownership->stop);
+    pthread_mutex_destroy(&ownership->mutex);
     free(ownership);
 }

@@ -3,6 +3,8 @@
 #ifndef SERVER_RUNTIME_OWNERSHIP_H
 #define SERVER_RUNTIME_OWNERSHIP_H
 
+#include <stdbool.h>
+
 #include "common/base/error.h"
 
 /* The status with which a data directory is refused because another aggregator has it. */
@@ -17,8 +19,11 @@ int ownership_take(int directory, const char *path, int lock_file, int64_t lease
                    struct ownership **out, struct muster_error *error);
 
 /* Ends the process if another has taken the directory over. Call it before each change there, on
- * any thread. It makes no system call unless the heartbeat is late. Accepts NULL. */
-void ownership_confirm(struct ownership *ownership);
+ * any thread. It makes no system call unless the heartbeat is late. Accepts NULL.
+ *
+ * Returns false, with errno set, while the disk has had no room for the owner's file. Other hosts
+ * cannot see such an owner, so it may remove or shorten files, but must add nothing. */
+bool ownership_confirm(struct ownership *ownership);
 
 /* Removes the owner's file, so that a successor need not wait, and frees it. Accepts NULL. */
 void ownership_release(struct ownership *ownership);

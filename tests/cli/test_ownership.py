@@ -1,6 +1,7 @@
 """One aggregator at a time has a data directory, whatever its file system's locks are worth."""
 
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -88,3 +89,55 @@ def test_of_successors_that_start_together_one_serves(serve):
     for loser in set(rivals) - {winner}:
         loser.wait_for_exit(1)
         assert "is in use" in loser.log
+
+
+def test_a_restarted_container_waits_for_no_heartbeat(serve):
+    container = ["unshare", "--map-root-user", "--pid", "--kill-child", "--mount-proc"]
+    if subprocess.run([*container, "true"], check=False).returncode:
+        pytest.skip("a container needs `unshare --map-root-user --pid --mount-proc`")
+    server = serve(DATA, wrapper=container)
+    try:
+        server.rank().do("open").push([1, 2]).do("finish; close")
+        assert "in use" in run_muster("serve", "--listen", "127.0.0.1:0", DATA).stderr
+        server.kill()
+        (left,) = owner_files()
+        left.unlink()
+        left.symlink_to(left.name)  # to watch it would be an error
+        assert server.start().dataset()["rows"] == 2
+    finally:
+        server.kill()  # unshare passes no SIGTERM on
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_with_no_room_for_a_file_it_starts_reads_and_removes(serve, end):
+    server = serve(DATA, NO_NEW_FILES="full", **host("real"))
+    server.rank().do("open").push([7]).do("finish; close")
+    server.wait_for_state("sealed")
+    getattr(server, end)()
+    Path("data/format").write_text("muster journal 1\n")  # which the start has to change
+    Path("full").touch()
+    server.start()
+    assert '"id":7' in server.command("export", "val", "-").stdout.replace(" ", "")
+    assert server.command("rm", "val").returncode == 0
+    assert not list(Path("data").glob("*.rows")) and not owner_files()
+    Path("full").unlink()
+    server.rank().do("open").push([8]).do("finish; close")
+    assert len(owner_files()) == 1
+
+
+def test_an_owner_with_no_room_for_its_file_adds_nothing_and_yields(serve):
+    first = serve(DATA, NO_NEW_FILES="full", **host("granted"))
+    rank = first.rank().do("open").push([1])
+    first.kill()
+    Path("full").touch()
+    before = journal()
+    first.start()
+    rank.do("push 2 0")
+    print("flush", file=rank.process.stdin, flush=True)
+    assert "disk is full" in rank.process.stdout.readline()
+    assert journal().items() <= before.items()
+    serve(DATA, **host("granted", "another"))
+    Path("full").unlink()
+    first.wait_for_exit(1)
+    assert "another aggregator has taken over data" in first.log
+    assert len(owner_files()) == 1

@@ -2,7 +2,8 @@
  *
  * FLOCK=granted grants every lock, as another host's would be where locks are local, and FLOCK=none
  * fails them all. With BOOT_ID set, the host's boot id is read from that file. With
- * DISKS=none every directory is on a ramfs, as on a host that has no disk.
+ * DISKS=none every directory is on a ramfs, as on a host that has no disk. While the file that
+ * NO_NEW_FILES names exists, no file can be made, as when a quota of files is used up.
  *
  * While the file that LOSE_WRITE names exists, the next write of the bytes "DOOMED!!" is accepted
  * and lost, and that file is removed. Only the descriptor that made the write is told, and only
@@ -14,6 +15,7 @@
  *     short   the file ends before them, so a mapping gives SIGBUS, and a sync fails
  *     write   the bytes read back as zeros, and only a later push's write fails, as it may on NFS
  *     record  it is the next write to a .dataset file that is lost, and a sync fails */
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -86,7 +88,10 @@ EXPORTED int fdatasync(int file)
 EXPORTED int close(int file)
 {
     int status = report_loss(file, 0);
-    return syscall(SYS_close, file) != 0 ? -1 : status;
+    /* Not the system call, since ThreadSanitizer must see that the number is free again. */
+    int (*next_close)(int);
+    *(void **)&next_close = dlsym(RTLD_NEXT, "close");
+    return next_close(file) != 0 ? -1 : status;
 }
 
 EXPORTED int flock(int file, int operation)
@@ -116,5 +121,20 @@ EXPORTED int open(const char *path, int flags, ...)
     va_end(arguments);
     const char *boot_id = strstr(path, "/random/boot_id") ? getenv("BOOT_ID") : NULL;
     return (int)syscall(SYS_openat, AT_FDCWD, boot_id ? boot_id : path, flags, mode);
+}
+
+EXPORTED int openat(int directory, const char *path, int flags, ...)
+{
+    va_list arguments;
+    va_start(arguments, flags);
+    int mode = flags & O_CREAT ? va_arg(arguments, int) : 0;
+    va_end(arguments);
+    const char *trigger = getenv("NO_NEW_FILES");
+    if (flags & O_CREAT && trigger && access(trigger, F_OK) == 0 &&
+        faccessat(directory, path, F_OK, 0) != 0) {
+        errno = EDQUOT;
+        return -1;
+    }
+    return (int)syscall(SYS_openat, directory, path, flags, mode);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
