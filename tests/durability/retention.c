@@ -52,6 +52,7 @@ SERVED_WITH(retention, keep_drops_only_older_rows_that_no_one_holds, "--keep", "
     SAME_TEXT(render(await_result(second), "value"), "10 11");
     SAME_TEXT(render(await_result(attach_to("test", 0)), "value"), "50");
     muster_result_free(held);
+    AWAIT(try_read_step(worker, 0) != 0);
     FAILS(try_read_step(worker, 0), MUSTER_E_NOT_FOUND, "--keep");
 }
 
