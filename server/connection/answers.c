@@ -106,6 +106,9 @@ static int64_t collect_done_requests(struct connection *connection, int64_t now,
             pending->state == PENDING_WAITING ? advance_waiting_request(pending, now) : NEVER;
         earliest = MIN(earliest, due);
         if (pending->state == PENDING_DONE) {
+            /* A peek syncs the rows, so it may be the first to find that a write was lost. */
+            if (pending->kind == PENDING_WAIT && pending->error.code && pending->handle.entry)
+                entry_check_writes(pending->handle.entry, NULL);
             if (pending->kind == PENDING_WAIT || pending->kind == PENDING_EVAL)
                 add_result_handle(pending, connection->session);
             pending_begin_sync(pending);

@@ -131,9 +131,9 @@ def test_a_peek_has_no_lost_row(serve_on_lossy_disk, flags):
     with lost_write():
         out.peek()
     """
-    server = serve_on_lossy_disk("cached", *flags)
+    server = serve_on_lossy_disk("cached", *flags, "--lease=1h")
     run_failing(server, source)
-    server.wait_for_state("failed")
+    server.wait_for_state("failed")  # though the rank's lease has not ended
     resume(server, "cached")
 
 
