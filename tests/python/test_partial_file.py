@@ -258,3 +258,72 @@ def test_a_second_ctrl_c_ends_the_wait_for_the_file(launch):
     process.send_signal(signal.SIGINT)
     assert process.wait(DEADLINE_SECONDS) == -signal.SIGINT
     assert saved_files() == []
+
+
+def test_processes_that_fail_together_replace_no_partial_file_of_each_others(launch):
+    source = """
+        import sys
+        from muster._files import saving
+        save = saving.save
+        saving.save = lambda *given, **named: (print(flush=True), input(), save(*given, **named))
+        with muster.open("val", save="p.jsonl") as out:
+            out.push(id=[int(sys.argv[1])])
+            raise ValueError
+        """
+    script = launch.script(source)
+    processes = [launch.start(sys.executable, script, row) for row in "01"]
+    assert [process.stdout.readline() for process in processes] == ["\n", "\n"]
+    for row, name in enumerate(["p.partial.jsonl", "p.partial-2.jsonl"]):
+        assert named(name) in processes[row].communicate("\n", DEADLINE_SECONDS)[1]
+    assert [ids_in(name) for name in saved_files()] == [[1], [0]]
+
+
+def test_a_partial_file_is_as_private_as_the_file_that_it_stands_in_for(launch):
+    Path("p.jsonl").touch(0o600)
+    source = """
+        import os
+        os.umask(0o022)
+        with muster.open("a", save="p.jsonl") as a, muster.open("b", save="q.jsonl") as b:
+            a.push(id=[0]), b.push(id=[0])
+            raise ValueError
+        """
+    launch.python(source, status=1)
+    assert [Path(f"{stem}.partial.jsonl").stat().st_mode & 0o777 for stem in "pq"] == [0o600, 0o644]
+
+
+def test_attempts_that_fail_and_are_caught_keep_their_rows_and_print_nothing(launch):
+    source = """
+        for attempt in range(3):
+            try:
+                with muster.open("val", save="p.jsonl") as out:
+                    out.push(id=[attempt])
+                    assert attempt == 2
+            except AssertionError as error:
+                pass
+        """
+    lines = launch.python(source).stderr.splitlines()
+    assert len(lines) == (0 if sys.version_info >= (3, 11) else 2)
+    assert [ids_in(name) for name in saved_files()] == [[2], [1], [0]]
+
+
+@pytest.mark.parametrize("next_call", ["out.flush()", "pass", "raise ValueError"])
+def test_a_rank_that_misses_its_lease_still_writes_its_rows(launch, serve, next_call):
+    server = serve("--lease", "1s")
+    source = f"""
+        with muster.open("val", save="p.jsonl") as out:
+            out.push(id=[0, 1])
+            out.flush()
+            print(flush=True)
+            input()
+            {next_call}
+        out.result()
+        """
+    process = launch.start(sys.executable, launch.script(source), **server.variables)
+    assert process.stdout.readline() == "\n"
+    process.send_signal(signal.SIGSTOP)
+    server.wait_for_state("failed")
+    process.send_signal(signal.SIGCONT)
+    stderr = process.communicate("\n", DEADLINE_SECONDS)[1]
+    assert named() in stderr.rpartition("Traceback")[2].partition("muster: did not save")[0]
+    assert (process.returncode, saved_files()) == (1, ["p.partial.jsonl"])
+    assert ids_in("p.partial.jsonl") == [0, 1]

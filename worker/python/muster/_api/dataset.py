@@ -145,12 +145,14 @@ class Dataset:
     def _naming_partial_file(self) -> Iterator[None]:
         """Adds the partial file's name to an Error from the block, once that file is written.
 
-        A timeout, a lost connection or removed rows do not show that the pass has failed.
+        A timeout or removed rows do not show that the pass has failed. A lost connection shows it
+        only to the rank that has yet to write the whole file.
         """
         try:
             yield
         except Error as error:
-            if not (self._is_unfinished or isinstance(error, Timeout | Disconnected | NotFound)):
+            has_failed = self._file.is_owed if isinstance(error, Disconnected) else True
+            if has_failed and not (self._is_unfinished or isinstance(error, Timeout | NotFound)):
                 error.args = (self._partial_file.explain(error),)
                 self._file.note_raised(error)
             raise
@@ -401,13 +403,15 @@ class Dataset:
         self._file.fail(f"{self._title} was aborted: {reason}")
         if isinstance(error := cause or sys.exc_info()[1], Exception):
             self._file.note_raised(error)
-        self._handle.abort(to_c_string(reason))
-        if note := self._partial_file.save():
-            message = f"{self._title} was aborted; {note}"
-            if isinstance(cause, Exception) and hasattr(cause, "add_note"):  # since Python 3.11
-                cause.add_note(f"muster: {message}")
-            else:
-                log(message)
+        try:
+            self._handle.abort(to_c_string(reason))
+        finally:  # the aggregator has the rows even of a rank that has missed its lease
+            if note := self._partial_file.save():
+                message = f"{self._title} was aborted; {note}"
+                if isinstance(cause, Exception) and hasattr(cause, "add_note"):  # since Python 3.11
+                    cause.add_note(f"muster: {message}")
+                else:
+                    log(message)
 
     def done(self) -> bool:
         """Whether `result` would return, or raise, without waiting."""

@@ -3,8 +3,10 @@
 import math
 import numbers
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import TypeVar
 
 from muster._base.errors import Invalid, Timeout
@@ -44,6 +46,28 @@ def exit_timeout() -> float:
 def milliseconds(seconds: float) -> int:
     """Converts seconds to whole milliseconds, rounding up."""
     return math.ceil(seconds * 1000)
+
+
+def call_within(seconds: float, call: Callable[[], T]) -> T:
+    """Returns `call()`, or raises Timeout. For a request that would try to reconnect for longer."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        """Makes the call, and keeps its value or exception."""
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, name="muster request", daemon=True)
+    try:
+        thread.start()
+        thread.join(seconds)
+    except RuntimeError:  # Python 3.12 starts no thread at exit
+        run()
+    if not outcome.done():
+        raise Timeout("the aggregator was not answering")
+    return outcome.result()
 
 
 def report_intervals(timeout: float) -> Iterator[float]:

@@ -6,21 +6,16 @@ progress. It depends on no thread of the evaluator's, which an interrupted `fini
 
 import contextlib
 import os
-import threading
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
-from typing import TypeVar
+from collections.abc import Iterable
 
 from muster._base import deadlines
-from muster._base.errors import Disconnected, Error, Timeout
+from muster._base.errors import Error, Timeout
 from muster._base.messages import log
 from muster._evaluator.owed_files import OwedFile, Saver
 from muster._files.partial import PartialFile
 from muster._native import STATUSES, DatasetHandle, ResultHandle
 from muster._results.promised import PENDING, SAVE_METRIC, why_save_failed
-
-T = TypeVar("T")
 
 # How long a pass may get no rows before it is given up, after a signal and after another failure.
 # Both leave time for the partial file within the 30 s that torchrun grants.
@@ -65,35 +60,6 @@ def await_files(files: Iterable[OwedFile], patience: float) -> bool:
     return not waiter.has_given_up
 
 
-def _call_within(seconds: float, call: Callable[[], T]) -> T:
-    """Returns `call()`, or raises Timeout. A worker would try to reconnect for much longer."""
-    outcome: Future[T] = Future()
-
-    def run() -> None:
-        """Makes the call, and keeps its value or exception."""
-        try:
-            outcome.set_result(call())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    thread = threading.Thread(target=run, name="muster request", daemon=True)
-    try:
-        thread.start()
-        thread.join(seconds)
-    except RuntimeError:  # Python 3.12 starts no thread at exit
-        run()
-    if not outcome.done():
-        raise Timeout("the process ended while the aggregator was not answering")
-    return outcome.result()
-
-
-def _attach(file: OwedFile) -> DatasetHandle:
-    """A new handle on the file's dataset."""
-    if file.saver.worker is None:
-        raise Disconnected(file.why_unsaved)
-    return DatasetHandle.attach(file.saver.worker, *file.dataset)
-
-
 def _has_no_writer(file: OwedFile, status: int) -> bool:
     """Whether the child that was to write a file has gone. The aggregator may not know that yet."""
     has_died = not os.path.exists(f"/proc/{file.writer}/exe")  # which a zombie lacks too
@@ -111,13 +77,13 @@ def _find_promised(files: list[OwedFile]) -> list[OwedFile]:
         """Asks the aggregator about each pass, the newest first."""
         for file in reversed(files):
             with contextlib.suppress(Error):
-                metrics = _attach(file).wait(0, partial=True).summary()["metrics"]
+                metrics = file.attach().wait(0, partial=True).summary()["metrics"]
                 if any(metric["name"] == SAVE_METRIC for metric in metrics):
                     promised.append(file)
 
     with contextlib.suppress(Timeout):
         if files:
-            _call_within(_ANSWER_SECONDS, probe)
+            deadlines.call_within(_ANSWER_SECONDS, probe)
     return list(promised)
 
 
@@ -151,12 +117,12 @@ class _Waiter:
                 file.fail(partial.explain(error) if partial else str(error))
 
     def _attach_in_time(self, file: OwedFile) -> DatasetHandle:
-        """As `_attach`. An aggregator that has once failed to answer is not asked again."""
+        """As `file.attach`. An aggregator that has once failed to answer is not asked again."""
         if file.saver not in self._unanswered:
             try:
-                return _call_within(max(self._patience, _ANSWER_SECONDS), lambda: _attach(file))
+                return deadlines.call_within(max(self._patience, _ANSWER_SECONDS), file.attach)
             except Timeout as error:
-                self._unanswered[file.saver] = error
+                self._unanswered[file.saver] = Timeout(f"the process ended while {error}")
         raise self._unanswered[file.saver]
 
     def _await_writer(self, file: OwedFile, dataset: DatasetHandle, partial: PartialFile) -> None:

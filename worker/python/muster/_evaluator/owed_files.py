@@ -14,7 +14,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from muster._base.errors import Error
+from muster._base.errors import Disconnected, Error
 from muster._base.messages import log, to_c_string
 from muster._convert import metric_values
 from muster._evaluator.process import MAX_FAILURE_CHARACTERS
@@ -70,6 +70,11 @@ class OwedFile:
         return self in _state.files and self.problem is None
 
     @property
+    def is_owed(self) -> bool:
+        """Whether this process is to write it, and has not."""
+        return self.is_own and self in _state.files
+
+    @property
     def why_unsaved(self) -> str:
         """Its problem, or else what is true if the process ends now."""
         name, step, _ = self.dataset
@@ -80,9 +85,16 @@ class OwedFile:
         """The line that reports it as lost."""
         return f"did not save {str(self.path)!r}: {self.why_unsaved}"
 
+    def attach(self) -> DatasetHandle:
+        """A new handle on its dataset. After a missed lease, that logs in again."""
+        if self.saver.worker is None:
+            raise Disconnected(self.why_unsaved)
+        return DatasetHandle.attach(self.saver.worker, *self.dataset)
+
     def partial_file(self, dataset: DatasetHandle) -> PartialFile:
         """What saves the rows if the pass fails. `dataset` is any handle of it."""
-        return PartialFile(dataset, self.path, self.formula_guard, self.saver.partial_file_lock)
+        lock = self.saver.partial_file_lock
+        return PartialFile(dataset, self.attach, self.path, self.formula_guard, lock)
 
     def follows_pending_file(self) -> bool:
         """Whether another owner's file is to have this path first, and be renamed for this one."""

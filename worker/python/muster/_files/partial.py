@@ -4,13 +4,14 @@ import contextlib
 import itertools
 import os
 import re
+import secrets
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from muster._base import deadlines
-from muster._base.errors import Error, NotFound
+from muster._base.errors import Disconnected, Error, NotFound
 from muster._base.fields import field_tree
 from muster._base.messages import to_c_string
 from muster._files import saving
@@ -20,6 +21,7 @@ from muster._native import CLAIMS, MAX_DURATION_MS, DatasetHandle, ResultHandle
 # It may have died, and the rank has an error to raise.
 _ANSWER_MS = 10_000
 _ANSWER_WITHOUT_PATH_MS = 1000
+_LOGIN_SECONDS = 3.0
 
 _MAX_FAILURE_CHARACTERS = 1000
 _ANY_COLUMNS_SUFFIX = ".jsonl"
@@ -33,10 +35,18 @@ class PartialFile:
     """
 
     def __init__(
-        self, dataset: DatasetHandle, path: Path | None, formula_guard: bool, lock: threading.Lock
+        self,
+        dataset: DatasetHandle,
+        attach: Callable[[], DatasetHandle],
+        path: Path | None,
+        formula_guard: bool,
+        lock: threading.Lock,
     ) -> None:
-        """`path` is this rank's `save=`, if any. `lock` keeps two passes from taking one name."""
-        self._dataset, self._path, self._lock = dataset, path, lock
+        """`attach` makes a new handle on the dataset. `path` is this rank's `save=`, if any.
+
+        `lock` is held while a file is written or removed.
+        """
+        self._dataset, self._attach, self._path, self._lock = dataset, attach, path, lock
         self._formula_guard = formula_guard
         self._has_given_up = False
         self.note: str | None = None  # what `save` last returned
@@ -66,7 +76,7 @@ class PartialFile:
             return self.note or ""
         claim = CLAIMS["OFFER" if self._path else "ASK"]
         try:
-            self._read_note()  # fails soon if the aggregator has gone
+            self._check_connection()
             with contextlib.suppress(NotFound):
                 rows = deadlines.wait_with_reports(
                     lambda timeout_ms: self._dataset.claim_partial(claim, timeout_ms),
@@ -93,8 +103,20 @@ class PartialFile:
         with contextlib.suppress(Error, OSError), self._lock:
             note = self._read_note()
             for first in _first_names(self._path) if note else ():
-                if _is_named_in(note, path := _choose_name(first, note)):
+                if path := _find_named(first, note):
                     path.unlink(missing_ok=True)
+
+    def _check_connection(self) -> None:
+        """Replaces a handle that a missed lease has ended. Raises soon if there is no answer."""
+        dataset = self._dataset
+        try:
+            self._read_note()
+        except Disconnected:
+            if not self._path:
+                raise
+            with self._lock:
+                if self._dataset is dataset:
+                    self._dataset = deadlines.call_within(_LOGIN_SECONDS, self._attach)
 
     def _read_note(self) -> str:
         """The latest note, once this rank's rows are stored."""
@@ -118,21 +140,17 @@ class PartialFile:
             return earlier_note
         root, failures = field_tree(summary["fields"]), []
         for first in _first_names(self._path):
-            path = _choose_name(first, earlier_note)
+            own = _find_named(first, earlier_note)
+            path = own or first.with_stem(f"{first.stem}-{secrets.token_hex(6)}")
             try:
-                # Others can read a temporary directory. The new file takes over this one's mode.
-                if path.parent != self._path.parent and not os.path.lexists(path):
-                    path.touch(0o600, exist_ok=False)
                 saving.import_writer(path)
-                saving.save(
-                    rows, root, saving.check_writable(path), formula_guard=self._formula_guard
-                )
+                saving.check_writable(path)
+                mode = _choose_mode(path, self._path)
+                saving.save(rows, root, path, formula_guard=self._formula_guard, mode=mode)
             except Exception as error:  # pyarrow has classes of its own
                 failures.append(error)
-                with contextlib.suppress(OSError):
-                    if not path.stat().st_size:
-                        path.unlink()
                 continue
+            path = own or _rename_to_free_name(path, first)
             what = f"the {count} rows that arrived are" if count > 1 else "the row that arrived is"
             return f"{what} in {str(path)!r}"
         why = to_c_string(str(failures[0])[:_MAX_FAILURE_CHARACTERS]).decode()
@@ -151,19 +169,47 @@ def _first_names(whole: Path) -> Iterator[Path]:
         yield from (Path(tempfile.gettempdir(), f"{stem}.partial{suffix}") for suffix in suffixes)
 
 
-def _choose_name(first: Path, note: str) -> Path:
-    """Of `first`, "STEM-2.EXT" and so on: the file that `note` names, or else the first free one.
+def _choose_mode(path: Path, whole: Path) -> int | None:
+    """The permissions of a partial file for the file `whole`, or None for the usual ones."""
+    if path.parent != whole.parent:  # others can read a temporary directory
+        return 0o600
+    with contextlib.suppress(OSError):  # there is no older file, whose mode `whole` would keep
+        return whole.stat().st_mode & 0o777
+    return None
 
-    Any other file there may have another run's only rows.
+
+def _find_named(first: Path, note: str) -> Path | None:
+    """The file that `note` names, if that is `first`, "STEM-2.EXT" or the like."""
+    endings = re.findall(r"\.partial(-[0-9a-f]{1,12})\.", note)
+    paths = (first.with_stem(first.stem + ending) for ending in ("", *endings))
+    return next((path for path in paths if f" in {str(path)!r}" in note), None)
+
+
+def _rename_to_free_name(written: Path, first: Path) -> Path:
+    """Renames a file to the first free one of `first`, "STEM-2.EXT" and so on, and returns that.
+
+    Any other file there may have another run's only rows, and another process may be choosing a
+    name at this moment. If the rename fails, it returns `written`.
     """
-    numbers = re.findall(r"\.partial-(\d{1,9})\.", note)
-    for path in (first, *(first.with_stem(f"{first.stem}-{number}") for number in numbers)):
-        if _is_named_in(note, path):
-            return path
     later = (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
-    return next(path for path in itertools.chain([first], later) if not os.path.lexists(path))
-
-
-def _is_named_in(note: str, path: Path) -> bool:
-    """Whether a note says that the rows are in that file."""
-    return f" in {str(path)!r}" in note
+    for path in itertools.chain([first], later):
+        try:
+            path.touch(0o600, exist_ok=False)  # which only one process can do
+        except FileExistsError:
+            continue
+        except OSError:
+            break
+        try:
+            written.replace(path)
+        except OSError:
+            with contextlib.suppress(OSError):
+                path.unlink()
+            break
+        with contextlib.suppress(OSError):  # the rows are synced, under one name or the other
+            directory = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                os.fsync(directory)
+            finally:
+                os.close(directory)
+        return path
+    return written
