@@ -5,7 +5,8 @@ set(package ${PROJECT_BINARY_DIR}/python/muster)
 Python_add_library(_native MODULE WITH_SOABI
   native/batch.c native/constants.c native/dataset.c native/draft_file.c native/errors.c
   native/ids.c native/lists.c native/module.c native/process.c native/push.c native/result.c
-  native/save.c native/sigterm.c native/tensor.c native/torch_memory.c native/worker.c)
+  native/save.c native/sigterm.c native/stream.c native/tensor.c native/torch_memory.c
+  native/worker.c)
 muster_layer(TARGET _native USES worker/formats)
 target_link_libraries(_native PRIVATE worker Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(_native PROPERTIES

@@ -166,6 +166,9 @@ PyObject *result_wrap(struct worker *worker, muster_result *handle);
  * ResultHandle.write: the format's name, the file's descriptor, and its name for messages. */
 PyObject *save_result(struct worker *worker, muster_result *result, PyObject *arguments);
 
+/* stream.c: returns a capsule with an Arrow C stream of a result's rows, which keeps `worker`. */
+PyObject *export_stream(struct worker *worker, muster_result *result);
+
 /* batch.c: converts fetched rows to (row count, list of each column's buffers), with no copy. The
  * buffers own `batch`, which is freed at once on failure. */
 PyObject *batch_to_python(struct muster_batch *batch);

@@ -123,33 +123,12 @@ static PyObject *result_write(struct result *self, PyObject *arguments)
     return save_result(self->worker, self->handle, arguments);
 }
 
-#define STREAM_CAPSULE "arrow_array_stream"
-
-/* A capsule's destructor: releases and frees the Arrow stream in it. */
-static void free_stream(PyObject *capsule)
-{
-    struct ArrowArrayStream *stream = PyCapsule_GetPointer(capsule, STREAM_CAPSULE);
-    if (stream->release) /* unless a consumer has moved it out */
-        stream->release(stream);
-    free(stream);
-}
-
 /* ResultHandle.__arrow_c_stream__: returns the result's rows as a capsule with an Arrow C stream.
  * The Arrow PyCapsule protocol lets a producer ignore the requested schema. */
 static PyObject *result_stream(struct result *self, PyObject *arguments, PyObject *keywords)
 {
     (void)arguments, (void)keywords;
-    struct ArrowArrayStream *stream = calloc(1, sizeof *stream);
-    PyObject *capsule =
-        stream ? PyCapsule_New(stream, STREAM_CAPSULE, free_stream) : PyErr_NoMemory();
-    if (!capsule) {
-        free(stream);
-        return NULL;
-    }
-    struct call call;
-    if (!CALL(&call, self->worker, muster_fetch(self->handle, stream, &call.error)))
-        Py_CLEAR(capsule);
-    return capsule;
+    return export_stream(self->worker, self->handle);
 }
 
 /* ResultHandle.eval: has the aggregator compute further metrics on the same rows, and returns a new
