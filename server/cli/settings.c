@@ -13,6 +13,9 @@
 
 enum { DEFAULT_SYNC_MS = 1000, DEFAULT_KEEP = 2, DEFAULT_EXPIRE_MS = 24 * 3600 * 1000 };
 
+/* Bounds an embedded aggregator whose program gives each epoch a new name. */
+enum { EMBEDDED_MAX_UNHELD = 64 };
+
 void storage_describe_flags(struct storage_flags *storage, struct flag out[static STORAGE_FLAGS])
 {
     const struct flag flags[STORAGE_FLAGS] = {
@@ -126,6 +129,7 @@ int storage_configure(const struct storage_flags *storage, struct service_config
         /* An aggregator of one run ends with it, so nobody comes later for what no rank holds. */
         policy->drops_rows = policy->max_in_memory && (storage->keep || config->run_id);
         policy->max_in_memory = policy->max_in_memory ? policy->max_in_memory : DEFAULT_KEEP;
+        policy->max_unheld = config->embedded && !storage->keep ? EMBEDDED_MAX_UNHELD : 0;
     }
     policy->expiry_removes_datasets = storage->expire != NULL;
     TRY(parse_time_or_never(storage->retain, "--retain", &policy->retain_ms, error));

@@ -26,6 +26,7 @@ struct query_handler {
 struct policy {
     uint64_t max_in_memory; /* the closed datasets of each name whose rows stay in memory */
     bool drops_rows;        /* with no journal, the others go for good once no client holds them */
+    uint64_t max_unheld;    /* of all names: the datasets that keep rows which no client holds */
     int64_t retain_ms;      /* a dataset is removed this long after it closes */
     int64_t expire_ms;      /* a job is, this long after its last worker, if it is empty */
     bool expiry_removes_datasets; /* so that it is empty then */

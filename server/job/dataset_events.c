@@ -19,6 +19,9 @@ static void note_effects(struct dataset_entry *entry, unsigned effects)
     entry_set_listed(entry, LIST_CLOSED_IN_MEMORY, dataset_is_closed(dataset) && is_in_memory);
     entry_set_listed(entry, LIST_EVICTABLE,
                      dataset_is_closed(dataset) && (is_in_memory || may_be_dropped));
+    entry_set_listed(entry, LIST_UNHELD,
+                     entry->job->aggregator->policy.max_unheld && !entry->handles &&
+                         dataset_is_closed(dataset) && dataset->rows.location != ROWS_DROPPED);
     entry_set_listed(entry, LIST_CLOSED, dataset->retention.closed_at != NEVER);
     entry_update_launch_lists(entry);
     if (effects & EFFECT_WAKE || dataset_is_closed(dataset))
@@ -159,6 +162,13 @@ int entry_check_has_rows(const struct dataset_entry *entry, struct muster_error 
     if (dataset->state == DATASET_REMOVED)
         return FAIL(error, MUSTER_E_NOT_FOUND, "%s was removed by %s", dataset->spec->title,
                     dataset->retention.removed_by);
+    if (dataset->rows.location == ROWS_DROPPED && aggregator->policy.max_unheld)
+        return FAIL(error, MUSTER_E_NOT_FOUND,
+                    "the rows of %s were removed, since no rank held it and the aggregator keeps "
+                    "only the last %" PRIu64 " of each name, and %" PRIu64
+                    " in all; hold on to its result, or set MUSTER_KEEP",
+                    dataset->spec->title, aggregator->policy.max_in_memory,
+                    aggregator->policy.max_unheld);
     if (dataset->rows.location == ROWS_DROPPED)
         return FAIL(
             error, MUSTER_E_NOT_FOUND,

@@ -100,6 +100,8 @@ static struct dataset_entry **head_of_list(const struct dataset_entry *entry,
         return &entry->name_group->evictable;
     case LIST_CLOSED_IN_MEMORY:
         return &entry->job->closed_in_memory;
+    case LIST_UNHELD:
+        return &entry->job->unheld;
     case LIST_WATCHED:
         return &entry->job->watched;
     case LIST_CLOSED:

@@ -18,9 +18,10 @@ enum dataset_list {
     LIST_EVICTABLE, /* name_group->evictable: those whose rows may yet leave memory, or be dropped
                      */
     LIST_CLOSED_IN_MEMORY, /* job->closed_in_memory: the least recently closed or read first */
-    LIST_WATCHED,          /* job->watched: those that the tick has to look at */
-    LIST_CLOSED,           /* job->closed: those that have a `closed_at`, the earliest first */
-    LIST_WITH_EFFECTS,     /* job->with_effects: those whose events job_unlock has yet to act on */
+    LIST_UNHELD,       /* job->unheld: those that max_unheld counts, the first to be let go first */
+    LIST_WATCHED,      /* job->watched: those that the tick has to look at */
+    LIST_CLOSED,       /* job->closed: those that have a `closed_at`, the earliest first */
+    LIST_WITH_EFFECTS, /* job->with_effects: those whose events job_unlock has yet to act on */
     DATASET_LISTS
 };
 

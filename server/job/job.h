@@ -30,6 +30,7 @@ struct job {
     struct dataset_entry *watched;
     struct dataset_entry *closed;
     struct dataset_entry *closed_in_memory;
+    struct dataset_entry *unheld;
     struct dataset_entry *with_effects;
     struct dataset_group *groups;
     uint64_t dataset_count;

@@ -123,6 +123,20 @@ static void evict_least_recent(struct job *job)
     }
 }
 
+/* Drops the rows of a job's datasets that no client holds, whatever their names, but for the last
+ * `kept` to be let go. */
+static void drop_oldest_unheld(struct job *job, uint64_t kept)
+{
+    uint64_t count = 0;
+    for (const struct dataset_entry *at = job->unheld; at; at = entry_next(at, LIST_UNHELD))
+        count++;
+    for (struct dataset_entry *entry = job->unheld, *next; count > kept; entry = next, count--) {
+        next = entry_next(entry, LIST_UNHELD);
+        if (!entry->handles && dataset_is_idle(&entry->dataset) && entry->dataset.results.summary)
+            entry_apply(entry, &(struct dataset_event){EVENT_EVICT, .is_for_good = true}, NULL);
+    }
+}
+
 void retention_evict(struct dataset_group *name_group, int64_t now)
 {
     struct job *job = name_group->datasets->job;
@@ -135,6 +149,7 @@ void retention_evict(struct dataset_group *name_group, int64_t now)
         if (dataset_is_idle(&entry->dataset) && !is_among_last_closed(entry, policy->max_in_memory))
             evict_older(entry, policy, now);
     }
+    drop_oldest_unheld(job, policy->max_unheld);
     evict_least_recent(job);
 }
 

@@ -8,7 +8,8 @@
 /* Takes out of memory the rows of all but the newest --keep closed datasets of one name, except for
  * a while those that were loaded and read, and then any more that the job has no room for. They go
  * to disk, and come back when they are read. If the policy drops rows, they go for good once no
- * client has a handle on them, but a launch that still has a worker keeps its own newest --keep. */
+ * client has a handle on them, but a launch that still has a worker keeps its own newest --keep.
+ * It also drops the unheld rows of any name that are past the policy's `max_unheld`. */
 void retention_evict(struct dataset_group *name_group, int64_t now);
 
 /* Takes out of memory the rows of a dataset that has been spilled, unless they are in use. If the
