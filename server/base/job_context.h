@@ -18,6 +18,7 @@ struct job_context {
     struct counters *counters;
     uint64_t max_bytes;     /* the job's quota of rows, or 0 for none */
     _Atomic uint64_t bytes; /* of its rows, and of the pushes that are arriving */
+    bool awaits_no_ranks;   /* its muster.serve block has ended; this needs the job's lock */
 };
 
 #endif

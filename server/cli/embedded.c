@@ -4,8 +4,7 @@
  *
  * It prints its address and token, and dies with its parent. A "." on standard input tells it to
  * exit as soon as no rank needs it, and a "!" to print a line as soon as no dataset is being
- * scored.
- */
+ * scored. A "#" says that the parent's muster.serve block has ended, and that it now only reads. */
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
@@ -23,7 +22,7 @@ enum { PARENT_CHECK_MS = 200, WATCH_MS = 500, DRAIN_MS = 10, FIRST_REPORT_MS = 5
 struct embedded {
     struct host host;
     int64_t parent;
-    struct event *timer;
+    struct event *timer, *input;
     int64_t leaving_since; /* 0 until the parent says so */
     bool awaits_ranks;     /* and not only the metrics of closed datasets */
     int64_t report_after_ms;
@@ -92,9 +91,8 @@ static void stop_if_unneeded(evutil_socket_t unused, short what, void *context)
     timer_start(embedded->timer, just_left ? DRAIN_MS : WATCH_MS);
 }
 
-/* Reads the byte that the parent process sends on standard input when it is leaving, and begins to
- * wait: after "." until no rank needs the aggregator, and after any other byte until no dataset is
- * being scored. At the end of input the parent has died, and this exits at once. */
+/* Reads a byte that the parent process sends on standard input when it is leaving, and acts on it.
+ * At the end of input the parent has died or run another program, and this exits at once. */
 static void on_parent_leaving(evutil_socket_t input, short what, void *context)
 {
     (void)what;
@@ -102,7 +100,14 @@ static void on_parent_leaving(evutil_socket_t input, short what, void *context)
     char byte;
     if (read(input, &byte, 1) != 1)
         exit_with_parent(embedded);
+    if (byte == '#') {
+        event_del(embedded->timer);
+        service_end_block(embedded->host.service, (uint32_t)embedded->parent);
+        return;
+    }
     embedded->awaits_ranks = byte == '.';
+    if (embedded->awaits_ranks) /* the parent may now close its end, and wait */
+        event_del(embedded->input);
     embedded->leaving_since = clock_ms();
     timer_start(embedded->timer, 0);
 }
@@ -123,8 +128,9 @@ static int serve_for_parent(struct embedded *embedded, char **argv, struct muste
     TRY(host_start(&embedded->host, true, error));
     struct event_base *base = service_base(embedded->host.service);
     embedded->timer = evtimer_new(base, stop_if_unneeded, embedded);
-    if (!embedded->timer ||
-        event_base_once(base, STDIN_FILENO, EV_READ, on_parent_leaving, embedded, NULL))
+    embedded->input =
+        event_new(base, STDIN_FILENO, EV_READ | EV_PERSIST, on_parent_leaving, embedded);
+    if (!embedded->timer || !embedded->input || event_add(embedded->input, NULL))
         return FAIL_MEMORY(error);
     pthread_t watcher;
     errno = pthread_create(&watcher, NULL, watch_parent, embedded);
@@ -146,5 +152,7 @@ int command_embedded(char **argv)
     int status = serve_for_parent(&embedded, argv, &error);
     if (embedded.timer)
         event_free(embedded.timer);
+    if (embedded.input)
+        event_free(embedded.input);
     return host_stop(&embedded.host, status == 0 ? EXIT_SUCCESS : host_report_error(&error));
 }

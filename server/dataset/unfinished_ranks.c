@@ -13,6 +13,7 @@ enum rank_status {
     SILENT,
     SUPERSEDED,
     AMBIGUOUS,
+    BLOCK_ENDED,
     FIRST_THAT_MAY_FINISH,
     PUSHING = FIRST_THAT_MAY_FINISH,
     NOT_OPENED,
@@ -31,6 +32,8 @@ static const char *const phrases[RANK_STATUSES][2] = {
                     "had not opened it when a newer launch resumed it"},
     [AMBIGUOUS] = {"had not opened it when two processes claimed one rank; set MUSTER_LAUNCH",
                    "had not opened it when two processes claimed one rank; set MUSTER_LAUNCH"},
+    [BLOCK_ENDED] = {"had not opened it when the muster.serve block ended",
+                     "had not opened it when the muster.serve block ended"},
     [PUSHING] = {"has not finished", "have not finished"},
     [NOT_OPENED] = {"has not opened it", "have not opened it"},
     [NOT_CONNECTED] = {"has not opened it, nor connected", "have not opened it, nor connected"},
@@ -49,7 +52,8 @@ int64_t rank_join_deadline(const struct dataset *dataset, uint32_t rank)
     const struct rank_slot *slot = &launch->slots[rank];
     int64_t opened_at = dataset->spec->opened_at;
     int64_t join_timeout_ms = dataset->spec->join_timeout_ms;
-    if (dataset->members.taken_over || may_mix_runs(dataset) || dataset->rows.damage)
+    if (dataset->members.taken_over || may_mix_runs(dataset) || dataset->rows.damage ||
+        dataset->job->awaits_no_ranks)
         return INT64_MIN;
     if (slot->sessions)
         return NEVER;
@@ -91,6 +95,8 @@ static enum rank_status absent_rank_status(const struct dataset *dataset, uint32
         return SUPERSEDED;
     if (may_mix_runs(dataset))
         return AMBIGUOUS;
+    if (dataset->job->awaits_no_ranks)
+        return BLOCK_ENDED;
     if (rank_join_deadline(dataset, rank) > dataset->members.overdue_as_of)
         return slot->taken ? NOT_OPENED : NOT_CONNECTED;
     if (!slot->taken)
@@ -130,7 +136,7 @@ static void describe_ranks_option(struct buffer *text, const struct dataset *dat
         buffer_printf(text, " (it needs %u more of these)",
                       dataset->spec->ranks - dataset->members.joined);
     if (dataset->members.joined == dataset->spec->ranks || dataset->members.lost ||
-        dataset->members.taken_over || may_mix_runs(dataset))
+        dataset->members.taken_over || may_mix_runs(dataset) || dataset->job->awaits_no_ranks)
         return;
     if (dataset->launch->shares_identity)
         buffer_printf(text, "; a rank's new process began another launch, so if it was to go on "

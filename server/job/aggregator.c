@@ -1,6 +1,8 @@
 #include "server/job/aggregator.h"
 
 #include "server/dataset/unfinished_ranks.h"
+#include "server/job/dataset_events.h"
+#include "server/job/handle.h"
 #include "server/job/job_lock.h"
 #include "server/job/registry.h"
 #include "server/job/session.h"
@@ -30,6 +32,28 @@ void aggregator_begin_leases(struct aggregator *aggregator, int64_t now)
             if (session->launch)
                 session->launch->disconnected_at = now;
         }
+        job_unlock(job);
+    }
+    waker_wake(aggregator->ticker);
+}
+
+/* Fails the metrics that the session's rank has promised and not published. */
+static void abandon_promises(const struct session *session)
+{
+    for (const struct handle *handle = session->handles; handle; handle = handle_next(handle))
+        if (handle->participant)
+            entry_abandon_promises(handle->entry, handle->participant);
+}
+
+void aggregator_end_block(struct aggregator *aggregator, uint32_t pid)
+{
+    for (struct job *job = NULL; (job = registry_next_job(&aggregator->registry, job));) {
+        job_lock(job);
+        job->context.awaits_no_ranks = true;
+        for (const struct session *session = job_newest_session(job); session;
+             session = session_next(session))
+            if (session->worker->status.pid == pid)
+                abandon_promises(session);
         job_unlock(job);
     }
     waker_wake(aggregator->ticker);

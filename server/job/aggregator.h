@@ -91,6 +91,10 @@ bool aggregator_is_needed(struct aggregator *aggregator, struct buffer *why);
  * for its output file to be written. If so, writes which to `why`, which must be empty. */
 bool aggregator_is_scoring(struct aggregator *aggregator, struct buffer *why);
 
+/* For the end of the muster.serve block of the process `pid`, which stays connected only to read:
+ * stops waiting for ranks to open datasets, and fails the metrics that the process still owes. */
+void aggregator_end_block(struct aggregator *aggregator, uint32_t pid);
+
 /* Begins a shutdown: from now on only jobs that have a worker may log in. Returns whether any
  * worker is still connected. */
 bool aggregator_drain(struct aggregator *aggregator);

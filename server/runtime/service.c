@@ -275,6 +275,11 @@ bool service_is_scoring(struct service *service, struct buffer *why)
     return aggregator_is_scoring(&service->aggregator, why);
 }
 
+void service_end_block(struct service *service, uint32_t pid)
+{
+    aggregator_end_block(&service->aggregator, pid);
+}
+
 bool service_drain(struct service *service)
 {
     admin_server_set_readiness(service->admin_server, DRAINING);

@@ -50,6 +50,9 @@ bool service_is_needed(struct service *service, struct buffer *why);
  * for its output file to be written. If so, writes which to `why`, which must be empty. */
 bool service_is_scoring(struct service *service, struct buffer *why);
 
+/* Does aggregator_end_block for the service's aggregator. */
+void service_end_block(struct service *service, uint32_t pid);
+
 /* Begins or continues a graceful shutdown: health probes are told that the aggregator is draining.
  * It admits no new job from now on, and returns whether there are still workers to wait for. */
 bool service_drain(struct service *service);

@@ -76,6 +76,30 @@ def test_an_embedded_aggregator_frees_the_passes_that_were_let_go(launch):
     assert launch.python(source).stdout == "[False, True, False, True, True]\n"
 
 
+@pytest.mark.parametrize(("keep", "first_with_rows"), [({}, 6), ({"MUSTER_KEEP": "2"}, 1)])
+def test_a_new_name_for_each_epoch_is_bounded_too(launch, keep, first_with_rows):
+    source = """
+        import subprocess, sys
+        def has_rows(epoch):
+            command = sys.executable, "-m", "muster", "export", f"val {epoch}", "-"
+            done = subprocess.run(command, capture_output=True, text=True)
+            assert done.returncode == 0 or "64 in all" in done.stderr, done.stderr
+            return done.returncode == 0
+        def evaluate(name):
+            with muster.open(name) as out:
+                out.push(id=[0], x=[1])
+            return out.result()
+        with muster.serve():
+            held = evaluate("val 0")
+            for epoch in range(1, 70):
+                evaluate(f"val {epoch}")
+            last = evaluate("last")
+            print([epoch for epoch in (0, 1, 5, 6) if has_rows(epoch)])
+    """
+    expected = [0, *(epoch for epoch in (1, 5, 6) if epoch >= first_with_rows)]
+    assert launch.python(source, **keep).stdout == f"{expected}\n"
+
+
 def test_the_spill_file_gives_back_and_reuses_its_space(serve):
     server = serve("--keep", "1")
     server.run_python(f"""
@@ -150,3 +174,73 @@ atexit.register(read)
 """
     done = launch.run(sys.executable, "-c", source)
     assert (done.stdout, done.stderr) == ("[0, 1, 2, 3]\n" * 2, "")
+
+
+def test_an_arrow_stream_alone_keeps_a_serve_blocks_aggregator(launch):
+    source = """
+        import os, pyarrow
+        with muster.serve():
+            with muster.open("val") as out:
+                out.push(id=[0, 1], x=[3, 4])
+            reader = pyarrow.RecordBatchReader.from_stream(out.result().table())
+            del out
+        rows = reader.read_all()
+        del reader
+        while open(f"/proc/self/task/{os.getpid()}/children").read():
+            os.sched_yield()
+        print(rows["x"].to_pylist())
+    """
+    done = launch.python(source)
+    assert (done.stdout, done.stderr) == ("[3, 4]\n", "")
+
+
+def test_nobody_waits_for_a_process_that_has_left_its_serve_block(launch):
+    source = """
+        import contextlib, multiprocessing, threading, pytest
+        def evaluate(rank, name, metrics=()):
+            with muster.open(name, metrics, rank=rank, world_size=2) as out:
+                out.push(id=[rank], x=[1])
+            return out
+        def child():
+            evaluate(1, "first")
+            out = evaluate(1, "second")
+            has_pushed.set()
+            with pytest.raises(muster.Incomplete, match="rank 0 .* muster.serve block ended"):
+                out.result()
+        has_pushed = multiprocessing.get_context("fork").Event()
+        process = multiprocessing.get_context("fork").Process(target=child)
+        with contextlib.suppress(ZeroDivisionError), muster.serve():
+            process.start()
+            out = evaluate(0, "first", {"endless": lambda table: threading.Event().wait()})
+            has_pushed.wait()
+            1 / 0
+        process.join()
+        assert process.exitcode == 0
+        with pytest.raises(muster.MetricError):
+            out.result()["endless"]
+        assert out.result().table()["id"].tolist() == [0, 1]
+    """
+    launch.python(source)
+
+
+def test_a_result_that_is_held_to_the_very_end_prints_nothing(launch):
+    source = """
+        import os
+        with muster.serve():
+            with muster.open("val") as out:
+                out.push(id=[0], x=[1])
+            os.held = out.result()  # which is freed after the rest of that module
+    """
+    assert launch.python(source).stderr == ""
+    wait_until(lambda: not launch.survivors())
+
+
+def test_a_serve_blocks_aggregator_ends_when_its_process_runs_another_program(launch):
+    source = """
+        import os, sys
+        with muster.serve():
+            with muster.open("val") as out:
+                out.push(id=[0], x=[1])
+        os.execv(sys.executable, [sys.executable, "-c", "import os; print(os.wait()[1])"])
+    """
+    assert launch.python(source).stdout == "0\n"

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 
 from muster._base import deadlines
 from muster._base.errors import Error, Invalid
@@ -18,9 +19,14 @@ class _Host:
         """Takes charge of the aggregator, in this process and not in its forks."""
         self._aggregator, self._pid = aggregator, os.getpid()
 
-    def __del__(self) -> None:
-        """Stops the aggregator."""
-        if os.getpid() == self._pid:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """Stops the aggregator, or lets it end by itself if this process is a fork or exiting.
+
+        An exiting Python may have emptied its modules, and so `is_finalizing` is bound early.
+        """
+        if is_finalizing() or os.getpid() != self._pid:
+            self._aggregator.disown()
+        else:
             self._aggregator.close()
 
 
@@ -83,7 +89,7 @@ def _stop(aggregator: EmbeddedAggregator, failure: BaseException | None) -> None
             return
         aggregator.wait_until_scored(deadlines.exit_timeout())
     finally:
-        aggregator.remove_address_file()
+        aggregator.end_block()
         del host  # which an error's traceback must not keep
     if not nothing_lost:
         raise Error("rows or files of this muster.serve block were lost, as was printed above")

@@ -70,6 +70,12 @@ class EmbeddedAggregator:
         """
         self._ask(b"!", timeout)
 
+    def end_block(self) -> None:
+        """Ends a `muster.serve` block: no process finds the aggregator, or waits for a rank."""
+        self._remove_address_file()
+        with contextlib.suppress(BrokenPipeError):
+            self._stop_pipe.write(b"#")
+
     def _ask(self, request: bytes, timeout: float) -> None:
         """Sends the child a request, and waits until it answers or exits. Raises Timeout."""
         with contextlib.suppress(BrokenPipeError):
@@ -96,11 +102,11 @@ class EmbeddedAggregator:
         """Kills the aggregator if it still runs, reaps it, and removes its address file."""
         self._process.kill()
         self._process.wait(_START_SECONDS)
-        self.remove_address_file()
+        self._remove_address_file()
         self._stop_pipe.close()
         self._output.close()
 
-    def remove_address_file(self) -> None:
+    def _remove_address_file(self) -> None:
         """Removes any address file, so that no further process finds the aggregator by it."""
         if self._address_file:
             self._address_file.unlink(missing_ok=True)
