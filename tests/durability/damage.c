@@ -227,3 +227,24 @@ Test(damage, a_full_spill_directory_is_the_pushers_error)
     fill_disk_and_go_on(
         VALUES(char *const, "--spill-dir", server_data_dir(), "--memory", "16m", NULL));
 }
+
+Test(damage, held_rows_that_a_full_spill_directory_cannot_take_stay_in_memory)
+{
+    mount_small_disk();
+    server_launch(0, VALUES(char *const, "--spill-dir", server_data_dir(), NULL));
+    muster_worker *worker = connect_rank(0, 1);
+    muster_result *held[8];
+    for (size_t pass = 0; pass < COUNT_OF(held); pass++)
+        held[pass] = await_result(run_pass(worker, "val", 100000, (int64_t)pass));
+    AWAIT(log_has("stay in memory: the aggregator's disk is full"));
+    for (size_t pass = 0; pass < COUNT_OF(held); pass++) {
+        muster_result *mean = NULL;
+        OK(muster_eval(held[pass], &(struct muster_metric_spec){"mean", "mean(value)"}, 1,
+                       DEADLINE_MS, &mean, &error));
+        EXACTLY(metric(mean, "mean"), 49999.5 + (double)pass);
+        muster_result_free(mean);
+    }
+    workers_close_all();
+    EQUAL(umount2(server_data_dir(), MNT_DETACH), 0);
+    server_stop();
+}

@@ -162,17 +162,6 @@ SERVED_WITH(retention, retain_removes_only_what_has_ended_and_is_not_held, DATA_
     SAME_TEXT(render(partial_result_now(open), "value"), "0");
 }
 
-static bool log_shows_expiry(void)
-{
-    FILE *log = fopen(server_log(), "re");
-    char line[512];
-    bool found = false;
-    while (fgets(line, sizeof line, log))
-        found |= strstr(line, "\"val\" (step 0) was removed by --expire") != NULL;
-    fclose(log);
-    return found;
-}
-
 SERVED_WITH(retention, a_job_expires_once_its_workers_have_gone, "--expire", "100ms")
 {
     muster_worker *stranger =
@@ -181,7 +170,7 @@ SERVED_WITH(retention, a_job_expires_once_its_workers_have_gone, "--expire", "10
     muster_worker *worker = connect_rank(0, 1);
     run_pass(worker, "val", 1, 0);
     OK(try_close(worker));
-    AWAIT(log_shows_expiry());
+    AWAIT(log_has("\"val\" (step 0) was removed by --expire"));
     FAILS(try_attach(connect_rank(0, 1), "val", 0), MUSTER_E_NOT_FOUND, "has been removed");
     SAME_TEXT(render(await_result(theirs), "value"), "90");
 }
