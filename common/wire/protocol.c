@@ -162,6 +162,13 @@ void removed_codec(struct codec *codec, struct muster_removal *removed)
     CODEC_VALUE(codec, removed->spared);
 }
 
+void progress_codec(struct codec *codec, struct muster_progress *progress)
+{
+    CODEC_VALUE(codec, progress->rows);
+    CODEC_VALUE(codec, progress->absent_ranks);
+    CODEC_VALUE(codec, progress->open_ranks);
+}
+
 void handle_request_codec(struct codec *codec, struct handle_request *request)
 {
     CODEC_VALUE(codec, request->handle);

@@ -85,6 +85,7 @@ enum message_type {
     /* struct handle_request -> the note's bytes. `number` is 0, or the handle of a claim's result:
      * to end the claim with `text` as the note or, if negated, with none. */
     REQUEST_NOTE_PARTIAL,
+    REQUEST_PROGRESS, /* struct handle_request -> struct muster_progress */
 };
 
 /* What begins a HELLO and an ADMIN_QUERY. This, the message header and FATAL never change, so that
@@ -281,6 +282,8 @@ void attach_request_codec(struct codec *codec, struct attach_request *attach);
 void opened_codec(struct codec *codec, struct opened *opened);
 /* Reads or writes the reply to a request to remove datasets. */
 void removed_codec(struct codec *codec, struct muster_removal *removed);
+/* Reads or writes the counts that say how far a dataset has got. */
+void progress_codec(struct codec *codec, struct muster_progress *progress);
 /* Encodes or decodes a simple request about an open dataset or result, such as to flush, finish or
  * release it: its handle, a number and a text. */
 void handle_request_codec(struct codec *codec, struct handle_request *request);

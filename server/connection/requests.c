@@ -344,6 +344,23 @@ static int on_note_partial(struct call *call, struct muster_error *error)
     return 0;
 }
 
+/* Handles a request for a dataset's counts of rows and of unfinished ranks. */
+static int on_progress(struct call *call, struct muster_error *error)
+{
+    struct handle_request request;
+    handle_request_codec(&call->message->body, &request);
+    TRY(message_check(call->message, error));
+    struct handle *handle;
+    TRY(find_dataset_handle(call, request.handle, &handle, error));
+    struct dataset *dataset = &handle->entry->dataset;
+    struct muster_progress progress = {dataset_read_totals(dataset).count,
+                                       dataset->spec->ranks - dataset->members.joined,
+                                       dataset->members.open};
+    struct codec reply = codec_writer(&call->reply);
+    progress_codec(&reply, &progress);
+    return 0;
+}
+
 /* Handles `muster rm`: removes the job's idle datasets that match, and answers once their files are
  * gone. */
 static int on_remove(struct call *call, struct muster_error *error)
@@ -404,6 +421,8 @@ static int dispatch_request(struct call *call, struct muster_error *error)
         return on_resumed(call, error);
     case REQUEST_NOTE_PARTIAL:
         return on_note_partial(call, error);
+    case REQUEST_PROGRESS:
+        return on_progress(call, error);
     case REQUEST_REMOVE:
         return on_remove(call, error);
     default:

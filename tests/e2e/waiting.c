@@ -57,6 +57,31 @@ SERVED(waiting, a_peek_answers_at_once_and_is_marked_partial, LONG_LEASE)
     SAME_TEXT(render(early, "id"), "0 1 2");
 }
 
+/* Checks the counts that muster_progress gives. */
+static void check_progress(muster_dataset *dataset, struct muster_progress expected)
+{
+    struct muster_progress progress;
+    OK(muster_flush(dataset, DEADLINE_MS, &error));
+    OK(muster_progress(dataset, DEADLINE_MS, &progress, &error));
+    EQUAL(progress.rows, expected.rows);
+    EQUAL(progress.absent_ranks, expected.absent_ranks);
+    EQUAL(progress.open_ranks, expected.open_ranks);
+}
+
+SERVED(waiting, progress_counts_rows_and_unfinished_ranks, LONG_LEASE)
+{
+    muster_dataset *first = open_on(connect_rank(0, 2), "val", NULL);
+    push_sample_rows(first, 0, 3, true);
+    check_progress(first, (struct muster_progress){3, 1, 1});
+    finish_ranks(&first, 1);
+    check_progress(first, (struct muster_progress){3, 1, 0});
+    muster_dataset *second = open_on(connect_rank(1, 2), "val", NULL);
+    push_sample_rows(second, 2, 3, true);
+    check_progress(second, (struct muster_progress){6, 0, 1});
+    finish_ranks(&second, 1);
+    check_progress(second, (struct muster_progress){6, 0, 0});
+}
+
 SERVED(waiting, a_rank_that_is_idle_for_three_leases_is_not_dead, "2")
 {
     muster_dataset *ranks[2];

@@ -83,6 +83,11 @@ MEMBER(muster_removal, datasets, 0, 8);
 MEMBER(muster_removal, bytes, 8, 8);
 MEMBER(muster_removal, spared, 16, 8);
 
+FIXED_SIZE(muster_progress, 16);
+MEMBER(muster_progress, rows, 0, 8);
+MEMBER(muster_progress, absent_ranks, 8, 4);
+MEMBER(muster_progress, open_ranks, 12, 4);
+
 MAY_GROW_FROM(muster_summary, 152);
 MEMBER(muster_summary, name, 0, 8);
 MEMBER(muster_summary, step, 8, 8);

@@ -118,6 +118,22 @@ int muster_wait(muster_dataset *dataset, int64_t timeout_ms, uint32_t flags, mus
     return ask_for_result(worker, request, wait.result, wait.timeout_ms + grace_ms, out, error);
 }
 
+int muster_progress(muster_dataset *dataset, int64_t timeout_ms, struct muster_progress *out,
+                    struct muster_error *error)
+{
+    TRY(dataset_check(dataset, error));
+    muster_worker *worker = dataset->worker;
+    struct handle_request body = {.handle = dataset->handle};
+    struct buffer reply;
+    TRY(shared_client_call(&worker->shared, handle_request_new(REQUEST_PROGRESS, 0, body),
+                           worker_timeout(worker, timeout_ms), &reply, error));
+    struct codec codec = codec_reader(reply.data, reply.size);
+    progress_codec(&codec, out);
+    buffer_free(&reply);
+    return codec.failed ? FAIL(error, MUSTER_E_PROTOCOL, "the aggregator sent malformed counts")
+                        : 0;
+}
+
 int muster_claim_partial(muster_dataset *dataset, uint32_t claim, int64_t timeout_ms,
                          muster_result **out, struct muster_error *error)
 {

@@ -188,6 +188,13 @@ struct muster_removal {
     uint64_t spared; /* datasets that match, but are not yet done with */
 };
 
+/* How far a dataset has got. */
+struct muster_progress {
+    int64_t rows;          /* stored so far, with duplicates */
+    uint32_t absent_ranks; /* that it needs, and that have not opened it */
+    uint32_t open_ranks;   /* that have opened it, and have neither finished nor been lost */
+};
+
 /* Everything about a result but its rows. Later releases may append members. */
 struct muster_summary {
     const char *name;

@@ -232,6 +232,11 @@ enum muster_wait_flag {
 MUSTER_MUST_CHECK int muster_wait(muster_dataset *dataset, int64_t timeout_ms, uint32_t flags,
                                   muster_result **out, struct muster_error *error);
 
+/* Gives a dataset's counts of rows and of unfinished ranks. It waits only for the aggregator's
+ * answer. Unlike a peek, it assembles no rows and computes no metrics. */
+MUSTER_MUST_CHECK int muster_progress(muster_dataset *dataset, int64_t timeout_ms,
+                                      struct muster_progress *out, struct muster_error *error);
+
 /* Gives a result, which the caller frees, with the rows that `resume` carried over and no others,
  * so every rank gets the same ones whenever it asks. Read their key to learn which need not be
  * computed again. It waits for no other rank. */

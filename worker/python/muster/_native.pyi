@@ -290,6 +290,9 @@ class DatasetHandle:
     def claim_partial(self, claim: int, timeout_ms: int, /) -> ResultHandle:
         """Waits for a turn to write a failed dataset's rows. Raises NotFound if it needs none."""
 
+    def progress(self, timeout_ms: int, /) -> tuple[int, int, int]:
+        """The counts of rows so far, of ranks yet to open it, and of ranks that have it open."""
+
     def note_partial(
         self, timeout_ms: int, claimed: ResultHandle = ..., note: str | None = None, /
     ) -> str:

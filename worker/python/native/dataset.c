@@ -205,6 +205,20 @@ static PyObject *dataset_wait(struct dataset *self, PyObject *arguments, PyObjec
     return result_wrap(self->worker, result);
 }
 
+/* DatasetHandle.progress: returns the counts of rows, absent ranks and open ranks. Takes a timeout
+ * in milliseconds. */
+static PyObject *dataset_progress(struct dataset *self, PyObject *argument)
+{
+    int64_t timeout_ms;
+    struct muster_progress progress;
+    struct call call;
+    if (!PyArg_Parse(argument, "l", &timeout_ms) ||
+        !CALL(&call, self->worker,
+              muster_progress(self->handle, timeout_ms, &progress, &call.error)))
+        return NULL;
+    return Py_BuildValue("lII", progress.rows, progress.absent_ranks, progress.open_ranks);
+}
+
 /* DatasetHandle.resumed_rows: returns a ResultHandle of the rows that were carried over from an
  * earlier run, by opening with resume=True. Takes a timeout in milliseconds. */
 static PyObject *dataset_resumed_rows(struct dataset *self, PyObject *argument)
@@ -267,6 +281,7 @@ static PyMethodDef methods[] = {
     {"flush", AS_METHOD(dataset_flush), METH_O},
     {"finish", AS_METHOD(dataset_finish), METH_NOARGS},
     {"abort", AS_METHOD(dataset_abort), METH_O},
+    {"progress", AS_METHOD(dataset_progress), METH_O},
     {"resumed_rows", AS_METHOD(dataset_resumed_rows), METH_O},
     {"claim_partial", AS_METHOD(dataset_claim_partial), METH_VARARGS},
     {"note_partial", AS_METHOD(dataset_note_partial), METH_VARARGS},

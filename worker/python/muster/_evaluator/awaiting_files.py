@@ -25,10 +25,7 @@ _FAILURE_PATIENCE_SECONDS = 20.0
 _POLL_MS = 50
 _REPORT_SECONDS = 5.0
 _ANSWER_SECONDS = 3.0
-
-# From the aggregator's answer to a wait that times out.
-_ALL_HAVE_FINISHED = "its metrics are being computed"
-_SOME_HAVE_NOT_OPENED = "not opened it"
+_ANSWER_MS = deadlines.milliseconds(_ANSWER_SECONDS)
 
 
 def failure_patience() -> float:
@@ -38,10 +35,12 @@ def failure_patience() -> float:
 
 def lacks_ranks(dataset: DatasetHandle) -> bool:
     """Whether some rank has yet to open a dataset, and so could take over this rank's work."""
-    try:
-        dataset.wait(0, unpublished=True)
-    except Error as error:
-        return isinstance(error, Timeout) and _SOME_HAVE_NOT_OPENED in str(error)
+    with contextlib.suppress(Error):
+        try:
+            dataset.wait(0, unpublished=True)
+        except Timeout:  # so it has not failed
+            _, absent_ranks, _ = dataset.progress(_ANSWER_MS)
+            return absent_ranks > 0
     return False
 
 
@@ -155,16 +154,19 @@ class _Waiter:
 
     def _await_seal(self, dataset: DatasetHandle) -> ResultHandle:
         """Returns the dataset's result. Raises Timeout if it stops making progress."""
-        last_answer = None
+        last_counts = None
         while True:
             try:
                 return dataset.wait(_POLL_MS, unpublished=True)
             except Timeout as error:
-                answer = str(error)  # which has the count of rows, and the unfinished ranks
-            if last_answer not in (None, answer):
+                answer = str(error)
+            counts = last_counts
+            with contextlib.suppress(Timeout):  # no answer is no progress
+                counts = dataset.progress(_ANSWER_MS)
+            if last_counts not in (None, counts):
                 self._progress_at = time.monotonic()
-            last_answer = answer
-            is_scoring = answer.endswith(_ALL_HAVE_FINISHED)
+            last_counts = counts
+            is_scoring = counts is not None and counts[1:] == (0, 0)  # no rank is absent or open
             patience = deadlines.check_timeout(None) if is_scoring else self._patience
             if time.monotonic() - self._progress_at > patience:
                 raise Timeout(f"the process ended while {answer}")
