@@ -235,9 +235,7 @@ def test_after_an_uncaught_exception_a_rank_that_never_comes_is_given_up(launch,
         process.join()
         sys.exit(process.exitcode)
     """)
-    ranks = {"MUSTER_RANK": "0", "MUSTER_WORLD_SIZE": "2"}
-    if in_child:  # the other case has the default wait, which is far below the join timeout
-        ranks["MUSTER_EXIT_TIMEOUT"] = "0.2"
+    ranks = {"MUSTER_RANK": "0", "MUSTER_WORLD_SIZE": "2", "MUSTER_EXIT_TIMEOUT": "0.2"}
     done = launch.run("muster", "run", sys.executable, script, status=1, **ranks)
     assert "the model broke" in done.stderr
     assert "the process ended while still waiting" in done.stderr

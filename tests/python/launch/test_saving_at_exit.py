@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import DEADLINE_SECONDS, wait_until
+from harness import BUILD, DEADLINE_SECONDS, wait_until
 
-# `one_pass(path, ids)` makes a pass. A write begins only once the file "go" exists, if "slow" does,
-# so that a test decides what comes first.
+# `one_pass(path, ids)` makes a pass.
 PRELUDE = """
         import atexit, os, signal, sys, threading, pytest
         from harness import wait_until
@@ -20,17 +19,24 @@ PRELUDE = """
             return out
         def wait_for_file(name):
             wait_until(lambda: os.path.exists(name))
+        def until_failed():
+            wait_until(lambda: not any("step 0" in each.name for each in threading.enumerate()))
         def touch(name):
             open(name, "w").close()
-        def gated_save(*arguments, save=muster.Table._save):
-            if os.path.exists("slow"):
-                touch("saving")
-                wait_for_file("go")
-            save(*arguments)
-        muster.Table._save = gated_save
 """
 WHOLE = '"id"\n0\n1\n'
 RANK_0_OF_2 = {"MUSTER_RANK": "0", "MUSTER_WORLD_SIZE": "2"}
+
+
+def limit_mount(calls):
+    """The variables under which those calls fail or stall in "mount", while mount.fails exists."""
+    Path("mount.fails").write_text(calls)
+    return {"LD_PRELOAD": str(BUILD / "tests/limited_mount.so")}
+
+
+def handles_sigterm(pid):
+    handled = Path(f"/proc/{pid}/status").read_text().split("SigCgt:")[1].split()[0]
+    return int(handled, 16) >> (signal.SIGTERM - 1) & 1
 
 
 def saved(name="out.csv"):
@@ -89,10 +95,14 @@ def test_any_exit_handler_finds_the_file_and_can_read_a_result(launch):
     [
         "one_pass(ids=[0], expected_rows=2); one_pass()",
         "with pytest.raises(muster.Incomplete): one_pass('a.csv', expected_rows=3).result()",
-        "with pytest.raises(KeyError), muster.open('val', save='a.csv') as out: {}[out.push(x=1)]",
+        pytest.param(
+            "with pytest.raises(KeyError), muster.open('a', save='a.csv') as a: {}[a.push(x=1)]",
+            marks=pytest.mark.skipif(
+                sys.version_info < (3, 11), reason="with no add_note, the partial file is printed"
+            ),
+        ),
         "rows = one_pass(expected_rows=3).result(partial=True).table(); "
-        "wait_until(lambda: not any('step 0' in each.name for each in threading.enumerate())); "
-        "rows.save('out.csv')",
+        "until_failed(); rows.save('out.csv')",
     ],
 )
 def test_a_program_that_recovers_succeeds_in_silence(launch, program):
@@ -116,6 +126,23 @@ def test_a_loss_that_the_program_has_not_handled_fails_it(launch, program):
     assert done.stderr.count(f"did not save '{Path('out.csv').absolute()}'") == 1
 
 
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [
+        ("one_pass('mount/0.csv')", "cannot sync"),
+        ("one_pass('0.csv', expected_rows=3); until_failed(); one_pass('1.csv')", "incomplete"),
+    ],
+)
+def test_a_lost_file_is_named_while_the_program_runs_on(launch, program, cause):
+    script = launch.script(f"{PRELUDE}\n        {program}; sys.stdin.read()")
+    job = launch.start(sys.executable, script, **limit_mount("sync"))
+    warning = job.stderr.readline()
+    assert "0.csv' is unsaved" in warning
+    assert cause in warning
+    _, errors = job.communicate(timeout=DEADLINE_SECONDS)
+    assert (job.returncode, errors.count("did not save")) == (1, 1)
+
+
 @pytest.mark.parametrize("ending", ["1 / 0", "sys.exit(1)", "raise SystemExit('no')"])
 def test_a_failing_rank_gives_up_on_a_pass_that_is_stuck_and_leaves_its_rows(launch, ending):
     # MUSTER_EXIT_TIMEOUT would also end an ordinary exit's wait, with other words.
@@ -129,7 +156,8 @@ def test_a_failing_rank_gives_up_on_a_pass_that_is_stuck_and_leaves_its_rows(lau
 
 
 @pytest.mark.parametrize(
-    ("ending", "path"), [("1 / 0", "'out.csv'"), ("sys.exit(3)", "None if rank else 'out.csv'")]
+    ("ending", "path"),
+    [("1 / 0", "'mount/out.csv'"), ("sys.exit(3)", "None if rank else 'mount/out.csv'")],
 )
 def test_a_failing_rank_outlasts_the_save_of_another(launch, ending, path):
     # Rank 1 hosts the aggregator, which would go with it.
@@ -141,25 +169,69 @@ def test_a_failing_rank_outlasts_the_save_of_another(launch, ending, path):
             signal.pause()
         one_pass({path}, [rank])
         touch("hosting")
-        wait_for_file("saving")
-        atexit.register(touch, "go")
+        wait_for_file("stalled")
+        atexit.register(os.remove, "mount.fails")
         {ending}
     """)
-    Path("slow").touch()
-    assert "did not save" not in launch.torchrun(2, Path(script), status=1).stderr
-    assert saved() == WHOLE
+    done = launch.torchrun(2, Path(script), status=1, **limit_mount("stall"))
+    assert "did not save" not in done.stderr
+    assert saved("mount/out.csv") == WHOLE
+
+
+# Rank 1 fails while rank 0's file is being synced, and the launcher then stops rank 0.
+FAILING_RANK = f"""{PRELUDE}
+        def main(rank):
+            one_pass("mount/out.csv", [rank])
+            if rank == 0:
+                signal.pause()
+            wait_for_file("stalled")
+            threading.Thread(target=end_stall, daemon=True).start()
+            1 / 0
+        def end_stall():
+            threading.main_thread().join()
+            os.remove("mount.fails")
+"""
+
+
+def test_a_rank_that_fails_under_mp_spawn_costs_no_file(launch):
+    script = f"""{FAILING_RANK}
+        import torch.distributed as dist, torch.multiprocessing as mp
+        def in_group(rank):
+            dist.init_process_group("gloo", "tcp://127.0.0.1:{launch.free_port()}", None, 2, rank)
+            main(rank)
+        if __name__ == "__main__":
+            mp.spawn(in_group, nprocs=2)
+    """
+    done = launch.python(script, status=1, **limit_mount("stall"))
+    assert "ZeroDivisionError" in done.stderr
+    assert (saved("mount/out.csv"), os.listdir("mount")) == (WHOLE, ["out.csv"])
+
+
+def test_sigterm_waits_at_exit_though_the_program_has_reset_its_action(launch):
+    script = launch.script(f"""{PRELUDE}
+        one_pass("mount/out.csv")
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        print(flush=True)
+    """)
+    job = launch.start(sys.executable, script, **limit_mount("stall"))
+    job.stdout.readline()
+    wait_until(lambda: handles_sigterm(job.pid))
+    job.terminate()
+    Path("mount.fails").unlink()
+    assert job.wait(DEADLINE_SECONDS) == -signal.SIGTERM
+    assert saved("mount/out.csv") == WHOLE
 
 
 def test_sigterm_waits_for_a_file_that_is_being_written(launch):
-    Path("slow").touch()
-    job = launch.start(sys.executable, launch.script(f"{PRELUDE}\n        one_pass(); input()"))
-    wait_until(Path("saving").exists)
+    script = launch.script(f"{PRELUDE}\n        one_pass('mount/out.csv'); input()")
+    job = launch.start(sys.executable, script, **limit_mount("stall"))
+    wait_until(Path("stalled").exists)
     job.terminate()
     assert "still saving after SIGTERM" in job.stderr.readline()
     assert "out.csv" in job.stderr.readline()
-    Path("go").touch()
+    Path("mount.fails").unlink()
     assert job.wait(DEADLINE_SECONDS) == -signal.SIGTERM
-    assert (saved(), job.stderr.read()) == (WHOLE, "")
+    assert (saved("mount/out.csv"), job.stderr.read()) == (WHOLE, "")
 
 
 @pytest.mark.parametrize(
@@ -195,13 +267,14 @@ def test_a_programs_own_handler_of_sigterm_stays(launch):
 POOLS = """
         import joblib, multiprocessing
         from concurrent.futures import ProcessPoolExecutor
+        FORK = multiprocessing.get_context("fork")  # these scripts cannot be imported again
         def in_pool(task, items, **options):
-            with multiprocessing.get_context("fork").Pool(1, **options) as pool:
+            with FORK.Pool(1, **options) as pool:
                 pool.map(task, items, chunksize=1)
         def in_new_workers(task, items):
             in_pool(task, items, maxtasksperchild=1)
         def in_executor(task, items):
-            with ProcessPoolExecutor(2) as pool:
+            with ProcessPoolExecutor(2, FORK) as pool:
                 list(pool.map(task, items))
         def in_joblib(task, items):
             joblib.Parallel(2)(map(joblib.delayed(task), items))
@@ -230,20 +303,19 @@ def test_every_kind_of_pool_saves_with_and_without_a_block(launch):
 
 @pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("1 / 0", 1)])
 def test_a_block_takes_over_the_file_of_a_worker_that_was_killed(launch, ending, status):
-    Path("slow").touch()
     script = f"""{PRELUDE}{POOLS}
         def shard(rank):
-            one_pass(ids=[rank], rank=rank, world_size=2)
+            one_pass("mount/out.csv", [rank], rank=rank, world_size=2)
             return os.getpid()
-        with muster.serve(), ProcessPoolExecutor(1) as pool:
+        with muster.serve(), ProcessPoolExecutor(1, FORK) as pool:
             worker, _ = pool.map(shard, range(2))
-            wait_for_file("saving")
+            wait_for_file("stalled")
             os.kill(worker, signal.SIGKILL)
-            os.remove("slow")
+            os.remove("mount.fails")
             {ending}
     """
-    assert "muster:" not in launch.python(script, status=status).stderr
-    assert (saved(), os.listdir(launch.temporary)) == (WHOLE, [])
+    assert "muster:" not in launch.python(script, status=status, **limit_mount("stall")).stderr
+    assert (saved("mount/out.csv"), os.listdir(launch.temporary)) == (WHOLE, [])
 
 
 def test_a_killed_worker_s_file_is_written_though_another_dataset_has_its_path(launch):

@@ -1,6 +1,7 @@
 /* Stands in for a network or FUSE file system, by LD_PRELOAD. In any directory named "mount", the
  * calls that the file "mount.fails" beside it lists fail: "rename", "replace", "link", "tmpfile",
- * "seek", "sync", "directory-sync", "close" and "attribute". A test may change the file anytime. */
+ * "seek", "sync", "directory-sync", "close" and "attribute". A test may change the file anytime.
+ * While it lists "stall", a file's sync waits, and creates "stalled" in the working directory. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -14,6 +15,8 @@
 #include <unistd.h>
 
 #define EXPORTED __attribute__((visibility("default")))
+
+enum { STALL_CHECK_US = 10000, MAX_STALL_CHECKS = 12000 };
 
 /* Whether `call` is to fail on the descriptor of the mount or a file in it. If so, sets errno. */
 static bool fails(int descriptor, const char *call, int number)
@@ -73,6 +76,10 @@ EXPORTED int fsync(int file)
 {
     struct stat status;
     bool is_directory = fstat(file, &status) == 0 && S_ISDIR(status.st_mode);
+    for (int i = 0; i < MAX_STALL_CHECKS && !is_directory && fails(file, "stall", 0); i++) {
+        mknod("stalled", S_IFREG | S_IRUSR, 0);
+        usleep(STALL_CHECK_US);
+    }
     return fails(file, is_directory ? "directory-sync" : "sync", EIO)
                ? -1
                : (int)syscall(SYS_fsync, file);

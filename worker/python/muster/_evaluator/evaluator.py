@@ -11,7 +11,7 @@ from muster._base.errors import Error, Superseded, Timeout
 from muster._base.messages import log
 from muster._evaluator.awaiting_files import lacks_ranks
 from muster._evaluator.child import Task
-from muster._evaluator.owed_files import OwedFile
+from muster._evaluator.owed_files import OwedFile, warn_of_earlier
 from muster._evaluator.process import MAX_FAILURE_CHARACTERS
 from muster._evaluator.publishing import publish_failure
 from muster._evaluator.snapshot import Snapshot
@@ -177,6 +177,8 @@ class Evaluator:
                     with contextlib.suppress(Error):
                         publish_failure(result, name, failure_note(name, error))
         finally:
+            if work.file and not self._stopped:
+                warn_of_earlier(work.file)
             if isinstance(snapshot, Snapshot):
                 snapshot.close()
                 self._snapshots.remove(snapshot)

@@ -63,6 +63,7 @@ class OwedFile:
     writer: int = field(default_factory=os.getpid)  # the process that opened the pass
     was_raised: bool = False  # the program has got `problem` as an exception
     _was_tried: bool = False
+    _was_warned_of: bool = False
 
     @property
     def is_pending(self) -> bool:
@@ -141,6 +142,12 @@ class OwedFile:
                 _state.files.pop(self, None)
             self._record()
 
+    def warn(self) -> None:
+        """Prints its problem, once, so that a long run need not end for its user to learn of it."""
+        if self.problem and not self._was_warned_of:
+            self._was_warned_of = True
+            log(f"{str(self.path)!r} is unsaved: {self.problem}")
+
     def note_raised(self, error: BaseException) -> None:
         """Notes that the program has got the pass's error. If it goes on, the exit is a success."""
         with _state.lock:
@@ -159,7 +166,7 @@ class OwedFile:
     def write(self, result: ResultHandle, partial: PartialFile) -> None:
         """Writes a complete pass's file and tells the aggregator, unless another thread has.
 
-        A newer pass's file at the same path is left in place. A failure is noted.
+        A newer pass's file at the same path is left in place. A failure is noted and printed.
         """
         with _state.write_lock:
             if self._was_tried:
@@ -170,6 +177,7 @@ class OwedFile:
                 partial.remove()
             else:
                 self.fail(failure := partial.explain(failure))
+                self.warn()
             with contextlib.suppress(Error):  # the file is there, whatever became of the aggregator
                 if failure is None:
                     publish_value(result, SAVE_METRIC, metric_values.dumps(None))
@@ -227,7 +235,8 @@ class _State:
     def __init__(self) -> None:
         """Begins with no files."""
         self.lock = threading.RLock()
-        self.write_lock = threading.Lock()  # one file is written at a time
+        # One file is written at a time. A signal's handler may call os._exit in the midst of one.
+        self.write_lock = threading.RLock()
         self.files: dict[OwedFile, None] = {}  # in the order in which they were opened
         self.newest: dict[tuple[Path | None, str], int] = {}  # saved `order`, by path and owner
 
@@ -259,7 +268,8 @@ def listed(savers: Collection[Saver] | None = None) -> list[OwedFile]:
 
 def note_uncaught(error: BaseException | None) -> None:
     """Counts a file as lost after all, if `error` told of that and nothing has caught it."""
-    marks = [*getattr(error, _MARK, ()), *getattr(error and error.__context__, _MARK, ())]
+    errors = () if error is None else (error, error.__context__)
+    marks = [mark for each in errors if each is not None for mark in vars(each).get(_MARK, ())]
     for file in listed() if marks else ():
         if file.order in marks:
             file.was_raised = False
@@ -274,6 +284,13 @@ def lost(savers: Collection[Saver] | None = None, *, with_raised: bool = False) 
         if file.is_own and not file.saver.leaves_to_parent and (with_raised or not file.was_raised)
         if file.problem is None or not file.was_replaced()
     ]
+
+
+def warn_of_earlier(later: OwedFile) -> None:
+    """Prints the failures of earlier passes, which the program has not asked about or made good."""
+    for file in lost():
+        if file.order < later.order:
+            file.warn()
 
 
 def report(savers: Collection[Saver] | None = None, *, with_raised: bool = False) -> bool:

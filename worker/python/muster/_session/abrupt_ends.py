@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NoReturn
 
 from muster._evaluator import owed_files
@@ -24,7 +25,7 @@ _SIGTERM_GRACE_MS = 25_000
 
 
 def guard() -> None:
-    """Arranges all that. Call it for each pass, since a program may have reset SIGTERM's action."""
+    """Makes those ends wait for files. Call it for each pass, as SIGTERM may have been reset."""
     _wrap_functions()
     if defer_sigterm():
         with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread at exit
@@ -57,7 +58,6 @@ def _wrap_functions() -> None:
     """Once: wraps the functions that end a process, and those that print an uncaught exception."""
     plain_exit = os._exit
 
-    @functools.wraps(plain_exit)
     def exit_after_saving(status: int) -> NoReturn:
         """As os._exit, with a status of 1 in place of 0 if a file is lost."""
         is_saved = False
@@ -66,7 +66,7 @@ def _wrap_functions() -> None:
         finally:
             plain_exit(status if status or is_saved else 1)
 
-    vars(os)["_exit"] = exit_after_saving
+    _replace(os, "_exit", exit_after_saving)
     for name in ("execv", "execve"):  # which the other os.exec functions call
         _call_first(os, name, lambda *_, **__: _save_and_report())
     # An exception that ends a thread or an exit handler leaves the exit status at 0.
@@ -74,14 +74,20 @@ def _wrap_functions() -> None:
         _call_first(module, name, lambda uncaught: owed_files.note_uncaught(uncaught.exc_value))
 
 
-def _call_first(module: object, name: str, first: Callable[..., object]) -> None:
+def _call_first(module: ModuleType, name: str, first: Callable[..., object]) -> None:
     """Replaces a module's function with one that first calls `first` with the same arguments."""
     original = getattr(module, name)
 
-    @functools.wraps(original)
     def wrapper(*arguments: Any, **named: Any) -> Any:
         """Calls both functions, and returns the original's value."""
         first(*arguments, **named)
         return original(*arguments, **named)
 
+    _replace(module, name, wrapper)
+
+
+def _replace(module: ModuleType, name: str, wrapper: Callable[..., object]) -> None:
+    """Puts a wrapper in the place of a module's function, under the name that pickle looks up."""
+    functools.update_wrapper(wrapper, getattr(module, name))
+    wrapper.__module__, wrapper.__qualname__ = module.__name__, name
     setattr(module, name, wrapper)

@@ -14,7 +14,8 @@ from muster._base import deadlines
 from muster._base.errors import Error
 from muster._base.messages import flush_output
 from muster._evaluator import owed_files
-from muster._native import exit_code_is_failure, fail_at_exit, report_success, watch_exit_code
+from muster._native import exit_code_is_failure, fail_at_exit, report_success
+from muster._session import abrupt_ends
 from muster._session.call_stack import find_main_thread_frame
 from muster._session.closing import Closing
 from muster._session.connection import Session
@@ -57,7 +58,6 @@ class ProcessExit:
         if self._is_registered:
             return
         self._is_registered = True
-        watch_exit_code()
         self._bootstrap = find_main_thread_frame("multiprocessing.process", "_bootstrap")
         if self._bootstrap and not find_main_thread_frame("multiprocessing.spawn", "spawn_main"):
             # A forked child runs no atexit handlers. The lowest priority runs last.
@@ -81,6 +81,8 @@ class ProcessExit:
         """An exit handler, so that handlers which the program registered earlier find the files."""
         if os.getpid() == self._pid:
             self._note_failure()
+            if any(file.path and file.is_pending for file in owed_files.listed()):
+                abrupt_ends.guard()  # Lightning, for one, resets SIGTERM's action as it returns
             sessions = self._sessions(False)
             if not any(session.unfinished for session in sessions):  # others may wait for those
                 self._closing.await_work(sessions)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from muster._base.optional import refuse_if_old
 from muster._evaluator import owed_files
 from muster._evaluator.awaiting_files import SIGNAL_PATIENCE_SECONDS, await_files
-from muster._native import WorkerHandle, reserve_standard_descriptors
+from muster._native import WorkerHandle, reserve_standard_descriptors, watch_exit_code
 from muster._session import abrupt_ends
 from muster._session.closing import Closing
 from muster._session.connection import QUICK_CLOSE_MS, Login, Session
@@ -85,6 +85,8 @@ def current(given_place: Place | None = None, *, needs_own_rank: bool = False) -
         if key not in registry.sessions:
             registry.discard_orphaned()
             registry.exit.register()
+            if place.world_size > 1:  # after sys.exit(1), the other ranks may never finish
+                watch_exit_code()
             parents_login, own_group = registry.inherited.get(key), registry.ranks.has_own_group
             registry.sessions[key] = Session(
                 place, key.credentials, parents_login, own_group, needs_own_rank
