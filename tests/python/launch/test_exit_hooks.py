@@ -1,6 +1,8 @@
 """Muster watches how a process ends, and changes nothing else about `sys.exit`, `os._exit` and the
 hooks for uncaught exceptions."""
 
+import sys
+
 import pytest
 
 RANK_0_OF_2 = {"MUSTER_RANK": "0", "MUSTER_WORLD_SIZE": "2"}
@@ -107,3 +109,16 @@ def test_an_uncaught_exception_is_still_printed(run_rank, start):
     errors = run_rank(source).stderr
     assert "the program's own error" in errors
     assert "KeyError" not in errors
+
+
+def test_an_exception_that_pytest_has_caught_is_no_crash(launch):
+    # pytest leaves it in sys.last_value, as Python does with one that ends the program.
+    script = launch.script("""
+        import pytest
+        @pytest.mark.xfail
+        def test_last():
+            with muster.open("val", save="out.csv"):
+                1 / 0
+    """)
+    done = launch.run(sys.executable, "-m", "pytest", script, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    assert done.stderr == ""

@@ -38,6 +38,14 @@ class _AfterExitHandlers:
         self._function()
 
 
+def _find_uncaught_exception() -> BaseException | None:
+    """The exception that has ended the program, if any. A prompt and pytest note others there."""
+    traceback = getattr(sys, "last_traceback", None)
+    if hasattr(sys, "ps1") or (traceback and traceback.tb_frame.f_back):
+        return None
+    return getattr(sys, "last_value", None)
+
+
 class ProcessExit:
     """What one process does at its exit. It does nothing in a fork."""
 
@@ -70,8 +78,7 @@ class ProcessExit:
         error = sys.exc_info()[1]
         if isinstance(error, SystemExit) and not error.code:
             error = None
-        if not hasattr(sys, "ps1"):
-            error = error or getattr(sys, "last_value", None)
+        error = error or _find_uncaught_exception()
         if self._bootstrap and self._bootstrap.f_locals.get("exitcode"):
             error = error or Error("its target has failed")
         if error or exit_code_is_failure():
