@@ -319,24 +319,23 @@ def test_a_block_takes_over_the_file_of_a_worker_that_was_killed(launch, ending,
 
 
 def test_a_killed_worker_s_file_is_written_though_another_dataset_has_its_path(launch):
-    Path("slow").touch()
     script = f"""{PRELUDE}{POOLS}
         import subprocess
         def shard(rank):
-            one_pass(ids=[rank], rank=rank, world_size=2)
+            one_pass("mount/out.csv", [rank], rank=rank, world_size=2)
             return os.getpid()
-        with muster.serve(), ProcessPoolExecutor(1) as pool:
+        with muster.serve(), ProcessPoolExecutor(1, FORK) as pool:
             worker, _ = pool.map(shard, range(2))
-            wait_for_file("saving")
+            wait_for_file("stalled")
             os.kill(worker, signal.SIGKILL)
-            os.remove("slow")
-            save_other = "import muster; out = muster.open('test', save='out.csv'); "
+            os.remove("mount.fails")
+            save_other = "import muster; out = muster.open('test', save='mount/out.csv'); "
             save_other += "out.push(id=[5]); out.finish()"
             alone = {{name: value for name, value in os.environ.items() if "MUSTER" not in name}}
             subprocess.run([sys.executable, "-c", save_other], env=alone, check=True)
     """
-    assert "muster:" not in launch.python(script).stderr
-    assert sorted(map(saved, Path().glob("out*.csv"))) == [WHOLE, '"id"\n5\n']
+    assert "muster:" not in launch.python(script, **limit_mount("stall")).stderr
+    assert sorted(map(saved, Path("mount").glob("out*.csv"))) == [WHOLE, '"id"\n5\n']
 
 
 @pytest.mark.parametrize("block", ["muster.serve()", "open(os.devnull)"])
