@@ -89,7 +89,7 @@ SERVED(limits, bytes_of_a_push, LONG_LEASE)
     FAILS(TRY_PUSH(dataset, 1, column), MUSTER_E_LIMIT, "16 GiB");
     size--;
     armed = true;
-    EQUAL(kill(server.pid, SIGSTOP), 0);
+    pause_process(server.pid);
     FAILS(TRY_PUSH(dataset, 1, column), MUSTER_E_INTERRUPTED, "");
     EQUAL(kill(server.pid, SIGCONT), 0);
     armed = false;

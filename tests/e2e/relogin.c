@@ -19,7 +19,7 @@ SERVED(relogin, a_rank_that_was_frozen_in_one_pass_takes_part_in_the_next, "2")
     struct scripted_rank frozen = scripted_rank_start(1, 2, NULL);
     OK(scripted_rank_try(&frozen, "connect; open; push 1 0; flush"));
     muster_dataset *lost = push_pass(worker, 0, 0);
-    kill(frozen.pid, SIGSTOP);
+    pause_process(frozen.pid);
     FAILS(try_wait(lost, DEADLINE_MS), MUSTER_E_INCOMPLETE, "was silent for a lease");
     kill(frozen.pid, SIGCONT);
 
@@ -36,7 +36,7 @@ SERVED(relogin, a_rank_that_was_frozen_between_passes_completes_the_one_that_it_
     struct scripted_rank frozen = scripted_rank_start(1, 2, NULL);
     OK(scripted_rank_try(&frozen, "connect"));
     muster_dataset *missed = push_pass(worker, 0, 0);
-    kill(frozen.pid, SIGSTOP);
+    pause_process(frozen.pid);
     FAILS(try_wait(missed, DEADLINE_MS), MUSTER_E_INCOMPLETE,
           "rank 1 was silent for a lease before opening it");
     kill(frozen.pid, SIGCONT);
@@ -54,7 +54,7 @@ SERVED(relogin, ranks_and_readers_outlast_an_aggregator_that_was_frozen, "2")
     await_result(first);
     muster_dataset *attached;
     OK(muster_attach(reader, "val", 0, 0, &attached, &error));
-    kill(server.pid, SIGSTOP);
+    pause_process(server.pid);
     FAILS(try_wait(first, DEADLINE_MS), MUSTER_E_DISCONNECTED, "lost the aggregator");
     FAILS(try_wait(attached, DEADLINE_MS), MUSTER_E_DISCONNECTED, "lost the aggregator");
     kill(server.pid, SIGCONT);

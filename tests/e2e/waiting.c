@@ -257,8 +257,8 @@ SERVED(waiting, a_job_that_is_suspended_whole_for_longer_than_a_lease_goes_on, "
 {
     struct scripted_rank rank = scripted_rank_start(0, 1, NULL);
     OK(scripted_rank_try(&rank, "connect; open; push 0 10; flush"));
-    kill(rank.pid, SIGSTOP);
-    kill(server.pid, SIGSTOP);
+    pause_process(rank.pid);
+    pause_process(server.pid);
     int64_t stopped_at = clock_ms();
     AWAIT(clock_ms() > stopped_at + 3000);
     kill(server.pid, SIGCONT);

@@ -220,7 +220,7 @@ SERVED(pushes, rows_are_resent_after_a_disconnection, LONG_LEASE)
     for (uint64_t cut = 0; cut < 3; cut++) {
         /* The aggregator is stopped, so these are sent, and cannot be acknowledged. */
         flush(dataset);
-        kill(server.pid, SIGSTOP);
+        pause_process(server.pid);
         push_series(dataset, 1 + 10 * (int64_t)cut, 10, 10007, stream);
         FAILS(muster_flush(dataset, SHORT_WAIT_MS, &error), MUSTER_E_TIMEOUT, "acknowledge");
         cut_connections(false);

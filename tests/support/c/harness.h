@@ -64,6 +64,9 @@ const char *server_log(void);
 /* Ends the aggregator with a signal, and waits for its exit. */
 void server_kill(int signal);
 
+/* Sends a child process SIGSTOP, and waits until all of its threads have stopped. */
+void pause_process(pid_t child);
+
 /* Starts the aggregator again, on the same port and with the same flags. */
 void server_restart(void);
 

@@ -135,6 +135,12 @@ void server_kill(int signal)
     EQUAL(exit_status_of(server.pid), signal == SIGKILL ? 128 + SIGKILL : 0);
 }
 
+void pause_process(pid_t child)
+{
+    EQUAL(kill(child, SIGSTOP), 0);
+    EQUAL(waitpid(child, NULL, WUNTRACED), child);
+}
+
 void server_restart(void)
 {
     server_launch(server_port(), server.flags);

@@ -2,7 +2,6 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/limits.h"
@@ -90,8 +89,7 @@ SERVED(transport, a_cut_in_mid_stream_loses_and_repeats_nothing, LONG_LEASE)
         bool cut = serial % 30 == 5;
         if (cut) {
             flush(dataset);
-            kill(server.pid, SIGSTOP);
-            EQUAL(waitpid(server.pid, NULL, WUNTRACED), server.pid);
+            pause_process(server.pid);
         }
         stream_push(dataset, serial, mixed_size(serial));
         if (cut) {
@@ -134,8 +132,7 @@ SERVED(transport, a_full_ring_blocks_until_its_deadline_and_drops_nothing, LONG_
     muster_worker *worker =
         connect_with(MUSTER_OPTIONS(.world_size = 1, .ring_size = 64 * KIB, .timeout_ms = 3000));
     muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
-    kill(server.pid, SIGSTOP);
-    EQUAL(waitpid(server.pid, NULL, WUNTRACED), server.pid);
+    pause_process(server.pid);
     /* After the stop, so that no acknowledgement frees room. */
     stream_push(dataset, 0, tiny_size(0));
     static const uint8_t bytes[200 * KIB];
@@ -164,7 +161,7 @@ SERVED(transport, a_worker_killed_in_mid_transfer_disturbs_no_other, LONG_LEASE)
         stream_push(dataset, serial, mixed_size(serial));
         flush(dataset);
         if (serial == 10)
-            kill(victim.pid, SIGSTOP);
+            pause_process(victim.pid);
         if (serial == 20)
             scripted_rank_kill(&victim);
     }

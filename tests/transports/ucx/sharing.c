@@ -43,7 +43,7 @@ SERVED(sharing, a_link_carries_on_as_each_older_one_is_stopped_and_killed, LONG_
     for (struct scripted_rank *victim = victims; victim < victims + NEIGHBOURS; victim++) {
         start_flood(victim);
         push_some(dataset, &serial);
-        kill(victim->pid, SIGSTOP);
+        pause_process(victim->pid);
         push_some(dataset, &serial);
         scripted_rank_kill(victim);
         push_some(dataset, &serial);
