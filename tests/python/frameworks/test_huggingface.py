@@ -606,8 +606,11 @@ def test_the_mixin_in_the_wrong_place_is_refused():
         type("Backwards", (transformers.Trainer, TrainerMixin), {})
 
 
-def test_no_pass_is_held_after_its_evaluation(count_new_holders):
-    trainer = make_trainer(Trainer)
-    for _ in range(3):
-        trainer.evaluate()
-    assert count_new_holders() == 0
+def test_no_pass_is_held_after_its_evaluation(on_ranks, count_new_holders):
+    def run():  # in a fork, since Accelerate keeps its state for the life of a process
+        trainer = make_trainer(Trainer)
+        for _ in range(3):
+            trainer.evaluate()
+        return count_new_holders()
+
+    assert on_ranks(1, run) == [0]
