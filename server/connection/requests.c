@@ -45,6 +45,15 @@ static int find_dataset_handle(const struct call *call, uint32_t number, struct 
     return 0;
 }
 
+/* Decodes a request about one dataset, and sets `handle` to the client's handle that it names. */
+static int read_dataset_request(struct call *call, struct handle_request *request,
+                                struct handle **handle, struct muster_error *error)
+{
+    handle_request_codec(&call->message->body, request);
+    TRY(message_check(call->message, error));
+    return find_dataset_handle(call, request->handle, handle, error);
+}
+
 /* Sets `out` to the calling client's handle of that number. Fails if there is none, or if it refers
  * to a dataset and not to a result. */
 static int find_result_handle(const struct call *call, uint32_t number, struct handle **out,
@@ -186,11 +195,9 @@ static int on_flush(struct call *call, struct muster_error *error)
 static int on_participant_request(struct call *call, struct muster_error *error)
 {
     struct handle_request request;
-    handle_request_codec(&call->message->body, &request);
-    TRY(message_check(call->message, error));
-    uint32_t type = call->message->type;
     struct handle *handle;
-    TRY(find_dataset_handle(call, request.handle, &handle, error));
+    TRY(read_dataset_request(call, &request, &handle, error));
+    uint32_t type = call->message->type;
     const char *title = handle->entry->dataset.spec->title;
     if (!handle->participant)
         return FAIL(error, MUSTER_E_INVALID, "%s was attached, not opened", title);
@@ -331,10 +338,8 @@ static int on_publish(struct call *call, struct muster_error *error)
 static int on_note_partial(struct call *call, struct muster_error *error)
 {
     struct handle_request request;
-    handle_request_codec(&call->message->body, &request);
-    TRY(message_check(call->message, error));
     struct handle *handle;
-    TRY(find_dataset_handle(call, request.handle, &handle, error));
+    TRY(read_dataset_request(call, &request, &handle, error));
     const struct partial_file *file = &handle->entry->partial_file;
     if (strlen(request.text) >= MUSTER_NOTE_SIZE)
         return FAIL(error, MUSTER_E_LIMIT, "a note must be under %d bytes", MUSTER_NOTE_SIZE);
@@ -348,10 +353,8 @@ static int on_note_partial(struct call *call, struct muster_error *error)
 static int on_progress(struct call *call, struct muster_error *error)
 {
     struct handle_request request;
-    handle_request_codec(&call->message->body, &request);
-    TRY(message_check(call->message, error));
     struct handle *handle;
-    TRY(find_dataset_handle(call, request.handle, &handle, error));
+    TRY(read_dataset_request(call, &request, &handle, error));
     struct dataset *dataset = &handle->entry->dataset;
     struct muster_progress progress = {dataset_read_totals(dataset).count,
                                        dataset->spec->ranks - dataset->members.joined,

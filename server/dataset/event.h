@@ -121,7 +121,7 @@ uint64_t dataset_find_lost_write(const struct dataset *dataset, struct muster_er
 /* Whether the rank has not joined, though the dataset has all the ranks that it is for. */
 static inline bool dataset_is_full_without(const struct dataset *dataset, uint32_t rank)
 {
-    return dataset->members.joined == dataset->spec->ranks && !dataset->members.participants[rank];
+    return !dataset_lacks_ranks(dataset) && !dataset->members.participants[rank];
 }
 
 #endif

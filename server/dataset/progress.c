@@ -41,7 +41,7 @@ static struct rank_progress progress_of_absent(const struct dataset *dataset, ui
 {
     const struct rank_slot *slot = &dataset->launch->slots[rank];
     struct rank_progress progress = {rank, .worker = slot->worker};
-    if (dataset->members.joined == dataset->spec->ranks) {
+    if (!dataset_lacks_ranks(dataset)) {
         progress.state = RANK_NOT_NEEDED;
     } else if (rank_join_deadline(dataset, rank) > dataset->members.overdue_as_of) {
         progress.state = slot->sessions ? RANK_NOT_OPENED : RANK_NOT_CONNECTED;

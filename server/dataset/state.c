@@ -57,8 +57,8 @@ const struct state_row dataset_states[DATASET_STATES] = {
 /* Whether no rank has the dataset open, and none that is needed may still join. */
 static bool no_rank_can_add(const struct dataset *dataset)
 {
-    return dataset->members.open == 0 && (dataset->members.joined == dataset->spec->ranks ||
-                                          dataset_ranks_that_may_join(dataset) == 0);
+    return dataset->members.open == 0 &&
+           (!dataset_lacks_ranks(dataset) || dataset_ranks_that_may_join(dataset) == 0);
 }
 
 /* The state that follows from which ranks have opened and finished the dataset. While ranks can add

@@ -74,8 +74,8 @@ uint32_t count_overdue_ranks(const struct dataset *dataset, int64_t now, int64_t
     const struct dataset_members *members = &dataset->members;
     uint32_t overdue = 0;
     int64_t next = NEVER;
-    for (uint32_t rank = 0;
-         members->joined < dataset->spec->ranks && rank < dataset->spec->world_size; rank++) {
+    for (uint32_t rank = 0; dataset_lacks_ranks(dataset) && rank < dataset->spec->world_size;
+         rank++) {
         int64_t deadline = members->participants[rank] ? NEVER : rank_join_deadline(dataset, rank);
         if (deadline <= now)
             overdue++;
@@ -131,12 +131,11 @@ static void describe_ranks_option(struct buffer *text, const struct dataset *dat
         buffer_printf(text, "rank %" PRId64 " opened it too, one more than ranks=%u allows",
                       dataset->members.extra_rank, dataset->spec->ranks);
     }
-    if (dataset->members.joined < dataset->spec->ranks &&
-        dataset->spec->ranks < dataset->spec->world_size)
+    if (dataset_lacks_ranks(dataset) && dataset->spec->ranks < dataset->spec->world_size)
         buffer_printf(text, " (it needs %u more of these)",
                       dataset->spec->ranks - dataset->members.joined);
-    if (dataset->members.joined == dataset->spec->ranks || dataset->members.lost ||
-        dataset->members.taken_over || may_mix_runs(dataset) || dataset->job->awaits_no_ranks)
+    if (!dataset_lacks_ranks(dataset) || dataset->members.lost || dataset->members.taken_over ||
+        may_mix_runs(dataset) || dataset->job->awaits_no_ranks)
         return;
     if (dataset->launch->shares_identity)
         buffer_printf(text, "; a rank's new process began another launch, so if it was to go on "
@@ -160,7 +159,7 @@ bool unfinished_ranks_list(struct unfinished_ranks *unfinished, const struct dat
     for (int64_t rank = 0; rank < dataset->spec->world_size; rank++) {
         const struct participant *participant = dataset->members.participants[rank];
         if (participant ? participant->state == PARTICIPANT_FINISHED
-                        : dataset->members.joined == dataset->spec->ranks)
+                        : !dataset_lacks_ranks(dataset))
             continue;
         bool may_finish = false;
         if (!participant || participant->state == PARTICIPANT_OPEN) {

@@ -51,8 +51,7 @@ static const struct dataset *find_shared_dataset(const struct launch *launch, bo
     for (const struct dataset_entry *entry = launch->open_datasets; entry;
          entry = entry_next(entry, LIST_OPEN)) {
         const struct dataset *dataset = &entry->dataset;
-        if (dataset->spec->ranks > 1 &&
-            (!lacking_ranks || dataset->members.joined < dataset->spec->ranks))
+        if (dataset->spec->ranks > 1 && (!lacking_ranks || dataset_lacks_ranks(dataset)))
             return dataset;
     }
     return NULL;

@@ -20,7 +20,7 @@ static void sync_file(struct journal *journal, struct file_id id)
 void journal_mark_unsynced(struct journal_file *file)
 {
     struct journal *journal = file->journal;
-    if (!journal || journal->mode == SYNC_NEVER)
+    if (!journal_syncs(journal))
         return;
     pthread_mutex_lock(&journal->mutex);
     journal->directory_changed |= !file->unsynced_in;
@@ -49,7 +49,7 @@ void journal_mark_recovered(struct journal *journal, struct file_id id)
 void journal_mark_written(struct journal_file *file, uint64_t position)
 {
     struct disk *disk = file->journal->disk;
-    bool keeps_descriptor = file->id.kind == FILE_DATASET && file->journal->mode != SYNC_NEVER &&
+    bool keeps_descriptor = file->id.kind == FILE_DATASET && journal_syncs(file->journal) &&
                             (file->written || disk->write_back.closing_count < MAX_CLOSING_FILES);
     if (!keeps_descriptor || !write_back_note(disk, file, position))
         journal_mark_unsynced(file);

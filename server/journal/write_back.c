@@ -52,15 +52,14 @@ bool write_back_note(struct disk *disk, struct journal_file *file, uint64_t posi
         file->written = malloc(sizeof *file->written);
         if (!file->written)
             return false;
-        bool is_journalled = file->journal != NULL;
-        *file->written = (struct written_file){
-            file->id.number,
-            file->descriptor,
-            is_journalled,
-            .holds_rows = file->id.kind == FILE_ROWS,
-            .is_new = is_journalled && file->journal->mode != SYNC_NEVER && !file->was_written,
-            .first_written = NO_FAILURE,
-            .first_unsynced = NO_FAILURE};
+        *file->written =
+            (struct written_file){file->id.number,
+                                  file->descriptor,
+                                  .is_journalled = file->journal != NULL,
+                                  .holds_rows = file->id.kind == FILE_ROWS,
+                                  .is_new = journal_syncs(file->journal) && !file->was_written,
+                                  .first_written = NO_FAILURE,
+                                  .first_unsynced = NO_FAILURE};
         file->was_written = true;
     }
     struct written_file *written = file->written;

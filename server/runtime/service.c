@@ -295,7 +295,7 @@ static void stop_disk(struct service *service)
         event_free(service->sync_timer);
     pool_free(service->directory.disk.cleanup_pool);
     pool_free(service->directory.disk.sync_pool);
-    if (journal && journal->mode != SYNC_NEVER)
+    if (journal_syncs(journal))
         journal_sync(journal);
     if (journal)
         journal_free(journal);
@@ -309,7 +309,7 @@ void service_close(struct service *service)
     for (size_t i = 0; i < service->loop_count; i++)
         loop_stop(service->loops[i]);
     struct journal *journal = service->aggregator.journal;
-    if (journal && journal->mode != SYNC_NEVER) {
+    if (journal_syncs(journal)) {
         journal->is_stopping = true;
         pool_stop(service->directory.disk.sync_pool);
         journal_sync(journal);

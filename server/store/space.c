@@ -263,7 +263,7 @@ void space_free_files(struct space *space)
         write_back_close(space->disk, file);
     if (file->is_open)
         space->disk->close(space->disk, file->descriptor, NULL);
-    if (!file->journal || file->journal->mode == SYNC_NEVER)
+    if (!journal_syncs(file->journal))
         write_back_abandon(space->disk, file->id.number);
     if (!file->journal)
         write_back_forget(space->disk, file->id.number);
