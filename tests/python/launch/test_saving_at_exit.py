@@ -301,9 +301,8 @@ def test_every_kind_of_pool_saves_with_and_without_a_block(launch):
     assert (list(Path().glob("*partial*")), os.listdir(launch.temporary)) == ([], [])
 
 
-@pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("1 / 0", 1)])
-def test_a_block_takes_over_the_file_of_a_worker_that_was_killed(launch, ending, status):
-    script = f"""{PRELUDE}{POOLS}
+# Opens a `muster.serve` block, and kills its worker in the midst of saving "mount/out.csv".
+KILLED_WORKER = """
         def shard(rank):
             one_pass("mount/out.csv", [rank], rank=rank, world_size=2)
             return os.getpid()
@@ -312,6 +311,12 @@ def test_a_block_takes_over_the_file_of_a_worker_that_was_killed(launch, ending,
             wait_for_file("stalled")
             os.kill(worker, signal.SIGKILL)
             os.remove("mount.fails")
+"""
+
+
+@pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("1 / 0", 1)])
+def test_a_block_takes_over_the_file_of_a_worker_that_was_killed(launch, ending, status):
+    script = f"""{PRELUDE}{POOLS}{KILLED_WORKER}
             {ending}
     """
     assert "muster:" not in launch.python(script, status=status, **limit_mount("stall")).stderr
@@ -319,16 +324,8 @@ def test_a_block_takes_over_the_file_of_a_worker_that_was_killed(launch, ending,
 
 
 def test_a_killed_worker_s_file_is_written_though_another_dataset_has_its_path(launch):
-    script = f"""{PRELUDE}{POOLS}
-        import subprocess
-        def shard(rank):
-            one_pass("mount/out.csv", [rank], rank=rank, world_size=2)
-            return os.getpid()
-        with muster.serve(), ProcessPoolExecutor(1, FORK) as pool:
-            worker, _ = pool.map(shard, range(2))
-            wait_for_file("stalled")
-            os.kill(worker, signal.SIGKILL)
-            os.remove("mount.fails")
+    script = f"""{PRELUDE}{POOLS}{KILLED_WORKER}
+            import subprocess
             save_other = "import muster; out = muster.open('test', save='mount/out.csv'); "
             save_other += "out.push(id=[5]); out.finish()"
             alone = {{name: value for name, value in os.environ.items() if "MUSTER" not in name}}
