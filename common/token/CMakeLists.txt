@@ -1,5 +1,5 @@
 pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 
 muster_layer(USES common/base
-  SOURCES secret.c token.c)
+  SOURCES keyring.c secret.c token.c)
 target_link_libraries(${layer} PRIVATE PkgConfig::CRYPTO)

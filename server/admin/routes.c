@@ -101,16 +101,18 @@ static struct reply answer_api(struct admin *admin, const struct route *route, c
         return reply_with_error(STATUS_UNAVAILABLE,
                                 "the aggregator is recovering; try again in a moment");
     struct muster_error error;
-    char job[MAX_JOB_NAME_BYTES + 1] = "";
+    struct token_claims claims = {0};
     if (!route->needs_no_token && !token)
         return reply_with_error(
             STATUS_UNAUTHORIZED,
             "this needs the header \"Authorization: Bearer TOKEN\", with a token from "
             "`muster token JOB` or `muster token --admin`");
-    if (!route->needs_no_token && token_verify(&admin->aggregator->secret, token, job, &error) != 0)
+    if (!route->needs_no_token &&
+        token_verify(&admin->aggregator->keyring, token, now + admin->aggregator->epoch_ms, &claims,
+                     &error) != 0)
         return reply_with_error(STATUS_UNAUTHORIZED, error.message);
     struct admin_request request = {admin, .now = now};
-    int status = call_route(route, target, job, &request, &error);
+    int status = call_route(route, target, claims.job, &request, &error);
     free(request.page_items);
     if (status == 0)
         return reply_with_object(STATUS_OK, &request.out);

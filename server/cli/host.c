@@ -105,11 +105,13 @@ static int configure_from_flags(struct host *host, bool serves_one_run,
         config->run_id = host->run_id;
     }
     TRY(storage_configure(&host->storage, config, error));
+    config->secrets.count = 1;
     if (host->secret_file || !serves_one_run)
-        TRY(secret_load(host->secret_file, &config->secret, error));
+        TRY(secret_load(host->secret_file, &config->secrets.list[0], error));
     else
-        TRY(secret_generate(&config->secret, error));
-    return token_derive(&config->secret, host->job ? host->job : "default", host->token, error);
+        TRY(secret_generate(&config->secrets.list[0], error));
+    return token_derive(&config->secrets.list[0], host->job ? host->job : "default", host->token,
+                        error);
 }
 
 /* Raises the limit on open files, ignores SIGPIPE and SIGXFSZ, blocks the signals that the

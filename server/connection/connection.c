@@ -104,7 +104,10 @@ static int on_hello(struct connection *connection, struct message *message, int6
     hello_codec(&message->body, &hello);
     TRY(message_check(message, error));
     struct aggregator *aggregator = connection->aggregator;
-    TRY(aggregator_log_in(aggregator, &hello, connection->waker, now, &connection->session, error));
+    TRY(token_verify(&aggregator->keyring, hello.token, now + aggregator->epoch_ms,
+                     &connection->claims, error));
+    TRY(aggregator_log_in(aggregator, &connection->claims, &hello, connection->waker, now,
+                          &connection->session, error));
     if (!connection->session) {
         channel_post(&connection->channel, MESSAGE_RETRY, 0, NULL, 0);
         begin_closing(connection, now);
@@ -149,8 +152,8 @@ static int on_admin_query(struct connection *connection, struct message *message
     struct query_handler *handler = connection->aggregator->query_handler;
     if (!handler)
         return FAIL(error, MUSTER_E_PROTOCOL, "this aggregator answers no queries");
-    char job[MAX_JOB_NAME_BYTES + 1];
-    TRY(token_verify(&connection->aggregator->secret, query.token, job, error));
+    TRY(token_verify(&connection->aggregator->keyring, query.token,
+                     now + connection->aggregator->epoch_ms, &connection->claims, error));
     connection_unwatch(connection);
     handler->adopt(handler, connection->channel.socket, &query);
     connection->channel.socket = -1;

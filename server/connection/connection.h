@@ -34,7 +34,8 @@ struct connection {
     int64_t deadline; /* unless it is active */
     struct channel channel;
     struct outbox_hold hold;
-    struct session *session; /* while it is active, with a reference to its job */
+    struct token_claims claims; /* of the peer's token, once that is verified */
+    struct session *session;    /* while it is active, with a reference to its job */
     struct pending_request *pending_requests;
 
     struct link *link;

@@ -44,7 +44,7 @@ struct registry {
 
 struct aggregator {
     /* Set before aggregator_init. */
-    struct secret secret;
+    struct keyring keyring; /* whose secrets may be replaced at any time */
     int64_t lease_ms;
     size_t pinned_budget; /* for all links' windows together */
     struct policy policy;

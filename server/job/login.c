@@ -146,17 +146,17 @@ static struct hello with_run_as_launch(const struct aggregator *aggregator, stru
     return hello;
 }
 
-int aggregator_log_in(struct aggregator *aggregator, const struct hello *hello, struct waker *waker,
-                      int64_t now, struct session **out, struct muster_error *error)
+int aggregator_log_in(struct aggregator *aggregator, const struct token_claims *claims,
+                      const struct hello *hello, struct waker *waker, int64_t now,
+                      struct session **out, struct muster_error *error)
 {
-    char job_name[MAX_JOB_NAME_BYTES + 1];
-    TRY(token_verify(&aggregator->secret, hello->token, job_name, error));
-    if (!job_name[0])
+    TRY(token_check_current(&aggregator->keyring, claims, now + aggregator->epoch_ms, error));
+    if (!claims->job[0])
         return FAIL(error, MUSTER_E_DENIED,
                     "the admin token is only for watching; give workers one from `muster token "
                     "JOB`");
     TRY(check_hello(hello, error));
-    struct job *job = registry_find_or_add_job(aggregator, job_name);
+    struct job *job = registry_find_or_add_job(aggregator, claims->job);
     if (!job)
         return FAIL_MEMORY(error);
     *out = NULL;

@@ -8,8 +8,9 @@
  * its connection through `waker`, and takes a reference to its job for the caller. Sets `out` to
  * NULL if the worker is to try again: the aggregator is stopping, it is not yet clear which launch
  * the worker belongs to, or the session still has a connection, which is told to close. It takes
- * the locks that it needs. */
-int aggregator_log_in(struct aggregator *aggregator, const struct hello *hello, struct waker *waker,
-                      int64_t now, struct session **out, struct muster_error *error);
+ * the locks that it needs. `claims` are those of the worker's token, verified. */
+int aggregator_log_in(struct aggregator *aggregator, const struct token_claims *claims,
+                      const struct hello *hello, struct waker *waker, int64_t now,
+                      struct session **out, struct muster_error *error);
 
 #endif

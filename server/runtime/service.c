@@ -193,7 +193,6 @@ static int start_all_parts(struct service *service, const struct service_config 
 {
     struct aggregator *aggregator = &service->aggregator;
     *aggregator = (struct aggregator){
-        .secret = config->secret,
         .lease_ms = config->lease_ms,
         .pinned_budget = pinned_budget(),
         .policy = config->policy,
@@ -206,6 +205,7 @@ static int start_all_parts(struct service *service, const struct service_config 
         .random_bytes = random_bytes,
         .ticker = &service->ticker.waker,
     };
+    TRY(keyring_set(&aggregator->keyring, &config->secrets, error));
     TRY(aggregator_init(aggregator, error));
     uint64_t hash_seed;
     TRY(random_bytes(&hash_seed, sizeof hash_seed, error));

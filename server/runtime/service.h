@@ -14,7 +14,7 @@ struct service;
 struct service_config {
     const char *listen;
     const char *http; /* or NULL */
-    struct secret secret;
+    struct secrets secrets;
     int64_t lease_ms;
     size_t threads; /* in the pool; 0 for one a core */
     struct policy policy;

@@ -13,7 +13,7 @@ LIBWORKER = BUILD / "lib" / "libworker.so"
 
 def test_run_numbers_its_ranks_and_gives_them_the_aggregator(monkeypatch):
     monkeypatch.setenv("MUSTER_RANK", "stale")
-    script = "echo $MUSTER_RANK/$MUSTER_WORLD_SIZE $MUSTER_ADDRESS ${MUSTER_TOKEN%.*}"
+    script = "echo $MUSTER_RANK/$MUSTER_WORLD_SIZE $MUSTER_ADDRESS ${MUSTER_TOKEN%%.*}"
     done = run_muster("run", "-n3", "--job=mine", "--", "sh", "-c", script)
     lines = [line.split() for line in sorted(done.stdout.splitlines())]
     assert [line[0] for line in lines] == ["0/3", "1/3", "2/3"]
@@ -107,7 +107,7 @@ def test_a_listing_that_nothing_matches_says_so():
 
 
 def test_a_worker_that_is_answered_in_http_names_the_ports(launch, monkeypatch):
-    monkeypatch.setenv("MUSTER_TOKEN", "job.0")
+    monkeypatch.setenv("MUSTER_TOKEN", "job.rw.0.0.00000000." + "0" * 64)
     with socket.create_server(("127.0.0.1", 0)) as web:
         web.settimeout(DEADLINE_SECONDS)
         process = launch.start(

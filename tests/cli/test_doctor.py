@@ -37,7 +37,7 @@ def test_it_claims_no_rank_in_a_real_job():
 
 
 def test_an_aggregator_that_is_not_there_fails_it(monkeypatch):
-    monkeypatch.setenv("MUSTER_TOKEN", "doctor.0")
+    monkeypatch.setenv("MUSTER_TOKEN", "doctor.rw.0.0.00000000." + "0" * 64)
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         run = run_muster("doctor", "--json", "--address", f"127.0.0.1:{unheard.getsockname()[1]}")

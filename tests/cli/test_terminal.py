@@ -139,7 +139,7 @@ def test_names_stay_text_and_tokens_stay_secret(serve, form):
     assert is_plain(log.replace("\u202e", ""))
     for text in *printed, log:
         assert "\nforged" not in text
-        assert server.token.split(".")[1] not in text
+        assert server.token.rpartition(".")[2] not in text
     if form == "json":
         lost = next(
             line for line in map(strict_json, log.splitlines()) if line.get("event") == "rank_lost"

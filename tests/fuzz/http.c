@@ -62,7 +62,7 @@ static void run_job(const char *job, const char *name, const char *text)
     static const struct muster_metric_spec metrics[] = {{"roc", "roc_curve(score, label)"},
                                                         {"n", "mean(label, by=in.text)"},
                                                         {"cm", "confusion_matrix(label, label)"}};
-    token_derive(&rig.aggregator.secret, job, rig.token, NULL);
+    token_derive(&rig.aggregator.keyring.secrets.list[0], job, rig.token, NULL);
     rig_connect(1, 0);
     for (uint32_t handle = 1; handle <= 3; handle++) {
         struct buffer body = {0};
@@ -84,7 +84,7 @@ static void set_scene(void)
 {
     memory_disk_init(&rig.disk, NULL);
     rig_start(false, NULL);
-    token_derive(&rig.aggregator.secret, NULL, admin_token, NULL);
+    token_derive(&rig.aggregator.keyring.secrets.list[0], NULL, admin_token, NULL);
     run_job("other", "val" PRIVATE, PRIVATE);
     run_job("third", "val", PRIVATE);
     run_job("default", "val", "\"\x1b");

@@ -164,7 +164,6 @@ static void start_aggregator(void)
     journal_init(&server.journal, &server.disk.disk, server.options.sync_mode);
     server.ticker = (struct timer){{wake}, NEVER};
     server.aggregator = (struct aggregator){
-        .secret = {"the simulator's secret"},
         .lease_ms = LEASE_MS,
         .policy = {.max_in_memory = server.options.keep,
                    .drops_rows = server.options.drops_rows,
@@ -179,7 +178,10 @@ static void start_aggregator(void)
     };
     struct muster_error error;
     tasks_take_over(server.aggregator.pool);
-    REQUIRE(server.aggregator.pool && aggregator_init(&server.aggregator, NULL) == 0,
+    static const struct secrets secrets = {1, {{"the simulator's secret"}}};
+    REQUIRE(server.aggregator.pool &&
+                keyring_set(&server.aggregator.keyring, &secrets, NULL) == 0 &&
+                aggregator_init(&server.aggregator, NULL) == 0,
             "cannot start the aggregator");
     REQUIRE(!server.options.has_journal ||
                 aggregator_recover(&server.aggregator, world.now, &error) == 0,
@@ -250,7 +252,8 @@ void server_start(struct server_options options)
     /* A task that loads rows from the journal holds no lock when it maps a file. */
     server.disk.before_map = tasks_yield_point;
     start_aggregator();
-    REQUIRE(token_derive(&server.aggregator.secret, "job", server.token, NULL) == 0,
+    REQUIRE(token_derive(&server.aggregator.keyring.secrets.list[0], "job", server.token, NULL) ==
+                0,
             "there is no token");
 }
 

@@ -52,8 +52,12 @@ static int resolve_credentials(const struct login *login, bool accepts_admin,
                              error));
     if (!login->secret_file)
         TRY(token_from_environment(out->token, error));
-    bool token_fits = out->token[0] && (!login->job || token_claims(out->token, login->job) ||
-                                        (accepts_admin && token_claims(out->token, ADMIN)));
+    struct token given;
+    if (out->token[0])
+        TRY(token_parse(out->token, &given, error));
+    bool token_fits = out->token[0] && (!login->job || strcmp(given.claims.job, login->job) == 0 ||
+                                        (accepts_admin && !given.claims.job[0]));
+    out->is_admin = token_fits ? !given.claims.job[0] : !login->job;
     if (!token_fits && !login->secret_file && !secret_default_file_exists())
         return FAIL(error, MUSTER_E_DENIED,
                     "no token%s was given; set MUSTER_TOKEN or MUSTER_TOKEN_FILE, or on the "
@@ -80,7 +84,7 @@ int login_resolve_job(const struct login *login, struct credentials *out,
                       struct muster_error *error)
 {
     TRY(resolve_credentials(login, false, out, error));
-    if (token_claims(out->token, ADMIN))
+    if (out->is_admin)
         return FAIL(error, MUSTER_E_INVALID,
                     "this command works on one job; set MUSTER_TOKEN to that job's token, or on "
                     "the aggregator's host give --job");

@@ -24,6 +24,7 @@ void login_describe_flags(struct login *login, struct flag out[static LOGIN_FLAG
 struct credentials {
     char address[ADDRESS_TEXT_BYTES];
     char token[MAX_TOKEN_BYTES + 1]; /* a job's, or the admin's */
+    bool is_admin;
     int64_t connect_timeout_ms;
 };
 

@@ -1,2 +1,2 @@
-muster_layer(USES common/transport
+muster_layer(USES common/transport common/token
   SOURCES client.c request.c ring.c uplink.c)

@@ -17,7 +17,7 @@ def test_a_token_shows_its_own_job_alone(server):
     server.wait_for_state("sealed", token=other)
     for route in LISTS + NAMED:
         name = {"name": "val"} if route in NAMED else {}
-        for token in None, "wrong", server.token[:-1], "@admin." + server.token.split(".")[1]:
+        for token in None, "wrong", server.token[:-1], "@admin." + server.token.partition(".")[2]:
             refusal = server.request(f"/api/v1/{route}", token)
             assert refusal.status == 401
             assert refusal.headers["WWW-Authenticate"].startswith("Bearer")

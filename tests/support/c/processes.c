@@ -183,7 +183,7 @@ void server_stop(void)
 
 const char *token_for(const char *job)
 {
-    static char token[128];
+    static char token[256];
     int ends[2];
     EQUAL(pipe2(ends, O_CLOEXEC), 0);
     pid_t pid = spawn(VALUES(char *const, "bin/muster", "token", "--secret-file",

@@ -107,7 +107,6 @@ int rig_start(bool durable, struct muster_error *error)
     static struct network network = {NULL, read_control, write_control, close_control};
     journal_init(&rig.journal, &rig.disk.disk, SYNC_ALWAYS);
     rig.aggregator = (struct aggregator){
-        .secret = {"the secret of the rig"},
         .lease_ms = RIG_LEASE_MS,
         .policy = {.max_in_memory = 1, .job_bytes = 64 * MIB, .job_datasets = 16},
         .disk = &rig.disk.disk,
@@ -119,8 +118,10 @@ int rig_start(bool durable, struct muster_error *error)
         .ticker = &waker,
     };
     rig.connection = (struct connection){.state = CONNECTION_CLOSED, .channel.socket = -1};
-    if (!rig.aggregator.pool || aggregator_init(&rig.aggregator, NULL) != 0 ||
-        token_derive(&rig.aggregator.secret, "default", rig.token, NULL) != 0)
+    static const struct secrets secrets = {1, {{"the secret of the rig"}}};
+    if (!rig.aggregator.pool || keyring_set(&rig.aggregator.keyring, &secrets, NULL) != 0 ||
+        aggregator_init(&rig.aggregator, NULL) != 0 ||
+        token_derive(&secrets.list[0], "default", rig.token, NULL) != 0)
         abort();
     rig.inside = true;
     int status = durable ? aggregator_recover(&rig.aggregator, ++rig.now, error) : 0;

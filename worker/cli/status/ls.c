@@ -63,7 +63,7 @@ static int add_job_parameter(struct ls_command *ls, json_t *found, struct muster
 static int list_ranks(struct ls_command *ls, struct muster_error *error)
 {
     struct api_client *client = &ls->client;
-    if (!client->login.job && token_claims(client->credentials.token, ADMIN)) {
+    if (!client->login.job && client->credentials.is_admin) {
         json_t *found = json_object();
         int status = add_job_parameter(ls, found, error);
         json_decref(found);

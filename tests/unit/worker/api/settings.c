@@ -3,11 +3,12 @@
 #include <unistd.h>
 
 #include "common/base/setting.h"
-#include "common/token/token.h"
 #include "worker/api/config.h"
 
 /* Last, since its global `error` would be shadowed in the headers above. */
 #include "tests/support/c/expect.h"
+
+#define TOKEN "job.rw.0.0.00000000.0000000000000000000000000000000000000000000000000000000000000000"
 
 Test(settings, sizes_and_times_work_as_people_type_them)
 {
@@ -65,7 +66,7 @@ Test(settings, the_innermost_launcher_gives_the_rank)
 {
     clearenv();
     setenv("MUSTER_ADDRESS", ":1", 1);
-    setenv("MUSTER_TOKEN", "t", 1);
+    setenv("MUSTER_TOKEN", TOKEN, 1);
     struct config config;
     setenv("RANK", "3", 1);
     FAILS(load(&config), MUSTER_E_INVALID, "set WORLD_SIZE too");
@@ -96,23 +97,10 @@ Test(settings, a_token_file_may_come_from_windows)
     FAILS(load(&config), MUSTER_E_DENIED, "set MUSTER_TOKEN");
     char path[] = "/tmp/muster-test-XXXXXX";
     int file = mkstemp(path);
-    TRUE(dprintf(file, "\xEF\xBB\xBFjob.abc\r\n") > 0 && close(file) == 0);
+    TRUE(dprintf(file, "\xEF\xBB\xBF" TOKEN "\r\n") > 0 && close(file) == 0);
     setenv("MUSTER_TOKEN_FILE", path, 1);
     OK(load(&config));
-    SAME_TEXT(config.token, "job.abc");
+    SAME_TEXT(config.token, TOKEN);
     unlink(path);
     FAILS(load(&config), MUSTER_E_SYSTEM, path);
-}
-
-Test(settings, a_token_is_the_start_of_the_jobs_hmac)
-{
-    /* From `printf my.job | openssl dgst -sha256 -hmac 0123456789abcdef`. */
-    const struct secret secret = {"0123456789abcdef"};
-    char token[MAX_TOKEN_BYTES + 1];
-    char job[MAX_JOB_NAME_BYTES + 1];
-    OK(token_derive(&secret, "my.job", token, &error));
-    SAME_TEXT(token, "my.job.905518b8bb7d026b8c153c1c2dbbfa86");
-    OK(token_verify(&secret, token, job, &error));
-    SAME_TEXT(job, "my.job");
-    FAILS(token_derive(&secret, "../job", token, &error), MUSTER_E_INVALID, "letters, digits");
 }
