@@ -13,6 +13,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/layers.cmake)
+find_package(OpenSSL 3 REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 

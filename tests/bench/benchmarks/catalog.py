@@ -38,6 +38,7 @@ BENCHMARKS = {
     "local": Benchmark("bulk.local", (1,), "Large tensors on one host"),
     "network": Benchmark("bulk.network", (2,), "Large tensors over each transport, against gloo"),
     "gpu": Benchmark("bulk.gpu", (2,), "Large tensors from a GPU, against NCCL and ib_write_bw"),
+    "tcp": Benchmark("wires.tcp", (1,), "The tcp transport, against a bare OpenSSL stream"),
     "ucx": Benchmark("wires.ucx", (1, 2), "The ucx transport, against ucx_perftest"),
     "verbs": Benchmark("wires.verbs", (1, 2), "The verbs transport, against ib_write_bw"),
     "straggler": Benchmark("waiting.straggler", (1,), "What a slow rank costs the others"),
@@ -46,6 +47,7 @@ BENCHMARKS = {
     "memory": Benchmark("scale.memory", (1,), "The aggregator's peak memory"),
     "rows": Benchmark("scale.many_rows", (1,), "Ten times the rows"),
     "workers": Benchmark("scale.many_workers", (1,), "1,024 workers"),
+    "connect": Benchmark("scale.connect", (1,), "Connecting 1,024 workers"),
     "idle": Benchmark("scale.idle", (1,), "What idle workers cost the aggregator"),
     "gather": Benchmark("waiting.gather", (1, 2), "Even tensors, which suit a plain gather"),
 }

@@ -27,6 +27,7 @@ class Crowd:
     team: Team[Program]
     aggregator: Path  # in /proc
     rows: int
+    connect_seconds: float
 
     def seconds_for_each_row(self) -> tuple[float, float]:
         """The clock's, and the aggregator's running time."""
@@ -55,8 +56,16 @@ class Crowd:
 def _crowd(lab: Lab, workers: int, rows: int, transport: str = "local") -> Iterator[Crowd]:
     make = functools.partial(Program, "bench/crowd", workers, rows)
     with lab.aggregator(transport) as aggregator, lab.team(make, 1, aggregator) as team:
-        team.each(Program.ask, "connect")
-        yield Crowd(team, Path(f"/proc/{aggregator.pid}"), rows)
+        connect_seconds = team.each(Program.ask, "connect")[0][0]
+        yield Crowd(team, Path(f"/proc/{aggregator.pid}"), rows, connect_seconds)
+
+
+def _lack_of_files(workers: int) -> Gap | None:
+    """A Gap if this process may not open enough files for that many workers."""
+    files = workers * FILES_FOR_EACH_WORKER
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] >= files:
+        return None
+    return Gap(f"{workers:,} workers", f"it needs {files:,} open files; raise `ulimit -Hn`")
 
 
 def memory(lab: Lab) -> Rows:
@@ -88,13 +97,32 @@ def many_rows(lab: Lab) -> Rows:
 def many_workers(lab: Lab) -> Rows:
     rows, many, few = lab.size((10_000_000, 1024, 16), (20_000, 16, 2))
     work = f"of {rows:,} from {many:,} workers"
-    if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < many * FILES_FOR_EACH_WORKER:
-        yield Gap(
-            f"{many:,} workers",
-            f"it needs {many * FILES_FOR_EACH_WORKER:,} open files; raise `ulimit -Hn`",
-        )
+    if gap := _lack_of_files(many):
+        yield gap
     else:
         yield from _growth(lab, work, f"itself, from {few}", (many, rows), (few, rows))
+
+
+def _connect_seconds(lab: Lab, workers: int, transport: str) -> float:
+    with _crowd(lab, workers, 1, transport) as crowd:
+        return crowd.connect_seconds
+
+
+def connect(lab: Lab) -> Rows:
+    workers = lab.size(1024, 4)
+    if gap := _lack_of_files(workers):
+        yield gap
+        return
+    for transport, connections in (("local", workers), ("tcp", 2 * workers)):
+        with contextlib.closing(Program("bench/bare_tls", connections)) as bare:
+            ours, theirs = interleave(
+                lab.passes(),
+                functools.partial(_connect_seconds, lab, workers, transport),
+                lambda: bare.ask("connect")[0],
+            )
+        work = f"Connecting {workers:,} workers over `{transport}`, one after another"
+        peer = f"{connections:,} bare OpenSSL handshakes"
+        yield Row(work, peer, "s", ours, theirs, Goal(Ratio.TIMES))
 
 
 def idle(lab: Lab) -> Rows:

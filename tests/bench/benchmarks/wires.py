@@ -1,5 +1,6 @@
 """What Muster's protocol costs, against the bare transport beneath it."""
 
+import contextlib
 import functools
 import json
 import os
@@ -33,6 +34,21 @@ def _ucx_over_tcp() -> dict[str, str]:
 
 def _push_rate(team: Team[Any], size: int, count: int) -> float:
     return size * count / team.each(Program.ask)[0][0]
+
+
+def tcp(lab: Lab) -> Rows:
+    count = lab.size(512, 8)
+    with (
+        lab.served_team(functools.partial(Program, "bench/stream", MIB, count), 1, "tcp") as team,
+        contextlib.closing(Program("bench/bare_tls", count)) as bare,
+    ):
+        ours, theirs = interleave(
+            lab.passes(9),
+            lambda: _push_rate(team, MIB, count),
+            lambda: MIB * count / bare.ask()[0],
+        )
+    goal = Goal(Ratio.TIMES, at_least=0.7)
+    yield Row("1 MiB pushes over `tcp`", "a bare OpenSSL stream", "B/s", ours, theirs, goal)
 
 
 def ucx(lab: Lab) -> Rows:

@@ -3,7 +3,8 @@
  *     crowd WORKERS ROWS
  *
  * "pass" answers with the seconds from the first push to the AUROC in hand, and the bytes pushed.
- * It then removes the dataset. Any other command answers 0, once every worker has connected. */
+ * It then removes the dataset. "connect" answers with the seconds that the workers took to connect,
+ * one after another. */
 #include "tests/bench/programs/support.h"
 
 enum {
@@ -61,16 +62,18 @@ int main(int argc, char **argv)
     outputs = make_outputs(rows);
     ranks = allocate((size_t)world_size * sizeof *ranks);
     size_t share = ALL_RINGS_BYTES / (size_t)world_size;
+    double started = seconds_now();
     for (int32_t rank = 0; rank < world_size; rank++)
         MUST(muster_connect(MUSTER_OPTIONS(.rank = rank, .world_size = (int32_t)world_size,
                                            .ring_size = share < RING_BYTES ? share : RING_BYTES),
                             &ranks[rank].worker, &error));
+    double connect_seconds = seconds_now() - started;
 
     for (const char *command; (command = next_command());) {
         if (strcmp(command, "pass") == 0)
             printf("%g %.0f\n", time_pass(), (double)rows * OUTPUT_ROW_BYTES);
         else
-            puts("0");
+            printf("%g\n", connect_seconds);
     }
     for (int64_t rank = 0; rank < world_size; rank++)
         MUST(muster_close(ranks[rank].worker, MUSTER_DEFAULT_TIMEOUT, &error));
