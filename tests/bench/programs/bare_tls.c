@@ -128,7 +128,7 @@ int main(int argc, char **argv)
     context = SSL_CTX_new(TLS_method());
     require(context && SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) &&
                 SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") &&
-                SSL_CTX_set_num_tickets(context, 0),
+                SSL_CTX_set1_groups_list(context, "X25519") && SSL_CTX_set_num_tickets(context, 0),
             "set up TLS");
     SSL_CTX_set_read_ahead(context, 1);
     SSL_CTX_set_psk_client_callback(context, give_client_key);
