@@ -1,2 +1,3 @@
-muster_layer(USES common/wire
-  SOURCES resolver.c sockets.c)
+muster_layer(USES common/wire common/token
+  SOURCES resolver.c sockets.c tls.c tls_library.c)
+target_link_libraries(${layer} PRIVATE OpenSSL::SSL)

@@ -78,8 +78,8 @@ static void collect_lookup(struct resolver *resolver)
  * values of `route` pick in turn. Once all have been tried, it looks the host names up again in the
  * background, and it fails while no address is known. Repeating a `route` gives the same address,
  * since a data connection has to go where its control connection went. */
-static int resolver_connect(struct network *network, uint32_t route, int *socket,
-                            struct muster_error *error)
+static int resolver_connect(struct network *network, uint32_t route, const struct token *token,
+                            struct stream **out, struct muster_error *error)
 {
     struct resolver *resolver = CONTAINER_OF(network, struct resolver, network);
     struct sockets *sockets = &resolver->sockets;
@@ -91,8 +91,7 @@ static int resolver_connect(struct network *network, uint32_t route, int *socket
     }
     if (sockets->address_count == 0)
         return FAIL(error, MUSTER_E_DISCONNECTED, "%s", resolver->failure.message);
-    return sockets->network.connect(&sockets->network, route - resolver->first_route, socket,
-                                    error);
+    return sockets_connect(sockets, route - resolver->first_route, token, out, error);
 }
 
 int resolver_init(struct resolver *resolver, const char *address, const char *source,
@@ -101,7 +100,6 @@ int resolver_init(struct resolver *resolver, const char *address, const char *so
     *resolver = (struct resolver){.text = address, .source = source};
     TRY(sockets_init_numeric(&resolver->sockets, address, source, error));
     resolver->has_names = resolver->sockets.address_count == 0;
-    resolver->network = resolver->sockets.network;
     resolver->network.connect = resolver_connect;
     error_set(&resolver->failure, MUSTER_E_DISCONNECTED, "the name server has not answered");
     return 0;

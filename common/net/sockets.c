@@ -24,22 +24,9 @@ static int fail_disconnected(struct muster_error *error)
     return FAIL(error, MUSTER_E_DISCONNECTED, "%s", strerror_r(errno, text, sizeof text));
 }
 
-/* Turns the result of a non-blocking send or recv into a count of bytes, which is 0 if the call
- * would have blocked, or into an error. */
-static int check_transfer(ssize_t moved, size_t *count, struct muster_error *error)
+int sockets_connect(const struct sockets *sockets, uint32_t route, const struct token *token,
+                    struct stream **out, struct muster_error *error)
 {
-    if (moved < 0 && errno != EAGAIN && errno != EINTR)
-        return fail_disconnected(error);
-    *count = (size_t)MAX(moved, 0);
-    return 0;
-}
-
-/* Starts a non-blocking TCP connection to the network's address number `route`, modulo how many it
- * has, and sets `*out` to the socket. */
-static int sockets_connect(struct network *network, uint32_t route, int *out,
-                           struct muster_error *error)
-{
-    struct sockets *sockets = CONTAINER_OF(network, struct sockets, network);
     const struct address *address = &sockets->addresses[route % sockets->address_count];
     int fd = socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
@@ -54,41 +41,7 @@ static int sockets_connect(struct network *network, uint32_t route, int *out,
         close(fd);
         return status;
     }
-    *out = fd;
-    return 0;
-}
-
-/* Receives up to `size` bytes without blocking, and sets `*count` to how many, perhaps 0. The end
- * of the stream is an error. */
-static int sockets_read(struct network *network, int socket, void *bytes, size_t size,
-                        size_t *count, struct muster_error *error)
-{
-    (void)network;
-    ssize_t moved = recv(socket, bytes, size, 0);
-    if (moved == 0)
-        return FAIL(error, MUSTER_E_DISCONNECTED, "the connection was closed");
-    return check_transfer(moved, count, error);
-}
-
-/* Sends up to `size` bytes without blocking, and sets `*count` to how many, perhaps 0. */
-static int sockets_write(struct network *network, int socket, const void *bytes, size_t size,
-                         size_t *count, struct muster_error *error)
-{
-    (void)network;
-    return check_transfer(send(socket, bytes, size, MSG_NOSIGNAL), count, error);
-}
-
-/* Closes a socket, as the `close` operation of a struct network. */
-static void sockets_close(struct network *network, int socket)
-{
-    (void)network;
-    close(socket);
-}
-
-void sockets_init_empty(struct sockets *sockets)
-{
-    *sockets =
-        (struct sockets){.network = {sockets_connect, sockets_read, sockets_write, sockets_close}};
+    return tls_connect(fd, token, out, error);
 }
 
 /* Splits "HOST:PORT" in place, with defaults for a missing part, and returns whether it is well
@@ -150,7 +103,7 @@ static int resolve_address_list(struct sockets *sockets, const char *address, co
 {
     char text[ADDRESS_TEXT_BYTES];
     TRY(setting_trim(address, source, text, sizeof text, error));
-    sockets_init_empty(sockets);
+    *sockets = (struct sockets){0};
     for (char *rest = text; rest;) {
         char *entry = address_list_next(&rest);
         const char *host;

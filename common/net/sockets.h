@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <sys/socket.h>
 
-#include "common/wire/network.h"
+#include "common/net/tls.h"
 
 enum { MAX_ADDRESSES = 8, ADDRESS_TEXT_BYTES = 280 };
 
@@ -16,18 +16,13 @@ struct address {
     socklen_t size;
 };
 
-/* A struct network on TCP, and the addresses that its `connect` chooses among. */
+/* The addresses of a list of HOST:PORT. */
 struct sockets {
-    struct network network;
     struct address addresses[MAX_ADDRESSES];
     size_t address_count;
 };
 
-/* Initialises `sockets`, a table of TCP operations, with no address to connect to. It serves to
- * read and write accepted sockets. */
-void sockets_init_empty(struct sockets *sockets);
-
-/* Initialises `sockets`, a table of TCP operations, to connect to `address`: "host", "host:port",
+/* Initialises `sockets` to connect to `address`: "host", "host:port",
  * "[::1]:port" or ":port" (loopback), or several of those with commas between. Fails unless at
  * least one host resolves, which may block. `source` names the setting, for messages. */
 int sockets_init(struct sockets *sockets, const char *address, const char *source,
@@ -38,6 +33,11 @@ int sockets_init(struct sockets *sockets, const char *address, const char *sourc
  * leaves `sockets` with no addresses. `source` names the setting, for messages. */
 int sockets_init_numeric(struct sockets *sockets, const char *address, const char *source,
                          struct muster_error *error);
+
+/* Starts a connection, secured by the token, to address number `route` modulo how many there are.
+ * It does not block, so a failure may not show until the first read. */
+int sockets_connect(const struct sockets *sockets, uint32_t route, const struct token *token,
+                    struct stream **out, struct muster_error *error);
 
 /* Cuts the first entry off a comma-separated list, in place, and returns it without spaces around
  * it. `*list` is NULL after the last. Returns NULL if a list of several has an empty entry. */

@@ -72,6 +72,13 @@ static int compute_key(const struct secret *secret, struct token *token, struct 
     return secret_sign(secret, labelled, token->key, error);
 }
 
+void token_to_text(const struct token *token, char text[static MAX_TOKEN_BYTES + 1])
+{
+    char *end = stpcpy(text, token->identity);
+    *end = '.';
+    write_hex(end + 1, token->key, MAC_BYTES);
+}
+
 int token_sign(const struct secret *secret, const char *job, struct token_claims claims,
                char text[static MAX_TOKEN_BYTES + 1], struct muster_error *error)
 {
@@ -84,9 +91,7 @@ int token_sign(const struct secret *secret, const char *job, struct token_claims
     struct token token;
     format_claims(&claims, token.identity);
     TRY(compute_key(secret, &token, error));
-    char *end = stpcpy(text, token.identity);
-    *end = '.';
-    write_hex(end + 1, token.key, MAC_BYTES);
+    token_to_text(&token, text);
     return 0;
 }
 

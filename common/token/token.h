@@ -41,6 +41,9 @@ int token_derive(const struct secret *secret, const char *job,
  * from release 0.1.0. */
 int token_parse(const char *text, struct token *out, struct muster_error *error);
 
+/* Writes a token as the text that token_parse takes apart. */
+void token_to_text(const struct token *token, char text[static MAX_TOKEN_BYTES + 1]);
+
 /* Computes the token whose claims are the text `identity`. The claims count as verified only once
  * the peer has proved that it has out->key. Fails with WRONG_TOKEN if the identity is malformed,
  * or names no secret of the keyring. Safe on any thread. */

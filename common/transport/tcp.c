@@ -1,6 +1,7 @@
 /* The tcp transport: the stream goes over a second connection to the aggregator's port. */
 #include <poll.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/transport/transport.h"
 
@@ -15,7 +16,7 @@ struct join {
 
 struct tcp_link {
     struct link link;
-    struct network *network;
+    struct stream *stream; /* NULL until there is a connection */
     bool sender;
 
     struct join join;
@@ -40,7 +41,6 @@ static struct tcp_link *tcp_new(const struct link_params *params, size_t read_ah
     if (tcp)
         *tcp = (struct tcp_link){
             .link = {&tcp_transport, .fd = -1, .events = POLLIN, .finished = params->position},
-            .network = params->network,
         };
     return tcp;
 }
@@ -48,16 +48,15 @@ static struct tcp_link *tcp_new(const struct link_params *params, size_t read_ah
 /* Closes the link's socket and touches nothing else, as a forked child must. */
 static void tcp_forget(struct link *link)
 {
-    struct network *network = tcp_link_of(link)->network;
     if (link->fd >= 0)
-        network->close(network, link->fd);
+        close(link->fd);
     link->fd = -1;
 }
 
 /* Closes a TCP data connection's socket, and frees the link. */
 static void tcp_close(struct link *link)
 {
-    tcp_forget(link);
+    stream_close(tcp_link_of(link)->stream);
     free(tcp_link_of(link));
 }
 
@@ -82,20 +81,24 @@ static int tcp_dial(const struct link_params *params, struct link **out, struct 
         return FAIL_MEMORY(error);
     tcp->sender = true;
     tcp->join = (struct join){{MESSAGE_JOIN, 0, sizeof params->ticket}, params->ticket};
-    int status = params->network->connect(params->network, params->route, &tcp->link.fd, error);
+    int status = params->network->connect(params->network, params->route, params->token,
+                                          &tcp->stream, error);
     if (status != 0) {
         free(tcp);
         return status;
     }
+    tcp->link.fd = tcp->stream->fd;
+    tcp->link.events = stream_events(tcp->stream, POLLIN | POLLOUT);
     *out = &tcp->link;
     return 0;
 }
 
-/* Gives the aggregator's end of a TCP data connection its socket, on which the worker has already
+/* Gives the aggregator's end of a TCP data connection its stream, on which the worker has already
  * proved who it is, and marks the link as established. */
-static void tcp_adopt(struct link *link, int socket)
+static void tcp_adopt(struct link *link, struct stream *stream)
 {
-    link->fd = socket;
+    tcp_link_of(link)->stream = stream;
+    link->fd = stream->fd;
     link->established = true;
 }
 
@@ -104,8 +107,8 @@ static void tcp_adopt(struct link *link, int socket)
 static int write_some(struct tcp_link *tcp, const void *bytes, size_t size, size_t *count,
                       struct muster_error *error)
 {
-    TRY(tcp->network->write(tcp->network, tcp->link.fd, bytes, size, count, error));
-    tcp->link.events = *count < size ? POLLIN | POLLOUT : POLLIN;
+    TRY(tcp->stream->operations->write(tcp->stream, bytes, size, count, error));
+    tcp->link.events = stream_events(tcp->stream, *count < size ? POLLIN | POLLOUT : POLLIN);
     return 0;
 }
 
@@ -117,15 +120,17 @@ static int tcp_progress(struct link *link, struct muster_error *error)
     if (!tcp->sender)
         return 0;
     size_t count;
+    /* The aggregator sends no data here. Reading drives the handshake, and notices a hang-up. */
+    uint8_t byte;
+    TRY(tcp->stream->operations->read(tcp->stream, &byte, 1, &count, error));
+    if (count)
+        return FAIL(error, MUSTER_E_DISCONNECTED, "the data connection was turned away");
     if (tcp->join_sent < sizeof tcp->join) {
         TRY(write_some(tcp, (const uint8_t *)&tcp->join + tcp->join_sent,
                        sizeof tcp->join - tcp->join_sent, &count, error));
         tcp->join_sent += count;
     }
-    /* The aggregator never writes here; reading is how a worker notices that it has hung up. */
-    uint8_t byte;
-    TRY(tcp->network->read(tcp->network, link->fd, &byte, 1, &count, error));
-    return count ? FAIL(error, MUSTER_E_DISCONNECTED, "the data connection was turned away") : 0;
+    return 0;
 }
 
 /* Writes as much of the first segment as the socket takes without blocking, and sets `*taken` to
@@ -147,10 +152,10 @@ static int tcp_receive(struct link *link, void *bytes, size_t size, size_t *coun
     struct tcp_link *tcp = tcp_link_of(link);
     if (tcp->ahead_start == tcp->ahead_end) {
         if (size >= READ_AHEAD_BYTES)
-            return tcp->network->read(tcp->network, link->fd, bytes, size, count, error);
+            return tcp->stream->operations->read(tcp->stream, bytes, size, count, error);
         tcp->ahead_start = tcp->ahead_end = 0;
-        TRY(tcp->network->read(tcp->network, link->fd, tcp->ahead, READ_AHEAD_BYTES,
-                               &tcp->ahead_end, error));
+        TRY(tcp->stream->operations->read(tcp->stream, tcp->ahead, READ_AHEAD_BYTES,
+                                          &tcp->ahead_end, error));
     }
     *count = MIN(size, tcp->ahead_end - tcp->ahead_start);
     memcpy(bytes, tcp->ahead + tcp->ahead_start, *count);

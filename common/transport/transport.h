@@ -36,7 +36,6 @@ static inline uint64_t gpu_probe_word(uint64_t seed, size_t index)
 
 /* The parameters from which a link is made. They are borrowed for the one call. */
 struct link_params {
-    struct network *network;
     int control; /* the control connection, whose addresses say how the peers reach each other */
     struct nonce ticket;
     uint64_t position; /* of the first byte that the link will carry */
@@ -45,7 +44,9 @@ struct link_params {
     size_t window_size; /* a power of two; a transport may take less */
 
     /* On the worker. The byte at position p lies at ring[p % ring_size]. */
-    uint32_t route; /* which of the aggregator's addresses the control connection used */
+    struct network *network;
+    const struct token *token; /* that of the control connection */
+    uint32_t route;            /* which of the aggregator's addresses the control connection used */
     const void *offer;
     size_t offer_size;
     uint8_t *ring;
@@ -96,8 +97,8 @@ struct transport {
     /* Makes the worker's end and starts to connect. The aggregator says when that has succeeded. */
     int (*dial)(const struct link_params *params, struct link **out, struct muster_error *error);
 
-    /* Optional. Takes over a socket that came to the control port with this link's ticket. */
-    void (*adopt)(struct link *link, int socket);
+    /* Optional. Takes over a stream that came to the control port with this link's ticket. */
+    void (*adopt)(struct link *link, struct stream *stream);
 
     /* Handles what made the descriptor ready. Comes before each round of sends or receives. */
     int (*progress)(struct link *link, struct muster_error *error);

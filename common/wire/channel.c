@@ -1,25 +1,30 @@
 #include "common/wire/channel.h"
 
 #include <inttypes.h>
+#include <poll.h>
 
 #define READ_BYTES (4 * KIB)
 /* A buffer that a large message has grown past this is not kept, so idle peers stay cheap. */
 #define KEPT_BYTES (64 * KIB)
 
-void channel_open(struct channel *channel, struct network *network, int socket,
-                  uint64_t max_message_size)
+void channel_open(struct channel *channel, struct stream *stream, uint64_t max_message_size)
 {
-    *channel = (struct channel){
-        .network = network, .socket = socket, .max_message_size = max_message_size};
+    *channel = (struct channel){.stream = stream, .max_message_size = max_message_size};
 }
 
 void channel_close(struct channel *channel)
 {
-    if (channel->socket >= 0)
-        channel->network->close(channel->network, channel->socket);
+    stream_close(channel->stream);
     buffer_free(&channel->inbox);
     buffer_free(&channel->outbox);
-    *channel = (struct channel){.socket = -1};
+    *channel = (struct channel){0};
+}
+
+short channel_events(const struct channel *channel)
+{
+    if (!channel->stream)
+        return 0;
+    return stream_events(channel->stream, channel_backlog(channel) ? POLLIN | POLLOUT : POLLIN);
 }
 
 /* Removes the `*used` bytes at the buffer's front once they are at least half of it, and lowers
@@ -50,9 +55,6 @@ static int parse_next_message(struct channel *channel, struct message *out, size
     }
     const uint8_t *start = channel->inbox.data + channel->inbox_taken;
     memcpy(&header, start, sizeof header);
-    if (memcmp(&header, "HTTP/", strlen("HTTP/")) == 0)
-        return FAIL(error, MUSTER_E_PROTOCOL,
-                    "it answers in HTTP, so this may be the port of --http; use that of --listen");
     if (header.type == 0 || header.size > channel->max_message_size)
         return FAIL(error, MUSTER_E_PROTOCOL,
                     "malformed message: type %u with %" PRIu64 " bytes, where the limit is %" PRIu64
@@ -83,7 +85,7 @@ int channel_receive(struct channel *channel, struct message *out, struct muster_
         if (!room)
             return FAIL_MEMORY(error);
         size_t count;
-        TRY(channel->network->read(channel->network, channel->socket, room, wanted, &count, error));
+        TRY(channel->stream->operations->read(channel->stream, room, wanted, &count, error));
         if (count == 0)
             return 0;
         channel->inbox.size += count;
@@ -131,9 +133,9 @@ int channel_flush_first(struct channel *channel, size_t size, struct muster_erro
         return FAIL_MEMORY(error);
     size_t end = channel->outbox_sent + size;
     for (size_t count = 1; count && channel->outbox_sent < end; channel->outbox_sent += count)
-        TRY(channel->network->write(channel->network, channel->socket,
-                                    channel->outbox.data + channel->outbox_sent,
-                                    end - channel->outbox_sent, &count, error));
+        TRY(channel->stream->operations->write(channel->stream,
+                                               channel->outbox.data + channel->outbox_sent,
+                                               end - channel->outbox_sent, &count, error));
     drop_used_bytes(&channel->outbox, &channel->outbox_sent);
     return 0;
 }

@@ -6,8 +6,7 @@
 #include "common/wire/protocol.h"
 
 struct channel {
-    struct network *network;
-    int socket; /* -1 when closed */
+    struct stream *stream; /* NULL when closed */
     uint64_t max_message_size;
     uint64_t bytes_read; /* any byte is a sign of life, even in the middle of a message */
     struct buffer inbox;
@@ -23,14 +22,22 @@ struct message {
     struct codec body; /* valid until the next channel_receive */
 };
 
-/* Starts a channel of control messages on a socket. Takes over the socket. A message that is larger
+/* Starts a channel of control messages on a stream, which it takes over. A message that is larger
  * than `max_message_size` is an error. */
-void channel_open(struct channel *channel, struct network *network, int socket,
-                  uint64_t max_message_size);
-/* Closes the socket, and drops any bytes that are unread or unsent. */
+void channel_open(struct channel *channel, struct stream *stream, uint64_t max_message_size);
+/* Closes the stream, and drops any bytes that are unread or unsent. */
 void channel_close(struct channel *channel);
 
-/* Takes the next message, reading from the socket if need be. It does not block: `out->type` is 0
+/* The descriptor of the channel's stream, or -1 if it is closed. */
+static inline int channel_descriptor(const struct channel *channel)
+{
+    return channel->stream ? channel->stream->fd : -1;
+}
+
+/* For poll(2): what to wait for in order to receive, and to send what is queued. */
+short channel_events(const struct channel *channel);
+
+/* Takes the next message, reading from the stream if need be. It does not block: `out->type` is 0
  * if no whole message has arrived. */
 int channel_receive(struct channel *channel, struct message *out, struct muster_error *error);
 
@@ -51,9 +58,9 @@ void channel_post(struct channel *channel, uint32_t type, uint32_t request, cons
 void channel_post_failure(struct channel *channel, uint32_t type, uint32_t request,
                           uint32_t subject, const struct muster_error *error);
 
-/* Writes as much of the queued messages as the socket takes. */
+/* Writes as much of the queued messages as the stream takes. */
 int channel_flush(struct channel *channel, struct muster_error *error);
-/* Writes as much of the first `size` queued bytes as the socket takes. */
+/* Writes as much of the first `size` queued bytes as the stream takes. */
 int channel_flush_first(struct channel *channel, size_t size, struct muster_error *error);
 
 /* How many bytes are queued and not yet written. */

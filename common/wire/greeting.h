@@ -10,9 +10,17 @@
  * and looks at nothing after the client's release. */
 int greeting_check(const struct message *message, struct muster_error *error);
 
+/* On the aggregator: fails for a peer whose `first` bytes do not begin as TLS, and appends to
+ * `answer` the MESSAGE_FATAL by which release 0.1.0 learns that it must be upgraded. */
+int refuse_plaintext_client(const struct buffer *first, struct buffer *answer,
+                            struct muster_error *error);
+
+/* On a client: fails for a peer whose `first` bytes do not begin as TLS, and says what they look
+ * like. It quotes none of them. */
+int refuse_plaintext_aggregator(const struct buffer *first, struct muster_error *error);
+
 /* Decodes the error that the aggregator sends before it closes a connection into `error`, and
- * returns its code, which is never 0. If release 0.1.0 sent it, the error says instead that the two
- * releases speak different protocols. */
+ * returns its code, which is never 0. */
 int fatal_message_to_error(struct message *message, struct muster_error *error);
 
 #endif

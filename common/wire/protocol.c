@@ -23,7 +23,6 @@ static void own_greeting_codec(struct codec *codec)
 void hello_codec(struct codec *codec, struct hello *hello)
 {
     own_greeting_codec(codec);
-    codec_text(codec, &hello->token);
     CODEC_VALUE(codec, hello->session);
     CODEC_VALUE(codec, hello->process);
     CODEC_VALUE(codec, hello->aggregator);
@@ -88,7 +87,6 @@ void worker_report_codec(struct codec *codec, struct worker_report *report)
 void admin_query_codec(struct codec *codec, struct admin_query *query)
 {
     own_greeting_codec(codec);
-    codec_text(codec, &query->token);
     codec_text(codec, &query->target);
 }
 

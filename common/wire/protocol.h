@@ -105,7 +105,6 @@ enum launch_kind {
 };
 
 struct hello {
-    const char *token;
     struct nonce session;
     struct nonce process;
     struct nonce aggregator; /* from the last welcome; zero until there has been one */
@@ -167,7 +166,6 @@ struct worker_report {
 
 /* A request of the HTTP API, for an aggregator that may have no HTTP port. */
 struct admin_query {
-    const char *token;
     const char *target; /* the path and its parameters */
 };
 

@@ -19,14 +19,14 @@ enum { LOGIN_MS = 10000, CLOSING_MS = 1000, MESSAGES_PER_STEP = 64 };
 /* Why a connection stops serving its session. */
 enum session_exit { EXIT_DISCONNECTED, EXIT_GOODBYE, EXIT_LEASE_ENDED, EXIT_BROKE_PROTOCOL };
 
-void connection_init(struct connection *connection, struct aggregator *aggregator, int socket,
-                     struct waker *waker, int64_t now)
+void connection_init(struct connection *connection, struct aggregator *aggregator,
+                     struct stream *stream, struct waker *waker, int64_t now)
 {
     *connection = (struct connection){.aggregator = aggregator,
                                       .waker = waker,
                                       .deadline = now + LOGIN_MS,
                                       .hold.waiter.waker = waker};
-    channel_open(&connection->channel, aggregator->network, socket, MAX_LOGIN_BYTES);
+    channel_open(&connection->channel, stream, MAX_LOGIN_BYTES);
 }
 
 /* Detaches the connection from its worker's session, if it has one, closing the data link and
@@ -104,8 +104,6 @@ static int on_hello(struct connection *connection, struct message *message, int6
     hello_codec(&message->body, &hello);
     TRY(message_check(message, error));
     struct aggregator *aggregator = connection->aggregator;
-    TRY(token_verify(&aggregator->keyring, hello.token, now + aggregator->epoch_ms,
-                     &connection->claims, error));
     TRY(aggregator_log_in(aggregator, &connection->claims, &hello, connection->waker, now,
                           &connection->session, error));
     if (!connection->session) {
@@ -125,9 +123,10 @@ static int on_hello(struct connection *connection, struct message *message, int6
     return 0;
 }
 
-/* Handles a socket that a worker has opened to send its rows on. The message holds a one-time
- * ticket that identifies the worker's control connection. Hands the socket to that connection, or
- * closes it if the ticket is unknown, and ends this connection either way. */
+/* Handles a stream that a worker has opened to send its rows on. The message holds a one-time
+ * ticket that identifies the worker's control connection. Hands the stream to that connection, or
+ * closes it if the ticket is unknown or its token is another, and ends this connection either way.
+ */
 static int on_join(struct connection *connection, struct message *message, int64_t now,
                    struct muster_error *error)
 {
@@ -135,13 +134,13 @@ static int on_join(struct connection *connection, struct message *message, int64
     CODEC_VALUE(&message->body, ticket);
     TRY(message_check(message, error));
     connection_unwatch(connection);
-    if (link_ticket_redeem(&connection->aggregator->registry, &ticket, connection->channel.socket))
-        connection->channel.socket = -1;
+    if (link_ticket_redeem(&connection->aggregator->registry, &ticket, connection->channel.stream))
+        connection->channel.stream = NULL;
     connection_close(connection, now);
     return 0;
 }
 
-/* Checks an admin query's token, hands its socket to the admin server, and ends this connection. A
+/* Checks an admin query's token, hands its stream to the admin server, and ends this connection. A
  * query needs no session, so it neither makes a job nor keeps one from expiring. */
 static int on_admin_query(struct connection *connection, struct message *message, int64_t now,
                           struct muster_error *error)
@@ -152,11 +151,11 @@ static int on_admin_query(struct connection *connection, struct message *message
     struct query_handler *handler = connection->aggregator->query_handler;
     if (!handler)
         return FAIL(error, MUSTER_E_PROTOCOL, "this aggregator answers no queries");
-    TRY(token_verify(&connection->aggregator->keyring, query.token,
-                     now + connection->aggregator->epoch_ms, &connection->claims, error));
+    TRY(token_check_current(&connection->aggregator->keyring, &connection->claims,
+                            now + connection->aggregator->epoch_ms, error));
     connection_unwatch(connection);
-    handler->adopt(handler, connection->channel.socket, &query);
-    connection->channel.socket = -1;
+    handler->adopt(handler, connection->channel.stream, &query);
+    connection->channel.stream = NULL;
     connection_close(connection, now);
     return 0;
 }
@@ -166,6 +165,7 @@ static int on_admin_query(struct connection *connection, struct message *message
 static int on_first_message(struct connection *connection, struct message *message, int64_t now,
                             struct muster_error *error)
 {
+    connection->claims = connection->channel.stream->token->claims;
     if (message->type == MESSAGE_JOIN)
         return on_join(connection, message, now, error);
     TRY(greeting_check(message, error));
@@ -225,7 +225,7 @@ static bool is_throttled(const struct connection *connection)
 }
 
 /* Reads and handles a bounded number of control messages. Returns whether there may be more to
- * read. Closes the connection if its socket fails, or the peer breaks the protocol. */
+ * read. Closes the connection if its stream fails, or the peer is refused. */
 static bool receive_messages(struct connection *connection, int64_t now)
 {
     for (int i = 0; i < MESSAGES_PER_STEP; i++) {
@@ -237,7 +237,7 @@ static bool receive_messages(struct connection *connection, int64_t now)
         int status = channel_receive(&connection->channel, &message, &error);
         if (connection->session && connection->channel.bytes_read != bytes_before)
             connection->session->heard_at = now;
-        if (status != 0 && status != MUSTER_E_PROTOCOL) {
+        if (status != 0 && !is_refusal(status)) {
             connection_close(connection, now);
             return false;
         }
@@ -283,15 +283,16 @@ static int64_t step_session(struct connection *connection, int64_t now)
     return due;
 }
 
-/* Reads and drops what a closing connection's peer still sends, and closes once the peer has. */
-static void discard_input(struct connection *connection, int64_t now)
+/* Reads and drops what a closing connection's peer still sends, and closes once the peer has.
+ * Returns whether there may be more to read. */
+static bool discard_input(struct connection *connection, int64_t now)
 {
-    struct channel *channel = &connection->channel;
+    struct stream *stream = connection->channel.stream;
     uint8_t unused[4096];
     size_t count;
-    if (channel->network->read(channel->network, channel->socket, unused, sizeof unused, &count,
-                               NULL) != 0)
+    if (stream->operations->read(stream, unused, sizeof unused, &count, NULL) != 0)
         connection_close(connection, now);
+    return connection->state != CONNECTION_CLOSED && count > 0;
 }
 
 /* Works out how many of the connection's queued bytes may be sent now. With --fsync always, a
@@ -343,7 +344,7 @@ int64_t connection_step(struct connection *connection, int64_t now)
     if (connection->state != CONNECTION_CLOSED)
         more |= send_messages(connection, now);
     if (connection->state == CONNECTION_CLOSING)
-        discard_input(connection, now);
+        more |= discard_input(connection, now);
     if (connection->state == CONNECTION_NEW || connection->state == CONNECTION_CLOSING) {
         due = connection->deadline;
         if (now >= due)
@@ -354,6 +355,7 @@ int64_t connection_step(struct connection *connection, int64_t now)
 
 short connection_events(const struct connection *connection)
 {
-    return (short)((is_throttled(connection) ? 0 : POLLIN) |
-                   (connection->hold.cleared_bytes ? POLLOUT : 0));
+    int wanted =
+        (is_throttled(connection) ? 0 : POLLIN) | (connection->hold.cleared_bytes ? POLLOUT : 0);
+    return stream_events(connection->channel.stream, (short)wanted);
 }

@@ -1,5 +1,5 @@
 /* The aggregator's side of the protocol, for one control connection and its link.
- * One thread owns it. It does no I/O but through the aggregator's network and transports. */
+ * One thread owns it. It does no I/O but through its stream and the aggregator's transports. */
 #ifndef SERVER_CONNECTION_CONNECTION_H
 #define SERVER_CONNECTION_CONNECTION_H
 
@@ -46,10 +46,10 @@ struct connection {
     size_t frame_received; /* counting the header */
 };
 
-/* Sets up a control connection that has yet to log in. It takes over the socket. Other threads will
+/* Sets up a control connection that has yet to log in. It takes over the stream. Other threads will
  * use `waker` to tell the caller that the connection has work to do. */
-void connection_init(struct connection *connection, struct aggregator *aggregator, int socket,
-                     struct waker *waker, int64_t now);
+void connection_init(struct connection *connection, struct aggregator *aggregator,
+                     struct stream *stream, struct waker *waker, int64_t now);
 
 /* Reads the connection's messages and rows, and sends its answers, a bounded amount at a time.
  * Returns the time at which to call again; call sooner if the connection is woken or one of its

@@ -23,9 +23,7 @@ void downlink_close(struct connection *connection)
     struct aggregator *aggregator = connection->aggregator;
     aggregator->pinned_size -= link->pinned_size;
     link_ticket_cancel(&aggregator->registry, &connection->ticket);
-    int unadopted = link_ticket_take_socket(&aggregator->registry, &connection->ticket);
-    if (unadopted >= 0)
-        aggregator->network->close(aggregator->network, unadopted);
+    stream_close(link_ticket_take_stream(&aggregator->registry, &connection->ticket));
 
     connection_unwatch(connection);
     link->transport->close(link);
@@ -62,8 +60,7 @@ static int offer_link(struct connection *connection, const char *transport_name,
     const struct transport *transport;
     TRY(aggregator->find_transport(transport_name, &transport, error));
     struct link_params params = {
-        .network = aggregator->network,
-        .control = connection->channel.socket,
+        .control = channel_descriptor(&connection->channel),
         .position = connection->session->stored,
         .window_size = choose_window_size(aggregator, connection->session->launch->world_size),
     };
@@ -74,7 +71,8 @@ static int offer_link(struct connection *connection, const char *transport_name,
     aggregator->pinned_size += link->pinned_size;
     if (transport->adopt)
         TRY(link_ticket_issue(&aggregator->registry, &connection->ticket, &params.ticket,
-                              connection->waker, error));
+                              connection->channel.stream->token->identity, connection->waker,
+                              error));
     send_link_message(connection, MESSAGE_OFFER,
                       (struct link_message){.position = params.position,
                                             .ticket = params.ticket,
@@ -112,7 +110,7 @@ static void confirm_link(struct connection *connection)
     send_link_message(connection, MESSAGE_LINKED, (struct link_message){0});
 }
 
-/* Polls the data link's transport. A link that is still being set up is first given the socket that
+/* Polls the data link's transport. A link that is still being set up is first given the stream that
  * the worker opened for it, if that has arrived. Tells the worker once a new link is up. Fails if
  * the link is broken. */
 static int progress_link(struct connection *connection, struct muster_error *error)
@@ -121,10 +119,10 @@ static int progress_link(struct connection *connection, struct muster_error *err
     if (!link->established) /* it may be about to exchange its descriptor */
         connection_unwatch(connection);
     if (link->transport->adopt && !link->established) {
-        int socket =
-            link_ticket_take_socket(&connection->aggregator->registry, &connection->ticket);
-        if (socket >= 0)
-            link->transport->adopt(link, socket);
+        struct stream *stream =
+            link_ticket_take_stream(&connection->aggregator->registry, &connection->ticket);
+        if (stream)
+            link->transport->adopt(link, stream);
     }
     TRY(link->transport->progress(link, error));
     if (link->established && !connection->link_confirmed)

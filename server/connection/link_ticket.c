@@ -1,10 +1,12 @@
 #include "server/connection/link_ticket.h"
 
 int link_ticket_issue(struct registry *registry, struct link_ticket *ticket,
-                      const struct nonce *nonce, struct waker *waker, struct muster_error *error)
+                      const struct nonce *nonce, const char *identity, struct waker *waker,
+                      struct muster_error *error)
 {
     lock_acquire(&registry->lock);
     ticket->nonce = *nonce;
+    ticket->identity = identity;
     HASH_ADD(hh, registry->link_tickets, nonce, sizeof *nonce, ticket);
     bool added = HASH_WAS_ADDED(ticket);
     ticket->waker = added ? waker : NULL;
@@ -12,29 +14,29 @@ int link_ticket_issue(struct registry *registry, struct link_ticket *ticket,
     return added ? 0 : FAIL_MEMORY(error);
 }
 
-bool link_ticket_redeem(struct registry *registry, const struct nonce *nonce, int socket)
+bool link_ticket_redeem(struct registry *registry, const struct nonce *nonce, struct stream *stream)
 {
     struct link_ticket *ticket;
     lock_acquire(&registry->lock);
     HASH_FIND(hh, registry->link_tickets, nonce, sizeof *nonce, ticket);
-    if (ticket) {
+    bool is_valid = ticket && strcmp(ticket->identity, stream->token->identity) == 0;
+    if (is_valid) {
         HASH_DEL(registry->link_tickets, ticket);
         waker_wake(ticket->waker);
         ticket->waker = NULL;
-        ticket->has_socket = true;
-        ticket->socket = socket;
+        ticket->stream = stream;
     }
     lock_release(&registry->lock);
-    return ticket != NULL;
+    return is_valid;
 }
 
-int link_ticket_take_socket(struct registry *registry, struct link_ticket *ticket)
+struct stream *link_ticket_take_stream(struct registry *registry, struct link_ticket *ticket)
 {
     lock_acquire(&registry->lock);
-    int socket = ticket->has_socket ? ticket->socket : -1;
-    ticket->has_socket = false;
+    struct stream *stream = ticket->stream;
+    ticket->stream = NULL;
     lock_release(&registry->lock);
-    return socket;
+    return stream;
 }
 
 void link_ticket_cancel(struct registry *registry, struct link_ticket *ticket)

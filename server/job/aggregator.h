@@ -14,12 +14,13 @@
 #include "server/journal/journal.h"
 #include "server/store/spill_file.h"
 
-struct network;
+struct stream;
 struct transport;
 
-/* Takes over a socket on which an admin's query has come, to answer it and close it. */
+/* Takes over a stream on which an admin's query has come, to answer it and close it. */
 struct query_handler {
-    void (*adopt)(struct query_handler *handler, int socket, const struct admin_query *query);
+    void (*adopt)(struct query_handler *handler, struct stream *stream,
+                  const struct admin_query *query);
 };
 
 /* How long things are kept, and how much one job may have. Zero sets no bound. */
@@ -54,7 +55,6 @@ struct aggregator {
     struct journal *journal; /* on that disk, or NULL */
     int64_t epoch_ms;        /* added to a time, this makes it one since 1970 */
     struct pool *pool;
-    struct network *network;
     int (*find_transport)(const char *name, const struct transport **out,
                           struct muster_error *error);
     int (*random_bytes)(void *out, size_t size, struct muster_error *error);

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <unistd.h>
 #include <utlist.h>
 
+#include "common/net/tls.h"
 #include "server/connection/connection.h"
 
 /* Has the callback of the alarm (a timer) that contains `waker` run soon on its event loop's
@@ -109,7 +109,7 @@ static bool watch_descriptors(struct peer *peer)
     const struct connection *connection = &peer->connection;
     const struct link *link = connection->link;
     return (!link || watch_descriptor(peer, &peer->link, link->fd, link->events)) &&
-           watch_descriptor(peer, &peer->control, connection->channel.socket,
+           watch_descriptor(peer, &peer->control, channel_descriptor(&connection->channel),
                             connection_events(connection));
 }
 
@@ -140,16 +140,19 @@ static void step_peer(evutil_socket_t fd, short what, void *context)
 
 void loop_adopt(struct loop *loop, int socket)
 {
+    struct stream *stream;
+    if (tls_accept(socket, &loop->aggregator->keyring, &stream, NULL) != 0)
+        return;
     struct peer *peer = calloc(1, sizeof *peer);
     if (!peer || !alarm_init(&peer->alarm, loop->base, step_peer, peer)) {
         if (peer)
             alarm_free(&peer->alarm);
         free(peer);
-        close(socket);
+        stream_close(stream);
         return;
     }
     peer->loop = loop;
-    connection_init(&peer->connection, loop->aggregator, socket, &peer->alarm.waker, clock_ms());
+    connection_init(&peer->connection, loop->aggregator, stream, &peer->alarm.waker, clock_ms());
     peer->connection.unwatch = unwatch_descriptors;
     pthread_mutex_lock(&loop->lock);
     DL_PREPEND(loop->peers, peer);

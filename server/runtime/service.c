@@ -11,6 +11,7 @@
 
 #include "common/base/random.h"
 #include "common/compute/budget.h"
+#include "common/net/tls_library.h"
 #include "common/transport/transport.h"
 #include "server/base/hash.h"
 #include "server/base/log.h"
@@ -33,7 +34,6 @@ struct service {
     struct journal journal;
     struct event *sync_timer; /* for SYNC_PERIODIC */
     struct admin_server *admin_server;
-    struct sockets sockets;
     struct event_base *base;
     struct evconnlistener *listeners[MAX_ADDRESSES];
     size_t listener_count;
@@ -102,7 +102,7 @@ static void on_accept_again(evutil_socket_t unused, short what, void *context)
  * connections. */
 static int start_listening(struct service *service, const char *wanted, struct muster_error *error)
 {
-    sockets_init_empty(&service->sockets);
+    TRY(tls_library_check(error));
     int sockets[MAX_ADDRESSES];
     size_t count;
     TRY(listening_open(wanted, "--listen", sockets, &count, service->address, error));
@@ -200,11 +200,11 @@ static int start_all_parts(struct service *service, const struct service_config 
         .run_id = config->run_id,
         .disk = &service->directory.disk,
         .epoch_ms = epoch_ms(),
-        .network = &service->sockets.network,
         .find_transport = transport_find,
         .random_bytes = random_bytes,
         .ticker = &service->ticker.waker,
     };
+    TRY(tls_library_check(error));
     TRY(keyring_set(&aggregator->keyring, &config->secrets, error));
     TRY(aggregator_init(aggregator, error));
     uint64_t hash_seed;

@@ -7,15 +7,21 @@
 #include "common/wire/channel.h"
 #include "tests/e2e/cases.h"
 
-static struct sockets sockets;
+/* Starts a connection to the aggregator with the token of that job, and sends nothing. */
+static void connect_as(struct channel *channel, const char *job)
+{
+    struct sockets sockets;
+    struct token token;
+    struct stream *stream;
+    OK(sockets_init(&sockets, server.address, "the address", &error));
+    OK(token_parse(token_for(job), &token, &error));
+    OK(sockets_connect(&sockets, 0, &token, &stream, &error));
+    channel_open(channel, stream, MAX_REPLY_BYTES);
+}
 
-/* Opens a connection to the aggregator, and sends nothing. */
 static void connect_raw(struct channel *channel)
 {
-    int socket;
-    OK(sockets_init(&sockets, server.address, "the address", &error));
-    OK(sockets.network.connect(&sockets.network, 0, &socket, &error));
-    channel_open(channel, &sockets.network, socket, MAX_REPLY_BYTES);
+    connect_as(channel, "stranger");
 }
 
 /* Reads and drops messages until one of that type comes. */
@@ -27,8 +33,7 @@ static struct message await_message(struct channel *channel, uint32_t type)
         OK(channel_receive(channel, &message, &error));
         if (message.type == type)
             return message;
-        short events = channel_backlog(channel) ? POLLIN | POLLOUT : POLLIN;
-        struct pollfd ready = {channel->socket, events};
+        struct pollfd ready = {channel_descriptor(channel), channel_events(channel)};
         if (!message.type)
             EQUAL(poll(&ready, 1, DEADLINE_MS), 1);
     }
@@ -47,14 +52,16 @@ static int await_failure(struct channel *channel, uint32_t type)
 static void send_raw(struct channel *channel, const void *bytes, size_t size)
 {
     buffer_append(&channel->outbox, bytes, size);
-    AWAIT(channel_flush(channel, &error) == 0 && channel_backlog(channel) == 0);
+    struct message none;
+    AWAIT((channel->stream->token || channel_receive(channel, &none, &error) == 0) &&
+          channel_flush(channel, &error) == 0 && channel_backlog(channel) == 0);
 }
 
 /* Logs in to a job of its own, opens handle 1, and sets up a tcp link. */
 static void log_in_and_link(struct channel *control, struct channel *data)
 {
     static uint8_t logins;
-    struct hello hello = {token_for("stranger"), .session = {{++logins}}, .world_size = 1};
+    struct hello hello = {.session = {{++logins}}, .world_size = 1};
     connect_raw(control);
     struct codec body = channel_begin(control, MESSAGE_HELLO, 0);
     hello_codec(&body, &hello);
@@ -138,15 +145,15 @@ SERVED(bad_peers, a_login_and_a_request_may_reach_their_sizes_but_not_pass_them,
     struct channel data;
     for (size_t extra = 0; extra < 2; extra++) {
         static char host[MAX_LOGIN_BYTES];
-        struct hello hello = {"a wrong token", .world_size = 1};
+        struct hello hello = {.rank = 1, .world_size = 1};
         memset(host, 'h', MAX_LOGIN_BYTES + extra - size_of_hello(&hello));
         hello.host = host;
         connect_raw(&control);
         struct codec body = channel_begin(&control, MESSAGE_HELLO, 0);
         hello_codec(&body, &hello);
         channel_end(&control);
-        FAILS(await_failure(&control, MESSAGE_FATAL), extra ? MUSTER_E_PROTOCOL : MUSTER_E_DENIED,
-              extra ? "the limit is 4096" : "token");
+        FAILS(await_failure(&control, MESSAGE_FATAL), extra ? MUSTER_E_PROTOCOL : MUSTER_E_INVALID,
+              extra ? "the limit is 4096" : "rank 1 of 1");
         channel_close(&control);
     }
     log_in_and_link(&control, &data);

@@ -6,6 +6,7 @@ enum { MAX_SOCKETS = 4096 };
 
 /* One end of a connection, with the bytes on their way to it. */
 struct end {
+    struct stream stream;
     struct buffer bytes;
     size_t taken;
     size_t arrived;
@@ -28,6 +29,8 @@ static struct {
     uint64_t max_delay_ms;
     uint64_t fragment_odds;
 } net;
+
+static const struct stream_operations operations;
 
 void network_start(uint64_t max_delay_ms)
 {
@@ -52,14 +55,20 @@ void network_set_caller(int process)
 int network_pair(int process)
 {
     REQUIRE(net.count < MAX_SOCKETS, "connections are being made without end");
-    for (int side = 0; side < 2; side++)
-        net.ends[net.count++] = (struct end){.arrival_at = NEVER, .owner = process};
+    for (int side = 0; side < 2; side++, net.count++)
+        net.ends[net.count] =
+            (struct end){{&operations, net.count}, .arrival_at = NEVER, .owner = process};
     return net.count - 2;
 }
 
 int network_owner(int socket)
 {
     return net.ends[socket].owner;
+}
+
+struct stream *network_stream(int socket)
+{
+    return &net.ends[socket].stream;
 }
 
 int network_accept(void)
@@ -123,22 +132,25 @@ static bool is_ready(int socket, short events)
 
 bool network_is_ready(const struct channel *channel, short events, const struct link *link)
 {
-    return is_ready(channel->socket, events) || (link && is_ready(link->fd, link->events));
+    return is_ready(channel_descriptor(channel), events) ||
+           (link && is_ready(link->fd, link->events));
 }
 
-static int simulated_connect(struct network *network, uint32_t route, int *socket,
-                             struct muster_error *error)
+static int simulated_connect(struct network *network, uint32_t route, const struct token *token,
+                             struct stream **out, struct muster_error *error)
 {
     (void)network, (void)route, (void)error;
-    *socket = network_pair(net.caller);
-    net.unaccepted[net.unaccepted_count++] = *socket ^ 1;
+    int socket = network_pair(net.caller);
+    net.unaccepted[net.unaccepted_count++] = socket ^ 1;
+    *out = network_stream(socket);
+    (*out)->token = network_stream(socket ^ 1)->token = token;
     return 0;
 }
 
-static int simulated_read(struct network *network, int socket, void *bytes, size_t size,
-                          size_t *count, struct muster_error *error)
+static int simulated_read(struct stream *stream, void *bytes, size_t size, size_t *count,
+                          struct muster_error *error)
 {
-    (void)network;
+    int socket = stream->fd;
     struct end *end = &net.ends[socket];
     REQUIRE(!end->closed, "socket %d was read after it was closed", socket);
     if (end->reset || (end->taken == end->arrived && end->peer_closed))
@@ -154,10 +166,10 @@ static int simulated_read(struct network *network, int socket, void *bytes, size
     return 0;
 }
 
-static int simulated_write(struct network *network, int socket, const void *bytes, size_t size,
-                           size_t *count, struct muster_error *error)
+static int simulated_write(struct stream *stream, const void *bytes, size_t size, size_t *count,
+                           struct muster_error *error)
 {
-    (void)network;
+    int socket = stream->fd;
     struct end *peer = &net.ends[socket ^ 1];
     REQUIRE(!net.ends[socket].closed, "socket %d was written after it was closed", socket);
     if (net.ends[socket].reset)
@@ -170,16 +182,18 @@ static int simulated_write(struct network *network, int socket, const void *byte
     return 0;
 }
 
-static void simulated_close(struct network *network, int socket)
+static void simulated_close(struct stream *stream)
 {
-    (void)network;
+    int socket = stream->fd;
     REQUIRE(!net.ends[socket].closed, "socket %d was closed twice", socket);
     net.ends[socket].closed = true;
     send_toward(&net.ends[socket ^ 1]);
 }
 
-struct network simulated_network = {simulated_connect, simulated_read, simulated_write,
-                                    simulated_close};
+static const struct stream_operations operations = {simulated_read, simulated_write,
+                                                    .close = simulated_close};
+
+struct network simulated_network = {simulated_connect};
 
 static void break_pair(int socket, enum fault fault)
 {

@@ -26,6 +26,9 @@ int network_pair(int process);
 
 int network_owner(int socket);
 
+/* The stream of one end. Its token is the one with which the connection was made. */
+struct stream *network_stream(int socket);
+
 /* The aggregator's end of a new connection, or -1. */
 int network_accept(void);
 

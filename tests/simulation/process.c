@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "tests/simulation/server.h"
+
 struct process processes[MAX_PROCESSES];
 int process_count;
 
@@ -28,6 +30,7 @@ struct process *process_start(struct hello hello)
         .due = world.now,
     };
     REQUIRE(process->ring.bytes, "out of memory");
+    process->client.token = *server_token();
     world_random_bytes(&process->client.hello.session, sizeof(struct nonce), NULL);
     client_start(&process->client, PATIENT_MS, world.now);
     return process;
@@ -43,7 +46,8 @@ bool process_step(struct process *process)
     struct client *client = &process->client;
     if (!process_is_running(process) ||
         (process->due > world.now &&
-         !network_is_ready(&client->channel, client_events(client), client->uplink.link)))
+         !network_is_ready(&client->channel, channel_events(&client->channel),
+                           client->uplink.link)))
         return false;
     network_set_caller(process->number);
     process->due = client_step(client, world.now);

@@ -56,7 +56,8 @@ static bool step_listener(void)
     struct peer *peer = &server.peers[index];
     *peer = (struct peer){
         .timer = {{wake}, world.now}, .process = &processes[network_owner(socket)], .live = true};
-    connection_init(&peer->connection, &server.aggregator, socket, &peer->timer.waker, world.now);
+    connection_init(&peer->connection, &server.aggregator, network_stream(socket),
+                    &peer->timer.waker, world.now);
     return true;
 }
 
@@ -171,7 +172,6 @@ static void start_aggregator(void)
         .disk = &server.disk.disk,
         .journal = server.options.has_journal ? &server.journal : NULL,
         .pool = pool_new(0),
-        .network = &simulated_network,
         .find_transport = find_transport,
         .random_bytes = world_random_bytes,
         .ticker = &server.ticker.waker,
@@ -257,9 +257,11 @@ void server_start(struct server_options options)
             "there is no token");
 }
 
-const char *server_token(void)
+const struct token *server_token(void)
 {
-    return server.token;
+    static struct token token;
+    REQUIRE(token_parse(server.token, &token, NULL) == 0, "the token is malformed");
+    return &token;
 }
 
 void server_stop(void)

@@ -24,7 +24,7 @@ void server_start(struct server_options options);
 void server_stop(void);
 
 /* The token of the one job. */
-const char *server_token(void);
+const struct token *server_token(void);
 
 /* Its listener, its ticker and its connections are actors, numbered from 0. */
 size_t server_actor_count(void);

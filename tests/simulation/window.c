@@ -35,7 +35,7 @@ static struct window_link *window_new(const struct link_params *params, int sock
         .commit = {params->ring, params->ring_size, params->position},
         .consumed = params->position,
     };
-    channel_open(&window->channel, params->network, socket, sizeof(struct commit));
+    channel_open(&window->channel, network_stream(socket), sizeof(struct commit));
     return window;
 }
 

@@ -70,8 +70,8 @@ static void after_fork_in_child(void)
             link->transport->forget(link);
         if (worker->staging)
             staging_forget(worker->staging);
-        const int inherited[] = {worker->shared.client.channel.socket, worker->shared.wake_fd,
-                                 worker->shared.ring.file};
+        const int inherited[] = {channel_descriptor(&worker->shared.client.channel),
+                                 worker->shared.wake_fd, worker->shared.ring.file};
         for (size_t i = 0; i < COUNT_OF(inherited); i++)
             if (inherited[i] >= 0)
                 close(inherited[i]);

@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 
 #include "common/base/standard_descriptors.h"
+#include "common/net/tls_library.h"
 #include "worker/api/dataset.h"
 #include "worker/core/pace.h"
 #include "worker/sync/thread.h"
@@ -15,8 +16,8 @@ static void sleep_until_event(muster_worker *worker, int64_t deadline_us)
     const struct link *link = worker->shared.client.uplink.link;
     struct pollfd watched[] = {
         {.fd = worker->shared.wake_fd, .events = POLLIN},
-        {.fd = worker->shared.client.channel.socket,
-         .events = client_events(&worker->shared.client)},
+        {.fd = channel_descriptor(&worker->shared.client.channel),
+         .events = channel_events(&worker->shared.client.channel)},
         {.fd = -1},
     };
     if (link)
@@ -78,6 +79,7 @@ static void *run_progress_thread(void *argument)
             next.at_us = now_us;
         sleep_until_event(worker, deadline <= next.at_us / 1000 ? deadline * 1000 : next.at_us);
     }
+    tls_library_end_thread();
     worker->ended = true;
     pthread_mutex_unlock(&worker->shared.lock);
     return NULL;

@@ -125,6 +125,7 @@ static int start_worker(muster_worker *worker, struct muster_error *error)
     worker->shared.context = config->options.context;
 
     struct client *client = &worker->shared.client;
+    TRY(token_parse(config->token, &client->token, error));
     client->network = &worker->resolver.network;
     client->address = config->address;
     client->on_refused = datasets_on_refused;
@@ -133,7 +134,6 @@ static int start_worker(muster_worker *worker, struct muster_error *error)
     client->uplink.find = transport_find;
     client->uplink.precheck = transport_check_for_auto;
     client->hello = (struct hello){
-        .token = config->token,
         .reader = config->options.reader,
         .rank = (uint32_t)config->options.rank,
         .world_size = (uint32_t)config->options.world_size,

@@ -1,6 +1,5 @@
 #include "worker/core/client.h"
 
-#include <poll.h>
 #include <stdio.h>
 #include <utlist.h>
 
@@ -121,9 +120,10 @@ static void end_as_unreachable(struct client *client, int64_t now)
  * failure is described in client->error. */
 static int begin_login(struct client *client, int64_t now)
 {
-    int socket;
-    TRY(client->network->connect(client->network, client->route, &socket, &client->error));
-    channel_open(&client->channel, client->network, socket, MAX_LOGIN_BYTES);
+    struct stream *stream;
+    TRY(client->network->connect(client->network, client->route, &client->token, &stream,
+                                 &client->error));
+    channel_open(&client->channel, stream, MAX_LOGIN_BYTES);
     client->hello.stored = client->uplink.stored;
     struct codec body = channel_begin(&client->channel, MESSAGE_HELLO, 0);
     hello_codec(&body, &client->hello);
@@ -161,14 +161,20 @@ static int on_push_refused(struct client *client, struct message *message)
     return 0;
 }
 
+/* Ends the client for good, because the aggregator has refused it for the reason in its error. */
+static void end_as_refused(struct client *client)
+{
+    error_prefix(&client->error, "the aggregator at %s refused this worker: ", client->address);
+    client->was_refused = true;
+    set_client_state(client, CLIENT_ENDED, NEVER);
+}
+
 /* Handles FATAL, by which the aggregator refuses this worker: ends the client for good, with the
  * message's reason as its error. Returns that error's code. */
 static int on_fatal(struct client *client, struct message *message)
 {
     int status = fatal_message_to_error(message, &client->error);
-    error_prefix(&client->error, "the aggregator at %s refused this worker: ", client->address);
-    client->was_refused = true;
-    set_client_state(client, CLIENT_ENDED, NEVER);
+    end_as_refused(client);
     return status;
 }
 
@@ -345,7 +351,7 @@ static int drive_connection(struct client *client, int64_t now)
 
 void client_start(struct client *client, int64_t connect_timeout_ms, int64_t now)
 {
-    client->channel.socket = -1;
+    client->uplink.network = client->network;
     client->uplink.channel = &client->channel;
     client->started_at = now;
     client->give_up_at = client->uplink.connect_by = now + connect_timeout_ms;
@@ -365,7 +371,9 @@ int64_t client_step(struct client *client, int64_t now)
 
     if (status != 0 && client->state == CLIENT_LEAVING) {
         end_as_closed(client);
-    } else if (status == MUSTER_E_PROTOCOL) {
+    } else if (status == MUSTER_E_DENIED) {
+        end_as_refused(client);
+    } else if (is_refusal(status)) {
         error_prefix(&client->error, "cannot talk to the aggregator at %s: ", client->address);
         set_client_state(client, CLIENT_ENDED, NEVER);
     } else if (status != 0) {
@@ -382,11 +390,6 @@ int64_t client_step(struct client *client, int64_t now)
     if (client->state == CLIENT_LOGGED_IN && !client->hello.reader)
         next = MIN(next, client->uplink.deadline);
     return client->step_due_at = next;
-}
-
-short client_events(const struct client *client)
-{
-    return channel_backlog(&client->channel) ? POLLIN | POLLOUT : POLLIN;
 }
 
 bool client_is_ready(const struct client *client)
@@ -433,4 +436,5 @@ void client_free(struct client *client)
     if (client->state != CLIENT_ENDED)
         end_as_closed(client);
     buffer_free(&client->uplink.notes);
+    explicit_bzero(&client->token, sizeof client->token);
 }

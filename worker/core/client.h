@@ -4,6 +4,7 @@
 #ifndef WORKER_CORE_CLIENT_H
 #define WORKER_CORE_CLIENT_H
 
+#include "common/token/token.h"
 #include "common/wire/channel.h"
 #include "worker/core/request.h"
 #include "worker/core/uplink.h"
@@ -20,6 +21,7 @@ struct client {
     /* Set by the owner before client_start, along with the first members of `uplink`. */
     struct network *network;
     const char *address; /* for messages */
+    struct token token;  /* for the next login */
     struct hello hello;
     /* The aggregator has refused a push. */
     void (*on_refused)(struct client *client, const struct failure *failure);
@@ -59,9 +61,6 @@ void client_start(struct client *client, int64_t connect_timeout_ms, int64_t now
  * the client if it cannot go on. Returns the time at which to call again if no descriptor becomes
  * ready, or NEVER once the client has ended. */
 int64_t client_step(struct client *client, int64_t now);
-
-/* For poll(2): what to wait for on the control socket. */
-short client_events(const struct client *client);
 
 /* How often the client has replaced its control connection or its link. Call only after a login. */
 uint64_t client_reconnects(const struct client *client);

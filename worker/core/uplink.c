@@ -69,7 +69,8 @@ static bool has_fallback(const struct uplink *uplink)
 static int request_link(struct uplink *uplink, int64_t now)
 {
     if (uplink->precheck && has_fallback(uplink))
-        TRY(uplink->precheck(*uplink->candidates, uplink->channel->socket, &uplink->last_failure));
+        TRY(uplink->precheck(*uplink->candidates, channel_descriptor(uplink->channel),
+                             &uplink->last_failure));
     if (!uplink->links)
         TRY(uplink->find(*uplink->candidates, &uplink->transport, &uplink->last_failure));
     struct link_message request = {.attempt = ++uplink->attempt, .text = uplink->transport->name};
@@ -87,8 +88,9 @@ static int dial_offered_link(struct uplink *uplink, const struct link_message *o
 {
     struct ring *ring = uplink->ring;
     struct link_params params = {
-        .network = uplink->channel->network,
-        .control = uplink->channel->socket,
+        .network = uplink->network,
+        .token = uplink->channel->stream->token,
+        .control = channel_descriptor(uplink->channel),
         .ticket = offer->ticket,
         .position = offer->position,
         .route = uplink->route,

@@ -26,6 +26,7 @@ struct uplink {
     bool source_works; /* a link from `source` has been up */
 
     /* Kept current by the client. */
+    struct network *network;
     struct channel *channel;
     uint32_t route;
     int64_t lease_ms;

@@ -58,7 +58,7 @@ static int move_to_nearest_nic(struct path_search *search)
     const char *gpu = search->gpu->pci_address;
     struct address aggregator;
     struct rdma_port nearest;
-    if (socket_address(uplink->channel->socket, true, &aggregator, NULL) != 0 ||
+    if (socket_address(channel_descriptor(uplink->channel), true, &aggregator, NULL) != 0 ||
         !topology_nearest("/sys", gpu, aggregator.storage.ss_family, &nearest) ||
         !route_is_shorter(topology_route("/sys", gpu, nearest.nic),
                           topology_route("/sys", gpu, uplink->link->nic)) ||

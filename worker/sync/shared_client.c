@@ -8,7 +8,6 @@ enum { INTERRUPT_CHECK_MS = 100 };
 void shared_client_init(struct shared_client *shared)
 {
     shared->ring.file = shared->wake_fd = -1;
-    shared->client.channel.socket = -1;
     shared->client.uplink.ring = &shared->ring;
     pthread_mutex_init(&shared->lock, NULL);
     pthread_mutex_init(&shared->push_lock, NULL);

@@ -17,7 +17,7 @@ struct admin_client {
     int64_t deadline;
 };
 
-struct queued_query;
+struct admin_connection;
 
 struct admin_server {
     struct admin admin;
@@ -36,8 +36,9 @@ struct admin_server {
     struct query_handler query_handler;
     struct event *queries_ready;
     pthread_mutex_t lock; /* guards these two, which ingest threads add to */
-    struct queued_query *queries;
+    struct admin_connection *queries;
     size_t query_count;
+    struct admin_connection *answered; /* whose answers are still being sent, the oldest first */
 };
 
 /* answer.c */
@@ -76,7 +77,7 @@ int http_start(struct admin_server *server, const char *address, struct muster_e
 /* Sets up the queue by which the admin server takes over the admins' queries that arrive on the
  * workers' port, as those of `muster ls` do. */
 int admin_queries_init(struct admin_server *server, struct muster_error *error);
-/* Closes the sockets of the queries that are still unanswered, and frees their queue. */
+/* Closes the connections of all queries, answered or not. */
 void admin_queries_free(struct admin_server *server);
 
 #endif

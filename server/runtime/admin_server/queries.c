@@ -1,32 +1,43 @@
-/* An ingest thread hands over the socket on which a query came. It gets one answer, and closes. */
+/* An ingest thread hands over the stream on which a query came. It gets one answer, and closes. */
 #include <stdlib.h>
-#include <unistd.h>
+#include <utlist.h>
 
+#include "common/wire/channel.h"
 #include "server/runtime/admin_server/private.h"
 
-struct queued_query {
-    struct queued_query *next;
-    int socket;
-    const char *target; /* follows the token */
-    char token[];
+struct admin_connection {
+    struct admin_connection *next;
+    struct admin_server *server;
+    struct channel channel;
+    struct event *writable; /* once it is among the server's `answered` */
+    int64_t deadline;
+    char target[];
 };
 
-/* On an ingest thread: queues a query and its socket for the admin thread, or closes it if too many
+static void connection_free(struct admin_connection *connection)
+{
+    if (connection->writable) {
+        LL_DELETE(connection->server->answered, connection);
+        event_free(connection->writable);
+    }
+    channel_close(&connection->channel);
+    free(connection);
+}
+
+/* On an ingest thread: queues a query and its stream for the admin thread, or closes it if too many
  * wait. */
-static void enqueue_query(struct query_handler *query_handler, int socket,
+static void enqueue_query(struct query_handler *query_handler, struct stream *stream,
                           const struct admin_query *asked)
 {
     struct admin_server *server = CONTAINER_OF(query_handler, struct admin_server, query_handler);
-    size_t token_size = strlen(asked->token) + 1;
     size_t target_size = strlen(asked->target) + 1;
-    struct queued_query *query = malloc(sizeof *query + token_size + target_size);
+    struct admin_connection *query = malloc(sizeof *query + target_size);
     pthread_mutex_lock(&server->lock);
     bool queued = query && server->query_count < MAX_ADMIN_CLIENTS;
     if (queued) {
-        query->next = server->queries;
-        query->socket = socket;
-        memcpy(query->token, asked->token, token_size);
-        query->target = memcpy(query->token + token_size, asked->target, target_size);
+        *query = (struct admin_connection){server->queries, server};
+        channel_open(&query->channel, stream, 0);
+        memcpy(query->target, asked->target, target_size);
         server->queries = query;
         server->query_count++;
     }
@@ -35,53 +46,54 @@ static void enqueue_query(struct query_handler *query_handler, int socket,
         event_active(server->queries_ready, EV_READ, 0);
     } else {
         free(query);
-        close(socket);
+        stream_close(stream);
     }
 }
 
-/* Closes a query's connection once its answer has been written. */
-static void on_answer_sent(struct bufferevent *stream, void *unused)
+/* Sends more of an answer. Closes its connection if all is sent, that fails, or its time is up. */
+static void send_answer(evutil_socket_t unused, short what, void *context)
 {
-    (void)unused;
-    bufferevent_free(stream);
+    (void)unused, (void)what;
+    struct admin_connection *query = context;
+    int64_t left_ms = query->deadline - clock_ms();
+    if (channel_flush(&query->channel, NULL) == 0 && channel_backlog(&query->channel) &&
+        left_ms > 0)
+        timer_start(query->writable, left_ms);
+    else
+        connection_free(query);
 }
 
-/* Closes a query's connection when it fails or is timed out. */
-static void on_stream_error(struct bufferevent *stream, short what, void *unused)
+/* Adds a query's connection to those whose answers are being sent, and closes the oldest of them if
+ * there are too many. Returns false if there is no memory. */
+static bool watch_connection(struct admin_server *server, struct admin_connection *query)
 {
-    (void)what, (void)unused;
-    bufferevent_free(stream);
+    query->writable =
+        event_new(server->base, channel_descriptor(&query->channel), EV_WRITE, send_answer, query);
+    if (!query->writable)
+        return false;
+    query->deadline = clock_ms() + ADMIN_RESPONSE_TIMEOUT_MS;
+    size_t count;
+    struct admin_connection *each;
+    LL_COUNT(server->answered, each, count);
+    if (count >= MAX_ADMIN_CLIENTS)
+        connection_free(server->answered);
+    LL_APPEND(server->answered, query);
+    return true;
 }
 
-/* Queues the reply on the stream, as a MESSAGE_REPLY. Returns false if there is no memory. */
-static bool send_answer(struct bufferevent *stream, struct reply *reply)
+/* Answers an admin's query that came to the workers' port, and has its connection closed after. */
+static void answer_query(struct admin_server *server, struct admin_connection *query)
 {
-    struct admin_answer answer = {reply->status, buffer_text(&reply->body)};
-    struct buffer body = {0};
-    struct codec codec = codec_writer(&body);
-    admin_answer_codec(&codec, &answer);
-    codec_align(&codec);
-    struct message_header header = {MESSAGE_REPLY, .size = body.size};
-    bool queued = !reply->body.failed && !body.failed &&
-                  bufferevent_write(stream, &header, sizeof header) == 0 &&
-                  bufferevent_write(stream, body.data, body.size) == 0;
-    buffer_free(&body);
-    return queued;
-}
-
-/* Answers an admin's query that came to the workers' port, and has its socket closed afterwards. */
-static void answer_query(struct admin_server *server, const struct queued_query *query)
-{
-    struct bufferevent *stream = admin_clients_admit(server, query->socket);
-    if (!stream) {
-        close(query->socket);
-        return;
-    }
-    bufferevent_setcb(stream, NULL, on_answer_sent, on_stream_error, NULL);
-    admin_clients_extend(server, stream);
-    struct reply reply = admin_server_answer(server, query->target, query->token);
-    if (!send_answer(stream, &reply))
-        bufferevent_free(stream);
+    char token[MAX_TOKEN_BYTES + 1];
+    token_to_text(query->channel.stream->token, token);
+    struct reply reply = admin_server_answer(server, query->target, token);
+    struct codec body = channel_begin(&query->channel, MESSAGE_REPLY, 0);
+    admin_answer_codec(&body, &(struct admin_answer){reply.status, buffer_text(&reply.body)});
+    channel_end(&query->channel);
+    if (!reply.body.failed && watch_connection(server, query))
+        send_answer(-1, 0, query);
+    else
+        connection_free(query);
     buffer_free(&reply.body);
 }
 
@@ -91,14 +103,13 @@ static void on_queries_ready(evutil_socket_t unused, short what, void *context)
     (void)unused, (void)what;
     struct admin_server *server = context;
     pthread_mutex_lock(&server->lock);
-    struct queued_query *query = server->queries;
+    struct admin_connection *query = server->queries;
     server->queries = NULL;
     server->query_count = 0;
     pthread_mutex_unlock(&server->lock);
-    for (struct queued_query *next; query; query = next) {
+    for (struct admin_connection *next; query; query = next) {
         next = query->next;
         answer_query(server, query);
-        free(query);
     }
 }
 
@@ -111,10 +122,10 @@ int admin_queries_init(struct admin_server *server, struct muster_error *error)
 
 void admin_queries_free(struct admin_server *server)
 {
-    for (struct queued_query *query = server->queries, *next; query; query = next) {
+    LL_CONCAT(server->queries, server->answered);
+    for (struct admin_connection *query = server->queries, *next; query; query = next) {
         next = query->next;
-        close(query->socket);
-        free(query);
+        connection_free(query);
     }
     if (server->queries_ready)
         event_free(server->queries_ready);

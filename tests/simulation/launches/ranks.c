@@ -69,8 +69,7 @@ static void log_in(struct run *run, struct run_rank *rank)
 static void start_process(struct run *run, struct run_rank *rank, uint32_t number, uint64_t parent)
 {
     rank->hello =
-        (struct hello){.token = server_token(),
-                       .rank = number,
+        (struct hello){.rank = number,
                        .world_size = run->world_size,
                        .launch_kind = run->kind,
                        .launch = run->identity,

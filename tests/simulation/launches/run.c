@@ -118,7 +118,7 @@ void launches_run(void)
     network_start(roll(3));
     tasks_start(0);
     server_start(options);
-    struct process *reader = process_start((struct hello){.token = server_token(), .reader = true});
+    struct process *reader = process_start((struct hello){.reader = true});
     start_run(choose_plan());
     for (uint64_t left = roll(MAX_ACTIONS); left > 0; left--)
         act_at_random(reader, options.has_journal);

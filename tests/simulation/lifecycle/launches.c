@@ -13,8 +13,7 @@ static bool may_start_process(void)
 
 static void start_rank(struct model_launch *launch, uint32_t rank, int process_id)
 {
-    struct hello hello = {.token = server_token(),
-                          .process = {{(uint8_t)process_id}},
+    struct hello hello = {.process = {{(uint8_t)process_id}},
                           .rank = rank,
                           .world_size = launch->world_size,
                           .launch_kind = launch->named ? LAUNCH_NAMED : LAUNCH_IDENTIFIED,
@@ -89,7 +88,7 @@ bool act_start_reader(void)
 {
     if (!may_start_process())
         return false;
-    model_add_reader(process_start((struct hello){.token = server_token(), .reader = true}));
+    model_add_reader(process_start((struct hello){.reader = true}));
     drive_until_quiet();
     return true;
 }

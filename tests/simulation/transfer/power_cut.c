@@ -92,7 +92,7 @@ void transfer_check_power_cut(void)
         if (process_is_running(plan.ranks[rank].process))
             process_kill(plan.ranks[rank].process, FAULT_SILENCE);
     server_cut_power();
-    struct process *reader = process_start((struct hello){.token = server_token(), .reader = true});
+    struct process *reader = process_start((struct hello){.reader = true});
     for (size_t pass = 0; pass < plan.pass_count; pass++)
         check_pass(reader, pass);
 }

@@ -159,8 +159,7 @@ static void start_job(void)
     for (size_t pass = 0; pass < plan.pass_count; pass++)
         plan.keyed[pass] = one_in(2);
     for (int i = 0; i < plan.rank_count; i++) {
-        struct hello hello = {.token = server_token(),
-                              .rank = (uint32_t)i,
+        struct hello hello = {.rank = (uint32_t)i,
                               .world_size = (uint32_t)plan.rank_count,
                               .launch_kind = LAUNCH_IDENTIFIED,
                               .launch = "run"};

@@ -23,25 +23,25 @@ static int pipe_take(struct pipe *pipe, void *bytes, size_t size, size_t *count)
     return 0;
 }
 
-static int read_control(struct network *network, int socket, void *bytes, size_t size,
-                        size_t *count, struct muster_error *error)
+static int read_control(struct stream *stream, void *bytes, size_t size, size_t *count,
+                        struct muster_error *error)
 {
-    (void)network, (void)socket, (void)error;
+    (void)stream, (void)error;
     return pipe_take(&rig.control, bytes, size, count);
 }
 
-static int write_control(struct network *network, int socket, const void *bytes, size_t size,
-                         size_t *count, struct muster_error *error)
+static int write_control(struct stream *stream, const void *bytes, size_t size, size_t *count,
+                         struct muster_error *error)
 {
-    (void)network, (void)socket, (void)error;
+    (void)stream, (void)error;
     pipe_put(&rig.answers, bytes, size);
     *count = size;
     return 0;
 }
 
-static void close_control(struct network *network, int socket)
+static void close_control(struct stream *stream)
 {
-    (void)network, (void)socket;
+    (void)stream;
 }
 
 static const struct transport transport;
@@ -104,7 +104,6 @@ static struct waker waker = {wake};
 
 int rig_start(bool durable, struct muster_error *error)
 {
-    static struct network network = {NULL, read_control, write_control, close_control};
     journal_init(&rig.journal, &rig.disk.disk, SYNC_ALWAYS);
     rig.aggregator = (struct aggregator){
         .lease_ms = RIG_LEASE_MS,
@@ -112,12 +111,11 @@ int rig_start(bool durable, struct muster_error *error)
         .disk = &rig.disk.disk,
         .journal = durable ? &rig.journal : NULL,
         .pool = pool_new(0),
-        .network = &network,
         .find_transport = find_transport,
         .random_bytes = counted_bytes,
         .ticker = &waker,
     };
-    rig.connection = (struct connection){.state = CONNECTION_CLOSED, .channel.socket = -1};
+    rig.connection = (struct connection){.state = CONNECTION_CLOSED};
     static const struct secrets secrets = {1, {{"the secret of the rig"}}};
     if (!rig.aggregator.pool || keyring_set(&rig.aggregator.keyring, &secrets, NULL) != 0 ||
         aggregator_init(&rig.aggregator, NULL) != 0 ||
@@ -172,14 +170,22 @@ void rig_connect(uint8_t process, uint64_t stored)
     connection_close(&rig.connection, rig.now);
     rig.control.size = rig.control.taken = rig.stream.size = rig.stream.taken = 0;
     rig.answers.size = rig.answers.taken = 0;
-    connection_init(&rig.connection, &rig.aggregator, 0, &waker, rig.now);
+    static const struct stream_operations operations = {read_control, write_control,
+                                                        .close = close_control};
+    static struct token token;
+    static struct stream stream = {&operations, -1, &token};
+    if (token_parse(rig.token, &token, NULL) != 0)
+        abort();
+    connection_init(&rig.connection, &rig.aggregator, &stream, &waker, rig.now);
 
     struct buffer body = {0};
     struct codec codec = codec_writer(&body);
     /* One that has been acknowledged has been welcomed, by some aggregator or other. */
-    hello_codec(&codec,
-                &(struct hello){rig.token, .session = {{process}}, .process = {{process}},
-                                .aggregator = {{stored > 0}}, .world_size = 1, .stored = stored});
+    hello_codec(&codec, &(struct hello){.session = {{process}},
+                                        .process = {{process}},
+                                        .aggregator = {{stored > 0}},
+                                        .world_size = 1,
+                                        .stored = stored});
     rig_send_buffer(MESSAGE_HELLO, &body);
     link_message_codec(&codec, &(struct link_message){.text = transport.name});
     rig_send_buffer(MESSAGE_LINK, &body);

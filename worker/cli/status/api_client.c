@@ -19,6 +19,7 @@ void api_client_describe_flags(struct api_client *client, struct flag out[static
 int api_client_init(struct api_client *client, struct muster_error *error)
 {
     TRY(login_resolve(&client->login, &client->credentials, error));
+    TRY(token_parse(client->credentials.token, &client->token, error));
     return sockets_init(&client->sockets, client->credentials.address, "the address", error);
 }
 
@@ -31,15 +32,15 @@ void query_add_parameter(struct buffer *parameters, const char *name, const char
         buffer_printf(parameters, "%%%02X", (uint8_t)*value);
 }
 
-/* Blocks until the socket has one of the events, or the deadline comes. Fails if the deadline had
+/* Blocks until the channel can receive or send, or the deadline comes. Fails if the deadline had
  * already passed. */
-static int poll_until(const struct channel *channel, short events, int64_t deadline,
-                      struct muster_error *error)
+static int poll_until(const struct channel *channel, int64_t deadline, struct muster_error *error)
 {
     int64_t left_ms = deadline - clock_ms();
     if (left_ms <= 0)
         return FAIL(error, MUSTER_E_TIMEOUT, "no answer");
-    poll(&(struct pollfd){channel->socket, events}, 1, (int)MIN(left_ms, INT32_MAX));
+    poll(&(struct pollfd){channel_descriptor(channel), channel_events(channel)}, 1,
+         (int)MIN(left_ms, INT32_MAX));
     return 0;
 }
 
@@ -48,22 +49,21 @@ static int poll_until(const struct channel *channel, short events, int64_t deadl
 static int send_query(struct api_client *client, struct channel *channel, const char *target,
                       struct message *out, struct muster_error *error)
 {
-    struct network *network = &client->sockets.network;
-    int socket;
-    TRY(network->connect(network, client->route, &socket, error));
-    channel_open(channel, network, socket, MAX_ANSWER_BYTES);
+    struct stream *stream;
+    TRY(sockets_connect(&client->sockets, client->route, &client->token, &stream, error));
+    channel_open(channel, stream, MAX_ANSWER_BYTES);
     struct codec body = channel_begin(channel, MESSAGE_ADMIN_QUERY, 0);
-    admin_query_codec(&body, &(struct admin_query){client->credentials.token, target});
+    admin_query_codec(&body, &(struct admin_query){target});
     channel_end(channel);
     int64_t deadline = clock_ms() + client->credentials.connect_timeout_ms;
     do {
-        TRY(poll_until(channel, POLLOUT, deadline, error));
-        TRY(channel_flush(channel, error));
-    } while (channel_backlog(channel));
-    deadline = MAX(deadline, clock_ms() + ANSWER_MS);
-    do {
-        TRY(poll_until(channel, POLLIN, deadline, error));
+        TRY(poll_until(channel, deadline, error));
         TRY(channel_receive(channel, out, error));
+        if (out->type || !channel_backlog(channel))
+            continue;
+        TRY(channel_flush(channel, error));
+        if (!channel_backlog(channel))
+            deadline = MAX(deadline, clock_ms() + ANSWER_MS);
     } while (!out->type);
     return 0;
 }
@@ -101,13 +101,18 @@ static int fetch_document(struct api_client *client, const char *target, json_t 
 {
     struct muster_error cause = {0};
     for (size_t tries = 0; tries < client->sockets.address_count; tries++, client->route++) {
-        struct channel channel = {.socket = -1};
+        struct channel channel = {0};
         struct message message;
-        bool reached = send_query(client, &channel, target, &message, &cause) == 0;
-        int status = reached ? parse_reply(client, &message, out, error) : 0;
+        int sent = send_query(client, &channel, target, &message, &cause);
+        int status = sent == 0 ? parse_reply(client, &message, out, error) : 0;
         channel_close(&channel);
-        if (reached)
+        if (sent == 0)
             return status;
+        if (is_refusal(sent))
+            return FAIL(error, sent,
+                        sent == MUSTER_E_DENIED ? "the aggregator at %s refused: %s"
+                                                : "cannot talk to the aggregator at %s: %s",
+                        client->credentials.address, cause.message);
     }
     return FAIL(error, MUSTER_E_DISCONNECTED,
                 "cannot reach an aggregator at %s (%s); check that `muster serve` is running, and "

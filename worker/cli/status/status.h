@@ -17,6 +17,7 @@ struct api_client {
 
     struct credentials credentials;
     struct sockets sockets;
+    struct token token;
     uint32_t route; /* the address that answered last */
 };
 

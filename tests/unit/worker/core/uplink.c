@@ -5,7 +5,7 @@
 enum { LEASE_MS = 3000, TICK_MS = 100 };
 
 static struct ring ring = {.size = MIN_RING_BYTES};
-static struct channel channel = {.socket = -1};
+static struct channel channel = {&(struct stream){.fd = -1}};
 static struct uplink uplink;
 static int64_t now;
 static const struct transport transport;
