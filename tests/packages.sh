@@ -1,7 +1,7 @@
 # The system packages that only the tests need, added to the lists of deploy/setup.sh.
 # shellcheck shell=bash
 debian_packages+=(
-    [test]="libcriterion-dev python3-venv python3-dev git"
+    [test]="libcriterion-dev python3-venv python3-dev git openssl"
     [lint]="clang-format clang-tidy shellcheck"
     [fuzz]="clang libclang-rt-dev"
     [hosts]="iproute2 nftables hostname"
@@ -13,7 +13,7 @@ debian_packages+=(
     [bench]="perftest ucx-utils strace iproute2"
 )
 fedora_packages+=(
-    [test]="python3-devel git libasan libtsan libubsan, and Criterion from its source"
+    [test]="python3-devel git openssl libasan libtsan libubsan, and Criterion from its source"
     [lint]="clang-tools-extra ShellCheck"
     [fuzz]="clang compiler-rt"
     [hosts]="iproute nftables hostname"

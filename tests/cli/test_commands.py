@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, DEADLINE_SECONDS, MUSTER, ROOT, SCRIPTED_RANK, run_muster
+from harness import BUILD, DEADLINE_SECONDS, MUSTER, ROOT, SCRIPTED_RANK, run_muster, wire
 
 LIBWORKER = BUILD / "lib" / "libworker.so"
 
@@ -107,7 +107,7 @@ def test_a_listing_that_nothing_matches_says_so():
 
 
 def test_a_worker_that_is_answered_in_http_names_the_ports(launch, monkeypatch):
-    monkeypatch.setenv("MUSTER_TOKEN", "job.rw.0.0.00000000." + "0" * 64)
+    monkeypatch.setenv("MUSTER_TOKEN", wire.MADE_UP_TOKEN)
     with socket.create_server(("127.0.0.1", 0)) as web:
         web.settimeout(DEADLINE_SECONDS)
         process = launch.start(
@@ -118,9 +118,10 @@ def test_a_worker_that_is_answered_in_http_names_the_ports(launch, monkeypatch):
             assert "the port of --http" in process.communicate(timeout=DEADLINE_SECONDS)[1]
 
 
-def test_libworker_needs_only_the_c_library_and_exports_only_its_header():
+def test_libworker_needs_only_libc_and_openssl_and_exports_only_its_header():
     dynamic = subprocess.check_output(["readelf", "-d", LIBWORKER], text=True)
-    assert sorted(re.findall(r"NEEDED.*\[(.*)\]", dynamic)) == ["libc.so.6", "libm.so.6"]
+    needed = set(re.findall(r"NEEDED.*\[(.*)\]", dynamic))
+    assert needed == {"libc.so.6", "libm.so.6", "libssl.so.3", "libcrypto.so.3"}
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", LIBWORKER], text=True)
     header = (ROOT / "worker/include/muster/worker.h").read_text()
     declared = set(re.findall(r"\b(muster_\w+)\(", header))

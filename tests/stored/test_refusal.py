@@ -48,8 +48,7 @@ def test_its_aggregator_is_named_in_the_refusal(command):
         listener.settimeout(DEADLINE_SECONDS)
         refusal = pool.submit(refuse_as_0_1_0, listener)
         address = f"127.0.0.1:{listener.getsockname()[1]}"
-        token = "job.rw.0.0.00000000." + "0" * 64
-        done = run_muster(*command, MUSTER_ADDRESS=address, MUSTER_TOKEN=token)
+        done = run_muster(*command, MUSTER_ADDRESS=address, MUSTER_TOKEN=wire.MADE_UP_TOKEN)
         refusal.result()
     assert done.returncode == 1
     assert (
