@@ -38,7 +38,7 @@ def test_only_a_modules_package_needs_its_libraries(sh, packages):
         return {entry.split()[0] for entry in fields.split(",") if entry}
 
     assert set(packages) == {"muster", "libworker0", "libworker-dev", "muster-verbs", "muster-ucx"}
-    assert needs("libworker0") == {"libc6"}
+    assert needs("libworker0") == {"libc6", "libssl3"}
     assert needs("libworker-dev") == {"libworker0", "libc6-dev"}
     assert {"libworker0", "libjansson4"} <= needs("muster")
     assert not re.search("verbs|rdma|ucx|systemd", " ".join(needs("muster")))
