@@ -79,6 +79,9 @@
 #define MAX_CELL_ELEMENTS 256
 #define MAX_CELL_BYTES (4 * KIB)
 
+/* The jobs that have series of their own in /metrics, since Prometheus keeps each in memory. */
+#define MAX_JOBS_WITH_SERIES 1000
+
 /* A frame is resent whole after a disconnection, so it stays small. */
 #define MAX_FRAME_BYTES MIB
 

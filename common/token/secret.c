@@ -105,8 +105,8 @@ static bool service_runs_as_another_user(void)
     return stat(SERVICE_HOME, &home) == 0 && home.st_uid != geteuid();
 }
 
-int token_from_secret(const char *path, const char *job, char token[static MAX_TOKEN_BYTES + 1],
-                      struct muster_error *error)
+int token_from_secret(const char *path, const char *job, struct token_claims claims,
+                      char token[static MAX_TOKEN_BYTES + 1], struct muster_error *error)
 {
     /* A mistyped path would otherwise give a token that no aggregator accepts. */
     if (path && access(path, F_OK) != 0)
@@ -121,5 +121,5 @@ int token_from_secret(const char *path, const char *job, char token[static MAX_T
     if (is_new)
         fprintf(stderr, "muster: made you a new secret, so this token is good only for aggregators "
                         "that you start from now on\n");
-    return token_derive(&secret, job, token, error);
+    return token_sign(&secret, job, claims, token, error);
 }

@@ -30,8 +30,9 @@ static bool is_job_name(const char *text, size_t size)
 
 static void format_claims(const struct token_claims *claims, char out[static MAX_TOKEN_BYTES + 1])
 {
+    const char *access = claims->read_only ? "ro" : "rw";
     snprintf(out, MAX_TOKEN_BYTES + 1, "%s.%s.%" PRId64 ".%" PRId64 ".%08" PRIx32,
-             claims->job[0] ? claims->job : ADMIN, claims->read_only ? "ro" : "rw",
+             claims->job[0] ? claims->job : ADMIN, claims->metrics_only ? "metrics" : access,
              claims->issued_at, claims->expires_at, claims->secret_id);
 }
 
@@ -55,6 +56,7 @@ static bool parse_claims(const char *text, size_t size, struct token *out)
     if (is_job_name(text, size))
         memcpy(claims->job, text, size);
     claims->read_only = strncmp(fields[0], "ro", 2) == 0;
+    claims->metrics_only = !claims->job[0] && fields[0][0] == 'm';
     claims->issued_at = strtoll(fields[1], NULL, 10);
     claims->expires_at = strtoll(fields[2], NULL, 10);
     claims->secret_id = (uint32_t)strtoul(fields[3], NULL, 16);
@@ -141,7 +143,8 @@ const char *token_format_time(int64_t seconds, char out[static TIME_TEXT_BYTES])
 int token_check_current(struct keyring *keyring, const struct token_claims *claims, int64_t now_ms,
                         struct muster_error *error)
 {
-    const char *owner = claims->job[0] ? claims->job : "--admin";
+    const char *flag = claims->metrics_only ? "--metrics" : "--admin";
+    const char *owner = claims->job[0] ? claims->job : flag;
     char time[TIME_TEXT_BYTES];
     if (claims->expires_at && now_ms >= claims->expires_at * 1000)
         return FAIL(error, MUSTER_E_DENIED,

@@ -16,6 +16,7 @@
 struct token_claims {
     char job[MAX_JOB_NAME_BYTES + 1]; /* "" in the admin's token, which watches every job */
     bool read_only;
+    bool metrics_only;  /* it opens /metrics, and nothing else */
     int64_t issued_at;  /* in seconds since 1970; 0 if it never expires */
     int64_t expires_at; /* likewise */
     uint32_t secret_id;

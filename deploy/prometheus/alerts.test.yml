@@ -11,13 +11,47 @@ tests:
       - { series: 'up{job="muster", instance="blip"}', values: 1 1 1 0 0 1x5 }
       - { series: 'up{job="node", instance="other"}', values: 0x10 }
     promql_expr_test:
-      - expr: &firing count by (alertname, instance) (ALERTS{alertstate="firing"})
+      - expr: &firing count by (alertname, instance) (ALERTS{alertstate="firing", instance!=""})
         eval_time: 2m
         exp_samples: []
       - expr: *firing
         eval_time: 4m
         exp_samples:
           - { labels: '{alertname="MusterDown", instance="down"}', value: 1 }
+
+  - name: one of several pods is gone, but not one that was soon replaced
+    interval: 1m
+    input_series:
+      - { series: 'up{job="muster", instance="a/muster-0", namespace="a"}', values: 1 1 0 stale }
+      - { series: 'up{job="muster", instance="b/muster-0", namespace="b"}', values: 1 1 stale 1x60 }
+      - { series: 'up{job="muster", instance="c/muster-0", namespace="c"}', values: 1x60 }
+      - { series: 'up{job="node", instance="other"}', values: 1 stale }
+    promql_expr_test:
+      - expr: &all_labels ALERTS{alertstate="firing"} * 1
+        eval_time: 3m
+        exp_samples: []
+      - expr: *all_labels
+        eval_time: 4m
+        exp_samples: &gone
+          - labels: '{alertname="MusterDown", alertstate="firing", severity="critical", job="muster", instance="a/muster-0", namespace="a"}'
+            value: 1
+      - expr: *all_labels
+        eval_time: 1h
+        exp_samples: *gone
+
+  - name: the only pod is gone, for over a day
+    interval: 1m
+    input_series:
+      - { series: 'up{job="muster", instance="a/muster-0", namespace="a"}', values: 1 1 stale }
+    promql_expr_test:
+      - expr: *all_labels
+        eval_time: 4m
+        exp_samples: *gone
+      - expr: *all_labels
+        eval_time: 25h
+        exp_samples:
+          - labels: '{alertname="MusterDown", alertstate="firing", severity="critical", job="muster"}'
+            value: 1
 
   - name: not ready for a quarter of an hour
     interval: 1m

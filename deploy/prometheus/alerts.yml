@@ -3,13 +3,16 @@ groups:
   - name: muster
     rules:
       - alert: MusterDown
-        expr: up{job="muster"} == 0
+        # A pod that is gone has no `up`, so this remembers the targets of the last day.
+        expr: |
+          max_over_time(up{job="muster"}[1d]) unless on (instance) up{job="muster"} == 1
+          or absent_over_time(up{job="muster"}[1d])
         for: 2m
         labels:
           severity: critical
         annotations:
-          summary: The aggregator at {{ $labels.instance }} is not answering.
-          description: Ranks will block once their rings are full. See its service and its log.
+          summary: The aggregator{{ with $labels.instance }} at {{ . }}{{ end }} is gone, or is not answering.
+          description: Ranks will block once their rings are full. See its pod or service, its log, and the scrape's error.
 
       - alert: MusterNotReady
         expr: muster_ready == 0

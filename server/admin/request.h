@@ -42,8 +42,9 @@ int route_rows(struct admin_request *request, struct muster_error *error);
 /* totals.c */
 
 /* Appends the aggregator's counters and gauges to `out` in Prometheus's text format, for /metrics.
+ * Besides the totals it gives those of `job`: of each job if that is "", and of none if it is NULL.
  * During a recovery it gives only the version and the readiness. */
-void totals_to_prometheus(struct admin *admin, int64_t now, struct buffer *out);
+void series_to_prometheus(struct admin *admin, const char *job, int64_t now, struct buffer *out);
 
 /* request.c */
 

@@ -74,11 +74,17 @@ static enum http_status http_status_of(int code)
 }
 
 /* Parses the query string of the URL `target` into `request`, begins the answer's JSON object and
- * calls the route's handler. `job` names the only job that the client's token may see, or is "" for
- * all jobs. Fails if the request names another job, or if the parsing or the handler fails. */
-static int call_route(const struct route *route, const char *target, const char *job,
-                      struct admin_request *request, struct muster_error *error)
+ * calls the route's handler. Fails if the token's `claims` do not allow the request, or
+ * if the parsing or the handler fails. */
+static int call_route(const struct route *route, const char *target,
+                      const struct token_claims *claims, struct admin_request *request,
+                      struct muster_error *error)
 {
+    if (claims->metrics_only)
+        return FAIL(error, MUSTER_E_DENIED,
+                    "this token opens only /metrics; use one from `muster token JOB` or `muster "
+                    "token --admin`");
+    const char *job = claims->job;
     const char *mark = strchr(target, '?');
     struct query *query = &request->query;
     TRY(query_parse(mark ? mark + 1 : "", route->parameters, query, error));
@@ -112,12 +118,27 @@ static struct reply answer_api(struct admin *admin, const struct route *route, c
                      &error) != 0)
         return reply_with_error(STATUS_UNAUTHORIZED, error.message);
     struct admin_request request = {admin, .now = now};
-    int status = call_route(route, target, claims.job, &request, &error);
+    int status = call_route(route, target, &claims, &request, &error);
     free(request.page_items);
     if (status == 0)
         return reply_with_object(STATUS_OK, &request.out);
     buffer_free(&request.out.text);
     return reply_with_error(http_status_of(status), error.message);
+}
+
+/* Answers /metrics with the totals, and with the series of the jobs that the token shows, if there
+ * is one. */
+static struct reply answer_metrics(struct admin *admin, const char *token, int64_t now)
+{
+    bool shows_jobs = token && admin->readiness != RECOVERING;
+    struct token_claims claims;
+    struct muster_error error;
+    if (shows_jobs && token_verify(&admin->aggregator->keyring, token,
+                                   now + admin->aggregator->epoch_ms, &claims, &error) != 0)
+        return reply_with_error(STATUS_UNAUTHORIZED, error.message);
+    struct reply reply = {STATUS_OK, "text/plain; version=0.0.4; charset=utf-8"};
+    series_to_prometheus(admin, shows_jobs ? claims.job : NULL, now, &reply.body);
+    return reply;
 }
 
 static const char *content_type_of_file(const char *path)
@@ -151,11 +172,8 @@ struct reply admin_answer(struct admin *admin, const char *target, const char *t
         return reply_with_text(STATUS_OK, "ok\n");
     if (has_path(target, "/readyz"))
         return answer_readiness(admin->readiness);
-    if (has_path(target, "/metrics")) {
-        struct reply reply = {STATUS_OK, "text/plain; version=0.0.4; charset=utf-8"};
-        totals_to_prometheus(admin, now, &reply.body);
-        return reply;
-    }
+    if (has_path(target, "/metrics"))
+        return answer_metrics(admin, token, now);
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++)
         if (has_path(target, route->path))
             return answer_api(admin, route, target, token, now);

@@ -1,6 +1,7 @@
-/* The series of server/base/stats.h, for Prometheus and as JSON. They name no job, so anyone may
- * ask. */
+/* The series of server/base/stats.h, for Prometheus and as JSON. The totals name no job, so anyone
+ * may ask for them. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "common/compute/budget.h"
 #include "common/transport/transport.h"
@@ -17,6 +18,18 @@ static const struct series {
     EACH_SERIES(DESCRIBE)
 #undef DESCRIBE
 };
+
+/* The series that each job has too. */
+static const size_t job_series_offsets[] = {
+    offsetof(struct stats, rows_received),  offsetof(struct stats, received_bytes),
+    offsetof(struct stats, conflicts),      offsetof(struct stats, datasets_failed),
+    offsetof(struct stats, metrics_failed), offsetof(struct stats, ranks_lost),
+    offsetof(struct stats, workers_lost),   offsetof(struct stats, workers),
+    offsetof(struct stats, stored_bytes),   offsetof(struct stats, memory_used_bytes),
+};
+
+/* The label of the jobs past MAX_JOBS_WITH_SERIES together. No job can have this name. */
+#define OTHER_JOBS "@other"
 
 enum { BY_TRANSPORT, BY_GPU_PATH, BREAKDOWNS };
 enum { MAX_LABEL_VALUES = 8 };
@@ -37,6 +50,7 @@ static const struct {
 struct totals {
     struct stats stats;
     int64_t workers[BREAKDOWNS][MAX_LABEL_VALUES];
+    size_t named_jobs; /* how many of the registry's `job_counters` it includes */
 };
 
 /* Adds one to the count of workers whose transport or GPU path is named `value`. `breakdown` says
@@ -47,25 +61,26 @@ static void count_worker_by(struct totals *totals, size_t breakdown, const char 
         totals->workers[breakdown][i] += strcmp(value, breakdowns[breakdown].values[i]) == 0;
 }
 
-/* Adds one client's session to the totals: as a reader (a connected client with no rank), a
- * disconnected worker, or a connected worker, which is also counted by transport and GPU path. */
-static void count_session(struct totals *totals, const struct session *session)
+/* Adds one client's session to its job's `stats`: as a reader (a connected client with no rank), a
+ * disconnected worker, or a connected worker, which is also counted in the totals by transport and
+ * GPU path. */
+static void count_session(struct totals *totals, struct stats *stats, const struct session *session)
 {
     const struct worker_status *worker = &session->worker->status;
     bool connected = worker->presence == WORKER_CONNECTED;
     if (!session->launch) {
-        totals->stats.readers += connected;
+        stats->readers += connected;
     } else if (!connected) {
-        totals->stats.workers_disconnected++;
+        stats->workers_disconnected++;
     } else {
-        totals->stats.workers++;
+        stats->workers++;
         count_worker_by(totals, BY_TRANSPORT, worker->transport);
         count_worker_by(totals, BY_GPU_PATH, worker->gpu_path);
     }
 }
 
-/* Adds a dataset to the gauges of datasets, stored bytes and the longest wait for a straggler.
- * Takes the rows lock. */
+/* Adds a dataset to the gauges of datasets, stored bytes, memory and the longest wait for a
+ * straggler. Takes the rows lock. */
 static void count_dataset(struct stats *stats, struct dataset *dataset, int64_t now)
 {
     enum phase phase = dataset_phase(dataset);
@@ -75,37 +90,62 @@ static void count_dataset(struct stats *stats, struct dataset *dataset, int64_t 
     if (phase == PHASE_OPEN)
         stats->straggler_wait_seconds =
             fmax(stats->straggler_wait_seconds, seconds_of(dataset_waited_ms(dataset, now)));
+    if (dataset->results.whole)
+        stats->memory_used_bytes +=
+            (double)dataset->results.whole->table.row_count * sizeof(struct row_ref);
     lock_acquire(&dataset->rows.lock);
+    const struct store *store = dataset->rows.store;
+    if (store)
+        stats->memory_used_bytes +=
+            (double)(store->space.memory_bytes + store_chunk_list_bytes(store));
     stats->stored_bytes += (double)dataset->rows.totals.bytes;
     if (dataset->job->journal)
         stats->disk_used_bytes += (double)dataset->rows.totals.bytes;
     else if (dataset->rows.spilled)
         stats->disk_used_bytes += (double)dataset->rows.spilled->size;
-    else if (dataset->rows.store)
-        stats->disk_used_bytes += (double)dataset->rows.store->space.file.size;
+    else if (store)
+        stats->disk_used_bytes += (double)store->space.file.size;
     lock_release(&dataset->rows.lock);
 }
 
-/* Gathers every counter, gauge and rate of the aggregator, locking each job in turn. */
-static struct totals collect_totals(struct admin *admin, int64_t now)
+/* Adds the gauges or counters of the job whose `counters_index` is `index` to the totals, and to
+ * its place in `by_job` unless that is NULL. */
+static void add_job_stats(struct totals *totals, struct stats *by_job, size_t index,
+                          struct stats stats)
+{
+    stats_add(&totals->stats, &stats);
+    if (by_job)
+        stats_add(&by_job[index], &stats);
+}
+
+/* Gathers every counter, gauge and rate of the aggregator, locking each job in turn. Unless it is
+ * NULL, `by_job` has MAX_JOBS_WITH_SERIES + 1 places of zeros, and gets each job's share at its
+ * `counters_index`. */
+static struct totals collect_totals(struct admin *admin, int64_t now, struct stats *by_job)
 {
     const struct aggregator *aggregator = admin->aggregator;
-    struct totals totals = {counters_read(&aggregator->counters)};
-    struct stats *stats = &totals.stats;
+    struct totals totals = {0};
+    double longest_wait = 0;
     for (struct job *job = NULL; (job = admin_lock_next_job(admin, "", job));) {
-        stats->jobs++;
+        struct stats gauges = {.jobs = 1};
         for (const struct session *session = job_newest_session(job); session;
              session = session_next(session))
-            count_session(&totals, session);
+            count_session(&totals, &gauges, session);
         for (struct dataset_entry *entry = job->datasets; entry;
              entry = entry_next(entry, LIST_ALL))
-            count_dataset(stats, &entry->dataset, now);
+            count_dataset(&gauges, &entry->dataset, now);
+        longest_wait = fmax(longest_wait, gauges.straggler_wait_seconds);
+        add_job_stats(&totals, by_job, job->counters_index, gauges);
     }
+    add_job_stats(&totals, by_job, MAX_JOBS_WITH_SERIES, counters_read(&aggregator->counters));
+    totals.named_jobs = aggregator->registry.job_counters_count;
+    for (size_t i = 0; i < totals.named_jobs; i++)
+        add_job_stats(&totals, by_job, i,
+                      counters_read(&aggregator->registry.job_counters[i]->counters));
 
+    struct stats *stats = &totals.stats;
     struct traffic_reading traffic = traffic_meter_read(&aggregator->traffic, now);
-    stats->pushes = (double)traffic.total.pushes;
-    stats->rows_received = (double)traffic.total.rows;
-    stats->received_bytes = (double)traffic.total.bytes;
+    stats->straggler_wait_seconds = longest_wait;
     stats->rows_per_second = traffic.rows_per_second;
     stats->bytes_per_second = traffic.bytes_per_second;
     stats->pinned_bytes = (double)aggregator->pinned_size;
@@ -127,51 +167,89 @@ static double series_value(const struct series *series, const struct stats *stat
     return value == floor(value) ? value : round(value * 1e6) / 1e6;
 }
 
-/* Appends a series' HELP and TYPE lines, in Prometheus's text format. `counter` makes it a counter,
- * named with "_total", and not a gauge. */
-static void append_prometheus_heading(struct buffer *out, const char *name, bool counter,
-                                      const char *help)
+/* What follows a series' name in Prometheus. */
+static const char *suffix_of(const struct series *series)
 {
-    const char *suffix = counter ? "_total" : "";
-    buffer_printf(out, "# HELP muster_%s%s %s\n# TYPE muster_%s%s %s\n", name, suffix, help, name,
-                  suffix, counter ? "counter" : "gauge");
+    return series->kind == SERIES_COUNTER ? "_total" : "";
 }
 
-/* Appends one counter or gauge in Prometheus' text format: its heading, then its value. */
-static void append_prometheus_series(struct buffer *out, const struct series *series,
-                                     const struct stats *stats)
+/* Appends the HELP and TYPE lines of a series, whose name follows `prefix`, in Prometheus's text
+ * format. */
+static void append_prometheus_heading(struct buffer *out, const char *prefix,
+                                      const struct series *series)
 {
-    bool counter = series->kind == SERIES_COUNTER;
-    append_prometheus_heading(out, series->name, counter, series->help);
-    buffer_printf(out, "muster_%s%s %.15g\n", series->name, counter ? "_total" : "",
+    buffer_printf(out, "# HELP %s%s%s %s\n", prefix, series->name, suffix_of(series), series->help);
+    buffer_printf(out, "# TYPE %s%s%s %s\n", prefix, series->name, suffix_of(series),
+                  series->kind == SERIES_COUNTER ? "counter" : "gauge");
+}
+
+/* Appends one of the totals in Prometheus's text format: its heading, then its value. */
+static void append_prometheus_total(struct buffer *out, const struct series *series,
+                                    const struct stats *stats)
+{
+    append_prometheus_heading(out, "muster_", series);
+    buffer_printf(out, "muster_%s%s %.15g\n", series->name, suffix_of(series),
                   series_value(series, stats));
 }
 
-void totals_to_prometheus(struct admin *admin, int64_t now, struct buffer *out)
+/* Appends the counts of workers by transport and by GPU path, in Prometheus's text format. */
+static void append_prometheus_breakdowns(struct buffer *out, const struct totals *totals)
 {
-    append_prometheus_heading(out, "build_info", false,
-                              "1, with the aggregator's version as a label.");
+    for (size_t i = 0; i < BREAKDOWNS; i++) {
+        append_prometheus_heading(
+            out, "muster_", &(struct series){SERIES_GAUGE, breakdowns[i].name, breakdowns[i].help});
+        for (size_t j = 0; breakdowns[i].values[j]; j++)
+            buffer_printf(out, "muster_%s{%s=\"%s\"} %ld\n", breakdowns[i].name,
+                          breakdowns[i].label, breakdowns[i].values[j], totals->workers[i][j]);
+    }
+}
+
+/* Appends one series' value for the job `shown`, or for each job if that is "", in Prometheus's
+ * text format. The label is not "job", which Prometheus sets itself, and a job's name has nothing
+ * to escape. */
+static void append_prometheus_jobs(struct buffer *out, const struct series *series,
+                                   const struct registry *registry, size_t named_jobs,
+                                   const struct stats *by_job, const char *shown)
+{
+    append_prometheus_heading(out, "muster_job_", series);
+    for (size_t i = 0; i < named_jobs + (named_jobs == MAX_JOBS_WITH_SERIES); i++) {
+        const char *job = i < named_jobs ? registry->job_counters[i]->job : OTHER_JOBS;
+        if (!*shown || strcmp(job, shown) == 0)
+            buffer_printf(out, "muster_job_%s%s{muster_job=\"%s\"} %.15g\n", series->name,
+                          suffix_of(series), job, series_value(series, &by_job[i]));
+    }
+}
+
+void series_to_prometheus(struct admin *admin, const char *job, int64_t now, struct buffer *out)
+{
+    append_prometheus_heading(out, "muster_",
+                              &(struct series){SERIES_GAUGE, "build_info",
+                                               "1, with the aggregator's version as a label."});
     buffer_printf(out, "muster_build_info{version=\"" MUSTER_VERSION "\"} 1\n");
 
     /* A recovery changes jobs without their locks, and zeros would pass for facts. */
     bool known = admin->readiness != RECOVERING;
-    struct totals totals = known ? collect_totals(admin, now) : (struct totals){0};
-    for (const struct series *at = all_series; at < all_series + COUNT_OF(all_series); at++)
+    struct stats *by_job = known && job ? calloc(MAX_JOBS_WITH_SERIES + 1, sizeof *by_job) : NULL;
+    out->failed |= known && job && !by_job;
+    struct totals totals = known ? collect_totals(admin, now, by_job) : (struct totals){0};
+    for (const struct series *at = all_series; at < all_series + COUNT_OF(all_series); at++) {
         if (at->kind != SERIES_RATE && (known || at->offset == offsetof(struct stats, ready)))
-            append_prometheus_series(out, at, &totals.stats);
-    for (size_t i = 0; known && i < BREAKDOWNS; i++) {
-        append_prometheus_heading(out, breakdowns[i].name, false, breakdowns[i].help);
-        for (size_t j = 0; breakdowns[i].values[j]; j++)
-            buffer_printf(out, "muster_%s{%s=\"%s\"} %ld\n", breakdowns[i].name,
-                          breakdowns[i].label, breakdowns[i].values[j], totals.workers[i][j]);
+            append_prometheus_total(out, at, &totals.stats);
+        for (size_t i = 0; by_job && i < COUNT_OF(job_series_offsets); i++)
+            if (at->offset == job_series_offsets[i])
+                append_prometheus_jobs(out, at, &admin->aggregator->registry, totals.named_jobs,
+                                       by_job, job);
     }
+    if (known)
+        append_prometheus_breakdowns(out, &totals);
+    free(by_job);
 }
 
 int route_totals(struct admin_request *request, struct muster_error *error)
 {
     (void)error;
     struct emitter *out = &request->out;
-    struct totals totals = collect_totals(request->admin, request->now);
+    struct totals totals = collect_totals(request->admin, request->now, NULL);
     emit_text(out, "version", MUSTER_VERSION);
     for (const struct series *at = all_series; at < all_series + COUNT_OF(all_series); at++) {
         double value = series_value(at, &totals.stats);

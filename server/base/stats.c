@@ -17,3 +17,9 @@ struct stats counters_read(const struct counters *counters)
 #define READ(kind, name, help) READ_##kind(name)
     return (struct stats){EACH_SERIES(READ)};
 }
+
+void stats_add(struct stats *sum, const struct stats *part)
+{
+#define ADD(kind, name, help) sum->name += part->name;
+    EACH_SERIES(ADD)
+}

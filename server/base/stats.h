@@ -74,4 +74,7 @@ void counter_add(_Atomic double *counter, double amount);
 /* Returns statistics that hold the counters' current values, with every gauge and rate at zero. */
 struct stats counters_read(const struct counters *counters);
 
+/* Adds each of the series in `part` to the same in `sum`. */
+void stats_add(struct stats *sum, const struct stats *part);
+
 #endif

@@ -95,11 +95,8 @@ static void evict_older(struct dataset_entry *entry, const struct policy *policy
 /* About how much of the memory budget a closed dataset that is in memory takes. */
 static uint64_t memory_bytes_of(const struct dataset *dataset)
 {
-    const struct store *store = dataset->rows.store;
-    uint64_t chunk_bytes = sizeof(struct stored_chunk) + sizeof(struct chunk) +
-                           store->schema.count * sizeof(struct column);
     return (uint64_t)dataset->rows.totals.count * sizeof(struct row_ref) +
-           store->chunk_count * chunk_bytes +
+           store_chunk_list_bytes(dataset->rows.store) +
            (dataset_has_rows_on_disk(dataset) ? 0 : dataset->rows.totals.bytes);
 }
 

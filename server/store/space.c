@@ -35,6 +35,7 @@ static uint8_t *reserve_memory(struct space *space, size_t size)
             return NULL;
         *slab = (struct slab){.previous = space->slabs, .capacity = capacity};
         space->slabs = slab;
+        space->memory_bytes += capacity;
     }
     slab->used += size;
     return slab->bytes + slab->used - size;
@@ -44,6 +45,7 @@ static void free_newest_slab(struct space *space)
 {
     struct slab *slab = space->slabs;
     space->slabs = slab->previous;
+    space->memory_bytes -= slab->capacity;
     budget_free(slab);
 }
 

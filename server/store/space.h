@@ -13,6 +13,7 @@ struct slab;
 struct space {
     struct disk *disk;
     struct slab *slabs;       /* the newest first */
+    size_t memory_bytes;      /* the slabs' capacity */
     struct journal_file file; /* its size includes what is reserved */
     struct buffer mappings;   /* struct mapping */
     size_t file_users;        /* reservations and growths that need the descriptor */

@@ -62,6 +62,13 @@ void store_drop_rank(struct store *store, uint32_t rank);
 /* Drops, as store_drop_rank does, the chunks that were written at `position` or later. */
 void store_drop_from(struct store *store, uint64_t position);
 
+/* About how much of the memory budget the store takes to describe its chunks. */
+static inline uint64_t store_chunk_list_bytes(const struct store *store)
+{
+    return store->chunk_count * (sizeof(struct stored_chunk) + sizeof(struct chunk) +
+                                 store->schema.count * sizeof(struct column));
+}
+
 /* The number by which write_back.h knows the store's dataset. Needs no lock. */
 static inline uint64_t store_number(const struct store *store)
 {

@@ -78,6 +78,8 @@ static void run_job(const char *job, const char *name, const char *text)
         rig_send_buffer(handle < 3 ? REQUEST_FINISH : REQUEST_FLUSH, &body);
         rig_run();
     }
+    const struct counters *counters = rig.connection.session->job->context.counters;
+    check(counters->datasets_sealed == 2 && !counters->metrics_failed, "the job did not run");
 }
 
 static void set_scene(void)
@@ -88,8 +90,6 @@ static void set_scene(void)
     run_job("other", "val" PRIVATE, PRIVATE);
     run_job("third", "val", PRIVATE);
     run_job("default", "val", "\"\x1b");
-    check(rig.aggregator.counters.datasets_sealed == 6 && !rig.aggregator.counters.metrics_failed,
-          "the jobs did not run");
 }
 
 static void ask(char *line)

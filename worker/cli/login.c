@@ -64,7 +64,8 @@ static int resolve_credentials(const struct login *login, bool accepts_admin,
                     "aggregator's host give --secret-file",
                     login->job ? " for that job" : "");
     if (!token_fits)
-        TRY(token_from_secret(login->secret_file, login->job, out->token, error));
+        TRY(token_from_secret(login->secret_file, login->job, (struct token_claims){0}, out->token,
+                              error));
 
     /* Whoever has the secret is on the aggregator's host. */
     const char *address = login->address ? login->address : setting_variable("MUSTER_ADDRESS");

@@ -5,6 +5,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
+  - networkpolicy.yaml
   - service.yaml
   - statefulset.yaml
 secretGenerator:

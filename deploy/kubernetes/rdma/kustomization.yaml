@@ -25,3 +25,10 @@ patches:
                 resources:
                   limits:
                     rdma/hca: 1 # your RDMA device plugin's name for them
+  # Kubernetes does not define what a policy does to a pod on the host's network.
+  - patch: |
+      $patch: delete
+      apiVersion: networking.k8s.io/v1
+      kind: NetworkPolicy
+      metadata:
+        name: muster

@@ -15,7 +15,7 @@ let token = null;
 
 // The token lasts as long as the tab. Where storage is forbidden, it lasts as long as the page.
 try {
-  token = sessionStorage.getItem(TOKEN);
+  if (isSecureContext) token = sessionStorage.getItem(TOKEN);
 } catch {}
 
 export const hasToken = () => token !== null;

@@ -148,6 +148,24 @@ function tokenForm() {
   );
 }
 
+// Shown in place of the form where a token would cross the network in the clear.
+function tunnelAdvice() {
+  const port = location.port || 80;
+  return h(
+    "section.card.sign-in",
+    { id: "not-secure" },
+    h("h2", {}, "Jobs need a secure connection"),
+    h(
+      "p.muted",
+      {},
+      "This page came over plain HTTP, so anyone on the way could read a token. Run ",
+      [h("code", {}, `ssh -L 7118:127.0.0.1:${port} ${location.hostname}`), " or "],
+      [h("code", {}, "kubectl port-forward muster-0 7118"), ", and open "],
+      [h("code", {}, "http://127.0.0.1:7118/"), ". Or put an HTTPS proxy in front."],
+    ),
+  );
+}
+
 function jobs(view) {
   const empty = (text) => h("p.card.empty", {}, text);
   if (view.jobs.total === 0) return empty("No job has connected yet.");
@@ -175,7 +193,7 @@ function draw() {
       "main.stack",
       { class: (state.unreachable || isRecovering()) && "stale" },
       !isRecovering() && overview(state.totals),
-      state.view ? jobs(state.view) : tokenForm(),
+      state.view ? jobs(state.view) : isSecureContext ? tokenForm() : tunnelAdvice(),
     ),
   );
 }

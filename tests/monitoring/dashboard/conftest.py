@@ -87,7 +87,7 @@ def chromium():
         "--disable-sync",
         "--no-pings",
         "--no-proxy-server",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--host-resolver-rules=MAP remote.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         *(["--no-sandbox"] if os.geteuid() == 0 else []),  # it will not start as root otherwise
     ):
         options.add_argument(flag)

@@ -61,6 +61,23 @@ def test_totals_are_open_and_jobs_need_their_token(page, aggregator, start_ranks
     assert page.driver.get_cookies() == []
 
 
+def test_no_token_is_asked_for_or_sent_over_plain_http_to_another_host(page, aggregator):
+    page.expect_texts("#status", "live")
+    page.urls()
+    remote = aggregator.url.replace("127.0.0.1", "remote.test")
+    page.driver.get(remote)
+    page.script("sessionStorage.setItem('muster-token', arguments[0])", aggregator.admin_token)
+    page.driver.refresh()
+    page.expect_words("#overview", "Rows received 0")
+    page.expect_words("#not-secure", "ssh -L 7118:127.0.0.1:")
+    assert page.texts("input") == []
+    page.driver.get(aggregator.url)
+    page.find("#token")
+    asked = {url.removeprefix(remote) for url in page.urls() if url.startswith(f"{remote}api/")}
+    assert asked == {"api/v1/totals"}
+    page.requests = [url for url in page.requests if not url.startswith(remote)]
+
+
 def test_a_pass_from_its_straggler_to_its_metrics(page, aggregator, start_ranks):
     ranks = start_ranks("train", 3)
     page.sign_in(aggregator.token_for("train"))

@@ -26,35 +26,48 @@ def promtool(*arguments, **options):
 
 
 @pytest.fixture
-def prometheus(aggregator, tmp_path, request):
-    """Runs the shipped configuration, but faster, and returns a function that asks its API."""
+def start_prometheus(aggregator, tmp_path, request):
+    """Runs a configuration beside the shipped rules and a token, but faster, and returns a function
+    that asks its API."""
+
+    def start(text):
+        text = text.replace("15s", "500ms") + "global: {evaluation_interval: 500ms}\n"
+        (tmp_path / "prometheus.yml").write_text(text)
+        (tmp_path / "alerts.yml").write_text(RULES)
+        (tmp_path / "muster-token").write_text(aggregator.token_for("--metrics") + "\n")
+        promtool("check", "config", tmp_path / "prometheus.yml")
+        log = tmp_path / "prometheus.log"
+        flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=series"]
+        with log.open("w") as file:
+            command = ["prometheus", *flags, "--web.listen-address=127.0.0.1:0"]
+            process = subprocess.Popen(command, cwd=tmp_path, stderr=file)
+        request.addfinalizer(process.wait)
+        request.addfinalizer(process.kill)
+        wait_until(lambda: "Server is ready" in log.read_text() or process.poll() is not None)
+        listening = wait_until(
+            lambda: re.search(r'"Listening on".* address=(\S+)', log.read_text())
+        )
+
+        def ask(route, **parameters):
+            url = f"http://{listening[1]}/api/v1/{route}?{urlencode(parameters)}"
+            with urlopen(url, timeout=DEADLINE_SECONDS) as response:
+                return json.load(response)["data"]
+
+        return ask
+
+    return start
+
+
+@pytest.fixture
+def prometheus(start_prometheus, aggregator):
     text = (CONFIGURATION / "prometheus.yml").read_text()
-    text = text.replace("127.0.0.1:7118", aggregator.http_address).replace("15s", "500ms")
-    text = text.replace("alerts.yml", str(CONFIGURATION / "alerts.yml"))
-    (tmp_path / "prometheus.yml").write_text(text + "global: {evaluation_interval: 500ms}\n")
-    log = tmp_path / "prometheus.log"
-    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=series"]
-    with log.open("w") as file:
-        command = ["prometheus", *flags, "--web.listen-address=127.0.0.1:0"]
-        process = subprocess.Popen(command, cwd=tmp_path, stderr=file)
-    request.addfinalizer(process.wait)
-    request.addfinalizer(process.kill)
-    wait_until(lambda: "Server is ready" in log.read_text() or process.poll() is not None)
-    address = wait_until(lambda: re.search(r'"Listening on".* address=(\S+)', log.read_text()))[1]
-
-    def ask(route, **parameters):
-        url = f"http://{address}/api/v1/{route}?{urlencode(parameters)}"
-        with urlopen(url, timeout=DEADLINE_SECONDS) as response:
-            return json.load(response)["data"]
-
-    return ask
+    return start_prometheus(text.replace("127.0.0.1:7118", aggregator.http_address))
 
 
 def test_each_alert_is_tested_and_documented():
-    promtool("check", "config", CONFIGURATION / "prometheus.yml")
     promtool("test", "rules", CONFIGURATION / "alerts.test.yml")
     tests = (CONFIGURATION / "alerts.test.yml").read_text()
-    assert re.findall(r'alertname="(\w+)"', tests) == ALERTS != []
+    assert list(dict.fromkeys(re.findall(r'alertname="(\w+)"', tests))) == ALERTS != []
     assert (
         re.findall(r"^\| `(Muster\w+)`", (ROOT / "docs/dashboard.md").read_text(), re.M) == ALERTS
     )
@@ -74,8 +87,9 @@ def test_rules_and_panels_work_on_a_running_job(prometheus, aggregator, start_ra
     wait_until_equal(lambda: values("muster_straggler_wait_seconds > bool 0"), [1])
     ranks[1].run("push(out, 50, first=100)")
     wait_until(lambda: values("rate(muster_rows_received_total[1m]) > 0"))
-    with urlopen(f"{aggregator.url}metrics", timeout=DEADLINE_SECONDS) as response:
-        promtool("check", "metrics", input=response.read().decode())
+    of_job = 'muster_job_rows_received_total{job="muster", muster_job="train"}'
+    wait_until_equal(lambda: values(of_job), [250])
+    promtool("check", "metrics", input=aggregator.request("/metrics", aggregator.admin_token).text)
 
     queries = [target["expr"] for panel in GRAFANA["panels"] for target in panel["targets"]]
     variables = [variable["query"] for variable in GRAFANA["templating"]["list"]]
@@ -101,8 +115,43 @@ def test_rules_and_panels_work_on_a_running_job(prometheus, aggregator, start_ra
         return {rule["name"]: rule["alerts"] for rule in rules() if rule["alerts"]}
 
     wait_until_equal(lambda: [rule["health"] for rule in rules()], ["ok"] * len(ALERTS))
-    assert set(alerts()) <= {"MusterDiskFull"}  # which depends on the machine
+    # MusterDown is pending until the first scrape, and MusterDiskFull depends on the machine.
+    wait_until(lambda: set(alerts()) <= {"MusterDiskFull"})
     ranks[1].run('out.abort("out of memory")')
     alert = wait_until(lambda: alerts().get("MusterDatasetsFailed"))[0]
     assert alert["state"] == "firing"
     assert alert["annotations"]["summary"] == f"A dataset on {aggregator.http_address} has failed."
+
+
+def test_a_pod_that_vanishes_is_down_under_the_podmonitors_labels(
+    start_prometheus, aggregator, tmp_path
+):
+    def discover(*namespaces):
+        """Stands in for Kubernetes' discovery, with a pod in each namespace."""
+        pod = {"__meta_kubernetes_pod_name": "muster-0"}
+        labels = [pod | {"__meta_kubernetes_namespace": name} for name in namespaces]
+        pods = [{"targets": [aggregator.http_address], "labels": each} for each in labels]
+        (tmp_path / "draft").write_text(json.dumps(pods))
+        (tmp_path / "draft").replace(tmp_path / "pods.json")
+
+    def instances(query):
+        found = prometheus("query", query=query)["result"]
+        return sorted(series["metric"].get("instance", "") for series in found)
+
+    monitor = (ROOT / "deploy/kubernetes/monitoring/podmonitor.yaml").read_text()
+    relabelings = monitor.split("relabelings:\n")[1].replace("Label", "_label")
+    discover("a", "b")
+    prometheus = start_prometheus(f"""
+rule_files: [alerts.yml]
+scrape_configs:
+  - job_name: podMonitor/a/muster/0
+    scrape_interval: 15s
+    file_sd_configs: [{{files: [pods.json], refresh_interval: 1s}}]
+    relabel_configs:
+{relabelings}""")
+    down = 'ALERTS{alertname="MusterDown"}'
+    wait_until_equal(lambda: instances("up == 1"), ["a/muster-0", "b/muster-0"])
+    wait_until_equal(lambda: instances(down), [])
+    discover("b")
+    wait_until_equal(lambda: instances(down), ["a/muster-0"])
+    assert instances("up") == ["b/muster-0"]

@@ -1,17 +1,24 @@
 """/metrics and the totals."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 from harness import ROOT, wait_until, wire
 
 MANUAL = ROOT / "docs" / "monitoring.md"
 
 
-def samples(server):
+def samples(server, token=None):
     """The value of each series in /metrics."""
-    lines = server.request("/metrics").text.splitlines()
+    lines = server.request("/metrics", token).text.splitlines()
     pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
     return {name: float(value) for name, value in pairs}
+
+
+def by_job(exposed, name):
+    """The value of muster_job_NAME for each job."""
+    pattern = re.compile(rf'muster_job_{name}{{muster_job="(.+)"}}')
+    return {found[1]: value for key, value in exposed.items() if (found := pattern.fullmatch(key))}
 
 
 def test_the_manual_lists_every_series_and_no_other(server):
@@ -78,3 +85,80 @@ def test_a_worker_can_neither_add_a_label_nor_turn_a_counter_back(server):
         wire.report(worker, stalls=2**64 - 1)
         assert server.api("workers")["workers"][0]["stalls"] == str(2**64 - 1)
         assert server.api("totals")["stalls"] == 2.0**64
+
+
+def test_the_manual_lists_each_jobs_series(server):
+    listed = re.findall(r"`(muster_job_\w+)`", MANUAL.read_text())
+    text = server.request("/metrics", server.admin_token).text
+    assert sorted(re.findall(r"^# TYPE (muster_job_\w+)", text, re.M)) == sorted(listed) != []
+
+
+def test_each_job_has_series_for_those_whose_token_shows_it(server):
+    ours, theirs, scraper = map(server.token_for, ["ours", "theirs", "--metrics"])
+    server.rank(token=ours).do("open").push([0, 1, 2])
+    server.rank(token=theirs).do("open; push 0 0; push 0 5; finish; close")
+    server.wait_for_state("failed", token=theirs)
+    server.run_python(
+        """
+        out = muster.open("wide")
+        out.push(x=np.zeros((1, 8 << 20), "u1"))
+        out.finish()
+        """
+    )
+    server.wait_for_state("sealed", "wide")
+    for token in scraper, server.admin_token:
+        exposed = samples(server, token)
+        assert by_job(exposed, "rows_received_total") == {"ours": 3, "theirs": 2, "default": 1}
+        assert by_job(exposed, "datasets_failed_total") == {"ours": 0, "theirs": 1, "default": 0}
+        assert by_job(exposed, "workers")["ours"] == 1
+        assert by_job(exposed, "received_bytes_total")["ours"] == 3 * 56
+        assert by_job(exposed, "stored_bytes")["theirs"] == 2 * 56
+        memory = by_job(exposed, "memory_used_bytes")
+        assert 0 < memory["ours"] < 1 << 20 < 8 << 20 < memory["default"] < 9 << 20
+        assert sum(memory.values()) <= exposed["muster_memory_used_bytes"]
+    assert by_job(samples(server, ours), "rows_received_total") == {"ours": 3}
+    assert "theirs" not in server.request("/metrics", ours).text
+    assert "muster_job_" not in server.request("/metrics").text
+    for wrong in "wrong", scraper[:-1], scraper.replace(".metrics.", ".rw."):
+        assert server.request("/metrics", wrong).status == 401
+
+
+def test_the_metrics_token_opens_nothing_else(server):
+    token = server.token_for("--metrics")
+    server.rank().do("open; push 0 0; finish; close")
+    for route in "jobs", "workers", "datasets", "ranks", "result", "history", "rows":
+        assert "only /metrics" in server.api(route, token, 403, job="default")["error"]
+    for command in ["ls"], ["stats"], ["export", "val", "rows.csv"], ["rm", "val"]:
+        done = server.command(*command, token=token)
+        assert done.returncode != 0
+        assert done.stdout == ""
+        assert "token" in done.stderr
+
+
+def test_counters_outlast_a_job_that_expires(serve):
+    server = serve("--expire", "100ms")
+    server.rank().do("open; push 0 0; finish; close")
+    wait_until(lambda: server.api("totals")["jobs"] == 0)
+    exposed = samples(server, server.admin_token)
+    assert by_job(exposed, "rows_received_total") == {"default": 1}
+    assert by_job(exposed, "stored_bytes") == {"default": 0}
+    server.rank().do("open").push([0])
+    assert by_job(samples(server, server.admin_token), "rows_received_total") == {"default": 2}
+
+
+def test_jobs_past_the_bound_share_series_and_the_totals_add_up(server):
+    with ThreadPoolExecutor(4) as pool:
+        tokens = list(pool.map(server.token_for, (f"job-{n}" for n in range(1002))))
+    server.rank(token=tokens[0]).do("open").push([0])
+    for token in tokens[1:1000]:
+        server.token = token
+        wire.log_in(server).close()
+    for token in tokens[1000:]:
+        server.rank(token=token).do("open").push([0, 1])
+    exposed = samples(server, server.admin_token)
+    rows = by_job(exposed, "rows_received_total")
+    assert len(rows) == 1001
+    assert {job: count for job, count in rows.items() if count} == {"job-0": 1, "@other": 4}
+    for name in "rows_received_total", "received_bytes_total", "stored_bytes", "workers":
+        assert sum(by_job(exposed, name).values()) == exposed[f"muster_{name}"] > 0
+    assert by_job(samples(server, tokens[-1]), "rows_received_total") == {}

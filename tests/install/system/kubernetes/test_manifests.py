@@ -1,3 +1,4 @@
+import base64
 import json
 from pathlib import Path
 
@@ -5,6 +6,52 @@ from harness import DEADLINE_SECONDS
 
 AGGREGATOR = "app.kubernetes.io/component=aggregator"
 RANKS = "job-name=digits"
+
+
+def selects(selector, resource):
+    assert set(selector) <= {"matchLabels"}
+    return selector.get("matchLabels", {}).items() <= resource["metadata"]["labels"].items()
+
+
+def ports_open_to(cluster, pod):
+    """The aggregator's ports that its NetworkPolicy opens to a pod. No network plugin runs here."""
+    (policy,) = cluster.get("networkpolicies")
+    (aggregator,) = cluster.pods(AGGREGATOR, 1)
+    assert selects(policy["spec"]["podSelector"], aggregator)
+    name = pod["metadata"]["namespace"]
+    (namespace,) = cluster.get("namespaces", f"--field-selector=metadata.name={name}")
+
+    def admits(source):
+        if "namespaceSelector" in source:
+            is_in_scope = selects(source["namespaceSelector"], namespace)
+        else:
+            is_in_scope = name == policy["metadata"]["namespace"]
+        return is_in_scope and selects(source.get("podSelector", {}), pod)
+
+    rules = [rule for rule in policy["spec"]["ingress"] if any(map(admits, rule["from"]))]
+    return {port["port"] for rule in rules for port in rule["ports"]}
+
+
+def scrape(cluster, aggregator):
+    """Applies the PodMonitor as the manual says, and returns the /metrics that it describes."""
+    sh = cluster.sh
+    sh("kubectl", "create", "-f", Path(__file__).with_name("podmonitor_definition.yaml"))
+    sh.wait_until(lambda: "podmonitors" in sh("kubectl", "api-resources"), "the definition")
+    create = ["kubectl", "create", "secret", "generic", "muster-metrics-token"]
+    made = aggregator.execute("muster", "token", "--metrics")
+    sh(*create, "--from-file", "token=/dev/stdin", input=made)
+    cluster.apply("monitoring")
+    (monitor,) = cluster.get("podmonitors")
+    assert selects(monitor["spec"]["selector"], aggregator.pod)
+    (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
+    (port,) = (
+        p["containerPort"] for p in aggregator.spec["ports"] if p["name"] == endpoint["port"]
+    )
+    credentials = endpoint["authorization"]["credentials"]
+    (secret,) = cluster.get("secrets", f"--field-selector=metadata.name={credentials['name']}")
+    token = base64.b64decode(secret["data"][credentials["key"]]).decode().strip()
+    url = f"http://127.0.0.1:{port}/metrics"
+    return sh("curl", "--noproxy", "*", "-s", "--oauth2-bearer", token, url)
 
 
 def test_the_sample_job_runs_against_the_statefulsets_pod(sh, cluster, container):
@@ -25,16 +72,34 @@ def test_the_sample_job_runs_against_the_statefulsets_pod(sh, cluster, container
     sh(*create, "--from-file", "token=/dev/stdin", input=token)
     cluster.apply("example")
     ranks = [container(pod).start() for pod in cluster.pods(RANKS, 4)]
+    assert ports_open_to(cluster, ranks[0].pod) == {ports["workers"]}
     assert [rank.wait() for rank in ranks] == [0] * 4
     assert "797 rows, 3 duplicates removed" in "".join(rank.log.read_text() for rank in ranks)
     totals = json.loads(aggregator.execute("muster", "stats", "--json"))["totals"]
     assert totals["rows_received"] == 800
     assert totals["memory_budget_bytes"] == 2 << 30
 
+    assert 'muster_job_rows_received_total{muster_job="digits"} 800\n' in scrape(
+        cluster, aggregator
+    )
+
     assert aggregator.stop() == 0
     aggregator.start()
     assert "accuracy" in ranks[0].execute("muster", "eval", "test")
     assert aggregator.stop() == 0
+
+
+def test_another_namespace_reaches_only_the_port_that_it_is_labelled_for(sh, cluster):
+    cluster.make_namespace("other", security="restricted")
+    cluster.apply("example")
+    pod = cluster.pods(RANKS, 4)[0]
+    cluster.make_namespace("shared", security="restricted")
+    cluster.apply("base")
+    assert ports_open_to(cluster, pod) == set()
+    sh("kubectl", "label", "namespace", "other", "muster/monitoring=true")
+    assert ports_open_to(cluster, pod) == {7118}
+    sh("kubectl", "label", "namespace", "other", "muster/monitoring-", "muster/workers=true")
+    assert ports_open_to(cluster, pod) == {7117}
 
 
 def test_the_rdma_overlays_give_pods_the_devices_and_the_hosts_network(cluster):
@@ -46,6 +111,7 @@ def test_the_rdma_overlays_give_pods_the_devices_and_the_hosts_network(cluster):
         assert pod["spec"]["hostNetwork"]
         assert set(spec["resources"]["limits"]) == {"memory", "rdma/hca"}
         assert spec["image"].startswith("muster:")
+    assert cluster.get("networkpolicies") == []
 
 
 def test_the_server_would_refuse_a_mistake(cluster):
