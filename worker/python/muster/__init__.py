@@ -7,6 +7,10 @@ print(out.result()["auc"])
 """
 
 import importlib
+
+# A process has one libssl.so.3: the first that is loaded. Any release serves libworker, while
+# Python's modules may need their own, newer one. So theirs is loaded before the extension.
+import ssl as _ssl  # noqa: F401
 from types import ModuleType
 
 from muster import metrics
