@@ -1,6 +1,7 @@
 #include "common/transport/ucx/event_thread.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <semaphore.h>
 #include <stdbool.h>
 #include <sys/eventfd.h>
@@ -15,6 +16,18 @@ struct pause {
     sem_t has_begun;
     sem_t may_end;
 };
+
+static pthread_mutex_t descriptors_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void lock_ucx_descriptors(void)
+{
+    pthread_mutex_lock(&descriptors_lock);
+}
+
+void unlock_ucx_descriptors(void)
+{
+    pthread_mutex_unlock(&descriptors_lock);
+}
 
 /* Waits until the semaphore is posted, or for PAUSE_LIMIT_MS. */
 static void wait_for_post(sem_t *semaphore)
@@ -43,6 +56,7 @@ void with_ucx_event_thread_paused(void (*action)(void *), void *argument)
     struct pause pause;
     sem_init(&pause.has_begun, 0, 0);
     sem_init(&pause.may_end, 0, 0);
+    lock_ucx_descriptors();
     int request_fd = eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
     bool is_requested =
         request_fd >= 0 && ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_SPINLOCK, request_fd,
@@ -56,6 +70,7 @@ void with_ucx_event_thread_paused(void (*action)(void *), void *argument)
         ucs_async_remove_handler(request_fd, true); /* waits for the handler to return */
     if (request_fd >= 0)
         close(request_fd);
+    unlock_ucx_descriptors();
     sem_destroy(&pause.has_begun);
     sem_destroy(&pause.may_end);
 }

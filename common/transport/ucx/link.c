@@ -78,6 +78,7 @@ void ucx_link_fail(struct ucx_link *ucx, int code, const char *reason)
 static void on_peer_failure(void *ucx, ucp_ep_h endpoint, ucs_status_t status)
 {
     (void)endpoint;
+    ((struct ucx_link *)ucx)->worker->closes_sockets = true;
     ucx_link_fail(
         ucx, MUSTER_E_DISCONNECTED,
         status == UCS_ERR_UNREACHABLE
@@ -156,6 +157,7 @@ static void close_endpoint(struct ucx_link *ucx)
     };
     ucs_status_ptr_t request = ucp_ep_close_nbx(ucx->endpoint, &parameters);
     ucx->operations += UCS_PTR_IS_PTR(request);
+    ucx->worker->closes_sockets = true;
 }
 
 void ucx_link_disconnect(struct ucx_link *ucx)

@@ -11,8 +11,9 @@
 struct ucx_worker {
     ucp_context_h context;
     ucp_worker_h handle;
-    int fd;         /* becomes readable when the worker, once armed, has events */
-    bool signalled; /* it is running, or will run again without a further signal */
+    int fd;              /* becomes readable when the worker, once armed, has events */
+    bool signalled;      /* it is running, or will run again without a further signal */
+    bool closes_sockets; /* its next progress may close a socket */
 };
 
 /* Makes the UCX worker's descriptor readable, so that it is run again. UCX needs that after any

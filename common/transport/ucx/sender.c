@@ -1,5 +1,6 @@
 /* The worker's end of a UCX link. */
 #include "common/transport/ucx/context.h"
+#include "common/transport/ucx/event_thread.h"
 #include "common/transport/ucx/shared_worker.h"
 #include "common/transport/ucx/stream.h"
 
@@ -100,12 +101,14 @@ static int connect_and_send_greeting(struct sender *sender, const struct link_pa
     struct address aggregator;
     TRY(socket_address(params->control, true, &aggregator, error));
     address_set_port(&aggregator, port);
+    lock_ucx_descriptors();
     ucx_link_connect(
         ucx, (ucp_ep_params_t){
                  .field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR,
                  .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER | UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID,
                  .sockaddr = {(struct sockaddr *)&aggregator.storage, aggregator.size},
              });
+    unlock_ucx_descriptors();
     TRY(error_copy(error, &ucx->failure));
     send_piece(sender, "", 1);
     return 0;

@@ -24,6 +24,7 @@ struct shared_worker {
     struct ucx_worker worker;
     struct address address; /* that it listens on */
     ucp_listener_h listener;
+    struct buffer unwanted; /* of ucp_conn_request_h, to be rejected */
     struct ucx_links open;
     struct ucx_links closed; /* and waiting for their operations to complete */
 };
@@ -54,7 +55,7 @@ static uint64_t client_id_of(const struct ucx_link *ucx)
 }
 
 /* The UCX listener's callback: accepts a connection for the link that is waiting for that client
- * id, and rejects any other. */
+ * id, and queues any other to be rejected. */
 static void on_connect(ucp_conn_request_h request, void *context)
 {
     struct shared_worker *shared = context;
@@ -63,11 +64,38 @@ static void on_connect(ucp_conn_request_h request, void *context)
     struct ucx_link *ucx = is_known ? TAILQ_FIRST(&shared->open) : NULL;
     while (ucx && (ucx->endpoint || client_id_of(ucx) != about.client_id))
         ucx = TAILQ_NEXT(ucx, siblings);
-    if (ucx)
+    if (ucx) {
         ucx_link_connect(ucx, (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST,
                                                 .conn_request = request});
-    else
-        ucp_listener_reject(shared->listener, request);
+    } else {
+        buffer_append(&shared->unwanted, &request, sizeof(ucp_conn_request_h));
+        shared->worker.closes_sockets = true;
+    }
+}
+
+/* Rejects the unwanted connections of the shared_worker in `context`, and progresses its UCX worker
+ * until that has no more sockets to close. Call with UCX's event thread paused. */
+static void close_sockets(void *context)
+{
+    struct shared_worker *shared = context;
+    while (shared->worker.closes_sockets) {
+        shared->worker.closes_sockets = false;
+        ucp_conn_request_h *requests = (ucp_conn_request_h *)shared->unwanted.data;
+        for (size_t i = 0; i < shared->unwanted.size / sizeof(ucp_conn_request_h); i++)
+            ucp_listener_reject(shared->listener, requests[i]);
+        buffer_free(&shared->unwanted);
+        ucp_worker_progress(shared->worker.handle);
+    }
+}
+
+/* Progresses the UCX worker, and returns whether it had anything to do. */
+static bool progress_ucx_worker(struct shared_worker *shared)
+{
+    bool had_work = !shared->worker.closes_sockets && ucp_worker_progress(shared->worker.handle);
+    if (!shared->worker.closes_sockets)
+        return had_work;
+    with_ucx_event_thread_paused(close_sockets, shared);
+    return true;
 }
 
 /* UCX's active-message callback: hands the message to the link whose secret ticket is in its
@@ -174,7 +202,7 @@ static void shared_worker_free(struct shared_worker *shared)
 {
     for (int64_t until = clock_ms() + CLOSE_MS;
          !TAILQ_EMPTY(&shared->closed) && clock_ms() < until;) {
-        ucp_worker_progress(shared->worker.handle);
+        progress_ucx_worker(shared);
         free_closed_links(shared, false);
     }
     if (shared->listener)
@@ -201,7 +229,9 @@ static int shared_worker_new(const struct ucx_link *first, const struct address 
         .thread = pthread_self(), .listens = listens, .devices = *devices, .address = *address};
     TAILQ_INIT(&shared->open);
     TAILQ_INIT(&shared->closed);
+    lock_ucx_descriptors();
     int status = start_ucx_worker(shared, client_id_of(first), error);
+    unlock_ucx_descriptors();
     if (status != 0) {
         shared_worker_free(shared);
         return status;
@@ -286,7 +316,7 @@ static bool run_until_armed(struct shared_worker *shared, struct ucx_link *drive
 {
     for (int round = 0; round < ROUNDS_PER_DRIVE; round++) {
         driver->role->process_pieces(driver);
-        if (ucp_worker_progress(shared->worker.handle) != 0)
+        if (progress_ucx_worker(shared))
             continue;
         ucs_status_t status = ucp_worker_arm(shared->worker.handle);
         if (status == UCS_ERR_BUSY)

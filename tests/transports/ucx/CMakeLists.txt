@@ -12,3 +12,12 @@ if(UCX_FOUND)
   target_link_libraries(ucx_event_thread PRIVATE expect PkgConfig::UCX)
   muster_test(ucx_event_thread LABELS ucx COMMAND ucx_event_thread)
 endif()
+
+# A sanitizer's library must be the first that is loaded.
+if(NOT MUSTER_SANITIZE)
+  add_library(ucx_slow_close MODULE event_thread/slow_close.c)
+  target_link_libraries(ucx_slow_close PRIVATE ${CMAKE_DL_LIBS})
+  muster_test(ucx_reused_descriptors LABELS ucx TRANSPORT ucx
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/event_thread/reused_descriptors.sh
+            $<TARGET_FILE:ucx_tests> $<TARGET_FILE:ucx_slow_close>)
+endif()
