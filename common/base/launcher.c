@@ -204,9 +204,11 @@ bool launcher_identify_launch(int32_t world_size, char out[static LAUNCH_ID_BYTE
 /* Whether an entry of the environment is exactly "`name`=`number`". False if `name` is NULL. */
 static bool is_assignment(const char *entry, const char *name, int32_t number)
 {
-    char expected[64];
-    snprintf(expected, sizeof expected, "%s=%d", name ? name : "", number);
-    return name && strcmp(entry, expected) == 0;
+    if (!name || strncmp(entry, name, strlen(name)) != 0)
+        return false;
+    char rest[16];
+    snprintf(rest, sizeof rest, "=%d", number);
+    return strcmp(entry + strlen(name), rest) == 0;
 }
 
 /* Whether the environment that this program was started with gave it that rank and world size. */

@@ -18,8 +18,9 @@ enum {
 
 bool process_stat_read(pid_t pid, struct process_stat *out)
 {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    /* The first thread's file has the same fields, and does not add up every thread's times. */
+    char path[48];
+    snprintf(path, sizeof path, "/proc/%d/task/%d/stat", pid, pid);
     int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return false;
