@@ -109,3 +109,15 @@ def test_a_replayed_job_stores_nothing(server, relay, rank):
         assert answer.startswith(b"\x16\x03\x03")  # only the handshake's end can tell a replay
     assert server.api("datasets")["datasets"] == []
     assert server.log.count("TLS handshake failed") == 2
+
+
+@pytest.mark.parametrize("way", [UP, DOWN])
+@pytest.mark.parametrize("connection", [CONTROL, LINK])
+def test_a_changed_handshake_after_the_login_costs_only_the_connection(
+    server, relay, rank, connection, way
+):
+    relay.changes[connection, UP] = relay.changes[2, way] = flip_a_bit
+    rank.push([1]).push([2]).do("finish")
+    assert not relay.changes
+    server.wait_for_state("sealed")
+    assert server.dataset()["rows"] == 3

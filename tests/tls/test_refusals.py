@@ -164,3 +164,13 @@ def test_unfinished_handshakes_are_dropped_and_hold_nobody_up(server):
     assert answers[2].startswith(b"\x16\x03\x03")  # the handshake had begun
     rank.push([1]).do("finish")
     server.wait_for_state("sealed")
+
+
+def test_a_worker_whose_aggregator_returns_with_another_secret_says_so_when_its_lease_ends(serve):
+    server = serve("--lease", "5")
+    rank = server.rank().do("open").process
+    server.kill()
+    server.secret_file.write_text("the secret of another team")
+    server.start()
+    print("flush", file=rank.stdin, flush=True)
+    assert "does not have the token's secret" in rank.stdout.readline()

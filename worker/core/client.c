@@ -103,7 +103,8 @@ static void disconnect_and_back_off(struct client *client, int64_t now)
  * the connect timeout or, after a login, for the lease period that the aggregator set. */
 static void end_as_unreachable(struct client *client, int64_t now)
 {
-    const char *reason = client->state == CLIENT_DOWN ? client->error.message : "no answer";
+    bool has_cause = client->state == CLIENT_DOWN || is_refusal(client->error.code);
+    const char *reason = has_cause ? client->error.message : "no answer";
     if (client->logins)
         error_set(&client->error, MUSTER_E_DISCONNECTED,
                   "lost the aggregator at %s: nothing was heard from it for a lease of %g s (%s)",
@@ -145,6 +146,7 @@ static int on_welcome(struct client *client, struct message *message, int64_t no
     client->lease_ms = welcome.lease_ms;
     client->aggregator_syncs = welcome.syncs;
     client->backoff_ms = 0;
+    client->error.code = 0;
     client->heartbeat_at = now;
     client->channel.max_message_size = MAX_REPLY_BYTES;
     set_client_state(client, CLIENT_LOGGED_IN, NEVER);
@@ -369,11 +371,14 @@ int64_t client_step(struct client *client, int64_t now)
     if (client->state == CLIENT_ENDED)
         return NEVER;
 
+    /* A peer that has not proved the token cannot end a session: the handshake may have been
+     * damaged, or another program may have the port while the aggregator restarts. */
+    bool is_final = !client->logins || (client->channel.stream && client->channel.stream->token);
     if (status != 0 && client->state == CLIENT_LEAVING) {
         end_as_closed(client);
-    } else if (status == MUSTER_E_DENIED) {
+    } else if (status == MUSTER_E_DENIED && is_final) {
         end_as_refused(client);
-    } else if (is_refusal(status)) {
+    } else if (is_refusal(status) && is_final) {
         error_prefix(&client->error, "cannot talk to the aggregator at %s: ", client->address);
         set_client_state(client, CLIENT_ENDED, NEVER);
     } else if (status != 0) {
