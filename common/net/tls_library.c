@@ -6,6 +6,8 @@
 #include <stdatomic.h>
 #include <time.h>
 
+#include "common/token/providers.h"
+
 enum { EXIT_WAIT_MS = 1000 };
 
 static struct {
@@ -60,12 +62,10 @@ static bool configure(SSL_CTX *context)
            SSL_CTX_set_num_tickets(context, 0) && SSL_CTX_set_block_padding(context, 0);
 }
 
-/* Makes library.context, or sets library.failure. A library context of its own keeps it apart from
- * the providers that openssl.cnf or the host program choose. */
+/* Makes library.context, or sets library.failure. */
 static void make_context(void)
 {
-    OSSL_LIB_CTX *providers = OSSL_LIB_CTX_new();
-    SSL_CTX *context = providers ? SSL_CTX_new_ex(providers, NULL, TLS_method()) : NULL;
+    SSL_CTX *context = SSL_CTX_new_ex(own_providers(), NULL, TLS_method());
     if (context && configure(context) && OPENSSL_atexit(end_calls)) {
         library.context = context;
     } else {
@@ -75,7 +75,6 @@ static void make_context(void)
                   "OPENSSL_CONF=/dev/null",
                   reason ? reason : "it gives no reason");
         SSL_CTX_free(context);
-        OSSL_LIB_CTX_free(providers);
     }
     ERR_clear_error();
 }

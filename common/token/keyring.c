@@ -1,10 +1,11 @@
 #include "common/token/keyring.h"
 
-#include <openssl/hmac.h>
+#include <openssl/evp.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "common/base/random.h"
+#include "common/token/providers.h"
 
 enum { GENERATED_SECRET_BYTES = 32 };
 
@@ -25,9 +26,11 @@ int secret_generate(struct secret *secret, struct muster_error *error)
 int secret_sign(const struct secret *secret, const char *text, uint8_t mac[static MAC_BYTES],
                 struct muster_error *error)
 {
-    if (!HMAC(EVP_sha256(), secret->text, (int)strlen(secret->text), (const uint8_t *)text,
-              strlen(text), mac, NULL))
-        return FAIL(error, MUSTER_E_SYSTEM, "libcrypto cannot compute HMAC-SHA256");
+    if (!EVP_Q_mac(own_providers(), "HMAC", NULL, "SHA256", NULL, secret->text,
+                   strlen(secret->text), (const uint8_t *)text, strlen(text), mac, MAC_BYTES, NULL))
+        return FAIL(error, MUSTER_E_SYSTEM,
+                    "OpenSSL cannot compute HMAC-SHA256; mend its openssl.cnf, or set "
+                    "OPENSSL_CONF=/dev/null");
     return 0;
 }
 

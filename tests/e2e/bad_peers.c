@@ -57,8 +57,8 @@ static void send_raw(struct channel *channel, const void *bytes, size_t size)
           channel_flush(channel, &error) == 0 && channel_backlog(channel) == 0);
 }
 
-/* Logs in to a job of its own, opens handle 1, and sets up a tcp link. */
-static void log_in_and_link(struct channel *control, struct channel *data)
+/* Logs in to a job of its own, opens handle 1, and returns the ticket of a tcp link. */
+static struct nonce log_in_for_ticket(struct channel *control)
 {
     static uint8_t logins;
     struct hello hello = {.session = {{++logins}}, .world_size = 1};
@@ -77,9 +77,21 @@ static void log_in_and_link(struct channel *control, struct channel *data)
 
     struct message offer = await_message(control, MESSAGE_OFFER);
     link_message_codec(&offer.body, &link);
-    connect_raw(data);
-    channel_post(data, MESSAGE_JOIN, 0, &link.ticket, sizeof link.ticket);
+    return link.ticket;
+}
+
+/* Opens a data connection with the token of that job, and shows the ticket on it. */
+static void join_as(struct channel *data, const char *job, struct nonce ticket)
+{
+    connect_as(data, job);
+    channel_post(data, MESSAGE_JOIN, 0, &ticket, sizeof ticket);
     send_raw(data, NULL, 0);
+}
+
+/* Logs in to a job of its own, opens handle 1, and sets up a tcp link. */
+static void log_in_and_link(struct channel *control, struct channel *data)
+{
+    join_as(data, "stranger", log_in_for_ticket(control));
     await_message(control, MESSAGE_LINKED);
 }
 
@@ -127,6 +139,21 @@ SERVED(bad_peers, a_malformed_frame_ends_only_its_own_session, LONG_LEASE)
         channel_close(&data);
     }
     finish_good_rank(worker, honest);
+}
+
+SERVED(bad_peers, a_ticket_is_void_under_another_jobs_token_and_stays_good_for_its_own, LONG_LEASE)
+{
+    struct channel control;
+    struct channel data;
+    struct message none;
+    struct nonce ticket = log_in_for_ticket(&control);
+    join_as(&data, "another", ticket);
+    AWAIT(channel_receive(&data, &none, &error) == MUSTER_E_DISCONNECTED);
+    channel_close(&data);
+    join_as(&data, "stranger", ticket);
+    await_message(&control, MESSAGE_LINKED);
+    channel_close(&control);
+    channel_close(&data);
 }
 
 static size_t size_of_hello(struct hello *hello)

@@ -2,6 +2,7 @@
  * It reads lines of commands separated by ";", and answers each line with a status and message.
  *
  *     connect, open, flush, finish, close
+ *     close_at_exit    registers an exit handler that pushes a row, finishes and closes
  *     resume           opens step 0, with the last generation's rows
  *     push ID VALUE    one row
  *     flood            pushes until it is killed, or a push fails */
@@ -36,6 +37,13 @@ static int flood(void)
     return status;
 }
 
+static void close_at_exit(void)
+{
+    if (push((char[]){"99 99"}) != 0 || muster_finish(dataset, &error) != 0 ||
+        muster_close(worker, MUSTER_DEFAULT_TIMEOUT, &error) != 0)
+        _Exit(1);
+}
+
 static int run_command(char *command, const struct muster_options *options)
 {
     if (strcmp(command, "connect") == 0)
@@ -55,6 +63,8 @@ static int run_command(char *command, const struct muster_options *options)
         return muster_finish(dataset, &error);
     if (strcmp(command, "close") == 0)
         return muster_close(worker, MUSTER_DEFAULT_TIMEOUT, &error);
+    if (strcmp(command, "close_at_exit") == 0)
+        return atexit(close_at_exit);
     abort();
 }
 
