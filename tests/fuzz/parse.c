@@ -1,18 +1,9 @@
 /* A libFuzzer target for the text form of a metric. Besides not crashing, the parser must explain
  * each refusal in text that is safe to print, and take blanks as nothing. */
-#include <stdlib.h>
-#include <string.h>
-
-#include "common/base/text.h"
 #include "common/metrics/metric.h"
+#include "tests/fuzz/checks.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
-
-static void require(bool condition)
-{
-    if (!condition)
-        abort();
-}
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
@@ -31,8 +22,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
             require(!call_has(&call, argument) || argument_name(call.kind, argument));
         return 0;
     }
-    require(error.code == status && text_is_utf8(error.message, strlen(error.message)));
-    for (const char *at = error.message; *at; at++)
-        require((uint8_t)*at >= ' ');
+    require_printable(status, &error);
     return 0;
 }
