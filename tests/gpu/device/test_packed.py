@@ -75,9 +75,9 @@ def bare_python(tmp_path):
 def absent_headers(tmp_path):
     """A folder whose headers hide those of the packages that only the packing machine has."""
     folder = tmp_path / "include"
-    folder.mkdir()
-    for name in "jansson.h", "uthash.h", "utlist.h", "utf8proc.h", "xxhash.h":
-        (folder / name).write_text("#error the machine with the GPU lacks this header\n")
+    (folder / "openssl").mkdir(parents=True)
+    for name in "jansson", "openssl/opensslconf", "uthash", "utlist", "utf8proc", "xxhash":
+        (folder / f"{name}.h").write_text("#error the machine with the GPU lacks this header\n")
     return folder
 
 
@@ -124,6 +124,12 @@ def test_a_packed_program_takes_only_libc_from_the_machine(packed, program):
     libraries = dict(re.findall(r"(lib[\w-]+)\.so\S* => (.*)", listing))
     outside = {name for name, path in libraries.items() if not path.startswith(str(packed))}
     assert "libc" in outside and outside <= {"libc", "libm", "libdl", "libpthread", "librt"}
+
+
+def test_a_packed_build_has_no_openssl_that_could_replace_pythons(packed):
+    assert not [*packed.rglob("libssl.so*"), *packed.rglob("libcrypto.so*")]
+    symbols = subprocess.check_output(["nm", "-D", packed / "lib/libworker.so"], text=True)
+    assert "muster_open" in symbols and "SSL_" not in symbols
 
 
 def test_a_packed_build_of_other_sources_is_refused(packed, tmp_path):

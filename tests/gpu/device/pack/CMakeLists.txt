@@ -3,6 +3,9 @@ cmake_minimum_required(VERSION 3.20)
 project(muster_pack LANGUAGES C)
 get_filename_component(top ${PROJECT_SOURCE_DIR}/../../../.. ABSOLUTE)
 set(CMAKE_INSTALL_LIBDIR lib)
+# libworker hides a static OpenSSL. A packed libssl.so.3 would replace the one that Python's own
+# modules need, which may be newer.
+set(OPENSSL_USE_STATIC_LIBS ON)
 add_subdirectory(${top} muster)
 
 set_target_properties(digits digits_gpu PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
@@ -26,3 +29,9 @@ endfunction()
 # The Python extension links some of these, and is compiled on the GPU's machine.
 install_static_libraries(${top}/common)
 install_static_libraries(${top}/worker)
+
+# It calls libcrypto too. Debian keeps the headers that depend on the processor apart.
+find_path(OPENSSL_CONFIGURATION_DIR openssl/opensslconf.h REQUIRED)
+install(FILES ${OPENSSL_CRYPTO_LIBRARY} DESTINATION static)
+install(DIRECTORY ${OPENSSL_INCLUDE_DIR}/openssl ${OPENSSL_CONFIGURATION_DIR}/openssl
+  DESTINATION static/include)
