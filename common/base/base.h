@@ -37,6 +37,14 @@ static inline int64_t clock_ms(void)
     return clock_ns() / 1000000;
 }
 
+/* The host's date, in milliseconds since 1970. */
+static inline int64_t clock_date_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
 /* The time on `clock` that lies delay_ms ahead, as the deadline of a timed wait. */
 static inline struct timespec time_from_now(clockid_t clock, int64_t delay_ms)
 {

@@ -7,15 +7,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/directories.h"
 #include "common/base/setting.h"
+#include "common/token/given.h"
 
 #define SERVICE_HOME "/var/lib/muster"
 
-int write_private_file(const char *path, const char *text, bool replace, struct muster_error *error)
+enum { SECRET_FILE_BYTES = 4097 };
+
+/* As write_private_file. Unless `like` is NULL, the file gets its owner, group and mode. */
+static int place_file(const char *path, const char *text, bool replace, const struct stat *like,
+                      struct muster_error *error)
 {
     char draft[PATH_MAX];
     if (snprintf(draft, sizeof draft, "%s.XXXXXX", path) >= (int)sizeof draft)
@@ -26,13 +32,20 @@ int write_private_file(const char *path, const char *text, bool replace, struct 
         return FAIL(error, MUSTER_E_SYSTEM, "there is no %s yet; start the service first", path);
     if (file < 0)
         return FAIL_ERRNO(error, "cannot create %s", path);
-    bool written = dprintf(file, "%s", text) >= 0 && fsync(file) == 0;
+    bool written = (!like || (fchown(file, like->st_uid, like->st_gid) == 0 &&
+                              fchmod(file, like->st_mode & ACCESSPERMS) == 0)) &&
+                   dprintf(file, "%s", text) >= 0 && fsync(file) == 0;
     written = close(file) == 0 && written;
     bool placed =
         written && (replace ? rename(draft, path) == 0 : link(draft, path) == 0 || errno == EEXIST);
     int status = placed ? 0 : FAIL_ERRNO(error, "cannot write %s", path);
     unlink(draft);
     return status;
+}
+
+int write_private_file(const char *path, const char *text, bool replace, struct muster_error *error)
+{
+    return place_file(path, text, replace, NULL, error);
 }
 
 /* The path of the user's own secret file, under XDG_CONFIG_HOME or else HOME. */
@@ -73,28 +86,81 @@ static bool is_open_to_others(const struct stat *status)
     return S_ISREG(status->st_mode) && status->st_mode & (S_IRWXG | S_IRWXO) & ~shared;
 }
 
-int secret_load(const char *path, struct secret *out, struct muster_error *error)
+/* Whether a line of a secret file is a comment, or a heading as PEM files have. Neither is hard to
+ * guess. */
+static bool is_remark(const char *line)
 {
-    char own_path[PATH_MAX];
-    if (!path) {
-        TRY(default_path(own_path, error));
-        char copy[PATH_MAX];
-        directories_make(dirname(memcpy(copy, own_path, sizeof copy)), NULL);
-        path = own_path;
+    return line[0] == '#' || strncmp(line, "-----", 5) == 0;
+}
+
+/* Takes each line of a secret file's trimmed text as a secret, except remarks and lines that are
+ * too short. If that leaves none, the whole text is the one secret, as it always was in 0.1.0. */
+static int parse_secrets(const char *text, const char *path, struct secrets *out,
+                         struct muster_error *error)
+{
+    *out = (struct secrets){0};
+    char lines[SECRET_FILE_BYTES];
+    snprintf(lines, sizeof lines, "%s", text);
+    char *rest;
+    for (char *line = strtok_r(lines, "\r\n", &rest); line; line = strtok_r(NULL, "\r\n", &rest)) {
+        char trimmed[SECRET_FILE_BYTES];
+        TRY(setting_trim(line, path, trimmed, sizeof trimmed, error));
+        if (is_remark(trimmed) || strlen(trimmed) < MIN_SECRET_BYTES)
+            continue;
+        if (out->count == MAX_SECRETS)
+            return FAIL(error, MUSTER_E_LIMIT, "%s has more than %d secrets, one on each line",
+                        path, MAX_SECRETS);
+        TRY(setting_trim(trimmed, "the secret", out->list[out->count++].text, MAX_SECRET_BYTES + 1,
+                         error));
     }
-    struct stat status;
-    if (stat(path, &status) != 0)
-        TRY(create_secret(path, error));
-    else if (is_open_to_others(&status))
-        return FAIL(error, MUSTER_E_DENIED,
-                    "other users can get at the secret in %s; run `chmod 600` on it", path);
-    TRY(setting_read_file(path, "the secret", out->text, sizeof out->text, error));
-    if (strlen(out->text) < MIN_SECRET_BYTES)
+    if (out->count)
+        return 0;
+    if (strlen(text) < MIN_SECRET_BYTES)
         return FAIL(error, MUSTER_E_DENIED,
                     "the secret in %s is shorter than %d bytes; remove the file to have a good one "
                     "made",
                     path, MIN_SECRET_BYTES);
+    out->count = 1;
+    return setting_trim(text, "the secret", out->list[0].text, MAX_SECRET_BYTES + 1, error);
+}
+
+int secrets_read(const char *path, struct secrets *out, struct muster_error *error)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 && is_open_to_others(&status))
+        return FAIL(error, MUSTER_E_DENIED,
+                    "other users can get at the secret in %s; run `chmod 600` on it", path);
+    char text[SECRET_FILE_BYTES];
+    TRY(setting_read_file(path, "the secret", text, sizeof text, error));
+    TRY(parse_secrets(text, path, out, error));
+    char token[MAX_TOKEN_BYTES + 1];
+    if (token_find(text, "", token, NULL) == 0)
+        return FAIL(error, MUSTER_E_INVALID,
+                    "%s holds a token, not a secret; name it in MUSTER_TOKEN_FILE instead", path);
     return 0;
+}
+
+/* Copies the path `given` to `path`, or for NULL that of the user's own secret file. */
+static int choose_path(const char *given, char path[static PATH_MAX], struct muster_error *error)
+{
+    if (!given)
+        return default_path(path, error);
+    if (access(given, F_OK) != 0 && token_or_secret_is_in(given))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "--secret-file takes the path of a file, not a secret or a token");
+    return setting_trim(given, "--secret-file", path, PATH_MAX, error);
+}
+
+int secrets_load(const char *given, char path[static PATH_MAX], struct secrets *out,
+                 struct muster_error *error)
+{
+    TRY(choose_path(given, path, error));
+    char copy[PATH_MAX];
+    if (!given)
+        directories_make(dirname(memcpy(copy, path, sizeof copy)), NULL);
+    if (access(path, F_OK) != 0)
+        TRY(create_secret(path, error));
+    return secrets_read(path, out, error);
 }
 
 /* Whether the home directory of Muster's system service exists on this host, and belongs to a user
@@ -105,21 +171,80 @@ static bool service_runs_as_another_user(void)
     return stat(SERVICE_HOME, &home) == 0 && home.st_uid != geteuid();
 }
 
-int token_from_secret(const char *path, const char *job, struct token_claims claims,
-                      char token[static MAX_TOKEN_BYTES + 1], struct muster_error *error)
+int secret_for_signing(const char *given, struct secret *out, struct muster_error *error)
 {
+    char path[PATH_MAX];
+    TRY(choose_path(given, path, error));
     /* A mistyped path would otherwise give a token that no aggregator accepts. */
-    if (path && access(path, F_OK) != 0)
+    bool is_new = access(path, F_OK) != 0;
+    if (is_new && given)
         return FAIL_ERRNO(error, "cannot find %s, which `muster serve` would make", path);
-    bool is_new = !path && !secret_default_file_exists();
     if (is_new && service_runs_as_another_user())
         return FAIL(error, MUSTER_E_DENIED,
                     "you have no secret, and this host's service has its own; run this as "
                     "`sudo -u muster muster ...`, or give --secret-file");
-    struct secret secret;
-    TRY(secret_load(path, &secret, error));
+    struct secrets secrets;
+    TRY(secrets_load(given, path, &secrets, error));
     if (is_new)
         fprintf(stderr, "muster: made you a new secret, so this token is good only for aggregators "
                         "that you start from now on\n");
-    return token_sign(&secret, job, claims, token, error);
+    *out = secrets.list[0];
+    return 0;
+}
+
+/* Does secrets_edit, once the file's real path is known and other editors are locked out. */
+static int edit_locked(const char *path, enum secrets_edit edit, size_t *old_count,
+                       struct muster_error *error)
+{
+    struct secrets secrets;
+    TRY(secrets_read(path, &secrets, error));
+    *old_count = secrets.count - (edit == SECRETS_RETIRE);
+    if (edit == SECRETS_RETIRE) {
+        secrets.count = 1;
+    } else if (secrets.count == MAX_SECRETS) {
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "%s has %d secrets, which is the limit; first run `muster token --retire`",
+                    path, MAX_SECRETS);
+    } else if (is_remark(secrets.list[0].text) || strpbrk(secrets.list[0].text, "\r\n")) {
+        return FAIL(error, MUSTER_E_INVALID,
+                    "the secret in %s cannot stay beside a new one, since it has several lines or "
+                    "begins as a comment; while no job runs, replace it with one long line",
+                    path);
+    } else {
+        memmove(secrets.list + 1, secrets.list, secrets.count++ * sizeof *secrets.list);
+        TRY(secret_generate(&secrets.list[0], error));
+    }
+    char text[SECRET_FILE_BYTES] = "";
+    char *end = text;
+    for (size_t i = 0; i < secrets.count; i++)
+        end = stpcpy(stpcpy(end, secrets.list[i].text), "\n");
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return FAIL(error, MUSTER_E_INVALID, "%s is not a regular file", path);
+    return *old_count ? place_file(path, text, true, &status, error) : 0;
+}
+
+int secrets_edit(const char *given, enum secrets_edit edit, size_t *old_count,
+                 struct muster_error *error)
+{
+    char named[PATH_MAX];
+    char path[PATH_MAX];
+    TRY(choose_path(given, named, error));
+    if (!realpath(named, path))
+        return FAIL_ERRNO(error,
+                          "cannot find %s; run this as the aggregator's user, or give its "
+                          "--secret-file",
+                          named);
+    /* The folder is locked, since the file is replaced. Where that cannot be done, as on NFS, the
+     * edit goes ahead. */
+    int folder = open(dirname(memcpy(named, path, sizeof named)), O_RDONLY | O_CLOEXEC);
+    bool is_busy = flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    int status = is_busy ? FAIL(error, MUSTER_E_SYSTEM,
+                                "another process has locked the folder of %s; try again", path)
+                         : edit_locked(path, edit, old_count, error);
+    if (folder >= 0) {
+        fsync(folder);
+        close(folder);
+    }
+    return status;
 }

@@ -14,13 +14,11 @@
  * tokens, which crossed the network in the clear, reveals a key. */
 #define LABEL "muster token "
 
-#define JOB_NAME_BYTES "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-"
-#define HEX_DIGITS "0123456789abcdef"
-
 /* The end of the year 9999. */
 #define MAX_TIME INT64_C(253402300799)
 
-enum { MAC_DIGITS = 2 * MAC_BYTES, RELEASE_0_1_0_MAC_DIGITS = 32 };
+static const char *const access_names[ACCESS_KINDS] = {
+    [ACCESS_FULL] = "rw", [ACCESS_READ] = "ro", [ACCESS_METRICS] = "metrics"};
 
 /* Whether the first `size` bytes of `text` are a valid job name. */
 static bool is_job_name(const char *text, size_t size)
@@ -30,10 +28,9 @@ static bool is_job_name(const char *text, size_t size)
 
 static void format_claims(const struct token_claims *claims, char out[static MAX_TOKEN_BYTES + 1])
 {
-    const char *access = claims->read_only ? "ro" : "rw";
     snprintf(out, MAX_TOKEN_BYTES + 1, "%s.%s.%" PRId64 ".%" PRId64 ".%08" PRIx32,
-             claims->job[0] ? claims->job : ADMIN, claims->metrics_only ? "metrics" : access,
-             claims->issued_at, claims->expires_at, claims->secret_id);
+             claims->job[0] ? claims->job : ADMIN, access_names[claims->access], claims->issued_at,
+             claims->expires_at, claims->secret_id);
 }
 
 /* Fills in the token's identity and claims from the first `size` bytes of `text`. Returns whether
@@ -55,14 +52,16 @@ static bool parse_claims(const char *text, size_t size, struct token *out)
     struct token_claims *claims = &out->claims;
     if (is_job_name(text, size))
         memcpy(claims->job, text, size);
-    claims->read_only = strncmp(fields[0], "ro", 2) == 0;
-    claims->metrics_only = !claims->job[0] && fields[0][0] == 'm';
+    for (enum token_access access = 0; access < ACCESS_KINDS; access++)
+        if (strncmp(fields[0], access_names[access], strcspn(fields[0], ".")) == 0)
+            claims->access = access;
     claims->issued_at = strtoll(fields[1], NULL, 10);
     claims->expires_at = strtoll(fields[2], NULL, 10);
     claims->secret_id = (uint32_t)strtoul(fields[3], NULL, 16);
     char again[MAX_TOKEN_BYTES + 1];
     format_claims(claims, again);
-    return strcmp(again, out->identity) == 0 && claims->issued_at >= 0 &&
+    return strcmp(again, out->identity) == 0 &&
+           !(claims->job[0] && claims->access == ACCESS_METRICS) && claims->issued_at >= 0 &&
            claims->issued_at <= claims->expires_at && claims->expires_at <= MAX_TIME;
 }
 
@@ -140,23 +139,35 @@ const char *token_format_time(int64_t seconds, char out[static TIME_TEXT_BYTES])
     return out;
 }
 
-int token_check_current(struct keyring *keyring, const struct token_claims *claims, int64_t now_ms,
-                        struct muster_error *error)
+/* What to give `muster token`, for a token like this one. */
+static const char *operand_for(const struct token_claims *claims)
 {
-    const char *flag = claims->metrics_only ? "--metrics" : "--admin";
-    const char *owner = claims->job[0] ? claims->job : flag;
+    if (claims->job[0])
+        return claims->job;
+    return claims->access == ACCESS_METRICS ? "--metrics" : "--admin";
+}
+
+int token_check_expiry(const struct token_claims *claims, int64_t now_ms,
+                       struct muster_error *error)
+{
     char time[TIME_TEXT_BYTES];
     if (claims->expires_at && now_ms >= claims->expires_at * 1000)
         return FAIL(error, MUSTER_E_DENIED,
                     "the token expired at %s; make a new one with `muster token %s` on the "
                     "aggregator's host",
-                    token_format_time(claims->expires_at, time), owner);
+                    token_format_time(claims->expires_at, time), operand_for(claims));
+    return 0;
+}
+
+int token_check_current(struct keyring *keyring, const struct token_claims *claims, int64_t now_ms,
+                        struct muster_error *error)
+{
     if (keyring_find(keyring, claims->secret_id, NULL) < 0)
         return FAIL(error, MUSTER_E_DENIED,
                     "the token's secret has been retired; make a new token with `muster token %s` "
                     "on the aggregator's host",
-                    owner);
-    return 0;
+                    operand_for(claims));
+    return token_check_expiry(claims, now_ms, error);
 }
 
 int token_verify(struct keyring *keyring, const char *text, int64_t now_ms,

@@ -13,10 +13,21 @@
     "the token is wrong, or its secret has been retired; take MUSTER_TOKEN from this "             \
     "aggregator's address file, or from `muster token JOB` on its host, as the user who runs it"
 
+#define JOB_NAME_BYTES "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-"
+#define HEX_DIGITS "0123456789abcdef"
+
+enum { MAC_DIGITS = 2 * MAC_BYTES, RELEASE_0_1_0_MAC_DIGITS = 32 };
+
+enum token_access {
+    ACCESS_FULL,
+    ACCESS_READ,
+    ACCESS_METRICS, /* it opens /metrics, and nothing else */
+    ACCESS_KINDS
+};
+
 struct token_claims {
     char job[MAX_JOB_NAME_BYTES + 1]; /* "" in the admin's token, which watches every job */
-    bool read_only;
-    bool metrics_only;  /* it opens /metrics, and nothing else */
+    enum token_access access;
     int64_t issued_at;  /* in seconds since 1970; 0 if it never expires */
     int64_t expires_at; /* likewise */
     uint32_t secret_id;
@@ -50,6 +61,10 @@ void token_to_text(const struct token *token, char text[static MAX_TOKEN_BYTES +
  * or names no secret of the keyring. Safe on any thread. */
 int token_from_identity(struct keyring *keyring, const char *identity, struct token *out,
                         struct muster_error *error);
+
+/* Fails with MUSTER_E_DENIED if the token has expired at `now_ms`, a time since 1970. */
+int token_check_expiry(const struct token_claims *claims, int64_t now_ms,
+                       struct muster_error *error);
 
 /* Fails with MUSTER_E_DENIED if verified claims have expired at `now_ms`, a time since 1970, or
  * their secret has left the keyring. Safe on any thread. */

@@ -129,7 +129,8 @@ struct welcome {
     struct nonce aggregator;
     int64_t lease_ms;
     const char *job;
-    bool syncs; /* it answers a FLUSH or a WAIT only once its journal is synced */
+    bool syncs;      /* it answers a FLUSH or a WAIT only once its journal is synced */
+    int64_t date_ms; /* since 1970, by the clock that decides when tokens expire */
 };
 
 struct failure {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "server/admin/request.h"
+#include "server/job/access.h"
 
 #define API "/api/v1/"
 #define JSON_TYPE "application/json"
@@ -80,7 +81,7 @@ static int call_route(const struct route *route, const char *target,
                       const struct token_claims *claims, struct admin_request *request,
                       struct muster_error *error)
 {
-    if (claims->metrics_only)
+    if (claims->access == ACCESS_METRICS)
         return FAIL(error, MUSTER_E_DENIED,
                     "this token opens only /metrics; use one from `muster token JOB` or `muster "
                     "token --admin`");
@@ -114,8 +115,7 @@ static struct reply answer_api(struct admin *admin, const struct route *route, c
             "this needs the header \"Authorization: Bearer TOKEN\", with a token from "
             "`muster token JOB` or `muster token --admin`");
     if (!route->needs_no_token &&
-        token_verify(&admin->aggregator->keyring, token, now + admin->aggregator->epoch_ms, &claims,
-                     &error) != 0)
+        access_verify_token(admin->aggregator, token, now, &claims, &error) != 0)
         return reply_with_error(STATUS_UNAUTHORIZED, error.message);
     struct admin_request request = {admin, .now = now};
     int status = call_route(route, target, &claims, &request, &error);
@@ -133,8 +133,7 @@ static struct reply answer_metrics(struct admin *admin, const char *token, int64
     bool shows_jobs = token && admin->readiness != RECOVERING;
     struct token_claims claims;
     struct muster_error error;
-    if (shows_jobs && token_verify(&admin->aggregator->keyring, token,
-                                   now + admin->aggregator->epoch_ms, &claims, &error) != 0)
+    if (shows_jobs && access_verify_token(admin->aggregator, token, now, &claims, &error) != 0)
         return reply_with_error(STATUS_UNAUTHORIZED, error.message);
     struct reply reply = {STATUS_OK, "text/plain; version=0.0.4; charset=utf-8"};
     series_to_prometheus(admin, shows_jobs ? claims.job : NULL, now, &reply.body);

@@ -24,6 +24,8 @@ enum series_kind { SERIES_COUNTER, SERIES_GAUGE, SERIES_RATE };
     X(COUNTER, ranks_lost, "Times that a rank left a dataset unfinished, or had a push refused.")  \
     X(COUNTER, workers_lost, "Workers given up after a lease, or for breaking the protocol.")      \
     X(COUNTER, connections_refused, "Connections turned away before they had logged in.")          \
+    X(COUNTER, old_secret_uses,                                                                    \
+      "Times that a token of a secret that no longer signs was accepted.")                         \
     X(COUNTER, reconnects, "Connections and links that workers have replaced.")                    \
     X(COUNTER, stalls, "Times that a push found its worker's ring full.")                          \
     X(COUNTER, stalled_seconds, "Time that pushes spent waiting for room.")                        \

@@ -62,6 +62,11 @@ struct host {
     char token[MAX_TOKEN_BYTES + 1];
     char run_id[32];
     char default_journal[PATH_MAX];
+    char secret_path[PATH_MAX];
+    /* Guards the next two, since the thread that reads the secret file rewrites the address file.
+     */
+    pthread_mutex_t address_file_mutex;
+    char newest_token[MAX_TOKEN_BYTES + 1]; /* as `token`, but it follows rotations */
     bool wrote_address_file;
     struct event *signals;
     /* Called on the main thread for SIGCHLD, and for each signal that people and schedulers send to

@@ -75,6 +75,42 @@ static int configure_log(const struct host *host, struct muster_error *error)
                 "--log-level must be debug, info, warning or error, not \"%s\"", host->log_level);
 }
 
+/* Writes the aggregator's addresses and token to --address-file, as environment variables.
+ * Needs `address_file_mutex`. */
+static int write_address_file(struct host *host, struct muster_error *error)
+{
+    const char *http = service_http_address(host->service);
+    struct buffer text = {0};
+    buffer_printf(&text, "MUSTER_ADDRESS=%s\nMUSTER_TOKEN=%s\n", service_address(host->service),
+                  host->newest_token);
+    if (http)
+        buffer_printf(&text, "MUSTER_HTTP_ADDRESS=%s\n", http);
+    int status = text.failed
+                     ? FAIL_MEMORY(error)
+                     : write_private_file(host->address_file, buffer_text(&text), true, error);
+    buffer_free(&text);
+    host->wrote_address_file |= status == 0;
+    return status;
+}
+
+/* The job whose token the aggregator hands out. */
+static const char *job_of(const struct host *host)
+{
+    return host->job ? host->job : "default";
+}
+
+/* Puts the token that a new secret signs in the address file, if there is one. */
+static void on_rotation(void *context, const struct secret *secret)
+{
+    struct host *host = context;
+    struct muster_error error;
+    pthread_mutex_lock(&host->address_file_mutex);
+    if (token_derive(secret, job_of(host), host->newest_token, &error) != 0 ||
+        (host->wrote_address_file && write_address_file(host, &error) != 0))
+        log_event(LOG_WARNING, "the address file keeps the old secret's token: %s", error.message);
+    pthread_mutex_unlock(&host->address_file_mutex);
+}
+
 /* Sets up the log, fills in `config` from the command-line flags, and derives the job's token from
  * the secret. With `serves_one_run` it makes a random id for the run, and a random secret unless
  * --secret-file is given. */
@@ -105,13 +141,16 @@ static int configure_from_flags(struct host *host, bool serves_one_run,
         config->run_id = host->run_id;
     }
     TRY(storage_configure(&host->storage, config, error));
-    config->secrets.count = 1;
-    if (host->secret_file || !serves_one_run)
-        TRY(secret_load(host->secret_file, &config->secrets.list[0], error));
-    else
+    if (host->secret_file || !serves_one_run) {
+        TRY(secrets_load(host->secret_file, host->secret_path, &config->secrets, error));
+        config->secret_file = (struct secret_file){host->secret_path, on_rotation, host};
+    } else {
+        config->secrets.count = 1;
         TRY(secret_generate(&config->secrets.list[0], error));
-    return token_derive(&config->secrets.list[0], host->job ? host->job : "default", host->token,
-                        error);
+    }
+    TRY(token_derive(&config->secrets.list[0], job_of(host), host->token, error));
+    memcpy(host->newest_token, host->token, sizeof host->token);
+    return 0;
 }
 
 /* Raises the limit on open files, ignores SIGPIPE and SIGXFSZ, blocks the signals that the
@@ -159,23 +198,6 @@ static void on_signalfd_readable(evutil_socket_t signals, short what, void *cont
         host->on_signal(host, (int)signal.ssi_signo);
 }
 
-/* Writes the aggregator's addresses and token to --address-file, as environment variables. */
-static int write_address_file(struct host *host, struct muster_error *error)
-{
-    const char *http = service_http_address(host->service);
-    struct buffer text = {0};
-    buffer_printf(&text, "MUSTER_ADDRESS=%s\nMUSTER_TOKEN=%s\n", service_address(host->service),
-                  host->token);
-    if (http)
-        buffer_printf(&text, "MUSTER_HTTP_ADDRESS=%s\n", http);
-    int status = text.failed
-                     ? FAIL_MEMORY(error)
-                     : write_private_file(host->address_file, buffer_text(&text), true, error);
-    buffer_free(&text);
-    host->wrote_address_file = status == 0;
-    return status;
-}
-
 /* Starts the service. Since a recovery may be long, a signal to stop meanwhile exits the process,
  * with `exit_status` as an exit_guard takes it. */
 static int start_service_or_exit(struct host *host, const struct service_config *config,
@@ -213,7 +235,10 @@ int host_start(struct host *host, bool serves_one_run, struct muster_error *erro
                               on_signalfd_readable, host);
     if (!host->signals || event_add(host->signals, NULL) != 0)
         return FAIL_MEMORY(error);
-    return host->address_file ? write_address_file(host, error) : 0;
+    pthread_mutex_lock(&host->address_file_mutex);
+    int status = host->address_file ? write_address_file(host, error) : 0;
+    pthread_mutex_unlock(&host->address_file_mutex);
+    return status;
 }
 
 void host_serve(struct host *host)
@@ -228,8 +253,11 @@ void host_interrupt(struct host *host)
 
 int host_stop(struct host *host, int exit_status)
 {
+    pthread_mutex_lock(&host->address_file_mutex);
     if (host->wrote_address_file)
         unlink(host->address_file);
+    host->wrote_address_file = false;
+    pthread_mutex_unlock(&host->address_file_mutex);
     if (host->signals)
         event_free(host->signals);
     if (!host->service)

@@ -111,9 +111,9 @@ static int on_hello(struct connection *connection, struct message *message, int6
         begin_closing(connection, now);
         return 0;
     }
-    struct welcome welcome = {aggregator->identity, aggregator->lease_ms,
-                              connection->session->job->context.name,
-                              journal_syncs(aggregator->journal)};
+    struct welcome welcome = {
+        aggregator->identity, aggregator->lease_ms, connection->session->job->context.name,
+        journal_syncs(aggregator->journal), aggregator_date_ms(aggregator, now)};
     struct codec body = channel_begin(&connection->channel, MESSAGE_WELCOME, 0);
     welcome_codec(&body, &welcome);
     channel_end(&connection->channel);
@@ -152,7 +152,7 @@ static int on_admin_query(struct connection *connection, struct message *message
     if (!handler)
         return FAIL(error, MUSTER_E_PROTOCOL, "this aggregator answers no queries");
     TRY(token_check_current(&connection->aggregator->keyring, &connection->claims,
-                            now + connection->aggregator->epoch_ms, error));
+                            aggregator_date_ms(connection->aggregator, now), error));
     connection_unwatch(connection);
     handler->adopt(handler, connection->channel.stream, &query);
     connection->channel.stream = NULL;
@@ -332,11 +332,22 @@ static bool send_messages(struct connection *connection, int64_t now)
     return was_throttled && !is_throttled(connection);
 }
 
+/* Closes a logged-in connection whose token has been retired, or has expired. The session stays for
+ * a lease, so that the worker can come back with a new token, and lose nothing. */
+static void close_if_token_has_ended(struct connection *connection, int64_t now)
+{
+    struct muster_error error;
+    if (connection->session && access_check_session(connection->session, &connection->claims,
+                                                    &connection->token_check, now, &error) != 0)
+        close_with_error(connection, EXIT_DISCONNECTED, &error, now);
+}
+
 int64_t connection_step(struct connection *connection, int64_t now)
 {
     /* The moment to read the last message begins only once that has been synced. */
     if (connection->state == CONNECTION_CLOSING && connection->hold.waiting_bytes)
         begin_closing(connection, now);
+    close_if_token_has_ended(connection, now);
     bool more = receive_messages(connection, now);
     int64_t due = NEVER;
     if (connection->state == CONNECTION_ACTIVE)

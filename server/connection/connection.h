@@ -6,6 +6,7 @@
 #include "common/transport/transport.h"
 #include "common/wire/channel.h"
 #include "server/connection/link_ticket.h"
+#include "server/job/access.h"
 #include "server/job/session.h"
 #include "server/journal/sync.h"
 
@@ -35,7 +36,8 @@ struct connection {
     struct channel channel;
     struct outbox_hold hold;
     struct token_claims claims; /* of the peer's token, once that is verified */
-    struct session *session;    /* while it is active, with a reference to its job */
+    struct token_check token_check;
+    struct session *session; /* while it is active, with a reference to its job */
     struct pending_request *pending_requests;
 
     struct link *link;

@@ -3,6 +3,7 @@
 #include "common/base/text.h"
 #include "server/connection/pending.h"
 #include "server/dataset/result.h"
+#include "server/job/access.h"
 #include "server/job/dataset_events.h"
 #include "server/job/job_lock.h"
 #include "server/job/open.h"
@@ -222,6 +223,8 @@ static int on_wait(struct call *call, struct muster_error *error)
     struct wait_request request;
     wait_request_codec(&call->message->body, &request);
     TRY(message_check(call->message, error));
+    if (request.claim && call->session->read_only)
+        return FAIL(error, MUSTER_E_DENIED, READ_ONLY_REFUSAL);
     struct handle *handle;
     TRY(find_dataset_handle(call, request.handle, &handle, error));
     struct pending_request draft = {PENDING_WAIT, PENDING_WAITING,
@@ -439,7 +442,10 @@ int answer_request(struct connection *connection, struct message *message, int64
 {
     struct call call = {connection, connection->session, message, .now = now};
     job_lock(call.session->job);
-    int status = dispatch_request(&call, error);
+    int status = access_check_request(connection->aggregator, &connection->claims, message->type,
+                                      now, error);
+    if (status == 0)
+        status = dispatch_request(&call, error);
     if (status == RETRY_AFTER_TASK)
         status = retry_later(&call, error);
     job_unlock(call.session->job);

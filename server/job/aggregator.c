@@ -67,7 +67,7 @@ bool aggregator_drain(struct aggregator *aggregator)
         job_lock(job);
         for (const struct session *session = job_newest_session(job); session;
              session = session_next(session))
-            connected |= session->waker != NULL;
+            connected |= session->waker && !session->read_only;
         job_unlock(job);
     }
     return connected;
@@ -90,7 +90,7 @@ static void describe_need(const struct job *job, struct buffer *why)
     }
     /* A reader that has lost its connection is an evaluator that a metric has killed. */
     const struct session *session = job_newest_session(job);
-    while (session && !session->launch && !session->waker)
+    while (session && !session->launch && (!session->waker || session->read_only))
         session = session_next(session);
     if (session)
         buffer_printf(why, "pid %u on %s has not closed its worker", session->worker->status.pid,

@@ -77,6 +77,7 @@ struct aggregator {
     struct traffic_meter traffic;
     _Atomic size_t pinned_size;
     _Atomic bool draining;
+    _Atomic int64_t clock_change_ms; /* how far the host's date has moved from `epoch_ms` */
     _Atomic int64_t tick_due_at;
     _Atomic int64_t resumed_at; /* after this process was last found to have been suspended */
 };
@@ -87,6 +88,12 @@ int aggregator_init(struct aggregator *aggregator, struct muster_error *error);
 /* Frees all of the aggregator's jobs. Call once every connection is closed, and `pool` and the
  * disk's cleanup pool are idle. This gives the cleanup pool more to do, so free that afterwards. */
 void aggregator_free(struct aggregator *aggregator);
+
+/* Returns the date at `now`, in milliseconds since 1970, by which tokens expire. */
+static inline int64_t aggregator_date_ms(const struct aggregator *aggregator, int64_t now)
+{
+    return now + aggregator->epoch_ms + aggregator->clock_change_ms;
+}
 
 /* Starts the time that each worker recovered from the journal has to reconnect (its lease) at
  * `now`, since none could be heard during the recovery. */

@@ -19,12 +19,15 @@ struct job {
     _Atomic size_t
         references; /* from connections, tasks and walks; the job stays while it has any */
 
+    _Atomic uint64_t old_secret_logged; /* the keyring's version when that use was last logged */
+
     /* The rest need this lock, which job_lock takes. */
     struct lock lock;
     struct launches launches;
-    struct session *sessions; /* by identity */
-    struct session *detached; /* a list of those that have no connection */
-    int64_t idle_since;       /* NEVER while it has sessions */
+    struct session *sessions;  /* by identity */
+    struct session *detached;  /* a list of those that have no connection */
+    size_t read_only_sessions; /* how many of the sessions have a read-only token */
+    int64_t idle_since;        /* NEVER while it is in use */
 
     /* dataset_index.h has these lists. */
     struct dataset_entry *datasets;

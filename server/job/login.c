@@ -4,6 +4,7 @@
 
 #include "common/base/launcher.h"
 #include "common/base/text.h"
+#include "server/job/access.h"
 #include "server/job/admission.h"
 #include "server/job/job_lock.h"
 #include "server/job/registry.h"
@@ -61,11 +62,14 @@ static void create_session_file(struct session *session, struct session_record r
  * client only reads. If the login reports that a rank's process has exited successfully, notes that
  * too. Fails if the job has its quota of connections, or the worker could belong to more than one
  * run. Returns ADMISSION_POSTPONED if the login should be repeated shortly. */
-static int begin_session(struct job *job, const struct hello *hello, int64_t now,
+static int begin_session(struct job *job, const struct hello *hello, bool read_only, int64_t now,
                          struct session **out, struct muster_error *error)
 {
     uint64_t quota = job->aggregator->policy.job_connections;
-    if (quota && HASH_COUNT(job->sessions) >= quota)
+    /* Read-only clients have a quota of their own, so that they cannot keep a rank out. */
+    size_t count =
+        read_only ? job->read_only_sessions : HASH_COUNT(job->sessions) - job->read_only_sessions;
+    if (quota && count >= quota)
         return FAIL(error, MUSTER_E_LIMIT,
                     "job \"%s\" has its quota of %" PRIu64
                     " workers and readers; close some, or raise --job-connections",
@@ -106,20 +110,23 @@ static int begin_session(struct job *job, const struct hello *hello, int64_t now
  * is not yet clear which launch the worker belongs to, or the session's old connection must close
  * first, which it is told to. Fails if a new worker is refused, or a returning worker's session or
  * rows are gone. Needs the job's lock. */
-static int log_in_to_job(struct job *job, const struct hello *hello, struct waker *waker,
-                         int64_t now, struct session **out, struct muster_error *error)
+static int log_in_to_job(struct job *job, const struct hello *hello, bool read_only,
+                         struct waker *waker, int64_t now, struct session **out,
+                         struct muster_error *error)
 {
     const struct aggregator *aggregator = job->aggregator;
     struct session *session = job_find_session(job, &hello->session);
     if (!session && !nonce_equal(&hello->aggregator, &(struct nonce){{0}}))
         return refuse_unknown_session(aggregator, hello, error);
+    if (session && read_only && (session->launch || (session->waker && !session->read_only)))
+        return FAIL(error, MUSTER_E_DENIED, READ_ONLY_REFUSAL);
     if (session && !session->waker && hello->stored > session->stored) {
         session_expel(session, "had acknowledged rows that the journal has lost", now);
         return refuse_unknown_session(aggregator, hello, error);
     }
-    if (!session && aggregator->draining && !job->sessions)
+    if (!session && aggregator->draining && !job_is_in_use(job))
         return 0;
-    int status = session ? 0 : begin_session(job, hello, now, &session, error);
+    int status = session ? 0 : begin_session(job, hello, read_only, now, &session, error);
     if (status != 0)
         return status == ADMISSION_POSTPONED ? 0 : status;
 
@@ -127,6 +134,7 @@ static int log_in_to_job(struct job *job, const struct hello *hello, struct wake
         session->must_disconnect = true;
         waker_wake(session->waker);
     } else {
+        session_set_read_only(session, read_only);
         session_attach(session, waker, now);
         *out = session;
     }
@@ -150,11 +158,15 @@ int aggregator_log_in(struct aggregator *aggregator, const struct token_claims *
                       const struct hello *hello, struct waker *waker, int64_t now,
                       struct session **out, struct muster_error *error)
 {
-    TRY(token_check_current(&aggregator->keyring, claims, now + aggregator->epoch_ms, error));
+    bool rank_returns = !hello->reader && !nonce_equal(&hello->aggregator, &(struct nonce){{0}});
+    TRY(access_check_token(aggregator, claims, now - access_grace_ms(aggregator, rank_returns),
+                           error));
     if (!claims->job[0])
         return FAIL(error, MUSTER_E_DENIED,
                     "the admin token is only for watching; give workers one from `muster token "
                     "JOB`");
+    if (claims->access != ACCESS_FULL && (!hello->reader || hello->reports_success))
+        return FAIL(error, MUSTER_E_DENIED, READ_ONLY_REFUSAL);
     TRY(check_hello(hello, error));
     struct job *job = registry_find_or_add_job(aggregator, claims->job);
     if (!job)
@@ -162,7 +174,8 @@ int aggregator_log_in(struct aggregator *aggregator, const struct token_claims *
     *out = NULL;
     struct hello identified = with_run_as_launch(aggregator, *hello);
     job_lock(job);
-    int status = log_in_to_job(job, &identified, waker, now, out, error);
+    int status =
+        log_in_to_job(job, &identified, claims->access != ACCESS_FULL, waker, now, out, error);
     job_unlock(job);
     if (!*out)
         job_unreference(job);

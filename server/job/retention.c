@@ -221,6 +221,15 @@ static void remove_dataset(struct dataset_entry *entry, const char *remover)
     job_unlist_dataset(entry);
 }
 
+/* Whether a client whose token is not read-only has a handle on the dataset. */
+static bool is_held_against_removal(const struct dataset_entry *entry)
+{
+    const struct handle *handle = entry->handles;
+    while (handle && handle->session->read_only)
+        handle = handle->next;
+    return handle != NULL;
+}
+
 int64_t retention_remove_old(struct job *job, int64_t now)
 {
     int64_t retain_ms = job->aggregator->policy.retain_ms;
@@ -229,7 +238,7 @@ int64_t retention_remove_old(struct job *job, int64_t now)
         int64_t due = entry->dataset.retention.closed_at + retain_ms;
         if (due > now)
             return due;
-        if (dataset_is_idle(&entry->dataset) && !entry->handles)
+        if (dataset_is_idle(&entry->dataset) && !is_held_against_removal(entry))
             remove_dataset(entry, "--retain");
     }
     return NEVER;

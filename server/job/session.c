@@ -27,8 +27,13 @@ struct session *session_new(struct job *job, const struct session_record *record
         return NULL;
     }
     DL_APPEND(job->detached, session);
-    job->idle_since = NEVER;
     return session;
+}
+
+void session_set_read_only(struct session *session, bool read_only)
+{
+    session->job->read_only_sessions += (size_t)read_only - session->read_only;
+    session->read_only = read_only;
 }
 
 void session_join_launch(struct session *session, struct launch *launch)
@@ -68,6 +73,8 @@ void session_attach(struct session *session, struct waker *waker, int64_t now)
 {
     DL_DELETE(session->job->detached, session);
     session->waker = waker;
+    if (!session->read_only)
+        session->job->idle_since = NEVER;
     if (session->launch)
         session->launch->connected_count++;
     session->worker->contact_at = session->heard_at = now;
@@ -126,6 +133,7 @@ void session_free(struct session *session)
     session_drop_handles(session);
     if (session->launch)
         leave_launch(session);
+    session_set_read_only(session, false);
     HASH_DEL(job->sessions, session);
     if (!session->waker)
         DL_DELETE(job->detached, session);

@@ -21,6 +21,7 @@ struct session {
     uint64_t birth;       /* of its own process, as hello.ancestry gives it */
     bool is_child;        /* `process` is an ancestor's */
     bool is_started_once; /* by a launcher, and not by a script or a pool */
+    bool read_only;       /* by its token, so it keeps neither its job nor a dataset from removal */
     uint32_t rank;
     struct worker_info *worker;
     struct journal_file log;
@@ -49,6 +50,15 @@ bool rank_has_essential_session(const struct rank_slot *slot);
 
 /* The job's session of that identity, or NULL. */
 struct session *job_find_session(const struct job *job, const struct nonce *identity);
+
+/* Records whether the session's token is read-only. */
+void session_set_read_only(struct session *session, bool read_only);
+
+/* Whether the job has a session whose token is not read-only. */
+static inline bool job_is_in_use(const struct job *job)
+{
+    return HASH_COUNT(job->sessions) > job->read_only_sessions;
+}
 
 /* The job's newest session, or NULL. A walk with session_next begins here. */
 static inline struct session *job_newest_session(const struct job *job)

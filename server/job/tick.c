@@ -74,12 +74,12 @@ static int64_t check_watched_datasets(struct job *job, int64_t now)
     return due;
 }
 
-/* When --expire is to forget the job, or NEVER while it has sessions or there is no --expire. Notes
+/* When --expire is to forget the job, or NEVER while it is in use or there is no --expire. Notes
  * `now` as when the job fell idle, if that is new. */
 static int64_t job_expiry_time(struct job *job, int64_t now)
 {
     int64_t expire_ms = job->aggregator->policy.expire_ms;
-    if (job->sessions || !expire_ms)
+    if (job_is_in_use(job) || !expire_ms)
         return NEVER;
     job->idle_since = MIN(job->idle_since, now);
     return job->idle_since + expire_ms;
@@ -101,7 +101,7 @@ static int64_t tick_job(struct job *job, int64_t now)
     if (expires_at <= now && aggregator->policy.expiry_removes_datasets)
         retention_remove(job, &(struct attach_request){.name = "", .step = -1}, "--expire");
     launches_remove_unused(&job->launches);
-    bool is_over = expires_at <= now && !job->datasets;
+    bool is_over = expires_at <= now && !job->datasets && !job->sessions;
     int64_t idle_since = job->idle_since;
     /* The file goes before the job does, since a new job of that name counts its launches from 1.
      */

@@ -26,7 +26,7 @@
 #define MAX_PINNED_BYTES GIB
 
 /* A few threads copy faster than a network delivers. */
-enum { MAX_LOOPS = 8, MIN_POOL_THREADS = 2, ACCEPT_PAUSE_MS = 100 };
+enum { MAX_LOOPS = 8, MIN_POOL_THREADS = 2, ACCEPT_PAUSE_MS = 100, MAX_NEW_SOCKETS = 256 };
 
 struct service {
     struct aggregator aggregator;
@@ -34,10 +34,14 @@ struct service {
     struct journal journal;
     struct event *sync_timer; /* for SYNC_PERIODIC */
     struct admin_server *admin_server;
+    struct secret_watch *secret_watch; /* or NULL */
     struct event_base *base;
     struct evconnlistener *listeners[MAX_ADDRESSES];
     size_t listener_count;
     struct event *accept_again;
+    struct event *has_new_sockets;
+    int new_sockets[MAX_NEW_SOCKETS];
+    size_t new_socket_count;
     struct alarm ticker;
     struct loop *loops[MAX_LOOPS];
     size_t loop_count;
@@ -69,14 +73,31 @@ static void on_tick(evutil_socket_t unused, short what, void *context)
     alarm_set(&service->ticker, aggregator_tick(&service->aggregator, clock_ms()));
 }
 
-/* Gives a new connection to the next ingest thread in turn. */
+/* Gives the new connections to the ingest threads in turn, once the secrets are up to date. So one
+ * reading of the secret file serves all the connections that came together. */
+static void on_new_sockets(evutil_socket_t unused, short what, void *context)
+{
+    (void)unused, (void)what;
+    struct service *service = context;
+    secret_watch_catch_up(service->secret_watch);
+    for (size_t i = 0; i < service->new_socket_count; i++)
+        loop_adopt(service->loops[service->accepted++ % service->loop_count],
+                   service->new_sockets[i]);
+    service->new_socket_count = 0;
+}
+
+/* Keeps a new connection for on_new_sockets, which runs when no more are waiting. */
 static void on_accept(struct evconnlistener *listener, evutil_socket_t socket,
                       struct sockaddr *peer, int peer_size, void *context)
 {
     (void)listener, (void)peer, (void)peer_size;
     struct service *service = context;
     socket_tune(socket);
-    loop_adopt(service->loops[service->accepted++ % service->loop_count], socket);
+    service->new_sockets[service->new_socket_count++] = socket;
+    if (service->new_socket_count == MAX_NEW_SOCKETS)
+        on_new_sockets(-1, 0, service);
+    else
+        event_active(service->has_new_sockets, 0, 0);
 }
 
 /* Logs a failed accept, and pauses the listener for a moment. Out of descriptors, it stays ready,
@@ -116,14 +137,6 @@ static int start_listening(struct service *service, const char *wanted, struct m
         service->listeners[service->listener_count++] = listener;
     }
     return 0;
-}
-
-/* What to add to the monotonic clock to get milliseconds since 1970. */
-static int64_t epoch_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000 - clock_ms();
 }
 
 /* Asks for the journal's periodic sync to disk. */
@@ -177,7 +190,7 @@ static int start_admin_server(struct service *service, const struct service_conf
                               struct muster_error *error)
 {
     struct admin_server_config admin_server = {config->http, service->directory.path,
-                                               config->memory};
+                                               config->memory, service->secret_watch};
     TRY(admin_server_start(&service->aggregator, &admin_server, &service->admin_server, error));
     service->aggregator.query_handler = admin_server_query_handler(service->admin_server);
     if (config->http)
@@ -199,7 +212,7 @@ static int start_all_parts(struct service *service, const struct service_config 
         .embedded = config->embedded,
         .run_id = config->run_id,
         .disk = &service->directory.disk,
-        .epoch_ms = epoch_ms(),
+        .epoch_ms = clock_date_ms() - clock_ms(),
         .find_transport = transport_find,
         .random_bytes = random_bytes,
         .ticker = &service->ticker.waker,
@@ -216,9 +229,12 @@ static int start_all_parts(struct service *service, const struct service_config 
         return FAIL_ERRNO(error, "cannot make an event loop");
     TRY(start_disk(service, config, error));
     service->accept_again = evtimer_new(service->base, on_accept_again, service);
-    if (!service->accept_again || !alarm_init(&service->ticker, service->base, on_tick, service))
+    service->has_new_sockets = event_new(service->base, -1, 0, on_new_sockets, service);
+    if (!service->accept_again || !service->has_new_sockets ||
+        !alarm_init(&service->ticker, service->base, on_tick, service))
         return FAIL_MEMORY(error);
     TRY(start_listening(service, config->listen, error));
+    TRY(secret_watch_start(aggregator, &config->secret_file, &service->secret_watch, error));
     TRY(start_admin_server(service, config, error));
 
     size_t cores = usable_cores();
@@ -306,6 +322,8 @@ void service_close(struct service *service)
 {
     for (size_t i = 0; i < service->listener_count; i++)
         evconnlistener_free(service->listeners[i]);
+    while (service->new_socket_count)
+        close(service->new_sockets[--service->new_socket_count]);
     for (size_t i = 0; i < service->loop_count; i++)
         loop_stop(service->loops[i]);
     struct journal *journal = service->aggregator.journal;
@@ -319,6 +337,7 @@ void service_close(struct service *service)
 void service_free(struct service *service)
 {
     admin_server_stop(service->admin_server);
+    secret_watch_stop(service->secret_watch);
     pool_free(service->aggregator.pool);
     pool_stop(service->directory.disk.sync_pool);
     pool_stop(service->directory.disk.cleanup_pool);
@@ -327,6 +346,8 @@ void service_free(struct service *service)
     alarm_free(&service->ticker);
     if (service->accept_again)
         event_free(service->accept_again);
+    if (service->has_new_sockets)
+        event_free(service->has_new_sockets);
     if (service->base)
         event_base_free(service->base);
     free(service);

@@ -8,6 +8,7 @@
 #include "common/base/buffer.h"
 #include "common/net/sockets.h"
 #include "server/job/aggregator.h"
+#include "server/runtime/secret_watch.h"
 
 struct service;
 
@@ -15,6 +16,7 @@ struct service_config {
     const char *listen;
     const char *http; /* or NULL */
     struct secrets secrets;
+    struct secret_file secret_file; /* that they came from, to read again */
     int64_t lease_ms;
     size_t threads; /* in the pool; 0 for one a core */
     struct policy policy;

@@ -92,7 +92,7 @@ def test_a_port_alone_is_no_address():
 def test_an_empty_token_file_is_named(monkeypatch):
     Path("token").touch()
     monkeypatch.setenv("MUSTER_TOKEN_FILE", "token")
-    assert "token, is empty" in run_muster("ls").stderr
+    assert "token (MUSTER_TOKEN_FILE) is empty" in run_muster("ls").stderr
 
 
 def test_a_token_from_a_new_secret_says_so():

@@ -7,6 +7,7 @@
 #include "common/base/launcher.h"
 #include "common/base/setting.h"
 #include "common/base/text.h"
+#include "common/token/given.h"
 #include "common/transport/transport.h"
 
 #define DEFAULT_RING_BYTES (16 * MIB)
@@ -45,12 +46,7 @@ static int load_text(const char *given, const char *variable, char *out, size_t 
  * names. Fails if there is none. */
 static int load_token(struct config *config, struct muster_error *error)
 {
-    TRY(load_text(config->options.token, "MUSTER_TOKEN", config->token, sizeof config->token,
-                  error));
-    const char *file = setting_variable("MUSTER_TOKEN_FILE");
-    if (!config->token[0] && file)
-        TRY(setting_read_file(file, "MUSTER_TOKEN_FILE", config->token, sizeof config->token,
-                              error));
+    TRY(token_load(config->options.token, config->token, error));
     if (!config->token[0])
         return FAIL(error, MUSTER_E_DENIED,
                     "no token was given; set MUSTER_TOKEN or MUSTER_TOKEN_FILE to one that "
@@ -197,8 +193,9 @@ int config_load(struct config *config, const struct muster_options *given,
 {
     struct muster_options *options = &config->options;
     TRY(copy_sized_struct(options, sizeof *options, given, "muster_options", error));
-    TRY(load_text(options->address, "MUSTER_ADDRESS", config->address, sizeof config->address,
-                  error));
+    const char *address = options->address ? options->address : setting_variable("MUSTER_ADDRESS");
+    TRY(address_clean(address ? address : "", "MUSTER_ADDRESS", config->address,
+                      sizeof config->address, error));
     if (!config->address[0])
         return FAIL(error, MUSTER_E_INVALID,
                     "no aggregator was given; start this program with `muster run -- PROGRAM`, or "

@@ -66,6 +66,8 @@ static void *run_progress_thread(void *argument)
         if (is_connecting(&worker->shared.client))
             standard_descriptors_reserve();
         int64_t deadline = client_step(&worker->shared.client, now_us / 1000);
+        int64_t renewal_due = renewal_step(&worker->renewal, &worker->shared.client, now_us / 1000);
+        deadline = MIN(deadline, renewal_due);
         pthread_cond_broadcast(&worker->shared.stepped);
         if (worker->shared.client.state == CLIENT_ENDED)
             break;

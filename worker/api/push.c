@@ -38,8 +38,8 @@ static void wake_progress_thread_if_due(struct ring_writer *writer, uint64_t hea
     }
 }
 
-/* Fails if the dataset cannot take a push: it is not open, an earlier push was refused or lost, or
- * the client has ended. */
+/* Fails if the dataset cannot take a push: it is not open, an earlier push was refused or lost,
+ * the token has expired, or the client has ended. */
 static int check_writable(muster_dataset *dataset, struct muster_error *error)
 {
     static const char *const reasons[] = {
@@ -53,6 +53,9 @@ static int check_writable(muster_dataset *dataset, struct muster_error *error)
                     reasons[state]);
     if (dataset->refused)
         return error_copy(error, &dataset->refusal);
+    int64_t expired_at = dataset->worker->renewal.expired_at;
+    if (expired_at)
+        return renewal_fail_expired(&dataset->worker->renewal, expired_at, error);
     /* An ended client's error never changes, so it can be read without the lock. */
     return dataset->worker->ended ? error_copy(error, &dataset->worker->shared.client.error) : 0;
 }

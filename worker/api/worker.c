@@ -58,6 +58,7 @@ void worker_unreference(muster_worker *worker)
     process_remove_worker(worker);
     shared_client_destroy(&worker->shared);
     explicit_bzero(worker->config.token, sizeof worker->config.token);
+    explicit_bzero(&worker->renewal, sizeof worker->renewal);
     free(worker);
 }
 
@@ -115,6 +116,12 @@ static void add_worker_stats_to_report(struct client *client, struct worker_repo
     report->stalled_ms = worker->shared.stalled_ms;
 }
 
+static bool replace_refused_token(struct client *client, int64_t now)
+{
+    muster_worker *worker = CONTAINER_OF(client, muster_worker, shared.client);
+    return renewal_replace_refused(&worker->renewal, client, now);
+}
+
 /* Creates the ring and the client, and starts the progress thread, which then connects. */
 static int start_worker(muster_worker *worker, struct muster_error *error)
 {
@@ -128,6 +135,8 @@ static int start_worker(muster_worker *worker, struct muster_error *error)
     TRY(token_parse(config->token, &client->token, error));
     client->network = &worker->resolver.network;
     client->address = config->address;
+    renewal_init(&worker->renewal, client);
+    client->replace_token = replace_refused_token;
     client->on_refused = datasets_on_refused;
     client->fill_report = add_worker_stats_to_report;
     client->uplink.candidates = config->transports;

@@ -6,6 +6,7 @@
 #include "common/net/resolver.h"
 #include "worker/api/config.h"
 #include "worker/api/open_counts.h"
+#include "worker/api/renewal.h"
 #include "worker/cuda/staging.h"
 #include "worker/sync/shared_client.h"
 
@@ -27,6 +28,8 @@ struct muster_worker {
     _Atomic bool has_aborted; /* a dataset */
     muster_worker *next_in_process;
     muster_worker *_Atomic successor; /* see relogin.h; it is closed with this one */
+
+    struct renewal renewal;
 
     pthread_t progress_thread;
     bool has_progress_thread; /* it has started, and has not been joined */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base/setting.h"
+#include "common/token/given.h"
 #include "common/wire/protocol.h"
 
 /* A person is waiting, and no aggregator is about to start. */
@@ -20,25 +21,6 @@ void login_describe_flags(struct login *login, struct flag out[static LOGIN_FLAG
     memcpy(out, flags, sizeof flags);
 }
 
-/* Sets `token` from MUSTER_TOKEN, or else from the file that MUSTER_TOKEN_FILE names, which must
- * not be empty. With neither, `token` is left as it was. */
-static int token_from_environment(char token[static MAX_TOKEN_BYTES + 1],
-                                  struct muster_error *error)
-{
-    const char *text = setting_variable("MUSTER_TOKEN");
-    const char *file = setting_variable("MUSTER_TOKEN_FILE");
-    if (text)
-        return setting_trim(text, "MUSTER_TOKEN", token, MAX_TOKEN_BYTES + 1, error);
-    if (!file)
-        return 0;
-    TRY(setting_read_file(file, "MUSTER_TOKEN_FILE", token, MAX_TOKEN_BYTES + 1, error));
-    if (!token[0])
-        return FAIL(error, MUSTER_E_DENIED,
-                    "MUSTER_TOKEN_FILE, %s, is empty; put what `muster token JOB` prints there",
-                    file);
-    return 0;
-}
-
 /* Finds the address, token and connect timeout to log in with. The token is derived from the secret
  * file if --secret-file was given, or the environment has no token for the job. With
  * `accepts_admin`, the admin's token counts as one for any job. */
@@ -51,7 +33,7 @@ static int resolve_credentials(const struct login *login, bool accepts_admin,
         TRY(setting_duration(timeout, "MUSTER_CONNECT_TIMEOUT", 1, &out->connect_timeout_ms,
                              error));
     if (!login->secret_file)
-        TRY(token_from_environment(out->token, error));
+        TRY(token_load(NULL, out->token, error));
     struct token given;
     if (out->token[0])
         TRY(token_parse(out->token, &given, error));
@@ -63,17 +45,20 @@ static int resolve_credentials(const struct login *login, bool accepts_admin,
                     "no token%s was given; set MUSTER_TOKEN or MUSTER_TOKEN_FILE, or on the "
                     "aggregator's host give --secret-file",
                     login->job ? " for that job" : "");
-    if (!token_fits)
-        TRY(token_from_secret(login->secret_file, login->job, (struct token_claims){0}, out->token,
-                              error));
+    if (!token_fits) {
+        struct secret secret;
+        TRY(secret_for_signing(login->secret_file, &secret, error));
+        TRY(token_derive(&secret, login->job, out->token, error));
+    }
 
     /* Whoever has the secret is on the aggregator's host. */
     const char *address = login->address ? login->address : setting_variable("MUSTER_ADDRESS");
     if (!address && token_fits)
         return FAIL(error, MUSTER_E_INVALID,
                     "no address was given; set MUSTER_ADDRESS, or give --address HOST:PORT");
-    return setting_trim(address ? address : "127.0.0.1:" DEFAULT_PORT, "the address", out->address,
-                        sizeof out->address, error);
+    return address_clean(address ? address : "127.0.0.1:" DEFAULT_PORT,
+                         login->address ? "--address" : "MUSTER_ADDRESS", out->address,
+                         sizeof out->address, error);
 }
 
 int login_resolve(const struct login *login, struct credentials *out, struct muster_error *error)

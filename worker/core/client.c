@@ -145,6 +145,7 @@ static int on_welcome(struct client *client, struct message *message, int64_t no
     client->hello.aggregator = welcome.aggregator;
     client->lease_ms = welcome.lease_ms;
     client->aggregator_syncs = welcome.syncs;
+    client->aggregator_epoch_ms = welcome.date_ms - now;
     client->backoff_ms = 0;
     client->error.code = 0;
     client->heartbeat_at = now;
@@ -172,11 +173,13 @@ static void end_as_refused(struct client *client)
 }
 
 /* Handles FATAL, by which the aggregator refuses this worker: ends the client for good, with the
- * message's reason as its error. Returns that error's code. */
+ * message's reason as its error. Returns that error's code. A refused token is left to client_step,
+ * which may find another. */
 static int on_fatal(struct client *client, struct message *message)
 {
     int status = fatal_message_to_error(message, &client->error);
-    end_as_refused(client);
+    if (status != MUSTER_E_DENIED)
+        end_as_refused(client);
     return status;
 }
 
@@ -374,6 +377,8 @@ int64_t client_step(struct client *client, int64_t now)
     /* A peer that has not proved the token cannot end a session: the handshake may have been
      * damaged, or another program may have the port while the aggregator restarts. */
     bool is_final = !client->logins || (client->channel.stream && client->channel.stream->token);
+    if (status == MUSTER_E_DENIED && client->replace_token && client->replace_token(client, now))
+        is_final = false;
     if (status != 0 && client->state == CLIENT_LEAVING) {
         end_as_closed(client);
     } else if (status == MUSTER_E_DENIED && is_final) {
@@ -395,6 +400,11 @@ int64_t client_step(struct client *client, int64_t now)
     if (client->state == CLIENT_LOGGED_IN && !client->hello.reader)
         next = MIN(next, client->uplink.deadline);
     return client->step_due_at = next;
+}
+
+void client_reconnect(struct client *client, int64_t now)
+{
+    set_client_state(client, CLIENT_DOWN, now);
 }
 
 bool client_is_ready(const struct client *client)

@@ -25,6 +25,8 @@ struct client {
     struct hello hello;
     /* The aggregator has refused a push. */
     void (*on_refused)(struct client *client, const struct failure *failure);
+    /* Optional: the token has been refused. Returns whether it has put another in `token`. */
+    bool (*replace_token)(struct client *client, int64_t now);
     /* Optional: adds the stalls and the GPU's path to a heartbeat's report. */
     void (*fill_report)(struct client *client, struct worker_report *report);
     struct uplink uplink;
@@ -37,7 +39,8 @@ struct client {
     char job[MAX_JOB_NAME_BYTES + 1];
     uint32_t route; /* picks among the aggregator's addresses */
     uint64_t logins;
-    int64_t lease_ms; /* how long either side waits for a silent peer */
+    int64_t lease_ms;            /* how long either side waits for a silent peer */
+    int64_t aggregator_epoch_ms; /* added to a time, this gives the aggregator's date */
     int64_t backoff_ms;
     int64_t state_ends_at;
     int64_t heartbeat_at;
@@ -61,6 +64,10 @@ void client_start(struct client *client, int64_t connect_timeout_ms, int64_t now
  * the client if it cannot go on. Returns the time at which to call again if no descriptor becomes
  * ready, or NEVER once the client has ended. */
 int64_t client_step(struct client *client, int64_t now);
+
+/* Drops a logged-in client's connection. Its next step logs in to the same session, with `token`,
+ * and sends again what was not acknowledged. */
+void client_reconnect(struct client *client, int64_t now);
 
 /* How often the client has replaced its control connection or its link. Call only after a login. */
 uint64_t client_reconnects(const struct client *client);

@@ -56,7 +56,8 @@ int admin_server_start(struct aggregator *aggregator, const struct admin_server_
         return FAIL_MEMORY(error);
     *server = (struct admin_server){
         {aggregator, RECOVERING, clock_ms(), config->memory_budget, measure_system_gauges},
-        config->disk_path};
+        config->disk_path,
+        config->secret_watch};
     pthread_mutex_init(&server->lock, NULL);
     int status = start_admin_thread(server, config->http, error);
     if (status == 0)

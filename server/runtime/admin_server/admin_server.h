@@ -5,6 +5,7 @@
 
 #include "common/net/sockets.h"
 #include "server/admin/admin.h"
+#include "server/runtime/secret_watch.h"
 
 struct admin_server;
 
@@ -12,6 +13,7 @@ struct admin_server_config {
     const char *http; /* HOST:PORT, or NULL */
     const char *disk_path;
     uint64_t memory_budget;
+    struct secret_watch *secret_watch; /* or NULL */
 };
 
 /* Starts the thread that answers admins. It begins as RECOVERING, and looks at no job until its

@@ -56,6 +56,8 @@ static void on_request(struct evhttp_request *request, void *server)
 {
     admin_clients_extend(server,
                          evhttp_connection_get_bufferevent(evhttp_request_get_connection(request)));
+    if (bearer_token(request))
+        secret_watch_catch_up(((struct admin_server *)server)->secret_watch);
     struct reply reply =
         admin_server_answer(server, evhttp_request_get_uri(request), bearer_token(request));
     send_reply(request, &reply);

@@ -22,6 +22,7 @@ struct admin_connection;
 struct admin_server {
     struct admin admin;
     const char *disk_path;
+    struct secret_watch *secret_watch;
     struct event_base *base;
     pthread_t thread;
     bool running;

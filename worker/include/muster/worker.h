@@ -6,8 +6,9 @@
  * `error`, which may be NULL, and leaves its outputs alone. Calls are thread-safe, except that a
  * handle must not be in use while it is freed. Every wait has a deadline.
  *
- * The library never prints, aborts or installs a signal handler. In a forked child the parent's
- * handles are unusable: calls on them fail, and freeing them does nothing. */
+ * The library never aborts or installs a signal handler, and prints only one thing: that a token
+ * made with --expires is near its end. In a forked child the parent's handles are unusable: calls
+ * on them fail, and freeing them does nothing. */
 #ifndef MUSTER_WORKER_H
 #define MUSTER_WORKER_H
 

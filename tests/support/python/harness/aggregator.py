@@ -38,6 +38,11 @@ class ScriptedRank:
         assert self.process.stdout.readline() == "0 \n"
         return self
 
+    def answer(self, commands):
+        """Runs commands until one fails. Returns "0", or that one's status and message."""
+        print(commands, file=self.process.stdin, flush=True)
+        return self.process.stdout.readline().strip()
+
     def push(self, ids):
         """Pushes a row for each id, and waits until the aggregator has them."""
         for id_ in ids:

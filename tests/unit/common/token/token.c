@@ -14,7 +14,7 @@ static struct keyring keyring;
 Test(token, is_its_claims_and_their_hmac)
 {
     char text[MAX_TOKEN_BYTES + 1];
-    struct token_claims claims = {.read_only = true, .issued_at = 100, .expires_at = 200};
+    struct token_claims claims = {.access = ACCESS_READ, .issued_at = 100, .expires_at = 200};
     OK(token_sign(&secrets.list[1], "my.job", claims, text, &error));
     SAME_TEXT(text, CLAIMS "." MAC);
     struct token parsed;
@@ -22,7 +22,7 @@ Test(token, is_its_claims_and_their_hmac)
     OK(token_parse(text, &parsed, &error));
     SAME_TEXT(parsed.identity, CLAIMS);
     SAME_TEXT(parsed.claims.job, "my.job");
-    TRUE(parsed.claims.read_only);
+    EQUAL(parsed.claims.access, ACCESS_READ);
     OK(keyring_set(&keyring, &secrets, &error));
     OK(token_from_identity(&keyring, CLAIMS, &computed, &error));
     EQUAL(memcmp(parsed.key, computed.key, MAC_BYTES), 0);
