@@ -32,14 +32,6 @@ static void make_ends(void)
     OK(tls_accept(sockets[1], &keyring, &aggregator, &error));
 }
 
-static void close_ends(void)
-{
-    stream_close(client);
-    stream_close(aggregator);
-}
-
-TestSuite(tls, .init = make_token, .fini = close_ends);
-
 static int try_read(struct stream *stream, void *bytes, size_t size)
 {
     return stream->operations->read(stream, bytes, size, &count, &error);
@@ -58,6 +50,7 @@ static int step(struct stream *stream)
 
 static void shake_hands(void)
 {
+    make_token();
     make_ends();
     for (int i = 0; i < HANDSHAKE_ROUNDS; i++) {
         OK(step(client));
@@ -68,6 +61,7 @@ static void shake_hands(void)
 
 Test(tls, neither_end_trusts_or_writes_before_the_other_has_proved_the_key)
 {
+    make_token();
     make_ends();
     EQUAL(stream_events(client, POLLIN), POLLIN | POLLOUT);
     OK(step(client));
@@ -124,7 +118,6 @@ Test(tls, what_a_write_counted_arrives_though_the_writer_closes_at_once)
         written += count;
     } while (count);
     stream_close(client);
-    client = NULL;
     size_t arrived = 0;
     while (try_read(aggregator, bytes, 7) == 0)
         arrived += count;
@@ -138,12 +131,12 @@ Test(tls, a_write_to_a_closed_peer_fails_with_no_signal)
     signal(SIGPIPE, SIG_DFL);
     shake_hands();
     stream_close(aggregator);
-    aggregator = NULL;
     FAILS(try_write(client, "late", 4), MUSTER_E_DISCONNECTED, "pipe");
 }
 
 Test(tls, a_refused_client_gets_the_alert_and_nothing_that_is_written_later)
 {
+    make_token();
     token.key[0] ^= 1;
     make_ends();
     OK(step(client));
