@@ -17,6 +17,12 @@
 
 enum { COMMITS_PER_ROUND = 64 };
 
+/* Where the aggregator listens, and as which user. */
+struct offer {
+    struct nonce name;
+    uid_t user;
+};
+
 /* The worker's first message, which comes with the ring's descriptor. */
 struct greeting {
     struct nonce ticket;
@@ -36,7 +42,7 @@ struct local_link {
     struct link link;
     enum local_state state;
     struct nonce ticket;
-    struct nonce name;
+    struct offer offer;
     uint8_t *ring;
     size_t ring_size;
     uint64_t committed;
@@ -95,14 +101,15 @@ static int start_listening(struct local_link *local, const struct link_params *p
                            struct muster_error *error)
 {
     (void)params;
-    TRY(random_bytes(&local->name, sizeof local->name, error));
-    struct sockaddr_un address = unix_socket_address(&local->name);
+    TRY(random_bytes(&local->offer.name, sizeof local->offer.name, error));
+    local->offer.user = geteuid();
+    struct sockaddr_un address = unix_socket_address(&local->offer.name);
     if (bind(local->link.fd, (struct sockaddr *)&address, sizeof address) != 0 ||
         listen(local->link.fd, 1) != 0)
         return FAIL_ERRNO(error, "cannot listen on a Unix socket");
     local->state = LISTENING;
-    local->link.offer = &local->name;
-    local->link.offer_size = sizeof local->name;
+    local->link.offer = &local->offer;
+    local->link.offer_size = sizeof local->offer;
     return 0;
 }
 
@@ -111,12 +118,22 @@ static int start_listening(struct local_link *local, const struct link_params *p
 static int send_ring(struct local_link *local, const struct link_params *params,
                      struct muster_error *error)
 {
-    if (params->offer_size != sizeof local->name)
+    struct offer offer;
+    if (params->offer_size != sizeof offer)
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed offer");
-    struct sockaddr_un address = unix_socket_address(params->offer);
+    memcpy(&offer, params->offer, sizeof offer);
+    struct sockaddr_un address = unix_socket_address(&offer.name);
     if (connect(local->link.fd, (struct sockaddr *)&address, sizeof address) != 0)
         return FAIL(error, MUSTER_E_UNSUPPORTED,
                     "the aggregator is on another host, or in another network namespace");
+    /* Any user can see the name, and take it once it is free, or on another host. */
+    struct ucred peer;
+    if (getsockopt(local->link.fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) !=
+            0 ||
+        (peer.uid != offer.user && peer.uid != geteuid()))
+        return FAIL(error, MUSTER_E_UNSUPPORTED,
+                    "the Unix socket is not that of the aggregator's user, or a user namespace "
+                    "hides who that is");
 
     struct greeting greeting = {params->ticket, params->ring_size};
     struct fd_message fd_message;
