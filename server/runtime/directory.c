@@ -58,6 +58,23 @@ static int open_unnamed(const struct directory *directory)
     return file;
 }
 
+/* Whether an open file of the directory is this user's or root's. Some mounts show all of a user's
+ * files under another owner, so that of a new file counts too. */
+static bool is_own_file(const struct directory *directory, int file)
+{
+    struct stat status, new_status;
+    if (fstat(file, &status) != 0)
+        return false;
+    if (status.st_uid == geteuid() || status.st_uid == 0)
+        return true;
+    int new_file = open_unnamed(directory);
+    if (new_file < 0)
+        return false;
+    bool is_same = fstat(new_file, &new_status) == 0 && status.st_uid == new_status.st_uid;
+    close(new_file);
+    return is_same;
+}
+
 /* Opens or creates the named file in the directory, or a temporary one if `name` is NULL. */
 static int open_file(struct disk *disk, const char *name, int *file, struct muster_error *error)
 {
@@ -69,9 +86,18 @@ static int open_file(struct disk *disk, const char *name, int *file, struct must
                     "cannot be written; set %s to a directory on a disk, or raise %s",
                     directory->flag, directory->memory_setting);
     ownership_confirm(directory->ownership);
-    *file = name ? openat(directory->descriptor, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600)
-                 : open_unnamed(directory);
-    return *file < 0 ? fail_disk_call(disk, "open", error) : 0;
+    int flags = O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC;
+    *file = name ? openat(directory->descriptor, name, flags, 0600) : open_unnamed(directory);
+    if (*file < 0)
+        return fail_disk_call(disk, "open", error);
+    if (!name || is_own_file(directory, *file))
+        return 0;
+    close(*file);
+    *file = -1;
+    return FAIL(error, MUSTER_E_SYSTEM,
+                "%s/%s belongs to another user, who could read or forge its rows; run as that "
+                "user, `chown -R` the directory if you trust it, or give another %s",
+                directory->path, name, directory->flag);
 }
 
 /* Sets `error` from errno after a sync or a close has failed, and returns its code. */
