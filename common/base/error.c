@@ -5,22 +5,20 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Sets the error's message to the formatted text, `separator` and `tail`, cut to fit. Arguments may
- * point into `error`. */
+#include "common/base/text.h"
+
+enum { MAX_CHARACTER_BYTES = 4 };
+
+/* Sets the error's message to the formatted text, `separator` and `tail`, escaped and cut to fit.
+ * Arguments may point into `error`. */
 static void format_message(struct muster_error *error, const char *format, va_list arguments,
                            const char *separator, const char *tail)
 {
-    char text[sizeof error->message];
+    char text[sizeof error->message + MAX_CHARACTER_BYTES]; /* so that a cut here never shows */
     size_t length = (size_t)vsnprintf(text, sizeof text, format, arguments);
     if (length < sizeof text)
-        length += (size_t)snprintf(text + length, sizeof text - length, "%s%s", separator, tail);
-    if (length >= sizeof text) {
-        length = sizeof text - sizeof "...";
-        while (length > 0 && (text[length] & 0xC0) == 0x80) /* never cut a character in two */
-            length--;
-        memcpy(text + length, "...", sizeof "...");
-    }
-    memcpy(error->message, text, strlen(text) + 1);
+        snprintf(text + length, sizeof text - length, "%s%s", separator, tail);
+    text_escape_to_fit(error->message, sizeof error->message, text);
 }
 
 void error_set(struct muster_error *error, int code, const char *format, ...)

@@ -6,8 +6,8 @@
 
 #include "common/base/base.h"
 
-/* Sets the error's code and formatted message, which is cut to fit and then ends in "...". Does
- * nothing if `error` is NULL. */
+/* Sets the error's code and formatted message, which is escaped as by text_escape, and cut to fit.
+ * Does nothing if `error` is NULL. */
 void error_set(struct muster_error *error, int code, const char *format, ...) PRINTF_LIKE(3);
 
 /* Sets the error to MUSTER_E_SYSTEM, with the formatted message, ": " and the text of errno. Does

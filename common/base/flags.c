@@ -82,9 +82,6 @@ int command_exit_status(const struct muster_error *error)
 
 int command_report_error(const struct muster_error *error)
 {
-    struct buffer message = {0};
-    text_escape(&message, error->message, strlen(error->message), sizeof error->message);
-    fprintf(stderr, "muster: %s\n", buffer_text(&message));
-    buffer_free(&message);
+    text_print_line(stderr, "muster: %s", error->message);
     return command_exit_status(error);
 }

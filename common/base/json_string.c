@@ -3,8 +3,6 @@
 #include "common/base/buffer_inline.h"
 #include "common/base/text.h"
 
-enum { LINE_SEPARATOR = 0x2028, PARAGRAPH_SEPARATOR = 0x2029 };
-
 /* Whether JSON forbids this byte in a string unless it is escaped. */
 static bool needs_escape(uint8_t byte)
 {
@@ -58,9 +56,8 @@ static void put_with_unprintable_escapes(struct buffer *out, const uint8_t *text
     for (size_t at = 0, step; at < size; at += step) {
         uint32_t character;
         step = text_decode(text + at, size - at, &character);
-        bool malformed = step == 1 && character == REPLACEMENT_CHARACTER;
-        if (malformed || character_is_control(character) || character == LINE_SEPARATOR ||
-            character == PARAGRAPH_SEPARATOR) {
+        if (character_is_malformed(character, step) || character_is_control(character) ||
+            character_changes_layout(character)) {
             put_with_required_escapes(out, text + start, at - start);
             buffer_printf(out, "\\u%04x", character);
             start = at + step;

@@ -7,8 +7,9 @@
 enum json_escaping {
     /* Escapes only what JSON requires, with short forms such as \n. The text must be UTF-8. */
     JSON_ESCAPE_REQUIRED,
-    /* Also escapes DEL, C1 controls, U+2028 and U+2029, so that the string is safe in a terminal
-     * and in JavaScript. Controls are always \uXXXX, and a byte that is not UTF-8 is \ufffd. */
+    /* Also escapes DEL, C1 controls, line separators and overrides of direction, so that the string
+     * is safe in a terminal and in JavaScript. Controls are always \uXXXX, and a byte that is not
+     * UTF-8 is \ufffd. */
     JSON_ESCAPE_UNPRINTABLE,
 };
 

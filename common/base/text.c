@@ -2,14 +2,15 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <stdio.h>
+#include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/base/limits.h"
 
 #define ENCODED_NUL "\xC0\x80"
 
-enum { LISTED_RANGES = 12 };
+enum { LISTED_RANGES = 12, ESCAPE_BYTES = 12 };
 
 /* The size of the well-formed UTF-8 character at `text`, or 0 (Unicode 15, table 3-7). */
 static size_t character_size(const uint8_t *text, size_t left)
@@ -44,15 +45,6 @@ size_t text_decode(const void *text, size_t left, uint32_t *character)
     return size;
 }
 
-/* The size of the character at `text`, or 0 if it is a control character or is not UTF-8. */
-static size_t printable_size(const uint8_t *text, size_t left)
-{
-    uint32_t character;
-    size_t size = text_decode(text, left, &character);
-    bool malformed = size == 1 && character == REPLACEMENT_CHARACTER;
-    return malformed || character_is_control(character) ? 0 : size;
-}
-
 bool text_is_utf8(const void *text, size_t size)
 {
     const uint8_t *bytes = text;
@@ -69,39 +61,66 @@ bool text_is_utf8(const void *text, size_t size)
     return true;
 }
 
-int text_check_name(const char *name, const char *what, struct muster_error *error)
+/* Writes to `out` how the character at `text` is shown, with no NUL, and returns that size. Sets
+ * `*step` to the bytes of the text that it stands for. */
+static size_t escape_character(const uint8_t *text, size_t left, size_t *step,
+                               char out[static ESCAPE_BYTES])
 {
-    if (!name || !*name)
-        return FAIL(error, MUSTER_E_INVALID, "%s is empty", what);
-    size_t size = strnlen(name, MAX_NAME_BYTES + 1);
-    if (size > MAX_NAME_BYTES)
-        return FAIL(error, MUSTER_E_LIMIT, "%s is longer than %d bytes; shorten it", what,
-                    MAX_NAME_BYTES);
-    for (size_t at = 0, step; at < size; at += step) {
-        step = printable_size((const uint8_t *)name + at, size - at);
-        if (step == 0)
-            return FAIL(error, MUSTER_E_INVALID,
-                        "%s must be UTF-8 with no control characters, but has byte 0x%02X after "
-                        "\"%.*s\"",
-                        what, (uint8_t)name[at], (int)at, name);
+    uint32_t character;
+    *step = text_decode(text, left, &character);
+    if (character_is_malformed(character, *step) || character_is_control(character)) {
+        *step = 1;
+        return (size_t)snprintf(out, ESCAPE_BYTES, "\\x%02X", *text);
     }
-    return 0;
+    if (character_changes_layout(character))
+        return (size_t)snprintf(out, ESCAPE_BYTES, "\\u%04X", character);
+    memcpy(out, text, *step);
+    return *step;
 }
 
 void text_escape(struct buffer *out, const void *text, size_t size, size_t limit)
 {
-    const uint8_t *bytes = text;
     size_t at = 0;
-    while (at < MIN(size, limit)) {
-        size_t step = printable_size(bytes + at, size - at);
-        if (step)
-            buffer_append(out, bytes + at, step);
-        else
-            buffer_printf(out, "\\x%02X", bytes[at]);
-        at += MAX(step, 1);
+    for (size_t step; at < MIN(size, limit); at += step) {
+        char shown[ESCAPE_BYTES];
+        buffer_append(out, shown,
+                      escape_character((const uint8_t *)text + at, size - at, &step, shown));
     }
     if (at < size)
         buffer_printf(out, "...");
+}
+
+void text_escape_to_fit(char *out, size_t capacity, const char *text)
+{
+    size_t used = 0;
+    size_t cut = 0; /* the most that leaves room for "..." */
+    for (size_t left = strlen(text), step; left; text += step, left -= step) {
+        char shown[ESCAPE_BYTES];
+        size_t size = escape_character((const uint8_t *)text, left, &step, shown);
+        if (used + size >= capacity) {
+            memcpy(out + cut, "...", sizeof "...");
+            return;
+        }
+        memcpy(out + used, shown, size);
+        used += size;
+        cut = used + sizeof "..." <= capacity ? used : cut;
+    }
+    out[used] = '\0';
+}
+
+void text_print_line(FILE *stream, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *text;
+    if (vasprintf(&text, format, arguments) < 0)
+        text = NULL;
+    va_end(arguments);
+    struct buffer line = {.failed = !text};
+    text_escape(&line, text, text ? strlen(text) : 0, SIZE_MAX);
+    fprintf(stream, "%s\n", buffer_text(&line));
+    buffer_free(&line);
+    free(text);
 }
 
 void text_escape_reversibly(struct buffer *out, const void *text, size_t size)

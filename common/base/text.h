@@ -3,6 +3,8 @@
 #ifndef COMMON_BASE_TEXT_H
 #define COMMON_BASE_TEXT_H
 
+#include <stdio.h>
+
 #include "common/base/buffer.h"
 #include "common/base/error.h"
 
@@ -13,6 +15,19 @@ enum { REPLACEMENT_CHARACTER = 0xFFFD };
  */
 size_t text_decode(const void *text, size_t left, uint32_t *character);
 
+/* Whether text_decode, which gave this character and size, met a byte that is not UTF-8. */
+static inline bool character_is_malformed(uint32_t character, size_t size)
+{
+    return size == 1 && character == REPLACEMENT_CHARACTER;
+}
+
+/* Whether a code point breaks a line, as U+2028 does, or overrides the direction of the rest. */
+static inline bool character_changes_layout(uint32_t character)
+{
+    return (character >= 0x2028 && character <= 0x202E) ||
+           (character >= 0x2066 && character <= 0x2069);
+}
+
 /* Whether a code point is a C0 or C1 control character, or DEL. */
 static inline bool character_is_control(uint32_t character)
 {
@@ -21,13 +36,21 @@ static inline bool character_is_control(uint32_t character)
 
 bool text_is_utf8(const void *text, size_t size);
 
-/* Fails unless `name` is 1 to MAX_NAME_BYTES of UTF-8 with no control characters, and so is safe to
- * print. `what` begins the error: "a dataset's name". */
+/* Fails unless `name` is 1 to MAX_NAME_BYTES of UTF-8 with no control characters. `what` begins the
+ * error: "a dataset's name". */
 int text_check_name(const char *name, const char *what, struct muster_error *error);
 
-/* Appends the text with control characters and bad UTF-8 as \xNN. After `limit` bytes of it, "..."
- * stands for the rest. */
+/* Appends the text with control characters and bad UTF-8 as \xNN, and those that change
+ * the layout as \uXXXX. After `limit` bytes of it, "..." stands for the rest. Escaping it again
+ * changes nothing. */
 void text_escape(struct buffer *out, const void *text, size_t size, size_t limit);
+
+/* Writes a C string as text_escape does, with no allocation. If it does not fit `capacity`, which
+ * is at least 4, it is cut between characters and ends in "...". */
+void text_escape_to_fit(char *out, size_t capacity, const char *text);
+
+/* Prints the formatted text as text_escape does, and then a newline. */
+void text_print_line(FILE *stream, const char *format, ...) PRINTF_LIKE(2);
 
 /* Appends the text as text_escape does, but with each backslash doubled, so that texts which differ
  * never look alike. */

@@ -14,6 +14,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/setting.h"
+#include "common/base/text.h"
 #include "server/cli/cli.h"
 #include "server/runtime/loop.h"
 
@@ -53,8 +54,8 @@ static bool is_still_needed(struct embedded *embedded)
     bool needed = embedded->awaits_ranks ? service_is_needed(embedded->host.service, &why)
                                          : service_is_scoring(embedded->host.service, &why);
     if (needed && clock_ms() - embedded->leaving_since >= embedded->report_after_ms) {
-        fprintf(stderr, "muster: this process hosts the aggregator, so it waits: %s\n",
-                buffer_text(&why));
+        text_print_line(stderr, "muster: this process hosts the aggregator, so it waits: %s",
+                        buffer_text(&why));
         embedded->report_after_ms *= 4;
     }
     buffer_free(&why);

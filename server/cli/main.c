@@ -57,9 +57,9 @@ int main(int argc, char **argv)
         suggestion_offer(&suggestion, commands[i].name);
     }
     if (suggestion.best)
-        fprintf(stderr, "muster: there is no command \"%s\"; did you mean \"%s\"?\n", name,
-                suggestion.best);
+        text_print_line(stderr, "muster: there is no command \"%s\"; did you mean \"%s\"?", name,
+                        suggestion.best);
     else
-        fprintf(stderr, "muster: there is no command \"%s\"; see `muster --help`\n", name);
+        text_print_line(stderr, "muster: there is no command \"%s\"; see `muster --help`", name);
     return EXIT_USAGE;
 }

@@ -1,5 +1,6 @@
 /* `muster run`: an aggregator in this process, and a command, or its ranks, as children. */
 #include <errno.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/base/setting.h"
+#include "common/base/text.h"
 #include "server/base/log.h"
 #include "server/cli/children.h"
 #include "server/cli/run_environment.h"
@@ -36,7 +38,9 @@ static void exec_child(char **command, char **environment, const struct descenda
         _exit(EXIT_FAILURE);
     execvpe(command[0], command, environment);
     bool absent = errno == ENOENT;
-    const char *const words[] = {"muster: cannot run ", command[0],
+    char shown[PATH_MAX];
+    text_escape_to_fit(shown, sizeof shown, command[0]);
+    const char *const words[] = {"muster: cannot run ", shown,
                                  absent ? ": not found\n" : ": not executable\n"};
     for (size_t i = 0; i < COUNT_OF(words); i++)
         if (write(STDERR_FILENO, words[i], strlen(words[i])) < 0)

@@ -17,7 +17,7 @@ import pytest
 from harness import DEADLINE_SECONDS, MUSTER, run_muster, strict_json, wait_until, wire
 
 NAME = '<b>"\\%41&job=x+ 名前'
-NASTY = b"\x1b]0;owned\x07\xc2\x9b2J\xff\xe2\x80\xae\nforged"
+NASTY = b"\x1b]0;owned\x07\x7f\xc2\x9b2J\xff\xe2\x80\xae\nforged"
 
 
 def is_plain(text):
@@ -136,7 +136,7 @@ def test_names_stay_text_and_tokens_stay_secret(serve, form):
 
     server.stop()
     log = server.log
-    assert is_plain(log.replace("\u202e", ""))
+    assert is_plain(log)
     for text in *printed, log:
         assert "\nforged" not in text
         assert server.token.rpartition(".")[2] not in text

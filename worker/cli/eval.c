@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/base/text.h"
 #include "common/metrics/metric.h"
 #include "worker/cli/dataset_flags.h"
 #include "worker/cli/login.h"
@@ -80,13 +81,24 @@ static int fetch_metrics(muster_worker *reader, const struct eval_request *reque
     return status;
 }
 
+/* Prints why a metric failed, which may be a traceback. Its later lines are indented, so that none
+ * passes for a message of its own. */
+static void print_failure(const char *note)
+{
+    for (const char *prefix = "muster: "; *note; prefix = *note == ' ' ? "" : "  ") {
+        int length = (int)strcspn(note, "\n");
+        text_print_line(stderr, "%s%.*s", prefix, length, note);
+        note += length + (note[length] == '\n');
+    }
+}
+
 /* Prints a result's metrics, as text or JSON, and on standard error why any failed and whether the
  * result is partial. Returns the command's exit status, which is a failure if any metric failed. */
 static int print_result(const struct eval_request *request, const struct muster_summary *summary)
 {
     struct muster_error error;
     if (!summary->complete)
-        fprintf(stderr, "muster: this is a partial result: %s\n", summary->problem);
+        text_print_line(stderr, "muster: this is a partial result: %s", summary->problem);
     int status = 0;
     if (request->json)
         status = print_metrics_json(summary, &error);
@@ -98,7 +110,7 @@ static int print_result(const struct eval_request *request, const struct muster_
         return command_report_error(&error);
     for (size_t i = 0; i < summary->metric_count; i++) {
         if (summary->metrics[i].status != 0) {
-            fprintf(stderr, "muster: %s\n", summary->metrics[i].note);
+            print_failure(summary->metrics[i].note);
             status = summary->metrics[i].status;
         }
     }

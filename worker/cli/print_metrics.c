@@ -59,7 +59,8 @@ static bool same_slice(const struct muster_value *a, const struct muster_value *
  * that `by=` made, and then any count of ignored rows and any note. */
 static void print_metric(const struct muster_metric *metric)
 {
-    printf("%s:", metric->name);
+    print_escaped(metric->name);
+    putchar(':');
     for (size_t i = 0; i < metric->value_count; i++) {
         const struct muster_value *value = &metric->values[i];
         if (value->slice && (i == 0 || !same_slice(value, value - 1))) {
@@ -76,17 +77,15 @@ static void print_metric(const struct muster_metric *metric)
     if (metric->rows_ignored)
         printf("  (rows used %" PRId64 ", ignored %" PRId64 ")\n", metric->rows_used,
                metric->rows_ignored);
-    if (*metric->note) {
-        fputs("  (", stdout);
-        print_escaped(metric->note);
-        puts(")");
-    }
+    if (*metric->note)
+        text_print_line(stdout, "  (%s)", metric->note);
 }
 
 void print_metrics_text(const struct muster_summary *summary)
 {
-    printf("%s, step %" PRId64 ", generation %" PRId64 ": %" PRId64 " row%s\n", summary->name,
-           summary->step, summary->generation, summary->rows, plural((uint64_t)summary->rows));
+    text_print_line(stdout, "%s, step %" PRId64 ", generation %" PRId64 ": %" PRId64 " row%s",
+                    summary->name, summary->step, summary->generation, summary->rows,
+                    plural((uint64_t)summary->rows));
     for (size_t i = 0; i < summary->metric_count; i++)
         if (summary->metrics[i].status == 0)
             print_metric(&summary->metrics[i]);

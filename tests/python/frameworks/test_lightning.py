@@ -608,3 +608,22 @@ def test_only_the_latest_pass_is_held(count_new_holders):
     trainer = make_trainer(Aggregate(AUC), max_epochs=4)
     trainer.fit(make_model(), loader(), loader())
     assert count_new_holders() == 1
+
+
+def test_a_slice_s_label_is_escaped_in_the_printed_table_alone(launch):
+    source = """
+        import lightning.pytorch as pl, torch
+        from muster.lightning import Aggregate
+        class Model(pl.LightningModule):
+            def test_step(self, batch):
+                return {"x": batch, "site": ["\\x1b[2J\\u202e"] * len(batch)}
+        callback = Aggregate(metrics={"m": "mean(x, by=site)"})
+        trainer = pl.Trainer(
+            accelerator="cpu", logger=False, enable_progress_bar=False, callbacks=[callback]
+        )
+        (report,) = trainer.test(Model(), torch.utils.data.DataLoader([1.0, 3.0], 2))
+        assert report["m/\\x1b[2J\\u202e"] == 2, report
+    """
+    printed = launch.python(source).stdout
+    assert r"m/\x1B[2J\u202E" in printed
+    assert "\x1b[2J" not in printed and "\u202e" not in printed

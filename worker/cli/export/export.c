@@ -13,6 +13,7 @@
 #include "worker/cli/export/progress.h"
 #include "worker/cli/export/python.h"
 #include "worker/cli/export/request.h"
+#include "worker/cli/print_json.h"
 
 /* After waiting this long, the command says what it is waiting for. */
 enum { QUIET_WAIT_MS = 2000 };
@@ -173,11 +174,9 @@ static int print_summary_json(const struct export_command *command, struct muste
                   text_is_utf8(path, strlen(path)) ? path : command->destination.shown, "format",
                   command->request.format->name, "files", (json_int_t)command->destination.files,
                   "bytes", (json_int_t)command->bytes);
-    int status = json_dumpf(json, stdout, 0);
+    bool printed = print_json(json, 0);
     json_decref(json);
-    if (status != 0 || putchar('\n') == EOF || fflush(stdout) != 0)
-        return FAIL(error, MUSTER_E_SYSTEM, "cannot write the summary as JSON");
-    return 0;
+    return printed ? 0 : FAIL(error, MUSTER_E_SYSTEM, "cannot write the summary as JSON");
 }
 
 /* Prints what was exported as one line for a person. */
@@ -185,13 +184,15 @@ static void print_summary_line(const struct export_command *command)
 {
     const struct muster_summary *summary = muster_summary(command->result);
     const struct destination *destination = &command->destination;
-    char size[16];
-    printf("%s, step %" PRId64 ", generation %" PRId64 ": %" PRId64 " row%s, %s, in ",
-           summary->name, summary->step, summary->generation, command->rows,
-           plural((uint64_t)command->rows), describe_size((double)command->bytes, size));
+    char size[16], parts[48] = "";
     if (destination->kind == TO_PARTS)
-        printf("%" PRId64 " part%s of ", destination->files, plural((uint64_t)destination->files));
-    puts(destination->shown);
+        snprintf(parts, sizeof parts, "%" PRId64 " part%s of ", destination->files,
+                 plural((uint64_t)destination->files));
+    text_print_line(stdout,
+                    "%s, step %" PRId64 ", generation %" PRId64 ": %" PRId64 " row%s, %s, in %s%s",
+                    summary->name, summary->step, summary->generation, command->rows,
+                    plural((uint64_t)command->rows), describe_size((double)command->bytes, size),
+                    parts, destination->shown);
 }
 
 /* Prints the result's warnings on standard error, and then what was exported on standard output: as
@@ -201,11 +202,11 @@ static int print_summary(const struct export_command *command, struct muster_err
     const struct muster_summary *summary = muster_summary(command->result);
     for (const char *line = summary->warning; *line; line += *line == '\n') {
         int length = (int)strcspn(line, "\n");
-        fprintf(stderr, "muster: warning: %.*s\n", length, line);
+        text_print_line(stderr, "muster: warning: %.*s", length, line);
         line += length;
     }
     if (!summary->complete)
-        fprintf(stderr, "muster: this is a partial export: %s\n", summary->problem);
+        text_print_line(stderr, "muster: this is a partial export: %s", summary->problem);
     if (command->request.json)
         return print_summary_json(command, error);
     if (command->destination.kind != TO_STREAM)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/wire/greeting.h"
+#include "worker/cli/print_json.h"
 #include "worker/cli/status/status.h"
 
 /* An answer is a page, so this is far above any that an aggregator gives. */
@@ -167,9 +168,7 @@ int api_client_print(const struct api_client *client, const json_t *document, st
 {
     if (text->failed)
         return FAIL_MEMORY(error);
-    bool printed = client->json ? json_dumpf(document, stdout,
-                                             JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15)) == 0 &&
-                                      putchar('\n') != EOF
+    bool printed = client->json ? print_json(document, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15))
                                 : fputs(buffer_text(text), stdout) != EOF;
     return printed && fflush(stdout) == 0 ? 0 : FAIL_ERRNO(error, "cannot print");
 }

@@ -46,13 +46,6 @@ size_t bytes_within_width(const char *line, size_t size, size_t width)
     return at;
 }
 
-/* Whether a character would break a line, or reverse the direction of the rest of it. */
-static bool is_separator_or_bidi_control(uint32_t character)
-{
-    return (character >= 0x2028 && character <= 0x202E) ||
-           (character >= 0x2066 && character <= 0x2069);
-}
-
 /* Appends the string in member `key` of the JSON object `item`, with control and bidirectional
  * characters escaped, or "-" if it is empty or absent. */
 void show_text(struct buffer *out, const json_t *item, const char *key)
@@ -60,15 +53,7 @@ void show_text(struct buffer *out, const json_t *item, const char *key)
     const char *text = member_text(item, key);
     if (!*text)
         buffer_printf(out, "-");
-    const char *end = strchr(text, '\0');
-    for (size_t size; text < end; text += size) {
-        uint32_t character;
-        size = text_decode(text, (size_t)(end - text), &character);
-        if (is_separator_or_bidi_control(character))
-            buffer_printf(out, "\\u%04X", character);
-        else
-            text_escape(out, text, size, size);
-    }
+    text_escape(out, text, strlen(text), SIZE_MAX);
 }
 
 /* Appends the integer in member `key` of the JSON object `item`. The member may be a string, which

@@ -131,8 +131,10 @@ static void draw_snapshot(struct top *top)
     json_t *document = json_object();
     struct buffer text = {0};
     struct muster_error error;
-    buffer_printf(&text, "Muster at %s, every %g s; q quits\n", top->client.credentials.address,
-                  seconds_of(top->interval_ms));
+    const char *address = top->client.credentials.address;
+    buffer_printf(&text, "Muster at ");
+    text_escape(&text, address, strlen(address), SIZE_MAX);
+    buffer_printf(&text, ", every %g s; q quits\n", seconds_of(top->interval_ms));
     if (fetch_snapshot(top, document, &error) == 0)
         format_snapshot(&text, document, screen_height());
     else

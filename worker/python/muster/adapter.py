@@ -4,6 +4,7 @@ muster.lightning and muster.huggingface use nothing else. docs/adapters.md has a
 """
 
 from muster._api.adapters import check_options, open_among, prepare
+from muster._base.escaping import escape
 from muster._base.messages import warn
 from muster._base.optional import needs_package
 from muster._convert.columns import as_columns, count_rows
@@ -22,6 +23,7 @@ __all__ = [
     "as_columns",
     "check_options",
     "count_rows",
+    "escape",
     "fingerprint",
     "needs_package",
     "open_among",

@@ -49,3 +49,20 @@ Test(text, a_long_error_is_cut_between_characters)
     CONTAINS(error.message, "\xAC...");
     buffer_free(&long_text);
 }
+
+Test(text, an_error_cannot_control_a_terminal)
+{
+    // NOLINTNEXTLINE(misc-misleading-bidirectional): the input under test
+    error_set(&error, MUSTER_E_INVALID, "%s", "\x1B[2J\n\x7F\xC2\x9B\xFF\xE2\x80\xAE é\\");
+    error_prefix(&error, "%s: ", "\a");
+    SAME_TEXT(error.message, "\\x07: \\x1B[2J\\x0A\\x7F\\xC2\\x9B\\xFF\\u202E é\\");
+}
+
+Test(text, escaped_text_is_cut_between_escapes)
+{
+    char out[9];
+    text_escape_to_fit(out, sizeof out, "\a\a");
+    SAME_TEXT(out, "\\x07\\x07");
+    text_escape_to_fit(out, sizeof out, "\a\ax");
+    SAME_TEXT(out, "\\x07...");
+}

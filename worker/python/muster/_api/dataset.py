@@ -22,7 +22,7 @@ from muster._base.errors import (
     NotFound,
     Timeout,
 )
-from muster._base.messages import log, to_c_string
+from muster._base.messages import format_line, log, to_c_string
 from muster._convert import metric_values
 from muster._evaluator.awaiting_files import await_files
 from muster._evaluator.evaluator import Work
@@ -409,7 +409,7 @@ class Dataset:
             if note := self._partial_file.save():
                 message = f"{self._title} was aborted; {note}"
                 if isinstance(cause, Exception) and hasattr(cause, "add_note"):  # since Python 3.11
-                    cause.add_note(f"muster: {message}")
+                    cause.add_note(format_line(message).rstrip())
                 else:
                     log(message)
 

@@ -6,11 +6,16 @@ Messages are for people. What a program needs to know is in an error's class and
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 
+from muster._base.escaping import escape, escape_lines
 from muster._native import STATUSES
 
 
 class Error(Exception):
     """The base of Muster's errors."""
+
+    def __str__(self) -> str:
+        """The message, safe to print. Unlike a KeyError's, it is not quoted."""
+        return escape(Exception.__str__(self))
 
 
 class Invalid(Error, ValueError):
@@ -47,8 +52,6 @@ class Unsupported(Error):
 class NotFound(Error, KeyError):
     """There is no such column, metric or dataset."""
 
-    __str__ = Exception.__str__  # KeyError's would quote the message
-
 
 class Conflict(Error):
     """Rows with one key differ. `partial=True` gives the rows all the same."""
@@ -63,6 +66,10 @@ class Incomplete(Error):
 
 class MetricError(Error):
     """One metric failed. The others, and the rows, are intact."""
+
+    def __str__(self) -> str:
+        """The message with any traceback of the metric, safe to print."""
+        return escape_lines(Exception.__str__(self))
 
 
 class MusterWarning(UserWarning):

@@ -8,6 +8,7 @@ import sys
 import warnings
 
 from muster._base.errors import MusterWarning
+from muster._base.escaping import escape_lines
 
 
 def can_write_to(descriptor: int) -> bool:
@@ -36,14 +37,19 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("muster."):
         frame, level = frame.f_back, level + 1
     with contextlib.nullcontext() if _stderr_works() else contextlib.redirect_stderr(None):
-        warnings.warn(message, MusterWarning, stacklevel=level)
+        warnings.warn(escape_lines(message), MusterWarning, stacklevel=level)
+
+
+def format_line(message: str) -> str:
+    """The line that `log` prints."""
+    return f"muster: {escape_lines(message)}\n"
 
 
 def log(message: str) -> None:
     """Prints a line to stderr in one write, so that the lines of several ranks do not mix."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
         if _stderr_works():
-            sys.stderr.write(f"muster: {message}\n")
+            sys.stderr.write(format_line(message))
             sys.stderr.flush()
 
 

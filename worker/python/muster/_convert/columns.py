@@ -9,6 +9,7 @@ import numpy as np
 
 from muster._base.column_types import RAGGED, REPEAT, WIDEN, Array, Type
 from muster._base.errors import Error, Invalid
+from muster._base.escaping import printable_cause
 from muster._convert import torch_tensors
 from muster._convert.dict_keys import column_names
 from muster._convert.flat_array import FlatArray, concatenate, from_scalars
@@ -106,7 +107,7 @@ def _errors_naming(name: str) -> Iterator[None]:
     except UnicodeEncodeError as error:
         raise Invalid(f'column "{name}" has text that is not Unicode; push it as bytes') from error
     except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
-        raise Invalid(f'cannot push column "{name}": {error}') from error
+        raise Invalid(f'cannot push column "{name}": {error}') from printable_cause(error)
 
 
 class ColumnBatch:
@@ -212,7 +213,7 @@ def as_columns(value: object) -> dict[Any, Any]:
     except (TypeError, ValueError, OverflowError) as error:
         raise Invalid(
             f"cannot push a {type(value).__name__} as a mapping of columns: {error}"
-        ) from error
+        ) from printable_cause(error)
     if not isinstance(columns, dict):
         raise Invalid(
             f"a push takes keywords or a mapping of columns, not a {type(value).__name__}"

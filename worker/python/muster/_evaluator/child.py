@@ -173,4 +173,5 @@ def _describe_failure(error: BaseException) -> str:
     module = frames.tb_frame.f_globals.get("__name__", "") if frames else ""
     if isinstance(error, Error) and module.startswith("muster._"):
         return str(error)
-    return "\n" + "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    return f"\n{text}".replace("\n", "\n  ")

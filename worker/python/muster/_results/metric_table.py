@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from muster._base.column_types import Type
 from muster._base.errors import Invalid
+from muster._base.escaping import printable_cause
 from muster._base.fields import Field
 from muster._convert.references import may_mention
 from muster._native import FIELD_FLAGS, ResultHandle
@@ -38,7 +39,7 @@ def call_metric(
     except Exception as error:
         for column, refusal in table.left_out.items():
             if re.search(rf"""['"`]{re.escape(column.key)}['"`]""", str(error)):
-                raise refusal from error
+                raise refusal from printable_cause(error)
         raise
     for watch in table.watches.values():
         watch.check()

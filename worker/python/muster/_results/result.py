@@ -13,6 +13,7 @@ from muster._base.errors import (
     NotFound,
     describe_unknown_name,
 )
+from muster._base.escaping import escape, escape_lines, printable_cause
 from muster._base.messages import warn
 from muster._convert import metric_values
 from muster._native import ResultHandle
@@ -79,11 +80,11 @@ def _metric_from_summary(summary: "MetricSummary") -> Metric:
     """
     name = summary["name"]
     if summary["status"]:
-        return Metric(name, error=summary["note"])
+        return Metric(name, error=escape_lines(summary["note"]))
     whole = Metric(
         name,
         metric_values.loads(summary["json"]) if summary["json"] else summary["value"],
-        note=summary["note"],
+        note=escape(summary["note"]),
         rows_used=summary["rows_used"],
         rows_ignored=summary["rows_ignored"],
     )
@@ -112,7 +113,7 @@ class Result(Mapping[str, Any]):
         self.step = summary["step"]
         self.generation = summary["generation"]
         self.complete = summary["complete"]  # False labels a partial result
-        self.problem = summary["problem"]  # why it is not complete
+        self.problem = escape(summary["problem"])  # why it is not complete
         self.rows = summary["rows"]
         self.duplicates = summary["duplicates"]  # copies that were removed
         self.conflicts = summary["conflicts"]  # of those, the ones that differed with no excuse
@@ -173,7 +174,7 @@ class Result(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         """The dataset, its count of rows and its metrics, with PARTIAL if it is not complete."""
-        values = "".join(f", {name}={self._format_value(name)}" for name in self.metrics)
+        values = "".join(f", {escape(name)}={self._format_value(name)}" for name in self.metrics)
         label = "" if self.complete else "PARTIAL "
         return f"<muster.Result {label}{self.name!r} step {self.step}: {self.rows} rows{values}>"
 
@@ -215,7 +216,7 @@ class Result(Mapping[str, Any]):
             value = call_metric(self._deferred[name], self._handle, self._summary)
             value = metric_values.loads(metric_values.dumps(value))
         except Exception as error:
-            raise MetricError(f"metric {name!r} failed: {error!r}") from error
+            raise MetricError(f"metric {name!r} failed: {error!r}") from printable_cause(error)
         self.metrics[name] = Metric(name, value, rows_used=self.rows)
         del self._deferred[name]
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from muster._base.column_types import Array, Type, to_numpy
 from muster._base.errors import Invalid, NotFound, describe_unknown_name
+from muster._base.escaping import escape
 from muster._base.fields import Field, field_tree
 from muster._base.logical_types import DURATION, TIMESTAMP, numpy_dtype, time_zone
 from muster._base.optional import needs_package
@@ -67,7 +68,7 @@ class Table:
         """The count of rows, and each column's name, type and shape."""
         leaves = (column for column in self._root.descendants() if not column.children)
         columns = ", ".join(map(_describe, leaves))
-        return f"<muster.Table of {self._rows} rows: {columns}>"
+        return f"<muster.Table of {self._rows} rows: {escape(columns)}>"
 
     def torch(self, name: str) -> Any:
         """Fetches a column as one tensor or, if it is ragged, dicts or has gaps, as a list by row.
@@ -235,7 +236,7 @@ class DictColumn(Sequence[Any]):
 
     def __repr__(self) -> str:
         """The column's name and its dicts' keys."""
-        return f"<muster.DictColumn of {len(self)} rows: {', '.join(self.keys())}>"
+        return f"<muster.DictColumn of {len(self)} rows: {escape(', '.join(self.keys()))}>"
 
 
 def _describe(column: Field) -> str:

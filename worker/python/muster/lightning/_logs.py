@@ -1,12 +1,14 @@
 """Passes the metrics' values to Lightning's loggers, and to whatever monitors them."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from muster import Invalid, MetricError, Result
-from muster.adapter import warn
+from muster.adapter import escape, warn
+from muster.lightning._loops import loop_of
 from muster.lightning._names import value_in_stage
 from muster.lightning._passes import Pass
 
@@ -39,12 +41,20 @@ def log_now(
             key, exact, batch_size=1, add_dataloader_idx=False, sync_dist=True, rank_zero_only=True
         )
         ended.logged_keys.append(key)
+    if any(escape(key) != key for key in values):
+        loop = loop_of(trainer, ended.stage)
+        loop._print_results = functools.partial(_print_escaped, type(loop)._print_results)
     ended.reports.extend({} for _ in ended.suffixes[len(ended.reports) :])  # loaders with no batch
     if ended.has_renamed:
         from muster.lightning._renamed import RenamedMetrics  # needs Lightning's PyYAML
 
         ended.reports[:] = map(RenamedMetrics, ended.reports)
         trainer._logger_connector._callback_metrics = RenamedMetrics(trainer.callback_metrics)
+
+
+def _print_escaped(print_table: Any, reports: list[dict[str, Any]], stage: str) -> None:
+    """Has Lightning print the table of `validate` or `test`, with the slices' labels escaped."""
+    print_table([{escape(key): value for key, value in each.items()} for each in reports], stage)
 
 
 def separate_loader_reports(ended: Pass) -> None:
