@@ -15,7 +15,6 @@
 
 #include "common/base/directories.h"
 #include "common/base/standard_descriptors.h"
-#include "common/base/text.h"
 
 enum { MAX_LINKS = 40, COPY_BYTES = 1 << 30 };
 
@@ -49,13 +48,18 @@ int draft_open_directory(struct draft *draft, struct muster_error *error)
     return 0;
 }
 
+/* Whether the draft's name is a link or a pipe by which any user could be diverting the rows. */
+static bool is_foreign_link_or_pipe(const struct draft *draft)
+{
+    struct stat old;
+    return fstatat(draft->parent, draft->name, &old, AT_SYMLINK_NOFOLLOW) == 0 &&
+           (S_ISLNK(old.st_mode) || S_ISFIFO(old.st_mode)) &&
+           is_foreign_in_sticky_directory(draft->parent, draft->name);
+}
+
 int draft_locate(struct draft *draft, const char *path, struct muster_error *error)
 {
     standard_descriptors_reserve();
-    uint64_t random;
-    if (getrandom(&random, sizeof random, 0) != sizeof random)
-        return FAIL_ERRNO(error, "cannot name a draft");
-    snprintf(draft->hidden_name, sizeof draft->hidden_name, HIDDEN_PREFIX "%016" PRIx64, random);
     bool has_path = getcwd(draft->directory, sizeof draft->directory);
     if (!has_path && errno == ENOENT && *path != '/')
         return FAIL(error, MUSTER_E_INVALID,
@@ -66,6 +70,11 @@ int draft_locate(struct draft *draft, const char *path, struct muster_error *err
     for (int links = 0; links < MAX_LINKS; links++, path = target) {
         TRY(follow_path(draft, path, error));
         TRY(draft_open_directory(draft, error));
+        draft->is_foreign = is_foreign_link_or_pipe(draft);
+        if (draft->is_foreign)
+            return FAIL(error, MUSTER_E_INVALID,
+                        "it is another user's link or pipe, in a directory where others can make "
+                        "one; choose another name");
         ssize_t size = readlinkat(draft->parent, draft->name, target, sizeof target - 1);
         if (size < 0)
             return 0;
@@ -80,26 +89,53 @@ int draft_locate(struct draft *draft, const char *path, struct muster_error *err
     return FAIL(error, MUSTER_E_INVALID, "its symbolic links go round in a loop");
 }
 
-void draft_copy_permissions(const struct draft *draft, int descriptor, mode_t mask)
+/* Opens the draft's directory, takes the permissions of what has the final name, and picks a hidden
+ * name. That is new each time, since another user may have seen the last one, and taken it. */
+static int prepare_to_create(struct draft *draft, struct muster_error *error)
 {
-    struct stat old;
-    if (fstatat(draft->parent, draft->name, &old, 0) == 0)
-        fchmod(descriptor, old.st_mode & mask);
+    TRY(draft_open_directory(draft, error));
+    permissions_narrow_to(&draft->permissions, draft->parent, draft->name);
+    uint64_t random;
+    if (getrandom(&random, sizeof random, 0) != sizeof random)
+        return FAIL_ERRNO(error, "cannot name a draft");
+    snprintf(draft->hidden_name, sizeof draft->hidden_name, HIDDEN_PREFIX "%016" PRIx64, random);
+    return 0;
 }
 
 int draft_create_file(struct draft *draft, struct muster_error *error)
 {
-    TRY(draft_open_directory(draft, error));
-    int flags = O_RDWR | O_CLOEXEC;
-    draft->file = openat(draft->parent, ".", flags | O_TMPFILE, 0666);
+    TRY(prepare_to_create(draft, error));
+    draft->file = permissions_create(&draft->permissions, draft->parent, ".", O_RDWR | O_TMPFILE);
     if (draft->file < 0) {
-        draft->file = openat(draft->parent, draft->hidden_name, flags | O_CREAT | O_EXCL, 0666);
+        draft->file = permissions_create(&draft->permissions, draft->parent, draft->hidden_name,
+                                         O_RDWR | O_CREAT | O_EXCL);
         draft->has_hidden_name = draft->file >= 0;
     }
-    if (draft->file < 0)
-        return FAIL_ERRNO(error, "cannot make a file in its directory");
-    draft_copy_permissions(draft, draft->file, 0777);
+    return draft->file >= 0 ? 0 : FAIL_ERRNO(error, "cannot make a file in its directory");
+}
+
+int draft_create_directory(struct draft *draft, int *directory, struct muster_error *error)
+{
+    TRY(prepare_to_create(draft, error));
+    mode_t mode = permissions_creation_mode(&draft->permissions, 0777);
+    if (mkdirat(draft->parent, draft->hidden_name, mode) != 0)
+        return FAIL_ERRNO(error, "cannot make a directory beside it");
+    draft->has_hidden_name = true;
+    *directory =
+        openat(draft->parent, draft->hidden_name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (*directory < 0)
+        return FAIL_ERRNO(error, "cannot open the draft");
+    permissions_apply(&draft->permissions, *directory);
     return 0;
+}
+
+void draft_update_permissions(struct draft *draft, int descriptor)
+{
+    struct permissions before = draft->permissions;
+    permissions_narrow_to(&draft->permissions, draft->parent, draft->name);
+    if (draft->permissions.kind != before.kind || draft->permissions.mode != before.mode ||
+        draft->permissions.owner != before.owner)
+        permissions_apply(&draft->permissions, descriptor);
 }
 
 /* Closes the draft's file, if it is open. Returns false, with errno set, if that fails. */
@@ -110,17 +146,15 @@ static bool close_file(struct draft *draft)
     return file < 0 || close(file) == 0;
 }
 
-/* Copies the open file `source`, with its mode, to a new file in the draft's directory, and syncs
+/* Copies the open file `source` to a new file with the draft's directory and permissions, and syncs
  * that. After a failure it leaves no such file. */
 static int copy_file(const struct draft *draft, int source, const char *name,
                      struct muster_error *error)
 {
-    struct stat own;
-    int flags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-    int copy = fstat(source, &own) == 0 ? openat(draft->parent, name, flags, own.st_mode) : -1;
+    int copy =
+        permissions_create(&draft->permissions, draft->parent, name, O_WRONLY | O_CREAT | O_EXCL);
     if (copy < 0)
         return FAIL_ERRNO(error, "cannot make a file in its directory");
-    draft_copy_permissions(draft, copy, 0777);
     off_t offset = 0;
     ssize_t sent;
     do
@@ -139,7 +173,8 @@ static int copy_file(const struct draft *draft, int source, const char *name,
 static int close_under_hidden_name(struct draft *draft, struct muster_error *error)
 {
     TRY(draft_open_directory(draft, error));
-    if (faccessat(draft->parent, draft->hidden_name, F_OK, 0) != 0) {
+    draft_update_permissions(draft, draft->file);
+    if (!draft->has_hidden_name || faccessat(draft->parent, draft->hidden_name, F_OK, 0) != 0) {
         char self[64];
         snprintf(self, sizeof self, "/proc/self/fd/%d", draft->file);
         if (linkat(AT_FDCWD, self, draft->parent, draft->hidden_name, AT_SYMLINK_FOLLOW) != 0)
@@ -182,9 +217,9 @@ static int write_trial_file(struct draft *draft, bool in_order, struct muster_er
     return close_under_hidden_name(draft, error);
 }
 
-int draft_check(struct draft *draft, struct muster_error *error)
+/* Writes, renames and removes a small hidden file, and sets draft->can_seek. */
+static int try_directory(struct draft *draft, struct muster_error *error)
 {
-    TRY(check_replaceable(draft, error));
     draft->can_seek = write_trial_file(draft, false, NULL) == 0;
     if (!draft->can_seek)
         TRY(write_trial_file(draft, true, error));
@@ -204,6 +239,23 @@ int draft_check(struct draft *draft, struct muster_error *error)
                       "and copy the file afterwards");
     unlinkat(draft->parent, other, 0);
     draft_remove_file(draft);
+    return status;
+}
+
+int draft_check(struct draft *draft, struct muster_error *error)
+{
+    TRY(check_replaceable(draft, error));
+    return draft_check_directory(draft, error);
+}
+
+int draft_check_directory(struct draft *draft, struct muster_error *error)
+{
+    struct draft trial = *draft;
+    trial.parent = -1;
+    trial.permissions.kind = PERMISSIONS_PRIVATE;
+    int status = try_directory(&trial, error);
+    draft_close(&trial);
+    draft->can_seek = trial.can_seek;
     return status;
 }
 
@@ -248,13 +300,7 @@ int draft_keep(struct draft *draft, struct muster_error *error)
     const char *name = make_visible(draft, visible) ? visible : draft->hidden_name;
     draft->has_hidden_name = false;
     draft_sync_directory(draft, NULL);
-
-    struct buffer shown = {0};
-    text_escape(&shown, draft->directory, strlen(draft->directory), SIZE_MAX);
-    buffer_append(&shown, "/", 1);
-    text_escape(&shown, name, strlen(name), SIZE_MAX);
-    error_prefix(error, "the rows are kept in %s; ", buffer_text(&shown));
-    buffer_free(&shown);
+    error_prefix(error, "the rows are kept in %s/%s; ", draft->directory, name);
     return error->code;
 }
 

@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "common/base/error.h"
+#include "worker/formats/permissions.h"
 
 struct draft {
     char directory[PATH_MAX]; /* the path of the directory that holds both names */
@@ -17,6 +18,8 @@ struct draft {
     int file;             /* the draft file, or -1 */
     bool can_seek;        /* whether draft_check found that files there take writes out of order */
     bool is_descriptor;   /* whether draft_locate failed at a link such as /dev/stdout */
+    bool is_foreign;      /* whether it failed at another user's link or pipe, as in /tmp */
+    struct permissions permissions; /* which a caller may narrow before the draft is created */
 };
 
 #define DRAFT_INIT                                                                                 \
@@ -24,14 +27,17 @@ struct draft {
         .parent = -1, .file = -1                                                                   \
     }
 
-/* Prepares a draft, which begins as DRAFT_INIT, to replace `path`: makes and opens its directory,
- * and picks a hidden name. It follows symbolic links, so that they stay in place. A later change of
- * the working directory has no effect. Call draft_close even if this fails. */
+/* Prepares a draft, which begins as DRAFT_INIT, to replace `path`: makes and opens its directory.
+ * It follows symbolic links, so that they stay in place, but none that any user could have made. A
+ * later change of the working directory has no effect. Call draft_close even if this fails. */
 int draft_locate(struct draft *draft, const char *path, struct muster_error *error);
 
 /* Fails unless a draft could be written and given its final name. It writes, renames and removes a
  * small hidden file, and leaves any file of the final name as it is. */
 int draft_check(struct draft *draft, struct muster_error *error);
+
+/* As draft_check, but whatever has the final name now. */
+int draft_check_directory(struct draft *draft, struct muster_error *error);
 
 /* Opens the draft's directory again by its path, and makes it if it has gone. */
 int draft_open_directory(struct draft *draft, struct muster_error *error);
@@ -40,10 +46,13 @@ int draft_open_directory(struct draft *draft, struct muster_error *error);
  * filesystem allows, it has no name yet, so even SIGKILL leaves nothing behind. */
 int draft_create_file(struct draft *draft, struct muster_error *error);
 
-/* Sets the mode of the open draft to that of the file that it will replace, ANDed with `mask`. Does
- * nothing if there is no such file. Rows that were private then stay so, even while they are being
- * written. */
-void draft_copy_permissions(const struct draft *draft, int descriptor, mode_t mask);
+/* Creates and opens an empty directory of the hidden name, with the permissions of any that it will
+ * replace. The caller closes and removes it. */
+int draft_create_directory(struct draft *draft, int *directory, struct muster_error *error);
+
+/* Narrows the open draft's permissions, if what has the final name has come or been restricted
+ * since the draft was created. draft_publish_file calls this. */
+void draft_update_permissions(struct draft *draft, int descriptor);
 
 /* Syncs the draft file, once it is written. */
 int draft_sync_file(const struct draft *draft, struct muster_error *error);

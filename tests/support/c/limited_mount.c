@@ -1,7 +1,8 @@
 /* Stands in for a network or FUSE file system, by LD_PRELOAD. In any directory named "mount", the
  * calls that the file "mount.fails" beside it lists fail: "rename", "replace", "link", "tmpfile",
- * "seek", "sync", "directory-sync", "close" and "attribute". A test may change the file anytime.
- * While it lists "stall", a file's sync waits, and creates "stalled" in the working directory. */
+ * "seek", "sync", "directory-sync", "close", "chmod" and "attribute". A test may change the file
+ * anytime. While it lists "stall", a file's sync waits, and creates "stalled" in the working
+ * directory. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -98,5 +99,10 @@ EXPORTED int close(int file)
     bool has_failed = (fcntl(file, F_GETFL) & O_ACCMODE) && fails(file, "close", EDQUOT);
     int status = (int)syscall(SYS_close, file);
     return has_failed ? -1 : status;
+}
+
+EXPORTED int fchmod(int file, mode_t mode)
+{
+    return fails(file, "chmod", EPERM) ? -1 : (int)syscall(SYS_fchmod, file, mode);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -25,15 +25,21 @@ static int name_in_error(const struct destination *destination, int status,
     return status;
 }
 
-/* Whether the path is an alias of an open descriptor, as /dev/stdout is. It may lead to a file that
- * the shell is appending to, which must not be replaced. */
-static bool names_a_descriptor(const char *path)
+/* Returns the closed draft of an existing path, which tells why it could not be located, if so. */
+static struct draft locate_existing(const char *path)
 {
     struct draft draft = DRAFT_INIT;
     if (access(path, F_OK) == 0) /* so no directory is made */
         draft_locate(&draft, path, NULL);
     draft_close(&draft);
-    return draft.is_descriptor;
+    return draft;
+}
+
+/* Whether the path is an alias of an open descriptor, as /dev/stdout is. It may lead to a file that
+ * the shell is appending to, which must not be replaced. */
+static bool names_a_descriptor(const char *path)
+{
+    return locate_existing(path).is_descriptor;
 }
 
 /* Whether the standard output is closed or read-only, and `path` is "-" or an alias of it. An alias
@@ -57,16 +63,7 @@ static int check_path(struct destination *destination, const char *path, struct 
     if (destination->kind == TO_FILE)
         return name_in_error(destination, draft_check(draft, error), error);
     TRY(parts_check_replaceable(draft->parent, draft->name, destination->shown, error));
-    /* Parts are files too, and the hidden name is a free one to try them on. */
-    struct draft trial = *draft;
-    memcpy(trial.name, draft->hidden_name, sizeof draft->hidden_name);
-    trial.parent = -1;
-    int status = draft_open_directory(&trial, error);
-    if (status == 0)
-        status = draft_check(&trial, error);
-    draft_close(&trial);
-    draft->can_seek = trial.can_seek;
-    return name_in_error(destination, status, error);
+    return name_in_error(destination, draft_check_directory(draft, error), error);
 }
 
 /* Creates and opens the hidden file, or directory of parts, that an export is written to until it
@@ -78,26 +75,17 @@ static int create_draft(struct destination *destination, struct muster_error *er
         return name_in_error(destination, draft_create_file(draft, error), error);
     TRY(name_in_error(destination, draft_open_directory(draft, error), error));
     TRY(parts_check_replaceable(draft->parent, draft->name, destination->shown, error));
-    if (mkdirat(draft->parent, draft->hidden_name, 0777) != 0)
-        return fail_cannot_write(destination, error);
-    draft->has_hidden_name = true;
-    destination->parts =
-        openat(draft->parent, draft->hidden_name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (destination->parts < 0)
-        return fail_cannot_write(destination, error);
-    draft_copy_permissions(draft, destination->parts, 07777);
-    return 0;
+    parts_read_permissions(draft->parent, draft->name, &destination->part_permissions);
+    return name_in_error(destination, draft_create_directory(draft, &destination->parts, error),
+                         error);
 }
 
 /* Sets destination->shown, by which messages name the destination: the path with its control
  * characters escaped, or "the standard output" for "-". */
 static void set_shown_path(struct destination *destination, const char *path)
 {
-    struct buffer shown = {0};
-    text_escape(&shown, path, strlen(path), SIZE_MAX);
-    snprintf(destination->shown, sizeof destination->shown, "%s",
-             strcmp(path, "-") == 0 ? "the standard output" : buffer_text(&shown));
-    buffer_free(&shown);
+    text_escape_to_fit(destination->shown, sizeof destination->shown,
+                       strcmp(path, "-") == 0 ? "the standard output" : path);
 }
 
 int destination_open(struct destination *destination, const char *path, const char *part_suffix,
@@ -121,8 +109,8 @@ int destination_open(struct destination *destination, const char *path, const ch
         return FAIL(error, MUSTER_E_INVALID,
                     "%s is a directory; name a file, or give --part-rows or --part-size", shown);
 
-    if (!part_suffix &&
-        (is_stdout || names_a_descriptor(path) || (exists && !S_ISREG(old.st_mode)))) {
+    if (!part_suffix && (is_stdout || names_a_descriptor(path) ||
+                         (exists && !S_ISREG(old.st_mode) && !locate_existing(path).is_foreign))) {
         destination->kind = TO_STREAM;
         destination->file = is_stdout ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
                                       : open(path, O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC);
@@ -146,8 +134,8 @@ static int create_next_part(struct destination *destination, struct muster_error
     char name[64];
     snprintf(name, sizeof name, "part-%05" PRId64 ".%s", destination->files, destination->suffix);
     pthread_mutex_lock(&destination->lock);
-    destination->file =
-        openat(destination->parts, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    destination->file = permissions_create(&destination->part_permissions, destination->parts, name,
+                                           O_WRONLY | O_CREAT | O_EXCL);
     int status = destination->file >= 0 ? 0 : fail_cannot_write(destination, error);
     pthread_mutex_unlock(&destination->lock);
     return status;
@@ -191,6 +179,7 @@ static int publish_parts(struct destination *destination, struct muster_error *e
     if (fsync(destination->parts) != 0 && errno != EINVAL)
         return fail_cannot_write(destination, error);
     struct draft *draft = &destination->draft;
+    draft_update_permissions(draft, destination->parts);
     if (parts_replace(draft->parent, draft->hidden_name, draft->name, destination->shown, error))
         return draft_keep(draft, error);
     draft->has_hidden_name = false;

@@ -21,6 +21,7 @@ struct destination {
     struct draft draft;
     int parts; /* the draft directory, for TO_PARTS */
     int file;  /* the part, pipe or device being written */
+    struct permissions part_permissions;
 };
 
 #define DESTINATION_INIT                                                                           \
@@ -63,6 +64,10 @@ void destination_abandon(struct destination *destination);
  * export's parts: replacing it would lose anything else. `shown` names it in messages. */
 int parts_check_replaceable(int parent, const char *name, const char *shown,
                             struct muster_error *error);
+
+/* Narrows `permissions` to those of every part in the directory `name` in `parent`, since a row may
+ * go to another part than it was in. */
+void parts_read_permissions(int parent, const char *name, struct permissions *permissions);
 
 /* Deletes an export's files, such as part-00003.csv, from the directory `name` in `parent`, and
  * then the directory itself unless it holds anything else. */

@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/base/text.h"
 #include "worker/cli/export/destination.h"
 #include "worker/formats/registry.h"
 
@@ -71,17 +70,23 @@ int parts_check_replaceable(int parent, const char *name, const char *shown,
     do
         other = next_entry_name(directory);
     while (other && is_part_name(other));
-    if (other) {
-        struct buffer text = {0};
-        text_escape(&text, other, strlen(other), SIZE_MAX);
+    if (other)
         error_set(error, MUSTER_E_INVALID,
                   "%s holds \"%s\", which is no part of an export; name a directory that is new, "
                   "empty, or an earlier export",
-                  shown, buffer_text(&text));
-        buffer_free(&text);
-    }
+                  shown, other);
     closedir(directory);
     return other ? MUSTER_E_INVALID : 0;
+}
+
+void parts_read_permissions(int parent, const char *name, struct permissions *permissions)
+{
+    DIR *directory = open_directory(parent, name);
+    if (!directory)
+        return;
+    for (const char *entry; (entry = next_entry_name(directory));)
+        permissions_narrow_to(permissions, dirfd(directory), entry);
+    closedir(directory);
 }
 
 void parts_remove(int parent, const char *name)

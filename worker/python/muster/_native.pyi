@@ -147,6 +147,9 @@ class DraftFile:
     def check(self) -> None:
         """Raises unless the file could be written and renamed."""
 
+    def restrict(self, name: bytes | None, /) -> None:
+        """Lets in nobody whom that file in its directory keeps out or, for None, no other user."""
+
     def create(self) -> tuple[int, bool]:
         """Creates the file. Returns its descriptor, and whether `check` found that it can seek."""
 

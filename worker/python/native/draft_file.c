@@ -44,6 +44,23 @@ static PyObject *draft_file_check(struct draft_file *self, PyObject *unused)
     return status == 0 ? Py_NewRef(Py_None) : raise_error(&error);
 }
 
+/* DraftFile.restrict: narrows the draft's permissions to those of the file of that name in its
+ * directory, or for None makes it private. */
+static PyObject *draft_file_restrict(struct draft_file *self, PyObject *name)
+{
+    if (name == Py_None) {
+        self->draft.permissions.kind = PERMISSIONS_PRIVATE;
+        Py_RETURN_NONE;
+    }
+    const char *bytes = PyBytes_AsString(name);
+    if (!bytes)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    permissions_narrow_to(&self->draft.permissions, self->draft.parent, bytes);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
 /* DraftFile.create: creates the draft, and returns its descriptor and whether it can seek. */
 static PyObject *draft_file_create(struct draft_file *self, PyObject *unused)
 {
@@ -100,6 +117,7 @@ static void draft_file_dealloc(struct draft_file *self)
 
 static PyMethodDef methods[] = {
     {"check", AS_METHOD(draft_file_check), METH_NOARGS},
+    {"restrict", AS_METHOD(draft_file_restrict), METH_O},
     {"create", AS_METHOD(draft_file_create), METH_NOARGS},
     {"sync", AS_METHOD(draft_file_sync), METH_NOARGS},
     {"publish", AS_METHOD(draft_file_publish), METH_VARARGS},

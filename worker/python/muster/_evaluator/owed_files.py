@@ -7,7 +7,9 @@ also leaves a note of each of its files, so that its parent can take over.
 import contextlib
 import json
 import os
+import secrets
 import shutil
+import stat
 import threading
 import time
 from collections.abc import Collection
@@ -15,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from muster._base.errors import Disconnected, Error
-from muster._base.messages import log, to_c_string
+from muster._base.messages import format_line, log, to_c_string
 from muster._convert import metric_values
 from muster._evaluator.process import MAX_FAILURE_CHARACTERS
 from muster._evaluator.publishing import publish_failure, publish_value
@@ -221,6 +223,8 @@ class OwedFile:
             return
         note = self.saver.notes / f"{os.getpid()}-{id(self)}.json"
         with contextlib.suppress(OSError):  # this process still reports it
+            if not _is_own_folder(self.saver.notes):
+                return
             if self in _state.files and self.is_own and not self.was_raised:
                 facts = {name: getattr(self, name) for name in _NOTED}
                 note.with_suffix(".new").write_text(json.dumps(facts, default=str))
@@ -253,10 +257,16 @@ def _identify(path: Path | None) -> list[int] | None:
     return None
 
 
+def _is_own_folder(path: Path) -> bool:
+    """Whether the path is a folder of this user's, and no link. Raises OSError if it is missing."""
+    status = path.lstat()
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+
+
 def _tell_native() -> None:
     """Gives the C code, which outlasts Python, the lines that name the unsaved files."""
     with _state.lock:
-        lines = "".join(f"muster: {file.message}\n" for file in lost())
+        lines = "".join(format_line(file.message) for file in lost())
         set_unsaved(any(file.path for file in _state.files), to_c_string(lines))
 
 
@@ -324,9 +334,10 @@ def adopt(notes: Path, saver: Saver) -> None:
     """Puts on the list the files of which children have left notes in a folder, and removes it."""
     adopted = []
     with contextlib.suppress(OSError):  # there is none
-        if notes.lstat().st_uid != os.geteuid():
+        if not _is_own_folder(notes):
             return
-        taken = notes.rename(notes.with_suffix(".taken"))  # so that no child changes it now
+        # So that no child changes it now. Another user could take a name that is known beforehand.
+        taken = notes.rename(notes.with_suffix(f".{secrets.token_hex(8)}"))
         for note in taken.glob("*.json"):
             facts = json.loads(note.read_text())
             facts |= {"dataset": tuple(facts["dataset"]), "path": Path(facts["path"])}

@@ -145,8 +145,9 @@ class PartialFile:
             try:
                 saving.import_writer(path)
                 saving.check_writable(path)
-                mode = _choose_mode(path, self._path)
-                saving.save(rows, root, path, formula_guard=self._formula_guard, mode=mode)
+                saving.save(
+                    rows, root, path, formula_guard=self._formula_guard, stands_for=self._path
+                )
             except Exception as error:  # pyarrow has classes of its own
                 failures.append(error)
                 continue
@@ -167,15 +168,6 @@ def _first_names(whole: Path) -> Iterator[Path]:
     yield from (whole.parent / f"{stem}.partial{suffix}" for suffix in suffixes)
     with contextlib.suppress(FileNotFoundError):  # there is no temporary directory
         yield from (Path(tempfile.gettempdir(), f"{stem}.partial{suffix}") for suffix in suffixes)
-
-
-def _choose_mode(path: Path, whole: Path) -> int | None:
-    """The permissions of a partial file for the file `whole`, or None for the usual ones."""
-    if path.parent != whole.parent:  # others can read a temporary directory
-        return 0o600
-    with contextlib.suppress(OSError):  # there is no older file, whose mode `whole` would keep
-        return whole.stat().st_mode & 0o777
-    return None
 
 
 def _find_named(first: Path, note: str) -> Path | None:

@@ -66,22 +66,22 @@ def save(
     *,
     formula_guard: bool = True,
     owner: str | None = None,
-    mode: int | None = None,
+    stands_for: Path | None = None,
 ) -> None:
     """Writes all of a result's columns, which `root` lists, to a path that has been checked.
 
     The suffix gives the format. The file is replaced whole or, if this raises Error, not at all.
-    With an `owner`, a file there that another owner saved is renamed, and not replaced. A `mode`
-    takes the place of the usual permissions.
+    With an `owner`, a file there that another owner saved is renamed, and not replaced. The file
+    is no more readable than the path that it `stands_for` and, in another directory, is private.
     """
     file_format, needs_pyarrow = FILE_FORMATS[path.suffix.lower()]
     with _naming_in_errors(path), contextlib.closing(DraftFile(path)) as draft:
         with contextlib.suppress(Error):  # a draft that cannot take its name still keeps the rows
             draft.check()
+        if stands_for:
+            is_beside = stands_for.parent == path.parent and not path.is_symlink()
+            draft.restrict(os.fsencode(stands_for.name) if is_beside else None)
         descriptor, can_seek = draft.create()
-        if mode is not None:
-            with contextlib.suppress(OSError):  # some file systems have no permissions
-                os.fchmod(descriptor, mode)
         if needs_pyarrow:
             from muster._files import arrow  # imports pyarrow
 
