@@ -5,6 +5,7 @@ pushed. The fixture is never written again: a later format gets a folder of its 
 """
 
 import json
+import re
 import shutil
 import struct
 from pathlib import Path
@@ -21,6 +22,10 @@ from .answers import Reader
 FIXTURE = Path(__file__).parent / "0.1.0"
 THEN = json.loads((FIXTURE / "answers.json").read_text())
 PUSHES = [json.loads(line) for line in (FIXTURE / "pushed.jsonl").read_text().splitlines()]
+
+# `muster eval` now indents the later lines of a traceback.
+EVAL = THEN["metrics/1"]["after_reading"]["eval"]
+EVAL["stderr"] = re.sub(r"\n(?=Traceback|ValueError)", "\n  ", EVAL["stderr"])
 
 KEYS = {"no_key": [], "no_id": [], "text_key": ["path"], "composite_key": ["user", "item"]}
 PROBLEMS = {
