@@ -1,5 +1,5 @@
 muster_layer(USES common/net
-  SOURCES local.c registry.c tcp.c topology.c ucx/devices.c ucx/loader.c)
+  SOURCES local.c registry.c set.c tcp.c topology.c ucx/devices.c ucx/loader.c)
 target_link_libraries(${layer} PUBLIC ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_property(SOURCE registry.c PROPERTY

@@ -10,8 +10,6 @@
 #include "common/transport/transport.h"
 #include "common/transport/ucx/setup.h"
 
-const char *const transport_names[] = {"local", "verbs", "ucx", "tcp", NULL};
-
 /* Writes to `out` the directory of the library or program that holds this code. Returns whether it
  * could be found. */
 static bool find_own_directory(char out[static PATH_MAX])
@@ -75,6 +73,5 @@ int transport_check_for_auto(const char *name, int control, struct muster_error 
     if (strcmp(name, "ucx") != 0)
         return 0;
     struct ucx_devices devices;
-    TRY(ucx_devices_choose(control, &devices, error));
-    return ucx_devices_check_fabric(&devices, error);
+    return ucx_devices_choose_rdma(control, &devices, error);
 }

@@ -9,6 +9,7 @@
 #ifndef COMMON_TRANSPORT_TRANSPORT_H
 #define COMMON_TRANSPORT_TRANSPORT_H
 
+#include "common/transport/set.h"
 #include "common/wire/network.h"
 #include "common/wire/protocol.h"
 
@@ -42,6 +43,7 @@ struct link_params {
 
     /* On the aggregator. */
     size_t window_size; /* a power of two; a transport may take less */
+    bool ucx_over_tcp;  /* ucx may use TCP if there is no RDMA port */
 
     /* On the worker. The byte at position p lies at ring[p % ring_size]. */
     struct network *network;
@@ -134,9 +136,6 @@ transport_finder transport_find;
  * would be no better than tcp. It does not load the transport. */
 typedef int transport_precheck(const char *name, int control, struct muster_error *error);
 transport_precheck transport_check_for_auto;
-
-/* The transports, in the order in which `auto` tries them. Ends in NULL. */
-extern const char *const transport_names[];
 
 extern const struct transport local_transport;
 extern const struct transport tcp_transport;

@@ -47,6 +47,7 @@ void welcome_codec(struct codec *codec, struct welcome *welcome)
     CODEC_VALUE(codec, welcome->lease_ms);
     codec_text(codec, &welcome->job);
     codec_bool(codec, &welcome->syncs);
+    CODEC_VALUE(codec, welcome->withheld_transports);
     CODEC_VALUE(codec, welcome->date_ms);
     codec->failed |= welcome->date_ms < 0 || welcome->date_ms > INT64_MAX / 2;
     codec->failed |= welcome->lease_ms < MIN_LEASE_MS || welcome->lease_ms > MAX_DURATION_MS;

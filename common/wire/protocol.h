@@ -129,8 +129,9 @@ struct welcome {
     struct nonce aggregator;
     int64_t lease_ms;
     const char *job;
-    bool syncs;      /* it answers a FLUSH or a WAIT only once its journal is synced */
-    int64_t date_ms; /* since 1970, by the clock that decides when tokens expire */
+    bool syncs;                   /* it answers a FLUSH or a WAIT only once its journal is synced */
+    int64_t date_ms;              /* since 1970, by the clock that decides when tokens expire */
+    uint32_t withheld_transports; /* the set of those that are not on offer */
 };
 
 struct failure {

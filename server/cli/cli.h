@@ -51,6 +51,7 @@ struct host {
     const char *secret_file;
     const char *job;
     const char *threads;
+    const char *transports;
     const char *http;
     const char *log_level;
     const char *log_format;
@@ -59,6 +60,7 @@ struct host {
 
     struct service *service;
     int64_t lease_ms;
+    struct transport_policy transport_policy;
     char token[MAX_TOKEN_BYTES + 1];
     char run_id[32];
     char default_journal[PATH_MAX];
@@ -74,7 +76,7 @@ struct host {
     void (*on_signal)(struct host *host, int number);
 };
 
-enum { HOST_FLAGS = 9 + STORAGE_FLAGS };
+enum { HOST_FLAGS = 10 + STORAGE_FLAGS };
 
 /* Fills `out` with the definitions of the aggregator's command-line flags. Parsing them stores
  * their values in `host`. */
@@ -86,6 +88,9 @@ void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS]);
  * tokens is a random one instead of the user's saved one. Unless the aggregator is embedded,
  * SIGTERM, SIGINT or SIGHUP exits the process meanwhile. */
 int host_start(struct host *host, bool serves_one_run, struct muster_error *error);
+
+/* Logs which transports the aggregator offers. Call after host_start. */
+void host_log_transports(const struct host *host);
 
 /* Runs the main thread's event loop until a callback on that thread calls host_interrupt. */
 void host_serve(struct host *host);

@@ -125,6 +125,7 @@ static int serve_for_parent(struct embedded *embedded, char **argv, struct muste
     embedded->host.lease = getenv("MUSTER_LEASE");
     embedded->host.storage.keep = getenv("MUSTER_KEEP");
     embedded->host.storage.memory = getenv("MUSTER_MEMORY");
+    embedded->host.transports = setting_variable("MUSTER_TRANSPORT");
     embedded->host.embedded = true;
     TRY(host_start(&embedded->host, true, error));
     struct event_base *base = service_base(embedded->host.service);

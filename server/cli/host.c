@@ -9,6 +9,8 @@
 
 #include "common/base/random.h"
 #include "common/base/setting.h"
+#include "common/transport/set.h"
+#include "common/transport/ucx/setup.h"
 #include "server/base/log.h"
 #include "server/cli/cli.h"
 #include "server/cli/default_journal.h"
@@ -38,6 +40,8 @@ void host_describe_flags(struct host *host, struct flag out[static HOST_FLAGS])
         {"--listen", "HOST:PORT", "where workers connect; port 0 picks a free one", &host->listen},
         {"--http", "HOST:PORT", "serve the dashboard, /metrics, probes and the API there",
          &host->http},
+        {"--transports", "LIST", "those on offer (local,verbs,tcp, and ucx over RDMA)",
+         &host->transports},
         {"--lease", "SECONDS", "how long a worker may be silent before it is lost (30)",
          &host->lease},
         {"--address-file", "FILE", "once ready, write MUSTER_ADDRESS and MUSTER_TOKEN there",
@@ -111,6 +115,30 @@ static void on_rotation(void *context, const struct secret *secret)
     pthread_mutex_unlock(&host->address_file_mutex);
 }
 
+/* Decides which transports are on offer. Whoever reaches a port of UCX over TCP can write to this
+ * process's memory, so only the flag allows that, and a job's variable does not. */
+static int configure_transports(struct host *host, struct muster_error *error)
+{
+    uint32_t named;
+    TRY(transport_set_parse(host->transports, host->embedded ? "MUSTER_TRANSPORT" : "--transports",
+                            &named, error));
+    struct transport_policy *policy = &host->transport_policy;
+    policy->withheld = named ? ALL_TRANSPORTS & ~named : 0;
+    policy->ucx_over_tcp = !host->embedded && named & transport_bit("ucx");
+    if (!policy->ucx_over_tcp && !ucx_host_has_fabric())
+        policy->withheld |= transport_bit("ucx");
+    return 0;
+}
+
+void host_log_transports(const struct host *host)
+{
+    const struct transport_policy *policy = &host->transport_policy;
+    log_event(LOG_INFO, "transports on offer: %s%s", transport_set_text(~policy->withheld).text,
+              policy->ucx_over_tcp ? "; without an RDMA port, ucx opens TCP ports through which "
+                                     "anyone can write to this process's memory"
+                                   : "");
+}
+
 /* Sets up the log, fills in `config` from the command-line flags, and derives the job's token from
  * the secret. With `serves_one_run` it makes a random id for the run, and a random secret unless
  * --secret-file is given. */
@@ -141,6 +169,8 @@ static int configure_from_flags(struct host *host, bool serves_one_run,
         config->run_id = host->run_id;
     }
     TRY(storage_configure(&host->storage, config, error));
+    TRY(configure_transports(host, error));
+    config->transports = host->transport_policy;
     if (host->secret_file || !serves_one_run) {
         TRY(secrets_load(host->secret_file, host->secret_path, &config->secrets, error));
         config->secret_file = (struct secret_file){host->secret_path, on_rotation, host};

@@ -77,6 +77,7 @@ static int serve_children(struct run *run, const char *ranks, char **command,
     if (ranks)
         TRY(setting_integer(ranks, "-n", 1, MAX_WORLD_SIZE, &count, error));
     TRY(host_start(&run->host, true, error));
+    host_log_transports(&run->host);
     TRY(run_environment_init(&run->environment, &run->host, ranks ? (size_t)count : 0, error));
     struct children *children = &run->children;
     children->are_numbered = ranks != NULL;

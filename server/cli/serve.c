@@ -43,6 +43,7 @@ static void announce_ready(struct server *server)
     log_event(LOG_INFO, "version " MUSTER_VERSION " is serving at %s", address);
     if (!server->no_journal)
         log_event(LOG_INFO, "its journal is in %s", server->host.storage.data_dir);
+    host_log_transports(&server->host);
     char status[ADDRESS_TEXT_BYTES + 16];
     snprintf(status, sizeof status, "Serving at %s", address);
     notify(&server->notifier, "READY=1", status);

@@ -111,9 +111,12 @@ static int on_hello(struct connection *connection, struct message *message, int6
         begin_closing(connection, now);
         return 0;
     }
-    struct welcome welcome = {
-        aggregator->identity, aggregator->lease_ms, connection->session->job->context.name,
-        journal_syncs(aggregator->journal), aggregator_date_ms(aggregator, now)};
+    struct welcome welcome = {aggregator->identity,
+                              aggregator->lease_ms,
+                              connection->session->job->context.name,
+                              journal_syncs(aggregator->journal),
+                              aggregator_date_ms(aggregator, now),
+                              aggregator->transports.withheld};
     struct codec body = channel_begin(&connection->channel, MESSAGE_WELCOME, 0);
     welcome_codec(&body, &welcome);
     channel_end(&connection->channel);

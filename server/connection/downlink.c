@@ -58,11 +58,14 @@ static int offer_link(struct connection *connection, const char *transport_name,
 {
     struct aggregator *aggregator = connection->aggregator;
     const struct transport *transport;
+    if (transport_bit(transport_name) & aggregator->transports.withheld)
+        return FAIL(error, MUSTER_E_UNSUPPORTED, "it is not on offer");
     TRY(aggregator->find_transport(transport_name, &transport, error));
     struct link_params params = {
         .control = channel_descriptor(&connection->channel),
         .position = connection->session->stored,
         .window_size = choose_window_size(aggregator, connection->session->launch->world_size),
+        .ucx_over_tcp = aggregator->transports.ucx_over_tcp,
     };
     TRY(aggregator->random_bytes(&params.ticket, sizeof params.ticket, error));
     TRY(transport->offer(&params, &connection->link, error));

@@ -42,6 +42,12 @@ struct job_counters {
     struct counters counters;
 };
 
+/* Which transports workers may use. */
+struct transport_policy {
+    uint32_t withheld; /* the set of those that are not on offer */
+    bool ucx_over_tcp; /* ucx may use TCP where there is no RDMA port */
+};
+
 struct registry {
     struct lock lock;
     struct job *jobs; /* a list, the newest first */
@@ -58,6 +64,7 @@ struct aggregator {
     int64_t lease_ms;
     size_t pinned_budget; /* for all links' windows together */
     struct policy policy;
+    struct transport_policy transports;
     bool embedded;           /* it ends with the job */
     const char *run_id;      /* if it serves one run, a launch's identity for that; else NULL */
     struct disk *disk;       /* for rows that are not in memory */

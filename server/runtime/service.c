@@ -209,6 +209,7 @@ static int start_all_parts(struct service *service, const struct service_config 
         .lease_ms = config->lease_ms,
         .pinned_budget = pinned_budget(),
         .policy = config->policy,
+        .transports = config->transports,
         .embedded = config->embedded,
         .run_id = config->run_id,
         .disk = &service->directory.disk,

@@ -20,6 +20,7 @@ struct service_config {
     int64_t lease_ms;
     size_t threads; /* in the pool; 0 for one a core */
     struct policy policy;
+    struct transport_policy transports;
     bool embedded;
     const char *run_id; /* see struct aggregator; it must outlive the service */
     uint64_t memory;

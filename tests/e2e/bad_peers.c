@@ -291,3 +291,23 @@ SERVED(bad_peers, a_worker_may_hold_so_many_handles, LONG_LEASE)
     channel_close(&control);
     channel_close(&data);
 }
+
+SERVED_WITH(bad_peers, a_transport_that_is_not_on_offer_is_refused_whatever_a_worker_asks,
+            "--transports", "tcp")
+{
+    struct channel control;
+    struct channel data;
+    log_in_and_link(&control, &data);
+    const char *const names[] = {"local", "verbs", "ucx", "UCX"};
+    for (uint32_t i = 0; i < COUNT_OF(names); i++) {
+        struct link_message link = {i + 2, names[i]};
+        struct codec body = channel_begin(&control, MESSAGE_LINK, 0);
+        link_message_codec(&body, &link);
+        channel_end(&control);
+        struct message answer = await_message(&control, MESSAGE_UNLINKED);
+        link_message_codec(&answer.body, &link);
+        SAME_TEXT(link.text, "it is not on offer");
+    }
+    channel_close(&control);
+    channel_close(&data);
+}

@@ -8,7 +8,6 @@
 #include "common/base/setting.h"
 #include "common/base/text.h"
 #include "common/token/given.h"
-#include "common/transport/transport.h"
 
 #define DEFAULT_RING_BYTES (16 * MIB)
 
@@ -78,41 +77,26 @@ static int load_gpudirect(struct config *config, struct muster_error *error)
                 "MUSTER_GPUDIRECT must be one of auto, require, off, not \"%s\"", word);
 }
 
-/* Fills config->transports with every transport, in the order that "auto" tries them. Only verbs
- * can read a GPU, so it goes first if GPUDirect is required, even on the aggregator's host. */
-static void list_all_transports(struct config *config)
-{
-    const char *first = config->gpudirect == GPUDIRECT_REQUIRE ? "verbs" : transport_names[0];
-    size_t count = 0;
-    config->transports[count++] = first;
-    for (const char *const *at = transport_names; *at && count < MAX_TRANSPORTS; at++)
-        if (strcmp(*at, first) != 0)
-            config->transports[count++] = *at;
-}
-
-/* Fills config->transports with those to try: the one that the option or MUSTER_TRANSPORT names, or
- * all of them for "auto" or no name. Fails for an unknown name. */
+/* Fills config->transports with those to try, best first: the ones that the option or
+ * MUSTER_TRANSPORT names, or else all. Only verbs can read a GPU, so it goes first if GPUDirect is
+ * required, even on the aggregator's host. */
 static int load_transports(struct config *config, struct muster_error *error)
 {
-    char name[MAX_NAME_BYTES + 1];
-    TRY(load_text(config->options.transport, "MUSTER_TRANSPORT", name, sizeof name, error));
-    memset(config->transports, 0, sizeof config->transports);
-    if (!name[0] || strcasecmp(name, "auto") == 0) {
-        list_all_transports(config);
-        return 0;
+    char list[MAX_NAME_BYTES + 1];
+    uint32_t named;
+    TRY(load_text(config->options.transport, "MUSTER_TRANSPORT", list, sizeof list, error));
+    TRY(transport_set_parse(list[0] ? list : NULL, "MUSTER_TRANSPORT", &named, error));
+    uint32_t left = named ? named : ALL_TRANSPORTS;
+    size_t count = 0;
+    if (config->gpudirect == GPUDIRECT_REQUIRE && left & transport_bit("verbs")) {
+        config->transports[count++] = "verbs";
+        left &= ~transport_bit("verbs");
     }
-    struct buffer known = {0};
-    for (const char *const *at = transport_names; *at; at++) {
-        buffer_printf(&known, ", %s", *at);
-        if (strcasecmp(name, *at) == 0)
-            config->transports[0] = *at;
-    }
-    int status = config->transports[0] ? 0
-                                       : FAIL(error, MUSTER_E_INVALID,
-                                              "MUSTER_TRANSPORT must be one of auto%s, not \"%s\"",
-                                              buffer_text(&known), name);
-    buffer_free(&known);
-    return status;
+    for (const char *const *name = transport_names; *name; name++)
+        if (left & transport_bit(*name))
+            config->transports[count++] = *name;
+    config->transports[count] = NULL;
+    return 0;
 }
 
 /* Checks the rank and world size in the options, or takes them from the environment if neither is

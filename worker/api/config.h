@@ -7,10 +7,9 @@
 #include "common/base/launcher.h"
 #include "common/base/limits.h"
 #include "common/net/sockets.h"
+#include "common/transport/set.h"
 #include "common/wire/protocol.h"
 #include "worker/cuda/staging.h"
-
-enum { MAX_TRANSPORTS = 7 };
 
 struct config {
     struct muster_options options; /* with the defaults filled in; its strings are NULL */
@@ -22,7 +21,7 @@ struct config {
     enum starter starter;
     bool reports_success; /* as in struct hello */
     char host[MAX_NAME_BYTES + 1];
-    const char *transports[MAX_TRANSPORTS + 1]; /* to try, ending in NULL */
+    const char *transports[TRANSPORT_COUNT + 1]; /* to try, ending in NULL */
     enum gpudirect gpudirect;
 };
 

@@ -301,6 +301,7 @@ static void add_worker_stats(muster_worker *worker, struct muster_stats *stats)
         .gpu_path = gpu.path,
         .gpu_notes = keep_gpu_notes(worker, gpu.notes),
         .gpu_ring_size = gpu.ring_size,
+        .transports_on_offer = worker->shared.client.first_offer.text,
     };
     pthread_mutex_unlock(&worker->shared.lock);
 }

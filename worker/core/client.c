@@ -140,12 +140,15 @@ static int on_welcome(struct client *client, struct message *message, int64_t no
     struct welcome welcome;
     welcome_codec(&message->body, &welcome);
     TRY(message_check(message, &client->error));
-    if (client->logins++ == 0)
+    if (client->logins++ == 0) {
         snprintf(client->job, sizeof client->job, "%s", welcome.job);
+        client->first_offer = transport_set_text(~welcome.withheld_transports);
+    }
     client->hello.aggregator = welcome.aggregator;
     client->lease_ms = welcome.lease_ms;
     client->aggregator_syncs = welcome.syncs;
     client->aggregator_epoch_ms = welcome.date_ms - now;
+    client->uplink.withheld = welcome.withheld_transports;
     client->backoff_ms = 0;
     client->error.code = 0;
     client->heartbeat_at = now;

@@ -37,7 +37,8 @@ struct client {
     bool was_refused;                 /* it ended at the aggregator's word */
     struct channel channel;
     char job[MAX_JOB_NAME_BYTES + 1];
-    uint32_t route; /* picks among the aggregator's addresses */
+    struct transport_set_text first_offer; /* the transports on offer at the first login */
+    uint32_t route;                        /* picks among the aggregator's addresses */
     uint64_t logins;
     int64_t lease_ms;            /* how long either side waits for a silent peer */
     int64_t aggregator_epoch_ms; /* added to a time, this gives the aggregator's date */

@@ -32,6 +32,15 @@ void uplink_close(struct uplink *uplink)
     free_acknowledged_bytes(uplink);
 }
 
+/* Whether another transport will be tried if the current one fails. */
+static bool has_fallback(const struct uplink *uplink)
+{
+    for (const char *const *name = uplink->candidates + 1; *name && !uplink->links; name++)
+        if (!(transport_bit(*name) & uplink->withheld))
+            return true;
+    return false;
+}
+
 /* Closes the data link after the error in uplink->last_failure, and decides what to try next: the
  * default NIC in place of a chosen one, the same transport after a pause, or the next transport. It
  * changes transport only before any link has been up, and then notes the reason for the user. */
@@ -48,7 +57,7 @@ static void handle_link_failure(struct uplink *uplink, int64_t now)
     bool is_transient =
         (code == MUSTER_E_DISCONNECTED && uplink->failures < LAST_CANDIDATE_TRIES) ||
         (code == MUSTER_E_TIMEOUT && now < uplink->connect_by);
-    if (uplink->links || (is_transient && !uplink->candidates[1])) {
+    if (uplink->links || (is_transient && !has_fallback(uplink))) {
         uplink->deadline = now + (int64_t)RETRY_MS * MIN(uplink->failures - 1, 10);
         return;
     }
@@ -57,17 +66,18 @@ static void handle_link_failure(struct uplink *uplink, int64_t now)
     uplink->failures = 0;
 }
 
-/* Whether another transport will be tried if the current one fails. */
-static bool has_fallback(const struct uplink *uplink)
-{
-    return !uplink->links && uplink->candidates[1];
-}
-
 /* Queues LINK, which asks the aggregator for a link of the current transport, and enters
  * UPLINK_ASKED. Before the first link, it loads that transport, and fails if this machine cannot
- * use it. A failure is described in last_failure. */
+ * use it. It also fails if the transport is not on offer. A failure is described in last_failure.
+ */
 static int request_link(struct uplink *uplink, int64_t now)
 {
+    uint32_t withheld = transport_bit(*uplink->candidates) & uplink->withheld;
+    uplink->missed |= withheld;
+    if (withheld)
+        return FAIL(&uplink->last_failure, MUSTER_E_UNSUPPORTED, "%s",
+                    uplink->links ? "the aggregator no longer offers it; name it in --transports"
+                                  : "not on offer");
     if (uplink->precheck && has_fallback(uplink))
         TRY(uplink->precheck(*uplink->candidates, channel_descriptor(uplink->channel),
                              &uplink->last_failure));
@@ -218,14 +228,31 @@ static int drive_link(struct uplink *uplink, int64_t now)
     return 0;
 }
 
+/* Fails because no transport is left to try. If the worker would have taken one that is not on
+ * offer, the message first says which are, and how to change either side. */
+static int fail_with_no_transport(struct uplink *uplink, struct muster_error *error)
+{
+    const char *notes = buffer_text(&uplink->notes);
+    if (!uplink->missed)
+        return FAIL(error, MUSTER_E_UNSUPPORTED, "no transport works (%s)", notes);
+    return FAIL(error, MUSTER_E_UNSUPPORTED,
+                "no transport works: the aggregator offers %s. Unset MUSTER_TRANSPORT on every "
+                "rank, or name "
+                "another in the --transports of `muster serve` or `muster run`%s (%s)",
+                transport_set_text(ALL_TRANSPORTS & ~uplink->withheld).text,
+                uplink->missed == transport_bit("ucx")
+                    ? ", as ucx needs where there is no RDMA fabric"
+                    : "",
+                notes);
+}
+
 int uplink_step(struct uplink *uplink, int64_t now, struct muster_error *error)
 {
     if (uplink->state != UPLINK_DOWN && drive_link(uplink, now) != 0)
         handle_link_failure(uplink, now);
     while (uplink->state == UPLINK_DOWN && now >= uplink->deadline) {
         if (!*uplink->candidates)
-            return FAIL(error, MUSTER_E_UNSUPPORTED, "no transport works (%s)",
-                        buffer_text(&uplink->notes));
+            return fail_with_no_transport(uplink, error);
         if (uplink->failures && now >= uplink->give_up_at)
             return FAIL(error, MUSTER_E_DISCONNECTED, "%s: %s", *uplink->candidates,
                         uplink->last_failure.message);

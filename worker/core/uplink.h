@@ -29,6 +29,7 @@ struct uplink {
     struct network *network;
     struct channel *channel;
     uint32_t route;
+    uint32_t withheld; /* the set of transports that the aggregator does not offer */
     int64_t lease_ms;
     int64_t connect_by; /* when to stop trying for a first link */
 
@@ -41,6 +42,7 @@ struct uplink {
     uint32_t failures; /* of links, since the last one that made progress or had nothing to send */
     uint64_t links;    /* how many have been up */
     struct buffer notes; /* why transports were skipped; fixed once a link has been up */
+    uint32_t missed;     /* the set of candidates that were skipped as not on offer */
     struct muster_error last_failure;
 
     /* Stream positions: handed to the transport, stored by the aggregator, and received by it. */

@@ -13,11 +13,11 @@ static const struct setting {
     {"", "SHM_DEVICES", ""},
     {"", "ACC_DEVICES", ""},
     {"", "SELF_DEVICES", ""},
-    /* The handshake goes by TCP, so that the fabric needs no address. */
+    /* Only a link over TCP has a listener. */
     {"", "SOCKADDR_TLS_PRIORITY", "tcp"},
     /* Else one unreachable worker would stop its ingest thread for minutes. */
     {"TCP_", "CONN_NB", "y"},
-    /* Else a rendezvous may write to an address that the peer gives, which is never checked. */
+    /* Else a rendezvous may send a put. This does not stop UCX from taking one. */
     {"TCP_", "PUT_ENABLE", "n"},
 };
 
@@ -58,6 +58,15 @@ int context_open(const struct ucx_devices *devices, ucp_context_h *out, struct m
     for (size_t i = 0; devices->large_segments && i < COUNT_OF(segment_sizes); i++)
         apply_default_setting(config, &segment_sizes[i]);
 
+    /* With no memory events, UCX 1.13 would otherwise register the whole address space for remote
+     * writes, on a NIC that has on-demand paging. So the environment does not override this. */
+    ucp_config_modify(config, "REG_METHODS", "direct");
+    ucp_config_modify(config, "IB_REG_METHODS", "direct");
+    /* With a lane for keepalives, UCX 1.13 aborts on closing an endpoint whose peer has not yet
+     * answered. The control connection has heartbeats. */
+    if (devices->fabric)
+        ucp_config_modify(config, "KEEPALIVE_INTERVAL", "inf");
+
     /* Without UCP_FEATURE_RMA, UCX does not serve a peer's puts in software. */
     const ucp_params_t parameters = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                      .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
@@ -68,7 +77,8 @@ int context_open(const struct ucx_devices *devices, ucp_context_h *out, struct m
     if (status != UCS_OK)
         return FAIL(
             error, MUSTER_E_UNSUPPORTED,
-            "UCX cannot start on %s: %s; set UCX_NET_DEVICES to one that `ucx_info -d` lists",
+            "UCX cannot start on %s: %s; UCX_NET_DEVICES and UCX_TLS have to allow a device and a "
+            "transport that `ucx_info -d` lists",
             devices->names, ucs_status_string(status));
     return 0;
 }

@@ -1,4 +1,4 @@
-/* Starting UCX with Muster's settings. The environment overrides each of them. */
+/* Starting UCX with Muster's settings. The environment overrides most of them. */
 #ifndef COMMON_TRANSPORT_UCX_CONTEXT_H
 #define COMMON_TRANSPORT_UCX_CONTEXT_H
 

@@ -79,11 +79,10 @@ static void on_peer_failure(void *ucx, ucp_ep_h endpoint, ucs_status_t status)
 {
     (void)endpoint;
     ((struct ucx_link *)ucx)->worker->closes_sockets = true;
-    ucx_link_fail(
-        ucx, MUSTER_E_DISCONNECTED,
-        status == UCS_ERR_UNREACHABLE
-            ? "the peer is unreachable; UCX_NET_DEVICES has to include the interface to it"
-            : ucs_status_string(status));
+    ucx_link_fail(ucx, MUSTER_E_DISCONNECTED,
+                  status == UCS_ERR_UNREACHABLE
+                      ? "the peer is unreachable; UCX_NET_DEVICES has to include the device to it"
+                      : ucs_status_string(status));
 }
 
 void ucx_link_connect(struct ucx_link *ucx, ucp_ep_params_t peer)

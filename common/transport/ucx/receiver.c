@@ -1,4 +1,6 @@
 /* The aggregator's end of a UCX link. It decides when each piece is fetched into the window. */
+#include <assert.h>
+
 #include "common/transport/nic_memory.h"
 #include "common/transport/ucx/context.h"
 #include "common/transport/ucx/shared_worker.h"
@@ -35,7 +37,12 @@ struct receiver {
     struct held_piece held[PIECE_SLOTS];
     struct piece_fetch fetches[PIECE_SLOTS];
     struct ucx_offer offer;
+    uint8_t address[]; /* over RDMA, the rest of the offer: up to MAX_EAGER_BYTES */
 };
+
+static_assert(offsetof(struct receiver, address) ==
+                  offsetof(struct receiver, offer) + sizeof(struct ucx_offer),
+              "the offer is sent as one run of bytes");
 
 /* The state of the aggregator's end of a connection, which embeds this ucx_link. */
 static struct receiver *receiver_of(struct ucx_link *ucx)
@@ -54,8 +61,8 @@ static bool hold_piece(struct ucx_link *ucx, uint64_t number, void *data, size_t
     bool rendezvous = attributes & UCP_AM_RECV_ATTR_FLAG_RNDV;
     bool can_be_kept = rendezvous || attributes & UCP_AM_RECV_ATTR_FLAG_DATA;
     size_t largest = rendezvous ? receiver->window_size / 4 : MAX_EAGER_BYTES;
-    if (number == 0)
-        largest = rendezvous ? 0 : 1;
+    if (number == 0 && rendezvous)
+        largest = 0;
     if (!can_be_kept || size == 0 || size > largest || number - receiver->fetched >= PIECE_SLOTS ||
         held->data) {
         ucx_link_fail(ucx, MUSTER_E_PROTOCOL, "a piece exceeds the worker's credit");
@@ -66,10 +73,14 @@ static bool hold_piece(struct ucx_link *ucx, uint64_t number, void *data, size_t
 }
 
 /* Marks the link as established on the worker's first message, whose header has proved who the
- * worker is. It releases that message, which carries no data. */
+ * worker is, and releases that message. Over RDMA, UCX has made an endpoint by itself. Connecting
+ * to the address in the message takes that one over, so that it can be watched and closed. */
 static void accept_greeting(struct receiver *receiver, struct held_piece *greeting)
 {
     struct ucx_link *ucx = &receiver->ucx;
+    if (receiver->offer.fabric)
+        ucx_link_connect(ucx, (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                                                .address = greeting->data});
     ucp_am_data_release(ucx->worker->handle, greeting->data);
     greeting->data = NULL;
     receiver->fetched = receiver->arrived = 1;
@@ -125,8 +136,8 @@ static void commit_arrived_pieces(struct receiver *receiver)
 }
 
 /* Moves the active messages that the link holds into its receive buffer, in order, while there is
- * room, and makes readable those that have fully arrived. The worker's first message has no data,
- * and only establishes the link. */
+ * room, and makes readable those that have fully arrived. The worker's first message only
+ * establishes the link. */
 static void fetch_pieces_that_fit(struct ucx_link *ucx)
 {
     struct receiver *receiver = receiver_of(ucx);
@@ -170,19 +181,39 @@ static int map_window(struct receiver *receiver, size_t size, struct muster_erro
                              error);
 }
 
+/* Chooses RDMA ports for a link or, if there are none and the admin allows it, devices for TCP. */
+static int choose_devices(const struct link_params *params, struct ucx_devices *out,
+                          struct muster_error *error)
+{
+    struct muster_error cause;
+    if (ucx_devices_choose_rdma(params->control, out, &cause) == 0)
+        return 0;
+    if (!params->ucx_over_tcp)
+        return FAIL(
+            error, cause.code,
+            "%s; unset MUSTER_TRANSPORT, or allow UCX over TCP by naming ucx in --transports",
+            cause.message);
+    TRY(ucx_devices_choose_tcp(params->control, out, error));
+    out->large_segments = context_may_enlarge_segments();
+    return 0;
+}
+
 int ucx_receiver_offer(const struct link_params *params, struct link **out,
                        struct muster_error *error)
 {
     static const struct ucx_link_role role = {hold_piece, fetch_pieces_that_fit, release_pieces};
     struct ucx_devices devices;
     struct ucx_link *ucx;
-    TRY(ucx_devices_choose(params->control, &devices, error));
-    devices.large_segments = context_may_enlarge_segments();
-    TRY(shared_worker_new_link(sizeof(struct receiver), &role, params, &devices, &ucx, error));
+    TRY(choose_devices(params, &devices, error));
+    size_t address_room = devices.fabric ? MAX_EAGER_BYTES : 0, address_size = 0;
+    TRY(shared_worker_new_link(sizeof(struct receiver) + address_room, &role, params, &devices,
+                               &ucx, error));
     struct receiver *receiver = receiver_of(ucx);
     receiver->reserved = receiver->committed = receiver->consumed = params->position;
 
     int status = map_window(receiver, MIN(params->window_size, MAX_UCX_WINDOW_BYTES), error);
+    if (status == 0 && devices.fabric)
+        status = shared_worker_address(ucx, receiver->address, address_room, &address_size, error);
     if (status != 0) {
         shared_worker_close_link(&ucx->link);
         return status;
@@ -190,7 +221,7 @@ int ucx_receiver_offer(const struct link_params *params, struct link **out,
     receiver->offer = (struct ucx_offer){(uint32_t)receiver->window_size, shared_worker_port(ucx),
                                          devices.fabric, devices.large_segments};
     ucx->link.offer = &receiver->offer;
-    ucx->link.offer_size = sizeof receiver->offer;
+    ucx->link.offer_size = sizeof receiver->offer + address_size;
     ucx->link.pinned_size = devices.fabric ? receiver->window_size : 0;
     *out = &ucx->link;
     return 0;

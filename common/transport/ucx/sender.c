@@ -21,6 +21,7 @@ struct sender {
     uint64_t completed;
     uint64_t credited;
     struct sent_piece pieces[PIECE_SLOTS];
+    uint8_t greeting[MAX_EAGER_BYTES];
 };
 
 /* The state of the worker's end of a connection, which embeds this ucx_link. */
@@ -73,7 +74,7 @@ static void send_piece(struct sender *sender, const void *bytes, size_t size)
 }
 
 /* Decodes and checks the UCX port and buffer size that the aggregator sent, into `offer`. Also
- * fails if the aggregator has no RDMA port and another transport is left to try. */
+ * fails if the link would go over TCP and another transport is left to try. */
 static int read_offer(const struct link_params *params, struct ucx_offer *offer,
                       struct muster_error *error)
 {
@@ -83,23 +84,36 @@ static int read_offer(const struct link_params *params, struct ucx_offer *offer,
     if (offer->window_size < MIN_WINDOW_BYTES ||
         offer->window_size != floor_power_of_two(offer->window_size))
         return FAIL(error, MUSTER_E_PROTOCOL, "the aggregator offered a malformed window");
+    if (offer->fabric && params->offer_size == sizeof *offer)
+        return FAIL(error, MUSTER_E_PROTOCOL, "the aggregator offered no address");
     if (params->has_fallback && !offer->fabric)
         return FAIL(error, MUSTER_E_UNSUPPORTED, "on the aggregator, it offers no more than TCP");
     return 0;
 }
 
-/* Registers the worker's ring buffer with UCX, connects to the aggregator's UCX listener at `port`,
- * and sends a first message, which proves who the worker is. */
-static int connect_and_send_greeting(struct sender *sender, const struct link_params *params,
-                                     uint16_t port, struct muster_error *error)
+/* Chooses devices of the kind that the aggregator has offered. */
+static int choose_devices(int control, const struct ucx_offer *offer, struct ucx_devices *out,
+                          struct muster_error *error)
 {
-    struct ucx_link *ucx = &sender->ucx;
-    ucx->link.ring_size = params->ring_size;
-    TRY(ucx_link_register(ucx, params->ring, &ucx->link.ring_size,
-                          params->ring_may_shrink ? MIN_RING_BYTES : params->ring_size,
-                          UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_REMOTE_READ, error));
+    struct muster_error cause;
+    if (!offer->fabric) {
+        TRY(ucx_devices_choose_tcp(control, out, error));
+        out->large_segments = offer->large_segments && context_may_enlarge_segments();
+    } else if (ucx_devices_choose_rdma(control, out, &cause) != 0) {
+        return FAIL(error, cause.code,
+                    "the aggregator offers it only over RDMA, and here %s; unset MUSTER_TRANSPORT",
+                    cause.message);
+    }
+    return 0;
+}
+
+/* Starts to connect to the aggregator's UCX listener at `port`, on the host that the socket
+ * `control` is connected to. */
+static int connect_to_listener(struct ucx_link *ucx, int control, uint16_t port,
+                               struct muster_error *error)
+{
     struct address aggregator;
-    TRY(socket_address(params->control, true, &aggregator, error));
+    TRY(socket_address(control, true, &aggregator, error));
     address_set_port(&aggregator, port);
     lock_ucx_descriptors();
     ucx_link_connect(
@@ -109,8 +123,31 @@ static int connect_and_send_greeting(struct sender *sender, const struct link_pa
                  .sockaddr = {(struct sockaddr *)&aggregator.storage, aggregator.size},
              });
     unlock_ucx_descriptors();
+    return 0;
+}
+
+/* Registers the worker's ring buffer with UCX, connects to the aggregator as its offer says, and
+ * sends a first message, which proves who the worker is. */
+static int connect_and_send_greeting(struct sender *sender, const struct link_params *params,
+                                     const struct ucx_offer *offer, struct muster_error *error)
+{
+    struct ucx_link *ucx = &sender->ucx;
+    ucx->link.ring_size = params->ring_size;
+    TRY(ucx_link_register(ucx, params->ring, &ucx->link.ring_size,
+                          params->ring_may_shrink ? MIN_RING_BYTES : params->ring_size,
+                          UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_REMOTE_READ, error));
+    size_t greeting_size = 1;
+    if (offer->fabric) {
+        TRY(shared_worker_address(ucx, sender->greeting, sizeof sender->greeting, &greeting_size,
+                                  error));
+        const void *address = (const uint8_t *)params->offer + sizeof *offer;
+        ucx_link_connect(ucx, (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                                                .address = address});
+    } else {
+        TRY(connect_to_listener(ucx, params->control, offer->port, error));
+    }
     TRY(error_copy(error, &ucx->failure));
-    send_piece(sender, "", 1);
+    send_piece(sender, sender->greeting, greeting_size);
     return 0;
 }
 
@@ -121,14 +158,13 @@ int ucx_sender_dial(const struct link_params *params, struct link **out, struct 
     struct ucx_devices devices;
     struct ucx_link *ucx;
     TRY(read_offer(params, &offer, error));
-    TRY(ucx_devices_choose(params->control, &devices, error));
-    devices.large_segments = offer.large_segments && context_may_enlarge_segments();
+    TRY(choose_devices(params->control, &offer, &devices, error));
     TRY(shared_worker_new_link(sizeof(struct sender), &role, params, &devices, &ucx, error));
     struct sender *sender = sender_of(ucx);
     sender->window_size = offer.window_size;
     sender->position = params->position;
 
-    int status = connect_and_send_greeting(sender, params, offer.port, error);
+    int status = connect_and_send_greeting(sender, params, &offer, error);
     if (status == 0)
         *out = &ucx->link;
     else

@@ -4,24 +4,33 @@
 
 #include "common/transport/topology.h"
 
-/* The network devices that UCX is to use. */
+enum { UCX_DEVICE_LIST_BYTES = 1024 };
+
+/* The network devices that UCX is to use. Its TCP transport listens on each interface among them,
+ * and copies a "put" from anyone to whatever address that gives. No setting makes it refuse one. */
 struct ucx_devices {
-    char names[1024];    /* as UCX_NET_DEVICES has them */
-    bool fabric;         /* one of them is an RDMA port */
+    char names[UCX_DEVICE_LIST_BYTES]; /* as UCX_NET_DEVICES has them */
+    bool fabric;         /* they are all RDMA ports, which leaves UCX's TCP transport no device */
     bool large_segments; /* raise the size of UCX's TCP segments */
 };
 
-/* Chooses UCX's devices for a network interface: that interface, and the RDMA ports on it. If it
- * has none, the InfiniBand and EFA ports are added: they need no address, and UCX itself finds out
- * which of them reach the peer. */
-void ucx_devices_for(const char *sysfs, const char *interface, struct ucx_devices *out);
+/* Chooses active RDMA ports, perhaps none: those that `wanted`, a value of UCX_NET_DEVICES,
+ * selects. If that is "", they are the ones on the network interface, or else the InfiniBand and
+ * EFA ports: those need no address, and UCX itself finds out which of them reach the peer. */
+void ucx_devices_for(const char *sysfs, const char *interface, const char *wanted,
+                     struct ucx_devices *out);
 
-/* Chooses the network devices that UCX is to use: those in UCX_NET_DEVICES if it is set, and else
- * the interface that the connected socket `control` uses, with the RDMA ports that go with it. */
-int ucx_devices_choose(int control, struct ucx_devices *out, struct muster_error *error);
+/* Does ucx_devices_for with UCX_NET_DEVICES and the interface that the connected socket `control`
+ * uses. Fails if there is no port. */
+int ucx_devices_choose_rdma(int control, struct ucx_devices *out, struct muster_error *error);
 
-/* Fails, with the reason, if the devices include no RDMA port, so that UCX would only use TCP. */
-int ucx_devices_check_fabric(const struct ucx_devices *devices, struct muster_error *error);
+/* Chooses the devices for UCX over TCP: those in UCX_NET_DEVICES if it is set, and else the
+ * interface that the connected socket `control` uses. */
+int ucx_devices_choose_tcp(int control, struct ucx_devices *out, struct muster_error *error);
+
+/* Whether this machine has an RDMA port that UCX could be given. One that is down counts, since a
+ * service may start before its fabric does. */
+bool ucx_host_has_fabric(void);
 
 /* Opens the ucx module at `path`, once for the process, and gives its dlopen handle. UCX is kept
  * from installing signal handlers, patching libc and printing, except as the environment asks it

@@ -42,7 +42,26 @@ static struct shared_worker *shared_worker_of(const struct ucx_link *ucx)
 
 uint16_t shared_worker_port(const struct ucx_link *ucx)
 {
-    return address_port(&shared_worker_of(ucx)->address);
+    const struct shared_worker *shared = shared_worker_of(ucx);
+    return shared->listener ? address_port(&shared->address) : 0;
+}
+
+int shared_worker_address(const struct ucx_link *ucx, void *out, size_t capacity, size_t *size,
+                          struct muster_error *error)
+{
+    ucp_worker_attr_t about = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    ucs_status_t status = ucp_worker_query(ucx->worker->handle, &about);
+    if (status != UCS_OK)
+        return FAIL_UCX(error, status, "cannot get the UCX worker's address");
+    *size = about.address_length;
+    memcpy(out, about.address, MIN(*size, capacity));
+    ucp_worker_release_address(ucx->worker->handle, about.address);
+    if (*size > capacity)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "UCX's address takes %zu bytes, and the limit is %zu; name fewer ports in "
+                    "UCX_NET_DEVICES",
+                    *size, capacity);
+    return 0;
 }
 
 /* The UCX client id that a link connects with: the first 64 bits of its secret 128-bit ticket,
@@ -121,9 +140,10 @@ static ucs_status_t on_message(void *context, const void *header_bytes, size_t h
     return how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV ? UCS_ERR_REJECTED : UCS_OK;
 }
 
-/* Opens the UCX worker's listener, on a free port of its address. Exchanging worker addresses
- * instead would let any peer make an endpoint here, and UCX 1.13 aborts if that peer goes away
- * half-way through. */
+/* Opens the UCX worker's listener, on a free port of its address. A link over TCP needs one: if it
+ * connected by the UCX worker's address, UCX 1.13 would abort when a peer goes away half-way
+ * through. A link over RDMA cannot use one, since UCX accepts a connection only on an interface on
+ * which its TCP transport listens too. */
 static ucs_status_t start_listening(struct shared_worker *shared)
 {
     address_set_port(&shared->address, 0);
@@ -141,7 +161,7 @@ static ucs_status_t start_listening(struct shared_worker *shared)
     return status;
 }
 
-/* Creates the UCX context and worker and, on the aggregator, the message handler and the
+/* Creates the UCX context and worker and, on the aggregator, the message handler and any
  * listener. */
 static int start_ucx_worker(struct shared_worker *shared, uint64_t client_id,
                             struct muster_error *error)
@@ -167,7 +187,7 @@ static int start_ucx_worker(struct shared_worker *shared, uint64_t client_id,
         status = ucp_worker_set_am_recv_handler(shared->worker.handle, &handler);
     if (status == UCS_OK)
         status = ucp_worker_get_efd(shared->worker.handle, &shared->worker.fd);
-    if (status == UCS_OK && shared->listens)
+    if (status == UCS_OK && shared->listens && !shared->devices.fabric)
         status = start_listening(shared);
     return status == UCS_OK ? 0 : FAIL_UCX(error, status, "cannot start a UCX worker");
 }
@@ -245,13 +265,15 @@ static int shared_worker_new(const struct ucx_link *first, const struct address 
     return 0;
 }
 
-/* The UCX worker that this thread already has on that host address, or NULL. */
-static struct shared_worker *find_worker_of_thread(const struct address *address)
+/* The UCX worker that this thread already has on that host address and those devices, or NULL. */
+static struct shared_worker *find_worker_of_thread(const struct address *address,
+                                                   const struct ucx_devices *devices)
 {
     pthread_mutex_lock(&lock);
     struct shared_worker *shared = LIST_FIRST(&listening_workers);
     while (shared && !(pthread_equal(shared->thread, pthread_self()) &&
-                       address_same_host(&shared->address, address)))
+                       address_same_host(&shared->address, address) &&
+                       strcmp(shared->devices.names, devices->names) == 0))
         shared = LIST_NEXT(shared, siblings);
     pthread_mutex_unlock(&lock);
     return shared;
@@ -265,7 +287,8 @@ static int attach_link(struct ucx_link *ucx, int control, const struct ucx_devic
 {
     struct address own;
     TRY(socket_address(control, false, &own, error));
-    struct shared_worker *shared = ucx->role->on_piece ? find_worker_of_thread(&own) : NULL;
+    struct shared_worker *shared =
+        ucx->role->on_piece ? find_worker_of_thread(&own, devices) : NULL;
     if (!shared)
         TRY(shared_worker_new(ucx, &own, devices, &shared, error));
     ucx->worker = &shared->worker;

@@ -17,8 +17,13 @@ int shared_worker_new_link(size_t size, const struct ucx_link_role *role,
                            const struct link_params *params, const struct ucx_devices *devices,
                            struct ucx_link **out, struct muster_error *error);
 
-/* On the aggregator: the port on which this link's UCX worker listens. */
+/* On the aggregator: the port on which this link's UCX worker listens, or 0 over RDMA. */
 uint16_t shared_worker_port(const struct ucx_link *ucx);
+
+/* Copies the UCX address of this link's UCX worker to `out`, and sets `*size`. Fails if it is
+ * longer than `capacity`. */
+int shared_worker_address(const struct ucx_link *ucx, void *out, size_t capacity, size_t *size,
+                          struct muster_error *error);
 
 /* Fails if this process cannot use UCX because it was forked while its parent had a UCX
  * connection. */

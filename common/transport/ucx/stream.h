@@ -16,18 +16,19 @@ enum {
     ACTIVE_MESSAGE_ID = 0
 };
 
-/* The header of each active message. Piece 0 is the greeting: one byte, and no part of the
- * stream. */
+/* The header of each active message. Piece 0 is the greeting, and no part of the stream. Over RDMA
+ * it holds the sender's UCX address, and over TCP one byte. */
 struct piece_header {
     struct nonce ticket;
     uint64_t number;
 };
 
-/* What the aggregator tells the worker, so that it can connect. */
+/* What the aggregator tells the worker, so that it can connect. Over RDMA, the aggregator's UCX
+ * address follows it. */
 struct ucx_offer {
     uint32_t window_size;
-    uint16_t port;          /* of the UCX listener */
-    uint8_t fabric;         /* 1 if the aggregator has an RDMA port */
+    uint16_t port;          /* of the UCX listener; 0 over RDMA */
+    uint8_t fabric;         /* 1 if the link goes over RDMA, and 0 over TCP */
     uint8_t large_segments; /* 1 if it takes TCP segments larger than UCX's default */
 };
 

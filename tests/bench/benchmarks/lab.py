@@ -41,6 +41,8 @@ class Lab:
         self, transport: str = "auto", flags: tuple[str, ...] = (), under: tuple[str, ...] = ()
     ) -> Iterator[Aggregator]:
         """Runs a fresh aggregator, with the defaults but for `flags`. `under` executes it."""
+        if transport == "ucx":  # which is on offer over TCP only by name
+            flags = "--transports", transport, *flags
         command = "run", "--listen", f"{self.address}:0", *flags, "--", "sh", "-c", _PRINT_ADDRESS
         with contextlib.closing(Program("bin/muster", *command, under=under)) as program:
             address, token = program.read()

@@ -5,7 +5,8 @@
 
 enum { ROUNDS = 20, WORDS = 5000 };
 
-SERVED(mixture, one_dataset_takes_gpu_columns_over_every_transport_at_once, LONG_LEASE)
+SERVED_WITH(mixture, one_dataset_takes_gpu_columns_over_every_transport_at_once, "--transports",
+            EVERY_TRANSPORT)
 {
     const char *const transports[] = {"local", "ucx", "tcp", "verbs"};
     /* That variable is set where there is an RDMA device. */

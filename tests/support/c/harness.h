@@ -42,6 +42,7 @@ extern struct server server;
 
 #define DATA_DIR "--data-dir", server_data_dir()
 #define LONG_LEASE "120"
+#define EVERY_TRANSPORT "local,verbs,ucx,tcp"
 
 /* Starts the aggregator, and waits until it serves. A `port` of 0 picks one. */
 void server_start(const char *lease, int port);

@@ -111,10 +111,13 @@ void server_launch(int port, const char *const *flags)
     snprintf(listen, sizeof listen, "%s:%d", host ? host : "127.0.0.1", port);
     const char *address_file = server_path("address");
     unlink(address_file);
+    const char *transport = getenv("MUSTER_TRANSPORT");
+    bool names_ucx = transport && strcmp(transport, "ucx") == 0; /* which allows it over TCP */
     server.pid =
         spawn_muster(VALUES(char *const, "serve", "--listen", listen, "--lease", LONG_LEASE,
-                            "--drain", "0", "--secret-file", server_path("secret"),
-                            "--address-file", address_file, no_journal, NULL),
+                            "--drain", "0", "--secret-file", server_path("secret"), "--transports",
+                            names_ucx ? EVERY_TRANSPORT : "auto", "--address-file", address_file,
+                            no_journal, NULL),
                      flags);
     AWAIT(access(address_file, F_OK) == 0);
     FILE *file = fopen(address_file, "re");

@@ -92,12 +92,11 @@ class Host:
     def run(self, *command, **variables):
         return self.start(*command, **variables).output()
 
-    def serve(self, listen=None, lease=60):
-        """Starts an Aggregator on this host."""
+    def serve(self, listen=None, lease=60, transport=None):
+        """Starts an Aggregator on this host. It offers only `transport`, if that is given."""
         listen = listen or f"{self.address}:7117"
-        aggregator = self.cluster.serve(
-            "--lease", lease, listen=listen, http=False, wrapper=self.wrapper()
-        )
+        flags = "--lease", lease, "--transports", transport or "auto"
+        aggregator = self.cluster.serve(*flags, listen=listen, http=False, wrapper=self.wrapper())
         self.cluster.aggregators.append(aggregator)
         return aggregator
 

@@ -14,7 +14,7 @@ def hosts_in(addresses):
 
 def test_ipv6_alone(cluster, transport, one_process_values):
     server, host = cluster.hosts(2, ipv4=False)
-    variables = server.serve("[::]:7117").variables
+    variables = server.serve("[::]:7117", transport=transport).variables
     assert variables["MUSTER_ADDRESS"] == f"[{server.address6}]:7117"
     report = host.rank(**variables, MUSTER_TRANSPORT=transport).read_report()
     assert (report["values"], report["stats"]["transport"]) == (one_process_values, transport)
@@ -54,7 +54,7 @@ def test_a_wildcard_offers_every_address_and_a_dead_one_is_passed_over(
     cluster, transport, one_process_values
 ):
     server, host = cluster.hosts(2)
-    variables = server.serve("0.0.0.0:7117").variables
+    variables = server.serve("0.0.0.0:7117", transport=transport).variables
     assert variables["MUSTER_ADDRESS"] == f"{server.address}:7117,{server.second_address}:7117"
     server.drop("iifname eth0")
     assert (
@@ -79,7 +79,7 @@ def test_a_list_is_listened_on_and_offered_in_its_order(cluster, one_process_val
 
 def test_ucx_listens_only_when_asked_and_only_on_the_way_to_the_peer(cluster):
     server, host = cluster.hosts(2)
-    variables = server.serve(f"{server.second_address}:7117").variables
+    variables = server.serve(f"{server.second_address}:7117", transport="ucx").variables
     control = [f"{server.second_address}:7117"]
     wrong = variables | {"MUSTER_TOKEN": variables["MUSTER_TOKEN"][:-8] + "0" * 8}
     host.rank(**wrong, MUSTER_TRANSPORT="ucx").output(status=1)
@@ -103,24 +103,15 @@ def test_auto_says_why_it_took_tcp_and_never_loads_ucx(cluster):
     assert stats["transport"] == "tcp"
     assert stats["transport_notes"].startswith("local: ")
     assert "; verbs: " in stats["transport_notes"]
-    assert stats["transport_notes"].endswith("; ucx: on eth0 it offers no more than TCP")
+    assert stats["transport_notes"].endswith("; ucx: not on offer")
     for process in rank, aggregator.process:
         with open(f"/proc/{process.pid}/maps") as maps:
             assert "libucp" not in maps.read()
 
 
-def test_auto_leaves_ucx_when_only_the_worker_has_a_fabric(cluster):
-    server, host = cluster.hosts(2)
-    stats = host.rank(**server.serve().variables, UCX_NET_DEVICES="eth0,mlx5_0:1").read_report()[
-        "stats"
-    ]
-    assert stats["transport"] == "tcp"
-    assert "ucx: on the aggregator, it offers no more than TCP" in stats["transport_notes"]
-
-
 def test_a_firewall_on_ucxs_ports_is_an_error_and_not_a_hang(cluster):
     server, host = cluster.hosts(2)
-    variables = server.serve().variables | {"MUSTER_CONNECT_TIMEOUT": "3"}
+    variables = server.serve(transport="ucx").variables | {"MUSTER_CONNECT_TIMEOUT": "3"}
     server.drop("tcp dport != 7117")
     rank = host.rank(**variables, MUSTER_TRANSPORT="ucx")
     rank.output(status=1)

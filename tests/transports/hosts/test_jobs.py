@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from harness import wait_until
 
 
@@ -17,7 +19,7 @@ def expect_values(ranks, one_process_values, transport):
 def start_job(cluster, transport, **options):
     """An aggregator's host and three others, whose ranks have all stopped half way."""
     server, *hosts = cluster.hosts(4)
-    aggregator = server.serve(**options)
+    aggregator = server.serve(transport=transport, **options)
     variables = aggregator.variables | {"MUSTER_TRANSPORT": transport}
     ranks = [host.rank(rank, 3, pauses=True, **variables) for rank, host in enumerate(hosts)]
     for rank in ranks:
@@ -30,6 +32,7 @@ def partition(a, b):
     b.drop(f"ip saddr {a.address}")
 
 
+@pytest.mark.parametrize("transport", ["tcp"])  # the embedded aggregator has no UCX over TCP
 def test_torchrun_on_two_nodes_needs_no_aggregator(cluster, transport, one_process_values):
     hosts = cluster.hosts(2)
     for host in hosts:
@@ -98,7 +101,7 @@ input()
 
 def test_random_bytes_and_idle_connections_stop_nothing(cluster, transport, one_process_values):
     server, host = cluster.hosts(2)
-    variables = server.serve().variables | {"MUSTER_TRANSPORT": transport}
+    variables = server.serve(transport=transport).variables | {"MUSTER_TRANSPORT": transport}
     early = host.rank(0, 2, pauses=True, **variables, MUSTER_LAUNCH="noisy")
     early.read_report()
     host.start(sys.executable, "-c", NOISE, server.address).read_report()

@@ -5,6 +5,10 @@ muster_test(ucx LABELS ucx TRANSPORT ucx COMMAND ucx_tests --jobs 2)
 muster_test(ucx_segment_size LABELS ucx TRANSPORT ucx
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/segment_size.sh $<TARGET_FILE:muster>)
 
+add_executable(ucx_ports ports/ports.c)
+target_link_libraries(ucx_ports PRIVATE harness)
+muster_test(ucx_ports LABELS ucx COMMAND ucx_ports --jobs 2 --filter ethernet/*)
+
 pkg_check_modules(UCX QUIET IMPORTED_TARGET ucx>=1.13)
 if(UCX_FOUND)
   add_executable(ucx_event_thread

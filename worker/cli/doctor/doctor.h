@@ -22,8 +22,9 @@ struct doctor {
     struct rdma_port ports[MAX_RDMA_PORTS];
     size_t port_count;
     const char *address;
-    bool may_push;    /* the aggregator answers, and the token is for a doctor's job */
-    bool verbs_works; /* a round trip over verbs has succeeded */
+    uint32_t on_offer; /* the set of the aggregator's transports */
+    bool may_push;     /* the aggregator answers, and the token is for a doctor's job */
+    bool verbs_works;  /* a round trip over verbs has succeeded */
 };
 
 /* Prints the finding of one check, or adds it to the JSON list. VERDICT_FAILED also sets
@@ -36,8 +37,8 @@ void doctor_report(struct doctor *doctor, const char *check, enum verdict verdic
 void doctor_check_machine(struct doctor *doctor);
 
 /* Reports whether logging in to the aggregator works. If the job's name begins with "doctor", it
- * also pushes test data over each transport, reads it back, and reports that. It records in
- * `doctor` whether pushing is allowed, and whether verbs works. */
+ * also pushes test data over each transport on offer, reads it back, and reports that. It records
+ * in `doctor` whether pushing is allowed, and whether verbs works. */
 void doctor_check_aggregator(struct doctor *doctor);
 
 /* Reports each GPU's support for GPUDirect, and whether data pushed from its memory comes back

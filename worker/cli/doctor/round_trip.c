@@ -87,9 +87,9 @@ static void check_round_trip(struct doctor *doctor, const char *transport, char 
     muster_close(worker, MUSTER_DEFAULT_TIMEOUT, NULL);
 }
 
-/* Reports whether logging in to the aggregator works. Sets doctor->may_push if it does and the
- * job's name begins with "doctor". It connects as a reader, which claims no rank and so disturbs no
- * job. */
+/* Reports whether logging in to the aggregator works, and what it offers. Sets doctor->may_push if
+ * it does and the job's name begins with "doctor". It connects as a reader, which claims no rank
+ * and so disturbs no job. */
 static void check_login(struct doctor *doctor)
 {
     muster_worker *reader = NULL;
@@ -106,6 +106,9 @@ static void check_login(struct doctor *doctor)
     } else {
         doctor_report(doctor, "aggregator", VERDICT_OK, NULL, "logged in at %s, to job \"%s\"",
                       doctor->address, stats.job);
+        doctor_report(doctor, "on offer", VERDICT_OK, NULL, "the aggregator offers %s",
+                      stats.transports_on_offer);
+        (void)transport_set_parse(stats.transports_on_offer, "", &doctor->on_offer, NULL);
         doctor->may_push = strncmp(stats.job, JOB_PREFIX, strlen(JOB_PREFIX)) == 0;
         if (!doctor->may_push)
             doctor_report(doctor, "round trip", VERDICT_NOTE,
@@ -125,7 +128,8 @@ void doctor_check_aggregator(struct doctor *doctor)
     check_round_trip(doctor, NULL, chosen);
     for (const char *const *name = transport_names; *name; name++) {
         const struct transport *transport;
-        if (strcmp(*name, chosen) != 0 && transport_find(*name, &transport, NULL) == 0)
+        if (strcmp(*name, chosen) != 0 && transport_bit(*name) & doctor->on_offer &&
+            transport_find(*name, &transport, NULL) == 0)
             check_round_trip(doctor, *name, chosen);
     }
 }

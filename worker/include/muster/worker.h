@@ -40,7 +40,7 @@ struct muster_options {
     size_t struct_size;
     const char *address;   /* MUSTER_ADDRESS: HOST:PORT */
     const char *token;     /* MUSTER_TOKEN, or the contents of MUSTER_TOKEN_FILE */
-    const char *transport; /* MUSTER_TRANSPORT: "auto", or one transport's name */
+    const char *transport; /* MUSTER_TRANSPORT: "auto", or those to allow, as "local,tcp" */
     const char *launch;    /* MUSTER_LAUNCH: names the launch, for job arrays */
     /* MUSTER_RANK and MUSTER_WORLD_SIZE, else those of torchrun, Slurm or an MPI launcher, else
      * 0 of 1. `rank` needs `world_size` to be set too. */
@@ -104,8 +104,9 @@ struct muster_stats {
     /* How GPU columns travel: "dmabuf" or "peermem" (GPUDirect), "pinned" or "pageable" (through
      * host memory), or "" before the first. With several GPUs, the worst. */
     const char *gpu_path;
-    const char *gpu_notes;  /* why each better path was not taken */
-    uint64_t gpu_ring_size; /* the smallest ring in GPU memory, or 0 */
+    const char *gpu_notes;           /* why each better path was not taken */
+    uint64_t gpu_ring_size;          /* the smallest ring in GPU memory, or 0 */
+    const char *transports_on_offer; /* by the aggregator at the first login, as "local,tcp" */
 };
 
 /* Copies the worker's current statistics to `out`, as far as its struct_size covers. */

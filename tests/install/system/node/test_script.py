@@ -94,7 +94,7 @@ def test_flags_that_do_not_work_are_undone_and_other_settings_stay(node, service
 
 
 def test_the_confined_service_takes_every_transport_that_needs_no_device(node, service):
-    node("install")
+    node("install", "--transports", "local,ucx,tcp")
     for transport in ["local", "ucx", "tcp"]:
         assert f"over {transport}," in service.evaluate(transport, MUSTER_TRANSPORT=transport)
     status = Path(f"/proc/{service.show('MainPID')}/status").read_text()
