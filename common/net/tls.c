@@ -344,6 +344,7 @@ static int tls_read(struct stream *stream, void *bytes, size_t size, size_t *cou
 {
     struct tls *tls = tls_of(stream);
     TRY(begin_call(count, error));
+    bool was_proven = stream->token;
     int status = 0;
     if (tls->is_refused)
         status = receive_input(tls, error);
@@ -351,8 +352,9 @@ static int tls_read(struct stream *stream, void *bytes, size_t size, size_t *cou
         status = continue_handshake(tls, error);
     if (status == 0 && stream->token)
         status = decrypt_some(tls, bytes, size, count, error);
-    /* What the handshake queued is no write's to send. */
-    if (status == 0 && *count == 0 && !tls->uncounted)
+    /* Sends what the handshake queued. Its end waits a call, to go with the first message. */
+    bool has_just_ended = stream->token && !was_proven;
+    if (status == 0 && *count == 0 && !tls->uncounted && !has_just_ended)
         status = send_output(tls, error);
     if (*count == 0)
         queue_clear(&tls->input);

@@ -74,8 +74,10 @@ Test(tls, neither_end_trusts_or_writes_before_the_other_has_proved_the_key)
     TRUE(count == 0 && !aggregator->token);
 
     OK(step(client));
+    EQUAL(stream_events(client, POLLIN), POLLIN | POLLOUT);
+    OK(try_write(client, "!", 1));
     OK(step(aggregator));
-    TRUE(client->token && aggregator->token);
+    EQUAL(count, 1);
     SAME_TEXT(aggregator->token->claims.job, "job");
 }
 
