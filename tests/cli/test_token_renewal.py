@@ -3,6 +3,7 @@
 import itertools
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import pytest
 from harness import run_muster, wait_until
 from harness.aggregator import ScriptedRank
 from harness.paths import SCRIPTED_RANK
+
+LIFETIMES = 2, 8, 32, 128  # in seconds; a loaded machine may need more than the first to connect
 
 
 def replace_token(*flags, text=None):
@@ -47,7 +50,7 @@ def start_rank():
 
 def connect_before_expiry(server, start_rank, is_replaced=False, **variables):
     """Returns a token that expires within seconds, and a rank that has opened a dataset with it."""
-    for seconds in 2, 8, 32, 128:  # a loaded machine may need more than the first
+    for seconds in LIFETIMES:
         Path("printed").write_text("")
         token = replace_token(f"--expires={seconds}s")
         if is_replaced:
@@ -153,3 +156,29 @@ def test_a_job_that_has_the_address_file_survives_a_retirement(serve, start_rank
     rank.do("push 1 0; finish; close")
     server.wait_until_serving().wait_for_state("sealed")
     assert (server.dataset()["rows"], printed()) == (2, "")
+
+
+READER = """
+import os, muster
+from muster._native import DatasetHandle, WorkerHandle
+os.environ["MUSTER_TOKEN"] = input()
+held = DatasetHandle.attach(WorkerHandle(0, reader=True), "val", 0, 1)
+print(flush=True)
+input()
+try:
+    held.wait(60_000)
+except muster.Denied as error:
+    print(error)
+"""
+
+
+def test_a_reader_that_holds_a_dataset_reads_nothing_after_the_expiry(server):
+    server.rank().do("open; push 0 0; finish; close")
+    for seconds in LIFETIMES:
+        reader = server.start_client(sys.executable, "-c", READER)
+        token = replace_token(f"--expires={seconds}s")
+        print(token, file=reader.stdin, flush=True)
+        if reader.stdout.readline():
+            break
+    wait_for_expiry(server, token)
+    assert "the token expired at" in reader.communicate("\n")[0]

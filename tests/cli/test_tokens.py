@@ -62,6 +62,16 @@ def test_a_read_only_token_reads_and_changes_nothing(server):
         import pytest
         with pytest.raises(muster.Denied, match="read-only"):
             muster.open("val")
+        worker = muster._native.WorkerHandle(0, reader=True)
+        dataset = muster._native.DatasetHandle.attach(worker, "val", 0, 1)
+        result = dataset.wait(60_000)
+        for change in (
+            lambda: result.publish("metric", 1.0),
+            lambda: dataset.claim_partial(1, 60_000),
+            lambda: dataset.note_partial(60_000),
+        ):
+            with pytest.raises(muster.Denied, match="read-only"):
+                change()
     """
     server.run_python(source, token)
     assert len(server.api("datasets")["datasets"]) == 1
@@ -100,6 +110,18 @@ def test_an_expired_token_is_refused_with_the_time_and_the_cure(server, owner):
     assert reason in server.command("ls", token=token).stderr
     if owner == "default":
         assert login_error(server, token) == reason
+
+
+def test_no_repr_has_the_token(server):
+    source = """
+        import os
+        from muster._evaluator.child import Task
+        session, token = muster._session.current(), os.environ["MUSTER_TOKEN"]
+        task = Task("address", token, ("val", 0, 1), "metric", 1.0)
+        shown = repr((vars(session), muster._session.served.find_credentials(), task))
+        assert "Login(" in shown and token[-20:] not in shown
+    """
+    server.run_python(source)
 
 
 def test_a_token_of_release_0_1_0_gets_its_upgrade_step(server):

@@ -11,6 +11,7 @@ resources:
 secretGenerator:
   - name: muster
     files: [secret]
+    options: {disableNameSuffixHash: true} # so that a rotation does not restart the pod
 labels:
   - includeSelectors: true
     pairs:

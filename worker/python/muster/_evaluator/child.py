@@ -49,6 +49,10 @@ class Task(NamedTuple):
     metric_name: str
     timeout: float
 
+    def __repr__(self) -> str:
+        """Leaves out the token, since debuggers and error reporters show local variables."""
+        return f"Task({self.dataset!r}, {self.metric_name!r})"
+
 
 class Link(NamedTuple):
     """How a metric's process reports to its parent."""

@@ -32,6 +32,10 @@ class Login(NamedTuple):
     token: str | None
     launch_id: str | None  # None leaves that to libworker and the aggregator
 
+    def __repr__(self) -> str:
+        """Leaves out the token, since debuggers and error reporters show local variables."""
+        return f"Login({self.address!r}, launch_id={self.launch_id!r})"
+
 
 class Session:
     """Connects to a given aggregator, else to the one in torch's store, else to a new one."""

@@ -22,6 +22,10 @@ class Credentials(NamedTuple):
     token: str | None  # None leaves it to MUSTER_TOKEN_FILE
     served_by: int | None = None  # the process whose `muster.serve` block runs it
 
+    def __repr__(self) -> str:
+        """Leaves out the token, since debuggers and error reporters show local variables."""
+        return f"Credentials({self.address!r}, served_by={self.served_by!r})"
+
 
 def address_file(pid: int) -> Path:
     """The path of the file with the address and token of that process's `muster.serve` block.
