@@ -1,15 +1,19 @@
 /* The aggregator that `import muster` starts when it is given none. It is not for people.
  *
- *     muster embedded PARENT_PID HOST:PORT [ADDRESS_FILE]
+ *     muster embedded PARENT_PID HOST:PORT [ADDRESS_FILE | @SOCKET]
  *
  * It prints its address and token, and dies with its parent. A "." on standard input tells it to
  * exit as soon as no rank needs it, and a "!" to print a line as soon as no dataset is being
- * scored. A "#" says that the parent's muster.serve block has ended, and that it now only reads. */
+ * scored. A "#" says that the parent's muster.serve block has ended, and that it now only reads.
+ *
+ * SOCKET names an abstract Unix socket, where this user's processes get the line that it prints. */
 #include <errno.h>
+#include <event2/listener.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "common/base/buffer.h"
@@ -24,6 +28,7 @@ struct embedded {
     struct host host;
     int64_t parent;
     struct event *timer, *input;
+    struct evconnlistener *token_socket;
     int64_t leaving_since; /* 0 until the parent says so */
     bool awaits_ranks;     /* and not only the metrics of closed datasets */
     int64_t report_after_ms;
@@ -113,6 +118,34 @@ static void on_parent_leaving(evutil_socket_t input, short what, void *context)
     timer_start(embedded->timer, 0);
 }
 
+/* Sends the aggregator's address and token to a process that has connected to the Unix socket, if
+ * it is of the same user, and closes the connection. */
+static void on_token_request(struct evconnlistener *listener, evutil_socket_t socket,
+                             struct sockaddr *address, int address_size, void *context)
+{
+    (void)listener, (void)address, (void)address_size;
+    const struct host *host = context;
+    struct ucred peer;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
+        peer.uid == geteuid())
+        dprintf(socket, "%s %s\n", service_address(host->service), host->token);
+    close(socket);
+}
+
+/* Listens for requests for the token on the abstract Unix socket of that name. */
+static int open_token_socket(struct embedded *embedded, const char *name,
+                             struct muster_error *error)
+{
+    struct sockaddr_un address = {AF_UNIX};
+    size_t length = strnlen(name, sizeof address.sun_path - 1);
+    memcpy(address.sun_path + 1, name, length);
+    embedded->token_socket = evconnlistener_new_bind(
+        service_base(embedded->host.service), on_token_request, &embedded->host,
+        LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, SOMAXCONN, (struct sockaddr *)&address,
+        (int)(offsetof(struct sockaddr_un, sun_path) + 1 + length));
+    return embedded->token_socket ? 0 : FAIL_ERRNO(error, "cannot listen on @%s", name);
+}
+
 /* Starts the aggregator, prints its address and token for the parent process, and serves until
  * stopped. */
 static int serve_for_parent(struct embedded *embedded, char **argv, struct muster_error *error)
@@ -121,7 +154,8 @@ static int serve_for_parent(struct embedded *embedded, char **argv, struct muste
         return FAIL(error, MUSTER_E_INVALID, "`embedded` is for the Python package; use `serve`");
     TRY(setting_integer(argv[1], "the parent's pid", 1, INT32_MAX, &embedded->parent, error));
     embedded->host.listen = argv[2];
-    embedded->host.address_file = argv[3];
+    bool has_socket = argv[3] && argv[3][0] == '@';
+    embedded->host.address_file = has_socket ? NULL : argv[3];
     embedded->host.lease = getenv("MUSTER_LEASE");
     embedded->host.storage.keep = getenv("MUSTER_KEEP");
     embedded->host.storage.memory = getenv("MUSTER_MEMORY");
@@ -134,6 +168,8 @@ static int serve_for_parent(struct embedded *embedded, char **argv, struct muste
         event_new(base, STDIN_FILENO, EV_READ | EV_PERSIST, on_parent_leaving, embedded);
     if (!embedded->timer || !embedded->input || event_add(embedded->input, NULL))
         return FAIL_MEMORY(error);
+    if (has_socket)
+        TRY(open_token_socket(embedded, argv[3] + 1, error));
     pthread_t watcher;
     errno = pthread_create(&watcher, NULL, watch_parent, embedded);
     if (errno)
@@ -156,5 +192,7 @@ int command_embedded(char **argv)
         event_free(embedded.timer);
     if (embedded.input)
         event_free(embedded.input);
+    if (embedded.token_socket)
+        evconnlistener_free(embedded.token_socket);
     return host_stop(&embedded.host, status == 0 ? EXIT_SUCCESS : host_report_error(&error));
 }

@@ -3,12 +3,12 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 set(package ${PROJECT_BINARY_DIR}/python/muster)
 Python_add_library(_native MODULE WITH_SOABI
-  native/batch.c native/constants.c native/dataset.c native/draft_file.c native/errors.c
-  native/ids.c native/lists.c native/module.c native/process.c native/push.c native/result.c
-  native/save.c native/sigterm.c native/stream.c native/tensor.c native/torch_memory.c
-  native/worker.c)
-muster_layer(TARGET _native USES worker/formats)
-target_link_libraries(_native PRIVATE worker Threads::Threads ${CMAKE_DL_LIBS})
+  native/batch.c native/constants.c native/dataset.c native/draft_file.c native/encryption.c
+  native/errors.c native/ids.c native/lists.c native/module.c native/process.c native/push.c
+  native/result.c native/save.c native/sigterm.c native/stream.c native/tensor.c
+  native/torch_memory.c native/worker.c)
+muster_layer(TARGET _native USES worker/formats common/token)
+target_link_libraries(_native PRIVATE worker OpenSSL::Crypto Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(_native PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
 

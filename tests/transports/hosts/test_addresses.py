@@ -122,7 +122,8 @@ def test_a_firewall_on_ucxs_ports_is_an_error_and_not_a_hang(cluster):
 EMBEDDED = """
 import json, sys
 from muster._session import addresses, aggregator as embedded
-aggregator = embedded.EmbeddedAggregator(*addresses.hosts_to_listen_on(sys.argv[1], 2))
+address = addresses.find_address_for_other_hosts((sys.argv[1], 29500), 2)
+aggregator = embedded.EmbeddedAggregator(*addresses.hosts_to_listen_on(address))
 print(json.dumps([aggregator.address, addresses.is_listening(aggregator.address)]), flush=True)
 input()
 """

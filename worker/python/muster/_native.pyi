@@ -37,6 +37,15 @@ def create_memory_file(name: str, /) -> int:
 def merge_logical_types(a: str, b: str, /) -> str:
     """The logical type that holds the values of both, or "" if there is none."""
 
+def public_key_of(private_key: bytes, /) -> bytes:
+    """The X25519 public key of 32 random bytes. Raises ValueError for another length."""
+
+def encrypt_to(public_key: bytes, message: bytes, /) -> bytes:
+    """Encrypts up to 1 KiB for the key's owner. Raises ValueError for a bad key or more bytes."""
+
+def decrypt_with(private_key: bytes, encrypted: bytes, /) -> bytes:
+    """Undoes `encrypt_to`. Raises ValueError if that was for another key, or has been altered."""
+
 def job_spans_hosts(world_size: int, /) -> bool | None:
     """Whether the job has several hosts, by the launcher's variables. None if they do not say."""
 

@@ -115,7 +115,7 @@ PyMODINIT_FUNC PyInit__native(void) // NOLINT(bugprone-reserved-identifier): Pyt
                                    &tensor_type, &memory_type,  &draft_file_type};
     PyObject *module = PyModule_Create(&definition);
     bool made = module && add_constants(module) && add_process_functions(module) &&
-                add_sigterm_functions(module);
+                add_sigterm_functions(module) && add_encryption_functions(module);
     for (size_t i = 0; made && i < COUNT_OF(types); i++)
         made = PyModule_AddType(module, types[i]) == 0;
     if (!made)

@@ -81,6 +81,10 @@ PyObject *list_of_integers(const int64_t *numbers, size_t count);
  * false with an exception set. */
 bool add_constants(PyObject *module);
 
+/* encryption.c: adds the functions of public-key encryption to the module. Returns false with an
+ * exception set. */
+bool add_encryption_functions(PyObject *module);
+
 /* process.c: adds the functions that act at exit or on the parent's death to the module.
  * Returns false with an exception set. */
 bool add_process_functions(PyObject *module);

@@ -2,12 +2,16 @@
 
 import contextlib
 import ipaddress
+import os
 import socket
+import sys
 
 from muster._base.messages import log
 from muster._native import job_spans_hosts
+from muster._session import procfs
+from muster._session.store import PROBE_SECONDS, has_torchrun_store
 
-PROBE_SECONDS = 10.0
+WILDCARDS = ("0.0.0.0", "::")
 
 
 def is_loopback(host: str) -> bool:
@@ -15,13 +19,6 @@ def is_loopback(host: str) -> bool:
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"
-
-
-def _spans_hosts(store_host: str | None, world_size: int) -> bool:
-    """Whether the job has several hosts: by its launcher, or else by where torch's store is."""
-    if (by_launcher := job_spans_hosts(world_size)) is not None:
-        return by_launcher
-    return store_host is not None and not is_loopback(store_host)
 
 
 def own_address_towards(host: str | None) -> str | None:
@@ -34,24 +31,66 @@ def own_address_towards(host: str | None) -> str | None:
     return None
 
 
-def hosts_to_listen_on(store_host: str | None, world_size: int) -> list[str]:
-    """The addresses for an aggregator that this rank starts to listen on.
+def _resolve(host: str) -> set[str]:
+    """The host's IP addresses, or none if its name is unknown."""
+    with contextlib.suppress(OSError):
+        return {str(found[4][0]) for found in socket.getaddrinfo(host, None)}
+    return set()
 
-    `store_host` is the host of torch.distributed's store. A job on one host gets loopback. Any
-    other gets "@rdma", for the RDMA ports, and this host's address on the route to the store. If
-    that address is unknown or loopback, it gets only a wildcard, or only the loopback address if
-    `store_host` is itself one.
+
+def _group_has_met() -> bool:
+    """Whether the process group's ranks must all have connected to its store by now.
+
+    gloo waits for all of them as it starts. NCCL does not.
     """
-    if not _spans_hosts(store_host, world_size):
-        return ["127.0.0.1"]
-    own = own_address_towards(store_host)
+    backends = sys.modules["torch.distributed"].get_backend_config()
+    return "gloo" in backends and not os.environ.get("TORCH_GLOO_LAZY_INIT")
+
+
+def find_address_for_other_hosts(store: tuple[str, int] | None, world_size: int) -> str | None:
+    """This host's IP address for ranks on other hosts, or None if the ranks all share this one.
+
+    `store` is the host and port of torch's store, or None for a file. The address is the one that
+    reaches the store, or by which other hosts reach it here. If unknown, it is one of WILDCARDS.
+    """
+    by_launcher = job_spans_hosts(world_size)
+    if by_launcher is False or store is None:
+        return WILDCARDS[0] if by_launcher else None
+    host, port = store
+    own, store_addresses = own_address_towards(host), _resolve(host)
     if own is None:
-        return ["0.0.0.0"]
-    host, wildcard = (f"[{own}]", "[::]") if ":" in own else (own, "0.0.0.0")
+        return WILDCARDS[0]
+    if not is_loopback(own) and own not in store_addresses:
+        return own  # the store is on another host
+
+    connections = procfs.connections_of_port(port)
+    clients = {end.local: end for end in connections if end.peer[1] == port}
+    served = [end for end in connections if end.local[1] == port]
+    reached_at = {end.local[0] for end in served if end.peer not in clients}  # from other hosts
+    reached_at = {address for address in reached_at if not is_loopback(address)}
+    if not reached_at and is_loopback(host):
+        return None
+    if has_torchrun_store():  # whose ranks connect only when they need it
+        is_alone = not reached_at and procfs.count_torchrun_ranks() >= world_size
+    else:
+        # Counting holds though a stranger has connected, and gloo's word though a rank has exited.
+        own_clients = [end for end in clients.values() if end.peer[0] in store_addresses]
+        is_alone = bool(served and not reached_at and _group_has_met())
+        is_alone = is_alone or procfs.count_owners(own_clients) >= world_size
+    if is_alone:
+        return None
     if not is_loopback(own):
-        return ["@rdma", host]
+        return own
     # Debian gives a host's own name a loopback address, which says nothing of how others reach it.
-    return [host if store_host and is_loopback(store_host) else wildcard]
+    return reached_at.pop() if len(reached_at) == 1 else WILDCARDS[":" in own]
+
+
+def hosts_to_listen_on(address: str | None) -> list[str]:
+    """The hosts of an aggregator's --listen, for what `find_address_for_other_hosts` gave."""
+    if address is None:
+        return ["127.0.0.1"]
+    host = f"[{address}]" if ":" in address else address
+    return [host] if address in WILDCARDS else ["@rdma", host]
 
 
 def is_listening(addresses: str) -> bool:

@@ -18,16 +18,20 @@ _LONGEST_POLL = 2_000_000.0  # poll takes its milliseconds as an int
 class EmbeddedAggregator:
     """A child process that listens on the given hosts, and dies with this process."""
 
-    def __init__(self, *hosts: str, address_file: Path | None = None) -> None:
+    def __init__(
+        self, *hosts: str, address_file: Path | None = None, socket_name: str = ""
+    ) -> None:
         """Starts an aggregator as a child process, listening on `hosts`.
 
         It waits for the child's `address` and `token`, and raises Error if none come. The child
-        also keeps them in `address_file`, for as long as it runs.
+        also keeps them in `address_file`, for as long as it runs, or else gives them to this
+        user's processes at the abstract Unix socket `socket_name`.
         """
         self._address_file = address_file
         listen = ",".join(f"{host}:0" for host in hosts)
         command = [str(PROGRAM), "embedded", str(os.getpid()), listen]
-        command += [str(address_file)] if address_file else []
+        if address_file or socket_name:
+            command.append(str(address_file or f"@{socket_name}"))
         reserve_standard_descriptors()
         # In a session of its own, out of reach of the terminal's Ctrl-C.
         self._process = subprocess.Popen(

@@ -9,7 +9,8 @@ import threading
 from muster._base import deadlines
 from muster._base.messages import log
 from muster._native import reserve_standard_descriptors
-from muster._session.addresses import PROBE_SECONDS, is_loopback, own_address_towards
+from muster._session.addresses import WILDCARDS
+from muster._session.store import PROBE_SECONDS
 
 _ANSWER_SECONDS = 60.0  # the answer needs the GIL of a process that may be busy
 
@@ -17,25 +18,25 @@ _ANSWER_SECONDS = 60.0  # the answer needs the GIL of a process that may be busy
 class Beacon:
     """Sends a new launch's random identity to whoever connects, for as long as this process lives.
 
-    Like torch's store, it listens on every address. It reads nothing, and sends no secret.
+    It reads nothing, and sends no secret.
     """
 
-    def __init__(self, store_host: str) -> None:
+    def __init__(self, host: str) -> None:
         """Makes a random `launch_id`, and starts a thread that sends it to whoever connects.
 
-        It sets `address` to the HOST:PORT to connect to. HOST is empty if this is `store_host`, the
-        host of torch.distributed's store.
+        It listens on the IP address `host`, and sets `address` to the HOST:PORT to connect to. For
+        a wildcard, HOST is empty, which stands for the host of torch.distributed's store.
         """
         self.launch_id = secrets.token_hex(16)
-        dual = socket.has_dualstack_ipv6()
+        host = "" if host in WILDCARDS else host
+        dual = not host and socket.has_dualstack_ipv6()
         self._listener = socket.create_server(
-            ("", 0),
-            family=socket.AF_INET6 if dual else socket.AF_INET,
+            (host, 0),
+            family=socket.AF_INET6 if dual or ":" in host else socket.AF_INET,
             backlog=socket.SOMAXCONN,
             dualstack_ipv6=dual,
         )
-        host = own_address_towards(store_host) or "localhost"
-        self.address = f"{'' if is_loopback(host) else host}:{self._listener.getsockname()[1]}"
+        self.address = f"{host}:{self._listener.getsockname()[1]}"
         # In a child that outlived this process, it would accept connections and never answer.
         os.register_at_fork(after_in_child=self._listener.close)
         threading.Thread(target=self._answer, name="muster-beacon", daemon=True).start()

@@ -84,9 +84,12 @@ class Closing:
             self._await_every_ranks_files(sessions)
         for session in sessions:
             self._disconnect(session)
+        for session in sessions:  # only now, since one session may be using another's aggregator
+            with self.logging_errors():
+                self._stop_aggregator(session)
 
     def _disconnect(self, session: Session) -> None:
-        """Stops a session's evaluator, disconnects, and stops an aggregator that this rank hosts.
+        """Stops a session's evaluator, and disconnects.
 
         Unless the program has crashed, each step first waits for all that needs this process.
         """
@@ -99,13 +102,24 @@ class Closing:
         with self.logging_errors():
             if session.rendezvous and not session.hosted and not self.has_crashed:
                 session.rendezvous.wait_for_arrivals(session.max_join_timeout)
-        with self.logging_errors():
-            if session.hosted and self.has_crashed:
+
+    def _stop_aggregator(self, session: Session) -> None:
+        """Stops any aggregator that the session hosts: unless crashed, once no rank needs it."""
+        if not session.hosted:
+            return
+        rendezvous = session.rendezvous
+        # A rank of another host that has yet to open needs Python to be running here.
+        is_awaited = rendezvous and rendezvous.is_sending_token and not self.is_failing
+        try:
+            if self.has_crashed:
                 session.hosted.close()
-            elif session.hosted and multiprocessing.parent_process() is None:
-                session.hosted.stop_when_idle_at_exit(deadlines.exit_timeout())
-            elif session.hosted:
+            elif is_awaited or multiprocessing.parent_process():
                 session.hosted.stop_when_idle(deadlines.exit_timeout())
+            else:
+                session.hosted.stop_when_idle_at_exit(deadlines.exit_timeout())
+        finally:
+            if rendezvous:
+                rendezvous.stop_sending_token()
 
 
 def _await_own_work(session: Session) -> None:

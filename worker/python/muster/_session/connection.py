@@ -15,8 +15,9 @@ from muster._files.partial import PartialFile
 from muster._native import DatasetHandle, WorkerHandle, launcher_identifies_launch
 from muster._session.aggregator import EmbeddedAggregator
 from muster._session.ranks import Place, is_pool_worker
-from muster._session.rendezvous import Rendezvous, group_store_has_gone, has_torchrun_store
+from muster._session.rendezvous import Rendezvous
 from muster._session.served import Credentials, find_launch_name, notes_folder
+from muster._session.store import group_store_has_gone, has_torchrun_store
 
 # For closing after a failure: long enough to tell the other ranks, and no more.
 QUICK_CLOSE_MS = 1000

@@ -1,94 +1,35 @@
 """How the ranks agree on their launch, or an embedded aggregator, through torch's store."""
 
 import contextlib
-import datetime
+import functools
 import hashlib
 import os
-import queue
+import re
 import secrets
-import socket
-import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 from muster._base import deadlines
 from muster._base.errors import Denied, Disconnected
 from muster._base.messages import log
 from muster._base.optional import needs_package
 from muster._native import torchrun_attempt
-from muster._session.addresses import PROBE_SECONDS, hosts_to_listen_on, is_listening
+from muster._session.addresses import find_address_for_other_hosts, hosts_to_listen_on, is_listening
 from muster._session.aggregator import EmbeddedAggregator
 from muster._session.beacon import Beacon, beacon_answers
 from muster._session.ranks import Place, place_in_process_group, process_group
+from muster._session.store import call_store, connect_to_store, has_torchrun_store, unwrap
+from muster._session.token_exchange import TokenExchange, TokenSender
 
 if TYPE_CHECKING:
     from torch.distributed import Store  # type: ignore[attr-defined]
 
-T = TypeVar("T")
-
-_STORE_SECONDS = 60.0
 _POLL_SECONDS = 0.05
-_AGGREGATOR_KEY = "muster/aggregator"  # its value is "ADDRESSES TOKEN"
+_AGGREGATOR_KEY = "muster/aggregator"  # "ID", or "ID ADDRESSES" if the job spans hosts
+_AGGREGATOR_ENTRY = re.compile(r"([0-9a-f]{32})(?: (\S+:\d+))?")
 _LAUNCH_KEY = "muster/launch"  # "BEACON LAUNCH_ID" in torchrun's store, and else "LAUNCH_ID"
-
-
-def _call_store(call: Callable[[], T]) -> T:
-    """Returns the value of a call to torch's store. Raises Disconnected if it fails or times out.
-
-    It runs on another thread, since a call can hang if the store's server has gone.
-    """
-    outcomes: queue.SimpleQueue[tuple[Any, Exception | None]] = queue.SimpleQueue()
-
-    def run() -> None:
-        """Makes the call, and queues (value, None) or (None, its exception)."""
-        try:
-            outcomes.put((call(), None))
-        except Exception as error:
-            outcomes.put((None, error))
-
-    threading.Thread(target=run, name="muster-store", daemon=True).start()
-    timeout = deadlines.seconds_from_environment("MUSTER_CONNECT_TIMEOUT", _STORE_SECONDS)
-    cause: Exception | None
-    try:
-        value, cause = outcomes.get(timeout=timeout)
-    except queue.Empty:
-        value, cause = None, TimeoutError(f"no answer in {timeout:g} s")
-    if cause is not None:
-        raise Disconnected(
-            f"cannot ask torch.distributed's store where the aggregator is ({cause}); if rank 0 "
-            "has exited, start the job with `muster run -- COMMAND`"
-        ) from cause
-    return value  # type: ignore[no-any-return]
-
-
-def has_torchrun_store() -> bool:
-    """Whether torchrun has started this process, and shares its own store with it."""
-    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-
-
-def _unwrap(store: "Store") -> Any:
-    """The store that is behind any prefixes. Only a TCPStore has `host` and `port`."""
-    while hasattr(store, "underlying_store"):
-        store = store.underlying_store
-    return store
-
-
-def group_store_has_gone() -> bool:
-    """Whether the default process group has a store whose server refuses connections."""
-    if process_group() is None:
-        return False
-    from torch.distributed import distributed_c10d
-
-    store = _unwrap(distributed_c10d._get_default_store())
-    if not hasattr(store, "port"):
-        return False
-    try:
-        socket.create_connection((store.host, store.port), PROBE_SECONDS).close()
-    except OSError as error:
-        return isinstance(error, ConnectionRefusedError)
-    return False
 
 
 class Rendezvous:
@@ -115,7 +56,8 @@ class Rendezvous:
         if served_here:
             weakref.finalize(process_group(), self._release_store, os.getpid()).atexit = False
         self._arrivals_key = ""  # counts the ranks that have taken the same entry as this one
-        self._host: str | None = getattr(_unwrap(store), "host", None)
+        self._store_place = _place_among_store_users(place)
+        self._sender: TokenSender | None = None
 
     @staticmethod
     def find(place: Place, awaited_ranks: Callable[[], int]) -> "Rendezvous | None":
@@ -127,9 +69,8 @@ class Rendezvous:
         if has_torchrun_store():
             host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
             with needs_package("torch", "running under torchrun"):
-                from torch.distributed import TCPStore  # type: ignore[attr-defined]
-            timeout = datetime.timedelta(seconds=_STORE_SECONDS)
-            store = _call_store(lambda: TCPStore(host, port, timeout=timeout))
+                import torch.distributed  # noqa: F401  # it may outlast the call's deadline
+            store = call_store(lambda: connect_to_store(host, port))
             return Rendezvous(store, place, awaited_ranks, served_here=False)
         in_group = place_in_process_group()
         if in_group is None or in_group.world_size == 1:
@@ -152,23 +93,69 @@ class Rendezvous:
         """
         seen = self._read(_AGGREGATOR_KEY)
         # After a restart, the entry may name a dead aggregator, or a reused port.
-        if seen and not self._has_restarted_since(seen) and is_listening(seen.split()[0]):
+        if seen and not self._has_restarted_since(seen) and (login := self._ask_for_login(seen)):
             with contextlib.suppress(Denied, Disconnected):
-                connect(*seen.split())
+                connect(*login)
                 self._record_arrival(seen)
                 return None
 
-        own = EmbeddedAggregator(*hosts_to_listen_on(self._host, self._place.world_size))
+        own_id, address = secrets.token_hex(16), self._address_for_other_hosts
+        exchange = TokenExchange(self._store, own_id, self._store_place)
+        own = EmbeddedAggregator(*hosts_to_listen_on(address), socket_name=exchange.socket_name)
         with contextlib.ExitStack() as unless_chosen:
             unless_chosen.callback(own.close)
-            entry = f"{own.address} {own.token}"
+            entry = f"{own_id} {own.address}" if address else own_id
             chosen = self._replace(_AGGREGATOR_KEY, seen, entry)
-            connect(*chosen.split())
+            login = (own.address, own.token) if chosen == entry else self._ask_for_login(chosen)
+            if login is None:
+                raise Disconnected(
+                    "the aggregator that another rank has just started has ended, or is out of "
+                    "this host's reach; start one with `muster serve`, and set MUSTER_ADDRESS"
+                )
+            connect(*login)
             self._record_arrival(chosen)
             if chosen != entry:
                 return None
+            if address:
+                self._sender = TokenSender(exchange, own.token)
             unless_chosen.pop_all()
         return own
+
+    @functools.cached_property
+    def _address_for_other_hosts(self) -> str | None:
+        """This host's IP address for ranks on other hosts, or None if there are no such ranks."""
+        store = unwrap(self._store)
+        server = (store.host, store.port) if hasattr(store, "port") else None
+        return find_address_for_other_hosts(server, self._store_place.world_size)
+
+    def _ask_for_login(self, entry: str) -> tuple[str, str] | None:
+        """The addresses and token of the aggregator that `entry` names, or None if it has ended.
+
+        Anyone may have written the entry, so a job on one host takes only its own user's word.
+        """
+        if not (parsed := _AGGREGATOR_ENTRY.fullmatch(entry)):
+            return None
+        aggregator_id, addresses = parsed.groups()
+        exchange = TokenExchange(self._store, aggregator_id, self._store_place)
+        if login := exchange.ask_on_this_host():
+            if addresses:
+                exchange.close_own_request()
+            return login
+        if not (addresses and self._address_for_other_hosts and is_listening(addresses)):
+            return None
+        self._record_attempt(entry)  # a restart must not ask again, with another key
+        token = exchange.ask_through_store(lambda: is_listening(addresses))
+        return (addresses, token) if token else None
+
+    @property
+    def is_sending_token(self) -> bool:
+        """Whether ranks on other hosts may yet ask this process for the aggregator's token."""
+        return self._sender is not None and self._sender.is_alive()
+
+    def stop_sending_token(self) -> None:
+        """Answers no further request for the token. The process must do so before it exits."""
+        if self._sender:
+            self._sender.stop()
 
     def agree_on_launch(self) -> str:
         """Returns a random identity that all the ranks of this launch get, and no others."""
@@ -194,7 +181,7 @@ class Rendezvous:
             taken_here = torchrun_attempt() and self._read(_attempt_key(seen))
             if taken_here or beacon_answers(address, launch_id, store_host):
                 return seen
-        own = Beacon(store_host)
+        own = Beacon(self._address_for_other_hosts or "127.0.0.1")
         entry = f"{own.address} {own.launch_id}"
         chosen = self._replace(_LAUNCH_KEY, seen, entry)
         if chosen != entry:
@@ -209,6 +196,11 @@ class Rendezvous:
         """
         return has_torchrun_store() and self._read(_attempt_key(entry)) not in ("", _attempt())
 
+    def _record_attempt(self, entry: str) -> None:
+        """Under torchrun, stores which (re)start of this host's ranks is using `entry`."""
+        if has_torchrun_store():
+            call_store(lambda: self._store.set(_attempt_key(entry), _attempt()))
+
     def _record_arrival(self, entry: str) -> None:
         """Counts this rank among those that have read `entry`, a launch id or aggregator address.
 
@@ -218,19 +210,18 @@ class Rendezvous:
         self._arrivals_key = _key_of(entry, "arrivals")
 
         def record() -> None:
-            """Counts this rank in the store, only once, and under torchrun notes the restart."""
-            if has_torchrun_store():
-                self._store.set(_attempt_key(entry), _attempt())
+            """Counts this rank in the store, only once."""
             if self._store.add(_key_of(entry, f"rank/{self._place.rank}"), 1) == 1:
                 self._store.add(self._arrivals_key, 1)
 
         # Rank 0 may exit as soon as it sees the count, before the store has answered.
         with contextlib.suppress(Disconnected):
-            _call_store(record)
+            self._record_attempt(entry)
+            call_store(record)
 
     def _count_arrivals(self) -> int:
         """How many ranks have read the same launch id or aggregator address as this one."""
-        return _call_store(lambda: self._store.add(self._arrivals_key, 0))
+        return call_store(lambda: self._store.add(self._arrivals_key, 0))
 
     def _release_store(self, owner_pid: int) -> None:
         """At the process group's end: lets its store stop, unless an awaited rank is yet to come.
@@ -240,16 +231,17 @@ class Rendezvous:
         with contextlib.suppress(Disconnected):
             if os.getpid() == owner_pid and self._count_arrivals() >= self._awaited_ranks():
                 self._exit_waits = False
+                self.stop_sending_token()
                 del self._store
 
     def _read(self, key: str) -> str:
         """The key's value in the store, or "" if it has none."""
         store = self._store
-        return _call_store(lambda: store.get(key).decode() if store.check([key]) else "")
+        return call_store(lambda: store.get(key).decode() if store.check([key]) else "")
 
     def _replace(self, key: str, old: str, new: str) -> str:
         """Sets the key to `new` if it is still `old` ("" for unset). Returns the value it has."""
-        return _call_store(lambda: self._store.compare_set(key, old, new).decode())
+        return call_store(lambda: self._store.compare_set(key, old, new).decode())
 
     def wait_for_arrivals(self, timeout: float) -> None:
         """Before exit: waits for the other ranks to read the launch id or aggregator's address.
@@ -271,11 +263,16 @@ class Rendezvous:
                 time.sleep(_POLL_SECONDS)
 
 
-def _key_of(entry: str, name: str) -> str:
-    """The store key for the fact `name` about `entry`, a launch id or an aggregator's address.
+def _place_among_store_users(place: Place) -> Place:
+    """This process's rank and the world size as torch has them, whatever `open` was given."""
+    if has_torchrun_store():
+        rank, world_size = os.getenv("RANK", place.rank), os.getenv("WORLD_SIZE", place.world_size)
+        return Place(int(rank), int(world_size))
+    return place_in_process_group() or place
 
-    The key has only a hash of the entry, which may hold a token.
-    """
+
+def _key_of(entry: str, name: str) -> str:
+    """The store key for the fact `name` about `entry`, a launch id or an aggregator's address."""
     return f"muster/{hashlib.sha256(entry.encode()).hexdigest()[:16]}/{name}"
 
 

@@ -46,14 +46,26 @@ def notes_folder(token: str | None = None, parent_pid: int = 0) -> Path:
     return Path(tempfile.gettempdir(), f"muster-unsaved-{name[:32]}")
 
 
+def _read_own_file(path: Path) -> str:
+    """The file's text, or "" unless it exists and is this user's.
+
+    Other users see an address file's name during a block, and can make such a file after it.
+    """
+    with contextlib.suppress(FileNotFoundError):
+        if path.lstat().st_uid == os.geteuid():
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+                if os.fstat(file.fileno()).st_uid == os.geteuid():  # it may have been replaced
+                    return file.read()
+    return ""
+
+
 def _read_parents_file() -> Credentials | None:
     """The credentials of the `muster.serve` block that the parent process is in now, or None."""
-    if parent := multiprocessing.parent_process():
-        with contextlib.suppress(FileNotFoundError):
-            lines = address_file(parent.pid or 0).read_text().split()
-            served = dict(line.split("=", 1) for line in lines)
-            return Credentials(served["MUSTER_ADDRESS"], served["MUSTER_TOKEN"], parent.pid)
-    return None
+    parent = multiprocessing.parent_process()
+    if parent is None or not (text := _read_own_file(address_file(parent.pid or 0))):
+        return None
+    served = dict(line.split("=", 1) for line in text.split())
+    return Credentials(served["MUSTER_ADDRESS"], served["MUSTER_TOKEN"], parent.pid)
 
 
 def find_launch_name(credentials: Credentials | None) -> str:

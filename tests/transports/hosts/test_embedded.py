@@ -1,0 +1,253 @@
+"""Who gets an embedded aggregator's token, and where the job listens."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import wait_until
+
+SCRIPT = Path(__file__).parent / "scripted_rank.py"
+PORT = 29500
+TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
+STRANGERS_KEY = "bytes(range(32))"
+
+
+def send(rank, expression):
+    rank.stdin.write(f"{expression}\n".encode())
+
+
+def ask(rank, expression):
+    send(rank, expression)
+    return rank.read_report()
+
+
+def start_client(host, master):
+    """A process that is no rank, and knows where the store is."""
+    return host.start(sys.executable, SCRIPT, MASTER_ADDR=master, MASTER_PORT=str(PORT))
+
+
+def start_group(hosts, master, method="env://", **variables):
+    """A process group with a rank on each of `hosts`, and no launcher."""
+    variables |= {"MASTER_ADDR": master, "MASTER_PORT": str(PORT)}
+    ranks = [host.start(sys.executable, SCRIPT, **variables) for host in hosts]
+    for number, rank in enumerate(ranks):
+        place = f"rank={number}, world_size={len(ranks)}"
+        send(rank, f"dist.init_process_group('gloo', {method!r}, {place})")
+    for rank in ranks:
+        rank.read_report()
+    return ranks
+
+
+def start_torchrun(hosts, master, *command, **variables):
+    """A torchrun of one rank on each of `hosts`."""
+    flags = [f"--nnodes={len(hosts)}", f"--master-addr={master}", f"--master-port={PORT}"]
+    return [
+        host.start(*TORCHRUN, *flags, f"--node-rank={node}", *command or [SCRIPT], **variables)
+        for node, host in enumerate(hosts)
+    ]
+
+
+def finish(*ranks):
+    for rank in ranks:
+        send(rank, "sys.exit()")
+    for rank in ranks:
+        rank.output()
+        assert "muster:" not in rank.log
+
+
+def listeners(host, pid=None, program=None):
+    """The addresses at which a process, or all of a program's, listen, except torch's store."""
+    lines = [line.split() for line in host.run("ss", "-Hltnp").splitlines()]
+    owner = f"pid={pid}," if pid else f'"{program}"'
+    found = [line[3].rpartition(":") for line in lines if owner in line[-1]]
+    return sorted(address for address, _, port in found if port != str(PORT))
+
+
+def aggregator_id(client):
+    contents = ask(client, "contents()")
+    (entry,) = (value for key, value in contents.items() if key.endswith("muster/aggregator"))
+    return entry.split()[0]
+
+
+def request_token(client, rank):
+    """Asks in a rank's name, as a rank on another host does. Returns the answer's key."""
+    prefix = f"muster/{aggregator_id(client)}"
+    key = f"muster._native.public_key_of({STRANGERS_KEY}).hex()"
+    ask(client, f"store().append('{prefix}/requests', '{rank}:' + {key} + ' ')")
+    return f"{prefix}/answer/{rank}"
+
+
+def expect_no_token(client, token):
+    stored = repr(ask(client, "contents()"))
+    assert "muster/aggregator" in stored
+    assert token[-32:] not in stored
+    assert token[-16:].encode().hex() not in stored
+
+
+def test_ranks_of_one_host_stay_on_loopback_and_answer_no_other_host(cluster):
+    host, other = cluster.hosts(2)
+    stranger = start_client(other, host.address)
+    first, second = start_group([host, host], host.address)
+    ask(stranger, "passes.append(store())")  # a connection that is no rank's
+    ask(second, "push()")
+    assert listeners(host, program="muster") == ["127.0.0.1"]
+    answer = request_token(stranger, 0)
+    ask(first, "push()")
+    assert ask(first, "ids()") == [0, 1]
+    assert not ask(stranger, f"store().check(['{answer}'])")
+    expect_no_token(stranger, ask(first, "token()"))
+    finish(first, second)
+
+
+def test_a_rank_that_has_exited_unseen_is_not_taken_for_another_hosts(cluster):
+    (host,) = cluster.hosts(1)
+    first, second = start_group([host, host], host.address)
+    finish(second)
+    ask(first, "push(ranks=1)")
+    assert listeners(host, program="muster") == ["127.0.0.1"]
+    finish(first)
+
+
+def test_ranks_of_one_host_take_no_aggregator_of_another(cluster):
+    host, other = cluster.hosts(2)
+    false = other.serve()
+    first, second = start_group([host, host], host.address)
+    entry = f"{'0' * 32} {false.variables['MUSTER_ADDRESS']}"
+    ask(first, f"dist.distributed_c10d._get_default_store().set('muster/aggregator', '{entry}')")
+    for rank in first, second:
+        ask(rank, "push()")
+    assert ask(second, "ids()") == [0, 1]
+    finish(second, first)
+
+
+def test_two_torchruns_on_one_host_stay_on_loopback(cluster):
+    (host,) = cluster.hosts(1)
+    cluster.add_name(host.name, host.address)
+    first, second = start_torchrun([host, host], host.name)
+    ask(second, "None")
+    ask(first, "push()")
+    ask(second, "push()")
+    assert ask(first, "ids()") == [0, 1]
+    assert listeners(host, program="muster") == ["127.0.0.1"]
+    finish(second, first)
+
+
+@pytest.mark.parametrize("starter", [0, 1])
+def test_the_token_reaches_a_late_rank_from_an_exiting_one_and_nobody_after(cluster, starter):
+    *hosts, other = cluster.hosts(3)
+    stranger = start_client(other, hosts[0].address)
+    ranks = start_group([*hosts, hosts[starter]], hosts[0].address)
+    first, late, neighbour = ranks[starter], ranks[1 - starter], ranks[2]
+    ask(first, "push()")
+    assert listeners(hosts[starter], program="muster") == [hosts[starter].address]
+    ask(neighbour, "push()")
+    answers = [request_token(stranger, rank) for rank in (starter, 2, 3)]
+    send(first, "sys.exit()")
+    wait_until(lambda: "hosts the aggregator, so it waits" in first.log)
+
+    ask(late, "push()")
+    assert ask(late, "ids()") == [0, 1, 2]
+    request_token(stranger, 1 - starter)
+    contents = ask(stranger, "contents()")
+    assert not any(contents.get(answer) for answer in answers)
+    expect_no_token(stranger, ask(late, "token()"))
+    finish(late, neighbour)
+    first.output()
+
+
+def test_a_rank_whose_place_was_taken_fails_on_either_host(cluster):
+    one, two = cluster.hosts(2)
+    first, *others = start_group([one, one, two], one.address)
+    ask(first, "push(join_timeout=0.1)")
+    for number, rank in enumerate(others, 1):
+        request_token(first, number)
+        error = ask(rank, "push()")
+        assert error.startswith("Denied: another process has asked for the aggregator's token")
+        assert f"as rank {number}" in error
+
+
+def test_a_starter_answers_from_a_wait_in_the_store_or_in_a_collective(cluster):
+    one, two = cluster.hosts(2)
+    first, second, third = start_group([one, two, two], one.address)
+    ask(first, "push()")
+    send(first, "dist.distributed_c10d._get_default_store().wait(['go'])")
+    ask(second, "push()")
+    ask(second, "dist.distributed_c10d._get_default_store().set('go', '')")
+    first.read_report()
+
+    send(first, "dist.barrier()")
+    ask(third, "push()")
+    for rank in second, third:
+        send(rank, "dist.barrier()")
+    for rank in first, second, third:
+        rank.read_report()
+    assert ask(third, "ids()") == [0, 1, 2]
+    finish(third, second, first)
+
+
+def test_scripts_in_a_row_under_one_rank_all_get_the_token_and_no_wildcard_is_needed(cluster):
+    one, two = cluster.hosts(2)
+    # As on Debian, the first host alone takes its own name for a loopback address.
+    loop = ["--no-python", "sh", "-c", '"$0" "$1" && "$0" "$1"', sys.executable, SCRIPT]
+    flags = ["--nnodes=2", f"--master-port={PORT}"]
+    cluster.add_name("self", "127.0.1.1")
+    first = one.start(*TORCHRUN, *flags, "--node-rank=0", "--master-addr=self", SCRIPT)
+    second = two.start(*TORCHRUN, *flags, "--node-rank=1", f"--master-addr={one.address}", *loop)
+    ask(first, "push()")
+    assert listeners(one, program="muster") == [one.address]
+
+    pid = ask(first, "os.getpid()")
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: "stopped" in Path(f"/proc/{pid}/status").read_text())
+    ask(second, "os.environ.update(MUSTER_CONNECT_TIMEOUT='1')")
+    error = ask(second, "push()")
+    assert "Timeout: gave up after 1 s: waiting for the rank that started the aggregator" in error
+    ask(second, "os.environ.pop('MUSTER_CONNECT_TIMEOUT')")
+    os.kill(pid, signal.SIGCONT)
+
+    ask(second, "push()")
+    assert ask(second, "ids()") == [0, 1]
+    send(second, "sys.exit()")
+    assert ask(second, "push('test', ranks=1)") is None
+    assert ask(second, "token()") == ask(first, "token()")
+    expect_no_token(second, ask(first, "token()"))
+    finish(second, first)
+
+
+def test_a_file_store_serves_several_hosts(cluster, tmp_path):
+    hosts = cluster.hosts(2)
+    sizes = {"LOCAL_WORLD_SIZE": "1", "WORLD_SIZE": "2"}
+    first, second = start_group(hosts, "", f"file://{tmp_path}/store", **sizes)
+    for rank in first, second:
+        ask(rank, "push()")
+    assert ask(second, "ids()") == [0, 1]
+    assert ask(first, "token()")[-32:].encode() not in (tmp_path / "store").read_bytes()
+    finish(second, first)
+
+
+def test_a_starter_is_quiet_when_the_store_goes_before_a_rank_has_come(cluster):
+    first, second = start_group(cluster.hosts(2), "192.0.2.1")
+    ask(second, "push(ranks=1)")
+    is_sending = "_session.current().rendezvous.is_sending_token"
+    assert ask(second, is_sending)
+    finish(first)
+    wait_until(lambda: not ask(second, is_sending))
+    finish(second)
+    assert "TCPStore" not in second.log
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_beacon_listens_only_where_the_ranks_need_it(cluster, count):
+    hosts = cluster.hosts(count)
+    variables = hosts[0].serve().variables
+    first, second = start_torchrun([hosts[0], hosts[-1]], hosts[0].address, **variables)
+    ask(second, "None")
+    for rank in first, second:
+        ask(rank, "push()")
+    assert ask(first, "ids()") == [0, 1]
+    expected = "127.0.0.1" if count == 1 else hosts[0].address
+    assert listeners(hosts[0], pid=ask(first, "os.getpid()")) == [expected]
+    finish(second, first)
