@@ -82,6 +82,13 @@
 /* The jobs that have series of their own in /metrics, since Prometheus keeps each in memory. */
 #define MAX_JOBS_WITH_SERIES 1000
 
+/* Anyone can be refused, so this bounds how fast a stranger can fill the log. */
+#define MAX_REFUSAL_LINES 100
+#define REFUSAL_PERIOD_MS 10000
+
+/* A client of the admin API that goes on asking gets another audit line after this long. */
+#define AUDIT_REPEAT_MS 600000
+
 /* A frame is resent whole after a disconnection, so it stays small. */
 #define MAX_FRAME_BYTES MIB
 

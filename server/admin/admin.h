@@ -3,6 +3,7 @@
 #ifndef SERVER_ADMIN_ADMIN_H
 #define SERVER_ADMIN_ADMIN_H
 
+#include "server/admin/repeats.h"
 #include "server/job/aggregator.h"
 
 enum readiness { RECOVERING, READY, DRAINING };
@@ -15,6 +16,7 @@ struct admin {
     /* Optional: fills in the gauges that only the operating system knows. */
     void (*measure)(struct admin *admin, struct stats *stats);
     int64_t held_ns; /* grows by the time that it holds a job's lock */
+    struct repeats repeats;
 };
 
 struct reply {
@@ -24,8 +26,10 @@ struct reply {
 };
 
 /* Answers one HTTP request for a probe, /metrics, the API or a dashboard file. `target` is a path
- * and its parameters, as they came. `token` may be NULL. */
-struct reply admin_answer(struct admin *admin, const char *target, const char *token, int64_t now);
+ * and its parameters, as they came. `token` may be NULL. `peer` is the client's HOST:PORT, for
+ * audit lines. */
+struct reply admin_answer(struct admin *admin, const char *target, const char *token,
+                          const char *peer, int64_t now);
 
 /* The dashboard's files, which the build embeds. The list ends in a NULL path. */
 struct asset {

@@ -12,6 +12,7 @@
 /* One request. If it has a job's token, `query.job` is that job whatever it asked for. */
 struct admin_request {
     struct admin *admin;
+    struct audit_client client;
     struct query query;
     int64_t now;
     int64_t matches; /* so far, on the page or off it */

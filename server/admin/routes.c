@@ -74,13 +74,33 @@ static enum http_status http_status_of(int code)
     return code == MUSTER_E_NOT_FOUND ? STATUS_NOT_FOUND : STATUS_UNAVAILABLE;
 }
 
+/* Verifies a request's token, which may be NULL, and gives its claims. Logs the refusal, or the
+ * login unless it is a repeat. */
+static int log_in(struct admin *admin, const char *token, const char *peer, int64_t now,
+                  struct token_claims *claims, struct muster_error *error)
+{
+    *claims = (struct token_claims){0};
+    int status =
+        token ? access_verify_token(admin->aggregator, token, now, claims, error)
+              : FAIL(error, MUSTER_E_DENIED,
+                     "this needs the header \"Authorization: Bearer TOKEN\", with a token from "
+                     "`muster token JOB` or `muster token --admin`");
+    /* Of the tokens that are refused, only one that has expired has given verified claims. */
+    struct audit_client client = {peer, status == 0 || claims->expires_at ? claims : NULL};
+    if (status != 0)
+        audit_refusal(client, error->message, now);
+    else if (repeats_is_first(&admin->repeats, client, (struct log_topic){0}, now))
+        audit_login(client, "api", NULL);
+    return status;
+}
+
 /* Parses the query string of the URL `target` into `request`, begins the answer's JSON object and
- * calls the route's handler. Fails if the token's `claims` do not allow the request, or
- * if the parsing or the handler fails. */
-static int call_route(const struct route *route, const char *target,
-                      const struct token_claims *claims, struct admin_request *request,
+ * calls the route's handler. Fails if the client's token does not allow the request, or if the
+ * parsing or the handler fails. */
+static int call_route(const struct route *route, const char *target, struct admin_request *request,
                       struct muster_error *error)
 {
+    const struct token_claims *claims = request->client.claims;
     if (claims->access == ACCESS_METRICS)
         return FAIL(error, MUSTER_E_DENIED,
                     "this token opens only /metrics; use one from `muster token JOB` or `muster "
@@ -102,23 +122,19 @@ static int call_route(const struct route *route, const char *target,
 /* Answers a request to the JSON API: checks its token if the route needs one, and calls the
  * route. */
 static struct reply answer_api(struct admin *admin, const struct route *route, const char *target,
-                               const char *token, int64_t now)
+                               const char *token, const char *peer, int64_t now)
 {
     if (admin->readiness == RECOVERING)
         return reply_with_error(STATUS_UNAVAILABLE,
                                 "the aggregator is recovering; try again in a moment");
     struct muster_error error;
     struct token_claims claims = {0};
-    if (!route->needs_no_token && !token)
-        return reply_with_error(
-            STATUS_UNAUTHORIZED,
-            "this needs the header \"Authorization: Bearer TOKEN\", with a token from "
-            "`muster token JOB` or `muster token --admin`");
-    if (!route->needs_no_token &&
-        access_verify_token(admin->aggregator, token, now, &claims, &error) != 0)
+    if (!route->needs_no_token && log_in(admin, token, peer, now, &claims, &error) != 0)
         return reply_with_error(STATUS_UNAUTHORIZED, error.message);
-    struct admin_request request = {admin, .now = now};
-    int status = call_route(route, target, &claims, &request, &error);
+    struct admin_request request = {admin, {peer, &claims}, .now = now};
+    int status = call_route(route, target, &request, &error);
+    if (status == MUSTER_E_DENIED)
+        audit_refusal(request.client, error.message, now);
     free(request.page_items);
     if (status == 0)
         return reply_with_object(STATUS_OK, &request.out);
@@ -128,12 +144,13 @@ static struct reply answer_api(struct admin *admin, const struct route *route, c
 
 /* Answers /metrics with the totals, and with the series of the jobs that the token shows, if there
  * is one. */
-static struct reply answer_metrics(struct admin *admin, const char *token, int64_t now)
+static struct reply answer_metrics(struct admin *admin, const char *token, const char *peer,
+                                   int64_t now)
 {
     bool shows_jobs = token && admin->readiness != RECOVERING;
     struct token_claims claims;
     struct muster_error error;
-    if (shows_jobs && access_verify_token(admin->aggregator, token, now, &claims, &error) != 0)
+    if (shows_jobs && log_in(admin, token, peer, now, &claims, &error) != 0)
         return reply_with_error(STATUS_UNAUTHORIZED, error.message);
     struct reply reply = {STATUS_OK, "text/plain; version=0.0.4; charset=utf-8"};
     series_to_prometheus(admin, shows_jobs ? claims.job : NULL, now, &reply.body);
@@ -165,17 +182,18 @@ static struct reply answer_readiness(enum readiness readiness)
                            readiness == RECOVERING ? "recovering\n" : "draining\n");
 }
 
-struct reply admin_answer(struct admin *admin, const char *target, const char *token, int64_t now)
+struct reply admin_answer(struct admin *admin, const char *target, const char *token,
+                          const char *peer, int64_t now)
 {
     if (has_path(target, "/healthz"))
         return reply_with_text(STATUS_OK, "ok\n");
     if (has_path(target, "/readyz"))
         return answer_readiness(admin->readiness);
     if (has_path(target, "/metrics"))
-        return answer_metrics(admin, token, now);
+        return answer_metrics(admin, token, peer, now);
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++)
         if (has_path(target, route->path))
-            return answer_api(admin, route, target, token, now);
+            return answer_api(admin, route, target, token, peer, now);
     if (has_path(target, "/"))
         target = "/index.html";
     for (const struct asset *asset = assets; asset->path; asset++)

@@ -222,6 +222,10 @@ int route_rows(struct admin_request *request, struct muster_error *error)
 
     dataset_view_emit(request, "dataset", &view);
     if (result) {
+        struct log_topic topic = {"export", view.job, view.name, view.step, view.generation};
+        if (repeats_is_first(&request->admin->repeats, request->client, topic, request->now) ||
+            request->query.offset == 0)
+            audit_export(request->client, topic, result->table.row_count);
         emit_page_of_rows(request, &result->table);
     } else {
         const char *const unknown[] = {"columns", "rows", "total", "next"};

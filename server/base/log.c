@@ -8,7 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/base/emit.h"
 #include "common/base/text.h"
 #include "server/base/lock.h"
 
@@ -45,11 +44,13 @@ static const char *format_timestamp(char out[static STAMP_BYTES])
     return out;
 }
 
-static struct buffer format_line_as_json(enum log_level level, const struct log_topic *topic,
-                                         const char *message)
+/* Begins a JSON object after the text `prefix`, with the members that come before the message. */
+static struct emitter begin_json(const char *prefix, enum log_level level,
+                                 const struct log_topic *topic)
 {
     char stamp[STAMP_BYTES];
     struct emitter out = {0};
+    buffer_append(&out.text, prefix, strlen(prefix));
     emit_object(&out, NULL);
     emit_text(&out, "time", format_timestamp(stamp));
     emit_text(&out, "level", log_level_names[level]);
@@ -64,6 +65,13 @@ static struct buffer format_line_as_json(enum log_level level, const struct log_
     }
     if (topic->has_rank)
         emit_integer(&out, "rank", topic->rank);
+    return out;
+}
+
+static struct buffer format_line_as_json(enum log_level level, const struct log_topic *topic,
+                                         const char *message)
+{
+    struct emitter out = begin_json("", level, topic);
     emit_text(&out, "message", message);
     emit_object_end(&out);
     return out.text;
@@ -83,16 +91,20 @@ static struct buffer format_line_as_text(enum log_level level, const struct log_
     return line;
 }
 
-/* Formats a log line as text or JSON, for the caller to free. Returns NULL if there is no
- * memory. */
-static char *format_line(enum log_level level, const struct log_topic *topic, const char *message)
+/* Ends a line, and returns its text for the caller to free, or NULL if there was no memory. */
+static char *end_line(struct buffer line)
 {
-    struct buffer line =
-        (as_json ? format_line_as_json : format_line_as_text)(level, topic, message);
     buffer_append(&line, "\n", sizeof "\n");
     if (line.failed)
         buffer_free(&line);
     return (char *)line.data;
+}
+
+/* Formats a log line as text or JSON, for the caller to free. Returns NULL if there is no
+ * memory. */
+static char *format_line(enum log_level level, const struct log_topic *topic, const char *message)
+{
+    return end_line((as_json ? format_line_as_json : format_line_as_text)(level, topic, message));
 }
 
 /* Writes a line to standard error and frees it. Returns whether it was written: a pipe that nobody
@@ -148,4 +160,23 @@ void log_about(enum log_level level, struct log_topic topic, const char *format,
     va_start(arguments, format);
     log_formatted(level, &topic, format, arguments);
     va_end(arguments);
+}
+
+struct emitter log_begin_audit_line(enum log_level level, const struct log_topic *topic)
+{
+    char stamp[STAMP_BYTES], prefix[2 * STAMP_BYTES];
+    snprintf(prefix, sizeof prefix, "%s muster: audit: ", format_timestamp(stamp));
+    struct emitter line = begin_json(as_json ? "" : prefix, level, topic);
+    emit_bool(&line, "audit", true);
+    return line;
+}
+
+void log_end_audit_line(enum log_level level, struct emitter *line, const char *message)
+{
+    emit_text(line, "message", message);
+    emit_object_end(line);
+    if (level < threshold)
+        buffer_free(&line->text);
+    else
+        after_unlock(write_line, end_line(line->text));
 }

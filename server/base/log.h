@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "common/base/base.h"
+#include "common/base/emit.h"
 
 enum log_level { LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_ERROR, LOG_NOTHING };
 
@@ -37,6 +37,13 @@ struct log_topic {
 /* Logs a line about the job, dataset or rank that `topic` names. */
 void log_about(enum log_level level, struct log_topic topic, const char *format, ...)
     PRINTF_LIKE(3);
+
+/* Begins an audit line, which is a JSON object in either format, for the caller to add members to.
+ * Pass it to log_end_audit_line. */
+struct emitter log_begin_audit_line(enum log_level level, const struct log_topic *topic);
+
+/* Logs and frees an audit line, which gets `message` as its last member. */
+void log_end_audit_line(enum log_level level, struct emitter *line, const char *message);
 
 /* A copy of the log topic that also names a rank. */
 static inline struct log_topic log_with_rank(struct log_topic topic, uint32_t rank)

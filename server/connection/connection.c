@@ -88,8 +88,7 @@ static void close_with_error(struct connection *connection, enum session_exit ex
 {
     if (!connection->session) {
         counter_add(&connection->aggregator->counters.connections_refused, 1);
-        log_about(LOG_WARNING, (struct log_topic){"connection_refused"}, "refused a connection: %s",
-                  error->message);
+        audit_refusal(connection_client(connection), error->message, now);
     }
     release_session(connection, exit, error->message, now);
     channel_post_failure(&connection->channel, MESSAGE_FATAL, 0, PROTOCOL_NUMBER, error);
@@ -111,6 +110,8 @@ static int on_hello(struct connection *connection, struct message *message, int6
         begin_closing(connection, now);
         return 0;
     }
+    audit_login(connection_client(connection), hello.reader ? "reader" : "worker",
+                hello.reader ? NULL : &hello.rank);
     struct welcome welcome = {aggregator->identity,
                               aggregator->lease_ms,
                               connection->session->job->context.name,

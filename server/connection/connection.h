@@ -5,6 +5,7 @@
 
 #include "common/transport/transport.h"
 #include "common/wire/channel.h"
+#include "server/base/audit.h"
 #include "server/connection/link_ticket.h"
 #include "server/job/access.h"
 #include "server/job/session.h"
@@ -31,6 +32,7 @@ struct connection {
     struct waker *waker;
     /* The owner may set this, to stop watching the descriptors before any is closed. */
     void (*unwatch)(struct connection *connection);
+    char peer[PEER_TEXT_BYTES]; /* the owner may set this too, for audit lines */
     enum connection_state state;
     int64_t deadline; /* unless it is active */
     struct channel channel;
@@ -64,6 +66,13 @@ short connection_events(const struct connection *connection);
 /* Closes the connection and its data link, and cancels its pending requests. Its session, if it has
  * one, stays for the rest of its lease. */
 void connection_close(struct connection *connection, int64_t now);
+
+/* Who is at the other end, for audit lines. */
+static inline struct audit_client connection_client(const struct connection *connection)
+{
+    const struct token *token = connection->channel.stream->token;
+    return (struct audit_client){connection->peer, token ? &token->claims : NULL};
+}
 
 /* Has the event loop stop watching the connection's descriptors. Call before closing or handing
  * over any of the connection's descriptors. */

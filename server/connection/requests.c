@@ -289,6 +289,11 @@ static int on_read(struct call *call, struct muster_error *error)
     struct handle *handle;
     TRY(find_result_handle(call, request.result, &handle, error));
     TRY(restore_result(call, handle, error));
+    if (!handle->was_read)
+        audit_export(connection_client(call->connection),
+                     dataset_log_topic(&handle->entry->dataset, "export"),
+                     handle->result->table.row_count);
+    handle->was_read = true;
     struct pending_request draft = {PENDING_READ, PENDING_RUNNING, .handle.result = handle->result,
                                     .first_row = request.first_row};
     buffer_append(&draft.input, request.fields, request.field_count * sizeof *request.fields);
@@ -378,7 +383,8 @@ static int on_remove(struct call *call, struct muster_error *error)
     struct dataset_entry *any;
     if (request.name[0])
         TRY(job_find_dataset(job, &request, &any, error));
-    struct muster_removal removed = retention_remove(job, &request, "`muster rm`");
+    struct muster_removal removed =
+        retention_remove(job, &request, "`muster rm`", connection_client(call->connection));
     struct pending_request draft = {PENDING_REMOVAL,
                                     removed.datasets ? PENDING_RUNNING : PENDING_DONE};
     struct codec body = codec_writer(&draft.output);
@@ -451,6 +457,8 @@ int answer_request(struct connection *connection, struct message *message, int64
     job_unlock(call.session->job);
     if (status == 0 && call.reply.failed)
         status = FAIL_MEMORY(error);
+    if (status == MUSTER_E_DENIED)
+        audit_refusal(connection_client(connection), error->message, now);
     if (status != 0)
         channel_post_failure(&connection->channel, MESSAGE_FAILED, message->request, 0, error);
     else if (!call.is_pending)

@@ -61,8 +61,5 @@ void announce_event(const struct dataset *dataset, const struct dataset_event *e
     } else if (event->type == EVENT_DAMAGED) {
         log_about(LOG_WARNING, dataset_log_topic(dataset, "dataset_damaged"), "%s is damaged: %s",
                   title, dataset->rows.damage);
-    } else if (event->type == EVENT_REMOVE) {
-        log_about(LOG_INFO, dataset_log_topic(dataset, "dataset_removed"), "%s was removed by %s",
-                  title, event->text);
     }
 }

@@ -360,15 +360,15 @@ static bool concerns_waiters(const struct dataset_event *event, enum dataset_sta
     return (to != from && to != DATASET_SCORING) || answers & 1U << event->type;
 }
 
-/* Whether a dataset's event is to be logged and counted: a lost rank, damage, a removal, an error
- * in loading or assembling, or a new result. `from` is the dataset's state before the event. */
+/* Whether a dataset's event is to be logged and counted: a lost rank, damage, an error in loading
+ * or assembling, or a new result. `from` is the dataset's state before the event. */
 static bool is_announced(const struct dataset_event *event, enum dataset_state from)
 {
     if (event->outdated)
         return false;
     if (event->type == EVENT_BUILT)
         return from == DATASET_SCORING;
-    return (ON(LOST) | ON(DAMAGED) | ON(BUILD_ERROR) | ON(REMOVE)) & 1U << event->type;
+    return (ON(LOST) | ON(DAMAGED) | ON(BUILD_ERROR)) & 1U << event->type;
 }
 
 unsigned dataset_apply(struct dataset *dataset, struct dataset_event *event)

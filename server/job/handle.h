@@ -21,6 +21,7 @@ struct handle {
     struct participant *participant; /* for HANDLE_OPENED */
     struct result *result;           /* dropped when the rows are evicted, and built again on use */
     uint64_t rows_digest;            /* of the rows that the result had */
+    bool was_read;                   /* so the audit line of its export has been logged */
 
     struct session *session;
     UT_hash_handle hh;

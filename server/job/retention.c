@@ -71,6 +71,21 @@ static void move_to_disk(struct dataset_entry *entry)
     }
 }
 
+/* Logs the `event` that the dataset, or just its rows, are about to go for good. */
+static void audit_removal_of(const struct dataset *dataset, const char *event, const char *cause,
+                             struct audit_client client)
+{
+    audit_removal(client, dataset_log_topic(dataset, event), cause, dataset->rows.totals.count,
+                  dataset->rows.totals.bytes);
+}
+
+/* Drops an idle dataset's rows for good, and leaves its summary. */
+static void drop_rows(struct dataset_entry *entry)
+{
+    audit_removal_of(&entry->dataset, "rows_removed", "--keep", (struct audit_client){0});
+    entry_apply(entry, &(struct dataset_event){EVENT_EVICT, .is_for_good = true}, NULL);
+}
+
 /* Drops the rows of an idle dataset that is past --keep, or moves them to disk, or leaves them for
  * now. */
 static void evict_older(struct dataset_entry *entry, const struct policy *policy, int64_t now)
@@ -83,7 +98,7 @@ static void evict_older(struct dataset_entry *entry, const struct policy *policy
         if (entry->kept_for_launch)
             entry_set_listed(entry, LIST_WATCHED, true);
         else
-            entry_apply(entry, &(struct dataset_event){EVENT_EVICT, .is_for_good = true}, NULL);
+            drop_rows(entry);
     } else if (dataset->rows.store && !dataset->retention.used &&
                now >= dataset->retention.loaded_until) {
         if (entry->spill_state == SPILL_FAILED)
@@ -130,7 +145,7 @@ static void drop_oldest_unheld(struct job *job, uint64_t kept)
     for (struct dataset_entry *entry = job->unheld, *next; count > kept; entry = next, count--) {
         next = entry_next(entry, LIST_UNHELD);
         if (!entry->handles && dataset_is_idle(&entry->dataset) && entry->dataset.results.summary)
-            entry_apply(entry, &(struct dataset_event){EVENT_EVICT, .is_for_good = true}, NULL);
+            drop_rows(entry);
     }
 }
 
@@ -206,9 +221,12 @@ static void remove_dataset_files(struct dataset_entry *entry, bool is_recorded)
 }
 
 /* Removes a dataset that is closed and has no work pending from its job, with its rows and files.
- * `remover` names what removed it, such as "--retain", for the log and for errors. */
-static void remove_dataset(struct dataset_entry *entry, const char *remover)
+ * `remover` names what removed it, such as "--retain", for the log and for errors. `client` is the
+ * one who asked, or all zeros. */
+static void remove_dataset(struct dataset_entry *entry, const char *remover,
+                           struct audit_client client)
 {
+    audit_removal_of(&entry->dataset, "dataset_removed", remover, client);
     /* These come first: they say how much of each session's stream the dataset had. */
     for (const struct handle *handle = entry->handles; handle; handle = handle->next)
         handle_record_release(handle);
@@ -239,13 +257,13 @@ int64_t retention_remove_old(struct job *job, int64_t now)
         if (due > now)
             return due;
         if (dataset_is_idle(&entry->dataset) && !is_held_against_removal(entry))
-            remove_dataset(entry, "--retain");
+            remove_dataset(entry, "--retain", (struct audit_client){0});
     }
     return NEVER;
 }
 
 struct muster_removal retention_remove(struct job *job, const struct attach_request *request,
-                                       const char *remover)
+                                       const char *remover, struct audit_client client)
 {
     struct muster_removal removed = {0};
     for (struct dataset_entry *entry = job->datasets, *next; entry; entry = next) {
@@ -258,7 +276,7 @@ struct muster_removal retention_remove(struct job *job, const struct attach_requ
         }
         removed.datasets++;
         removed.bytes += entry->dataset.rows.totals.bytes;
-        remove_dataset(entry, remover);
+        remove_dataset(entry, remover, client);
     }
     return removed;
 }
@@ -272,7 +290,7 @@ int retention_make_room(struct job *job, struct muster_error *error)
     do {
         entry = entry->links[LIST_ALL].prev; /* from the oldest to the newest */
         if (entry->dataset.rows.location == ROWS_DROPPED) {
-            remove_dataset(entry, "the quota that --job-datasets sets");
+            remove_dataset(entry, "the quota that --job-datasets sets", (struct audit_client){0});
             return 0;
         }
     } while (entry != job->datasets);

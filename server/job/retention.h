@@ -3,6 +3,7 @@
 #ifndef SERVER_JOB_RETENTION_H
 #define SERVER_JOB_RETENTION_H
 
+#include "server/base/audit.h"
 #include "server/job/dataset_index.h"
 
 /* Takes out of memory the rows of all but the newest --keep closed datasets of one name, except for
@@ -27,9 +28,10 @@ int64_t retention_remove_old(struct job *job, int64_t now);
 
 /* Removes the job's datasets that match the request's name, step and generation, with their files,
  * but spares those that are open or have work pending. Returns how many datasets and bytes went,
- * and how many were spared. `remover` names what removed them, for the log and for errors. */
+ * and how many were spared. `remover` names what removed them, for the log and for errors.
+ * `client` is the one who asked, or all zeros. */
 struct muster_removal retention_remove(struct job *job, const struct attach_request *request,
-                                       const char *remover);
+                                       const char *remover, struct audit_client client);
 
 /* Makes room for another dataset in a job that is at its quota, by removing the oldest that has
  * only its summary left. Fails if there is no such one. */

@@ -99,7 +99,8 @@ static int64_t tick_job(struct job *job, int64_t now)
     int64_t expires_at = job_expiry_time(job, now);
     dues[3] = expires_at > now ? expires_at : NEVER;
     if (expires_at <= now && aggregator->policy.expiry_removes_datasets)
-        retention_remove(job, &(struct attach_request){.name = "", .step = -1}, "--expire");
+        retention_remove(job, &(struct attach_request){.name = "", .step = -1}, "--expire",
+                         (struct audit_client){0});
     launches_remove_unused(&job->launches);
     bool is_over = expires_at <= now && !job->datasets && !job->sessions;
     int64_t idle_since = job->idle_since;

@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "common/net/sockets.h"
 #include "common/net/tls.h"
 #include "server/connection/connection.h"
 
@@ -138,6 +140,15 @@ static void step_peer(evutil_socket_t fd, short what, void *context)
         peer_free(peer);
 }
 
+void format_peer(int socket, char out[static PEER_TEXT_BYTES])
+{
+    struct address address;
+    char text[ADDRESS_TEXT_BYTES] = "";
+    if (socket_address(socket, true, &address, NULL) == 0)
+        address_format(&address, text);
+    snprintf(out, PEER_TEXT_BYTES, "%.*s", PEER_TEXT_BYTES - 1, text);
+}
+
 void loop_adopt(struct loop *loop, int socket)
 {
     struct stream *stream;
@@ -153,6 +164,7 @@ void loop_adopt(struct loop *loop, int socket)
     }
     peer->loop = loop;
     connection_init(&peer->connection, loop->aggregator, stream, &peer->alarm.waker, clock_ms());
+    format_peer(socket, peer->connection.peer);
     peer->connection.unwatch = unwatch_descriptors;
     pthread_mutex_lock(&loop->lock);
     DL_PREPEND(loop->peers, peer);

@@ -4,6 +4,7 @@
 
 #include <event2/event.h>
 
+#include "server/base/audit.h"
 #include "server/job/aggregator.h"
 
 /* Has a libevent timer fire after that long. */
@@ -39,5 +40,8 @@ void loop_adopt(struct loop *loop, int socket);
 
 /* Ends the ingest thread, closes its connections and frees the loop. */
 void loop_stop(struct loop *loop);
+
+/* Writes the HOST:PORT of a socket's other end, or "" if it has already reset the connection. */
+void format_peer(int socket, char out[static PEER_TEXT_BYTES]);
 
 #endif

@@ -128,7 +128,7 @@ def test_slurms_time_limit_tells_rank_0_at_once_and_a_wrong_new_token_does_no_ha
     replace_token(text=token.replace(token.split(".")[3], "0").replace(token.split(".")[2], "0"))
     end = str(int(time.time()) + 7200)
     rank = server.rank(token=token, MUSTER_TOKEN_FILE="token", SLURM_JOB_END_TIME=end)
-    server.wait_for_log("refused a connection")
+    server.wait_for_log("connection_refused")
     rank.do("open; push 0 0; finish; close")
 
     replace_token(text=token)

@@ -170,7 +170,7 @@ SERVED_WITH(retention, a_job_expires_once_its_workers_have_gone, "--expire", "10
     muster_worker *worker = connect_rank(0, 1);
     run_pass(worker, "val", 1, 0);
     OK(try_close(worker));
-    AWAIT(log_has("\"val\" (step 0) was removed by --expire"));
+    AWAIT(log_has("\"event\":\"dataset_removed\",\"job\":\"default\",\"dataset\":\"val\""));
     FAILS(try_attach(connect_rank(0, 1), "val", 0), MUSTER_E_NOT_FOUND, "has been removed");
     SAME_TEXT(render(await_result(theirs), "value"), "90");
 }

@@ -101,7 +101,7 @@ static void ask(char *line)
         *blank = '\0';
         token = blank + 1;
     }
-    struct reply reply = admin_answer(&admin, target, token, rig.now);
+    struct reply reply = admin_answer(&admin, target, token, "", rig.now);
     check(!thread_holds_any_lock(), "a lock was kept");
     if (strcmp(reply.type, "application/json") == 0) {
         json_t *json = json_loadb((const char *)reply.body.data, reply.body.size,

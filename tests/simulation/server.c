@@ -124,7 +124,7 @@ void server_hold_ticker(bool held)
 json_t *server_ask(const char *target)
 {
     struct admin admin = {.aggregator = &server.aggregator, .readiness = READY};
-    struct reply reply = admin_answer(&admin, target, server.token, world.now);
+    struct reply reply = admin_answer(&admin, target, server.token, "", world.now);
     json_t *json = json_loadb((const char *)reply.body.data, reply.body.size, 0, NULL);
     REQUIRE(json && reply.status == STATUS_OK, "%s gave %s", target, buffer_text(&reply.body));
     buffer_free(&reply.body);

@@ -54,12 +54,13 @@ static void send_reply(struct evhttp_request *request, const struct reply *reply
 /* Answers one HTTP request from an admin. */
 static void on_request(struct evhttp_request *request, void *server)
 {
-    admin_clients_extend(server,
-                         evhttp_connection_get_bufferevent(evhttp_request_get_connection(request)));
+    struct bufferevent *stream =
+        evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
+    admin_clients_extend(server, stream);
     if (bearer_token(request))
         secret_watch_catch_up(((struct admin_server *)server)->secret_watch);
-    struct reply reply =
-        admin_server_answer(server, evhttp_request_get_uri(request), bearer_token(request));
+    struct reply reply = admin_server_answer(server, evhttp_request_get_uri(request),
+                                             bearer_token(request), bufferevent_getfd(stream));
     send_reply(request, &reply);
     buffer_free(&reply.body);
 }

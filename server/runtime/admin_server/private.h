@@ -44,11 +44,11 @@ struct admin_server {
 
 /* answer.c */
 
-/* Returns the reply to an admin's request for the URL `target`, made with the bearer `token` or
- * NULL. It may first sleep, so that admins hold jobs' locks for at most about a tenth of the
- * time. */
-struct reply admin_server_answer(struct admin_server *server, const char *target,
-                                 const char *token);
+/* Returns the reply to an admin's request on `socket` for the URL `target`, made with the bearer
+ * `token` or NULL. It may first sleep, so that admins hold jobs' locks for at most about a tenth of
+ * the time. */
+struct reply admin_server_answer(struct admin_server *server, const char *target, const char *token,
+                                 int socket);
 
 /* clients.c */
 

@@ -86,7 +86,8 @@ static void answer_query(struct admin_server *server, struct admin_connection *q
 {
     char token[MAX_TOKEN_BYTES + 1];
     token_to_text(query->channel.stream->token, token);
-    struct reply reply = admin_server_answer(server, query->target, token);
+    struct reply reply =
+        admin_server_answer(server, query->target, token, channel_descriptor(&query->channel));
     struct codec body = channel_begin(&query->channel, MESSAGE_REPLY, 0);
     admin_answer_codec(&body, &(struct admin_answer){reply.status, buffer_text(&reply.body)});
     channel_end(&query->channel);
