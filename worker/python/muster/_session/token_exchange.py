@@ -20,7 +20,6 @@ from typing import TYPE_CHECKING
 
 from muster._base import deadlines
 from muster._base.errors import Denied, Disconnected, Timeout
-from muster._base.messages import log
 from muster._native import decrypt_with, encrypt_to, public_key_of, reserve_standard_descriptors
 from muster._session.ranks import Place
 from muster._session.store import PROBE_SECONDS, call_store, connect_to_store, unwrap
@@ -205,15 +204,10 @@ class TokenSender(threading.Thread):
         self.start()
 
     def run(self) -> None:
-        """Answers requests, and prints why if it cannot."""
-        try:
+        """Answers requests. If the store goes, it ends, and any rank that asks gets that error."""
+        with contextlib.suppress(OSError, RuntimeError):
             self._exchange.answer_requests(self._token, self._stopped)
-        except ConnectionRefusedError:
-            pass  # the store has gone, so no rank can ask
-        except (OSError, RuntimeError) as error:
-            log(f"ranks on other hosts can no longer get the aggregator's token: {error}")
-        finally:
-            del self._exchange  # which would keep the store's server running
+        del self._exchange  # which would keep the store's server running
 
     def stop(self) -> None:
         """Ends the thread. Python's exit would abort the process if it were in a call to torch."""
