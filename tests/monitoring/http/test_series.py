@@ -147,13 +147,15 @@ def test_counters_outlast_a_job_that_expires(serve):
 
 
 def test_jobs_past_the_bound_share_series_and_the_totals_add_up(server):
+    def make_job(number):
+        secret = ["--job", f"job-{number}", "--secret-file", server.secret_file]
+        return server.command("rm", "--all", *secret).returncode
+
+    server.rank(token=server.token_for("job-0")).do("open").push([0])
     with ThreadPoolExecutor(4) as pool:
-        tokens = list(pool.map(server.token_for, (f"job-{n}" for n in range(1002))))
-    server.rank(token=tokens[0]).do("open").push([0])
-    for token in tokens[1:1000]:
-        server.token = token
-        wire.log_in(server).close()
-    for token in tokens[1000:]:
+        assert set(pool.map(make_job, range(1, 1000))) == {0}
+    tokens = [server.token_for(job) for job in ("late", "later")]
+    for token in tokens:
         server.rank(token=token).do("open").push([0, 1])
     exposed = samples(server, server.admin_token)
     rows = by_job(exposed, "rows_received_total")
