@@ -1,4 +1,7 @@
 /* Peers that do not keep to the protocol. Each test also runs a well-behaved rank alongside. */
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -257,6 +260,44 @@ SERVED(bad_peers, what_is_not_a_login_is_turned_away, LONG_LEASE)
     finish_good_rank(worker, honest);
     channel_close(&browser);
     channel_close(&idle);
+}
+
+/* Small segments keep both kernels' buffers small, so the answer takes many writes. */
+SERVED(bad_peers, an_admin_query_over_a_narrow_path_gets_its_whole_answer, LONG_LEASE)
+{
+    static int64_t values[MAX_PAGE_ITEMS][32];
+    memset(values, 1, sizeof values);
+    muster_dataset *dataset = open_on(connect_rank(0, 1), "val", NULL);
+    PUSH(dataset, MAX_PAGE_ITEMS,
+         COLUMN("x", MUSTER_I64, values, .ndim = 1, .shape = VALUES(int64_t, 32)));
+    finish_ranks(&dataset, 1);
+    await_result(dataset);
+
+    struct sockets sockets;
+    struct token token;
+    struct stream *stream;
+    OK(sockets_init(&sockets, server.address, "the address", &error));
+    OK(token_parse(server.token, &token, &error));
+    const struct address *address = sockets.addresses;
+    int fd = socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    EQUAL(setsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &(int){500}, sizeof(int)), 0);
+    EQUAL(setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){4096}, sizeof(int)), 0);
+    TRUE(connect(fd, (const struct sockaddr *)&address->storage, address->size) == 0 ||
+         errno == EINPROGRESS);
+    OK(tls_connect(fd, &token, &stream, &error));
+    struct channel channel;
+    channel_open(&channel, stream, MAX_REPLY_BYTES);
+    struct codec body = channel_begin(&channel, MESSAGE_ADMIN_QUERY, 0);
+    admin_query_codec(&body, &(struct admin_query){"/api/v1/rows?name=val&limit=1000"});
+    channel_end(&channel);
+
+    struct message reply = await_message(&channel, MESSAGE_REPLY);
+    struct admin_answer answer;
+    admin_answer_codec(&reply.body, &answer);
+    OK(message_check(&reply, &error));
+    EQUAL(answer.status, STATUS_OK);
+    TRUE(strlen(answer.json) > 150 * KIB);
+    channel_close(&channel);
 }
 
 /* Its room is in a file, so it costs nothing until its bytes come. */
