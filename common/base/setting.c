@@ -46,9 +46,9 @@ const char *setting_variable(const char *name)
 int setting_trim(const char *text, const char *source, char *out, size_t capacity,
                  struct muster_error *error)
 {
-    if (strncmp(text, "\xEF\xBB\xBF", 3) == 0)
-        text += 3;
     text += strspn(text, " \t\r\n");
+    while (strncmp(text, "\xEF\xBB\xBF", 3) == 0)
+        text += 3 + strspn(text + 3, " \t\r\n");
     size_t size = strlen(text);
     while (size > 0 && strchr(" \t\r\n", text[size - 1]))
         size--;

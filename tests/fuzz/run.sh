@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs libFuzzer on one target. What it finds is left in build/fuzz.
 #
-#   tests/fuzz/run.sh frames|handshake|http|journal|parse|token LIBFUZZER_FLAG...
+#   tests/fuzz/run.sh frames|handshake|http|journal|parse|settings|token LIBFUZZER_FLAG...
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 source tests/support/shell/suite.sh
