@@ -250,3 +250,24 @@ def test_the_beacon_listens_only_where_the_ranks_need_it(cluster, count):
     expected = "127.0.0.1" if count == 1 else hosts[0].address
     assert listeners(hosts[0], pid=ask(first, "os.getpid()")) == [expected]
     finish(second, first)
+
+
+def test_after_a_restart_the_ranks_get_a_new_token(cluster):
+    hosts = cluster.hosts(2)
+    for host in hosts:
+        cluster.add_name(host.name, host.address)
+    flags = ["--nnodes=2", "--rdzv-backend=c10d", "--rdzv-endpoint=node1", "--max-restarts=1"]
+    ranks = [host.start(*TORCHRUN, *flags, SCRIPT) for host in hosts]
+
+    def evaluate():
+        for rank in ranks:
+            assert ask(rank, "push()") is None
+        assert ask(ranks[1], "ids()") == [0, 1]
+        return ask(ranks[1], "token()")
+
+    before = evaluate()
+    survivor = Path(f"/proc/{ask(ranks[0], 'os.getpid()')}")
+    send(ranks[1], "os._exit(9)")
+    wait_until(lambda: not survivor.exists())
+    assert evaluate() != before
+    finish(*ranks)
