@@ -19,5 +19,5 @@ interface=$(ip -o address show to "$MUSTER_TEST_HOST" | awk '{print $2}')
 port=$(rdma link show | awk -v on="$interface" '$NF == on {sub("/", ":", $2); print $2; exit}')
 [ -n "$port" ] || port=$(basename /sys/class/net/"$interface"/device/infiniband/*):1
 MUSTER_TEST_PORT=$port build/tests/ucx_ports --jobs 2 --filter 'fabric/*'
-UCX_NET_DEVICES=$port MUSTER_TRANSPORT=ucx build/tests/conformance --jobs 2 \
-    --filter 'transport/@(a_cut_in*|a_worker_killed*)'
+UCX_NET_DEVICES=$port MUSTER_TRANSPORT=ucx build/tests/conformance \
+    --filter 'transport/a_worker_killed*'

@@ -178,7 +178,7 @@ static void expect_only_rdma_lanes(const char *on_offer, const char *allowed)
 Test(fabric, by_default_ucx_is_on_offer_and_has_no_tcp_lane)
 {
     TRUE(!unsetenv("UCX_NET_DEVICES"));
-    expect_only_rdma_lanes("auto", "ucx,tcp");
+    expect_only_rdma_lanes("auto", "ucx");
 }
 
 Test(fabric, all_devices_and_transports_give_no_tcp_lane)
@@ -218,6 +218,28 @@ Test(fabric, a_worker_with_no_rdma_port_opens_no_tcp_lane)
     serve("auto");
     TRUE(!setenv("UCX_NET_DEVICES", "lo", 1));
     expect_ucx_refused("offers it only over RDMA");
+    expect_only_the_control_port();
+    stop();
+}
+
+Test(fabric, a_worker_with_an_rdma_port_prefers_tcp_to_ucx_over_tcp)
+{
+    TRUE(!setenv("UCX_NET_DEVICES", "lo", 1));
+    serve("ucx,tcp");
+    TRUE(!unsetenv("UCX_NET_DEVICES"));
+    SAME_TEXT(push_over("auto"), "tcp");
+    expect_only_the_control_port();
+    stop();
+}
+
+Test(fabric, a_worker_that_comes_by_an_interface_with_no_rdma_port_opens_no_tcp_lane)
+{
+    if (!getenv("SOFTROCE_VM"))
+        SKIP("no hardware: only RoCE is tied to one interface");
+    TRUE(!unsetenv("UCX_NET_DEVICES") && !unsetenv("MUSTER_TEST_HOST"));
+    serve("auto");
+    expect_ucx_refused("on the aggregator, there is no active RDMA port for lo");
+    CONTAINS(error.message, "--transports");
     expect_only_the_control_port();
     stop();
 }
