@@ -4,6 +4,15 @@
 
 #include "tests/e2e/cases.h"
 
+static bool is_openssl_freed;
+
+/* LeakSanitizer's hook. OpenSSL's objects cannot be freed once it has freed itself. */
+// NOLINTNEXTLINE(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp): the sanitizer's name
+__attribute__((visibility("default"))) int __lsan_is_turned_off(void)
+{
+    return is_openssl_freed;
+}
+
 SERVED(openssl_cleanup, a_worker_calls_openssl_no_more, LONG_LEASE)
 {
     muster_worker *worker;
@@ -12,6 +21,7 @@ SERVED(openssl_cleanup, a_worker_calls_openssl_no_more, LONG_LEASE)
                       &worker, &error));
     muster_dataset *dataset = open_on(worker, "val", NULL);
     OPENSSL_cleanup();
+    is_openssl_freed = true;
     PUSH(dataset, 1, I64("id", 1));
     AWAIT(muster_flush(dataset, 1, &error) == MUSTER_E_TIMEOUT &&
           strstr(error.message, "the process is exiting"));
