@@ -162,6 +162,25 @@ def test_a_file_whose_group_cannot_be_kept_gains_no_reader(save):
     assert after[3:6] == [set(PEOPLE), {"guest"}, {"guests", "guests in the crowd"}]
 
 
+def test_a_user_namespace_that_hides_owners_adds_no_reader(save):
+    hiding = "unshare", "--user", "--map-root-user"
+    if subprocess.run([*hiding, "true"]).returncode:
+        pytest.skip("this machine allows no user namespace")
+    paths = make_each_old("shared", ["table"])
+    before = list(map(readers, paths))
+    os.mkdir("public")
+    os.chmod("public", 0o1777)
+    os.chown("public", OWNER, OWNER)
+    os.symlink("../victim.csv", "public/table-link.csv")
+    os.lchown("public/table-link.csv", STRANGER, STRANGER)
+    refusals = save(*paths, "public/table-link.csv", under=hiding)
+    assert {Path(path).read_text() for path in paths} == {'"id"\n0\n1\n'}
+    after = list(map(readers, paths))
+    assert [now - earlier for now, earlier in zip(after, before, strict=True)] == [set()] * 8
+    assert after[3] == set(PEOPLE)
+    assert ["another user's link" in line for line in refusals] == [True]
+
+
 def test_a_new_file_is_like_any_other_in_its_directory(save):
     make_generous_directory("shared")
     for directory, expected in (

@@ -14,12 +14,17 @@
 #define ACCESS_ACL "system.posix_acl_access"
 #define DEFAULT_ACL "system.posix_acl_default"
 
+/* The user or group that Linux shows for any that a user namespace or a mount does not map. Two
+ * files that show it need not have the same one. */
+enum { UNMAPPED_ID = 65534 };
+
 bool is_foreign_in_sticky_directory(int parent, const char *name)
 {
     struct stat directory, file;
     return fstat(parent, &directory) == 0 && directory.st_mode & S_ISVTX &&
            directory.st_mode & S_IWOTH && fstatat(parent, name, &file, AT_SYMLINK_NOFOLLOW) == 0 &&
-           file.st_uid != geteuid() && file.st_uid != directory.st_uid && file.st_uid != 0;
+           file.st_uid != geteuid() && file.st_uid != 0 &&
+           (file.st_uid != directory.st_uid || file.st_uid == UNMAPPED_ID);
 }
 
 /* After a failed call on an ACL's attribute: whether that is because there is no ACL. */
@@ -115,15 +120,16 @@ void permissions_apply(const struct permissions *permissions, int file)
         permissions->kind == PERMISSIONS_PRIVATE)
         return;
     struct permissions given = *permissions;
-    if (own.st_gid != given.group && (fchown(file, (uid_t)-1, given.group) != 0 ||
-                                      fstat(file, &own) != 0 || own.st_gid != given.group))
+    if (given.group == UNMAPPED_ID ||
+        (own.st_gid != given.group && (fchown(file, (uid_t)-1, given.group) != 0 ||
+                                       fstat(file, &own) != 0 || own.st_gid != given.group)))
         narrow_for_other_group(&given);
     if ((S_ISDIR(own.st_mode) && !write_acl(file, DEFAULT_ACL, &given.default_acl)) ||
         !write_acl(file, ACCESS_ACL, &given.access_acl) || fstat(file, &own) != 0)
         return;
     /* An ACL has set the mode's low bits. */
     fchmod(file, given.access_acl.size ? (given.mode & ~0777U) | (own.st_mode & 0777) : given.mode);
-    if (own.st_uid != given.owner)
+    if (own.st_uid != given.owner && given.owner != UNMAPPED_ID)
         (void)!fchown(file, given.owner, (gid_t)-1); /* which only root can do */
 }
 
