@@ -133,7 +133,7 @@ static int send_ring(struct local_link *local, const struct link_params *params,
         (peer.uid != offer.user && peer.uid != geteuid()))
         return FAIL(error, MUSTER_E_UNSUPPORTED,
                     "the Unix socket is not that of the aggregator's user, or a user namespace "
-                    "hides who that is");
+                    "hides who that is; allow tcp too, in MUSTER_TRANSPORT and --transports");
 
     struct greeting greeting = {params->ticket, params->ring_size};
     struct fd_message fd_message;
