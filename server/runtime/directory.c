@@ -14,6 +14,7 @@
 
 #include "common/base/directories.h"
 #include "server/base/log.h"
+#include "server/journal/file_name.h"
 
 #define FORMAT_FILE "format"
 #define FORMAT_PREFIX "muster journal "
@@ -60,25 +61,35 @@ static int open_unnamed(const struct directory *directory)
 
 /* Whether an open file of the directory is this user's or root's. Some mounts show all of a user's
  * files under another owner, so that of a new file counts too. */
-static bool is_own_file(const struct directory *directory, int file)
+static bool is_own_file(struct directory *directory, int file)
 {
     struct stat status, new_status;
     if (fstat(file, &status) != 0)
         return false;
-    if (status.st_uid == geteuid() || status.st_uid == 0)
+    if (status.st_uid == directory->own_user || status.st_uid == 0)
         return true;
     int new_file = open_unnamed(directory);
     if (new_file < 0)
         return false;
-    bool is_same = fstat(new_file, &new_status) == 0 && status.st_uid == new_status.st_uid;
+    if (fstat(new_file, &new_status) == 0)
+        directory->own_user = new_status.st_uid;
     close(new_file);
-    return is_same;
+    return status.st_uid == directory->own_user;
+}
+
+/* Whether a file may be another user's, as it is once a journal has changed hands. That holds for
+ * none that this aggregator begins, since their names can be foreseen and taken. */
+static bool may_have_other_owner(const struct directory *directory, const char *name)
+{
+    struct file_id id;
+    return !directory->is_public &&
+           (!journal_parse_name(name, &id) || id.number <= directory->last_number_at_start);
 }
 
 /* Opens or creates the named file in the directory, or a temporary one if `name` is NULL. */
 static int open_file(struct disk *disk, const char *name, int *file, struct muster_error *error)
 {
-    const struct directory *directory = directory_of(disk);
+    struct directory *directory = directory_of(disk);
     if (directory->memory_setting)
         return FAIL(error, MUSTER_E_SYSTEM,
                     "the rows have outgrown the aggregator's memory, and it has no disk to spill "
@@ -88,15 +99,20 @@ static int open_file(struct disk *disk, const char *name, int *file, struct must
     ownership_confirm(directory->ownership);
     int flags = O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC;
     *file = name ? openat(directory->descriptor, name, flags, 0600) : open_unnamed(directory);
+    if (*file < 0 && name && errno == ELOOP)
+        return FAIL(error, MUSTER_E_SYSTEM,
+                    "%s/%s is a symbolic link, which a journal may not hold; if it is yours, put "
+                    "its target there",
+                    directory->path, name);
     if (*file < 0)
         return fail_disk_call(disk, "open", error);
-    if (!name || is_own_file(directory, *file))
+    if (!name || may_have_other_owner(directory, name) || is_own_file(directory, *file))
         return 0;
     close(*file);
     *file = -1;
     return FAIL(error, MUSTER_E_SYSTEM,
-                "%s/%s belongs to another user, who could read or forge its rows; run as that "
-                "user, `chown -R` the directory if you trust it, or give another %s",
+                "%s/%s belongs to another user, who could read or forge its rows; give a %s "
+                "that other users cannot write to",
                 directory->path, name, directory->flag);
 }
 
@@ -242,6 +258,7 @@ static int directory_init(struct directory *directory, const char *path, const c
         .flag = flag,
         .descriptor = -1,
         .lock = -1,
+        .own_user = geteuid(),
     };
     directory->disk.writes_report_losses = file_system_of(path) == NFS_SUPER_MAGIC;
     if (!*path || snprintf(directory->path, PATH_MAX, "%s", path) >= PATH_MAX)
@@ -322,6 +339,20 @@ static int check_format(struct directory *directory, struct muster_error *error)
     return format < JOURNAL_FORMAT ? write_format(directory, error) : 0;
 }
 
+/* Notes the highest number of the journal's files. Those that it begins later have higher ones. */
+static int note_last_number(struct directory *directory, struct muster_error *error)
+{
+    struct buffer names = {0};
+    int status = list_files(&directory->disk, &names, error);
+    for (size_t at = 0; status == 0 && at < names.size; at += strlen((char *)names.data + at) + 1) {
+        struct file_id id;
+        if (journal_parse_name((char *)names.data + at, &id))
+            directory->last_number_at_start = MAX(directory->last_number_at_start, id.number);
+    }
+    buffer_free(&names);
+    return status;
+}
+
 int directory_for_journal(struct directory *directory, const char *path, int64_t lease_ms,
                           struct muster_error *error)
 {
@@ -330,8 +361,10 @@ int directory_for_journal(struct directory *directory, const char *path, int64_t
         log_event(LOG_WARNING, "%s", unsynced.message);
     TRY(directory_init(directory, path, "--data-dir", error));
     directory->descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (directory->descriptor < 0)
+    struct stat status;
+    if (directory->descriptor < 0 || fstat(directory->descriptor, &status) != 0)
         return FAIL_ERRNO(error, "cannot use %s as --data-dir", path);
+    directory->is_public = status.st_mode & S_ISVTX && status.st_mode & S_IWOTH;
     if (access(path, W_OK) != 0 && errno == EROFS)
         return FAIL(
             error, MUSTER_E_SYSTEM,
@@ -341,6 +374,7 @@ int directory_for_journal(struct directory *directory, const char *path, int64_t
     TRY(open_file(&directory->disk, FORMAT_FILE, &directory->lock, error));
     TRY(ownership_take(directory->descriptor, directory->path, directory->lock, lease_ms,
                        &directory->ownership, error));
+    TRY(note_last_number(directory, error));
     warn_if_memory(directory);
     return check_format(directory, error);
 }

@@ -3,6 +3,7 @@
 #define SERVER_RUNTIME_DIRECTORY_H
 
 #include <limits.h>
+#include <sys/types.h>
 
 #include "server/base/disk.h"
 #include "server/runtime/ownership.h"
@@ -17,6 +18,10 @@ struct directory {
     int lock;
     struct ownership *ownership; /* of a data directory */
     const char *memory_setting;  /* if there is no disk to spill to, the one to raise; else NULL */
+
+    bool is_public;                /* sticky, and writable by all, as /tmp is */
+    uint64_t last_number_at_start; /* the highest of the journal's files then */
+    _Atomic uid_t own_user;        /* the owner that this process's files are shown with */
 };
 
 /* Sets up a directory for the unnamed temporary files of rows that do not fit in memory. Nothing is

@@ -5,6 +5,7 @@ pushed. The fixture is never written again: a later format gets a folder of its 
 """
 
 import json
+import os
 import re
 import shutil
 import struct
@@ -52,6 +53,9 @@ def today(tmp_path_factory):
     """Today's answers for each dataset, in the form of THEN."""
     directory = tmp_path_factory.mktemp("stored")
     shutil.copytree(FIXTURE / "journal", directory / "journal")
+    if os.geteuid() == 0:  # as when root looks into a service's directory
+        for path in directory.rglob("*"):
+            os.chown(path, 4201, 4201)
     aggregator = Aggregator(directory, *FLAGS)
     try:
         return answers_of(aggregator.start())
