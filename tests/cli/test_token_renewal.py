@@ -1,7 +1,9 @@
 """A job that outlives its token."""
 
+import fcntl
 import itertools
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -116,28 +118,74 @@ def test_a_token_that_is_replaced_after_its_expiry_still_helps(server, start_ran
     rank.do("finish; open; finish; close")
 
 
-def test_slurms_time_limit_tells_rank_0_at_once_and_a_wrong_new_token_does_no_harm(
+def test_slurms_time_limit_tells_rank_0_at_once_unless_a_file_can_renew_the_token(
     server, start_rank
 ):
     token = replace_token("--expires=1h")
-    for limit in 1800, 365 * 86400:  # the latter stands for none
-        end = str(int(time.time()) + limit)
-        start_rank(server, SLURM_JOB_END_TIME=end).do("connect; open; finish; close")
+    now = int(time.time())
+    no_file = {"token": token, "MUSTER_TOKEN_FILE": ""}
+    # A job with no limit ends a year from its start, which may have been weeks ago.
+    for limit, given in (1800, no_file), (340 * 86400, no_file), (7200, {}):
+        rank = start_rank(server, SLURM_JOB_END_TIME=str(now + limit), **given)
+        rank.do("connect; open; finish; close")
     assert printed() == ""
 
-    replace_token(text=token.replace(token.split(".")[3], "0").replace(token.split(".")[2], "0"))
-    end = str(int(time.time()) + 7200)
-    rank = server.rank(token=token, MUSTER_TOKEN_FILE="token", SLURM_JOB_END_TIME=end)
-    server.wait_for_log("connection_refused")
-    rank.do("open; push 0 0; finish; close")
-
-    replace_token(text=token)
+    variables = {"SLURM_JOB_END_TIME": str(now + 7200), "MUSTER_LAUNCH": "two"} | no_file
     for number in range(2):
-        start_rank(server, number, 2, SLURM_JOB_END_TIME=end, MUSTER_LAUNCH="two").do(
-            "connect; close; connect; close"
-        )
+        start_rank(server, number, 2, **variables).do("connect; close; connect; close")
     (line,) = printed().splitlines()
     assert "before its Slurm time limit" in line
+
+
+def test_after_a_rotation_a_job_leaves_the_old_secret_and_a_wrong_token_does_no_harm(
+    serve, start_rank
+):
+    server = serve("--lease=4s")
+    replace_token()
+    rank = start_rank(server).do("connect; open; push 0 0")
+    assert run_muster("token", "--rotate").returncode == 0
+    server.wait_for_log("still uses a token of an old secret")
+    logins = server.log.count("logged in")
+    replace_token()
+    wait_until(lambda: server.log.count("logged in") > logins)
+    rank.do("push 1 0; flush")
+
+    replace_token(text="default.rw.0.0.00000000." + "0" * 64)
+    server.wait_for_log("connection_refused")
+    assert run_muster("token", "--retire").returncode == 0
+    server.wait_until_serving().api("jobs")  # which has the aggregator read its secrets
+    rank.do("push 2 0; finish; close")
+    server.wait_for_state("sealed")
+    assert "disconnected a client" not in server.log
+    assert (server.dataset()["rows"], printed()) == (3, "")
+
+
+def test_a_token_file_that_hangs_does_not_cost_a_job_its_lease(serve, start_rank):
+    server = serve("--lease=4s")
+    replace_token()
+    rank = start_rank(server).do("connect; open; push 0 0; flush")
+    with Path("token").open() as held:  # another process's open() blocks while this has a lease
+        fcntl.fcntl(held, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored
+        fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        wait_until(lambda: fcntl.fcntl(held, fcntl.F_GETLEASE) != fcntl.F_WRLCK)
+        rank.do("push 1 0; finish; close")
+        assert fcntl.fcntl(held, fcntl.F_GETLEASE) == fcntl.F_RDLCK  # the open() still waits
+    server.wait_for_state("sealed")
+    assert server.dataset()["rows"] == 2
+
+
+def test_a_process_whose_token_was_retired_resumes_once_its_file_has_another(server, start_rank):
+    replace_token()
+    rank = start_rank(server).do("connect; open; push 0 0; flush")
+    for edit in "--rotate", "--retire":
+        assert run_muster("token", edit).returncode == 0
+    server.wait_for_log("secret has been retired")
+    assert "secret has been retired" in rank.answer("push 1 0; finish")
+    assert "retired" in rank.answer("resume")
+    replace_token()
+    rank.do("resume; push 2 0; finish")
+    server.wait_until_serving().wait_for_state("sealed")
+    assert server.dataset()["rows"] == 2
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -1,6 +1,6 @@
 add_library(worker SHARED
   abi.c close.c config.c dataset.c fetch.c open.c open_counts.c process.c progress.c push.c
-  relogin.c renewal.c result.c row_rules.c worker.c)
+  relogin.c renewal.c result.c row_rules.c token_file.c worker.c)
 muster_layer(TARGET worker USES worker/cuda worker/include common/arrow common/metrics)
 add_library(Muster::worker ALIAS worker)
 target_include_directories(worker PUBLIC

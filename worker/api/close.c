@@ -59,7 +59,7 @@ int muster_close(muster_worker *worker, int64_t timeout_ms, struct muster_error 
     for (muster_worker *next; worker && !worker->forked; worker = next) {
         next = worker->successor;
         has_aborted |= worker->has_aborted;
-        struct config config = worker->config;
+        struct config config = worker_current_config(worker);
         int status = worker_close(worker, timeout_ms, first_failure ? NULL : error);
         first_failure = first_failure ? first_failure : status;
         if (!next && !first_failure && !has_aborted)

@@ -3,14 +3,16 @@
 /* How a worker's session stands. */
 enum standing { SESSION_KEPT, AGGREGATOR_UNREACHABLE, SESSION_REFUSED };
 
-/* Returns whether the worker has lost its session, and why. An end for any other reason, such as a
- * refused token, counts as SESSION_KEPT, since a new login would not cure it. */
+/* Returns whether the worker has lost its session, and why. An end that a new login would not cure
+ * counts as SESSION_KEPT. A refused token is such an end, unless a token file may bring another. */
 static enum standing standing_of(muster_worker *worker)
 {
     const struct client *client = &worker->shared.client;
     enum standing standing = SESSION_KEPT;
     pthread_mutex_lock(&worker->shared.lock);
-    if (client->state == CLIENT_ENDED && client->error.code == MUSTER_E_DISCONNECTED)
+    bool is_curable = client->error.code == MUSTER_E_DISCONNECTED ||
+                      (client->error.code == MUSTER_E_DENIED && worker->renewal.file.path[0]);
+    if (client->state == CLIENT_ENDED && is_curable)
         standing = client->was_refused ? SESSION_REFUSED : AGGREGATOR_UNREACHABLE;
     pthread_mutex_unlock(&worker->shared.lock);
     return standing;
@@ -22,7 +24,7 @@ static enum standing standing_of(muster_worker *worker)
  * memory. */
 static int add_successor(muster_worker *ended, struct muster_error *error)
 {
-    struct config config = ended->config;
+    struct config config = worker_current_config(ended);
     config.options.connect_timeout_ms =
         MIN(config.options.connect_timeout_ms, ended->shared.client.lease_ms);
     muster_worker *successor;

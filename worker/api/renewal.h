@@ -1,19 +1,21 @@
-/* How a worker outlives its token. When the token nears its end, or is refused, the worker reads
- * MUSTER_TOKEN_FILE again, and logs in to the same session with a new token that it finds there.
- * If it finds none, rank 0 says so in time, and at the expiry pushes begin to fail, while the
- * aggregator still takes those that were made. All dates are by the aggregator's clock. */
+/* How a worker outlives its token. It reads MUSTER_TOKEN_FILE again once a lease, more often near
+ * the token's end, and whenever the token is refused. It logs in to the same session with a new
+ * token that it finds there. If it finds none, rank 0 says so in time, and at the expiry pushes
+ * begin to fail, while the aggregator still takes those that were made. All dates are by the
+ * aggregator's clock. */
 #ifndef WORKER_API_RENEWAL_H
 #define WORKER_API_RENEWAL_H
 
-#include <limits.h>
 #include <stdatomic.h>
 
+#include "worker/api/token_file.h"
 #include "worker/core/client.h"
 
 struct renewal {
-    char path[PATH_MAX];   /* MUSTER_TOKEN_FILE, or "" */
-    int64_t job_ends_at;   /* the scheduler's time limit, in seconds since 1970, or 0 */
-    int64_t read_at;       /* when the file may be read next */
+    int64_t job_ends_at; /* the scheduler's time limit, in seconds since 1970, or 0 */
+    struct token_file file;
+    bool follows_file;     /* the file has had a token that the client logged in with */
+    int64_t read_at;       /* when the file was read last */
     uint64_t logins;       /* the client's, when `accepted` was set */
     struct token accepted; /* to go back to if a new one is refused */
     struct token refused;  /* the last to be */
@@ -30,7 +32,7 @@ void renewal_init(struct renewal *renewal, const struct client *client);
 int64_t renewal_step(struct renewal *renewal, struct client *client, int64_t now);
 
 /* For a client whose token has been refused: gives it another to try, and returns whether there
- * was one. Needs the client's lock. */
+ * was one, or may be one in a file that is still being read. Needs the client's lock. */
 bool renewal_replace_refused(struct renewal *renewal, struct client *client, int64_t now);
 
 /* Fails with the message for an expired token. Call only if `expired_at` was found set, and pass

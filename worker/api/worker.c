@@ -91,6 +91,7 @@ static void release_worker_resources(muster_worker *worker)
     pthread_mutex_lock(&worker->shared.lock);
     client_free(&worker->shared.client);
     resolver_free(&worker->resolver);
+    token_file_free(&worker->renewal.file);
     pthread_mutex_unlock(&worker->shared.lock);
     for (struct kept_text *next; worker->gpu_notes; worker->gpu_notes = next) {
         next = worker->gpu_notes->next;
@@ -198,6 +199,16 @@ int worker_connect(const struct config *config, muster_worker **out, struct must
     pthread_mutex_unlock(&worker->shared.lock);
     *out = worker;
     return 0;
+}
+
+struct config worker_current_config(muster_worker *worker)
+{
+    struct config config = worker->config;
+    pthread_mutex_lock(&worker->shared.lock);
+    if (worker->renewal.logins)
+        token_to_text(&worker->renewal.accepted, config.token);
+    pthread_mutex_unlock(&worker->shared.lock);
+    return config;
 }
 
 int muster_connect(const struct muster_options *options, muster_worker **out,

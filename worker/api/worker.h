@@ -77,6 +77,9 @@ static inline muster_worker *worker_newest(muster_worker *worker)
  * until it is logged in and has a transport. The caller closes `*out`. */
 int worker_connect(const struct config *config, muster_worker **out, struct muster_error *error);
 
+/* Returns a copy of the worker's settings, with the token that it last logged in with. */
+struct config worker_current_config(muster_worker *worker);
+
 /* Waits up to the timeout for the aggregator to store all of one worker's pushes, and then
  * disconnects and frees the worker, whatever the outcome. Fails if any rows were not stored.
  * Workers that replaced this one after a lost session are left to the caller. */
