@@ -93,6 +93,21 @@ static bool is_remark(const char *line)
     return line[0] == '#' || strncmp(line, "-----", 5) == 0;
 }
 
+/* Whether a trimmed line of a secret file is a secret. */
+static bool is_secret_line(const char *line)
+{
+    return !is_remark(line) && strlen(line) >= MIN_SECRET_BYTES;
+}
+
+/* Cuts a comment off the end of a trimmed line, if it follows a generated secret. In any other
+ * secret, "#" may be a part of it. */
+static void cut_comment(char *line)
+{
+    size_t digits = strspn(line, HEX_DIGITS);
+    if (digits == MAC_DIGITS && line[digits + strspn(line + digits, " \t")] == '#')
+        line[digits] = '\0';
+}
+
 /* Takes each line of a secret file's trimmed text as a secret, except remarks and lines that are
  * too short. If that leaves none, the whole text is the one secret, as it always was in 0.1.0. */
 static int parse_secrets(const char *text, const char *path, struct secrets *out,
@@ -105,8 +120,9 @@ static int parse_secrets(const char *text, const char *path, struct secrets *out
     for (char *line = strtok_r(lines, "\r\n", &rest); line; line = strtok_r(NULL, "\r\n", &rest)) {
         char trimmed[SECRET_FILE_BYTES];
         TRY(setting_trim(line, path, trimmed, sizeof trimmed, error));
-        if (is_remark(trimmed) || strlen(trimmed) < MIN_SECRET_BYTES)
+        if (!is_secret_line(trimmed))
             continue;
+        cut_comment(trimmed);
         if (out->count == MAX_SECRETS)
             return FAIL(error, MUSTER_E_LIMIT, "%s has more than %d secrets, one on each line",
                         path, MAX_SECRETS);
@@ -124,20 +140,27 @@ static int parse_secrets(const char *text, const char *path, struct secrets *out
     return setting_trim(text, "the secret", out->list[0].text, MAX_SECRET_BYTES + 1, error);
 }
 
-int secrets_read(const char *path, struct secrets *out, struct muster_error *error)
+/* As secrets_read, and copies the file's trimmed text to `text`. */
+static int read_text_and_secrets(const char *path, char text[static SECRET_FILE_BYTES],
+                                 struct secrets *out, struct muster_error *error)
 {
     struct stat status;
     if (stat(path, &status) == 0 && is_open_to_others(&status))
         return FAIL(error, MUSTER_E_DENIED,
                     "other users can get at the secret in %s; run `chmod 600` on it", path);
-    char text[SECRET_FILE_BYTES];
-    TRY(setting_read_file(path, "the secret", text, sizeof text, error));
+    TRY(setting_read_file(path, "the secret", text, SECRET_FILE_BYTES, error));
     TRY(parse_secrets(text, path, out, error));
     char token[MAX_TOKEN_BYTES + 1];
     if (token_find(text, "", token, NULL) == 0)
         return FAIL(error, MUSTER_E_INVALID,
                     "%s holds a token, not a secret; name it in MUSTER_TOKEN_FILE instead", path);
     return 0;
+}
+
+int secrets_read(const char *path, struct secrets *out, struct muster_error *error)
+{
+    char text[SECRET_FILE_BYTES];
+    return read_text_and_secrets(path, text, out, error);
 }
 
 /* Copies the path `given` to `path`, or for NULL that of the user's own secret file. */
@@ -192,15 +215,33 @@ int secret_for_signing(const char *given, struct secret *out, struct muster_erro
     return 0;
 }
 
+/* Writes the lines of a secret file's `text` to `out`, each with a line end, but of its secrets
+ * only the first `kept`. */
+static void copy_lines(const char *text, size_t kept, char *out)
+{
+    for (size_t secret_count = 0; *text;) {
+        size_t size = strcspn(text, "\r\n");
+        char line[SECRET_FILE_BYTES] = "";
+        char trimmed[SECRET_FILE_BYTES] = "";
+        setting_trim(memcpy(line, text, size), "", trimmed, sizeof trimmed, NULL);
+        if (!is_secret_line(trimmed) || secret_count++ < kept)
+            out = stpcpy(stpcpy(out, line), "\n");
+        text += size;
+        text += strncmp(text, "\r\n", 2) == 0 ? 2 : *text != '\0';
+    }
+}
+
 /* Does secrets_edit, once the file's real path is known and other editors are locked out. */
 static int edit_locked(const char *path, enum secrets_edit edit, size_t *old_count,
                        struct muster_error *error)
 {
+    char old_text[SECRET_FILE_BYTES];
     struct secrets secrets;
-    TRY(secrets_read(path, &secrets, error));
+    TRY(read_text_and_secrets(path, old_text, &secrets, error));
     *old_count = secrets.count - (edit == SECRETS_RETIRE);
+    char text[sizeof(struct secret) + SECRET_FILE_BYTES + 1] = "";
     if (edit == SECRETS_RETIRE) {
-        secrets.count = 1;
+        copy_lines(old_text, 1, text);
     } else if (secrets.count == MAX_SECRETS) {
         return FAIL(error, MUSTER_E_LIMIT,
                     "%s has %d secrets, which is the limit; first run `muster token --retire`",
@@ -211,13 +252,13 @@ static int edit_locked(const char *path, enum secrets_edit edit, size_t *old_cou
                     "begins as a comment; while no job runs, replace it with one long line",
                     path);
     } else {
-        memmove(secrets.list + 1, secrets.list, secrets.count++ * sizeof *secrets.list);
-        TRY(secret_generate(&secrets.list[0], error));
+        struct secret secret;
+        TRY(secret_generate(&secret, error));
+        copy_lines(old_text, MAX_SECRETS, stpcpy(stpcpy(text, secret.text), "\n"));
     }
-    char text[SECRET_FILE_BYTES] = "";
-    char *end = text;
-    for (size_t i = 0; i < secrets.count; i++)
-        end = stpcpy(stpcpy(end, secrets.list[i].text), "\n");
+    if (strlen(text) >= SECRET_FILE_BYTES)
+        return FAIL(error, MUSTER_E_LIMIT, "%s would be larger than %d bytes; shorten its comments",
+                    path, SECRET_FILE_BYTES - 1);
     struct stat status;
     if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
         return FAIL(error, MUSTER_E_INVALID, "%s is not a regular file", path);

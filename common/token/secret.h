@@ -29,8 +29,9 @@ enum secrets_edit {
     SECRETS_RETIRE, /* removes all but the first */
 };
 
-/* Replaces the file, or what it links to, in one step, and keeps its owner, group and mode. Sets
- * `old_count` to the number of older secrets that a rotation kept, or a retirement removed. */
+/* Replaces the file, or what it links to, in one step, and keeps its comments, owner, group and
+ * mode. Sets `old_count` to the number of older secrets that a rotation kept, or a retirement
+ * removed. */
 int secrets_edit(const char *given, enum secrets_edit edit, size_t *old_count,
                  struct muster_error *error);
 

@@ -2,8 +2,12 @@
 
 import fcntl
 import os
+import subprocess
 import sys
+import textwrap
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -11,7 +15,8 @@ import pytest
 
 import muster
 from harness import run_muster, wait_until
-from harness.paths import SCRIPTED_RANK
+from harness.paths import MUSTER, SCRIPTED_RANK
+from harness.waiting import DEADLINE_SECONDS
 
 SECRET = Path(".config/muster/secret")
 
@@ -214,6 +219,80 @@ def test_a_rotation_keeps_the_files_owner_and_has_limits():
     assert "first run `muster token --retire`" in run_muster(*make).stderr
     assert (Path("secret").stat().st_uid, Path("secret").stat().st_gid) == owner
     assert Path("secret").read_text().splitlines()[7:] == ["a long enough secret"]
+
+
+def test_a_rotation_and_a_retirement_keep_the_files_comments():
+    old = "a long enough secret"
+    secret = Path("secret")
+    secret.write_bytes(f"\ufeff# ask the storage team\r\n\r\n{old}\r\n# end".encode())
+    secret.chmod(0o600)
+    make_token("--secret-file=secret", "--rotate")
+    new, rest = secret.read_text().split("\n", 1)
+    assert rest == f"# ask the storage team\n\n{old}\n# end\n"
+    make_token("--secret-file=secret", "--retire")
+    assert secret.read_text() == f"{new}\n# ask the storage team\n\n# end\n"
+    secret.write_text(full := f"{old}\n".ljust(4096, "#"))
+    refused = run_muster("token", "--secret-file=secret", "--rotate")
+    assert "shorten its comments" in refused.stderr
+    assert secret.read_text() == full
+
+
+def test_a_comment_after_a_generated_secret_does_not_retire_it(server):
+    SECRET.write_text(SECRET.read_text().strip() + "  # made in January\r\n")
+    assert make_token("default") == server.token
+    server.api("jobs")
+
+
+def test_logins_go_on_while_the_secrets_change(server):
+    def log_in():
+        while not has_ended.is_set():
+            server.rank().do("close")
+            server.api("jobs")
+
+    first = SECRET.read_text()
+    has_ended = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        clients = [pool.submit(log_in) for _ in range(3)]
+        try:
+            for number in range(20):
+                Path("draft").touch(0o600)
+                Path("draft").write_text(f"the secret of round {number}\n{first}")
+                Path("draft").rename(SECRET)
+                server.rank(token=make_token("other")).do("close")
+        finally:
+            has_ended.set()
+    for client in clients:
+        client.result()
+
+
+def test_a_pass_whose_token_is_retired_says_where_its_rows_are(serve):
+    server = serve("--lease=3s")
+    source = f"""
+        import subprocess
+        dataset = muster.open("val", save="val.jsonl")
+        dataset.push(id=np.arange(3))
+        dataset.flush()
+        for edit in "--rotate", "--retire":
+            subprocess.run([{str(MUSTER)!r}, "token", edit], check=True)
+        with dataset:
+            while True:
+                dataset.flush()
+    """
+    script = "import muster, numpy as np\n" + textwrap.dedent(source)
+    job = subprocess.run(
+        [sys.executable, "-c", script],
+        env=os.environ | server.variables,
+        capture_output=True,
+        text=True,
+        timeout=DEADLINE_SECONDS,
+    )
+    assert job.returncode == 1
+    assert "muster.Denied" in job.stderr
+    assert "are on the aggregator, for `muster export --partial`" in job.stderr
+    server.wait_until_serving().wait_for_state("failed")
+    token = make_token("default", "--read-only")
+    exported = server.command("export", "val", "-", "--format=jsonl", "--partial", token=token)
+    assert exported.stdout.count("\n") == 3
 
 
 def test_a_token_works_as_editors_and_shells_leave_it(server):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from muster._base import deadlines
-from muster._base.errors import Disconnected, Error, NotFound
+from muster._base.errors import Denied, Disconnected, Error, NotFound
 from muster._base.fields import field_tree
 from muster._base.messages import to_c_string
 from muster._files import saving
@@ -86,7 +86,12 @@ class PartialFile:
             self.note = self._read_note()
         except Error as error:
             self._has_given_up = True
-            if self._path and not self.note:
+            if self._path and not self.note and isinstance(error, Denied):
+                self.note = (
+                    "the rows that arrived are on the aggregator, for `muster export --partial` "
+                    "with a new token"
+                )
+            elif self._path and not self.note:
                 self.note = f"the rows that arrived were not saved: {error}"
         except KeyboardInterrupt:
             self._has_given_up = True
