@@ -75,7 +75,7 @@ def test_an_upgrade_restarts_it_and_removes_the_old_versions_files(node, service
 
     node("install")
     assert service.show("MainPID") != first
-    assert "older" not in manual.read_text()
+    assert manual.read_text() == (ROOT / "deploy/muster.1").read_text()
     assert not old.exists()
     assert service.show("NeedDaemonReload") == "no"
     assert service.has_results("job")
