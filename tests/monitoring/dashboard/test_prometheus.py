@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 from urllib.parse import urlencode
@@ -6,7 +7,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from harness import DEADLINE_SECONDS, ROOT, wait_until, wait_until_equal
+from harness import DEADLINE_SECONDS, MUSTER, ROOT, wait_until, wait_until_equal
 
 CONFIGURATION = ROOT / "deploy/prometheus"
 RULES = (CONFIGURATION / "alerts.yml").read_text()
@@ -140,12 +141,22 @@ def test_a_pod_that_vanishes_is_down_under_the_podmonitors_labels(
 
     monitor = (ROOT / "deploy/kubernetes/monitoring/podmonitor.yaml").read_text()
     relabelings = monitor.split("relabelings:\n")[1].replace("Label", "_label")
+    # The operator copies the secret, as the manual makes it, into the configuration unchanged.
+    manual = (ROOT / "docs/deploying.md").read_text()
+    (command,) = re.findall(r"muster-0 -- muster (token --metrics.*)\|\n", manual)
+    secret = subprocess.check_output(
+        ["sh", "-c", f'"$0" {command}', MUSTER],
+        env={"PATH": os.environ["PATH"], "HOME": aggregator.directory},
+        text=True,
+        timeout=DEADLINE_SECONDS,
+    )
     discover("a", "b")
     prometheus = start_prometheus(f"""
 rule_files: [alerts.yml]
 scrape_configs:
   - job_name: podMonitor/a/muster/0
     scrape_interval: 15s
+    authorization: {{credentials: {json.dumps(secret)}}}
     file_sd_configs: [{{files: [pods.json], refresh_interval: 1s}}]
     relabel_configs:
 {relabelings}""")

@@ -38,7 +38,7 @@ def scrape(cluster, aggregator):
     sh("kubectl", "create", "-f", Path(__file__).with_name("podmonitor_definition.yaml"))
     sh.wait_until(lambda: "podmonitors" in sh("kubectl", "api-resources"), "the definition")
     create = ["kubectl", "create", "secret", "generic", "muster-metrics-token"]
-    made = aggregator.execute("muster", "token", "--metrics")
+    made = aggregator.execute("muster", "token", "--metrics").replace("\n", "")
     sh(*create, "--from-file", "token=/dev/stdin", input=made)
     cluster.apply("monitoring")
     (monitor,) = cluster.get("podmonitors")
@@ -49,7 +49,7 @@ def scrape(cluster, aggregator):
     )
     credentials = endpoint["authorization"]["credentials"]
     (secret,) = cluster.get("secrets", f"--field-selector=metadata.name={credentials['name']}")
-    token = base64.b64decode(secret["data"][credentials["key"]]).decode().strip()
+    token = base64.b64decode(secret["data"][credentials["key"]]).decode()
     url = f"http://127.0.0.1:{port}/metrics"
     return sh("curl", "--noproxy", "*", "-s", "--oauth2-bearer", token, url)
 
