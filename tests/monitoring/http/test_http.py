@@ -128,7 +128,7 @@ def test_slow_clients_are_dropped_and_delay_no_one(server):
 
 def test_run_tells_its_command_where_http_is():
     script = "import os, http.client as h; c = h.HTTPConnection(os.environ['MUSTER_HTTP_ADDRESS']);"
-    script += "c.request('GET', '/readyz'); print(c.getresponse().status)"
+    script += "c.request('GET', '/readyz'); os.write(1, b'%d ' % c.getresponse().status)"
     ran = run_muster("run", "-n", "2", "--http", "127.0.0.1:0", "--", "python3", "-c", script)
     assert ran.stdout.split() == ["200", "200"]
     assert "monitoring is at http://127.0.0.1:" in ran.stderr
