@@ -312,6 +312,10 @@ static int on_eval(struct call *call, struct muster_error *error)
     call->new_handle = request.result;
     TRY(restore_result(call, source, error));
     TRY(metric_specs_check(request.metrics, request.metric_count, error));
+    /* Slices by a unique column give each row's value, as an export would. */
+    audit_export(connection_client(call->connection),
+                 dataset_log_topic(&source->entry->dataset, "eval"),
+                 source->result->table.row_count);
     struct pending_request draft = {PENDING_EVAL, PENDING_RUNNING,
                                     .handle = {request.result, source->kind, source->entry, NULL,
                                                source->result, source->rows_digest}};

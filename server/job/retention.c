@@ -75,7 +75,8 @@ static void move_to_disk(struct dataset_entry *entry)
 static void audit_removal_of(const struct dataset *dataset, const char *event, const char *cause,
                              struct audit_client client)
 {
-    audit_removal(client, dataset_log_topic(dataset, event), cause, dataset->rows.totals.count,
+    int64_t rows = dataset->rows.location == ROWS_DROPPED ? 0 : dataset->rows.totals.count;
+    audit_removal(client, dataset_log_topic(dataset, event), cause, rows,
                   dataset->rows.totals.bytes);
 }
 

@@ -52,6 +52,26 @@ def test_a_login_an_export_and_a_removal_leave_a_line_each(serve, form):
     assert server.token.rpartition(".")[2] not in server.log
 
 
+def test_metrics_that_a_reader_chooses_leave_a_line(server):
+    run_pass(server)
+    assert server.command("eval", "val").returncode == 0
+    assert audited(server, "eval") == []
+    assert server.command("eval", "val", "each=mean(id, by=id)").returncode == 0
+    assert audited(server, "eval", "job", "dataset", "rows") == [("default", "val", 6)]
+    assert audited(server, "export") == []
+
+
+def test_rows_count_in_one_removal_alone(serve):
+    server = serve("--keep", "1")
+    for step in 0, 1:
+        run_pass(server, step=step)
+    wait_until_equal(lambda: audited(server, "rows_removed", "step", "rows"), [(0, 6)])
+    assert server.command("rm", "--all").returncode == 0
+    wait_until_equal(
+        lambda: sorted(audited(server, "dataset_removed", "step", "rows")), [(0, 0), (1, 6)]
+    )
+
+
 def test_a_line_has_the_peers_own_address(server):
     for count, address in enumerate([server.address, server.http_address], 1):
         host, port = address.split(":")
