@@ -50,7 +50,14 @@ static const struct {
 struct totals {
     struct stats stats;
     int64_t workers[BREAKDOWNS][MAX_LABEL_VALUES];
-    size_t named_jobs; /* how many of the registry's `job_counters` it includes */
+};
+
+/* One job's counters and gauges. */
+struct job_stats {
+    char name[MAX_JOB_NAME_BYTES + 1];
+    int64_t idle_since; /* NEVER while it is in use */
+    size_t newer_jobs;  /* how many were made after it */
+    struct stats stats;
 };
 
 /* Adds one to the count of workers whose transport or GPU path is named `value`. `breakdown` says
@@ -108,23 +115,39 @@ static void count_dataset(struct stats *stats, struct dataset *dataset, int64_t 
     lock_release(&dataset->rows.lock);
 }
 
-/* Adds the gauges or counters of the job whose `counters_index` is `index` to the totals, and to
- * its place in `by_job` unless that is NULL. */
-static void add_job_stats(struct totals *totals, struct stats *by_job, size_t index,
-                          struct stats stats)
+/* Sets the counters of pushes, rows and bytes, and the rates, from a meter. */
+static void set_traffic(struct stats *stats, const struct traffic_meter *meter, int64_t now)
 {
-    stats_add(&totals->stats, &stats);
-    if (by_job)
-        stats_add(&by_job[index], &stats);
+    struct traffic_reading traffic = traffic_meter_read(meter, now);
+    stats->pushes = (double)traffic.total.pushes;
+    stats->rows_received = (double)traffic.total.rows;
+    stats->received_bytes = (double)traffic.total.bytes;
+    stats->rows_per_second = traffic.rows_per_second;
+    stats->bytes_per_second = traffic.bytes_per_second;
 }
 
-/* Gathers every counter, gauge and rate of the aggregator, locking each job in turn. Unless it is
- * NULL, `by_job` has MAX_JOBS_WITH_SERIES + 1 places of zeros, and gets each job's share at its
- * `counters_index`. */
-static struct totals collect_totals(struct admin *admin, int64_t now, struct stats *by_job)
+/* Appends a job's `gauges` and its counters to the array of `struct job_stats` in `jobs`. Needs the
+ * job's lock. */
+static void append_job_stats(struct buffer *jobs, const struct job *job, const struct stats *gauges,
+                             int64_t now)
+{
+    struct job_stats added = {.idle_since = job_is_in_use(job) ? NEVER : MIN(job->idle_since, now),
+                              .newer_jobs = jobs->size / sizeof added,
+                              .stats = counters_read(&job->context.counters)};
+    memcpy(added.name, job->context.name, sizeof added.name);
+    stats_add(&added.stats, gauges);
+    set_traffic(&added.stats, &job->traffic, now);
+    buffer_append(jobs, &added, sizeof added);
+}
+
+/* Gathers every counter, gauge and rate of the aggregator, locking each job in turn. Also appends
+ * to `jobs` a `struct job_stats` for the job `shown`: for each if that is "", and none if NULL. */
+static struct totals collect_totals(struct admin *admin, int64_t now, const char *shown,
+                                    struct buffer *jobs)
 {
     const struct aggregator *aggregator = admin->aggregator;
-    struct totals totals = {0};
+    struct totals totals = {counters_read(&aggregator->counters)};
+    struct stats *stats = &totals.stats;
     double longest_wait = 0;
     for (struct job *job = NULL; (job = admin_lock_next_job(admin, "", job));) {
         struct stats gauges = {.jobs = 1};
@@ -135,19 +158,13 @@ static struct totals collect_totals(struct admin *admin, int64_t now, struct sta
              entry = entry_next(entry, LIST_ALL))
             count_dataset(&gauges, &entry->dataset, now);
         longest_wait = fmax(longest_wait, gauges.straggler_wait_seconds);
-        add_job_stats(&totals, by_job, job->counters_index, gauges);
+        stats_add(stats, &gauges);
+        if (shown && (!*shown || strcmp(shown, job->context.name) == 0))
+            append_job_stats(jobs, job, &gauges, now);
     }
-    add_job_stats(&totals, by_job, MAX_JOBS_WITH_SERIES, counters_read(&aggregator->counters));
-    totals.named_jobs = aggregator->registry.job_counters_count;
-    for (size_t i = 0; i < totals.named_jobs; i++)
-        add_job_stats(&totals, by_job, i,
-                      counters_read(&aggregator->registry.job_counters[i]->counters));
 
-    struct stats *stats = &totals.stats;
-    struct traffic_reading traffic = traffic_meter_read(&aggregator->traffic, now);
+    set_traffic(stats, &aggregator->traffic, now);
     stats->straggler_wait_seconds = longest_wait;
-    stats->rows_per_second = traffic.rows_per_second;
-    stats->bytes_per_second = traffic.bytes_per_second;
     stats->pinned_bytes = (double)aggregator->pinned_size;
     stats->ready = admin->readiness == READY;
     stats->start_time_seconds = seconds_of(admin->started_at + aggregator->epoch_ms);
@@ -204,20 +221,40 @@ static void append_prometheus_breakdowns(struct buffer *out, const struct totals
     }
 }
 
-/* Appends one series' value for the job `shown`, or for each job if that is "", in Prometheus's
- * text format. The label is not "job", which Prometheus sets itself, and a job's name has nothing
- * to escape. */
+/* For qsort: puts the job that was in use more recently first, or else the newer. */
+static int compare_by_last_use(const void *left, const void *right)
+{
+    const struct job_stats *a = left, *b = right;
+    if (a->idle_since != b->idle_since)
+        return a->idle_since > b->idle_since ? -1 : 1;
+    return (a->newer_jobs > b->newer_jobs) - (a->newer_jobs < b->newer_jobs);
+}
+
+/* Appends one job's value of a series, in Prometheus's text format. The label is not "job", which
+ * Prometheus sets itself, and a job's name has nothing to escape. */
+static void append_prometheus_job(struct buffer *out, const struct series *series, const char *job,
+                                  double value)
+{
+    buffer_printf(out, "muster_job_%s%s{muster_job=\"%s\"} %.15g\n", series->name,
+                  suffix_of(series), job, value);
+}
+
+/* Appends a series' value for the first MAX_JOBS_WITH_SERIES of `jobs`, and for a gauge the sum of
+ * the rest. A counter gets no such sum, which would jump as jobs joined and left it. */
 static void append_prometheus_jobs(struct buffer *out, const struct series *series,
-                                   const struct registry *registry, size_t named_jobs,
-                                   const struct stats *by_job, const char *shown)
+                                   const struct job_stats *jobs, size_t count)
 {
     append_prometheus_heading(out, "muster_job_", series);
-    for (size_t i = 0; i < named_jobs + (named_jobs == MAX_JOBS_WITH_SERIES); i++) {
-        const char *job = i < named_jobs ? registry->job_counters[i]->job : OTHER_JOBS;
-        if (!*shown || strcmp(job, shown) == 0)
-            buffer_printf(out, "muster_job_%s%s{muster_job=\"%s\"} %.15g\n", series->name,
-                          suffix_of(series), job, series_value(series, &by_job[i]));
+    double others = 0;
+    for (size_t i = 0; i < count; i++) {
+        double value = series_value(series, &jobs[i].stats);
+        if (i < MAX_JOBS_WITH_SERIES)
+            append_prometheus_job(out, series, jobs[i].name, value);
+        else
+            others += value;
     }
+    if (count > MAX_JOBS_WITH_SERIES && series->kind == SERIES_GAUGE)
+        append_prometheus_job(out, series, OTHER_JOBS, others);
 }
 
 void series_to_prometheus(struct admin *admin, const char *job, int64_t now, struct buffer *out)
@@ -229,27 +266,30 @@ void series_to_prometheus(struct admin *admin, const char *job, int64_t now, str
 
     /* A recovery changes jobs without their locks, and zeros would pass for facts. */
     bool known = admin->readiness != RECOVERING;
-    struct stats *by_job = known && job ? calloc(MAX_JOBS_WITH_SERIES + 1, sizeof *by_job) : NULL;
-    out->failed |= known && job && !by_job;
-    struct totals totals = known ? collect_totals(admin, now, by_job) : (struct totals){0};
+    struct buffer collected = {0};
+    struct totals totals = known ? collect_totals(admin, now, job, &collected) : (struct totals){0};
+    out->failed |= collected.failed;
+    struct job_stats *jobs = (struct job_stats *)collected.data;
+    size_t job_count = collected.size / sizeof *jobs;
+    if (job_count)
+        qsort(jobs, job_count, sizeof *jobs, compare_by_last_use);
     for (const struct series *at = all_series; at < all_series + COUNT_OF(all_series); at++) {
         if (at->kind != SERIES_RATE && (known || at->offset == offsetof(struct stats, ready)))
             append_prometheus_total(out, at, &totals.stats);
-        for (size_t i = 0; by_job && i < COUNT_OF(job_series_offsets); i++)
+        for (size_t i = 0; known && job && i < COUNT_OF(job_series_offsets); i++)
             if (at->offset == job_series_offsets[i])
-                append_prometheus_jobs(out, at, &admin->aggregator->registry, totals.named_jobs,
-                                       by_job, job);
+                append_prometheus_jobs(out, at, jobs, job_count);
     }
     if (known)
         append_prometheus_breakdowns(out, &totals);
-    free(by_job);
+    buffer_free(&collected);
 }
 
 int route_totals(struct admin_request *request, struct muster_error *error)
 {
     (void)error;
     struct emitter *out = &request->out;
-    struct totals totals = collect_totals(request->admin, request->now, NULL);
+    struct totals totals = collect_totals(request->admin, request->now, NULL, NULL);
     emit_text(out, "version", MUSTER_VERSION);
     for (const struct series *at = all_series; at < all_series + COUNT_OF(all_series); at++) {
         double value = series_value(at, &totals.stats);

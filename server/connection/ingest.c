@@ -101,10 +101,6 @@ static void count_pushes(struct session *session, struct uncounted_pushes *pushe
                                       &session->job->aggregator->traffic};
     for (size_t i = 0; i < COUNT_OF(meters); i++)
         traffic_meter_add(meters[i], pushes->traffic, now);
-    struct counters *counters = session->job->context.counters;
-    counter_add(&counters->pushes, (double)pushes->traffic.pushes);
-    counter_add(&counters->rows_received, (double)pushes->traffic.rows);
-    counter_add(&counters->received_bytes, (double)pushes->traffic.bytes);
     session->worker->contact_at = now;
     pushes->traffic = (struct traffic){0};
 }

@@ -2,16 +2,17 @@
 
 #include <inttypes.h>
 
-/* Adds a newly built result's outcome, duplicates, conflicts and timings to the aggregator's
+/* Adds a newly built result's outcome, duplicates, conflicts and timings to its job's
  * counters. */
-static void count_result(struct counters *counters, const struct result_summary *summary,
+static void count_result(struct job_context *job, const struct result_summary *summary,
                          const struct muster_summary *contents)
 {
-    counter_add(summary->code ? &counters->datasets_failed : &counters->datasets_sealed, 1);
-    counter_add(&counters->duplicates, (double)contents->duplicates);
-    counter_add(&counters->conflicts, (double)contents->conflicts);
-    counter_add(&counters->assembly_seconds, summary->assembly_seconds);
-    counter_add(&counters->metric_seconds, summary->metric_seconds);
+    JOB_COUNTER_ADD(job, datasets_failed, summary->code != 0);
+    JOB_COUNTER_ADD(job, datasets_sealed, summary->code == 0);
+    JOB_COUNTER_ADD(job, duplicates, (double)contents->duplicates);
+    JOB_COUNTER_ADD(job, conflicts, (double)contents->conflicts);
+    JOB_COUNTER_ADD(job, assembly_seconds, summary->assembly_seconds);
+    JOB_COUNTER_ADD(job, metric_seconds, summary->metric_seconds);
 }
 
 /* Logs and counts the outcome of assembling a dataset: that it is complete or has failed, with its
@@ -22,7 +23,7 @@ static void announce_result(const struct dataset *dataset)
     const char *title = dataset->spec->title;
     struct muster_summary contents;
     struct codec codec = result_summary_decode(summary, &contents);
-    count_result(dataset->job->counters, summary, &contents);
+    count_result(dataset->job, summary, &contents);
     if (summary->code)
         log_about(LOG_WARNING, dataset_log_topic(dataset, "dataset_failed"), "%s",
                   summary->problem);
@@ -38,7 +39,7 @@ static void announce_result(const struct dataset *dataset)
     for (size_t i = 0; i < contents.metric_count; i++) {
         if (contents.metrics[i].status == 0)
             continue;
-        counter_add(&dataset->job->counters->metrics_failed, 1);
+        JOB_COUNTER_ADD(dataset->job, metrics_failed, 1);
         log_about(LOG_WARNING, dataset_log_topic(dataset, "metric_failed"), "%s: %s", title,
                   contents.metrics[i].note);
     }
@@ -51,11 +52,11 @@ void announce_event(const struct dataset *dataset, const struct dataset_event *e
     if (event->type == EVENT_BUILT) {
         announce_result(dataset);
     } else if (event->type == EVENT_BUILD_ERROR) {
-        counter_add(&dataset->job->counters->datasets_failed, 1);
+        JOB_COUNTER_ADD(dataset->job, datasets_failed, 1);
         log_about(LOG_WARNING, dataset_log_topic(dataset, "dataset_failed"), "%s",
                   dataset_failure_message(dataset));
     } else if (event->type == EVENT_LOST) {
-        counter_add(&dataset->job->counters->ranks_lost, 1);
+        JOB_COUNTER_ADD(dataset->job, ranks_lost, 1);
         log_about(LOG_WARNING, log_with_rank(dataset_log_topic(dataset, "rank_lost"), event->rank),
                   "%s: rank %u %s", title, event->rank, event->text);
     } else if (event->type == EVENT_DAMAGED) {

@@ -36,12 +36,6 @@ struct policy {
     uint64_t job_connections;
 };
 
-/* The counters of the jobs of one name. They outlast a job that expires, so that none goes down. */
-struct job_counters {
-    char job[MAX_JOB_NAME_BYTES + 1];
-    struct counters counters;
-};
-
 /* Which transports workers may use. */
 struct transport_policy {
     uint32_t withheld; /* the set of those that are not on offer */
@@ -53,9 +47,6 @@ struct registry {
     struct job *jobs; /* a list, the newest first */
     struct job *jobs_by_name;
     struct link_ticket *link_tickets;
-    /* Of the first jobs to come. The list only grows, so it can be read without the lock. */
-    struct job_counters *job_counters[MAX_JOBS_WITH_SERIES];
-    _Atomic size_t job_counters_count;
 };
 
 struct aggregator {
@@ -80,7 +71,7 @@ struct aggregator {
     struct nonce identity; /* tells a restarted aggregator from this one */
     struct registry registry;
     struct spill_file spill_file;
-    struct counters counters; /* what the registry's `job_counters` do not count */
+    struct counters counters; /* of all jobs together */
     struct traffic_meter traffic;
     _Atomic size_t pinned_size;
     _Atomic bool draining;

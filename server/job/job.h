@@ -14,7 +14,6 @@ struct job {
     /* These need no lock. */
     struct aggregator *aggregator;
     struct job_context context;
-    size_t counters_index; /* in the registry's `job_counters`; MAX_JOBS_WITH_SERIES for none */
     struct traffic_meter traffic;
     _Atomic size_t
         references; /* from connections, tasks and walks; the job stays while it has any */

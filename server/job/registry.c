@@ -7,28 +7,6 @@
 #include "server/job/job_lock.h"
 #include "server/job/session.h"
 
-/* Has a new job count in the counters of its name, which this adds if there is room. Needs the
- * registry's lock. Returns false if there is no memory. */
-static bool assign_counters(struct registry *registry, struct job *job)
-{
-    size_t index = 0, count = registry->job_counters_count;
-    while (index < count && strcmp(registry->job_counters[index]->job, job->context.name) != 0)
-        index++;
-    job->counters_index = index;
-    if (index == MAX_JOBS_WITH_SERIES)
-        return true;
-    if (index == count) {
-        struct job_counters *added = calloc(1, sizeof *added);
-        if (!added)
-            return false;
-        memcpy(added->job, job->context.name, sizeof added->job);
-        registry->job_counters[index] = added;
-        registry->job_counters_count++;
-    }
-    job->context.counters = &registry->job_counters[index]->counters;
-    return true;
-}
-
 static struct job *job_new(struct aggregator *aggregator, const char *name)
 {
     struct job *job = malloc(sizeof *job);
@@ -39,15 +17,11 @@ static struct job *job_new(struct aggregator *aggregator, const char *name)
                                     .epoch_ms = aggregator->epoch_ms,
                                     .disk = aggregator->disk,
                                     .journal = aggregator->journal,
-                                    .counters = &aggregator->counters,
+                                    .totals = &aggregator->counters,
                                     .max_bytes = aggregator->policy.job_bytes},
                         .launches = {&job->context},
                         .idle_since = NEVER};
     snprintf(job->context.name, sizeof job->context.name, "%s", name);
-    if (!assign_counters(&aggregator->registry, job)) {
-        free(job);
-        return NULL;
-    }
     lock_init(&job->lock, LOCK_JOB);
     return job;
 }
@@ -147,6 +121,4 @@ void registry_free_jobs(struct registry *registry)
         registry->jobs = job->next;
         job_free(job);
     }
-    while (registry->job_counters_count)
-        free(registry->job_counters[--registry->job_counters_count]);
 }

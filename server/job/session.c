@@ -172,7 +172,7 @@ static void end_session(struct session *session, const char *what, enum departur
         session_log(session, LOG_DEBUG, "worker_left", "left");
     worker->presence = is_lost ? WORKER_LOST : WORKER_LEFT;
     if (is_lost && session->launch)
-        counter_add(&job->context.counters->workers_lost, 1);
+        JOB_COUNTER_ADD(&job->context, workers_lost, 1);
 
     struct muster_error reason;
     error_set(&reason, 0, "(pid %u on %s) %s", worker->pid, worker->host, what);

@@ -79,10 +79,10 @@ static int64_t check_watched_datasets(struct job *job, int64_t now)
 static int64_t job_expiry_time(struct job *job, int64_t now)
 {
     int64_t expire_ms = job->aggregator->policy.expire_ms;
-    if (job_is_in_use(job) || !expire_ms)
+    if (job_is_in_use(job))
         return NEVER;
     job->idle_since = MIN(job->idle_since, now);
-    return job->idle_since + expire_ms;
+    return expire_ms ? job->idle_since + expire_ms : NEVER;
 }
 
 /* Does the timed work that is due for one job: gives up on silent workers and on ranks that are

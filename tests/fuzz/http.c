@@ -78,7 +78,7 @@ static void run_job(const char *job, const char *name, const char *text)
         rig_send_buffer(handle < 3 ? REQUEST_FINISH : REQUEST_FLUSH, &body);
         rig_run();
     }
-    const struct counters *counters = rig.connection.session->job->context.counters;
+    const struct counters *counters = &rig.connection.session->job->context.counters;
     check(counters->datasets_sealed == 2 && !counters->metrics_failed, "the job did not run");
 }
 

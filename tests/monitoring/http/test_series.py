@@ -135,32 +135,39 @@ def test_the_metrics_token_opens_nothing_else(server):
         assert "token" in done.stderr
 
 
-def test_counters_outlast_a_job_that_expires(serve):
+def test_a_job_that_expires_leaves_its_counts_in_the_totals_alone(serve):
     server = serve("--expire", "100ms")
-    server.rank().do("open; push 0 0; finish; close")
+    rank = server.rank().do("open; push 0 0; push 0 5; finish")
+    wait_until(lambda: server.api("totals")["datasets_failed"])
+    rank.do("close")
     wait_until(lambda: server.api("totals")["jobs"] == 0)
-    exposed = samples(server, server.admin_token)
-    assert by_job(exposed, "rows_received_total") == {"default": 1}
-    assert by_job(exposed, "stored_bytes") == {"default": 0}
+    assert by_job(samples(server, server.admin_token), "rows_received_total") == {}
     server.rank().do("open").push([0])
-    assert by_job(samples(server, server.admin_token), "rows_received_total") == {"default": 2}
+    exposed = samples(server, server.admin_token)
+    for name, own, total in ("rows_received_total", 1, 3), ("conflicts_total", 0, 1):
+        assert (by_job(exposed, name), exposed[f"muster_{name}"]) == ({"default": own}, total)
 
 
-def test_jobs_past_the_bound_share_series_and_the_totals_add_up(server):
+def test_past_the_bound_the_jobs_that_were_in_use_last_have_series(server):
     def make_job(number):
         secret = ["--job", f"job-{number}", "--secret-file", server.secret_file]
         return server.command("rm", "--all", *secret).returncode
 
-    server.rank(token=server.token_for("job-0")).do("open").push([0])
+    def rows():
+        exposed = samples(server, server.admin_token)
+        assert sum(name.startswith("muster_job_") for name in exposed) == 10_003
+        for name in "stored_bytes", "workers":
+            assert sum(by_job(exposed, name).values()) == exposed[f"muster_{name}"] > 0
+        return {job: n for job, n in by_job(exposed, "rows_received_total").items() if n}
+
+    running, ended, late = map(server.token_for, ["running", "ended", "late"])
+    server.rank(token=running).do("open").push([0])
+    server.rank(token=ended).do("open; push 0 0; push 1 0; finish; close")
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(make_job, range(1, 1000))) == {0}
-    tokens = [server.token_for(job) for job in ("late", "later")]
-    for token in tokens:
-        server.rank(token=token).do("open").push([0, 1])
-    exposed = samples(server, server.admin_token)
-    rows = by_job(exposed, "rows_received_total")
-    assert len(rows) == 1001
-    assert {job: count for job, count in rows.items() if count} == {"job-0": 1, "@other": 4}
-    for name in "rows_received_total", "received_bytes_total", "stored_bytes", "workers":
-        assert sum(by_job(exposed, name).values()) == exposed[f"muster_{name}"] > 0
-    assert by_job(samples(server, tokens[-1]), "rows_received_total") == {}
+        assert set(pool.map(make_job, range(1000))) == {0}
+    server.rank(token=late).do("open").push([0, 1, 2])
+    assert rows() == {"running": 1, "late": 3}
+    assert by_job(samples(server, server.admin_token), "stored_bytes")["@other"] == 2 * 56
+    assert by_job(samples(server, ended), "rows_received_total") == {"ended": 2}
+    server.rank(token=ended).do("open").push([0, 1])
+    assert rows() == {"running": 1, "late": 3, "ended": 4}
