@@ -95,3 +95,19 @@ def test_a_pool_takes_no_address_file_that_another_user_has_made(launch):
             assert pool.apply(served.find_credentials) is None
     """
     launch.python(script)
+
+
+@needs_root
+def test_processes_share_a_private_key_only_through_a_file_that_no_other_user_can_read(launch):
+    script = """
+        import os, pathlib
+        from muster._session.token_exchange import _find_private_key
+        path = pathlib.Path(os.environ["TMPDIR"], "muster-key-0")
+        key = _find_private_key()
+        assert key == path.read_bytes() == _find_private_key()
+        for user, mode in (0, 0o640), (65534, 0o600):
+            os.chown(path, user, 0)
+            path.chmod(mode)
+            assert _find_private_key() == _find_private_key() != key
+    """
+    launch.python(script)

@@ -178,6 +178,7 @@ def cluster(tmp_path, monkeypatch, serve, private_home):
     # Between these hosts, the choice of interface is Muster's own.
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "eth0")
     monkeypatch.delenv("UCX_NET_DEVICES")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     with contextlib.closing(Cluster(tmp_path, serve)) as made:
         made.add_switch()
         yield made

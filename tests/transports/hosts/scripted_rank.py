@@ -1,8 +1,12 @@
 """A rank that evaluates each line of its input, and prints the value or Muster's error as JSON."""
 
+import contextlib
 import json
 import os
+import socket
+import subprocess
 import sys
+import time
 
 import torch.distributed as dist
 
@@ -11,6 +15,7 @@ from harness import DEADLINE_SECONDS
 from muster import _session
 
 passes = []
+children = []
 
 
 def push(name="val", **options):
@@ -36,6 +41,31 @@ def contents():
     """All that the store holds."""
     client = store()
     return {key: client.get(key).decode("latin1") for key in client.list_keys()}
+
+
+def notify(address, notice):
+    """Sends a notice to the thread that answers requests, if it runs, and waits for it."""
+    host, port = address.split(":")
+    with contextlib.suppress(ConnectionError), socket.create_connection((host, port)) as sender:
+        sender.sendall(notice.encode())
+        sender.recv(1)
+
+
+def start_child(**variables):
+    """Starts a process that lasts as long as this one."""
+    children.append(subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=os.environ | variables))
+
+
+def report_first_sleep():
+    """Has the next time.sleep print a line, which shows that Muster is waiting."""
+    sleep = time.sleep
+
+    def report(seconds):
+        time.sleep = sleep
+        print('"sleeping"', flush=True)
+        sleep(seconds)
+
+    time.sleep = report
 
 
 # Unbuffered, so that the rest of the input is left for the next script of this rank.

@@ -13,6 +13,7 @@ SCRIPT = Path(__file__).parent / "scripted_rank.py"
 PORT = 29500
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
 STRANGERS_KEY = "bytes(range(32))"
+LIKE_NCCL = {"TORCH_GLOO_LAZY_INIT": "1"}  # the ranks do not wait for each other to connect
 
 
 def send(rank, expression):
@@ -24,21 +25,29 @@ def ask(rank, expression):
     return rank.read_report()
 
 
-def start_client(host, master):
-    """A process that is no rank, and knows where the store is."""
-    return host.start(sys.executable, SCRIPT, MASTER_ADDR=master, MASTER_PORT=str(PORT))
+def join_group(rank, number, size, method="env://"):
+    send(rank, f"dist.init_process_group('gloo', {method!r}, rank={number}, world_size={size})")
+
+
+def start_ranks(hosts, master, **variables):
+    variables |= {"MASTER_ADDR": master, "MASTER_PORT": str(PORT)}
+    return [host.start(sys.executable, SCRIPT, **variables) for host in hosts]
 
 
 def start_group(hosts, master, method="env://", **variables):
     """A process group with a rank on each of `hosts`, and no launcher."""
-    variables |= {"MASTER_ADDR": master, "MASTER_PORT": str(PORT)}
-    ranks = [host.start(sys.executable, SCRIPT, **variables) for host in hosts]
+    ranks = start_ranks(hosts, master, **variables)
     for number, rank in enumerate(ranks):
-        place = f"rank={number}, world_size={len(ranks)}"
-        send(rank, f"dist.init_process_group('gloo', {method!r}, {place})")
+        join_group(rank, number, len(ranks), method)
     for rank in ranks:
         rank.read_report()
     return ranks
+
+
+def hold_connection(host, address):
+    """Connects to the store from a process that is no rank."""
+    connect = f"held = socket.create_connection(({address!r}, {PORT}))"
+    host.start(sys.executable, "-uc", f"import socket; {connect}; print(0); input()").read_report()
 
 
 def start_torchrun(hosts, master, *command, **variables):
@@ -66,18 +75,27 @@ def listeners(host, pid=None, program=None):
     return sorted(address for address, _, port in found if port != str(PORT))
 
 
-def aggregator_id(client):
-    contents = ask(client, "contents()")
-    (entry,) = (value for key, value in contents.items() if key.endswith("muster/aggregator"))
-    return entry.split()[0]
-
-
 def request_token(client, rank):
     """Asks in a rank's name, as a rank on another host does. Returns the answer's key."""
-    prefix = f"muster/{aggregator_id(client)}"
+    contents = ask(client, "contents()")
+    (entry,) = (value for key, value in contents.items() if key.endswith("muster/aggregator"))
+    aggregator_id, *addresses = entry.split()
+    prefix = f"muster/{aggregator_id}"
     key = f"muster._native.public_key_of({STRANGERS_KEY}).hex()"
     ask(client, f"store().append('{prefix}/requests', '{rank}:' + {key} + ' ')")
+    for sender in addresses[1:]:
+        ask(client, f"notify('{sender}', '{aggregator_id} {rank} asks')")
     return f"{prefix}/answer/{rank}"
+
+
+def expect_beacon(host, ranks, address):
+    """Has the ranks change to `muster serve`, and checks where the first one's beacon listens."""
+    variables = host.serve().variables
+    for rank in ranks:
+        ask(rank, f"os.environ.update({variables})")
+        assert ask(rank, "push()") is None
+    assert ask(ranks[0], "ids()") == [0, 1]
+    assert listeners(host, pid=ask(ranks[0], "os.getpid()")) == [address]
 
 
 def expect_no_token(client, token):
@@ -87,40 +105,63 @@ def expect_no_token(client, token):
     assert token[-16:].encode().hex() not in stored
 
 
-def test_ranks_of_one_host_stay_on_loopback_and_answer_no_other_host(cluster):
+def test_ranks_of_one_host_stay_on_loopback_and_neither_answer_nor_trust_another(cluster):
     host, other = cluster.hosts(2)
-    stranger = start_client(other, host.address)
     first, second = start_group([host, host], host.address)
-    ask(stranger, "passes.append(store())")  # a connection that is no rank's
+    hold_connection(other, host.address)
+    false = other.serve().variables["MUSTER_ADDRESS"]
+    entry = f"{'0' * 32} {false} {false}"
+    ask(first, f"dist.distributed_c10d._get_default_store().set('muster/aggregator', '{entry}')")
     ask(second, "push()")
     assert listeners(host, program="muster") == ["127.0.0.1"]
-    answer = request_token(stranger, 0)
+    answer = request_token(first, 0)
     ask(first, "push()")
     assert ask(first, "ids()") == [0, 1]
-    assert not ask(stranger, f"store().check(['{answer}'])")
-    expect_no_token(stranger, ask(first, "token()"))
+    assert not ask(first, f"store().check(['{answer}'])")
+    expect_no_token(first, ask(first, "token()"))
     finish(first, second)
 
 
-def test_a_rank_that_has_exited_unseen_is_not_taken_for_another_hosts(cluster):
+@pytest.mark.parametrize(("starter", "variables"), [(0, LIKE_NCCL), (1, {})])
+def test_a_rank_that_proc_does_not_show_is_not_taken_for_another_hosts(cluster, starter, variables):
+    """Rank 1 has exited or, if it starts the aggregator, is in a container with its own /proc."""
     (host,) = cluster.hosts(1)
-    first, second = start_group([host, host], host.address)
-    finish(second)
-    ask(first, "push(ranks=1)")
+    container = ["unshare", "--pid", "--fork", "--mount-proc"] * starter
+    variables = variables | {"MASTER_ADDR": host.address, "MASTER_PORT": str(PORT)}
+    ranks = [host.start(*prefix, sys.executable, SCRIPT, **variables) for prefix in ([], container)]
+    for number, rank in enumerate(ranks):
+        join_group(rank, number, 2)
+    for rank in ranks:
+        rank.read_report()
+    if starter == 0:
+        finish(ranks.pop())
+    for rank in reversed(ranks):
+        assert ask(rank, f"push(ranks={len(ranks)})") is None
+    assert ask(ranks[0], "ids()") == list(range(len(ranks)))
     assert listeners(host, program="muster") == ["127.0.0.1"]
-    finish(first)
+    finish(*ranks)
 
 
-def test_ranks_of_one_host_take_no_aggregator_of_another(cluster):
-    host, other = cluster.hosts(2)
-    false = other.serve()
-    first, second = start_group([host, host], host.address)
-    entry = f"{'0' * 32} {false.variables['MUSTER_ADDRESS']}"
-    ask(first, f"dist.distributed_c10d._get_default_store().set('muster/aggregator', '{entry}')")
-    for rank in first, second:
-        ask(rank, "push()")
-    assert ask(second, "ids()") == [0, 1]
-    finish(second, first)
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_rank_that_connects_to_the_store_after_the_first_open_decides_the_address(cluster, count):
+    hosts = cluster.hosts(count)
+    ranks = start_ranks([hosts[0], hosts[0], hosts[-1]], hosts[0].address, **LIKE_NCCL)
+    first, early, late = ranks
+    ask(late, "None")
+    join_group(first, 0, 3)
+    join_group(early, 1, 3)
+    early.read_report()
+    send(early, "report_first_sleep() or push()")
+    assert early.read_report() == "sleeping"
+    join_group(late, 2, 3)
+    for rank in ranks:
+        rank.read_report()
+    for rank in first, late:
+        assert ask(rank, "push()") is None
+    assert ask(late, "ids()") == [0, 1, 2]
+    expected = "127.0.0.1" if count == 1 else hosts[0].address
+    assert listeners(hosts[0], program="muster") == [expected]
+    finish(late, early, first)
 
 
 def test_two_torchruns_on_one_host_stay_on_loopback(cluster):
@@ -132,28 +173,31 @@ def test_two_torchruns_on_one_host_stay_on_loopback(cluster):
     ask(second, "push()")
     assert ask(first, "ids()") == [0, 1]
     assert listeners(host, program="muster") == ["127.0.0.1"]
+    expect_beacon(host, [first, second], "127.0.0.1")
     finish(second, first)
 
 
 @pytest.mark.parametrize("starter", [0, 1])
 def test_the_token_reaches_a_late_rank_from_an_exiting_one_and_nobody_after(cluster, starter):
-    *hosts, other = cluster.hosts(3)
-    stranger = start_client(other, hosts[0].address)
+    hosts = cluster.hosts(2)
     ranks = start_group([*hosts, hosts[starter]], hosts[0].address)
     first, late, neighbour = ranks[starter], ranks[1 - starter], ranks[2]
     ask(first, "push()")
     assert listeners(hosts[starter], program="muster") == [hosts[starter].address]
+    assert listeners(hosts[starter], pid=first.pid).count(hosts[starter].address) == 2  # one gloo's
     ask(neighbour, "push()")
-    answers = [request_token(stranger, rank) for rank in (starter, 2, 3)]
+    answers = [request_token(late, rank) for rank in (starter, 2, 3)]
     send(first, "sys.exit()")
     wait_until(lambda: "hosts the aggregator, so it waits" in first.log)
 
     ask(late, "push()")
     assert ask(late, "ids()") == [0, 1, 2]
-    request_token(stranger, 1 - starter)
-    contents = ask(stranger, "contents()")
+    before = ask(late, "contents()")
+    own_answer = request_token(late, 1 - starter)
+    contents = ask(late, "contents()")
+    assert contents[own_answer] == before[own_answer]
     assert not any(contents.get(answer) for answer in answers)
-    expect_no_token(stranger, ask(late, "token()"))
+    expect_no_token(late, ask(late, "token()"))
     finish(late, neighbour)
     first.output()
 
@@ -172,6 +216,8 @@ def test_a_rank_whose_place_was_taken_fails_on_either_host(cluster):
 def test_a_starter_answers_from_a_wait_in_the_store_or_in_a_collective(cluster):
     one, two = cluster.hosts(2)
     first, second, third = start_group([one, two, two], one.address)
+    for _ in range(2):  # as many as there are ranks on the other host
+        hold_connection(one, one.address)
     ask(first, "push()")
     send(first, "dist.distributed_c10d._get_default_store().wait(['go'])")
     ask(second, "push()")
@@ -185,6 +231,7 @@ def test_a_starter_answers_from_a_wait_in_the_store_or_in_a_collective(cluster):
     for rank in first, second, third:
         rank.read_report()
     assert ask(third, "ids()") == [0, 1, 2]
+    wait_until(lambda: not ask(first, "_session.current().rendezvous.is_sending_token"))
     finish(third, second, first)
 
 
@@ -192,7 +239,7 @@ def test_scripts_in_a_row_under_one_rank_all_get_the_token_and_no_wildcard_is_ne
     one, two = cluster.hosts(2)
     # As on Debian, the first host alone takes its own name for a loopback address.
     loop = ["--no-python", "sh", "-c", '"$0" "$1" && "$0" "$1"', sys.executable, SCRIPT]
-    flags = ["--nnodes=2", f"--master-port={PORT}"]
+    flags = ["--nnodes=2", f"--master-port={PORT}", "--log-dir=/dev/null"]
     cluster.add_name("self", "127.0.1.1")
     first = one.start(*TORCHRUN, *flags, "--node-rank=0", "--master-addr=self", SCRIPT)
     second = two.start(*TORCHRUN, *flags, "--node-rank=1", f"--master-addr={one.address}", *loop)
@@ -214,6 +261,7 @@ def test_scripts_in_a_row_under_one_rank_all_get_the_token_and_no_wildcard_is_ne
     assert ask(second, "push('test', ranks=1)") is None
     assert ask(second, "token()") == ask(first, "token()")
     expect_no_token(second, ask(first, "token()"))
+    expect_beacon(one, [first, second], one.address)
     finish(second, first)
 
 
@@ -228,28 +276,16 @@ def test_a_file_store_serves_several_hosts(cluster, tmp_path):
     finish(second, first)
 
 
-def test_a_starter_stops_sending_and_exits_well_if_the_store_goes_before_a_rank_comes(cluster):
-    first, second = start_group(cluster.hosts(2), "192.0.2.1")
+def test_a_starter_is_quiet_when_the_store_goes_before_a_rank_has_come(cluster):
+    one, two = cluster.hosts(2)
+    first, second = start_group([one, two], one.address)
     ask(second, "push(ranks=1)")
-    is_sending = "_session.current().rendezvous.is_sending_token"
-    assert ask(second, is_sending)
+    assert ask(second, "_session.current().rendezvous.is_sending_token")
+    # With no client of its own, the thread has made no call that the store's end could break.
+    assert len(two.run("ss", "-Htn", "state", "established", f"dport = {PORT}").splitlines()) == 1
     finish(first)
-    wait_until(lambda: not ask(second, is_sending))
     finish(second)
-
-
-@pytest.mark.parametrize("count", [1, 2])
-def test_the_beacon_listens_only_where_the_ranks_need_it(cluster, count):
-    hosts = cluster.hosts(count)
-    variables = hosts[0].serve().variables
-    first, second = start_torchrun([hosts[0], hosts[-1]], hosts[0].address, **variables)
-    ask(second, "None")
-    for rank in first, second:
-        ask(rank, "push()")
-    assert ask(first, "ids()") == [0, 1]
-    expected = "127.0.0.1" if count == 1 else hosts[0].address
-    assert listeners(hosts[0], pid=ask(first, "os.getpid()")) == [expected]
-    finish(second, first)
+    assert "TCPStore" not in second.log
 
 
 def test_after_a_restart_the_ranks_get_a_new_token(cluster):
@@ -265,6 +301,8 @@ def test_after_a_restart_the_ranks_get_a_new_token(cluster):
         assert ask(ranks[1], "ids()") == [0, 1]
         return ask(ranks[1], "token()")
 
+    ranks.sort(key=lambda rank: ask(rank, "os.environ['RANK']"))
+    ask(ranks[0], "start_child(RANK='1')")  # which must not pass for the other host's rank
     before = evaluate()
     survivor = Path(f"/proc/{ask(ranks[0], 'os.getpid()')}")
     send(ranks[1], "os._exit(9)")

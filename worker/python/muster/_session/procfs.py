@@ -19,6 +19,7 @@ class Connection(NamedTuple):
 
     local: tuple[str, int]  # an IP address and a port
     peer: tuple[str, int]
+    user: int
     inode: str
 
 
@@ -38,7 +39,7 @@ def connections_of_port(port: int) -> list[Connection]:
             for fields in (line.split() for line in lines if f":{port:04X} " in line):
                 if fields[3] == _ESTABLISHED:
                     local, peer = map(_parse_endpoint, fields[1:3])
-                    found.append(Connection(local, peer, fields[9]))
+                    found.append(Connection(local, peer, int(fields[7]), fields[9]))
     return found
 
 
@@ -51,8 +52,12 @@ def _list_own_processes() -> Iterator[Path]:
                 yield process
 
 
-def count_owners(connections: list[Connection]) -> int:
-    """How many of this user's processes have the connections. A fork counts with its parent."""
+def count_group_members(connections: list[Connection]) -> tuple[int, bool]:
+    """How many of this user's processes have one of the connections, and a process group.
+
+    Also returns whether that count is whole: another container hides its processes, and not every
+    group can be recognised.
+    """
     wanted = {f"socket:[{connection.inode}]" for connection in connections}
     seen: set[str] = set()
     count = 0
@@ -61,9 +66,19 @@ def count_owners(connections: list[Connection]) -> int:
         for name in _list_descriptors(process):
             with contextlib.suppress(OSError):
                 held |= {os.readlink(f"{process}/fd/{name}")} & wanted
-        count += bool(held) and seen.isdisjoint(held)
+        count += bool(held) and _has_process_group(process)
         seen |= held
-    return count
+    return count, seen == wanted and _has_process_group(Path("/proc/self"))
+
+
+def _has_process_group(process: Path) -> bool:
+    """Whether a process has a thread of gloo's or NCCL's group. torch 2.3 does not name them."""
+    with contextlib.suppress(OSError):
+        for thread in (process / "task").iterdir():
+            with contextlib.suppress(OSError):
+                if (thread / "comm").read_bytes().startswith((b"pt_gloo", b"pt_nccl")):
+                    return True
+    return False
 
 
 def _list_descriptors(process: Path) -> list[str]:
@@ -74,12 +89,18 @@ def _list_descriptors(process: Path) -> list[str]:
 
 
 def count_torchrun_ranks() -> int:
-    """How many ranks this user has on this host that torchrun gave the same store as this one."""
-    job = {os.fsencode(f"{name}={os.environ[name]}") for name in ("MASTER_ADDR", "MASTER_PORT")}
-    ranks: set[bytes] = set()
+    """How many ranks this user has on this host that torchrun gave the same store as this one.
+
+    A rank's descendants do not count, since it may have given them any RANK.
+    """
+    names = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_USE_AGENT_STORE")
+    job = {os.fsencode(f"{name}={os.environ[name]}") for name in names}
+    members: dict[str, tuple[str, list[bytes]]] = {}  # by pid: its parent's, and its variables
     for process in _list_own_processes():
         with contextlib.suppress(OSError):
             variables = (process / "environ").read_bytes().split(b"\0")
             if job.issubset(variables):
-                ranks.update(entry for entry in variables if entry.startswith(b"RANK="))
-    return len(ranks)
+                parent = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]
+                members[process.name] = parent.decode(), variables
+    ranks = (variables for parent, variables in members.values() if parent not in members)
+    return len({entry for variables in ranks for entry in variables if entry.startswith(b"RANK=")})

@@ -27,8 +27,9 @@ if TYPE_CHECKING:
     from torch.distributed import Store  # type: ignore[attr-defined]
 
 _POLL_SECONDS = 0.05
-_AGGREGATOR_KEY = "muster/aggregator"  # "ID", or "ID ADDRESSES" if the job spans hosts
-_AGGREGATOR_ENTRY = re.compile(r"([0-9a-f]{32})(?: (\S+:\d+))?")
+# "ID", and if the job spans hosts, the addresses of the aggregator and of its TokenSender.
+_AGGREGATOR_KEY = "muster/aggregator"
+_AGGREGATOR_ENTRY = re.compile(r"([0-9a-f]{32})(?: (\S+:\d+) (\S+:\d+))?")
 _LAUNCH_KEY = "muster/launch"  # "BEACON LAUNCH_ID" in torchrun's store, and else "LAUNCH_ID"
 
 
@@ -104,7 +105,11 @@ class Rendezvous:
         own = EmbeddedAggregator(*hosts_to_listen_on(address), socket_name=exchange.socket_name)
         with contextlib.ExitStack() as unless_chosen:
             unless_chosen.callback(own.close)
-            entry = f"{own_id} {own.address}" if address else own_id
+            entry, sender = own_id, None
+            if address:
+                sender = TokenSender(exchange, own.address, own.token)
+                unless_chosen.callback(sender.stop)
+                entry += f" {own.address} {sender.addresses}"
             chosen = self._replace(_AGGREGATOR_KEY, seen, entry)
             login = (own.address, own.token) if chosen == entry else self._ask_for_login(chosen)
             if login is None:
@@ -116,8 +121,7 @@ class Rendezvous:
             self._record_arrival(chosen)
             if chosen != entry:
                 return None
-            if address:
-                self._sender = TokenSender(exchange, own.token)
+            self._sender = sender
             unless_chosen.pop_all()
         return own
 
@@ -135,16 +139,15 @@ class Rendezvous:
         """
         if not (parsed := _AGGREGATOR_ENTRY.fullmatch(entry)):
             return None
-        aggregator_id, addresses = parsed.groups()
+        aggregator_id, addresses, sender = parsed.groups()
         exchange = TokenExchange(self._store, aggregator_id, self._store_place)
         if login := exchange.ask_on_this_host():
-            if addresses:
-                exchange.close_own_request()
+            if sender:
+                exchange.close_own_request(sender)
             return login
-        if not (addresses and self._address_for_other_hosts and is_listening(addresses)):
+        if not (sender and self._address_for_other_hosts and is_listening(addresses)):
             return None
-        self._record_attempt(entry)  # a restart must not ask again, with another key
-        token = exchange.ask_through_store(lambda: is_listening(addresses))
+        token = exchange.ask_through_store(addresses, sender)
         return (addresses, token) if token else None
 
     @property
@@ -196,11 +199,6 @@ class Rendezvous:
         """
         return has_torchrun_store() and self._read(_attempt_key(entry)) not in ("", _attempt())
 
-    def _record_attempt(self, entry: str) -> None:
-        """Under torchrun, stores which (re)start of this host's ranks is using `entry`."""
-        if has_torchrun_store():
-            call_store(lambda: self._store.set(_attempt_key(entry), _attempt()))
-
     def _record_arrival(self, entry: str) -> None:
         """Counts this rank among those that have read `entry`, a launch id or aggregator address.
 
@@ -210,13 +208,14 @@ class Rendezvous:
         self._arrivals_key = _key_of(entry, "arrivals")
 
         def record() -> None:
-            """Counts this rank in the store, only once."""
+            """Counts this rank in the store, only once, and under torchrun notes the restart."""
+            if has_torchrun_store():
+                self._store.set(_attempt_key(entry), _attempt())
             if self._store.add(_key_of(entry, f"rank/{self._place.rank}"), 1) == 1:
                 self._store.add(self._arrivals_key, 1)
 
         # Rank 0 may exit as soon as it sees the count, before the store has answered.
         with contextlib.suppress(Disconnected):
-            self._record_attempt(entry)
             call_store(record)
 
     def _count_arrivals(self) -> int:
