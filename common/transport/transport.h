@@ -40,10 +40,10 @@ struct link_params {
     int control; /* the control connection, whose addresses say how the peers reach each other */
     struct nonce ticket;
     uint64_t position; /* of the first byte that the link will carry */
+    bool ucx_over_tcp; /* the aggregator runs ucx over TCP, or the worker allows that */
 
     /* On the aggregator. */
     size_t window_size; /* a power of two; a transport may take less */
-    bool ucx_over_tcp;  /* ucx may use TCP if there is no RDMA port */
 
     /* On the worker. The byte at position p lies at ring[p % ring_size]. */
     struct network *network;
@@ -55,7 +55,6 @@ struct link_params {
     int ring_file;        /* the sealed memfd behind it */
     size_t ring_size;     /* a power of two */
     bool ring_may_shrink; /* it is empty, so a transport that cannot pin it all may use less */
-    bool has_fallback;    /* another transport will be tried if this one declines */
     const struct address *source; /* of the NIC to leave by; NULL to follow the routing table */
 };
 

@@ -116,7 +116,7 @@ static void on_rotation(void *context, const struct secret *secret)
 }
 
 /* Decides which transports are on offer. Whoever reaches a port of UCX over TCP can write to this
- * process's memory, so only the flag allows that, and a job's variable does not. */
+ * process's memory, so only the flag allows that, and only on a host with no RDMA port for UCX. */
 static int configure_transports(struct host *host, struct muster_error *error)
 {
     uint32_t named;
@@ -124,8 +124,10 @@ static int configure_transports(struct host *host, struct muster_error *error)
                             &named, error));
     struct transport_policy *policy = &host->transport_policy;
     policy->withheld = named ? ALL_TRANSPORTS & ~named : 0;
+    if (ucx_host_has_fabric())
+        return 0;
     policy->ucx_over_tcp = !host->embedded && named & transport_bit("ucx");
-    if (!policy->ucx_over_tcp && !ucx_host_has_fabric())
+    if (!policy->ucx_over_tcp)
         policy->withheld |= transport_bit("ucx");
     return 0;
 }
@@ -134,7 +136,7 @@ void host_log_transports(const struct host *host)
 {
     const struct transport_policy *policy = &host->transport_policy;
     log_event(LOG_INFO, "transports on offer: %s%s", transport_set_text(~policy->withheld).text,
-              policy->ucx_over_tcp ? "; without an RDMA port, ucx opens TCP ports through which "
+              policy->ucx_over_tcp ? "; with no RDMA port here, ucx opens TCP ports through which "
                                      "anyone can write to this process's memory"
                                    : "");
 }

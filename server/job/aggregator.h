@@ -39,7 +39,7 @@ struct policy {
 /* Which transports workers may use. */
 struct transport_policy {
     uint32_t withheld; /* the set of those that are not on offer */
-    bool ucx_over_tcp; /* ucx may use TCP where there is no RDMA port */
+    bool ucx_over_tcp; /* ucx runs over TCP, and not over RDMA */
 };
 
 struct registry {

@@ -141,6 +141,7 @@ static int start_worker(muster_worker *worker, struct muster_error *error)
     client->on_refused = datasets_on_refused;
     client->fill_report = add_worker_stats_to_report;
     client->uplink.candidates = config->transports;
+    client->uplink.insists = !config->transports[1];
     client->uplink.find = transport_find;
     client->uplink.precheck = transport_check_for_auto;
     client->hello = (struct hello){

@@ -78,7 +78,7 @@ static int request_link(struct uplink *uplink, int64_t now)
         return FAIL(&uplink->last_failure, MUSTER_E_UNSUPPORTED, "%s",
                     uplink->links ? "the aggregator no longer offers it; name it in --transports"
                                   : "not on offer");
-    if (uplink->precheck && has_fallback(uplink))
+    if (uplink->precheck && !uplink->insists && !uplink->links)
         TRY(uplink->precheck(*uplink->candidates, channel_descriptor(uplink->channel),
                              &uplink->last_failure));
     if (!uplink->links)
@@ -110,7 +110,7 @@ static int dial_offered_link(struct uplink *uplink, const struct link_message *o
         .ring_file = ring->file,
         .ring_size = ring->size,
         .ring_may_shrink = uplink->links == 0,
-        .has_fallback = has_fallback(uplink),
+        .ucx_over_tcp = uplink->insists,
         .source = uplink->source,
     };
     TRY(uplink->transport->dial(&params, &uplink->link, &uplink->last_failure));

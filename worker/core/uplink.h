@@ -18,7 +18,8 @@ struct uplink {
     struct ring *ring;
     const char *const *candidates; /* transports to try, ending in NULL */
     transport_finder *find;
-    transport_precheck *precheck; /* optional */
+    transport_precheck *precheck; /* optional; not used if `insists` */
+    bool insists;                 /* the user allows only one transport */
     bool has_send_limit;          /* set once there are pushes from GPUs */
     uint64_t send_limit;          /* a GPU may still be writing the frames from this position on */
     const struct address
@@ -36,7 +37,7 @@ struct uplink {
     enum uplink_state state;
     int64_t deadline;
     int64_t give_up_at;                /* a lease after the first of `failures` */
-    const struct transport *transport; /* once a link has been up, it never changes */
+    const struct transport *transport; /* once a link has been up, it changes only to tcp */
     struct link *link;
     uint32_t attempt;  /* numbers the requests for a link */
     uint32_t failures; /* of links, since the last one that made progress or had nothing to send */

@@ -181,20 +181,19 @@ static int map_window(struct receiver *receiver, size_t size, struct muster_erro
                              error);
 }
 
-/* Chooses RDMA ports for a link or, if there are none and the admin allows it, devices for TCP. */
+/* Chooses the devices of a link: for TCP if this aggregator runs UCX that way, else RDMA ports. */
 static int choose_devices(const struct link_params *params, struct ucx_devices *out,
                           struct muster_error *error)
 {
     struct muster_error cause;
-    if (ucx_devices_choose_rdma(params->control, out, &cause) == 0)
-        return 0;
-    if (!params->ucx_over_tcp)
-        return FAIL(
-            error, cause.code,
-            "%s; unset MUSTER_TRANSPORT, or allow UCX over TCP by naming ucx in --transports",
-            cause.message);
-    TRY(ucx_devices_choose_tcp(params->control, out, error));
-    out->large_segments = context_may_enlarge_segments();
+    if (params->ucx_over_tcp) {
+        TRY(ucx_devices_choose_tcp(params->control, out, error));
+        out->large_segments = context_may_enlarge_segments();
+    } else if (ucx_devices_choose_rdma(params->control, out, &cause) != 0) {
+        return FAIL(error, cause.code,
+                    "%s; unset MUSTER_TRANSPORT, or use the address on the RDMA network",
+                    cause.message);
+    }
     return 0;
 }
 

@@ -74,7 +74,7 @@ static void send_piece(struct sender *sender, const void *bytes, size_t size)
 }
 
 /* Decodes and checks the UCX port and buffer size that the aggregator sent, into `offer`. Also
- * fails if the link would go over TCP and another transport is left to try. */
+ * fails if the link would go over TCP and the worker does not allow that. */
 static int read_offer(const struct link_params *params, struct ucx_offer *offer,
                       struct muster_error *error)
 {
@@ -86,8 +86,8 @@ static int read_offer(const struct link_params *params, struct ucx_offer *offer,
         return FAIL(error, MUSTER_E_PROTOCOL, "the aggregator offered a malformed window");
     if (offer->fabric && params->offer_size == sizeof *offer)
         return FAIL(error, MUSTER_E_PROTOCOL, "the aggregator offered no address");
-    if (params->has_fallback && !offer->fabric)
-        return FAIL(error, MUSTER_E_UNSUPPORTED, "on the aggregator, it offers no more than TCP");
+    if (!offer->fabric && !params->ucx_over_tcp)
+        return FAIL(error, MUSTER_E_UNSUPPORTED, "the aggregator has no RDMA port for it");
     return 0;
 }
 

@@ -104,7 +104,7 @@ static void stop(void)
 }
 
 /* Connects a worker that allows those transports, and has a small and a large row stored. */
-static const char *push_over(const char *transports)
+static struct muster_stats push_over(const char *transports)
 {
     muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .transport = transports));
     muster_dataset *dataset = open_on(worker, "val", MUSTER_OPEN_OPTIONS(.no_key = true));
@@ -112,14 +112,14 @@ static const char *push_over(const char *transports)
     stream_push(dataset, 1, 300000);
     finish_ranks(&dataset, 1);
     EQUAL(muster_summary(await_result(dataset))->rows, 2);
-    return stats_of(worker).transport;
+    return stats_of(worker);
 }
 
-static void expect_ucx_refused(const char *reason)
+static void expect_refused(const char *transports, const char *reason)
 {
     muster_worker *worker;
     FAILS(muster_connect(MUSTER_OPTIONS(.address = server.address, .token = server.token,
-                                        .world_size = 1, .transport = "ucx"),
+                                        .world_size = 1, .transport = transports),
                          &worker, &error),
           MUSTER_E_UNSUPPORTED, reason);
 }
@@ -134,9 +134,9 @@ Test(ethernet, by_default_ucx_is_refused_and_never_loaded)
 {
     TRUE(!setenv("UCX_NET_DEVICES", "lo,absent0:1", 1) && !setenv("UCX_TLS", "all", 1));
     serve("auto");
-    expect_ucx_refused("offers local,verbs,tcp.");
+    expect_refused("ucx", "offers local,verbs,tcp.");
     CONTAINS(error.message, "--transports");
-    SAME_TEXT(push_over("ucx,tcp"), "tcp");
+    SAME_TEXT(push_over("ucx,tcp").transport, "tcp");
     expect_only_the_control_port();
     TRUE(!has_loaded(server.pid, "libucp") && !has_loaded(getpid(), "libucp"));
     stop();
@@ -147,7 +147,7 @@ Test(ethernet, an_admin_who_names_ucx_gets_its_tcp_lanes_while_a_worker_uses_the
     log_lanes();
     serve("ucx");
     expect_only_the_control_port();
-    SAME_TEXT(push_over("auto"), "ucx");
+    SAME_TEXT(push_over("ucx").transport, "ucx");
     EQUAL(listening_sockets(server.pid), 3); /* with UCX's listener and its lane */
     EQUAL(listening_sockets(getpid()), 1);
     workers_close_all();
@@ -159,17 +159,26 @@ Test(ethernet, an_admin_who_names_ucx_gets_its_tcp_lanes_while_a_worker_uses_the
 Test(ethernet, a_worker_that_can_have_tcp_opens_no_lane_though_ucx_is_on_offer)
 {
     serve("ucx,tcp");
-    SAME_TEXT(push_over("auto"), "tcp");
+    SAME_TEXT(push_over("auto").transport, "tcp");
     expect_only_the_control_port();
     stop();
 }
 
+Test(ethernet, only_a_worker_that_names_ucx_alone_opens_a_tcp_lane)
+{
+    serve("verbs,ucx");
+    expect_refused("auto", "ucx: there is no active RDMA port");
+    expect_refused("verbs,ucx", "ucx: there is no active RDMA port");
+    TRUE(!has_loaded(server.pid, "libucp") && !has_loaded(getpid(), "libucp"));
+    stop();
+}
+
 /* Pushes over ucx, and checks that the lanes at both ends are on the RDMA port, and none on TCP. */
-static void expect_only_rdma_lanes(const char *on_offer, const char *allowed)
+static void expect_only_rdma_lanes(const char *on_offer)
 {
     log_lanes();
     serve(on_offer);
-    SAME_TEXT(push_over(allowed), "ucx");
+    SAME_TEXT(push_over("ucx").transport, "ucx");
     expect_only_the_control_port();
     stop();
     expect_lanes(getenv("MUSTER_TEST_PORT"), false);
@@ -178,13 +187,37 @@ static void expect_only_rdma_lanes(const char *on_offer, const char *allowed)
 Test(fabric, by_default_ucx_is_on_offer_and_has_no_tcp_lane)
 {
     TRUE(!unsetenv("UCX_NET_DEVICES"));
-    expect_only_rdma_lanes("auto", "ucx");
+    expect_only_rdma_lanes("auto");
+}
+
+/* A loaded machine may take longer to start UCX than a worker waits before it falls back. */
+Test(fabric, by_default_ucx_is_tried_before_tcp)
+{
+    TRUE(!unsetenv("UCX_NET_DEVICES"));
+    serve("auto");
+    struct muster_stats stats = push_over("tcp,ucx");
+    if (strcmp(stats.transport, "ucx") != 0)
+        SAME_TEXT(stats.transport_notes, "ucx: the link timed out");
+    expect_only_the_control_port();
+    stop();
+}
+
+Test(fabric, a_worker_whose_packets_vanish_takes_tcp)
+{
+    if (!getenv("SOFTROCE_VM"))
+        SKIP("no hardware: only on Soft-RoCE does UCX's check of addresses drop every packet");
+    TRUE(!unsetenv("UCX_NET_DEVICES") && !unsetenv("UCX_UD_VERBS_ETH_DGID_CHECK"));
+    serve("auto");
+    struct muster_stats stats = push_over("ucx,tcp");
+    SAME_TEXT(stats.transport, "tcp");
+    SAME_TEXT(stats.transport_notes, "ucx: the link timed out");
+    stop();
 }
 
 Test(fabric, all_devices_and_transports_give_no_tcp_lane)
 {
     TRUE(!setenv("UCX_NET_DEVICES", "all", 1) && !setenv("UCX_TLS", "all", 1));
-    expect_only_rdma_lanes("auto", "ucx");
+    expect_only_rdma_lanes("auto");
 }
 
 Test(fabric, a_list_with_ethernet_gives_no_tcp_lane_even_if_the_admin_names_ucx)
@@ -192,22 +225,22 @@ Test(fabric, a_list_with_ethernet_gives_no_tcp_lane_even_if_the_admin_names_ucx)
     char devices[128];
     snprintf(devices, sizeof devices, "lo,%s", getenv("MUSTER_TEST_PORT"));
     TRUE(!setenv("UCX_NET_DEVICES", devices, 1) && !setenv("UCX_TLS", "rc,tcp,sm,self", 1));
-    expect_only_rdma_lanes("ucx", "auto");
+    expect_only_rdma_lanes("ucx");
 }
 
 /* Soft-RoCE has no on-demand paging, so there UCX 1.13 could not start if this were obeyed. */
 Test(fabric, the_environment_cannot_register_the_whole_address_space)
 {
     TRUE(!unsetenv("UCX_NET_DEVICES") && !setenv("UCX_IB_REG_METHODS", "odp", 1));
-    expect_only_rdma_lanes("auto", "ucx");
+    expect_only_rdma_lanes("auto");
 }
 
 Test(fabric, a_ucx_that_may_use_only_tcp_is_passed_over)
 {
     TRUE(!setenv("UCX_NET_DEVICES", "all", 1) && !setenv("UCX_TLS", "tcp", 1));
     serve("auto");
-    expect_ucx_refused("UCX_TLS");
-    SAME_TEXT(push_over("ucx,tcp"), "tcp");
+    expect_refused("ucx", "UCX_TLS");
+    SAME_TEXT(push_over("ucx,tcp").transport, "tcp");
     expect_only_the_control_port();
     stop();
 }
@@ -217,18 +250,19 @@ Test(fabric, a_worker_with_no_rdma_port_opens_no_tcp_lane)
     TRUE(!unsetenv("UCX_NET_DEVICES"));
     serve("auto");
     TRUE(!setenv("UCX_NET_DEVICES", "lo", 1));
-    expect_ucx_refused("offers it only over RDMA");
+    expect_refused("ucx", "offers it only over RDMA");
     expect_only_the_control_port();
     stop();
 }
 
-Test(fabric, a_worker_with_an_rdma_port_prefers_tcp_to_ucx_over_tcp)
+Test(fabric, a_worker_with_an_rdma_port_declines_ucx_over_tcp)
 {
     TRUE(!setenv("UCX_NET_DEVICES", "lo", 1));
-    serve("ucx,tcp");
+    serve("ucx");
     TRUE(!unsetenv("UCX_NET_DEVICES"));
-    SAME_TEXT(push_over("auto"), "tcp");
-    expect_only_the_control_port();
+    expect_refused("auto", "ucx: the aggregator has no RDMA port for it");
+    EQUAL(listening_sockets(getpid()), 0);
+    AWAIT(listening_sockets(server.pid) == 1);
     stop();
 }
 
@@ -237,9 +271,9 @@ Test(fabric, a_worker_that_comes_by_an_interface_with_no_rdma_port_opens_no_tcp_
     if (!getenv("SOFTROCE_VM"))
         SKIP("no hardware: only RoCE is tied to one interface");
     TRUE(!unsetenv("UCX_NET_DEVICES") && !unsetenv("MUSTER_TEST_HOST"));
-    serve("auto");
-    expect_ucx_refused("on the aggregator, there is no active RDMA port for lo");
-    CONTAINS(error.message, "--transports");
+    serve("ucx");
+    expect_refused("ucx", "on the aggregator, there is no active RDMA port for lo");
+    CONTAINS(error.message, "use the address on the RDMA network");
     expect_only_the_control_port();
     stop();
 }
