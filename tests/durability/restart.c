@@ -27,6 +27,21 @@ SERVED_WITH(restart, workers_go_on_after_sigterm, DATA_DIR, "--fsync", "always",
     expect_ranks_survive_restart(SIGTERM);
 }
 
+SERVED_WITH(restart, a_worker_whose_transport_is_withdrawn_goes_on_over_tcp, DATA_DIR)
+{
+    muster_worker *worker = connect_with(MUSTER_OPTIONS(.world_size = 1, .transport = "auto"));
+    SAME_TEXT(stats_of(worker).transport, "local");
+    muster_dataset *dataset = open_on(worker, "val", NULL);
+    push_ids(dataset, 0, 2, 10);
+    flush(dataset);
+    server_kill(SIGKILL);
+    push_ids(dataset, 2, 4, 10);
+    finish_ranks(&dataset, 1);
+    server_launch(server_port(), VALUES(char *const, DATA_DIR, "--transports", "tcp", NULL));
+    SAME_TEXT(render(await_result(dataset), "value"), "10 11 12 13");
+    SAME_TEXT(stats_of(worker).transport, "tcp");
+}
+
 SERVED_WITH(restart, results_and_published_metrics_and_failures_are_recovered, DATA_DIR)
 {
     muster_worker *worker = connect_rank(0, 1);

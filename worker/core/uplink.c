@@ -2,7 +2,7 @@
 
 enum {
     MIN_SETUP_MS = 2000,
-    MAX_SETUP_MS = 10000,
+    FIRST_SETUP_MS = 10000,
     RETRY_MS = 20,
     LAST_CANDIDATE_TRIES = 3,
     SEGMENTS_PER_SEND = 16
@@ -43,7 +43,7 @@ static bool has_fallback(const struct uplink *uplink)
 
 /* Closes the data link after the error in uplink->last_failure, and decides what to try next: the
  * default NIC in place of a chosen one, the same transport after a pause, or the next transport. It
- * changes transport only before any link has been up, and then notes the reason for the user. */
+ * takes the next only before any link has been up, and then notes the reason for the user. */
 static void handle_link_failure(struct uplink *uplink, int64_t now)
 {
     uplink_close(uplink);
@@ -66,12 +66,38 @@ static void handle_link_failure(struct uplink *uplink, int64_t now)
     uplink->failures = 0;
 }
 
+/* After a link has been up: changes to tcp if the aggregator has restarted without the current
+ * transport, and both sides allow tcp. That needs no choosing, since it works wherever the control
+ * connection does. It cannot send rows that may lie in GPU memory. */
+static void change_to_tcp_if_withdrawn(struct uplink *uplink)
+{
+    if (!(transport_bit(*uplink->candidates) & uplink->withheld) ||
+        transport_bit("tcp") & uplink->withheld ||
+        (uplink->has_send_limit && uplink->transport->probe_gpu_ring))
+        return;
+    for (const char *const *name = uplink->candidates; *name; name++)
+        if (strcmp(*name, "tcp") == 0 && uplink->find(*name, &uplink->transport, NULL) == 0)
+            uplink->candidates = name;
+}
+
+/* How long the next link may take to come up. Each try at a first link gets longer than the last,
+ * so that a transport that is slow to start still does. */
+static int64_t setup_limit_ms(const struct uplink *uplink, int64_t now)
+{
+    if (uplink->links)
+        return uplink->lease_ms / 3;
+    return MIN(MAX(uplink->connect_by - now, MIN_SETUP_MS),
+               (int64_t)FIRST_SETUP_MS * (uplink->failures + 1));
+}
+
 /* Queues LINK, which asks the aggregator for a link of the current transport, and enters
  * UPLINK_ASKED. Before the first link, it loads that transport, and fails if this machine cannot
  * use it. It also fails if the transport is not on offer. A failure is described in last_failure.
  */
 static int request_link(struct uplink *uplink, int64_t now)
 {
+    if (uplink->links)
+        change_to_tcp_if_withdrawn(uplink);
     uint32_t withheld = transport_bit(*uplink->candidates) & uplink->withheld;
     uplink->missed |= withheld;
     if (withheld)
@@ -87,8 +113,7 @@ static int request_link(struct uplink *uplink, int64_t now)
     struct codec body = channel_begin(uplink->channel, MESSAGE_LINK, 0);
     link_message_codec(&body, &request);
     channel_end(uplink->channel);
-    int64_t setup_ms = MIN(MAX(uplink->connect_by - now, MIN_SETUP_MS), MAX_SETUP_MS);
-    set_uplink_state(uplink, UPLINK_ASKED, now + (uplink->links ? uplink->lease_ms / 3 : setup_ms));
+    set_uplink_state(uplink, UPLINK_ASKED, now + setup_limit_ms(uplink, now));
     return 0;
 }
 

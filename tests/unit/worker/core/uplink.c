@@ -1,5 +1,6 @@
 /* When a worker gives up on its link. The test plays the aggregator and the clock. */
 #include "worker/core/uplink.h"
+#include "common/transport/set.h"
 #include "tests/support/c/expect.h"
 
 enum { LEASE_MS = 3000, TICK_MS = 100 };
@@ -103,6 +104,16 @@ Test(uplink, the_first_link_is_tried_for_the_whole_connect_timeout)
     grant_link();
 }
 
+Test(uplink, a_transport_that_always_needs_15_seconds_comes_up_at_the_second_try)
+{
+    start_uplink(60000);
+    OK(pass_time(10000));
+    EQUAL(uplink.attempt, 2);
+    OK(pass_time(15000));
+    EQUAL(uplink.attempt, 2);
+    grant_link();
+}
+
 Test(uplink, the_first_link_is_given_up_at_the_connect_timeout)
 {
     start_uplink(4000);
@@ -131,4 +142,51 @@ Test(uplink, links_that_never_carry_what_is_waiting_are_given_up_after_a_lease)
     start_uplink(60000);
     atomic_store(&ring.head, 100);
     FAILS(cut_links_for_three_leases(), MUSTER_E_DISCONNECTED, "it was cut");
+}
+
+/* Brings up a link as the first of `candidates`, which the aggregator then stops offering, along
+ * with those in `withheld`. Lets two leases pass. */
+static int withdraw_first(const char *const *candidates, uint32_t withheld)
+{
+    uplink.candidates = candidates;
+    grant_link();
+    uplink_close(&uplink);
+    uplink.withheld = transport_bit(candidates[0]) | withheld;
+    return pass_time(2 * (int64_t)LEASE_MS);
+}
+
+static const char *const verbs_or_tcp[] = {"verbs", "tcp", NULL};
+
+Test(uplink, a_withdrawn_transport_is_not_replaced_by_one_that_the_worker_does_not_allow)
+{
+    static const char *const only_verbs[] = {"verbs", NULL};
+    start_uplink(60000);
+    FAILS(withdraw_first(only_verbs, 0), MUSTER_E_DISCONNECTED,
+          "verbs: the aggregator no longer offers it; name it in --transports");
+}
+
+Test(uplink, a_withdrawn_transport_is_not_replaced_by_one_that_is_not_on_offer)
+{
+    start_uplink(60000);
+    FAILS(withdraw_first(verbs_or_tcp, transport_bit("tcp")), MUSTER_E_DISCONNECTED,
+          "verbs: the aggregator no longer offers it");
+}
+
+/* A `probe_gpu_ring`, whose presence marks a transport as one that reads GPU memory. */
+static int probe_nothing(struct link *link, const struct device_ring *device, uint64_t seed,
+                         struct muster_error *unused)
+{
+    (void)link, (void)device, (void)seed, (void)unused;
+    return 0;
+}
+
+Test(uplink, rows_that_may_lie_in_gpu_memory_are_never_given_to_tcp)
+{
+    start_uplink(60000);
+    struct transport reads_gpus = transport;
+    reads_gpus.probe_gpu_ring = probe_nothing;
+    uplink.transport = &reads_gpus;
+    uplink.has_send_limit = true;
+    FAILS(withdraw_first(verbs_or_tcp, 0), MUSTER_E_DISCONNECTED,
+          "verbs: the aggregator no longer offers it");
 }
