@@ -9,6 +9,11 @@ add_executable(ucx_ports ports/ports.c)
 target_link_libraries(ucx_ports PRIVATE harness)
 muster_test(ucx_ports LABELS ucx COMMAND ucx_ports --jobs 2 --filter ethernet/*)
 
+add_executable(ucx_interrupted interrupted/interrupted.c)
+target_link_libraries(ucx_interrupted PRIVATE harness ${CMAKE_DL_LIBS})
+target_link_options(ucx_interrupted PRIVATE LINKER:--export-dynamic)
+muster_test(ucx_interrupted LABELS ucx TRANSPORT ucx COMMAND ucx_interrupted --jobs 2)
+
 pkg_check_modules(UCX QUIET IMPORTED_TARGET ucx>=1.13)
 if(UCX_FOUND)
   add_executable(ucx_event_thread

@@ -8,16 +8,13 @@ if [ -n "${SOFTROCE_VM:-}" ]; then
     # Under emulation, registering UCX's usual 40 MB of buffers takes most of a link's 10 seconds.
     export UCX_IB_RX_QUEUE_LEN=128 UCX_IB_RX_BUFS_GROW=128 UCX_IB_TX_BUFS_GROW=128
     export UCX_ALLOC_PRIO=mmap UCX_IB_ALLOC=mmap
-    # Soft-RoCE does not mark a datagram as IPv4, so UCX drops it as another host's. That stands in
-    # for a peer that never answers, which must not abort the worker.
-    trips=$(env -u UCX_NET_DEVICES MUSTER_TRANSPORT=ucx,tcp build/bin/muster run --job doctor \
-        --transports ucx,tcp --listen "$MUSTER_TEST_HOST:0" -- build/bin/muster doctor)
-    grep -q 'ucx: the link timed out' <<<"$trips"
+    # Soft-RoCE does not mark a datagram as IPv4, so UCX would drop it as another host's.
     export UCX_UD_VERBS_ETH_DGID_CHECK=n
 fi
 interface=$(ip -o address show to "$MUSTER_TEST_HOST" | awk '{print $2}')
 port=$(rdma link show | awk -v on="$interface" '$NF == on {sub("/", ":", $2); print $2; exit}')
 [ -n "$port" ] || port=$(basename /sys/class/net/"$interface"/device/infiniband/*):1
 MUSTER_TEST_PORT=$port build/tests/ucx_ports --jobs 2 --filter 'fabric/*'
-UCX_NET_DEVICES=$port MUSTER_TRANSPORT=ucx build/tests/conformance \
-    --filter 'transport/a_worker_killed*'
+export UCX_NET_DEVICES=$port MUSTER_TRANSPORT=ucx
+build/tests/ucx_interrupted --jobs 1
+build/tests/conformance --filter 'transport/a_worker_killed*'
