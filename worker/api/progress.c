@@ -57,6 +57,7 @@ static void *run_progress_thread(void *argument)
     muster_worker *worker = argument;
     struct ring *ring = &worker->shared.ring;
     struct pace pace = {0};
+    bool has_connected = false;
     pthread_mutex_lock(&worker->shared.lock);
     for (;;) {
         int64_t now_us = clock_ns() / 1000;
@@ -68,8 +69,12 @@ static void *run_progress_thread(void *argument)
         int64_t deadline = client_step(&worker->shared.client, now_us / 1000);
         int64_t renewal_due = renewal_step(&worker->renewal, &worker->shared.client, now_us / 1000);
         deadline = MIN(deadline, renewal_due);
-        pthread_cond_broadcast(&worker->shared.stepped);
-        if (worker->shared.client.state == CLIENT_ENDED)
+        /* The only waiter at first is muster_connect, which each step of a login need not wake. */
+        has_connected |= !is_connecting(&worker->shared.client);
+        bool has_ended = worker->shared.client.state == CLIENT_ENDED;
+        if (has_connected || has_ended)
+            pthread_cond_broadcast(&worker->shared.stepped);
+        if (has_ended)
             break;
 
         /* A push stores the head and then loads wake_at; this does the reverse. With sequential

@@ -22,7 +22,7 @@ struct shared_client {
 
     int wake_fd; /* an eventfd that the progress thread polls; -1 until that thread starts */
     pthread_mutex_t lock;   /* guards `client` */
-    pthread_cond_t stepped; /* broadcast after each step of the client */
+    pthread_cond_t stepped; /* broadcast after each step of a client that has connected or ended */
     struct client client;
 };
 
