@@ -59,7 +59,7 @@ int transport_find(const char *name, const struct transport **out, struct muster
         *out = &local_transport;
     else if (strcmp(name, "tcp") == 0)
         *out = &tcp_transport;
-    else if (strcmp(name, "verbs") == 0 || strcmp(name, "ucx") == 0)
+    else if (transport_is_module(name))
         TRY(load_module(name, out, error));
     else
         return FAIL(error, MUSTER_E_UNSUPPORTED, "no such transport");

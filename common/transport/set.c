@@ -45,3 +45,8 @@ struct transport_set_text transport_set_text(uint32_t set)
                                      used ? "," : "", transport_names[i]);
     return names;
 }
+
+bool transport_is_module(const char *name)
+{
+    return strcmp(name, "verbs") == 0 || strcmp(name, "ucx") == 0;
+}

@@ -3,6 +3,8 @@
 #ifndef COMMON_TRANSPORT_SET_H
 #define COMMON_TRANSPORT_SET_H
 
+#include <stdbool.h>
+
 #include "common/base/error.h"
 
 enum { TRANSPORT_COUNT = 4, ALL_TRANSPORTS = (1 << TRANSPORT_COUNT) - 1 };
@@ -12,6 +14,9 @@ extern const char *const transport_names[TRANSPORT_COUNT + 1];
 
 /* The set of only that transport, or 0 if none has that name. */
 uint32_t transport_bit(const char *name);
+
+/* Whether that transport is in a module, which must be loaded before use. */
+bool transport_is_module(const char *name);
 
 /* Parses names with commas or blanks between them, in any order and case. "auto" alone, or a NULL
  * `text`, gives 0. `source` names the setting in errors. */

@@ -126,9 +126,12 @@ static int begin_login(struct client *client, int64_t now)
                                  &client->error));
     channel_open(&client->channel, stream, MAX_LOGIN_BYTES);
     client->hello.stored = client->uplink.stored;
+    client->uplink.route = client->route;
     struct codec body = channel_begin(&client->channel, MESSAGE_HELLO, 0);
     hello_codec(&body, &client->hello);
     channel_end(&client->channel);
+    if (!client->logins && !client->hello.reader)
+        uplink_ask_early(&client->uplink, now);
     set_client_state(client, CLIENT_LOGGING_IN, now + silence_limit_ms(client));
     return 0;
 }
@@ -148,7 +151,7 @@ static int on_welcome(struct client *client, struct message *message, int64_t no
     client->lease_ms = welcome.lease_ms;
     client->aggregator_syncs = welcome.syncs;
     client->aggregator_epoch_ms = welcome.date_ms - now;
-    client->uplink.withheld = welcome.withheld_transports;
+    uplink_on_welcome(&client->uplink, welcome.withheld_transports, now);
     client->backoff_ms = 0;
     client->error.code = 0;
     client->heartbeat_at = now;
@@ -311,7 +314,6 @@ static int send_rows_and_requests(struct client *client, int64_t now)
         send_heartbeat(client, now);
     struct uplink *uplink = &client->uplink;
     if (!client->hello.reader) {
-        uplink->route = client->route;
         uplink->lease_ms = client->lease_ms;
         int status = uplink_step(uplink, now, &client->error);
         if (status != 0) {

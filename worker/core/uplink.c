@@ -117,6 +117,23 @@ static int request_link(struct uplink *uplink, int64_t now)
     return 0;
 }
 
+void uplink_ask_early(struct uplink *uplink, int64_t now)
+{
+    if (*uplink->candidates && !transport_is_module(*uplink->candidates))
+        (void)request_link(uplink, now); /* uplink_step tries again, and handles a failure */
+}
+
+void uplink_on_welcome(struct uplink *uplink, uint32_t withheld, int64_t now)
+{
+    uplink->withheld = withheld;
+    if (uplink->state != UPLINK_ASKED)
+        return;
+    if (transport_bit(*uplink->candidates) & withheld)
+        uplink_close(uplink);
+    else
+        uplink->deadline = now + setup_limit_ms(uplink, now);
+}
+
 /* Starts to connect the link that the aggregator has offered, and enters UPLINK_DIALING. A failure
  * is described in last_failure. */
 static int dial_offered_link(struct uplink *uplink, const struct link_message *offer)

@@ -52,6 +52,14 @@ struct uplink {
     uint64_t received;
 };
 
+/* Queues a request for the first link straight after HELLO, which saves a round trip. Does nothing
+ * if the first candidate is a module, since that is loaded only once it is known to be on offer. */
+void uplink_ask_early(struct uplink *uplink, int64_t now);
+
+/* Takes note of a login, and of the transports that are `withheld`. An early request for one of
+ * those is dropped. The time for any other begins now. */
+void uplink_on_welcome(struct uplink *uplink, uint32_t withheld, int64_t now);
+
 /* Sends the ring's new bytes, closes a link that has failed, and asks for a link if there is none.
  * Call only while logged in. A failure means that no transport works any longer. */
 int uplink_step(struct uplink *uplink, int64_t now, struct muster_error *error);

@@ -55,10 +55,9 @@ static int find_test_transport(const char *name, const struct transport **out,
     return 0;
 }
 
-/* Sets up the uplink with the test transport as its only candidate, and lets it ask for a link. */
-static void start_uplink(int64_t connect_timeout_ms)
+/* Sets up the uplink with candidates that all stand for the test transport. */
+static void make_uplink(const char *const *candidates, int64_t connect_timeout_ms)
 {
-    static const char *const candidates[] = {"only", NULL};
     static uint8_t bytes[MIN_RING_BYTES];
     ring.bytes = bytes;
     uplink = (struct uplink){.ring = &ring,
@@ -67,6 +66,13 @@ static void start_uplink(int64_t connect_timeout_ms)
                              .channel = &channel,
                              .lease_ms = LEASE_MS,
                              .connect_by = connect_timeout_ms};
+}
+
+/* Sets up the uplink with one candidate, and lets it ask for a link. */
+static void start_uplink(int64_t connect_timeout_ms)
+{
+    static const char *const candidates[] = {"only", NULL};
+    make_uplink(candidates, connect_timeout_ms);
     OK(uplink_step(&uplink, now, &error));
 }
 
@@ -119,6 +125,37 @@ Test(uplink, the_first_link_is_given_up_at_the_connect_timeout)
     start_uplink(4000);
     OK(pass_time(3900));
     FAILS(pass_time(200), MUSTER_E_UNSUPPORTED, "only: the link timed out");
+}
+
+Test(uplink, a_slow_login_takes_no_time_from_the_link_that_was_asked_for_with_it)
+{
+    make_uplink((const char *const[]){"local", "tcp", NULL}, 60000);
+    uplink_ask_early(&uplink, now);
+    uplink_on_welcome(&uplink, 0, now += 9000);
+    OK(pass_time(9000));
+    grant_link();
+    EQUAL(uplink.attempt, 1);
+    EQUAL(uplink.notes.size, 0);
+}
+
+Test(uplink, an_early_request_is_dropped_if_its_transport_is_not_on_offer)
+{
+    make_uplink((const char *const[]){"local", "tcp", NULL}, 60000);
+    uplink_ask_early(&uplink, now);
+    EQUAL(uplink.state, UPLINK_ASKED);
+    uplink_on_welcome(&uplink, transport_bit("local"), now);
+    send_from_aggregator(MESSAGE_UNLINKED);
+    OK(pass_time(TICK_MS));
+    grant_link();
+    SAME_TEXT(buffer_text(&uplink.notes), "local: not on offer");
+}
+
+Test(uplink, a_module_is_not_loaded_before_the_login)
+{
+    make_uplink((const char *const[]){"ucx", NULL}, 60000);
+    uplink_ask_early(&uplink, now);
+    EQUAL(uplink.state, UPLINK_DOWN);
+    TRUE(!uplink.transport);
 }
 
 /* Grants each link and then cuts it, until three leases have passed or the uplink fails. */
