@@ -160,6 +160,12 @@ static int dial_offered_link(struct uplink *uplink, const struct link_message *o
     return 0;
 }
 
+/* The stream position up to which the ring's bytes may be sent. */
+static uint64_t sendable_end(const struct uplink *uplink)
+{
+    return uplink->has_send_limit ? uplink->send_limit : atomic_load(&uplink->ring->head);
+}
+
 /* Records that the aggregator has stored this worker's pushed bytes up to position `stored`, and
  * resets the count of link failures if the link is keeping up or making progress. Fails if `stored`
  * goes backwards, or past what was pushed. */
@@ -169,7 +175,7 @@ static int record_stored_position(struct uplink *uplink, uint64_t stored,
     if (stored < uplink->stored || stored > atomic_load(&uplink->ring->head))
         return FAIL(error, MUSTER_E_PROTOCOL,
                     "it acknowledged what was never sent, or forgot rows");
-    if (stored > uplink->stored || (uplink->state == UPLINK_UP && stored == uplink->sent))
+    if (stored > uplink->stored || (uplink->state == UPLINK_UP && stored >= sendable_end(uplink)))
         uplink->failures = 0;
     uplink->stored = stored;
     return 0;
@@ -237,11 +243,10 @@ int uplink_on_message(struct uplink *uplink, struct message *message, int64_t no
     }
 }
 
-/* Gives the transport as much of the ring's unsent bytes as it takes. Neighbouring pushes go as
- * one, since a link sees only bytes. */
-static int send_unsent_bytes(struct uplink *uplink)
+/* Gives the transport as much of the ring's unsent bytes before `end` as it takes. Neighbouring
+ * pushes go as one, since a link sees only bytes. */
+static int send_unsent_bytes(struct uplink *uplink, uint64_t end)
 {
-    uint64_t end = uplink->has_send_limit ? uplink->send_limit : atomic_load(&uplink->ring->head);
     for (size_t taken = 1; taken && uplink->sent < end; uplink->sent += taken) {
         struct segment segments[SEGMENTS_PER_SEND];
         size_t count = ring_segments(uplink->ring, uplink->sent, end, segments, COUNT_OF(segments));
@@ -257,10 +262,12 @@ static int drive_link(struct uplink *uplink, int64_t now)
     if (uplink->state != UPLINK_ASKED)
         TRY(uplink->transport->progress(uplink->link, &uplink->last_failure));
     if (uplink->state == UPLINK_UP) {
-        TRY(send_unsent_bytes(uplink));
+        uint64_t end = sendable_end(uplink);
+        TRY(send_unsent_bytes(uplink, end));
         free_acknowledged_bytes(uplink);
-        /* A link whose bytes are never acknowledged is replaced like one that broke. */
-        if (uplink->stored == uplink->sent)
+        /* A link that takes no bytes, or whose bytes are never acknowledged, is replaced like one
+         * that broke. */
+        if (uplink->stored >= end)
             uplink->deadline = NEVER;
         else if (uplink->deadline == NEVER)
             uplink->deadline = now + uplink->lease_ms / 2;

@@ -9,6 +9,7 @@ static struct ring ring = {.size = MIN_RING_BYTES};
 static struct channel channel = {&(struct stream){.fd = -1}};
 static struct uplink uplink;
 static int64_t now;
+static bool is_link_full;
 static const struct transport transport;
 
 /* The test transport's `dial`, which always succeeds. */
@@ -28,12 +29,12 @@ static int progress_without_events(struct link *link, struct muster_error *unuse
     return 0;
 }
 
-/* The test transport's `send`: takes the first segment, and delivers nothing. */
+/* The test transport's `send`: takes the first segment unless it is full, and delivers nothing. */
 static int send_and_discard(struct link *link, const struct segment *segments, size_t count,
                             size_t *taken, struct muster_error *unused)
 {
     (void)link, (void)count, (void)unused;
-    *taken = segments->size;
+    *taken = is_link_full ? 0 : segments->size;
     return 0;
 }
 
@@ -226,4 +227,30 @@ Test(uplink, rows_that_may_lie_in_gpu_memory_are_never_given_to_tcp)
     uplink.has_send_limit = true;
     FAILS(withdraw_first(verbs_or_tcp, 0), MUSTER_E_DISCONNECTED,
           "verbs: the aggregator no longer offers it");
+}
+
+/* Lets a tick pass, in which the aggregator answers a heartbeat and grants any link. */
+static int pass_tick_with_nothing_stored(void)
+{
+    if (uplink.state == UPLINK_ASKED)
+        grant_link();
+    struct buffer bytes = {0};
+    struct codec writer = codec_writer(&bytes);
+    ack_codec(&writer, &(struct ack){0});
+    struct message message = {.type = MESSAGE_ACK, .body = codec_reader(bytes.data, bytes.size)};
+    OK(uplink_on_message(&uplink, &message, now, &error));
+    buffer_free(&bytes);
+    return pass_time(TICK_MS);
+}
+
+Test(uplink, links_that_take_no_byte_are_replaced_and_then_given_up)
+{
+    start_uplink(60000);
+    is_link_full = true;
+    atomic_store(&ring.head, 100);
+    int status = 0;
+    while (status == 0 && now < 3 * LEASE_MS)
+        status = pass_tick_with_nothing_stored();
+    FAILS(status, MUSTER_E_DISCONNECTED, "the link timed out");
+    TRUE(uplink.links > 1);
 }
