@@ -24,6 +24,7 @@ __attribute__((constructor)) static void keep_openssl_at_exit(void)
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
 }
 
+#if OPENSSL_VERSION_MAJOR < 4
 /* Keeps Muster's threads out of OpenSSL, which calls this if it frees itself all the same. */
 static void end_calls(void)
 {
@@ -31,6 +32,7 @@ static void end_calls(void)
     for (int64_t deadline = clock_ms() + EXIT_WAIT_MS; library.callers && clock_ms() < deadline;)
         nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
 }
+#endif
 
 bool tls_library_enter(void)
 {
@@ -66,7 +68,11 @@ static bool configure(SSL_CTX *context)
 static void make_context(void)
 {
     SSL_CTX *context = SSL_CTX_new_ex(own_providers(), NULL, TLS_method());
-    if (context && configure(context) && OPENSSL_atexit(end_calls)) {
+    bool is_ready = context && configure(context);
+#if OPENSSL_VERSION_MAJOR < 4 /* OpenSSL 4 does not free itself at exit, and lacks this call */
+    is_ready = is_ready && OPENSSL_atexit(end_calls);
+#endif
+    if (is_ready) {
         library.context = context;
     } else {
         const char *reason = ERR_reason_error_string(ERR_peek_error());
