@@ -82,6 +82,9 @@
 /* The jobs that have series of their own in /metrics, since Prometheus keeps each in memory. */
 #define MAX_JOBS_WITH_SERIES 1000
 
+/* Connections that have yet to log in. Each may hold some 200 KiB of a TLS handshake. */
+#define MAX_PENDING_LOGINS 8192
+
 /* Anyone can be refused, so this bounds how fast a stranger can fill the log. */
 #define MAX_REFUSAL_LINES 100
 #define REFUSAL_PERIOD_MS 10000

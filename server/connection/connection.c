@@ -80,16 +80,20 @@ static void begin_closing(struct connection *connection, int64_t now)
     connection->deadline = now + CLOSING_MS;
 }
 
+void connection_count_refusal(const struct connection *connection, const char *reason, int64_t now)
+{
+    counter_add(&connection->aggregator->counters.connections_refused, 1);
+    audit_refusal(connection_client(connection), reason, now);
+}
+
 /* Ends the worker's session for the reason `exit`, queues the error as the connection's last
  * message, and begins closing. If the peer has not logged in, it logs and counts a refused
  * connection instead of ending a session. */
 static void close_with_error(struct connection *connection, enum session_exit exit,
                              const struct muster_error *error, int64_t now)
 {
-    if (!connection->session) {
-        counter_add(&connection->aggregator->counters.connections_refused, 1);
-        audit_refusal(connection_client(connection), error->message, now);
-    }
+    if (!connection->session)
+        connection_count_refusal(connection, error->message, now);
     release_session(connection, exit, error->message, now);
     channel_post_failure(&connection->channel, MESSAGE_FATAL, 0, PROTOCOL_NUMBER, error);
     begin_closing(connection, now);

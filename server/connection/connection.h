@@ -67,6 +67,9 @@ short connection_events(const struct connection *connection);
  * one, stays for the rest of its lease. */
 void connection_close(struct connection *connection, int64_t now);
 
+/* Logs and counts that a connection is turned away before its login. */
+void connection_count_refusal(const struct connection *connection, const char *reason, int64_t now);
+
 /* Who is at the other end, for audit lines. */
 static inline struct audit_client connection_client(const struct connection *connection)
 {

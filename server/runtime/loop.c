@@ -59,10 +59,12 @@ struct peer {
     struct alarm alarm;
     struct watch control;
     struct watch link;
+    int64_t login_check_at; /* NEVER once it is not among the pending logins */
 };
 
 struct loop {
     struct aggregator *aggregator;
+    struct pending_logins *logins;
     struct event_base *base;
     pthread_t thread;
     pthread_mutex_t lock; /* guards the list */
@@ -115,10 +117,39 @@ static bool watch_descriptors(struct peer *peer)
                             connection_events(connection));
 }
 
+/* Takes the peer out of the count of pending logins, if it is still in it. */
+static void end_pending_login(struct peer *peer)
+{
+    if (peer->login_check_at != NEVER)
+        peer->loop->logins->count--;
+    peer->login_check_at = NEVER;
+}
+
+/* Notes a peer's login, or closes its connection if it is slow to log in and others need its
+ * place. Call it again at peer->login_check_at. */
+static void check_pending_login(struct peer *peer, int64_t now)
+{
+    struct connection *connection = &peer->connection;
+    const struct pending_logins *logins = peer->loop->logins;
+    if (connection->state == CONNECTION_ACTIVE)
+        end_pending_login(peer);
+    if (now < peer->login_check_at)
+        return;
+    peer->login_check_at = now + CROWDED_LOGIN_MS;
+    if (connection->state != CONNECTION_NEW || now >= logins->crowded_until)
+        return;
+    struct muster_error reason;
+    error_set(&reason, 0, "it was slow to log in, and only %zu connections may wait to do so",
+              logins->limit);
+    connection_count_refusal(connection, reason.message, now);
+    connection_close(connection, now);
+}
+
 /* Closes a peer's connection, takes it off its ingest thread's list, and frees it. */
 static void peer_free(struct peer *peer)
 {
     connection_close(&peer->connection, clock_ms());
+    end_pending_login(peer);
     alarm_free(&peer->alarm);
     pthread_mutex_lock(&peer->loop->lock);
     DL_DELETE(peer->loop->peers, peer);
@@ -133,9 +164,11 @@ static void step_peer(evutil_socket_t fd, short what, void *context)
 {
     (void)fd, (void)what;
     struct peer *peer = context;
-    int64_t deadline = connection_step(&peer->connection, clock_ms());
+    int64_t now = clock_ms();
+    int64_t deadline = connection_step(&peer->connection, now);
+    check_pending_login(peer, now);
     if (peer->connection.state != CONNECTION_CLOSED && watch_descriptors(peer))
-        alarm_set(&peer->alarm, deadline);
+        alarm_set(&peer->alarm, MIN(deadline, peer->login_check_at));
     else
         peer_free(peer);
 }
@@ -163,6 +196,8 @@ void loop_adopt(struct loop *loop, int socket)
         return;
     }
     peer->loop = loop;
+    peer->login_check_at = clock_ms() + CROWDED_LOGIN_MS;
+    loop->logins->count++;
     connection_init(&peer->connection, loop->aggregator, stream, &peer->alarm.waker, clock_ms());
     format_peer(socket, peer->connection.peer);
     peer->connection.unwatch = unwatch_descriptors;
@@ -189,12 +224,14 @@ static void loop_free(struct loop *loop)
     free(loop);
 }
 
-int loop_start(struct aggregator *aggregator, struct loop **out, struct muster_error *error)
+int loop_start(struct aggregator *aggregator, struct pending_logins *logins, struct loop **out,
+               struct muster_error *error)
 {
     struct loop *loop = calloc(1, sizeof *loop);
     if (!loop)
         return FAIL_MEMORY(error);
     loop->aggregator = aggregator;
+    loop->logins = logins;
     pthread_mutex_init(&loop->lock, NULL);
     loop->base = event_base_new();
     int failure = loop->base ? pthread_create(&loop->thread, NULL, run_ingest_thread, loop) : errno;

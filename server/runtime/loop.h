@@ -6,6 +6,7 @@
 
 #include "server/base/audit.h"
 #include "server/job/aggregator.h"
+#include "server/runtime/pending_logins.h"
 
 /* Has a libevent timer fire after that long. */
 static inline void timer_start(struct event *timer, int64_t delay_ms)
@@ -32,8 +33,9 @@ void alarm_free(struct alarm *alarm);
 
 struct loop;
 
-/* Starts an ingest thread that has no connections yet. */
-int loop_start(struct aggregator *aggregator, struct loop **out, struct muster_error *error);
+/* Starts an ingest thread that has no connections yet. It keeps `logins` up to date. */
+int loop_start(struct aggregator *aggregator, struct pending_logins *logins, struct loop **out,
+               struct muster_error *error);
 
 /* Hands a connected socket to the ingest thread, as a new connection. Any thread may call it. */
 void loop_adopt(struct loop *loop, int socket);

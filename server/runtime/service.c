@@ -42,6 +42,7 @@ struct service {
     struct event *has_new_sockets;
     int new_sockets[MAX_NEW_SOCKETS];
     size_t new_socket_count;
+    struct pending_logins logins;
     struct alarm ticker;
     struct loop *loops[MAX_LOOPS];
     size_t loop_count;
@@ -86,6 +87,21 @@ static void on_new_sockets(evutil_socket_t unused, short what, void *context)
     service->new_socket_count = 0;
 }
 
+/* Stops accepting connections, until on_accept_again. */
+static void pause_accepting(struct service *service)
+{
+    for (size_t i = 0; i < service->listener_count; i++)
+        evconnlistener_disable(service->listeners[i]);
+    timer_start(service->accept_again, ACCEPT_PAUSE_MS);
+}
+
+/* Stops accepting connections for a moment, if too many have yet to log in. */
+static void pause_accepting_if_full(struct service *service)
+{
+    if (pending_logins_check_full(&service->logins, service->new_socket_count, clock_ms()))
+        pause_accepting(service);
+}
+
 /* Keeps a new connection for on_new_sockets, which runs when no more are waiting. */
 static void on_accept(struct evconnlistener *listener, evutil_socket_t socket,
                       struct sockaddr *peer, int peer_size, void *context)
@@ -98,32 +114,33 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t socket,
         on_new_sockets(-1, 0, service);
     else
         event_active(service->has_new_sockets, 0, 0);
+    pause_accepting_if_full(service);
 }
 
-/* Logs a failed accept, and pauses the listener for a moment. Out of descriptors, it stays ready,
+/* Logs a failed accept, and pauses for a moment. Out of descriptors, the listener stays ready,
  * and trying again at once would spin. */
 static void on_accept_error(struct evconnlistener *listener, void *context)
 {
-    struct service *service = context;
+    (void)listener;
     log_event(LOG_WARNING, "cannot accept a connection: %m");
-    evconnlistener_disable(listener);
-    timer_start(service->accept_again, ACCEPT_PAUSE_MS);
+    pause_accepting(context);
 }
 
-/* Enables the listeners again, after on_accept_error has paused one. */
+/* Enables the listeners again after pause_accepting, unless there is still no room. */
 static void on_accept_again(evutil_socket_t unused, short what, void *context)
 {
     (void)unused, (void)what;
     struct service *service = context;
     for (size_t i = 0; i < service->listener_count; i++)
         evconnlistener_enable(service->listeners[i]);
+    pause_accepting_if_full(service);
 }
 
 /* Listens for workers on the addresses of --listen, and has the main loop accept their
  * connections. */
 static int start_listening(struct service *service, const char *wanted, struct muster_error *error)
 {
-    TRY(tls_library_check(error));
+    pending_logins_init(&service->logins);
     int sockets[MAX_ADDRESSES];
     size_t count;
     TRY(listening_open(wanted, "--listen", sockets, &count, service->address, error));
@@ -246,7 +263,7 @@ static int start_all_parts(struct service *service, const struct service_config 
         TRY(aggregator_recover(aggregator, clock_ms(), error));
     aggregator_begin_leases(aggregator, clock_ms());
     for (; service->loop_count < MIN(cores, MAX_LOOPS); service->loop_count++)
-        TRY(loop_start(aggregator, &service->loops[service->loop_count], error));
+        TRY(loop_start(aggregator, &service->logins, &service->loops[service->loop_count], error));
     admin_server_set_readiness(service->admin_server, READY);
     return 0;
 }
