@@ -21,6 +21,8 @@
 #define KEPT_BYTES (4 * KIB)
 /* The most that records add to SEND_BYTES. */
 #define SEND_OVERHEAD_BYTES 256
+/* AES-GCM allows a key 2^24.5 records (RFC 8446, 5.5), and OpenSSL changes none by itself. */
+#define WRITES_PER_KEY 65536
 
 /* Bytes of the socket, of which the first `used` have been passed on. */
 struct queue {
@@ -36,6 +38,7 @@ struct tls {
     struct queue input;
     struct queue output;
     size_t uncounted;  /* the caller's bytes that are encrypted, and that no write has counted */
+    uint64_t writes;   /* that have encrypted bytes */
     bool has_received; /* any byte */
     bool needs_input;  /* OpenSSL's last call found `input` empty */
     bool is_refused;   /* see is_refusal */
@@ -317,7 +320,9 @@ static int encrypt_some(struct tls *tls, const void *bytes, size_t size, struct 
     size = MIN(size, SEND_BYTES);
     if (!buffer_reserve(&tls->output.bytes, size + SEND_OVERHEAD_BYTES))
         return FAIL_MEMORY(error);
-    if (!SSL_write_ex(tls->ssl, bytes, size, &tls->uncounted))
+    bool needs_new_key = ++tls->writes % WRITES_PER_KEY == 0;
+    if ((needs_new_key && !SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED)) ||
+        !SSL_write_ex(tls->ssl, bytes, size, &tls->uncounted))
         return FAIL(error, MUSTER_E_DISCONNECTED, "TLS failed (%s)", openssl_reason());
     return 0;
 }

@@ -110,6 +110,23 @@ Test(tls, a_write_goes_on_from_any_address_with_any_size)
     EQUAL(count, 0);
 }
 
+Test(tls, a_long_stream_changes_its_key_and_loses_nothing)
+{
+    enum { ONE_BYTE_RECORD = 23, KEY_UPDATE_RECORD = 27 };
+    shake_hands();
+    int updates = 0;
+    for (uint32_t i = 0; i < 70000; i++) {
+        uint8_t bytes[64] = {(uint8_t)i};
+        int failed = try_write(client, bytes, 1);
+        ssize_t size = recv(aggregator->fd, bytes, sizeof bytes, MSG_PEEK);
+        updates += size == ONE_BYTE_RECORD + KEY_UPDATE_RECORD;
+        failed |= try_read(aggregator, bytes, sizeof bytes);
+        if (failed || count != 1 || bytes[0] != (uint8_t)i)
+            cr_assert_fail("byte %u did not arrive: %s", i, error.message);
+    }
+    EQUAL(updates, 1);
+}
+
 Test(tls, what_a_write_counted_arrives_though_the_writer_closes_at_once)
 {
     static uint8_t bytes[MIB];
