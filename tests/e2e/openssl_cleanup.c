@@ -4,6 +4,7 @@
 
 #include "tests/e2e/cases.h"
 
+#if OPENSSL_VERSION_MAJOR < 4 /* OpenSSL 4 does not free itself at exit */
 static bool is_openssl_freed;
 
 /* LeakSanitizer's hook. OpenSSL's objects cannot be freed once it has freed itself. */
@@ -27,3 +28,4 @@ SERVED(openssl_cleanup, a_worker_calls_openssl_no_more, LONG_LEASE)
           strstr(error.message, "the process is exiting"));
     EQUAL(muster_close(worker, 0, &error), MUSTER_E_TIMEOUT);
 }
+#endif
