@@ -122,7 +122,7 @@ Test(tls, a_long_stream_changes_its_key_and_loses_nothing)
         updates += size == ONE_BYTE_RECORD + KEY_UPDATE_RECORD;
         failed |= try_read(aggregator, bytes, sizeof bytes);
         if (failed || count != 1 || bytes[0] != (uint8_t)i)
-            cr_assert_fail("byte %u did not arrive: %s", i, error.message);
+            fail_test(HERE, "byte %u did not arrive: %s", i, error.message);
     }
     EQUAL(updates, 1);
 }
