@@ -182,7 +182,7 @@ static void try_metrics(struct preview *preview, struct trial *trial, struct buf
         const struct metric_call *call = &preview->calls[i];
         struct muster_error second = {0};
         if (errors[i].code && (!may_vary || metric_fails(call, trial, &second))) {
-            buffer_separate(failures, "\n");
+            buffer_separate(failures, "; also ");
             buffer_printf(failures, "metric \"%s\": %s", call->name, errors[i].message);
         } else if (kept++ != i) {
             preview->calls[kept - 1] = *call;

@@ -41,7 +41,8 @@ def test_one_error_names_every_metric_that_fails():
     metrics = {"a": "mean(y)", "b": "mean(x)", "c": "mean(z)"}
     with pytest.raises(muster.MetricError) as caught, muster.open("early", metrics) as out:
         out.push(x=[1, 2])
-    assert [line[:10] for line in str(caught.value).splitlines()] == ['metric "a"', 'metric "c"']
+    failures = str(caught.value).split("; also ")
+    assert [failure[:10] for failure in failures] == ['metric "a"', 'metric "c"']
     partial = out.result(partial=True)
     assert (partial.rows, partial["b"]) == (2, 1.5)
 
