@@ -123,8 +123,9 @@ static int send_ring(struct local_link *local, const struct link_params *params,
         return FAIL(error, MUSTER_E_PROTOCOL, "malformed offer");
     memcpy(&offer, params->offer, sizeof offer);
     struct sockaddr_un address = unix_socket_address(&offer.name);
+    /* The aggregator may also have died since its offer, so the code is one that is retried. */
     if (connect(local->link.fd, (struct sockaddr *)&address, sizeof address) != 0)
-        return FAIL(error, MUSTER_E_UNSUPPORTED,
+        return FAIL(error, MUSTER_E_DISCONNECTED,
                     "the aggregator is on another host, or in another network namespace");
     /* Any user can see the name, and take it once it is free, or on another host. */
     struct ucred peer;

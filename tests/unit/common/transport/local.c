@@ -48,3 +48,14 @@ Test(local, the_ring_goes_only_to_the_aggregators_user)
     local_transport.close(real);
     local_transport.close(other);
 }
+
+Test(local, an_aggregator_that_dies_after_its_offer_is_a_lost_connection)
+{
+    struct link *link;
+    OK(local_transport.offer(&(struct link_params){0}, &link, &error));
+    uint8_t offer[64];
+    struct link_params params = {.offer = offer, .offer_size = link->offer_size};
+    memcpy(offer, link->offer, link->offer_size);
+    local_transport.close(link);
+    FAILS(local_transport.dial(&params, &link, &error), MUSTER_E_DISCONNECTED, "another host");
+}
