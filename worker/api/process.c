@@ -14,16 +14,18 @@ static struct {
     muster_worker *workers;
     bool identified;
     struct nonce identity;
+    uint64_t ancestry[MAX_ANCESTRY];
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-/* Fills hello->ancestry, in the login message, with an id made of the start time and pid of this
- * process, and then of each of its ancestors, as far as /proc shows them. */
-static void read_ancestry(struct hello *hello)
+/* Fills process.ancestry with an id made of the start time and pid of this process, and then of
+ * each of its ancestors, as far as /proc shows them. */
+static void read_ancestry(void)
 {
+    memset(process.ancestry, 0, sizeof process.ancestry); /* a forked child has its parent's */
     pid_t pid = getpid();
     struct process_stat stat;
-    for (size_t i = 0; i < COUNT_OF(hello->ancestry) && process_stat_read(pid, &stat); i++) {
-        hello->ancestry[i] = stat.started_at << PID_BITS | (uint64_t)pid;
+    for (size_t i = 0; i < MAX_ANCESTRY && process_stat_read(pid, &stat); i++) {
+        process.ancestry[i] = stat.started_at << PID_BITS | (uint64_t)pid;
         pid = stat.parent;
     }
 }
@@ -97,10 +99,12 @@ int process_add_worker(muster_worker *worker, struct muster_error *error)
     if (!process.identified) {
         status = random_bytes(&process.identity, sizeof process.identity, error);
         process.identified = status == 0;
+        read_ancestry();
     }
-    worker->shared.client.hello.process = process.identity;
-    read_ancestry(&worker->shared.client.hello);
-    worker->shared.client.hello.command = hash_command_line();
+    struct hello *hello = &worker->shared.client.hello;
+    hello->process = process.identity;
+    memcpy(hello->ancestry, process.ancestry, sizeof hello->ancestry);
+    hello->command = hash_command_line();
     LL_PREPEND2(process.workers, worker, next_in_process);
     pthread_mutex_unlock(&process.lock);
     return status;

@@ -7,7 +7,7 @@
 
 /* Gives the worker's client this process's random identity, ancestry and command, by which the
  * aggregator tells processes apart, and lists the worker for the fork handlers. The first call
- * makes that identity and installs the handlers. */
+ * makes that identity, reads the ancestry and installs the handlers. */
 int process_add_worker(muster_worker *worker, struct muster_error *error);
 
 /* Takes the worker off the fork handlers' list, if it is on it. */
