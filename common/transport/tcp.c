@@ -20,7 +20,7 @@ struct tcp_link {
     bool sender;
 
     struct join join;
-    size_t join_sent;
+    size_t join_unsent; /* the count of its last bytes; 0 until there is a ticket */
 
     size_t ahead_start;
     size_t ahead_end;
@@ -80,7 +80,6 @@ static int tcp_dial(const struct link_params *params, struct link **out, struct 
     if (!tcp)
         return FAIL_MEMORY(error);
     tcp->sender = true;
-    tcp->join = (struct join){{MESSAGE_JOIN, 0, sizeof params->ticket}, params->ticket};
     int status = params->network->connect(params->network, params->route, params->token,
                                           &tcp->stream, error);
     if (status != 0) {
@@ -91,6 +90,15 @@ static int tcp_dial(const struct link_params *params, struct link **out, struct 
     tcp->link.events = stream_events(tcp->stream, POLLIN | POLLOUT);
     *out = &tcp->link;
     return 0;
+}
+
+/* On the worker: queues the message that shows the ticket, for tcp_progress to send. */
+static void tcp_join(struct link *link, const struct nonce *ticket, uint64_t position)
+{
+    struct tcp_link *tcp = tcp_link_of(link);
+    tcp->join = (struct join){{MESSAGE_JOIN, 0, sizeof *ticket}, *ticket};
+    tcp->join_unsent = sizeof tcp->join;
+    link->finished = position;
 }
 
 /* Gives the aggregator's end of a TCP data connection its stream, on which the worker has already
@@ -125,10 +133,12 @@ static int tcp_progress(struct link *link, struct muster_error *error)
     TRY(tcp->stream->operations->read(tcp->stream, &byte, 1, &count, error));
     if (count)
         return FAIL(error, MUSTER_E_DISCONNECTED, "the data connection was turned away");
-    if (tcp->join_sent < sizeof tcp->join) {
-        TRY(write_some(tcp, (const uint8_t *)&tcp->join + tcp->join_sent,
-                       sizeof tcp->join - tcp->join_sent, &count, error));
-        tcp->join_sent += count;
+    if (!tcp->join.header.type) {
+        link->events = stream_events(tcp->stream, POLLIN);
+    } else if (tcp->join_unsent) {
+        TRY(write_some(tcp, (const uint8_t *)(&tcp->join + 1) - tcp->join_unsent, tcp->join_unsent,
+                       &count, error));
+        tcp->join_unsent -= count;
     }
     return 0;
 }
@@ -167,6 +177,7 @@ const struct transport tcp_transport = {
     .name = "tcp",
     .offer = tcp_offer,
     .dial = tcp_dial,
+    .join = tcp_join,
     .adopt = tcp_adopt,
     .progress = tcp_progress,
     .send = tcp_send,

@@ -127,6 +127,7 @@ static int begin_login(struct client *client, int64_t now)
     channel_open(&client->channel, stream, MAX_LOGIN_BYTES);
     client->hello.stored = client->uplink.stored;
     client->uplink.route = client->route;
+    client->uplink.token = &client->token;
     struct codec body = channel_begin(&client->channel, MESSAGE_HELLO, 0);
     hello_codec(&body, &client->hello);
     channel_end(&client->channel);
@@ -151,6 +152,7 @@ static int on_welcome(struct client *client, struct message *message, int64_t no
     client->lease_ms = welcome.lease_ms;
     client->aggregator_syncs = welcome.syncs;
     client->aggregator_epoch_ms = welcome.date_ms - now;
+    client->uplink.token = client->channel.stream->token;
     uplink_on_welcome(&client->uplink, welcome.withheld_transports, now);
     client->backoff_ms = 0;
     client->error.code = 0;
@@ -356,7 +358,11 @@ static int drive_connection(struct client *client, int64_t now)
         return FAIL(&client->error, MUSTER_E_DISCONNECTED, "no answer");
     if (client->state == CLIENT_LOGGED_IN)
         TRY(send_rows_and_requests(client, now));
-    return channel_flush(&client->channel, &client->error);
+    TRY(channel_flush(&client->channel, &client->error));
+    /* This comes last, so that the aggregator works on the login meanwhile. */
+    if (client->state == CLIENT_LOGGING_IN)
+        uplink_step_early(&client->uplink);
+    return 0;
 }
 
 void client_start(struct client *client, int64_t connect_timeout_ms, int64_t now)

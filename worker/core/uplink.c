@@ -90,6 +90,29 @@ static int64_t setup_limit_ms(const struct uplink *uplink, int64_t now)
                (int64_t)FIRST_SETUP_MS * (uplink->failures + 1));
 }
 
+/* Starts to connect a link of the current transport. A failure is described in last_failure. */
+static int dial_link(struct uplink *uplink, const struct link_message *offer)
+{
+    struct ring *ring = uplink->ring;
+    struct link_params params = {
+        .network = uplink->network,
+        .token = uplink->token,
+        .control = channel_descriptor(uplink->channel),
+        .ticket = offer->ticket,
+        .position = offer->position,
+        .route = uplink->route,
+        .offer = offer->offer,
+        .offer_size = offer->offer_size,
+        .ring = ring->bytes,
+        .ring_file = ring->file,
+        .ring_size = ring->size,
+        .ring_may_shrink = uplink->links == 0,
+        .ucx_over_tcp = uplink->insists,
+        .source = uplink->source,
+    };
+    return uplink->transport->dial(&params, &uplink->link, &uplink->last_failure);
+}
+
 /* Queues LINK, which asks the aggregator for a link of the current transport, and enters
  * UPLINK_ASKED. Before the first link, it loads that transport, and fails if this machine cannot
  * use it. It also fails if the transport is not on offer. A failure is described in last_failure.
@@ -109,6 +132,8 @@ static int request_link(struct uplink *uplink, int64_t now)
                              &uplink->last_failure));
     if (!uplink->links)
         TRY(uplink->find(*uplink->candidates, &uplink->transport, &uplink->last_failure));
+    if (uplink->transport->join)
+        TRY(dial_link(uplink, &(struct link_message){.position = uplink->stored}));
     struct link_message request = {.attempt = ++uplink->attempt, .text = uplink->transport->name};
     struct codec body = channel_begin(uplink->channel, MESSAGE_LINK, 0);
     link_message_codec(&body, &request);
@@ -123,6 +148,12 @@ void uplink_ask_early(struct uplink *uplink, int64_t now)
         (void)request_link(uplink, now); /* uplink_step tries again, and handles a failure */
 }
 
+void uplink_step_early(struct uplink *uplink)
+{
+    if (uplink->link && uplink->transport->progress(uplink->link, &uplink->last_failure) != 0)
+        uplink_close(uplink); /* uplink_step tries again, and handles a failure */
+}
+
 void uplink_on_welcome(struct uplink *uplink, uint32_t withheld, int64_t now)
 {
     uplink->withheld = withheld;
@@ -134,28 +165,14 @@ void uplink_on_welcome(struct uplink *uplink, uint32_t withheld, int64_t now)
         uplink->deadline = now + setup_limit_ms(uplink, now);
 }
 
-/* Starts to connect the link that the aggregator has offered, and enters UPLINK_DIALING. A failure
- * is described in last_failure. */
-static int dial_offered_link(struct uplink *uplink, const struct link_message *offer)
+/* Connects the link that the aggregator has offered, or gives the ticket to one that is connecting
+ * already, and enters UPLINK_DIALING. A failure is described in last_failure. */
+static int accept_offer(struct uplink *uplink, const struct link_message *offer)
 {
-    struct ring *ring = uplink->ring;
-    struct link_params params = {
-        .network = uplink->network,
-        .token = uplink->channel->stream->token,
-        .control = channel_descriptor(uplink->channel),
-        .ticket = offer->ticket,
-        .position = offer->position,
-        .route = uplink->route,
-        .offer = offer->offer,
-        .offer_size = offer->offer_size,
-        .ring = ring->bytes,
-        .ring_file = ring->file,
-        .ring_size = ring->size,
-        .ring_may_shrink = uplink->links == 0,
-        .ucx_over_tcp = uplink->insists,
-        .source = uplink->source,
-    };
-    TRY(uplink->transport->dial(&params, &uplink->link, &uplink->last_failure));
+    if (uplink->link)
+        uplink->transport->join(uplink->link, &offer->ticket, offer->position);
+    else
+        TRY(dial_link(uplink, offer));
     set_uplink_state(uplink, UPLINK_DIALING, uplink->deadline);
     return 0;
 }
@@ -212,7 +229,7 @@ static int on_link_message(struct uplink *uplink, struct message *message, int64
         /* Whatever the last link left unstored is sent again from here. */
         TRY(record_stored_position(uplink, link.position, error));
         uplink->sent = link.position;
-        if (dial_offered_link(uplink, &link) != 0)
+        if (accept_offer(uplink, &link) != 0)
             handle_link_failure(uplink, now);
     } else if (message->type == MESSAGE_LINKED && uplink->state == UPLINK_DIALING) {
         if (uplink->links++ == 0 && uplink->link->ring_size)
@@ -259,7 +276,7 @@ static int send_unsent_bytes(struct uplink *uplink, uint64_t end)
  * acknowledged bytes. Fails, with the reason in last_failure, if the link broke or timed out. */
 static int drive_link(struct uplink *uplink, int64_t now)
 {
-    if (uplink->state != UPLINK_ASKED)
+    if (uplink->link)
         TRY(uplink->transport->progress(uplink->link, &uplink->last_failure));
     if (uplink->state == UPLINK_UP) {
         uint64_t end = sendable_end(uplink);

@@ -29,6 +29,7 @@ struct uplink {
     /* Kept current by the client. */
     struct network *network;
     struct channel *channel;
+    const struct token *token; /* that of the control connection */
     uint32_t route;
     uint32_t withheld; /* the set of transports that the aggregator does not offer */
     int64_t lease_ms;
@@ -55,6 +56,9 @@ struct uplink {
 /* Queues a request for the first link straight after HELLO, which saves a round trip. Does nothing
  * if the first candidate is a module, since that is loaded only once it is known to be on offer. */
 void uplink_ask_early(struct uplink *uplink, int64_t now);
+
+/* Until the login ends, lets the link of that early request connect, if it needs no offer to. */
+void uplink_step_early(struct uplink *uplink);
 
 /* Takes note of a login, and of the transports that are `withheld`. An early request for one of
  * those is dropped. The time for any other begins now. */
