@@ -183,14 +183,14 @@ static int find_waiting_launch(const struct launches *launches, const struct hel
 }
 
 /* Whether the rank has already had its run in the launch: its own process is not connected now, and
- * it had one that opened a dataset of all the ranks, or that did not leave cleanly. */
+ * it had one that asked to open a dataset of all the ranks, or that did not leave cleanly. */
 static bool rank_has_run(const struct launch *launch, uint32_t rank)
 {
     const struct rank_slot *slot = &launch->slots[rank];
     for (const struct session *session = slot->sessions; session; session = session->next_of_rank)
         if (session->waker && !session->is_child)
             return false;
-    return slot->has_joined || rank_has_essential_session(slot) ||
+    return slot->has_opened || rank_has_essential_session(slot) ||
            slot->departure != DEPARTURE_CLEAN;
 }
 

@@ -220,8 +220,10 @@ static int join_or_begin_generation(struct handle *handle, const struct open_req
     return join_dataset(entry, handle, &join, error);
 }
 
-int session_open_dataset(struct session *session, const struct open_request *request, int64_t now,
-                         struct dataset_entry **awaited, struct muster_error *error)
+/* Opens the requested dataset on a new handle, or leaves the session as it was. */
+static int open_on_new_handle(struct session *session, const struct open_request *request,
+                              int64_t now, struct dataset_entry **awaited,
+                              struct muster_error *error)
 {
     TRY(check_session_may_open(session, request, error));
     /* The handle comes first, since nothing may fail once the rank has joined. */
@@ -230,5 +232,14 @@ int session_open_dataset(struct session *session, const struct open_request *req
     int status = join_or_begin_generation(handle, request, now, awaited, error);
     if (status != 0)
         session_release_handle(session, request->handle);
+    return status;
+}
+
+int session_open_dataset(struct session *session, const struct open_request *request, int64_t now,
+                         struct dataset_entry **awaited, struct muster_error *error)
+{
+    int status = open_on_new_handle(session, request, now, awaited, error);
+    if (status < 0 && session->launch && request->ranks == session->launch->world_size)
+        launch_note_refusal(session->launch, session->rank);
     return status;
 }

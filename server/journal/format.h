@@ -17,6 +17,7 @@ enum record_type {
     RECORD_TWO_RUNS, /* no body: two processes have claimed one rank of an unidentified launch */
     RECORD_RANK_SUCCEEDED, /* a uint32_t: the rank whose last process has exited with status 0 */
     RECORD_RANK_COMMAND,   /* struct rank_command_record */
+    RECORD_RANK_REFUSED,   /* a uint32_t: the rank that was refused a dataset of all the ranks */
 
     /* In a session's. */
     RECORD_SESSION = 21, /* struct session_record */

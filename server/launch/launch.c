@@ -174,6 +174,14 @@ void launch_note_success(struct launch *launch, uint32_t rank)
     optional_record_append(&launch->log, RECORD_RANK_SUCCEEDED, &rank, sizeof rank);
 }
 
+void launch_note_refusal(struct launch *launch, uint32_t rank)
+{
+    if (launch->kind == LAUNCH_NAMED || launch->slots[rank].has_opened)
+        return;
+    launch->slots[rank].has_opened = true;
+    optional_record_append(&launch->log, RECORD_RANK_REFUSED, &rank, sizeof rank);
+}
+
 void launch_mark_as_two_runs(struct launch *launch)
 {
     if (!launch->may_be_two_runs)

@@ -27,7 +27,7 @@ enum turn {
 /* One rank of a launch. */
 struct rank_slot {
     bool taken;         /* some process has logged in as this rank */
-    bool has_joined;    /* a dataset of all the ranks, in an identified or unidentified launch */
+    bool has_opened;    /* or was refused a dataset of all the ranks; not kept in a named launch */
     bool has_succeeded; /* its last process has reported an exit status of 0 */
     uint64_t command;   /* of that process, as in struct hello, if a script started it */
     enum turn turn;     /* of that process */
@@ -126,6 +126,10 @@ void launch_note_command(struct launch *launch, const struct rank_command_record
 /* Notes and journals that the rank's latest process has exited with status 0. The rank's next login
  * or loss clears that. */
 void launch_note_success(struct launch *launch, uint32_t rank);
+
+/* Notes and journals that the rank was refused a dataset of all the ranks. Its process has then had
+ * its run, as if the open had succeeded, and a script's retry of it belongs to another launch. */
+void launch_note_refusal(struct launch *launch, uint32_t rank);
 
 /* Notes and journals that the launch may mix the processes of two separate runs, because two
  * processes have claimed one of its ranks. */

@@ -75,7 +75,7 @@ void launch_count_open(struct launch *launch, const struct join_record *join)
     const struct open_request *request = &join->request;
     if (is_counted_by_worker(launch, request))
         return;
-    launch->slots[join->rank].has_joined |= request->ranks == launch->world_size;
+    launch->slots[join->rank].has_opened |= request->ranks == launch->world_size;
     struct open_count *count = find_count(launch, digest_rank_and_name(join->rank, request->name));
     /* A recovery meets the opens in the order of their datasets. */
     if (join->ordinal < count->opens)

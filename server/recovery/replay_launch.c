@@ -7,11 +7,13 @@ static int replay_launch_record(struct recovery *recovery, struct launch *launch
 {
     launch->ranks_return |= record->type == RECORD_RANKS_RETURN;
     launch->may_be_two_runs |= record->type == RECORD_TWO_RUNS;
-    if (record->type == RECORD_RANK_SUCCEEDED) {
+    if (record->type == RECORD_RANK_SUCCEEDED || record->type == RECORD_RANK_REFUSED) {
         uint32_t rank;
         CODEC_VALUE(&record->body, rank);
-        if (!record->body.failed && rank < launch->world_size)
-            launch->slots[rank].has_succeeded = true;
+        if (record->body.failed || rank >= launch->world_size)
+            return 0;
+        launch->slots[rank].has_succeeded |= record->type == RECORD_RANK_SUCCEEDED;
+        launch->slots[rank].has_opened |= record->type == RECORD_RANK_REFUSED;
         return 0;
     }
     if (record->type == RECORD_RANK_COMMAND) {

@@ -25,7 +25,8 @@ RANK_SCRIPT = """
             os._exit(0)
         harness.wait_until(lambda: os.path.exists("forked"))
     for _ in range(2):
-        with muster.open("val") as out:
+        metric = "sum(weights)" if end == "is refused" else "mean(weights)"
+        with muster.open("val", metrics={"m": metric}) as out:
             out.push(id=[rank], weights=[attempt])
             if end == "raises in a pass":
                 raise RuntimeError
@@ -60,6 +61,12 @@ def run_in_turn(launch, *ranks):
 )
 def test_a_retry_does_not_complete_the_passes_of_the_attempt_that_failed(launch, end):
     done = run_in_turn(launch, "0,1,ends", f"1,1,{end}", "0,2,ends", "1,2,reads")
+    assert done.stdout == "0 [2, 2]\n1 [2, 2]\n"
+
+
+def test_a_retry_does_not_take_the_place_of_a_process_whose_open_was_refused(launch):
+    done = run_in_turn(launch, "0,1,ends", "1,1,is refused", "0,2,ends", "1,2,reads")
+    assert "sum(weights)" in done.stderr
     assert done.stdout == "0 [2, 2]\n1 [2, 2]\n"
 
 
@@ -268,6 +275,22 @@ def test_the_ranks_commands_outlast_a_restart_of_the_aggregator(launch, serve):
     server.start()
     done = launch.python(script, "fails", status=1, **script_rank(server, 1))
     assert "rank 1 is repeating a command that failed, while rank 0 has gone on" in done.stderr
+
+
+def test_a_refused_open_outlasts_a_restart_of_the_aggregator(launch, serve):
+    server = serve("--data-dir", "journal")
+    script = Path(launch.script(RANK_SCRIPT))
+
+    def run(rank, attempt, end, status=0):
+        variables = script_rank(server, rank) | {"MUSTER_RANK": str(rank), "MUSTER_WORLD_SIZE": "2"}
+        return launch.python(script, attempt, end, status=status, **variables)
+
+    run(0, "1", "ends")
+    run(1, "1", "is refused", status=1)
+    server.kill()
+    server.start()
+    run(0, "2", "ends")
+    assert run(1, "2", "reads").stdout == "0 [2, 2]\n1 [2, 2]\n"
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["gone", "hung"])
