@@ -98,8 +98,9 @@ struct transport {
     /* Makes the worker's end and starts to connect. The aggregator says when that has succeeded. */
     int (*dial)(const struct link_params *params, struct link **out, struct muster_error *error);
 
-    /* Optional, for a transport that can connect while the offer is on its way. Its `dial` is then
-     * called with no offer or ticket, and this gives the link the offer's ticket and position. */
+    /* Optional, for a transport that can connect while the offer is on its way. Its `dial` must not
+     * read the offer, ticket or position, and this gives the link the offer's ticket and position.
+     */
     void (*join)(struct link *link, const struct nonce *ticket, uint64_t position);
 
     /* Optional. Takes over a stream that came to the control port with this link's ticket. */

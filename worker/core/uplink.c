@@ -132,8 +132,9 @@ static int request_link(struct uplink *uplink, int64_t now)
                              &uplink->last_failure));
     if (!uplink->links)
         TRY(uplink->find(*uplink->candidates, &uplink->transport, &uplink->last_failure));
-    if (uplink->transport->join)
-        TRY(dial_link(uplink, &(struct link_message){.position = uplink->stored}));
+    /* A later link waits for its offer, since the control connection may have broken too. */
+    if (uplink->transport->join && !uplink->links)
+        TRY(dial_link(uplink, &(struct link_message){0}));
     struct link_message request = {.attempt = ++uplink->attempt, .text = uplink->transport->name};
     struct codec body = channel_begin(uplink->channel, MESSAGE_LINK, 0);
     link_message_codec(&body, &request);
@@ -165,14 +166,14 @@ void uplink_on_welcome(struct uplink *uplink, uint32_t withheld, int64_t now)
         uplink->deadline = now + setup_limit_ms(uplink, now);
 }
 
-/* Connects the link that the aggregator has offered, or gives the ticket to one that is connecting
- * already, and enters UPLINK_DIALING. A failure is described in last_failure. */
+/* Starts to connect the link that the aggregator has offered, unless that has begun, and enters
+ * UPLINK_DIALING. A failure is described in last_failure. */
 static int accept_offer(struct uplink *uplink, const struct link_message *offer)
 {
-    if (uplink->link)
-        uplink->transport->join(uplink->link, &offer->ticket, offer->position);
-    else
+    if (!uplink->link)
         TRY(dial_link(uplink, offer));
+    if (uplink->transport->join)
+        uplink->transport->join(uplink->link, &offer->ticket, offer->position);
     set_uplink_state(uplink, UPLINK_DIALING, uplink->deadline);
     return 0;
 }
