@@ -296,8 +296,12 @@ def test_a_refused_open_outlasts_a_restart_of_the_aggregator(launch, serve):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["gone", "hung"])
 def test_a_rank_exits_quietly_if_its_report_of_success_gets_no_answer(launch, server, number):
     script = """
-        import atexit, sys
-        atexit.register(lambda: (print("closed", flush=True), sys.stdin.read()))  # after Muster's
+        import os
+        class Pause:
+            def __del__(self, write=os.write, read=os.read):  # after Muster has closed
+                write(1, b"closed\\n")
+                read(0, 1)
+        pause = Pause()
         muster.open("val").finish()
     """
     rank = launch.start(sys.executable, launch.script(script), **script_rank(server, 1))
