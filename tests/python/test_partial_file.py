@@ -165,6 +165,47 @@ def test_torchrun_kills_nobody_before_the_rows_are_written(launch, failing):
     assert (saved_files(), ids_in("p.partial.jsonl")) == (["p.partial.jsonl"], list(range(200)))
 
 
+def test_a_rank_that_fails_at_once_waits_for_another_ranks_file(launch):
+    """The rank that has save= is slow to run its threads, as on a busy host."""
+    source = """
+        import sys, threading, time
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        rank = dist.get_rank()
+        if rank == 0:
+            threading.setprofile(lambda *_: (sys.setprofile(None), time.sleep(0.5)))
+        with muster.open("val", save=None if rank else "p.jsonl") as out:
+            out.push(id=[rank])
+            out.flush()
+            dist.barrier()
+            if rank == 1:
+                raise ValueError("a bad batch")
+            threading.Event().wait()
+        """
+    stderr = launch.torchrun(2, source, status=1).stderr
+    assert named() in stderr.split("ValueError: a bad batch")[1].splitlines()[1]
+    assert ids_in("p.partial.jsonl") == [0, 1]
+
+
+def test_sigterm_waits_for_a_partial_file_that_is_being_written(launch):
+    source = """
+        import os, signal, sys, time
+        def slow_disk(event, arguments):
+            if event == "os.rename" and "partial" in str(arguments[1]):
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(0.5)
+        sys.addaudithook(slow_disk)
+        try:
+            with muster.open("val", save="p.jsonl") as out:
+                out.push(id=[0, 1])
+                raise ValueError("a bad batch")
+        except ValueError:
+            signal.pause()
+        """
+    launch.python(source, status=-signal.SIGTERM)
+    assert (saved_files(), ids_in("p.partial.jsonl")) == (["p.partial.jsonl"], [0, 1])
+
+
 @pytest.mark.parametrize("dead", [0, 1])
 def test_the_rows_of_a_rank_that_dies_are_written_by_another(launch, serve, dead):
     server = serve("--lease", "1s")

@@ -400,9 +400,16 @@ class Dataset:
         if self._session.unfinished.pop(self._handle, None) is None:
             return
         self._tally.forget()
-        self._file.fail(f"{self._title} was aborted: {reason}")
-        if isinstance(error := cause or sys.exc_info()[1], Exception):
-            self._file.note_raised(error)
+        error = cause or sys.exc_info()[1]
+        try:
+            self._abort_and_save(reason, cause)
+        finally:  # only now, since SIGTERM is put off only while the file is pending
+            self._file.fail(f"{self._title} was aborted: {reason}")
+            if isinstance(error, Exception):
+                self._file.note_raised(error)
+
+    def _abort_and_save(self, reason: str, cause: BaseException | None) -> None:
+        """Tells the aggregator of the abort, waits for the partial file, and names that."""
         try:
             self._handle.abort(to_c_string(reason))
         finally:  # the aggregator has the rows even of a rank that has missed its lease

@@ -64,6 +64,9 @@ class PartialFile:
                 while True:
                     self._write(self._dataset.claim_partial(CLAIMS["STANDBY"], MAX_DURATION_MS))
 
+        # A rank that fails before the thread has run must learn that there will be a file to await.
+        with contextlib.suppress(Error):  # a claim with no time to wait only tells the aggregator
+            self._dataset.claim_partial(CLAIMS["STANDBY"], 0)
         threading.Thread(target=serve, name="muster partial file", daemon=True).start()
 
     def save(self) -> str:
