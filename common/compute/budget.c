@@ -4,9 +4,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <utlist.h>
 
 #include "common/base/limits.h"
+#include "common/base/list.h"
 
 /* Below this, malloc reuses memory well enough. The sanitizer sees only what malloc gave out. */
 #ifdef __SANITIZE_ADDRESS__
@@ -72,7 +72,7 @@ static struct block *reuse_cached_block(size_t size, size_t limit)
     }
     struct block *block = best && count_as_in_use(best->size - size, limit) ? best : NULL;
     if (block) {
-        LL_DELETE(cache.blocks, block);
+        SINGLY_REMOVE(cache.blocks, block);
         cache.size -= block->size;
     }
     pthread_mutex_unlock(&cache.lock);
@@ -87,7 +87,7 @@ static void trim_cache(void)
         pthread_mutex_lock(&cache.lock);
         struct block *block = cache.blocks;
         if (block) {
-            LL_DELETE(cache.blocks, block);
+            SINGLY_REMOVE(cache.blocks, block);
             cache.size -= block->size;
         }
         pthread_mutex_unlock(&cache.lock);
@@ -167,7 +167,7 @@ void budget_free(void *memory)
     pthread_mutex_lock(&cache.lock);
     bool cached = cache.size + block->size <= MAX_CACHED_BYTES;
     if (cached) {
-        LL_PREPEND(cache.blocks, block);
+        SINGLY_PREPEND(cache.blocks, block);
         cache.size += block->size;
     }
     pthread_mutex_unlock(&cache.lock);

@@ -3,7 +3,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <utlist.h>
+
+#include "common/base/list.h"
 
 /* One call of pool_for. */
 struct loop {
@@ -73,7 +74,7 @@ static bool run_oldest_task(struct pool *pool)
     struct task *task = pool->tasks;
     if (!task)
         return false;
-    DL_DELETE(pool->tasks, task);
+    DOUBLY_REMOVE(pool->tasks, task);
     pthread_mutex_unlock(&pool->lock);
     task->run(task);
     pthread_mutex_lock(&pool->lock);
@@ -155,7 +156,7 @@ size_t pool_width(const struct pool *pool)
 void pool_submit(struct pool *pool, struct task *task)
 {
     pthread_mutex_lock(&pool->lock);
-    DL_APPEND(pool->tasks, task);
+    DOUBLY_APPEND(pool->tasks, task);
     pthread_cond_signal(&pool->has_work);
     pthread_mutex_unlock(&pool->lock);
 }
@@ -173,7 +174,7 @@ int pool_for(struct pool *pool, size_t count, loop_body *body, void *context,
 {
     struct loop loop = {.body = body, .context = context, .count = count, .failed_index = SIZE_MAX};
     pthread_mutex_lock(&pool->lock);
-    LL_PREPEND(pool->loops, &loop);
+    SINGLY_PREPEND(pool->loops, &loop);
     if (count > 1)
         pthread_cond_broadcast(&pool->has_work);
     pthread_mutex_unlock(&pool->lock);
@@ -181,7 +182,7 @@ int pool_for(struct pool *pool, size_t count, loop_body *body, void *context,
     run_iterations(pool, &loop);
 
     pthread_mutex_lock(&pool->lock);
-    LL_DELETE(pool->loops, &loop);
+    SINGLY_REMOVE(pool->loops, &loop);
     while (loop.helpers)
         pthread_cond_wait(&pool->helper_left, &pool->lock);
     pthread_mutex_unlock(&pool->lock);

@@ -1,5 +1,4 @@
-/* uthash, set up for the aggregator. Its keys come from peers, so they are hashed with a secret
- * seed. An add that finds no memory leaves the table as it was, which HASH_WAS_ADDED tells. */
+/* Hashes of keys that come from peers, under a secret seed. */
 #ifndef SERVER_BASE_HASH_H
 #define SERVER_BASE_HASH_H
 
@@ -20,11 +19,5 @@ struct hash_digest {
 /* Returns a 128-bit hash of `bytes` under the process's secret seed. `scope` is hashed in too, so
  * that equal bytes with different scopes get different hashes. */
 struct hash_digest hash_digest(const void *bytes, size_t size, uint64_t scope);
-
-#define HASH_FUNCTION(key, size, hash) ((hash) = hash_bytes(key, size))
-#define HASH_NONFATAL_OOM 1
-#define HASH_WAS_ADDED(item) ((item)->hh.tbl != NULL)
-
-#include <uthash.h>
 
 #endif

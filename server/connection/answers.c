@@ -1,7 +1,6 @@
 #include "server/connection/answers.h"
 
-#include <utlist.h>
-
+#include "common/base/list.h"
 #include "server/connection/claims.h"
 #include "server/connection/requests.h"
 #include "server/connection/waits.h"
@@ -120,7 +119,7 @@ static int64_t collect_done_requests(struct connection *connection, int64_t now,
         if (pending->state == PENDING_SYNCING)
             check_sync(pending, connection->session);
         *at = pending->next;
-        LL_PREPEND(*done, pending);
+        SINGLY_PREPEND(*done, pending);
     }
     return earliest;
 }

@@ -73,9 +73,8 @@ static int offer_link(struct connection *connection, const char *transport_name,
     const struct link *link = connection->link;
     aggregator->pinned_size += link->pinned_size;
     if (transport->adopt)
-        TRY(link_ticket_issue(&aggregator->registry, &connection->ticket, &params.ticket,
-                              connection->channel.stream->token->identity, connection->waker,
-                              error));
+        link_ticket_issue(&aggregator->registry, &connection->ticket, &params.ticket,
+                          connection->channel.stream->token->identity, connection->waker);
     send_link_message(connection, MESSAGE_OFFER,
                       (struct link_message){.position = params.position,
                                             .ticket = params.ticket,

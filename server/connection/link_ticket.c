@@ -1,27 +1,24 @@
 #include "server/connection/link_ticket.h"
 
-int link_ticket_issue(struct registry *registry, struct link_ticket *ticket,
-                      const struct nonce *nonce, const char *identity, struct waker *waker,
-                      struct muster_error *error)
+void link_ticket_issue(struct registry *registry, struct link_ticket *ticket,
+                       const struct nonce *nonce, const char *identity, struct waker *waker)
 {
     lock_acquire(&registry->lock);
     ticket->nonce = *nonce;
     ticket->identity = identity;
-    HASH_ADD(hh, registry->link_tickets, nonce, sizeof *nonce, ticket);
-    bool added = HASH_WAS_ADDED(ticket);
-    ticket->waker = added ? waker : NULL;
+    hash_table_add(&registry->link_tickets, &ticket->in_table, ticket, &ticket->nonce,
+                   sizeof ticket->nonce);
+    ticket->waker = waker;
     lock_release(&registry->lock);
-    return added ? 0 : FAIL_MEMORY(error);
 }
 
 bool link_ticket_redeem(struct registry *registry, const struct nonce *nonce, struct stream *stream)
 {
-    struct link_ticket *ticket;
     lock_acquire(&registry->lock);
-    HASH_FIND(hh, registry->link_tickets, nonce, sizeof *nonce, ticket);
+    struct link_ticket *ticket = hash_table_find(&registry->link_tickets, nonce, sizeof *nonce);
     bool is_valid = ticket && strcmp(ticket->identity, stream->token->identity) == 0;
     if (is_valid) {
-        HASH_DEL(registry->link_tickets, ticket);
+        hash_table_remove(&registry->link_tickets, &ticket->in_table);
         waker_wake(ticket->waker);
         ticket->waker = NULL;
         ticket->stream = stream;
@@ -43,7 +40,7 @@ void link_ticket_cancel(struct registry *registry, struct link_ticket *ticket)
 {
     lock_acquire(&registry->lock);
     if (ticket->waker)
-        HASH_DEL(registry->link_tickets, ticket);
+        hash_table_remove(&registry->link_tickets, &ticket->in_table);
     ticket->waker = NULL;
     lock_release(&registry->lock);
 }

@@ -4,12 +4,12 @@
 #define SERVER_CONNECTION_LINK_TICKET_H
 
 #include "common/wire/network.h"
-#include "server/base/hash.h"
+#include "server/base/hash_table.h"
 #include "server/job/aggregator.h"
 
 /* All zeros is one that has not been issued. */
 struct link_ticket {
-    UT_hash_handle hh;
+    struct hash_link in_table;
     struct nonce nonce;
     struct waker *waker;  /* of the connection that awaits the stream; NULL unless one does */
     const char *identity; /* of the token that the login has, and that the stream must have */
@@ -18,10 +18,9 @@ struct link_ticket {
 
 /* Registers that a control connection expects its worker to open a data connection with the token
  * of that `identity`, and to show `nonce` on it. When it does, the stream is put in `ticket` and
- * `waker` is woken. `identity` is borrowed. Fails if there is no memory. */
-int link_ticket_issue(struct registry *registry, struct link_ticket *ticket,
-                      const struct nonce *nonce, const char *identity, struct waker *waker,
-                      struct muster_error *error);
+ * `waker` is woken. `identity` is borrowed. */
+void link_ticket_issue(struct registry *registry, struct link_ticket *ticket,
+                       const struct nonce *nonce, const char *identity, struct waker *waker);
 
 /* Passes a worker's new data stream to the control connection that registered `nonce` for it, and
  * wakes that connection. Returns false, and leaves the stream to the caller, if no connection with

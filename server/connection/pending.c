@@ -1,7 +1,8 @@
 #include "server/connection/pending.h"
 
-#include <utlist.h>
+#include <stdlib.h>
 
+#include "common/base/list.h"
 #include "common/table/gather.h"
 #include "server/dataset/result.h"
 #include "server/job/job_lock.h"
@@ -84,11 +85,11 @@ static void submit_pending_task(void *argument)
 int pending_add(struct connection *connection, struct pending_request *draft,
                 struct muster_error *error)
 {
-    struct pending_request *pending;
     size_t count;
-    LL_COUNT(connection->pending_requests, pending, count);
+    SINGLY_COUNT(connection->pending_requests, count);
     bool is_whole = !draft->metrics.text.failed && !draft->input.failed && !draft->output.failed;
-    pending = count < MAX_PENDING_REQUESTS && is_whole ? malloc(sizeof *pending) : NULL;
+    struct pending_request *pending =
+        count < MAX_PENDING_REQUESTS && is_whole ? malloc(sizeof *pending) : NULL;
     if (!pending) {
         free_request_buffers(draft);
         if (count < MAX_PENDING_REQUESTS)
@@ -99,14 +100,14 @@ int pending_add(struct connection *connection, struct pending_request *draft,
     *pending = *draft;
     pending->job = job_reference(connection->session->job);
     pending->connection = connection;
-    LL_PREPEND(connection->pending_requests, pending);
+    SINGLY_PREPEND(connection->pending_requests, pending);
     result_reference(pending->handle.result);
     struct dataset_entry *entry = pending->handle.entry;
     if (entry)
         pending->failures_before = entry_reference(entry)->dataset.results.failure_count;
     if (entry && pending->state == PENDING_WAITING) {
         pending->waiter.waker = connection->waker;
-        DL_APPEND(entry->waiters, &pending->waiter);
+        DOUBLY_APPEND(entry->waiters, &pending->waiter);
     } else if (pending->state == PENDING_RUNNING) {
         after_unlock(submit_pending_task, pending);
     }
@@ -115,7 +116,7 @@ int pending_add(struct connection *connection, struct pending_request *draft,
 
 void pending_stop_waiting(struct pending_request *pending, enum pending_state next)
 {
-    DL_DELETE(pending->handle.entry->waiters, &pending->waiter);
+    DOUBLY_REMOVE(pending->handle.entry->waiters, &pending->waiter);
     pending->state = next;
     if (next == PENDING_RUNNING)
         after_unlock(submit_pending_task, pending);
@@ -143,7 +144,7 @@ int pending_check_dataset_failure(struct pending_request *pending)
 /* Drops a pending request unanswered. One that is running is left for its task to free. */
 static void cancel_request(struct connection *connection, struct pending_request *pending)
 {
-    LL_DELETE(connection->pending_requests, pending);
+    SINGLY_REMOVE(connection->pending_requests, pending);
     if (pending->state == PENDING_WAITING)
         pending_stop_waiting(pending, PENDING_DONE);
     if (pending->state == PENDING_RUNNING)
@@ -155,7 +156,7 @@ static void cancel_request(struct connection *connection, struct pending_request
 void pending_cancel(struct connection *connection, uint32_t handle)
 {
     struct pending_request *pending;
-    LL_SEARCH_SCALAR(connection->pending_requests, pending, handle.number, handle);
+    SINGLY_FIND(connection->pending_requests, pending, handle.number, handle);
     if (pending && handle)
         cancel_request(connection, pending);
 }

@@ -3,7 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <utlist.h>
+
+#include "common/base/list.h"
 
 #define MAX_ABRIDGED_BYTES (16 * KIB)
 
@@ -52,20 +53,20 @@ struct promise *promises_find(struct promise *list, const char *name)
 
 size_t promises_count(const struct promise *list)
 {
-    const struct promise *promise;
     size_t count;
-    LL_COUNT(list, promise, count);
+    SINGLY_COUNT(list, count);
     return count;
 }
 
 void promises_put(struct promise **list, struct promise *promise)
 {
     struct promise *replaced = promises_find(*list, promise->name);
-    if (!replaced) {
-        LL_APPEND(*list, promise);
+    while (*list != replaced)
+        list = &(*list)->next;
+    *list = promise;
+    promise->next = replaced ? replaced->next : NULL;
+    if (!replaced)
         return;
-    }
-    LL_REPLACE_ELEM(*list, replaced, promise);
     replaced->next = NULL;
     promises_free(replaced);
 }

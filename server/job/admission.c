@@ -289,8 +289,8 @@ static int find_attempt(const struct session *session, const struct hello *hello
 {
     *out = NULL;
     struct launch *last_run = NULL;
-    for (struct launch *launch = session->job->launches.by_number; launch;
-         launch = launch->hh.next) {
+    for (struct launch *launch = hash_table_oldest(&session->job->launches.by_number); launch;
+         launch = hash_link_newer(&launch->in_table)) {
         if (!has_identity(launch, hello->launch, hello->world_size))
             continue;
         if (find_ancestor(launch, session, hello)) {
@@ -318,8 +318,9 @@ static int find_attempt(const struct session *session, const struct hello *hello
 static struct launch *find_first_lacking_rank(struct launch *newest, uint32_t rank)
 {
     struct launch *first = newest;
-    for (struct launch *launch = newest->shares_identity ? newest->launches->by_number : NULL;
-         launch; launch = launch->hh.next)
+    for (struct launch *launch =
+             newest->shares_identity ? hash_table_oldest(&newest->launches->by_number) : NULL;
+         launch; launch = hash_link_newer(&launch->in_table))
         if (launch->number < first->number &&
             has_identity(launch, newest->identity, newest->world_size) &&
             !launch->slots[rank].taken)

@@ -40,7 +40,7 @@ void aggregator_begin_leases(struct aggregator *aggregator, int64_t now)
 /* Fails the metrics that the session's rank has promised and not published. */
 static void abandon_promises(const struct session *session)
 {
-    for (const struct handle *handle = session->handles; handle; handle = handle_next(handle))
+    for (const struct handle *handle = handle_first(session); handle; handle = handle_next(handle))
         if (handle->participant)
             entry_abandon_promises(handle->entry, handle->participant);
 }

@@ -8,6 +8,7 @@
 #include "common/compute/pool.h"
 #include "common/token/token.h"
 #include "common/wire/protocol.h"
+#include "server/base/hash_table.h"
 #include "server/base/lock.h"
 #include "server/base/stats.h"
 #include "server/base/traffic.h"
@@ -45,8 +46,8 @@ struct transport_policy {
 struct registry {
     struct lock lock;
     struct job *jobs; /* a list, the newest first */
-    struct job *jobs_by_name;
-    struct link_ticket *link_tickets;
+    struct hash_table jobs_by_name;
+    struct hash_table link_tickets; /* by nonce */
 };
 
 struct aggregator {

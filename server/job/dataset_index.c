@@ -1,8 +1,9 @@
 #include "server/job/dataset_index.h"
 
 #include <stdio.h>
-#include <utlist.h>
+#include <stdlib.h>
 
+#include "common/base/list.h"
 #include "common/base/text.h"
 
 enum { ANY_STEP = -1 };
@@ -45,10 +46,7 @@ static size_t size_of_key(const struct group_key *key)
 /* The job's group of datasets with that key, or NULL. */
 static struct dataset_group *find_group(const struct job *job, struct group_key key)
 {
-    size_t size = size_of_key(&key);
-    struct dataset_group *group;
-    HASH_FIND(hh, job->groups, &key, size, group);
-    return group;
+    return hash_table_find(&job->groups, &key, size_of_key(&key));
 }
 
 /* The job's group of datasets with that key, made empty if there is none. Returns NULL if there is
@@ -63,11 +61,8 @@ static struct dataset_group *find_or_add_group(struct job *job, struct group_key
     if (!group)
         return NULL;
     memcpy(group->key, &key, size);
-    HASH_ADD_KEYPTR(hh, job->groups, group->key, size, group);
-    if (HASH_WAS_ADDED(group))
-        return group;
-    free(group);
-    return NULL;
+    hash_table_add(&job->groups, &group->in_table, group, group->key, size);
+    return group;
 }
 
 /* Removes a group from the job and frees it, if no dataset is left in it. Accepts NULL. */
@@ -75,7 +70,7 @@ static void free_group_if_empty(struct job *job, struct dataset_group *group)
 {
     if (!group || group->datasets)
         return;
-    HASH_DEL(job->groups, group);
+    hash_table_remove(&job->groups, &group->in_table);
     free(group);
 }
 
@@ -118,12 +113,12 @@ void entry_set_listed(struct dataset_entry *entry, enum dataset_list list, bool 
         return;
     struct dataset_entry **head = head_of_list(entry, list);
     if (!listed) {
-        DL_DELETE2(*head, entry, links[list].prev, links[list].next);
+        DOUBLY_REMOVE_BY(*head, entry, links[list].prev, links[list].next);
         entry->links[list].prev = NULL;
     } else if (list <= LIST_SAME_SERIES) {
-        DL_PREPEND2(*head, entry, links[list].prev, links[list].next);
+        DOUBLY_PREPEND_BY(*head, entry, links[list].prev, links[list].next);
     } else {
-        DL_APPEND2(*head, entry, links[list].prev, links[list].next);
+        DOUBLY_APPEND_BY(*head, entry, links[list].prev, links[list].next);
     }
 }
 
@@ -136,16 +131,40 @@ void entry_update_launch_lists(struct dataset_entry *entry)
     launch_update_lists(dataset->launch);
 }
 
-static int compare_closing_times(const struct dataset_entry *a, const struct dataset_entry *b)
+/* Moves the first dataset of one list of closed datasets to the end of another. */
+static void move_first_closed(struct dataset_entry **from, struct dataset_entry **to)
 {
-    int64_t first = a->dataset.retention.closed_at;
-    int64_t second = b->dataset.retention.closed_at;
-    return (first > second) - (first < second);
+    struct dataset_entry *entry = *from;
+    DOUBLY_REMOVE_BY(*from, entry, links[LIST_CLOSED].prev, links[LIST_CLOSED].next);
+    DOUBLY_APPEND_BY(*to, entry, links[LIST_CLOSED].prev, links[LIST_CLOSED].next);
+}
+
+/* Takes the first `count` datasets off a list of closed ones, and returns them as a list in order
+ * of closing. It is a stable merge sort. */
+static struct dataset_entry *take_sorted(struct dataset_entry **from, size_t count)
+{
+    struct dataset_entry *sorted = NULL;
+    if (count <= 1) {
+        if (count)
+            move_first_closed(from, &sorted);
+        return sorted;
+    }
+    struct dataset_entry *left = take_sorted(from, count / 2);
+    struct dataset_entry *right = take_sorted(from, count - count / 2);
+    while (left || right) {
+        bool is_left_first = !right || (left && left->dataset.retention.closed_at <=
+                                                    right->dataset.retention.closed_at);
+        move_first_closed(is_left_first ? &left : &right, &sorted);
+    }
+    return sorted;
 }
 
 void job_sort_closed_datasets(struct job *job)
 {
-    DL_SORT2(job->closed, compare_closing_times, links[LIST_CLOSED].prev, links[LIST_CLOSED].next);
+    size_t count = 0;
+    for (const struct dataset_entry *at = job->closed; at; at = entry_next(at, LIST_CLOSED))
+        count++;
+    job->closed = take_sorted(&job->closed, count);
 }
 
 void entry_unreference(struct dataset_entry *entry)

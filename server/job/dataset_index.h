@@ -27,7 +27,7 @@ enum dataset_list {
 
 /* The datasets that have one name, one name and step, or are of one series. */
 struct dataset_group {
-    UT_hash_handle hh;
+    struct hash_link in_table;
     struct dataset_entry *datasets;
     struct dataset_entry *evictable; /* these two are only for the group of a whole name */
     bool awaits_eviction;            /* in the tick that is under way */

@@ -1,22 +1,21 @@
 #include "server/job/handle.h"
 
-#include <utlist.h>
+#include <stdlib.h>
 
+#include "common/base/list.h"
 #include "server/dataset/result.h"
 #include "server/job/dataset_events.h"
 #include "server/journal/optional_record.h"
 
 struct handle *session_find_handle(const struct session *session, uint32_t number)
 {
-    struct handle *handle;
-    HASH_FIND(hh, session->handles, &number, sizeof number, handle);
-    return handle;
+    return hash_table_find(&session->handles, &number, sizeof number);
 }
 
 int session_new_handle(struct session *session, uint32_t number, struct handle **out,
                        struct muster_error *error)
 {
-    if (HASH_COUNT(session->handles) == MAX_HANDLES)
+    if (session->handles.count == MAX_HANDLES)
         return FAIL(error, MUSTER_E_LIMIT,
                     "this worker holds %d datasets and results, which is the limit; free some",
                     MAX_HANDLES);
@@ -24,11 +23,8 @@ int session_new_handle(struct session *session, uint32_t number, struct handle *
     if (!handle)
         return FAIL_MEMORY(error);
     *handle = (struct handle){number, .session = session};
-    HASH_ADD(hh, session->handles, number, sizeof number, handle);
-    if (!HASH_WAS_ADDED(handle)) {
-        free(handle);
-        return FAIL_MEMORY(error);
-    }
+    hash_table_add(&session->handles, &handle->in_table, handle, &handle->number,
+                   sizeof handle->number);
     *out = handle;
     return 0;
 }
@@ -47,7 +43,7 @@ void handle_bind(struct handle *handle, const struct handle *draft)
     handle->participant = draft->participant;
     handle->result = result_reference(draft->result);
     handle->rows_digest = draft->rows_digest;
-    DL_APPEND(handle->entry->handles, handle);
+    DOUBLY_APPEND(handle->entry->handles, handle);
     if (handle->participant) {
         handle->participant->references++;
         worker_info_assign(&handle->participant->worker, handle->session->worker);
@@ -95,7 +91,7 @@ static void handle_free(struct handle *handle)
     if (handle->participant)
         entry_abandon_promises(handle->entry, handle->participant);
     if (handle->entry)
-        DL_DELETE(handle->entry->handles, handle);
+        DOUBLY_REMOVE(handle->entry->handles, handle);
     if (handle->entry && !handle->entry->handles)
         entry_note_unheld(handle->entry);
     participant_unreference(handle->participant);
@@ -120,17 +116,15 @@ void session_release_handle(struct session *session, uint32_t number)
         handle_record_release(handle);
     if (handle->prev == handle)
         waker_wake(session->job->aggregator->ticker); /* it is its dataset's last */
-    HASH_DEL(session->handles, handle);
+    hash_table_remove(&session->handles, &handle->in_table);
     handle_free(handle);
 }
 
 void session_drop_handles(struct session *session)
 {
     session_discard_push(session);
-    struct handle *handle = session->handles;
-    HASH_CLEAR(hh, session->handles);
-    for (struct handle *next; handle; handle = next) {
-        next = handle_next(handle);
+    for (struct handle *handle; (handle = handle_first(session));) {
+        hash_table_remove(&session->handles, &handle->in_table);
         handle_free(handle);
     }
 }

@@ -24,7 +24,7 @@ struct handle {
     bool was_read;                   /* so the audit line of its export has been logged */
 
     struct session *session;
-    UT_hash_handle hh;
+    struct hash_link in_table;
     struct handle *prev, *next; /* among the entry's handles */
 };
 
@@ -33,10 +33,16 @@ static inline bool handle_is_result(const struct handle *handle)
     return handle->kind >= HANDLE_RESULT;
 }
 
-/* The session's next handle, or NULL, for a walk from session->handles. */
+/* The session's oldest handle, or NULL. */
+static inline struct handle *handle_first(const struct session *session)
+{
+    return hash_table_oldest(&session->handles);
+}
+
+/* The session's next handle, or NULL, for a walk from handle_first. */
 static inline struct handle *handle_next(const struct handle *handle)
 {
-    return handle->hh.next;
+    return hash_link_newer(&handle->in_table);
 }
 
 /* The session's handle of that number, or NULL. The thread of the session's connection may call it

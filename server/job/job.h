@@ -2,14 +2,14 @@
 #ifndef SERVER_JOB_JOB_H
 #define SERVER_JOB_JOB_H
 
-#include "server/base/hash.h"
+#include "server/base/hash_table.h"
 #include "server/job/aggregator.h"
 #include "server/launch/launch.h"
 
 struct job {
     /* These need the registry's lock. */
     struct job *prev, *next;
-    UT_hash_handle hh;
+    struct hash_link in_table;
 
     /* These need no lock. */
     struct aggregator *aggregator;
@@ -23,10 +23,10 @@ struct job {
     /* The rest need this lock, which job_lock takes. */
     struct lock lock;
     struct launches launches;
-    struct session *sessions;  /* by identity */
-    struct session *detached;  /* a list of those that have no connection */
-    size_t read_only_sessions; /* how many of the sessions have a read-only token */
-    int64_t idle_since;        /* NEVER while it is in use */
+    struct hash_table sessions; /* by identity */
+    struct session *detached;   /* a list of those that have no connection */
+    size_t read_only_sessions;  /* how many of the sessions have a read-only token */
+    int64_t idle_since;         /* NEVER while it is in use */
 
     /* dataset_index.h has these lists. */
     struct dataset_entry *datasets;
@@ -35,7 +35,7 @@ struct job {
     struct dataset_entry *closed_in_memory;
     struct dataset_entry *unheld;
     struct dataset_entry *with_effects;
-    struct dataset_group *groups;
+    struct hash_table groups; /* of datasets */
     uint64_t dataset_count;
 };
 

@@ -68,7 +68,7 @@ static int begin_session(struct job *job, const struct hello *hello, bool read_o
     uint64_t quota = job->aggregator->policy.job_connections;
     /* Read-only clients have a quota of their own, so that they cannot keep a rank out. */
     size_t count =
-        read_only ? job->read_only_sessions : HASH_COUNT(job->sessions) - job->read_only_sessions;
+        read_only ? job->read_only_sessions : job->sessions.count - job->read_only_sessions;
     if (quota && count >= quota)
         return FAIL(error, MUSTER_E_LIMIT,
                     "job \"%s\" has its quota of %" PRIu64

@@ -1,8 +1,9 @@
 #include "server/job/registry.h"
 
 #include <stdio.h>
-#include <utlist.h>
+#include <stdlib.h>
 
+#include "common/base/list.h"
 #include "server/base/check.h"
 #include "server/job/job_lock.h"
 #include "server/job/session.h"
@@ -32,8 +33,8 @@ static void job_free(struct job *job)
 {
     CHECK(job->references == 0);
     job_lock(job);
-    while (job->sessions)
-        session_free(job->sessions);
+    while (job->sessions.count)
+        session_free(hash_table_oldest(&job->sessions));
     job_unlock(job);
     while (job->datasets)
         job_unlist_dataset(job->datasets);
@@ -45,8 +46,7 @@ static void job_free(struct job *job)
 /* Gives a reference to the job of that name, or NULL. Needs the registry's lock. */
 static struct job *look_up_job(const struct registry *registry, const char *name)
 {
-    struct job *job;
-    HASH_FIND_STR(registry->jobs_by_name, name, job);
+    struct job *job = hash_table_find(&registry->jobs_by_name, name, strlen(name));
     return job ? job_reference(job) : NULL;
 }
 
@@ -65,12 +65,9 @@ static struct job *add_job(struct aggregator *aggregator, const char *name)
     struct job *job = job_new(aggregator, name);
     if (!job)
         return NULL;
-    HASH_ADD_STR(aggregator->registry.jobs_by_name, context.name, job);
-    if (!HASH_WAS_ADDED(job)) {
-        job_free(job);
-        return NULL;
-    }
-    DL_PREPEND(aggregator->registry.jobs, job);
+    hash_table_add(&aggregator->registry.jobs_by_name, &job->in_table, job, job->context.name,
+                   strlen(job->context.name));
+    DOUBLY_PREPEND(aggregator->registry.jobs, job);
     return job_reference(job);
 }
 
@@ -101,11 +98,11 @@ bool registry_remove_idle_job(struct registry *registry, struct job *job, int64_
     lock_acquire(&registry->lock);
     /* A first reference is taken only under the registry's lock. So with none left, no thread can
      * be using the job, and its members can be read without its lock. */
-    bool removes =
-        --job->references == 0 && !job->sessions && !job->datasets && job->idle_since == idle_since;
+    bool removes = --job->references == 0 && !job->sessions.count && !job->datasets &&
+                   job->idle_since == idle_since;
     if (removes) {
-        HASH_DEL(registry->jobs_by_name, job);
-        DL_DELETE(registry->jobs, job);
+        hash_table_remove(&registry->jobs_by_name, &job->in_table);
+        DOUBLY_REMOVE(registry->jobs, job);
     }
     lock_release(&registry->lock);
     if (removes)
@@ -115,10 +112,10 @@ bool registry_remove_idle_job(struct registry *registry, struct job *job, int64_
 
 void registry_free_jobs(struct registry *registry)
 {
-    HASH_CLEAR(hh, registry->jobs_by_name);
     while (registry->jobs) {
         struct job *job = registry->jobs;
         registry->jobs = job->next;
+        hash_table_remove(&registry->jobs_by_name, &job->in_table);
         job_free(job);
     }
 }

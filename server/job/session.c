@@ -1,8 +1,9 @@
 #include "server/job/session.h"
 
 #include <stdio.h>
-#include <utlist.h>
+#include <stdlib.h>
 
+#include "common/base/list.h"
 #include "server/job/dataset_events.h"
 #include "server/job/handle.h"
 
@@ -19,14 +20,13 @@ struct session *session_new(struct job *job, const struct session_record *record
                                 .is_started_once = record->is_started_once,
                                 .rank = record->rank,
                                 .worker = worker_info_new(record->rank, record->pid, record->host)};
-    if (session->worker)
-        HASH_ADD(hh, job->sessions, identity, sizeof session->identity, session);
-    if (!HASH_WAS_ADDED(session)) {
-        worker_info_assign(&session->worker, NULL);
+    if (!session->worker) {
         free(session);
         return NULL;
     }
-    DL_APPEND(job->detached, session);
+    hash_table_add(&job->sessions, &session->in_table, session, &session->identity,
+                   sizeof session->identity);
+    DOUBLY_APPEND(job->detached, session);
     return session;
 }
 
@@ -39,7 +39,7 @@ void session_set_read_only(struct session *session, bool read_only)
 void session_join_launch(struct session *session, struct launch *launch)
 {
     session->launch = launch;
-    DL_APPEND2(launch->slots[session->rank].sessions, session, prev_of_rank, next_of_rank);
+    DOUBLY_APPEND_BY(launch->slots[session->rank].sessions, session, prev_of_rank, next_of_rank);
     launch->session_count++;
     launch_update_lists(launch);
 }
@@ -48,7 +48,7 @@ void session_join_launch(struct session *session, struct launch *launch)
  * and not to a child of that, or it has a dataset open. */
 static bool is_essential(const struct session *session)
 {
-    for (const struct handle *handle = session->handles; handle; handle = handle_next(handle))
+    for (const struct handle *handle = handle_first(session); handle; handle = handle_next(handle))
         if (handle->participant && handle->participant->state == PARTICIPANT_OPEN)
             return true;
     return !session->is_child;
@@ -64,14 +64,12 @@ bool rank_has_essential_session(const struct rank_slot *slot)
 
 struct session *job_find_session(const struct job *job, const struct nonce *identity)
 {
-    struct session *session;
-    HASH_FIND(hh, job->sessions, identity, sizeof *identity, session);
-    return session;
+    return hash_table_find(&job->sessions, identity, sizeof *identity);
 }
 
 void session_attach(struct session *session, struct waker *waker, int64_t now)
 {
-    DL_DELETE(session->job->detached, session);
+    DOUBLY_REMOVE(session->job->detached, session);
     session->waker = waker;
     if (!session->read_only)
         session->job->idle_since = NEVER;
@@ -83,7 +81,7 @@ void session_attach(struct session *session, struct waker *waker, int64_t now)
 
 void session_detach(struct session *session, int64_t now)
 {
-    DL_APPEND(session->job->detached, session);
+    DOUBLY_APPEND(session->job->detached, session);
     session->waker = NULL;
     session->must_disconnect = false;
     if (session->launch) {
@@ -108,7 +106,8 @@ void session_log(const struct session *session, enum log_level level, const char
 /* Marks the session's rank as lost in each dataset that it still has open. */
 static void lose_open_datasets(struct session *session, const char *reason)
 {
-    for (const struct handle *handle = session->handles; handle; handle = handle_next(handle)) {
+    for (const struct handle *handle = handle_first(session); handle;
+         handle = handle_next(handle)) {
         if (handle->participant && handle->participant->state == PARTICIPANT_OPEN) {
             entry_lose_participant(handle->entry, handle->participant, 0, reason);
             session->left_unfinished = true;
@@ -121,7 +120,7 @@ static void lose_open_datasets(struct session *session, const char *reason)
 static void leave_launch(struct session *session)
 {
     struct launch *launch = session->launch;
-    DL_DELETE2(launch->slots[session->rank].sessions, session, prev_of_rank, next_of_rank);
+    DOUBLY_REMOVE_BY(launch->slots[session->rank].sessions, session, prev_of_rank, next_of_rank);
     launch->session_count--;
     launch->connected_count -= session->waker != NULL;
     launch_update_lists(launch);
@@ -134,9 +133,9 @@ void session_free(struct session *session)
     if (session->launch)
         leave_launch(session);
     session_set_read_only(session, false);
-    HASH_DEL(job->sessions, session);
+    hash_table_remove(&job->sessions, &session->in_table);
     if (!session->waker)
-        DL_DELETE(job->detached, session);
+        DOUBLY_REMOVE(job->detached, session);
     worker_info_assign(&session->worker, NULL);
     free(session);
 }

@@ -11,7 +11,7 @@
 #include "server/job/dataset_index.h"
 
 struct session {
-    UT_hash_handle hh;
+    struct hash_link in_table;
     struct session *prev, *next;                 /* among the job's detached sessions */
     struct session *prev_of_rank, *next_of_rank; /* in its rank's slot */
     struct job *job;
@@ -31,8 +31,8 @@ struct session {
     bool left_unfinished;         /* a dataset that it had open */
     int64_t heard_at;
 
-    struct handle *handles; /* by number */
-    uint64_t stored;        /* the position in its stream before which all is dealt with */
+    struct hash_table handles; /* by number */
+    uint64_t stored;           /* the position in its stream before which all is dealt with */
     struct inbound_push push;
 };
 
@@ -57,19 +57,19 @@ void session_set_read_only(struct session *session, bool read_only);
 /* Whether the job has a session whose token is not read-only. */
 static inline bool job_is_in_use(const struct job *job)
 {
-    return HASH_COUNT(job->sessions) > job->read_only_sessions;
+    return job->sessions.count > job->read_only_sessions;
 }
 
 /* The job's newest session, or NULL. A walk with session_next begins here. */
 static inline struct session *job_newest_session(const struct job *job)
 {
-    return job->sessions ? ELMT_FROM_HH(job->sessions->hh.tbl, job->sessions->hh.tbl->tail) : NULL;
+    return hash_table_newest(&job->sessions);
 }
 
 /* The next older session of the same job, or NULL. */
 static inline struct session *session_next(const struct session *session)
 {
-    return session->hh.prev;
+    return hash_link_older(&session->in_table);
 }
 
 /* Marks the session as connected, through the connection that `waker` wakes, and renews its

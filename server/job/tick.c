@@ -25,7 +25,7 @@ int64_t aggregator_lease_end(const struct aggregator *aggregator, int64_t heard_
  * ones are checked by their connections. Returns the time at which to check again, or NEVER. */
 static int64_t expire_detached_sessions(struct job *job, int64_t now)
 {
-    int64_t due = job->sessions ? now + job->aggregator->lease_ms / TICKS_PER_LEASE : NEVER;
+    int64_t due = job->sessions.count ? now + job->aggregator->lease_ms / TICKS_PER_LEASE : NEVER;
     for (struct session *session = job->detached, *next; session; session = next) {
         next = session->next;
         int64_t lease_end = aggregator_lease_end(job->aggregator, session->heard_at, now);
@@ -102,7 +102,7 @@ static int64_t tick_job(struct job *job, int64_t now)
         retention_remove(job, &(struct attach_request){.name = "", .step = -1}, "--expire",
                          (struct audit_client){0});
     launches_remove_unused(&job->launches);
-    bool is_over = expires_at <= now && !job->datasets && !job->sessions;
+    bool is_over = expires_at <= now && !job->datasets && !job->sessions.count;
     int64_t idle_since = job->idle_since;
     /* The file goes before the job does, since a new job of that name counts its launches from 1.
      */

@@ -1,7 +1,6 @@
 #include "server/journal/sync.h"
 
-#include <utlist.h>
-
+#include "common/base/list.h"
 #include "server/base/log.h"
 #include "server/journal/write_back.h"
 
@@ -63,7 +62,7 @@ static void end_sync_round(struct journal *journal, uint64_t round)
     journal->synced_round = round;
     while (journal->waiters && journal->waiters->round <= round) {
         struct sync_waiter *waiter = journal->waiters;
-        DL_DELETE(journal->waiters, waiter);
+        DOUBLY_REMOVE(journal->waiters, waiter);
         waiter->waiting = false;
         waker_wake(waiter->waker);
     }
@@ -126,7 +125,7 @@ void journal_begin_sync_wait(struct journal *journal, struct sync_waiter *waiter
     waiter->round = needs_new_round ? journal->round : journal->round - 1;
     waiter->waiting = waiter->round > journal->synced_round;
     if (waiter->waiting)
-        DL_APPEND(journal->waiters, waiter);
+        DOUBLY_APPEND(journal->waiters, waiter);
     pthread_mutex_unlock(&journal->mutex);
     if (needs_new_round)
         journal_request_sync(journal);
@@ -136,7 +135,7 @@ void journal_cancel_sync_wait(struct journal *journal, struct sync_waiter *waite
 {
     pthread_mutex_lock(&journal->mutex);
     if (waiter->waiting)
-        DL_DELETE(journal->waiters, waiter);
+        DOUBLY_REMOVE(journal->waiters, waiter);
     waiter->waiting = false;
     pthread_mutex_unlock(&journal->mutex);
 }

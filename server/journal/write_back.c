@@ -1,8 +1,8 @@
 #include "server/journal/write_back.h"
 
 #include <stdlib.h>
-#include <utlist.h>
 
+#include "common/base/list.h"
 #include "server/base/log.h"
 
 /* A descriptor that has been written through. It is in the disk's list while it has writes to sync,
@@ -41,7 +41,7 @@ static bool is_chosen(uint64_t dataset, uint64_t chosen)
 static void add_work(struct write_back *all, struct written_file *file)
 {
     if (!file->ticket && !file->busy)
-        DL_APPEND(all->files, file);
+        DOUBLY_APPEND(all->files, file);
     if (!file->ticket)
         file->ticket = ++all->last_ticket;
 }
@@ -95,7 +95,7 @@ static void add_failure(struct write_back *all, uint64_t dataset, uint64_t posit
                         const struct muster_error *cause)
 {
     struct write_failure *failure;
-    LL_SEARCH_SCALAR(all->failures, failure, dataset, dataset);
+    SINGLY_FIND(all->failures, failure, dataset, dataset);
     if (failure) {
         failure->position = MIN(failure->position, position);
         return;
@@ -211,7 +211,7 @@ static void end_work(struct write_back *all, struct written_file *file, bool clo
     pthread_cond_broadcast(&all->work_ended);
     if (file->ticket)
         return;
-    DL_DELETE(all->files, file);
+    DOUBLY_REMOVE(all->files, file);
     buffer_free(&file->heirs);
     if (closed) {
         all->closing_count--;
@@ -295,7 +295,7 @@ uint64_t write_back_check(struct disk *disk, uint64_t dataset, struct muster_err
         return NO_FAILURE;
     pthread_mutex_lock(&all->mutex);
     const struct write_failure *failure;
-    LL_SEARCH_SCALAR(all->failures, failure, dataset, dataset);
+    SINGLY_FIND(all->failures, failure, dataset, dataset);
     uint64_t position = failure ? failure->position : NO_FAILURE;
     if (failure)
         error_copy(error, &failure->cause);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 struct launch_key {
-    UT_hash_handle hh; /* it is out of the table once a newer launch has the same key */
+    struct hash_link in_table; /* it is out of the table once a newer launch has the same key */
     struct hash_digest digest;
     struct launch *launch;
     struct launch_key *next; /* of the same launch */
@@ -53,9 +53,7 @@ static struct hash_digest digest_process(const struct launch *launch, const stru
 /* The entry for that digest in the hash table by which a job finds its launches, or NULL. */
 static struct launch_key *find_key(const struct launches *launches, struct hash_digest digest)
 {
-    struct launch_key *key;
-    HASH_FIND(hh, launches->keys, &digest, sizeof digest, key);
-    return key;
+    return hash_table_find(&launches->keys, &digest, sizeof digest);
 }
 
 /* Maps the digest to the launch in the hash table by which a job finds its launches, replacing any
@@ -71,14 +69,10 @@ static int add_key(struct launch *launch, struct hash_digest digest, struct must
         return FAIL_MEMORY(error);
     *key = (struct launch_key){
         .digest = digest, .launch = launch, .next = launch->keys, .order = ++launches->key_count};
-    HASH_ADD(hh, launches->keys, digest, sizeof digest, key);
-    if (!HASH_WAS_ADDED(key)) {
-        free(key);
-        return FAIL_MEMORY(error);
-    }
     launch->keys = key;
     if (known)
-        HASH_DEL(launches->keys, known);
+        hash_table_remove(&launches->keys, &known->in_table);
+    hash_table_add(&launches->keys, &key->in_table, key, &key->digest, sizeof key->digest);
     return 0;
 }
 
@@ -127,8 +121,8 @@ void launch_free_keys(struct launch *launch)
     while (launch->keys) {
         struct launch_key *key = launch->keys;
         launch->keys = key->next;
-        if (launches->keys && find_key(launches, key->digest) == key)
-            HASH_DEL(launches->keys, key);
+        if (find_key(launches, key->digest) == key)
+            hash_table_remove(&launches->keys, &key->in_table);
         free(key);
     }
 }

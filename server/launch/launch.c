@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <utlist.h>
 
+#include "common/base/list.h"
 #include "server/base/log.h"
 #include "server/journal/optional_record.h"
 #include "server/launch/keys.h"
@@ -23,9 +23,9 @@ static bool set_listed(struct launch *launch, enum launch_list list, bool listed
         return false;
     struct launch **head = &launch->launches->lists[list];
     if (listed) {
-        DL_PREPEND2(*head, launch, links[list].prev, links[list].next);
+        DOUBLY_PREPEND_BY(*head, launch, links[list].prev, links[list].next);
     } else {
-        DL_DELETE2(*head, launch, links[list].prev, links[list].next);
+        DOUBLY_REMOVE_BY(*head, launch, links[list].prev, links[list].next);
         launch->links[list].prev = NULL;
     }
     return true;
@@ -54,8 +54,7 @@ static void launch_free(struct launch *launch)
 {
     for (enum launch_list list = 0; list < LAUNCH_LISTS; list++)
         set_listed(launch, list, false);
-    if (HASH_WAS_ADDED(launch))
-        HASH_DEL(launch->launches->by_number, launch);
+    hash_table_remove(&launch->launches->by_number, &launch->in_table);
     launch_free_keys(launch);
     launch_free_open_counts(launch);
     drop_worker_infos(launch);
@@ -65,8 +64,8 @@ static void launch_free(struct launch *launch)
 
 struct launch *launch_find_or_add(struct launches *launches, const struct launch_record *record)
 {
-    struct launch *launch;
-    HASH_FIND(hh, launches->by_number, &record->number, sizeof record->number, launch);
+    struct launch *launch =
+        hash_table_find(&launches->by_number, &record->number, sizeof record->number);
     if (launch)
         return launch;
     launch = calloc(1, sizeof *launch + record->world_size * sizeof(struct rank_slot));
@@ -77,9 +76,9 @@ struct launch *launch_find_or_add(struct launches *launches, const struct launch
     launch->kind = record->kind;
     launch->identity = strdup(record->identity);
     launch->world_size = record->world_size;
-    if (launch->identity)
-        HASH_ADD(hh, launches->by_number, number, sizeof launch->number, launch);
-    if (!HASH_WAS_ADDED(launch) || launch_add_identity_key(launch, NULL) != 0) {
+    hash_table_add(&launches->by_number, &launch->in_table, launch, &launch->number,
+                   sizeof launch->number);
+    if (!launch->identity || launch_add_identity_key(launch, NULL) != 0) {
         launch_free(launch);
         return NULL;
     }
@@ -202,9 +201,7 @@ void launches_remove_unused(struct launches *launches)
 
 void launches_free(struct launches *launches)
 {
-    for (struct launch *launch = launches->by_number, *next; launch; launch = next) {
-        next = launch->hh.next;
-        launch_free(launch);
-    }
+    while (launches->by_number.count)
+        launch_free(hash_table_oldest(&launches->by_number));
     launches->newest = NULL;
 }

@@ -4,6 +4,7 @@
 #define SERVER_LAUNCH_LAUNCH_H
 
 #include "server/base/hash.h"
+#include "server/base/hash_table.h"
 #include "server/base/job_context.h"
 #include "server/journal/format.h"
 #include "server/journal/journal.h"
@@ -53,13 +54,13 @@ struct launch {
     char *identity;
     uint32_t world_size;
 
-    UT_hash_handle hh;
+    struct hash_link in_table;
     struct {
         struct launch *prev, *next;
     } links[LAUNCH_LISTS];
     struct journal_file log;
-    struct launch_key *keys;        /* a list of those that lead to it */
-    struct open_count *open_counts; /* a hash table */
+    struct launch_key *keys; /* a list of those that lead to it */
+    struct hash_table open_counts;
 
     uint32_t lost_ranks;
     bool has_overdue_rank; /* some dataset has failed for want of one */
@@ -80,11 +81,11 @@ struct launch {
 /* A job's launches. */
 struct launches {
     const struct job_context *job;
-    struct launch *by_number;
+    struct hash_table by_number;
     struct launch *newest; /* or NULL. It is kept even if unused, so that no number comes twice. */
     struct launch *lists[LAUNCH_LISTS];
-    struct launch_key *keys; /* a hash table */
-    uint64_t key_count;      /* that have ever been added */
+    struct hash_table keys;
+    uint64_t key_count; /* that have ever been added */
 };
 
 /* Finds the launch with the record's number, or adds one that has no file and no ranks. Returns

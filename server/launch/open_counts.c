@@ -4,7 +4,7 @@
 
 /* One rank's opens of one name. */
 struct open_count {
-    UT_hash_handle hh;
+    struct hash_link in_table;
     struct hash_digest key;
     int64_t opens;
     struct nonce last_opener;
@@ -30,9 +30,7 @@ static struct hash_digest digest_rank_and_name(uint32_t rank, const char *name)
  * NULL. */
 static struct open_count *find_count(const struct launch *launch, struct hash_digest key)
 {
-    struct open_count *count;
-    HASH_FIND(hh, launch->open_counts, &key, sizeof key, count);
-    return count;
+    return hash_table_find(&launch->open_counts, &key, sizeof key);
 }
 
 /* Returns the launch's count of one rank's opens of one dataset name, by the hash of those two,
@@ -46,11 +44,8 @@ static struct open_count *find_or_add_count(struct launch *launch, struct hash_d
     if (!count)
         return NULL;
     *count = (struct open_count){.key = key};
-    HASH_ADD(hh, launch->open_counts, key, sizeof key, count);
-    if (HASH_WAS_ADDED(count))
-        return count;
-    free(count);
-    return NULL;
+    hash_table_add(&launch->open_counts, &count->in_table, count, &count->key, sizeof count->key);
+    return count;
 }
 
 int launch_number_open(struct launch *launch, uint32_t rank, const struct open_request *request,
@@ -87,10 +82,8 @@ void launch_count_open(struct launch *launch, const struct join_record *join)
 
 void launch_free_open_counts(struct launch *launch)
 {
-    struct open_count *count = launch->open_counts;
-    HASH_CLEAR(hh, launch->open_counts);
-    for (struct open_count *next; count; count = next) {
-        next = count->hh.next;
+    for (struct open_count *count; (count = hash_table_oldest(&launch->open_counts));) {
+        hash_table_remove(&launch->open_counts, &count->in_table);
         free(count);
     }
 }

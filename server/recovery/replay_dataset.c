@@ -1,5 +1,6 @@
 /* Rebuilds a dataset from its file, by applying the same events that the running aggregator did. */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "server/job/dataset_events.h"
 #include "server/launch/open_counts.h"

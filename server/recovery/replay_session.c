@@ -114,14 +114,14 @@ static void expect_rest_of_push(struct session *session, const struct frame_reco
  * this adds those in its datasets. Fails if any bytes before that position are missing. */
 static int restore_stream_position(struct session *session, struct found_frames *found)
 {
-    for (const struct handle *handle = session->handles; handle; handle = handle_next(handle))
+    for (const struct handle *handle = handle_first(session); handle; handle = handle_next(handle))
         if (handle->participant)
             add_share(found, handle->participant->share);
     if (found->sum.size != found->sum.end)
         return MUSTER_E_INCOMPLETE;
     session->stored = found->sum.end;
     expect_rest_of_push(session, &found->last_discarded);
-    for (const struct handle *handle = session->handles; handle; handle = handle_next(handle))
+    for (const struct handle *handle = handle_first(session); handle; handle = handle_next(handle))
         if (handle->participant)
             expect_rest_of_push(session, handle->participant->unfinished_frame);
     return 0;

@@ -4,8 +4,8 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <utlist.h>
 
+#include "common/base/list.h"
 #include "common/net/sockets.h"
 #include "common/net/tls.h"
 #include "server/connection/connection.h"
@@ -152,7 +152,7 @@ static void peer_free(struct peer *peer)
     end_pending_login(peer);
     alarm_free(&peer->alarm);
     pthread_mutex_lock(&peer->loop->lock);
-    DL_DELETE(peer->loop->peers, peer);
+    DOUBLY_REMOVE(peer->loop->peers, peer);
     pthread_mutex_unlock(&peer->loop->lock);
     free(peer);
 }
@@ -202,7 +202,7 @@ void loop_adopt(struct loop *loop, int socket)
     format_peer(socket, peer->connection.peer);
     peer->connection.unwatch = unwatch_descriptors;
     pthread_mutex_lock(&loop->lock);
-    DL_PREPEND(loop->peers, peer);
+    DOUBLY_PREPEND(loop->peers, peer);
     pthread_mutex_unlock(&loop->lock);
     alarm_wake(&peer->alarm.waker);
 }

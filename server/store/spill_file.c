@@ -1,9 +1,9 @@
 #include "server/store/spill_file.h"
 
 #include <stdlib.h>
-#include <utlist.h>
 
 #include "common/base/limits.h"
+#include "common/base/list.h"
 
 /* Regions are whole blocks of a file system, so that discarding one gives all of its space back. */
 #define BLOCK_BYTES (4 * KIB)
@@ -33,7 +33,7 @@ static void place_region(struct spill_file *file, struct spilled_rows *region)
         }
     }
     region->offset = before ? before->offset + taken_bytes(before) : 0;
-    DL_APPEND_ELEM(file->regions, before, region);
+    DOUBLY_INSERT(file->regions, before, region);
     file->used_bytes += wanted;
 }
 
@@ -64,7 +64,7 @@ static void free_region(struct task *task)
     int descriptor = file->descriptor;
     file->disk->discard(file->disk, descriptor, region->offset, taken_bytes(region));
     pthread_mutex_lock(&file->mutex);
-    DL_DELETE(file->regions, region);
+    DOUBLY_REMOVE(file->regions, region);
     file->used_bytes -= taken_bytes(region);
     bool was_last = !file->regions;
     pthread_mutex_unlock(&file->mutex);

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <utlist.h>
 
+#include "common/base/list.h"
 #include "common/base/text.h"
 
 enum { MAX_REASON_BYTES = 1000 };
@@ -139,7 +139,7 @@ void muster_dataset_free(muster_dataset *dataset)
     muster_worker *worker = dataset->worker;
     shared_client_release_handle(&worker->shared, dataset->handle, dataset->pushed_to);
     pthread_mutex_lock(&worker->shared.lock);
-    LL_DELETE(worker->datasets, dataset);
+    SINGLY_REMOVE(worker->datasets, dataset);
     pthread_mutex_unlock(&worker->shared.lock);
     dataset_destroy(dataset);
 }
@@ -149,7 +149,7 @@ void muster_dataset_free(muster_dataset *dataset)
 static muster_dataset *find_unrefused(muster_worker *worker, uint32_t handle)
 {
     muster_dataset *dataset;
-    LL_SEARCH_SCALAR(worker->datasets, dataset, handle, handle);
+    SINGLY_FIND(worker->datasets, dataset, handle, handle);
     return dataset && !dataset->refused ? dataset : NULL;
 }
 
@@ -177,7 +177,7 @@ void datasets_free_all(muster_worker *worker)
 {
     while (worker->datasets) {
         muster_dataset *dataset = worker->datasets;
-        LL_DELETE(worker->datasets, dataset);
+        SINGLY_REMOVE(worker->datasets, dataset);
         dataset_destroy(dataset);
     }
 }

@@ -1,8 +1,8 @@
 /* The public calls that name a dataset, and log in again if they must: open, attach, remove. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <utlist.h>
 
+#include "common/base/list.h"
 #include "common/base/text.h"
 #include "common/compute/budget.h"
 #include "worker/api/dataset.h"
@@ -42,7 +42,7 @@ static int dataset_new(muster_worker *worker, const struct open_request *open, m
     dataset->schema = (struct schema){&rules->key, rules->mask};
 
     pthread_mutex_lock(&worker->shared.lock);
-    LL_PREPEND(worker->datasets, dataset);
+    SINGLY_PREPEND(worker->datasets, dataset);
     pthread_mutex_unlock(&worker->shared.lock);
     *out = dataset;
     return 0;

@@ -2,7 +2,8 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <utlist.h>
+
+#include "common/base/list.h"
 
 struct name_count {
     struct name_count *next;
@@ -36,7 +37,7 @@ int open_counts_add(struct open_counts *counts, struct open_request *open,
         if (!count)
             return FAIL_MEMORY(error);
         snprintf(count->name, sizeof count->name, "%s", open->name);
-        LL_PREPEND(counts->names, count);
+        SINGLY_PREPEND(counts->names, count);
     }
     open->opener = counts->opener;
     open->nth = next_nth(count, open->ranks);

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 #include <unistd.h>
-#include <utlist.h>
 
+#include "common/base/list.h"
 #include "common/base/process_stat.h"
 #include "common/base/random.h"
 
@@ -105,7 +105,7 @@ int process_add_worker(muster_worker *worker, struct muster_error *error)
     hello->process = process.identity;
     memcpy(hello->ancestry, process.ancestry, sizeof hello->ancestry);
     hello->command = hash_command_line();
-    LL_PREPEND2(process.workers, worker, next_in_process);
+    SINGLY_PREPEND_BY(process.workers, worker, next_in_process);
     pthread_mutex_unlock(&process.lock);
     return status;
 }
@@ -113,7 +113,6 @@ int process_add_worker(muster_worker *worker, struct muster_error *error)
 void process_remove_worker(muster_worker *worker)
 {
     pthread_mutex_lock(&process.lock);
-    if (process.workers)
-        LL_DELETE2(process.workers, worker, next_in_process);
+    SINGLY_REMOVE_BY(process.workers, worker, next_in_process);
     pthread_mutex_unlock(&process.lock);
 }

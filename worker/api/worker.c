@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
-#include <utlist.h>
 
+#include "common/base/list.h"
 #include "common/base/random.h"
 #include "common/base/standard_descriptors.h"
 #include "worker/api/dataset.h"
@@ -280,7 +280,7 @@ static const char *keep_gpu_notes(muster_worker *worker, const char *notes)
         if (!copy)
             return "";
         memcpy(copy->text, notes, strlen(notes) + 1);
-        LL_PREPEND(worker->gpu_notes, copy);
+        SINGLY_PREPEND(worker->gpu_notes, copy);
     }
     return worker->gpu_notes->text;
 }

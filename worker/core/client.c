@@ -1,8 +1,8 @@
 #include "worker/core/client.h"
 
 #include <stdio.h>
-#include <utlist.h>
 
+#include "common/base/list.h"
 #include "common/wire/greeting.h"
 
 enum {
@@ -15,7 +15,7 @@ enum {
 
 void client_withdraw(struct client *client, struct request *request)
 {
-    LL_DELETE(client->requests, request);
+    SINGLY_REMOVE(client->requests, request);
 }
 
 /* Marks a request that has left the queue as done, and frees it if nobody waits for it. The first
@@ -40,7 +40,7 @@ static void fail_all_requests(struct client *client)
 {
     while (client->requests) {
         struct request *request = client->requests;
-        LL_DELETE(client->requests, request);
+        SINGLY_REMOVE(client->requests, request);
         request->error = client->error;
         complete_request(client, request);
     }
@@ -52,7 +52,7 @@ void client_submit(struct client *client, struct request *request)
     uint32_t type = request->type;
     if (type == REQUEST_FINISH || type == REQUEST_ABORT || type == REQUEST_PUBLISH)
         client->last_change_id = request->id;
-    LL_APPEND(client->requests, request);
+    SINGLY_APPEND(client->requests, request);
     if (client->state == CLIENT_ENDED)
         fail_all_requests(client);
 }
@@ -196,7 +196,7 @@ static int on_fatal(struct client *client, struct message *message)
 static int on_answer(struct client *client, struct message *message)
 {
     struct request *request;
-    LL_SEARCH_SCALAR(client->requests, request, id, message->request);
+    SINGLY_FIND(client->requests, request, id, message->request);
     if (!request) /* it was withdrawn */
         return 0;
     if (message->type == MESSAGE_FAILED) {

@@ -1,7 +1,7 @@
 /* An ingest thread hands over the stream on which a query came. It gets one answer, and closes. */
 #include <stdlib.h>
-#include <utlist.h>
 
+#include "common/base/list.h"
 #include "common/wire/channel.h"
 #include "server/runtime/admin_server/private.h"
 
@@ -17,7 +17,7 @@ struct admin_connection {
 static void connection_free(struct admin_connection *connection)
 {
     if (connection->writable) {
-        LL_DELETE(connection->server->answered, connection);
+        SINGLY_REMOVE(connection->server->answered, connection);
         event_free(connection->writable);
     }
     channel_close(&connection->channel);
@@ -73,11 +73,10 @@ static bool watch_connection(struct admin_server *server, struct admin_connectio
         return false;
     query->deadline = clock_ms() + ADMIN_RESPONSE_TIMEOUT_MS;
     size_t count;
-    struct admin_connection *each;
-    LL_COUNT(server->answered, each, count);
+    SINGLY_COUNT(server->answered, count);
     if (count >= MAX_ADMIN_CLIENTS)
         connection_free(server->answered);
-    LL_APPEND(server->answered, query);
+    SINGLY_APPEND(server->answered, query);
     return true;
 }
 
@@ -123,7 +122,8 @@ int admin_queries_init(struct admin_server *server, struct muster_error *error)
 
 void admin_queries_free(struct admin_server *server)
 {
-    LL_CONCAT(server->queries, server->answered);
+    while (server->answered)
+        connection_free(server->answered);
     for (struct admin_connection *query = server->queries, *next; query; query = next) {
         next = query->next;
         connection_free(query);
