@@ -8,6 +8,7 @@ dependencies:
   - pip
   - git # for pip install of a git URL
   - gcc
+  - binutils
   - sysroot_linux-64 2.28 # what is built on one node then runs on older ones
   - cmake >=3.20
   - ninja
