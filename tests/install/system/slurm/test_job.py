@@ -31,7 +31,7 @@ def test_the_ranks_push_to_an_aggregator_on_another_node(sh, submit, allocation)
     assert job.wait() == ("COMPLETED", "0:0")
     assert "797 rows, 3 duplicates removed" in job.output
     assert job.output.count("pushed over tcp") == 4
-    places = re.findall(r"on node(\d) for 198\.51\.100\.(\d):", job.output)
+    places = re.findall(r"on node(\d) for \S*198\.51\.100\.(\d):", job.output)
     (aggregator,) = {address for _, address in places}
     assert sorted(node for node, _ in places) == sorted(list({"1", "2", "3"} - {aggregator}) * 2)
     assert processes(sh) == ""
