@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(muster VERSION 0.2.0 LANGUAGES C)
 
+option(MUSTER_LIBRARY_ONLY "Build only libworker and its transports, which need only OpenSSL" OFF)
 option(MUSTER_TESTS "Build the tests, which need Criterion" OFF)
 option(MUSTER_BENCH "Build the programs that tests/bench/run.sh runs" OFF)
 option(MUSTER_PYTHON "Build the Python package, into python/ in the build directory" OFF)
@@ -11,11 +12,14 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
+if(MUSTER_LIBRARY_ONLY AND (SKBUILD OR MUSTER_PYTHON OR MUSTER_TESTS OR MUSTER_BENCH))
+  message(FATAL_ERROR "The Python package, the tests and the benchmarks need the aggregator, which "
+                      "MUSTER_LIBRARY_ONLY leaves out. Turn off either that or them.")
+endif()
+
 include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
-find_package(OpenSSL 3 REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
@@ -26,6 +30,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME aggregator)
+if(NOT SKBUILD)
+  # What is installed must still find an OpenSSL, say, that lies outside the system's directories.
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 
 # Contraction would make a metric's bits depend on the machine that it was built for.
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wformat=2 -Wvla
@@ -42,6 +50,11 @@ endif()
 
 add_subdirectory(common)
 add_subdirectory(worker)
+include(cmake/package.cmake)
+if(MUSTER_LIBRARY_ONLY)
+  return()
+endif()
+
 add_subdirectory(server)
 if(SKBUILD OR MUSTER_PYTHON OR MUSTER_TESTS)
   add_subdirectory(worker/python)

@@ -14,7 +14,11 @@ function(muster_add_module name)
   install(TARGETS ${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/muster COMPONENT ${name})
 endfunction()
 
-pkg_check_modules(RDMA QUIET IMPORTED_TARGET libibverbs librdmacm)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(RDMA QUIET IMPORTED_TARGET libibverbs librdmacm)
+  pkg_check_modules(UCX QUIET IMPORTED_TARGET ucx>=1.13)
+endif()
+
 if(RDMA_FOUND)
   muster_add_module(verbs verbs/endpoint.c verbs/module.c verbs/receiver.c verbs/sender.c)
   target_link_libraries(verbs PRIVATE PkgConfig::RDMA)
@@ -22,7 +26,6 @@ else()
   message(WARNING "Leaving out the verbs transport: libibverbs or librdmacm has no headers here.")
 endif()
 
-pkg_check_modules(UCX QUIET IMPORTED_TARGET ucx>=1.13)
 if(UCX_FOUND)
   muster_add_module(ucx
     ucx/context.c ucx/event_thread.c ucx/link.c ucx/module.c ucx/receiver.c ucx/sender.c

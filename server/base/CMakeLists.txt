@@ -1,5 +1,3 @@
-pkg_check_modules(XXHASH REQUIRED libxxhash>=0.8)
-
 muster_layer(USES common/wire common/compute common/token
   SOURCES audit.c check.c hash.c hash_table.c lock.c log.c mapped.c stats.c traffic.c waker.c)
 target_include_directories(${layer} SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})

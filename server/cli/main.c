@@ -1,3 +1,5 @@
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,10 +30,22 @@ static const struct {
 static void print_help(FILE *out)
 {
     fprintf(out, "Muster assembles the outputs of a distributed evaluation.\n\n"
-                 "Usage: muster COMMAND [--help]\n       muster --version\n\n");
+                 "Usage: muster COMMAND [--help]\n       muster --version | --prefix\n\n");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (commands[i].summary)
             fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
+}
+
+/* Prints the directory above the one that holds this program. libworker is installed under it. */
+static int print_prefix(void)
+{
+    char program[PATH_MAX];
+    if (!realpath("/proc/self/exe", program)) {
+        perror("muster: cannot tell where it is installed: /proc/self/exe");
+        return EXIT_FAILURE;
+    }
+    puts(dirname(dirname(program)));
+    return EXIT_SUCCESS;
 }
 
 int main(int argc, char **argv)
@@ -50,6 +64,8 @@ int main(int argc, char **argv)
         puts("muster " MUSTER_VERSION);
         return EXIT_SUCCESS;
     }
+    if (strcmp(name, "--prefix") == 0)
+        return print_prefix();
     struct suggestion suggestion = {.typed = name};
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         if (strcmp(name, commands[i].name) == 0)

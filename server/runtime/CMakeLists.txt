@@ -1,5 +1,3 @@
-pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_pthreads)
-
 muster_layer(USES server/recovery server/connection server/admin
   SOURCES admin_server/admin_server.c admin_server/answer.c admin_server/clients.c
           admin_server/http.c admin_server/queries.c directory.c listening.c loop.c

@@ -59,7 +59,7 @@ def test_a_wheel_from_a_git_url_works_with_its_command_and_modules(launch, monke
         zipfile.ZipFile(wheel).namelist()
     )
     for name in zipfile.ZipFile(wheel).namelist():  # what only a system installation has
-        assert not name.endswith((".pc", ".cmake", ".service", ".conf", "/muster.1", "/settings"))
+        assert not name.endswith((".service", ".conf", "/muster.1", "/settings"))
     install(wheel, monkeypatch)
 
     script = launch.script(USE)

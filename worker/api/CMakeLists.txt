@@ -11,7 +11,17 @@ target_link_options(worker PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libworker.map LINKER:--no-undefined-version
   LINKER:-z,nodelete)
 set_target_properties(worker PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libworker.map)
+  SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libworker.map)
+
+if(SKBUILD)
+  # A wheel turns each symbolic link into a copy, so there libworker.so is a linker script.
+  set(link_name NAMELINK_SKIP)
+  file(GENERATE OUTPUT libworker.so CONTENT "INPUT($<TARGET_FILE_NAME:worker>)\n")
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/libworker.so TYPE LIB COMPONENT dev)
+else()
+  set(link_name NAMELINK_COMPONENT dev)
+  set_target_properties(worker PROPERTIES VERSION ${PROJECT_VERSION})
+endif()
 install(TARGETS worker EXPORT Muster
-  LIBRARY COMPONENT library NAMELINK_COMPONENT dev
+  LIBRARY COMPONENT library ${link_name}
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

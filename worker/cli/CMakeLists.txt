@@ -1,6 +1,3 @@
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
-
 muster_layer(USES worker/formats common/transport common/cuda common/metrics common/token
   SOURCES dataset_flags.c doctor/doctor.c doctor/gpu.c doctor/machine.c doctor/report.c
           doctor/round_trip.c eval.c export/destination.c export/export.c export/parts.c
