@@ -1,3 +1,3 @@
 muster_layer(USES common/base
   SOURCES given.c keyring.c providers.c secret.c token.c)
-target_link_libraries(${layer} PRIVATE OpenSSL::Crypto)
+target_link_libraries(${layer} PUBLIC OpenSSL::Crypto)
