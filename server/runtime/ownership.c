@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,12 +45,13 @@ struct ownership {
     char name[NAME_MAX];
     int file;                 /* or -1 */
     _Atomic bool awaits_room; /* it owns the directory, which has had no room for its file */
-    pthread_mutex_t mutex;    /* for making the file then */
+    pthread_mutex_t mutex;    /* for making the file then, and for is_stopping */
     _Atomic uint64_t beats;
     _Atomic int64_t valid_until;
     bool has_heartbeat;
     pthread_t heartbeat;
-    sem_t stop;
+    bool is_stopping; /* the heartbeat is to end */
+    pthread_cond_t stopping;
 };
 
 /* The time in milliseconds, on a clock that counts a suspension of the host. */
@@ -164,21 +164,33 @@ bool ownership_confirm(struct ownership *ownership)
     return true;
 }
 
+/* Waits until the next heartbeat is due. Returns false if the heartbeat is to end instead. */
+static bool await_next_beat(struct ownership *ownership)
+{
+    int64_t due = clock_ms() + (int64_t)ownership->self.beat_ms;
+    struct timespec until = {due / 1000, due % 1000 * 1000000};
+    pthread_mutex_lock(&ownership->mutex);
+    while (!ownership->is_stopping &&
+           pthread_cond_timedwait(&ownership->stopping, &ownership->mutex, &until) == 0) {
+    }
+    bool is_due = !ownership->is_stopping;
+    pthread_mutex_unlock(&ownership->mutex);
+    return is_due;
+}
+
 static void *run_heartbeat(void *argument)
 {
     struct ownership *ownership = argument;
-    for (;;) {
+    do {
         if (ensure_own_file(ownership))
             beat(ownership);
-        int64_t due = clock_ms() + (int64_t)ownership->self.beat_ms;
-        if (sem_clockwait(&ownership->stop, CLOCK_MONOTONIC,
-                          &(struct timespec){due / 1000, due % 1000 * 1000000}) == 0)
-            return NULL;
-    }
+    } while (await_next_beat(ownership));
+    return NULL;
 }
 
 static int start_heartbeat(struct ownership *ownership, struct muster_error *error)
 {
+    ownership->is_stopping = false;
     if (pthread_create(&ownership->heartbeat, NULL, run_heartbeat, ownership) != 0)
         return FAIL(error, MUSTER_E_SYSTEM, "cannot start the thread muster-owner");
     pthread_setname_np(ownership->heartbeat, "muster-owner");
@@ -190,7 +202,10 @@ static int start_heartbeat(struct ownership *ownership, struct muster_error *err
 static void remove_own_file(struct ownership *ownership)
 {
     if (ownership->has_heartbeat) {
-        sem_post(&ownership->stop);
+        pthread_mutex_lock(&ownership->mutex);
+        ownership->is_stopping = true;
+        pthread_cond_signal(&ownership->stopping);
+        pthread_mutex_unlock(&ownership->mutex);
         pthread_join(ownership->heartbeat, NULL);
         ownership->has_heartbeat = false;
     }
@@ -310,7 +325,11 @@ int ownership_take(int directory, const char *path, int lock_file, int64_t lease
     ownership->self.beat_ms =
         (uint64_t)MIN(MAX(lease_ms / BEATS_PER_LEASE, MIN_BEAT_MS), MAX_BEAT_MS);
     pthread_mutex_init(&ownership->mutex, NULL);
-    sem_init(&ownership->stop, 0, 0);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&ownership->stopping, &monotonic);
+    pthread_condattr_destroy(&monotonic);
     bool locked_out = is_locked_out(ownership, lock_file);
     struct buffer others = {0};
     int status = claim(ownership, locked_out, &others, error);
@@ -334,7 +353,7 @@ void ownership_release(struct ownership *ownership)
     if (!ownership)
         return;
     remove_own_file(ownership);
-    sem_destroy(&ownership->stop);
+    pthread_cond_destroy(&ownership->stopping);
     pthread_mutex_destroy(&ownership->mutex);
     free(ownership);
 }
