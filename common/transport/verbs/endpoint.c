@@ -72,7 +72,8 @@ int endpoint_register(struct endpoint *endpoint, void *memory, size_t size, size
                       int access, struct muster_error *error)
 {
     for (;; size /= 2) {
-        endpoint->data_region = ibv_reg_mr(endpoint->domain, memory, size, (unsigned)access);
+        /* The function, since the macro would call one that older libraries lack. */
+        endpoint->data_region = (ibv_reg_mr)(endpoint->domain, memory, size, access);
         if (endpoint->data_region)
             return 0;
         if (errno != ENOMEM || size <= min_size)

@@ -218,7 +218,8 @@ static int register_gpu_ring(struct endpoint *endpoint, const struct device_ring
                                     ring->dma_buf, 0);
         if (!*region && (errno == EOPNOTSUPP || errno == EPROTONOSUPPORT))
             return FAIL(error, MUSTER_E_UNSUPPORTED,
-                        "%s does not take dma-bufs, which need Linux 5.12 and a NIC such as mlx5",
+                        "%s does not take dma-bufs, which need Linux 5.12, rdma-core 34 and a "
+                        "NIC such as mlx5",
                         endpoint->link.nic);
     }
     if (!*region)

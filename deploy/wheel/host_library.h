@@ -1,0 +1,26 @@
+/* Lets a transport's module call a library that it is not linked with. A manylinux wheel may link
+ * only what it bundles and what every system has, and the verbs and UCX libraries must be the
+ * host's. So each function that the module calls is defined in it, as a jump through a pointer. */
+#ifndef DEPLOY_WHEEL_HOST_LIBRARY_H
+#define DEPLOY_WHEEL_HOST_LIBRARY_H
+
+#include <stddef.h>
+
+struct import {
+    const char *name;
+    void **address; /* if it already holds a function, that is used when the library has none */
+};
+
+/* Defines the function `name` for this module alone, whatever its arguments. */
+#define DEFINE_IMPORT(name)                                                                        \
+    __attribute__((used)) static void *address_of_##name;                                          \
+    __asm__(".pushsection .text; .globl " #name "; .hidden " #name "; " #name                      \
+            ": jmp *address_of_" #name "(%rip); .popsection");
+
+#define LIST_IMPORT(name) {#name, &address_of_##name},
+
+/* Opens the library whose file has that name, and finds the imports in it and in those that it
+ * links. A failure is left in the module's `muster_load_failure`, for the code that loads it. */
+void host_library_open(const char *name, const struct import *imports, size_t count);
+
+#endif
