@@ -1,4 +1,5 @@
 # What a manylinux wheel adds to the build. deploy/wheel.sh gives it as CMAKE_PROJECT_INCLUDE.
+add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 add_link_options(LINKER:--as-needed)
 
 # See host_library.h. It also makes a build that has left out a transport fail.
