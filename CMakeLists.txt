@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(muster VERSION 0.2.0 LANGUAGES C)
 
 option(MUSTER_LIBRARY_ONLY "Build only libworker and its transports, which need only OpenSSL" OFF)
-option(MUSTER_TESTS "Build the tests, which need Criterion" OFF)
+option(MUSTER_TESTS "Build the tests" OFF)
 option(MUSTER_BENCH "Build the programs that tests/bench/run.sh runs" OFF)
 option(MUSTER_PYTHON "Build the Python package, into python/ in the build directory" OFF)
 option(MUSTER_WERROR "Treat warnings as errors" OFF)

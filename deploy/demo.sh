@@ -24,17 +24,17 @@ if [ "$*" != --rdma ]; then
 fi
 
 standin=build/standin/tests/standin/libcuda.so.1
-log=$({ cmake -S tests/gpu/standin/driver -B build/standin -DMUSTER_BUILD="$PWD/build" &&
+log=$({ configure build/standin -S tests/gpu/standin/driver -DMUSTER_BUILD="$PWD/build" &&
     cmake --build build/standin; } 2>&1) || { echo "$log" >&2; exit 1; }
-need_packages rdma
+want_packages rdma
 find_hardware
 if [ -n "$gpu$nic" ]; then
     deploy/demo-gpu-job.sh $standin
 fi
 # The virtual machine cannot reach a real GPU, so a machine that has only a GPU shows each half.
 if [ -z "$nic" ]; then
-    need_packages vm
     echo "This machine has no RDMA port, so a virtual machine boots. Its times say nothing about" \
         "a GPU or a NIC." >&2
+    need_packages rdma vm
     tests/rdma/softroce-vm deploy/demo-gpu-job.sh $standin
 fi

@@ -162,6 +162,7 @@ command_install() {
     if [ -z "$build" ]; then
         cd "${script%/*}/.."
         source deploy/setup.sh
+        avoid_conda
         need_packages build
         build_muster build
         build=$PWD/build

@@ -11,6 +11,7 @@ output=$(realpath -m "${1:-$(dirname "$0")/../dist}")
 cd "$(dirname "$0")/.."
 source deploy/setup.sh
 
+avoid_conda
 need_packages build package
 build_muster build
 umask 022

@@ -1,4 +1,4 @@
-pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
+pkg_check_modules(CRITERION IMPORTED_TARGET criterion)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 # Criterion finds tests by their symbols. Optimising its macros would only slow the build.
 set(CMAKE_C_VISIBILITY_PRESET default)

@@ -1,4 +1,4 @@
-# The system packages that only the tests need, added to the lists of deploy/setup.sh.
+# The packages that only the tests need, added to the lists of deploy/setup.sh.
 # shellcheck shell=bash
 debian_packages+=(
     [test]="libcriterion-dev python3-venv python3-dev git openssl"
@@ -12,15 +12,15 @@ debian_packages+=(
     [mpi]="mpich openmpi-bin"
     [bench]="perftest ucx-utils strace iproute2"
 )
-fedora_packages+=(
-    [test]="python3-devel git openssl libasan libtsan libubsan, and Criterion from its source"
-    [lint]="clang-tools-extra ShellCheck"
-    [fuzz]="clang compiler-rt"
-    [hosts]="iproute nftables hostname"
-    [browser]="chromium chromedriver golang-github-prometheus"
-    [screenshot]="rsms-inter-fonts pngquant hostname"
-    [deploy]="(none: these tests install Debian packages)"
-    [slurm]="slurm-slurmctld slurm-slurmd munge"
-    [mpi]="(none: these tests use Debian's names for the launchers)"
-    [bench]="perftest ucx strace iproute"
+# conda-forge has no Criterion, so there the C tests get the runner in tests/support/c/plain.
+conda_packages+=(
+    [test]=toolchain
+    [lint]="clang-format=14 clang-tools=14 shellcheck=0.9"
+    [fuzz]="clang=19 clangxx=19 compiler-rt=19 sysroot_linux-64=2.28"
+)
+presence_checks+=(
+    [test]="type git openssl && python3 -c 'import ensurepip, os, sys, sysconfig
+assert sys.version_info >= (3, 10) and os.path.exists(sysconfig.get_path(\"include\") + \"/Python.h\")'"
+    [browser]="type chromium chromedriver"
+    [hosts]="PATH+=:/usr/sbin:/sbin; type ip nft hostname"
 )

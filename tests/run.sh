@@ -8,7 +8,7 @@ set -uo pipefail
 cd "$(dirname "$0")/.." || exit 1
 
 # The longest come first, so that the short ones can fill in beside them.
-all=(python rdma sanitize lint oldest races hosts metrics deploy slurm kubernetes bench e2e durability
+all=(python rdma sanitize lint oldest races hosts metrics deploy slurm kubernetes rootless bench e2e durability
      admin watch export cuda gpu ucx ucx-current scale example simulation stored support unit)
 suites=("$@")
 [ $# -gt 0 ] || suites=("${all[@]}")
@@ -25,7 +25,8 @@ jobs=${TEST_JOBS:-2}
 
 # run_suite SUITE: leaves the suite's line of the summary in $verdicts.
 run_suite() {
-    local verdict
+    local verdict reason=""
+    export skip_reason_file=$verdicts/$1.reason
     bash -euo pipefail -c 'source tests/support/shell/suite.sh; source "$0"' "tests/suites/$1.sh"
     case $? in
     0) verdict=passed ;;
@@ -36,7 +37,8 @@ run_suite() {
     78) verdict=SKIPPED ;; # for absent hardware
     *) verdict=FAILED ;;
     esac
-    printf '%-12s %-8s %4d s\n' "$1" "$verdict" "$SECONDS" >"$verdicts/$1"
+    [ "$verdict" != SKIPPED ] || [ ! -f "$skip_reason_file" ] || reason="  $(<"$skip_reason_file")"
+    printf '%-12s %-8s %4d s%s\n' "$1" "$verdict" "$SECONDS" "$reason" >"$verdicts/$1"
 }
 
 # announce_and_run SUITE: suites that run side by side each print in one piece, when they end.
@@ -62,8 +64,8 @@ export -f run_suite announce_and_run
 printf '%s\n' "${suites[@]}" | xargs -P "$jobs" -n 1 bash -c 'announce_and_run "$0"'
 
 summary=$(cd "$verdicts" && cat "${suites[@]}")
-passed=$(grep -c ' passed ' <<<"$summary")
-skipped=$(grep -c ' SKIPPED ' <<<"$summary")
+passed=$(grep -cE '^\S+ +passed ' <<<"$summary")
+skipped=$(grep -cE '^\S+ +SKIPPED ' <<<"$summary")
 failed=$((${#suites[@]} - passed - skipped))
 printf '\n%s\nsuites: %d passed, %d failed, %d skipped\n' "$summary" "$passed" "$failed" "$skipped"
 [ "$failed" -eq 0 ]

@@ -7,7 +7,8 @@ source tests/support/shell/suite.sh
 
 # BENCH_BUILD names a build that is to be taken as it is.
 {
-    need_packages build bench rdma
+    need_packages build test
+    want_packages bench rdma
     use_python
     [ -n "${BENCH_BUILD:-}" ] ||
         build_muster build-bench -DCMAKE_BUILD_TYPE=Release -DMUSTER_PYTHON=ON -DMUSTER_BENCH=ON

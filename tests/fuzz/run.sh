@@ -9,7 +9,7 @@ target=$1
 corpus=build/fuzz/corpus/$target
 
 need_packages build test fuzz
-cmake --preset fuzz >/dev/null
+configure build/fuzz --preset fuzz >/dev/null
 cmake --build --preset fuzz -j "$(nproc)" --target "fuzz_$target" >/dev/null
 if [ "$target" = parse ]; then
     # Each metric's form gives the parser a call to start from, and each option in the manual a word.

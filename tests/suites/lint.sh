@@ -37,7 +37,7 @@ if [ ${#failed[@]} -gt 0 ]; then
     exit 1
 fi
 
-# Last, since a machine without micromamba skips from here. biome.jsonc says which files it reads.
+# Last, since a machine without conda skips from here. biome.jsonc says which files it reads.
 version=2.4
 need_from_conda "biome-$version" "biome=$version"
 on_sources '*.js *.mjs *.cjs' "${conda_prefix:?}/bin/biome" lint --error-on-warnings \

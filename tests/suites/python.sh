@@ -1,5 +1,13 @@
 # The Python package: in one process, under real launchers, and as pip installs it.
 # shellcheck shell=bash
-need_packages mpi
+want_packages mpi
+if [ -n "${lacking[*]:-}" ] && [ -n "${conda_program:-}" ]; then
+    # conda-forge's two cannot share an environment, and the tests know them by Debian's names.
+    for launcher in mpiexec.mpich mpirun.openmpi; do
+        need_from_conda "${launcher#*.}" "${launcher#*.}"
+        ln -sf "${launcher%.*}" "${conda_prefix:?}/bin/$launcher"
+        PATH+=:$conda_prefix/bin
+    done
+fi
 use_pytest
 pytest -q tests/python tests/unit tests/install/test_wheel.py

@@ -4,6 +4,6 @@ version=1.22
 need_from_conda "ucx-$version" "ucx=$version"
 build_tests
 # The module must also compile against that release's headers.
-PKG_CONFIG_PATH=${conda_prefix:?}/lib/pkgconfig cmake -S . -B build/ucx-current -DMUSTER_WERROR=ON >/dev/null
+PKG_CONFIG_PATH=${conda_prefix:?}/lib/pkgconfig configure build/ucx-current -DMUSTER_WERROR=ON >/dev/null
 cmake --build build/ucx-current -j "$(nproc)" --target ucx >/dev/null
 LD_LIBRARY_PATH=$conda_prefix/lib MUSTER_TEST_UCX=$version ctest --preset default -L '^ucx$'

@@ -4,7 +4,7 @@
 
 # Installing Debian's Prometheus would start it as a service, so it is only unpacked.
 use_prometheus() {
-    local home=${XDG_CACHE_HOME:-$HOME/.cache}/muster/prometheus draft
+    local home=${muster_cache:?}/prometheus draft
     if [ ! -d "$home" ] && command -v apt-get >/dev/null; then
         echo "Unpacking Debian's Prometheus into $home" >&2
         mkdir -p "${home%/*}"
@@ -22,11 +22,11 @@ use_prometheus() {
 }
 
 need_packages browser
-use_pytest
 use_prometheus
-for program in chromium chromedriver prometheus promtool; do
+for program in prometheus promtool; do
     command -v "$program" >/dev/null || skip "$program is not installed"
 done
+use_pytest
 if [ -n "${SCREENSHOT:-}" ]; then
     need_packages screenshot
     pytest -q tests/monitoring/dashboard/screenshot.py

@@ -1,7 +1,7 @@
 # Assertions, over Criterion.
 add_library(expect STATIC expect.c skip.c)
 target_link_libraries(expect PUBLIC muster_common_transport m)
-if(MUSTER_SANITIZE MATCHES thread)
+if(MUSTER_SANITIZE MATCHES thread OR NOT CRITERION_FOUND)
   target_sources(expect PRIVATE plain/runner.c)
   target_include_directories(expect PUBLIC plain)
 else()

@@ -10,7 +10,12 @@ export GLOO_SOCKET_IFNAME=lo UCX_NET_DEVICES=lo
 # skip REASON: ends the suite. Under CI that fails it, unless REASON begins with "no hardware: ".
 skip() {
     echo "SKIPPED: $*"
+    echo "$*" >"${skip_reason_file:-/dev/null}"
     [[ $* == "no hardware: "* ]] && exit 78 || exit 77
+}
+
+unavailable() {
+    skip "$@"
 }
 
 # build_preset NAME: one of those in CMakePresets.json, other than the default.
@@ -46,7 +51,7 @@ use_environment() {
     local hash venv
     need_packages test
     hash=$(python3 -VV | sha256sum | cut -c1-16)
-    venv=${XDG_CACHE_HOME:-$HOME/.cache}/muster/$1-$hash
+    venv=$muster_cache/$1-$hash
     mkdir -p "$venv"
     in_turn "$venv" install_requirements "$venv" "$2"
     export PATH=$venv/bin:$PATH
@@ -61,16 +66,4 @@ use_python() {
 use_pytest() {
     build_tests
     use_python
-}
-
-# need_from_conda NAME PACKAGE...: installs them outside the checkout, at `conda_prefix`.
-need_from_conda() {
-    conda_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/muster/$1
-    [ ! -f "$conda_prefix/ready" ] || return 0
-    command -v micromamba >/dev/null || skip "$1 comes through micromamba, which is absent"
-    echo "Installing with micromamba, into $conda_prefix: ${*:2}" >&2
-    rm -rf "$conda_prefix"
-    in_turn tests/support/shell/suite.sh micromamba create --yes --quiet --prefix "$conda_prefix" \
-        --override-channels --channel conda-forge "${@:2}"
-    touch "$conda_prefix/ready"
 }

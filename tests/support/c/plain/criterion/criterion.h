@@ -1,5 +1,5 @@
-/* Criterion cannot start under ThreadSanitizer, whose shadow memory lies where it maps its own.
- * That build has this in its place: as much of it as the tests with threads use. */
+/* As much of Criterion as the tests use, for machines that lack it. It also serves under
+ * ThreadSanitizer, whose shadow memory lies where Criterion maps its own. */
 #ifndef TESTS_SUPPORT_C_PLAIN_CRITERION_H
 #define TESTS_SUPPORT_C_PLAIN_CRITERION_H
 
