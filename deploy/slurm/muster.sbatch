@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Runs a command's ranks under Slurm, with an aggregator on a node of its own.
+# Runs a command's ranks under Slurm, with an aggregator on the job's first node.
 #
-#   sbatch --nodes 5 --ntasks-per-node 8 muster.sbatch [--SRUN-FLAG=VALUE...] COMMAND [ARGUMENT...]
+#   sbatch --nodes 4 --ntasks-per-node 8 muster.sbatch [--SRUN-FLAG=VALUE...] COMMAND [ARGUMENT...]
+#   sbatch --nodes 5 --ntasks-per-node 8 muster.sbatch --dedicated ...
 #   sbatch --partition cpu : --nodes 4 --ntasks-per-node 8 muster.sbatch ...
 #
-# The aggregator takes the first node, or the first part of a heterogeneous job, and the ranks take
-# the rest. MUSTER_FLAGS holds flags of `muster run`. The job's status is that of the ranks.
+# The ranks take every node, but leave the first to the aggregator with --dedicated, and the first
+# part of a heterogeneous job. MUSTER_FLAGS holds flags of `muster run`. The job's status is theirs.
 #SBATCH --job-name muster
 set -euo pipefail
 
@@ -15,30 +16,48 @@ fail() {
 }
 
 if [ "$*" = --help ]; then
-    sed -n '2,8s/^# \?//p' "$0"
+    sed -n '2,9s/^# \?//p' "$0"
     exit
 fi
-srun_flags=()
+dedicated=false srun_flags=()
 while [[ ${1:-} == -* ]]; do
-    [ "$1" = -- ] || srun_flags+=("$1")
+    case $1 in
+    --) ;;
+    --dedicated) dedicated=true ;;
+    *) srun_flags+=("$1") ;;
+    esac
     shift
 done
 [ $# -gt 0 ] || fail "name a command; see --help"
 [ -n "${SLURMD_NODENAME:-}" ] || fail "submit it with sbatch; see --help"
-command -v muster >/dev/null || fail "muster is not on the PATH of $SLURMD_NODENAME"
+# ENVIRONMENT/bin/python has its own `muster` beside it, even if the environment is not active.
+muster=${1%/*}/muster
+[[ -f $muster && -x $muster ]] || muster=$(command -v muster) ||
+    fail "muster is not on the PATH of $SLURMD_NODENAME; activate its environment before sbatch" \
+        "and give sbatch --export=ALL, or start the command with ENVIRONMENT/bin/python"
 
+srun=(srun)
 if [ "${SLURM_HET_SIZE:-1}" -gt 1 ]; then
-    placement=(--het-group "$(seq -s , 1 $((SLURM_HET_SIZE - 1)))")
+    # These describe the first part, but srun would apply them to all. A part's own end in _GROUP_N.
+    first_part='^SLURM_(MEM_|CPUS?_|(JOB_)?GPUS?|GRES|TRES_|NTASKS|NPROCS|THREADS_PER|DIST'
+    first_part+='|OVERCOMMIT)|^((CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK)$'
+    srun=(env)
+    for name in $(compgen -e); do
+        [[ ! $name =~ $first_part || $name == *_GROUP_* ]] || srun+=(-u "$name")
+    done
+    srun+=(srun --het-group "$(seq -s , 1 $((SLURM_HET_SIZE - 1)))")
     hosts=$(scontrol show hostnames "$SLURM_JOB_NODELIST_HET_GROUP_1")
-else
+elif $dedicated; then
     nodes=$((SLURM_JOB_NUM_NODES - 1)) each=${SLURM_NTASKS_PER_NODE:-1}
-    [ "$nodes" -gt 0 ] || fail "the aggregator takes a node, so give sbatch --nodes 2 or more"
+    [ "$nodes" -gt 0 ] || fail "--dedicated takes a node, so give sbatch --nodes 2 or more"
     [ "${SLURM_NTASKS:-0}" -le $((SLURM_JOB_NUM_NODES * each)) ] ||
         fail "--ntasks would count the aggregator's node, so give sbatch --ntasks-per-node instead"
-    placement=(--exclude "$SLURMD_NODENAME" --nodes "$nodes" --ntasks $((nodes * each)))
+    srun+=(--exclude "$SLURMD_NODENAME" --nodes "$nodes" --ntasks $((nodes * each)))
     hosts=$(scontrol show hostnames | grep -vxF "$SLURMD_NODENAME")
+else
+    hosts=$(scontrol show hostnames)
 fi
-# For torch.distributed. The usual choice, the job's first node, has no rank here.
+# For torch.distributed: the node of rank 0.
 export MASTER_ADDR=${MASTER_ADDR:-${hosts%%$'\n'*}}
 
 # srun exits with the highest status, so the 143 of the ranks that it stops would hide that of the
@@ -49,6 +68,5 @@ rank='trap : HUP INT TERM USR1 USR2; "$@"; status=$?; exit $((status == 143 ? 1 
 # The address and the token reach the ranks in their environment, and the secret never leaves this
 # process. So there is nothing to clean up, however the job ends.
 read -ra flags <<<"${MUSTER_FLAGS:-}"
-exec muster run --listen 0.0.0.0:0 --job "slurm-$SLURM_JOB_ID" "${flags[@]}" -- \
-    srun "${placement[@]}" --export=ALL --kill-on-bad-exit=1 "${srun_flags[@]}" \
-    /bin/sh -c "$rank" rank "$@"
+exec "$muster" run --job "slurm-$SLURM_JOB_ID" "${flags[@]}" -- \
+    "${srun[@]}" --export=ALL --kill-on-bad-exit=1 "${srun_flags[@]}" /bin/sh -c "$rank" rank "$@"

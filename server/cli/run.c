@@ -11,6 +11,8 @@
 #include "common/base/text.h"
 #include "server/base/log.h"
 #include "server/cli/children.h"
+#include "server/cli/forwarding.h"
+#include "server/cli/other_hosts.h"
 #include "server/cli/run_environment.h"
 
 enum { EXIT_NOT_RUNNABLE = 126, EXIT_NOT_FOUND = 127 };
@@ -19,6 +21,7 @@ struct run {
     struct host host;
     struct run_environment environment;
     struct children children;
+    struct buffer export_flag; /* replaces an argument of srun */
 };
 
 static void on_signal(struct host *host, int number)
@@ -76,6 +79,10 @@ static int serve_children(struct run *run, const char *ranks, char **command,
     int64_t count = 1;
     if (ranks)
         TRY(setting_integer(ranks, "-n", 1, MAX_WORLD_SIZE, &count, error));
+    bool uses_other_hosts = !ranks && command_uses_other_hosts(command);
+    if (!run->host.listen)
+        run->host.listen = uses_other_hosts ? "0.0.0.0:0" : "127.0.0.1:0";
+    forwarding_arrange(command, uses_other_hosts, &run->export_flag);
     TRY(host_start(&run->host, true, error));
     host_log_transports(&run->host);
     TRY(run_environment_init(&run->environment, &run->host, ranks ? (size_t)count : 0, error));
@@ -108,12 +115,12 @@ int command_run(char **argv)
         "run [FLAGS] -- COMMAND [ARGUMENT...]",
         "Runs COMMAND with an aggregator of its own, named in MUSTER_ADDRESS and MUSTER_TOKEN, "
         "and\n"
-        "exits with its status. Unless flags say otherwise, the aggregator listens on a free\n"
-        "loopback port and has a secret made for this run.",
+        "exits with its status. Unless flags say otherwise, the aggregator has a secret made for\n"
+        "this run, and listens on a free port: of loopback, or of every address if COMMAND uses\n"
+        "srun or mpirun to reach other hosts.",
         true,
     };
-    struct run run = {.host = {.listen = "127.0.0.1:0", .on_signal = on_signal},
-                      .environment.port_holder = -1};
+    struct run run = {.host = {.on_signal = on_signal}, .environment.port_holder = -1};
     const char *ranks = NULL;
     const char *verbose = NULL;
     struct flag flags[HOST_FLAGS + 2] = {
@@ -131,5 +138,6 @@ int command_run(char **argv)
     group_signals_stop(&run.children.group_signals);
     children_free(&run.children);
     run_environment_free(&run.environment);
+    buffer_free(&run.export_flag);
     return host_stop(&run.host, exit_status);
 }

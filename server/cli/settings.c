@@ -8,6 +8,7 @@
 #include "common/base/setting.h"
 #include "server/cli/cli.h"
 #include "server/cli/memory_limit.h"
+#include "server/cli/slurm_memory.h"
 
 #define MAX_SIZE ((uint64_t)1 << 60)
 
@@ -113,7 +114,9 @@ int storage_configure(const struct storage_flags *storage, struct service_config
                       struct muster_error *error)
 {
     TRY(configure_disk(storage, config, error));
-    config->memory = process_memory_limit("") / 2;
+    uint64_t of_process = process_memory_limit("");
+    uint64_t of_job = slurm_memory_limit();
+    config->memory = MIN(of_process / 2, MAX(of_job / 2, MIN_MEMORY_BYTES));
     if (storage->memory)
         TRY(setting_size(storage->memory, config->embedded ? "MUSTER_MEMORY" : "--memory",
                          MIN_MEMORY_BYTES, MAX_SIZE, &config->memory, error));

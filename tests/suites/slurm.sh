@@ -1,4 +1,4 @@
-# The job script, under a real Slurm whose nodes are network namespaces.
+# Jobs and launches, under a real Slurm whose nodes are network namespaces.
 # shellcheck shell=bash
 need_packages deploy slurm mpi
 use_pytest

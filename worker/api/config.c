@@ -172,6 +172,16 @@ static int load_ring_size(size_t *size, struct muster_error *error)
     return 0;
 }
 
+/* The end of the error for a missing address, under a launcher that may have held it back. */
+static const char *forwarding_advice(void)
+{
+    if (setting_variable("OMPI_COMM_WORLD_RANK"))
+        return ". Give mpirun -x MUSTER_ADDRESS -x MUSTER_TOKEN";
+    if (setting_variable("SLURM_STEP_ID"))
+        return ". If srun has --export, add MUSTER_ADDRESS,MUSTER_TOKEN to its list";
+    return "";
+}
+
 int config_load(struct config *config, const struct muster_options *given,
                 struct muster_error *error)
 {
@@ -183,7 +193,8 @@ int config_load(struct config *config, const struct muster_options *given,
     if (!config->address[0])
         return FAIL(error, MUSTER_E_INVALID,
                     "no aggregator was given; start this program with `muster run -- PROGRAM`, or "
-                    "set MUSTER_ADDRESS to the HOST:PORT of `muster serve`");
+                    "set MUSTER_ADDRESS to the HOST:PORT of `muster serve`%s",
+                    forwarding_advice());
     TRY(load_token(config, error));
     TRY(load_gpudirect(config, error));
     TRY(load_transports(config, error));

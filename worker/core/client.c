@@ -112,8 +112,11 @@ static void end_as_unreachable(struct client *client, int64_t now)
     else
         error_set(&client->error, MUSTER_E_DISCONNECTED,
                   "cannot reach an aggregator at %s after %.1f s (%s); check that `muster serve` "
-                  "is running and listens on that address",
-                  client->address, seconds_of(now - client->started_at), reason);
+                  "is running and listens on that address%s",
+                  client->address, seconds_of(now - client->started_at), reason,
+                  strncmp(client->address, "127.", 4) == 0
+                      ? ". If `muster run` is on another host, give it --listen 0.0.0.0:0"
+                      : "");
     set_client_state(client, CLIENT_ENDED, NEVER);
 }
 
