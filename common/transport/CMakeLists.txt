@@ -1,8 +1,8 @@
 muster_layer(USES common/net
-  SOURCES local.c registry.c set.c tcp.c topology.c ucx/devices.c ucx/loader.c)
+  SOURCES local.c modules.c registry.c set.c tcp.c topology.c ucx/devices.c ucx/loader.c)
 target_link_libraries(${layer} PUBLIC ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_property(SOURCE registry.c PROPERTY
+set_property(SOURCE modules.c PROPERTY
   COMPILE_DEFINITIONS INSTALLED_MODULES="${libraries_from_programs}/muster")
 
 # A transport that is loaded on demand, from muster/ beside the libraries.
@@ -23,7 +23,8 @@ if(RDMA_FOUND)
   muster_add_module(verbs verbs/endpoint.c verbs/module.c verbs/receiver.c verbs/sender.c)
   target_link_libraries(verbs PRIVATE PkgConfig::RDMA)
 else()
-  message(WARNING "Leaving out the verbs transport: libibverbs or librdmacm has no headers here.")
+  message(WARNING "Leaving out the verbs transport. It needs pkg-config, and librdmacm-dev on "
+                  "Debian, rdma-core-devel on Fedora or rdma-core on conda-forge.")
 endif()
 
 if(UCX_FOUND)
@@ -32,5 +33,6 @@ if(UCX_FOUND)
     ucx/shared_worker.c)
   target_link_libraries(ucx PRIVATE PkgConfig::UCX)
 else()
-  message(WARNING "Leaving out the ucx transport: UCX 1.13 or later has no headers here.")
+  message(WARNING "Leaving out the ucx transport. It needs pkg-config, and UCX 1.13 or later: "
+                  "libucx-dev on Debian, ucx-devel on Fedora or ucx on conda-forge.")
 endif()

@@ -9,6 +9,7 @@
 
 #include "common/base/random.h"
 #include "common/base/setting.h"
+#include "common/transport/modules.h"
 #include "common/transport/set.h"
 #include "common/transport/ucx/setup.h"
 #include "server/base/log.h"
@@ -132,6 +133,14 @@ static int configure_transports(struct host *host, struct muster_error *error)
     return 0;
 }
 
+/* Whether the aggregator's one address is on loopback, so that its ranks need no RDMA. */
+static bool serves_only_this_host(const struct host *host)
+{
+    const char *address = service_address(host->service);
+    return !strchr(address, ',') &&
+           (strncmp(address, "127.", 4) == 0 || strncmp(address, "[::1]", 5) == 0);
+}
+
 void host_log_transports(const struct host *host)
 {
     const struct transport_policy *policy = &host->transport_policy;
@@ -139,6 +148,9 @@ void host_log_transports(const struct host *host)
               policy->ucx_over_tcp ? "; with no RDMA port here, ucx opens TCP ports through which "
                                      "anyone can write to this process's memory"
                                    : "");
+    struct muster_error unused;
+    if (!serves_only_this_host(host) && module_check_for_rdma(~policy->withheld, &unused) != 0)
+        log_event(LOG_WARNING, "%s", unused.message);
 }
 
 /* Sets up the log, fills in `config` from the command-line flags, and derives the job's token from

@@ -9,6 +9,7 @@
 #include "common/base/list.h"
 #include "common/base/random.h"
 #include "common/base/standard_descriptors.h"
+#include "common/transport/modules.h"
 #include "worker/api/dataset.h"
 #include "worker/api/process.h"
 #include "worker/api/progress.h"
@@ -177,6 +178,19 @@ static void stop_worker(muster_worker *worker)
     release_worker_resources(worker);
 }
 
+/* Sets transport_warning if the worker has taken tcp for lack of a module or its library. Needs
+ * the shared client's `lock`. */
+static void check_for_unused_rdma(muster_worker *worker)
+{
+    const struct uplink *uplink = &worker->shared.client.uplink;
+    if (!uplink->links || uplink->transport != &tcp_transport)
+        return;
+    uint32_t allowed = 0;
+    for (const char *const *name = worker->config.transports; *name; name++)
+        allowed |= transport_bit(*name);
+    (void)module_check_for_rdma(allowed & ~uplink->withheld, &worker->transport_warning);
+}
+
 int worker_connect(const struct config *config, muster_worker **out, struct muster_error *error)
 {
     standard_descriptors_reserve();
@@ -197,6 +211,7 @@ int worker_connect(const struct config *config, muster_worker **out, struct must
         stop_worker(worker);
         return status;
     }
+    check_for_unused_rdma(worker);
     pthread_mutex_unlock(&worker->shared.lock);
     *out = worker;
     return 0;
@@ -314,6 +329,7 @@ static void add_worker_stats(muster_worker *worker, struct muster_stats *stats)
         .gpu_notes = keep_gpu_notes(worker, gpu.notes),
         .gpu_ring_size = gpu.ring_size,
         .transports_on_offer = worker->shared.client.first_offer.text,
+        .transport_warning = worker->transport_warning.message,
     };
     pthread_mutex_unlock(&worker->shared.lock);
 }

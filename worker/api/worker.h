@@ -39,6 +39,7 @@ struct muster_worker {
     muster_dataset *datasets;
     struct open_counts open_counts; /* only those of the first of a line of successors are used */
     struct kept_text *gpu_notes;
+    struct muster_error transport_warning; /* its message is "" if there is none */
     struct staging *staging; /* NULL until the first push from a GPU; set under both locks */
 
     /* Written under shared.push_lock. */

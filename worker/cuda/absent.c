@@ -1,4 +1,5 @@
 /* For a build without CUDA's headers. staging_open always fails, so nothing else here is called. */
+#include "common/cuda/absent.h"
 #include "worker/cuda/staging.h"
 
 int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct staging **out,
@@ -6,8 +7,7 @@ int staging_open(struct shared_client *shared, enum gpudirect gpudirect, struct 
 {
     (void)shared, (void)gpudirect, (void)out;
     return FAIL(error, MUSTER_E_UNSUPPORTED,
-                "this build cannot push from a GPU, because cuda.h was not found; set CUDA_HOME "
-                "and build again, or copy the columns to the host");
+                CUDA_ABSENT_CAUSE "; copy the columns to the host, or " CUDA_ABSENT_CURE);
 }
 
 int staging_begin_push(struct staging *staging, const struct device_push *push,

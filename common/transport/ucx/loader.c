@@ -73,7 +73,7 @@ static void *load_with_settings(const char *path, struct muster_error *error)
     __atomic_store_n(&environ, extended, __ATOMIC_RELEASE); /* the entries before the pointer */
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library)
-        error_set(error, MUSTER_E_UNSUPPORTED, "%s; install UCX 1.13 or later", dlerror());
+        error_set(error, MUSTER_E_UNSUPPORTED, "%s", dlerror());
     /* If the program changed its environment meanwhile, going back would undo that. */
     if (environ == extended && memcmp(extended, extended + length, length * sizeof *extended) == 0)
         environ = original;

@@ -4,10 +4,11 @@
 
 #ifndef MUSTER_HAS_CUDA
 
+#include "common/cuda/absent.h"
+
 void doctor_check_gpus(struct doctor *doctor)
 {
-    doctor_report(doctor, "cuda", VERDICT_NOTE, "set CUDA_HOME, and build again",
-                  "this build cannot push from a GPU, because cuda.h was not found");
+    doctor_report(doctor, "cuda", VERDICT_NOTE, CUDA_ABSENT_CURE, CUDA_ABSENT_CAUSE);
 }
 
 #else
@@ -137,10 +138,14 @@ void doctor_check_gpus(struct doctor *doctor)
 {
     struct muster_error error;
     int count = 0;
-    if (driver_load(&error) != 0 || DRIVER_CALL(&error, DeviceGetCount, &count) != 0)
+    if (driver_load(&error) != 0 || DRIVER_CALL(&error, DeviceGetCount, &count) != 0) {
+        bool has_driver = driver.Init != NULL;
         doctor_report(doctor, "cuda", VERDICT_NOTE,
-                      "if there is a GPU, check `nvidia-smi` and CUDA_VISIBLE_DEVICES", "%s",
-                      error.message);
+                      has_driver ? "if there is a GPU, check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+                                 : "only if there is a GPU: its driver takes root, and conda has "
+                                   "none (apt: nvidia-driver; dnf: NVIDIA's nvidia-driver-cuda)",
+                      "%s", error.message);
+    }
     check_peermem(doctor);
     for (int ordinal = 0; ordinal < count; ordinal++)
         if (check_gpu(doctor, ordinal, &error) != 0)

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <sys/resource.h>
 
-#include "common/transport/transport.h"
+#include "common/transport/modules.h"
 #include "worker/cli/doctor/doctor.h"
 
 /* A default ring or the largest window, and the queues beside it. */
@@ -48,18 +48,28 @@ static void check_locked_memory(struct doctor *doctor)
                       "%" PRIu64 " KiB, so verbs will use smaller rings and windows", kib);
 }
 
-/* Reports whether the transport of that name can be loaded on this machine. */
+/* What to do about a transport that is loaded, but cannot work on this machine. */
+static const char *cure_for_no_device(const struct doctor *doctor)
+{
+    if (doctor->port_count == 0)
+        return "nothing to install; run on a host that has an RDMA NIC, or use another transport";
+    return "give a container /dev/infiniband, and install the NIC's provider (conda: rdma-core; "
+           "apt: ibverbs-providers; dnf: libibverbs)";
+}
+
+/* Reports that the transport is available, or whether it was not built, lacks a library or has no
+ * device. */
 static void check_transport(struct doctor *doctor, const char *name)
 {
     const struct transport *transport;
     struct muster_error error;
-    if (transport_find(name, &transport, &error) == 0)
+    const char *cure = cure_for_no_device(doctor);
+    if ((!transport_is_module(name) || module_load(name, &transport, &cure, &error) == 0) &&
+        transport_find(name, &transport, &error) == 0)
         doctor_report(doctor, "transport", VERDICT_OK, NULL, "%s is available", name);
     else
         doctor_report(doctor, "transport", doctor->port_count ? VERDICT_WARNING : VERDICT_NOTE,
-                      "it needs its libraries (for verbs, ibverbs-providers) and a device; "
-                      "without it, workers take another",
-                      "%s is not available: %s", name, error.message);
+                      cure, "%s is not available: %s", name, error.message);
 }
 
 void doctor_check_machine(struct doctor *doctor)

@@ -1,6 +1,7 @@
 """One connection to an aggregator, with all that lives as long as it does."""
 
 import contextlib
+import functools
 import multiprocessing
 import os
 import threading
@@ -8,6 +9,7 @@ import weakref
 from typing import NamedTuple
 
 from muster._base.errors import Disconnected, Error, Invalid
+from muster._base.messages import log
 from muster._evaluator import owed_files
 from muster._evaluator.evaluator import Evaluator
 from muster._evaluator.owed_files import Saver
@@ -24,6 +26,13 @@ QUICK_CLOSE_MS = 1000
 
 # Each launch has an embedded aggregator of its own, so there they can all have one identity.
 _EMBEDDED_LAUNCH = "embedded"
+
+
+@functools.cache
+def _report_unused_rdma(warning: str) -> None:
+    """Prints the warning once, and only on a host's first rank if the launcher says which."""
+    if os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0":
+        log(f"rows go over TCP, since {warning}")
 
 
 class Login(NamedTuple):
@@ -107,6 +116,8 @@ class Session:
             launch_id=login.launch_id,
         )
         self.login = login
+        if warning := self.worker.stats()["transport_warning"]:
+            _report_unused_rdma(warning)
 
     def _connect_to_embedded(self) -> None:
         """Connects to the aggregator that a rank of this job has started, or else starts one.

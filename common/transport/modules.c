@@ -1,0 +1,114 @@
+#include "common/transport/modules.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/transport/topology.h"
+#include "common/transport/ucx/setup.h"
+
+struct cures {
+    const char *not_built;
+    const char *lacks_library;
+};
+
+static const struct cures verbs_cures = {
+    "install its headers (conda: rdma-core; apt: librdmacm-dev; dnf: rdma-core-devel) and "
+    "pkg-config, and build again; or install the muster-verbs package",
+    "install rdma-core (conda: rdma-core; apt: librdmacm1 ibverbs-providers; dnf: librdmacm)",
+};
+
+static const struct cures ucx_cures = {
+    "install its headers (conda: ucx; apt: libucx-dev; dnf: ucx-devel) and pkg-config, and build "
+    "again; or install the muster-ucx package",
+    "install UCX 1.13 or later (conda: ucx; apt: libucx0; dnf: ucx ucx-ib)",
+};
+
+/* Writes to `out` the directory of the library or program that holds this code. Returns whether it
+ * could be found. */
+static bool find_own_directory(char out[static PATH_MAX])
+{
+    Dl_info info;
+    struct link_map *object;
+    if (!dladdr1(transport_names, &info, (void **)&object, RTLD_DL_LINKMAP))
+        return false;
+    if (!realpath(object->l_name[0] ? object->l_name : "/proc/self/exe", out))
+        return false;
+    *strrchr(out, '/') = '\0';
+    return true;
+}
+
+static int open_module(const char *name, const char *path, const struct transport **out,
+                       struct muster_error *error)
+{
+    void *module;
+    if (strcmp(name, "ucx") == 0)
+        TRY(ucx_load(path, &module, error));
+    else
+        module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    /* A wheel's module opens its library itself, and keeps here why it could not. */
+    const char *failure = module ? dlsym(module, "muster_load_failure") : NULL;
+    if (failure && *failure)
+        return FAIL(error, MUSTER_E_UNSUPPORTED, "%s", failure);
+    *out = module ? dlsym(module, "muster_transport") : NULL;
+    return *out ? 0 : FAIL(error, MUSTER_E_UNSUPPORTED, "%s", dlerror());
+}
+
+int module_load(const char *name, const struct transport **out, const char **cure,
+                struct muster_error *error)
+{
+    static const char *const places[] = {"muster", "../lib/muster", INSTALLED_MODULES};
+    const struct cures *cures = strcmp(name, "ucx") == 0 ? &ucx_cures : &verbs_cures;
+    char directory[PATH_MAX];
+    if (!find_own_directory(directory)) {
+        *cure = "mount /proc, and restart a program whose files were replaced";
+        return FAIL(error, MUSTER_E_UNSUPPORTED, "cannot tell where Muster is installed");
+    }
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        char path[PATH_MAX + 128];
+        snprintf(path, sizeof path, "%s/%s/%s.so", directory, places[i], name);
+        if (access(path, F_OK) != 0)
+            continue;
+        if (open_module(name, path, out, error) == 0)
+            return 0;
+        *cure = cures->lacks_library;
+        error_prefix(error, "the %s module is built, but a library is missing or too old: ", name);
+        return MUSTER_E_UNSUPPORTED;
+    }
+    *cure = cures->not_built;
+    return FAIL(error, MUSTER_E_UNSUPPORTED, "this build has no %s module", name);
+}
+
+/* The transport that `auto` would take for this host's RDMA ports, or NULL if there is none. */
+static const char *transport_for_ports(void)
+{
+    /* A container sees its host's ports in /sys even if it has not been given them. */
+    if (access("/dev/infiniband", F_OK) != 0)
+        return NULL;
+    struct rdma_port ports[MAX_RDMA_PORTS];
+    size_t count = topology_ports("/sys", ports);
+    bool is_any_active = false;
+    for (const struct rdma_port *port = ports; port < ports + count; port++) {
+        struct address address;
+        if (port_is_active(port) && port_address(port, AF_UNSPEC, &address))
+            return "verbs";
+        is_any_active |= port_is_active(port);
+    }
+    return is_any_active && ucx_host_has_fabric() ? "ucx" : NULL;
+}
+
+int module_check_for_rdma(uint32_t allowed, struct muster_error *error)
+{
+    const char *name = transport_for_ports();
+    const struct transport *transport;
+    const char *cure;
+    struct muster_error cause;
+    if (!name || !(allowed & transport_bit(name)) ||
+        module_load(name, &transport, &cure, &cause) == 0)
+        return 0;
+    return FAIL(error, MUSTER_E_UNSUPPORTED, "this host has RDMA that Muster cannot use: %s; %s",
+                cause.message, cure);
+}
