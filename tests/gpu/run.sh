@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Tests Muster on a real GPU. It installs nothing, and exits with 77 if there is no GPU.
+# Tests Muster's wheel on a real GPU. It exits with 77 if there is no GPU.
 #
-#   tests/gpu/run.sh                    builds Muster here
-#   tests/gpu/run.sh --pack DIRECTORY   only builds it, for a machine that lacks its libraries
-#   tests/gpu/run.sh --from DIRECTORY   uses that build, with a copy of the same sources
+#   tests/gpu/run.sh                              builds the wheel and the checks, and runs them
+#   tests/gpu/run.sh --pack DIRECTORY [WHEEL...]  only builds them, or the checks for those wheels
+#   tests/gpu/run.sh --from DIRECTORY             only runs them, with a copy of the same sources
 #
-# It needs CMake, nvcc and, for Python's tests, a python3 with torch. To test GPUDirect too, set
-# MUSTER_TEST_HOST to this machine's address on an RDMA device. With --from it ends within ten
-# minutes, whatever hangs.
+# Building needs CMake, nvcc, pip and what deploy/wheel.sh needs. Running needs only a python3, with
+# NumPy and torch for Python's checks. It installs nothing, and ends within ten minutes, whatever
+# hangs. To test GPUDirect too, set MUSTER_TEST_HOST to this machine's address on an RDMA device.
 set -euo pipefail
 readonly DEADLINE_SECONDS=570
 top=$(realpath "$(dirname "$0")/../..")
@@ -29,85 +29,88 @@ skip() {
     exit "$SKIPPED"
 }
 
-# build SOURCE DIRECTORY [CMAKE_ARGUMENT...]: quiet unless it fails.
-build() {
-    local log
-    log=$({ cmake -S "$1" -B "$2" -DCMAKE_BUILD_TYPE=Release "${@:3}" &&
-        cmake --build "$2" -j "$(nproc)"; } 2>&1) || { echo "$log" >&2; return 1; }
-}
+# ---- Packing and unpacking ----
 
-# ---- Packing ----
-
-# A hash of the sources that a packed build is made from.
+# A hash of the sources that the wheels and the programs are made from.
 fingerprint() (
     cd "$top"
-    find common server worker examples -name '*.[ch]' -not -path 'worker/python/*' -print0 |
-        LC_ALL=C sort -z | xargs -0 cat | sha256sum
+    find common server worker examples tests/gpu/device/*.cu -regex '.*\.\(c\|h\|inc\|cu\|py\)' \
+        -print0 | LC_ALL=C sort -z | xargs -0 cat | sha256sum
 )
 
-# Builds Muster and installs it in $packed, with every library that its command needs but libc's.
-pack_muster() {
-    local build=$top/build/gpu/muster
-    local -x CUDA_HOME=${CUDA_HOME:-$(dirname "$(realpath "$(command -v nvcc)")")/..}
-    echo "Building in $build" >&2
-    build "$sources/pack" "$build" ||
-        die "Muster does not build here. If that is for want of a package, use --pack on a" \
-            "machine that has those which README.md lists, and then --from on this one."
-    # An earlier pack's libraries would be linked and loaded in place of this one's.
-    [ ! -f "$packed/sources.sha256" ] || rm -rf "${packed:?}"/{include,lib,python,static}
-    cmake --install "$build" --prefix "$packed" >/dev/null
-    ldd "$packed/bin/muster" |
-        sed -nE '/^\s*lib(c|m|dl|rt|pthread|worker)\./d; s/.* => (.*) \(0x.*/\1/p' |
-        xargs -d '\n' cp -t "$packed/lib"
-    fingerprint >"$packed/sources.sha256"
+# unpack_wheels DIRECTORY WHEEL...: without pip, which the GPU's machine may lack.
+unpack_wheels() {
+    local wheel
+    for wheel in "${@:2}"; do python3 -m zipfile --extract "$wheel" "$1"; done
+    chmod +x "$1/muster/bin/muster"
 }
 
-# The Python package needs cloudpickle, which torch does not bring. It is pure Python, so the copy
-# on this machine suits any other.
-pack_cloudpickle() {
-    local folder
-    folder=$(python3 -c 'import cloudpickle; print(*cloudpickle.__path__)') ||
-        die "--pack takes cloudpickle along, so install it for this machine's python3"
-    mkdir -p "$packed/python/cloudpickle"
-    cp "$folder"/*.py "$packed/python/cloudpickle"
+# Makes $draft, where the pack gathers until it is whole.
+start_pack() {
+    need cmake
+    need nvcc
+    mkdir -p "$packed"
+    [ -f "$packed/sources.sha256" ] || [ -z "$(ls -A "$packed")" ] ||
+        die "$packed holds other files; name a new or empty directory"
+    draft=$(mktemp -d)
+    trap 'rm -rf "$draft"' EXIT
+    mkdir "$draft/wheels"
 }
 
-verify_packed() {
+# Adds the programs, linked against a wheel as a user's are, and cloudpickle, which torch lacks.
+finish_pack() {
+    local log wheels=("$draft"/wheels/*.whl)
+    unpack_wheels "$draft/packages" "${wheels[0]}"
+    log=$({ cmake -S "$sources" -B "$draft/build" -DCMAKE_PREFIX_PATH="$draft/packages/muster" &&
+        cmake --build "$draft/build" -j "$(nproc)" &&
+        cmake --install "$draft/build" --prefix "$draft" --strip; } 2>&1) ||
+        die "the programs do not build:"$'\n'"$log"
+    python3 -m pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+        --python-version 3.10 --dest "$draft/wheels" cloudpickle
+    fingerprint >"$draft/sources.sha256"
+    rm -rf "${packed:?}"/{wheels,programs}
+    mv "$draft"/{wheels,programs,sources.sha256} "$packed"
+    rm -rf "$draft"
+}
+
+# Fills $work from $packed, whose files may be read-only or have lost their modes on the way.
+unpack() {
+    local tag wheels
     [ -f "$packed/sources.sha256" ] || die "$packed was not made by --pack"
     [ "$(fingerprint)" = "$(<"$packed/sources.sha256")" ] ||
         die "$packed was built from other sources than these; use --pack again"
-    timeout --signal KILL 20 "$packed/bin/muster" --version ||
-        die "$packed does not run here; use --pack on a machine whose libc is no newer"
+    tag=$(python3 -c 'import sys; print("cp%d%d" % sys.version_info[:2] + sys.abiflags)')
+    wheels=("$packed"/wheels/muster_eval-*-"$tag"-*.whl)
+    [ -f "${wheels[0]}" ] || die "$packed has no wheel for $(python3 --version) ($tag); put" \
+        "another python3 first on the PATH, or use --pack with no wheels to build them all"
+    rm -rf "$work"
+    unpack_wheels "$work/packages" "${wheels[0]}" "$packed"/wheels/cloudpickle-*.whl
+    install -D -t "$work/programs" "$packed"/programs/*
+    ! grep 'not found' < <(ldd "$work"/programs/* 2>&1) ||
+        die "the programs do not run here; use --pack on a machine whose libc is no newer"
 }
 
 # ---- The checks. Each runs in a shell of its own. ----
 
-build_python_package() {
-    local headers
-    headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))') ||
-        skip "there is no python3"
-    [ -f "$headers/Python.h" ] || skip "python3 lacks its headers"
+import_package() {
     python3 -c 'import numpy' || skip "python3 lacks NumPy"
-    python3 -c 'import cloudpickle' || skip "python3 lacks cloudpickle, which --pack takes along"
-    build "$sources/extension" "$work/extension" -DMUSTER_PACKED="$packed" \
-        -DPython_EXECUTABLE="$(python3 -c 'import sys; print(sys.executable)')"
+    python3 -c 'import muster; print(muster.__file__)' | grep -F "$work/packages/"
 }
 
 run_doctor() {
-    "$packed/bin/muster" run --listen "$1:0" --job doctor -- "$packed/bin/muster" doctor |
-        tee "$work/doctor.txt"
+    muster run --listen "$1:0" --job doctor -- muster doctor | tee "$work/doctor.txt"
 }
 
 # job TRANSPORT HOST ARGUMENT...: `muster run`, with its aggregator on that host.
 job() {
-    MUSTER_TRANSPORT=$1 "$packed/bin/muster" run --listen "$2:0" "${@:3}"
+    MUSTER_TRANSPORT=$1 muster run --listen "$2:0" "${@:3}"
 }
 
 # run_digits TRANSPORT HOST: rows from the GPU must give the values that rows from the host give.
 run_digits() {
     local program
     for program in digits digits_gpu; do
-        job "$1" "$2" -n 4 -- "$packed/bin/$program" "$top/examples/digits/digits.csv" |
+        job "$1" "$2" -n 4 -- "$work/programs/$program" "$top/examples/digits/digits.csv" |
             tee "$work/$program.txt"
     done
     grep -q '^auroc = ' "$work/digits.txt"
@@ -116,7 +119,7 @@ run_digits() {
 
 # run_scores TRANSPORT HOST
 run_scores() {
-    job "$1" "$2" -n 2 -- "$work/programs/examples/scores" | tee "$work/scores.txt"
+    job "$1" "$2" -n 2 -- "$work/programs/scores" | tee "$work/scores.txt"
     grep -qx 'auc 0.875' "$work/scores.txt"
 }
 
@@ -134,28 +137,26 @@ confirm_gpudirect() {
 
 # ---- The list of checks ----
 
-readonly CUDA_BUILD="the CUDA programs build" PYTHON_BUILD="the Python package builds"
-readonly GPU_FOUND="the CUDA runtime finds a GPU"
+readonly GPU_FOUND="the CUDA runtime finds a GPU" IMPORTED="the Python package imports"
 
 # add_checks_over TRANSPORT HOST
 add_checks_over() {
     local streams=(job "$1" "$2" -- "$work/programs/streams")
     add_check 1 "digits over $1" run_digits "$1" "$2"
-    add_check --after "$CUDA_BUILD" 2 "streams over $1" "${streams[@]}"
-    add_check --after "$CUDA_BUILD" 1 "an exit amid pushes over $1" "${streams[@]}" --exit-early
-    add_check --after "$CUDA_BUILD" 1 "scores over $1" run_scores "$1" "$2"
-    add_check --after "$PYTHON_BUILD" 4 "torch over $1" run_torch "$1" "$2"
+    add_check 2 "streams over $1" "${streams[@]}"
+    add_check 1 "an exit amid pushes over $1" "${streams[@]}" --exit-early
+    add_check 1 "scores over $1" run_scores "$1" "$2"
+    add_check --after "$IMPORTED" 4 "torch over $1" run_torch "$1" "$2"
 }
 
 add_checks() {
     local host=${MUSTER_TEST_HOST:-127.0.0.1} transport allocator
-    add_check 4 "$CUDA_BUILD" build "$sources" "$work/programs" -DMUSTER_PACKED="$packed"
-    add_check 3 "$PYTHON_BUILD" build_python_package
-    add_check --after "$CUDA_BUILD" 1 "$GPU_FOUND" "$work/programs/streams" --any-gpu
+    add_check 1 "$GPU_FOUND" "$work/programs/streams" --any-gpu
+    add_check 1 "$IMPORTED" import_package
     add_check 1 "muster doctor" run_doctor "$host"
     add_check --after "muster doctor" 1 GPUDirect confirm_gpudirect
     for transport in local tcp; do
-        add_check --after "$PYTHON_BUILD" 1 "Python's own aggregator over $transport" \
+        add_check --after "$IMPORTED" 1 "Python's own aggregator over $transport" \
             env MUSTER_TRANSPORT=$transport python3 "$sources/own_aggregator.py"
         add_checks_over $transport 127.0.0.1
     done
@@ -164,47 +165,47 @@ add_checks() {
         add_checks_over verbs "$host"
     fi
     for allocator in expandable_segments:True backend:cudaMallocAsync; do
-        add_check --after "$PYTHON_BUILD" 4 "torch over $transport, with $allocator" \
+        add_check --after "$IMPORTED" 4 "torch over $transport, with $allocator" \
             run_torch $transport "$host" $allocator
     done
 }
 
-need cmake
-need nvcc
+need python3
 case $#:${1:-} in
 0:)
-    pack_muster
+    start_pack
+    "$top/deploy/wheel.sh" "$draft/wheels" \
+        "$(python3 -c 'import sysconfig; print(sysconfig.get_python_version())')" >/dev/null
+    finish_pack
     SECONDS=0
     ;;
-2:--pack)
-    packed=$(realpath -m "$2")
-    pack_muster
-    pack_cloudpickle
+*:--pack)
+    packed=$(realpath -m "${2:?--pack needs a directory}")
+    start_pack
+    if [ $# -eq 2 ]; then
+        "$top/deploy/wheel.sh" "$draft/wheels" >/dev/null
+    else
+        cp "${@:3}" "$draft/wheels"
+    fi
+    finish_pack
     echo "Copy $2 and the sources to the GPU's machine, and run this there with --from."
     exit
     ;;
-2:--from)
-    packed=$(realpath -m "$2")
-    verify_packed
-    ;;
-*) die "it takes no arguments, or --pack DIRECTORY, or --from DIRECTORY" ;;
+2:--from) packed=$(realpath -m "$2") ;;
+*) die "it takes no arguments, or --pack DIRECTORY [WHEEL...], or --from DIRECTORY" ;;
 esac
+unpack
 
-# A build directory that was copied from another machine would name that machine's paths.
-rm -rf "$work"
 # The checks choose their own aggregator and ranks. A wait that times out says what it was for.
 unset MUSTER_{ADDRESS,TOKEN,TOKEN_FILE,RANK,WORLD_SIZE,TRANSPORT} RANK WORLD_SIZE
 export MUSTER_TIMEOUT=20 PYTHONUNBUFFERED=1
-export PYTHONPATH=$work/extension/python:$packed/python${PYTHONPATH:+:$PYTHONPATH}
-export top sources work packed SKIPPED
-export -f skip build build_python_package job run_{doctor,digits,scores,torch} confirm_gpudirect
+export PATH=$work/packages/muster/bin:$PATH PYTHONPATH=$work/packages${PYTHONPATH:+:$PYTHONPATH}
+export top sources work SKIPPED
+export -f skip import_package job run_{doctor,digits,scores,torch} confirm_gpudirect
 
 add_checks
 start_clock $DEADLINE_SECONDS "$work/logs"
 run_checks "$GPU_FOUND"
-if [ "${verdicts[$CUDA_BUILD]} ${verdicts[$GPU_FOUND]}" = "passed SKIPPED" ]; then
-    summarize
-    skip "SKIPPED: the CUDA programs compile, but there is no GPU to run them on"
-fi
+[ "${verdicts[$GPU_FOUND]}" != SKIPPED ] || skip "SKIPPED: there is no GPU to run the checks on"
 run_checks
 summarize

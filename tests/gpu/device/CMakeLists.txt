@@ -1,14 +1,23 @@
-# The programs that need nvcc, for the GPU's machine, over the packed build in MUSTER_PACKED.
+# The programs that tests/gpu/run.sh takes to the GPU's machine, over the wheel's libworker.
 cmake_minimum_required(VERSION 3.20)
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+if(NOT DEFINED ENV{CUDAARCHS})
   # The oldest that CUDA 13 builds for. The driver compiles its PTX for any later GPU.
   set(CMAKE_CUDA_ARCHITECTURES 75)
 endif()
-project(muster_gpu LANGUAGES CUDA)
-get_filename_component(top ${PROJECT_SOURCE_DIR}/../../.. ABSOLUTE)
-find_package(Muster REQUIRED PATHS ${MUSTER_PACKED} NO_DEFAULT_PATH)
+set(CMAKE_BUILD_TYPE Release)
+project(muster_gpu LANGUAGES C CUDA)
+get_filename_component(examples ${PROJECT_SOURCE_DIR}/../../../examples ABSOLUTE)
+find_package(Muster REQUIRED)
 add_library(worker ALIAS Muster::worker)
 
+# That machine need have only libc and the driver. run.sh unpacks the wheel into packages/.
+add_link_options(-static-libgcc $<$<LINK_LANGUAGE:CUDA>:-static-libstdc++>)
+set(CMAKE_INSTALL_RPATH $ORIGIN/../packages/muster/lib)
+
+set(MUSTER_CUDA_HEADERS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+add_subdirectory(${examples} examples)
+add_executable(scores ${examples}/cuda/scores.cu)
 add_executable(streams streams.cu)
+target_link_libraries(scores PRIVATE worker)
 target_link_libraries(streams PRIVATE worker)
-add_subdirectory(${top}/examples/cuda example)
+install(TARGETS digits digits_gpu scores streams DESTINATION programs)
