@@ -1,12 +1,13 @@
 /* Scores rows on a GPU and pushes them from its memory, without ever waiting for the stream.
  *
- *     muster run -n 2 -- build/examples/scores */
+ *     nvcc scores.cu $(pkg-config --cflags --libs libworker) -o scores
+ *     muster run -n 2 -- ./scores */
 #include <cuda_runtime.h>
 #include <muster/worker.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { ROWS = 1000000, BATCH = 4096, BLOCK = 256 };
+constexpr int ROWS = 1000000, BATCH = 4096, BLOCK = 256;
 
 static struct muster_error error;
 
@@ -45,7 +46,11 @@ __global__ static void predict(struct batch *batch, int64_t first)
 
 static struct muster_column on_gpu(const char *name, uint32_t type, const void *data)
 {
-    struct muster_column column = {name, type, data, MUSTER_DEVICE};
+    struct muster_column column = {};
+    column.name = name;
+    column.type = type;
+    column.data = data;
+    column.flags = MUSTER_DEVICE;
     return column;
 }
 
@@ -77,12 +82,16 @@ static void push_share(muster_dataset *dataset, int rank, int world_size)
 int main(void)
 {
     muster_worker *worker;
-    struct muster_stats stats = {sizeof stats};
+    struct muster_stats stats = {};
+    stats.struct_size = sizeof stats;
     check(muster_connect(NULL, &worker, &error));
     check(muster_stats(worker, &stats, &error));
 
     const struct muster_metric_spec auc = {"auc", "auroc(score, label)"};
-    struct muster_open_options options = {sizeof options, &auc, 1};
+    struct muster_open_options options = {};
+    options.struct_size = sizeof options;
+    options.metrics = &auc;
+    options.metric_count = 1;
     options.expected_rows = ROWS;
     muster_dataset *dataset;
     check(muster_open(worker, "val", &options, &dataset, &error));

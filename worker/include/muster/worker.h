@@ -17,11 +17,22 @@
 
 #ifdef __cplusplus
 extern "C" {
+/* Some structs have the name of the function that gives them, so C++ too writes `struct`. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wshadow"
 #endif
 
 #pragma GCC visibility push(default)
 
 #define MUSTER_MUST_CHECK __attribute__((warn_unused_result))
+
+#ifdef __cplusplus
+#define MUSTER_SIZED_LITERAL_(...)                                                                 \
+    _Pragma("GCC error \"this macro is for C: in C++, zero the struct and set struct_size\"") 0
+#else
+#define MUSTER_SIZED_LITERAL_(tag, ...)                                                            \
+    (&(struct tag){.struct_size = sizeof(struct tag), __VA_ARGS__})
+#endif
 
 /* As a timeout_ms argument: the worker's own timeout. */
 #define MUSTER_DEFAULT_TIMEOUT (-1)
@@ -62,9 +73,12 @@ struct muster_options {
     const char *launch_id;
 };
 
-/* MUSTER_OPTIONS(.rank = 1, .world_size = 4) points to a struct that lives until the block ends. */
-#define MUSTER_OPTIONS(...)                                                                        \
-    (&(struct muster_options){.struct_size = sizeof(struct muster_options), __VA_ARGS__})
+/* MUSTER_OPTIONS(.rank = 1, .world_size = 4) points to a struct that lives until the block ends.
+ * C++ has no such literals. There, write:
+ *
+ *     muster_options options{};
+ *     options.struct_size = sizeof options; */
+#define MUSTER_OPTIONS(...) MUSTER_SIZED_LITERAL_(muster_options, __VA_ARGS__)
 
 /* Logs in and sets up a transport, trying until the connect timeout. `options` may be NULL.
  * From then on a background thread sends rows and heartbeats, and reconnects when it must. After a
@@ -142,8 +156,7 @@ struct muster_open_options {
 };
 
 /* As MUSTER_OPTIONS, for muster_open. */
-#define MUSTER_OPEN_OPTIONS(...)                                                                   \
-    (&(struct muster_open_options){.struct_size = sizeof(struct muster_open_options), __VA_ARGS__})
+#define MUSTER_OPEN_OPTIONS(...) MUSTER_SIZED_LITERAL_(muster_open_options, __VA_ARGS__)
 
 /* Opens the dataset `name` as one of its ranks, and gives a handle to push to. It waits for the
  * aggregator to check the options, and for no other rank. Opening a name and step again begins a
@@ -322,6 +335,7 @@ MUSTER_MUST_CHECK int muster_publish(muster_result *result, const struct muster_
 #pragma GCC visibility pop
 
 #ifdef __cplusplus
+#pragma GCC diagnostic pop
 }
 #endif
 
