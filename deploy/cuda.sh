@@ -17,7 +17,7 @@ need_cuda_headers() {
     for home in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda /opt/cuda /usr; do
         [ ! -f "$home/include/cudaTypedefs.h" ] || return 0
     done
-    mkdir -p "$venv"
+    [ -d "$venv" ] || make_cache_directory "$venv"
     in_turn "$venv" install_cuda_headers "$venv"
     export CUDA_HOME=$venv/packages/nvidia/cu13
 }

@@ -4,7 +4,7 @@
 # micromamba, mamba or conda is on the PATH, and otherwise with sudo and apt.
 # shellcheck shell=bash
 
-muster_cache=${XDG_CACHE_HOME:-$HOME/.cache}/muster
+muster_cache=${XDG_CACHE_HOME:-~/.cache}/muster
 conda_program=$(type -P micromamba || type -P mamba || type -P conda || true)
 
 # What each purpose needs on Debian and Ubuntu.
@@ -35,6 +35,13 @@ unavailable() {
 # NFS would refuse this lock on a file that is open only for reading.
 in_turn() {
     { flock 9 && "${@:2}" 9<&-; } 9<"$1"
+}
+
+# make_cache_directory DIRECTORY: makes it, or ends the script and names the cure.
+make_cache_directory() {
+    mkdir -p "$1" 2>/dev/null && [ -w "$1" ] && return
+    echo "$0: cannot write to $1; set ${XDG_CACHE_HOME:+XDG_CACHE_}HOME to a directory that you can" >&2
+    exit 1
 }
 
 as_root() {
@@ -87,10 +94,7 @@ need_from_conda() {
     conda_prefix=$muster_cache/$1
     [ ! -f "$conda_prefix/ready" ] || return 0
     [ -n "$conda_program" ] || unavailable "$1 is from conda-forge; put micromamba or conda on the PATH"
-    if ! mkdir -p "$muster_cache" || [ ! -w "$muster_cache" ]; then
-        echo "$0: cannot write $muster_cache; set XDG_CACHE_HOME to a directory that you can" >&2
-        exit 1
-    fi
+    make_cache_directory "$muster_cache"
     in_turn "$muster_cache" install_with_conda "$conda_prefix" "${@:2}" || exit 1
 }
 

@@ -84,6 +84,10 @@ def test_with_neither_sudo_nor_conda_the_cure_is_named(bare, command):
     assert "put micromamba or conda on the PATH" in output
 
 
+def test_a_read_only_home_gets_the_cure(bare):
+    assert "set HOME to a directory" in as_newcomer("HOME=/usr deploy/demo.sh", status=1)
+
+
 def test_the_demo_sets_itself_up_where_the_systems_compiler_has_been(bare):
     output = as_newcomer("deploy/demo.sh")
     assert "Installing from conda-forge" in output

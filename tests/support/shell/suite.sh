@@ -52,7 +52,7 @@ use_environment() {
     need_packages test
     hash=$(python3 -VV | sha256sum | cut -c1-16)
     venv=$muster_cache/$1-$hash
-    mkdir -p "$venv"
+    [ -d "$venv" ] || make_cache_directory "$venv"
     in_turn "$venv" install_requirements "$venv" "$2"
     export PATH=$venv/bin:$PATH
 }
