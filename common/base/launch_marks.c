@@ -10,6 +10,7 @@
 
 #include "common/base/process_stat.h"
 #include "common/base/setting.h"
+#include "common/base/slurm_step.h"
 
 #define FNV_PRIME UINT64_C(0x100000001b3)
 
@@ -116,7 +117,7 @@ bool mark_pmix_namespace(struct launch_mark *mark)
 
 bool mark_slurm_step(struct launch_mark *mark)
 {
-    if (setting_variable("SLURM_PTY_PORT")) /* a shell, from which many runs may start */
+    if (slurm_step_is_inherited())
         return false;
     hash_variable(mark, "SLURM_CLUSTER_NAME");
     hash_variable(mark, "SLURM_RESTART_COUNT");

@@ -32,7 +32,7 @@ bool mark_jsrun_step(struct launch_mark *mark);
 bool mark_pmix_namespace(struct launch_mark *mark);
 
 /* Hashes into `mark` Slurm's cluster, job, restart count and step, which identify one run of srun.
- * Returns false outside a step, and in an interactive one, from which many runs may start. */
+ * Returns false outside a step, and where its variables are only inherited, as at a prompt. */
 bool mark_slurm_step(struct launch_mark *mark);
 
 /* Hashes into `mark` the id that the Cray PALS launcher gave this run. Returns false if PALS_APID

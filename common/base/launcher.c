@@ -10,6 +10,7 @@
 #include "common/base/limits.h"
 #include "common/base/process_stat.h"
 #include "common/base/setting.h"
+#include "common/base/slurm_step.h"
 
 #define FNV_BASIS UINT64_C(0xcbf29ce484222325)
 
@@ -68,6 +69,15 @@ static bool begins_with(const char *name, const char *prefix)
     return value && strncmp(value, prefix, strlen(prefix)) == 0;
 }
 
+/* Whether the launcher's variables come from a Slurm step whose tasks do not run this program. srun
+ * also sets those of PMI or PALS, depending on --mpi, but never Hydra's count of a host's ranks. */
+static bool is_of_inherited_step(const struct launcher *launcher)
+{
+    bool may_be_sruns = launcher == &launchers[SLURM] || launcher == &launchers[PALS] ||
+                        (launcher == &launchers[HYDRA] && !value_of(launcher->ranks_on_host));
+    return may_be_sruns && value_of(launcher->rank) && slurm_step_is_inherited();
+}
+
 /* Whether the launcher has given this process a rank. */
 static bool has_given_rank(const struct launcher *launcher)
 {
@@ -75,7 +85,7 @@ static bool has_given_rank(const struct launcher *launcher)
     if (launcher == &launchers[PMIX] &&
         (begins_with("PMIX_NAMESPACE", "slurm.pmix.") || begins_with("OMPI_MCA_ess", "singleton")))
         return false;
-    return value_of(launcher->rank) &&
+    return value_of(launcher->rank) && !is_of_inherited_step(launcher) &&
            (launcher != &launchers[SLURM] || value_of(launcher->world_size));
 }
 
@@ -152,6 +162,8 @@ static bool has_several_hosts(const struct launcher *launcher)
 bool launcher_spans_hosts(int32_t world_size, bool *out)
 {
     for (const struct launcher *at = launchers; at < launchers_end; at++) {
+        if (is_of_inherited_step(at))
+            continue;
         *out = has_several_hosts(at);
         if (*out || has_one_host(at, world_size))
             return true;

@@ -15,8 +15,8 @@ bool launcher_spans_hosts(int32_t world_size, bool *out);
 
 enum { LAUNCH_ID_BYTES = 32 };
 
-/* Writes to `out` a text that all the ranks of this launch of `world_size` ranks share, and no
- * other launch has. Returns false if their launcher offers none. */
+/* Writes to `out` "LAUNCHER-HASH", which all the ranks of this launch of `world_size` ranks share,
+ * and no other launch has. Returns false if their launcher offers none. */
 bool launcher_identify_launch(int32_t world_size, char out[static LAUNCH_ID_BYTES]);
 
 /* Writes to `out` a text that the ranks of one torchrun attempt on this host share, and no others
