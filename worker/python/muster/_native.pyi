@@ -52,8 +52,8 @@ def job_spans_hosts(world_size: int, /) -> bool | None:
 def rank_from_environment() -> tuple[int, int]:
     """The rank and world size in Muster's variables or a launcher's, and otherwise (0, 1)."""
 
-def launcher_identifies_launch(world_size: int, /) -> bool:
-    """Whether libworker can tell from the launcher which launch this process is part of."""
+def identify_launch(world_size: int, /) -> str | None:
+    """The "LAUNCHER-HASH" by which libworker tells this process's launch from others, or None."""
 
 def torchrun_attempt() -> str | None:
     """A text that the ranks of one torchrun attempt on this host share, and no others have."""

@@ -48,16 +48,16 @@ static PyObject *rank_from_environment(PyObject *module, PyObject *unused)
     return Py_BuildValue("ii", rank, world_size);
 }
 
-/* For Python: whether the environment that the launcher set gives all the ranks of this run a
- * shared id, which tells them from those of other runs. Takes the world size. */
-static PyObject *launcher_identifies_launch(PyObject *module, PyObject *arguments)
+/* For Python: "LAUNCHER-HASH", which the launcher's environment gives all the ranks of this run
+ * and no others, or None. Takes the world size. */
+static PyObject *identify_launch(PyObject *module, PyObject *arguments)
 {
     (void)module;
     int32_t world_size;
     if (!PyArg_ParseTuple(arguments, "i", &world_size))
         return NULL;
     char id[LAUNCH_ID_BYTES];
-    return PyBool_FromLong(launcher_identify_launch(world_size, id));
+    return launcher_identify_launch(world_size, id) ? PyUnicode_FromString(id) : Py_NewRef(Py_None);
 }
 
 /* For Python: a string that identifies this start of the ranks by torchrun on this host, and
@@ -101,7 +101,7 @@ static PyMethodDef functions[] = {
     {"parse_duration", parse_duration, METH_VARARGS},
     {"job_spans_hosts", job_spans_hosts, METH_VARARGS},
     {"rank_from_environment", rank_from_environment, METH_NOARGS},
-    {"launcher_identifies_launch", launcher_identifies_launch, METH_VARARGS},
+    {"identify_launch", identify_launch, METH_VARARGS},
     {"torchrun_attempt", torchrun_attempt, METH_NOARGS},
     {NULL},
 };

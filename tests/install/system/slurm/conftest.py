@@ -55,6 +55,8 @@ PYTHON_DIRECTORIES = [ROOT, Path(sys.prefix), Path(sys.base_prefix)]
 def hosts_file(host):
     own = {host: "127.0.1.1"} if host in NAMED_ON_LOOPBACK else {}
     names = {"localhost": "127.0.0.1"} | ADDRESSES | own
+    # torch looks up the names of addresses in this form, and warns if they have none.
+    names |= {f"{name}-mapped": f"::ffff:{ip}" for name, ip in names.items()}
     return "".join(f"{ip} {name}\n" for name, ip in names.items())
 
 

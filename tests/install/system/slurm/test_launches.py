@@ -39,7 +39,10 @@ def rows_printed_by(job):
     return [json.loads(line) for line in job.output.splitlines() if line.startswith("{")]
 
 
-@pytest.mark.parametrize("launcher", ["srun", "mpiexec.mpich -iface eth0"])
+# A step inherits that variable if it is started at the prompt of `srun --pty`.
+@pytest.mark.parametrize(
+    "launcher", ["srun", "env SLURM_PTY_PORT=1 srun", "mpiexec.mpich -iface eth0"]
+)
 def test_a_second_run_in_a_job_has_only_its_own_rows(submit, launcher):
     Path("/run/jobs/rank.sh").write_text(RANK)
     Path("/run/jobs/two_runs.sh").write_text(TWO_RUNS)

@@ -91,7 +91,7 @@ def open(
     work.save = None if save is None else saving.check_format(save)
     owner = save.owner if isinstance(save, OwnedPath) else name
 
-    session = current_session(check_place(rank, world_size), needs_own_rank=ranks != 1)
+    session = current_session(check_place(rank, world_size), needs_own_rank=ranks != 1, ranks=ranks)
     if ranks is None:
         ranks = session.world_size
     ranks = check_integer(ranks, "ranks", 1, session.world_size)

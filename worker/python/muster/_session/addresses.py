@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import os
+import re
 import socket
 import sys
 import time
@@ -113,8 +114,23 @@ def find_address_for_other_hosts(store: tuple[str, int] | None, world_size: int)
     return reached_at.pop() if len(reached_at) == 1 else WILDCARDS[":" in own]
 
 
+def find_address_for_other_nodes() -> str:
+    """This host's IP address for the other nodes of its Slurm step, or else one of WILDCARDS.
+
+    It is the one that reaches a node of the step, or else srun. A node's name need not resolve, and
+    its own may be a loopback address there.
+    """
+    nodes = os.environ.get("SLURM_STEP_NODELIST", "")  # such as "a[01-04,09],b7"
+    firsts = re.sub(r"\[(\d+)[^]]*]", r"\1", nodes).split(",")
+    lasts = re.sub(r"\[[^]]*?(\d+)]", r"\1", nodes).split(",")
+    for host in filter(None, (firsts[0], lasts[-1], os.getenv("SLURM_LAUNCH_NODE_IPADDR"))):
+        if (own := own_address_towards(host)) and not is_loopback(own):
+            return own
+    return WILDCARDS[0]
+
+
 def hosts_to_listen_on(address: str | None) -> list[str]:
-    """The hosts of an aggregator's --listen, for what `find_address_for_other_hosts` gave."""
+    """The hosts of an aggregator's --listen, for its address for other hosts, if it has one."""
     if address is None:
         return ["127.0.0.1"]
     host = f"[{address}]" if ":" in address else address

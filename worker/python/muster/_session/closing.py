@@ -107,19 +107,21 @@ class Closing:
         """Stops any aggregator that the session hosts: unless crashed, once no rank needs it."""
         if not session.hosted:
             return
-        rendezvous = session.rendezvous
-        # A rank of another host that has yet to open needs Python to be running here.
-        is_awaited = rendezvous and rendezvous.is_sending_token and not self.is_failing
+        rendezvous, folder = session.rendezvous, session.step_folder
+        # Python must still run here to send a late rank the token, or to clear up if none comes.
+        is_awaited = (rendezvous and rendezvous.is_sending_token) or (folder and folder.is_open)
         try:
             if self.has_crashed:
                 session.hosted.close()
-            elif is_awaited or multiprocessing.parent_process():
+            elif (is_awaited and not self.is_failing) or multiprocessing.parent_process():
                 session.hosted.stop_when_idle(deadlines.exit_timeout())
             else:
                 session.hosted.stop_when_idle_at_exit(deadlines.exit_timeout())
         finally:
             if rendezvous:
                 rendezvous.stop_sending_token()
+            if folder:
+                folder.leave(session.max_join_timeout)
 
 
 def _await_own_work(session: Session) -> None:

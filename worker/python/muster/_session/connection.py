@@ -14,11 +14,12 @@ from muster._evaluator import owed_files
 from muster._evaluator.evaluator import Evaluator
 from muster._evaluator.owed_files import Saver
 from muster._files.partial import PartialFile
-from muster._native import DatasetHandle, WorkerHandle, launcher_identifies_launch
+from muster._native import DatasetHandle, WorkerHandle, identify_launch
 from muster._session.aggregator import EmbeddedAggregator
 from muster._session.ranks import Place, is_pool_worker
 from muster._session.rendezvous import Rendezvous
 from muster._session.served import Credentials, find_launch_name, notes_folder
+from muster._session.step_folder import StepFolder
 from muster._session.store import group_store_has_gone, has_torchrun_store
 
 # For closing after a failure: long enough to tell the other ranks, and no more.
@@ -48,7 +49,7 @@ class Login(NamedTuple):
 
 
 class Session:
-    """Connects to a given aggregator, else to the one in torch's store, else to a new one."""
+    """Connects to a given aggregator, else to one that another rank names, else to a new one."""
 
     def __init__(
         self,
@@ -57,18 +58,22 @@ class Session:
         parents_login: Login | None,
         own_group: bool,
         for_shared_dataset: bool,
+        step_ranks: int | None,
     ) -> None:
         """Connects to the aggregator, first starting one if there is none to find.
 
         `parents_login` is what this rank agreed on with the others before it forked this process.
         `own_group` says that this process has itself initialised torch.distributed. Unless
         `for_shared_dataset`, it does without that group's store if rank 0 has ended it.
+        `step_ranks` is set for the tasks of a Slurm step that have no store: it is how many of them
+        open this session's datasets.
         """
         self._place = place
         self._launch_name = find_launch_name(credentials)
         self.rank, self.world_size = place
         self.hosted: EmbeddedAggregator | None = None
         self.rendezvous: Rendezvous | None = None
+        self.step_folder: StepFolder | None = None
         self._lacked_group = False  # through which to agree on its launch
         self._lacked_store = False  # since rank 0 had destroyed its group, or exited
         self._may_lack_store = own_group and not for_shared_dataset and not has_torchrun_store()
@@ -77,6 +82,11 @@ class Session:
         self.max_join_timeout = 0.0
         if parents_login:
             self._connect(parents_login)
+        elif step_ranks == 1:
+            self._connect_to_own()
+        elif step_ranks:
+            self.step_folder = StepFolder(place, step_ranks, self._launch_name)
+            self.hosted = self.step_folder.join_aggregator(self._connect_to_shared)
         elif credentials is None:
             self._connect_to_embedded()
         else:
@@ -133,6 +143,14 @@ class Session:
                 if not (self._may_lack_store and group_store_has_gone()):
                     raise
                 self._lacked_store = True
+        self._connect_to_own()
+
+    def _connect_to_shared(self, address: str, token: str) -> None:
+        """Logs in to an embedded aggregator that the ranks have agreed on."""
+        self._connect(Login(address, token, _EMBEDDED_LAUNCH))
+
+    def _connect_to_own(self) -> None:
+        """Starts an aggregator that no other rank knows of, and logs in."""
         self.hosted = EmbeddedAggregator("127.0.0.1")
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.hosted.close)
@@ -158,9 +176,7 @@ class Session:
                 "`muster run -- COMMAND`, put their parent in `with muster.serve():`, or set "
                 "MUSTER_ADDRESS. If it works alone, pass rank=0 and world_size=1"
             )
-        self.hosted = rendezvous.join_aggregator(
-            lambda address, token: self._connect(Login(address, token, _EMBEDDED_LAUNCH))
-        )
+        self.hosted = rendezvous.join_aggregator(self._connect_to_shared)
         self.rendezvous = rendezvous
 
     def _agree_on_launch(self, own_group: bool) -> str | None:
@@ -176,7 +192,7 @@ class Session:
             return None
         # mp.spawn may start ranks many times inside one launch of another launcher's.
         spawned = own_group and multiprocessing.parent_process() and not has_torchrun_store()
-        if launcher_identifies_launch(self.world_size) and not spawned:
+        if identify_launch(self.world_size) and not spawned:
             return None
         if not own_group and not has_torchrun_store():
             self._lacked_group = True

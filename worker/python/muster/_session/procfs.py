@@ -1,4 +1,4 @@
-"""What /proc shows of this host's connections to torch's store, and of this user's processes.
+"""What /proc shows of this host's connections and mounts, and of this user's processes.
 
 A host here is a network namespace: the processes that share a loopback address.
 """
@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 _ESTABLISHED = "01"
+_MOUNTS = Path("/proc/self/mountinfo")
+_NETWORK_FILE_SYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "panfs", "wekafs")
 
 
 class Connection(NamedTuple):
@@ -104,3 +106,13 @@ def count_torchrun_ranks() -> int:
                 members[process.name] = parent.decode(), variables
     ranks = (variables for parent, variables in members.values() if parent not in members)
     return len({entry for variables in ranks for entry in variables if entry.startswith(b"RANK=")})
+
+
+def is_on_network(path: Path) -> bool:
+    """Whether the path is on a file system of a kind that hosts are known to share."""
+    with contextlib.suppress(OSError):
+        device = path.stat().st_dev
+        for fields in map(os.fsdecode, _MOUNTS.read_bytes().splitlines()):
+            if fields.split()[2] == f"{os.major(device)}:{os.minor(device)}":
+                return fields.partition(" - ")[2].split()[0] in _NETWORK_FILE_SYSTEMS
+    return False

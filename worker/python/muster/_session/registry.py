@@ -4,6 +4,7 @@ import os
 import threading
 from typing import NamedTuple
 
+from muster._base.arguments import check_integer
 from muster._base.optional import refuse_if_old
 from muster._evaluator import owed_files
 from muster._evaluator.awaiting_files import SIGNAL_PATIENCE_SECONDS, await_files
@@ -14,6 +15,8 @@ from muster._session.connection import QUICK_CLOSE_MS, Login, Session
 from muster._session.exit import ProcessExit
 from muster._session.ranks import Place, RankFinder
 from muster._session.served import Credentials, find_credentials, has_ended, notes_folder
+from muster._session.step_folder import is_slurm_task
+from muster._session.store import has_store
 
 _SETTINGS = ("MUSTER_TOKEN_FILE", "MUSTER_LAUNCH", "MUSTER_TRANSPORT")
 
@@ -24,6 +27,7 @@ class _Key(NamedTuple):
     place: Place
     credentials: Credentials | None
     settings: tuple[str | None, ...]
+    step_ranks: int | None = None  # how many tasks of a Slurm step share it, if they have no store
     replaced: Session | None = None  # itself, once it stays only for the datasets that it has
 
 
@@ -37,6 +41,20 @@ class _Registry:
         self.ranks = ranks
         self.inherited = inherited
         self.exit = ProcessExit(self.open_sessions)
+
+    def choose_key(self, place: Place, ranks: int | None) -> _Key:
+        """The key of the session for a dataset of that many ranks, or with None of all.
+
+        Slurm's tasks find each other by their order of arrival, so there each count of ranks has a
+        session of its own. One that is in use stays so, whether or not a store has come or gone.
+        """
+        key = _Key(place, find_credentials(), tuple(map(os.getenv, _SETTINGS)))
+        known = self.sessions.keys() | self.inherited.keys()
+        if key.credentials or key in known or not is_slurm_task(place):
+            return key
+        count = place.world_size if ranks is None else ranks
+        in_step = key._replace(step_ranks=check_integer(count, "ranks", 1, place.world_size))
+        return key if has_store() and in_step not in known else in_step
 
     def discard_orphaned(self) -> None:
         """Drops the sessions of the parent's `muster.serve` blocks that have ended."""
@@ -63,13 +81,15 @@ _registry.exit.check_pools()
 _parents: list[_Registry] = []
 
 
-def current(given_place: Place | None = None, *, needs_own_rank: bool = False) -> Session:
+def current(
+    given_place: Place | None = None, *, needs_own_rank: bool = False, ranks: int | None = None
+) -> Session:
     """Returns this process's connection to an aggregator, for its rank and MUSTER_* settings.
 
     If there is none, it connects, starting an aggregator if need be, and closes that at exit.
     `given_place` is an explicit rank and world size. Without one, `needs_own_rank` makes it raise
-    Invalid in a child process that has no rank of its own. Raises Unsupported if the program has
-    imported a torch that is too old.
+    Invalid in a child process that has no rank of its own. `ranks` is how many open its
+    dataset, if not all. Raises Unsupported if the program has imported a torch that is too old.
     """
     refuse_if_old("torch", "Muster")
     reserve_standard_descriptors()
@@ -78,7 +98,7 @@ def current(given_place: Place | None = None, *, needs_own_rank: bool = False) -
         place = registry.ranks.find(given_place)
         if needs_own_rank and not given_place:
             registry.ranks.check_is_own(place)
-        key = _Key(place, find_credentials(), tuple(map(os.getenv, _SETTINGS)))
+        key = registry.choose_key(place, ranks)
         session = registry.sessions.get(key)
         if session and registry.ranks.has_own_group and session.is_provisional(needs_own_rank):
             registry.sessions[key._replace(replaced=session)] = registry.sessions.pop(key)
@@ -89,7 +109,7 @@ def current(given_place: Place | None = None, *, needs_own_rank: bool = False) -
                 watch_exit_code()
             parents_login, own_group = registry.inherited.get(key), registry.ranks.has_own_group
             registry.sessions[key] = Session(
-                place, key.credentials, parents_login, own_group, needs_own_rank
+                place, key.credentials, parents_login, own_group, needs_own_rank, key.step_ranks
             )
         return registry.sessions[key]
 
@@ -142,7 +162,11 @@ def _reset_after_fork() -> None:
             session.hosted.disown()
     _parents.append(parent)
     in_pass = any(session.unfinished for session in parent.sessions.values())
-    agreed = {key: session.login for key, session in parent.sessions.items() if session.rendezvous}
+    agreed = {
+        key: session.login
+        for key, session in parent.sessions.items()
+        if session.rendezvous or session.step_folder
+    }
     _registry = _Registry(RankFinder(parent.ranks, in_pass), parent.inherited | agreed)
 
 

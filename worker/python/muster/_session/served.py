@@ -46,7 +46,7 @@ def notes_folder(token: str | None = None, parent_pid: int = 0) -> Path:
     return Path(tempfile.gettempdir(), f"muster-unsaved-{name[:32]}")
 
 
-def _read_own_file(path: Path) -> str:
+def read_own_file(path: Path) -> str:
     """The file's text, or "" unless it exists and is this user's.
 
     Other users see an address file's name during a block, and can make such a file after it.
@@ -62,7 +62,7 @@ def _read_own_file(path: Path) -> str:
 def _read_parents_file() -> Credentials | None:
     """The credentials of the `muster.serve` block that the parent process is in now, or None."""
     parent = multiprocessing.parent_process()
-    if parent is None or not (text := _read_own_file(address_file(parent.pid or 0))):
+    if parent is None or not (text := read_own_file(address_file(parent.pid or 0))):
         return None
     served = dict(line.split("=", 1) for line in text.split())
     return Credentials(served["MUSTER_ADDRESS"], served["MUSTER_TOKEN"], parent.pid)

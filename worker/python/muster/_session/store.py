@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from muster._base import deadlines
 from muster._base.errors import Disconnected
-from muster._session.ranks import process_group
+from muster._session.ranks import place_in_process_group, process_group
 
 if TYPE_CHECKING:
     from torch.distributed import Store  # type: ignore[attr-defined]
@@ -53,6 +53,12 @@ def call_store(call: Callable[[], T]) -> T:
 def has_torchrun_store() -> bool:
     """Whether torchrun has started this process, and shares its own store with it."""
     return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+
+
+def has_store() -> bool:
+    """Whether this process has torchrun's store, or that of a group of several ranks."""
+    in_group = place_in_process_group()
+    return has_torchrun_store() or (in_group is not None and in_group.world_size > 1)
 
 
 def connect_to_store(host: str, port: int) -> "Store":
