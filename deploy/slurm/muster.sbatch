@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Runs a command's ranks under Slurm, with an aggregator on the job's first node.
 #
-#   sbatch --nodes 4 --ntasks-per-node 8 muster.sbatch [--SRUN-FLAG=VALUE...] COMMAND [ARGUMENT...]
-#   sbatch --nodes 5 --ntasks-per-node 8 muster.sbatch --dedicated ...
+#   sbatch --nodes 4 --ntasks-per-node 8 muster.sbatch --all-nodes [--SRUN-FLAG=VALUE...] COMMAND...
+#   sbatch --nodes 5 --ntasks-per-node 8 muster.sbatch ...
 #   sbatch --partition cpu : --nodes 4 --ntasks-per-node 8 muster.sbatch ...
 #
-# The ranks take every node, but leave the first to the aggregator with --dedicated, and the first
-# part of a heterogeneous job. MUSTER_FLAGS holds flags of `muster run`. The job's status is theirs.
+# Without --all-nodes, the ranks leave the first of several nodes, or a heterogeneous job's first
+# part, to the aggregator. MUSTER_FLAGS holds flags of `muster run`. The job's status is the ranks'.
 #SBATCH --job-name muster
 set -euo pipefail
 
@@ -19,11 +19,11 @@ if [ "$*" = --help ]; then
     sed -n '2,9s/^# \?//p' "$0"
     exit
 fi
-dedicated=false srun_flags=()
+all_nodes=false srun_flags=()
 while [[ ${1:-} == -* ]]; do
     case $1 in
     --) ;;
-    --dedicated) dedicated=true ;;
+    --all-nodes) all_nodes=true ;;
     *) srun_flags+=("$1") ;;
     esac
     shift
@@ -32,12 +32,13 @@ done
 [ -n "${SLURMD_NODENAME:-}" ] || fail "submit it with sbatch; see --help"
 # ENVIRONMENT/bin/python has its own `muster` beside it, even if the environment is not active.
 muster=${1%/*}/muster
-[[ -f $muster && -x $muster ]] || muster=$(command -v muster) ||
+[[ $1 == */bin/python* && -x $muster ]] || muster=$(command -v muster) ||
     fail "muster is not on the PATH of $SLURMD_NODENAME; activate its environment before sbatch" \
         "and give sbatch --export=ALL, or start the command with ENVIRONMENT/bin/python"
 
 srun=(srun)
 if [ "${SLURM_HET_SIZE:-1}" -gt 1 ]; then
+    ! $all_nodes || fail "a heterogeneous job's first part is the aggregator's; drop --all-nodes"
     # These describe the first part, but srun would apply them to all. A part's own end in _GROUP_N.
     first_part='^SLURM_(MEM_|CPUS?_|(JOB_)?GPUS?|GRES|TRES_|NTASKS|NPROCS|THREADS_PER|DIST'
     first_part+='|OVERCOMMIT)|^((CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK)$'
@@ -47,15 +48,15 @@ if [ "${SLURM_HET_SIZE:-1}" -gt 1 ]; then
     done
     srun+=(srun --het-group "$(seq -s , 1 $((SLURM_HET_SIZE - 1)))")
     hosts=$(scontrol show hostnames "$SLURM_JOB_NODELIST_HET_GROUP_1")
-elif $dedicated; then
+elif $all_nodes || [ "$SLURM_JOB_NUM_NODES" = 1 ]; then
+    hosts=$(scontrol show hostnames)
+else
     nodes=$((SLURM_JOB_NUM_NODES - 1)) each=${SLURM_NTASKS_PER_NODE:-1}
-    [ "$nodes" -gt 0 ] || fail "--dedicated takes a node, so give sbatch --nodes 2 or more"
     [ "${SLURM_NTASKS:-0}" -le $((SLURM_JOB_NUM_NODES * each)) ] ||
-        fail "--ntasks would count the aggregator's node, so give sbatch --ntasks-per-node instead"
+        fail "--ntasks would count the aggregator's node; put --all-nodes before the command," \
+            "or give sbatch --ntasks-per-node instead"
     srun+=(--exclude "$SLURMD_NODENAME" --nodes "$nodes" --ntasks $((nodes * each)))
     hosts=$(scontrol show hostnames | grep -vxF "$SLURMD_NODENAME")
-else
-    hosts=$(scontrol show hostnames)
 fi
 # For torch.distributed: the node of rank 0.
 export MASTER_ADDR=${MASTER_ADDR:-${hosts%%$'\n'*}}

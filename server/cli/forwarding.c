@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/cli/other_hosts.h"
+
 #define FLAG "--export"
 #define OPEN_MPI_LIST "OMPI_MCA_mca_base_env_list"
 
@@ -78,9 +80,8 @@ static bool takes_next_argument(const char *flag)
 /* Returns the argument that has the value of srun's last --export, or NULL. */
 static char **find_export(char **command)
 {
-    while (*command && strcmp(basename(*command), "srun") != 0)
-        command++;
-    if (!*command)
+    command = command_find_launcher(command, "srun");
+    if (!command)
         return NULL;
     char **found = NULL;
     for (char **at = command + 1; *at && **at == '-' && strcmp(*at, "--") != 0; at++) {
@@ -114,10 +115,10 @@ static void widen_export_variable(const char *name)
 
 /* Over ssh, Open MPI passes on only the variables in its list or in -x flags. It refuses to take
  * both, so this leaves alone a command that has -x, and a script, which might. */
-static void widen_open_mpi_list(char *const *command)
+static void widen_open_mpi_list(char **command)
 {
-    if (fnmatch("@(mpirun|mpiexec|orterun)?(.openmpi)", basename(*command), FNM_EXTMATCH) != 0 ||
-        getenv(OPEN_MPI_LIST "_delimiter"))
+    command = command_find_launcher(command, "@(mpirun|mpiexec|orterun)?(.openmpi)");
+    if (!command || getenv(OPEN_MPI_LIST "_delimiter"))
         return;
     for (; *command; command++)
         if (fnmatch("?(-)-@(x|app)", *command, FNM_EXTMATCH) == 0)

@@ -5,10 +5,10 @@
 
 #include "common/base/buffer.h"
 
-/* Adds the names to srun's --export, both its defaults in the environment and the flag of an srun
- * in `command`, and to Open MPI's list if `command` is an mpirun that uses other hosts. An argument
- * that it replaces points into `storage`. It changes this process's environment, so call it before
- * any thread starts. */
+/* Adds the names to srun's --export, both its defaults in the environment and the flag of a
+ * `command` that is srun, and to Open MPI's list if `command` is an mpirun that uses other hosts.
+ * An argument that it replaces points into `storage`. It changes this process's environment, so
+ * call it before any thread starts. */
 void forwarding_arrange(char **command, bool uses_other_hosts, struct buffer *storage);
 
 #endif

@@ -1,13 +1,15 @@
-/* Whether the command of `muster run` starts ranks on other hosts. */
+/* Whether the command of `muster run` may start ranks on other hosts. */
 #ifndef SERVER_CLI_OTHER_HOSTS_H
 #define SERVER_CLI_OTHER_HOSTS_H
 
 #include <stdbool.h>
 
-/* Whether `command`, or a shell or Python script that it names, has one of these:
- * - srun, unless the Slurm allocation is this host alone;
- * - mpirun or mpiexec, with flags or else an allocation that name another host.
- * It only reads the text, so it misses a launcher that a compiled program starts. */
-bool command_uses_other_hosts(char *const *command);
+/* Returns the place in `command` of the program that it runs, directly or through such as `env` or
+ * `time`, if that program's name matches `pattern`, a shell's with @(a|b). Otherwise NULL. */
+char **command_find_launcher(char **command, const char *pattern);
+
+/* Whether this process is in a scheduler's allocation that has another host, whatever the command,
+ * or else `command` asks Slurm for an allocation, or is an mpirun that is told of another host. */
+bool command_may_use_other_hosts(char **command);
 
 #endif

@@ -79,7 +79,7 @@ static int serve_children(struct run *run, const char *ranks, char **command,
     int64_t count = 1;
     if (ranks)
         TRY(setting_integer(ranks, "-n", 1, MAX_WORLD_SIZE, &count, error));
-    bool uses_other_hosts = !ranks && command_uses_other_hosts(command);
+    bool uses_other_hosts = !ranks && command_may_use_other_hosts(command);
     if (!run->host.listen)
         run->host.listen = uses_other_hosts ? "0.0.0.0:0" : "127.0.0.1:0";
     forwarding_arrange(command, uses_other_hosts, &run->export_flag);
@@ -116,8 +116,8 @@ int command_run(char **argv)
         "Runs COMMAND with an aggregator of its own, named in MUSTER_ADDRESS and MUSTER_TOKEN, "
         "and\n"
         "exits with its status. Unless flags say otherwise, the aggregator has a secret made for\n"
-        "this run, and listens on a free port: of loopback, or of every address if COMMAND uses\n"
-        "srun or mpirun to reach other hosts.",
+        "this run, and listens on a free port: of loopback, or of every address if this job's\n"
+        "allocation has other hosts, or COMMAND is an srun or mpirun that reaches them.",
         true,
     };
     struct run run = {.host = {.on_signal = on_signal}, .environment.port_holder = -1};

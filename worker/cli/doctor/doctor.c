@@ -14,7 +14,8 @@ static int run_with_own_aggregator(char *json)
 {
     char self[PATH_MAX];
     if (realpath("/proc/self/exe", self))
-        execv(self, (char *[]){self, "run", "--job", "doctor", "--", self, "doctor", json, NULL});
+        execv(self, (char *[]){self, "run", "--listen", "127.0.0.1:0", "--job", "doctor", "--",
+                               self, "doctor", json, NULL});
     struct muster_error error;
     error_set_errno(&error, "cannot find this program, to start an aggregator with");
     return command_report_error(&error);

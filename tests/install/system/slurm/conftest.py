@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ROOT
+from harness import BUILD, ROOT, docs
 
 LOGIN_NODE = "head"
 NODES = {f"node{n}": f"198.51.100.{n}" for n in range(1, 7)}
@@ -210,10 +210,4 @@ def submit(user):
 @pytest.fixture(scope="session")
 def documented():
     """Gives the one code block of a page, such as "docs/running.md", that has those words."""
-
-    def documented(page, words):
-        blocks = re.findall(r"^```\w+\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M)
-        (block,) = [block for block in blocks if words in block]
-        return block
-
-    return documented
+    return docs.documented

@@ -74,7 +74,7 @@ def test_from_a_login_node_whose_name_is_a_loopback_address(user, documented, wo
     ("words", "ranks_on", "aggregator_on"),
     [
         ("sbatch --nodes 2", [1, 2], 1),
-        ("--dedicated", [2, 3], 1),
+        ("sbatch --nodes 3", [2, 3], 1),
         ("--partition cpu", [1, 2], 6),
     ],
 )
@@ -83,11 +83,10 @@ def test_the_job_script(sh, user, documented, words, ranks_on, aggregator_on):
     assert processes(sh) == ""
 
 
-def test_the_command_of_the_first_release_has_ranks_on_every_node(submit):
+def test_the_command_of_the_first_release_has_its_32_ranks(submit):
     job = submit("--nodes 5 --ntasks-per-node 8 --gpus-per-node 8", *DIGITS.split())
     output = output_of(job)
-    assert output.count("pushed over") == 40
-    assert output.count("pushed over local") == 8
+    assert output.count("pushed over") == output.count("pushed over tcp") == 32
     assert f"accuracy = {736 / 797:.17g}\n" in output
 
 
@@ -131,7 +130,7 @@ def test_the_job_script_takes_the_muster_of_an_environment_that_is_not_active(sh
     script = "from muster._cli.command import main\nmain()\n"  # as pip writes it
     (programs / "muster").write_text(f"#!{programs}/python\n{script}")
     shutil.copymode(sys.executable, programs / "muster")
-    command = "sbatch --nodes 2 --ntasks-per-node 4 deploy/slurm/muster.sbatch"
+    command = "sbatch --nodes 2 --ntasks-per-node 4 deploy/slurm/muster.sbatch --all-nodes"
 
     job = user.submit(f"{command} {programs}/python eval.py", SBATCH_EXPORT="NONE")
     check_eval(output_of(job), [1, 2], 1, "None")
@@ -143,16 +142,14 @@ def test_the_job_script_takes_the_muster_of_an_environment_that_is_not_active(sh
 @pytest.mark.parametrize(
     "command",
     [
-        "muster run -- ./outer.sh",
+        "salloc -N 2 -n 4 muster run -- make -s",
         f"muster run -- srun -N 2 -n 4 --export NONE /opt/muster/bin/{DIGITS}",
         f"SLURM_EXPORT_ENV=PATH salloc -N 2 -n 4 muster run -- sh -c 'srun {DIGITS}'",
         f"salloc -N 2 -n 4 muster run -- mpiexec.mpich -iface eth0 {DIGITS}",
     ],
 )
-def test_scripts_mpirun_and_export_need_no_flag(user, command):
-    (user.home / "outer.sh").write_text('#!/bin/sh\nsh "$(dirname "$0")/inner.sh"\n')
-    (user.home / "outer.sh").chmod(0o755)
-    (user.home / "inner.sh").write_text(f"srun --nodes 2 --ntasks 4 {DIGITS}\n")
+def test_make_mpirun_and_export_need_no_flag(user, command):
+    (user.home / "Makefile").write_text(f"evaluate:\n\tsrun {DIGITS}\n")
     output = user.run(command)
     assert output.count("pushed over tcp") == 4
     assert ACCURACY in output
@@ -193,13 +190,24 @@ def test_ranks_pass_over_an_address_of_the_login_node_that_never_answers(sh, use
 
 @pytest.mark.parametrize(
     "command",
-    ["--nodes 1 deploy/slurm/muster.sbatch sh listeners.sh", "--nodes 2 alone.sh"],
+    [
+        "sbatch --nodes 1 deploy/slurm/muster.sbatch sh listeners.sh",
+        "sbatch --nodes 1 --wrap 'muster run -- srun sh listeners.sh'",
+        "sbatch --nodes 2 --wrap 'muster run -n 1 -- sh listeners.sh'",
+        "muster run -- sh listeners.sh srun",
+    ],
 )
 def test_it_listens_on_loopback_alone_if_the_ranks_share_its_host(user, command):
-    (user.home / "listeners.sh").write_text('# srun\nss -Hltn "sport = ${MUSTER_ADDRESS##*:}"\n')
-    (user.home / "alone.sh").write_text("#!/bin/sh\nmuster run -- sh listeners.sh\n")
-    (listener,) = output_of(user.submit(f"sbatch {command}")).splitlines()
+    (user.home / "listeners.sh").write_text(': srun\nss -Hltn "sport = ${MUSTER_ADDRESS##*:}"\n')
+    is_batch = command.startswith("sbatch")
+    (listener,) = (output_of(user.submit(command)) if is_batch else user.run(command)).splitlines()
     assert listener.split()[3].startswith("127.0.0.1:")
+
+
+def test_doctor_stays_on_loopback_in_an_allocation(user):
+    output = user.run("salloc --nodes 2 muster doctor", status=None)
+    assert "127.0.0.1:" in output
+    assert "198.51.100.254:" not in output
 
 
 def test_a_rank_names_the_cure_if_its_launcher_was_hidden(user, documented):
@@ -210,21 +218,22 @@ def test_a_rank_names_the_cure_if_its_launcher_was_hidden(user, documented):
 
 
 def test_a_rank_names_the_cure_if_a_script_holds_its_variables_back(user):
-    line = f"srun --nodes 2 --ntasks 4 --export=%s /opt/muster/bin/{DIGITS}"
-    output = user.run('muster run -- sh -c "$1"', line % "NONE", status=1)
+    command = 'salloc --nodes 2 --ntasks 4 muster run -- sh -c "$1"'
+    line = f"srun --export=%s /opt/muster/bin/{DIGITS}"
+    output = user.run(command, line % "NONE", status=1)
     assert "add MUSTER_ADDRESS,MUSTER_TOKEN to its list" in output
-    assert ACCURACY in user.run('muster run -- sh -c "$1"', line % "MUSTER_ADDRESS,MUSTER_TOKEN")
+    assert ACCURACY in user.run(command, line % "MUSTER_ADDRESS,MUSTER_TOKEN")
 
 
 def test_a_rank_that_fails_ends_the_job_with_its_status(sh, submit):
-    job = submit("--nodes 2", "sh", "-c", FAIL)
+    job = submit("--nodes 2", "--all-nodes", "sh", "-c", FAIL)
     assert job.wait() == ("FAILED", "7:0")
     assert processes(sh) == ""
 
 
 def test_the_token_is_in_no_command_line_and_scancel_leaves_nothing(sh, submit):
     rank = 'trap "echo warned" USR1; echo "token $MUSTER_TOKEN"; while :; do sleep 1000; done'
-    flags = ["--label", "--export=PATH"]
+    flags = ["--all-nodes", "--label", "--export=PATH"]
     job = submit("--nodes 2", *flags, "sh", "-c", rank, MUSTER_FLAGS="--address-file address")
     sh.wait_until(lambda: job.output.count(": token ") == 2, "the ranks")
     (token,) = set(re.findall(r"token (\S+)", job.output))
@@ -242,9 +251,11 @@ def test_the_token_is_in_no_command_line_and_scancel_leaves_nothing(sh, submit):
     assert not Path("/run/jobs/address").exists()
 
 
-def test_an_allocation_that_cannot_spare_a_node_is_refused_with_the_cure(submit):
-    cures = {"--nodes 1": "--nodes 2 or more", "--nodes 2 --ntasks 5": "--ntasks-per-node"}
-    jobs = {cure: submit(allocation, "--dedicated", "true") for allocation, cure in cures.items()}
+def test_an_allocation_that_does_not_suit_the_flags_is_refused_with_the_cure(submit):
+    jobs = {
+        "put --all-nodes before": submit("--nodes 2 --ntasks 5", "true"),
+        "drop --all-nodes": submit("--nodes 1 : --nodes 1", "--all-nodes", "true"),
+    }
     for cure, job in jobs.items():
         assert job.wait() == ("FAILED", "2:0")
         assert cure in job.output

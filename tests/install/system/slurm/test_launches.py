@@ -53,7 +53,7 @@ def test_a_second_run_in_a_job_has_only_its_own_rows(submit, launcher):
 
 @pytest.mark.parametrize("flags", ["--signal=USR1 --full", "--signal=TERM", ""])
 def test_ranks_that_handle_a_signal_to_the_whole_job_still_get_their_result(sh, submit, flags):
-    job = submit("--nodes 2", "sh", "-c", HANDLING_RANK)
+    job = submit("--nodes 2", "--all-nodes", "sh", "-c", HANDLING_RANK)
     sh.wait_until(lambda: job.output.count("0 \n") == 2, "the ranks")
     sh("scancel", *flags.split(), job.id)
     sh.wait_until(lambda: job.output.count("warned") == 2 or job.has_ended(), "the signal")

@@ -44,6 +44,7 @@ Test(forwarding, all_else_is_left_as_it_is)
         "srun -J --export=a eval",
         "srun -- --export=a",
         "eval --export=onnx",
+        "eval --launcher srun --export=onnx",
         "srun --export",
     };
     for (size_t i = 0; i < COUNT_OF(commands); i++)

@@ -14,16 +14,8 @@
 
 /* Files of the working directory, which is also the PATH. All are executable. */
 static const char *const files[][2] = {
-    {"srun", ""},
     {"ssh", ""},
-    {"nproc", ""},
     {"eval", ""},
-    {"launch", "#!/bin/sh\nfor seed in 1 2; do out=$(srun ./eval); done"},
-    {"outer.sh", "bash \"$here/inner.sh\""},
-    {"inner.sh", "mpirun -n $(nproc) -x A=1 \\\n  --host \"$hosts\" ./eval"},
-    {"local.sh", "# srun ./eval\n./local.sh # or srun\nmpirun -n 2 ./absent\ncurl -H 'Accept: a'"},
-    {"driver.py", "run([\n  'mpirun',\n  '-H',\n  'far',\n])"},
-    {"eval.py", "'''Start it with srun, or with outer.sh.'''"},
     {"here", "# far\nlocalhost slots=2\n127.0.0.1:2\n"},
     {"there", "localhost\nfar slots=2\n"},
 };
@@ -34,29 +26,28 @@ static const struct {
     const char *variables;
 } cases[] = {
     {true, "srun ./eval", ""},
-    {false, "srun ./eval", "PATH=/nowhere"},
-    {true, "env A=1 /opt/slurm/srun ./eval", TWO_NODES},
+    {true, "env A=1 /opt/slurm/srun ./eval", ""},
+    {true, "salloc -N 2 make", ""},
+    {false, "./eval --launcher srun", ""},
     {false, "srun ./eval", ONE_NODE},
-    {true, "srun ./eval", "SLURM_JOB_NODELIST=n1"}, /* salloc's shell, on a login node */
-    {true, "srun ./eval", "SLURM_JOB_NODELIST=n1[0-1] SLURMD_NODENAME=n1"},
-    {true, "srun ./eval", ONE_NODE " SLURM_JOB_NODELIST_HET_GROUP_1=n2"},
-    {false, "./eval", TWO_NODES},
-    {false, "python eval.py", TWO_NODES},
-    {true, "python driver.py", ""},
-    {true, "launch", ""},
-    {true, "bash outer.sh", ""},
-    {false, "./local.sh", ""},
-    {false, "bash pipe.sh", ""},
+    {false, "make", ONE_NODE},
+    {true, "make", TWO_NODES},
+    {true, "make", "SLURM_JOB_NODELIST=n1"}, /* salloc's shell, on a login node */
+    {true, "make", "SLURM_JOB_NODELIST=n1[0-1] SLURMD_NODENAME=n1"},
+    {true, "make", ONE_NODE " SLURM_JOB_NODELIST_HET_GROUP_1=n2"},
+    {true, "make", "PBS_NODEFILE=there"},
+    {false, "make", "PBS_NODEFILE=here"},
+    {false, "make", "PBS_NODEFILE=absent"},
+    {false, "make", "HYDRA_HOST_FILE=there"},
+    {true, "mpiexec.hydra ./eval", "HYDRA_HOST_FILE=there"},
+    {false, "mpiexec.hydra -hosts localhost ./eval", "HYDRA_HOST_FILE=there"},
     {false, "mpirun -n 2 ./eval", ""},
-    {false, "mpirun -n 2 ./eval", ONE_NODE},
-    {true, "mpirun -n 2 ./eval", TWO_NODES},
-    {true, "mpiexec.hydra ./eval", "PBS_NODEFILE=there"},
-    {false, "mpiexec.hydra ./eval", "PBS_NODEFILE=here"},
-    {false, "mpirun -H localhost:2 ./eval", TWO_NODES},
+    {false, "mpirun -H localhost:2 eval --host far", ""},
+    {false, "mpirun -H", ""},
     {true, "mpirun --host=localhost:2,far:2 ./eval", ""},
     {true, "mpirun --mca plm_rsh_agent ssh --hostfile there ./eval", ""},
     {false, "mpirun --hostfile here ./eval", ""},
-    {true, "mpiexec -launcher ssh -f unwritten ./eval", ""},
+    {true, "mpiexec -launcher ssh -f pipe ./eval", ""},
     {false, "mpirun -n 2 ./eval --host far", ""},
 };
 
@@ -64,7 +55,7 @@ static char directory[] = "/tmp/muster-other-hosts-XXXXXX";
 
 static void make_files(void)
 {
-    TRUE(mkdtemp(directory) && chdir(directory) == 0 && mkfifo("pipe.sh", 0700) == 0);
+    TRUE(mkdtemp(directory) && chdir(directory) == 0 && mkfifo("pipe", 0700) == 0);
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         FILE *file = fopen(files[i][0], "we");
         TRUE(file && fputs(files[i][1], file) >= 0 && fclose(file) == 0);
@@ -76,11 +67,11 @@ static void remove_files(void)
 {
     for (size_t i = 0; i < COUNT_OF(files); i++)
         unlink(files[i][0]);
-    unlink("pipe.sh");
+    unlink("pipe");
     rmdir(directory);
 }
 
-Test(other_hosts, are_used_only_by_a_launcher_that_has_some, .init = make_files,
+Test(other_hosts, are_those_of_the_allocation_or_the_launcher, .init = make_files,
      .fini = remove_files)
 {
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -92,7 +83,7 @@ Test(other_hosts, are_used_only_by_a_launcher_that_has_some, .init = make_files,
             putenv(strsep(&rest, " "));
         for (char *rest = line, **word = command; rest;)
             *word++ = strsep(&rest, " ");
-        bool found = command_uses_other_hosts(command);
+        bool found = command_may_use_other_hosts(command);
         clearenv();
         if (found != cases[i].expected)
             fail_test(HERE, "%s %s gave %d", cases[i].variables, cases[i].command, found);
