@@ -47,10 +47,16 @@ def _users_code() -> Iterator[CodeType]:
             yield compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
 
 
+def _loads_self(instruction: dis.Instruction) -> bool:
+    """Whether it leaves `self` on top of the stack. From Python 3.13, one may load two names."""
+    loaded = instruction.argval
+    return (loaded[-1:] if type(loaded) is tuple else (loaded,)) == ("self",)
+
+
 def _stored_names(code: CodeType, operation: str) -> set[str]:
     """The names that code and the code inside it store with `operation`, other than on `self`."""
     pairs = itertools.pairwise(dis.get_instructions(code))
-    names = {b.argval for a, b in pairs if b.opname == operation and a.argval != "self"}
+    names = {b.argval for a, b in pairs if b.opname == operation and not _loads_self(a)}
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             names |= _stored_names(constant, operation)

@@ -115,8 +115,10 @@ def pool_arguments(value: Any) -> tuple[Any, ...] | None:
     """The arguments that make a new pool like `value`, or None if that is no standard pool."""
     kind = type(value)
     if kind is concurrent.futures.ThreadPoolExecutor:
-        state = vars(value)
-        return value._max_workers, "", state.get("_initializer"), state.get("_initargs", ())
+        if sys.version_info >= (3, 14):
+            context = value._create_worker_context()
+            return value._max_workers, "", context.initializer, context.initargs
+        return value._max_workers, "", value._initializer, value._initargs
     if kind is concurrent.futures.ProcessPoolExecutor:
         return value._max_workers, value._mp_context, value._initializer, value._initargs
     if kind is multiprocessing.pool.ThreadPool:
