@@ -30,9 +30,8 @@ quietly() {
 need_environment() {
     local prefix=$work/$1
     [ "$(cat "$prefix/made-with" 2>/dev/null)" != "$prefix ${*:2}" ] || return 0
-    echo "Installing from conda-forge, into $prefix: ${*:2}" >&2
     rm -rf "$prefix"
-    quietly "$conda" create --yes --prefix "$prefix" --override-channels --channel conda-forge "${@:2}"
+    install_with_conda "$prefix" "${@:2}"
     echo "$prefix ${*:2}" >"$prefix/made-with"
 }
 
@@ -71,11 +70,13 @@ for version in "${versions[@]}"; do
 done
 [ "$(uname -sm)" = "Linux x86_64" ] ||
     die "wheels are built on Linux for x86-64; here, install from source (docs/installing.md)"
-conda=$(command -v micromamba || command -v conda) ||
-    die "the tools come from conda-forge, so put micromamba or conda on the PATH"
-mkdir -p "$1" "$work"
-[ -w "$1" ] || die "$1 is not writable"
-destination=$(realpath "$1")
+destination=$(realpath -m "$1")
+cd "$top"
+source deploy/setup.sh
+[ -n "$conda_program" ] || die "the tools come from conda-forge; put micromamba or conda on the PATH"
+[[ $top != *[[:space:]]* ]] || die "conda's tools need a clone whose path has no spaces"
+mkdir -p "$destination" "$work"
+[ -w "$destination" ] || die "$destination is not writable"
 
 exec 9<"$work"
 flock 9

@@ -65,15 +65,16 @@ def add_notices(tree: Path, work: Path) -> None:
     for library in (tree / BUNDLE).iterdir():
         if library_name(library.name) not in allowed:
             sys.exit(
-                f"{library.name} would be bundled. If that is meant, add it to BUNDLED_PACKAGES. If "
-                "it must be the host's, list all that is called of it in deploy/wheel/*.c."
+                f"{library.name} would be bundled. If that is meant, add it to BUNDLED_PACKAGES. "
+                "If it must be the host's, list all that is called of it in deploy/wheel/*.c."
             )
     (metadata,) = tree.glob("*.dist-info")
     for name in BUNDLED_PACKAGES + INLINED_PACKAGES:
-        shutil.copytree(
-            Path(packages[name]["extracted_package_dir"], "info", "licenses"),
-            metadata / "licenses" / "bundled" / f"{name}-{packages[name]['version']}",
-        )
+        notices = Path(packages[name]["extracted_package_dir"], "info", "licenses")
+        if not notices.exists():
+            sys.exit(f"conda's cache no longer has {notices}; delete {work}, and build again")
+        folder = f"{name}-{packages[name]['version']}"
+        shutil.copytree(notices, metadata / "licenses" / "bundled" / folder)
 
 
 def library_name(file: str) -> str:

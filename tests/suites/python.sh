@@ -1,4 +1,4 @@
-# The Python package: in one process, under real launchers, and as pip installs it.
+# The Python package: in one process, and under real launchers.
 # shellcheck shell=bash
 want_packages mpi
 if [ -n "${lacking[*]:-}" ] && [ -n "${conda_program:-}" ]; then
@@ -10,4 +10,4 @@ if [ -n "${lacking[*]:-}" ] && [ -n "${conda_program:-}" ]; then
     done
 fi
 use_pytest
-pytest -q tests/python tests/unit tests/install/test_wheel.py
+pytest -q tests/python tests/unit

@@ -17,8 +17,7 @@ build_wheels() {
 
 # Sets `wheel_directory`, which then holds the wheels for the oldest Python and the newest.
 use_wheel() {
-    type -P micromamba >/dev/null || type -P conda >/dev/null ||
-        skip "wheels are built with micromamba or conda, and neither is on the PATH"
+    [ -n "${conda_program:-}" ] || skip "building a wheel needs micromamba or conda on the PATH"
     wheel_directory=$PWD/build/wheels
     mkdir -p "$wheel_directory"
     in_turn "$wheel_directory" build_wheels
