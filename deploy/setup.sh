@@ -125,6 +125,10 @@ use_conda_toolchain() {
     export CC=$conda_prefix/bin/gcc CXX=$conda_prefix/bin/g++
 }
 
+uses_conda_toolchain() {
+    [[ ${CONDA_PREFIX:-} == "$muster_cache"/toolchain-* ]]
+}
+
 # want_without_apt PURPOSE: fails if the machine lacks it and conda cannot supply it.
 want_without_apt() {
     local packages=()

@@ -16,7 +16,7 @@ debian_packages+=(
 # conda-forge has no Criterion, so there the C tests get the runner in tests/support/c/plain.
 conda_packages+=(
     [test]=toolchain
-    [lint]="clang-format=14 clang-tools=14 shellcheck=0.9"
+    [lint]="clang=14 clang-format=14 clang-tools=14 shellcheck=0.9"
     [c]="clang=19 clangxx=19 gcc=14 gxx=14 sysroot_linux-64=2.28"
     [fuzz]="clang=19 clangxx=19 compiler-rt=19 sysroot_linux-64=2.28"
 )

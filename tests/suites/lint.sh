@@ -18,7 +18,11 @@ on_sources() {
 
 # clang-tidy counts the warnings that it hides in system headers, even with --quiet.
 clang_tidy() {
-    on_sources '*.c' -n 4 -P "$(nproc)" clang-tidy -p build --quiet 2>&1 |
+    local flags=()
+    # conda-forge's compiler has headers of its own, which its commands do not name.
+    ! uses_conda_toolchain ||
+        flags=("--extra-arg="{--sysroot="$("$CC" -print-sysroot)",-isystem"$CONDA_PREFIX/include"})
+    on_sources '*.c' -n 4 -P "$(nproc)" clang-tidy -p build --quiet "${flags[@]}" 2>&1 |
         sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 
