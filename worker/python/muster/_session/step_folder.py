@@ -124,7 +124,7 @@ class StepFolder:
         """
         timeout = deadlines.seconds_from_environment("MUSTER_CONNECT_TIMEOUT", _JOIN_SECONDS)
         with contextlib.ExitStack() as unless_chosen:
-            unless_chosen.callback(lambda: self._own and self._own.close())
+            unless_chosen.callback(lambda: self._own.close() if self._own else None)
             chosen, address, token = deadlines.wait_with_reports(self._await_login, timeout)
             # If only some ranks are to come, the folder stays so that one too many is refused.
             self._remove_if_reached(chosen, self._world_size)
