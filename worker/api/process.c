@@ -21,7 +21,6 @@ static struct {
  * each of its ancestors, as far as /proc shows them. */
 static void read_ancestry(void)
 {
-    memset(process.ancestry, 0, sizeof process.ancestry); /* a forked child has its parent's */
     pid_t pid = getpid();
     struct process_stat stat;
     for (size_t i = 0; i < MAX_ANCESTRY && process_stat_read(pid, &stat); i++) {
@@ -81,6 +80,7 @@ static void after_fork_in_child(void)
     }
     process.workers = NULL;
     process.identified = false;
+    memset(process.ancestry, 0, sizeof process.ancestry);
     pthread_mutex_unlock(&process.lock);
 }
 
@@ -99,8 +99,9 @@ int process_add_worker(muster_worker *worker, struct muster_error *error)
     if (!process.identified) {
         status = random_bytes(&process.identity, sizeof process.identity, error);
         process.identified = status == 0;
-        read_ancestry();
     }
+    if (!process.ancestry[0]) /* also after a try that had no descriptor to read it with */
+        read_ancestry();
     struct hello *hello = &worker->shared.client.hello;
     hello->process = process.identity;
     memcpy(hello->ancestry, process.ancestry, sizeof hello->ancestry);
