@@ -2,8 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
+#include <pwd.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -55,4 +56,14 @@ int directories_open(const char *path, int *descriptor, struct muster_error *err
         errno = failure ? failure : errno;
     }
     return *descriptor >= 0 ? 0 : FAIL_ERRNO(error, "cannot make or open its directory");
+}
+
+bool directories_find_home(char out[static PATH_MAX])
+{
+    const char *home = getenv("HOME");
+    char space[4 * PATH_MAX];
+    struct passwd entry, *found = NULL;
+    if ((!home || !*home) && getpwuid_r(geteuid(), &entry, space, sizeof space, &found) == 0)
+        home = found ? found->pw_dir : NULL;
+    return home && *home && snprintf(out, PATH_MAX, "%s", home) < PATH_MAX;
 }

@@ -1,6 +1,9 @@
-/* Making the directories of a path. */
+/* Making the directories of a path, and finding the user's own. */
 #ifndef COMMON_BASE_DIRECTORIES_H
 #define COMMON_BASE_DIRECTORIES_H
+
+#include <limits.h>
+#include <stdbool.h>
 
 #include "common/base/error.h"
 
@@ -13,5 +16,9 @@ int directories_make(const char *path, struct muster_error *error);
 /* Opens the directory for a user's file, with O_PATH. If it is missing, this first makes it as
  * directories_make does, but with the mode that the umask leaves. */
 int directories_open(const char *path, int *descriptor, struct muster_error *error);
+
+/* Gives the user's home: HOME, or if that is unset or empty, the one in the user database. Returns
+ * false if there is neither. */
+bool directories_find_home(char out[static PATH_MAX]);
 
 #endif

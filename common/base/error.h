@@ -10,9 +10,18 @@
  * Does nothing if `error` is NULL. */
 void error_set(struct muster_error *error, int code, const char *format, ...) PRINTF_LIKE(3);
 
-/* Sets the error to MUSTER_E_SYSTEM, with the formatted message, ": " and the text of errno. Does
- * nothing if `error` is NULL. */
+enum { ERRNO_TEXT_BYTES = 128 };
+
+/* Returns the text of an errno, which may be in `out`. That of EMFILE has the cure too. */
+const char *errno_explain(int cause, char out[static ERRNO_TEXT_BYTES]);
+
+/* Sets the error to MUSTER_E_SYSTEM, with the formatted message, ": " and errno_explain's text.
+ * Does nothing if `error` is NULL. */
 void error_set_errno(struct muster_error *error, const char *format, ...) PRINTF_LIKE(2);
+
+/* Sets the error to MUSTER_E_SYSTEM for a failed pthread_create or fork, with the formatted
+ * message, the cause and the cure. Does nothing if `error` is NULL. */
+void error_set_not_started(struct muster_error *error, const char *format, ...) PRINTF_LIKE(2);
 
 /* Puts formatted text in front of the error's message. Does nothing if `error` is NULL. */
 void error_prefix(struct muster_error *error, const char *format, ...) PRINTF_LIKE(2);
@@ -20,6 +29,7 @@ void error_prefix(struct muster_error *error, const char *format, ...) PRINTF_LI
 /* Macros, so that readers and analysers see which code comes back. */
 #define FAIL(error, code, ...) (error_set(error, code, __VA_ARGS__), (code))
 #define FAIL_ERRNO(error, ...) (error_set_errno(error, __VA_ARGS__), MUSTER_E_SYSTEM)
+#define FAIL_START(error, ...) (error_set_not_started(error, __VA_ARGS__), MUSTER_E_SYSTEM)
 #define FAIL_MEMORY(error) FAIL(error, MUSTER_E_NO_MEMORY, "out of memory")
 
 /* Returns the status of `call` from the enclosing function unless it is 0. */

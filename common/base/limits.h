@@ -85,6 +85,11 @@
 /* Connections that have yet to log in. Each may hold some 200 KiB of a TLS handshake. */
 #define MAX_PENDING_LOGINS 8192
 
+/* The aggregator's limit on open files: the least that it starts with, and how many it keeps from
+ * workers, for readers and the disk. */
+#define MIN_DESCRIPTORS 64
+#define SPARE_DESCRIPTORS 16
+
 /* Anyone can be refused, so this bounds how fast a stranger can fill the log. */
 #define MAX_REFUSAL_LINES 100
 #define REFUSAL_PERIOD_MS 10000

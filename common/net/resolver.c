@@ -51,7 +51,7 @@ static void start_lookup(struct resolver *resolver)
         lookup->source = resolver->source;
     }
     if (!lookup || pthread_create(&thread, NULL, run_lookup, lookup) != 0) {
-        error_set(&resolver->failure, MUSTER_E_DISCONNECTED, "cannot start a thread to look it up");
+        error_set_not_started(&resolver->failure, "cannot start a thread to look it up");
         free(lookup);
         return;
     }

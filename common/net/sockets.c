@@ -29,6 +29,8 @@ int sockets_connect(const struct sockets *sockets, uint32_t route, const struct 
 {
     const struct address *address = &sockets->addresses[route % sockets->address_count];
     int fd = socket(address->storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 && errno == EAFNOSUPPORT) /* another of the addresses may do */
+        return fail_disconnected(error);
     if (fd < 0)
         return FAIL_ERRNO(error, "cannot make a socket");
     socket_tune(fd);

@@ -48,17 +48,20 @@ int write_private_file(const char *path, const char *text, bool replace, struct 
     return place_file(path, text, replace, NULL, error);
 }
 
-/* The path of the user's own secret file, under XDG_CONFIG_HOME or else HOME. */
+/* The path of the user's own secret file, under XDG_CONFIG_HOME or else the home. */
 static int default_path(char path[static PATH_MAX], struct muster_error *error)
 {
     const char *config = getenv("XDG_CONFIG_HOME");
-    const char *home = getenv("HOME");
-    if (config && *config)
-        snprintf(path, PATH_MAX, "%s/muster/secret", config);
-    else if (home && *home)
-        snprintf(path, PATH_MAX, "%s/.config/muster/secret", home);
-    else
-        return FAIL(error, MUSTER_E_INVALID, "HOME is not set, so give --secret-file");
+    bool has_config = config && *config;
+    char home[PATH_MAX];
+    if (!has_config && !directories_find_home(home))
+        return FAIL(error, MUSTER_E_INVALID,
+                    "you have no home to keep a secret in; set HOME to a directory that you can "
+                    "write to, or give --secret-file");
+    if (snprintf(path, PATH_MAX, "%s%s/muster/secret", has_config ? config : home,
+                 has_config ? "" : "/.config") >= PATH_MAX)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "the path of the secret is too long; give --secret-file");
     return 0;
 }
 
@@ -76,6 +79,22 @@ static int create_secret(const char *path, struct muster_error *error)
     char line[sizeof secret.text + 1];
     snprintf(line, sizeof line, "%s\n", secret.text);
     return write_private_file(path, line, false, error);
+}
+
+/* Does create_secret for the user's own file, whose directory may be missing. */
+static int create_default_secret(const char path[static PATH_MAX], struct muster_error *error)
+{
+    char copy[PATH_MAX];
+    const char *directory = dirname(memcpy(copy, path, sizeof copy));
+    directories_make(directory, NULL);
+    struct muster_error cause;
+    if (access(directory, W_OK | X_OK) != 0)
+        error_set(&cause, 0, "cannot keep a secret in %s, which cannot be written", directory);
+    else if (create_secret(path, &cause) == 0)
+        return 0;
+    return FAIL(error, MUSTER_E_SYSTEM,
+                "%s; set %s to a directory that you can write to, or give --secret-file",
+                cause.message, setting_variable("XDG_CONFIG_HOME") ? "XDG_CONFIG_HOME" : "HOME");
 }
 
 /* Whether other users have access to a secret file. Root may let a group read it, as Kubernetes
@@ -178,11 +197,8 @@ int secrets_load(const char *given, char path[static PATH_MAX], struct secrets *
                  struct muster_error *error)
 {
     TRY(choose_path(given, path, error));
-    char copy[PATH_MAX];
-    if (!given)
-        directories_make(dirname(memcpy(copy, path, sizeof copy)), NULL);
     if (access(path, F_OK) != 0)
-        TRY(create_secret(path, error));
+        TRY(given ? create_secret(path, error) : create_default_secret(path, error));
     return secrets_read(path, out, error);
 }
 

@@ -38,21 +38,21 @@ struct candidate {
 };
 
 /* Sets the start's `parent`: under `spill_dir` unless that is NULL, and else under XDG_STATE_HOME
- * or HOME. */
+ * or the home. */
 static int find_parent(struct start *start, const char *spill_dir, struct muster_error *error)
 {
     const char *state = getenv("XDG_STATE_HOME");
-    const char *home = getenv("HOME");
+    char home[PATH_MAX];
     int size = sizeof start->parent;
     int length;
     if (spill_dir)
         length = snprintf(start->parent, size, "%s/muster-journals-%u", spill_dir, geteuid());
     else if (state && state[0] == '/') /* the XDG specification ignores any other */
         length = snprintf(start->parent, size, "%s/muster/journals", state);
-    else if (home && *home)
+    else if (directories_find_home(home))
         length = snprintf(start->parent, size, "%s/.local/state/muster/journals", home);
     else
-        return FAIL(error, MUSTER_E_INVALID, "HOME is not set, so the journal has no place; " CURE);
+        return FAIL(error, MUSTER_E_INVALID, "you have no home to keep a journal in; " CURE);
     if (length >= size)
         return FAIL(error, MUSTER_E_LIMIT, "the path of the journal is too long; " CURE);
     return 0;

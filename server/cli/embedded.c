@@ -2,12 +2,12 @@
  *
  *     muster embedded PARENT_PID HOST:PORT [ADDRESS_FILE | @SOCKET]
  *
- * It prints its address and token, and dies with its parent. A "." on standard input tells it to
- * exit as soon as no rank needs it, and a "!" to print a line as soon as no dataset is being
- * scored. A "#" says that the parent's muster.serve block has ended, and that it now only reads.
+ * It prints its address and token, or "failed: " and why, and dies with its parent. A "." on
+ * standard input tells it to exit as soon as no rank needs it, and a "!" to print a line as soon as
+ * no dataset is being scored. A "#" says that the parent's muster.serve block has ended, and that
+ * it now only reads.
  *
  * SOCKET names an abstract Unix socket, where this user's processes get the line that it prints. */
-#include <errno.h>
 #include <event2/listener.h>
 #include <poll.h>
 #include <pthread.h>
@@ -171,14 +171,24 @@ static int serve_for_parent(struct embedded *embedded, char **argv, struct muste
     if (has_socket)
         TRY(open_token_socket(embedded, argv[3] + 1, error));
     pthread_t watcher;
-    errno = pthread_create(&watcher, NULL, watch_parent, embedded);
-    if (errno)
-        return FAIL_ERRNO(error, "cannot start a thread");
+    if (pthread_create(&watcher, NULL, watch_parent, embedded) != 0)
+        return FAIL_START(error, "cannot start a thread");
     pthread_detach(watcher);
     printf("%s %s\n", service_address(embedded->host.service), embedded->host.token);
     fflush(stdout);
     host_serve(&embedded->host);
     return 0;
+}
+
+/* Tells the parent why the aggregator did not start, or the user if there is no parent. Returns the
+ * exit status. */
+static int report_error(const struct embedded *embedded, const struct muster_error *error)
+{
+    if (!embedded->parent)
+        return host_report_error(error);
+    printf("failed: %s\n", error->message);
+    fflush(stdout);
+    return EXIT_FAILURE;
 }
 
 int command_embedded(char **argv)
@@ -194,5 +204,5 @@ int command_embedded(char **argv)
         event_free(embedded.input);
     if (embedded.token_socket)
         evconnlistener_free(embedded.token_socket);
-    return host_stop(&embedded.host, status == 0 ? EXIT_SUCCESS : host_report_error(&error));
+    return host_stop(&embedded.host, status == 0 ? EXIT_SUCCESS : report_error(&embedded, &error));
 }

@@ -1,6 +1,5 @@
 #include "server/cli/exit_guard.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
@@ -28,12 +27,10 @@ int exit_guard_start(struct exit_guard *guard, struct muster_error *error)
     guard->cancelled = eventfd(0, EFD_CLOEXEC);
     if (guard->cancelled < 0)
         return FAIL_ERRNO(error, "cannot create an eventfd");
-    int failure = pthread_create(&guard->thread, NULL, exit_unless_cancelled, guard);
-    if (!failure)
+    if (pthread_create(&guard->thread, NULL, exit_unless_cancelled, guard) == 0)
         return 0;
     close(guard->cancelled);
-    errno = failure;
-    return FAIL_ERRNO(error, "cannot start a thread");
+    return FAIL_START(error, "cannot start a thread");
 }
 
 void exit_guard_cancel(struct exit_guard *guard)

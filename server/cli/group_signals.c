@@ -65,7 +65,7 @@ int group_signals_start(struct group_signals *signals, char *last_argument,
     if (child == 0)
         note_signals(shared, last_argument, descendants);
     if (child < 0)
-        return FAIL_ERRNO(error, "cannot start a process to watch for signals");
+        return FAIL_START(error, "cannot start a process to watch for signals");
     signals->child = child;
     return 0;
 }

@@ -282,6 +282,9 @@ int host_start(struct host *host, bool serves_one_run, struct muster_error *erro
     pthread_mutex_lock(&host->address_file_mutex);
     int status = host->address_file ? write_address_file(host, error) : 0;
     pthread_mutex_unlock(&host->address_file_mutex);
+    if (status != 0 && host->embedded)
+        error_prefix(error, "muster.serve needs a temporary directory, so set TMPDIR to one that "
+                            "you can write to: ");
     return status;
 }
 

@@ -62,7 +62,7 @@ static int start_children(struct run *run, char **command, struct muster_error *
         if (child == 0)
             exec_child(command, run->environment.variables, &children->descendants);
         if (child < 0)
-            return FAIL_ERRNO(error, "cannot start rank %zu", rank);
+            return FAIL_START(error, "cannot start rank %zu", rank);
         children->ranks[rank] = child;
         children->running++;
     }

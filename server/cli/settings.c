@@ -7,8 +7,8 @@
 
 #include "common/base/setting.h"
 #include "server/cli/cli.h"
-#include "server/cli/memory_limit.h"
 #include "server/cli/slurm_memory.h"
+#include "server/runtime/process_limits.h"
 
 #define MAX_SIZE ((uint64_t)1 << 60)
 

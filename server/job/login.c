@@ -60,8 +60,8 @@ static void create_session_file(struct session *session, struct session_record r
 
 /* Makes and journals the session for a worker's first login, and adds it to a launch unless the
  * client only reads. If the login reports that a rank's process has exited successfully, notes that
- * too. Fails if the job has its quota of connections, or the worker could belong to more than one
- * run. Returns ADMISSION_POSTPONED if the login should be repeated shortly. */
+ * too. Fails if the job or the aggregator has no room for it, or the worker could belong to more
+ * than one run. Returns ADMISSION_POSTPONED if the login should be repeated shortly. */
 static int begin_session(struct job *job, const struct hello *hello, bool read_only, int64_t now,
                          struct session **out, struct muster_error *error)
 {
@@ -74,6 +74,12 @@ static int begin_session(struct job *job, const struct hello *hello, bool read_o
                     "job \"%s\" has its quota of %" PRIu64
                     " workers and readers; close some, or raise --job-connections",
                     job->context.name, quota);
+    size_t room = job->aggregator->max_workers;
+    if (!hello->reader && room && job->aggregator->connected_workers >= room)
+        return FAIL(error, MUSTER_E_LIMIT,
+                    "the aggregator has the %zu workers that its limit on open files allows, at "
+                    "two files each; raise `ulimit -Hn` where it is started",
+                    room);
     struct buffer host = {0};
     text_escape(&host, hello->host, strlen(hello->host), HOST_BYTES - 8);
     struct session_record record = {.identity = hello->session,

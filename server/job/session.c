@@ -73,8 +73,10 @@ void session_attach(struct session *session, struct waker *waker, int64_t now)
     session->waker = waker;
     if (!session->read_only)
         session->job->idle_since = NEVER;
-    if (session->launch)
+    if (session->launch) {
         session->launch->connected_count++;
+        session->job->aggregator->connected_workers++;
+    }
     session->worker->contact_at = session->heard_at = now;
     session->worker->status.presence = WORKER_CONNECTED;
 }
@@ -86,6 +88,7 @@ void session_detach(struct session *session, int64_t now)
     session->must_disconnect = false;
     if (session->launch) {
         session->launch->connected_count--;
+        session->job->aggregator->connected_workers--;
         session->launch->disconnected_at = now;
     }
     session->worker->status.presence = WORKER_DISCONNECTED;
@@ -123,6 +126,7 @@ static void leave_launch(struct session *session)
     DOUBLY_REMOVE_BY(launch->slots[session->rank].sessions, session, prev_of_rank, next_of_rank);
     launch->session_count--;
     launch->connected_count -= session->waker != NULL;
+    session->job->aggregator->connected_workers -= session->waker != NULL;
     launch_update_lists(launch);
 }
 

@@ -3,14 +3,18 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <netinet/in.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/base/setting.h"
 #include "common/transport/topology.h"
+#include "server/base/log.h"
 
 #define RDMA_HOST "@rdma"
+
+enum { ACCEPT_WARNING_MS = 10000 };
 
 struct listening {
     const char *flag;
@@ -224,4 +228,16 @@ int listening_open(const char *wanted, const char *flag, int sockets[static MAX_
     *count = listening.count;
     format_offered(&listening, offered);
     return 0;
+}
+
+void log_accept_failure(const char *what)
+{
+    static _Atomic int64_t quiet_until;
+    struct muster_error cause;
+    error_set_errno(&cause, "cannot accept %s", what);
+    int64_t now = clock_ms();
+    if (now < quiet_until)
+        return;
+    quiet_until = now + ACCEPT_WARNING_MS;
+    log_event(LOG_WARNING, "%s", cause.message);
 }

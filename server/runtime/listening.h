@@ -17,4 +17,8 @@ int listening_open(const char *wanted, const char *flag, int sockets[static MAX_
 int listening_first_port(const char *wanted, const char *flag, uint16_t *out,
                          struct muster_error *error);
 
+/* Logs that `what`, such as "a connection", could not be accepted, with the cause in errno. Since
+ * that lasts until a descriptor is free, it logs at most one line in ten seconds. */
+void log_accept_failure(const char *what);
+
 #endif

@@ -1,6 +1,5 @@
 #include "server/runtime/loop.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -234,11 +233,11 @@ int loop_start(struct aggregator *aggregator, struct pending_logins *logins, str
     loop->logins = logins;
     pthread_mutex_init(&loop->lock, NULL);
     loop->base = event_base_new();
-    int failure = loop->base ? pthread_create(&loop->thread, NULL, run_ingest_thread, loop) : errno;
-    if (failure || !loop->base) {
+    if (!loop->base || pthread_create(&loop->thread, NULL, run_ingest_thread, loop) != 0) {
+        int status = loop->base ? FAIL_START(error, "cannot start an ingest thread")
+                                : FAIL_ERRNO(error, "cannot make an event loop");
         loop_free(loop);
-        errno = failure;
-        return FAIL_ERRNO(error, "cannot start an ingest thread");
+        return status;
     }
     pthread_setname_np(loop->thread, "muster-ingest");
     *out = loop;

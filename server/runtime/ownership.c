@@ -192,7 +192,7 @@ static int start_heartbeat(struct ownership *ownership, struct muster_error *err
 {
     ownership->is_stopping = false;
     if (pthread_create(&ownership->heartbeat, NULL, run_heartbeat, ownership) != 0)
-        return FAIL(error, MUSTER_E_SYSTEM, "cannot start the thread muster-owner");
+        return FAIL_START(error, "cannot start the thread muster-owner");
     pthread_setname_np(ownership->heartbeat, "muster-owner");
     ownership->has_heartbeat = true;
     return 0;

@@ -5,10 +5,10 @@
 #define SERVER_RUNTIME_PENDING_LOGINS_H
 
 #include <stdatomic.h>
-#include <sys/resource.h>
 
 #include "common/base/base.h"
 #include "common/base/limits.h"
+#include "server/runtime/process_limits.h"
 
 /* How long a connection has to log in, while the limit is reached. */
 enum { CROWDED_LOGIN_MS = 1000 };
@@ -22,9 +22,7 @@ struct pending_logins {
 /* Sets the limit, to a quarter of the process's limit on open files at most. */
 static inline void pending_logins_init(struct pending_logins *logins)
 {
-    struct rlimit files = {0};
-    getrlimit(RLIMIT_NOFILE, &files);
-    logins->limit = MIN(files.rlim_cur / 4, MAX_PENDING_LOGINS);
+    logins->limit = MIN(process_descriptor_limit() / 4, MAX_PENDING_LOGINS);
 }
 
 /* Whether the limit is reached, counting `accepted` more connections. If so, slow connections are

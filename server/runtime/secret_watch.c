@@ -112,7 +112,7 @@ int secret_watch_start(struct aggregator *aggregator, const struct secret_file *
     pthread_condattr_destroy(&monotonic);
     if (pthread_create(&watch->thread, NULL, run_watch, watch) != 0) {
         free(watch);
-        return FAIL(error, MUSTER_E_SYSTEM, "cannot start the thread muster-secrets");
+        return FAIL_START(error, "cannot start the thread muster-secrets");
     }
     pthread_setname_np(watch->thread, "muster-secrets");
     *out = watch;

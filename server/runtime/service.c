@@ -1,9 +1,9 @@
 #include "server/runtime/service.h"
 
-#include <errno.h>
 #include <event2/listener.h>
 #include <event2/thread.h>
-#include <sched.h>
+#include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -22,11 +22,15 @@
 #include "server/runtime/directory.h"
 #include "server/runtime/listening.h"
 #include "server/runtime/loop.h"
+#include "server/runtime/process_limits.h"
 
 #define MAX_PINNED_BYTES GIB
 
 /* A few threads copy faster than a network delivers. */
 enum { MAX_LOOPS = 8, MIN_POOL_THREADS = 2, ACCEPT_PAUSE_MS = 100, MAX_NEW_SOCKETS = 256 };
+
+/* An ingest thread takes four descriptors, so they get an eighth of the limit at most. */
+enum { DESCRIPTORS_FOR_EACH_LOOP = 32 };
 
 struct service {
     struct aggregator aggregator;
@@ -50,11 +54,37 @@ struct service {
     char address[ADDRESS_TEXT_BYTES];
 };
 
-/* How many cores this process may run on. */
-static size_t usable_cores(void)
+/* How many threads to start for one kind of work: one for each core, but at most an eighth of the
+ * limit on threads, which the ranks may share. */
+static size_t default_thread_count(void)
 {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
+    uint64_t cores = process_core_limit("");
+    uint64_t share = process_thread_limit("") / 8;
+    return MAX(MIN(cores, share), 1);
+}
+
+/* Fails under a limit on open files that leaves no room to start, since libevent would exit. */
+static int check_descriptor_limit(struct muster_error *error)
+{
+    uint64_t limit = process_descriptor_limit();
+    if (limit >= MIN_DESCRIPTORS)
+        return 0;
+    return FAIL(error, MUSTER_E_SYSTEM,
+                "an aggregator needs %d open files, and the hard limit is %" PRIu64
+                "; raise `ulimit -Hn`",
+                MIN_DESCRIPTORS, limit);
+}
+
+/* How many workers fit in the descriptors that are left once the service has started. Each takes
+ * two, and some are kept for readers and the disk. */
+static size_t count_room_for_workers(const struct service *service)
+{
+    int lowest_free = fcntl(evconnlistener_get_fd(service->listeners[0]), F_DUPFD_CLOEXEC, 0);
+    if (lowest_free < 0)
+        return 1;
+    close(lowest_free);
+    uint64_t left = process_descriptor_limit() - (uint64_t)lowest_free;
+    return left >= SPARE_DESCRIPTORS + 2 ? (left - SPARE_DESCRIPTORS) / 2 : 1;
 }
 
 /* How many bytes the data links' receive buffers may pin together: half of RLIMIT_MEMLOCK, up to
@@ -122,7 +152,7 @@ static void on_accept(struct evconnlistener *listener, evutil_socket_t socket,
 static void on_accept_error(struct evconnlistener *listener, void *context)
 {
     (void)listener;
-    log_event(LOG_WARNING, "cannot accept a connection: %m");
+    log_accept_failure("a connection");
     pause_accepting(context);
 }
 
@@ -168,7 +198,7 @@ static int start_disk_thread(const char *name, struct pool **out, struct muster_
 {
     *out = pool_new(1);
     if (!*out)
-        return FAIL(error, MUSTER_E_SYSTEM, "cannot start the thread %s", name);
+        return FAIL_START(error, "cannot start the thread %s", name);
     pool_name_threads(*out, name);
     return 0;
 }
@@ -235,6 +265,7 @@ static int start_all_parts(struct service *service, const struct service_config 
         .random_bytes = random_bytes,
         .ticker = &service->ticker.waker,
     };
+    TRY(check_descriptor_limit(error));
     TRY(tls_library_check(error));
     TRY(keyring_set(&aggregator->keyring, &config->secrets, error));
     TRY(aggregator_init(aggregator, error));
@@ -255,15 +286,19 @@ static int start_all_parts(struct service *service, const struct service_config 
     TRY(secret_watch_start(aggregator, &config->secret_file, &service->secret_watch, error));
     TRY(start_admin_server(service, config, error));
 
-    size_t cores = usable_cores();
-    aggregator->pool = pool_new(config->threads ? config->threads : MAX(cores, MIN_POOL_THREADS));
+    size_t threads = default_thread_count();
+    aggregator->pool = pool_new(config->threads ? config->threads : MAX(threads, MIN_POOL_THREADS));
     if (!aggregator->pool)
-        return FAIL(error, MUSTER_E_SYSTEM, "cannot start the pool's threads; lower --threads");
+        return FAIL_START(error, "cannot start %s",
+                          config->threads ? "as many threads as --threads asks for"
+                                          : "the threads for metrics");
     if (aggregator->journal)
         TRY(aggregator_recover(aggregator, clock_ms(), error));
     aggregator_begin_leases(aggregator, clock_ms());
-    for (; service->loop_count < MIN(cores, MAX_LOOPS); service->loop_count++)
+    size_t loops = MIN(threads, process_descriptor_limit() / DESCRIPTORS_FOR_EACH_LOOP);
+    for (; service->loop_count < MIN(loops, MAX_LOOPS); service->loop_count++)
         TRY(loop_start(aggregator, &service->logins, &service->loops[service->loop_count], error));
+    aggregator->max_workers = count_room_for_workers(service);
     admin_server_set_readiness(service->admin_server, READY);
     return 0;
 }

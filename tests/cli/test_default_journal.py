@@ -156,13 +156,10 @@ def test_a_start_that_fails_does_not_hide_the_rows_from_the_next(start):
     assert stored(start(listen=f"localhost:{port}")) == [7]
 
 
-@pytest.mark.parametrize(
-    ("home", "words"), [("", "HOME is not set"), ("/proc", "/proc/.local/state/muster/journals")]
-)
-def test_a_home_that_cannot_hold_it_is_explained(home, words):
-    refused = run_muster("serve", "--listen=127.0.0.1:0", "--secret-file=secret", HOME=home)
+def test_a_home_that_cannot_hold_it_is_explained():
+    refused = run_muster("serve", "--listen=127.0.0.1:0", "--secret-file=secret", HOME="/proc")
     assert refused.returncode != 0
-    assert words in refused.stderr
+    assert "/proc/.local/state/muster/journals" in refused.stderr
     assert "give --data-dir a directory for it, or --no-journal" in refused.stderr
 
 

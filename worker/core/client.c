@@ -395,7 +395,7 @@ int64_t client_step(struct client *client, int64_t now)
         end_as_closed(client);
     } else if (status == MUSTER_E_DENIED && is_final) {
         end_as_refused(client);
-    } else if (is_refusal(status) && is_final) {
+    } else if ((is_refusal(status) && is_final) || (status == MUSTER_E_SYSTEM && !client->logins)) {
         error_prefix(&client->error, "cannot talk to the aggregator at %s: ", client->address);
         set_client_state(client, CLIENT_ENDED, NEVER);
     } else if (status != 0) {

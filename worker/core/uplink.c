@@ -308,11 +308,12 @@ static int drive_link(struct uplink *uplink, int64_t now)
 }
 
 /* Fails because no transport is left to try. If the worker would have taken one that is not on
- * offer, the message first says which are, and how to change either side. */
+ * offer, the message first says which are, and how to change either side, unless the last one
+ * failed for want of something on this host. */
 static int fail_with_no_transport(struct uplink *uplink, struct muster_error *error)
 {
     const char *notes = buffer_text(&uplink->notes);
-    if (!uplink->missed)
+    if (!uplink->missed || uplink->last_failure.code == MUSTER_E_SYSTEM)
         return FAIL(error, MUSTER_E_UNSUPPORTED, "no transport works (%s)", notes);
     return FAIL(error, MUSTER_E_UNSUPPORTED,
                 "no transport works: the aggregator offers %s. Unset MUSTER_TRANSPORT on every "

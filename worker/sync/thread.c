@@ -1,6 +1,5 @@
 #include "worker/sync/thread.h"
 
-#include <errno.h>
 #include <signal.h>
 
 int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *argument,
@@ -12,9 +11,8 @@ int thread_start(pthread_t *thread, const char *name, void *(*body)(void *), voi
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     int failure = pthread_create(thread, NULL, body, argument);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    errno = failure;
     if (failure)
-        return FAIL_ERRNO(error, "cannot start the thread %s", name);
+        return FAIL_START(error, "cannot start the thread %s", name);
     pthread_setname_np(*thread, name);
     return 0;
 }

@@ -1,4 +1,3 @@
-#include <errno.h>
 #include <stdlib.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -40,9 +39,8 @@ static int start_admin_thread(struct admin_server *server, const char *http,
     TRY(admin_queries_init(server, error));
     if (http)
         TRY(http_start(server, http, error));
-    errno = pthread_create(&server->thread, NULL, run_admin_thread, server);
-    if (errno)
-        return FAIL_ERRNO(error, "cannot start the thread that answers admins");
+    if (pthread_create(&server->thread, NULL, run_admin_thread, server) != 0)
+        return FAIL_START(error, "cannot start the thread that answers admins");
     server->running = true;
     pthread_setname_np(server->thread, "muster-admin");
     return 0;

@@ -3,7 +3,6 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "server/base/log.h"
 #include "server/runtime/admin_server/private.h"
 #include "server/runtime/listening.h"
 
@@ -85,7 +84,7 @@ static void on_accept_again(evutil_socket_t unused, short what, void *listener)
 static void on_accept_error(struct evconnlistener *listener, void *unused)
 {
     (void)unused;
-    log_event(LOG_WARNING, "cannot accept an HTTP connection: %m");
+    log_accept_failure("an HTTP connection");
     struct timeval pause = {.tv_usec = ACCEPT_PAUSE_MS * 1000};
     if (event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, on_accept_again,
                         listener, &pause) == 0)

@@ -66,7 +66,7 @@ static int start_signal_thread(struct export_command *command, struct muster_err
     pthread_sigmask(SIG_BLOCK, &command->fatal_signals, NULL);
     pthread_t thread;
     if (pthread_create(&thread, NULL, clean_up_after_signal, command) != 0)
-        return FAIL(error, MUSTER_E_SYSTEM, "cannot start a thread");
+        return FAIL_START(error, "cannot start a thread");
     pthread_detach(thread);
     return 0;
 }

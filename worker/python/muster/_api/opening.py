@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from muster._api.dataset import MAX_ROWS, Dataset, DatasetSpec
-from muster._base import deadlines
+from muster._base import deadlines, spare_descriptors
 from muster._base.arguments import check_integer, check_key, check_mask, check_name
 from muster._base.errors import Error, Invalid
+from muster._base.resource_limits import explaining_limits
 from muster._evaluator.evaluator import Work
 from muster._evaluator.owed_files import OwedFile
 from muster._files import saving
@@ -91,15 +92,22 @@ def open(
     work.save = None if save is None else saving.check_format(save)
     owner = save.owner if isinstance(save, OwnedPath) else name
 
-    session = current_session(check_place(rank, world_size), needs_own_rank=ranks != 1, ranks=ranks)
+    place = check_place(rank, world_size)
+    with explaining_limits("connect"):
+        session = current_session(place, needs_own_rank=ranks != 1, ranks=ranks)
     if ranks is None:
         ranks = session.world_size
     ranks = check_integer(ranks, "ranks", 1, session.world_size)
     if work.save:
-        abrupt_ends.guard()
+        with explaining_limits("watch for SIGTERM"):
+            abrupt_ends.guard()
     # Rank 0 does the work if it writes, and otherwise the first to open. Only the seal tells which.
     may_work = session.rank == 0 or ranks < session.world_size
     can_save = may_work and _prepare_to_save(work)
+
+    if work.save or functions:
+        with explaining_limits("keep descriptors for saving and scoring"):
+            spare_descriptors.keep()
 
     join_timeout_ms = max(deadlines.milliseconds(join_timeout), 1)
     handle = DatasetHandle.open(
@@ -139,7 +147,8 @@ def open(
         for metric_name in own_work.promises if own_work else ():
             handle.promise(metric_name)
         if is_own and ranks > 1:
-            partial.stand_by()
+            with explaining_limits("start the thread for a partial file"):
+                partial.stand_by()
             session.standing_by.add(partial)
         on_failure.pop_all()
     return dataset

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from muster._base import deadlines
 from muster._base.errors import Error, Invalid
+from muster._base.resource_limits import explaining_limits
 from muster._session import close_sessions_of, stay_connected
 from muster._session.aggregator import EmbeddedAggregator
 from muster._session.served import SERVED_BY, address_file
@@ -47,7 +48,8 @@ def serve(host: str = "127.0.0.1") -> Iterator[dict[str, str]]:
     pid = os.getpid()
     if os.environ.get(SERVED_BY) == str(pid):
         raise Invalid("this process is already in a muster.serve block; use that one")
-    aggregator = EmbeddedAggregator(host, address_file=address_file(pid))
+    with explaining_limits("start an aggregator"):
+        aggregator = EmbeddedAggregator(host, address_file=address_file(pid))
     variables = {"MUSTER_ADDRESS": aggregator.address, "MUSTER_TOKEN": aggregator.token}
     failure = None
     try:

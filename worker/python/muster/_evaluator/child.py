@@ -31,7 +31,6 @@ from muster._native import (
     DatasetHandle,
     WorkerHandle,
     create_memory_file,
-    die_with_parent,
 )
 from muster._results.metric_forms import Function
 from muster._results.metric_table import call_metric
@@ -102,7 +101,7 @@ def start_interpreter(
 ) -> None:
     """Replaces this fork with a new interpreter, for the settings and pickle that `copy` gives."""
     forking.defer_job_signals()
-    die_with_parent(link.parent_pid)
+    forking.follow_parent(link.parent_pid)
     try:
         with open(create_memory_file("metric"), "w+b") as file:
             pickle.dump((task, link, sys.argv, *copy()), file)
@@ -137,7 +136,7 @@ def _run(task: Task, link: Link, prepare: Callable[[], Function], inherited: lis
 
     Before that it flushes the files that this process has opened, and those among `inherited`.
     """
-    die_with_parent(link.parent_pid)
+    forking.follow_parent(link.parent_pid)
     forking.ignore_job_signals()
     # If the rank had enabled it, enabling would not restore handlers that were reset since.
     faulthandler.disable()

@@ -6,9 +6,10 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from muster._base import deadlines
+from muster._base import deadlines, spare_descriptors
 from muster._base.errors import Error, Superseded, Timeout
 from muster._base.messages import log
+from muster._base.resource_limits import with_cure
 from muster._evaluator.awaiting_files import lacks_ranks
 from muster._evaluator.child import Task
 from muster._evaluator.owed_files import OwedFile, warn_of_earlier
@@ -68,12 +69,13 @@ class Evaluator:
         snapshot: Snapshot | str = "it is no Python metric"
         try:
             if work.functions:
-                snapshot = Snapshot(work.functions)
+                with spare_descriptors.lent():
+                    snapshot = Snapshot(work.functions)
                 self._snapshots.add(snapshot)
         except Exception as error:  # readers wait for these metrics, whatever went wrong
             snapshot = (
-                f"cannot fork rank {self._rank}, nor copy the function to a new process: {error}; "
-                "result.eval(function) needs neither"
+                f"cannot fork rank {self._rank}, nor copy the function to a new process: "
+                f"{with_cure(error)}; result.eval(function) needs neither"
             )
         with self._progress:
             self._pending[dataset] = False

@@ -19,9 +19,10 @@ from typing import Any
 from muster._base.messages import can_write_to, flush_output
 from muster._convert.references import References
 from muster._convert.torch_tensors import is_tensor
-from muster._native import reserve_standard_descriptors
+from muster._native import die_with_parent, reserve_standard_descriptors
 
 JOB_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+NO_THREAD_STATUS = 76  # of a process in which follow_parent fails
 _OMP_PAUSE_SOFT = 1
 _FORK_WARNING = r".*multi-?threaded.*fork|os\.fork.*multi-?threaded"
 
@@ -51,6 +52,14 @@ def fork() -> int:
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return pid
+
+
+def follow_parent(pid: int) -> None:
+    """Has this process die with its parent, or exits now if there is no thread to see to that."""
+    try:
+        die_with_parent(pid)
+    except OSError:
+        os._exit(NO_THREAD_STATUS)
 
 
 def _stop_openmp_threads() -> None:

@@ -10,8 +10,10 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from muster._base.resource_limits import THREADS_CURE
 from muster._evaluator.child import NEEDS_GPU_STATUS, STOP_SIGNAL, Link
 from muster._evaluator.deadlock import DeadlockDetector
+from muster._evaluator.forking import NO_THREAD_STATUS
 
 MAX_FAILURE_CHARACTERS = 20_000
 START_SECONDS = 600.0  # a new interpreter may have to import torch from a slow filesystem
@@ -121,6 +123,8 @@ def describe_exit(status: int | None) -> str:
     """How a process ended, in words. `status` is negative for a signal, and None if unknown."""
     if status is None:
         return "stopped answering"
+    if status == NO_THREAD_STATUS:
+        return f"cannot start a thread; {THREADS_CURE}"
     if status < 0:
         return f"was killed by signal {-status} ({signal.strsignal(-status)})"
     return f"exited with {status}"

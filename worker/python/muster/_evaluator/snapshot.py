@@ -10,11 +10,12 @@ from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, Pipe
 
 from muster._base import deadlines
+from muster._base.resource_limits import with_cure
 from muster._evaluator import child, copying, forking, open_files, settings
 from muster._evaluator.child import Task
 from muster._evaluator.lone_job import leave_job
 from muster._evaluator.process import START_SECONDS, MetricProcess, describe_exit
-from muster._native import create_memory_file, die_with_parent, reserve_standard_descriptors
+from muster._native import create_memory_file, reserve_standard_descriptors
 from muster._results.metric_forms import Function
 
 _SPAWNED_SOCKET = 3  # the descriptor of serve_copies's link to the rank
@@ -50,7 +51,7 @@ class Snapshot:
             if self._pid == 0:
                 try:
                     self._socket.close()
-                    die_with_parent(rank_pid)
+                    forking.follow_parent(rank_pid)
                     forking.separate_from_rank()
                     open_files.release_listeners()
                     leave_job()
@@ -120,7 +121,7 @@ class Snapshot:
             try:
                 rank.send(self._compute(task))
             except OSError as error:
-                rank.send(f"cannot start a process for it: {error}")
+                rank.send(f"cannot start a process for it: {with_cure(error)}")
 
     def _compute(self, task: Task) -> str | None:
         """Runs a metric in a fork or, if a fork cannot, in a new interpreter. Returns as `run`."""
@@ -150,7 +151,7 @@ def serve_copies() -> None:
     rank_pid, sys.argv, gathered, snapshot._copies = pickle.load(sys.stdin.buffer)
     snapshot._settings = lambda: gathered
     os.set_inheritable(_SPAWNED_SOCKET, False)
-    die_with_parent(rank_pid)
+    forking.follow_parent(rank_pid)
     leave_job()
     with contextlib.suppress(EOFError, OSError):  # the rank has gone
         snapshot._serve(Connection(_SPAWNED_SOCKET))

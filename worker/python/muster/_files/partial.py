@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from muster._base import deadlines
+from muster._base import deadlines, spare_descriptors
 from muster._base.errors import Denied, Disconnected, Error, NotFound
 from muster._base.fields import field_tree
 from muster._base.messages import to_c_string
@@ -132,7 +132,7 @@ class PartialFile:
 
     def _write(self, rows: ResultHandle) -> None:
         """Writes the rows of a claim, and ends the claim with a note."""
-        with self._lock:
+        with self._lock, spare_descriptors.lent():
             note = None
             try:
                 note = self._write_anywhere(rows, self._read_note())

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from muster._base import spare_descriptors
 from muster._base.errors import Error, Invalid, Unsupported
 from muster._base.fields import Field
 from muster._base.optional import is_installed
@@ -43,7 +44,7 @@ def check_writable(given: str | os.PathLike[str]) -> Path:
     """
     path = check_format(given)
     try:
-        with contextlib.closing(DraftFile(path)) as draft:
+        with spare_descriptors.lent(), contextlib.closing(DraftFile(path)) as draft:
             draft.check()
     except Error as error:
         raise Invalid(f"cannot save to {str(path)!r}: {error}") from None
@@ -75,7 +76,11 @@ def save(
     is no more readable than the path that it `stands_for` and, in another directory, is private.
     """
     file_format, needs_pyarrow = FILE_FORMATS[path.suffix.lower()]
-    with _naming_in_errors(path), contextlib.closing(DraftFile(path)) as draft:
+    with (
+        spare_descriptors.lent(),
+        _naming_in_errors(path),
+        contextlib.closing(DraftFile(path)) as draft,
+    ):
         with contextlib.suppress(Error):  # a draft that cannot take its name still keeps the rows
             draft.check()
         if stands_for:

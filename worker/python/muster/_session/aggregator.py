@@ -11,6 +11,7 @@ from muster._base.errors import Error, Timeout
 from muster._native import await_child_at_exit, reserve_standard_descriptors
 
 PROGRAM = Path(__file__).parents[1] / "bin" / "muster"
+_FAILURE = b"failed: "  # begins the line that the child prints in place of its address
 _START_SECONDS = 60.0
 _LONGEST_POLL = 2_000_000.0  # poll takes its milliseconds as an int
 
@@ -45,7 +46,12 @@ class EmbeddedAggregator:
         # The child exits when this pipe closes or, after a byte on it, once it is not needed.
         self._stop_pipe = self._process.stdin
         self._output = self._process.stdout
-        words = (self._read(_START_SECONDS) or b"").split()
+        line = self._read(_START_SECONDS) or b""
+        if line.startswith(_FAILURE):
+            self.close()
+            reason = line.removeprefix(_FAILURE).decode(errors="replace").strip()
+            raise Error(f"cannot start an aggregator: {reason}")
+        words = line.split()
         if len(words) != 2:
             self.close()
             raise Error(
@@ -113,7 +119,8 @@ class EmbeddedAggregator:
     def _remove_address_file(self) -> None:
         """Removes any address file, so that no further process finds the aggregator by it."""
         if self._address_file:
-            self._address_file.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # it is gone, or could not be made
+                self._address_file.unlink()
         self._address_file = None  # a later block has the same path
 
     def disown(self) -> None:

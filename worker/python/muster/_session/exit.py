@@ -1,7 +1,6 @@
 """Closes the sessions when the process exits, and fails the process if rows or files were lost."""
 
 import atexit
-import contextlib
 import multiprocessing
 import multiprocessing.util
 import os
@@ -10,7 +9,7 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 
-from muster._base import deadlines
+from muster._base import deadlines, spare_descriptors
 from muster._base.errors import Error
 from muster._base.messages import flush_output
 from muster._evaluator import owed_files
@@ -107,11 +106,11 @@ class ProcessExit:
         if os.getpid() != self._pid:
             return
         self._is_registered = False
+        spare_descriptors.release()
         self._note_failure()
         closing = self._closing
         closing.close(self._sessions(True))
-        with contextlib.suppress(FileNotFoundError):  # there is no temporary directory
-            owed_files.adopt(notes_folder(parent_pid=self._pid), owed_files.Saver(None))
+        owed_files.adopt(notes_folder(parent_pid=self._pid), owed_files.Saver(None))
         succeeded = owed_files.report(with_raised=closing.is_failing) and not closing.has_errors
         if not succeeded and not self._bootstrap:
             fail_at_exit()

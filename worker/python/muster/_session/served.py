@@ -27,13 +27,21 @@ class Credentials(NamedTuple):
         return f"Credentials({self.address!r}, served_by={self.served_by!r})"
 
 
+def _temporary_directory() -> Path:
+    """Python's or, if it finds none, the one that a container with a read-only root still has."""
+    try:
+        return Path(tempfile.gettempdir())
+    except FileNotFoundError:
+        return Path("/dev/shm")
+
+
 def address_file(pid: int) -> Path:
     """The path of the file with the address and token of that process's `muster.serve` block.
 
     The name comes from multiprocessing's authkey, so unrelated processes cannot work it out.
     """
     name = hmac.new(multiprocessing.current_process().authkey, b"%d" % pid, "sha256").hexdigest()
-    return Path(tempfile.gettempdir(), f"muster-serve-{name[:32]}")
+    return _temporary_directory() / f"muster-serve-{name[:32]}"
 
 
 def notes_folder(token: str | None = None, parent_pid: int = 0) -> Path:
@@ -43,7 +51,7 @@ def notes_folder(token: str | None = None, parent_pid: int = 0) -> Path:
     """
     secret = token.encode() if token else multiprocessing.current_process().authkey
     name = hmac.new(secret, b"unsaved %d" % parent_pid, "sha256").hexdigest()
-    return Path(tempfile.gettempdir(), f"muster-unsaved-{name[:32]}")
+    return _temporary_directory() / f"muster-unsaved-{name[:32]}"
 
 
 def read_own_file(path: Path) -> str:

@@ -1,7 +1,9 @@
-/* What the default of --memory is half of, under control groups that are laid out as files. */
-#include "server/cli/memory_limit.h"
+/* What the defaults of --memory and --threads follow, under control groups that are laid out as
+ * files. */
+#include "server/runtime/process_limits.h"
 
 #include <limits.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -79,4 +81,44 @@ SERVED(memory_limit, is_found_at_the_top_in_a_container, LONG_LEASE)
     put(GROUPS, "0::/\n");
     put(V2 "/memory.max", "104857600\n");
     EQUAL(allowed(), 100 * MIB);
+}
+
+SERVED(core_limit, is_the_least_quota_of_nested_groups_rounded_up, LONG_LEASE)
+{
+    uint64_t cores = process_core_limit(server_data_dir());
+    put(GROUPS, "0::/pod/container\n");
+    put(V2 "/pod/container/cpu.max", "max 100000\n");
+    put(V2 "/cpu.max", "1000000000 1000\n");
+    EQUAL(process_core_limit(server_data_dir()), cores);
+    put(V2 "/pod/container/cpu.max", "110000 100000\n");
+    EQUAL(process_core_limit(server_data_dir()), MIN(cores, 2));
+    put(V2 "/pod/cpu.max", "200000 200000\n");
+    EQUAL(process_core_limit(server_data_dir()), 1);
+    put(V2 "/pod/cpu.max", "1000 100000\n");
+    EQUAL(process_core_limit(server_data_dir()), 1);
+}
+
+SERVED(core_limit, is_the_quota_under_version_1, LONG_LEASE)
+{
+    uint64_t cores = process_core_limit(server_data_dir());
+    put(GROUPS, "6:cpuset:/other\n5:cpu,cpuacct:/slurm/job\n");
+    put(V2 "/cpu/other/cpu.cfs_quota_us", "1000\n");
+    put(V2 "/cpu/other/cpu.cfs_period_us", "100000\n");
+    put(V2 "/cpu/slurm/cpu.cfs_quota_us", "-1\n");
+    put(V2 "/cpu/slurm/cpu.cfs_period_us", "100000\n");
+    EQUAL(process_core_limit(server_data_dir()), cores);
+    put(V2 "/cpu/slurm/cpu.cfs_quota_us", "50000\n");
+    EQUAL(process_core_limit(server_data_dir()), 1);
+}
+
+SERVED(thread_limit, is_the_least_of_the_users_and_the_groups, LONG_LEASE)
+{
+    EQUAL(setrlimit(RLIMIT_NPROC, &(struct rlimit){1000, 1000}), 0);
+    put(GROUPS, "8:pids:/job\n0::/pod/container\n");
+    put(V2 "/pod/container/pids.max", "max\n");
+    EQUAL(process_thread_limit(server_data_dir()), 1000);
+    put(V2 "/pod/pids.max", "200\n");
+    EQUAL(process_thread_limit(server_data_dir()), 200);
+    put(V2 "/pids/job/pids.max", "100\n");
+    EQUAL(process_thread_limit(server_data_dir()), 100);
 }
