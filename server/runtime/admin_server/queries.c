@@ -120,14 +120,18 @@ int admin_queries_init(struct admin_server *server, struct muster_error *error)
     return server->queries_ready ? 0 : FAIL_MEMORY(error);
 }
 
-void admin_queries_free(struct admin_server *server)
+static void free_queries(struct admin_connection *query)
 {
-    while (server->answered)
-        connection_free(server->answered);
-    for (struct admin_connection *query = server->queries, *next; query; query = next) {
+    for (struct admin_connection *next; query; query = next) {
         next = query->next;
         connection_free(query);
     }
+}
+
+void admin_queries_free(struct admin_server *server)
+{
+    free_queries(server->queries);
+    free_queries(server->answered);
     if (server->queries_ready)
         event_free(server->queries_ready);
 }
