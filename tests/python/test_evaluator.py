@@ -207,6 +207,23 @@ def test_a_thread_that_wakes_now_and_then_does_not_hide_a_deadlock(launch):
     run_quietly(launch, source)
 
 
+def test_waiting_for_a_slow_aggregator_to_take_a_value_is_no_deadlock(launch, server):
+    source = """
+        import os, signal, subprocess, sys
+        sys.modules["muster._evaluator.deadlock"]._STALL_SECONDS = 0.2
+        def metric(table):
+            print("called", flush=True)
+            os.kill(int(sys.argv[1]), signal.SIGSTOP)
+            resume = f"sleep 1.5; kill -CONT {sys.argv[1]}"
+            subprocess.Popen(resume, shell=True, start_new_session=True)
+            return 7
+        with muster.open("val", {"m": metric}) as out:
+            out.push(x=[1])
+        print(out.result()["m"])
+    """
+    assert launch.python(source, server.process.pid, **server.variables).stdout == "called\n7\n"
+
+
 def test_a_metric_does_not_join_the_job_or_its_collectives(launch):
     done = launch.torchrun(
         2,

@@ -36,6 +36,7 @@ from muster._results.metric_forms import Function
 from muster._results.metric_table import call_metric
 
 STOP_SIGNAL = signal.SIGRTMAX  # makes the process write its stacks, and die
+HAS_RETURNED = 1  # a message to the parent: any wait is now for the aggregator, and no deadlock
 NEEDS_GPU_STATUS = 75  # a fork exits with this when its metric starts CUDA
 
 
@@ -158,6 +159,7 @@ def _run(task: Task, link: Link, prepare: Callable[[], Function], inherited: lis
             flush_output()
             for file in buffered_writers(inherited):
                 file.flush()
+        parent.send(HAS_RETURNED)
         publish_value(result, task.metric_name, value_json)
     except BaseException as error:  # even SystemExit is only this metric's failure
         failure = _describe_failure(error)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from muster._base.resource_limits import THREADS_CURE
-from muster._evaluator.child import NEEDS_GPU_STATUS, STOP_SIGNAL, Link
+from muster._evaluator.child import HAS_RETURNED, NEEDS_GPU_STATUS, STOP_SIGNAL, Link
 from muster._evaluator.deadlock import DeadlockDetector
 from muster._evaluator.forking import NO_THREAD_STATUS
 
@@ -75,6 +75,7 @@ class MetricProcess:
         """Waits until the process answers, dies, deadlocks or runs out of time."""
         deadline = time.monotonic() + START_SECONDS
         deadlock: DeadlockDetector | None = None  # once the metric has started
+        has_returned = False
         while time.monotonic() < deadline:
             is_alive = self._process.is_alive()
             if self._socket.poll(_CHECK_SECONDS):
@@ -82,13 +83,15 @@ class MetricProcess:
                     answer = self._socket.recv()
                 except (EOFError, OSError):
                     return self._explain_death()
+                if has_returned := answer == HAS_RETURNED:
+                    continue
                 if not isinstance(answer, set):
                     return answer and Failure(answer, bool(re.search(_GPU_IN_FORK, answer)))
                 deadlock = DeadlockDetector(self._pid, answer, is_fork)
                 deadline = time.monotonic() + timeout
             elif not is_alive:
                 return self._explain_death()
-            elif deadlock and deadlock.check():
+            elif deadlock and not has_returned and deadlock.check():
                 return Failure(f"it is deadlocked\n{self._stop()}", may_be_from_fork=True)
         if deadlock is None:
             return Failure(f"its process did not start in {START_SECONDS:g} s\n{self._stop()}")
