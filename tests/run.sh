@@ -8,7 +8,7 @@ set -uo pipefail
 cd "$(dirname "$0")/.." || exit 1
 
 # The longest come first, so that the short ones can fill in beside them.
-all=(python rdma sanitize wheel lint oldest races hosts metrics deploy slurm kubernetes rootless bench e2e durability
+all=(python rdma sanitize wheel lint oldest races hosts conda metrics deploy slurm kubernetes rootless bench e2e durability
      admin watch export cuda gpu c ucx ucx-current scale example simulation stored support unit)
 suites=("$@")
 [ $# -gt 0 ] || suites=("${all[@]}")

@@ -14,14 +14,14 @@ class Shell:
     def __init__(self):
         self.daemons = {}
 
-    def __call__(self, *command, status=0, **options):
+    def __call__(self, *command, status=0, timeout=DEADLINE_SECONDS, **options):
         """Returns the output and errors of a command that must end with `status`."""
         done = subprocess.run(
             list(map(str, command)),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=DEADLINE_SECONDS,
+            timeout=timeout,
             **options,
         )
         assert status is None or done.returncode == status, f"{command}:\n{done.stdout}"
