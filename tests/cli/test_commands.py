@@ -121,6 +121,7 @@ def test_a_worker_that_is_answered_in_http_names_the_ports(launch, monkeypatch):
 def test_libworker_needs_only_libc_and_openssl_and_exports_only_its_header():
     dynamic = subprocess.check_output(["readelf", "-d", LIBWORKER], text=True)
     needed = set(re.findall(r"NEEDED.*\[(.*)\]", dynamic))
+    needed -= {"libdl.so.2", "libpthread.so.0"}  # parts of libc, apart until glibc 2.34
     assert needed == {"libc.so.6", "libm.so.6", "libssl.so.3", "libcrypto.so.3"}
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", LIBWORKER], text=True)
     header = (ROOT / "worker/include/muster/worker.h").read_text()

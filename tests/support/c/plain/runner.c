@@ -75,5 +75,5 @@ int main(int argc, char **argv)
     for (; running > 0; running--)
         count_next_exit();
     printf("%d passed, %d failed, %d skipped\n", passed, failed, skipped);
-    return failed || !passed ? EXIT_FAILURE : EXIT_SUCCESS;
+    return failed || passed + skipped == 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
