@@ -46,6 +46,15 @@ class Step:
         variables = self.variables | {"SLURM_PROCID": str(rank)} | variables
         return self.launch.start(sys.executable, script or self.script, *arguments, **variables)
 
+    def start_tasks(self, script, program):
+        """Starts two tasks that run a shell script, in which $E runs the program."""
+        command = f"{sys.executable} {self.launch.script(program)}"
+        variables = self.variables | {"E": command, "SLURM_TASK_PID": str(os.getpid())}
+        return [
+            self.launch.start("bash", "-c", f"{script}\nwait", SLURM_PROCID=rank, **variables)
+            for rank in "01"
+        ]
+
     def await_arrivals(self, count):
         arrivals = ".muster-step-*/first/[0-9]*"
         wait_until(lambda: len(list(self.submitted_in.glob(arrivals))) == count)
@@ -121,6 +130,52 @@ def test_programs_of_some_ranks_do_not_shift_those_of_all(step):
     assert step.folders() == []
 
 
+# Prints the sum of the ranks' values. Rank 0 opens for the value 1 first, and rank 1 for 10.
+CROSSED = """
+    import os, pathlib, sys, time
+    rank, value = int(os.environ["SLURM_PROCID"]), int(os.getenv("VALUE") or sys.argv[1])
+    order = ["0-1", "1-10", "0-10", "1-1"]
+    for earlier in order[: order.index(f"{rank}-{value}")]:
+        while not os.path.exists(earlier):
+            time.sleep(0.02)
+    with muster.open("val", join_timeout=float(os.getenv("JOIN", "600"))) as out:
+        pathlib.Path(f"{rank}-{value}").touch()
+        out.push(id=[rank], value=[value])
+    os.write(1, b"%d:%d " % (value, out.result().table()["value"].sum()))
+"""
+AFTER = "until [ -e {} ]; do sleep 0.02; done"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "$E 1 --shard $SLURM_PROCID & $E 10 --shard $SLURM_PROCID",
+        "export SHARD=$SLURM_PROCID; VALUE=1 $E & CUDA_VISIBLE_DEVICES=$SHARD VALUE=10 $E &",
+        f"([ $SLURM_PROCID = 0 ] || {AFTER.format('0-10')}; $E 1) & "
+        f"([ $SLURM_PROCID = 1 ] || {AFTER.format('1-10')}; $E 10) &",
+    ],
+    ids=["arguments", "variables", "not yet started"],
+)
+def test_programs_that_a_task_runs_at_once_keep_their_own_rows(step, script):
+    for task in step.start_tasks(script, CROSSED):
+        assert sorted(output_of(task).split()) == ["10:20", "1:2"]
+    assert step.folders() == []
+
+
+def test_a_command_line_may_depend_on_the_rank_beside_a_program_of_another_kind(step):
+    server = f"{sys.executable} -c 'import time; time.sleep({DEADLINE_SECONDS})'"
+    tasks = step.start_tasks(f"{server} & $E 1$SLURM_PROCID | cat; kill $!", PUSH)
+    assert [output_of(task) for task in tasks] == ["[10, 11]\n"] * 2
+
+
+def test_programs_that_cannot_be_paired_are_incomplete_and_told_the_cure(step):
+    script = "JOIN=0.5 $E 1 $SLURM_PROCID-a & JOIN=0.5 $E 10 $SLURM_PROCID-b &"
+    for task in step.start_tasks(script, CROSSED):
+        stdout, stderr = task.communicate(timeout=DEADLINE_SECONDS)
+        assert (stdout, stderr.count("Incomplete: ")) == ("", 2)
+        assert "give each program its own MUSTER_LAUNCH" in stderr
+
+
 def test_a_rank_whose_lookups_are_stale_joins_the_first_aggregator(step):
     """As on an NFS client that has cached that the link does not exist, and then an old handle."""
     stale = """
@@ -154,6 +209,31 @@ def test_a_folder_that_others_can_enter_gets_no_token(step):
     folder.chmod(0o750)
     assert "is not this user's alone" in output_of(step.start(0, 20), 1)
     assert sorted(folder.iterdir()) == before
+
+
+def test_a_file_that_is_put_in_the_tokens_place_does_not_get_it(step, tmp_path):
+    """As if the folder had been swapped for another just after its check."""
+    swap = f"""
+    from muster._session import step_folder
+    def make_and_swap(path, make=step_folder._make_private_folder):
+        make(path)
+        if path.parent.name.startswith(".muster-step-"):
+            login = path / path.parent.name.replace(".muster-step", "login")
+            login.symlink_to("{tmp_path}/readable")
+    step_folder._make_private_folder = make_and_swap"""
+    (tmp_path / "readable").touch()
+    rank = step.start(0, 10, script=step.launch.script(swap + PUSH), MUSTER_CONNECT_TIMEOUT="0.2")
+    assert "cannot meet in" in output_of(rank, 1)
+    assert (tmp_path / "readable").read_text() == ""
+
+
+def test_old_data_under_a_folders_name_is_not_removed(step):
+    data = step.submitted_in / ".muster-step-renamed"
+    data.mkdir(0o700)
+    os.utime(data, (0, 0))
+    ranks = step.start(0, 10), step.start(1, 11)
+    assert [output_of(rank) for rank in ranks] == ["[10, 11]\n"] * 2
+    assert step.folders() == [data]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Programs that start no aggregator and set no variable, by the commands of docs/running.md."""
 
+import json
 import re
 import shlex
 import shutil
@@ -60,6 +61,12 @@ def test_steps_at_once_and_programs_in_turn_keep_their_own_rows(user):
     assert output == whole(2, 3) + whole(2, 1) + whole(2, 2)
 
 
+def test_programs_that_each_task_runs_at_once_keep_their_own_rows(user):
+    script = "for n in 1 2; do SCALE=$n python eval.py --shard $SLURM_PROCID & done; wait"
+    output = user.run(f'{TWO_NODES} bash -c "$1"', script, LAUNCHER="srun")
+    assert sorted(output.splitlines(keepends=True)) == sorted([whole(2, 1), whole(2, 2)])
+
+
 def test_the_parts_of_a_heterogeneous_step_are_one_job(user):
     script = "srun python eval.py : python eval.py"
     assert run_job(user, "-N1 : -N1", script, LAUNCHER="srun") == whole(2)
@@ -74,8 +81,8 @@ def test_the_token_is_private_and_the_aggregator_listens_only_for_its_ranks(sh, 
     job = user.submit(
         f'sbatch {flags} --wrap "$1"', f"srun sh -c '{late}; python eval.py'", LAUNCHER="srun"
     )
-    (login,) = sh.wait_until(lambda: list(user.home.glob(".muster-step-*/first/login")), "rank 0")
-    address, token = login.read_text().split()
+    (login,) = sh.wait_until(lambda: list(user.home.glob(".muster-step-*/first/login*")), "rank 0")
+    address, token, _ = json.loads(login.read_text())
     listening = sh("ip", "netns", "exec", "node1", "ss", "-Hltnp").splitlines()
     assert [line.split()[3] for line in listening if '"muster"' in line] == [address]
     assert address.startswith(f"{host}:")

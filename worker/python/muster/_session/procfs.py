@@ -45,13 +45,28 @@ def connections_of_port(port: int) -> list[Connection]:
     return found
 
 
-def _list_own_processes() -> Iterator[Path]:
+def list_own_processes() -> Iterator[Path]:
     """The folders in /proc of this user's processes on this host."""
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             is_own = process.stat().st_uid == os.geteuid()
             if is_own and os.readlink(process / "ns/net") == os.readlink("/proc/self/ns/net"):
                 yield process
+
+
+def _find_parent(process: Path) -> Path:
+    """The folder in /proc of a process's parent. Raises OSError if the process has exited."""
+    after_name = (process / "stat").read_bytes().rpartition(b")")[2]
+    return process.with_name(after_name.split()[1].decode())
+
+
+def list_ancestors(process: Path) -> list[Path]:
+    """The folders in /proc of a process's parent, that one's parent, and so on."""
+    ancestors = []
+    with contextlib.suppress(OSError):
+        while (process := _find_parent(process)).name != "0":
+            ancestors.append(process)
+    return ancestors
 
 
 def count_group_members(connections: list[Connection]) -> tuple[int, bool]:
@@ -63,7 +78,7 @@ def count_group_members(connections: list[Connection]) -> tuple[int, bool]:
     wanted = {f"socket:[{connection.inode}]" for connection in connections}
     seen: set[str] = set()
     count = 0
-    for process in _list_own_processes():
+    for process in list_own_processes():
         held = set()
         for name in _list_descriptors(process):
             with contextlib.suppress(OSError):
@@ -98,12 +113,11 @@ def count_torchrun_ranks() -> int:
     names = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_USE_AGENT_STORE")
     job = {os.fsencode(f"{name}={os.environ[name]}") for name in names}
     members: dict[str, tuple[str, list[bytes]]] = {}  # by pid: its parent's, and its variables
-    for process in _list_own_processes():
+    for process in list_own_processes():
         with contextlib.suppress(OSError):
             variables = (process / "environ").read_bytes().split(b"\0")
             if job.issubset(variables):
-                parent = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]
-                members[process.name] = parent.decode(), variables
+                members[process.name] = _find_parent(process).name, variables
     ranks = (variables for parent, variables in members.values() if parent not in members)
     return len({entry for variables in ranks for entry in variables if entry.startswith(b"RANK=")})
 

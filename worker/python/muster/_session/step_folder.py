@@ -2,18 +2,19 @@
 
 Slurm gives them no secret, so they meet in a private folder of a directory that their nodes share:
 
-    first           a link to the ID of the aggregator that they use
-    ID/login        its addresses and token
+    first           a link to the ID of the first aggregator
+    ID/login-HASH   its addresses and token, and the program that it is for
     ID/RANK.NODE    says that a process of that rank has come for it
-    ID/next         a link to the one for their next processes, if it ended before all had come
+    ID/next         a link to the next one, for another program or a later run of this one
 
-The last rank to come removes the folder, so the step's next program begins anew. Each choice is the
-making of a link or a file, which is atomic on NFS too, and is not answered from a client's cache.
+The folder is removed once every rank has come for every aggregator. Each choice is the making of a
+link or a file, which is atomic on NFS too, and is not answered from a client's cache.
 """
 
 import contextlib
 import errno
 import hashlib
+import json
 import os
 import secrets
 import shutil
@@ -33,6 +34,7 @@ from muster._session.aggregator import EmbeddedAggregator
 from muster._session.procfs import is_on_network
 from muster._session.ranks import Place
 from muster._session.served import read_own_file
+from muster._session.task_program import Program, describe_program
 
 _PREFIX = ".muster-step-"
 _REMOVED = "removed"  # as the target of `next`: its maker is removing the folder
@@ -93,7 +95,9 @@ def _remove_stale_folders(directory: Path) -> None:
     for path in directory.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError):
             status = path.lstat()
-            if status.st_uid == os.geteuid() and time.time() - status.st_mtime > _STALE_SECONDS:
+            # Whoever can write to the directory can give that name to a folder of the user's data.
+            is_own = status.st_uid == os.geteuid() and (path / "first").is_symlink()
+            if is_own and time.time() - status.st_mtime > _STALE_SECONDS:
                 shutil.rmtree(path)
 
 
@@ -109,6 +113,9 @@ class StepFolder:
         self._spans_nodes = job_spans_hosts(place.world_size) is not False
         name = _name_folder(place.world_size, ranks, launch_name)
         self._path = _choose_directory(self._spans_nodes).absolute() / name
+        # Another step's folder that someone has given this one's name has no such file.
+        self._login_name = f"login-{name.removeprefix(_PREFIX)}"
+        self._program = describe_program(is_named=bool(launch_name))
         self._node = os.getenv("SLURMD_NODENAME", "")
         self._arrival = f"{place.rank}.{self._node}"
         self._own: EmbeddedAggregator | None = None
@@ -127,7 +134,7 @@ class StepFolder:
             unless_chosen.callback(lambda: self._own.close() if self._own else None)
             chosen, address, token = deadlines.wait_with_reports(self._await_login, timeout)
             # If only some ranks are to come, the folder stays so that one too many is refused.
-            self._remove_if_reached(chosen, self._world_size)
+            self._remove_if_reached(self._world_size)
             if not is_listening(address):
                 raise Disconnected(
                     f"the aggregator that another task of this Slurm step started at {address} has "
@@ -168,20 +175,29 @@ class StepFolder:
             time.sleep(_POLL_SECONDS)
 
     def _find_login(self) -> tuple[str, str, str] | None:
-        """As `_await_login`, for the first aggregator that is new to this rank. None means wait."""
+        """As `_await_login`, for this program's first one that is new to its rank. None: wait."""
         _make_private_folder(self._path)
         link = self._path / "first"
         while True:
             if not link.is_symlink():
                 self._offer_own(link)
             chosen = os.readlink(link)
-            if not (login := read_own_file(self._path / chosen / "login").split()):
+            if not (login := self._read_login(chosen)):
                 return None
-            if chosen == self._own_id or self._record_arrival(chosen):
-                return chosen, login[0], login[1]
-            if is_listening(login[0]):
-                return None
+            address, token, program = login
+            if not program.is_other_than(self._program):
+                if chosen == self._own_id or self._record_arrival(chosen):
+                    return chosen, address, token
+                if len(self._list_arrivals(chosen)) < self._world_size and is_listening(address):
+                    return None
             link = self._path / chosen / "next"
+
+    def _read_login(self, aggregator_id: str) -> tuple[str, str, Program] | None:
+        """That aggregator's addresses, token and program, or None if they cannot be seen."""
+        if not (text := read_own_file(self._path / aggregator_id / self._login_name)):
+            return None
+        address, token, program = json.loads(text)
+        return address, token, Program(*program)
 
     def _offer_own(self, link: Path) -> None:
         """Starts an aggregator, and makes the link to it unless another process is first."""
@@ -190,8 +206,11 @@ class StepFolder:
             self._own = EmbeddedAggregator(*hosts_to_listen_on(address))
         folder = self._path / self._own_id
         _make_private_folder(folder)
-        with open(os.open(folder / "login", os.O_WRONLY | os.O_CREAT, 0o600), "w") as login:
-            login.write(f"{self._own.address} {self._own.token}\n")
+        # Only a new file gets the token, since someone may have swapped the folder after its check.
+        with contextlib.suppress(FileExistsError):
+            new = os.open(folder / self._login_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            with open(new, "w") as login:
+                json.dump([self._own.address, self._own.token, self._program], login)
         self._record_arrival(self._own_id)
         with contextlib.suppress(FileExistsError):
             link.symlink_to(self._own_id)
@@ -210,12 +229,22 @@ class StepFolder:
             return [name.partition(".")[2] for name in names if name[0].isdigit()]
         return []
 
-    def _remove_if_reached(self, aggregator_id: str, ranks: int) -> None:
-        """Removes the folder if that many have come for the aggregator, and it has no successor."""
-        if len(self._list_arrivals(aggregator_id)) >= ranks:
+    def _list_aggregators(self) -> list[str]:
+        """The IDs that the links lead to, in order."""
+        found = []
+        with contextlib.suppress(OSError):
+            found.append(os.readlink(self._path / "first"))
+            while (following := os.readlink(self._path / found[-1] / "next")) not in found:
+                found.append(following)
+        return found
+
+    def _remove_if_reached(self, ranks: int) -> None:
+        """Removes the folder if that many have come for each aggregator, and none is added."""
+        found = self._list_aggregators()
+        if found and all(len(self._list_arrivals(each)) >= ranks for each in found):
             with contextlib.suppress(OSError):
-                (self._path / aggregator_id / "next").symlink_to(_REMOVED)
-                shutil.rmtree(self._path.rename(f"{self._path}-{aggregator_id}"))
+                (self._path / found[-1] / "next").symlink_to(_REMOVED)
+                shutil.rmtree(self._path.rename(f"{self._path}-{found[-1]}"))
 
     @property
     def is_open(self) -> bool:
@@ -232,6 +261,18 @@ class StepFolder:
                 f"from one that they do, or {_OTHER_WAY}"
             )
 
+    def _warn_if_divided(self) -> None:
+        """Prints the cure if ranks are missing, and processes were taken for another program's."""
+        with contextlib.suppress(OSError):
+            logins = filter(None, map(self._read_login, self._list_aggregators()))
+            has_others = any(program.is_other_than(self._program) for _, _, program in logins)
+            if has_others and 0 < len(self._list_arrivals(self._own_id)) < self._ranks:
+                log(
+                    "the tasks of this Slurm step run several programs at once, and not every task "
+                    "has started one like this. If its command line depends on the rank, give each "
+                    "program its own MUSTER_LAUNCH"
+                )
+
     def leave(self, join_timeout: float) -> None:
         """For the host, once its aggregator has stopped: clears up, or says why ranks were missing.
 
@@ -239,6 +280,8 @@ class StepFolder:
         """
         if self._warning:
             self._warning.cancel()
-        if self._spans_nodes and time.monotonic() - self._joined_at >= join_timeout > 0:
-            self._warn_if_unshared()
-        self._remove_if_reached(self._own_id, self._ranks)
+        if time.monotonic() - self._joined_at >= join_timeout > 0:
+            self._warn_if_divided()
+            if self._spans_nodes:
+                self._warn_if_unshared()
+        self._remove_if_reached(self._ranks)
