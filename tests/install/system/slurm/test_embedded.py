@@ -102,13 +102,18 @@ def test_nodes_that_share_no_directory_are_told_the_cure(user):
     assert len(re.findall(r"do not share that directory.*`muster run -- srun", output)) == 2
 
 
-@pytest.mark.parametrize(
-    ("words", "launcher", "ranks"),
-    [("--rdzv-backend", "torchrun", 4), ("--node-rank", "torchrun", 2), ("RANK=$i", "script", 2)],
-)
-def test_torchs_store_joins_the_nodes(user, documented, words, launcher, ranks):
-    output = run_job(user, "--nodes 2", documented(PAGE, words), LAUNCHER=launcher)
-    assert output == whole(ranks)
+@pytest.mark.parametrize(("words", "ranks"), [("--rdzv-backend", 4), ("--node-rank", 2)])
+def test_torchruns_store_joins_the_nodes(user, documented, words, ranks):
+    """The ranks' output is kept apart, since one torchrun complains if the other exits first."""
+    logs = user.home / f"logs{words}"
+    redirect = {"PET_REDIRECTS": "3", "PET_LOG_DIR": str(logs)}
+    run_job(user, "--nodes 2", documented(PAGE, words), LAUNCHER="torchrun", **redirect)
+    streams = list(logs.glob("*/attempt_0/*/std*.log"))
+    assert (len(streams), "".join(map(Path.read_text, streams))) == (2 * ranks, whole(ranks))
+
+
+def test_a_process_groups_store_joins_the_nodes(user, documented):
+    assert run_job(user, "--nodes 2", documented(PAGE, "RANK=$i"), LAUNCHER="script") == whole(2)
 
 
 # A C rank, which takes its rank from the environment.
