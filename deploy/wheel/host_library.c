@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-__attribute__((visibility("default"))) char muster_load_failure[512];
+char muster_load_failure[512];
 
 /* Opens the library of the environment that this module is installed in, or else the host's. A
  * relative RUNPATH would instead lead to any directory, even /tmp, after `pip install --target`. */

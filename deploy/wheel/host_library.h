@@ -6,6 +6,9 @@
 
 #include <stddef.h>
 
+/* Why the module cannot be used, or "". The code that loads it reads this. */
+extern __attribute__((visibility("default"))) char muster_load_failure[512];
+
 struct import {
     const char *name;
     void **address; /* if it already holds a function, that is used when the library has none */
@@ -20,7 +23,8 @@ struct import {
 #define LIST_IMPORT(name) {#name, &address_of_##name},
 
 /* Opens the library whose file has that name, and finds the imports in it and in those that it
- * links. A failure is left in the module's `muster_load_failure`, for the code that loads it. */
+ * links. A failure is left in `muster_load_failure`. Each function is taken in its default symbol
+ * version, which is the one that the library's own headers describe. */
 void host_library_open(const char *name, const struct import *imports, size_t count);
 
 #endif

@@ -1,4 +1,7 @@
 /* What a wheel's ucx module takes from the host's UCX. */
+#include <stdio.h>
+#include <ucp/api/ucp.h>
+
 #include "deploy/wheel/host_library.h"
 
 #define FUNCTIONS(X)                                                                               \
@@ -12,6 +15,7 @@
     X(ucp_conn_request_query)                                                                      \
     X(ucp_ep_close_nbx)                                                                            \
     X(ucp_ep_create)                                                                               \
+    X(ucp_get_version)                                                                             \
     X(ucp_init_version)                                                                            \
     X(ucp_listener_create)                                                                         \
     X(ucp_listener_destroy)                                                                        \
@@ -39,4 +43,12 @@ __attribute__((constructor)) static void open_ucx(void)
 {
     static const struct import imports[] = {FUNCTIONS(LIST_IMPORT)};
     host_library_open("libucp.so.0", imports, sizeof imports / sizeof *imports);
+    if (muster_load_failure[0])
+        return;
+    /* A UCX older than the headers has all those functions, and would only log a warning. */
+    unsigned major, minor, release;
+    ucp_get_version(&major, &minor, &release);
+    if (UCP_VERSION(major, minor) < UCP_API_VERSION)
+        snprintf(muster_load_failure, sizeof muster_load_failure, "libucp.so.0 is of UCX %u.%u.%u",
+                 major, minor, release);
 }

@@ -5,6 +5,8 @@ source tests/support/shell/wheel.sh
 use_wheel
 need_from_conda rdma-core-28 rdma-core=28
 old_rdma_core=${conda_prefix:?}
+need_from_conda ucx-1.12 --no-deps ucx=1.12
+export MUSTER_TEST_OLD_UCX=$conda_prefix
 use_pytest
 
 # Another user and the virtual machine must both see the environments.

@@ -1,6 +1,7 @@
 """The installed wheel at work, on this system."""
 
 import csv
+import os
 import shutil
 
 from sklearn.metrics import roc_auc_score
@@ -58,6 +59,16 @@ def test_a_job_runs_over_the_hosts_ucx(account):
         *("muster", "run", "--transports", "ucx", "--", "python", "eval.py"), MUSTER_TRANSPORT="ucx"
     )
     assert (done.stdout, done.stderr) == (account.documented_output, "")
+
+
+def test_a_ucx_that_is_too_old_is_refused_with_the_cure(account):
+    """Ubuntu 22.04 has this one. The user cannot read it where it was installed."""
+    shutil.copytree(f"{os.environ['MUSTER_TEST_OLD_UCX']}/lib", account.home / "old", symlinks=True)
+    variables = {"LD_LIBRARY_PATH": str(account.home / "old"), "MUSTER_TRANSPORT": "ucx"}
+    command = "muster", "run", "--transports", "ucx", "--", "python", "eval.py"
+    refused = account.run(*command, status=1, **variables)
+    assert "too old: libucp.so.0 is of UCX 1.12." in refused.stderr
+    assert "install UCX 1.13 or later" in refused.stderr
 
 
 def test_the_environments_own_library_comes_before_the_hosts(account):
