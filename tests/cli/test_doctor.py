@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 
 import pytest
@@ -36,8 +37,9 @@ def test_it_claims_no_rank_in_a_real_job():
     assert "launch" not in run.stderr
 
 
-def test_an_aggregator_that_is_not_there_fails_it(monkeypatch):
+def test_an_aggregator_that_is_not_there_within_the_timeout_fails_it(monkeypatch):
     monkeypatch.setenv("MUSTER_TOKEN", "doctor.rw.0.0.00000000." + "0" * 64)
+    monkeypatch.setenv("MUSTER_CONNECT_TIMEOUT", "6")  # more than the doctor's own
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         run = run_muster("doctor", "--json", "--address", f"127.0.0.1:{unheard.getsockname()[1]}")
@@ -45,6 +47,7 @@ def test_an_aggregator_that_is_not_there_fails_it(monkeypatch):
     [(status, text)] = findings(run, "aggregator")
     assert status == "failed"
     assert "cannot reach an aggregator" in text
+    assert float(re.search(r"after ([\d.]+) s", text)[1]) >= 6
 
 
 @pytest.mark.skipif(not STANDIN.exists(), reason="this build has no CUDA headers")

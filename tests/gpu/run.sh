@@ -98,7 +98,8 @@ import_package() {
 }
 
 run_doctor() {
-    muster run --listen "$1:0" --job doctor -- muster doctor | tee "$work/doctor.txt"
+    MUSTER_CONNECT_TIMEOUT=60 muster run --listen "$1:0" --job doctor -- muster doctor |
+        tee "$work/doctor.txt"
 }
 
 # job TRANSPORT HOST ARGUMENT...: `muster run`, with its aggregator on that host.

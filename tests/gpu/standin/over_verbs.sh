@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # GPUDirect with the CUDA stand-in: memory that the CPU cannot read, sent by real RDMA WRITEs.
 set -euo pipefail
-export MUSTER_TRANSPORT=verbs
+# The doctor's own few seconds for a connection are too few in a busy virtual machine.
+export MUSTER_TRANSPORT=verbs MUSTER_CONNECT_TIMEOUT=60
 build/tests/staging --jobs 2
 build/tests/gpudirect --jobs 2 --filter 'paths/*'
 

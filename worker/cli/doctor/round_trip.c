@@ -1,10 +1,17 @@
 /* Real round trips, through libworker's public interface as a rank makes them. */
+#include "common/base/setting.h"
 #include "common/transport/transport.h"
 #include "worker/cli/doctor/doctor.h"
 
 #define JOB_PREFIX "doctor"
 
 enum { CONNECT_MS = 5000, TRIP_MS = 30000 };
+
+/* Shorter than a rank's, since a person is waiting. 0 makes libworker read the variable. */
+static int64_t connect_timeout_ms(void)
+{
+    return setting_variable("MUSTER_CONNECT_TIMEOUT") ? 0 : CONNECT_MS;
+}
 
 const uint8_t *round_trip_pattern(void)
 {
@@ -51,7 +58,8 @@ int round_trip_run(const struct doctor *doctor, const char *transport, const voi
 {
     TRY(muster_connect(MUSTER_OPTIONS(.address = doctor->address, .transport = transport,
                                       .launch = "", .world_size = 1,
-                                      .connect_timeout_ms = CONNECT_MS, .timeout_ms = TRIP_MS),
+                                      .connect_timeout_ms = connect_timeout_ms(),
+                                      .timeout_ms = TRIP_MS),
                        worker, error));
     *stats = (struct muster_stats){.struct_size = sizeof *stats};
     int status = push_and_read(*worker, data, flags, error);
@@ -96,7 +104,7 @@ static void check_login(struct doctor *doctor)
     struct muster_stats stats = {.struct_size = sizeof stats};
     struct muster_error error;
     if (muster_connect(MUSTER_OPTIONS(.address = doctor->address, .reader = true,
-                                      .connect_timeout_ms = CONNECT_MS),
+                                      .connect_timeout_ms = connect_timeout_ms()),
                        &reader, &error) != 0 ||
         muster_stats(reader, &stats, &error) != 0) {
         doctor_report(doctor, "aggregator", VERDICT_FAILED,
