@@ -110,13 +110,15 @@ def test_a_pool_that_broke_in_a_pass_is_not_retried_out_of_step(launch):
                 out.push(id=[rank])
                 if rank == 1:
                     os._exit(9)
-        with muster.serve():
-            with ProcessPoolExecutor(1) as pool, pytest.raises(BrokenExecutor):
-                list(pool.map(shard, range(3)))
-            with ProcessPoolExecutor(1) as pool:
-                for rank in (2, 0):
-                    with pytest.raises(muster.Invalid, match="retry in a new muster.serve block"):
-                        pool.submit(shard, rank).result()
+        if __name__ == "__main__":
+            cure = "retry in a new muster.serve block"
+            with muster.serve():
+                with ProcessPoolExecutor(1) as pool, pytest.raises(BrokenExecutor):
+                    list(pool.map(shard, range(3)))
+                with ProcessPoolExecutor(1) as pool:
+                    for rank in (2, 0):
+                        with pytest.raises(muster.Invalid, match=cure):
+                            pool.submit(shard, rank).result()
     """)
 
 
@@ -127,10 +129,11 @@ def test_the_blocks_end_waits_for_a_file_that_a_worker_is_saving(launch):
         def shard(rank):
             with muster.open("val", [len], rank=rank, world_size=2, save="val.csv") as out:
                 out.push(id=[rank])
-        with ProcessPoolExecutor(2) as pool:
-            with muster.serve():
-                list(pool.map(shard, range(2)))
-            print(open("val.csv").read(), end="")
+        if __name__ == "__main__":
+            with ProcessPoolExecutor(2) as pool:
+                with muster.serve():
+                    list(pool.map(shard, range(2)))
+                print(open("val.csv").read(), end="")
     """)
     assert (done.stdout, done.stderr) == ('"id"\n0\n1\n', "")
 
