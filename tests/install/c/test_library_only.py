@@ -79,6 +79,20 @@ def test_the_library_builds_alone_and_a_program_pushes_through_it(launch, bare, 
     assert openssl in launch.run("ldd", "a.out").stdout
 
 
+def test_a_project_that_includes_the_source_keeps_its_build_type(bare):
+    Path("CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.20)\n"
+        "project(eval LANGUAGES C)\n"
+        "set(MUSTER_LIBRARY_ONLY ON)\n"
+        "add_subdirectory(checkout)\n"
+        f'add_executable(eval "{ROOT}/examples/digits/digits.c")\n'
+        "target_link_libraries(eval PRIVATE Muster::worker)\n"
+    )
+    bare("unset CMAKE_BUILD_TYPE; cmake -S .. -B build")
+    flags = Path("checkout/build/CMakeFiles/eval.dir/flags.make").read_text()
+    assert "worker/include" in flags and "NDEBUG" not in flags
+
+
 def test_a_whole_build_names_each_missing_package_and_the_option(bare):
     error = bare("cmake -S . -B build", status=1).stderr
     packages = ["pkg-config", "libevent-dev", "libjansson-dev", "libutf8proc-dev", "libxxhash-dev"]
