@@ -57,11 +57,23 @@ start_pack() {
     mkdir "$draft/wheels"
 }
 
+# Prints the start of the paths of compilers for the wheel's glibc, so that the programs run wherever
+# it does. Each nvcc has a newest GCC that it accepts, and all since CUDA 11.4 accept this one.
+find_compilers() (
+    cd "$top"
+    # shellcheck source=/dev/null
+    source deploy/setup.sh
+    need_from_conda gcc-11-for-glibc-2.28 gxx_impl_linux-64=11 sysroot_linux-64=2.28
+    echo "$conda_prefix/bin/x86_64-conda-linux-gnu"
+)
+
 # Adds the programs, linked against a wheel as a user's are, and cloudpickle, which torch lacks.
 finish_pack() {
-    local log wheels=("$draft"/wheels/*.whl)
+    local compilers log wheels=("$draft"/wheels/*.whl)
+    compilers=$(find_compilers)
     unpack_wheels "$draft/packages" "${wheels[0]}"
-    log=$({ cmake -S "$sources" -B "$draft/build" -DCMAKE_PREFIX_PATH="$draft/packages/muster" &&
+    log=$({ CC=$compilers-gcc CUDAHOSTCXX=$compilers-g++ \
+        cmake -S "$sources" -B "$draft/build" -DCMAKE_PREFIX_PATH="$draft/packages/muster" &&
         cmake --build "$draft/build" -j "$(nproc)" &&
         cmake --install "$draft/build" --prefix "$draft" --strip; } 2>&1) ||
         die "the programs do not build:"$'\n'"$log"
@@ -87,7 +99,7 @@ unpack() {
     unpack_wheels "$work/packages" "${wheels[0]}" "$packed"/wheels/cloudpickle-*.whl
     install -D -t "$work/programs" "$packed"/programs/*
     ! grep 'not found' < <(ldd "$work"/programs/* 2>&1) ||
-        die "the programs do not run here; use --pack on a machine whose libc is no newer"
+        die "the wheel and the programs need glibc 2.28 or later"
 }
 
 # ---- The checks. Each runs in a shell of its own. ----

@@ -21,10 +21,13 @@ UTILITIES = """bash cat chmod diff dirname env find grep install ldd mkdir realp
     sort tail tee timeout xargs"""
 
 # Python imports this at its start. The check has to be killed, since it ignores SIGTERM.
+# SIGALRM is how `timeout` hears from its timer, which test_checks.py lets run to its end.
 HANG_ONE_CHECK = """
 import os, signal, sys
 if os.environ.get("MUSTER_TRANSPORT") == "local" and "own_aggregator.py" in sys.orig_argv[-1]:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if open(f"/proc/{os.getpgrp()}/comm").read() == "timeout\\n":
+        os.kill(os.getpgrp(), signal.SIGALRM)
     signal.pause()
 """
 
@@ -73,8 +76,9 @@ def test_every_check_runs_from_the_wheel_despite_a_hang(top, tmp_path):
         "digits over tcp",
         "Python's own aggregator over tcp",
     }
-    verdict, reason = outcomes["Python's own aggregator over local"]
-    assert verdict == "FAILED" and reason.startswith("stopped after")
+    assert outcomes["Python's own aggregator over local"] == ("FAILED", "exit status 137")
+    limits = [int(limit) for limit in re.findall(r"^== .* \(up to (\d+) s\)$", ended.stdout, re.M)]
+    assert len(limits) == len(outcomes) and max(limits) < TEN_MINUTES / 2
     assert ended.stdout.count("pushed from GPU") == 8
 
     # One probe, and three programs over each transport. Each of the four torch checks started.
@@ -83,8 +87,11 @@ def test_every_check_runs_from_the_wheel_despite_a_hang(top, tmp_path):
     assert ended.stdout.count("CUDA driver version is insufficient") >= 7
     assert list(outcomes.values()).count(("SKIPPED", "python3 lacks torch")) == 4
 
-    # The programs take only libc from the machine.
-    listing = subprocess.check_output(["ldd", *top.glob("build/gpu/run/programs/*")], text=True)
+    # The programs take only libc from the machine, and none newer than the wheel needs.
+    programs = list(top.glob("build/gpu/run/programs/*"))
+    versions = re.findall(rb"GLIBC_2\.(\d+)", b"".join(map(Path.read_bytes, programs)))
+    assert max(map(int, versions)) <= 28
+    listing = subprocess.check_output(["ldd", *programs], text=True)
     libraries = re.findall(r"(lib[\w-]+)\.so\S* => (.*)", listing)
     outside = {name for name, path in libraries if not path.startswith(str(top))}
     assert "libc" in outside and outside <= {"libc", "libm", "libdl", "libpthread", "librt"}
