@@ -64,7 +64,7 @@ find_compilers() (
     # shellcheck source=/dev/null
     source deploy/setup.sh
     need_from_conda gcc-11-for-glibc-2.28 gxx_impl_linux-64=11 sysroot_linux-64=2.28
-    echo "$conda_prefix/bin/x86_64-conda-linux-gnu"
+    echo "${conda_prefix:?}/bin/x86_64-conda-linux-gnu"
 )
 
 # Adds the programs, linked against a wheel as a user's are, and cloudpickle, which torch lacks.
