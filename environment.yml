@@ -1,8 +1,7 @@
 # All that a build of Muster needs, with every transport. See docs/installing.md.
 name: muster
 channels:
-  - conda-forge
-  - nodefaults
+  - conda-forge # and not `nodefaults`, which conda 26.7 takes for a channel's name
 dependencies:
   - python >=3.10,<3.15
   - pip

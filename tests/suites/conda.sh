@@ -1,6 +1,7 @@
 # A build from source in the environment of environment.yml, by a user with no root, on a copy of
 # this machine that has no compiler. Then what that build says when it lacks a part.
 # shellcheck shell=bash
+command -v micromamba >/dev/null || skip "it needs micromamba on the PATH"
 use_pytest
 source tests/support/shell/machine_copy.sh
 on_a_copy true # a skip should come before the download

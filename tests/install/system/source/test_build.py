@@ -4,6 +4,14 @@ import json
 import tarfile
 
 import pytest
+import yaml
+
+from harness import ROOT
+
+
+def test_the_environment_names_only_a_real_channel():
+    """micromamba, which made this one, would accept a `nodefaults` that conda does not."""
+    assert yaml.safe_load((ROOT / "environment.yml").read_text())["channels"] == ["conda-forge"]
 
 
 def test_the_sdist_holds_the_sources_and_nothing_that_a_user_left(user, sdist):
