@@ -10,6 +10,8 @@
 #include "common/transport/topology.h"
 #include "common/transport/ucx/setup.h"
 
+enum { MODULE_PATH_BYTES = PATH_MAX + 128 };
+
 struct cures {
     const char *not_built;
     const char *lacks_library;
@@ -26,6 +28,11 @@ static const struct cures ucx_cures = {
     "again; or install the muster-ucx package",
     "install UCX 1.13 or later (conda: ucx; apt: libucx0; dnf: ucx ucx-ib)",
 };
+
+static const struct cures *cures_for(const char *name)
+{
+    return strcmp(name, "ucx") == 0 ? &ucx_cures : &verbs_cures;
+}
 
 /* Writes to `out` the directory of the library or program that holds this code. Returns whether it
  * could be found. */
@@ -57,32 +64,40 @@ static int open_module(const char *name, const char *path, const struct transpor
     return *out ? 0 : FAIL(error, MUSTER_E_UNSUPPORTED, "%s", dlerror());
 }
 
-int module_load(const char *name, const struct transport **out, const char **cure,
-                struct muster_error *error)
+/* Writes to `out` where the module is, relative to this library or program. Fails as module_load
+ * does if there is none. */
+static int find_module(const char *name, char out[static MODULE_PATH_BYTES], const char **cure,
+                       struct muster_error *error)
 {
     static const char *const places[] = {"muster", "../lib/muster", INSTALLED_MODULES};
-    const struct cures *cures = strcmp(name, "ucx") == 0 ? &ucx_cures : &verbs_cures;
     char directory[PATH_MAX];
     if (!find_own_directory(directory)) {
         *cure = "mount /proc, and restart a program whose files were replaced";
         return FAIL(error, MUSTER_E_UNSUPPORTED, "cannot tell where Muster is installed");
     }
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        char path[PATH_MAX + 128];
-        snprintf(path, sizeof path, "%s/%s/%s.so", directory, places[i], name);
-        if (access(path, F_OK) != 0)
-            continue;
-        if (open_module(name, path, out, error) == 0)
+        snprintf(out, MODULE_PATH_BYTES, "%s/%s/%s.so", directory, places[i], name);
+        if (access(out, F_OK) == 0)
             return 0;
-        *cure = cures->lacks_library;
-        error_prefix(error, "the %s module is built, but a library is missing or too old: ", name);
-        return MUSTER_E_UNSUPPORTED;
     }
-    *cure = cures->not_built;
+    *cure = cures_for(name)->not_built;
     return FAIL(error, MUSTER_E_UNSUPPORTED, "this build has no %s module", name);
 }
 
-/* The transport that `auto` would take for this host's RDMA ports, or NULL if there is none. */
+int module_load(const char *name, const struct transport **out, const char **cure,
+                struct muster_error *error)
+{
+    char path[MODULE_PATH_BYTES];
+    TRY(find_module(name, path, cure, error));
+    if (open_module(name, path, out, error) == 0)
+        return 0;
+    *cure = cures_for(name)->lacks_library;
+    error_prefix(error, "the %s module is built, but a library is missing or too old: ", name);
+    return MUSTER_E_UNSUPPORTED;
+}
+
+/* The transport that `auto` would take for this host's RDMA ports, or NULL if there is none. It
+ * takes none for an Ethernet port with no address, as a cloud's accelerated NIC may be. */
 static const char *transport_for_ports(void)
 {
     /* A container sees its host's ports in /sys even if it has not been given them. */
@@ -90,24 +105,25 @@ static const char *transport_for_ports(void)
         return NULL;
     struct rdma_port ports[MAX_RDMA_PORTS];
     size_t count = topology_ports("/sys", ports);
-    bool is_any_active = false;
+    bool any_needs_no_address = false;
     for (const struct rdma_port *port = ports; port < ports + count; port++) {
         struct address address;
-        if (port_is_active(port) && port_address(port, AF_UNSPEC, &address))
+        if (!port_is_active(port))
+            continue;
+        if (port_address(port, AF_UNSPEC, &address))
             return "verbs";
-        is_any_active |= port_is_active(port);
+        any_needs_no_address |= strcmp(port->link_layer, "Ethernet") != 0;
     }
-    return is_any_active && ucx_host_has_fabric() ? "ucx" : NULL;
+    return any_needs_no_address && ucx_host_has_fabric() ? "ucx" : NULL;
 }
 
 int module_check_for_rdma(uint32_t allowed, struct muster_error *error)
 {
     const char *name = transport_for_ports();
-    const struct transport *transport;
+    char path[MODULE_PATH_BYTES];
     const char *cure;
     struct muster_error cause;
-    if (!name || !(allowed & transport_bit(name)) ||
-        module_load(name, &transport, &cure, &cause) == 0)
+    if (!name || !(allowed & transport_bit(name)) || find_module(name, path, &cure, &cause) == 0)
         return 0;
     return FAIL(error, MUSTER_E_UNSUPPORTED, "this host has RDMA that Muster cannot use: %s; %s",
                 cause.message, cure);

@@ -12,7 +12,8 @@ int module_load(const char *name, const struct transport **out, const char **cur
                 struct muster_error *error);
 
 /* Fails, with the cause and the cure, if this process could use an RDMA port but for a module that
- * was not built or lacks a library. Only the transports in the set `allowed` count. */
+ * was not built. Only the transports in the set `allowed` count. A host that lacks a module's
+ * library is no fault of the build, and passes. It loads nothing. */
 int module_check_for_rdma(uint32_t allowed, struct muster_error *error);
 
 #endif

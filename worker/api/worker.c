@@ -178,8 +178,8 @@ static void stop_worker(muster_worker *worker)
     release_worker_resources(worker);
 }
 
-/* Sets transport_warning if the worker has taken tcp for lack of a module or its library. Needs
- * the shared client's `lock`. */
+/* Sets transport_warning if the worker has taken tcp for lack of a module. Needs the shared
+ * client's `lock`. */
 static void check_for_unused_rdma(muster_worker *worker)
 {
     const struct uplink *uplink = &worker->shared.client.uplink;

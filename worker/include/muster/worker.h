@@ -121,8 +121,8 @@ struct muster_stats {
     const char *gpu_notes;           /* why each better path was not taken */
     uint64_t gpu_ring_size;          /* the smallest ring in GPU memory, or 0 */
     const char *transports_on_offer; /* by the aggregator at the first login, as "local,tcp" */
-    /* "" unless it took tcp on a host whose RDMA this installation cannot use. It then names the
-     * cause and the cure, for the program to print. */
+    /* "" unless it took tcp because this build lacks the transport for its host's RDMA. It then
+     * names the cause and the cure, for the program to print. */
     const char *transport_warning;
 };
 

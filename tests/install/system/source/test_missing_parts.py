@@ -41,11 +41,11 @@ def add_port(sh):
     sh("mount", "-t", "tmpfs", "none", "/sys/class")
     Path("/sys/class/net").mkdir()
 
-    def add(transport="verbs", state="4: ACTIVE", in_container=False):
+    def add(transport="verbs", state="4: ACTIVE", in_container=False, link_layer="InfiniBand"):
         port = Path("/sys/class/infiniband/mock_0/ports/1")
         (port / "gid_attrs/ndevs").mkdir(parents=True)
         (port / "state").write_text(state)
-        (port / "link_layer").write_text("InfiniBand")
+        (port / "link_layer").write_text(link_layer)
         (port / "gid_attrs/ndevs/0").write_text("lo" if transport == "verbs" else "")
         if not in_container:
             devices.mkdir()
@@ -79,12 +79,23 @@ def test_each_lack_is_named_with_its_cure(user, remove, add_port, transport, par
 
     assert user.run(REMOTE_JOB) == "tcp 1.0 2\n"  # there is no RDMA to miss
 
+
+@pytest.mark.parametrize("transport", ["verbs", "ucx"])
+def test_a_job_says_that_its_build_left_out_the_hosts_transport(user, remove, add_port, transport):
+    remove(transport, "module")
     add_port(transport)
     notice, result = user.run(REMOTE_JOB, UCX_NET_DEVICES="").splitlines()
     assert notice.startswith("muster: rows go over TCP, since this host has RDMA that Muster")
-    assert cause in notice
-    assert cure in notice
+    assert CAUSES["module"].format(transport) in notice
+    assert CURES[transport, "module"] in notice
     assert result == "tcp 1.0 2"
+
+
+@pytest.mark.parametrize("transport", ["verbs", "ucx"])
+def test_a_whole_build_is_quiet_on_a_host_that_lacks_the_library(user, remove, add_port, transport):
+    remove(transport, "library")
+    add_port(transport)
+    assert user.run(REMOTE_JOB, UCX_NET_DEVICES="") == "tcp 1.0 2\n"
 
 
 def test_the_doctor_tells_no_device_from_no_provider(user, package, add_port):
@@ -105,14 +116,20 @@ def test_a_job_that_loses_nothing_is_quiet(user, remove, add_port):
     assert user.run("muster run --transports tcp -- python job.py") == "tcp 1.0 2\n"
 
 
-@pytest.mark.parametrize("port", [{"state": "1: DOWN"}, {"in_container": True}])
+@pytest.mark.parametrize(
+    "port",
+    [{"state": "1: DOWN"}, {"in_container": True}, {"transport": "ucx", "link_layer": "Ethernet"}],
+)
 def test_a_port_that_no_build_could_use_is_not_missed(user, remove, add_port, port):
     remove("verbs", "module")
+    remove("ucx", "module")
     add_port(**port)
-    assert user.run(REMOTE_JOB) == "tcp 1.0 2\n"
+    assert user.run(REMOTE_JOB, UCX_NET_DEVICES="") == "tcp 1.0 2\n"
 
 
-@pytest.mark.parametrize("variable", ["LOCAL_RANK", "SLURM_LOCALID"])
+@pytest.mark.parametrize(
+    "variable", ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"]
+)
 def test_only_a_hosts_first_rank_says_it(user, remove, add_port, variable):
     remove("verbs", "module")
     add_port()

@@ -27,12 +27,14 @@ QUICK_CLOSE_MS = 1000
 
 # Each launch has an embedded aggregator of its own, so there they can all have one identity.
 _EMBEDDED_LAUNCH = "embedded"
+# A rank's number on its host. Slurm's is last, since the other launchers may run under it.
+_LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
 
 @functools.cache
 def _report_unused_rdma(warning: str) -> None:
     """Prints the warning once, and only on a host's first rank if the launcher says which."""
-    if os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", "0")) == "0":
+    if next(filter(None, map(os.getenv, _LOCAL_RANKS)), "0") == "0":
         log(f"rows go over TCP, since {warning}")
 
 
