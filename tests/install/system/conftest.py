@@ -1,7 +1,6 @@
 """These tests install and purge Muster as root, so they run only on a copy of the machine."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -57,10 +56,5 @@ class Shell:
 def sh():
     if not Path("/run/throwaway").exists():
         pytest.exit("this would change the machine; use tests/run.sh", 2)
-    Path("/var/lib/man-db/auto-update").unlink(missing_ok=True)  # which slows every dpkg
-    # Another suite may be installing packages underneath, so dpkg's state is fixed as it is now.
-    Path("/var/lib/dpkg/status").touch()
-    shutil.rmtree("/var/lib/dpkg/updates", ignore_errors=True)
-    Path("/var/lib/dpkg/updates").mkdir()
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     return Shell()
