@@ -78,8 +78,8 @@ install_with_apt() {
             install --no-install-recommends "$@" >/dev/null
 }
 
-# install_with_conda PREFIX PACKAGE...: a .condarc may name a mirror, but no channel, pin or package.
-install_with_conda() {
+# create_environment PREFIX PACKAGE...: a .condarc may name a mirror, but no channel, pin or package.
+create_environment() {
     local log flags=(--yes --quiet --override-channels --channel conda-forge --no-pin)
     [ ! -f "$1/ready" ] || return 0 # another script's turn came first
     [[ $conda_program != */conda ]] || flags+=(--no-default-packages)
@@ -89,13 +89,18 @@ install_with_conda() {
     touch "$1/ready"
 }
 
+# install_with_conda PREFIX PACKAGE...: one at a time, since all share conda's cache of packages.
+install_with_conda() {
+    make_cache_directory "$muster_cache"
+    in_turn "$muster_cache" create_environment "$@"
+}
+
 # need_from_conda NAME PACKAGE...: installs them outside the checkout, and sets `conda_prefix`.
 need_from_conda() {
     conda_prefix=$muster_cache/$1
     [ ! -f "$conda_prefix/ready" ] || return 0
     [ -n "$conda_program" ] || unavailable "$1 is from conda-forge; put micromamba or conda on the PATH"
-    make_cache_directory "$muster_cache"
-    in_turn "$muster_cache" install_with_conda "$conda_prefix" "${@:2}" || exit 1
+    install_with_conda "$conda_prefix" "${@:2}" || exit 1
 }
 
 # environment_name STEM PACKAGE...: other packages get another name, so none changes while in use.
