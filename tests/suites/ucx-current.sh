@@ -1,5 +1,8 @@
 # The same build on a current UCX, from conda-forge.
 # shellcheck shell=bash
+need_packages build test
+# conda-forge's compiler gives all that it links an RPATH, which no LD_LIBRARY_PATH overrides.
+! uses_conda_toolchain || skip "this build has conda-forge's UCX already, which the ucx suite tests"
 version=1.22
 need_from_conda "ucx-$version" "ucx=$version"
 build_tests
