@@ -1,6 +1,7 @@
 """A quota of CPU time, and a low limit on processes and threads."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -45,6 +46,13 @@ def test_muster_run_names_the_limit_wherever_it_is_reached(launch, confined):
     assert (limit > 1, run.returncode, errors) == (True, 0, "")
 
 
+def test_doctor_names_the_limit_and_does_not_blame_the_address(launch, confined, server):
+    command = *confined(limits=["--nproc=1"]), MUSTER, "doctor"
+    report = launch.run(*command, status=1, **server.variables).stdout
+    assert CURE in report
+    assert "MUSTER_ADDRESS" not in report
+
+
 def test_a_job_names_the_limit_wherever_it_is_reached_and_saves_once_it_has_opened(
     launch, confined
 ):
@@ -70,3 +78,24 @@ def test_a_job_names_the_limit_wherever_it_is_reached_and_saves_once_it_has_open
         assert CURE in errors
         wait_until(lambda: not launch.survivors())
     assert (limit > 1, output, errors) == (True, "pushed\n1\n", "")
+
+
+def test_sigterm_leaves_a_partial_file_under_the_least_limit_that_open_accepts(launch, confined):
+    source = f"""
+        import os, resource, signal, threading
+        with muster.open("connects") as out:
+            out.push(id=[1])
+        most = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+        for limit in range(1, 1000):
+            resource.setrlimit(resource.RLIMIT_NPROC, (limit, most))
+            try:
+                out = muster.open("val", save="out/rows.csv")
+                break
+            except muster.Error as error:
+                assert {CURE!r} in str(error), error
+        out.push(id=[5])
+        os.kill(os.getpid(), signal.SIGTERM)
+        threading.Event().wait(60)
+    """
+    launch.run(*confined(), sys.executable, launch.script(source), status=-signal.SIGTERM)
+    assert Path("out/rows.partial.csv").read_text().split() == ['"id"', "5"]

@@ -107,10 +107,11 @@ static void check_login(struct doctor *doctor)
                                       .connect_timeout_ms = connect_timeout_ms()),
                        &reader, &error) != 0 ||
         muster_stats(reader, &stats, &error) != 0) {
+        const char *cure = "set MUSTER_ADDRESS to a running `muster serve`, and MUSTER_TOKEN to "
+                           "what `muster token " JOB_PREFIX "` prints there";
+        /* A limit of this host is no fault of those, and its message has the cure. */
         doctor_report(doctor, "aggregator", VERDICT_FAILED,
-                      "set MUSTER_ADDRESS to a running `muster serve`, and MUSTER_TOKEN to what "
-                      "`muster token " JOB_PREFIX "` prints there",
-                      "%s", error.message);
+                      error.code == MUSTER_E_SYSTEM ? NULL : cure, "%s", error.message);
     } else {
         doctor_report(doctor, "aggregator", VERDICT_OK, NULL, "logged in at %s, to job \"%s\"",
                       doctor->address, stats.job);

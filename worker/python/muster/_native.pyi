@@ -70,11 +70,8 @@ def exit_code_is_failure() -> bool:
 def set_unsaved(defers_sigterm: bool, lines: bytes, /) -> None:
     """Sets whether SIGTERM is to be put off, and the lines that name the unsaved files."""
 
-def defer_sigterm() -> bool:
-    """Handles SIGTERM, if it has its default action. Returns whether this is the first call.
-
-    After that one, a thread has to call `await_sigterm`.
-    """
+def defer_sigterm() -> None:
+    """Handles SIGTERM, if it has its default action. A thread then has to call `await_sigterm`."""
 
 def await_sigterm(grace_ms: int, /) -> None:
     """Waits until SIGTERM has been put off. The process then has `grace_ms` to live."""

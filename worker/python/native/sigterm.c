@@ -19,7 +19,7 @@ static struct {
     _Atomic int held;         /* threads between sigterm_hold and sigterm_release */
     _Atomic bool is_dying;    /* so that no more may hold */
     char *_Atomic unsaved;    /* the lines to print if the process ends now, or NULL */
-    sem_t arrival;            /* posted once for the C thread, and once for Python's */
+    sem_t arrival;            /* posted by the handler, and again by each thread that it wakes */
 } sigterm;
 
 /* Prints and forgets the lines that name unsaved files. Returns whether there were any. */
@@ -97,7 +97,6 @@ static void on_sigterm(int number)
         die();
     } else if (!atomic_exchange(&sigterm.has_arrived, true)) {
         sem_post(&sigterm.arrival);
-        sem_post(&sigterm.arrival);
     }
 }
 
@@ -106,6 +105,7 @@ static void await_arrival(void)
 {
     while (sem_wait(&sigterm.arrival) != 0)
         continue;
+    sem_post(&sigterm.arrival);
 }
 
 /* A thread that ends the process if Python does not answer SIGTERM, or outlasts its grace. If the
@@ -151,13 +151,12 @@ static PyObject *set_unsaved(PyObject *module, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
-/* For Python: handles SIGTERM, if it has its default action. Returns whether this is the process's
- * first call, after which a thread has to call await_sigterm. */
+/* For Python: handles SIGTERM, if it has its default action. A thread then has to call
+ * await_sigterm. */
 static PyObject *defer_sigterm(PyObject *module, PyObject *unused)
 {
     (void)module, (void)unused;
-    bool is_first = sigterm.process != getpid();
-    if (is_first) {
+    if (sigterm.process != getpid()) {
         sigterm.has_arrived = sigterm.is_dying = false;
         sigterm.held = 0;
         sigterm.grace_ms = 0;
@@ -174,7 +173,7 @@ static PyObject *defer_sigterm(PyObject *module, PyObject *unused)
     if (is_handled_by(SIG_DFL) && getpid() != 1)
         sigaction(SIGTERM, &(struct sigaction){.sa_handler = on_sigterm, .sa_flags = SA_RESTART},
                   NULL);
-    return PyBool_FromLong(is_first);
+    Py_RETURN_NONE;
 }
 
 /* For Python: waits until SIGTERM has been put off, and then asks for the given milliseconds. */

@@ -99,8 +99,7 @@ def open(
         ranks = session.world_size
     ranks = check_integer(ranks, "ranks", 1, session.world_size)
     if work.save:
-        with explaining_limits("watch for SIGTERM"):
-            abrupt_ends.guard()
+        abrupt_ends.guard()
     # Rank 0 does the work if it writes, and otherwise the first to open. Only the seal tells which.
     may_work = session.rank == 0 or ranks < session.world_size
     can_save = may_work and _prepare_to_save(work)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
+from muster._base.resource_limits import explaining_limits
 from muster._evaluator import owed_files
 from muster._evaluator.awaiting_files import (
     SIGNAL_PATIENCE_SECONDS,
@@ -25,11 +26,21 @@ _SIGTERM_GRACE_MS = 25_000
 
 
 def guard() -> None:
-    """Makes those ends wait for files. Call it for each pass, as SIGTERM may have been reset."""
+    """Makes those ends wait for files. Call it for each pass, as SIGTERM may have been reset.
+
+    Raises Error if a limit keeps its threads from starting. The next call tries again.
+    """
     _wrap_functions()
-    if defer_sigterm():
-        with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread at exit
-            threading.Thread(target=_on_sigterm, name="muster SIGTERM", daemon=True).start()
+    # Python 3.12 starts no thread at exit.
+    with contextlib.suppress(RuntimeError), explaining_limits("watch for SIGTERM"):
+        defer_sigterm()
+        _start_thread(os.getpid())
+
+
+@functools.cache
+def _start_thread(_pid: int) -> None:
+    """Once in each process: starts the thread that answers SIGTERM."""
+    threading.Thread(target=_on_sigterm, name="muster SIGTERM", daemon=True).start()
 
 
 def _on_sigterm() -> None:

@@ -1,6 +1,7 @@
 """Closes the sessions when the process exits, and fails the process if rows or files were lost."""
 
 import atexit
+import contextlib
 import multiprocessing
 import multiprocessing.util
 import os
@@ -88,7 +89,8 @@ class ProcessExit:
         if os.getpid() == self._pid:
             self._note_failure()
             if any(file.path and file.is_pending for file in owed_files.listed()):
-                abrupt_ends.guard()  # Lightning, for one, resets SIGTERM's action as it returns
+                with contextlib.suppress(Error):  # the files are waited for all the same
+                    abrupt_ends.guard()  # Lightning, for one, resets SIGTERM's action as it returns
             sessions = self._sessions(False)
             if not any(session.unfinished for session in sessions):  # others may wait for those
                 self._closing.await_work(sessions)

@@ -1,10 +1,12 @@
 """This process's sessions: made at the first open, closed at exit, and not inherited by a fork."""
 
+import contextlib
 import os
 import threading
 from typing import NamedTuple
 
 from muster._base.arguments import check_integer
+from muster._base.errors import Error
 from muster._base.optional import refuse_if_old
 from muster._evaluator import owed_files
 from muster._evaluator.awaiting_files import SIGNAL_PATIENCE_SECONDS, await_files
@@ -140,7 +142,8 @@ def close_sessions_of(address: str, token: str, error: BaseException | None) -> 
     owed_files.adopt(notes_folder(token), children)
     with closing.logging_errors():
         if files := [file for file in owed_files.listed([children]) if file.is_pending]:
-            abrupt_ends.guard()
+            with contextlib.suppress(Error):  # the files are waited for all the same
+                abrupt_ends.guard()
             main_thread = threading.main_thread().ident or 0
             children.worker = WorkerHandle(main_thread, address, token, reader=True)
             try:
