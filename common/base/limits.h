@@ -89,6 +89,7 @@
  * workers, for readers and the disk. */
 #define MIN_DESCRIPTORS 64
 #define SPARE_DESCRIPTORS 16
+#define WORKER_DESCRIPTORS 2 /* the least that one takes: its connection and its link */
 
 /* Anyone can be refused, so this bounds how fast a stranger can fill the log. */
 #define MAX_REFUSAL_LINES 100

@@ -69,7 +69,8 @@ struct link {
     bool established;  /* the worker has shown its ticket */
     const void *offer; /* what the worker needs in order to dial */
     size_t offer_size;
-    size_t pinned_size; /* how much memory the link has locked */
+    size_t pinned_size;       /* how much memory the link has locked */
+    size_t extra_descriptors; /* that it has once it is up, beyond the one that any link has */
 
     /* On the worker. */
     size_t ring_size;  /* 0, or the smaller size that the ring has to take */

@@ -4,6 +4,7 @@
 
 #include "server/connection/ingest.h"
 #include "server/job/job_lock.h"
+#include "server/job/login.h"
 
 /* Queues a message to the worker about its current attempt to set up a data link. */
 static void send_link_message(struct connection *connection, uint32_t type,
@@ -22,6 +23,7 @@ void downlink_close(struct connection *connection)
         return;
     struct aggregator *aggregator = connection->aggregator;
     aggregator->pinned_size -= link->pinned_size;
+    aggregator->extra_descriptors -= link->extra_descriptors;
     link_ticket_cancel(&aggregator->registry, &connection->ticket);
     stream_close(link_ticket_take_stream(&aggregator->registry, &connection->ticket));
 
@@ -72,6 +74,9 @@ static int offer_link(struct connection *connection, const char *transport_name,
 
     const struct link *link = connection->link;
     aggregator->pinned_size += link->pinned_size;
+    aggregator->extra_descriptors += link->extra_descriptors;
+    if (link->extra_descriptors) /* the login has made room for the others */
+        TRY(aggregator_check_descriptors(aggregator, 0, error));
     if (transport->adopt)
         link_ticket_issue(&aggregator->registry, &connection->ticket, &params.ticket,
                           connection->channel.stream->token->identity, connection->waker);

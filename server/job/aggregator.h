@@ -76,7 +76,8 @@ struct aggregator {
     struct traffic_meter traffic;
     _Atomic size_t pinned_size;
     _Atomic size_t connected_workers;
-    size_t max_workers; /* that its descriptors have room for, or 0 for any; set before a login */
+    _Atomic size_t extra_descriptors; /* of all links together */
+    size_t descriptor_budget; /* for workers and their links, or 0 for any; set before a login */
     _Atomic bool draining;
     _Atomic int64_t clock_change_ms; /* how far the host's date has moved from `epoch_ms` */
     _Atomic int64_t tick_due_at;

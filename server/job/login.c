@@ -58,6 +58,19 @@ static void create_session_file(struct session *session, struct session_record r
     optional_record_append_buffer(&session->log, RECORD_SESSION, &body);
 }
 
+int aggregator_check_descriptors(const struct aggregator *aggregator, size_t new_workers,
+                                 struct muster_error *error)
+{
+    size_t workers = aggregator->connected_workers;
+    size_t needed = (workers + new_workers) * WORKER_DESCRIPTORS + aggregator->extra_descriptors;
+    if (!aggregator->descriptor_budget || needed <= aggregator->descriptor_budget)
+        return 0;
+    return FAIL(error, MUSTER_E_LIMIT,
+                "the aggregator has reached its limit on open files, with %zu workers; raise "
+                "`ulimit -Hn` where it is started",
+                workers);
+}
+
 /* Makes and journals the session for a worker's first login, and adds it to a launch unless the
  * client only reads. If the login reports that a rank's process has exited successfully, notes that
  * too. Fails if the job or the aggregator has no room for it, or the worker could belong to more
@@ -74,12 +87,8 @@ static int begin_session(struct job *job, const struct hello *hello, bool read_o
                     "job \"%s\" has its quota of %" PRIu64
                     " workers and readers; close some, or raise --job-connections",
                     job->context.name, quota);
-    size_t room = job->aggregator->max_workers;
-    if (!hello->reader && room && job->aggregator->connected_workers >= room)
-        return FAIL(error, MUSTER_E_LIMIT,
-                    "the aggregator has the %zu workers that its limit on open files allows, at "
-                    "two files each; raise `ulimit -Hn` where it is started",
-                    room);
+    if (!hello->reader)
+        TRY(aggregator_check_descriptors(job->aggregator, 1, error));
     struct buffer host = {0};
     text_escape(&host, hello->host, strlen(hello->host), HOST_BYTES - 8);
     struct session_record record = {.identity = hello->session,

@@ -13,4 +13,9 @@ int aggregator_log_in(struct aggregator *aggregator, const struct token_claims *
                       const struct hello *hello, struct waker *waker, int64_t now,
                       struct session **out, struct muster_error *error);
 
+/* Fails if the aggregator's limit on open files has no room for the workers that are connected,
+ * their links, and `new_workers` more. It takes no lock. */
+int aggregator_check_descriptors(const struct aggregator *aggregator, size_t new_workers,
+                                 struct muster_error *error);
+
 #endif

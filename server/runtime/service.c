@@ -31,6 +31,7 @@ enum { MAX_LOOPS = 8, MIN_POOL_THREADS = 2, ACCEPT_PAUSE_MS = 100, MAX_NEW_SOCKE
 
 /* An ingest thread takes four descriptors, so they get an eighth of the limit at most. */
 enum { DESCRIPTORS_FOR_EACH_LOOP = 32 };
+enum { UCX_DESCRIPTORS_FOR_EACH_LOOP = 6 };
 
 struct service {
     struct aggregator aggregator;
@@ -75,16 +76,18 @@ static int check_descriptor_limit(struct muster_error *error)
                 MIN_DESCRIPTORS, limit);
 }
 
-/* How many workers fit in the descriptors that are left once the service has started. Each takes
- * two, and some are kept for readers and the disk. */
-static size_t count_room_for_workers(const struct service *service)
+/* How many descriptors workers may take, of those that are left once the service has started. Some
+ * are kept for readers and the disk, and for what UCX opens later in each ingest thread. */
+static size_t choose_descriptor_budget(const struct service *service)
 {
     int lowest_free = fcntl(evconnlistener_get_fd(service->listeners[0]), F_DUPFD_CLOEXEC, 0);
     if (lowest_free < 0)
-        return 1;
+        return WORKER_DESCRIPTORS;
     close(lowest_free);
-    uint64_t left = process_descriptor_limit() - (uint64_t)lowest_free;
-    return left >= SPARE_DESCRIPTORS + 2 ? (left - SPARE_DESCRIPTORS) / 2 : 1;
+    uint64_t kept = (uint64_t)lowest_free + SPARE_DESCRIPTORS;
+    if (service->aggregator.transports.ucx_over_tcp)
+        kept += service->loop_count * UCX_DESCRIPTORS_FOR_EACH_LOOP;
+    return MAX(process_descriptor_limit(), kept + WORKER_DESCRIPTORS) - kept;
 }
 
 /* How many bytes the data links' receive buffers may pin together: half of RLIMIT_MEMLOCK, up to
@@ -298,7 +301,7 @@ static int start_all_parts(struct service *service, const struct service_config 
     size_t loops = MIN(threads, process_descriptor_limit() / DESCRIPTORS_FOR_EACH_LOOP);
     for (; service->loop_count < MIN(loops, MAX_LOOPS); service->loop_count++)
         TRY(loop_start(aggregator, &service->logins, &service->loops[service->loop_count], error));
-    aggregator->max_workers = count_room_for_workers(service);
+    aggregator->descriptor_budget = choose_descriptor_budget(service);
     admin_server_set_readiness(service->admin_server, READY);
     return 0;
 }

@@ -222,6 +222,7 @@ int ucx_receiver_offer(const struct link_params *params, struct link **out,
     ucx->link.offer = &receiver->offer;
     ucx->link.offer_size = sizeof receiver->offer + address_size;
     ucx->link.pinned_size = devices.fabric ? receiver->window_size : 0;
+    ucx->link.extra_descriptors = devices.fabric ? 0 : 2; /* UCX's sockets */
     *out = &ucx->link;
     return 0;
 }

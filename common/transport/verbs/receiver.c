@@ -154,6 +154,7 @@ int verbs_receiver_offer(const struct link_params *params, struct link **out,
     TRY(endpoint_new(sizeof(struct receiver), &role, params, &endpoint, error));
     struct receiver *receiver = receiver_of(endpoint);
     endpoint->window_size = endpoint->link.pinned_size = params->window_size;
+    endpoint->link.extra_descriptors = 2; /* the channels of rdma_cm and of completions */
     receiver->committed.position = params->position;
     receiver->consumed = receiver->credited = receiver->committed;
 

@@ -79,6 +79,8 @@ def test_a_c_worker_and_the_commands_need_no_directory(launch, confined, server)
         ("export val out/rows.parquet", ""),
         ("ls", "val"),
         ("stats", "default"),
+        ("top", "default"),
+        ("doctor", "logged in"),
         ("rm val", ""),
     ]:
         assert shown in launch.run(*host, MUSTER, *command.split(), **server.variables).stdout
@@ -123,3 +125,8 @@ def test_without_the_variable_the_home_is_that_of_the_user_database(launch, conf
     server.terminate()
     assert f"its journal is in {home}/.local/state/muster/journals/" in server.communicate()[1]
     assert (home / ".config/muster/secret").exists()
+
+
+def test_doctor_makes_its_round_trip_with_no_directory(launch, confined):
+    report = launch.run(*confined(READ_ONLY_ROOT, NO_SHARED_MEMORY), MUSTER, "doctor").stdout
+    assert "read it back intact" in report

@@ -12,6 +12,7 @@ import pytest
 from harness import MUSTER, SCRIPTED_RANK
 
 CURE = "Too many open files; raise `ulimit -Hn`, which is 64"
+WORKERS_CURE = "raise `ulimit -Hn` where it is started"
 TAKE_DESCRIPTORS = """
     import contextlib, os
     def take_descriptors(leaving=0):
@@ -55,23 +56,41 @@ def test_an_aggregator_under_too_low_a_hard_limit_says_so(launch, confined, job)
     host = confined(limits=["--nofile=63"])
     cure = "an aggregator needs 64 open files, and the hard limit is 63; raise `ulimit -Hn`\n"
     assert launch.run(*host, MUSTER, "run", "--", "true", status=1).stderr == f"muster: {cure}"
+    assert launch.run(*host, MUSTER, "doctor", status=1).stderr == f"muster: {cure}"
     errors = launch.run(*host, sys.executable, job, status=1).stderr
     assert errors.endswith(f"muster.Error: cannot start an aggregator: {cure}")
 
 
+def serve_with_96_files(serve, transports):
+    flags = "--data-dir=journal", f"--transports={transports}"
+    return serve(*flags, wrapper=["prlimit", "--nofile=96"])
+
+
 @pytest.mark.parametrize("transport", ["local", "tcp"])
 def test_workers_past_the_aggregators_limit_are_refused_at_once(launch, serve, transport):
-    server = serve("--data-dir", "journal", wrapper=["prlimit", "--nofile=96"])
+    server = serve_with_96_files(serve, transport)
     connected, errors = start_ranks(launch, server, 60, MUSTER_TRANSPORT=transport)
     assert len(connected) >= 20
     assert errors
     for error in errors:
-        assert f"has the {len(connected)} workers that its limit on open files allows" in error
-        assert "raise `ulimit -Hn` where it is started" in error
+        assert f"its limit on open files, with {len(connected)} workers; {WORKERS_CURE}" in error
 
     assert connected[0].communicate("open; push 1 5; finish; close\n")[0] == "0 \n"
     assert "5" in server.command("eval", "val", "sum(value)").stdout
     assert len(start_ranks(launch, server, 2, MUSTER_TRANSPORT=transport)[0]) == 1
+
+
+def test_a_transport_that_takes_more_files_is_refused_sooner(launch, serve):
+    server = serve_with_96_files(serve, "ucx")
+    connected, errors = [], []
+    while not errors:
+        joined, errors = start_ranks(launch, server, 1, MUSTER_TRANSPORT="ucx")
+        connected += joined
+    assert WORKERS_CURE in errors[0]
+    assert len(connected) >= 5
+    assert connected[-1].communicate("open; push 1 5; finish; close\n")[0] == "0 \n"
+    assert "5" in server.command("eval", "val", "sum(value)").stdout
+    assert "Too many open files" not in server.log
 
 
 def test_a_full_aggregator_logs_that_once_and_recovers(serve):
