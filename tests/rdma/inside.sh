@@ -6,6 +6,7 @@ build/tests/conformance --jobs 1
 build/tests/rdma --jobs 2
 tests/install/example/run.sh build verbs build/example-verbs
 tests/transports/verbs/offered_addresses.sh
+tests/transports/verbs/open_files.sh
 tests/transports/ucx/over_rdma.sh
 tests/gpu/standin/service_over_verbs.sh "$MUSTER_TEST_HOST"
 tests/gpu/standin/over_verbs.sh
