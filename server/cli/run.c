@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/base/setting.h"
@@ -98,6 +99,10 @@ static int serve_children(struct run *run, const char *ranks, char **command,
             group_signals_start(&children->group_signals, *last, &children->descendants, error);
     if (status != 0) {
         descendants_signal(&children->descendants, SIGKILL);
+        /* A container's first process may reap no orphans, which then count towards its limit. */
+        for (size_t rank = 0; rank < children->running; rank++)
+            if (kill(children->ranks[rank], SIGKILL) == 0)
+                waitpid(children->ranks[rank], NULL, 0);
         return status;
     }
     children->descendants.excepted = children->group_signals.child;

@@ -10,6 +10,16 @@ import pytest
 NEW_MOUNTS = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
 
 
+def become(uid):
+    """The words that run a command as that user."""
+    if os.geteuid():
+        return ["unshare", f"--map-user={uid}", f"--map-group={uid}"]
+    words = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+    # The checkout and its Python may be in root's home.
+    words += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    return [*words, "--securebits=+no_setuid_fixup"]
+
+
 @pytest.fixture
 def uid():
     """A user who has no process, and no entry in the user database."""
@@ -24,12 +34,6 @@ def confined(uid, tmp_path, launch):
     prlimit's options. The process has no HOME, unless a step exports one."""
     if subprocess.run([*NEW_MOUNTS, "true"], check=False).returncode:
         pytest.skip("it needs root, or `unshare --map-root-user --mount`")
-    if os.geteuid():
-        become = ["unshare", f"--map-user={uid}", f"--map-group={uid}"]
-    else:  # the checkout and its Python may be in root's home
-        become = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
-        become += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-        become += ["--securebits=+no_setuid_fixup"]
     (tmp_path / "out").mkdir()
     for directory in tmp_path, tmp_path / "out", launch.temporary:
         directory.chmod(0o777)
@@ -40,8 +44,8 @@ def confined(uid, tmp_path, launch):
         full() { mount -t tmpfs -o size=4k,mode=777 none "$1"; head -c 4096 /dev/zero >"$1/all"; }
     """
 
-    def words(*steps, limits=()):
-        last = shlex.join([*become, "prlimit", *limits, "--"] if limits else become)
+    def words(*steps, limits=(), uid=uid):
+        last = shlex.join([*become(uid), *(["prlimit", *limits, "--"] if limits else [])])
         script = "\n".join([prelude, *steps, 'cd "$PWD"', f'exec {last} "$@"'])
         return [*NEW_MOUNTS, "sh", "-ec", script, "sh"]
 

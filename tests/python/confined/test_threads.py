@@ -1,5 +1,6 @@
 """A quota of CPU time, and a low limit on processes and threads."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -7,10 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from harness import MUSTER, wait_until
+from harness import MUSTER
 
 CURE = "raise `ulimit -u`, or the container's limit on pids"
 NAME_THREADS = MUSTER, "run", "--", "sh", "-c", "cat /proc/$PPID/task/*/comm"
+
+
+def has_process(uid):
+    """Whether that user has any, even one that has ended and is yet to be reaped."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if f"\nUid:\t{uid}\t" in (process / "status").read_text():
+                return True
+    return False
 
 
 def test_the_aggregator_starts_threads_for_its_quota_and_not_for_the_machine(launch, confined):
@@ -36,13 +46,14 @@ def test_the_aggregator_leaves_most_of_a_low_limit_to_the_ranks(launch, confined
     assert (names.count("muster-ingest"), names.count("muster-pool")) == (1, 2)
 
 
-def test_muster_run_names_the_limit_wherever_it_is_reached(launch, confined):
+def test_muster_run_names_the_limit_wherever_it_is_reached(launch, confined, uid):
     for limit in range(1, 32):
         run = launch.start(*confined(limits=[f"--nproc={limit}"]), MUSTER, "run", "--", "true")
         errors = run.communicate()[1]
         if run.returncode == 0:
             break
         assert errors.endswith(f"{CURE}\n")
+        assert not has_process(uid)
     assert (limit > 1, run.returncode, errors) == (True, 0, "")
 
 
@@ -54,7 +65,7 @@ def test_doctor_names_the_limit_and_does_not_blame_the_address(launch, confined,
 
 
 def test_a_job_names_the_limit_wherever_it_is_reached_and_saves_once_it_has_opened(
-    launch, confined
+    launch, confined, uid
 ):
     source = """
         import resource, sys
@@ -67,16 +78,16 @@ def test_a_job_names_the_limit_wherever_it_is_reached_and_saves_once_it_has_open
             print("pushed", flush=True)
         print(out.result()["rows"])
     """
-    command = *confined(), sys.executable, launch.script(source)
+    script = launch.script(source)
     for limit in (1, *range(9, 40)):  # between those, only the aggregator meets it
-        run = launch.start(*command, limit, OPENBLAS_NUM_THREADS="1")
+        host = confined(uid=uid + limit)  # since an earlier run's orphans count until reaped
+        run = launch.start(*host, sys.executable, script, limit, OPENBLAS_NUM_THREADS="1")
         output, errors = run.communicate()
         if output:
             assert Path(f"out/{limit}.csv").read_text().split() == ['"id"', "5"]
         if run.returncode == 0:
             break
         assert CURE in errors
-        wait_until(lambda: not launch.survivors())
     assert (limit > 1, output, errors) == (True, "pushed\n1\n", "")
 
 
