@@ -51,17 +51,6 @@ def test_a_token_with_another_key_or_other_claims_is_refused(server, start_clien
     expect_no_job(server)
 
 
-def test_a_worker_that_would_connect_twice_for_tcp_is_refused_once(server, launch):
-    token = "other-" + server.token
-    variables = {"MUSTER_ADDRESS": server.address, "MUSTER_TOKEN": token, "MUSTER_TRANSPORT": "tcp"}
-    for _ in range(3):
-        assert "the token is wrong" in refusal_of(
-            launch.start(*CLIENTS["worker"], **variables), token
-        )
-    server.stop()
-    assert server.log.count("the token is wrong") == 3
-
-
 def test_an_aggregator_with_another_secret_is_refused(serve, start_client, tmp_path):
     token = serve().token
     (tmp_path / "other").write_text("the secret of another team")

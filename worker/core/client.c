@@ -130,6 +130,7 @@ static int begin_login(struct client *client, int64_t now)
     channel_open(&client->channel, stream, MAX_LOGIN_BYTES);
     client->hello.stored = client->uplink.stored;
     client->uplink.route = client->route;
+    client->uplink.token = &client->token;
     struct codec body = channel_begin(&client->channel, MESSAGE_HELLO, 0);
     hello_codec(&body, &client->hello);
     channel_end(&client->channel);
@@ -154,6 +155,7 @@ static int on_welcome(struct client *client, struct message *message, int64_t no
     client->lease_ms = welcome.lease_ms;
     client->aggregator_syncs = welcome.syncs;
     client->aggregator_epoch_ms = welcome.date_ms - now;
+    client->uplink.token = client->channel.stream->token;
     uplink_on_welcome(&client->uplink, welcome.withheld_transports, now);
     client->backoff_ms = 0;
     client->error.code = 0;

@@ -96,7 +96,7 @@ static int dial_link(struct uplink *uplink, const struct link_message *offer)
     struct ring *ring = uplink->ring;
     struct link_params params = {
         .network = uplink->network,
-        .token = uplink->channel->stream->token,
+        .token = uplink->token,
         .control = channel_descriptor(uplink->channel),
         .ticket = offer->ticket,
         .position = offer->position,
@@ -111,17 +111,6 @@ static int dial_link(struct uplink *uplink, const struct link_message *offer)
         .source = uplink->source,
     };
     return uplink->transport->dial(&params, &uplink->link, &uplink->last_failure);
-}
-
-/* Starts to connect the first link before its offer, if the transport can. It waits until the
- * control connection has proved the token, so that a wrong one is refused once. A later link waits
- * for its offer, since the control connection may have broken too. */
-static int dial_ahead(struct uplink *uplink)
-{
-    if (uplink->link || uplink->links || !uplink->transport->join ||
-        !uplink->channel->stream->token)
-        return 0;
-    return dial_link(uplink, &(struct link_message){0});
 }
 
 /* Queues LINK, which asks the aggregator for a link of the current transport, and enters
@@ -143,7 +132,9 @@ static int request_link(struct uplink *uplink, int64_t now)
                              &uplink->last_failure));
     if (!uplink->links)
         TRY(uplink->find(*uplink->candidates, &uplink->transport, &uplink->last_failure));
-    TRY(dial_ahead(uplink));
+    /* A later link waits for its offer, since the control connection may have broken too. */
+    if (uplink->transport->join && !uplink->links)
+        TRY(dial_link(uplink, &(struct link_message){0}));
     struct link_message request = {.attempt = ++uplink->attempt, .text = uplink->transport->name};
     struct codec body = channel_begin(uplink->channel, MESSAGE_LINK, 0);
     link_message_codec(&body, &request);
@@ -160,10 +151,7 @@ void uplink_ask_early(struct uplink *uplink, int64_t now)
 
 void uplink_step_early(struct uplink *uplink)
 {
-    if (uplink->state != UPLINK_ASKED)
-        return;
-    if (dial_ahead(uplink) != 0 ||
-        (uplink->link && uplink->transport->progress(uplink->link, &uplink->last_failure) != 0))
+    if (uplink->link && uplink->transport->progress(uplink->link, &uplink->last_failure) != 0)
         uplink_close(uplink); /* uplink_step tries again, and handles a failure */
 }
 

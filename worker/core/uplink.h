@@ -29,6 +29,7 @@ struct uplink {
     /* Kept current by the client. */
     struct network *network;
     struct channel *channel;
+    const struct token *token; /* that of the control connection */
     uint32_t route;
     uint32_t withheld; /* the set of transports that the aggregator does not offer */
     int64_t lease_ms;
