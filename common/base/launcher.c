@@ -223,16 +223,12 @@ static bool is_assignment(const char *entry, const char *name, int32_t number)
     return strcmp(entry + strlen(name), rest) == 0;
 }
 
-/* Whether the environment that this program was started with gave it that rank and world size. */
-static bool was_started_as(int32_t rank, int32_t world_size)
+/* Whether the variables that a process was started with gave it that rank and world size. */
+static bool gives_rank(const struct buffer *variables, int32_t rank, int32_t world_size)
 {
-    FILE *environment = fopen("/proc/self/environ", "re");
-    if (!environment)
-        return false;
     bool has_rank = false;
     bool has_size = false;
-    char *entry = NULL;
-    for (size_t capacity = 0; getdelim(&entry, &capacity, '\0', environment) > 0;) {
+    FOR_EACH_TEXT (entry, variables) {
         has_rank |= is_assignment(entry, "MUSTER_RANK", rank);
         has_size |= is_assignment(entry, "MUSTER_WORLD_SIZE", world_size);
         for (const struct launcher *at = launchers; at < launchers_end; at++) {
@@ -240,9 +236,48 @@ static bool was_started_as(int32_t rank, int32_t world_size)
             has_size |= is_assignment(entry, at->world_size, world_size);
         }
     }
-    free(entry);
-    fclose(environment);
     return has_rank && has_size;
+}
+
+/* Whether an entry of the environment sets the variable `name`. False if `name` is NULL. */
+static bool sets_variable(const char *entry, const char *name)
+{
+    return name && strncmp(entry, name, strlen(name)) == 0 && entry[strlen(name)] == '=';
+}
+
+/* Whether an entry of the environment says which rank, or which launch, a process is part of. */
+static bool places_process(const char *entry)
+{
+    static const char *const names[] = {
+        "MUSTER_RANK",    "MUSTER_ADDRESS",         "MUSTER_LAUNCH", "SLURM_JOB_ID",
+        "SLURM_STEP_ID",  "SLURM_TASK_PID",         "PALS_APID",     "PMI_FD",
+        "PMIX_NAMESPACE", "TORCHELASTIC_ERROR_FILE"};
+    bool places = false;
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        places |= sets_variable(entry, names[i]);
+    for (const struct launcher *at = launchers; at < launchers_end; at++)
+        places |= sets_variable(entry, at->rank);
+    return places;
+}
+
+static bool has_entry(const struct buffer *variables, const char *wanted)
+{
+    FOR_EACH_TEXT (entry, variables)
+        if (strcmp(entry, wanted) == 0)
+            return true;
+    return false;
+}
+
+bool launcher_shares_rank(pid_t pid, const struct buffer *own_variables, int32_t rank,
+                          int32_t world_size)
+{
+    struct buffer variables = process_read_texts(pid, "environ");
+    bool shares = gives_rank(&variables, rank, world_size);
+    /* It may have fewer, since /proc does not show those that a shell has exported. */
+    FOR_EACH_TEXT (entry, &variables)
+        shares = shares && (!places_process(entry) || has_entry(own_variables, entry));
+    buffer_free(&variables);
+    return shares;
 }
 
 /* Whether this process's direct parent is `muster run`, or a Slurm or MPI launcher whose launch of
@@ -269,5 +304,8 @@ enum starter launcher_find_starter(int32_t rank, int32_t world_size)
 {
     if (is_launchers_child(world_size))
         return STARTED_BY_LAUNCHER;
-    return was_started_as(rank, world_size) ? STARTED_BY_SCRIPT : STARTED_BY_POOL;
+    struct buffer variables = process_read_texts(getpid(), "environ");
+    bool had_rank = gives_rank(&variables, rank, world_size);
+    buffer_free(&variables);
+    return had_rank ? STARTED_BY_SCRIPT : STARTED_BY_POOL;
 }

@@ -2,6 +2,9 @@
 #ifndef COMMON_BASE_LAUNCHER_H
 #define COMMON_BASE_LAUNCHER_H
 
+#include <sys/types.h>
+
+#include "common/base/buffer.h"
 #include "common/base/error.h"
 
 /* Reads the rank and the world size from MUSTER_RANK and MUSTER_WORLD_SIZE, or else from the
@@ -39,5 +42,10 @@ enum starter {
  * else a script, if the process's initial environment had the rank and world size; else a
  * pool of workers. */
 enum starter launcher_find_starter(int32_t rank, int32_t world_size);
+
+/* Whether the process `pid` was started as that rank, and in the same launch, as one that was
+ * started with `own_variables`, which are as process_read_texts gives them. */
+bool launcher_shares_rank(pid_t pid, const struct buffer *own_variables, int32_t rank,
+                          int32_t world_size);
 
 #endif

@@ -19,6 +19,8 @@
 #define MAX_WORLD_SIZE 65536
 /* A login names its process and that one's nearest ancestors, up to this many in all. */
 #define MAX_ANCESTRY 16
+/* A login describes its program in up to this many 32-bit hashes. */
+#define MAX_PROGRAM_WORDS 768
 
 /* A chunk maps columns with 16 bits each. Dicts count as columns. */
 #define MAX_COLUMNS 4096

@@ -49,3 +49,24 @@ bool process_stat_read(pid_t pid, struct process_stat *out)
     out->ignored_signals = (uint32_t)strtoul(at, NULL, 10);
     return true;
 }
+
+struct buffer process_read_texts(pid_t pid, const char *name)
+{
+    char part[4096];
+    if (pid == getpid()) /* /proc may be of another pid namespace */
+        snprintf(part, sizeof part, "/proc/self/%s", name);
+    else
+        snprintf(part, sizeof part, "/proc/%d/%s", pid, name);
+    struct buffer texts = {0};
+    int file = open(part, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return texts;
+    for (ssize_t size; (size = read(file, part, sizeof part)) > 0;)
+        buffer_append(&texts, part, (size_t)size);
+    close(file);
+    if (texts.size && texts.data[texts.size - 1]) /* the process has overwritten them */
+        buffer_append_zeros(&texts, 1);
+    if (texts.failed)
+        buffer_free(&texts);
+    return texts;
+}

@@ -4,7 +4,10 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/types.h>
+
+#include "common/base/buffer.h"
 
 struct process_stat {
     pid_t parent;        /* 0 if it has none in this pid namespace */
@@ -16,5 +19,15 @@ struct process_stat {
 
 /* Reads /proc/PID/stat. Returns false if there is no such process, or /proc does not show it. */
 bool process_stat_read(pid_t pid, struct process_stat *out);
+
+/* Reads /proc/PID/NAME, which holds texts that each end in NUL, as "cmdline" and "environ" do. The
+ * caller frees the buffer. It is empty if /proc does not show the file. */
+struct buffer process_read_texts(pid_t pid, const char *name);
+
+/* Loops with `text` as each text in a buffer from process_read_texts. */
+#define FOR_EACH_TEXT(text, texts)                                                                 \
+    for (const char *(text) = (const char *)(texts)->data;                                         \
+         (text) && (text) < (const char *)(texts)->data + (texts)->size;                           \
+         (text) += strlen(text) + 1)
 
 #endif

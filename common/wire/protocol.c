@@ -35,6 +35,8 @@ void hello_codec(struct codec *codec, struct hello *hello)
     CODEC_VALUE(codec, hello->starter);
     codec_bool(codec, &hello->reports_success);
     CODEC_VALUE(codec, hello->command);
+    hello->program.words =
+        codec_array(codec, hello->program.words, &hello->program.count, sizeof(uint32_t));
     codec_text(codec, &hello->host);
     CODEC_VALUE(codec, hello->pid);
     CODEC_VALUE(codec, hello->ancestry);

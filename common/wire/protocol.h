@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "common/base/program.h"
 #include "common/columns/schema.h"
 #include "common/wire/codec.h"
 
@@ -117,6 +118,7 @@ struct hello {
     uint32_t starter;       /* enum starter */
     bool reports_success;   /* a reader whose process had that rank, and is exiting with status 0 */
     uint64_t command;       /* a hash of the process's command line, or 0 */
+    struct program program; /* of a process that a script has started */
     const char *host;
     uint32_t pid;
     /* The process, its parent, and so on, each as a number that no other process of its host has

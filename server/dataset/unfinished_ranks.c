@@ -137,7 +137,10 @@ static void describe_ranks_option(struct buffer *text, const struct dataset *dat
     if (!dataset_lacks_ranks(dataset) || dataset->members.lost || dataset->members.taken_over ||
         may_mix_runs(dataset) || dataset->job->awaits_no_ranks)
         return;
-    if (dataset->launch->shares_identity)
+    if (dataset->launch->shares_identity && program_has_look_alike(dataset->launch->program))
+        buffer_printf(text, "; the ranks run several programs at once, so if this one's command "
+                            "line depends on the rank, give each program its own MUSTER_LAUNCH");
+    else if (dataset->launch->shares_identity)
         buffer_printf(text, "; a rank's new process began another launch, so if it was to go on "
                             "with this run, set MUSTER_LAUNCH and give each pass its step");
     buffer_printf(text, "; if only %u rank%s should open it, pass ranks=%u",

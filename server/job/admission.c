@@ -279,11 +279,12 @@ static bool has_identity(const struct launch *launch, const char *identity, uint
 
 /* For ranks that a script may start many times under one launch id: sets `*out` to the launch that
  * a new process belongs to, or to NULL if it begins a new one. That is normally the oldest launch
- * with the login's id in which its rank has yet to run, so the nth processes of all ranks form one
- * launch. But a child of a rank's process joins its parent's launch, and a process that carries on
- * from its rank's previous one joins that one's. For any other that has a predecessor, `*turn` is
- * set to whether it retries a failed command or runs a different one. Fails if the choice is
- * unclear, or returns ADMISSION_POSTPONED if the login should be repeated shortly. */
+ * with the login's id, and not of another program, in which its rank has yet to run, so the nth
+ * processes of all ranks form one launch. But a child of a rank's process joins its parent's
+ * launch, and a process that carries on from its rank's previous one joins that one's. For any
+ * other that has a predecessor, `*turn` is set to whether it retries a failed command or runs a
+ * different one. Fails if the choice is unclear, or returns ADMISSION_POSTPONED if the login should
+ * be repeated shortly. */
 static int find_attempt(const struct session *session, const struct hello *hello, int64_t now,
                         struct launch **out, enum turn *turn, struct muster_error *error)
 {
@@ -297,6 +298,8 @@ static int find_attempt(const struct session *session, const struct hello *hello
             *out = launch;
             return 0;
         }
+        if (programs_differ(launch->program, hello->program))
+            continue;
         bool has_run = rank_has_run(launch, hello->rank);
         if (has_run && (!last_run || launch->number > last_run->number))
             last_run = launch;

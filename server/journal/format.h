@@ -18,6 +18,7 @@ enum record_type {
     RECORD_RANK_SUCCEEDED, /* a uint32_t: the rank whose last process has exited with status 0 */
     RECORD_RANK_COMMAND,   /* struct rank_command_record */
     RECORD_RANK_REFUSED,   /* a uint32_t: the rank that was refused a dataset of all the ranks */
+    RECORD_PROGRAM,        /* the words of a struct program: that of the launch's first process */
 
     /* In a session's. */
     RECORD_SESSION = 21, /* struct session_record */

@@ -58,6 +58,7 @@ static void launch_free(struct launch *launch)
     launch_free_keys(launch);
     launch_free_open_counts(launch);
     drop_worker_infos(launch);
+    free((void *)launch->program.words);
     free(launch->identity);
     free(launch);
 }
@@ -91,19 +92,34 @@ struct launch *launch_find_or_add(struct launches *launches, const struct launch
     return launch;
 }
 
+bool launch_set_program(struct launch *launch, const void *words, size_t size)
+{
+    if (!size)
+        return true;
+    void *copy = malloc(size);
+    if (!copy)
+        return false;
+    free((void *)launch->program.words);
+    launch->program = (struct program){memcpy(copy, words, size), size / sizeof(uint32_t)};
+    return true;
+}
+
 struct launch *launch_begin(struct launches *launches, const struct hello *hello)
 {
     struct launch_record record = {launches->job->name,
                                    launches->newest ? launches->newest->number + 1 : 1,
                                    hello->launch, hello->world_size, hello->launch_kind};
     struct launch *launch = launch_find_or_add(launches, &record);
-    if (!launch)
+    size_t program_size = hello->program.count * sizeof(uint32_t);
+    if (!launch || !launch_set_program(launch, hello->program.words, program_size))
         return NULL;
     launch->log = journal_new_file(launches->job->journal, FILE_LAUNCH);
     struct buffer body = {0};
     struct codec codec = codec_writer(&body);
     launch_record_codec(&codec, &record);
     optional_record_append_buffer(&launch->log, RECORD_LAUNCH, &body);
+    if (program_size)
+        optional_record_append(&launch->log, RECORD_PROGRAM, hello->program.words, program_size);
     log_about(LOG_INFO, (struct log_topic){"launch_began", launches->job->name},
               "launch %" PRId64 " began, with a world size of %u%s%s", launch->number,
               launch->world_size, launch->identity[0] ? ": " : "", launch->identity);

@@ -53,6 +53,7 @@ struct launch {
     enum launch_kind kind;
     char *identity;
     uint32_t world_size;
+    struct program program; /* of the process that began it; it owns the words */
 
     struct hash_link in_table;
     struct {
@@ -95,6 +96,10 @@ struct launch *launch_find_or_add(struct launches *launches, const struct launch
 /* Adds, journals and logs a new launch for the process that is logging in. Returns NULL if there is
  * no memory. */
 struct launch *launch_begin(struct launches *launches, const struct hello *hello);
+
+/* Gives the launch a copy of the `size` bytes of a program's words. Nothing is journalled. Returns
+ * false if there is no memory. */
+bool launch_set_program(struct launch *launch, const void *words, size_t size);
 
 /* Returns the fields that identify a launch in the journal's records: its job, number, id, world
  * size and kind. */

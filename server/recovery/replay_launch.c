@@ -16,6 +16,9 @@ static int replay_launch_record(struct recovery *recovery, struct launch *launch
         launch->slots[rank].has_opened |= record->type == RECORD_RANK_REFUSED;
         return 0;
     }
+    if (record->type == RECORD_PROGRAM)
+        return launch_set_program(launch, record->body.in, record->body.size) ? 0
+                                                                              : FAIL_MEMORY(error);
     if (record->type == RECORD_RANK_COMMAND) {
         struct rank_command_record command;
         CODEC_VALUE(&record->body, command);

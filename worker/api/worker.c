@@ -157,6 +157,9 @@ static int start_worker(muster_worker *worker, struct muster_error *error)
         .host = config->host,
         .pid = (uint32_t)getpid(),
     };
+    if (config->starter == STARTED_BY_SCRIPT && !config->options.reader)
+        client->hello.program = program_describe(config->options.rank, config->options.world_size,
+                                                 worker->program_words);
     TRY(random_bytes(&client->hello.session, sizeof client->hello.session, error));
     worker->open_counts.opener = client->hello.session;
     if (!config->options.reader)

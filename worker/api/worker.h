@@ -26,6 +26,7 @@ struct muster_worker {
     _Atomic bool ended;       /* mirrors the client's state, for pushes to see without the lock */
     bool forked;              /* this is a forked child's copy of its parent's worker */
     _Atomic bool has_aborted; /* a dataset */
+    uint32_t program_words[MAX_PROGRAM_WORDS]; /* those of its login */
     muster_worker *next_in_process;
     muster_worker *_Atomic successor; /* see relogin.h; it is closed with this one */
 

@@ -169,7 +169,7 @@ def test_a_command_line_may_depend_on_the_rank_beside_a_program_of_another_kind(
 
 
 def test_programs_that_cannot_be_paired_are_incomplete_and_told_the_cure(step):
-    script = "JOIN=0.5 $E 1 $SLURM_PROCID-a & JOIN=0.5 $E 10 $SLURM_PROCID-b &"
+    script = "export JOIN=0.5; VALUE=1 $E $SLURM_PROCID-a & VALUE=10 $E $SLURM_PROCID-b &"
     for task in step.start_tasks(script, CROSSED):
         stdout, stderr = task.communicate(timeout=DEADLINE_SECONDS)
         assert (stdout, stderr.count("Incomplete: ")) == ("", 2)

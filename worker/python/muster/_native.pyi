@@ -55,6 +55,12 @@ def rank_from_environment() -> tuple[int, int]:
 def identify_launch(world_size: int, /) -> str | None:
     """The "LAUNCHER-HASH" by which libworker tells this process's launch from others, or None."""
 
+def describe_program(rank: int, world_size: int, /) -> bytes:
+    """What sets this process's program apart from the others that its rank runs at once."""
+
+def programs_differ(a: bytes, b: bytes, /) -> bool:
+    """Whether two results of `describe_program` must not be taken for one program's."""
+
 def torchrun_attempt() -> str | None:
     """A text that the ranks of one torchrun attempt on this host share, and no others have."""
 

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "common/base/launcher.h"
+#include "common/base/program.h"
 #include "common/base/setting.h"
 #include "common/base/standard_descriptors.h"
 #include "common/columns/logical.h"
@@ -60,6 +61,30 @@ static PyObject *identify_launch(PyObject *module, PyObject *arguments)
     return launcher_identify_launch(world_size, id) ? PyUnicode_FromString(id) : Py_NewRef(Py_None);
 }
 
+/* For Python: the bytes of program_describe, given this process's rank and world size. */
+static PyObject *describe_program(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    int32_t rank, world_size;
+    if (!PyArg_ParseTuple(arguments, "ii", &rank, &world_size))
+        return NULL;
+    uint32_t words[MAX_PROGRAM_WORDS];
+    size_t count = program_describe(rank, world_size, words).count;
+    return PyBytes_FromStringAndSize((const char *)words, (Py_ssize_t)(count * sizeof *words));
+}
+
+/* For Python: calls programs_differ with two results of describe_program. */
+static PyObject *compare_programs(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    const uint32_t *a, *b;
+    Py_ssize_t a_size, b_size;
+    if (!PyArg_ParseTuple(arguments, "y#y#", &a, &a_size, &b, &b_size))
+        return NULL;
+    return PyBool_FromLong(programs_differ((struct program){a, (size_t)a_size / sizeof *a},
+                                           (struct program){b, (size_t)b_size / sizeof *b}));
+}
+
 /* For Python: a string that identifies this start of the ranks by torchrun on this host, and
  * differs after a restart. None if they were not started by torchrun. */
 static PyObject *torchrun_attempt(PyObject *module, PyObject *unused)
@@ -102,6 +127,8 @@ static PyMethodDef functions[] = {
     {"job_spans_hosts", job_spans_hosts, METH_VARARGS},
     {"rank_from_environment", rank_from_environment, METH_NOARGS},
     {"identify_launch", identify_launch, METH_VARARGS},
+    {"describe_program", describe_program, METH_VARARGS},
+    {"programs_differ", compare_programs, METH_VARARGS},
     {"torchrun_attempt", torchrun_attempt, METH_NOARGS},
     {NULL},
 };

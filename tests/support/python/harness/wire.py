@@ -72,7 +72,8 @@ def hello(host=b"node", rank=0, world_size=1):
     """The body of a new rank's login."""
     body = b"MSTR" + struct.pack("<I", 2) + b"any release\0"
     body += os.urandom(32) + bytes(16) + struct.pack("<?III", False, rank, world_size, 0)
-    body += b"\0" + struct.pack("<?I?Q", False, 0, False, 0)
+    body += b"\0" + struct.pack("<?I?QQ", False, 0, False, 0, 0)
+    body += bytes(-len(body) % 8)
     return body + host + b"\0" + struct.pack("<I17Q", 7, *[0] * 17)
 
 

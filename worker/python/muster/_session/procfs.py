@@ -60,15 +60,6 @@ def _find_parent(process: Path) -> Path:
     return process.with_name(after_name.split()[1].decode())
 
 
-def list_ancestors(process: Path) -> list[Path]:
-    """The folders in /proc of a process's parent, that one's parent, and so on."""
-    ancestors = []
-    with contextlib.suppress(OSError):
-        while (process := _find_parent(process)).name != "0":
-            ancestors.append(process)
-    return ancestors
-
-
 def count_group_members(connections: list[Connection]) -> tuple[int, bool]:
     """How many of this user's processes have one of the connections, and a process group.
 

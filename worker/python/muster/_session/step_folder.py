@@ -28,13 +28,12 @@ from pathlib import Path
 from muster._base import deadlines
 from muster._base.errors import Denied, Disconnected, Timeout, Unsupported
 from muster._base.messages import log
-from muster._native import identify_launch, job_spans_hosts
+from muster._native import describe_program, identify_launch, job_spans_hosts, programs_differ
 from muster._session.addresses import find_address_for_other_nodes, hosts_to_listen_on, is_listening
 from muster._session.aggregator import EmbeddedAggregator
 from muster._session.procfs import is_on_network
 from muster._session.ranks import Place
 from muster._session.served import read_own_file
-from muster._session.task_program import Program, describe_program
 
 _PREFIX = ".muster-step-"
 _REMOVED = "removed"  # as the target of `next`: its maker is removing the folder
@@ -115,7 +114,7 @@ class StepFolder:
         self._path = _choose_directory(self._spans_nodes).absolute() / name
         # Another step's folder that someone has given this one's name has no such file.
         self._login_name = f"login-{name.removeprefix(_PREFIX)}"
-        self._program = describe_program(is_named=bool(launch_name))
+        self._program = b"" if launch_name else describe_program(place.rank, place.world_size)
         self._node = os.getenv("SLURMD_NODENAME", "")
         self._arrival = f"{place.rank}.{self._node}"
         self._own: EmbeddedAggregator | None = None
@@ -185,19 +184,19 @@ class StepFolder:
             if not (login := self._read_login(chosen)):
                 return None
             address, token, program = login
-            if not program.is_other_than(self._program):
+            if not programs_differ(program, self._program):
                 if chosen == self._own_id or self._record_arrival(chosen):
                     return chosen, address, token
                 if len(self._list_arrivals(chosen)) < self._world_size and is_listening(address):
                     return None
             link = self._path / chosen / "next"
 
-    def _read_login(self, aggregator_id: str) -> tuple[str, str, Program] | None:
+    def _read_login(self, aggregator_id: str) -> tuple[str, str, bytes] | None:
         """That aggregator's addresses, token and program, or None if they cannot be seen."""
         if not (text := read_own_file(self._path / aggregator_id / self._login_name)):
             return None
         address, token, program = json.loads(text)
-        return address, token, Program(*program)
+        return address, token, bytes.fromhex(program)
 
     def _offer_own(self, link: Path) -> None:
         """Starts an aggregator, and makes the link to it unless another process is first."""
@@ -210,7 +209,7 @@ class StepFolder:
         with contextlib.suppress(FileExistsError):
             new = os.open(folder / self._login_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             with open(new, "w") as login:
-                json.dump([self._own.address, self._own.token, self._program], login)
+                json.dump([self._own.address, self._own.token, self._program.hex()], login)
         self._record_arrival(self._own_id)
         with contextlib.suppress(FileExistsError):
             link.symlink_to(self._own_id)
@@ -265,7 +264,7 @@ class StepFolder:
         """Prints the cure if ranks are missing, and processes were taken for another program's."""
         with contextlib.suppress(OSError):
             logins = filter(None, map(self._read_login, self._list_aggregators()))
-            has_others = any(program.is_other_than(self._program) for _, _, program in logins)
+            has_others = any(programs_differ(other, self._program) for _, _, other in logins)
             if has_others and 0 < len(self._list_arrivals(self._own_id)) < self._ranks:
                 log(
                     "the tasks of this Slurm step run several programs at once, and not every task "

@@ -1,0 +1,126 @@
+"""Scripts that run several programs at once on each rank, under one launcher's identity."""
+
+import json
+import os
+import shutil
+import sys
+
+import pytest
+
+from harness import DEADLINE_SECONDS, MUSTER, SCRIPTED_RANK
+
+# Prints the sum of the ranks' values. Rank 0 opens for the value 1 first, and rank 1 for 10.
+CROSSED = """
+    import multiprocessing, os, pathlib, sys, time
+    def evaluate(value):
+        rank = int(os.getenv("RANK") or os.environ["OMPI_COMM_WORLD_RANK"])
+        order = ["0-1", "1-10", "0-10", "1-1"]
+        for earlier in order[: order.index(f"{rank}-{value}")]:
+            while not os.path.exists(earlier):
+                time.sleep(0.02)
+        with muster.open("val", join_timeout=float(os.getenv("JOIN", "600"))) as out:
+            pathlib.Path(f"{rank}-{value}").touch()
+            out.push(id=[rank], value=[value])
+        os.write(1, b"%d:%d " % (value, out.result().table()["value"].sum()))
+    if __name__ == "__main__":
+        value = int(os.getenv("VALUE") or sys.argv[1])
+        if "spawn" in sys.argv:
+            multiprocessing.get_context("spawn").Process(target=evaluate, args=[value]).start()
+        else:
+            evaluate(value)
+"""
+EXACT = ["10:20", "10:20", "1:2", "1:2"]
+AFTER = "until [ -e {} ]; do sleep 0.02; done"
+TWO_RANKS = "-n", 2, "--"
+
+
+def run_script(launch, script, program=CROSSED, launcher=TWO_RANKS):
+    """Runs a shell script as each of two ranks, with no input. $E in it runs the program."""
+    command = MUSTER, "run", *launcher, "bash", "-c", f"{script}\nwait"
+    variables = {"E": f"{sys.executable} {launch.script(program)}"}
+    return launch.run("sh", "-c", 'exec "$@" </dev/null', "sh", *command, **variables)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "$E 1 --shard $RANK --out a$RANK & $E 10 --shard $RANK --out b$RANK",
+        "VALUE=1 $E & CUDA_VISIBLE_DEVICES=$RANK VALUE=10 $E &",
+        "for n in 1 10; do (timeout 60 $E $n spawn $RANK; true) & done",
+        f"([ $RANK = 0 ] || {AFTER.format('0-10')}; $E 1) & "
+        f"([ $RANK = 1 ] || {AFTER.format('1-10')}; $E 10) &",
+    ],
+    ids=["arguments", "variables", "children", "not yet started"],
+)
+def test_programs_that_a_rank_runs_at_once_keep_their_own_rows(launch, script):
+    done = run_script(launch, script)
+    assert (sorted(done.stdout.split()), done.stderr) == (EXACT, "")
+
+
+@pytest.mark.skipif(not shutil.which("mpirun.openmpi"), reason="needs Debian's openmpi-bin")
+def test_programs_keep_their_own_rows_under_mpirun(launch):
+    mpirun = "--", "mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", 2
+    mpirun += "--mca", "oob_tcp_if_include", "lo"
+    done = run_script(launch, "$E 1 & $E 10 &", launcher=mpirun)
+    assert sorted(done.stdout.split()) == EXACT
+
+
+def test_programs_that_cannot_be_paired_are_incomplete_and_told_the_cure(launch):
+    script = "export JOIN=0.5; VALUE=1 $E a$RANK & VALUE=10 $E b$RANK &"
+    done = run_script(launch, script)
+    assert (done.stdout, done.stderr.count("Incomplete: ")) == ("", 4)
+    assert "give each program its own MUSTER_LAUNCH" in done.stderr
+
+
+def test_programs_that_have_names_need_nothing_else(launch):
+    script = "MUSTER_LAUNCH=a VALUE=1 $E a$RANK & MUSTER_LAUNCH=b VALUE=10 $E b$RANK &"
+    assert sorted(run_script(launch, script).stdout.split()) == EXACT
+
+
+# SHARD serve|eval N: waits to be ended, or pushes N and prints all that the ranks have pushed.
+SHARD = """
+    import os, signal, sys
+    if sys.argv[1] == "serve":
+        signal.pause()
+    with muster.open("val", join_timeout=20) as out:
+        out.push(id=[int(sys.argv[2])])
+    os.write(1, b"%r\\n" % out.result().table()["id"].tolist())
+"""
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "$E serve 8000 & $E eval $RANK; kill $!",
+        "$E eval $RANK | while read -r line; do echo $line; done",
+        f"({AFTER.format('ended$RANK')}) & $E eval $RANK; touch ended$RANK",
+    ],
+    ids=["the same script", "a pipe", "a subshell"],
+)
+def test_a_command_line_may_depend_on_the_rank_beside_other_processes(launch, script):
+    done = run_script(launch, script, SHARD)
+    assert (done.stdout, done.stderr) == ("[0, 1]\n" * 2, "")
+
+
+def test_c_programs_keep_their_own_rows_across_a_restart_of_the_aggregator(launch, serve):
+    server = serve("--data-dir", "journal")
+    step = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2"}
+    step |= {"SLURM_TASK_PID": str(os.getpid())}
+    login = server.variables["MUSTER_ADDRESS"], server.variables["MUSTER_TOKEN"], 0, 0
+    programs = {}
+    for rank, value in (0, 1), (0, 10), (1, 1), (1, 10):
+        variables = server.variables | step | {"SLURM_PROCID": str(rank), "VALUE": str(value)}
+        programs[rank, value] = launch.start(SCRIPTED_RANK, *login, **variables)
+
+    def evaluate(rank, value):
+        commands = f"connect; open; push {rank} {value}; finish; close\n"
+        assert programs[rank, value].communicate(commands, DEADLINE_SECONDS) == ("0 \n", "")
+
+    evaluate(0, 1)
+    evaluate(0, 10)
+    server.kill()
+    server.start()
+    evaluate(1, 10)
+    evaluate(1, 1)
+    rows = map(json.loads, server.command("export", "val", "-").stdout.splitlines())
+    assert list(rows) == [{"id": rank, "value": 10} for rank in range(2)]
