@@ -191,6 +191,7 @@ void transfer_run(void)
     while (is_any_rank_running() && plan.sync_answers < last_answer)
         transfer_step();
     transfer_check_results();
+    server_disk()->loses_writes = NULL; /* the check below is for a disk that has lost none */
     if (syncs && !plan.has_lost_write)
         transfer_check_power_cut();
 
