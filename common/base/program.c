@@ -1,8 +1,8 @@
 #include "common/base/program.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <limits.h>
-#include <linux/kcmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -163,16 +163,33 @@ static struct buffer read_siblings(pid_t own, int32_t rank, int32_t world_size, 
     return siblings;
 }
 
-/* Whether the process was given /dev/null only to read, as by `&` or xargs, and did not inherit it
- * from its script. If the kernel will not compare their descriptors, it counts as given. */
+/* Whether this process's standard input is the very open file that `pid` has. A lock on it then
+ * shows there too. kcmp would say so, but containers refuse that call. */
+static bool shares_input_with(pid_t pid)
+{
+    /* The kernel merges locks that touch, so each thread leaves a gap. */
+    struct flock lock = {.l_type = F_RDLCK, .l_start = 2 * syscall(SYS_gettid), .l_len = 1};
+    if (fcntl(STDIN_FILENO, F_OFD_SETLK, &lock) != 0)
+        return false;
+    struct buffer info = process_read_texts(pid, "fdinfo/0");
+    char range[48];
+    snprintf(range, sizeof range, " %ld %ld\n", (long)lock.l_start, (long)lock.l_start);
+    bool shares = strstr(buffer_text(&info), range) != NULL;
+    buffer_free(&info);
+    lock.l_type = F_UNLCK;
+    fcntl(STDIN_FILENO, F_OFD_SETLK, &lock);
+    return shares;
+}
+
+/* Whether the process, which is this one or its parent, was given /dev/null only to read, as by `&`
+ * or xargs, and did not inherit it from its script. If that cannot be seen, it counts as given. */
 static bool is_in_background(pid_t pid, pid_t script)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "/proc/%d/fd/0", pid);
     struct stat link; /* whose mode is the descriptor's */
     return lstat(path, &link) == 0 && !(link.st_mode & S_IWUSR) &&
-           strcmp(read_link(pid, "fd/0", path), "/dev/null") == 0 &&
-           syscall(SYS_kcmp, pid, script, KCMP_FILE, STDIN_FILENO, STDIN_FILENO) != 0;
+           strcmp(read_link(pid, "fd/0", path), "/dev/null") == 0 && !shares_input_with(script);
 }
 
 static bool have_same_script(const struct process *a, const struct process *b)

@@ -102,6 +102,26 @@ def test_a_command_line_may_depend_on_the_rank_beside_other_processes(launch, sc
     assert (done.stdout, done.stderr) == ("[0, 1]\n" * 2, "")
 
 
+# Runs its arguments with the system call kcmp refused, as Docker does by default.
+WITHOUT_KCMP = """
+    import ctypes, errno, os, struct, sys
+    kcmp = {"x86_64": 312, "aarch64": 272}[os.uname().machine]
+    load_call, skip_unless_kcmp = (0x20, 0, 0, 0), (0x15, 0, 1, kcmp)
+    refuse, allow = (6, 0, 0, 0x50000 + errno.EPERM), (6, 0, 0, 0x7FFF0000)
+    rules = struct.pack("HBBI" * 4, *load_call, *skip_unless_kcmp, *refuse, *allow)
+    program = struct.pack("HP", 4, ctypes.cast(rules, ctypes.c_void_p).value)
+    PR_SET_NO_NEW_PRIVS, PR_SET_SECCOMP, prctl = 38, 22, ctypes.CDLL(None).prctl
+    assert prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == prctl(PR_SET_SECCOMP, 2, program, 0, 0) == 0
+    os.execvp(sys.argv[1], sys.argv[1:])
+"""
+
+
+def test_a_command_line_may_depend_on_the_rank_beside_a_subshell_in_a_container(launch):
+    launcher = *TWO_RANKS, sys.executable, launch.script(WITHOUT_KCMP)
+    done = run_script(launch, "$E eval $RANK | while read -r l; do echo $l; done", SHARD, launcher)
+    assert (done.stdout, done.stderr) == ("[0, 1]\n" * 2, "")
+
+
 def test_c_programs_keep_their_own_rows_across_a_restart_of_the_aggregator(launch, serve):
     server = serve("--data-dir", "journal")
     step = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "2"}
