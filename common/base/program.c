@@ -16,8 +16,9 @@
 
 enum { MAX_DEPTH = 64, MAX_DIFFERENCES = 8, MAX_LOOKS = 10, LOOK_PAUSE_MS = 10 };
 
-/* Two processes are told apart by the first of these in which they differ. */
-enum level { SCRIPT, ARGUMENTS, VARIABLES, LEVELS };
+/* Two processes are told apart by the first of these in which they differ. A short secret can be
+ * guessed from its hash, so a description has one only if nothing else sets a sibling apart. */
+enum level { SCRIPT, ARGUMENTS, VARIABLES, SECRETS, LEVELS };
 
 struct process {
     pid_t pid;
@@ -71,6 +72,19 @@ static uint32_t hash_executable(pid_t pid)
     return hash_text(0, read_link(pid, "exe", path));
 }
 
+/* Whether an entry of the environment is named like a secret, or has a URL with a login. */
+static bool may_be_secret(const char *entry)
+{
+    static const char *const endings[] = {
+        "PASSWORD=", "PASSWD=", "PASS=",  "PASSPHRASE=", "_PWD=",
+        "SECRET=",   "KEY=",    "TOKEN=", "AUTH=",       "CREDENTIALS="};
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (strcasestr(entry, endings[i]))
+            return true;
+    const char *url = strstr(entry, "://");
+    return url && strchr(url, '@');
+}
+
 /* Reads a process's facts. It has no ARGUMENTS if it has exited, or is hidden. */
 static struct process read_process(pid_t pid)
 {
@@ -92,10 +106,10 @@ static struct process read_process(pid_t pid)
     add_word(&process.facts[SCRIPT], script);
     buffer_free(&texts);
     texts = process_read_texts(pid, "environ");
-    /* A program's devices depend on its rank, and a password could be guessed from its hash. */
     FOR_EACH_TEXT (entry, &texts)
-        if (!strstr(entry, "_VISIBLE_DEVICES=") && !strstr(entry, "PASSWORD="))
-            add_word(&process.facts[VARIABLES], hash_text(1, entry));
+        if (!strstr(entry, "_VISIBLE_DEVICES=")) /* those depend on the rank */
+            add_word(&process.facts[may_be_secret(entry) ? SECRETS : VARIABLES],
+                     hash_text(1, entry));
     buffer_free(&texts);
     return process;
 }
@@ -296,7 +310,7 @@ struct program program_describe(int32_t rank, int32_t world_size,
     for (int look = 1; !add_differences(&out, &own, rank, world_size, look == MAX_LOOKS); look++)
         nanosleep(&(struct timespec){.tv_nsec = LOOK_PAUSE_MS * 1000000L}, NULL);
     add_word(&out, own.command_line);
-    for (enum level level = 0; level < LEVELS; level++)
+    for (enum level level = 0; level < SECRETS; level++)
         buffer_append(&out, own.facts[level].data, own.facts[level].size);
     /* The facts are cut first, and a fact that is missed can only keep two processes apart. */
     size_t count = own.facts[ARGUMENTS].size ? MIN(view_words(&out).count, MAX_PROGRAM_WORDS) : 0;

@@ -110,7 +110,8 @@ struct launch *launch_begin(struct launches *launches, const struct hello *hello
                                    launches->newest ? launches->newest->number + 1 : 1,
                                    hello->launch, hello->world_size, hello->launch_kind};
     struct launch *launch = launch_find_or_add(launches, &record);
-    size_t program_size = hello->program.count * sizeof(uint32_t);
+    size_t program_size =
+        hello->launch_kind == LAUNCH_IDENTIFIED ? hello->program.count * sizeof(uint32_t) : 0;
     if (!launch || !launch_set_program(launch, hello->program.words, program_size))
         return NULL;
     launch->log = journal_new_file(launches->job->journal, FILE_LAUNCH);

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -23,7 +24,7 @@ CROSSED = """
             out.push(id=[rank], value=[value])
         os.write(1, b"%d:%d " % (value, out.result().table()["value"].sum()))
     if __name__ == "__main__":
-        value = int(os.getenv("VALUE") or sys.argv[1])
+        value = int(os.getenv("VALUE") or os.getenv("DB_PASS") or sys.argv[1])
         if "spawn" in sys.argv:
             multiprocessing.get_context("spawn").Process(target=evaluate, args=[value]).start()
         else:
@@ -46,11 +47,12 @@ def run_script(launch, script, program=CROSSED, launcher=TWO_RANKS):
     [
         "$E 1 --shard $RANK --out a$RANK & $E 10 --shard $RANK --out b$RANK",
         "VALUE=1 $E & CUDA_VISIBLE_DEVICES=$RANK VALUE=10 $E &",
+        "DB_PASS=1 $E 0 & DB_PASS=10 $E 0 &",
         "for n in 1 10; do (timeout 60 $E $n spawn $RANK; true) & done",
         f"([ $RANK = 0 ] || {AFTER.format('0-10')}; $E 1) & "
         f"([ $RANK = 1 ] || {AFTER.format('1-10')}; $E 10) &",
     ],
-    ids=["arguments", "variables", "children", "not yet started"],
+    ids=["arguments", "variables", "secrets", "children", "not yet started"],
 )
 def test_programs_that_a_rank_runs_at_once_keep_their_own_rows(launch, script):
     done = run_script(launch, script)
@@ -144,3 +146,23 @@ def test_c_programs_keep_their_own_rows_across_a_restart_of_the_aggregator(launc
     evaluate(1, 1)
     rows = map(json.loads, server.command("export", "val", "-").stdout.splitlines())
     assert list(rows) == [{"id": rank, "value": 10} for rank in range(2)]
+
+
+def test_a_description_has_no_hash_from_which_to_guess_a_password(launch):
+    script = launch.script("print(muster._native.describe_program(0, 2).hex())")
+
+    def describe(**variables):
+        return launch.run(sys.executable, script, **variables).stdout
+
+    names = "PGPASSWORD", "db_pass", "MYSQL_PWD", "OPENAI_API_KEY", "HF_TOKEN", "CLIENT_SECRET"
+    secrets = dict.fromkeys(names, "hunter2") | {"https_proxy": "http://me:hunter2@proxy:3128"}
+    assert describe(**secrets) == describe() != describe(MAX_TOKENS="5")
+
+
+def test_a_launch_that_has_no_use_for_a_description_stores_none(serve):
+    server = serve("--data-dir", "journal")
+    many = {f"V{i}": "1" for i in range(600)} | {"RANK": "0", "WORLD_SIZE": "2"}
+    for name in {}, {"MUSTER_LAUNCH": "named"}:
+        server.run_python("muster.open('val', ranks=1).finish()", **many, **name)
+    sizes = [path.stat().st_size for path in Path("journal").rglob("*.launch")]
+    assert len(sizes) == 2 and max(sizes) < 600 * 4
