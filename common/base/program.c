@@ -234,8 +234,11 @@ static void add_lacking(struct buffer *out, const struct buffer *facts, const st
                         enum program_word kind)
 {
     struct program view = view_words(facts);
+    struct program other = view_words(others);
     for (size_t i = 0, added = 0; i < view.count && added < MAX_DIFFERENCES; i++) {
-        if (!has_word(view_words(others), view.words[i])) {
+        if (i < other.count && other.words[i] == view.words[i]) /* saves a search for each */
+            continue;
+        if (!has_word(other, view.words[i])) {
             add_word(out, view.words[i] + kind);
             added++;
         }

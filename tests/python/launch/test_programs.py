@@ -48,11 +48,12 @@ def run_script(launch, script, program=CROSSED, launcher=TWO_RANKS):
         "$E 1 --shard $RANK --out a$RANK & $E 10 --shard $RANK --out b$RANK",
         "VALUE=1 $E & CUDA_VISIBLE_DEVICES=$RANK VALUE=10 $E &",
         "DB_PASS=1 $E 0 & DB_PASS=10 $E 0 &",
+        "VALUE=1 $E $(seq 50000) & VALUE=10 $E $(seq 50000) &",
         "for n in 1 10; do (timeout 60 $E $n spawn $RANK; true) & done",
         f"([ $RANK = 0 ] || {AFTER.format('0-10')}; $E 1) & "
         f"([ $RANK = 1 ] || {AFTER.format('1-10')}; $E 10) &",
     ],
-    ids=["arguments", "variables", "secrets", "children", "not yet started"],
+    ids=["arguments", "variables", "secrets", "many arguments", "children", "not yet started"],
 )
 def test_programs_that_a_rank_runs_at_once_keep_their_own_rows(launch, script):
     done = run_script(launch, script)
