@@ -16,6 +16,10 @@
 
 enum { MAX_ANCESTORS = 64 };
 
+/* Together these tell one Slurm step from every other. Only a step has the last. */
+static const char *const step_variables[] = {"SLURM_CLUSTER_NAME", "SLURM_RESTART_COUNT",
+                                             "SLURM_JOB_ID", "SLURM_STEP_ID"};
+
 /* Mixes bytes into `mark`, the FNV-1a hash that identifies one launch of a job. */
 static void hash_bytes(struct launch_mark *mark, const void *bytes, size_t size)
 {
@@ -86,6 +90,26 @@ static bool hash_process(struct launch_mark *mark, pid_t pid, const struct proce
     return true;
 }
 
+/* Mixes the Slurm step that a process was started in into the hash that identifies a launch.
+ * Returns whether it has one. */
+static bool hash_step_of(struct launch_mark *mark, pid_t pid)
+{
+    struct buffer variables = process_read_texts(pid, "environ");
+    bool has_step = false;
+    for (size_t i = 0; i < COUNT_OF(step_variables); i++) {
+        size_t size = strlen(step_variables[i]);
+        has_step = false;
+        FOR_EACH_TEXT (entry, &variables) {
+            if (strncmp(entry, step_variables[i], size) == 0 && entry[size] == '=') {
+                hash_bytes(mark, entry, strlen(entry) + 1);
+                has_step = true;
+            }
+        }
+    }
+    buffer_free(&variables);
+    return has_step;
+}
+
 /* Only Intel's Hydra has an id in the environment. The others would give one over PMI_FD, but that
  * conversation belongs to MPI_Init. */
 bool mark_hydra_run(struct launch_mark *mark)
@@ -98,9 +122,10 @@ bool mark_hydra_run(struct launch_mark *mark)
         return false;
     if (mark->has_one_host)
         return hash_process(mark, pid, &proxy);
-    /* Under Slurm, each mpiexec starts its proxies as the tasks of one step. */
+    /* Under Slurm, each mpiexec starts its proxies as the tasks of one step. The ranks' own
+     * variables may name another, since Hydra gives them those of mpiexec. */
     return process_stat_read(proxy.parent, &parent) && strcmp(parent.name, "slurmstepd") == 0 &&
-           mark_slurm_step(mark);
+           hash_step_of(mark, pid);
 }
 
 bool mark_jsrun_step(struct launch_mark *mark)
@@ -119,9 +144,10 @@ bool mark_slurm_step(struct launch_mark *mark)
 {
     if (slurm_step_is_inherited())
         return false;
-    hash_variable(mark, "SLURM_CLUSTER_NAME");
-    hash_variable(mark, "SLURM_RESTART_COUNT");
-    return hash_variable(mark, "SLURM_JOB_ID") && hash_variable(mark, "SLURM_STEP_ID");
+    bool has_step = false;
+    for (size_t i = 0; i < COUNT_OF(step_variables); i++)
+        has_step = hash_variable(mark, step_variables[i]);
+    return has_step && setting_variable("SLURM_JOB_ID");
 }
 
 bool mark_pals_application(struct launch_mark *mark)

@@ -39,9 +39,15 @@ def rows_printed_by(job):
     return [json.loads(line) for line in job.output.splitlines() if line.startswith("{")]
 
 
-# A step inherits that variable if it is started at the prompt of `srun --pty`.
+# A launcher has those variables if it is started at the prompt of `srun --pty`.
 @pytest.mark.parametrize(
-    "launcher", ["srun", "env SLURM_PTY_PORT=1 srun", "mpiexec.mpich -iface eth0"]
+    "launcher",
+    [
+        "srun",
+        "env SLURM_PTY_PORT=1 srun",
+        "mpiexec.mpich -iface eth0",
+        "env SLURM_STEP_ID=77 mpiexec.mpich -iface eth0",
+    ],
 )
 def test_a_second_run_in_a_job_has_only_its_own_rows(submit, launcher):
     Path("/run/jobs/rank.sh").write_text(RANK)
