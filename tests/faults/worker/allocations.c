@@ -12,8 +12,9 @@ enum { BULK_BYTES = 40000, ROWS = 3 };
 
 static _Atomic size_t allocations;
 static size_t nth;
-static size_t burst; /* how many fail in a row */
-static bool insists; /* a call that fails for want of memory is made again */
+static size_t burst;                       /* how many fail in a row */
+static bool insists;                       /* a call that fails for want of memory is made again */
+static size_t before_pushes, after_pushes; /* the allocations so far */
 
 #define ATTEMPT(call)                                                                              \
     do {                                                                                           \
@@ -48,6 +49,7 @@ static int push_rows(struct run *run)
     ATTEMPT(muster_kept(run->dataset, MUSTER_DEFAULT_TIMEOUT, &run->results[0], &error));
     ATTEMPT(muster_promise(run->dataset, "own", &error));
     ATTEMPT(muster_expect(run->dataset, ROWS + 1, &error));
+    before_pushes = allocations;
     ATTEMPT(
         TRY_PUSH(run->dataset, ROWS, I64("id", 0, 1, 2), I64("d.guess", 0, 1, 9),
                  COLUMN("bulk", MUSTER_U8, bulk, .ndim = 1, .shape = VALUES(int64_t, BULK_BYTES))));
@@ -55,6 +57,7 @@ static int push_rows(struct run *run)
     ATTEMPT(TRY_PUSH(run->dataset, 1, I64("id", 3), I64("d.guess", 3), BOOL("ok", 1),
                      COLUMN("half", MUSTER_BF16, VALUES(uint16_t, 0x3FC0)),
                      COLUMN("any", MUSTER_JSON, "[[1]]", .offsets = VALUES(int64_t, 0, 5))));
+    after_pushes = allocations;
     ATTEMPT(muster_finish(run->dataset, &error));
     return 0;
 }
@@ -174,17 +177,25 @@ static void fail_each(const char *transport, size_t in_a_row)
     run_once(transport);
     size_t blocks = heap_blocks_in_use();
     size_t descriptors = count_descriptors(getpid());
-    size_t errors = 0;
+    /* These pushes also try the metrics on their rows, and go on if they have no memory for that.
+     * Elsewhere, most faults must reach the caller. */
+    size_t first = before_pushes + 1, last = after_pushes;
+    size_t faults = 0, errors = 0;
     nth = 0;
     do {
         nth++;
-        errors += run_once(transport);
+        bool was_told = run_once(transport);
+        if (nth < first || nth > last) {
+            faults++;
+            errors += was_told;
+        }
         if (heap_blocks_in_use() != blocks || count_descriptors(getpid()) != descriptors)
             fail_test(HERE, "after allocation %zu, %zu blocks and %zu descriptors have leaked", nth,
                       heap_blocks_in_use() - blocks, count_descriptors(getpid()) - descriptors);
     } while (allocations >= nth);
-    cr_log_info("%s: %zu faults, of which %zu were errors", transport, nth - 1, errors);
-    TRUE(insists || errors > nth / 2);
+    cr_log_info("%s: %zu faults outside the pushes, of which %zu were errors", transport, faults,
+                errors);
+    TRUE(insists || errors > faults / 2);
 }
 
 SERVED(libworker, one_allocation_over_local, LONG_LEASE)
