@@ -71,9 +71,9 @@ static void remove_files(void)
     rmdir(directory);
 }
 
-Test(other_hosts, are_those_of_the_allocation_or_the_launcher, .init = make_files,
-     .fini = remove_files)
+Test(other_hosts, are_those_of_the_allocation_or_the_launcher)
 {
+    make_files();
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         char variables[256], line[256], *command[16] = {0};
         snprintf(variables, sizeof variables, "PATH=. %s", cases[i].variables);
@@ -88,4 +88,5 @@ Test(other_hosts, are_those_of_the_allocation_or_the_launcher, .init = make_file
         if (found != cases[i].expected)
             fail_test(HERE, "%s %s gave %d", cases[i].variables, cases[i].command, found);
     }
+    remove_files();
 }
