@@ -97,10 +97,9 @@ static bool hash_step_of(struct launch_mark *mark, pid_t pid)
     struct buffer variables = process_read_texts(pid, "environ");
     bool has_step = false;
     for (size_t i = 0; i < COUNT_OF(step_variables); i++) {
-        size_t size = strlen(step_variables[i]);
         has_step = false;
         FOR_EACH_TEXT (entry, &variables) {
-            if (strncmp(entry, step_variables[i], size) == 0 && entry[size] == '=') {
+            if (process_entry_value(entry, step_variables[i])) {
                 hash_bytes(mark, entry, strlen(entry) + 1);
                 has_step = true;
             }

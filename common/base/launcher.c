@@ -216,11 +216,12 @@ bool launcher_identify_launch(int32_t world_size, char out[static LAUNCH_ID_BYTE
 /* Whether an entry of the environment is exactly "`name`=`number`". False if `name` is NULL. */
 static bool is_assignment(const char *entry, const char *name, int32_t number)
 {
-    if (!name || strncmp(entry, name, strlen(name)) != 0)
+    const char *value = process_entry_value(entry, name);
+    if (!value)
         return false;
-    char rest[16];
-    snprintf(rest, sizeof rest, "=%d", number);
-    return strcmp(entry + strlen(name), rest) == 0;
+    char digits[16];
+    snprintf(digits, sizeof digits, "%d", number);
+    return strcmp(value, digits) == 0;
 }
 
 /* Whether the variables that a process was started with gave it that rank and world size. */
@@ -239,12 +240,6 @@ static bool gives_rank(const struct buffer *variables, int32_t rank, int32_t wor
     return has_rank && has_size;
 }
 
-/* Whether an entry of the environment sets the variable `name`. False if `name` is NULL. */
-static bool sets_variable(const char *entry, const char *name)
-{
-    return name && strncmp(entry, name, strlen(name)) == 0 && entry[strlen(name)] == '=';
-}
-
 /* Whether an entry of the environment says which rank, or which launch, a process is part of. */
 static bool places_process(const char *entry)
 {
@@ -254,9 +249,9 @@ static bool places_process(const char *entry)
         "PMIX_NAMESPACE", "TORCHELASTIC_ERROR_FILE"};
     bool places = false;
     for (size_t i = 0; i < COUNT_OF(names); i++)
-        places |= sets_variable(entry, names[i]);
+        places |= process_entry_value(entry, names[i]) != NULL;
     for (const struct launcher *at = launchers; at < launchers_end; at++)
-        places |= sets_variable(entry, at->rank);
+        places |= process_entry_value(entry, at->rank) != NULL;
     return places;
 }
 

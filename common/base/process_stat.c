@@ -50,6 +50,15 @@ bool process_stat_read(pid_t pid, struct process_stat *out)
     return true;
 }
 
+const char *process_read_link(pid_t pid, const char *name, char out[static PATH_MAX])
+{
+    char path[48];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    ssize_t size = readlink(path, out, PATH_MAX - 1);
+    out[MAX(size, 0)] = '\0';
+    return out;
+}
+
 struct buffer process_read_texts(pid_t pid, const char *name)
 {
     char part[4096];
@@ -69,4 +78,12 @@ struct buffer process_read_texts(pid_t pid, const char *name)
     if (texts.failed)
         buffer_free(&texts);
     return texts;
+}
+
+const char *process_entry_value(const char *entry, const char *name)
+{
+    if (!name)
+        return NULL;
+    size_t size = strlen(name);
+    return strncmp(entry, name, size) == 0 && entry[size] == '=' ? entry + size + 1 : NULL;
 }

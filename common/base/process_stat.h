@@ -2,6 +2,7 @@
 #ifndef COMMON_BASE_PROCESS_STAT_H
 #define COMMON_BASE_PROCESS_STAT_H
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -20,6 +21,9 @@ struct process_stat {
 /* Reads /proc/PID/stat. Returns false if there is no such process, or /proc does not show it. */
 bool process_stat_read(pid_t pid, struct process_stat *out);
 
+/* Writes the target of /proc/PID/NAME to `out`, or "" if it is hidden, and returns `out`. */
+const char *process_read_link(pid_t pid, const char *name, char out[static PATH_MAX]);
+
 /* Reads /proc/PID/NAME, which holds texts that each end in NUL, as "cmdline" and "environ" do. The
  * caller frees the buffer. It is empty if /proc does not show the file. */
 struct buffer process_read_texts(pid_t pid, const char *name);
@@ -29,5 +33,9 @@ struct buffer process_read_texts(pid_t pid, const char *name);
     for (const char *(text) = (const char *)(texts)->data;                                         \
          (text) && (text) < (const char *)(texts)->data + (texts)->size;                           \
          (text) += strlen(text) + 1)
+
+/* The value that an entry of "environ" gives the variable `name`. NULL if it sets another, or
+ * `name` is NULL. */
+const char *process_entry_value(const char *entry, const char *name);
 
 #endif

@@ -56,20 +56,10 @@ static bool has_word(struct program program, uint32_t word)
     return false;
 }
 
-/* Writes the target of /proc/PID/NAME to `out`, or "" if it is hidden, and returns `out`. */
-static const char *read_link(pid_t pid, const char *name, char out[static PATH_MAX])
-{
-    char path[48];
-    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
-    ssize_t size = readlink(path, out, PATH_MAX - 1);
-    out[MAX(size, 0)] = '\0';
-    return out;
-}
-
 static uint32_t hash_executable(pid_t pid)
 {
     char path[PATH_MAX];
-    return hash_text(0, read_link(pid, "exe", path));
+    return hash_text(0, process_read_link(pid, "exe", path));
 }
 
 /* Whether an entry of the environment is named like a secret, or has a URL with a login. */
@@ -89,7 +79,7 @@ static bool may_be_secret(const char *entry)
 static struct process read_process(pid_t pid)
 {
     char path[PATH_MAX];
-    struct process process = {pid, hash_text(0, read_link(pid, "exe", path))};
+    struct process process = {pid, hash_text(0, process_read_link(pid, "exe", path))};
     bool lacks_script = strncmp(basename(path), "python", strlen("python")) == 0;
     uint32_t script = process.executable;
     struct buffer texts = process_read_texts(pid, "cmdline");
@@ -203,7 +193,8 @@ static bool is_in_background(pid_t pid, pid_t script)
     snprintf(path, sizeof path, "/proc/%d/fd/0", pid);
     struct stat link; /* whose mode is the descriptor's */
     return lstat(path, &link) == 0 && !(link.st_mode & S_IWUSR) &&
-           strcmp(read_link(pid, "fd/0", path), "/dev/null") == 0 && !shares_input_with(script);
+           strcmp(process_read_link(pid, "fd/0", path), "/dev/null") == 0 &&
+           !shares_input_with(script);
 }
 
 static bool have_same_script(const struct process *a, const struct process *b)

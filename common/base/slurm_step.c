@@ -1,9 +1,7 @@
 #include "common/base/slurm_step.h"
 
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,26 +10,6 @@
 #include "common/base/setting.h"
 
 enum { MAX_ANCESTORS = 64 };
-
-/* The start of a process's command line. Each word ends with a NUL. */
-struct command {
-    char words[4096];
-    const char *end;
-};
-
-/* Reads a process's command line, which is empty if /proc does not show it. */
-static void read_command(pid_t pid, struct command *out)
-{
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%d/cmdline", pid);
-    *out = (struct command){.end = out->words};
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return;
-    ssize_t size = read(file, out->words, sizeof out->words - 2);
-    out->end += size > 0 ? size : 0;
-    close(file);
-}
 
 static const char *next_word(const char *word)
 {
@@ -44,12 +22,14 @@ static bool matches(const char *pattern, const char *text)
 }
 
 /* Whether the command is a shell or Python with no script, which therefore runs what it reads. */
-static bool runs_its_input(const struct command *command)
+static bool runs_its_input(const struct buffer *command)
 {
-    if (!matches("?(*/|-)@(?(a|ba|c|da|fi|k|tc|z)sh|python*([0-9.]))", command->words))
+    const char *name = (const char *)command->data;
+    if (!name || !matches("?(*/|-)@(?(a|ba|c|da|fi|k|tc|z)sh|python*([0-9.]))", name))
         return false;
-    for (const char *word = next_word(command->words); word < command->end; word = next_word(word))
-        if (matches("--@(rcfile|init-file)", word))
+    const char *end = name + command->size;
+    for (const char *word = next_word(name); word < end; word = next_word(word))
+        if (matches("--@(rcfile|init-file)", word) && next_word(word) < end)
             word = next_word(word);
         else if (!matches("@(--*|-+([!cm]))", word))
             return false;
@@ -60,19 +40,19 @@ static bool runs_its_input(const struct command *command)
  * its job control still shows: it ignores SIGTTOU. */
 static bool is_interactive(pid_t pid)
 {
-    char path[32], input[32] = "";
-    snprintf(path, sizeof path, "/proc/%d/fd/0", pid);
+    char input[PATH_MAX];
     struct process_stat process;
-    return (readlink(path, input, sizeof input - 1) > 0 && matches("/dev/pts/*", input)) ||
+    return matches("/dev/pts/*", process_read_link(pid, "fd/0", input)) ||
            (process_stat_read(pid, &process) && process.ignored_signals & 1U << (SIGTTOU - 1));
 }
 
 /* Whether the process runs commands that it reads from a terminal. */
 static bool is_prompt(pid_t pid)
 {
-    struct command command;
-    read_command(pid, &command);
-    return runs_its_input(&command) && is_interactive(pid);
+    struct buffer command = process_read_texts(pid, "cmdline");
+    bool reads_commands = runs_its_input(&command);
+    buffer_free(&command);
+    return reads_commands && is_interactive(pid);
 }
 
 /* Whether this process, or an ancestor inside its step, is a prompt. */
@@ -93,12 +73,12 @@ static bool descends_from_prompt(void)
 /* Whether the process is the interpreter of a batch script, which slurmd keeps under this name. */
 static bool is_batch_script(pid_t pid)
 {
-    struct command command;
-    read_command(pid, &command);
-    for (const char *word = command.words; word < command.end; word = next_word(word))
-        if (matches("*/job+([0-9])/slurm_script", word))
-            return true;
-    return false;
+    struct buffer command = process_read_texts(pid, "cmdline");
+    bool has_script = false;
+    FOR_EACH_TEXT (word, &command)
+        has_script |= matches("*/job+([0-9])/slurm_script", word);
+    buffer_free(&command);
+    return has_script;
 }
 
 bool slurm_step_is_inherited(void)

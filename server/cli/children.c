@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/base/process_stat.h"
 #include "server/base/log.h"
 #include "server/runtime/loop.h"
 
@@ -81,10 +82,8 @@ static void adopt_orphans(struct children *children, const struct descendant *al
 /* Whether that process is a shell, by the name of its program: sh, bash, dash, zsh and the like. */
 static bool is_shell(pid_t pid)
 {
-    char link[32];
     char program[PATH_MAX];
-    snprintf(link, sizeof link, "/proc/%d/exe", pid);
-    ssize_t size = readlink(link, program, sizeof program);
+    size_t size = strlen(process_read_link(pid, "exe", program));
     return size > 2 && memcmp(program + size - 2, "sh", 2) == 0;
 }
 
