@@ -9,29 +9,9 @@ from pathlib import Path
 import pytest
 
 from harness import DEADLINE_SECONDS, MUSTER, SCRIPTED_RANK
+from harness.crossed_programs import AFTER, CROSSED
 
-# Prints the sum of the ranks' values. Rank 0 opens for the value 1 first, and rank 1 for 10.
-CROSSED = """
-    import multiprocessing, os, pathlib, sys, time
-    def evaluate(value):
-        rank = int(os.getenv("RANK") or os.environ["OMPI_COMM_WORLD_RANK"])
-        order = ["0-1", "1-10", "0-10", "1-1"]
-        for earlier in order[: order.index(f"{rank}-{value}")]:
-            while not os.path.exists(earlier):
-                time.sleep(0.02)
-        with muster.open("val", join_timeout=float(os.getenv("JOIN", "600"))) as out:
-            pathlib.Path(f"{rank}-{value}").touch()
-            out.push(id=[rank], value=[value])
-        os.write(1, b"%d:%d " % (value, out.result().table()["value"].sum()))
-    if __name__ == "__main__":
-        value = int(os.getenv("VALUE") or os.getenv("DB_PASS") or sys.argv[1])
-        if "spawn" in sys.argv:
-            multiprocessing.get_context("spawn").Process(target=evaluate, args=[value]).start()
-        else:
-            evaluate(value)
-"""
 EXACT = ["10:20", "10:20", "1:2", "1:2"]
-AFTER = "until [ -e {} ]; do sleep 0.02; done"
 TWO_RANKS = "-n", 2, "--"
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import DEADLINE_SECONDS, wait_until
+from harness.crossed_programs import AFTER, CROSSED
 from muster._session import procfs, step_folder
 
 # Pushes its argument and, unless told otherwise, prints every rank's.
@@ -128,22 +129,6 @@ def test_programs_of_some_ranks_do_not_shift_those_of_all(step):
     ranks = [step.start(0, 30), step.start(1, 31), waiting]
     assert [output_of(rank) for rank in ranks] == ["[30, 31, 32]\n"] * 3
     assert step.folders() == []
-
-
-# Prints the sum of the ranks' values. Rank 0 opens for the value 1 first, and rank 1 for 10.
-CROSSED = """
-    import os, pathlib, sys, time
-    rank, value = int(os.environ["SLURM_PROCID"]), int(os.getenv("VALUE") or sys.argv[1])
-    order = ["0-1", "1-10", "0-10", "1-1"]
-    for earlier in order[: order.index(f"{rank}-{value}")]:
-        while not os.path.exists(earlier):
-            time.sleep(0.02)
-    with muster.open("val", join_timeout=float(os.getenv("JOIN", "600"))) as out:
-        pathlib.Path(f"{rank}-{value}").touch()
-        out.push(id=[rank], value=[value])
-    os.write(1, b"%d:%d " % (value, out.result().table()["value"].sum()))
-"""
-AFTER = "until [ -e {} ]; do sleep 0.02; done"
 
 
 @pytest.mark.parametrize(
