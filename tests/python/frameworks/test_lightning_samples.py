@@ -488,6 +488,8 @@ def test_a_validation_that_resumes_in_its_middle_runs_whole(on_ranks, sampler):
     def stop_and_resume():
         checkpoint = f"stopped-{ranks()}.ckpt"
         once = fit(3), fit(None, checkpoint)
+        if ranks() > 1:  # rank 0 is deleting the checkpoint, which a new fit would resume from
+            torch.distributed.barrier()
         return once, (fit(3), fit(2, checkpoint), fit(None, checkpoint))
 
     for count in (1, 2):
