@@ -27,6 +27,7 @@ enum series_kind { SERIES_COUNTER, SERIES_GAUGE, SERIES_RATE };
     X(COUNTER, old_secret_uses,                                                                    \
       "Times that a token of a secret that no longer signs was accepted.")                         \
     X(COUNTER, reconnects, "Connections and links that workers have replaced.")                    \
+    X(COUNTER, failovers, "Failed links replaced over other ports or another transport.")          \
     X(COUNTER, stalls, "Times that a push found its worker's ring full.")                          \
     X(COUNTER, stalled_seconds, "Time that pushes spent waiting for room.")                        \
     X(GAUGE, ready, "1, or 0 while it recovers or drains.")                                        \

@@ -46,6 +46,7 @@ struct connection {
     uint32_t link_attempt;
     bool link_confirmed;
     struct link_ticket ticket;
+    struct port_counters *port_counters; /* while the link is up on an RDMA port; else NULL */
     struct frame_header frame;
     size_t frame_received; /* counting the header */
 };

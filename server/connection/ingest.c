@@ -90,10 +90,12 @@ struct uncounted_pushes {
     struct traffic traffic;
 };
 
-/* Adds a tally of stored pushes to the traffic statistics of their rank, dataset, worker, job and
- * aggregator, and resets the tally. */
-static void count_pushes(struct session *session, struct uncounted_pushes *pushes, int64_t now)
+/* Adds a tally of stored pushes to the traffic statistics of their rank, dataset, worker, job,
+ * aggregator and RDMA port, and resets the tally. */
+static void count_pushes(struct connection *connection, struct uncounted_pushes *pushes,
+                         int64_t now)
 {
+    struct session *session = connection->session;
     if (!pushes->traffic.pushes)
         return;
     struct traffic_meter *meters[] = {&pushes->participant->traffic, &pushes->dataset->rows.traffic,
@@ -101,6 +103,8 @@ static void count_pushes(struct session *session, struct uncounted_pushes *pushe
                                       &session->job->aggregator->traffic};
     for (size_t i = 0; i < COUNT_OF(meters); i++)
         traffic_meter_add(meters[i], pushes->traffic, now);
+    if (connection->port_counters)
+        connection->port_counters->received_bytes += pushes->traffic.bytes;
     session->worker->contact_at = now;
     pushes->traffic = (struct traffic){0};
 }
@@ -135,7 +139,7 @@ static void end_frame(struct connection *connection, int64_t now, struct uncount
     }
     if (frame.rows) {
         if (stored->participant != push->participant)
-            count_pushes(session, stored, now);
+            count_pushes(connection, stored, now);
         stored->dataset = push->dataset;
         stored->participant = push->participant;
         stored->traffic.pushes++;
@@ -208,6 +212,6 @@ int ingest_frames(struct connection *connection, int64_t now, bool *more, bool *
 {
     struct uncounted_pushes stored = {0};
     int status = receive_frames(connection, now, &stored, more, broken, error);
-    count_pushes(connection->session, &stored, now);
+    count_pushes(connection, &stored, now);
     return status;
 }

@@ -10,6 +10,7 @@
 int aggregator_init(struct aggregator *aggregator, struct muster_error *error)
 {
     lock_init(&aggregator->registry.lock, LOCK_REGISTRY);
+    nic_counters_init(&aggregator->nics);
     spill_file_init(&aggregator->spill_file, aggregator->disk);
     aggregator->tick_due_at = NEVER;
     aggregator->resumed_at = INT64_MIN;
@@ -20,6 +21,7 @@ void aggregator_free(struct aggregator *aggregator)
 {
     registry_free_jobs(&aggregator->registry);
     lock_destroy(&aggregator->registry.lock);
+    nic_counters_destroy(&aggregator->nics);
 }
 
 void aggregator_begin_leases(struct aggregator *aggregator, int64_t now)

@@ -10,6 +10,7 @@
 #include "common/wire/protocol.h"
 #include "server/base/hash_table.h"
 #include "server/base/lock.h"
+#include "server/base/nic_counters.h"
 #include "server/base/stats.h"
 #include "server/base/traffic.h"
 #include "server/journal/journal.h"
@@ -74,6 +75,7 @@ struct aggregator {
     struct spill_file spill_file;
     struct counters counters; /* of all jobs together */
     struct traffic_meter traffic;
+    struct nic_counters nics;
     _Atomic size_t pinned_size;
     _Atomic size_t connected_workers;
     _Atomic size_t extra_descriptors; /* of all links together */

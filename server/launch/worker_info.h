@@ -19,6 +19,7 @@ struct worker_status {
     char host[HOST_BYTES];
     enum presence presence;
     char transport[PATH_NAME_BYTES];
+    uint64_t failovers;
 
     /* From its last report. */
     char transport_notes[NOTES_BYTES];
