@@ -1,6 +1,7 @@
 #include "server/base/nic_counters.h"
 
 #include <stdio.h>
+#include <string.h>
 
 void nic_counters_init(struct nic_counters *table)
 {
