@@ -26,7 +26,8 @@ clang_tidy() {
         sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 
-scripts='*.sh *.sbatch deploy/debian/pre* deploy/debian/post* .ci/run */softroce-vm */throwaway'
+scripts='*.sh *.sbatch deploy/debian/pre* deploy/debian/post* .ci/run */throwaway'
+scripts+=' tests/rdma/softroce-* tests/rdma/pair/*'
 check "C layers" python tests/lint/layers.py build
 check "Python layers" tests/lint/python.sh
 check "the tests of those checks" pytest -q tests/lint
